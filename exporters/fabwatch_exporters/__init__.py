@@ -1,0 +1,1 @@
+"""fabwatch's outputs, one module each."""

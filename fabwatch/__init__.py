@@ -1,0 +1,1 @@
+"""Link health for GPU cluster fabrics."""

@@ -1,0 +1,3 @@
+from fabwatch.cli.main import main
+
+main()

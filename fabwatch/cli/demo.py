@@ -1,0 +1,79 @@
+"""`fabwatch demo`"""
+
+import asyncio
+import time
+from typing import Annotated
+
+import typer
+
+from fabwatch.cli.options import Listen, Seed, listen_address
+from fabwatch.cli.terminal import say, show_incidents
+from fabwatch.model.address import DEFAULT_ADDRESS
+from fabwatch.model.errors import InputError
+from fabwatch.model.units import HOUR, duration_text, plural
+
+_HISTORY = 3 * HOUR
+_INTERVAL = 20.0
+_FASTEST = 1000
+
+
+class _DemoClock:
+    """Stands still in the past while history is replayed, then runs."""
+
+    def __init__(self, speed: float) -> None:
+        self.speed, self.at = speed, time.time() - _HISTORY
+        self.released: float | None = None
+
+    def now(self) -> float:
+        return (
+            self.at + (time.monotonic() - self.released) * self.speed if self.released else self.at
+        )
+
+
+def demo(
+    listen: Listen = None,
+    seed: Seed = 0,
+    speed: Annotated[float, typer.Option(metavar="X", help="Emulated seconds a second.")] = 1,
+) -> None:
+    """Run the daemon on an emulated cluster with jobs and faults. It needs nothing else.
+
+    Example: fabwatch demo --speed 10
+    """
+    from fabwatch.collectors.emulator import EmulatorCollector, EmulatorSettings
+    from fabwatch.config import Config
+    from fabwatch.daemon import Daemon
+    from fabwatch.model.incident import Event
+
+    if not 0 < speed <= _FASTEST:
+        raise InputError(f"--speed must be above 0 and at most {_FASTEST}")
+    address = listen_address(listen, DEFAULT_ADDRESS)
+    source = EmulatorSettings(seed=seed)
+    clock = _DemoClock(speed)
+    daemon = Daemon(
+        Config(fabric="demo", listen=address, interval=_INTERVAL, collector=(source,)), clock
+    )
+    (collector,) = daemon.collectors
+    assert isinstance(collector, EmulatorCollector)
+
+    async def started(url: str) -> None:
+        fabric = collector.emulator.fabric
+        say(f"fabwatch demo: {url}", "bold")
+        say(
+            f"Emulating {plural(len(fabric.hosts), 'host')},"
+            f" {plural(len(fabric.hosts) * fabric.rails, 'GPU')} and"
+            f" {plural(len(fabric.topology.links), 'link')}."
+            f" Running the detectors over the last {duration_text(_HISTORY)}..."
+        )
+        for _ in range(round(_HISTORY / _INTERVAL)):
+            await daemon.tick()
+            clock.at += _INTERVAL
+        clock.released = time.monotonic()
+        show_incidents([incident.to_json() for incident in daemon.published.snapshot.incidents])
+        say()
+        say(f"Metrics: {url}/metrics    API: {url}/api/v1/incidents    Ctrl-C stops it.")
+
+    def announce(event: Event) -> None:
+        show_incidents([event.incident.to_json()])
+
+    daemon.on_event = announce
+    asyncio.run(daemon.run(started))

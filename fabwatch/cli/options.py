@@ -1,0 +1,23 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fabwatch.model.address import Address, parse_address
+from fabwatch.model.errors import InputError
+
+Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on stdout.")]
+Seed = Annotated[int, typer.Option(min=0, metavar="N", help="The same seed gives the same run.")]
+ConfigFile = Annotated[Path | None, typer.Option("--config", metavar="FILE", help="A TOML config.")]
+Listen = Annotated[
+    str | None, typer.Option(metavar="HOST:PORT", help="Where to serve. Default: 127.0.0.1:10490.")
+]
+
+
+def listen_address(text: str | None, otherwise: Address) -> Address:
+    try:
+        return otherwise if text is None else parse_address(text)
+    except ValueError as error:
+        raise InputError(f"--listen: {error}") from None

@@ -1,0 +1,1 @@
+"""The I/O that reads sources, one module each."""

@@ -1,0 +1,76 @@
+"""Runs other programs: with no shell, with a timeout, and leaving no child behind."""
+
+import asyncio
+import contextlib
+import os
+import shutil
+import signal
+from asyncio.subprocess import DEVNULL, PIPE, Process
+from typing import NamedTuple
+
+from fabwatch.model.errors import SetupError, SourceError
+
+_GRACE = 0.5  # Seconds between asking a process to end and ending it.
+
+
+class Output(NamedTuple):
+    status: int
+    stdout: str
+    stderr: str
+
+    @property
+    def complaint(self) -> str:
+        lines = self.stderr.strip().splitlines() or self.stdout.strip().splitlines()
+        return lines[0][:200] if lines else f"exit status {self.status}"
+
+
+def find_tool(name: str, package: str) -> str:
+    # An ordinary user's PATH often lacks sbin, where these tools live.
+    path = os.environ.get("PATH", os.defpath)
+    siblings = [folder[:-3] + "sbin" for folder in path.split(":") if folder.endswith("/bin")]
+    if found := shutil.which(name, path=":".join([path, *siblings])):
+        return found
+    raise SetupError(f"{name} is not on the PATH; install the {package} package")
+
+
+async def start(*argv: str, stdin: int = DEVNULL, stderr: int = PIPE) -> Process:
+    try:
+        return await asyncio.create_subprocess_exec(
+            *argv, stdin=stdin, stdout=PIPE, stderr=stderr, start_new_session=True
+        )
+    except OSError as error:
+        raise SourceError(f"cannot run {argv[0]}: {error.strerror}") from None
+
+
+async def end(process: Process) -> None:
+    """End a process from `start`, and whatever it started."""
+    try:
+        if process.returncode is None:
+            _signal_group(process, signal.SIGTERM)
+            await _wait_briefly(process)
+    finally:
+        _signal_group(process, signal.SIGKILL)
+    await _wait_briefly(process)
+
+
+async def run(*argv: str, seconds: float) -> Output:
+    process = await start(*argv)
+    try:
+        stdout, stderr = await asyncio.wait_for(process.communicate(), seconds)
+    except BaseException as error:
+        await end(process)
+        if isinstance(error, TimeoutError):
+            raise SourceError(f"{argv[0]} did not finish in {seconds:g} s") from None
+        raise
+    status = process.returncode or 0
+    return Output(status, stdout.decode(errors="replace"), stderr.decode(errors="replace"))
+
+
+def _signal_group(process: Process, number: int) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, number)
+
+
+async def _wait_briefly(process: Process) -> None:
+    with contextlib.suppress(TimeoutError):
+        await asyncio.wait_for(process.wait(), _GRACE)

@@ -1,0 +1,36 @@
+"""The emulator as a source."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from fabwatch.collectors.base import Collector, CollectorSettings, Surroundings
+from fabwatch.collectors.threads import BlockingReader
+from fabwatch.emulator.emulator import Emulator
+from fabwatch.emulator.scenario import load_scenario
+from fabwatch.model.batch import Batch, Source
+from fabwatch.model.settings import ConfigPath
+
+
+class EmulatorSettings(CollectorSettings):
+    type: Literal["emulator"] = "emulator"
+    fabric: str | None = None
+    scenario: ConfigPath | None = None
+    seed: int = Field(default=0, ge=0)
+
+    def build(self, name: str, surroundings: Surroundings) -> "EmulatorCollector":
+        scenario = load_scenario(self.scenario, self.fabric)
+        emulator = Emulator(scenario, self.seed, surroundings.clock(), name)
+        return EmulatorCollector(emulator, surroundings)
+
+
+class EmulatorCollector(Collector):
+    note = "emulated, not a real fabric"
+
+    def __init__(self, emulator: Emulator, surroundings: Surroundings) -> None:
+        self.source = Source(emulator.source.name)
+        self.emulator, self._clock = emulator, surroundings.clock
+        self._reader = BlockingReader()
+
+    async def collect(self) -> Batch:
+        return await self._reader.call(lambda: self.emulator.sample(self._clock()))

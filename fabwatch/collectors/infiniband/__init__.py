@@ -1,0 +1,1 @@
+"""A whole InfiniBand fabric, read in-band from one node."""

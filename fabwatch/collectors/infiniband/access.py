@@ -1,0 +1,30 @@
+"""Why the fabric cannot be reached, in terms of what to do about it."""
+
+import os
+from pathlib import Path
+
+from fabwatch.model.errors import SetupError, SourceError
+
+DEVICES = Path("/dev/infiniband")
+
+
+def explain(complaint: str, device: str | None, devices: Path = DEVICES) -> SourceError:
+    """The tools say only that they cannot open the port."""
+    nodes = sorted(devices.glob("umad*"))
+    denied = [node for node in nodes if not os.access(node, os.R_OK | os.W_OK)]
+    if "UMAD port" not in complaint and "ABI version" not in complaint:
+        return SourceError(f"ibnetdiscover failed: {complaint.strip().splitlines()[0][:200]}")
+    if denied:
+        return SetupError(
+            f"no permission to open {denied[0]}; run as root, or give fabwatch's user read and"
+            f" write access to {devices}/umad*"
+        )
+    if not nodes and "ABI version" in complaint:
+        return SetupError(
+            f"{devices}/umad* is missing; check that this host has an InfiniBand adapter,"
+            " and run `modprobe ib_umad`"
+        )
+    return SetupError(
+        f"cannot open the InfiniBand port{f' on {device}' if device else ''}; check `device` and"
+        f" `port` against `ibstat`, and that fabwatch has permission to use {devices}/umad*"
+    )

@@ -1,0 +1,139 @@
+"""Every switch and adapter port of an InfiniBand fabric, from one management node."""
+
+import logging
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from pydantic import Field
+
+from fabwatch.collectors.base import Collector, CollectorSettings, Surroundings
+from fabwatch.collectors.infiniband.diags import DiagsReader, Tools
+from fabwatch.collectors.infiniband.direct import DirectReader
+from fabwatch.collectors.infiniband.discovery import Discoverer
+from fabwatch.collectors.infiniband.inventory import Inventory
+from fabwatch.collectors.infiniband.reader import Reader, Targets
+from fabwatch.collectors.infiniband.umad import Limits
+from fabwatch.collectors.infiniband.watch import StateWatch
+from fabwatch.files import load_node_name_map
+from fabwatch.formats.ib_names import Namer
+from fabwatch.model.batch import MISSING, Batch, Source
+from fabwatch.model.errors import SetupError, SourceError
+from fabwatch.model.settings import ConfigPath, Period
+from fabwatch.model.units import DAY, MINUTE, plural
+
+_RANK = 1
+_FAILURES_BEFORE_FALLBACK = 3
+_RETRY_DIRECT_AFTER = 30 * MINUTE
+
+log = logging.getLogger(__name__)
+
+
+class InfinibandSettings(CollectorSettings):
+    type: Literal["infiniband"] = "infiniband"
+    device: str | None = Field(default=None, pattern=r"^\w[\w.-]*$")
+    port: int | None = Field(default=None, ge=1, le=254)
+    method: Literal["auto", "direct", "commands"] = "auto"
+    library: str = "libibumad.so.3"
+    node_name_map: ConfigPath | None = None
+    in_flight: int = Field(default=32, ge=1, le=256)
+    in_flight_per_switch: int = Field(default=4, ge=1, le=256)
+    query_timeout: Period = Field(default=0.2, ge=0.001, le=60)
+    retries: int = Field(default=1, ge=0, le=10)
+    discover_every: Period = 5 * MINUTE
+    discover_at_most_every: Period = 0.5 * MINUTE
+    forget_after: Period = 7 * DAY
+
+    def build(self, name: str, surroundings: Surroundings) -> Collector:
+        return InfinibandCollector(name, self, surroundings)
+
+
+class InfinibandCollector(Collector):
+    def __init__(self, name: str, settings: InfinibandSettings, surroundings: Surroundings) -> None:
+        self.source = Source(name, _RANK)
+        self._method, self._clock = settings.method, surroundings.clock
+        namer = Namer(_name_map(settings.node_name_map), surroundings.hosts)
+        tools = Tools(settings.device, settings.port, settings.timeout)
+        self._discoverer = Discoverer(
+            tools,
+            Inventory(namer, settings.forget_after),
+            surroundings.clock,
+            settings.device,
+            settings.discover_every,
+            settings.discover_at_most_every,
+        )
+        limits = Limits(
+            settings.in_flight,
+            settings.in_flight_per_switch,
+            round(settings.query_timeout * 1000),
+            settings.retries,
+        )
+        self._direct = DirectReader(settings.library, settings.device, settings.port, limits)
+        self._diags = DiagsReader(tools, self._discoverer.cache)
+        self._watch: StateWatch | None = None
+        self._direct_failures = 0
+        self._fell_back: tuple[float, str] | None = None  # When, and why.
+
+    async def collect(self) -> Batch:
+        targets = await self._discoverer.targets()
+        reader = await self._choose_reader()
+        try:
+            batch = await self._sweep(reader, targets)
+        except SourceError as error:
+            if reader is self._direct:
+                self._direct_failures += 1
+                if self._direct_failures >= _FAILURES_BEFORE_FALLBACK:
+                    self._fall_back(error)
+            raise
+        self._direct_failures = 0
+        how = (
+            "by direct datagrams" if reader is self._direct else "by the infiniband-diags commands"
+        )
+        why = f", since {self._fell_back[1]}" if self._fell_back else ""
+        self.note = f"reading {plural(len(targets.topology.links), 'link')} {how}{why}"
+        return batch
+
+    async def close(self) -> None:
+        await self._direct.close()
+        await self._discoverer.close()
+
+    async def _choose_reader(self) -> Reader:
+        if self._fell_back and self._clock() - self._fell_back[0] > _RETRY_DIRECT_AFTER:
+            self._fell_back = None
+        if self._method != "commands" and not self._fell_back:
+            try:
+                await self._direct.open()
+                return self._direct
+            except SourceError as error:
+                if self._method == "direct":
+                    raise SetupError(f'{error}; method = "auto" would use the commands') from None
+                self._fall_back(error)
+        await self._direct.close()
+        return self._diags
+
+    def _fall_back(self, error: SourceError) -> None:
+        if self._method == "auto":
+            log.warning(
+                "%s: %s; falling back to the infiniband-diags commands", self.source.name, error
+            )
+            self._fell_back = self._clock(), str(error)
+
+    async def _sweep(self, reader: Reader, targets: Targets) -> Batch:
+        if self._watch is None or self._watch.targets is not targets:
+            self._watch = StateWatch(targets, self._watch)
+        watch, began = self._watch, self._clock()
+        counters = await reader.counters(targets, watch.reachable)
+        time = (began + self._clock()) / 2
+        if not any(np.any(counter.raw != MISSING) for counter in counters.values()):
+            self._discoverer.suspects_change = True
+            raise SourceError(
+                "no port answered; is this node's own link up, with a subnet manager?"
+            )
+        gauges = await reader.states(targets, watch.urgent(counters), watch.turn)
+        if watch.record(gauges):
+            self._discoverer.suspects_change = True
+        return Batch(self.source, targets.ports, time, counters, gauges, targets.topology)
+
+
+def _name_map(path: Path | None) -> dict[int, str]:
+    return load_node_name_map(path) if path else {}

@@ -1,0 +1,96 @@
+"""Counters and port states through the infiniband-diags commands: slower, but no library."""
+
+import asyncio
+import os
+from pathlib import Path
+
+import numpy as np
+
+from fabwatch.collectors import commands
+from fabwatch.collectors.infiniband.reader import STATE_TURNS, Targets
+from fabwatch.formats.iblinkinfo import parse_iblinkinfo
+from fabwatch.formats.ibqueryerrors import ALL_PORTS, Report, parse_ibqueryerrors
+from fabwatch.formats.smpquery import parse_portinfo
+from fabwatch.model.arrays import Bools, Floats
+from fabwatch.model.batch import Batch, Counter, Row, Source
+from fabwatch.model.catalogue import lookup
+from fabwatch.model.errors import ParseError, SourceError
+
+_MOST_SINGLE_QUERIES = 32  # Beyond this, one scan of the fabric is quicker.
+_ERRORS = (
+    "SymbolErrorCounter",
+    "LinkErrorRecoveryCounter",
+    "LinkDownedCounter",
+    "PortRcvErrors",
+    "PortXmitDiscards",
+    "PortXmitWait",
+)
+_ERROR_SPELLINGS = [spelling for spelling in map(lookup, _ERRORS) if spelling]
+
+
+class Tools:
+    """Runs the infiniband-diags commands through one adapter and port."""
+
+    def __init__(self, device: str | None, port: int | None, seconds: float) -> None:
+        self._options = [*(["-C", device] if device else []), *(["-P", str(port)] if port else [])]
+        self._seconds = seconds
+
+    async def run(self, name: str, *arguments: str) -> commands.Output:
+        tool = commands.find_tool(name, "infiniband-diags")
+        return await commands.run(tool, *self._options, *arguments, seconds=self._seconds)
+
+
+class DiagsReader:
+    def __init__(self, tools: Tools, cache: Path) -> None:
+        self._tools, self._cache = tools, cache
+
+    async def close(self) -> None:
+        """Its commands end with the sweep that ran them."""
+
+    async def counters(self, targets: Targets, wanted: Bools) -> dict[str, Counter]:
+        # The site's own thresholds would hide small counts.
+        errors = await self._report("--threshold-file", os.devnull)
+        traffic = await self._report("--counters")
+        rows = await asyncio.to_thread(_rows, targets, errors, traffic)
+        return dict(Batch.from_rows(Source(""), 0, rows).counters)
+
+    async def states(self, targets: Targets, urgent: Bools, turn: int) -> dict[str, Floats]:
+        rows = [Row(port) for port in targets.ports]
+        asked = np.flatnonzero(urgent & (targets.lids > 0)).tolist()
+        if turn % STATE_TURNS == 0 or len(asked) > _MOST_SINGLE_QUERIES:
+            seen = parse_iblinkinfo((await self._tools.run("iblinkinfo", "--line")).stdout)
+            for row, guid, number in zip(rows, targets.port_guids, targets.numbers, strict=True):
+                row.gauges = seen.get((guid, int(number)), {})
+        else:
+            for index in asked:
+                address = str(targets.lids[index]), str(targets.numbers[index])
+                output = await self._tools.run("smpquery", "portinfo", *address)
+                rows[index].gauges = parse_portinfo(output.stdout)
+        return dict(Batch.from_rows(Source(""), 0, rows).gauges)
+
+    async def _report(self, *options: str) -> Report:
+        # Exit status 1 only means that some port has errors.
+        cached = "--load-cache", str(self._cache)
+        output = await self._tools.run("ibqueryerrors", "--skip-sl", *cached, *options)
+        try:
+            return await asyncio.to_thread(parse_ibqueryerrors, output.stdout, output.stderr)
+        except ParseError as error:
+            raise SourceError(f"ibqueryerrors: {error} ({output.complaint})") from None
+
+
+def _rows(targets: Targets, errors: Report, traffic: Report) -> list[Row]:
+    rows = []
+    addresses = zip(targets.lids.tolist(), targets.numbers.tolist(), strict=True)
+    for port, port_guid, (lid, number) in zip(
+        targets.ports, targets.port_guids, addresses, strict=True
+    ):
+        row = Row(port)
+        values = traffic.ports.get((port.guid or 0, number))
+        # A port that the error report leaves out is clean only if it is known to have answered.
+        if values and not {(lid, number), (lid, ALL_PORTS)} & errors.failed:
+            for spelling in _ERROR_SPELLINGS:
+                row.count(spelling, 0)
+        for spelling, raw in (*errors.ports.get((port_guid, number), ()), *(values or ())):
+            row.count(spelling, raw)
+        rows.append(row)
+    return rows

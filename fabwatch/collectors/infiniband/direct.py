@@ -1,0 +1,117 @@
+"""Counters and port states by management datagrams, sent from a worker process."""
+
+import asyncio
+import pickle
+import sys
+from asyncio.subprocess import DEVNULL, PIPE, Process
+from typing import Any
+
+import numpy as np
+
+from fabwatch.collectors import commands
+from fabwatch.collectors.infiniband import worker
+from fabwatch.collectors.infiniband.reader import STATE_TURNS, Targets
+from fabwatch.collectors.infiniband.umad import Limits
+from fabwatch.formats import ib_mad
+from fabwatch.formats.ib_mad import Attribute
+from fabwatch.model.arrays import Bools, Bytes, Floats
+from fabwatch.model.batch import Counter
+from fabwatch.model.errors import SourceError
+
+_UNASKED = 0xFF
+_START_SECONDS = 20
+_CHUNK = 16384  # Queries in one request: few enough that a long silence means a hang.
+
+
+class DirectReader:
+    def __init__(self, library: str, device: str | None, port: int | None, limits: Limits) -> None:
+        self._opening, self._limits = (library, device, port, limits), limits
+        self._process: Process | None = None
+        self._targets: Targets | None = None
+        self._abilities: Bytes = np.zeros(0, np.uint8)
+
+    async def open(self) -> None:
+        if self._process is None:
+            # -P: a folder named fabwatch in the working directory must not be imported.
+            argv = sys.executable, "-P", "-m", worker.__name__
+            self._process = await commands.start(*argv, stdin=PIPE, stderr=DEVNULL)
+            await self._ask(self._opening, _START_SECONDS)
+
+    async def close(self) -> None:
+        process, self._process = self._process, None
+        if process:
+            assert process.stdin
+            process.stdin.close()
+            await commands.end(process)
+
+    async def counters(self, targets: Targets, wanted: Bools) -> dict[str, Counter]:
+        await self._learn_abilities(targets, wanted)
+        wanted = wanted & (self._abilities != _UNASKED)
+        narrow = wanted & (self._abilities & ib_mad.WIDE_ERRORS == 0)
+        wide = wanted & (self._abilities & ib_mad.WIDE_TRAFFIC != 0)
+        return ib_mad.parse_counters(
+            self._abilities,
+            await self._query(Attribute.PORT_COUNTERS, targets, narrow),
+            await self._query(Attribute.PORT_COUNTERS_EXTENDED, targets, wide),
+        )
+
+    async def states(self, targets: Targets, urgent: Bools, turn: int) -> dict[str, Floats]:
+        # Both ends of a cable take the same turn, so that they tell one story.
+        due = np.minimum(np.arange(len(targets)), targets.far) % STATE_TURNS == turn % STATE_TURNS
+        return ib_mad.parse_port_info(
+            *await self._query(Attribute.PORT_INFO, targets, urgent | due)
+        )
+
+    async def _learn_abilities(self, targets: Targets, wanted: Bools) -> None:
+        if targets is not self._targets:
+            self._targets, self._abilities = targets, np.full(len(targets), _UNASKED, np.uint8)
+        unknown = np.flatnonzero(wanted & (self._abilities == _UNASKED))
+        if unknown.size:
+            _, first, device = np.unique(targets.lids[unknown], True, True)
+            asked = np.zeros(len(targets), np.bool_)
+            asked[unknown[first]] = True
+            answered, data = await self._query(Attribute.CLASS_PORT_INFO, targets, asked)
+            abilities = np.where(answered, ib_mad.parse_abilities(data), _UNASKED)
+            self._abilities[unknown] = abilities[unknown[first]][device]
+
+    async def _query(
+        self, attribute: Attribute, targets: Targets, ask: Bools
+    ) -> tuple[Bools, Bytes]:
+        answered = np.zeros(len(targets), np.bool_)
+        data = np.zeros((len(targets), attribute.value[2]), np.uint8)
+        rows, limits = np.flatnonzero(ask & (targets.lids > 0)), self._limits
+        for start in range(0, len(rows), _CHUNK):
+            chunk = rows[start : start + _CHUNK]
+            lids = targets.lids[chunk]
+            # As long as it takes if every node is dead.
+            rounds = 4 * len(np.unique(lids)) / limits.in_flight + 4
+            seconds = 10 + rounds * limits.timeout_ms * (limits.retries + 1) / 1000
+            await self.open()
+            request = attribute, lids, targets.numbers[chunk]
+            answered[chunk], data[chunk] = await self._ask(request, seconds)
+        return answered, data
+
+    async def _ask(self, request: object, seconds: float) -> Any:
+        """On any failure the worker is ended, and the next query starts a new one."""
+        process = self._process
+        assert process
+        assert process.stdin
+        assert process.stdout
+        try:
+            async with asyncio.timeout(seconds):
+                process.stdin.write(worker.frame(request))
+                await process.stdin.drain()
+                (length,) = worker.LENGTH.unpack(
+                    await process.stdout.readexactly(worker.LENGTH.size)
+                )
+                answer = pickle.loads(await process.stdout.readexactly(length))
+            if isinstance(answer, SourceError):
+                raise answer
+        except BaseException as error:
+            await self.close()
+            if isinstance(error, TimeoutError):
+                raise SourceError("libibumad hung") from None
+            if isinstance(error, EOFError | ConnectionError):
+                raise SourceError(f"libibumad crashed (status {process.returncode})") from None
+            raise
+        return answer

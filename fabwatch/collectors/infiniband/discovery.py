@@ -1,0 +1,75 @@
+"""Runs ibnetdiscover in the background, and no more often than the fabric should have to bear."""
+
+import asyncio
+import logging
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from fabwatch.collectors.infiniband.access import explain
+from fabwatch.collectors.infiniband.diags import Tools
+from fabwatch.collectors.infiniband.inventory import Inventory
+from fabwatch.collectors.infiniband.reader import Targets
+from fabwatch.formats.ibnetdiscover import parse_ibnetdiscover
+from fabwatch.model.errors import ParseError, SourceError
+
+log = logging.getLogger(__name__)
+
+
+class Discoverer:
+    def __init__(
+        self,
+        tools: Tools,
+        inventory: Inventory,
+        clock: Callable[[], float],
+        device: str | None,
+        every: float,
+        least_apart: float,
+    ) -> None:
+        self._tools, self._inventory, self._clock, self._device = tools, inventory, clock, device
+        self._every, self._least_apart = every, least_apart
+        self._folder = tempfile.TemporaryDirectory(prefix="fabwatch-")
+        self._task: asyncio.Task[None] | None = None
+        self._targets: Targets | None = None
+        self._started_at = 0.0
+        self.cache = Path(self._folder.name) / "fabric"  # Saves ibqueryerrors a scan of its own.
+        self.suspects_change = False
+
+    async def targets(self) -> Targets:
+        """The latest cabling. Only the first call waits for a scan."""
+        if self._targets is None:
+            self._targets = await self._scan()
+        wait = self._least_apart if self.suspects_change else self._every
+        if self._clock() - self._started_at >= wait and not (self._task and not self._task.done()):
+            self._task = asyncio.create_task(self._rescan())
+        return self._targets
+
+    async def close(self) -> None:
+        if self._task:
+            self._task.cancel()
+            await asyncio.wait([self._task])
+        self._folder.cleanup()
+
+    async def _rescan(self) -> None:
+        try:
+            self._targets = await self._scan()
+        except SourceError as error:
+            log.warning("keeping the last known cabling: %s", error)
+
+    async def _scan(self) -> Targets:
+        self._started_at, self.suspects_change = self._clock(), False
+        fresh = self.cache.with_suffix(".new")
+        fresh.unlink(missing_ok=True)
+        # It exits 0 even when nodes time out, which the inventory allows for.
+        output = await self._tools.run("ibnetdiscover", "--cache", str(fresh))
+        if output.status:
+            raise explain(output.stderr + output.stdout + output.complaint, self._device)
+        try:
+            scan = await asyncio.to_thread(parse_ibnetdiscover, output.stdout)
+        except ParseError as error:
+            raise SourceError(f"ibnetdiscover: {error}") from None
+        if not scan.cables:
+            raise SourceError("ibnetdiscover found no link; is this node's own port up?")
+        if fresh.exists():
+            fresh.replace(self.cache)
+        return await asyncio.to_thread(self._inventory.merge, scan, self._clock())

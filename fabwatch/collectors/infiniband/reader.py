@@ -1,0 +1,38 @@
+"""What the direct path and the fallback have in common."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from fabwatch.model.arrays import Bools, Floats, Indices
+from fabwatch.model.batch import Counter
+from fabwatch.model.topology import Port, Topology
+
+
+@dataclass(frozen=True, eq=False)
+class Targets:
+    """The cabled ports of a fabric, and how to address each."""
+
+    topology: Topology
+    ports: tuple[Port, ...]
+    lids: Indices  # 0 for a port with no address yet.
+    numbers: Indices
+    far: Indices
+    on_switch: Bools
+    port_guids: tuple[int, ...]  # A switch's ports have its node GUID.
+
+    def __len__(self) -> int:
+        return len(self.ports)
+
+
+class Reader(Protocol):
+    """Both calls return whole columns, unknown wherever a port was not asked or did not answer."""
+
+    async def counters(self, targets: Targets, wanted: Bools) -> dict[str, Counter]: ...
+
+    async def states(self, targets: Targets, urgent: Bools, turn: int) -> dict[str, Floats]:
+        """Ask the urgent ports now, and every port once in `STATE_TURNS` turns."""
+
+    async def close(self) -> None: ...
+
+
+STATE_TURNS = 6

@@ -1,0 +1,146 @@
+"""Pipelined management datagrams through libibumad. It blocks, so only the worker uses it."""
+
+import ctypes
+import errno
+import os
+import struct
+from collections import deque
+from typing import NamedTuple
+
+import numpy as np
+
+from fabwatch.formats.ib_mad import PERFORMANCE_CLASS, SUBNET_CLASS, Attribute
+from fabwatch.model.arrays import Bools, Bytes, Indices
+from fabwatch.model.errors import SourceError
+
+_MAD_SIZE, _DATA = 256, 64
+_GET, _REPLY = 0x01, 0x81
+_GSI_KEY = 0x80010000
+_UNDERSTANDS_EXTENDED_SPEEDS = 1 << 31
+_GIVE_UP_AFTER = 4  # Timeouts from a node that has answered nothing: a dead switch has many ports.
+_SUBNET_PER_NODE = 2  # These travel without flow control, and a switch drops what it cannot hold.
+
+
+class Limits(NamedTuple):
+    in_flight: int
+    per_node: int
+    timeout_ms: int
+    retries: int
+
+
+class Pipeline:
+    """Chooses which query goes next, within a cap in all and a cap per node."""
+
+    def __init__(self, lids: list[int], in_flight: int, per_node: int) -> None:
+        self._lids, self._cap = lids, in_flight
+        self._waiting: dict[int, deque[int]] = {}
+        for query, lid in enumerate(lids):
+            self._waiting.setdefault(lid, deque()).append(query)
+        # A node has one turn for each query that it may have in flight.
+        self._turns = deque(
+            lid
+            for turn in range(per_node)
+            for lid, queries in self._waiting.items()
+            if len(queries) > turn
+        )
+        self._timeouts: dict[int, int] = {}
+        self._alive: set[int] = set()
+        self.in_flight: set[int] = set()
+
+    def next(self) -> int | None:
+        while self._turns and len(self.in_flight) < self._cap:
+            if queries := self._waiting[self._turns.popleft()]:
+                self.in_flight.add(query := queries.popleft())
+                return query
+        return None
+
+    def done(self, query: int, answered: bool) -> None:
+        self.in_flight.remove(query)
+        lid = self._lids[query]
+        if answered:
+            self._alive.add(lid)
+        elif lid not in self._alive:
+            self._timeouts[lid] = self._timeouts.get(lid, 0) + 1
+            if self._timeouts[lid] >= _GIVE_UP_AFTER:
+                self._waiting[lid].clear()
+        if self._waiting[lid]:
+            self._turns.append(lid)
+
+
+class UmadPort:
+    def __init__(self, library: str, device: str | None, port: int | None, limits: Limits) -> None:
+        try:
+            self._library = ctypes.CDLL(library)
+        except OSError:
+            raise SourceError(f"{library} cannot be loaded (package libibumad3)") from None
+        self._limits, self._next_id = limits, 0
+        self._library.umad_init()
+        self._fd = self._library.umad_open_port(device and device.encode(), port or 0)
+        _check(self._fd, "open the port")
+        self._agents = {}
+        for management_class in (PERFORMANCE_CLASS, SUBNET_CLASS):
+            agent = self._library.umad_register(self._fd, management_class, 1, 0, None)
+            self._agents[management_class] = _check(agent, "register with the port")
+        self._header = self._library.umad_size()  # It grows when the port is opened.
+
+    def query(self, attribute: Attribute, lids: Indices, ports: Indices) -> tuple[Bools, Bytes]:
+        """Ask each LID about a port. Return which answered, and a row of data for each."""
+        management_class, _, size = attribute.value
+        limits, header, fd = self._limits, self._header, self._fd
+        is_subnet = management_class == SUBNET_CLASS
+        per_node = min(limits.per_node, _SUBNET_PER_NODE) if is_subnet else limits.per_node
+        lid_of, port_of = lids.tolist(), ports.tolist()
+        pipeline = Pipeline(lid_of, limits.in_flight, per_node)
+        # Fresh ids, so that a late reply to an earlier call matches nothing.
+        first = self._next_id if self._next_id + len(lids) < 1 << 32 else 0
+        self._next_id = first + len(lids)
+
+        request, reply = self._request(attribute), ctypes.create_string_buffer(header + _MAD_SIZE)
+        reply_bytes, length = memoryview(reply).cast("B"), ctypes.c_int()
+        read_reply = struct.Struct(f">4xI{header - 8}x3xBH6xI").unpack_from
+        length_pointer, agent = ctypes.byref(length), self._agents[management_class]
+        send, receive = self._library.umad_send, self._library.umad_recv
+        patience = limits.timeout_ms * (limits.retries + 1) + 2000
+        answered, data = np.zeros(len(lids), np.bool_), bytearray(len(lids) * size)
+        start, end = header + _DATA, header + _DATA + size
+        while True:
+            while (query := pipeline.next()) is not None:
+                struct.pack_into(">H", request, 28, lid_of[query])
+                struct.pack_into(">I", request, header + 12, first + query)
+                if is_subnet:
+                    modifier = port_of[query] | _UNDERSTANDS_EXTENDED_SPEEDS
+                    struct.pack_into(">I", request, header + 20, modifier)
+                else:
+                    request[start + 1] = port_of[query]
+                if send(fd, agent, request, _MAD_SIZE, limits.timeout_ms, limits.retries) < 0:
+                    pipeline.done(query, answered=False)
+            if not pipeline.in_flight:
+                return answered, np.frombuffer(data, np.uint8).reshape(len(lids), size)
+            length.value = _MAD_SIZE
+            _check(receive(fd, reply, length_pointer, patience), "receive from the port")
+            lost, method, refused, transaction = read_reply(reply_bytes)
+            query = transaction - first
+            if query in pipeline.in_flight:
+                # A lost datagram comes back as the request itself, which would read as all zeros.
+                arrived = not lost and method == _REPLY
+                pipeline.done(query, arrived)
+                if arrived and not refused:
+                    answered[query] = True
+                    data[query * size : (query + 1) * size] = reply_bytes[start:end]
+
+    def _request(self, attribute: Attribute) -> ctypes.Array[ctypes.c_char]:
+        management_class, attribute_id, _ = attribute.value
+        request = ctypes.create_string_buffer(self._header + _MAD_SIZE)
+        if management_class == PERFORMANCE_CLASS:
+            struct.pack_into(">II", request, 20, 1, _GSI_KEY)
+        struct.pack_into(
+            ">BBBB12xH", request, self._header, 1, management_class, 1, _GET, attribute_id
+        )
+        return request
+
+
+def _check(result: int, action: str) -> int:
+    if result < 0:
+        reason = os.strerror(errno.EIO if result == -1 else -result)
+        raise SourceError(f"libibumad cannot {action}: {reason}")
+    return result

@@ -1,0 +1,69 @@
+"""Decides whose state cannot wait for its turn."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from fabwatch.collectors.infiniband.reader import STATE_TURNS, Targets
+from fabwatch.model.arrays import Bools, Floats
+from fabwatch.model.batch import MISSING, Counter
+
+_LINK_COUNTERS = ("link_downs", "link_recoveries")
+_STATE = ("up", "speed_gbps", "lanes")
+
+
+class StateWatch:
+    def __init__(self, targets: Targets, before: "StateWatch | None" = None) -> None:
+        self.targets, self.turn = targets, 0
+        size = len(targets)
+        self._counts = np.full((len(_LINK_COUNTERS), size), MISSING)
+        self._state = np.full((len(_STATE), size), np.nan, np.float32)
+        self._answered = np.ones(size, np.bool_)
+        self._unsettled = np.ones(size, np.bool_)  # Never asked, or changed when last asked.
+        self._fell_silent = False
+        if before:  # New cabling is no reason to ask the whole fabric again.
+            old = {port.identity: row for row, port in enumerate(before.targets.ports)}
+            rows = np.array([old.get(port.identity, -1) for port in targets.ports], np.intp)
+            kept, rows, self.turn = rows >= 0, rows[rows >= 0], before.turn
+            self._counts[:, kept], self._state[:, kept] = (
+                before._counts[:, rows],
+                before._state[:, rows],
+            )
+            self._answered[kept], self._unsettled[kept] = (
+                before._answered[rows],
+                before._unsettled[rows],
+            )
+
+    @property
+    def reachable(self) -> Bools:
+        """An adapter whose link is down would only time out, and powered-off hosts are many."""
+        far_up: Floats = self._state[0][self.targets.far]
+        return self.targets.on_switch | np.not_equal(far_up, 0)
+
+    def urgent(self, counters: Mapping[str, Counter]) -> Bools:
+        """Both ends of each link that moved, fell silent, came back, or is down."""
+        missing = np.full(len(self.targets), MISSING)
+        counts = np.array([counters[x].raw if x in counters else missing for x in _LINK_COUNTERS])
+        known = counts != MISSING
+        # A fall is a clear, which tells nothing of the link.
+        moved = (known & (counts > self._counts)).any(axis=0)
+        answered = known.any(axis=0)
+        urgent = moved | (answered != self._answered) | self._unsettled | (self._state[0] == 0)
+        stuck = counters.get("link_downs")
+        if stuck:  # It has stopped counting, so only its state can show a bounce.
+            urgent |= answered & (stuck.raw == stuck.ceiling)
+        self._fell_silent = bool(np.any(self._answered & ~answered & self.reachable))
+        self._counts, self._answered = np.where(known, counts, self._counts), answered
+        either_end: Bools = (urgent | urgent[self.targets.far]) & self.reachable
+        return either_end
+
+    def record(self, gauges: Mapping[str, Floats]) -> bool:
+        """Take the states that were read, and say whether the cabling may have changed."""
+        unknown = np.full(len(self.targets), np.nan, np.float32)
+        state = np.array([gauges.get(name, unknown) for name in _STATE])
+        differs = (state != self._state) & ~np.isnan(state) & ~np.isnan(self._state)
+        self._unsettled = differs.any(axis=0)  # A second sample confirms a change.
+        self._state = np.where(np.isnan(state), self._state, state)
+        self.turn = (self.turn + 1) % STATE_TURNS
+        # A link that comes up may lead somewhere new, and a silent node may have a new address.
+        return self._fell_silent or bool(np.any(differs[0] & (state[0] == 1)))

@@ -1,0 +1,83 @@
+"""Schedule, timeout, backoff and health, for every source alike."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from typing import Generic, TypeVar
+
+from fabwatch.model.errors import FabwatchError, SourceError
+from fabwatch.model.snapshot import SourceHealth
+
+_Reading = TypeVar("_Reading")
+
+_FAILURES_BEFORE_BACKOFF = 3
+_MOST_TICKS_SKIPPED = 6
+
+log = logging.getLogger(__name__)
+
+
+class Runner(Generic[_Reading]):
+    def __init__(
+        self,
+        name: str,
+        read: Callable[[], Awaitable[_Reading]],
+        clock: Callable[[], float],
+        timeout: float,
+        note: Callable[[], str | None] = lambda: None,
+    ) -> None:
+        self._read, self._clock, self._timeout, self._note = read, clock, timeout, note
+        self._readings: list[_Reading] = []
+        self._failures = self._rest = 0
+        self.task: asyncio.Task[None] | None = None
+        self.failure: FabwatchError | None = None
+        self.health = SourceHealth(name, clock())
+
+    def tick(self) -> None:
+        """Start a sweep. One that would overlap the last is skipped and counted, never queued."""
+        if self.task and not self.task.done():
+            self.health = replace(self.health, skipped=self.health.skipped + 1)
+        elif self._rest:
+            self._rest -= 1
+        else:
+            self.task = asyncio.create_task(self._sweep())
+
+    def take(self) -> list[_Reading]:
+        readings, self._readings = self._readings, []
+        return readings
+
+    async def stop(self) -> None:
+        if self.task:
+            self.task.cancel()
+            await asyncio.wait([self.task])
+
+    async def _sweep(self) -> None:
+        began = time.monotonic()
+        self.failure = await self._attempt()
+        before = self.health
+        self.health = replace(
+            before,
+            last_success=before.last_success if self.failure else self._clock(),
+            error=str(self.failure) if self.failure else None,
+            note=self._note(),
+            duration=before.duration if self.failure else time.monotonic() - began,
+            sweeps=before.sweeps + 1,
+            failures=before.failures + bool(self.failure),
+        )
+        self._failures = self._failures + 1 if self.failure else 0
+        self._rest = min(max(0, self._failures - _FAILURES_BEFORE_BACKOFF), _MOST_TICKS_SKIPPED)
+
+    async def _attempt(self) -> FabwatchError | None:
+        try:
+            async with asyncio.timeout(self._timeout):
+                self._readings.append(await self._read())
+        except FabwatchError as error:
+            return error
+        except TimeoutError:
+            return SourceError(f"no answer in {self._timeout:g} s")
+        except Exception as error:  # A fault in one collector must not blind the others.
+            if not self._failures:
+                log.exception("%s: unexpected failure", self.health.name)
+            return SourceError(f"unexpected failure: {error!r}")
+        return None

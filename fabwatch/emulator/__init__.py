@@ -1,0 +1,1 @@
+"""An emulated fabric: cabling, jobs, link physics, faults and their ground truth."""

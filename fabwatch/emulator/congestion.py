@@ -1,0 +1,35 @@
+"""The tree of ports that a lossless fabric blocks behind one bottleneck."""
+
+import numpy as np
+
+from fabwatch.model.arrays import Doubles, Indices
+from fabwatch.model.wiring import Wiring
+
+_FADE = 0.85  # Each hop from the root waits a little less.
+_BRANCHES = 2
+
+
+def congestion_tree(
+    wiring: Wiring, root: int, senders: Indices, feeders: int, random: np.random.Generator
+) -> tuple[Indices, Doubles]:
+    """The victims, and each one's stall as a share of the worst. `senders` are host nodes."""
+    sending = np.isin(wiring.node_of, senders)
+    # Only a switch with a sender somewhere below it has traffic climbing out of it.
+    for _ in range(int(wiring.levels.max())):
+        reached = wiring.node_of[wiring.far[sending & (wiring.climb > 0)]]
+        sending |= np.isin(wiring.node_of, reached)
+    victims: dict[int, float] = {}
+    frontier, strength, branches = [root], 1.0, feeders
+    while frontier:
+        following = []
+        for port in frontier:
+            ingress = wiring.far[wiring.ports_of(wiring.node_of[port])]
+            ingress = ingress[(ingress != wiring.far[port]) & sending[ingress]]
+            if wiring.climb[port] > 0:
+                ingress = ingress[wiring.climb[ingress] > 0]
+            for feeder in random.permutation(ingress)[:branches].tolist():
+                if feeder not in victims and wiring.link_of[feeder] != wiring.link_of[root]:
+                    victims[feeder] = strength
+                    following += [] if wiring.on_host[feeder] else [feeder]
+        frontier, strength, branches = following, strength * _FADE, _BRANCHES
+    return np.array(list(victims), np.intp), np.array(list(victims.values()))

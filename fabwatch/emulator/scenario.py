@@ -1,0 +1,112 @@
+"""Scenario files: a fabric, its jobs, and what happens to it."""
+
+from importlib.resources import files
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from fabwatch.formats.settings_file import parse_toml, validate
+from fabwatch.model.errors import InputError, ParseError
+from fabwatch.model.settings import Count, Duration, Fraction, Period, Positive, Settings
+from fabwatch.model.units import DAY, HOUR, MINUTE
+
+
+class JobSpec(Settings):
+    name: str
+    nodes: str
+    comm_share: Fraction | None = None
+    start: Duration = 0.0
+    duration: Period | None = None
+
+
+class FaultSpec(Settings):
+    """With no `node`, one is drawn at random: a host, of `job` if given, or a leaf for a trunk."""
+
+    start: Duration
+    duration: Period | None = None
+    node: str | None = None
+    port: str | int | None = None
+    job: str | None = None
+    on: Literal["host", "trunk"] = "host"
+
+
+class Flap(FaultSpec):
+    kind: Literal["flap"]
+    every: Period = Field(default=10 * MINUTE, ge=1)
+    down_for: Period = 8.0
+
+
+class Outage(FaultSpec):
+    kind: Literal["link_down", "bounce", "shutdown"]
+
+
+class NodeOutage(FaultSpec):
+    kind: Literal["node_down", "reboot"]
+
+
+class Degraded(FaultSpec):
+    kind: Literal["degraded"]
+    lanes: Literal[1, 2] = 2
+
+
+class BerDrift(FaultSpec):
+    kind: Literal["ber_drift"]
+    decades: Positive = Field(default=2.5, le=12)
+    over: Duration = 2 * HOUR
+
+
+class LinkErrors(FaultSpec):
+    kind: Literal["link_errors"]
+    ratio: Positive = Field(default=1e-11, le=1e-3)
+
+
+class Congestion(FaultSpec):
+    kind: Literal["congestion", "burst"]
+    root: Literal["incast", "hash_collision", "slow_receiver", "pause_storm"] = "incast"
+    stall: Fraction = 0.4
+    feeders: Count = 6
+
+
+class WarmRoom(FaultSpec):
+    kind: Literal["warm_room"]
+    celsius: Positive = Field(default=12, le=50)
+
+
+class ClearCounters(FaultSpec):
+    kind: Literal["clear_counters"]
+
+
+AnyFault = Annotated[
+    Flap
+    | Outage
+    | NodeOutage
+    | Degraded
+    | BerDrift
+    | LinkErrors
+    | Congestion
+    | WarmRoom
+    | ClearCounters,
+    Field(discriminator="kind"),
+]
+
+
+class Scenario(Settings):
+    fabric: str = "default"
+    duration: Period = Field(default=6 * HOUR, le=366 * DAY)
+    interval: Period = Field(default=MINUTE, ge=0.1)
+    wait_tick: Period = 4e-9
+    job: tuple[JobSpec, ...] | None = None  # None: jobs of several sizes, on most of the hosts.
+    fault: tuple[AnyFault, ...] = ()
+
+
+def load_scenario(path: Path | None, fabric: str | None = None) -> Scenario:
+    """With no path, the scenario of the demo."""
+    source = path or files(__package__) / "demo.toml"
+    try:
+        text = source.read_text(encoding="utf-8-sig")
+        return validate(Scenario, parse_toml(text) | ({"fabric": fabric} if fabric else {}), Path())
+    except (ParseError, UnicodeDecodeError) as error:
+        raise InputError(f"{source}: {error}") from None
+    except OSError as error:
+        raise InputError(f"{source}: {error.strerror}") from None

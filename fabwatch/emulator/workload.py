@@ -1,0 +1,127 @@
+"""Jobs, and the traffic that they put on each port."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fabwatch.emulator.conditions import Conditions
+from fabwatch.emulator.fabric import LANES, Fabric
+from fabwatch.emulator.scenario import JobSpec
+from fabwatch.formats import hostlist
+from fabwatch.model.arrays import Doubles, Indices
+from fabwatch.model.errors import InputError
+from fabwatch.model.job import Job
+from fabwatch.model.units import MINUTE
+
+IDLE = "idle"  # Stands for the hosts that no job has.
+
+_USUAL_JOBS = (
+    ("llm-pretrain", 0.2),
+    ("moe-train", 0.35),
+    ("vision-finetune", 0.1),
+    ("recsys", 0.3),
+)
+_USUAL_COMM_SHARE = 0.2
+_HIDDEN = 2  # All communication, over the part that is not hidden under compute.
+_MOST_LOAD = 0.8
+_RESTART = 10 * MINUTE  # A job waits this long for a dead link, then goes on without it.
+
+
+@dataclass(frozen=True, eq=False)
+class _Running:
+    job: Job
+    comm_share: float
+    hosts: Indices
+    adapters: Indices
+    crossing: Doubles  # By group of trunks: the job's traffic through it, in host links' worth.
+
+
+class Workload:
+    def __init__(self, fabric: Fabric, specs: tuple[JobSpec, ...] | None, start: float) -> None:
+        self._fabric, self._start = fabric, start
+        self._upward = np.flatnonzero(fabric.group >= 0)
+        self._groups = int(fabric.group.max()) + 1
+        if specs is None:
+            self._running = self._usual_jobs()
+        else:
+            self._running = [self._from_spec(spec) for spec in specs]
+        self.jobs = tuple(each.job for each in self._running)
+
+    def hosts_of(self, job: str | None) -> Indices:
+        """Those of one job, of any job (None), or of none (IDLE)."""
+        everyone = np.arange(len(self._fabric.hosts))
+        chosen = [each.hosts for each in self._running if job in (None, IDLE, each.job.name)]
+        hosts = np.unique(np.concatenate(chosen)) if chosen else everyone[:0]
+        if job == IDLE:
+            hosts = np.setdiff1d(everyone, hosts)
+        if job and not hosts.size:
+            names = ", ".join(each.name for each in self.jobs) or "none"
+            raise InputError(f"the scenario has no hosts for job {job!r}; its jobs are {names}")
+        return hosts if hosts.size else everyone
+
+    def load(self, now: Conditions) -> Doubles:
+        """What each port sends, as a share of a healthy link's rate."""
+        capacity = np.where(now.down_for > 0, 0, now.lanes / LANES)
+        load, through = np.zeros(len(capacity)), np.zeros(self._groups)
+        for each in self._running:
+            if each.job.runs_at(self._start + now.by) and len(each.hosts) > 1:
+                demand = min(_HIDDEN * each.comm_share, _MOST_LOAD) * _pace(each, now, capacity)
+                load[each.adapters] += demand
+                load[each.adapters ^ 1] += demand
+                through += demand * each.crossing
+        up, group = self._upward, self._fabric.group[self._upward]
+        pooled = np.bincount(group, capacity[up], self._groups)
+        load[up] = load[up ^ 1] = through[group] * capacity[up] / np.maximum(pooled[group], 1e-9)
+        return np.minimum(load, capacity)
+
+    def _usual_jobs(self) -> list[_Running]:
+        running, first, size = [], 0, (len(self._fabric.hosts) + 1) // 2
+        for name, comm_share in _USUAL_JOBS:
+            if first + max(size, 2) <= len(self._fabric.hosts):
+                hosts = np.arange(first, first + max(size, 2))
+                running.append(
+                    self._place(JobSpec(name=name, nodes="", comm_share=comm_share), hosts)
+                )
+            first, size = first + max(size, 2), size // 2
+        return running
+
+    def _from_spec(self, spec: JobSpec) -> _Running:
+        place = {name: index for index, name in enumerate(self._fabric.hosts)}
+        names = hostlist.expand(spec.nodes)
+        if unknown := [name for name in names or [""] if name not in place]:
+            first, last = self._fabric.hosts[0], self._fabric.hosts[-1]
+            raise InputError(
+                f"job {spec.name}: no host {unknown[0]!r}; hosts are {first} to {last}"
+            )
+        return self._place(spec, np.array([place[name] for name in names], np.intp))
+
+    def _place(self, spec: JobSpec, hosts: Indices) -> _Running:
+        fabric, crossing = self._fabric, np.zeros(self._groups)
+        for groups in fabric.groups_above:
+            # Half goes round a ring, which leaves a group once; half goes to all of a rail's hosts.
+            for rail in groups[hosts].T:
+                inside = np.bincount(rail, minlength=self._groups)
+                outside = np.where(inside > 0, len(hosts) - inside, 0)
+                crossing += 0.5 * (outside > 0) + 0.5 * inside * outside / max(len(hosts) - 1, 1)
+        start = self._start + spec.start
+        job = Job(
+            spec.name,
+            tuple(fabric.hosts[host] for host in hosts),
+            len(hosts) * fabric.rails,
+            start,
+            start + spec.duration if spec.duration else None,
+            spec.comm_share,
+        )
+        share = _USUAL_COMM_SHARE if spec.comm_share is None else spec.comm_share
+        return _Running(job, share, hosts, fabric.adapters(hosts).ravel(), crossing)
+
+
+def _pace(running: _Running, now: Conditions, capacity: Doubles) -> float:
+    """Steps per second, as a share of healthy. All wait for the slowest link."""
+    adapters = running.adapters
+    down_for = now.down_for[adapters]
+    if np.any((down_for > 0) & (down_for < _RESTART)):
+        waited = now.seconds_down[adapters].max() / (now.by - now.after)
+        return max(0.0, 1 - float(waited))
+    slowest = np.where(down_for > 0, 1, capacity[adapters] * (1 - now.stall[adapters])).min()
+    return 1 / (1 + running.comm_share * (1 / max(float(slowest), 0.01) - 1))

@@ -1,0 +1,1 @@
+"""Counters in, priced incidents out. No I/O and no clock."""

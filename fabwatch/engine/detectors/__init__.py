@@ -1,0 +1,1 @@
+"""Detectors: each is given whole columns and returns the few findings that hold now."""

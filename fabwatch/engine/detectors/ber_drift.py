@@ -1,0 +1,188 @@
+"""A raw BER that has risen above the link's own baseline."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from fabwatch.engine.detectors.ber_baseline import Baseline
+from fabwatch.engine.detectors.ber_forecast import Trend
+from fabwatch.engine.limits import limits
+from fabwatch.engine.port_arrays import PortArrays, column
+from fabwatch.engine.readings import ErrorSample
+from fabwatch.engine.statistics import Persistence, poisson_lower, smooth
+from fabwatch.engine.step import Step
+from fabwatch.model.arrays import Bools, Floats
+from fabwatch.model.finding import Finding, Harm, Kind, Severity
+from fabwatch.model.rules import BerDriftRule, Rules
+from fabwatch.model.units import HOUR, MINUTE, duration_text, rounded
+
+_SMOOTHING = 2 * MINUTE
+_SPARSE_SAMPLES = 12
+_MOST_IN_A_MEDIAN = 4096
+_LARGE_FLEET = 100
+_MOST_WARMING = 25  # Degrees. Beyond this, heat is a fault and no excuse.
+
+
+class _Drift(NamedTuple):
+    warns: bool
+    rise: float
+    port: int
+    lane: int | None
+
+
+class _Receivers(PortArrays):
+    """The state of every port's receiver, or of one lane of each. Levels are log10."""
+
+    excess = column(np.float32, np.nan)  # The latest sample over the baseline.
+    rise = column(np.float32, np.nan)  # The same smoothed, less what the surroundings explain.
+    level = column(np.float32, np.nan)  # At its last elevated sample.
+    calm_at = column(np.float64, np.nan)
+    jumps = column(np.int32, 0)
+
+    def __init__(self, rule: BerDriftRule) -> None:
+        super().__init__()
+        self._rule = rule
+        self.baseline = Baseline(rule)
+        self.risen = Persistence(rule.hold, rule.samples, rule.clear_hold)
+        self.noticed = Persistence(rule.baseline_period, _SPARSE_SAMPLES, rule.clear_hold)
+        self._improved = Persistence(rule.relearn_after, _SPARSE_SAMPLES)
+        self.trends: dict[int, Trend] = {}
+
+    def update(self, step: Step, sample: ErrorSample | None) -> None:
+        for part in (self, self.baseline, self.risen, self.noticed, self._improved):
+            part.fit(len(step.wiring))
+            part.forget(step.recabled)
+        retrained = step.ledger.retrained
+        self.baseline.relearn(retrained[~(self.risen.active | self.noticed.active)[retrained]])
+        if sample:
+            self._take(step, sample)
+
+    def _take(self, step: Step, sample: ErrorSample) -> None:
+        rule, steady = self._rule, step.steady(sample)
+        level = np.log10((sample.errors + np.float32(0.5)) / sample.bits)
+        level[~steady] = np.nan
+        excess = level - self.baseline.level.astype(np.float32)
+        np.copyto(self.excess, excess, where=steady)
+        celsius = step.readings.latest("temperature_celsius")
+        rise = excess - self._surroundings(celsius)
+        judged = ~np.isnan(rise)
+
+        # With few errors, only the lower confidence bound counts as evidence of a rise.
+        high = np.flatnonzero(rise > rule.clear_decades)
+        if high.size:
+            errors = sample.errors[high]
+            rise[high] += np.log10(np.maximum(poisson_lower(errors), 1e-3) / (errors + 0.5))
+            self.level[high] = np.where(np.isnan(self.level[high]), level[high], self.level[high])
+            share = sample.span[high] / (sample.span[high] + _SMOOTHING / 2)
+            self.level[high] += (level[high] - self.level[high]) * share
+        smooth(self.rise, np.maximum(rise, -1), sample.span, _SMOOTHING)
+        calm = steady & ~(self.rise > rule.clear_decades / 2) & ~self.risen.active
+        np.copyto(self.calm_at, sample.at, where=calm)
+
+        self._judge(rise, judged, sample)
+        better = excess < -rule.rise_decades
+        self._improved.update(better, judged & ~better, sample.span, sample.at)
+        improved = np.flatnonzero(self._improved.active)
+        self._improved.forget(improved)
+        self.baseline.forget(improved)
+        suspect = self.risen.credit > 0
+        self.baseline.learn(steady & ~suspect, sample, celsius)
+        self.baseline.age(step.now, self.rise, ~suspect & ~self.noticed.active)
+        self._follow_suspects(steady, level, sample)
+
+    def _judge(self, rise: Floats, judged: Bools, sample: ErrorSample) -> None:
+        rule = self._rule
+        cleared = rise < rule.clear_decades
+        risen, noticed = rise >= rule.rise_decades, rise >= rule.notice_decades
+        noticed &= ~self.baseline.learning
+        for persistence, holds in ((self.risen, risen), (self.noticed, noticed)):
+            fails = np.where(persistence.active, cleared, judged & ~holds)
+            persistence.update(holds, fails, sample.span, sample.at)
+        self.jumps = np.where(judged, (self.jumps + 1) * (rise >= rule.jump_decades), self.jumps)
+        self.risen.force(np.flatnonzero(self.jumps >= rule.samples))
+
+    def _surroundings(self, celsius: Floats) -> Floats:
+        """The rise that a warm room explains: what most ports share, or the module's own heat."""
+        rule = self._rule
+        fleet = self.excess[:: len(self.excess) // _MOST_IN_A_MEDIAN | 1]
+        fleet = np.sort(fleet[~np.isnan(fleet)])
+        shared = 0.0
+        if len(fleet) >= rule.fleet_ports:
+            shared = max(shared, fleet[(len(fleet) - 1) // 2])
+        if len(fleet) >= _LARGE_FLEET:  # Copper ignores heat, and can be half of a fabric.
+            shared = max(shared, fleet[len(fleet) * 7 // 10] - rule.clear_decades / 2)
+        warming = np.minimum(celsius - self.baseline.celsius, _MOST_WARMING)
+        heat = np.where(warming > rule.warming_celsius, warming * rule.decades_per_degree, 0)
+        return np.maximum(heat, shared, dtype=np.float32)
+
+    def _follow_suspects(self, steady: Bools, level: Floats, sample: ErrorSample) -> None:
+        suspects = np.flatnonzero((self.rise > self._rule.clear_decades) | self.risen.active)
+        self.trends = {port: self.trends.get(port) or Trend() for port in suspects.tolist()}
+        for port in suspects[steady[suspects]].tolist():
+            self.trends[port].add(float(sample.at[port]), float(level[port]))
+
+
+class BerDriftDetector:
+    def __init__(self, rules: Rules) -> None:
+        self._rules = rules
+        self._lanes: dict[int | None, _Receivers] = {}
+
+    def update(self, step: Step) -> Iterator[Finding]:
+        samples = step.readings.raw_ber
+        for lane in samples.keys() - self._lanes.keys():
+            self._lanes[lane] = _Receivers(self._rules.ber_drift)
+        drifts = []
+        for lane, receivers in self._lanes.items():
+            receivers.update(step, samples.get(lane))
+            for port in np.flatnonzero(receivers.risen.active | receivers.noticed.active).tolist():
+                rise = float(receivers.level[port] - receivers.baseline.level[port])
+                if not math.isnan(rise):
+                    drifts.append(_Drift(bool(receivers.risen.active[port]), rise, port, lane))
+        drifts.sort(key=lambda drift: drift[:2])
+        for link, drift in {int(step.wiring.link_of[x.port]): x for x in drifts}.items():
+            yield self._finding(step, link, drift)
+
+    def _finding(self, step: Step, link: int, drift: _Drift) -> Finding:
+        wiring, receivers, port = step.wiring, self._lanes[drift.lane], drift.port
+        level, baseline = float(receivers.level[port]), float(receivers.baseline.level[port])
+        limit = float(limits(self._rules, step.readings, "raw", np.array([port]))[0])
+        trend = receivers.trends.get(port)
+        left = trend.seconds_until(level, math.log10(limit)) if trend else None
+        lane = "" if drift.lane is None else f" on lane {drift.lane}"
+        summary = (
+            f"{wiring.link_name(link)} has a raw BER of {10**level:.1e}{lane},"
+            f" {10**drift.rise:,.0f} times its baseline"
+        )
+        if left:
+            summary += (
+                f"; it reaches the limit in {duration_text(left.low)} to {duration_text(left.high)}"
+            )
+        action = (
+            f"Between jobs, clean and reseat {wiring.cable_name(link)}, starting at"
+            f" {wiring.place(port)}; replace it if the BER stays high."
+        )
+        return Finding(
+            kind=Kind.BER_DRIFT,
+            severity=Severity.WARNING if drift.warns else Severity.INFO,
+            subject=step.subject(link),
+            ports=wiring.ends(link),
+            began_at=float(receivers.calm_at[port]),
+            summary=summary,
+            cause=(
+                f"The signal into {wiring.ports[port]} is getting worse:"
+                " a dirty connector, a bent fibre or an ageing module."
+            ),
+            action=action if drift.warns else "None yet. A further rise makes this a warning.",
+            evidence={
+                "receiver": str(wiring.ports[port]),
+                "lane": drift.lane,
+                "raw_ber": rounded(10**level),
+                "baseline_ber": rounded(10**baseline),
+                "rise_decades": rounded(drift.rise),
+                "limit": rounded(limit),
+                "hours_to_limit": (left * (1 / HOUR)).to_json() if left else None,
+            },
+            harm=Harm((link,)),
+        )

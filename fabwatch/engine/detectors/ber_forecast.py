@@ -1,0 +1,53 @@
+"""When a rising BER will reach its limit."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from fabwatch.model.estimate import Range
+from fabwatch.model.units import MINUTE
+
+_MOST_POINTS = 96
+_FEWEST_POINTS = 6
+# BER wanders, and the wander is correlated, so a fit's own interval is too narrow. A trend must
+# exceed this many decades over the time that it was watched.
+_WANDER = 0.2
+
+
+@dataclass(slots=True)
+class Trend:
+    """One suspect's log10 BER over time, coarser as it grows."""
+
+    times: list[float] = field(default_factory=list)
+    levels: list[float] = field(default_factory=list)
+    spacing: float = 5 * MINUTE
+    _slope: Range | None = None
+    _fitted_to: float | None = None
+
+    def add(self, time: float, level: float) -> None:
+        if self.times and time - self.times[-1] < 0.99 * self.spacing:
+            return
+        self.times.append(time)
+        self.levels.append(level)
+        if len(self.times) > _MOST_POINTS:
+            self.times, self.levels = self.times[::2], self.levels[::2]
+            self.spacing *= 2
+
+    def seconds_until(self, level: float, limit: float) -> Range | None:
+        """None unless it is surely rising and still below the limit."""
+        if len(self.times) < _FEWEST_POINTS or level >= limit:
+            return None
+        if self._fitted_to != self.times[-1]:
+            self._fitted_to, self._slope = self.times[-1], self._fit()
+        slope = self._slope
+        return Range.across(lambda rate: (limit - level) / rate, slope) if slope else None
+
+    def _fit(self) -> Range | None:
+        from scipy.stats import theilslopes  # Slow to import, and needed only for suspects.
+
+        times = np.array(self.times) - self.times[0]
+        fit = theilslopes(self.levels, times)
+        wander = _WANDER / times[-1]
+        slowest = min(float(fit.low_slope), float(fit.slope) - wander)
+        fastest = max(float(fit.high_slope), float(fit.slope) + wander)
+        return Range(slowest, float(fit.slope), fastest) if slowest > 0 else None

@@ -1,0 +1,218 @@
+"""Stalls that last, blamed on their root."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from fabwatch.engine.detectors.congestion_tree import Root, Traffic, classify, trace
+from fabwatch.engine.port_arrays import PortArrays, column
+from fabwatch.engine.statistics import Persistence, smooth
+from fabwatch.engine.step import Step
+from fabwatch.model.arrays import Floats, Indices
+from fabwatch.model.estimate import Range
+from fabwatch.model.finding import Finding, Harm, Kind, Severity
+from fabwatch.model.rules import Rules
+from fabwatch.model.units import HOUR, MINUTE, duration_text, plural, rounded
+
+_SAMPLES = 3
+_SMOOTHING = 0.5 * MINUTE  # Longer than a training step, whose traffic comes in bursts.
+_BUSY = 0.05
+_FEWEST_BUSY = 16
+_MOST_IN_A_MEDIAN = 4096
+_SLOWED = 0.75  # Of a port's load before it stalled.
+_STANDS_OUT = 1.25  # Times the busy ports' median load.
+_MOST_BLOCKED = 0.95
+_HURT_TRAFFIC = (Kind.DEGRADED, Kind.LINK_ERRORS, Kind.LINK_DOWN, Kind.FLAP)
+
+_ADVICE = {
+    Root.INCAST: (
+        "Incast: many senders are filling the link into {receiver}.",
+        "Find what is sending to {receiver}, and spread or throttle it.",
+    ),
+    Root.HASH_COLLISION: (
+        "Several flows were routed onto this link while parallel ones have room.",
+        "Turn on adaptive routing at {sender}, or rebalance its routes.",
+    ),
+    Root.OVERSUBSCRIBED: (
+        "More traffic wants to leave {sender} this way than its links can carry.",
+        "Place the jobs behind {sender} closer together, or add links.",
+    ),
+    Root.SLOW_RECEIVER: (
+        "Slow receiver: {receiver} takes data more slowly than its link delivers it.",
+        "Check the PCIe width and speed of the adapter in {receiver}, and its memory load.",
+    ),
+    Root.PAUSE_STORM: (
+        "Pause storm: {receiver} pauses its link continuously and takes almost nothing.",
+        "Reset the port or driver of {receiver}, and turn on the pause watchdog at {sender}.",
+    ),
+    Root.BAD_LINK: (
+        "This link is faulty, and traffic backs up behind it.",
+        "Repair this link.",
+    ),
+    Root.UNKNOWN: (
+        "The stalls lead here, and nothing that fabwatch can see explains them.",
+        "Check the ports and buffers of the device that {port} sends to.",
+    ),
+}
+
+
+class CongestionDetector(PortArrays):
+    """The length of a PortXmitWait tick is uncertain, so a stall is judged in two ways.
+
+    One that reads high must stand out from the other busy ports. One that reads low counts only
+    if the traffic agrees: a full bottleneck, or throughput that fell when the stall began.
+    """
+
+    stall = column(np.float32, np.nan)
+    load = column(np.float32, np.nan)
+    load_before = column(np.float32, np.nan)
+    pause_sent = column(np.float32, np.nan)
+
+    def __init__(self, rules: Rules) -> None:
+        super().__init__()
+        self._rule = rules.congestion
+        self._plain = Persistence(self._rule.hold, _SAMPLES)
+        self._faint = Persistence(self._rule.hold, _SAMPLES)
+        self._usual_stall: float | None = None
+        self._usual_load = 0.0
+        self._roots: set[int] = set()
+
+    def update(self, step: Step) -> Iterator[Finding]:
+        readings, rule = step.readings, self._rule
+        track = readings.counters.get("tx_stall_seconds")
+        if track is None:
+            return
+        for part in (self, self._plain, self._faint):
+            part.fit(len(step.wiring))
+        self._smooth(step)
+        least = rule.times_usual * self._usual(step.interval)
+        faint = self.stall >= max(rule.stall / rule.tick_uncertainty, least)
+        plain = self.stall >= max(rule.stall, least)
+        sampled = ~np.isnan(track.delta)
+        for persistence, holds in ((self._plain, plain), (self._faint, faint)):
+            persistence.update(holds & sampled, ~holds & sampled, track.span, track.at)
+        unstalled = np.where(self._faint.credit > 0, np.nan, self.load)
+        smooth(self.load_before, unstalled, np.full_like(unstalled, step.interval), 10 * MINUTE)
+
+        lasting = (faint & self._faint.active) | (plain & self._plain.active)
+        before, self._roots = self._roots, set()
+        if not lasting.any():
+            return
+        faulty = {
+            finding.subject.name
+            for finding in step.findings
+            if finding.kind in _HURT_TRAFFIC and finding.severity is Severity.WARNING
+        }
+        traffic = Traffic(
+            step.wiring,
+            self.stall,
+            self.load,
+            self.pause_sent,
+            stalled=faint,
+            saturated=rule.saturated,
+            faulty={link for link in faulty if isinstance(link, int)},
+            down=step.ledger.state.down,
+            roots=before,
+        )
+        for root, members in trace(traffic).items():
+            ports = np.array(members)
+            proof = ports[plain[ports] & self._plain.active[ports]]
+            since = self._plain.since[proof]
+            if not proof.size:
+                proof = ports[self._faint.active[ports] & ~plain[ports]]
+                since = self._faint.since[proof]
+                if not proof.size or not self._traffic_agrees(root, proof):
+                    continue
+            self._roots.add(root)
+            yield self._finding(step, root, classify(traffic, root), ports, float(since.min()))
+
+    def _smooth(self, step: Step) -> None:
+        readings = step.readings
+        span = np.full(self.size, step.interval, np.float32)
+        smooth(self.load, readings.load, span, _SMOOTHING)
+        for name, average in (
+            ("tx_stall_seconds", self.stall),
+            ("tx_pause_seconds", self.pause_sent),
+        ):
+            if track := readings.counters.get(name):
+                smooth(average, track.delta / track.span, track.span, _SMOOTHING)
+                # A port that is blind or silent is not known to be stalled any more.
+                stale = step.now - track.at > max(self._rule.hold, _SAMPLES * step.interval)
+                average[track.saturated | stale] = np.nan
+
+    def _usual(self, interval: float) -> float:
+        """The busy ports' median stall. It rises slowly, so that a spreading tree stands out."""
+        every = self.size // _MOST_IN_A_MEDIAN | 1
+        stall, load = self.stall[::every], self.load[::every]
+        busy = (load > _BUSY) & ~np.isnan(stall)
+        if np.count_nonzero(busy) >= _FEWEST_BUSY:
+            self._usual_load, median = _median(load[busy]), _median(stall[busy])
+            usual = median if self._usual_stall is None else min(self._usual_stall, median)
+            self._usual_stall = usual + (median - usual) * interval / (interval + 3 * HOUR)
+        return self._usual_stall or 0.0
+
+    def _traffic_agrees(self, root: int, stalled: Indices) -> bool:
+        full = max(self._rule.saturated, _STANDS_OUT * self._usual_load)
+        return bool(self.load[root] >= full) or self._slowdown(stalled) > 1 - _SLOWED
+
+    def _slowdown(self, ports: Indices) -> float:
+        ports = ports[(self.load_before[ports] > _BUSY) & ~np.isnan(self.load[ports])]
+        kept = self.load[ports] / self.load_before[ports]
+        return max(0.0, 1 - _median(kept)) if ports.size else 0.0
+
+    def _blocked(self, ports: Indices) -> Range:
+        """The true share of time stalled, given that the tick may be wrong either way."""
+        rule, stall = self._rule, float(self.stall[ports].max())
+        low, expected, high = stall / 2, stall, stall * 1.25
+        if stall > 1.05:
+            low = stall / rule.tick_uncertainty
+            expected, high = max(low, self._slowdown(ports)), 1
+        elif stall < rule.stall:
+            high = stall * rule.tick_uncertainty
+            expected = min(high, max(stall, self._slowdown(ports)))
+        return Range(*(min(share, _MOST_BLOCKED) for share in (low, expected, high)))
+
+    def _finding(self, step: Step, root: int, kind: Root, ports: Indices, since: float) -> Finding:
+        wiring = step.wiring
+        worst = float(self.stall[ports].max())
+        ports = ports[self.stall[ports] >= worst / self._rule.tick_uncertainty]
+        victims = ports[wiring.link_of[ports] != wiring.link_of[root]]
+        # Jobs feel a tree where their hosts cannot send.
+        senders = ports[wiring.on_host[ports]]
+        if senders.size:
+            senders = senders[self.stall[senders] >= self.stall[senders].max() / 2]
+        links = {int(wiring.link_of[root]), *wiring.link_of[senders].tolist()}
+        blocked = self._blocked(senders if senders.size else ports)
+        names = {
+            "port": wiring.ports[root],
+            "sender": wiring.ports[root].node,
+            "receiver": wiring.ports[wiring.far[root]].node,
+        }
+        cause, action = (text.format(**names) for text in _ADVICE[kind])
+        return Finding(
+            kind=Kind.CONGESTION,
+            severity=Severity.WARNING,
+            subject=step.subject(root),
+            ports=wiring.ends(root),
+            affected_ports=tuple(victims.tolist()),
+            began_at=since,
+            summary=(
+                f"{wiring.link_name(root)} has stalled {plural(len(ports), 'port')} for"
+                f" {duration_text(step.now - since)}, up to"
+                f" {self._blocked(ports).expected:.0%} of the time"
+            ),
+            cause=cause,
+            action=action,
+            evidence={
+                "root": kind,
+                "egress": str(wiring.ports[root]),
+                "root_load": rounded(float(self.load[root])),
+                "worst_stall": rounded(min(worst, 1)),
+                "victims": len(victims),
+            },
+            harm=Harm(tuple(sorted(links)), since, blocked=blocked),
+        )
+
+
+def _median(values: Floats) -> float:
+    return float(np.partition(values, len(values) // 2)[len(values) // 2])

@@ -1,0 +1,137 @@
+"""Follows stalls hop by hop to the port that causes them."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from enum import StrEnum
+
+import numpy as np
+
+from fabwatch.model.arrays import Bools, Floats, Indices
+from fabwatch.model.wiring import NO_PEER, Wiring
+
+_EXPLAINS = 0.25  # A port downstream explains a stall if it stalls at least this share as much.
+_UNEVEN = 0.75  # Parallel links below this share of the root's load have room to spare.
+_FROZEN = 0.05  # The load of a port that is paused for good.
+_STICKY = 0.05  # Another port must be this much fuller to take over as the root.
+
+
+class Root(StrEnum):
+    INCAST = "incast"
+    HASH_COLLISION = "hash_collision"
+    OVERSUBSCRIBED = "oversubscribed"
+    SLOW_RECEIVER = "slow_receiver"
+    PAUSE_STORM = "pause_storm"
+    BAD_LINK = "bad_link"
+    UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True, slots=True)
+class Traffic:
+    """By port, in the sending direction. Shares of time, and NaN where unknown."""
+
+    wiring: Wiring
+    stall: Floats
+    load: Floats
+    pause_sent: Floats
+    stalled: Bools
+    saturated: float  # The load at which a port is a bottleneck.
+    faulty: Collection[int]  # Links that have some other finding.
+    down: Collection[int]
+    roots: Collection[int]  # As of the last step.
+
+
+def trace(traffic: Traffic) -> dict[int, list[int]]:
+    """The stalled ports, grouped under the egress port at the root of their tree."""
+    hops = _Hops(traffic)
+    root_of: dict[int, int] = {}
+    trees: dict[int, list[int]] = {}
+    for start in np.flatnonzero(traffic.stalled).tolist():
+        path, port = [], start
+        while port not in root_of:
+            path.append(port)
+            following = hops.after(port)
+            if following == port or following in path:  # A cycle is a deadlock: any port will do.
+                root_of[port] = port
+            else:
+                port = following
+        root_of |= dict.fromkeys(path, root_of[port])
+        trees.setdefault(root_of[port], []).append(start)
+    return trees
+
+
+def classify(traffic: Traffic, root: int) -> Root:
+    wiring, load = traffic.wiring, traffic.load[root]
+    far = int(wiring.far[root])
+    if wiring.link_of[root] in traffic.faulty:
+        return Root.BAD_LINK
+    if load >= traffic.saturated - _STICKY:
+        if far != root and wiring.on_host[far]:
+            return Root.INCAST
+        parallel = wiring.parallel(root)
+        siblings = traffic.load[parallel[parallel != root]]
+        siblings = siblings[~np.isnan(siblings)]
+        uneven = siblings.size and siblings.mean() < _UNEVEN * load
+        return Root.HASH_COLLISION if uneven else Root.OVERSUBSCRIBED
+    paused = max(traffic.stall[root], np.nan_to_num(traffic.pause_sent[far])) > 0.5
+    if paused and load < _FROZEN and not np.isnan(traffic.pause_sent[far]):
+        return Root.PAUSE_STORM
+    return Root.SLOW_RECEIVER if far != root and wiring.on_host[far] else Root.UNKNOWN
+
+
+class _Hops:
+    """Routes are unknown, so the next hop is whichever egress best explains the wait."""
+
+    def __init__(self, traffic: Traffic) -> None:
+        self._traffic = traffic
+
+    def after(self, port: int) -> int:
+        """The port that this one waits for, or itself if the trail ends here."""
+        traffic, wiring = self._traffic, self._traffic.wiring
+        far = int(wiring.peer[port])
+        if not traffic.stalled[port] or (far != NO_PEER and wiring.on_host[far]):
+            return port
+        if far == NO_PEER:
+            ports = wiring.ports_of(wiring.node_of[port])
+            return self._most_stalled(ports[wiring.peer[ports] == NO_PEER], port)
+        ports = wiring.ports_of(wiring.node_of[far])
+        egress = ports[ports != far]
+        if wiring.climb[port] < 0:  # A packet that has turned towards the hosts never climbs again.
+            egress = egress[wiring.climb[egress] <= 0]
+        explains = traffic.stall[egress] >= _EXPLAINS * traffic.stall[port]
+        blocked = egress[traffic.stalled[egress] & explains]
+        if blocked.size:
+            return self._most_stalled(blocked, port)
+        if (bottleneck := self._bottleneck(egress)) is not None:
+            return bottleneck
+        if wiring.link_of[port] in traffic.faulty:
+            return port
+        # The switch holds traffic back for no visible reason: its feeders make one incident.
+        feeders = wiring.peer[ports]
+        feeders = feeders[feeders != NO_PEER]
+        return self._most_stalled(feeders[wiring.climb[feeders] == wiring.climb[port]], port)
+
+    def _most_stalled(self, ports: Indices, otherwise: int) -> int:
+        traffic = self._traffic
+        ports = ports[traffic.stalled[ports]]
+        known = [port for port in ports.tolist() if port in traffic.roots]
+        ports = np.array(known) if known else ports
+        return int(ports[np.argmax(traffic.stall[ports])]) if ports.size else otherwise
+
+    def _bottleneck(self, egress: Indices) -> int | None:
+        traffic, wiring = self._traffic, self._traffic.wiring
+        if not egress.size:
+            return None
+        links = wiring.link_of[egress].tolist()
+        faulty = np.array([link in traffic.faulty for link in links])
+        down = np.array([link in traffic.down for link in links])
+        load = np.nan_to_num(traffic.load[egress])
+        load += _STICKY * np.array([port in traffic.roots for port in egress.tolist()])
+        full = load >= traffic.saturated
+        if full.any():
+            fullest = int(egress[np.argmax(load + (full & faulty))])
+            # Trunks that overflow because one of them is missing are that link's fault.
+            missing = egress[down & faulty & (wiring.climb[egress] > 0)]
+            overflowing = wiring.climb[fullest] > 0 and full.sum() > 1
+            return int(missing[0]) if missing.size and overflowing else fullest
+        limping = egress[faulty & ~down]
+        return int(limping[0]) if limping.size else None

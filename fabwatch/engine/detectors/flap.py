@@ -1,0 +1,120 @@
+"""A link that keeps going down."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from fabwatch.engine.outages.loss import History, Loss, Verdict
+from fabwatch.engine.step import Step
+from fabwatch.model.estimate import Range
+from fabwatch.model.finding import Finding, Harm, Kind, Severity
+from fabwatch.model.rules import FlapRule, Rules
+from fabwatch.model.units import duration_text, iso_time, rounded
+
+
+@dataclass(slots=True)
+class _Episode:
+    """A link's losses since its penalty was last below the clearing level."""
+
+    began: float
+    last: float
+    downs: int = 0
+    seconds_down: float = 0.0
+    penalty: float = 0.0
+    flapping: bool = False
+
+
+class FlapDetector:
+    def __init__(self, rules: Rules) -> None:
+        self._rules = rules
+        self._episodes: dict[int, _Episode] = {}
+
+    def update(self, step: Step) -> Iterator[Finding]:
+        rule, ledger = self._rules.flap, step.ledger
+        for link in ledger.changed:
+            self._episodes.pop(link, None)
+            if episode := _latest_episode(ledger.histories.get(link, History()), rule):
+                self._episodes[link] = episode
+        for link, episode in list(self._episodes.items()):
+            penalty = episode.penalty * 0.5 ** ((step.now - episode.last) / rule.half_life)
+            # One long outage is a link_down, with nothing to add once it is over.
+            long = not episode.flapping and episode.seconds_down >= self._rules.link_down.after
+            if (penalty < rule.clear_below or long) and link not in ledger.outages:
+                del self._episodes[link]
+            else:
+                yield self._finding(step, link, episode, penalty)
+
+    def _finding(self, step: Step, link: int, episode: _Episode, penalty: float) -> Finding:
+        wiring = step.wiring
+        downtime = step.ledger.state.down.get(link)
+        summary = f"{wiring.link_name(link)} went down "
+        if episode.downs == 1:
+            summary += "once"
+        else:
+            period = duration_text(max(episode.last - episode.began, step.interval))
+            summary += f"{episode.downs:,} times in {period}"
+        if downtime:
+            summary += ", and is down now"
+        if episode.flapping:
+            cause = "A marginal cable, connector or module: no restart or shutdown explains it."
+            ends = " and ".join(wiring.place(end) for end in wiring.ends(link))
+            action = f"Reseat {wiring.cable_name(link)} at {ends}; replace it if it drops again."
+        else:
+            cause = "Unknown: no restart or shutdown explains it."
+            action = "None yet. If it goes down again, this becomes a warning."
+        lasting = downtime and downtime.seen - downtime.since > self._rules.impact.retry_budget
+        return Finding(
+            kind=Kind.FLAP,
+            severity=Severity.WARNING if episode.flapping else Severity.INFO,
+            subject=step.subject(link),
+            ports=wiring.ends(link),
+            began_at=episode.began,
+            summary=summary,
+            cause=cause,
+            action=action,
+            evidence={
+                "downs": episode.downs,
+                "last_down_at": iso_time(episode.last),
+                "seconds_seen_down": rounded(episode.seconds_down),
+                "penalty": rounded(penalty),
+            },
+            harm=Harm(
+                (link,),
+                since=downtime.since if downtime and lasting else None,
+                capacity_lost=Range.exactly(bool(lasting)),
+                down=bool(lasting),
+                outages=tuple(step.ledger.outages.get(link, ())),
+            ),
+        )
+
+
+def _latest_episode(history: History, rule: FlapRule) -> _Episode | None:
+    """Replay a link's losses. A verdict can be revised, so nothing is carried between calls."""
+    most = max(window.downs for window in rule.windows)
+    losses = [x for x in history.losses if x.verdict is Verdict.UNEXPLAINED and x.times]
+    episode: _Episode | None = None
+    times: list[float] = []
+    for loss in sorted(losses, key=lambda each: each.by):
+        moments = _moments(loss, most)
+        if episode:
+            episode.penalty *= 0.5 ** ((loss.by - episode.last) / rule.half_life)
+        if not episode or episode.penalty < rule.clear_below:
+            episode = _Episode(moments[0], loss.by, downs=0 if episode else history.dropped)
+        times = sorted(times + moments)[-most:]
+        points = loss.times + loss.seconds_seen_down / rule.time_down_per_point
+        episode.penalty = min(episode.penalty + points, rule.max_penalty)
+        episode.last = loss.by
+        episode.downs += loss.times
+        episode.seconds_down += loss.seconds_seen_down
+        for window in rule.windows:
+            counted = [time for time in times if times[-1] - time <= window.within]
+            if not episode.flapping and len(counted) >= window.downs:
+                episode.flapping = True
+                if len(counted) > episode.downs:
+                    episode.began, episode.downs = counted[0], len(counted)
+    return episode
+
+
+def _moments(loss: Loss, most: int) -> list[float]:
+    """Downs that a counter reports together are taken as spread evenly between its samples."""
+    apart = (loss.by - loss.after) / loss.times
+    return [loss.by - (back + 0.5) * apart for back in reversed(range(min(loss.times, most)))]

@@ -1,0 +1,54 @@
+"""A link that should be up and has stayed down."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from fabwatch.engine.step import Step
+from fabwatch.model.estimate import Range
+from fabwatch.model.finding import Finding, Harm, Kind, Severity
+from fabwatch.model.rules import Rules
+from fabwatch.model.units import duration_text, iso_time
+
+
+class LinkDownDetector:
+    def __init__(self, rules: Rules) -> None:
+        self._after = rules.link_down.after
+
+    def update(self, step: Step) -> Iterator[Finding]:
+        # While its node is down, a link is part of that incident. Its own clock starts after.
+        excused = {
+            link: outage.down_until
+            for outage in step.ledger.restarts.outages.values()
+            for link in outage.downs
+        }
+        for link, downtime in step.ledger.state.down.items():
+            start = max(downtime.since, excused.get(link, -np.inf))
+            # A source that has gone quiet since one down sample does not show that it stayed down.
+            polled = step.readings.heard[list(step.wiring.ends(link))].max() > -np.inf
+            until = max(downtime.seen, start) + 6 * step.interval if polled else step.now
+            if min(step.now, until) - start >= self._after:
+                yield self._finding(step, link, downtime.since)
+
+    def _finding(self, step: Step, link: int, since: float) -> Finding:
+        wiring = step.wiring
+        ends = wiring.ends(link)
+        was_up = step.ledger.state.up_at[list(ends)].max() > -np.inf
+        cause = "A failed or unplugged cable or module."
+        if not was_up:
+            cause = "It has not been seen up: the cable may be missing, dead or in the wrong port."
+        elif wiring.on_host[ends[0]] and len(wiring.ports_of(wiring.node_of[ends[0]])) == 1:
+            cause = "A failed or unplugged cable or module, or the host is off."
+        places = " and ".join(wiring.place(end) for end in ends)
+        return Finding(
+            kind=Kind.LINK_DOWN,
+            severity=Severity.WARNING,
+            subject=step.subject(link),
+            ports=ends,
+            began_at=since,
+            summary=f"{wiring.link_name(link)} has been down for {duration_text(step.now - since)}",
+            cause=cause,
+            action=f"Reseat {wiring.cable_name(link)} at {places}; replace it if it stays down.",
+            evidence={"down_since": iso_time(since), "seconds_down": round(step.now - since)},
+            harm=Harm((link,), since, capacity_lost=Range.exactly(1), down=True),
+        )

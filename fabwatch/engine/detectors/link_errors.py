@@ -1,0 +1,198 @@
+"""Errors that get past FEC, or a raw BER that stays over its limit."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from fabwatch.engine.increments import Change
+from fabwatch.engine.limits import limits, strictest_raw
+from fabwatch.engine.port_arrays import PortArrays, column
+from fabwatch.engine.readings import ErrorSample
+from fabwatch.engine.statistics import Persistence, poisson_lower
+from fabwatch.engine.step import Step
+from fabwatch.model.arrays import Indices
+from fabwatch.model.finding import Finding, Harm, Kind, Severity
+from fabwatch.model.rules import Rules
+from fabwatch.model.units import rounded
+
+_MEMORY_SAMPLES = 12
+_CLEAR_SHARE = 0.5  # Of the limit.
+_SWAMPED = 100  # Times the limit: a counter that fills this fast needs no further samples.
+
+
+class _Measure(NamedTuple):
+    counter: str
+    gauge: str
+    limit: str
+    label: str
+
+
+_MEASURES = (
+    _Measure("symbol_errors", "", "symbol", "symbol errors"),
+    _Measure("rx_errors", "", "symbol", "bad packets"),
+    _Measure("uncorrected_codewords", "effective_ber", "effective", "uncorrectable codewords"),
+)
+
+
+class _Excess(NamedTuple):
+    warns: bool
+    over: float  # Times the limit.
+    port: int
+    ratio: float
+    limit: float
+    since: float
+    label: str
+    evidence: dict[str, object]
+    ongoing: bool = False  # Errors are reaching packets now.
+
+
+class _Runs(PortArrays):
+    """Each port's current run of errors of one measure, as sums that fade."""
+
+    errors = column(np.float32, 0)
+    worst = column(np.float32, 0)  # The largest sample among them.
+    bits = column(np.float32, 0)
+    samples = column(np.int32, 0)
+    since = column(np.float64, np.nan)
+    last = column(np.float64, np.nan)
+    warned = column(np.bool_, False)
+
+    def __init__(self, rules: Rules, measure: _Measure) -> None:
+        super().__init__()
+        self._rules, self._measure = rules, measure
+
+    def update(self, step: Step) -> Iterator[_Excess]:
+        self.fit(len(step.wiring))
+        self.forget(step.recabled)
+        if sample := step.readings.errors(self._measure.counter, self._measure.gauge):
+            self._add(step, sample)
+        ports = np.flatnonzero((self.samples >= self._rules.link_errors.samples) | self.warned)
+        if ports.size:
+            yield from self._judge(step, ports)
+
+    def _add(self, step: Step, sample: ErrorSample) -> None:
+        rule = self._rules.link_errors
+        erring = sample.errors >= 0.5  # A printed ratio can stand for a fraction of an error.
+        ports = np.flatnonzero(erring | (self.samples > 0))
+        if not ports.size:
+            return
+        ports = ports[step.steady(sample)[ports]]
+        errors, span, at = sample.errors[ports], sample.span[ports], sample.at[ports]
+        hit = erring[ports]
+        starting = self.samples[ports] == 0
+        self.since[ports[starting]] = (at - span)[starting]
+        self.last[ports[hit]] = at[hit]
+        self.samples[ports] += hit
+        fade = np.exp(-span / np.maximum(rule.memory, _MEMORY_SAMPLES * span))
+        self.errors[ports] = self.errors[ports] * fade + errors
+        self.worst[ports] = np.maximum(self.worst[ports] * fade, errors)
+        self.bits[ports] = self.bits[ports] * fade + sample.bits[ports]
+        if counter := step.readings.sampled(self._measure.counter):
+            filled = ports[counter.change[ports] == Change.SATURATED]
+            limit = limits(self._rules, step.readings, self._measure.limit, filled)
+            self.warned[filled] |= self.errors[filled] / self.bits[filled] > _SWAMPED * limit
+        self.forget(ports[at - self.last[ports] > np.maximum(rule.quiet, rule.samples * span)])
+
+    def _judge(self, step: Step, ports: Indices) -> Iterator[_Excess]:
+        rule, measure = self._rules.link_errors, self._measure
+        limit = limits(self._rules, step.readings, measure.limit, ports)
+        ratio = self.errors[ports] / self.bits[ports]
+        notice = limit * (rule.notice_share if measure.limit == "symbol" else _CLEAR_SHARE)
+        near = (ratio > notice) | self.warned[ports]
+        ports, limit, ratio, notice = ports[near], limit[near], ratio[near], notice[near]
+        # Leaving out the worst sample keeps one burst and two strays from looking like a rate.
+        sure = poisson_lower(self.errors[ports] - self.worst[ports]) / self.bits[ports]
+        self.warned[ports] = np.where(
+            self.warned[ports], ratio > limit * _CLEAR_SHARE, sure > limit
+        )
+        shown = self.warned[ports] | ((sure > notice) & (measure.limit == "symbol"))
+        counter = step.readings.counters.get(measure.counter)
+        blind = counter.saturated if counter else np.zeros(self.size, np.bool_)
+        apart = (self.last[ports] - self.since[ports]) / self.samples[ports]
+        patience = rule.samples * np.maximum(apart, step.interval)
+        for row in np.flatnonzero(shown).tolist():
+            port = int(ports[row])
+            yield _Excess(
+                warns=bool(self.warned[port]),
+                over=float(ratio[row] / limit[row]),
+                port=port,
+                ratio=float(ratio[row]),
+                limit=float(limit[row]),
+                since=float(self.since[port]),
+                label=measure.label,
+                # The sums fade slowly, but traffic suffers only while errors are still coming.
+                ongoing=bool(blind[port] or step.now - self.last[port] <= patience[row]),
+                evidence={
+                    "measure": measure.counter,
+                    "lower_bound": rounded(float(sure[row])),
+                    "samples_with_errors": int(self.samples[port]),
+                },
+            )
+
+
+class LinkErrorsDetector:
+    def __init__(self, rules: Rules) -> None:
+        self._rules = rules
+        self._runs = [_Runs(rules, measure) for measure in _MEASURES]
+        self._raw = Persistence(rules.link_errors.raw_hold, rules.link_errors.samples)
+
+    def update(self, step: Step) -> Iterator[Finding]:
+        excesses = [excess for runs in self._runs for excess in runs.update(step)]
+        excesses += self._raw_over_limit(step)
+        # One fault raises several counters, and can show at both ends: the worst speaks for all.
+        excesses.sort(key=lambda each: (each.warns, each.ongoing, each.over))
+        for link, excess in {int(step.wiring.link_of[x.port]): x for x in excesses}.items():
+            yield _finding(step, link, excess)
+
+    def _raw_over_limit(self, step: Step) -> Iterator[_Excess]:
+        self._raw.fit(len(step.wiring))
+        self._raw.forget(step.recabled)
+        latest = step.readings.latest("raw_ber")
+        if sample := step.readings.raw_ber.get(None):
+            steady = step.steady(sample)
+            high = np.flatnonzero(steady & (latest > strictest_raw(self._rules) * _CLEAR_SHARE))
+            over = np.zeros_like(latest)
+            if high.size:
+                over[high] = latest[high] / limits(self._rules, step.readings, "raw", high)
+            fails = steady & (over <= np.where(self._raw.active, _CLEAR_SHARE, 1))
+            self._raw.update(over > 1, fails, sample.span, sample.at)
+        ports = np.flatnonzero(self._raw.active)
+        if ports.size:
+            raw_limits = limits(self._rules, step.readings, "raw", ports).tolist()
+            for port, limit in zip(ports.tolist(), raw_limits, strict=True):
+                ratio, since = float(latest[port]), float(self._raw.since[port])
+                if ratio > limit * _CLEAR_SHARE:
+                    evidence: dict[str, object] = {"measure": "raw_ber"}
+                    yield _Excess(
+                        True, ratio / limit, port, ratio, limit, since, "raw bit errors", evidence
+                    )
+
+
+def _finding(step: Step, link: int, excess: _Excess) -> Finding:
+    wiring = step.wiring
+    receiver = wiring.ports[excess.port]
+    action = (
+        f"Clean and reseat {wiring.cable_name(link)}, starting at {wiring.place(excess.port)};"
+        " replace it if the errors go on."
+    )
+    return Finding(
+        kind=Kind.LINK_ERRORS,
+        severity=Severity.WARNING if excess.warns else Severity.INFO,
+        subject=step.subject(link),
+        ports=wiring.ends(link),
+        began_at=excess.since,
+        summary=(
+            f"{wiring.link_name(link)} has {excess.label} at {excess.ratio:.1e} per bit,"
+            f" against a limit of {excess.limit:.0e}"
+        ),
+        cause=f"A poor signal into {receiver}: a dirty connector, or a damaged cable or module.",
+        action=action if excess.warns else "None yet. Over the limit, this becomes a warning.",
+        evidence={
+            **excess.evidence,
+            "receiver": str(receiver),
+            "ratio": rounded(excess.ratio),
+            "limit": rounded(excess.limit),
+        },
+        harm=Harm((link,), excess.since if excess.ongoing else None, error_ratio=excess.ratio),
+    )

@@ -1,0 +1,1 @@
+"""From a link's fault to the jobs that cross it, and to GPU time."""

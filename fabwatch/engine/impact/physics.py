@@ -1,0 +1,27 @@
+"""How a link's trouble turns into a job's lost time."""
+
+import math
+
+from fabwatch.model.rules import ImpactRule
+
+_LEAST_BANDWIDTH = 1e-6
+
+
+def throughput_loss(comm_share: float, bandwidth_lost: float) -> float:
+    """Every GPU waits for the slowest link, which stretches the exposed part of each step."""
+    remaining = max(1 - bandwidth_lost, _LEAST_BANDWIDTH)
+    return 1 - 1 / (1 + comm_share * (1 / remaining - 1))
+
+
+def goodput(rule: ImpactRule, error_ratio: float, timeout_share: float, gbps: float) -> float:
+    """The share of bandwidth left by go-back-N, when some losses also wait for the timeout."""
+    packet_bits = rule.packet_bytes * 8
+    loss = -math.expm1(-error_ratio * packet_bits)
+    resending = (1 - loss) / (1 + (rule.packets_in_flight - 1) * loss)
+    packet_seconds = packet_bits / (gbps * 1e9)
+    return resending / (1 + loss * timeout_share * rule.retry_timeout / packet_seconds)
+
+
+def stall_seconds(rule: ImpactRule, outage: float) -> float:
+    """A connection resumes only at its next retry."""
+    return math.ceil(outage / rule.retry_timeout) * rule.retry_timeout

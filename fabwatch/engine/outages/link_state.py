@@ -1,0 +1,111 @@
+"""Which links are down now, and each port's own testimony that its link went down."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from fabwatch.engine.port_arrays import PortArrays, column
+from fabwatch.engine.readings import Readings
+from fabwatch.model.arrays import Floats
+
+
+class Sighting(NamedTuple):
+    """One witness says that a link went down `times` times in (`after`, `by`]."""
+
+    port: int
+    witness: str
+    after: float
+    by: float
+    times: int
+
+
+class Downtime(NamedTuple):
+    since: float
+    seen: float  # The latest sample that showed it down.
+
+
+class LinkState(PortArrays):
+    down_since = column(np.float64, np.nan)
+    up_at = column(np.float64, -np.inf)  # The latest sample that showed the port up.
+    changed_at = column(np.float64, -np.inf)
+    disabled_until = column(np.float64, -np.inf)  # Infinite while it is shut down.
+    between_transitions = column(np.bool_, False)  # The next transition will be an up.
+
+    def __init__(self, forget_after: float) -> None:
+        super().__init__()
+        self._forget_after = forget_after
+        self.down: dict[int, Downtime] = {}  # Links that should be up and are not.
+
+    def update(self, now: float, readings: Readings) -> list[Sighting]:
+        self.fit(readings.size)
+        self._note_shutdowns(readings)
+        sightings = list(self._polled(readings))
+        if downs := readings.sampled("link_downs"):
+            sightings += _counted("link_downs", readings, downs.delta)
+        if readings.sampled("link_transitions"):
+            sightings += _counted("link_transitions", readings, self._downs_among(readings))
+        self._find_down_links(now, readings)
+        return sightings
+
+    def _note_shutdowns(self, readings: Readings) -> None:
+        enabled = readings.gauges.get("enabled")
+        if enabled and enabled.sampled:
+            self.disabled_until[enabled.value == 0] = np.inf
+            back = (self.disabled_until == np.inf) & (enabled.value != 0)
+            self.disabled_until[back] = enabled.at[back]
+
+    def _polled(self, readings: Readings) -> Iterator[Sighting]:
+        up = readings.gauges.get("up")
+        if not up or not up.sampled:
+            return
+        is_down = up.value == 0
+        for port in np.flatnonzero(is_down == np.isnan(self.down_since)).tolist():
+            at = self.changed_at[port] = float(up.at[port])
+            self.down_since[port] = at if is_down[port] else np.nan
+            if is_down[port] and self.up_at[port] > -np.inf:
+                yield Sighting(port, "state", float(self.up_at[port]), at, 1)
+            elif is_down[port]:
+                self.between_transitions[port] = True
+        np.copyto(self.up_at, up.at, where=up.value > 0)
+
+    def _downs_among(self, readings: Readings) -> Floats:
+        """Transitions alternate, so which of them are downs depends on where they start."""
+        track = readings.counters["link_transitions"]
+        downs: Floats = np.floor((track.delta + ~self.between_transitions) / 2)
+        self.between_transitions ^= track.delta % 2 == 1
+        # State and counters are read at different moments: trust the state once both are calm.
+        calm = (track.delta == 0) & (self.changed_at < track.at - track.span)
+        calm &= ~np.isnan(readings.latest("up"))
+        self.between_transitions[calm] = ~np.isnan(self.down_since[calm])
+        return downs
+
+    def _find_down_links(self, now: float, readings: Readings) -> None:
+        self.down = {}
+        ports = np.flatnonzero(~np.isnan(self.down_since))
+        if not ports.size:
+            return
+        wiring = readings.wiring
+        far, seen = wiring.far[ports], readings.gauges["up"].at[ports]
+        enabled_at = np.maximum(self.disabled_until[ports], self.disabled_until[far])
+        real = (
+            ((self.up_at[ports] > -np.inf) | (far != ports))  # Not a port that was never used.
+            & (self.up_at[far] <= seen)  # The other end has no later news.
+            & (enabled_at < np.inf)
+            & (now - seen < self._forget_after)
+            & wiring.current[ports]
+        )
+        since = np.maximum(self.down_since[ports], enabled_at)
+        links = wiring.link_of[ports]
+        for link, start, last in zip(
+            *(x[real].tolist() for x in (links, since, seen)), strict=True
+        ):
+            other = self.down.get(link, Downtime(start, last))
+            self.down[link] = Downtime(min(start, other.since), max(last, other.seen))
+
+
+def _counted(name: str, readings: Readings, downs: Floats) -> Iterator[Sighting]:
+    track = readings.counters[name]
+    for port in np.flatnonzero(downs > 0).tolist():
+        at = float(track.at[port])
+        yield Sighting(port, name, at - float(track.span[port]), at, int(downs[port]))

@@ -1,0 +1,129 @@
+"""Recognises a node that went away from its links going together."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from fabwatch.engine.outages.link_state import LinkState
+from fabwatch.engine.outages.loss import Loss, Verdict
+from fabwatch.engine.readings import Readings
+from fabwatch.model.rules import NodeDownRule
+
+
+@dataclass(eq=False, slots=True)
+class NodeOutage:
+    node: str
+    after: float
+    by: float
+    total: int  # The links that it had.
+    downs: Counter[int] = field(default_factory=Counter)  # By link.
+    last_active: float = 0.0
+    is_down: bool = False
+    down_until: float = 0.0
+
+
+class Restarts:
+    def __init__(self, rule: NodeDownRule, together: float) -> None:
+        self._rule, self._together = rule, together
+        self.outages: dict[str, NodeOutage] = {}
+        self._forgiven: Counter[tuple[str, int]] = Counter()
+
+    def update(
+        self, now: float, readings: Readings, state: LinkState, recent: Iterable[Loss]
+    ) -> None:
+        """Explain the losses that belong to a node's outage or to its boot."""
+        lost: dict[int, list[Loss]] = {}
+        for loss in recent:
+            if now - loss.noticed <= self._together:
+                lost.setdefault(loss.link, []).append(loss)
+        if any(loss.verdict is Verdict.PENDING for each in lost.values() for loss in each):
+            self._attribute(now, readings, state, lost)
+        for name, outage in list(self.outages.items()):
+            down = sum(link in state.down for link in outage.downs)
+            outage.is_down = down > outage.total / 2
+            if outage.is_down:
+                outage.last_active = outage.down_until = now
+            elif now - outage.last_active > self._rule.boot_grace + self._together:
+                del self.outages[name]
+                for link in outage.downs:
+                    self._forgiven.pop((name, link), None)
+
+    def _attribute(
+        self, now: float, readings: Readings, state: LinkState, lost: dict[int, list[Loss]]
+    ) -> None:
+        wiring = readings.wiring
+        touched = Counter(int(wiring.node_of[end]) for link in lost for end in wiring.ends(link))
+        suspects = [
+            _Suspect(node, readings, state, lost) for node, links in touched.items() if links > 1
+        ]
+        # A link has two ends: the likeliest node takes its links before the others are judged.
+        free = set(lost)
+        for suspect in sorted(suspects, key=_Suspect.order):
+            links = free & suspect.lost
+            if suspect.went_away(links):
+                free -= links
+                losses = [loss for link in links for loss in lost[link]]
+                self._blame(now, wiring.nodes[suspect.node].name, len(suspect.live), losses)
+        for link in free:
+            for end in wiring.ends(link):
+                self._forgive_boot(wiring.ports[end].node, lost[link])
+
+    def _blame(self, now: float, node: str, total: int, losses: list[Loss]) -> None:
+        new = [loss for loss in losses if loss.verdict is not Verdict.EXPLAINED]
+        if not new:
+            return
+        if node not in self.outages:
+            after, by = max(loss.after for loss in new), min(loss.by for loss in new)
+            self.outages[node] = NodeOutage(node, min(after, by), by, total)
+        outage = self.outages[node]
+        outage.last_active = now
+        for loss in new:
+            loss.verdict = Verdict.EXPLAINED
+            outage.downs[loss.link] += loss.times
+
+    def _forgive_boot(self, node: str, losses: list[Loss]) -> None:
+        """Drivers bring adapters up one by one, so a boot's later downs can come alone."""
+        outage = self.outages.get(node)
+        for loss in losses:
+            if outage and loss.verdict is Verdict.PENDING and loss.link in outage.downs:
+                downs = self._forgiven[node, loss.link] + loss.times
+                if downs < self._rule.boot_downs:
+                    self._forgiven[node, loss.link] = downs
+                    loss.verdict = Verdict.EXPLAINED
+
+
+class _Suspect:
+    """The evidence that one node, rather than its cables, is what failed."""
+
+    def __init__(
+        self, node: int, readings: Readings, state: LinkState, lost: Mapping[int, list[Loss]]
+    ) -> None:
+        wiring = readings.wiring
+        ports = wiring.ports_of(node)
+        links = wiring.link_of[ports]
+        self.node = node
+        self.lost = {link for link in links.tolist() if link in lost}
+        unused = (readings.latest("up")[ports] == 0) | (state.disabled_until[ports] == float("inf"))
+        self.live = {link for link in links[~unused].tolist() if link not in state.down} | self.lost
+        self._is_host = bool(wiring.is_host[node])
+        self._has_peers = bool((wiring.peer[ports] >= 0).any())
+        trunks = (wiring.peer[ports] >= 0) & ~wiring.on_host[wiring.far[ports]]
+        self._trunks = set(links[trunks].tolist()) & self.live
+        losses = [loss for link in self.lost for loss in lost[link]]
+        silent = readings.heard[ports].max() < max(loss.by for loss in losses)
+        reset = readings.reset_by[ports].max() > min(loss.after for loss in losses)
+        self._interrupted = bool(silent or reset)
+
+    def order(self) -> tuple[int, float]:
+        """A switch that lost its trunks comes before its hosts; one that has none, after them."""
+        place = 1 if self._is_host else 0 if self._trunks or self._interrupted else 2
+        return place, -len(self.lost) / len(self.live) - self._interrupted
+
+    def went_away(self, links: set[int]) -> bool:
+        if len(links) < 2 or len(links) <= len(self.live) / 2:
+            return False
+        if self._is_host:
+            return len(links) > 2 or self._has_peers or self._interrupted
+        if self._trunks and len(links & self._trunks) <= len(self._trunks) / 2:
+            return False  # Its hosts went, and it did not.
+        return len(links) > 2 or self._interrupted

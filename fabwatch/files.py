@@ -1,0 +1,110 @@
+"""Reads users' files, and names the file in every error and warning."""
+
+import gzip
+import logging
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+from fabwatch.formats import ibnetdiscover
+from fabwatch.formats.ib_names import Namer
+from fabwatch.formats.node_name_map import parse_node_name_map
+from fabwatch.formats.text import decode
+from fabwatch.model.errors import InputError, ParseError
+from fabwatch.model.job import Job
+from fabwatch.model.topology import HostEntry, Topology
+
+if TYPE_CHECKING:  # The table parsers load pandas, which a daemon with no tables never needs.
+    from fabwatch.formats.table import Table
+    from fabwatch.formats.trace import Trace
+
+MOST_BYTES = 8 << 30
+_CHUNK = 16 << 20
+
+Warn = Callable[[str], None]
+_Parsed = TypeVar("_Parsed")
+
+log_warning: Warn = logging.getLogger(__name__).warning
+
+
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except ParseError as error:
+        raise InputError(f"{path}: {error}") from None
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def read_bytes(path: Path) -> bytes:
+    """A file's content, unzipped if it is gzipped."""
+    with naming(path), path.open("rb") as file:
+        stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
+        chunks: list[bytes] = []
+        while chunk := stream.read(_CHUNK):
+            chunks.append(chunk)
+            if len(chunks) * _CHUNK > MOST_BYTES:
+                raise ParseError(f"larger than the limit of {MOST_BYTES >> 30} GiB; split it")
+        return b"".join(chunks)
+
+
+def read_text(path: Path) -> str:
+    return decode(read_bytes(path))
+
+
+def load_trace(path: Path, warn: Warn = log_warning) -> "Trace":
+    from fabwatch.formats import table, trace
+
+    with naming(path):
+        parsed = trace.parse_trace(table.parse_table(read_bytes(path), trace.REQUIRED))
+    for warning in parsed.warnings:
+        warn(f"{path}: {warning}")
+    return parsed
+
+
+def load_topology(path: Path, warn: Warn = log_warning) -> Topology:
+    """A topology table, or the output of ibnetdiscover."""
+    data = read_bytes(path)
+    if ibnetdiscover.recognise(text := decode(data)):
+        with naming(path):
+            return Namer().name(ibnetdiscover.parse_ibnetdiscover(text))[0]
+    from fabwatch.formats.topology_table import OPTIONAL, REQUIRED, parse_topology
+
+    return _load_table(path, data, REQUIRED, OPTIONAL, parse_topology, warn)
+
+
+def load_jobs(path: Path, warn: Warn = log_warning) -> tuple[Job, ...]:
+    from fabwatch.formats.jobs_table import OPTIONAL, REQUIRED, parse_jobs
+
+    return _load_table(path, read_bytes(path), REQUIRED, OPTIONAL, parse_jobs, warn)
+
+
+def load_hosts(path: Path, warn: Warn = log_warning) -> dict[int, HostEntry]:
+    from fabwatch.formats.hosts_table import OPTIONAL, REQUIRED, parse_hosts
+
+    return _load_table(path, read_bytes(path), REQUIRED, OPTIONAL, parse_hosts, warn)
+
+
+def load_node_name_map(path: Path) -> dict[int, str]:
+    with naming(path):
+        return parse_node_name_map(read_text(path))
+
+
+def _load_table(
+    path: Path,
+    data: bytes,
+    required: Sequence[str],
+    optional: Sequence[str],
+    parse: Callable[["Table"], _Parsed],
+    warn: Warn,
+) -> _Parsed:
+    from fabwatch.formats.table import parse_table
+
+    with naming(path):
+        table = parse_table(data, required)
+        for warning in table.unknown_columns([*required, *optional]):
+            warn(f"{path}: {warning}")
+        return parse(table)

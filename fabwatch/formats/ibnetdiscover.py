@@ -1,0 +1,100 @@
+"""The output of `ibnetdiscover`, and ibdiagnet's dialect of it."""
+
+import re
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from fabwatch.formats.ib_rates import LANE_GBPS
+from fabwatch.model.errors import ParseError
+
+End = tuple[int, int]  # Node GUID and port number.
+
+# Saved copies lose tabs, so no white space is required.
+_ID = r'"([SHR])-([0-9a-fA-F]{1,16})"'
+_NUMBER = r"\[(\d{1,3})\]\s*(?:\[ext \d+\])?\s*(?:\(([0-9a-fA-F]{1,16})\))?\s*"
+_NODE = re.compile(rf'(?:Switch|Ca|Rt)\s*\d+\s*{_ID}\s*(?:#\s*"(.*)"(.*))?')
+_PORT = re.compile(rf"{_NUMBER}{_ID}{_NUMBER}(?:#(.*))?")
+_LID = re.compile(r"\blid (\d{1,5})\b")
+_RATE = re.compile(r"\b(\d{1,2})x(\w+)")
+_STARTS_NODE = re.compile(r'^\s*(?:Switch|Ca|Rt)\s*\d+\s*"[SHR]-', re.MULTILINE)
+_INSIDE_A_SWITCH = "Aggregation Node"
+
+
+class Device(NamedTuple):
+    description: str
+    is_switch: bool
+
+
+class Cable(NamedTuple):
+    far: End
+    lanes: int | None
+    speed_gbps: float | None
+
+
+@dataclass(slots=True)
+class Discovery:
+    devices: dict[int, Device] = field(default_factory=dict)
+    cables: dict[End, Cable] = field(default_factory=dict)  # Under both ends.
+    lids: dict[End, int] = field(default_factory=dict)  # A switch's is under port 0.
+    port_guids: dict[End, int] = field(default_factory=dict)  # Adapters only.
+
+    def lid(self, end: End) -> int:
+        """0 unless the subnet manager has given the port a unicast address."""
+        lid = self.lids.get((end[0], 0) if self.devices[end[0]].is_switch else end, 0)
+        return lid if lid < 0xC000 else 0
+
+
+def recognise(text: str) -> bool:
+    return bool(_STARTS_NODE.search(text))
+
+
+def parse_ibnetdiscover(text: str) -> Discovery:
+    found = Discovery()
+    guid = None
+    for number, raw in enumerate(text.split("\n"), 1):
+        line = raw.strip()
+        if match := _PORT.match(line):
+            if guid is None:
+                raise ParseError("a port comes before any Switch or Ca line", number)
+            _add_port(found, guid, match)
+        elif match := _NODE.match(line):
+            guid = int(match[2], 16)
+            found.devices[guid] = Device(match[3] or "", match[1] == "S")
+            if match[1] == "S" and (lid := _LID.search(match[4] or "")):
+                found.lids[guid, 0] = int(lid[1])
+        elif guid is not None and re.match(r'\[\d+\].*"|(Switch|Ca)\s*\d', line):
+            raise ParseError(f"cannot read {line[:80]!r}", number)
+    if not found.devices:
+        raise ParseError("no Switch or Ca line: this is not the output of ibnetdiscover")
+    # A switch's SHARP engine shows as an adapter, but it is no host and has no cable.
+    internal = {
+        guid for guid, each in found.devices.items() if _INSIDE_A_SWITCH in each.description
+    }
+    found.devices = {guid: each for guid, each in found.devices.items() if guid not in internal}
+    found.cables = {
+        end: cable
+        for end, cable in found.cables.items()
+        if end[0] not in internal and cable.far[0] not in internal
+    }
+    return found
+
+
+def _add_port(found: Discovery, guid: int, match: re.Match[str]) -> None:
+    port, port_guid, far_type, far_guid, far_port, far_port_guid, comment = match.groups()
+    near, far = (guid, int(port)), (int(far_guid, 16), int(far_port))
+    before, _, rest = (comment or "").partition('"')
+    description, _, after = rest.rpartition('"')
+    found.devices.setdefault(far[0], Device(description, far_type == "S"))
+    if lid := _LID.search(before):
+        found.lids[near] = int(lid[1])
+    if lid := _LID.search(after):
+        found.lids.setdefault((far[0], 0) if far_type == "S" else far, int(lid[1]))
+    for end, text in ((near, port_guid), (far, far_port_guid)):
+        if text and not found.devices[end[0]].is_switch:
+            found.port_guids[end] = int(text, 16)
+    lanes = speed = None
+    if rate := _RATE.search(after):
+        lanes = int(rate[1])
+        speed = lanes * LANE_GBPS[rate[2]] if rate[2] in LANE_GBPS else None
+    found.cables[near] = Cable(far, lanes, speed)
+    found.cables.setdefault(far, Cable(near, lanes, speed))

@@ -1,0 +1,81 @@
+"""One source's reading of many ports, as columns."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from fabwatch.model.arrays import Counts, Doubles, Floats
+from fabwatch.model.catalogue import Spelling
+from fabwatch.model.topology import Port, Topology
+
+# No 64-bit counter ever gets this far, and devices themselves use all ones for "unsupported".
+MISSING = np.uint64(2**64 - 1)
+
+
+@dataclass(frozen=True, slots=True)
+class Counter:
+    """Running totals exactly as the device gave them, so that they subtract exactly."""
+
+    raw: Counts
+    scale: float = 1  # From the device's unit to the catalogue's.
+    # Where the counter sticks, per port if widths differ. A value above it shows a wider counter.
+    ceiling: int | Counts = int(MISSING)
+
+
+@dataclass(slots=True)
+class Row:
+    """One port's values, for sources that have only a few ports."""
+
+    port: Port
+    counters: dict[str, tuple[int, Spelling]] = field(default_factory=dict)
+    gauges: dict[str, float] = field(default_factory=dict)
+
+    def count(self, spelling: Spelling, raw: int) -> None:
+        if 0 <= raw < int(MISSING):
+            self.counters[spelling.value] = raw, spelling
+
+
+class Source(NamedTuple):
+    name: str
+    rank: int = 0  # Where two sources see one counter, the lower rank is used.
+
+
+@dataclass(frozen=True, slots=True)
+class Batch:
+    """Columns in the order of `ports`. Unknown is MISSING in a counter and NaN in a gauge.
+
+    A large source passes the same `ports` object every time, so that its lookup is cached.
+    """
+
+    source: Source
+    ports: tuple[Port, ...]
+    time: float | Doubles
+    counters: Mapping[str, Counter] = field(default_factory=dict)
+    gauges: Mapping[str, Floats] = field(default_factory=dict)
+    topology: Topology | None = None  # The cabling, from a source that can see it.
+
+    @classmethod
+    def from_rows(
+        cls, source: Source, time: float, rows: Sequence[Row], topology: Topology | None = None
+    ) -> "Batch":
+        counters, gauges = {}, {}
+        for name in dict.fromkeys(name for row in rows for name in row.counters):
+            raw = np.full(len(rows), MISSING)
+            ceiling = raw.copy()
+            for index, row in enumerate(rows):
+                if name in row.counters:
+                    raw[index], spelling = row.counters[name]
+                    ceiling[index] = spelling.ceiling
+            counters[name] = Counter(raw, spelling.scale, ceiling)
+        for name in dict.fromkeys(name for row in rows for name in row.gauges):
+            gauges[name] = np.array([row.gauges.get(name, np.nan) for row in rows], np.float32)
+        return cls(source, tuple(row.port for row in rows), time, counters, gauges, topology)
+
+    def with_stall_seconds(self, tick: float) -> Mapping[str, Counter]:
+        """The counters, with PortXmitWait also given as time."""
+        ticks = self.counters.get("tx_wait_ticks")
+        if ticks is None or "tx_stall_seconds" in self.counters:
+            return self.counters
+        return {**self.counters, "tx_stall_seconds": replace(ticks, scale=tick)}

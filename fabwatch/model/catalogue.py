@@ -1,0 +1,144 @@
+"""The values that fabwatch knows, and what each source calls them."""
+
+import re
+from dataclasses import dataclass
+
+COUNTERS = {
+    "tx_bytes": "Bytes sent.",
+    "rx_bytes": "Bytes received.",
+    "tx_packets": "Packets sent.",
+    "rx_packets": "Packets received.",
+    "link_downs": "Losses of link.",
+    "link_recoveries": "Retrainings without a loss of link.",
+    "link_transitions": "Link downs plus link ups.",
+    "symbol_errors": "Symbol errors that FEC did not mend.",
+    "rx_errors": "Bad packets received.",
+    "uncorrected_codewords": "Codewords that FEC could not correct.",
+    "corrected_bits": "Bit errors that FEC corrected.",
+    "rx_bits": "Bits received on the wire, idle ones included.",
+    "tx_stall_seconds": "Time with data to send and no way to send it.",
+    "tx_wait_ticks": "PortXmitWait in the device's own ticks.",
+    "tx_pause_seconds": "Time for which the port asked its peer to pause.",
+    "ecn_marks": "Packets with a congestion mark.",
+    "tx_discards": "Outbound packets dropped.",
+}
+
+GAUGES = {
+    "up": "Whether the link is up.",
+    "enabled": "0 after an administrative shutdown.",
+    "speed_gbps": "Nominal rate of the whole port as trained.",
+    "max_speed_gbps": "The highest rate that this end allows.",
+    "lanes": "Lanes in use.",
+    "raw_ber": "Bit error ratio before FEC.",
+    "effective_ber": "Bit error ratio after FEC.",
+    "rx_power_dbm": "Received optical power of the worst lane.",
+    "tx_power_dbm": "Transmitted optical power of the worst lane.",
+    "temperature_celsius": "Temperature of the module.",
+}
+
+_LANE = re.compile(r"(.+?)_?lane_?(\d{1,2})")
+_PER_LANE = ("corrected_bits", "raw_ber", "rx_power_dbm", "tx_power_dbm", "temperature_celsius")
+
+
+@dataclass(frozen=True, slots=True)
+class Spelling:
+    """How one of a source's own names maps to a value of the catalogue."""
+
+    value: str
+    scale: float = 1
+    bits: int = 64
+
+    @property
+    def ceiling(self) -> int:
+        return (1 << self.bits) - 1
+
+    @property
+    def is_counter(self) -> bool:
+        return split_lane(self.value)[0] in COUNTERS
+
+
+_WORD = 4  # InfiniBand counts data in 4-byte words, at any link width.
+
+# Each row: the value in InfiniBand's PortCounters attribute, then its names in the tools and sysfs.
+_INFINIBAND = (
+    (Spelling("symbol_errors", bits=16), "SymbolErrorCounter SymbolErrors symbol_error"),
+    (
+        Spelling("link_recoveries", bits=8),
+        "LinkErrorRecoveryCounter LinkRecovers link_error_recovery",
+    ),
+    (Spelling("link_downs", bits=8), "LinkDownedCounter link_downed link_down_counter"),
+    (Spelling("rx_errors", bits=16), "PortRcvErrors RcvErrors"),
+    (Spelling("tx_discards", bits=16), "PortXmitDiscards XmtDiscards port_xmit_discard"),
+    (Spelling("tx_wait_ticks", bits=32), "PortXmitWait XmtWait"),
+    (Spelling("tx_bytes", _WORD, 32), "PortXmitData XmtData"),
+    (Spelling("rx_bytes", _WORD, 32), "PortRcvData RcvData"),
+    (Spelling("tx_packets", bits=32), "PortXmitPkts XmtPkts port_xmit_packets"),
+    (Spelling("rx_packets", bits=32), "PortRcvPkts RcvPkts port_rcv_packets"),
+)
+
+# For each value, the drivers' names in order of preference. One fault can raise several of them,
+# so they are never added up.
+ETHERNET = {
+    "tx_bytes": ("tx_bytes_phy", "tx_bytes.nic", "port.tx_bytes", "tx_bytes"),
+    "rx_bytes": ("rx_bytes_phy", "rx_bytes.nic", "port.rx_bytes", "rx_bytes"),
+    "tx_packets": ("tx_packets_phy", "tx_total_frames", "tx_packets"),
+    "rx_packets": ("rx_packets_phy", "rx_total_frames", "rx_packets"),
+    "link_downs": ("link_down_events_phy", "link_down_events", "carrier_down_count"),
+    "symbol_errors": ("rx_pcs_symbol_err_phy", "rx_symbol_errors_phy", "rx_pcs_symbol_err"),
+    "rx_errors": (
+        "rx_crc_errors_phy",
+        "rx_fcs_err_frames",
+        "rx_crc_errors.nic",
+        "port.rx_crc_errors",
+        "rx_crc_errors",
+    ),
+    "uncorrected_codewords": ("rx_fec_uncorrectable_blocks",),
+    "corrected_bits": ("rx_corrected_bits_phy", "rx_corrected_bits"),
+    # Not plain rx_bits: in bnxt_en that counts traffic, so it cannot be a BER's denominator.
+    "rx_bits": ("rx_bits_phy",),
+    "tx_discards": ("tx_discards_phy", "tx_stat_discard"),
+}
+
+
+def fold(name: str) -> str:
+    """A name without its case, spaces and punctuation."""
+    return re.sub(r"[\W_]+", "", name.lower())
+
+
+def _spellings() -> dict[str, Spelling]:
+    known = {name: Spelling(value) for value, names in ETHERNET.items() for name in names}
+    known |= {name: Spelling(name) for name in (*COUNTERS, *GAUGES)}
+    known |= {
+        "carrier_transitions": Spelling("link_transitions"),
+        "carrier_changes": Spelling("link_transitions"),
+        "np_ecn_marked_roce_packets": Spelling("ecn_marks"),
+        "rx_ecn_marked_pkts": Spelling("ecn_marks"),
+    }
+    for narrow, names in _INFINIBAND:
+        if narrow.bits < 32:  # A table may hold these under our names and still be stuck.
+            known[narrow.value] = narrow
+        for name in names.split():
+            known[name] = narrow
+            for suffix in ("Extended", "Ext", "64"):
+                known[name + suffix] = Spelling(narrow.value, narrow.scale)
+    return {fold(name): spelling for name, spelling in known.items()}
+
+
+_SPELLINGS = _spellings()
+
+
+def lookup(name: str) -> Spelling | None:
+    """The value that a column or counter name stands for, however it is spelt."""
+    if spelling := _SPELLINGS.get(fold(name)):
+        return spelling
+    if lane := _LANE.fullmatch(fold(name)):
+        whole = _SPELLINGS.get(lane[1])
+        if whole and whole.value in _PER_LANE:
+            return Spelling(f"{whole.value}_lane{int(lane[2])}")
+    return None
+
+
+def split_lane(value: str) -> tuple[str, int | None]:
+    """("raw_ber", 2) for "raw_ber_lane2", and no lane for a value of the whole port."""
+    lane = _LANE.fullmatch(value)
+    return (lane[1], int(lane[2])) if lane else (value, None)

@@ -1,0 +1,85 @@
+"""What a detector says. Ports are indices into the engine's wiring."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any, Literal, NamedTuple
+
+from fabwatch.model.estimate import NOTHING, Range
+
+
+class Kind(StrEnum):
+    """Among findings of one severity, the earlier kind leads the incident."""
+
+    NODE_DOWN = "node_down"
+    LINK_DOWN = "link_down"
+    FLAP = "flap"
+    DEGRADED = "degraded"
+    LINK_ERRORS = "link_errors"
+    BER_DRIFT = "ber_drift"
+    CONGESTION = "congestion"
+    SOURCE_DOWN = "source_down"
+
+
+class Severity(StrEnum):
+    INFO = "info"
+    WARNING = "warning"
+    CRITICAL = "critical"
+
+    @property
+    def level(self) -> int:
+        return _LEVELS[self]
+
+
+_LEVELS = {severity: level for level, severity in enumerate(Severity)}
+_PRECEDENCE = {kind: place for place, kind in enumerate(Kind)}
+
+
+class Subject(NamedTuple):
+    """What an incident is about. A link is named by the index of its lead port."""
+
+    type: Literal["link", "node", "source"]
+    name: int | str
+
+
+class Outage(NamedTuple):
+    """Losses of one link that happened between two times."""
+
+    link: int
+    after: float
+    by: float
+    times: int
+    seconds: Range  # How long each lasted.
+
+
+@dataclass(frozen=True, slots=True)
+class Harm:
+    """What a finding does to traffic. Jobs that cross `links` are at risk even if nothing else."""
+
+    links: tuple[int, ...] = ()
+    since: float | None = None  # When the lasting effects below began. None if there are none.
+    capacity_lost: Range = NOTHING  # Of each link; adaptive routing can spread around it.
+    blocked: Range = NOTHING  # The share of time that traffic is held back, whatever the routing.
+    error_ratio: float = 0.0  # Errors that reach packets, per bit.
+    down: bool = False
+    outages: tuple[Outage, ...] = ()  # New since the last step: each is charged once.
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    kind: Kind
+    severity: Severity
+    subject: Subject
+    ports: tuple[int, ...]
+    began_at: float
+    summary: str
+    cause: str
+    action: str
+    evidence: Mapping[str, Any]
+    harm: Harm | None = None
+    affected_ports: tuple[int, ...] = ()
+
+    @property
+    def rank(self) -> tuple[int, int]:
+        """The lowest leads."""
+        return -self.severity.level, _PRECEDENCE[self.kind]

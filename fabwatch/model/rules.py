@@ -1,0 +1,130 @@
+"""The shape of the thresholds. Their values and reasons are in `rules/fabwatch_rules/`."""
+
+from pydantic import Field
+
+from fabwatch.model.estimate import Range
+from fabwatch.model.settings import Count, Duration, Fraction, Period, Positive, Settings
+
+
+class IncidentRule(Settings):
+    clear_after: Duration
+    reopen_within: Duration
+    critical_loss: Fraction
+    forget_after: Period
+
+
+class FlapWindow(Settings):
+    downs: Count
+    within: Period
+
+
+class FlapRule(Settings):
+    windows: tuple[FlapWindow, ...] = Field(min_length=1)
+    half_life: Period
+    clear_below: Positive
+    max_penalty: Positive
+    time_down_per_point: Period
+    settle: Duration
+
+
+class LinkDownRule(Settings):
+    after: Duration
+
+
+class NodeDownRule(Settings):
+    together: Period
+    boot_grace: Duration
+    boot_downs: Count
+    longest_reboot: Period
+
+
+class DegradedRule(Settings):
+    samples: Count
+
+
+class BerDriftRule(Settings):
+    baseline_period: Period
+    floor: Positive
+    rise_decades: Positive
+    hold: Duration
+    samples: Count
+    jump_decades: Positive
+    notice_decades: Positive
+    clear_decades: Positive
+    clear_hold: Duration
+    ageing_decades_per_day: float = Field(ge=0)
+    retrain_decades: float = Field(ge=0)
+    relearn_after: Period
+    fleet_ports: Count
+    warming_celsius: Positive
+    decades_per_degree: float = Field(ge=0)
+
+
+class LinkErrorsRule(Settings):
+    samples: Count
+    memory: Period
+    quiet: Period
+    notice_share: Fraction
+    raw_hold: Duration
+    assumed_gbps: Positive
+
+
+class CongestionRule(Settings):
+    wait_tick: Period
+    tick_uncertainty: float = Field(ge=1)
+    stall: Fraction
+    hold: Duration
+    times_usual: Positive
+    saturated: Fraction
+
+
+class SourceDownRule(Settings):
+    intervals: Count
+    node_silence: Period
+
+
+class Technology(Settings):
+    """Error limits, per bit, for lanes of at least `lane_gbps`."""
+
+    lane_gbps: float = Field(ge=0)
+    raw_copper: Positive
+    raw_optical: Positive
+    effective: Positive
+    symbol: Positive
+
+
+class CoherentLimits(Settings):
+    raw: Positive
+
+
+class ImpactRule(Settings):
+    comm_share: Range
+    checkpoint: Range
+    restart: Range
+    retrain: Range
+    retry_timeout: Period
+    retries: Count
+    packet_bytes: Count
+    packets_in_flight: Count
+    timeout_share: Range
+    busy: Fraction
+    window: Period
+
+    @property
+    def retry_budget(self) -> float:
+        return self.retry_timeout * self.retries
+
+
+class Rules(Settings):
+    incident: IncidentRule
+    flap: FlapRule
+    link_down: LinkDownRule
+    node_down: NodeDownRule
+    degraded: DegradedRule
+    ber_drift: BerDriftRule
+    link_errors: LinkErrorsRule
+    congestion: CongestionRule
+    source_down: SourceDownRule
+    technology: dict[str, Technology]
+    coherent: CoherentLimits
+    impact: ImpactRule

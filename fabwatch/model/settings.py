@@ -1,0 +1,27 @@
+"""What every config section is built from."""
+
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo
+
+from fabwatch.model.units import parse_duration
+
+
+def _beside_config(path: Path, info: ValidationInfo) -> Path:
+    folder: Path = (info.context or {}).get("folder", Path())
+    return folder / path.expanduser()
+
+
+Duration = Annotated[float, BeforeValidator(parse_duration)]
+Period = Annotated[Duration, Field(gt=0)]
+Positive = Annotated[float, Field(gt=0)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+Count = Annotated[int, Field(ge=1)]
+ConfigPath = Annotated[Path, AfterValidator(_beside_config)]
+
+
+class Settings(BaseModel):
+    """A section that refuses unknown keys, so that a misspelling is never ignored."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)

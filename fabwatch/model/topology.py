@@ -1,0 +1,81 @@
+"""Ports, nodes and the cables between them."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+
+class Role(StrEnum):
+    HOST = "host"
+    SWITCH = "switch"
+
+
+class Tier(StrEnum):
+    SCALE_UP = "scale-up"
+    SCALE_OUT = "scale-out"
+    SCALE_ACROSS = "scale-across"
+    FRONT_END = "front-end"
+
+
+class Medium(StrEnum):
+    COPPER = "copper"
+    OPTICAL = "optical"
+    COHERENT = "coherent"
+
+
+class Port(NamedTuple):
+    node: str
+    port: str
+    guid: int | None = None  # The node GUID. With `number` it is the identity, since names change.
+    number: int | None = None
+
+    def __str__(self) -> str:
+        return f"{self.node}:{self.port}"
+
+    @property
+    def identity(self) -> str:
+        return str(self) if self.guid is None else f"{self.guid:#018x}:{self.number}"
+
+    def to_json(self) -> dict[str, Any]:
+        guid = {} if self.guid is None else {"guid": f"{self.guid:#018x}"}
+        return {"node": self.node, "port": self.port, **guid}
+
+
+class Node(NamedTuple):
+    name: str
+    role: Role | None = None
+    rack: str | None = None
+
+
+class Link(NamedTuple):
+    a: Port
+    b: Port
+    speed_gbps: float | None = None  # As planned in a plan, as trained in a discovery.
+    tier: Tier | None = None
+    medium: Medium | None = None
+    cable: str | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        known = {"tier": self.tier, "medium": self.medium, "cable": self.cable}
+        ends = {"a": self.a.to_json(), "b": self.b.to_json(), "speed_gbps": self.speed_gbps}
+        return ends | {name: value for name, value in known.items() if value is not None}
+
+
+@dataclass(frozen=True, slots=True)
+class Topology:
+    """Each cable once. A source hands over the same object until something changes."""
+
+    nodes: tuple[Node, ...]
+    links: tuple[Link, ...]
+
+
+class HostEntry(NamedTuple):
+    """A row of the hosts table: whose adapter a GUID is."""
+
+    host: str
+    device: str | None = None
+    rack: str | None = None
+
+
+def adapter_port_name(device: str, number: int) -> str:
+    return device if number == 1 else f"{device}/{number}"

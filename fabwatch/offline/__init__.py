@@ -1,0 +1,1 @@
+"""The engine and the parsers on saved files, with no daemon."""

@@ -1,0 +1,84 @@
+"""The lists of the JSON API."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fabwatch.model.errors import InputError
+from fabwatch.model.incident import Incident
+from fabwatch.model.snapshot import JobCost, Snapshot, SourceHealth
+from fabwatch.model.topology import Link
+from fabwatch.model.units import iso_time, rounded
+
+PAGE, LARGEST_PAGE = 5000, 10_000
+_STATES = ("unresolved", "open", "acknowledged", "resolved", "all")
+
+
+class Query(NamedTuple):
+    name: str
+    state: str
+    offset: int
+    limit: int
+
+
+def parse_query(name: str, parameters: Mapping[str, str]) -> Query:
+    state = parameters.get("state", "unresolved")
+    if state not in _STATES:
+        raise InputError(f"state must be one of {', '.join(_STATES)}")
+    offset = _whole(parameters, "offset", 0, 0, 10**9)
+    return Query(name, state, offset, _whole(parameters, "limit", PAGE, 1, LARGEST_PAGE))
+
+
+def render(snapshot: Snapshot, query: Query) -> bytes:
+    items, to_json = LISTS[query.name](snapshot, query)
+    end = query.offset + query.limit
+    page = {
+        query.name: [to_json(item) for item in items[query.offset : end]],
+        "total": len(items),
+        "next_offset": end if end < len(items) else None,
+        "time": iso_time(snapshot.time),
+    }
+    return json.dumps(page, allow_nan=False).encode()
+
+
+def _whole(parameters: Mapping[str, str], name: str, default: int, low: int, high: int) -> int:
+    text = parameters.get(name, str(default))
+    if not (text.isdecimal() and len(text) < 11 and low <= int(text) <= high):
+        raise InputError(f"{name} must be a whole number from {low} to {high}")
+    return int(text)
+
+
+_Listing = tuple[Sequence[Any], Callable[[Any], dict[str, Any]]]
+
+
+def _incidents(snapshot: Snapshot, query: Query) -> _Listing:
+    if query.state == "unresolved":
+        return snapshot.incidents, Incident.to_json
+    every = (*snapshot.incidents, *snapshot.resolved)
+    return [each for each in every if query.state in (each.state, "all")], Incident.to_json
+
+
+def _links(snapshot: Snapshot, query: Query) -> _Listing:
+    wiring, gauges = snapshot.wiring, snapshot.gauges
+
+    def to_json(link: int) -> dict[str, Any]:
+        ends = list(wiring.ends(link))
+        a, b = wiring.ports[ends[0]], wiring.ports[ends[-1]]
+        known = {
+            name: rounded(float(np.fmin.reduce(gauges[name][ends])), 6) if name in gauges else None
+            for name in ("up", "speed_gbps", "lanes")
+        }
+        described = wiring.cables.get(link, Link(a, b))._replace(a=a, b=b).to_json()
+        return described | known | ({} if len(ends) == 2 else {"b": None})
+
+    return wiring.links.tolist(), to_json
+
+
+LISTS: Mapping[str, Callable[[Snapshot, Query], _Listing]] = {
+    "incidents": _incidents,
+    "links": _links,
+    "jobs": lambda snapshot, _: ([x for x in snapshot.jobs if x.running], JobCost.to_json),
+    "sources": lambda snapshot, _: (snapshot.sources, SourceHealth.to_json),
+}

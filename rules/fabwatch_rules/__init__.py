@@ -1,0 +1,1 @@
+"""fabwatch's default thresholds, as commented TOML files."""
