@@ -71,7 +71,8 @@ class Runner(Generic[_Reading]):
     async def _attempt(self) -> FabwatchError | None:
         try:
             async with asyncio.timeout(self._timeout):
-                self._readings.append(await self._read())
+                reading = await self._read()
+            self._readings.append(reading)  # Not around the await: take() replaces the list.
         except FabwatchError as error:
             return error
         except TimeoutError:

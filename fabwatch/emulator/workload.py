@@ -77,7 +77,7 @@ class Workload:
     def _usual_jobs(self) -> list[_Running]:
         running, first, size = [], 0, (len(self._fabric.hosts) + 1) // 2
         for name, comm_share in _USUAL_JOBS:
-            if first + max(size, 2) <= len(self._fabric.hosts):
+            if first + max(size, 2) < max(len(self._fabric.hosts), 3):  # Some host stays idle.
                 hosts = np.arange(first, first + max(size, 2))
                 running.append(
                     self._place(JobSpec(name=name, nodes="", comm_share=comm_share), hosts)

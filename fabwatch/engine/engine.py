@@ -88,7 +88,7 @@ class Engine:
             time=now,
             wiring=wiring,
             totals={name: track.total for name, track in readings.counters.items()},
-            gauges=readings.latest_gauges(),
+            gauges=readings.current_gauges(now),
             incidents=self._book.unresolved,
             resolved=self._book.resolved,
             jobs=self._pricing.job_costs(now),

@@ -16,6 +16,8 @@ from fabwatch.model.rules import Rules
 from fabwatch.model.wiring import Wiring
 
 _ONLY_WHILE_UP = frozenset({"speed_gbps", "max_speed_gbps", "lanes"})
+_STATE = _ONLY_WHILE_UP | {"up", "enabled"}
+_STATE_LASTS = 20  # Intervals. A fabric's ports are asked once in six.
 _FALL_ON_RESTART = ("tx_bytes", "rx_bytes", "rx_bits", "link_downs", "link_transitions")
 _SOURCES_PER_RANK = 1 << 20
 
@@ -69,6 +71,7 @@ class Readings(PortArrays):
     heard_every = column(np.float32, np.inf)
     reset_after = column(np.float64, -np.inf)  # Its counters last started again between...
     reset_by = column(np.float64, -np.inf)  # ...these two times.
+    _raw_ber = column(np.float32, np.nan)  # The latest, whether printed or derived.
 
     wiring: Wiring
 
@@ -76,7 +79,6 @@ class Readings(PortArrays):
         super().__init__()
         self._rules, self._interval = rules, interval
         self._sources: dict[Source, int] = {}
-        self._latest_raw_ber = GaugeTrack(0, interval)
         self.counters: dict[str, CounterTrack] = {}
         self.gauges: dict[str, GaugeTrack] = {}
 
@@ -85,7 +87,7 @@ class Readings(PortArrays):
         self.wiring = wiring
         self.fit(len(wiring))
         tracks: list[CounterTrack | GaugeTrack] = [*self.counters.values(), *self.gauges.values()]
-        for track in (*tracks, self._latest_raw_ber):
+        for track in tracks:
             track.fit(self.size)
             track.begin_step()
         for derived in ("gbps", "load", "raw_ber"):
@@ -97,7 +99,8 @@ class Readings(PortArrays):
         for batch, rows in batches:
             self._take_gauges(batch, rows)
         if sample := self.raw_ber.get(None):
-            self._latest_raw_ber.take(slice(None), sample.errors / sample.bits, sample.at)
+            ratio = sample.errors / sample.bits
+            self._raw_ber = np.where(np.isnan(ratio), self._raw_ber, ratio)
 
     def sampled(self, name: str) -> CounterTrack | None:
         """A counter, if any port had a sample of it in this step."""
@@ -110,11 +113,25 @@ class Readings(PortArrays):
 
     def latest(self, name: str) -> Floats:
         """A gauge's last known values."""
-        track = self._latest_raw_ber if name == "raw_ber" else self.gauges.get(name)
+        if name == "raw_ber":
+            return self._raw_ber
+        track = self.gauges.get(name)
         return track.value if track else np.full(self.size, np.nan, np.float32)
 
-    def latest_gauges(self) -> dict[str, Floats]:
-        return {name: self.latest(name) for name in (*self.gauges, "raw_ber")}
+    def current_gauges(self, now: float) -> dict[str, Floats]:
+        """For readers, who must not take a silent port's last state for its present one."""
+        gauges = {name: self.latest(name) for name in (*self.gauges, "raw_ber")}
+        for name in _STATE & self.gauges.keys():
+            stale = self.gauges[name].at < now - _STATE_LASTS * self._interval
+            if stale.any():
+                gauges[name] = np.where(stale, np.float32(np.nan), gauges[name])
+        if up := self.gauges.get("up"):
+            down = np.flatnonzero(gauges["up"] == 0)
+            far = self.wiring.far[down]
+            if (unreachable := far[up.at[far] < up.at[down]]).size:
+                gauges["up"] = gauges["up"].copy()
+                gauges["up"][unreachable] = 0
+        return gauges
 
     def last_seen(self, port: int) -> float:
         """When any source last said anything about the port."""

@@ -11,7 +11,7 @@ DEVICES = Path("/dev/infiniband")
 def explain(complaint: str, device: str | None, devices: Path = DEVICES) -> SourceError:
     """The tools say only that they cannot open the port."""
     nodes = sorted(devices.glob("umad*"))
-    denied = [node for node in nodes if not os.access(node, os.R_OK | os.W_OK)]
+    denied = [node for node in nodes if not os.access(node, os.R_OK | os.W_OK, effective_ids=True)]
     if "UMAD port" not in complaint and "ABI version" not in complaint:
         return SourceError(f"ibnetdiscover failed: {complaint.strip().splitlines()[0][:200]}")
     if denied:

@@ -50,7 +50,7 @@ class FlapDetector:
         if episode.downs == 1:
             summary += "once"
         else:
-            period = duration_text(max(episode.last - episode.began, step.interval))
+            period = duration_text(max(episode.last - episode.began, step.interval, 1))
             summary += f"{episode.downs:,} times in {period}"
         if downtime:
             summary += ", and is down now"

@@ -1,0 +1,94 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.support.processes import fabwatch
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+FAULTS = ("flap", "link_down", "degraded", "link_errors", "ber_drift", "congestion", "node_down")
+HARMLESS = ("shutdown", "burst", "warm_room", "clear_counters")
+
+
+def as_json(*arguments):
+    done = fabwatch(*arguments, "--json")
+    assert (done.returncode, done.stderr) == (0, "")
+    return json.loads(done.stdout)
+
+
+def ends(each):
+    return frozenset((port["node"], port["port"]) for port in each["ports"])
+
+
+@pytest.fixture(scope="module")
+def emulated(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("emulated")
+    scenario = '[[job]]\nname = "train"\nnodes = "node[001-014]"\ncomm_share = 0.3\n'
+    for place, kind in enumerate((*HARMLESS, *FAULTS)):
+        scenario += f'[[fault]]\nkind = "{kind}"\nstart = "{70 + 5 * place}m"\n'
+        scenario += 'decades = 1.6\nover = "30m"\n' * (kind == "ber_drift")
+    scenario += '[[fault]]\nkind = "reboot"\njob = "idle"\nstart = "30m"\n'
+    (folder / "scenario.toml").write_text(scenario)
+    options = "--fabric", "small", "--hours", 3, "--scenario", folder / "scenario.toml"
+    assert fabwatch("emulate", "--out", folder, *options).returncode == 0
+    return folder
+
+
+def test_analyze_finds_what_emulate_injected_and_nothing_else(emulated):
+    tables = "--topology", emulated / "topology.csv", "--jobs", emulated / "jobs.csv"
+    report = as_json("analyze", emulated / "trace.parquet", *tables)
+    truth = json.loads((emulated / "truth.json").read_text())["faults"]
+    paged = [each for each in report["incidents"] if each["severity"] != "info"]
+    assert {(x["kind"], ends(x)) for x in paged} == {
+        (x["kind"], ends(x)) for x in truth if not x["harmless"]
+    }
+    assert len(paged) == len(FAULTS)
+    assert (report["ports"], report["links"], report["warnings"]) == (256, 128, [])
+    total = report["gpu_hours_lost"]["expected"]
+    assert total > 0
+    assert report["jobs"][0]["gpu_hours_lost"]["expected"] == pytest.approx(total)
+    costs = [each["impact"]["gpu_hours_lost"]["expected"] for each in report["incidents"]]
+    assert sum(costs) == pytest.approx(total)
+
+
+def test_analyze_takes_the_folder_and_speaks_plainly(emulated):
+    text = fabwatch("analyze", emulated).stdout
+    assert "8 incidents on 128 links" in text
+    assert "Action: Reseat cable C" in text
+
+
+def test_analyze_warns_when_its_files_do_not_fit_together(emulated, tmp_path):
+    (tmp_path / "t.csv").write_text("time,node,port,up,colour\n1,x,1,1,red\n")
+    tables = "--topology", emulated / "topology.csv", "--jobs", emulated / "jobs.csv"
+    warnings = "\n".join(as_json("analyze", tmp_path / "t.csv", *tables)["warnings"])
+    for words in ("unknown column 'colour'", "no port of the topology", "no job ran"):
+        assert words in warnings
+
+
+def test_inspect_gives_the_documented_json():
+    contents = as_json("inspect", FIXTURES / "ibnetdiscover.txt")
+    assert contents["format"] == "ibnetdiscover"
+    assert {"name": "gpu01", "role": "host"} in contents["nodes"]
+    assert contents["links"][0] == {
+        "a": {"node": "leaf01", "port": "1", "guid": "0x0000000000000010"},
+        "b": {"node": "gpu01", "port": "mlx5_0", "guid": "0x0000000000000020"},
+        "speed_gbps": 200,
+    }
+    assert (contents["jobs"], contents["warnings"]) == ([], [])
+
+
+def test_inspect_shows_a_trace_s_latest_values_and_what_is_stuck(tmp_path):
+    (tmp_path / "t.csv").write_text("time,node,port,link_downed,up\n2,a,1,255,\n1,a,1,3,1\n")
+    assert as_json("inspect", tmp_path / "t.csv")["ports"] == [
+        {
+            "node": "a",
+            "port": "1",
+            "values": {"link_downs": 255, "up": 1},
+            "saturated": ["link_downs"],
+        }
+    ]
+
+
+def test_names_cannot_drive_the_terminal(tmp_path):
+    (tmp_path / "t.csv").write_text("time,node,port,up\n1,[bold]a\x1b[2J,1,1\n")
+    assert "[bold]a?[2J:1" in fabwatch("inspect", tmp_path / "t.csv").stdout

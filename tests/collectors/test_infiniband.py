@@ -1,0 +1,87 @@
+import random
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+
+from fabwatch.collectors.commands import Output
+from fabwatch.collectors.infiniband.discovery import Discoverer
+from fabwatch.collectors.infiniband.inventory import Inventory
+from fabwatch.collectors.infiniband.umad import Pipeline
+from fabwatch.collectors.infiniband.watch import StateWatch
+from fabwatch.formats.ib_names import Namer
+from fabwatch.formats.ibnetdiscover import parse_ibnetdiscover
+from fabwatch.model import batch
+
+WHOLE = (Path(__file__).parents[1] / "fixtures" / "ibnetdiscover.txt").read_text()
+PARTIAL = "\n".join(line for line in WHOLE.split("\n") if "0000000000000030" not in line)
+
+
+def test_queries_in_flight_stay_within_both_caps():
+    lids, draw = [1] * 40 + [2] * 40 + list(range(3, 30)), random.Random(1)
+    pipeline, sent, most = Pipeline(lids, in_flight=8, per_node=3), [], 0
+    while True:
+        sent += iter(pipeline.next, None)
+        if not pipeline.in_flight:
+            break
+        most = max(most, len(pipeline.in_flight))
+        assert max(Counter(lids[query] for query in pipeline.in_flight).values()) <= 3
+        pipeline.done(draw.choice(sorted(pipeline.in_flight)), answered=True)
+    assert (sorted(sent), most) == (list(range(len(lids))), 8)
+
+
+def test_a_dead_switch_is_not_asked_about_every_port():
+    lids = [1] * 64 + [2] * 64
+    pipeline, asked = Pipeline(lids, in_flight=8, per_node=1), Counter()
+    while (query := pipeline.next()) is not None:
+        asked[lids[query]] += 1
+        pipeline.done(query, answered=lids[query] == 2)
+    assert asked == {1: 4, 2: 64}
+
+
+def peers(targets):
+    return {link.a.port: link.b.guid for link in targets.topology.links}
+
+
+def test_a_node_that_a_scan_missed_is_kept_until_replaced_or_long_gone():
+    inventory = Inventory(Namer(), forget_after=1000)
+    first = inventory.merge(parse_ibnetdiscover(WHOLE), 0)
+    assert inventory.merge(parse_ibnetdiscover(PARTIAL), 10) is first
+    replaced = WHOLE.replace("0000000000000030", "0000000000000099")
+    assert peers(inventory.merge(parse_ibnetdiscover(replaced), 20))["3"] == 0x99
+    assert "3" not in peers(inventory.merge(parse_ibnetdiscover(PARTIAL), 2000))
+
+
+async def test_scans_are_periodic_and_rate_limited_after_a_change():
+    now, scans = 0, []
+
+    class Tools:
+        async def run(self, *argv):
+            scans.append(now)
+            return Output(0, WHOLE, "")
+
+    discoverer = Discoverer(Tools(), Inventory(Namer(), 1e9), lambda: now, None, 300, 30)
+    for now in range(0, 420, 10):
+        discoverer.suspects_change |= now < 70
+        await discoverer.targets()
+        if discoverer._task:
+            await discoverer._task
+    await discoverer.close()
+    assert scans == [0, 30, 60, 360]
+
+
+def test_a_port_whose_counters_moved_is_asked_at_once_with_its_peer():
+    targets = Inventory(Namer(), 1e9).merge(parse_ibnetdiscover(WHOLE), 0)
+    watch, downs = StateWatch(targets), np.full(len(targets), 4, np.uint64)
+
+    def sweep():
+        urgent = watch.urgent({"link_downs": batch.Counter(downs.copy())})
+        watch.record({"up": np.where(urgent, 1, np.nan)})
+        return {str(targets.ports[row]) for row in np.flatnonzero(urgent)}
+
+    assert len(sweep()) == len(targets)
+    assert sweep() == set()
+    downs[0] += np.uint64(1)
+    assert sweep() == {"leaf01:1", "gpu01:mlx5_0"}
+    downs[:] = 0
+    assert sweep() == set()

@@ -1,0 +1,132 @@
+import pytest
+
+from fabwatch.model.job import Job
+from tests.support.rig import Rig, names
+
+LINK = "h1:mlx5_0"
+JOB = (Job("train", ("h1", "h2"), 8),)
+
+
+def reboot(rig, host):
+    """Off, then the two further downs that firmware and driver cause."""
+    rig.power_off(host)
+    rig.minutes(5)
+    for name in rig.ports_of(host):
+        rig.up(name)
+    rig.step()
+    for name in rig.ports_of(host):
+        rig.bounce(name)
+    rig.step()
+    rig.power_on(host)
+    rig.step()
+    for name in rig.ports_of(host):  # The driver takes the adapters one at a time.
+        rig.bounce(name)
+        rig.step(1 if rig.interval < 120 else 0)
+    rig.minutes(30)
+
+
+def test_a_link_that_stays_down_warns_after_five_minutes_and_clears():
+    rig = Rig().step()
+    rig.down(LINK)
+    assert rig.minutes(5).pages == []
+    assert rig.minutes(1).open == [("link_down", "warning")]
+    assert names(rig.incident.ports) == {LINK, "l0:1"}
+    rig.up(LINK)
+    assert rig.minutes(10).open == []
+    assert rig.pages == [("opened", "link_down"), ("resolved", "link_down")]
+
+
+@pytest.mark.parametrize(("plan", "expected"), [(True, [("link_down", "warning")]), (False, [])])
+def test_a_port_never_seen_up_matters_only_if_it_is_planned(plan, expected):
+    rig = Rig(plan=plan)
+    rig.set_link(LINK, up=0)
+    assert rig.minutes(10).open == expected
+
+
+@pytest.mark.parametrize("interval", [10, 60, 300])
+@pytest.mark.parametrize("rails", [2, 4])
+def test_a_reboot_of_an_idle_host_is_one_info(interval, rails):
+    rig = Rig(interval=interval, rails=rails).step(2)
+    reboot(rig, "h1")
+    assert {(x.incident.id, x.incident.kind, x.incident.severity) for x in rig.events} == {
+        (1, "node_down", "info")
+    }
+    assert rig.open == []
+
+
+def test_a_host_with_one_link_shows_its_reboot_by_silence_and_reset():
+    rig = Rig(interval=10, rails=1).step(2)
+    rig.power_off("h1")
+    for _ in range(2):
+        rig.minutes(1).up(LINK)
+        rig.minutes(1).down(LINK)
+    rig.power_on("h1")
+    rig.minutes(1).bounce(LINK)
+    assert rig.minutes(20).events == []
+
+
+def test_a_host_seen_only_by_itself_shows_its_reboot_by_silence_and_reset():
+    rig = Rig(plan=False).step(2)
+    rig.silent |= set(rig.ports_of("h1"))
+    rig.minutes(4).power_on("h1")
+    rig.step().add(LINK, link_downs=2)
+    assert rig.minutes(10).events == []
+
+
+def test_a_link_that_flaps_after_a_reboot_is_still_found():
+    rig = Rig().step(2)
+    rig.power_off("h1")
+    rig.minutes(3).power_on("h1")
+    rig.minutes(8, lambda: rig.bounce(LINK))
+    assert rig.pages == [("opened", "flap")]
+
+
+def test_a_link_that_does_not_return_with_its_host_is_down():
+    rig = Rig().step(2)
+    rig.power_off("h1")
+    rig.minutes(8).power_on("h1")
+    rig.set_link(LINK, up=0)
+    assert rig.minutes(3).pages == []
+    assert rig.minutes(10).open == [("link_down", "warning")]
+
+
+def test_a_host_that_takes_a_job_with_it_pages():
+    rig = Rig(jobs=JOB).step(2)
+    rig.power_off("h1")
+    assert rig.minutes(20).pages == [("opened", "node_down")]
+    assert rig.incident.impact.jobs == ("train",)
+
+
+def test_with_no_job_source_a_busy_host_pages_only_if_it_stays_away():
+    rig = Rig()
+    rig.load(0.5)
+    rig.step(3).power_off("h1")
+    assert rig.minutes(10).pages == []
+    assert rig.minutes(10).pages == [("opened", "node_down")]
+    assert rig.snapshot.gpu_hours_lost.high == 0
+
+
+@pytest.mark.parametrize(("switch", "rails"), [("l1", 4), ("s1", 4), ("l0", 1)])
+def test_a_dead_switch_is_one_incident(switch, rails):
+    rig = Rig(rails=rails).step(2)
+    rig.power_off(switch)
+    assert rig.minutes(20).open == [("node_down", "warning")]
+    assert names(rig.incident.ports) == {x for each in rig.ports_of(switch) for x in rig.ends(each)}
+    rig.power_on(switch)
+    assert rig.minutes(20).pages == [("opened", "node_down"), ("resolved", "node_down")]
+
+
+def test_rebooting_every_host_does_not_accuse_the_switches():
+    rig = Rig().step(2)
+    for host in ("h1", "h2", "h3", "h4"):
+        rig.power_off(host)
+    assert rig.minutes(10).open == [("node_down", "info")] * 4
+
+
+def test_a_host_in_a_reboot_loop_pages():
+    rig = Rig().step(2)
+    for _ in range(7):
+        rig.power_off("h1")
+        rig.minutes(3).power_on("h1")
+        rig.minutes(3)
+    assert rig.pages == [("opened", "node_down")]

@@ -1,0 +1,62 @@
+"""What the simulator cannot show: 64-bit error counters, and NDR and XDR links."""
+
+import struct
+
+import numpy as np
+import pytest
+
+from fabwatch.formats import ib_mad
+from fabwatch.model.batch import MISSING
+
+YES, NO = np.array([True]), np.array([False])
+
+
+def data(size, *fields):
+    row = bytearray(size)
+    for offset, layout, value in fields:
+        struct.pack_into(">" + layout, row, offset, value)
+    return np.frombuffer(bytes(row), np.uint8).reshape(1, size)
+
+
+NARROW = data(44, (4, "H", 65535), (24, "I", 2**32 - 1), (40, "I", 3))
+WIDE = data(176, (8, "Q", 2**40), (72, "Q", 70000), (168, "Q", 2**35))
+
+
+def read(mask, mask2, wide_answered=YES):
+    abilities = ib_mad.parse_abilities(data(8, (2, "H", mask), (4, "I", mask2 << 5 | 19)))
+    counters = ib_mad.parse_counters(abilities, (YES, NARROW), (wide_answered, WIDE))
+    return [
+        None if each.raw[0] == MISSING else "stuck" if each.raw == each.ceiling else each.raw[0]
+        for each in map(counters.get, ("symbol_errors", "tx_bytes", "tx_wait_ticks"))
+    ]
+
+
+def test_the_widest_counter_that_a_device_has_is_used():
+    assert read(0x0000, 0) == ["stuck", "stuck", None]
+    assert read(0x1200, 0) == ["stuck", 2**40, 3]
+    assert read(0x1400, 2) == [70000, 2**40, 2**35]
+
+
+def test_a_lost_wide_reply_is_not_replaced_by_the_narrow_one():
+    assert read(0x1200, 2, wide_answered=NO) == [None, None, None]
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [
+        pytest.param({31: 2, 62: 0x8F, 63: 0x0F}, (1, 1, 4, 400, 400), id="NDR"),
+        pytest.param({31: 2, 62: 0x8F, 63: 0x0F, 56: 0x29}, (1, 1, 4, 800, 800), id="XDR"),
+        pytest.param({31: 16, 62: 0x47, 63: 0x07}, (1, 1, 2, 100, 100), id="a split port"),
+        pytest.param({31: 1, 62: 0x47, 63: 0x07}, (1, 1, 1, 50, 200), id="one lane"),
+        pytest.param({31: 2, 62: 0x27, 63: 0x07}, (1, 1, 4, 100, 200), id="trained slow"),
+        pytest.param({31: 2, 62: 0x27, 63: 0x03}, (1, 1, 4, 100, 100), id="set slow"),
+        pytest.param({31: 2}, (1, 1, 4, 40, 40), id="QDR"),
+        pytest.param({31: 2, 33: 0x20}, (0, 1, *[np.nan] * 3), id="polling"),
+        pytest.param({31: 2, 33: 0x30}, (0, 0, *[np.nan] * 3), id="disabled"),
+    ],
+)
+def test_port_info(fields, expected):
+    fields = {30: 0x1F, 33: 0x52, 35: 0x47} | fields
+    row = data(64, *((offset, "B", value) for offset, value in fields.items()))
+    np.testing.assert_equal([x[0] for x in ib_mad.parse_port_info(YES, row).values()], expected)
+    assert np.isnan(list(ib_mad.parse_port_info(NO, row).values())).all()

@@ -1,0 +1,93 @@
+"""The demo, as a person and a real Prometheus see it."""
+
+import gzip
+import json
+import re
+import subprocess
+import urllib.parse
+import urllib.request
+
+import pytest
+
+from tests.support.processes import Daemon, fabwatch, free_port, get, need, samples_of, until
+
+KINDS = ["ber_drift", "congestion", "flap"]
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    with Daemon(tmp_path_factory.mktemp("demo"), "demo") as daemon:
+        yield daemon
+
+
+def test_the_terminal_shows_three_faults_with_their_gpus_and_cost(demo):
+    assert demo.log.startswith(f"fabwatch demo: {demo.url}")
+    shown = re.findall(r"^(?:CRITICAL|WARNING) (\w+) .*\n.* ↔ .*\n +Cost: +(.*)", demo.log, re.M)
+    assert sorted(kind for kind, _ in shown) == KINDS
+    for kind, cost in shown:
+        state = "at risk" if kind == "ber_drift" else r"losing \d"
+        assert re.match(rf"\d+ GPUs of [\w-]+ {state}.* GPU-hours lost", cost)
+
+
+def test_status_shows_the_same(demo):
+    text = fabwatch("status", "--url", demo.url).stdout
+    assert "3 unresolved incidents on 2,040 links" in text
+    assert "Source emulator: up" in text
+    answer = json.loads(fabwatch("status", "--url", demo.url, "--json").stdout)
+    assert sorted(each["kind"] for each in answer["incidents"]) == KINDS
+    costs = [each["impact"]["gpus_lost"]["expected"] for each in answer["incidents"]]
+    assert costs == sorted(costs, reverse=True)
+
+
+def test_the_lists_are_paged_and_filtered(demo):
+    page = json.loads(get(f"{demo.url}/api/v1/links?limit=100&offset=1900")[1])
+    assert (len(page["links"]), page["total"], page["next_offset"]) == (100, 2040, 2000)
+    assert [(x["kind"], x["severity"]) for x in demo.api("incidents", "state=resolved")] == [
+        ("node_down", "info")
+    ]
+    assert sum(job["gpus"] for job in demo.api("jobs")) == 960
+    assert get(f"{demo.url}/healthz") == (200, "ok\n")
+    assert "flap" in get(demo.url)[1]
+
+
+@pytest.mark.parametrize("query", ["state=shut", "limit=0", "limit=x", "offset=-1", "limit=99999"])
+def test_a_bad_query_is_explained(demo, query):
+    status, body = get(f"{demo.url}/api/v1/incidents?{query}")
+    assert status == 400
+    assert query.partition("=")[0] in json.loads(body)["error"]
+
+
+def test_metrics_are_zipped_on_request(demo):
+    request = urllib.request.Request(f"{demo.url}/metrics", headers={"Accept-Encoding": "gzip"})
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as reply:
+        text = gzip.decompress(reply.read()).decode()
+    assert len(samples_of(text, "fabwatch_link_info")) == 2040
+
+
+def test_promtool_accepts_the_metrics(demo):
+    argv = [need("promtool", "prometheus"), "check", "metrics"]
+    done = subprocess.run(argv, input=demo.metrics(), capture_output=True, text=True)
+    assert (done.returncode, done.stdout + done.stderr) == (0, "")
+
+
+def test_prometheus_scrapes_it(demo, tmp_path):
+    address = f"127.0.0.1:{free_port()}"
+    targets = [{"targets": [demo.url.removeprefix("http://")]}]
+    scrape = {"job_name": "fabwatch", "scrape_interval": "3s", "static_configs": targets}
+    (tmp_path / "prometheus.yml").write_text(json.dumps({"scrape_configs": [scrape]}))
+    argv = [need("prometheus", "prometheus"), "--config.file=prometheus.yml"]
+    argv += ["--storage.tsdb.path=data", f"--web.listen-address={address}"]
+
+    def query(expression):
+        status, body = get(f"http://{address}/api/v1/query?query={urllib.parse.quote(expression)}")
+        return json.loads(body)["data"]["result"] if status == 200 else []
+
+    with subprocess.Popen(argv, cwd=tmp_path, stderr=subprocess.DEVNULL) as prometheus:
+        try:
+            incidents = until(lambda: query("fabwatch_incident_info"), "a scrape")
+            assert sorted(each["metric"]["kind"] for each in incidents) == KINDS
+            assert query("count(fabwatch_port_tx_bytes_total)")[0]["value"][1] == "4080"
+            assert float(query("fabwatch_gpu_lost_seconds_total")[0]["value"][1]) > 0
+            assert query('fabwatch_workload_gpus{workload="llm-pretrain"}')[0]["value"][1] == "512"
+        finally:
+            prometheus.kill()

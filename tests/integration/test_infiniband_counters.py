@@ -1,0 +1,86 @@
+"""Both ways of reading a fabric give the same numbers, and never invent a zero."""
+
+import json
+import random
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+READER = Path(__file__).parents[1] / "support" / "read_lab.py"
+ERRORS = {
+    "SymbolErrorCounter": ("symbol_errors", 16),
+    "LinkErrorRecoveryCounter": ("link_recoveries", 8),
+    "LinkDownedCounter": ("link_downs", 8),
+    "PortRcvErrors": ("rx_errors", 16),
+    "PortXmitDiscards": ("tx_discards", 16),
+    "PortXmitWait": ("tx_wait_ticks", 32),
+}
+TRAFFIC = {
+    "PortXmitData": ("tx_bytes", 4),
+    "PortRcvData": ("rx_bytes", 4),
+    "PortXmitPkts": ("tx_packets", 1),
+    "PortRcvPkts": ("rx_packets", 1),
+}
+PORT_COUNTERS = 0x12
+OUR_OWN_QUERIES = 10**8  # They count as traffic.
+
+pytestmark = pytest.mark.parametrize("method", ["direct", "commands"])
+
+
+@contextmanager
+def reader(lab, method):
+    argv, pipes = [sys.executable, READER, method], subprocess.PIPE
+    with subprocess.Popen(
+        argv, env=lab.env(), cwd=lab.directory, stdin=pipes, stdout=pipes
+    ) as child:
+
+        def sweep():
+            child.stdin.write(b"\n")
+            child.stdin.flush()
+            ports = json.loads(child.stdout.readline())
+            nodes = lab.topology.nodes
+            return {end: ports[f"{nodes[end[0]].guid}:{end[1]}"] for end in lab.topology.peers}
+
+        yield sweep
+
+
+def test_random_counters_read_back(big_lab, method):
+    draw = random.Random(7)
+    errors = {
+        (end, name): draw.choice([0, 2**bits - 1, draw.getrandbits(bits)])
+        for end in big_lab.topology.peers
+        for name, (_, bits) in ERRORS.items()
+    }
+    traffic = {
+        (end, name): draw.getrandbits(63) for end in big_lab.topology.peers for name in TRAFFIC
+    }
+    big_lab.set_counters((*end, name, value) for (end, name), value in errors.items())
+    big_lab.set_counters((*end, f"PortCountersExtended.{x}", n) for (end, x), n in traffic.items())
+    with reader(big_lab, method) as sweep:
+        read = sweep()
+    assert {(end, name): read[end][ERRORS[name][0]] for end, name in errors} == errors
+    for (end, name), value in traffic.items():
+        ours, unit = TRAFFIC[name]
+        assert 0 <= read[end][ours] - value * unit < OUR_OWN_QUERIES
+
+
+def test_a_lost_datagram_is_missing_and_never_zero(lab, method):
+    lab.set_counters((*end, "SymbolErrorCounter", 9) for end in lab.topology.peers)
+    with reader(lab, method) as sweep:
+        assert {values["symbol_errors"] for values in sweep().values()} == {9}
+
+        lab.drop("leaf02", 100, attribute=PORT_COUNTERS)
+        read = sweep()
+        assert {read[end]["symbol_errors"] for end in read if end[0] == "leaf02"} == {None}
+        assert {read[end]["symbol_errors"] for end in read if end[0] == "leaf01"} == {9}
+
+        lab.drop("leaf02", 50, attribute=PORT_COUNTERS)
+        seen = {values["symbol_errors"] for _ in range(15) for values in sweep().values()}
+        assert seen == {9, None}
+
+        lab.drop("leaf02", 0)
+        lab.drop("node003-mlx5_0", 100)
+        assert set(sweep()["node003-mlx5_0", 1].values()) == {None}

@@ -1,0 +1,176 @@
+"""Real processes and servers for the tests."""
+
+import json
+import os
+import re
+import shutil
+import socket
+import subprocess
+import sys
+import threading
+import time
+import urllib.error
+import urllib.request
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+FABWATCH = [sys.executable, "-m", "fabwatch"]
+PATIENCE = 90
+
+_opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def need(program, package):
+    found = shutil.which(program, path=f"{os.environ['PATH']}:/usr/sbin")
+    return found or pytest.skip(f"{program} is missing: install the package {package}")
+
+
+def until(condition, what, explain=str):
+    deadline = time.monotonic() + PATIENCE
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"timed out waiting for {what}\n{explain()}"
+        time.sleep(0.05)
+    return result
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def get(url):
+    """The status and the body; status 0 if nothing listens."""
+    try:
+        with _opener.open(url, timeout=PATIENCE) as reply:
+            return reply.status, reply.read().decode()
+    except urllib.error.HTTPError as error:
+        return error.code, error.read().decode()
+    except OSError:
+        return 0, ""
+
+
+def fabwatch(*arguments, **options):
+    argv = [*FABWATCH, *map(str, arguments)]
+    return subprocess.run(argv, capture_output=True, text=True, timeout=PATIENCE, **options)
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+def samples_of(text, name):
+    families = text_string_to_metric_families(text)
+    return [each for family in families for each in family.samples if each.name == name]
+
+
+class Daemon:
+    """`fabwatch run` or `demo`, on a port of the system's choosing."""
+
+    def __init__(self, folder, *arguments, config=None, program=FABWATCH, **options):
+        argv = [*program, *(arguments or ["run"]), "--listen", "127.0.0.1:0"]
+        if config is not None:
+            (folder / "fabwatch.toml").write_text(config)
+            argv += ["--config", str(folder / "fabwatch.toml")]
+        self._log = folder / "fabwatch.log"
+        with self._log.open("w") as log:
+            options.setdefault("cwd", folder)
+            self.process = subprocess.Popen(argv, stdout=log, stderr=log, **options)
+
+    def __enter__(self):
+        try:
+            self.url = self.until(lambda: re.search(r"http://[\d.:]+", self.log), "an address")[0]
+            self.until(lambda: get(f"{self.url}/readyz")[0] == 200, "the first sweep")
+        except BaseException:
+            self.stop()
+            raise
+        return self
+
+    def __exit__(self, *failure):
+        self.stop()
+        assert "Traceback" not in self.log, self.log
+
+    @property
+    def log(self):
+        return self._log.read_text()
+
+    def until(self, condition, what):
+        def check():
+            assert self.process.poll() is None, f"the daemon ended\n{self.log}"
+            return condition()
+
+        return until(check, what, lambda: self.log)
+
+    def stop(self, seconds=PATIENCE):
+        self.process.terminate()
+        try:
+            return self.process.wait(seconds)
+        finally:
+            self.process.kill()
+
+    def api(self, name, query=""):
+        return json.loads(get(f"{self.url}/api/v1/{name}?{query}")[1])[name]
+
+    def metrics(self):
+        return get(f"{self.url}/metrics")[1]
+
+    def sweeps(self, count=1):
+        """Wait until this many whole sweeps have begun and ended."""
+
+        def done():
+            return float(
+                re.search(r"^fabwatch_source_sweeps_total\S* (\S+)", self.metrics(), re.M)[1]
+            )
+
+        target = done() + count + 1
+        self.until(lambda: done() >= target, "more sweeps")
+
+    def children(self):
+        lists = Path(f"/proc/{self.process.pid}/task").glob("*/children")
+        return [int(pid) for each in lists for pid in _text(each).split()]
+
+
+def _text(path):
+    try:
+        return path.read_text()
+    except OSError:  # The thread has ended.
+        return ""
+
+
+class Webhook(ThreadingHTTPServer):
+    """Records what it accepts. `replies` are the (status, headers) to answer with first."""
+
+    def __init__(self, replies=()):
+        self.bodies, self.replies, self.attempts = [], list(replies), 0
+        super().__init__(("127.0.0.1", 0), _Hook)
+        self.url = f"http://127.0.0.1:{self.server_port}/secret-path"
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+        return self
+
+    def __exit__(self, *failure):
+        self.shutdown()
+        self.server_close()
+
+
+class _Hook(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.attempts += 1
+        status, headers = self.server.replies.pop(0) if self.server.replies else (200, {})
+        if status == 200:
+            self.server.bodies.append(body)
+        self.send_response(status)
+        for name, value in {**headers, "Content-Length": "0"}.items():
+            self.send_header(name, value)
+        self.end_headers()
+
+    def log_message(self, *arguments):
+        pass

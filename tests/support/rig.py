@@ -1,0 +1,154 @@
+"""A small scripted fabric for the engine. It shares no code with the emulator."""
+
+from collections import defaultdict
+from pathlib import Path
+
+from fabwatch.config import Config
+from fabwatch.engine.engine import Engine
+from fabwatch.formats.settings_file import validate
+from fabwatch.model.batch import Batch, Row, Source
+from fabwatch.model.catalogue import lookup
+from fabwatch.model.snapshot import Inputs
+from fabwatch.model.topology import Link, Node, Port, Role, Topology
+
+START = 1_800_000_000.0
+LINE_BYTES = 50e9  # A second at 400 Gb/s.
+
+
+def rules(**overrides):
+    return validate(Config, {"rules": overrides}, Path()).rules
+
+
+def port(name):
+    return Port(*name.split(":"))
+
+
+class Rig:
+    """Hosts h1.. with rails mlx5_0.. on leaves l0.., under spines s1 and s2.
+
+    Ports are named "node:port". Host hN is on port N of its leaves, whose uplinks are 51 and 52.
+    """
+
+    def __init__(self, hosts=4, rails=4, pods=1, interval=60, jobs=None, plan=True, **overrides):
+        per_pod = hosts // pods
+        pairs = [
+            (f"h{host + 1}:mlx5_{rail}", f"l{host // per_pod * rails + rail}:{host + 1}")
+            for host in range(hosts)
+            for rail in range(rails)
+        ]
+        pairs += [
+            (f"l{leaf}:{50 + spine}", f"s{spine}:{leaf + 1}")
+            for leaf in range(pods * rails)
+            for spine in (1, 2)
+        ]
+        self.peer = dict(pairs) | {b: a for a, b in pairs}
+        names = {name.partition(":")[0] for name in self.peer}
+        nodes = tuple(Node(x, Role.HOST if x[0] == "h" else Role.SWITCH) for x in sorted(names))
+        links = tuple(Link(port(a), port(b)) for a, b in pairs)
+        self.plan = Topology(nodes, links) if plan else None
+        self.jobs, self.sources = jobs, ()
+        self.interval, self.now = interval, START
+        self.engine = Engine(rules(**overrides), interval)
+        healthy = {"up": 1, "enabled": 1, "speed_gbps": 400, "lanes": 4}
+        self.gauges = {name: dict(healthy) for name in self.peer}
+        old = {"link_downs": 7, "symbol_errors": 90, "tx_bytes": 10**15}
+        self.counters = {name: dict(old) for name in self.peer}
+        self.rates = defaultdict(dict)
+        self.silent = set()
+        self.events = []
+        self.snapshot = None
+
+    def ports_of(self, node):
+        return [name for name in self.peer if name.startswith(f"{node}:")]
+
+    def ends(self, name):
+        return name, self.peer[name]
+
+    def add(self, name, **increments):
+        for counter, increment in increments.items():
+            self.counters[name][counter] = self.counters[name].get(counter, 0) + increment
+
+    def rate(self, name, **per_second):
+        self.rates[name] |= per_second
+
+    def load(self, share, names=None):
+        for name in names or self.peer:
+            self.rate(name, tx_bytes=share * LINE_BYTES)
+
+    def set(self, name, **gauges):
+        self.gauges[name] |= gauges
+
+    def set_link(self, name, **gauges):
+        for end in self.ends(name):
+            self.set(end, **gauges)
+
+    def bounce(self, name, times=1):
+        for end in self.ends(name):
+            self.add(end, link_downs=times)
+
+    def down(self, name):
+        self.bounce(name)
+        self.set_link(name, up=0)
+
+    def up(self, name):
+        self.set_link(name, up=1)
+
+    def power_off(self, node):
+        for name in self.ports_of(node):
+            self.down(name)
+            self.silent.add(name)
+
+    def power_on(self, node):
+        for name in self.ports_of(node):
+            self.up(name)
+            self.silent.discard(name)
+            self.counters[name] = dict.fromkeys(self.counters[name], 0)
+
+    def batch(self):
+        rows = []
+        for name in self.peer:
+            self.add(name, **{key: each * self.interval for key, each in self.rates[name].items()})
+            row = Row(port(name))
+            if name not in self.silent:
+                row.gauges = dict(self.gauges[name])
+                for counter, total in self.counters[name].items():
+                    spelling = lookup(counter)
+                    if counter.endswith("_seconds"):
+                        spelling = type(spelling)(counter, 1e-9)
+                    row.count(spelling, min(int(total / spelling.scale), spelling.ceiling))
+            rows.append(row)
+        return Batch.from_rows(Source("rig"), self.now, rows)
+
+    def step(self, count=1, each=None):
+        for _ in range(count):
+            self.now += self.interval
+            if each:
+                each()
+            inputs = Inputs(self.plan, self.jobs, self.sources)
+            self.snapshot, events = self.engine.step(self.now, [self.batch()], inputs)
+            self.events += events
+        return self
+
+    def minutes(self, minutes, each=None):
+        return self.step(round(minutes * 60 / self.interval), each)
+
+    @property
+    def open(self):
+        return [(each.kind, each.severity) for each in self.snapshot.incidents]
+
+    @property
+    def incident(self):
+        (only,) = self.snapshot.incidents
+        return only
+
+    @property
+    def pages(self):
+        """What a person on call would have been told."""
+        heard = (
+            event.as_heard_from(type(event.incident.severity).WARNING) for event in self.events
+        )
+        return [(event.type, event.incident.kind) for event in heard if event]
+
+
+def names(ports):
+    return {str(each) for each in ports}
