@@ -116,6 +116,19 @@ def test_a_dead_switch_is_one_incident(switch, rails):
     assert rig.minutes(20).pages == [("opened", "node_down"), ("resolved", "node_down")]
 
 
+@pytest.mark.parametrize("rails", [1, 4])
+def test_in_band_a_dead_leaf_takes_its_adapters_out_of_sight(rails):
+    rig = Rig(rails=rails, interval=10, jobs=JOB).step(2)
+    rig.power_off("l0")
+    rig.silent |= {f"h{host}:mlx5_0" for host in (1, 2, 3, 4)}
+    assert [kind for kind, _ in rig.minutes(8).open] == ["node_down"]
+    assert rig.incident.impact.jobs == ("train",)
+    rig.power_on("l0")
+    rig.step().silent = set()
+    assert {event.incident.id for event in rig.minutes(15).events} == {1}
+    assert rig.open == []
+
+
 def test_rebooting_every_host_does_not_accuse_the_switches():
     rig = Rig().step(2)
     for host in ("h1", "h2", "h3", "h4"):

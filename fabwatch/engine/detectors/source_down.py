@@ -43,12 +43,13 @@ class SourceDownDetector:
             return
         up = readings.latest("up")
         quiet = quiet[(up[quiet] != 0) & (up[wiring.far[quiet]] != 0) & wiring.current[quiet]]
+        explained = [x for outage in step.ledger.restarts.outages.values() for x in outage.downs]
+        quiet = quiet[~np.isin(wiring.link_of[quiet], explained)]
         counts = np.bincount(wiring.node_of[quiet], minlength=len(wiring.nodes))
         names = [
             wiring.nodes[node].name
             for node in np.flatnonzero(counts).tolist()
             if silence[wiring.ports_of(node)].min() > rule.node_silence
-            and wiring.nodes[node].name not in step.ledger.restarts.outages
         ]
         if not names:
             return

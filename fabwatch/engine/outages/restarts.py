@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from fabwatch.engine.outages.link_state import LinkState
 from fabwatch.engine.outages.loss import Loss, Verdict
 from fabwatch.engine.readings import Readings
@@ -39,8 +41,11 @@ class Restarts:
         if any(loss.verdict is Verdict.PENDING for each in lost.values() for loss in each):
             self._attribute(now, readings, state, lost)
         for name, outage in list(self.outages.items()):
-            down = sum(link in state.down for link in outage.downs)
-            outage.is_down = down > outage.total / 2
+            links = np.array(list(outage.downs))
+            heard = np.maximum(readings.heard[links], readings.heard[readings.wiring.far[links]])
+            down = np.array([link in state.down for link in outage.downs])
+            gone = down | ((heard <= outage.by) & (heard > -np.inf))
+            outage.is_down = bool(down.any() and gone.sum() > outage.total / 2)
             if outage.is_down:
                 outage.last_active = outage.down_until = now
             elif now - outage.last_active > self._rule.boot_grace + self._together:
@@ -63,20 +68,21 @@ class Restarts:
             if suspect.went_away(links):
                 free -= links
                 losses = [loss for link in links for loss in lost[link]]
-                self._blame(now, wiring.nodes[suspect.node].name, len(suspect.live), losses)
+                self._blame(now, wiring.nodes[suspect.node].name, suspect, losses)
         for link in free:
             for end in wiring.ends(link):
                 self._forgive_boot(wiring.ports[end].node, lost[link])
 
-    def _blame(self, now: float, node: str, total: int, losses: list[Loss]) -> None:
+    def _blame(self, now: float, node: str, suspect: "_Suspect", losses: list[Loss]) -> None:
         new = [loss for loss in losses if loss.verdict is not Verdict.EXPLAINED]
         if not new:
             return
         if node not in self.outages:
             after, by = max(loss.after for loss in new), min(loss.by for loss in new)
-            self.outages[node] = NodeOutage(node, min(after, by), by, total)
+            self.outages[node] = NodeOutage(node, min(after, by), by, len(suspect.live))
         outage = self.outages[node]
         outage.last_active = now
+        outage.downs.update(dict.fromkeys(suspect.dark, 0))
         for loss in new:
             loss.verdict = Verdict.EXPLAINED
             outage.downs[loss.link] += loss.times
@@ -103,24 +109,29 @@ class _Suspect:
         links = wiring.link_of[ports]
         self.node = node
         self.lost = {link for link in links.tolist() if link in lost}
-        unused = (readings.latest("up")[ports] == 0) | (state.disabled_until[ports] == float("inf"))
+        unused = (readings.latest("up")[ports] == 0) | (state.disabled_until[ports] == np.inf)
         self.live = {link for link in links[~unused].tolist() if link not in state.down} | self.lost
         self._is_host = bool(wiring.is_host[node])
         self._has_peers = bool((wiring.peer[ports] >= 0).any())
         trunks = (wiring.peer[ports] >= 0) & ~wiring.on_host[wiring.far[ports]]
         self._trunks = set(links[trunks].tolist()) & self.live
         losses = [loss for link in self.lost for loss in lost[link]]
-        silent = readings.heard[ports].max() < max(loss.by for loss in losses)
+        heard, far_heard = readings.heard[ports], readings.heard[wiring.far[ports]]
+        latest = max(far_heard.max(), *(loss.by for loss in losses))
+        silent = heard.max() < latest
+        # In-band, nothing reports a dead leaf's host links down: both their ends just fall silent.
+        dark = links[(far_heard < latest) & (far_heard > -np.inf)].tolist() if silent else []
+        self.dark = set() if self._is_host else (set(dark) & self.live) - self.lost - self._trunks
         reset = readings.reset_by[ports].max() > min(loss.after for loss in losses)
         self._interrupted = bool(silent or reset)
 
     def order(self) -> tuple[int, float]:
         """A switch that lost its trunks comes before its hosts; one that has none, after them."""
         place = 1 if self._is_host else 0 if self._trunks or self._interrupted else 2
-        return place, -len(self.lost) / len(self.live) - self._interrupted
+        return place, -(len(self.lost) + len(self.dark)) / len(self.live) - self._interrupted
 
     def went_away(self, links: set[int]) -> bool:
-        if len(links) < 2 or len(links) <= len(self.live) / 2:
+        if len(links) < 2 or len(links) + len(self.dark) <= len(self.live) / 2:
             return False
         if self._is_host:
             return len(links) > 2 or self._has_peers or self._interrupted
