@@ -26,6 +26,7 @@ from fabwatch.model.errors import SetupError
 from fabwatch.model.incident import Event
 from fabwatch.model.job import Job
 from fabwatch.model.snapshot import DaemonHealth, Inputs, SourceHealth
+from fabwatch.outliers import WatchList
 from fabwatch.web.published import Published
 from fabwatch.web.server import serve
 
@@ -86,6 +87,7 @@ class Daemon:
         self._all_runners: list[Runner[Any]] = [*self._runners, *self._job_runners]
         self._said: dict[str, tuple[str | None, str | None]] = {}
         self._has_read = False
+        self._watch_list = WatchList(config.rules.outlier)
         self._version = version("fabwatch")
         blank, _ = Engine(config.rules, config.interval).step(clock.now(), (), Inputs())
         self.published = Published(config.metrics, blank, self._health(0))
@@ -114,7 +116,8 @@ class Daemon:
             for jobs in scheduler.take():
                 self._take_jobs(scheduler.health.name, jobs)
         batches = [batch for runner in self._runners for batch in runner.take()]
-        inputs = Inputs(self._plan, self._jobs, tuple(x.health for x in self._all_runners))
+        sources = tuple(runner.health for runner in self._all_runners)
+        inputs = Inputs(self._plan, self._jobs, sources, self._watch_list.outliers)
         now, began = self._clock.now(), time.monotonic()
         snapshot, events = await self._stepper.call(lambda: self._engine.step(now, batches, inputs))
         for outbox in self._outboxes:
@@ -122,6 +125,7 @@ class Daemon:
                 outbox.put(event)
         self.published.update(snapshot, self._health(time.monotonic() - began))
         self._has_read |= bool(batches)
+        self._watch_list.offer(snapshot)
         return events
 
     def _health(self, step_seconds: float) -> DaemonHealth:
@@ -190,4 +194,4 @@ def _note_of(collector: Collector) -> Callable[[], str | None]:
 
 def _log_event(event: Event) -> None:
     incident = event.incident
-    log.info("%s %s %s: %s", event.type, incident.severity, incident.kind, incident.lead.summary)
+    log.info("%s %s %s: %s", event.type, incident.severity, incident.kind, incident.summary)

@@ -105,6 +105,7 @@ def _load_table(
 
     with naming(path):
         table = parse_table(data, required)
-        for warning in table.unknown_columns([*required, *optional]):
-            warn(f"{path}: {warning}")
-        return parse(table)
+        parsed = parse(table)
+    for warning in table.left_out([*required, *optional]):
+        warn(f"{path}: {warning}")
+    return parsed

@@ -33,6 +33,7 @@ _GAUGES = {
     "effective_ber": _Series("effective_ber_ratio", GAUGES["effective_ber"]),
     "rx_power_dbm": _Series("rx_power_dbm", GAUGES["rx_power_dbm"]),
     "tx_power_dbm": _Series("tx_power_dbm", GAUGES["tx_power_dbm"]),
+    "bias_ma": _Series("bias_amperes", GAUGES["bias_ma"], 1e-3),
     "temperature_celsius": _Series("temperature_celsius", GAUGES["temperature_celsius"]),
 }
 _LINK_INFO = "fabwatch_link_info"

@@ -116,7 +116,9 @@ def _subject(incident: Incident) -> list[str]:
     kind, name = incident.lead.subject
     if kind == "source":
         return ["", "", "", "", str(name)]
-    named = [str(name)] if kind == "node" else [x for port in incident.ports[:2] for x in port[:2]]
+    named = [x for port in incident.ports[:2] for x in port[:2]]
+    if kind != "link":
+        named = [str(name) if kind == "node" else f"{kind} {name}"]
     return [*map(str, named), *[""] * (5 - len(named))]
 
 

@@ -35,16 +35,19 @@ def message(event: Event, fabric: str) -> dict[str, Any]:
     resolved = event.type is EventType.RESOLVED
     title = f"{'Resolved' if resolved else incident.severity.title()}: {incident.kind} on {fabric}"
     lines = [
-        incident.lead.summary,
+        incident.summary,
         f"Cost: {cost_text(incident.to_json()['impact'], not resolved)}",
     ]
+    if incident.merged_into is not None:
+        title = f"Merged: {incident.kind} on {fabric}"
+        lines[1] = "Other links share this fault, so it goes on as part of one larger incident."
     if not resolved:
         lines += [f"Cause: {incident.lead.cause}", f"Action: {incident.lead.action}"]
     blocks = [
         {"type": "header", "text": _plain(title, _HEADER_LIMIT)},
         {"type": "section", "text": _plain("\n".join(lines), _SECTION_LIMIT)},
     ]
-    notification = _escaped(f"{title}. {incident.lead.summary}", _SECTION_LIMIT)
+    notification = _escaped(f"{title}. {incident.summary}", _SECTION_LIMIT)
     return {"text": notification, "mrkdwn": False, "blocks": blocks}
 
 

@@ -8,7 +8,6 @@ import typer
 
 from fabwatch.cli.options import ConfigFile, Json
 from fabwatch.cli.terminal import print_json, say, show_incidents, warn, with_progress
-from fabwatch.model.errors import InputError
 from fabwatch.model.units import plural
 from fabwatch.model.wording import range_text
 
@@ -28,48 +27,22 @@ def analyze(
 
     Example: fabwatch analyze trace.csv --topology cabling.csv --jobs jobs.csv
     """
-    from fabwatch import files
     from fabwatch.config import load_config
     from fabwatch.engine.engine import Engine
-    from fabwatch.model.snapshot import Inputs
-    from fabwatch.offline.analysis import analyse, mismatches
-    from fabwatch.offline.replay import Replay
+    from fabwatch.offline.analysis import analyse
+    from fabwatch.offline.recording import load_recording
 
     settings = load_config(config)
-    warnings: list[str] = []
-    for folder in filter(Path.is_dir, paths):
-        topology = topology or _existing(folder / "topology.csv")
-        jobs = jobs or _existing(folder / "jobs.csv")
-    topology = topology or settings.topology
-    tables = [jobs] if jobs else [scheduler.path for scheduler in settings.scheduler]
-    inputs = Inputs(
-        plan=files.load_topology(topology, warnings.append) if topology else None,
-        jobs=tuple(x for table in tables for x in files.load_jobs(table, warnings.append))
-        if tables
-        else None,
-    )
-    traces = []
-    for path in paths:
-        trace = files.load_trace(path / "trace.parquet" if path.is_dir() else path, warnings.append)
-        if not any(trace.known(name).any() for name in (*trace.counters, *trace.gauges)):
-            raise InputError(f"{path}: it has a header, but no values")
-        traces.append(trace)
-
-    replay = Replay(traces)
-    warnings += mismatches(replay.ports, inputs, replay.start, replay.end)
+    replay, inputs, warnings = load_recording(settings, paths, topology, jobs)
     engine = Engine(settings.rules, replay.interval, settings.fabric)
     steps = with_progress(
         replay.steps(), "Analysing", (replay.end - replay.start) / replay.interval
     )
-    report = analyse(engine, steps, inputs).to_json() | {"warnings": warnings}
+    report = analyse(settings.rules, engine, steps, inputs).to_json() | {"warnings": warnings}
     if as_json:
         print_json(report)
     else:
         _show(report)
-
-
-def _existing(path: Path) -> Path | None:
-    return path if path.exists() else None
 
 
 def _show(report: Mapping[str, Any]) -> None:

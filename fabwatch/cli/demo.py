@@ -60,7 +60,7 @@ def demo(
         say(f"fabwatch demo: {url}", "bold")
         say(
             f"Emulating {plural(len(fabric.hosts), 'host')},"
-            f" {plural(len(fabric.hosts) * fabric.rails, 'GPU')} and"
+            f" {plural(len(fabric.hosts) * fabric.gpus_per_host, 'GPU')} and"
             f" {plural(len(fabric.topology.links), 'link')}."
             f" Running the detectors over the last {duration_text(_HISTORY)}..."
         )

@@ -19,7 +19,10 @@ def emulate(
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write the four files.")],
     fabric: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="default, small, three-level, or hosts=N,levels=3."),
+        typer.Option(
+            metavar="NAME",
+            help="default, small, three-level, roce, dragonfly, nvl72, two-sites or hosts=N.",
+        ),
     ] = None,
     scenario: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Jobs and faults. Default: the demo's.")

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from fabwatch.cli.analyze import analyze
+from fabwatch.cli.audit import audit
 from fabwatch.cli.demo import demo
 from fabwatch.cli.emulate import emulate
 from fabwatch.cli.inspect import inspect
@@ -22,7 +23,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo, run, status, inspect, analyze, emulate):
+for command in (demo, run, status, audit, inspect, analyze, emulate):
     app.command()(command)
 
 

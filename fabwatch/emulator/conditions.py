@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from fabwatch.emulator.fabric import LANES
 from fabwatch.model.arrays import Indices
 
 
@@ -17,9 +16,16 @@ class Conditions:
         self.disabled = np.zeros(ports, np.bool_)
         self.silent = np.zeros(ports, np.bool_)
         self.reset = np.zeros(ports, np.bool_)
-        self.lanes = np.full(ports, float(LANES))
+        self.saturated = np.zeros(ports, np.bool_)
+        self.width = np.ones(ports)  # The share of its lanes that work.
+        self.weight = np.ones(ports)  # Its share of traffic, beside the links parallel to it.
         self.warming = np.zeros(ports)  # Degrees.
         self.worsening = np.zeros(ports)  # Decades of raw BER at this receiver.
+        self.least_log_ber = np.full(ports, -np.inf)
+        self.bursty = np.zeros(ports, np.bool_)
+        self.laser_loss = np.zeros(ports)  # Decibels, in what this port sends.
+        self.path_loss = np.zeros(ports)  # Decibels, on the way to this port.
+        self.dark_lane = np.zeros(ports)  # Decibels, on one lane that the link has given up.
         self.symbol_error_ratio = np.zeros(ports)
         self.stall = np.zeros(ports)
         self.forced_load = np.full(ports, np.nan)

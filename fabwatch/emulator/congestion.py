@@ -7,6 +7,7 @@ from fabwatch.model.wiring import Wiring
 
 _FADE = 0.85  # Each hop from the root waits a little less.
 _BRANCHES = 2
+_MOST_HOPS = 3.5
 
 
 def congestion_tree(
@@ -18,6 +19,8 @@ def congestion_tree(
     for _ in range(int(wiring.levels.max())):
         reached = wiring.node_of[wiring.far[sending & (wiring.climb > 0)]]
         sending |= np.isin(wiring.node_of, reached)
+    sending |= ~wiring.on_host & (wiring.climb == 0)
+    passed = {int(wiring.node_of[root]), int(wiring.node_of[wiring.far[root]])}
     victims: dict[int, float] = {}
     frontier, strength, branches = [root], 1.0, feeders
     while frontier:
@@ -25,10 +28,13 @@ def congestion_tree(
         for port in frontier:
             ingress = wiring.far[wiring.ports_of(wiring.node_of[port])]
             ingress = ingress[(ingress != wiring.far[port]) & sending[ingress]]
-            if wiring.climb[port] > 0:
+            if wiring.climb[port] > 0 or strength < _FADE**_MOST_HOPS:
                 ingress = ingress[wiring.climb[ingress] > 0]
             for feeder in random.permutation(ingress)[:branches].tolist():
-                if feeder not in victims and wiring.link_of[feeder] != wiring.link_of[root]:
+                node = int(wiring.node_of[feeder])
+                # Between equals no rule forbids a loop, but no route has one.
+                if feeder not in victims and not (wiring.climb[feeder] == 0 and node in passed):
+                    passed.add(node)
                     victims[feeder] = strength
                     following += [] if wiring.on_host[feeder] else [feeder]
         frontier, strength, branches = following, strength * _FADE, _BRANCHES

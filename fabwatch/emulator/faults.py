@@ -1,6 +1,7 @@
-"""A scenario's faults, placed on the fabric, with the truth about each."""
+"""What each fault does to the fabric, and the truth about it."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,11 +9,8 @@ import numpy as np
 
 from fabwatch.emulator import scenario
 from fabwatch.emulator.conditions import Conditions
-from fabwatch.emulator.congestion import congestion_tree
-from fabwatch.emulator.fabric import Fabric
-from fabwatch.emulator.workload import Workload
 from fabwatch.model.arrays import Doubles, Indices
-from fabwatch.model.errors import InputError
+from fabwatch.model.topology import Port
 from fabwatch.model.units import HOUR, MINUTE, iso_time
 
 # What must page no one, and how long it lasts unless the scenario says.
@@ -23,11 +21,20 @@ HARMLESS = {
     "burst": 3 * MINUTE,
     "warm_room": 3 * HOUR,
     "clear_counters": 0.0,
+    "collector_gap": 20 * MINUTE,
+    "lost_samples": HOUR,
+    "saturated": math.inf,
+    "spike": 0.0,
+    "retrain": math.inf,
+    "poor_link": math.inf,
+    "imbalance": HOUR,
+    "weak_module": math.inf,
 }
-_EVERYWHERE = (scenario.WarmRoom, scenario.ClearCounters)
 # Firmware brings a link up and the driver takes it down again: as shares of the boot.
 _BOOT_OUTAGES = ((0, 0.5), (0.7, 0.75), (0.93, 1))
 _ROOM_WARMS_IN = 30 * MINUTE
+_RETRAINS_IN = 8.0
+_DEAD_DB = 45
 
 
 @dataclass(eq=False)
@@ -54,10 +61,27 @@ class Fault:
             case scenario.NodeOutage():
                 self._node_outage(now)
             case scenario.Degraded() if self.end > now.by:
-                now.lanes[ports] = now.lanes[ports ^ 1] = spec.lanes
+                now.width[ports] = now.width[ports ^ 1] = spec.width
             case scenario.BerDrift():
-                progress = min(1, (now.by - start) / spec.over) if spec.over else 1
-                now.worsening[ports] += spec.decades * progress
+                now.worsening[ports] += spec.decades * self._progress(now, spec.over)
+                now.bursty[ports] |= spec.bursty
+            case scenario.Optics():
+                self._optics(spec, now)
+            case scenario.BerShift():
+                now.worsening[ports] += spec.decades
+                if spec.kind == "retrain":
+                    now.outage(ports, start, start + _RETRAINS_IN)
+            case scenario.PoorLink():
+                now.least_log_ber[ports] = math.log10(spec.raw_ber)
+            case scenario.WeakModule():
+                now.worsening[ports] += 1.2
+                now.laser_loss[ports] += 1.2
+                now.path_loss[ports] += 1.2
+                now.warming[ports] += 8
+            case scenario.Saturated():
+                now.saturated[ports] = True
+            case scenario.Imbalance():
+                now.weight[ports[0]] = spec.ratio
             case scenario.LinkErrors():
                 now.symbol_error_ratio[ports] += spec.ratio * during
             case scenario.Congestion():
@@ -65,22 +89,48 @@ class Fault:
             case scenario.WarmRoom():
                 ramp = min(now.by - start, self.end - now.by, _ROOM_WARMS_IN) / _ROOM_WARMS_IN
                 now.warming += spec.celsius * max(0, ramp)
-            case scenario.ClearCounters():
+            case scenario.Everywhere(kind="clear_counters"):
                 now.reset[:] = True
+            case scenario.Everywhere(kind="collector_gap") if self.end > now.by:
+                now.silent[:] = True
+            case scenario.LostSamples():
+                now.silent |= self.random.random(len(now.silent)) < spec.share
 
-    def truth(self, fabric: Fabric, origin: float, elapsed: float) -> dict[str, Any]:
-        wiring, spec = fabric.wiring, self.spec
-        ends = [end for port in self.ports.tolist() for end in (port, port ^ 1)]
+    def truth(self, names: Sequence[Port], origin: float, elapsed: float) -> dict[str, Any]:
+        spec = self.spec
+        ports = self.ports[:1] if isinstance(spec, scenario.Imbalance) else self.ports
+        ends = [end for port in ports.tolist() for end in (port, port ^ 1)]
         first = self.first_uncorrected
         return {
             "kind": spec.kind,
             "harmless": spec.kind in HARMLESS,
             "start": iso_time(origin + spec.start),
             "end": iso_time(origin + self.end) if self.end <= elapsed else None,
-            "ports": [wiring.ports[end].to_json() for end in ends],
+            "ports": [names[end].to_json() for end in ends],
             "first_uncorrected_at": None if first is None else iso_time(origin + first),
             "settings": spec.model_dump(exclude={"kind", *scenario.FaultSpec.model_fields}),
         }
+
+    def _progress(self, now: Conditions, over: float) -> float:
+        return min(1, (now.by - self.spec.start) / over) if over else 1
+
+    def _optics(self, spec: scenario.Optics, now: Conditions) -> None:
+        """The fault's port is the end at which to act."""
+        ports, progress = self.ports, self._progress(now, spec.over)
+        match spec.cause:
+            case "dirty_connector":
+                now.path_loss[ports] += spec.db * progress
+            case "damaged_fibre":
+                now.path_loss[np.union1d(ports, ports ^ 1)] += spec.db * progress
+            case "failing_laser":
+                now.laser_loss[ports] += spec.db * progress
+            case "overheating":
+                now.warming[ports] += 40 * progress
+            case "loose_module":
+                now.worsening[ports] += 2.2
+            case "dead_lane":
+                now.dark_lane[ports] = _DEAD_DB
+                now.width[ports] = now.width[ports ^ 1] = 0.5
 
     def _flap(self, spec: scenario.Flap, now: Conditions) -> None:
         if math.isnan(self.next_down):
@@ -111,67 +161,3 @@ class Fault:
             now.stall[self.ports] = now.pause_sent[self.ports ^ 1] = stall * during
         if during > 0.5:
             now.forced_load[self.ports] = 0.98 - now.stall[self.ports]
-
-
-def place(
-    specs: tuple[scenario.AnyFault, ...],
-    fabric: Fabric,
-    workload: Workload,
-    random: np.random.Generator,
-) -> list[Fault]:
-    faults = []
-    taken: set[int] = set()  # Hosts that were drawn, so that faults land apart while they can.
-    for spec in specs:
-        own = random.spawn(1)[0]
-        ports = np.zeros(0, np.intp)
-        if not isinstance(spec, _EVERYWHERE):
-            ports = (
-                _named(spec, fabric) if spec.node else _drawn(spec, fabric, workload, own, taken)
-            )
-        if isinstance(spec, scenario.NodeOutage):
-            ports = fabric.wiring.ports_of(fabric.wiring.node_of[ports[0]])
-        fault = Fault(
-            spec, ports, spec.start + (spec.duration or HARMLESS.get(spec.kind, math.inf)), own
-        )
-        if isinstance(spec, scenario.Congestion):
-            # The root is the switch's side of a host's link.
-            fault.ports = ports ^ fabric.wiring.on_host[ports]
-            senders = workload.hosts_of(spec.job)
-            fault.tree = congestion_tree(
-                fabric.wiring, int(fault.ports[0]), senders, spec.feeders, own
-            )
-        faults.append(fault)
-    return faults
-
-
-def _named(spec: scenario.AnyFault, fabric: Fabric) -> Indices:
-    wiring = fabric.wiring
-    node = wiring.node_index.get(spec.node or "")
-    if node is None:
-        raise InputError(
-            f"the {spec.kind} fault names {spec.node!r}, which is not in the fabric;"
-            f" nodes are named like {fabric.hosts[0]} and {wiring.ports[1].node}"
-        )
-    ports = wiring.ports_of(node)
-    names = [wiring.ports[port].port for port in ports]
-    if spec.port is not None and str(spec.port) not in names:
-        raise InputError(f"{spec.node} has no cable in port {spec.port}; it has {', '.join(names)}")
-    first = 0 if spec.port is None else names.index(str(spec.port))
-    return ports[first : first + 1]
-
-
-def _drawn(
-    spec: scenario.AnyFault,
-    fabric: Fabric,
-    workload: Workload,
-    random: np.random.Generator,
-    taken: set[int],
-) -> Indices:
-    wiring, hosts = fabric.wiring, workload.hosts_of(spec.job)
-    host = random.choice([each for each in hosts.tolist() if each not in taken] or hosts, 1)
-    taken.add(int(host[0]))
-    port = random.choice(fabric.adapters(host)[0], 1)
-    if spec.on == "trunk" or getattr(spec, "root", None) == "hash_collision":
-        on_leaf = wiring.ports_of(wiring.node_of[port[0] ^ 1])
-        port = random.choice(on_leaf[wiring.climb[on_leaf] > 0], 1)
-    return port

@@ -7,22 +7,29 @@ from functools import cache
 import numpy as np
 
 from fabwatch.emulator.conditions import Conditions
-from fabwatch.model.arrays import Counts, Doubles
+from fabwatch.model.arrays import Bools, Counts, Doubles
+from fabwatch.model.catalogue import CODEWORD_BITS
+from fabwatch.model.topology import Medium
 from fabwatch.model.units import DAY, HOUR
+from fabwatch.model.wiring import Wiring
 
-CODEWORD_BITS = 5440  # RS(544,514), which corrects up to 15 symbols of 10 bits.
 _CORRECTABLE = 15
-_BURSTINESS = 0.1  # The chance that a wrong symbol is followed by another.
+_BURSTINESS, _BAD_BURSTINESS = 0.1, 0.45  # The chance that a wrong symbol is followed by another.
 _PAST_RETRANSMISSION = 1e-3  # The share of uncorrectable codewords that reach a packet.
 _DAILY_SWING = 3.0  # Degrees either way.
 _WANDER, _WANDER_TIME, _JITTER, _RETRAINING = 0.08, HOUR, 0.05, 0.12  # In decades.
+_COHERENT_DECADES = 2.3  # How much more their FEC mends.
+_Q_AT_SENSITIVITY = 5.61  # A BER of 1e-8.
+_LOG_BERS = np.linspace(-13, -1.5, 116)
 
 
 @dataclass(frozen=True, slots=True)
 class Signal:
+    log_ber: Doubles
     celsius: Doubles
     tx_dbm: Doubles
     rx_dbm: Doubles
+    bias_ma: Doubles
     corrected_bits: Counts
     overwhelmed: Counts  # Codewords lost to the raw BER itself.
     uncorrected_codewords: Counts  # Those, and the strays that healthy links have.
@@ -32,61 +39,102 @@ class Signal:
 class LinkPhysics:
     """Healthy BERs follow one real fabric's survey. The slope with temperature is an assumption."""
 
-    def __init__(self, ports: int, random: np.random.Generator) -> None:
-        self._random = random
-        self._log_ber = np.clip(random.normal(-8.4, 0.7, ports), -11, -6.9)
-        self._per_degree = random.uniform(0.01, 0.06, ports)
-        self._celsius = random.normal(48, 3, ports).clip(38, 56)
+    def __init__(self, wiring: Wiring, random: np.random.Generator) -> None:
+        ports, self._random, self._far = len(wiring), random, wiring.far
+        self._copper = wiring.has_medium[Medium.COPPER]
+        self._coherent = wiring.has_medium[Medium.COHERENT]
+        self._log_ber = np.clip(random.normal(-8.4, 0.7, ports), -11, -6.9) - self._copper
+        self._log_ber[self._coherent] = random.uniform(-4.5, -3.7, int(self._coherent.sum()))
+        self._per_degree = random.uniform(0.01, 0.06, ports) * ~self._copper
+        self._celsius = random.normal(46, 3, ports).clip(36, 54)
         self._tx_dbm = random.normal(1.5, 0.5, ports)
         self._path_db = random.uniform(0.5, 2, ports)
+        self._spare_db = random.uniform(3, 4.5, ports)
+        self._bias_ma = random.normal(8, 0.4, ports)
         self._stray = np.where(random.random(ports) < 0.5, 0, 10 ** random.uniform(-17, -14, ports))
         self._wander = random.normal(0, _WANDER, ports)
         self._trained = np.zeros(ports)
 
     def advance(self, now: Conditions, bits: Doubles) -> Signal:
         random, ports = self._random, len(bits)
-        kept = math.exp(-(now.by - now.after) / _WANDER_TIME)
         noise = random.standard_normal((2, ports))
-        self._wander = self._wander * kept + noise[0] * (_WANDER * math.sqrt(1 - kept**2))
-        retrained = np.flatnonzero(now.downs)
-        self._trained[retrained] = random.normal(0, _RETRAINING, len(retrained))
-
         warmer = _DAILY_SWING * math.sin(2 * math.pi * now.by / DAY) + now.warming
-        log_ber = self._log_ber + self._trained + self._wander + now.worsening
-        log_ber += warmer * self._per_degree + noise[1] * _JITTER
-        log_ber = np.minimum(log_ber, -2)
-        tx_dbm = self._tx_dbm - 0.01 * warmer + 0.02 * noise[0]
+        log_ber = self._raw_ber(now, warmer, noise)
 
         overwhelmed = np.zeros(ports, np.uint64)
-        poor = np.flatnonzero(log_ber > -6)
-        ratio = 10 ** np.interp(log_ber[poor], *_codeword_error_curve())
-        overwhelmed[poor] = random.poisson(ratio * bits[poor] / CODEWORD_BITS)
+        equivalent = log_ber - _COHERENT_DECADES * self._coherent
+        poor = np.flatnonzero((equivalent > -6) | now.bursty)
+        lost = _chances(equivalent[poor], now.bursty[poor], _CORRECTABLE + 1)
+        overwhelmed[poor] = random.poisson(lost * bits[poor] / CODEWORD_BITS)
         uncorrected = overwhelmed + random.poisson(self._stray * bits).astype(np.uint64)
         symbols = uncorrected * _PAST_RETRANSMISSION + now.symbol_error_ratio * bits
         symbols += now.downs * 200.0  # A link makes errors as it drops.
+
+        sensor = np.where(self._copper, np.nan, 0)
+        tx_dbm = self._tx_dbm - 0.01 * warmer + 0.02 * noise[0] - now.laser_loss - now.dark_lane
+        rx_dbm = tx_dbm[self._far] - self._path_db - now.path_loss + 0.03 * noise[1]
         return Signal(
-            celsius=self._celsius + warmer + 0.1 * noise[1],
-            tx_dbm=tx_dbm,
-            rx_dbm=tx_dbm[np.arange(ports) ^ 1] - self._path_db + 0.03 * noise[1],
+            log_ber=log_ber,
+            celsius=self._celsius + warmer + 0.1 * noise[1] + sensor,
+            tx_dbm=tx_dbm + sensor,
+            rx_dbm=rx_dbm + sensor,
+            bias_ma=self._bias_ma * (1 + 0.003 * warmer + 0.08 * now.laser_loss) + sensor,
             corrected_bits=random.poisson(10**log_ber * bits).astype(np.uint64),
             overwhelmed=overwhelmed,
             uncorrected_codewords=uncorrected,
             symbol_errors=random.poisson(symbols).astype(np.uint64),
         )
 
+    def histogram(self, now: Conditions, signal: Signal, bits: Doubles) -> list[Counts]:
+        """The codewords that had each number of wrong symbols that FEC can mend."""
+        bins, codewords = [], bits / CODEWORD_BITS
+        ports = np.arange(len(bits))
+        for wrong in range(_CORRECTABLE + 1):
+            mean = _chances(signal.log_ber[ports], now.bursty[ports], wrong) * codewords[ports]
+            bins.append(np.zeros(len(bits), np.uint64))
+            bins[-1][ports] = self._random.poisson(mean)
+            ports = ports[mean > 1e-6]
+        return bins
 
-def codeword_error_ratio(ber: float) -> float:
-    """Bursts of geometric length arrive at random; Panjer's recursion sums their symbols."""
-    bursts = CODEWORD_BITS / 10 * (1 - (1 - ber) ** 10) * (1 - _BURSTINESS)
-    lengths = np.arange(1, 200)
-    weights = lengths * (1 - _BURSTINESS) * _BURSTINESS ** (lengths - 1.0)
+    def _raw_ber(self, now: Conditions, warmer: Doubles, noise: Doubles) -> Doubles:
+        kept = math.exp(-(now.by - now.after) / _WANDER_TIME)
+        self._wander = self._wander * kept + noise[0] * (_WANDER * math.sqrt(1 - kept**2))
+        retrained = np.flatnonzero(now.downs)
+        self._trained[retrained] = self._random.normal(0, _RETRAINING, len(retrained))
+        floor = np.maximum(self._log_ber + now.worsening, now.least_log_ber)
+        # A link with light to spare sits on its error floor, and ignores the first few decibels.
+        lost = now.path_loss + now.laser_loss[self._far]
+        for port in np.flatnonzero(lost):
+            q = _Q_AT_SENSITIVITY * 10 ** ((self._spare_db[port] - lost[port]) / 10)
+            floor[port] = math.log10(10 ** floor[port] + math.erfc(q / math.sqrt(2)) / 2)
+        moves = self._trained + self._wander + warmer * self._per_degree + noise[1] * _JITTER
+        log_ber: Doubles = np.minimum(floor + moves, _LOG_BERS[-1])
+        return log_ber
+
+
+def wrong_symbols(ber: float, burstiness: float = _BURSTINESS) -> list[float]:
+    """The chances that a codeword has 0 to 15 wrong symbols, and last, more than it can mend.
+
+    Bursts of geometric length arrive at random, and Panjer's recursion sums their symbols.
+    """
+    bursts = CODEWORD_BITS / 10 * -math.expm1(10 * math.log1p(-ber)) * (1 - burstiness)
+    lengths = np.arange(1, 60)
+    weights = lengths * (1 - burstiness) * burstiness ** (lengths - 1.0)
     chances = [math.exp(-bursts)]
-    for wrong in range(1, 200):
+    for wrong in range(1, 60):
         chances.append(bursts / wrong * float(np.dot(weights[:wrong], chances[::-1])))
-    return sum(chances[_CORRECTABLE + 1 :])
+    mended, tail = chances[: _CORRECTABLE + 1], sum(chances[_CORRECTABLE + 1 :])
+    return [*mended, max(tail, 1 - sum(mended)) if tail > 1e-9 else tail]
 
 
 @cache
-def _codeword_error_curve() -> tuple[Doubles, Doubles]:
-    log_ber = np.linspace(-6, -2, 41)
-    return log_ber, np.log10([codeword_error_ratio(10**each) for each in log_ber])
+def _log_chances(burstiness: float) -> Doubles:
+    return np.log10([wrong_symbols(10**each, burstiness) for each in _LOG_BERS]).T
+
+
+def _chances(log_ber: Doubles, bursty: Bools, wrong: int) -> Doubles:
+    logs = np.interp(log_ber, _LOG_BERS, _log_chances(_BURSTINESS)[wrong])
+    if bursty.any():
+        logs[bursty] = np.interp(log_ber[bursty], _LOG_BERS, _log_chances(_BAD_BURSTINESS)[wrong])
+    chances: Doubles = 10**logs
+    return chances

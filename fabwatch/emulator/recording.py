@@ -2,7 +2,7 @@
 
 import csv
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from fabwatch.emulator.emulator import Emulator
+from fabwatch.formats.topology_table import write_topology
 from fabwatch.model.batch import MISSING, Batch
 from fabwatch.model.units import iso_time
 
@@ -19,7 +20,7 @@ _ROWS_PER_GROUP = 500_000
 
 def record(emulator: Emulator, times: Iterable[float], folder: Path, seed: int) -> int:
     """Return the number of rows in the trace."""
-    ports = emulator.fabric.wiring.ports
+    ports = [port for link in emulator.cabling.links for port in link[:2]]
     names = {
         "node": pa.array([port.node for port in ports]).dictionary_encode(),
         "port": pa.array([port.port for port in ports]).dictionary_encode(),
@@ -34,7 +35,7 @@ def record(emulator: Emulator, times: Iterable[float], folder: Path, seed: int) 
                 rows, waiting = rows + _flush(writer, waiting), []
             waiting.append(table)
         rows += _flush(writer, waiting)
-    _write_topology(emulator, folder / "topology.csv")
+    (folder / "topology.csv").write_text(write_topology(emulator.cabling))
     _write_jobs(emulator, folder / "jobs.csv")
     truth = {"fabric": emulator.scenario.fabric, "seed": seed, "faults": emulator.truth()}
     (folder / "truth.json").write_text(json.dumps(truth, indent=2) + "\n")
@@ -56,26 +57,11 @@ def _table(batch: Batch, names: dict[str, Any]) -> Any:
     return pa.table(columns).filter(~np.isnan(batch.gauges["up"]))
 
 
-def _write_topology(emulator: Emulator, path: Path) -> None:
-    topology = emulator.fabric.topology
-    nodes = {node.name: node for node in topology.nodes}
-    header = "node_a port_a node_b port_b role_a role_b speed_gbps tier medium cable rack_a rack_b"
-    rows = []
-    for link in topology.links:
-        a, b = nodes[link.a.node], nodes[link.b.node]
-        details = link.speed_gbps, link.tier, link.medium, link.cable
-        rows.append((*link.a[:2], *link.b[:2], a.role, b.role, *details, a.rack, b.rack))
-    _write_csv(path, header, rows)
-
-
 def _write_jobs(emulator: Emulator, path: Path) -> None:
     rows = []
     for job in emulator.jobs:
         start, end = (None if time is None else iso_time(time) for time in (job.start, job.end))
         rows.append((job.name, ",".join(job.nodes), job.gpus, start, end, job.comm_share))
-    _write_csv(path, "job nodes gpus start end comm_share", rows)
-
-
-def _write_csv(path: Path, header: str, rows: Sequence[Sequence[object]]) -> None:
     with path.open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file, lineterminator="\n").writerows([header.split(), *rows])
+        header = "job", "nodes", "gpus", "start", "end", "comm_share"
+        csv.writer(file, lineterminator="\n").writerows([header, *rows])

@@ -23,12 +23,13 @@ class JobSpec(Settings):
 class FaultSpec(Settings):
     """With no `node`, one is drawn at random: a host, of `job` if given, or a leaf for a trunk."""
 
-    start: Duration
+    start: Duration = 0.0
     duration: Period | None = None
     node: str | None = None
     port: str | int | None = None
     job: str | None = None
-    on: Literal["host", "trunk"] = "host"
+    on: Literal["host", "trunk", "long_haul"] = "host"
+    links: Count = 1  # More than one: neighbouring links of the switch, which share the fault.
 
 
 class Flap(FaultSpec):
@@ -47,13 +48,61 @@ class NodeOutage(FaultSpec):
 
 class Degraded(FaultSpec):
     kind: Literal["degraded"]
-    lanes: Literal[1, 2] = 2
+    width: Fraction = Field(default=0.5, gt=0, lt=1)
 
 
 class BerDrift(FaultSpec):
     kind: Literal["ber_drift"]
     decades: Positive = Field(default=2.5, le=12)
     over: Duration = 2 * HOUR
+    bursty: bool = False
+
+
+class Optics(FaultSpec):
+    kind: Literal["optics"]
+    cause: Literal[
+        "dirty_connector",
+        "damaged_fibre",
+        "failing_laser",
+        "loose_module",
+        "dead_lane",
+        "overheating",
+    ] = "dirty_connector"
+    db: Positive = Field(default=4, le=20)
+    over: Duration = HOUR
+
+
+class Miswired(FaultSpec):
+    kind: Literal["miswired"]
+    start: Duration = Field(default=0.0, le=0)
+
+
+class Imbalance(FaultSpec):
+    kind: Literal["imbalance"]
+    ratio: Positive = 8
+
+
+class WeakModule(FaultSpec):
+    kind: Literal["weak_module"]
+
+
+class BerShift(FaultSpec):
+    kind: Literal["spike", "retrain"]
+    decades: Positive = Field(default=0.6, le=12)
+
+
+class PoorLink(FaultSpec):
+    kind: Literal["poor_link"]
+    raw_ber: Positive = Field(default=1e-6, le=1e-2)
+
+
+class Saturated(FaultSpec):
+    kind: Literal["saturated"]
+
+
+class LostSamples(FaultSpec):
+    kind: Literal["lost_samples"]
+    share: Fraction = 0.2
 
 
 class LinkErrors(FaultSpec):
@@ -73,8 +122,8 @@ class WarmRoom(FaultSpec):
     celsius: Positive = Field(default=12, le=50)
 
 
-class ClearCounters(FaultSpec):
-    kind: Literal["clear_counters"]
+class Everywhere(FaultSpec):
+    kind: Literal["clear_counters", "collector_gap"]
 
 
 AnyFault = Annotated[
@@ -86,7 +135,15 @@ AnyFault = Annotated[
     | LinkErrors
     | Congestion
     | WarmRoom
-    | ClearCounters,
+    | Optics
+    | Miswired
+    | Imbalance
+    | WeakModule
+    | BerShift
+    | PoorLink
+    | Saturated
+    | LostSamples
+    | Everywhere,
     Field(discriminator="kind"),
 ]
 

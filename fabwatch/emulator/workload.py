@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fabwatch.emulator.conditions import Conditions
-from fabwatch.emulator.fabric import LANES, Fabric
+from fabwatch.emulator.fabric import Fabric
 from fabwatch.emulator.scenario import JobSpec
 from fabwatch.formats import hostlist
 from fabwatch.model.arrays import Doubles, Indices
@@ -33,14 +33,14 @@ class _Running:
     comm_share: float
     hosts: Indices
     adapters: Indices
-    crossing: Doubles  # By group of trunks: the job's traffic through it, in host links' worth.
+    crossing: Doubles  # By pool: the job's traffic through it, in host links' worth.
 
 
 class Workload:
     def __init__(self, fabric: Fabric, specs: tuple[JobSpec, ...] | None, start: float) -> None:
         self._fabric, self._start = fabric, start
-        self._upward = np.flatnonzero(fabric.group >= 0)
-        self._groups = int(fabric.group.max()) + 1
+        self._upward = np.flatnonzero(fabric.pool >= 0)
+        self._pools = int(fabric.pool.max()) + 1
         if specs is None:
             self._running = self._usual_jobs()
         else:
@@ -61,18 +61,20 @@ class Workload:
 
     def load(self, now: Conditions) -> Doubles:
         """What each port sends, as a share of a healthy link's rate."""
-        capacity = np.where(now.down_for > 0, 0, now.lanes / LANES)
-        load, through = np.zeros(len(capacity)), np.zeros(self._groups)
+        capacity = np.where(now.down_for > 0, 0, now.width)
+        load, through = np.zeros(len(capacity)), np.zeros(self._pools)
         for each in self._running:
             if each.job.runs_at(self._start + now.by) and len(each.hosts) > 1:
                 demand = min(_HIDDEN * each.comm_share, _MOST_LOAD) * _pace(each, now, capacity)
                 load[each.adapters] += demand
                 load[each.adapters ^ 1] += demand
                 through += demand * each.crossing
-        up, group = self._upward, self._fabric.group[self._upward]
-        pooled = np.bincount(group, capacity[up], self._groups)
-        load[up] = load[up ^ 1] = through[group] * capacity[up] / np.maximum(pooled[group], 1e-9)
-        return np.minimum(load, capacity)
+        pool = self._fabric.pool[self._upward]
+        for ends in (self._upward, self._upward ^ 1):
+            share = capacity[ends] * now.weight[ends]
+            pooled = np.bincount(pool, share, self._pools)
+            load[ends] = through[pool] * share / np.maximum(pooled[pool], 1e-9)
+        return np.minimum(load, capacity * _MOST_LOAD)
 
     def _usual_jobs(self) -> list[_Running]:
         running, first, size = [], 0, (len(self._fabric.hosts) + 1) // 2
@@ -96,18 +98,21 @@ class Workload:
         return self._place(spec, np.array([place[name] for name in names], np.intp))
 
     def _place(self, spec: JobSpec, hosts: Indices) -> _Running:
-        fabric, crossing = self._fabric, np.zeros(self._groups)
-        for groups in fabric.groups_above:
-            # Half goes round a ring, which leaves a group once; half goes to all of a rail's hosts.
-            for rail in groups[hosts].T:
-                inside = np.bincount(rail, minlength=self._groups)
+        fabric, crossing = self._fabric, np.zeros(self._pools)
+        for stage in fabric.stages:
+            sharers = np.clip(np.bincount(stage.pool, minlength=self._pools), 1, 2)
+            # Half goes round a ring, which leaves a domain once; half to all of a rail's hosts.
+            for rail in stage.domain[hosts].T:
+                inside = np.bincount(rail, minlength=len(stage.pool))
                 outside = np.where(inside > 0, len(hosts) - inside, 0)
-                crossing += 0.5 * (outside > 0) + 0.5 * inside * outside / max(len(hosts) - 1, 1)
+                leaving = 0.5 * (outside > 0) + 0.5 * inside * outside / max(len(hosts) - 1, 1)
+                # A pool that several domains share carries their traffic in both its directions.
+                crossing += np.bincount(stage.pool, leaving, self._pools) / sharers
         start = self._start + spec.start
         job = Job(
             spec.name,
             tuple(fabric.hosts[host] for host in hosts),
-            len(hosts) * fabric.rails,
+            len(hosts) * fabric.gpus_per_host,
             start,
             start + spec.duration if spec.duration else None,
             spec.comm_share,

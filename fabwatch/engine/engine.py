@@ -9,16 +9,24 @@ from fabwatch.engine.detectors.ber_drift import BerDriftDetector
 from fabwatch.engine.detectors.congestion import CongestionDetector
 from fabwatch.engine.detectors.degraded import DegradedDetector
 from fabwatch.engine.detectors.flap import FlapDetector
+from fabwatch.engine.detectors.imbalance import ImbalanceDetector
 from fabwatch.engine.detectors.link_down import LinkDownDetector
 from fabwatch.engine.detectors.link_errors import LinkErrorsDetector
+from fabwatch.engine.detectors.miswired import MiswiredDetector
 from fabwatch.engine.detectors.node_down import NodeDownDetector
+from fabwatch.engine.detectors.optics import OpticsDetector
+from fabwatch.engine.detectors.outlier import OutlierDetector
 from fabwatch.engine.detectors.source_down import SourceDownDetector
+from fabwatch.engine.diagnosis import diagnose
 from fabwatch.engine.impact.placement import Placement
 from fabwatch.engine.impact.pricing import Pricing
 from fabwatch.engine.incidents import IncidentBook
+from fabwatch.engine.light import Light
 from fabwatch.engine.outages.ledger import Ledger
 from fabwatch.engine.port_index import PortIndex
+from fabwatch.engine.profiles import Profiles
 from fabwatch.engine.readings import Readings
+from fabwatch.engine.shared_causes import SharedCauses
 from fabwatch.engine.step import Step
 from fabwatch.model.arrays import Indices
 from fabwatch.model.batch import Batch
@@ -39,9 +47,13 @@ _DETECTORS: tuple[Callable[[Rules], Detector], ...] = (
     LinkDownDetector,
     FlapDetector,
     DegradedDetector,
+    OpticsDetector,
     LinkErrorsDetector,
     BerDriftDetector,
     CongestionDetector,
+    MiswiredDetector,
+    ImbalanceDetector,
+    OutlierDetector,
     SourceDownDetector,
 )
 
@@ -54,6 +66,9 @@ class Engine:
         self._ledger = Ledger(rules, interval)
         self._placement = Placement(rules.impact, interval)
         self._detectors = [make(rules) for make in _DETECTORS]
+        self._light = Light(rules.optics, interval)
+        self._profiles = Profiles(rules.outlier)
+        self._shared_causes = SharedCauses(rules.shared)
         self._book = IncidentBook(fabric, rules.incident)
         self._pricing = Pricing(rules)
         self._inputs = Inputs()
@@ -67,20 +82,18 @@ class Engine:
         wiring, readings = self._wiring, self._readings
         self._ledger.update(now, readings, recabled)
         self._placement.update(now, readings, inputs.jobs)
-        step = Step(
-            now,
-            self._interval,
-            wiring,
-            readings,
-            self._ledger,
-            self._placement,
-            inputs.sources,
-            recabled,
-        )
+        self._light.update(readings, self._ledger, recabled)
+        shared = readings, self._ledger, self._placement, self._light
+        step = Step(now, self._interval, wiring, *shared, inputs, recabled)
+        self._profiles.update(step)
         for detector in self._detectors:
             step.findings += [found for found in detector.update(step) if self._exists(now, found)]
+        findings = self._shared_causes.group(step, diagnose(self._rules.optics, step))
 
-        harms = self._book.file(now, wiring, step.findings)
+        self._book.end_links(now, recabled.tolist())
+        harms = self._book.file(now, wiring, findings)
+        for part, whole in self._book.merged:
+            self._pricing.merge(part, whole)
         events = self._book.settle(now, wiring, self._pricing.update(step, harms))
         for incident in self._book.expire(now):
             self._pricing.close(incident)
@@ -89,6 +102,7 @@ class Engine:
             wiring=wiring,
             totals={name: track.total for name, track in readings.counters.items()},
             gauges=readings.current_gauges(now),
+            profiles=self._profiles.published,
             incidents=self._book.unresolved,
             resolved=self._book.resolved,
             jobs=self._pricing.job_costs(now),

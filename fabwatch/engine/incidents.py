@@ -27,6 +27,8 @@ class IncidentBook:
         self._open: dict[Subject, _Record] = {}
         self._resolved: dict[Subject, _Record] = {}  # The oldest first.
         self._last_id = 0
+        self._retired: list[Event] = []
+        self.merged: list[tuple[int, int]] = []  # In this step: an incident, and the one it joined.
 
     @property
     def unresolved(self) -> tuple[Incident, ...]:
@@ -36,6 +38,19 @@ class IncidentBook:
     @property
     def resolved(self) -> tuple[Incident, ...]:
         return tuple(record.shown for record in reversed(self._resolved.values()) if record.shown)
+
+    def end_links(self, now: float, ports: Iterable[int]) -> None:
+        """These ports have new peers. Their old links are gone, and so are their incidents."""
+        for subject in (Subject("link", port) for port in ports):
+            record = self._open.pop(subject, None) or self._resolved.pop(subject, None)
+            if record and record.shown:
+                if record.shown.resolved_at is None:
+                    impact = replace(record.shown.impact, gpus_lost=NOTHING)
+                    record.shown = replace(
+                        record.shown, resolved_at=now, cleared_at=now, impact=impact
+                    )
+                    self._retired.append(Event(EventType.RESOLVED, record.shown))
+                self._resolved[Subject("link", -record.id)] = record  # Where nothing reopens it.
 
     def file(
         self, now: float, wiring: Wiring, findings: Iterable[Finding]
@@ -47,14 +62,18 @@ class IncidentBook:
             if home := self._record_for(finding, wiring):
                 home.live.append(finding)
                 home.held[finding.kind, finding.severity] = finding, now
+        self.merged = []
+        for record in list(self._open.values()):
+            for member in (each for finding in record.live for each in finding.members):
+                self._absorb(now, member.subject, record)
         return {
-            record.id: [finding.harm for finding in record.live if finding.harm]
+            record.id: [each.harm for x in record.live for each in x.members or (x,) if each.harm]
             for record in self._open.values()
         }
 
     def settle(self, now: float, wiring: Wiring, impacts: Mapping[int, Impact]) -> list[Event]:
         """Bring every incident up to date, now that it has been priced."""
-        events = []
+        events, self._retired = self._retired, []
         for subject, record in list(self._open.items()):
             if event := self._advance(now, wiring, record, impacts[record.id]):
                 events.append(event)
@@ -89,6 +108,15 @@ class IncidentBook:
                 self._open[subject] = _Record(self._last_id, self._key(subject, wiring))
         return self._open[subject]
 
+    def _absorb(self, now: float, subject: Subject, whole: _Record) -> None:
+        """A link that was found first, alone, turns out to share its fault with others."""
+        part = self._open.get(subject)
+        if part and part.shown and not part.live:
+            del self._open[subject]
+            self.merged.append((part.id, whole.id))
+            ended = replace(part.shown, resolved_at=now, merged_into=whole.id, impact=Impact())
+            self._retired.append(Event(EventType.RESOLVED, ended))
+
     def _key(self, subject: Subject, wiring: Wiring) -> str:
         names = [str(subject.name)]
         if isinstance(subject.name, int):
@@ -116,7 +144,8 @@ class IncidentBook:
         if before and was and not (warns or (findings and was is Severity.INFO)):
             record.held = {}
             final = replace(before.impact, gpus_lost=NOTHING, gpu_hours_lost=impact.gpu_hours_lost)
-            record.shown = replace(before, resolved_at=now, impact=final)
+            cleared_at = before.cleared_at or now
+            record.shown = replace(before, resolved_at=now, cleared_at=cleared_at, impact=final)
             return Event(EventType.RESOLVED, record.shown)
 
         lead = findings[0]
@@ -145,6 +174,9 @@ class IncidentBook:
                 wiring.ports[port] for finding in findings for port in finding.affected_ports
             ),
             findings=findings,
+            cleared_at=None
+            if any(x.kind is lead.kind for x in record.live)
+            else (before and before.cleared_at) or now,
             impact=impact,
         )
         if was is None:

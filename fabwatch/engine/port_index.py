@@ -95,8 +95,12 @@ class PortIndex:
             for link in topology.links:
                 self._connect(link, link._replace(speed_gbps=None), peers, cables)
         # What is seen overrules the plan, which adds its labels wherever the two agree.
-        for link in self._plan.links if self._plan else ():
-            self._connect(link, link, peers, cables)
+        compared = bool(peers and self._plan and self._plan.links)
+        misplaced = [
+            (self._index(link.a), self._index(link.b))
+            for link in (self._plan.links if self._plan else ())
+            if not self._connect(link, link, peers, cables)
+        ]
         peer = np.full(len(self._ports), NO_PEER, np.intp)
         peer[list(peers)] = list(peers.values())
         nodes = self._nodes()
@@ -109,15 +113,18 @@ class PortIndex:
             peer=peer,
             current=np.array(current, np.bool_),
             cables=cables,
+            misplaced=tuple(misplaced) if compared else None,
         )
 
     def _connect(
         self, link: Link, cable: Link, peers: dict[int, int], cables: dict[int, Link]
-    ) -> None:
+    ) -> bool:
         a, b = self._index(link.a), self._index(link.b)
-        if a != b and peers.get(a, b) == b and peers.get(b, a) == a:
-            peers[a], peers[b] = b, a
-            cables[min(a, b)] = cable
+        if a == b or peers.get(a, b) != b or peers.get(b, a) != a:
+            return False
+        peers[a], peers[b] = b, a
+        cables[min(a, b)] = cable
+        return True
 
     def _nodes(self) -> dict[str, Node]:
         nodes = {port.node: Node(port.node) for port in self._ports}

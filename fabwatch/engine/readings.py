@@ -79,6 +79,8 @@ class Readings(PortArrays):
         super().__init__()
         self._rules, self._interval = rules, interval
         self._sources: dict[Source, int] = {}
+        self._parts_given: dict[Source, object] = {}
+        self.parts: dict[int, str] = {}  # Replaced, never changed in place.
         self.counters: dict[str, CounterTrack] = {}
         self.gauges: dict[str, GaugeTrack] = {}
 
@@ -98,6 +100,10 @@ class Readings(PortArrays):
                 self._gauge("up").take(rows, batch.gauges["up"], batch.time)
         for batch, rows in batches:
             self._take_gauges(batch, rows)
+            if batch.parts and batch.parts is not self._parts_given.get(batch.source):
+                self._parts_given[batch.source] = batch.parts
+                given = zip(np.arange(self.size)[rows].tolist(), batch.parts, strict=True)
+                self.parts = self.parts | {port: part for port, part in given if part}
         if sample := self.raw_ber.get(None):
             ratio = sample.errors / sample.bits
             self._raw_ber = np.where(np.isnan(ratio), self._raw_ber, ratio)
@@ -206,7 +212,7 @@ class Readings(PortArrays):
             batch.source, batch.source.rank * _SOURCES_PER_RANK + len(self._sources) + 1
         )
         answered = np.zeros(len(batch.ports), np.bool_)
-        for name, counter in batch.with_stall_seconds(self._rules.congestion.wait_tick).items():
+        for name, counter in batch.with_derived(self._rules.congestion.wait_tick).items():
             if name not in self.counters:
                 self.counters[name] = CounterTrack(self.size, self._interval)
             answered |= self.counters[name].take(rows, counter, batch.time, source)

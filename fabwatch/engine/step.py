@@ -6,11 +6,12 @@ from functools import cached_property
 import numpy as np
 
 from fabwatch.engine.impact.placement import Placement
+from fabwatch.engine.light import Light
 from fabwatch.engine.outages.ledger import Ledger
 from fabwatch.engine.readings import ErrorSample, Readings
 from fabwatch.model.arrays import Bools, Indices
 from fabwatch.model.finding import Finding, Subject
-from fabwatch.model.snapshot import SourceHealth
+from fabwatch.model.snapshot import Inputs
 from fabwatch.model.wiring import Wiring
 
 
@@ -22,7 +23,8 @@ class Step:
     readings: Readings
     ledger: Ledger
     placement: Placement
-    sources: tuple[SourceHealth, ...]
+    light: Light
+    inputs: Inputs
     recabled: Indices  # Ports that have a new peer, whose past says nothing any more.
     findings: list[Finding] = field(default_factory=list)  # From the detectors that ran earlier.
 

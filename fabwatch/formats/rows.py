@@ -1,6 +1,7 @@
 """Reads a small table's columns as Python values, with None for what is unknown."""
 
 import math
+import re
 from collections.abc import Callable
 from enum import StrEnum
 from typing import TypeVar
@@ -10,16 +11,28 @@ from fabwatch.formats.table import Column, Table
 from fabwatch.model.arrays import Doubles
 from fabwatch.model.catalogue import fold
 
+_FORMULA = re.compile(r"'*[=+@\t\r-]")
+
 _Choice = TypeVar("_Choice", bound=StrEnum)
 
 
 def required(table: Table, name: str) -> list[str]:
-    return [text or "" for text in cells.texts(table.require(name))]
+    table.require(name)
+    return [text or "" for text in texts(table, name)]
 
 
 def texts(table: Table, name: str) -> list[str | None]:
     column = table.columns.get(fold(name))
-    return cells.texts(column) if column else [None] * len(table.lines)
+    typed = cells.texts(column) if column else [None] * len(table.lines)
+    return [
+        text[1:] if text and text.startswith("'") and _FORMULA.match(text) else text
+        for text in typed
+    ]
+
+
+def as_text(cell: str) -> str:
+    """A cell that a spreadsheet will not run as a formula, and that `texts` reads back."""
+    return f"'{cell}" if _FORMULA.match(cell) else cell
 
 
 def numbers(table: Table, name: str, low: float, high: float = 1e9) -> list[float | None]:

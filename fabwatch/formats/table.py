@@ -4,7 +4,7 @@ import csv
 import io
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -42,6 +42,7 @@ class Column:
 class Table:
     columns: Mapping[str, Column]  # By folded name.
     lines: Indices
+    warnings: list[str] = field(default_factory=list)  # What its parser had to leave out.
 
     def require(self, name: str) -> Column:
         column = self.columns[fold(name)]
@@ -49,9 +50,11 @@ class Table:
             raise column.error(pc.index(column.cells.is_null(), True).as_py(), "a value")
         return column
 
-    def unknown_columns(self, known: Sequence[str]) -> list[str]:
+    def left_out(self, known: Sequence[str]) -> list[str]:
+        """Once it has been parsed: the warnings, with one for each unknown column."""
         folded = set(map(fold, known))
-        return [skipped(each.name) for name, each in self.columns.items() if name not in folded]
+        unknown = [skipped(each.name) for name, each in self.columns.items() if name not in folded]
+        return unknown + self.warnings
 
 
 def skipped(name: str) -> str:

@@ -1,5 +1,8 @@
 """The topology table: one cable a row."""
 
+import csv
+import io
+
 from fabwatch.formats import rows
 from fabwatch.formats.table import Table
 from fabwatch.model.errors import ParseError
@@ -32,11 +35,28 @@ def parse_topology(table: Table) -> Topology:
     for line, link in zip(table.lines.tolist(), listed, strict=True):
         if link.a == link.b:
             raise ParseError(f"{link.a} is cabled to itself", line)
-        for end, far in ((link.a, link.b), (link.b, link.a)):
-            if end in cabled and cabled[end][0] != far:
-                other, where = cabled[end]
-                raise ParseError(f"{end} is already cabled to {other} on line {where}", line)
-        if link.a not in cabled:  # Plans often list each cable from both ends.
+        both_ways = (link.a, link.b), (link.b, link.a)
+        taken = [end for end, far in both_ways if end in cabled and cabled[end][0] != far]
+        if taken:  # Real plans have such rows, and the rest of one is still worth having.
+            other, where = cabled[taken[0]]
+            table.warnings.append(
+                f"line {line}: skipped, since {taken[0]} is cabled to {other} on line {where}"
+            )
+        elif link.a not in cabled:  # Plans often list each cable from both ends.
             cabled[link.a], cabled[link.b] = (link.b, line), (link.a, line)
             links.append(link)
     return Topology(tuple(nodes.values()), tuple(links))
+
+
+def write_topology(topology: Topology) -> str:
+    nodes = {node.name: node for node in topology.nodes}
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow((*REQUIRED, *OPTIONAL))
+    for link in topology.links:
+        a, b = nodes[link.a.node], nodes[link.b.node]
+        speed = link.speed_gbps and f"{link.speed_gbps:g}"
+        details = speed, link.tier, link.medium, link.cable
+        cells = *link.a[:2], *link.b[:2], a.role, b.role, *details, a.rack, b.rack
+        writer.writerow(rows.as_text(cell or "") for cell in cells)
+    return text.getvalue()

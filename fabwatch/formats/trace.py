@@ -17,6 +17,7 @@ from fabwatch.model.topology import Port
 REQUIRED = ("time", "node", "port")
 
 _NANOSECOND = 1e-9
+_PART = "modulepart"
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,7 +29,8 @@ class Trace:
     port: Indices  # Into `ports`.
     counters: Mapping[str, Counter]
     gauges: Mapping[str, Floats]
-    warnings: Sequence[str] = ()
+    parts: tuple[str | None, ...] | None  # By port: its module's latest part number.
+    warnings: Sequence[str]
 
     def known(self, name: str) -> Bools:
         """Which rows hold this value."""
@@ -58,7 +60,12 @@ def parse_trace(table: Table) -> Trace:
             counters[spelling.value] = Counter(raw, spelling.scale * unit, spelling.ceiling)
         else:
             gauges[spelling.value] = _gauge(spelling.value, column)[order]
-    return Trace(ports, time[order], port[order], counters, gauges, warnings)
+    parts = None
+    if modules := table.columns.get(_PART):
+        named = pd.Series(cells.texts(modules), index=port, dtype=object).iloc[order].dropna()
+        latest = dict(zip(named.index, named, strict=True))
+        parts = tuple(map(latest.get, range(len(ports))))
+    return Trace(ports, time[order], port[order], counters, gauges, parts, warnings)
 
 
 def _value_columns(table: Table) -> tuple[list[tuple[Spelling, Column]], list[str]]:
@@ -67,7 +74,7 @@ def _value_columns(table: Table) -> tuple[list[tuple[Spelling, Column]], list[st
     for name, column in table.columns.items():
         spelling = lookup(name)
         if spelling is None:
-            warnings += [] if name in REQUIRED else [skipped(column.name)]
+            warnings += [] if name in (*REQUIRED, _PART) else [skipped(column.name)]
         elif spelling.value in chosen:
             # Two names for one counter: the wider is the one that does not stick.
             pair = [chosen[spelling.value], (spelling, column)]

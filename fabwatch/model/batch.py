@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fabwatch.model.arrays import Counts, Doubles, Floats
-from fabwatch.model.catalogue import Spelling
+from fabwatch.model.catalogue import FEC_BINS, Spelling
 from fabwatch.model.topology import Port, Topology
 
 # No 64-bit counter ever gets this far, and devices themselves use all ones for "unsupported".
@@ -55,6 +55,7 @@ class Batch:
     counters: Mapping[str, Counter] = field(default_factory=dict)
     gauges: Mapping[str, Floats] = field(default_factory=dict)
     topology: Topology | None = None  # The cabling, from a source that can see it.
+    parts: tuple[str | None, ...] | None = None  # Each port's module, by part number.
 
     @classmethod
     def from_rows(
@@ -73,9 +74,14 @@ class Batch:
             gauges[name] = np.array([row.gauges.get(name, np.nan) for row in rows], np.float32)
         return cls(source, tuple(row.port for row in rows), time, counters, gauges, topology)
 
-    def with_stall_seconds(self, tick: float) -> Mapping[str, Counter]:
-        """The counters, with PortXmitWait also given as time."""
-        ticks = self.counters.get("tx_wait_ticks")
-        if ticks is None or "tx_stall_seconds" in self.counters:
-            return self.counters
-        return {**self.counters, "tx_stall_seconds": replace(ticks, scale=tick)}
+    def with_derived(self, tick: float) -> Mapping[str, Counter]:
+        """The counters, with stall time from PortXmitWait and corrected bits from a histogram."""
+        counters = dict(self.counters)
+        if ticks := counters.get("tx_wait_ticks"):
+            counters.setdefault("tx_stall_seconds", replace(ticks, scale=tick))
+        if FEC_BINS[1] in counters and "corrected_bits" not in counters:
+            # A wrong symbol nearly always holds one wrong bit.
+            bins = {wrong: counters[x].raw for wrong, x in enumerate(FEC_BINS) if x in counters}
+            symbols = sum(np.where(x == MISSING, 0, x) * np.uint64(n) for n, x in bins.items())
+            counters["corrected_bits"] = Counter(np.where(bins[1] == MISSING, MISSING, symbols))
+        return counters

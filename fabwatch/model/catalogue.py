@@ -34,10 +34,27 @@ GAUGES = {
     "rx_power_dbm": "Received optical power of the worst lane.",
     "tx_power_dbm": "Transmitted optical power of the worst lane.",
     "temperature_celsius": "Temperature of the module.",
+    "bias_ma": "Laser bias current of the worst lane.",
+    "rx_power_min_dbm": "The module's own lower limit for received power.",
+    "rx_power_max_dbm": "The module's own upper limit for received power.",
+    "tx_power_min_dbm": "The module's own lower limit for transmitted power.",
+    "tx_power_max_dbm": "The module's own upper limit for transmitted power.",
+    "temperature_max_celsius": "The module's own temperature limit.",
 }
 
+# Counters of the codewords that had 0, 1, ... 15 wrong symbols.
+FEC_BINS = tuple(f"fec_bin{wrong}" for wrong in range(16))
+CODEWORD_BITS = 5440  # RS(544,514).
+
 _LANE = re.compile(r"(.+?)_?lane_?(\d{1,2})")
-_PER_LANE = ("corrected_bits", "raw_ber", "rx_power_dbm", "tx_power_dbm", "temperature_celsius")
+_PER_LANE = (
+    "corrected_bits",
+    "raw_ber",
+    "rx_power_dbm",
+    "tx_power_dbm",
+    "bias_ma",
+    "temperature_celsius",
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +71,7 @@ class Spelling:
 
     @property
     def is_counter(self) -> bool:
-        return split_lane(self.value)[0] in COUNTERS
+        return split_lane(self.value)[0] in COUNTERS or self.value in FEC_BINS
 
 
 _WORD = 4  # InfiniBand counts data in 4-byte words, at any link width.
@@ -107,7 +124,8 @@ def fold(name: str) -> str:
 
 def _spellings() -> dict[str, Spelling]:
     known = {name: Spelling(value) for value, names in ETHERNET.items() for name in names}
-    known |= {name: Spelling(name) for name in (*COUNTERS, *GAUGES)}
+    known |= {name: Spelling(name) for name in (*COUNTERS, *GAUGES, *FEC_BINS)}
+    known |= {name.removeprefix("fec_"): Spelling(name) for name in FEC_BINS}
     known |= {
         "carrier_transitions": Spelling("link_transitions"),
         "carrier_changes": Spelling("link_transitions"),

@@ -15,10 +15,14 @@ class Kind(StrEnum):
     LINK_DOWN = "link_down"
     FLAP = "flap"
     DEGRADED = "degraded"
+    OPTICS = "optics"
     LINK_ERRORS = "link_errors"
     BER_DRIFT = "ber_drift"
     CONGESTION = "congestion"
+    MISWIRED = "miswired"
     SOURCE_DOWN = "source_down"
+    IMBALANCE = "imbalance"
+    OUTLIER = "outlier"
 
 
 class Severity(StrEnum):
@@ -31,6 +35,11 @@ class Severity(StrEnum):
         return _LEVELS[self]
 
 
+# The kinds that a cable, a connector or a module can cause.
+PHYSICAL = frozenset(
+    {Kind.LINK_DOWN, Kind.FLAP, Kind.DEGRADED, Kind.OPTICS, Kind.LINK_ERRORS, Kind.BER_DRIFT}
+)
+
 _LEVELS = {severity: level for level, severity in enumerate(Severity)}
 _PRECEDENCE = {kind: place for place, kind in enumerate(Kind)}
 
@@ -38,7 +47,7 @@ _PRECEDENCE = {kind: place for place, kind in enumerate(Kind)}
 class Subject(NamedTuple):
     """What an incident is about. A link is named by the index of its lead port."""
 
-    type: Literal["link", "node", "source"]
+    type: Literal["link", "node", "cable", "rack", "source"]
     name: int | str
 
 
@@ -78,6 +87,8 @@ class Finding:
     evidence: Mapping[str, Any]
     harm: Harm | None = None
     affected_ports: tuple[int, ...] = ()
+    magnitude: float = 0.0  # How bad it is, to compare it with itself at another time.
+    members: tuple["Finding", ...] = ()  # The findings that this one stands for.
 
     @property
     def rank(self) -> tuple[int, int]:

@@ -19,6 +19,7 @@ class Impact:
     gpus_lost: Range = NOTHING  # The rate now. Incidents share out a job's loss, so these add up.
     gpu_hours_lost: Range = NOTHING
     assumptions: tuple[str, ...] = ()
+    priced: bool = True  # False: too little is known to tie any job to it, so zero says nothing.
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -28,6 +29,7 @@ class Impact:
             "utilization_loss": self.utilization_loss.to_json(),
             "gpus_lost": self.gpus_lost.to_json(),
             "gpu_hours_lost": self.gpu_hours_lost.to_json(),
+            "priced": self.priced,
             "assumptions": list(self.assumptions),
         }
 
@@ -44,6 +46,8 @@ class Incident:
     affected_ports: tuple[Port, ...]
     findings: tuple[Finding, ...]  # The leading one first.
     impact: Impact
+    cleared_at: float | None = None  # When its leading finding stopped, if it has.
+    merged_into: int | None = None  # It turned out to be part of that incident.
 
     @property
     def lead(self) -> Finding:
@@ -52,6 +56,13 @@ class Incident:
     @property
     def kind(self) -> Kind:
         return self.lead.kind
+
+    @property
+    def summary(self) -> str:
+        cleared = (
+            "" if self.cleared_at is None else f" (cleared at {iso_time(round(self.cleared_at))})"
+        )
+        return self.lead.summary + cleared
 
     @property
     def state(self) -> str:
@@ -80,9 +91,10 @@ class Incident:
             "began_at": iso_time(self.began_at),
             "opened_at": iso_time(self.opened_at),
             "resolved_at": None if self.resolved_at is None else iso_time(self.resolved_at),
+            "merged_into": self.merged_into,
             "ports": [port.to_json() for port in self.ports],
             "affected_ports": [port.to_json() for port in self.affected_ports],
-            "summary": self.lead.summary,
+            "summary": self.summary,
             "cause": self.lead.cause,
             "action": self.lead.action,
             "findings": [

@@ -25,6 +25,7 @@ class FlapRule(Settings):
     max_penalty: Positive
     time_down_per_point: Period
     settle: Duration
+    job_fails_within: Duration
 
 
 class LinkDownRule(Settings):
@@ -75,12 +76,64 @@ class CongestionRule(Settings):
     stall: Fraction
     hold: Duration
     times_usual: Positive
+    times_tail: Positive
+    most_times_usual: Positive
     saturated: Fraction
+
+
+class OpticsRule(Settings):
+    fade_db: Positive
+    clear_db: Positive
+    hold: Duration
+    samples: Count
+    max_celsius: Positive
+    changed_db: Positive
+    bias_rise: Positive
+
+
+class HistogramRule(Settings):
+    from_bin: Count
+    hold: Duration
+    samples: Count
+
+
+class ImbalanceRule(Settings):
+    ratio: Positive
+    least_load: Fraction
+    hold: Duration
+
+
+class MiswiredRule(Settings):
+    pattern_share: Fraction
+    leaf_share: Fraction
+    least_votes: Count
+    disagree_for: Duration
+
+
+class SharedRule(Settings):
+    links: int = Field(ge=2)
+    intervals: Positive
+
+
+class OutlierRule(Settings):
+    every: Period
+    average_over: Period
+    peers: Count
+    measures: Count
+    deviations: Positive
+    chance: Positive = Field(lt=1)
+
+
+class AuditRule(Settings):
+    under_traffic: Period
+    extra_downs: Count
+    errors: Count
 
 
 class SourceDownRule(Settings):
     intervals: Count
     node_silence: Period
+    node_samples: Count
 
 
 class Technology(Settings):
@@ -124,6 +177,13 @@ class Rules(Settings):
     ber_drift: BerDriftRule
     link_errors: LinkErrorsRule
     congestion: CongestionRule
+    optics: OpticsRule
+    histogram: HistogramRule
+    imbalance: ImbalanceRule
+    miswired: MiswiredRule
+    shared: SharedRule
+    outlier: OutlierRule
+    audit: AuditRule
     source_down: SourceDownRule
     technology: dict[str, Technology]
     coherent: CoherentLimits

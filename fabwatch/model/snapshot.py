@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from fabwatch.model.arrays import Doubles, Floats
 from fabwatch.model.estimate import Range
@@ -40,6 +40,13 @@ class SourceHealth:
         }
 
 
+class Outlier(NamedTuple):
+    port: int
+    distance: float  # From its peers, in standard deviations, over all measures at once.
+    peers: int
+    measures: Mapping[str, float]  # Those that stand out, each in standard deviations.
+
+
 @dataclass(frozen=True, slots=True)
 class Inputs:
     """Everything but counters. Pass the same objects until they change."""
@@ -47,6 +54,7 @@ class Inputs:
     plan: Topology | None = None
     jobs: tuple[Job, ...] | None = None  # None: there is no job source.
     sources: tuple[SourceHealth, ...] = ()
+    outliers: tuple[Outlier, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,6 +82,7 @@ class Snapshot:
     wiring: Wiring
     totals: Mapping[str, Doubles]  # Sums of increments, so they never fall. NaN is unknown.
     gauges: Mapping[str, Floats]
+    profiles: Mapping[str, Floats]  # Slow averages for the watch list. Higher is worse in each.
     incidents: tuple[Incident, ...]  # Unresolved, the most urgent first.
     resolved: tuple[Incident, ...]  # Those that can still reopen, the latest first.
     jobs: tuple[JobCost, ...]

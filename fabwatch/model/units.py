@@ -2,6 +2,7 @@
 
 import math
 import re
+from contextlib import suppress
 from datetime import UTC, datetime
 
 MINUTE, HOUR, DAY = 60.0, 3600.0, 86400.0
@@ -42,3 +43,17 @@ def rounded(value: float, digits: int = 3) -> float | None:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def parse_moment(text: str, now: float) -> float:
+    """Unix seconds, an ISO 8601 time (in UTC unless it says otherwise), or a duration ago."""
+    if re.fullmatch(r"\d{9,10}(\.\d+)?", text):
+        return float(text)
+    with suppress(ValueError):
+        return now - parse_duration(text)
+    with suppress(ValueError):
+        moment = datetime.fromisoformat(text)
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    raise ValueError(
+        f"expected a time such as 2026-01-31T14:00Z, or 6h for that long ago, got {text!r}"
+    )

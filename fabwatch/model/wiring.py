@@ -1,5 +1,6 @@
 """The fabric as columns, indexed by port. A port's index never shifts."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -22,6 +23,8 @@ class Wiring:
     peer: Indices
     current: Bools  # False once another port has taken this one's name.
     cables: Mapping[int, Link]  # By lead port. Their speed is the plan's.
+    # The ends of planned cables that discovery contradicts. None if there is nothing to compare.
+    misplaced: tuple[tuple[int, int], ...] | None = None
 
     def __len__(self) -> int:
         return len(self.ports)
@@ -119,3 +122,8 @@ class Wiring:
         """A port as a technician would look for it."""
         rack = self.nodes[self.node_of[port]].rack
         return f"{self.ports[port]}" + (f" (rack {rack})" if rack else "")
+
+
+def name_pattern(name: str) -> str:
+    """Nodes whose names differ only in their numbers are taken to be built alike."""
+    return re.sub(r"\d+", "#", re.sub(r"-[0-9a-f]{16}$", "", name.lower()))

@@ -10,6 +10,8 @@ _JOBS_NAMED = 3
 
 def cost_text(impact: Mapping[str, Any], ongoing: bool = True) -> str:
     """Take the `impact` of an incident's JSON."""
+    if not impact["priced"]:
+        return "Unknown: that needs the cabling, and a jobs table or traffic counters."
     jobs = impact["jobs"]
     named = ", ".join(jobs[:_JOBS_NAMED]) + (" and more" if len(jobs) > _JOBS_NAMED else "")
     whose = f" of {named}" if jobs else ""

@@ -1,7 +1,8 @@
 """A whole run of the engine, summed up: each incident at its worst."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,26 +10,27 @@ import numpy as np
 from fabwatch.engine.engine import Engine
 from fabwatch.model.batch import Batch
 from fabwatch.model.estimate import NOTHING
-from fabwatch.model.finding import Finding, Kind
+from fabwatch.model.finding import Finding, Kind, Severity
 from fabwatch.model.incident import Impact, Incident
+from fabwatch.model.rules import Rules
 from fabwatch.model.snapshot import Inputs, JobCost, Snapshot
-from fabwatch.model.topology import Port
 from fabwatch.model.units import iso_time
+from fabwatch.outliers import find_outliers
 
-_NEAR_ITS_WORST = 0.9
+_NEAR_ITS_WORST = 0.8
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Analysis:
     start: float
     last: Snapshot
-    incidents: dict[int, Incident] = field(default_factory=dict)
-    jobs: dict[tuple[str, float | None], JobCost] = field(default_factory=dict)
+    incidents: tuple[Incident, ...]  # The costliest first.
+    jobs: tuple[JobCost, ...]
 
     def to_json(self) -> dict[str, Any]:
         wiring = self.last.wiring
         jobs: dict[str, JobCost] = {}
-        for job in self.jobs.values():  # A requeued job is listed once.
+        for job in self.jobs:  # A requeued job is listed once.
             earlier = jobs[job.name].gpu_hours_lost if job.name in jobs else NOTHING
             jobs[job.name] = replace(job, gpu_hours_lost=job.gpu_hours_lost + earlier)
         return {
@@ -36,7 +38,7 @@ class Analysis:
             "end": iso_time(self.last.time),
             "ports": int(np.count_nonzero(wiring.current)),
             "links": len(wiring.links),
-            "incidents": [each.to_json() for each in sorted(self.incidents.values(), key=_cost)],
+            "incidents": [incident.to_json() for incident in self.incidents],
             "jobs": [
                 {"job": x.name, "gpus": x.gpus, "gpu_hours_lost": x.gpu_hours_lost.to_json()}
                 for x in sorted(jobs.values(), key=lambda job: -job.gpu_hours_lost.expected)
@@ -45,70 +47,91 @@ class Analysis:
         }
 
 
-def analyse(engine: Engine, steps: Iterable[tuple[float, list[Batch]]], inputs: Inputs) -> Analysis:
-    analysis = None
+def analyse(
+    rules: Rules,
+    engine: Engine,
+    steps: Iterable[tuple[float, list[Batch]]],
+    inputs: Inputs,
+    each_step: Callable[[Snapshot], None] = lambda snapshot: None,
+) -> Analysis:
+    stories: dict[int, _Story] = {}
+    jobs: dict[tuple[str, float | None], JobCost] = {}
+    start, last = 0.0, None
     for now, batches in steps:
         snapshot, events = engine.step(now, batches, inputs)
-        analysis = analysis or Analysis(now, snapshot)
-        analysis.last = snapshot
-        analysis.jobs |= {(job.name, job.start): job for job in snapshot.jobs}
-        for incident in (*snapshot.incidents, *(event.incident for event in events)):
-            earlier = analysis.incidents.get(incident.id, incident)
-            analysis.incidents[incident.id] = _at_its_worst(earlier, incident)
-    assert analysis
-    return analysis
+        each_step(snapshot)
+        if last is None:
+            start = now
+        elif snapshot.profiles is not last.profiles:
+            inputs = replace(inputs, outliers=find_outliers(rules.outlier, snapshot))
+        jobs |= {(job.name, job.start): job for job in snapshot.jobs}
+        ended = [event.incident for event in events if event.incident.resolved_at is not None]
+        for incident in (*snapshot.incidents, *ended):
+            story = stories[incident.id] = stories.get(incident.id) or _Story(incident)
+            story.add(incident, now - last.time if last else 0)
+            if incident.merged_into is not None:
+                del stories[incident.id]
+        last = snapshot
+    assert last
+    incidents = sorted((story.summed_up() for story in stories.values()), key=_cost)
+    return Analysis(start, last, tuple(incidents), tuple(jobs.values()))
+
+
+class _Story:
+    """One incident's life."""
+
+    def __init__(self, incident: Incident) -> None:
+        self._latest, self._severity, self._peak = incident, incident.severity, incident.impact
+        self._jobs: dict[str, None] = {}
+        self._at_risk = 0
+        self._told: dict[Kind, tuple[Finding, Incident]] = {}
+        self._worst: dict[tuple[int, int], float] = {}
+        self._led_for: Counter[tuple[int, int]] = Counter()
+
+    def add(self, incident: Incident, seconds: float) -> None:
+        impact, self._latest = incident.impact, incident
+        self._severity = max(self._severity, incident.severity, key=lambda each: each.level)
+        self._peak = max(impact, self._peak, key=_weight)
+        self._jobs |= dict.fromkeys(impact.jobs)
+        self._at_risk = max(self._at_risk, impact.gpus_at_risk)
+        self._led_for[incident.lead.rank] += round(seconds * 1000) * (incident.cleared_at is None)
+        for finding in incident.findings:
+            # The latest tells how long it lasted, unless the fault was already fading by then.
+            worst = self._worst[finding.rank] = max(
+                finding.magnitude, self._worst.get(finding.rank, 0)
+            )
+            told, _ = self._told.get(finding.kind, (finding, incident))
+            if finding.rank <= told.rank and finding.magnitude >= _NEAR_ITS_WORST * worst:
+                self._told[finding.kind] = finding, incident
+
+    def summed_up(self) -> Incident:
+        """Among its warnings, the one that led it for longest names it."""
+
+        def order(told: tuple[Finding, Incident]) -> tuple[object, ...]:
+            finding = told[0]
+            return finding.severity is Severity.INFO, -self._led_for[finding.rank], finding.rank
+
+        ordered = sorted(self._told.values(), key=order)
+        then, now = ordered[0][1], self._latest.impact
+        return replace(
+            self._latest,
+            severity=self._severity,
+            ports=then.ports,
+            affected_ports=then.affected_ports,
+            findings=tuple(finding for finding, _ in ordered),
+            impact=replace(
+                self._peak,
+                gpus_at_risk=self._at_risk,
+                jobs=tuple(dict.fromkeys((*self._peak.jobs, *self._jobs))),
+                gpus_lost=now.gpus_lost,
+                gpu_hours_lost=now.gpu_hours_lost,
+            ),
+        )
 
 
 def _cost(incident: Incident) -> tuple[float, ...]:
     return replace(incident, impact=replace(incident.impact, gpus_lost=NOTHING)).urgency
 
 
-def _at_its_worst(earlier: Incident, now: Incident) -> Incident:
-    old, new = earlier.impact, now.impact
-    peak = new if _weight(new) >= _weight(old) else old
-    # A fault that is fading should still be described as it was, but a flap's count only grows.
-    fading = new.utilization_loss.expected < _NEAR_ITS_WORST * old.utilization_loss.expected
-    findings: dict[Kind, Finding] = {finding.kind: finding for finding in earlier.findings}
-    for finding in now.findings:
-        known = findings.get(finding.kind, finding)
-        same = finding.rank == known.rank and (not fading or finding.kind is not Kind.CONGESTION)
-        findings[finding.kind] = finding if finding.rank < known.rank or same else known
-    ordered = tuple(sorted(findings.values(), key=lambda finding: finding.rank))
-    describes = now if any(ordered[0] is finding for finding in now.findings) else earlier
-    return replace(
-        now,
-        severity=max(earlier.severity, now.severity, key=lambda severity: severity.level),
-        ports=describes.ports,
-        affected_ports=describes.affected_ports,
-        findings=ordered,
-        impact=replace(
-            peak,
-            gpus_at_risk=max(old.gpus_at_risk, new.gpus_at_risk),
-            jobs=tuple(dict.fromkeys((*peak.jobs, *old.jobs, *new.jobs))),
-            gpus_lost=new.gpus_lost,
-            gpu_hours_lost=new.gpu_hours_lost,
-        ),
-    )
-
-
 def _weight(impact: Impact) -> tuple[float, ...]:
     return impact.utilization_loss.expected, impact.utilization_loss.high, impact.gpus_at_risk
-
-
-def mismatches(ports: Sequence[Port], inputs: Inputs, start: float, end: float) -> Iterator[str]:
-    """Files that do not fit together would otherwise look like a fabric with nothing to lose."""
-    traced = {port[:2] for port in ports}
-    planned = [port for link in inputs.plan.links for port in link[:2]] if inputs.plan else []
-    if planned and not any(port[:2] in traced for port in planned):
-        yield f"no port of the topology (such as {planned[0]}) is in the trace (such as {ports[0]})"
-    nodes = {port.node for port in (*ports, *planned)}
-    jobs = inputs.jobs or ()
-    during = [job for job in jobs if (job.start or start) <= end and (job.end or end) >= start]
-    if jobs and not during:
-        yield "no job ran during the trace"
-    if lost := [
-        x.name
-        for x in during
-        if not any(n in nodes or n.partition(".")[0] in nodes for n in x.nodes)
-    ]:
-        yield f"no host of these jobs is in the trace or the topology: {', '.join(lost[:10])}"

@@ -118,7 +118,7 @@ def _table(data: bytes, now: float) -> Contents | None:
             continue
         contents = read(table)
         if module is not trace:
-            contents.warnings += table.unknown_columns([*module.REQUIRED, *module.OPTIONAL])
+            contents.warnings += table.left_out([*module.REQUIRED, *module.OPTIONAL])
         return contents
     return None
 
@@ -160,7 +160,7 @@ def _ports(batch: Batch, wait_tick: float) -> list[dict[str, Any]]:
     ports: list[dict[str, Any]] = [
         port.to_json() | {"values": {}, "saturated": []} for port in batch.ports
     ]
-    for name, counter in batch.with_stall_seconds(wait_tick).items():
+    for name, counter in batch.with_derived(wait_tick).items():
         stuck = (counter.raw == counter.ceiling).tolist()
         for port, raw, is_stuck in zip(ports, counter.raw.tolist(), stuck, strict=True):
             if raw != int(MISSING):

@@ -30,6 +30,13 @@ class Replay:
         spacings = np.concatenate([stream.spacings() for stream in self._streams] or [np.zeros(0)])
         median = float(np.median(spacings)) if spacings.size else _LONE_SAMPLE_INTERVAL
         self.interval = max(median, _SHORTEST_INTERVAL)
+        named = {
+            port: part
+            for trace in traces
+            for port, part in zip(trace.ports, trace.parts or (), strict=False)
+            if part
+        }
+        self._parts = tuple(map(named.get, self.ports)) if named else None
         self.start = min(float(each.time[0]) for each in traces)
         self.end = max(float(each.time[-1]) for each in traces)
 
@@ -46,7 +53,7 @@ class Replay:
                 stream.take(limit, self.ports) for stream in streams if stream.next_time < limit
             ]
             now = max(time for time, _ in taken)
-            yield now, [batch for _, batch in taken]
+            yield now, [replace(batch, parts=self._parts) for _, batch in taken]
 
     def _ticks(self, last: float, until: float) -> Iterator[float]:
         """Silence raises and clears things too. In a long one, ticks grow further apart."""

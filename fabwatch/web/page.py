@@ -52,7 +52,7 @@ def _article(incident: Incident) -> str:
     }
     return (
         f'<article class="{incident.severity}">'
-        f"<h2>{incident.severity.title()} {incident.kind}: {escape(lead.summary)}</h2>"
+        f"<h2>{incident.severity.title()} {incident.kind}: {escape(incident.summary)}</h2>"
         + "".join(f"<p><b>{name}:</b> {escape(text)}</p>" for name, text in facts.items())
         + "</article>"
     )

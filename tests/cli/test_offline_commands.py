@@ -61,7 +61,7 @@ def test_analyze_warns_when_its_files_do_not_fit_together(emulated, tmp_path):
     (tmp_path / "t.csv").write_text("time,node,port,up,colour\n1,x,1,1,red\n")
     tables = "--topology", emulated / "topology.csv", "--jobs", emulated / "jobs.csv"
     warnings = "\n".join(as_json("analyze", tmp_path / "t.csv", *tables)["warnings"])
-    for words in ("unknown column 'colour'", "no port of the topology", "no job ran"):
+    for words in ("unknown column 'colour'", "most ports of the topology", "no job ran"):
         assert words in warnings
 
 

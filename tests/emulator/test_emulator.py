@@ -5,12 +5,15 @@ import numpy as np
 import pytest
 
 from fabwatch.emulator.emulator import Emulator
-from fabwatch.emulator.fabric import build_fabric
-from fabwatch.emulator.link_physics import codeword_error_ratio
+from fabwatch.emulator.link_physics import wrong_symbols
 from fabwatch.emulator.scenario import Scenario
+from fabwatch.emulator.shapes import build_fabric
+from fabwatch.engine.engine import Engine
 from fabwatch.formats.settings_file import validate
 from fabwatch.model.batch import MISSING
 from fabwatch.model.errors import InputError
+from fabwatch.model.snapshot import Inputs
+from tests.support.rig import rules
 
 
 def emulator(*faults, seed=0, **keys):
@@ -97,7 +100,7 @@ def test_temperature_and_ber_follow_the_day():
 
 
 def test_bursts_match_the_published_codeword_error_ratio():
-    assert codeword_error_ratio(1e-6) == pytest.approx(7e-18, rel=0.1, abs=0)
+    assert wrong_symbols(1e-6)[-1] == pytest.approx(7e-18, rel=0.1, abs=0)
 
 
 def test_the_truth_lists_what_has_begun():
@@ -124,3 +127,43 @@ def test_the_truth_lists_what_has_begun():
 def test_a_fault_with_nowhere_to_go_is_explained(where, message):
     with pytest.raises(InputError, match=message):
         emulator({"kind": "flap", "start": 0} | where)
+
+
+@pytest.mark.parametrize(
+    ("name", "media", "has", "lacks"),
+    [
+        ("roce", {"optical": 1024}, "fec_bin3", "tx_wait_ticks"),
+        ("dragonfly", {"optical": 360, "copper": 252}, "tx_wait_ticks", "fec_bin3"),
+        ("nvl72", {"copper": 1296}, "tx_wait_ticks", "ecn_marks"),
+        ("two-sites", {"optical": 256, "coherent": 8}, "tx_wait_ticks", "ecn_marks"),
+    ],
+)
+def test_the_other_fabrics_carry_traffic_on_every_medium(name, media, has, lacks):
+    emulated = emulator(fabric=name, job=[{"name": "all", "nodes": "node[001-018]"}])
+    batches, wiring = run(emulated, 2), emulated.fabric.wiring
+    assert Counter(link.medium for link in emulated.cabling.links) == media
+    assert has in batches[0].counters
+    assert lacks not in batches[0].counters
+    for medium in media:
+        assert rise(batches, "tx_bytes")[wiring.has_medium[medium]].any()
+    assert np.isnan(batches[0].gauges["rx_power_dbm"][wiring.has_medium["copper"]]).all()
+
+
+@pytest.mark.parametrize(
+    ("fault", "expected"),
+    [
+        ({"kind": "miswired"}, ("miswired", "warning")),
+        ({"kind": "imbalance", "ratio": 20, "job": "llm-pretrain"}, ("imbalance", "info")),
+        ({"kind": "link_errors", "links": 4, "start": "5m"}, ("link_errors", "warning")),
+    ],
+    ids=["miswired", "imbalance", "shared"],
+)
+def test_faults_of_several_links_are_found_as_one_incident(fault, expected):
+    emulated, engine = emulator(fault, fabric="default"), Engine(rules(), 60)
+    for batch in run(emulated, 15):
+        snapshot, _ = engine.step(
+            batch.time, [batch], Inputs(emulated.fabric.topology, emulated.jobs)
+        )
+    (incident,), (truth,) = snapshot.incidents, emulated.truth()
+    assert (incident.kind, incident.severity) == expected
+    assert {x[:2] for x in incident.ports} == {(x["node"], x["port"]) for x in truth["ports"]}

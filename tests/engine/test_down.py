@@ -143,3 +143,34 @@ def test_a_host_in_a_reboot_loop_pages():
         rig.minutes(3).power_on("h1")
         rig.minutes(3)
     assert rig.pages == [("opened", "node_down")]
+
+
+def test_links_that_bounce_together_with_no_restart_are_no_crash_but_warn_if_they_repeat():
+    rig = Rig(rails=2, jobs=JOB).step(2)
+    for name in rig.ports_of("h1"):
+        rig.bounce(name)
+    assert rig.minutes(20).pages == []
+    assert 0 < rig.snapshot.gpu_hours_lost.expected < 8 * 60 / 3600
+    for name in rig.ports_of("h1"):
+        rig.bounce(name)
+    assert rig.step().pages == [("opened", "node_down")]
+    assert "together, 2 times" in rig.incident.summary
+
+
+def test_a_link_that_is_back_says_so_while_its_incident_waits_to_clear():
+    rig = Rig().step()
+    rig.down(LINK)
+    assert "cleared" not in rig.minutes(7).incident.summary
+    rig.up(LINK)
+    assert "cleared at" in rig.step().incident.summary
+
+
+def test_a_reboot_and_a_clear_during_a_blackout_page_no_one():
+    rig = Rig()
+    rig.counters["l0:1"]["link_downs"] = 0
+    rig.step(2).silent = set(rig.peer)
+    rig.minutes(30).counters = {x: {"link_downs": 0, "tx_bytes": 0} for x in rig.peer}
+    for name in rig.ports_of("h1"):
+        rig.add(rig.peer[name], link_downs=3)
+    rig.silent = set()
+    assert rig.minutes(5).pages == []

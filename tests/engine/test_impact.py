@@ -2,6 +2,7 @@ import pytest
 
 from fabwatch.engine.impact.physics import goodput, throughput_loss
 from fabwatch.model.job import Job
+from fabwatch.model.wording import cost_text
 from tests.support.rig import START, Rig, rules
 
 LINK = "h1:mlx5_0"
@@ -125,3 +126,19 @@ def test_with_no_job_source_one_job_is_assumed_and_that_is_said():
     impact = rig.step(3).incident.impact
     assert (impact.gpus_affected, impact.jobs) == (8, ())
     assert "no job source" in impact.assumptions[0]
+
+
+@pytest.mark.parametrize(("ends_after", "severity"), [(100, "critical"), (3000, "info")])
+def test_one_bounce_warns_if_a_job_on_its_link_ends_with_it(ends_after, severity):
+    rig = Rig(jobs=(job(end=START + 60 + ends_after),)).step()
+    rig.bounce(LINK)
+    assert rig.minutes(60).open == [("flap", severity)]
+    aborted = rig.snapshot.gpu_hours_lost.expected >= 512 * 1500 / 3600
+    assert aborted == (severity != "info")
+
+
+def test_with_neither_jobs_nor_traffic_the_cost_is_unknown_and_not_zero():
+    rig = Rig()
+    rig.counters = {name: {"link_downs": 0} for name in rig.peer}
+    rig.step().bounce(LINK, times=2)
+    assert cost_text(rig.step().incident.impact.to_json()).startswith("Unknown")

@@ -35,7 +35,7 @@ def test_one_down_sample_before_a_blackout_is_no_link_down():
 def test_nodes_that_stop_answering_make_one_incident():
     rig = Rig()
     rig.step(3, lambda: working(rig)).silent = {*rig.ports_of("s1"), *rig.ports_of("h2")}
-    assert rig.minutes(10, lambda: working(rig)).open == [("source_down", "warning")]
+    assert rig.minutes(17, lambda: working(rig)).open == [("source_down", "warning")]
     assert rig.incident.lead.summary == "No counters from 2 nodes: h2, s1"
 
 

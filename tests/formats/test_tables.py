@@ -94,6 +94,12 @@ def test_a_topology_listed_from_both_ends(load):
     assert topology.nodes[0].rack == "R1"
 
 
+def test_a_row_that_contradicts_an_earlier_one_is_skipped_with_a_warning(load):
+    topology = load(files.load_topology, "node_a,port_a,node_b,port_b\nh,0,s,1\ng,0,s,1\n")
+    assert len(topology.links) == 1
+    assert load.warnings[0].endswith("line 3: skipped, since s:1 is cabled to h:0 on line 2")
+
+
 def test_jobs(load):
     text = 'job,nodes,gpus,end,checkpoint_minutes\n007,"n[1-2],m",24,2026-01-01T00:00:00Z,30\n'
     (job,) = load(files.load_jobs, text)
@@ -118,7 +124,7 @@ CABLES_HEAD = "node_a,port_a,node_b,port_b,medium\nh,0,s,1,\n"
         (files.load_trace, "", "no column named time, node, port"),
         (files.load_trace, b"PAR1 and no more", "damaged Parquet"),
         (files.load_trace, gzip.compress(TRACE.encode(), mtime=0)[:40], "ended before"),
-        (files.load_topology, CABLES_HEAD + "g,0,s,1,", "line 3: s:1 is already cabled to h:0"),
+        (files.load_topology, CABLES_HEAD + "g,0,g,0,", "line 3: g:0 is cabled to itself"),
         (files.load_topology, CABLES_HEAD + "g,0,s,2,wet", "line 3: medium: expected one of"),
         (files.load_jobs, "job,nodes,gpus\na,n[1,2],8", "line 2: 4 cells under 3 headers"),
         (files.load_jobs, "job,nodes,gpus\na,n[1-2,8", "line 2: unbalanced brackets"),

@@ -1,11 +1,12 @@
 """The daemon against real opensm and diagnostics, on a simulated fabric."""
 
+import json
 import os
 import signal
 
 import pytest
 
-from tests.support.processes import Daemon, Webhook, is_running, samples_of
+from tests.support.processes import Daemon, Webhook, fabwatch, is_running, samples_of
 
 COUNTERS = ("SymbolErrorCounter", "LinkDownedCounter", "PortRcvErrors", "PortXmitWait")
 WIDE = ("PortXmitData", "PortRcvData", "PortXmitPkts", "PortRcvPkts")
@@ -181,3 +182,25 @@ def test_names_come_from_the_hosts_table_and_the_node_name_map(lab, tmp_path):
     with start(lab, tmp_path, config) as daemon:
         links = [ends({"ports": [x["a"], x["b"]]}) for x in daemon.api("links")]
         assert {"gpu-b:mlx5_0", "row 1 leaf:2"} in links
+
+
+def test_a_live_audit_saves_the_plan_by_which_the_daemon_finds_a_swap(lab, tmp_path):
+    lab.set_counter("leaf01", 2, "SymbolErrorCounter", 65535)
+    narrow(lab, "leaf02", 33)
+    inside = {"env": lab.env(), "cwd": lab.directory}
+    done = fabwatch("audit", "--json", "--save-topology", tmp_path / "plan.csv", **inside)
+    found = [finding["kind"] for finding in json.loads(done.stdout)["findings"]]
+    assert found == ["slow_link", "lifetime_errors", "saturated"]
+
+    lab.console('Unlink "leaf01"[3]', 'Unlink "leaf01"[4]')
+    lab.console('Link "leaf01"[3] "node004-mlx5_0"[1]', 'Link "leaf01"[4] "node003-mlx5_0"[1]')
+    with start(lab, tmp_path, 'topology = "plan.csv"\n' + collector()) as daemon:
+        (swap,) = (each for each in daemon.api("incidents") if each["kind"] == "miswired")
+        assert ends(swap) == cable(lab, "leaf01", 3) | cable(lab, "leaf01", 4)
+
+
+def test_losing_its_own_link_is_not_a_healthy_fabric(lab, tmp_path):
+    with start(lab, tmp_path, collector()) as daemon:
+        lab.link_down("leaf01", 1)
+        daemon.until(lambda: "own link" in (daemon.api("sources")[0]["error"] or ""), "the error")
+        daemon.until(lambda: "source_down" in [x["kind"] for x in daemon.api("incidents")], "it")

@@ -1,6 +1,7 @@
 """A small scripted fabric for the engine. It shares no code with the emulator."""
 
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 from fabwatch.config import Config
@@ -46,7 +47,7 @@ class Rig:
         nodes = tuple(Node(x, Role.HOST if x[0] == "h" else Role.SWITCH) for x in sorted(names))
         links = tuple(Link(port(a), port(b)) for a, b in pairs)
         self.plan = Topology(nodes, links) if plan else None
-        self.jobs, self.sources = jobs, ()
+        self.jobs, self.sources, self.discovered, self.parts = jobs, (), None, {}
         self.interval, self.now = interval, START
         self.engine = Engine(rules(**overrides), interval)
         healthy = {"up": 1, "enabled": 1, "speed_gbps": 400, "lanes": 4}
@@ -117,7 +118,8 @@ class Rig:
                         spelling = type(spelling)(counter, 1e-9)
                     row.count(spelling, min(int(total / spelling.scale), spelling.ceiling))
             rows.append(row)
-        return Batch.from_rows(Source("rig"), self.now, rows)
+        batch = Batch.from_rows(Source("rig"), self.now, rows, self.discovered)
+        return replace(batch, parts=tuple(map(self.parts.get, self.peer)) if self.parts else None)
 
     def step(self, count=1, each=None):
         for _ in range(count):

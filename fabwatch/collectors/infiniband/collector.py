@@ -124,10 +124,11 @@ class InfinibandCollector(Collector):
         watch, began = self._watch, self._clock()
         counters = await reader.counters(targets, watch.reachable)
         time = (began + self._clock()) / 2
-        if not any(np.any(counter.raw != MISSING) for counter in counters.values()):
+        answered = np.logical_or.reduce([each.raw != MISSING for each in counters.values()])
+        if np.count_nonzero(answered) <= (len(targets) > 2):  # Its own port answers regardless.
             self._discoverer.suspects_change = True
             raise SourceError(
-                "no port answered; is this node's own link up, with a subnet manager?"
+                "the fabric does not answer; is this node's own link up, with a subnet manager?"
             )
         gauges = await reader.states(targets, watch.urgent(counters), watch.turn)
         if watch.record(gauges):

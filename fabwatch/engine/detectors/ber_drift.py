@@ -8,6 +8,7 @@ import numpy as np
 
 from fabwatch.engine.detectors.ber_baseline import Baseline
 from fabwatch.engine.detectors.ber_forecast import Trend
+from fabwatch.engine.detectors.fec_histogram import Histograms
 from fabwatch.engine.limits import limits
 from fabwatch.engine.port_arrays import PortArrays, column
 from fabwatch.engine.readings import ErrorSample
@@ -128,6 +129,7 @@ class BerDriftDetector:
     def __init__(self, rules: Rules) -> None:
         self._rules = rules
         self._lanes: dict[int | None, _Receivers] = {}
+        self._histograms = Histograms(rules)
 
     def update(self, step: Step) -> Iterator[Finding]:
         samples = step.readings.raw_ber
@@ -141,8 +143,15 @@ class BerDriftDetector:
                 if not math.isnan(rise):
                     drifts.append(_Drift(bool(receivers.risen.active[port]), rise, port, lane))
         drifts.sort(key=lambda drift: drift[:2])
-        for link, drift in {int(step.wiring.link_of[x.port]): x for x in drifts}.items():
-            yield self._finding(step, link, drift)
+        self._histograms.update(step)
+        found = {
+            link: self._finding(step, link, drift)
+            for link, drift in {int(step.wiring.link_of[x.port]): x for x in drifts}.items()
+        }
+        for link, finding in self._histograms.findings(step).items():
+            if link not in found or found[link].severity is Severity.INFO:
+                found[link] = finding
+        yield from found.values()
 
     def _finding(self, step: Step, link: int, drift: _Drift) -> Finding:
         wiring, receivers, port = step.wiring, self._lanes[drift.lane], drift.port
@@ -183,6 +192,8 @@ class BerDriftDetector:
                 "rise_decades": rounded(drift.rise),
                 "limit": rounded(limit),
                 "hours_to_limit": (left * (1 / HOUR)).to_json() if left else None,
+                **self._histograms.evidence(port),
             },
+            magnitude=drift.rise,
             harm=Harm((link,)),
         )

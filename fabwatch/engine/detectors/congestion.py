@@ -1,24 +1,23 @@
 """Stalls that last, blamed on their root."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
 
 from fabwatch.engine.detectors.congestion_tree import Root, Traffic, classify, trace
+from fabwatch.engine.detectors.usual_stall import BUSY, UsualStall
 from fabwatch.engine.port_arrays import PortArrays, column
 from fabwatch.engine.statistics import Persistence, smooth
 from fabwatch.engine.step import Step
-from fabwatch.model.arrays import Floats, Indices
+from fabwatch.model.arrays import Indices
 from fabwatch.model.estimate import Range
 from fabwatch.model.finding import Finding, Harm, Kind, Severity
 from fabwatch.model.rules import Rules
-from fabwatch.model.units import HOUR, MINUTE, duration_text, plural, rounded
+from fabwatch.model.units import MINUTE, duration_text, plural, rounded
 
 _SAMPLES = 3
 _SMOOTHING = 0.5 * MINUTE  # Longer than a training step, whose traffic comes in bursts.
-_BUSY = 0.05
-_FEWEST_BUSY = 16
-_MOST_IN_A_MEDIAN = 4096
 _SLOWED = 0.75  # Of a port's load before it stalled.
 _STANDS_OUT = 1.25  # Times the busy ports' median load.
 _MOST_BLOCKED = 0.95
@@ -67,15 +66,16 @@ class CongestionDetector(PortArrays):
     load = column(np.float32, np.nan)
     load_before = column(np.float32, np.nan)
     pause_sent = column(np.float32, np.nan)
+    in_tree_at = column(np.float64, -np.inf)
 
     def __init__(self, rules: Rules) -> None:
         super().__init__()
         self._rule = rules.congestion
         self._plain = Persistence(self._rule.hold, _SAMPLES)
         self._faint = Persistence(self._rule.hold, _SAMPLES)
-        self._usual_stall: float | None = None
-        self._usual_load = 0.0
-        self._roots: set[int] = set()
+        self._usual = UsualStall(self._rule)
+        self._roots: dict[int, Counter[Root]] = {}  # With what each has looked like, step by step.
+        self._pretenders: dict[int, float] = {}  # Since when each has looked like a new root.
 
     def update(self, step: Step) -> Iterator[Finding]:
         readings, rule = step.readings, self._rule
@@ -85,9 +85,12 @@ class CongestionDetector(PortArrays):
         for part in (self, self._plain, self._faint):
             part.fit(len(step.wiring))
         self._smooth(step)
-        least = rule.times_usual * self._usual(step.interval)
-        faint = self.stall >= max(rule.stall / rule.tick_uncertainty, least)
-        plain = self.stall >= max(rule.stall, least)
+        lately_in_tree = self.in_tree_at > step.now - rule.hold - step.interval
+        unusual = self.stall >= self._usual.update(
+            self.stall, self.load, lately_in_tree, step.interval
+        )
+        faint = unusual & (self.stall >= rule.stall / rule.tick_uncertainty)
+        plain = unusual & (self.stall >= rule.stall)
         sampled = ~np.isnan(track.delta)
         for persistence, holds in ((self._plain, plain), (self._faint, faint)):
             persistence.update(holds & sampled, ~holds & sampled, track.span, track.at)
@@ -95,7 +98,8 @@ class CongestionDetector(PortArrays):
         smooth(self.load_before, unstalled, np.full_like(unstalled, step.interval), 10 * MINUTE)
 
         lasting = (faint & self._faint.active) | (plain & self._plain.active)
-        before, self._roots = self._roots, set()
+        before, self._roots = self._roots, {}
+        pretenders, self._pretenders = self._pretenders, {}
         if not lasting.any():
             return
         faulty = {
@@ -123,8 +127,16 @@ class CongestionDetector(PortArrays):
                 since = self._faint.since[proof]
                 if not proof.size or not self._traffic_agrees(root, proof):
                     continue
-            self._roots.add(root)
-            yield self._finding(step, root, classify(traffic, root), ports, float(since.min()))
+            if root not in before and lately_in_tree[proof].all():
+                # A tree that fades, or meets a burst, briefly seems to have other roots.
+                self._pretenders[root] = pretenders.get(root, step.now)
+                waited = step.now - self._pretenders[root]
+                if waited < max(rule.hold / 2, (_SAMPLES - 1) * step.interval):
+                    continue
+            self.in_tree_at[ports] = step.now
+            looks = self._roots[root] = before.get(root) or Counter()
+            looks[classify(traffic, root)] += 1
+            yield self._finding(step, root, looks.most_common(1)[0][0], ports, float(since.min()))
 
     def _smooth(self, step: Step) -> None:
         readings = step.readings
@@ -140,25 +152,14 @@ class CongestionDetector(PortArrays):
                 stale = step.now - track.at > max(self._rule.hold, _SAMPLES * step.interval)
                 average[track.saturated | stale] = np.nan
 
-    def _usual(self, interval: float) -> float:
-        """The busy ports' median stall. It rises slowly, so that a spreading tree stands out."""
-        every = self.size // _MOST_IN_A_MEDIAN | 1
-        stall, load = self.stall[::every], self.load[::every]
-        busy = (load > _BUSY) & ~np.isnan(stall)
-        if np.count_nonzero(busy) >= _FEWEST_BUSY:
-            self._usual_load, median = _median(load[busy]), _median(stall[busy])
-            usual = median if self._usual_stall is None else min(self._usual_stall, median)
-            self._usual_stall = usual + (median - usual) * interval / (interval + 3 * HOUR)
-        return self._usual_stall or 0.0
-
     def _traffic_agrees(self, root: int, stalled: Indices) -> bool:
-        full = max(self._rule.saturated, _STANDS_OUT * self._usual_load)
+        full = max(self._rule.saturated, _STANDS_OUT * self._usual.load)
         return bool(self.load[root] >= full) or self._slowdown(stalled) > 1 - _SLOWED
 
     def _slowdown(self, ports: Indices) -> float:
-        ports = ports[(self.load_before[ports] > _BUSY) & ~np.isnan(self.load[ports])]
+        ports = ports[(self.load_before[ports] > BUSY) & ~np.isnan(self.load[ports])]
         kept = self.load[ports] / self.load_before[ports]
-        return max(0.0, 1 - _median(kept)) if ports.size else 0.0
+        return max(0.0, 1 - float(np.median(kept))) if ports.size else 0.0
 
     def _blocked(self, ports: Indices) -> Range:
         """The true share of time stalled, given that the tick may be wrong either way."""
@@ -210,9 +211,6 @@ class CongestionDetector(PortArrays):
                 "worst_stall": rounded(min(worst, 1)),
                 "victims": len(victims),
             },
+            magnitude=worst,
             harm=Harm(tuple(sorted(links)), since, blocked=blocked),
         )
-
-
-def _median(values: Floats) -> float:
-    return float(np.partition(values, len(values) // 2)[len(values) // 2])

@@ -93,5 +93,6 @@ class DegradedDetector(PortArrays):
                 "lanes": rounded(lanes),
                 "most_lanes_seen": rounded(float(self.best_lanes[port])),
             },
+            magnitude=1 - remaining,
             harm=Harm((link,), since, capacity_lost=Range.exactly(1 - remaining)),
         )

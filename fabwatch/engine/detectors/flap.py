@@ -1,14 +1,16 @@
 """A link that keeps going down."""
 
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from fabwatch.engine.outages.loss import History, Loss, Verdict
 from fabwatch.engine.step import Step
 from fabwatch.model.estimate import Range
-from fabwatch.model.finding import Finding, Harm, Kind, Severity
+from fabwatch.model.finding import Finding, Harm, Kind, Outage, Severity
 from fabwatch.model.rules import FlapRule, Rules
 from fabwatch.model.units import duration_text, iso_time, rounded
+from fabwatch.model.wiring import NO_PEER
 
 
 @dataclass(slots=True)
@@ -17,6 +19,8 @@ class _Episode:
 
     began: float
     last: float
+    last_after: float = 0.0  # The last loss came between this and `last`.
+    killed: set[str] = field(default_factory=set)  # Jobs.
     downs: int = 0
     seconds_down: float = 0.0
     penalty: float = 0.0
@@ -31,8 +35,9 @@ class FlapDetector:
     def update(self, step: Step) -> Iterator[Finding]:
         rule, ledger = self._rules.flap, step.ledger
         for link in ledger.changed:
-            self._episodes.pop(link, None)
+            before = self._episodes.pop(link, None)
             if episode := _latest_episode(ledger.histories.get(link, History()), rule):
+                episode.killed = before.killed if before else set()
                 self._episodes[link] = episode
         for link, episode in list(self._episodes.items()):
             penalty = episode.penalty * 0.5 ** ((step.now - episode.last) / rule.half_life)
@@ -42,6 +47,22 @@ class FlapDetector:
                 del self._episodes[link]
             else:
                 yield self._finding(step, link, episode, penalty)
+
+    def _killed_jobs(self, step: Step, link: int, episode: _Episode) -> set[str]:
+        """Those not yet known that ended as their host's link dropped."""
+        until = episode.last + self._rules.flap.job_fails_within
+        if (
+            step.now > until + 3 * step.interval
+            or not step.wiring.on_host[step.wiring.ends(link)[0]]
+        ):
+            return set()
+        jobs = step.placement.crossing(link)
+        ended = {
+            x.job.name
+            for x in jobs
+            if x.ran_in(episode.last_after, episode.last) and x.ended <= until
+        }
+        return ended - episode.killed
 
     def _finding(self, step: Step, link: int, episode: _Episode, penalty: float) -> Finding:
         wiring = step.wiring
@@ -54,8 +75,19 @@ class FlapDetector:
             summary += f"{episode.downs:,} times in {period}"
         if downtime:
             summary += ", and is down now"
-        if episode.flapping:
+        outages = list(step.ledger.outages.get(link, ()))
+        if killed := self._killed_jobs(step, link, episode):
+            episode.killed |= killed
+            outages.append(
+                Outage(link, episode.last_after, episode.last, 1, Range.exactly(math.inf))
+            )
+        if episode.killed:
+            summary += f", and {', '.join(sorted(episode.killed))} ended with it"
+        warns = episode.flapping or bool(episode.killed)
+        if warns:
             cause = "A marginal cable, connector or module: no restart or shutdown explains it."
+            if wiring.peer[link] == NO_PEER:
+                cause = "A marginal cable, connector or module, or a restart of its unknown peer."
             ends = " and ".join(wiring.place(end) for end in wiring.ends(link))
             action = f"Reseat {wiring.cable_name(link)} at {ends}; replace it if it drops again."
         else:
@@ -64,7 +96,7 @@ class FlapDetector:
         lasting = downtime and downtime.seen - downtime.since > self._rules.impact.retry_budget
         return Finding(
             kind=Kind.FLAP,
-            severity=Severity.WARNING if episode.flapping else Severity.INFO,
+            severity=Severity.WARNING if warns else Severity.INFO,
             subject=step.subject(link),
             ports=wiring.ends(link),
             began_at=episode.began,
@@ -82,7 +114,7 @@ class FlapDetector:
                 since=downtime.since if downtime and lasting else None,
                 capacity_lost=Range.exactly(bool(lasting)),
                 down=bool(lasting),
-                outages=tuple(step.ledger.outages.get(link, ())),
+                outages=tuple(outages),
             ),
         )
 
@@ -102,7 +134,7 @@ def _latest_episode(history: History, rule: FlapRule) -> _Episode | None:
         times = sorted(times + moments)[-most:]
         points = loss.times + loss.seconds_seen_down / rule.time_down_per_point
         episode.penalty = min(episode.penalty + points, rule.max_penalty)
-        episode.last = loss.by
+        episode.last_after, episode.last = loss.after, loss.by
         episode.downs += loss.times
         episode.seconds_down += loss.seconds_seen_down
         for window in rule.windows:

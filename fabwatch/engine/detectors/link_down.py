@@ -46,7 +46,7 @@ class LinkDownDetector:
             subject=step.subject(link),
             ports=ends,
             began_at=since,
-            summary=f"{wiring.link_name(link)} has been down for {duration_text(step.now - since)}",
+            summary=f"{wiring.link_name(link)} stayed down for {duration_text(step.now - since)}",
             cause=cause,
             action=f"Reseat {wiring.cable_name(link)} at {places}; replace it if it stays down.",
             evidence={"down_since": iso_time(since), "seconds_down": round(step.now - since)},

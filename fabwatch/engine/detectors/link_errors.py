@@ -194,5 +194,6 @@ def _finding(step: Step, link: int, excess: _Excess) -> Finding:
             "ratio": rounded(excess.ratio),
             "limit": rounded(excess.limit),
         },
+        magnitude=excess.over,
         harm=Harm((link,), excess.since if excess.ongoing else None, error_ratio=excess.ratio),
     )

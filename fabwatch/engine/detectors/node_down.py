@@ -1,79 +1,112 @@
 """A switch or host that lost most of its links together."""
 
+import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from fabwatch.engine.outages.restarts import NodeOutage
 from fabwatch.engine.step import Step
 from fabwatch.model.estimate import Range
 from fabwatch.model.finding import Finding, Harm, Kind, Outage, Severity, Subject
 from fabwatch.model.rules import Rules
-from fabwatch.model.units import duration_text
+from fabwatch.model.units import DAY, MINUTE, duration_text
+
+
+@dataclass(slots=True)
+class _Watch:
+    was_working: bool
+    rounds_priced: int = 0
+    abort_priced: bool = False
 
 
 class NodeDownDetector:
     def __init__(self, rules: Rules) -> None:
         self._rules = rules
-        self._was_working: dict[NodeOutage, bool] = {}
+        self._watches: dict[NodeOutage, _Watch] = {}
+        self._blips: dict[str, list[NodeOutage]] = {}  # Recent outages, by node.
 
     def update(self, step: Step) -> Iterator[Finding]:
-        known, self._was_working = self._was_working, {}
+        known, self._watches = self._watches, {}
         for outage in step.ledger.restarts.outages.values():
             node = step.wiring.node_index.get(outage.node)
             if node is None:  # It has been renamed.
                 continue
-            new = outage not in known
-            working = step.placement.was_working(node, outage.after) if new else known[outage]
-            self._was_working[outage] = working
-            if outage.last_active == step.now:
-                yield self._finding(step, node, outage, new)
+            if outage not in known:
+                known[outage] = _Watch(step.placement.was_working(node, outage.after))
+                earlier = (x for x in self._blips.get(outage.node, ()) if outage.by - x.by < DAY)
+                self._blips[outage.node] = [*earlier, outage]
+            self._watches[outage] = known[outage]
+            if outage.last_active == step.now or self._flapping(outage):
+                yield self._finding(step, node, outage)
 
-    def _finding(self, step: Step, node: int, outage: NodeOutage, new: bool) -> Finding:
+    def _flapping(self, outage: NodeOutage) -> int:
+        """How often its links have gone together with no restart, if that is often enough."""
+        times = [each.by for each in self._blips[outage.node] if not each.restarted]
+        for window in self._rules.flap.windows:
+            count = sum(outage.by - time <= window.within for time in times)
+            if count >= window.downs and not outage.restarted:
+                return len(times)
+        return 0
+
+    def _finding(self, step: Step, node: int, outage: NodeOutage) -> Finding:
         wiring, rule = step.wiring, self._rules.node_down
-        is_host, working = bool(wiring.is_host[node]), self._was_working[outage]
+        is_host, links = bool(wiring.is_host[node]), tuple(sorted(outage.downs))
         elapsed, rounds = step.now - outage.by, max(outage.downs.values())
+        repeats = max(self._flapping(outage), rounds if rounds > rule.boot_downs + 1 else 0)
         # Without a job source, a planned reboot and a crash look the same until it stays away.
         overdue = outage.is_down and elapsed >= rule.longest_reboot
-        matters = not is_host or (working and (step.placement.knows_jobs or overdue))
-        repeating = rounds > rule.boot_downs + 1
+        crashed = outage.restarted and self._watches[outage].was_working
+        matters = not is_host or repeats or (crashed and (step.placement.knows_jobs or overdue))
 
-        summary = f"{outage.node} lost {len(outage.downs)} of its {outage.total} links together"
-        if repeating:
-            summary += f", {rounds} times"
-        if outage.is_down and elapsed:
-            summary += f", and has been down for {duration_text(elapsed)}"
+        summary = f"{outage.node} lost {len(links)} of its {outage.total} links together"
+        if repeats:
+            summary += f", {repeats} times"
+        if outage.is_down and elapsed >= MINUTE:
+            summary += f", and stayed down for {duration_text(elapsed)}"
         rack = wiring.nodes[node].rack
         where = outage.node + (f" (rack {rack})" if rack else "")
+        cause, action = "The host was rebooted or switched off.", "None, if this was planned."
         if not is_host:
             cause = "The switch restarted, failed or lost power."
             action = f"Check the power and the log of {where}."
-        elif matters or repeating:
+        elif not outage.restarted:
+            cause = "The host shows no restart: a driver reload, or a part that these links share."
+            action = f"Check the kernel log of {where}, and its adapters." if matters else action
+        elif matters:
             cause = "The host crashed, rebooted or lost power."
             action = f"Check the console and the log of {where}."
-        else:
-            cause = "The host was rebooted or switched off."
-            action = "None, if this was planned."
-
-        links = tuple(sorted(outage.downs))
-        harm = None
-        if not is_host or step.placement.knows_jobs:
-            lasted = Range.exactly(rule.longest_reboot)  # No restart fits in a retry budget.
-            outages = (Outage(link, outage.after, outage.by, 1, lasted) for link in links)
-            harm = Harm(
-                links,
-                since=outage.by if outage.is_down else None,
-                capacity_lost=Range.exactly(outage.is_down),
-                down=outage.is_down,
-                outages=tuple(outages) if new and rounds else (),
-            )
+        priced = not is_host or step.placement.knows_jobs
         return Finding(
             kind=Kind.NODE_DOWN,
-            severity=Severity.WARNING if matters or repeating else Severity.INFO,
+            severity=Severity.WARNING if matters else Severity.INFO,
             subject=Subject("node", outage.node),
             ports=tuple(end for link in links for end in wiring.ends(link)),
             began_at=outage.by,
             summary=summary,
             cause=cause,
             action=action,
-            evidence={"links_lost": len(links), "links": outage.total, "downs_per_link": rounds},
-            harm=harm,
+            evidence={
+                "links_lost": len(links),
+                "links": outage.total,
+                "downs_per_link": max(rounds, repeats),
+                "restarted": outage.restarted,
+            },
+            harm=self._harm(outage, links, rounds) if priced else None,
+        )
+
+    def _harm(self, outage: NodeOutage, links: tuple[int, ...], rounds: int) -> Harm:
+        watch, times, lasted = self._watches[outage], 0, self._rules.impact.retrain
+        if outage.restarted and rounds and not watch.abort_priced:
+            # No restart fits in a retry budget.
+            watch.abort_priced, times, lasted = True, 1, Range.exactly(math.inf)
+        elif not outage.restarted and not outage.is_down:
+            times, watch.rounds_priced = rounds - watch.rounds_priced, rounds
+        by = outage.by if outage.restarted else outage.last_active
+        outages = (Outage(link, outage.after, by, times, lasted) for link in links)
+        return Harm(
+            links,
+            since=outage.by if outage.is_down else None,
+            capacity_lost=Range.exactly(outage.is_down),
+            down=outage.is_down,
+            outages=tuple(outages) if times else (),
         )

@@ -21,15 +21,15 @@ class SourceDownDetector:
 
     def update(self, step: Step) -> Iterator[Finding]:
         # Offline there are no sources, and nobody to page for what a trace lacks.
-        severity = Severity.WARNING if step.sources else Severity.INFO
+        severity = Severity.WARNING if step.inputs.sources else Severity.INFO
         patience = self._rules.source_down.intervals * step.interval
-        for source in step.sources:
+        for source in step.inputs.sources:
             last = source.last_success or source.started_at
             if step.now - last >= patience + 2 * (source.duration or 0) and (
                 source.error or step.now - last >= self._rules.source_down.node_silence
             ):
                 yield _failed(step, source, last)
-        if all(source.up for source in step.sources):
+        if all(source.up for source in step.inputs.sources):
             yield from self._silent_nodes(step, severity)
         yield from self._saturated(step, severity)
 
@@ -37,7 +37,7 @@ class SourceDownDetector:
         rule, readings, wiring = self._rules.source_down, step.readings, step.wiring
         silence = step.now - readings.heard
         quiet = np.flatnonzero(silence > rule.node_silence)
-        quiet = quiet[silence[quiet] > rule.intervals * readings.heard_every[quiet]]
+        quiet = quiet[silence[quiet] > rule.node_samples * readings.heard_every[quiet]]
         quiet = quiet[silence[quiet] < self._rules.incident.forget_after]
         if not quiet.size:
             return

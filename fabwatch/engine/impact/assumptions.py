@@ -31,6 +31,8 @@ def _sentences(
         )
     if ends == [None]:
         yield "The link's place in the fabric is unknown, so no job can be tied to it."
+    elif links and not step.placement.can_price(links[0]):
+        yield "Its traffic is not measured either, so no job can be tied to it."
     elif links and not jobs:
         yield "No running job sends traffic over this link."
     if not jobs:

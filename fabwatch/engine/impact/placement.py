@@ -107,6 +107,10 @@ class Placement(PortArrays):
             return None
         return first if wiring.climb[first] >= 0 else ends[1]
 
+    def can_price(self, link: int) -> bool:
+        sees_work = self.knows_jobs or self.measured_at[link] > -np.inf or bool(self._placed)
+        return bool(sees_work) and self.lower_end(link) is not None
+
     def was_working(self, node: int, at: float) -> bool:
         """Whether a host had a job at that time or, with no job source, carried traffic."""
         if not self.knows_jobs:

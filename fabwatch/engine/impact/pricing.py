@@ -72,6 +72,18 @@ class Pricing:
                 self._settle(step.now, job, since, harms)
         return {incident: self._impact(step, incident, each) for incident, each in harms.items()}
 
+    def merge(self, part: int, whole: int) -> None:
+        """Move what one incident has cost to the incident that has taken it in."""
+        old = self._incidents.pop(part, _IncidentAccount())
+        account = self._incidents.setdefault(whole, _IncidentAccount())
+        account.hours += old.hours
+        account.has_slowed |= old.has_slowed
+        for job in self._jobs.values():
+            job.interruptions = [
+                each._replace(incident=whole) if each.incident == part else each
+                for each in job.interruptions
+            ]
+
     def close(self, incident: int) -> None:
         self._incidents.pop(incident, None)
 
@@ -156,10 +168,10 @@ class Pricing:
     def _impact(self, step: Step, incident: int, harms: Sequence[Harm]) -> Impact:
         account = self._incidents[incident]
         losing = {job.placed: losses for job, losses in account.losses.items()}
+        links = [link for harm in harms for link in harm.links]
         exposed = {
             placed: None
-            for harm in harms
-            for link in harm.links
+            for link in links
             for placed in step.placement.crossing(link)
             if placed.ended > step.now
         }
@@ -174,6 +186,7 @@ class Pricing:
             utilization_loss=alone * (1 / affected) if affected else NOTHING,
             gpus_lost=shared,
             gpu_hours_lost=account.hours,
+            priced=not links or any(map(step.placement.can_price, links)),
             assumptions=assumptions(self._rules, step, harms, jobs, account.hours),
         )
 

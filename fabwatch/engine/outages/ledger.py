@@ -34,8 +34,11 @@ class Ledger(PortArrays):
     def update(self, now: float, readings: Readings, recabled: Indices) -> None:
         self.fit(readings.size)
         was_down = self.state.down
+        self.state.forget(recabled)
         for port in recabled.tolist():
             self.histories.pop(port, None)
+        if recabled.size:
+            self._recent = {loss: None for loss in self._recent if loss.link in self.histories}
         for sighting in self.state.update(now, readings):
             link = int(readings.wiring.link_of[sighting.port])
             history = self.histories.setdefault(link, History())
@@ -95,7 +98,9 @@ class Ledger(PortArrays):
         for end in ends:
             far = wiring.far[end]
             reset = readings.reset_by[end]
-            if far != end and readings.reset_by[far] >= readings.reset_after[end] > -np.inf:
+            cleared = far != end and readings.reset_by[far] >= readings.reset_after[end] > -np.inf
+            # A clear while no one was looking wipes out the signs of a reboot too.
+            if cleared and not (readings.was_silent(end) and readings.was_silent(far)):
                 continue
             if reset > loss.after or readings.was_silent(end):
                 self.booted_at[end] = reset

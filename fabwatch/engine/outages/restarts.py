@@ -22,6 +22,7 @@ class NodeOutage:
     last_active: float = 0.0
     is_down: bool = False
     down_until: float = 0.0
+    restarted: bool = False  # It fell silent, reset its counters, or stayed down.
 
 
 class Restarts:
@@ -46,7 +47,10 @@ class Restarts:
             down = np.array([link in state.down for link in outage.downs])
             gone = down | ((heard <= outage.by) & (heard > -np.inf))
             outage.is_down = bool(down.any() and gone.sum() > outage.total / 2)
+            ports = readings.wiring.ports_of(readings.wiring.node_index.get(name, 0))
+            outage.restarted |= bool(np.any(readings.reset_by[ports] > outage.after))
             if outage.is_down:
+                outage.restarted |= now - outage.by > self._together / 2
                 outage.last_active = outage.down_until = now
             elif now - outage.last_active > self._rule.boot_grace + self._together:
                 del self.outages[name]
@@ -82,6 +86,7 @@ class Restarts:
             self.outages[node] = NodeOutage(node, min(after, by), by, len(suspect.live))
         outage = self.outages[node]
         outage.last_active = now
+        outage.restarted |= suspect.interrupted
         outage.downs.update(dict.fromkeys(suspect.dark, 0))
         for loss in new:
             loss.verdict = Verdict.EXPLAINED
@@ -123,18 +128,20 @@ class _Suspect:
         dark = links[(far_heard < latest) & (far_heard > -np.inf)].tolist() if silent else []
         self.dark = set() if self._is_host else (set(dark) & self.live) - self.lost - self._trunks
         reset = readings.reset_by[ports].max() > min(loss.after for loss in losses)
-        self._interrupted = bool(silent or reset)
+        self._seen_to_go = any(loss.times for loss in losses)
+        self.interrupted = bool(silent or reset)
 
     def order(self) -> tuple[int, float]:
         """A switch that lost its trunks comes before its hosts; one that has none, after them."""
-        place = 1 if self._is_host else 0 if self._trunks or self._interrupted else 2
-        return place, -(len(self.lost) + len(self.dark)) / len(self.live) - self._interrupted
+        place = 1 if self._is_host else 0 if self._trunks or self.interrupted else 2
+        return place, -(len(self.lost) + len(self.dark)) / len(self.live) - self.interrupted
 
     def went_away(self, links: set[int]) -> bool:
         if len(links) < 2 or len(links) + len(self.dark) <= len(self.live) / 2:
             return False
         if self._is_host:
-            return len(links) > 2 or self._has_peers or self._interrupted
+            return len(links) > 2 or self._has_peers or self.interrupted
         if self._trunks and len(links & self._trunks) <= len(self._trunks) / 2:
             return False  # Its hosts went, and it did not.
-        return len(links) > 2 or self._interrupted
+        # A switch that answers, and whose links were never seen up, has not gone anywhere.
+        return self.interrupted or (len(links) > 2 and self._seen_to_go)

@@ -1,0 +1,105 @@
+"""`fabwatch audit`"""
+
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from fabwatch.cli.options import ConfigFile, Json
+from fabwatch.cli.terminal import print_json, say, warn
+from fabwatch.model.errors import FabwatchError, InputError
+from fabwatch.model.units import parse_moment, plural
+
+_MOST_SHOWN = 100
+
+
+def audit(
+    path: Annotated[
+        Path | None,
+        typer.Argument(
+            help="ibnetdiscover output, a trace or a sysfs folder. Default: the live fabric."
+        ),
+    ] = None,
+    topology: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The cabling plan to compare with.")
+    ] = None,
+    nodes: Annotated[
+        str | None, typer.Option(metavar="PATTERN", help="Only these, such as 'gpu[01-16],leaf*'.")
+    ] = None,
+    since: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TIME",
+            help="When the test began, such as 2026-01-31T14:00Z or 6h. Outside a trace, the"
+            " counters must have been cleared then.",
+        ),
+    ] = None,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Exit 1 unless every cable passes.")
+    ] = False,
+    save_topology: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Save the cabling as a plan, in CSV.")
+    ] = None,
+    config: ConfigFile = None,
+    as_json: Json = False,
+) -> None:
+    """Rank the faults that already stand in a fabric, and judge each cable. It pages no one.
+
+    Example: fabwatch audit --nodes 'gpu[01-16]' --since 6h --strict
+    """
+    from fabwatch.config import load_config
+    from fabwatch.formats.topology_table import write_topology
+    from fabwatch.offline.audit import report
+    from fabwatch.offline.audit.gather import gather
+
+    settings, chosen = load_config(config), report.node_filter(nodes)
+    try:
+        began = None if since is None else parse_moment(since, time.time())
+    except ValueError as error:
+        raise InputError(f"--since: {error}") from None
+    if save_topology and save_topology.exists():
+        raise InputError(f"{save_topology} already exists; remove it, or choose another name")
+    warnings: list[str] = []
+    survey = gather(settings, path, topology, began, warnings.append)
+    if not any(chosen(node.name) for node in survey.wiring.nodes):
+        raise InputError(
+            f"--nodes {nodes} matches no node" if nodes else "there is nothing to audit"
+        )
+    found = report.audit(settings.rules, survey, chosen)
+    found["warnings"] = warnings
+    if save_topology:
+        try:
+            save_topology.write_text(write_topology(report.cabling(survey)), encoding="utf-8")
+        except OSError as error:
+            raise FabwatchError(f"cannot write {save_topology}: {error.strerror}") from None
+    if as_json:
+        print_json(found)
+    else:
+        _show(found)
+    # A cable that is missing altogether has no verdict, but its host or leaf shows it.
+    lacking = any(each["kind"].startswith("short_of") for each in found["findings"])
+    if strict and (lacking or found["verdicts"][report.PASS] < max(len(found["cables"]), 1)):
+        raise typer.Exit(1)
+
+
+def _show(found: Mapping[str, Any]) -> None:
+    for warning in found["warnings"]:
+        warn(warning)
+    findings, (passed, failed, unproven) = found["findings"], found["verdicts"].values()
+    say(
+        f"{plural(len(findings), 'standing fault')} among {plural(len(found['cables']), 'cable')}",
+        "bold",
+    )
+    for place, finding in enumerate(findings[:_MOST_SHOWN], 1):
+        say()
+        say(f"{place}. {finding['kind']}: {finding['summary']}")
+        say(f"   {finding['action']}", "dim")
+    say()
+    if len(findings) > _MOST_SHOWN:
+        say(f"And {len(findings) - _MOST_SHOWN:,} more: use --json to see them all.")
+    say(f"Cables: {passed:,} pass, {failed:,} fail, {unproven:,} have too little evidence.")
+    if cable := next((x for x in found["cables"] if x["verdict"] not in ("pass", "fail")), None):
+        name = "{node}:{port}".format(**cable["a"])
+        say(f"For example, {name}: {'; '.join(cable['reasons'])}.")

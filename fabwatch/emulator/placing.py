@@ -1,0 +1,101 @@
+"""Decides where each of a scenario's faults lands."""
+
+import math
+
+import numpy as np
+
+from fabwatch.emulator import scenario
+from fabwatch.emulator.congestion import congestion_tree
+from fabwatch.emulator.fabric import Fabric
+from fabwatch.emulator.faults import HARMLESS, Fault
+from fabwatch.emulator.workload import Workload
+from fabwatch.model.arrays import Doubles, Indices
+from fabwatch.model.errors import InputError
+from fabwatch.model.topology import Medium
+
+_EVERYWHERE = (scenario.WarmRoom, scenario.Everywhere, scenario.LostSamples)
+
+
+class Placer:
+    """Faults that are drawn at random land on different hosts and links, while they can."""
+
+    def __init__(self, fabric: Fabric, workload: Workload, random: np.random.Generator) -> None:
+        self._fabric, self._wiring, self._workload = fabric, fabric.wiring, workload
+        self._random = random
+        self._host_uses = np.zeros(len(fabric.hosts))
+        self._link_uses = np.zeros(len(fabric.wiring) // 2)
+
+    def place(self, spec: scenario.AnyFault) -> Fault:
+        wiring, random = self._wiring, self._random.spawn(1)[0]
+        end = spec.start + (spec.duration or HARMLESS.get(spec.kind, math.inf))
+        if isinstance(spec, _EVERYWHERE):
+            return Fault(spec, np.zeros(0, np.intp), end, random)
+        port = self._named(spec) if spec.node else self._drawn(spec, random)
+        fault = Fault(spec, self._spread(spec, port), end, random)
+        self._link_uses[fault.ports // 2] += 1
+        if isinstance(spec, scenario.Optics | scenario.WeakModule):
+            self._need_optics(spec, fault.ports)
+        if isinstance(spec, scenario.Congestion):
+            senders = self._workload.hosts_of(spec.job)
+            fault.tree = congestion_tree(wiring, int(fault.ports[0]), senders, spec.feeders, random)
+        return fault
+
+    def _spread(self, spec: scenario.AnyFault, port: int) -> Indices:
+        wiring = self._wiring
+        if isinstance(spec, scenario.NodeOutage):
+            return wiring.ports_of(wiring.node_of[port])
+        if isinstance(spec, scenario.Miswired):
+            if not wiring.on_host[port] or self._fabric.rails < 2:
+                raise InputError("a miswired fault swaps two cables of one host")
+            return _from(wiring.ports_of(wiring.node_of[port]), port, 2)
+        # The root of a tree, and what several links share, is on the switch's side.
+        if isinstance(spec, scenario.Congestion | scenario.Imbalance) or spec.links > 1:
+            port ^= int(wiring.on_host[port])
+        if isinstance(spec, scenario.Imbalance):
+            return _from(wiring.parallel(port), port, len(wiring.parallel(port)))
+        return _from(wiring.parallel(port), port, spec.links)
+
+    def _need_optics(self, spec: scenario.AnyFault, ports: Indices) -> None:
+        if self._wiring.has_medium[Medium.COPPER][ports].any():
+            raise InputError(f"the {spec.kind} fault is on a copper link, which has no optics")
+
+    def _named(self, spec: scenario.AnyFault) -> int:
+        wiring = self._wiring
+        node = wiring.node_index.get(spec.node or "")
+        if node is None:
+            raise InputError(
+                f"the {spec.kind} fault names {spec.node!r}, which is not in the fabric;"
+                f" nodes are named like {self._fabric.hosts[0]} and {wiring.ports[1].node}"
+            )
+        ports = wiring.ports_of(node)
+        names = [wiring.ports[port].port for port in ports]
+        if spec.port is not None and str(spec.port) not in names:
+            raise InputError(
+                f"{spec.node} has no cable in port {spec.port}; it has {', '.join(names)}"
+            )
+        return int(ports[0 if spec.port is None else names.index(str(spec.port))])
+
+    def _drawn(self, spec: scenario.AnyFault, random: np.random.Generator) -> int:
+        wiring, hosts = self._wiring, self._workload.hosts_of(spec.job)
+        host = _least_used(hosts, self._host_uses[hosts], random)
+        self._host_uses[host] += 1
+        ports = self._fabric.adapters(np.array([host]))[0]
+        collides = getattr(spec, "root", None) == "hash_collision"
+        if spec.on == "long_haul":
+            ports = np.flatnonzero(wiring.has_medium[Medium.COHERENT])
+        elif spec.on == "trunk" or collides or isinstance(spec, scenario.Imbalance):
+            ports = wiring.ports_of(wiring.node_of[random.choice(ports) ^ 1])
+            ports = ports[~wiring.on_host[ports ^ 1]]
+        if not ports.size:
+            raise InputError(
+                f"this fabric has no link of the sort that the {spec.kind} fault needs"
+            )
+        return _least_used(ports, self._link_uses[ports // 2], random)
+
+
+def _least_used(choices: Indices, uses: Doubles, random: np.random.Generator) -> int:
+    return int(random.choice(choices[uses == uses.min()]))
+
+
+def _from(ports: Indices, first: int, count: int) -> Indices:
+    return np.roll(ports, -int(np.argmax(ports == first)))[:count]

@@ -1,0 +1,107 @@
+"""The fabrics that can be asked for by name."""
+
+import itertools
+import re
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from fabwatch.emulator.fabric import NO_POOL, Cable, Fabric, Stage, assemble, numbered
+from fabwatch.emulator.fat_tree import fat_tree, leaves_needed
+from fabwatch.model.errors import InputError
+from fabwatch.model.topology import Medium, Port, Tier
+
+_DEFAULTS = {"hosts": 127, "rails": 8, "radix": 64, "levels": 2}
+_MOST_ADAPTERS = 1_000_000
+
+
+def _dragonfly() -> Fabric:
+    """Nine groups of eight switches. Copper joins a group's own, and fibre each pair of groups."""
+    groups, size, hosts_each, rails = 9, 8, 1, 4
+    switches = numbered("switch", groups * size)
+    hosts = numbered("node", len(switches) * hosts_each, 3)
+    used: Counter[int] = Counter()
+
+    def free_port(switch: int) -> Port:
+        used[switch] += 1
+        return Port(switches[switch], str(used[switch]))
+
+    # A host's adapters go to neighbouring switches of its group.
+    first = np.arange(len(hosts))[:, None] // hosts_each
+    switch_of = first // size * size + (first + np.arange(rails)) % size
+    cables = [
+        Cable(Port(hosts[host], f"mlx5_{rail}"), free_port(int(switch)))
+        for (host, rail), switch in np.ndenumerate(switch_of)
+    ]
+    for group in range(groups):
+        for a, b in itertools.combinations(range(group * size, (group + 1) * size), 2):
+            cables.append(Cable(free_port(a), free_port(b), group, Medium.COPPER))
+    for a, b in itertools.combinations(range(groups), 2):
+        for _ in range(2):
+            cables.append(Cable(free_port(a * size + b - 1), free_port(b * size + a), groups))
+    stages = [
+        Stage(switch_of, np.arange(len(switches)) // size),
+        Stage(switch_of // size, np.full(groups, groups)),
+    ]
+    return assemble(cables, hosts, stages)
+
+
+def _nvlink_rack() -> Fabric:
+    """18 trays of 4 GPUs. Each GPU has one two-lane copper link to each of 18 switch chips."""
+    trays, switches = numbered("node", 18, 3), numbered("nvswitch", 18)
+    cables = [
+        Cable(
+            Port(tray, f"gpu{gpu}/link{link}"),
+            Port(switch, str(place * 4 + gpu + 1)),
+            NO_POOL,
+            Medium.COPPER,
+            Tier.SCALE_UP,
+        )
+        for place, tray in enumerate(trays)
+        for gpu in range(4)
+        for link, switch in enumerate(switches)
+    ]
+    return replace(assemble(cables, trays, ()), gpus_per_host=4, lanes=2)
+
+
+NAMED: Mapping[str, Callable[[], Fabric]] = {
+    "default": lambda: build_fabric("hosts=127"),
+    "small": lambda: fat_tree(16, 4, 16, 2),
+    "three-level": lambda: fat_tree(512, 8, 64, 3),
+    "roce": lambda: replace(fat_tree(64, 8, 32, 2), ethernet=True),
+    "dragonfly": _dragonfly,
+    "nvl72": _nvlink_rack,
+    "two-sites": lambda: fat_tree(32, 4, 16, 3, between_sites=True),
+}
+
+
+def build_fabric(name: str) -> Fabric:
+    """Take one of NAMED, or a fat tree's shape, such as "hosts=1024,rails=8,radix=64,levels=3"."""
+    if name in NAMED:
+        return NAMED[name]()
+    shape = dict(_DEFAULTS)
+    for part in name.split(","):
+        match = re.fullmatch(r"(\w+)=([0-9]{1,7})", part.strip())
+        if not match or match[1] not in shape:
+            raise InputError(
+                f"unknown fabric {name!r}; use {', '.join(NAMED)}, or a shape such as"
+                " hosts=1024,rails=8,radix=64,levels=3"
+            )
+        shape[match[1]] = int(match[2])
+    hosts, rails, radix, levels = shape.values()
+    if hosts < 2 or rails < 1 or not 4 <= radix <= 256 or radix % 2 or levels not in (2, 3):
+        raise InputError(
+            f"fabric {name!r}: it needs 2 or more hosts, an even radix from 4 to 256,"
+            " and 2 or 3 levels"
+        )
+    if hosts * rails > _MOST_ADAPTERS:
+        raise InputError(f"fabric {name!r}: the limit is {_MOST_ADAPTERS:,} adapters")
+    most_leaves = radix if levels == 2 else radix * radix // 2
+    if radix // 2 % rails or leaves_needed(hosts, rails, radix, levels) > most_leaves:
+        raise InputError(
+            f"fabric {name!r} cannot be built: half the radix must be a multiple of the rails,"
+            f" and {hosts:,} hosts may need levels=3 or a larger radix"
+        )
+    return fat_tree(hosts, rails, radix, levels)

@@ -1,0 +1,127 @@
+"""Cables that are not where the plan, or the pattern of the others, says they belong."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from fabwatch.model.rules import MiswiredRule
+from fabwatch.model.wiring import NO_PEER, Wiring, name_pattern
+
+_NAMED = 4
+_FEWEST_LIKE_CABLES = 10
+
+
+class Miswiring(NamedTuple):
+    links: tuple[int, ...]
+    against: str
+    summary: str
+    cause: str
+    action: str
+
+
+def against_plan(wiring: Wiring) -> Iterator[Miswiring]:
+    """A swap displaces two planned cables, and is still one mistake."""
+    mistakes: list[tuple[set[int], list[tuple[int, int]]]] = []
+    of_link: dict[int, int] = {}
+    for planned in wiring.misplaced or ():
+        links = {int(wiring.link_of[end]) for end in planned if wiring.peer[end] != NO_PEER}
+        moves = [planned]
+        for earlier in {of_link[link] for link in links if link in of_link}:
+            links, moves = links | mistakes[earlier][0], mistakes[earlier][1] + moves
+            mistakes[earlier] = set(), []
+        of_link |= dict.fromkeys(links, len(mistakes))
+        mistakes.append((links, moves))
+    for links, moves in mistakes:
+        if links:
+            wanted = [f"{wiring.place(a)} to {wiring.place(b)}" for a, b in moves]
+            yield Miswiring(
+                tuple(sorted(links)),
+                "plan",
+                f"Not cabled as planned: {_some([wiring.link_name(x) for x in sorted(links)])}",
+                "Cables are swapped, or in the wrong port.",
+                f"Connect {_some(wanted)}; or correct the plan.",
+            )
+
+
+def against_rails(wiring: Wiring, rule: MiswiredRule) -> Iterator[Miswiring]:
+    """In a rail-optimised fabric, a leaf has the same adapter of each of its hosts."""
+    cabled = np.flatnonzero(wiring.on_host & (wiring.peer != NO_PEER) & ~wiring.on_host[wiring.far])
+    per_host = np.bincount(wiring.node_of[cabled], minlength=len(wiring.nodes))
+    adapters = cabled[per_host[wiring.node_of[cabled]] > 1].tolist()
+    leaf_of = wiring.node_of[wiring.far].tolist()
+    patterns = [name_pattern(node.name) for node in wiring.nodes]
+    stems = {name: re.sub(r"\d.*", "", name) for name in {wiring.ports[x].port for x in adapters}}
+
+    # One rail is HCA-1 on some hosts and mlx5_0 on others, so only like hosts are compared.
+    alike: dict[tuple[int, str, str, int], list[int]] = {}
+    for port in adapters:
+        host = wiring.node_of[port]
+        kind = patterns[host], stems[wiring.ports[port].port], per_host[host]
+        alike.setdefault((leaf_of[port], *kind), []).append(port)
+    following: Counter[object] = Counter()
+    voting: Counter[object] = Counter()
+    odd: list[tuple[object, int, str]] = []
+    for (_, *sort), ports in alike.items():
+        ((rail, votes),) = Counter(wiring.ports[port].port for port in ports).most_common(1)
+        if len(ports) >= rule.least_votes:
+            following.update({tuple(sort): votes})
+            voting.update({tuple(sort): len(ports)})
+        if votes >= max(rule.least_votes, rule.leaf_share * len(ports)):
+            odd += [(tuple(sort), x, rail) for x in ports if wiring.ports[x].port != rail]
+    strays: dict[int, list[tuple[int, str]]] = {}
+    for like, port, rail in odd:
+        shares = following.total() / voting.total(), following[like] / voting[like]
+        if min(shares) >= rule.pattern_share:
+            strays.setdefault(int(wiring.node_of[port]), []).append((port, rail))
+    for host, wrong in strays.items():
+        name = wiring.nodes[host].name
+        found = [f"{wiring.link_name(port)}, a leaf of rail {rail}" for port, rail in wrong]
+        moves = [f"{wiring.ports[wiring.far[port]]} to {rail}" for port, rail in wrong]
+        yield Miswiring(
+            tuple(sorted(int(wiring.link_of[port]) for port, _ in wrong)),
+            "rails",
+            f"{name} is on the wrong rails: {_some(found)}",
+            "Its cables are swapped, so its traffic takes a detour through the spines.",
+            f"At {name}, move the cable from {_some(moves)}.",
+        )
+
+
+def odd_modules(
+    wiring: Wiring, parts: Mapping[int, str], rule: MiswiredRule
+) -> Iterator[Miswiring]:
+    """Ends often differ by design, so a pair is odd only beside how that part is usually paired."""
+    pairs = {
+        port: (part, parts[far])
+        for port, part in parts.items()
+        if (far := int(wiring.peer[port])) in parts
+    }
+    partners: dict[str, Counter[str]] = {}
+    for part, other in pairs.values():
+        partners.setdefault(part, Counter())[other] += 1
+    usual = {}
+    for part, others in partners.items():
+        ((other, count),) = others.most_common(1)
+        if count >= max(_FEWEST_LIKE_CABLES, rule.pattern_share * others.total()):
+            usual[part] = other
+    odd = {
+        int(wiring.link_of[x]): x
+        for x, (part, other) in pairs.items()
+        if usual.get(part, other) != other
+    }
+    for link, port in odd.items():
+        part, other = pairs[port]
+        yield Miswiring(
+            (link,),
+            "modules",
+            f"{wiring.link_name(link)} pairs module {part} with {other}, not with {usual[part]}",
+            "The modules at its ends are an unusual pair, and may not be made for each other.",
+            f"Check that the module at {wiring.place(wiring.peer[port])} is the right part.",
+        )
+
+
+def _some(texts: list[str]) -> str:
+    more = f"; and {len(texts) - _NAMED} more" if len(texts) > _NAMED else ""
+    return "; ".join(texts[:_NAMED]) + more

@@ -1,0 +1,98 @@
+"""How near FEC is to its limit, from how many wrong symbols its codewords have.
+
+Errors come in bursts, so a link can be close to losing codewords at a harmless raw BER.
+"""
+
+import numpy as np
+
+from fabwatch.engine.limits import limits
+from fabwatch.engine.port_arrays import PortArrays, column
+from fabwatch.engine.statistics import Persistence
+from fabwatch.engine.step import Step
+from fabwatch.model.arrays import Doubles, Floats
+from fabwatch.model.catalogue import FEC_BINS
+from fabwatch.model.finding import Finding, Harm, Kind, Severity
+from fabwatch.model.rules import Rules
+from fabwatch.model.units import rounded
+
+_WRONG = np.arange(1, 16)
+_UNCORRECTABLE = np.arange(16, 21)
+_FEWEST_BINS = 3
+_CLEAR_SHARE = 0.1  # Of the limit: the prediction is good only to an order of magnitude.
+
+
+def predict_uncorrectable(bins: Floats) -> Doubles:
+    """Extend each row's line, through the logarithms of bins 1 to 15, to the bins beyond them."""
+    used = bins > 0
+    points = np.maximum(used.sum(axis=1), 1)
+    logs = np.log10(np.where(used, bins, 1), dtype=np.float64)
+    mean_wrong, mean_log = used @ _WRONG / points, logs.sum(axis=1) / points
+    apart = (_WRONG - mean_wrong[:, None]) * used
+    slope = np.minimum((apart * logs).sum(axis=1) / np.maximum((apart**2).sum(axis=1), 1), 0)
+    beyond = mean_log[:, None] + slope[:, None] * (_UNCORRECTABLE - mean_wrong[:, None])
+    return np.where(points >= _FEWEST_BINS, (10**beyond).sum(axis=1), 0)
+
+
+class Histograms(PortArrays):
+    predicted = column(np.float32, np.nan)  # Effective BER, as of the last sample with a tail.
+    highest = column(np.uint8, 0)
+
+    def __init__(self, rules: Rules) -> None:
+        super().__init__()
+        self._rules = rules
+        rule = rules.histogram
+        self._over = Persistence(rule.hold, rule.samples, rules.ber_drift.clear_hold)
+
+    def update(self, step: Step) -> None:
+        sample = step.readings.errors(FEC_BINS[1])
+        if not sample and not self.size:
+            return
+        for part in (self, self._over):
+            part.fit(len(step.wiring))
+            part.forget(step.recabled)
+        if not sample:
+            return
+        tracks = [step.readings.sampled(name) for name in FEC_BINS[1:]]
+        steady, reached = step.steady(sample), np.zeros(self.size, np.bool_)
+        for track in filter(None, tracks[self._rules.histogram.from_bin - 1 :]):
+            reached |= track.delta > 0
+        ports, over = np.flatnonzero(steady & reached), np.zeros(self.size, np.float32)
+        if ports.size:
+            unknown = np.zeros(len(ports), np.float32)
+            bins = np.column_stack([x.delta[ports] if x else unknown for x in tracks])
+            self.predicted[ports] = predict_uncorrectable(bins) / sample.bits[ports]
+            self.highest[ports] = ((bins > 0) * _WRONG).max(axis=1)
+            limit = limits(self._rules, step.readings, "effective", ports)
+            over[ports] = self.predicted[ports] / limit
+        fails = steady & (over <= np.where(self._over.active, _CLEAR_SHARE, 1))
+        self._over.update(over > 1, fails, sample.span, sample.at)
+
+    def evidence(self, port: int) -> dict[str, object]:
+        if port >= self.size or not self.highest[port]:
+            return {}
+        predicted = rounded(float(self.predicted[port]), 1)
+        return {"highest_fec_bin": int(self.highest[port]), "predicted_effective_ber": predicted}
+
+    def findings(self, step: Step) -> dict[int, Finding]:
+        """By link."""
+        ports = np.flatnonzero(self._over.active).tolist()
+        return {int(step.wiring.link_of[port]): self._finding(step, port) for port in ports}
+
+    def _finding(self, step: Step, port: int) -> Finding:
+        wiring = step.wiring
+        receiver = wiring.ports[port]
+        return Finding(
+            kind=Kind.BER_DRIFT,
+            severity=Severity.WARNING,
+            subject=step.subject(port),
+            ports=wiring.ends(port),
+            began_at=float(self._over.since[port]),
+            summary=(
+                f"{wiring.link_name(port)} has codewords with {self.highest[port]} wrong symbols,"
+                " of the 15 that FEC can mend"
+            ),
+            cause=f"Errors come in bursts into {receiver}: a reflection or a bad contact.",
+            action=f"Between jobs, clean and reseat the cable at {wiring.place(port)}.",
+            evidence={"receiver": str(receiver), **self.evidence(port)},
+            harm=Harm((int(wiring.link_of[port]),)),
+        )

@@ -1,0 +1,75 @@
+"""Cabling that is not what it should be."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from fabwatch.engine.detectors.cabling import Miswiring, against_plan, against_rails, odd_modules
+from fabwatch.engine.port_arrays import PortArrays, column
+from fabwatch.engine.statistics import Persistence
+from fabwatch.engine.step import Step
+from fabwatch.model.finding import Finding, Kind, Severity
+from fabwatch.model.rules import Rules
+
+_SAMPLES = 3
+_SAME = 0.9  # One speed has several spellings.
+
+
+class MiswiredDetector(PortArrays):
+    agreed = column(np.bool_, False)  # Ends that once agreed are one cable, whatever came later.
+
+    def __init__(self, rules: Rules) -> None:
+        super().__init__()
+        self._rule = rules.miswired
+        self._disagreeing = Persistence(self._rule.disagree_for, _SAMPLES)
+        self._examined: tuple[object, object] = None, None
+        self._standing: list[Miswiring] = []
+        self._since: dict[tuple[int, ...], float] = {}
+
+    def update(self, step: Step) -> Iterator[Finding]:
+        wiring, parts = step.wiring, step.readings.parts
+        if wiring is not self._examined[0] or parts is not self._examined[1]:
+            self._examined = wiring, parts
+            planned = wiring.misplaced is not None
+            wrong = against_plan(wiring) if planned else against_rails(wiring, self._rule)
+            self._standing = [*wrong, *odd_modules(wiring, parts, self._rule)]
+        found = [*self._standing, *self._disagreements(step)]
+        self._since = {each.links: self._since.get(each.links, step.now) for each in found}
+        for each in found:
+            yield Finding(
+                kind=Kind.MISWIRED,
+                severity=Severity.INFO if each.against == "modules" else Severity.WARNING,
+                subject=step.subject(each.links[0]),
+                ports=tuple(end for link in each.links for end in wiring.ends(link)),
+                began_at=self._since[each.links],
+                summary=each.summary,
+                cause=each.cause,
+                action=each.action,
+                evidence={"against": each.against, "links": len(each.links)},
+            )
+
+    def _disagreements(self, step: Step) -> Iterator[Miswiring]:
+        wiring, readings = step.wiring, step.readings
+        track = readings.gauges.get("speed_gbps") or readings.gauges.get("lanes")
+        for part in (self, self._disagreeing):
+            part.fit(len(wiring))
+            part.forget(step.recabled)
+        if track and track.sampled:
+            ports = np.flatnonzero(track.fresh & ~self.agreed & (wiring.peer >= 0))
+            near, far = ports, wiring.far[ports]
+            speed, lanes = readings.latest("speed_gbps"), readings.latest("lanes")
+            ratios = np.array([speed[near] / speed[far], lanes[near] / lanes[far]])
+            # A gearbox can put one speed on different lanes, so lanes count only without speeds.
+            ratio = np.where(np.isnan(ratios[0]), ratios[1], ratios[0])
+            self.agreed[ports] = (ratio > _SAME) & (ratio < 1 / _SAME)
+            slower = np.zeros(self.size, np.bool_)
+            slower[ports] = (ratio <= _SAME) & (readings.latest("up")[near] != 0)
+            self._disagreeing.update(slower, track.fresh & ~slower, track.span, track.at)
+        for port in np.flatnonzero(self._disagreeing.active).tolist():
+            yield Miswiring(
+                (int(wiring.link_of[port]),),
+                "ends",
+                f"{wiring.link_name(port)} has a different speed or width at each end",
+                "Two ends of one cable train alike, so these ports are not cabled to each other.",
+                f"Trace the cable from {wiring.place(port)}, and correct it or the plan.",
+            )

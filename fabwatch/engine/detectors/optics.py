@@ -1,0 +1,115 @@
+"""Light that has faded, or power or heat beyond a module's limits."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from fabwatch.engine.light import DARK_DBM, RX, TX
+from fabwatch.engine.statistics import Persistence
+from fabwatch.engine.step import Step
+from fabwatch.model.arrays import Bools, Floats
+from fabwatch.model.catalogue import split_lane
+from fabwatch.model.finding import Finding, Harm, Kind, Severity
+from fabwatch.model.rules import Rules
+from fabwatch.model.topology import Medium
+from fabwatch.model.units import rounded
+
+HEAT = "temperature_celsius"
+_COOLED = 2  # Degrees below the limit at which it clears.
+_WORDS = {RX: "receives", TX: "sends"}
+
+
+class _Trouble(NamedTuple):
+    port: int
+    gauge: str
+    since: float
+
+
+class OpticsDetector:
+    """It only finds the trouble. The diagnosis names its cause from both ends."""
+
+    def __init__(self, rules: Rules) -> None:
+        self._rule = rules.optics
+        self._watched: dict[str, Persistence] = {}
+
+    def update(self, step: Step) -> Iterator[Finding]:
+        troubles = []
+        for name, gauge in step.readings.gauges.items():
+            value = split_lane(name)[0]
+            if value not in (RX, TX, HEAT):
+                continue
+            if name not in self._watched:
+                self._watched[name] = Persistence(self._rule.hold, self._rule.samples)
+            watch = self._watched[name]
+            watch.fit(len(step.wiring))
+            watch.forget(step.recabled)
+            if gauge.sampled:
+                judge = self._heat if value == HEAT else self._power
+                bad, good = judge(step, name)
+                watch.update(
+                    bad, np.where(watch.active, good, gauge.fresh & ~bad), gauge.span, gauge.at
+                )
+            ports = np.flatnonzero(watch.active).tolist()
+            troubles += [_Trouble(port, name, float(watch.since[port])) for port in ports]
+        # The earliest trouble speaks for the link, and a lane is more exact than the whole port.
+        troubles.sort(key=lambda each: (-each.since, split_lane(each.gauge)[1] is not None))
+        for link, trouble in {int(step.wiring.link_of[x.port]): x for x in troubles}.items():
+            if link not in step.ledger.state.down:
+                yield self._finding(step, link, trouble)
+
+    def _heat(self, step: Step, name: str) -> tuple[Bools, Bools]:
+        gauge = step.readings.gauges[name]
+        over = gauge.value - heat_limit(step, self._rule.max_celsius)
+        return gauge.fresh & (over > 0), gauge.fresh & ~(over > -_COOLED)
+
+    def _power(self, step: Step, name: str) -> tuple[Bools, Bools]:
+        level, power = step.light.levels[name], step.readings.gauges[name].value
+        low, high = (step.readings.latest(each) for each in _limit_names(name))
+        outside = (power < low) | (power > high)
+        bad = level.sampled & (outside | (level.change <= -self._rule.fade_db))
+        return bad, level.sampled & ~outside & (level.change > -self._rule.clear_db)
+
+    def _finding(self, step: Step, link: int, trouble: _Trouble) -> Finding:
+        wiring, (port, name, since) = step.wiring, trouble
+        value, lane = split_lane(name)
+        reading = float(step.readings.gauges[name].value[port])
+        where = f"{wiring.ports[port]}" + ("" if lane is None else f" lane {lane}")
+        evidence: dict[str, object] = {"port": str(wiring.ports[port]), "lane": lane}
+        evidence[value] = rounded(reading)
+        if value == HEAT:
+            limit = float(heat_limit(step, self._rule.max_celsius)[port])
+            what = f"is at {reading:.0f} °C, against a limit of {limit:.0f} °C"
+        else:
+            change = float(step.light.levels[name].change[port])
+            evidence["change_db"] = rounded(change)
+            what = f"{_WORDS[value]} {reading:.1f} dBm, outside its module's limits"
+            if reading <= DARK_DBM:
+                what = f"{_WORDS[value]} no light"
+            elif change <= -self._rule.clear_db:
+                what = f"{_WORDS[value]} {reading:.1f} dBm, {-change:.1f} dB less than it did"
+        return Finding(
+            kind=Kind.OPTICS,
+            severity=Severity.WARNING,
+            subject=step.subject(link),
+            ports=wiring.ends(link),
+            began_at=since,
+            summary=f"{wiring.link_name(link)}: {where} {what}",
+            cause="The fibre or a module is out of its working range.",
+            action=f"Clean the connectors and check the module at {wiring.place(port)}.",
+            evidence=evidence,
+            magnitude=reading if value == HEAT else abs(change),
+            harm=Harm((link,)),
+        )
+
+
+def heat_limit(step: Step, otherwise: float) -> Floats:
+    """Coherent modules are built to run hotter, so only their own limit counts."""
+    stated = step.readings.latest("temperature_max_celsius")
+    assumed = np.where(step.wiring.has_medium[Medium.COHERENT], np.nan, otherwise)
+    return np.where(stated > 0, stated, assumed).astype(np.float32)
+
+
+def _limit_names(gauge: str) -> tuple[str, str]:
+    stem = split_lane(gauge)[0].removesuffix("_dbm")
+    return f"{stem}_min_dbm", f"{stem}_max_dbm"

@@ -1,0 +1,45 @@
+"""How much a fabric's busy ports normally wait, in whatever tick its devices count."""
+
+import numpy as np
+
+from fabwatch.model.arrays import Bools, Floats
+from fabwatch.model.rules import CongestionRule
+from fabwatch.model.units import HOUR, MINUTE
+
+BUSY = 0.05  # Of line rate.
+
+_FEWEST_BUSY = 16
+_MOST_SAMPLED = 4096
+_LEAST_LOAD = 0.25  # A stalled port sends little, which must not lower its own bar to nothing.
+_RISES_IN, _FALLS_IN = 3 * HOUR, 20 * MINUTE  # Slowly, so that a spreading tree stands out.
+
+
+class UsualStall:
+    """Waiting grows with traffic, so it is reckoned per unit of load."""
+
+    def __init__(self, rule: CongestionRule) -> None:
+        self._rule = rule
+        self._median_and_tail: Floats | None = None
+        self.load = 0.0  # The busy ports' median.
+
+    def update(self, stall: Floats, load: Floats, congested: Bools, interval: float) -> Floats:
+        """Return the stall above which each port stands out."""
+        some = slice(None, None, len(stall) // _MOST_SAMPLED | 1)
+        busy = (load[some] > BUSY) & ~np.isnan(stall[some]) & ~congested[some]
+        if (count := int(np.count_nonzero(busy))) >= _FEWEST_BUSY:
+            loads = load[some][busy]
+            self.load = float(np.partition(loads, count // 2)[count // 2])
+            ranks = [count // 2, count * 99 // 100]
+            now = np.partition(stall[some][busy] / loads, ranks)[ranks]
+            usual = now if self._median_and_tail is None else self._median_and_tail
+            pace = interval / (interval + np.where(now > usual, _RISES_IN, _FALLS_IN))
+            self._median_and_tail = (usual + (now - usual) * pace).astype(np.float32)
+        if self._median_and_tail is None:
+            return np.zeros_like(stall)
+        rule, (median, tail) = self._rule, self._median_and_tail
+        # The cap is for a tree that was there before fabwatch was, and is itself the tail.
+        bar = np.clip(
+            rule.times_tail * tail, rule.times_usual * median, rule.most_times_usual * median
+        )
+        bars: Floats = np.fmax(load, np.float32(_LEAST_LOAD)) * np.float32(bar)
+        return bars

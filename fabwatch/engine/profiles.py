@@ -1,0 +1,53 @@
+"""Slow averages of each port's measures, on which the watch list compares it with its peers."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from fabwatch.engine.statistics import smooth
+from fabwatch.engine.step import Step
+from fabwatch.model.arrays import Floats
+from fabwatch.model.rules import OutlierRule
+
+_SAMPLES_IN_AN_AVERAGE = 6
+_LOWEST_BER = 1e-13
+
+
+class Profiles:
+    def __init__(self, rule: OutlierRule) -> None:
+        self._rule = rule
+        self._averages: dict[str, Floats] = {}
+        self._sampled_at = -np.inf
+        self._due_at: float | None = None
+        self.published: Mapping[str, Floats] = {}  # A new object each time a comparison is due.
+
+    def update(self, step: Step) -> None:
+        rule = self._rule
+        if self._due_at is None:
+            self._due_at = step.now + rule.average_over
+        apart = rule.average_over / _SAMPLES_IN_AN_AVERAGE
+        if step.now - self._sampled_at >= 0.99 * apart:
+            self._sampled_at = step.now
+            self._sample(step, np.full(len(step.wiring), max(apart, step.interval), np.float32))
+        if step.now >= self._due_at:
+            self._due_at = step.now + rule.every
+            self.published = {name: each.copy() for name, each in self._averages.items()}
+
+    def _sample(self, step: Step, span: Floats) -> None:
+        latest, far = step.readings.latest, step.wiring.far
+        lit = (latest("up") != 0) & (latest("up")[far] != 0)
+        measures = {
+            "raw_ber": np.log10(np.maximum(latest("raw_ber"), _LOWEST_BER)),
+            "rx_power_dbm": -latest("rx_power_dbm"),
+            "tx_power_dbm": -latest("tx_power_dbm"),
+            "bias_ma": latest("bias_ma"),
+            "temperature_celsius": latest("temperature_celsius"),
+        }
+        for name, values in measures.items():
+            if name in self._averages or not np.isnan(values).all():
+                average = self._averages.get(name, values[:0])
+                average = np.pad(average, (0, len(values) - len(average)), constant_values=np.nan)
+                average[step.recabled] = np.nan
+                sample = np.where(lit, values, np.float32(np.nan))
+                smooth(average, sample, span, self._rule.average_over)
+                self._averages[name] = average

@@ -1,0 +1,133 @@
+"""With no plan, a dead cable looks like an unused port. Only a node's peers show what it lacks."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from fabwatch.model.arrays import Bools, Indices
+from fabwatch.model.units import plural
+from fabwatch.model.wiring import NO_PEER, Wiring, name_pattern
+from fabwatch.offline.audit.standing import Check, Standing, listed
+from fabwatch.offline.audit.survey import Survey
+
+_FEWEST_PEERS = 3
+_USUAL_SHARE = 0.4  # Of peers. On a neglected fabric, the whole ones can be a minority.
+_BY_DESIGN = 0.6  # Several leaves with this share of the usual uplinks were built that way.
+_USUAL_SPEED_SHARE = 0.75
+_SAME_SPEED, _FAR_SLOWER = 0.9, 0.2
+
+
+def short_of_rails(survey: Survey) -> Iterator[Standing]:
+    wiring, live = survey.wiring, _live(survey)
+    cabled = (wiring.peer != NO_PEER).any()
+    for hosts in _peers(wiring, np.flatnonzero(wiring.is_host), pool_the_rest=False):
+        ports = {host: wiring.ports_of(host)[live[wiring.ports_of(host)]] for host in hosts}
+        devices = {host: frozenset(wiring.ports[x].port for x in ports[host]) for host in hosts}
+        usual = _usual([len(each) for each in devices.values()])
+        whole = Counter(each for each in devices.values() if len(each) == usual)
+        alike: dict[tuple[int, str, frozenset[str]], list[str]] = {}
+        for host in (host for host in hosts if len(devices[host]) < usual):
+            model = next((x for x, _ in whole.most_common() if devices[host] < x), devices[host])
+            leaves = frozenset(wiring.ports[wiring.far[x]].node for x in ports[host] if cabled)
+            key = len(devices[host]), ", ".join(sorted(model - devices[host])), leaves
+            alike.setdefault(key, []).append(wiring.nodes[host].name)
+        for (count, lacking, leaves), names in alike.items():
+            action = f"Check the cable of {lacking or 'each missing adapter'}, and its description."
+            if len(names) >= _FEWEST_PEERS and leaves:
+                action = (
+                    f"They share {listed(sorted(leaves))}, so the leaf of their missing rail is"
+                    " probably off or cut off. Find it and restore it."
+                )
+            yield Standing(
+                Check.SHORT_OF_RAILS,
+                len(names) * (usual - count),
+                f"{plural(len(names), 'host')} with {count} of the usual {usual} rails"
+                f"{f', lacking {lacking}' if lacking else ''}: {listed(sorted(names))}",
+                action,
+                nodes=tuple(sorted(names)),
+            )
+
+
+def short_of_uplinks(survey: Survey) -> Iterator[Standing]:
+    wiring = survey.wiring
+    trunks = _live(survey) & (wiring.peer != NO_PEER) & ~wiring.on_host[wiring.far]
+    uplinks = np.bincount(wiring.node_of[trunks], minlength=len(wiring.nodes)).tolist()
+    for leaves in _peers(wiring, np.flatnonzero(wiring.levels == 1), pool_the_rest=True):
+        counts = Counter(uplinks[leaf] for leaf in leaves)
+        usual = _usual(list(counts.elements()))
+        for leaf in leaves:
+            count, name = uplinks[leaf], wiring.nodes[leaf].name
+            if count < usual and not (
+                count <= _BY_DESIGN * usual and counts[count] >= _FEWEST_PEERS
+            ):
+                yield Standing(
+                    Check.SHORT_OF_UPLINKS,
+                    1 - count / usual,
+                    f"{name} has {count} uplinks, where its peers have {usual}",
+                    f"Look for a dead or missing cable in the empty uplink ports of {name}.",
+                    nodes=(name,),
+                )
+
+
+def slower_than_peers(survey: Survey, known: set[int]) -> Iterator[Standing]:
+    """`known` are the links that are already known to be slow."""
+    wiring, speed, lanes = survey.wiring, survey.gauge("speed_gbps"), survey.gauge("lanes")
+    speed, lanes = np.fmin(speed, speed[wiring.far]), np.fmin(lanes, lanes[wiring.far])
+    patterns = [name_pattern(node.name) for node in wiring.nodes]
+    alike: dict[tuple[str, ...], list[int]] = {}
+    for link in wiring.links[(speed > 0)[wiring.links] & _live(survey)[wiring.links]].tolist():
+        ends = wiring.ends(link)
+        # A host's links are like each other, whichever switch they go to.
+        kind = sorted(patterns[wiring.node_of[end]] for end in ends)
+        if wiring.on_host[ends[0]]:
+            kind = [patterns[wiring.node_of[ends[0]]], name_pattern(wiring.ports[ends[0]].port)]
+        alike.setdefault(tuple(kind), []).append(link)
+    everyone = [link for links in alike.values() for link in links]
+    for links in alike.values():
+        # One of a kind may be a generation or two behind on purpose, but no more.
+        peers, share = (
+            (links, _SAME_SPEED) if len(links) > _FEWEST_PEERS else (everyone, _FAR_SLOWER)
+        )
+        ((usual, count),) = Counter(speed[peers].tolist()).most_common(1)
+        if count < max(_FEWEST_PEERS, _USUAL_SPEED_SHARE * len(peers)):
+            continue
+        for link in links:
+            if (
+                speed[link] < share * usual
+                and link not in known
+                and np.isnan(wiring.planned_gbps[link])
+            ):
+                width = "" if np.isnan(lanes[link]) else f" on {plural(int(lanes[link]), 'lane')}"
+                yield Standing(
+                    Check.SLOW_LINK,
+                    1 - speed[link] / usual,
+                    f"{wiring.link_name(link)} runs at {speed[link]:g} Gb/s{width},"
+                    f" where its peers run at {usual:g}",
+                    "Reseat the cable; replace it if it stays slow, unless that is intended.",
+                    links=(link,),
+                )
+
+
+def _live(survey: Survey) -> Bools:
+    up, wiring = survey.gauge("up"), survey.wiring
+    if survey.discovered:  # A port that only the plan knows has no state.
+        return np.greater(np.fmin(up, up[wiring.far]), 0)
+    return np.not_equal(np.fmin(up, up[wiring.far]), 0)
+
+
+def _peers(wiring: Wiring, nodes: Indices, pool_the_rest: bool) -> Iterator[list[int]]:
+    groups: dict[str, list[int]] = {}
+    for node in nodes.tolist():
+        groups.setdefault(name_pattern(wiring.nodes[node].name), []).append(node)
+    rest = [node for group in groups.values() if len(group) < _FEWEST_PEERS for node in group]
+    candidates = [*groups.values(), *([rest] if pool_the_rest else [])]
+    yield from (group for group in candidates if len(group) >= _FEWEST_PEERS)
+
+
+def _usual(counts: list[int]) -> int:
+    """The highest count that enough peers have, or 0 if they have none in common."""
+    common = (
+        n for n, peers in Counter(counts).items() if peers >= max(2, _USUAL_SHARE * len(counts))
+    )
+    return max(common, default=0)

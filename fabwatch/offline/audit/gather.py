@@ -1,0 +1,75 @@
+"""Gets the evidence for an audit, from a file or from the live fabric."""
+
+import asyncio
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from fabwatch import files
+from fabwatch.collectors.base import Surroundings
+from fabwatch.collectors.detect import detect
+from fabwatch.config import Config, named
+from fabwatch.model.batch import Batch, Row, Source
+from fabwatch.model.errors import InputError, SourceError
+from fabwatch.model.snapshot import Inputs
+from fabwatch.model.topology import Topology
+from fabwatch.model.units import iso_time
+from fabwatch.offline.audit.survey import Survey, survey_look, survey_trace
+from fabwatch.offline.inspection import inspect
+from fabwatch.offline.recording import load_recording
+
+
+def gather(
+    config: Config, path: Path | None, topology: Path | None, since: float | None, warn: files.Warn
+) -> Survey:
+    now = time.time()
+    contents = None if path is None or any(path.glob("trace.*")) else inspect(path, now)
+    if path and (contents is None or contents.format == "trace"):
+        replay, inputs, warnings = load_recording(config, [path], topology, None)
+        for warning in warnings:
+            warn(warning)
+        if since and since > replay.end:
+            raise InputError(f"--since is after the trace, which ends at {iso_time(replay.end)}")
+        if replay.end > replay.start:
+            return survey_trace(config.rules, replay, inputs, since)
+        (now, batches), plan = next(replay.steps()), inputs.plan
+    else:
+        topology = topology or config.topology
+        plan = files.load_topology(topology, warn) if topology else None
+        if contents is None:
+            batches = asyncio.run(_sweep(config, warn))
+        elif contents.format == "topology" and plan is None:
+            batches, plan = [], Topology(tuple(contents.nodes), tuple(contents.links))
+        elif contents.links or contents.values:
+            seen = Topology(tuple(contents.nodes), tuple(contents.links))
+            batches = [replace(contents.values or _all_up(seen), topology=seen)]
+        else:
+            raise InputError(f"{path}: it holds no links or ports to audit")
+    if since and since >= now:
+        raise InputError("--since must be in the past")
+    return survey_look(config.rules, batches, Inputs(plan), now - since if since else None)
+
+
+def _all_up(topology: Topology) -> Batch:
+    rows = [Row(port, {}, {"up": 1}) for link in topology.links for port in (link.a, link.b)]
+    return Batch.from_rows(Source("file"), 0, rows)
+
+
+async def _sweep(config: Config, warn: files.Warn) -> list[Batch]:
+    """One unreadable source leaves the others to be audited."""
+    hosts = files.load_hosts(config.hosts, warn) if config.hosts else {}
+    surroundings = Surroundings(time.time, config.interval, hosts)
+    batches, failures = [], []
+    for name, settings in named(config.collector or detect()[0]):
+        collector = settings.build(name, surroundings)
+        try:
+            batches.append(await asyncio.wait_for(collector.collect(), settings.timeout))
+        except (SourceError, TimeoutError) as error:
+            failures.append(f"{name}: {str(error) or 'no answer'}")
+        finally:
+            await collector.close()
+    if not batches:
+        raise SourceError("; ".join(failures))
+    for failure in failures:
+        warn(failure)
+    return batches

@@ -1,0 +1,130 @@
+"""What each link's own state and counters show."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from fabwatch.engine.limits import error_limits
+from fabwatch.engine.statistics import poisson_lower
+from fabwatch.model.finding import PHYSICAL, Kind, Severity
+from fabwatch.model.rules import Rules
+from fabwatch.model.units import plural
+from fabwatch.model.wiring import NO_PEER
+from fabwatch.offline.audit.standing import Check, Standing, listed
+from fabwatch.offline.audit.survey import ERRORS, Survey
+
+_CHECKS = {Kind.DEGRADED: Check.SLOW_LINK, Kind.MISWIRED: Check.MISWIRED}
+_WORDS = dict(zip(ERRORS, ("symbol errors", "bad packets", "uncorrectable codewords"), strict=True))
+
+
+def from_detectors(survey: Survey) -> Iterator[Standing]:
+    down = _down_links(survey)
+    for incident in survey.incidents:
+        for whole in incident.findings:
+            for finding in whole.members or (whole,):
+                links = tuple(dict.fromkeys(survey.wiring.link_of[list(finding.ports)].tolist()))
+                # One unexplained bounce pages no one, but new hardware should have none.
+                counts = finding.severity is not Severity.INFO or finding.kind in (
+                    Kind.FLAP,
+                    Kind.MISWIRED,
+                )
+                repeats = finding.kind in (Kind.LINK_DOWN, Kind.FLAP) and down.issuperset(links)
+                if finding.kind in PHYSICAL | {Kind.MISWIRED} and counts and not repeats:
+                    check = _CHECKS.get(finding.kind, Check.FAULT)
+                    size = finding.magnitude if check is Check.SLOW_LINK else finding.severity.level
+                    yield Standing(check, size, finding.summary, finding.action, links=links)
+
+
+def down_links(survey: Survey) -> Iterator[Standing]:
+    wiring, enabled = survey.wiring, survey.gauge("enabled")
+    for link in sorted(_down_links(survey)):
+        ends = wiring.ends(link)
+        shut = bool((enabled[list(ends)] == 0).any())
+        state = "is shut down" if shut else "is down or missing"
+        places = " and ".join(map(wiring.place, ends))
+        yield Standing(
+            Check.LINK_DOWN,
+            float(wiring.on_host[ends[0]]),
+            f"{wiring.link_name(link)} {state}",
+            "Enable it, if its repair is done."
+            if shut
+            else f"Check {wiring.cable_name(link)} at {places}.",
+            links=(link,),
+        )
+
+
+def _down_links(survey: Survey) -> set[int]:
+    wiring, up = survey.wiring, survey.gauge("up")
+    up = np.fmin(up, up[wiring.far])
+    down = ((up == 0) | (np.isnan(up) & survey.discovered)) & (wiring.peer != NO_PEER)
+    return set(wiring.links[down[wiring.links]].tolist())
+
+
+def lifetime_errors(rules: Rules, survey: Survey) -> Iterator[Standing]:
+    """Old errors have no dates, so they are set against all the bits known to have come."""
+    wiring, everyone = survey.wiring, np.arange(len(survey.wiring))
+    gbps, lanes = (
+        (survey.bit_rate / 1e9).astype(np.float32),
+        survey.gauge("lanes").astype(np.float32),
+    )
+    bits = 8 * np.nan_to_num(survey.lifetime["rx_bytes"])
+    if survey.seconds and not survey.watched:
+        bits = np.fmax(bits, survey.bit_rate * survey.seconds)
+    worst: dict[int, Standing] = {}
+    for name in ERRORS:
+        counts = survey.lifetime[name]
+        measure = "effective" if name == "uncorrected_codewords" else "symbol"
+        limit = error_limits(rules, wiring, gbps, lanes, measure, everyone)
+        ports = np.flatnonzero(counts >= rules.audit.errors)
+        over = poisson_lower(counts[ports].astype(np.float32)) > limit[ports] * bits[ports]
+        for port in ports[over | survey.saturated[name][ports]].tolist():
+            link, count = int(wiring.link_of[port]), int(counts[port])
+            stuck = " or more" * bool(survey.saturated[name][port])
+            standing = Standing(
+                Check.ERRORS,
+                count,
+                f"{wiring.link_name(link)} has counted {count:,}{stuck} {_WORDS[name]}"
+                f" at {wiring.ports[port]}",
+                "Clear its counters; if they rise again, clean and reseat the cable.",
+                links=(link,),
+            )
+            worst[link] = max(standing, worst.get(link, standing), key=lambda each: each.size)
+    yield from worst.values()
+
+
+def lifetime_downs(rules: Rules, survey: Survey) -> Iterator[Standing]:
+    """A node's links all drop when it restarts, so only what one has beyond the rest counts."""
+    wiring, downs = survey.wiring, survey.lifetime["link_downs"]
+    either = np.fmax(downs, downs[wiring.far])
+    since_clear = survey.seconds is not None and not survey.watched
+    least = 1 if since_clear else rules.audit.extra_downs
+    for link in wiring.links[either[wiring.links] >= least].tolist():
+        usual = 0.0
+        for end in wiring.ends(link):
+            ports = wiring.ports_of(wiring.node_of[end])
+            others = either[ports[ports != end]]
+            if (others := others[~np.isnan(others)]).size:
+                usual = max(usual, float(np.median(others)))
+        if either[link] - usual >= max(least, 0 if since_clear else usual):
+            yield Standing(
+                Check.DOWNS,
+                either[link] - usual,
+                f"{wiring.link_name(link)} has gone down {plural(int(either[link]), 'time')},"
+                f" where the links beside it have {usual:.0f}",
+                "Clear its counters; if it drops again, reseat or replace the cable.",
+                links=(link,),
+            )
+
+
+def saturated(survey: Survey) -> Iterator[Standing]:
+    wiring = survey.wiring
+    stuck = np.logical_or.reduce([survey.saturated[name] for name in (*ERRORS, "link_downs")])
+    if ports := np.flatnonzero(stuck).tolist():
+        yield Standing(
+            Check.SATURATED,
+            len(ports),
+            f"Counters are stuck at their maximum on {plural(len(ports), 'port')}:"
+            f" {listed([str(wiring.ports[port]) for port in ports])}",
+            "Clear them with `ibqueryerrors --clear-errors`, which resets the whole fabric's.",
+            links=tuple(dict.fromkeys(wiring.link_of[ports].tolist())),
+        )

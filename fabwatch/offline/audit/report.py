@@ -1,0 +1,108 @@
+"""An audit: what stands, ranked, and a verdict on each cable."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from fnmatch import fnmatchcase
+from typing import Any
+
+import numpy as np
+
+from fabwatch.formats import hostlist
+from fabwatch.model.rules import Rules
+from fabwatch.model.topology import Link, Topology
+from fabwatch.model.units import HOUR, duration_text, rounded
+from fabwatch.model.wiring import NO_PEER
+from fabwatch.offline.audit import beside_peers, link_checks
+from fabwatch.offline.audit.standing import Check, Standing
+from fabwatch.offline.audit.survey import ERRORS, Survey
+
+PASS, FAIL, UNPROVEN = "pass", "fail", "insufficient_evidence"
+
+Chosen = Callable[[str], bool]
+
+
+def node_filter(pattern: str | None) -> Chosen:
+    """A host list, whose names may hold * and ?."""
+    if pattern is None:
+        return lambda name: True
+    names = set(hostlist.expand(pattern))
+    wild = [name for name in names if re.search(r"[*?]", name)]
+    return lambda name: name in names or any(fnmatchcase(name, each) for each in wild)
+
+
+def audit(rules: Rules, survey: Survey, chosen: Chosen) -> dict[str, Any]:
+    wiring = survey.wiring
+    standing = sorted(_standing(rules, survey), key=lambda each: each.rank)
+    standing = [each for each in standing if any(map(chosen, each.all_nodes(wiring)))]
+    against: dict[int, list[Standing]] = {}
+    for each in standing:
+        for link in each.links:
+            against.setdefault(link, []).append(each)
+    up = survey.gauge("up")
+    cables = [
+        _cable(rules, survey, link, against.get(link, []))
+        for link in wiring.links.tolist()
+        if (wiring.peer[link] != NO_PEER or up[link] != 0 or link in against)  # Not an empty port.
+        and any(chosen(wiring.ports[end].node) for end in wiring.ends(link))
+    ]
+    verdicts = Counter(cable["verdict"] for cable in cables)
+    return {
+        "findings": [each.to_json(wiring) for each in standing],
+        "verdicts": {verdict: verdicts[verdict] for verdict in (PASS, FAIL, UNPROVEN)},
+        "cables": cables,
+    }
+
+
+def cabling(survey: Survey) -> Topology:
+    """As a plan. A slow link gets no planned speed, so that its fault does not become the rule."""
+    wiring, speed = survey.wiring, survey.gauge("speed_gbps")
+    speed = np.fmax(speed, speed[wiring.far])
+    slow = {link for each in _slow_links(survey) for link in each.links}
+    links = []
+    for link in wiring.links[wiring.peer[wiring.links] != NO_PEER].tolist():
+        a, b = (wiring.ports[end] for end in wiring.ends(link))
+        known = wiring.cables.get(link, Link(a, b))
+        seen = None if link in slow else rounded(float(speed[link]), 6)
+        links.append(known._replace(a=a, b=b, speed_gbps=known.speed_gbps or seen))
+    return Topology(wiring.nodes, tuple(links))
+
+
+def _slow_links(survey: Survey) -> list[Standing]:
+    found = [each for each in link_checks.from_detectors(survey) if each.check is Check.SLOW_LINK]
+    known = {link for each in found for link in each.links}
+    return [*found, *beside_peers.slower_than_peers(survey, known)]
+
+
+def _standing(rules: Rules, survey: Survey) -> Iterator[Standing]:
+    yield from beside_peers.short_of_rails(survey)
+    yield from beside_peers.short_of_uplinks(survey)
+    yield from _slow_links(survey)
+    yield from (x for x in link_checks.from_detectors(survey) if x.check is not Check.SLOW_LINK)
+    yield from link_checks.down_links(survey)
+    yield from link_checks.lifetime_errors(rules, survey)
+    yield from link_checks.lifetime_downs(rules, survey)
+    yield from link_checks.saturated(survey)
+
+
+def _cable(rules: Rules, survey: Survey, link: int, against: list[Standing]) -> dict[str, Any]:
+    wiring, ends = survey.wiring, list(survey.wiring.ends(link))
+    # In a trace, what was counted before the test is not held against a cable.
+    past = (Check.ERRORS, Check.DOWNS) if survey.watched else ()
+    faults = [x.summary for x in against if x.check not in (*past, Check.SATURATED)]
+    seconds = float(np.nan_to_num(survey.under_traffic[ends]).max())
+    doubts = []
+    if any(each.check is Check.SATURATED for each in against):
+        doubts.append("a counter is stuck at its maximum")
+    if all(np.isnan(survey.counted[name][ends]).all() for name in ERRORS):
+        doubts.append("no error counter was read")
+    if seconds < rules.audit.under_traffic:
+        needed = duration_text(rules.audit.under_traffic)
+        doubts.append(f"{duration_text(seconds)} under traffic, of the {needed} needed")
+    return {
+        "a": wiring.ports[ends[0]].to_json(),
+        "b": wiring.ports[ends[1]].to_json() if len(ends) == 2 else None,
+        "verdict": FAIL if faults else UNPROVEN if doubts else PASS,
+        "reasons": faults or doubts,
+        "hours_under_traffic": rounded(seconds / HOUR),
+    }

@@ -1,0 +1,55 @@
+"""One thing that an audit found."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+from fabwatch.model.wiring import Wiring
+
+_NAMED = 12
+
+
+class Check(StrEnum):
+    """In the order in which they are worth mending."""
+
+    SHORT_OF_RAILS = "short_of_rails"
+    LINK_DOWN = "link_down"
+    SLOW_LINK = "slow_link"
+    MISWIRED = "miswired"
+    FAULT = "fault"
+    ERRORS = "lifetime_errors"
+    SHORT_OF_UPLINKS = "short_of_uplinks"
+    DOWNS = "lifetime_downs"
+    SATURATED = "saturated"
+
+
+@dataclass(frozen=True, slots=True)
+class Standing:
+    check: Check
+    size: float  # Orders those of one check.
+    summary: str
+    action: str
+    nodes: tuple[str, ...] = ()
+    links: tuple[int, ...] = ()
+
+    @property
+    def rank(self) -> tuple[int, float, str]:
+        return list(Check).index(self.check), -self.size, self.summary
+
+    def all_nodes(self, wiring: Wiring) -> list[str]:
+        ends = (wiring.ports[end].node for link in self.links for end in wiring.ends(link))
+        return list(dict.fromkeys((*self.nodes, *ends)))
+
+    def to_json(self, wiring: Wiring) -> dict[str, Any]:
+        return {
+            "kind": self.check,
+            "summary": self.summary,
+            "action": self.action,
+            "nodes": self.all_nodes(wiring),
+            "ports": [wiring.ports[x].to_json() for link in self.links for x in wiring.ends(link)],
+        }
+
+
+def listed(names: list[str]) -> str:
+    more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
+    return ", ".join(names[:_NAMED]) + more

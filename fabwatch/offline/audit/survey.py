@@ -1,0 +1,147 @@
+"""What is known of a fabric, from a trace or from a single look at it."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from fabwatch.engine.engine import Engine
+from fabwatch.model.arrays import Bools, Doubles
+from fabwatch.model.batch import MISSING, Batch
+from fabwatch.model.incident import Incident
+from fabwatch.model.rules import Rules
+from fabwatch.model.snapshot import Inputs, Snapshot
+from fabwatch.model.wiring import Wiring
+from fabwatch.offline.analysis import analyse
+from fabwatch.offline.replay import Replay
+
+ERRORS = ("symbol_errors", "rx_errors", "uncorrected_codewords")
+_KEPT = (*ERRORS, "link_downs", "rx_bytes", "tx_bytes")
+
+_Step = tuple[float, list[Batch]]
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    """Arrays are by port, and NaN where unknown."""
+
+    snapshot: Snapshot
+    incidents: tuple[Incident, ...]
+    lifetime: Mapping[str, Doubles]  # As the devices show them.
+    saturated: Mapping[str, Bools]
+    counted: Mapping[str, Doubles]  # In the period under test.
+    seconds: float | None  # That period's length, if it is known.
+    under_traffic: Doubles  # Seconds of it.
+    watched: bool  # Whether fabwatch saw the period pass, or only its end.
+    discovered: bool  # Whether a cable that is not listed is known to be absent.
+
+    @property
+    def wiring(self) -> Wiring:
+        return self.snapshot.wiring
+
+    def gauge(self, name: str) -> Doubles:
+        return self.snapshot.gauges.get(name, np.full(len(self.wiring), np.nan)).astype(np.float64)
+
+    @property
+    def bit_rate(self) -> Doubles:
+        own = self.gauge("speed_gbps")
+        return 1e9 * np.fmax(own, np.fmax(own[self.wiring.far], self.wiring.planned_gbps))
+
+
+def survey_look(
+    rules: Rules, batches: list[Batch], inputs: Inputs, seconds: float | None
+) -> Survey:
+    """From one reading. `seconds` is the time since its counters were cleared."""
+    # The same reading twice, since one sample never makes a link degraded.
+    steps = [(time, [replace(batch, time=time) for batch in batches]) for time in (1.0, 2.0)]
+    analysis = analyse(rules, Engine(rules, 1), steps, inputs)
+    tally = _Tally(rules)
+    tally.add(batches)
+    lifetime, saturated = tally.counters(analysis.last.wiring)
+    survey = Survey(
+        snapshot=analysis.last,
+        incidents=analysis.incidents,
+        lifetime=lifetime,
+        saturated=saturated,
+        counted=lifetime,
+        seconds=seconds,
+        under_traffic=np.zeros(0),
+        watched=False,
+        discovered=any(batch.topology and batch.topology.links for batch in batches),
+    )
+    # Bytes prove at least the time that they take at line rate.
+    moved = np.fmax(lifetime["rx_bytes"], lifetime["tx_bytes"])
+    rate = np.nan_to_num(survey.bit_rate, nan=rules.link_errors.assumed_gbps * 1e9)
+    return replace(survey, under_traffic=np.minimum(moved * 8 / rate, seconds or np.inf))
+
+
+def survey_trace(rules: Rules, replay: Replay, inputs: Inputs, since: float | None) -> Survey:
+    tally, start = _Tally(rules), max(since or replay.start, replay.start)
+    steps = ((now, batches) for now, batches in replay.steps() if now >= start)
+    analysis = analyse(
+        rules, Engine(rules, replay.interval), tally.through(steps), inputs, tally.see
+    )
+    lifetime, saturated = tally.counters(analysis.last.wiring)
+    unknown = np.full(len(analysis.last.wiring), np.nan)
+    return Survey(
+        snapshot=analysis.last,
+        incidents=analysis.incidents,
+        lifetime=lifetime,
+        saturated=saturated,
+        counted={name: analysis.last.totals.get(name, unknown) for name in _KEPT},
+        seconds=replay.end - start,
+        under_traffic=tally.under_traffic,
+        watched=True,
+        discovered=False,
+    )
+
+
+@dataclass(eq=False)
+class _Tally:
+    """Keeps what the engine does not: the counters as shown, and the time under traffic."""
+
+    rules: Rules
+    under_traffic: Doubles = field(default_factory=lambda: np.zeros(0))
+    _shown: dict[tuple[str, str], Batch] = field(default_factory=dict)
+    _before: Snapshot | None = None
+
+    def through(self, steps: Iterable[_Step]) -> Iterator[_Step]:
+        for step in steps:
+            self.add(step[1])
+            yield step
+
+    def add(self, batches: list[Batch]) -> None:
+        for batch in batches:
+            for name in batch.counters.keys() & _KEPT:
+                counter, key = batch.counters[name], (batch.source.name, name)
+                if earlier := self._shown.get(key):
+                    raw = np.where(counter.raw == MISSING, earlier.counters[name].raw, counter.raw)
+                    counter = replace(counter, raw=raw)
+                self._shown[key] = replace(batch, counters={name: counter})
+
+    def see(self, snapshot: Snapshot) -> None:
+        before, self._before = self._before, snapshot
+        size = len(snapshot.wiring)
+        self.under_traffic = np.pad(self.under_traffic, (0, size - len(self.under_traffic)))
+        if before and len(before.wiring) == size:
+            seconds, busy = snapshot.time - before.time, np.zeros(size, np.bool_)
+            gbps = snapshot.gauges.get("speed_gbps", snapshot.wiring.planned_gbps)
+            line = np.nan_to_num(gbps, nan=self.rules.link_errors.assumed_gbps) * 1e9 / 8
+            for name in {"rx_bytes", "tx_bytes"} & before.totals.keys():
+                moved = snapshot.totals[name] - before.totals[name]
+                busy |= moved > self.rules.impact.busy * line * seconds
+            self.under_traffic += busy * seconds
+
+    def counters(self, wiring: Wiring) -> tuple[dict[str, Doubles], dict[str, Bools]]:
+        index = {
+            key: at for at, port in enumerate(wiring.ports) for key in (port.identity, str(port))
+        }
+        lifetime = {name: np.full(len(wiring), np.nan) for name in _KEPT}
+        saturated = {name: np.zeros(len(wiring), np.bool_) for name in _KEPT}
+        for (_, name), batch in self._shown.items():
+            counter = batch.counters[name]
+            known = counter.raw != MISSING
+            rows = np.array([index[port.identity] for port in batch.ports], np.intp)[known]
+            lifetime[name][rows] = counter.raw[known] * float(counter.scale)
+            saturated[name][rows] = (counter.raw == counter.ceiling)[known]
+        return lifetime, saturated

@@ -1,0 +1,179 @@
+import json
+import time
+from collections import Counter
+
+import pytest
+
+from fabwatch.config import load_config
+from fabwatch.files import load_topology
+from fabwatch.offline.audit import report
+from fabwatch.offline.audit.gather import gather
+from tests.support.processes import fabwatch
+
+
+def audit(path, topology=None, since=None, nodes=None):
+    config = load_config(None)
+    survey = gather(config, path, topology, since, pytest.fail)
+    return report.audit(config.rules, survey, report.node_filter(nodes))
+
+
+def kinds(found):
+    return Counter(finding["kind"] for finding in found["findings"])
+
+
+def verdicts(found):
+    return {"{node}:{port}".format(**x["a"]): x["verdict"] for x in found["cables"]}
+
+
+def discovery(path, without=(), slow=()):
+    """Six hosts with two rails, and four leaves with four uplinks each."""
+    ends = [
+        ((f"gpu{h} mlx5_{r}", 1), (f"leaf{h // 3 * 2 + r}", h + 1))
+        for h in range(6)
+        for r in (0, 1)
+    ]
+    ends += [
+        ((f"leaf{leaf}", 10 + up), ("spine", leaf * 4 + up + 1))
+        for leaf in range(4)
+        for up in range(4)
+    ]
+    guids = {
+        name: n + 1 for n, name in enumerate(dict.fromkeys(x[0] for pair in ends for x in pair))
+    }
+
+    def identity(name):
+        return f'"{"H" if " " in name else "S"}-{guids[name]:016x}"'
+
+    lines = []
+    for (name, port), (far, far_port) in ends:
+        if (name, port) not in without:
+            speed = "1xNDR" if (name, port) in slow else "4xNDR"
+            lines.append(f'{"Ca" if " " in name else "Switch"} 1 {identity(name)} # "{name}"')
+            lines.append(f'[{port}] {identity(far)}[{far_port}] # "{far}" lid 1 {speed}')
+    path.write_text("\n".join(lines))
+    return path
+
+
+def test_a_whole_fabric_has_no_findings_but_proves_no_cable(tmp_path):
+    found = audit(discovery(tmp_path / "f"))
+    assert (found["findings"], set(verdicts(found).values())) == ([], {"insufficient_evidence"})
+
+
+def test_what_is_missing_or_slow_shows_beside_its_peers_ranked(tmp_path):
+    path = discovery(
+        tmp_path / "f", without=[("gpu4 mlx5_1", 1), ("leaf1", 12)], slow=[("leaf2", 10)]
+    )
+    assert [(x["kind"], x["nodes"]) for x in audit(path)["findings"]] == [
+        ("short_of_rails", ["gpu4"]),
+        ("slow_link", ["leaf2", "spine"]),
+        ("short_of_uplinks", ["leaf1"]),
+    ]
+    assert kinds(audit(path, nodes="gpu[3-4],leaf1*")) == {
+        "short_of_rails": 1,
+        "short_of_uplinks": 1,
+    }
+
+
+def test_saved_cabling_becomes_the_plan_and_is_never_overwritten(tmp_path):
+    plan, whole = tmp_path / "plan.csv", discovery(tmp_path / "whole")
+    whole.write_text(whole.read_text().replace("spine", "=spine"))
+    assert fabwatch("audit", whole, "--save-topology", plan).returncode == 0
+    assert ",=" not in plan.read_text()
+    assert "=spine" in {node.name for node in load_topology(plan).nodes}
+    assert audit(whole, plan)["findings"] == []
+    assert "already exists" in fabwatch("audit", whole, "--save-topology", plan).stderr
+
+    found = audit(discovery(whole, without=[("gpu4 mlx5_1", 1)]), discovery(tmp_path / "as built"))
+    assert kinds(found) == {"short_of_rails": 1, "link_down": 1}
+    assert verdicts(found)["gpu4:mlx5_1"] == "fail"
+
+
+def burn_in(path):
+    """Two hours of four ports: good, idle, erring in the first hour, and bouncing once."""
+    rows = ["time,node,port,rx_bytes,symbol_errors,link_downs,speed_gbps"]
+    for minute in range(0, 150, 5):
+        busy, early = minute * 60 * 20 * 10**9, 1000 * min(minute, 50)
+        ports = {"good": (busy, 7, 3), "idle": (0, 0, 3), "early": (busy, early, 3)}
+        ports["bounce"] = busy, 0, 3 + (minute > 100)
+        rows += [f"{1.7e9 + minute * 60},n,{x},{a},{b},{c},400" for x, (a, b, c) in ports.items()]
+    path.write_text("\n".join(rows))
+    return path
+
+
+def test_each_cable_passes_fails_or_has_too_little_evidence(tmp_path):
+    path = burn_in(tmp_path / "trace.csv")
+    expected = {
+        "n:good": "pass",
+        "n:idle": "insufficient_evidence",
+        "n:early": "fail",
+        "n:bounce": "fail",
+    }
+    assert verdicts(audit(path)) == expected
+    assert verdicts(audit(path, since=1.7e9 + 3600)) == expected | {"n:early": "pass"}
+    assert verdicts(audit(path, since=1.7e9 + 7200))["n:good"] == "insufficient_evidence"
+
+
+def test_strict_exits_1_unless_every_cable_passes(tmp_path):
+    path = burn_in(tmp_path / "trace.csv")
+    assert fabwatch("audit", path).returncode == 0
+    done = fabwatch("audit", path, "--strict", "--json")
+    assert (done.returncode, json.loads(done.stdout)["verdicts"]["fail"]) == (1, 2)
+    path.write_text(
+        "\n".join(x for x in path.read_text().split("\n") if "good" in x or "time" in x)
+    )
+    assert fabwatch("audit", path, "--strict").returncode == 0
+    assert "matches no node" in fabwatch("audit", path, "--strict", "--nodes", "typo").stderr
+
+
+def test_one_look_at_counters_finds_lifetime_errors_downs_and_saturation(tmp_path):
+    rows = ["1,0,4", "2,9000,4", "3,0,40", "4,65535,4", "5,30,5"]
+    text = "".join(f"1,n,{row},{2 * 10**14},400\n" for row in rows)
+    (tmp_path / "t.csv").write_text(
+        f"time,node,port,symbol_errors,link_downs,rx_bytes,speed_gbps\n{text}"
+    )
+    found = audit(tmp_path / "t.csv")
+    assert [(x["kind"], x["ports"][0]["port"]) for x in found["findings"]] == [
+        ("lifetime_errors", "4"),
+        ("lifetime_errors", "2"),
+        ("lifetime_downs", "3"),
+        ("saturated", "4"),
+    ]
+    assert [verdicts(found)[port] for port in ("n:1", "n:5")] == ["pass", "pass"]
+
+
+def test_since_a_clear_one_down_fails_a_cable(tmp_path):
+    for device, downs in enumerate((0, 0, 1)):
+        folder = tmp_path / f"sys/mlx5_{device}/ports/1/counters"
+        folder.mkdir(parents=True)
+        for name, value in (("link_downed", downs), ("symbol_error", 0), ("port_rcv_data", 10**14)):
+            (folder / name).write_text(str(value))
+    assert list(verdicts(audit(tmp_path / "sys")).values()) == ["pass"] * 3
+    since = time.time() - 4 * 3600
+    assert list(verdicts(audit(tmp_path / "sys", since=since)).values()) == ["pass", "pass", "fail"]
+
+
+def test_the_dgx_fabric_s_missing_leaf_and_swapped_pair(samples):
+    rails, swap, *rest = audit(samples / "infiniband/ibnetdiscover/ndr-dgx.txt")["findings"]
+    assert (rails["kind"], len(rails["nodes"])) == ("short_of_rails", 10)
+    assert "the leaf of their missing rail" in rails["action"]
+    assert swap["kind"] == "miswired"
+    adapters = {x["port"] for x in swap["ports"] if x["node"] == "b08-p1-dgx-08-c01"}
+    assert adapters == {"HCA-5", "HCA-6"}
+    assert {each["kind"] for each in rest} == {"short_of_uplinks"}
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("ibnetdiscover/hdr-selene-compute.txt.gz", {"short_of_uplinks": 13}),
+        (
+            "ibnetdiscover/hdr-director-putty-log.txt.gz",
+            {"short_of_rails": 3, "short_of_uplinks": 5},
+        ),
+        ("ibnetdiscover/edr-cs7500-director.txt", {"short_of_uplinks": 1}),
+        ("ibdiagnet/hdr-cs8500.ibnetdiscover", {"short_of_rails": 1, "short_of_uplinks": 2}),
+        ("ibnetdiscover/hdr-lab-loopback-lid0.txt", {"slow_link": 2}),
+    ],
+)
+def test_other_real_fabrics_show_what_they_lack_and_no_miswiring(samples, name, expected):
+    assert kinds(audit(samples / "infiniband" / name)) == expected

@@ -1,0 +1,82 @@
+from dataclasses import replace
+
+import pytest
+
+from fabwatch.model.job import Job
+from tests.support.rig import Rig, names
+
+THREE = ("l0:1", "l0:2", "l0:3")
+
+
+def slow(rig, links):
+    for name in links:
+        rig.set_link(name, speed_gbps=200)
+
+
+def test_three_links_of_a_switch_that_fail_together_are_one_incident():
+    rig = Rig(hosts=8).step()
+    slow(rig, THREE)
+    assert rig.step(3).pages == [("opened", "degraded")]
+    assert names(rig.incident.ports) == {end for name in THREE for end in rig.ends(name)}
+    assert rig.incident.summary.startswith("3 links of l0 run slow")
+    assert rig.incident.lead.evidence["diagnosis"] == "shared_component"
+
+
+def test_links_that_go_down_together_stay_one_incident_as_it_becomes_a_warning():
+    rig = Rig(hosts=8).step()
+    for name in THREE:
+        rig.down(name)
+    assert rig.minutes(10).pages == [("opened", "link_down")]
+    assert {event.incident.id for event in rig.events} == {1}
+
+
+@pytest.mark.parametrize(
+    ("links", "apart"), [(THREE[:2], 0), (THREE, 3), (("l0:1", "l1:2", "l2:3"), 0)]
+)
+def test_too_few_too_far_apart_or_with_nothing_in_common(links, apart):
+    rig = Rig(hosts=8).step()
+    for name in links:
+        slow(rig, [name])
+        rig.step(apart)
+    assert len(rig.step(3).open) == len(links)
+
+
+def test_the_first_to_be_found_is_merged_in_with_its_cost():
+    rig = Rig(hosts=8, jobs=(Job("train", ("h1", "h8"), 64, comm_share=0.3),)).step()
+    for name in THREE:
+        slow(rig, [name])
+        rig.step()
+    whole = rig.step(5).incident
+    merged = [event.incident for event in rig.events if event.type == "resolved"]
+    assert {each.merged_into for each in merged} == {whole.id}
+    assert whole.impact.gpu_hours_lost.expected == pytest.approx(
+        rig.snapshot.gpu_hours_lost.expected
+    )
+
+
+def test_a_breakout_cable_is_blamed_before_its_switch():
+    rig = Rig(hosts=8)
+    links = (x._replace(cable="B7") if str(x.b) in THREE else x for x in rig.plan.links)
+    rig.plan = replace(rig.plan, links=tuple(links))
+    slow(rig.step(), THREE)
+    assert rig.step(3).incident.lead.evidence["shared"] == "cable B7"
+
+
+def test_a_rack_that_loses_power_is_one_incident():
+    rig = Rig(hosts=8, jobs=(Job("train", ("h1", "h2", "h3"), 12),))
+    nodes = (x._replace(rack="R1") if x.name in ("h1", "h2", "h3") else x for x in rig.plan.nodes)
+    rig.plan = replace(rig.plan, nodes=tuple(nodes))
+    rig.step(2)
+    for host in ("h1", "h2", "h3"):
+        rig.power_off(host)
+    assert rig.minutes(5).pages == [("opened", "node_down")]
+    assert rig.incident.summary.startswith("3 nodes of rack R1")
+
+
+def test_a_link_that_goes_on_flapping_alone_gets_its_own_incident():
+    rig = Rig(hosts=8).step()
+    for name in THREE:
+        rig.bounce(name)
+    rig.minutes(20).bounce("l0:2")
+    (warning,) = (x for x in rig.step().snapshot.incidents if x.severity == "warning")
+    assert names(warning.ports) == set(rig.ends("l0:2"))
