@@ -22,7 +22,7 @@ def poisson_lower(counts: Floats) -> Floats:
 def smooth(average: Floats, sample: Floats, span: Floats, seconds: float) -> None:
     """Move an exponential average, in place. A NaN sample leaves it alone."""
     np.copyto(average, sample, where=np.isnan(average))
-    step = (sample - average) * (span / (span + np.float32(seconds)))
+    step = (average - sample) * np.expm1(span * np.float32(-1 / seconds))
     np.add(average, step, out=average, where=~np.isnan(step))
 
 

@@ -47,6 +47,13 @@ def test_a_slow_receiver(error):
     assert root_of(rig.minutes(13)) == (ROOT, "slow_receiver")
 
 
+def test_a_bottleneck_that_is_full_only_in_bursts():
+    rig = busy()
+    stall(rig, VICTIMS, 0.4)
+    rig.load(0.8, [ROOT])
+    assert root_of(rig.minutes(13)) == (ROOT, "incast")
+
+
 def test_a_pause_storm():
     rig = busy()
     stall(rig, {ROOT, *VICTIMS}, 0.98)
@@ -88,6 +95,15 @@ def test_checkpoint_bursts_are_silent(interval, error):
         stall(rig, {ROOT, *VICTIMS}, 0.002, error)
         rig.minutes(15)
     assert rig.events == []
+
+
+@pytest.mark.parametrize("error", [1, 25])
+def test_ports_that_always_wait_more_than_most_are_silent(error):
+    rig, draw = Rig(hosts=32, pods=2), random.Random(4)
+    for name in rig.peer:
+        rig.load(share := draw.choice([0.1, 0.4, 0.7]), [name])
+        rig.rate(name, tx_stall_seconds=error * 0.01 * share * draw.lognormvariate(0, 0.8))
+    assert rig.minutes(15).pages == []
 
 
 def test_a_little_waiting_with_no_effect_on_traffic_is_silent():

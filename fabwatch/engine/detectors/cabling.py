@@ -1,6 +1,5 @@
 """Cables that are not where the plan, or the pattern of the others, says they belong."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -49,33 +48,30 @@ def against_plan(wiring: Wiring) -> Iterator[Miswiring]:
 def against_rails(wiring: Wiring, rule: MiswiredRule) -> Iterator[Miswiring]:
     """In a rail-optimised fabric, a leaf has the same adapter of each of its hosts."""
     cabled = np.flatnonzero(wiring.on_host & (wiring.peer != NO_PEER) & ~wiring.on_host[wiring.far])
-    per_host = np.bincount(wiring.node_of[cabled], minlength=len(wiring.nodes))
-    adapters = cabled[per_host[wiring.node_of[cabled]] > 1].tolist()
-    leaf_of = wiring.node_of[wiring.far].tolist()
-    patterns = [name_pattern(node.name) for node in wiring.nodes]
-    stems = {name: re.sub(r"\d.*", "", name) for name in {wiring.ports[x].port for x in adapters}}
-
+    adapters: dict[int, list[int]] = {}
+    for port, host in zip(cabled.tolist(), wiring.node_of[cabled].tolist(), strict=True):
+        adapters.setdefault(host, []).append(port)
     # One rail is HCA-1 on some hosts and mlx5_0 on others, so only like hosts are compared.
-    alike: dict[tuple[int, str, str, int], list[int]] = {}
-    for port in adapters:
-        host = wiring.node_of[port]
-        kind = patterns[host], stems[wiring.ports[port].port], per_host[host]
-        alike.setdefault((leaf_of[port], *kind), []).append(port)
-    following: Counter[object] = Counter()
-    voting: Counter[object] = Counter()
-    odd: list[tuple[object, int, str]] = []
-    for (_, *sort), ports in alike.items():
+    leaf_of = wiring.node_of[wiring.far].tolist()
+    alike: dict[tuple[int, str, frozenset[str]], list[int]] = {}
+    for host, ports in adapters.items():
+        model = (
+            name_pattern(wiring.nodes[host].name),
+            frozenset(wiring.ports[x].port for x in ports),
+        )
+        for port in ports if len(ports) > 1 else ():
+            alike.setdefault((leaf_of[port], *model), []).append(port)
+    following = voting = 0
+    strays: dict[int, list[tuple[int, str]]] = {}
+    for ports in alike.values():
         ((rail, votes),) = Counter(wiring.ports[port].port for port in ports).most_common(1)
         if len(ports) >= rule.least_votes:
-            following.update({tuple(sort): votes})
-            voting.update({tuple(sort): len(ports)})
+            following, voting = following + votes, voting + len(ports)
         if votes >= max(rule.least_votes, rule.leaf_share * len(ports)):
-            odd += [(tuple(sort), x, rail) for x in ports if wiring.ports[x].port != rail]
-    strays: dict[int, list[tuple[int, str]]] = {}
-    for like, port, rail in odd:
-        shares = following.total() / voting.total(), following[like] / voting[like]
-        if min(shares) >= rule.pattern_share:
-            strays.setdefault(int(wiring.node_of[port]), []).append((port, rail))
+            for port in (port for port in ports if wiring.ports[port].port != rail):
+                strays.setdefault(int(wiring.node_of[port]), []).append((port, rail))
+    if following < rule.pattern_share * voting:
+        return
     for host, wrong in strays.items():
         name = wiring.nodes[host].name
         found = [f"{wiring.link_name(port)}, a leaf of rail {rail}" for port, rail in wrong]

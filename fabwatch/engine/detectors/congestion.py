@@ -20,6 +20,7 @@ _SAMPLES = 3
 _SMOOTHING = 0.5 * MINUTE  # Longer than a training step, whose traffic comes in bursts.
 _SLOWED = 0.75  # Of a port's load before it stalled.
 _STANDS_OUT = 1.25  # Times the busy ports' median load.
+_BRIMFUL = 0.95
 _MOST_BLOCKED = 0.95
 _HURT_TRAFFIC = (Kind.DEGRADED, Kind.LINK_ERRORS, Kind.LINK_DOWN, Kind.FLAP)
 
@@ -153,7 +154,7 @@ class CongestionDetector(PortArrays):
                 average[track.saturated | stale] = np.nan
 
     def _traffic_agrees(self, root: int, stalled: Indices) -> bool:
-        full = max(self._rule.saturated, _STANDS_OUT * self._usual.load)
+        full = max(self._rule.saturated, min(_STANDS_OUT * self._usual.load, _BRIMFUL))
         return bool(self.load[root] >= full) or self._slowdown(stalled) > 1 - _SLOWED
 
     def _slowdown(self, ports: Indices) -> float:

@@ -6,12 +6,14 @@ from enum import StrEnum
 
 import numpy as np
 
+from fabwatch.engine.detectors.usual_stall import BUSY
 from fabwatch.model.arrays import Bools, Floats, Indices
 from fabwatch.model.wiring import NO_PEER, Wiring
 
 _EXPLAINS = 0.25  # A port downstream explains a stall if it stalls at least this share as much.
 _UNEVEN = 0.75  # Parallel links below this share of the root's load have room to spare.
 _FROZEN = 0.05  # The load of a port that is paused for good.
+_STANDS_OUT = 1.5  # Times the median load of its switch.
 _STICKY = 0.05  # Another port must be this much fuller to take over as the root.
 
 
@@ -56,6 +58,13 @@ def trace(traffic: Traffic) -> dict[int, list[int]]:
                 port = following
         root_of |= dict.fromkeys(path, root_of[port])
         trees.setdefault(root_of[port], []).append(start)
+    # Among equal switches a trail can loop. If another tree leaves the same switch, it is that one.
+    wiring = traffic.wiring
+    for root in [x for x in trees if traffic.stalled[x] and not wiring.on_host[wiring.far[x]]]:
+        onward = wiring.ports_of(wiring.node_of[wiring.far[root]]).tolist()
+        others = {root_of[port] for port in onward if port in root_of} & trees.keys() - {root}
+        if others and wiring.peer[root] != NO_PEER and wiring.climb[root] == 0:
+            trees[max(others, key=lambda other: len(trees[other]))] += trees.pop(root)
     return trees
 
 
@@ -64,7 +73,7 @@ def classify(traffic: Traffic, root: int) -> Root:
     far = int(wiring.far[root])
     if wiring.link_of[root] in traffic.faulty:
         return Root.BAD_LINK
-    if load >= traffic.saturated - _STICKY:
+    if load >= traffic.saturated - _STICKY or not traffic.stalled[root]:
         if far != root and wiring.on_host[far]:
             return Root.INCAST
         parallel = wiring.parallel(root)
@@ -101,9 +110,15 @@ class _Hops:
         blocked = egress[traffic.stalled[egress] & explains]
         if blocked.size:
             return self._most_stalled(blocked, port)
-        if (bottleneck := self._bottleneck(egress)) is not None:
+        if traffic.load[port] >= traffic.saturated:  # Some devices count queueing as waiting.
+            return port
+        is_faulty = wiring.link_of[port] in traffic.faulty
+        bottleneck = self._bottleneck(egress)
+        if bottleneck is not None and not (
+            is_faulty and traffic.load[bottleneck] < traffic.saturated
+        ):
             return bottleneck
-        if wiring.link_of[port] in traffic.faulty:
+        if is_faulty:
             return port
         # The switch holds traffic back for no visible reason: its feeders make one incident.
         feeders = wiring.peer[ports]
@@ -134,4 +149,9 @@ class _Hops:
             overflowing = wiring.climb[fullest] > 0 and full.sum() > 1
             return int(missing[0]) if missing.size and overflowing else fullest
         limping = egress[faulty & ~down]
-        return int(limping[0]) if limping.size else None
+        if limping.size:
+            return int(limping[0])
+        # Traffic comes in bursts at line rate, so a bottleneck's average can be well below it.
+        busiest, busy = int(np.argmax(load)), load[load > BUSY]
+        stands_out = busy.size > 1 and load[busiest] >= _STANDS_OUT * np.median(busy)
+        return int(egress[busiest]) if stands_out else None

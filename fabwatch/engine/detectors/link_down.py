@@ -24,10 +24,9 @@ class LinkDownDetector:
         }
         for link, downtime in step.ledger.state.down.items():
             start = max(downtime.since, excused.get(link, -np.inf))
-            # A source that has gone quiet since one down sample does not show that it stayed down.
+            # A polled link must be seen to stay down. A log of events is silent until it changes.
             polled = step.readings.heard[list(step.wiring.ends(link))].max() > -np.inf
-            until = max(downtime.seen, start) + 6 * step.interval if polled else step.now
-            if min(step.now, until) - start >= self._after:
+            if (downtime.seen if polled else step.now) - start >= 0.99 * self._after:
                 yield self._finding(step, link, downtime.since)
 
     def _finding(self, step: Step, link: int, since: float) -> Finding:
