@@ -54,7 +54,7 @@ def audit(
     from fabwatch.offline.audit import report
     from fabwatch.offline.audit.gather import gather
 
-    settings, chosen = load_config(config), report.node_filter(nodes)
+    settings, chosen = load_config(config), report.NodeFilter(nodes)
     try:
         began = None if since is None else parse_moment(since, time.time())
     except ValueError as error:
@@ -70,8 +70,10 @@ def audit(
     found = report.audit(settings.rules, survey, chosen)
     found["warnings"] = warnings
     if save_topology:
+        if not (cabling := report.cabling(survey)).links:
+            raise InputError("--save-topology: no cabling is known; audit ibnetdiscover's output")
         try:
-            save_topology.write_text(write_topology(report.cabling(survey)), encoding="utf-8")
+            save_topology.write_text(write_topology(cabling), encoding="utf-8")
         except OSError as error:
             raise FabwatchError(f"cannot write {save_topology}: {error.strerror}") from None
     if as_json:
@@ -79,7 +81,7 @@ def audit(
     else:
         _show(found)
     # A cable that is missing altogether has no verdict, but its host or leaf shows it.
-    lacking = any(each["kind"].startswith("short_of") for each in found["findings"])
+    lacking = any(not each["ports"] for each in found["findings"])
     if strict and (lacking or found["verdicts"][report.PASS] < max(len(found["cables"]), 1)):
         raise typer.Exit(1)
 

@@ -94,6 +94,8 @@ def _explain(rule: OpticsRule, step: Step, finding: Finding) -> Finding:
         "cable": wiring.cable_name(end),
     }
     reason, action = (text.format(**names) for text in _ADVICE[cause])
+    if cause is Cause.DIRTY_CONNECTOR and math.isnan(_direction(step, end).sent):
+        reason += " The far laser is not measured, and could be fading instead."
     changes = {
         str(wiring.ports[each]): {
             "tx_change_db": rounded(_worst(step, TX, each)),

@@ -62,11 +62,11 @@ class Light:
         names = [name for name in readings.gauges if split_lane(name)[0] in (RX, TX, BIAS)]
         if not names:
             return
-        wiring, up = readings.wiring, readings.latest("up")
+        wiring, up, rx = readings.wiring, readings.latest("up"), readings.latest(RX)
         # With no state to say otherwise, darkness is a link that is down.
-        is_down = (up == 0) | (np.isnan(up) & (readings.latest(RX) <= DARK_DBM))
-        # Passive copper prints zeros for sensors that it lacks.
-        no_sensor = (readings.latest("temperature_celsius") == 0) & (readings.latest(RX) == 0)
+        is_down = (up == 0) | (np.isnan(up) & (rx <= DARK_DBM))
+        # Passive copper, and a module that could not be read, print zeros.
+        no_sensor = (readings.latest("temperature_celsius") == 0) & ((rx == 0) | (rx <= DARK_DBM))
         usable = ~(is_down | is_down[wiring.far] | no_sensor | wiring.has_medium[Medium.COPPER])
         for name in names:
             level, gauge = self.levels.get(name) or Level(), readings.gauges[name]

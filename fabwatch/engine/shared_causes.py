@@ -18,6 +18,7 @@ _ADVICE = {
         "Check rack {name}, and ask whether anyone has been working in it.",
     ),
 }
+_RAMP_BLUR = 0.25
 _NARROWEST_FIRST = list(_ADVICE)
 _SYMPTOMS = {
     Kind.NODE_DOWN: "went away",
@@ -77,9 +78,9 @@ class SharedCauses:
         for part, kind in sorted(sharing, key=likeliest):
             free = [each for each in sharing[part, kind] if each.subject not in taken]
             onset = self._groups[part].onsets.get(kind) if part in self._groups else None
-            joining = (
-                [] if onset is None else [x for x in free if abs(x.began_at - onset) <= within]
-            )
+            # A ramp has no sharp onset: the longer it took to show, the less exactly it is dated.
+            blur = _RAMP_BLUR * (step.now - (onset or step.now)) * (kind is Kind.BER_DRIFT)
+            joining = [x for x in free if onset and abs(x.began_at - onset) <= max(within, blur)]
             if not joining and len(cluster := _together(free, within)) >= self._rule.links:
                 joining, onset = cluster, cluster[len(cluster) // 2].began_at
             if joining and onset is not None:
@@ -133,9 +134,7 @@ def _merged(subject: Subject, members: list[Finding]) -> Finding:
     suspect, action = (text.format(name=subject.name) for text in _ADVICE[subject.type])
     what = "nodes" if first.kind is Kind.NODE_DOWN else "links"
     where = subject.name if subject.type == "node" else f"{subject.type} {subject.name}"
-    summary = (
-        f"{len(members)} {what} of {where} {_SYMPTOMS[first.kind]}, among them {first.summary}"
-    )
+    summary = f"{len(members)} {what} of {where} {_SYMPTOMS[first.kind]}. For one, {first.summary}"
     return replace(
         first,
         subject=subject,

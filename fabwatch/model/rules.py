@@ -57,6 +57,7 @@ class BerDriftRule(Settings):
     retrain_decades: float = Field(ge=0)
     relearn_after: Period
     fleet_ports: Count
+    fleet_decades: float = Field(ge=0)
     warming_celsius: Positive
     decades_per_degree: float = Field(ge=0)
 

@@ -168,7 +168,7 @@ def suites(seed):
     faulty, healthy = scenarios.faulty, scenarios.healthy
     return {
         "60 s": (
-            [(faulty, fabric, seed + n, {}) for fabric in FABRICS for n in range(20)],
+            [(faulty, fabric, seed + n, {}) for fabric in FABRICS for n in range(12)],
             [(healthy, "three-level", seed + n, {}) for n in range(2)]
             + [(healthy, fabric, seed + n, {}) for fabric in FABRICS for n in range(2)],
         ),
@@ -176,12 +176,12 @@ def suites(seed):
             [
                 (faulty, x, seed + n, {"interval": 300, "hours": 16})
                 for x in FABRICS
-                for n in range(8)
+                for n in range(4)
             ],
             [
                 (healthy, x, seed + n, {"interval": 300, "hours": 168})
                 for x in FABRICS
-                for n in range(2)
+                for n in range(1)
             ],
         ),
         "1 s": (

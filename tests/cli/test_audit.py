@@ -14,7 +14,7 @@ from tests.support.processes import fabwatch
 def audit(path, topology=None, since=None, nodes=None):
     config = load_config(None)
     survey = gather(config, path, topology, since, pytest.fail)
-    return report.audit(config.rules, survey, report.node_filter(nodes))
+    return report.audit(config.rules, survey, report.NodeFilter(nodes))
 
 
 def kinds(found):
@@ -139,6 +139,25 @@ def test_one_look_at_counters_finds_lifetime_errors_downs_and_saturation(tmp_pat
         ("saturated", "4"),
     ]
     assert [verdicts(found)[port] for port in ("n:1", "n:5")] == ["pass", "pass"]
+
+
+def test_one_look_fails_a_raw_ber_over_the_limit(tmp_path):
+    rows = "".join(f"1,n,{port},{10**16},{10**bad},0,{10**15}\n" for port, bad in ((1, 8), (2, 12)))
+    header = "time,node,port,rx_bits,corrected_bits,symbol_errors,rx_bytes"
+    (tmp_path / "t.csv").write_text(f"{header}\n{rows}")
+    assert verdicts(audit(tmp_path / "t.csv")) == {"n:1": "pass", "n:2": "fail"}
+
+
+def test_a_host_that_never_came_up_or_fell_silent_is_not_accepted(tmp_path):
+    rows = ["time,node,port,rx_bytes,symbol_errors"]
+    for minute in range(0, 180, 2):
+        alive = ("a", "b") if minute < 100 else ("a",)
+        rows += [f"{minute * 60},{node},1,{minute * 10**12},0" for node in alive]
+    (tmp_path / "t.csv").write_text("\n".join(rows))
+    found = audit(tmp_path / "t.csv", nodes="a,b,c")
+    assert verdicts(found) == {"a:1": "pass", "b:1": "insufficient_evidence"}
+    assert [(each["kind"], each["nodes"]) for each in found["findings"]] == [("absent", ["c"])]
+    assert fabwatch("audit", tmp_path / "t.csv", "--nodes", "a,c", "--strict").returncode == 1
 
 
 def test_since_a_clear_one_down_fails_a_cable(tmp_path):

@@ -72,6 +72,15 @@ def test_a_warm_room_is_no_drift_but_hides_none():
     assert run(step(1.5), 3, everyone=step(1.3)).open == [("ber_drift", "warning")]
 
 
+def test_a_rise_that_no_warm_room_could_cause_is_found_though_all_share_it():
+    assert ("ber_drift", "warning") in run(step(0), 2, everyone=step(3)).open
+
+
+def test_a_ramp_that_has_levelled_off_has_no_forecast():
+    rig = run(lambda t: min(max(t - 1.5 * HOUR, 0) / (2 * HOUR), 2), 8, interval=300)
+    assert rig.incident.lead.evidence["hours_to_limit"] is None
+
+
 def test_a_few_errors_on_a_spotless_link_are_no_drift():
     assert run(step(1.2), 3, base=-14, counters=True).events == []
     assert run(step(4.5), 3, base=-14, counters=True).open == [("ber_drift", "warning")]

@@ -79,6 +79,22 @@ def test_stalls_behind_a_narrow_link_join_its_incident():
     assert names(rig.incident.affected_ports) == VICTIMS
 
 
+def test_a_root_whose_wait_counter_is_full_is_named_as_blind():
+    rig = Rig(hosts=8, pods=2)
+    rig.load(0.5)
+    rig.add(ROOT, PortXmitWait=2**32)
+    for name in rig.peer.keys() - {ROOT}:
+        rig.rate(name, PortXmitWaitExtended=1e8 * (name in VICTIMS))
+    (tree,) = (x for x in rig.minutes(13).snapshot.incidents if x.kind == "congestion")
+    assert (tree.lead.evidence["egress"], tree.lead.evidence["root"]) == (ROOT, "blind")
+
+
+def test_stalls_that_end_at_one_switch_for_no_visible_reason_are_one_incident():
+    rig = busy()
+    stall(rig, VICTIMS, 0.4)
+    assert "The stalls lead to l0" in rig.minutes(13).incident.lead.cause
+
+
 def test_two_trees_are_two_incidents():
     rig = busy()
     stall(rig, {ROOT, "s1:1", "l2:3", "s2:3"}, 0.5)

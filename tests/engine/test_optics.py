@@ -88,6 +88,7 @@ def test_what_is_no_optical_fault():
     rig.set("h2:mlx5_0", temperature_celsius=68, rx_power_dbm=-2.5)
     rig.set("h2:mlx5_1", temperature_celsius=74, temperature_max_celsius=80)
     rig.set_link(NEAR, up=0, enabled=0, rx_power_dbm=-40, tx_power_dbm=-40)
+    rig.set("l1:51", rx_power_dbm=-40, tx_power_dbm=-40, temperature_celsius=0)  # A failed read.
     rig.set("l0:51", rx_power_dbm=-40)
     rig.step().set("l0:51", rx_power_dbm=-1)
     assert rig.minutes(20).events == []

@@ -114,6 +114,7 @@ class _Receivers(PortArrays):
             shared = max(shared, fleet[(len(fleet) - 1) // 2])
         if len(fleet) >= _LARGE_FLEET:  # Copper ignores heat, and can be half of a fabric.
             shared = max(shared, fleet[len(fleet) * 7 // 10] - rule.clear_decades / 2)
+        shared = min(shared, rule.fleet_decades)
         warming = np.minimum(celsius - self.baseline.celsius, _MOST_WARMING)
         heat = np.where(warming > rule.warming_celsius, warming * rule.decades_per_degree, 0)
         return np.maximum(heat, shared, dtype=np.float32)
@@ -159,10 +160,11 @@ class BerDriftDetector:
         limit = float(limits(self._rules, step.readings, "raw", np.array([port]))[0])
         trend = receivers.trends.get(port)
         left = trend.seconds_until(level, math.log10(limit)) if trend else None
+        floored = baseline < math.log10(self._rules.ber_drift.floor) + 0.01
         lane = "" if drift.lane is None else f" on lane {drift.lane}"
         summary = (
             f"{wiring.link_name(link)} has a raw BER of {10**level:.1e}{lane},"
-            f" {10**drift.rise:,.0f} times its baseline"
+            f" {'at least ' * floored}{10**drift.rise:,.0f} times its baseline"
         )
         if left:
             summary += (
@@ -181,7 +183,7 @@ class BerDriftDetector:
             summary=summary,
             cause=(
                 f"The signal into {wiring.ports[port]} is getting worse:"
-                " a dirty connector, a bent fibre or an ageing module."
+                " a poor connector, a damaged cable or an ageing module."
             ),
             action=action if drift.warns else "None yet. A further rise makes this a warning.",
             evidence={

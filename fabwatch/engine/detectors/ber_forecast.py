@@ -50,4 +50,7 @@ class Trend:
         wander = _WANDER / times[-1]
         slowest = min(float(fit.low_slope), float(fit.slope) - wander)
         fastest = max(float(fit.high_slope), float(fit.slope) + wander)
-        return Range(slowest, float(fit.slope), fastest) if slowest > 0 else None
+        # A ramp that has levelled off is no longer on its way to the limit.
+        lately = slice(len(times) * 2 // 3 - 1, None)
+        still_rising = theilslopes(self.levels[lately], times[lately]).slope > slowest / 3
+        return Range(slowest, float(fit.slope), fastest) if slowest > 0 and still_rising else None

@@ -75,13 +75,15 @@ def against_rails(wiring: Wiring, rule: MiswiredRule) -> Iterator[Miswiring]:
     for host, wrong in strays.items():
         name = wiring.nodes[host].name
         found = [f"{wiring.link_name(port)}, a leaf of rail {rail}" for port, rail in wrong]
-        moves = [f"{wiring.ports[wiring.far[port]]} to {rail}" for port, rail in wrong]
+        moves = [
+            f"the cable from {wiring.ports[wiring.far[port]]} into {rail}" for port, rail in wrong
+        ]
         yield Miswiring(
             tuple(sorted(int(wiring.link_of[port]) for port, _ in wrong)),
             "rails",
             f"{name} is on the wrong rails: {_some(found)}",
             "Its cables are swapped, so its traffic takes a detour through the spines.",
-            f"At {name}, move the cable from {_some(moves)}.",
+            f"At {name}, plug {_some(moves)}.",
         )
 
 

@@ -49,9 +49,13 @@ _ADVICE = {
         "This link is faulty, and traffic backs up behind it.",
         "Repair this link.",
     ),
+    Root.BLIND: (
+        "The stalls lead to {sender}, where the wait counter of {port} is stuck at its maximum.",
+        "Check {receiver}, and clear the counters of {port} to confirm it.",
+    ),
     Root.UNKNOWN: (
-        "The stalls lead here, and nothing that fabwatch can see explains them.",
-        "Check the ports and buffers of the device that {port} sends to.",
+        "The stalls lead to {receiver}, and nothing that fabwatch can see there explains them.",
+        "Check the ports and buffers of {receiver}.",
     ),
 }
 
@@ -114,6 +118,7 @@ class CongestionDetector(PortArrays):
             self.load,
             self.pause_sent,
             stalled=faint,
+            blind=track.saturated,
             saturated=rule.saturated,
             faulty={link for link in faulty if isinstance(link, int)},
             down=step.ledger.state.down,
@@ -190,6 +195,8 @@ class CongestionDetector(PortArrays):
             "sender": wiring.ports[root].node,
             "receiver": wiring.ports[wiring.far[root]].node,
         }
+        if wiring.peer[root] < 0:
+            names["receiver"] = f"the peer of {wiring.ports[root]}, which no topology names"
         cause, action = (text.format(**names) for text in _ADVICE[kind])
         return Finding(
             kind=Kind.CONGESTION,

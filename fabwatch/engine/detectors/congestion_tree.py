@@ -24,6 +24,7 @@ class Root(StrEnum):
     SLOW_RECEIVER = "slow_receiver"
     PAUSE_STORM = "pause_storm"
     BAD_LINK = "bad_link"
+    BLIND = "blind"
     UNKNOWN = "unknown"
 
 
@@ -36,6 +37,7 @@ class Traffic:
     load: Floats
     pause_sent: Floats
     stalled: Bools
+    blind: Bools  # Its wait counter is full, as the worst port's soonest is.
     saturated: float  # The load at which a port is a bottleneck.
     faulty: Collection[int]  # Links that have some other finding.
     down: Collection[int]
@@ -73,6 +75,8 @@ def classify(traffic: Traffic, root: int) -> Root:
     far = int(wiring.far[root])
     if wiring.link_of[root] in traffic.faulty:
         return Root.BAD_LINK
+    if traffic.blind[root] and not load >= traffic.saturated - _STICKY:
+        return Root.BLIND
     if load >= traffic.saturated - _STICKY or not traffic.stalled[root]:
         if far != root and wiring.on_host[far]:
             return Root.INCAST
@@ -122,8 +126,7 @@ class _Hops:
             return port
         # The switch holds traffic back for no visible reason: its feeders make one incident.
         feeders = wiring.peer[ports]
-        feeders = feeders[feeders != NO_PEER]
-        return self._most_stalled(feeders[wiring.climb[feeders] == wiring.climb[port]], port)
+        return self._most_stalled(feeders[feeders != NO_PEER], port)
 
     def _most_stalled(self, ports: Indices, otherwise: int) -> int:
         traffic = self._traffic
@@ -154,4 +157,10 @@ class _Hops:
         # Traffic comes in bursts at line rate, so a bottleneck's average can be well below it.
         busiest, busy = int(np.argmax(load)), load[load > BUSY]
         stands_out = busy.size > 1 and load[busiest] >= _STANDS_OUT * np.median(busy)
-        return int(egress[busiest]) if stands_out else None
+        if stands_out:
+            return int(egress[busiest])
+        blind = egress[traffic.blind[egress] & ~down]
+        # Where most counters are full, they single nothing out.
+        return (
+            int(blind[np.argmin(traffic.load[blind])]) if 0 < blind.size < len(egress) / 2 else None
+        )

@@ -10,6 +10,8 @@ from fabwatch.model.rules import Rules
 from fabwatch.model.snapshot import SourceHealth
 from fabwatch.model.units import duration_text, plural
 
+SILENT_NODES = Subject("source", "silent nodes")
+
 _ERROR_COUNTERS = ("link_downs", "symbol_errors", "rx_errors")
 _NAMED = 5
 
@@ -58,7 +60,7 @@ class SourceDownDetector:
         yield Finding(
             kind=Kind.SOURCE_DOWN,
             severity=severity,
-            subject=Subject("source", "silent nodes"),
+            subject=SILENT_NODES,
             ports=(),
             affected_ports=tuple(ports.tolist()),
             began_at=since,

@@ -33,7 +33,7 @@ def short_of_rails(survey: Survey) -> Iterator[Standing]:
             key = len(devices[host]), ", ".join(sorted(model - devices[host])), leaves
             alike.setdefault(key, []).append(wiring.nodes[host].name)
         for (count, lacking, leaves), names in alike.items():
-            action = f"Check the cable of {lacking or 'each missing adapter'}, and its description."
+            action = "Check the missing adapter and its cable, unless it only has a factory name."
             if len(names) >= _FEWEST_PEERS and leaves:
                 action = (
                     f"They share {listed(sorted(leaves))}, so the leaf of their missing rail is"

@@ -29,7 +29,8 @@ def gather(
         for warning in warnings:
             warn(warning)
         if since and since > replay.end:
-            raise InputError(f"--since is after the trace, which ends at {iso_time(replay.end)}")
+            span = f"{iso_time(replay.start)} to {iso_time(replay.end)}"
+            raise InputError(f"--since is after the trace; give a time from {span}")
         if replay.end > replay.start:
             return survey_trace(config.rules, replay, inputs, since)
         (now, batches), plan = next(replay.steps()), inputs.plan
@@ -42,6 +43,8 @@ def gather(
             batches, plan = [], Topology(tuple(contents.nodes), tuple(contents.links))
         elif contents.links or contents.values:
             seen = Topology(tuple(contents.nodes), tuple(contents.links))
+            if plan and not {node.name for node in plan.nodes} & {node.name for node in seen.nodes}:
+                warn(f"{topology} and {path} have no node in common")
             batches = [replace(contents.values or _all_up(seen), topology=seen)]
         else:
             raise InputError(f"{path}: it holds no links or ports to audit")

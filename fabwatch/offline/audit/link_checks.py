@@ -6,6 +6,7 @@ import numpy as np
 
 from fabwatch.engine.limits import error_limits
 from fabwatch.engine.statistics import poisson_lower
+from fabwatch.model.arrays import Floats
 from fabwatch.model.finding import PHYSICAL, Kind, Severity
 from fabwatch.model.rules import Rules
 from fabwatch.model.units import plural
@@ -13,6 +14,7 @@ from fabwatch.model.wiring import NO_PEER
 from fabwatch.offline.audit.standing import Check, Standing, listed
 from fabwatch.offline.audit.survey import ERRORS, Survey
 
+_RETEST = "Clean and reseat the cable, and test it again."
 _CHECKS = {Kind.DEGRADED: Check.SLOW_LINK, Kind.MISWIRED: Check.MISWIRED}
 _WORDS = dict(zip(ERRORS, ("symbol errors", "bad packets", "uncorrectable codewords"), strict=True))
 
@@ -20,19 +22,42 @@ _WORDS = dict(zip(ERRORS, ("symbol errors", "bad packets", "uncorrectable codewo
 def from_detectors(survey: Survey) -> Iterator[Standing]:
     down = _down_links(survey)
     for incident in survey.incidents:
-        for whole in incident.findings:
-            for finding in whole.members or (whole,):
-                links = tuple(dict.fromkeys(survey.wiring.link_of[list(finding.ports)].tolist()))
-                # One unexplained bounce pages no one, but new hardware should have none.
-                counts = finding.severity is not Severity.INFO or finding.kind in (
-                    Kind.FLAP,
-                    Kind.MISWIRED,
-                )
-                repeats = finding.kind in (Kind.LINK_DOWN, Kind.FLAP) and down.issuperset(links)
-                if finding.kind in PHYSICAL | {Kind.MISWIRED} and counts and not repeats:
-                    check = _CHECKS.get(finding.kind, Check.FAULT)
-                    size = finding.magnitude if check is Check.SLOW_LINK else finding.severity.level
-                    yield Standing(check, size, finding.summary, finding.action, links=links)
+        over = "" if incident.cleared_at is None else " (it has since cleared)"
+        for finding in (each for whole in incident.findings for each in whole.members or (whole,)):
+            links = tuple(dict.fromkeys(survey.wiring.link_of[list(finding.ports)].tolist()))
+            warns, kind = finding.severity is not Severity.INFO, finding.kind
+            if kind in (Kind.LINK_DOWN, Kind.FLAP) and down.issuperset(links):
+                continue
+            if kind is Kind.MISWIRED or (kind in PHYSICAL and warns):
+                check = _CHECKS.get(kind, Check.FAULT)
+                size = finding.magnitude if check is Check.SLOW_LINK else 1
+                yield Standing(check, size, finding.summary + over, finding.action, links=links)
+            elif kind is Kind.FLAP:  # One bounce pages no one, but new hardware should have none.
+                yield Standing(Check.FAULT, 0, finding.summary, _RETEST, links=links)
+
+
+def raw_ber(rules: Rules, survey: Survey) -> Iterator[Standing]:
+    """For a single reading, which gives the detectors no increments."""
+    wiring, bits = survey.wiring, survey.lifetime["rx_bits"]
+    if survey.seconds:
+        bits = np.where(bits > 0, bits, survey.bit_rate * survey.seconds)
+    counted = survey.lifetime["corrected_bits"] / np.where(bits > 0, bits, np.nan)
+    ratio, limit = np.fmax(counted, survey.gauge("raw_ber")), _limits(rules, survey, "raw")
+    over = np.flatnonzero((ratio > limit) & (not survey.watched))
+    for link, port in {int(wiring.link_of[x]): x for x in over[np.argsort(ratio[over])]}.items():
+        yield Standing(
+            Check.RAW_BER,
+            ratio[port] / limit[port],
+            f"{wiring.link_name(link)} has a raw BER of {ratio[port]:.1e} at {wiring.ports[port]},"
+            f" against a limit of {limit[port]:.0e}",
+            _RETEST,
+            links=(link,),
+        )
+
+
+def _limits(rules: Rules, survey: Survey, measure: str) -> Floats:
+    gbps, lanes = (x.astype(np.float32) for x in (survey.bit_rate / 1e9, survey.gauge("lanes")))
+    return error_limits(rules, survey.wiring, gbps, lanes, measure, np.arange(len(survey.wiring)))
 
 
 def down_links(survey: Survey) -> Iterator[Standing]:
@@ -62,11 +87,7 @@ def _down_links(survey: Survey) -> set[int]:
 
 def lifetime_errors(rules: Rules, survey: Survey) -> Iterator[Standing]:
     """Old errors have no dates, so they are set against all the bits known to have come."""
-    wiring, everyone = survey.wiring, np.arange(len(survey.wiring))
-    gbps, lanes = (
-        (survey.bit_rate / 1e9).astype(np.float32),
-        survey.gauge("lanes").astype(np.float32),
-    )
+    wiring = survey.wiring
     bits = 8 * np.nan_to_num(survey.lifetime["rx_bytes"])
     if survey.seconds and not survey.watched:
         bits = np.fmax(bits, survey.bit_rate * survey.seconds)
@@ -74,7 +95,7 @@ def lifetime_errors(rules: Rules, survey: Survey) -> Iterator[Standing]:
     for name in ERRORS:
         counts = survey.lifetime[name]
         measure = "effective" if name == "uncorrected_codewords" else "symbol"
-        limit = error_limits(rules, wiring, gbps, lanes, measure, everyone)
+        limit = _limits(rules, survey, measure)
         ports = np.flatnonzero(counts >= rules.audit.errors)
         over = poisson_lower(counts[ports].astype(np.float32)) > limit[ports] * bits[ports]
         for port in ports[over | survey.saturated[name][ports]].tolist():

@@ -2,46 +2,58 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from typing import Any
 
 import numpy as np
 
+from fabwatch.engine.detectors.source_down import SILENT_NODES
 from fabwatch.formats import hostlist
 from fabwatch.model.rules import Rules
 from fabwatch.model.topology import Link, Topology
 from fabwatch.model.units import HOUR, duration_text, rounded
 from fabwatch.model.wiring import NO_PEER
 from fabwatch.offline.audit import beside_peers, link_checks
-from fabwatch.offline.audit.standing import Check, Standing
+from fabwatch.offline.audit.standing import Check, Standing, listed
 from fabwatch.offline.audit.survey import ERRORS, Survey
 
 PASS, FAIL, UNPROVEN = "pass", "fail", "insufficient_evidence"
 
-Chosen = Callable[[str], bool]
+
+class NodeFilter:
+    """A host list, whose names may hold * and ?. With none, every node."""
+
+    def __init__(self, pattern: str | None) -> None:
+        names = hostlist.expand("*" if pattern is None else pattern)
+        self._wild = [name for name in names if re.search(r"[*?]", name)]
+        self.exact = set(names) - set(self._wild)
+
+    def __call__(self, name: str) -> bool:
+        return name in self.exact or any(fnmatchcase(name, each) for each in self._wild)
 
 
-def node_filter(pattern: str | None) -> Chosen:
-    """A host list, whose names may hold * and ?."""
-    if pattern is None:
-        return lambda name: True
-    names = set(hostlist.expand(pattern))
-    wild = [name for name in names if re.search(r"[*?]", name)]
-    return lambda name: name in names or any(fnmatchcase(name, each) for each in wild)
-
-
-def audit(rules: Rules, survey: Survey, chosen: Chosen) -> dict[str, Any]:
+def audit(rules: Rules, survey: Survey, chosen: NodeFilter) -> dict[str, Any]:
     wiring = survey.wiring
     standing = sorted(_standing(rules, survey), key=lambda each: each.rank)
     standing = [each for each in standing if any(map(chosen, each.all_nodes(wiring)))]
+    if absent := sorted(chosen.exact - wiring.node_index.keys()):
+        summary = f"Not found in the fabric: {listed(absent)}"
+        action = "Check that they are on and cabled, and that their descriptions name them."
+        standing.insert(0, Standing(Check.ABSENT, len(absent), summary, action, tuple(absent)))
+    silent = {
+        port
+        for incident in survey.incidents
+        if incident.lead.subject == SILENT_NODES
+        for port in incident.lead.affected_ports
+    }
     against: dict[int, list[Standing]] = {}
     for each in standing:
         for link in each.links:
             against.setdefault(link, []).append(each)
     up = survey.gauge("up")
     cables = [
-        _cable(rules, survey, link, against.get(link, []))
+        _cable(rules, survey, link, against.get(link, []), silent)
         for link in wiring.links.tolist()
         if (wiring.peer[link] != NO_PEER or up[link] != 0 or link in against)  # Not an empty port.
         and any(chosen(wiring.ports[end].node) for end in wiring.ends(link))
@@ -78,20 +90,25 @@ def _standing(rules: Rules, survey: Survey) -> Iterator[Standing]:
     yield from beside_peers.short_of_rails(survey)
     yield from beside_peers.short_of_uplinks(survey)
     yield from _slow_links(survey)
-    yield from (x for x in link_checks.from_detectors(survey) if x.check is not Check.SLOW_LINK)
+    detected = [x for x in link_checks.from_detectors(survey) if x.check is not Check.SLOW_LINK]
+    faulty = {each.links for each in detected if each.check is Check.FAULT}
+    yield from detected
     yield from link_checks.down_links(survey)
-    yield from link_checks.lifetime_errors(rules, survey)
+    yield from link_checks.raw_ber(rules, survey)
+    yield from (x for x in link_checks.lifetime_errors(rules, survey) if x.links not in faulty)
     yield from link_checks.lifetime_downs(rules, survey)
     yield from link_checks.saturated(survey)
 
 
-def _cable(rules: Rules, survey: Survey, link: int, against: list[Standing]) -> dict[str, Any]:
+def _cable(
+    rules: Rules, survey: Survey, link: int, against: list[Standing], silent: set[int]
+) -> dict[str, Any]:
     wiring, ends = survey.wiring, list(survey.wiring.ends(link))
     # In a trace, what was counted before the test is not held against a cable.
     past = (Check.ERRORS, Check.DOWNS) if survey.watched else ()
     faults = [x.summary for x in against if x.check not in (*past, Check.SATURATED)]
     seconds = float(np.nan_to_num(survey.under_traffic[ends]).max())
-    doubts = []
+    doubts = ["one end stopped reporting"] if silent.intersection(ends) else []
     if any(each.check is Check.SATURATED for each in against):
         doubts.append("a counter is stuck at its maximum")
     if all(np.isnan(survey.counted[name][ends]).all() for name in ERRORS):

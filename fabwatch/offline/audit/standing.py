@@ -12,11 +12,13 @@ _NAMED = 12
 class Check(StrEnum):
     """In the order in which they are worth mending."""
 
+    ABSENT = "absent"
     SHORT_OF_RAILS = "short_of_rails"
     LINK_DOWN = "link_down"
     SLOW_LINK = "slow_link"
     MISWIRED = "miswired"
     FAULT = "fault"
+    RAW_BER = "raw_ber"
     ERRORS = "lifetime_errors"
     SHORT_OF_UPLINKS = "short_of_uplinks"
     DOWNS = "lifetime_downs"

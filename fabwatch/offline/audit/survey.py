@@ -16,7 +16,7 @@ from fabwatch.offline.analysis import analyse
 from fabwatch.offline.replay import Replay
 
 ERRORS = ("symbol_errors", "rx_errors", "uncorrected_codewords")
-_KEPT = (*ERRORS, "link_downs", "rx_bytes", "tx_bytes")
+_KEPT = (*ERRORS, "link_downs", "rx_bytes", "tx_bytes", "corrected_bits", "rx_bits")
 
 _Step = tuple[float, list[Batch]]
 
