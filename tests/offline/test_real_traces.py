@@ -153,4 +153,3 @@ def test_under_one_percent_of_a_surveyed_fabric_warns(samples, analyze, form):
     worst = survey.iloc[ratios[:, 0].argmax()]
     assert (worst.NodeGUID, str(worst.PortNumber), None, None) in warned
     assert len(warned) < 0.01 * len(survey)
-    print(f"{len(warned)} of {len(survey)} ports warn")
