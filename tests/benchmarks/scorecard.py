@@ -1,6 +1,7 @@
 """Scores the engine on seeded scenarios, beside fixed thresholds: `make scorecard`."""
 
 import argparse
+import multiprocessing
 import statistics
 from collections import Counter, defaultdict
 from concurrent.futures import ProcessPoolExecutor
@@ -158,7 +159,7 @@ def _seconds(iso_time):
 
 def score_all(jobs, workers=2):
     total = Score()
-    with ProcessPoolExecutor(workers) as pool:
+    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
         for score in pool.map(run, jobs):
             total += score
     return total
