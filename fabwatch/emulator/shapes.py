@@ -19,9 +19,9 @@ _MOST_ADAPTERS = 1_000_000
 
 def _dragonfly() -> Fabric:
     """Nine groups of eight switches. Copper joins a group's own, and fibre each pair of groups."""
-    groups, size, hosts_each, rails = 9, 8, 1, 4
+    groups, size, rails = 9, 8, 4
     switches = numbered("switch", groups * size)
-    hosts = numbered("node", len(switches) * hosts_each, 3)
+    hosts = numbered("node", len(switches), 3)
     used: Counter[int] = Counter()
 
     def free_port(switch: int) -> Port:
@@ -29,7 +29,7 @@ def _dragonfly() -> Fabric:
         return Port(switches[switch], str(used[switch]))
 
     # A host's adapters go to neighbouring switches of its group.
-    first = np.arange(len(hosts))[:, None] // hosts_each
+    first = np.arange(len(hosts))[:, None]
     switch_of = first // size * size + (first + np.arange(rails)) % size
     cables = [
         Cable(Port(hosts[host], f"mlx5_{rail}"), free_port(int(switch)))

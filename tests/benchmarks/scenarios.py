@@ -2,20 +2,14 @@
 
 import random
 from pathlib import Path
+from typing import get_args
 
-from fabwatch.emulator.scenario import Scenario
+from fabwatch.emulator.scenario import Congestion, Optics, Scenario
 from fabwatch.formats.settings_file import validate
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
-OPTICAL_CAUSES = (
-    "dirty_connector",
-    "damaged_fibre",
-    "failing_laser",
-    "loose_module",
-    "dead_lane",
-    "overheating",
-)
-ROOTS = ("incast", "hash_collision", "slow_receiver", "pause_storm")
+OPTICAL_CAUSES = get_args(Optics.model_fields["cause"].annotation)
+ROOTS = get_args(Congestion.model_fields["root"].annotation)
 WITHOUT_TRUNKS = ("nvl72",)
 
 

@@ -13,7 +13,7 @@ from fabwatch.model.rules import Rules
 from fabwatch.model.units import plural, rounded
 
 # One speed has several spellings (400 or 425; 54.5 or 56), and no real step down is this small.
-_SAME_SPEED = 0.9
+SAME_SPEED = 0.9
 
 
 class DegradedDetector(PortArrays):
@@ -43,15 +43,15 @@ class DegradedDetector(PortArrays):
     def _compare(self, step: Step, fresh: Bools) -> None:
         speed, lanes = step.readings.latest("speed_gbps"), step.readings.latest("lanes")
         # The same speed on fewer, faster lanes is no loss.
-        faster = speed > self.best_gbps / _SAME_SPEED
+        faster = speed > self.best_gbps / SAME_SPEED
         self.best_lanes = np.where(faster, lanes, np.fmax(self.best_lanes, lanes))
         self.best_gbps = np.fmax(self.best_gbps, speed)
         by_speed = speed / self._expected_gbps(step)
-        meets_plan = speed >= step.wiring.planned_gbps * _SAME_SPEED
+        meets_plan = speed >= step.wiring.planned_gbps * SAME_SPEED
         by_lanes = lanes / self.best_lanes
-        by_lanes[meets_plan & (speed < self.best_gbps * _SAME_SPEED)] = 1  # Split on purpose.
+        by_lanes[meets_plan & (speed < self.best_gbps * SAME_SPEED)] = 1  # Split on purpose.
         self.remaining = np.fmin(by_speed, by_lanes)
-        short = self.remaining < _SAME_SPEED
+        short = self.remaining < SAME_SPEED
         self.since[short & (self.samples == 0)] = step.now
         self.samples = np.where(short, self.samples + fresh, 0)
         # An end that is polled less often must not hold the finding after the other has recovered.

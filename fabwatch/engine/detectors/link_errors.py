@@ -28,7 +28,7 @@ class _Measure(NamedTuple):
     label: str
 
 
-_MEASURES = (
+MEASURES = (
     _Measure("symbol_errors", "", "symbol", "symbol errors"),
     _Measure("rx_errors", "", "symbol", "bad packets"),
     _Measure("uncorrected_codewords", "effective_ber", "effective", "uncorrectable codewords"),
@@ -134,7 +134,7 @@ class _Runs(PortArrays):
 class LinkErrorsDetector:
     def __init__(self, rules: Rules) -> None:
         self._rules = rules
-        self._runs = [_Runs(rules, measure) for measure in _MEASURES]
+        self._runs = [_Runs(rules, measure) for measure in MEASURES]
         self._raw = Persistence(rules.link_errors.raw_hold, rules.link_errors.samples)
 
     def update(self, step: Step) -> Iterator[Finding]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from fabwatch.engine.detectors.cabling import Miswiring, against_plan, against_rails, odd_modules
+from fabwatch.engine.detectors.degraded import SAME_SPEED
 from fabwatch.engine.port_arrays import PortArrays, column
 from fabwatch.engine.statistics import Persistence
 from fabwatch.engine.step import Step
@@ -12,7 +13,6 @@ from fabwatch.model.finding import Finding, Kind, Severity
 from fabwatch.model.rules import Rules
 
 _SAMPLES = 3
-_SAME = 0.9  # One speed has several spellings.
 
 
 class MiswiredDetector(PortArrays):
@@ -61,9 +61,9 @@ class MiswiredDetector(PortArrays):
             ratios = np.array([speed[near] / speed[far], lanes[near] / lanes[far]])
             # A gearbox can put one speed on different lanes, so lanes count only without speeds.
             ratio = np.where(np.isnan(ratios[0]), ratios[1], ratios[0])
-            self.agreed[ports] = (ratio > _SAME) & (ratio < 1 / _SAME)
+            self.agreed[ports] = (ratio > SAME_SPEED) & (ratio < 1 / SAME_SPEED)
             slower = np.zeros(self.size, np.bool_)
-            slower[ports] = (ratio <= _SAME) & (readings.latest("up")[near] != 0)
+            slower[ports] = (ratio <= SAME_SPEED) & (readings.latest("up")[near] != 0)
             self._disagreeing.update(slower, track.fresh & ~slower, track.span, track.at)
         for port in np.flatnonzero(self._disagreeing.active).tolist():
             yield Miswiring(

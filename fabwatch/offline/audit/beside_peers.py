@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from fabwatch.engine.detectors.degraded import SAME_SPEED
 from fabwatch.model.arrays import Bools, Indices
 from fabwatch.model.units import plural
 from fabwatch.model.wiring import NO_PEER, Wiring, name_pattern
@@ -15,7 +16,7 @@ _FEWEST_PEERS = 3
 _USUAL_SHARE = 0.4  # Of peers. On a neglected fabric, the whole ones can be a minority.
 _BY_DESIGN = 0.6  # Several leaves with this share of the usual uplinks were built that way.
 _USUAL_SPEED_SHARE = 0.75
-_SAME_SPEED, _FAR_SLOWER = 0.9, 0.2
+_FAR_SLOWER = 0.2
 
 
 def short_of_rails(survey: Survey) -> Iterator[Standing]:
@@ -87,7 +88,7 @@ def slower_than_peers(survey: Survey, known: set[int]) -> Iterator[Standing]:
     for links in alike.values():
         # One of a kind may be a generation or two behind on purpose, but no more.
         peers, share = (
-            (links, _SAME_SPEED) if len(links) > _FEWEST_PEERS else (everyone, _FAR_SLOWER)
+            (links, SAME_SPEED) if len(links) > _FEWEST_PEERS else (everyone, _FAR_SLOWER)
         )
         ((usual, count),) = Counter(speed[peers].tolist()).most_common(1)
         if count < max(_FEWEST_PEERS, _USUAL_SPEED_SHARE * len(peers)):

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from fabwatch.engine.detectors.link_errors import MEASURES
 from fabwatch.engine.limits import error_limits
 from fabwatch.engine.statistics import poisson_lower
 from fabwatch.model.arrays import Floats
@@ -16,7 +17,6 @@ from fabwatch.offline.audit.survey import ERRORS, Survey
 
 _RETEST = "Clean and reseat the cable, and test it again."
 _CHECKS = {Kind.DEGRADED: Check.SLOW_LINK, Kind.MISWIRED: Check.MISWIRED}
-_WORDS = dict(zip(ERRORS, ("symbol errors", "bad packets", "uncorrectable codewords"), strict=True))
 
 
 def from_detectors(survey: Survey) -> Iterator[Standing]:
@@ -38,12 +38,14 @@ def from_detectors(survey: Survey) -> Iterator[Standing]:
 
 def raw_ber(rules: Rules, survey: Survey) -> Iterator[Standing]:
     """For a single reading, which gives the detectors no increments."""
+    if survey.watched:
+        return
     wiring, bits = survey.wiring, survey.lifetime["rx_bits"]
     if survey.seconds:
         bits = np.where(bits > 0, bits, survey.bit_rate * survey.seconds)
     counted = survey.lifetime["corrected_bits"] / np.where(bits > 0, bits, np.nan)
     ratio, limit = np.fmax(counted, survey.gauge("raw_ber")), _limits(rules, survey, "raw")
-    over = np.flatnonzero((ratio > limit) & (not survey.watched))
+    over = np.flatnonzero(ratio > limit)
     for link, port in {int(wiring.link_of[x]): x for x in over[np.argsort(ratio[over])]}.items():
         yield Standing(
             Check.RAW_BER,
@@ -92,19 +94,18 @@ def lifetime_errors(rules: Rules, survey: Survey) -> Iterator[Standing]:
     if survey.seconds and not survey.watched:
         bits = np.fmax(bits, survey.bit_rate * survey.seconds)
     worst: dict[int, Standing] = {}
-    for name in ERRORS:
-        counts = survey.lifetime[name]
-        measure = "effective" if name == "uncorrected_codewords" else "symbol"
-        limit = _limits(rules, survey, measure)
+    for measure in MEASURES:
+        counts, full = survey.lifetime[measure.counter], survey.saturated[measure.counter]
+        limit = _limits(rules, survey, measure.limit)
         ports = np.flatnonzero(counts >= rules.audit.errors)
         over = poisson_lower(counts[ports].astype(np.float32)) > limit[ports] * bits[ports]
-        for port in ports[over | survey.saturated[name][ports]].tolist():
+        for port in ports[over | full[ports]].tolist():
             link, count = int(wiring.link_of[port]), int(counts[port])
-            stuck = " or more" * bool(survey.saturated[name][port])
+            stuck = " or more" * bool(full[port])
             standing = Standing(
                 Check.ERRORS,
                 count,
-                f"{wiring.link_name(link)} has counted {count:,}{stuck} {_WORDS[name]}"
+                f"{wiring.link_name(link)} has counted {count:,}{stuck} {measure.label}"
                 f" at {wiring.ports[port]}",
                 "Clear its counters; if they rise again, clean and reseat the cable.",
                 links=(link,),

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from fabwatch.engine.detectors.link_errors import MEASURES
 from fabwatch.engine.engine import Engine
 from fabwatch.model.arrays import Bools, Doubles
 from fabwatch.model.batch import MISSING, Batch
@@ -15,7 +16,7 @@ from fabwatch.model.wiring import Wiring
 from fabwatch.offline.analysis import analyse
 from fabwatch.offline.replay import Replay
 
-ERRORS = ("symbol_errors", "rx_errors", "uncorrected_codewords")
+ERRORS = tuple(measure.counter for measure in MEASURES)
 _KEPT = (*ERRORS, "link_downs", "rx_bytes", "tx_bytes", "corrected_bits", "rx_bits")
 
 _Step = tuple[float, list[Batch]]
