@@ -1,16 +1,23 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint requirements.lock --editable
-TEST_PACKAGES := ibsim-utils libumad2sim0 opensm infiniband-diags prometheus ethtool iproute2 git
+TEST_PACKAGES := ibsim-utils libumad2sim0 opensm infiniband-diags prometheus ethtool iproute2 git \
+	slurmctld slurmd slurm-client slurmrestd slurm-wlm-jwt-plugin openssl lldpd mstflint \
+	prometheus-alertmanager prometheus-node-exporter mosquitto chromium gnumeric systemd
 
-.PHONY: demo test lint scorecard lock
+.PHONY: demo test test-programs lint scorecard impact-score bench generated lock
 
 demo: .venv/.product
 	$(BIN)/fabwatch demo
 
-test: .venv/.tools
+# Tests wait a good deal, so there are more workers than a small machine has cores.
+test: .venv/.tools test-programs
+	@$(BIN)/python -m compileall -q fabwatch exporters rules
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
+
+test-programs:
 	@.ci/install-packages $(TEST_PACKAGES) || echo "The tests that need them will be skipped."
-	$(BIN)/pytest
+	@.ci/install-tools || echo "The tests that need them will be skipped."
 
 lint: .venv/.tools
 	$(BIN)/ruff check .
@@ -20,6 +27,19 @@ lint: .venv/.tools
 
 scorecard: .venv/.tools
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m tests.benchmarks.scorecard
+
+impact-score: .venv/.tools
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m tests.benchmarks.impact_score
+
+bench: .venv/.tools
+	@$(BIN)/python -m compileall -q fabwatch exporters rules
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m tests.benchmarks.speed $(ONLY)
+
+# The dashboards, and the reference pages of the manual.
+generated: .venv/.tools
+	$(BIN)/python -m deploy.grafana.generator
+	$(BIN)/python -m tests.support.metric_reference
+	$(BIN)/python -m tests.support.config_reference
 
 # Needs uv.
 lock:

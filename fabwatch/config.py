@@ -1,63 +1,93 @@
 """The config file. A new source or receiver is one more type in a list here."""
 
-import tomllib
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from importlib.resources import files
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, TypeVar
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import BeforeValidator, Field
 
+from fabwatch.collectors.agents.collector import AgentsSettings
+from fabwatch.collectors.base import Surroundings
 from fabwatch.collectors.emulator import EmulatorSettings
 from fabwatch.collectors.ethtool import EthtoolSettings
+from fabwatch.collectors.gnmi.collector import GnmiSettings
+from fabwatch.collectors.http import HttpUrl
 from fabwatch.collectors.infiniband.collector import InfinibandSettings
-from fabwatch.collectors.jobs_file import JobsFileSettings
+from fabwatch.collectors.mlxlink.collector import MlxlinkSettings
+from fabwatch.collectors.nvlink.collector import NvlinkSettings
+from fabwatch.collectors.pace import AnyPace
+from fabwatch.collectors.schedulers.choice import AnyScheduler
+from fabwatch.collectors.scrape.collector import ScrapeSettings
 from fabwatch.collectors.sysfs import SysfsSettings
-from fabwatch.files import naming, read_text
+from fabwatch.collectors.ufm import UfmSettings
+from fabwatch.fabric_config import FabricConfig
+from fabwatch.files import Warn, load_hosts, log_warning, naming, read_text
+from fabwatch.formats.name_patterns import parse_patterns
 from fabwatch.formats.settings_file import parse_toml, validate
 from fabwatch.model.address import DEFAULT_ADDRESS, Address, parse_address
-from fabwatch.model.rules import Rules
-from fabwatch.model.settings import ConfigPath, Period, Settings
+from fabwatch.model.errors import InputError
+from fabwatch.model.settings import ConfigPath, Period
+from fabwatch.mqtt.settings import PublishSettings
+from fabwatch.store.history import HistorySettings
+from fabwatch.web.access import AccessSettings
+from fabwatch_exporters.base import Receiver, ReceiverSettings
+from fabwatch_exporters.choice import AnyReceiver
 from fabwatch_exporters.prometheus import MetricsSettings
-from fabwatch_exporters.slack import SlackSettings
-from fabwatch_exporters.webhook import WebhookSettings
 
-AnyCollector = InfinibandSettings | SysfsSettings | EthtoolSettings | EmulatorSettings
-AnyScheduler = JobsFileSettings
-AnyReceiver = WebhookSettings | SlackSettings
+AnyCollector = (
+    InfinibandSettings
+    | SysfsSettings
+    | EthtoolSettings
+    | MlxlinkSettings
+    | UfmSettings
+    | NvlinkSettings
+    | GnmiSettings
+    | ScrapeSettings
+    | AgentsSettings
+    | EmulatorSettings
+)
 
-_Section = TypeVar("_Section", bound=AnyCollector | AnyScheduler | AnyReceiver)
-
-
-def _over_defaults(overrides: object) -> object:
-    defaults: dict[str, Any] = {}
-    for file in files("fabwatch_rules").iterdir():
-        if file.name.endswith(".toml"):
-            defaults |= tomllib.loads(file.read_text(encoding="utf-8"))
-    return _merged(defaults, overrides)
-
-
-def _merged(base: object, over: object) -> object:
-    if isinstance(base, Mapping) and isinstance(over, Mapping):
-        return {**base, **{key: _merged(base.get(key), value) for key, value in over.items()}}
-    return over
+_Section = TypeVar("_Section", bound=AnyCollector | AnyScheduler | AnyPace | AnyReceiver)
 
 
-class Config(Settings):
-    fabric: str = Field(default="default", min_length=1)
+class Config(FabricConfig):
+    # `--listen` overrides it. Port 0 takes any free one.
     listen: Annotated[Address, BeforeValidator(parse_address)] = DEFAULT_ADDRESS
-    state_dir: ConfigPath | None = None
-    interval: Period = Field(default=10.0, ge=0.1)
-    topology: ConfigPath | None = None
-    hosts: ConfigPath | None = None
+    external_url: HttpUrl | None = None  # Of the page, for the links in alerts.
+    access: AccessSettings = AccessSettings()  # The token, and TLS.
+    history: HistorySettings = HistorySettings()  # Each port's past values, for charts.
+    state_dir: ConfigPath | None = None  # Where state, history and the token are kept.
+    interval: Period = Field(default=10.0, ge=0.1)  # Time between sweeps.
+    # A source of ports' counters and cabling.
     collector: tuple[Annotated[AnyCollector, Field(discriminator="type")], ...] = ()
-    scheduler: tuple[AnyScheduler, ...] = ()
+    # A source of which jobs run on which hosts.
+    scheduler: tuple[Annotated[AnyScheduler, Field(discriminator="type")], ...] = ()
+    pace: tuple[AnyPace, ...] = ()  # A source of how fast jobs run.
+    # A receiver of alerts.
     notify: tuple[Annotated[AnyReceiver, Field(discriminator="type")], ...] = ()
-    metrics: MetricsSettings = MetricsSettings()
-    rules: Rules = Field(default_factory=dict, validate_default=True)
+    agent: PublishSettings | None = None  # Where `fabwatch agent` publishes.
+    metrics: MetricsSettings = MetricsSettings()  # What `/metrics` holds.
 
-    _rules_over_defaults = field_validator("rules", mode="before")(_over_defaults)
+    def jobs_tables(self) -> list[Path]:
+        return [each.path for each in self.scheduler if each.type == "file"]
+
+    def pace_tables(self) -> list[Path]:
+        return [each.path for each in self.pace if each.type == "file"]
+
+    def receivers(self) -> dict[str, tuple[ReceiverSettings, Receiver]]:
+        built: dict[str, tuple[ReceiverSettings, Receiver]] = {}
+        for number, (name, each) in enumerate(named(self.notify), 1):
+            try:
+                parse_patterns(each.nodes)
+                built[name] = each, each.build()
+            except InputError as error:
+                raise InputError(f"notify[{number}]: {error}") from None
+        return built
+
+    def surroundings(self, clock: Callable[[], float], warn: Warn = log_warning) -> Surroundings:
+        hosts = load_hosts(self.hosts, warn) if self.hosts else {}
+        return Surroundings(clock, self.interval, hosts, self.host_pattern)
 
 
 def load_config(path: Path | None) -> Config:
@@ -67,10 +97,14 @@ def load_config(path: Path | None) -> Config:
         return validate(Config, parse_toml(read_text(path)), path.parent)
 
 
-def named(sections: Sequence[_Section]) -> Iterator[tuple[str, _Section]]:
+def named(
+    sections: Sequence[_Section], taken: set[str] | None = None
+) -> Iterator[tuple[str, _Section]]:
     """Each section with a name of its own: as given or its type, numbered from the second on."""
-    uses: Counter[str] = Counter()
+    taken = set() if taken is None else taken
     for section in sections:
-        name = section.name or section.type
-        uses[name] += 1
-        yield (name if uses[name] == 1 else f"{name}-{uses[name]}"), section
+        stem = section.name or section.type
+        names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
+        name = next(each for each in names if each not in taken)
+        taken.add(name)
+        yield name, section

@@ -1,37 +1,40 @@
-"""Wires collectors, engine, receivers and routes together, and runs them until told to stop."""
+"""Wires sources, monitor, receivers and routes together, and runs them until told to stop."""
 
 import asyncio
-import contextlib
 import logging
 import math
+import os
 import signal
+import socket
+import sys
 import time
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from importlib.metadata import version
-from typing import Any, Protocol
+from typing import Protocol
 
-import aiohttp
-
-from fabwatch.collectors.base import Collector, Surroundings
-from fabwatch.collectors.emulator import EmulatorCollector
-from fabwatch.collectors.jobs_file import JobsFile
-from fabwatch.collectors.runner import Runner
-from fabwatch.collectors.threads import BlockingReader
-from fabwatch.config import Config, named
-from fabwatch.delivery import Outbox
-from fabwatch.engine.engine import Engine
-from fabwatch.files import load_hosts, load_topology
-from fabwatch.model.batch import Batch
-from fabwatch.model.errors import SetupError
-from fabwatch.model.incident import Event
-from fabwatch.model.job import Job
-from fabwatch.model.snapshot import DaemonHealth, Inputs, SourceHealth
+from fabwatch import heap, systemd
+from fabwatch.config import Config
+from fabwatch.model.address import Address
+from fabwatch.model.errors import FabwatchError
+from fabwatch.model.finding import Kind
+from fabwatch.model.incident import Event, EventType
+from fabwatch.model.snapshot import DaemonHealth, Snapshot
+from fabwatch.model.state_folder import default_folder
+from fabwatch.model.topology import Port
+from fabwatch.monitor import Monitor
 from fabwatch.outliers import WatchList
+from fabwatch.sources import Sources
+from fabwatch.store.folder import lock
+from fabwatch.web.access import Access
 from fabwatch.web.published import Published
 from fabwatch.web.server import serve
 
 _WAIT_FOR_SWEEPS = 0.8  # Of an interval. What comes later joins the next step.
-_LAST_DELIVERIES = 1.5  # Seconds.
+_WIDE_KINDS = (Kind.NODE_DOWN, Kind.SOURCE_DOWN)  # They cast no doubt on any one link.
+_NEED_A_RESTART = ("listen", "state_dir", "access", "history")
+_TURN = 0.001  # Seconds. After each system call, the event loop waits this long for a busy thread.
+_PULSE = 5.0  # Seconds between tellings to systemd's watchdog.
 
 log = logging.getLogger(__name__)
 
@@ -59,139 +62,138 @@ class SteadyClock:
 
 
 class Daemon:
-    def __init__(self, config: Config, clock: Clock) -> None:
-        self._config, self._clock = config, clock
-        self._engine = Engine(config.rules, config.interval, config.fabric)
-        self._stepper = BlockingReader()
-        self._plan = load_topology(config.topology) if config.topology else None
-        self._outboxes = [
-            Outbox(name, each.build(config.fabric), each.min_severity)
-            for name, each in named(config.notify)
-        ]
-        self._job_runners = [
-            Runner(name, JobsFile(each).collect, clock.now, each.timeout)
-            for name, each in named(config.scheduler)
-        ]
-        self._jobs_of: dict[str, tuple[Job, ...]] = {}
-        self._jobs: tuple[Job, ...] | None = None
-        hosts = load_hosts(config.hosts) if config.hosts else {}
-        surroundings = Surroundings(clock.now, config.interval, hosts)
-        self.collectors = [each.build(name, surroundings) for name, each in named(config.collector)]
-        self._runners: list[Runner[Batch]] = []
-        for collector, settings in zip(self.collectors, config.collector, strict=True):
-            name, note = collector.source.name, _note_of(collector)
-            self._runners.append(Runner(name, collector.collect, clock.now, settings.timeout, note))
-            if isinstance(collector, EmulatorCollector):  # It is its own scheduler and plan.
-                self._plan = self._plan or collector.emulator.fabric.topology
-                self._take_jobs(name, collector.emulator.jobs)
-        self._all_runners: list[Runner[Any]] = [*self._runners, *self._job_runners]
-        self._said: dict[str, tuple[str | None, str | None]] = {}
-        self._has_read = False
+    """`reread` gives the config anew, on SIGHUP."""
+
+    def __init__(self, config: Config, clock: Clock, reread: Callable[[], Config] | None = None):
+        self._config, self._clock, self._reread = config, clock, reread
+        self._receivers = config.receivers()
+        self.sources = Sources(config, clock.now, self._suspects)
+        folder = config.state_dir or default_folder()
+        self._lock = lock(folder)
+        self.access = Access(config.access, config.listen, folder)
+        self.monitor = Monitor(config, folder, clock.now, self.sources)
+        self.monitor.on_step = self._publish
         self._watch_list = WatchList(config.rules.outlier)
-        self._version = version("fabwatch")
-        blank, _ = Engine(config.rules, config.interval).step(clock.now(), (), Inputs())
-        self.published = Published(config.metrics, blank, self._health(0))
+        self._version, self._page = version("fabwatch"), ""
+        self._reload_asked = asyncio.Event()
+        self._ticked_at = time.monotonic()
+        self.published = Published(
+            config.metrics, config.rules, self.monitor.snapshot, self._health
+        )
         self.on_event: Callable[[Event], None] = _log_event
 
     async def run(self, started: Callable[[str], Awaitable[None]]) -> None:
         """Until SIGTERM or SIGINT. `started` is given the address, before the first sweep."""
-        work = asyncio.create_task(self._serve(started))
+        sys.setswitchinterval(_TURN)
+        loop, work = asyncio.get_running_loop(), asyncio.create_task(self._serve(started))
         for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(
-                number, lambda: work.cancelling() or work.cancel()
-            )
+            loop.add_signal_handler(number, lambda: work.cancelling() or work.cancel())
+        loop.add_signal_handler(
+            signal.SIGHUP, self._reload_asked.set if self._reread else work.cancel
+        )
         await asyncio.wait([work])
         if not work.cancelled():
             work.result()
 
-    async def tick(self, patience: float | None = None) -> list[Event]:
+    async def tick(self, patience: float | None = None) -> None:
         """Sweep every source, wait this many seconds for them, and step the engine."""
-        for runner in self._all_runners:
-            runner.tick()
-        await asyncio.wait([x.task for x in self._all_runners if x.task], timeout=patience)
-        self._give_up_if_unusable()
-        for runner in self._all_runners:
-            self._say_what_changed(runner.health)
-        for scheduler in self._job_runners:
-            for jobs in scheduler.take():
-                self._take_jobs(scheduler.health.name, jobs)
-        batches = [batch for runner in self._runners for batch in runner.take()]
-        sources = tuple(runner.health for runner in self._all_runners)
-        inputs = Inputs(self._plan, self._jobs, sources, self._watch_list.outliers)
-        now, began = self._clock.now(), time.monotonic()
-        snapshot, events = await self._stepper.call(lambda: self._engine.step(now, batches, inputs))
-        for outbox in self._outboxes:
-            for event in events:
-                outbox.put(event)
-        self.published.update(snapshot, self._health(time.monotonic() - began))
-        self._has_read |= bool(batches)
-        self._watch_list.offer(snapshot)
-        return events
+        batches, inputs = await self.sources.sweep(patience)
+        await self.monitor.step(batches, replace(inputs, outliers=self._watch_list.outliers))
+        heap.give_back()
+        self._ticked_at = time.monotonic()
 
-    def _health(self, step_seconds: float) -> DaemonHealth:
-        receivers = tuple(outbox.health for outbox in self._outboxes)
-        return DaemonHealth(self._version, self._config.fabric, step_seconds, receivers)
+    def _publish(self, snapshot: Snapshot, events: list[Event]) -> None:
+        if snapshot.wiring is not self.published.snapshot.wiring:
+            # Its millions of objects would make every full collection stop the daemon for a second.
+            heap.settle()
+        self.published.update(snapshot)
+        self._watch_list.offer(snapshot)
+        for event in events:
+            self.on_event(event)
+
+    def _suspects(self) -> list[Port]:
+        incidents = self.published.snapshot.incidents
+        return [port for x in incidents if x.kind not in _WIDE_KINDS for port in x.ports]
+
+    def _health(self) -> DaemonHealth:
+        monitor = self.monitor
+        own = monitor.step_seconds, monitor.post.health, monitor.trouble, monitor.history.bytes_used
+        return DaemonHealth(self._version, self._config.fabric, self._config.interval, *own)
 
     async def _serve(self, started: Callable[[str], Awaitable[None]]) -> None:
-        async with (
-            serve(self.published, self._config.listen) as address,
-            aiohttp.ClientSession() as session,
-        ):
-            senders = [asyncio.create_task(outbox.drain(session)) for outbox in self._outboxes]
-            try:
-                await started(f"http://{address}")
+        config, scheme = self._config, "https" if self.access.tls else "http"
+        pulse = asyncio.create_task(self._pulse())
+        try:
+            async with serve(self.published, self.monitor, self.access, config.listen) as address:
+                self._page = f"{scheme}://{_reachable(address)}"
+                await self._start_sending()
+                await started(f"{scheme}://{address}")
+                systemd.notify("READY=1")
                 await self._tick_forever()
-            finally:
-                await asyncio.gather(self._stop_sources(), self._last_deliveries())
-                for sender in senders:
-                    sender.cancel()
+        finally:
+            pulse.cancel()
+            systemd.notify("STOPPING=1")
+            await asyncio.gather(self.sources.stop(), self.monitor.close())
+            if self._lock is not None:
+                os.close(self._lock)
+
+    async def _start_sending(self) -> None:
+        page = (self._config.external_url or self._page).rstrip("/")
+        await self.monitor.post.start(self._receivers, self._config.fabric, page)
 
     async def _tick_forever(self) -> None:
         loop = asyncio.get_running_loop()
-        period, due = self._config.interval / self._clock.speed, loop.time()
+        due, collections = loop.time(), heap.FullCollections()
         while True:
-            for event in await self.tick(max(period * _WAIT_FOR_SWEEPS, 0.05)):
-                self.on_event(event)
-            self.published.ready = self._has_read
+            period = self._config.interval / self._clock.speed
+            await self.tick(max(period * _WAIT_FOR_SWEEPS, 0.05))
+            self.published.ready = self.sources.has_read
+            collections.between_steps()
             due = max(due + period, loop.time())  # Never hurry to catch up.
-            await asyncio.sleep(due - loop.time())
+            try:
+                async with asyncio.timeout_at(due):
+                    await self._reload_asked.wait()
+            except TimeoutError:
+                continue
+            self._reload_asked.clear()
+            await self._reload()
+            due = loop.time()
 
-    def _take_jobs(self, source: str, jobs: tuple[Job, ...]) -> None:
-        if jobs is not self._jobs_of.get(source):
-            self._jobs_of[source] = jobs
-            self._jobs = tuple(job for each in self._jobs_of.values() for job in each)
+    async def _reload(self) -> None:
+        assert self._reread
+        try:
+            config = await asyncio.to_thread(self._reread)
+            receivers = config.receivers()
+            sources = Sources(config, self._clock.now, self._suspects)
+        except FabwatchError as error:
+            log.error("Keeping the old config: %s", error)
+            return
+        old = {name: getattr(self._config, name) for name in _NEED_A_RESTART}
+        if changed := [name for name, value in old.items() if getattr(config, name) != value]:
+            log.warning("A change to %s takes effect only at a restart", " and ".join(changed))
+        config, sources.has_read = config.model_copy(update=old), self.sources.has_read
+        await self.sources.stop()
+        self._config, self._receivers, self.sources = config, receivers, sources
+        await self.monitor.reconfigure(config, sources)
+        self._watch_list.rule = config.rules.outlier
+        self.published.configure(config.metrics, config.rules)
+        await self._start_sending()
+        log.info("Reloaded the config")
 
-    def _give_up_if_unusable(self) -> None:
-        """With nothing to read until someone acts, failing loudly beats running blind."""
-        failures = [runner.failure for runner in self._runners]
-        if not self._has_read and all(isinstance(each, SetupError) for each in failures):
-            raise SetupError("; ".join(dict.fromkeys(map(str, failures))))
-
-    def _say_what_changed(self, health: SourceHealth) -> None:
-        error, note = self._said.get(health.name, (None, None))
-        if health.error and health.error != error:
-            log.warning("%s: %s", health.name, health.error)
-        elif not health.error and (error or health.note != note):
-            log.info("%s: %s", health.name, health.note or "working again")
-        self._said[health.name] = health.error, health.note
-
-    async def _stop_sources(self) -> None:
-        await asyncio.gather(*(runner.stop() for runner in self._all_runners))
-        await asyncio.gather(*(collector.close() for collector in self.collectors))
-
-    async def _last_deliveries(self) -> None:
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_LAST_DELIVERIES):
-                for outbox in self._outboxes:
-                    await outbox.empty.wait()
-        for health in (outbox.health for outbox in self._outboxes if outbox.health.queued):
-            log.warning("%s: stopping with %d events unsent", health.name, health.queued)
+    async def _pulse(self) -> None:
+        """It stops if the ticks do, however long the interval is."""
+        while True:
+            if time.monotonic() - self._ticked_at < 3 * self._config.interval + 12 * _PULSE:
+                systemd.notify("WATCHDOG=1")
+            await asyncio.sleep(_PULSE)
 
 
-def _note_of(collector: Collector) -> Callable[[], str | None]:
-    return lambda: collector.note
+def _reachable(address: Address) -> Address:
+    everywhere = address.host in ("0.0.0.0", "::")
+    return address._replace(host=socket.gethostname()) if everywhere else address
 
 
 def _log_event(event: Event) -> None:
     incident = event.incident
-    log.info("%s %s %s: %s", event.type, incident.severity, incident.kind, incident.summary)
+    if event.type is not EventType.CHANGED:
+        log.info("%s %s %s: %s", event.type, incident.severity, incident.kind, incident.summary)

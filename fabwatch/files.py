@@ -8,22 +8,26 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from fabwatch.formats import ibnetdiscover
-from fabwatch.formats.ib_names import Namer
-from fabwatch.formats.node_name_map import parse_node_name_map
+from fabwatch.formats.infiniband.dump_fts import parse_dump_fts
+from fabwatch.formats.infiniband.ib_names import Namer
+from fabwatch.formats.infiniband.node_name_map import parse_node_name_map
+from fabwatch.formats.infiniband.saved import as_plan, parse_scan
+from fabwatch.formats.recognition import head
 from fabwatch.formats.text import decode
 from fabwatch.model.errors import InputError, ParseError
-from fabwatch.model.job import Job
+from fabwatch.model.job import Job, Pace
+from fabwatch.model.routes import Routes
 from fabwatch.model.topology import HostEntry, Topology
 
 if TYPE_CHECKING:  # The table parsers load pandas, which a daemon with no tables never needs.
-    from fabwatch.formats.table import Table
-    from fabwatch.formats.trace import Trace
+    from fabwatch.formats.tables.table import Table
+    from fabwatch.formats.tables.trace import Trace
 
 MOST_BYTES = 8 << 30
 _CHUNK = 16 << 20
 
 Warn = Callable[[str], None]
+Version = tuple[int, int, int]
 _Parsed = TypeVar("_Parsed")
 
 log_warning: Warn = logging.getLogger(__name__).warning
@@ -37,6 +41,13 @@ def naming(path: Path) -> Iterator[None]:
         raise InputError(f"{path}: {error}") from None
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def version_of(path: Path) -> Version:
+    """It changes when the file is written to or replaced."""
+    with naming(path):
+        status = path.stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 def read_bytes(path: Path) -> bytes:
@@ -56,7 +67,7 @@ def read_text(path: Path) -> str:
 
 
 def load_trace(path: Path, warn: Warn = log_warning) -> "Trace":
-    from fabwatch.formats import table, trace
+    from fabwatch.formats.tables import table, trace
 
     with naming(path):
         parsed = trace.parse_trace(table.parse_table(read_bytes(path), trace.REQUIRED))
@@ -65,25 +76,54 @@ def load_trace(path: Path, warn: Warn = log_warning) -> "Trace":
     return parsed
 
 
-def load_topology(path: Path, warn: Warn = log_warning) -> Topology:
-    """A topology table, or the output of ibnetdiscover."""
+def load_topology(path: Path, warn: Warn = log_warning, namer: Namer | None = None) -> Topology:
+    """A topology table, or the output of a tool that lists InfiniBand's cables."""
     data = read_bytes(path)
-    if ibnetdiscover.recognise(text := decode(data)):
-        with naming(path):
-            return Namer().name(ibnetdiscover.parse_ibnetdiscover(text))[0]
-    from fabwatch.formats.topology_table import OPTIONAL, REQUIRED, parse_topology
+    with naming(path):
+        saved = parse_scan(head(data), lambda: decode(data))
+    if saved:
+        name, scan = saved
+        if not scan.fabric.cables:
+            raise InputError(
+                f"{path}: this {name} file lists no cables; save ibnetdiscover instead"
+            )
+        for warning in scan.warnings:
+            warn(f"{path}: {warning}")
+        return as_plan(scan, namer or Namer())
+    from fabwatch.formats.tables.topology_table import OPTIONAL, REQUIRED, parse_topology
 
     return _load_table(path, data, REQUIRED, OPTIONAL, parse_topology, warn)
 
 
 def load_jobs(path: Path, warn: Warn = log_warning) -> tuple[Job, ...]:
-    from fabwatch.formats.jobs_table import OPTIONAL, REQUIRED, parse_jobs
+    """A jobs table, or saved output of Slurm or Kubernetes."""
+    from fabwatch.formats.schedulers.saved import job_format
 
-    return _load_table(path, read_bytes(path), REQUIRED, OPTIONAL, parse_jobs, warn)
+    data = read_bytes(path)
+    if saved := job_format(head(data)):
+        with naming(path):
+            listing = saved.parse(decode(data))
+        for warning in listing.warnings:
+            warn(f"{path}: {warning}")
+        return listing.runs()
+    from fabwatch.formats.tables.jobs_table import OPTIONAL, REQUIRED, parse_jobs
+
+    return _load_table(path, data, REQUIRED, OPTIONAL, parse_jobs, warn)
+
+
+def load_routes(path: Path) -> Routes:
+    with naming(path):
+        return parse_dump_fts(read_text(path))
+
+
+def load_pace(path: Path, warn: Warn = log_warning) -> tuple[Pace, ...]:
+    from fabwatch.formats.tables.pace_table import OPTIONAL, REQUIRED, parse_pace
+
+    return _load_table(path, read_bytes(path), REQUIRED, OPTIONAL, parse_pace, warn)
 
 
 def load_hosts(path: Path, warn: Warn = log_warning) -> dict[int, HostEntry]:
-    from fabwatch.formats.hosts_table import OPTIONAL, REQUIRED, parse_hosts
+    from fabwatch.formats.tables.hosts_table import OPTIONAL, REQUIRED, parse_hosts
 
     return _load_table(path, read_bytes(path), REQUIRED, OPTIONAL, parse_hosts, warn)
 
@@ -101,11 +141,12 @@ def _load_table(
     parse: Callable[["Table"], _Parsed],
     warn: Warn,
 ) -> _Parsed:
-    from fabwatch.formats.table import parse_table
+    from fabwatch.formats.tables.table import parse_table
 
     with naming(path):
         table = parse_table(data, required)
         parsed = parse(table)
-    for warning in table.left_out([*required, *optional]):
+    empty = [] if len(table.lines) else ["it has a header, but no rows"]
+    for warning in (*table.left_out([*required, *optional]), *empty):
         warn(f"{path}: {warning}")
     return parsed

@@ -1,13 +1,17 @@
 """Compares each port with those of the same technology, over several measures at once."""
 
+import math
 import threading
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from fabwatch.model.arrays import Doubles, Indices
+from fabwatch.model.finding import Severity
 from fabwatch.model.rules import OutlierRule
 from fabwatch.model.snapshot import Outlier, Snapshot
+from fabwatch.model.units import DAY
 
 # The least spread that a measure is given, so that identical peers make no trifle stand out.
 _LEAST_SPREAD = {
@@ -21,39 +25,48 @@ _MOST_IN_A_FIT = 500
 _OWN_NOISE = 0.4  # In spreads. Measures that move as one must not make the covariance singular.
 _MOSTLY_KNOWN = 0.5
 
+_Models = dict[tuple[object, ...], Any]  # By a group's first port, and its measures.
+
 
 class WatchList:
-    """Fits in a thread of its own, so that no sweep waits for it."""
-
     def __init__(self, rule: OutlierRule) -> None:
-        self._rule = rule
+        self.rule = rule
         self._compared: object = None
         self._thread: threading.Thread | None = None
+        self._models: _Models = {}
+        self._fitted_at = -np.inf
         self.outliers: tuple[Outlier, ...] = ()
 
     def offer(self, snapshot: Snapshot) -> None:
-        if snapshot.profiles is not self._compared and not (
-            self._thread and self._thread.is_alive()
-        ):
+        """Compare in a thread of its own, so that no sweep waits for it."""
+        is_busy = self._thread and self._thread.is_alive()
+        if snapshot.profiles is not self._compared and not is_busy:
             self._compared = snapshot.profiles
-            self._thread = threading.Thread(target=self._fit, args=(snapshot,), daemon=True)
+            self._thread = threading.Thread(target=self.compare, args=(snapshot,), daemon=True)
             self._thread.start()
 
-    def _fit(self, snapshot: Snapshot) -> None:
-        self.outliers = find_outliers(self._rule, snapshot)
+    def compare(self, snapshot: Snapshot) -> None:
+        if snapshot.time - self._fitted_at >= DAY:  # How measures move together changes slowly.
+            self._models, self._fitted_at = {}, snapshot.time
+        self.outliers = _find_outliers(self.rule, snapshot, self._models)
 
 
-def find_outliers(rule: OutlierRule, snapshot: Snapshot) -> tuple[Outlier, ...]:
+def _find_outliers(rule: OutlierRule, snapshot: Snapshot, models: _Models) -> tuple[Outlier, ...]:
     if len(snapshot.profiles) < rule.measures:
         return ()
     names = list(snapshot.profiles)
     table = np.column_stack([snapshot.profiles[name] for name in names]).astype(np.float64)
     found: list[Outlier] = []
+    # A link that already has a warning needs no watching.
+    warning = (x for x in snapshot.incidents if x.severity is not Severity.INFO)
+    table[[port for x in warning for port in x.lead.ports if port < len(table)]] = np.nan
     for ports in _alike(snapshot, len(table)):
         ports = ports[(~np.isnan(table[ports])).sum(axis=1) >= rule.measures]
         if len(ports) >= rule.peers:
             used = np.flatnonzero((~np.isnan(table[ports])).mean(axis=0) >= _MOSTLY_KNOWN)
-            found += _among(rule, ports, table[np.ix_(ports, used)], [names[at] for at in used])
+            found += _among(
+                rule, ports, table[np.ix_(ports, used)], [names[at] for at in used], models
+            )
     return tuple(found)
 
 
@@ -70,25 +83,24 @@ def _alike(snapshot: Snapshot, size: int) -> Iterator[Indices]:
         yield np.flatnonzero(kinds == kind)
 
 
-def _among(rule: OutlierRule, ports: Indices, table: Doubles, names: list[str]) -> list[Outlier]:
+def _among(
+    rule: OutlierRule, ports: Indices, table: Doubles, names: list[str], models: _Models
+) -> list[Outlier]:
     centred = table - np.nanmedian(table, axis=0)
     spread = 1.4826 * np.nanmedian(np.abs(centred), axis=0)
     scores = np.nan_to_num(centred / np.maximum(spread, [_LEAST_SPREAD[name] for name in names]))
     standing_out = scores >= rule.deviations
     suspects = np.flatnonzero(standing_out.sum(axis=1) >= rule.measures)
-    if not suspects.size:
-        return []
-    from scipy.special import chdtri  # Both are slow to import.
-    from sklearn.covariance import MinCovDet
-
-    # A robust covariance knows that warm modules have more errors, and is not fooled by bad links.
-    random = np.random.default_rng(0)
-    sample = random.permutation(scores)[:_MOST_IN_A_FIT]
-    sample += random.normal(0, _OWN_NOISE, sample.shape)
-    model = MinCovDet(support_fraction=0.9, random_state=0).fit(sample)
     # A measure that is better than usual is no reason to watch a link.
-    squared = model.mahalanobis(np.maximum(scores[suspects], 0))
-    limit = chdtri(len(names), rule.chance)
+    badness = np.maximum(scores[suspects], 0)
+    # The model can only excuse a link, whose measures are poor together as its peers' tend to be.
+    far_out = chance_beyond((badness**2).sum(axis=1), len(names)) < rule.chance
+    if not (suspects := suspects[far_out]).size:
+        return []
+    if (group := (int(ports[0]), *names)) not in models:
+        models[group] = _fit(scores)
+    squared = models[group].mahalanobis(badness[far_out])
+    far_out = chance_beyond(squared, len(names)) < rule.excused_from
     return [
         Outlier(
             int(ports[row]),
@@ -96,6 +108,24 @@ def _among(rule: OutlierRule, ports: Indices, table: Doubles, names: list[str]) 
             len(ports) - 1,
             {names[at]: float(scores[row, at]) for at in np.flatnonzero(standing_out[row])},
         )
-        for row, distance in zip(suspects, squared, strict=True)
-        if distance > limit
+        for row, distance in zip(suspects[far_out], squared[far_out], strict=True)
     ]
+
+
+def chance_beyond(squared: Doubles, measures: int) -> Doubles:
+    """The tail of chi-squared. scipy.special has it, but takes a tenth of a second to import."""
+    half = squared / 2
+    tail = np.array([math.erfc(math.sqrt(each)) * (measures % 2) for each in half], np.float64)
+    for power in np.arange(measures / 2 - 1, -0.5, -1):
+        tail += np.exp(-half) * half**power / math.gamma(power + 1)
+    return tail
+
+
+def _fit(scores: Doubles) -> Any:
+    """A robust covariance knows that warm modules err more, and is not fooled by bad links."""
+    from sklearn.covariance import MinCovDet  # Slow to import.
+
+    random = np.random.default_rng(0)
+    sample = random.permutation(scores)[:_MOST_IN_A_FIT]
+    sample += random.normal(0, _OWN_NOISE, sample.shape)
+    return MinCovDet(support_fraction=0.9, random_state=0).fit(sample)

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 SAMPLES = Path(__file__).resolve().parents[2] / "shared" / "samples"
+SLOW_FOLDERS = ("benchmarks", "cli", "delivery", "deploy", "integration")
 
 settings.register_profile(
     "seeded",
@@ -15,6 +16,24 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    """The slow files go first, so that no worker is left with one at the end."""
+    items.sort(key=lambda item: item.path.parent.name not in SLOW_FOLDERS)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _shared_state_folder(tmp_path_factory):
+    """No daemon that a test starts may meet the user's state."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _own_state_folder(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
 
 
 @pytest.fixture(scope="session")

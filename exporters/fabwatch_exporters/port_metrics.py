@@ -1,16 +1,16 @@
-"""Per-port and per-link series, rendered column by column: prometheus-client is too slow here."""
+"""Per-port and per-link series."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
-from fabwatch.model.arrays import Bools
+from fabwatch.model.arrays import Bools, Indices
+from fabwatch.model.arrow import to_arrow
 from fabwatch.model.catalogue import COUNTERS, GAUGES
 from fabwatch.model.snapshot import Snapshot
-from fabwatch.model.wiring import Wiring
+from fabwatch.model.wiring import NO_PEER, Wiring
+from fabwatch_exporters.metric_text import Chunks, Texts, family, info, labels, texts
 
 
 class _Series(NamedTuple):
@@ -29,6 +29,7 @@ _GAUGES = {
     "enabled": _Series("enabled", GAUGES["enabled"]),
     "speed_gbps": _Series("speed_bytes_per_second", GAUGES["speed_gbps"], 1e9 / 8),
     "lanes": _Series("lanes", GAUGES["lanes"]),
+    "pcie_generation": _Series("pcie_generation", GAUGES["pcie_generation"]),
     "raw_ber": _Series("raw_ber_ratio", GAUGES["raw_ber"]),
     "effective_ber": _Series("effective_ber_ratio", GAUGES["effective_ber"]),
     "rx_power_dbm": _Series("rx_power_dbm", GAUGES["rx_power_dbm"]),
@@ -36,80 +37,63 @@ _GAUGES = {
     "bias_ma": _Series("bias_amperes", GAUGES["bias_ma"], 1e-3),
     "temperature_celsius": _Series("temperature_celsius", GAUGES["temperature_celsius"]),
 }
-_LINK_INFO = "fabwatch_link_info"
-_ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n"})
 
 
 class PortRenderer:
-    """Labels change only with the cabling, so they are kept between scrapes."""
+    """Labels change only with the cabling and the ports shown, so they are kept between scrapes."""
 
     def __init__(self) -> None:
         self._wiring: Wiring | None = None
-        self._labels: Any = None
-        self._link_lines: Any = None
+        self._ports: Indices = np.zeros(0, np.intp)
+        self._port_labels: Texts = None
+        self._link_labels: Texts = None
 
-    def render(self, snapshot: Snapshot, shown: Bools) -> Iterator[bytes]:
+    def render(self, snapshot: Snapshot, shown: Bools) -> Chunks:
         wiring = snapshot.wiring
-        if wiring is not self._wiring:
-            self._relabel(wiring)
-        shown = shown & wiring.current
-        for kind, table, columns in (
-            ("counter", _COUNTERS, snapshot.totals),
-            ("gauge", _GAUGES, snapshot.gauges),
-        ):
-            for value, series in table.items():
+        ports = np.flatnonzero(shown & wiring.current)
+        if wiring is not self._wiring or not np.array_equal(ports, self._ports):
+            node, port = _names(wiring, ports)
+            self._port_labels = labels(node=node, port=port)
+            self._link_labels = _link_labels(wiring, wiring.links[shown[wiring.links]])
+            self._wiring, self._ports = wiring, ports
+        for table, columns in ((_COUNTERS, snapshot.totals), (_GAUGES, snapshot.gauges)):
+            for value, (name, text, scale) in table.items():
                 if value in columns:
-                    yield from self._family(kind, series, columns[value], shown)
-        lines = self._link_lines.filter(shown[wiring.links])
-        if len(lines):
-            yield _header(_LINK_INFO, "gauge", "The two ends of a link.")
-            yield _joined(lines)
+                    values = columns[value][ports]
+                    scaled = values if scale == 1 else values.astype(np.float64) * scale
+                    yield from family(f"port_{name}", text, self._port_labels, scaled)
+        yield from self._baselines(snapshot)
+        yield from info("link", "The two ends of a link, the host's first.", self._link_labels)
 
-    def _family(self, kind: str, series: _Series, column: Any, shown: Bools) -> Iterator[bytes]:
-        rows = shown & np.isfinite(column)
-        if rows.any():
-            name = f"fabwatch_port_{series.name}"
-            labels, values = self._labels, column
-            if not rows.all():
-                labels, values = labels.filter(rows), column[rows]
-            if series.scale != 1:
-                values = values.astype(np.float64) * series.scale
-            numbers = pa.array(values).cast(pa.large_string())
-            parts = _text(name), labels, numbers, _text("\n"), _text("")
-            yield _header(name, kind, series.help)
-            yield _joined(pc.binary_join_element_wise(*parts))
-
-    def _relabel(self, wiring: Wiring) -> None:
-        ports = wiring.ports
-        labels = [_labels({"node": port.node, "port": port.port}) + " " for port in ports]
-        lines = []
-        for link in wiring.links.tolist():
-            first, *rest = (ports[end] for end in wiring.ends(link))
-            cable = wiring.cables.get(link)
-            known = {"node": first.node, "port": first.port}
-            known |= {"peer_node": rest[0].node, "peer_port": rest[0].port} if rest else {}
-            known |= {"cable": cable.cable} if cable and cable.cable else {}
-            lines.append(f"{_LINK_INFO}{_labels(known)} 1\n")
-        self._labels = pa.array(labels, pa.large_string())
-        self._link_lines = pa.array(lines, pa.large_string())
-        self._wiring = wiring
+    def _baselines(self, snapshot: Snapshot) -> Chunks:
+        size, ports, rows = len(snapshot.wiring), self._ports, self._port_labels
+        if (log_ber := snapshot.log_ber_baseline) is not None and len(log_ber) >= size:
+            ber = (10 ** log_ber[ports]).astype(np.float32)
+            yield from family("port_raw_ber_baseline_ratio", "Its normal raw BER.", rows, ber)
+        if (dbm := snapshot.rx_dbm_baseline) is not None and len(dbm) >= size:
+            text = "Its normal received power."
+            yield from family("port_rx_power_baseline_dbm", text, rows, dbm[ports])
 
 
-def _labels(values: Mapping[str, str]) -> str:
-    pairs = (f'{name}="{value.translate(_ESCAPES)}"' for name, value in values.items())
-    return "{" + ",".join(pairs).encode(errors="replace").decode() + "}"
+def _names(wiring: Wiring, ports: Indices) -> tuple[Texts, Texts]:
+    named = [wiring.ports[port] for port in ports.tolist()]
+    return texts([each.node for each in named]), texts([each.port for each in named])
 
 
-def _header(name: str, kind: str, text: str) -> bytes:
-    return f"# HELP {name} {text}\n# TYPE {name} {kind}\n".encode()
-
-
-def _text(value: str) -> Any:
-    return pa.scalar(value, pa.large_string())
-
-
-def _joined(lines: Any) -> bytes:
-    """An Arrow string array already holds its text end to end."""
-    _, offsets, data = lines.buffers()
-    start, end = np.frombuffer(offsets, np.int64)[[lines.offset, lines.offset + len(lines)]]
-    return bytes(data[start:end])
+def _link_labels(wiring: Wiring, links: Indices) -> Texts:
+    """The ends are in the order of `Wiring.ends`, which is too slow to ask for each link."""
+    far = wiring.far[links]
+    (node, port), (far_node, far_port) = _names(wiring, links), _names(wiring, far)
+    by_name = pc.if_else(pc.equal(node, far_node), pc.less(far_port, port), pc.less(far_node, node))
+    far_on_host = wiring.on_host[far]
+    alike = to_arrow(far_on_host == wiring.on_host[links])
+    swap = pc.if_else(alike, by_name, to_arrow(far_on_host))
+    alone, nothing = to_arrow(wiring.peer[links] == NO_PEER), texts([None])[0]
+    cables = map(wiring.cables.get, links.tolist())
+    return labels(
+        node=pc.if_else(swap, far_node, node),
+        port=pc.if_else(swap, far_port, port),
+        peer_node=pc.if_else(alone, nothing, pc.if_else(swap, node, far_node)),
+        peer_port=pc.if_else(alone, nothing, pc.if_else(swap, port, far_port)),
+        cable=texts([(each.cable or None) if each else None for each in cables]),
+    )

@@ -2,49 +2,73 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Literal
 
 import numpy as np
+from isal import isal_zlib
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from fabwatch.model.arrays import Bools
+from fabwatch.model.cost import Waste
 from fabwatch.model.estimate import NOTHING, Range
 from fabwatch.model.finding import Kind, Severity
 from fabwatch.model.incident import Incident
+from fabwatch.model.run import Run
 from fabwatch.model.settings import Settings
 from fabwatch.model.snapshot import DaemonHealth, Snapshot
 from fabwatch.model.units import HOUR
+from fabwatch_exporters.group_metrics import GroupRenderer
+from fabwatch_exporters.incident_metrics import render_incidents
+from fabwatch_exporters.metric_text import Chunks
 from fabwatch_exporters.port_metrics import PortRenderer
 
-ALL_PORTS_UP_TO = 10_000  # About 200,000 series, which any Prometheus can take.
+MOST_AUTO_PORTS = 10_000  # About 250,000 series, which a small Prometheus can take.
+
+_GZIP, _MOST_AHEAD = 31, 4
 
 _Samples = Iterable[tuple[Sequence[str], float | None]]
 
 
 class MetricsSettings(Settings):
-    ports: Literal["auto", "all", "incidents", "none"] = "auto"
+    ports: Literal["auto", "all", "incidents", "none"] = "auto"  # Which ports have series.
 
 
 class Exposition:
     def __init__(self, settings: MetricsSettings) -> None:
         self._settings = settings
-        self._ports = PortRenderer()
+        self._groups, self._ports = GroupRenderer(), PortRenderer()
 
-    def render(self, snapshot: Snapshot, daemon: DaemonHealth) -> bytes:
+    def render(self, snapshot: Snapshot, daemon: DaemonHealth, zipped: bool = False) -> bytes:
+        if not zipped:
+            return b"".join(self._chunks(snapshot, daemon))
+        # One family is zipped while the next is written, and the whole text is never held.
+        zipper, parts = isal_zlib.compressobj(1, wbits=_GZIP), list[Future[bytes]]()
+        with ThreadPoolExecutor(1) as zipping:
+            for chunk in self._chunks(snapshot, daemon):
+                parts.append(zipping.submit(zipper.compress, chunk))
+                wait(parts[-_MOST_AHEAD - 1 : -_MOST_AHEAD])
+        return b"".join([*(part.result() for part in parts), zipper.flush()])
+
+    def _chunks(self, snapshot: Snapshot, daemon: DaemonHealth) -> Chunks:
         registry = CollectorRegistry()
         ProcessCollector(registry=registry)
         registry.register(_Families(lambda: _families(snapshot, daemon)))
-        per_port = self._ports.render(snapshot, self._shown(snapshot))
-        return b"".join([generate_latest(registry), *per_port])
+        yield generate_latest(registry)
+        yield from render_incidents(snapshot.incidents)
+        yield from self._groups.render(snapshot)
+        yield from self._ports.render(snapshot, self._shown(snapshot))
 
     def _shown(self, snapshot: Snapshot) -> Bools:
-        choice, size = self._settings.ports, len(snapshot.wiring)
-        if choice == "auto":
-            choice = "all" if size <= ALL_PORTS_UP_TO else "incidents"
-        shown = np.full(size, choice == "all")
-        if choice == "incidents":
-            shown[[port for each in snapshot.incidents for port in each.lead.ports]] = True
+        choice, wiring = self._settings.ports, snapshot.wiring
+        if choice == "all" or (choice == "auto" and wiring.current.sum() <= MOST_AUTO_PORTS):
+            return wiring.current
+        shown = np.zeros(len(wiring), np.bool_)
+        if choice != "none":
+            # The most urgent come first, and a failed rack has thousands of ports.
+            ports = [port for each in snapshot.incidents for port in each.lead.ports]
+            shown[ports[:MOST_AUTO_PORTS] if choice == "auto" else ports] = True
         return shown
 
 
@@ -60,6 +84,7 @@ def _families(snapshot: Snapshot, daemon: DaemonHealth) -> Iterator[Metric]:
     yield from _fabric(snapshot)
     yield from _incidents(snapshot.incidents)
     yield from _impact(snapshot)
+    yield from _workloads(snapshot)
     yield from _sources(snapshot)
     yield from _daemon(snapshot, daemon)
 
@@ -89,65 +114,60 @@ def _incidents(incidents: Sequence[Incident]) -> Iterator[Metric]:
     yield _family(
         "incidents", "Unresolved incidents.", ("kind", "severity"), ((x, counts[x]) for x in every)
     )
-    yield _family(
-        "incident_info",
-        "An unresolved incident, and the link, node or source that it is about.",
-        ("key", "kind", "severity", "node", "port", "peer_node", "peer_port", "source"),
-        (((each.key, each.kind, each.severity, *_subject(each)), 1) for each in incidents),
-    )
-    measures: Mapping[str, tuple[str, Callable[[Incident], float]]] = {
-        "opened_timestamp_seconds": ("When it opened.", lambda each: each.opened_at),
-        "gpus_affected": ("GPUs that it slows.", lambda each: each.impact.gpus_affected),
-        "gpus_at_risk": ("GPUs whose jobs use its links.", lambda each: each.impact.gpus_at_risk),
-        "utilization_loss_ratio": (
-            "Expected share of the affected GPUs' throughput lost.",
-            lambda each: each.impact.utilization_loss.expected,
-        ),
-        "gpu_lost_seconds_total": (
-            "Expected GPU time that it has cost.",
-            lambda each: each.impact.gpu_hours_lost.expected * HOUR,
-        ),
-    }
-    for name, (text, read) in measures.items():
-        yield _family(f"incident_{name}", text, ("key",), (((x.key,), read(x)) for x in incidents))
-
-
-def _subject(incident: Incident) -> list[str]:
-    kind, name = incident.lead.subject
-    if kind == "source":
-        return ["", "", "", "", str(name)]
-    named = [x for port in incident.ports[:2] for x in port[:2]]
-    if kind != "link":
-        named = [str(name) if kind == "node" else f"{kind} {name}"]
-    return [*map(str, named), *[""] * (5 - len(named))]
 
 
 def _impact(snapshot: Snapshot) -> Iterator[Metric]:
-    now = sum((each.impact.gpus_lost for each in snapshot.incidents), NOTHING)
-    so_far = snapshot.gpu_hours_lost * HOUR
+    whole = snapshot.impact
+    now, so_far = whole.gpus_lost, whole.gpu_hours_lost * HOUR
     yield _single("gpus_lost", "GPUs' worth of throughput being lost, as expected.", now.expected)
-    yield _family("gpus_lost_bound", "The range of that estimate.", ("bound",), _bounds(now))
+    yield _family("gpus_lost_bound", "The range of the GPUs lost.", ("bound",), _bounds(now))
     yield _single("gpu_lost_seconds_total", "GPU time lost, as expected.", so_far.expected)
     yield _family(
-        "gpu_lost_bound_seconds_total", "The range of that estimate.", ("bound",), _bounds(so_far)
+        "gpu_lost_bound_seconds_total", "The range of the time lost.", ("bound",), _bounds(so_far)
     )
-    jobs = {job.name: job for job in snapshot.jobs if job.running}.values()
-    labels = ("workload",)
+    hours = whole.cost.hours_by_waste
     yield _family(
-        "workload_gpus", "A running job's GPUs.", labels, (((x.name,), x.gpus) for x in jobs)
+        "gpu_lost_by_cause_seconds_total",
+        "GPU time lost, as expected, by what it was lost to.",
+        ("cause",),
+        (((waste,), hours.get(waste, NOTHING).expected * HOUR) for waste in Waste),
     )
-    yield _family(
-        "workload_utilization_loss_ratio",
-        "Expected share of a job's throughput being lost.",
-        labels,
-        (((job.name,), job.utilization_loss.expected) for job in jobs),
+    yield _single("gpus_at_risk", "GPUs whose jobs use a faulty link.", whole.gpus_at_risk)
+    yield _single("gpus_stranded", "Idle GPUs that faults keep from a job.", whole.gpus_stranded)
+    yield _single(
+        "gpu_stranded_seconds_total", "GPU time stranded.", whole.gpu_hours_stranded * HOUR
     )
-    yield _family(
-        "workload_gpu_lost_seconds_total",
-        "Expected GPU time that a job has lost.",
-        labels,
-        (((job.name,), job.gpu_hours_lost.expected * HOUR) for job in jobs),
-    )
+    if price := whole.cost.price:
+        lost = whole.gpu_hours_lost.expected * price.per_gpu_hour
+        samples = [((price.currency,), lost)]
+        yield _family("money_lost_total", "The price of the GPU time lost.", ("currency",), samples)
+
+
+def _workloads(snapshot: Snapshot) -> Iterator[Metric]:
+    runs = {run.job.name: run for run in snapshot.jobs if run.running}
+    measures: Mapping[str, tuple[str, Callable[[Run], float | None]]] = {
+        "gpus": ("A running job's GPUs.", lambda run: run.job.gpus),
+        "utilization_loss_ratio": (
+            "Expected share of a job's throughput being lost.",
+            lambda run: run.utilization_loss.expected,
+        ),
+        "observed_loss_ratio": (
+            "Share of its throughput that a job is measured to have lost, to any cause.",
+            lambda run: run.observed.loss if run.observed else None,
+        ),
+        "gpu_lost_seconds_total": (
+            "Expected GPU time that a job has lost.",
+            lambda run: run.cost.gpu_hours_lost.expected * HOUR,
+        ),
+    }
+    for name, (text, read) in measures.items():
+        samples = (((job,), read(run)) for job, run in runs.items())
+        yield _family(f"workload_{name}", text, ("workload",), samples)
+    for name, text, hosts in (
+        ("unmatched_hosts", "Jobs' hosts with no known port.", snapshot.unmatched_hosts),
+        ("nameless_adapters", "Adapters that nothing ties to a host.", snapshot.nameless_adapters),
+    ):
+        yield _single(name, text, len(hosts))
 
 
 def _bounds(estimate: Range) -> _Samples:
@@ -173,7 +193,14 @@ def _daemon(snapshot: Snapshot, daemon: DaemonHealth) -> Iterator[Metric]:
         "build_info", "This daemon's version and fabric.", ("version", "fabric"), identity
     )
     yield _single("step_timestamp_seconds", "When the engine last ran.", snapshot.time)
-    yield _single("step_duration_seconds", "How long that took.", daemon.step_seconds)
+    yield _single(
+        "step_duration_seconds", "How long the engine's last step took.", daemon.step_seconds
+    )
+    yield _single("interval_seconds", "How often the engine should run.", daemon.interval)
+    yield _single("state_ok", "Whether state is being written to disk.", not daemon.trouble)
+    yield _single("history_bytes", "Disk space that per-port history takes.", daemon.history_bytes)
+    seen = snapshot.tally.seen_seconds
+    yield _single("seen_seconds_total", "Time, weighed by the share of links being read.", seen)
     for name, field, text in (
         ("sent_total", "sent", "Events that a receiver accepted."),
         ("failures_total", "failures", "Attempts to send that failed."),

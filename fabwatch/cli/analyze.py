@@ -1,65 +1,178 @@
 """`fabwatch analyze`"""
 
+import time
 from collections.abc import Mapping
+from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from fabwatch.cli.options import ConfigFile, Json
-from fabwatch.cli.terminal import print_json, say, show_incidents, warn, with_progress
-from fabwatch.model.units import plural
-from fabwatch.model.wording import range_text
+from fabwatch.cli.options import ConfigFile, HtmlFile, JobsFile, Json
+from fabwatch.cli.terminal import (
+    STDOUT,
+    check_page_path,
+    print_json,
+    save,
+    say,
+    show_incidents,
+    warn,
+    with_progress,
+    working,
+)
+from fabwatch.model.errors import InputError
+from fabwatch.model.units import parse_duration, parse_moment, plural
+from fabwatch.model.wording import job_text, range_text, total_text
+from fabwatch.report.text import MOST_SHOWN
+from fabwatch.report.words import left_out, span_text
 
-_MOST_SHOWN = 50
+if TYPE_CHECKING:
+    from fabwatch.fabric_config import FabricConfig
 
 
 def analyze(
-    paths: Annotated[list[Path], typer.Argument(help="Traces, or a folder that emulate wrote.")],
+    paths: Annotated[
+        list[Path] | None,
+        typer.Argument(
+            help="Traces, a folder that emulate wrote, or saved snapshots of anything that"
+            " inspect reads.",
+            show_default=False,
+        ),
+    ] = None,
     topology: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A cabling table, or ibnetdiscover output.")
     ] = None,
-    jobs: Annotated[Path | None, typer.Option(metavar="FILE", help="A jobs table.")] = None,
+    jobs: JobsFile = None,
+    pace: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Jobs' step times or tensor activity.")
+    ] = None,
+    routes: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Forwarding tables, from dump_fts.")
+    ] = None,
     config: ConfigFile = None,
     as_json: Json = False,
+    html: HtmlFile = None,
+    prometheus: Annotated[
+        str | None,
+        typer.Option(metavar="URL", help="Read exporters' series from this server, not files."),
+    ] = None,
+    start: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="Such as 2026-01-31T14:00Z, or 7d for that long ago."),
+    ] = None,
+    end: Annotated[str | None, typer.Option(metavar="TIME", help="Default: now.")] = None,
+    step: Annotated[
+        str | None,
+        typer.Option(metavar="DURATION", help="Default: as scraped, up to 10,000 steps."),
+    ] = None,
+    select: Annotated[
+        str | None,
+        typer.Option(metavar="LABELS", help="""Only series that match, as in 'cluster="a"'."""),
+    ] = None,
+    token_file: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Holds a bearer token.")
+    ] = None,
+    ca_file: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The server's CA, in PEM.")
+    ] = None,
 ) -> None:
-    """Run the daemon's engine over saved traces, and report what it would have raised.
+    """Run the daemon's engine over the past, and report what it would have raised.
 
     Example: fabwatch analyze trace.csv --topology cabling.csv --jobs jobs.csv
-    """
-    from fabwatch.config import load_config
-    from fabwatch.engine.engine import Engine
-    from fabwatch.offline.analysis import analyse
-    from fabwatch.offline.recording import load_recording
 
-    settings = load_config(config)
-    replay, inputs, warnings = load_recording(settings, paths, topology, jobs)
-    engine = Engine(settings.rules, replay.interval, settings.fabric)
-    steps = with_progress(
-        replay.steps(), "Analysing", (replay.end - replay.start) / replay.interval
-    )
-    report = analyse(settings.rules, engine, steps, inputs).to_json() | {"warnings": warnings}
+    Example: fabwatch analyze run1 --html report.html
+
+    Example: fabwatch analyze --prometheus http://prometheus:9090 --start 7d
+    """
+    from fabwatch.offline.analysis import analyse
+    from fabwatch.offline.recording import load_recording, with_inputs
+    from fabwatch.report.period_page import period_page
+    from fabwatch.report.trace import TraceLog
+
+    if bool(paths) == bool(prometheus):
+        raise InputError("give either files to analyse, or --prometheus URL --start TIME")
+    if not prometheus and any((start, end, step, select, token_file, ca_file)):
+        raise InputError(
+            "--start, --end, --step, --select, --token-file and --ca-file need --prometheus"
+        )
+    if html:
+        check_page_path(html, as_json)
+    settings, log = _fabric_config(config), TraceLog()
+    with ExitStack() as stack:
+        if prometheus:
+            from fabwatch.config import load_config
+            from fabwatch.offline.history import Server
+            from fabwatch.offline.look_back import LookBack
+
+            times = _times(start, end, step)
+            server = stack.enter_context(
+                closing(Server(prometheus, select or "", token_file, ca_file))
+            )
+            with working("Asking Prometheus"):
+                past = LookBack(server, load_config(config), *times)
+                recording = with_inputs(settings, past, past.warnings, topology, jobs, pace, routes)
+        else:
+            with working("Reading"):
+                recording = load_recording(settings, paths or [], topology, jobs, pace, routes)
+        replay, inputs, warnings, engine = recording
+        count = (replay.end - replay.start) / replay.interval
+        steps = with_progress(replay.steps(), "Analysing", count)
+        analysis = analyse(settings.rules, engine, steps, inputs, *[log.note] * bool(html))
+    report = analysis.to_json() | {"warnings": [*warnings, *analysis.doubts()]}
+    if html:
+        save(html, period_page(log.report(settings.fabric, report)))
     if as_json:
         print_json(report)
-    else:
+    elif html != STDOUT:
         _show(report)
+
+
+def _fabric_config(path: Path | None) -> "FabricConfig":
+    """Only a file can name sources and receivers, and they take a quarter of a second to import."""
+    if path is None:
+        from fabwatch.fabric_config import FabricConfig
+
+        return FabricConfig()
+    from fabwatch.config import load_config
+
+    return load_config(path)
+
+
+def _times(
+    start: str | None, end: str | None, step: str | None
+) -> tuple[float, float, float | None]:
+    if not start:
+        raise InputError("--prometheus needs --start, such as --start 7d")
+    now, flag = time.time(), "--start"
+    try:
+        first, flag = parse_moment(start, now), "--end"
+        last, flag = min(parse_moment(end, now), now) if end else now, "--step"
+        seconds = parse_duration(step) if step else None
+    except ValueError as error:
+        raise InputError(f"{flag}: {error}") from None
+    if not 0 <= first < last:
+        raise InputError("--start must be in the past, and before --end; 7d is seven days ago")
+    return first, last, seconds
 
 
 def _show(report: Mapping[str, Any]) -> None:
     for warning in report["warnings"]:
         warn(warning)
     incidents = report["incidents"]
+    is_priced = report["gpu_hours_lost"]["high"] or all(x["impact"]["priced"] for x in incidents)
     say(
-        f"{report['start']} to {report['end']}: {plural(len(incidents), 'incident')} on"
+        f"{span_text(report['start'], report['end'])}: {plural(len(incidents), 'incident')} on"
         f" {plural(report['links'], 'link')},"
-        f" {range_text(report['gpu_hours_lost'])} GPU-hours lost",
+        f" {total_text(report) if is_priced else 'cost unknown'}",
         "bold",
     )
-    for job in report["jobs"][:_MOST_SHOWN]:
+    for job in report["jobs"][:MOST_SHOWN]:
         if job["gpu_hours_lost"]["high"]:
             lost = range_text(job["gpu_hours_lost"])
-            say(f"  {job['job']}, {plural(job['gpus'], 'GPU')}: {lost} GPU-hours")
-    show_incidents(incidents[:_MOST_SHOWN], ongoing=False)
-    if len(incidents) > _MOST_SHOWN:
+            name = job_text(job["job"], job["title"])
+            killed = ", and was probably killed" if job["effect"] == "killed" else ""
+            say(f"  {name}, {plural(job['gpus'], 'GPU')}: lost {lost} GPU-hours{killed}")
+    show_incidents(incidents[:MOST_SHOWN], ongoing=False)
+    for text in left_out(len(incidents), MOST_SHOWN):
         say()
-        say(f"And {len(incidents) - _MOST_SHOWN:,} more: use --json to see them all.")
+        say(text)

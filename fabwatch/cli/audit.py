@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from fabwatch.cli.options import ConfigFile, Json
-from fabwatch.cli.terminal import print_json, say, warn
+from fabwatch.cli.terminal import print_json, say, warn, working
 from fabwatch.model.errors import FabwatchError, InputError
 from fabwatch.model.units import parse_moment, plural
 
@@ -18,9 +18,7 @@ _MOST_SHOWN = 100
 def audit(
     path: Annotated[
         Path | None,
-        typer.Argument(
-            help="ibnetdiscover output, a trace or a sysfs folder. Default: the live fabric."
-        ),
+        typer.Argument(help="Anything with ports that inspect reads. Default: the live fabric."),
     ] = None,
     topology: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The cabling plan to compare with.")
@@ -50,7 +48,7 @@ def audit(
     Example: fabwatch audit --nodes 'gpu[01-16]' --since 6h --strict
     """
     from fabwatch.config import load_config
-    from fabwatch.formats.topology_table import write_topology
+    from fabwatch.formats.tables.topology_table import write_topology
     from fabwatch.offline.audit import report
     from fabwatch.offline.audit.gather import gather
 
@@ -62,12 +60,14 @@ def audit(
     if save_topology and save_topology.exists():
         raise InputError(f"{save_topology} already exists; remove it, or choose another name")
     warnings: list[str] = []
-    survey = gather(settings, path, topology, began, warnings.append)
+    with working("Reading" if path else "Sweeping the fabric"):
+        survey = gather(settings, path, topology, began, warnings.append)
     if not any(chosen(node.name) for node in survey.wiring.nodes):
         raise InputError(
             f"--nodes {nodes} matches no node" if nodes else "there is nothing to audit"
         )
-    found = report.audit(settings.rules, survey, chosen)
+    with working("Judging the cables"):
+        found = report.audit(settings.rules, survey, chosen)
     found["warnings"] = warnings
     if save_topology:
         if not (cabling := report.cabling(survey)).links:

@@ -2,6 +2,8 @@
 
 import asyncio
 import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Annotated
 
 import typer
@@ -14,6 +16,7 @@ from fabwatch.model.units import HOUR, duration_text, plural
 
 _HISTORY = 3 * HOUR
 _INTERVAL = 20.0
+_STEPS_TO_A_POINT = 9  # Of the past, in charts. Storing them all would double the wait.
 _FASTEST = 1000
 
 
@@ -42,17 +45,19 @@ def demo(
     from fabwatch.collectors.emulator import EmulatorCollector, EmulatorSettings
     from fabwatch.config import Config
     from fabwatch.daemon import Daemon
-    from fabwatch.model.incident import Event
+    from fabwatch.model.incident import Event, EventType
 
     if not 0 < speed <= _FASTEST:
         raise InputError(f"--speed must be above 0 and at most {_FASTEST}")
     address = listen_address(listen, DEFAULT_ADDRESS)
     source = EmulatorSettings(seed=seed)
     clock = _DemoClock(speed)
+    folder = TemporaryDirectory(prefix="fabwatch-demo-")
+    settings = {"listen": address, "interval": _INTERVAL, "state_dir": Path(folder.name)}
     daemon = Daemon(
-        Config(fabric="demo", listen=address, interval=_INTERVAL, collector=(source,)), clock
+        Config.model_validate({"fabric": "demo", "collector": [source], **settings}), clock
     )
-    (collector,) = daemon.collectors
+    (collector,) = daemon.sources.collectors
     assert isinstance(collector, EmulatorCollector)
 
     async def started(url: str) -> None:
@@ -64,16 +69,24 @@ def demo(
             f" {plural(len(fabric.topology.links), 'link')}."
             f" Running the detectors over the last {duration_text(_HISTORY)}..."
         )
-        for _ in range(round(_HISTORY / _INTERVAL)):
+        daemon.monitor.replaying = True
+        for step in range(round(_HISTORY / _INTERVAL)):
             await daemon.tick()
+            if step % _STEPS_TO_A_POINT == 0:
+                daemon.monitor.history.offer(daemon.monitor.snapshot, wait=True)
             clock.at += _INTERVAL
-        clock.released = time.monotonic()
+        clock.released, daemon.monitor.replaying = time.monotonic(), False
+        daemon.on_event = announce
         show_incidents([incident.to_json() for incident in daemon.published.snapshot.incidents])
         say()
+        say(f"Open {url}/#token={daemon.access.token}", "bold")
+        say(f"For ack, silence and repaired: export FABWATCH_TOKEN={daemon.access.token}")
         say(f"Metrics: {url}/metrics    API: {url}/api/v1/incidents    Ctrl-C stops it.")
 
     def announce(event: Event) -> None:
-        show_incidents([event.incident.to_json()])
+        if event.type is not EventType.CHANGED:
+            show_incidents([event.incident.to_json()])
 
-    daemon.on_event = announce
-    asyncio.run(daemon.run(started))
+    daemon.on_event = lambda event: None
+    with folder:
+        asyncio.run(daemon.run(started))

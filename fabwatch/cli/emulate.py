@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from fabwatch.cli.options import Seed
-from fabwatch.cli.terminal import say, with_progress
+from fabwatch.cli.terminal import say, with_progress, working
 from fabwatch.model.errors import FabwatchError, InputError
 from fabwatch.model.units import DAY, HOUR, plural
 
@@ -44,7 +44,8 @@ def emulate(
     seconds = chosen.duration if hours is None else hours * HOUR
     if not 0 < seconds <= _LONGEST:
         raise InputError(f"--hours must be above 0 and at most {_LONGEST / HOUR:.0f}")
-    emulator = Emulator(chosen, seed, _START)
+    with working("Building the fabric"):
+        emulator = Emulator(chosen, seed, _START)
     samples = int(seconds / chosen.interval) + 1
     times = (_START + index * chosen.interval for index in range(samples))
     try:

@@ -13,10 +13,14 @@ from fabwatch.cli.terminal import print_json, say, warn
 from fabwatch.model.units import plural
 
 _MOST_SHOWN = 12
+_STATE = {"up", "enabled", "speed_gbps", "lanes"}
 
 
 def inspect(
-    path: Annotated[Path, typer.Argument(help="A file, or a copy of /sys/class/infiniband.")],
+    path: Annotated[
+        Path,
+        typer.Argument(help="A file, a copy of /sys/class/infiniband, or ibdiagnet2's folder."),
+    ],
     as_json: Json = False,
 ) -> None:
     """Recognise a file or a sysfs folder, and show what it holds.
@@ -39,9 +43,13 @@ def inspect(
         kinds = ", ".join(f"{count:,} {role}" for role, count in roles.items())
         say(plural(len(nodes), "node") + (f" ({kinds})" if kinds else ""))
     _list("link", contents["links"], _link)
-    if not contents["links"]:
-        _list("port", contents["ports"], _port)
+    # Where links are listed, so are the states of their ports.
+    states = _STATE if contents["links"] else None
+    ports = [x for x in contents["ports"] if states is None or x["values"].keys() - states]
+    _list("port", ports, _port)
     _list("job", contents["jobs"], _job)
+    if not any(contents[key] for key in ("nodes", "links", "ports", "jobs")):
+        say("It holds no nodes, ports or running jobs.")
 
 
 def _list(noun: str, items: Sequence[Any], describe: Callable[[Any], str]) -> None:
@@ -54,7 +62,8 @@ def _list(noun: str, items: Sequence[Any], describe: Callable[[Any], str]) -> No
 
 
 def _name(port: Mapping[str, Any]) -> str:
-    return f"{port['node']}:{port['port']}"
+    label = f" ({port['label']})" if "label" in port else ""
+    return f"{port['node']}:{port['port']}{label}"
 
 
 def _link(link: Mapping[str, Any]) -> str:
@@ -71,4 +80,5 @@ def _port(port: Mapping[str, Any]) -> str:
 
 
 def _job(job: Mapping[str, Any]) -> str:
-    return f"{job['job']}  {plural(job['gpus'], 'GPU')} on {plural(len(job['nodes']), 'host')}"
+    size = f"{plural(job['gpus'], 'GPU')} on {plural(len(job['nodes']), 'host')}"
+    return "  ".join(filter(None, (job["job"], job.get("title"), size, job.get("profile"))))

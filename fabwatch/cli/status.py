@@ -1,72 +1,132 @@
 """`fabwatch status`"""
 
-import http.client
 import json
-import urllib.request
+import signal
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import groupby
 from typing import Annotated, Any
 
 import typer
+from rich.console import Console
+from rich.control import Control
+from rich.text import Text
 
-from fabwatch.cli.options import Json
-from fabwatch.cli.terminal import print_json, say, show_incidents
-from fabwatch.model.address import DEFAULT_ADDRESS
-from fabwatch.model.errors import FabwatchError, InputError
-from fabwatch.model.units import plural
+from fabwatch.cli.client import Client
+from fabwatch.cli.options import Json, TokenFile, Url
+from fabwatch.cli.terminal import print_json, show, wrapped
+from fabwatch.model.errors import FabwatchError
+from fabwatch.report.status import heading_lines, status_lines
+from fabwatch.report.text import MOST_SHOWN, Line, incident_lines
 
-_SECONDS = 10
-_MOST_SHOWN = 50
+_PAUSE, _PATIENCE = 2, 10  # Seconds, in a watch.
+
+# The last answer, and why there is no newer one.
+_Look = tuple[dict[str, Any] | None, str | None]
 
 
 def status(
-    url: Annotated[str, typer.Option(help="The daemon's address.")] = f"http://{DEFAULT_ADDRESS}",
+    url: Url = None,
+    token_file: TokenFile = None,
+    watch: Annotated[
+        bool, typer.Option("--watch", "-w", help="Keep it up to date, until Ctrl-C.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
-    """Show a running daemon's sources and unresolved incidents, costliest first.
+    """Show a running daemon's health and unresolved incidents, costliest first.
 
-    Example: fabwatch status --url http://mgmt01:10490
+    Example: fabwatch status --watch --url http://mgmt01:10490
     """
-    url = (url if "://" in url else f"http://{url}").rstrip("/")
-    if not url.startswith(("http://", "https://")):
-        raise InputError("--url must start with http:// or https://")
-    incidents, sources = _fetch_all(url, "incidents"), _fetch_all(url, "sources")
-    links = _fetch(url, "links", "limit=1")["total"]
-    if as_json:
-        print_json({"links": links, "sources": sources, "incidents": incidents})
+    if watch:
+        looks = _looks(Client(url, _PATIENCE, token_file), as_json)
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # To give the screen back.
+        with suppress(KeyboardInterrupt):
+            console = Console()
+            if sys.stdout.isatty() and not (as_json or console.is_dumb_terminal):
+                _redraw(console, looks)
+            elif as_json:
+                _append_json(looks)
+            else:
+                _append(looks)
         return
-    say(f"{plural(len(incidents), 'unresolved incident')} on {plural(links, 'link')}", "bold")
-    for source in sources:
-        state = "up" if source["up"] else "DOWN" if source["error"] else "starting"
-        detail = source["error"] or source["note"]
-        say(f"Source {source['name']}: {state}" + (f" ({detail})" if detail else ""))
-    show_incidents(incidents[:_MOST_SHOWN])
-    if len(incidents) > _MOST_SHOWN:
-        say()
-        say(f"And {len(incidents) - _MOST_SHOWN:,} more: use --json to see them all.")
+    answer = _ask(Client(url, token_file=token_file), every_incident=as_json)
+    if as_json:
+        print_json(answer)
+    else:
+        show(status_lines(answer))
 
 
-def _fetch_all(url: str, name: str) -> list[dict[str, Any]]:
-    items, offset = [], 0
-    while offset is not None:
-        page = _fetch(url, name, f"offset={offset}")
-        items += page[name]
-        offset = page["next_offset"]
-    return items
+def _ask(client: Client, every_incident: bool) -> dict[str, Any]:
+    page = client.get("incidents", "total", [("limit", MOST_SHOWN)])
+    incidents, total = page["incidents"], page["total"]
+    if every_incident and total > len(incidents):
+        total = len(incidents := client.every("incidents"))
+    return {
+        "links": client.get("links", "total", [("limit", 1)])["total"],
+        "unresolved": total,
+        "sources": client.every("sources"),
+        "incidents": incidents,
+        "impact": client.get("impact", "gpus_lost"),
+        "health": client.get("health", "receivers"),
+    }
 
 
-def _fetch(url: str, name: str, query: str) -> Any:
-    # A site's web proxy is for the internet, and cannot reach a management node.
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    try:
-        with opener.open(f"{url}/api/v1/{name}?{query}", timeout=_SECONDS) as reply:
-            page = json.load(reply)
-    except OSError as error:
-        reason = getattr(error, "reason", error)
-        raise FabwatchError(
-            f"cannot ask {url}: {getattr(reason, 'strerror', None) or reason};"
-            " start the daemon with `fabwatch run`, or give its address with --url"
-        ) from None
-    except (ValueError, http.client.HTTPException):
-        page = None
-    if not isinstance(page, dict) or not {name, "total", "next_offset"} <= page.keys():
-        raise FabwatchError(f"{url} is not a fabwatch daemon; give its address with --url")
-    return page
+def _looks(client: Client, every_incident: bool) -> Iterator[_Look]:
+    answer = None
+    while True:
+        try:
+            answer, error = _ask(client, every_incident), None
+        except FabwatchError as failure:
+            error = str(failure)
+        yield answer, error
+        time.sleep(_PAUSE)
+
+
+def _append(looks: Iterator[_Look]) -> None:
+    """Where nothing can be redrawn, each change is printed after the last."""
+    texts = (
+        list(status_lines(answer)) if answer and not error else [_retrying(error)]
+        for answer, error in looks
+    )
+    for lines, _ in groupby(texts):
+        show([*lines, Line()])
+
+
+def _append_json(looks: Iterator[_Look]) -> None:
+    for document, _ in groupby({"error": error} if error else answer for answer, error in looks):
+        print(json.dumps(document), flush=True)
+
+
+def _redraw(console: Console, looks: Iterator[_Look]) -> None:
+    with console.screen() as screen:
+        screen.update("Asking the daemon...")
+        for look in looks:
+            with console:  # One write, so that it does not flicker.
+                console.control(Control.home())
+                screen.update(Text("\n").join(_frame(look, *console.size)))
+
+
+def _frame(look: _Look, width: int, height: int) -> list[Text]:
+    """As many whole incidents as fit."""
+    answer, error = look
+
+    def rows(lines: list[Line]) -> list[Text]:
+        return [row for line in lines for row in wrapped(line, width)]
+
+    frame = rows([_retrying(error), Line()] if error else [])
+    footer = "Ctrl-C ends it."
+    if answer:
+        frame, hidden = frame + rows(list(heading_lines(answer))), answer["unresolved"]
+        for incident in answer["incidents"]:
+            if len(frame) + len(more := rows(incident_lines(incident))) > height - 2:
+                break
+            frame, hidden = frame + more, hidden - 1
+        at = answer["impact"]["time"][11:19]
+        footer = f"{f'And {hidden:,} more. ' * bool(hidden)}As of {at} UTC. {footer}"
+    return frame[: height - 2] + rows([Line(), Line(footer, "dim")])
+
+
+def _retrying(error: str | None) -> Line:
+    return Line(f"No answer, trying again: {error}", "bold red")

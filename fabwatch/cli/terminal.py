@@ -1,29 +1,52 @@
 """What the commands print. Names from a fabric or a file stay text: no markup, no escapes."""
 
 import json
-import logging
-import re
 import sys
+import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, TypeVar
 
 from rich.console import Console
 from rich.text import Text
 
-from fabwatch.model.wording import cost_text
+from fabwatch.model.errors import InputError
+from fabwatch.model.units import printable
+from fabwatch.report.text import Line, incident_lines
 
 _Item = TypeVar("_Item")
 
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
-_STYLES = {"critical": "bold red", "warning": "bold yellow", "info": "bold"}
+STDOUT = Path("-")
 
-
-def printable(text: str) -> str:
-    return _CONTROL.sub("?", text)
+_NARROWEST = 20  # Columns. With less room for its text, a line is left to the terminal.
 
 
 def say(text: str = "", style: str = "") -> None:
-    _print(Text(printable(text), style))
+    words = text.lstrip(" ")
+    show([Line(words, style, " " * (len(text) - len(words)))])
+
+
+def show(lines: Iterable[Line]) -> None:
+    """A terminal gets lines wrapped between words. A pipe gets them whole, for grep."""
+    console = Console(soft_wrap=True)
+    width = console.width if sys.stdout.isatty() else 0
+    with console.capture() as styled:
+        for line in lines:
+            console.print(Text("\n").join(wrapped(line, width)))
+    text = styled.get().encode(console.encoding, "replace").decode(console.encoding)
+    print(text, end="", flush=True)
+
+
+def wrapped(line: Line, width: int) -> list[Text]:
+    lead, text = printable(line.lead), printable(line.text)
+    room, parts = width - len(lead), [text]
+    if _NARROWEST <= room < len(text):
+        parts = textwrap.wrap(text, room, break_long_words=False, break_on_hyphens=False)
+    return [
+        Text.assemble(" " * len(lead) if place else (lead, line.lead_style), (part, line.style))
+        for place, part in enumerate(parts)
+    ]
 
 
 def print_json(document: Mapping[str, Any]) -> None:
@@ -36,22 +59,34 @@ def warn(text: str) -> None:
 
 def show_incidents(incidents: Sequence[Mapping[str, Any]], ongoing: bool = True) -> None:
     """Take incidents as JSON."""
-    for incident in incidents:
-        resolved, severity = incident["resolved_at"], incident["severity"]
-        when = f"since {_minute(incident['began_at'])}"
-        if resolved:
-            when = f"{_minute(incident['began_at'])} to {_minute(resolved)}, resolved"
-        say()
-        heading = f"{severity.upper()} {incident['kind']}", _STYLES.get(severity, "")
-        _print(Text.assemble(heading, (f"  #{incident['id']}, {when}", "dim")))
-        say(f"  {incident['summary']}")
-        cost = cost_text(incident["impact"], ongoing and not resolved)
-        for label, text in (
-            ("Cost", cost),
-            ("Cause", incident["cause"]),
-            ("Action", incident["action"]),
-        ):
-            _print(Text.assemble((f"  {label + ':':8}", "dim"), printable(text)))
+    show(line for incident in incidents for line in incident_lines(incident, ongoing))
+
+
+def check_page_path(path: Path, stdout_is_taken: bool) -> None:
+    """`--html` is easily taken for a flag, and would then write over the file named after it."""
+    if path == STDOUT and stdout_is_taken:
+        raise InputError("only one output can go to stdout; give --html a file")
+    try:
+        if path.is_dir() or not path.parent.is_dir():
+            raise InputError(f"--html {path}: name a file in a folder that exists")
+        if path.is_file() and path.suffix.lower() not in (".html", ".htm"):
+            with path.open("rb") as file:
+                if not b"<!doctype html".startswith(file.read(14)):
+                    raise InputError(f"--html would write over {path}; name another file")
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
+
+
+def save(path: Path, text: str, encoding: str = "utf-8") -> None:
+    if path == STDOUT:
+        sys.stdout.buffer.write(text.encode(encoding))
+        return
+    try:
+        path.write_bytes(text.encode(encoding))
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
+    if sys.stderr.isatty():
+        print(f"Wrote {printable(str(path))}", file=sys.stderr)
 
 
 def with_progress(items: Iterable[_Item], label: str, total: float) -> Iterator[_Item]:
@@ -63,30 +98,15 @@ def with_progress(items: Iterable[_Item], label: str, total: float) -> Iterator[
     return iter(track(items, label, total=total, console=Console(stderr=True), transient=True))
 
 
-def start_logging() -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(_OneLine("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S"))
-    logging.basicConfig(level=logging.INFO, handlers=[handler])
-    # aiohttp logs a traceback for each malformed request, as from a port scan.
-    logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
+@contextmanager
+def working(label: str) -> Iterator[None]:
+    """The same, for work of unknown length: a spinner and the time so far."""
+    if not sys.stderr.isatty():
+        yield
+        return
+    from rich.progress import Progress, SpinnerColumn, TimeElapsedColumn
 
-
-def _is_our_fault(record: logging.LogRecord) -> bool:
-    error = record.exc_info[1] if record.exc_info else None
-    return type(error).__module__ != "aiohttp.http_exceptions"
-
-
-class _OneLine(logging.Formatter):
-    def formatMessage(self, record: logging.LogRecord) -> str:
-        return printable(super().formatMessage(record))
-
-
-def _print(text: Text) -> None:
-    console = Console(soft_wrap=True)
-    with console.capture() as styled:
-        console.print(text)
-    print(styled.get(), end="", flush=True)
-
-
-def _minute(iso_time: str) -> str:
-    return f"{iso_time[:10]} {iso_time[11:16]} UTC"
+    columns = SpinnerColumn("line"), label, TimeElapsedColumn()
+    with Progress(*columns, console=Console(stderr=True), transient=True) as progress:
+        progress.add_task(label, total=None)
+        yield

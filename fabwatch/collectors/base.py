@@ -1,14 +1,17 @@
 """What a collector is. It only fetches: the runner owns schedule, timeout, backoff and health."""
 
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from fabwatch.model.batch import Batch, Source
+from fabwatch.model.keeper import Keeper
 from fabwatch.model.settings import Period, Settings
-from fabwatch.model.topology import HostEntry
+from fabwatch.model.snapshot import Absence
+from fabwatch.model.topology import HostEntry, Port
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,15 +21,29 @@ class Surroundings:
     clock: Callable[[], float]
     interval: float
     hosts: Mapping[int, HostEntry] = field(default_factory=dict)
+    host_pattern: re.Pattern[str] | None = None
+    # The ends of links with an incident or on the watch list, the most urgent first.
+    suspects: Callable[[], Sequence[Port]] = tuple
 
 
 class Collector(ABC):
     source: Source
     note: str | None = None  # How it reads its source, where that is worth saying.
+    absences: tuple[Absence, ...] = ()
 
     @abstractmethod
-    async def collect(self) -> Batch:
+    async def collect(self) -> Batch | list[Batch]:
         """Raise SourceError if nothing at all could be read."""
+
+    async def batches(self) -> list[Batch]:
+        read = await self.collect()
+        return read if isinstance(read, list) else [read]
+
+    def expect_one_sweep(self) -> None:  # noqa: B027
+        """From now on, wait a while for what would otherwise join the next sweep."""
+
+    def keep(self, keeper: Keeper) -> None:  # noqa: B027
+        """What it could not find again after a restart. Another thread calls it."""
 
     async def close(self) -> None:  # noqa: B027
         """End any process that the collector started."""
@@ -34,7 +51,7 @@ class Collector(ABC):
 
 class CollectorSettings(Settings):
     name: str | None = None  # In metrics and incidents. The default is the type.
-    timeout: Period = 120.0
+    timeout: Period = 120.0  # For one sweep.
 
     def build(self, name: str, surroundings: Surroundings) -> Collector:
         raise NotImplementedError

@@ -56,7 +56,8 @@ async def end(process: Process) -> None:
 async def run(*argv: str, seconds: float) -> Output:
     process = await start(*argv)
     try:
-        stdout, stderr = await asyncio.wait_for(process.communicate(), seconds)
+        async with asyncio.timeout(seconds):
+            stdout, stderr = await process.communicate()
     except BaseException as error:
         await end(process)
         if isinstance(error, TimeoutError):
@@ -73,4 +74,5 @@ def _signal_group(process: Process, number: int) -> None:
 
 async def _wait_briefly(process: Process) -> None:
     with contextlib.suppress(TimeoutError):
-        await asyncio.wait_for(process.wait(), _GRACE)
+        async with asyncio.timeout(_GRACE):
+            await process.wait()

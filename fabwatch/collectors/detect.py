@@ -1,19 +1,40 @@
 """What to watch when the config names no collector."""
 
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from fabwatch.collectors import commands, ethtool, sysfs
 from fabwatch.collectors.base import read_files
 from fabwatch.collectors.infiniband.collector import InfinibandSettings
+from fabwatch.collectors.nvlink.collector import NvlinkSettings
+from fabwatch.collectors.nvlink.smi import count_gpus
 from fabwatch.model.errors import SetupError
+from fabwatch.model.units import plural
 
-Found = InfinibandSettings | sysfs.SysfsSettings | ethtool.EthtoolSettings
+Found = InfinibandSettings | sysfs.SysfsSettings | ethtool.EthtoolSettings | NvlinkSettings
 
 
 def detect(
-    rdma_root: Path = sysfs.ROOT, net_root: Path = ethtool.ROOT
+    rdma_root: Path = sysfs.ROOT, net_root: Path = ethtool.ROOT, *, whole_fabric: bool = True
 ) -> tuple[list[Found], list[str]]:
     """The collectors that suit this host, and a sentence on each choice."""
+    lacking: list[str] = []
+    found, said = _network(rdma_root, net_root, whole_fabric, lacking)
+    with ThreadPoolExecutor(1) as thread:  # The caller may be inside an event loop.
+        gpus = thread.submit(asyncio.run, count_gpus()).result()
+    if gpus:
+        found.append(NvlinkSettings(root=rdma_root))
+        said.append(f"Found {plural(gpus, 'GPU')}: watching NVLink and PCIe.")
+    if not found:
+        reason = lacking[0] if lacking else "found no InfiniBand, RoCE or Ethernet port to watch"
+        raise SetupError(f"{reason}. To try fabwatch with no hardware, run `fabwatch demo`")
+    return found, said + [f"Not watching everything: {each}." for each in lacking]
+
+
+def _network(
+    rdma_root: Path, net_root: Path, whole_fabric: bool, lacking: list[str]
+) -> tuple[list[Found], list[str]]:
     try:
         folders = list(sysfs.port_folders(rdma_root))
     except OSError:
@@ -30,8 +51,7 @@ def detect(
     ]
     found: list[Found] = []
     said: list[str] = []
-    lacking: list[str] = []
-    if fabric_ports and _has("ibnetdiscover", "infiniband-diags", lacking):
+    if whole_fabric and fabric_ports and _has("ibnetdiscover", "infiniband-diags", lacking):
         device, number = fabric_ports[0]
         said.append(f"Found InfiniBand: watching the whole fabric through {device} port {number}.")
         if len(fabric_ports) > 1:
@@ -44,10 +64,7 @@ def detect(
     if interfaces and (found or not fabric_ports) and _has("ethtool", "ethtool", lacking):
         found.append(ethtool.EthtoolSettings(root=net_root))
         said.append(f"Found Ethernet: watching {', '.join(each.name for each in interfaces)}.")
-    if not found:
-        reason = lacking[0] if lacking else "found no InfiniBand, RoCE or Ethernet port to watch"
-        raise SetupError(f"{reason}. To try fabwatch with no hardware, run `fabwatch demo`")
-    return found, said + [f"Not watching everything: {each}." for each in lacking]
+    return found, said
 
 
 def _has(tool: str, package: str, lacking: list[str]) -> bool:

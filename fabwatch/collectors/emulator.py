@@ -13,10 +13,10 @@ from fabwatch.model.settings import ConfigPath
 
 
 class EmulatorSettings(CollectorSettings):
-    type: Literal["emulator"] = "emulator"
-    fabric: str | None = None
-    scenario: ConfigPath | None = None
-    seed: int = Field(default=0, ge=0)
+    type: Literal["emulator"] = "emulator"  # An emulated fabric, with its jobs.
+    fabric: str | None = None  # A name or a shape. The default is the scenario's.
+    scenario: ConfigPath | None = None  # A scenario file. The default is the demo's.
+    seed: int = Field(default=0, ge=0)  # The same seed gives the same run.
 
     def build(self, name: str, surroundings: Surroundings) -> "EmulatorCollector":
         scenario = load_scenario(self.scenario, self.fabric)

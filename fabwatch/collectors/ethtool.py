@@ -1,17 +1,23 @@
-"""This host's Ethernet ports, from `ethtool -S` and their state in sysfs."""
+"""This host's Ethernet ports, from `ethtool` and sysfs, with their modules and cabling."""
 
 import asyncio
+from contextlib import suppress
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from fabwatch.collectors import commands
 from fabwatch.collectors.base import Collector, CollectorSettings, Surroundings, matches, read_files
+from fabwatch.collectors.lldp import Neighbours
+from fabwatch.collectors.modules import Modules
 from fabwatch.collectors.sysfs import this_host
 from fabwatch.collectors.threads import BlockingReader
-from fabwatch.formats.ethtool import STATE_FILES, parse_interface, parse_statistics
-from fabwatch.model.batch import Batch, Source
-from fabwatch.model.errors import SourceError
-from fabwatch.model.settings import ConfigPath
+from fabwatch.formats.ethernet.ethtool import STATE_FILES, parse_interface, parse_statistics
+from fabwatch.formats.ethernet.fec import parse_fec
+from fabwatch.formats.ethernet.link import parse_link
+from fabwatch.model.batch import Batch, Row, Source
+from fabwatch.model.catalogue import FEC_BINS, RDMA, Spelling
+from fabwatch.model.errors import ParseError, SourceError
+from fabwatch.model.settings import ConfigPath, Period
 from fabwatch.model.topology import Node, Port, Role, Topology, adapter_port_name
 
 ROOT = Path("/sys/class/net")
@@ -19,17 +25,27 @@ _RANK = 0  # It reads the physical port, where sysfs sees only RDMA traffic.
 _ETHERNET = "1"
 _AT_ONCE = 4
 _SECONDS = 10
+_RDMA_FILES = tuple(name for names in RDMA.values() for name in names)
 
 
 class EthtoolSettings(CollectorSettings):
-    type: Literal["ethtool"] = "ethtool"
-    root: ConfigPath = ROOT
-    host: str | None = None
-    interfaces: tuple[str, ...] = ()
-    exclude: tuple[str, ...] = ()
+    type: Literal["ethtool"] = "ethtool"  # This host's Ethernet ports.
+    root: ConfigPath = ROOT  # Where the interfaces are listed.
+    host: str | None = None  # This host's name. The default is its short name.
+    interfaces: tuple[str, ...] = ()  # Names or patterns. With none, the physical ones, else all.
+    exclude: tuple[str, ...] = ()  # Names or patterns of interfaces or RDMA devices.
+    lldp: bool = True  # Ask lldpd for cabling.
+    modules: bool = True  # Read the modules.
+    modules_every: Period = 60.0  # Time between reads of a module.
 
     def build(self, name: str, surroundings: Surroundings) -> Collector:
         return EthtoolCollector(name, self, surroundings)
+
+
+class _Interface(NamedTuple):
+    port: Port
+    state: dict[str, str]
+    rdma_counters: dict[str, int]  # ECN and CNP, which `ethtool -S` does not show.
 
 
 class EthtoolCollector(Collector):
@@ -38,48 +54,89 @@ class EthtoolCollector(Collector):
         self._settings, self._clock = settings, surroundings.clock
         self._host = settings.host or this_host()
         self._topology = Topology((Node(self._host, Role.HOST),), ())
+        self._neighbours = Neighbours(self._host, self._clock) if settings.lldp else None
+        self._modules = Modules(self._clock, settings.modules_every, _SECONDS)
         self._reader = BlockingReader()
         self._slots = asyncio.Semaphore(_AT_ONCE)
         self._has_statistics: set[str] = set()
+        self._is_only_sweep = False
 
     async def collect(self) -> Batch:
         tool = commands.find_tool("ethtool", "ethtool")
         interfaces = await self._reader.call(self._read_states)
         if not interfaces:
             raise SourceError(f"{self._settings.root} holds no Ethernet interface to watch")
-        read = await asyncio.gather(*(self._statistics(tool, name) for name in interfaces))
-        rows = []
-        for (name, (port, files)), statistics in zip(interfaces.items(), read, strict=True):
-            if statistics:
-                self._has_statistics.add(name)
-            elif name in self._has_statistics:
-                # The kernel's count is another number than the driver's: it must not stand in.
-                files.pop("carrier_down_count", None)
-            rows.append(parse_interface(port, statistics, files))
-        return Batch.from_rows(self.source, self._clock(), rows, self._topology)
+        read = await asyncio.gather(*(self._read(tool, *each) for each in interfaces.items()))
+        rows, time = dict(zip(interfaces, read, strict=True)), self._clock()
+        if self._settings.modules:
+            self._modules.start_if_due(tool, list(rows))
+            if self._is_only_sweep:
+                await self._modules.finish()
+            self._modules.add_to(rows)
+        if self._neighbours:
+            self._topology = await self._neighbours.cabling(rows)
+        notes = self._neighbours.note if self._neighbours else None, self._modules.note
+        self.note = "; ".join(filter(None, notes)) or None
+        return Batch.from_rows(self.source, time, read, self._topology)
 
-    async def _statistics(self, tool: str, interface: str) -> dict[str, int]:
+    def expect_one_sweep(self) -> None:
+        self._is_only_sweep = True
+
+    async def close(self) -> None:
+        await self._modules.close()
+
+    async def _read(self, tool: str, name: str, interface: _Interface) -> Row:
+        queries = ("-S", name), ("-I", "--show-fec", name), (name,)
+        counted, fec, settings = await asyncio.gather(*(self._ask(tool, *x) for x in queries))
+        if statistics := parse_statistics(counted):
+            self._has_statistics.add(name)
+        # The kernel's counts are other numbers than the driver's: they must not stand in.
+        if failed := not statistics and name in self._has_statistics:
+            interface.state.pop("carrier_down_count", None)
+        row = parse_interface(interface.port, statistics | interface.rdma_counters, interface.state)
+        with suppress(ParseError):
+            if not failed:
+                _add_fec(row, parse_fec(fec))
+        with suppress(ParseError):
+            gauges, reason = parse_link(settings)
+            if gauges.get("up") == row.gauges.get("up", gauges.get("up")):  # Else it just changed.
+                row.gauges = gauges | row.gauges
+                row.details = row.details._replace(down_reason=reason)
+        return row
+
+    async def _ask(self, *argv: str) -> str:
+        """What it printed counts whatever its status: it fails if any one part is unsupported."""
         async with self._slots:
             try:
-                output = await commands.run(tool, "-S", interface, seconds=_SECONDS)
+                return (await commands.run(*argv, seconds=_SECONDS)).stdout
             except SourceError:
-                return {}
-        return parse_statistics(output.stdout)
+                return ""
 
-    def _read_states(self) -> dict[str, tuple[Port, dict[str, str]]]:
+    def _read_states(self) -> dict[str, _Interface]:
         settings = self._settings
         folders = find_interfaces(settings.root, settings.interfaces, settings.exclude)
-        return {
-            folder.name: (Port(self._host, _port_name(folder)), read_files(folder, STATE_FILES))
-            for folder in folders
-        }
+        return {folder.name: _read_interface(self._host, folder) for folder in folders}
+
+
+def _add_fec(row: Row, counts: dict[str, int]) -> None:
+    if "corrected_codewords" in counts and FEC_BINS[1] not in counts:
+        # ice counts only codewords. Until a link is very poor, each holds about one wrong bit.
+        counts.setdefault("corrected_bits", counts["corrected_codewords"])
+    for value, count in counts.items():
+        if value not in row.counters:
+            row.count(Spelling(value), count)
 
 
 def find_interfaces(
     root: Path, patterns: tuple[str, ...] = (), exclude: tuple[str, ...] = ()
 ) -> list[Path]:
     """Those named, else the physical ones, else whatever a container or a namespace has."""
-    folders = [folder for folder in sorted(root.glob("*")) if not matches(folder.name, exclude)]
+    folders = [
+        folder
+        for folder in sorted(root.glob("*"))
+        if not matches(folder.name, exclude)
+        and not any(matches(device.name, exclude) for device in _rdma_devices(folder))
+    ]
     if patterns:
         return [folder for folder in folders if matches(folder.name, patterns)]
     folders = [x for x in folders if read_files(x, ("type",)).get("type", "").strip() == _ETHERNET]
@@ -89,9 +146,16 @@ def find_interfaces(
     return physical or folders
 
 
-def _port_name(folder: Path) -> str:
-    """The RDMA device, which is what sysfs and the cabling plan call the port."""
-    devices = list(folder.glob("device/infiniband/*"))
+def _rdma_devices(folder: Path) -> list[Path]:
+    try:
+        return list((folder / "device/infiniband").iterdir())
+    except OSError:
+        return []
+
+
+def _read_interface(host: str, folder: Path) -> _Interface:
+    """It goes by its RDMA device, which is what sysfs and the cabling plan call the port."""
+    state, devices = read_files(folder, STATE_FILES), _rdma_devices(folder)
     index = read_files(folder, ("dev_port",)).get("dev_port", "0").strip()
     siblings = len(list(folder.glob("device/net/*")))
     if (
@@ -99,5 +163,8 @@ def _port_name(folder: Path) -> str:
         or not index.isdecimal()
         or siblings > len(list(devices[0].glob("ports/*")))
     ):
-        return folder.name
-    return adapter_port_name(devices[0].name, int(index) + 1 if siblings > 1 else 1)
+        return _Interface(Port(host, folder.name), state, {})
+    number = int(index) + 1 if siblings > 1 else 1
+    texts = read_files(devices[0] / f"ports/{number}/hw_counters", _RDMA_FILES)
+    counters = {name: int(text) for name, text in texts.items() if text.strip().isdecimal()}
+    return _Interface(Port(host, adapter_port_name(devices[0].name, number)), state, counters)

@@ -7,8 +7,9 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Generic, TypeVar
 
+from fabwatch.collectors.tasks import cancel
 from fabwatch.model.errors import FabwatchError, SourceError
-from fabwatch.model.snapshot import SourceHealth
+from fabwatch.model.snapshot import Absence, SourceHealth
 
 _Reading = TypeVar("_Reading")
 
@@ -26,8 +27,10 @@ class Runner(Generic[_Reading]):
         clock: Callable[[], float],
         timeout: float,
         note: Callable[[], str | None] = lambda: None,
+        absences: Callable[[], tuple[Absence, ...]] = tuple,
     ) -> None:
         self._read, self._clock, self._timeout, self._note = read, clock, timeout, note
+        self._absences = absences
         self._readings: list[_Reading] = []
         self._failures = self._rest = 0
         self.task: asyncio.Task[None] | None = None
@@ -48,9 +51,7 @@ class Runner(Generic[_Reading]):
         return readings
 
     async def stop(self) -> None:
-        if self.task:
-            self.task.cancel()
-            await asyncio.wait([self.task])
+        await cancel(self.task)
 
     async def _sweep(self) -> None:
         began = time.monotonic()
@@ -61,6 +62,7 @@ class Runner(Generic[_Reading]):
             last_success=before.last_success if self.failure else self._clock(),
             error=str(self.failure) if self.failure else None,
             note=self._note(),
+            absences=self._absences(),
             duration=before.duration if self.failure else time.monotonic() - began,
             sweeps=before.sweeps + 1,
             failures=before.failures + bool(self.failure),

@@ -8,8 +8,8 @@ from typing import Literal
 
 from fabwatch.collectors.base import Collector, CollectorSettings, Surroundings, matches, read_files
 from fabwatch.collectors.threads import BlockingReader
-from fabwatch.formats.ib_names import short_host
-from fabwatch.formats.sysfs import COUNTER_FILES, STATE_FILES, parse_guid, parse_port
+from fabwatch.formats.host_names import short_host
+from fabwatch.formats.infiniband.sysfs import COUNTER_FILES, STATE_FILES, parse_guid, parse_port
 from fabwatch.model.batch import Batch, Row, Source
 from fabwatch.model.errors import SetupError, SourceError
 from fabwatch.model.settings import ConfigPath
@@ -20,10 +20,10 @@ _RANK = 2  # Its error counters are narrow, and on RoCE it sees only RDMA traffi
 
 
 class SysfsSettings(CollectorSettings):
-    type: Literal["sysfs"] = "sysfs"
-    root: ConfigPath = ROOT
-    host: str | None = None
-    exclude: tuple[str, ...] = ()
+    type: Literal["sysfs"] = "sysfs"  # This host's InfiniBand and RoCE ports.
+    root: ConfigPath = ROOT  # Where the devices are listed.
+    host: str | None = None  # This host's name. The default is its short name.
+    exclude: tuple[str, ...] = ()  # Names or patterns of devices to leave unopened.
 
     def build(self, name: str, surroundings: Surroundings) -> Collector:
         return SysfsCollector(name, self, surroundings)
@@ -59,22 +59,30 @@ def port_folders(root: Path, exclude: tuple[str, ...] = ()) -> Iterator[tuple[st
                 yield device, int(number), root / device / "ports" / number
 
 
-def read_ports(root: Path, host: str, exclude: tuple[str, ...] = ()) -> list[Row]:
+def find_ports(root: Path, host: str, exclude: tuple[str, ...] = ()) -> dict[Port, Path]:
+    """Each port and its folder."""
     try:
         folders = list(port_folders(root, exclude))
     except PermissionError:
         raise SetupError(f"no permission to read {root}") from None
     except OSError as error:
         raise SourceError(f"{root}: {error.strerror}; is the RDMA driver loaded?") from None
-    rows = []
+    ports = {}
     for device, number, folder in folders:
         guid = parse_guid(read_files(root / device, ("node_guid",)).get("node_guid", ""))
-        port = Port(host, adapter_port_name(device, number), guid, number if guid else None)
-        rows.append(parse_port(port, read_files(folder, STATE_FILES + COUNTER_FILES)))
+        name = adapter_port_name(device, number)
+        ports[Port(host, name, guid, number if guid else None)] = folder
+    # Cloned or virtual devices can share a GUID, and are still different ports.
+    if len({port.identity for port in ports}) < len(ports):
+        return {Port(port.node, port.port): folder for port, folder in ports.items()}
+    return ports
+
+
+def read_ports(root: Path, host: str, exclude: tuple[str, ...] = ()) -> list[Row]:
+    rows = [
+        parse_port(port, read_files(folder, STATE_FILES + COUNTER_FILES))
+        for port, folder in find_ports(root, host, exclude).items()
+    ]
     if not any(row.counters or row.gauges for row in rows):
         raise SourceError(f"{root} holds no port that can be read")
-    # Cloned or virtual devices can share a GUID, and are still different ports.
-    if len({row.port.identity for row in rows}) < len(rows):
-        for row in rows:
-            row.port = Port(row.port.node, row.port.port)
     return rows

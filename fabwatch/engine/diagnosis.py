@@ -7,7 +7,10 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from enum import StrEnum
+from itertools import compress
 from typing import NamedTuple
+
+import numpy as np
 
 from fabwatch.engine.detectors.optics import HEAT, heat_limit
 from fabwatch.engine.light import BIAS, RX, TX
@@ -74,16 +77,28 @@ class _Direction(NamedTuple):
 
 def diagnose(rule: OpticsRule, step: Step) -> Iterator[Finding]:
     """The step's findings, with a better cause and action wherever the optics give one."""
+    ends = [end for finding in step.findings if _has_a_cause(finding) for end in finding.ports]
+    hot = set[int]()
+    if ends and HEAT in step.readings.gauges:
+        ports = np.array(ends)
+        over = step.readings.latest(HEAT)[ports] > heat_limit(step, rule.max_celsius, ports)
+        hot = set(compress(ends, over))
     for finding in step.findings:
-        applies = finding.kind in PHYSICAL and finding.severity is not Severity.INFO
-        yield _explain(rule, step, finding) if applies else finding
+        yield _explain(rule, step, finding, hot) if _has_a_cause(finding) else finding
 
 
-def _explain(rule: OpticsRule, step: Step, finding: Finding) -> Finding:
+def _has_a_cause(finding: Finding) -> bool:
+    return finding.kind in PHYSICAL and finding.severity is not Severity.INFO
+
+
+def _explain(rule: OpticsRule, step: Step, finding: Finding, hot: set[int]) -> Finding:
     wiring, ends = step.wiring, finding.ports
     receiver = finding.evidence.get("receiver")
     suspect = next((end for end in ends if str(wiring.ports[end]) == receiver), ends[0])
-    verdict = _verdict(rule, step, ends, suspect)
+    overheating = next(((Cause.OVERHEATING, end) for end in ends if end in hot), None)
+    sent = {end: step.light.worst(TX, end) for end in ends}
+    into = {end: _direction(step, end) for end in ends}
+    verdict = overheating or _verdict(rule, step, sent, list(into.values()), suspect)
     if not verdict or (verdict[0] is Cause.LOOSE_MODULE and finding.kind in _NOT_LOOSE):
         return finding
     cause, end = verdict
@@ -94,12 +109,12 @@ def _explain(rule: OpticsRule, step: Step, finding: Finding) -> Finding:
         "cable": wiring.cable_name(end),
     }
     reason, action = (text.format(**names) for text in _ADVICE[cause])
-    if cause is Cause.DIRTY_CONNECTOR and math.isnan(_direction(step, end).sent):
+    if cause is Cause.DIRTY_CONNECTOR and math.isnan(into[end].sent):
         reason += " The far laser is not measured, and could be fading instead."
     changes = {
         str(wiring.ports[each]): {
-            "tx_change_db": rounded(_worst(step, TX, each)),
-            "rx_change_db": rounded(_worst(step, RX, each)),
+            "tx_change_db": rounded(sent[each]),
+            "rx_change_db": rounded(into[each].received),
         }
         for each in ends
     }
@@ -108,17 +123,10 @@ def _explain(rule: OpticsRule, step: Step, finding: Finding) -> Finding:
 
 
 def _verdict(
-    rule: OpticsRule, step: Step, ends: tuple[int, ...], suspect: int
+    rule: OpticsRule, step: Step, sent: dict[int, float], directions: list[_Direction], suspect: int
 ) -> tuple[Cause, int] | None:
-    if HEAT in step.readings.gauges:
-        heat, limit = step.readings.latest(HEAT), heat_limit(step, rule.max_celsius)
-        if hot := [end for end in ends if heat[end] > limit[end]]:
-            return Cause.OVERHEATING, hot[0]
-    if not step.light.levels:
-        return None
-    directions = [_direction(step, end) for end in ends]
-    for end in ends:
-        if _worst(step, TX, end) <= -_DEAD_DB:
+    for end in sent:
+        if sent[end] <= -_DEAD_DB:
             return Cause.DEAD_LANE, end
     for each in directions:
         if each.sent <= -rule.changed_db and not each.path_loss > -each.sent:
@@ -128,9 +136,9 @@ def _verdict(
         both_ways = len(lossy) == 2 and lossy[1].path_loss >= lossy[0].path_loss / 3
         broken = both_ways or lossy[0].path_loss >= _DEAD_DB
         return Cause.DAMAGED_FIBRE if broken else Cause.DIRTY_CONNECTOR, lossy[0].receiver
-    for end in ends:
-        straining = max(step.light.changes(BIAS, end).values(), default=0)
-        if _worst(step, TX, end) <= -rule.fade_db or 10 ** (straining / 10) > 1 + rule.bias_rise:
+    for end in sent:
+        straining = max(step.light.changes(BIAS, end), default=0)
+        if sent[end] <= -rule.fade_db or 10 ** (straining / 10) > 1 + rule.bias_rise:
             return Cause.FAILING_LASER, end
     if all(not math.isnan(each.received) for each in directions):
         return Cause.LOOSE_MODULE, suspect
@@ -138,13 +146,9 @@ def _verdict(
 
 
 def _direction(step: Step, receiver: int) -> _Direction:
-    sender = int(step.wiring.far[receiver])
-    sent = math.nan if sender == receiver else _worst(step, TX, sender)
-    return _Direction(sender, receiver, sent, _worst(step, RX, receiver))
-
-
-def _worst(step: Step, value: str, port: int) -> float:
-    return min(step.light.changes(value, port).values(), default=math.nan)
+    sender = step.wiring.far.item(receiver)
+    sent = math.nan if sender == receiver else step.light.worst(TX, sender)
+    return _Direction(sender, receiver, sent, step.light.worst(RX, receiver))
 
 
 def _by_loss(direction: _Direction) -> float:

@@ -1,12 +1,16 @@
 """One incident per subject: it opens, escalates, clears, and reopens if the fault returns."""
 
-import hashlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import chain
+from typing import Any
 
-from fabwatch.model.estimate import NOTHING
-from fabwatch.model.finding import Finding, Harm, Kind, Severity, Subject
-from fabwatch.model.incident import Event, EventType, Impact, Incident
+from fabwatch.engine.controls.silences import Silences
+from fabwatch.engine.step import Step
+from fabwatch.model.controls import Command, Repair, RepairState
+from fabwatch.model.finding import Claim, Finding, Kind, Severity, Subject
+from fabwatch.model.incident import Event, EventType, Impact, Incident, incident_key
+from fabwatch.model.keeper import Keeper
 from fabwatch.model.rules import IncidentRule
 from fabwatch.model.wiring import Wiring
 
@@ -39,22 +43,65 @@ class IncidentBook:
     def resolved(self) -> tuple[Incident, ...]:
         return tuple(record.shown for record in reversed(self._resolved.values()) if record.shown)
 
+    def keep(self, keeper: Keeper) -> None:
+        self._last_id = keeper.value("last_id", int, self._last_id)
+
+    def is_open(self, subject: Subject) -> bool:
+        return subject in self._open
+
+    def adopt(self, now: float, wiring: Wiring, incidents: Iterable[Incident], last: int) -> None:
+        """Take over the incidents of an earlier run, the oldest first, and its last id."""
+        self._last_id = max(self._last_id, last)
+        for incident in incidents:
+            subject, record = incident.lead.subject, _Record(incident.id, incident.key)
+            record.shown, record.has_warned = incident, incident.severity is not Severity.INFO
+            if incident.resolved_at is None:
+                # The detectors get as long to find it again as a fault gets to come back.
+                seen = incident.cleared_at or now
+                record.held = {(x.kind, x.severity): (x, seen) for x in incident.findings}
+                self._open[subject] = record
+            elif incident.key == self._key(subject, wiring) and subject not in self._resolved:
+                self._resolved[subject] = record
+            else:
+                self._resolved[Subject("link", -record.id)] = record
+
+    def obey(self, command: Command) -> Incident | None:
+        """Return the incident as it was, or None if there is no such one to act on."""
+        subject, record = self._find(command.incident)
+        if not subject or not record or not (before := record.shown):
+            return None
+        if command.verb == "ack":
+            self._change(record, EventType.CHANGED, acknowledged=command.remark)
+            return before
+        repair = Repair(RepairState.TESTING, command.remark)
+        if before.resolved_at is not None:
+            self._change(record, EventType.CHANGED, repair=repair)
+            return before
+        record.held, self._resolved[subject] = {}, self._open.pop(subject)
+        at, impact = command.remark.at, before.impact.ended()
+        self._change(record, EventType.RESOLVED, repair=repair, resolved_at=at, impact=impact)
+        return before
+
+    def judge_repair(self, incident: int, state: RepairState) -> None:
+        _, record = self._find(incident)
+        if record and record.shown and record.shown.repair:
+            event = EventType.REPAIR_HELD if state is RepairState.HELD else EventType.CHANGED
+            self._change(record, event, repair=record.shown.repair._replace(state=state))
+
     def end_links(self, now: float, ports: Iterable[int]) -> None:
         """These ports have new peers. Their old links are gone, and so are their incidents."""
         for subject in (Subject("link", port) for port in ports):
             record = self._open.pop(subject, None) or self._resolved.pop(subject, None)
             if record and record.shown:
                 if record.shown.resolved_at is None:
-                    impact = replace(record.shown.impact, gpus_lost=NOTHING)
+                    impact = record.shown.impact.ended()
                     record.shown = replace(
                         record.shown, resolved_at=now, cleared_at=now, impact=impact
                     )
                     self._retired.append(Event(EventType.RESOLVED, record.shown))
                 self._resolved[Subject("link", -record.id)] = record  # Where nothing reopens it.
 
-    def file(
-        self, now: float, wiring: Wiring, findings: Iterable[Finding]
-    ) -> dict[int, list[Harm]]:
+    def file(self, now: float, wiring: Wiring, findings: Iterable[Finding]) -> dict[int, Claim]:
         """Put findings under their incidents; return each unresolved one's harms, by id."""
         for record in self._open.values():
             record.live = []
@@ -67,15 +114,18 @@ class IncidentBook:
             for member in (each for finding in record.live for each in finding.members):
                 self._absorb(now, member.subject, record)
         return {
-            record.id: [each.harm for x in record.live for each in x.members or (x,) if each.harm]
+            record.id: Claim(
+                [each.harm for x in record.live for each in x.members or (x,) if each.harm],
+                any(each.severity is not Severity.INFO for each in record.live),
+            )
             for record in self._open.values()
         }
 
-    def settle(self, now: float, wiring: Wiring, impacts: Mapping[int, Impact]) -> list[Event]:
+    def settle(self, step: Step, silences: Silences, impacts: Mapping[int, Impact]) -> list[Event]:
         """Bring every incident up to date, now that it has been priced."""
         events, self._retired = self._retired, []
         for subject, record in list(self._open.items()):
-            if event := self._advance(now, wiring, record, impacts[record.id]):
+            if event := self._advance(step, silences, record, impacts[record.id]):
                 events.append(event)
                 if event.type is EventType.RESOLVED:
                     self._resolved[subject] = self._open.pop(subject)
@@ -88,8 +138,18 @@ class IncidentBook:
             assert record.shown
             if now - (record.shown.resolved_at or now) <= self._rule.reopen_within:
                 break
-            expired.append(self._resolved.pop(subject).id)
+            if not record.shown.repair or record.shown.repair.state is not RepairState.TESTING:
+                expired.append(self._resolved.pop(subject).id)
         return expired
+
+    def _find(self, incident: int) -> tuple[Subject | None, _Record | None]:
+        records = chain(self._open.items(), self._resolved.items())
+        return next((each for each in records if each[1].id == incident), (None, None))
+
+    def _change(self, record: _Record, event: EventType, **changes: Any) -> None:
+        assert record.shown
+        record.shown = replace(record.shown, **changes)
+        self._retired.append(Event(event, record.shown))
 
     def _record_for(self, finding: Finding, wiring: Wiring) -> _Record | None:
         subject = finding.subject
@@ -120,12 +180,13 @@ class IncidentBook:
     def _key(self, subject: Subject, wiring: Wiring) -> str:
         names = [str(subject.name)]
         if isinstance(subject.name, int):
-            names = sorted(wiring.ports[end].identity for end in wiring.ends(subject.name))
-        text = "\0".join([self._fabric, subject.type, *names])
-        return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
+            names = [wiring.ports[end].identity for end in wiring.ends(subject.name)]
+        return incident_key(self._fabric, subject.type, names)
 
-    def _advance(self, now: float, wiring: Wiring, record: _Record, impact: Impact) -> Event | None:
-        before = record.shown
+    def _advance(
+        self, step: Step, silences: Silences, record: _Record, impact: Impact
+    ) -> Event | None:
+        now, wiring, before = step.now, step.wiring, record.shown
         was = before.severity if before and before.resolved_at is None else None
         record.held = {
             key: (finding, seen)
@@ -143,7 +204,7 @@ class IncidentBook:
 
         if before and was and not (warns or (findings and was is Severity.INFO)):
             record.held = {}
-            final = replace(before.impact, gpus_lost=NOTHING, gpu_hours_lost=impact.gpu_hours_lost)
+            final = before.impact.with_totals(impact).ended()
             cleared_at = before.cleared_at or now
             record.shown = replace(before, resolved_at=now, cleared_at=cleared_at, impact=final)
             return Event(EventType.RESOLVED, record.shown)
@@ -159,9 +220,7 @@ class IncidentBook:
             began_at, opened_at = before.began_at, before.opened_at
         record.has_warned |= warns
         if before and was and not record.live:  # While it waits to clear, keep saying whom it hit.
-            impact = replace(
-                before.impact, gpus_lost=impact.gpus_lost, gpu_hours_lost=impact.gpu_hours_lost
-            )
+            impact = before.impact.with_totals(impact)
         record.shown = Incident(
             id=record.id,
             key=record.key,
@@ -174,6 +233,12 @@ class IncidentBook:
                 wiring.ports[port] for finding in findings for port in finding.affected_ports
             ),
             findings=findings,
+            details=tuple(wiring.details(x, step.readings.inventory.details) for x in lead.ports),
+            cable=_cable(wiring, lead.subject),
+            # It is someone's until it gets worse.
+            acknowledged=before.acknowledged if before and severity is was else None,
+            repair=before.repair if before else None,
+            silenced_until=silences.until(record.key, lead) if silences.active else None,
             cleared_at=None
             if any(x.kind is lead.kind for x in record.live)
             else (before and before.cleared_at) or now,
@@ -181,4 +246,11 @@ class IncidentBook:
         )
         if was is None:
             return Event(EventType.OPENED, record.shown)
-        return Event(EventType.ESCALATED, record.shown, was) if severity is not was else None
+        return Event(EventType.ESCALATED, record.shown) if severity is not was else None
+
+
+def _cable(wiring: Wiring, subject: Subject) -> str | None:
+    if isinstance(subject.name, str):
+        return subject.name if subject.type == "cable" else None
+    cable = wiring.cables.get(subject.name)
+    return cable.cable if cable else None

@@ -1,12 +1,17 @@
 """Each lane's optical power and laser bias, beside its own past."""
 
+import math
+
 import numpy as np
 
+from fabwatch.engine.gauges import GaugeTrack
 from fabwatch.engine.outages.ledger import Ledger
 from fabwatch.engine.port_arrays import PortArrays, column
-from fabwatch.engine.readings import GaugeTrack, Readings
-from fabwatch.model.arrays import Bools, Indices
+from fabwatch.engine.readings import Readings
+from fabwatch.engine.statistics import add_where, copy_where
+from fabwatch.model.arrays import Bools, Floats, Indices, anywhere, which
 from fabwatch.model.catalogue import split_lane
+from fabwatch.model.keeper import Keeper
 from fabwatch.model.rules import OpticsRule
 from fabwatch.model.topology import Medium
 from fabwatch.model.units import HOUR
@@ -32,61 +37,87 @@ class Level(PortArrays):
         level = gauge.value
         if value == BIAS:
             level = 10 * np.log10(np.maximum(level, np.float32(1e-3)))
-        # A lane that was never lit is unused.
-        self.sampled = usable & gauge.fresh & ((level > DARK_DBM) | ~np.isnan(self.baseline))
-        starting = np.flatnonzero(self.sampled & (self.samples < _FIRST))
-        if starting.size:  # Begin from a median, so that one bad read cannot set the baseline.
-            self.first[starting, self.samples[starting]] = level[starting]
-            self.samples[starting] += 1
-            self.baseline[starting] = np.median(self.first[starting], axis=1)
-        np.copyto(self.change, level - self.baseline, where=self.sampled)
-
-        learning = self.sampled & (self.seconds < _LEARNING) & (np.abs(self.change) < steady_db)
-        ports = np.flatnonzero(learning)
-        self.samples[ports] += 1
-        self.seconds[ports] += gauge.span[ports]
-        self.baseline[ports] += self.change[ports] / self.samples[ports]
+        self.sampled = usable & gauge.fresh
+        if (dark := which(level <= DARK_DBM)).size:  # A lane that was never lit is unused.
+            self.sampled[dark] &= ~np.isnan(self.baseline[dark])
+        young = self.sampled & (self.seconds < _LEARNING)
+        if is_learning := anywhere(young):
+            self._start(which(young & (self.samples < _FIRST)), level)
+        copy_where(self.change, level - self.baseline, self.sampled)
+        if is_learning:
+            learning = young & (np.abs(self.change) < steady_db)
+            self.samples += learning
+            add_where(self.seconds, gauge.span, learning)
+            moved = np.divide(self.change, self.samples.astype(np.float32) + ~learning)
+            add_where(self.baseline, moved, learning)
         # More light, or less bias, is a repair, and slowly becomes the standard to keep.
         better = self.change < -steady_db if value == BIAS else self.change > steady_db
-        ports = np.flatnonzero(self.sampled & better)
-        share = np.minimum(gauge.span[ports] / _RECOVERY, 0.1)
-        self.baseline[ports] += self.change[ports] * share
+        if anywhere(better):
+            ports = which(self.sampled & better)
+            share = np.minimum(gauge.span[ports] / _RECOVERY, 0.1)
+            self.baseline[ports] += self.change[ports] * share
+
+    def _start(self, ports: Indices, level: Floats) -> None:
+        """From a median, so that one bad read cannot set the baseline."""
+        if ports.size:
+            self.first[ports, self.samples[ports]] = level[ports]
+            self.samples[ports] += 1
+            self.baseline[ports] = np.median(self.first[ports], axis=1)
 
 
 class Light:
     def __init__(self, rule: OpticsRule, interval: float) -> None:
         self._rule, self._interval = rule, interval
         self.levels: dict[str, Level] = {}  # By gauge.
+        self._of_value: dict[str, list[Level]] = {}
 
-    def update(self, readings: Readings, ledger: Ledger, recabled: Indices) -> None:
+    def keep(self, keeper: Keeper) -> None:
+        keeper.parts("levels", str, self.levels, lambda _: Level())
+
+    def update(self, readings: Readings, ledger: Ledger, renewed: Indices) -> None:
         names = [name for name in readings.gauges if split_lane(name)[0] in (RX, TX, BIAS)]
         if not names:
             return
-        wiring, up, rx = readings.wiring, readings.latest("up"), readings.latest(RX)
-        # With no state to say otherwise, darkness is a link that is down.
-        is_down = (up == 0) | (np.isnan(up) & (rx <= DARK_DBM))
-        # Passive copper, and a module that could not be read, print zeros.
-        no_sensor = (readings.latest("temperature_celsius") == 0) & ((rx == 0) | (rx <= DARK_DBM))
-        usable = ~(is_down | is_down[wiring.far] | no_sensor | wiring.has_medium[Medium.COPPER])
+        usable = _usable(readings)
+        self._of_value = {}
         for name in names:
             level, gauge = self.levels.get(name) or Level(), readings.gauges[name]
             self.levels[name] = level
+            self._of_value.setdefault(split_lane(name)[0], []).append(level)
             level.fit(readings.size)
-            level.forget(recabled)
-            level.sampled = np.zeros_like(level.sampled)
-            if gauge.sampled:
+            level.forget(renewed)
+            if not gauge.sampled:
+                level.sampled.fill(False)
+                continue
+            settled = usable
+            if (dark := which(gauge.value <= DARK_DBM)).size:
                 # State is polled apart from light, so a bounce can show as darkness on a live link.
-                settled = (gauge.value > DARK_DBM) | (
-                    ledger.disturbed_at < gauge.at - self._interval
-                )
-                level.take(split_lane(name)[0], gauge, usable & settled, self._rule.changed_db)
+                settled = usable.copy()
+                settled[dark] &= ledger.disturbed_at[dark] < gauge.at[dark] - self._interval
+            level.take(split_lane(name)[0], gauge, settled, self._rule.changed_db)
 
-    def changes(self, value: str, port: int) -> dict[int | None, float]:
-        """By lane, in decibels from the baseline."""
-        changes = {
-            lane: float(level.change[port])
-            for name, level in self.levels.items()
-            for kind, lane in [split_lane(name)]
-            if kind == value
-        }
-        return {lane: change for lane, change in changes.items() if not np.isnan(change)}
+    def changes(self, value: str, port: int) -> list[float]:
+        """Of each lane that is known, in decibels from the baseline."""
+        changes = [level.change.item(port) for level in self._of_value.get(value, ())]
+        return [change for change in changes if not math.isnan(change)]
+
+    def worst(self, value: str, port: int) -> float:
+        """NaN if no lane is known."""
+        levels = self._of_value.get(value, ())
+        if len(levels) == 1:
+            return levels[0].change.item(port)
+        return min(self.changes(value, port), default=math.nan)
+
+
+def _usable(readings: Readings) -> Bools:
+    wiring, rx, down = readings.wiring, readings.latest(RX), readings.down
+    usable = ~wiring.has_medium[Medium.COPPER]
+    # With no state to say otherwise, darkness is a link that is down.
+    if anywhere(dark := rx <= DARK_DBM):
+        down = np.concatenate([down, which(dark & np.isnan(readings.latest("up")))])
+    # Passive copper, and a module that could not be read, print zeros.
+    if anywhere(cold := readings.latest("temperature_celsius") == 0):
+        usable &= ~(cold & (dark | (rx == 0)))
+    if down.size:
+        usable[down] = usable[wiring.far[down]] = False
+    return usable

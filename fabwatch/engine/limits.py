@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from fabwatch.engine.readings import Readings
 from fabwatch.model.arrays import Floats, Indices
 from fabwatch.model.rules import Rules
 from fabwatch.model.topology import Medium
@@ -11,32 +10,35 @@ from fabwatch.model.wiring import Wiring
 _PAM4_FROM = 200
 
 
-def limits(rules: Rules, readings: Readings, measure: str, ports: Indices) -> Floats:
-    return error_limits(
-        rules, readings.wiring, readings.gbps, readings.latest("lanes"), measure, ports
-    )
-
-
 def error_limits(
-    rules: Rules, wiring: Wiring, gbps: Floats, lanes: Floats, measure: str, ports: Indices
+    rules: Rules,
+    wiring: Wiring,
+    gbps: Floats,
+    lanes: Floats,
+    measure: str,
+    ports: Indices | slice = slice(None),
 ) -> Floats:
     """For "raw", "effective" or "symbol". What is unknown gets the most lenient limit."""
-    media = {medium: mask[ports] for medium, mask in wiring.has_medium.items()}
-    lane_gbps = gbps[ports] / lanes[ports]
-    result = np.zeros(len(ports), np.float32)
+    known = sorted(rules.technology.values(), key=lambda each: each.lane_gbps)
+    speeds = gbps[ports]
+    lane_gbps = speeds / lanes[ports]
+    row = np.array([each.lane_gbps for each in known], np.float32).searchsorted(lane_gbps, "right")
+    # A port of 200 Gb/s or more has no slow lanes, however many it has.
     unknown = np.isnan(lane_gbps)
-    for technology in sorted(rules.technology.values(), key=lambda each: each.lane_gbps):
-        if measure == "raw":
-            limit = np.where(media[Medium.COPPER], technology.raw_copper, technology.raw_optical)
-        else:
-            limit = np.full(len(ports), getattr(technology, measure))
-        result = np.where(lane_gbps >= technology.lane_gbps, limit, result)
-        # A port of 200 Gb/s or more has no slow lanes, however many it has.
-        could_be = unknown & ~((gbps[ports] >= _PAM4_FROM) & (technology.lane_gbps == 0))
-        result = np.where(could_be, np.maximum(result, limit), result)
-    if measure == "raw":
-        result[media[Medium.COHERENT]] = rules.coherent.raw
-    return result.astype(np.float32)
+    row[unknown] += 1 + (speeds[unknown] >= _PAM4_FROM)
+
+    def by_row(limit: str) -> Floats:
+        """The rows: too slow for any technology; each in turn; any; any but the slowest."""
+        own = [getattr(each, limit) for each in known]
+        fast = [getattr(each, limit) for each in known if each.lane_gbps]
+        return np.array([0, *own, max(own, default=0), max(fast, default=0)], np.float32)[row]
+
+    if measure != "raw":
+        return by_row(measure)
+    on_copper = wiring.has_medium[Medium.COPPER][ports]
+    result = np.where(on_copper, by_row("raw_copper"), by_row("raw_optical"))
+    result[wiring.has_medium[Medium.COHERENT][ports]] = rules.coherent.raw
+    return result
 
 
 def strictest_raw(rules: Rules) -> float:

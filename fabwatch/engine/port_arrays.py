@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fabwatch.model.arrays import Indices
+from fabwatch.model.keeper import Keeper
 
 _Scalar = TypeVar("_Scalar", bound=np.generic)
 
@@ -20,7 +21,10 @@ class PortArrays:
 
     def __init__(self, ports: int = 0) -> None:
         self._initial: dict[str, NDArray[Any]] = {
-            name: value for name, value in vars(type(self)).items() if isinstance(value, np.ndarray)
+            name: value
+            for kind in type(self).__mro__
+            for name, value in vars(kind).items()
+            if isinstance(value, np.ndarray)
         }
         self.size = ports
         for name, initial in self._initial.items():
@@ -32,6 +36,15 @@ class PortArrays:
                 added = initial.repeat(ports - self.size, axis=0)
                 setattr(self, name, np.concatenate([getattr(self, name), added]))
             self.size = ports
+
+    def keep(self, keeper: Keeper) -> None:
+        """Its columns, and those of any `PortArrays` that it holds."""
+        self.fit(keeper.value("size", int, self.size))
+        for name in self._initial:
+            setattr(self, name, keeper.array(name.lstrip("_"), getattr(self, name)))
+        for name, part in vars(self).items():
+            if isinstance(part, PortArrays):
+                part.keep(keeper.within(name.lstrip("_")))
 
     def forget(self, ports: Indices) -> None:
         if ports.size:

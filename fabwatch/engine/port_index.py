@@ -5,16 +5,23 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from fabwatch.model.arrays import Indices
+from fabwatch.model.arrays import Bools, Indices, which
 from fabwatch.model.batch import Batch
+from fabwatch.model.keeper import Keeper
 from fabwatch.model.topology import Link, Node, Port, Role, Topology
 from fabwatch.model.wiring import NO_PEER, Wiring
 
 Selection = slice | Indices
 
 _ADAPTER_NAME = re.compile(
-    r"mlx\d|ib[\dops]|roce|bnxt_re|irdma|hfi1|efa|rdma|hca-|nic\d|eth\d+$|en[osp]\d", re.IGNORECASE
+    r"mlx\d|ib[\dops]|roce|bnxt_re|irdma|hfi1|efa|rdma|hca-|nic\d|eth\d+$|en[osp]\d"
+    r"|gpu\d+/",
+    re.IGNORECASE,
 )
+
+
+def ports_at(selection: Selection, rows: Indices) -> Indices:
+    return selection.start + rows if isinstance(selection, slice) else selection[rows]
 
 
 class PortIndex:
@@ -22,19 +29,59 @@ class PortIndex:
         self._ports: list[Port] = []
         self._by_guid: dict[tuple[int, int | None], int] = {}
         self._by_name: dict[tuple[str, str], int] = {}
+        self._retired: set[int] = set()
+        self._other_names: dict[tuple[str, str], int] = {}  # Those that `_ports` does not imply.
         self._selections: dict[str, tuple[tuple[Port, ...], Selection]] = {}
         self._discovered: dict[str, Topology] = {}
+        self._given: dict[str, Topology] = {}
         self._plan: Topology | None = None
         self._job_hosts: set[str] = set()
         self._wiring: Wiring | None = None
 
-    def learn_cabling(self, source: str, topology: Topology) -> None:
-        if topology is not self._discovered.get(source):
-            self._discovered[source] = topology
+    def keep(self, keeper: Keeper) -> None:
+        ports = keeper.rows("ports", Port, self._ports, self._wiring)
+        discovered = {
+            source: _kept(keeper.within(f"seen/{source}"), self._discovered.get(source))
+            for source in keeper.value("sources", list[str], list(self._discovered))
+        }
+        plan = _kept(keeper.within("plan"), self._plan)
+        if keeper.loading:
+            self._ports, self._discovered = list(ports), discovered
+            self._plan = plan if plan.nodes or plan.links else None
+            self._wiring = None
+            for index, port in enumerate(self._ports):
+                self._by_name[port.node, port.port] = index
+                if port.guid is not None:
+                    self._by_guid[port.guid, port.number] = index
+        self._other_names = keeper.pairs("names", tuple[str, str], int, self._other_names)
+        self._by_name |= self._other_names
+        self._retired = keeper.value("retired", set[int], self._retired)
+
+    def find(self, port: Port) -> int:
+        """It is added if it is new."""
+        return self._index(port)
+
+    def learn_cabling(self, source: str, topology: Topology, down: Iterable[int] = ()) -> None:
+        """A source that has just started cannot see the links that are `down`, so those stay."""
+        if topology is not self._given.get(source):
+            self._given[source] = topology
+            self._discovered[source] = self._with_down_links(source, topology, set(down))
             for link in topology.links:
                 self._index(link.a, rename=True)
                 self._index(link.b, rename=True)
             self._wiring = None
+
+    def retire(self, stale: Bools) -> None:
+        """Drop what a source that is gone left behind, given the ports long unheard of."""
+        for source in self._discovered.keys() - self._given.keys():
+            links = self._discovered[source].links
+            if all(stale[self._index(port)] for link in links for port in link[:2]):
+                del self._discovered[source]
+                self._wiring = None
+        alone = self.wiring().peer[: len(stale)] == NO_PEER
+        retired = set(which(stale & alone & ~self._is_read()[: len(stale)]).tolist())
+        if retired - self._retired:
+            self._retired, self._wiring = self._retired | retired, None
 
     def learn_plan(self, plan: Topology | None) -> None:
         if plan is not self._plan:
@@ -53,6 +100,8 @@ class PortIndex:
         if cached and (cached[0] is batch.ports or cached[0] == batch.ports):
             return cached[1]
         indices = np.fromiter(map(self._index, batch.ports), np.intp, len(batch.ports))
+        if self._retired and (back := self._retired.intersection(indices.tolist())):
+            self._retired, self._wiring = self._retired - back, None
         selection: Selection = indices
         if indices.size and (np.diff(indices) == 1).all():
             selection = slice(int(indices[0]), int(indices[-1]) + 1)
@@ -63,6 +112,16 @@ class PortIndex:
         if self._wiring is None:
             self._wiring = self._build()
         return self._wiring
+
+    def _with_down_links(self, source: str, topology: Topology, down: set[int]) -> Topology:
+        if not down or not (old := self._discovered.get(source)):
+            return topology
+        cabled = {self._index(port) for link in topology.links for port in link[:2]}
+        ends = ((link, {self._index(link.a), self._index(link.b)}) for link in old.links)
+        kept = tuple(link for link, both in ends if both & down and not both & cabled)
+        names = {port.node for link in kept for port in link[:2]}
+        nodes = tuple(node for node in old.nodes if node.name in names)
+        return Topology(nodes + topology.nodes, topology.links + kept) if kept else topology
 
     def _index(self, port: Port, rename: bool = False) -> int:
         name = port.node, port.port
@@ -76,14 +135,17 @@ class PortIndex:
                 index = self._add(port)  # A replaced device starts afresh under the old name.
             self._by_guid[port.guid, port.number] = index
             rename = True
-        if rename:
-            self._ports[index], self._by_name[name] = port, index
-            self._wiring = None
-        self._by_name.setdefault(name, index)
+        if rename and (self._ports[index] != port or self._by_name.get(name) != index):
+            if (old := self._ports[index][:2]) != name and self._by_name.get(old) == index:
+                self._other_names[old] = index
+            self._ports[index], self._wiring = port, None
+        if self._by_name.get(name) != index and (rename or name not in self._by_name):
+            self._by_name[name] = self._other_names[name] = index
         return index
 
     def _add(self, port: Port) -> int:
         self._by_name[port.node, port.port] = len(self._ports)
+        self._other_names.pop((port.node, port.port), None)
         self._ports.append(port)
         self._wiring = None
         return len(self._ports) - 1
@@ -91,9 +153,21 @@ class PortIndex:
     def _build(self) -> Wiring:
         peers: dict[int, int] = {}
         cables: dict[int, Link] = {}
-        for topology in self._discovered.values():
-            for link in topology.links:
-                self._connect(link, link._replace(speed_gbps=None), peers, cables)
+        # What a source has said since the restart comes before what is only remembered.
+        sources = sorted(self._discovered, key=lambda source: source not in self._given)
+        seen, is_read = (
+            [x for each in sources for x in self._discovered[each].links],
+            self._is_read(),
+        )
+        if len(self._discovered) > 1:
+            # A switch knows a host's port by its interface, and the host by its RDMA device.
+            seen.sort(key=lambda x: not (is_read[self._index(x.a)] and is_read[self._index(x.b)]))
+        overruled = {
+            self._index(port)
+            for link in seen
+            if not self._connect(link, link._replace(speed_gbps=None), peers, cables)
+            for port in link[:2]
+        }
         # What is seen overrules the plan, which adds its labels wherever the two agree.
         compared = bool(peers and self._plan and self._plan.links)
         misplaced = [
@@ -106,6 +180,8 @@ class PortIndex:
         nodes = self._nodes()
         place = {name: index for index, name in enumerate(nodes)}
         current = [self._by_name[p.node, p.port] == i for i, p in enumerate(self._ports)]
+        for port in overruled | self._retired:
+            current[port] &= port in peers or bool(is_read[port])
         return Wiring(
             ports=tuple(self._ports),
             nodes=tuple(nodes.values()),
@@ -115,6 +191,12 @@ class PortIndex:
             cables=cables,
             misplaced=tuple(misplaced) if compared else None,
         )
+
+    def _is_read(self) -> Bools:
+        is_read = np.zeros(len(self._ports), np.bool_)
+        for _, selection in self._selections.values():
+            is_read[selection] = True
+        return is_read
 
     def _connect(
         self, link: Link, cable: Link, peers: dict[int, int], cables: dict[int, Link]
@@ -134,5 +216,15 @@ class PortIndex:
         for topology in filter(None, (*self._discovered.values(), self._plan)):
             for node in topology.nodes:
                 if old := nodes.get(node.name):
-                    nodes[node.name] = Node(node.name, node.role or old.role, node.rack or old.rack)
+                    role, rack = node.role or old.role, node.rack or old.rack
+                    nameless, chassis = node.nameless or old.nameless, node.chassis or old.chassis
+                    nodes[node.name] = Node(node.name, role, rack, nameless, chassis)
         return nodes
+
+
+def _kept(keeper: Keeper, topology: Topology | None) -> Topology:
+    nodes, links = (topology.nodes, topology.links) if topology else ((), ())
+    return Topology(
+        tuple(keeper.rows("nodes", Node, nodes, topology)),
+        tuple(keeper.rows("links", Link, links, topology)),
+    )

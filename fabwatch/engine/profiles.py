@@ -6,7 +6,8 @@ import numpy as np
 
 from fabwatch.engine.statistics import smooth
 from fabwatch.engine.step import Step
-from fabwatch.model.arrays import Floats
+from fabwatch.model.arrays import Floats, grown
+from fabwatch.model.keeper import Keeper
 from fabwatch.model.rules import OutlierRule
 
 _SAMPLES_IN_AN_AVERAGE = 6
@@ -21,6 +22,14 @@ class Profiles:
         self._due_at: float | None = None
         self.published: Mapping[str, Floats] = {}  # A new object each time a comparison is due.
 
+    def keep(self, keeper: Keeper) -> None:
+        self._due_at = keeper.value("due_at", float | None, self._due_at)
+        for name in keeper.value("measures", list[str], list(self._averages)):
+            average = self._averages.get(name, np.zeros(0, np.float32))
+            self._averages[name] = keeper.array(name, average)
+        if keeper.loading and self._due_at is not None:
+            self._due_at -= self._rule.every  # The watch list is not kept, so it is due now.
+
     def update(self, step: Step) -> None:
         rule = self._rule
         if self._due_at is None:
@@ -28,14 +37,14 @@ class Profiles:
         apart = rule.average_over / _SAMPLES_IN_AN_AVERAGE
         if step.now - self._sampled_at >= 0.99 * apart:
             self._sampled_at = step.now
-            self._sample(step, np.full(len(step.wiring), max(apart, step.interval), np.float32))
+            self._sample(step, np.float32(max(apart, step.interval)))
         if step.now >= self._due_at:
             self._due_at = step.now + rule.every
             self.published = {name: each.copy() for name, each in self._averages.items()}
 
-    def _sample(self, step: Step, span: Floats) -> None:
+    def _sample(self, step: Step, span: np.float32) -> None:
         latest, far = step.readings.latest, step.wiring.far
-        lit = (latest("up") != 0) & (latest("up")[far] != 0)
+        lit = step.readings.not_down & step.readings.not_down[far]
         measures = {
             "raw_ber": np.log10(np.maximum(latest("raw_ber"), _LOWEST_BER)),
             "rx_power_dbm": -latest("rx_power_dbm"),
@@ -45,9 +54,8 @@ class Profiles:
         }
         for name, values in measures.items():
             if name in self._averages or not np.isnan(values).all():
-                average = self._averages.get(name, values[:0])
-                average = np.pad(average, (0, len(values) - len(average)), constant_values=np.nan)
-                average[step.recabled] = np.nan
+                average = grown(self._averages.get(name, values[:0]), len(values), np.nan)
+                average[step.renewed] = np.nan
                 sample = np.where(lit, values, np.float32(np.nan))
                 smooth(average, sample, span, self._rule.average_over)
                 self._averages[name] = average

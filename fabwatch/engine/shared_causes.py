@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from fabwatch.engine.step import Step
 from fabwatch.model.finding import PHYSICAL, Finding, Kind, Severity, Subject
+from fabwatch.model.keeper import Keeper
 from fabwatch.model.rules import SharedRule
 
 _ADVICE = {
@@ -44,6 +45,9 @@ class SharedCauses:
         self._groups: dict[Subject, _Group] = {}
         self._seen: set[tuple[Subject, Kind]] = set()
 
+    def keep(self, keeper: Keeper) -> None:
+        self._groups = keeper.pairs("groups", Subject, _Group, self._groups)
+
     def group(self, step: Step, findings: Iterable[Finding]) -> list[Finding]:
         result: list[Finding] = []
         candidates: list[Finding] = []
@@ -62,6 +66,10 @@ class SharedCauses:
             if not group.members:
                 del self._groups[subject]
         return result + [finding for each in of_subject.values() for finding in each]
+
+    def group_of(self, subject: Subject) -> Subject:
+        """The subject itself, unless it has been taken into a group."""
+        return next((x for x, group in self._groups.items() if subject in group.members), subject)
 
     def _form(self, step: Step, findings: list[Finding]) -> None:
         within = self._rule.intervals * step.interval * 1.05

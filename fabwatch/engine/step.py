@@ -9,7 +9,7 @@ from fabwatch.engine.impact.placement import Placement
 from fabwatch.engine.light import Light
 from fabwatch.engine.outages.ledger import Ledger
 from fabwatch.engine.readings import ErrorSample, Readings
-from fabwatch.model.arrays import Bools, Indices
+from fabwatch.model.arrays import Bools, Indices, which
 from fabwatch.model.finding import Finding, Subject
 from fabwatch.model.snapshot import Inputs
 from fabwatch.model.wiring import Wiring
@@ -25,19 +25,33 @@ class Step:
     placement: Placement
     light: Light
     inputs: Inputs
-    recabled: Indices  # Ports that have a new peer, whose past says nothing any more.
+    recabled: Indices  # Ports that have a new peer.
+    renewed: Indices  # Those, and links with a new module or a repair: their past says nothing.
     findings: list[Finding] = field(default_factory=list)  # From the detectors that ran earlier.
 
     def subject(self, port: int) -> Subject:
-        return Subject("link", int(self.wiring.link_of[port]))
+        return Subject("link", self.wiring.link_of.item(port))
 
     def steady(self, sample: ErrorSample) -> Bools:
         """The ports that were up throughout a sample. A link that trains makes errors."""
-        undisturbed = self.ledger.disturbed_at <= sample.at - sample.span + self.interval / 2
-        steady: Bools = undisturbed & ~np.isnan(sample.errors) & self._not_down
+        steady: Bools = ~np.isnan(sample.errors) & self.readings.not_down
+        if (ports := self._ever_down).size:
+            began = sample.at[ports] - sample.span[ports] + self.interval / 2
+            steady[ports[self.ledger.disturbed_at[ports] > began]] = False
         return steady
 
     @cached_property
-    def _not_down(self) -> Bools:
-        not_down: Bools = self.readings.latest("up") != 0
-        return not_down
+    def unseen_host_ports(self) -> Indices:
+        """Those whose link is not known to be down, and whose downs neither end would show."""
+        wiring, readings = self.wiring, self.readings
+        if readings.all_watched(self.now):
+            return np.zeros(0, np.intp)
+        adapters = wiring.on_host & wiring.current & ~wiring.inside_host
+        ports = which(adapters & (readings.working_gbps > 0))
+        if (ports := ports[~readings.is_watched(ports, self.now)]).size:
+            ports = ports[~readings.is_watched(wiring.far[ports], self.now)]
+        return ports
+
+    @cached_property
+    def _ever_down(self) -> Indices:
+        return which(self.ledger.disturbed_at > -np.inf)

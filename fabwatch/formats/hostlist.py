@@ -3,25 +3,34 @@
 import itertools
 import math
 import re
+from collections.abc import Iterable
 
 from fabwatch.model.errors import ParseError
 
 MOST_HOSTS = 1_000_000
+MOST_IN_A_FILE = 20_000_000
+LONGEST_NAME = 255
 
-_ITEM = re.compile(r"(?:[^,\s\[\]]|\[[^\[\]]*\])+")
+_ITEM = re.compile(r"(?:[^,\s\[\]]|\[[^\[\]]*+\])++")
+_BRACKETED = re.compile(r"\[\d+[-,]")
 _RANGE = re.compile(r"([0-9]{1,18})(?:-([0-9]{1,18}))?")
 
 
-def expand(text: str) -> tuple[str, ...]:
+def expand(text: str, most: int = MOST_HOSTS) -> tuple[str, ...]:
     if _ITEM.sub("", text).replace(",", "").strip():
         raise ParseError(f"unbalanced brackets in the host list {text[:80]!r}")
+    if ";" in text:
+        raise ParseError(f"a semicolon in the host list {text[:80]!r}; put commas between hosts")
     hosts: list[str] = []
     for item in _ITEM.findall(text):
         pieces = re.split(r"\[(.*?)\]", item, flags=re.DOTALL)
         groups = [_ranges(piece) for piece in pieces[1::2]]
+        digits = sum(max(max(width, len(str(x[-1]))) for x, width in group) for group in groups)
+        if digits + sum(map(len, pieces[::2])) > LONGEST_NAME:
+            raise ParseError(f"the host name {item[:80]!r} is over {LONGEST_NAME} characters long")
         size = math.prod(sum(len(numbers) for numbers, _ in group) for group in groups)
-        if len(hosts) + size > MOST_HOSTS:
-            raise ParseError(f"the host list {text[:80]!r} names more than {MOST_HOSTS:,} hosts")
+        if len(hosts) + size > most:
+            raise ParseError(f"the host list {text[:80]!r} names more than {most:,} hosts")
         choices = [[piece] for piece in pieces]
         choices[1::2] = [
             [f"{number:0{width}}" for numbers, width in group for number in numbers]
@@ -31,11 +40,35 @@ def expand(text: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(hosts))
 
 
+def expand_bracketed(names: Iterable[str], most: int = 1000) -> tuple[str, ...]:
+    """Names among which some are host lists. The others may hold spaces, commas or brackets."""
+    expanded: list[str] = []
+    for name in names:
+        expanded += expand(name, most) if _BRACKETED.search(name) else [name]
+        if len(expanded) > most:
+            raise ParseError(f"that names more than {most:,} things")
+    return tuple(expanded)
+
+
+class Tally:
+    """Each of a file's host lists may be within the limit, and all of them still fill memory."""
+
+    def __init__(self) -> None:
+        self._hosts = 0
+
+    def add(self, hosts: tuple[str, ...]) -> tuple[str, ...]:
+        self._hosts += len(hosts)
+        if self._hosts > MOST_IN_A_FILE:
+            raise ParseError(f"its host lists name over {MOST_IN_A_FILE:,} hosts in all; split it")
+        return hosts
+
+
 def _ranges(text: str) -> list[tuple[range, int]]:
     ranges = []
     for part in text.split(","):
         match = _RANGE.fullmatch(part.strip())
         if not match or int(match[2] or match[1]) < int(match[1]):
-            raise ParseError(f"[{text[:80]}] in a host list is not a range such as [01-04,07]")
+            found = f"[{text[:80]}]"
+            raise ParseError(f"{found!r} in a host list is not a range such as [01-04,07]")
         ranges.append((range(int(match[1]), int(match[2] or match[1]) + 1), len(match[1])))
     return ranges

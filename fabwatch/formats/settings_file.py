@@ -1,6 +1,7 @@
 """TOML files checked against a settings model, with errors that name the key and the fix."""
 
 import difflib
+import re
 import tomllib
 import types
 import typing
@@ -14,12 +15,32 @@ from fabwatch.model.errors import ParseError
 
 _Model = TypeVar("_Model", bound=BaseModel)
 
+# What a line that is not TOML may hold, and the fix.
+_SLIPS = (
+    (r"^```", "remove the code fence"),
+    (r"[\u00a0\u202f\u200b]", "it holds a no-break space; type a plain one"),
+    (r"[\u2018\u2019\u201c\u201d]", "it holds curly quotes; type straight ones"),
+    (r'=\s*"[^"]*\\', "put text with backslashes in 'single quotes'"),
+    (r"=\s*-?\d+,\d", "write numbers with a decimal point and no thousands separator"),
+    (r"=\s*(True|TRUE|False|FALSE)\b", "write true and false in lower case"),
+    (r"^\s*\w+\s*:", "write key = value"),
+    (r"=\s*[\w/~.]", 'put text in quotes, as in "10s"'),
+)
+
 
 def parse_toml(text: str) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise ParseError(f"not valid TOML: {error}") from None
+    except tomllib.TOMLDecodeError as error:
+        reason, _, place = str(error).rpartition(" (at ")
+    except (ValueError, RecursionError):
+        raise ParseError("TOML with too long a number, or nested too deeply") from None
+    lines = text.split("\n")
+    found = re.match(r"line (\d+)", place)
+    number = int(found[1]) if found else text.rstrip().count("\n") + 1
+    # The line itself is not shown, since it may hold a secret.
+    fixes = (f"; {fix}" for slip, fix in _SLIPS if re.search(slip, lines[number - 1][:1000]))
+    raise ParseError(f"not valid TOML at line {number}: {reason}{next(fixes, '')}")
 
 
 def validate(model: type[_Model], data: Mapping[str, Any], folder: Path) -> _Model:
@@ -42,7 +63,10 @@ def validate(model: type[_Model], data: Mapping[str, Any], folder: Path) -> _Mod
         case "union_tag_invalid":
             tags = [each.strip(" '") for each in context["expected_tags"].split(",")]
             message = f"{key}: unknown {tag} {context['tag']!r}{_suggestion(context['tag'], tags)}"
+        case "tuple_type" if not isinstance(error["input"], dict):
+            message = f"{key}: expected a list, as in {error['loc'][-1]} = [...]"
         case "tuple_type":
+            key = re.sub(r"\[\d+\]", "", key)
             message = f"{key}: expected a list; a repeated section is written [[{key}]]"
         case _:
             text = error["msg"].removeprefix("Value error, ")
@@ -51,7 +75,7 @@ def validate(model: type[_Model], data: Mapping[str, Any], folder: Path) -> _Mod
 
 
 def _suggestion(word: str, options: Sequence[str]) -> str:
-    if close := difflib.get_close_matches(word, options, n=1):
+    if close := difflib.get_close_matches(word.lower(), options, n=1):
         return f"; did you mean {close[0]!r}?"
     return f"; expected one of {', '.join(options)}" if options else ""
 

@@ -1,23 +1,32 @@
 """Bytes to text, however an editor or a terminal saved them."""
 
-import codecs
+import io
+import json
 import re
+from typing import IO
 
 _COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
-def to_utf8(data: bytes) -> bytes:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", errors="replace").encode()
-    data = data.removeprefix(codecs.BOM_UTF8)
-    if not data.isascii():
-        try:
-            data.decode()
-        except UnicodeDecodeError:
-            return data.decode("cp1252", errors="replace").encode()
-    return data
+def text_stream(stream: IO[bytes], start: bytes) -> IO[str]:
+    """UTF-8 or UTF-16, as the bytes at its `start` say."""
+    return io.TextIOWrapper(stream, json.detect_encoding(start), errors="replace", newline="\n")
 
 
 def decode(data: bytes) -> str:
-    text = _COLOURS.sub("", to_utf8(data).decode())
-    return re.sub(r"\r*\n|\r", "\n", text)
+    return with_plain_line_ends(_COLOURS.sub("", _text(data)))
+
+
+def to_utf8(data: bytes) -> bytes:
+    return _text(data).encode()
+
+
+def with_plain_line_ends(text: str) -> str:
+    """A terminal's log may end a line with two returns."""
+    if "\r" not in text:
+        return text
+    return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _text(data: bytes) -> str:
+    return data.decode(json.detect_encoding(data), errors="replace")

@@ -1,4 +1,11 @@
-"""Names for the array types of per-port columns."""
+"""Names for the array types of per-port columns, and quick ways to search them.
+
+On a small fabric a step's time goes on calls, and NumPy's `flatnonzero`, `any` and `max` each cost
+four times what these do.
+"""
+
+import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,3 +16,40 @@ Counts = NDArray[np.uint64]
 Doubles = NDArray[np.float64]
 Floats = NDArray[np.float32]
 Indices = NDArray[np.intp]
+
+
+def which(mask: Bools) -> Indices:
+    return mask.nonzero()[0]
+
+
+def anywhere(mask: Bools) -> bool:
+    return mask.size > 0 and mask.item(mask.argmax())
+
+
+def largest(values: NDArray[Any]) -> float:
+    """NaN if any value is."""
+    return values.item(values.argmax()) if values.size else -math.inf
+
+
+def smallest(values: NDArray[Any]) -> float:
+    """NaN if any value is."""
+    return values.item(values.argmin()) if values.size else math.inf
+
+
+def has_nan(values: Floats | Doubles) -> bool:
+    return math.isnan(largest(values))
+
+
+def grown(values: NDArray[Any], size: int, fill: float) -> NDArray[Any]:
+    if len(values) >= size:
+        return values
+    return np.concatenate([values, np.full(size - len(values), fill, values.dtype)])
+
+
+def ranges(starts: Indices, ends: Indices) -> Indices:
+    """Each start up to its end, one after the other."""
+    lengths = ends - starts
+    every: Indices = np.arange(lengths.sum()) + np.repeat(
+        starts - (lengths.cumsum() - lengths), lengths
+    )
+    return every

@@ -8,7 +8,8 @@ import numpy as np
 
 from fabwatch.model.arrays import Counts, Doubles, Floats
 from fabwatch.model.catalogue import FEC_BINS, Spelling
-from fabwatch.model.topology import Port, Topology
+from fabwatch.model.routes import Routes
+from fabwatch.model.topology import NO_DETAILS, Details, Port, Topology
 
 # No 64-bit counter ever gets this far, and devices themselves use all ones for "unsupported".
 MISSING = np.uint64(2**64 - 1)
@@ -31,6 +32,7 @@ class Row:
     port: Port
     counters: dict[str, tuple[int, Spelling]] = field(default_factory=dict)
     gauges: dict[str, float] = field(default_factory=dict)
+    details: Details = NO_DETAILS
 
     def count(self, spelling: Spelling, raw: int) -> None:
         if 0 <= raw < int(MISSING):
@@ -55,7 +57,8 @@ class Batch:
     counters: Mapping[str, Counter] = field(default_factory=dict)
     gauges: Mapping[str, Floats] = field(default_factory=dict)
     topology: Topology | None = None  # The cabling, from a source that can see it.
-    parts: tuple[str | None, ...] | None = None  # Each port's module, by part number.
+    details: Mapping[int, Details] = field(default_factory=dict)  # By row, for those with any.
+    routes: Routes | None = None
 
     @classmethod
     def from_rows(
@@ -72,7 +75,9 @@ class Batch:
             counters[name] = Counter(raw, spelling.scale, ceiling)
         for name in dict.fromkeys(name for row in rows for name in row.gauges):
             gauges[name] = np.array([row.gauges.get(name, np.nan) for row in rows], np.float32)
-        return cls(source, tuple(row.port for row in rows), time, counters, gauges, topology)
+        details = {index: row.details for index, row in enumerate(rows) if any(row.details)}
+        ports = tuple(row.port for row in rows)
+        return cls(source, ports, time, counters, gauges, topology, details)
 
     def with_derived(self, tick: float) -> Mapping[str, Counter]:
         """The counters, with stall time from PortXmitWait and corrected bits from a histogram."""

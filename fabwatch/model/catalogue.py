@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 
 COUNTERS = {
     "tx_bytes": "Bytes sent.",
@@ -14,13 +15,22 @@ COUNTERS = {
     "symbol_errors": "Symbol errors that FEC did not mend.",
     "rx_errors": "Bad packets received.",
     "uncorrected_codewords": "Codewords that FEC could not correct.",
+    "corrected_codewords": "Codewords that FEC corrected.",
     "corrected_bits": "Bit errors that FEC corrected.",
     "rx_bits": "Bits received on the wire, idle ones included.",
     "tx_stall_seconds": "Time with data to send and no way to send it.",
     "tx_wait_ticks": "PortXmitWait in the device's own ticks.",
     "tx_pause_seconds": "Time for which the port asked its peer to pause.",
+    "rx_pause_frames": "Pause frames received, of every priority.",
+    "tx_pause_frames": "Pause frames sent, of every priority.",
     "ecn_marks": "Packets with a congestion mark.",
+    "cnp_sent": "Congestion notifications sent, in answer to marked packets.",
+    "cnp_handled": "Congestion notifications received, which slow the sender.",
     "tx_discards": "Outbound packets dropped.",
+    "rx_discards": "Inbound packets dropped.",
+    "link_replays": "Link-level retransmissions of NVLink and PCIe.",
+    "transport_retries": "Times that the adapter resent after a packet was lost or out of order.",
+    "transport_timeouts": "Times that the adapter gave up waiting for an acknowledgement.",
 }
 
 GAUGES = {
@@ -28,7 +38,10 @@ GAUGES = {
     "enabled": "0 after an administrative shutdown.",
     "speed_gbps": "Nominal rate of the whole port as trained.",
     "max_speed_gbps": "The highest rate that this end allows.",
+    "expected_speed_gbps": "The rate that both ends allow, or that links built alike have.",
     "lanes": "Lanes in use.",
+    "expected_lanes": "The most lanes that both ends allow.",
+    "pcie_generation": "PCIe generation in use. An idle GPU lowers it.",
     "raw_ber": "Bit error ratio before FEC.",
     "effective_ber": "Bit error ratio after FEC.",
     "rx_power_dbm": "Received optical power of the worst lane.",
@@ -48,6 +61,8 @@ CODEWORD_BITS = 5440  # RS(544,514).
 
 _LANE = re.compile(r"(.+?)_?lane_?(\d{1,2})")
 _PER_LANE = (
+    "corrected_codewords",
+    "uncorrected_codewords",
     "corrected_bits",
     "raw_ber",
     "rx_power_dbm",
@@ -107,13 +122,23 @@ ETHERNET = {
         "rx_fcs_err_frames",
         "rx_crc_errors.nic",
         "port.rx_crc_errors",
+        "port.crc_errors",
         "rx_crc_errors",
     ),
     "uncorrected_codewords": ("rx_fec_uncorrectable_blocks",),
+    "corrected_codewords": ("rx_fec_corrected_blocks",),
     "corrected_bits": ("rx_corrected_bits_phy", "rx_corrected_bits"),
     # Not plain rx_bits: in bnxt_en that counts traffic, so it cannot be a BER's denominator.
     "rx_bits": ("rx_bits_phy",),
     "tx_discards": ("tx_discards_phy", "tx_stat_discard"),
+    "rx_discards": ("rx_discards_phy", "rx_stat_discard", "rx_dropped.nic", "port.rx_dropped"),
+}
+
+# The same for an RDMA device's hw_counters: mlx5's names, then bnxt_re's and irdma's.
+RDMA = {
+    "ecn_marks": ("np_ecn_marked_roce_packets", "rx_ecn_marked_pkts", "RxECNMrkd"),
+    "cnp_sent": ("np_cnp_sent", "np_cnp_pkts", "tx_cnp_pkts", "cnpSent"),
+    "cnp_handled": ("rp_cnp_handled", "rx_cnp_pkts", "cnpHandled"),
 }
 
 
@@ -123,14 +148,12 @@ def fold(name: str) -> str:
 
 
 def _spellings() -> dict[str, Spelling]:
-    known = {name: Spelling(value) for value, names in ETHERNET.items() for name in names}
+    known = {name: Spelling(value) for value, names in (ETHERNET | RDMA).items() for name in names}
     known |= {name: Spelling(name) for name in (*COUNTERS, *GAUGES, *FEC_BINS)}
     known |= {name.removeprefix("fec_"): Spelling(name) for name in FEC_BINS}
     known |= {
         "carrier_transitions": Spelling("link_transitions"),
         "carrier_changes": Spelling("link_transitions"),
-        "np_ecn_marked_roce_packets": Spelling("ecn_marks"),
-        "rx_ecn_marked_pkts": Spelling("ecn_marks"),
     }
     for narrow, names in _INFINIBAND:
         if narrow.bits < 32:  # A table may hold these under our names and still be stuck.
@@ -156,6 +179,7 @@ def lookup(name: str) -> Spelling | None:
     return None
 
 
+@lru_cache(4096)
 def split_lane(value: str) -> tuple[str, int | None]:
     """("raw_ber", 2) for "raw_ber_lane2", and no lane for a value of the whole port."""
     lane = _LANE.fullmatch(value)

@@ -13,6 +13,10 @@ class InputError(FabwatchError):
     exit_code = 2
 
 
+class NotFoundError(InputError):
+    """Nothing has that name or number."""
+
+
 class ParseError(InputError):
     """Text that does not follow its format."""
 

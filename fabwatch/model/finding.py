@@ -74,6 +74,13 @@ class Harm:
     outages: tuple[Outage, ...] = ()  # New since the last step: each is charged once.
 
 
+class Claim(NamedTuple):
+    """What there is to price of one unresolved incident."""
+
+    harms: list[Harm]
+    warns: bool
+
+
 @dataclass(frozen=True, slots=True)
 class Finding:
     kind: Kind

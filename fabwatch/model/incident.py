@@ -1,13 +1,18 @@
 """What users see: incidents, their cost, and the events of their lives."""
 
-from dataclasses import dataclass
+import hashlib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from itertools import zip_longest
 from typing import Any
 
+from fabwatch.model.controls import Remark, Repair
+from fabwatch.model.cost import Cost, Observation
 from fabwatch.model.estimate import NOTHING, Range
 from fabwatch.model.finding import Finding, Kind, Severity
-from fabwatch.model.topology import Port
-from fabwatch.model.units import iso_time
+from fabwatch.model.topology import NO_DETAILS, Details, Port
+from fabwatch.model.units import iso_time, rounded
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,20 +20,46 @@ class Impact:
     gpus_affected: int = 0
     gpus_at_risk: int = 0
     jobs: tuple[str, ...] = ()
+    job_titles: Mapping[str, str] = field(default_factory=dict)
     utilization_loss: Range = NOTHING  # What this fault alone takes from the affected GPUs.
-    gpus_lost: Range = NOTHING  # The rate now. Incidents share out a job's loss, so these add up.
-    gpu_hours_lost: Range = NOTHING
+    cost: Cost = field(default_factory=Cost)  # Incidents share out a job's loss, so these add up.
+    gpus_stranded: int = 0  # Idle, on hosts that the fault keeps from taking a job.
+    gpu_hours_stranded: float = 0.0
+    observed: tuple[Observation, ...] = ()
     assumptions: tuple[str, ...] = ()
     priced: bool = True  # False: too little is known to tie any job to it, so zero says nothing.
+
+    @property
+    def gpus_lost(self) -> Range:
+        return self.cost.gpus_lost
+
+    @property
+    def gpu_hours_lost(self) -> Range:
+        return self.cost.gpu_hours_lost
+
+    def with_totals(self, latest: "Impact") -> "Impact":
+        """Whom it hit then, with what it has cost by now."""
+        return replace(
+            self,
+            cost=latest.cost,
+            gpus_stranded=latest.gpus_stranded,
+            gpu_hours_stranded=latest.gpu_hours_stranded,
+        )
+
+    def ended(self) -> "Impact":
+        return replace(self, cost=replace(self.cost, gpus_lost=NOTHING), gpus_stranded=0)
 
     def to_json(self) -> dict[str, Any]:
         return {
             "gpus_affected": self.gpus_affected,
             "gpus_at_risk": self.gpus_at_risk,
             "jobs": list(self.jobs),
+            "job_titles": dict(self.job_titles),
             "utilization_loss": self.utilization_loss.to_json(),
-            "gpus_lost": self.gpus_lost.to_json(),
-            "gpu_hours_lost": self.gpu_hours_lost.to_json(),
+            **self.cost.to_json(),
+            "gpus_stranded": self.gpus_stranded,
+            "gpu_hours_stranded": rounded(self.gpu_hours_stranded, 7),
+            "observed": [each.to_json() for each in self.observed],
             "priced": self.priced,
             "assumptions": list(self.assumptions),
         }
@@ -46,8 +77,13 @@ class Incident:
     affected_ports: tuple[Port, ...]
     findings: tuple[Finding, ...]  # The leading one first.
     impact: Impact
+    details: tuple[Details, ...] = ()  # Of each of `ports`.
+    cable: str | None = None
     cleared_at: float | None = None  # When its leading finding stopped, if it has.
     merged_into: int | None = None  # It turned out to be part of that incident.
+    acknowledged: Remark | None = None
+    repair: Repair | None = None
+    silenced_until: float | None = None
 
     @property
     def lead(self) -> Finding:
@@ -66,7 +102,9 @@ class Incident:
 
     @property
     def state(self) -> str:
-        return "open" if self.resolved_at is None else "resolved"
+        if self.resolved_at is not None:
+            return "resolved"
+        return "acknowledged" if self.acknowledged else "open"
 
     @property
     def urgency(self) -> tuple[float, ...]:
@@ -77,6 +115,7 @@ class Incident:
             -impact.gpus_lost.expected,
             -impact.gpu_hours_lost.expected,
             -self.severity.level,
+            -impact.gpus_stranded,
             -impact.gpus_at_risk,
             self.id,
         )
@@ -92,7 +131,14 @@ class Incident:
             "opened_at": iso_time(self.opened_at),
             "resolved_at": None if self.resolved_at is None else iso_time(self.resolved_at),
             "merged_into": self.merged_into,
-            "ports": [port.to_json() for port in self.ports],
+            "acknowledged": self.acknowledged and self.acknowledged.to_json(),
+            "repair": self.repair and self.repair.to_json(),
+            "silenced_until": self.silenced_until and iso_time(self.silenced_until),
+            "cable": self.cable,
+            "ports": [
+                port.to_json() | details.to_json()
+                for port, details in zip_longest(self.ports, self.details, fillvalue=NO_DETAILS)
+            ],
             "affected_ports": [port.to_json() for port in self.affected_ports],
             "summary": self.summary,
             "cause": self.lead.cause,
@@ -105,22 +151,21 @@ class Incident:
         }
 
 
+def incident_key(fabric: str, subject: str, names: Iterable[str]) -> str:
+    """Nothing local goes into it, so two daemons agree on it."""
+    text = "\0".join([fabric, subject, *sorted(names)])
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
+
+
 class EventType(StrEnum):
     OPENED = "opened"
     ESCALATED = "escalated"
     RESOLVED = "resolved"
+    CHANGED = "changed"  # Someone has acknowledged or repaired it.
+    REPAIR_HELD = "repair_held"
 
 
 @dataclass(frozen=True, slots=True)
 class Event:
     type: EventType
     incident: Incident
-    was: Severity | None = None  # The severity before an escalation.
-
-    def as_heard_from(self, least: Severity) -> "Event | None":
-        """The event for a receiver that ignores anything below `least`."""
-        if self.incident.severity.level < least.level:
-            return None
-        if self.was is not None and self.was.level < least.level:
-            return Event(EventType.OPENED, self.incident)
-        return self

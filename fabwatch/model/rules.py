@@ -1,9 +1,16 @@
 """The shape of the thresholds. Their values and reasons are in `rules/fabwatch_rules/`."""
 
-from pydantic import Field
+from collections.abc import Mapping
+from typing import Literal, Self
 
+from pydantic import Field, field_validator, model_validator
+
+from fabwatch.model.cost import Price
 from fabwatch.model.estimate import Range
 from fabwatch.model.settings import Count, Duration, Fraction, Period, Positive, Settings
+from fabwatch.model.topology import Tier
+
+Pattern = Literal["ring", "chain", "grid", "all-to-all"]
 
 
 class IncidentRule(Settings):
@@ -11,6 +18,11 @@ class IncidentRule(Settings):
     reopen_within: Duration
     critical_loss: Fraction
     forget_after: Period
+
+
+class RepairRule(Settings):
+    settle: Duration
+    prove_for: Period
 
 
 class FlapWindow(Settings):
@@ -123,6 +135,7 @@ class OutlierRule(Settings):
     measures: Count
     deviations: Positive
     chance: Positive = Field(lt=1)
+    excused_from: Positive = Field(lt=1)
 
 
 class AuditRule(Settings):
@@ -163,14 +176,48 @@ class ImpactRule(Settings):
     timeout_share: Range
     busy: Fraction
     window: Period
+    hang: Duration
+    routing: Literal["unknown", "adaptive", "static"]
+    interplay: float = Field(ge=1)
+    safe_loss: Fraction
+    price_per_gpu_hour: Positive | None = None
+    currency: str = Field(min_length=1, max_length=16)
+
+    @property
+    def price(self) -> Price | None:
+        return Price(self.price_per_gpu_hour, self.currency) if self.price_per_gpu_hour else None
 
     @property
     def retry_budget(self) -> float:
         return self.retry_timeout * self.retries
 
 
+class Profile(Settings):
+    patterns: tuple[Pattern, ...] = Field(default=("ring", "all-to-all"), min_length=1)
+    comm_share: dict[Tier, Range] = Field(default_factory=dict)
+    lockstep: bool = True
+
+    @field_validator("comm_share")
+    @classmethod
+    def _are_shares(cls, shares: dict[Tier, Range]) -> dict[Tier, Range]:
+        if any(each.low < 0 or each.high > 1 for each in shares.values()):
+            raise ValueError("expected shares from 0 to 1")
+        return shares
+
+
+class WorkloadRule(Settings):
+    """Shell patterns, all of which must match."""
+
+    profile: str
+    name: str | None = None
+    partition: str | None = None
+    comment: str | None = None
+    label: Mapping[str, str] = Field(default_factory=dict)
+
+
 class Rules(Settings):
     incident: IncidentRule
+    repair: RepairRule
     flap: FlapRule
     link_down: LinkDownRule
     node_down: NodeDownRule
@@ -189,3 +236,13 @@ class Rules(Settings):
     technology: dict[str, Technology]
     coherent: CoherentLimits
     impact: ImpactRule
+    profile: dict[str, Profile]
+    workload: tuple[WorkloadRule, ...]
+
+    @model_validator(mode="after")
+    def _profiles_exist(self) -> Self:
+        for rule in self.workload:
+            if rule.profile not in self.profile:
+                known = ", ".join(self.profile)
+                raise ValueError(f"no profile is named {rule.profile!r}; there are {known}")
+        return self

@@ -24,4 +24,10 @@ ConfigPath = Annotated[Path, AfterValidator(_beside_config)]
 class Settings(BaseModel):
     """A section that refuses unknown keys, so that a misspelling is never ignored."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        defer_build=True,
+        hide_input_in_errors=True,
+    )

@@ -1,16 +1,30 @@
 """What the engine is told, and the immutable picture that it gives to readers."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
-from fabwatch.model.arrays import Doubles, Floats
-from fabwatch.model.estimate import Range
-from fabwatch.model.incident import Incident
-from fabwatch.model.job import Job
-from fabwatch.model.topology import Topology
+from fabwatch.model.arrays import Doubles, Floats, Indices
+from fabwatch.model.controls import Command, Silence, WindowReport
+from fabwatch.model.incident import Impact, Incident
+from fabwatch.model.job import Job, Pace
+from fabwatch.model.routes import Routes
+from fabwatch.model.run import Bounce, Run
+from fabwatch.model.topology import Details, Topology
 from fabwatch.model.units import iso_time, rounded
 from fabwatch.model.wiring import Wiring
+
+
+class Absence(NamedTuple):
+    """An agent that is in trouble."""
+
+    agent: str
+    nodes: frozenset[str]  # Those whose ports it reports.
+    interval: float  # Its own.
+    since: float  # Never earlier than it could have been heard.
+    reason: str
+    announced: bool = False  # It said goodbye, as before a reboot.
+    collector: str | None = None  # If set, the agent reports, and this collector of it fails.
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +38,7 @@ class SourceHealth:
     sweeps: int = 0
     failures: int = 0
     skipped: int = 0
+    absences: tuple[Absence, ...] = ()  # Of a source that agents feed.
 
     @property
     def up(self) -> bool:
@@ -55,39 +70,71 @@ class Inputs:
     jobs: tuple[Job, ...] | None = None  # None: there is no job source.
     sources: tuple[SourceHealth, ...] = ()
     outliers: tuple[Outlier, ...] = ()
+    jobs_stale: bool = False  # A scheduler does not answer, so some jobs are as it last gave them.
+    unschedulable: frozenset[str] = frozenset()
+    paces: tuple[Pace, ...] = ()  # Those that are new since the last step.
+    routes: Routes | None = None  # From a file. A batch's are newer.
+    trouble: str | None = None  # Why the daemon cannot write its state.
+    silences: tuple[Silence, ...] = ()
+    commands: tuple[Command, ...] = ()  # Those that are new since the last step.
 
 
-@dataclass(frozen=True, slots=True)
-class JobCost:
-    name: str
-    start: float | None
-    gpus: int
-    running: bool
-    utilization_loss: Range
-    gpu_hours_lost: Range
+class Tally(NamedTuple):
+    """Running totals. The hours are GPU-hours."""
 
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "job": self.name,
-            "gpus": self.gpus,
-            "running": self.running,
-            "utilization_loss": self.utilization_loss.to_json(),
-            "gpu_hours_lost": self.gpu_hours_lost.to_json(),
-        }
+    observed_hours: float = 0.0  # By jobs' measured pace, while an incident was slowing them.
+    planned_hours: float = 0.0  # Of idle hosts with a link in a maintenance window.
+    seen_seconds: float = 0.0  # Time, weighed by the share of links that could be read.
 
 
 @dataclass(frozen=True, eq=False)
 class Snapshot:
     time: float
     wiring: Wiring
+    details: Mapping[int, Details]  # By port.
     totals: Mapping[str, Doubles]  # Sums of increments, so they never fall. NaN is unknown.
     gauges: Mapping[str, Floats]
+    load: Floats  # The share of its line rate that a port sends, smoothed.
+    stall: Floats | None  # The share of time that it cannot send, if the tick is as assumed.
+    # Each port's normal. They change slowly, so these alone are the engine's own, and not copies.
+    log_ber_baseline: Doubles | None
+    rx_dbm_baseline: Floats | None
     profiles: Mapping[str, Floats]  # Slow averages for the watch list. Higher is worse in each.
     incidents: tuple[Incident, ...]  # Unresolved, the most urgent first.
     resolved: tuple[Incident, ...]  # Those that can still reopen, the latest first.
-    jobs: tuple[JobCost, ...]
-    gpu_hours_lost: Range
+    working_gbps: Floats  # What each port can carry now.
+    down_links: tuple[int, ...]  # They should be up, but may not have an incident yet.
+    unseen_host_ports: Indices  # A fault on their links would go unnoticed.
+    schedule: tuple[Job, ...] | None  # As the schedulers list them. None: there is no job source.
+    jobs: tuple[Run, ...]  # Those that run, or did until lately.
+    finished_jobs: tuple[Run, ...]  # The older ones, the latest last.
+    impact: Impact  # The whole cluster's.
+    tally: Tally
+    bounces: tuple[Bounce, ...]  # Those that were judged in this step.
+    window_reports: tuple[WindowReport, ...]  # Of those that ended in this step.
+    silences: tuple[Silence, ...]
     sources: tuple[SourceHealth, ...]
+
+    def running_totals(self) -> dict[str, Any]:
+        """A row of what reports are made from."""
+        cost = self.impact.cost
+        return {
+            "time": self.time,
+            "gpu_hours_lost": asdict(cost.gpu_hours_lost),
+            "gpu_hours_lost_to": {waste: x.expected for waste, x in cost.hours_by_waste.items()},
+            "gpu_hours_stranded": self.impact.gpu_hours_stranded,
+            "paced": any(run.observed for run in self.jobs),
+            **self.tally._asdict(),
+        }
+
+    @property
+    def unmatched_hosts(self) -> list[str]:
+        """Those of running jobs that no known port belongs to."""
+        return sorted({host for run in self.jobs if run.running for host in run.unmatched})
+
+    @property
+    def nameless_adapters(self) -> list[str]:
+        return [node.name for node in self.wiring.nodes if node.nameless]
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,11 +144,15 @@ class ReceiverHealth:
     failures: int
     dropped: int
     queued: int
+    error: str | None  # Of the last attempt.
 
 
 @dataclass(frozen=True, slots=True)
 class DaemonHealth:
     version: str
     fabric: str
+    interval: float
     step_seconds: float
-    receivers: tuple[ReceiverHealth, ...]
+    receivers: tuple[ReceiverHealth, ...] = ()
+    trouble: str | None = None
+    history_bytes: int = 0

@@ -28,6 +28,7 @@ class Port(NamedTuple):
     port: str
     guid: int | None = None  # The node GUID. With `number` it is the identity, since names change.
     number: int | None = None
+    label: str | None = None  # On the front panel, where that differs from `port`.
 
     def __str__(self) -> str:
         return f"{self.node}:{self.port}"
@@ -38,13 +39,50 @@ class Port(NamedTuple):
 
     def to_json(self) -> dict[str, Any]:
         guid = {} if self.guid is None else {"guid": f"{self.guid:#018x}"}
-        return {"node": self.node, "port": self.port, **guid}
+        label = {"label": self.label} if self.label else {}
+        return {"node": self.node, "port": self.port, **guid, **label}
+
+
+class Module(NamedTuple):
+    """What is plugged into a port: a transceiver, or one end of a cable."""
+
+    vendor: str | None = None
+    part: str | None = None
+    serial: str | None = None
+    medium: Medium | None = None
+
+
+class Details(NamedTuple):
+    """What a source knows of a port beside its numbers. None leaves what was known."""
+
+    module: Module | None = None
+    down_reason: str | None = None  # Of its last loss of link, in the device's words.
+    gpu: str | None = None  # The one that an adapter serves.
+    rack: str | None = None
+
+    def over(self, older: "Details") -> "Details":
+        return Details(
+            self.module or older.module,
+            self.down_reason or older.down_reason,
+            self.gpu or older.gpu,
+            self.rack or older.rack,
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        module = self.module and {name: x for name, x in self.module._asdict().items() if x}
+        known = self._asdict() | {"module": module}
+        return {name: value for name, value in known.items() if value}
+
+
+NO_DETAILS = Details()
 
 
 class Node(NamedTuple):
     name: str
     role: Role | None = None
     rack: str | None = None
+    nameless: bool = False  # An adapter that nothing ties to a host.
+    chassis: str | None = None  # The director switch that it is a board of.
 
 
 class Link(NamedTuple):

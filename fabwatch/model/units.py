@@ -2,21 +2,30 @@
 
 import math
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import lru_cache
 
 MINUTE, HOUR, DAY = 60.0, 3600.0, 86400.0
 
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "m": MINUTE, "h": HOUR, "d": DAY}
-_PART = re.compile(r"(\d+(?:\.\d+)?) ?(ns|us|ms|s|m|h|d) ?")
+_PART = re.compile(
+    r"([0-9]{1,15}(?:\.[0-9]{1,15})?)\s?"
+    r"(ns|us|ms|s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:(?:ou)?rs?)?|d(?:ays?)?)\s?"
+)
 
 
 def parse_duration(value: object) -> float:
     """Seconds, from a number or from text such as "90s" or "1h30m"."""
-    if isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < math.inf:
+    if isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < 1e20:
         return float(value)
-    if isinstance(value, str) and value and not _PART.sub("", value):
-        return sum(float(number) * _SECONDS[unit] for number, unit in _PART.findall(value))
+    if isinstance(value, str) and (text := value.strip().lower()) and not _PART.sub("", text):
+        parts = _PART.findall(text)
+        return sum(
+            float(number) * _SECONDS[unit if unit in _SECONDS else unit[0]]
+            for number, unit in parts
+        )
     raise ValueError(f'expected a duration such as "10s", "5m" or "2h", got {value!r}')
 
 
@@ -30,6 +39,7 @@ def duration_text(seconds: float) -> str:
     return f"{seconds / DAY:.0f} days"
 
 
+@lru_cache(4096)  # A lasting fault is described with the same times in every step.
 def iso_time(seconds: float) -> str:
     moment = datetime.fromtimestamp(round(seconds, 3), UTC)
     precision = "milliseconds" if moment.microsecond else "seconds"
@@ -43,6 +53,17 @@ def rounded(value: float, digits: int = 3) -> float | None:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def printable(text: str) -> str:
+    """Names from a fabric or a file must not steer a terminal."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", "?", text)
+
+
+def some(names: Sequence[str], most: int = 5, between: str = ", ") -> str:
+    """The first few, and how many more there are."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return between.join(names[:most]) + more
 
 
 def parse_moment(text: str, now: float) -> float:

@@ -1,16 +1,22 @@
 """The fabric as columns, indexed by port. A port's index never shifts."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 
-from fabwatch.model.arrays import Bools, Floats, Indices
-from fabwatch.model.topology import Link, Medium, Node, Port, Role
+from fabwatch.model.arrays import Bools, Bytes, Floats, Indices, ranges
+from fabwatch.model.topology import NO_DETAILS, Details, Link, Medium, Node, Port, Role, Tier
 
 NO_PEER = -1
+
+_TIERS = tuple(Tier)
+_INSIDE_HOST = re.compile(r"gpu\d+/link(s|\d+)|.+/pcie")
+
+_Choice = TypeVar("_Choice")
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +54,24 @@ class Wiring:
         return {node.name: index for index, node in enumerate(self.nodes)}
 
     @cached_property
+    def _by_short_name(self) -> Mapping[str, int | None]:
+        nodes: dict[str, int | None] = {}
+        for name, index in self.node_index.items():
+            nodes[short_name(name)] = None if short_name(name) in nodes else index
+        return nodes
+
+    def find_node(self, name: str) -> int | None:
+        """A scheduler and a fabric may differ on a host's domain, and on its case."""
+        if name in self.node_index:
+            return self.node_index[name]
+        found = self._by_short_name.get(short_name(name))
+        other = "" if found is None else self.nodes[found].name
+        # Two names with different domains are two nodes.
+        return (
+            found if "." not in name or "." not in other or other.lower() == name.lower() else None
+        )
+
+    @cached_property
     def is_host(self) -> Bools:
         """By node."""
         return np.array([node.role is Role.HOST for node in self.nodes], np.bool_)
@@ -64,11 +88,48 @@ class Wiring:
 
     @cached_property
     def has_medium(self) -> Mapping[Medium, Bools]:
-        masks = {medium: np.zeros(len(self), np.bool_) for medium in Medium}
+        return self._masks(Medium, lambda cable: cable.medium)
+
+    @cached_property
+    def has_tier(self) -> Mapping[Tier, Bools]:
+        masks = self._masks(Tier, lambda cable: cable.tier)
+        inside = np.flatnonzero(self.inside_host).tolist()
+        # A slow PCIe link holds back the adapter's traffic, so it is priced as the adapter's is.
+        masks[Tier.SCALE_UP][[x for x in inside if not self.is_pcie(x)]] = True
+        return masks
+
+    @cached_property
+    def inside_host(self) -> Bools:
+        """NVLink and PCIe ports, as their collectors name them. No cable ends there."""
+        inside = np.zeros(len(self), np.bool_)
+        alone = np.flatnonzero(self.peer == NO_PEER).tolist()
+        inside[[x for x in alone if _INSIDE_HOST.fullmatch(self.ports[x].port)]] = True
+        return inside
+
+    def is_pcie(self, port: int) -> bool:
+        return self.ports[port].port.endswith("/pcie")
+
+    def chassis(self, port: int) -> str | None:
+        """The director that a link lies inside, between two of its boards."""
+        near, far = (self.nodes[self.node_of.item(end)] for end in (port, self.far.item(port)))
+        return near.chassis if near is not far and near.chassis == far.chassis else None
+
+    def _masks(
+        self, choices: Iterable[_Choice], of: Callable[[Link], _Choice | None]
+    ) -> dict[_Choice, Bools]:
+        masks = {choice: np.zeros(len(self), np.bool_) for choice in choices}
         for link, cable in self.cables.items():
-            if cable.medium:
-                masks[cable.medium][link] = True
-        return {medium: mask[self.link_of] for medium, mask in masks.items()}
+            if choice := of(cable):
+                masks[choice][link] = True
+        return {choice: mask[self.link_of] for choice, mask in masks.items()}
+
+    def tier(self, port: int) -> Tier:
+        return _TIERS[self._tier_of.item(port)]
+
+    @cached_property
+    def _tier_of(self) -> Bytes:
+        masks = [self.has_tier[tier] for tier in _TIERS]
+        return np.select(masks, range(len(masks)), _TIERS.index(Tier.SCALE_OUT)).astype(np.uint8)
 
     @cached_property
     def levels(self) -> Indices:
@@ -100,28 +161,61 @@ class Wiring:
         order, starts = self._by_node
         return order[starts[node] : starts[node + 1]]
 
+    def ports_of_all(self, nodes: Indices) -> Indices:
+        order, starts = self._by_node
+        return order[ranges(starts[nodes], starts[nodes + 1])]
+
     def parallel(self, port: int) -> Indices:
         """The cabled ports of its node that lead the same way, itself included."""
         ports = self.ports_of(self.node_of[port])
         alike: Bools = (self.climb[ports] == self.climb[port]) & (self.peer[ports] != NO_PEER)
         return ports[alike]
 
+    def same_device(self, port: int) -> Indices:
+        """The ports of its node and tier that are named like it up to the slash: one GPU's."""
+        ports = self.ports_of(self.node_of[port])
+        device, tier = self.ports[port].port.rpartition("/")[0], self.tier(port)
+        alike = [
+            self.ports[x].port.rpartition("/")[0] == device and self.tier(x) is tier for x in ports
+        ]
+        return ports[alike]
+
     def ends(self, port: int) -> tuple[int, ...]:
         """The ends of a port's link: the host's first, else in the order of their names."""
-        ends = {int(port), int(self.far[port])}
-        return tuple(sorted(ends, key=lambda end: (not self.on_host[end], self.ports[end][:2])))
+        near, far = int(port), self.far.item(port)
+        if near == far:
+            return (near,)
+        if (on_host := self.on_host.item(near)) == self.on_host.item(far):
+            return (far, near) if self.ports[far][:2] < self.ports[near][:2] else (near, far)
+        return (near, far) if on_host else (far, near)
+
+    def reaches_host(self, port: int) -> bool:
+        """Whether either end of its link is on a host."""
+        return bool(self.on_host.item(port) or self.on_host.item(self.far.item(port)))
 
     def link_name(self, port: int) -> str:
-        return " ↔ ".join(str(self.ports[end]) for end in self.ends(port))
+        return " ↔ ".join([str(self.ports[end]) for end in self.ends(port)])
 
     def cable_name(self, port: int) -> str:
-        cable = self.cables.get(int(self.link_of[port]))
+        cable = self.cables.get(self.link_of.item(port))
         return f"cable {cable.cable}" if cable and cable.cable else "the cable"
+
+    def details(self, port: int, known: Mapping[int, Details]) -> Details:
+        """What the sources know of a port, and its rack."""
+        details, rack = known.get(port, NO_DETAILS), self.nodes[self.node_of.item(port)].rack
+        return Details(details.module, details.down_reason, details.gpu, rack) if rack else details
 
     def place(self, port: int) -> str:
         """A port as a technician would look for it."""
-        rack = self.nodes[self.node_of[port]].rack
-        return f"{self.ports[port]}" + (f" (rack {rack})" if rack else "")
+        rack, label = self.nodes[self.node_of.item(port)].rack, self.ports[port].label
+        where = f"rack {rack}" if rack else ""
+        if label:
+            where += f"{', ' * bool(rack)}panel {label}"
+        return f"{self.ports[port]} ({where})" if where else str(self.ports[port])
+
+
+def short_name(name: str) -> str:
+    return name.partition(".")[0].lower()
 
 
 def name_pattern(name: str) -> str:

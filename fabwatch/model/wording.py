@@ -1,35 +1,108 @@
-"""An incident's cost in words, the same in chat, on the page and in the terminal."""
+"""Costs in words, the same in chat, on the page and in the terminal. Each takes JSON."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from fabwatch.model.units import plural
+from fabwatch.model.units import plural, some
 
 _JOBS_NAMED = 3
 
 
 def cost_text(impact: Mapping[str, Any], ongoing: bool = True) -> str:
-    """Take the `impact` of an incident's JSON."""
     if not impact["priced"]:
-        return "Unknown: that needs the cabling, and a jobs table or traffic counters."
-    jobs = impact["jobs"]
-    named = ", ".join(jobs[:_JOBS_NAMED]) + (" and more" if len(jobs) > _JOBS_NAMED else "")
-    whose = f" of {named}" if jobs else ""
-    hours, loss = impact["gpu_hours_lost"], impact["utilization_loss"]
+        return (
+            "Unknown: that needs the cabling, and either jobs on known hosts or traffic counters."
+        )
+    jobs = [job_text(name, impact["job_titles"].get(name)) for name in impact["jobs"]]
+    whose = f" of {some(jobs, _JOBS_NAMED)}" if jobs else ""
+    loss = impact["utilization_loss"]
     if impact["gpus_affected"] and loss["high"]:
-        verb = "losing" if ongoing else "lost up to"
+        verb = "losing" if ongoing and not _has_stopped(impact) else "lost up to"
         who = f"{plural(impact['gpus_affected'], 'GPU')}{whose} {verb} {range_text(loss, 100, '%')}"
     elif impact["gpus_at_risk"]:
         who = f"{plural(impact['gpus_at_risk'], 'GPU')}{whose} at risk"
     else:
-        who = "No GPUs affected"
-    total = f"{range_text(hours)} GPU-hours lost" if hours["high"] else "no GPU-hours lost"
-    return f"{who}; {total}{' so far' if ongoing else ''}."
+        who = "No job affected" if impact["gpu_hours_stranded"] else "No GPUs affected"
+    sentences = [f"{who}; {total_text(impact)}{' so far' if ongoing else ''}."]
+    if stranded := stranded_text(impact):
+        sentences.append(stranded)
+    return " ".join([*sentences, *map(observed_text, impact["observed"][:1])])
 
 
-def range_text(estimate: Mapping[str, float], scale: float = 1, unit: str = "") -> str:
+def brief_cost_text(impact: Mapping[str, Any], ongoing: bool = True) -> str:
+    """For one line of a list. It is empty if there is nothing to tell."""
+    loss, hours = impact["utilization_loss"], impact["gpu_hours_lost"]["expected"]
+    if not ongoing or _has_stopped(impact):
+        return f"{_number(hours)} GPU-hours lost" if hours else ""
+    jobs = [job_text(name) for name in impact["jobs"]]
+    whose = f" of {some(jobs, 1)}" if jobs else ""
+    if impact["gpus_affected"] and loss["high"]:
+        share = _number(loss["expected"] * 100)
+        return f"{plural(impact['gpus_affected'], 'GPU')}{whose} losing {share}%"
+    if impact["gpus_at_risk"]:
+        return f"{plural(impact['gpus_at_risk'], 'GPU')}{whose} at risk"
+    stranded = impact["gpus_stranded"]
+    return f"{plural(stranded, 'GPU')} cannot be scheduled" if stranded else ""
+
+
+def summed_cost_text(impacts: Sequence[Mapping[str, Any]]) -> str:
+    """Incidents share out a job's loss, so losses add up. The GPUs that they touch do not."""
+    priced = [each for each in impacts if each["priced"]]
+    if not priced:
+        return cost_text(impacts[0])
+    gpus, hours = (_sum([each[x] for each in priced]) for x in ("gpus_lost", "gpu_hours_lost"))
+    sums = [each["money"] for each in priced if each["money"]]
+    money = sums and {"currency": sums[0]["currency"], "lost": _sum([x["lost"] for x in sums])}
+    total = total_text({"gpu_hours_lost": hours, "money": money})
+    if gpus["high"]:
+        total = f"the work of {range_text(gpus)} GPUs is being lost; {total} so far"
+    unpriced = len(impacts) - len(priced)
+    return total + (f"; {unpriced:,} not priced." if unpriced else ".")
+
+
+def total_text(cost: Mapping[str, Any]) -> str:
+    hours, money = cost["gpu_hours_lost"], cost["money"]
+    if not hours["high"]:
+        return "no GPU-hours lost"
+    worth = f", about {_number(money['lost']['expected'])} {money['currency']}," if money else ""
+    return f"{range_text(hours)} GPU-hours{worth} lost"
+
+
+def stranded_text(cost: Mapping[str, Any]) -> str:
+    gpus, hours = cost["gpus_stranded"], _number(cost["gpu_hours_stranded"])
+    if gpus:
+        return f"{plural(gpus, 'GPU')} cannot be scheduled ({hours} GPU-hours so far)."
+    return f"{hours} GPU-hours could not be scheduled." if cost["gpu_hours_stranded"] else ""
+
+
+def observed_text(observed: Mapping[str, Any]) -> str:
+    before, now, loss = observed["before"], observed["now"], observed["utilization_loss"]
+    change = f"step time went from {before:.3g} to {now:.3g} s"
+    if observed["measure"] == "tensor_activity":
+        change = f"tensor activity went from {before:.3g} to {now:.3g}"
+    estimate = range_text(observed["estimate"], 100, "%")
+    verdict = "as estimated" if observed["agrees"] else f"which disagrees with {estimate}"
+    amount = f"{'a loss' if loss >= 0 else 'a gain'} of {_number(abs(loss) * 100)}%"
+    return f"Measured: {job_text(observed['job'])}'s {change}, {amount}, {verdict}."
+
+
+def job_text(name: str, title: str | None = None) -> str:
+    named = f"job {name}" if name[:1].isdigit() else name
+    return f"{named} ({title})" if title and title != name else named
+
+
+def range_text(estimate: Mapping[str, Any], scale: float = 1, unit: str = "") -> str:
     low, expected, high = (_number(estimate[x] * scale) + unit for x in ("low", "expected", "high"))
     return expected if low == high else f"{expected} ({low} to {high})"
+
+
+def _has_stopped(impact: Mapping[str, Any]) -> bool:
+    """While an incident waits to resolve, it keeps saying whom it hit and how hard."""
+    return bool(impact["utilization_loss"]["expected"] and not impact["gpus_lost"]["expected"])
+
+
+def _sum(ranges: Sequence[Mapping[str, float]]) -> dict[str, float]:
+    return {x: sum(each[x] for each in ranges) for x in ("low", "expected", "high")}
 
 
 def _number(value: float) -> str:

@@ -1,23 +1,29 @@
 """A whole run of the engine, summed up: each incident at its worst."""
 
+from bisect import bisect_right
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from fabwatch.engine.engine import Engine
 from fabwatch.model.batch import Batch
-from fabwatch.model.estimate import NOTHING
+from fabwatch.model.cost import added
 from fabwatch.model.finding import Finding, Kind, Severity
 from fabwatch.model.incident import Impact, Incident
+from fabwatch.model.job import RunKey
 from fabwatch.model.rules import Rules
-from fabwatch.model.snapshot import Inputs, JobCost, Snapshot
+from fabwatch.model.run import Run, verdict_on
+from fabwatch.model.snapshot import Inputs, Snapshot
 from fabwatch.model.units import iso_time
-from fabwatch.outliers import find_outliers
+from fabwatch.model.wiring import NO_PEER
+from fabwatch.outliers import WatchList
 
 _NEAR_ITS_WORST = 0.8
+_TOTALS = ("gpu_hours_lost", "gpu_hours_lost_to", "money")
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,26 +31,44 @@ class Analysis:
     start: float
     last: Snapshot
     incidents: tuple[Incident, ...]  # The costliest first.
-    jobs: tuple[JobCost, ...]
+    jobs: tuple[Run, ...]
+
+    def doubts(self) -> Iterator[str]:
+        wiring = self.last.wiring
+        if self.incidents and len(wiring.nodes) > 1 and (wiring.peer == NO_PEER).all():
+            yield (
+                "no cabling is known, so a link's fault is listed for each end, and a host's reboot"
+                " can look like flaps at its switches; give --topology"
+            )
 
     def to_json(self) -> dict[str, Any]:
         wiring = self.last.wiring
-        jobs: dict[str, JobCost] = {}
-        for job in self.jobs:  # A requeued job is listed once.
-            earlier = jobs[job.name].gpu_hours_lost if job.name in jobs else NOTHING
-            jobs[job.name] = replace(job, gpu_hours_lost=job.gpu_hours_lost + earlier)
+        runs: dict[str, list[Run]] = {}
+        for run in self.jobs:  # A requeued job is listed once.
+            runs.setdefault(run.job.name, []).append(run)
+        jobs, whole = map(_job_json, runs.values()), self.last.impact.to_json()
         return {
             "start": iso_time(self.start),
             "end": iso_time(self.last.time),
             "ports": int(np.count_nonzero(wiring.current)),
             "links": len(wiring.links),
             "incidents": [incident.to_json() for incident in self.incidents],
-            "jobs": [
-                {"job": x.name, "gpus": x.gpus, "gpu_hours_lost": x.gpu_hours_lost.to_json()}
-                for x in sorted(jobs.values(), key=lambda job: -job.gpu_hours_lost.expected)
-            ],
-            "gpu_hours_lost": self.last.gpu_hours_lost.to_json(),
+            "jobs": sorted(jobs, key=lambda job: -job["gpu_hours_lost"]["expected"]),
+            **{name: whole[name] for name in (*_TOTALS, "gpu_hours_stranded")},
         }
+
+
+def _job_json(runs: list[Run]) -> dict[str, Any]:
+    last = runs[-1]
+    hours = reduce(added, (run.cost.hours_by_waste for run in runs))
+    cost = replace(last.cost, hours_by_waste=hours).to_json()
+    return {
+        "job": last.job.name,
+        "title": last.job.title,
+        "gpus": last.job.gpus,
+        **{name: cost[name] for name in _TOTALS},
+        **verdict_on(runs),
+    }
 
 
 def analyse(
@@ -54,17 +78,23 @@ def analyse(
     inputs: Inputs,
     each_step: Callable[[Snapshot], None] = lambda snapshot: None,
 ) -> Analysis:
+    """`inputs` has all the paces, in time order."""
     stories: dict[int, _Story] = {}
-    jobs: dict[tuple[str, float | None], JobCost] = {}
-    start, last = 0.0, None
+    jobs: dict[RunKey, Run] = {}
+    start, last, watch_list = 0.0, None, WatchList(rules.outlier)
+    paces, told = inputs.paces, 0
     for now, batches in steps:
+        due = bisect_right(paces, now, told, key=lambda pace: pace.time)
+        if inputs.paces or due > told:
+            inputs, told = replace(inputs, paces=paces[told:due]), due
         snapshot, events = engine.step(now, batches, inputs)
         each_step(snapshot)
         if last is None:
             start = now
         elif snapshot.profiles is not last.profiles:
-            inputs = replace(inputs, outliers=find_outliers(rules.outlier, snapshot))
-        jobs |= {(job.name, job.start): job for job in snapshot.jobs}
+            watch_list.compare(snapshot)
+            inputs = replace(inputs, outliers=watch_list.outliers)
+        jobs |= {run.job.key: run for run in snapshot.jobs}
         ended = [event.incident for event in events if event.incident.resolved_at is not None]
         for incident in (*snapshot.incidents, *ended):
             story = stories[incident.id] = stories.get(incident.id) or _Story(incident)
@@ -73,7 +103,7 @@ def analyse(
                 del stories[incident.id]
         last = snapshot
     assert last
-    incidents = sorted((story.summed_up() for story in stories.values()), key=_cost)
+    incidents = sorted((story.summed_up(start) for story in stories.values()), key=_cost)
     return Analysis(start, last, tuple(incidents), tuple(jobs.values()))
 
 
@@ -104,8 +134,11 @@ class _Story:
             if finding.rank <= told.rank and finding.magnitude >= _NEAR_ITS_WORST * worst:
                 self._told[finding.kind] = finding, incident
 
-    def summed_up(self) -> Incident:
-        """Among its warnings, the one that led it for longest names it."""
+    def summed_up(self, start: float) -> Incident:
+        """Among its warnings, the one that led it for longest names it.
+
+        Nothing is known of the time before `start`, so no onset is put there.
+        """
 
         def order(told: tuple[Finding, Incident]) -> tuple[object, ...]:
             finding = told[0]
@@ -116,21 +149,20 @@ class _Story:
         return replace(
             self._latest,
             severity=self._severity,
+            began_at=max(self._latest.began_at, min(start, self._latest.opened_at)),
             ports=then.ports,
             affected_ports=then.affected_ports,
             findings=tuple(finding for finding, _ in ordered),
             impact=replace(
-                self._peak,
+                self._peak.with_totals(now),
                 gpus_at_risk=self._at_risk,
                 jobs=tuple(dict.fromkeys((*self._peak.jobs, *self._jobs))),
-                gpus_lost=now.gpus_lost,
-                gpu_hours_lost=now.gpu_hours_lost,
             ),
         )
 
 
 def _cost(incident: Incident) -> tuple[float, ...]:
-    return replace(incident, impact=replace(incident.impact, gpus_lost=NOTHING)).urgency
+    return replace(incident, impact=incident.impact.ended()).urgency
 
 
 def _weight(impact: Impact) -> tuple[float, ...]:

@@ -1,48 +1,103 @@
-"""Traces with their cabling and jobs, read and checked against each other."""
+"""Traces and snapshots with their cabling and jobs, read and checked against each other."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from fabwatch import files
-from fabwatch.config import Config
-from fabwatch.model.errors import InputError
+from fabwatch.engine.engine import Engine
+from fabwatch.fabric_config import FabricConfig
+from fabwatch.model.batch import Batch
 from fabwatch.model.snapshot import Inputs
 from fabwatch.model.topology import Port
-from fabwatch.offline.replay import Replay
+from fabwatch.model.units import some
+from fabwatch.model.wiring import short_name
+from fabwatch.offline.replay import open_replay
+from fabwatch.offline.spool import is_trace
+
+
+class Steps(Protocol):
+    """The past, as the steps that a daemon would have taken."""
+
+    ports: tuple[Port, ...]
+    start: float
+    end: float
+    interval: float
+
+    def steps(self) -> Iterator[tuple[float, list[Batch]]]: ...
 
 
 class Recording(NamedTuple):
-    replay: Replay
+    replay: Steps
     inputs: Inputs
     warnings: list[str]
+    engine: Engine  # One that suits how sparse it is.
 
 
 def load_recording(
-    config: Config, paths: Sequence[Path], topology: Path | None, jobs: Path | None
+    config: FabricConfig,
+    paths: Sequence[Path],
+    topology: Path | None,
+    jobs: Path | None,
+    pace: Path | None = None,
+    routes: Path | None = None,
 ) -> Recording:
-    """A folder stands for the trace, topology and jobs files in it."""
+    """Traces and snapshots. A folder that `inspect` does not know stands for the files in it."""
     warnings: list[str] = []
-    traces = []
-    for path in paths:
-        if path.is_dir():
-            topology, jobs = topology or _inside(path, "topology"), jobs or _inside(path, "jobs")
-            path = _inside(path, "trace") or path / "trace.parquet"
-        trace = files.load_trace(path, warnings.append)
-        if not any(trace.known(name).any() for name in (*trace.counters, *trace.gauges)):
-            raise InputError(f"{path}: it has a header, but no values")
-        traces.append(trace)
+    if all(map(is_trace, paths)):
+        replay = open_replay(list(dict.fromkeys(paths)), warnings.append)
+        return with_inputs(config, replay, warnings, topology, jobs, pace, routes)
+    # These import every parser there is.
+    from fabwatch.offline.snapshots.given import read_given
+    from fabwatch.offline.snapshots.identity import reference
+    from fabwatch.offline.snapshots.judging import SparseEngine
+    from fabwatch.offline.snapshots.series import Series, arrange
+
+    namer = config.namer(lambda _: None)  # Its warnings come with the topology's.
+    given = read_given(paths, namer, warnings.append)
+    topology, jobs = topology or given.topology, jobs or given.jobs
+    rest = warnings, topology, jobs, pace, routes or given.routes
+    traced = None
+    if given.trace_files or given.traces:
+        traced = open_replay(given.trace_files, warnings.append, given.traces)
+    if traced and not given.snapshots:
+        return with_inputs(config, traced, *rest)
+    plan = reference(topology or config.topology, namer)
+    series = Series(arrange(given.snapshots, plan, warnings.append), traced, warnings.append)
+    inputs = with_inputs(config, series, *rest).inputs
+    series.plan = inputs.plan
+    engine = SparseEngine(config.rules, series.interval, config.fabric)
+    return Recording(series, inputs, warnings, engine)
+
+
+def with_inputs(
+    config: FabricConfig,
+    replay: Steps,
+    warnings: list[str],
+    topology: Path | None,
+    jobs: Path | None,
+    pace: Path | None = None,
+    routes: Path | None = None,
+) -> Recording:
     topology = topology or config.topology
-    tables = [jobs] if jobs else [scheduler.path for scheduler in config.scheduler]
+    tables = [jobs] if jobs else config.jobs_tables()
     listed = tuple(job for table in tables for job in files.load_jobs(table, warnings.append))
-    plan = files.load_topology(topology, warnings.append) if topology else None
-    replay, inputs = Replay(traces), Inputs(plan, listed if tables else None)
+    plan = (
+        files.load_topology(topology, warnings.append, config.namer(warnings.append))
+        if topology
+        else None
+    )
+    pace_tables = [pace] if pace else config.pace_tables()
+    paces = [each for table in pace_tables for each in files.load_pace(table, warnings.append)]
+    routes = routes or config.routes
+    inputs = Inputs(
+        plan,
+        listed if tables else None,
+        paces=tuple(sorted(paces, key=lambda each: each.time)),
+        routes=files.load_routes(routes) if routes else None,
+    )
     warnings += _mismatches(replay.ports, inputs, replay.start, replay.end)
-    return Recording(replay, inputs, warnings)
-
-
-def _inside(folder: Path, stem: str) -> Path | None:
-    return min(folder.glob(f"{stem}.*"), default=None)
+    return Recording(replay, inputs, warnings, Engine(config.rules, replay.interval, config.fabric))
 
 
 def _mismatches(ports: Sequence[Port], inputs: Inputs, start: float, end: float) -> Iterator[str]:
@@ -56,14 +111,18 @@ def _mismatches(ports: Sequence[Port], inputs: Inputs, start: float, end: float)
             f"most ports of the topology (such as {absent[0]}) are not in the trace, which has"
             f" others (such as {':'.join(uncabled)})"
         )
+    spelt = {str(port).lower(): port for port in absent}
+    if near := [x for x in ports if spelt and str(x).lower() in spelt]:
+        other = spelt[str(near[0]).lower()]
+        yield f"case counts in names: the trace has {near[0]}, and the topology {other}"
     nodes = {port.node for port in (*ports, *planned)}
     jobs = inputs.jobs or ()
     during = [job for job in jobs if (job.start or start) <= end and (job.end or end) >= start]
     if jobs and not during:
         yield "no job ran during the trace"
-    if lost := [
-        x.name
-        for x in during
-        if not any(n in nodes or n.partition(".")[0] in nodes for n in x.nodes)
-    ]:
-        yield f"no host of these jobs is in the trace or the topology: {', '.join(lost[:10])}"
+    known = {short_name(node) for node in nodes}
+    missing = {x.name: [host for host in x.nodes if short_name(host) not in known] for x in during}
+    if lost := [x.name for x in during if len(missing[x.name]) == len(x.nodes)]:
+        yield f"no host of these jobs is in the trace or the topology: {some(lost, 10)}"
+    if hosts := sorted({x for job, each in missing.items() if job not in lost for x in each}):
+        yield f"these hosts of jobs are not in the trace or the topology: {some(hosts, 10)}"

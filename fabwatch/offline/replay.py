@@ -1,59 +1,68 @@
 """Cuts traces into the steps that a daemon would have taken."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
-from fabwatch.formats.trace import Trace
-from fabwatch.model.arrays import Bools, Doubles, Indices
-from fabwatch.model.batch import MISSING, Batch, Source
-from fabwatch.model.topology import Port
+from fabwatch.files import Warn
+from fabwatch.model.arrays import Indices
+from fabwatch.model.batch import Batch
+from fabwatch.model.topology import Details, Port
+from fabwatch.model.trace import ModuleLog, Trace, joined
 from fabwatch.model.units import MINUTE
+from fabwatch.offline.spacing import Spacings
+from fabwatch.offline.spool import Spool, SpooledTrace
+from fabwatch.offline.sweep import batches, repeats_at
 
-_SOURCE = Source("trace")
 _SHORTEST_INTERVAL, _LONE_SAMPLE_INTERVAL = 1.0, MINUTE
 _SAME_SWEEP = 0.9  # Of an interval: the next sweep may come a little early.
 
 
+def open_replay(paths: Sequence[Path], warn: Warn, more: Sequence[Trace] = ()) -> "Replay":
+    """Trace files of any size, and `more` that are in memory. Any fault in them is raised now."""
+    spool = Spool()
+    return Replay([*(SpooledTrace(path, spool, warn) for path in paths), *more])
+
+
 class Replay:
-    def __init__(self, traces: Sequence[Trace]) -> None:
-        self.ports: tuple[Port, ...] = tuple({port: None for each in traces for port in each.ports})
-        place = {port: index for index, port in enumerate(self.ports)}
-        self._streams = [
-            _Stream(
-                trace, np.array([place[port] for port in trace.ports], np.intp)[trace.port], *group
-            )
-            for trace in traces
-            for group in _columns_by_rows(trace)
-        ]
-        spacings = np.concatenate([stream.spacings() for stream in self._streams] or [np.zeros(0)])
-        median = float(np.median(spacings)) if spacings.size else _LONE_SAMPLE_INTERVAL
-        self.interval = max(median, _SHORTEST_INTERVAL)
-        named = {
-            port: part
-            for trace in traces
-            for port, part in zip(trace.ports, trace.parts or (), strict=False)
-            if part
-        }
-        self._parts = tuple(map(named.get, self.ports)) if named else None
-        self.start = min(float(each.time[0]) for each in traces)
-        self.end = max(float(each.time[-1]) for each in traces)
+    def __init__(self, traces: Sequence[Trace | Iterable[Trace]]) -> None:
+        """A trace is whole, or gives its parts in time order whenever it is iterated."""
+        place: dict[Port, int] = {}
+        spacings = Spacings()
+        self._traces: list[tuple[Iterable[Trace], Indices, float]] = []
+        self.start, self.end = math.inf, -math.inf
+        for parts in ([each] if isinstance(each, Trace) else each for each in traces):
+            spacings.next_trace()
+            start = math.inf
+            for part in parts:
+                spacings.add(part)
+                start, self.end = min(start, part.time[0]), max(self.end, float(part.time[-1]))
+            ports = [place.setdefault(port, len(place)) for port in part.ports]
+            self._traces.append((parts, np.array(ports, np.intp), float(start)))
+            self.start = min(self.start, float(start))
+        self.ports: tuple[Port, ...] = tuple(place)
+        self.interval = max(spacings.median() or _LONE_SAMPLE_INTERVAL, _SHORTEST_INTERVAL)
 
     def steps(self) -> Iterator[tuple[float, list[Batch]]]:
         """A step closes when a port's value repeats or an interval has passed."""
-        streams, now = self._streams, self.start
-        while streams := [stream for stream in streams if not stream.done]:
-            first = min(stream.next_time for stream in streams)
+        cursors, now = [_Cursor(*each) for each in self._traces], self.start
+        modules = ModuleLog(len(self.ports))
+        details: Mapping[int, Details] = {}  # The same object until a module changes.
+        while cursors := [cursor for cursor in cursors if cursor.next_time < math.inf]:
+            first = min(cursor.next_time for cursor in cursors)
+            limit = first + _SAME_SWEEP * self.interval
+            ahead = [(x, x.peek(limit)) for x in cursors if x.next_time < limit]
+            limit = min(limit, *(repeats_at(rows) for _, rows in ahead))
+            taken = [cursor.take(rows, limit) for cursor, rows in ahead if rows.time[0] < limit]
+            for rows in taken:
+                if rows.modules and (changed := modules.changes(rows.port, rows.modules)):
+                    details = {**details, **{port: Details(x) for port, x in changed.items()}}
             yield from ((time, []) for time in self._ticks(now, first))
-            limit = min(
-                stream.repeats_at(first + _SAME_SWEEP * self.interval) for stream in streams
-            )
-            taken = [
-                stream.take(limit, self.ports) for stream in streams if stream.next_time < limit
-            ]
-            now = max(time for time, _ in taken)
-            yield now, [replace(batch, parts=self._parts) for _, batch in taken]
+            now = max(float(rows.time[-1]) for rows in taken)
+            yield now, [batch for rows in taken for batch in batches(rows, self.ports, details)]
 
     def _ticks(self, last: float, until: float) -> Iterator[float]:
         """Silence raises and clears things too. In a long one, ticks grow further apart."""
@@ -62,69 +71,22 @@ class Replay:
             yield time
 
 
-def _columns_by_rows(trace: Trace) -> list[tuple[Bools, list[str]]]:
-    """Columns that share rows travel together. One port's values may be spread over many rows."""
-    groups: list[tuple[Bools, list[str]]] = []
-    for name in (*trace.counters, *trace.gauges):
-        known = trace.known(name)
-        for rows, names in groups:
-            # Cells are often empty here and there, which does not make them a stream of their own.
-            if np.count_nonzero(rows & known) > 0.9 * np.count_nonzero(rows | known):
-                rows |= known
-                names.append(name)
+class _Cursor:
+    """How far one trace has been replayed. It holds no rows before their time is near."""
+
+    def __init__(self, parts: Iterable[Trace], ports: Indices, start: float) -> None:
+        self._parts, self._ports, self.next_time = iter(parts), ports, start
+        self._held: list[Trace] = []
+
+    def peek(self, limit: float) -> Trace:
+        """The next rows, up to a time."""
+        while not (self._held and self._held[-1].time[-1] >= limit):
+            if (part := next(self._parts, None)) is None:
                 break
-        else:
-            groups += [(known, [name])] if known.any() else []
-    return groups
+            self._held.append(replace(part, port=self._ports[part.port]))
+        return joined([part.before(limit) for part in self._held if part.time[0] < limit])
 
-
-class _Stream:
-    """The rows of a trace that hold one group of columns."""
-
-    def __init__(self, trace: Trace, port: Indices, held: Bools, names: list[str]) -> None:
-        self._trace, self._names = trace, names
-        self._rows = np.flatnonzero(held)
-        self._time, self._port = trace.time[self._rows], port[self._rows]
-        narrow = self._port.astype(np.min_scalar_type(self._port.max()))  # It sorts much faster.
-        by_port = np.argsort(narrow, kind="stable")
-        same = self._port[by_port[1:]] == self._port[by_port[:-1]]
-        self._previous = np.full(len(self._rows), -1, np.intp)  # The same port's last row.
-        self._previous[by_port[1:][same]] = by_port[:-1][same]
-        # A row that repeats a port's time is merged into the same sample.
-        self._repeats = (self._previous >= 0) & (self._time > self._time[self._previous])
-        self._next = 0
-
-    @property
-    def done(self) -> bool:
-        return self._next == len(self._rows)
-
-    @property
-    def next_time(self) -> float:
-        return float(self._time[self._next])
-
-    def spacings(self) -> Doubles:
-        return (self._time - self._time[self._previous])[self._repeats]
-
-    def repeats_at(self, limit: float) -> float:
-        """The time, up to `limit`, at which some port would have its second sample."""
-        window = slice(self._next, int(np.searchsorted(self._time, limit)))
-        again = self._repeats[window] & (self._previous[window] >= self._next)
-        return float(self._time[window][again.argmax()]) if again.any() else limit
-
-    def take(self, limit: float, ports: tuple[Port, ...]) -> tuple[float, Batch]:
-        window = slice(self._next, int(np.searchsorted(self._time, limit)))
-        self._next = window.stop
-        rows, port, times = self._rows[window], self._port[window], self._time[window]
-        time = np.full(len(ports), times[-1])
-        time[port] = times
-        counters, gauges = {}, {}
-        for name in self._names:
-            if counter := self._trace.counters.get(name):
-                raw, cells = np.full(len(ports), MISSING), counter.raw[rows]
-                raw[port[cells != MISSING]] = cells[cells != MISSING]
-                counters[name] = replace(counter, raw=raw)
-            else:
-                gauges[name] = np.full(len(ports), np.nan, np.float32)
-                values = self._trace.gauges[name][rows]
-                gauges[name][port[~np.isnan(values)]] = values[~np.isnan(values)]
-        return float(times[-1]), Batch(_SOURCE, ports, time, counters, gauges)
+    def take(self, peeked: Trace, limit: float) -> Trace:
+        self._held = [part.since(limit) for part in self._held if part.time[-1] >= limit]
+        self.next_time = float(self._held[0].time[0]) if self._held else math.inf
+        return peeked.before(limit)

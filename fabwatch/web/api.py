@@ -1,6 +1,5 @@
 """The lists of the JSON API."""
 
-import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -8,9 +7,11 @@ import numpy as np
 
 from fabwatch.model.errors import InputError
 from fabwatch.model.incident import Incident
-from fabwatch.model.snapshot import JobCost, Snapshot, SourceHealth
+from fabwatch.model.run import Run
+from fabwatch.model.snapshot import Snapshot, SourceHealth
 from fabwatch.model.topology import Link
 from fabwatch.model.units import iso_time, rounded
+from fabwatch.store.records import Document, Records
 
 PAGE, LARGEST_PAGE = 5000, 10_000
 _STATES = ("unresolved", "open", "acknowledged", "resolved", "all")
@@ -31,16 +32,21 @@ def parse_query(name: str, parameters: Mapping[str, str]) -> Query:
     return Query(name, state, offset, _whole(parameters, "limit", PAGE, 1, LARGEST_PAGE))
 
 
-def render(snapshot: Snapshot, query: Query) -> bytes:
+def listing(snapshot: Snapshot, query: Query, records: Records | None = None) -> dict[str, Any]:
+    """With `records`, resolved incidents come from there, and reach back beyond a day."""
     items, to_json = LISTS[query.name](snapshot, query)
-    end = query.offset + query.limit
-    page = {
-        query.name: [to_json(item) for item in items[query.offset : end]],
-        "total": len(items),
-        "next_offset": end if end < len(items) else None,
+    end, stored, total = query.offset + query.limit, list[Document](), 0
+    if records and query.name == "incidents" and query.state in ("resolved", "all"):
+        items = [each for each in items if each.resolved_at is None]
+        skipped = max(query.offset - len(items), 0)
+        stored, total = records.resolved(skipped, max(end - len(items), 0) - skipped)
+    total += len(items)
+    return {
+        query.name: [*map(to_json, items[query.offset : end]), *stored],
+        "total": total,
+        "next_offset": end if end < total else None,
         "time": iso_time(snapshot.time),
     }
-    return json.dumps(page, allow_nan=False).encode()
 
 
 def _whole(parameters: Mapping[str, str], name: str, default: int, low: int, high: int) -> int:
@@ -71,6 +77,8 @@ def _links(snapshot: Snapshot, query: Query) -> _Listing:
             for name in ("up", "speed_gbps", "lanes")
         }
         described = wiring.cables.get(link, Link(a, b))._replace(a=a, b=b).to_json()
+        for side, end in zip("ab", ends, strict=False):
+            described[side] |= wiring.details(end, snapshot.details).to_json()
         return described | known | ({} if len(ends) == 2 else {"b": None})
 
     return wiring.links.tolist(), to_json
@@ -79,6 +87,7 @@ def _links(snapshot: Snapshot, query: Query) -> _Listing:
 LISTS: Mapping[str, Callable[[Snapshot, Query], _Listing]] = {
     "incidents": _incidents,
     "links": _links,
-    "jobs": lambda snapshot, _: ([x for x in snapshot.jobs if x.running], JobCost.to_json),
+    "jobs": lambda snapshot, _: ([x for x in snapshot.jobs if x.running], Run.to_json),
     "sources": lambda snapshot, _: (snapshot.sources, SourceHealth.to_json),
+    "silences": lambda snapshot, _: (snapshot.silences[::-1], lambda x: x.to_json(snapshot.time)),
 }

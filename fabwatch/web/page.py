@@ -1,58 +1,48 @@
-"""The page at `/`: the unresolved incidents, costliest first."""
+"""The page: static files that hold no data, since they are served without the token."""
 
-from html import escape
+from pathlib import Path
 
-from fabwatch.model.incident import Incident
-from fabwatch.model.snapshot import DaemonHealth, Snapshot
-from fabwatch.model.units import iso_time, plural
-from fabwatch.model.wording import cost_text
+from aiohttp import web
 
-_MOST_SHOWN = 200
-_HEAD = """<!doctype html>
-<html lang="en">
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta name="color-scheme" content="light dark">
-<meta http-equiv="refresh" content="10">
-<title>fabwatch</title>
-<style>
-body { font: 16px/1.5 system-ui, sans-serif; max-width: 60rem; margin: 2rem auto; padding: 0 1rem }
-article { border-left: 4px solid gray; padding: 0 1rem; margin: 1.5rem 0; overflow-wrap: anywhere }
-.warning { border-color: darkorange } .critical { border-color: crimson }
-h2 { font-size: 1.1rem; margin: 0 } p { margin: .25rem 0 }
-</style>
-"""
-
-
-def render(snapshot: Snapshot, daemon: DaemonHealth) -> bytes:
-    sources = "; ".join(
-        f"{each.name}: {each.error or each.note or ('up' if each.up else 'starting')}"
-        for each in snapshot.sources
-    )
-    overview = (
-        f"{plural(len(snapshot.incidents), 'incident')} on"
-        f" {plural(len(snapshot.wiring.links), 'link')} at {iso_time(round(snapshot.time))}."
-    )
-    parts = [
-        _HEAD,
-        f"<h1>fabwatch: {escape(daemon.fabric)}</h1>",
-        f"<p>{overview}</p><p>{escape(sources)}</p>",
-        *map(_article, snapshot.incidents[:_MOST_SHOWN]),
-        '<p><a href="api/v1/incidents">Incidents as JSON</a> · <a href="metrics">Metrics</a></p>',
-    ]
-    return "\n".join(parts).encode(errors="replace")
+_FOLDER = Path(__file__).with_name("static")
+_TYPES = {
+    ".css": "text/css",
+    ".html": "text/html",
+    ".js": "text/javascript",
+    ".svg": "image/svg+xml",
+    ".txt": "text/plain",
+}
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self';"
+    " base-uri 'none'; form-action 'none'; frame-ancestors 'none';"
+    " require-trusted-types-for 'script'"
+)
+_HEADERS = {
+    "Content-Security-Policy": _POLICY,
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-cache",  # After an upgrade, old modules must not meet new ones.
+}
 
 
-def _article(incident: Incident) -> str:
-    lead = incident.lead
-    facts = {
-        "Cost": cost_text(incident.impact.to_json()),
-        "Cause": lead.cause,
-        "Action": lead.action,
-    }
-    return (
-        f'<article class="{incident.severity}">'
-        f"<h2>{incident.severity.title()} {incident.kind}: {escape(incident.summary)}</h2>"
-        + "".join(f"<p><b>{name}:</b> {escape(text)}</p>" for name, text in facts.items())
-        + "</article>"
-    )
+class Page:
+    """It is read once, so that an upgrade cannot give a running daemon a newer page."""
+
+    def __init__(self) -> None:
+        self._files = {
+            path.relative_to(_FOLDER).as_posix(): (path.read_bytes(), _TYPES[path.suffix])
+            for path in _FOLDER.rglob("*")
+            if path.suffix in _TYPES
+        }
+
+    async def index(self, request: web.Request) -> web.Response:
+        return self._response("index.html")
+
+    async def static(self, request: web.Request) -> web.Response:
+        if request.match_info["name"] not in self._files:
+            raise web.HTTPNotFound
+        return self._response(request.match_info["name"])
+
+    def _response(self, name: str) -> web.Response:
+        body, kind = self._files[name]
+        return web.Response(body=body, content_type=kind, charset="utf-8", headers=_HEADERS)

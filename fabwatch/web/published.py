@@ -1,46 +1,83 @@
 """The latest snapshot, and what has been rendered from it."""
 
 import asyncio
+import json
 from collections.abc import Callable, Hashable
+from functools import partial
+from typing import Literal, get_args
 
-from isal import igzip
+from aiohttp import web
 
+from fabwatch.model.errors import FabwatchError
+from fabwatch.model.rules import Rules
 from fabwatch.model.snapshot import DaemonHealth, Snapshot
 from fabwatch_exporters.prometheus import Exposition, MetricsSettings
 
-_MOST_CACHED = 64
+# A scrape or a quick answer never waits for a slow one, such as one that reads the disk.
+Lane = Literal["metrics", "quick", "slow"]
+
+_MOST_CACHED, _MOST_CACHED_BYTES = 256, 128 << 20
+_PIECE = 200
+
+_dumps = partial(json.dumps, allow_nan=False, separators=(",", ":"))
 
 
 class Published:
-    def __init__(self, metrics: MetricsSettings, snapshot: Snapshot, daemon: DaemonHealth) -> None:
-        self._exposition = Exposition(metrics)
-        self._latest = snapshot, daemon
+    def __init__(
+        self,
+        metrics: MetricsSettings,
+        rules: Rules,
+        snapshot: Snapshot,
+        health: Callable[[], DaemonHealth],
+    ) -> None:
+        self.configure(metrics, rules)
+        self.snapshot, self.health = snapshot, health
         self._rendered: dict[Hashable, bytes] = {}
         # Threads share one interpreter, so renders in parallel would only starve the event loop.
-        self._turn = asyncio.Lock()
+        self._turns = {lane: asyncio.Lock() for lane in get_args(Lane)}
         self.ready = False
 
-    @property
-    def snapshot(self) -> Snapshot:
-        return self._latest[0]
+    def configure(self, metrics: MetricsSettings, rules: Rules) -> None:
+        self._exposition, self.rules = Exposition(metrics), rules
 
-    def update(self, snapshot: Snapshot, daemon: DaemonHealth) -> None:
-        self._latest, self._rendered = (snapshot, daemon), {}
+    def update(self, snapshot: Snapshot) -> None:
+        self.snapshot, self._rendered = snapshot, {}
+
+    def need_a_sweep(self) -> None:
+        if not self.ready:
+            raise FabwatchError("the daemon has not read any source yet")
+
+    async def json(
+        self, key: Hashable, make: Callable[[Snapshot], object], lane: Lane = "quick"
+    ) -> web.Response:
+        body = await self.render(key, lambda snapshot, _: _encoded(make(snapshot)).encode(), lane)
+        return web.Response(body=body, content_type="application/json")
 
     async def metrics(self, zipped: bool) -> bytes:
-        def render(snapshot: Snapshot, daemon: DaemonHealth) -> bytes:
-            text = self._exposition.render(snapshot, daemon)
-            return igzip.compress(text, compresslevel=1) if zipped else text
+        make = partial(self._exposition.render, zipped=zipped)
+        return await self.render(("metrics", zipped), make, "metrics")
 
-        return await self.render(("metrics", zipped), render)
-
-    async def render(self, key: Hashable, make: Callable[[Snapshot, DaemonHealth], bytes]) -> bytes:
+    async def render(
+        self, key: Hashable, make: Callable[[Snapshot, DaemonHealth], bytes], lane: Lane = "quick"
+    ) -> bytes:
         """Once per snapshot and key, off the event loop."""
         if key not in self._rendered:
-            async with self._turn:
+            async with self._turns[lane]:
                 cache = self._rendered
-                body = cache.get(key) or await asyncio.to_thread(make, *self._latest)
-                if len(cache) < _MOST_CACHED:
+                if (body := cache.get(key)) is None:
+                    body = await asyncio.to_thread(make, self.snapshot, self.health())
+                has_room = sum(map(len, cache.values())) < _MOST_CACHED_BYTES
+                if (has_room and len(cache) < _MOST_CACHED) or lane == "metrics":
                     cache[key] = body
                 return body
         return self._rendered[key]
+
+
+def _encoded(answer: object, depth: int = 0) -> str:
+    """A long list is written in pieces, since nothing else runs during one call of `dumps`."""
+    if depth == 0 and isinstance(answer, dict):
+        return "{" + ",".join(f"{_dumps(x)}:{_encoded(y, 1)}" for x, y in answer.items()) + "}"
+    if isinstance(answer, list) and len(answer) > _PIECE:
+        pieces = (_dumps(answer[x : x + _PIECE])[1:-1] for x in range(0, len(answer), _PIECE))
+        return f"[{','.join(pieces)}]"
+    return _dumps(answer)

@@ -15,6 +15,7 @@ from fabwatch.model.snapshot import Inputs
 from fabwatch.offline.analysis import analyse
 from tests.benchmarks import scenarios
 from tests.benchmarks.fixed_rules import FixedRules
+from tests.support.rig import OnCall
 
 FABRICS = ("default", "roce", "dragonfly", "nvl72", "two-sites")
 KINDS = ("flap", "link_down", "degraded", "link_errors", "ber_drift", "optics", "congestion")
@@ -76,6 +77,7 @@ class _Recording(Engine):
     def __init__(self, *arguments):
         super().__init__(*arguments)
         self.alerts, self.evidence, self.pages, self.watched = {}, {}, [], set()
+        self._on_call = OnCall()
 
     def step(self, now, batches, inputs):
         snapshot, events = super().step(now, batches, inputs)
@@ -87,8 +89,7 @@ class _Recording(Engine):
                         self.evidence[finding.kind, link] = finding.evidence
                     elif finding.kind == "outlier":
                         self.watched.add(link)
-        heard = (event.as_heard_from(type(event.incident.severity).WARNING) for event in events)
-        self.pages += [event.incident for event in heard if event and event.type == "opened"]
+        self.pages += [x for kind, x in self._on_call.hears(events) if kind == "opened"]
         return snapshot, events
 
 

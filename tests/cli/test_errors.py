@@ -15,6 +15,10 @@ EMULATOR = '[[collector]]\ntype = "emulator"\nfabric = "small"\n'
 NOBODY = 65534
 
 
+def without_tools(folder):
+    return os.environ | {"PATH": str(folder)}
+
+
 def message(done, status):
     """The last line of stderr, which must be the only complaint."""
     assert done.returncode == status, done.stderr
@@ -76,7 +80,7 @@ def test_a_port_in_use(tmp_path):
     ("source", "package"), [("infiniband", "infiniband-diags"), ("ethtool", "ethtool")]
 )
 def test_a_missing_tool(tmp_path, source, package):
-    done = run(tmp_path, f'[[collector]]\ntype = "{source}"', env={"PATH": str(tmp_path)})
+    done = run(tmp_path, f'[[collector]]\ntype = "{source}"', env=without_tools(tmp_path))
     assert f"is not on the PATH; install the {package} package" in message(done, 1)
 
 
@@ -84,7 +88,7 @@ def test_a_device_that_cannot_be_opened(tmp_path):
     tool = tmp_path / "ibnetdiscover"
     tool.write_text('#!/bin/sh\necho "ibwarn: can\'t open UMAD port ((null):0)" >&2\nexit 255\n')
     tool.chmod(0o755)
-    done = run(tmp_path, '[[collector]]\ntype = "infiniband"', env={"PATH": str(tmp_path)})
+    done = run(tmp_path, '[[collector]]\ntype = "infiniband"', env=without_tools(tmp_path))
     assert "permission" in message(done, 1)
 
 
@@ -106,7 +110,7 @@ def test_no_permission_names_the_device(tmp_path, monkeypatch):
 
 def test_one_unusable_source_does_not_stop_the_others(tmp_path):
     config = f'interval = "0.1s"\n{EMULATOR}[[collector]]\ntype = "infiniband"\n'
-    with Daemon(tmp_path, config=config, env={"PATH": str(tmp_path)}) as daemon:
+    with Daemon(tmp_path, config=config, env=without_tools(tmp_path)) as daemon:
         (incident,) = daemon.until(lambda: daemon.api("incidents"), "source_down")
         assert (incident["kind"], incident["severity"]) == ("source_down", "warning")
         assert "infiniband-diags" in incident["cause"]
@@ -127,3 +131,16 @@ def test_one_unusable_source_does_not_stop_the_others(tmp_path):
 )
 def test_other_mistakes(tmp_path, arguments, status, expected):
     assert expected in message(fabwatch(*arguments, cwd=tmp_path), status)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        (["analyze", "--bogus"], "--bogus"),
+        (["job"], "see `fabwatch job --help`"),
+        (["demo", "--seed", "x"], "--seed"),
+        (["stauts"], "No such command 'stauts'"),
+    ],
+)
+def test_a_mistake_in_the_command_is_one_line(arguments, said):
+    assert said in message(fabwatch(*arguments), 2)

@@ -1,4 +1,5 @@
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -65,6 +66,23 @@ def test_analyze_warns_when_its_files_do_not_fit_together(emulated, tmp_path):
         assert words in warnings
 
 
+def test_analyze_says_which_trace_it_took_and_that_it_has_no_cabling(tmp_path):
+    rows = "".join(f"{60 * x},{node},1,{x}\n" for x in range(5) for node in "ab")
+    (tmp_path / "trace.csv").write_text("time,node,port,link_downs\n1,old,1,0\n")
+    os.utime(tmp_path / "trace.csv", (1, 1))
+    (tmp_path / "trace.txt").write_text(f"time,node,port,link_downs\n{rows}")
+    report = as_json("analyze", tmp_path)
+    older, uncabled = report["warnings"]
+    assert report["ports"] == 2
+    assert older.endswith("trace.csv: skipped, since trace.txt is newer")
+    assert uncabled.startswith("no cabling is known")
+
+
+def test_what_if_takes_host_lists(emulated):
+    answer = as_json("what-if", "node[001-002]", "--topology", emulated / "topology.csv")
+    assert answer["targets"] == answer["hosts_cut_off"] == ["node001", "node002"]
+
+
 def test_inspect_gives_the_documented_json():
     contents = as_json("inspect", FIXTURES / "ibnetdiscover.txt")
     assert contents["format"] == "ibnetdiscover"
@@ -92,3 +110,13 @@ def test_inspect_shows_a_trace_s_latest_values_and_what_is_stuck(tmp_path):
 def test_names_cannot_drive_the_terminal(tmp_path):
     (tmp_path / "t.csv").write_text("time,node,port,up\n1,[bold]a\x1b[2J,1,1\n")
     assert "[bold]a?[2J:1" in fabwatch("inspect", tmp_path / "t.csv").stdout
+
+
+def test_names_that_differ_in_case_and_an_unknown_cost_are_said_so(tmp_path):
+    (tmp_path / "t.csv").write_text(
+        "time,node,port,link_downs\n0,Leaf1,1,0\n60,Leaf1,1,3\n120,Leaf1,1,3\n"
+    )
+    (tmp_path / "c.csv").write_text("node_a,port_a,node_b,port_b\nleaf1,1,gpu1,mlx5_0\n")
+    done = fabwatch("analyze", tmp_path / "t.csv", "--topology", tmp_path / "c.csv")
+    assert "the trace has Leaf1:1, and the topology leaf1:1" in done.stderr
+    assert "cost unknown" in done.stdout.splitlines()[0]

@@ -3,15 +3,20 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from fabwatch.collectors.commands import Output
+from fabwatch.collectors.infiniband.collector import InfinibandSettings
+from fabwatch.collectors.infiniband.direct import DirectReader
 from fabwatch.collectors.infiniband.discovery import Discoverer
 from fabwatch.collectors.infiniband.inventory import Inventory
-from fabwatch.collectors.infiniband.umad import Pipeline
+from fabwatch.collectors.infiniband.umad import Limits, Pipeline, build_request
 from fabwatch.collectors.infiniband.watch import StateWatch
-from fabwatch.formats.ib_names import Namer
-from fabwatch.formats.ibnetdiscover import parse_ibnetdiscover
+from fabwatch.formats.infiniband.ib_mad import Attribute
+from fabwatch.formats.infiniband.ib_names import Namer
+from fabwatch.formats.infiniband.ibnetdiscover import parse_ibnetdiscover
 from fabwatch.model import batch
+from fabwatch.model.errors import InputError
 
 WHOLE = (Path(__file__).parents[1] / "fixtures" / "ibnetdiscover.txt").read_text()
 PARTIAL = "\n".join(line for line in WHOLE.split("\n") if "0000000000000030" not in line)
@@ -85,3 +90,40 @@ def test_a_port_whose_counters_moved_is_asked_at_once_with_its_peer():
     assert sweep() == {"leaf01:1", "gpu01:mlx5_0"}
     downs[:] = 0
     assert sweep() == set()
+
+
+async def test_only_devices_that_have_fec_counters_are_asked_for_them():
+    targets, asked = Inventory(Namer(), 1e9).merge(parse_ibnetdiscover(WHOLE), 0), {}
+    switch = targets.lids[targets.on_switch][0]
+
+    class Fabric(DirectReader):
+        async def open(self):
+            pass
+
+        async def _ask(self, request, seconds):
+            attribute, lids, _ = request
+            asked[attribute], data = set(lids), np.zeros((len(lids), attribute.value[2]), np.uint8)
+            if attribute is Attribute.CLASS_PORT_INFO:
+                data[lids == switch, 2] = 0x40
+            else:
+                data[:, -1] = 9
+            return np.ones(len(lids), bool), data
+
+    reader = Fabric("", None, None, Limits(1, 1, 1, 1), 0)
+    counters = await reader.counters(targets, np.ones(len(targets), bool))
+    assert asked[Attribute.PORT_EXTENDED_SPEEDS_COUNTERS] == {switch}
+    assert ((counters["corrected_bits"].raw == 9) == (targets.lids == switch)).all()
+
+
+def test_the_m_key_goes_only_in_subnet_datagrams():
+    key = 0x1122334455667788
+    assert build_request(Attribute.PORT_INFO, 64, key).raw[88:96] == key.to_bytes(8, "big")
+    assert build_request(Attribute.PORT_COUNTERS, 64, key).raw[88:96] == bytes(8)
+
+
+@pytest.mark.parametrize("text", ["0xsecret", "", "0x" + "f" * 17, "1234"])
+def test_a_bad_m_key_is_refused_without_being_shown(monkeypatch, text):
+    monkeypatch.setenv("KEY", text)
+    with pytest.raises(InputError, match=r"^m_key_env: ") as refusal:
+        InfinibandSettings(m_key_env="KEY").m_key()
+    assert not text or text not in str(refusal.value)

@@ -4,8 +4,8 @@ import threading
 import pytest
 
 from fabwatch.collectors import commands
-from fabwatch.collectors.jobs_file import JobsFile, JobsFileSettings
 from fabwatch.collectors.runner import Runner
+from fabwatch.collectors.schedulers.jobs_file import JobsFile, JobsFileSettings
 from fabwatch.collectors.threads import BlockingReader
 from fabwatch.model.errors import SetupError, SourceError
 from tests.support.processes import is_running, until
@@ -95,4 +95,4 @@ async def test_a_jobs_file_is_read_again_when_it_changes(tmp_path):
     source = JobsFile(JobsFileSettings(type="file", path=path))
     assert await source.collect() is await source.collect()
     path.write_text("job,nodes,gpus\nlater,n1,8\n")
-    assert [job.name for job in await source.collect()] == ["later"]
+    assert [job.name for job in (await source.collect()).jobs] == ["later"]

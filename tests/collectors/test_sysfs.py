@@ -1,9 +1,13 @@
+import os
+from pathlib import Path
+
 import pytest
 
 from fabwatch.collectors.detect import detect
 from fabwatch.collectors.ethtool import find_interfaces
 from fabwatch.collectors.sysfs import read_ports
 from fabwatch.model.errors import SetupError, SourceError
+from tests.support.processes import Daemon, samples_of
 
 ACTIVE = {"state": "4: ACTIVE", "phys_state": "5: LinkUp", "rate": "400 Gb/sec (4X NDR)"}
 
@@ -45,6 +49,62 @@ def test_what_cannot_be_read_is_missing_and_hides_nothing_else(tmp_path):
     write(tmp_path / "no_ports", {"fw_ver": 1})
     write(tmp_path / "skipped/ports/1", ACTIVE)
     assert values(tmp_path, exclude=("skip*",)) == {"mlx5_0": {"link_downs": 3}}
+
+
+def test_one_counter_file_that_fails_beside_a_good_device(tmp_path):
+    for device in ("mlx5_0", "mlx5_1"):
+        write(tmp_path / device / "ports/1/counters", {"link_downed": 3})
+    write(tmp_path / "mlx5_0/ports/1/counters", {"symbol_error/opens_as_a_folder": ""})
+    write(tmp_path / "mlx5_1/ports/1/counters", {"symbol_error": 8})
+    assert values(tmp_path) == {
+        "mlx5_0": {"link_downs": 3},
+        "mlx5_1": {"link_downs": 3, "symbol_errors": 8},
+    }
+
+
+def test_a_device_with_no_counters_folder_still_has_a_state(tmp_path):
+    write(tmp_path / "efa_0/ports/1", ACTIVE)
+    assert values(tmp_path) == {"efa_0": {"up": 1, "enabled": 1, "speed_gbps": 400, "lanes": 4}}
+
+
+def test_an_excluded_devices_files_are_never_opened(tmp_path, monkeypatch):
+    for device in ("mlx5_0", "mlx5_1"):
+        write(tmp_path / device, {"node_guid": "0002:c903:0000:0050", "ports/1/state": "4: ACTIVE"})
+    touched, listdir, opener = [], os.listdir, Path.open
+    monkeypatch.setattr(os, "listdir", lambda x: touched.append(x) or listdir(x))
+    monkeypatch.setattr(Path, "open", lambda x, **how: touched.append(x) or opener(x, **how))
+    assert values(tmp_path, exclude=("mlx5_1",)) == {"mlx5_0": {"up": 1}}
+    assert {x.relative_to(tmp_path).parts[:1] for x in touched} == {(), ("mlx5_0",)}
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "packet_seq_err local_ack_timeout_err"
+        " np_ecn_marked_roce_packets np_cnp_sent rp_cnp_handled",
+        "seq_err_naks_rcvd to_retransmits rx_ecn_marked_pkts tx_cnp_pkts rx_cnp_pkts",
+    ],
+    ids=["mlx5", "bnxt_re"],
+)
+def test_a_host_with_only_ethernet_ports_has_transport_and_congestion_counters(tmp_path, names):
+    counters = {f"hw_counters/{name}": count for count, name in enumerate(names.split())}
+    write(tmp_path / "roce0/ports/1", {"state": "4: ACTIVE", "link_layer": "Ethernet"} | counters)
+    assert values(tmp_path)["roce0"] == {
+        **{"up": 1, "transport_retries": 0, "transport_timeouts": 1},
+        **{"ecn_marks": 2, "cnp_sent": 3, "cnp_handled": 4},
+    }
+
+
+def test_transport_counters_reach_the_metrics(tmp_path):
+    port, files = tmp_path / "sys/mlx5_0/ports/1", ("packet_seq_err", "local_ack_timeout_err")
+    write(port, ACTIVE | {f"hw_counters/{name}": 100 for name in files})
+    config = 'interval = "0.2s"\n[[collector]]\ntype = "sysfs"\nroot = "sys"\n'
+    with Daemon(tmp_path, config=config) as daemon:
+        write(port / "hw_counters", dict(zip(files, (107, 102), strict=True)))
+        daemon.sweeps()
+        metrics = daemon.metrics()
+    names = (f"fabwatch_port_transport_{each}_total" for each in ("retries", "timeouts"))
+    assert [samples_of(metrics, name)[0].value for name in names] == [7, 2]
 
 
 def test_no_devices_is_an_error_and_not_a_healthy_host(tmp_path):

@@ -1,9 +1,12 @@
 import math
 import random
 
+import numpy as np
 import pytest
+import scipy.stats
 
-from tests.support.rig import START, Rig, names
+from fabwatch.engine.statistics import theil_sen
+from tests.support.rig import START, Rig, names, triple
 
 PORT = "h1:mlx5_0"
 HOUR, DAY = 3600, 86400
@@ -118,3 +121,14 @@ def test_one_lane_is_found_while_the_port_as_a_whole_barely_moves():
     rig.set(PORT, raw_ber=1e-8, raw_ber_lane0=4e-8, raw_ber_lane1=1e-11)
     rig.minutes(70).set(PORT, raw_ber_lane1=1e-9 / 2)
     assert rig.minutes(15).incident.lead.evidence["lane"] == 1
+
+
+@pytest.mark.parametrize("points", [3, 6, 40, 96])
+def test_the_slope_is_scipys(points):
+    draw = np.random.default_rng(points)
+    times = draw.uniform(1, 9, points).cumsum()
+    values = 0.1 * times + draw.standard_cauchy(points)
+    fit = scipy.stats.theilslopes(values, times)
+    assert triple(theil_sen(times, values)) == pytest.approx(
+        [fit.low_slope, fit.slope, fit.high_slope]
+    )

@@ -1,7 +1,12 @@
 from dataclasses import replace
 
-from fabwatch.model.topology import Topology
-from tests.support.rig import Rig, names
+import pytest
+
+from fabwatch.engine.engine import Engine
+from fabwatch.model.batch import Batch, Row, Source
+from fabwatch.model.snapshot import Inputs
+from fabwatch.model.topology import Link, Topology
+from tests.support.rig import Rig, names, port, rules
 
 PAIR = "h2:mlx5_0", "h2:mlx5_1"
 
@@ -69,3 +74,15 @@ def test_moving_a_cable_ends_the_old_link_s_incident():
     assert rig.step().pages == [("opened", "flap"), ("resolved", "flap")]
     rig.add("l0:1", link_downs=2)
     assert (rig.step().incident.id, names(rig.incident.ports)) == (2, {"l0:1", "h2:mlx5_0"})
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_host_port_that_its_switch_knows_by_another_name_is_one_link(order):
+    def batch(source, read, host_port):
+        links = (Link(port("sw:Ethernet1"), port(host_port)),)
+        rows = [Row(port(read), {}, {"up": 1})]
+        return Batch.from_rows(Source(source), 0, rows, Topology((), links))
+
+    batches = [batch("gnmi", "sw:Ethernet1", "h1:ens1"), batch("ethtool", *["h1:mlx5_0"] * 2)]
+    wiring = Engine(rules(), 10).step(0, batches[::order], Inputs())[0].wiring
+    assert list(map(wiring.link_name, wiring.links)) == ["h1:mlx5_0 ↔ sw:Ethernet1"]

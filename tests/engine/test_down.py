@@ -103,7 +103,7 @@ def test_with_no_job_source_a_busy_host_pages_only_if_it_stays_away():
     rig.step(3).power_off("h1")
     assert rig.minutes(10).pages == []
     assert rig.minutes(10).pages == [("opened", "node_down")]
-    assert rig.snapshot.gpu_hours_lost.high == 0
+    assert rig.snapshot.impact.gpu_hours_lost.high == 0
 
 
 @pytest.mark.parametrize(("switch", "rails"), [("l1", 4), ("s1", 4), ("l0", 1)])
@@ -150,7 +150,7 @@ def test_links_that_bounce_together_with_no_restart_are_no_crash_but_warn_if_the
     for name in rig.ports_of("h1"):
         rig.bounce(name)
     assert rig.minutes(20).pages == []
-    assert 0 < rig.snapshot.gpu_hours_lost.expected < 8 * 60 / 3600
+    assert 0 < rig.snapshot.impact.gpu_hours_lost.expected < 8 * 60 / 3600
     for name in rig.ports_of("h1"):
         rig.bounce(name)
     assert rig.step().pages == [("opened", "node_down")]
@@ -174,3 +174,23 @@ def test_a_reboot_and_a_clear_during_a_blackout_page_no_one():
         rig.add(rig.peer[name], link_downs=3)
     rig.silent = set()
     assert rig.minutes(5).pages == []
+
+
+def test_a_switch_that_only_its_hosts_tell_of_is_not_down_for_being_unheard():
+    rig = Rig(hosts=2, rails=4, jobs=JOB)
+    rig.plan = type(rig.plan)(rig.plan.nodes, rig.plan.links[:8])
+    rig.silent = {name for name in rig.peer if name[0] != "h"}
+    rig.step(2).bounce("h1:mlx5_0")
+    rig.bounce("h2:mlx5_0")
+    assert "node_down" not in {kind for kind, _ in rig.minutes(5).open}
+
+
+def test_a_node_renamed_during_its_outage_is_not_judged_by_another():
+    rig = Rig().step(2)
+    for name in rig.ports_of("h2"):
+        rig.bounce(name)
+    (outage,) = rig.step().engine._ledger.restarts.outages.values()
+    rig.engine._ledger.restarts.outages = {"renamed": outage}
+    rig.power_on("h1")
+    rig.step()
+    assert not outage.restarted

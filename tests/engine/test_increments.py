@@ -63,3 +63,14 @@ def test_totals_never_fall(values):
     totals = [feed(enumerate(values[:length]), 255)[2] for length in range(1, len(values) + 1)]
     known = [total for total in totals if not np.isnan(total)]
     assert known == sorted(known)
+
+
+def test_a_source_that_visits_seldom_keeps_its_counter_beside_a_lesser_one():
+    track, rows = CounterTrack(1, 10), slice(0, 1)
+    for time in range(0, 4000, 10):
+        track.begin_step()
+        if time % 600 == 0:
+            track.take(rows, Counter(np.uint64([time])), float(time), 1)
+        elif time > 600:
+            track.take(rows, Counter(np.uint64([5 * time])), float(time), 2)
+    assert track.total[0] == 3600

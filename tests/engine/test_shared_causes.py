@@ -50,7 +50,7 @@ def test_the_first_to_be_found_is_merged_in_with_its_cost():
     merged = [event.incident for event in rig.events if event.type == "resolved"]
     assert {each.merged_into for each in merged} == {whole.id}
     assert whole.impact.gpu_hours_lost.expected == pytest.approx(
-        rig.snapshot.gpu_hours_lost.expected
+        rig.snapshot.impact.gpu_hours_lost.expected
     )
 
 

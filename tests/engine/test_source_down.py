@@ -46,3 +46,15 @@ def test_saturated_counters_make_one_incident_that_prints_the_command():
     assert rig.step(2, lambda: working(rig)).open == [("source_down", "warning")]
     assert names(rig.incident.affected_ports) == {"l0:1", "s2:3"}
     assert "ibqueryerrors --clear-errors" in rig.incident.lead.action
+
+
+def test_silence_counts_only_from_when_fabwatch_started():
+    rig = Rig(interval=10)
+    rig.step(3, lambda: working(rig)).silent = set(rig.ports_of("h2"))
+    started = rig.now = rig.now + 3600
+
+    def restarted():
+        rig.sources = (SourceHealth("fabric", started, last_success=rig.now),)
+
+    assert rig.minutes(4, restarted).open == []
+    assert rig.minutes(2, restarted).open == [("source_down", "warning")]

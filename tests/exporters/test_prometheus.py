@@ -1,15 +1,20 @@
+import subprocess
+import sys
+from dataclasses import replace
+
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from fabwatch.model.job import Job
 from fabwatch.model.snapshot import DaemonHealth
 from fabwatch.model.topology import Link, Port, Topology
-from fabwatch.web import page
+from fabwatch_exporters import prometheus
 from fabwatch_exporters.prometheus import Exposition, MetricsSettings
-from tests.support.processes import samples_of
-from tests.support.rig import Rig
+from tests.support import metric_reference
+from tests.support.processes import need, samples_of
+from tests.support.rig import Rig, port
 
-HEALTH = DaemonHealth("1", "default", 0.1, ())
+HEALTH = DaemonHealth("1", "default", 10, 0.1)
 ODD = '<img src=x> "é\\\n'
 
 
@@ -19,6 +24,17 @@ def render(rig, ports="auto"):
 
 def by_port(text, name):
     return {f"{x.labels['node']}:{x.labels['port']}": x.value for x in samples_of(text, name)}
+
+
+def by_group(text, name):
+    return {" ".join(x.labels.values()): x.value for x in samples_of(text, f"fabwatch_{name}")}
+
+
+def scraper(rig):
+    """It has scraped once, so totals count from here."""
+    exposition = Exposition(MetricsSettings(ports="none"))
+    exposition.render(rig.step().snapshot, HEALTH)
+    return lambda: exposition.render(rig.snapshot, HEALTH).decode()
 
 
 def test_values_are_in_base_units_and_what_is_unknown_is_absent():
@@ -62,6 +78,121 @@ def test_any_name_stays_text():
         "fabwatch_incident_info",
         "fabwatch_workload_gpus",
     }
-    html = page.render(rig.snapshot, HEALTH).decode()
-    assert "<img" not in html
-    assert "&lt;img src=x&gt;" in html
+
+
+def test_a_name_that_is_not_unicode_does_not_spoil_the_scrape():
+    rig = Rig()
+    rig.plan = Topology((), (Link(Port("bad\udcff", "1"), Port("l0", "1")),))
+    assert by_port(render(rig.step()), "fabwatch_link_info")["bad?:1"] == 1
+
+
+def test_a_link_is_named_as_in_its_incident():
+    rig = Rig().step()
+    rig.plan = replace(rig.plan, links=rig.plan.links[1:])
+    rig.bounce("s1:2", 2)
+    rig.bounce("l2:3", 2)
+    text, wiring = render(rig.step()), rig.snapshot.wiring
+    links = [x.labels for x in samples_of(text, "fabwatch_link_info")]
+    assert sorted(tuple(x.values()) for x in links) == sorted(
+        tuple(name for end in wiring.ends(link) for name in wiring.ports[end][:2])
+        for link in wiring.links
+    )
+    incidents = samples_of(text, "fabwatch_incident_info")
+    assert len(incidents) == 2
+    ends = ("node", "port", "peer_node", "peer_port")
+    assert all({name: x.labels[name] for name in ends} in links for x in incidents)
+    actions = [x.labels for x in samples_of(text, "fabwatch_incident_action_info")]
+    assert actions == [{"key": x.key, "action": x.lead.action} for x in rig.snapshot.incidents]
+
+
+def test_the_ports_shown_follow_the_incidents():
+    rig, exposition = Rig().step(), Exposition(MetricsSettings(ports="incidents"))
+    assert b"fabwatch_port_" not in exposition.render(rig.snapshot, HEALTH)
+    rig.bounce("l0:1")
+    text = exposition.render(rig.step().snapshot, HEALTH).decode()
+    assert set(by_port(text, "fabwatch_port_up")) == {"l0:1", "h1:mlx5_0"}
+    assert set(by_port(text, "fabwatch_link_info")) == {"h1:mlx5_0"}
+
+
+def test_the_default_shows_only_the_most_urgent_links_of_a_large_fabric(monkeypatch):
+    monkeypatch.setattr(prometheus, "MOST_AUTO_PORTS", 2)
+    rig = Rig().step()
+    rig.bounce("l0:1")
+    rig.bounce("l1:2", 2)
+    assert set(by_port(render(rig.step()), "fabwatch_port_up")) == {"l1:2", "h2:mlx5_1"}
+
+
+def test_switches_and_tiers_have_totals_with_no_port_shown():
+    rig = Rig()
+    scrape = scraper(rig)
+    for name, sent in {"h1:mlx5_0": 1, "l0:1": 20, "l0:51": 300, "s2:4": 4000}.items():
+        rig.add(name, tx_bytes=sent)
+    rig.step()
+    text = scrape()
+    switches = {"l0": 320, "l1": 0, "l2": 0, "l3": 0, "s1": 0, "s2": 4000}
+    assert by_group(text, "switch_tx_bytes_total") == switches
+    assert by_group(text, "tier_tx_bytes_total") == {"scale-out host": 21, "scale-out 1-2": 4300}
+    assert by_group(text, "tier_ports_up") == {"scale-out host": 32, "scale-out 1-2": 16}
+    assert by_group(scrape(), "switch_tx_bytes_total") == switches
+
+
+def test_a_group_shows_its_worst_port_and_nothing_that_no_port_reports():
+    rig = Rig()
+    rig.set("l0:1", rx_power_dbm=-3, temperature_celsius=60)
+    rig.set("l0:2", rx_power_dbm=1, temperature_celsius=40)
+    rig.rate("l1:51", rx_errors=0)
+    text = render(rig.step(2), "none")
+    assert by_group(text, "switch_min_rx_power_dbm") == {"l0": -3}
+    assert by_group(text, "tier_max_temperature_celsius") == {"scale-out host": 60}
+    assert by_group(text, "switch_rx_errors_total") == {"l1": 0}
+
+
+def test_a_total_keeps_what_a_recabled_port_had_counted():
+    rig = Rig()
+    scrape = scraper(rig)
+    rig.add("l0:1", tx_bytes=500)
+    rig.step()
+    scrape()
+    kept = [x for x in rig.plan.links if port("l0:1") not in x[:2]]
+    rig.plan = replace(rig.plan, links=(*kept, Link(port("l0:1"), port("s1:9"))))
+    rig.add("l0:1", tx_bytes=7)
+    rig.step()
+    assert by_group(scrape(), "tier_tx_bytes_total") == {"scale-out host": 500, "scale-out 1-2": 7}
+
+
+def test_ports_that_appear_later_join_their_groups():
+    rig = Rig()
+    scrape = scraper(rig)
+    for name in ("lone:1", "h1:gpu0/link0"):
+        rig.peer[name], rig.gauges[name], rig.counters[name] = name, {}, {"tx_bytes": 99}
+        rig.rate(name, tx_bytes=1)
+    rig.step(2)
+    tiers = by_group(scrape(), "tier_tx_bytes_total")
+    assert (tiers["scale-out unknown"], tiers["scale-up inside"]) == (60, 60)
+
+
+def test_promtool_accepts_every_metric():
+    argv = [need("promtool", "prometheus"), "check", "metrics"]
+    text = metric_reference.every_metric()
+    done = subprocess.run(argv, input=text, capture_output=True, text=True)
+    assert (done.returncode, done.stdout + done.stderr) == (0, "")
+
+
+def test_the_reference_is_current():
+    page = metric_reference.PAGE.read_text()
+    assert metric_reference.updated(page) == page, "run python -m tests.support.metric_reference"
+
+
+def test_a_scrape_imports_no_pandas():
+    script = """
+import sys
+from fabwatch.model.snapshot import DaemonHealth
+from fabwatch_exporters.prometheus import Exposition, MetricsSettings
+from tests.support.rig import HALF, Rig
+rig = Rig().step()
+rig.set_link("l0:1", **HALF)
+rig.silent.add("l0:2")
+text = Exposition(MetricsSettings()).render(rig.step(30).snapshot, DaemonHealth("1", "a", 60, 0))
+assert b"fabwatch_incident_info" in text and "pandas" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

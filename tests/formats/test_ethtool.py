@@ -1,6 +1,6 @@
 import pytest
 
-from fabwatch.formats.ethtool import parse_interface, parse_statistics
+from fabwatch.formats.ethernet.ethtool import parse_interface, parse_statistics
 from fabwatch.model.topology import Port
 
 STATISTICS = """NIC statistics:
@@ -45,17 +45,41 @@ def test_the_kernel_counts_downs_for_a_driver_that_does_not():
     assert values("link_down_events_phy: 1", carrier_down_count="4\n") == {"link_downs": 1}
 
 
+def test_repeated_and_oddly_spelt_names():
+    odd = """Tx Queue#: 0
+       pkts rx err: 1
+     Tx Queue#: 1
+       pkts rx err: 2
+     rx-0.rx_bytes: 3
+     [1]: rx_bytes: 4
+     RX Bytes (phy) : 50\r
+     rx_bytes_phy: 60
+     Rx-CRC-Errors: 7
+     rx_prio3_pause: 8
+     RX_prio3_pause: 8
+     rx_prio4_pause: 1
+     größe: 1
+     tx_bytes: 18446744073709551615
+     tx_packets: -1
+"""
+    assert values(odd) == {"rx_bytes": 50, "rx_errors": 7, "rx_pause_frames": 9}
+
+
 @pytest.mark.parametrize(
-    ("name", "expected"),
+    "text",
     [
-        ("mlx5-connectx4", {"link_downs": 0, "rx_bytes": 2202570777997, "corrected_bits": 0}),
-        ("mlx5-bad-lane", {"corrected_bits_lane3": 17722623, "rx_errors": 386}),
-        ("mlx5-pfc-lines", {"tx_stall_seconds": 608 * 1e-6}),
-        ("bnxt_en", {"link_downs": 0, "rx_bytes": 4621497487696704 // 8, "rx_bits": None}),
-        ("ice", {"rx_bytes": 848255752, "tx_bytes": 74057390445, "link_downs": None}),
-        ("i40e", {"rx_bytes": 30388004820195, "rx_errors": 0}),
+        pytest.param("rx_prio3_pause: 5\nrx_global_pause: 2\nrx_pause_ctrl_phy: 2", id="mlx5"),
+        pytest.param(
+            "rx_pfc_frames: 5\nrx_pause_frames: 2\nrx_pfc_ena_frames_pri3: 5", id="bnxt_en"
+        ),
+        pytest.param(
+            "rx_priority_3_xoff.nic: 5\nlink_xoff_rx.nic: 2\nlink_xon_rx.nic: 9", id="ice"
+        ),
+        pytest.param(
+            "port.rx_priority_3_xoff: 5\nport.link_xoff_rx: 2\nport.rx_priority_3_xon_2_xoff: 1",
+            id="i40e",
+        ),
     ],
 )
-def test_real_drivers(samples, name, expected):
-    found = values((samples / f"ethernet/ethtool-S-{name}.txt").read_text())
-    assert {key: found.get(key) for key in expected} == expected
+def test_pause_frames_of_all_priorities_are_counted_once(text):
+    assert values(text) == {"rx_pause_frames": 7}

@@ -14,6 +14,14 @@ from fabwatch.offline.inspection import inspect
 FILES = {
     "ibnetdiscover": (Path(__file__).parents[1] / "fixtures/ibnetdiscover.txt").read_bytes(),
     "ethtool-statistics": b"NIC statistics:\n  rx_bytes_phy: 5\n  rx_prio3_pause_duration: 7\n",
+    "ethtool-link": (
+        b"$ pdsh -w a,b ethtool eth0\na: Settings for eth0:\nb: Settings for eth0:\n"
+        b"b: \tSpeed: 100Mb/s\na: \tLink detected: no\npdsh@login: c: command timeout\n"
+    ),
+    "perfquery": (
+        b"---------------\nn[1-2] (2)\n---------------\n# Port counters: Lid 7 port 1\n"
+        b"SymbolErrorCounter:....5\nclush: n3: exited with exit code 1\n"
+    ),
     "trace": b"time,node,port,tx_bytes,raw_ber\n2026-01-01T00:00:00Z,a,1,5,1e-9\n17,a,2,6.0,\n",
     "topology": b"node_a,port_a,node_b,port_b,speed_gbps,role_a\nh,mlx5_0,s,1,400,host\n",
     "jobs": b'{"job": "a", "nodes": "n[01-04]", "gpus": 32, "start": 5}\n',

@@ -1,8 +1,8 @@
 import pytest
 
-from fabwatch.formats.iblinkinfo import parse_iblinkinfo
-from fabwatch.formats.ibqueryerrors import parse_ibqueryerrors
-from fabwatch.formats.smpquery import parse_portinfo
+from fabwatch.formats.infiniband.iblinkinfo import parse_iblinkinfo
+from fabwatch.formats.infiniband.ibqueryerrors import parse_ibqueryerrors
+from fabwatch.formats.infiniband.smpquery import parse_portinfo
 from fabwatch.model.errors import ParseError
 
 ERRORS = """Errors for 0x10 "leaf"

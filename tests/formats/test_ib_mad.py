@@ -5,7 +5,7 @@ import struct
 import numpy as np
 import pytest
 
-from fabwatch.formats import ib_mad
+from fabwatch.formats.infiniband import ib_mad
 from fabwatch.model.batch import MISSING
 
 YES, NO = np.array([True]), np.array([False])
@@ -60,3 +60,17 @@ def test_port_info(fields, expected):
     row = data(64, *((offset, "B", value) for offset, value in fields.items()))
     np.testing.assert_equal([x[0] for x in ib_mad.parse_port_info(YES, row).values()], expected)
     assert np.isnan(list(ib_mad.parse_port_info(NO, row).values())).all()
+
+
+@pytest.mark.parametrize(
+    ("corrected", "uncorrected", "expected"),
+    [
+        pytest.param(900, 0, [900, 0], id="RS-FEC"),
+        pytest.param(0, 0, [MISSING, MISSING], id="reserved bytes, without it"),
+        pytest.param(2**32 - 1, 4, [MISSING, 4], id="full"),
+    ],
+)
+def test_fec_counters(corrected, uncorrected, expected):
+    reply = data(152, (140, "I", 800), (144, "I", uncorrected), (148, "I", corrected))
+    assert [each.raw[0] for each in ib_mad.parse_fec(YES, reply).values()] == expected
+    assert [each.raw[0] for each in ib_mad.parse_fec(NO, reply).values()] == [MISSING, MISSING]

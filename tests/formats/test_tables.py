@@ -74,6 +74,14 @@ def test_a_trace_reads_the_same_however_it_was_saved(load, content):
     assert load.warnings == []
 
 
+@pytest.mark.parametrize("last", ["17000", "1700000120,", "1700000120,le", "1700000120,leaf,"])
+def test_a_last_row_that_is_cut_off_before_its_names_is_skipped(load, last):
+    assert load(files.load_trace, TRACE + last).time.tolist() == [1700000000, 1700000060]
+    (warning,) = load.warnings
+    assert "skipped line 4" in warning
+    assert "cut off" in warning
+
+
 def test_a_source_keeps_its_own_names_and_units(load):
     header = "time,node,port,PortXmitData,link_downed,LinkDownedCounterExtended,colour"
     trace = load(files.load_trace, f"{header}\n1,a,1,10,255,300,red\n")
@@ -117,7 +125,7 @@ CABLES_HEAD = "node_a,port_a,node_b,port_b,medium\nh,0,s,1,\n"
         (files.load_trace, TRACE_HEAD + "2,a,1,lots,1", "line 3: tx_bytes: expected a number"),
         (files.load_trace, TRACE_HEAD + "\n2,a,1,-4,1", "line 4: tx_bytes: expected a running"),
         (files.load_trace, TRACE_HEAD + "2,a,1,5,4", "line 3: up: expected 1 or 0"),
-        (files.load_trace, TRACE_HEAD + "01/02/2024,a,1,5,1", "line 3: time: expected Unix"),
+        (files.load_trace, TRACE_HEAD + "01/02/2024,a,1,5,1", "line 3: time: .*day and month"),
         (files.load_trace, TRACE_HEAD + "2,,1,5,1", "line 3: node: expected a value"),
         (files.load_trace, "time,device,port,up\n", "no column named node"),
         (files.load_trace, "time,node,port,colour\n", "no column holds a known value"),

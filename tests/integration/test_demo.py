@@ -47,7 +47,7 @@ def test_the_lists_are_paged_and_filtered(demo):
     ]
     assert sum(job["gpus"] for job in demo.api("jobs")) == 960
     assert get(f"{demo.url}/healthz") == (200, "ok\n")
-    assert "flap" in get(demo.url)[1]
+    assert "static/app.js" in get(demo.url)[1]
 
 
 @pytest.mark.parametrize("query", ["state=shut", "limit=0", "limit=x", "offset=-1", "limit=99999"])

@@ -204,3 +204,16 @@ def test_losing_its_own_link_is_not_a_healthy_fabric(lab, tmp_path):
         lab.link_down("leaf01", 1)
         daemon.until(lambda: "own link" in (daemon.api("sources")[0]["error"] or ""), "the error")
         daemon.until(lambda: "source_down" in [x["kind"] for x in daemon.api("incidents")], "it")
+
+
+def test_a_link_that_goes_down_while_the_daemon_is_away_is_found(lab, tmp_path):
+    config = collector() + '[rules.link_down]\nafter = "1s"\n'
+    with start(lab, tmp_path, config) as daemon:
+        links = len(daemon.api("links"))
+    lab.link_down("leaf02", 3)
+    with start(lab, tmp_path, config) as daemon:
+        (incident,) = daemon.until(
+            lambda: [x for x in daemon.api("incidents") if x["kind"] == "link_down"], "link_down"
+        )
+        assert ends(incident) == cable(lab, "leaf02", 3)
+        assert len(daemon.api("links")) == links

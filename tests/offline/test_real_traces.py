@@ -5,7 +5,6 @@ import pandas as pd
 import pytest
 
 from fabwatch.config import load_config
-from fabwatch.engine.engine import Engine
 from fabwatch.offline.analysis import analyse
 from fabwatch.offline.recording import load_recording
 
@@ -31,8 +30,7 @@ def analyze(tmp_path):
         if topology:
             cables.to_csv(topology, index=False)
         config = load_config(None)
-        replay, inputs, _ = load_recording(config, paths, topology, None)
-        engine = Engine(config.rules, replay.interval)
+        replay, inputs, _, engine = load_recording(config, paths, topology, None)
         return analyse(config.rules, engine, replay.steps(), inputs).incidents
 
     return run
@@ -149,7 +147,7 @@ def test_under_one_percent_of_a_surveyed_fabric_warns(samples, analyze, form):
             columns = "corrected_bits", "uncorrected_codewords", "symbol_errors"
             values = dict(zip(columns, totals.T, strict=True))
         sweeps.append(pd.DataFrame({"time": 300 * sweep, "speed_gbps": 400, **names, **values}))
-    warned = {port for each in paging(analyze(pd.concat(sweeps))) for port in each.ports}
+    warned = {port[:2] for each in paging(analyze(pd.concat(sweeps))) for port in each.ports}
     worst = survey.iloc[ratios[:, 0].argmax()]
-    assert (worst.NodeGUID, str(worst.PortNumber), None, None) in warned
+    assert (worst.NodeGUID, str(worst.PortNumber)) in warned
     assert len(warned) < 0.01 * len(survey)

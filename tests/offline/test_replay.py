@@ -2,8 +2,8 @@ import random
 
 import pytest
 
-from fabwatch.formats import trace
-from fabwatch.formats.table import parse_table
+from fabwatch.formats.tables import trace
+from fabwatch.formats.tables.table import parse_table
 from fabwatch.model.batch import MISSING
 from fabwatch.offline.replay import Replay
 
@@ -52,3 +52,28 @@ def test_files_are_merged_by_time():
     head = "time,node,port,link_downs\n"
     merged = replay(head + "20,n,1,3\n30,n,1,4", head + "0,n,1,1\n10,n,1,2")
     assert [raw for _, _, raw in delivered(merged, "link_downs")] == [1, 2, 3, 4]
+
+
+def test_a_module_is_handed_over_at_the_step_where_it_changes():
+    table = (
+        "time,node,port,up,module_vendor,module_part,module_serial\n"
+        "0,n,1,1,,,\n10,n,1,1,X,P1,S1\n20,n,1,1,,,S1\n30,n,1,1,,,N/A\n"
+        "40,n,1,1,,P2,\n41,n,1,,,,S2\n50,n,1,1,Y,,\n"
+    )
+    details = [batch.details for _, (batch,) in replay(table).steps()]
+    assert [each[0].module[:3] if each else None for each in details] == [
+        None,
+        *[("X", "P1", "S1")] * 3,
+        (None, "P2", "S2"),
+        ("Y", "P2", "S2"),
+    ]
+    assert details[1] is details[3]  # Which lets the engine skip them.
+
+
+def test_values_of_one_row_stay_in_one_batch():
+    table = "time,node,port,fec_bin1,fec_bin2,up\n0,n,1,5,,\n0,n,2,5,1,\n1,n,1,,,1\n"
+    ((_, batches),) = replay(table).steps()
+    assert [[*batch.counters, *batch.gauges] for batch in batches] == [
+        ["fec_bin1", "fec_bin2"],
+        ["up"],
+    ]

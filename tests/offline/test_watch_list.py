@@ -1,8 +1,12 @@
 import random
 
+import numpy as np
+import pytest
+from scipy.special import chdtrc
+
 from fabwatch.model.snapshot import Inputs
 from fabwatch.offline.analysis import analyse
-from fabwatch.outliers import WatchList
+from fabwatch.outliers import WatchList, chance_beyond
 from tests.support.processes import until
 from tests.support.rig import Rig, names, rules
 
@@ -50,3 +54,19 @@ def test_the_daemon_s_watch_list_fits_in_the_background():
     watch_list.offer(rig.step(8).snapshot)
     (outlier,) = until(lambda: watch_list.outliers, "the fit")
     assert str(rig.snapshot.wiring.ports[outlier.port]) == "h3:mlx5_1"
+
+
+@pytest.mark.parametrize(("together", "listed"), [(True, 0), (False, 1)])
+def test_two_poor_measures_are_excused_where_they_go_together_throughout(together, listed):
+    rig, draw = Rig(hosts=32, interval=300), random.Random(0)
+    for name in rig.peer:
+        heat, errors = (3.2, 3.2) if name == "h3:mlx5_1" else (draw.gauss(0, 1), draw.gauss(0, 1))
+        errors = heat if together else errors
+        rig.set(name, temperature_celsius=45 + 4 * heat, raw_ber=10 ** (-9 + 0.5 * errors))
+    assert sum("h3:mlx5_1" in names(each.ports) for each in watched(rig)) == listed
+
+
+@pytest.mark.parametrize("measures", range(1, 6))
+def test_the_chance_of_lying_further_out_is_chi_squared(measures):
+    squared = np.array([0, 0.5, 13, 21, 90, 5000])
+    assert chance_beyond(squared, measures) == pytest.approx(chdtrc(measures, squared), 1e-9, 0)

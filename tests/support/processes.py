@@ -1,16 +1,20 @@
 """Real processes and servers for the tests."""
 
+import itertools
 import json
+import multiprocessing
 import os
 import re
 import shutil
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 import urllib.error
 import urllib.request
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -20,6 +24,9 @@ from prometheus_client.parser import text_string_to_metric_families
 FABWATCH = [sys.executable, "-m", "fabwatch"]
 PATIENCE = 90
 
+_ports = itertools.count(os.getpid())
+_forks = multiprocessing.get_context("forkserver")
+_forks.set_forkserver_preload(["tests.support.preloaded"])
 _opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -37,9 +44,12 @@ def until(condition, what, explain=str):
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """Below those that the system gives out, and apart from the other workers'."""
+    first = 20_000 + 1000 * (int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]) % 10)
+    while True:
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", first + next(_ports) % 1000))
+            return probe.getsockname()[1]
 
 
 def get(url):
@@ -53,9 +63,27 @@ def get(url):
         return 0, ""
 
 
-def fabwatch(*arguments, **options):
+def forked(*arguments, cwd=None, outputs=()):
+    """The real command in a process of its own, which is spared two seconds of imports."""
+    from tests.support.preloaded import run
+
+    given = list(map(str, arguments)), dict(os.environ), cwd or Path.cwd(), outputs
+    process = _forks.Process(target=run, args=given, daemon=True)
+    process.start()
+    return process
+
+
+def fabwatch(*arguments, cwd=None, **options):
     argv = [*FABWATCH, *map(str, arguments)]
-    return subprocess.run(argv, capture_output=True, text=True, timeout=PATIENCE, **options)
+    if options:
+        options |= {"capture_output": True, "text": True, "timeout": PATIENCE, "cwd": cwd}
+        return subprocess.run(argv, **options)
+    with tempfile.TemporaryDirectory() as folder:
+        outputs = Path(folder, "out"), Path(folder, "err")
+        process = forked(*arguments, cwd=cwd, outputs=outputs)
+        process.join(PATIENCE)
+        process.kill()
+        return subprocess.CompletedProcess(argv, process.exitcode, *map(Path.read_text, outputs))
 
 
 def is_running(pid):
@@ -85,7 +113,7 @@ class Daemon:
 
     def __enter__(self):
         try:
-            self.url = self.until(lambda: re.search(r"http://[\d.:]+", self.log), "an address")[0]
+            self.url = self.address()
             self.until(lambda: get(f"{self.url}/readyz")[0] == 200, "the first sweep")
         except BaseException:
             self.stop()
@@ -99,6 +127,9 @@ class Daemon:
     @property
     def log(self):
         return self._log.read_text()
+
+    def address(self):
+        return self.until(lambda: re.search(r"https?://[\d.:]+", self.log), "an address")[0]
 
     def until(self, condition, what):
         def check():

@@ -9,15 +9,29 @@ from fabwatch.engine.engine import Engine
 from fabwatch.formats.settings_file import validate
 from fabwatch.model.batch import Batch, Row, Source
 from fabwatch.model.catalogue import lookup
+from fabwatch.model.controls import Command, Remark
+from fabwatch.model.incident import Incident
+from fabwatch.model.job import Job
+from fabwatch.model.keeper import Keeper, decode, encode
 from fabwatch.model.snapshot import Inputs
-from fabwatch.model.topology import Link, Node, Port, Role, Topology
+from fabwatch.model.topology import Details, Link, Module, Node, Port, Role, Topology
 
 START = 1_800_000_000.0
+HALF = {"lanes": 2, "speed_gbps": 200}
 LINE_BYTES = 50e9  # A second at 400 Gb/s.
 
 
 def rules(**overrides):
     return validate(Config, {"rules": overrides}, Path()).rules
+
+
+def job(name="train", nodes=("h1", "h2", "h3"), gpus=512, **more):
+    known = {"comm_share": 0.3, "checkpoint_seconds": 1800, "restart_seconds": 600}
+    return Job(name, nodes, gpus, **known | more)
+
+
+def triple(estimate):
+    return estimate.low, estimate.expected, estimate.high
 
 
 def port(name):
@@ -48,8 +62,11 @@ class Rig:
         links = tuple(Link(port(a), port(b)) for a, b in pairs)
         self.plan = Topology(nodes, links) if plan else None
         self.jobs, self.sources, self.discovered, self.parts = jobs, (), None, {}
+        self.details = {}
         self.interval, self.now = interval, START
-        self.engine = Engine(rules(**overrides), interval)
+        self.inputs = {}  # Any others. Paces and commands are given once.
+        self.rules = rules(**overrides)
+        self.engine = Engine(self.rules, interval)
         healthy = {"up": 1, "enabled": 1, "speed_gbps": 400, "lanes": 4}
         self.gauges = {name: dict(healthy) for name in self.peer}
         old = {"link_downs": 7, "symbol_errors": 90, "tx_bytes": 10**15}
@@ -119,17 +136,33 @@ class Rig:
                     row.count(spelling, min(int(total / spelling.scale), spelling.ceiling))
             rows.append(row)
         batch = Batch.from_rows(Source("rig"), self.now, rows, self.discovered)
-        return replace(batch, parts=tuple(map(self.parts.get, self.peer)) if self.parts else None)
+        known = {name: Details(Module(part=part)) for name, part in self.parts.items()}
+        known |= self.details
+        return replace(
+            batch, details={row: known[x] for row, x in enumerate(self.peer) if x in known}
+        )
 
     def step(self, count=1, each=None):
         for _ in range(count):
             self.now += self.interval
             if each:
                 each()
-            inputs = Inputs(self.plan, self.jobs, self.sources)
+            inputs = Inputs(self.plan, self.jobs, self.sources, **self.inputs)
+            self.inputs.pop("paces", None)
+            self.inputs.pop("commands", None)
             self.snapshot, events = self.engine.step(self.now, [self.batch()], inputs)
             self.events += events
         return self
+
+    def restart(self):
+        """Go on with a new engine, which has only what the old one would have stored."""
+        self.engine = restarted(self.engine, self.snapshot, Engine(self.rules, self.interval))
+        return self
+
+    def tell(self, verb, incident=None):
+        number = incident or self.incident.id
+        self.inputs["commands"] = (Command(verb, number, Remark(self.now, "ana")),)
+        return self.step()
 
     def minutes(self, minutes, each=None):
         return self.step(round(minutes * 60 / self.interval), each)
@@ -146,10 +179,29 @@ class Rig:
     @property
     def pages(self):
         """What a person on call would have been told."""
-        heard = (
-            event.as_heard_from(type(event.incident.severity).WARNING) for event in self.events
-        )
-        return [(event.type, event.incident.kind) for event in heard if event]
+        return [(kind, incident.kind) for kind, incident in OnCall().hears(self.events)]
+
+
+class OnCall:
+    """Is told of warnings and worse."""
+
+    def __init__(self):
+        self._told = set()
+
+    def hears(self, events):
+        for kind, incident in ((event.type, event.incident) for event in events):
+            if incident.severity != "info" and kind in ("opened", "escalated", "resolved"):
+                yield kind if incident.id in self._told else "opened", incident
+                (self._told.discard if kind == "resolved" else self._told.add)(incident.id)
+
+
+def restarted(old, snapshot, new):
+    arrays = {}
+    old.keep(Keeper(arrays, loading=False))
+    new.keep(Keeper({name: each.copy() for name, each in arrays.items()}, loading=True))
+    incidents = (*reversed(snapshot.resolved), *snapshot.incidents)
+    new.adopt(snapshot.time, decode(list[Incident], encode(list[Incident], list(incidents))))
+    return new
 
 
 def names(ports):

@@ -1,26 +1,25 @@
 """Every switch and adapter port of an InfiniBand fabric, from one management node."""
 
 import logging
-from pathlib import Path
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 from pydantic import Field
 
-from fabwatch.collectors.base import Collector, CollectorSettings, Surroundings
+from fabwatch.collectors.base import Collector, Surroundings
 from fabwatch.collectors.infiniband.diags import DiagsReader, Tools
 from fabwatch.collectors.infiniband.direct import DirectReader
-from fabwatch.collectors.infiniband.discovery import Discoverer
-from fabwatch.collectors.infiniband.inventory import Inventory
+from fabwatch.collectors.infiniband.fabric import FabricSettings
+from fabwatch.collectors.infiniband.forwarding import RouteReader
 from fabwatch.collectors.infiniband.reader import Reader, Targets
 from fabwatch.collectors.infiniband.umad import Limits
 from fabwatch.collectors.infiniband.watch import StateWatch
-from fabwatch.files import load_node_name_map
-from fabwatch.formats.ib_names import Namer
 from fabwatch.model.batch import MISSING, Batch, Source
 from fabwatch.model.errors import SetupError, SourceError
-from fabwatch.model.settings import ConfigPath, Period
-from fabwatch.model.units import DAY, MINUTE, plural
+from fabwatch.model.keeper import Keeper
+from fabwatch.model.settings import Period
+from fabwatch.model.units import MINUTE, plural
 
 _RANK = 1
 _FAILURES_BEFORE_FALLBACK = 3
@@ -29,20 +28,16 @@ _RETRY_DIRECT_AFTER = 30 * MINUTE
 log = logging.getLogger(__name__)
 
 
-class InfinibandSettings(CollectorSettings):
-    type: Literal["infiniband"] = "infiniband"
-    device: str | None = Field(default=None, pattern=r"^\w[\w.-]*$")
-    port: int | None = Field(default=None, ge=1, le=254)
+class InfinibandSettings(FabricSettings):
+    type: Literal["infiniband"] = "infiniband"  # A whole InfiniBand fabric, in band.
+    # Datagrams or commands. `auto` takes the first that works.
     method: Literal["auto", "direct", "commands"] = "auto"
-    library: str = "libibumad.so.3"
-    node_name_map: ConfigPath | None = None
-    in_flight: int = Field(default=32, ge=1, le=256)
-    in_flight_per_switch: int = Field(default=4, ge=1, le=256)
-    query_timeout: Period = Field(default=0.2, ge=0.001, le=60)
-    retries: int = Field(default=1, ge=0, le=10)
-    discover_every: Period = 5 * MINUTE
-    discover_at_most_every: Period = 0.5 * MINUTE
-    forget_after: Period = 7 * DAY
+    library: str = "libibumad.so.3"  # Its name or absolute path.
+    in_flight: int = Field(default=32, ge=1, le=256)  # The most unanswered datagrams.
+    in_flight_per_switch: int = Field(default=4, ge=1, le=256)  # The same for one switch.
+    query_timeout: Period = Field(default=0.2, ge=0.001, le=60)  # For each datagram.
+    retries: int = Field(default=1, ge=0, le=10)  # For each datagram.
+    forwarding_tables: bool = False  # Read the switches' routes too.
 
     def build(self, name: str, surroundings: Surroundings) -> Collector:
         return InfinibandCollector(name, self, surroundings)
@@ -52,24 +47,26 @@ class InfinibandCollector(Collector):
     def __init__(self, name: str, settings: InfinibandSettings, surroundings: Surroundings) -> None:
         self.source = Source(name, _RANK)
         self._method, self._clock = settings.method, surroundings.clock
-        namer = Namer(_name_map(settings.node_name_map), surroundings.hosts)
-        tools = Tools(settings.device, settings.port, settings.timeout)
-        self._discoverer = Discoverer(
-            tools,
-            Inventory(namer, settings.forget_after),
-            surroundings.clock,
-            settings.device,
-            settings.discover_every,
-            settings.discover_at_most_every,
-        )
+        m_key = settings.m_key()
+        self._tools = tools = Tools(settings.device, settings.port, settings.timeout, m_key)
+        self._discoverer = settings.discoverer(tools, surroundings)
         limits = Limits(
             settings.in_flight,
             settings.in_flight_per_switch,
             round(settings.query_timeout * 1000),
             settings.retries,
         )
-        self._direct = DirectReader(settings.library, settings.device, settings.port, limits)
+        self._direct = DirectReader(settings.library, settings.device, settings.port, limits, m_key)
         self._diags = DiagsReader(tools, self._discoverer.cache)
+        self._routes: RouteReader | None = None
+        if settings.forwarding_tables:
+            self._routes = RouteReader(
+                tools,
+                surroundings.clock,
+                settings.discover_every,
+                settings.discover_at_most_every,
+                settings.timeout,
+            )
         self._watch: StateWatch | None = None
         self._direct_failures = 0
         self._fell_back: tuple[float, str] | None = None  # When, and why.
@@ -91,11 +88,22 @@ class InfinibandCollector(Collector):
         )
         why = f", since {self._fell_back[1]}" if self._fell_back else ""
         self.note = f"reading {plural(len(targets.topology.links), 'link')} {how}{why}"
+        if fec := batch.counters.get("corrected_bits"):
+            self.note += f"; raw BER of {np.count_nonzero(fec.raw != MISSING):,} ports by datagram"
+        if self._routes:
+            batch = replace(batch, routes=self._routes.latest(targets))
+            self.note += f"; {self._routes.note}"
         return batch
+
+    def keep(self, keeper: Keeper) -> None:
+        self._discoverer.inventory.keep(keeper)
 
     async def close(self) -> None:
         await self._direct.close()
         await self._discoverer.close()
+        if self._routes:
+            await self._routes.close()
+        self._tools.close()
 
     async def _choose_reader(self) -> Reader:
         if self._fell_back and self._clock() - self._fell_back[0] > _RETRY_DIRECT_AFTER:
@@ -125,7 +133,8 @@ class InfinibandCollector(Collector):
         counters = await reader.counters(targets, watch.reachable)
         time = (began + self._clock()) / 2
         answered = np.logical_or.reduce([each.raw != MISSING for each in counters.values()])
-        if np.count_nonzero(answered) <= (len(targets) > 2):  # Its own port answers regardless.
+        # Its own port answers regardless.
+        if np.count_nonzero(answered) <= (len(targets) - len(targets.excluded) > 2):
             self._discoverer.suspects_change = True
             raise SourceError(
                 "the fabric does not answer; is this node's own link up, with a subnet manager?"
@@ -133,8 +142,6 @@ class InfinibandCollector(Collector):
         gauges = await reader.states(targets, watch.urgent(counters), watch.turn)
         if watch.record(gauges):
             self._discoverer.suspects_change = True
+        if self._routes and watch.link_changed:
+            self._routes.expect_change()
         return Batch(self.source, targets.ports, time, counters, gauges, targets.topology)
-
-
-def _name_map(path: Path | None) -> dict[int, str]:
-    return load_node_name_map(path) if path else {}

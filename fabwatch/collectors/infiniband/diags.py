@@ -2,56 +2,68 @@
 
 import asyncio
 import os
+import tempfile
+from asyncio.subprocess import Process
 from pathlib import Path
 
 import numpy as np
 
 from fabwatch.collectors import commands
 from fabwatch.collectors.infiniband.reader import STATE_TURNS, Targets
-from fabwatch.formats.iblinkinfo import parse_iblinkinfo
-from fabwatch.formats.ibqueryerrors import ALL_PORTS, Report, parse_ibqueryerrors
-from fabwatch.formats.smpquery import parse_portinfo
+from fabwatch.formats.infiniband.iblinkinfo import parse_iblinkinfo
+from fabwatch.formats.infiniband.ibqueryerrors import (
+    ALL_PORTS,
+    ERROR_SPELLINGS,
+    Report,
+    parse_ibqueryerrors,
+)
+from fabwatch.formats.infiniband.smpquery import parse_portinfo
 from fabwatch.model.arrays import Bools, Floats
 from fabwatch.model.batch import Batch, Counter, Row, Source
-from fabwatch.model.catalogue import lookup
 from fabwatch.model.errors import ParseError, SourceError
 
 _MOST_SINGLE_QUERIES = 32  # Beyond this, one scan of the fabric is quicker.
-_ERRORS = (
-    "SymbolErrorCounter",
-    "LinkErrorRecoveryCounter",
-    "LinkDownedCounter",
-    "PortRcvErrors",
-    "PortXmitDiscards",
-    "PortXmitWait",
-)
-_ERROR_SPELLINGS = [spelling for spelling in map(lookup, _ERRORS) if spelling]
 
 
 class Tools:
     """Runs the infiniband-diags commands through one adapter and port."""
 
-    def __init__(self, device: str | None, port: int | None, seconds: float) -> None:
+    def __init__(
+        self, device: str | None, port: int | None, seconds: float, m_key: int = 0
+    ) -> None:
         self._options = [*(["-C", device] if device else []), *(["-P", str(port)] if port else [])]
         self._seconds = seconds
+        self._key_file = None
+        if m_key:  # On a command line, every user of this host could read it.
+            self._key_file = tempfile.NamedTemporaryFile("w", prefix="fabwatch-")  # noqa: SIM115
+            print(f"m_key={m_key:#x}", file=self._key_file, flush=True)
+            self._options += ["--config", self._key_file.name]
+
+    def close(self) -> None:
+        if self._key_file:
+            self._key_file.close()
 
     async def run(self, name: str, *arguments: str) -> commands.Output:
         tool = commands.find_tool(name, "infiniband-diags")
         return await commands.run(tool, *self._options, *arguments, seconds=self._seconds)
+
+    async def start(self, name: str, *arguments: str) -> Process:
+        """For output too large to hold. The caller reads it, and ends the process."""
+        tool = commands.find_tool(name, "infiniband-diags")
+        return await commands.start(tool, *self._options, *arguments)
 
 
 class DiagsReader:
     def __init__(self, tools: Tools, cache: Path) -> None:
         self._tools, self._cache = tools, cache
 
-    async def close(self) -> None:
-        """Its commands end with the sweep that ran them."""
-
     async def counters(self, targets: Targets, wanted: Bools) -> dict[str, Counter]:
         # The site's own thresholds would hide small counts.
         errors = await self._report("--threshold-file", os.devnull)
         traffic = await self._report("--counters")
         rows = await asyncio.to_thread(_rows, targets, errors, traffic)
+        for index in targets.excluded:  # ibqueryerrors cannot be told to leave them out.
+            rows[index].counters = {}
         return dict(Batch.from_rows(Source(""), 0, rows).counters)
 
     async def states(self, targets: Targets, urgent: Bools, turn: int) -> dict[str, Floats]:
@@ -66,6 +78,8 @@ class DiagsReader:
                 address = str(targets.lids[index]), str(targets.numbers[index])
                 output = await self._tools.run("smpquery", "portinfo", *address)
                 rows[index].gauges = parse_portinfo(output.stdout)
+        for index in targets.excluded:  # iblinkinfo cannot be told to leave them out.
+            rows[index].gauges = {}
         return dict(Batch.from_rows(Source(""), 0, rows).gauges)
 
     async def _report(self, *options: str) -> Report:
@@ -88,7 +102,7 @@ def _rows(targets: Targets, errors: Report, traffic: Report) -> list[Row]:
         values = traffic.ports.get((port.guid or 0, number))
         # A port that the error report leaves out is clean only if it is known to have answered.
         if values and not {(lid, number), (lid, ALL_PORTS)} & errors.failed:
-            for spelling in _ERROR_SPELLINGS:
+            for spelling in ERROR_SPELLINGS:
                 row.count(spelling, 0)
         for spelling, raw in (*errors.ports.get((port_guid, number), ()), *(values or ())):
             row.count(spelling, raw)

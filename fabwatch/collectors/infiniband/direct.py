@@ -12,8 +12,8 @@ from fabwatch.collectors import commands
 from fabwatch.collectors.infiniband import worker
 from fabwatch.collectors.infiniband.reader import STATE_TURNS, Targets
 from fabwatch.collectors.infiniband.umad import Limits
-from fabwatch.formats import ib_mad
-from fabwatch.formats.ib_mad import Attribute
+from fabwatch.formats.infiniband import ib_mad
+from fabwatch.formats.infiniband.ib_mad import Attribute
 from fabwatch.model.arrays import Bools, Bytes, Floats
 from fabwatch.model.batch import Counter
 from fabwatch.model.errors import SourceError
@@ -24,8 +24,10 @@ _CHUNK = 16384  # Queries in one request: few enough that a long silence means a
 
 
 class DirectReader:
-    def __init__(self, library: str, device: str | None, port: int | None, limits: Limits) -> None:
-        self._opening, self._limits = (library, device, port, limits), limits
+    def __init__(
+        self, library: str, device: str | None, port: int | None, limits: Limits, m_key: int
+    ) -> None:
+        self._opening, self._limits = (library, device, port, limits, m_key), limits
         self._process: Process | None = None
         self._targets: Targets | None = None
         self._abilities: Bytes = np.zeros(0, np.uint8)
@@ -49,11 +51,15 @@ class DirectReader:
         wanted = wanted & (self._abilities != _UNASKED)
         narrow = wanted & (self._abilities & ib_mad.WIDE_ERRORS == 0)
         wide = wanted & (self._abilities & ib_mad.WIDE_TRAFFIC != 0)
-        return ib_mad.parse_counters(
+        counters = ib_mad.parse_counters(
             self._abilities,
             await self._query(Attribute.PORT_COUNTERS, targets, narrow),
             await self._query(Attribute.PORT_COUNTERS_EXTENDED, targets, wide),
         )
+        if (fec := wanted & (self._abilities & ib_mad.HAS_FEC != 0)).any():
+            answers = await self._query(Attribute.PORT_EXTENDED_SPEEDS_COUNTERS, targets, fec)
+            counters |= ib_mad.parse_fec(*answers)
+        return counters
 
     async def states(self, targets: Targets, urgent: Bools, turn: int) -> dict[str, Floats]:
         # Both ends of a cable take the same turn, so that they tell one story.

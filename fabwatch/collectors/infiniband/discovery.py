@@ -10,7 +10,8 @@ from fabwatch.collectors.infiniband.access import explain
 from fabwatch.collectors.infiniband.diags import Tools
 from fabwatch.collectors.infiniband.inventory import Inventory
 from fabwatch.collectors.infiniband.reader import Targets
-from fabwatch.formats.ibnetdiscover import parse_ibnetdiscover
+from fabwatch.collectors.tasks import cancel
+from fabwatch.formats.infiniband.ibnetdiscover import Device, parse_ibnetdiscover
 from fabwatch.model.errors import ParseError, SourceError
 
 log = logging.getLogger(__name__)
@@ -25,14 +26,17 @@ class Discoverer:
         device: str | None,
         every: float,
         least_apart: float,
+        exclude: tuple[str, ...] = (),
     ) -> None:
-        self._tools, self._inventory, self._clock, self._device = tools, inventory, clock, device
-        self._every, self._least_apart = every, least_apart
+        self._tools, self.inventory, self._clock, self._device = tools, inventory, clock, device
+        self._every, self._least_apart, self._exclude = every, least_apart, exclude
         self._folder = tempfile.TemporaryDirectory(prefix="fabwatch-")
         self._task: asyncio.Task[None] | None = None
         self._targets: Targets | None = None
+        self._whole: Targets | None = None  # The same with nothing excluded.
         self._started_at = 0.0
         self.cache = Path(self._folder.name) / "fabric"  # Saves ibqueryerrors a scan of its own.
+        self.switches: dict[int, Device] = {}  # By GUID, those that have told a scan their model.
         self.suspects_change = False
 
     async def targets(self) -> Targets:
@@ -45,9 +49,7 @@ class Discoverer:
         return self._targets
 
     async def close(self) -> None:
-        if self._task:
-            self._task.cancel()
-            await asyncio.wait([self._task])
+        await cancel(self._task)
         self._folder.cleanup()
 
     async def _rescan(self) -> None:
@@ -72,4 +74,10 @@ class Discoverer:
             raise SourceError("ibnetdiscover found no link; is this node's own port up?")
         if fresh.exists():
             fresh.replace(self.cache)
-        return await asyncio.to_thread(self._inventory.merge, scan, self._clock())
+        self.switches |= {guid: x for guid, x in scan.devices.items() if x.is_switch and x.ports}
+        whole = await asyncio.to_thread(self.inventory.merge, scan, self._clock())
+        if self._targets and whole is self._whole:
+            return self._targets
+        targets = await asyncio.to_thread(whole.without, self._exclude) if self._exclude else whole
+        self._whole = whole
+        return targets

@@ -3,8 +3,10 @@
 import numpy as np
 
 from fabwatch.collectors.infiniband.reader import Targets
-from fabwatch.formats.ib_names import Namer
-from fabwatch.formats.ibnetdiscover import Discovery, End
+from fabwatch.formats.infiniband.ib_names import Namer
+from fabwatch.formats.infiniband.ibnetdiscover import Cable, Device, Discovery, End
+from fabwatch.formats.infiniband.panel import panel_labels
+from fabwatch.model.keeper import Keeper
 
 
 class Inventory:
@@ -19,10 +21,28 @@ class Inventory:
         self._seen_at: dict[End, float] = {}
         self._targets: Targets | None = None
 
+    def keep(self, keeper: Keeper) -> None:
+        """Without it, a link that went down during a restart would never be asked about."""
+        self._namer.keep(keeper)
+        known, seen_at = self._known, self._seen_at
+        scanned_at = keeper.value("scanned_at", float, max(seen_at.values(), default=0))
+        absent = {end: time for end, time in seen_at.items() if time < scanned_at}
+        absent = keeper.pairs("absent", End, float, absent)
+        known = Discovery(
+            keeper.pairs("devices", int, Device, known.devices, frozen=True),
+            keeper.pairs("cables", End, Cable, known.cables, frozen=True),
+            keeper.pairs("lids", End, int, known.lids, frozen=True),
+            keeper.pairs("port_guids", End, int, known.port_guids, frozen=True),
+            keeper.pairs("labels", End, str, known.labels, frozen=True),
+        )
+        if keeper.loading:
+            self._known = known
+            self._seen_at = {end: absent.get(end, scanned_at) for end in known.cables}
+
     def merge(self, scan: Discovery, now: float) -> Targets:
         """Return the same object as before unless something has changed."""
         old = self._known
-        self._seen_at |= dict.fromkeys(scan.cables, now)
+        self._seen_at = self._seen_at | dict.fromkeys(scan.cables, now)  # `keep` may be reading it.
         kept = {
             end: cable
             for end, cable in old.cables.items()
@@ -38,8 +58,13 @@ class Inventory:
         guids = {guid for guid, _ in cables}
         taken = set(scan.lids.values())  # An absent node's address may have been given away.
         lids = {end: lid for end, lid in old.lids.items() if lid not in taken} | scan.lids
+        # Of a node that timed out, a scan has only what its neighbours say.
+        whole = {guid: each for guid, each in scan.devices.items() if each.ports}
+        kept_whole = {guid: each for guid, each in old.devices.items() if each.ports}
+        devices = old.devices | scan.devices | kept_whole | whole
+        labels = old.labels | panel_labels(scan, list(scan.cables))
         known = Discovery(
-            {guid: each for guid, each in (old.devices | scan.devices).items() if guid in guids},
+            {guid: each for guid, each in devices.items() if guid in guids},
             cables,
             {end: lid for end, lid in lids.items() if end[0] in guids},
             {
@@ -47,6 +72,7 @@ class Inventory:
                 for end, each in (old.port_guids | scan.port_guids).items()
                 if end in cables
             },
+            {end: label for end, label in labels.items() if end in cables},
         )
         self._seen_at = {end: self._seen_at[end] for end in cables}
         if self._targets is None or known != old:

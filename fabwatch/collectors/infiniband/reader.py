@@ -1,11 +1,14 @@
 """What the direct path and the fallback have in common."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
+from fabwatch.collectors.base import matches
 from fabwatch.model.arrays import Bools, Floats, Indices
 from fabwatch.model.batch import Counter
 from fabwatch.model.topology import Port, Topology
+
+STATE_TURNS = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,9 +22,21 @@ class Targets:
     far: Indices
     on_switch: Bools
     port_guids: tuple[int, ...]  # A switch's ports have its node GUID.
+    excluded: tuple[int, ...] = ()  # Rows. They have no address, so nothing asks them.
 
     def __len__(self) -> int:
         return len(self.ports)
+
+    def without(self, patterns: tuple[str, ...]) -> "Targets":
+        rows = [row for row, port in enumerate(self.ports) if is_excluded(port, patterns)]
+        lids = self.lids.copy()
+        lids[rows] = 0
+        return replace(self, lids=lids, excluded=tuple(rows))
+
+
+def is_excluded(port: Port, patterns: tuple[str, ...]) -> bool:
+    names = port.node, str(port), port.identity.partition(":")[0]
+    return any(matches(name, patterns) for name in names)
 
 
 class Reader(Protocol):
@@ -31,8 +46,3 @@ class Reader(Protocol):
 
     async def states(self, targets: Targets, urgent: Bools, turn: int) -> dict[str, Floats]:
         """Ask the urgent ports now, and every port once in `STATE_TURNS` turns."""
-
-    async def close(self) -> None: ...
-
-
-STATE_TURNS = 6

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fabwatch.formats.ib_mad import PERFORMANCE_CLASS, SUBNET_CLASS, Attribute
+from fabwatch.formats.infiniband.ib_mad import PERFORMANCE_CLASS, SUBNET_CLASS, Attribute
 from fabwatch.model.arrays import Bools, Bytes, Indices
 from fabwatch.model.errors import SourceError
 
-_MAD_SIZE, _DATA = 256, 64
+_MAD_SIZE, _M_KEY, _DATA = 256, 24, 64
 _GET, _REPLY = 0x01, 0x81
 _GSI_KEY = 0x80010000
 _UNDERSTANDS_EXTENDED_SPEEDS = 1 << 31
@@ -68,12 +68,14 @@ class Pipeline:
 
 
 class UmadPort:
-    def __init__(self, library: str, device: str | None, port: int | None, limits: Limits) -> None:
+    def __init__(
+        self, library: str, device: str | None, port: int | None, limits: Limits, m_key: int
+    ) -> None:
         try:
             self._library = ctypes.CDLL(library)
         except OSError:
             raise SourceError(f"{library} cannot be loaded (package libibumad3)") from None
-        self._limits, self._next_id = limits, 0
+        self._limits, self._m_key, self._next_id = limits, m_key, 0
         self._library.umad_init()
         self._fd = self._library.umad_open_port(device and device.encode(), port or 0)
         _check(self._fd, "open the port")
@@ -95,7 +97,8 @@ class UmadPort:
         first = self._next_id if self._next_id + len(lids) < 1 << 32 else 0
         self._next_id = first + len(lids)
 
-        request, reply = self._request(attribute), ctypes.create_string_buffer(header + _MAD_SIZE)
+        request = build_request(attribute, header, self._m_key)
+        reply = ctypes.create_string_buffer(header + _MAD_SIZE)
         reply_bytes, length = memoryview(reply).cast("B"), ctypes.c_int()
         read_reply = struct.Struct(f">4xI{header - 8}x3xBH6xI").unpack_from
         length_pointer, agent = ctypes.byref(length), self._agents[management_class]
@@ -128,15 +131,17 @@ class UmadPort:
                     answered[query] = True
                     data[query * size : (query + 1) * size] = reply_bytes[start:end]
 
-    def _request(self, attribute: Attribute) -> ctypes.Array[ctypes.c_char]:
-        management_class, attribute_id, _ = attribute.value
-        request = ctypes.create_string_buffer(self._header + _MAD_SIZE)
-        if management_class == PERFORMANCE_CLASS:
-            struct.pack_into(">II", request, 20, 1, _GSI_KEY)
-        struct.pack_into(
-            ">BBBB12xH", request, self._header, 1, management_class, 1, _GET, attribute_id
-        )
-        return request
+
+def build_request(attribute: Attribute, header: int, m_key: int) -> ctypes.Array[ctypes.c_char]:
+    """All but the address. The datagram comes after `header` bytes of the library's own."""
+    management_class, attribute_id, _ = attribute.value
+    request = ctypes.create_string_buffer(header + _MAD_SIZE)
+    struct.pack_into(">BBBB12xH", request, header, 1, management_class, 1, _GET, attribute_id)
+    if management_class == PERFORMANCE_CLASS:
+        struct.pack_into(">II", request, 20, 1, _GSI_KEY)
+    else:
+        struct.pack_into(">Q", request, header + _M_KEY, m_key)
+    return request
 
 
 def _check(result: int, action: str) -> int:

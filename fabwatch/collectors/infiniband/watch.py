@@ -20,7 +20,8 @@ class StateWatch:
         self._state = np.full((len(_STATE), size), np.nan, np.float32)
         self._answered = np.ones(size, np.bool_)
         self._unsettled = np.ones(size, np.bool_)  # Never asked, or changed when last asked.
-        self._fell_silent = False
+        self._fell_silent = self._bounced = False
+        self.link_changed = False  # In the last sweep, some link went down or came up.
         if before:  # New cabling is no reason to ask the whole fabric again.
             old = {port.identity: row for row, port in enumerate(before.targets.ports)}
             rows = np.array([old.get(port.identity, -1) for port in targets.ports], np.intp)
@@ -46,7 +47,8 @@ class StateWatch:
         counts = np.array([counters[x].raw if x in counters else missing for x in _LINK_COUNTERS])
         known = counts != MISSING
         # A fall is a clear, which tells nothing of the link.
-        moved = (known & (counts > self._counts)).any(axis=0)
+        rose = known & (counts > self._counts)
+        moved, self._bounced = rose.any(axis=0), bool(rose[0].any())
         answered = known.any(axis=0)
         urgent = moved | (answered != self._answered) | self._unsettled | (self._state[0] == 0)
         stuck = counters.get("link_downs")
@@ -63,6 +65,7 @@ class StateWatch:
         state = np.array([gauges.get(name, unknown) for name in _STATE])
         differs = (state != self._state) & ~np.isnan(state) & ~np.isnan(self._state)
         self._unsettled = differs.any(axis=0)  # A second sample confirms a change.
+        self.link_changed = self._bounced or bool(differs[0].any())
         self._state = np.where(np.isnan(state), self._state, state)
         self.turn = (self.turn + 1) % STATE_TURNS
         # A link that comes up may lead somewhere new, and a silent node may have a new address.

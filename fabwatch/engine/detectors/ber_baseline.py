@@ -4,7 +4,9 @@ import numpy as np
 
 from fabwatch.engine.port_arrays import PortArrays, column
 from fabwatch.engine.readings import ErrorSample
-from fabwatch.model.arrays import Bools, Floats, Indices
+from fabwatch.engine.statistics import add_where
+from fabwatch.model.arrays import Bools, Floats, Indices, anywhere, which
+from fabwatch.model.keeper import Keeper
 from fabwatch.model.rules import BerDriftRule
 from fabwatch.model.units import DAY, HOUR
 
@@ -37,15 +39,21 @@ class Baseline(PortArrays):
     def learning(self) -> Bools:
         return self.filled < _BUCKETS
 
+    def keep(self, keeper: Keeper) -> None:
+        super().keep(keeper)
+        self._aged_at = keeper.value("aged_at", float | None, self._aged_at)
+
     def learn(self, usable: Bools, sample: ErrorSample, celsius: Floats) -> None:
-        ports = np.flatnonzero(usable & self.learning)
+        learning = usable & self.learning
+        if not anywhere(learning):
+            return
+        add_where(self.errors, sample.errors, learning)
+        add_where(self.bits, sample.bits, learning)
+        add_where(self.seconds, sample.span, learning)
+        due = (self.filled + np.float32(0.99)) * np.float32(self._rule.baseline_period / _BUCKETS)
+        ports = which(learning & (self.seconds >= due))
         if not ports.size:
             return
-        self.errors[ports] += sample.errors[ports]
-        self.bits[ports] += sample.bits[ports]
-        self.seconds[ports] += sample.span[ports]
-        due = (self.filled[ports] + 0.99) * self._rule.baseline_period / _BUCKETS
-        ports = ports[self.seconds[ports] >= due]
         ratio = np.maximum((self.errors[ports] + 0.5) / self.bits[ports], self._rule.floor)
         self.buckets[ports, self.filled[ports]] = np.log10(ratio)
         self.filled[ports] += 1
@@ -67,12 +75,12 @@ class Baseline(PortArrays):
             self.buckets[ports] = np.nan
             self.filled[ports] = self.seconds[ports] = self.errors[ports] = self.bits[ports] = 0
 
-    def age(self, now: float, rise: Floats, healthy: Bools) -> None:
+    def age(self, now: float, rise: Floats, suspect: Bools) -> None:
         if self._aged_at is None:
             self._aged_at = now
         if now - self._aged_at >= HOUR:
             most = self._rule.ageing_decades_per_day * min(now - self._aged_at, DAY) / DAY
-            moved = np.where(healthy, np.clip(np.nan_to_num(rise), -most, most), 0)
+            moved = np.where(suspect, 0, np.clip(np.nan_to_num(rise), -most, most))
             self.level = np.maximum(self.level + moved, np.log10(self._rule.floor))
             self.ceiling += moved
             self._aged_at = now

@@ -9,13 +9,13 @@ import numpy as np
 from fabwatch.engine.detectors.ber_baseline import Baseline
 from fabwatch.engine.detectors.ber_forecast import Trend
 from fabwatch.engine.detectors.fec_histogram import Histograms
-from fabwatch.engine.limits import limits
 from fabwatch.engine.port_arrays import PortArrays, column
 from fabwatch.engine.readings import ErrorSample
-from fabwatch.engine.statistics import Persistence, poisson_lower, smooth
+from fabwatch.engine.statistics import Persistence, copy_where, poisson_lower, smooth
 from fabwatch.engine.step import Step
-from fabwatch.model.arrays import Bools, Floats
+from fabwatch.model.arrays import Bools, Doubles, Floats, has_nan, which
 from fabwatch.model.finding import Finding, Harm, Kind, Severity
+from fabwatch.model.keeper import Keeper
 from fabwatch.model.rules import BerDriftRule, Rules
 from fabwatch.model.units import HOUR, MINUTE, duration_text, rounded
 
@@ -51,12 +51,16 @@ class _Receivers(PortArrays):
         self._improved = Persistence(rule.relearn_after, _SPARSE_SAMPLES)
         self.trends: dict[int, Trend] = {}
 
+    def keep(self, keeper: Keeper) -> None:
+        super().keep(keeper)
+        self.trends = keeper.value("trends", dict[int, Trend], self.trends)
+
     def update(self, step: Step, sample: ErrorSample | None) -> None:
         for part in (self, self.baseline, self.risen, self.noticed, self._improved):
             part.fit(len(step.wiring))
-            part.forget(step.recabled)
-        retrained = step.ledger.retrained
-        self.baseline.relearn(retrained[~(self.risen.active | self.noticed.active)[retrained]])
+            part.forget(step.renewed)
+        if (retrained := step.ledger.retrained).size:
+            self.baseline.relearn(retrained[~(self.risen.active | self.noticed.active)[retrained]])
         if sample:
             self._take(step, sample)
 
@@ -65,50 +69,52 @@ class _Receivers(PortArrays):
         level = np.log10((sample.errors + np.float32(0.5)) / sample.bits)
         level[~steady] = np.nan
         excess = level - self.baseline.level.astype(np.float32)
-        np.copyto(self.excess, excess, where=steady)
+        copy_where(self.excess, excess, steady)
         celsius = step.readings.latest("temperature_celsius")
         rise = excess - self._surroundings(celsius)
         judged = ~np.isnan(rise)
 
         # With few errors, only the lower confidence bound counts as evidence of a rise.
-        high = np.flatnonzero(rise > rule.clear_decades)
+        high = which(rise > rule.clear_decades)
         if high.size:
             errors = sample.errors[high]
             rise[high] += np.log10(np.maximum(poisson_lower(errors), 1e-3) / (errors + 0.5))
-            self.level[high] = np.where(np.isnan(self.level[high]), level[high], self.level[high])
-            share = sample.span[high] / (sample.span[high] + _SMOOTHING / 2)
-            self.level[high] += (level[high] - self.level[high]) * share
+            now, span = level[high], sample.span[high]
+            before = np.where(np.isnan(self.level[high]), now, self.level[high])
+            self.level[high] = before + (now - before) * (span / (span + _SMOOTHING / 2))
         smooth(self.rise, np.maximum(rise, -1), sample.span, _SMOOTHING)
-        calm = steady & ~(self.rise > rule.clear_decades / 2) & ~self.risen.active
-        np.copyto(self.calm_at, sample.at, where=calm)
+        calm = steady & ~((self.rise > rule.clear_decades / 2) | self.risen.active)
+        copy_where(self.calm_at, sample.at, calm)
 
         self._judge(rise, judged, sample)
-        better = excess < -rule.rise_decades
-        self._improved.update(better, judged & ~better, sample.span, sample.at)
-        improved = np.flatnonzero(self._improved.active)
+        self._improved.update(excess < -rule.rise_decades, judged, sample.span, sample.at)
+        improved = which(self._improved.active)
         self._improved.forget(improved)
         self.baseline.forget(improved)
         suspect = self.risen.credit > 0
         self.baseline.learn(steady & ~suspect, sample, celsius)
-        self.baseline.age(step.now, self.rise, ~suspect & ~self.noticed.active)
+        self.baseline.age(step.now, self.rise, suspect | self.noticed.active)
         self._follow_suspects(steady, level, sample)
 
     def _judge(self, rise: Floats, judged: Bools, sample: ErrorSample) -> None:
         rule = self._rule
-        cleared = rise < rule.clear_decades
         risen, noticed = rise >= rule.rise_decades, rise >= rule.notice_decades
         noticed &= ~self.baseline.learning
         for persistence, holds in ((self.risen, risen), (self.noticed, noticed)):
-            fails = np.where(persistence.active, cleared, judged & ~holds)
-            persistence.update(holds, fails, sample.span, sample.at)
-        self.jumps = np.where(judged, (self.jumps + 1) * (rise >= rule.jump_decades), self.jumps)
-        self.risen.force(np.flatnonzero(self.jumps >= rule.samples))
+            persistence.update(
+                holds, judged, sample.span, sample.at, lambda x: rise[x] < rule.clear_decades
+            )
+        jumped = rise >= rule.jump_decades
+        if (ports := which(jumped | (self.jumps > 0))).size:
+            counted = (self.jumps[ports] + 1) * jumped[ports]
+            self.jumps[ports] = np.where(judged[ports], counted, self.jumps[ports])
+            self.risen.force(ports[self.jumps[ports] >= rule.samples])
 
-    def _surroundings(self, celsius: Floats) -> Floats:
+    def _surroundings(self, celsius: Floats) -> Floats | np.float32:
         """The rise that a warm room explains: what most ports share, or the module's own heat."""
         rule = self._rule
         fleet = self.excess[:: len(self.excess) // _MOST_IN_A_MEDIAN | 1]
-        fleet = np.sort(fleet[~np.isnan(fleet)])
+        fleet = np.sort(fleet[~np.isnan(fleet)] if has_nan(fleet) else fleet)
         shared = 0.0
         if len(fleet) >= rule.fleet_ports:
             shared = max(shared, fleet[(len(fleet) - 1) // 2])
@@ -116,11 +122,14 @@ class _Receivers(PortArrays):
             shared = max(shared, fleet[len(fleet) * 7 // 10] - rule.clear_decades / 2)
         shared = min(shared, rule.fleet_decades)
         warming = np.minimum(celsius - self.baseline.celsius, _MOST_WARMING)
-        heat = np.where(warming > rule.warming_celsius, warming * rule.decades_per_degree, 0)
-        return np.maximum(heat, shared, dtype=np.float32)
+        if not (warm := which(warming > rule.warming_celsius)).size:
+            return np.float32(shared)
+        surroundings = np.full(self.size, shared, np.float32)
+        surroundings[warm] = np.maximum(warming[warm] * rule.decades_per_degree, shared)
+        return surroundings
 
     def _follow_suspects(self, steady: Bools, level: Floats, sample: ErrorSample) -> None:
-        suspects = np.flatnonzero((self.rise > self._rule.clear_decades) | self.risen.active)
+        suspects = which((self.rise > self._rule.clear_decades) | self.risen.active)
         self.trends = {port: self.trends.get(port) or Trend() for port in suspects.tolist()}
         for port in suspects[steady[suspects]].tolist():
             self.trends[port].add(float(sample.at[port]), float(level[port]))
@@ -132,6 +141,15 @@ class BerDriftDetector:
         self._lanes: dict[int | None, _Receivers] = {}
         self._histograms = Histograms(rules)
 
+    @property
+    def baseline(self) -> Doubles | None:
+        """Of whole ports, as log10."""
+        return self._lanes[None].baseline.level if None in self._lanes else None
+
+    def keep(self, keeper: Keeper) -> None:
+        keeper.parts("lanes", int | None, self._lanes, lambda _: _Receivers(self._rules.ber_drift))
+        self._histograms.keep(keeper.within("histograms"))
+
     def update(self, step: Step) -> Iterator[Finding]:
         samples = step.readings.raw_ber
         for lane in samples.keys() - self._lanes.keys():
@@ -139,7 +157,7 @@ class BerDriftDetector:
         drifts = []
         for lane, receivers in self._lanes.items():
             receivers.update(step, samples.get(lane))
-            for port in np.flatnonzero(receivers.risen.active | receivers.noticed.active).tolist():
+            for port in which(receivers.risen.active | receivers.noticed.active).tolist():
                 rise = float(receivers.level[port] - receivers.baseline.level[port])
                 if not math.isnan(rise):
                     drifts.append(_Drift(bool(receivers.risen.active[port]), rise, port, lane))
@@ -157,7 +175,7 @@ class BerDriftDetector:
     def _finding(self, step: Step, link: int, drift: _Drift) -> Finding:
         wiring, receivers, port = step.wiring, self._lanes[drift.lane], drift.port
         level, baseline = float(receivers.level[port]), float(receivers.baseline.level[port])
-        limit = float(limits(self._rules, step.readings, "raw", np.array([port]))[0])
+        limit = step.readings.limits("raw").item(port)
         trend = receivers.trends.get(port)
         left = trend.seconds_until(level, math.log10(limit)) if trend else None
         floored = baseline < math.log10(self._rules.ber_drift.floor) + 0.01

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from fabwatch.engine.statistics import theil_sen
 from fabwatch.model.estimate import Range
 from fabwatch.model.units import MINUTE
 
@@ -43,14 +44,11 @@ class Trend:
         return Range.across(lambda rate: (limit - level) / rate, slope) if slope else None
 
     def _fit(self) -> Range | None:
-        from scipy.stats import theilslopes  # Slow to import, and needed only for suspects.
-
-        times = np.array(self.times) - self.times[0]
-        fit = theilslopes(self.levels, times)
-        wander = _WANDER / times[-1]
-        slowest = min(float(fit.low_slope), float(fit.slope) - wander)
-        fastest = max(float(fit.high_slope), float(fit.slope) + wander)
+        times, levels = np.array(self.times) - self.times[0], np.array(self.levels)
+        fit, wander = theil_sen(times, levels), _WANDER / times[-1]
+        slowest, fastest = min(fit.low, fit.expected - wander), max(fit.high, fit.expected + wander)
         # A ramp that has levelled off is no longer on its way to the limit.
         lately = slice(len(times) * 2 // 3 - 1, None)
-        still_rising = theilslopes(self.levels[lately], times[lately]).slope > slowest / 3
-        return Range(slowest, float(fit.slope), fastest) if slowest > 0 and still_rising else None
+        if slowest > 0 and theil_sen(times[lately], levels[lately]).expected > slowest / 3:
+            return Range(float(slowest), fit.expected, float(fastest))
+        return None

@@ -4,12 +4,11 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-import numpy as np
-
+from fabwatch.model.arrays import which
 from fabwatch.model.rules import MiswiredRule
+from fabwatch.model.units import some
 from fabwatch.model.wiring import NO_PEER, Wiring, name_pattern
 
-_NAMED = 4
 _FEWEST_LIKE_CABLES = 10
 
 
@@ -47,7 +46,7 @@ def against_plan(wiring: Wiring) -> Iterator[Miswiring]:
 
 def against_rails(wiring: Wiring, rule: MiswiredRule) -> Iterator[Miswiring]:
     """In a rail-optimised fabric, a leaf has the same adapter of each of its hosts."""
-    cabled = np.flatnonzero(wiring.on_host & (wiring.peer != NO_PEER) & ~wiring.on_host[wiring.far])
+    cabled = which(wiring.on_host & (wiring.peer != NO_PEER) & ~wiring.on_host[wiring.far])
     adapters: dict[int, list[int]] = {}
     for port, host in zip(cabled.tolist(), wiring.node_of[cabled].tolist(), strict=True):
         adapters.setdefault(host, []).append(port)
@@ -121,5 +120,4 @@ def odd_modules(
 
 
 def _some(texts: list[str]) -> str:
-    more = f"; and {len(texts) - _NAMED} more" if len(texts) > _NAMED else ""
-    return "; ".join(texts[:_NAMED]) + more
+    return some(texts, 4, "; ")

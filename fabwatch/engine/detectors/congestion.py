@@ -8,16 +8,17 @@ import numpy as np
 from fabwatch.engine.detectors.congestion_tree import Root, Traffic, classify, trace
 from fabwatch.engine.detectors.usual_stall import BUSY, UsualStall
 from fabwatch.engine.port_arrays import PortArrays, column
+from fabwatch.engine.readings import LOAD_SMOOTHING
 from fabwatch.engine.statistics import Persistence, smooth
 from fabwatch.engine.step import Step
-from fabwatch.model.arrays import Indices
+from fabwatch.model.arrays import Floats, Indices, anywhere, largest, smallest
 from fabwatch.model.estimate import Range
 from fabwatch.model.finding import Finding, Harm, Kind, Severity
+from fabwatch.model.keeper import Keeper
 from fabwatch.model.rules import Rules
 from fabwatch.model.units import MINUTE, duration_text, plural, rounded
 
 _SAMPLES = 3
-_SMOOTHING = 0.5 * MINUTE  # Longer than a training step, whose traffic comes in bursts.
 _SLOWED = 0.75  # Of a port's load before it stalled.
 _STANDS_OUT = 1.25  # Times the busy ports' median load.
 _BRIMFUL = 0.95
@@ -68,7 +69,6 @@ class CongestionDetector(PortArrays):
     """
 
     stall = column(np.float32, np.nan)
-    load = column(np.float32, np.nan)
     load_before = column(np.float32, np.nan)
     pause_sent = column(np.float32, np.nan)
     in_tree_at = column(np.float64, -np.inf)
@@ -76,11 +76,17 @@ class CongestionDetector(PortArrays):
     def __init__(self, rules: Rules) -> None:
         super().__init__()
         self._rule = rules.congestion
+        self.load: Floats = np.zeros(0, np.float32)
         self._plain = Persistence(self._rule.hold, _SAMPLES)
         self._faint = Persistence(self._rule.hold, _SAMPLES)
         self._usual = UsualStall(self._rule)
         self._roots: dict[int, Counter[Root]] = {}  # With what each has looked like, step by step.
         self._pretenders: dict[int, float] = {}  # Since when each has looked like a new root.
+
+    def keep(self, keeper: Keeper) -> None:
+        super().keep(keeper)
+        self._usual.keep(keeper.within("usual"))
+        self._roots = keeper.value("roots", dict[int, Counter[Root]], self._roots)
 
     def update(self, step: Step) -> Iterator[Finding]:
         readings, rule = step.readings, self._rule
@@ -98,14 +104,14 @@ class CongestionDetector(PortArrays):
         plain = unusual & (self.stall >= rule.stall)
         sampled = ~np.isnan(track.delta)
         for persistence, holds in ((self._plain, plain), (self._faint, faint)):
-            persistence.update(holds & sampled, ~holds & sampled, track.span, track.at)
+            persistence.update(holds & sampled, sampled, track.span, track.at)
         unstalled = np.where(self._faint.credit > 0, np.nan, self.load)
-        smooth(self.load_before, unstalled, np.full_like(unstalled, step.interval), 10 * MINUTE)
+        smooth(self.load_before, unstalled, np.float32(step.interval), 10 * MINUTE)
 
         lasting = (faint & self._faint.active) | (plain & self._plain.active)
         before, self._roots = self._roots, {}
         pretenders, self._pretenders = self._pretenders, {}
-        if not lasting.any():
+        if not anywhere(lasting):
             return
         faulty = {
             finding.subject.name
@@ -142,21 +148,21 @@ class CongestionDetector(PortArrays):
             self.in_tree_at[ports] = step.now
             looks = self._roots[root] = before.get(root) or Counter()
             looks[classify(traffic, root)] += 1
-            yield self._finding(step, root, looks.most_common(1)[0][0], ports, float(since.min()))
+            yield self._finding(step, root, looks.most_common(1)[0][0], ports, smallest(since))
 
     def _smooth(self, step: Step) -> None:
         readings = step.readings
-        span = np.full(self.size, step.interval, np.float32)
-        smooth(self.load, readings.load, span, _SMOOTHING)
+        self.load, self.stall = readings.smooth_load, self.stall.copy()  # A snapshot has the old.
         for name, average in (
             ("tx_stall_seconds", self.stall),
             ("tx_pause_seconds", self.pause_sent),
         ):
             if track := readings.counters.get(name):
-                smooth(average, track.delta / track.span, track.span, _SMOOTHING)
+                smooth(average, track.delta / track.span, track.span, LOAD_SMOOTHING)
                 # A port that is blind or silent is not known to be stalled any more.
-                stale = step.now - track.at > max(self._rule.hold, _SAMPLES * step.interval)
-                average[track.saturated | stale] = np.nan
+                patience = max(self._rule.hold, _SAMPLES * step.interval)
+                if step.now - smallest(track.at) > patience or anywhere(track.saturated):
+                    average[track.saturated | (step.now - track.at > patience)] = np.nan
 
     def _traffic_agrees(self, root: int, stalled: Indices) -> bool:
         full = max(self._rule.saturated, min(_STANDS_OUT * self._usual.load, _BRIMFUL))
@@ -169,7 +175,7 @@ class CongestionDetector(PortArrays):
 
     def _blocked(self, ports: Indices) -> Range:
         """The true share of time stalled, given that the tick may be wrong either way."""
-        rule, stall = self._rule, float(self.stall[ports].max())
+        rule, stall = self._rule, largest(self.stall[ports])
         low, expected, high = stall / 2, stall, stall * 1.25
         if stall > 1.05:
             low = stall / rule.tick_uncertainty
@@ -181,13 +187,13 @@ class CongestionDetector(PortArrays):
 
     def _finding(self, step: Step, root: int, kind: Root, ports: Indices, since: float) -> Finding:
         wiring = step.wiring
-        worst = float(self.stall[ports].max())
+        worst = largest(self.stall[ports])
         ports = ports[self.stall[ports] >= worst / self._rule.tick_uncertainty]
         victims = ports[wiring.link_of[ports] != wiring.link_of[root]]
         # Jobs feel a tree where their hosts cannot send.
         senders = ports[wiring.on_host[ports]]
         if senders.size:
-            senders = senders[self.stall[senders] >= self.stall[senders].max() / 2]
+            senders = senders[self.stall[senders] >= largest(self.stall[senders]) / 2]
         links = {int(wiring.link_of[root]), *wiring.link_of[senders].tolist()}
         blocked = self._blocked(senders if senders.size else ports)
         names = {

@@ -7,7 +7,7 @@ from enum import StrEnum
 import numpy as np
 
 from fabwatch.engine.detectors.usual_stall import BUSY
-from fabwatch.model.arrays import Bools, Floats, Indices
+from fabwatch.model.arrays import Bools, Floats, Indices, which
 from fabwatch.model.wiring import NO_PEER, Wiring
 
 _EXPLAINS = 0.25  # A port downstream explains a stall if it stalls at least this share as much.
@@ -49,7 +49,7 @@ def trace(traffic: Traffic) -> dict[int, list[int]]:
     hops = _Hops(traffic)
     root_of: dict[int, int] = {}
     trees: dict[int, list[int]] = {}
-    for start in np.flatnonzero(traffic.stalled).tolist():
+    for start in hops.stalled:
         path, port = [], start
         while port not in root_of:
             path.append(port)
@@ -58,7 +58,8 @@ def trace(traffic: Traffic) -> dict[int, list[int]]:
                 root_of[port] = port
             else:
                 port = following
-        root_of |= dict.fromkeys(path, root_of[port])
+        for passed in path:
+            root_of[passed] = root_of[port]
         trees.setdefault(root_of[port], []).append(start)
     # Among equal switches a trail can loop. If another tree leaves the same switch, it is that one.
     wiring = traffic.wiring
@@ -95,29 +96,43 @@ class _Hops:
     """Routes are unknown, so the next hop is whichever egress best explains the wait."""
 
     def __init__(self, traffic: Traffic) -> None:
-        self._traffic = traffic
+        self._traffic, wiring = traffic, traffic.wiring
+        ports = which(traffic.stalled)
+        self.stalled: list[int] = ports.tolist()
+        self._stall = dict(zip(self.stalled, traffic.stall[ports].tolist(), strict=True))
+        self._climb = dict(zip(self.stalled, wiring.climb[ports].tolist(), strict=True))
+        self._on_node: dict[int, list[int]] = {}  # The likeliest first.
+        for port in sorted(self.stalled, key=self._unlikeliness):
+            self._on_node.setdefault(wiring.node_of.item(port), []).append(port)
+        self._is_root, self._is_faulty, self._is_down = (
+            _marked(each, len(wiring)) for each in (traffic.roots, traffic.faulty, traffic.down)
+        )
+        self._bottlenecks: dict[tuple[int, int, int], int | None] = {}
 
     def after(self, port: int) -> int:
         """The port that this one waits for, or itself if the trail ends here."""
         traffic, wiring = self._traffic, self._traffic.wiring
-        far = int(wiring.peer[port])
-        if not traffic.stalled[port] or (far != NO_PEER and wiring.on_host[far]):
+        far = wiring.peer.item(port)
+        if port not in self._stall or (far != NO_PEER and wiring.on_host.item(far)):
             return port
         if far == NO_PEER:
-            ports = wiring.ports_of(wiring.node_of[port])
-            return self._most_stalled(ports[wiring.peer[ports] == NO_PEER], port)
-        ports = wiring.ports_of(wiring.node_of[far])
-        egress = ports[ports != far]
-        if wiring.climb[port] < 0:  # A packet that has turned towards the hosts never climbs again.
-            egress = egress[wiring.climb[egress] <= 0]
-        explains = traffic.stall[egress] >= _EXPLAINS * traffic.stall[port]
-        blocked = egress[traffic.stalled[egress] & explains]
-        if blocked.size:
-            return self._most_stalled(blocked, port)
+            beside = self._on_node[wiring.node_of.item(port)]
+            return next(x for x in beside if wiring.peer.item(x) == NO_PEER)
+        # A packet that has turned towards the hosts never climbs again.
+        node, steepest = wiring.node_of.item(far), 0 if self._climb[port] < 0 else 1
+        enough = _EXPLAINS * self._stall[port]
+        for each in self._on_node.get(node, ()):
+            if each != far and self._stall[each] >= enough and self._climb[each] <= steepest:
+                return each
         if traffic.load[port] >= traffic.saturated:  # Some devices count queueing as waiting.
             return port
-        is_faulty = wiring.link_of[port] in traffic.faulty
-        bottleneck = self._bottleneck(egress)
+        # What comes down to a switch has the same ways out, whichever link it came by.
+        way = node, steepest, far if steepest else NO_PEER
+        if way not in self._bottlenecks:
+            ports = wiring.ports_of(node)
+            egress = ports[(ports != far) & (wiring.climb[ports] <= steepest)]
+            self._bottlenecks[way] = self._bottleneck(egress)
+        bottleneck, is_faulty = self._bottlenecks[way], wiring.link_of.item(port) in traffic.faulty
         if bottleneck is not None and not (
             is_faulty and traffic.load[bottleneck] < traffic.saturated
         ):
@@ -125,32 +140,28 @@ class _Hops:
         if is_faulty:
             return port
         # The switch holds traffic back for no visible reason: its feeders make one incident.
-        feeders = wiring.peer[ports]
-        return self._most_stalled(feeders[feeders != NO_PEER], port)
+        feeders = wiring.peer[wiring.ports_of(node)].tolist()
+        return min((x for x in feeders if x in self._stall), key=self._unlikeliness, default=port)
 
-    def _most_stalled(self, ports: Indices, otherwise: int) -> int:
-        traffic = self._traffic
-        ports = ports[traffic.stalled[ports]]
-        known = [port for port in ports.tolist() if port in traffic.roots]
-        ports = np.array(known) if known else ports
-        return int(ports[np.argmax(traffic.stall[ports])]) if ports.size else otherwise
+    def _unlikeliness(self, port: int) -> tuple[bool, float]:
+        """A root stays one while it can. After that, the most stalled port comes first."""
+        return port not in self._traffic.roots, -self._stall[port]
 
     def _bottleneck(self, egress: Indices) -> int | None:
         traffic, wiring = self._traffic, self._traffic.wiring
         if not egress.size:
             return None
-        links = wiring.link_of[egress].tolist()
-        faulty = np.array([link in traffic.faulty for link in links])
-        down = np.array([link in traffic.down for link in links])
-        load = np.nan_to_num(traffic.load[egress])
-        load += _STICKY * np.array([port in traffic.roots for port in egress.tolist()])
+        links, load = wiring.link_of[egress], np.fmax(traffic.load[egress], 0)
+        load[self._is_root[egress]] += _STICKY
+        faulty, down = self._is_faulty[links], self._is_down[links]
         full = load >= traffic.saturated
-        if full.any():
-            fullest = int(egress[np.argmax(load + (full & faulty))])
+        if count := np.count_nonzero(full):
+            fullest = egress.item((load + (full & faulty)).argmax())
             # Trunks that overflow because one of them is missing are that link's fault.
-            missing = egress[down & faulty & (wiring.climb[egress] > 0)]
-            overflowing = wiring.climb[fullest] > 0 and full.sum() > 1
-            return int(missing[0]) if missing.size and overflowing else fullest
+            if wiring.climb[fullest] > 0 and count > 1:
+                missing = egress[down & faulty & (wiring.climb[egress] > 0)]
+                return int(missing[0]) if missing.size else fullest
+            return fullest
         limping = egress[faulty & ~down]
         if limping.size:
             return int(limping[0])
@@ -164,3 +175,10 @@ class _Hops:
         return (
             int(blind[np.argmin(traffic.load[blind])]) if 0 < blind.size < len(egress) / 2 else None
         )
+
+
+def _marked(ports: Collection[int], size: int) -> Bools:
+    marks = np.zeros(size, np.bool_)
+    for port in ports:
+        marks[port] = True
+    return marks

@@ -1,12 +1,13 @@
-"""A link that runs narrower or slower than it should."""
+"""A link that runs narrower or slower than it should, or a GPU that is short of links."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
+from fabwatch.engine.changes import Changes
 from fabwatch.engine.port_arrays import PortArrays, column
 from fabwatch.engine.step import Step
-from fabwatch.model.arrays import Bools, Floats
+from fabwatch.model.arrays import Bools, Floats, anywhere, which
 from fabwatch.model.estimate import Range
 from fabwatch.model.finding import Finding, Harm, Kind, Severity
 from fabwatch.model.rules import Rules
@@ -14,6 +15,7 @@ from fabwatch.model.units import plural, rounded
 
 # One speed has several spellings (400 or 425; 54.5 or 56), and no real step down is this small.
 SAME_SPEED = 0.9
+_COMPARED = "speed_gbps", "lanes", "max_speed_gbps", "expected_speed_gbps", "expected_lanes"
 
 
 class DegradedDetector(PortArrays):
@@ -22,29 +24,54 @@ class DegradedDetector(PortArrays):
     remaining = column(np.float32, 1)
     samples = column(np.int32, 0)
     since = column(np.float64, np.nan)
+    inactive_samples = column(np.int32, 0)
+    inactive_since = column(np.float64, np.nan)
 
     def __init__(self, rules: Rules) -> None:
         super().__init__()
         self._needed = rules.degraded.samples
+        self._settings, self._any_short = Changes(), False
 
     def update(self, step: Step) -> Iterator[Finding]:
         self.fit(len(step.wiring))
         self.forget(step.recabled)
         tracks = map(step.readings.gauges.get, ("speed_gbps", "lanes"))
-        if sampled := [track for track in tracks if track and track.sampled]:
-            self._compare(step, np.logical_or.reduce([track.fresh for track in sampled]))
-        ports = np.flatnonzero(self.samples >= self._needed)
-        up = step.readings.latest("up")
-        worst_first = ports[np.argsort(self.remaining[ports], kind="stable")].tolist()
-        for link, port in {int(step.wiring.link_of[p]): p for p in reversed(worst_first)}.items():
-            if up[port] != 0 and link not in step.ledger.state.down:
-                yield self._finding(step, link, port)
+        if (sampled := [track for track in tracks if track and track.sampled]) and (
+            self._settings.among(step.wiring, *map(step.readings.setting, _COMPARED))
+            or self._any_short
+        ):
+            self._compare(step, sampled[0].fresh | sampled[-1].fresh)
+        if (ports := which(self.samples >= self._needed)).size:
+            worst_last = ports[np.argsort(self.remaining[ports], kind="stable")][::-1].tolist()
+            for link, port in {step.wiring.link_of.item(x): x for x in worst_last}.items():
+                if step.readings.not_down[port] and link not in step.ledger.state.down:
+                    yield self._finding(step, link, port)
+        if "expected_speed_gbps" in step.readings.gauges:
+            yield from self._inactive(step)
+
+    def _inactive(self, step: Step) -> Iterator[Finding]:
+        """Links that their siblings vouch for. One that has been seen up is `link_down`'s."""
+        readings, wiring = step.readings, step.wiring
+        if not (up := readings.gauges.get("up")):
+            return
+        inactive = (up.value == 0) & (readings.latest("enabled") != 0) & wiring.inside_host
+        inactive &= readings.latest("expected_speed_gbps") > 0
+        inactive &= step.ledger.state.up_at == -np.inf
+        self.inactive_since[inactive & (self.inactive_samples == 0)] = step.now
+        self.inactive_samples = np.where(inactive, self.inactive_samples + up.fresh, 0)
+        devices: dict[str, list[int]] = {}
+        for port in which(self.inactive_samples >= self._needed).tolist():
+            devices.setdefault(str(wiring.ports[port]).rpartition("/")[0], []).append(port)
+        for device, ports in devices.items():
+            yield _short_of_links(step, device, ports, float(self.inactive_since[ports].min()))
 
     def _compare(self, step: Step, fresh: Bools) -> None:
         speed, lanes = step.readings.latest("speed_gbps"), step.readings.latest("lanes")
         # The same speed on fewer, faster lanes is no loss.
         faster = speed > self.best_gbps / SAME_SPEED
         self.best_lanes = np.where(faster, lanes, np.fmax(self.best_lanes, lanes))
+        if "expected_lanes" in step.readings.gauges:
+            self.best_lanes = np.fmax(self.best_lanes, step.readings.latest("expected_lanes"))
         self.best_gbps = np.fmax(self.best_gbps, speed)
         by_speed = speed / self._expected_gbps(step)
         meets_plan = speed >= step.wiring.planned_gbps * SAME_SPEED
@@ -52,6 +79,7 @@ class DegradedDetector(PortArrays):
         by_lanes[meets_plan & (speed < self.best_gbps * SAME_SPEED)] = 1  # Split on purpose.
         self.remaining = np.fmin(by_speed, by_lanes)
         short = self.remaining < SAME_SPEED
+        self._any_short = anywhere(short)
         self.since[short & (self.samples == 0)] = step.now
         self.samples = np.where(short, self.samples + fresh, 0)
         # An end that is polled less often must not hold the finding after the other has recovered.
@@ -61,6 +89,8 @@ class DegradedDetector(PortArrays):
         far, planned = step.wiring.far, step.wiring.planned_gbps
         allowed = step.readings.latest("max_speed_gbps")
         both_allow = np.where(step.wiring.peer >= 0, np.minimum(allowed, allowed[far]), np.nan)
+        if "expected_speed_gbps" in step.readings.gauges:
+            both_allow = np.fmax(both_allow, step.readings.latest("expected_speed_gbps"))
         seen = np.fmax(self.best_gbps, self.best_gbps[far])
         return np.where(np.isnan(planned), np.fmax(seen, both_allow), planned)
 
@@ -96,3 +126,22 @@ class DegradedDetector(PortArrays):
             magnitude=1 - remaining,
             harm=Harm((link,), since, capacity_lost=Range.exactly(1 - remaining)),
         )
+
+
+def _short_of_links(step: Step, device: str, ports: list[int], since: float) -> Finding:
+    what = f"{step.wiring.ports[ports[0]]} is inactive"
+    if len(ports) > 1:
+        what = f"{device} has {len(ports)} inactive links"
+    return Finding(
+        kind=Kind.DEGRADED,
+        severity=Severity.WARNING,
+        subject=step.subject(ports[0]),
+        ports=tuple(ports),
+        began_at=since,
+        summary=f"{what}, where the host's other GPUs have more links up",
+        cause="It has not been seen up: it failed to train.",
+        action=f"Drain the host and reset {device}.",
+        evidence={"inactive_links": len(ports)},
+        magnitude=len(ports),
+        harm=Harm(tuple(ports), since, capacity_lost=Range.exactly(1), down=True),
+    )

@@ -5,11 +5,10 @@ Errors come in bursts, so a link can be close to losing codewords at a harmless 
 
 import numpy as np
 
-from fabwatch.engine.limits import limits
 from fabwatch.engine.port_arrays import PortArrays, column
 from fabwatch.engine.statistics import Persistence
 from fabwatch.engine.step import Step
-from fabwatch.model.arrays import Doubles, Floats
+from fabwatch.model.arrays import Doubles, Floats, which
 from fabwatch.model.catalogue import FEC_BINS
 from fabwatch.model.finding import Finding, Harm, Kind, Severity
 from fabwatch.model.rules import Rules
@@ -49,23 +48,28 @@ class Histograms(PortArrays):
             return
         for part in (self, self._over):
             part.fit(len(step.wiring))
-            part.forget(step.recabled)
+            part.forget(step.renewed)
         if not sample:
             return
         tracks = [step.readings.sampled(name) for name in FEC_BINS[1:]]
         steady, reached = step.steady(sample), np.zeros(self.size, np.bool_)
         for track in filter(None, tracks[self._rules.histogram.from_bin - 1 :]):
             reached |= track.delta > 0
-        ports, over = np.flatnonzero(steady & reached), np.zeros(self.size, np.float32)
+        ports, over = which(steady & reached), np.zeros(self.size, np.float32)
         if ports.size:
             unknown = np.zeros(len(ports), np.float32)
             bins = np.column_stack([x.delta[ports] if x else unknown for x in tracks])
             self.predicted[ports] = predict_uncorrectable(bins) / sample.bits[ports]
             self.highest[ports] = ((bins > 0) * _WRONG).max(axis=1)
-            limit = limits(self._rules, step.readings, "effective", ports)
+            limit = step.readings.limits("effective")[ports]
             over[ports] = self.predicted[ports] / limit
-        fails = steady & (over <= np.where(self._over.active, _CLEAR_SHARE, 1))
-        self._over.update(over > 1, fails, sample.span, sample.at)
+        self._over.update(
+            over > 1,
+            steady,
+            sample.span,
+            sample.at,
+            lambda x: steady[x] & (over[x] <= _CLEAR_SHARE),
+        )
 
     def evidence(self, port: int) -> dict[str, object]:
         if port >= self.size or not self.highest[port]:
@@ -75,7 +79,7 @@ class Histograms(PortArrays):
 
     def findings(self, step: Step) -> dict[int, Finding]:
         """By link."""
-        ports = np.flatnonzero(self._over.active).tolist()
+        ports = which(self._over.active).tolist()
         return {int(step.wiring.link_of[port]): self._finding(step, port) for port in ports}
 
     def _finding(self, step: Step, port: int) -> Finding:

@@ -8,9 +8,12 @@ from fabwatch.engine.outages.loss import History, Loss, Verdict
 from fabwatch.engine.step import Step
 from fabwatch.model.estimate import Range
 from fabwatch.model.finding import Finding, Harm, Kind, Outage, Severity
+from fabwatch.model.job import Outcome
+from fabwatch.model.keeper import Keeper
 from fabwatch.model.rules import FlapRule, Rules
 from fabwatch.model.units import duration_text, iso_time, rounded
 from fabwatch.model.wiring import NO_PEER
+from fabwatch.model.wording import job_text
 
 
 @dataclass(slots=True)
@@ -32,6 +35,9 @@ class FlapDetector:
         self._rules = rules
         self._episodes: dict[int, _Episode] = {}
 
+    def keep(self, keeper: Keeper) -> None:
+        self._episodes = keeper.value("episodes", dict[int, _Episode], self._episodes)
+
     def update(self, step: Step) -> Iterator[Finding]:
         rule, ledger = self._rules.flap, step.ledger
         for link in ledger.changed:
@@ -51,16 +57,15 @@ class FlapDetector:
     def _killed_jobs(self, step: Step, link: int, episode: _Episode) -> set[str]:
         """Those not yet known that ended as their host's link dropped."""
         until = episode.last + self._rules.flap.job_fails_within
-        if (
-            step.now > until + 3 * step.interval
-            or not step.wiring.on_host[step.wiring.ends(link)[0]]
-        ):
+        if step.now > until + 3 * step.interval or not step.wiring.reaches_host(link):
             return set()
         jobs = step.placement.crossing(link)
         ended = {
             x.job.name
             for x in jobs
-            if x.ran_in(episode.last_after, episode.last) and x.ended <= until
+            if x.ran_in(episode.last_after, episode.last)
+            and x.ended <= until
+            and x.job.outcome not in (Outcome.COMPLETED, Outcome.STOPPED)
         }
         return ended - episode.killed
 
@@ -82,7 +87,7 @@ class FlapDetector:
                 Outage(link, episode.last_after, episode.last, 1, Range.exactly(math.inf))
             )
         if episode.killed:
-            summary += f", and {', '.join(sorted(episode.killed))} ended with it"
+            summary += f", and {', '.join(map(job_text, sorted(episode.killed)))} ended with it"
         warns = episode.flapping or bool(episode.killed)
         if warns:
             cause = "A marginal cable, connector or module: no restart or shutdown explains it."
@@ -137,7 +142,7 @@ def _latest_episode(history: History, rule: FlapRule) -> _Episode | None:
         episode.last_after, episode.last = loss.after, loss.by
         episode.downs += loss.times
         episode.seconds_down += loss.seconds_seen_down
-        for window in rule.windows:
+        for window in () if episode.flapping else rule.windows:
             counted = [time for time in times if times[-1] - time <= window.within]
             if not episode.flapping and len(counted) >= window.downs:
                 episode.flapping = True

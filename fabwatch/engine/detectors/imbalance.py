@@ -4,50 +4,58 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fabwatch.engine.port_arrays import PortArrays, column
-from fabwatch.engine.statistics import Persistence, smooth
+from fabwatch.engine.changes import Changes
+from fabwatch.engine.statistics import Persistence
 from fabwatch.engine.step import Step
-from fabwatch.model.arrays import Indices
+from fabwatch.model.arrays import Indices, anywhere, which
 from fabwatch.model.finding import Finding, Kind, Severity
+from fabwatch.model.keeper import Keeper
 from fabwatch.model.rules import Rules
 from fabwatch.model.units import MINUTE, plural, rounded
 from fabwatch.model.wiring import NO_PEER, Wiring
 
 _SAMPLES = 3
-_SMOOTHING = 0.5 * MINUTE
 _CLEAR_SHARE = 0.75
 
 
-class ImbalanceDetector(PortArrays):
-    load = column(np.float32, np.nan)
-
+class ImbalanceDetector:
     def __init__(self, rules: Rules) -> None:
-        super().__init__()
         self._rule = rules.imbalance
         self._uneven = Persistence(self._rule.hold, _SAMPLES)
-        self._bundled: tuple[Wiring, Indices] | None = None
+        self._looked_at, self._found = -np.inf, list[Finding]()
+        self._cabling, self._bundle = Changes(), np.zeros(0, np.intp)
 
-    def update(self, step: Step) -> Iterator[Finding]:
-        wiring, rule, sample = step.wiring, self._rule, step.readings.load
-        self.fit(len(wiring))
-        if not self._bundled or self._bundled[0] is not wiring:
-            self._bundled = wiring, _bundles(wiring)
-        bundle = self._bundled[1]
-        span = np.full(self.size, step.interval, np.float32)
-        smooth(self.load, sample, span, _SMOOTHING)
+    def keep(self, keeper: Keeper) -> None:
+        self._uneven.keep(keeper.within("uneven"))
 
-        usable = (bundle > 0) & ~np.isnan(self.load) & (step.readings.latest("up") != 0)
-        load = np.where(usable, self.load, 0)
-        others = np.bincount(bundle, usable)[bundle] - 1
+    def update(self, step: Step) -> list[Finding]:
+        """It is slow to build and never urgent, so it is looked for once a minute."""
+        if step.now - self._looked_at >= 0.99 * MINUTE and anywhere(step.readings.loaded):
+            self._looked_at, self._found = step.now, list(self._look(step))
+        elif step.now - self._looked_at > self._rule.hold + step.interval:
+            self._found = []
+        return self._found
+
+    def _look(self, step: Step) -> Iterator[Finding]:
+        wiring, rule, readings = step.wiring, self._rule, step.readings
+        if self._cabling.among(wiring):
+            self._bundle = _bundles(wiring)
+        bundle, judged = self._bundle, readings.loaded
+        usable = (bundle > 0) & (readings.smooth_load >= 0) & readings.not_down
+        load = np.where(usable, readings.smooth_load, np.float32(0))
+        others = (np.bincount(bundle, usable) - 1)[bundle]
         mean = (np.bincount(bundle, load)[bundle] - load) / np.maximum(others, 1)
-        ratio = np.where((others > 0) & (load >= rule.least_load), load / np.maximum(mean, 1e-6), 0)
-        self._uneven.fit(self.size)
-        judged = ~np.isnan(sample)
-        holds = judged & (ratio >= rule.ratio)
-        fails = judged & (ratio < np.where(self._uneven.active, _CLEAR_SHARE, 1) * rule.ratio)
-        self._uneven.update(holds, fails, span, np.full(self.size, step.now))
-
-        ports = np.flatnonzero(self._uneven.active & (ratio >= _CLEAR_SHARE * rule.ratio))
+        ratio = load / np.maximum(mean, 1e-6) * ((others > 0) & (load >= rule.least_load))
+        self._uneven.update(
+            judged & (ratio >= rule.ratio),
+            judged,
+            max(step.interval, MINUTE),
+            step.now,
+            lambda x: judged[x] & (ratio[x] < _CLEAR_SHARE * rule.ratio),
+        )
+        if not anywhere(self._uneven.active):
+            return
+        ports = which(self._uneven.active & (ratio >= _CLEAR_SHARE * rule.ratio))
         earliest_last = ports[np.argsort(-self._uneven.since[ports], kind="stable")].tolist()
         hottest = {int(bundle[port]): port for port in earliest_last}.values()
         for port in {int(wiring.link_of[port]): port for port in hottest}.values():

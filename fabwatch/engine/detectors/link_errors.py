@@ -6,13 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from fabwatch.engine.increments import Change
-from fabwatch.engine.limits import limits, strictest_raw
+from fabwatch.engine.limits import strictest_raw
 from fabwatch.engine.port_arrays import PortArrays, column
 from fabwatch.engine.readings import ErrorSample
 from fabwatch.engine.statistics import Persistence, poisson_lower
 from fabwatch.engine.step import Step
-from fabwatch.model.arrays import Indices
+from fabwatch.model.arrays import Floats, Indices, anywhere, largest, which
 from fabwatch.model.finding import Finding, Harm, Kind, Severity
+from fabwatch.model.keeper import Keeper
 from fabwatch.model.rules import Rules
 from fabwatch.model.units import rounded
 
@@ -64,42 +65,46 @@ class _Runs(PortArrays):
 
     def update(self, step: Step) -> Iterator[_Excess]:
         self.fit(len(step.wiring))
-        self.forget(step.recabled)
+        self.forget(step.renewed)
         if sample := step.readings.errors(self._measure.counter, self._measure.gauge):
             self._add(step, sample)
-        ports = np.flatnonzero((self.samples >= self._rules.link_errors.samples) | self.warned)
-        if ports.size:
-            yield from self._judge(step, ports)
+        enough = self._rules.link_errors.samples
+        if largest(self.samples) >= enough or anywhere(self.warned):
+            yield from self._judge(step, which((self.samples >= enough) | self.warned))
 
     def _add(self, step: Step, sample: ErrorSample) -> None:
         rule = self._rules.link_errors
         erring = sample.errors >= 0.5  # A printed ratio can stand for a fraction of an error.
-        ports = np.flatnonzero(erring | (self.samples > 0))
+        ports = which(erring | (self.samples > 0))
         if not ports.size:
             return
         ports = ports[step.steady(sample)[ports]]
         errors, span, at = sample.errors[ports], sample.span[ports], sample.at[ports]
         hit = erring[ports]
-        starting = self.samples[ports] == 0
-        self.since[ports[starting]] = (at - span)[starting]
-        self.last[ports[hit]] = at[hit]
-        self.samples[ports] += hit
+        samples = self.samples[ports]
+        if anywhere(starting := samples == 0):
+            self.since[ports[starting]] = (at - span)[starting]
+        self.last[ports] = last = np.where(hit, at, self.last[ports])
+        self.samples[ports] = samples + hit
         fade = np.exp(-span / np.maximum(rule.memory, _MEMORY_SAMPLES * span))
         self.errors[ports] = self.errors[ports] * fade + errors
         self.worst[ports] = np.maximum(self.worst[ports] * fade, errors)
         self.bits[ports] = self.bits[ports] * fade + sample.bits[ports]
-        if counter := step.readings.sampled(self._measure.counter):
+        counter = step.readings.sampled(self._measure.counter)
+        if counter and anywhere(counter.saturated):
             filled = ports[counter.change[ports] == Change.SATURATED]
-            limit = limits(self._rules, step.readings, self._measure.limit, filled)
+            limit = step.readings.limits(self._measure.limit)[filled]
             self.warned[filled] |= self.errors[filled] / self.bits[filled] > _SWAMPED * limit
-        self.forget(ports[at - self.last[ports] > np.maximum(rule.quiet, rule.samples * span)])
+        self.forget(ports[at - last > np.maximum(rule.quiet, rule.samples * span)])
 
     def _judge(self, step: Step, ports: Indices) -> Iterator[_Excess]:
         rule, measure = self._rules.link_errors, self._measure
-        limit = limits(self._rules, step.readings, measure.limit, ports)
+        limit = step.readings.limits(measure.limit)[ports]
         ratio = self.errors[ports] / self.bits[ports]
         notice = limit * (rule.notice_share if measure.limit == "symbol" else _CLEAR_SHARE)
         near = (ratio > notice) | self.warned[ports]
+        if not anywhere(near):
+            return
         ports, limit, ratio, notice = ports[near], limit[near], ratio[near], notice[near]
         # Leaving out the worst sample keeps one burst and two strays from looking like a rate.
         sure = poisson_lower(self.errors[ports] - self.worst[ports]) / self.bits[ports]
@@ -111,7 +116,7 @@ class _Runs(PortArrays):
         blind = counter.saturated if counter else np.zeros(self.size, np.bool_)
         apart = (self.last[ports] - self.since[ports]) / self.samples[ports]
         patience = rule.samples * np.maximum(apart, step.interval)
-        for row in np.flatnonzero(shown).tolist():
+        for row in which(shown).tolist():
             port = int(ports[row])
             yield _Excess(
                 warns=bool(self.warned[port]),
@@ -135,7 +140,13 @@ class LinkErrorsDetector:
     def __init__(self, rules: Rules) -> None:
         self._rules = rules
         self._runs = [_Runs(rules, measure) for measure in MEASURES]
+        self._may_be_over = strictest_raw(rules) * _CLEAR_SHARE
         self._raw = Persistence(rules.link_errors.raw_hold, rules.link_errors.samples)
+
+    def keep(self, keeper: Keeper) -> None:
+        self._raw.keep(keeper.within("raw"))
+        for measure, runs in zip(MEASURES, self._runs, strict=True):
+            runs.keep(keeper.within(measure.counter))
 
     def update(self, step: Step) -> Iterator[Finding]:
         excesses = [excess for runs in self._runs for excess in runs.update(step)]
@@ -147,19 +158,13 @@ class LinkErrorsDetector:
 
     def _raw_over_limit(self, step: Step) -> Iterator[_Excess]:
         self._raw.fit(len(step.wiring))
-        self._raw.forget(step.recabled)
+        self._raw.forget(step.renewed)
         latest = step.readings.latest("raw_ber")
         if sample := step.readings.raw_ber.get(None):
-            steady = step.steady(sample)
-            high = np.flatnonzero(steady & (latest > strictest_raw(self._rules) * _CLEAR_SHARE))
-            over = np.zeros_like(latest)
-            if high.size:
-                over[high] = latest[high] / limits(self._rules, step.readings, "raw", high)
-            fails = steady & (over <= np.where(self._raw.active, _CLEAR_SHARE, 1))
-            self._raw.update(over > 1, fails, sample.span, sample.at)
-        ports = np.flatnonzero(self._raw.active)
+            self._follow_raw(step, sample, latest)
+        ports = which(self._raw.active)
         if ports.size:
-            raw_limits = limits(self._rules, step.readings, "raw", ports).tolist()
+            raw_limits = step.readings.limits("raw")[ports].tolist()
             for port, limit in zip(ports.tolist(), raw_limits, strict=True):
                 ratio, since = float(latest[port]), float(self._raw.since[port])
                 if ratio > limit * _CLEAR_SHARE:
@@ -167,6 +172,21 @@ class LinkErrorsDetector:
                     yield _Excess(
                         True, ratio / limit, port, ratio, limit, since, "raw bit errors", evidence
                     )
+
+    def _follow_raw(self, step: Step, sample: ErrorSample, latest: Floats) -> None:
+        high = latest > self._may_be_over
+        if not anywhere(high) and not largest(self._raw.credit) > 0:
+            return
+        steady, over = step.steady(sample), np.zeros_like(latest)
+        ports = which(steady & high)
+        over[ports] = latest[ports] / step.readings.limits("raw")[ports]
+        self._raw.update(
+            over > 1,
+            steady,
+            sample.span,
+            sample.at,
+            lambda x: steady[x] & (over[x] <= _CLEAR_SHARE),
+        )
 
 
 def _finding(step: Step, link: int, excess: _Excess) -> Finding:

@@ -4,12 +4,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from fabwatch.engine.changes import Changes
 from fabwatch.engine.detectors.cabling import Miswiring, against_plan, against_rails, odd_modules
 from fabwatch.engine.detectors.degraded import SAME_SPEED
 from fabwatch.engine.port_arrays import PortArrays, column
 from fabwatch.engine.statistics import Persistence
 from fabwatch.engine.step import Step
+from fabwatch.model.arrays import Floats, Indices, which
 from fabwatch.model.finding import Finding, Kind, Severity
+from fabwatch.model.keeper import Keeper
 from fabwatch.model.rules import Rules
 
 _SAMPLES = 3
@@ -22,14 +25,17 @@ class MiswiredDetector(PortArrays):
         super().__init__()
         self._rule = rules.miswired
         self._disagreeing = Persistence(self._rule.disagree_for, _SAMPLES)
-        self._examined: tuple[object, object] = None, None
+        self._cabling = Changes()
         self._standing: list[Miswiring] = []
         self._since: dict[tuple[int, ...], float] = {}
 
+    def keep(self, keeper: Keeper) -> None:
+        super().keep(keeper)
+        self._since = keeper.pairs("since", tuple[int, ...], float, self._since)
+
     def update(self, step: Step) -> Iterator[Finding]:
-        wiring, parts = step.wiring, step.readings.parts
-        if wiring is not self._examined[0] or parts is not self._examined[1]:
-            self._examined = wiring, parts
+        wiring, parts = step.wiring, step.readings.inventory.parts
+        if self._cabling.among(wiring, parts):
             planned = wiring.misplaced is not None
             wrong = against_plan(wiring) if planned else against_rails(wiring, self._rule)
             self._standing = [*wrong, *odd_modules(wiring, parts, self._rule)]
@@ -55,17 +61,14 @@ class MiswiredDetector(PortArrays):
             part.fit(len(wiring))
             part.forget(step.recabled)
         if track and track.sampled:
-            ports = np.flatnonzero(track.fresh & ~self.agreed & (wiring.peer >= 0))
-            near, far = ports, wiring.far[ports]
-            speed, lanes = readings.latest("speed_gbps"), readings.latest("lanes")
-            ratios = np.array([speed[near] / speed[far], lanes[near] / lanes[far]])
-            # A gearbox can put one speed on different lanes, so lanes count only without speeds.
-            ratio = np.where(np.isnan(ratios[0]), ratios[1], ratios[0])
-            self.agreed[ports] = (ratio > SAME_SPEED) & (ratio < 1 / SAME_SPEED)
+            ports = which(track.fresh & ~self.agreed & (wiring.peer >= 0))
             slower = np.zeros(self.size, np.bool_)
-            slower[ports] = (ratio <= SAME_SPEED) & (readings.latest("up")[near] != 0)
-            self._disagreeing.update(slower, track.fresh & ~slower, track.span, track.at)
-        for port in np.flatnonzero(self._disagreeing.active).tolist():
+            if ports.size:
+                ratio = _to_far_end(step, ports)
+                self.agreed[ports] = (ratio > SAME_SPEED) & (ratio < 1 / SAME_SPEED)
+                slower[ports] = (ratio <= SAME_SPEED) & readings.not_down[ports]
+            self._disagreeing.update(slower, track.fresh, track.span, track.at)
+        for port in which(self._disagreeing.active).tolist():
             yield Miswiring(
                 (int(wiring.link_of[port]),),
                 "ends",
@@ -73,3 +76,10 @@ class MiswiredDetector(PortArrays):
                 "Two ends of one cable train alike, so these ports are not cabled to each other.",
                 f"Trace the cable from {wiring.place(port)}, and correct it or the plan.",
             )
+
+
+def _to_far_end(step: Step, ports: Indices) -> Floats:
+    """A gearbox can put one speed on different lanes, so lanes count only without speeds."""
+    far, measures = step.wiring.far[ports], map(step.readings.latest, ("speed_gbps", "lanes"))
+    by_speed, by_lanes = (each[ports] / each[far] for each in measures)
+    return np.where(np.isnan(by_speed), by_lanes, by_speed)

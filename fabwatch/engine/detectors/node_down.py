@@ -8,6 +8,7 @@ from fabwatch.engine.outages.restarts import NodeOutage
 from fabwatch.engine.step import Step
 from fabwatch.model.estimate import Range
 from fabwatch.model.finding import Finding, Harm, Kind, Outage, Severity, Subject
+from fabwatch.model.keeper import Keeper
 from fabwatch.model.rules import Rules
 from fabwatch.model.units import DAY, MINUTE, duration_text
 
@@ -22,8 +23,12 @@ class _Watch:
 class NodeDownDetector:
     def __init__(self, rules: Rules) -> None:
         self._rules = rules
-        self._watches: dict[NodeOutage, _Watch] = {}
+        self._watches: dict[tuple[str, float], _Watch] = {}
         self._blips: dict[str, list[NodeOutage]] = {}  # Recent outages, by node.
+
+    def keep(self, keeper: Keeper) -> None:
+        self._watches = keeper.pairs("watches", tuple[str, float], _Watch, self._watches)
+        self._blips = keeper.value("blips", dict[str, list[NodeOutage]], self._blips)
 
     def update(self, step: Step) -> Iterator[Finding]:
         known, self._watches = self._watches, {}
@@ -31,11 +36,11 @@ class NodeDownDetector:
             node = step.wiring.node_index.get(outage.node)
             if node is None:  # It has been renamed.
                 continue
-            if outage not in known:
-                known[outage] = _Watch(step.placement.was_working(node, outage.after))
-                earlier = (x for x in self._blips.get(outage.node, ()) if outage.by - x.by < DAY)
-                self._blips[outage.node] = [*earlier, outage]
-            self._watches[outage] = known[outage]
+            if outage.key not in known:
+                known[outage.key] = _Watch(step.placement.was_working(node, outage.after))
+            earlier = (x for x in self._blips.get(outage.node, ()) if 0 < outage.by - x.by < DAY)
+            self._blips[outage.node] = [*earlier, outage]
+            self._watches[outage.key] = known[outage.key]
             if outage.last_active == step.now or self._flapping(outage):
                 yield self._finding(step, node, outage)
 
@@ -55,7 +60,7 @@ class NodeDownDetector:
         repeats = max(self._flapping(outage), rounds if rounds > rule.boot_downs + 1 else 0)
         # Without a job source, a planned reboot and a crash look the same until it stays away.
         overdue = outage.is_down and elapsed >= rule.longest_reboot
-        crashed = outage.restarted and self._watches[outage].was_working
+        crashed = outage.restarted and self._watches[outage.key].was_working
         matters = not is_host or repeats or (crashed and (step.placement.knows_jobs or overdue))
 
         summary = f"{outage.node} lost {len(links)} of its {outage.total} links together"
@@ -95,7 +100,7 @@ class NodeDownDetector:
         )
 
     def _harm(self, outage: NodeOutage, links: tuple[int, ...], rounds: int) -> Harm:
-        watch, times, lasted = self._watches[outage], 0, self._rules.impact.retrain
+        watch, times, lasted = self._watches[outage.key], 0, self._rules.impact.retrain
         if outage.restarted and rounds and not watch.abort_priced:
             # No restart fits in a retry budget.
             watch.abort_priced, times, lasted = True, 1, Range.exactly(math.inf)

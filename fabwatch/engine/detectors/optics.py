@@ -1,21 +1,25 @@
 """Light that has faded, or power or heat beyond a module's limits."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from fabwatch.engine.changes import Changes
 from fabwatch.engine.light import DARK_DBM, RX, TX
+from fabwatch.engine.port_index import Selection
 from fabwatch.engine.statistics import Persistence
 from fabwatch.engine.step import Step
-from fabwatch.model.arrays import Bools, Floats
+from fabwatch.model.arrays import Bools, Floats, Indices, which
 from fabwatch.model.catalogue import split_lane
 from fabwatch.model.finding import Finding, Harm, Kind, Severity
+from fabwatch.model.keeper import Keeper
 from fabwatch.model.rules import Rules
 from fabwatch.model.topology import Medium
 from fabwatch.model.units import rounded
 
 HEAT = "temperature_celsius"
+_MOST_HEAT = "temperature_max_celsius"
 _COOLED = 2  # Degrees below the limit at which it clears.
 _WORDS = {RX: "receives", TX: "sends"}
 
@@ -31,7 +35,12 @@ class OpticsDetector:
 
     def __init__(self, rules: Rules) -> None:
         self._rule = rules.optics
+        self._modules, self._hottest = Changes(), np.zeros(0, np.float32)
         self._watched: dict[str, Persistence] = {}
+
+    def keep(self, keeper: Keeper) -> None:
+        rule = self._rule
+        keeper.parts("watched", str, self._watched, lambda _: Persistence(rule.hold, rule.samples))
 
     def update(self, step: Step) -> Iterator[Finding]:
         troubles = []
@@ -43,14 +52,12 @@ class OpticsDetector:
                 self._watched[name] = Persistence(self._rule.hold, self._rule.samples)
             watch = self._watched[name]
             watch.fit(len(step.wiring))
-            watch.forget(step.recabled)
+            watch.forget(step.renewed)
             if gauge.sampled:
                 judge = self._heat if value == HEAT else self._power
-                bad, good = judge(step, name)
-                watch.update(
-                    bad, np.where(watch.active, good, gauge.fresh & ~bad), gauge.span, gauge.at
-                )
-            ports = np.flatnonzero(watch.active).tolist()
+                bad, clears = judge(step, name)
+                watch.update(bad, gauge.fresh, gauge.span, gauge.at, clears)
+            ports = which(watch.active).tolist()
             troubles += [_Trouble(port, name, float(watch.since[port])) for port in ports]
         # The earliest trouble speaks for the link, and a lane is more exact than the whole port.
         troubles.sort(key=lambda each: (-each.since, split_lane(each.gauge)[1] is not None))
@@ -58,17 +65,23 @@ class OpticsDetector:
             if link not in step.ledger.state.down:
                 yield self._finding(step, link, trouble)
 
-    def _heat(self, step: Step, name: str) -> tuple[Bools, Bools]:
+    def _heat(self, step: Step, name: str) -> tuple[Bools, Callable[[Indices], Bools]]:
         gauge = step.readings.gauges[name]
-        over = gauge.value - heat_limit(step, self._rule.max_celsius)
-        return gauge.fresh & (over > 0), gauge.fresh & ~(over > -_COOLED)
+        if self._modules.among(step.wiring, step.readings.setting(_MOST_HEAT)):
+            self._hottest = heat_limit(step, self._rule.max_celsius)
+        over = gauge.value - self._hottest
+        return gauge.fresh & (over > 0), lambda x: gauge.fresh[x] & ~(over[x] > -_COOLED)
 
-    def _power(self, step: Step, name: str) -> tuple[Bools, Bools]:
-        level, power = step.light.levels[name], step.readings.gauges[name].value
-        low, high = (step.readings.latest(each) for each in _limit_names(name))
-        outside = (power < low) | (power > high)
-        bad = level.sampled & (outside | (level.change <= -self._rule.fade_db))
-        return bad, level.sampled & ~outside & (level.change > -self._rule.clear_db)
+    def _power(self, step: Step, name: str) -> tuple[Bools, Callable[[Indices], Bools]]:
+        level, gauges = step.light.levels[name], step.readings.gauges
+        bad = level.change <= -self._rule.fade_db
+        low, high = map(gauges.get, _limit_names(name))
+        if low:
+            bad |= gauges[name].value < low.value
+        if high:
+            bad |= gauges[name].value > high.value
+        bad &= level.sampled
+        return bad, lambda x: level.sampled[x] & (level.change[x] > -self._rule.clear_db)
 
     def _finding(self, step: Step, link: int, trouble: _Trouble) -> Finding:
         wiring, (port, name, since) = step.wiring, trouble
@@ -78,8 +91,8 @@ class OpticsDetector:
         evidence: dict[str, object] = {"port": str(wiring.ports[port]), "lane": lane}
         evidence[value] = rounded(reading)
         if value == HEAT:
-            limit = float(heat_limit(step, self._rule.max_celsius)[port])
-            what = f"is at {reading:.0f} °C, against a limit of {limit:.0f} °C"
+            limit = float(heat_limit(step, self._rule.max_celsius, np.array([port]))[0])
+            what = f"is at {reading:.1f} °C, against a limit of {limit:.0f} °C"
         else:
             change = float(step.light.levels[name].change[port])
             evidence["change_db"] = rounded(change)
@@ -94,7 +107,8 @@ class OpticsDetector:
             subject=step.subject(link),
             ports=wiring.ends(link),
             began_at=since,
-            summary=f"{wiring.link_name(link)}: {where} {what}",
+            summary=f"{wiring.link_name(link)}: " * bool(wiring.peer[port] >= 0)
+            + f"{where} {what}",
             cause="The fibre or a module is out of its working range.",
             action=f"Clean the connectors and check the module at {wiring.place(port)}.",
             evidence=evidence,
@@ -103,11 +117,13 @@ class OpticsDetector:
         )
 
 
-def heat_limit(step: Step, otherwise: float) -> Floats:
+def heat_limit(step: Step, otherwise: float, ports: Selection = slice(None)) -> Floats:
     """Coherent modules are built to run hotter, so only their own limit counts."""
-    stated = step.readings.latest("temperature_max_celsius")
-    assumed = np.where(step.wiring.has_medium[Medium.COHERENT], np.nan, otherwise)
-    return np.where(stated > 0, stated, assumed).astype(np.float32)
+    stated = step.readings.latest(_MOST_HEAT)[ports]
+    assumed = np.where(
+        step.wiring.has_medium[Medium.COHERENT][ports], np.float32(np.nan), otherwise
+    )
+    return np.where(stated > 0, stated, assumed)
 
 
 def _limit_names(gauge: str) -> tuple[str, str]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from fabwatch.engine.step import Step
 from fabwatch.model.finding import Finding, Kind, Severity
+from fabwatch.model.keeper import Keeper
 from fabwatch.model.rules import Rules
 from fabwatch.model.units import rounded
 
@@ -19,6 +20,9 @@ _WORDS = {
 class OutlierDetector:
     def __init__(self, rules: Rules) -> None:
         self._since: dict[int, float] = {}
+
+    def keep(self, keeper: Keeper) -> None:
+        self._since = keeper.value("since", dict[int, float], self._since)
 
     def update(self, step: Step) -> Iterator[Finding]:
         wiring = step.wiring

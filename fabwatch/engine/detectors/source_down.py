@@ -1,25 +1,32 @@
 """What fabwatch cannot see. Silence must never pass for a healthy fabric."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from fabwatch.engine.step import Step
+from fabwatch.model.arrays import Indices, anywhere, smallest, which
 from fabwatch.model.finding import Finding, Kind, Severity, Subject
+from fabwatch.model.keeper import Keeper
 from fabwatch.model.rules import Rules
-from fabwatch.model.snapshot import SourceHealth
-from fabwatch.model.units import duration_text, plural
+from fabwatch.model.snapshot import Absence, SourceHealth
+from fabwatch.model.units import duration_text, plural, some
+from fabwatch.model.wiring import Wiring
 
 SILENT_NODES = Subject("source", "silent nodes")
 
 _ERROR_COUNTERS = ("link_downs", "symbol_errors", "rx_errors")
-_NAMED = 5
 
 
 class SourceDownDetector:
     def __init__(self, rules: Rules) -> None:
         self._rules = rules
+        self._known_silent: Indices = np.zeros(0, np.intp)  # Ports.
         self._saturated_since: dict[str, float] = {}
+
+    def keep(self, keeper: Keeper) -> None:
+        self._known_silent = keeper.array("known_silent", self._known_silent)
 
     def update(self, step: Step) -> Iterator[Finding]:
         # Offline there are no sources, and nobody to page for what a trace lacks.
@@ -31,44 +38,55 @@ class SourceDownDetector:
                 source.error or step.now - last >= self._rules.source_down.node_silence
             ):
                 yield _failed(step, source, last)
+        absences = [x for source in step.inputs.sources if source.up for x in source.absences]
+        overdue = sorted((x for x in absences if self._is_overdue(step, x)), key=lambda x: x.agent)
+        ports = np.zeros(0, np.intp)
         if all(source.up for source in step.inputs.sources):
-            yield from self._silent_nodes(step, severity)
+            ports = self._silent_ports(step, {node for x in absences for node in x.nodes})
+        agents = [absence for absence in overdue if not absence.collector]
+        if ports.size or agents:
+            silent = _silent(step, severity, ports, agents)
+            self._known_silent = np.array(silent.affected_ports, np.intp)
+            yield silent
+        if failing := [absence for absence in overdue if absence.collector]:
+            yield _failing(step, failing)
         yield from self._saturated(step, severity)
 
-    def _silent_nodes(self, step: Step, severity: Severity) -> Iterator[Finding]:
+    def _is_overdue(self, step: Step, absence: Absence) -> bool:
+        patience = self._rules.source_down.intervals * max(step.interval, absence.interval)
+        if absence.announced:
+            patience = max(patience, self._rules.node_down.longest_reboot)
+        if step.now - absence.since < patience:
+            return False
+        outages = step.ledger.restarts.outages  # A host that is seen to be down has its incident.
+        return not any(node in outages and outages[node].is_down for node in absence.nodes)
+
+    def _silent_ports(self, step: Step, accounted_for: set[str]) -> Indices:
+        """The live ports of nodes that answer nothing."""
         rule, readings, wiring = self._rules.source_down, step.readings, step.wiring
-        silence = step.now - readings.heard
-        quiet = np.flatnonzero(silence > rule.node_silence)
+        if step.now - smallest(readings.heard) <= rule.node_silence:
+            return np.zeros(0, np.intp)
+        # What a port said before fabwatch restarted is remembered, but no one was listening since.
+        listening = max((source.started_at for source in step.inputs.sources), default=-np.inf)
+        silence = step.now - np.maximum(readings.heard, listening)
+        silence[self._known_silent] = step.now - readings.heard[self._known_silent]
+        quiet = which(silence > rule.node_silence)
         quiet = quiet[silence[quiet] > rule.node_samples * readings.heard_every[quiet]]
-        quiet = quiet[silence[quiet] < self._rules.incident.forget_after]
+        quiet = quiet[step.now - readings.heard[quiet] < self._rules.incident.forget_after]
         if not quiet.size:
-            return
+            return quiet
         up = readings.latest("up")
         quiet = quiet[(up[quiet] != 0) & (up[wiring.far[quiet]] != 0) & wiring.current[quiet]]
         explained = [x for outage in step.ledger.restarts.outages.values() for x in outage.downs]
         quiet = quiet[~np.isin(wiring.link_of[quiet], explained)]
-        counts = np.bincount(wiring.node_of[quiet], minlength=len(wiring.nodes))
-        names = [
-            wiring.nodes[node].name
-            for node in np.flatnonzero(counts).tolist()
-            if silence[wiring.ports_of(node)].min() > rule.node_silence
+        nodes = [
+            node
+            for node in np.unique(wiring.node_of[quiet]).tolist()
+            if wiring.nodes[node].name not in accounted_for
+            and silence[wiring.ports_of(node)].min() > rule.node_silence
         ]
-        if not names:
-            return
-        ports = quiet[np.isin(wiring.node_of[quiet], [wiring.node_index[name] for name in names])]
-        since = float(readings.heard[ports].min())
-        yield Finding(
-            kind=Kind.SOURCE_DOWN,
-            severity=severity,
-            subject=SILENT_NODES,
-            ports=(),
-            affected_ports=tuple(ports.tolist()),
-            began_at=since,
-            summary=f"No counters from {plural(len(names), 'node')}: {_some(names)}",
-            cause="Their links are not known to be down, but they have stopped answering.",
-            action="Check that these nodes are running and can be reached.",
-            evidence={"nodes": len(names), "seconds_silent": round(step.now - since)},
-        )
+        silent: Indices = quiet[np.isin(wiring.node_of[quiet], nodes)]
+        return silent
 
     def _saturated(self, step: Step, severity: Severity) -> Iterator[Finding]:
         groups = (
@@ -78,15 +96,15 @@ class SourceDownDetector:
         for subject, names, level, hidden in groups:
             tracks = {name: step.readings.counters.get(name) for name in names}
             stuck = {
-                name: np.flatnonzero(track.saturated & step.wiring.current)
+                name: which(track.saturated & step.wiring.current)
                 for name, track in tracks.items()
-                if track and track.saturated.any()
+                if track and anywhere(track.saturated)
             }
             if not any(ports.size for ports in stuck.values()):
                 self._saturated_since.pop(subject, None)
                 continue
             ports = np.unique(np.concatenate(list(stuck.values()))).tolist()
-            named = _some([str(step.wiring.ports[port]) for port in ports[: _NAMED + 1]])
+            named = some([str(step.wiring.ports[port]) for port in ports])
             yield Finding(
                 kind=Kind.SOURCE_DOWN,
                 severity=level,
@@ -96,12 +114,18 @@ class SourceDownDetector:
                 began_at=self._saturated_since.setdefault(subject, step.now),
                 summary=f"Blind to {hidden} on {plural(len(ports), 'port')}: {named}",
                 cause="Their counters are stuck at the maximum, and have no 64-bit twin.",
-                action=(
-                    "Clear them with `ibqueryerrors --clear-errors`. It resets the whole fabric's"
-                    " error counters, for other tools too."
-                ),
+                action=clearing_advice(step.wiring, ports),
                 evidence={"saturated": {name: len(each) for name, each in stuck.items()}},
             )
+
+
+def clearing_advice(wiring: Wiring, ports: Sequence[int]) -> str:
+    if wiring.inside_host[list(ports)].all():
+        return "Clear them with `nvidia-smi nvlink -re` on each of these hosts."
+    return (
+        "Clear them with `ibqueryerrors --clear-errors`. It resets the whole fabric's error"
+        " counters, for other tools too."
+    )
 
 
 def _failed(step: Step, source: SourceHealth, last: float) -> Finding:
@@ -118,5 +142,47 @@ def _failed(step: Step, source: SourceHealth, last: float) -> Finding:
     )
 
 
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:_NAMED]) + (" and more" if len(names) > _NAMED else "")
+def _silent(step: Step, severity: Severity, ports: Indices, agents: Sequence[Absence]) -> Finding:
+    wiring = step.wiring
+    names = [wiring.nodes[node].name for node in np.unique(wiring.node_of[ports]).tolist()]
+    names = list(dict.fromkeys([*names, *(absence.agent for absence in agents)]))
+    since = min([float(step.readings.heard[ports].min(initial=np.inf)), *(x.since for x in agents)])
+    cause = "Their links are not known to be down, but they have stopped answering."
+    action = "Check that these nodes are running and can be reached."
+    if agents:
+        reasons = Counter(absence.reason for absence in agents)
+        said = (f"on {plural(count, 'node')} it {why}" for why, count in reasons.items())
+        cause = f"The agent does not report: {', '.join(said)}."
+        action = "Check that these nodes and their agents are running, and can reach the broker."
+        theirs = [
+            wiring.node_index[x] for one in agents for x in one.nodes if x in wiring.node_index
+        ]
+        ports = np.union1d(ports, which(np.isin(wiring.node_of, theirs) & wiring.current))
+    return Finding(
+        kind=Kind.SOURCE_DOWN,
+        severity=severity,
+        subject=SILENT_NODES,
+        ports=(),
+        affected_ports=tuple(ports.tolist()),
+        began_at=since,
+        summary=f"No counters from {plural(len(names), 'node')}: {some(names)}",
+        cause=cause,
+        action=action,
+        evidence={"nodes": len(names), "seconds_silent": round(step.now - since)},
+    )
+
+
+def _failing(step: Step, failing: Sequence[Absence]) -> Finding:
+    names = [f"{absence.collector} on {absence.agent}" for absence in failing]
+    since = min(absence.since for absence in failing)
+    return Finding(
+        kind=Kind.SOURCE_DOWN,
+        severity=Severity.WARNING,
+        subject=Subject("source", "agents' collectors"),
+        ports=(),
+        began_at=since,
+        summary=f"Agents have {plural(len(names), 'failing collector')}: {some(names)}",
+        cause=Counter(absence.reason for absence in failing).most_common(1)[0][0],
+        action="Check the agent's log on these hosts. Until then, what they report goes unseen.",
+        evidence={"collectors": len(names), "seconds_silent": round(step.now - since)},
+    )

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from fabwatch.model.arrays import Bools, Floats
+from fabwatch.model.arrays import Bools, Floats, which
+from fabwatch.model.keeper import Keeper
 from fabwatch.model.rules import CongestionRule
 from fabwatch.model.units import HOUR, MINUTE
 
@@ -22,15 +23,22 @@ class UsualStall:
         self._median_and_tail: Floats | None = None
         self.load = 0.0  # The busy ports' median.
 
+    def keep(self, keeper: Keeper) -> None:
+        self.load = keeper.value("load", float, self.load)
+        known = np.zeros(0, np.float32) if self._median_and_tail is None else self._median_and_tail
+        known = keeper.array("median_and_tail", known)
+        self._median_and_tail = known if known.size else None
+
     def update(self, stall: Floats, load: Floats, congested: Bools, interval: float) -> Floats:
         """Return the stall above which each port stands out."""
         some = slice(None, None, len(stall) // _MOST_SAMPLED | 1)
-        busy = (load[some] > BUSY) & ~np.isnan(stall[some]) & ~congested[some]
-        if (count := int(np.count_nonzero(busy))) >= _FEWEST_BUSY:
+        busy = which((load[some] > BUSY) & ~np.isnan(stall[some]) & ~congested[some])
+        if (count := len(busy)) >= _FEWEST_BUSY:
             loads = load[some][busy]
-            self.load = float(np.partition(loads, count // 2)[count // 2])
-            ranks = [count // 2, count * 99 // 100]
-            now = np.partition(stall[some][busy] / loads, ranks)[ranks]
+            waits = stall[some][busy] / loads
+            loads.sort()
+            waits.sort()
+            self.load, now = loads.item(count // 2), waits[[count // 2, count * 99 // 100]]
             usual = now if self._median_and_tail is None else self._median_and_tail
             pace = interval / (interval + np.where(now > usual, _RISES_IN, _FALLS_IN))
             self._median_and_tail = (usual + (now - usual) * pace).astype(np.float32)
@@ -38,8 +46,7 @@ class UsualStall:
             return np.zeros_like(stall)
         rule, (median, tail) = self._rule, self._median_and_tail
         # The cap is for a tree that was there before fabwatch was, and is itself the tail.
-        bar = np.clip(
-            rule.times_tail * tail, rule.times_usual * median, rule.most_times_usual * median
-        )
+        bar = max(rule.times_tail * tail, rule.times_usual * median)
+        bar = min(bar, rule.most_times_usual * median)
         bars: Floats = np.fmax(load, np.float32(_LEAST_LOAD)) * np.float32(bar)
         return bars

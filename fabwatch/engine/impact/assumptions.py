@@ -1,56 +1,119 @@
 """What an estimate rests on, in words."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
+from fabwatch.engine.changes import Changes
 from fabwatch.engine.impact.interruptions import checkpoint_and_restart
-from fabwatch.engine.impact.placement import PlacedJob
-from fabwatch.engine.impact.slowdown import comm_share
+from fabwatch.engine.impact.traffic import PlacedJob
 from fabwatch.engine.step import Step
 from fabwatch.model.estimate import Range
 from fabwatch.model.finding import Harm
 from fabwatch.model.rules import Rules
-from fabwatch.model.units import HOUR, MINUTE
+from fabwatch.model.topology import Tier
+from fabwatch.model.units import HOUR, MINUTE, some
+
+_ROUTING = {
+    "unknown": "The expected figure assumes adaptive routing, and the high one static routing.",
+    "adaptive": "Adaptive routing spreads traffic over the links that remain.",
+    "static": "Routes are static, and which flows take this link is not known.",
+    "tables": "Flows follow the switches' forwarding tables, with ranks in the order of the hosts.",
+}
 
 
-def assumptions(
-    rules: Rules, step: Step, harms: Sequence[Harm], jobs: Sequence[PlacedJob], hours: Range
-) -> tuple[str, ...]:
-    """`jobs` is ordered by size, and the largest stands for the rest."""
-    return tuple(_sentences(rules, step, harms, jobs, hours))
+class _Lasting(NamedTuple):
+    """What sort of harm it is."""
+
+    down: bool
+    blocks: bool
+    errs: bool
 
 
-def _sentences(
-    rules: Rules, step: Step, harms: Sequence[Harm], jobs: Sequence[PlacedJob], hours: Range
+class Assumptions:
+    """An incident's seldom change, so they are worded once."""
+
+    def __init__(self, rules: Rules) -> None:
+        self._rules, self._setting = rules, Changes()
+        self._said: dict[object, tuple[str, ...]] = {}
+
+    def of(
+        self, step: Step, harms: Sequence[Harm], jobs: Sequence[PlacedJob], has_cost: bool
+    ) -> tuple[str, ...]:
+        """`jobs` is ordered by size, and the largest stands for the rest."""
+        placement, largest = step.placement, jobs[0] if jobs else None
+        if self._setting.among(placement.traffic, placement.knows_jobs, step.inputs.jobs_stale):
+            self._said = {}
+        link = next((link for harm in harms for link in harm.links), None)
+        lasting = tuple(
+            _Lasting(harm.down, harm.blocked.high > 0, harm.error_ratio > 0)
+            for harm in harms
+            if harm.since is not None
+        )
+        case = link, link is not None and placement.can_price(link), largest, has_cost, lasting
+        if case not in self._said:
+            said = list(_of_jobs(step, link, largest, has_cost))
+            if largest and link is not None:
+                said += _of_cost(self._rules, step, lasting, link, largest)
+            self._said[case] = tuple(said)
+        return self._said[case]
+
+
+def _of_jobs(
+    step: Step, link: int | None, largest: PlacedJob | None, has_cost: bool
 ) -> Iterator[str]:
-    links = [link for harm in harms for link in harm.links]
-    ends = [step.placement.lower_end(link) for link in links[:1]]
-    if not step.placement.knows_jobs and (links or hours.high):
+    placement, wiring = step.placement, step.wiring
+    if not placement.knows_jobs and (link is not None or has_cost):
         yield (
             "There is no job source: one job is assumed across the hosts that carry traffic,"
             " with one GPU for each adapter."
         )
-    if ends == [None]:
-        yield "The link's place in the fabric is unknown, so no job can be tied to it."
-    elif links and not step.placement.can_price(links[0]):
-        yield "Its traffic is not measured either, so no job can be tied to it."
-    elif links and not jobs:
-        yield "No running job sends traffic over this link."
-    if not jobs:
+    if link is None:
         return
-    largest = jobs[0]
-    on_host = any(end is not None and step.wiring.on_host[end] for end in ends)
-    lasting = [harm for harm in harms if harm.since is not None]
+    if not placement.is_placed(link):
+        yield "The link's place in the fabric is unknown, so no job can be tied to it."
+    elif placement.is_nameless(link):
+        yield (
+            f"Nothing says which host {wiring.ports[wiring.ends(link)[0]]} is in, so no job can be"
+            " tied to it. Add it to the hosts table."
+        )
+    elif placement.matches_no_job:
+        yield "No host of any job has a known port, so no job can be tied to it. Check their names."
+    elif not placement.can_price(link):
+        yield "Its traffic is not measured either, so no job can be tied to it."
+    elif not largest:
+        yield "No running job sends traffic over this link."
+    if step.inputs.jobs_stale:
+        yield "The scheduler does not answer, so the jobs are those that it last listed."
+    if largest and largest.unmatched:
+        yield f"No known port belongs to {some(largest.unmatched)}, of {largest.job.name}."
+
+
+def _of_cost(
+    rules: Rules, step: Step, lasting: Sequence[_Lasting], link: int, largest: PlacedJob
+) -> Iterator[str]:
+    wiring, workload = step.wiring, largest.workload
+    on_host = wiring.reaches_host(link)
     if lasting:
-        share = _span(comm_share(rules, largest), 100)
-        yield f"A healthy step spends {share} % of its time waiting on the fabric."
-    if not on_host and any(not harm.blocked.high for harm in lasting):
-        yield "The expected figure assumes adaptive routing, and the high one static routing."
-    if any(harm.error_ratio for harm in lasting):
+        tier = wiring.tier(link)
+        network = "NVLink" if tier is Tier.SCALE_UP else "the fabric"
+        whose = "as given" if workload.given else f"by the {workload.name} profile"
+        share = _span(workload.comm_share(tier), 100)
+        yield f"A healthy step spends {share} % of its time waiting on {network}, {whose}."
+    if workload.unknown_name:
+        yield f"There is no profile named {workload.unknown_name!r}."
+    if not on_host and any(not harm.blocks for harm in lasting):
+        traffic = step.placement.traffic
+        by_tables = not lasting[0].down and traffic.routed(largest, link)
+        routing = "static" if traffic.forwarding else rules.impact.routing
+        yield _ROUTING["tables" if by_tables else routing]
+    if any(harm.errs for harm in lasting):
         yield "Lost packets are resent by go-back-N, and an unknown share waits for the timeout."
-    if any(harm.blocked.high for harm in lasting):
+    if any(harm.blocks for harm in lasting):
         yield "Time stalled is bandwidth lost."
-    if on_host and (not lasting or any(harm.down for harm in lasting)):
-        checkpoint, restart = checkpoint_and_restart(rules.impact, largest.job)
+    if on_host and not workload.profile.lockstep:
+        yield "Its hosts work apart, so only this one is held up."
+    elif on_host and (not lasting or any(harm.down for harm in lasting)):
+        checkpoint, restart = checkpoint_and_restart(rules.impact, largest)
         abort = (checkpoint * 0.5 + restart) * (largest.job.gpus / HOUR)
         yield (
             f"An outage under {rules.impact.retry_budget:.0f} s stalls the job. A longer one aborts"

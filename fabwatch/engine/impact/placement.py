@@ -1,179 +1,179 @@
-"""Which jobs run where, and which of them send traffic over a link."""
+"""Which jobs run on which hosts, and whether they are seen to send."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
+from fabwatch.engine.impact.forwarding import Forwarding
+from fabwatch.engine.impact.paths import Paths
+from fabwatch.engine.impact.traffic import ASSUMED_JOB, PlacedJob, Traffic
+from fabwatch.engine.impact.workloads import workload_of
 from fabwatch.engine.port_arrays import PortArrays, column
 from fabwatch.engine.readings import Readings
-from fabwatch.model.arrays import Bools, Indices
-from fabwatch.model.job import Job
-from fabwatch.model.rules import ImpactRule
-from fabwatch.model.topology import Tier
+from fabwatch.engine.statistics import copy_where
+from fabwatch.model.arrays import Indices, largest, which
+from fabwatch.model.job import Job, RunKey
+from fabwatch.model.keeper import Keeper
+from fabwatch.model.routes import Routes
+from fabwatch.model.rules import Rules
 from fabwatch.model.units import MINUTE
 from fabwatch.model.wiring import NO_PEER, Wiring
 
-ASSUMED_JOB = "(assumed)"
-
 # A job that a fault kills is gone before the fault is confirmed, so it is remembered for a while.
 _REMEMBERED = 20 * MINUTE
-
-
-@dataclass(eq=False, slots=True)
-class PlacedJob:
-    job: Job
-    hosts: Indices  # Nodes of the wiring. Hosts that are not on the fabric are left out.
-    first_seen: float
-    ended: float = math.inf
-
-    @property
-    def assumed(self) -> bool:
-        return not self.job.nodes
-
-    @property
-    def uses_fabric(self) -> bool:
-        return self.assumed or len(self.job.nodes) > 1
-
-    def ran_in(self, after: float, by: float) -> bool:
-        return self.ended > after and (self.job.start is None or self.job.start <= by)
 
 
 class Placement(PortArrays):
     busy_at = column(np.float64, -np.inf)  # When the port last carried a job's traffic.
     measured_at = column(np.float64, -np.inf)
 
-    _wiring: Wiring
-
-    def __init__(self, rule: ImpactRule, interval: float) -> None:
+    def __init__(self, rules: Rules, interval: float, wiring: Wiring) -> None:
         super().__init__()
-        self._rule, self._interval = rule, interval
+        self._rules, self._interval, self._wiring = rules, interval, wiring
         self._given: tuple[Job, ...] | None = None
-        self._next_change = -math.inf
-        self._placed: dict[Job, PlacedJob] = {}
-        self._crossing: dict[int, list[PlacedJob]] = {}  # By the node at the link's lower end.
-        self._below: dict[int, Bools] = {}
-        self._now = -math.inf
+        self._routes: Routes | None = None
+        self._placed: dict[RunKey, PlacedJob] = {}
+        self._now = self._next_change = self._began = -math.inf
+        self.matches_no_job = False  # Then the scheduler probably has other names for the hosts.
+        self.traffic = Traffic(Paths(wiring), ())  # Its jobs run, or did until lately.
+
+    def keep(self, keeper: Keeper) -> None:
+        super().keep(keeper)
+        self._now, self._began = keeper.value(
+            "times", tuple[float, float], (self._now, self._began)
+        )
+        runs = [(x.job, x.first_seen, x.ended) for x in self._placed.values()]
+        for job, seen, ended in keeper.value("jobs", list[tuple[Job, float, float]], runs):
+            # Its hosts are found in the first step, whose wiring is always a new one.
+            found = PlacedJob(job, workload_of(self._rules, job), np.zeros(0, np.intp), seen)
+            self._placed.setdefault(job.key, replace(found, ended=ended))
 
     @property
     def knows_jobs(self) -> bool:
         return self._given is not None
 
-    @property
-    def jobs(self) -> list[PlacedJob]:
-        """Those that run, or did until lately."""
-        return list(self._placed.values())
-
-    def update(self, now: float, readings: Readings, jobs: tuple[Job, ...] | None) -> None:
-        rewired = readings.wiring is not getattr(self, "_wiring", None)
-        self._wiring, before, self._now = readings.wiring, self._now, now
+    def update(
+        self, now: float, readings: Readings, jobs: tuple[Job, ...] | None, routes: Routes | None
+    ) -> None:
+        rewired, before = readings.wiring is not self._wiring, self._now
+        self._wiring, self._now = readings.wiring, now
+        self._began = now if before == -math.inf else self._began
         self.fit(readings.size)
-        self.busy_at[readings.load > self._rule.busy] = now
-        self.measured_at[~np.isnan(readings.load)] = now
-        if rewired:
-            self._below, self._crossing = {}, {}
+        np.putmask(self.busy_at, readings.load > self._rules.impact.busy, now)
+        copy_where(self.measured_at, now, readings.loaded)
         if jobs is None:
-            self._assume_one_job(now)
-        elif rewired or jobs is not self._given or now >= self._next_change:
-            self._place(before if before > -math.inf else now, now, jobs, rewired)
-        self._given = jobs
+            moved = self._assume_one_job(now)
+        elif moved := rewired or jobs is not self._given or now >= self._next_change:
+            self._place(before, now, jobs, rewired)
+        paths, forwarding = self.traffic.paths, self.traffic.forwarding
+        if rerouted := rewired or routes is not self._routes:
+            paths = Paths(self._wiring) if rewired else paths
+            followed = self._rules.impact.routing != "adaptive"
+            forwarding = Forwarding(paths, routes) if routes and followed else None
+        if moved or rerouted:
+            self.traffic = Traffic(paths, list(self._placed.values()), forwarding)
+            placed = self._placed.values()
+            self.matches_no_job = bool(placed) and not any(each.hosts.size for each in placed)
+        self._given, self._routes = jobs, routes
 
     def crossing(self, link: int) -> list[PlacedJob]:
-        """The jobs with hosts on both sides of a link."""
-        wiring = self._wiring
-        cable = wiring.cables.get(link)
-        lower = self.lower_end(link)
-        if lower is None or (cable and cable.tier is Tier.FRONT_END):
-            return []
-        node = int(wiring.node_of[lower])
-        if node not in self._crossing:
-            below = self._hosts_below(node)
-            self._crossing[node] = [
-                placed
-                for placed in self._placed.values()
-                if placed.uses_fabric
-                and (inside := np.count_nonzero(below[placed.hosts]))
-                and (wiring.is_host[node] or inside < len(placed.hosts))
-            ]
-        return self._crossing[node]
+        return self.traffic.crossing(link)
 
-    def lower_end(self, link: int) -> int | None:
-        """The end nearer the hosts, or None if the link's place in the fabric is unknown."""
+    def is_placed(self, link: int) -> bool:
+        """Whether the link's place in the fabric is known."""
         wiring = self._wiring
-        first, *_ = ends = wiring.ends(link)
-        if wiring.on_host[first]:
-            return first
-        if wiring.peer[link] == NO_PEER or wiring.levels[wiring.node_of[link]] < 0:
-            return None
-        return first if wiring.climb[first] >= 0 else ends[1]
+        cabled = wiring.peer[link] != NO_PEER and wiring.levels[wiring.node_of[link]] >= 0
+        return bool(cabled or wiring.on_host[link])
+
+    def is_nameless(self, link: int) -> bool:
+        """Whether it leads to an adapter that may well be in one of the jobs' hosts."""
+        wiring = self._wiring
+        return self.knows_jobs and wiring.nodes[wiring.node_of[wiring.ends(link)[0]]].nameless
 
     def can_price(self, link: int) -> bool:
         sees_work = self.knows_jobs or self.measured_at[link] > -np.inf or bool(self._placed)
-        return bool(sees_work) and self.lower_end(link) is not None
+        is_named = not (self.is_nameless(link) or self.matches_no_job)
+        return bool(sees_work) and self.is_placed(link) and is_named
 
     def was_working(self, node: int, at: float) -> bool:
         """Whether a host had a job at that time or, with no job source, carried traffic."""
         if not self.knows_jobs:
             busy = self.busy_at[self._wiring.ports_of(node)]
             return bool(busy.size and busy.max() >= at - 2 * self._interval)
-        return any(node in each.hosts and each.ran_in(at, at) for each in self._placed.values())
+        return any(each.ran_in(at, at) for each in self.traffic.on_host.get(node, ()))
 
-    def is_halted(self, placed: PlacedJob) -> bool:
-        """Whether a job is seen to send nothing at all."""
-        ports = np.isin(self._wiring.node_of, placed.hosts)
-        lately = self._now - 2 * self._interval
+    def is_sending(self, placed: PlacedJob, within: float) -> bool | None:
+        """Whether a job has sent anything in that many intervals. None if nothing measured it."""
+        ports, lately = self.traffic.ports(placed), self._now - within * self._interval
+        if largest(self.measured_at[ports]) < lately:
+            return None
+        return largest(self.busy_at[ports]) >= lately
+
+    def is_avoided(self, link: int) -> bool:
+        """Whether a link carries nothing while those beside it do: no flow is routed over it."""
+        wiring, lately = self._wiring, self._now - max(_REMEMBERED / 2, 2 * self._interval)
+        ends = list(wiring.ends(link))
         return bool(
-            (self.measured_at[ports] >= lately).any() and self.busy_at[ports].max() < lately
+            self.busy_at[ends].max() < lately <= self.measured_at[ends].min()
+            and any(self.busy_at[wiring.parallel(end)].max() >= lately for end in ends)
         )
 
     def _place(self, before: float, now: float, jobs: tuple[Job, ...], rewired: bool) -> None:
-        self._crossing = {}
-        # Also those that began and ended since the last step.
-        current = {job for job in jobs if job.runs_at(now) or before < (job.start or before) <= now}
-        for job, placed in list(self._placed.items()):
-            if job not in current and placed.ended == math.inf:
-                placed.ended = min(job.end or now, now)
-            if placed.ended < now - _REMEMBERED:
-                del self._placed[job]
+        listed = _by_run(jobs)
+        for key, placed in list(self._placed.items()):
+            if key not in listed:
+                placed.ended = min(placed.ended, now)
+            if placed.ended < now - _REMEMBERED or placed.assumed:
+                del self._placed[key]
             elif rewired:
-                placed.hosts = self._hosts(job)
-        for job in jobs:
-            if job in current:
-                placed = self._placed.get(job) or PlacedJob(job, self._hosts(job), now)
-                placed.ended = math.inf if job.runs_at(now) else job.end or now
-                self._placed[job] = placed
+                placed.hosts, placed.unmatched = self._hosts(placed.job)
+        # A scheduler may first tell of a short job when it is over.
+        oldest = max(self._began, min(before, now - _REMEMBERED / 2))
+        for key, job in listed.items():
+            known = self._placed.get(key)
+            if not known and ((job.start or now) > now or (job.end or math.inf) <= oldest):
+                continue
+            if not known or known.job != job:
+                hosts, unmatched = self._hosts(job)
+                fresh = PlacedJob(job, workload_of(self._rules, job), hosts, now, unmatched)
+                known = replace(fresh, first_seen=known.first_seen) if known else fresh
+            known.ended = math.inf if job.runs_at(now) else job.end or now
+            self._placed[key] = known
         changes = [time for job in jobs for time in (job.start, job.end) if time and time > now]
         self._next_change = min([now + _REMEMBERED, *changes])
 
-    def _hosts(self, job: Job) -> Indices:
-        index = self._wiring.node_index
-        found = (index.get(name, index.get(name.partition(".")[0])) for name in job.nodes)
-        return np.array([node for node in found if node is not None], np.intp)
+    def _hosts(self, job: Job) -> tuple[Indices, tuple[str, ...]]:
+        found = {name: self._wiring.find_node(name) for name in job.nodes}
+        hosts = dict.fromkeys(node for node in found.values() if node is not None)
+        unmatched = tuple(name for name, node in found.items() if node is None)
+        return np.fromiter(hosts, np.intp), unmatched
 
-    def _assume_one_job(self, now: float) -> None:
+    def _assume_one_job(self, now: float) -> bool:
+        """Return whether it has changed."""
         wiring = self._wiring
-        busy = wiring.on_host & (self.busy_at > now - max(_REMEMBERED / 2, 2 * self._interval))
+        adapters = wiring.on_host & ~wiring.inside_host
+        busy = adapters & (self.busy_at > now - max(_REMEMBERED / 2, 2 * self._interval))
         working = np.bincount(wiring.node_of[busy], minlength=len(wiring.nodes)) > 0
-        hosts = np.flatnonzero(working)
+        hosts = which(working)
         placed = next(iter(self._placed.values()), None)
         if np.array_equal(hosts, placed.hosts if placed else ()):
-            return
-        used = working[wiring.node_of] & wiring.current & (self.busy_at > -np.inf)
+            return False
+        used = working[wiring.node_of] & adapters & wiring.current & (self.busy_at > -np.inf)
         job = Job(ASSUMED_JOB, (), int(np.count_nonzero(used)))
-        placed = replace(placed, job=job, hosts=hosts) if placed else PlacedJob(job, hosts, now)
-        self._placed, self._crossing = {job: placed} if hosts.size else {}, {}
+        since = placed.first_seen if placed else now
+        placed = PlacedJob(job, workload_of(self._rules, job), hosts, since)
+        self._placed = {job.key: placed} if hosts.size else {}
+        return True
 
-    def _hosts_below(self, node: int) -> Bools:
-        wiring = self._wiring
-        below = self._below.get(node)
-        if below is None:
-            below = np.zeros(len(wiring.nodes), np.bool_)
-            frontier = [node]
-            while frontier:
-                below[frontier] = True
-                ports = np.concatenate([wiring.ports_of(each) for each in frontier])
-                downward = wiring.far[ports[wiring.climb[ports] < 0]]
-                frontier = np.unique(wiring.node_of[downward]).tolist()
-            if not wiring.is_host[node]:
-                self._below[node] = below
-        return below
+
+def _by_run(jobs: tuple[Job, ...]) -> dict[RunKey, Job]:
+    """Rows with one name and start, on different hosts, are the parts of one job."""
+    runs: dict[RunKey, Job] = {}
+    for job in jobs:
+        part = runs.get(job.key)
+        if part and part.end == job.end and part.nodes != job.nodes:
+            nodes = tuple(dict.fromkeys(part.nodes + job.nodes))
+            job = replace(part, nodes=nodes, gpus=part.gpus + job.gpus)
+        runs[job.key] = job
+    return runs

@@ -1,55 +1,114 @@
 """The share of a job's throughput that a lasting harm takes."""
 
-import math
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Mapping
 
+import numpy as np
+
+from fabwatch.engine.impact.bandwidth import Bandwidth
 from fabwatch.engine.impact.physics import goodput, throughput_loss
-from fabwatch.engine.impact.placement import PlacedJob
+from fabwatch.engine.impact.traffic import PlacedJob
 from fabwatch.engine.step import Step
-from fabwatch.model.estimate import NOTHING, Range
+from fabwatch.model.arrays import Floats
+from fabwatch.model.cost import Waste
+from fabwatch.model.estimate import NOTHING, Range, worse
 from fabwatch.model.finding import Harm
 from fabwatch.model.rules import Rules
-
-_SHARED_LINK = 0.5  # What two flows lose when routing puts both on one link.
-
-
-def comm_share(rules: Rules, placed: PlacedJob) -> Range:
-    given = placed.job.comm_share
-    return rules.impact.comm_share if given is None else Range.exactly(given)
+from fabwatch.model.topology import Tier
+from fabwatch.model.wiring import Wiring
 
 
-def slowdowns(rules: Rules, step: Step, harm: Harm) -> Iterator[tuple[PlacedJob, Range]]:
-    """For each running job that crosses the harmed links, a loss per switch or host affected."""
-    placement, wiring = step.placement, step.wiring
-    ends = [end for end in map(placement.lower_end, harm.links) if end is not None]
-    harmed = Counter(int(wiring.node_of[end]) for end in ends)
-    for node, end in {int(wiring.node_of[end]): end for end in ends}.items():
-        jobs = [job for job in placement.crossing(int(wiring.link_of[end])) if job.ended > step.now]
-        if jobs:
-            lost = _bandwidth_lost(rules, step, harm, end, harmed[node])
+class Slowdowns:
+    def __init__(self, rules: Rules) -> None:
+        self._rules = rules
+        self._bandwidth: Bandwidth | None = None
+        self._down: frozenset[int] = frozenset()
+
+    def update(self, step: Step, harms: Iterable[Harm]) -> None:
+        """Take every lasting harm: the links of one cut fail together, whatever their incidents."""
+        remaining: dict[int, float] = {}
+        for harm in harms:
+            for link in harm.links if harm.capacity_lost.high else ():
+                remaining[link] = min(1 - harm.capacity_lost.expected, remaining.get(link, 1))
+        traffic, known = step.placement.traffic, self._bandwidth
+        down = frozenset(step.ledger.state.down)
+        if not remaining:
+            self._bandwidth = None
+        elif not known or (traffic, remaining, down) != (
+            known.traffic,
+            known.remaining,
+            self._down,
+        ):
+            gbps = _without_faults(step, remaining)
+            self._bandwidth = Bandwidth(self._rules.impact, traffic, step.now, gbps, remaining)
+        self._down = down
+
+    def of(self, step: Step, harm: Harm) -> dict[PlacedJob, Range]:
+        """For each running job that crosses a harmed link, its loss to the worst of them."""
+        wiring, placement = step.wiring, step.placement
+        losses: dict[PlacedJob, Range] = {}
+        priced: dict[tuple[PlacedJob, Tier, bool], Range] = {}  # A tree's links are mostly alike.
+        for link in harm.links:
+            jobs = [placed for placed in placement.crossing(link) if placed.ended > step.now]
+            between_switches, tier = not wiring.reaches_host(link), wiring.tier(link)
+            if jobs and between_switches and not harm.down and placement.is_avoided(link):
+                continue
             for placed in jobs:
-                yield placed, Range.across(throughput_loss, comm_share(rules, placed), lost)
+                lost = self._bandwidth_lost(step, harm, placed, link, between_switches)
+                if priced.get(case := (placed, tier, between_switches)) is not lost:
+                    priced[case], loss = lost, job_loss(wiring, placed, link, lost)
+                    losses[placed] = worse(loss, losses.get(placed, loss))
+        return losses
+
+    def _bandwidth_lost(
+        self, step: Step, harm: Harm, placed: PlacedJob, link: int, between_switches: bool
+    ) -> Range:
+        if harm.capacity_lost.high and self._bandwidth:
+            return self._bandwidth.lost(placed, link)
+        if not harm.error_ratio:
+            return harm.blocked
+        rule, exposed = self._rules.impact, Range.exactly(1)
+        trunk = step.placement.traffic.paths.trunk(link)
+        if between_switches and trunk and not step.placement.traffic.routed(placed, link):
+            # Adaptive routing gives every flow a few of the errors, and static routing one all.
+            sprayed = 1 / len(trunk.near.ports)
+            exposed = Range(0, sprayed, sprayed if rule.routing == "adaptive" else 1)
+        gbps = float(
+            np.nan_to_num(step.readings.gbps[link], nan=self._rules.link_errors.assumed_gbps)
+        )
+        return Range.across(
+            lambda share, timeouts: 1 - goodput(rule, harm.error_ratio * share, timeouts, gbps),
+            exposed,
+            rule.timeout_share,
+        )
 
 
-def _bandwidth_lost(rules: Rules, step: Step, harm: Harm, port: int, links: int) -> Range:
-    capacity = harm.capacity_lost
-    if step.wiring.on_host[port]:
-        spread = Range.exactly(1)
-        if harm.down:  # The job aborts, which is charged apart. It may then limp on without it.
-            capacity = Range(0, 0, _SHARED_LINK)
-    else:
-        # Spare capacity may hide the fault, adaptive routing dilutes it, and static routing
-        # leaves some flow with all of it.
-        diluted = min(1.0, links / len(step.wiring.parallel(port)))
-        spread = Range(0, diluted, max(diluted, _SHARED_LINK) if harm.down else 1)
+def job_loss(wiring: Wiring, placed: PlacedJob, link: int, bandwidth_lost: Range) -> Range:
+    if not bandwidth_lost.high:
+        return NOTHING
+    loss = Range.across(
+        throughput_loss, placed.workload.comm_share(wiring.tier(link)), bandwidth_lost
+    )
+    return loss * held_up(wiring, placed, link)
 
-    gbps = float(step.readings.gbps[port])
-    gbps = rules.link_errors.assumed_gbps if math.isnan(gbps) else gbps
 
-    def lost(spread: float, capacity: float, blocked: float, timeout_share: float) -> float:
-        intact = goodput(rules.impact, harm.error_ratio * spread, timeout_share, gbps)
-        return 1 - (1 - capacity * spread) * (1 - blocked) * intact
+def held_up(wiring: Wiring, placed: PlacedJob, link: int) -> float:
+    """The share of a job's GPUs that wait for a link: all, unless its hosts work apart."""
+    apart = not placed.workload.profile.lockstep and wiring.reaches_host(link)
+    return 1 / max(len(placed.job.nodes), 1) if apart else 1
 
-    timeouts = rules.impact.timeout_share if harm.error_ratio else NOTHING
-    return Range.across(lost, spread, capacity, harm.blocked, timeouts)
+
+def waste_of(harm: Harm) -> Waste:
+    if harm.capacity_lost.high:
+        return Waste.BANDWIDTH
+    return Waste.RETRANSMISSION if harm.error_ratio else Waste.CONGESTION
+
+
+def _without_faults(step: Step, remaining: Mapping[int, float]) -> Floats:
+    """A link that is shut down on purpose is no fault, and carries nothing either way."""
+    far, rates = step.wiring.far, step.readings.bit_rate / np.float32(1e9)
+    gbps = step.readings.working_gbps.copy()
+    for link, left in remaining.items():
+        ends = [link, far[link]]
+        known = left and not np.isnan(step.readings.latest("speed_gbps")[ends]).all()
+        gbps[ends] = rates[ends].min() / left if known else rates[ends].max()
+    return gbps

@@ -7,9 +7,10 @@ from fabwatch.engine.outages.loss import History, Loss, Verdict
 from fabwatch.engine.outages.restarts import Restarts
 from fabwatch.engine.port_arrays import PortArrays, column
 from fabwatch.engine.readings import Readings
-from fabwatch.model.arrays import Indices
+from fabwatch.model.arrays import Doubles, Indices, which
 from fabwatch.model.estimate import Range
 from fabwatch.model.finding import Outage
+from fabwatch.model.keeper import Keeper
 from fabwatch.model.rules import Rules
 from fabwatch.model.units import HOUR
 
@@ -28,16 +29,29 @@ class Ledger(PortArrays):
         self.restarts = Restarts(rules.node_down, self._together)
         self.histories: dict[int, History] = {}
         self.changed: set[int] = set()  # Links whose history changed in this step.
+        self.judged: list[Loss] = []  # In this step.
         self.outages: dict[int, list[Outage]] = {}  # Unexplained, and ready to be priced.
         self.retrained: Indices = np.zeros(0, np.intp)  # Ports, in this step.
 
-    def update(self, now: float, readings: Readings, recabled: Indices) -> None:
+    def keep(self, keeper: Keeper) -> None:
+        super().keep(keeper)
+        self.restarts.keep(keeper.within("restarts"))
+        self.histories = keeper.pairs("histories", int, History, self.histories)
+        recent = keeper.value("recent", set[tuple[int, float]], {x.key for x in self._recent})
+        if keeper.loading:
+            losses = (loss for history in self.histories.values() for loss in history.losses)
+            self._recent = dict.fromkeys(loss for loss in losses if loss.key in recent)
+
+    def update(
+        self, now: float, readings: Readings, recabled: Indices, renewed: Indices, planned: Doubles
+    ) -> None:
+        """`planned` is, by port, until when someone was working on it."""
         self.fit(readings.size)
         was_down = self.state.down
         self.state.forget(recabled)
-        for port in recabled.tolist():
+        for port in renewed.tolist():
             self.histories.pop(port, None)
-        if recabled.size:
+        if renewed.size:
             self._recent = {loss: None for loss in self._recent if loss.link in self.histories}
         for sighting in self.state.update(now, readings):
             link = int(readings.wiring.link_of[sighting.port])
@@ -49,8 +63,10 @@ class Ledger(PortArrays):
         for loss in self._recent:
             self._follow(now, loss)
             self._excuse_shutdown(loss, readings)
+            if loss.verdict is Verdict.PENDING and planned[loss.link] >= loss.after:
+                loss.verdict = Verdict.EXPLAINED
         self.restarts.update(now, readings, self.state, self._recent)
-        self.changed, self.outages = set(recabled.tolist()), {}
+        self.changed, self.outages, self.judged = set(renewed.tolist()), {}, []
         for loss, verdict in before.items():
             if loss.verdict is Verdict.PENDING:
                 self._judge(now, loss, readings)
@@ -58,6 +74,8 @@ class Ledger(PortArrays):
                 self._charge(loss)
             if loss.verdict is not verdict or loss.ended == now:
                 self.changed.add(loss.link)
+            if loss.verdict is not verdict and loss.times:
+                self.judged.append(loss)
         self._note_disturbances(now, readings, was_down.keys() | self.state.down.keys())
         self._tidy(now)
 
@@ -79,9 +97,9 @@ class Ledger(PortArrays):
                 loss.ended = now
 
     def _excuse_shutdown(self, loss: Loss, readings: Readings) -> None:
-        ends = [loss.link, readings.wiring.far[loss.link]]
+        ends = loss.link, readings.wiring.far.item(loss.link)
         # A port that is being enabled can bounce once more as it trains.
-        shut = self.state.disabled_until[ends].max() > loss.after - self._together / 2
+        shut = max(map(self.state.disabled_until.item, ends)) > loss.after - self._together / 2
         if shut and (loss.verdict is Verdict.PENDING or loss.seconds_seen_down < self._together):
             loss.verdict = Verdict.EXPLAINED
 
@@ -143,10 +161,11 @@ class Ledger(PortArrays):
     def _note_disturbances(self, now: float, readings: Readings, down: set[int]) -> None:
         far = readings.wiring.far
         lost = np.array([*down, *(x.link for x in self._recent if x.noticed == now)], np.intp)
-        self.disturbed_at[lost] = self.disturbed_at[far[lost]] = now
+        if lost.size:
+            self.disturbed_at[lost] = self.disturbed_at[far[lost]] = now
         if recoveries := readings.sampled("link_recoveries"):
-            lost = np.concatenate([lost, np.flatnonzero(recoveries.delta > 0)])
-        self.retrained = np.concatenate([lost, far[lost]])
+            lost = np.concatenate([lost, which(recoveries.delta > 0)])
+        self.retrained = np.concatenate([lost, far[lost]]) if lost.size else lost
 
     def _tidy(self, now: float) -> None:
         self._recent = {

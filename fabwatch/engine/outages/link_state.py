@@ -5,9 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fabwatch.engine.changes import Changes
 from fabwatch.engine.port_arrays import PortArrays, column
 from fabwatch.engine.readings import Readings
-from fabwatch.model.arrays import Floats
+from fabwatch.engine.statistics import copy_where
+from fabwatch.model.arrays import Floats, which
+from fabwatch.model.keeper import Keeper
 
 
 class Sighting(NamedTuple):
@@ -35,7 +38,12 @@ class LinkState(PortArrays):
     def __init__(self, forget_after: float) -> None:
         super().__init__()
         self._forget_after = forget_after
+        self._shutdowns = Changes()
         self.down: dict[int, Downtime] = {}  # Links that should be up and are not.
+
+    def keep(self, keeper: Keeper) -> None:
+        super().keep(keeper)
+        self.down = keeper.value("down", dict[int, Downtime], self.down)
 
     def update(self, now: float, readings: Readings) -> list[Sighting]:
         self.fit(readings.size)
@@ -50,7 +58,7 @@ class LinkState(PortArrays):
 
     def _note_shutdowns(self, readings: Readings) -> None:
         enabled = readings.gauges.get("enabled")
-        if enabled and enabled.sampled:
+        if enabled and enabled.sampled and self._shutdowns.among(readings.wiring, enabled.setting):
             self.disabled_until[enabled.value == 0] = np.inf
             back = (self.disabled_until == np.inf) & (enabled.value != 0)
             self.disabled_until[back] = enabled.at[back]
@@ -60,14 +68,14 @@ class LinkState(PortArrays):
         if not up or not up.sampled:
             return
         is_down = up.value == 0
-        for port in np.flatnonzero(is_down == np.isnan(self.down_since)).tolist():
+        for port in which(is_down == np.isnan(self.down_since)).tolist():
             at = self.changed_at[port] = float(up.at[port])
             self.down_since[port] = at if is_down[port] else np.nan
             if is_down[port] and self.up_at[port] > -np.inf:
                 yield Sighting(port, "state", float(self.up_at[port]), at, 1)
             elif is_down[port]:
                 self.between_transitions[port] = True
-        np.copyto(self.up_at, up.at, where=up.value > 0)
+        copy_where(self.up_at, up.at, up.value > 0)
 
     def _downs_among(self, readings: Readings) -> Floats:
         """Transitions alternate, so which of them are downs depends on where they start."""
@@ -82,7 +90,7 @@ class LinkState(PortArrays):
 
     def _find_down_links(self, now: float, readings: Readings) -> None:
         self.down = {}
-        ports = np.flatnonzero(~np.isnan(self.down_since))
+        ports = which(~np.isnan(self.down_since))
         if not ports.size:
             return
         wiring = readings.wiring
@@ -106,6 +114,6 @@ class LinkState(PortArrays):
 
 def _counted(name: str, readings: Readings, downs: Floats) -> Iterator[Sighting]:
     track = readings.counters[name]
-    for port in np.flatnonzero(downs > 0).tolist():
+    for port in which(downs > 0).tolist():
         at = float(track.at[port])
         yield Sighting(port, name, at - float(track.span[port]), at, int(downs[port]))

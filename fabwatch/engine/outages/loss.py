@@ -2,20 +2,23 @@
 
 import math
 from dataclasses import dataclass, field
-from enum import Enum, auto
+from enum import StrEnum, auto
+from functools import cached_property
 
 from fabwatch.engine.outages.link_state import Downtime, Sighting
+from fabwatch.model.run import Bounce
+from fabwatch.model.wiring import Wiring
 
 _KEPT_PER_LINK = 64
 
 
-class Verdict(Enum):
+class Verdict(StrEnum):
     PENDING = auto()
     UNEXPLAINED = auto()
     EXPLAINED = auto()
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False)
 class Loss:
     """A link went down `times` times in (`after`, `by`]. 0 times: it was down when first seen."""
 
@@ -28,7 +31,19 @@ class Loss:
     downtime: Downtime | None = None  # Only if a sample caught the link down.
     ended: float | None = None
     charged: bool = False
-    reported: dict[tuple[int, str], int] = field(default_factory=dict)
+    reported: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def key(self) -> tuple[int, float]:
+        return self.link, self.after
+
+    @cached_property
+    def name(self) -> str:
+        return str(self.key)
+
+    def as_bounce(self, wiring: Wiring) -> Bounce:
+        ports = tuple(wiring.ports[end] for end in wiring.ends(self.link))
+        return Bounce(ports, self.by, self.times, self.verdict is Verdict.EXPLAINED)
 
     @property
     def seconds_seen_down(self) -> float:
@@ -46,13 +61,12 @@ class History:
         Both ends count a down, and a poll may catch it too, each at its own moment. Only what
         a witness reports beyond the losses that it has not yet reported is new.
         """
-        witness, left = (sighting.port, sighting.witness), sighting.times
+        witness, left = f"{sighting.port} {sighting.witness}", sighting.times
         about = []
         for loss in self.losses:
             until = math.inf if loss.ended is None else max(loss.by, loss.ended)
-            overlaps = loss.after - slack < sighting.by and sighting.after < until + slack
-            same = min(left, loss.times - loss.reported.get(witness, 0))
-            if overlaps and same > 0:
+            overlaps = sighting.after < until + slack and loss.after - slack < sighting.by
+            if overlaps and (same := min(left, loss.times - loss.reported.get(witness, 0))) > 0:
                 loss.reported[witness] = loss.reported.get(witness, 0) + same
                 left -= same
                 about.append(loss)

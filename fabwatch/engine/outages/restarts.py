@@ -9,6 +9,7 @@ import numpy as np
 from fabwatch.engine.outages.link_state import LinkState
 from fabwatch.engine.outages.loss import Loss, Verdict
 from fabwatch.engine.readings import Readings
+from fabwatch.model.keeper import Keeper
 from fabwatch.model.rules import NodeDownRule
 
 
@@ -24,12 +25,20 @@ class NodeOutage:
     down_until: float = 0.0
     restarted: bool = False  # It fell silent, reset its counters, or stayed down.
 
+    @property
+    def key(self) -> tuple[str, float]:
+        return self.node, self.by
+
 
 class Restarts:
     def __init__(self, rule: NodeDownRule, together: float) -> None:
         self._rule, self._together = rule, together
         self.outages: dict[str, NodeOutage] = {}
         self._forgiven: Counter[tuple[str, int]] = Counter()
+
+    def keep(self, keeper: Keeper) -> None:
+        self.outages = keeper.value("outages", dict[str, NodeOutage], self.outages)
+        self._forgiven = Counter(keeper.pairs("forgiven", tuple[str, int], int, self._forgiven))
 
     def update(
         self, now: float, readings: Readings, state: LinkState, recent: Iterable[Loss]
@@ -47,8 +56,9 @@ class Restarts:
             down = np.array([link in state.down for link in outage.downs])
             gone = down | ((heard <= outage.by) & (heard > -np.inf))
             outage.is_down = bool(down.any() and gone.sum() > outage.total / 2)
-            ports = readings.wiring.ports_of(readings.wiring.node_index.get(name, 0))
-            outage.restarted |= bool(np.any(readings.reset_by[ports] > outage.after))
+            if (node := readings.wiring.node_index.get(name)) is not None:  # Else it was renamed.
+                resets = readings.reset_by[readings.wiring.ports_of(node)]
+                outage.restarted |= bool(np.any(resets > outage.after))
             if outage.is_down:
                 outage.restarted |= now - outage.by > self._together / 2
                 outage.last_active = outage.down_until = now
@@ -61,7 +71,8 @@ class Restarts:
         self, now: float, readings: Readings, state: LinkState, lost: dict[int, list[Loss]]
     ) -> None:
         wiring = readings.wiring
-        touched = Counter(int(wiring.node_of[end]) for link in lost for end in wiring.ends(link))
+        cabled = (link for link in lost if not wiring.inside_host[link])
+        touched = Counter(int(wiring.node_of[end]) for link in cabled for end in wiring.ends(link))
         suspects = [
             _Suspect(node, readings, state, lost) for node, links in touched.items() if links > 1
         ]
@@ -111,6 +122,7 @@ class _Suspect:
     ) -> None:
         wiring = readings.wiring
         ports = wiring.ports_of(node)
+        ports = ports[~wiring.inside_host[ports]]
         links = wiring.link_of[ports]
         self.node = node
         self.lost = {link for link in links.tolist() if link in lost}
@@ -123,7 +135,7 @@ class _Suspect:
         losses = [loss for link in self.lost for loss in lost[link]]
         heard, far_heard = readings.heard[ports], readings.heard[wiring.far[ports]]
         latest = max(far_heard.max(), *(loss.by for loss in losses))
-        silent = heard.max() < latest
+        silent = -np.inf < heard.max() < latest  # Not a switch that only its neighbours tell of.
         # In-band, nothing reports a dead leaf's host links down: both their ends just fall silent.
         dark = links[(far_heard < latest) & (far_heard > -np.inf)].tolist() if silent else []
         self.dark = set() if self._is_host else (set(dark) & self.live) - self.lost - self._trunks

@@ -5,18 +5,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fabwatch.engine.detectors.degraded import SAME_SPEED
 from fabwatch.model.arrays import Bools, Indices
 from fabwatch.model.units import plural
 from fabwatch.model.wiring import NO_PEER, Wiring, name_pattern
+from fabwatch.offline.audit.slow_links import FEWEST_PEERS, slow_links
 from fabwatch.offline.audit.standing import Check, Standing, listed
 from fabwatch.offline.audit.survey import Survey
 
-_FEWEST_PEERS = 3
 _USUAL_SHARE = 0.4  # Of peers. On a neglected fabric, the whole ones can be a minority.
 _BY_DESIGN = 0.6  # Several leaves with this share of the usual uplinks were built that way.
-_USUAL_SPEED_SHARE = 0.75
-_FAR_SLOWER = 0.2
 
 
 def short_of_rails(survey: Survey) -> Iterator[Standing]:
@@ -35,7 +32,7 @@ def short_of_rails(survey: Survey) -> Iterator[Standing]:
             alike.setdefault(key, []).append(wiring.nodes[host].name)
         for (count, lacking, leaves), names in alike.items():
             action = "Check the missing adapter and its cable, unless it only has a factory name."
-            if len(names) >= _FEWEST_PEERS and leaves:
+            if len(names) >= FEWEST_PEERS and leaves:
                 action = (
                     f"They share {listed(sorted(leaves))}, so the leaf of their missing rail is"
                     " probably off or cut off. Find it and restore it."
@@ -60,7 +57,7 @@ def short_of_uplinks(survey: Survey) -> Iterator[Standing]:
         for leaf in leaves:
             count, name = uplinks[leaf], wiring.nodes[leaf].name
             if count < usual and not (
-                count <= _BY_DESIGN * usual and counts[count] >= _FEWEST_PEERS
+                count <= _BY_DESIGN * usual and counts[count] >= FEWEST_PEERS
             ):
                 yield Standing(
                     Check.SHORT_OF_UPLINKS,
@@ -73,41 +70,11 @@ def short_of_uplinks(survey: Survey) -> Iterator[Standing]:
 
 def slower_than_peers(survey: Survey, known: set[int]) -> Iterator[Standing]:
     """`known` are the links that are already known to be slow."""
-    wiring, speed, lanes = survey.wiring, survey.gauge("speed_gbps"), survey.gauge("lanes")
-    speed, lanes = np.fmin(speed, speed[wiring.far]), np.fmin(lanes, lanes[wiring.far])
-    patterns = [name_pattern(node.name) for node in wiring.nodes]
-    alike: dict[tuple[str, ...], list[int]] = {}
-    for link in wiring.links[(speed > 0)[wiring.links] & _live(survey)[wiring.links]].tolist():
-        ends = wiring.ends(link)
-        # A host's links are like each other, whichever switch they go to.
-        kind = sorted(patterns[wiring.node_of[end]] for end in ends)
-        if wiring.on_host[ends[0]]:
-            kind = [patterns[wiring.node_of[ends[0]]], name_pattern(wiring.ports[ends[0]].port)]
-        alike.setdefault(tuple(kind), []).append(link)
-    everyone = [link for links in alike.values() for link in links]
-    for links in alike.values():
-        # One of a kind may be a generation or two behind on purpose, but no more.
-        peers, share = (
-            (links, SAME_SPEED) if len(links) > _FEWEST_PEERS else (everyone, _FAR_SLOWER)
-        )
-        ((usual, count),) = Counter(speed[peers].tolist()).most_common(1)
-        if count < max(_FEWEST_PEERS, _USUAL_SPEED_SHARE * len(peers)):
-            continue
-        for link in links:
-            if (
-                speed[link] < share * usual
-                and link not in known
-                and np.isnan(wiring.planned_gbps[link])
-            ):
-                width = "" if np.isnan(lanes[link]) else f" on {plural(int(lanes[link]), 'lane')}"
-                yield Standing(
-                    Check.SLOW_LINK,
-                    1 - speed[link] / usual,
-                    f"{wiring.link_name(link)} runs at {speed[link]:g} Gb/s{width},"
-                    f" where its peers run at {usual:g}",
-                    "Reseat the cable; replace it if it stays slow, unless that is intended.",
-                    links=(link,),
-                )
+    for slow in slow_links(survey.wiring, survey.gauge, _live(survey)):
+        if slow.link not in known:
+            yield Standing(
+                Check.SLOW_LINK, slow.shortfall, slow.summary, slow.action, links=(slow.link,)
+            )
 
 
 def _live(survey: Survey) -> Bools:
@@ -121,9 +88,9 @@ def _peers(wiring: Wiring, nodes: Indices, pool_the_rest: bool) -> Iterator[list
     groups: dict[str, list[int]] = {}
     for node in nodes.tolist():
         groups.setdefault(name_pattern(wiring.nodes[node].name), []).append(node)
-    rest = [node for group in groups.values() if len(group) < _FEWEST_PEERS for node in group]
+    rest = [node for group in groups.values() if len(group) < FEWEST_PEERS for node in group]
     candidates = [*groups.values(), *([rest] if pool_the_rest else [])]
-    yield from (group for group in candidates if len(group) >= _FEWEST_PEERS)
+    yield from (group for group in candidates if len(group) >= FEWEST_PEERS)
 
 
 def _usual(counts: list[int]) -> int:

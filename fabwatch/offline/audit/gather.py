@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from fabwatch import files
-from fabwatch.collectors.base import Surroundings
 from fabwatch.collectors.detect import detect
 from fabwatch.config import Config, named
 from fabwatch.model.batch import Batch, Row, Source
@@ -17,15 +16,18 @@ from fabwatch.model.units import iso_time
 from fabwatch.offline.audit.survey import Survey, survey_look, survey_trace
 from fabwatch.offline.inspection import inspect
 from fabwatch.offline.recording import load_recording
+from fabwatch.offline.snapshots.identity import reference, tied
 
 
 def gather(
     config: Config, path: Path | None, topology: Path | None, since: float | None, warn: files.Warn
 ) -> Survey:
     now = time.time()
-    contents = None if path is None or any(path.glob("trace.*")) else inspect(path, now)
+    namer, contents = config.namer(warn), None
+    if path and not any(path.glob("trace.*")):
+        contents = inspect(path, now, namer)
     if path and (contents is None or contents.format == "trace"):
-        replay, inputs, warnings = load_recording(config, [path], topology, None)
+        replay, inputs, warnings, _ = load_recording(config, [path], topology, None)
         for warning in warnings:
             warn(warning)
         if since and since > replay.end:
@@ -36,12 +38,15 @@ def gather(
         (now, batches), plan = next(replay.steps()), inputs.plan
     else:
         topology = topology or config.topology
-        plan = files.load_topology(topology, warn) if topology else None
+        plan = files.load_topology(topology, warn, namer) if topology else None
         if contents is None:
             batches = asyncio.run(_sweep(config, warn))
         elif contents.format == "topology" and plan is None:
             batches, plan = [], Topology(tuple(contents.nodes), tuple(contents.links))
-        elif contents.links or contents.values:
+        elif contents.ports and contents.format != "slurm-topology":
+            for warning in contents.warnings:
+                warn(f"{path}: {warning}")
+            (contents,) = tied([contents], reference(topology, namer))
             seen = Topology(tuple(contents.nodes), tuple(contents.links))
             if plan and not {node.name for node in plan.nodes} & {node.name for node in seen.nodes}:
                 warn(f"{topology} and {path} have no node in common")
@@ -50,7 +55,8 @@ def gather(
             raise InputError(f"{path}: it holds no links or ports to audit")
     if since and since >= now:
         raise InputError("--since must be in the past")
-    return survey_look(config.rules, batches, Inputs(plan), now - since if since else None)
+    seconds, partial = now - since if since else None, bool(contents and contents.partial)
+    return survey_look(config.rules, batches, Inputs(plan), seconds, partial)
 
 
 def _all_up(topology: Topology) -> Batch:
@@ -60,13 +66,14 @@ def _all_up(topology: Topology) -> Batch:
 
 async def _sweep(config: Config, warn: files.Warn) -> list[Batch]:
     """One unreadable source leaves the others to be audited."""
-    hosts = files.load_hosts(config.hosts, warn) if config.hosts else {}
-    surroundings = Surroundings(time.time, config.interval, hosts)
+    surroundings = config.surroundings(time.time, warn)
     batches, failures = [], []
     for name, settings in named(config.collector or detect()[0]):
         collector = settings.build(name, surroundings)
+        collector.expect_one_sweep()
         try:
-            batches.append(await asyncio.wait_for(collector.collect(), settings.timeout))
+            async with asyncio.timeout(settings.timeout):
+                batches += await collector.batches()
         except (SourceError, TimeoutError) as error:
             failures.append(f"{name}: {str(error) or 'no answer'}")
         finally:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from fabwatch.engine.detectors.link_errors import MEASURES
+from fabwatch.engine.detectors.source_down import clearing_advice
 from fabwatch.engine.limits import error_limits
 from fabwatch.engine.statistics import poisson_lower
 from fabwatch.model.arrays import Floats
@@ -59,7 +60,7 @@ def raw_ber(rules: Rules, survey: Survey) -> Iterator[Standing]:
 
 def _limits(rules: Rules, survey: Survey, measure: str) -> Floats:
     gbps, lanes = (x.astype(np.float32) for x in (survey.bit_rate / 1e9, survey.gauge("lanes")))
-    return error_limits(rules, survey.wiring, gbps, lanes, measure, np.arange(len(survey.wiring)))
+    return error_limits(rules, survey.wiring, gbps, lanes, measure)
 
 
 def down_links(survey: Survey) -> Iterator[Standing]:
@@ -147,6 +148,6 @@ def saturated(survey: Survey) -> Iterator[Standing]:
             len(ports),
             f"Counters are stuck at their maximum on {plural(len(ports), 'port')}:"
             f" {listed([str(wiring.ports[port]) for port in ports])}",
-            "Clear them with `ibqueryerrors --clear-errors`, which resets the whole fabric's.",
+            clearing_advice(wiring, ports),
             links=tuple(dict.fromkeys(wiring.link_of[ports].tolist())),
         )

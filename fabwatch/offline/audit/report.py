@@ -87,8 +87,9 @@ def _slow_links(survey: Survey) -> list[Standing]:
 
 
 def _standing(rules: Rules, survey: Survey) -> Iterator[Standing]:
-    yield from beside_peers.short_of_rails(survey)
-    yield from beside_peers.short_of_uplinks(survey)
+    if not survey.partial:
+        yield from beside_peers.short_of_rails(survey)
+        yield from beside_peers.short_of_uplinks(survey)
     yield from _slow_links(survey)
     detected = [x for x in link_checks.from_detectors(survey) if x.check is not Check.SLOW_LINK]
     faulty = {each.links for each in detected if each.check is Check.FAULT}

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
+from fabwatch.model.units import some
 from fabwatch.model.wiring import Wiring
 
 _NAMED = 12
@@ -53,5 +54,4 @@ class Standing:
 
 
 def listed(names: list[str]) -> str:
-    more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
-    return ", ".join(names[:_NAMED]) + more
+    return some(names, _NAMED)

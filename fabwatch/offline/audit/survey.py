@@ -14,7 +14,7 @@ from fabwatch.model.rules import Rules
 from fabwatch.model.snapshot import Inputs, Snapshot
 from fabwatch.model.wiring import Wiring
 from fabwatch.offline.analysis import analyse
-from fabwatch.offline.replay import Replay
+from fabwatch.offline.recording import Steps
 
 ERRORS = tuple(measure.counter for measure in MEASURES)
 _KEPT = (*ERRORS, "link_downs", "rx_bytes", "tx_bytes", "corrected_bits", "rx_bits")
@@ -35,6 +35,7 @@ class Survey:
     under_traffic: Doubles  # Seconds of it.
     watched: bool  # Whether fabwatch saw the period pass, or only its end.
     discovered: bool  # Whether a cable that is not listed is known to be absent.
+    partial: bool = False  # Only the ports with something to report are listed.
 
     @property
     def wiring(self) -> Wiring:
@@ -50,7 +51,7 @@ class Survey:
 
 
 def survey_look(
-    rules: Rules, batches: list[Batch], inputs: Inputs, seconds: float | None
+    rules: Rules, batches: list[Batch], inputs: Inputs, seconds: float | None, partial: bool = False
 ) -> Survey:
     """From one reading. `seconds` is the time since its counters were cleared."""
     # The same reading twice, since one sample never makes a link degraded.
@@ -68,7 +69,8 @@ def survey_look(
         seconds=seconds,
         under_traffic=np.zeros(0),
         watched=False,
-        discovered=any(batch.topology and batch.topology.links for batch in batches),
+        discovered=not partial and any(x.topology and x.topology.links for x in batches),
+        partial=partial,
     )
     # Bytes prove at least the time that they take at line rate.
     moved = np.fmax(lifetime["rx_bytes"], lifetime["tx_bytes"])
@@ -76,7 +78,7 @@ def survey_look(
     return replace(survey, under_traffic=np.minimum(moved * 8 / rate, seconds or np.inf))
 
 
-def survey_trace(rules: Rules, replay: Replay, inputs: Inputs, since: float | None) -> Survey:
+def survey_trace(rules: Rules, replay: Steps, inputs: Inputs, since: float | None) -> Survey:
     tally, start = _Tally(rules), max(since or replay.start, replay.start)
     steps = ((now, batches) for now, batches in replay.steps() if now >= start)
     analysis = analyse(

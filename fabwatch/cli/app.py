@@ -1,0 +1,95 @@
+"""The list of commands."""
+
+import sys
+from collections.abc import Callable
+from importlib.metadata import version
+from typing import Annotated, Any
+
+import typer
+
+from fabwatch.cli import check
+from fabwatch.cli.agent import agent
+from fabwatch.cli.analyze import analyze
+from fabwatch.cli.audit import audit
+from fabwatch.cli.controls import ack, repaired, silence
+from fabwatch.cli.demo import demo
+from fabwatch.cli.doctor import doctor
+from fabwatch.cli.emulate import emulate
+from fabwatch.cli.inspect import inspect
+from fabwatch.cli.job import job
+from fabwatch.cli.link import link
+from fabwatch.cli.report import report
+from fabwatch.cli.run import run
+from fabwatch.cli.status import status
+from fabwatch.cli.what_if import what_if
+from fabwatch.model.errors import InputError
+
+_UsageError: Any = typer.BadParameter.__base__  # Not every typer has it under one name.
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+# Each with a line that is short enough for the list in `--help`.
+_COMMANDS: dict[Callable[..., None], str] = {
+    demo: "Run the daemon on an emulated cluster.",
+    run: "Run the daemon.",
+    agent: "Publish this host's links to an MQTT broker.",
+    doctor: "Check the config, and try each source and receiver.",
+    status: "Show unresolved incidents, costliest first.",
+    link: "Show one link, or write its evidence for a warranty claim.",
+    job: "Say whether the network killed or slowed a job.",
+    report: "Show what a period cost, and a technician's work list.",
+    what_if: "Say whether links or switches can go down safely now.",
+    ack: "Say that someone is on an incident.",
+    silence: "Hold back alerts, or open a maintenance window.",
+    repaired: "Say that a link was repaired.",
+    audit: "Rank the faults that already stand in a fabric.",
+    inspect: "Recognise a file, and show what it holds.",
+    analyze: "Find incidents in traces, saved output or Prometheus.",
+    emulate: "Write an emulated trace, with its cabling and jobs.",
+}
+for command, line in _COMMANDS.items():
+    app.command(short_help=line)(command)
+
+
+@app.command(
+    "check",
+    help=check.SUMMARY,
+    short_help="Say whether hosts' links are fit for a job.",
+    context_settings={"allow_extra_args": True},
+)
+def _check(context: typer.Context) -> None:
+    raise typer.Exit(check.check(context.args))
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"fabwatch {version('fabwatch')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Link health for GPU cluster fabrics: which cable, what it costs, and what to do.
+
+    Example: fabwatch demo
+    """
+
+
+def dispatch() -> int:
+    """Run the command that was asked for. A mistake in it is told in a line, like any bad input."""
+    try:
+        return int(app(prog_name="fabwatch", standalone_mode=False) or 0)
+    except _UsageError as error:
+        if not sys.argv[1:]:
+            error.show()
+            return InputError.exit_code
+        command = error.ctx.command_path if error.ctx else "fabwatch"
+        raise InputError(f"{error.format_message().rstrip('.')}; see `{command} --help`") from None

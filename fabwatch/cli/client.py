@@ -1,0 +1,147 @@
+"""Asks a running daemon. It uses the standard library alone, so that `check` starts quickly."""
+
+import http.client
+import json
+import os
+import ssl
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import urlencode, urlsplit
+
+from fabwatch.model.address import DEFAULT_ADDRESS
+from fabwatch.model.errors import FabwatchError, InputError
+from fabwatch.model.state_folder import SYSTEM, TOKEN, default_folder
+
+URL_HELP = f"The daemon's address. Default: $FABWATCH_URL, or http://{DEFAULT_ADDRESS}."
+TOKEN_FILE_HELP = (
+    "Holds the daemon's token. Default: $FABWATCH_TOKEN_FILE, $FABWATCH_TOKEN, or the one in the"
+    " default state folder."
+)
+
+
+class _Token(NamedTuple):
+    text: str
+    origin: str
+
+
+class Client:
+    """It ignores a site's web proxy, which is for the internet and not for a management node."""
+
+    def __init__(
+        self, url: str | None, seconds: float = 60, token_file: Path | None = None
+    ) -> None:
+        url = url or os.environ.get("FABWATCH_URL") or str(DEFAULT_ADDRESS)
+        url, _, fragment = url.partition("#")  # An address from the demo or an alert has one.
+        self._token = _given_token(token_file, fragment)
+        self._url, self._seconds = (url if "://" in url else f"http://{url}").rstrip("/"), seconds
+        try:
+            self._parts = urlsplit(self._url)
+            self._address = self._parts.hostname or "", self._parts.port
+        except ValueError:
+            self._address = "", None
+        if not self._address[0] or self._parts.scheme not in ("http", "https"):
+            raise InputError("--url must be http://HOST:PORT or https://HOST:PORT")
+
+    def get(self, route: str, field: str, query: Iterable[tuple[str, object]] = ()) -> Any:
+        """`field` is one that a real answer has."""
+        return self._call("GET", f"{route}?{urlencode(list(query), errors='replace')}", field)
+
+    def send(self, method: str, route: str, content: Mapping[str, Any] | None = None) -> Any:
+        return self._call(method, route, "id", json.dumps(content or {}))
+
+    def _call(self, method: str, route: str, field: str, content: str | None = None) -> Any:
+        status, body = self._request(method, route, content)
+        if status == 401 and not self._token and (token := self._local_token()):
+            self._token = token
+            status, body = self._request(method, route, content)
+        if status == 401:
+            why = f"refused the token in {self._token.origin}" if self._token else "needs its token"
+            raise FabwatchError(
+                f"{self._url} {why}: give the file `token` in its state folder as --token-file or"
+                " FABWATCH_TOKEN_FILE, or set FABWATCH_TOKEN as the demo prints it"
+            )
+        try:
+            answer = json.loads(body)
+        except (ValueError, RecursionError):
+            answer = None
+        if isinstance(answer, dict) and status in (200, 201) and field in answer:
+            return answer
+        if isinstance(answer, dict) and status >= 400 and "error" in answer:
+            raise (InputError if status in (400, 404) else FabwatchError)(str(answer["error"]))
+        raise FabwatchError(f"{self._url} is not a fabwatch daemon; give its address with --url")
+
+    def every(self, name: str) -> list[dict[str, Any]]:
+        """A list, page after page."""
+        items, offset = [], 0
+        while offset is not None:
+            page = self.get(name, "next_offset", [("offset", offset)])
+            items += page[name]
+            offset = page["next_offset"]
+        return items
+
+    def _local_token(self) -> _Token | None:
+        """This host's token is for this host's daemon alone."""
+        if self._address[0] in ("localhost", "127.0.0.1", "::1"):
+            for path in (default_folder() / TOKEN, SYSTEM / TOKEN):
+                if os.access(path, os.R_OK):
+                    return _read(path)
+        return None
+
+    def _request(self, method: str, route: str, content: str | None) -> tuple[int, bytes]:
+        headers = {"Authorization": f"Bearer {self._token.text}"} if self._token else {}
+        secure = self._parts.scheme == "https"
+        kind = http.client.HTTPSConnection if secure else http.client.HTTPConnection
+        try:
+            connection = kind(*self._address, timeout=self._seconds)
+            try:
+                connection.request(method, f"{self._parts.path}/api/v1/{route}", content, headers)
+                reply = connection.getresponse()
+                return reply.status, reply.read()
+            finally:
+                connection.close()
+        except OSError as error:
+            raise FabwatchError(f"cannot ask {self._url}: {self._advice(error)}") from None
+        except (ValueError, http.client.HTTPException):
+            return 0, b""
+
+    def _advice(self, error: OSError) -> str:
+        if isinstance(error, ssl.SSLCertVerificationError):
+            return (
+                f"its certificate is not trusted ({error.verify_message.rstrip('.')}); use a name"
+                " that is in it, and set SSL_CERT_FILE if its authority is your own"
+            )
+        if isinstance(error, ssl.SSLError):
+            return "TLS failed; unless its config has a tls_cert, use http://"
+        if isinstance(error, TimeoutError):
+            return f"no answer in {self._seconds:g} s; check its address, and that it is running"
+        if isinstance(error, ConnectionResetError) and self._parts.scheme == "http":
+            return "it closed the connection; if its config has a tls_cert, use https://"
+        return (
+            f"{error.strerror or error}; start the daemon with `fabwatch run`, or give its address"
+            " with --url"
+        )
+
+
+def _given_token(file: Path | None, fragment: str) -> _Token | None:
+    """What is on the command line goes before the environment."""
+    if file:
+        return _read(file)
+    if fragment.startswith("token="):
+        return _checked(fragment.removeprefix("token="), "its address")
+    if name := os.environ.get("FABWATCH_TOKEN_FILE"):
+        return _read(Path(name))
+    return _checked(os.environ.get("FABWATCH_TOKEN", ""), "$FABWATCH_TOKEN")
+
+
+def _read(path: Path) -> _Token | None:
+    try:
+        return _checked(path.read_text(errors="replace"), str(path))
+    except OSError as error:
+        raise InputError(f"cannot read the token in {path}: {error.strerror}") from None
+
+
+def _checked(text: str, origin: str) -> _Token | None:
+    if not ((text := text.strip()).isascii() and text.isprintable()):
+        raise InputError(f"the token in {origin} must be one line of ASCII text")
+    return _Token(text, origin) if text else None

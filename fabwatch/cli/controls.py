@@ -1,0 +1,162 @@
+"""`fabwatch ack`, `repaired` and `silence`"""
+
+import contextlib
+import getpass
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import typer
+
+from fabwatch.cli.client import Client
+from fabwatch.cli.options import Json, TokenFile, Url
+from fabwatch.cli.terminal import print_json, say
+from fabwatch.model.errors import InputError
+from fabwatch.model.finding import Kind
+from fabwatch.model.units import parse_duration
+from fabwatch.report.words import minute
+
+Number = Annotated[str, typer.Argument(metavar="INCIDENT", help="Its number, from `status`.")]
+Comment = Annotated[str | None, typer.Option("--comment", "-m", metavar="TEXT", help="Why.")]
+By = Annotated[str | None, typer.Option(metavar="NAME", help="Default: your user name.")]
+
+
+def ack(
+    incident: Number,
+    comment: Comment = None,
+    by: By = None,
+    url: Url = None,
+    token_file: TokenFile = None,
+    as_json: Json = False,
+) -> None:
+    """Say that someone is on an incident. It stays so until it gets worse or resolves.
+
+    Example: fabwatch ack 12 -m "technician on the way"
+    """
+    answer = _tell(Client(url, token_file=token_file), "ack", incident, _remark(by, comment))
+    _answer(answer, as_json, f"Acknowledged #{answer['id']}: {answer['summary']}")
+
+
+def repaired(
+    incident: Number,
+    comment: Comment = None,
+    by: By = None,
+    url: Url = None,
+    token_file: TokenFile = None,
+    as_json: Json = False,
+) -> None:
+    """Say that a link was repaired. It starts a new baseline, and reports if the repair held.
+
+    Example: fabwatch repaired 12 -m "replaced the cable"
+    """
+    answer = _tell(Client(url, token_file=token_file), "repaired", incident, _remark(by, comment))
+    text = "After some time under traffic, fabwatch will say whether the repair held."
+    _answer(answer, as_json, f"Resolved #{answer['id']}. {text}")
+
+
+def silence(
+    targets: Annotated[
+        list[str] | None,
+        typer.Argument(help="An incident's number, or nodes: names, NODE:PORT, lists or patterns."),
+    ] = None,
+    duration: Annotated[
+        str | None, typer.Option("--for", metavar="TIME", help="Such as 2h. Default: 1h.")
+    ] = None,
+    start: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TIME", help="Such as 2026-01-31T14:00Z, or 2h from now. Default: now."
+        ),
+    ] = None,
+    kind: Annotated[
+        list[str] | None, typer.Option("--kind", metavar="KIND", help="Only these, such as flap.")
+    ] = None,
+    maintenance: Annotated[
+        bool, typer.Option("--maintenance", help="Planned work: no flap history and no cost.")
+    ] = False,
+    end: Annotated[int | None, typer.Option(metavar="N", min=0, help="End this silence.")] = None,
+    comment: Comment = None,
+    by: By = None,
+    url: Url = None,
+    token_file: TokenFile = None,
+    as_json: Json = False,
+) -> None:
+    """Hold back alerts for a while, or open a maintenance window. With nothing, list them.
+
+    Example: fabwatch silence leaf07 'gpu[01-04]' --for 2h --maintenance -m "firmware"
+    """
+    client = Client(url, token_file=token_file)
+    is_new = targets or duration or start or kind or maintenance or comment or by
+    if end is not None:
+        if is_new:
+            raise InputError("--end takes a silence's number, and nothing else")
+        answer = client.send("DELETE", f"silences/{end}")
+    elif is_new:
+        covers = _covers(targets or [], kind or []) | {"maintenance": maintenance}
+        times = {"starts_at": start, "duration": _seconds(duration or "1h")}
+        answer = client.send("POST", "silences", covers | times | _remark(by, comment))
+    else:
+        silences = client.every("silences")
+        lines = [line for each in silences for line in _lines(each)] or ["There is no silence."]
+        _answer({"silences": silences}, as_json, *lines)
+        return
+    _answer(answer, as_json, *_lines(answer))
+
+
+def _tell(client: Client, verb: str, incident: str, remark: Mapping[str, Any]) -> Any:
+    return client.send("POST", f"incidents/{_number(incident)}/{verb}", remark)
+
+
+def _covers(targets: list[str], kinds: list[str]) -> dict[str, Any]:
+    for kind in kinds:
+        if kind not in tuple(Kind):
+            raise InputError(f"--kind: expected one of {', '.join(Kind)}, got {kind!r}")
+    if not any(each.removeprefix("#").isdecimal() for each in targets):
+        return {"nodes": targets, "kinds": kinds}
+    if len(targets) > 1:  # It would cover only what fits them all, which is likely nothing.
+        raise InputError("a silence takes one incident, or else nodes; make one for each")
+    return {"incident": _number(targets[0]), "kinds": kinds}
+
+
+def _seconds(duration: str) -> float:
+    try:
+        return parse_duration(duration)
+    except ValueError as error:
+        raise InputError(f"--for: {error}") from None
+
+
+def _lines(silence: Mapping[str, Any]) -> list[str]:
+    what = [f"incident #{silence['incident']}"] if silence["incident"] else []
+    what += [*silence["nodes"], *silence["kinds"]]
+    said = ": ".join(filter(None, (silence["by"], silence["comment"])))
+    heading = (
+        f"{'Maintenance' if silence['maintenance'] else 'Silence'} {silence['id']},"
+        f" {silence['state']}: {', '.join(what)}, from {minute(silence['starts_at'])} to"
+        f" {minute(silence['ends_at'])}" + (f" ({said})" if said else "")
+    )
+    if (worse := silence["came_back_worse"]) is None:
+        return [heading]
+    return [
+        heading,
+        *([f"  Came back worse: {x}" for x in worse] or ["  Nothing came back worse."]),
+    ]
+
+
+def _number(text: str) -> int:
+    digits = text.removeprefix("#")
+    if not (digits.isascii() and digits.isdecimal() and len(digits) < 16):
+        raise InputError(f"expected an incident's number, as `fabwatch status` shows, got {text!r}")
+    return int(digits)
+
+
+def _remark(by: str | None, comment: str | None) -> dict[str, Any]:
+    with contextlib.suppress(OSError, KeyError):
+        by = by or getpass.getuser()
+    return {"by": by, "comment": comment}
+
+
+def _answer(answer: Mapping[str, Any], as_json: bool, *lines: str) -> None:
+    if as_json:
+        print_json(answer)
+    else:
+        for line in lines:
+            say(line)

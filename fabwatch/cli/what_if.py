@@ -1,0 +1,100 @@
+"""`fabwatch what-if`"""
+
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from fabwatch.cli.client import Client
+from fabwatch.cli.options import ConfigFile, JobsFile, Json, TokenFile, Url
+from fabwatch.cli.terminal import print_json, say, warn
+from fabwatch.model.errors import InputError
+from fabwatch.model.units import plural, some
+from fabwatch.model.wording import job_text, range_text
+
+_MOST_SHOWN = 20
+
+
+def what_if(
+    targets: Annotated[
+        list[str], typer.Argument(help="Switches, hosts, ports as NODE:PORT, or cables' labels.")
+    ],
+    url: Url = None,
+    token_file: TokenFile = None,
+    topology: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Ask of this cabling, and not a daemon.")
+    ] = None,
+    jobs: JobsFile = None,
+    config: ConfigFile = None,
+    as_json: Json = False,
+) -> None:
+    """Is it safe to take these links or switches down now, all together?
+
+    Example: fabwatch what-if spine03 leaf07:40
+    """
+    if topology and url:
+        raise InputError("give --url or --topology, not both")
+    if topology:
+        answer = _of_files(targets, topology, jobs, config)
+    elif jobs or config:
+        raise InputError("--jobs and --config go with --topology; a daemon has its own")
+    else:
+        client = Client(url, token_file=token_file)
+        answer = client.get("what-if", "safe", [("target", each) for each in targets])
+    if as_json:
+        print_json(answer)
+    else:
+        _show(answer)
+
+
+def _of_files(
+    targets: list[str], topology: Path, jobs: Path | None, config: Path | None
+) -> dict[str, Any]:
+    from fabwatch import files
+    from fabwatch.config import load_config
+    from fabwatch.engine import what_if
+    from fabwatch.engine.engine import Engine
+    from fabwatch.formats.hostlist import expand_bracketed
+    from fabwatch.model.snapshot import Inputs
+
+    settings = load_config(config)
+    plan = files.load_topology(topology, warn, settings.namer(warn))
+    inputs = Inputs(plan, files.load_jobs(jobs, warn) if jobs else None)
+    snapshot, _ = Engine(settings.rules, settings.interval).step(time.time(), (), inputs)
+    return what_if.what_if(settings.rules, snapshot, expand_bracketed(targets))
+
+
+def _show(answer: Mapping[str, Any]) -> None:
+    what = f"{some(answer['targets'])} ({plural(answer['links'], 'link')})"
+    if answer["safe"]:
+        say(f"SAFE to take down {what}.", "bold green")
+    else:
+        say(f"NOT SAFE to take down {what}: {'; '.join(answer['reasons'])}.", "bold red")
+    jobs = answer["jobs"]
+    money = answer["money"]
+    price = f", {range_text(money['per_hour'])} {money['currency']} an hour" if money else ""
+    lost = f", losing {range_text(answer['gpus_lost'])} GPUs' worth{price}" if jobs else ""
+    say(f"  Jobs touched:      {len(jobs):,}{lost}")
+    for job in jobs[:_MOST_SHOWN]:
+        loss = range_text(job["utilization_loss"], 100, "%")
+        fate = "aborted" if job["aborted"] else f"loses {loss}"
+        say(f"    {job_text(job['job'], job['title'])}, {plural(job['gpus'], 'GPU')}: {fate}")
+    if len(jobs) > _MOST_SHOWN:
+        say(f"    and {len(jobs) - _MOST_SHOWN:,} more: use --json to see them all")
+    say(f"  Hosts cut off:     {some(answer['hosts_cut_off']) or 'none'}")
+    if adapters := [f"{port['node']}:{port['port']}" for port in answer["adapters_cut_off"]]:
+        say(f"  Adapters cut off:  {some(adapters, 3)}")
+    if ratio := answer["oversubscription"]:
+        before, after = (_ratio(ratio[when]) for when in ("before", "after"))
+        say(f"  Oversubscription:  {before} -> {after}, at {ratio['switch']}")
+    before, after = (answer["bisection_gbps"][when] for when in ("before", "after"))
+    if before:  # With no cabling known, there is none to speak of.
+        say(f"  Bisection:         {before:,.0f} -> {after:,.0f} Gb/s")
+    for note in answer["notes"]:
+        say(f"  {note}")
+
+
+def _ratio(value: float | None) -> str:
+    return "no uplink" if value is None else f"{value:g}:1"

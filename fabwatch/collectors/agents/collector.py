@@ -1,0 +1,105 @@
+"""What host agents publish to an MQTT broker."""
+
+import asyncio
+from collections import deque
+from typing import Literal
+
+from pydantic import Field
+
+from fabwatch.collectors.agents.fleet import Fleet, Message
+from fabwatch.collectors.base import Collector, CollectorSettings, Surroundings
+from fabwatch.collectors.tasks import cancel
+from fabwatch.collectors.threads import BlockingReader
+from fabwatch.formats.agent_report import MOST_BYTES
+from fabwatch.model.batch import Batch, Source
+from fabwatch.model.errors import SourceError
+from fabwatch.model.snapshot import Absence
+from fabwatch.model.units import MINUTE
+from fabwatch.mqtt.connection import BrokerError, Connection, keep_connected, longest_wait
+from fabwatch.mqtt.settings import AGENTS_TOPIC, BrokerSettings, TopicFilter
+
+_INBOX_BYTES = 256 << 20
+_OVERHEAD = 200  # The bytes that Python adds to a message.
+_WAIT_FOR_AGENTS = 5 * MINUTE
+
+
+class AgentsSettings(CollectorSettings, BrokerSettings):
+    type: Literal["mqtt"] = "mqtt"  # What agents publish.
+    topics: tuple[TopicFilter, ...] = Field((f"{AGENTS_TOPIC}/#",), min_length=1)  # Topic filters.
+
+    def build(self, name: str, surroundings: Surroundings) -> Collector:
+        self.credentials()
+        return AgentsCollector(name, self, surroundings)
+
+
+class AgentsCollector(Collector):
+    def __init__(self, name: str, settings: AgentsSettings, surroundings: Surroundings) -> None:
+        self.source = Source(name)
+        self._settings, self._clock = settings, surroundings.clock
+        self._interval = surroundings.interval
+        self._fleet, self._reader = Fleet(name), BlockingReader()
+        self._inbox: deque[Message] = deque()
+        self._inbox_bytes = 0
+        self._dropped: dict[str, int] = {}
+        self._listener: asyncio.Task[None] | None = None
+        self._has_tried = asyncio.Event()
+        self._failure: str | None = None
+        self._subscribed_at = 0.0
+
+    async def collect(self) -> list[Batch]:
+        self._listen()
+        await self._has_tried.wait()
+        if self._failure and not self._inbox:
+            raise SourceError(self._failure)
+        messages, self._inbox, self._inbox_bytes = self._inbox, deque(), 0
+        dropped, self._dropped = self._dropped, {}
+        now, audible_from = self._clock(), self._subscribed_at + longest_wait(self._interval)
+
+        def gather() -> tuple[list[Batch], str, tuple[Absence, ...]]:
+            self._fleet.ignored.update(dropped)
+            return self._fleet.gather(messages), *self._fleet.roll_call(now, audible_from)
+
+        batches, self.note, self.absences = await self._reader.call(gather)
+        if not self._fleet and now - self._subscribed_at > _WAIT_FOR_AGENTS:
+            topics = ", ".join(self._settings.topics)
+            raise SourceError(f"no agent publishes to {topics}: check topics and access rules")
+        return batches or [Batch(self.source, (), now)]
+
+    async def close(self) -> None:
+        await cancel(self._listener)
+
+    def _listen(self) -> None:
+        if self._listener and self._listener.done():
+            ended, self._listener = self._listener, None
+            ended.result()  # The runner reports it, and the next sweep starts afresh.
+        if not self._listener:
+            listening = keep_connected(self._settings, self._interval, self._read, self._failed)
+            self._listener = asyncio.create_task(listening)
+
+    async def _read(self, connection: Connection) -> None:
+        await connection.listen(self._settings.topics, self._subscribed, self._receive)
+
+    def _subscribed(self) -> None:
+        self._failure, self._subscribed_at = None, self._clock()
+        self._has_tried.set()
+
+    def _failed(self, error: BrokerError) -> None:
+        self._failure = str(error)
+        self._has_tried.set()
+
+    def _receive(self, topic: str, payload: bytes) -> None:
+        if len(payload) > MOST_BYTES:
+            self._drop("oversized")
+            return
+        self._inbox.append(Message(topic, payload, self._clock()))
+        self._inbox_bytes += _size(self._inbox[-1])
+        while self._inbox_bytes > _INBOX_BYTES:
+            self._inbox_bytes -= _size(self._inbox.popleft())
+            self._drop("for want of room")
+
+    def _drop(self, why: str) -> None:
+        self._dropped[why] = self._dropped.get(why, 0) + 1
+
+
+def _size(message: Message) -> int:
+    return len(message.topic) + len(message.payload) + _OVERHEAD

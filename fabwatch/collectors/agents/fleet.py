@@ -1,0 +1,124 @@
+"""From every agent's messages to a few batches. It does no I/O and reads no clock."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from fabwatch.collectors.agents.member import Member
+from fabwatch.collectors.agents.table import Table
+from fabwatch.formats.agent_report import NewerVersionError, OversizedError, Reading, decode
+from fabwatch.model.batch import Batch, Source
+from fabwatch.model.errors import ParseError
+from fabwatch.model.snapshot import Absence
+from fabwatch.model.units import DAY, plural, printable, some
+
+_MOST_AGENTS = 100_000
+_MOST_PORTS = 4_000_000
+_MOST_TABLES = 64
+_TOO_MANY = "beyond this daemon's limits"
+
+
+class Message(NamedTuple):
+    topic: str
+    payload: bytes
+    arrived: float
+
+
+class Fleet:
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._members: dict[str, Member] = {}  # By topic.
+        self._numbers = itertools.count(1)
+        self._tables: dict[tuple[int, str], Table] = {}
+        self._postponed: list[Message] = []
+        self._last_unreadable = ""
+        self.ignored: Counter[str] = Counter()
+
+    def __len__(self) -> int:
+        return len(self._members)
+
+    def gather(self, messages: Iterable[Message]) -> list[Batch]:
+        """The latest of each port, and nothing for those with no news."""
+        waiting, self._postponed = self._postponed, []
+        newcomers = set()
+        for message in itertools.chain(waiting, messages):
+            # A first sample is only a baseline, so a later one must not take its place.
+            if message.topic in newcomers:
+                self._postponed.append(message)
+            elif self._read(message):
+                newcomers.add(message.topic)
+        return [batch for _, table in sorted(self._tables.items()) for batch in table.take()]
+
+    def roll_call(self, now: float, audible_from: float) -> tuple[str, tuple[Absence, ...]]:
+        """A note for people, and the absences for the engine."""
+        members = {topic: x for topic, x in self._members.items() if now - x.heard < DAY}
+        self._members = members
+        absences = tuple(x for each in members.values() for x in each.absences(now, audible_from))
+        groups = {
+            "silent": [x.agent for x in absences if not (x.announced or x.collector)],
+            "stopped": [x.agent for x in absences if x.announced],
+            "failing": [f"{x.collector} on {x.agent}" for x in absences if x.collector],
+            "clock-skewed": [x.name for x in members.values() if x.is_skewed],
+        }
+        said = [plural(len(members), "agent") if members else "no agent has published yet"]
+        said += [f"{len(x):,} {word} ({some(sorted(x), 3)})" for word, x in groups.items() if x]
+        if self.ignored:
+            counts = ", ".join(f"{count:,} {why}" for why, count in sorted(self.ignored.items()))
+            said.append(f"messages ignored: {counts}{self._last_unreadable}")
+        return "; ".join(said), absences
+
+    def _read(self, message: Message) -> bool:
+        """Return whether it held its agent's first samples."""
+        topic, payload, arrived = message
+        member = self._members.get(topic)
+        known = {x.layout.digest: x.layout for x in member.places.values()} if member else {}
+        try:
+            head, readings = decode(payload, known)
+        except ParseError as error:
+            kinds = {NewerVersionError: "of a newer version", OversizedError: "oversized"}
+            self.ignored[kinds.get(type(error), "malformed")] += 1
+            self._last_unreadable = f" (the last unreadable was on {printable(topic[:200])})"
+            return False
+        refusal = member.refusal(head, arrived) if member else None
+        if not (refusal or self._has_room(member, readings)):
+            refusal = _TOO_MANY
+        if refusal:
+            self.ignored[refusal] += 1
+            return False
+        if member:
+            member.hear(head, arrived)
+        elif head.farewell:
+            return False
+        else:
+            name = printable(unquote(topic.rpartition("/")[2])[:255])
+            member = self._members[topic] = Member(next(self._numbers), name, head, arrived)
+        is_first = bool(readings) and not member.places
+        for reading in readings:
+            self._put(member, reading)
+        return is_first
+
+    def _has_room(self, member: Member | None, readings: Sequence[Reading]) -> bool:
+        if not member and len(self._members) >= _MOST_AGENTS:
+            return False
+        placed = [place.layout for place in member.places.values()] if member else []
+        new = [reading.layout for reading in readings if reading.layout not in placed]
+        if not new:
+            return True
+        tables = self._tables.keys() | {(layout.rank, layout.kind) for layout in new}
+        ports = sum(map(len, self._tables.values())) + sum(len(layout.ports) for layout in new)
+        return len(tables) <= _MOST_TABLES and ports <= _MOST_PORTS
+
+    def _put(self, member: Member, reading: Reading) -> None:
+        layout = reading.layout
+        place = member.places.get(layout.source)
+        if not place or place.layout is not layout:
+            key = layout.rank, layout.kind
+            if key not in self._tables:
+                self._tables[key] = Table(
+                    Source(f"{self._name}/{layout.kind}/{layout.rank}", layout.rank)
+                )
+            place = member.places[layout.source] = self._tables[key].place(member.number, layout)
+            member.nodes |= {port.node for port in layout.ports}
+        place.table.put(place, reading, member.number, member.head.run, member.offset)

@@ -1,0 +1,65 @@
+"""One agent as the daemon knows it: which of its reports are news, and what its times mean."""
+
+from collections import deque
+from collections.abc import Iterator
+
+from fabwatch.collectors.agents.table import Place
+from fabwatch.formats.agent_report import Head
+from fabwatch.model.snapshot import Absence
+from fabwatch.model.units import printable
+
+_DELAYS_KEPT = 6
+_OVERDUE = 2  # Intervals.
+_SKEW = 60  # Seconds.
+_FAREWELLS = {"goodbye": "was stopped", "will": "lost its connection to the broker"}
+
+
+class Member:
+    def __init__(self, number: int, name: str, head: Head, arrived: float) -> None:
+        self.number, self.name = number, name
+        self.head, self.heard = head, arrived
+        self.places: dict[str, Place] = {}  # By source.
+        self.nodes: frozenset[str] = frozenset()
+        self.offset = arrived - head.sent  # From its clock to ours.
+        self._delays = deque([self.offset], _DELAYS_KEPT)
+        self._farewell = head.farewell
+
+    @property
+    def is_skewed(self) -> bool:
+        return abs(self.head.wall - self.head.sent - self.offset) > _SKEW
+
+    def refusal(self, head: Head, arrived: float) -> str | None:
+        """Why a report is no news, if it is none."""
+        last = self.head
+        if head.run < last.run:  # Unless the clock went back as the agent restarted.
+            replaced = arrived - self.heard > _OVERDUE * last.interval and not head.farewell
+            return None if replaced else "late"
+        if head.run > last.run or head.sequence > last.sequence or head.farewell == "will":
+            return None
+        return "repeated" if head.sequence == last.sequence else "late"
+
+    def hear(self, head: Head, arrived: float) -> None:
+        if head.farewell == "will":  # It was written at the start, so its times say nothing.
+            self._farewell = self._farewell or head.farewell
+            return
+        if head.run != self.head.run or head.sent < self.head.sent:
+            self._delays.clear()
+        # The report that came fastest shows best how the two clocks differ. Small changes are
+        # ignored, so that a sample which a slow source repeats keeps its time.
+        self._delays.append(arrived - head.sent)
+        if abs(min(self._delays) - self.offset) > head.interval / 20:
+            self.offset = min(self._delays)
+        self.head, self.heard, self._farewell = head, arrived, head.farewell
+
+    def absences(self, now: float, audible_from: float) -> Iterator[Absence]:
+        """`audible_from` is when every agent has had time to find the broker again."""
+        who = self.name, self.nodes, self.head.interval
+        if self._farewell or now - self.heard > _OVERDUE * self.head.interval:
+            reason = _FAREWELLS.get(self._farewell or "", "has fallen silent")
+            yield Absence(*who, max(self.heard, audible_from), reason, self._farewell == "goodbye")
+            return
+        for collector, since, error in self.head.health:
+            if error:
+                yield Absence(
+                    *who, since + self.offset, printable(error), False, printable(collector)
+                )

@@ -1,0 +1,155 @@
+"""The agent's end: it turns sweeps into reports, and keeps them until the broker has them."""
+
+import asyncio
+import logging
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from fabwatch.collectors.sysfs import this_host
+from fabwatch.collectors.tasks import cancel
+from fabwatch.formats.agent_report import (
+    LONGEST_TEXT,
+    MOST_BYTES,
+    MOST_READINGS,
+    Head,
+    encode,
+    pack,
+)
+from fabwatch.model.arrays import Counts
+from fabwatch.model.batch import Batch
+from fabwatch.model.snapshot import SourceHealth
+from fabwatch.mqtt.connection import BrokerError, Connection, keep_connected
+from fabwatch.mqtt.settings import PublishSettings, topic_under
+
+_ROOM = MOST_BYTES - (1 << 20)  # The rest is for the head.
+_MOST_BUFFERED = 4 * MOST_BYTES
+_LAST_REPORTS = 2.0  # Seconds.
+_TOO_LARGE = "its ports do not fit in one report: read them from the daemon instead"
+
+log = logging.getLogger(__name__)
+
+
+class Sweep(NamedTuple):
+    kind: str  # The collector's type.
+    health: SourceHealth
+    batches: Sequence[Batch]
+
+
+class _Report(NamedTuple):
+    head: Head
+    parts: list[bytes]
+
+
+class _Tally:
+    """Counts the losses of link that `up` shows, since the daemon does not get every sample."""
+
+    def __init__(self) -> None:
+        self._seen: dict[tuple[str, str, str], tuple[bool, int]] = {}
+
+    def count(self, kind: str, batch: Batch) -> Counts:
+        downs = np.zeros(len(batch.ports), np.uint64)
+        if "up" in batch.gauges:
+            enabled = batch.gauges.get("enabled", np.ones(len(downs))).tolist()
+            for row, up in enumerate(batch.gauges["up"].tolist()):
+                key = kind, batch.ports[row].node, batch.ports[row].port
+                was_up, count = self._seen.get(key, (False, 0))
+                count += was_up and up == 0 and enabled[row] != 0
+                self._seen[key] = up > 0 or (was_up and up != 0), count
+                downs[row] = count
+        return downs
+
+
+class Publisher:
+    def __init__(
+        self, settings: PublishSettings, fabric: str, interval: float, clock: Callable[[], float]
+    ) -> None:
+        settings.credentials()
+        self.topic = topic_under(settings.topic, fabric, settings.name or this_host())
+        self._settings, self._interval, self._clock = settings, interval, clock
+        self._run, self._sequence = time.time_ns(), 0
+        self._tally = _Tally()
+        self._too_large: set[str] = set()
+        self._buffer: deque[_Report] = deque(maxlen=settings.buffer)
+        self._wake = asyncio.Event()
+        self._leaving = False
+        self._said: str | None = None
+        self._task: asyncio.Task[None] | None = None
+        self.connected = False
+
+    @property
+    def unsent(self) -> int:
+        return len(self._buffer)
+
+    def start(self) -> None:
+        will = self.topic, encode(self._head().model_copy(update={"farewell": "will"}))
+        sending = keep_connected(self._settings, self._interval, self._send, self._failed, will)
+        self._task = asyncio.create_task(sending)
+
+    def offer(self, sweeps: Sequence[Sweep]) -> None:
+        """Make a report. A full buffer drops its oldest, whose totals the later ones include."""
+        if self._task and self._task.done():
+            self._task.result()  # A fault of ours must end the agent, not mute it.
+        parts: list[bytes] = []
+        health = []
+        for kind, source, batches in sweeps:
+            packed = parts + [self._pack(kind, source.name, batch) for batch in batches]
+            if len(packed) > MOST_READINGS or sum(map(len, packed)) > _ROOM:
+                self._too_large.add(source.name)
+            elif batches:
+                self._too_large.discard(source.name)
+                parts = packed
+            if source.name in self._too_large:
+                source = replace(source, last_success=None, error=_TOO_LARGE)
+            error = source.error and source.error[:LONGEST_TEXT]
+            health.append((source.name, source.last_success or source.started_at, error))
+        head = self._head().model_copy(update={"health": tuple(health)})
+        self._buffer.append(_Report(head, parts))
+        while sum(len(part) for each in self._buffer for part in each.parts) > _MOST_BUFFERED:
+            self._buffer.popleft()
+        self._wake.set()
+
+    async def stop(self, goodbye: bool = True) -> None:
+        """Send what is left and a goodbye, if the broker takes them promptly."""
+        if self._task and goodbye and self.connected:
+            self._leaving = True
+            self._wake.set()
+            await asyncio.wait([self._task], timeout=_LAST_REPORTS)
+        await cancel(self._task)
+
+    def _pack(self, kind: str, collector: str, batch: Batch) -> bytes:
+        kind += batch.source.name.removeprefix(collector)  # A collector can be several sources.
+        return pack(kind, batch, self._tally.count(kind, batch))
+
+    def _head(self) -> Head:
+        self._sequence += 1
+        return Head(run=self._run, sequence=self._sequence, sent=0, wall=0, interval=self._interval)
+
+    async def _send(self, connection: Connection) -> None:
+        self.connected, self._said = True, None
+        log.info("Connected to the broker: publishing to %s", self.topic)
+        while self._buffer or not self._leaving:
+            if not self._buffer:
+                self._wake.clear()
+                await connection.unless_lost(self._wake.wait())
+                continue
+            report = self._buffer[0]
+            await self._publish(connection, report)
+            if self._buffer and self._buffer[0] is report:  # Else it was dropped meanwhile.
+                self._buffer.popleft()
+        goodbye = self._head().model_copy(update={"farewell": "goodbye"})
+        await self._publish(connection, _Report(goodbye, []))
+
+    async def _publish(self, connection: Connection, report: _Report) -> None:
+        # It is stamped now, so that the daemon can tell how long it waited here.
+        head = report.head.model_copy(update={"sent": self._clock(), "wall": time.time()})
+        await connection.publish(self.topic, encode(head, report.parts))
+
+    def _failed(self, error: BrokerError) -> None:
+        if str(error) != self._said:
+            log.warning("%s; trying again", error)
+        self.connected, self._said = False, str(error)

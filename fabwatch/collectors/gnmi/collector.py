@@ -1,0 +1,112 @@
+"""Switches' ports, modules and cabling, from gNMI subscriptions that stay open."""
+
+import asyncio
+import os
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from fabwatch.collectors.base import Collector, Surroundings, matches
+from fabwatch.collectors.gnmi.fabric import Fabric, Heard
+from fabwatch.collectors.gnmi.settings import SwitchSettings
+from fabwatch.collectors.tasks import cancel
+from fabwatch.collectors.threads import BlockingReader
+from fabwatch.formats.gnmi.paths import PathTable
+from fabwatch.formats.targets import host_of, parse_targets
+from fabwatch.model.batch import Batch, Source
+from fabwatch.model.errors import SetupError, SourceError
+from fabwatch.model.units import plural, some
+
+if TYPE_CHECKING:
+    from fabwatch.collectors.gnmi.switch import Switch
+
+_RANK = 1
+_PORT = 9339  # Assigned to gNMI, though few vendors use it.
+_STRAGGLERS_SECONDS = 5
+
+
+class GnmiSettings(SwitchSettings):
+    def build(self, name: str, surroundings: Surroundings) -> Collector:
+        return GnmiCollector(name, self, surroundings)
+
+
+class GnmiCollector(Collector):
+    def __init__(self, name: str, settings: GnmiSettings, surroundings: Surroundings) -> None:
+        self.source = Source(name, _RANK)
+        self._settings, self._surroundings = settings, surroundings
+        self._fabric = Fabric(self.source, settings, surroundings.interval)
+        self._switches: list[Switch] = []
+        self._changed = asyncio.Event()
+        self._reader = BlockingReader()
+
+    async def collect(self) -> Batch:
+        if not self._switches:
+            await self._connect()
+        live = [switch for switch in self._switches if switch.live]
+        self.note = self._describe(live) if live else None
+        if not live:
+            raise SourceError(f"no switch answers: {self._failures()}")
+        heard = {switch.target: Heard(switch.leaves.latest(), switch.heard) for switch in live}
+        batch = await self._reader.call(lambda: self._fabric.batch(heard))
+        if not batch.ports:
+            raise SourceError(f"no port to watch: {self.note}; check vendor, origin and exclude")
+        return batch
+
+    async def close(self) -> None:
+        tasks, self._switches = [switch.task for switch in self._switches], []
+        await cancel(*tasks)
+
+    async def _connect(self) -> None:
+        settings = self._settings
+        targets = dict.fromkeys(
+            target
+            for text in settings.targets
+            for target in parse_targets(text, _PORT)
+            if not any(matches(x, settings.exclude) for x in (target.host, host_of(str(target))))
+        )
+        if not targets:
+            raise SetupError("every switch in targets is excluded")
+        switch, table = _switch_class(), PathTable(settings.path)
+        self._switches = [
+            switch(target, settings, table, self._surroundings, self._changed.set)
+            for target in targets
+        ]
+        while not any(x.live for x in self._switches) and self._connecting():
+            await self._next_change()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(min(_STRAGGLERS_SECONDS, self._surroundings.interval)):
+                while self._connecting():
+                    await self._next_change()
+
+    def _connecting(self) -> bool:
+        return any(not x.live and not x.error for x in self._switches)
+
+    async def _next_change(self) -> None:
+        self._changed.clear()
+        await self._changed.wait()
+
+    def _describe(self, live: list["Switch"]) -> str:
+        note = f"subscribed to {len(live):,} of {len(self._switches):,} switches"
+        if len(live) < len(self._switches):
+            note += f"; not to {self._failures()}"
+        if refusing := [switch for switch in live if switch.refused]:
+            paths = sorted({path for switch in refusing for path in switch.refused})
+            where = some([str(switch.target) for switch in refusing], 3)
+            note += f"; {plural(len(paths), 'path')} refused by {where}: {some(paths, 3)}"
+        return note
+
+    def _failures(self) -> str:
+        dead = (switch for switch in self._switches if not switch.live)
+        return some([f"{x.target} ({x.error or 'connecting'})" for x in dead])
+
+
+def _switch_class() -> type["Switch"]:
+    # gRPC would print a line for each failed handshake, and for each command that is run.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+    try:
+        from fabwatch.collectors.gnmi.switch import Switch
+    except ImportError as error:
+        raise SetupError(
+            f"gNMI needs {error.name or 'gRPC'}: install it with pip install 'fabwatch[gnmi]'"
+        ) from None
+    return Switch

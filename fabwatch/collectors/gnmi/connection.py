@@ -1,0 +1,177 @@
+"""One gRPC connection to one switch. The only module that imports the `gnmi` extra."""
+
+import asyncio
+import re
+import ssl
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import grpc
+from pygnmi.spec.v080 import gnmi_pb2, gnmi_pb2_grpc
+
+from fabwatch.collectors.gnmi.settings import SwitchSettings
+from fabwatch.collectors.http import read_token
+from fabwatch.collectors.tasks import cancel
+from fabwatch.formats.gnmi.messages import Notification
+from fabwatch.formats.gnmi.paths import Subscription
+from fabwatch.formats.gnmi.protobuf import parse_notification
+from fabwatch.formats.targets import Target
+from fabwatch.model.errors import SourceError
+from fabwatch.model.units import MINUTE
+
+SLOWLY = MINUTE
+
+_ENCODINGS = ("PROTO", "JSON_IETF", "JSON")
+# Some switches never say that the first sample is complete. It is then taken to be at a pause.
+_FIRST_SAMPLE_WAITS = (30, *[2] * 60)
+_OPTIONS = (
+    ("grpc.max_receive_message_length", 64 << 20),
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.use_local_subchannel_pool", 1),  # Or a new channel inherits the last one's backoff.
+)
+# A switch's own words are never shown, since they may quote the password.
+_UNAVAILABLE = {
+    "certificate|handshake|verif": "the TLS handshake failed: check ca_file and server_name",
+    "refused": "connection refused",
+    "resol": "its name does not resolve",
+    "timed out": "no answer",
+}
+
+
+class _RefusedError(SourceError):
+    """The switch answers, but does not give what was asked."""
+
+
+class Connection:
+    def __init__(
+        self,
+        target: Target,
+        settings: SwitchSettings,
+        interval: float,
+        take: Callable[[Notification], None],
+    ) -> None:
+        self._interval, self._take = interval, take
+        self._suppress = settings.suppress_redundant
+        password = read_token(settings.password_file, settings.password_env, "password")
+        self._metadata = [("username", settings.username), ("password", password)]
+        self._metadata = self._metadata if password else []
+        self._channel = _channel(target, settings)
+        self._stub = gnmi_pb2_grpc.gNMIStub(self._channel)
+        self._readers: list[asyncio.Task[None]] = []
+        self._messages = 0
+
+    async def subscribe(self, wanted: Sequence[Subscription]) -> list[str]:
+        """Return, once the first sample is in, the paths that the switch refused."""
+        taken: list[Subscription] = []
+        refusal = None
+        for origin in dict.fromkeys(each.origin for each in wanted):  # Few switches mix them.
+            group = [each for each in wanted if each.origin == origin]
+            for encoding in _ENCODINGS:
+                try:
+                    taken += await self._most_of(group, encoding)
+                    break
+                except _RefusedError as error:
+                    refusal = refusal or error
+        if not taken:
+            raise SourceError(f"it refuses every path ({refusal})")
+        return [each.path for each in wanted if each not in taken]
+
+    async def follow(self, seconds: float) -> None:
+        """Wait this long, unless a stream ends."""
+        done, _ = await asyncio.wait(self._readers, timeout=seconds, return_when="FIRST_COMPLETED")
+        for reader in done:
+            reader.result()
+
+    async def close(self) -> None:
+        await cancel(*self._readers)
+        await self._channel.close()
+
+    async def _most_of(self, group: list[Subscription], encoding: str) -> list[Subscription]:
+        """One unknown path fails a whole request, so then each is tried alone."""
+        with suppress(_RefusedError):
+            await self._start(group, encoding)
+            return group
+        accepted, refusal = [], None
+        for each in group:
+            try:
+                await self._start([each], encoding)
+                await cancel(self._readers.pop())  # Switches allow only a few streams.
+                accepted.append(each)
+            except _RefusedError as error:
+                refusal = error
+        if refusal and not accepted:
+            raise refusal
+        await self._start(accepted, encoding)
+        return accepted
+
+    async def _start(self, paths: list[Subscription], encoding: str) -> None:
+        synced: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        reader = asyncio.create_task(self._read(self._request(paths, encoding), synced))
+        self._readers.append(reader)
+        for seconds in _FIRST_SAMPLE_WAITS:
+            before = self._messages
+            await asyncio.wait([reader, synced], timeout=seconds, return_when="FIRST_COMPLETED")
+            if reader.done() or synced.done() or self._messages == before:
+                break
+        if reader.done():
+            self._readers.pop().result()
+
+    async def _read(self, request: Any, synced: asyncio.Future[None]) -> None:
+        call = self._stub.Subscribe(metadata=self._metadata)
+        try:
+            with suppress(asyncio.InvalidStateError, grpc.aio.AioRpcError):  # Reading says why.
+                await call.write(request)
+            async for reply in call:
+                self._messages += 1
+                if reply.HasField("update"):
+                    self._take(parse_notification(reply.update))
+                elif reply.sync_response and not synced.done():
+                    synced.set_result(None)
+        except grpc.aio.AioRpcError as error:
+            raise _explained(error) from None
+        finally:
+            call.cancel()
+        raise _RefusedError("it ended the subscription")
+
+    def _request(self, paths: list[Subscription], encoding: str) -> Any:
+        request = gnmi_pb2.SubscribeRequest(subscribe={"mode": "STREAM", "encoding": encoding})
+        for each in paths:
+            seconds = max(self._interval, SLOWLY) if each.slow else self._interval
+            elements = [{"name": name, "key": keys} for name, keys in each.elements]
+            request.subscribe.subscription.add(
+                path={"origin": each.origin, "elem": elements},
+                mode="SAMPLE",
+                sample_interval=round(seconds * 1e9),
+                # The slow paths are always sent, and show that the switch is alive.
+                suppress_redundant=self._suppress and not each.slow,
+            )
+        return request
+
+
+def _explained(error: grpc.aio.AioRpcError) -> SourceError:
+    if error.code() is grpc.StatusCode.UNAUTHENTICATED:
+        return SourceError("it refused the login: check username and the password")
+    if error.code() is grpc.StatusCode.UNAVAILABLE:
+        details = (error.details() or "").lower()
+        reasons = (reason for words, reason in _UNAVAILABLE.items() if re.search(words, details))
+        return SourceError(next(reasons, "the connection was closed"))
+    return _RefusedError(error.code().name.lower().replace("_", " "))
+
+
+def _channel(target: Target, settings: SwitchSettings) -> grpc.aio.Channel:
+    address = f"dns:///{target}"  # Or a switch named "unix" would be a socket's path.
+    if not settings.tls:
+        return grpc.aio.insecure_channel(address, _OPTIONS)
+    system = ssl.get_default_verify_paths().cafile  # gRPC alone would trust only its own list.
+    files = settings.ca_file or (system and Path(system)), settings.key_file, settings.cert_file
+    try:
+        pems = [file.read_bytes() if file else None for file in files]
+    except OSError as error:
+        raise SourceError(f"cannot read {error.filename}: {error.strerror}") from None
+    for file, pem in zip(files, pems, strict=True):
+        if pem is not None and b"-----BEGIN " not in pem:
+            raise SourceError(f"{file} is not in PEM format")
+    name = [("grpc.ssl_target_name_override", settings.server_name)] if settings.server_name else []
+    return grpc.aio.secure_channel(address, grpc.ssl_channel_credentials(*pems), [*_OPTIONS, *name])

@@ -1,0 +1,100 @@
+"""What the switches have said, as one batch with their cabling."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from fabwatch.collectors.base import matches
+from fabwatch.collectors.gnmi.settings import SwitchSettings
+from fabwatch.formats.gnmi.leaves import Leaf, best_text
+from fabwatch.formats.gnmi.neighbours import cabling, far_end
+from fabwatch.formats.gnmi.ports import by_port, is_counter, parse_port
+from fabwatch.formats.host_names import short_host
+from fabwatch.formats.targets import Target, host_of
+from fabwatch.model.batch import Batch, Row, Source
+from fabwatch.model.topology import Medium, Port, Topology
+from fabwatch.model.units import MINUTE
+
+# Management ports, and interfaces with no cable on a switch that does not give their type.
+_NOT_FABRIC = re.compile(
+    r"management|mgmt|(re\d:)|eth0$|(em|fxp|me)\d|lo(opback)?\d*$|vlan|vxlan|irb|null|tunnel"
+    r"|port-?channel|bundle|bond|(ae|lag)\d|.*\.\d+$",
+    re.IGNORECASE,
+)
+_CABLED_TYPES = re.compile(r"ethernet|infiniband|other|^$", re.IGNORECASE)
+_SAME_ROUND = 1.5  # Intervals.
+_FORGET_AFTER = 10 * MINUTE
+
+
+class Heard(NamedTuple):
+    leaves: list[Leaf]
+    last: float  # When its latest message came.
+
+
+class Fabric:
+    def __init__(self, source: Source, settings: SwitchSettings, interval: float) -> None:
+        self._source, self._settings, self._interval = source, settings, interval
+        self._names: dict[Target, str] = {}
+        self._ends: dict[Port, Port] = {}
+        self._vouched_at: dict[Port, float] = {}
+        self._media: dict[Port, Medium] = {}
+        self._topology = Topology((), ())
+
+    def batch(self, switches: Mapping[Target, Heard]) -> Batch:
+        for target, heard in switches.items():
+            stated = short_host(best_text(heard.leaves, "hostname"))
+            self._names[target] = stated or self._names.get(target) or host_of(str(target))
+        uses = Counter(self._names.values())
+        # Switches that still have their factory name go by their addresses.
+        names = {x: name if uses[name] == 1 else str(x) for x, name in self._names.items()}
+        rows, times = [], []
+        told: dict[Port, Port] = {}
+        for target, heard in switches.items():
+            for name, leaves in sorted(by_port(heard.leaves).items()):
+                if self._is_watched(port := Port(names[target], name), leaves):
+                    rows.append(row := parse_port(port, leaves))
+                    times.append(self._sampled_at(leaves, heard.last))
+                    self._note_far_end(row, leaves, heard.last, told)
+        # A switch forgets a neighbour when its link goes down, which is just when it is wanted.
+        taken = {*told, *told.values()}
+        kept = {
+            near: far
+            for near, far in self._ends.items()
+            if told.get(near) == far or told.get(far) == near or not {near, far} & taken
+        }
+        self._ends = kept | told
+        topology = cabling(dict.fromkeys(names.values()), self._ends, self._media)
+        if topology != self._topology:
+            self._topology = topology
+        batch = Batch.from_rows(self._source, 0, rows, self._topology)
+        return replace(batch, time=np.array(times, np.float64))
+
+    def _is_watched(self, port: Port, leaves: list[Leaf]) -> bool:
+        return not (
+            _NOT_FABRIC.match(port.port)
+            or not _CABLED_TYPES.search(best_text(leaves, "type"))
+            or any(matches(x, self._settings.exclude) for x in (port.node, port.port, str(port)))
+        )
+
+    def _sampled_at(self, leaves: list[Leaf], last: float) -> float:
+        """When its counters came, unless they were not sent again because none had changed."""
+        counted = max((leaf.heard for leaf in leaves if is_counter(leaf)), default=last)
+        return counted if counted > last - _SAME_ROUND * self._interval else last
+
+    def _note_far_end(
+        self, row: Row, leaves: list[Leaf], now: float, told: dict[Port, Port]
+    ) -> None:
+        port, module = row.port, row.details.module
+        if module and module.medium:
+            self._media[port] = module.medium
+        far = far_end(leaves, outlived=max(self._interval, MINUTE) / 2)
+        if far:
+            told[port] = far._replace(port=self._settings.adapters.get(far.port, far.port))
+        if far or row.gauges.get("up") == 0:
+            self._vouched_at[port] = now
+        elif port in self._ends and now - self._vouched_at[port] > _FORGET_AFTER:
+            del self._ends[port]

@@ -1,0 +1,83 @@
+"""One switch's subscription, kept alive between sweeps."""
+
+import asyncio
+import logging
+import random
+import time
+from collections.abc import Callable
+
+from fabwatch.collectors.base import Surroundings
+from fabwatch.collectors.gnmi.connection import SLOWLY, Connection
+from fabwatch.collectors.gnmi.settings import SwitchSettings
+from fabwatch.formats.gnmi.leaves import Leaves
+from fabwatch.formats.gnmi.messages import Notification
+from fabwatch.formats.gnmi.paths import PathTable
+from fabwatch.formats.targets import Target
+from fabwatch.model.errors import SourceError
+from fabwatch.model.units import MINUTE, duration_text
+
+_FIRST_REST, _LONGEST_REST = 1.0, MINUTE
+_SILENT_SAMPLES = 1.5
+
+log = logging.getLogger(__name__)
+
+
+class Switch:
+    def __init__(
+        self,
+        target: Target,
+        settings: SwitchSettings,
+        table: PathTable,
+        surroundings: Surroundings,
+        on_change: Callable[[], None],
+    ) -> None:
+        self.target, self._settings, self._table = target, settings, table
+        self._clock, self._interval = surroundings.clock, surroundings.interval
+        self._on_change = on_change
+        self.leaves = Leaves(table)
+        self.live = False
+        self.error: str | None = None
+        self.refused: list[str] = []
+        self.heard = 0.0
+        self._heard_at = time.monotonic()
+        self.task = asyncio.create_task(self._keep_subscribed())
+
+    async def _keep_subscribed(self) -> None:
+        rest = min(_FIRST_REST, self._interval)
+        while True:
+            began = time.monotonic()
+            try:
+                await self._subscribe()
+            except SourceError as error:
+                self.error = str(error)
+            except Exception as error:  # One switch must not end for good, or end the others.
+                if not self.error:
+                    log.exception("%s: unexpected failure", self.target)
+                self.error = f"unexpected failure: {type(error).__name__}"
+            if self.live and time.monotonic() - began > _LONGEST_REST:
+                rest = min(_FIRST_REST, self._interval)
+            self.live = False
+            self._on_change()
+            # At random, so that switches which fell together do not all come back at once.
+            await asyncio.sleep(rest * random.uniform(0.5, 1))
+            rest = min(2 * rest, _LONGEST_REST)
+
+    async def _subscribe(self) -> None:
+        self.leaves = Leaves(self._table)  # What it said before it went away may no longer hold.
+        wanted = self._table.subscriptions(self._settings.vendor, self._settings.origin)
+        connection = Connection(self.target, self._settings, self._interval, self._take)
+        try:
+            self.refused = await connection.subscribe(wanted)
+            self.live, self.error, self._heard_at = True, None, time.monotonic()
+            self._on_change()
+            # A switch that loses power closes nothing.
+            patience = _SILENT_SAMPLES * max(SLOWLY, self._interval)
+            while (left := self._heard_at + patience - time.monotonic()) > 0:
+                await connection.follow(left)
+            raise SourceError(f"it has sent nothing for {duration_text(patience)}")
+        finally:
+            await connection.close()
+
+    def _take(self, notification: Notification) -> None:
+        self.heard, self._heard_at = self._clock(), time.monotonic()
+        self.leaves.take(notification, self.heard)

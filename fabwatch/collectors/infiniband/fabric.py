@@ -1,0 +1,60 @@
+"""The way into a fabric. Collectors that share these settings name its ports alike."""
+
+import re
+
+from pydantic import Field
+
+from fabwatch.collectors.base import CollectorSettings, Surroundings
+from fabwatch.collectors.http import read_token
+from fabwatch.collectors.infiniband.diags import Tools
+from fabwatch.collectors.infiniband.discovery import Discoverer
+from fabwatch.collectors.infiniband.inventory import Inventory
+from fabwatch.files import load_node_name_map
+from fabwatch.formats.infiniband.ib_names import Namer
+from fabwatch.model.errors import InputError, SourceError
+from fabwatch.model.settings import ConfigPath, Period
+from fabwatch.model.units import DAY, MINUTE
+
+
+class NamingSettings(CollectorSettings):
+    node_name_map: ConfigPath | None = None  # A node name map of infiniband-diags.
+
+    def namer(self, surroundings: Surroundings) -> Namer:
+        names = load_node_name_map(self.node_name_map) if self.node_name_map else {}
+        return Namer(names, surroundings.hosts, surroundings.host_pattern)
+
+
+class FabricSettings(NamingSettings):
+    # The adapter to work through. By default the library chooses.
+    device: str | None = Field(default=None, pattern=r"^\w[\w.-]*$")
+    port: int | None = Field(default=None, ge=1, le=254)  # That adapter's port.
+    exclude: tuple[str, ...] = ()  # Names or patterns of nodes, ports or GUIDs to leave out.
+    m_key_file: ConfigPath | None = None  # Holds the M_Key, as `0x` and hex digits.
+    m_key_env: str | None = None  # Or a variable that holds it.
+    discover_every: Period = 5 * MINUTE  # Time between full scans.
+    discover_at_most_every: Period = 0.5 * MINUTE  # The same after a change.
+    forget_after: Period = 7 * DAY  # When a cable that no scan has seen is dropped.
+
+    def m_key(self) -> int:
+        """0 with none configured. No error quotes what was read."""
+        if self.m_key_file and self.m_key_env:
+            raise InputError("give m_key_file or m_key_env, not both")
+        key = "m_key_file" if self.m_key_file else "m_key_env"
+        try:
+            text = read_token(self.m_key_file, self.m_key_env, "key") or "0"
+        except SourceError as error:
+            raise InputError(f"{key}: {error}") from None
+        if not re.fullmatch(r"0[xX][0-9a-fA-F]{1,16}|0", text):
+            raise InputError(f"{key}: expected 0x and up to 16 hex digits, as in opensm.conf")
+        return int(text, 16)
+
+    def discoverer(self, tools: Tools, surroundings: Surroundings) -> Discoverer:
+        return Discoverer(
+            tools,
+            Inventory(self.namer(surroundings), self.forget_after),
+            surroundings.clock,
+            self.device,
+            self.discover_every,
+            self.discover_at_most_every,
+            self.exclude,
+        )

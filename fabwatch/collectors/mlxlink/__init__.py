@@ -1,0 +1,1 @@
+"""Raw BER and modules through mlxlink, a port at a time."""

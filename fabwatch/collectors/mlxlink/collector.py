@@ -1,0 +1,107 @@
+"""Raw BER, lanes, FEC histograms and modules, read a port at a time in the background."""
+
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+from pydantic import Field
+
+from fabwatch.collectors import sysfs
+from fabwatch.collectors.base import Collector, Surroundings
+from fabwatch.collectors.infiniband.diags import Tools
+from fabwatch.collectors.infiniband.fabric import FabricSettings
+from fabwatch.collectors.infiniband.reader import Targets
+from fabwatch.collectors.mlxlink import stops
+from fabwatch.collectors.mlxlink.stops import Reach
+from fabwatch.collectors.mlxlink.tool import Tool, find_command
+from fabwatch.collectors.mlxlink.visits import Pace, Visits
+from fabwatch.collectors.threads import BlockingReader
+from fabwatch.model.batch import Batch, Row, Source
+from fabwatch.model.errors import SourceError
+from fabwatch.model.settings import ConfigPath, Period
+from fabwatch.model.units import MINUTE
+
+_RANK = 4  # Its samples are the sparsest.
+_VISIT_SECONDS = 30
+# Seen once an hour, state and downs would only confuse the sources that see them every sweep.
+# The printed ratios are averages since the last clear; the counts give the present ones.
+_LEFT_OUT = (
+    *("up", "enabled", "link_downs", "link_recoveries", "symbol_errors"),
+    *("raw_ber", "effective_ber"),
+)
+
+
+class MlxlinkSettings(FabricSettings):
+    type: Literal["mlxlink"] = "mlxlink"  # Raw BER and modules of InfiniBand ports, in turn.
+    scope: Literal["fabric", "local"] = "fabric"  # Every port, or only this host's adapters.
+    command: tuple[str, ...] = ()  # What to run. With none, `mlxlink`, else `mstlink`.
+    ports_per_second: float = Field(default=2, ge=0.001, le=1000)  # The most visits begun.
+    parallel: int = Field(default=4, ge=1, le=64)  # The most visits at once.
+    revisit: Period = MINUTE  # The least time between two visits to a port.
+    root: ConfigPath = sysfs.ROOT  # For `local`: where the devices are listed.
+    host: str | None = None  # For `local`: this host's name, by default its short one.
+
+    def build(self, name: str, surroundings: Surroundings) -> Collector:
+        return MlxlinkCollector(name, self, surroundings)
+
+
+class MlxlinkCollector(Collector):
+    def __init__(self, name: str, settings: MlxlinkSettings, surroundings: Surroundings) -> None:
+        self.source = Source(name, _RANK)
+        self._settings, self._surroundings = settings, surroundings
+        self._tools = Tools(settings.device, settings.port, settings.timeout, settings.m_key())
+        self._discoverer = settings.discoverer(self._tools, surroundings)
+        self._thread = BlockingReader()
+        self._targets: Targets | None = None
+        self._reach: Reach | None = None
+        self._visits: Visits | None = None
+
+    async def collect(self) -> Batch:
+        """What has arrived since the last call. Only the first waits, for one port."""
+        settings = self._settings
+        if self._visits is None:
+            tool = Tool(find_command(settings.command), min(settings.timeout, _VISIT_SECONDS))
+            pace = Pace(settings.ports_per_second, settings.parallel, settings.revisit)
+            self._visits = Visits(tool, pace, self._surroundings.clock)
+        visits, reach = self._visits, await self._find_ports()
+        if not reach.stops:
+            raise SourceError(f"none of the {reach.ports:,} ports is one that mlxlink can read")
+        if reach is not self._reach:
+            self._reach = reach
+            visits.follow(reach.stops)
+        visits.rota.prefer(self._surroundings.suspects())
+        await visits.begin()
+        self.note = visits.describe(reach.ports)
+        arrived = visits.take()
+        rows, times = [_sparse(row) for row, _ in arrived], np.array([at for _, at in arrived])
+        return replace(Batch.from_rows(self.source, 0, rows, reach.topology), time=times)
+
+    async def close(self) -> None:
+        if self._visits:
+            await self._visits.close()
+        await self._discoverer.close()
+        self._tools.close()
+
+    async def _find_ports(self) -> Reach:
+        """The same object until something changes."""
+        settings, known = self._settings, self._reach
+        if settings.scope == "local":
+            host = settings.host or sysfs.this_host()
+            found = await self._thread.call(
+                lambda: stops.local(settings.root, host, settings.exclude)
+            )
+            return known if known and known == found else found
+        targets = await self._discoverer.targets()
+        if known and targets is self._targets:
+            return known
+        way_in = f",{settings.device},{settings.port or 1}" if settings.device else ""
+        switches = dict(self._discoverer.switches)
+        found = await self._thread.call(lambda: stops.in_band(targets, switches, way_in))
+        self._targets = targets
+        return found
+
+
+def _sparse(row: Row) -> Row:
+    row.counters = {x: each for x, each in row.counters.items() if not x.startswith(_LEFT_OUT)}
+    row.gauges = {x: each for x, each in row.gauges.items() if not x.startswith(_LEFT_OUT)}
+    return row

@@ -1,0 +1,58 @@
+"""The ports that the tool can be pointed at, and how it wants each one named."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from fabwatch.collectors import sysfs
+from fabwatch.collectors.infiniband.reader import Targets
+from fabwatch.formats.infiniband.ibnetdiscover import Device
+from fabwatch.formats.infiniband.panel import QUANTUM, UNSPLIT_PORTS
+from fabwatch.model.topology import Node, Port, Role, Topology
+
+_SWITCH_IB = (0xCB20, 0xCF08)
+
+
+class Stop(NamedTuple):
+    port: Port
+    device: str  # For -d.
+    place: str | None = None  # For -p.
+
+
+class Reach(NamedTuple):
+    stops: tuple[Stop, ...]
+    topology: Topology
+    ports: int  # All that are not excluded, in reach or not.
+
+
+def in_band(targets: Targets, switches: Mapping[int, Device], way_in: str) -> Reach:
+    """`way_in` follows each LID: the adapter and port to work through, if any."""
+    stops = []
+    for port, lid, on_switch in zip(
+        targets.ports, targets.lids.tolist(), targets.on_switch.tolist(), strict=True
+    ):
+        switch = switches.get(port.guid or 0)
+        place = panel_place(switch, port.number or 0) if switch else None
+        # The tool takes each port of an adapter for a device of its own, as mlx5 presents it.
+        if lid and (place if on_switch else port.number == 1):
+            stops.append(Stop(port, f"lid-{lid}{way_in}", place))
+    return Reach(tuple(stops), targets.topology, len(targets) - len(targets.excluded))
+
+
+def panel_place(switch: Device, number: int) -> str | None:
+    """-p takes the place on the panel, not the port's number. A guess would blame another cable."""
+    if switch.device_id not in UNSPLIT_PORTS:
+        return str(number) if switch.device_id in _SWITCH_IB else None
+    second_half = ""
+    if switch.ports >= 2 * UNSPLIT_PORTS[switch.device_id]:  # The tool refuses a first half's /1.
+        number, second_half = (number + 1) // 2, "/2" * (number % 2 == 0)
+    if switch.device_id == QUANTUM:
+        return f"{number}{second_half}"
+    return f"{(number + 1) // 2}/{2 - number % 2}{second_half}"
+
+
+def local(root: Path, host: str, exclude: tuple[str, ...]) -> Reach:
+    """Named as the sysfs collector names them."""
+    ports = sysfs.find_ports(root, host, exclude)
+    stops = tuple(Stop(port, port.port) for port in ports if port.port.startswith("mlx5_"))
+    return Reach(stops, Topology((Node(host, Role.HOST),), ()), len(ports))

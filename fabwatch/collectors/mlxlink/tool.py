@@ -1,0 +1,61 @@
+"""One run of mlxlink, or of its open-source twin mstlink. It is only ever asked to show."""
+
+import contextlib
+import os
+
+from fabwatch.collectors import commands
+from fabwatch.collectors.mlxlink.stops import Stop
+from fabwatch.formats.infiniband import mlxlink
+from fabwatch.formats.infiniband.mlxlink_values import parse_port
+from fabwatch.formats.text import decode
+from fabwatch.model.batch import Row
+from fabwatch.model.errors import ParseError, SetupError, SourceError
+
+_SHOW = ("--show_module", "--show_counters", "--json")
+_HISTOGRAM = ("--rx_fec_histogram", "--show_histogram")
+
+
+def find_command(configured: tuple[str, ...]) -> tuple[str, ...]:
+    for name in configured[:1] or ("mlxlink", "mstlink"):
+        with contextlib.suppress(SetupError):
+            return commands.find_tool(name, "mstflint"), *configured[1:]
+    if configured:
+        raise SetupError(f"cannot find {configured[0]}; check `command`")
+    raise SetupError("mlxlink and mstlink are not on the PATH; install MFT or the mstflint package")
+
+
+class Tool:
+    def __init__(self, command: tuple[str, ...], seconds: float) -> None:
+        self._command, self._seconds = command, seconds
+        self._no_histogram: set[str] = set()  # Devices on which asking for it spoils the rest.
+
+    async def read(self, stop: Stop) -> Row:
+        if stop.device not in self._no_histogram:
+            try:
+                return await self._run(stop, *_HISTOGRAM)
+            except SourceError as error:
+                if "histogram" not in str(error).lower():
+                    raise
+        row = await self._run(stop)
+        if row.gauges.get("up"):  # A port that is down has no histogram on any device.
+            self._no_histogram.add(stop.device)
+        return row
+
+    async def _run(self, stop: Stop, *more: str) -> Row:
+        address = "-d", stop.device, *(("-p", stop.place) if stop.place else ())
+        output = await commands.run(*self._command, *address, *_SHOW, *more, seconds=self._seconds)
+        try:
+            # It exits 1 if any part failed, and prints the others all the same.
+            parsed = mlxlink.parse_mlxlink(decode(output.stdout.encode()))
+            if parsed.readings:
+                return parse_port(stop.port, parsed.readings[0].fields)
+        except ParseError as error:
+            raise SourceError(f"its output, {error}") from None
+        stderr = decode(output.stderr.encode())
+        said = [*parsed.failures, *mlxlink.failures(stderr)]
+        reason = "; ".join(said) or commands.Output(output.status, "", stderr).complaint
+        if os.geteuid() and "permission denied" in reason.lower():
+            reason += " (the tool needs root; see `command`)"
+        elif "histogram" in stderr.lower() and "histogram" not in reason.lower():
+            reason += " (it has no FEC histogram)"
+        raise SourceError(reason)

@@ -1,0 +1,1 @@
+"""This host's NVLink and PCIe links."""

@@ -1,0 +1,130 @@
+"""NVLink and the GPUs' PCIe links from nvidia-smi, and the adapters' PCIe links from sysfs."""
+
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+from fabwatch.collectors import sysfs
+from fabwatch.collectors.base import Collector, CollectorSettings, Surroundings, matches, read_files
+from fabwatch.collectors.nvlink.smi import Answers, Smi
+from fabwatch.collectors.threads import BlockingReader
+from fabwatch.formats import pcie
+from fabwatch.formats.nvidia.query import Gpu, pcie_port
+from fabwatch.formats.nvidia.siblings import add_expectations, add_inactive
+from fabwatch.model.batch import Batch, Row, Source
+from fabwatch.model.errors import ParseError, SourceError
+from fabwatch.model.settings import ConfigPath
+from fabwatch.model.topology import Details, Node, Port, Role, Topology
+from fabwatch.model.units import HOUR, some
+
+_MATRIX_EVERY = HOUR
+
+
+class NvlinkSettings(CollectorSettings):
+    type: Literal["nvlink"] = "nvlink"  # This host's NVLinks and PCIe links.
+    root: ConfigPath = sysfs.ROOT  # Where the adapters are listed.
+    host: str | None = None  # This host's name. The default is its short name.
+    exclude: tuple[str, ...] = ()  # Names or patterns of GPUs (`gpu7`) and RDMA devices.
+
+    def build(self, name: str, surroundings: Surroundings) -> Collector:
+        return NvlinkCollector(name, self, surroundings)
+
+
+class NvlinkCollector(Collector):
+    def __init__(self, name: str, settings: NvlinkSettings, surroundings: Surroundings) -> None:
+        self.source = Source(name)
+        self._settings, self._clock = settings, surroundings.clock
+        self._host = settings.host or sysfs.this_host()
+        self._topology = Topology((Node(self._host, Role.HOST),), ())
+        self._smi = Smi(self._host, lambda index: matches(f"gpu{index}", settings.exclude))
+        self._reader = BlockingReader()
+        self._served: dict[str, str | None] = {}
+        self._matrix_at = -math.inf
+        # By GPU:
+        self._links_seen: dict[int, set[int]] = {}
+        self._generation_when_busy: dict[int, int] = {}
+
+    async def collect(self) -> Batch:
+        answers = await self._smi.read()
+        time = self._clock()
+        if answers.troubles and not answers.gpus:
+            raise SourceError(f"nvidia-smi read no GPU: {answers.troubles[0]}")
+        await self._ask_matrix(time)
+        rows = list(self._nvlink_rows(answers))
+        gpus = answers.gpus
+        try:
+            gpus, adapters = await self._reader.call(lambda: self._read_sysfs(answers.gpus))
+            rows += adapters
+        except SourceError as error:
+            answers.troubles.append(f"sysfs: {error}")
+        rows += [self._pcie_row(index, gpu) for index, gpu in gpus.items()]
+        rows += [Row(pcie_port(self._host, index), gauges={"up": 0}) for index in answers.lost]
+        if not rows:
+            raise SourceError("every GPU is excluded, and there is no adapter to watch")
+        fabric = [
+            f"gpu{index}: {x.fabric_trouble}" for index, x in gpus.items() if x.fabric_trouble
+        ]
+        self.note = some(answers.troubles + fabric, 3, "; ") or None
+        return Batch.from_rows(self.source, time, rows, self._topology)
+
+    def _nvlink_rows(self, answers: Answers) -> Iterator[Row]:
+        add_expectations(answers.links, self._host)
+        for index, gpu in answers.links.items():
+            seen = self._links_seen.setdefault(index, set())
+            seen.update(gpu.links)
+            if gpu.has_state:
+                add_inactive(gpu, self._host, index, seen)
+            has_mig = index in answers.gpus and answers.gpus[index].has_mig
+            for _, row in sorted(gpu.links.items()):
+                if "up" in row.gauges:
+                    row.gauges["enabled"] = float(row.gauges["up"] or not has_mig)
+                yield row
+
+    def _pcie_row(self, index: int, gpu: Gpu) -> Row:
+        known = self._generation_when_busy
+        if gpu.generation and (gpu.is_busy or gpu.generation > known.get(index, math.inf)):
+            known[index] = gpu.generation
+        return gpu.row(self._host, index, known.get(index))
+
+    async def _ask_matrix(self, now: float) -> None:
+        # It cannot be told to leave a device out.
+        if now - self._matrix_at >= _MATRIX_EVERY and not self._settings.exclude:
+            self._matrix_at = now
+            with suppress(SourceError, ParseError):
+                self._served = await self._smi.served_gpus()
+
+    def _read_sysfs(self, gpus: dict[int, Gpu]) -> tuple[dict[int, Gpu], list[Row]]:
+        root, rows = self._settings.root, []
+        for name, device in _adapters(root, self._settings.exclude):
+            files, slot = (
+                read_files(device, pcie.FILES),
+                read_files(device.parent, pcie.LIMIT_FILES),
+            )
+            row = pcie.parse_device(Port(self._host, f"{name}/pcie"), files, slot)
+            row.details = Details(gpu=self._served.get(name))
+            if row.gauges:
+                rows.append(row)
+        devices = root.parent.parent / "bus/pci/devices"
+        return {index: _within_slot(gpu, devices) for index, gpu in gpus.items()}, rows
+
+
+def _adapters(root: Path, exclude: tuple[str, ...]) -> Iterator[tuple[str, Path]]:
+    """One for each PCIe link: a card's functions share theirs, and a virtual one has none."""
+    cards = set()
+    for folder in sorted(root.glob("*")):
+        if not matches(folder.name, exclude):
+            device = (folder / "device").resolve()
+            if (card := device.with_suffix("")) not in cards and not any(device.glob("physfn")):
+                cards.add(card)
+                yield folder.name, device
+
+
+def _within_slot(gpu: Gpu, devices: Path) -> Gpu:
+    """nvidia-smi can give the GPU's own width as the most, in a slot that has fewer lanes."""
+    slot = read_files((devices / gpu.address).resolve().parent, ("max_link_width",))
+    lanes = pcie.width(slot.get("max_link_width", ""))
+    if lanes and gpu.most_lanes and (gpu.lanes or 0) <= lanes < gpu.most_lanes:
+        return gpu._replace(most_lanes=lanes)
+    return gpu

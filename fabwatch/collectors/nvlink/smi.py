@@ -1,0 +1,113 @@
+"""Asks nvidia-smi: about all the GPUs at once where it can, else about each."""
+
+import asyncio
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple
+
+from fabwatch.collectors import commands
+from fabwatch.formats.nvidia.matrix import parse_matrix, served_gpus
+from fabwatch.formats.nvidia.nvlink import GpuLinks, parse_nvlink
+from fabwatch.formats.nvidia.query import Gpu, parse_query
+from fabwatch.model.errors import ParseError, SourceError
+
+_SECONDS = 20
+_MOST_TIMEOUTS = 3  # In a sweep. More questions to a stuck driver would only pile up.
+_LOST = re.compile(r"GPU is lost|Unable to determine the device handle")
+_MOST_GPUS = 32  # Tried by number, until one says how many there are.
+_NVLINK_QUERIES = (("-s",), ("-e",), ("-gt", "d"))
+
+
+class Answers(NamedTuple):
+    gpus: dict[int, Gpu]
+    links: dict[int, GpuLinks]
+    lost: list[int]  # They have fallen off the bus.
+    troubles: list[str]
+
+
+def _tool() -> str:
+    return commands.find_tool("nvidia-smi", "NVIDIA driver's utilities")
+
+
+async def count_gpus() -> int:
+    try:
+        output = await commands.run(_tool(), "-L", seconds=_SECONDS)
+    except SourceError:
+        return 0
+    return len(re.findall(r"^GPU \d+:", output.stdout, re.MULTILINE))
+
+
+class Smi:
+    def __init__(self, host: str, is_excluded: Callable[[int], bool]) -> None:
+        self._host, self._is_excluded = host, is_excluded
+        self._attached = 0  # The most that it has counted.
+        self._timeouts = 0
+
+    async def read(self) -> Answers:
+        _tool()  # Its lack is a matter of setup, and no GPU's trouble.
+        answers, self._timeouts = Answers({}, {}, [], []), 0
+        if not any(map(self._is_excluded, range(self._attached or _MOST_GPUS))):
+            with suppress(SourceError):
+                gpus = await self._query()
+                # The list has no numbers, so with a GPU missing the rest would be misnamed.
+                if len(gpus) == self._attached:
+                    answers.gpus.update(enumerate(gpus))
+                    await self._read_links(answers)
+                    return answers
+        for index in range(_MOST_GPUS):
+            if index < (self._attached or _MOST_GPUS) and not self._is_excluded(index):
+                await self._read_one(answers, index)
+        return answers
+
+    async def served_gpus(self) -> dict[str, str | None]:
+        return served_gpus(parse_matrix((await self._run("topo", "-m")).stdout))
+
+    async def _read_one(self, answers: Answers, index: int) -> None:
+        try:
+            answers.gpus[index] = (await self._query("-i", str(index)))[0]
+        except SourceError as error:
+            answers.troubles.append(f"gpu{index}: {error}")
+            if _LOST.search(str(error)):
+                answers.lost.append(index)
+        else:
+            await self._read_links(answers, index)
+
+    async def _query(self, *which: str) -> list[Gpu]:
+        output = await self._run("-q", "-x", *which)
+        try:
+            attached, gpus = await asyncio.to_thread(parse_query, output.stdout)
+        except ParseError as error:
+            raise SourceError(output.complaint if output.status else f"-q -x: {error}") from None
+        if not gpus:
+            raise SourceError("no GPU is listed")
+        self._attached = max(self._attached, attached)
+        return gpus
+
+    async def _read_links(self, answers: Answers, index: int | None = None) -> None:
+        which = () if index is None else ("-i", str(index))
+        for query in _NVLINK_QUERIES:
+            try:
+                text = (await self._run("nvlink", *query, *which)).stdout
+                gpus = await asyncio.to_thread(parse_nvlink, text, self._host, index or 0)
+                _merge(answers.links, gpus)
+            except (SourceError, ParseError) as error:
+                answers.troubles.append(f"nvlink {' '.join(query)}: {error}")
+
+    async def _run(self, *arguments: str) -> commands.Output:
+        if self._timeouts >= _MOST_TIMEOUTS:
+            raise SourceError("not asked, since nvidia-smi is not answering")
+        try:
+            return await commands.run(_tool(), *arguments, seconds=_SECONDS)
+        except SourceError:
+            self._timeouts += 1
+            raise
+
+
+def _merge(known: dict[int, GpuLinks], more: dict[int, GpuLinks]) -> None:
+    for index, gpu in more.items():
+        links = known.setdefault(index, gpu).links
+        for link, row in gpu.links.items():
+            merged = links.setdefault(link, row)
+            merged.counters = row.counters | merged.counters
+            merged.gauges = row.gauges | merged.gauges

@@ -1,0 +1,134 @@
+"""Step times and tensor activity, by PromQL from a site's own Prometheus."""
+
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
+from statistics import fmean
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+from yarl import URL
+
+from fabwatch.collectors.http import HttpClient, HttpUrl, StatusError, read_token
+from fabwatch.collectors.pace.base import PaceSettings, PaceSource
+from fabwatch.formats.host_names import short_host
+from fabwatch.formats.prometheus.promql import Sample, complaint, parse_vector
+from fabwatch.model.errors import ParseError, SourceError
+from fabwatch.model.job import Measure, Pace
+from fabwatch.model.settings import ConfigPath, Period
+from fabwatch.model.units import DAY, plural
+
+# The first that a series has is used. Prometheus's own `job` names the scrape, not the workload.
+_JOB_LABELS = ("workload", "hpc_job", "slurm_job_id", "job_id")
+_HOST_LABELS = ("Hostname", "hostname", "host", "node", "instance")
+# By GPU first, since MIG and shared GPUs repeat one. DCGM marks a blank with a huge number.
+_DCGM = "avg by ({0}) (avg by ({0}, gpu, UUID) (DCGM_FI_PROF_PIPE_TENSOR_ACTIVE >= 0 <= 1))"
+_PLAUSIBLE = {Measure.STEP_SECONDS: (1e-6, DAY), Measure.TENSOR_ACTIVITY: (0, 1)}
+_WITH_PORT = re.compile(r"\[(.*)\](?::\d+)?|([^:]*):\d+")
+_BAD_QUERY = (400, 422)
+_MOST_BYTES = 64 << 20
+
+_Label = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+
+
+class PrometheusPaceSettings(PaceSettings):
+    type: Literal["prometheus"]  # Queries to a Prometheus server.
+    url: HttpUrl = Field(repr=False)  # The server.
+    token_file: ConfigPath | None = None  # Holds a bearer token.
+    ca_file: ConfigPath | None = None  # The PEM certificates to trust, not the system's.
+    every: Period = 30.0  # Time between readings.
+    step_seconds: str | None = None  # PromQL for a job's step time.
+    tensor_activity: str | None = None  # PromQL. The default is DCGM's, and "" asks for none.
+    job_label: _Label | None = None  # The label that names a series' job.
+    host_label: _Label | None = None  # The label that names its host.
+
+    @model_validator(mode="after")
+    def _asks_something(self) -> Self:
+        if self.tensor_activity == "" and not self.step_seconds:
+            raise ValueError("with tensor_activity turned off, step_seconds needs a query")
+        return self
+
+    def build(self, clock: Callable[[], float]) -> PaceSource:
+        return PrometheusPace(self, clock)
+
+
+class PrometheusPace(PaceSource):
+    def __init__(self, settings: PrometheusPaceSettings, clock: Callable[[], float]) -> None:
+        self._settings, self._clock = settings, clock
+        self._job_labels = (settings.job_label,) if settings.job_label else _JOB_LABELS
+        self._host_labels = (settings.host_label,) if settings.host_label else _HOST_LABELS
+        activity = settings.tensor_activity
+        if activity is None:
+            activity = _DCGM.format(", ".join(self._host_labels))
+        queries = {Measure.STEP_SECONDS: settings.step_seconds, Measure.TENSOR_ACTIVITY: activity}
+        self._queries = {measure: query for measure, query in queries.items() if query}
+        self._url = str(URL(settings.url) / "api/v1/query")
+        # A query that hangs must leave time for the other.
+        self._client = HttpClient(
+            "Prometheus",
+            settings.timeout / (len(self._queries) + 1),
+            most_bytes=_MOST_BYTES,
+            ca_file=settings.ca_file,
+        )
+        self._answered_at = -math.inf
+
+    async def collect(self) -> tuple[Pace, ...]:
+        now = self._clock()
+        if now - self._answered_at < self._settings.every:
+            return ()
+        token = read_token(self._settings.token_file)
+        paces: list[Pace] = []
+        notes, failures = [], []
+        for measure, query in self._queries.items():
+            try:
+                found, note = self._paces(now, measure, await self._ask(query, token))
+                paces += found
+            except (SourceError, ParseError) as error:
+                failures.append(note := str(error))
+            notes.append(f"{measure}: {note}")
+        if len(failures) == len(self._queries):
+            self.note = None
+            raise SourceError("; ".join(dict.fromkeys(failures)))
+        self._answered_at, self.note = now, "; ".join(notes)
+        return tuple(paces)
+
+    async def close(self) -> None:
+        await self._client.close()
+
+    async def _ask(self, query: str, token: str | None) -> list[Sample]:
+        try:
+            body = await self._client.get(self._url, params={"query": query}, token=token)
+        except StatusError as error:
+            if error.status in _BAD_QUERY and (reason := complaint(error.body)):
+                raise SourceError(f"Prometheus refused the query: {reason}") from None
+            raise
+        return parse_vector(body)
+
+    def _paces(self, now: float, measure: Measure, samples: list[Sample]) -> tuple[list[Pace], str]:
+        """One for each job and host, however many ranks report it, and a note."""
+        low, high = _PLAUSIBLE[measure]
+        values: dict[tuple[str | None, str | None], list[float]] = {}
+        junk = unlabelled = 0
+        for labels, value in samples:
+            job, host = _first(labels, self._job_labels), _first(labels, self._host_labels)
+            if not job and not host:
+                unlabelled += 1
+            elif low <= value <= high:
+                values.setdefault((job, host and _host_name(host)), []).append(value)
+            else:
+                junk += 1
+        note = plural(len(values), "sample")
+        if junk:
+            note += f", skipped {junk} not from {low:g} to {high:g}"
+        if unlabelled:
+            note += f", skipped {unlabelled} with no job or host (see job_label and host_label)"
+        return [Pace(now, measure, fmean(each), *whose) for whose, each in values.items()], note
+
+
+def _first(labels: Mapping[str, str], names: Sequence[str]) -> str | None:
+    return next((labels[name] for name in names if labels.get(name)), None)
+
+
+def _host_name(text: str) -> str:
+    address = _WITH_PORT.fullmatch(text)
+    return short_host(address[1] or address[2] or text if address else text)

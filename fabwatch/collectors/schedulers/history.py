@@ -1,0 +1,75 @@
+"""Follows runs from one reading to the next, since schedulers forget what they requeue."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import NamedTuple
+
+from fabwatch.formats.schedulers.listing import Entry, Phase
+from fabwatch.model.job import Job, Outcome
+from fabwatch.model.units import MINUTE
+
+KEPT_FOR = 10 * MINUTE  # After a run is last listed.
+
+
+class _Run(NamedTuple):
+    listed: Entry
+    job: Job  # As reported.
+    widest: Job  # A job is taken apart host by host, but it ended on all of them.
+
+
+class RunHistory:
+    def __init__(self) -> None:
+        self._runs: dict[str, _Run] = {}
+        self._past: list[tuple[float, Job]] = []
+
+    def update(self, entries: Iterable[Entry], now: float) -> tuple[Job, ...]:
+        before, self._runs = self._runs, {}
+        self._past = [(since, job) for since, job in self._past if now - since < KEPT_FOR]
+        listed = {entry.job.name: entry for entry in entries}
+        for name, entry in listed.items():
+            run = before.pop(name, None)
+            if run and not _continues(run, entry):
+                self._retire(run, now, min(now, entry.job.start or now))
+                run = None
+            if run:
+                self._runs[name] = _followed(run, entry, now)
+            elif entry.phase is Phase.RUNNING or (entry.phase is Phase.ENDED and entry.job.nodes):
+                self._runs[name] = _Run(entry, entry.job, entry.job)
+        for run in before.values():
+            self._retire(run, now, now)
+        # A run that ended untold, and whose job is listed again, was requeued.
+        self._past = [
+            (since, replace(job, outcome=Outcome.REQUEUED))
+            if job.outcome is None and job.name in listed
+            else (since, job)
+            for since, job in self._past
+        ]
+        current = [run.job for run in self._runs.values() if run.listed.phase is not Phase.PAUSED]
+        jobs = {job.key: job for job in (*(job for _, job in self._past), *current)}
+        return tuple(sorted(jobs.values(), key=lambda job: (job.name, job.start or 0)))
+
+    def _retire(self, run: _Run, now: float, end: float) -> None:
+        self._past.append((now, _ended(run, end, None) if run.job.end is None else run.job))
+
+
+def _continues(run: _Run, entry: Entry) -> bool:
+    if entry.phase is Phase.WAITING or (entry.phase is Phase.RUNNING and run.job.outcome):
+        return False
+    return entry.job.start == run.listed.job.start or bool(entry.members & run.listed.members)
+
+
+def _followed(run: _Run, entry: Entry, now: float) -> _Run:
+    job = replace(entry.job, start=run.job.start)
+    if entry.phase is Phase.ENDED and run.job.outcome is None:
+        return _Run(entry, _ended(run, job.end or now, job.outcome), run.widest)
+    if entry.phase is not Phase.RUNNING and run.job.end is not None:
+        return run._replace(listed=entry)
+    if entry.phase is Phase.ENDING:
+        return _Run(entry, _ended(run, now, None), run.widest)
+    if entry.phase is Phase.PAUSED:
+        return run._replace(listed=entry)
+    return _Run(entry, job, job if job.gpus >= run.widest.gpus else run.widest)
+
+
+def _ended(run: _Run, end: float, outcome: Outcome | None) -> Job:
+    return replace(run.widest, end=max(end, run.job.start or end), outcome=outcome)

@@ -1,0 +1,36 @@
+"""Jobs from a file that a site's own script keeps up to date."""
+
+from collections.abc import Callable
+from typing import Literal
+
+from fabwatch.collectors.schedulers.base import Scheduler, SchedulerSettings
+from fabwatch.collectors.threads import BlockingReader
+from fabwatch.files import Version, load_jobs, version_of
+from fabwatch.model.job import Schedule
+from fabwatch.model.settings import ConfigPath
+
+
+class JobsFileSettings(SchedulerSettings):
+    type: Literal["file"] = "file"  # A jobs table, or a scheduler's saved output.
+    path: ConfigPath  # It is read whenever it changes.
+
+    def build(self, clock: Callable[[], float]) -> Scheduler:
+        return JobsFile(self)
+
+
+class JobsFile(Scheduler):
+    def __init__(self, settings: JobsFileSettings) -> None:
+        super().__init__(settings.every)
+        self._path = settings.path
+        self._reader = BlockingReader()
+        self._version: Version | None = None
+        self._loaded = Schedule()
+        self._load()  # A bad table at start is bad config. Later, it leaves the last jobs in place.
+
+    async def read(self) -> Schedule:
+        return await self._reader.call(self._load)
+
+    def _load(self) -> Schedule:
+        if (version := version_of(self._path)) != self._version:
+            self._loaded, self._version = Schedule(load_jobs(self._path)), version
+        return self._loaded

@@ -1,0 +1,138 @@
+"""Jobs from Slurm, through squeue or slurmrestd."""
+
+import base64
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from fabwatch.collectors import commands
+from fabwatch.collectors.http import HttpClient, HttpUrl, StatusError, read_token
+from fabwatch.collectors.schedulers.base import Scheduler, SchedulerSettings
+from fabwatch.collectors.schedulers.cluster import ClusterScheduler
+from fabwatch.collectors.threads import BlockingReader
+from fabwatch.formats.schedulers import slurm_json, squeue
+from fabwatch.formats.schedulers.listing import Listing
+from fabwatch.model.errors import SourceError
+from fabwatch.model.settings import ConfigPath, Duration
+
+_API_VERSIONS = tuple(f"v0.0.{number}" for number in range(44, 36, -1))  # 25.11 back to 21.08.
+_NOT_FOUND = 404
+
+
+class SlurmSettings(SchedulerSettings):
+    type: Literal["slurm"] = "slurm"  # Slurm, by its commands or by slurmrestd.
+    every: Duration = 10.0  # The least time between two readings.
+    url: HttpUrl | None = None  # Of slurmrestd. With no `url` or `socket`, commands are run.
+    socket: ConfigPath | None = None  # Or its Unix socket.
+    token_file: ConfigPath | None = None  # Holds a JWT, with or without `SLURM_JWT=` before it.
+    token_env: str | None = None  # Or a variable that holds it.
+    user: str | None = None  # Sent as `X-SLURM-USER-NAME`. The default is the token's.
+    ca_file: ConfigPath | None = None  # The PEM certificates to trust, not the system's.
+    # The default is the newest served, from `v0.0.44` back to `v0.0.37`.
+    api_version: str | None = Field(default=None, pattern=r"^v0\.0\.[0-9]+$")
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        if self.url and self.socket:
+            raise ValueError("give url or socket, not both")
+        if self.token_file and self.token_env:
+            raise ValueError("give token_file or token_env, not both")
+        for key in ("token_file", "token_env", "user", "ca_file", "api_version"):
+            if getattr(self, key) and not (self.url or self.socket):
+                raise ValueError(f"{key} is for slurmrestd: give its url or socket too")
+        return self
+
+    def build(self, clock: Callable[[], float]) -> Scheduler:
+        return SlurmRest(self, clock) if self.url or self.socket else SlurmCommands(self, clock)
+
+
+class SlurmCommands(ClusterScheduler):
+    def __init__(self, settings: SlurmSettings, clock: Callable[[], float]) -> None:
+        super().__init__(settings, clock)
+        self._parser = BlockingReader()
+
+    @property
+    def method(self) -> str:
+        return "through squeue"
+
+    async def list_jobs(self) -> Listing:
+        text = await self._run("squeue", "--all", "--states=all", "--json")
+        return await self._parser.call(lambda: slurm_json.parse_jobs(text))
+
+    async def list_unschedulable(self) -> frozenset[str]:
+        text = await self._run("sinfo", "--all", "--noheader", f"--format={squeue.SINFO_FORMAT}")
+        return squeue.parse_unschedulable(text)
+
+    async def _run(self, name: str, *arguments: str) -> str:
+        tool = commands.find_tool(name, "slurm-client")
+        output = await commands.run(tool, *arguments, seconds=self._timeout)
+        if output.status:
+            said = await self._parser.call(lambda: slurm_json.parse_complaint(output.stdout))
+            raise SourceError(f"{name} failed: {said or output.complaint}")
+        return output.stdout
+
+
+class SlurmRest(ClusterScheduler):
+    def __init__(self, settings: SlurmSettings, clock: Callable[[], float]) -> None:
+        super().__init__(settings, clock)
+        self._settings, self._parser = settings, BlockingReader()
+        self._url = (settings.url or "http://localhost").rstrip("/")
+        self._versions = (settings.api_version,) if settings.api_version else _API_VERSIONS
+        self._version = self._versions[0]
+        self._client = HttpClient(
+            "slurmrestd", settings.timeout, ca_file=settings.ca_file, socket=settings.socket
+        )
+
+    @property
+    def method(self) -> str:
+        return f"through slurmrestd {self._version}"
+
+    async def list_jobs(self) -> Listing:
+        # The last that worked comes first. An upgrade of Slurm can take it away.
+        for version in dict.fromkeys((self._version, *self._versions)):
+            if (body := await self._get(version, "jobs")) is not None:
+                self._version = version
+                break
+        else:
+            tried = " to ".join(dict.fromkeys((self._versions[-1], self._versions[0])))
+            raise SourceError(f"slurmrestd does not serve {tried}; check url and api_version")
+        return await self._parser.call(lambda: slurm_json.parse_jobs(body))
+
+    async def list_unschedulable(self) -> frozenset[str]:
+        if (body := await self._get(self._version, "nodes")) is None:
+            raise SourceError("slurmrestd does not serve the nodes")
+        return await self._parser.call(lambda: slurm_json.parse_unschedulable(body))
+
+    async def close(self) -> None:
+        await self._client.close()
+
+    async def _get(self, version: str, what: str) -> bytes | None:
+        """None if there is no such path."""
+        try:
+            url = f"{self._url}/slurm/{version}/{what}"
+            return await self._client.get(url, headers=self._credentials())
+        except StatusError as error:
+            if error.status == _NOT_FOUND:
+                return None
+            if said := slurm_json.parse_complaint(error.body):
+                raise SourceError(f"{error}; {said}. Check the token, and slurmctld") from None
+            raise
+
+    def _credentials(self) -> dict[str, str]:
+        settings = self._settings
+        # The prefix is how `scontrol token` prints it.
+        token = (read_token(settings.token_file, settings.token_env) or "").removeprefix(
+            "SLURM_JWT="
+        )
+        headers = {"X-SLURM-USER-TOKEN": token, "X-SLURM-USER-NAME": settings.user or _owner(token)}
+        return {name: value for name, value in headers.items() if value}
+
+
+def _owner(token: str) -> str:
+    """Older versions want the user's name beside the token, although the token holds it."""
+    with suppress(ValueError, LookupError, TypeError):
+        return str(json.loads(base64.urlsafe_b64decode(token.split(".")[1] + "=="))["sun"])
+    return ""

@@ -1,0 +1,1 @@
+"""Exporters that a site already runs."""

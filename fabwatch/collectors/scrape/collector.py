@@ -1,0 +1,152 @@
+"""Hosts' and switches' ports, from node_exporter, dcgm-exporter and infiniband_exporter."""
+
+import asyncio
+from dataclasses import dataclass
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from fabwatch.collectors.base import Collector, CollectorSettings, Surroundings, matches
+from fabwatch.collectors.http import HttpClient, read_token
+from fabwatch.collectors.scrape.targets import Targets
+from fabwatch.collectors.tasks import cancel
+from fabwatch.collectors.threads import BlockingReader
+from fabwatch.formats.infiniband.ib_names import Namer
+from fabwatch.formats.prometheus.exposition import Series, parse_exposition
+from fabwatch.formats.prometheus.layout import Layout
+from fabwatch.formats.prometheus.meanings import is_wanted
+from fabwatch.formats.targets import Target, TargetList
+from fabwatch.model.batch import Batch, Source
+from fabwatch.model.errors import ParseError, SourceError
+from fabwatch.model.settings import ConfigPath
+from fabwatch.model.units import plural, some
+
+RANK = 9  # After every source that reads a device itself.
+_AT_ONCE, _RETRIES_AT_ONCE = 64, 32  # Dead hosts queue apart, so that they hold up no others.
+_MOST_BYTES = 256 << 20
+_PATIENCE = 0.5  # Of an interval. A slower exporter's answer joins the next sweep.
+
+
+class ScrapeSettings(CollectorSettings):
+    type: Literal["prometheus"] = "prometheus"  # Exporters that are already installed.
+    targets: tuple[TargetList, ...] = ()  # Host lists of `HOST`, `HOST:PORT` or a whole URL.
+    file_sd: ConfigPath | None = None  # A Prometheus file_sd file of more targets.
+    token_file: ConfigPath | None = None  # Holds a bearer token, which every target is sent.
+    ca_file: ConfigPath | None = None  # The PEM certificates to trust. With it, `https` is used.
+    # Hosts' interfaces, each with the name of its RDMA device.
+    adapters: dict[str, str] = Field(default_factory=dict)
+    exclude: tuple[str, ...] = ()  # Patterns for a host, a device or `host:device`.
+
+    @model_validator(mode="after")
+    def _has_targets(self) -> Self:
+        if not self.targets and not self.file_sd:
+            raise ValueError('it needs targets, such as ["gpu[01-64]:9100"], or file_sd')
+        return self
+
+    def build(self, name: str, surroundings: Surroundings) -> Collector:
+        return ScrapeCollector(name, self, surroundings)
+
+    def layout(self, namer: Namer) -> Layout:
+        return Layout(namer, self.adapters, lambda name: matches(name, self.exclude))
+
+
+@dataclass(slots=True)
+class _Exporter:
+    series: tuple[Series, ...] = ()
+    values: list[float] | None = None  # Until a batch takes them.
+    time: float = np.nan
+    error: str | None = None
+    scrape: asyncio.Task[None] | None = None
+
+
+class ScrapeCollector(Collector):
+    def __init__(self, name: str, settings: ScrapeSettings, surroundings: Surroundings) -> None:
+        self.source = Source(name, RANK)
+        self._settings, self._surroundings = settings, surroundings
+        self._targets = Targets(settings.targets, settings.file_sd, settings.exclude)
+        self._layout = settings.layout(Namer(None, surroundings.hosts, surroundings.host_pattern))
+        self._arranged: dict[Target, tuple[Series, ...]] = {}
+        self._exporters: dict[Target, _Exporter] = {}
+        self._client = HttpClient(
+            "it", settings.timeout / 4, most_bytes=_MOST_BYTES, ca_file=settings.ca_file
+        )
+        self._slots, self._retry_slots = map(asyncio.Semaphore, (_AT_ONCE, _RETRIES_AT_ONCE))
+        self._reader = BlockingReader()
+
+    async def collect(self) -> Batch:
+        await self._follow(await self._reader.call(self._targets.current))
+        await self._sweep(read_token(self._settings.token_file))
+        exporters = self._exporters
+        failures = some([f"{target} ({x.error})" for target, x in exporters.items() if x.error], 3)
+        if all(each.values is None for each in exporters.values()):
+            self.note = None
+            raise SourceError(f"no exporter answers: {failures}")
+        taken = {x: _Exporter(each.series, each.values, each.time) for x, each in exporters.items()}
+        for each in exporters.values():
+            each.values = None
+        batch = await self._reader.call(lambda: self._batch(taken))
+        working = sum(bool(each.series) and not each.error for each in exporters.values())
+        notes = (
+            f"scraping {working:,} of {plural(len(exporters), 'exporter')}",
+            failures and f"not {failures}",
+            self._targets.problem and f"keeping the last targets: {self._targets.problem}",
+        )
+        self.note = "; ".join(filter(None, notes))
+        if not batch.ports:
+            raise SourceError("the exporters give no port to watch; check targets and exclude")
+        return batch
+
+    async def close(self) -> None:
+        await self._drop(list(self._exporters))
+        await self._client.close()
+
+    async def _follow(self, targets: list[Target]) -> None:
+        await self._drop(list(self._exporters.keys() - set(targets)))
+        self._exporters = {x: self._exporters.get(x) or _Exporter() for x in targets}
+        if not targets:
+            raise SourceError(self._targets.problem or "there is no target that is not excluded")
+
+    async def _drop(self, targets: list[Target]) -> None:
+        await cancel(*(self._exporters.pop(target).scrape for target in targets))
+
+    async def _sweep(self, token: str | None) -> None:
+        exporters = self._exporters.values()
+        for target, each in self._exporters.items():
+            if not each.scrape or each.scrape.done():
+                each.scrape = asyncio.create_task(self._scrape(target, each, token))
+        if healthy := [each.scrape for each in exporters if each.scrape and not each.error]:
+            await asyncio.wait(healthy, timeout=_PATIENCE * self._surroundings.interval)
+        while all(each.values is None for each in exporters) and (
+            running := [x.scrape for x in exporters if x.scrape and not x.scrape.done()]
+        ):
+            await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
+
+    async def _scrape(self, target: Target, exporter: _Exporter, token: str | None) -> None:
+        scheme = target.scheme or ("https" if self._settings.ca_file else "http")
+        url = f"{scheme}://{target}{target.path or '/metrics'}"
+        async with self._retry_slots if exporter.error else self._slots:
+            try:
+                body = await self._client.get(url, token=token)
+                time = self._surroundings.clock()
+                found = await asyncio.to_thread(
+                    lambda: parse_exposition(body.decode(errors="replace"), is_wanted)
+                )
+                if not found.series:
+                    raise SourceError("it has no series that fabwatch reads")
+            except (SourceError, ParseError) as error:
+                exporter.error = str(error).removeprefix("cannot read from it: ")
+                return
+        exporter.series, exporter.values = found.series, found.values
+        exporter.time, exporter.error = time, None
+
+    def _batch(self, exporters: dict[Target, _Exporter]) -> Batch:
+        series = {target: each.series for target, each in exporters.items()}
+        if list(series.items()) != list(self._arranged.items()):
+            instances = {x: f"{x}{x.path or ''}" for x in series}
+            self._layout.arrange([(instances[x], each) for x in series for each in series[x]])
+            self._arranged = series
+        sizes = [len(each) for each in series.values()]
+        values = [x.values or np.full(len(x.series), np.nan) for x in exporters.values()]
+        times = [x.time if x.values else np.nan for x in exporters.values()]
+        return self._layout.batch(self.source, np.concatenate(values), np.repeat(times, sizes))

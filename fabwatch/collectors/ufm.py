@@ -1,0 +1,124 @@
+"""Every port that UFM Telemetry watches, from its CSV endpoint."""
+
+import importlib
+import math
+from contextlib import aclosing
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+from yarl import URL
+
+from fabwatch.collectors.base import Collector, Surroundings
+from fabwatch.collectors.http import HttpClient, HttpUrl, read_token
+from fabwatch.collectors.infiniband.fabric import NamingSettings
+from fabwatch.collectors.threads import BlockingReader
+from fabwatch.model.batch import MISSING, Batch, Source
+from fabwatch.model.errors import ParseError, SourceError
+from fabwatch.model.settings import ConfigPath, Period
+from fabwatch.model.topology import Port
+from fabwatch.model.units import HOUR, MINUTE, duration_text, plural
+
+if TYPE_CHECKING:
+    from fabwatch.formats.infiniband.ufm import Telemetry
+    from fabwatch.formats.infiniband.ufm_fabric import Fabric
+
+_RANK = 3  # Its samples can be minutes old.
+_SERVER = "UFM Telemetry"
+_DEFAULT_PATH = "/csv/xcset/low_freq_debug"
+_MOST_BYTES = 16 << 30
+_MOST_AHEAD, _MOST_BEHIND = 20, HOUR  # Seconds, of the newest sample.
+
+
+class UfmSettings(NamingSettings):
+    type: Literal["ufm"] = "ufm"  # UFM Telemetry.
+    url: HttpUrl  # A CSV endpoint.
+    every: Period = MINUTE  # Time between downloads.
+    token_file: ConfigPath | None = None  # Holds a bearer token, for a proxy in front of it.
+    token_env: str | None = None  # Or a variable that holds it.
+    ca_file: ConfigPath | None = None  # The PEM certificates to trust, not the system's.
+
+    def build(self, name: str, surroundings: Surroundings) -> Collector:
+        return UfmCollector(name, self, surroundings)
+
+
+class UfmCollector(Collector):
+    def __init__(self, name: str, settings: UfmSettings, surroundings: Surroundings) -> None:
+        self.source = Source(name, _RANK)
+        self._settings, self._clock = settings, surroundings.clock
+        url = URL(settings.url)
+        self._url = str(url.with_path(_DEFAULT_PATH)) if url.path_qs in ("", "/") else settings.url
+        self._client = HttpClient(
+            _SERVER, settings.timeout, most_bytes=_MOST_BYTES, ca_file=settings.ca_file
+        )
+        self._namer, self._thread = settings.namer(surroundings), BlockingReader()
+        self._fabric: Fabric | None = None
+        self._ports: tuple[Port, ...] = ()
+        self._read_at = -math.inf
+
+    async def collect(self) -> Batch:
+        began = self._clock()
+        if began - self._read_at < self._settings.every:
+            return Batch(self.source, self._ports, began)  # The same ports keep their lookup.
+        try:
+            telemetry = await self._download()
+            batch = await self._thread.call(partial(self._batch, telemetry))
+            self._check_time(float(np.max(batch.time)))
+        except BaseException as error:
+            if self._fabric:
+                self._fabric.repeat_details()
+            if isinstance(error, ParseError):
+                raise SourceError(f"{_SERVER}: {error}; is `url` its /csv endpoint?") from None
+            raise
+        self._ports, self._read_at = batch.ports, began
+        self.note = _describe(batch, telemetry.skipped)
+        # Printed ratios are averages since the last clear, in which an old burst never ends.
+        dropped = {"effective_ber", "raw_ber" if "corrected_bits" in batch.counters else ""}
+        return replace(batch, gauges={x: v for x, v in batch.gauges.items() if x not in dropped})
+
+    async def close(self) -> None:
+        await self._client.close()
+
+    async def _download(self) -> "Telemetry":
+        await self._thread.call(partial(importlib.import_module, "pyarrow.compute"))  # It is slow.
+        from fabwatch.formats.infiniband.ufm import PIECE_BYTES, Telemetry
+
+        token = read_token(self._settings.token_file, self._settings.token_env)
+        telemetry, held = Telemetry(), bytearray()
+        async with aclosing(self._client.stream(self._url, token=token)) as pieces:
+            async for piece in pieces:
+                held += piece
+                if len(held) >= PIECE_BYTES:
+                    await self._thread.call(partial(telemetry.feed, bytes(held)))
+                    held.clear()
+        await self._thread.call(partial(telemetry.feed, bytes(held), last=True))
+        return telemetry
+
+    def _batch(self, telemetry: "Telemetry") -> Batch:
+        from fabwatch.formats.infiniband.ufm_fabric import Fabric
+
+        self._fabric = self._fabric or Fabric(self._namer)
+        return self._fabric.batch(self.source, telemetry)
+
+    def _check_time(self, newest: float) -> None:
+        """A sample from the future would shut out the true ones of every other source."""
+        age = self._clock() - newest
+        if age < -_MOST_AHEAD:
+            raise SourceError(f"{_SERVER}'s clock is {duration_text(-age)} ahead; check NTP")
+        if age > _MOST_BEHIND:
+            raise SourceError(
+                f"{_SERVER}'s newest sample is {duration_text(age)} old; is it still collecting?"
+            )
+
+
+def _describe(batch: Batch, skipped: int) -> str:
+    links = len(batch.topology.links) if batch.topology else 0
+    note = f"reading {plural(len(batch.ports), 'port')} and {plural(links, 'link')}; "
+    if errors := batch.counters.get("corrected_bits"):
+        note += f"raw BER of {np.count_nonzero(errors.raw != MISSING):,}"
+    elif "raw_ber" in batch.gauges:
+        note += "raw BER only as an average, since the set has no Raw_Errors_Lane_N"
+    else:
+        note += f"no raw BER in this counter set; {_DEFAULT_PATH} has it"
+    return note + (f"; {plural(skipped, 'broken row')} left out" if skipped else "")

@@ -1,0 +1,1 @@
+"""Which receiver hears of what, and getting it there."""

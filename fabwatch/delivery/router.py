@@ -1,0 +1,135 @@
+"""Sets what one receiver has been told beside what is so, and queues the difference."""
+
+import asyncio
+import uuid
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from fabwatch.delivery.outbox import Outbox
+from fabwatch.formats.name_patterns import parse_patterns
+from fabwatch.model.alert import Alert, AlertType
+from fabwatch.model.controls import Names, Silence
+from fabwatch.model.finding import Severity
+from fabwatch.model.incident import Event, EventType, Incident
+from fabwatch.model.snapshot import Snapshot
+from fabwatch.model.units import plural
+from fabwatch.store.database import Database
+from fabwatch_exporters.base import ReceiverSettings
+
+_MOST_LISTED = 20
+_IN_A_TURN = 50
+
+_Item = TypeVar("_Item")
+
+
+class _Told(NamedTuple):
+    severity: Severity
+    acknowledged: bool
+
+
+class News:
+    """One step's, for every receiver. `page` is the address of the daemon's page."""
+
+    def __init__(self, fabric: str, page: str, snapshot: Snapshot, events: Sequence[Event]) -> None:
+        self._fabric, self._page, self.snapshot, self.events = fabric, page, snapshot, events
+        self.unresolved = {incident.id: incident for incident in snapshot.incidents}
+        self._made: dict[tuple[int, AlertType], tuple[str, Mapping[str, Any]]] = {}
+
+    def ended(self, numbers: set[int]) -> dict[int, Incident]:
+        known = (*self.snapshot.resolved, *(event.incident for event in self.events))
+        return {incident.id: incident for incident in known if incident.id in numbers}
+
+    def alert(self, kind: AlertType, incident: Incident, was: Severity | None, *text: str) -> Alert:
+        if (incident.id, kind) not in self._made:
+            self._made[incident.id, kind] = uuid.uuid4().hex, incident.to_json()
+        event, document = self._made[incident.id, kind]
+        url = f"{self._page}/#/incident/{incident.id}"
+        return Alert(event, kind, self.snapshot.time, self._fabric, document, text, url, was)
+
+    def window_report(self, window: Silence) -> Alert:
+        assert window.report
+        worse, links = window.report.worse, plural(window.report.links, "link")
+        verdict = f"{len(worse):,} of {links} came back worse" if worse else f"{links} as before"
+        title = f"Maintenance of {', '.join(window.nodes)} has ended: {verdict}"
+        more = [f"And {len(worse) - _MOST_LISTED:,} more."] * (len(worse) > _MOST_LISTED)
+        text, url = (title, *worse[:_MOST_LISTED], *more), f"{self._page}/#/silences"
+        now = self.snapshot.time
+        return Alert(uuid.uuid4().hex, AlertType.REPORT, now, self._fabric, None, text, url)
+
+
+class Router:
+    def __init__(self, outbox: Outbox, settings: ReceiverSettings, database: Database) -> None:
+        self.outbox, self._database = outbox, database
+        query = "SELECT incident, severity, acknowledged FROM told WHERE receiver = ?"
+        rows = database.rows(query, outbox.name)
+        self._told = {number: _Told(Severity(level), bool(ack)) for number, level, ack in rows}
+        self._news: News | None = None
+        outbox.firing = self._firing
+        self.configure(settings)
+
+    def configure(self, settings: ReceiverSettings) -> None:
+        self._settings = settings
+        self._names = Names(parse_patterns(settings.nodes)) if settings.nodes else None
+
+    async def route(self, news: News, ended_windows: Sequence[Silence]) -> None:
+        self._news = news
+        if over := self._told.keys() - news.unresolved.keys():
+            ended = news.ended(over)
+            async for number in _in_turns(sorted(over)):
+                was = self._told.pop(number).severity
+                self._database.delete("told", self.outbox.name, number)
+                if number in ended:
+                    self._put(news.alert(AlertType.RESOLVED, ended[number], was))
+        async for incident in _in_turns(news.snapshot.incidents):
+            if incident.severity.level >= self._settings.min_severity.level:
+                self._bring_up_to_date(news, incident)
+        for event in news.events:
+            if event.type is EventType.REPAIR_HELD and self._is_for_it(event.incident):
+                text = "The repair has held", f"It was: {event.incident.lead.summary}"
+                self._put(news.alert(AlertType.REPORT, event.incident, None, *text))
+        for window in ended_windows:
+            if not self._names or any(map(self._names.has, window.patterns)):
+                self._put(news.window_report(window))
+
+    def _bring_up_to_date(self, news: News, incident: Incident) -> None:
+        told = self._told.get(incident.id)
+        if not told and (incident.silenced_until or not self._is_for_it(incident)):
+            return
+        # A silence holds back a change of severity, but not the word that stops a pager.
+        severity = told.severity if told and incident.silenced_until else incident.severity
+        if told == (now := _Told(severity, bool(incident.acknowledged))):
+            return
+        if not told or told.severity is not now.severity:
+            kind = AlertType.ESCALATED if told else AlertType.OPENED
+            self._put(news.alert(kind, incident, told and told.severity))
+        if now.acknowledged:
+            self._put(news.alert(AlertType.ACKNOWLEDGED, incident, now.severity))
+        self._told[incident.id] = now
+        self._database.put("told", self.outbox.name, incident.id, *now)
+
+    def _is_for_it(self, incident: Incident) -> bool:
+        """An incident that names no port, such as a failed source, is everyone's."""
+        settings, ports = self._settings, incident.ports or incident.affected_ports
+        return (
+            incident.severity.level >= settings.min_severity.level
+            and (not settings.kinds or incident.kind in settings.kinds)
+            and (not self._names or not ports or any(map(self._names.has_port, ports)))
+        )
+
+    def _put(self, alert: Alert) -> None:
+        if alert.type in self.outbox.receiver.wants:
+            self.outbox.put(alert)
+
+    def _firing(self) -> Iterator[Alert]:
+        if news := self._news:
+            for number in list(self._told):
+                if (incident := news.unresolved.get(number)) and not incident.silenced_until:
+                    yield news.alert(AlertType.OPENED, incident, None)
+
+
+async def _in_turns(items: Iterable[_Item]) -> AsyncIterator[_Item]:
+    """A storm's alerts take seconds to write, and the probes must be answered meanwhile."""
+    for count, item in enumerate(items, 1):
+        yield item
+        if count % _IN_A_TURN == 0:
+            await asyncio.sleep(0)

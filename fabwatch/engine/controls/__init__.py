@@ -1,0 +1,1 @@
+"""What people's commands do to findings: silences, maintenance windows and repairs."""

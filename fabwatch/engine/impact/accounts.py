@@ -1,0 +1,136 @@
+"""The running totals of one job, and of one incident."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, fields
+from functools import reduce
+from typing import NamedTuple
+
+from fabwatch.engine.impact.interruptions import Timeline
+from fabwatch.engine.impact.observation import PaceRecord
+from fabwatch.engine.impact.traffic import PlacedJob
+from fabwatch.model.cost import Observation, Waste
+from fabwatch.model.estimate import NOTHING, Range, worse
+from fabwatch.model.finding import Outage
+from fabwatch.model.job import Measure
+
+
+class Interruption(NamedTuple):
+    at: float
+    incident: int
+    seconds: Range
+    aborted: bool
+
+
+class Slowdown(NamedTuple):
+    loss: Range
+    waste: Waste
+    since: float
+    unpaid_from: float
+
+
+class Share(NamedTuple):
+    alone: Range  # What the job would lose to this incident if it had no other.
+    part: Range  # The incident's part of what it does lose.
+
+
+@dataclass(eq=False, slots=True)
+class JobPast:
+    """What outlives a restart."""
+
+    timeline: Timeline
+    slowed_until: float
+    hours: Mapping[Waste, Range] = field(default_factory=dict)
+    hours_by_incident: dict[int, Range] = field(default_factory=dict)
+    interruptions: list[Interruption] = field(default_factory=list)  # Within the window.
+    doubts: list[tuple[int, Outage]] = field(default_factory=list)  # May yet prove to be aborts.
+
+
+@dataclass(eq=False, slots=True, kw_only=True)
+class JobAccount(JobPast):
+    placed: PlacedJob
+    loss: Range = NOTHING
+    losing_since: float | None = None
+    slowdowns: dict[int, Slowdown] = field(default_factory=dict)  # By incident, in this step.
+    paces: dict[Measure, PaceRecord] = field(default_factory=dict)
+    observed: Observation | None = None
+
+    @classmethod
+    def resumed(cls, placed: PlacedJob, past: JobPast) -> "JobAccount":
+        return cls(*(getattr(past, each.name) for each in fields(JobPast)), placed=placed)
+
+    def past(self) -> JobPast:
+        return JobPast(*(getattr(self, each.name) for each in fields(JobPast)))
+
+    def slowed(self) -> dict[int, Range]:
+        """The worst bottleneck rules, and the incidents share it in proportion to their own."""
+        losses = {incident: each.loss for incident, each in self.slowdowns.items()}
+        return _share_out(reduce(worse, losses.values(), NOTHING), losses)
+
+    def settle(self, stalled: Mapping[int, Range]) -> dict[int, Share]:
+        """Take the share of time that each incident has lately interrupted it, and set `loss`."""
+        slowed = self.slowed()
+        parts = {
+            incident: slowed.get(incident, NOTHING) + stalled.get(incident, NOTHING)
+            for incident in slowed.keys() | stalled.keys()
+        }
+        totals = (sum(each.values(), NOTHING) for each in (slowed, stalled))
+        self.loss = _both(*totals) if parts else NOTHING
+        onsets = [each.since for each in self.slowdowns.values()]
+        onsets += [each.at for each in self.interruptions if each.incident in stalled]
+        self.losing_since = min(onsets) if self.loss.expected else None
+        shares = {}
+        for incident, part in _share_out(self.loss, parts).items():
+            own = self.slowdowns[incident].loss if incident in self.slowdowns else NOTHING
+            shares[incident] = Share(_both(own, stalled.get(incident, NOTHING)), part)
+        return shares
+
+    def observe(self) -> None:
+        for record in self.paces.values():
+            record.follow(self.losing_since)
+        # Step time comes first: it is the very thing that is estimated.
+        found = (self.paces[each].compare(self.loss) for each in Measure if each in self.paces)
+        self.observed = next(filter(None, found), None)
+
+
+@dataclass(slots=True)
+class IncidentAccount:
+    hours: Mapping[Waste, Range] = field(default_factory=dict)
+    hours_stranded: float = 0.0
+    has_slowed: bool = False
+    # In this step:
+    shares: dict[JobAccount, Share] = field(default_factory=dict)
+    touched: list[JobAccount] = field(default_factory=list)  # Those at risk too, largest first.
+
+
+def _both(slowdown: Range, stalled: Range) -> Range:
+    """A job that is stalled part of the time is slowed in the rest."""
+    return Range.across(lambda slow, stall: 1 - (1 - slow) * (1 - min(stall, 1)), slowdown, stalled)
+
+
+def _share_out(whole: Range, claims: Mapping[int, Range]) -> dict[int, Range]:
+    weights = {key: claim.expected for key, claim in claims.items()}
+    if not any(weights.values()):
+        weights = {key: claim.high for key, claim in claims.items()}
+    total = sum(weights.values())
+    return {key: whole * (weights[key] / total) for key, claim in claims.items() if claim.high}
+
+
+def distinct_gpus(jobs: Collection[JobAccount], now: float) -> int:
+    """A job that has ended is still charged for a while, when its GPUs may be another run's."""
+    runs, total = [each.placed for each in jobs], 0
+    for run in runs:
+        later = (
+            [x for x in runs if x.first_seen >= run.ended and x.ended > run.ended]
+            if run.ended <= now
+            else []
+        )
+        if not later:
+            total += run.job.gpus
+        elif all(x.job.name != run.job.name for x in later):
+            left = set(run.job.nodes).difference(*(x.job.nodes for x in later))
+            total += run.job.gpus * len(left) // max(len(run.job.nodes), 1)
+    return total
+
+
+def share_of(gpus: int, lost: Range) -> Range:
+    return Range.across(lambda each: min(each / gpus, 1), lost) if gpus else NOTHING

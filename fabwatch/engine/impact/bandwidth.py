@@ -1,0 +1,241 @@
+"""The share of a job's bandwidth that slow and dead links take.
+
+Times are for a job's communication, with 1 for when only its own adapters hold it back.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from fabwatch.engine.impact.paths import Cut, Trunk
+from fabwatch.engine.impact.traffic import PlacedJob, Traffic
+from fabwatch.model.arrays import Doubles, Floats, Indices
+from fabwatch.model.estimate import NOTHING, Range, worse
+from fabwatch.model.rules import ImpactRule, Pattern
+from fabwatch.model.topology import Tier
+
+SHARED_LINK = 0.5  # What two flows lose when routing puts both on one link.
+_LEAVES_SAMPLED = 16
+_LEAST_GBPS = 1e-6
+
+_Load = TypeVar("_Load", float, Doubles)
+
+
+class Bandwidth:
+    """`gbps` is each port's rate without the faults, and `remaining` what they leave, by link."""
+
+    def __init__(
+        self,
+        rule: ImpactRule,
+        traffic: Traffic,
+        now: float,
+        gbps: Floats,
+        remaining: Mapping[int, float],
+    ) -> None:
+        self.traffic, self.remaining, self._now, self._gbps = traffic, remaining, now, gbps
+        self._rule, self._wiring = rule, traffic.paths.wiring
+        self._routing = "static" if traffic.forwarding else rule.routing
+        self._left = np.ones(len(gbps))
+        links = np.fromiter(remaining, np.intp)
+        self._left[links] = self._left[self._wiring.far[links]] = list(remaining.values())
+        self._by_cut: dict[tuple[PlacedJob, Cut, bool, Tier], Range] = {}
+        self._lost: dict[tuple[PlacedJob, int], Range] = {}
+        self._floors: dict[tuple[PlacedJob, Pattern, bool], float] = {}
+        self._rates: dict[PlacedJob, float] = {}
+
+    def lost(self, placed: PlacedJob, link: int) -> Range:
+        """Through this link's fault, with those of the links that share its work."""
+        if (placed, link) not in self._lost:
+            self._lost[placed, link] = self._estimate(placed, link)
+        return self._lost[placed, link]
+
+    def _estimate(self, placed: PlacedJob, link: int) -> Range:
+        wiring, left = self._wiring, self.remaining[link]
+        end = wiring.ends(link)[0]
+        if wiring.tier(link) is Tier.SCALE_UP:  # A GPU stripes its data over all its links.
+            healthy, faulty = self._rates_of(wiring.same_device(end))
+            return Range.exactly(1 - float(faulty.sum() / max(healthy.sum(), _LEAST_GBPS)))
+        if wiring.on_host[end]:
+            # With no link the job aborts, which is charged apart. It may then limp on without it.
+            return self._on_host(placed, left) if left else Range(0, 0, SHARED_LINK)
+        routed = self.traffic.routed(placed, link)
+        if left and routed:
+            lost = self._by_tables(placed, link, routed)
+        elif trunk := self.traffic.paths.trunk(link):
+            lost = NOTHING
+            for cut in (trunk.near, trunk.wide):
+                if (key := (placed, cut, trunk.direct, wiring.tier(link))) not in self._by_cut:
+                    self._by_cut[key] = self._over_cut(placed, link, trunk, cut)
+                lost = worse(lost, self._by_cut[key])
+            if not left and not routed and (rerouted := self.traffic.loads(placed)):
+                lost = self._after_rerouting(placed, lost, rerouted)
+        else:
+            return NOTHING
+        alone = len(self.remaining) == 1 and not self._beside(placed)
+        return lost if alone else _widened(lost, self._rule.interplay)
+
+    def _on_host(self, placed: PlacedJob, left: float) -> Range:
+        """It costs less if the fabric was holding the job back already."""
+        held_back = max(self._floor(placed, x, True) for x in placed.workload.profile.patterns)
+        for loads in self.traffic.loads(placed) or ():
+            ports, sent = self._sent(placed, loads)
+            held_back = max(held_back, _times(sent, self._rates_of(ports)[0]).max())
+        return Range(_slowing(held_back, 1, 1, left), 1 - left, 1 - left)
+
+    def _over_cut(self, placed: PlacedJob, link: int, trunk: Trunk, cut: Cut) -> Range:
+        healthy, faulty = self._rates_of(cut.ports)
+        healthy, faulty = healthy[healthy > 0], faulty[healthy > 0]
+        if not faulty.any():
+            return Range.exactly(healthy.size > 0)
+        patterns = placed.workload.profile.patterns
+        others = self._neighbours(placed, link)
+        loads = [self._gbps_over(x, cut, x.workload.profile.patterns[0]) for x in others]
+        crowds = _crowds(others, loads, self._wiring.tier(link))
+        spread = _span(
+            [
+                [
+                    _slowing(
+                        self._floor(placed, pattern),
+                        self._gbps_over(placed, cut, pattern) + crowd,
+                        healthy.sum(),
+                        faulty.sum(),
+                    )
+                    for crowd in crowds
+                ]
+                for pattern in patterns
+            ]
+        )
+        full = 1 - float(faulty.sum() / healthy.sum())  # If the cut has no capacity to spare.
+        slowest = 1 - float((faulty / healthy)[faulty > 0].min())
+        worst = max(full, slowest, SHARED_LINK * (not faulty.all()))
+        if self._routing == "adaptive":
+            # Between leaves, the other ways round are longer, and routing is slow to take them.
+            high = worst if trunk.direct else full
+            return Range(spread.low, spread.expected, max(high, spread.high))
+        if self._routing == "static":
+            expected = self._dealt_out(placed, cut, healthy, faulty)
+            return Range(min(spread.low, expected), expected, max(worst, expected))
+        return Range(min(spread.low, full), full, worst)
+
+    def _dealt_out(self, placed: PlacedJob, cut: Cut, healthy: Doubles, faulty: Doubles) -> float:
+        """Static routes that are not known: each stream is on one link, as evenly as can be."""
+        pattern = placed.workload.profile.patterns[0]
+        streams = self.traffic.demand(placed, cut, pattern).streams
+        if not streams:
+            return 0
+        each, rate = self._gbps_over(placed, cut, pattern) / streams, float(healthy.mean())
+        working = (faulty / healthy)[faulty > 0]
+        before = max(self._floor(placed, pattern), math.ceil(streams / len(healthy)) * each / rate)
+        rerouted = math.ceil(streams / len(working)) * each / rate
+        missed = (1 - min(streams / len(working), 1)) ** (2 * np.count_nonzero(working < 1))
+        unlucky, lucky = (1 - before / max(before, x) for x in (rerouted / working.min(), rerouted))
+        return float(missed * lucky + (1 - missed) * unlucky)
+
+    def _by_tables(self, placed: PlacedJob, link: int, routed: list[dict[int, float]]) -> Range:
+        cases = []
+        for loads in routed:
+            ports, sent = self._sent(placed, loads)
+            healthy, faulty = self._rates_of(ports)
+            faulty = np.where(self._wiring.link_of[ports] == link, faulty, healthy)
+            cases.append(1 - _times(sent, healthy) / _times(sent, faulty))
+        return _span(cases)
+
+    def _after_rerouting(
+        self, placed: PlacedJob, lost: Range, routed: list[dict[int, float]]
+    ) -> Range:
+        """The tables tell how slow the job is now, though not how much of that it always was."""
+        most = []
+        for pattern, loads in zip(placed.workload.profile.patterns, routed, strict=True):
+            ports, sent = self._sent(placed, loads)
+            now = _times(sent, self._rates_of(ports)[1])
+            most.append((1 - self._floor(placed, pattern) / now).clip(min=0))
+        limit = _span(most)
+        expected = min(lost.expected, limit.expected) or limit.expected / 2
+        return Range(min(lost.low, limit.low, expected), expected, limit.high)
+
+    def _sent(self, placed: PlacedJob, loads: dict[int, float]) -> tuple[Indices, Doubles]:
+        """A job's ports, and their Gb/s in a row for each of `_crowds`."""
+        others = self._beside(placed)
+        theirs = [(self.traffic.loads(x) or [{}])[0] for x in others]
+        beside = [
+            np.array([each.get(port, 0) for port in loads]) * self._adapter_gbps(other)
+            for each, other in zip(theirs, others, strict=True)
+        ]
+        own = np.fromiter(loads.values(), float) * self._adapter_gbps(placed)
+        crowds = _crowds(others, beside, Tier.SCALE_OUT)
+        return np.fromiter(loads, np.intp), np.array([own + crowd for crowd in crowds])
+
+    def _beside(self, placed: PlacedJob) -> list[PlacedJob]:
+        """The running jobs that it shares a leaf with."""
+        return [x for x in self.traffic.on_leaves_of(placed) if x.ended > self._now]
+
+    def _neighbours(self, placed: PlacedJob, link: int) -> list[PlacedJob]:
+        return [x for x in self.traffic.crossing(link) if x is not placed and x.ended > self._now]
+
+    def _floor(self, placed: PlacedJob, pattern: Pattern, crowded: bool = False) -> float:
+        """Its healthy time. A fault costs nothing until it is worse than that bottleneck."""
+        key = placed, pattern, crowded
+        if key not in self._floors:
+            paths = self.traffic.paths
+            leaves = self.traffic.leaves(placed)
+            sample = leaves[:: math.ceil(len(leaves) / _LEAVES_SAMPLED) or 1].tolist()
+            times = [
+                (gbps + (self._crowd_over(placed, cut) if crowded else 0)) / rate
+                for cut in {cut for leaf in sample for cut in paths.cuts_above(leaf)}
+                if (gbps := self._gbps_over(placed, cut, pattern))
+                and (rate := float(self._rates_of(cut.ports)[0].sum()))
+            ]
+            self._floors[key] = max([1.0, *times])
+        return self._floors[key]
+
+    def _crowd_over(self, placed: PlacedJob, cut: Cut) -> float:
+        others = self._neighbours(placed, int(self._wiring.link_of[cut.ports[0]]))
+        return sum(self._gbps_over(x, cut, x.workload.profile.patterns[0]) for x in others)
+
+    def _gbps_over(self, placed: PlacedJob, cut: Cut, pattern: Pattern) -> float:
+        return self.traffic.demand(placed, cut, pattern).adapters * self._adapter_gbps(placed)
+
+    def _adapter_gbps(self, placed: PlacedJob) -> float:
+        if placed not in self._rates:
+            own = self.traffic.paths.adapters_of(placed.hosts)
+            self._rates[placed] = float(self._gbps[own].max(initial=0))
+        return self._rates[placed]
+
+    def _rates_of(self, ports: Indices) -> tuple[Doubles, Doubles]:
+        """Without the faults, and with them."""
+        healthy = self._gbps[ports].astype(np.float64)
+        return healthy, healthy * self._left[ports]
+
+
+def _slowing(floor: float, gbps: float, healthy: float, faulty: float) -> float:
+    before, after = (max(floor, gbps / max(rate, _LEAST_GBPS)) for rate in (healthy, faulty))
+    return 1 - before / after
+
+
+def _times(gbps: Doubles, rates: Doubles) -> Doubles:
+    """For each row of loads, by its slowest port."""
+    times: Doubles = (gbps / np.where(rates > 0, rates, np.inf)).max(axis=1, initial=1)
+    return times
+
+
+def _widened(lost: Range, factor: float) -> Range:
+    """The time that a fault adds may be that many times less, or more."""
+
+    def scaled(share: float, by: float) -> float:
+        return share * by / (1 - share + share * by)
+
+    low, high = scaled(lost.low, 1 / factor), scaled(lost.high, factor)
+    return Range(min(low, lost.expected), lost.expected, max(high, lost.expected))
+
+
+def _crowds(jobs: Sequence[PlacedJob], gbps: Sequence[_Load], tier: Tier) -> list[_Load | float]:
+    """Other jobs' traffic beside a job's own: on average, if they never overlap, and if always."""
+    shares = (placed.workload.comm_share(tier).expected for placed in jobs)
+    return [sum(share * each for share, each in zip(shares, gbps, strict=True)), 0, sum(gbps)]
+
+
+def _span(cases: Sequence[Sequence[float]] | Sequence[Doubles]) -> Range:
+    """The very first case is the likeliest."""
+    return Range(float(np.min(cases)), float(cases[0][0]), float(np.max(cases)))

@@ -1,0 +1,52 @@
+"""Sets a job's measured pace beside the estimate of its loss."""
+
+import statistics
+from collections import deque
+
+from fabwatch.model.cost import Observation
+from fabwatch.model.estimate import Range
+from fabwatch.model.job import Measure
+
+_KEPT, _RECENT, _ENOUGH = 240, 12, 3  # Samples.
+_LEEWAY = 0.02  # Of throughput: a smaller difference is not worth a word.
+_STANDARD_ERRORS = 3
+
+
+class PaceRecord:
+    """One measure of one job."""
+
+    def __init__(self, job: str, measure: Measure) -> None:
+        self._job, self._measure = job, measure
+        self._usual: deque[tuple[float, float]] = deque(maxlen=_KEPT)
+        self._recent: deque[tuple[float, float]] = deque(maxlen=_RECENT)
+        self._slowed_since: float | None = None
+
+    def add(self, time: float, value: float) -> None:
+        if len(self._recent) == _RECENT and self._slowed_since is None:
+            self._usual.append(self._recent[0])
+        self._recent.append((time, value))
+
+    def follow(self, slowed_since: float | None) -> None:
+        """Take when the job's present loss began. Samples taken under it are never its usual."""
+        if slowed_since is None and self._slowed_since is not None:
+            self._recent.clear()
+        elif slowed_since is not None and self._slowed_since is None:
+            samples = [*self._usual, *self._recent]
+            self._usual = deque((x for x in samples if x[0] < slowed_since), _KEPT)
+            self._recent = deque((x for x in samples if x[0] >= slowed_since), _RECENT)
+        self._slowed_since = slowed_since
+
+    def compare(self, estimate: Range) -> Observation | None:
+        if min(len(self._usual), len(self._recent)) < _ENOUGH:
+            return None
+        usual, recent = ([value for _, value in each] for each in (self._usual, self._recent))
+        before, now = statistics.median(usual), statistics.fmean(recent)
+        timed = self._measure is Measure.STEP_SECONDS
+        if before <= 0 or (timed and now <= 0):
+            return None
+        loss = 1 - (before / now if timed else now / before)
+        spread = 1.4826 * statistics.median(abs(value - before) for value in usual) / before
+        noise = spread * (1 / len(usual) + 1 / len(recent)) ** 0.5
+        slack = _LEEWAY + _STANDARD_ERRORS * noise
+        agrees = estimate.low - slack <= loss <= estimate.high + slack
+        return Observation(self._job, self._measure, before, now, loss, estimate, agrees)

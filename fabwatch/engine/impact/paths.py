@@ -1,0 +1,160 @@
+"""The part that a link plays in a fabric of any shape, from shortest paths between its switches."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from fabwatch.engine.impact.switch_graph import SwitchGraph
+from fabwatch.model.arrays import Bools, Bytes, Indices, which
+from fabwatch.model.topology import Tier
+from fabwatch.model.wiring import NO_PEER, Wiring
+
+_STARTS_TRIED = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Cut:
+    """Links that all traffic out of a set of leaves must take, and which it can be spread over."""
+
+    inside: Bytes  # By host: its adapters on those leaves.
+    ports: Indices  # The links' inner ends.
+
+
+class Trunk(NamedTuple):
+    """A link between switches."""
+
+    near: Cut  # Round the leaves nearest to it: a leaf's uplinks, or a block's links to the core.
+    wide: Cut  # Round every leaf on its side. In a regular tree that is the same cut.
+    ends: tuple[int, int]  # The switches, that on the side of the cuts first.
+    direct: bool  # It joins two leaves, as in a dragonfly or a torus.
+
+
+class Paths:
+    """Hosts do not forward, and NVLink and front-end links belong to other networks."""
+
+    def __init__(self, wiring: Wiring) -> None:
+        self.wiring = wiring
+        self._above: dict[int, list[Cut]] = {}
+        self._cuts: dict[tuple[bytes, int], Cut] = {}
+        self._trunks: dict[tuple[int, int], Trunk | None] = {}
+
+    @cached_property
+    def _in_fabric(self) -> Bools:
+        wiring = self.wiring
+        apart = wiring.has_tier[Tier.SCALE_UP] | wiring.has_tier[Tier.FRONT_END]
+        return wiring.current & ~apart
+
+    @cached_property
+    def adapters(self) -> Indices:
+        """Hosts' ports that are cabled to a switch."""
+        return which(self.is_adapter)
+
+    @cached_property
+    def leaf_of(self) -> Indices:
+        """By adapter."""
+        return self.wiring.node_of[self.wiring.far[self.adapters]]
+
+    @cached_property
+    def is_trunk(self) -> Bools:
+        wiring = self.wiring
+        on_switch = ~wiring.on_host
+        cabled: Bools = wiring.peer != NO_PEER
+        return self._in_fabric & on_switch & on_switch[wiring.far] & cabled
+
+    @cached_property
+    def edges(self) -> tuple[Indices, Indices, Indices]:
+        """Each port between switches, its node, and its peer's."""
+        ports = which(self.is_trunk)
+        return ports, self.wiring.node_of[ports], self.wiring.node_of[self.wiring.far[ports]]
+
+    @cached_property
+    def graph(self) -> SwitchGraph:
+        return SwitchGraph(len(self.wiring.nodes), *self.edges[1:])
+
+    @cached_property
+    def is_adapter(self) -> Bools:
+        on_host = self.wiring.on_host
+        return self._in_fabric & on_host & ~on_host[self.wiring.far]
+
+    def adapters_of(self, hosts: Indices) -> Indices:
+        ports = self.wiring.ports_of_all(hosts)
+        return ports[self.is_adapter[ports]]
+
+    @cached_property
+    def _is_leaf(self) -> Bools:
+        return np.bincount(self.leaf_of, minlength=len(self.wiring.nodes)) > 0
+
+    def trunk(self, link: int) -> Trunk | None:
+        """None unless it lies on a shortest path between two leaves."""
+        if not self.is_trunk[link]:
+            return None
+        one, other = sorted(self.wiring.node_of[[link, self.wiring.far[link]]].tolist())
+        if (one, other) not in self._trunks:
+            self._trunks[one, other] = self._find(one, other)
+        return self._trunks[one, other]
+
+    def joins(self, trunk: Trunk, leaves: Indices) -> bool:
+        """Whether it lies on a shortest path between two of these leaves."""
+        to_end, from_far = map(self.graph.hops_from, trunk.ends)
+        lean = to_end[leaves] - from_far[leaves]
+        near, beyond = leaves[lean < 0], leaves[lean > 0]
+        if not near.size or not beyond.size:
+            return False
+        # In a tree the first will do, and in any shape the nearest are the likeliest.
+        starts = near[np.argsort(to_end[near], kind="stable")[:_STARTS_TRIED]].tolist()
+        return any(
+            (self.graph.hops_from(start)[beyond] - from_far[beyond] == to_end[start] + 1).any()
+            for start in starts
+        )
+
+    def cuts_above(self, leaf: int) -> list[Cut]:
+        """Those on the way from a leaf to the top of the fabric."""
+        if leaf not in self._above:
+            self._above[leaf] = self._climb(leaf)
+        return self._above[leaf]
+
+    def _climb(self, node: int) -> list[Cut]:
+        wiring, cuts = self.wiring, list[Cut]()
+        while True:
+            ports = wiring.ports_of(node)
+            ports = ports[self.is_trunk[ports] & (wiring.climb[ports] >= 0)]
+            if not ports.size:
+                return cuts
+            port = int(ports[wiring.climb[ports].argmax()])
+            if trunk := self.trunk(port):
+                cuts.append(trunk.near)
+            if not wiring.climb[port]:
+                return cuts
+            node = int(wiring.node_of[wiring.far[port]])
+
+    def _find(self, one: int, other: int) -> Trunk | None:
+        # A shortest path can use the link only between a leaf nearer one end and a leaf nearer
+        # the other.
+        sides, hops = [], {end: self.graph.hops_from(end) for end in (one, other)}
+        for end, far in ((one, other), (other, one)):
+            leaves = which(self._is_leaf & (hops[end] < hops[far]))
+            if not leaves.size:
+                return None
+            sides.append((int(hops[end][leaves].min()), len(leaves), end, leaves))
+        (depth, _, end, leaves), (far_depth, _, far, _) = sorted(sides, key=lambda x: x[:3])
+        near = self._cut(leaves[hops[end][leaves] == depth], depth)
+        return Trunk(near, self._cut(leaves, depth), (end, far), far_depth == 0)
+
+    def _cut(self, leaves: Indices, depth: int) -> Cut:
+        key, wiring = (leaves.tobytes(), depth), self.wiring
+        if key not in self._cuts:
+            within, front = np.zeros(len(wiring.nodes), np.bool_), leaves
+            within[leaves] = True
+            for _ in range(depth):
+                front = np.unique(self.graph.neighbours(front))
+                front = front[~within[front]]
+                within[front] = True
+            ports = wiring.ports_of_all(front)
+            leaving = self.is_trunk[ports] & ~within[wiring.node_of[wiring.far[ports]]]
+            below = wiring.far[wiring.ports_of_all(leaves)]
+            hosts = wiring.node_of[below[self.is_adapter[below]]]
+            inside = np.bincount(hosts, minlength=len(within)).clip(max=255).astype(np.uint8)
+            self._cuts[key] = Cut(inside, np.sort(ports[leaving]))
+        return self._cuts[key]

@@ -1,0 +1,159 @@
+"""Which jobs send traffic over a link, and how much."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from fabwatch.engine.impact.forwarding import Forwarding
+from fabwatch.engine.impact.paths import Cut, Paths
+from fabwatch.engine.impact.workloads import Workload, partners
+from fabwatch.model.arrays import Indices
+from fabwatch.model.job import Job
+from fabwatch.model.rules import Pattern
+from fabwatch.model.topology import Tier
+
+ASSUMED_JOB = "(assumed)"
+
+
+@dataclass(eq=False, slots=True)
+class PlacedJob:
+    job: Job
+    workload: Workload
+    hosts: Indices  # Nodes of the wiring, in the order of the job's list.
+    first_seen: float
+    unmatched: tuple[str, ...] = ()
+    ended: float = math.inf
+
+    @property
+    def assumed(self) -> bool:
+        return not self.job.nodes
+
+    def ran_in(self, after: float, by: float) -> bool:
+        return self.ended > after and (self.job.start is None or self.job.start <= by)
+
+
+class Demand(NamedTuple):
+    """A job's traffic over a cut in one direction, while it communicates."""
+
+    adapters: float  # How many adapters' worth.
+    streams: int  # The adapters that receive it. Static routing keeps each on one link.
+
+
+class Traffic:
+    """Make a new one when the jobs, the cabling or the routes change."""
+
+    def __init__(
+        self, paths: Paths, jobs: Sequence[PlacedJob], forwarding: Forwarding | None = None
+    ) -> None:
+        self.paths, self.jobs, self.forwarding = paths, jobs, forwarding
+        self._crossing: dict[int, list[PlacedJob]] = {}
+        self._spans: dict[Cut, list[PlacedJob]] = {}
+        self._ports: dict[PlacedJob, Indices] = {}
+        self._leaves: dict[PlacedJob, Indices] = {}
+        self._demands: dict[tuple[PlacedJob, Cut, Pattern], Demand] = {}
+        self._loads: dict[tuple[PlacedJob, Pattern], dict[int, float] | None] = {}
+
+    @cached_property
+    def on_host(self) -> dict[int, list[PlacedJob]]:
+        jobs: dict[int, list[PlacedJob]] = {}
+        for placed in self.jobs:
+            for host in placed.hosts.tolist():
+                jobs.setdefault(host, []).append(placed)
+        return jobs
+
+    def crossing(self, link: int) -> list[PlacedJob]:
+        if link not in self._crossing:
+            self._crossing[link] = self._find(link) if self.jobs else []
+        return self._crossing[link]
+
+    def _spanning(self, cut: Cut) -> list[PlacedJob]:
+        """Hosts talk rail to rail, so those with as many adapters inside a cut do not cross it."""
+        if cut not in self._spans:
+            hosts = np.flatnonzero(cut.inside).tolist()
+            jobs = dict.fromkeys(x for host in hosts for x in self.on_host.get(host, ()))
+            self._spans[cut] = [x for x in jobs if np.ptp(cut.inside[x.hosts])]
+        return self._spans[cut]
+
+    def demand(self, placed: PlacedJob, cut: Cut, pattern: Pattern) -> Demand:
+        key = placed, cut, pattern
+        if key not in self._demands:
+            inside = cut.inside[placed.hosts].astype(np.int16)
+            place = np.flatnonzero(inside)
+            theirs = inside[(place + partners(pattern, len(inside))[:, None]) % len(inside)]
+            surplus = np.maximum(inside[place] - theirs, 0)
+            self._demands[key] = Demand(surplus.mean(axis=0).sum(), surplus.max(axis=0).sum())
+        return self._demands[key]
+
+    def ports(self, placed: PlacedJob) -> Indices:
+        if placed not in self._ports:
+            self._ports[placed] = self.paths.wiring.ports_of_all(placed.hosts)
+        return self._ports[placed]
+
+    def leaves(self, placed: PlacedJob) -> Indices:
+        if placed not in self._leaves:
+            wiring, own = self.paths.wiring, self.paths.adapters_of(placed.hosts)
+            self._leaves[placed] = np.unique(wiring.node_of[wiring.far[own]])
+        return self._leaves[placed]
+
+    def on_leaves_of(self, placed: PlacedJob) -> list[PlacedJob]:
+        """The other jobs there that send beyond the leaf."""
+        found = (x for leaf in self.leaves(placed).tolist() for x in self._on_leaf.get(leaf, ()))
+        return [x for x in dict.fromkeys(found) if x is not placed]
+
+    @cached_property
+    def _on_leaf(self) -> dict[int, list[PlacedJob]]:
+        wiring, jobs = self.paths.wiring, dict[int, list[PlacedJob]]()
+        for placed in self.jobs:
+            own, size = self.paths.adapters_of(placed.hosts), len(wiring.nodes)
+            pairs = np.unique(wiring.node_of[wiring.far[own]] * size + wiring.node_of[own])
+            leaves, hosts = np.unique(pairs // size, return_counts=True)
+            for leaf in leaves[hosts < len(placed.hosts)].tolist():
+                jobs.setdefault(leaf, []).append(placed)
+        return jobs
+
+    def routed(self, placed: PlacedJob, link: int) -> list[dict[int, float]] | None:
+        """Its `loads`, if the tables have that link in them."""
+        return self.loads(placed) if self.forwarding and self.forwarding.knows(link) else None
+
+    def loads(self, placed: PlacedJob) -> list[dict[int, float]] | None:
+        """For each of the job's patterns, every port's load by the tables, if they can tell."""
+        if not self.forwarding:
+            return None
+        found = []
+        for pattern in placed.workload.profile.patterns:
+            if (placed, pattern) not in self._loads:
+                self._loads[placed, pattern] = self.forwarding.loads(placed.hosts, pattern)
+            if (loads := self._loads[placed, pattern]) is None:
+                return None
+            found.append(loads)
+        return found
+
+    def _find(self, link: int) -> list[PlacedJob]:
+        wiring = self.paths.wiring
+        ends, tier = wiring.ends(link), wiring.tier(link)
+        if tier is Tier.FRONT_END:
+            return []
+        if wiring.on_host[ends[0]]:
+            jobs = self.on_host.get(int(wiring.node_of[ends[0]]), [])
+            if tier is Tier.SCALE_UP:
+                return [placed for placed in jobs if placed.job.gpus > 1]
+            return [placed for placed in jobs if len(placed.job.nodes) != 1]
+        trunk = self.paths.trunk(link)
+        spanning = self._spanning(trunk.wide) if trunk else []
+        by_shape = [x for x in spanning if trunk and self.paths.joins(trunk, self.leaves(x))]
+        if not (self.forwarding and self.forwarding.knows(link)):
+            return by_shape
+        return [
+            placed
+            for placed in self.jobs
+            if len(placed.hosts) > 1
+            and (
+                any(end in loads for loads in routed for end in ends)
+                if (routed := self.loads(placed))
+                else placed in by_shape
+            )
+        ]

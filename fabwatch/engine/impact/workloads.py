@@ -1,0 +1,78 @@
+"""Which profile a job has, and what that says of its traffic."""
+
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+import numpy as np
+
+from fabwatch.model.arrays import Indices
+from fabwatch.model.catalogue import fold
+from fabwatch.model.estimate import Range
+from fabwatch.model.job import Job
+from fabwatch.model.rules import Pattern, Profile, Rules, WorkloadRule
+from fabwatch.model.topology import Tier
+
+DEFAULT = "default"
+_KEY = "fabwatch.profile"  # A label, or `fabwatch.profile=NAME` in a comment.
+_MOST_PARTNERS = 128
+
+
+@dataclass(frozen=True, slots=True)
+class Workload:
+    name: str
+    profile: Profile
+    given: Range | None
+    otherwise: Range
+    unknown_name: str | None = None  # It asked for a profile that does not exist.
+
+    def comm_share(self, tier: Tier) -> Range:
+        return self.given or self.profile.comm_share.get(tier, self.otherwise)
+
+
+def workload_of(rules: Rules, job: Job) -> Workload:
+    words = (word.partition("=") for word in (job.comment or "").replace(",", " ").split())
+    stated = {key: value for key, _, value in words} | dict(job.labels)
+    asked = job.profile or stated.get(_KEY)
+    known = _named(rules, asked) if asked else None
+    name = known or next((x.profile for x in rules.workload if _matches(x, job)), DEFAULT)
+    given = None if job.comm_share is None else Range.exactly(job.comm_share)
+    unknown = None if known else asked
+    return Workload(name, rules.profile[name], given, rules.impact.comm_share, unknown)
+
+
+def partners(pattern: Pattern, hosts: int, most: int = _MOST_PARTNERS) -> Indices:
+    """How far along the host list a host's partners are. Each gets an equal part of its data."""
+    match pattern:
+        case "ring":
+            steps = [1]
+        case "chain":
+            steps = [1, -1]
+        case "grid":
+            side = max(round(hosts**0.5), 1)
+            steps = [1, -1, side, -side]
+        case "all-to-all":
+            steps = np.linspace(1, hosts - 1, min(hosts - 1, most)).round().tolist()
+    return np.array(steps or [0], np.intp)
+
+
+def _named(rules: Rules, asked: str) -> str | None:
+    """However it is spelt, or by its first word: `expert`, `Halo` and `data_parallel` all do."""
+    names = {fold(name): name for name in rules.profile}
+    if fold(asked) in names:
+        return names[fold(asked)]
+    first = fold(asked).removesuffix("parallel")
+    return next((name for name in rules.profile if fold(name.partition("-")[0]) == first), None)
+
+
+def _matches(rule: WorkloadRule, job: Job) -> bool:
+    labels = dict(job.labels)
+    wanted = [
+        (rule.name, (job.title, job.name)),
+        (rule.partition, (job.partition,)),
+        (rule.comment, (job.comment,)),
+        *((pattern, (labels.get(key),)) for key, pattern in rule.label.items()),
+    ]
+    return all(
+        pattern is None or any(text and fnmatchcase(text, pattern) for text in texts)
+        for pattern, texts in wanted
+    )

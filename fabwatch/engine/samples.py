@@ -1,0 +1,188 @@
+"""Every port's latest values and increments, and when it was heard from."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from fabwatch.engine.changes import Changes
+from fabwatch.engine.gauges import GaugeTrack
+from fabwatch.engine.increments import GAP_INTERVALS, Change, CounterTrack
+from fabwatch.engine.inventory import Inventory
+from fabwatch.engine.port_arrays import PortArrays, column
+from fabwatch.engine.port_index import Selection, ports_at
+from fabwatch.engine.statistics import copy_where
+from fabwatch.engine.sweeps import Sweep, Sweeps
+from fabwatch.model.arrays import (
+    Bools,
+    Floats,
+    Indices,
+    anywhere,
+    smallest,
+    which,
+)
+from fabwatch.model.batch import Batch, Source
+from fabwatch.model.keeper import Keeper
+from fabwatch.model.rules import Rules
+from fabwatch.model.wiring import Wiring
+
+ONLY_WHILE_UP = frozenset({"speed_gbps", "max_speed_gbps", "lanes"})
+_FALL_ON_RESTART = ("tx_bytes", "rx_bytes", "rx_bits", "link_downs", "link_transitions")
+_RESET = np.uint8(Change.RESET)
+_SOURCES_PER_RANK = 1 << 20
+
+
+class Samples(PortArrays):
+    heard = column(np.float64, -np.inf)  # When any counter of the port was last read.
+    heard_every = column(np.float32, np.inf)
+    reset_after = column(np.float64, -np.inf)  # Its counters last started again between...
+    reset_by = column(np.float64, -np.inf)  # ...these two times.
+
+    wiring: Wiring
+
+    def __init__(self, rules: Rules, interval: float) -> None:
+        super().__init__()
+        self._rules, self._interval = rules, interval
+        self._sources: dict[Source, int] = {}
+        self._unknown: Floats = np.zeros(0, np.float32)
+        self._sweeps, self._states = Sweeps(), Changes()
+        self.inventory = Inventory()
+        self.counters: dict[str, CounterTrack] = {}
+        self.gauges: dict[str, GaugeTrack] = {}
+
+    def keep(self, keeper: Keeper) -> None:
+        super().keep(keeper)
+        self.inventory.keep(keeper)
+        self._sources = keeper.pairs("sources", Source, int, self._sources)
+        keeper.parts("counters", str, self.counters, lambda _: CounterTrack(0, self._interval))
+        keeper.parts("gauges", str, self.gauges, lambda _: GaugeTrack(0, self._interval))
+
+    def take(self, wiring: Wiring, batches: Sequence[tuple[Batch, Selection]]) -> None:
+        """Begin a step with these batches."""
+        self.wiring = wiring
+        self.fit(len(wiring))
+        tracks: list[CounterTrack | GaugeTrack] = [*self.counters.values(), *self.gauges.values()]
+        for track in tracks:
+            track.fit(self.size)
+            track.begin_step()
+        swept = [
+            (batch, rows, self._sweeps.of(batch.source.name, rows, batch.time, self.size))
+            for batch, rows in batches
+        ]
+        for batch, rows, sweep in swept:
+            self._take_counters(batch, rows, sweep)
+            if "up" in batch.gauges:
+                self._gauge("up").take(rows, batch.gauges["up"], batch.time, sweep)
+        if self._states.among(self.setting("up")):
+            self._derive_anew("not_down", "down")
+        for batch, rows, sweep in swept:
+            self._take_gauges(batch, rows, sweep)
+        self.inventory.take(batches)
+
+    def fit(self, ports: int) -> None:
+        if ports != len(self._unknown):
+            self._unknown = np.full(ports, np.nan, np.float32)
+            self._unknown.flags.writeable = False
+        super().fit(ports)
+
+    def sampled(self, name: str) -> CounterTrack | None:
+        """A counter, if any port had a sample of it in this step."""
+        track = self.counters.get(name)
+        return track if track and track.sampled else None
+
+    def rate(self, name: str) -> Floats | None:
+        track = self.sampled(name)
+        return track.delta / track.span if track else None
+
+    def latest(self, name: str) -> Floats:
+        """A gauge's last known values."""
+        track = self.gauges.get(name)
+        return track.value if track else self._unknown
+
+    def setting(self, name: str) -> Floats:
+        """The same, of one that seldom changes. It is one object until it does."""
+        track = self.gauges.get(name)
+        return track.setting if track else self._unknown
+
+    def seen_since(self, port: int, time: float) -> bool:
+        """Whether any source has said anything about the port since then."""
+        return self.heard.item(port) > time or any(x.at[port] > time for x in self.gauges.values())
+
+    def unseen_since(self, time: float) -> Bools:
+        unseen: Bools = self.heard <= time
+        for gauge in self.gauges.values():
+            unseen &= gauge.at <= time
+        return unseen
+
+    def all_watched(self, now: float) -> bool:
+        """True only if `is_watched` holds for every port, and much quicker."""
+        downs = self.counters.get("link_downs")
+        on_time = now - smallest(self.heard) <= GAP_INTERVALS * self._interval
+        return on_time and not (downs and anywhere(downs.saturated))
+
+    def is_watched(self, ports: Indices, now: float) -> Bools:
+        """Whether these ports are being read, with a count of downs that has not stuck."""
+        heard = self.heard[ports]
+        usual = np.maximum(self.heard_every[ports], self._interval)
+        usual[usual == np.inf] = self._interval
+        watched: Bools = now - heard <= GAP_INTERVALS * usual
+        if downs := self.counters.get("link_downs"):
+            watched &= ~downs.saturated[ports]
+        if up := self.gauges.get("up"):  # A log of events is silent until something changes.
+            watched |= (heard == -np.inf) & (up.at[ports] > -np.inf)
+        return watched
+
+    def was_silent(self, port: int) -> bool:
+        """Whether the port's last reset came after missed samples, as it does in a reboot."""
+        return bool(self.reset_by[port] > self.reset_after[port] + GAP_INTERVALS * self._interval)
+
+    @cached_property
+    def not_down(self) -> Bools:
+        not_down: Bools = self.latest("up") != 0
+        return not_down
+
+    @cached_property
+    def down(self) -> Indices:
+        """The ports that last said so."""
+        return which(~self.not_down)
+
+    def _derive_anew(self, *names: str) -> None:
+        for name in names:
+            vars(self).pop(name, None)
+
+    def _take_counters(self, batch: Batch, rows: Selection, sweep: Sweep | None) -> None:
+        if not batch.counters:
+            return
+        source = self._sources.setdefault(
+            batch.source, batch.source.rank * _SOURCES_PER_RANK + len(self._sources) + 1
+        )
+        answered = np.zeros(len(batch.ports), np.bool_)
+        for name, counter in batch.with_derived(self._rules.congestion.wait_tick).items():
+            if name not in self.counters:
+                self.counters[name] = CounterTrack(self.size, self._interval)
+            answered |= self.counters[name].take(rows, counter, batch.time, source, sweep)
+        heard = self.heard[rows]
+        later = answered & (batch.time > heard)
+        for name in _FALL_ON_RESTART:
+            if name in batch.counters and self.counters[name].fell:
+                fell = which((self.counters[name].change[rows] == _RESET) & later)
+                ports, now = ports_at(rows, fell), np.broadcast_to(batch.time, heard.shape)
+                self.reset_after[ports], self.reset_by[ports] = heard[fell], now[fell]
+        every = self.heard_every[rows]
+        copy_where(every, batch.time - heard, later)
+        copy_where(heard, batch.time, later)
+        self.heard_every[rows], self.heard[rows] = every, heard
+
+    def _take_gauges(self, batch: Batch, rows: Selection, sweep: Sweep | None) -> None:
+        for name, values in batch.gauges.items():
+            # A down port's speed and width mean nothing.
+            if name in ONLY_WHILE_UP and (self.down.size or not smallest(values) > 0):
+                values = values.copy()
+                values[which(~self.not_down[rows] | (values <= 0))] = np.nan
+            if name != "up":
+                self._gauge(name).take(rows, values, batch.time, sweep)
+
+    def _gauge(self, name: str) -> GaugeTrack:
+        if name not in self.gauges:
+            self.gauges[name] = GaugeTrack(self.size, self._interval)
+        return self.gauges[name]

@@ -1,0 +1,268 @@
+"""What an agent publishes. docs/agents.md describes the bytes.
+
+Each report stands alone and holds running totals, so any of them may be lost or repeated.
+"""
+
+import hashlib
+import json
+import struct
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from fabwatch.model.arrays import Counts, Doubles, Floats
+from fabwatch.model.batch import MISSING, Batch
+from fabwatch.model.errors import ParseError
+from fabwatch.model.topology import Details, Link, Medium, Module, Node, Port, Role, Tier, Topology
+
+VERSION = 1
+MOST_BYTES = 16 << 20  # Of a message, zipped or not.
+MOST_READINGS = 64
+LONGEST_TEXT = 1024
+
+_MAGIC = b"FW"
+_LENGTH = struct.Struct("<I")
+_LATEST = 1e12  # Seconds.
+
+_Text = Annotated[str, Field(max_length=LONGEST_TEXT)]
+_Whole = Annotated[int, Field(ge=0, lt=2**64)]
+_Time = Annotated[float, Field(gt=-_LATEST, lt=_LATEST)]
+_Size = Annotated[float, Field(gt=0, lt=_LATEST)]
+_Port = tuple[_Text, _Text, _Whole | None, _Whole | None, _Text | None]
+
+
+class NewerVersionError(ParseError):
+    """The agent is newer than this program."""
+
+
+class OversizedError(ParseError):
+    def __init__(self) -> None:
+        super().__init__(f"a report is limited to {MOST_BYTES >> 20} MiB")
+
+
+class _Json(BaseModel):
+    """Unknown keys are skipped, so that a later agent can add some within a version."""
+
+    model_config = ConfigDict(strict=True, frozen=True, allow_inf_nan=False, defer_build=True)
+
+
+class Head(_Json):
+    """Times are by the agent's own steady clock."""
+
+    run: _Whole  # When the agent started, in nanoseconds.
+    sequence: _Whole
+    sent: _Time
+    wall: _Time  # The host's clock at `sent`.
+    interval: _Size
+    # Each collector: its name, when it last worked or else started, and why it fails.
+    health: tuple[tuple[_Text, _Time, _Text | None], ...] = Field((), max_length=MOST_READINGS)
+    farewell: Literal["goodbye", "will"] | None = None
+
+
+class _Module(_Json):
+    vendor: _Text | None = None
+    part: _Text | None = None
+    serial: _Text | None = None
+    medium: Medium | None = None
+
+
+class _Details(_Json):
+    module: _Module | None = None
+    down_reason: _Text | None = None
+    gpu: _Text | None = None
+    rack: _Text | None = None
+
+
+class _Node(_Json):
+    name: _Text
+    role: Role | None = None
+    rack: _Text | None = None
+    nameless: bool = False
+    chassis: _Text | None = None
+
+
+class _Link(_Json):
+    a: _Port
+    b: _Port
+    speed_gbps: Annotated[float, Field(ge=0)] | None = None
+    tier: Tier | None = None
+    medium: Medium | None = None
+    cable: _Text | None = None
+
+
+class _Layout(_Json):
+    source: _Text
+    kind: _Text
+    rank: int = Field(ge=0, lt=100)
+    ports: list[_Port]
+    counters: list[tuple[_Text, _Size, bool]] = Field(max_length=1024)
+    gauges: list[_Text] = Field(max_length=1024)
+    details: list[tuple[_Whole, _Details]]
+    topology: tuple[list[_Node], list[_Link]] | None
+
+
+class Column(NamedTuple):
+    name: str
+    scale: float
+    narrow: bool  # It has ceilings below 64 bits.
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Layout:
+    """All of a batch but its numbers. It seldom changes, so it is seldom parsed."""
+
+    digest: bytes
+    source: str
+    kind: str  # What the source is called on every agent: its collector's type.
+    rank: int
+    ports: tuple[Port, ...]
+    counters: tuple[Column, ...]
+    gauges: tuple[str, ...]
+    details: Mapping[int, Details]
+    topology: Topology | None
+
+
+class Reading(NamedTuple):
+    """A batch, with each table indexed by column and then port."""
+
+    layout: Layout
+    time: Doubles
+    downs: Counts  # The losses of link that `up` has shown since the agent started.
+    counters: Counts
+    ceilings: Counts  # Of the narrow counters.
+    gauges: Floats
+
+
+def pack(kind: str, batch: Batch, downs: Counts) -> bytes:
+    """One batch's part of a report."""
+    size, cabling = len(batch.ports), batch.topology
+    ceilings = {
+        name: np.full(size, counter.ceiling, np.uint64)
+        for name, counter in batch.counters.items()
+        if np.any(counter.ceiling != MISSING)
+    }
+    layout = {
+        "source": batch.source.name,
+        "kind": kind,
+        "rank": batch.source.rank,
+        "ports": batch.ports,
+        "counters": [(x, float(each.scale), x in ceilings) for x, each in batch.counters.items()],
+        "gauges": list(batch.gauges),
+        "details": [(row, _known(details)) for row, details in batch.details.items()],
+        "topology": cabling and [list(map(_known, x)) for x in (cabling.nodes, cabling.links)],
+    }
+    wholes = downs, *(counter.raw for counter in batch.counters.values()), *ceilings.values()
+    numbers = [np.full(size, batch.time, "<f8"), *(np.asarray(each, "<u8") for each in wholes)]
+    numbers += [np.asarray(each, "<f4") for each in batch.gauges.values()]
+    return _framed(_json(layout)) + _framed(b"".join(each.tobytes() for each in numbers))
+
+
+def encode(head: Head, parts: Sequence[bytes] = ()) -> bytes:
+    body = _framed(_json(head.model_dump(exclude_defaults=True))) + b"".join(parts)
+    return _MAGIC + bytes([VERSION]) + zlib.compress(body)
+
+
+def decode(payload: bytes, known: Mapping[bytes, Layout]) -> tuple[Head, list[Reading]]:
+    """`known` holds layouts that were read before, by their digests."""
+    frames = list(_frames(_unzipped(payload)))
+    if len(frames) % 2 == 0:
+        raise ParseError("the report is cut short")
+    readings = []
+    try:
+        head = Head.model_validate_json(bytes(frames[0]))
+        for text, numbers in zip(frames[1::2], frames[2::2], strict=True):
+            digest = hashlib.sha256(text).digest()
+            readings.append(_reading(known.get(digest) or _layout(digest, bytes(text)), numbers))
+    except ValidationError as failure:
+        error = failure.errors(include_url=False, include_input=False)[0]
+        raise ParseError(f"{'.'.join(map(str, error['loc']))}: {error['msg']}") from None
+    return head, readings
+
+
+def _known(record: Details | Module | Node | Link) -> dict[str, object]:
+    given = ((x, value) for x, value in record._asdict().items() if value not in (None, False))
+    return {name: _known(x) if isinstance(x, Module) else x for name, x in given}
+
+
+def _json(value: object) -> bytes:
+    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=_plain)
+    return text.encode(errors="replace")
+
+
+def _plain(number: np.generic) -> Any:
+    return number.item()
+
+
+def _framed(data: bytes) -> bytes:
+    return _LENGTH.pack(len(data)) + data
+
+
+def _unzipped(payload: bytes) -> bytes:
+    if not payload.startswith(_MAGIC) or payload[2:3] in (b"", b"\0"):
+        raise ParseError("not an agent's report")
+    if payload[2] > VERSION:
+        raise NewerVersionError(f"version {payload[2]} is newer than {VERSION}")
+    zipped = zlib.decompressobj()
+    try:
+        body = zipped.decompress(payload[3:], MOST_BYTES + 1)
+    except zlib.error:
+        raise ParseError("the report is damaged") from None
+    if len(body) > MOST_BYTES:
+        raise OversizedError
+    if not zipped.eof or zipped.unused_data:
+        raise ParseError("the report is cut short, or has something after it")
+    return body
+
+
+def _frames(body: bytes) -> Iterator[memoryview]:
+    rest = memoryview(body)
+    for _ in range(1 + 2 * MOST_READINGS):
+        if len(rest) < _LENGTH.size:
+            break
+        end = _LENGTH.size + _LENGTH.unpack_from(rest)[0]
+        if end > len(rest):
+            break
+        yield rest[_LENGTH.size : end]
+        rest = rest[end:]
+    if rest:
+        raise ParseError("the report's parts do not add up to its length")
+
+
+def _layout(digest: bytes, text: bytes) -> Layout:
+    given = _Layout.model_validate_json(text)
+    if any(row >= len(given.ports) for row, _ in given.details):
+        raise ParseError("details of a port that is not listed")
+    topology = None
+    if given.topology:
+        nodes, links = given.topology
+        cables = (Link(**vars(x))._replace(a=Port(*x.a), b=Port(*x.b)) for x in links)
+        topology = Topology(tuple(Node(**vars(x)) for x in nodes), tuple(cables))
+    details = {
+        row: Details(**vars(x))._replace(module=Module(**vars(x.module)) if x.module else None)
+        for row, x in given.details
+    }
+    ports, counters = tuple(map(Port._make, given.ports)), tuple(map(Column._make, given.counters))
+    named = given.source, given.kind, given.rank
+    return Layout(digest, *named, ports, counters, tuple(given.gauges), details, topology)
+
+
+def _reading(layout: Layout, numbers: memoryview) -> Reading:
+    size, counters = len(layout.ports), len(layout.counters)
+    wide = 2 + counters + sum(column.narrow for column in layout.counters)
+    if len(numbers) != size * (8 * wide + 4 * len(layout.gauges)):
+        raise ParseError("the numbers do not fit the ports and columns")
+    wholes: NDArray[Any] = np.frombuffer(numbers[: 8 * wide * size], "<u8").reshape(wide, size)
+    gauges = np.frombuffer(numbers[8 * wide * size :], "<f4").reshape(len(layout.gauges), size)
+    time = wholes[0].view("<f8")
+    with np.errstate(invalid="ignore"):
+        if not (np.abs(time) < _LATEST).all():
+            raise ParseError("a sample has no valid time")
+        gauges = np.where(np.isfinite(gauges), gauges, np.float32(np.nan))
+    return Reading(
+        layout, time, wholes[1], wholes[2 : 2 + counters], wholes[2 + counters :], gauges
+    )

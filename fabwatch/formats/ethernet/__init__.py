@@ -1,0 +1,1 @@
+"""What Ethernet hosts and switches print about their ports."""

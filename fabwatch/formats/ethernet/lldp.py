@@ -1,0 +1,120 @@
+"""The output of `lldpctl`: plain, `-f json` and `-f json0`.
+
+In `json`, one item is an object and several are a list, and an item with a name is nested under it.
+In `json0`, everything is a list of objects.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from fabwatch.formats.ethernet import lldp_text
+from fabwatch.formats.host_names import short_host
+from fabwatch.formats.json_document import parse_json
+from fabwatch.model.errors import ParseError
+from fabwatch.model.topology import Link, Node, Port, Role, Topology
+from fabwatch.model.units import some
+
+_STARTS = re.compile(r'"lldp"\s*:\s*(\[\s*)?\{')
+INTERFACE_NAME = re.compile(r"[A-Za-z][A-Za-z-]*\d[\w/:.-]*")
+
+_Object = dict[str, Any]
+
+
+class Neighbour(NamedTuple):
+    node: str  # Its short name, else its chassis id.
+    port: str
+    is_switch: bool
+
+
+def recognise(text: str) -> bool:
+    return bool(re.search(r"^[ \t]*\{", text, re.MULTILINE) and _STARTS.search(text))
+
+
+def parse_lldp(text: str, warn: Callable[[str], None] = lambda _: None) -> dict[str, Neighbour]:
+    """What is at the far end of each local interface. One with no clear answer is left out."""
+    document = parse_json(text)
+    if not isinstance(document, dict) or "lldp" not in document:
+        raise ParseError("no 'lldp' key: this is not the output of lldpctl -f json")
+    interfaces = _named(_first(document, "lldp"), "interface", "chassis")
+    return _clearest(((name, interface, None) for name, interface in interfaces), warn)
+
+
+def parse_plain_lldp(
+    text: str, warn: Callable[[str], None] = lambda _: None
+) -> dict[str, Neighbour]:
+    return _clearest(lldp_text.interfaces(text), warn)
+
+
+def _clearest(
+    interfaces: Iterable[tuple[str, _Object, int | None]], warn: Callable[[str], None]
+) -> dict[str, Neighbour]:
+    heard: dict[str, dict[Neighbour, tuple[bool, bool]]] = {}
+    for name, interface, line in interfaces:
+        if not name:
+            raise ParseError("an interface has no name")
+        neighbour = _neighbour(name, interface, line)
+        # Guests and an adapter's own firmware speak too, and CDP repeats LLDP under other names.
+        rank = neighbour.is_switch, interface.get("via", "LLDP") == "LLDP"
+        ranks = heard.setdefault(name, {})
+        ranks[neighbour] = max(rank, ranks.get(neighbour, rank))
+    neighbours = {}
+    for name, ranks in heard.items():
+        best = [each for each, rank in ranks.items() if rank == max(ranks.values())]
+        if len(best) == 1:
+            neighbours[name] = best[0]
+        else:
+            warn(f"{name} hears {some([f'{x.node}:{x.port}' for x in best])}, so it is left out")
+    return neighbours
+
+
+def cabling(host: str, neighbours: Mapping[str, Neighbour]) -> Topology:
+    """`neighbours` is by the name of the host's port."""
+    nodes = {
+        x.node: Node(x.node, Role.SWITCH if x.is_switch else None) for x in neighbours.values()
+    }
+    links = (Link(Port(host, name), Port(x.node, x.port)) for name, x in neighbours.items())
+    return Topology(tuple((nodes | {host: Node(host, Role.HOST)}).values()), tuple(links))
+
+
+def _neighbour(name: str, interface: _Object, line: int | None) -> Neighbour:
+    system, chassis = next(_named(interface, "chassis", "id"), ("", {}))
+    node = short_host(system) or _text(chassis, "id")
+    port = _port_name(_first(interface, "port"))
+    if not node or not port:
+        raise ParseError(f"the neighbour on {name} has no {'port' if node else 'chassis'} id", line)
+    roles = [x.get("type") for x in _items(chassis, "capability") if x.get("enabled") is True]
+    return Neighbour(node, port, not roles or "Bridge" in roles or "Router" in roles)
+
+
+def _port_name(port: _Object) -> str:
+    """Where the id is an address or an index, the description is the name, unless it is prose."""
+    given, description = _text(port, "id"), _text(port, "descr")
+    kind = _first(port, "id").get("type")
+    opaque = kind in ("mac", "ip", "unhandled") or (kind == "local" and given.isdecimal())
+    return description if opaque and INTERFACE_NAME.fullmatch(description) else given
+
+
+def _named(parent: _Object, key: str, field: str) -> Iterator[tuple[str, _Object]]:
+    """The items under a key, with their names. `field` is one that every such item has."""
+    for item in _items(parent, key):
+        if all(isinstance(inner, dict) and field in inner for inner in item.values()):
+            yield from item.items()
+        else:
+            yield _text(item, "name"), item
+
+
+def _items(parent: _Object, key: str) -> list[_Object]:
+    found = parent.get(key, [])
+    items = found if isinstance(found, list) else [found]
+    if not all(isinstance(item, dict | str) for item in items):
+        raise ParseError(f"{key}: expected an object, or a list of them")
+    return [item if isinstance(item, dict) else {"value": item} for item in items]
+
+
+def _first(parent: _Object, key: str) -> _Object:
+    return next(iter(_items(parent, key)), {})
+
+
+def _text(parent: _Object, key: str) -> str:
+    return " ".join(str(_first(parent, key).get("value", "")).split())

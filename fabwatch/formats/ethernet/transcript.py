@@ -1,0 +1,123 @@
+"""A saved terminal session of ethtool, which may hold several commands and interfaces."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from fabwatch.formats.ethernet import ethtool
+from fabwatch.formats.ethernet.fec import parse_fec
+from fabwatch.formats.ethernet.fields import Field
+from fabwatch.formats.ethernet.link import parse_link
+from fabwatch.formats.ethernet.module import parse_module
+from fabwatch.model.batch import Row
+from fabwatch.model.catalogue import Spelling
+from fabwatch.model.topology import Port
+
+_NAME = r"[\w.@:-]{1,32}"
+_HEADERS = {
+    "statistics": re.compile(r"NIC statistics:"),
+    "link": re.compile(rf"Settings for ({_NAME}):"),
+    "fec": re.compile(rf"FEC parameters for ({_NAME}):"),
+    "module": re.compile(r"Identifier\s+: 0x.*|Offset\s+Values"),
+}
+_COMMAND = re.compile(
+    rf"(?:^|[\s/$#>])ethtool(?: +--?[\w-]+){{0,4}} +(?!version)(\w{_NAME})(?:\s|$)"
+)
+# For a grep or an excerpt, which has lost its header.
+_TELLING_LINES = {
+    "link": re.compile(r"Link detected: "),
+    "module": re.compile(r"(Vendor PN|Module temperature|Rcvr signal|Receiver signal|Laser).* : "),
+}
+_LONGEST_LINE = 400
+
+
+class _Output(NamedTuple):
+    kind: str  # Empty if it has no header.
+    interface: str | None
+    first_line: int
+    lines: list[str]
+
+
+class Transcript(NamedTuple):
+    kinds: list[str]
+    rows: list[Row]
+    warnings: list[str]
+
+
+def recognise(text: str) -> bool:
+    return any(_outputs(text))
+
+
+def parse_transcript(text: str, host: str, unnamed: str) -> Transcript:
+    """`unnamed` is what to call an interface that no command or header names."""
+    rows: dict[str, Row] = {}
+    seen: dict[tuple[str, str], int] = {}
+    warnings = []
+    for kind, interface, first_line, lines in _outputs(text):
+        name = interface or unnamed
+        times = seen[kind, name] = seen.get((kind, name), 0) + 1
+        if times > 1:
+            name = f"{name}-{times}"
+            warnings.append(f"line {first_line}: more output of the same kind is shown as {name}")
+        row = rows.setdefault(name, Row(Port(host, name)))
+        if warning := _read(row, kind, "\n".join(lines), first_line):
+            warnings.append(f"line {first_line}: {warning}")
+    kinds = list(dict.fromkeys(kind for kind, _ in seen))
+    return Transcript(kinds, list(rows.values()), warnings)
+
+
+def _read(row: Row, kind: str, text: str, first_line: int) -> str | None:
+    """Add to the row, and say why if there was nothing to add."""
+    if kind == "link":
+        gauges, reason = parse_link(text, first_line)
+        row.gauges |= gauges
+        row.details = row.details._replace(down_reason=reason)
+        return None if gauges else "it gives no state or speed"
+    if kind == "module":
+        if not (reading := parse_module(text, first_line)):
+            return "a hex dump has no decoded fields; a newer ethtool or kernel may decode it"
+        row.gauges |= reading.gauges()
+        row.details = row.details._replace(module=reading.module)
+        return None
+    if kind == "fec":
+        counts = parse_fec(text, first_line)
+        for value, count in counts.items():
+            row.count(Spelling(value), count)
+        return None if counts else "no FEC statistics; ask for them with ethtool -I --show-fec"
+    for number, line in enumerate(text.split("\n"), first_line):
+        name, _, value = line.rpartition(":")
+        if ethtool.is_known(name):  # Else a broken one would give way to a lesser namesake.
+            Field(number, name.strip(), value.strip()).as_count()
+    counters = ethtool.parse_interface(row.port, ethtool.parse_statistics(text), {}).counters
+    row.counters |= counters
+    return None if counters else "this driver gives no counter of the physical port"
+
+
+def _outputs(text: str) -> Iterator[_Output]:
+    for output in _split(text):
+        if kind := output.kind or _guess_kind(output.lines):
+            yield output._replace(kind=kind)
+
+
+def _guess_kind(lines: list[str]) -> str:
+    for kind, pattern in _TELLING_LINES.items():
+        if any(pattern.match(line.strip()[:_LONGEST_LINE]) for line in lines):
+            return kind
+    return "statistics" if ethtool.recognise("\n".join(lines)) else ""
+
+
+def _split(text: str) -> Iterator[_Output]:
+    current = _Output("", None, 1, [])
+    for number, line in enumerate(text.split("\n"), 1):
+        short = line.strip()[:_LONGEST_LINE]
+        if command := _COMMAND.search(short):
+            yield current
+            current = _Output("", command[1], number + 1, [])
+            continue
+        for kind, pattern in _HEADERS.items():
+            if header := pattern.fullmatch(short):
+                yield current
+                name = header[1] if header.groups() else current.interface
+                current = _Output(kind, name, number, [])
+        current.lines.append(line)
+    yield current

@@ -1,0 +1,93 @@
+"""Paths, values and notifications, in one form whichever way they were encoded.
+
+A path is text with no origin, module prefixes or leading slash, and with its keys in order:
+`interfaces/interface[name=Ethernet1]/state/oper-status`.
+"""
+
+import re
+import struct
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from fabwatch.formats.json_document import parse_json
+from fabwatch.model.errors import ParseError
+
+_LONGEST_PATH = 2000
+_ORIGIN = re.compile(r"([\w.-]+):(?=/)")
+_ELEMENT = re.compile(r"([^/\[\]]*+)((?:\[[^=\]]++=[^\]]*+\])*+)(?:/|\Z)")
+_KEY = re.compile(r"\[([^=\]]+)=([^\]]*)\]")
+
+Element = tuple[str, Mapping[str, str]]
+
+
+class Notification(NamedTuple):
+    updates: list[tuple[str, Any]]  # A value is a leaf's, or a JSON subtree.
+    deletes: list[str]
+    time: float | None = None  # By the switch's clock, when the value last changed.
+    source: str | None = None
+
+
+def split_path(text: str) -> tuple[str, list[Element]]:
+    """The origin and the elements of `origin:/module:name[key=value]/name`."""
+    origin = _ORIGIN.match(text)
+    rest = text[origin.end() if origin else 0 :].lstrip("/")
+    elements: list[Element] = []
+    at = 0
+    while at < len(rest):
+        if len(rest) > _LONGEST_PATH or not (element := _ELEMENT.match(rest, at)):
+            raise ParseError(f"not a gNMI path: {text[:80]!r}")
+        elements.append((element[1], dict(_KEY.findall(element[2]))))
+        at = element.end()
+    return origin[1] if origin else "", elements
+
+
+def path_text(elements: Iterable[Element]) -> str:
+    return "/".join(
+        bare(name) + _keys_text(keys) if keys else bare(name)
+        for name, keys in elements
+        if name or keys  # Junos puts keys on elements with no name.
+    )
+
+
+def joined(prefix: str, path: str) -> str:
+    return f"{prefix}/{path}" if prefix and path else prefix or path
+
+
+def bare(name: str) -> str:
+    """Without the YANG module that it comes from."""
+    return name.rpartition(":")[2]
+
+
+def from_json(data: bytes) -> Any:
+    return parse_json(data) if data.strip() else None
+
+
+def from_bytes(data: bytes) -> float | None:
+    """OpenConfig's ieeefloat32, which Junos uses for optical power."""
+    return struct.unpack(">f", data)[0] if len(data) == 4 else None
+
+
+def leaves(path: str, value: Any, key_names: Collection[str]) -> Iterator[tuple[str, Any]]:
+    """JSON does not say which members of a list's entry are its keys, so `key_names` does."""
+    pending = [(path, value)]
+    while pending:
+        path, value = pending.pop()
+        if len(path) > _LONGEST_PATH:
+            continue
+        if isinstance(value, dict):
+            pending += [(joined(path, bare(name)), inner) for name, inner in value.items()]
+        elif isinstance(value, list) and any(isinstance(entry, dict) for entry in value):
+            for entry in value:
+                if isinstance(entry, dict):
+                    keys = {
+                        name: str(key)
+                        for name, key in entry.items()
+                        if bare(name) in key_names and isinstance(key, str | int)
+                    }
+                    pending.append((path + _keys_text(keys), entry))
+        elif value is not None:
+            yield path, value
+
+
+def _keys_text(keys: Mapping[str, str]) -> str:
+    return "".join(f"[{bare(name)}={keys[name].replace(']', ')')}]" for name in sorted(keys))

@@ -1,0 +1,56 @@
+"""What LLDP has told a switch of the far end of a port, and the cabling that adds up to."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping
+
+from fabwatch.formats.ethernet.lldp import INTERFACE_NAME
+from fabwatch.formats.gnmi.leaves import Leaf, best_text
+from fabwatch.formats.host_names import short_host
+from fabwatch.model.topology import Link, Medium, Node, Port, Role, Topology
+
+_OPAQUE = re.compile(r"[0-9.]+|(?:[0-9a-fA-F]{2}[:.-]?){6}")
+
+
+def far_end(leaves: list[Leaf], outlived: float) -> Port | None:
+    """None unless there is one neighbour. Not every switch says when one has gone, so a neighbour
+    is dropped once another has been heard `outlived` seconds later."""
+    neighbours: dict[str, list[Leaf]] = defaultdict(list)
+    for leaf in leaves:
+        if leaf.meaning.neighbour:
+            neighbours[leaf.meaning.neighbour].append(leaf)
+    heard = [(max(x.heard for x in own), _end(own)) for own in neighbours.values()]
+    latest = max((time for time, _ in heard), default=0)
+    ends = {
+        end: named for time, (end, named) in heard if all(end[:2]) and time >= latest - outlived
+    }
+    # An adapter's firmware can speak beside its host, and gives no name.
+    chosen = [end for end, named in ends.items() if named] or list(ends)
+    return chosen[0] if len(chosen) == 1 else None
+
+
+def cabling(
+    switches: Collection[str], ends: Mapping[Port, Port], media: Mapping[Port, Medium]
+) -> Topology:
+    """Each cable once, however many of its ends tell of it."""
+    # Hosts that all call themselves "localhost" are not one host.
+    claims = Counter(ends.values())
+    links: dict[frozenset[Port], Link] = {}
+    for near, far in ends.items():
+        if claims[far] == 1 and near != far and ends.get(far, near) == near:
+            medium = media.get(near) or media.get(far)
+            links.setdefault(frozenset((near, far)), Link(near, far, medium=medium))
+    nodes = {link.b.node: Node(link.b.node) for link in links.values()}
+    nodes = {name: Node(name, Role.SWITCH) for name in switches} | {
+        name: node for name, node in nodes.items() if name not in switches
+    }
+    return Topology(tuple(nodes.values()), tuple(links.values()))
+
+
+def _end(leaves: list[Leaf]) -> tuple[Port, bool]:
+    """Named as a host's own LLDP would name it."""
+    name = short_host(best_text(leaves, "peer_name"))
+    port, description = best_text(leaves, "peer_port"), best_text(leaves, "peer_description")
+    if _OPAQUE.fullmatch(port) and INTERFACE_NAME.fullmatch(description):
+        port = description
+    return Port(name or best_text(leaves, "peer_chassis").lower(), port), bool(name)

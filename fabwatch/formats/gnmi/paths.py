@@ -1,0 +1,145 @@
+"""What each path means: the table in paths.toml, with a site's own lines before it."""
+
+import re
+import tomllib
+from collections.abc import Iterator, Sequence
+from functools import cache, lru_cache
+from importlib.resources import files
+from typing import Any, NamedTuple, Self
+
+from pydantic import model_validator
+
+from fabwatch.formats.gnmi.messages import Element, bare, joined, split_path
+from fabwatch.model.catalogue import COUNTERS, FEC_BINS, GAUGES, lookup
+from fabwatch.model.errors import ParseError
+from fabwatch.model.settings import Positive, Settings
+
+# What a leaf can be, beside the catalogue's values.
+MODULE_WORDS = ("vendor", "part", "serial", "medium", "present", "laser_frequency")
+PEER_WORDS = ("peer_name", "peer_chassis", "peer_port", "peer_description")
+_WORDS = ("hostname", "type", "transceiver", "cage", "own_lanes", "parent")
+
+_PLACES = ("port", "component", "channel", "lane", "neighbour")
+_OTHER_KEYS = r"(?:\[[^\]]*+\])*"
+_MOST_REMEMBERED = 200_000
+
+
+class PathRule(Settings):
+    path: str  # With `{port}` or `{component}` in it.
+    value: str  # What fabwatch calls the leaf.
+    scale: Positive = 1  # Turns the leaf into that value's unit.
+
+    @model_validator(mode="after")
+    def _is_usable(self) -> Self:
+        if self.value not in (*COUNTERS, *GAUGES, *FEC_BINS, *MODULE_WORDS, *PEER_WORDS, *_WORDS):
+            raise ValueError(f"unknown value {self.value!r}; expected one such as 'rx_errors'")
+        places = re.findall(r"\{(\w*)\}", self.path)
+        if len(set(places) & set(_PLACES)) < len(places):
+            raise ValueError("a path may hold {" + "}, {".join(_PLACES) + "}, each once")
+        if self.value != "hostname" and not set(places) & set(_PLACES[:3]):
+            raise ValueError("the path needs {port} or {component}, as in interface[name={port}]")
+        if "lane" in places and not lookup(f"{self.value}_lane0"):
+            raise ValueError(f"{self.value} has no lanes; write * to add them up")
+        try:
+            split_path(self.path)
+        except ParseError as error:
+            raise ValueError(str(error)) from None
+        return self
+
+
+class Meaning(NamedTuple):
+    value: str
+    rank: int  # Of the lines that give one value, the lowest is used.
+    scale: float
+    port: str | None
+    part: str | None  # A component, or a logical channel.
+    lane: int | None
+    neighbour: str | None
+
+
+class Subscription(NamedTuple):
+    path: str
+    origin: str
+    elements: list[Element]
+    slow: bool = False
+
+
+class PathTable:
+    def __init__(self, own: Sequence[PathRule] = ()) -> None:
+        self._own = own
+        lines = [*((x.path, x.value, x.scale) for x in own), *_built_in_lines()]
+        parsed = [split_path(path)[1] for path, _, _ in lines]
+        self._lines = [
+            (re.compile("/".join(map(_element_pattern, elements))), value, scale)
+            for elements, (_, value, scale) in zip(parsed, lines, strict=True)
+        ]
+        self.key_names = {bare(key) for each in parsed for _, keys in each for key in keys}
+        self.meaning = lru_cache(_MOST_REMEMBERED)(self._meaning)
+
+    def subscriptions(self, vendor: str | None, origin: str = "") -> list[Subscription]:
+        """`origin` is for the OpenConfig paths, on a switch that has other models too."""
+        found = [
+            Subscription(path, origin if name == "openconfig" else "", split_path(path)[1], slow)
+            for name in dict.fromkeys(("openconfig", vendor or "openconfig"))
+            for key, slow in (("subscribe", False), ("subscribe_slowly", True))
+            for path in _sections()[name].get(key, ())
+        ]
+        return [*found, *(_subscription(rule.path) for rule in self._own)]
+
+    def _meaning(self, path: str) -> Meaning | None:
+        for rank, (pattern, value, scale) in enumerate(self._lines):
+            if match := pattern.fullmatch(path):
+                port, component, channel, lane, neighbour = map(match.groupdict().get, _PLACES)
+                part = f"logical channel {channel}" if channel else component
+                return Meaning(
+                    value, rank, scale, port, part, int(lane) if lane else None, neighbour
+                )
+        return None
+
+
+def vendors() -> list[str]:
+    return [name for name, x in _sections().items() if "subscribe" in x and name != "openconfig"]
+
+
+@cache
+def _sections() -> dict[str, Any]:
+    return tomllib.loads((files(__package__) / "paths.toml").read_text(encoding="utf-8"))
+
+
+def _built_in_lines() -> Iterator[tuple[str, str, float]]:
+    for section in _sections().values():
+        for start, lines in section["leaves"].items():
+            for rest, value in lines.items():
+                yield joined(start.strip("/"), rest), value, 1
+
+
+def _element_pattern(element: Element) -> str:
+    name, keys = element
+    wanted = (
+        rf"(?={_OTHER_KEYS}?\[{re.escape(bare(key))}={_key_pattern(text)}\])"
+        for key, text in keys.items()
+    )
+    # Where a port is a whole element, its name may still hold slashes.
+    return _pattern(bare(name), r"[^\[\]]+?", r"[^/\[\]]*") + "".join(wanted) + _OTHER_KEYS
+
+
+def _key_pattern(text: str) -> str:
+    module = "" if "{" in text else r"(?:[\w-]+:)?"  # An identity may come with its module's name.
+    return module + _pattern(text, r"[^\]]+", r"[^\]]*")
+
+
+def _pattern(text: str, name: str, anything: str) -> str:
+    known = {f"{{{place}}}": f"(?P<{place}>{name})" for place in _PLACES}
+    known |= {"{lane}": "(?P<lane>[0-9]{1,2})", "*": anything}
+    return "".join(known.get(x) or re.escape(x) for x in re.split(r"(\{\w+\}|\*)", text))
+
+
+def _subscription(path: str) -> Subscription:
+    """As much of a line's path as a switch would understand."""
+    origin, elements = split_path(path)
+    asked: list[Element] = []
+    for name, keys in elements:
+        if not name or re.search(r"[{*]", name):
+            break
+        asked.append((name, {key: x for key, x in keys.items() if not re.search(r"[{*]", x)}))
+    return Subscription(path, origin, asked)

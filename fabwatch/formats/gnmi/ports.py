@@ -1,0 +1,141 @@
+"""From a switch's leaves to its ports, each with the readings of the module in it."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from fabwatch.formats.gnmi.leaves import Leaf, best_text
+from fabwatch.formats.gnmi.messages import bare
+from fabwatch.formats.gnmi.optics import module_in, settle_light
+from fabwatch.model.batch import Row
+from fabwatch.model.catalogue import COUNTERS, FEC_BINS, GAUGES, Spelling
+from fabwatch.model.topology import Details, Port
+
+_STATES = {"up": 1.0, "true": 1.0, "1": 1.0, "0": 0.0} | dict.fromkeys(
+    ("down", "false", "lower_layer_down", "not_present"), 0.0
+)
+_SPEED = re.compile(r"SPEED_([0-9]{1,6})([MG])B")
+_NANOSECOND = 1e-9
+_LARGEST_GAUGE = 1e30
+
+
+def by_port(leaves: list[Leaf]) -> dict[str, list[Leaf]]:
+    """Each interface's own leaves, and those of its module."""
+    ports: dict[str, list[Leaf]] = defaultdict(list)
+    parts: dict[str, list[Leaf]] = defaultdict(list)
+    children: dict[str, list[str]] = defaultdict(list)
+    for leaf in leaves:
+        meaning = leaf.meaning
+        if meaning.port:
+            ports[meaning.port].append(leaf)
+        elif meaning.part and meaning.value == "parent":
+            children[leaf.text].append(meaning.part)
+        elif meaning.part:
+            parts[meaning.part].append(leaf)
+    for name, own in ports.items():
+        module, cage = best_text(own, "transceiver") or name, best_text(own, "cage")
+        inside = [x for part in (module, *_below([module, cage], children)) for x in parts[part]]
+        if bare(best_text(inside, "present")) != "NOT_PRESENT":
+            own += _on_its_lanes(inside, own)
+    return ports
+
+
+def modules_alone(leaves: list[Leaf]) -> dict[str, list[Leaf]]:
+    """For a reply that holds transceivers, and no interface to tie them to."""
+    parts: dict[str, list[Leaf]] = defaultdict(list)
+    for leaf in leaves:
+        if leaf.meaning.part:
+            parts[leaf.meaning.part].append(leaf)
+    marks = {"rx_power_dbm", "tx_power_dbm", "raw_ber", "present", "medium"}
+    return {name: own for name, own in parts.items() if marks & {x.meaning.value for x in own}}
+
+
+def parse_port(port: Port, leaves: list[Leaf]) -> Row:
+    row = Row(port)
+    ranks: dict[str, int] = {}
+    totals: dict[str, int] = {}
+    for leaf in sorted(leaves, key=lambda each: each.meaning.rank):
+        value, rank, scale, _, _, lane, _ = leaf.meaning
+        name = value if lane is None else f"{value}_lane{lane}"
+        if is_counter(leaf):
+            # A blank leaf keeps its place: the next in line holds another count.
+            if ranks.setdefault(name, rank) == rank:
+                count = _count(leaf.value, scale / _unit(name))
+                known = totals.get(name, 0)
+                totals[name] = -1 if count is None or known < 0 else known + count
+        elif value in GAUGES and name not in row.gauges and (x := _gauge(leaf)) is not None:
+            row.gauges[name] = x
+    for name, total in totals.items():
+        row.count(Spelling(name, _unit(name)), total)
+    if row.gauges.get("up") == 0:
+        row.gauges.pop("speed_gbps", None)
+    settle_light(row.gauges)
+    row.details = Details(module_in(leaves, row.gauges))
+    return row
+
+
+def is_counter(leaf: Leaf) -> bool:
+    return leaf.meaning.value in COUNTERS or leaf.meaning.value in FEC_BINS
+
+
+def _below(roots: list[str], children: dict[str, list[str]]) -> Iterator[str]:
+    seen, pending = set(roots), list(filter(None, roots))
+    while pending:
+        for child in children.get(pending.pop(), ()):
+            if child not in seen:
+                seen.add(child)
+                pending.append(child)
+                yield child
+
+
+def _on_its_lanes(inside: list[Leaf], own: list[Leaf]) -> list[Leaf]:
+    """A split port has some of a module's lanes, and no claim on what the whole module counts."""
+    listed = next((x.value for x in own if x.meaning.value == "own_lanes"), None)
+    if listed is None or listed == []:
+        return inside
+    lanes = {str(lane) for lane in (listed if isinstance(listed, list) else [listed])}
+    if all(x.meaning.lane is None or str(x.meaning.lane) in lanes for x in inside):
+        return inside
+    whole = ("raw_ber", "effective_ber", "rx_power_dbm", "tx_power_dbm", "bias_ma")
+    return [
+        leaf
+        for leaf in inside
+        if str(leaf.meaning.lane) in lanes
+        or (leaf.meaning.lane is None and not is_counter(leaf) and leaf.meaning.value not in whole)
+    ]
+
+
+def _unit(counter: str) -> float:
+    return _NANOSECOND if counter.endswith("_seconds") else 1
+
+
+def _count(value: Any, scale: float) -> int | None:
+    if isinstance(value, str) and value.isascii() and value.isdecimal() and len(value) <= 20:
+        value = int(value)  # JSON gives 64-bit numbers as text.
+    number = _number(value)
+    if number is None or not 0 <= number <= 2**64 or value == 2**64 - 1:
+        return None
+    return value if isinstance(value, int) and scale == 1 else round(min(number * scale, 2.0**64))
+
+
+def _gauge(leaf: Leaf) -> float | None:
+    value = leaf.meaning.value
+    if value in ("up", "enabled"):
+        return _STATES.get(bare(leaf.text).lower().replace("-", "_"))
+    if value == "speed_gbps" and (speed := _SPEED.fullmatch(bare(leaf.text))):
+        return int(speed[1]) / (1000 if speed[2] == "M" else 1)
+    number = _number(leaf.value)
+    if number is None:
+        return None
+    number *= leaf.meaning.scale
+    is_dark = number == -math.inf and value.endswith("_power_dbm")
+    return number if is_dark or abs(number) < _LARGEST_GAUGE else None
+
+
+def _number(value: Any) -> float | None:
+    try:
+        return None if isinstance(value, bool) else float(value)
+    except (OverflowError, TypeError, ValueError):
+        return None

@@ -1,0 +1,1 @@
+"""What InfiniBand's tools and managers print."""

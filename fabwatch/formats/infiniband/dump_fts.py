@@ -1,0 +1,109 @@
+"""Unicast forwarding tables, from `dump_fts`, `ibroute` or OpenSM's `opensm-lfts.dump`."""
+
+import re
+
+import numpy as np
+
+from fabwatch.formats.infiniband.ib_names import switch_names
+from fabwatch.model.arrays import Bytes, Indices
+from fabwatch.model.errors import ParseError
+from fabwatch.model.routes import NO_ROUTE, ForwardingTable, Routes
+
+TABLE_START = "Unicast lids ["
+
+_HEADER = re.compile(
+    r"Unicast lids \[\w+-(0x[0-9a-f]{1,4}|[0-9]{1,5})\] of switch .*?guid 0x([0-9a-f]{1,16})"
+    r"(?: \((?:'(.*)'|(.*))\))?:[ \t\r]*"
+    r"(?:\s*Lid\s+Out\s+Destination\s+Port\s+Info)?"
+)
+_TABLE_END = " lids dumped"
+_TOTAL = re.compile(r"\s*([0-9]{1,5})( valid)?")
+_UNREAD = re.compile(r"SubnGet\(LFT\) failed on switch .* Node GUID 0x([0-9a-f]{1,16})")
+
+_ENTRY_WIDTH = len("0x001f 033 ")  # What follows names the destination, and is not needed.
+_DIGIT = np.full(256, 99, np.uint8)
+_DIGIT[list(b"0123456789abcdef")] = range(16)
+
+
+def recognise(text: str) -> bool:
+    return bool(_HEADER.search(text))
+
+
+def parse_dump_fts(text: str) -> Routes:
+    """Each table is as long as its switch's highest address. A switch's last table counts."""
+    if failure := _UNREAD.search(text):
+        raise _error("dump_fts could not read a table; run it again", text, failure.start())
+    descriptions, tables, position = {}, {}, 0
+    while header := _HEADER.search(text, position):
+        _refuse_strays(text, position, header.start())
+        guid = int(header[2], 16)
+        descriptions[guid] = header[3] or header[4] or ""
+        tables[guid], position = _table(text, header)
+    _refuse_strays(text, position, len(text))
+    if not tables:
+        raise ParseError("no 'Unicast lids' line: this is not the output of dump_fts or ibroute")
+    names = switch_names(descriptions)
+    return Routes(tuple(ForwardingTable(names[x], x, table) for x, table in tables.items()))
+
+
+def unread_switches(stderr: str) -> set[int]:
+    """For a block that it cannot read, dump_fts prints the one before it, and still exits 0."""
+    return {int(guid, 16) for guid in _UNREAD.findall(stderr)}
+
+
+def _table(text: str, header: re.Match[str]) -> tuple[Bytes, int]:
+    """The out ports, and where in the text the table ends."""
+    end = text.find(_TABLE_END, header.end())
+    last_line = text.rfind("\n", header.end(), max(end, 0)) + 1
+    total = _TOTAL.fullmatch(text, last_line, end) if last_line else None
+    if not total:
+        raise _error("this table is cut short: it has no 'lids dumped' line", text, header.start())
+    lids, ports = _entries(text, header.end(), last_line)
+    top = int(header[1], 16 if header[1].startswith("0x") else 10)
+    if np.any(np.diff(lids) <= 0) or np.any(lids > top):
+        raise _error("this table's addresses are out of order or of range", text, header.start())
+    # Without "valid", OpenSM gives its highest address here, and no count.
+    if total[2] and int(total[1]) != len(lids):
+        raise _error(f"{total[1]} entries were dumped, but {len(lids)} are here", text, end)
+    table = np.full(top + 1, NO_ROUTE, np.uint8)
+    table[lids] = ports
+    return table, end + len(_TABLE_END)
+
+
+def _entries(text: str, begin: int, end: int) -> tuple[Indices, Indices]:
+    """A large fabric has tens of millions, so a table is read by columns of characters."""
+    body = text[begin:end].encode("ascii", errors="replace")  # One byte for each character.
+    data = np.frombuffer(body + b"\n" * _ENTRY_WIDTH, np.uint8)
+    starts = np.flatnonzero(data[: len(body)] == ord("\n")) + 1
+    starts = starts[(data[starts] != ord("\n")) & (data[starts] != ord("\r"))]
+    columns = np.lib.stride_tricks.sliding_window_view(data, _ENTRY_WIDTH)[starts].T
+    lid_digits, port_digits = _DIGIT[columns[2:6]], _DIGIT[columns[7:10]]
+    lids, ports = _number(lid_digits, 16), _number(port_digits, 10)
+    sound = (columns[0] == ord("0")) & (columns[1] == ord("x")) & (columns[6] == ord(" "))
+    sound &= (columns[10] <= ord(" ")) & (ports <= NO_ROUTE)
+    for digits, base in ((lid_digits, 16), (port_digits, 10)):
+        for digit in digits:
+            sound &= digit < base
+    if not sound.all():
+        at = begin + int(starts[sound.argmin()])
+        line = text[at : at + 80].partition("\n")[0]
+        raise _error(f"expected an entry such as '0x001f 033', got {line!r}", text, at)
+    return lids, ports
+
+
+def _number(digits: Bytes, base: int) -> Indices:
+    number = np.zeros(digits.shape[1], np.intp)
+    for digit in digits:
+        number = number * base + digit
+    return number
+
+
+def _refuse_strays(text: str, begin: int, end: int) -> None:
+    """Prompts and multicast tables may lie between tables, but no part of a unicast one."""
+    for mark in (TABLE_START, _TABLE_END):
+        if (at := text.find(mark, begin, end)) >= 0:
+            raise _error("a table's 'Unicast lids' line is damaged or missing", text, at)
+
+
+def _error(message: str, text: str, position: int) -> ParseError:
+    return ParseError(message, text.count("\n", 0, position) + 1)

@@ -1,0 +1,128 @@
+"""The data of InfiniBand management replies, one row of bytes per port."""
+
+from collections.abc import Mapping
+from enum import Enum
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fabwatch.formats.infiniband.ib_rates import LANES
+from fabwatch.model.arrays import Bools, Bytes, Counts, Floats
+from fabwatch.model.batch import MISSING, Counter
+
+SUBNET_CLASS, PERFORMANCE_CLASS = 0x01, 0x04
+
+
+class Attribute(Enum):
+    """Management class, attribute id, and the bytes of its data that are needed."""
+
+    CLASS_PORT_INFO = PERFORMANCE_CLASS, 0x01, 8
+    PORT_COUNTERS = PERFORMANCE_CLASS, 0x12, 44
+    PORT_COUNTERS_EXTENDED = PERFORMANCE_CLASS, 0x1D, 176
+    PORT_EXTENDED_SPEEDS_COUNTERS = PERFORMANCE_CLASS, 0x1F, 152
+    PORT_INFO = SUBNET_CLASS, 0x15, 64
+
+
+# What a device's counters can do, as bits of this module's own.
+WIDE_TRAFFIC, WIDE_ERRORS, HAS_WAIT, HAS_FEC = 1, 2, 4, 8
+
+# For each value: its offset and bytes in PortCounters, and its offset in PortCountersExtended.
+_FIELDS = {
+    "symbol_errors": (4, 2, 72),
+    "link_recoveries": (6, 1, 80),
+    "link_downs": (7, 1, 88),
+    "rx_errors": (8, 2, 96),
+    "tx_discards": (14, 2, 120),
+    "tx_bytes": (24, 4, 8),
+    "rx_bytes": (28, 4, 16),
+    "tx_packets": (32, 4, 24),
+    "rx_packets": (36, 4, 32),
+    "tx_wait_ticks": (40, 4, 168),
+}
+_WORD = 4
+_LINK_UP, _RECOVERING, _DISABLED = 5, 6, 3
+
+# PortInfo gives these as bit masks.
+_Masks = NDArray[np.integer[Any]]
+_BASE_GBPS = {1: 2.5, 2: 5, 4: 10}
+_EXTENDED_GBPS = {1: 14, 2: 25, 4: 50, 8: 100}
+_XDR_GBPS = {1: 200}
+
+
+def _field(data: Bytes, offset: int, size: int) -> Counts:
+    cells = np.ascontiguousarray(data[:, offset : offset + size])
+    return cells.view(f">u{size}").ravel().astype(np.uint64)
+
+
+def parse_abilities(class_port_info: Bytes) -> Bytes:
+    mask, mask2 = _field(class_port_info, 2, 2), _field(class_port_info, 4, 4) >> 5
+    wide = mask & 0x0600 != 0
+    bits = wide * WIDE_TRAFFIC + (wide & (mask2 & 2 != 0)) * WIDE_ERRORS
+    bits += (mask & 0x1000 != 0) * HAS_WAIT + (mask & 0x4000 != 0) * HAS_FEC
+    return np.asarray(bits, np.uint8)
+
+
+def parse_counters(
+    abilities: Bytes, narrow: tuple[Bools, Bytes], wide: tuple[Bools, Bytes]
+) -> dict[str, Counter]:
+    """Take which ports answered each attribute, and with what.
+
+    A device with a 64-bit counter never falls back on the narrow one: it holds another number.
+    """
+    counters = {}
+    for name, (offset, size, wide_offset) in _FIELDS.items():
+        is_traffic = name.endswith(("_bytes", "_packets"))
+        is_wide = abilities & (WIDE_TRAFFIC if is_traffic else WIDE_ERRORS) != 0
+        raw = np.where(is_wide, _field(wide[1], wide_offset, 8), _field(narrow[1], offset, size))
+        known = np.where(is_wide, wide[0], narrow[0])
+        if name == "tx_wait_ticks":
+            known &= abilities & HAS_WAIT != 0
+        ceiling = np.where(is_wide, MISSING, np.uint64((1 << 8 * size) - 1))
+        scale = _WORD if name.endswith("_bytes") else 1
+        counters[name] = Counter(np.where(known, raw, MISSING), scale, ceiling)
+    return counters
+
+
+def parse_fec(answered: Bools, data: Bytes) -> dict[str, Counter]:
+    """From PortExtendedSpeedsCounters. A wrong symbol nearly always holds one wrong bit.
+
+    Unless RS-FEC is active these bytes are reserved, so no correction at all means unknown. So does
+    a full counter: 32 bits fill within weeks, and a source with 64 must then be left to count.
+    """
+    corrected, uncorrected = _field(data, 148, 4), _field(data, 144, 4)
+    active = answered & (corrected > 0)
+    return {
+        name: Counter(np.where(active & (raw < 2**32 - 1), raw, MISSING))
+        for name, raw in (("corrected_bits", corrected), ("uncorrected_codewords", uncorrected))
+    }
+
+
+def parse_port_info(answered: Bools, data: Bytes) -> dict[str, Floats]:
+    physical = data[:, 33] >> 4
+    up = (physical == _LINK_UP) | (physical == _RECOVERING)
+    lanes = _highest(data[:, 31], LANES)
+    active = _lane_gbps(data[:, 35] >> 4, data[:, 62] >> 4, data[:, 56] >> 5 & 3)
+    enabled = _lane_gbps(data[:, 35] & 15, data[:, 63] & data[:, 62] & 15, data[:, 56] & 7)
+    # One lane is never meant. Two are, on a split port, and no cable has more than four.
+    could_be = np.where(lanes == 1, _highest(data[:, 30] & 0b10011, LANES), lanes)
+    gauges = {
+        "up": np.where(answered, up, np.nan),
+        "enabled": np.where(answered, physical != _DISABLED, np.nan),
+        "lanes": np.where(answered & up, lanes, np.nan),
+        "speed_gbps": np.where(answered & up, lanes * active, np.nan),
+        "max_speed_gbps": np.where(answered & up, could_be * enabled, np.nan),
+    }
+    return {name: values.astype(np.float32) for name, values in gauges.items()}
+
+
+def _lane_gbps(base: _Masks, extended: _Masks, xdr: _Masks) -> Floats:
+    rates = _highest(base, _BASE_GBPS), _highest(extended, _EXTENDED_GBPS), _highest(xdr, _XDR_GBPS)
+    return np.fmax(np.fmax(rates[0], rates[1]), rates[2])
+
+
+def _highest(masks: _Masks, meanings: Mapping[int, float]) -> Floats:
+    result = np.full(len(masks), np.nan, np.float32)
+    for bit, value in sorted(meanings.items(), key=lambda item: item[1]):
+        result[masks & bit != 0] = value
+    return result

@@ -1,0 +1,161 @@
+"""Names for InfiniBand nodes and ports, from descriptions that repeat, change and mislead."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Annotated, NamedTuple
+
+from pydantic import BeforeValidator
+
+from fabwatch.formats.host_names import short_host
+from fabwatch.formats.infiniband.ibnetdiscover import Discovery, End
+from fabwatch.formats.infiniband.panel import MANAGED_SWITCH, chassis_names, panel_labels
+from fabwatch.model.keeper import Keeper
+from fabwatch.model.topology import HostEntry, Link, Node, Port, Role, Topology, adapter_port_name
+
+_FACTORY = re.compile(r"Mellanox Technologies|ConnectX|^MT\d{4}|^(localhost|\(none\))(\W|$)|^$")
+_AS_SHIPPED = re.compile(r"MT\d+ .*Mellanox Technologies")
+
+
+def _compile(text: object) -> object:
+    if not isinstance(text, str):
+        return text
+    try:
+        pattern = re.compile(text)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise ValueError(f"not a regular expression: {error}") from None
+    if "host" not in pattern.groupindex:
+        raise ValueError(r"it needs a group named host, as in '(?P<host>gpu\d+)'")
+    if unknown := sorted(pattern.groupindex.keys() - {"host", "device"}):
+        raise ValueError(f"unknown group {unknown[0]!r}; the groups are host and device")
+    return pattern
+
+
+HostPattern = Annotated[re.Pattern[str], BeforeValidator(_compile)]
+
+
+class _Name(NamedTuple):
+    node: str
+    device: str = ""  # Empty for a switch.
+    real: bool = True
+    rack: str | None = None
+
+
+class Namer:
+    """The hosts table comes first, then the node name map, the pattern, and the description."""
+
+    def __init__(
+        self,
+        name_map: Mapping[int, str] | None = None,
+        hosts: Mapping[int, HostEntry] | None = None,
+        pattern: re.Pattern[str] | None = None,
+    ) -> None:
+        self._name_map, self._hosts, self._pattern = name_map or {}, hosts or {}, pattern
+        self._last_real: dict[int, _Name] = {}
+
+    def keep(self, keeper: Keeper) -> None:
+        self._last_real = keeper.pairs("names", int, _Name, self._last_real)
+
+    def name(
+        self, found: Discovery, uncabled: Iterable[End] = ()
+    ) -> tuple[Topology, dict[End, Port]]:
+        """A device that a file gives no GUID for is keyed by its LID, negated."""
+        listed = {
+            end[0]: self._hosts[guid]
+            for end, guid in found.port_guids.items()
+            if guid in self._hosts
+        }
+        names = {}
+        for guid, device in found.devices.items():
+            if device.is_switch:
+                name = _switch_name(self._name_map.get(guid, device.description))
+            else:
+                name = self._adapter(
+                    guid, device.description, self._hosts.get(guid, listed.get(guid))
+                )
+            # An adapter shows its factory name for as long as its host is booting.
+            names[guid] = name if name.real else self._last_real.get(guid, name)
+        self._last_real = {guid: name for guid, name in names.items() if name.real}
+
+        unique, chassis = _node_names(names), chassis_names(found)
+        nodes, ports = {}, {}
+        ends = list(dict.fromkeys((*found.cables, *uncabled)))
+        for guid in dict.fromkeys((*(guid for guid, _ in ends), *names)):
+            name, node = names[guid], unique[guid]
+            role = Role.HOST if name.device else Role.SWITCH
+            # No scheduler knows a host by a name with a GUID in it.
+            nameless = role is Role.HOST and node != name.node
+            nodes[node] = Node(node, role, name.rack, nameless, chassis.get(guid))
+        labels = panel_labels(found, ends)
+        for end in ends:
+            guid, number = end
+            adapter = names[guid].device
+            port = adapter_port_name(adapter, number) if adapter else str(number)
+            ports[end] = Port(
+                unique[guid], port, guid if guid >= 0 else None, number, labels.get(end)
+            )
+        links = (
+            Link(ports[end], ports[cable.far], cable.speed_gbps)
+            for end, cable in found.cables.items()
+            if end < cable.far
+        )
+        return Topology(tuple(nodes.values()), tuple(links)), ports
+
+    def possible_names(self, description: str) -> tuple[str, str]:
+        """Of a node that may be a switch or a host, before any GUID is added."""
+        return _switch_name(description).node, self._adapter(0, description, None).node
+
+    def _adapter(self, guid: int, description: str, entry: HostEntry | None) -> _Name:
+        name = self._by_pattern(description) or _adapter_name(description)
+        if guid in self._name_map:
+            mapped = _adapter_name(self._name_map[guid])
+            name = mapped._replace(device=mapped.device or name.device)
+        if entry:
+            name = _Name(entry.host, entry.device or name.device, rack=entry.rack)
+        # With no device name, the GUID keeps a host's adapters apart.
+        return name._replace(device=name.device or (_tag(guid) if name.real else "hca"))
+
+    def _by_pattern(self, description: str) -> _Name | None:
+        text = " ".join(description.split())
+        match = self._pattern.search(text) if self._pattern else None
+        # A loose pattern must not make one host of every adapter with a factory name.
+        if not match or _AS_SHIPPED.fullmatch(text) or _FACTORY.search(match["host"] or ""):
+            return None
+        device = match.groupdict().get("device") or text[match.end("host") :].partition(" ")[2]
+        return _Name(short_host(match["host"]), device)
+
+
+def switch_names(descriptions: Mapping[int, str]) -> dict[int, str]:
+    """By GUID, for a source that lists switches but no cables."""
+    return _node_names({guid: _switch_name(text) for guid, text in descriptions.items()})
+
+
+def _tag(guid: int) -> str:
+    return f"{guid:016x}" if guid >= 0 else f"lid{-guid}"
+
+
+def _node_names(names: Mapping[int, _Name]) -> dict[int, str]:
+    uses = Counter((name.node, name.device) for name in names.values())
+    return {
+        guid: f"{name.node}-{_tag(guid)}"
+        if uses[name.node, name.device] > 1 or (name.device and not name.real)
+        else name.node
+        for guid, name in names.items()
+    }
+
+
+def _switch_name(description: str) -> _Name:
+    text = " ".join(description.split())
+    if managed := MANAGED_SWITCH.fullmatch(text):
+        return _Name(managed[1] + (managed[2] or ""))
+    return _Name(text or "switch", real=not _FACTORY.search(text))
+
+
+def _adapter_name(description: str) -> _Name:
+    text = " ".join(description.split())
+    host, _, device = text.partition(" ")
+    if not _FACTORY.search(text):
+        return _Name(short_host(host), device)
+    if host.startswith("localhost"):
+        return _Name("localhost", device, real=False)
+    return _Name(text or "adapter", real=False)

@@ -1,0 +1,118 @@
+"""The output of `ibnetdiscover`, and ibdiagnet's dialect of it."""
+
+import re
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from fabwatch.formats.infiniband.ib_rates import LANE_GBPS
+from fabwatch.formats.infiniband.transcript import lines, unreadable
+from fabwatch.model.errors import ParseError
+
+End = tuple[int, int]  # Node GUID and port number.
+
+# Saved copies lose tabs, so no white space is required.
+_ID = r'"([SHR])-([0-9a-fA-F]{1,16})"'
+_NUMBER = r"\[(\d{1,3})\]\s*(?:\[ext (\d{1,3})\])?\s*(?:\(([0-9a-fA-F]{1,16})\))?\s*"
+_NODE = re.compile(rf'(?:Switch|Ca|Rt)\s*(\d{{1,3}})\s*{_ID}\s*(?:#[^"]*"(.*)"(.*))?')
+_ATTRIBUTE = re.compile(r"(devid|sysimgguid)=0x([0-9a-fA-F]{1,16})")
+_PORT = re.compile(rf"{_NUMBER}{_ID}{_NUMBER}(?:#(.*))?")
+_DAMAGED = r'\[\d+\].*"|(Switch|Ca)\s*\d'
+_LID = re.compile(r"\blid (\d{1,5})\b")
+_RATE = re.compile(r"\b(\d{1,2})x(\w+)")
+_STARTS_NODE = re.compile(r'^[ \t]*(?:Switch|Ca|Rt)\s*\d+\s*"[SHR]-', re.MULTILINE)
+AGGREGATION_NODE = "Aggregation Node"
+
+
+class Device(NamedTuple):
+    description: str
+    is_switch: bool
+    ports: int = 0  # How many it has. 0 if that is unknown, as when only a neighbour names it.
+    device_id: int = 0
+    system_guid: int = 0  # The boards of a chassis share one.
+
+
+class Cable(NamedTuple):
+    far: End
+    lanes: int | None
+    speed_gbps: float | None
+
+
+@dataclass(slots=True)
+class Discovery:
+    devices: dict[int, Device] = field(default_factory=dict)
+    cables: dict[End, Cable] = field(default_factory=dict)  # Under both ends.
+    lids: dict[End, int] = field(default_factory=dict)  # A switch's is under port 0.
+    port_guids: dict[End, int] = field(default_factory=dict)  # Adapters only.
+    labels: dict[End, str] = field(default_factory=dict)  # As printed.
+
+    def lid(self, end: End) -> int:
+        """0 unless the subnet manager has given the port a unicast address."""
+        lid = self.lids.get((end[0], 0) if self.devices[end[0]].is_switch else end, 0)
+        return lid if lid < 0xC000 else 0
+
+    def drop_aggregation_nodes(self) -> set[End]:
+        """A switch's SHARP engine shows as an adapter, but it is no host and has no cable.
+
+        Returns the switches' ports that led to them.
+        """
+        internal = {guid for guid, x in self.devices.items() if AGGREGATION_NODE in x.description}
+        inner = {end for end, cable in self.cables.items() if cable.far[0] in internal}
+        self.devices = {guid: each for guid, each in self.devices.items() if guid not in internal}
+        self.cables = {
+            end: cable
+            for end, cable in self.cables.items()
+            if end[0] not in internal and end not in inner
+        }
+        return inner
+
+
+def recognise(text: str) -> bool:
+    return bool(_STARTS_NODE.search(text))
+
+
+def parse_ibnetdiscover(text: str) -> Discovery:
+    found = Discovery()
+    guid = None
+    attributes: dict[str, int] = {}  # They come before their node's line.
+    for number, line in lines(text):
+        if match := _PORT.match(line):
+            if guid is None:
+                raise ParseError("a port comes before any Switch or Ca line", number)
+            _add_port(found, guid, match)
+        elif match := _ATTRIBUTE.match(line):
+            attributes[match[1]] = int(match[2], 16)
+        elif match := _NODE.match(line):
+            guid = int(match[3], 16)
+            model = attributes.pop("devid", 0), attributes.pop("sysimgguid", 0)
+            found.devices[guid] = Device(match[4] or "", match[2] == "S", int(match[1]), *model)
+            if match[2] == "S" and (lid := _LID.search(match[5] or "")):
+                found.lids[guid, 0] = int(lid[1])
+        elif re.match(r'(Switch|Ca)\s*\d.*"' if guid is None else _DAMAGED, line):
+            raise unreadable(line, number)
+    if not found.devices:
+        raise ParseError("no Switch or Ca line: this is not the output of ibnetdiscover", 1)
+    found.drop_aggregation_nodes()
+    return found
+
+
+def _add_port(found: Discovery, guid: int, match: re.Match[str]) -> None:
+    port, external, port_guid = match.groups()[:3]
+    far_type, far_guid, far_port, far_external, far_port_guid, comment = match.groups()[3:]
+    near, far = (guid, int(port)), (int(far_guid, 16), int(far_port))
+    found.labels |= {end: text for end, text in ((near, external), (far, far_external)) if text}
+    before, _, rest = (comment or "").partition('"')
+    description, _, after = rest.rpartition('"')
+    found.devices.setdefault(far[0], Device(description, far_type == "S"))
+    if lid := _LID.search(before):
+        found.lids[near] = int(lid[1])
+    if lid := _LID.search(after):
+        found.lids.setdefault((far[0], 0) if far_type == "S" else far, int(lid[1]))
+    for end, text in ((near, port_guid), (far, far_port_guid)):
+        if text and not found.devices[end[0]].is_switch:
+            found.port_guids[end] = int(text, 16)
+    lanes = speed = None
+    if rate := _RATE.search(after):
+        lanes = int(rate[1])
+        speed = lanes * LANE_GBPS[rate[2]] if rate[2] in LANE_GBPS else None
+    found.cables[near] = Cable(far, lanes, speed)
+    found.cables.setdefault(far, Cable(near, lanes, speed))

@@ -1,0 +1,125 @@
+"""The output of `ibqueryerrors`, with or without `--counters`."""
+
+import re
+from dataclasses import dataclass, field, replace
+
+from fabwatch.formats.infiniband.iblinkinfo import add_links, parse_link_line
+from fabwatch.formats.infiniband.ibnetdiscover import End
+from fabwatch.formats.infiniband.scan import Scan, Zeros, count
+from fabwatch.formats.infiniband.transcript import GUID, lines, unreadable
+from fabwatch.model.catalogue import Spelling, lookup
+from fabwatch.model.errors import ParseError
+
+ALL_PORTS = 255
+
+_ERRORS = (
+    "SymbolErrorCounter",
+    "LinkErrorRecoveryCounter",
+    "LinkDownedCounter",
+    "PortRcvErrors",
+    "PortXmitDiscards",
+    "PortXmitWait",
+)
+ERROR_SPELLINGS = tuple(spelling for spelling in map(lookup, _ERRORS) if spelling)
+
+_PORT = re.compile(r"GUID 0x([0-9a-fA-F]{1,16}) port (\d{1,3}|ALL):(.*)")
+_VALUE = re.compile(r"\[(\w+) == (\d{1,20})( \([^)]*\))?\]")
+_FAILURE = re.compile(r"query failed on (.*), Lid (\d{1,5}) port (\d{1,3})")
+_FAILURES = re.compile(r"(\d{1,9}) PMA query failures")
+_HEADER = re.compile(rf'(Errors|Data Counters) for (?:{GUID} )?"?(.*?)"?')
+_MARK = re.compile(r"GUID 0x[0-9a-fA-F]+ port \w+: \[|## Summary: \d+ nodes checked")
+_THRESHOLD = re.compile(r"\[(\w+) = 0*[1-9]")
+_LINK_INFO = "Link info:"
+
+
+@dataclass(slots=True)
+class Report:
+    """Without `--counters` it lists only what is not zero, so absence needs `failed` to be read."""
+
+    # By GUID and port. For an adapter, that is its port GUID, or its node GUID with `--counters`.
+    ports: dict[tuple[int, int], list[tuple[Spelling, int]]] = field(default_factory=dict)
+    failed: set[tuple[int, int]] = field(default_factory=set)  # By LID and port, or ALL_PORTS.
+
+
+def recognise(text: str) -> bool:
+    return bool(_MARK.search(text))
+
+
+def parse_ibqueryerrors(stdout: str, stderr: str) -> Report:
+    """A run that was just made, and must account for every port."""
+    report = Report()
+    for number, line in lines(stdout):
+        if port := _port_line(line, number):
+            report.ports.setdefault(port[0], []).extend(port[1])
+    if "## Summary" not in stdout:
+        raise ParseError("there is no summary, so the scan did not finish")
+    failures = _FAILURE.findall(stderr)
+    if (counted := _failures(stdout)) > len(failures):
+        raise ParseError(f"{counted} queries failed, and it does not say which")
+    report.failed = {(int(lid), int(port)) for _, lid, port in failures}
+    return report
+
+
+def parse_saved_ibqueryerrors(text: str, complaints: list[str]) -> Scan:
+    scan, links, header, end = Scan(), [], None, None
+    for number, line in lines(text):
+        if match := _HEADER.fullmatch(line):
+            header, end = match, None
+            scan.variant = "--counters" if match[1] != "Errors" else scan.variant
+        elif port := _port_line(line, number):
+            end = port[0]
+            # With --counters, an adapter's header has a GUID too.
+            is_switch = bool(header[2]) if header and header[1] == "Errors" else None
+            scan.mention(end, header[3] if header else "", 0, is_switch)
+            row = scan.row(end)
+            for spelling, raw in port[1]:
+                count(row, spelling, raw)
+        elif line.startswith(_LINK_INFO) and end and end[1]:
+            if not (link := parse_link_line(line.removeprefix(_LINK_INFO))):
+                raise unreadable(line, number)
+            link.near.guid, link.near.port = end[0], str(end[1])
+            links.append(link)
+    add_links(scan, links)
+    if not scan.variant:
+        _read_summary(scan, text, complaints)
+    return scan
+
+
+def _port_line(line: str, number: int) -> tuple[End, list[tuple[Spelling, int]]] | None:
+    match = _PORT.search(line)
+    if not match and line.startswith("GUID 0x"):
+        raise unreadable(line, number)
+    if not match or match[2] == "ALL":  # The switch's own sum would count everything twice.
+        return None
+    if _VALUE.sub("", match[3]).strip():
+        raise unreadable(line, number)
+    values = []
+    for name, value, suffix in _VALUE.findall(match[3]):
+        if spelling := lookup(name):
+            # Only 64-bit counters have the suffix, but for traffic, which always has it.
+            wide = suffix and (spelling.bits < 32 or spelling.value == "tx_wait_ticks")
+            values.append((replace(spelling, bits=64) if wide else spelling, int(value)))
+    return (int(match[1], 16), int(match[2])), values
+
+
+def _failures(text: str) -> int:
+    counted = _FAILURES.search(text)
+    return int(counted[1]) if counted else 0
+
+
+def _read_summary(scan: Scan, text: str, complaints: list[str]) -> None:
+    """It tells what a counter that is not listed means."""
+    summary = text.partition("## Summary")[2]
+    suppressed = summary.partition("Suppressed:")[2].partition("\n")[0].split()
+    unsure = {x.value for x in map(lookup, (*_THRESHOLD.findall(summary), *suppressed)) if x}
+    failed = tuple(match[1] for match in map(_FAILURE.search, complaints) if match)
+    unreached = any("DR path" in each for each in complaints)
+    everywhere = bool(summary) and _failures(summary) <= len(failed) and not unreached
+    sure = tuple(each for each in ERROR_SPELLINGS if each.value not in unsure)
+    scan.zeros = Zeros(sure, everywhere, failed)
+    if not everywhere:
+        why = "some queries failed" if summary else "it has no summary"
+        scan.warnings.append(f"{why}, so a node that it does not list is not known to be clean")
+    if unsure:
+        names = ", ".join(sorted(unsure))
+        scan.warnings.append(f"it hides some counts of {names}, which are not taken as zero")

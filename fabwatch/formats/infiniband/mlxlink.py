@@ -1,0 +1,111 @@
+"""The output of `mlxlink` and `mstlink`, as JSON or text: the fields of each port in it."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from fabwatch.formats.infiniband.mlxlink_values import KEYS, Field, Fields
+from fabwatch.formats.json_document import parse_json
+from fabwatch.model.errors import ParseError
+
+_MARK = re.compile(
+    r"Operational Info|PCIe Operational|Physical Counters and BER Info|Histogram of FEC Errors"
+    r"|(?:Raw|Effective) Physical (?:BER|Errors)|Rx Power Current \[dBm\]"
+    r"|Module Info\s+-{5}"
+)
+_JSON_START = re.compile(r'\{\s*"(?:result|status)"\s*:')
+_NO_RESULT = re.compile(r'\{\s*"result"\s*:\s*null\s*,\s*"status"\s*:\s*\{\s*"code"')
+_KEY = "|".join([*map(re.escape, KEYS), r"Bin \d{1,2}"])
+# A key starts its line, or follows the prefix that a log or a loop put there.
+_FIELD = re.compile(rf"(?:^|[:\]] |\d\dZ? ) {{0,8}}({_KEY}) {{0,60}}:(.*)")
+_DEVICE = re.compile(r"(?:-d|--device)[ =]+([^\s$,]+)|\b(mlx\d_\w+)")
+_PORT = re.compile(r"(?:-p|--port)[ =]+([\d/]+)")
+_ERROR = re.compile(r"-E- *(.+)")
+_LONGEST_LINE = 1000
+
+
+@dataclass(slots=True)
+class Reading:
+    """One port. The tool does not name it, but a prompt or a heading above may."""
+
+    device: str | None = None
+    port: str | None = None
+    fields: Fields = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class Output:
+    readings: list[Reading]
+    failures: list[str]  # What the tool says went wrong. It may have read the rest.
+
+
+def recognise(text: str) -> bool:
+    return bool(_MARK.search(text) or _NO_RESULT.search(text))
+
+
+def parse_mlxlink(text: str) -> Output:
+    starts = [match.start() for match in _JSON_START.finditer(text)]
+    return _from_json(text, starts) if starts else _from_text(text)
+
+
+def failures(text: str) -> list[str]:
+    return [message.strip()[:200] for message in _ERROR.findall(text)]
+
+
+def _named_by(line: str) -> Reading | None:
+    if not (device := _DEVICE.search(line)):
+        return None
+    port = _PORT.search(line)
+    return Reading(device[1] or device[2], port[1] if port else None)
+
+
+def _from_text(text: str) -> Output:
+    readings: list[Reading] = []
+    for number, whole in enumerate(text.split("\n"), 1):
+        line = whole.expandtabs().strip()[:_LONGEST_LINE]
+        if match := _FIELD.search(line):
+            if not readings or match[1] in readings[-1].fields:
+                readings.append(_named_by(line[: match.start(1)]) or Reading())
+            readings[-1].fields[match[1]] = Field(match[2].strip(), number)
+        elif "-E-" not in line and (reading := _named_by(line)):
+            readings.append(reading)
+    return Output([each for each in readings if each.fields], failures(text))
+
+
+def _from_json(text: str, starts: list[int]) -> Output:
+    """A loop over ports leaves several documents, with prompts or headings between them."""
+    output, end, line = Output([], failures(text[: starts[0]])), 0, 1
+    for start, limit in zip(starts, [*starts[1:], len(text)], strict=True):
+        above = text[end:start]
+        line += above.count("\n")
+        end = text.rfind("}", start, limit) + 1 or limit
+        body = text[start:end]
+        try:
+            document = parse_json(body)
+        except ParseError:
+            raise ParseError("the JSON that starts here is broken or cut off", line) from None
+        names = filter(None, (_named_by(x[:_LONGEST_LINE]) for x in reversed(above.split("\n"))))
+        reading = next(names, Reading())
+        for section in _object(document, "result", "output").values():
+            for key, value in _object(section).items():
+                if value is not None and re.fullmatch(_KEY, key):
+                    below = body.count("\n", 0, max(body.find(f'"{key}"'), 0))
+                    reading.fields[key] = Field(_as_printed(value), line + below)
+        output.readings += [reading] if reading.fields else []
+        status = _object(document, "status")
+        if status.get("code") not in (0, "0", None):
+            message = str(status.get("message") or f"status {status['code']}")
+            output.failures.append(" ".join(message.split())[:200])
+        line += body.count("\n")
+    return output
+
+
+def _object(value: object, *path: str) -> dict[str, Any]:
+    for key in path:
+        value = _object(value).get(key)
+    return value if isinstance(value, dict) else {}
+
+
+def _as_printed(value: object) -> str:
+    lanes = _object(value).get("values", value)
+    return ",".join(map(str, lanes)) if isinstance(lanes, list) else str(lanes).strip()

@@ -1,0 +1,59 @@
+"""The output of `perfquery`. It names a port only by its LID."""
+
+import re
+from dataclasses import replace
+
+from fabwatch.formats.infiniband.ibqueryerrors import ALL_PORTS
+from fabwatch.formats.infiniband.scan import count
+from fabwatch.formats.infiniband.transcript import lines, unreadable
+from fabwatch.model.batch import Row
+from fabwatch.model.catalogue import Spelling, lookup
+from fabwatch.model.errors import ParseError
+from fabwatch.model.topology import Port
+
+_HEADER = re.compile(r"# (Port[\w -]{0,60}) counters: (.{1,200}?) port (\d{1,3})\b")
+_FIELD = re.compile(r"(\w+):\.+(.*)")
+_DOTTED = re.compile(r"^[ \t]*+(\w++):\.{3}", re.MULTILINE)
+_FEC = {
+    "PortFECUncorrectableBlockCtr": Spelling("uncorrected_codewords", bits=32),
+    # A wrong symbol nearly always holds one wrong bit.
+    "PortFECCorrectedSymbolCtr": Spelling("corrected_bits", bits=32),
+}
+
+
+def recognise(text: str) -> bool:
+    return bool(_HEADER.search(text)) or any(map(lookup, _DOTTED.findall(text)))
+
+
+def parse_perfquery(text: str, unnamed: Port) -> tuple[list[Row], str]:
+    """The ports, and which of their sets of counters were asked for.
+
+    `unnamed` is the port of output that has lost its header, as through grep.
+    """
+    rows: dict[Port, Row] = {} if _HEADER.search(text) else {unnamed: Row(unnamed)}
+    row, asked, wide = rows.get(unnamed), set(), False
+    seen: set[str] = set()
+    for number, line in lines(text):
+        if header := _HEADER.search(line):
+            port = _port(header[2], int(header[3]))
+            row, wide = rows.setdefault(port, Row(port)), header[1] == "Port extended"
+            asked.add(header[1])
+        elif line.startswith("# Port"):
+            row = None  # Settings, such as those that -c prints.
+        elif row and (field := _FIELD.match(line)):
+            spelling = _FEC.get(field[1]) or lookup(field[1])
+            if spelling and not re.fullmatch(r"[0-9]{1,20}", field[2]):
+                raise unreadable(line, number)
+            if spelling and row.port is unnamed:
+                if field[1] in seen:
+                    raise ParseError(f"{field[1]} repeats; keep each port's '# Port' line", number)
+                seen.add(field[1])
+            if spelling:
+                count(row, replace(spelling, bits=64) if wide else spelling, int(field[2]))
+    return list(rows.values()), ", ".join(sorted(asked))
+
+
+def _port(address: str, number: int) -> Port:
+    lid = re.match(r"Lid (\d{1,5})\b", address)
+    name = "all" if number == ALL_PORTS else str(number)
+    return Port(f"lid-{int(lid[1])}" if lid else address, name, number=number)

@@ -1,0 +1,103 @@
+"""The saved formats that describe a fabric, and how to tell them apart."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
+
+from fabwatch.formats.infiniband import (
+    ibdiagnet_db_csv,
+    ibdiagnet_net_dump,
+    ibdiagnet_pm,
+    iblinkinfo,
+    ibnetdiscover,
+    ibqueryerrors,
+    ibswinfo,
+    node_lists,
+    port_report,
+)
+from fabwatch.formats.infiniband.ib_names import Namer
+from fabwatch.formats.infiniband.scan import Scan
+from fabwatch.formats.infiniband.transcript import complaint_warnings, without_complaints
+from fabwatch.model.topology import Port, Role, Topology
+
+
+class _Format(NamedTuple):
+    name: str
+    recognise: Callable[[str], bool]
+    parse: Callable[[str, list[str]], Scan]  # Given the text, and the tool's complaints.
+
+
+def _ibnetdiscover(text: str, complaints: list[str]) -> Scan:
+    found = ibnetdiscover.parse_ibnetdiscover(text)
+    scan = Scan(found, has_node_guids=True)
+    for end, cable in found.cables.items():
+        gauges = {"up": 1, "speed_gbps": cable.speed_gbps, "lanes": cable.lanes}
+        scan.row(end).gauges = {name: value for name, value in gauges.items() if value}
+    if not complaints:  # It leaves out a link whose far end timed out, just as if it were down.
+        scan.complete = {guid for guid, x in found.devices.items() if x.is_switch and x.ports}
+    return scan
+
+
+def _port_report(text: str, complaints: list[str]) -> Scan:
+    scan = port_report.parse_port_report(text)
+    for end, row in scan.rows.items():
+        if complaints and end not in scan.fabric.cables:
+            row.gauges = {}
+    return scan
+
+
+def _plain(parse: Callable[[str], Scan]) -> Callable[[str, list[str]], Scan]:
+    return lambda text, _: parse(text)
+
+
+# ibqueryerrors can print the lines of iblinkinfo, so it comes before it.
+_FORMATS = (
+    _Format("ibnetdiscover", ibnetdiscover.recognise, _ibnetdiscover),
+    _Format("ibnetdiscover-ports", port_report.recognise, _port_report),
+    _Format("ibqueryerrors", ibqueryerrors.recognise, ibqueryerrors.parse_saved_ibqueryerrors),
+    _Format("iblinkinfo", iblinkinfo.recognise, _plain(iblinkinfo.parse_saved_iblinkinfo)),
+    _Format("ibdiagnet-db-csv", ibdiagnet_db_csv.recognise, _plain(ibdiagnet_db_csv.parse_db_csv)),
+    _Format(
+        "ibdiagnet-net-dump",
+        ibdiagnet_net_dump.recognise,
+        _plain(ibdiagnet_net_dump.parse_net_dump),
+    ),
+    _Format("ibdiagnet-pm", ibdiagnet_pm.recognise, _plain(ibdiagnet_pm.parse_pm)),
+    _Format("ibswitches", node_lists.recognise, _plain(node_lists.parse_node_list)),
+    _Format("ibswinfo", ibswinfo.recognise, _plain(ibswinfo.parse_ibswinfo)),
+)
+
+
+def recognise(head: str) -> bool:
+    return any(each.recognise(head) for each in _FORMATS)
+
+
+def parse_scan(head: str, whole: Callable[[], str] | None = None) -> tuple[str, Scan] | None:
+    """The format's name and what it shows. None for a file of any other format.
+
+    `whole` gives all of the text, where `head` is only its start.
+    """
+    text = cache(whole or (lambda: head))
+    if "DR path" in head:  # Progress lines and timeouts come first, and can fill the head.
+        head = text()
+    if not (saved := next((each for each in _FORMATS if each.recognise(head)), None)):
+        return None
+    output, complaints = without_complaints(text())
+    scan = saved.parse(output, complaints)
+    scan.warnings += complaint_warnings(complaints)
+    scan.tidy()
+    return saved.name, scan
+
+
+def as_plan(scan: Scan, namer: Namer) -> Topology:
+    """Where an adapter has only a port GUID, its name is the surer way to find it again."""
+    topology, _ = namer.name(scan.fabric)
+    if scan.has_node_guids:
+        return topology
+    hosts = {node.name for node in topology.nodes if node.role is Role.HOST}
+
+    def named(port: Port) -> Port:
+        return port._replace(guid=None) if port.node in hosts else port
+
+    links = (link._replace(a=named(link.a), b=named(link.b)) for link in topology.links)
+    return Topology(topology.nodes, tuple(links))

@@ -1,0 +1,66 @@
+"""The files of one port under `/sys/class/infiniband/DEVICE/ports/N/`."""
+
+import re
+from collections.abc import Mapping
+
+from fabwatch.formats.infiniband.ib_rates import state_gauges
+from fabwatch.model.batch import Row
+from fabwatch.model.catalogue import RDMA, Spelling, lookup
+from fabwatch.model.topology import Port
+
+_TRAFFIC = ("port_xmit_data", "port_rcv_data", "port_xmit_packets", "port_rcv_packets")
+_ERRORS = ("symbol_error", "link_error_recovery", "link_downed", "port_rcv_errors")
+_OTHERS = ("port_xmit_discards", "port_xmit_wait")
+
+# Each value's files in hw_counters/, mlx5's then bnxt_re's and irdma's. The first that reads is
+# used: one lost packet raises several of these counters, so they are never added up.
+_HARDWARE = (
+    (Spelling("transport_retries"), ("packet_seq_err", "seq_err_naks_rcvd")),
+    (Spelling("transport_timeouts"), ("local_ack_timeout_err", "to_retransmits")),
+    *((Spelling(value), names) for value, names in RDMA.items()),
+)
+
+# Nothing else is opened: each read can be a command to the adapter's firmware.
+_PORT_FILES = (
+    *(f"counters/{name}" for name in (*_TRAFFIC, *_ERRORS, *_OTHERS)),
+    *(f"counters_ext/{name}_64" for name in _TRAFFIC),
+)
+COUNTER_FILES = (*_PORT_FILES, *(f"hw_counters/{x}" for _, names in _HARDWARE for x in names))
+STATE_FILES = ("state", "phys_state", "rate", "link_layer")
+
+_NO_STATE = ("", "<unknown>", "no state change", "???")
+_RATE = re.compile(r"(\d{1,5}(?:\.\d+)?) Gb/sec(?: \((\d{1,2})X)?")
+_NUMBER = re.compile(r"[0-9]{1,20}")
+
+
+def parse_port(port: Port, files: Mapping[str, str]) -> Row:
+    """Take the text of the files that could be read. A counter that says N/A is left out."""
+    row = Row(port)
+    for path in _PORT_FILES:
+        text, spelling = files.get(path, "").strip(), lookup(path.partition("/")[2])
+        if spelling and _NUMBER.fullmatch(text):
+            narrow = row.counters.get(spelling.value)
+            if narrow is None or int(text) >= narrow[0]:  # mlx4's 64-bit twins can read 0.
+                row.count(spelling, int(text))
+    for spelling, names in _HARDWARE:
+        texts = (files.get(f"hw_counters/{name}", "").strip() for name in names)
+        if count := next(filter(_NUMBER.fullmatch, texts), None):
+            row.count(spelling, int(count))
+
+    is_infiniband = files.get("link_layer", "InfiniBand").strip() != "Ethernet"
+    physical, logical = (files.get(name, "").partition(":")[2] for name in ("phys_state", "state"))
+    # A driver that has no physical state leaves it at 0, which each tool has its own words for.
+    if is_infiniband and physical.strip().lower() not in _NO_STATE:
+        row.gauges = state_gauges(physical)
+    elif logical.strip():  # RoCE calls any port without a link "Disabled", so that says nothing.
+        row.gauges = {"up": float(logical.strip().upper() != "DOWN")}
+    if row.gauges.get("up") != 0 and (rate := _RATE.match(files.get("rate", "").strip())):
+        row.gauges["speed_gbps"] = float(rate[1])
+        if rate[2]:
+            row.gauges["lanes"] = float(rate[2])
+    return row
+
+
+def parse_guid(text: str) -> int | None:
+    digits = text.strip().replace(":", "")
+    return int(digits, 16) or None if re.fullmatch(r"[0-9a-fA-F]{16}", digits) else None

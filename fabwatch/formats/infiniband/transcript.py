@@ -1,0 +1,65 @@
+"""A tool's saved output, with whatever its standard error added."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from fabwatch.model.errors import ParseError
+from fabwatch.model.units import plural
+
+GUID = r"0x([0-9a-fA-F]{1,16})"
+
+_LONGEST_LINE = 4096  # No tool prints one this long, and it bounds the cost of a pattern.
+_COMPLAINT = re.compile(
+    r"ib(?:warn|panic): \[\d+\] "
+    r"|(?:(?:^|/(?:build|home|root|tmp|usr|var)\w*)/\S{0,200}/|\.{0,2}/?libibnetdisc/|src/|^)"
+    r"(?:query_smp|ibnetdisc)\.c:\d+; "
+)
+_GENERATED = re.compile(r"generated on \w{3} (\w{3} +\d{1,2} \d\d:\d\d:\d\d \d{4})")
+_STAMPED = re.compile(
+    r"(?:# Timestamp|Running timestamp) *: ([\d-]{10} [\d:]{8}) \S{1,9} ([+-]\d{4})"
+)
+
+
+def without_complaints(text: str) -> tuple[str, list[str]]:
+    """With `2>&1`, one can land in the middle of a line. Line numbers stay as they were."""
+    if ".c:" not in text and "ibwarn" not in text and "ibpanic" not in text:
+        return text, []
+    kept, complaints, begun = [], [], ""
+    for line in text.split("\n"):
+        if match := _COMPLAINT.search(line, 0, _LONGEST_LINE):
+            begun += line[: match.start()]
+            complaints.append(line[match.start() :])
+            kept.append("")
+        else:
+            kept.append(begun + line)
+            begun = ""
+    return "\n".join(kept) + begun, complaints
+
+
+def complaint_warnings(complaints: list[str]) -> list[str]:
+    if not complaints:
+        return []
+    count, first = plural(len(complaints), "error"), complaints[0][:160]
+    return [f"the tool reported {count}, so some ports may be missing. The first: {first}"]
+
+
+def lines(text: str) -> Iterator[tuple[int, str]]:
+    for number, line in enumerate(text.split("\n"), 1):
+        if line := line.strip()[:_LONGEST_LINE]:
+            yield number, line
+
+
+def unreadable(line: str, number: int) -> ParseError:
+    return ParseError(f"cannot read {line[:80]!r}", number)
+
+
+def taken_at(text: str) -> float | None:
+    """From the header of ibnetdiscover, which gives no time zone, or of ibdiagnet."""
+    with suppress(ValueError, OverflowError):
+        if match := _STAMPED.search(text):
+            return datetime.fromisoformat(match[1] + match[2]).timestamp()
+        if match := _GENERATED.search(text):
+            return datetime.strptime(match[1], "%b %d %H:%M:%S %Y").replace(tzinfo=UTC).timestamp()
+    return None

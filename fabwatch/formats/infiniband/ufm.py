@@ -1,0 +1,211 @@
+"""UFM Telemetry's rows as columns: its CSV, a piece at a time, and its forwarder's JSON."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from fabwatch.formats.infiniband.ib_rates import LANE_GBPS, state_gauges
+from fabwatch.formats.infiniband.ibnetdiscover import AGGREGATION_NODE
+from fabwatch.formats.infiniband.mlxlink_values import NO_ERRORS_BELOW
+from fabwatch.formats.infiniband.ufm_fields import Layout, find_header
+from fabwatch.formats.json_document import parse_json
+from fabwatch.formats.text import decode, to_utf8
+from fabwatch.model.arrays import Counts, Doubles
+from fabwatch.model.batch import MISSING
+from fabwatch.model.errors import ParseError
+
+MOST_ROWS = 5_000_000
+PIECE_BYTES = 8 << 20
+SEPARATOR = "\x1f"
+# The fields that rarely change, joined into one text a row so that they compare at once.
+DESCRIBED = (
+    *("description", "label", "far_guid", "far_number", "far_description"),
+    *("vendor", "part", "serial", "cable", "down_reason"),
+)
+
+_LONGEST_LINE = 1 << 20
+_BLANKS = ("", "N/A", "NA", "n/a", "nan", "NaN", "None", "null")
+_STATES = {"2": "Polling", "3": "Disabled", "5": "LinkUp", "6": "LinkErrorRecovery"}
+_LAST_SECOND = 1e11
+_EXPECTED = "a header with timestamp, node_guid and port_num"
+
+
+class Telemetry:
+    """Rows, in the order read. One that is broken is left out and counted, and hides no other."""
+
+    def __init__(self) -> None:
+        self.layout: Layout | None = None
+        self.described: list[Any] = []  # In Arrow arrays.
+        self.rows = self.skipped = 0
+        self._columns: dict[str, list[Any]] = {}
+        self._held = b""
+        self._line = 1
+
+    def feed(self, data: bytes, last: bool = False) -> None:
+        """Take the next piece of a CSV, cut anywhere. Only the columns are kept."""
+        data = self._held + data
+        cut = len(data) if last else data.rfind(b"\n") + 1
+        data, self._held = to_utf8(data[:cut]), data[cut:]
+        if len(self._held) > _LONGEST_LINE:
+            raise ParseError("longer than 1 MiB", self._line + data.count(b"\n"))
+        if self.layout is None and (data or last):
+            if not (found := find_header(decode(data[:_LONGEST_LINE].replace(b"\r", b"")))):
+                raise ParseError(f"expected {_EXPECTED}", 1)
+            self.layout, line = found
+            data, self._line = b"".join(data.split(b"\n", line)[line:]), line + 1
+        if self.layout and data.strip():
+            self.add(self._split(self.layout, data))
+        self._line += data.count(b"\n")
+
+    def add(self, cells: dict[str, Any]) -> None:
+        """Take some rows' text, by our name for each field."""
+        assert self.layout
+        size, header = len(cells["guid"]), self.layout.header[self.layout.places["guid"]]
+        guid = _counts(pc.replace_substring_regex(cells["guid"], "^(?:0[xX])?(.+)$", r"0x\1"))
+        number, time = _counts(cells["number"]), _seconds(cells["time"])
+        sound = (guid != MISSING) & (guid > 0) & (number < 255) & ~np.isnan(time)
+        headers = pc.sum(pc.equal(cells["guid"], header)).as_py() or 0  # Appended downloads.
+        self.skipped += int(np.count_nonzero(~sound)) - headers
+        wanted = sound & (number > 0)
+        # The ports of an XDR link's planes are listed once each, and once more together.
+        if "port_type" in cells:
+            wanted &= _each(cells["port_type"], lambda text: text.lower() == "aggregated") != 1
+        for name in cells.keys() & {"description", "far_description"}:  # Inside a switch: no cable.
+            inside = pc.match_substring(cells[name], AGGREGATION_NODE).fill_null(False)
+            wanted &= ~np.asarray(inside)
+        self.rows += int(np.count_nonzero(wanted))
+        if self.rows > MOST_ROWS:
+            raise ParseError(f"more than the limit of {MOST_ROWS:,} rows", self._line)
+        columns = {"guid": guid, "number": number, "time": time, **_gauges(cells)}
+        columns |= {name: _counts(cells[name]) for name in self.layout.spellings}
+        for name, values in columns.items():
+            self._columns.setdefault(name, []).append(values[wanted])
+        texts = [cells.get(name, pa.nulls(size, pa.string())).fill_null("") for name in DESCRIBED]
+        texts = [pc.replace_substring(each, SEPARATOR, " ") for each in texts]
+        self.described.append(pc.binary_join_element_wise(*texts, SEPARATOR).filter(wanted))
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._columns)
+
+    def take(self, name: str) -> Any:
+        """Hand over one column, so that the rows are never held twice."""
+        return np.concatenate(self._columns.pop(name))
+
+    def _split(self, layout: Layout, data: bytes) -> dict[str, Any]:
+        def skip(_: object) -> str:
+            self.skipped += 1
+            return "skip"
+
+        names = [str(place) for place in range(len(layout.header))]
+        used = [names[place] for place in layout.places.values()]
+        try:
+            table = csv.read_csv(
+                pa.BufferReader(data),
+                csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
+                csv.ParseOptions(invalid_row_handler=skip),
+                csv.ConvertOptions(
+                    include_columns=used,
+                    column_types=dict.fromkeys(used, pa.string()),
+                    null_values=_BLANKS,
+                    strings_can_be_null=True,
+                ),
+            )
+        except pa.ArrowException:
+            raise ParseError("the CSV is broken, here or further on", self._line) from None
+        return {
+            name: pc.ascii_trim_whitespace(table[names[place]].combine_chunks())
+            for name, place in layout.places.items()
+        }
+
+
+def parse_csv(data: bytes) -> Telemetry:
+    telemetry, data = Telemetry(), to_utf8(data)
+    for start in range(0, len(data), PIECE_BYTES):
+        telemetry.feed(data[start : start + PIECE_BYTES])
+    telemetry.feed(b"", last=True)
+    return telemetry
+
+
+def parse_forwarded(text: str) -> Telemetry:
+    document = parse_json(text)
+    values = document.get("values") if isinstance(document, dict) else None
+    rows = [x for x in (values if isinstance(values, list) else [values]) if isinstance(x, dict)]
+    telemetry = Telemetry()
+    telemetry.layout = layout = Layout(list(dict.fromkeys(name for row in rows for name in row)))
+    if not layout.is_complete:
+        raise ParseError("expected values with a timestamp, node_guid and port_num", 1)
+    cells = {}
+    for name, place in layout.places.items():
+        texts = (str(row.get(layout.header[place])).encode(errors="replace") for row in rows)
+        cells[name] = pa.array([None if x.decode() in _BLANKS else x for x in texts], pa.string())
+    telemetry.add(cells)
+    return telemetry
+
+
+def _only(cells: Any, pattern: str) -> Any:
+    return pc.if_else(pc.match_substring_regex(cells, f"^(?:{pattern})$"), cells, None)
+
+
+def _counts(cells: Any) -> Counts:
+    try:
+        numbers = cells.cast(pa.uint64())
+    except pa.ArrowException:
+        whole = pc.replace_substring_regex(cells, r"\.0+$", "")
+        numbers = _only(whole, "[0-9]{1,19}|0x[0-9a-fA-F]{1,16}").cast(pa.uint64())
+    raw = np.asarray(numbers.fill_null(pa.scalar(int(MISSING), pa.uint64())))
+    return np.where(raw == MISSING - np.uint64(1), MISSING, raw)  # That one means "unsupported".
+
+
+def _numbers(cells: Any) -> Doubles:
+    numbers = _only(cells, r"-?[0-9]{1,20}(\.[0-9]+)?([eE][-+]?[0-9]{1,3})?").cast(pa.float64())
+    return np.array(numbers.fill_null(np.nan), np.float64)
+
+
+def _seconds(cells: Any) -> Doubles:
+    """Microseconds as a rule, and milliseconds in some versions."""
+    time = _numbers(cells)
+    for _ in range(3):
+        time[time >= _LAST_SECOND] /= 1000
+    return np.where((time > 0) & (time < _LAST_SECOND), time, np.nan)
+
+
+def _each(cells: Any, read: Callable[[str], float | None]) -> Doubles:
+    """For a field with few distinct texts."""
+    coded = cells.dictionary_encode()
+    values = np.array([*map(read, coded.dictionary.to_pylist()), None], np.float64)
+    return np.asarray(values[np.asarray(coded.indices.fill_null(-1))])
+
+
+def _state(text: str) -> dict[str, float]:
+    name = re.sub(r"[ _]", "", _STATES.get(text, text))
+    return state_gauges(name) if name.isalpha() or name in ("1", "4", "7") else {}
+
+
+def _gauges(cells: dict[str, Any]) -> dict[str, Any]:
+    gauges = {}
+    if "state" in cells:
+        gauges["up"] = _each(cells["state"], lambda text: _state(text).get("up"))
+        gauges["enabled"] = _each(cells["state"], lambda text: _state(text).get("enabled"))
+    # A bare number is left unknown: there are several codes for speeds, and in one 2 means 4x.
+    if "width" in cells:
+        widths = {f"{lanes}x": lanes for lanes in (1, 2, 4, 8, 12)}
+        lanes = _each(cells["width"], lambda text: widths.get(text.lower()))
+        gauges["lanes"] = np.where(gauges.get("up", 1) == 0, np.nan, lanes)
+        if "speed" in cells:
+            lane = _each(cells["speed"], lambda x: LANE_GBPS.get(x.upper().removeprefix("IB-")))
+            gauges["speed_gbps"] = gauges["lanes"] * lane
+    if "temperature_celsius" in cells:
+        celsius = _numbers(pc.ascii_rtrim(cells["temperature_celsius"], "C "))
+        no_sensor = (celsius == 0) | (np.abs(celsius) > 200)
+        gauges["temperature_celsius"] = np.where(no_sensor, np.nan, celsius)
+    for name in cells.keys() & {"raw_ber", "effective_ber"}:
+        ratio = _numbers(cells[name])
+        ratio[(ratio < 0) | (ratio > 1)] = np.nan
+        gauges[name] = np.where(ratio < NO_ERRORS_BELOW, 0, ratio)
+    return {name: values.astype(np.float32) for name, values in gauges.items()}

@@ -1,0 +1,169 @@
+"""From UFM Telemetry's rows to named ports, their cabling and a batch."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fabwatch.formats.infiniband.ib_names import Namer
+from fabwatch.formats.infiniband.ibnetdiscover import Cable, Device, Discovery, End
+from fabwatch.formats.infiniband.mlxlink_values import medium_of
+from fabwatch.formats.infiniband.ufm import DESCRIBED, SEPARATOR, Telemetry
+from fabwatch.model.arrays import Counts, Indices
+from fabwatch.model.batch import MISSING, Batch, Counter, Source
+from fabwatch.model.errors import ParseError
+from fabwatch.model.topology import Details, Module, Port, Topology
+
+_MOST_ADAPTER_PORTS = 2
+_AT_ONCE = 20_000  # Rows that are Python objects at one time.
+_GUID = re.compile(r"(?:0[xX])?[0-9a-fA-F]{1,16}")
+_NUMBER = re.compile(r"([0-9]{1,3})(?:\.0)?")
+
+
+class _Said(NamedTuple):
+    """What one row says beside its numbers."""
+
+    end: End
+    description: str
+    label: str
+    far: End | None
+    far_description: str
+    details: Details
+
+
+class Fabric:
+    """Python sees only the rows whose words have changed since the last reading."""
+
+    def __init__(self, namer: Namer) -> None:
+        self._namer = namer
+        self._descriptions: dict[int, str] = {}
+        self._labels: dict[End, str] = {}
+        # A port that is down names no partner, so a cable stays until an end is seen elsewhere.
+        self._far: dict[End, End] = {}  # A port with no known partner maps to itself.
+        self._words = self._keys = pa.array([], pa.string())
+        self._ports: tuple[Port, ...] = ()
+        self._topology = Topology((), ())
+        self._repeat = False
+
+    def batch(self, source: Source, telemetry: Telemetry) -> Batch:
+        """Each port's latest values. `details` holds only what is new. It empties `telemetry`."""
+        if not telemetry.rows:
+            raise ParseError("no row has a time, a node GUID and a port number", 2)
+        guids, numbers, times = map(telemetry.take, ("guid", "number", "time"))
+        keys, order = _keys(guids, numbers), np.argsort(times, kind="stable")
+        described = pa.chunked_array(telemetry.described)
+        words = pc.binary_join_element_wise(keys, described, SEPARATOR)
+        telemetry.described.clear()
+        repeat, self._repeat = self._repeat, False
+        fresh = order if repeat else order[~np.asarray(pc.is_in(words, self._words))[order]]
+        details, changed = {}, False
+        for row, said in _read(words, fresh):
+            changed |= self._learn(said)
+            if any(said.details):
+                details[row] = said.details
+        self._words = words
+        if changed:
+            self._name()
+        ports = np.asarray(pc.index_in(keys, self._keys).fill_null(-1), np.intp)
+        order = order[ports[order] >= 0]
+
+        def latest(values: Any, unknown: Any) -> Any:
+            rows = order[(values == values)[order] & (values != unknown)[order]]
+            column = np.full(len(self._ports), unknown, values.dtype)
+            column[ports[rows]] = values[rows]
+            return column
+
+        assert telemetry.layout
+        counters = {
+            name: Counter(latest(telemetry.take(name), MISSING), spelling.scale, spelling.ceiling)
+            for name, spelling in telemetry.layout.spellings.items()
+        }
+        gauges = {name: latest(telemetry.take(name), np.nan) for name in telemetry.names}
+        by_port = {int(ports[row]): each for row, each in details.items() if ports[row] >= 0}
+        time, counters = latest(times, 0), counters | _all_lanes(counters)
+        return Batch(source, self._ports, time, counters, gauges, self._topology, by_port)
+
+    def repeat_details(self) -> None:
+        """For when a batch was lost: the next one holds every port's details again."""
+        self._repeat = True
+
+    def _learn(self, said: _Said) -> bool:
+        """Whether a name or a cable has changed."""
+        end, far, changed = said.end, said.far, said.end not in self._far
+        self._far.setdefault(end, end)
+        if said.description and said.description != self._descriptions.get(end[0]):
+            self._descriptions[end[0]], changed = said.description, True
+        if said.label and said.label != self._labels.get(end):
+            self._labels[end], changed = said.label, True
+        if far and far != self._far[end]:
+            for former in (self._far[end], self._far.get(far, far)):
+                self._far[former] = former
+            self._far[end], self._far[far], changed = far, end, True
+        if far and said.far_description:
+            self._descriptions.setdefault(far[0], said.far_description)
+        return changed
+
+    def _name(self) -> None:
+        # A device that has been replaced must give up its name.
+        loose = [end for end, far in self._far.items() if end == far]
+        listed = pc.list_element(pc.split_pattern(self._words, SEPARATOR, max_splits=1), 0)
+        if loose:
+            gone = ~np.asarray(pc.is_in(_keys(*np.array(loose, np.uint64).T), listed))
+            for index in np.flatnonzero(gone).tolist():
+                del self._far[loose[index]]
+        switches = {guid for guid, number in self._far if number > _MOST_ADAPTER_PORTS}
+        cables = {end: Cable(far, None, None) for end, far in self._far.items() if far != end}
+        found = Discovery(cables=cables)
+        for guid in {guid for guid, _ in self._far}:
+            description = self._descriptions.get(guid, "")
+            found.devices[guid] = Device(description, guid in switches or description[:4] == "MF0;")
+        found.labels = {end: label for end, label in self._labels.items() if end[0] in switches}
+        self._topology, ports = self._namer.name(found, uncabled=self._far)
+        self._ports = tuple(ports.values())
+        self._keys = _keys(*np.array(list(ports), np.uint64).T)
+
+
+def _keys(guids: Counts, numbers: Counts) -> Any:
+    return pc.binary_join_element_wise(
+        *(pa.array(x).cast(pa.string()) for x in (guids, numbers)), ":"
+    )
+
+
+def _read(words: Any, rows: Indices) -> Iterator[tuple[int, _Said]]:
+    for start in range(0, len(rows), _AT_ONCE):
+        some = rows[start : start + _AT_ONCE]
+        for row, text in zip(some.tolist(), words.take(some).to_pylist(), strict=True):
+            key, *cells = text.split(SEPARATOR)
+            yield row, _said(key, dict(zip(DESCRIBED, cells, strict=True)))
+
+
+def _said(key: str, cell: dict[str, str]) -> _Said:
+    guid, number = map(int, key.split(":"))
+    far, far_number = None, _NUMBER.fullmatch(cell["far_number"])
+    if far_number and _GUID.fullmatch(cell["far_guid"]):
+        far = int(cell["far_guid"], 16), int(far_number[1])
+    vendor, part, serial = (cell[name] or None for name in ("vendor", "part", "serial"))
+    module = Module(vendor, part, serial, medium_of(cell["cable"]) if cell["cable"] else None)
+    reason = cell["down_reason"].replace("_", " ")
+    if reason.lower() in ("0", "no link down indication"):
+        reason = ""
+    reason = f"reason code {reason}" if reason.isdecimal() else reason
+    details = Details(module if any(module) else None, reason or None)
+    far = far if far and all(far) else None
+    return _Said(
+        (guid, number), cell["description"], cell["label"], far, cell["far_description"], details
+    )
+
+
+def _all_lanes(counters: dict[str, Counter]) -> dict[str, Counter]:
+    """The sum. A narrow port's last lanes are unknown, but a gap before them is a failed read."""
+    lanes = [x.raw for name, x in counters.items() if name.startswith("corrected_bits_lane")]
+    if not lanes:
+        return {}
+    known = np.array([raw != MISSING for raw in lanes])
+    whole = known[0] & (known[:-1] >= known[1:]).all(axis=0)
+    total = sum(np.where(raw == MISSING, np.uint64(0), raw) for raw in lanes)
+    return {"corrected_bits": Counter(np.where(whole, total, MISSING))}

@@ -1,0 +1,94 @@
+"""UFM Telemetry's field names, which differ between its counter sets and its forwarder."""
+
+import csv
+import re
+from collections.abc import Sequence
+
+from fabwatch.formats.excerpt import json_opener
+from fabwatch.model.catalogue import FEC_BINS, Spelling, fold, lookup
+
+_REQUIRED = frozenset({"time", "guid", "number"})
+_HEADER_WITHIN = 50  # Lines.
+_FORWARDED = re.compile(r'"values"\s*:\s*\[?\s*\{[^{}]{0,20000}?"node_guid"', re.IGNORECASE)
+
+# Each of our names, and theirs in order of preference.
+_OTHERS = {
+    "time": "timestamp",
+    "guid": "node_guid",
+    "number": "port_num Port_Number",
+    "port_type": "port_type",
+    "description": "node_description",
+    "label": "port_label",
+    "far_guid": "link_partner_node_guid",
+    "far_number": "link_partner_port_num",
+    "far_description": "link_partner_description",
+    "vendor": "cable_vendor",
+    "part": "Cable_PN",
+    "serial": "Cable_SN",
+    "cable": "cable_type",
+    "down_reason": "local_reason_opcode",
+    "state": "phy_state",
+    "speed": "Link_speed_active",
+    "width": "Link_width_active",
+    "temperature_celsius": "Module_Temperature Temperature",
+    "raw_ber": "Total_Raw_BER raw_ber",
+    "effective_ber": "Effective_BER",
+}
+_COUNTERS = {
+    "symbol_errors": "SymbolErrorCounterExtended phy_symbol_errors SymbolErrors SymbolErrorCounter",
+    "link_recoveries": "LinkErrorRecoveryCounterExtended LinkErrorRecoveryCounter LinkRecovers",
+    "link_downs": "LinkDownedCounterExtended Link_Down_IB Link_Down LinkDownedCounter LinkDowned",
+    "rx_errors": "PortRcvErrorsExtended PortRcvErrors RcvErrors",
+    "tx_discards": "PortXmitDiscardsExtended PortXmitDiscards XmtDiscards",
+    "tx_wait_ticks": "PortXmitWaitExtended PortXmitWait XmitWait",
+    # Whatever their names say, MBOut and MBIn count bytes: 288 for each management datagram.
+    "tx_bytes": "PortXmitDataExtended PortXmitData MBOut",
+    "rx_bytes": "PortRcvDataExtended PortRcvData MBIn",
+    "tx_packets": "PortXmitPktsExtended PortXmitPkts PckOut",
+    "rx_packets": "PortRcvPktsExtended PortRcvPkts PckIn",
+    "uncorrected_codewords": "Effective_Errors",
+    **{f"corrected_bits_lane{n}": f"Raw_Errors_Lane_{n} phy_raw_errors_lane{n}" for n in range(8)},
+    **{name: f"hist{wrong}" for wrong, name in enumerate(FEC_BINS)},
+}
+_OWN_SPELLINGS = {"SymbolErrors": 64, "Link_Down": 8, "Link_Down_IB": 8}  # Bits.
+
+
+class Layout:
+    """Where a header has each field that fabwatch reads."""
+
+    def __init__(self, header: Sequence[str]) -> None:
+        self.header = header
+        # The forwarder's names are like Infiniband_LinkDowned_u_Errors.
+        bare = (name.strip().removeprefix("Infiniband_").partition("_u_")[0] for name in header)
+        places = {fold(name): place for place, name in enumerate(bare)}
+        if "hist15" not in places:  # With fewer bins, one may pool several symbol counts.
+            places = {name: place for name, place in places.items() if not name.startswith("hist")}
+        self.places: dict[str, int] = {}
+        self.spellings: dict[str, Spelling] = {}
+        for ours, theirs in (_OTHERS | _COUNTERS).items():
+            if name := next((each for each in theirs.split() if fold(each) in places), None):
+                self.places[ours] = places[fold(name)]
+                if ours in _COUNTERS:
+                    known = None if name in _OWN_SPELLINGS else lookup(name)
+                    self.spellings[ours] = known or Spelling(ours, 1, _OWN_SPELLINGS.get(name, 64))
+
+    @property
+    def is_complete(self) -> bool:
+        return self.places.keys() >= _REQUIRED
+
+
+def find_header(text: str) -> tuple[Layout, int] | None:
+    """The CSV's header and its line. A prompt or curl's progress may come above it."""
+    for number, line in enumerate(text.split("\n", _HEADER_WITHIN)[:_HEADER_WITHIN], 1):
+        if "guid" in line.lower():
+            try:
+                layout = Layout(next(csv.reader([line.strip()])))
+            except csv.Error:
+                continue
+            if layout.is_complete:
+                return layout, number
+    return None
+
+
+def is_forwarded(text: str) -> bool:
+    return json_opener(text) == "{" and bool(_FORWARDED.search(text))

@@ -1,0 +1,1 @@
+"""What nvidia-smi prints about NVLink and PCIe."""

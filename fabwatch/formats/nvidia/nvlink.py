@@ -1,0 +1,137 @@
+"""The output of `nvidia-smi nvlink` with `-s`, `-e`, `-gt d` or `-gt r`, which share one layout."""
+
+import re
+from dataclasses import dataclass, field
+
+from fabwatch.model.batch import Row
+from fabwatch.model.catalogue import FEC_BINS, Spelling, fold
+from fabwatch.model.errors import ParseError
+from fabwatch.model.topology import Port
+
+_KIB = 1024
+# By folded name. Up to Hopper the counters are narrow, and Blackwell has none of those three.
+_COUNTERS = {
+    "replayerrors": Spelling("link_replays", bits=16),
+    "recoveryerrors": Spelling("link_recoveries", bits=16),
+    "crcerrors": Spelling("rx_errors", bits=16),
+    "plrxmitretryblocks": Spelling("link_replays"),
+    "linkrecoverysuccessfulevents": Spelling("link_recoveries"),
+    "linkrecoveryfailedevents": Spelling("link_downs"),
+    "rxerrors": Spelling("rx_errors"),
+    "symbolerrors": Spelling("symbol_errors"),
+    "effectiveerrors": Spelling("uncorrected_codewords"),
+    "txdiscards": Spelling("tx_discards"),
+    **{
+        f"{way}{unit}": Spelling(f"{way}_{unit}")
+        for way in ("tx", "rx")
+        for unit in ("packets", "bytes")
+    },
+    **{
+        f"{kind}{way}": Spelling(f"{way}_bytes") for way in ("tx", "rx") for kind in ("data", "raw")
+    },
+    **{f"fecerrors{wrong}": Spelling(name) for wrong, name in enumerate(FEC_BINS)},
+    **{f"rawerrorslane{lane}": Spelling(f"corrected_bits_lane{lane}") for lane in range(8)},
+}
+_RATIOS = {
+    "effectiveber": "effective_ber",
+    "rawbertotal": "raw_ber",
+    **{f"rawberlane{lane}": f"raw_ber_lane{lane}" for lane in range(8)},
+}
+_NO_ERRORS = 1e-200  # 15e-255 is how it says so.
+
+_GPU = re.compile(r"GPU (?:([0-9]{1,3}):(?: (.*))?|[0-9A-Fa-f]{4,8}:[0-9A-Fa-f:.]{7})")
+_LINK = re.compile(r"Link ([0-9]{1,3}): (.*)")
+_ALL_INACTIVE = "all links are inactive"
+_MARK = re.compile(
+    rf"^[ \t]*GPU [0-9].*\n\s*+(Link [0-9]+: |.*({_ALL_INACTIVE}|support nvlink))",
+    re.MULTILINE | re.IGNORECASE,
+)
+_SPEED = re.compile(r"([0-9]{1,4}(?:\.[0-9]{1,6})?) GB/s")
+_COUNT = re.compile(r"([0-9]{1,20})( KiB)?")
+_SCIENTIFIC = re.compile(r"[0-9]{1,3}(\.[0-9]{1,20})?[eE][-+]?[0-9]{1,3}")
+_UNKNOWN = re.compile(r"[\[<]?(n/a|not supported|unknown|error)", re.IGNORECASE)
+
+
+@dataclass(slots=True)
+class GpuLinks:
+    model: str = ""
+    links: dict[int, Row] = field(default_factory=dict)
+    has_state: bool = False  # If so, a link that it does not list is not up.
+
+
+def link_port(host: str, gpu: int, link: int) -> Port:
+    return Port(host, f"gpu{gpu}/link{link}")
+
+
+def recognise(text: str) -> bool:
+    return bool(_MARK.search(text))
+
+
+def parse_nvlink(text: str, host: str, first_gpu: int = 0) -> dict[int, GpuLinks]:
+    """By index. GPUs that are headed by their address are numbered from `first_gpu`."""
+    gpus: dict[int, GpuLinks] = {}
+    by_address: dict[str, int] = {}
+    headings: dict[int, str] = {}
+    index = None
+    for number, line in enumerate(map(str.strip, text.split("\n")), 1):
+        if heading := _GPU.fullmatch(line):
+            index = int(heading[1] or by_address.setdefault(line, first_gpu + len(by_address)))
+            if heading[1] and headings.setdefault(index, line) != line:
+                raise ParseError(f"a second GPU {index}; save each host to its own file", number)
+            gpu = gpus.setdefault(index, GpuLinks())
+            gpu.model = (heading[2] or "").partition(" (UUID")[0] or gpu.model
+        elif line.startswith(("GPU ", "Unable to determine the device handle")):
+            index = None  # What follows must not be taken for the last GPU's.
+        elif index is not None and _ALL_INACTIVE in line.lower():
+            gpus[index].has_state = True
+        elif link := _LINK.fullmatch(line):
+            if index is None:
+                raise ParseError("a link with no 'GPU N:' line above it", number)
+            row = Row(link_port(host, index, int(link[1])))
+            row = gpus[index].links.setdefault(int(link[1]), row)
+            name, colon, value = link[2].rpartition(":")
+            if colon:
+                _read_value(row, name, value.strip(), number)
+            elif not _UNKNOWN.match(value):
+                row.gauges |= _state(value, number)
+                gpus[index].has_state = True
+    for gpu in gpus.values():
+        for row in gpu.links.values():
+            _add_up_lanes(row)
+    return gpus
+
+
+def _state(text: str, line: int) -> dict[str, float]:
+    if speed := _SPEED.match(text):
+        return {"up": 1, "speed_gbps": 8 * float(speed[1])} if float(speed[1]) else {"up": 0}
+    # An idle link may sleep to save power, and wakes by itself.
+    if (up := {"inactive": 0, "down": 0, "active": 1, "sleep": 1}.get(fold(text))) is None:
+        raise ParseError(f"expected a speed in GB/s or <inactive>, got {text[:40]!r}", line)
+    return {"up": up}
+
+
+def _read_value(row: Row, name: str, text: str, line: int) -> None:
+    if _UNKNOWN.match(text):
+        return
+    if spelling := _COUNTERS.get(fold(name)):
+        count = _COUNT.fullmatch(text.replace(",", ""))
+        if not count or (name.startswith(("Data", "Raw Tx", "Raw Rx")) and not count[2]):
+            raise ParseError(f"{name[:40]}: expected a count, got {text[:40]!r}", line)
+        row.count(spelling, int(count[1]) * (_KIB if count[2] else 1))
+    elif value := _RATIOS.get(fold(name)):
+        if (ratio := _ratio(text)) is None or ratio > 1:
+            raise ParseError(f"{name[:40]}: expected a ratio, got {text[:40]!r}", line)
+        row.gauges[value] = ratio if ratio > _NO_ERRORS else 0
+
+
+def _ratio(text: str) -> float | None:
+    if re.fullmatch(r"[0-9]{1,4}", text):  # As NVML packs it: four bits, then a negative exponent.
+        return (int(text) >> 8 & 0xF) * 10.0 ** -(int(text) & 0xFF)
+    return float(text) if _SCIENTIFIC.fullmatch(text) else None
+
+
+def _add_up_lanes(row: Row) -> None:
+    lanes = [x for name, (x, _) in row.counters.items() if name.startswith("corrected_bits_lane")]
+    if lanes:
+        row.count(Spelling("corrected_bits"), sum(lanes))
+        row.gauges["lanes"] = len(lanes)

@@ -1,0 +1,121 @@
+"""The output of `nvidia-smi -q -x`: each GPU's PCIe link, and its place in an NVLink fabric."""
+
+import re
+from typing import NamedTuple
+from xml.etree import ElementTree
+
+from fabwatch.formats import pcie
+from fabwatch.formats.excerpt import document
+from fabwatch.model.batch import Row
+from fabwatch.model.catalogue import Spelling
+from fabwatch.model.errors import ParseError
+from fabwatch.model.topology import Details, Module, Port
+
+_LINK = "pci/pci_gpu_link_info"
+_WORKING_STATES = ("P0", "P1", "P2")
+
+
+class Gpu(NamedTuple):
+    address: str  # As sysfs spells it.
+    model: str | None
+    serial: str | None
+    minor: int | None
+    generation: int | None
+    most_generation: int | None  # That the GPU and its slot both allow.
+    lanes: int | None
+    most_lanes: int | None
+    replays: int | None
+    is_busy: bool
+    has_mig: bool  # Which turns its NVLinks off.
+    clique: int | None
+    fabric_health: str | None
+
+    @property
+    def fabric_trouble(self) -> str | None:
+        if self.fabric_health in (None, "Healthy"):
+            return None
+        clique = "" if self.clique is None else f" in clique {self.clique}"
+        return f"its NVLink fabric{clique} is {self.fabric_health}"
+
+    def row(self, host: str, index: int, when_busy: int | None = None) -> Row:
+        """An idle GPU lowers its generation, so its speed is the one that it has when busy."""
+        row = Row(pcie_port(host, index))
+        row.gauges = pcie.gauges(self.generation, self.lanes, self.most_generation, self.most_lanes)
+        if not self.is_busy:
+            row.gauges.pop("speed_gbps", None)
+            working = when_busy or self.most_generation
+            if working and (speed := pcie.gbps(max(working, self.generation or 0), self.lanes)):
+                row.gauges["speed_gbps"] = speed
+        if self.replays is not None:
+            row.count(Spelling("link_replays"), self.replays)
+        row.details = Details(Module("NVIDIA", self.model, self.serial))
+        return row
+
+
+class Query(NamedTuple):
+    attached: int  # More than it lists, if one was asked for or one could not be read.
+    gpus: list[Gpu]
+
+
+def pcie_port(host: str, gpu: int) -> Port:
+    return Port(host, f"gpu{gpu}/pcie")
+
+
+def recognise(text: str) -> bool:
+    return "<nvidia_smi_log>" in text
+
+
+def parse_query(text: str) -> Query:
+    # Starting at the root leaves out any DOCTYPE, so no entity can be defined or fetched.
+    xml = _without_processes(document(text, "<nvidia_smi_log>", "</nvidia_smi_log>"))
+    if not xml.lstrip().startswith("<nvidia_smi_log>"):
+        raise ParseError("no line begins with <nvidia_smi_log>", 1)
+    try:
+        root = ElementTree.fromstring(xml)
+    except ElementTree.ParseError as error:
+        reason = str(error).partition(":")[0]
+        raise ParseError(f"broken or cut-off XML: {reason}", error.position[0]) from None
+    gpus = [_gpu(each) for each in root.findall("gpu")]
+    return Query(_number(root, "attached_gpus") or len(gpus), gpus)
+
+
+def _without_processes(xml: str) -> str:
+    """Users name their programs, and a name that is not XML must not hide the GPUs."""
+    first, *rest = xml.split("<processes>")
+    pieces = (each.partition("</processes>") for each in rest)
+    return first + "".join("\n" * inside.count("\n") + after for inside, _, after in pieces)
+
+
+def _gpu(gpu: ElementTree.Element) -> Gpu:
+    idle = (
+        "clocks_event_reasons/clocks_event_reason",
+        "clocks_throttle_reasons/clocks_throttle_reason",
+    )
+    return Gpu(
+        address=re.sub(r"^0000(?=\w{4}:)", "", gpu.get("id", "").lower()),
+        model=_text(gpu, "product_name"),
+        serial=_text(gpu, "serial"),
+        minor=_number(gpu, "minor_number"),
+        generation=_number(gpu, f"{_LINK}/pcie_gen/current_link_gen"),
+        most_generation=_number(gpu, f"{_LINK}/pcie_gen/max_link_gen"),
+        lanes=pcie.width(_text(gpu, f"{_LINK}/link_widths/current_link_width") or ""),
+        most_lanes=pcie.width(_text(gpu, f"{_LINK}/link_widths/max_link_width") or ""),
+        replays=_number(gpu, "pci/replay_counter"),
+        is_busy=_text(gpu, "performance_state") in _WORKING_STATES
+        and _text(gpu, "utilization/gpu_util") != "0 %"
+        and all(_text(gpu, f"{stem}_gpu_idle") != "Active" for stem in idle),
+        has_mig=_text(gpu, "mig_mode/current_mig") == "Enabled",
+        clique=_number(gpu, "fabric/cliqueId"),
+        fabric_health=_text(gpu, "fabric/health/summary"),
+    )
+
+
+def _text(parent: ElementTree.Element, path: str) -> str | None:
+    text = " ".join(parent.findtext(path, "").split())
+    return None if text in ("", "N/A", "Not Supported", "Unknown Error") else text
+
+
+def _number(parent: ElementTree.Element, path: str) -> int | None:
+    """Any value may be N/A, or the words of an error."""
+    text = _text(parent, path) or ""
+    return int(text) if re.fullmatch(r"[0-9]{1,20}", text) else None

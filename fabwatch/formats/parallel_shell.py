@@ -1,0 +1,150 @@
+"""What pdsh, clush and dshbak print: many hosts' output in one text.
+
+Either `host: ` starts every line, or a host list between two rules heads each block.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from fabwatch.formats import hostlist
+from fabwatch.formats.excerpt import without_prompts
+from fabwatch.formats.host_names import short_host
+from fabwatch.model.errors import ParseError
+from fabwatch.model.units import plural
+
+_LOOKED_AT = 1 << 16  # Characters.
+# What else people put before a line or above a block: a title, number, device, file or tool.
+_NO_HOST = (
+    r"(?i:(?-i:[A-Z][A-Za-z]++)|\d++(?:\.\d++)?|mlx\d_\w++|(?:eth|bond|swp|en[ops]|ibp)\d\w*+|ib\d"
+    r"|[\w.-]{1,255}\.(?:txt|log|out)|ethtool|ibstat|ibstatus|perfquery|mlxlink|nvidia-smi"
+    r"|before|after|debug|info|note|warn|warning|error|stdout|stderr|ibwarn|ibpanic)[:\s]"
+)
+_HOSTS = rf"(?!{_NO_HOST})[\w@][\w.@-]*+(?:[\[,][\w.@,/\[\]-]*+)?"
+_PREFIX = re.compile(rf"^({_HOSTS}):(?: |$)", re.MULTILINE)
+# clush rules with 15 dashes and counts the hosts. dshbak rules with 16.
+_HEADER = re.compile(rf"^(-{{15,16}})\n({_HOSTS}(?: \(\d{{1,9}}\))?)\n\1$", re.MULTILINE)
+_SHELL = re.compile(r"pdsh(?:@[\w.-]+)?|clush")
+_AT_PROMPT = re.compile(r"@|pdsh |clush ")  # A bare `#` also starts perfquery's headers.
+_ONE_COMMAND = re.compile(r"[^;&]*\b(?:pdsh|clush) [^;]*")
+
+
+class _Line(NamedTuple):
+    number: int
+    label: str  # The hosts as printed. Empty for a line of no host.
+    text: str
+
+
+class Output(NamedTuple):
+    """What each of these hosts printed."""
+
+    hosts: list[str]
+    lines: tuple[str, ...]
+    numbers: tuple[int, ...]  # Of its lines in the file.
+
+
+def unlabelled(head: str) -> str:
+    """The hosts' own text, if it has this layout. Else nothing.
+
+    A list of `name: value` has the layout too, so only this text's format can settle it.
+    """
+    start = head[:_LOOKED_AT]
+    if not _HEADER.search(start):
+        labelled = len(_PREFIX.findall(start))
+        if not labelled or 2 * labelled <= sum(map(bool, without_prompts(start).split("\n"))):
+            return ""
+    lines = [line for line in _lines(head) if line.label]
+    # A host's lines belong together, unless clush -bL has shared them with other hosts.
+    if not any("[" in line.label or "," in line.label for line in lines):
+        lines.sort(key=lambda line: line.label)
+    return "\n".join(line.text for line in lines)
+
+
+def is_one_block(text: str) -> bool:
+    return len(_HEADER.findall(text)) == 1
+
+
+def split(text: str) -> tuple[list[Output], list[str]]:
+    """Each different output, and warnings."""
+    by_host: dict[str, list[_Line]] = {}
+    expanded: dict[str, tuple[str, ...]] = {}
+    tally, command = hostlist.Tally(), None
+    errors: list[_Line] = []
+    strays: list[_Line] = []
+    for line in _lines(text):
+        # A second command's prefixed lines can follow the last block.
+        if (prefix := _PREFIX.match(line.text)) and prefix[1] in by_host:
+            line = _Line(line.number, prefix[1], line.text[prefix.end() :])
+        if _SHELL.fullmatch(line.label):
+            errors += [line] if line.text.strip() else []
+        elif line.label:
+            try:
+                hosts = expanded[line.label] = expanded.get(line.label) or _hosts(line.label)
+                tally.add(hosts[1:])  # The first host's copy is in the file already.
+            except ParseError as error:
+                raise ParseError(str(error), line.number) from None
+            for host in hosts:
+                own = by_host.setdefault(host, [])
+                if command and (not own or own[-1].number < command.number):
+                    own.append(command)
+                own.append(line)
+        elif without_prompts(line.text).strip():
+            strays.append(line)
+        elif line.text.strip():
+            # The command may name the port, which ethtool -S and mlxlink do not.
+            plain = line._replace(text=re.sub("['\"]", " ", line.text[:1000]))
+            command = plain if _ONE_COMMAND.fullmatch(plain.text) else None
+    warnings = _summary(errors, "the parallel shell reported {}, so hosts may be missing", "error")
+    return _outputs(by_host), warnings + _summary(strays, "left out {} of no host", "line")
+
+
+def _lines(text: str) -> Iterator[_Line]:
+    is_ruled = bool(_HEADER.search(text, 0, _LOOKED_AT))
+    lines, block, header_end = text.split("\n"), "", 0
+    for number, line in enumerate(lines, 1):
+        if number <= header_end:
+            continue
+        above = line.startswith("---") and "\n".join(lines[number - 1 : number + 2])
+        if above and (header := _HEADER.fullmatch(above)):
+            block, header_end = header[2], number + 2
+        elif above and is_ruled and above.split("\n")[::2] == [line] * 2 and len(line) in (15, 16):
+            block = ""  # A header that names no hosts. What follows is not the last host's.
+            yield _Line(number, "", line)
+        elif (prefix := _PREFIX.match(line)) and (not block or _SHELL.fullmatch(prefix[1])):
+            # Above the first block, clush -b prints the hosts' standard error.
+            yield _Line(number, prefix[1], line[prefix.end() :])
+        elif block and _AT_PROMPT.search(line) and not without_prompts(line):
+            block = ""
+            yield _Line(number, "", line)
+        else:
+            yield _Line(number, block, line)
+
+
+def _hosts(label: str) -> tuple[str, ...]:
+    listed, _, count = label.partition(" ")
+    if "@" in (item[:1] for item in listed.split(",")):
+        raise ParseError(f"{listed[:80]!r} names a group and not its hosts; run clush without -r")
+    hosts = hostlist.expand(listed)
+    if count and int(count.strip("()")) != len(hosts):
+        raise ParseError(f"the header {label[:80]!r} lists {plural(len(hosts), 'host')}")
+    return hosts
+
+
+def _outputs(by_host: dict[str, list[_Line]]) -> list[Output]:
+    short = {host: short_host(host.rpartition("@")[2]) or host for host in by_host}
+    uses = Counter(short.values())
+    outputs: dict[tuple[int, ...], Output] = {}
+    for host in sorted(by_host):
+        numbers = tuple(line.number for line in by_host[host])
+        if numbers not in outputs:
+            outputs[numbers] = Output([], tuple(line.text for line in by_host[host]), numbers)
+        outputs[numbers].hosts.append(short[host] if uses[short[host]] == 1 else host)
+    return list(outputs.values())
+
+
+def _summary(lines: list[_Line], message: str, noun: str) -> list[str]:
+    if not lines:
+        return []
+    count, first = plural(len(lines), noun), lines[0]
+    return [f"{message.format(count)}. The first is line {first.number}: {first.text[:160]}"]

@@ -1,0 +1,1 @@
+"""Prometheus exporters: their text, what their series mean, and the ports they add up to."""

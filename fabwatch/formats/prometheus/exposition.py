@@ -1,0 +1,77 @@
+"""The text that an exporter serves. prometheus-client's parser gives up at one bad value."""
+
+import re
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from typing import NamedTuple
+
+from fabwatch.model.errors import ParseError
+
+_STARTS = "node_(?:infiniband|network|ethtool|uname|time)_|DCGM_FI_|infiniband_|fabwatch_"
+# It begins with a literal, so that the search skips the thousands of other series quickly.
+_LINE = re.compile(rf"\n[ \t]*+((?:{_STARTS})\w*+)([{{ \t][^\n]*+)")
+_LABEL = r'\s*+(\w++)\s*+=\s*+"((?:[^"\\]|\\.)*+)"\s*+'
+_LABELS = re.compile(rf"\s*+\{{(?:{_LABEL},?)*+\s*+\}}")
+_VALUE = re.compile(r"\s*+(\S++)(?:\s++(-?[0-9.]{1,24}))?\s*+(?:#.*)?")
+_ESCAPE = re.compile(r"\\(.)")
+_LAST_SECOND = 1e11  # Later "seconds" are milliseconds.
+
+# The others, such as a GPU's job or MIG instance, only repeat a series.
+_KEPT = frozenset(
+    "instance nodename Hostname hostname device port gpu nvlink nvswitch"  # noqa: SIM905
+    " guid switch hca uplink uplink_guid uplink_port uplink_type"
+    " node exported_node peer_node peer_port cable".split()
+)
+
+
+class Series(NamedTuple):
+    name: str
+    labels: tuple[tuple[str, str], ...]
+
+    @classmethod
+    def of(cls, name: str, labels: Mapping[str, str]) -> "Series":
+        return cls(name, tuple(sorted(x for x in labels.items() if x[0] in _KEPT and x[1])))
+
+
+class Exposition(NamedTuple):
+    series: tuple[Series, ...]
+    values: list[float]
+    not_numbers: list[int]  # The lines that were skipped, since their value is text.
+    time: float | None  # Of the latest sample, if they have timestamps.
+
+
+def parse_exposition(text: str, wanted: Callable[[str], bool]) -> Exposition:
+    series, values, not_numbers, times = [], [], [], []
+    text = f"\n{text}"
+    line = counted_to = 0
+    for found in _LINE.finditer(text):
+        name, rest = found.groups()
+        if not wanted(name):
+            continue
+        line += text.count("\n", counted_to, found.end())
+        counted_to = found.end()
+        labels = _LABELS.match(rest)
+        if not labels and rest.lstrip().startswith("{"):
+            raise ParseError(f"the labels of {name[:80]} are broken or cut off", line)
+        sample = _VALUE.fullmatch(rest, labels.end() if labels else 0)
+        number, stamp = sample.groups("0") if sample else ("", "")
+        try:
+            value, time = float(number), float(stamp)
+        except ValueError:
+            not_numbers.append(line)
+            continue
+        series.append(_series(name, labels[0] if labels else ""))
+        values.append(value)
+        times.append(time / 1000 if time > _LAST_SECOND else time)
+    latest = max(times, default=0)
+    return Exposition(tuple(series), values, not_numbers, latest if 0 < latest < 1e10 else None)
+
+
+@lru_cache(1 << 16)  # Hosts of one kind have the same series.
+def _series(name: str, labels: str) -> Series:
+    pairs = re.findall(_LABEL, labels)
+    return Series.of(name, {label: _ESCAPE.sub(_unescaped, text) for label, text in pairs})
+
+
+def _unescaped(escape: re.Match[str]) -> str:
+    return "\n" if escape[1] == "n" else escape[1]

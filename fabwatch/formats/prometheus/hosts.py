@@ -1,0 +1,80 @@
+"""What node_exporter's and dcgm-exporter's hosts and ports are called."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+
+from fabwatch.formats.host_names import short_host
+from fabwatch.formats.prometheus.exposition import Series
+from fabwatch.formats.prometheus.meanings import NVLINK_ENDING, Kind
+from fabwatch.formats.targets import host_of
+from fabwatch.model.topology import adapter_port_name
+
+ALL_LINKS = "/links"
+
+_NOT_A_HOST = re.compile(r"^(localhost|\(none\)|[0-9a-f]{12})$|exporter")  # But a container.
+# Interfaces with no cable of their own. IPoIB's only repeats the RDMA port.
+_VIRTUAL = re.compile(
+    r"lo$|ib[\dops]|veth|docker|br[-\d_]|virbr|vnet|cali|cni|flannel|cilium|lxc|kube-|nodelocal"
+    r"|tun|tap|vxlan|genev|gre|erspan|sit\d|ip6|ip_vti|ifb|bond|team|dummy|ovs-|wg\d|usb|enx|vlan"
+    r"|podman|tailscale|idrac|.*\.\d+$|en.*v\d+$"
+)
+_NUMBER = re.compile(r"[0-9]{1,3}")
+
+
+class HostNames:
+    """The name that a host gives itself, as fabwatch's own collectors would, else its address."""
+
+    def __init__(self, adapters: Mapping[str, str]) -> None:
+        self._adapters = adapters
+        self._stated: dict[str, str] = {}  # Kept, since one scrape can lack it.
+        self._by_address: dict[str, set[str]] = {}
+        self._rdma: set[tuple[str, str]] = set()
+
+    def learn(self, series: Iterable[tuple[str, Series]]) -> None:
+        for instance, (name, labels) in series:
+            if name == "node_uname_info" or name.startswith("DCGM_"):
+                self._stated |= {instance: stated} if (stated := _stated(dict(labels))) else {}
+            elif name == "node_infiniband_physical_state_id":
+                self._rdma.add((instance, dict(labels).get("device", "")))
+        self._by_address = defaultdict(set)
+        for instance, stated in self._stated.items():
+            self._by_address[host_of(instance)].add(stated)
+
+    def host(self, instance: str) -> str:
+        if stated := self._stated.get(instance):
+            return stated
+        address = host_of(instance)
+        beside = self._by_address.get(address, set())
+        return min(beside) if len(beside) == 1 else address
+
+    def port(self, kind: Kind, instance: str, name: str, labels: Mapping[str, str]) -> str | None:
+        device, number = labels.get("device"), labels.get("port", "1")
+        if kind == "rdma":
+            is_named = device and _NUMBER.fullmatch(number)
+            return adapter_port_name(device, int(number)) if device and is_named else None
+        if kind == "netdev":
+            return self._interface(instance, device) if device else None
+        gpu = f"gpu{labels['gpu']}" if _NUMBER.fullmatch(labels.get("gpu", "")) else None
+        if kind == "pcie":
+            return gpu and f"{gpu}/pcie"
+        ending = NVLINK_ENDING.search(name)
+        link = labels.get("nvlink") or (ending and ending[1])
+        owner = labels.get("nvswitch") if "NVSWITCH" in name else gpu
+        return owner and (f"{owner}/link{link}" if link else owner + ALL_LINKS)
+
+    def _interface(self, instance: str, device: str) -> str | None:
+        if device in self._adapters:
+            return self._adapters[device]
+        if _VIRTUAL.match(device):
+            return None
+        # udev names both after the slot: enp24s0f0np0 is rocep24s0f0.
+        twin = re.sub(r"^en(\w+?)(?:np\d+)?$", r"roce\1", device)
+        return twin if (instance, twin) in self._rdma else device
+
+
+def _stated(labels: Mapping[str, str]) -> str | None:
+    name = short_host(
+        labels.get("nodename") or labels.get("Hostname") or labels.get("hostname", "")
+    )
+    return None if _NOT_A_HOST.search(name) else name

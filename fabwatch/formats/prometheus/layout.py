@@ -1,0 +1,123 @@
+"""Which series feed which value of which port. It is worked out only when the series change."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+import numpy as np
+
+from fabwatch.formats.infiniband.ib_names import Namer
+from fabwatch.formats.prometheus.cabling import Cabling, own_port
+from fabwatch.formats.prometheus.columns import Column
+from fabwatch.formats.prometheus.exposition import Series
+from fabwatch.formats.prometheus.hosts import ALL_LINKS, HostNames
+from fabwatch.formats.prometheus.meanings import Meaning, is_counter, meaning_of
+from fabwatch.model.arrays import Doubles
+from fabwatch.model.batch import Batch, Source
+from fabwatch.model.topology import Node, Port, Role, Topology
+
+
+class Layout:
+    def __init__(
+        self,
+        namer: Namer,
+        adapters: Mapping[str, str],
+        is_excluded: Callable[[str], bool] = lambda name: False,
+    ) -> None:
+        self._hosts, self._cabling = HostNames(adapters), Cabling(namer)
+        self._is_excluded = is_excluded
+        self._ranks: dict[tuple[str, str, str], int] = {}
+        self.ports: tuple[Port, ...] = ()
+        self.topology = Topology((), ())
+        self._columns: dict[str, Column] = {}
+        self._places = self._rows = np.zeros(0, np.intp)
+
+    def arrange(self, series: Sequence[tuple[str, Series]]) -> None:
+        """Each comes with the address that it was scraped from."""
+        self._hosts.learn(series)
+        self._cabling.learn(each for _, each in series)
+        placed = list(self._placed(series))
+        ports: dict[tuple[str, str], Port] = {}
+        for _, port, _ in placed:
+            if port.guid or port[:2] not in ports:
+                ports[port[:2]] = port
+        rows = {name: row for row, name in enumerate(sorted(ports))}
+        members: dict[str, list[tuple[int, int, Meaning]]] = defaultdict(list)
+        for place, port, meaning in self._chosen([x for x in placed if x[2].value]):
+            members[meaning.value].append((place, rows[port[:2]], meaning))
+        self._columns = {value: Column(len(rows), each) for value, each in members.items()}
+        self._places = np.array([x[0] for each in members.values() for x in each], np.intp)
+        self._rows = np.array([x[1] for each in members.values() for x in each], np.intp)
+
+        hosts = sorted(
+            {x.node for _, x, meaning in placed if meaning.kind not in ("fabric", "own")}
+        )
+        nodes = {name: Node(name, Role.HOST) for name in hosts}
+        nodes |= {node.name: node for node in self._cabling.topology.nodes}
+        links = (x for x in self._cabling.topology.links if self._keeps(x.a) and self._keeps(x.b))
+        # The engine looks ports and cabling up again whenever it is given another object.
+        if (topology := Topology(tuple(nodes.values()), tuple(links))) != self.topology:
+            self.topology = topology
+        if (in_order := tuple(ports[name] for name in rows)) != self.ports:
+            self.ports = in_order
+
+    def batch(self, source: Source, values: Doubles, times: Doubles) -> Batch:
+        """Each series' value and the time of its sample, with NaN for one that has none."""
+        counters, gauges = {}, {}
+        for name, column in self._columns.items():
+            if is_counter(name):
+                counters[name] = column.counter(values)
+            else:
+                gauges[name] = column.gauge(values)
+        if "enabled" in gauges:  # Its carrier cannot be read then.
+            up = gauges.setdefault("up", np.full(len(self.ports), np.nan, np.float32))
+            up[gauges["enabled"] == 0] = 0
+        if (speed := gauges.get("speed_gbps")) is not None:
+            speed[(speed <= 0) | (gauges.get("up", 1) == 0)] = np.nan
+        time = np.zeros(len(self.ports))
+        np.fmax.at(time, self._rows, times[self._places])
+        time[time == 0] = time.max(initial=0)
+        return Batch(source, self.ports, time, counters, gauges, self.topology)
+
+    def _placed(self, series: Sequence[tuple[str, Series]]) -> Iterator[tuple[int, Port, Meaning]]:
+        ports: dict[object, Port | None] = {}
+        for place, (instance, each) in enumerate(series):
+            if meaning := meaning_of(each.name):
+                key = instance, each.name if meaning.kind == "nvlink" else meaning.kind, each.labels
+                if key not in ports:
+                    port = self._port(instance, each, meaning)
+                    is_kept = port and self._keeps(port, dict(each.labels).get("device", ""))
+                    ports[key] = port if is_kept else None
+                if port := ports[key]:
+                    yield place, port, meaning
+
+    def _port(self, instance: str, series: Series, meaning: Meaning) -> Port | None:
+        labels = dict(series.labels)
+        if meaning.kind == "own":
+            return own_port(labels)
+        if meaning.kind == "fabric":
+            return self._cabling.port(labels)
+        name = self._hosts.port(meaning.kind, instance, series.name, labels)
+        return Port(self._hosts.host(instance), name) if name else None
+
+    def _keeps(self, port: Port, device: str = "") -> bool:
+        devices = {port.port, port.port.partition("/")[0], device or port.port}
+        names = (port.node, *devices, *(f"{port.node}:{each}" for each in devices))
+        return not any(map(self._is_excluded, names))
+
+    def _chosen(
+        self, placed: list[tuple[int, Port, Meaning]]
+    ) -> Iterator[tuple[int, Port, Meaning]]:
+        best: dict[tuple[str, str, str], int] = {}
+        by_link = set()
+        for _, port, meaning in placed:
+            key = port.node, port.port, meaning.value
+            best[key] = min(meaning.rank, best.get(key, meaning.rank))
+            if meaning.kind == "nvlink" and not port.port.endswith(ALL_LINKS):
+                by_link.add((port.node, port.port.partition("/")[0] + ALL_LINKS, meaning.value))
+        # A counter keeps the series that it began with: another's count would look like a jump.
+        self._ranks = {key: x for key, x in best.items() if is_counter(key[2])} | self._ranks
+        best |= self._ranks
+        for each in placed:
+            key = each[1].node, each[1].port, each[2].value
+            if each[2].rank == best[key] and key not in by_link:  # A sum would count faults twice.
+                yield each

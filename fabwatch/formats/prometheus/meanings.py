@@ -1,0 +1,199 @@
+"""What each exporter's series stand for."""
+
+import re
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+from fabwatch.formats.ethernet.ethtool import parse_interface
+from fabwatch.model.catalogue import COUNTERS, ETHERNET, GAUGES, Spelling, fold, lookup
+from fabwatch.model.topology import Port
+
+# Whose series it is: the labels that name its port follow from that.
+Kind = Literal["rdma", "netdev", "nvlink", "pcie", "fabric", "own"]
+
+_GBPS = 8e-9  # In a byte a second.
+# On one port, the physical layer's count is preferred to the kernel's, and that to RDMA's.
+_KERNEL, _RDMA, _FABRIC = 100, 200, 300
+
+
+class Meaning(NamedTuple):
+    kind: Kind
+    value: str
+    rank: int = 0  # Of the series that give one value, the lowest is used.
+    scale: float = 1
+    ceiling: int | None = None  # Where a counter sticks.
+    part: str = ""  # Different parts add up, as priorities do. Repeats of one part do not.
+    code: Literal["physical state", "flags", "signalling rate", "dcgm"] | None = None
+
+
+# By the file in sysfs. mlx4's "legacy" counters are the 64-bit twins, of which the larger is used.
+_NODE_INFINIBAND = {
+    "port_data_transmitted_bytes_total": "port_xmit_data",
+    "port_data_received_bytes_total": "port_rcv_data",
+    "port_packets_transmitted_total": "port_xmit_packets",
+    "port_packets_received_total": "port_rcv_packets",
+    "legacy_data_transmitted_bytes_total": "port_xmit_data",
+    "legacy_data_received_bytes_total": "port_rcv_data",
+    "legacy_packets_transmitted_total": "port_xmit_packets",
+    "legacy_packets_received_total": "port_rcv_packets",
+    "symbol_error_total": "symbol_error",
+    "link_downed_total": "link_downed",
+    "link_error_recovery_total": "link_error_recovery",
+    "port_errors_received_total": "port_rcv_errors",
+    "port_discards_transmitted_total": "port_xmit_discards",
+    "port_discards_received_total": "rx_discards",
+    "port_transmit_wait_total": "port_xmit_wait",
+    "np_ecn_marked_roce_packets_received_total": "np_ecn_marked_roce_packets",
+    "np_cnp_packets_sent_total": "np_cnp_sent",
+    "rp_cnp_packets_handled_total": "rp_cnp_handled",
+    "packet_sequence_errors_total": "transport_retries",
+    "local_ack_timeout_errors_total": "transport_timeouts",
+}
+_INFINIBAND_EXPORTER = {
+    "transmit_data_bytes_total": "PortXmitData",
+    "receive_data_bytes_total": "PortRcvData",
+    "transmit_packets_total": "PortXmitPkts",
+    "receive_packets_total": "PortRcvPkts",
+    "symbol_error_total": "SymbolErrorCounter",
+    "link_downed_total": "LinkDownedCounter",
+    "link_error_recovery_total": "LinkErrorRecoveryCounter",
+    "receive_errors_total": "PortRcvErrors",
+    "transmit_discards_total": "PortXmitDiscards",
+    "transmit_wait_total": "PortXmitWait",
+}
+_NETWORK = {
+    "transmit_bytes_total": "tx_bytes",
+    "receive_bytes_total": "rx_bytes",
+    "transmit_packets_total": "tx_packets",
+    "receive_packets_total": "rx_packets",
+    "carrier_down_changes_total": "link_downs",
+    "carrier": "up",
+}
+# No speed follows from the generation, which falls whenever a GPU is idle.
+_PCIE = {
+    "PCIE_REPLAY_COUNTER": "link_replays",
+    "PCIE_LINK_WIDTH": "lanes",
+    "PCIE_LINK_GEN": "pcie_generation",
+}
+# Less the ending that says which link. Blackwell has only those with COUNT_ or PPCNT_.
+_NVLINK = {
+    "NVLINK_CRC_FLIT_ERROR_COUNT": "rx_errors",
+    "NVLINK_REPLAY_ERROR_COUNT": "link_replays",
+    "NVLINK_RECOVERY_ERROR_COUNT": "link_recoveries",
+    "NVLINK_PPCNT_PHYSICAL_LINK_DOWN_COUNTER": "link_downs",
+    "NVLINK_COUNT_LINK_RECOVERY_FAILED_EVENTS": "link_downs",
+    "NVLINK_COUNT_LINK_RECOVERY_SUCCESSFUL_EVENTS": "link_recoveries",
+    "NVLINK_COUNT_RX_ERRORS": "rx_errors",
+    "NVLINK_COUNT_RX_SYMBOL_ERRORS": "symbol_errors",
+    "NVLINK_COUNT_EFFECTIVE_ERRORS": "uncorrected_codewords",
+    "NVLINK_COUNT_TX_DISCARDS": "tx_discards",
+    "NVLINK_COUNT_TX_BYTES": "tx_bytes",
+    "NVLINK_COUNT_RX_BYTES": "rx_bytes",
+    "NVSWITCH_LINK_CRC_ERRORS": "rx_errors",
+    "NVSWITCH_LINK_REPLAY_ERRORS": "link_replays",
+    "NVSWITCH_LINK_RECOVERY_ERRORS": "link_recoveries",
+}
+# Where fabwatch's own series differ from the catalogue, to be in base units.
+_OWN = {
+    "fec_corrections_total": ("corrected_bits", 1),
+    "rx_wire_bytes_total": ("rx_bits", 8),
+    "speed_bytes_per_second": ("speed_gbps", _GBPS),
+    "raw_ber_ratio": ("raw_ber", 1),
+    "effective_ber_ratio": ("effective_ber", 1),
+    "bias_amperes": ("bias_ma", 1000),
+}
+# They say what things are called and how they are cabled.
+_INFO = re.compile(
+    r"node_uname_info|infiniband_(switch|hca)_(uplink_)?info|fabwatch_link_info"
+    r"|DCGM_FI_DEV_GPU_UTIL"
+)
+NVLINK_ENDING = re.compile(r"_(?:TOTAL|L([0-9]{1,2}))$")
+
+
+def is_wanted(name: str) -> bool:
+    meaning = meaning_of(name)
+    return bool(meaning.value if meaning else _INFO.fullmatch(name))
+
+
+@lru_cache(1 << 15)
+def meaning_of(name: str) -> Meaning | None:
+    for start, explain in _FAMILIES.items():
+        if name.startswith(start):
+            return explain(name.removeprefix(start))
+    return None
+
+
+def is_counter(value: str) -> bool:
+    return Spelling(value).is_counter
+
+
+def _node_infiniband(name: str) -> Meaning | None:
+    if name == "physical_state_id":
+        return Meaning("rdma", "up", _RDMA, code="physical state")
+    if name == "rate_bytes_per_second":
+        return Meaning("rdma", "speed_gbps", _RDMA, _GBPS)
+    return _infiniband_counter("rdma", _NODE_INFINIBAND.get(name), _RDMA)
+
+
+def _infiniband_exporter(name: str) -> Meaning | None:
+    name = name.removeprefix("port_")
+    if name in ("raw_rate_bytes_per_second", "rate_bytes_per_second"):
+        rank = _FABRIC + name.startswith("rate")  # That one is less its encoding.
+        return Meaning("fabric", "speed_gbps", rank, _GBPS, code="signalling rate")
+    return _infiniband_counter("fabric", _INFINIBAND_EXPORTER.get(name), _FABRIC)
+
+
+def _infiniband_counter(kind: Kind, native: str | None, rank: int) -> Meaning | None:
+    """The exporters have already turned words into bytes."""
+    if not (spelling := lookup(native or "")):
+        return None
+    ceiling = int(spelling.ceiling * spelling.scale) if spelling.bits < 64 else None
+    return Meaning(kind, spelling.value, rank, ceiling=ceiling)
+
+
+def _network(name: str) -> Meaning | None:
+    if name == "flags":
+        return Meaning("netdev", "enabled", _KERNEL, code="flags")
+    if name == "speed_bytes":
+        return Meaning("netdev", "speed_gbps", _KERNEL, _GBPS)
+    return Meaning("netdev", _NETWORK[name], _KERNEL) if name in _NETWORK else None
+
+
+def _ethtool(name: str) -> Meaning | None:
+    """With the driver's own name restored, it means what it does in `ethtool -S`."""
+    native = re.sub(r"^((?:received|transmitted)_(?:bytes|packets))_total$", r"\1", name)
+    native = native.replace("received", "rx").replace("transmitted", "tx")
+    for value, names in ETHERNET.items():
+        if fold(native) in (folded := [fold(each) for each in names]):
+            return Meaning("netdev", value, folded.index(fold(native)))
+    for _, spelling in parse_interface(Port("", ""), {native: 0}, {}).counters.values():
+        return Meaning("netdev", spelling.value, scale=spelling.scale, part=native)
+    return None
+
+
+def _dcgm(name: str) -> Meaning | None:
+    if name in _PCIE:
+        return Meaning("pcie", _PCIE[name], code="dcgm")
+    if name == "NVLINK_BANDWIDTH_TOTAL":  # It mixes both directions, so it only names the port.
+        return Meaning("nvlink", "")
+    field = NVLINK_ENDING.sub("", name)
+    if field in _NVLINK:
+        return Meaning("nvlink", _NVLINK[field], list(_NVLINK).index(field), code="dcgm")
+    return None
+
+
+def _own(name: str) -> Meaning | None:
+    value, scale = _OWN.get(name) or (name.removesuffix("_total"), 1)
+    return Meaning("own", value, scale=scale) if value in COUNTERS or value in GAUGES else None
+
+
+_FAMILIES: dict[str, Callable[[str], Meaning | None]] = {
+    "node_infiniband_": _node_infiniband,
+    "node_network_": _network,
+    "node_ethtool_": _ethtool,
+    "DCGM_FI_DEV_": _dcgm,
+    "infiniband_switch_": _infiniband_exporter,
+    "infiniband_hca_": _infiniband_exporter,
+    "fabwatch_port_": _own,
+}

@@ -1,0 +1,220 @@
+"""Pod and node lists, from the Kubernetes API or `kubectl get -o json`."""
+
+import re
+from collections.abc import Collection, Mapping
+from typing import Annotated, Any, Generic, NamedTuple, TypeVar
+
+from pydantic import AwareDatetime, ConfigDict, Field
+from pydantic.alias_generators import to_camel
+
+from fabwatch.formats.excerpt import json_opener
+from fabwatch.formats.json_document import Record, check, parse_json
+from fabwatch.formats.schedulers.listing import Phase
+from fabwatch.model.errors import ParseError
+from fabwatch.model.job import Outcome
+
+GPU_RESOURCES = ("nvidia.com/gpu", "amd.com/gpu")
+
+_BULKY = ("managedFields", "annotations", "env", "volumes", "images")
+_MIG = re.compile(r"nvidia\.com/mig-([1-7])g\.")
+_MIG_SLICES = 7  # In a whole GPU.
+_STOPPED_BY = frozenset({"PreemptionByScheduler", "EvictionByEvictionAPI", "DeadlineExceeded"})
+
+_Item = TypeVar("_Item")
+
+
+class Pod(NamedTuple):
+    """A pod that asks for GPUs."""
+
+    name: str
+    namespace: str
+    identity: str  # New whenever its work starts over, in a new pod or in the same one.
+    labels: Mapping[str, str]
+    owner: tuple[str, str] | None  # Its kind and name.
+    host: str | None
+    gpus: float
+    phase: Phase
+    start: float | None
+    end: float | None
+    outcome: Outcome | None
+
+
+class Page(NamedTuple, Generic[_Item]):
+    items: list[_Item]
+    next: str  # The token for the next page, or nothing.
+    uncounted: int = 0  # Running pods with resource claims, which do not say what they hold.
+
+
+class _Object(Record):
+    model_config = ConfigDict(alias_generator=to_camel)
+
+
+class _Owner(_Object):
+    kind: str
+    name: str
+    controller: bool = False
+
+
+class _Metadata(_Object):
+    name: str
+    namespace: str = "default"
+    uid: str = ""
+    labels: dict[str, str] = Field(default_factory=dict)
+    owner_references: tuple[_Owner, ...] = ()
+    deletion_timestamp: str = ""
+
+
+class _Resources(_Object):
+    limits: dict[str, str] = Field(default_factory=dict)
+
+
+class _Container(_Object):
+    name: str = ""
+    resources: _Resources | None = None
+
+
+class _Spec(_Object):
+    node_name: str | None = None
+    containers: tuple[_Container, ...] = ()
+    resource_claims: tuple[Any, ...] = ()
+    unschedulable: bool = False
+
+
+class _Span(_Object):
+    started_at: AwareDatetime | None = None
+    finished_at: AwareDatetime | None = None
+
+
+class _ContainerStatus(_Object):
+    name: str = ""
+    restart_count: int = 0
+    state: dict[str, _Span | None] = Field(default_factory=dict)
+    last_state: dict[str, _Span | None] = Field(default_factory=dict)
+
+
+class _Condition(_Object):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+    last_transition_time: AwareDatetime | None = None
+
+
+class _Status(_Object):
+    phase: str = "Pending"
+    reason: str = ""
+    start_time: AwareDatetime | None = None
+    conditions: tuple[_Condition, ...] = ()
+    container_statuses: tuple[_ContainerStatus, ...] = ()
+
+
+class _Resource(_Object):
+    """A pod or a node."""
+
+    kind: str | None = None  # The API leaves it out of a list's items.
+    metadata: _Metadata
+    spec: _Spec = Field(default_factory=_Spec)
+    status: _Status = Field(default_factory=_Status)
+
+
+class _ListMetadata(_Object):
+    next: Annotated[str, Field(validation_alias="continue")] = ""
+
+
+class _List(_Object):
+    kind: str = "List"
+    metadata: _ListMetadata = Field(default_factory=_ListMetadata)
+    items: tuple[_Resource, ...] = ()
+
+
+def recognise(head: str) -> bool:
+    pods = r'"kind"\s*:\s*"Pod(List)?"|"items"\s*:\s*\[\s*\]\s*,\s*"kind"\s*:\s*"List"'
+    return bool(json_opener(head) == "{" and re.search(pods, head) and '"metadata"' in head)
+
+
+def parse_pods(text: str | bytes, resources: Collection[str] = GPU_RESOURCES) -> Page[Pod]:
+    listed = _parse_list(text, "Pod")
+    pods, uncounted = [], 0
+    for item in listed.items:
+        gpus = {each.name: _gpus(item, each, resources) for each in item.spec.containers}
+        if any(gpus.values()):
+            pods.append(_pod(item, gpus))
+        elif item.spec.resource_claims and item.status.phase == "Running":
+            uncounted += 1
+    return Page(pods, listed.next, uncounted)
+
+
+def parse_unschedulable(text: str | bytes) -> Page[str]:
+    """The nodes that are cordoned or not ready."""
+    listed = _parse_list(text, "Node")
+    names = [
+        node.metadata.name
+        for node in listed.items
+        if node.spec.unschedulable
+        or any(each.type == "Ready" and each.status != "True" for each in node.status.conditions)
+    ]
+    return Page(names, listed.next)
+
+
+def _parse_list(text: str | bytes, kind: str) -> Page[_Resource]:
+    document = parse_json(text, _BULKY)
+    if isinstance(document, dict) and document.get("kind") == kind:
+        document = {"items": [document]}
+    listed = check(_List, document)
+    if listed.kind not in ("List", f"{kind}List") or "items" not in document:
+        raise ParseError(f"expected a {kind}List with its items")
+    return Page([each for each in listed.items if each.kind in (None, kind)], listed.metadata.next)
+
+
+def _gpus(pod: _Resource, container: _Container, resources: Collection[str]) -> float:
+    """Kubernetes refuses a request for a device that has no equal limit."""
+    total = 0.0
+    for name, count in container.resources.limits.items() if container.resources else ():
+        if (mig := _MIG.match(name)) or name in resources:
+            if not re.fullmatch(r"[0-9]{1,6}", count):
+                raise ParseError(f"pod {pod.metadata.name}: {name} is not a whole number")
+            total += int(count) * (int(mig[1]) / _MIG_SLICES if mig else 1)
+    return total
+
+
+def _pod(item: _Resource, gpus: Mapping[str, float]) -> Pod:
+    metadata, status = item.metadata, item.status
+    workers = [each for each in status.container_statuses if gpus.get(each.name)]
+    spans = [x for each in workers for x in (*each.state.values(), *each.last_state.values()) if x]
+    restarts = sum(each.restart_count for each in workers)
+    starts = [status.start_time, *(span.started_at for span in spans if restarts)]
+    start = max((each.timestamp() for each in starts if each), default=None)
+    phase, outcome = _phase(item)
+    ends = [span.finished_at for span in spans if span.finished_at] or [
+        each.last_transition_time for each in status.conditions if each.last_transition_time
+    ]
+    end = max([start or 0.0, *(each.timestamp() for each in ends)])
+    owners = sorted(metadata.owner_references, key=lambda owner: not owner.controller)
+    return Pod(
+        metadata.name,
+        metadata.namespace,
+        f"{metadata.uid or metadata.name}/{restarts}",
+        metadata.labels,
+        (owners[0].kind, owners[0].name) if owners else None,
+        item.spec.node_name,
+        sum(gpus.values()),
+        phase,
+        start,
+        end if phase is Phase.ENDED else None,
+        outcome,
+    )
+
+
+def _phase(pod: _Resource) -> tuple[Phase, Outcome | None]:
+    status = pod.status
+    reasons = {status.reason, *(x.reason for x in status.conditions if x.status == "True")}
+    if status.phase == "Succeeded":
+        return Phase.ENDED, Outcome.COMPLETED
+    if status.phase == "Failed" and reasons & _STOPPED_BY:
+        return Phase.ENDED, Outcome.STOPPED
+    if pod.metadata.deletion_timestamp:  # Being deleted makes a pod fail, which tells nothing.
+        return Phase.ENDING, None
+    if status.phase == "Failed":
+        return Phase.ENDED, Outcome.FAILED
+    if status.phase not in ("Pending", "Running", "Unknown"):
+        raise ParseError(f"pod {pod.metadata.name}: unknown phase {status.phase[:80]!r}")
+    return Phase.WAITING if status.phase == "Pending" else Phase.RUNNING, None

@@ -1,0 +1,34 @@
+"""One reading of a scheduler's queue, whatever its format."""
+
+from collections.abc import Sequence
+from enum import Enum, auto
+from typing import NamedTuple
+
+from fabwatch.model.job import Job
+
+
+class Phase(Enum):
+    WAITING = auto()  # To start, or to start again.
+    RUNNING = auto()
+    PAUSED = auto()
+    ENDING = auto()  # It has stopped, but when or how is not known.
+    ENDED = auto()
+
+
+class Entry(NamedTuple):
+    job: Job
+    phase: Phase
+    members: frozenset[str] = frozenset()  # Its pods. While any lives on, the run is the same.
+
+
+class Listing(NamedTuple):
+    entries: Sequence[Entry]
+    warnings: Sequence[str] = ()
+
+    def running(self) -> tuple[Job, ...]:
+        return tuple(job for job, phase, _ in self.entries if phase is Phase.RUNNING)
+
+    def runs(self) -> tuple[Job, ...]:
+        """The jobs that run or have run. One that was cancelled in the queue has no hosts."""
+        ended = (job for job, phase, _ in self.entries if phase is Phase.ENDED and job.nodes)
+        return (*self.running(), *ended)

@@ -1,0 +1,77 @@
+"""The text of `scontrol show job`, with or without `--details` and `--oneliner`."""
+
+import re
+
+from fabwatch.formats import hostlist
+from fabwatch.formats.schedulers import slurm_fields
+from fabwatch.formats.schedulers.listing import Entry, Listing
+from fabwatch.formats.schedulers.slurm_fields import gpus_in, optional, parse_hosts, parse_time
+from fabwatch.model.errors import ParseError
+from fabwatch.model.job import Job
+
+_RECORD = re.compile(r"^(?=[ \t]*JobId=[0-9])", re.MULTILINE)
+_FIELD = re.compile(r"(?<!\S)([A-Za-z_]+)=(\S*)")
+_DETAIL = re.compile(r"(?<!\S)Nodes=(\S+) +CPU_IDs=\S* +Mem=\S* +GRES(?:_IDX)?=(\S*)")
+# Text that users choose may hold spaces, and even what looks like a field.
+_TITLE = re.compile(r"(?<!\S)(?:Job)?Name=(.*?)(?= UserId=|$)", re.MULTILINE)
+_COMMENT = re.compile(r"^[ \t]*Comment=(.*)|(?<!\S)Comment=(.*?)(?= [A-Z]\w+=|$)", re.MULTILINE)
+_STATED = re.compile(r"(gpu[^,()]*:[0-9]+)\(IDX:[0-9,-]+\)")
+_NONE = "No jobs in the system"
+
+
+def recognise(head: str) -> bool:
+    return bool(_RECORD.search(head)) or head.strip() == _NONE
+
+
+def parse_jobs(text: str) -> Listing:
+    before, *records = _RECORD.split(text)
+    entries: list[Entry] = []
+    warnings: list[str] = []
+    line, tally = before.count("\n") + 1, hostlist.Tally()
+    for record in records:
+        try:
+            entries.append(_entry(record, warnings))
+            tally.add(entries[-1].job.nodes)
+        except ParseError as error:
+            raise ParseError(str(error), line) from None
+        line += record.count("\n")
+    return Listing(entries, warnings)
+
+
+def _entry(record: str, warnings: list[str]) -> Entry:
+    title, comment = _TITLE.search(record), _COMMENT.search(record)
+    fields = dict(reversed(_FIELD.findall(_TITLE.sub("", record, count=1))))  # The first wins.
+    name = fields["JobId"]
+    for key in ("JobState", "NodeList", "MinCPUsNode"):  # The last follows the GPUs.
+        if key not in fields:
+            raise ParseError(f"job {name} has no {key}; is the file cut off?")
+    hosts, details = parse_hosts(fields["NodeList"]), _DETAIL.findall(record)
+    detailed = sum(len(parse_hosts(nodes)) * gpus_in(gres) for nodes, gres in details)
+    for found in (each for _, gres in details for each in _STATED.finditer(gres)):
+        if gpus_in(found[0]) != gpus_in(found[1]):
+            warnings.append(f"job {name}: the count in {found[0]} is not that of its indices")
+    gpus = slurm_fields.count_gpus(
+        detailed,
+        fields.get("AllocTRES") or fields.get("TRES", ""),
+        fields.get("TresPerJob", ""),
+        fields.get("TresPerNode", ""),
+        len(hosts),
+    )
+    job = Job(
+        name,
+        hosts,
+        gpus,
+        parse_time(fields.get("StartTime", "")),
+        parse_time(fields.get("EndTime", "")),
+        title=optional(title[1].strip()) if title else None,
+        alias=_alias(fields),
+        partition=optional(fields.get("Partition")),
+        comment=optional((comment[1] or comment[2] or "").strip()) if comment else None,
+    )
+    return slurm_fields.entry(job, [fields["JobState"]])
+
+
+def _alias(fields: dict[str, str]) -> str | None:
+    if "ArrayJobId" in fields and fields.get("ArrayTaskId", "").isdecimal():
+        return f"{fields['ArrayJobId']}_{fields['ArrayTaskId']}"
+    return f"{fields['HetJobId']}+{fields.get('HetJobOffset', 0)}" if "HetJobId" in fields else None

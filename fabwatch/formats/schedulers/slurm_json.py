@@ -1,0 +1,146 @@
+"""The JSON of `squeue --json` and slurmrestd, from 21.08 (v0.0.37) to 25.11 (v0.0.44)."""
+
+import re
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+from fabwatch.formats import hostlist
+from fabwatch.formats.excerpt import json_opener
+from fabwatch.formats.json_document import Record, check, parse_json
+from fabwatch.formats.schedulers import slurm_fields
+from fabwatch.formats.schedulers.listing import Entry, Listing
+from fabwatch.model.errors import ParseError
+from fabwatch.model.job import Job
+
+_BULKY = ("job_resources",)  # It lists every core.
+_NO_VALUE = 0xFFFFFFFE  # How Slurm marks a number as not set, where it does not say null.
+_OUT_OF_SERVICE = frozenset({"DOWN", "DRAIN", "FAIL", "INVALID_REG"})
+
+
+def _unwrapped(value: object) -> object:
+    """From 23.02 on, most numbers are {"set": true, "infinite": false, "number": 5}."""
+    if isinstance(value, dict):
+        return value.get("number") if value.get("set") and not value.get("infinite") else None
+    return None if value == _NO_VALUE else value
+
+
+_Number = Annotated[Annotated[int, Field(ge=0, lt=10**11)] | None, BeforeValidator(_unwrapped)]
+_Words = Annotated[list[str], BeforeValidator(lambda x: x.split("+") if isinstance(x, str) else x)]
+
+
+class _Job(Record):
+    job_id: int
+    job_state: _Words
+    nodes: str = ""
+    name: str = ""
+    partition: str = ""
+    comment: str = ""
+    start_time: _Number = None
+    end_time: _Number = None
+    array_job_id: _Number = None
+    array_task_id: _Number = None
+    het_job_id: _Number = None
+    het_job_offset: _Number = None
+    gres_detail: tuple[str, ...] = ()
+    tres_alloc_str: str = ""
+    tres_per_job: str = ""
+    tres_per_node: str = ""
+
+
+class _Node(Record):
+    name: str
+    state: _Words
+    state_flags: tuple[str, ...] = ()
+
+
+class _Error(Record):
+    description: str = ""
+    error: str = ""
+
+
+class _Answer(Record):
+    errors: tuple[_Error, ...] = ()
+    jobs: list[_Job] | None = None
+    nodes: list[_Node] | None = None
+
+    @property
+    def complaint(self) -> str | None:
+        if not self.errors:
+            return None
+        said = ": ".join(filter(None, (self.errors[0].description, self.errors[0].error)))
+        return f"Slurm reports {said[:200]!r}"
+
+
+def recognise(head: str) -> bool:
+    opener = json_opener(head)
+    if opener == "[":  # The list alone, as `jq .jobs` leaves it.
+        return '"job_id"' in head and '"job_state"' in head
+    return bool(
+        opener
+        and re.search(r'"jobs"\s*:\s*\[', head)
+        and re.search(r'"(job_id|last_backfill|[Ss]lurm)"\s*:', head)
+    )
+
+
+def parse_jobs(text: str | bytes) -> Listing:
+    document: Any = parse_json(text, _BULKY)
+    answer = check(_Answer, {"jobs": document} if isinstance(document, list) else document)
+    # With slurmctld down, squeue exits with 0 and lists no jobs: only `errors` tells.
+    if answer.jobs is None or (answer.complaint and not answer.jobs):
+        raise ParseError(_without("jobs", answer))
+    tally = hostlist.Tally()
+    entries = [_entry(job, tally) for job in answer.jobs]
+    return Listing(entries, list(filter(None, [answer.complaint])))
+
+
+def parse_unschedulable(text: str | bytes) -> frozenset[str]:
+    answer = check(_Answer, parse_json(text))
+    if answer.nodes is None or (answer.complaint and not answer.nodes):
+        raise ParseError(_without("nodes", answer))
+    return frozenset(
+        node.name
+        for node in answer.nodes
+        if _OUT_OF_SERVICE & {word.upper() for word in (*node.state, *node.state_flags)}
+    )
+
+
+def parse_complaint(text: str | bytes) -> str | None:
+    """What slurmrestd says with a failing status, if it is JSON."""
+    try:
+        return check(_Answer, parse_json(text)).complaint
+    except ParseError:
+        return None
+
+
+def _without(key: str, answer: _Answer) -> str:
+    if answer.complaint:
+        return f"no {key} are listed, and {answer.complaint}; is slurmctld up?"
+    return f"expected a list named {key!r}"
+
+
+def _entry(job: _Job, tally: hostlist.Tally) -> Entry:
+    try:
+        hosts = tally.add(slurm_fields.parse_hosts(job.nodes))
+        detailed = sum(map(slurm_fields.gpus_in, job.gres_detail))
+        resources = job.tres_alloc_str, job.tres_per_job, job.tres_per_node
+        listed = Job(
+            str(job.job_id),
+            hosts,
+            slurm_fields.count_gpus(detailed, *resources, len(hosts)),
+            job.start_time or None,
+            job.end_time or None,
+            title=job.name or None,
+            alias=_alias(job),
+            partition=job.partition or None,
+            comment=job.comment or None,
+        )
+        return slurm_fields.entry(listed, job.job_state)
+    except ParseError as error:
+        raise ParseError(f"job {job.job_id}: {error}") from None
+
+
+def _alias(job: _Job) -> str | None:
+    if job.array_job_id and job.array_task_id is not None:
+        return f"{job.array_job_id}_{job.array_task_id}"
+    return f"{job.het_job_id}+{job.het_job_offset or 0}" if job.het_job_id else None

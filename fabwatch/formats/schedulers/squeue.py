@@ -1,0 +1,146 @@
+"""The columns that squeue, sacct and sinfo print."""
+
+import re
+
+from fabwatch.formats import hostlist
+from fabwatch.formats.excerpt import without_prompts
+from fabwatch.formats.schedulers import slurm_fields
+from fabwatch.formats.schedulers.listing import Entry, Listing, Phase
+from fabwatch.formats.schedulers.slurm_fields import optional, parse_hosts, parse_time, phase_of
+from fabwatch.model.errors import ParseError
+from fabwatch.model.job import Job
+
+SINFO_FORMAT = "%N %T"
+
+# Meta's GPU cluster monitor, gcm, saves these fields with no header. Its versions add more.
+_GCM_SEPARATOR = "|#"
+_GCM_COLUMNS = {
+    "TRES_PER_NODE": 0,
+    "JOBID": 2,
+    "RAW_JOBID": 3,
+    "NAME": 4,
+    "STATE": 9,
+    "NODELIST": 15,
+    "START_TIME": 18,
+    "COMMENT": 23,
+    "PARTITION": 24,
+    "TRES_ALLOC": 28,
+}
+_GCM_ROW = re.compile(r"\s*(?:[^|\n]*\|#){2}[0-9][^|\n]*\|#[0-9]+\|#")
+_SYNONYMS = {"ST": "STATE", "NODELIST(REASON)": "NODELIST", "GRES": "TRES_PER_NODE"}
+# Only with --parsable: without it, sacct cuts host lists short.
+_SACCT_SEPARATOR = "|"
+_SACCT_COLUMNS = {
+    "JobID": "JOBID",
+    "JobName": "NAME",
+    "State": "STATE",
+    "NodeList": "NODELIST",
+    "Start": "START_TIME",
+    "End": "END_TIME",
+    "AllocTRES": "TRES_ALLOC",
+    "Partition": "PARTITION",
+    "Comment": "COMMENT",
+}
+_WORD = re.compile(r"\([^()]*\)(?!\S)|\S+")  # A reason to wait is in brackets, and may be prose.
+_GPU_COLUMNS = ("TRES_ALLOC", "TRES_PER_JOB", "TRES_PER_NODE")
+_HEADER_WITHIN = 10  # Lines. A prompt may come first, and `squeue --long` prints the date.
+_OUT_OF_SERVICE = ("down", "drain", "fail", "inval")
+
+
+def recognise(head: str) -> bool:
+    return bool(_GCM_ROW.match(head) or _header(head.split("\n", _HEADER_WITHIN)))
+
+
+def parse_jobs(text: str) -> Listing:
+    lines = without_prompts(text).split("\n")
+    first, separator, names = _header(lines) or (0, _GCM_SEPARATOR, _gcm_names(text))
+    entries, tally = [], hostlist.Tally()
+    for number, line in enumerate(lines[first:], first + 1):
+        if not line.strip():
+            continue
+        if line.startswith("CLUSTER: "):  # Job ids and host names may repeat in the next one.
+            raise ParseError("a second cluster starts here; give squeue -M one cluster", number)
+        cells = line.split(separator) if separator else _spaced_cells(line, names)
+        if len(cells) != len(names):
+            raise ParseError(f"{len(cells)} fields are too few or too many; use --json", number)
+        # Of columns with one name, the first counts.
+        row = {name: cell.strip() for name, cell in zip(names[::-1], cells[::-1], strict=True)}
+        if "." in row["JOBID"]:  # A step of the job above.
+            continue
+        try:
+            entries.append(_entry(row))
+            tally.add(entries[-1].job.nodes)
+        except ParseError as error:
+            raise ParseError(str(error), number) from None
+    if set(names).isdisjoint(_GPU_COLUMNS):
+        return Listing(entries, ["it has no column for GPUs, so all count 0; use squeue --json"])
+    return Listing(entries)
+
+
+def parse_unschedulable(text: str) -> frozenset[str]:
+    """Take what sinfo prints for SINFO_FORMAT, with no header."""
+    hosts: set[str] = set()
+    tally = hostlist.Tally()
+    for number, line in enumerate(text.splitlines(), 1):
+        if len(cells := line.split()) > 2:
+            raise ParseError(f"expected hosts and a state, got {line[:80]!r}", number)
+        if len(cells) == 2 and cells[1].lower().startswith(_OUT_OF_SERVICE):
+            try:
+                hosts.update(tally.add(parse_hosts(cells[0])))
+            except ParseError as error:
+                raise ParseError(str(error), number) from None
+    return frozenset(hosts)
+
+
+def _header(lines: list[str]) -> tuple[int, str | None, list[str]] | None:
+    """Its line number, its separator and its names."""
+    for number, line in enumerate(lines[:_HEADER_WITHIN], 1):
+        separator = next((each for each in (_GCM_SEPARATOR, *"|,;\t") if each in line), None)
+        known = _SYNONYMS | (_SACCT_COLUMNS if separator == _SACCT_SEPARATOR else {})
+        names = [known.get(name, name) for name in map(str.strip, line.split(separator))]
+        if {"JOBID", "STATE", "NODELIST"} <= set(names):
+            return number, separator, names
+    return None
+
+
+def _gcm_names(text: str) -> list[str]:
+    width = len(text.lstrip().partition("\n")[0].split(_GCM_SEPARATOR))
+    names = {place: name for name, place in _GCM_COLUMNS.items()}
+    return [names.get(place, "") for place in range(max(width, max(names) + 1))]
+
+
+def _spaced_cells(line: str, names: list[str]) -> list[str]:
+    """A job's name may hold spaces, and a job that waits may have no hosts. Its state tells."""
+    words, hosts = _WORD.findall(line), names.index("NODELIST")
+    for columns in (names, names[:hosts] + names[hosts + 1 :]):
+        cells = list(words)
+        free = next((columns.index(x) for x in ("NAME", "COMMENT", "REASON") if x in columns), None)
+        if free is not None and len(cells) > len(columns):
+            beyond = free + 1 + len(cells) - len(columns)
+            cells[free:beyond] = [" ".join(cells[free:beyond])]
+        if len(cells) == len(columns) and (phase := phase_of(cells[columns.index("STATE")])):
+            if columns is names:
+                return cells
+            if phase is not Phase.RUNNING:
+                return [*cells[:hosts], "", *cells[hosts:]]
+    return words
+
+
+def _entry(row: dict[str, str]) -> Entry:
+    name, nodes = row["JOBID"], row["NODELIST"]
+    if not name[:1].isdecimal():
+        raise ParseError(f"expected a job id, got {name[:80]!r}")
+    hosts = () if nodes.startswith("(") else parse_hosts(nodes)
+    allocated, per_job, per_node = (row.get(column, "") for column in _GPU_COLUMNS)
+    job = Job(
+        name,
+        hosts,
+        slurm_fields.count_gpus(0, allocated, per_job, per_node, len(hosts)),
+        parse_time(row.get("START_TIME", "")),
+        parse_time(row.get("END_TIME", "")),
+        title=optional(row.get("NAME")),
+        alias=None if row.get("RAW_JOBID") == name else row.get("RAW_JOBID"),
+        partition=optional(row.get("PARTITION")),
+        comment=optional(row.get("COMMENT")),
+    )
+    return slurm_fields.entry(job, row["STATE"].split()[:1])  # sacct adds "by UID".

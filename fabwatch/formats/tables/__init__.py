@@ -1,0 +1,1 @@
+"""Users' tables: traces, cabling, jobs, hosts and pace, however they were saved."""

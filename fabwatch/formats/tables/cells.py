@@ -1,0 +1,197 @@
+"""A table's cells as names, numbers, counts and times. Nothing doubtful is guessed."""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fabwatch.formats.tables import number_text, time_text
+from fabwatch.formats.tables.columns import Column
+from fabwatch.formats.tables.name_text import cleaned
+from fabwatch.formats.tables.number_text import PLACEHOLDERS, Quantity, read_number
+from fabwatch.model.arrays import Counts, Doubles, Indices
+from fabwatch.model.batch import MISSING
+from fabwatch.model.catalogue import fold
+
+_UNSUPPORTED = MISSING - np.uint64(1)  # How ibdiagnet marks a counter that a device lacks.
+_EXACT = 2.0**53  # Floats hold every whole number below this.
+_LAST_SECOND = 1e11  # Later "seconds" are milliseconds, microseconds or nanoseconds.
+# Dates as a spreadsheet's count of days, as 20260131, and with minutes or seconds after that.
+_DATES_AS_NUMBERS = (44_000, 50_000), (2e7, 2.1e7), (2e11, 2.1e11), (2e13, 2.1e13)
+_ANY = Quantity()
+
+_Value = TypeVar("_Value")
+
+
+def texts(column: Column, read: Callable[[str], str | None] = str) -> list[str | None]:
+    """None where empty. `read` is a function of `name_text`."""
+    place, distinct = names(column, read)
+    return [distinct[at] for at in place.tolist()]
+
+
+def names(
+    column: Column, read: Callable[[str], str | None] = str
+) -> tuple[Indices, list[str | None]]:
+    """Each row's place in a list of names, which is short but may repeat one."""
+    return _each(column, _as_text(column), lambda text: read(cleaned(text)), None)
+
+
+def numbers(column: Column, quantity: Quantity = _ANY) -> Doubles:
+    """NaN where unknown."""
+    cells = column.cells
+    if not _is_number(cells):
+        cells = _as_text(column)
+    if (values := _cast(cells, pa.float64())) is not None:
+        plain = np.asarray(values, np.float64)
+        if _is_number(cells) or not _holds(cells, number_text.IN_DOUBT, abs(plain) < 1000):
+            return plain
+    place, distinct = _each(column, _known(cells), _number_reader(column, quantity), np.nan)
+    return np.array(distinct, np.float64)[place]
+
+
+def counts(column: Column, unit: float = 1) -> Counts:
+    """Running totals in multiples of `unit`: exact to 64 bits, and MISSING where unknown."""
+    cells, total = column.cells, "a running total of 0 or more"
+    if unit == 1 and (exact := _cast(cells, pa.uint64())) is not None:
+        unknown = pa.scalar(int(MISSING), pa.uint64())
+        return _supported(np.asarray(exact.fill_null(unknown) if exact.null_count else exact))
+    quantity = Quantity(whole=unit == 1)
+    values = numbers(column, quantity) / unit
+    _refuse(column, (values < 0) | (values > 2.0**64), total)
+    raw = np.where(values < 2.0**64, values, 0).round().astype(np.uint64)
+    raw[~(values < 2.0**64)] = MISSING
+    if unit == 1 and pa.types.is_string(cells.type):
+        if _holds(cells, number_text.ROUNDED, values > 1e11):
+            row = pc.index(pc.match_substring_regex(cells, number_text.ROUNDED), True).as_py()
+            raise column.error(row, "every digit of a total (a spreadsheet has rounded it)")
+        read, large = _number_reader(column, quantity), np.flatnonzero(values >= _EXACT)
+        exact = [min(int(read(text)), int(MISSING)) for text in cells.take(large).to_pylist()]
+        raw[large] = np.array(exact, np.uint64)
+    return _supported(raw)
+
+
+def _supported(raw: Counts) -> Counts:
+    unsupported = raw == _UNSUPPORTED
+    return np.where(unsupported, MISSING, raw) if unsupported.any() else raw
+
+
+def times(column: Column) -> Doubles:
+    """Unix seconds, and NaN where unknown. A time with no zone is UTC."""
+    cells = column.cells
+    if pa.types.is_timestamp(cells.type):
+        seconds = _seconds(cells)
+    elif _is_number(cells):
+        seconds = _from_numbers(column, numbers(column))
+    else:
+        seconds = _from_text(column)
+    _refuse(column, (seconds < 0) | (seconds >= _LAST_SECOND), time_text.EXPECTED)
+    return seconds
+
+
+def _from_text(column: Column) -> Doubles:
+    cells, origin = _as_text(column), column.origin
+    place, distinct = _distinct(cells)
+    for zone in ("UTC", None):
+        if (stamps := _cast(distinct, pa.timestamp("us", zone))) is not None:
+            return _seconds(stamps)[place]
+    if (values := _cast(distinct, pa.float64())) is not None:
+        return _from_numbers(column, np.asarray(values, np.float64)[place])
+
+    def read(text: str) -> float:
+        with suppress(ValueError):
+            if re.search(r"\d", text):
+                return read_number(text, _ANY, origin.decimal_mark, origin.localised)
+        return time_text.read_time(text, origin.day_first)
+
+    place, seconds = _each(column, _known(cells), read, np.nan)
+    return _from_numbers(column, np.array(seconds, np.float64)[place])
+
+
+def _from_numbers(column: Column, values: Doubles) -> Doubles:
+    known = ~np.isnan(values)
+    for low, high in _DATES_AS_NUMBERS:
+        inside = (values >= low) & (values < high)
+        # A time counted from 0 passes through these too, but does not start there.
+        if inside.any() and (inside == known).all() and _is_first_part(column, known):
+            _refuse(column, known, f"{time_text.EXPECTED}, not a date written as a number")
+    for _ in range(3):
+        if (finer := values >= _LAST_SECOND).any():
+            values = np.where(finer, values / 1000, values)
+    return values
+
+
+def _is_first_part(column: Column, known: Any) -> bool:
+    sample = column.origin.sample.get(fold(column.name))
+    return sample is not None and bool(pc.is_in(column.cells[int(known.argmax())], sample).as_py())
+
+
+def _seconds(stamps: Any) -> Doubles:
+    per_second = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}[stamps.type.unit]
+    ticks: Doubles = np.asarray(stamps.cast(pa.int64()).cast(pa.float64(), safe=False))
+    return ticks / float(per_second)
+
+
+def _number_reader(column: Column, quantity: Quantity) -> Callable[[str], float]:
+    origin = column.origin
+    return lambda text: read_number(text, quantity, origin.decimal_mark, origin.localised)
+
+
+def _each(
+    column: Column, cells: Any, read: Callable[[str], _Value], unknown: _Value
+) -> tuple[Indices, list[_Value]]:
+    """Reads each distinct cell once. A ValueError from `read` says what was expected."""
+    place, distinct = _distinct(cells)
+    values: list[_Value] = []
+    try:
+        for text in distinct.to_pylist():
+            values.append(unknown if text is None else read(text))
+    except ValueError as error:
+        raise column.error(int((place == len(values)).argmax()), str(error)) from None
+    return place, values
+
+
+def _distinct(cells: Any) -> tuple[Indices, Any]:
+    """The distinct cells, and each row's place among them."""
+    encoded = pc.dictionary_encode(cells, null_encoding="encode")
+    encoded = encoded.combine_chunks() if isinstance(encoded, pa.ChunkedArray) else encoded
+    return np.asarray(encoded.indices, np.intp), encoded.dictionary
+
+
+def _is_number(cells: Any) -> bool:
+    kinds = pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean
+    return any(is_kind(cells.type) for is_kind in kinds)
+
+
+def _as_text(column: Column) -> Any:
+    try:
+        return column.cells.cast(pa.string())
+    except pa.ArrowException:
+        raise column.error(0, "text or a number") from None
+
+
+def _known(cells: Any) -> Any:
+    return pc.if_else(pc.is_in(cells, pa.array(PLACEHOLDERS)), None, cells)
+
+
+def _cast(cells: Any, kind: Any) -> Any:
+    """None unless every cell is plainly of that type, or unknown."""
+    if pa.types.is_string(cells.type):
+        cells = _known(cells)
+    with suppress(pa.ArrowException):
+        for few in (1, 100):  # Each cell that fails is slow.
+            cells.slice(0, few).cast(kind, safe=kind != pa.float64())
+        return cells.cast(kind, safe=kind != pa.float64())
+    return None
+
+
+def _holds(cells: Any, pattern: str, among: Any) -> bool:
+    return bool(pc.any(pc.match_substring_regex(cells.filter(among), pattern)).as_py())
+
+
+def _refuse(column: Column, bad: np.ndarray[Any, Any], expected: str) -> None:
+    if bad.any():
+        raise column.error(int(bad.argmax()), expected)

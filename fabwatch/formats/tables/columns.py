@@ -1,0 +1,97 @@
+"""A table in memory: named columns, and where each row came from."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fabwatch.formats.tables import number_text, time_text
+from fabwatch.formats.tables.containers.part import SHEET_ROWS
+from fabwatch.model.arrays import Indices
+from fabwatch.model.catalogue import fold
+from fabwatch.model.errors import ParseError
+
+_LABEL = re.compile(r"(port|node|rack)[ab]?|job|nodes|host|name|cable|comment|module.*")
+
+
+@dataclass(frozen=True)
+class Origin:
+    """How a table's file is written. Its first part decides, so that all parts read alike."""
+
+    sample: Mapping[str, Any]  # That part's cells, by folded name.
+    localised: bool
+    sheets: Sequence[str]
+
+    @cached_property
+    def decimal_mark(self) -> str | None:
+        marks = [mark for mark, proof in number_text.PROOFS.items() if self._holds(proof)]
+        return marks[0] if len(marks) == 1 else None
+
+    @cached_property
+    def day_first(self) -> bool | None:
+        day, month = self._holds(time_text.DAY_FIRST), self._holds(time_text.MONTH_FIRST)
+        return None if day == month else day
+
+    def place(self, line: int) -> str:
+        if not self.sheets:
+            return f"line {line}"
+        return f"sheet {self.sheets[line // SHEET_ROWS]!r}, row {line % SHEET_ROWS}"
+
+    def error(self, message: str, line: int) -> ParseError:
+        return ParseError(f"{self.place(line)}: {message}")
+
+    def _holds(self, pattern: str) -> bool:
+        """Port 1.1 and its like prove nothing."""
+        return any(
+            pc.any(pc.match_substring_regex(cells, pattern)).as_py()
+            for name, cells in self.sample.items()
+            if pa.types.is_string(cells.type) and not _LABEL.fullmatch(name)
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Column:
+    name: str  # As typed.
+    cells: Any  # A pyarrow array. Unknown is null.
+    lines: Indices
+    origin: Origin
+
+    def error(self, row: int, expected: str) -> ParseError:
+        try:
+            cell = self.cells.slice(row, 1).cast(pa.string())[0].as_py()
+        except pa.ArrowException:
+            cell = str(self.cells.type)
+        found = "nothing" if cell is None else repr(cell[:80])
+        message = f"{self.name}: expected {expected}, got {found}"
+        return self.origin.error(message, int(self.lines[row]))
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    columns: Mapping[str, Column]  # By folded name.
+    lines: Indices
+    origin: Origin
+    warnings: list[str] = field(default_factory=list)  # What had to be left out.
+
+    def require(self, name: str) -> Column:
+        column = self.columns[fold(name)]
+        if column.cells.null_count:
+            raise column.error(pc.index(column.cells.is_null(), True).as_py(), "a value")
+        return column
+
+    def skip(self, line: int, reason: str) -> None:
+        self.warnings.append(f"{self.origin.place(line)}: skipped, since {reason}")
+
+    def left_out(self, known: Sequence[str]) -> list[str]:
+        """Once it has been parsed: the warnings, with one for each unknown column."""
+        folded = set(map(fold, known))
+        unknown = [skipped(each.name) for name, each in self.columns.items() if name not in folded]
+        return unknown + self.warnings
+
+
+def skipped(name: str) -> str:
+    return f"skipped the unknown column {name!r}"

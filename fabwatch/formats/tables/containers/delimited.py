@@ -1,0 +1,152 @@
+"""CSV, with commas, tabs, semicolons or bars between its cells."""
+
+import csv
+import io
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from fabwatch.formats.tables.containers import part
+from fabwatch.formats.tables.containers.part import Part, Types, lacking, no_header, read_lines
+from fabwatch.formats.tables.number_text import PLACEHOLDERS
+from fabwatch.model.arrays import Indices
+from fabwatch.model.errors import ParseError
+
+_SEPARATORS = ",\t;|"
+_HEADER_CHARACTERS = 1 << 17
+_TRIED_CHARACTERS = 1 << 16  # Of a long table, to see which of its columns are plain.
+_LINES_IN_A_ROW = 100  # A quoted cell may hold line breaks.
+
+csv.field_size_limit(part.LONGEST_LINE)
+
+
+def parts(block: str, text: IO[str], required: Sequence[str], types: Types) -> Iterator[Part]:
+    """`block` is the first lines, and `text` the rest."""
+    names, separator, above = _header(block, required)
+    block, first = "".join(block.split("\n", above)[above:]), above + 1
+    expected = {at: kind for at, name in enumerate(names) if (kind := types(name))}
+    needed = next(x for x in range(len(names) + 1) if not lacking(required, names[:x]))
+    typed: dict[int, Any] = {}  # Reading numbers directly is quicker, once they prove plain.
+    sample: Sequence[Any] = ()
+    if len(block) > 16 * _TRIED_CHARACTERS and expected:
+        start = block[: block.rfind("\n", 0, _TRIED_CHARACTERS) + 1]
+        if sample := _regular(start, separator, len(names), {}) or ():
+            typed = _plain(sample, expected, separator)
+    while True:
+        block = _with_quotes_closed(block, text, first)
+        columns = _regular(block, separator, len(names), typed) if typed else None
+        if columns is None and (columns := _regular(block, separator, len(names), {})):
+            typed = expected = _plain(columns, expected, separator)
+        warnings: list[str] = []
+        if columns is None:
+            columns, lines = _irregular(block, separator, len(names), needed, first, warnings)
+        else:
+            lines = np.arange(first, first + len(columns[0]))
+        yield Part(names, columns, lines, separator == ";", warnings=warnings, sample=sample)
+        first = int(lines[-1]) + 1 if len(lines) else first
+        if not (block := read_lines(text, part.PART_CHARACTERS, first)):
+            return
+
+
+def _header(block: str, required: Sequence[str]) -> tuple[list[str], str, int]:
+    """Its names, its separator, and the line on which it ends."""
+    lines = block[:_HEADER_CHARACTERS].split("\n")[: part.HEADER_WITHIN]
+    tried: list[tuple[int, list[str]]] = []
+    for at, line in enumerate(lines):
+        # The first name may be wrapped, which leaves its line with a quote and no separator.
+        for separator in (each for each in _SEPARATORS if each in line or '"' in line):
+            below = (each + "\n" for each in lines[at : at + _LINES_IN_A_ROW])
+            reader = csv.reader(below, delimiter=separator, skipinitialspace=True)
+            if not lacking(required, names := next(reader)):
+                return names, separator, at + reader.line_num
+            tried.append((at + 1, names))
+    raise no_header(required, tried)
+
+
+def _with_quotes_closed(block: str, text: IO[str], first: int) -> str:
+    """A part must not end within a cell."""
+    quotes = block.count('"') if '"' in block else 0
+    more: list[str] = []
+    while quotes % 2 and len(more) < _LINES_IN_A_ROW:
+        more.append(read_lines(text, 0, first))
+        quotes += more[-1].count('"')
+    return "".join([block, *more])
+
+
+def _regular(block: str, separator: str, width: int, typed: dict[int, Any]) -> list[Any] | None:
+    """The columns, if each line is one full row and holds the types given."""
+    quoted = '"' in block
+    if quoted and (block.count('"') % 2 or ' "' in block):
+        return None
+    types = {str(at): typed.get(at, pa.string()) for at in range(width)}
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.py_buffer(block.encode()),
+            pyarrow.csv.ReadOptions(column_names=list(types)),
+            pyarrow.csv.ParseOptions(
+                delimiter=separator, newlines_in_values=quoted, ignore_empty_lines=False
+            ),
+            pyarrow.csv.ConvertOptions(
+                check_utf8=False, column_types=types, null_values=["", *PLACEHOLDERS]
+            ),
+        )
+    except pa.ArrowInvalid:
+        return None
+    if quoted and len(table) != block.count("\n", 0, -1) + 1:
+        return None
+    return list(table.columns)
+
+
+def _plain(columns: Sequence[Any], expected: dict[int, Any], separator: str) -> dict[int, Any]:
+    """Those of the expected types that these columns have, with no doubt about 1.600."""
+    plain, doubt = {}, separator == ";"
+    for at, kind in expected.items():
+        cells = columns[at]
+        with suppress(pa.ArrowInvalid):
+            pc.if_else(pc.is_in(cells, pa.array(["", *PLACEHOLDERS])), None, cells).cast(kind)
+            plain[at] = kind
+        doubt = doubt or (at not in plain and pc.any(pc.match_substring(cells, ",")).as_py())
+    return {at: kind for at, kind in plain.items() if not doubt or pa.types.is_integer(kind)}
+
+
+def _irregular(
+    block: str, separator: str, width: int, needed: int, first: int, warnings: list[str]
+) -> tuple[list[Any], Indices]:
+    """Slowly, but it can pad a short row and point to a long one. A row needs `needed` cells."""
+    written = io.StringIO(block if block.endswith("\n") else block + "\n").readlines()
+    reader = csv.reader(written, delimiter=separator, skipinitialspace=True)
+    rows, lines, start = [], [], 0
+    for row in reader:
+        if any("\n" in cell for cell in row):
+            _check_quotes(written[start : reader.line_num], separator, first + start)
+        if any(cell.strip() for cell in row[width:]):
+            raise ParseError(
+                f"{len(row)} cells under {width} headers;"
+                f" put quotes around any cell that holds {separator!r}",
+                first + start,
+            )
+        rows.append((row + [""] * width)[:width])
+        start = reader.line_num
+        lines.append(first + start - 1)
+    if block and not block.endswith("\n") and len(row) < width and any(map(str.strip, row)):
+        is_note, reason = row[0].startswith(("#", "`")), "it has too few cells and no end"
+        if not is_note and not any(rows[-1][max(needed - 1, 0) :]):
+            rows.pop()
+            warnings.append(f"skipped line {lines.pop()}: {reason}; is the file cut off?")
+        elif len(row) > 1:
+            warnings.append(f"line {lines[-1]}: {reason}; is the file cut off?")
+    columns = [pa.array([row[at] for row in rows], pa.string()) for at in range(width)]
+    return columns, np.array(lines, np.intp)
+
+
+def _check_quotes(lines: Sequence[str], separator: str, first: int) -> None:
+    """A quote that is left open would swallow the rows below it."""
+    try:
+        next(csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True))
+    except csv.Error:
+        raise ParseError("a quote opens a cell, and none closes it; add one", first) from None

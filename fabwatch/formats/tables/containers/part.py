@@ -1,0 +1,64 @@
+"""What every kind of file gives: some rows of a table, as they were written."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import IO, Any
+
+from fabwatch.formats.text import with_plain_line_ends
+from fabwatch.model.arrays import Indices
+from fabwatch.model.catalogue import fold
+from fabwatch.model.errors import ParseError
+
+PART_CHARACTERS = 8 << 20
+LONGEST_LINE = 64 << 20  # A million hosts, each written out, fit in it.
+HEADER_WITHIN = 1000  # Rows. A title or notes may come first.
+SHEET_ROWS = 1 << 21  # A row of a workbook is numbered: its sheet's place times this, plus its own.
+
+# The pyarrow type that a column is expected to have, by its name. None for text.
+Types = Callable[[str], Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    names: Sequence[str]
+    columns: Sequence[Any]  # pyarrow arrays.
+    lines: Indices
+    # Whether the file is of a kind in which 1.600 is as likely to be 1600 as 1.6.
+    localised: bool = False
+    sheets: Sequence[str] = ()
+    warnings: list[str] = field(default_factory=list)
+    sample: Sequence[Any] = ()  # Each column's first cells as text, if it may have been converted.
+
+
+class NoHeaderError(ParseError):
+    """The data is not a table with the wanted columns."""
+
+    def __init__(self, message: str, line: int | None = None, nearly: bool = False) -> None:
+        super().__init__(message, line)
+        self.nearly = nearly  # It looks meant to be one.
+
+
+def lacking(required: Sequence[str], names: Iterable[str]) -> list[str]:
+    found = set(map(fold, names))
+    return [name for name in required if fold(name) not in found]
+
+
+def no_header(
+    required: Sequence[str], rows: Iterable[tuple[int | None, Sequence[str]]]
+) -> NoHeaderError:
+    """It tells of the row that comes closest."""
+    gaps = ((lacking(required, names), line) for line, names in rows)
+    absent, line = min(gaps, key=lambda gap: len(gap[0]), default=(list(required), 1))
+    message = f"no column named {', '.join(absent)}; the header needs {', '.join(required)}"
+    if len(absent) == len(required):
+        message += ", with commas, semicolons or tabs between them"
+    return NoHeaderError(message, line, nearly=len(required) - len(absent) >= 2)
+
+
+def read_lines(text: IO[str], characters: int, first: int) -> str:
+    """Whole lines, of about that length in all. `first` is the number of the first."""
+    block, rest = text.read(characters), text.readline(LONGEST_LINE)
+    if len(rest) == LONGEST_LINE:
+        message = f"longer than the limit of {LONGEST_LINE >> 20} MiB for a line"
+        raise ParseError(message, first + block.count("\n"))
+    return with_plain_line_ends(block + rest)

@@ -1,0 +1,62 @@
+"""Reads a small table's columns as Python values, with None for what is unknown."""
+
+import math
+from collections.abc import Callable
+from enum import StrEnum
+from typing import TypeVar
+
+from fabwatch.formats.tables import cells, name_text
+from fabwatch.formats.tables.number_text import Quantity
+from fabwatch.formats.tables.table import Column, Table
+from fabwatch.model.arrays import Doubles
+from fabwatch.model.catalogue import fold
+
+_Choice = TypeVar("_Choice", bound=StrEnum)
+
+
+def required(table: Table, name: str, read: Callable[[str], str] = name_text.name) -> list[str]:
+    return [text or "" for text in cells.texts(table.require(name), read)]
+
+
+def texts(table: Table, name: str, read: Callable[[str], str | None] = str) -> list[str | None]:
+    column = table.columns.get(fold(name))
+    return cells.texts(column, read) if column else [None] * len(table.lines)
+
+
+def names(table: Table, name: str, read: Callable[[str], str] = name_text.name) -> list[str | None]:
+    return texts(table, name, lambda text: name_text.optional_name(text, read))
+
+
+def as_text(cell: str) -> str:
+    """A cell that a spreadsheet will not run as a formula, and that `texts` reads back."""
+    return f"'{cell}" if name_text.FORMULA.match(cell) else cell
+
+
+def numbers(
+    table: Table, name: str, low: float, high: float = 1e9, quantity: Quantity | None = None
+) -> list[float | None]:
+    quantity = quantity or Quantity(usual=high, units={"%": 0.01} if high == 1 else {})
+    values = _optional(table, name, lambda column: cells.numbers(column, quantity))
+    for row, value in enumerate(values):
+        if value is not None and not low <= value <= high:
+            raise table.columns[fold(name)].error(row, f"a number from {low:g} to {high:g}")
+    return values
+
+
+def times(table: Table, name: str) -> list[float | None]:
+    return _optional(table, name, cells.times)
+
+
+def choices(table: Table, name: str, options: type[_Choice]) -> list[_Choice | None]:
+    known = {fold(option): option for option in options}
+    typed = names(table, name)
+    for row, text in enumerate(typed):
+        if text and fold(text) not in known:
+            raise table.columns[fold(name)].error(row, f"one of {', '.join(options)}")
+    return [known[fold(text)] if text else None for text in typed]
+
+
+def _optional(table: Table, name: str, read: Callable[[Column], Doubles]) -> list[float | None]:
+    column = table.columns.get(fold(name))
+    values = read(column).tolist() if column else [math.nan] * len(table.lines)
+    return [None if math.isnan(value) else value for value in values]

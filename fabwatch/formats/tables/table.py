@@ -1,0 +1,120 @@
+"""Users' tables (CSV, JSON Lines, Parquet and Excel) as named columns with line numbers."""
+
+import io
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fabwatch.formats.tables.columns import Column, Origin, Table
+from fabwatch.formats.tables.containers import delimited, json_lines, parquet, part, workbook
+from fabwatch.formats.tables.containers.part import NoHeaderError, Part, Types, read_lines
+from fabwatch.formats.tables.stray_rows import data_rows
+from fabwatch.formats.text import text_stream
+from fabwatch.model.catalogue import fold
+from fabwatch.model.errors import ParseError
+
+__all__ = ["Column", "NoHeaderError", "Table", "needs_seeking", "parse_parts", "parse_table"]
+
+MOST_BYTES = 8 << 30  # In memory. Parquet can hold far more than its own size.
+
+
+def parse_table(data: bytes, required: Sequence[str]) -> Table:
+    parts, size = [], 0
+    for each in parse_parts(io.BufferedReader(io.BytesIO(data)), required):
+        parts.append(each)
+        size += sum(column.cells.nbytes for column in each.columns.values())
+        if size > MOST_BYTES:
+            raise ParseError(f"its cells are over the limit of {MOST_BYTES >> 30} GiB; split it")
+    lines = np.concatenate([each.lines for each in parts])
+    columns = {
+        name: replace(column, cells=_joined(parts, name, column.cells.type), lines=lines)
+        for name, column in parts[-1].columns.items()
+    }
+    warnings = dict.fromkeys(warning for each in parts for warning in each.warnings)
+    return Table(columns, lines, parts[0].origin, list(warnings))
+
+
+def parse_parts(
+    stream: Any, required: Sequence[str], types: Types = lambda _: None, first: int | None = None
+) -> Iterator[Table]:
+    """A table of any size as one or more small ones, from bytes that can be peeked at.
+
+    Of text, the first has about `first` characters, if that is given.
+    """
+    origin = None
+    for each in _parts(stream, required, types, first or part.PART_CHARACTERS):
+        named, warnings = _named(each)
+        starts = origin is None
+        cells = {fold(name): column for name, column in named.items()}
+        if starts and each.sample:
+            written = dict(zip(map(fold, each.names), each.sample, strict=True))
+            cells = {x: y if y.type == pa.string() else _tidy(written[x]) for x, y in cells.items()}
+        origin = origin or Origin(cells, each.localised, each.sheets)
+        table = _table(named, each.lines, origin, warnings)
+        keep = data_rows(table, required, starts)
+        if not keep.all():
+            named = {name: column.filter(keep) for name, column in named.items()}
+            table = _table(named, each.lines[keep], origin, warnings)
+        yield table
+
+
+def needs_seeking(stream: Any) -> bool:
+    """Whether it is of a kind that is not read from start to end."""
+    return bool(stream.peek(4).startswith((parquet.MARK, workbook.MARK)))
+
+
+def _parts(stream: Any, required: Sequence[str], types: Types, first: int) -> Iterator[Part]:
+    start = stream.peek(4)
+    if start.startswith(parquet.MARK):
+        yield from parquet.parts(stream, required)
+    elif start.startswith(workbook.MARK):
+        yield workbook.read(stream, required)
+    elif start.startswith(workbook.OLD_MARK):
+        raise ParseError("an .xls workbook, or one with a password; save it as plain .xlsx or CSV")
+    else:
+        with text_stream(stream, start) as text:
+            block = read_lines(text, first, 1)
+            if json_lines.recognise(block):
+                yield from json_lines.parts(block, text, required)
+            else:
+                yield from delimited.parts(block, text, required, types)
+
+
+def _named(part: Part) -> tuple[dict[str, Any], list[str]]:
+    named, taken, warnings = {}, set(), list(part.warnings)
+    for at, (name, cells) in enumerate(zip(part.names, map(_tidy, part.columns), strict=True)):
+        if fold(name) in taken:
+            raise ParseError(f"the header has two columns named {name!r}; remove one")
+        if fold(name):
+            taken.add(fold(name))
+            named[name.strip()] = cells
+        elif at and cells.null_count < len(cells):  # The first is pandas' index.
+            warnings.append(f"skipped column {at + 1}, which has values but no name")
+    return named, warnings
+
+
+def _table(named: dict[str, Any], lines: Any, origin: Origin, warnings: list[str]) -> Table:
+    columns = {fold(name): Column(name, cells, lines, origin) for name, cells in named.items()}
+    return Table(columns, lines, origin, warnings)
+
+
+def _tidy(cells: Any) -> Any:
+    """One array, whose text is trimmed, and null where blank."""
+    cells = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
+    cells = cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
+    if cells.type not in (pa.null(), pa.string(), pa.large_string(), pa.string_view()):
+        return cells
+    cells = pc.utf8_trim_whitespace(cells.cast(pa.string()))
+    blank = pc.equal(cells, "")
+    return pc.if_else(blank, None, cells) if pc.any(blank).as_py() else cells
+
+
+def _joined(parts: Sequence[Table], name: str, kind: Any) -> Any:
+    return pa.chunked_array(
+        each.columns[name].cells if name in each.columns else pa.nulls(len(each.lines), kind)
+        for each in parts
+    )

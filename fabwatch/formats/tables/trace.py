@@ -1,0 +1,160 @@
+"""The trace table: `time`, `node`, `port`, then any values."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from fabwatch.formats.tables import cells, name_text
+from fabwatch.formats.tables.columns import Column, Table, skipped
+from fabwatch.formats.tables.number_text import SPEED, Quantity
+from fabwatch.model.arrays import Floats, Indices
+from fabwatch.model.batch import Counter
+from fabwatch.model.catalogue import Spelling, fold, lookup
+from fabwatch.model.errors import ParseError
+from fabwatch.model.topology import Module, Port
+from fabwatch.model.trace import Modules, Trace
+
+__all__ = ["REQUIRED", "Trace", "TraceParser", "expected_type", "parse_trace"]
+
+REQUIRED = ("time", "node", "port")
+
+_MODULE = tuple(map(fold, ("module_vendor", "module_part", "module_serial")))
+_NANOSECOND = 1e-9
+_SMALL = Quantity(usual=999)
+
+_Thing = TypeVar("_Thing")
+_Names = tuple[Indices, Sequence[str | None]]
+
+
+def parse_trace(table: Table) -> Trace:
+    parser = TraceParser()
+    return parser.finished(parser.parse(table))
+
+
+def expected_type(name: str) -> Any:
+    if (spelling := lookup(name)) is None:
+        return None
+    return pa.uint64() if spelling.is_counter and _unit(spelling) == 1 else pa.float64()
+
+
+class TraceParser:
+    """Parses the parts of one table in turn, and gives a port the same number in all."""
+
+    def __init__(self) -> None:
+        self._ports, self._modules = _Numbering(Port), _Numbering(Module)
+        self._chosen: dict[str, tuple[Spelling, str]] = {}  # For each value, its column.
+        self._warnings: dict[str, None] = {}
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(self._warnings)
+
+    def parse(self, table: Table) -> Trace:
+        """Arrays only, and by column: a later part may bring more ports or a better column."""
+        time = cells.times(table.require("time"))
+        if np.isnan(time).any():
+            raise table.columns["time"].error(int(np.isnan(time).argmax()), "a time")
+        port = self._ports.number(
+            cells.names(table.require("node"), name_text.name),
+            cells.names(table.require("port"), name_text.port_name),
+        )
+        self._choose_columns(table)
+        counters, gauges = {}, {}
+        for spelling, name in self._chosen.values():
+            if spelling.is_counter:
+                raw = cells.counts(table.columns[name], unit := _unit(spelling))
+                counters[name] = Counter(raw, spelling.scale * unit, spelling.ceiling)
+            else:
+                gauges[name] = _gauge(spelling.value, table.columns[name])
+        trace = Trace((), time, port, counters, gauges, self._module_of_rows(table), ())
+        return trace.in_time_order()
+
+    def finished(self, part: Trace) -> Trace:
+        """What `parse` gave, once every part has been parsed."""
+        if not self._chosen:
+            raise ParseError(
+                "no column holds a known value, such as link_downs, tx_bytes or raw_ber"
+            )
+        named = {value: name for value, (_, name) in self._chosen.items()}
+        return Trace(
+            self._ports.things(),
+            part.time,
+            part.port,
+            {value: part.counters[x] for value, x in named.items() if x in part.counters},
+            {value: part.gauges[x] for value, x in named.items() if x in part.gauges},
+            part.modules and Modules(part.modules.place, self._modules.things()),
+            self.warnings,
+        )
+
+    def _choose_columns(self, table: Table) -> None:
+        chosen: dict[str, tuple[Spelling, str]] = {}
+        warnings = []
+        for name, column in table.columns.items():
+            spelling = lookup(name)
+            if spelling is None:
+                warnings += [] if name in (*REQUIRED, *_MODULE) else [skipped(column.name)]
+            elif spelling.value in chosen:
+                # Two names for one counter: the wider is the one that does not stick.
+                pair = sorted([chosen[spelling.value], (spelling, name)], key=lambda x: -x[0].bits)
+                chosen[spelling.value] = pair[0]
+                kept, other = (table.columns[name].name for _, name in pair)
+                warnings.append(f"skipped the column {other!r}, which repeats {kept!r}")
+            else:
+                chosen[spelling.value] = spelling, name
+        self._chosen = chosen
+        self._warnings |= dict.fromkeys(warnings + table.warnings)
+
+    def _module_of_rows(self, table: Table) -> Modules | None:
+        columns = [table.columns.get(name) for name in _MODULE]
+        if not any(columns):
+            return None
+        unknown: _Names = np.zeros(len(table.lines), np.intp), [None]
+        names = (cells.names(x, name_text.optional_name) if x else unknown for x in columns)
+        return Modules(self._modules.number(*names), ())
+
+
+class _Numbering(Generic[_Thing]):
+    """Numbers the things that several columns name together, in the order in which they come."""
+
+    def __init__(self, make: Callable[..., _Thing]) -> None:
+        self._make = make
+        self._numbers: dict[tuple[str | None, ...], int] = {}
+        self._things: tuple[_Thing, ...] = ()
+
+    def number(self, *columns: _Names) -> Indices:
+        combined = columns[0][0]
+        for place, names in columns[1:]:
+            combined, distinct = pd.factorize(combined * len(names) + place)
+        row = np.empty(len(distinct), np.intp)  # One that holds each combination.
+        row[combined] = np.arange(len(combined))
+        parts = (np.array(names, object)[place[row]].tolist() for place, names in columns)
+        keys = zip(*parts, strict=True)
+        numbers = [self._numbers.setdefault(key, len(self._numbers)) for key in keys]
+        return np.array(numbers, np.intp)[combined]
+
+    def things(self) -> tuple[_Thing, ...]:
+        if len(self._things) < len(self._numbers):
+            self._things = tuple(self._make(*key) for key in self._numbers)
+        return self._things
+
+
+def _unit(spelling: Spelling) -> float:
+    return _NANOSECOND if spelling.value.endswith("_seconds") else 1
+
+
+def _gauge(name: str, column: Column) -> Floats:
+    values = cells.numbers(column, SPEED if name.endswith("_gbps") else _SMALL)
+    low, high, expected = -np.inf, 1e30, "a finite number"
+    if name in ("up", "enabled"):
+        low, high, expected = 0, 1, "1 or 0"
+    elif "_ber" in name:
+        low, high, expected = 0, 1, "a ratio from 0 to 1"
+    bad = (values < low) | (values > high)
+    if bad.any():
+        raise column.error(int(bad.argmax()), expected)
+    # Modules print no light as -inf or as -40 dBm.
+    floor = -40 if "_dbm" in name else -1e30
+    return np.maximum(values, floor, out=np.empty(len(values), np.float32))

@@ -1,0 +1,48 @@
+"""How the process manages its memory, which decides a large daemon's size and its pauses."""
+
+import ctypes
+import gc
+import time
+
+_LIBC = ctypes.CDLL(None)
+_M_ARENA_MAX = -8  # From glibc's malloc.h.
+_YOUNG = 2000  # Objects.
+_NEVER = 1 << 30
+_FULL_EVERY = 240.0  # Seconds.
+
+
+def tune() -> None:
+    """Call it before any thread starts."""
+    # glibc gives each thread an arena, and each keeps the largest step that it ever held: 1.5 KiB
+    # a port in all. Threads take turns at the interpreter anyway, so one arena does not slow them.
+    if mallopt := getattr(_LIBC, "mallopt", None):
+        mallopt(_M_ARENA_MAX, 1)
+    gc.set_threshold(_YOUNG, 10, 30)  # Spares a command the full collections during its imports.
+
+
+def settle() -> None:
+    """Leave all that is alive now out of later collections. Counting references still frees it."""
+    gc.collect(1)
+    gc.freeze()
+
+
+def give_back() -> None:
+    """glibc keeps the holes that a step's arrays leave, which grow to a quarter of the heap."""
+    if malloc_trim := getattr(_LIBC, "malloc_trim", None):
+        malloc_trim(0)
+
+
+class FullCollections:
+    """Each stops every thread, for as long as it takes to visit every object.
+
+    With thousands of incidents Python would start one in every step, when there are twice as many.
+    """
+
+    def __init__(self) -> None:
+        gc.set_threshold(_YOUNG, 10, _NEVER)
+        self._last = time.monotonic()
+
+    def between_steps(self) -> None:
+        if time.monotonic() - self._last >= _FULL_EVERY:
+            gc.collect()
+            self._last = time.monotonic()

@@ -1,0 +1,41 @@
+"""What receivers are sent. It is plain JSON inside, so that it can wait on disk."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+from fabwatch.model.finding import Severity
+from fabwatch.model.units import iso_time
+
+
+class AlertType(StrEnum):
+    OPENED = "opened"
+    ESCALATED = "escalated"
+    ACKNOWLEDGED = "acknowledged"
+    RESOLVED = "resolved"
+    REPORT = "report"  # A repair has held, or a maintenance window has ended.
+    TEST = "test"
+
+
+@dataclass(frozen=True, slots=True)
+class Alert:
+    id: str  # The same in every attempt to send it.
+    type: AlertType
+    time: float
+    fabric: str
+    incident: Mapping[str, Any] | None = None  # None in a test, and in a window's report.
+    text: tuple[str, ...] = ()  # Of a report or a test: its title, then its lines.
+    url: str | None = None  # Where the page shows it.
+    was: Severity | None = None  # What this receiver was last told of the incident.
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "event": self.type,
+            "event_id": self.id,
+            "time": iso_time(self.time),
+            "fabric": self.fabric,
+            "incident": self.incident,
+            "text": "\n".join(self.text) or None,
+            "url": self.url,
+        }

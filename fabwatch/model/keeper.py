@@ -1,0 +1,117 @@
+"""How a part says what of it outlives a restart: one `keep` method serves to save and to load.
+
+Names given here, the fields of the records, and the columns of `PortArrays` are a stored format.
+What was not stored keeps its starting value, so adding is safe. Renaming needs a migration.
+"""
+
+import json
+from collections.abc import Callable, Collection, MutableMapping
+from functools import cache
+from itertools import islice
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import ConfigDict, TypeAdapter
+
+_Value = TypeVar("_Value")
+_Key = TypeVar("_Key")
+_Scalar = TypeVar("_Scalar", bound=np.generic)
+
+
+Cache = dict[str, tuple[object, NDArray[np.uint8]]]
+
+_CHUNK = 2000  # Items. Other threads can run only between chunks.
+
+
+class Kept(Protocol):
+    def keep(self, keeper: "Keeper") -> None: ...
+
+
+_Part = TypeVar("_Part", bound=Kept)
+
+
+class Keeper:
+    """Saving, each method returns what it is given. Loading, it returns what was stored."""
+
+    def __init__(
+        self,
+        arrays: MutableMapping[str, NDArray[Any]],
+        loading: bool,
+        cache: Cache | None = None,
+        at: str = "",
+    ):
+        self._arrays, self.loading, self._at = arrays, loading, at
+        self._cache = {} if cache is None else cache
+
+    def within(self, name: str) -> "Keeper":
+        return Keeper(self._arrays, self.loading, self._cache, f"{self._at}{name}/")
+
+    def array(self, name: str, current: NDArray[_Scalar]) -> NDArray[_Scalar]:
+        if self.loading:
+            return self._arrays.get(self._at + name, current).astype(current.dtype, copy=False)
+        self._arrays[self._at + name] = current
+        return current
+
+    def value(self, name: str, kind: Any, current: _Value) -> _Value:
+        """`kind` is its type, which may be built of dataclasses, named tuples and enums."""
+        name = f"{self._at}{name}.json"
+        if not self.loading:
+            self._arrays[name] = np.frombuffer(encode(kind, current).encode(), np.uint8)
+        elif name in self._arrays:
+            current = decode(kind, self._arrays[name].tobytes())
+        return current
+
+    def rows(
+        self, name: str, kind: Any, current: Collection[_Value], frozen: object = None
+    ) -> Collection[_Value]:
+        """A list that may be long. While `frozen` is the same object, so are its rows."""
+        name = f"{self._at}{name}.json"
+        if self.loading:
+            stored = self._arrays.get(name)
+            lines = [] if stored is None else stored.tobytes().splitlines()
+            return current if stored is None else [x for y in lines for x in decode(list[kind], y)]
+        made_of, text = self._cache.get(name, (None, None))
+        if frozen is None or frozen is not made_of or text is None:
+            rows = iter(list(current))
+            chunks = iter(lambda: list(islice(rows, _CHUNK)), [])
+            text = np.frombuffer(
+                "\n".join(encode(list[kind], x) for x in chunks).encode(), np.uint8
+            )
+            if frozen is not None:
+                self._cache[name] = frozen, text
+        self._arrays[name] = text
+        return current
+
+    def pairs(
+        self, name: str, key: Any, kind: Any, current: dict[_Key, _Value], frozen: bool = False
+    ) -> dict[_Key, _Value]:
+        """A mapping that is long, or whose keys JSON cannot hold."""
+        rows = self.rows(name, tuple[key, kind], current.items(), current if frozen else None)
+        return dict(rows) if self.loading else current
+
+    def parts(
+        self, name: str, key: Any, current: dict[_Key, _Part], make: Callable[[_Key], _Part]
+    ) -> None:
+        for each in self.value(name, list[key], list(current)):
+            if self.loading:
+                current[each] = make(each)
+            current[each].keep(self.within(f"{name}/{each}"))
+
+
+def encode(kind: Any, value: object) -> str:
+    plain = _adapter(kind).dump_python([value], warnings=False)[0]
+    return json.dumps(plain, separators=(",", ":"), default=_plain)
+
+
+def decode(kind: Any, text: str | bytes) -> Any:
+    return _adapter(kind).validate_python([json.loads(text)])[0]
+
+
+@cache
+def _adapter(kind: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(list[kind], config=ConfigDict(allow_inf_nan=True))
+
+
+def _plain(value: Any) -> object:
+    return value.item() if isinstance(value, np.generic) else sorted(value)

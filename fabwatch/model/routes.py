@@ -1,0 +1,21 @@
+"""The switches' own forwarding tables."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from fabwatch.model.arrays import Bytes
+
+NO_ROUTE = 255
+
+
+class ForwardingTable(NamedTuple):
+    switch: str
+    guid: int | None
+    out_port: Bytes  # By destination address. 0 is the switch itself.
+
+
+@dataclass(frozen=True, eq=False)
+class Routes:
+    """A source hands over the same object until something changes."""
+
+    tables: tuple[ForwardingTable, ...]

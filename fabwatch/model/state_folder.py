@@ -1,0 +1,15 @@
+"""Where the daemon keeps its state unless the config says."""
+
+import os
+from pathlib import Path
+
+SYSTEM = Path("/var/lib/fabwatch")
+TOKEN = "token"
+
+
+def default_folder() -> Path:
+    if base := os.environ.get("XDG_STATE_HOME"):
+        return Path(base) / "fabwatch"
+    if given := os.environ.get("STATE_DIRECTORY"):  # By systemd.
+        return Path(given.partition(":")[0])
+    return SYSTEM if os.geteuid() == 0 else Path("~/.local/state/fabwatch").expanduser()

@@ -1,0 +1,129 @@
+"""Many ports' samples over time, as columns."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fabwatch.model.arrays import Bools, Doubles, Floats, Indices
+from fabwatch.model.batch import MISSING, Counter
+from fabwatch.model.topology import Module, Port
+
+_MISSING = int(MISSING)
+
+
+class Modules(NamedTuple):
+    """What each row says of its port's module."""
+
+    place: Indices  # Into `named`, or -1.
+    named: tuple[Module, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Trace:
+    """Rows in time order. Every column has one cell per row."""
+
+    ports: tuple[Port, ...]
+    time: Doubles
+    port: Indices  # Into `ports`.
+    counters: Mapping[str, Counter]
+    gauges: Mapping[str, Floats]
+    modules: Modules | None
+    warnings: Sequence[str]
+
+    def known(self, name: str) -> Bools:
+        """Which rows hold this value."""
+        if name in self.counters:
+            return np.not_equal(self.counters[name].raw, MISSING)
+        return ~np.isnan(self.gauges[name])
+
+    def names(self) -> list[str]:
+        """The values that some row holds. Most often the first does."""
+        first = {name: x.raw.item(0) != _MISSING for name, x in self.counters.items()}
+        first |= {name: not math.isnan(values.item(0)) for name, values in self.gauges.items()}
+        return [name for name, holds in first.items() if holds or self.known(name).any()]
+
+    def names_by_rows(self) -> list[tuple[Bools, list[str]]]:
+        """The values that it holds, with those that fill the same rows together."""
+        groups: dict[bytes, tuple[Bools, list[str]]] = {}
+        for name in self.names():
+            known = self.known(name)
+            groups.setdefault(np.packbits(known).tobytes(), (known, []))[1].append(name)
+        return list(groups.values())
+
+    def rows(self, which: slice | Indices | Bools) -> "Trace":
+        return Trace(
+            self.ports,
+            self.time[which],
+            self.port[which],
+            {name: Counter(x.raw[which], x.scale, x.ceiling) for name, x in self.counters.items()},
+            {name: values[which] for name, values in self.gauges.items()},
+            self.modules and Modules(self.modules.place[which], self.modules.named),
+            self.warnings,
+        )
+
+    def before(self, time: float) -> "Trace":
+        return self if self.time[-1] < time else self.rows(slice(self.time.searchsorted(time)))
+
+    def since(self, time: float) -> "Trace":
+        return (
+            self if self.time[0] >= time else self.rows(slice(self.time.searchsorted(time), None))
+        )
+
+    def in_time_order(self) -> "Trace":
+        if (self.time[1:] >= self.time[:-1]).all():
+            return self
+        return self.rows(np.argsort(self.time, kind="stable"))
+
+
+def joined(parts: Sequence[Trace]) -> Trace:
+    """Parts of one trace. Rows of the same time stay in the order given."""
+    if len(parts) == 1:
+        return parts[0]
+
+    def column(pieces: Iterable[Any], unknown: Any) -> Any:
+        pairs = zip(parts, pieces, strict=True)
+        return np.concatenate([np.full(len(a.time), unknown) if b is None else b for a, b in pairs])
+
+    counters = {name: counter for part in parts for name, counter in part.counters.items()}
+    for name, counter in counters.items():
+        raw = (part.counters[name].raw if name in part.counters else None for part in parts)
+        counters[name] = replace(counter, raw=column(raw, MISSING))
+    gauges = {
+        name: column((part.gauges.get(name) for part in parts), np.float32(np.nan))
+        for name in {name: None for part in parts for name in part.gauges}
+    }
+    modules = next((part.modules for part in parts if part.modules), None)
+    if modules:
+        places = (part.modules and part.modules.place for part in parts)
+        modules = Modules(column(places, -1), modules.named)
+    time, port = np.concatenate([x.time for x in parts]), np.concatenate([x.port for x in parts])
+    return Trace(parts[0].ports, time, port, counters, gauges, modules, ()).in_time_order()
+
+
+class ModuleLog:
+    """Each port's module, as the rows so far tell it. An empty cell leaves what was known."""
+
+    def __init__(self, ports: int) -> None:
+        self._last = np.full(ports, -1, np.intp)
+        self._known: dict[int, Module] = {}
+
+    def changes(self, port: Indices, modules: Modules) -> dict[int, Module]:
+        """Take the rows of one sweep."""
+        news = (modules.place != self._last[port]) & (modules.place >= 0)
+        self._last[port[news]] = modules.place[news]
+        said: dict[int, Module] = {}
+        for at, place in zip(port[news].tolist(), modules.place[news].tolist(), strict=True):
+            said[at] = _over(modules.named[place], said.get(at, Module()))
+        merged = {at: _over(new, self._known.get(at, Module())) for at, new in said.items()}
+        changed = {at: x for at, x in merged.items() if x != self._known.get(at, Module())}
+        self._known |= changed
+        return changed
+
+
+def _over(new: Module, old: Module) -> Module:
+    if new.serial and old.serial and new.serial != old.serial:
+        return new  # What was known is of another module.
+    return Module(new.vendor or old.vendor, new.part or old.part, new.serial or old.serial)

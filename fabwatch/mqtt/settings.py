@@ -1,0 +1,121 @@
+"""Where a broker is, how to log in to it, and what a topic may be."""
+
+import os
+import ssl
+from contextlib import suppress
+from typing import Annotated, Self
+from urllib.parse import quote, urlsplit
+
+from pydantic import AfterValidator, model_validator
+
+from fabwatch.model.errors import InputError
+from fabwatch.model.settings import ConfigPath, Count, Settings
+
+AGENTS_TOPIC = "fabwatch/agents"
+
+_PORTS = {"mqtt": 1883, "mqtts": 8883}
+_LONGEST_LEVEL = 255
+
+
+def _check_url(text: str) -> str:
+    with suppress(ValueError):
+        url = urlsplit(text)
+        bare = url.path in ("", "/") and not (url.query or url.fragment or "@" in url.netloc)
+        if url.scheme in _PORTS and url.hostname and url.port != 0 and bare:
+            url.hostname.encode("idna")
+            return text
+    raise ValueError("expected mqtt://host:port or mqtts://host:port, with no user or path in it")
+
+
+def _check_filter(text: str) -> str:
+    *parents, last = text.split("/")
+    names = [x for x in parents if x != "+"] + [last] * (last not in ("+", "#"))
+    if not (0 < len(text) <= 1024 and text.isprintable()) or set("".join(names)) & set("+#"):
+        raise ValueError("expected a topic filter, in which + is a whole level and # the last one")
+    return text
+
+
+def _check_prefix(text: str) -> str:
+    if not (0 < len(text) <= 1024 and text.isprintable()) or set(text) & set("+#$"):
+        raise ValueError("expected a topic such as site/fabwatch, with no +, # or $")
+    return text.removesuffix("/")
+
+
+TopicFilter = Annotated[str, AfterValidator(_check_filter)]
+TopicPrefix = Annotated[str, AfterValidator(_check_prefix)]
+
+
+def topic_under(prefix: str, *names: str) -> str:
+    """Each name is one level, whatever it holds."""
+    levels = (quote(name[:_LONGEST_LEVEL], safe="", errors="replace") for name in names)
+    return "/".join([prefix, *levels])
+
+
+class BrokerSettings(Settings):
+    # The broker: `mqtt://HOST` (port 1883) or, for TLS, `mqtts://HOST` (8883). `:PORT` may follow.
+    url: Annotated[str, AfterValidator(_check_url)]
+    username: str | None = None  # At the broker.
+    password_file: ConfigPath | None = None  # Holds the password. Without TLS it travels in clear.
+    password_env: str | None = None  # Or a variable that holds it.
+    ca_file: ConfigPath | None = None  # The PEM certificates to trust, not the system's.
+    cert_file: ConfigPath | None = None  # A client certificate, in PEM.
+    key_file: ConfigPath | None = None  # Its unencrypted key, if that is in another file.
+
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
+        if self.password_file and self.password_env:
+            raise ValueError("give only one of password_file and password_env")
+        if (self.password_file or self.password_env) and not self.username:
+            raise ValueError("a password needs a username")
+        if self.key_file and not self.cert_file:
+            raise ValueError("key_file needs cert_file")
+        if (self.ca_file or self.cert_file) and urlsplit(self.url).scheme != "mqtts":
+            raise ValueError("ca_file and cert_file need a url that starts with mqtts://")
+        return self
+
+    @property
+    def address(self) -> tuple[str, int]:
+        url = urlsplit(self.url)
+        return url.hostname or "", url.port or _PORTS[url.scheme]
+
+    def credentials(self) -> tuple[str | None, ssl.SSLContext | None]:
+        """Read for each connection, since they are rotated. Raise InputError if they cannot be."""
+        return self._password(), self._tls() if urlsplit(self.url).scheme == "mqtts" else None
+
+    def _password(self) -> str | None:
+        if self.password_file:
+            origin = f"password_file {self.password_file}"
+            try:
+                password = self.password_file.read_text("utf-8-sig", "replace").strip("\r\n")
+            except OSError as error:
+                raise InputError(f"cannot read {origin}: {error.strerror}") from None
+        elif self.password_env:
+            origin = "the variable that password_env names"  # It may be the password, misplaced.
+            password = os.environ.get(self.password_env, "")
+        else:
+            return None
+        if not (0 < len(password) <= 16_000 and password.isprintable()):
+            raise InputError(f"{origin} must hold the broker's password, on one line")
+        return password
+
+    def _tls(self) -> ssl.SSLContext:
+        loading = f"ca_file {self.ca_file}"
+        try:
+            context = ssl.create_default_context(cafile=self.ca_file)
+            if self.cert_file:
+                loading = f"cert_file {self.cert_file} and its key"
+                # With no password at all, OpenSSL would ask for one on the terminal.
+                context.load_cert_chain(self.cert_file, self.key_file, password="")
+        except ssl.SSLError:
+            raise InputError(f"cannot load {loading}: expected unencrypted PEM") from None
+        except OSError as error:
+            raise InputError(f"cannot load {loading}: {error.strerror}") from None
+        return context
+
+
+class PublishSettings(BrokerSettings):
+    """The config's [agent] section."""
+
+    name: str | None = None  # Each agent needs its own. The default is the short host name.
+    topic: TopicPrefix = AGENTS_TOPIC  # Reports go to `TOPIC/FABRIC/NAME`.
+    buffer: Count = 30  # Reports kept while the broker is away.

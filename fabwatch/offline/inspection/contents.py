@@ -1,0 +1,119 @@
+"""What a reader is given, and what it finds."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from fabwatch.formats.infiniband.ib_names import Namer
+from fabwatch.formats.infiniband.scan import Zeros
+from fabwatch.formats.text import decode
+from fabwatch.model.batch import MISSING, Batch, Row, Source
+from fabwatch.model.job import Job
+from fabwatch.model.topology import NO_DETAILS, Link, Node, Port, Role
+from fabwatch.model.units import rounded
+
+if TYPE_CHECKING:
+    from fabwatch.formats.tables.trace import Trace
+
+SOURCE = Source("file")
+HOST, SWITCH = "host", "switch"  # For a file that does not say which machine it came from.
+
+
+class File(NamedTuple):
+    path: Path
+    data: bytes
+    head: str  # Enough to recognise it by.
+    now: float
+    namer: Namer | None = None  # With the config's hosts table and pattern.
+
+    @property
+    def stem(self) -> str:
+        """What to call a port that the file does not name."""
+        return self.path.name.partition(".")[0] or self.path.name
+
+    def text(self) -> str:
+        return decode(self.data)
+
+
+@dataclass(slots=True)
+class Contents:
+    format: str
+    nodes: Sequence[Node] = ()
+    links: Sequence[Link] = ()
+    values: Batch | None = None
+    jobs: Sequence[Job] = ()
+    warnings: list[str] = field(default_factory=list)
+    taken_at: float | None = None  # When it was read from the fabric, if the file says.
+    # The rest is for comparing one file with another.
+    variant: str = ""  # Options of one tool whose counters cannot be compared with each other.
+    partial: bool = False  # It lists only the ports that have something to report.
+    names_hosts: bool = False  # A parallel shell said which host each port is on.
+    zeros: Zeros | None = None
+    complete: frozenset[str] = frozenset()  # The nodes whose unlisted ports have no link.
+    port_guids: Mapping[Port, int] = field(default_factory=dict)
+    lids: Mapping[Port, int] = field(default_factory=dict)
+    trace: "Trace | None" = None
+
+    @property
+    def ports(self) -> list[Port]:
+        cabled = (port for link in self.links for port in (link.a, link.b))
+        return list(dict.fromkeys((*(self.values.ports if self.values else ()), *cabled)))
+
+    def to_json(self, wait_tick: float) -> dict[str, Any]:
+        return {
+            "format": self.format,
+            "nodes": [_node(node) for node in self.nodes],
+            "links": [link.to_json() for link in self.links],
+            "ports": _ports(self.values, wait_tick) if self.values else [],
+            "jobs": [_job(job) for job in self.jobs],
+            "warnings": self.warnings,
+        }
+
+
+# None for a file of another format. ParseError for a broken one of its own.
+Reader = Callable[[File], Contents | None]
+# A family's readers, each with what it reads. Those with a clear mark come before loose ones.
+Readers = tuple[tuple[str, Reader], ...]
+
+
+def one_host(format: str, host: str, rows: list[Row]) -> Contents:
+    return Contents(format, [Node(host, Role.HOST)], values=Batch.from_rows(SOURCE, 0, rows))
+
+
+def running_jobs(format: str, running: Sequence[Job], listed: int) -> Contents:
+    left_out = listed - len(running)
+    warnings = [f"left out the jobs that are not running now: {left_out}"] if left_out else []
+    return Contents(format, jobs=running, warnings=warnings)
+
+
+def _node(node: Node) -> dict[str, Any]:
+    chassis = {"chassis": node.chassis} if node.chassis else {}
+    return {"name": node.name, "role": node.role, **chassis}
+
+
+def _job(job: Job) -> dict[str, Any]:
+    known = {name: text for name, text in (("title", job.title), ("profile", job.profile)) if text}
+    return {"job": job.name, "nodes": list(job.nodes), "gpus": job.gpus, **known}
+
+
+def _ports(batch: Batch, wait_tick: float) -> list[dict[str, Any]]:
+    ports: list[dict[str, Any]] = [
+        port.to_json()
+        | batch.details.get(row, NO_DETAILS).to_json()
+        | {"values": {}, "saturated": []}
+        for row, port in enumerate(batch.ports)
+    ]
+    for name, counter in batch.with_derived(wait_tick).items():
+        stuck = (counter.raw == counter.ceiling).tolist()
+        for port, raw, is_stuck in zip(ports, counter.raw.tolist(), stuck, strict=True):
+            if raw != int(MISSING):
+                scaled = raw * counter.scale
+                port["values"][name] = scaled if counter.scale >= 1 else round(scaled, 9)
+                port["saturated"] += [name] if is_stuck else []
+    for name, gauge in batch.gauges.items():
+        for port, value in zip(ports, gauge.tolist(), strict=True):
+            if math.isfinite(value):
+                port["values"][name] = int(value) if value.is_integer() else rounded(value, 6)
+    return ports

@@ -1,0 +1,75 @@
+"""Ethernet's formats."""
+
+from fabwatch.formats.ethernet import fec, lldp, lldp_text, rdma_dump, sonic, transcript
+from fabwatch.formats.excerpt import json_in
+from fabwatch.formats.infiniband import sysfs
+from fabwatch.model.batch import Batch, Row
+from fabwatch.model.catalogue import Spelling
+from fabwatch.model.topology import Node, Port, Role, adapter_port_name
+from fabwatch.offline.inspection.contents import (
+    HOST,
+    SOURCE,
+    SWITCH,
+    Contents,
+    File,
+    Readers,
+    one_host,
+)
+
+
+def read_lldp(file: File) -> Contents | None:
+    warnings: list[str] = []
+    if lldp.recognise(file.head):
+        neighbours = lldp.parse_lldp(json_in(file.text()), warnings.append)
+    elif lldp_text.recognise(file.head):
+        neighbours = lldp.parse_plain_lldp(file.text(), warnings.append)
+    else:
+        return None
+    topology = lldp.cabling(HOST, neighbours)
+    if not (neighbours or warnings):
+        warnings.append("no neighbours")
+    return Contents("lldp", topology.nodes, topology.links, warnings=warnings)
+
+
+def read_fec_json(file: File) -> Contents | None:
+    if not fec.recognise_json(file.head):
+        return None
+    rows = []
+    for name, counts in fec.parse_fec_json(json_in(file.text())).items():
+        rows.append(Row(Port(HOST, name)))
+        for value, count in counts.items():
+            rows[-1].count(Spelling(value), count)
+    return one_host("ethtool-fec", HOST, rows)
+
+
+def read_sonic(file: File) -> Contents | None:
+    if not sonic.recognise(file.head):
+        return None
+    rows = sonic.parse_sonic(file.text(), SWITCH, file.stem)
+    return Contents("sonic", [Node(SWITCH, Role.SWITCH)], values=Batch.from_rows(SOURCE, 0, rows))
+
+
+def read_rdma_dump(file: File) -> Contents | None:
+    if not rdma_dump.recognise(file.head):
+        return None
+    ports = rdma_dump.parse_rdma_dump(file.text())
+    rows = [sysfs.parse_port(Port(HOST, adapter_port_name(*x)), ports[x]) for x in ports]
+    return one_host("rdma-counters", HOST, rows)
+
+
+def read_ethtool(file: File) -> Contents | None:
+    if not transcript.recognise(file.head):
+        return None
+    kinds, rows, warnings = transcript.parse_transcript(file.text(), HOST, file.stem)
+    contents = one_host(f"ethtool-{kinds[0]}" if len(kinds) == 1 else "ethtool", HOST, rows)
+    contents.warnings = warnings
+    return contents
+
+
+READERS: Readers = (
+    ("lldpctl output, plain or -f json", read_lldp),
+    ("ethtool --json -I --show-fec output", read_fec_json),
+    ("SONiC's show interfaces counters, fec-stats, fec-histogram and flap", read_sonic),
+    ("RDMA counters saved from sysfs as text", read_rdma_dump),
+    ("the output of ethtool, and of its -S, -m and -I --show-fec", read_ethtool),
+)

@@ -1,0 +1,149 @@
+"""InfiniBand's formats."""
+
+import glob
+from pathlib import Path
+
+from fabwatch.collectors import sysfs
+from fabwatch.files import naming, read_text
+from fabwatch.formats.infiniband import dump_fts, ibstat, perfquery
+from fabwatch.formats.infiniband.ib_names import Namer
+from fabwatch.formats.infiniband.node_name_map import parse_node_name_map
+from fabwatch.formats.infiniband.saved import parse_scan
+from fabwatch.formats.infiniband.scan import Scan
+from fabwatch.formats.infiniband.transcript import complaint_warnings, taken_at, without_complaints
+from fabwatch.model.batch import Batch, Row
+from fabwatch.model.errors import ParseError, SourceError
+from fabwatch.model.topology import Node, Port, Role
+from fabwatch.offline.inspection.contents import HOST, SOURCE, Contents, File, Readers, one_host
+
+# The fullest first. Later ones add only what the earlier ones lack.
+_IBDIAGNET_FILES = ("db_csv", "ibnetdiscover", "net_dump", "net_dump_ext", "pm")
+
+
+def read_scan(file: File) -> Contents | None:
+    if not (saved := parse_scan(file.head, file.text)):
+        return None
+    return _named(*saved, file.namer, taken_at(file.head))
+
+
+def read_ibdiagnet_folder(path: Path, namer: Namer | None) -> Contents | None:
+    whole, time = None, None
+    for suffix in _IBDIAGNET_FILES:
+        for each in filter(Path.is_file, (path / f"ibdiagnet2.{suffix}{x}" for x in ("", ".gz"))):
+            text = read_text(each)
+            with naming(each):
+                saved = parse_scan(text)
+            if saved and whole:
+                whole.absorb(saved[1])
+            elif saved:
+                whole = saved[1]
+            time = time or taken_at(text)
+    if whole is None:
+        return None
+    whole.tidy()
+    return _named("ibdiagnet", whole, namer, time)
+
+
+def _named(format: str, scan: Scan, namer: Namer | None, time: float | None) -> Contents:
+    namer, fabric = namer or Namer(), scan.fabric
+    topology, ports = namer.name(fabric, scan.rows)
+    rows = []
+    for end, port in ports.items():
+        values = scan.row(end)
+        rows.append(Row(port, values.counters, values.gauges, values.details))
+    zeros = scan.zeros
+    if zeros:
+        failed = (name for each in zeros.failed for name in namer.possible_names(each))
+        zeros = zeros._replace(failed=tuple(failed))
+    return Contents(
+        format,
+        topology.nodes,
+        topology.links,
+        Batch.from_rows(SOURCE, 0, rows),
+        warnings=scan.warnings,
+        taken_at=time,
+        variant=scan.variant,
+        partial=zeros is not None,
+        zeros=zeros,
+        complete=frozenset(port.node for end, port in ports.items() if end[0] in scan.complete),
+        port_guids={ports[end]: guid for end, guid in fabric.port_guids.items() if end in ports},
+        lids={port: lid for end, port in ports.items() if (lid := fabric.lid(end))},
+    )
+
+
+def read_perfquery(file: File) -> Contents | None:
+    if not perfquery.recognise(file.head):
+        return None
+    text, complaints = without_complaints(file.text())
+    rows, asked = perfquery.parse_perfquery(text, Port(HOST, file.stem))
+    warnings = complaint_warnings(complaints)
+    if not any(row.counters for row in rows):
+        warnings.append("fabwatch uses none of these counters; save plain perfquery, or with -x")
+    nodes = [Node(name) for name in dict.fromkeys(row.port.node for row in rows)]
+    values = Batch.from_rows(SOURCE, 0, rows)
+    return Contents("perfquery", nodes, (), values, warnings=warnings, variant=asked, partial=True)
+
+
+def read_ibstat(file: File) -> Contents | None:
+    if not ibstat.recognise(file.head):
+        return None
+    text, complaints = without_complaints(file.text())
+    rows, port_guids = ibstat.parse_ibstat(text, HOST)
+    return Contents(
+        "ibstatus" if "Infiniband device '" in file.head else "ibstat",
+        [Node(name, Role.HOST) for name in dict.fromkeys(row.port.node for row in rows)],
+        values=Batch.from_rows(SOURCE, 0, rows),
+        warnings=complaint_warnings(complaints),
+        port_guids=port_guids,
+    )
+
+
+def read_dump_fts(file: File) -> Contents | None:
+    if not dump_fts.recognise(file.head):
+        return None
+    tables = dump_fts.parse_dump_fts(file.text()).tables
+    return Contents("dump_fts", [Node(table.switch, Role.SWITCH) for table in tables])
+
+
+def read_node_name_map(file: File) -> Contents | None:
+    try:
+        names = parse_node_name_map(file.head)
+    except ParseError:
+        return None
+    return Contents("node-name-map", [Node(name) for name in names.values()]) if names else None
+
+
+def read_sysfs(path: Path) -> Contents | None:
+    if (path / "ports").is_dir():
+        return _read_device(path.absolute())
+    roots = [path, path / "infiniband", path / "class/infiniband", path / "sys/class/infiniband"]
+    for root in roots:
+        try:
+            host = sysfs.this_host() if root.resolve() == sysfs.ROOT else path.resolve().name
+            return one_host("sysfs", host, sysfs.read_ports(root, host))
+        except SourceError:
+            continue
+    return None
+
+
+def _read_device(folder: Path) -> Contents | None:
+    """One device's folder. Its neighbours are left unopened."""
+    root = folder.parent
+    others = tuple(glob.escape(each.name) for each in root.glob("*") if each != folder)
+    host = sysfs.this_host() if root.resolve() == sysfs.ROOT else HOST
+    try:
+        return one_host("sysfs", host, sysfs.read_ports(root, host, others))
+    except SourceError:
+        return None
+
+
+READERS: Readers = (
+    (
+        "ibnetdiscover output; that of iblinkinfo, ibqueryerrors, ibswitches, ibhosts or ibswinfo;"
+        " ibdiagnet2's db_csv, net_dump and pm files, or its folder",
+        read_scan,
+    ),
+    ("perfquery output", read_perfquery),
+    ("ibstat or ibstatus output", read_ibstat),
+    ("dump_fts or ibroute output", read_dump_fts),
+)

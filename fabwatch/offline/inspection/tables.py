@@ -1,0 +1,99 @@
+"""Users' tables."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fabwatch.formats.tables import hosts_table, jobs_table, pace_table, topology_table, trace
+from fabwatch.formats.tables.table import NoHeaderError, Table, parse_table
+from fabwatch.model.batch import MISSING, Batch
+from fabwatch.model.job import Measure
+from fabwatch.model.topology import Details, Module, Node, Role
+from fabwatch.model.trace import ModuleLog, Modules, Trace
+from fabwatch.model.units import iso_time, plural, some
+from fabwatch.offline.inspection.contents import SOURCE, Contents, File, Readers, running_jobs
+
+
+def read_table(file: File) -> Contents | None:
+    readers: Sequence[tuple[Any, Sequence[str], Callable[[Table], Contents]]] = (
+        (trace, (), _trace),
+        (topology_table, (), _topology),
+        (jobs_table, (), lambda table: _jobs(table, file.now)),
+        (hosts_table, (), _hosts),
+        *((pace_table, (measure.value,), _pace) for measure in Measure),
+    )
+    near_misses = []
+    for module, more, read in readers:
+        try:
+            table = parse_table(file.data, (*module.REQUIRED, *more))
+        except NoHeaderError as error:
+            near_misses += [error] if error.nearly else []
+            continue
+        contents = read(table)
+        if module is not trace:
+            contents.warnings += table.left_out([*module.REQUIRED, *module.OPTIONAL])
+        return contents
+    if near_misses:
+        raise near_misses[0]
+    return None
+
+
+def _trace(table: Table) -> Contents:
+    """Each port's latest values."""
+    parsed = trace.parse_trace(table)
+    counters, gauges = {}, {}
+    for name, counter in parsed.counters.items():
+        counters[name] = replace(counter, raw=np.full(len(parsed.ports), MISSING))
+        counters[name].raw[parsed.port[parsed.known(name)]] = counter.raw[parsed.known(name)]
+    for name, gauge in parsed.gauges.items():
+        gauges[name] = np.full(len(parsed.ports), np.nan, np.float32)
+        gauges[name][parsed.port[parsed.known(name)]] = gauge[parsed.known(name)]
+    nodes = [Node(name) for name in dict.fromkeys(port.node for port in parsed.ports)]
+    values = Batch(SOURCE, parsed.ports, 0, counters, gauges, details=_latest_modules(parsed))
+    return Contents("trace", nodes, values=values, warnings=list(parsed.warnings))
+
+
+def _latest_modules(parsed: Trace) -> dict[int, Details]:
+    if not parsed.modules:
+        return {}
+    log = ModuleLog(len(parsed.ports))
+    latest: dict[int, Module] = {}
+    news = np.flatnonzero(pd.Series(parsed.modules.place).groupby(parsed.port).diff() != 0)
+    for rows in np.split(news, np.flatnonzero(np.diff(parsed.time[news])) + 1):
+        modules = Modules(parsed.modules.place[rows], parsed.modules.named)
+        latest |= log.changes(parsed.port[rows], modules)
+    return {port: Details(module) for port, module in latest.items()}
+
+
+def _topology(table: Table) -> Contents:
+    topology = topology_table.parse_topology(table)
+    return Contents("topology", topology.nodes, topology.links)
+
+
+def _jobs(table: Table, now: float) -> Contents:
+    running = [x for x in jobs_table.parse_jobs(table) if x.runs_at(now) and x.outcome is None]
+    return running_jobs("jobs", running, len(table.lines))
+
+
+def _hosts(table: Table) -> Contents:
+    hosts = {entry.host: entry.rack for entry in hosts_table.parse_hosts(table).values()}
+    return Contents("hosts", [Node(name, Role.HOST, rack) for name, rack in hosts.items()])
+
+
+def _pace(table: Table) -> Contents:
+    """Contents has no place for paces, so a note sums them up."""
+    paces = pace_table.parse_pace(table)
+    hosts = dict.fromkeys(pace.host for pace in paces if pace.host)
+    jobs = list(dict.fromkeys(pace.job for pace in paces if pace.job))
+    note = f"it holds {plural(len(paces), 'measurement')}"
+    note += f" from {iso_time(paces[0].time)} to {iso_time(paces[-1].time)}" if paces else ""
+    note += f", of the jobs {some(jobs)}" if jobs else ""
+    return Contents("pace", [Node(host, Role.HOST) for host in hosts], warnings=[note])
+
+
+READERS: Readers = (
+    ("trace, topology, jobs, hosts or pace tables (CSV, JSON Lines, Parquet or .xlsx)", read_table),
+)

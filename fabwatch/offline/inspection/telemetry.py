@@ -1,0 +1,124 @@
+"""gNMI's and Prometheus exporters' formats."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+
+from fabwatch.formats.gnmi import saved
+from fabwatch.formats.gnmi.leaves import Leaf, Leaves, best_text
+from fabwatch.formats.gnmi.messages import Notification
+from fabwatch.formats.gnmi.neighbours import cabling, far_end
+from fabwatch.formats.gnmi.paths import PathTable
+from fabwatch.formats.gnmi.ports import by_port, modules_alone, parse_port
+from fabwatch.formats.host_names import short_host
+from fabwatch.formats.infiniband.ib_names import Namer
+from fabwatch.formats.prometheus.exposition import parse_exposition
+from fabwatch.formats.prometheus.layout import Layout
+from fabwatch.formats.targets import host_of
+from fabwatch.model.batch import Batch, Row
+from fabwatch.model.errors import ParseError
+from fabwatch.model.topology import Port
+from fabwatch.model.units import plural
+from fabwatch.offline.inspection.contents import HOST, SOURCE, SWITCH, Contents, File, Readers
+
+_INTERFACE = re.compile(r"(?:^|/)interfaces/interface\[name=([^\]]+)\]")
+_EXPORTERS = {
+    "fabwatch-metrics": "fabwatch_(?:port|link)_",
+    "infiniband-exporter": "infiniband_(?:switch|hca)_",
+    "node-exporter": "node_",
+    "dcgm-exporter": "DCGM_FI_",
+}
+_EXPOSITION = {
+    name: re.compile(
+        rf"^[ \t]*+(?:# (?:HELP|TYPE) {start}|{start}\w++(?:\{{| [0-9]))", re.MULTILINE
+    )
+    for name, start in _EXPORTERS.items()
+}
+
+
+def read_gnmi(file: File) -> Contents | None:
+    if not saved.recognise(file.head):
+        return None
+    notifications = saved.parse_saved(file.text())
+    by_source: dict[str, list[Notification]] = {}
+    for each in notifications:
+        by_source.setdefault(each.source or SWITCH, []).append(each)
+    table, rows = PathTable(), []
+    ends: dict[Port, Port] = {}
+    names: dict[str, str] = {}
+    for source, own in by_source.items():
+        leaves = Leaves(table)
+        for each in own:
+            leaves.take(each, 0)
+        name = short_host(best_text(leaves.latest(), "hostname")) or host_of(source)
+        name = names[source] = source if name in names.values() else name
+        for interface, found in _interfaces(own, leaves.latest()).items():
+            rows.append(parse_port(port := Port(name, interface), found))
+            ends |= {port: far} if (far := far_end(found, outlived=0)) else {}
+    topology = cabling(list(names.values()), ends, {})
+    return Contents(
+        "gnmi",
+        topology.nodes,
+        topology.links,
+        Batch.from_rows(SOURCE, 0, rows),
+        warnings=[] if ends or any(map(_has_values, rows)) else ["no path that fabwatch reads"],
+        # An unchanged leaf's timestamp may be days old, and the leaf is current all the same.
+        taken_at=max((each.time for each in notifications if each.time), default=None),
+    )
+
+
+def exporter(head: str) -> str | None:
+    return next((name for name, mark in _EXPOSITION.items() if mark.search(head)), None)
+
+
+def read_exposition(file: File) -> Contents | None:
+    if not (format := exporter(file.head)):
+        return None
+    found = parse_exposition(file.text(), lambda name: True)
+    skipped = found.not_numbers
+    if skipped and not found.series:
+        raise ParseError("the value is missing, or is not a number", skipped[0])
+    layout = Layout(Namer(), {})
+    # Prometheus's own /federate says where each series came from.
+    layout.arrange([(dict(x.labels).get("instance", HOST), x) for x in found.series])
+    batch = layout.batch(SOURCE, np.array(found.values), np.zeros(len(found.values)))
+    warnings = [] if layout.ports else ["no series of a port that fabwatch reads"]
+    if skipped:
+        lines = plural(len(skipped), "line")
+        warnings.append(f"skipped {lines} with no number for a value, from line {skipped[0]}")
+    clocks = (
+        value
+        for series, value in zip(found.series, found.values, strict=True)
+        if series.name == "node_time_seconds" and 0 < value < 1e10
+    )
+    speeds = dict(zip(batch.ports, map(float, batch.gauges.get("speed_gbps", ())), strict=False))
+    speeds = {port: speed for port, speed in speeds.items() if speed > 0}
+    links = [
+        x._replace(speed_gbps=speeds.get(x.a) or speeds.get(x.b)) for x in layout.topology.links
+    ]
+    return Contents(
+        format,
+        layout.topology.nodes,
+        links,
+        replace(batch, time=0, topology=None),
+        warnings=warnings,
+        taken_at=found.time or max(clocks, default=None),
+    )
+
+
+def _interfaces(notifications: list[Notification], leaves: list[Leaf]) -> dict[str, list[Leaf]]:
+    """Also those that the file names with no leaf that means anything."""
+    paths = (path for each in notifications for path, _ in each.updates)
+    named: dict[str, list[Leaf]] = {x[1]: [] for x in map(_INTERFACE.search, paths) if x}
+    return (named | by_port(leaves)) or modules_alone(leaves)
+
+
+def _has_values(row: Row) -> bool:
+    return bool(row.counters or row.gauges or any(row.details))
+
+
+READERS: Readers = (
+    ("gNMI replies as JSON, from gnmic or protobuf", read_gnmi),
+    ("a scrape of node_exporter, dcgm-exporter, infiniband_exporter or fabwatch", read_exposition),
+)

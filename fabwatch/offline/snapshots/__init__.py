@@ -1,0 +1,1 @@
+"""Saved output of any tool, at one time or several, as a recording."""

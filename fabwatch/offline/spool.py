@@ -1,0 +1,133 @@
+"""Traces of any size: parsed once, and kept in a temporary file until they are replayed."""
+
+import gzip
+import io
+import math
+import os
+import pickle
+import tempfile
+import weakref
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from itertools import accumulate, pairwise
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+import pyarrow as pa
+
+from fabwatch import files
+from fabwatch.formats.tables import table, trace
+from fabwatch.model.errors import FabwatchError, InputError, ParseError
+from fabwatch.model.trace import Trace, joined
+
+IN_MEMORY = 128 << 20  # Bytes of parts that are kept as they are. The rest go to disk.
+_TELLS_A_TRACE = 1 << 18  # Characters.
+_CODEC = pa.Codec("lz4_raw")
+
+
+class _Place(NamedTuple):
+    outline: bytes  # The part without its arrays.
+    offset: int
+    sizes: list[tuple[int, int]]  # Of each array, packed and not.
+
+
+class Spool:
+    """Its file has no name, is read only by this process, and goes when that ends."""
+
+    def __init__(self) -> None:
+        # /tmp is often held in memory.
+        large = "/var/tmp" if os.access("/var/tmp", os.W_OK) else None
+        self._folder, self._room = os.environ.get("TMPDIR") or large, IN_MEMORY
+
+    @cached_property
+    def _file(self) -> IO[bytes]:
+        file = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
+        weakref.finalize(self, file.close)
+        return file
+
+    def put(self, part: Trace) -> _Place | Trace:
+        arrays: list[pickle.PickleBuffer] = []
+        outline = pickle.dumps(part, protocol=5, buffer_callback=arrays.append)
+        self._room -= sum(array.raw().nbytes for array in arrays)
+        if self._room >= 0:
+            return part
+        try:
+            offset = self._file.seek(0, io.SEEK_END)
+            raw = (array.raw() for array in arrays)
+            sizes = [(self._file.write(_CODEC.compress(each)), len(each)) for each in raw]
+            self._file.flush()
+        except OSError as error:
+            raise FabwatchError(
+                f"cannot keep the trace in {self._folder or 'a temporary file'}:"
+                f" {error.strerror}; set TMPDIR to a folder with room"
+            ) from None
+        return _Place(outline, offset, sizes)
+
+    def get(self, place: _Place | Trace) -> Trace:
+        if isinstance(place, Trace):
+            return place
+        self._file.seek(place.offset)
+        arrays = [_CODEC.decompress(self._file.read(packed), size) for packed, size in place.sizes]
+        part: Trace = pickle.loads(place.outline, buffers=arrays)
+        return part
+
+
+class SpooledTrace:
+    """One file's rows. Iterating gives them in time order, a part at a time."""
+
+    def __init__(self, path: Path, spool: Spool, warn: files.Warn) -> None:
+        self._spool, self._parser = spool, trace.TraceParser()
+        self._places: list[_Place | Trace] = []
+        starts, has_values = [], False
+        with files.naming(path), path.open("rb") as file:
+            tables = table.parse_parts(_opened(file, path), trace.REQUIRED, trace.expected_type)
+            # The next part is split into cells while this one is parsed and packed.
+            with ThreadPoolExecutor(1) as ahead:
+                coming = ahead.submit(next, tables, None)
+                while each := coming.result():
+                    coming = ahead.submit(next, tables, None)
+                    part = self._parser.parse(each)
+                    if len(part.time):
+                        has_values = has_values or bool(part.names())
+                        starts.append(float(part.time[0]))
+                        self._places.append(spool.put(part))
+            self._parser.finished(part)
+        if not has_values:
+            raise InputError(f"{path}: it has a header, but no values")
+        for warning in self._parser.warnings:
+            warn(f"{path}: {warning}")
+        # For each part, the earliest time in those after it.
+        self._later = list(accumulate(reversed(starts[1:]), min, initial=math.inf))[::-1]
+
+    def __iter__(self) -> Iterator[Trace]:
+        """A row waits in memory only while the rest of the file holds an earlier one."""
+        waiting: list[Trace] = []
+        for place, later in zip(self._places, self._later, strict=True):
+            waiting.append(self._parser.finished(self._spool.get(place)))
+            ready = [part.before(later) for part in waiting if part.time[0] < later]
+            waiting = [part.since(later) for part in waiting if part.time[-1] >= later]
+            if all(a.time[-1] <= b.time[0] for a, b in pairwise(ready)):
+                yield from ready
+            else:
+                yield joined(ready)
+
+
+def is_trace(path: Path) -> bool:
+    """By its start alone. A pipe can be read only once, so it is not looked at."""
+    if not path.is_file():
+        return False
+    with files.naming(path), path.open("rb") as file:
+        try:
+            next(table.parse_parts(_opened(file, path), trace.REQUIRED, first=_TELLS_A_TRACE))
+        except ParseError:  # Whatever reads it next will say what is wrong.
+            return False
+    return True
+
+
+def _opened(file: io.BufferedReader, path: Path) -> Any:
+    zipped = file.peek(2).startswith(b"\x1f\x8b")
+    stream = gzip.GzipFile(fileobj=file) if zipped else file
+    if zipped and table.needs_seeking(stream):
+        return io.BufferedReader(io.BytesIO(files.read_bytes(path)))
+    return stream

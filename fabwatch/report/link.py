@@ -1,0 +1,144 @@
+"""One link's measures and words, the same in the terminal and in HTML."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from fabwatch.model.units import HOUR, plural
+from fabwatch.report.documents import Document, seconds
+
+NO_MEASURES = "No source gives its BER or light."
+NO_HISTORY = "No history is kept for this time."
+
+
+class Measure(NamedTuple):
+    value: str
+    title: str
+    form: str
+    least_span: float  # Of a chart, so that noise looks flat. In decades where it is logarithmic.
+    limit: str | None = None  # The value that holds the module's own limit.
+    logarithmic: bool = False
+    lower_is_worse: bool = False
+
+    def text(self, value: float | None) -> str:
+        return "-" if value is None else self.form.format(value) if value else "0"
+
+    def height(self, value: float | None) -> float | None:
+        if value is None or not self.logarithmic:
+            return value
+        return math.log10(value) if value > 0 else None
+
+    def bounds(self, heights: Sequence[float]) -> tuple[float, float]:
+        spare = max(self.least_span - (max(heights) - min(heights)), 0)
+        return min(heights) - spare / 2, max(heights) + spare / 2
+
+
+MEASURES = (
+    Measure("raw_ber", "Raw BER", "{:.1e}", 2, logarithmic=True),
+    Measure("effective_ber", "Effective BER", "{:.1e}", 2, logarithmic=True),
+    Measure("rx_power_dbm", "Rx light, dBm", "{:z.1f}", 4, "rx_power_min_dbm", lower_is_worse=True),
+    Measure("tx_power_dbm", "Tx light, dBm", "{:z.1f}", 4, "tx_power_min_dbm", lower_is_worse=True),
+    Measure("temperature_celsius", "Module, °C", "{:z.0f}", 20, "temperature_max_celsius"),
+)
+# History has these as rates a second.
+COUNTS = {
+    "link_downs": "Link downs",
+    "symbol_errors": "Symbol errors",
+    "uncorrected_codewords": "Uncorrected codewords",
+    "rx_errors": "Bad packets",
+}
+
+
+class Reading(NamedTuple):
+    measure: Measure
+    now: float | None
+    baseline: float | None
+    limit: float | None
+    past: Sequence[float | None]
+
+    @property
+    def worst(self) -> float | None:
+        known = (each for each in (*self.past, self.now) if each is not None)
+        return (min if self.measure.lower_is_worse else max)(known, default=None)
+
+    @property
+    def is_past_limit(self) -> bool:
+        if self.now is None or self.limit is None:
+            return False
+        return self.now < self.limit if self.measure.lower_is_worse else self.now > self.limit
+
+
+def readings(end: Document) -> Iterator[Reading]:
+    for measure in MEASURES:
+        name, values = measure.value, end["values"]
+        limit = values.get(measure.limit) if measure.limit else end["limits"].get(name)
+        past = end["history"]["values"].get(name, [])
+        if past or name in values:
+            yield Reading(measure, values.get(name), end["baseline"].get(name), limit, past)
+
+
+def counts(end: Document) -> dict[str, list[float | None]]:
+    """By title: how many fell to each point of the history."""
+    times, values = end["history"]["time"], end["history"]["values"]
+    lengths = [after - before for before, after in zip(times[:1] + times, times, strict=False)]
+    return {
+        title: [x and x * length for x, length in zip(values[name], lengths, strict=True)]
+        for name, title in COUNTS.items()
+        if name in values
+    }
+
+
+def total_text(counted: Sequence[float | None]) -> str:
+    total = sum(filter(None, counted))
+    return (f"{total:,.0f}" if total < 1e6 else f"{total:.1e}") + " in all"
+
+
+def none_text(end: Document) -> list[str]:
+    quiet = [title.lower() for title, counted in counts(end).items() if not any(counted)]
+    return [f"Counted none of: {', '.join(quiet)}."] * bool(quiet)
+
+
+def state_text(answer: Document) -> str:
+    link = answer["link"]
+    state = {None: "State unknown", 0: "DOWN"}.get(link["up"], "Up")
+    if any(end["values"].get("enabled") == 0 for end in answer["ends"]):
+        state = "Shut down"
+    if link["up"] != 0:
+        state += f" at {link['speed_gbps']:g} Gb/s" if link["speed_gbps"] else ""
+        state += f" on {plural(round(link['lanes']), 'lane')}" if link["lanes"] else ""
+    cable = link.get("cable") and f"cable {link['cable']}"
+    lone = "its far end is unknown" if len(answer["ends"]) == 1 else None
+    return ", ".join(filter(None, (state, cable, link.get("medium"), link.get("tier"), lone)))
+
+
+def hardware(end: Document) -> dict[str, str | None]:
+    module = end.get("module", {})
+    return {
+        "Rack": end.get("rack"),
+        "Panel": end.get("label") or end["port"],
+        "GUID": end.get("guid"),
+        "Vendor": module.get("vendor"),
+        "Part": module.get("part"),
+        "Serial": module.get("serial"),
+        "Last down": end.get("down_reason"),
+    }
+
+
+def bounce_text(bounce: Document) -> str:
+    why = ", in a restart, shutdown or maintenance" if bounce["explained"] else ""
+    return plural(bounce["times"], "down") + why
+
+
+def bounces_text(bounces: Sequence[Document], hours: float) -> str:
+    downs = sum(each["times"] for each in bounces)
+    explained = sum(each["times"] for each in bounces if each["explained"])
+    why = f", {explained:,} of them in a restart, shutdown or maintenance" if explained else ""
+    often = f"It went down {plural(downs, 'time')}" if downs else "It was not seen to go down"
+    return f"{often} in the last {hours:g} h{why}."
+
+
+def window(answer: Document, hours: float) -> tuple[float, float]:
+    """The time that charts cover: as asked, or as much of it as there is history for."""
+    now = seconds(answer["time"])
+    firsts = [end["history"]["time"][0] for end in answer["ends"] if end["history"]["time"]]
+    return min(min(firsts, default=now - hours * HOUR), now - 1), now

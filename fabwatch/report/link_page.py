@@ -1,0 +1,121 @@
+"""One link's evidence, for a warranty claim, as one HTML file."""
+
+from collections.abc import Iterator, Sequence
+
+from fabwatch.model.units import iso_time
+from fabwatch.report import link, words
+from fabwatch.report.charts import Plot, key, level_text, round_levels
+from fabwatch.report.documents import Document, link_name
+from fabwatch.report.incident_page import incident_card
+from fabwatch.report.markup import Content, Html, document, notes, section, table, tag
+
+_STYLES = ("first", "second")  # Of the two ends.
+_MOST_BOUNCES = 100
+_METHOD = (
+    "Each point is the worst value since the point before, and a gap is time with no reading, or"
+    " a BER of zero. A baseline is the port's own normal. Limits on light and heat are the"
+    " module's own, and those on BER are fabwatch's rules for the link's technology."
+)
+_SWAPS = "These are the modules in place now. The history is the ports', and may predate them."
+
+_Window = tuple[float, float]
+
+
+def link_page(answer: Document, hours: float) -> str:
+    ends, window, bounces = answer["ends"], link.window(answer, hours), answer["bounces"]
+    charts = [*_gauge_charts(ends, window), *_count_charts(ends, window)]
+    downs = [(words.minute(x["time"]), link.bounce_text(x)) for x in reversed(bounces)]
+    return document(
+        f"Link evidence: {link_name(ends)}",
+        f"{words.span_text(*map(iso_time, window))}, as recorded by fabwatch",
+        tag("p.lead", f"{link.state_text(answer)}. {link.bounces_text(bounces, hours)}"),
+        section("Hardware", _hardware(ends), notes([_SWAPS])),
+        tag("div.beside.measures", (section(link_name([end]), _measures(end)) for end in ends)),
+        section(
+            "History, in UTC",
+            [tag("div.beside", charts), notes([_METHOD])] if charts else tag("p", link.NO_HISTORY),
+        ),
+        section(
+            "Incidents, latest first",
+            # It goes to a vendor, so jobs and their costs stay out.
+            [incident_card(x, {}) for x in answer["incidents"]] or tag("p", "It has had none."),
+        ),
+        section(
+            "Losses of link, latest first",
+            table(("Seen at", "What"), downs[:_MOST_BOUNCES]),
+            notes(words.left_out(len(downs), _MOST_BOUNCES)),
+        )
+        if downs
+        else None,
+    )
+
+
+def _hardware(ends: Sequence[Document]) -> Html:
+    known = [link.hardware(end) for end in ends]
+    rows = [
+        [name, *(each[name] or words.UNKNOWN for each in known)]
+        for name in known[0]
+        if name == "Serial" or any(each[name] for each in known)
+    ]
+    return table(["", *(link_name([end]) for end in ends)], rows)
+
+
+def _measures(end: Document) -> Content:
+    rows: list[list[Content]] = []
+    for each in link.readings(end):
+        now, *rest = map(each.measure.text, (each.now, each.worst, each.baseline, each.limit))
+        marked = tag("b.critical", f"! {now}") if each.is_past_limit else now
+        rows.append([each.measure.title, marked, *rest])
+    rows += ([x, link.total_text(y), "", "", ""] for x, y in link.counts(end).items() if any(y))
+    listed = table(("", "Now", "Worst", "Baseline", "Limit"), rows, (1, 2, 3, 4))
+    return listed if rows else tag("p", link.NO_MEASURES), notes(link.none_text(end))
+
+
+def _gauge_charts(ends: Sequence[Document], window: _Window) -> Iterator[Html]:
+    for measure in link.MEASURES:
+        drawn = [
+            (style, end, each)
+            for style, end in zip(_STYLES, ends, strict=False)
+            for each in link.readings(end)
+            if each.measure is measure and any(measure.height(x) is not None for x in each.past)
+        ]
+        if drawn:
+            yield _gauge_chart(measure, drawn, window)
+
+
+def _gauge_chart(
+    measure: link.Measure, drawn: Sequence[tuple[str, Document, link.Reading]], window: _Window
+) -> Html:
+    values = (x for _, _, each in drawn for x in (*each.past, each.baseline, each.limit))
+    heights = [x for x in map(measure.height, values) if x is not None]
+    plot = Plot(*window, round_levels(*measure.bounds(heights), finest=1))
+    marks, keys, lines = [], [], {}
+    for style, end, each in drawn:
+        marks.append(plot.curve(style, end["history"]["time"], [*map(measure.height, each.past)]))
+        keys.append(key(f"line.{style}", link_name([end])))
+        if (height := measure.height(each.baseline)) is not None:
+            marks.append(plot.level(f"{style}.baseline", height))
+            lines["Baseline"] = key("line.info.baseline", "Baseline")
+        if (height := measure.height(each.limit)) is not None:
+            marks.append(plot.level("limit", height))
+            lines["Limit"] = key("line.limit", "Limit")
+    label = "1e{:.0f}".format if measure.logarithmic else level_text
+    return plot.figure(measure.title, label, [keys, lines.values()], marks)
+
+
+def _count_charts(ends: Sequence[Document], window: _Window) -> Iterator[Html]:
+    """As running totals, since the points are not evenly spaced."""
+    counted = [link.counts(end) for end in ends]
+    for title in link.COUNTS.values():
+        if top := max(sum(filter(None, each.get(title, ()))) for each in counted):
+            plot, marks, keys = Plot(*window, round_levels(0, round(top), finest=1)), [], []
+            for style, end, each in zip(_STYLES, ends, counted, strict=False):
+                if title in each:
+                    marks.append(plot.curve(style, end["history"]["time"], _running(each[title])))
+                    keys.append(key(f"line.{style}", link_name([end])))
+            yield plot.figure(f"{title}, running total", level_text, keys, marks)
+
+
+def _running(counted: Sequence[float | None]) -> list[float | None]:
+    total = 0.0
+    return [None if each is None else (total := total + each) for each in counted]

@@ -1,0 +1,165 @@
+"""A period's report as one HTML file."""
+
+from collections.abc import Iterator
+
+from fabwatch.model.units import duration_text
+from fabwatch.report import period_words, words
+from fabwatch.report.charts import Plot, bar, key, level_text, round_levels
+from fabwatch.report.documents import Document, seconds
+from fabwatch.report.incident_page import cost_rows, incident_card, severity
+from fabwatch.report.markup import Content, Html, document, notes, section, table, tag
+from fabwatch.report.period import WELL_SEEN
+
+_MOST_OFFENDERS = 100
+_MOST_IN_TIMELINE = 20
+
+
+def period_page(report: Document) -> str:
+    period, incidents = report["period"], report["incidents"]
+    offenders = period_words.offenders(report, _MOST_OFFENDERS)
+    return document(
+        f"Fabric report: {report['fabric']}",
+        words.span_text(period["start"], period["end"]),
+        _cards(report),
+        tag("p.lead", period_words.comparison(report)),
+        _chart(report),
+        section("Work list, costliest first", _work(report)),
+        tag(
+            "div.beside",
+            section(
+                "Losses", table(*period_words.losses(report)), notes(period_words.notes(report))
+            ),
+            section("Time to repair", table(*period_words.repair_times(report))),
+        ),
+        _causes(period),
+        section(
+            "Repeat offenders",
+            table(*offenders) if offenders.rows else _none(report, period_words.NO_OFFENDER),
+            notes(words.left_out(len(report["offenders"]), _MOST_OFFENDERS)),
+        ),
+        section(
+            "Incidents, costliest first",
+            _timeline(report) if incidents else _none(report, period_words.NO_INCIDENT),
+            (incident_card(x, cost_rows(x, bool(report["previous"]))) for x in incidents),
+            notes(_unlisted(report)),
+        ),
+    )
+
+
+def _none(report: Document, all_clear: str) -> Html:
+    return tag("p", period_words.if_seen(report, all_clear))
+
+
+def _unlisted(report: Document) -> list[str]:
+    more = sum(report["period"]["incidents"].values()) - len(report["incidents"])
+    return [f"And {more:,} more, which cost no more than these."] * bool(more)
+
+
+def _cards(report: Document) -> Html:
+    period = report["period"]
+    modelled = period["modelled"] or {}
+    low, expected, high = (words.amount(modelled.get(x)) for x in ("low", "expected", "high"))
+    cards = (
+        ("Lost, modelled", expected, "GPU-hours" + f", {low} to {high}" * (low != high)),
+        ("Lost, observed", words.amount(period["observed"]), "GPU-hours, by jobs' pace"),
+        ("Planned", words.amount(period["planned"]), "GPU-hours of maintenance"),
+        ("Seen", words.percent(period["seen"]), "of the links and the time"),
+    )
+    return tag("div.cards", (tag("div", x, tag("strong", y), tag("small", z)) for x, y, z in cards))
+
+
+def _chart(report: Document) -> Content:
+    period, previous = report["period"], report["previous"]
+    series = [x for each in (previous, period) if each for x in each["series"]]
+    series = [x for x in series if x["start"] != x["end"]]
+    if not (known := [each for each in series if each["modelled"]]):
+        return None
+    top = max(max(x["modelled"]["high"], x["observed"] or 0, x["planned"]) for x in known)
+    plot = Plot(
+        seconds(series[0]["start"]), seconds(period["end"]), round_levels(0, top or 1, 0.01)
+    )
+    width = max(seconds(each["end"]) - seconds(each["start"]) for each in series)
+    has_planned, began = any(each["planned"] for each in known), seconds(period["start"])
+    keys = [key("rect.first", "Modelled"), key("line.edge", "Its range")]
+    keys += [key("circle.second", "Observed")] * any(x["observed"] is not None for x in known)
+    keys += [key("rect.third", "Planned")] * has_planned
+    keys += [key("rect.unseen", "Unseen")] * any(x["seen"] < WELL_SEEN for x in series)
+    divide = began > plot.start and [
+        plot.upright("edge.baseline", began, 0, plot.levels[-1]),
+        tag("text", "period before", x=f"{plot.x(began)}%", y=-4, dx=-6, text_anchor="end"),
+    ]
+    marks = (_stretch(plot, each, has_planned) for each in series)
+    title = f"GPU-hours in each {duration_text(width)}, UTC"
+    return plot.figure(title, level_text, keys, marks, divide or None)
+
+
+def _stretch(plot: Plot, figures: Document, has_planned: bool) -> Iterator[Html]:
+    start, end = seconds(figures["start"]), seconds(figures["end"])
+    if figures["seen"] < WELL_SEEN:
+        yield plot.box("unseen", start, end, plot.levels[-1], opacity=f"{1 - figures['seen']:.2f}")
+    if not (modelled := figures["modelled"]):
+        return
+    left, right = start + 0.1 * (end - start), end - 0.1 * (end - start)
+    split = left + (right - left) * (0.6 if has_planned else 1)
+    middle = (left + split) / 2
+    yield plot.box("first", left, split, modelled["expected"])
+    yield plot.upright("edge", middle, modelled["low"], modelled["high"])
+    if figures["planned"]:
+        yield plot.box("third", split, right, figures["planned"])
+    if figures["observed"] is not None:
+        yield tag("circle.second", cx=f"{plot.x(middle)}%", cy=plot.y(figures["observed"]), r=4)
+
+
+def _work(report: Document) -> Content:
+    def end(place: Document) -> list[Content]:
+        module = " ".join(filter(None, (place["vendor"], place["part"])))
+        *where, serial = (tag("b", place[x] or "-") for x in ("rack", "node", "panel", "serial"))
+        return [*where, [serial, tag("small", module)]]
+
+    def action(item: Document) -> Content:
+        far = item["far_end"] or {}
+        known = [f"{x} {far[x]}" for x in ("rack", "panel", "serial") if far.get(x)]
+        cable = f"Cable {item['cable']}. " if item["cable"] else ""
+        other = f"Far end: {', '.join([far['node'], *known])}." if far else ""
+        return item["action"], tag("small", cable, other)
+
+    rows = [
+        (
+            [severity(x), tag("small", x["kind"]), tag("small", f"#{x['incident']}, {x['state']}")],
+            words.amount(x["gpu_hours_lost"]),
+            *end(x["at"]),
+            action(x),
+        )
+        for x in report["work"]
+    ]
+    header = "Fault", "GPU-hours", "Rack", "Node", "Panel", "Serial", "Action"
+    return (
+        tag("div.work", table(header, rows, [1])) if rows else _none(report, period_words.NO_WORK)
+    )
+
+
+def _causes(period: Document) -> Content:
+    causes = sorted(period["modelled_by_cause"].items(), key=lambda each: -each[1])
+    rows = [(x.capitalize(), words.amount(y), bar("first", 0, y / causes[0][1])) for x, y in causes]
+    listed = tag("div.bars", table(("Lost to", "GPU-hours", ""), rows, [1]))
+    return section("Where the modelled loss went", listed) if rows else None
+
+
+def _timeline(report: Document) -> Content:
+    period, shown = report["period"], report["incidents"][:_MOST_IN_TIMELINE]
+    began = min((each["began_at"] for each in shown), key=seconds)
+    began = max(began, period["start"], key=seconds)
+    start, length = seconds(began), max(seconds(period["end"]) - seconds(began), 1)
+
+    def row(each: Document) -> list[Content]:
+        times = each["began_at"], each["resolved_at"] or period["end"]
+        impact = each["impact"]
+        return [
+            tag("a", f"#{each['id']} {each['kind']}", href=f"#incident-{each['id']}"),
+            severity(each),
+            words.amount(impact["gpu_hours_lost"]["expected"] if impact["priced"] else None),
+            bar(each["severity"], *((seconds(time) - start) / length for time in times)),
+        ]
+
+    header = "Incident", "Severity", "GPU-hours", words.span_text(began, period["end"])
+    return tag("div.bars", table(header, map(row, shown), [2]))

@@ -1,0 +1,132 @@
+"""A period's sentences and tables, the same in the terminal and in HTML."""
+
+from collections.abc import Callable, Iterator
+
+from fabwatch.model.units import DAY, duration_text, plural
+from fabwatch.model.wording import range_text
+from fabwatch.report.documents import Document, seconds
+from fabwatch.report.words import UNKNOWN, Table, amount, minute, percent
+
+NO_WORK = "Nothing needs a technician."
+NO_OFFENDER = "No link or node failed more than once."
+NO_INCIDENT = "There was none."
+
+
+def if_seen(report: Document, all_clear: str) -> str:
+    """An empty list is good news only of a period that was watched."""
+    unseen = report["previous"] and not report["period"]["seen"]
+    return "Unknown: fabwatch saw none of this period." if unseen else all_clear
+
+
+def comparison(report: Document) -> str:
+    now, before, change = report["period"], report["previous"], report["change"]
+    if change is not None:
+        was = before["modelled"]["expected"]
+        if amount(abs(change)) == "0":
+            return "The modelled loss is the same as in the period before."
+        share = f" ({abs(change) / was:,.0%})" if was >= 1 else ""
+        way = "more" if change > 0 else "less"
+        return (
+            f"The modelled loss is {amount(abs(change))} GPU-hours{share} {way} than in the"
+            " period before."
+        )
+    saw = f"fabwatch saw {percent(now['seen']) if now['seen'] else 'none'} of this period"
+    if not before:
+        is_moment = now["start"] == now["end"]
+        return "One moment shows faults, but not what they cost." if is_moment else f"{saw}."
+    if not before["seen"]:
+        return f"{saw} and none of the one before, so there is nothing to compare it with."
+    text = f"{saw} and {percent(before['seen'])} of the one before, so the totals do not compare."
+    if now["seen"]:
+        text += f" A day seen lost {_daily(now)} GPU-hours, against {_daily(before)} before."
+    return text
+
+
+def _daily(period: Document) -> str:
+    days = period["seen"] * (seconds(period["end"]) - seconds(period["start"])) / DAY
+    return amount(period["modelled"]["expected"] / days)
+
+
+def notes(report: Document) -> Iterator[str]:
+    if report["period"]["observed"] is None:
+        yield "Observed is unknown: no job's pace was measured while a fault slowed it."
+    else:
+        yield "Observed covers jobs whose pace is measured. It overlaps modelled: never add them."
+    if unpriced := report["period"]["unpriced"]:
+        yield (
+            f"Modelled leaves out {plural(unpriced, 'incident')} of unknown cost: that needs the"
+            " cabling, and a jobs table or traffic counters."
+        )
+    begin = report["records_begin"]
+    if begin and report["previous"] and seconds(begin) > seconds(report["previous"]["start"]):
+        yield f"fabwatch's records begin at {minute(begin)}."
+    yield from (f"Warning: {each}" for each in report["warnings"])
+
+
+def _beside(report: Document, title: str, *rows: tuple[str, Callable[[Document], str]]) -> Table:
+    periods = [each for each in (report["period"], report["previous"]) if each]
+
+    def cell(period: Document, text: Callable[[Document], str]) -> str:
+        return text(period) if period["modelled"] or any(period["incidents"].values()) else "unseen"
+
+    header = (title, "This period", "Period before")[: 1 + len(periods)]
+    cells = [[name, *(cell(each, text) for each in periods)] for name, text in rows]
+    return Table(header, cells, (1, 2))
+
+
+def losses(report: Document) -> Table:
+    def money(period: Document) -> str:
+        worth = period["money"]
+        return f"{amount(worth['lost']['expected'])} {worth['currency']}" if worth else UNKNOWN
+
+    def incidents(period: Document) -> str:
+        counts = period["incidents"]
+        return f"{counts['critical']:,} / {counts['warning']:,} / {counts['info']:,}"
+
+    priced = any(each and each["money"] for each in (report["period"], report["previous"]))
+    return _beside(
+        report,
+        "GPU-hours",
+        ("Lost, modelled", lambda x: range_text(x["modelled"]) if x["modelled"] else UNKNOWN),
+        *[("Worth, as modelled", money)] * priced,
+        ("Lost, observed", lambda x: amount(x["observed"])),
+        ("Planned maintenance", lambda x: amount(x["planned"])),
+        ("Could not be scheduled", lambda x: amount(x["stranded"])),
+        ("Seen by fabwatch", lambda x: percent(x["seen"])),
+        ("Critical / warning / info", incidents),
+    )
+
+
+def repair_times(report: Document) -> Table:
+    def times(name: str) -> Callable[[Document], str]:
+        def text(period: Document) -> str:
+            count, median, longest = period["repairs"][name].values()
+            if count < 2:
+                return f"{duration_text(median)} (1)" if count else "none"
+            return f"{duration_text(median)} / {duration_text(longest)} ({count:,})"
+
+        return text
+
+    return _beside(
+        report,
+        "Median / longest (count)",
+        ("Acknowledged", times("acknowledged")),
+        ("Marked repaired", times("repaired")),
+        ("Cleared otherwise", times("cleared")),
+        ("Still open at the end", times("open")),
+        ("Repairs that failed", lambda x: f"{x['repairs']['failed'] or 'none'}"),
+    )
+
+
+def offenders(report: Document, most: int) -> Table:
+    def incidents(each: Document) -> str:
+        before = f" +{each['incidents_before']:,} before" if each["incidents_before"] else ""
+        repairs = each["failed_repairs"]
+        failed = f", {plural(repairs, 'failed repair')}" if repairs else ""
+        return f"{each['incidents']:,}{before}{failed}"
+
+    rows = [
+        (x["name"], incidents(x), f"{x['downs']:,}", amount(x["gpu_hours_lost"]))
+        for x in report["offenders"][:most]
+    ]
+    return Table(("Link or node", "Incidents", "Downs", "GPU-hours"), rows, (1, 2, 3))

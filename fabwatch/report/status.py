@@ -1,0 +1,65 @@
+"""A daemon's state as lines for a terminal."""
+
+from collections.abc import Iterator, Sequence
+
+from fabwatch.model.units import plural, some
+from fabwatch.model.wording import range_text, stranded_text, total_text
+from fabwatch.report.documents import Document
+from fabwatch.report.text import Line, incident_lines
+from fabwatch.report.words import left_out
+
+_MOST_SOURCES = 8
+_ALARM = "bold red"
+
+
+def status_lines(answer: Document) -> Iterator[Line]:
+    yield from heading_lines(answer)
+    for incident in answer["incidents"]:
+        yield from incident_lines(incident)
+    for text in left_out(answer["unresolved"], len(answer["incidents"])):
+        yield from (Line(), Line(text))
+
+
+def heading_lines(answer: Document) -> Iterator[Line]:
+    health, links = answer["health"], plural(answer["links"], "link")
+    incidents = plural(answer["unresolved"], "unresolved incident")
+    yield Line(f"{health['fabric']}: {incidents} on {links}", "bold")
+    yield from map(Line, _impact(answer["impact"]))
+    yield from _sources(answer["sources"])
+    for each in health["receivers"]:
+        dropped = f", {each['dropped']:,} dropped" if each["dropped"] else ""
+        queue = f"{plural(each['queued'], 'alert')} waiting{dropped}"
+        if each["error"]:
+            yield Line(f"Receiver {each['name']}: FAILING ({each['error']}); {queue}", _ALARM)
+        elif dropped:
+            yield Line(f"Receiver {each['name']}: {queue}", "yellow")
+    if health["trouble"]:
+        yield Line(f"State: NOT SAVED ({health['trouble']}); a restart would lose it", _ALARM)
+
+
+def _sources(sources: Sequence[Document]) -> Iterator[Line]:
+    worst_first = sorted(sources, key=lambda each: (each["up"], not each["error"]))
+    for source in worst_first[:_MOST_SOURCES]:
+        state = "up" if source["up"] else "DOWN" if source["error"] else "starting"
+        detail = source["error"] or source["note"]
+        text = f"Source {source['name']}: {state}" + (f" ({detail})" if detail else "")
+        yield Line(text, _ALARM if source["error"] else "")
+    if rest := worst_first[_MOST_SOURCES:]:
+        up = sum(each["up"] for each in rest)
+        yield Line(f"And {plural(len(rest), 'more source')}, {up:,} of them up")
+
+
+def _impact(impact: Document) -> Iterator[str]:
+    if impact["gpu_hours_lost"]["high"] or impact["gpus_at_risk"] or impact["gpus_stranded"]:
+        yield (
+            f"Losing {range_text(impact['gpus_lost'])} GPUs' worth now, with"
+            f" {impact['gpus_at_risk']:,} at risk; {total_text(impact)} so far."
+            f" {stranded_text(impact)}".strip()
+        )
+    if hosts := impact["unmatched_hosts"]:
+        yield f"No known port belongs to {plural(len(hosts), 'host')} with a job: {some(hosts)}"
+    if adapters := impact["nameless_adapters"]:
+        yield (
+            f"Nothing ties {plural(len(adapters), 'adapter')} to a host; add them to the hosts"
+            f" table: {some(adapters, 2)}"
+        )

@@ -1,0 +1,93 @@
+"""From running totals to what was lost, and how much was seen, between two times."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from fabwatch.model.cost import Waste
+from fabwatch.model.units import HOUR, iso_time, rounded
+from fabwatch.report.documents import Document
+
+_ENDS = ("low", "expected", "high")
+_UNBROKEN = 2 * HOUR  # The rows of two hours in succession are never further apart.
+_DIGITS = 7
+
+
+class _Span(NamedTuple):
+    start: float
+    end: float
+    added: Mapping[str, float]
+    paced: bool
+
+
+class Totals:
+    def __init__(self, rows: Iterable[Document]) -> None:
+        self._spans = list(_spans(sorted(rows, key=lambda row: row["time"])))
+        self._ends = [span.end for span in self._spans]
+        self.first = self._spans[0].start if self._spans else None
+
+    def between(self, start: float, end: float) -> dict[str, Any]:
+        """What fabwatch did not see is unknown, and not zero."""
+        added: dict[str, float] = defaultdict(float)
+        paced = False
+        for span in self._spans[bisect_left(self._ends, start) :]:
+            if span.start >= end:
+                break
+            share = (min(span.end, end) - max(span.start, start)) / (span.end - span.start)
+            paced |= span.paced and share > 0
+            for name, amount in span.added.items():
+                added[name] += amount * share
+        known = any(added.values())
+
+        def hours(name: str) -> float | None:
+            return rounded(added[name], _DIGITS) if known else None
+
+        return {
+            "start": iso_time(start),
+            "end": iso_time(end),
+            "seen": rounded(min(added["seen"] / (end - start), 1), 4) if end > start else 0.0,
+            "modelled": {name: hours(name) for name in _ENDS} if known else None,
+            "modelled_by_cause": {waste: hours(waste) for waste in Waste if added[waste]},
+            "observed": hours("observed") if paced else None,
+            "planned": hours("planned"),
+            "stranded": hours("stranded"),
+        }
+
+
+def _spans(rows: list[Document]) -> Iterator[_Span]:
+    reached: dict[str, float] = {}
+    before = None
+    for row in rows:
+        now, totals = row["time"], _flat(row)
+        if before is None:
+            # One that has seen more than its own hour follows rows that are gone.
+            reached = totals if totals["seen"] > _UNBROKEN else {}
+        elif _started_again(reached, totals, now - before):
+            reached = {}
+        # After a crash, totals go back to the last checkpoint. What is counted again counts once.
+        added = {name: max(total - reached.get(name, 0), 0) for name, total in totals.items()}
+        reached = reached | {name: reached.get(name, 0) + added[name] for name in totals}
+        start = now - max(added["seen"], 1)
+        if before is not None and before < now:
+            start = before if now - before <= _UNBROKEN else max(start, before)
+        if any(added.values()):
+            yield _Span(start, now, added, bool(row.get("paced") or added["observed"]))
+        before = now
+
+
+def _started_again(before: Mapping[str, float], now: Mapping[str, float], gap: float) -> bool:
+    """A new count cannot have seen more than the time since the last row of the old one."""
+    fell = any(now.get(name, 0) < total * (1 - 1e-5) for name, total in before.items())
+    return fell and now["seen"] <= gap
+
+
+def _flat(row: Document) -> dict[str, float]:
+    return {
+        **row["gpu_hours_lost"],
+        **row["gpu_hours_lost_to"],
+        "stranded": row["gpu_hours_stranded"],
+        "observed": row["observed_hours"],
+        "planned": row["planned_hours"],
+        "seen": row["seen_seconds"],
+    }

@@ -1,0 +1,138 @@
+"""Everything that the daemon reads, gathered into what one step of the engine takes."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+from typing import Any, Protocol, TypeVar
+
+from fabwatch.collectors.base import Collector
+from fabwatch.collectors.emulator import EmulatorCollector
+from fabwatch.collectors.runner import Runner
+from fabwatch.config import Config, named
+from fabwatch.files import load_routes, load_topology
+from fabwatch.model.batch import Batch
+from fabwatch.model.errors import SetupError
+from fabwatch.model.job import Job, Schedule
+from fabwatch.model.keeper import Keeper
+from fabwatch.model.snapshot import Absence, Inputs, SourceHealth
+from fabwatch.model.topology import Port
+
+_Reading = TypeVar("_Reading")
+
+log = logging.getLogger(__name__)
+
+
+class _Source(Protocol):
+    note: str | None
+
+    async def close(self) -> None: ...
+
+
+class Sources:
+    def __init__(
+        self, config: Config, clock: Callable[[], float], suspects: Callable[[], Sequence[Port]]
+    ) -> None:
+        self._clock = clock
+        self._plan = (
+            load_topology(config.topology, namer=config.namer()) if config.topology else None
+        )
+        self._routes = load_routes(config.routes) if config.routes else None
+        self._sources: list[_Source] = []
+        self._runners: list[Runner[Any]] = []
+        self._said: dict[str, tuple[str | None, str | None]] = {}
+        self._schedules: dict[str, Schedule] = {}
+        self._jobs: tuple[Job, ...] | None = None
+        self._unschedulable: frozenset[str] = frozenset()
+        self.has_read = False
+
+        taken: set[str] = set()
+        surroundings = replace(config.surroundings(clock), suspects=suspects)
+        collectors = [
+            (x.build(name, surroundings), x) for name, x in named(config.collector, taken)
+        ]
+        self.collectors = [collector for collector, _ in collectors]
+        self._batches = [
+            self._run(x.source.name, x, x.batches, each.timeout) for x, each in collectors
+        ]
+        self._schedulers = [
+            self._run(name, source := each.build(clock), source.collect, each.timeout)
+            for name, each in named(config.scheduler, taken)
+        ]
+        self._paces = [
+            self._run(name, pace := each.build(clock), pace.collect, each.timeout)
+            for name, each in named(config.pace, taken)
+        ]
+        for collector in self.collectors:
+            if isinstance(collector, EmulatorCollector):  # It is its own scheduler and plan.
+                self._plan = self._plan or collector.emulator.fabric.topology
+                self._take(collector.source.name, Schedule(collector.emulator.jobs))
+
+    def keep(self, keeper: Keeper) -> None:
+        """The last known jobs stand until their scheduler answers."""
+        kept = keeper.value("schedules", dict[str, Schedule], self._schedules)
+        for name in kept.keys() & {each.health.name for each in self._schedulers}:
+            self._take(name, kept[name])
+        for collector in self.collectors:
+            collector.keep(keeper.within(collector.source.name))
+
+    async def sweep(
+        self, patience: float | None, quietly: bool = False
+    ) -> tuple[list[Batch], Inputs]:
+        """Start a sweep of every source, and take what has come within this many seconds."""
+        for runner in self._runners:
+            runner.tick()
+        await asyncio.wait([x.task for x in self._runners if x.task], timeout=patience)
+        self._give_up_if_unusable()
+        for runner in () if quietly else self._runners:
+            self._say_what_changed(runner.health)
+        for scheduler in self._schedulers:
+            for schedule in scheduler.take():
+                self._take(scheduler.health.name, schedule)
+        batches = [batch for runner in self._batches for new in runner.take() for batch in new]
+        self.has_read |= any(runner.health.last_success for runner in self._batches)
+        return batches, Inputs(
+            plan=self._plan,
+            jobs=self._jobs,
+            sources=tuple(runner.health for runner in self._runners),
+            jobs_stale=any(x.health.error and x.health.last_success for x in self._schedulers),
+            unschedulable=self._unschedulable,
+            paces=tuple(pace for runner in self._paces for new in runner.take() for pace in new),
+            routes=self._routes,
+        )
+
+    async def stop(self) -> None:
+        await asyncio.gather(*(runner.stop() for runner in self._runners))
+        await asyncio.gather(*(source.close() for source in self._sources))
+
+    def _run(
+        self, name: str, source: _Source, read: Callable[[], Awaitable[_Reading]], timeout: float
+    ) -> Runner[_Reading]:
+        def absences() -> tuple[Absence, ...]:
+            return source.absences if isinstance(source, Collector) else ()
+
+        runner = Runner(name, read, self._clock, timeout, lambda: source.note, absences)
+        self._sources.append(source)
+        self._runners.append(runner)
+        return runner
+
+    def _take(self, source: str, schedule: Schedule) -> None:
+        if schedule is not self._schedules.get(source):
+            self._schedules[source] = schedule
+            schedules = self._schedules.values()
+            self._jobs = tuple(job for each in schedules for job in each.jobs)
+            self._unschedulable = frozenset().union(*(each.unschedulable for each in schedules))
+
+    def _give_up_if_unusable(self) -> None:
+        """With nothing to read until someone acts, failing loudly beats running blind."""
+        failures = [runner.failure for runner in self._batches]
+        if not self.has_read and all(isinstance(each, SetupError) for each in failures):
+            raise SetupError("; ".join(dict.fromkeys(map(str, failures))))
+
+    def _say_what_changed(self, health: SourceHealth) -> None:
+        error, note = self._said.get(health.name, (None, None))
+        if health.error and health.error != error:
+            log.warning("%s: %s", health.name, health.error)
+        elif not health.error and (error or health.note != note):
+            log.info("%s: %s", health.name, health.note or "working again")
+        self._said[health.name] = health.error, health.note

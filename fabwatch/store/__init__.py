@@ -1,0 +1,1 @@
+"""What outlives the daemon: SQLite for records, a checkpoint, and Parquet for history."""

@@ -1,0 +1,51 @@
+"""The state folder, which one daemon has to itself."""
+
+import errno
+import fcntl
+import logging
+import os
+import time
+from pathlib import Path
+
+from fabwatch.model.errors import FabwatchError, InputError
+
+log = logging.getLogger(__name__)
+
+
+def lock(folder: Path) -> int | None:
+    """Return a descriptor that holds the lock. The folder is the lock, so that needs no space."""
+    try:
+        folder.mkdir(mode=0o750, parents=True, exist_ok=True)
+        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            return None
+        raise InputError(
+            f"state_dir {folder}: {error.strerror}; set state_dir to a folder that can be written"
+        ) from None
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(descriptor)
+        raise FabwatchError(
+            f"another fabwatch is using {folder}; stop it, or give this one its own state_dir"
+        ) from None
+    return descriptor
+
+
+def newer(path: Path, version: int, known: int) -> FabwatchError:
+    return FabwatchError(
+        f"{path} has format {version}, from a newer fabwatch; this one reads up to {known}."
+        " Upgrade it, or give it another state_dir"
+    )
+
+
+def set_aside(path: Path, reason: object, loss: str) -> None:
+    suffix = f".damaged-{time.time_ns() // 1000}"
+    try:
+        for part in (path, Path(f"{path}-journal")):
+            if part.exists():
+                part.rename(part.with_name(part.name.replace(path.name, path.name + suffix)))
+    except OSError as error:
+        raise FabwatchError(f"{path} is damaged, and cannot be moved: {error.strerror}") from None
+    log.error("%s is damaged (%s). It is now %s; %s", path, reason, path.name + suffix, loss)

@@ -1,0 +1,111 @@
+"""From ports' rows to the points of a chart. A point stands for the time since the one before."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fabwatch.model.arrays import Doubles
+from fabwatch.model.units import rounded
+from fabwatch.store.history.columns import COUNTERS, GAUGES, TIMES, since
+from fabwatch.store.history.rows import Columns, join
+
+_DIGITS = 7  # All that a float32 holds.
+_INSTANT = 0.001
+
+
+def chart(
+    ports: Sequence[Sequence[Columns]], start: float, end: float, points: int
+) -> list[dict[str, Any]]:
+    """Every port gets the same times, so that the two ends of a link share an axis."""
+    every = [_within(join(parts), start, end) for parts in ports]
+    edges = _edges(every, start, end, points)
+    return [{"time": edges.tolist(), "values": _values(rows, edges)} for rows in every]
+
+
+def _within(rows: Columns, start: float, end: float) -> Columns:
+    """The rows that say anything about this time, in order, with when each first does."""
+    reach = np.fmin.reduce([rows[name] for name in TIMES if name in rows])
+    chosen = np.flatnonzero((rows["time"] >= start) & (reach <= end))
+    chosen = chosen[rows["time"][chosen].argsort(kind="stable")]
+    wanted = {name: values for name, values in rows.items() if name != "incident"}
+    return {name: x[chosen].astype(np.float64) for name, x in (wanted | {"reach": reach}).items()}
+
+
+def _edges(ports: Sequence[Columns], start: float, end: float, points: int) -> Doubles:
+    """Times at which rows end, so that no sample is split, and at which they begin after a gap."""
+    ends = np.concatenate([rows["time"] for rows in ports])
+    if not ends.size:
+        return ends
+    first, last = _union(np.concatenate([rows["reach"] for rows in ports]), ends)
+    first, last = first.clip(start, end), last.clip(start, end)
+    times = np.unique(np.concatenate([first, ends.clip(start, end)]))
+    if len(times) > points:
+        # Cells are fixed in time and in width, so that a chart does not jitter as it is refreshed.
+        width = 2 ** (np.ceil(4 * np.log2((times[-1] - times[0]) / points)) / 4)
+        last_in_cell = np.append(np.diff(times // width) > 0, True)
+        after_gap = np.append(True, first[1:] - last[:-1] > width)
+        times = np.union1d(times[last_in_cell], first[after_gap])
+    return times
+
+
+def _values(rows: Columns, edges: Doubles) -> dict[str, list[float | None]]:
+    values: dict[str, Doubles] = {}
+    if len(rows["time"]):
+        values |= {name: _rates(rows, name, edges) for name in COUNTERS if name in rows}
+        values |= {name: _worst(rows, name, edges) for name in GAUGES if name in rows}
+    return {
+        name: [rounded(value, _DIGITS) for value in each.tolist()]
+        for name, each in values.items()
+        if np.isfinite(each).any()
+    }
+
+
+def _rates(rows: Columns, name: str, edges: Doubles) -> Doubles:
+    rates = np.full(len(edges), np.nan)
+    known = ~np.isnan(rows[name])
+    if not known.any():
+        return rates
+    counts, starts, ends = rows[name][known], rows[since(name)][known], rows["time"][known]
+    first, last = _union(starts, ends)
+    seconds = _spread(last - first, first, last, edges)
+    counts, starts, ends = counts[counts > 0], starts[counts > 0], ends[counts > 0]
+    # A slow counter was last read before its row ended. The next row says when.
+    sooner = (starts[1:] > starts[:-1]) & (starts[1:] < ends[:-1])
+    ends[:-1][sooner] = starts[1:][sooner]
+    np.divide(_spread(counts, starts, ends, edges), seconds, out=rates, where=seconds > 0)
+    return rates
+
+
+def _worst(rows: Columns, name: str, edges: Doubles) -> Doubles:
+    worst = np.full(len(edges), np.nan)
+    starts = np.minimum(rows["since"], rows["time"] - _INSTANT / 2)
+    inside = starts < edges[-1]
+    row, point = _overlaps(starts[inside], rows["time"][inside], edges)
+    GAUGES[name].at(worst, point, rows[name][inside][row])
+    return worst
+
+
+def _spread(amounts: Doubles, starts: Doubles, ends: Doubles, edges: Doubles) -> Doubles:
+    """How much falls to each point, if each amount is even over its time."""
+    row, point = _overlaps(starts, ends, edges)
+    after = np.maximum(starts[row], edges[np.maximum(point - 1, 0)])
+    seconds = (np.minimum(ends[row], edges[point]) - after).clip(min=0)
+    shares = seconds / np.maximum(ends - starts, _INSTANT)[row]
+    return np.bincount(point, amounts[row] * shares, len(edges)).astype(np.float64)
+
+
+def _overlaps(starts: Doubles, ends: Doubles, edges: Doubles) -> tuple[Any, Any]:
+    """Every pair of a row and a point whose times overlap."""
+    first = edges.searchsorted(starts, "right")
+    count = (np.minimum(edges.searchsorted(ends), len(edges) - 1) - first + 1).clip(min=0)
+    row = np.repeat(np.arange(len(starts)), count)
+    return row, first[row] + np.arange(len(row)) - (count.cumsum() - count)[row]
+
+
+def _union(starts: Doubles, ends: Doubles) -> tuple[Doubles, Doubles]:
+    """The separate stretches of time that these cover."""
+    order = starts.argsort()
+    starts, ends = starts[order], np.maximum.accumulate(ends[order])
+    gap = starts[1:] > ends[:-1]
+    return starts[np.append(True, gap)], ends[np.append(gap, True)]

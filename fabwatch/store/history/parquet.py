@@ -1,0 +1,199 @@
+"""The files of history: Parquet, sorted by port, so that one port lies in one row group."""
+
+import json
+import math
+import os
+import secrets
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from time import gmtime, strftime
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from fabwatch.model.arrow import to_arrow, to_numpy
+from fabwatch.store.history.columns import COUNTERS, GAUGES, GRADES, TIMES, since
+from fabwatch.store.history.rows import Columns, Rows, locate, regroup
+
+FORMAT = 1
+UNFINISHED = ".history-*.tmp"
+
+_KEY = "fabwatch_history"
+_TIME = pa.timestamp("ms", "UTC")
+_SCHEMA = pa.schema(
+    [
+        ("identity", pa.string()),
+        ("port", pa.string()),
+        ("since", _TIME),
+        ("time", _TIME),
+        ("incident", pa.bool_()),
+        *((name, pa.float32()) for name in (*GAUGES, *COUNTERS)),
+        *((since(name), _TIME) for name in COUNTERS),
+    ]
+)
+_NUMBERS = (*TIMES, *GAUGES, *COUNTERS)
+_NOISY = ("tx_bytes", "rx_bytes", "tx_stall_seconds", "raw_ber")
+_NOISY_OPTICS = ("rx_power_dbm", "tx_power_dbm", "temperature_celsius")
+_ENCODINGS = dict.fromkeys((*_NOISY, *_NOISY_OPTICS), "BYTE_STREAM_SPLIT")
+_ENCODINGS |= dict.fromkeys(("identity", "port"), "DELTA_BYTE_ARRAY")
+
+
+class UnreadableError(Exception):
+    def __init__(self, path: Path, reason: str, damaged: bool = False) -> None:
+        super().__init__(f"{path} {reason}")
+        self.path, self.damaged = path, damaged
+
+
+@dataclass(frozen=True, slots=True)
+class File:
+    path: Path
+    size: int
+    rows: int
+    grade: int
+    reach: float  # The earliest time that any increment in it was counted from.
+    start: float  # The times of its first and last rows.
+    end: float
+    replaces: tuple[str, ...]  # The files that it was made of, which a crash may have left.
+
+
+def describe(path: Path) -> File:
+    with _opened(path) as file:
+        about = json.loads((file.metadata.metadata or {}).get(_KEY.encode(), "null"))
+        if about is None:
+            raise UnreadableError(path, "is not a file of fabwatch's history")
+        if about["format"] > FORMAT:
+            formats = f"format {about['format']}, and this one reads {FORMAT}"
+            raise UnreadableError(path, f"is from a newer fabwatch ({formats})")
+        if not file.schema_arrow.equals(_SCHEMA):
+            raise ValueError("it has the wrong columns")
+        grade = [each.name for each in GRADES].index(about["resolution"])
+        reach, start, end = (float(about[name]) for name in ("reach", "start", "end"))
+        size, rows = path.stat().st_size, file.metadata.num_rows
+        return File(path, size, rows, grade, reach, start, end, tuple(about["replaces"]))
+
+
+def read_all(path: Path) -> Iterator[Rows]:
+    with _opened(path) as file:
+        for group in range(file.num_row_groups):
+            table = file.read_row_group(group, use_threads=False)
+            columns = _columns(table) | {"incident": to_numpy(table["incident"], np.bool_)}
+            yield Rows(table["identity"].combine_chunks(), table["port"].combine_chunks(), columns)
+
+
+def read_ports(path: Path, identities: Iterable[str]) -> dict[str, Columns]:
+    found = {}
+    with _opened(path) as file:
+        footer, groups = file.metadata, range(file.num_row_groups)
+        wanted: dict[int, list[str]] = {}
+        for identity in identities:
+            group = bisect_left(
+                groups, identity, key=lambda x: footer.row_group(x).column(0).statistics.max
+            )
+            if group in groups:
+                wanted.setdefault(group, []).append(identity)
+        for group, in_group in wanted.items():
+            table = file.read_row_group(group, ["identity", *_NUMBERS], use_threads=False)
+            for identity in in_group:
+                if rows := table[locate(table["identity"], identity)]:
+                    found[identity] = {name: x.copy() for name, x in _columns(rows).items()}
+    return found
+
+
+def write(
+    folder: Path, blocks: Iterable[Rows], rows: int, grade: int, replaces: Sequence[File] = ()
+) -> File:
+    """All of it or none. `rows` is how many to expect, at most."""
+    token = secrets.token_hex(4)
+    unfinished = folder / UNFINISHED.replace("*", token)
+    # A lookup reads a footer, which grows with the groups, and one group. This balances the two.
+    groups = regroup(blocks, max(round(6 * math.sqrt(rows)), 4096))
+    replaced = tuple(file.path.name for file in replaces)
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        with pa.OSFile(os.fspath(unfinished), "w") as sink:
+            written, reach, start, end = _write_groups(sink, groups, grade, replaced)
+            os.fsync(sink.fileno())
+        stamp = strftime("%Y%m%dT%H%M%SZ", gmtime(start))
+        path = folder / f"{stamp}-{GRADES[grade].name}-{token}.parquet"
+        size = unfinished.stat().st_size
+        unfinished.rename(path)
+    finally:
+        with suppress(OSError):
+            unfinished.unlink()
+        pa.default_memory_pool().release_unused()  # Or each thread keeps its peak for good.
+    return File(path, size, written, grade, reach, start, end, replaced)
+
+
+def _write_groups(
+    sink: pa.OSFile, groups: Iterable[Rows], grade: int, replaces: Sequence[str]
+) -> tuple[int, float, float, float]:
+    rows, reach, start, end = 0, math.inf, math.inf, -math.inf
+    with pq.ParquetWriter(
+        sink,
+        _SCHEMA,
+        compression="zstd",
+        use_dictionary=False,
+        column_encoding=_ENCODINGS,
+        write_statistics=["identity", "time"],
+        write_page_checksum=True,
+        store_schema=False,  # With it, Arrow's readers hide the metadata added below.
+    ) as writer:
+        for group in groups:
+            writer.write_table(_table(group), len(group))
+            rows, times = rows + len(group), group.columns["time"]
+            start, end = min(start, float(times.min())), max(end, float(times.max()))
+            for name in TIMES.keys() & group.columns.keys():
+                reach = float(np.fmin.reduce(group.columns[name], initial=reach))
+        about = {"format": FORMAT, "resolution": GRADES[grade].name, "replaces": replaces}
+        about |= {"reach": reach, "start": start, "end": end}
+        writer.add_key_value_metadata({_KEY: json.dumps(about)})
+    return rows, reach, start, end
+
+
+def _table(rows: Rows) -> pa.Table:
+    arrays = {"identity": rows.identities, "port": rows.names}
+    for name, values in rows.columns.items():
+        missing = np.isnan(values)
+        if name in TIMES:
+            milliseconds = np.rint(np.where(missing, 0, values) * 1000).astype(np.int64)
+            arrays[name] = to_arrow(milliseconds, missing).view(_TIME)
+        else:
+            arrays[name] = to_arrow(values, missing)
+    every = [arrays.get(field.name) or pa.nulls(len(rows), field.type) for field in _SCHEMA]
+    return pa.Table.from_arrays(every, schema=_SCHEMA)
+
+
+def _columns(table: pa.Table) -> Columns:
+    return {
+        name: to_numpy(column, np.int64) / 1000 if name in TIMES else to_numpy(column, np.float32)
+        for name in _NUMBERS
+        if (column := table[name]).null_count < len(table)
+    }
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[pq.ParquetFile]:
+    try:
+        with (
+            pa.OSFile(os.fspath(path)) as source,
+            pq.ParquetFile(source, page_checksum_verification=True, pre_buffer=False) as file,
+        ):
+            yield file
+    except MemoryError:
+        raise
+    except (
+        OSError,
+        pa.ArrowException,
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+    ) as error:
+        if number := getattr(error, "errno", None):  # The system's refusal is no fault of the file.
+            raise UnreadableError(path, f"cannot be read ({os.strerror(number)})") from error
+        reason = str(error).partition("\n")[0]
+        raise UnreadableError(path, f"is damaged ({reason})", damaged=True) from error

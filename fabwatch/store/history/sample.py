@@ -1,0 +1,26 @@
+"""What history needs of a snapshot, so that the rest can be freed while it waits."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from fabwatch.model.arrays import Doubles, Floats
+from fabwatch.model.incident import Incident
+from fabwatch.model.snapshot import Snapshot
+from fabwatch.model.wiring import Wiring
+from fabwatch.store.history.columns import GAUGES
+from fabwatch.store.history.increments import NEEDED
+
+
+class Sample(NamedTuple):
+    time: float
+    wiring: Wiring
+    totals: Mapping[str, Doubles]
+    gauges: Mapping[str, Floats]
+    incidents: tuple[Incident, ...]
+
+    @classmethod
+    def of(cls, snapshot: Snapshot) -> "Sample":
+        totals = {name: x for name, x in snapshot.totals.items() if name in NEEDED}
+        gauges = {name: x for name, x in snapshot.gauges.items() if name in GAUGES}
+        time = round(snapshot.time * 1000) / 1000  # As the files hold it.
+        return cls(time, snapshot.wiring, totals, gauges, snapshot.incidents)

@@ -1,0 +1,213 @@
+"""The two threads behind history. One records, and one tidies, which can take a minute a file."""
+
+import logging
+import os
+import queue
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from fabwatch.model.units import MINUTE
+from fabwatch.store.history import parquet
+from fabwatch.store.history.archive import Archive, StoppedError
+from fabwatch.store.history.chart import chart
+from fabwatch.store.history.columns import GRADES
+from fabwatch.store.history.recorder import Recorder
+from fabwatch.store.history.retention import next_chore
+from fabwatch.store.history.sample import Sample
+from fabwatch.store.history.settings import HistorySettings
+
+_WINDOW = GRADES[1].seconds  # Everything is written this often...
+_LULL = 2 * MINUTE  # ...and when no sample comes for this long.
+_FEW_WAITING, _MANY_WAITING = 3, 16  # Samples, of a large fabric and of a small one.
+_MOST_ROWS = 50_000  # Held in memory, beside each port's open row.
+_WAIT_FOR_ROOM = 30.0  # Seconds that downsampling gets, before the oldest files are dropped.
+_WAIT_TO_CLOSE = 2.0
+
+log = logging.getLogger(__name__)
+
+
+class Workers:
+    def __init__(self, folder: Path, settings: HistorySettings) -> None:
+        self._folder, self._settings = folder, settings
+        self.archive, self._recorder = Archive(folder), Recorder(settings)
+        self._samples: queue.SimpleQueue[Sample | None] = queue.SimpleQueue()
+        self._lock = threading.Lock()  # Under it, a row is either in the recorder or in a file.
+        self._stopping, self._untidy = threading.Event(), threading.Event()
+        self._progress = threading.Condition()
+        self._now: float | None = None
+        self._offered = self._promised = self._recorded = self._refused = self._dropped = 0
+        self._troubles: dict[str, str | None] = {"record": None, "write": None, "tidy": None}
+        self._threads = [
+            threading.Thread(target=work, name="history", daemon=True)
+            for work in (self._record_forever, self._tidy_forever)
+        ]
+        for thread in self._threads:
+            thread.start()
+
+    @property
+    def trouble(self) -> str | None:
+        return next(filter(None, self._troubles.values()), None)
+
+    @property
+    def skipped(self) -> int:
+        return self._refused + self._dropped
+
+    def offer(self, sample: Sample, wait: bool) -> None:
+        most = min(max(_MOST_ROWS // max(len(sample.wiring), 1), _FEW_WAITING), _MANY_WAITING)
+        with self._progress:
+            if wait:
+                self._progress.wait_for(lambda: self._offered - self._recorded < most)
+            if self._stopping.is_set():
+                return
+            if self._offered - self._recorded >= most:
+                self._refused += 1
+                return
+            self._offered += 1
+            self._promised = self._offered if wait else self._promised
+            self._samples.put(sample)
+
+    def series(
+        self, identities: Sequence[str], start: float, end: float, points: int
+    ) -> list[dict[str, Any]]:
+        with self._progress:
+            promised = self._promised
+            self._progress.wait_for(lambda: self._recorded >= promised)
+        while True:
+            with self._lock:
+                parts = {identity: self._recorder.unwritten(identity) for identity in identities}
+                files = [x for x in self.archive.files if x.end >= start and x.reach <= end]
+            for file in files:
+                try:
+                    for identity, rows in parquet.read_ports(file.path, parts).items():
+                        parts[identity].append(rows)
+                except parquet.UnreadableError as error:
+                    if file not in self.archive.files:
+                        break  # It has just been merged into another, so start again.
+                    if not self.archive.give_up(error):
+                        log.warning("history: %s", error)
+            else:
+                return chart([parts[identity] for identity in identities], start, end, points)
+
+    def close(self) -> None:
+        with self._progress:
+            if not self._stopping.is_set():
+                self._stopping.set()
+                self._samples.put(None)
+            self._progress.notify_all()
+        self._untidy.set()
+        deadline = time.monotonic() + _WAIT_TO_CLOSE
+        for thread in self._threads:
+            thread.join(max(deadline - time.monotonic(), 0))
+
+    def _record_forever(self) -> None:
+        while True:
+            try:
+                sample = self._samples.get(timeout=_LULL)
+            except queue.Empty:
+                self._write(everything=True)
+                continue
+            if sample is None:
+                self._write(everything=True)
+                return
+            try:
+                self._record(sample)
+                self._report("record", None)
+            except Exception as error:  # History is never worth the daemon.
+                self._dropped += 1
+                self._report("record", error)
+            del sample
+            with self._progress:
+                self._recorded += 1
+                self._progress.notify_all()
+
+    def _record(self, sample: Sample) -> None:
+        if self._now is not None and sample.time // _WINDOW != self._now // _WINDOW:
+            self._write(everything=True)
+        self._now = sample.time
+        with self._lock:
+            self._recorder.add(sample)
+        if sum(map(len, self._recorder.chunks)) >= _MOST_ROWS:
+            self._write(everything=False)
+
+    def _write(self, everything: bool) -> None:
+        chunks = self._recorder.chunks
+        try:
+            if everything:
+                with self._lock:
+                    self._recorder.close_rows()
+            if chunks:
+                self._write_chunks()
+        except Exception as error:
+            self._report("write", error)
+            with self._lock:  # The newest rows wait for the next try.
+                while sum(map(len, chunks)) >= _MOST_ROWS:
+                    del chunks[0]
+                    self._dropped += 1
+        self._untidy.set()
+        with suppress(OSError):  # A folder that refuses this refuses writes too, which is reported.
+            self._keep_to_budget()
+
+    def _write_chunks(self) -> None:
+        chunks = self._recorder.chunks
+        file = self.archive.write([chunk.blocks() for chunk in chunks], sum(map(len, chunks)))
+        with self._lock:
+            self.archive.swap((), [file])
+            chunks.clear()
+        if file.size > self._settings.budget:
+            self.archive.drop([file])
+            raise OSError("history.budget is too small for five minutes of it")
+        self._report("write", None)
+
+    def _keep_to_budget(self) -> None:
+        budget = self._settings.budget
+        with self._progress:
+            self._progress.wait_for(
+                lambda: self.archive.size <= budget or self._stopping.is_set() or self.trouble,
+                _WAIT_FOR_ROOM,
+            )
+        self.archive.drop_oldest(budget)
+
+    def _tidy_forever(self) -> None:
+        while not self._stopping.is_set():
+            self._untidy.wait()
+            self._untidy.clear()
+            more = True
+            while more and not self._stopping.is_set():
+                more = self._tidy_once()
+                with self._progress:
+                    self._progress.notify_all()
+
+    def _tidy_once(self) -> bool:
+        """Whether there may be more to do."""
+        try:
+            if chore := next_chore(self.archive.files, self._now or 0, self._settings):
+                self.archive.do(chore, self._stopping)
+            self._report("tidy", None)
+        except parquet.UnreadableError as error:
+            if self.archive.give_up(error):
+                return True
+            self._report("tidy", error)
+            return False
+        except StoppedError:
+            return False
+        except Exception as error:
+            self._report("tidy", error)
+            return False
+        return chore is not None
+
+    def _report(self, work: str, error: Exception | None) -> None:
+        before, trouble = self.trouble, None
+        if error:
+            number = getattr(error, "errno", None)
+            reason = os.strerror(number) if number else str(error) or type(error).__name__
+            trouble = f"cannot write history to {self._folder}: {reason}"
+        self._troubles[work] = trouble
+        if error and self.trouble != before:
+            foreseen = isinstance(error, OSError | parquet.UnreadableError)
+            log.warning("%s", self.trouble, exc_info=None if foreseen else error)
+        elif before and not self.trouble:
+            log.info("history is being written again")

@@ -1,0 +1,142 @@
+"""Incidents, link events, finished jobs, totals and silences, as rows."""
+
+import json
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from fabwatch.model.controls import Silence
+from fabwatch.model.incident import Event, Incident
+from fabwatch.model.job import RunKey
+from fabwatch.model.keeper import encode
+from fabwatch.model.run import Run
+from fabwatch.model.snapshot import Snapshot
+from fabwatch.model.topology import Port
+from fabwatch.model.units import DAY, HOUR, MINUTE
+from fabwatch.store.database import Database
+
+KEPT_FOR = 397 * DAY  # 13 months, so that any month can be set beside the same one a year before.
+_REFRESHED_EVERY = 5 * MINUTE
+
+Document = dict[str, Any]
+Row = tuple[str, tuple[object, ...]]  # With its table.
+
+
+class Records:
+    """`json` columns hold what the API gives. `record` columns are for taking up work again."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._refreshed_at = self._pruned_at = -math.inf
+        self._runs: dict[RunKey, object] = {}
+
+    def rows_for(
+        self, snapshot: Snapshot, events: Sequence[Event], refresh: bool = False
+    ) -> list[Row]:
+        """What there is to store of a step. It can take a second, and any one thread may ask.
+
+        Open incidents change in every step, so between events they are written now and then.
+        """
+        now, rows = snapshot.time, list[Row]()
+        changed = {event.incident.id: event.incident for event in events}
+        if refresh or now - self._refreshed_at >= _REFRESHED_EVERY:
+            self._refreshed_at = now
+            changed |= {incident.id: incident for incident in snapshot.incidents}
+            totals = json.dumps(snapshot.running_totals())
+            rows.append(("totals", (math.ceil(now / HOUR) * HOUR, totals)))
+        rows += (_incident_row(now, incident) for incident in changed.values())
+        for bounce in snapshot.bounces:
+            document = json.dumps(bounce.to_json())
+            rows.append(("link_events", (_link(bounce.ports), bounce.at, document)))
+        rows += self._run_rows(run for run in snapshot.jobs if not run.running and run.job.nodes)
+        return rows
+
+    def put(self, now: float, rows: Iterable[Row]) -> None:
+        for table, row in rows:
+            self._database.put(table, *row)
+        if now - self._pruned_at >= DAY:
+            self._pruned_at = now
+            self._database.delete_where("incidents", "resolved AND at < ?", now - KEPT_FOR)
+            for table in ("link_events", "runs", "totals", "silences", "outbox"):
+                self._database.delete_where(table, "at < ?", now - KEPT_FOR)
+
+    def forget_link_events(self, after: float) -> None:
+        """The engine has gone back to that time, and will count them again."""
+        self._database.delete_where("link_events", "at > ?", after)
+
+    def put_silence(self, silence: Silence) -> None:
+        self._database.put("silences", silence.id, silence.ends, encode(Silence, silence))
+
+    def silences(self, ending_after: float) -> list[Silence]:
+        query = "SELECT record FROM silences WHERE at > ?"
+        return self._database.records(Silence, query, ending_after)
+
+    def last_id(self, table: str) -> int:
+        return next((x or 0 for (x,) in self._database.rows(f"SELECT max(id) FROM {table}")), 0)
+
+    def live_incidents(self, resolved_after: float) -> list[Incident]:
+        """Those that are unresolved, or can reopen, in the order of their ends."""
+        query = "SELECT record FROM incidents WHERE NOT resolved OR at > ? ORDER BY at, id"
+        found = self._database.records(Incident, query, resolved_after)
+        return [incident for incident in found if incident.merged_into is None]
+
+    def incident(self, number: int) -> Document | None:
+        return next(iter(self._documents("incidents WHERE id = ?", number)), None)
+
+    def resolved(self, offset: int, limit: int) -> tuple[list[Document], int]:
+        """A page, the latest first, and how many there are."""
+        which = "incidents WHERE resolved = 1"
+        page = self._documents(f"{which} ORDER BY at DESC, id LIMIT ? OFFSET ?", limit, offset)
+        return page, sum(count for (count,) in self._database.rows(f"SELECT count(*) FROM {which}"))
+
+    def incidents_between(self, start: float, end: float) -> list[Document]:
+        return self._documents(
+            "incidents WHERE began_at < ? AND (at >= ? OR NOT resolved) ORDER BY id", end, start
+        )
+
+    def incidents_of(self, key: str) -> list[Document]:
+        return self._documents("incidents WHERE key = ? ORDER BY id DESC", key)
+
+    def link_events(self, start: float, end: float, ends: Sequence[Port] = ()) -> list[Document]:
+        """Of one link, or of all."""
+        which, link = ("link = ? AND", [_link(ends)]) if ends else ("", [])
+        return self._documents(
+            f"link_events WHERE {which} at >= ? AND at < ? ORDER BY at", *link, start, end
+        )
+
+    def runs(self, name: str) -> list[Document]:
+        """Those with that id, alias or title: the latest hundred."""
+        which = "runs WHERE job = ?1 OR alias = ?1 OR title = ?1 ORDER BY at DESC LIMIT 100"
+        return self._documents(which, name)
+
+    def totals(self, start: float, end: float) -> list[Document]:
+        """The running totals, as of the end of each hour. They start again if state is lost."""
+        return self._documents("totals WHERE at >= ? AND at <= ? ORDER BY at", start, end)
+
+    def _documents(self, which: str, *values: object) -> list[Document]:
+        return self._database.records(Document, f"SELECT json FROM {which}", *values)
+
+    def _run_rows(self, runs: Iterable[Run]) -> Iterator[Row]:
+        """A fault can be tied to a job for some minutes after its end."""
+        before, self._runs = self._runs, {}
+        for run in runs:
+            job = run.job
+            self._runs[job.key] = job, run.cost, run.killed_by, len(run.exposures), run.bounces
+            if self._runs[job.key] != before.get(job.key):
+                names = job.name, job.start or 0, job.alias, job.title
+                yield "runs", (*names, run.ended, json.dumps(run.story_json()))
+
+
+def _incident_row(now: float, incident: Incident) -> Row:
+    findings = tuple(replace(each, harm=None, members=()) for each in incident.findings)
+    return "incidents", (
+        *(incident.id, incident.key, incident.began_at),
+        *(incident.resolved_at or now, incident.resolved_at is not None),
+        json.dumps(incident.to_json()),
+        encode(Incident, replace(incident, findings=findings)),
+    )
+
+
+def _link(ends: Sequence[Port]) -> str:
+    return " ".join(sorted(port.identity for port in ends))

@@ -1,0 +1,127 @@
+"""Who may read and write: the token, and TLS."""
+
+import contextlib
+import ipaddress
+import logging
+import os
+import secrets
+import ssl
+from pathlib import Path
+from typing import Self
+
+from aiohttp import web
+from pydantic import model_validator
+
+from fabwatch.model.address import Address
+from fabwatch.model.errors import InputError
+from fabwatch.model.settings import ConfigPath, Settings
+from fabwatch.model.state_folder import TOKEN
+from fabwatch_exporters.secret import SecretVariable
+
+_PROBES = ("/healthz", "/readyz", "/metrics")
+
+log = logging.getLogger(__name__)
+
+
+class AccessSettings(Settings):
+    token_file: ConfigPath | None = None  # Holds the token. By default one is made in `state_dir`.
+    token_env: SecretVariable | None = None  # Or a variable that holds it.
+    open_reads: bool = False  # Reads need no token, beyond loopback too.
+    protect_metrics: bool = False  # `/metrics` and the probes need the token.
+    tls_cert: ConfigPath | None = None  # A PEM certificate, to serve HTTPS.
+    tls_key: ConfigPath | None = None  # Its unencrypted key, if that is in another file.
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.token_file and self.token_env:
+            raise ValueError("give token_file or token_env, not both")
+        if self.tls_key and not self.tls_cert:
+            raise ValueError("tls_key needs tls_cert")
+        return self
+
+
+class Access:
+    def __init__(self, settings: AccessSettings, listen: Address, folder: Path) -> None:
+        self._settings = settings
+        self.guards_reads = not (settings.open_reads or is_loopback(listen.host))
+        self.token, self.origin = _token(settings, folder)
+        self.tls = _tls(settings.tls_cert, settings.tls_key) if settings.tls_cert else None
+
+    def allows(self, request: web.Request) -> bool:
+        if request.method in ("GET", "HEAD") and not self._guards(request.path):
+            return True
+        scheme, _, given = request.headers.get("Authorization", "").partition(" ")
+        matches = secrets.compare_digest(
+            given.strip().encode(errors="replace"), self.token.encode()
+        )
+        return matches and scheme.lower() == "bearer"
+
+    def _guards(self, path: str) -> bool:
+        if path in _PROBES:
+            return self._settings.protect_metrics
+        return self.guards_reads and not path.startswith("/static/")
+
+
+def check_access(settings: AccessSettings) -> None:
+    """Raise InputError for a token or certificate that cannot be read. Generate nothing."""
+    if settings.token_file or settings.token_env:
+        _token(settings, Path())
+    if settings.tls_cert:
+        _tls(settings.tls_cert, settings.tls_key)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _token(settings: AccessSettings, folder: Path) -> tuple[str, str]:
+    """With where it is."""
+    path = settings.token_file or folder / TOKEN
+    if settings.token_env:
+        token, origin = os.environ.get(settings.token_env, ""), f"${settings.token_env}"
+    else:
+        token, origin = "", str(path)
+        try:
+            if settings.token_file or path.exists():
+                token = path.read_text(errors="replace")
+        except OSError as error:
+            raise InputError(f"cannot read the token in {path}: {error.strerror}") from None
+        if not token.strip() and not settings.token_file:
+            token = _generate(path)
+    if not (token.strip() and token.isascii() and token.strip().isprintable()):
+        raise InputError(f"{origin} must hold a token, on one line")
+    return token.strip(), origin
+
+
+def _generate(path: Path) -> str:
+    token = secrets.token_urlsafe(24)
+    try:
+        with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
+            file.write(f"{token}\n")
+    except OSError as error:
+        log.error(
+            "cannot write %s: %s. No one can use the token until it can", path, error.strerror
+        )
+        with contextlib.suppress(OSError):
+            path.unlink()
+    return token
+
+
+def _tls(certificate: Path, key: Path | None) -> ssl.SSLContext:
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    for name, path in (("tls_cert", certificate), ("tls_key", key or certificate)):
+        try:
+            path.open("rb").close()  # OpenSSL does not say which of the two it could not read.
+        except OSError as error:
+            raise InputError(f"{name} {path}: {error.strerror}") from None
+    try:
+        context.load_cert_chain(certificate, key, password="")
+    except OSError:
+        raise InputError(
+            f"tls_cert {certificate}: expected a PEM certificate, with its unencrypted key in"
+            f" {key or 'the same file, or in tls_key'}"
+        ) from None
+    return context

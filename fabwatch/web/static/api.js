@@ -1,0 +1,61 @@
+// Asks the daemon. Addresses are relative, so that the page works under a proxy's prefix.
+
+const PATIENCE = 30_000;
+
+class Refusal extends Error {
+  /** `status` is 0 if nothing answered. */
+  constructor(message, status) {
+    super(message);
+    this.status = status;
+  }
+}
+
+/** Kept for this tab, or only in memory where storage is blocked. */
+export function remembered(name) {
+  const key = `fabwatch-${name} ${location.pathname}`;
+  let value = null;
+  try {
+    value = sessionStorage.getItem(key);
+  } catch {
+    // Then it starts empty.
+  }
+  return {
+    get: () => value,
+    set(text) {
+      value = text;
+      try {
+        sessionStorage.setItem(key, text);
+      } catch {
+        // It lasts until the page is loaded again.
+      }
+    },
+  };
+}
+
+export const token = remembered("token");
+
+export function query(parameters) {
+  const given = Object.entries(parameters).filter(([, value]) => (value ?? "") !== "");
+  return given.length ? `?${new URLSearchParams(given)}` : "";
+}
+
+export const get = (path, parameters = {}) => send("GET", path + query(parameters));
+
+export async function send(method, path, body) {
+  const headers = body ? { "Content-Type": "application/json" } : {};
+  // A header cannot hold other characters, and no token has them.
+  if (token.get()) headers.Authorization = `Bearer ${token.get().replace(/[^ -~]/g, "?")}`;
+  let reply, answer;
+  try {
+    const signal = AbortSignal.timeout(PATIENCE);
+    reply = await fetch(`api/v1/${path}`, { method, headers, signal, body: JSON.stringify(body) });
+    answer = await reply.json();
+  } catch {
+    const why = reply
+      ? `The daemon, or a proxy before it, gave no data (HTTP ${reply.status}).`
+      : "";
+    throw new Refusal(why || "The daemon cannot be reached.", 0);
+  }
+  if (!reply.ok) throw new Refusal(answer.error ?? `HTTP ${reply.status}`, reply.status);
+  return answer;
+}

@@ -1,0 +1,186 @@
+// Follows the address, and keeps the view that it names up to date.
+
+import { get, token } from "./api.js";
+import { h, update } from "./dom.js";
+import { clock, seconds, sentence } from "./format.js";
+import { address, empty, link } from "./parts.js";
+import { showStatus } from "./shell.js";
+import * as health from "./views/health.js";
+import * as incident from "./views/incident.js";
+import * as job from "./views/job.js";
+import * as jobs from "./views/jobs.js";
+import * as oneLink from "./views/link.js";
+import * as map from "./views/map.js";
+import * as node from "./views/node.js";
+import * as overview from "./views/overview.js";
+import * as search from "./views/search.js";
+import * as signIn from "./views/sign_in.js";
+import * as silences from "./views/silences.js";
+
+// A view has `load(name, parameters)`, `render(data, parameters)` and `title(data)`.
+const VIEWS = {
+  "": overview,
+  map,
+  node,
+  link: oneLink,
+  incident,
+  jobs,
+  job,
+  silences,
+  health,
+  search,
+};
+const POLL = 2000;
+const TYPING = 200;
+
+const main = document.getElementById("view");
+const searchBox = document.querySelector("#search input");
+let status = null;
+let shown = {}; // The path, the address and the time of what is on the page.
+let failure = null; // Of the last refresh.
+let turn = 0;
+let timer; // Of the next refresh.
+let typing; // The timer of a search that waits for more letters.
+
+function route() {
+  const { hash } = location;
+  const [path, rest] = hash.replace(/^#\/?/, "").split("?");
+  const [view, ...name] = path.split("/");
+  const parameters = Object.fromEntries(new URLSearchParams(rest));
+  try {
+    return { hash, path, view, name: decodeURIComponent(name.join("/")), parameters };
+  } catch {
+    return { hash, path, view, name: name.join("/"), parameters };
+  }
+}
+
+function takeToken() {
+  const given = location.hash.match(/^#token=([^&]*)/);
+  if (!given) return;
+  token.set(new URLSearchParams(`t=${given[1].replaceAll("+", "%2B")}`).get("t"));
+  history.replaceState(null, "", "#/");
+}
+
+function show(path, title, content) {
+  const counts = status?.incidents.critical + status?.incidents.warning;
+  document.title = `${counts ? `(${counts}) ` : ""}${title} · fabwatch`;
+  if (path === shown.path) return update(main, content);
+  main.replaceChildren();
+  update(main, content);
+  scrollTo(0, 0);
+  const wanted = main.querySelector("input") ?? (shown.path !== undefined && main);
+  if (wanted && document.activeElement !== searchBox) wanted.focus({ preventScroll: true });
+  shown = { path };
+}
+
+async function draw(current, { hash, path, view, name, parameters }) {
+  const module = Object.hasOwn(VIEWS, view) && VIEWS[view];
+  const { time } = status;
+  const fresh = shown.hash === hash && (shown.time === time || module?.still);
+  if (fresh) return;
+  const back = h("p.centre", link("", undefined, "Back to the overview"));
+  try {
+    if (!module)
+      show(path, "Not found", [empty("No such page", "The address may be mistyped."), back]);
+    else if (!status.ready && module !== health) {
+      const text = [
+        "No source has been read yet. ",
+        link("health", undefined, "See how the sources are doing."),
+      ];
+      return show("starting", "Starting", empty("Waiting for the first sweep", text, "unread"));
+    } else {
+      const data = await module.load(name, parameters);
+      if (!current()) return;
+      show(path, module.title(data), module.render(data, parameters));
+    }
+  } catch (error) {
+    if (![400, 404].includes(error.status)) throw error;
+    if (!current()) return;
+    show(path, "Not found", [empty("Nothing to show", sentence(error.message)), back]);
+  }
+  shown = { path, hash, time };
+}
+
+/** Its answers are void after a newer call, or a new address, which `hashchange` tells of late. */
+async function refresh() {
+  const mine = ++turn;
+  const wanted = route();
+  const current = () => mine === turn && location.hash === wanted.hash;
+  clearTimeout(timer);
+  let problem = null;
+  try {
+    const latest = await get("views/status");
+    if (!current()) return;
+    status = latest;
+    clock.now = seconds(status.time) + status.age_seconds;
+    showStatus(status, failure, wanted.view);
+    await draw(current, wanted);
+  } catch (error) {
+    problem = error;
+    if (error.status === undefined) reportError(error);
+  }
+  if (!current()) return;
+  main.removeAttribute("aria-busy");
+  failure = problem;
+  showStatus(status, failure, wanted.view);
+  if (failure?.status === 401) return show("token", "Token", signIn.render());
+  if (failure && shown.path !== wanted.path) {
+    show(
+      "failed",
+      "No answer",
+      empty("Nothing to show yet", "The page keeps trying, and fills in when it can."),
+    );
+  }
+  timer = setTimeout(refresh, document.hidden ? 10 * POLL : POLL);
+}
+
+function navigate() {
+  clearTimeout(typing);
+  takeToken();
+  const { view, parameters } = route();
+  if (document.activeElement !== searchBox)
+    searchBox.value = view === "search" ? (parameters.q ?? "") : "";
+  document.querySelector("dialog")?.close();
+  main.setAttribute("aria-busy", "true");
+  return refresh();
+}
+
+function find() {
+  const target = address("search", undefined, { q: searchBox.value.trim() });
+  history[route().view === "search" ? "replaceState" : "pushState"](null, "", target);
+  return navigate();
+}
+
+searchBox.addEventListener("input", () => {
+  clearTimeout(typing);
+  typing = setTimeout(find, TYPING);
+});
+searchBox.addEventListener("keydown", (event) => {
+  if (event.key === "Escape") main.focus();
+  if (event.key !== "ArrowDown" || route().view !== "search") return;
+  event.preventDefault();
+  main.querySelector("a")?.focus();
+});
+searchBox.form.addEventListener("submit", async (event) => {
+  event.preventDefault();
+  await find();
+  if (shown.path === "search") main.querySelector(".list a")?.focus();
+});
+addEventListener("keydown", (event) => {
+  const busy = event.target.closest?.("input, select, textarea, dialog");
+  if (event.key !== "/" || busy || event.ctrlKey || event.metaKey) return;
+  event.preventDefault();
+  searchBox.focus();
+  searchBox.select();
+});
+document.getElementById("skip").addEventListener("click", () => main.focus());
+document.addEventListener(
+  "visibilitychange",
+  () => document.hidden || shown.path === "token" || refresh(),
+);
+addEventListener("hashchange", navigate);
+addEventListener("changed", () => {
+  shown.hash = null;
+  refresh();
+});
+navigate();

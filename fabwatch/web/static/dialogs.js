@@ -1,0 +1,215 @@
+// The dialogs. They stand outside the view, so that an update cannot disturb them.
+
+import { get, remembered, send, token } from "./api.js";
+import { h, update } from "./dom.js";
+import { KINDS, estimate, percent, plural, sentence } from "./format.js";
+import { badge, button, field, muted, notice } from "./parts.js";
+
+const LENGTHS = {
+  "1h": "1 hour",
+  "2h": "2 hours",
+  "8h": "8 hours",
+  "1d": "1 day",
+  "7d": "7 days",
+  "30d": "30 days",
+};
+const TOAST_FOR = 5000;
+
+const author = remembered("author");
+let toastTimer;
+
+export const WHERE_IS_THE_TOKEN =
+  "It is in the file named token in the daemon's state folder, unless its config names another place. This tab keeps it until it is closed.";
+
+const select = (name, options, chosen) =>
+  h(
+    "select",
+    { name },
+    Object.entries(options).map(([value, text]) =>
+      h("option", { value, selected: value === chosen }, text),
+    ),
+  );
+
+const remark = () => [
+  field("Comment", h("input", { name: "comment", maxlength: 2000, autocomplete: "off" })),
+  field("Your name", h("input", { name: "by", maxlength: 200, value: author.get() })),
+];
+
+function open(title, ...content) {
+  const dialog = h("dialog", { "aria-label": title }, h("h2", title), content);
+  dialog.addEventListener("close", () => dialog.remove());
+  document.body.append(dialog);
+  dialog.showModal();
+  return dialog;
+}
+
+const closer = (text) => button(text, (event) => event.target.closest("dialog").close());
+
+/** `submit` is given the fields that were filled in. A refusal is shown, and loses nothing typed. */
+function ask({ title, text, fields = [], verb, done, submit }) {
+  const [credentials, problem] = [h("div"), h("div", { role: "alert" })];
+  const confirm = h("button.primary", verb);
+  const askForToken = () =>
+    update(
+      credentials,
+      field(
+        "Token",
+        h("input", { name: "token", type: "password", required: true, autocomplete: "off" }),
+        `A change needs the daemon's token. ${WHERE_IS_THE_TOKEN}`,
+      ),
+    );
+  if (!token.get()) askForToken();
+
+  async function onsubmit(event) {
+    event.preventDefault();
+    const filled = [...new FormData(event.target)].map(([name, value]) => [name, value.trim()]);
+    const { token: typed, ...values } = Object.fromEntries(filled.filter(([, value]) => value));
+    if (typed) token.set(typed);
+    if (values.by) author.set(values.by);
+    confirm.disabled = true;
+    try {
+      await submit(values);
+      dialog.close();
+      toast(done);
+      dispatchEvent(new Event("changed"));
+    } catch (error) {
+      if (error.status === 401) askForToken();
+      update(
+        problem,
+        notice(
+          "critical",
+          error.status === 401 ? "The daemon did not accept the token." : sentence(error.message),
+        ),
+      );
+    }
+    confirm.disabled = false;
+  }
+
+  const actions = h("div.actions", closer("Cancel"), confirm);
+  const dialog = open(
+    title,
+    h("form", { onsubmit }, h("p.muted", text), fields, credentials, problem, actions),
+  );
+}
+
+function toast(text) {
+  const place = document.getElementById("toast");
+  update(place, notice("ok", text));
+  clearTimeout(toastTimer);
+  toastTimer = setTimeout(() => update(place), TOAST_FOR);
+}
+
+/** What can be done about an incident in its present state. */
+export const incidentButtons = (incident, canRepair) => [
+  incident.state === "open" && button("Acknowledge", () => acknowledge(incident), "primary"),
+  !incident.resolved_at && button("Silence", () => silenceIncident(incident)),
+  canRepair && button("Mark repaired", () => markRepaired(incident)),
+];
+
+const acknowledge = (incident) =>
+  ask({
+    title: `Acknowledge incident ${incident.id}`,
+    text: "Tells others that someone is on it. The incident stays open until the fault clears.",
+    fields: remark(),
+    verb: "Acknowledge",
+    done: "Acknowledged.",
+    submit: (values) => send("POST", `incidents/${incident.id}/ack`, values),
+  });
+
+const markRepaired = (incident) =>
+  ask({
+    title: `Mark incident ${incident.id} as repaired`,
+    text: "fabwatch then watches the link, and says whether the repair held.",
+    fields: remark(),
+    verb: "Mark repaired",
+    done: "Marked as repaired. fabwatch is watching whether it holds.",
+    submit: (values) => send("POST", `incidents/${incident.id}/repaired`, values),
+  });
+
+const silenceIncident = (incident) =>
+  ask({
+    title: `Silence incident ${incident.id}`,
+    text: "No alerts are sent for it until the silence ends. It is still watched, shown and costed.",
+    fields: [field("For", select("duration", LENGTHS, "2h")), remark()],
+    verb: "Silence",
+    done: "Silenced.",
+    submit: (values) => send("POST", "silences", { ...values, incident: incident.id }),
+  });
+
+/** A silence of nodes or of a kind, or else a maintenance window. */
+export function silenceNodes(maintenance, name = "") {
+  const nodes = h("input", {
+    name: "nodes",
+    value: name,
+    required: maintenance,
+    autocomplete: "off",
+    spellcheck: "false",
+  });
+  ask({
+    title: maintenance ? "Plan a maintenance window" : "New silence",
+    text: maintenance
+      ? "Work on these links pages no one and is not counted as loss. At the end, fabwatch says which came back worse."
+      : "No alerts are sent for what matches, until the silence ends. It is still watched, shown and costed.",
+    fields: [
+      field("Nodes or ports", nodes, "Separated by spaces, such as leaf07 node[001-016] spine*:12"),
+      !maintenance && field("Kind", select("kind", { "": "Any", ...KINDS })),
+      h(
+        "div.pair",
+        field(
+          "From",
+          h("input", { name: "from", type: "datetime-local" }),
+          "Leave it empty to start now.",
+        ),
+        field("For", select("duration", LENGTHS, "2h")),
+      ),
+      remark(),
+    ],
+    verb: maintenance ? "Plan window" : "Silence",
+    done: maintenance ? "The window is planned." : "Silenced.",
+    submit: ({ nodes: typed, kind, from, ...rest }) =>
+      send("POST", "silences", {
+        ...rest,
+        maintenance,
+        nodes: typed === name ? [name] : (typed?.split(/\s+/) ?? []), // A switch's name can hold spaces.
+        kinds: kind ? [kind] : [],
+        starts_at: from && new Date(from).toISOString(),
+      }),
+  });
+}
+
+export const endSilence = (silence) =>
+  ask({
+    title: `End ${silence.maintenance ? "maintenance window" : "silence"} ${silence.id}`,
+    text: "Alerts for what it covers are sent again.",
+    verb: "End now",
+    done: "Ended.",
+    submit: () => send("DELETE", `silences/${silence.id}`),
+  });
+
+export async function whatIf(target) {
+  const body = h("div.answer", { "aria-live": "polite" }, muted("Working it out…"));
+  open(`If ${target} were taken down now`, body, h("div.actions", closer("Close")));
+  try {
+    const { safe, reasons, jobs, notes, links } = await get("what-if", { target });
+    const slowed = jobs.filter((job) => !job.aborted).slice(0, 10); // The reasons name the others.
+    const lines = [
+      ...reasons.map(sentence),
+      ...slowed.map(
+        (job) =>
+          `${job.job} (${plural(job.gpus, "GPU")}) would lose ${estimate(job.utilization_loss, percent)}.`,
+      ),
+      ...notes,
+    ];
+    const verdict = safe ? badge("ok", "Safe now") : badge("critical", "Not safe now");
+    update(
+      body,
+      h("p.line", verdict, muted(plural(links, "link"))),
+      h(
+        "ul",
+        lines.map((each) => h("li", each)),
+      ),
+    );
+  } catch (error) {
+    update(body, notice("critical", sentence(error.message)));
+  }
+}

@@ -1,0 +1,250 @@
+// <fw-map>: the fabric's tiers as cells, with lines drawn over them.
+
+import { h, update } from "./dom.js";
+import { number, percent, ratio } from "./format.js";
+
+const NAMED_UP_TO = 130; // Cells in a tier. Beyond that they are squares, named on hover or focus.
+const NAMED_ON_A_PHONE = 24;
+const CALLOUTS = 8;
+
+const HEALTH = {
+  ok: ["", "No fault"],
+  info: ["i", "Info"],
+  affected: ["≈", "Hit by a fault elsewhere"],
+  warning: ["!", "Warning"],
+  critical: ["×", "Critical"],
+  unread: ["?", "Not being read"],
+};
+
+// The steps of each scale. A cell shows its step by the height of its fill, and by its shade.
+export const MEASURES = {
+  load: {
+    name: "Load",
+    about: "The busiest port's share of its line rate",
+    steps: [0.25, 0.5, 0.75, 0.9],
+    format: percent,
+  },
+  stall: {
+    name: "Stall",
+    about: "The worst port's share of time unable to send",
+    steps: [0.02, 0.05, 0.1, 0.25],
+    format: percent,
+  },
+  raw_ber: {
+    name: "BER",
+    about: "The worst port's raw bit error ratio",
+    steps: [1e-8, 1e-7, 1e-6, 1e-5],
+    format: (x) => ratio(x, 0),
+  },
+};
+
+function look(cell, by) {
+  const measure = MEASURES[by];
+  if (!measure)
+    return { style: cell.health, glyph: HEALTH[cell.health][0], text: HEALTH[cell.health][1] };
+  if (cell[by] === null) return { style: "unread", glyph: "?", text: `${measure.name} unknown` };
+  const step = measure.steps.filter((edge) => cell[by] >= edge).length;
+  return {
+    style: `step.step-${step}`,
+    glyph: "",
+    text: `${measure.name} ${(by === "raw_ber" ? ratio : measure.format)(cell[by])}`,
+  };
+}
+
+export function legend(by) {
+  const key = (style, glyph, text) =>
+    h("span.key", h(`span.cell.${style}`, { "aria-hidden": "true" }, glyph), text);
+  if (!MEASURES[by])
+    return h(
+      "div.legend",
+      Object.entries(HEALTH).map(([state, each]) => key(state, ...each)),
+    );
+  const { steps, format, about } = MEASURES[by];
+  const texts = [`under ${format(steps[0])}`, ...steps.map((edge) => `from ${format(edge)}`)];
+  return h(
+    "div.legend",
+    h("span", `${about}:`),
+    texts.map((text, step) => key(`step.step-${step}`, "", text)),
+    key("unread", "?", "unknown"),
+  );
+}
+
+/** Its model: {tiers, lines, by, href(cell), dim, chosen}. With `dim`, cells with no line fade. */
+class FabricMap extends HTMLElement {
+  #model;
+  #grid = h("div.tiers");
+  #wires = h("svg.wires", { "aria-hidden": "true" });
+  #callouts = h("div", { "aria-hidden": "true" });
+  #tip = h("div.tip", { hidden: true });
+  #stops = {}; // By tier: the one cell that Tab stops at. The arrow keys reach the others.
+  #resizes = new ResizeObserver(() => requestAnimationFrame(() => this.#draw()));
+
+  get model() {
+    return this.#model;
+  }
+
+  set model(model) {
+    this.#model = model;
+    if (this.isConnected) this.#draw();
+  }
+
+  connectedCallback() {
+    this.replaceChildren(this.#grid, this.#wires, this.#callouts, this.#tip);
+    this.#grid.onpointerover = (event) => this.#point(event.target.closest(".cell"));
+    this.#grid.onpointerleave = () => this.#point(null);
+    this.#grid.onkeydown = (event) => this.#move(event);
+    this.#draw();
+    this.#resizes.observe(this);
+  }
+
+  disconnectedCallback() {
+    this.#resizes.disconnect();
+  }
+
+  #draw() {
+    const { tiers, lines } = this.#model;
+    const joined = new Set(lines.flatMap((line) => [line.from, line.to]));
+    update(
+      this.#grid,
+      tiers.map((tier) => this.#tier(tier, joined)),
+    );
+    this.#connect();
+  }
+
+  #tier({ name, nodes, cells }, joined) {
+    const { by, href, dim, chosen } = this.#model;
+    const named =
+      cells.length <=
+      (this.clientWidth < 640 && this.#model.tiers.length > 1 ? NAMED_ON_A_PHONE : NAMED_UP_TO);
+    const stop = cells.some((cell) => cell.id === this.#stops[name])
+      ? this.#stops[name]
+      : cells[0].id;
+    const blocks = new Map(cells.map((cell) => [cell.block, []]));
+    for (const cell of cells) {
+      const { style, glyph, text } = look(cell, by);
+      const properties = {
+        href: href(cell),
+        "data-id": cell.id,
+        "data-name": cell.label,
+        "aria-label": `${cell.label}: ${text}`,
+        "aria-current": Boolean(chosen) && cell.node === chosen && "true",
+        tabindex: cell.id === stop ? 0 : -1,
+      };
+      const faded = dim && !joined.has(cell.id) ? ".faded" : "";
+      blocks
+        .get(cell.block)
+        .push(
+          h(
+            `a.cell.${style}${faded}`,
+            properties,
+            glyph && h("b", glyph),
+            named && h("span", cell.label),
+          ),
+        );
+    }
+    const longest = Math.max(...cells.map((cell) => cell.label.length));
+    const each =
+      nodes > cells.length ? `, ${number(Math.ceil(nodes / cells.length))} to a cell` : "";
+    const block = ([caption, members]) =>
+      h("div.block", caption && h("div.caption", caption), h("div.cells", members));
+    return h(
+      `div.tier.${named ? "named" : "dense"}`,
+      {
+        key: name,
+        role: "group",
+        "aria-label": name,
+        style: `--letters: ${Math.min(longest, 24)}`,
+      },
+      h("h3", name, h("span.muted", ` ${number(nodes)}${each}`)),
+      h("div.blocks", [...blocks].map(block)),
+    );
+  }
+
+  #box(element) {
+    const [own, box] = [this.getBoundingClientRect(), element.getBoundingClientRect()];
+    return {
+      x: box.left - own.left + box.width / 2,
+      top: box.top - own.top,
+      bottom: box.bottom - own.top,
+    };
+  }
+
+  #connect() {
+    const cells = new Map(
+      [...this.#grid.querySelectorAll(".cell")].map((x) => [Number(x.dataset.id), x]),
+    );
+    const paths = this.#model.lines
+      .filter((line) => line.from !== line.to)
+      .reverse()
+      .map((line) => {
+        const [a, b] = [line.from, line.to].map((id) => this.#box(cells.get(id)));
+        const level = Math.abs(a.top - b.top) < 2;
+        const [from, to] = level
+          ? [a.top, b.top]
+          : a.top > b.top
+            ? [a.top, b.bottom]
+            : [a.bottom, b.top];
+        const bend = level ? from - 28 : (from + to) / 2;
+        const curve = h(`path.${line.kind}`, {
+          d: `M${a.x} ${from}C${a.x} ${bend} ${b.x} ${bend} ${b.x} ${to}`,
+        });
+        const back = to > bend ? -6 : 6;
+        return [
+          curve,
+          line.kind === "stalled" && h("path.head", { d: `M${b.x} ${to}l-3 ${back}h6z` }),
+        ];
+      });
+    const faults = this.#model.lines.filter((line) => !["link", "stalled"].includes(line.kind));
+    const ends = [...new Set(faults.flatMap((line) => [line.from, line.to]))].map((id) =>
+      cells.get(id),
+    );
+    const squares = ends.filter((cell) => cell.closest(".dense"));
+    const labels = (squares.length <= CALLOUTS ? squares : []).map((cell) => {
+      const { x, bottom } = this.#box(cell);
+      return h(
+        "span.callout",
+        { style: `left: ${this.#within(x, 40)}px; top: ${bottom + 3}px` },
+        cell.dataset.name,
+      );
+    });
+    update(this.#wires, paths);
+    update(this.#callouts, labels);
+  }
+
+  #within(x, margin) {
+    return Math.min(Math.max(x, margin), this.clientWidth - margin);
+  }
+
+  #point(cell) {
+    this.#tip.hidden = !cell;
+    if (!cell) return;
+    const { x, top } = this.#box(cell);
+    this.#tip.textContent = cell.getAttribute("aria-label");
+    this.#tip.style.cssText = `left: ${this.#within(x, this.#tip.offsetWidth / 2)}px; top: ${top - 6}px`;
+  }
+
+  #move(event) {
+    const cells = [...this.#grid.querySelectorAll(".cell")];
+    let next = cells[cells.indexOf(event.target) + { ArrowLeft: -1, ArrowRight: 1 }[event.key]];
+    const way = { ArrowUp: -1, ArrowDown: 1 }[event.key];
+    if (way) {
+      const from = this.#box(event.target);
+      const distance = (box) =>
+        (box.top - from.top) * way > 2
+          ? Math.abs(box.top - from.top) * 4 + Math.abs(box.x - from.x)
+          : Infinity;
+      const distances = cells.map((cell) => distance(this.#box(cell)));
+      next = Math.min(...distances) < Infinity && cells[distances.indexOf(Math.min(...distances))];
+    }
+    if (!next) return;
+    event.preventDefault();
+    const tier = next.closest(".tier");
+    tier.querySelector('[tabindex="0"]').tabIndex = -1;
+    next.tabIndex = 0;
+    this.#stops[tier.key] = Number(next.dataset.id);
+    next.focus();
+    this.#point(next);
+  }
+}
+
+customElements.define("fw-map", FabricMap);

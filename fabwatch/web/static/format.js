@@ -1,0 +1,81 @@
+// Numbers, times and names as people read them. Unknown is a dash, never zero.
+
+export const UNKNOWN = "–";
+
+export const KINDS = {
+  node_down: "Node down",
+  link_down: "Link down",
+  flap: "Flapping",
+  degraded: "Degraded",
+  optics: "Optics",
+  link_errors: "Link errors",
+  ber_drift: "BER drift",
+  congestion: "Congestion",
+  miswired: "Miswired",
+  source_down: "Cannot see",
+  imbalance: "Imbalance",
+  outlier: "Outlier",
+};
+
+const known =
+  (format) =>
+  (value, ...more) =>
+    (value ?? null) === null ? UNKNOWN : format(value, ...more);
+
+export const clock = { now: Date.now() / 1000 }; // The daemon's, which in the demo runs apart.
+
+export const seconds = (iso) => Date.parse(iso) / 1000;
+export const kindName = (kind) => KINDS[kind] ?? words(kind);
+export const words = (name) => name.charAt(0).toUpperCase() + name.slice(1).replaceAll("_", " ");
+export const portName = (port) => `${port.node}:${port.port}`;
+export const sentence = (text) =>
+  words(text.charAt(0)) + text.slice(1) + (/[.?]$/.test(text) ? "" : ".");
+
+export const number = known((value) => {
+  if (value > 0 && value < 0.05) return "<0.1";
+  return value.toLocaleString("en-US", { maximumFractionDigits: Math.abs(value) >= 10 ? 0 : 1 });
+});
+export const percent = known((share) => `${number(share * 100)}%`);
+export const ratio = known((value, digits = 1) => (value ? value.toExponential(digits) : "0"));
+export const fixed = known(
+  (value, unit) => `${(Math.round(value * 10) / 10 || 0).toFixed(1)} ${unit}`,
+);
+export const speed = known((gbps) => `${number(gbps)} Gb/s`);
+export const plural = (count, one, many = `${one}s`) =>
+  `${number(count)} ${count === 1 ? one : many}`;
+
+export function span(range, format = number) {
+  const [low, high] = [format(range.low), format(range.high)];
+  return low === high ? low : `${low} to ${high}`;
+}
+
+export function estimate(range, format = number) {
+  const [expected, ends] = [format(range.expected), span(range, format)];
+  return expected === ends ? expected : `${expected} (${ends})`;
+}
+
+export const duration = known((length) => {
+  if (length < 120) return `${Math.max(Math.round(length), 0)} s`;
+  if (length < 7200) return `${Math.round(length / 60)} min`;
+  if (length < 172800) return `${Math.round(length / 3600)} h`;
+  return `${Math.round(length / 86400)} days`;
+});
+
+export const age = (iso) => duration(clock.now - seconds(iso));
+
+export function moment(time, withSeconds = false) {
+  const [date, today] = [new Date(time * 1000), new Date(clock.now * 1000)];
+  const parts = { hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
+  if (withSeconds) parts.second = "2-digit";
+  if (date.toDateString() !== today.toDateString())
+    Object.assign(parts, { day: "numeric", month: "short" });
+  if (date.getFullYear() !== today.getFullYear()) parts.year = "numeric";
+  return date.toLocaleString("en-GB", parts);
+}
+
+/** An incident's summary without the link's name, for where that stands just above it. */
+export function symptom({ summary, title }) {
+  const rest = summary.startsWith(`${title} `) ? summary.slice(title.length + 1) : null;
+  const text = rest ? words(rest.charAt(0)) + rest.slice(1) : summary;
+  return text.replace(/\(cleared at (\S+Z)\)$/, (_, iso) => `(cleared at ${moment(seconds(iso))})`);
+}

@@ -1,0 +1,197 @@
+// The pieces that views share.
+
+import { query } from "./api.js";
+import { h } from "./dom.js";
+import {
+  UNKNOWN,
+  age,
+  kindName,
+  moment,
+  number,
+  portName,
+  seconds,
+  symptom,
+  words,
+} from "./format.js";
+
+const PAGE = 50;
+
+// Each state has a shape of its own, so that none is told by colour alone.
+const ICONS = {
+  critical: ["M5 1h6l4 4v6l-4 4H5l-4-4V5z", "M5.6 5.6l4.8 4.8m0-4.8l-4.8 4.8"],
+  warning: ["M8 1l7.5 13.5H.5z", "M8 6v3.5M8 12v.1"],
+  info: ["M2 2h12v12H2z", "M8 7.5V11M8 5v.1"],
+  ok: ["M8 1a7 7 0 100 14A7 7 0 008 1z", "M5 8.2l2 2 4-4.2"],
+  unread: ["M8 .5L15.5 8 8 15.5.5 8z", "M5.5 8h5"],
+};
+
+export function address(view, name, parameters = {}) {
+  const rest = name === undefined ? "" : `/${encodeURIComponent(name)}`;
+  return `#/${view}${rest}${query(parameters)}`;
+}
+
+/** This view's address, with some parameters changed. */
+export function here(changes) {
+  const [path, search] = (location.hash || "#/").split("?");
+  return path + query({ ...Object.fromEntries(new URLSearchParams(search)), ...changes });
+}
+
+export const link = (view, name, text = name) => h("a", { href: address(view, name) }, text);
+export const portLink = (port, text) => link("link", portName(port), text);
+export const muted = (...text) => h("span.muted", ...text);
+export const joined = (items, between = ", ") =>
+  items.flatMap((x, index) => (index ? [between, x] : [x]));
+export const time = (iso) =>
+  iso ? h("time", { datetime: iso, title: iso }, moment(seconds(iso))) : UNKNOWN;
+
+export function icon(state) {
+  const [shape, mark] = ICONS[state];
+  const paths = [h("path.shape", { d: shape }), h("path.mark", { d: mark })];
+  return h(`svg.icon.${state}`, { viewBox: "0 0 16 16", "aria-hidden": "true" }, paths);
+}
+
+export const badge = (state, text = words(state)) => h(`span.badge.${state}`, icon(state), text);
+
+export const button = (text, onclick, style = "") =>
+  h(`button.${style}`, { type: "button", onclick, key: text }, text);
+export const field = (label, control, hint) =>
+  h("div.field", h("label", h("span", label), control), hint && h("small", hint));
+
+export function heading(title, { above, below, actions } = {}) {
+  return h(
+    "div.heading",
+    h("div", above && h("div.above", above), h("h1", title), below && h("p.below", below)),
+    actions && h("div.actions", actions),
+  );
+}
+
+export function section(title, content, beside) {
+  const top = h("div.section-top", h("h2", title), beside);
+  return h("section", { key: title, "aria-label": title }, top, content);
+}
+
+export const card = (...content) => h("div.card", ...content);
+export const empty = (title, text, state) =>
+  h("div.card.empty", state && icon(state), h("h3", title), h("p", text));
+export const notice = (state, ...text) => h(`p.notice.${state}`, icon(state), h("span", ...text));
+
+export function figure(label, value, unit, note) {
+  return h(
+    "div.figure",
+    h("div.label", label),
+    h("div.value", value, unit && h("small", unit)),
+    h("div.note", note),
+  );
+}
+
+/** Pairs of a name and a value. Those with no value are left out. */
+export function facts(pairs) {
+  const given = pairs.filter((pair) => pair && (pair[1] || pair[1] === 0) && pair[1] !== UNKNOWN);
+  return h(
+    "dl.facts",
+    given.map(([name, value]) =>
+      h(`div.${value.length > 12 ? "long" : ""}`, h("dt", name), h("dd", value)),
+    ),
+  );
+}
+
+/** A column is [title, cell, classes]: "number" aligns right, and a phone drops "wide". */
+export function table(columns, rows, keyOf = () => undefined) {
+  const cells = (tag, content) =>
+    columns.map((each) => h(`${tag}.${each[2] ?? ""}`, content(each)));
+  const head = h(
+    "thead",
+    h(
+      "tr",
+      cells("th", ([title]) => title),
+    ),
+  );
+  const body = rows.map((row) =>
+    h(
+      "tr",
+      { key: keyOf(row) },
+      cells("td", ([, cell]) => cell(row) ?? UNKNOWN),
+    ),
+  );
+  return h("div.card.table", h("table", head, h("tbody", body)));
+}
+
+/** Links that set one parameter. Each choice is [value, text]. */
+export function choices(label, parameter, current, options) {
+  const option = ([value, text]) => {
+    const href = here({ [parameter]: value, offset: "" });
+    return h("a", { href, key: value, "aria-current": value === current && "true" }, text);
+  };
+  return h("nav.choices", { "aria-label": label }, options.map(option));
+}
+
+export function pager(total, offset, size = PAGE) {
+  const from = Number(offset ?? 0);
+  if (total <= size && !from) return null;
+  const step = (text, to, possible) =>
+    h(
+      "a.button",
+      { href: possible && here({ offset: to || "" }), "aria-disabled": !possible && "true" },
+      text,
+    );
+  return h(
+    "nav.pager",
+    { "aria-label": "Pages" },
+    muted(
+      `${number(Math.min(from + 1, total))} to ${number(Math.min(from + size, total))} of ${number(total)}`,
+    ),
+    step("Previous", Math.max(Math.min(from, total) - size, 0), from > 0),
+    step("Next", from + size, from + size < total),
+  );
+}
+
+export function meter(share, text) {
+  const width = `width: ${Math.min(share * 100, 100).toFixed(1)}%`;
+  return h(
+    "span.meter",
+    h("span", text),
+    h("span.track", share > 0 && h("span", { style: width })),
+  );
+}
+
+export function tags(incident) {
+  const repair = { testing: "Repair on test", held: "Repair held", failed: "Repair failed" };
+  return [
+    incident.state === "acknowledged" && "Acknowledged",
+    !incident.resolved_at && incident.silenced_until && "Silenced",
+    repair[incident.repair?.state],
+  ].map((text) => text && h("span.tag", text));
+}
+
+export const stateBadge = (incident) =>
+  incident.resolved_at ? badge("ok", "Resolved") : badge(incident.severity);
+
+/** Incidents as a short list. One with no `title` is about the link that is on show. */
+export function incidentList(incidents) {
+  const item = (each) =>
+    h(
+      "li",
+      { key: each.id },
+      h(
+        "div.line",
+        stateBadge(each),
+        link("incident", each.id, `${kindName(each.kind)}${each.title ? `: ${each.title}` : ""}`),
+        tags(each),
+      ),
+      h("div.muted", symptom(each)),
+      h(
+        "div.muted.small",
+        each.resolved_at ? `Ended ${age(each.resolved_at)} ago` : `Began ${age(each.began_at)} ago`,
+        each.cost && ` · ${each.cost}`,
+      ),
+    );
+  return h("ul.card.list", incidents.map(item));
+}
+
+export function verdictBadge({ verdict, effect }) {
+  if (verdict === "blind") return badge("unread", "Cannot tell");
+  if (verdict === "no_evidence") return badge("ok", "No fault seen");
+  return effect === "killed"
+    ? badge("critical", "Killed by the network")
+    : badge("warning", "Slowed by the network");
+}

@@ -1,0 +1,90 @@
+// fabwatch's own health: can it see, and can it tell anyone?
+
+import { get } from "../api.js";
+import { h } from "../dom.js";
+import { age, duration, number } from "../format.js";
+import { badge, card, empty, facts, heading, notice, section, table } from "../parts.js";
+
+export const title = () => "Sources";
+
+export async function load() {
+  const [{ sources }, daemon] = await Promise.all([get("sources"), get("health")]);
+  return { sources, daemon };
+}
+
+const brief = (length) =>
+  length === null ? null : length < 1 ? `${number(length * 1000)} ms` : `${number(length)} s`;
+const named = ({ name, error, note }) => [
+  h("b", name),
+  error && h("div", error),
+  note && h("div.muted", note),
+];
+
+const SOURCES = [
+  [
+    "State",
+    (each) =>
+      each.up
+        ? badge("ok", "Up")
+        : each.error
+          ? badge("critical", "Failing")
+          : badge("unread", "Starting"),
+    "tight",
+  ],
+  ["Source", named, "main"],
+  [
+    "Last read",
+    (each) => (each.last_success ? `${age(each.last_success)} ago` : "Never"),
+    "number",
+  ],
+  ["A sweep takes", (each) => brief(each.duration_seconds), "wide.number"],
+];
+
+const RECEIVERS = [
+  [
+    "State",
+    (each) =>
+      each.error
+        ? badge("critical", "Failing")
+        : each.sent
+          ? badge("ok", "Working")
+          : badge("unread", "Nothing sent yet"),
+    "tight",
+  ],
+  ["Receiver", named, "main"],
+  ["Sent", (each) => number(each.sent), "wide.number"],
+  ["Waiting", (each) => number(each.queued), "number"],
+  ["Failed tries", (each) => number(each.failures), "wide.number"],
+  ["Dropped", (each) => number(each.dropped), "wide.number"],
+];
+
+export function render({ sources, daemon }) {
+  const own = [
+    ["Version", daemon.version],
+    ["Fabric", daemon.fabric],
+    ["Interval", duration(daemon.interval)],
+    ["The last step took", brief(daemon.step_seconds)],
+    ["History on disk", `${number(daemon.history_bytes / 2 ** 20)} MiB`],
+  ];
+  const list = (columns, rows, ...none) =>
+    rows.length ? table(columns, rows, (each) => each.name) : empty(...none);
+  return [
+    heading("Sources and receivers", { below: "What fabwatch reads, and where its alerts go." }),
+    daemon.step_seconds > daemon.interval &&
+      notice("warning", "A step takes longer than the interval, so samples are being skipped."),
+    section(
+      "Sources",
+      list(SOURCES, sources, "No source has started", "Run fabwatch doctor to try each one."),
+    ),
+    section(
+      "Receivers",
+      list(
+        RECEIVERS,
+        daemon.receivers,
+        "Alerts go nowhere",
+        "Add a [[notify]] to the config to send them to chat, a pager or Alertmanager.",
+      ),
+    ),
+    section("The daemon", card(h("div.padded", facts(own)))),
+  ];
+}

@@ -1,0 +1,233 @@
+// One incident: what to do, where, what it costs, and why fabwatch thinks so.
+
+import { get } from "../api.js";
+import { bouncesSection, cableCard } from "../cable.js";
+import { incidentButtons, whatIf } from "../dialogs.js";
+import { h } from "../dom.js";
+import { evidenceCard } from "../evidence.js";
+import { age, estimate, kindName, number, percent, plural, symptom, words } from "../format.js";
+import { historySection, hoursFor } from "../history.js";
+import {
+  address,
+  button,
+  card,
+  facts,
+  heading,
+  incidentList,
+  joined,
+  link,
+  muted,
+  notice,
+  portLink,
+  section,
+  stateBadge,
+  tags,
+  time,
+} from "../parts.js";
+import { excerpt } from "./map.js";
+
+const NODES_LISTED = 40;
+const JOBS_LISTED = 20;
+
+export const title = ({ incident }) => `${kindName(incident.kind)}: ${incident.title}`;
+
+export async function load(id, parameters) {
+  const incident = await get("views/incident", { id });
+  const hours = hoursFor(parameters.hours, incident);
+  const spreads =
+    !incident.resolved_at && (incident.kind === "congestion" || incident.ports_total > 2);
+  const [cable, map] = await Promise.all([
+    incident.link && get("link", { name: incident.link, hours }),
+    spreads ? get("views/map", { incident: id }) : null,
+  ]);
+  return { incident, cable, map, hours };
+}
+
+export function render({ incident, cable, map, hours }) {
+  const others = cable ? cable.incidents.filter((each) => each.id !== incident.id) : [];
+  const actAt = incident.findings.map((each) => each.evidence.act_at).find(Boolean);
+  const began = muted(
+    `Incident ${incident.id} · began `,
+    time(incident.began_at),
+    `, ${age(incident.began_at)} ago`,
+  );
+  const congested = incident.kind === "congestion";
+  const whole = h(
+    "a",
+    { href: address("map", undefined, { incident: incident.id }) },
+    "Open in the map",
+  );
+  return [
+    heading(incident.title, {
+      above: [stateBadge(incident), h("b", kindName(incident.kind)), began, tags(incident)],
+      below: symptom(incident),
+      actions: actions(incident),
+    }),
+    notices(incident),
+    advice(incident),
+    cable && cableCard(cable, actAt),
+    cable && historySection(cable, hours, incident),
+    map?.lines.length > 0 &&
+      section(congested ? "Congestion tree" : "The links involved", excerpt(map), whole),
+    h(
+      "div.columns",
+      { key: "columns" },
+      h(
+        "div",
+        section("Evidence", evidenceCard(incident.findings)),
+        !cable && portsSection("Ports involved", incident.ports, incident.ports_total),
+        portsSection(
+          congested ? "Victims" : "Ports affected",
+          incident.affected_ports,
+          incident.affected_ports_total,
+        ),
+        cable && bouncesSection(cable),
+      ),
+      h(
+        "div",
+        incident.kind !== "source_down" && section("Cost and assumptions", cost(incident.impact)),
+        section("Timeline", timeline(incident)),
+        others.length > 0 && section("Other incidents on this link", incidentList(others)),
+      ),
+    ),
+  ];
+}
+
+function actions(incident) {
+  const live = !incident.resolved_at;
+  return [
+    incidentButtons(incident, incident.can_repair),
+    live && incident.link && button("Safe to unplug?", () => whatIf(incident.link)),
+  ];
+}
+
+function notices({ merged_into: whole, silenced_until: until, resolved_at: resolved, repair }) {
+  return [
+    whole &&
+      notice(
+        "info",
+        "This turned out to be part of ",
+        link("incident", whole, `incident ${whole}`),
+        ".",
+      ),
+    until &&
+      !resolved &&
+      notice(
+        "info",
+        "Silenced until ",
+        time(until),
+        ": no alerts are sent. ",
+        link("silences", undefined, "See the silences"),
+      ),
+    repair?.state === "failed" &&
+      notice("warning", "The last repair did not hold: the fault came back."),
+  ];
+}
+
+function advice(incident) {
+  const part = (label, text) => h("div", h("div.eyebrow", label), h("p", text));
+  const blind = incident.kind === "source_down";
+  return h(
+    `div.card.advice.${incident.resolved_at ? "ok" : incident.severity}`,
+    { key: "advice" },
+    part(incident.resolved_at ? "What was advised" : "What to do", h("b", incident.action)),
+    part("Likely cause", incident.cause),
+    blind
+      ? part("What it means", [
+          "Faults may go unnoticed while this lasts. ",
+          link("health", undefined, "See the sources."),
+        ])
+      : part("Cost", incident.cost),
+  );
+}
+
+function cost(impact) {
+  const { jobs, job_titles: titles, money } = impact;
+  const named = jobs
+    .slice(0, JOBS_LISTED)
+    .map((job) => link("job", job, Object.hasOwn(titles, job) ? `${job} (${titles[job]})` : job));
+  const wastes = Object.entries(impact.gpu_hours_lost_to).map(
+    ([to, hours]) => `${words(to).toLowerCase()} ${number(hours.expected)}`,
+  );
+  const figures = [
+    [
+      "Jobs",
+      named.length > 0 && [
+        joined(named),
+        jobs.length > JOBS_LISTED && ` and ${jobs.length - JOBS_LISTED} more`,
+      ],
+    ],
+    [
+      "GPUs slowed",
+      impact.gpus_affected > 0 &&
+        `${number(impact.gpus_affected)}, by ${estimate(impact.utilization_loss, percent)}`,
+    ],
+    ["GPUs at risk", number(impact.gpus_at_risk)],
+    ["GPUs lost now", estimate(impact.gpus_lost)],
+    ["GPU-hours lost", estimate(impact.gpu_hours_lost)],
+    ["Lost to", wastes.length > 1 && wastes.join(", ")],
+    ["Worth", money && `${estimate(money.lost)} ${money.currency}`],
+    ["GPUs stranded", impact.gpus_stranded > 0 && number(impact.gpus_stranded)],
+    ...impact.observed.map((x) => [
+      `Measured in ${x.job}`,
+      `${percent(x.utilization_loss)} lost, ${x.agrees ? "as estimated" : "unlike the estimate"}`,
+    ]),
+  ];
+  const unknown = h("p", "Too little is known to tie a job to this, so it has no price.");
+  const assumed =
+    impact.assumptions.length > 0 &&
+    h(
+      "ul.assumptions",
+      impact.assumptions.map((each) => h("li", each)),
+    );
+  return card(h("div.padded", impact.priced ? facts(figures) : unknown, assumed));
+}
+
+function timeline({
+  began_at: began,
+  opened_at: opened,
+  acknowledged,
+  repair,
+  resolved_at: resolved,
+}) {
+  const said = (remark) => [
+    time(remark.at),
+    remark.by && ` by ${remark.by}`,
+    remark.comment && muted(` “${remark.comment}”`),
+  ];
+  const events = [
+    ["Began, by estimate", time(began)],
+    ["Raised", time(opened)],
+    acknowledged && ["Acknowledged", said(acknowledged)],
+    repair && ["Repaired", said(repair)],
+    resolved && ["Resolved", time(resolved)],
+  ];
+  return card(h("div.padded", facts(events)));
+}
+
+function portsSection(name, ports, total) {
+  if (!total) return null;
+  const byNode = new Map(ports.map((port) => [port.node, []]));
+  for (const port of ports) byNode.get(port.node).push(port);
+  const named = (port) => portLink(port, port.label ? `${port.port} (${port.label})` : port.port);
+  const row = ([node, own]) =>
+    h(
+      "div",
+      link("node", node),
+      own[0].rack && muted(`(rack ${own[0].rack})`),
+      " ",
+      joined(own.map(named)),
+    );
+  const rows = [...byNode].sort(
+    (a, b) => b[1].length - a[1].length || a[0].localeCompare(b[0], "en", { numeric: true }),
+  );
+  const list = (some) => h("div.card.padded", h("div.ports", some.map(row)));
+  const rest = rows.slice(NODES_LISTED);
+  const more =
+    rest.length > 0 && h("details", h("summary", plural(rest.length, "more node")), list(rest));
+  const count =
+    total > ports.length
+      ? `The first ${number(ports.length)} of ${number(total)}`
+      : plural(total, "port");
+  return section(name, [list(rows.slice(0, NODES_LISTED)), more], muted(count));
+}

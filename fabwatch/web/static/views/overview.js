@@ -1,0 +1,221 @@
+// What is being lost now, where to start, and every incident by its cost.
+
+import { get } from "../api.js";
+import { place } from "../cable.js";
+import { h } from "../dom.js";
+import { UNKNOWN, age, kindName, number, percent, plural, span, symptom } from "../format.js";
+import {
+  address,
+  badge,
+  choices,
+  empty,
+  facts,
+  figure,
+  incidentList,
+  joined,
+  link,
+  meter,
+  muted,
+  notice,
+  pager,
+  section,
+  table,
+  tags,
+} from "../parts.js";
+
+export const title = () => "Overview";
+
+export async function load(_, { which, offset }) {
+  return get("views/overview", { which, offset });
+}
+
+export function render(data, { which = "", offset }) {
+  const { first, first_cable: cable, resolved } = data;
+  const same = first?.id === cable?.id;
+  const leads = first && [
+    lead(same ? "Fix this first" : "Start here: the costliest", first),
+    cable && !same && lead("The first cable to fix", cable),
+  ];
+  const any = Object.keys(data.kinds).length > 0;
+  return [
+    h("h1.unseen", "Overview"),
+    figures(data),
+    caveats(data),
+    first ? h("div.leads", { key: "leads" }, leads) : allClear(data, any),
+    any &&
+      section(
+        "Incidents, costliest first",
+        [incidents(data), pager(data.total, offset)],
+        filters(data.kinds, which),
+      ),
+    resolved.length > 0 && section("Resolved lately", incidentList(resolved)),
+  ];
+}
+
+function figures({
+  impact,
+  unpriced,
+  gpus_in_jobs: busy,
+  links,
+  links_read: read,
+  hosts,
+  switches,
+}) {
+  const { gpus_lost: lost, gpu_hours_lost: hours, money } = impact;
+  const worth = (range, per = "") =>
+    money ? ` · ${number(range.expected)} ${money.currency}${per}` : "";
+  const share = busy ? ` · ${percent(lost.expected / busy)} of ${number(busy)} in jobs` : "";
+  const blind = !read || (unpriced > 0 && !impact.gpus_at_risk);
+  const shown = (label, value, unit, note) =>
+    blind && !value
+      ? figure(label, UNKNOWN, "", "Unknown")
+      : figure(label, number(value), unit, note);
+  const stranded = impact.gpus_stranded
+    ? `${number(impact.gpus_stranded)} more cannot be scheduled`
+    : "";
+  return h(
+    "div.card.figures",
+    { key: "figures" },
+    shown(
+      "Throughput lost now",
+      lost.expected,
+      "GPUs",
+      lost.high
+        ? `Range ${span(lost)}` + share + worth(money?.per_hour, " an hour")
+        : "No job is known to be slowed",
+    ),
+    shown("At risk", impact.gpus_at_risk, "GPUs", stranded || "In jobs that cross a faulty link"),
+    shown(
+      "Lost so far",
+      hours.expected,
+      "GPU-hours",
+      hours.high ? `Range ${span(hours)}` + worth(money?.lost) : "Since fabwatch began to watch",
+    ),
+    figure(
+      "Watching",
+      number(read),
+      read === links ? "links" : `of ${number(links)} links`,
+      `${plural(hosts, "host")} · ${plural(switches, "switch", "switches")}`,
+    ),
+  );
+}
+
+function caveats({ impact, has_scheduler: known, unpriced }) {
+  return [
+    unpriced > 0 &&
+      notice(
+        "info",
+        `The cost of ${plural(unpriced, "incident")} is unknown: that needs the cabling, and either jobs on known hosts or traffic counters.`,
+      ),
+    impact.gpus_at_risk > 0 &&
+      !known &&
+      notice(
+        "info",
+        "No scheduler is configured, so costs assume one job across the hosts that carry traffic.",
+      ),
+    impact.unmatched_hosts > 0 &&
+      notice(
+        "info",
+        `No known port belongs to ${plural(impact.unmatched_hosts, "host")} of running jobs, so their losses are not counted.`,
+      ),
+  ];
+}
+
+function allClear({ links_read: read }, any) {
+  if (!read)
+    return empty(
+      "No link is being read",
+      ["This is not a clean bill of health. ", link("health", undefined, "Check the sources.")],
+      "unread",
+    );
+  const rest = any ? " What is listed below is only for information." : "";
+  return empty(
+    "Nothing needs fixing",
+    `There is no warning on the ${plural(read, "link")} being read.${rest}`,
+    "ok",
+  );
+}
+
+function lead(label, incident) {
+  const { ports, cable, kind, severity } = incident;
+  const where =
+    incident.ports_total <= 2 &&
+    ports.some(place) &&
+    ports.map((port) => h("span", port.node, muted(` ${place(port)}`)));
+  const tree =
+    kind === "congestion" &&
+    h(
+      "a.button",
+      { href: address("map", undefined, { incident: incident.id }) },
+      "Show on the map",
+    );
+  return h(
+    `article.card.lead.${severity}`,
+    { key: label, "aria-label": label },
+    h("div.line", h("span.eyebrow", label), badge(severity), muted(kindName(kind)), tags(incident)),
+    h("h2", link("incident", incident.id, incident.title)),
+    h("p", symptom(incident)),
+    facts([
+      ["Cost", incident.cost && h("b", incident.cost)],
+      ["Why", incident.cause],
+      ["Do", incident.action],
+      [
+        "Where",
+        (cable || where) &&
+          joined([cable && h("b", `Cable ${cable}`), ...(where || [])].filter(Boolean), " · "),
+      ],
+    ]),
+    h(
+      "div.actions",
+      h("a.button.primary", { href: address("incident", incident.id) }, "See the evidence"),
+      tree,
+    ),
+  );
+}
+
+function filters(kinds, which) {
+  const options = Object.entries(kinds)
+    .sort()
+    .map(([kind, count]) => [kind, [kindName(kind), muted(` ${number(count)}`)]]);
+  return (
+    (options.length > 1 || which) && choices("Kind", "which", which, [["", "All"], ...options])
+  );
+}
+
+function incidents(data) {
+  if (!data.incidents.length)
+    return empty("None here", "They may have resolved since this address was made.");
+  const most =
+    Math.max(
+      ...[data.first, ...data.incidents].map((each) => each?.impact.gpus_lost.expected ?? 0),
+    ) || 1;
+  const priced =
+    (cell) =>
+    ({ impact, kind }) =>
+      impact.priced && kind !== "source_down" ? cell(impact) : UNKNOWN;
+  const what = (each) => [
+    h(
+      "div.line",
+      link("incident", each.id, each.title),
+      muted(`${kindName(each.kind)} #${each.id}`), // The number that the commands take.
+      tags(each),
+    ),
+    h("div.muted", symptom(each)),
+    h("div.narrow", badge(each.severity), each.cost && ` ${each.cost}`),
+  ];
+  const columns = [
+    ["Rank", (each) => muted(number(each.rank)), "wide.number.tight"],
+    ["Severity", (each) => badge(each.severity), "wide.tight"],
+    ["Incident", what, "main"],
+    ["Cable", (each) => each.cable, "wide.tight"],
+    [
+      "GPUs lost now",
+      priced(({ gpus_lost: x }) => meter(x.expected / most, number(x.expected))),
+      "wide.number",
+    ],
+    ["GPUs at risk", priced((x) => number(x.gpus_at_risk)), "wide.number"],
+    ["GPU-hours", priced((x) => number(x.gpu_hours_lost.expected)), "wide.number"],
+    ["Age", (each) => age(each.began_at), "wide.number"],
+  ];
+  return table(columns, data.incidents, (each) => each.id);
+}

@@ -1,0 +1,87 @@
+// Silences and maintenance windows.
+
+import { get } from "../api.js";
+import { endSilence, silenceNodes } from "../dialogs.js";
+import { h } from "../dom.js";
+import { clock, duration, kindName, seconds } from "../format.js";
+import {
+  badge,
+  button,
+  empty,
+  heading,
+  joined,
+  link,
+  muted,
+  pager,
+  table,
+  time,
+} from "../parts.js";
+
+const STATES = {
+  active: ["info", "Active"],
+  pending: ["unread", "Planned"],
+  ended: ["ok", "Ended"],
+};
+
+export const title = () => "Silences";
+
+export const load = (_, { offset }) => get("views/silences", { offset });
+
+export function render({ silences, total }, { offset }) {
+  const state = (each) => badge(...STATES[each.state]);
+  const when = (each) => [
+    h("div", time(each.starts_at), " to ", time(each.ends_at)),
+    each.state === "active" &&
+      h("div.muted", `${duration(seconds(each.ends_at) - clock.now)} left`),
+  ];
+  const what = (each) => [
+    h("div.line", h("span", covers(each)), each.maintenance && h("span.tag", "Maintenance")),
+    (each.comment || each.by) &&
+      h("div.muted", [each.comment, each.by && `by ${each.by}`].filter(Boolean).join(" · ")),
+    outcome(each.came_back_worse),
+    h("div.narrow", state(each), when(each)),
+  ];
+  const columns = [
+    ["State", state, "wide.tight"],
+    ["Covers", what, "main"],
+    ["When", when, "wide.tight"],
+    [
+      h("span.unseen", "Action"),
+      (each) => each.state !== "ended" && button("End", () => endSilence(each)),
+      "number.tight",
+    ],
+  ];
+  return [
+    heading("Silences", {
+      below:
+        "A silence holds back alerts. A maintenance window also keeps planned work from counting as loss.",
+      actions: [
+        button("New silence", () => silenceNodes(false), "primary"),
+        button("Plan maintenance", () => silenceNodes(true)),
+      ],
+    }),
+    total
+      ? [table(columns, silences, (each) => each.id), pager(total, offset)]
+      : empty("Nothing is silenced", "To silence one incident, open it and choose Silence."),
+  ];
+}
+
+function covers({ key, incident, kinds, nodes }) {
+  const about = incident
+    ? link("incident", incident.id, incident.title)
+    : key && "An incident that has resolved";
+  return joined([about, kinds.map(kindName).join(", "), nodes.join(" ")].filter(Boolean), " on ");
+}
+
+function outcome(worse) {
+  if (!worse) return null;
+  if (!worse.length) return h("div", muted("No link came back worse."));
+  return h(
+    "div",
+    badge("warning", "Came back worse"),
+    h(
+      "ul.assumptions",
+      worse.slice(0, 20).map((each) => h("li", each)),
+    ),
+  );
+}

@@ -1,0 +1,152 @@
+"""The map: a cell for each node or, in a large tier, for a run of nodes, and a few lines."""
+
+import math
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fabwatch.model.arrays import Bools, Floats, Indices
+from fabwatch.model.errors import NotFoundError
+from fabwatch.model.finding import Kind, Severity
+from fabwatch.model.incident import Incident
+from fabwatch.model.snapshot import Snapshot
+from fabwatch.model.units import rounded
+from fabwatch.web.views.incidents import brief, is_read, ports_at_fault
+from fabwatch.web.views.layout import Tier, tiers
+from fabwatch.web.views.lists import find_node
+
+MOST_CELLS, MOST_LINES = 800, 400  # In a tier, and in all.
+
+# The later hides the earlier, in a cell that has both.
+_HEALTH = ("ok", "unread", "info", "affected", "warning", "critical")
+_LISTED = 12  # And drawn: more lines would hide the cells.
+
+
+class Focus(NamedTuple):
+    """What to draw lines for: an incident, a node's links, or else the costliest faults."""
+
+    incident: int | None = None
+    node: str | None = None
+    cell: int | None = None  # Show only the nodes that this cell of the whole map stands for.
+
+
+def fabric_map(snapshot: Snapshot, focus: Focus) -> dict[str, Any]:
+    wiring, shown = snapshot.wiring, tiers(snapshot.wiring)
+    cell_of = _cells(shown, len(wiring.nodes))
+    if focus.cell is not None:
+        shown = _within(shown, cell_of == focus.cell)
+        cell_of = _cells(shown, len(wiring.nodes))
+    count, at = int(cell_of.max(initial=-1)) + 1, cell_of[wiring.node_of]
+
+    def worst(column: Floats | None) -> list[float | None]:
+        result = np.full(count + 1, np.nan, np.float32)  # The last takes what is not shown.
+        if column is not None:
+            np.fmax.at(result, np.where(wiring.current, at, -1), column)
+        return [rounded(value) for value in result[:-1].tolist()]
+
+    health = np.zeros(count + 1, np.intp)
+    np.maximum.at(health, cell_of, _health(snapshot))
+    columns: dict[str, list[Any]] = {
+        "health": [_HEALTH[level] for level in health[:-1]],
+        "load": worst(snapshot.load),
+        "stall": worst(snapshot.stall),
+        "raw_ber": worst(snapshot.gauges.get("raw_ber")),
+    }
+    every = (*snapshot.incidents, *snapshot.resolved)
+    chosen = next((each for each in every if each.id == focus.incident), None)
+    lines = {
+        (int(at[port]), int(at[wiring.far[port]]), kind): None
+        for port, kind in islice(_lines(snapshot, focus, chosen), MOST_LINES)
+    }
+    drawable = (each for each in snapshot.incidents if each.ports)
+    return {
+        "tiers": [
+            {
+                "name": tier.name,
+                "nodes": len(tier.nodes),
+                "cells": [
+                    cell | {name: values[cell["id"]] for name, values in columns.items()}
+                    for cell in _described(snapshot, tier, cell_of)
+                ],
+            }
+            for tier in shown
+        ],
+        "lines": [{"from": a, "to": b, "kind": kind} for a, b, kind in lines if min(a, b) >= 0],
+        "incident": chosen and brief(chosen) | {"victims": len(_victims(chosen))},
+        "incidents": [brief(each) for each in islice(drawable, _LISTED)],
+    }
+
+
+def _run_length(tier: Tier) -> int:
+    return math.ceil(len(tier.nodes) / MOST_CELLS)
+
+
+def _cells(shown: list[Tier], nodes: int) -> Indices:
+    """By node, and -1 for one that is not shown."""
+    cell_of, first = np.full(nodes, -1, np.intp), 0
+    for tier in shown:
+        cell_of[tier.nodes] = first + np.arange(len(tier.nodes)) // _run_length(tier)
+        first = int(cell_of[tier.nodes[-1]]) + 1
+    return cell_of
+
+
+def _within(whole: list[Tier], wanted: Bools) -> list[Tier]:
+    for tier in whole:
+        if (places := np.flatnonzero(wanted[tier.nodes])).size:
+            return [Tier(tier.name, tier.nodes[places], [tier.blocks[x] for x in places])]
+    raise NotFoundError("the map has no such cell")
+
+
+def _described(snapshot: Snapshot, tier: Tier, cell_of: Indices) -> Iterator[dict[str, Any]]:
+    length = _run_length(tier)
+    for start in range(0, len(tier.nodes), length):
+        run = tier.nodes[start : start + length]
+        first, last = (snapshot.wiring.nodes[run[end]].name for end in (0, -1))
+        yield {
+            "id": int(cell_of[run[0]]),
+            "node": first if len(run) == 1 else None,
+            "label": first if len(run) == 1 else f"{first} to {last}",
+            "block": tier.blocks[start],
+        }
+
+
+def _health(snapshot: Snapshot) -> Indices:
+    """By node, as places in _HEALTH. A link that is read at either end counts for both."""
+    wiring, read = snapshot.wiring, is_read(snapshot)
+    watched = np.bincount(wiring.node_of[read | read[wiring.far]], minlength=len(wiring.nodes))
+    health = np.where(watched > 0, 0, _HEALTH.index("unread"))
+    marks = [(port, "affected") for each in snapshot.incidents for port in _victims(each)]
+    for port, incident in ports_at_fault(snapshot.incidents):
+        kind, name = incident.lead.subject
+        # The fault is one node's, so those at the far ends of its links are not to blame.
+        bystander = kind == "node" and wiring.ports[port].node != name
+        if not bystander:
+            marks.append((port, incident.severity))
+        elif incident.severity is not Severity.INFO:
+            marks.append((port, "affected"))
+    if marks:
+        ports, states = zip(*marks, strict=True)
+        np.maximum.at(health, wiring.node_of[list(ports)], [_HEALTH.index(x) for x in states])
+    return health
+
+
+def _victims(incident: Incident) -> list[int]:
+    trees = (each for each in incident.findings if each.kind is Kind.CONGESTION)
+    return [port for tree in trees for port in tree.affected_ports]
+
+
+def _lines(snapshot: Snapshot, focus: Focus, chosen: Incident | None) -> Iterator[tuple[int, str]]:
+    """Each goes from a port to its peer: for a victim, the way that its traffic waits to go."""
+    wiring = snapshot.wiring
+    if focus.node is not None:
+        faults = dict(reversed(list(ports_at_fault(snapshot.incidents))))
+        for port in wiring.ports_of(find_node(wiring, focus.node)).tolist():
+            yield port, faults[port].severity if port in faults else "link"
+        return
+    urgent = (each for each in snapshot.incidents if each.severity is not Severity.INFO)
+    for port, incident in ports_at_fault([chosen] if chosen else islice(urgent, _LISTED)):
+        yield int(wiring.link_of[port]), incident.severity
+    if chosen:
+        yield from ((port, "stalled") for port in _victims(chosen))

@@ -1,0 +1,147 @@
+"""Incidents, cut to what a page can show of thousands."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fabwatch.engine.what_if import links_of
+from fabwatch.model.arrays import Bools
+from fabwatch.model.errors import NotFoundError
+from fabwatch.model.finding import PHYSICAL, Kind, Severity
+from fabwatch.model.incident import Incident
+from fabwatch.model.snapshot import DaemonHealth, Snapshot
+from fabwatch.model.units import iso_time, rounded
+from fabwatch.model.wiring import Wiring
+from fabwatch.model.wording import brief_cost_text, cost_text
+from fabwatch.store.records import Records
+from fabwatch.web import answers
+
+MOST_PORTS = 400
+
+_FEW = 5
+
+
+def status(snapshot: Snapshot, daemon: DaemonHealth, now: float, ready: bool) -> dict[str, Any]:
+    """Small and never cached: the page asks for more only when `time` has moved."""
+    severities = Counter(incident.severity for incident in snapshot.incidents)
+    return {
+        "fabric": daemon.fabric,
+        "time": iso_time(snapshot.time),
+        "age_seconds": rounded(max(now - snapshot.time, 0), 6),
+        "interval": daemon.interval,
+        "ready": ready,
+        "trouble": daemon.trouble,
+        "sources_failing": [source.name for source in snapshot.sources if source.error],
+        "receivers_failing": [receiver.name for receiver in daemon.receivers if receiver.error],
+        "incidents": {severity: severities[severity] for severity in Severity},
+        "silences": sum(silence.holds_at(now) for silence in snapshot.silences),
+    }
+
+
+def overview(snapshot: Snapshot, which: str, offset: int, limit: int) -> dict[str, Any]:
+    """`which` is a severity, a kind, or empty for all."""
+    wiring, incidents = snapshot.wiring, snapshot.incidents
+    chosen = [
+        (rank, each)
+        for rank, each in enumerate(incidents, 1)
+        if which in ("", each.severity, each.kind)
+    ]
+    urgent = [each for each in incidents if each.severity is not Severity.INFO]
+    cable = next((each for each in urgent if each.kind in PHYSICAL), None)
+    impact, seen = answers.impact(snapshot), is_read(snapshot)
+    return {
+        "time": impact.pop("time"),
+        "impact": impact | {x: len(impact[x]) for x in ("unmatched_hosts", "nameless_adapters")},
+        "gpus_in_jobs": sum(run.job.gpus for run in snapshot.jobs if run.running),
+        "has_scheduler": snapshot.schedule is not None,
+        "hosts": int(wiring.is_host.sum()),
+        "switches": int((~wiring.is_host).sum()),
+        "links": len(wiring.links),
+        "links_read": int((seen | seen[wiring.far])[wiring.links].sum()),
+        "unpriced": sum(not x.impact.priced for x in urgent if x.kind is not Kind.SOURCE_DOWN),
+        "kinds": Counter(incident.kind for incident in incidents),
+        "first": brief(urgent[0]) if urgent else None,
+        "first_cable": brief(cable) if cable else None,
+        "incidents": [brief(x) | {"rank": rank} for rank, x in chosen[offset : offset + limit]],
+        "total": len(chosen),
+        "resolved": [brief(each) for each in snapshot.resolved[:_FEW]],
+    }
+
+
+def one_incident(snapshot: Snapshot, number: int, records: Records) -> dict[str, Any]:
+    """With `link`, the name to ask for, if it is about one link that still exists."""
+    every = (*snapshot.incidents, *snapshot.resolved)
+    cut: dict[str, Any]
+    if live := next((each for each in every if each.id == number), None):
+        cut = _cut(live, MOST_PORTS) | {"title": title(live)}
+    else:
+        whole = answers.incident(snapshot, number, records)
+        lists = ("ports", "affected_ports")
+        cut = whole | {x: whole[x][:MOST_PORTS] for x in lists}
+        cut |= {f"{x}_total": len(whole[x]) for x in lists}
+        cut["title"] = _title_of([f"{x['node']}:{x['port']}" for x in whole["ports"]])
+    return cut | {
+        "cost": cost_text(cut["impact"], cut["resolved_at"] is None),
+        "link": _link_name(snapshot.wiring, cut["ports"]),
+        "can_repair": bool(live and live.ports and live.merged_into is None),
+    }
+
+
+def brief(incident: Incident) -> dict[str, Any]:
+    cut = _cut(replace(incident, affected_ports=(), findings=incident.findings[:1]), 2)
+    cost = brief_cost_text(cut["impact"], incident.resolved_at is None)
+    kept = ("gpus_lost", "gpu_hours_lost", "gpus_at_risk", "gpus_stranded", "priced")
+    dropped = ("findings", "affected_ports", "affected_ports_total")
+    return {name: value for name, value in cut.items() if name not in dropped} | {
+        "title": title(incident),
+        "cost": cost,
+        "impact": {name: cut["impact"][name] for name in kept},
+    }
+
+
+def title(incident: Incident) -> str:
+    kind, name = incident.lead.subject
+    if kind == "link":
+        return _title_of([str(port) for port in incident.ports])
+    return str(name) if kind == "node" else f"{kind.title()} {name}"
+
+
+def ports_at_fault(incidents: Iterable[Incident]) -> Iterator[tuple[int, Incident]]:
+    for incident in incidents:
+        for finding in incident.findings:
+            yield from ((port, incident) for port in finding.ports)
+
+
+def is_read(snapshot: Snapshot) -> Bools:
+    """By port: whether a source tells its state now, or any counter where none tells states."""
+    read = np.zeros(len(snapshot.wiring), np.bool_)
+    up = snapshot.gauges.get("up")
+    for column in snapshot.totals.values() if up is None else [up]:
+        read |= ~np.isnan(column)
+    return read
+
+
+def _cut(incident: Incident, most: int) -> dict[str, Any]:
+    ports, affected, details = incident.ports, incident.affected_ports, incident.details
+    cut = replace(
+        incident, ports=ports[:most], details=details[:most], affected_ports=affected[:most]
+    )
+    return cut.to_json() | {"ports_total": len(ports), "affected_ports_total": len(affected)}
+
+
+def _title_of(ports: list[str]) -> str:
+    return " ↔ ".join(ports) if 0 < len(ports) <= 2 else "Several links" if ports else "Monitoring"
+
+
+def _link_name(wiring: Wiring, ports: list[dict[str, Any]]) -> str | None:
+    if not 0 < len(ports) <= 2:
+        return None
+    names = [f"{port['node']}:{port['port']}" for port in ports]
+    try:
+        links = {link for name in names for link in links_of(wiring, name)}
+    except NotFoundError:
+        return None
+    return names[0] if len(links) == 1 else None

@@ -1,0 +1,109 @@
+"""Everything that is known of one link."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fabwatch.engine.limits import error_limits
+from fabwatch.engine.what_if import links_of
+from fabwatch.model.arrays import Doubles, Floats
+from fabwatch.model.errors import InputError, NotFoundError
+from fabwatch.model.incident import incident_key
+from fabwatch.model.rules import Rules
+from fabwatch.model.snapshot import Snapshot
+from fabwatch.model.topology import Port
+from fabwatch.model.units import HOUR, iso_time, plural, rounded, some
+from fabwatch.store.records import Document, Records
+from fabwatch.web import answers, api
+from fabwatch.web.backend import Backend
+
+MOST_INCIDENTS, MOST_BOUNCES = 100, 1000
+
+_NUMBER = re.compile(r"#?([0-9]{1,15})")
+
+
+def link(
+    rules: Rules, fabric: str, backend: Backend, snapshot: Snapshot, name: str, hours: float
+) -> dict[str, Any]:
+    wiring, now, records = snapshot.wiring, snapshot.time, backend.records
+    lead = _resolve(snapshot, name, records)
+    ends = wiring.ends(lead)
+    ports, start = [wiring.ports[end] for end in ends], now - hours * HOUR
+    histories = backend.history.series(ports, start, now)
+    _, as_listed = api.LISTS["links"](snapshot, api.parse_query("links", {}))
+    return {
+        "link": as_listed(lead),
+        "ends": [
+            _end(rules, snapshot, end) | {"history": history}
+            for end, history in zip(ends, histories, strict=True)
+        ],
+        "incidents": _incidents(
+            snapshot,
+            ports,
+            records.incidents_of(incident_key(fabric, "link", [x.identity for x in ports])),
+        ),
+        "bounces": records.link_events(start, now + 1, ports)[-MOST_BOUNCES:],
+        "time": iso_time(now),
+    }
+
+
+def value_at(column: Floats | Doubles | None, port: int) -> float:
+    return float(column[port]) if column is not None and port < len(column) else np.nan
+
+
+def _resolve(snapshot: Snapshot, name: str, records: Records) -> int:
+    """A cable may be labelled with a bare number, so `#12` is always the incident."""
+    wiring = snapshot.wiring
+    try:
+        links = set(links_of(wiring, name))
+    except NotFoundError:
+        if not (number := _NUMBER.fullmatch(name)):
+            raise
+        ports = answers.incident(snapshot, int(number[1]), records)["ports"]
+        links = {x for port in ports for x in links_of(wiring, f"{port['node']}:{port['port']}")}
+        name = f"incident {number[1]}"
+    if not links:
+        raise InputError(f"{name} is not about a link")
+    if len(links) > 1:
+        choices = some([str(wiring.ports[wiring.ends(x)[0]]) for x in sorted(links)], 8)
+        raise InputError(f"{name} has {plural(len(links), 'link')}; choose one of {choices}")
+    return links.pop()
+
+
+def _end(rules: Rules, snapshot: Snapshot, port: int) -> dict[str, Any]:
+    wiring, gauges = snapshot.wiring, snapshot.gauges
+    columns = {**gauges, "load": snapshot.load, "stall": snapshot.stall}
+    values = {name: rounded(value_at(column, port), 6) for name, column in columns.items()}
+    unknown = np.full(len(wiring), np.nan, np.float32)
+    gbps, lanes = gauges.get("speed_gbps", unknown), gauges.get("lanes", unknown)
+    for fallback in (gbps[wiring.far], wiring.planned_gbps):
+        gbps = np.where(np.isnan(gbps), fallback, gbps)
+    lanes = np.where(lanes > 0, lanes, unknown)
+    return {
+        **wiring.ports[port].to_json(),
+        **wiring.details(port, snapshot.details).to_json(),
+        "values": {name: value for name, value in values.items() if value is not None},
+        "baseline": {
+            "raw_ber": rounded(10 ** value_at(snapshot.log_ber_baseline, port)),
+            "rx_power_dbm": rounded(value_at(snapshot.rx_dbm_baseline, port)),
+        },
+        "limits": {
+            f"{x}_ber": rounded(error_limits(rules, wiring, gbps, lanes, x, np.array([port]))[0])
+            for x in ("raw", "effective")
+        },
+    }
+
+
+def _incidents(snapshot: Snapshot, ends: Sequence[Port], stored: list[Document]) -> list[Document]:
+    """Those of a node or a rack that it is part of are known only while they can reopen."""
+    wanted = {end.identity for end in ends}
+    live = [
+        incident.to_json()
+        for incident in (*snapshot.resolved, *snapshot.incidents)
+        if any(port.identity in wanted for port in incident.ports)
+    ]
+    every = {each["id"]: each for each in (*stored, *live)}.values()
+    latest = sorted(every, key=lambda x: (x["opened_at"].rstrip("Z"), x["id"]), reverse=True)
+    return latest[:MOST_INCIDENTS]

@@ -1,0 +1,65 @@
+"""How the commands find a daemon and its token, and what they say when they cannot."""
+
+import socket
+
+import pytest
+from typer.testing import CliRunner
+
+from fabwatch.cli.app import app
+from fabwatch.cli.check import check
+from fabwatch.cli.client import Client
+from fabwatch.model.errors import FabwatchError, InputError
+from tests.support.rig import Rig, job
+from tests.support.stage import Stage
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("locked")
+
+
+@pytest.fixture(scope="module")
+def stage(folder):
+    with Stage(folder, Rig(jobs=(job("42"),)).step().snapshot, locked=True) as stage:
+        yield stage
+
+
+def health(url, **options):
+    return Client(url, **options).get("health", "version")
+
+
+@pytest.mark.parametrize("command", ["status", "link l0:1", "job 42", "report", "what-if s1"])
+def test_a_command_that_reads_takes_a_token_file(stage, folder, command):
+    arguments = [*command.split(), "--url", stage.url, "--token-file", str(folder / "token")]
+    assert CliRunner().invoke(app, arguments, catch_exceptions=False).exit_code == 0
+
+
+def test_so_does_check(stage, folder):
+    assert check(["h1", "--url", stage.url, "--token-file", str(folder / "token")]) == 0
+
+
+def test_an_address_may_be_pasted_from_the_demo_or_an_alert(stage, folder, monkeypatch):
+    monkeypatch.setenv("FABWATCH_TOKEN_FILE", str(folder / "another"))
+    assert health(f"{stage.url}/#token={stage.access.token}")
+    assert health(f"{stage.url}/#/incident/2", token_file=folder / "token")
+
+
+def test_a_wrong_token_is_traced_to_where_it_came_from(stage, monkeypatch):
+    monkeypatch.setenv("FABWATCH_TOKEN", "stale")
+    with pytest.raises(FabwatchError, match=r"refused the token in \$FABWATCH_TOKEN"):
+        health(stage.url)
+    monkeypatch.setenv("FABWATCH_TOKEN", "“quoted”")
+    with pytest.raises(InputError, match=r"\$FABWATCH_TOKEN must be one line of ASCII"):
+        health(stage.url)
+    monkeypatch.setenv("FABWATCH_TOKEN", f"{stage.access.token}\n")
+    assert health(stage.url)
+
+
+def test_a_daemon_that_is_there_is_not_said_to_need_starting(stage):
+    with pytest.raises(FabwatchError, match=r"TLS failed.*use http://"):
+        health(stage.url.replace("http:", "https:"))
+    with (
+        socket.create_server(("127.0.0.1", 0)) as mute,
+        pytest.raises(FabwatchError, match=r"no answer in 0\.05 s"),
+    ):
+        health(f"127.0.0.1:{mute.getsockname()[1]}", seconds=0.05)

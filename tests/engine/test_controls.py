@@ -1,0 +1,140 @@
+"""Acknowledgements, silences, maintenance windows and repairs."""
+
+import pytest
+
+from fabwatch.model.controls import Remark, Silence
+from tests.support.rig import HALF, Rig, job
+
+LINK = "h1:mlx5_0"
+
+
+def silence(rig, minutes=60, **fields):
+    rig.inputs["silences"] = (Silence(1, rig.now, rig.now + 60 * minutes, Remark(0), **fields),)
+
+
+def flapping(**options):
+    rig = Rig(**options).step()
+    rig.load(0.5)
+    rig.bounce(LINK, 2)
+    return rig.step(2)
+
+
+def repair_of(rig):
+    (incident,) = (*rig.snapshot.incidents, *rig.snapshot.resolved)
+    return incident.state, incident.repair.state
+
+
+def test_an_acknowledgement_lasts_until_the_incident_gets_worse():
+    rig = flapping(jobs=(job(),)).tell("ack").minutes(5)
+    assert (rig.incident.state, rig.incident.acknowledged.by) == ("acknowledged", "ana")
+    rig.set_link(LINK, **HALF)
+    assert (rig.step(3).incident.severity, rig.incident.state) == ("critical", "open")
+
+
+@pytest.mark.parametrize(
+    ("fields", "covered"),
+    [
+        ({"patterns": ("H1",)}, True),
+        ({"patterns": ("l?",)}, True),
+        ({"patterns": ("l0:1",)}, True),
+        ({"patterns": ("l0:2", "h2")}, False),
+        ({"kinds": ("flap",)}, True),
+        ({"kinds": ("optics",), "patterns": ("h1",)}, False),
+        ({"key": "another"}, False),
+    ],
+)
+def test_what_a_silence_covers_until_it_expires(fields, covered):
+    rig = flapping()
+    silence(rig, 5, **fields)
+    assert bool(rig.step().incident.silenced_until) == covered
+    assert rig.minutes(5).incident.silenced_until is None
+
+
+def test_a_hosts_silence_does_not_hide_its_switch_failing():
+    rig = Rig().step(2)
+    silence(rig, patterns=("h1",))
+    rig.power_off("l0")
+    assert (rig.minutes(6).incident.kind, rig.incident.silenced_until) == ("node_down", None)
+
+
+def test_maintenance_is_no_incident_no_flap_history_and_no_cost():
+    rig = Rig(jobs=(job(),)).step(2)
+    silence(rig, 30, patterns=("l0",), maintenance=True)
+    rig.power_off("l0")
+    rig.minutes(10).restart().power_on("l0")
+    rig.minutes(10, lambda: rig.bounce(LINK))
+    assert (rig.minutes(20).events, rig.snapshot.impact.gpu_hours_lost.high) == ([], 0)
+    rig.bounce(LINK)
+    assert rig.step(2).open == [("flap", "info")]
+
+
+def test_a_window_ends_by_listing_what_came_back_worse_and_charges_only_from_then():
+    rig = Rig(jobs=(job(),))
+    rig.set("l0:3", raw_ber=1e-10)
+    rig.set("h4:mlx5_0", rx_power_dbm=0.5)
+    silence(rig.step(2), 30, patterns=("l0",), maintenance=True)
+    rig.set_link("l0:1", **HALF)
+    rig.down("l0:52")
+    rig.set("l0:3", raw_ber=1e-7)
+    rig.set("h4:mlx5_0", rx_power_dbm=-4)
+    assert rig.minutes(29).events == []
+    (report,) = rig.step().snapshot.window_reports
+    assert report.worse == (
+        "h1:mlx5_0 ↔ l0:1 runs at 200 of 400 Gb/s",
+        "h3:mlx5_0 ↔ l0:3 has a raw BER of 1.0e-07, and had 1.0e-10",
+        "h4:mlx5_0 ↔ l0:4 receives -4.0 dBm, and used to get 0.5",
+        "l0:52 ↔ s2:1 is down",
+    )
+    assert {"degraded", "link_down"} <= {kind for _, kind in rig.pages}
+    assert rig.snapshot.impact.gpu_hours_lost.expected == pytest.approx(512 * 3 / 13 / 60)
+
+
+def test_an_incident_that_was_open_stays_open_in_a_window_and_stops_costing():
+    rig = Rig(jobs=(job(),)).step()
+    rig.set_link(LINK, **HALF)
+    silence(rig.step(3), patterns=("h1",), maintenance=True)
+    cost = rig.incident.impact.gpu_hours_lost
+    assert rig.minutes(30).incident.impact.gpu_hours_lost == cost
+    assert rig.incident.silenced_until
+
+
+def test_idle_hosts_in_a_window_count_as_planned():
+    rig = Rig(jobs=(job(nodes=("h1", "h2"), gpus=16),)).step(2)
+    silence(rig, 61, patterns=("h3",), maintenance=True)
+    assert rig.minutes(90).snapshot.tally.planned_hours == pytest.approx(8)
+
+
+def test_a_repair_is_judged_only_after_time_under_traffic():
+    rig = flapping().tell("repaired")
+    rig.bounce(LINK, 3)  # As the cable is pushed home.
+    rig.load(0)
+    assert repair_of(rig.minutes(90).restart()) == ("resolved", "testing")
+    rig.load(0.5)
+    assert repair_of(rig.minutes(62)) == ("resolved", "held")
+    assert [event.type for event in rig.events] == ["opened", "resolved", "repair_held"]
+
+
+def test_one_bounce_after_a_repair_reopens_the_incident():
+    rig = flapping().tell("repaired").minutes(20)
+    rig.bounce(LINK)
+    assert repair_of(rig.step(2)) == ("open", "failed")
+    assert rig.pages == [("opened", "flap"), ("resolved", "flap"), ("opened", "flap")]
+    assert rig.minutes(30).incident.id == 1
+
+
+def test_a_link_that_is_still_narrow_fails_its_repair():
+    rig = Rig().step()
+    rig.set_link(LINK, **HALF)
+    assert repair_of(rig.step(3).tell("repaired").minutes(5)) == ("open", "failed")
+
+
+@pytest.mark.parametrize(
+    ("ber", "expected"), [(2e-11, ("resolved", "held")), (1e-8, ("open", "failed"))]
+)
+def test_a_new_baseline_does_not_take_a_poor_link_for_a_mended_one(ber, expected):
+    rig = Rig(interval=300)
+    rig.load(0.5)
+    rig.set(LINK, raw_ber=1e-11)
+    rig.minutes(90).set(LINK, raw_ber=1e-8)
+    rig.minutes(30).tell("repaired").set(LINK, raw_ber=ber)
+    assert repair_of(rig.minutes(120)) == expected

@@ -1,0 +1,161 @@
+"""The daemon is killed, or its disk fills, and it loses nothing that matters."""
+
+import json
+import os
+import random
+import shutil
+import signal
+import time
+from collections import Counter
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import pytest
+
+from tests.support.adapters import Adapters, notify
+from tests.support.processes import (
+    FABWATCH,
+    Daemon,
+    forked,
+    free_port,
+    get,
+    need,
+    samples_of,
+    until,
+)
+from tests.support.receivers import Service
+
+KILLS, PORTS = 50, 60
+
+
+class Lives:
+    """One daemon after another, on one folder and address."""
+
+    def __init__(self, folder, config):
+        self.url = f"http://127.0.0.1:{free_port()}"
+        self._config = folder / "fabwatch.toml"
+        self._config.write_text(f'listen = "{self.url[7:]}"\nstate_dir = "state"\n{config}')
+
+    def start(self):
+        self.process = forked("run", "--config", self._config)
+
+    def ready(self):
+        assert self.process.is_alive()
+        return get(f"{self.url}/readyz")[0] == 200
+
+    def kill(self):
+        self.process.kill()
+        self.process.join()
+
+    def incidents(self):
+        return json.loads(get(f"{self.url}/api/v1/incidents?state=all")[1])["incidents"]
+
+
+def test_fifty_kills_lose_no_incident_no_alert_and_no_bounce(tmp_path):
+    draw, adapters, narrow, seen = random.Random(6), Adapters(tmp_path, PORTS), set(), {}
+    unused = draw.sample(range(PORTS), PORTS)
+    flapping = [unused.pop() for _ in range(12)]
+
+    def a_fault():
+        if draw.random() < 0.15 and unused:
+            narrow.add(device := unused.pop())
+            adapters.train(device, 2)
+        else:
+            adapters.bounce(draw.choice(flapping))
+
+    with Service() as hook:
+        # Links that fail together are one incident, and these faults are meant to be many.
+        apart = "[rules.shared]\nlinks = 1000\n[rules.flap]\nsettle = 0\n"
+        lives = Lives(tmp_path, adapters.config(notify(hook) + apart))
+        lives.start()
+        until(lives.ready, "the first sweep")
+        try:
+            for _ in range(KILLS):
+                if draw.random() < 0.8:  # The others die as they start.
+                    until(lives.ready, "a sweep")
+                    a_fault()
+                    seen |= {each["id"]: each["key"] for each in lives.incidents()}
+                hook.outage = draw.choice([None, None, 500])
+                time.sleep(draw.uniform(0, 0.25))  # The moment of death is what is random.
+                lives.kill()
+                a_fault()
+                lives.start()
+            hook.outage = None
+            expected = {f"mlx5_{x}": "degraded" for x in narrow}
+            expected |= {f"mlx5_{x}": n for x, n in enumerate(adapters.downs) if n}
+            warned = {port for port, what in expected.items() if what != 1}
+
+            def found():
+                return {
+                    x["ports"][0]["port"]: x["findings"][0]["evidence"].get("downs", x["kind"])
+                    for x in lives.incidents()
+                }
+
+            def opened():
+                events = {x["event_id"]: x for x in hook.bodies if x["event"] == "opened"}
+                return Counter(x["incident"]["ports"][0]["port"] for x in events.values())
+
+            until(lives.ready, "the last life")
+            until(
+                lambda: found() == expected,
+                "every fault",
+                lambda: found().items() ^ expected.items(),
+            )
+            until(lambda: opened().keys() == warned, "every alert")
+            final = {each["id"]: each["key"] for each in lives.incidents()}
+        finally:
+            lives.kill()
+    assert len(warned) > 15
+    assert len(final) == len(expected), "one incident for each fault"
+    assert seen.items() <= final.items()
+    assert set(opened().values()) == {1}
+    assert {body["event"] for body in hook.bodies} == {"opened"}
+
+
+def top_up(ballast):
+    with suppress(OSError), ballast.open("ab", buffering=0) as file:
+        while True:
+            file.write(bytes(1 << 16))
+
+
+@contextmanager
+def paused(process):
+    process.send_signal(signal.SIGSTOP)
+    os.waitpid(process.pid, os.WUNTRACED)
+    try:
+        yield
+    finally:
+        process.send_signal(signal.SIGCONT)
+
+
+@pytest.mark.parametrize("full_from_the_start", [False, True])
+def test_with_its_disk_full_it_goes_on_and_says_so(tmp_path, full_from_the_start):
+    adapters, disk = Adapters(tmp_path, 4), tmp_path / "disk"
+    disk.mkdir()
+    fill = f"cat /dev/zero >{disk}/ballast 2>/dev/null;" * full_from_the_start
+    script = f'mount -t tmpfs -o size=1m tmpfs {disk} || exit; {fill} exec "$@"'
+    program = [need("unshare", "util-linux"), "-r", "-m", "sh", "-c", script, "sh", *FABWATCH]
+    with Service() as hook:
+        config = adapters.config(notify(hook), state_dir=disk / "state")
+        with Daemon(tmp_path, config=config, program=program) as daemon:
+            inside = Path(f"/proc/{daemon.process.pid}/root{disk}")
+            top_up(inside / "ballast")
+            adapters.bounce(0, 2)
+
+            def kinds():
+                top_up(inside / "ballast")  # A file that was being replaced gives its room back.
+                return sorted(body["incident"]["kind"] for body in hook.bodies)
+
+            def state_ok():
+                return samples_of(daemon.metrics(), "fabwatch_state_ok")[0].value
+
+            daemon.until(lambda: kinds() == ["flap", "source_down"], "both alerts")
+            assert (state_ok(), len(daemon.api("incidents", "state=all"))) == (0, 2)
+            assert "a restart would lose state" in daemon.log
+
+            (inside / "ballast").unlink()
+            daemon.until(state_ok, "writing to resume")
+            with paused(daemon.process):  # A copy made during a commit would be torn.
+                shutil.copytree(inside / "state", tmp_path / "copy")
+        with Daemon(tmp_path, config=adapters.config(state_dir=tmp_path / "copy")) as daemon:
+            assert "flap" in {each["kind"] for each in daemon.api("incidents")}

@@ -1,0 +1,150 @@
+"""The page in Chromium, in states that the demo never reaches."""
+
+from dataclasses import replace
+
+import pytest
+
+from fabwatch.model.snapshot import SourceHealth
+from fabwatch.model.topology import Link, Node, Port, Role, Topology
+from fabwatch.model.units import DAY
+from tests.support.browser import chromium, tab, visit
+from tests.support.rig import HALF, START, Rig, job
+from tests.support.stage import Stage, snapshot_of
+
+expect = pytest.importorskip("playwright.sync_api").expect
+
+MARKUP = "<img src=x>"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def page(browser):
+    with tab(browser) as page:
+        yield page
+
+
+def poll(page):
+    """As when the tab is shown again, so that no test waits for the timer."""
+    page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
+
+
+def test_a_node_named_in_markup_shows_as_text(page, tmp_path):
+    links = [Link(Port(MARKUP, x), Port("leaf", x), cable=f"{MARKUP}{x}") for x in ("1", "a/?#%")]
+    snapshot = snapshot_of(Topology((Node(MARKUP, Role.HOST, MARKUP),), tuple(links)), down=[0])
+    with Stage(tmp_path, snapshot) as stage:
+        page.goto(stage.url)
+        for address in ("/", "/incident/1", "/map", "/search?q=img", f"/node/{MARKUP}"):
+            visit(page, address)
+            assert MARKUP in page.inner_text("main")
+            assert page.locator("main img").count() == 0
+        page.get_by_role("link", name="a/?#%", exact=True).click()
+        expect(page.locator("h1")).to_have_text(f"{MARKUP}:a/?#% ↔ leaf:a/?#%")
+        page.close()
+
+
+# The answer is then handled before `hashchange` is.
+LEAVE_AS_THE_OVERVIEW_ARRIVES = """
+const read = Response.prototype.json;
+Response.prototype.json = async function () {
+    const answer = await read.call(this);
+    if (this.url.includes("views/overview")) location.hash = "/silences";
+    return answer;
+};
+"""
+
+
+def test_an_answer_for_an_address_that_was_left_is_not_shown(page, tmp_path):
+    page.add_init_script(LEAVE_AS_THE_OVERVIEW_ARRIVES)
+    with Stage(tmp_path, Rig().step().snapshot) as stage:
+        page.goto(stage.url)
+        expect(page.locator("h1")).to_have_text("Silences")
+        page.close()
+
+
+def test_a_link_followed_just_after_typing_is_not_overtaken_by_the_search(page, tmp_path):
+    with Stage(tmp_path, Rig().step().snapshot) as stage:
+        page.clock.install(time=START)
+        page.goto(stage.url)
+        page.clock.pause_at(START + DAY)
+        page.get_by_role("searchbox").fill("h1")
+        page.get_by_role("link", name="Jobs").click()
+        expect(page.locator("h1")).to_have_text("Jobs")
+        page.clock.run_for(1000)
+        assert page.evaluate("location.hash") == "#/jobs"
+        page.close()
+
+
+def test_it_asks_for_the_token_and_keeps_the_address_of_an_alert(page, tmp_path):
+    rig = Rig().step()
+    rig.set_link("l0:1", **HALF)
+    with Stage(tmp_path, rig.step(5).snapshot, locked=True) as stage:
+        reply = page.goto(f"{stage.url}/#/incident/1")
+        assert reply.status == 401
+        assert "default-src 'none'" in reply.headers["content-security-policy"]
+        expect(page.get_by_label("Token")).to_be_focused()
+        assert "l0" not in page.content()
+        page.keyboard.type("wrong ✓\n")
+        expect(page.get_by_role("alert")).to_contain_text("did not accept")
+        page.get_by_label("Token").fill(stage.access.token)
+        page.keyboard.press("Enter")
+        expect(page.locator("h1")).to_have_text("h1:mlx5_0 ↔ l0:1")
+        page.reload()
+        expect(page.locator("h1")).to_have_text("h1:mlx5_0 ↔ l0:1")
+        page.close()
+    page.errors[:] = [each for each in page.errors if "401" not in each]
+
+
+def test_it_says_when_it_cannot_be_trusted_and_recovers(page, tmp_path):
+    rig, banners = Rig(jobs=(job(),)).step(), page.locator("#banners")
+    with Stage(tmp_path, rig.snapshot) as stage:
+        stage.published.ready = False
+        page.goto(stage.url)
+        expect(page.locator("main")).to_contain_text("Waiting for the first sweep")
+        stage.published.ready, stage.late = True, 600
+        poll(page)
+        expect(banners).to_contain_text("The data is stale")
+        expect(page.locator("main")).to_contain_text("Nothing needs fixing")
+        stage.stop()
+        poll(page)
+        expect(banners).to_contain_text("The daemon cannot be reached")
+        rig.sources, stage.late = (SourceHealth("infiniband", START, START, "no umad"),), 0
+        stage.published.update(rig.minutes(15).snapshot)
+        stage.start()
+        poll(page)
+        expect(banners).to_have_text("Cannot read infiniband. Faults may be going unseen. Details")
+        page.get_by_role("link", name="See the evidence").click()
+        expect(page.locator("h1")).to_have_text("Source infiniband")
+        page.close()
+    page.errors[:] = [each for each in page.errors if "net::ERR" not in each]
+
+
+def test_focus_follows_its_row_among_5000_incidents_behind_a_proxy(page, tmp_path):
+    rig = Rig().step()
+    rig.set_link("l0:1", **HALF)
+    incident = rig.step(5).incident
+    many = [replace(incident, id=number) for number in range(1, 5001)]
+    with Stage(tmp_path, replace(rig.snapshot, incidents=tuple(many))) as stage:
+
+        def proxy(route):
+            route.fulfill(response=route.fetch(url=route.request.url.replace("/site/a/", "/")))
+
+        page.route("**/site/a/**", proxy)
+        page.goto(f"{stage.url}/site/a/#/?offset=50")
+        expect(page.get_by_role("navigation", name="Pages")).to_contain_text("51 to 100 of 5,000")
+        row = page.get_by_role("row").filter(has=page.locator("[href='#/incident/90']"))
+        row.get_by_role("link").focus()
+        scrolled = page.evaluate("scrollY")
+        many.insert(87, many.pop(89))
+        stage.published.update(replace(rig.step().snapshot, incidents=tuple(many)))
+        poll(page)
+        expect(row.get_by_role("cell").first).to_have_text("88")
+        expect(row.get_by_role("link")).to_be_focused()
+        assert page.evaluate("scrollY") == scrolled > 0
+        assert all("/site/a/" in url for url in page.asked)
+        page.unroute_all(behavior="ignoreErrors")
+        page.close()

@@ -1,0 +1,131 @@
+"""The Slurm scheduler against a real slurmctld, through squeue and slurmrestd at once."""
+
+import asyncio
+import time
+
+import pytest
+from pydantic import ValidationError
+
+from fabwatch.collectors.schedulers.slurm import SlurmSettings
+from fabwatch.model.errors import SetupError, SourceError
+from fabwatch.model.job import Outcome
+from fabwatch.offline.inspection import inspect
+from tests.support.slurm import HOSTS, slurm_cluster
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with slurm_cluster(rest=True) as started:
+        yield started
+
+
+@pytest.fixture(scope="module")
+def steady(cluster):
+    """An array's task, which runs throughout."""
+    return cluster.submit("--array=4", "--comment=a b=c", hosts=HOSTS[2:], gpus=2, name="a sweep")
+
+
+@pytest.fixture
+async def connect(cluster, monkeypatch):
+    monkeypatch.setenv("PATH", cluster.environment["PATH"])
+    monkeypatch.setenv("TOKEN", f"SLURM_JWT={cluster.token()}")
+    built = []
+
+    def build(rest, **keys):
+        where = {"socket": cluster.rest_socket, "token_env": "TOKEN"} if rest else {}
+        built.append(SlurmSettings(every=0, **where, **keys).build(time.time))
+        return built[-1]
+
+    yield build
+    await asyncio.gather(*(each.close() for each in built))
+
+
+async def test_a_job_is_followed_through_requeue_and_failure(cluster, connect, tmp_path):
+    script = f"until [ -e {tmp_path}/fail ]; do sleep 0.1; done; exit 1"
+    name, schedulers = (
+        cluster.submit(hosts=HOSTS[:2], script=script),
+        [connect(rest=False), connect(rest=True)],
+    )
+
+    async def runs():
+        first, second = [
+            [x for x in (await s.collect()).jobs if x.name == name] for s in schedulers
+        ]
+        assert [(x.key, x.outcome) for x in first] == [(x.key, x.outcome) for x in second]
+        assert all((job.nodes, job.gpus) == (HOSTS[:2], 16) for job in (*first, *second))
+        return first
+
+    (began,) = await runs()
+    assert (began.end, began.title, began.partition) == (None, "train", "gpu")
+    cluster.requeue(name, restart=False)
+    (ended,) = await runs()
+    assert (ended.key, ended.outcome) == (began.key, Outcome.REQUEUED)
+    cluster.restart(name)
+    assert [job.outcome for job in await runs()] == [Outcome.REQUEUED, None]
+    (tmp_path / "fail").touch()
+    cluster.wait_for(name, "FAILED")
+    _, failed = await runs()
+    assert failed.outcome is Outcome.FAILED
+    assert began.start < failed.start <= failed.end <= time.time()
+
+
+@pytest.mark.parametrize("rest", [False, True], ids=["squeue", "slurmrestd"])
+async def test_arrays_and_drained_hosts(cluster, steady, connect, rest):
+    scheduler = connect(rest)
+    schedule = await scheduler.collect()
+    (job,) = [each for each in schedule.jobs if each.name == steady]
+    assert (job.alias, job.gpus, job.comment) == (f"{steady}_4", 4, "a b=c")
+    assert await scheduler.collect() is schedule
+    assert scheduler.note == ("through slurmrestd v0.0.38" if rest else "through squeue")
+    cluster.drain("node004")
+    drained = (await scheduler.collect()).unschedulable
+    cluster.resume("node004")
+    assert (schedule.unschedulable, drained) == (set(), {"node004"})
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["squeue --json", "squeue -o %all", "scontrol show job", "scontrol -d -o show job"],
+)
+def test_saved_output_is_recognised(cluster, steady, tmp_path, command):
+    (tmp_path / "saved").write_text(cluster.run(*command.split()))
+    (job,) = inspect(tmp_path / "saved", 0).jobs
+    assert f"{steady}_4" in (job.name, job.alias)
+    assert (job.nodes, job.gpus, job.title, job.end) == (HOSTS[2:], 4, "a sweep", None)
+
+
+async def test_a_version_can_be_set_and_a_wrong_one_is_named(steady, connect):
+    assert steady in [
+        job.name for job in (await connect(rest=True, api_version="v0.0.37").collect()).jobs
+    ]
+    with pytest.raises(SourceError, match=r"does not serve v0\.0\.44; check"):
+        await connect(rest=True, api_version="v0.0.44").collect()
+
+
+async def test_a_wrong_token_is_an_error_and_not_an_empty_queue(connect, monkeypatch):
+    monkeypatch.setenv("TOKEN", "secret")
+    with pytest.raises(SourceError, match="Check the token") as failure:
+        await connect(rest=True, user="root").collect()
+    assert "secret" not in str(failure.value)
+
+
+async def test_a_controller_that_is_down_is_an_error_and_ends_no_job(cluster, steady, connect):
+    schedulers = [connect(rest=False), connect(rest=True)]
+    before = [(await each.collect()).jobs for each in schedulers]
+    cluster.stop_controller()
+    failures = await asyncio.gather(*(x.collect() for x in schedulers), return_exceptions=True)
+    cluster.start_controller()
+    assert all(isinstance(x, SourceError) and "slurmctld" in str(x) for x in failures)
+    assert [(await each.collect()).jobs for each in schedulers] == before
+
+
+async def test_a_missing_squeue_is_an_ordinary_failure(monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(SourceError, match="install the slurm-client package") as failure:
+        await SlurmSettings().build(time.time).collect()
+    assert not isinstance(failure.value, SetupError)
+
+
+def test_a_token_without_an_address_is_refused():
+    with pytest.raises(ValidationError, match="token_env is for slurmrestd"):
+        SlurmSettings(token_env="SLURM_JWT")

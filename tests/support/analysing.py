@@ -1,0 +1,20 @@
+"""`fabwatch analyze --json`, without the cost of a process."""
+
+from fabwatch.config import load_config
+from fabwatch.offline.analysis import analyse
+from fabwatch.offline.recording import load_recording
+
+
+def analyze(*paths, topology=None, jobs=None):
+    config = load_config(None)
+    steps, inputs, warnings, engine = load_recording(config, paths, topology, jobs)
+    return analyse(config.rules, engine, steps.steps(), inputs).to_json() | {"warnings": warnings}
+
+
+def raised(report, info=False):
+    """Each incident's kind and ports."""
+    return {
+        (each["kind"], *sorted(f"{port['node']}:{port['port']}" for port in each["ports"]))
+        for each in report["incidents"]
+        if info or each["severity"] != "info"
+    }

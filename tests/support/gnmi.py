@@ -1,0 +1,151 @@
+"""A gNMI switch on a real gRPC server, and the certificates for it."""
+
+import asyncio
+import datetime
+import ipaddress
+import json
+import re
+import time
+from types import SimpleNamespace
+
+import grpc
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from pygnmi.spec.v080 import gnmi_pb2, gnmi_pb2_grpc
+
+from tests.support.processes import PATIENCE
+
+EIGHT_DAYS = 8 * 86400
+
+
+def interface(name, **leaves):
+    """A port that is up. A keyword is a counter's name."""
+    start = f"/interfaces/interface[name={name}]"
+    counters = {"in_octets": 10**15, "out_octets": 10**15, "link_transitions": 5} | leaves
+    return {
+        f"{start}/state/oper-status": "UP",
+        f"{start}/state/admin-status": "UP",
+        f"{start}/ethernet/state/port-speed": "openconfig-if-ethernet:SPEED_400GB",
+        **{f"{start}/state/counters/{x.replace('_', '-')}": n for x, n in counters.items()},
+    }
+
+
+def neighbour(name, system, port, id=1):
+    start = f"/lldp/interfaces/interface[name={name}]/neighbors/neighbor[id={id}]/state"
+    return {f"{start}/system-name": system, f"{start}/port-id": port}
+
+
+def path_message(text):
+    elements = re.findall(r"/([^/\[]+)((?:\[.*?\])*)", text)
+    return gnmi_pb2.Path(
+        elem=[
+            {"name": x, "key": dict(re.findall(r"\[(.*?)=(.*?)\]", keys))} for x, keys in elements
+        ]
+    )
+
+
+class Switch(gnmi_pb2_grpc.gNMIServicer):
+    """Like Arista's, it sends one leaf a message, stamped with when it last changed."""
+
+    def __init__(self, name, leaves, *, tls=None, login=None, refuses=(), encoding="PROTO", port=0):
+        """One that restarts needs a `port` that the system will not give out meanwhile."""
+        self.leaves = {"/system/state/hostname": name, **leaves}
+        self.tls, self.login, self.refuses, self.encoding = tls, login, refuses, encoding
+        self.port, self.requests, self._streams = port, [], []
+        self.syncs = True
+
+    async def start(self):
+        self._server = grpc.aio.server(options=[("grpc.so_reuseport", 0)])
+        gnmi_pb2_grpc.add_gNMIServicer_to_server(self, self._server)
+        address = f"127.0.0.1:{self.port}"
+        if self.tls:
+            pair = self.tls.server_key.read_bytes(), self.tls.server.read_bytes()
+            credentials = grpc.ssl_server_credentials([pair], self.tls.ca.read_bytes(), True)
+            self.port = self._server.add_secure_port(address, credentials)
+        else:
+            self.port = self._server.add_insecure_port(address)
+        self.address = f"127.0.0.1:{self.port}"
+        await self._server.start()
+        return self
+
+    async def stop(self):
+        await self._server.stop(None)
+
+    def send(self, leaves):
+        self.leaves |= leaves
+        for stream in self._streams:
+            stream.put_nowait(leaves)
+
+    def delete(self, path):
+        self.leaves = {x: value for x, value in self.leaves.items() if not x.startswith(path)}
+        for stream in self._streams:
+            stream.put_nowait({path: None})
+
+    async def Subscribe(self, requests, context):
+        asked = (await context.read()).subscribe
+        self.requests.append(asked)
+        sent = dict(context.invocation_metadata())
+        if self.login and (sent.get("username"), sent.get("password")) != self.login:
+            await context.abort(grpc.StatusCode.UNAUTHENTICATED, f"wrong: {sent.get('password')}")
+        if gnmi_pb2.Encoding.Name(asked.encoding) != self.encoding:
+            await context.abort(grpc.StatusCode.UNIMPLEMENTED, "unsupported encoding")
+        paths = tuple("".join(f"/{x.name}" for x in each.path.elem) for each in asked.subscription)
+        if any(path.startswith(self.refuses) for path in paths):
+            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "no such path")
+        self._streams.append(stream := asyncio.Queue())
+        try:
+            await self._write(context, paths, dict(self.leaves))
+            await context.write(gnmi_pb2.SubscribeResponse(sync_response=self.syncs))
+            while True:
+                await self._write(context, paths, await stream.get())
+        finally:
+            self._streams.remove(stream)
+
+    async def _write(self, context, paths, leaves):
+        for path, value in leaves.items():
+            message = gnmi_pb2.Notification(timestamp=int((time.time() - EIGHT_DAYS) * 1e9))
+            if value is None:
+                message.delete.append(path_message(path))
+            elif re.sub(r"\[.*?\]", "", path).startswith(paths):
+                message.update.add(path=path_message(path), val=self._typed(value))
+            await context.write(gnmi_pb2.SubscribeResponse(update=message))
+
+    def _typed(self, value):
+        if self.encoding != "PROTO":
+            text = json.dumps(str(value) if isinstance(value, int) else value)
+            return {"json_ietf_val": text.encode()}
+        return {{int: "uint_val", float: "double_val", str: "string_val"}[type(value)]: value}
+
+
+async def eventually(attempt):
+    """The first result of an async function that is not false."""
+    async with asyncio.timeout(PATIENCE):
+        while not (result := await attempt()):  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+    return result
+
+
+def certificates(folder):
+    """A CA, and what it signed for a server on loopback and for a client."""
+    files, now = {}, datetime.datetime.now(datetime.UTC)
+    keys = {name: ec.generate_private_key(ec.SECP256R1()) for name in ("ca", "server", "client")}
+    names = {x: x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, x)]) for x in keys}
+    hosts = [x509.IPAddress(ipaddress.ip_address("127.0.0.1")), x509.DNSName("switch.example.org")]
+    for name, key in keys.items():
+        day = datetime.timedelta(days=1)
+        signed = (
+            x509.CertificateBuilder(
+                names["ca"], names[name], key.public_key(), len(files) + 1, now - day, now + day
+            )
+            .add_extension(x509.BasicConstraints(name == "ca", None), critical=True)
+            .add_extension(x509.SubjectAlternativeName(hosts), critical=False)
+            .sign(keys["ca"], hashes.SHA256())
+        )
+        pem, plain = serialization.Encoding.PEM, serialization.NoEncryption()
+        files |= {name: folder / f"{name}.pem", f"{name}_key": folder / f"{name}.key"}
+        files[name].write_bytes(signed.public_bytes(pem))
+        files[f"{name}_key"].write_bytes(
+            key.private_bytes(pem, serialization.PrivateFormat.PKCS8, plain)
+        )
+    return SimpleNamespace(**files)

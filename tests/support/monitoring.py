@@ -1,0 +1,46 @@
+"""The daemon's engine, store and receivers, fed by a rig and not by collectors."""
+
+import asyncio
+from contextlib import asynccontextmanager
+
+from fabwatch.config import Config
+from fabwatch.formats.settings_file import validate
+from fabwatch.model.snapshot import Inputs
+from fabwatch.monitor import Monitor
+from tests.support.processes import PATIENCE
+
+
+class _NoSources:
+    def keep(self, keeper):
+        pass
+
+
+class Driven(Monitor):
+    def __init__(self, rig, folder, notify=()):
+        keys = {"interval": rig.interval, "notify": list(notify), "history": {"budget": 0}}
+        self.rig, self.config = rig, validate(Config, keys, folder)
+        super().__init__(self.config, folder, lambda: rig.now, _NoSources())
+
+    async def steps(self, count=1):
+        for _ in range(count):
+            self.rig.now += self.rig.interval
+            await self.step([self.rig.batch()], Inputs(self.rig.plan, self.rig.jobs))
+
+    async def delivered(self):
+        await asyncio.wait_for(self.post.emptied(), PATIENCE)
+
+
+@asynccontextmanager
+async def monitoring(rig, folder, *notify, pace=0.002):
+    monitor = Driven(rig, folder, notify)
+    await monitor.post.start(monitor.config.receivers(), "east", "http://page.example", pace)
+    try:
+        yield monitor
+    finally:
+        await monitor.close()
+
+
+async def until(condition):
+    async with asyncio.timeout(PATIENCE):
+        while not condition():  # noqa: ASYNC110
+            await asyncio.sleep(0.005)

@@ -1,0 +1,24 @@
+"""What the fork server imports, so that a command started from it costs no imports."""
+
+import os
+import sys
+import time
+
+import fabwatch.cli.app
+import fabwatch.collectors.detect
+import fabwatch.daemon
+import fabwatch.offline.analysis
+import fabwatch.offline.audit.gather
+import fabwatch.store.history.workers  # noqa: F401
+from fabwatch.cli.main import main
+
+
+def run(arguments, environment, folder, outputs):
+    os.environ.clear()
+    os.environ.update(environment)
+    os.chdir(folder)
+    time.tzset()
+    for number, path in enumerate(outputs, 1):
+        os.dup2(os.open(path, os.O_WRONLY | os.O_CREAT), number)
+    sys.argv = ["fabwatch", *arguments]
+    main()

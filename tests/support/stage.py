@@ -1,0 +1,86 @@
+"""The real routes over a snapshot of the test's choosing, on loopback. They cannot write."""
+
+import asyncio
+import json
+import threading
+from contextlib import AsyncExitStack
+from urllib.parse import urlencode
+
+from fabwatch.engine.engine import Engine
+from fabwatch.model.address import Address
+from fabwatch.model.batch import Batch, Row, Source
+from fabwatch.model.snapshot import DaemonHealth, Inputs
+from fabwatch.store.database import Database
+from fabwatch.store.history import History, HistorySettings
+from fabwatch.store.records import Records
+from fabwatch.web.access import Access, AccessSettings
+from fabwatch.web.published import Published
+from fabwatch.web.server import serve
+from fabwatch_exporters.prometheus import MetricsSettings
+from tests.support.processes import free_port, get
+from tests.support.rig import START, rules
+
+
+class Stage:
+    """With `locked`, reads need the token, as they do beyond loopback."""
+
+    def __init__(self, folder, snapshot, locked=False):
+        self.health, self.late = DaemonHealth("1", "default", 60, 0.1), 0
+        self.published = Published(MetricsSettings(), rules(), snapshot, lambda: self.health)
+        self.published.ready = True
+        self.access = Access(AccessSettings(), Address("127.0.0.1", 0), folder)
+        self.access.guards_reads = locked
+        self._database = Database(folder)
+        self.records = Records(self._database)
+        self.history = History(folder / "history", HistorySettings(budget=0))
+        self._loop, self._stack = asyncio.new_event_loop(), AsyncExitStack()
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._address = Address("127.0.0.1", free_port())  # It must be free after a stop too.
+
+    def __enter__(self):
+        self._thread.start()
+        self.start()
+        return self
+
+    def __exit__(self, *failure):
+        self.stop()
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+        self._database.close()
+
+    def start(self):
+        serving = serve(self.published, self, self.access, self._address)
+        self._address = self._run(self._stack.enter_async_context(serving))
+        self.url = f"http://{self._address}"
+
+    def stop(self):
+        self._run(self._stack.aclose())
+
+    def now(self):
+        return self.published.snapshot.time + self.late
+
+    def store(self, snapshot, events):
+        self.records.put(snapshot.time, self.records.rows_for(snapshot, events))
+        self._run(self._database.commit())
+
+    def ask(self, path, **parameters):
+        status, body = get(f"{self.url}/api/v1/{path}?{urlencode(parameters)}")
+        return status, json.loads(body)
+
+    def _run(self, work):
+        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
+
+
+def snapshot_of(topology, down=()):
+    """After ten minutes in which the links at these places in the topology were down."""
+    engine, dead = Engine(rules(), 300), set(down)
+    rows = [
+        Row(port, gauges={"up": place not in dead})
+        for place, link in enumerate(topology.links)
+        for port in link[:2]
+    ]
+    for now in (START, START + 300, START + 600):
+        batch = Batch.from_rows(Source("stage"), now, rows)
+        snapshot, _ = engine.step(now, [batch], Inputs(topology))
+    return snapshot

@@ -1,0 +1,61 @@
+"""The description of the API. The demo's answers are held to it in integration/test_page.py."""
+
+from dataclasses import replace
+
+import pytest
+from openapi_spec_validator import validate
+
+from fabwatch.model.job import Outcome
+from fabwatch.model.snapshot import ReceiverHealth, SourceHealth
+from fabwatch.model.topology import Details, Medium, Module
+from fabwatch.web.controls import RemarkBody, SilenceBody
+from fabwatch.web.openapi import bodies, description
+from fabwatch.web.server import application
+from tests.support.openapi import check_answer
+from tests.support.rig import HALF, START, Rig, job
+from tests.support.stage import Stage
+
+
+def test_it_is_valid_openapi():
+    validate(description("1"))
+
+
+def test_it_describes_every_route_and_no_other(tmp_path):
+    with Stage(tmp_path, Rig().step().snapshot) as stage:
+        routes = application(stage.published, stage, stage.access).router.routes()
+        assert stage.ask("openapi.json") == (200, description("1"))
+    served = {(x.method.lower(), x.resource.canonical) for x in routes if x.method != "HEAD"}
+    paths = description("1")["paths"]
+    assert {(method, path) for path in paths for method in paths[path]} == served
+
+
+def test_it_names_the_fields_that_writes_take():
+    assert bodies.REMARK["properties"].keys() == RemarkBody.model_fields.keys()
+    assert bodies.NEW_SILENCE["properties"].keys() == SilenceBody.model_fields.keys()
+
+
+@pytest.mark.parametrize("plan", [True, False], ids=["cabled", "far ends unknown"])
+def test_it_fits_what_the_demo_never_shows(tmp_path, plan):
+    running = job("42", start=START, title="train")
+    rig = Rig(jobs=(running,), plan=plan, impact={"price_per_gpu_hour": 2})
+    rig.details["h1:mlx5_0"] = Details(Module("A", "B", "C", Medium.COPPER), "unplugged", "GPU0")
+    rig.step(3).set_link("h1:mlx5_0", **HALF)
+    rig.step(5).tell("ack", 1).bounce("h2:mlx5_0")
+    rig.jobs = (replace(running, end=rig.now + 61, outcome=Outcome.FAILED),)
+    rig.sources = (SourceHealth("rig", START, error="no answer"),)
+    with Stage(tmp_path, rig.step(10).snapshot) as stage:
+        stage.health = replace(stage.health, receivers=(ReceiverHealth("chat", 1, 1, 0, 1, "500"),))
+        for path in (
+            "incidents",
+            "links",
+            "sources",
+            "impact",
+            "health",
+            "link",
+            "what-if",
+            "report",
+        ):
+            status, answer = stage.ask(path, state="all", name="h1:mlx5_0", target="l0")
+            assert status == 200
+            check_answer(description("1"), "get", f"/api/v1/{path}", status, answer)
+        check_answer(description("1"), "get", "/api/v1/jobs/{name}", *stage.ask("jobs/42"))
