@@ -1,0 +1,23 @@
+# From the project's root: docker build --file deploy/Dockerfile --tag fabwatch:0.1.0 .
+FROM python:3.11-slim-bookworm AS build
+WORKDIR /source
+COPY pyproject.toml requirements.lock README.md LICENSE ./
+COPY fabwatch fabwatch
+COPY exporters exporters
+COPY rules rules
+RUN python -m venv /opt/fabwatch \
+    && /opt/fabwatch/bin/pip install --no-cache-dir --constraint requirements.lock '.[gnmi]'
+
+FROM python:3.11-slim-bookworm
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends ethtool infiniband-diags tini \
+    && rm -rf /var/lib/apt/lists/* \
+    && useradd --uid 10490 --user-group --no-create-home fabwatch \
+    && install --directory --owner fabwatch --group fabwatch /var/lib/fabwatch
+COPY --from=build /opt/fabwatch /opt/fabwatch
+# So the state folder is /var/lib/fabwatch, for any user.
+ENV PATH=/opt/fabwatch/bin:$PATH XDG_STATE_HOME=/var/lib
+USER 10490:10490
+EXPOSE 10490
+ENTRYPOINT ["tini", "--", "fabwatch"]
+CMD ["demo", "--listen", "0.0.0.0:10490"]

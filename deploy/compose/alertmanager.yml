@@ -1,0 +1,17 @@
+route:
+  receiver: on-call
+  # An incident keeps its key whatever becomes of its kind and severity.
+  group_by: [alertname, fabric, key]
+
+receivers:
+  # It sends nothing until you add to it, for example a slack_configs or pagerduty_configs.
+  - name: on-call
+
+inhibit_rules:
+  # The daemon raises an incident for these too.
+  - source_matchers: ['alertname=~"FabwatchSourceDown|FabwatchStateUnwritable"']
+    target_matchers: ['alertname="FabwatchIncident"', 'kind="source_down"']
+    equal: [fabric, source]
+  - source_matchers: ['alertname="FabwatchUnwatched"']
+    target_matchers: ['alertname="FabwatchDown"']
+    equal: [fabric]

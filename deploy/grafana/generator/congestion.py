@@ -1,0 +1,75 @@
+"""Where traffic waits, from tiers down to ports."""
+
+from grafana_foundation_sdk.models.dashboard import Dashboard
+
+from .frame import Row, frame
+from .panels import LEVEL, Column, chart, incidents, worst_ports
+from .promql import once, rate, worst_lines
+
+_TICK = " On InfiniBand it rests on an assumed tick, so compare rather than read it exactly."
+
+
+def board() -> Dashboard:
+    about = "Act on the root: the ports that stall most are often only its victims."
+    roots = incidents("Congestion and imbalance", about, '{kind=~"congestion|imbalance"}')
+    rows = {"Roots": [roots], "Tiers": _tiers(), "Switches": _switches(), "Ports": _ports()}
+    return frame("congestion", "Where traffic waits, and which link is the root.", rows)
+
+
+def _tiers() -> Row:
+    def tiers(expression: str) -> dict[str, str]:
+        return {LEVEL: once(expression, "tier, level")}
+
+    return [
+        chart(
+            "Traffic",
+            "Both directions together. Level 1-2 is leaf to spine.",
+            "bps",
+            tiers(f"8 * {rate('fabwatch_tier_tx_bytes_total')}"),
+            8,
+        ),
+        chart(
+            "Busiest port",
+            "The share of its line rate that it sends.",
+            "percentunit",
+            tiers("fabwatch_tier_max_load_ratio"),
+            8,
+        ).max(1),
+        chart(
+            "Ports' worth stalled",
+            "Every port's share of time stalled, added up." + _TICK,
+            "none",
+            tiers(rate("fabwatch_tier_tx_stall_seconds_total")),
+            8,
+        ),
+    ]
+
+
+def _switches() -> Row:
+    def worst(metric: str) -> dict[str, str]:
+        return {"{{node}}": worst_lines(f"fabwatch_switch_{metric}", "node")}
+
+    return [
+        chart(
+            "Most stalled switches",
+            "The share of time that each one's worst port cannot send." + _TICK,
+            "percentunit",
+            worst("max_stall_ratio"),
+        ),
+        chart(
+            "Switches with the busiest ports",
+            "A full port beside stalled ones is a bottleneck.",
+            "percentunit",
+            worst("max_load_ratio"),
+        ).max(1),
+    ]
+
+
+def _ports() -> Row:
+    sent = rate("fabwatch_port_tx_bytes_total")
+    load = Column("Load", f"{sent} / fabwatch_port_speed_bytes_per_second", "percentunit", 0)
+    stall = Column("Stalled", rate("fabwatch_port_tx_stall_seconds_total"), "percentunit", 1)
+    return [
+        worst_ports("Most stalled ports", "Now." + _TICK, [stall, load]),
+        worst_ports("Busiest ports", "Now.", [load, stall, Column("Sent", f"8 * {sent}", "bps")]),
+    ]

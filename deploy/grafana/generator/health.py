@@ -1,0 +1,176 @@
+"""Whether fabwatch itself can be trusted. Here each daemon of a pair is shown apart."""
+
+from grafana_foundation_sdk.models.dashboard import Dashboard
+
+from .frame import Row, frame
+from .panels import WARN_FROM_ONE, Column, bars, chart, dashed, listing, number
+from .promql import DAEMONS, DAEMONS_IN_RANGE, each, once, per_bar, rate, seen
+
+_DAEMON, _SOURCE, _RECEIVER = "{{instance}}", "{{instance}} {{source}}", "{{instance}} {{receiver}}"
+_RED_AT_ZERO = ((None, "red"), (1, "green"))
+
+
+def board() -> Dashboard:
+    rows = {"Now": _now(), "Sources": _sources(), "Receivers": _receivers(), "Daemons": _daemons()}
+    return frame("health", "Whether fabwatch is running, can see, and can tell anyone.", rows)
+
+
+def _now() -> Row:
+    age = "timestamp(fabwatch_step_timestamp_seconds) - fabwatch_step_timestamp_seconds"
+    failing = f"max(sum by (job, instance) {each('1 - fabwatch_source_up')})"
+    return [
+        number(
+            "Daemons up",
+            "Those of this fabric that answered the last scrape.",
+            f"count({DAEMONS}) or vector(0)",
+            steps=_RED_AT_ZERO,
+        ),
+        number(
+            "Age of the data",
+            "From the engine's last step to the scrape. It should be under one interval.",
+            once(f"clamp_min({age}, 0)"),
+            "s",
+        ),
+        number(
+            "Failing sources",
+            "Collectors and schedulers whose last sweep failed.",
+            failing,
+            steps=WARN_FROM_ONE,
+        ),
+        number(
+            "State is saved",
+            "If not, detection goes on, but a restart loses what is new.",
+            once("fabwatch_state_ok", how="min"),
+            "bool_yes_no",
+            _RED_AT_ZERO,
+        ),
+        number(
+            "Unmatched hosts",
+            "Hosts of running jobs with no known port. Their faults are not priced.",
+            once("fabwatch_unmatched_hosts"),
+            steps=WARN_FROM_ONE,
+        ),
+        number(
+            "Nameless adapters",
+            "Nothing ties them to a host. A hosts table would.",
+            once("fabwatch_nameless_adapters"),
+            steps=WARN_FROM_ONE,
+        ),
+    ]
+
+
+def _sources() -> Row:
+    def source(expression: str) -> str:
+        return once(expression, "instance, source")
+
+    last_read = "1000 * fabwatch_source_last_success_timestamp_seconds"
+    sources = [
+        Column("Up", source("fabwatch_source_up"), "bool_yes_no"),
+        Column("Last read", source(last_read), "dateTimeFromNow"),
+    ]
+    missed = {
+        f"{_SOURCE} failed": each(per_bar("fabwatch_source_failures_total")),
+        f"{_SOURCE} skipped": each(per_bar("fabwatch_source_skipped_sweeps_total")),
+    }
+    labels = {"instance": "Daemon", "source": "Source"}
+    return [
+        listing(
+            "Sources", "`fabwatch status` says why one fails.", labels, sources, descending=False
+        ).height(8),
+        chart(
+            "Links seen",
+            "The share of links read, over 15 minutes.",
+            "percentunit",
+            {_DAEMON: each(seen("15m"))},
+        ).max(1),
+        chart(
+            "Sweep time",
+            "Of each source's last good sweep.",
+            "s",
+            {_SOURCE: each("fabwatch_source_sweep_duration_seconds")},
+        ),
+        bars(
+            chart(
+                "Sweeps missed",
+                "A sweep is skipped while the last is still running.",
+                "none",
+                missed,
+            )
+        ),
+    ]
+
+
+def _receivers() -> Row:
+    def receiver(expression: str) -> str:
+        """A daemon with no receiver has sent nothing."""
+        return f"{each(expression)} or on (job, instance) 0 * {DAEMONS}"
+
+    def counted(name: str) -> str:
+        return receiver(per_bar(f"fabwatch_notifications_{name}_total"))
+
+    trouble = {
+        f"{_RECEIVER} failed": counted("failures"),
+        f"{_RECEIVER} dropped": counted("dropped"),
+    }
+    waiting = {_RECEIVER: receiver("fabwatch_notifications_queued")}
+    return [
+        bars(
+            chart(
+                "Alerts sent",
+                "Events that a receiver accepted.",
+                "none",
+                {_RECEIVER: counted("sent")},
+                8,
+            )
+        ),
+        bars(
+            chart(
+                "Failures",
+                "A failed attempt is retried. A dropped event is lost.",
+                "none",
+                trouble,
+                8,
+            )
+        ),
+        chart(
+            "Alerts waiting", "They are sent once the receiver is back.", "none", waiting, 8
+        ).decimals(0),
+    ]
+
+
+def _daemons() -> Row:
+    step = {
+        _DAEMON: each("fabwatch_step_duration_seconds"),
+        "interval": once("fabwatch_interval_seconds"),
+    }
+    up = {_DAEMON: each("up", DAEMONS_IN_RANGE)}
+    series = {_DAEMON: each("scrape_samples_scraped")}
+    return [
+        chart("Up", "Whether Prometheus could scrape it.", "none", up, 8).max(1).decimals(0),
+        dashed(
+            chart("Step time", "The engine must finish well within an interval.", "s", step, 8),
+            "/^interval$/",
+        ),
+        chart(
+            "Series",
+            "In each scrape. metrics.ports in the config sets most of them.",
+            "short",
+            series,
+            8,
+        ),
+        chart(
+            "CPU",
+            "Of one core, without the tools that it runs.",
+            "percentunit",
+            {_DAEMON: each(rate("process_cpu_seconds_total"))},
+            8,
+        ),
+        chart("Memory", "Resident.", "bytes", {_DAEMON: each("process_resident_memory_bytes")}, 8),
+        chart(
+            "History on disk",
+            "It is kept within history.budget.",
+            "bytes",
+            {_DAEMON: each("fabwatch_history_bytes")},
+            8,
+        ),
+    ]

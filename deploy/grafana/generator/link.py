@@ -1,0 +1,138 @@
+"""Both ends of one link."""
+
+from collections.abc import Callable
+
+from grafana_foundation_sdk.builders.dashboard import QueryVariable
+from grafana_foundation_sdk.models.dashboard import Dashboard, VariableHide
+
+from .frame import Row, choice, frame
+from .panels import bars, chart, dashed, incidents
+from .promql import DAEMONS_IN_RANGE, UNMENDED, each, once, per_bar, rate
+
+_NEAR = '{node="$node", port="$port"}'
+_FAR = '{node="$far_node", port="$far_port"}'
+_AS_PEER = '{peer_node="$node", peer_port="$port"}'
+_END = "{{node}}:{{port}}"
+
+
+def board() -> Dashboard:
+    rows = {
+        "$node:$port ↔ $far_node:$far_port": _state(),
+        "Errors": _errors(),
+        "Modules": _modules(),
+        "Traffic": _traffic(),
+    }
+    return frame("link", "Both ends of one link. Choose either of them.", rows, _variables())
+
+
+def _variables() -> list[QueryVariable]:
+    def lately(series: str) -> str:
+        return each(f"last_over_time({series}[$__range])", DAEMONS_IN_RANGE)
+
+    def far(label: str) -> str:
+        """The chosen port may be either end in fabwatch_link_info."""
+        ends = ((_NEAR, f"peer_{label}"), (_AS_PEER, label))
+        return " or ".join(
+            f'label_join({lately(f"fabwatch_link_info{end}")}, "far_{label}", "", "{other}")'
+            for end, other in ends
+        )
+
+    ports = '__name__=~"fabwatch_port_up|fabwatch_port_tx_bytes_total"'
+    return [
+        choice("node", "Node", lately(f"{{{ports}}}")),
+        choice("port", "Port", lately(f'{{{ports}, node="$node"}}')),
+        *(
+            choice(f"far_{x}", f"Far {x}", far(x)).hide(VariableHide.HIDE_VARIABLE)
+            for x in ("node", "port")
+        ),
+    ]
+
+
+def _ends(metric: str, of: Callable[[str], str] = str) -> str:
+    near, far = (of(f"fabwatch_port_{metric}{end}") for end in (_NEAR, _FAR))
+    return once(f"({near} or {far})", "node, port")
+
+
+def _state() -> Row:
+    speed = f"8 * {_ends('speed_bytes_per_second')}"
+    return [
+        incidents(
+            "This link's incident", "Empty while nothing is wrong with it.", _NEAR, _AS_PEER
+        ).height(4),
+        chart(
+            "Up",
+            "1 while the link is up. A bounce between scrapes shows only as a loss of link.",
+            "none",
+            {_END: _ends("up")},
+            8,
+        )
+        .max(1)
+        .decimals(0),
+        bars(
+            chart(
+                "Losses of link",
+                "From each end's counter.",
+                "none",
+                {_END: _ends("link_downs_total", per_bar)},
+                8,
+            )
+        ),
+        chart("Speed", "As trained. It falls when the link loses lanes.", "bps", {_END: speed}, 8),
+    ]
+
+
+def _errors() -> Row:
+    ber = {
+        _END: f"{_ends('raw_ber_ratio')} > 0",
+        f"{_END} baseline": _ends("raw_ber_baseline_ratio"),
+    }
+    errors = {
+        f"{_END} {name}": _ends(f"{counter}_total", rate) for name, counter in UNMENDED.items()
+    }
+    return [
+        dashed(
+            chart(
+                "Raw BER",
+                "Before FEC, as each end receives it. A decade over the baseline is a drift.",
+                "sci",
+                ber,
+            ),
+            "/ baseline$/",
+        ),
+        chart("Errors that FEC did not mend", "A healthy link has next to none.", "cps", errors),
+    ]
+
+
+def _modules() -> Row:
+    light = {
+        f"{_END} received": _ends("rx_power_dbm"),
+        f"{_END} baseline": _ends("rx_power_baseline_dbm"),
+        f"{_END} sent": _ends("tx_power_dbm"),
+    }
+    return [
+        dashed(
+            chart(
+                "Light",
+                "Of the worst lane. A fade from a steady sender points to the fibre.",
+                "dBm",
+                light,
+                8,
+            ),
+            "/ baseline$/",
+        ),
+        chart("Laser bias", "A failing laser draws more.", "amp", {_END: _ends("bias_amperes")}, 8),
+        chart("Temperature", "Of each module.", "celsius", {_END: _ends("temperature_celsius")}, 8),
+    ]
+
+
+def _traffic() -> Row:
+    sent, stalled = f"8 * {_ends('tx_bytes_total', rate)}", _ends("tx_stall_seconds_total", rate)
+    return [
+        chart("Sent", "By each end.", "bps", {_END: sent}),
+        chart(
+            "Time stalled",
+            "The share of time with data to send and no way to send it.",
+            "percentunit",
+            {_END: stalled},
+        ),
+    ]

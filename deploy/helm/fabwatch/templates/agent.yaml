@@ -1,0 +1,61 @@
+{{- if .Values.agent.enabled }}
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ include "fabwatch.name" . }}-agent
+  labels: {{- include "fabwatch.labels" (list . "agent") | nindent 4 }}
+data:
+  agent.toml: |
+    {{- include "fabwatch.agentConfig" . | nindent 4 }}
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: {{ include "fabwatch.name" . }}-agent
+  labels: {{- include "fabwatch.labels" (list . "agent") | nindent 4 }}
+spec:
+  selector:
+    matchLabels: {{- include "fabwatch.selector" (list . "agent") | nindent 6 }}
+  updateStrategy:
+    rollingUpdate:
+      maxUnavailable: 10%
+  template:
+    metadata:
+      labels: {{- include "fabwatch.labels" (list . "agent") | nindent 8 }}
+      annotations:
+        checksum/config: {{ include "fabwatch.agentConfig" . | sha256sum | quote }}
+    spec:
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      {{- with .Values.agent.runtimeClassName }}
+      runtimeClassName: {{ quote . }}
+      {{- end }}
+      imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
+      nodeSelector: {{ toJson .Values.agent.nodeSelector }}
+      tolerations: {{ toJson .Values.agent.tolerations }}
+      containers:
+        - name: agent
+          image: {{ include "fabwatch.image" . }}
+          args: [agent, --config, /etc/fabwatch/agent.toml]
+          # NVIDIA's runtime then shows it every GPU, and takes none from a job.
+          env:
+            - {name: NVIDIA_VISIBLE_DEVICES, value: all}
+            - {name: NVIDIA_DRIVER_CAPABILITIES, value: utility}
+          envFrom: {{ toJson .Values.agent.envFrom }}
+          resources: {{ toJson .Values.agent.resources }}
+          securityContext: {{ toJson .Values.agent.securityContext }}
+          volumeMounts:
+            - {name: config, mountPath: /etc/fabwatch, readOnly: true}
+            {{- range .Values.agent.volumeMounts }}
+            - {{ toJson . }}
+            {{- end }}
+      volumes:
+        - name: config
+          configMap:
+            name: {{ include "fabwatch.name" . }}-agent
+        {{- range .Values.agent.volumes }}
+        - {{ toJson . }}
+        {{- end }}
+{{- end }}

@@ -1,0 +1,45 @@
+{{- $name := include "fabwatch.name" . }}
+{{- $labels := include "fabwatch.labels" (list . "daemon") }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ $name }}
+  labels: {{- $labels | nindent 4 }}
+{{- with include "fabwatch.scheduler" . }}
+{{- $namespaces := (fromYaml .).namespaces | default list | uniq }}
+{{- $role := printf "%s-%s" $.Release.Namespace $name }}
+{{- /* The empty namespace stands for the cluster. */}}
+{{- range prepend $namespaces "" }}
+{{- $kind := ternary "ClusterRole" "Role" (empty .) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata:
+  name: {{ $role }}
+  {{- with . }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels: {{- $labels | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: {{ if . }}[pods]{{ else if $namespaces }}[nodes]{{ else }}[nodes, pods]{{ end }}
+    verbs: [list]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata:
+  name: {{ $role }}
+  {{- with . }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels: {{- $labels | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ $kind }}
+  name: {{ $role }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ $name }}
+    namespace: {{ quote $.Release.Namespace }}
+{{- end }}
+{{- end }}

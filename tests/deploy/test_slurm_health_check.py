@@ -1,0 +1,88 @@
+"""The script and the real `fabwatch check`, between stand-ins for the daemon and for Slurm."""
+
+import json
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+
+import pytest
+
+from tests.support.deployment import DEPLOY, output
+from tests.support.processes import free_port
+
+SUMMARY = 'gpu01:mlx5_0 ↔ $(leaf) "1" went down; twice'
+DRAIN = ["update", "NodeName=gpu01", "State=DRAIN", f"Reason=fabwatch: {SUMMARY}"]
+RESUME = ["update", "NodeName=gpu01", "State=UNDRAIN"]
+
+
+class _Verdicts(BaseHTTPRequestHandler):
+    def do_GET(self):
+        """The address's first part is what to say."""
+        status = self.path.split("/")[1]
+        self.send_response(int(status) if status.isdigit() else 200)
+        self.end_headers()
+        host = {"host": "gpu01", "status": status, "summary": SUMMARY}
+        self.wfile.write(json.dumps({"hosts": [host]}).encode())
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture(scope="module")
+def daemon():
+    with HTTPServer(("127.0.0.1", 0), _Verdicts) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def script(path, body):
+    path.write_text(f"#!/bin/sh\n{body}\n")
+    path.chmod(0o755)
+    return str(path)
+
+
+def told(folder, url, reason="none", **settings):
+    """What scontrol was told. It fails, as it might, and the script still must not."""
+    script(folder / "sinfo", f"echo '{reason}'" if reason else "exit 1")
+    script(folder / "scontrol", f"printf '%s\\n' \"$@\" > {folder}/told; exit 1")
+    (folder / "told").write_text("")
+    environment = {"SLURMD_NODENAME": "gpu01", "SLURM_BIN": folder, "HOME": folder}
+    environment |= {"FABWATCH": Path(sys.executable).with_name("fabwatch"), "FABWATCH_URL": url}
+    output(DEPLOY / "slurm/fabwatch-health-check", env=environment | settings)
+    return (folder / "told").read_text().splitlines()
+
+
+@pytest.mark.parametrize(
+    ("verdict", "reason", "expected"),
+    [
+        pytest.param("critical", "none", DRAIN, id="a fault drains"),
+        pytest.param("warning", "none", [], id="a warning does not"),
+        pytest.param("ok", "fabwatch: flap", RESUME, id="a mended node resumes"),
+        pytest.param("warning", "fabwatch: flap", [], id="a half-mended one does not"),
+        pytest.param("ok", "bad DIMM", [], id="another's drain is not lifted"),
+        pytest.param("critical", "bad DIMM", [], id="another's reason is kept"),
+        pytest.param("critical", "", [], id="Slurm does not answer"),
+        pytest.param("unknown", "none", [], id="an unknown host stays in"),
+        pytest.param("unknown", "fabwatch: flap", [], id="an unknown host stays out"),
+        pytest.param("401", "none", [], id="no token"),
+        pytest.param("503", "none", [], id="a daemon that is starting"),
+    ],
+)
+def test_what_slurm_is_told(daemon, tmp_path, verdict, reason, expected):
+    assert told(tmp_path, f"{daemon}/{verdict}", reason) == expected
+
+
+def test_it_can_drain_on_a_warning(daemon, tmp_path):
+    assert told(tmp_path, f"{daemon}/warning", DRAIN_ON="warning") == DRAIN
+
+
+@pytest.mark.parametrize("reason", ["none", "fabwatch: flap"])
+def test_a_daemon_that_is_away_changes_nothing(tmp_path, reason):
+    assert told(tmp_path, f"http://127.0.0.1:{free_port()}", reason) == []
+
+
+def test_a_broken_install_drains_nothing(daemon, tmp_path):
+    for broken in (script(tmp_path / "broken", "echo Traceback; exit 2"), str(tmp_path / "absent")):
+        assert told(tmp_path, f"{daemon}/critical", FABWATCH=broken, DRAIN_ON="warning") == []
