@@ -34,6 +34,9 @@ class Profiles:
         rule = self._rule
         if self._due_at is None:
             self._due_at = step.now + rule.average_over
+        if step.renewed.size:
+            for average in self._averages.values():
+                average[step.renewed[step.renewed < len(average)]] = np.nan
         apart = rule.average_over / _SAMPLES_IN_AN_AVERAGE
         if step.now - self._sampled_at >= 0.99 * apart:
             self._sampled_at = step.now
@@ -55,7 +58,6 @@ class Profiles:
         for name, values in measures.items():
             if name in self._averages or not np.isnan(values).all():
                 average = grown(self._averages.get(name, values[:0]), len(values), np.nan)
-                average[step.renewed] = np.nan
                 sample = np.where(lit, values, np.float32(np.nan))
                 smooth(average, sample, span, self._rule.average_over)
                 self._averages[name] = average

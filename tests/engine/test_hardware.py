@@ -1,5 +1,6 @@
 """What a technician is told: labels, modules, and links that are not cables."""
 
+import numpy as np
 import pytest
 
 from fabwatch.model.topology import Details, Module
@@ -79,3 +80,13 @@ def test_a_narrow_pcie_link_costs_what_a_slow_adapter_does():
     incident = rig.step(3).incident
     assert incident.impact.utilization_loss.expected == pytest.approx(3 / 13)
     assert "PCIe link of mlx5_0 of h1" in incident.lead.cause
+
+
+@pytest.mark.parametrize("delay", range(3))
+def test_the_watch_list_forgets_the_old_module_whenever_it_is_swapped(delay):
+    rig = Rig(outlier={"average_over": "1h", "every": "1m"})
+    rig.details[LINK] = Details(Module(serial="S1"))
+    rig.set(LINK, temperature_celsius=70)
+    rig.step(70 + delay).details[LINK] = Details(Module(serial="S2"))
+    rig.set(LINK, temperature_celsius=40)
+    assert np.nanmax(rig.step(12).snapshot.profiles["temperature_celsius"]) == 40
