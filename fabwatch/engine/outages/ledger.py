@@ -47,7 +47,7 @@ class Ledger(PortArrays):
     ) -> None:
         """`planned` is, by port, until when someone was working on it."""
         self.fit(readings.size)
-        was_down = self.state.down
+        was_down = self.state.down.keys() - recabled.tolist()  # Those are other links now.
         self.state.forget(recabled)
         for port in renewed.tolist():
             self.histories.pop(port, None)
@@ -57,7 +57,7 @@ class Ledger(PortArrays):
             link = int(readings.wiring.link_of[sighting.port])
             history = self.histories.setdefault(link, History())
             self._recent |= dict.fromkeys(history.merge(link, sighting, now, self._together / 2))
-        for link in self.state.down.keys() - was_down.keys():
+        for link in self.state.down.keys() - was_down:
             self._note_down(now, link)
         before = {loss: loss.verdict for loss in self._recent}
         for loss in self._recent:
@@ -76,7 +76,7 @@ class Ledger(PortArrays):
                 self.changed.add(loss.link)
             if loss.verdict is not verdict and loss.times:
                 self.judged.append(loss)
-        self._note_disturbances(now, readings, was_down.keys() | self.state.down.keys())
+        self._note_disturbances(now, readings, was_down | self.state.down.keys())
         self._tidy(now)
 
     def _note_down(self, now: float, link: int) -> None:
