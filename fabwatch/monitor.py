@@ -176,7 +176,8 @@ class Monitor:
         self._engine.adopt(self._clock(), incidents)
 
     def _new_engine(self) -> Engine:
-        return Engine(self._config.rules, self._config.interval, self._config.fabric)
+        config = self._config
+        return Engine(config.rules, config.interval, config.fabric, reuse_indices=True)
 
     def _keep(self, keeper: Keeper) -> None:
         self._engine.keep(keeper.within("engine"))

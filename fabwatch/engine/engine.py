@@ -1,6 +1,6 @@
 """The one engine behind the daemon, the demo and `analyze`."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Protocol
 
@@ -31,6 +31,7 @@ from fabwatch.engine.impact.pricing import Pricing
 from fabwatch.engine.incidents import IncidentBook
 from fabwatch.engine.light import RX, Light
 from fabwatch.engine.outages.ledger import Ledger
+from fabwatch.engine.port_arrays import arrays_within
 from fabwatch.engine.port_index import PortIndex
 from fabwatch.engine.profiles import Profiles
 from fabwatch.engine.readings import Readings
@@ -72,10 +73,17 @@ _DETECTORS: dict[str, Callable[[Rules], Detector]] = {
 
 
 class Engine:
+    """`reuse_indices` is for a caller that runs for months and keeps no old snapshot's indices."""
+
     def __init__(
-        self, rules: Rules, interval: float, fabric: str = "default", **more: Detector
+        self,
+        rules: Rules,
+        interval: float,
+        fabric: str = "default",
+        reuse_indices: bool = False,
+        **more: Detector,
     ) -> None:
-        self._rules, self._interval = rules, interval
+        self._rules, self._interval, self._reuse_indices = rules, interval, reuse_indices
         self._index = PortIndex()
         self._readings = Readings(rules, interval)
         self._ledger = Ledger(rules, interval)
@@ -176,11 +184,10 @@ class Engine:
     def _observe(self, now: float, batches: Sequence[Batch], inputs: Inputs) -> Step:
         self._silences.update(now, self._wiring, inputs.silences)
         self._maintenance.begin(self._readings, self._silences)
-        self._tidied_at = self._tidied_at or now
-        if now - self._tidied_at >= HOUR:  # Not at the start, before the sources have answered.
-            self._tidied_at = now
-            self._index.retire(self._readings.unseen_since(now - self._rules.incident.forget_after))
+        vacated = self._tidy(now)
         recabled = self._read(batches, inputs)
+        if vacated.size:
+            recabled = np.union1d(recabled, vacated)
         wiring, readings = self._wiring, self._readings
         self._silences.update(now, wiring, inputs.silences)
         self._maintenance.update(now, readings, self._silences)
@@ -194,6 +201,24 @@ class Engine:
         step = Step(now, self._interval, wiring, *shared, inputs, recabled, renewed)
         self._profiles.update(step)
         return step
+
+    def _tidy(self, now: float) -> Indices:
+        """Return the indices whose ports are forgotten."""
+        vacated: Indices = np.zeros(0, np.intp)
+        self._tidied_at = self._tidied_at or now
+        if now - self._tidied_at >= HOUR:  # Not at the start, before the sources have answered.
+            self._tidied_at, oldest = now, now - self._rules.incident.forget_after
+            self._index.retire(now, self._readings.unseen_since(oldest))
+            if self._reuse_indices and (vacated := self._index.vacate(now, self._named())).size:
+                for arrays in arrays_within(self):
+                    arrays.erase(vacated)
+        return vacated
+
+    def _named(self) -> Iterator[int]:
+        yield from self._maintenance.compared_ports()
+        for incident in (*self._book.unresolved, *self._book.resolved):
+            for finding in incident.findings:
+                yield from (*finding.ports, *finding.affected_ports)
 
     def _obey(self, now: float, inputs: Inputs) -> list[int]:
         """Return the ports that were repaired."""

@@ -63,6 +63,11 @@ class CounterTrack(PortArrays):
             self._before_zero = np.pad(self._before_zero, (0, ports - self.size))
         super().fit(ports)
 
+    def erase(self, ports: Indices) -> None:
+        if self._before_zero is not None:
+            self._before_zero[ports] = 0
+        super().erase(ports)
+
     def begin_step(self) -> None:
         if self.sampled:
             self.change.fill(_MISSING)

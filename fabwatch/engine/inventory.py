@@ -21,6 +21,10 @@ class Inventory:
         self.details = keeper.pairs("details", int, Details, self.details, frozen=True)
         self.parts = keeper.pairs("parts", int, str, self.parts, frozen=True)
 
+    def erase(self, ports: set[int]) -> None:
+        self.details = {port: x for port, x in self.details.items() if port not in ports}
+        self.parts = {port: x for port, x in self.parts.items() if port not in ports}
+
     def take(self, batches: Sequence[tuple[Batch, Selection]]) -> None:
         changed: dict[int, Details] = {}
         for batch, rows in batches:

@@ -1,5 +1,6 @@
 """Per-port state that grows with the fabric."""
 
+from collections.abc import Iterator
 from typing import Any, TypeVar
 
 import numpy as np
@@ -50,3 +51,28 @@ class PortArrays:
         if ports.size:
             for name, initial in self._initial.items():
                 getattr(self, name)[ports] = initial
+
+    def erase(self, ports: Indices) -> None:
+        """Forget them in new columns, since a snapshot may hold the old ones."""
+        for name in self._initial:
+            setattr(self, name, getattr(self, name).copy())
+        self.forget(ports[ports < self.size])
+
+
+def arrays_within(whole: object) -> Iterator[PortArrays]:
+    """Those that a part of the engine holds, however deep, so that none can be overlooked."""
+    seen, parts = set(), [whole]
+    while parts:
+        if id(part := parts.pop()) in seen:
+            continue
+        seen.add(id(part))
+        if isinstance(part, PortArrays):
+            yield part
+        if isinstance(part, dict) and _is_part(next(iter(part.values()), None)):
+            parts += part.values()
+        elif _is_part(part):
+            parts += vars(part).values()
+
+
+def _is_part(value: object) -> bool:
+    return type(value).__module__.startswith(__package__) and hasattr(value, "__dict__")

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from fabwatch.engine.departures import Departures
 from fabwatch.model.arrays import Bools, Indices, which
 from fabwatch.model.batch import Batch
 from fabwatch.model.keeper import Keeper
@@ -29,7 +30,8 @@ class PortIndex:
         self._ports: list[Port] = []
         self._by_guid: dict[tuple[int, int | None], int] = {}
         self._by_name: dict[tuple[str, str], int] = {}
-        self._retired: set[int] = set()
+        self._departures = Departures()
+        self._contested: set[int] = set()  # Ends of the links that lost to others.
         self._other_names: dict[tuple[str, str], int] = {}  # Those that `_ports` does not imply.
         self._selections: dict[str, tuple[tuple[Port, ...], Selection]] = {}
         self._discovered: dict[str, Topology] = {}
@@ -45,17 +47,19 @@ class PortIndex:
             for source in keeper.value("sources", list[str], list(self._discovered))
         }
         plan = _kept(keeper.within("plan"), self._plan)
+        self._departures.keep(keeper)
         if keeper.loading:
             self._ports, self._discovered = list(ports), discovered
             self._plan = plan if plan.nodes or plan.links else None
-            self._wiring = None
+            self._wiring, vacant = None, self._departures.vacant
             for index, port in enumerate(self._ports):
+                if index in vacant:
+                    continue
                 self._by_name[port.node, port.port] = index
                 if port.guid is not None:
                     self._by_guid[port.guid, port.number] = index
         self._other_names = keeper.pairs("names", tuple[str, str], int, self._other_names)
         self._by_name |= self._other_names
-        self._retired = keeper.value("retired", set[int], self._retired)
 
     def find(self, port: Port) -> int:
         """It is added if it is new."""
@@ -71,7 +75,7 @@ class PortIndex:
                 self._index(link.b, rename=True)
             self._wiring = None
 
-    def retire(self, stale: Bools) -> None:
+    def retire(self, now: float, stale: Bools) -> None:
         """Drop what a source that is gone left behind, given the ports long unheard of."""
         for source in self._discovered.keys() - self._given.keys():
             links = self._discovered[source].links
@@ -79,9 +83,23 @@ class PortIndex:
                 del self._discovered[source]
                 self._wiring = None
         alone = self.wiring().peer[: len(stale)] == NO_PEER
-        retired = set(which(stale & alone & ~self._is_read()[: len(stale)]).tolist())
-        if retired - self._retired:
-            self._retired, self._wiring = self._retired | retired, None
+        gone = which(stale & alone & ~self._is_read()[: len(stale)])
+        if self._departures.note(now, gone.tolist()):
+            self._wiring = None
+
+    def vacate(self, now: float, needed: Iterable[int]) -> Indices:
+        """Forget the ports that left long ago and are not `needed`, and return their indices."""
+        emptied = self._departures.vacate(now, self._contested.union(needed))
+        for index in emptied:
+            port = self._ports[index]
+            if port.guid is not None:
+                self._by_guid.pop((port.guid, port.number), None)
+        if gone := set(emptied):
+            for name in (*(self._ports[index][:2] for index in gone), *self._other_names):
+                if self._by_name.get(name) in gone:
+                    del self._by_name[name]
+            self._other_names = {x: at for x, at in self._other_names.items() if at not in gone}
+        return np.array(emptied, np.intp)
 
     def learn_plan(self, plan: Topology | None) -> None:
         if plan is not self._plan:
@@ -100,8 +118,8 @@ class PortIndex:
         if cached and (cached[0] is batch.ports or cached[0] == batch.ports):
             return cached[1]
         indices = np.fromiter(map(self._index, batch.ports), np.intp, len(batch.ports))
-        if self._retired and (back := self._retired.intersection(indices.tolist())):
-            self._retired, self._wiring = self._retired - back, None
+        if self._departures.retired and self._departures.welcome_back(indices.tolist()):
+            self._wiring = None
         selection: Selection = indices
         if indices.size and (np.diff(indices) == 1).all():
             selection = slice(int(indices[0]), int(indices[-1]) + 1)
@@ -144,11 +162,16 @@ class PortIndex:
         return index
 
     def _add(self, port: Port) -> int:
-        self._by_name[port.node, port.port] = len(self._ports)
-        self._other_names.pop((port.node, port.port), None)
-        self._ports.append(port)
-        self._wiring = None
-        return len(self._ports) - 1
+        name, self._wiring = (port.node, port.port), None
+        if (index := self._departures.take_free()) is None:
+            index = len(self._ports)
+            self._ports.append(port)
+            self._other_names.pop(name, None)
+        else:
+            # Of two ports with one name, `_ports` implies that the later has it.
+            self._ports[index], self._other_names[name] = port, index
+        self._by_name[name] = index
+        return index
 
     def _build(self) -> Wiring:
         peers: dict[int, int] = {}
@@ -179,8 +202,9 @@ class PortIndex:
         peer[list(peers)] = list(peers.values())
         nodes = self._nodes()
         place = {name: index for index, name in enumerate(nodes)}
-        current = [self._by_name[p.node, p.port] == i for i, p in enumerate(self._ports)]
-        for port in overruled | self._retired:
+        current = [self._by_name.get((p.node, p.port)) == i for i, p in enumerate(self._ports)]
+        self._contested = overruled.union(*misplaced)
+        for port in overruled | self._departures.retired:
             current[port] &= port in peers or bool(is_read[port])
         return Wiring(
             ports=tuple(self._ports),

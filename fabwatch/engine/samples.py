@@ -85,6 +85,10 @@ class Samples(PortArrays):
             self._unknown.flags.writeable = False
         super().fit(ports)
 
+    def erase(self, ports: Indices) -> None:
+        self.inventory.erase(set(ports.tolist()))
+        super().erase(ports)
+
     def sampled(self, name: str) -> CounterTrack | None:
         """A counter, if any port had a sample of it in this step."""
         track = self.counters.get(name)

@@ -1,4 +1,4 @@
-"""The fabric as columns, indexed by port. A port's index never shifts."""
+"""The fabric as columns, indexed by port. A port keeps its index until long after it has left."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -27,7 +27,7 @@ class Wiring:
     nodes: tuple[Node, ...]
     node_of: Indices
     peer: Indices
-    current: Bools  # False once another port has taken this one's name.
+    current: Bools  # False once it has left, or another port has taken its name.
     cables: Mapping[int, Link]  # By lead port. Their speed is the plan's.
     # The ends of planned cables that discovery contradicts. None if there is nothing to compare.
     misplaced: tuple[tuple[int, int], ...] | None = None

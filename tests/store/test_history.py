@@ -14,6 +14,7 @@ from fabwatch.model.snapshot import Inputs
 from fabwatch.model.topology import Port
 from fabwatch.store.history import History, HistorySettings
 from tests.store.recorded import NIC, OTHER, Recorded, known, total
+from tests.support.churning import Churning
 from tests.support.rig import START, Rig, port
 
 
@@ -200,3 +201,23 @@ assert Recorded(pathlib.Path(sys.argv[1])).step(40).reopen().chart()["values"]
 assert "pandas" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script, tmp_path], check=True)
+
+
+def test_a_port_on_a_reused_index_has_only_its_own_history(tmp_path):
+    rig, history = Churning(interval=1800), History(tmp_path, HistorySettings())
+
+    def record(steps):
+        for _ in range(steps):
+            history.offer(rig.step().snapshot, wait=True)
+
+    record(3)
+    before = rig.indices[NIC]
+    rig.replace_host("h1", "h5")
+    record(9 * 48)
+    came = rig.replace_host("h2", "h6").now
+    record(4)
+    (chart,) = history.series([port("h6:mlx5_0")], START, rig.now)
+    history.close()
+    assert rig.indices["h6:mlx5_0"] == before
+    assert chart["time"][0] >= came
+    assert set(known(chart, "tx_bytes")) == {1e10}

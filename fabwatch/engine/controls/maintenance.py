@@ -33,6 +33,11 @@ class Maintenance(PortArrays):
         self._peers = keeper.value("peers", dict[int, dict[int, int]], self._peers)
         self._ever = bool((self.until > -np.inf).any())
 
+    def compared_ports(self) -> Iterator[int]:
+        """Those that the open windows' reports may name."""
+        for peers in self._peers.values():
+            yield from (*peers, *peers.values())
+
     def begin(self, readings: Readings, silences: Silences) -> None:
         """Call it before the step's batches are taken, which may already show the work."""
         for window in (each for each in silences.active if each.maintenance):

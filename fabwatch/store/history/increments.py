@@ -5,7 +5,7 @@ sample of is the very array that it was before. And a live link always carries s
 its traffic stands still and then moves, the increment belongs to the whole of the still time.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
@@ -35,12 +35,14 @@ class _Pulse:
         self._gap: Floats = np.zeros(0, np.float32)
 
     def update(
-        self, now: float, beat: Bools, moved: Bools, silent: Bools
+        self, now: float, beat: Bools, moved: Bools, silent: Bools, new: Bools
     ) -> tuple[Bools, float | Doubles]:
         """The ports that were not read now, and when the others were read before."""
         moved_at = self._moved_at = grown(self._moved_at, len(beat), now)
         told_at = self._told_at = grown(self._told_at, len(beat), now)
         gap = self._gap = grown(self._gap, len(beat), 0)
+        np.copyto(moved_at, now, where=new)  # Its index may have been another port's.
+        np.copyto(gap, 0, where=new)
         still = now - moved_at
         unread = ~moved & (silent | (still < np.minimum(_PATIENCE * gap, LONGEST_STILL)))
         before = np.where(beat, np.maximum(moved_at, told_at - LONGEST_STILL), told_at)
@@ -71,13 +73,14 @@ class Increments:
             ]
             if not sampled:
                 continue
+            new = self._never_read((*beats, *counters), len(down))
             deltas = {name: self._subtract(name, totals[name]) for name in sampled}
             beat, moved = np.zeros_like(down), down & ~silent  # A down link truly carries nothing.
             for name, delta in deltas.items():
                 moved |= delta > 0
                 if name in beats:
                     beat |= delta > 0
-            unread, before = self._pulses[beats].update(now, beat, moved, silent)
+            unread, before = self._pulses[beats].update(now, beat, moved, silent, new)
             for name, delta in deltas.items():
                 last, self._sampled_at[name] = self._sampled_at.get(name), now
                 if name in counters and last is not None:
@@ -85,6 +88,12 @@ class Increments:
                     missing = unread | np.isnan(delta)
                     delta[missing] = starts[missing] = np.nan
                     yield name, delta, starts
+
+    def _never_read(self, names: Iterable[str], ports: int) -> Bools:
+        never = np.ones(ports, np.bool_)
+        for name in self._totals.keys() & names:
+            never[: len(self._totals[name])] &= np.isnan(self._totals[name])
+        return never
 
     def _subtract(self, name: str, total: Doubles) -> Floats:
         old = grown(self._totals.get(name, total[:0]), len(total), np.nan)

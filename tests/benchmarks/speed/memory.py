@@ -78,7 +78,7 @@ async def _month(folder):
         await daemon.tick()
         if elapsed % DAY == 0:
             gc.collect()
-            days.append(resident())
+            days.append((resident(), len(daemon.monitor.snapshot.wiring)))
     await daemon.monitor.close()
     return days
 
@@ -97,7 +97,10 @@ def measure(folder):
         sizes = f"{less / 2**20:.0f} MiB at {few:,} ports, {more / 2**20:,.0f} MiB at {many:,}"
         yield Result(work, f"{each:.1f} KiB ({sizes})", "at most 3", each <= 3)
     yield Result("Its checkpoint, for each port", f"{saved / many / 1024:.1f} KiB")
-    days = fresh(_run, _month, folder / "month")
+    days, held = zip(*fresh(_run, _month, folder / "month"), strict=True)
+    # The resident size of so small a fabric would hide a table that had doubled.
+    work = "The ports that it holds state for on day 30 of a month, beside day 15"
+    yield Result(work, f"{held[-1]:,} and {held[14]:,}", "no more", held[-1] <= held[14])
     middle, end = statistics.median(days[10:15]), statistics.median(days[-5:])
     measured = f"{end / middle:.2f} times ({middle / 2**20:.0f} MiB, {end / 2**20:.0f} MiB)"
     work = "Its memory on days 26 to 30 of a month, beside days 11 to 15"

@@ -1,0 +1,135 @@
+"""A port that is given the index of one that left long ago inherits nothing from it."""
+
+import random
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from fabwatch.engine.engine import Engine
+from fabwatch.model.batch import Batch, Row, Source
+from fabwatch.model.controls import Remark, Silence
+from fabwatch.model.keeper import Keeper
+from fabwatch.model.snapshot import Inputs
+from fabwatch.model.topology import Details, Module, Port
+from fabwatch.model.units import DAY, HOUR
+from tests.support.churning import INTERVAL, Churning
+from tests.support.rig import HALF, START, restarted, rules
+
+PER_DAY = round(DAY / INTERVAL)
+
+
+def spoil(rig, name, how):
+    if how == "flap":
+        rig.bounce(name, 5)
+    elif how == "down":
+        rig.down(name)
+    elif how == "narrow":
+        rig.set_link(name, **HALF)
+    elif how == "dim":
+        rig.set(name, rx_power_dbm=-9, raw_ber=1e-5, temperature_celsius=80)
+        rig.details[name] = Details(Module(part="odd", serial=name))
+    else:
+        rig.rate(name, tx_stall_seconds=0.6, symbol_errors=50)
+
+
+def stored_by_port(rig):
+    """Read from the checkpoint, so that it does not depend on how the engine finds its columns."""
+    arrays, order = {}, [index for _, index in sorted(rig.indices.items())]
+    rig.engine.keep(Keeper(arrays, loading=False))
+    size = len(rig.snapshot.wiring)
+    return {name: x[order] for name, x in arrays.items() if len(x) == size and "json" not in name}
+
+
+def told(rig):
+    details = {name: rig.snapshot.details.get(index) for name, index in rig.indices.items()}
+    return details, sorted((x.key, x.severity, x.lead.summary) for x in rig.snapshot.incidents)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_reusing_indices_changes_nothing_but_the_size(seed):
+    chance, rigs = random.Random(seed), (Churning(), Churning(reuse=False))
+    hosts, kinds = ["h1", "h2", "h3", "h4"], set()
+    for day in range(20):
+        slot, how = day % 4, chance.choice(["flap", "down", "narrow", "dim", "errors"])
+        restart_at = chance.randrange(2 * PER_DAY)
+        for step in range(PER_DAY):
+            for rig in rigs:
+                if step == 1:
+                    spoil(rig, f"{hosts[slot]}:mlx5_0", how)
+                if step == PER_DAY - 1:
+                    rig.replace_host(hosts[slot], f"h{100 + day}")
+                rig.step()
+                if step == restart_at:
+                    rig.restart()
+            assert told(rigs[0]) == told(rigs[1]), (day, step)
+            kinds |= {kind for kind, _ in rigs[0].open}
+        hosts[slot] = f"h{100 + day}"
+        np.testing.assert_equal(*map(stored_by_port, rigs))
+    assert len(kinds) >= 3
+    # Two ports leave a day, and an index is free again within nine days.
+    assert len(rigs[0].snapshot.wiring) <= 24 + 2 * 9 < len(rigs[1].snapshot.wiring) == 24 + 2 * 20
+
+
+def test_a_host_that_is_back_within_a_week_has_its_old_state():
+    rig = Churning().step()
+    before = rig.indices["h1:mlx5_0"]
+    rig.replace_host("h1", "h5").days(7).replace_host("h2", "h6").step()
+    assert rig.replace_host("h5", "h1").step().indices["h1:mlx5_0"] == before
+
+
+def test_a_host_that_is_back_after_its_indices_were_given_away_starts_afresh():
+    rig = Churning().step()
+    before = rig.indices["h1:mlx5_0"]
+    rig.replace_host("h1", "h5").days(9).replace_host("h2", "h6").step()
+    assert rig.indices["h6:mlx5_0"] == before
+    rig.replace_host("h5", "h1").step().restart().step(2)
+    assert rig.indices.keys() >= rig.peer.keys()
+    assert not rig.events
+
+
+def test_an_index_is_kept_while_an_incident_names_it():
+    rig = Churning(incident={"reopen_within": "30d"}).step()
+    before = rig.indices["h1:mlx5_0"]
+    rig.bounce("h1:mlx5_0", 5)
+    rig.step().replace_host("h1", "h5").days(9).replace_host("h2", "h6").step()
+    assert str(rig.snapshot.wiring.ports[before]) == "h1:mlx5_0"
+
+
+def test_a_long_maintenance_window_reports_what_a_port_was_cabled_to():
+    rig = Churning().step()
+    window = Silence(1, rig.now, rig.now + 10 * DAY, Remark(0), patterns=("l0",), maintenance=True)
+    rig.inputs["silences"] = (window,)
+    rig.step().replace_host("h1", "h5").days(9).replace_host("h2", "h6")
+    while not rig.step().snapshot.window_reports:
+        assert rig.now <= window.ends
+    assert "l0:1 was cabled to h1:mlx5_0" in " ".join(rig.snapshot.window_reports[0].worse)
+
+
+def test_a_replaced_adapter_keeps_its_name_across_a_restart_whatever_its_index():
+    def step(engine, hour, *ports):
+        batch = Batch.from_rows(Source("x"), hour * HOUR, [Row(x, {}, {"up": 1}) for x in ports])
+        return engine.step(START + hour * HOUR, [replace(batch, time=START + batch.time)], Inputs())
+
+    engine, old = Engine(rules(), DAY, reuse_indices=True), Port("h1", "mlx5_0", guid=1, number=1)
+    step(engine, 0, Port("gone", "1"), old)
+    for day in range(1, 11):
+        step(engine, 24 * day, old)
+    new = old._replace(guid=2)
+    snapshot, _ = step(engine, 24 * 11, new)
+    assert snapshot.wiring.ports == (new, old)
+    engine = restarted(engine, snapshot, Engine(rules(), DAY, reuse_indices=True))
+    assert step(engine, 24 * 11 + 1, new)[0].wiring.current.tolist() == [True, False]
+
+
+def test_erasing_leaves_earlier_snapshots_alone():
+    rig = Churning().step(2)
+    index = rig.indices["h1:mlx5_0"]
+    earlier = rig.replace_host("h1", "h5").days(7).snapshot
+    for _ in range(2 * PER_DAY):
+        held = earlier.totals["tx_bytes"][index]
+        if np.isnan(rig.step().snapshot.totals["tx_bytes"][index]):
+            break
+        earlier = rig.snapshot
+    assert np.isnan(rig.snapshot.totals["tx_bytes"][index])
+    assert earlier.totals["tx_bytes"][index] == held > 0
