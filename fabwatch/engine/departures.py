@@ -1,5 +1,6 @@
 """The ports that have left the fabric, and the indices that they leave free for new ones."""
 
+import math
 from collections.abc import Collection, Iterable
 
 from fabwatch.model.keeper import Keeper
@@ -10,16 +11,17 @@ _REMEMBERED = 7 * DAY  # A host that is back from repair within this still has i
 
 class Departures:
     def __init__(self) -> None:
-        self.retired: set[int] = set()
-        self._since: dict[int, float] = {}
+        self.retired: dict[int, float] = {}  # Since when.
         # Readers that subtract one snapshot from another must see an index empty before it is
         # given away, so it waits here for one round.
         self._emptied: list[int] = []
         self._free: list[int] = []
 
     def keep(self, keeper: Keeper) -> None:
-        self.retired = keeper.value("retired", set[int], self.retired)
-        self._since = keeper.pairs("retired_at", int, float, self._since)
+        ports = keeper.value("retired", set[int], set(self.retired))
+        times = keeper.pairs("retired_at", int, float, self.retired)
+        # A port that was stored without a time gets one at the next `note`.
+        self.retired = {port: times.get(port, math.inf) for port in ports}
         self._emptied = keeper.value("emptied", list[int], self._emptied)
         self._free = keeper.value("free", list[int], self._free)
 
@@ -29,22 +31,23 @@ class Departures:
 
     def note(self, now: float, gone: Iterable[int]) -> bool:
         """Given all that are gone now, say whether any is news."""
-        before, self.retired = self.retired, set(gone) - self.vacant
-        known = {port: at for port, at in self._since.items() if port in before}
-        self._since = {port: known.get(port, now) for port in self.retired}
-        return bool(self.retired - before)
+        before = self.retired
+        self.retired = {port: min(before.get(port, now), now) for port in set(gone) - self.vacant}
+        return bool(self.retired.keys() - before.keys())
 
     def welcome_back(self, ports: Iterable[int]) -> bool:
-        back = self.retired.intersection(ports)
-        self.retired -= back
+        back = self.retired.keys() & ports
+        for port in back:
+            del self.retired[port]
         return bool(back)
 
     def vacate(self, now: float, needed: Collection[int]) -> list[int]:
-        """Call it after `note`. It begins a round, and returns the indices that it empties."""
+        """Begin a round, and return the indices that it empties."""
         self._free = sorted(self.vacant, reverse=True)
-        overdue = (port for port in self.retired if now - self._since[port] >= _REMEMBERED)
+        overdue = (port for port, since in self.retired.items() if now - since >= _REMEMBERED)
         self._emptied = [port for port in overdue if port not in needed]
-        self.retired.difference_update(self._emptied)
+        for port in self._emptied:
+            del self.retired[port]
         return self._emptied
 
     def take_free(self) -> int | None:

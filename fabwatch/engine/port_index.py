@@ -204,7 +204,7 @@ class PortIndex:
         place = {name: index for index, name in enumerate(nodes)}
         current = [self._by_name.get((p.node, p.port)) == i for i, p in enumerate(self._ports)]
         self._contested = overruled.union(*misplaced)
-        for port in overruled | self._departures.retired:
+        for port in overruled.union(self._departures.retired):
             current[port] &= port in peers or bool(is_read[port])
         return Wiring(
             ports=tuple(self._ports),

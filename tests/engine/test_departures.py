@@ -1,11 +1,11 @@
 """A port that is given the index of one that left long ago inherits nothing from it."""
 
 import random
-from dataclasses import replace
 
 import numpy as np
 import pytest
 
+from fabwatch.engine.departures import Departures
 from fabwatch.engine.engine import Engine
 from fabwatch.model.batch import Batch, Row, Source
 from fabwatch.model.controls import Remark, Silence
@@ -108,8 +108,8 @@ def test_a_long_maintenance_window_reports_what_a_port_was_cabled_to():
 
 def test_a_replaced_adapter_keeps_its_name_across_a_restart_whatever_its_index():
     def step(engine, hour, *ports):
-        batch = Batch.from_rows(Source("x"), hour * HOUR, [Row(x, {}, {"up": 1}) for x in ports])
-        return engine.step(START + hour * HOUR, [replace(batch, time=START + batch.time)], Inputs())
+        now, rows = START + hour * HOUR, [Row(x, {}, {"up": 1}) for x in ports]
+        return engine.step(now, [Batch.from_rows(Source("x"), now, rows)], Inputs())
 
     engine, old = Engine(rules(), DAY, reuse_indices=True), Port("h1", "mlx5_0", guid=1, number=1)
     step(engine, 0, Port("gone", "1"), old)
@@ -120,6 +120,15 @@ def test_a_replaced_adapter_keeps_its_name_across_a_restart_whatever_its_index()
     assert snapshot.wiring.ports == (new, old)
     engine = restarted(engine, snapshot, Engine(rules(), DAY, reuse_indices=True))
     assert step(engine, 24 * 11 + 1, new)[0].wiring.current.tolist() == [True, False]
+
+
+def test_a_port_that_was_stored_without_a_time_gets_its_whole_week():
+    departures, stored = Departures(), {}
+    Keeper(stored, loading=False).value("retired", set[int], {3})
+    departures.keep(Keeper(stored, loading=True))
+    assert not departures.note(START, [3])
+    assert departures.vacate(START + 6 * DAY, ()) == []
+    assert departures.vacate(START + 7 * DAY, ()) == [3]
 
 
 def test_erasing_leaves_earlier_snapshots_alone():
