@@ -5,16 +5,15 @@ import numpy as np
 from fabwatch.engine.engine import Engine
 from fabwatch.model.topology import Link, Node, Role, Topology
 from fabwatch.model.units import DAY, HOUR
-from tests.support.rig import Rig, port, restarted
+from tests.support.rig import Rig, port
 
 INTERVAL = 3 * HOUR
 
 
 class Churning(Rig):
     def __init__(self, reuse=True, interval=INTERVAL, **overrides):
-        super().__init__(hosts=4, rails=2, interval=interval, plan=False, **overrides)
         self.reuse = reuse
-        self.engine = Engine(self.rules, interval, reuse_indices=reuse)
+        super().__init__(hosts=4, rails=2, interval=interval, plan=False, **overrides)
         self._equip(self.peer)
 
     def replace_host(self, old, new):
@@ -37,10 +36,8 @@ class Churning(Rig):
             tuple(Link(port(a), port(b)) for a, b in self.peer.items() if a < b),
         )
 
-    def restart(self):
-        new = Engine(self.rules, self.interval, reuse_indices=self.reuse)
-        self.engine = restarted(self.engine, self.snapshot, new)
-        return self
+    def new_engine(self):
+        return Engine(self.rules, self.interval, reuse_indices=self.reuse)
 
     def days(self, days):
         return self.step(round(days * DAY / self.interval))

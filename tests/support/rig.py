@@ -66,7 +66,7 @@ class Rig:
         self.interval, self.now = interval, START
         self.inputs = {}  # Any others. Paces and commands are given once.
         self.rules = rules(**overrides)
-        self.engine = Engine(self.rules, interval)
+        self.engine = self.new_engine()
         healthy = {"up": 1, "enabled": 1, "speed_gbps": 400, "lanes": 4}
         self.gauges = {name: dict(healthy) for name in self.peer}
         old = {"link_downs": 7, "symbol_errors": 90, "tx_bytes": 10**15}
@@ -75,6 +75,9 @@ class Rig:
         self.silent = set()
         self.events = []
         self.snapshot = None
+
+    def new_engine(self):
+        return Engine(self.rules, self.interval)
 
     def ports_of(self, node):
         return [name for name in self.peer if name.startswith(f"{node}:")]
@@ -156,7 +159,7 @@ class Rig:
 
     def restart(self):
         """Go on with a new engine, which has only what the old one would have stored."""
-        self.engine = restarted(self.engine, self.snapshot, Engine(self.rules, self.interval))
+        self.engine = restarted(self.engine, self.snapshot, self.new_engine())
         return self
 
     def tell(self, verb, incident=None):
