@@ -39,9 +39,9 @@ def _without_cable(step: Step, ends: tuple[int, ...]) -> tuple[str, str] | None:
         return (
             f"The PCIe link of {device}{f', which serves {gpu}' if gpu else ''}: a badly seated"
             " card, a riser, a retimer or a BIOS setting.",
-            f"Drain {port.node} and power-cycle it; if the fault stays, reseat the card.",
+            f"Power-cycle {port.node}; if the fault stays, reseat the card.",
         )
     return (
         f"An NVLink of {device}: the GPU, its board or its switch.",
-        f"Drain {port.node} and reset the GPU; if the fault stays, reseat its board or tray.",
+        f"Reset {device}; if the fault stays, reseat its board or tray.",
     )

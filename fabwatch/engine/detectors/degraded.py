@@ -140,7 +140,7 @@ def _short_of_links(step: Step, device: str, ports: list[int], since: float) -> 
         began_at=since,
         summary=f"{what}, where the host's other GPUs have more links up",
         cause="It has not been seen up: it failed to train.",
-        action=f"Drain the host and reset {device}.",
+        action=f"Reset {device}.",
         evidence={"inactive_links": len(ports)},
         magnitude=len(ports),
         harm=Harm(tuple(ports), since, capacity_lost=Range.exactly(1), down=True),

@@ -96,7 +96,7 @@ class Histograms(PortArrays):
                 " of the 15 that FEC can mend"
             ),
             cause=f"Errors come in bursts into {receiver}: a reflection or a bad contact.",
-            action=f"Between jobs, clean and reseat the cable at {wiring.place(port)}.",
+            action=f"Clean and reseat the cable at {wiring.place(port)}.",
             evidence={"receiver": str(receiver), **self.evidence(port)},
             harm=Harm((int(wiring.link_of[port]),)),
         )
