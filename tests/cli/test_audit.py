@@ -8,12 +8,13 @@ from fabwatch.config import load_config
 from fabwatch.files import load_topology
 from fabwatch.offline.audit import report
 from fabwatch.offline.audit.gather import gather
+from tests.support.nvidia import LOST, Gpu, query_xml
 from tests.support.processes import fabwatch
 
 
-def audit(path, topology=None, since=None, nodes=None):
+def audit(path, topology=None, since=None, nodes=None, warn=pytest.fail):
     config = load_config(None)
-    survey = gather(config, path, topology, since, pytest.fail)
+    survey = gather(config, path, topology, since, warn)
     return report.audit(config.rules, survey, report.NodeFilter(nodes))
 
 
@@ -169,6 +170,69 @@ def test_since_a_clear_one_down_fails_a_cable(tmp_path):
     assert list(verdicts(audit(tmp_path / "sys")).values()) == ["pass"] * 3
     since = time.time() - 4 * 3600
     assert list(verdicts(audit(tmp_path / "sys", since=since)).values()) == ["pass", "pass", "fail"]
+
+
+def failed(found):
+    return {name for name, verdict in verdicts(found).items() if verdict == "fail"}
+
+
+def nvlink_status(path, model, links, inactive):
+    gpus = [
+        Gpu(model, {x: "<inactive>" if x in dead else "25 GB/s" for x in range(links)})
+        for dead in inactive
+    ]
+    path.write_text("".join(gpu.nvlink(index, "-s") for index, gpu in enumerate(gpus)))
+    return path
+
+
+def test_every_dead_nvlink_is_found_when_most_gpus_have_one(tmp_path):
+    inactive = [(), (0, 4), (2,), (5,), (1, 3)]
+    found = audit(nvlink_status(tmp_path / "s", "Tesla V100-SXM2-16GB", 6, inactive))
+    assert failed(found) == {f"host:gpu{i}/link{x}" for i, xs in enumerate(inactive) for x in xs}
+    assert len(found["cables"]) == 30
+
+
+@pytest.mark.parametrize(
+    ("inactive", "expected"),
+    [
+        pytest.param([(), (), range(12)], 0, id="a card with no bridge"),
+        pytest.param([(), (), range(4), range(4)], 0, id="a pair with two bridges of three"),
+        pytest.param([(), (), (7,), (7,)], 2, id="one link of a bridge"),
+    ],
+)
+def test_cards_may_lack_whole_bridges_but_not_one_link(tmp_path, inactive, expected):
+    found = audit(nvlink_status(tmp_path / "s", "NVIDIA A100 80GB PCIe", 12, inactive))
+    assert len(failed(found)) == expected
+
+
+def test_a_board_with_no_nvlink_up_is_warned_of(tmp_path):
+    warnings = []
+    audit(nvlink_status(tmp_path / "s", "NVIDIA H100", 2, [(0, 1)] * 4), warn=warnings.append)
+    assert ["no GPU has an NVLink up" in each for each in warnings] == [True]
+
+
+LOST_BY_NUMBER = "Unable to determine the device handle for GPU1: 0000:91:00.0: Unknown Error\n"
+LOST_GPUS = {
+    "in its values": (query_xml({0: Gpu(), 1: Gpu(health="GPU is lost")}, 2), "host:gpu1"),
+    "above the XML": (LOST_BY_NUMBER + query_xml({0: Gpu(), 2: Gpu()}, 3), "host:gpu1"),
+    "among links": (f"{Gpu().nvlink(0, '-s')}{LOST}\n{Gpu().nvlink(2, '-s')}", "host:gpu1"),
+    "and no more": (LOST_BY_NUMBER, "host:gpu1"),
+    "on one host of two": (
+        "".join(f"n1: {line}\n" for line in Gpu().nvlink(0, "-s").splitlines())
+        + f"n2: {LOST_BY_NUMBER}",
+        "n2:gpu1",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", LOST_GPUS)
+def test_a_lost_gpu_fails_however_nvidia_smi_says_it(tmp_path, name):
+    (text, gpu), warnings = LOST_GPUS[name], []
+    (tmp_path / "smi").write_text(text)
+    found = audit(tmp_path / "smi", warn=warnings.append)
+    assert [x["summary"] for x in found["findings"]] == [f"{gpu} is lost: its PCIe link is down"]
+    assert failed(found) == {f"{gpu}/pcie"}
+    assert ["gpu1: it is lost" in each for each in warnings] == [True]
 
 
 def test_the_dgx_fabric_s_missing_leaf_and_swapped_pair(samples):

@@ -37,6 +37,8 @@ _RATIOS = {
     "rawbertotal": "raw_ber",
     **{f"rawberlane{lane}": f"raw_ber_lane{lane}" for lane in range(8)},
 }
+# An idle link may sleep to save power, and wakes by itself.
+_STATES = {"inactive": 0, "down": 0, "gpuislost": 0, "active": 1, "sleep": 1}
 _NO_ERRORS = 1e-200  # 15e-255 is how it says so.
 
 _GPU = re.compile(r"GPU (?:([0-9]{1,3}):(?: (.*))?|[0-9A-Fa-f]{4,8}:[0-9A-Fa-f:.]{7})")
@@ -44,6 +46,11 @@ _LINK = re.compile(r"Link ([0-9]{1,3}): (.*)")
 _ALL_INACTIVE = "all links are inactive"
 _MARK = re.compile(
     rf"^[ \t]*GPU [0-9].*\n\s*+(Link [0-9]+: |.*({_ALL_INACTIVE}|support nvlink))",
+    re.MULTILINE | re.IGNORECASE,
+)
+# Newer drivers give the GPU's number before its address.
+_LOST = re.compile(
+    r"^[ \t]*Unable to determine the device handle for GPU ?(?:([0-9]{1,3}): )?([0-9a-f:.]*)",
     re.MULTILINE | re.IGNORECASE,
 )
 _SPEED = re.compile(r"([0-9]{1,4}(?:\.[0-9]{1,6})?) GB/s")
@@ -65,6 +72,14 @@ def link_port(host: str, gpu: int, link: int) -> Port:
 
 def recognise(text: str) -> bool:
     return bool(_MARK.search(text))
+
+
+def lost_gpus(text: str) -> dict[str, int | None]:
+    """Find the GPUs that nvidia-smi could not reach: each one's address, and number if given."""
+    return {
+        address.rstrip(":") or number: int(number) if number else None
+        for number, address in _LOST.findall(text)
+    }
 
 
 def parse_nvlink(text: str, host: str, first_gpu: int = 0) -> dict[int, GpuLinks]:
@@ -104,8 +119,7 @@ def parse_nvlink(text: str, host: str, first_gpu: int = 0) -> dict[int, GpuLinks
 def _state(text: str, line: int) -> dict[str, float]:
     if speed := _SPEED.match(text):
         return {"up": 1, "speed_gbps": 8 * float(speed[1])} if float(speed[1]) else {"up": 0}
-    # An idle link may sleep to save power, and wakes by itself.
-    if (up := {"inactive": 0, "down": 0, "active": 1, "sleep": 1}.get(fold(text))) is None:
+    if (up := _STATES.get(fold(text))) is None:
         raise ParseError(f"expected a speed in GB/s or <inactive>, got {text[:40]!r}", line)
     return {"up": up}
 

@@ -11,8 +11,13 @@ from fabwatch.model.catalogue import Spelling
 from fabwatch.model.errors import ParseError
 from fabwatch.model.topology import Details, Module, Port
 
+LOST_TEXT = "it is lost, and has probably fallen off the PCIe bus"
+
 _LINK = "pci/pci_gpu_link_info"
 _WORKING_STATES = ("P0", "P1", "P2")
+# The tool prints these in place of each value that it has to ask the GPU for.
+_LOST, _NEEDS_RESET = "GPU is lost", "GPU requires reset"
+_NO_VALUE = ("", "N/A", "Not Supported", "Unknown Error", _LOST, _NEEDS_RESET)
 
 
 class Gpu(NamedTuple):
@@ -29,9 +34,16 @@ class Gpu(NamedTuple):
     has_mig: bool  # Which turns its NVLinks off.
     clique: int | None
     fabric_health: str | None
+    is_lost: bool = False  # It has fallen off the bus. Its other values are from before that.
+    needs_reset: bool = False
 
     @property
     def fabric_trouble(self) -> str | None:
+        """What is wrong with the GPU or its NVLink fabric, in words."""
+        if self.is_lost:
+            return LOST_TEXT
+        if self.needs_reset:
+            return "it needs a reset"
         if self.fabric_health in (None, "Healthy"):
             return None
         clique = "" if self.clique is None else f" in clique {self.clique}"
@@ -40,6 +52,10 @@ class Gpu(NamedTuple):
     def row(self, host: str, index: int, when_busy: int | None = None) -> Row:
         """An idle GPU lowers its generation, so its speed is the one that it has when busy."""
         row = Row(pcie_port(host, index))
+        row.details = Details(Module("NVIDIA", self.model, self.serial))
+        if self.is_lost:
+            row.gauges = {"up": 0}
+            return row
         row.gauges = pcie.gauges(self.generation, self.lanes, self.most_generation, self.most_lanes)
         if not self.is_busy:
             row.gauges.pop("speed_gbps", None)
@@ -48,7 +64,6 @@ class Gpu(NamedTuple):
                 row.gauges["speed_gbps"] = speed
         if self.replays is not None:
             row.count(Spelling("link_replays"), self.replays)
-        row.details = Details(Module("NVIDIA", self.model, self.serial))
         return row
 
 
@@ -91,6 +106,7 @@ def _gpu(gpu: ElementTree.Element) -> Gpu:
         "clocks_event_reasons/clocks_event_reason",
         "clocks_throttle_reasons/clocks_throttle_reason",
     )
+    values = {text.strip(" \t\n[]") for text in gpu.itertext()}
     return Gpu(
         address=re.sub(r"^0000(?=\w{4}:)", "", gpu.get("id", "").lower()),
         model=_text(gpu, "product_name"),
@@ -107,12 +123,14 @@ def _gpu(gpu: ElementTree.Element) -> Gpu:
         has_mig=_text(gpu, "mig_mode/current_mig") == "Enabled",
         clique=_number(gpu, "fabric/cliqueId"),
         fabric_health=_text(gpu, "fabric/health/summary"),
+        is_lost=_LOST in values,
+        needs_reset=_NEEDS_RESET in values,
     )
 
 
 def _text(parent: ElementTree.Element, path: str) -> str | None:
     text = " ".join(parent.findtext(path, "").split())
-    return None if text in ("", "N/A", "Not Supported", "Unknown Error") else text
+    return None if text.strip("[]") in _NO_VALUE else text
 
 
 def _number(parent: ElementTree.Element, path: str) -> int | None:

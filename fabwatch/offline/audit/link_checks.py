@@ -12,7 +12,7 @@ from fabwatch.model.arrays import Floats
 from fabwatch.model.finding import PHYSICAL, Kind, Severity
 from fabwatch.model.rules import Rules
 from fabwatch.model.units import plural
-from fabwatch.model.wiring import NO_PEER
+from fabwatch.model.wiring import NO_PEER, Wiring
 from fabwatch.offline.audit.standing import Check, Standing, listed
 from fabwatch.offline.audit.survey import ERRORS, Survey
 
@@ -67,6 +67,9 @@ def down_links(survey: Survey) -> Iterator[Standing]:
     wiring, enabled = survey.wiring, survey.gauge("enabled")
     for link in sorted(_down_links(survey)):
         ends = wiring.ends(link)
+        if wiring.inside_host[link]:
+            yield _lost_device(wiring, link)
+            continue
         shut = bool((enabled[list(ends)] == 0).any())
         state = "is shut down" if shut else "is down or missing"
         places = " and ".join(map(wiring.place, ends))
@@ -81,11 +84,24 @@ def down_links(survey: Survey) -> Iterator[Standing]:
         )
 
 
+def _lost_device(wiring: Wiring, link: int) -> Standing:
+    host, device = wiring.ports[link].node, wiring.ports[link].port.rpartition("/")[0]
+    return Standing(
+        Check.LINK_DOWN,
+        2,
+        f"{host}:{device} is lost: its PCIe link is down",
+        f"Drain {host} and power-cycle it; if the fault stays, reseat the card.",
+        links=(link,),
+    )
+
+
 def _down_links(survey: Survey) -> set[int]:
     wiring, up = survey.wiring, survey.gauge("up")
     up = np.fmin(up, up[wiring.far])
     down = ((up == 0) | (np.isnan(up) & survey.discovered)) & (wiring.peer != NO_PEER)
-    return set(wiring.links[down[wiring.links]].tolist())
+    # A port with no cable may be unused, but a device that is listed always has a PCIe link.
+    lost = filter(wiring.is_pcie, np.flatnonzero((up == 0) & wiring.inside_host).tolist())
+    return {*wiring.links[down[wiring.links]].tolist(), *lost}
 
 
 def lifetime_errors(rules: Rules, survey: Survey) -> Iterator[Standing]:

@@ -34,6 +34,7 @@ _MARKED: Readers = (
 _LOOSE: Readers = (
     *tables.READERS,
     *ethernet.READERS,
+    ("nvidia-smi's error for a lost GPU", scale_up.read_lost_gpus),
     ("a node name map", infiniband.read_node_name_map),
 )
 SUPPORTED = "; ".join(

@@ -20,7 +20,7 @@ from fabwatch.model.units import some
 from fabwatch.offline.inspection import ber, ethernet, infiniband, scale_up, telemetry
 from fabwatch.offline.inspection.contents import HOST, SOURCE, Contents, File, Reader, Readers
 
-_OF_A_HOST: tuple[tuple[Callable[[str], bool], Reader], ...] = (
+_OF_A_HOST: tuple[tuple[Callable[[str], object], Reader], ...] = (
     (perfquery.recognise, infiniband.read_perfquery),
     (ibstat.recognise, infiniband.read_ibstat),
     (mlxlink.recognise, ber.read_mlxlink),
@@ -32,6 +32,7 @@ _OF_A_HOST: tuple[tuple[Callable[[str], bool], Reader], ...] = (
     (fec.recognise_json, ethernet.read_fec_json),
     (rdma_dump.recognise, ethernet.read_rdma_dump),
     (transcript.recognise, ethernet.read_ethtool),
+    (nvlink.lost_gpus, scale_up.read_lost_gpus),
 )
 _LINE = re.compile(r"line (\d+): ")
 
@@ -54,8 +55,9 @@ def read_many_hosts(file: File) -> Contents | None:
     notes: dict[str, tuple[str, list[str]]] = {}  # A thousand hosts give one warning.
     for output in outputs:
         text = "\n".join(output.lines) + "\n"
+        own = file._replace(data=text.encode(), head=text)
         try:
-            contents = read(file._replace(data=text.encode(), head=text))
+            contents = read(own) or scale_up.read_lost_gpus(own)
         except ParseError as error:
             place, message = _placed(str(error), output)
             raise ParseError(f"{place}{some(output.hosts)}: {message}") from None

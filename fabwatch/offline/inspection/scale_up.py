@@ -1,7 +1,10 @@
 """NVLink's and PCIe's formats."""
 
+import itertools
+from collections.abc import Collection, Iterator
+
 from fabwatch.formats.nvidia import matrix, nvlink, query
-from fabwatch.formats.nvidia.siblings import add_expectations
+from fabwatch.formats.nvidia.siblings import add_expectations, all_links_inactive
 from fabwatch.model.batch import Row
 from fabwatch.model.topology import Details, Port
 from fabwatch.offline.inspection.contents import HOST, Contents, File, Readers, one_host
@@ -10,11 +13,14 @@ from fabwatch.offline.inspection.contents import HOST, Contents, File, Readers, 
 def read_nvlink(file: File) -> Contents | None:
     if not nvlink.recognise(file.head):
         return None
-    gpus = nvlink.parse_nvlink(file.text(), HOST)
+    text = file.text()
+    gpus = nvlink.parse_nvlink(text, HOST)
     add_expectations(gpus, HOST)
     rows = [gpu.links[link] for gpu in gpus.values() for link in sorted(gpu.links)]
-    contents = one_host("nvidia-smi-nvlink", HOST, rows)
-    contents.warnings = [f"gpu{index} lists no link" for index, x in gpus.items() if not x.links]
+    contents = _with_lost("nvidia-smi-nvlink", rows, nvlink.lost_gpus(text), gpus)
+    contents.warnings += [f"gpu{index} lists no link" for index, x in gpus.items() if not x.links]
+    if all_links_inactive(gpus):
+        contents.warnings.append("no GPU has an NVLink up, which is a fault unless MIG is on")
     if rows and not any(row.counters or row.gauges for row in rows):
         contents.warnings.append("fabwatch uses none of these values; save nvlink -s, -e or -gt d")
     return contents
@@ -23,16 +29,45 @@ def read_nvlink(file: File) -> Contents | None:
 def read_query(file: File) -> Contents | None:
     if not query.recognise(file.head):
         return None
-    attached, listed = query.parse_query(file.text())
-    gpus, warnings = dict(enumerate(listed)), []
-    if attached != len(listed):
+    text = file.text()
+    attached, listed = query.parse_query(text)
+    lost = nvlink.lost_gpus(text)
+    gpus, warnings = dict(zip(_free_numbers(lost.values()), listed, strict=False)), []
+    if attached != len(listed) + sum(number is not None for number in lost.values()):
         by_minor = {gpu.minor: gpu for gpu in listed if gpu.minor is not None}
-        gpus = by_minor if len(by_minor) == len(listed) else gpus
+        if len(by_minor) == len(listed) and by_minor.keys().isdisjoint(lost.values()):
+            gpus = by_minor
         warnings.append(f"it lists {len(listed)} of {attached} GPUs, so their numbers are a guess")
     warnings += [f"gpu{index}: {x.fabric_trouble}" for index, x in gpus.items() if x.fabric_trouble]
-    contents = one_host("nvidia-smi-query", HOST, [x.row(HOST, i) for i, x in gpus.items()])
+    rows = [gpu.row(HOST, index) for index, gpu in gpus.items()]
+    contents = _with_lost("nvidia-smi-query", rows, lost, gpus)
+    contents.warnings += warnings
+    return contents
+
+
+def read_lost_gpus(file: File) -> Contents | None:
+    """Read the error that older drivers print in place of all output once a GPU is lost."""
+    lost = nvlink.lost_gpus(file.head)
+    return _with_lost("nvidia-smi-query", [], lost, ()) if lost else None
+
+
+def _with_lost(
+    format: str, rows: list[Row], lost: dict[str, int | None], listed: Collection[int]
+) -> Contents:
+    """Add a PCIe link that is down for each GPU that nvidia-smi could not reach."""
+    free, down, warnings = _free_numbers([*listed, *lost.values()]), {}, []
+    for address, number in lost.items():
+        index = next(free) if number is None else number
+        down[index] = Row(query.pcie_port(HOST, index), gauges={"up": 0})
+        guess = f". Its address is {address}, and its number is a guess" if number is None else ""
+        warnings.append(f"gpu{index}: {query.LOST_TEXT}{guess}")
+    contents = one_host(format, HOST, [*rows, *down.values()])
     contents.warnings = warnings
     return contents
+
+
+def _free_numbers(taken: Collection[int | None]) -> Iterator[int]:
+    return (index for index in itertools.count() if index not in taken)
 
 
 def read_matrix(file: File) -> Contents | None:
