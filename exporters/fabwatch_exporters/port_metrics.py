@@ -26,6 +26,8 @@ _COUNTERS = {name: _Series(f"{name}_total", text) for name, text in COUNTERS.ite
 }
 _GAUGES = {
     "up": _Series("up", GAUGES["up"]),
+    "active": _Series("active", GAUGES["active"]),
+    "sm_lid": _Series("sm_lid", GAUGES["sm_lid"]),
     "enabled": _Series("enabled", GAUGES["enabled"]),
     "speed_gbps": _Series("speed_bytes_per_second", GAUGES["speed_gbps"], 1e9 / 8),
     "lanes": _Series("lanes", GAUGES["lanes"]),

@@ -178,6 +178,7 @@ class Engine:
             window_reports=tuple(self._maintenance.reports),
             silences=inputs.silences,
             sources=inputs.sources,
+            inactive_links=tuple(self._ledger.state.inactive),
         )
         return snapshot, events
 

@@ -17,6 +17,7 @@ from fabwatch.model.arrays import (
     Bools,
     Doubles,
     Floats,
+    Indices,
     has_nan,
     smallest,
     which,
@@ -28,7 +29,7 @@ from fabwatch.model.wiring import Wiring
 
 LOAD_SMOOTHING = 30.0  # Seconds: longer than a training step, whose traffic comes in bursts.
 
-_STATE = ONLY_WHILE_UP | {"up", "enabled"}
+_STATE = ONLY_WHILE_UP | {"up", "active", "sm_lid", "enabled"}
 _STATE_LASTS = 20  # Intervals. A fabric's ports are asked once in six.
 
 
@@ -44,6 +45,7 @@ class ErrorSample(NamedTuple):
 class Readings(Samples):
     smooth_load = column(np.float32, np.nan)  # Replaced, never changed in place.
     _raw_ber = column(np.float32, np.nan)  # The latest, whether printed or derived.
+    inactive_since = column(np.float64, np.nan)  # Since when the port has been in Init or Armed.
 
     def __init__(self, rules: Rules, interval: float) -> None:
         super().__init__(rules, interval)
@@ -56,6 +58,12 @@ class Readings(Samples):
             self._limits = {}
             self._derive_anew("gbps", "bit_rate", "_link_gbps")
         self._derive_anew("measured_bit_rate", "working_gbps", "load", "loaded", "raw_ber")
+        self._derive_anew("inactive")
+        if active := self.gauges.get("active"):
+            waiting = (active.value == 0) & self.not_down
+            self.inactive_since[~waiting] = np.nan
+            began = which(waiting & active.fresh & np.isnan(self.inactive_since))
+            self.inactive_since[began] = active.at[began]
         if self.sampled("tx_bytes") or self.sampled("rx_bytes"):
             self.smooth_load = self.smooth_load.copy()
             smooth(self.smooth_load, self.load, np.float32(self._interval), LOAD_SMOOTHING)
@@ -89,6 +97,10 @@ class Readings(Samples):
             if (unreachable := far[up.at[far] < up.at[down]]).size:
                 gauges["up"] = gauges["up"].copy()
                 gauges["up"][unreachable] = 0
+        if "active" in gauges and (self.down.size or self.inactive.size):
+            gauges["active"] = np.where(
+                self.working_gbps == 0, gauges["active"] * 0, gauges["active"]
+            )
         return gauges
 
     @cached_property
@@ -116,13 +128,29 @@ class Readings(Samples):
         return rate
 
     @cached_property
+    def inactive(self) -> Indices:
+        """The ports that are trained but not Active, where the other end has no later news."""
+        if not (active := self.gauges.get("active")):
+            return np.zeros(0, np.intp)
+        ports = which(~np.isnan(self.inactive_since))
+        far = self.wiring.far[ports]
+        overruled = (active.at[far] > active.at[ports]) & np.isnan(self.inactive_since[far])
+        if up := self.gauges.get("up"):
+            overruled |= (up.at[far] > active.at[ports]) & (up.value[far] == 0)
+        inactive: Indices = ports[~overruled & self.wiring.current[ports]]
+        return inactive
+
+    @cached_property
     def working_gbps(self) -> Floats:
-        """What each port's link can carry: its slower end's speed, and 0 if it is down."""
-        if not self.down.size:
+        """What each port's link can carry: its slower end's speed, or 0 if down or not Active."""
+        if not self.down.size and not self.inactive.size:
             return self._link_gbps
-        gbps, far, up = self._link_gbps.copy(), self.wiring.far[self.down], self.gauges["up"]
-        really = (up.value[far] != 1) | (up.at[far] <= up.at[self.down])
-        gbps[self.down[really]] = gbps[far[really]] = 0
+        gbps = self._link_gbps.copy()
+        gbps[self.inactive] = gbps[self.wiring.far[self.inactive]] = 0
+        if self.down.size:
+            far, up = self.wiring.far[self.down], self.gauges["up"]
+            really = (up.value[far] != 1) | (up.at[far] <= up.at[self.down])
+            gbps[self.down[really]] = gbps[far[really]] = 0
         return gbps
 
     @cached_property

@@ -35,6 +35,8 @@ COUNTERS = {
 
 GAUGES = {
     "up": "Whether the link is up.",
+    "active": "Whether an InfiniBand port is Active. In Init or Armed it carries no data.",
+    "sm_lid": "The LID of the port's subnet manager, or 0 if none has configured it.",
     "enabled": "0 after an administrative shutdown.",
     "speed_gbps": "Nominal rate of the whole port as trained.",
     "max_speed_gbps": "The highest rate that this end allows.",

@@ -11,6 +11,7 @@ from fabwatch.model.estimate import NOTHING, Range
 class Kind(StrEnum):
     """Among findings of one severity, the earlier kind leads the incident."""
 
+    SUBNET_MANAGER = "subnet_manager"
     NODE_DOWN = "node_down"
     LINK_DOWN = "link_down"
     FLAP = "flap"
@@ -96,6 +97,7 @@ class Finding:
     affected_ports: tuple[int, ...] = ()
     magnitude: float = 0.0  # How bad it is, to compare it with itself at another time.
     members: tuple["Finding", ...] = ()  # The findings that this one stands for.
+    clear_after: float | None = None  # If its incident should clear sooner than others do.
 
     @property
     def rank(self) -> tuple[int, int]:

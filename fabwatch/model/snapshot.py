@@ -114,6 +114,8 @@ class Snapshot:
     window_reports: tuple[WindowReport, ...]  # Of those that ended in this step.
     silences: tuple[Silence, ...]
     sources: tuple[SourceHealth, ...]
+    inactive_links: tuple[int, ...] = ()  # Those of `down_links` that are in Init or Armed.
+    failed_parts: tuple[str, ...] = ()  # Detectors, or pricing, that raised in this step.
 
     def running_totals(self) -> dict[str, Any]:
         """A row of what reports are made from."""

@@ -9,7 +9,7 @@ from fabwatch.model.arrays import Bools, Floats
 from fabwatch.model.batch import MISSING, Counter
 
 _LINK_COUNTERS = ("link_downs", "link_recoveries")
-_STATE = ("up", "speed_gbps", "lanes")
+_STATE = ("up", "active", "speed_gbps", "lanes")
 
 
 class StateWatch:
@@ -42,7 +42,7 @@ class StateWatch:
         return self.targets.on_switch | np.not_equal(far_up, 0)
 
     def urgent(self, counters: Mapping[str, Counter]) -> Bools:
-        """Both ends of each link that moved, fell silent, came back, or is down."""
+        """Both ends of each link that moved, fell silent, came back, or is down or in Init."""
         missing = np.full(len(self.targets), MISSING)
         counts = np.array([counters[x].raw if x in counters else missing for x in _LINK_COUNTERS])
         known = counts != MISSING
@@ -50,7 +50,8 @@ class StateWatch:
         rose = known & (counts > self._counts)
         moved, self._bounced = rose.any(axis=0), bool(rose[0].any())
         answered = known.any(axis=0)
-        urgent = moved | (answered != self._answered) | self._unsettled | (self._state[0] == 0)
+        out_of_service = (self._state[:2] == 0).any(axis=0)
+        urgent = moved | (answered != self._answered) | self._unsettled | out_of_service
         stuck = counters.get("link_downs")
         if stuck:  # It has stopped counting, so only its state can show a bounce.
             urgent |= answered & (stuck.raw == stuck.ceiling)
@@ -65,8 +66,8 @@ class StateWatch:
         state = np.array([gauges.get(name, unknown) for name in _STATE])
         differs = (state != self._state) & ~np.isnan(state) & ~np.isnan(self._state)
         self._unsettled = differs.any(axis=0)  # A second sample confirms a change.
-        self.link_changed = self._bounced or bool(differs[0].any())
+        self.link_changed = self._bounced or bool(differs[:2].any())
         self._state = np.where(np.isnan(state), self._state, state)
         self.turn = (self.turn + 1) % STATE_TURNS
         # A link that comes up may lead somewhere new, and a silent node may have a new address.
-        return self._fell_silent or bool(np.any(differs[0] & (state[0] == 1)))
+        return self._fell_silent or bool(np.any(differs[:2] & (state[:2] == 1)))

@@ -23,6 +23,8 @@ class LinkDownDetector:
             for link in outage.downs
         }
         for link, downtime in step.ledger.state.down.items():
+            if link in step.ledger.state.inactive:  # For the subnet manager's detector.
+                continue
             start = max(downtime.since, excused.get(link, -np.inf))
             # A polled link must be seen to stay down. A log of events is silent until it changes.
             polled = step.readings.heard[list(step.wiring.ends(link))].max() > -np.inf

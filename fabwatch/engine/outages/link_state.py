@@ -9,7 +9,7 @@ from fabwatch.engine.changes import Changes
 from fabwatch.engine.port_arrays import PortArrays, column
 from fabwatch.engine.readings import Readings
 from fabwatch.engine.statistics import copy_where
-from fabwatch.model.arrays import Floats, which
+from fabwatch.model.arrays import Doubles, Floats, Indices, which
 from fabwatch.model.keeper import Keeper
 
 
@@ -39,7 +39,8 @@ class LinkState(PortArrays):
         super().__init__()
         self._forget_after = forget_after
         self._shutdowns = Changes()
-        self.down: dict[int, Downtime] = {}  # Links that should be up and are not.
+        self.down: dict[int, Downtime] = {}  # Links that should carry data and cannot.
+        self.inactive: dict[int, Downtime] = {}  # Those of them that are trained, and since when.
 
     def keep(self, keeper: Keeper) -> None:
         super().keep(keeper)
@@ -67,15 +68,16 @@ class LinkState(PortArrays):
         up = readings.gauges.get("up")
         if not up or not up.sampled:
             return
-        is_down = up.value == 0
+        # A port can leave Active only by going down, so Init is the rest of the same outage.
+        is_down = (up.value == 0) | ~np.isnan(readings.inactive_since)
         for port in which(is_down == np.isnan(self.down_since)).tolist():
-            at = self.changed_at[port] = float(up.at[port])
+            at = self.changed_at[port] = float(np.fmax(up.at[port], readings.inactive_since[port]))
             self.down_since[port] = at if is_down[port] else np.nan
             if is_down[port] and self.up_at[port] > -np.inf:
                 yield Sighting(port, "state", float(self.up_at[port]), at, 1)
             elif is_down[port]:
                 self.between_transitions[port] = True
-        copy_where(self.up_at, up.at, up.value > 0)
+        copy_where(self.up_at, up.at, (up.value > 0) & ~is_down)
 
     def _downs_among(self, readings: Readings) -> Floats:
         """Transitions alternate, so which of them are downs depends on where they start."""
@@ -89,27 +91,34 @@ class LinkState(PortArrays):
         return downs
 
     def _find_down_links(self, now: float, readings: Readings) -> None:
-        self.down = {}
-        ports = which(~np.isnan(self.down_since))
-        if not ports.size:
-            return
-        wiring = readings.wiring
-        far, seen = wiring.far[ports], readings.gauges["up"].at[ports]
-        enabled_at = np.maximum(self.disabled_until[ports], self.disabled_until[far])
-        real = (
-            ((self.up_at[ports] > -np.inf) | (far != ports))  # Not a port that was never used.
-            & (self.up_at[far] <= seen)  # The other end has no later news.
-            & (enabled_at < np.inf)
-            & (now - seen < self._forget_after)
-            & wiring.current[ports]
-        )
-        since = np.maximum(self.down_since[ports], enabled_at)
-        links = wiring.link_of[ports]
-        for link, start, last in zip(
-            *(x[real].tolist() for x in (links, since, seen)), strict=True
-        ):
-            other = self.down.get(link, Downtime(start, last))
-            self.down[link] = Downtime(min(start, other.since), max(last, other.seen))
+        self.down, self.inactive = {}, {}
+        if (ports := readings.down).size:
+            far, seen = readings.wiring.far[ports], readings.gauges["up"].at[ports]
+            used = (self.up_at[ports] > -np.inf) | (far != ports)
+            ports = ports[used & (self.up_at[far] <= seen)]  # The other end has no later news.
+            self._add(self.down, now, readings, ports, self.down_since, "up")
+        if (ports := readings.inactive).size:
+            since = np.fmin(self.down_since, readings.inactive_since)
+            self._add(self.down, now, readings, ports, since, "active")
+            self._add(self.inactive, now, readings, ports, readings.inactive_since, "active")
+
+    def _add(
+        self,
+        found: dict[int, Downtime],
+        now: float,
+        readings: Readings,
+        ports: Indices,
+        since: Doubles,
+        gauge: str,
+    ) -> None:
+        wiring, seen = readings.wiring, readings.gauges[gauge].at[ports]
+        enabled_at = np.maximum(self.disabled_until[ports], self.disabled_until[wiring.far[ports]])
+        real = (enabled_at < np.inf) & (now - seen < self._forget_after) & wiring.current[ports]
+        real &= ~np.isnan(since[ports])
+        columns = wiring.link_of[ports], np.maximum(since[ports], enabled_at), seen
+        for link, start, last in zip(*(x[real].tolist() for x in columns), strict=True):
+            other = found.get(link, Downtime(start, last))
+            found[link] = Downtime(min(start, other.since), max(last, other.seen))
 
 
 def _counted(name: str, readings: Readings, downs: Floats) -> Iterator[Sighting]:

@@ -46,14 +46,16 @@ class Restarts:
         """Explain the losses that belong to a node's outage or to its boot."""
         lost: dict[int, list[Loss]] = {}
         for loss in recent:
-            if now - loss.noticed <= self._together:
+            # A link that was trained when first seen says nothing against its node.
+            waiting = not loss.times and loss.link in state.inactive
+            if now - loss.noticed <= self._together and not waiting:
                 lost.setdefault(loss.link, []).append(loss)
         if any(loss.verdict is Verdict.PENDING for each in lost.values() for loss in each):
             self._attribute(now, readings, state, lost)
         for name, outage in list(self.outages.items()):
             links = np.array(list(outage.downs))
             heard = np.maximum(readings.heard[links], readings.heard[readings.wiring.far[links]])
-            down = np.array([link in state.down for link in outage.downs])
+            down = np.array([x in state.down and x not in state.inactive for x in outage.downs])
             gone = down | ((heard <= outage.by) & (heard > -np.inf))
             outage.is_down = bool(down.any() and gone.sum() > outage.total / 2)
             if (node := readings.wiring.node_index.get(name)) is not None:  # Else it was renamed.

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fabwatch.formats.infiniband.ib_rates import LANES
+from fabwatch.formats.infiniband.ib_rates import ACTIVE, DOWN, LANES
 from fabwatch.model.arrays import Bools, Bytes, Counts, Floats
 from fabwatch.model.batch import MISSING, Counter
 
@@ -99,8 +99,8 @@ def parse_fec(answered: Bools, data: Bytes) -> dict[str, Counter]:
 
 
 def parse_port_info(answered: Bools, data: Bytes) -> dict[str, Floats]:
-    physical = data[:, 33] >> 4
-    up = (physical == _LINK_UP) | (physical == _RECOVERING)
+    logical, physical = data[:, 32] & 15, data[:, 33] >> 4
+    up = ((physical == _LINK_UP) | (physical == _RECOVERING)) & (logical != DOWN)
     lanes = _highest(data[:, 31], LANES)
     active = _lane_gbps(data[:, 35] >> 4, data[:, 62] >> 4, data[:, 56] >> 5 & 3)
     enabled = _lane_gbps(data[:, 35] & 15, data[:, 63] & data[:, 62] & 15, data[:, 56] & 7)
@@ -108,6 +108,7 @@ def parse_port_info(answered: Bools, data: Bytes) -> dict[str, Floats]:
     could_be = np.where(lanes == 1, _highest(data[:, 30] & 0b10011, LANES), lanes)
     gauges = {
         "up": np.where(answered, up, np.nan),
+        "active": np.where(answered & up, logical >= ACTIVE, np.nan),
         "enabled": np.where(answered, physical != _DISABLED, np.nan),
         "lanes": np.where(answered & up, lanes, np.nan),
         "speed_gbps": np.where(answered & up, lanes * active, np.nan),

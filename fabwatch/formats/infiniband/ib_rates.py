@@ -17,6 +17,9 @@ LANES = {1: 1, 16: 2, 2: 4, 4: 8, 8: 12}
 
 _DISABLED = "disabled"
 _LINKED = ("linkup", "linkerrorrecovery")
+# Each tool has its own words for a logical state, but they all start alike.
+_LOGICAL_STATES = {"dow": 1, "dwn": 1, "ini": 2, "arm": 3, "act": 4}
+DOWN, ACTIVE = 1, 4
 
 
 def nominal(signalling_gbps: float) -> float:
@@ -24,10 +27,23 @@ def nominal(signalling_gbps: float) -> float:
     return min(LANE_GBPS.values(), key=lambda rate: abs(rate - signalling_gbps))
 
 
-def state_gauges(physical_state: str) -> dict[str, float]:
-    """From the physical state: a link that only awaits the subnet manager has no fault."""
+def logical_state(text: str) -> int | None:
+    """1 to 4, for Down, Init, Armed and Active, from that number or any tool's word for it."""
+    word = text.strip().lower()
+    return int(word) if word in ("1", "2", "3", "4") else _LOGICAL_STATES.get(word[:3])
+
+
+def state_gauges(physical_state: str, logical: str = "") -> dict[str, float]:
     state = physical_state.strip().lower()
-    return {"up": float(state in _LINKED), "enabled": float(state != _DISABLED)}
+    gauges = {"up": float(state in _LINKED), "enabled": float(state != _DISABLED)}
+    return with_logical_state(gauges, logical)
+
+
+def with_logical_state(gauges: dict[str, float], logical: str) -> dict[str, float]:
+    """A virtual function that is not in use is Down on a link that is up."""
+    if not gauges["up"] or (state := logical_state(logical)) is None:
+        return gauges
+    return gauges | ({"up": 0.0} if state == DOWN else {"active": float(state == ACTIVE)})
 
 
 def rate_gauges(lanes: int | None, lane_gbps: float | None) -> dict[str, float]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
 
-from fabwatch.formats.infiniband.ib_rates import LANE_GBPS, LANES, rate_gauges
+from fabwatch.formats.infiniband.ib_rates import LANE_GBPS, LANES, rate_gauges, with_logical_state
 from fabwatch.formats.infiniband.ibnetdiscover import Device, End
 from fabwatch.formats.infiniband.scan import Scan, count
 from fabwatch.model.catalogue import fold, lookup
@@ -102,6 +102,7 @@ def _port(scan: Scan, record: _Record) -> None:
     if not end[1] or (state := record.number("portphystate")) is None:
         return
     gauges = {"up": float(state in _LINKED), "enabled": float(state != _DISABLED)}
+    gauges = with_logical_state(gauges, str(record.number("portstate")))
     if gauges["up"]:
         lanes = LANES.get(record.number("linkwidthactv") or 0)
         gauges |= rate_gauges(lanes, _fastest(record.number("linkspeedactv")))

@@ -3,7 +3,7 @@
 import re
 from contextlib import suppress
 
-from fabwatch.formats.infiniband.ib_rates import LANE_GBPS, nominal, rate_gauges
+from fabwatch.formats.infiniband.ib_rates import LANE_GBPS, nominal, rate_gauges, with_logical_state
 from fabwatch.formats.infiniband.ibnetdiscover import End
 from fabwatch.formats.infiniband.panel import port_number, shows_split
 from fabwatch.formats.infiniband.scan import Scan
@@ -73,6 +73,7 @@ def _connect(scan: Scan, cabled: list[tuple[End, int, _Cells]]) -> None:
 def _gauges(cells: _Cells) -> dict[str, float]:
     physical = cells.get("PhysSta", "").upper()
     gauges = {"up": float(physical.startswith("LINK")), "enabled": float("DIS" not in physical)}
+    gauges = with_logical_state(gauges, cells.get("Sta", ""))
     if not gauges["up"]:
         return gauges
     if width := re.fullmatch(r"(\d{1,2})x", cells.get("LWA", "")):

@@ -14,7 +14,7 @@ from fabwatch.model.units import plural
 
 _PORT = r"(\d{1,5})\s+([\w/]{1,30})\[([ \d]{0,3})\]"
 _NEAR = re.compile(rf'(?:{GUID}\s+(?:"(.*)"\s+)?)?{_PORT}')
-_STATE = re.compile(r"(?:(\d{1,2})X\s+(?:(\d{1,3}(?:\.\d+)?) Gbps)?)?[^/]*/\s*(\w+)")
+_STATE = re.compile(r"(?:(\d{1,2})X\s+(?:(\d{1,3}(?:\.\d+)?) Gbps)?)?([^/]*)/\s*(\w+)")
 _FAR = re.compile(rf'(?:{GUID}\s+)?{_PORT}\s+"(.*)"(?:\s*\((.*)\))?')
 _NO_PEER = re.compile(r'\[ *\]\s+""|"Port not')
 _HEADER = re.compile(rf"(?:Switch:? {GUID}|CA:|Router:) ?(.*):")
@@ -87,7 +87,7 @@ def parse_link_line(line: str) -> LinkLine | None:
     far = _FAR.fullmatch(right.strip())
     if not near or not state or not (far or _NO_PEER.match(right.strip())):
         return None
-    gauges, could_be = state_gauges(state[3]), None
+    gauges, could_be = state_gauges(state[4], state[3].rstrip().rpartition(" ")[2]), None
     if gauges["up"] and state[1]:
         lanes, gbps = int(state[1]), state[2] and nominal(float(state[2]))
         gauges |= rate_gauges(lanes, gbps or None)

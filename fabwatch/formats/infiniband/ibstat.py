@@ -18,6 +18,7 @@ _AS_IN_SYSFS = {
     "physical state": "phys_state",
     "phys state": "phys_state",
     "rate": "rate",
+    "sm lid": "sm_lid",
     "link layer": "link_layer",
     "link_layer": "link_layer",
 }

@@ -14,7 +14,7 @@ def parse_portinfo(text: str) -> dict[str, float]:
     fields = dict(_FIELD.findall(text))
     if "PhysLinkState" not in fields:
         return {}
-    gauges = state_gauges(fields["PhysLinkState"])
+    gauges = state_gauges(fields["PhysLinkState"], fields.get("LinkState", ""))
     width = re.match(r"(\d{1,2})X", fields.get("LinkWidthActive", ""))
     speeds = _GBPS.findall(" ".join(fields.get(name, "") for name in _ACTIVE_SPEEDS))
     if gauges["up"] and width and speeds:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from fabwatch.formats.infiniband.ib_rates import state_gauges
+from fabwatch.formats.infiniband.ib_rates import state_gauges, with_logical_state
 from fabwatch.model.batch import Row
 from fabwatch.model.catalogue import RDMA, Spelling, lookup
 from fabwatch.model.topology import Port
@@ -26,11 +26,13 @@ _PORT_FILES = (
     *(f"counters_ext/{name}_64" for name in _TRAFFIC),
 )
 COUNTER_FILES = (*_PORT_FILES, *(f"hw_counters/{x}" for _, names in _HARDWARE for x in names))
-STATE_FILES = ("state", "phys_state", "rate", "link_layer")
+STATE_FILES = ("state", "phys_state", "rate", "link_layer", "sm_lid")
 
 _NO_STATE = ("", "<unknown>", "no state change", "???")
 _RATE = re.compile(r"(\d{1,5}(?:\.\d+)?) Gb/sec(?: \((\d{1,2})X)?")
 _NUMBER = re.compile(r"[0-9]{1,20}")
+_LID = re.compile(r"0x[0-9a-fA-F]{1,4}|0|[1-9][0-9]{0,4}")
+_NO_LID = 0xFFFF
 
 
 def parse_port(port: Port, files: Mapping[str, str]) -> Row:
@@ -51,9 +53,13 @@ def parse_port(port: Port, files: Mapping[str, str]) -> Row:
     physical, logical = (files.get(name, "").partition(":")[2] for name in ("phys_state", "state"))
     # A driver that has no physical state leaves it at 0, which each tool has its own words for.
     if is_infiniband and physical.strip().lower() not in _NO_STATE:
-        row.gauges = state_gauges(physical)
+        row.gauges = state_gauges(physical, logical)
     elif logical.strip():  # RoCE calls any port without a link "Disabled", so that says nothing.
         row.gauges = {"up": float(logical.strip().upper() != "DOWN")}
+        row.gauges = with_logical_state(row.gauges, logical if is_infiniband else "")
+    lid = _LID.fullmatch(files.get("sm_lid", "").strip())
+    if lid and is_infiniband and row.gauges.get("up"):
+        row.gauges["sm_lid"] = int(lid[0], 0) % _NO_LID
     if row.gauges.get("up") != 0 and (rate := _RATE.match(files.get("rate", "").strip())):
         row.gauges["speed_gbps"] = float(rate[1])
         if rate[2]:

@@ -9,7 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from fabwatch.formats.infiniband.ib_rates import LANE_GBPS, state_gauges
+from fabwatch.formats.infiniband.ib_rates import (
+    ACTIVE,
+    DOWN,
+    LANE_GBPS,
+    logical_state,
+    state_gauges,
+)
 from fabwatch.formats.infiniband.ibnetdiscover import AGGREGATION_NODE
 from fabwatch.formats.infiniband.mlxlink_values import NO_ERRORS_BELOW
 from fabwatch.formats.infiniband.ufm_fields import Layout, find_header
@@ -192,6 +198,11 @@ def _gauges(cells: dict[str, Any]) -> dict[str, Any]:
     if "state" in cells:
         gauges["up"] = _each(cells["state"], lambda text: _state(text).get("up"))
         gauges["enabled"] = _each(cells["state"], lambda text: _state(text).get("enabled"))
+    if "logical_state" in cells:
+        state = _each(cells["logical_state"], logical_state)
+        gauges["active"] = np.where(state > DOWN, state == ACTIVE, np.nan)
+        up = gauges.get("up", np.where(np.isnan(state), np.nan, 1))
+        gauges["up"] = np.where(state == DOWN, 0, up)
     # A bare number is left unknown: there are several codes for speeds, and in one 2 means 4x.
     if "width" in cells:
         widths = {f"{lanes}x": lanes for lanes in (1, 2, 4, 8, 12)}

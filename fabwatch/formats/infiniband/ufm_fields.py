@@ -28,6 +28,7 @@ _OTHERS = {
     "cable": "cable_type",
     "down_reason": "local_reason_opcode",
     "state": "phy_state",
+    "logical_state": "logical_state",
     "speed": "Link_speed_active",
     "width": "Link_width_active",
     "temperature_celsius": "Module_Temperature Temperature",
