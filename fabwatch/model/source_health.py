@@ -1,0 +1,122 @@
+"""How each source is doing: what it reads, what it cannot, and what it was told to leave out."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from fnmatch import fnmatchcase
+from typing import Any, NamedTuple
+
+from fabwatch.model.finding import Severity
+from fabwatch.model.topology import Port
+from fabwatch.model.units import iso_time, rounded
+
+_STALLED = "its sweep is taking far longer than usual"
+
+
+class SourceState(StrEnum):
+    STARTING = "starting"
+    UP = "up"
+    PARTLY_FAILING = "partly failing"
+    FAILING = "failing"
+
+
+class Absence(NamedTuple):
+    """An agent that is in trouble."""
+
+    agent: str
+    nodes: frozenset[str]  # Those whose ports it reports.
+    interval: float  # Its own.
+    since: float  # Never earlier than it could have been heard.
+    reason: str
+    announced: bool = False  # It said goodbye, as before a reboot.
+    collector: str | None = None  # If set, the agent reports, and this collector of it fails.
+
+
+class DeadTarget(NamedTuple):
+    """An exporter or a switch that is configured and does not answer."""
+
+    address: str
+    node: str
+    since: float
+    reason: str
+
+
+class SourceWarning(NamedTuple):
+    """Something wrong with a source that still answers, such as its clock."""
+
+    topic: str  # Names its incident.
+    severity: Severity
+    since: float
+    summary: str
+    cause: str
+    action: str
+
+
+class Exclusion(NamedTuple):
+    """The ports that a source's `exclude` covers."""
+
+    names: tuple[str, ...] = ()  # Patterns for a node, `node:port` or a GUID.
+    devices: tuple[str, ...] = ()  # Patterns for a port, or for the device that it is part of.
+    nodes: frozenset[str] | None = None  # The nodes that `devices` apply to. None is all.
+
+    def covers(self, port: Port) -> bool:
+        if self.names:
+            guid = port.identity.partition(":")[0]
+            if any(fnmatchcase(x, y) for x in (port.node, str(port), guid) for y in self.names):
+                return True
+        if self.nodes is not None and port.node not in self.nodes:
+            return False
+        devices = port.port, port.port.partition("/")[0]
+        return any(fnmatchcase(x, y) for x in devices for y in self.devices)
+
+    @classmethod
+    def on_host(cls, host: str, devices: tuple[str, ...]) -> "Exclusion":
+        return cls(devices=devices, nodes=frozenset({host}))
+
+
+@dataclass(frozen=True, slots=True)
+class SourceHealth:
+    name: str
+    started_at: float
+    last_success: float | None = None
+    error: str | None = None  # Why the last attempt failed.
+    note: str | None = None  # How the source is being read, or what it lacks.
+    duration: float | None = None
+    sweeps: int = 0
+    failures: int = 0
+    skipped: int = 0
+    absences: tuple[Absence, ...] = ()  # Of a source that agents feed.
+    stalled: bool = False  # The running sweep is overdue, but has not timed out yet.
+    # Of a source that has many exporters, switches, agents, GPUs or ports to ask:
+    targets: int | None = None
+    failing: int | None = None
+    dead_targets: tuple[DeadTarget, ...] = ()
+    warnings: tuple[SourceWarning, ...] = ()
+    exclusions: tuple[Exclusion, ...] = ()
+
+    @property
+    def state(self) -> SourceState:
+        if self.error or self.stalled or (self.targets and self.failing == self.targets):
+            return SourceState.FAILING
+        if self.last_success is None:
+            return SourceState.STARTING
+        if self.failing or any(x.severity is not Severity.INFO for x in self.warnings):
+            return SourceState.PARTLY_FAILING
+        return SourceState.UP
+
+    @property
+    def up(self) -> bool:
+        """Whether its sweeps succeed. Some of its targets may still be failing."""
+        return self.last_success is not None and self.error is None and not self.stalled
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "up": self.up,
+            "state": self.state,
+            "targets": self.targets,
+            "failing": self.failing,
+            "last_success": None if self.last_success is None else iso_time(self.last_success),
+            "error": self.error or (_STALLED if self.stalled else None),
+            "note": self.note,
+            "duration_seconds": None if self.duration is None else rounded(self.duration),
+        }
