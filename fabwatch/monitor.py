@@ -66,7 +66,11 @@ class Monitor:
 
     @property
     def trouble(self) -> str | None:
-        return self._database.trouble or self._checkpoint.trouble or self.history.trouble
+        return self.unstored or self.history.trouble
+
+    @property
+    def unstored(self) -> str | None:
+        return self._database.trouble or self._checkpoint.trouble
 
     def now(self) -> float:
         return self._clock()

@@ -32,7 +32,10 @@ _Part = TypeVar("_Part", bound=Kept)
 
 
 class Keeper:
-    """Saving, each method returns what it is given. Loading, it returns what was stored."""
+    """Saving, each method returns what it is given. Loading, it returns what was stored.
+
+    `crashed` says that the daemon may have gone on after it saved what is being loaded.
+    """
 
     def __init__(
         self,
@@ -40,12 +43,14 @@ class Keeper:
         loading: bool,
         cache: Cache | None = None,
         at: str = "",
+        crashed: bool = False,
     ):
+        self.crashed = crashed
         self._arrays, self.loading, self._at = arrays, loading, at
         self._cache = {} if cache is None else cache
 
     def within(self, name: str) -> "Keeper":
-        return Keeper(self._arrays, self.loading, self._cache, f"{self._at}{name}/")
+        return Keeper(self._arrays, self.loading, self._cache, f"{self._at}{name}/", self.crashed)
 
     def array(self, name: str, current: NDArray[_Scalar]) -> NDArray[_Scalar]:
         if self.loading:

@@ -11,6 +11,10 @@ class Backend(Protocol):
     records: Records
     history: History
 
+    @property
+    def unstored(self) -> str | None:
+        """Why a restart would lose the latest writes. None if they are on disk."""
+
     def now(self) -> float: ...
 
     async def command(self, command: Command) -> None: ...
