@@ -1,5 +1,6 @@
 """One run of a job as fabwatch saw it, and whether the network was to blame."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -32,6 +33,7 @@ class Bounce(NamedTuple):
     at: float  # The first sample that showed it.
     times: int
     explained: bool  # By a shutdown, a restart or planned work.
+    after: float = math.inf  # The last sample before it.
 
     def to_json(self) -> dict[str, Any]:
         often = "once" if self.times == 1 else f"{self.times:,} times"
