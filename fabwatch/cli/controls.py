@@ -2,7 +2,7 @@
 
 import contextlib
 import getpass
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any
 
 import typer
@@ -12,8 +12,10 @@ from fabwatch.cli.options import Json, TokenFile, Url
 from fabwatch.cli.terminal import print_json, say
 from fabwatch.model.errors import InputError
 from fabwatch.model.finding import Kind
-from fabwatch.model.units import parse_duration
+from fabwatch.model.units import parse_duration, some
 from fabwatch.report.words import minute
+
+_MAX_NAMED = 8
 
 Number = Annotated[str, typer.Argument(metavar="INCIDENT", help="Its number, from `status`.")]
 Comment = Annotated[str | None, typer.Option("--comment", "-m", metavar="TEXT", help="Why.")]
@@ -38,19 +40,27 @@ def ack(
 
 def repaired(
     incident: Number,
+    link: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--link",
+            metavar="LINK",
+            help="Of a shared incident, only this NODE:PORT, node or cable.",
+        ),
+    ] = None,
     comment: Comment = None,
     by: By = None,
     url: Url = None,
     token_file: TokenFile = None,
     as_json: Json = False,
 ) -> None:
-    """Say that a link was repaired. It starts a new baseline, and reports if the repair held.
+    """Say that a link was repaired. fabwatch tests it, and reports whether the repair held.
 
     Example: fabwatch repaired 12 -m "replaced the cable"
     """
-    answer = _tell(Client(url, token_file=token_file), "repaired", incident, _remark(by, comment))
-    text = "After some time under traffic, fabwatch will say whether the repair held."
-    _answer(answer, as_json, f"Resolved #{answer['id']}. {text}")
+    body = _remark(by, comment) | ({"links": link} if link else {})
+    answer = _tell(Client(url, token_file=token_file), "repaired", incident, body)
+    _answer(answer, as_json, *_repair_lines(answer))
 
 
 def silence(
@@ -106,6 +116,16 @@ def _tell(client: Client, verb: str, incident: str, remark: Mapping[str, Any]) -
     return client.send("POST", f"incidents/{_number(incident)}/{verb}", remark)
 
 
+def _repair_lines(incident: Mapping[str, Any]) -> Iterator[str]:
+    covers, left_open = (incident["repair"].get(name) for name in ("covers", "left_open"))
+    yield f"#{incident['id']} stays open." if left_open else f"Resolved #{incident['id']}."
+    if covers:
+        yield f"The repair covers {some(covers, _MAX_NAMED)}."
+    if left_open:
+        yield f"Still faulty: {some(left_open, _MAX_NAMED)}."
+    yield "After some time under traffic, fabwatch will say whether the repair held."
+
+
 def _covers(targets: list[str], kinds: list[str]) -> dict[str, Any]:
     for kind in kinds:
         if kind not in tuple(Kind):
@@ -135,9 +155,13 @@ def _lines(silence: Mapping[str, Any]) -> list[str]:
     )
     if (worse := silence["came_back_worse"]) is None:
         return [heading]
+    unchecked = silence.get("not_checked") or ()
     return [
         heading,
-        *([f"  Came back worse: {x}" for x in worse] or ["  Nothing came back worse."]),
+        *([f"  Result: {silence['verdict']}."] if silence.get("verdict") else []),
+        *(f"  Came back worse: {x}" for x in worse),
+        *(f"  Not checked: {x}" for x in unchecked),
+        *([] if worse or unchecked else ["  Nothing came back worse."]),
     ]
 
 
@@ -160,3 +184,5 @@ def _answer(answer: Mapping[str, Any], as_json: bool, *lines: str) -> None:
     else:
         for line in lines:
             say(line)
+        if warning := answer.get("warning"):
+            say(warning)

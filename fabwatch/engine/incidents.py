@@ -1,18 +1,23 @@
 """One incident per subject: it opens, escalates, clears, and reopens if the fault returns."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any
 
 from fabwatch.engine.controls.silences import Silences
 from fabwatch.engine.step import Step
-from fabwatch.model.controls import Command, Repair, RepairState
-from fabwatch.model.finding import Claim, Finding, Kind, Severity, Subject
+from fabwatch.engine.visibility import Visibility
+from fabwatch.model.controls import Command, Remark, Repair, RepairState
+from fabwatch.model.finding import PHYSICAL, Claim, Finding, Kind, Severity, Subject
 from fabwatch.model.incident import Event, EventType, Impact, Incident, incident_key
 from fabwatch.model.keeper import Keeper
 from fabwatch.model.rules import IncidentRule
 from fabwatch.model.wiring import Wiring
+
+_HIDING = frozenset({Kind.LINK_DOWN, Kind.FLAP})
+_GONE = "its link was removed, or is no longer monitored"
+_RECABLED = "its link was cabled elsewhere"
 
 
 @dataclass(slots=True)
@@ -79,14 +84,45 @@ class IncidentBook:
             return before
         record.held, self._resolved[subject] = {}, self._open.pop(subject)
         at, impact = command.remark.at, before.impact.ended()
-        self._change(record, EventType.RESOLVED, repair=repair, resolved_at=at, impact=impact)
+        self._change(
+            record,
+            EventType.RESOLVED,
+            repair=repair,
+            resolved_at=at,
+            impact=impact,
+            unverified=None,
+        )
         return before
 
-    def judge_repair(self, incident: int, state: RepairState) -> None:
+    def get(self, incident: int) -> Incident | None:
         _, record = self._find(incident)
-        if record and record.shown and record.shown.repair:
-            event = EventType.REPAIR_HELD if state is RepairState.HELD else EventType.CHANGED
-            self._change(record, event, repair=record.shown.repair._replace(state=state))
+        return record.shown if record else None
+
+    def acknowledge(self, incident: int, remark: Remark) -> None:
+        if record := self._find(incident)[1]:
+            self._change(record, EventType.CHANGED, acknowledged=remark)
+
+    def mark_repaired(self, incident: int, repair: Repair) -> None:
+        """It resolves the incident, unless the repair leaves some of its links open."""
+        subject, record = self._find(incident)
+        assert subject
+        assert record
+        assert record.shown
+        if record.shown.resolved_at is not None or repair.left_open:
+            self._change(record, EventType.CHANGED, repair=repair)
+            return
+        record.held, self._resolved[subject] = {}, self._open.pop(subject)
+        ended = {"resolved_at": repair.remark.at, "impact": record.shown.impact.ended()}
+        self._change(record, EventType.RESOLVED, repair=repair, unverified=None, **ended)
+
+    def judge_repair(self, incident: int, state: RepairState, reason: str | None = None) -> None:
+        _, record = self._find(incident)
+        if record and record.shown and (before := record.shown.repair):
+            repair = before._replace(state=state, reason=reason)
+            record.shown = replace(record.shown, repair=repair)
+            if state is not before.state:
+                event = EventType.REPAIR_HELD if state is RepairState.HELD else EventType.CHANGED
+                self._change(record, event)
 
     def end_links(self, now: float, ports: Iterable[int]) -> None:
         """These ports have new peers. Their old links are gone, and so are their incidents."""
@@ -94,9 +130,12 @@ class IncidentBook:
             record = self._open.pop(subject, None) or self._resolved.pop(subject, None)
             if record and record.shown:
                 if record.shown.resolved_at is None:
-                    impact = record.shown.impact.ended()
                     record.shown = replace(
-                        record.shown, resolved_at=now, cleared_at=now, impact=impact
+                        record.shown,
+                        resolved_at=now,
+                        cleared_at=now,
+                        impact=record.shown.impact.ended(),
+                        unverified=None if record.shown.cleared_at else _RECABLED,
                     )
                     self._retired.append(Event(EventType.RESOLVED, record.shown))
                 self._resolved[Subject("link", -record.id)] = record  # Where nothing reopens it.
@@ -112,7 +151,8 @@ class IncidentBook:
         self.merged = []
         for record in list(self._open.values()):
             for member in (each for finding in record.live for each in finding.members):
-                self._absorb(now, member.subject, record)
+                if not self._has_own_fault(member):
+                    self._absorb(now, member.subject, record)
         return {
             record.id: Claim(
                 [each.harm for x in record.live for each in x.members or (x,) if each.harm],
@@ -120,6 +160,13 @@ class IncidentBook:
             )
             for record in self._open.values()
         }
+
+    def revise(self, revised: Callable[[list[Finding]], list[Finding]]) -> None:
+        """Rewrite every finding of the unresolved incidents, those that have stopped included."""
+        slots = [(record.held, key) for record in self._open.values() for key in record.held]
+        findings = revised([held[key][0] for held, key in slots])
+        for (held, key), finding in zip(slots, findings, strict=True):
+            held[key] = finding, held[key][1]
 
     def settle(self, step: Step, silences: Silences, impacts: Mapping[int, Impact]) -> list[Event]:
         """Bring every incident up to date, now that it has been priced."""
@@ -168,6 +215,18 @@ class IncidentBook:
                 self._open[subject] = _Record(self._last_id, self._key(subject, wiring))
         return self._open[subject]
 
+    def _has_own_fault(self, member: Finding) -> bool:
+        """Whether the link had another warning, which going down with the others only hides."""
+        part = self._open.get(member.subject)
+        shown = part.shown if part else None
+        return bool(
+            shown
+            and member.kind in _HIDING
+            and shown.kind in PHYSICAL - _HIDING
+            and shown.severity is not Severity.INFO
+            and not shown.cleared_at
+        )
+
     def _absorb(self, now: float, subject: Subject, whole: _Record) -> None:
         """A link that was found first, alone, turns out to share its fault with others."""
         part = self._open.get(subject)
@@ -183,16 +242,46 @@ class IncidentBook:
             names = [wiring.ports[end].identity for end in wiring.ends(subject.name)]
         return incident_key(self._fabric, subject.type, names)
 
+    def _why_unverified(self, step: Step, record: _Record) -> str | None:
+        """Why the end of an incident's warnings does not show that it has recovered."""
+        shown = record.shown
+        if not shown or shown.resolved_at or shown.cleared_at or shown.severity is Severity.INFO:
+            return None
+        if not shown.lead.ports or any(x.severity is not Severity.INFO for x in record.live):
+            return None
+        wiring, kind = step.wiring, shown.kind
+        view = Visibility(step.now, step.interval, step.readings)
+        ports = [x for x in shown.lead.ports if not view.is_gone(x, self._rule.forget_after)]
+        if not (links := dict.fromkeys(wiring.link_of[ports].tolist())):
+            return _GONE
+        if kind in PHYSICAL:
+            return next(
+                filter(None, (view.why_untestable(x, kind is Kind.FLAP) for x in links)), None
+            )
+        # A node is back, and congestion or wrong cabling is over, if any of its links shows it.
+        reasons = [
+            view.why_untestable(x) if kind is Kind.NODE_DOWN else view.why_unseen(wiring.ends(x))
+            for x in links
+        ]
+        return reasons[0] if all(reasons) else None
+
+    def _hold(self, now: float, record: _Record, unverified: str | None) -> None:
+        """Drop the findings that stopped long enough ago, but no warning that may be hidden."""
+        for key, (finding, seen) in list(record.held.items()):
+            wait = self._rule.clear_after
+            wait = wait if finding.clear_after is None else min(wait, finding.clear_after)
+            if unverified not in (None, _GONE) and finding.severity is not Severity.INFO:
+                record.held[key] = finding, now
+            elif seen != now and now - seen >= wait:
+                del record.held[key]
+
     def _advance(
         self, step: Step, silences: Silences, record: _Record, impact: Impact
     ) -> Event | None:
         now, wiring, before = step.now, step.wiring, record.shown
         was = before.severity if before and before.resolved_at is None else None
-        record.held = {
-            key: (finding, seen)
-            for key, (finding, seen) in record.held.items()
-            if seen == now or now - seen < self._rule.clear_after
-        }
+        unverified = self._why_unverified(step, record)
+        self._hold(now, record, unverified)
         ranked = sorted(
             record.held.values(), key=lambda held: (held[0].rank[0], held[1] != now, held[0].rank)
         )
@@ -206,7 +295,9 @@ class IncidentBook:
             record.held = {}
             final = before.impact.with_totals(impact).ended()
             cleared_at = before.cleared_at or now
-            record.shown = replace(before, resolved_at=now, cleared_at=cleared_at, impact=final)
+            record.shown = replace(
+                before, resolved_at=now, cleared_at=cleared_at, impact=final, unverified=unverified
+            )
             return Event(EventType.RESOLVED, record.shown)
 
         lead = findings[0]
@@ -240,9 +331,10 @@ class IncidentBook:
             repair=before.repair if before else None,
             silenced_until=silences.until(record.key, lead) if silences.active else None,
             cleared_at=None
-            if any(x.kind is lead.kind for x in record.live)
+            if unverified or any(x.kind is lead.kind for x in record.live)
             else (before and before.cleared_at) or now,
             impact=impact,
+            unverified=unverified,
         )
         if was is None:
             return Event(EventType.OPENED, record.shown)

@@ -47,6 +47,7 @@ class SharedCauses:
 
     def keep(self, keeper: Keeper) -> None:
         self._groups = keeper.pairs("groups", Subject, _Group, self._groups)
+        self._seen = keeper.value("seen", set[tuple[Subject, Kind]], self._seen)
 
     def group(self, step: Step, findings: Iterable[Finding]) -> list[Finding]:
         result: list[Finding] = []
@@ -54,8 +55,8 @@ class SharedCauses:
         for finding in findings:
             (candidates if finding.kind in _SYMPTOMS else result).append(finding)
         seen, self._seen = self._seen, {(each.subject, each.kind) for each in candidates}
-        if self._seen - seen:
-            self._form(step, candidates)
+        if new := self._seen - seen:
+            self._form(step, candidates, new)
         of_subject: dict[Subject, list[Finding]] = {}
         for finding in candidates:
             of_subject.setdefault(finding.subject, []).append(finding)
@@ -71,7 +72,8 @@ class SharedCauses:
         """The subject itself, unless it has been taken into a group."""
         return next((x for x, group in self._groups.items() if subject in group.members), subject)
 
-    def _form(self, step: Step, findings: list[Finding]) -> None:
+    def _form(self, step: Step, findings: list[Finding], new: set[tuple[Subject, Kind]]) -> None:
+        """Only a new finding makes or joins a group, so a longer interval regroups nothing."""
         within = self._rule.intervals * step.interval * 1.05
         taken = {member for group in self._groups.values() for member in group.members}
         sharing: dict[tuple[Subject, Kind], list[Finding]] = {}
@@ -88,8 +90,16 @@ class SharedCauses:
             onset = self._groups[part].onsets.get(kind) if part in self._groups else None
             # A ramp has no sharp onset: the longer it took to show, the less exactly it is dated.
             blur = _RAMP_BLUR * (step.now - (onset or step.now)) * (kind is Kind.BER_DRIFT)
-            joining = [x for x in free if onset and abs(x.began_at - onset) <= max(within, blur)]
-            if not joining and len(cluster := _together(free, within)) >= self._rule.links:
+            fresh = [x for x in free if (x.subject, kind) in new]
+            if not fresh:
+                continue
+            joining = [x for x in fresh if onset and abs(x.began_at - onset) <= max(within, blur)]
+            near = [
+                x
+                for x in free
+                if fresh[0].began_at - within <= x.began_at <= fresh[-1].began_at + within
+            ]
+            if not joining and len(cluster := _together(near, within)) >= self._rule.links:
                 joining, onset = cluster, cluster[len(cluster) // 2].began_at
             if joining and onset is not None:
                 group = self._groups.setdefault(part, _Group({}, set()))

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 from fabwatch.model.finding import Kind
 from fabwatch.model.topology import Port
-from fabwatch.model.units import iso_time
+from fabwatch.model.units import iso_time, plural
 
 
 class Remark(NamedTuple):
@@ -25,26 +25,54 @@ class Command(NamedTuple):
     verb: Literal["ack", "repaired"]
     incident: int
     remark: Remark
+    ports: tuple[Port, ...] = ()  # Of a shared incident, those that were repaired, if it says.
 
 
 class RepairState(StrEnum):
     TESTING = "testing"
     HELD = "held"
     FAILED = "failed"
+    UNTESTED = "untested"  # Its links were removed first.
 
 
 class Repair(NamedTuple):
     state: RepairState
     remark: Remark
+    covers: tuple[str, ...] = ()  # The links or nodes that it is taken to have mended.
+    left_open: tuple[str, ...] = ()  # The others of a shared incident.
+    reason: str | None = None  # Why it cannot be tested.
 
     def to_json(self) -> dict[str, Any]:
-        return {"state": self.state, **self.remark.to_json()}
+        return {
+            "state": self.state,
+            **self.remark.to_json(),
+            "covers": list(self.covers),
+            "left_open": list(self.left_open),
+            "reason": self.reason,
+        }
 
 
 class WindowReport(NamedTuple):
     silence: int
     links: int
-    worse: tuple[str, ...]  # A sentence for each link that came back worse.
+    worse: tuple[str, ...]  # A sentence for each link that came back worse, or not at all.
+    missing: int = 0  # How many of those did not come back.
+    unchecked: tuple[str, ...] = ()  # A sentence for each link that could not be compared.
+
+    @property
+    def verdict(self) -> str:
+        counts = {
+            "did not come back": self.missing,
+            "came back worse": len(self.worse) - self.missing,
+            "could not be checked": len(self.unchecked),
+        }
+        links = plural(self.links, "link")
+        said = [
+            f"{links} {text}" if count == self.links else f"{count:,} of {links} {text}"
+            for text, count in counts.items()
+            if count
+        ]
+        return "; ".join(said) or (f"{links} as before" if self.links else "no link to check")
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,6 +108,8 @@ class Silence:
             "by": self.remark.by,
             "comment": self.remark.comment,
             "came_back_worse": self.report and list(self.report.worse),
+            "not_checked": self.report and list(self.report.unchecked),
+            "verdict": self.report and self.report.verdict,
         }
 
 

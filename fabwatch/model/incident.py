@@ -28,6 +28,7 @@ class Impact:
     observed: tuple[Observation, ...] = ()
     assumptions: tuple[str, ...] = ()
     priced: bool = True  # False: too little is known to tie any job to it, so zero says nothing.
+    jobs_ended: tuple[str, ...] = ()  # Those of `jobs` that lost work to it and have ended.
 
     @property
     def gpus_lost(self) -> Range:
@@ -54,6 +55,7 @@ class Impact:
             "gpus_affected": self.gpus_affected,
             "gpus_at_risk": self.gpus_at_risk,
             "jobs": list(self.jobs),
+            "jobs_ended": list(self.jobs_ended),
             "job_titles": dict(self.job_titles),
             "utilization_loss": self.utilization_loss.to_json(),
             **self.cost.to_json(),
@@ -84,6 +86,7 @@ class Incident:
     acknowledged: Remark | None = None
     repair: Repair | None = None
     silenced_until: float | None = None
+    unverified: str | None = None  # Why its fault, which no longer shows, may still be there.
 
     @property
     def lead(self) -> Finding:
@@ -95,6 +98,9 @@ class Incident:
 
     @property
     def summary(self) -> str:
+        if self.unverified:
+            doubt = "not seen to recover" if self.resolved_at else "cannot tell if it has recovered"
+            return f"{self.lead.summary} ({doubt}: {self.unverified})"
         cleared = (
             "" if self.cleared_at is None else f" (cleared at {iso_time(round(self.cleared_at))})"
         )
@@ -134,6 +140,7 @@ class Incident:
             "acknowledged": self.acknowledged and self.acknowledged.to_json(),
             "repair": self.repair and self.repair.to_json(),
             "silenced_until": self.silenced_until and iso_time(self.silenced_until),
+            "unverified": self.unverified,
             "cable": self.cable,
             "ports": [
                 port.to_json() | details.to_json()

@@ -1,4 +1,4 @@
-"""The routes that write. Each answers once its effect is stored and published."""
+"""The routes that write. Each answers once its effect is published, and says if it is stored."""
 
 import json
 from contextlib import suppress
@@ -9,12 +9,14 @@ from aiohttp import web
 from pydantic import Field
 
 from fabwatch.engine.controls.silences import covered
+from fabwatch.engine.what_if import links_of
 from fabwatch.formats.name_patterns import parse_patterns
 from fabwatch.formats.settings_file import validate
 from fabwatch.model.controls import Command, Remark, Silence
 from fabwatch.model.errors import InputError, NotFoundError
 from fabwatch.model.finding import Kind
 from fabwatch.model.settings import Period, Settings
+from fabwatch.model.topology import Port
 from fabwatch.model.units import DAY, parse_duration, parse_moment
 from fabwatch.web import answers
 from fabwatch.web.backend import Backend
@@ -28,6 +30,10 @@ _Name = Annotated[str, Field(min_length=1, max_length=2000)]
 class RemarkBody(Settings):
     by: str | None = Field(default=None, max_length=200)
     comment: str | None = Field(default=None, max_length=2000)
+
+
+class RepairBody(RemarkBody):
+    links: tuple[_Name, ...] = Field(default=(), max_length=1000)
 
 
 class SilenceBody(RemarkBody):
@@ -48,10 +54,14 @@ class ControlRoutes:
         self._published, self._backend = published, backend
 
     async def ack(self, request: web.Request) -> web.Response:
-        return await self._command("ack", request)
+        self._published.need_a_sweep()
+        return await self._command("ack", request, await _body(request, RemarkBody))
 
     async def repaired(self, request: web.Request) -> web.Response:
-        return await self._command("repaired", request)
+        self._published.need_a_sweep()
+        body = await _body(request, RepairBody)
+        ports = self._repaired_ports(int(request.match_info["id"]), body.links)
+        return await self._command("repaired", request, body, ports)
 
     async def add_silence(self, request: web.Request) -> web.Response:
         self._published.need_a_sweep()
@@ -62,21 +72,46 @@ class ControlRoutes:
         covers = key, body.kinds, body.nodes, patterns, body.maintenance
         asked = Silence(0, starts, ends, remark, *covers, incident=body.incident)
         silence = await self._backend.add_silence(asked)
-        return web.json_response(silence.to_json(now), status=201)
+        return self._answer(silence.to_json(now), status=201)
 
     async def end_silence(self, request: web.Request) -> web.Response:
         self._published.need_a_sweep()
         silence = await self._backend.end_silence(int(request.match_info["id"]))
-        return web.json_response(silence.to_json(self._backend.now()))
+        return self._answer(silence.to_json(self._backend.now()))
 
     async def _command(
-        self, verb: Literal["ack", "repaired"], request: web.Request
+        self,
+        verb: Literal["ack", "repaired"],
+        request: web.Request,
+        body: RemarkBody,
+        ports: tuple[Port, ...] = (),
     ) -> web.Response:
-        self._published.need_a_sweep()
-        number, body = int(request.match_info["id"]), await _body(request, RemarkBody)
+        number = int(request.match_info["id"])
         remark = Remark(self._backend.now(), body.by, body.comment)
-        await self._backend.command(Command(verb, number, remark))
-        return web.json_response(answers.incident(self._published.snapshot, number))
+        await self._backend.command(Command(verb, number, remark, ports))
+        return self._answer(answers.incident(self._published.snapshot, number))
+
+    def _answer(self, document: dict[str, Any], status: int = 200) -> web.Response:
+        reason = self._backend.unstored
+        warning = reason and (
+            f"This is in effect, but not stored yet: fabwatch {reason}."
+            " It is stored once that is mended; a restart before then loses it."
+        )
+        told = {"stored": not reason, "warning": warning}
+        return web.json_response(document | told, status=status)
+
+    def _repaired_ports(self, number: int, names: tuple[str, ...]) -> tuple[Port, ...]:
+        snapshot, ports = self._published.snapshot, list[Port]()
+        known = (x for x in (*snapshot.incidents, *snapshot.resolved) if x.id == number)
+        if not (incident := next(known, None)):
+            raise NotFoundError(f"there is no recent incident {number}")
+        wiring, own = snapshot.wiring, {port for x in incident.findings for port in x.ports}
+        for name in names:
+            ends = [x for link in links_of(wiring, name) for x in wiring.ends(link) if x in own]
+            if not ends:
+                raise InputError(f"{name!r} is not a link of incident {number}")
+            ports += (wiring.ports[end] for end in ends)
+        return tuple(ports)
 
     def _target(self, body: SilenceBody) -> tuple[str | None, tuple[str, ...]]:
         snapshot, key = self._published.snapshot, None

@@ -104,8 +104,32 @@ def test_recurring_episodes_are_one_incident_that_then_clears():
     assert rig.pages == [("opened", "ber_drift"), ("resolved", "ber_drift")]
 
 
-def test_an_improvement_becomes_the_baseline():
-    rig = run(lambda t: -2 * (t > 2 * HOUR) + 1.5 * (t > 12 * HOUR), 13, interval=300)
+@pytest.mark.parametrize("hours", [7, 30])
+def test_a_return_to_the_old_healthy_level_is_no_drift(hours):
+    assert run(step(-2, 2 * HOUR, hours * HOUR), hours + 5, interval=600).events == []
+
+
+def test_nor_is_it_when_the_link_retrains_to_a_better_level_and_back():
+    rig = run(step(0), 3, interval=300)
+    for rise in (-2, 0):
+        rig.add(PORT, link_recoveries=0)
+        rig.step().add(PORT, link_recoveries=1)
+        run(step(rise), 3, rig=rig)
+    assert rig.events == []
+
+
+def test_a_rise_past_the_old_level_after_an_improvement_warns():
+    rig = run(lambda t: -2 * (t > 2 * HOUR) + 3.4 * (t > 12 * HOUR), 13, interval=300)
+    assert rig.open == [("ber_drift", "warning")]
+
+
+@pytest.mark.parametrize(
+    ("base", "hours", "interval"), [(-5.5, 10, 300), (-8.5, 8 * 24, 1800)], ids=["poor", "a week"]
+)
+def test_an_improvement_becomes_the_baseline_if_that_was_poor_or_it_lasts(base, hours, interval):
+    start = 15 * interval + HOUR
+    ends = start + hours * HOUR
+    rig = run(lambda t: -2 * (t > start) + 1.5 * (t > ends), ends / HOUR + 2, interval, base)
     assert rig.open == [("ber_drift", "warning")]
 
 

@@ -2,7 +2,8 @@
 
 import pytest
 
-from fabwatch.model.controls import Remark, Silence
+from fabwatch.model.controls import Remark, Silence, WindowReport
+from fabwatch.model.keeper import decode
 from tests.support.rig import HALF, Rig, job
 
 LINK = "h1:mlx5_0"
@@ -87,6 +88,68 @@ def test_a_window_ends_by_listing_what_came_back_worse_and_charges_only_from_the
     )
     assert {"degraded", "link_down"} <= {kind for _, kind in rig.pages}
     assert rig.snapshot.impact.gpu_hours_lost.expected == pytest.approx(512 * 3 / 13 / 60)
+
+
+def window_on_h1(work, minutes=10, rig=None):
+    rig = (rig or Rig()).step(2)
+    silence(rig, minutes, patterns=("h1",), maintenance=True)
+    work(rig.step())
+    (report,) = rig.minutes(minutes - 1).snapshot.window_reports
+    return report
+
+
+def hide(rig, *links):
+    rig.silent |= {end for link in links for end in rig.ends(link)}
+
+
+@pytest.mark.parametrize(
+    ("work", "verdict", "words"),
+    [
+        (lambda rig: None, "4 links as before", ""),
+        (lambda rig: hide(rig, *rig.ports_of("h1")), "4 links did not come back", "not been read"),
+        (lambda rig: rig.set_link(LINK, active=0), "1 of 4 links did not come back", "not Active"),
+        (
+            lambda rig: rig.set_link(LINK, up=0, enabled=0),
+            "1 of 4 links did not come back",
+            "is disabled",
+        ),
+        (lambda rig: rig.silent.add(LINK), "1 of 4 links could not be checked", "not been read"),
+    ],
+    ids=["untouched", "unseen", "in init", "disabled", "one end unseen"],
+)
+def test_only_a_link_that_is_seen_to_work_is_as_before(work, verdict, words):
+    report = window_on_h1(work)
+    assert report.verdict == verdict
+    assert all(words in line for line in (*report.worse, *report.unchecked))
+
+
+@pytest.mark.parametrize("state", [lambda rig: rig.down(LINK), lambda rig: hide(rig, LINK)])
+def test_a_link_that_was_down_or_unseen_all_along_is_not_as_before(state):
+    rig = Rig()
+    state(rig)
+    assert window_on_h1(lambda _: None, rig=rig).verdict == "1 of 4 links could not be checked"
+
+
+def test_light_that_was_last_read_before_a_window_is_not_as_before():
+    rig = Rig()
+    rig.set(LINK, rx_power_dbm=0.5)
+    del rig.step().gauges[LINK]["rx_power_dbm"]
+    (line,) = window_on_h1(lambda _: None, rig=rig).unchecked
+    assert line.startswith("the light of h1:mlx5_0 has not been read since")
+
+
+def test_a_window_that_ended_during_a_restart_waits_for_the_sources():
+    rig = Rig().step(2)
+    silence(rig, 10, patterns=("h1",), maintenance=True)
+    rig.step().restart().now += 3600
+    hide(rig, *rig.ports_of("h1"))
+    assert rig.step().snapshot.window_reports == ()
+    rig.silent.clear()
+    assert rig.step().snapshot.window_reports[0].verdict == "4 links as before"
+
+
+def test_a_report_that_was_stored_with_only_its_worse_links_opens():
+    assert decode(WindowReport, '[1, 8, ["a"]]').verdict == "1 of 8 links came back worse"
 
 
 def test_an_incident_that_was_open_stays_open_in_a_window_and_stops_costing():

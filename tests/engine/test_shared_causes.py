@@ -80,3 +80,27 @@ def test_a_link_that_goes_on_flapping_alone_gets_its_own_incident():
     rig.minutes(20).bounce("l0:2")
     (warning,) = (x for x in rig.step().snapshot.incidents if x.severity == "warning")
     assert names(warning.ports) == set(rig.ends("l0:2"))
+
+
+def test_a_longer_interval_merges_no_open_incidents():
+    rig = Rig(hosts=8, interval=10).step()
+    for name in THREE:
+        slow(rig, [name])
+        rig.step(6)
+    for incident in rig.snapshot.incidents:
+        rig.tell("ack", incident.id)
+    rig.interval, rig.events = 120, []
+    assert rig.restart().step(20).events == []
+    slow(rig, ["l0:4"])
+    states = [each.state for each in sorted(rig.step(3).snapshot.incidents, key=lambda x: x.id)]
+    assert states == ["acknowledged"] * 3 + ["open"]
+
+
+def test_a_link_that_goes_down_with_others_keeps_its_own_earlier_fault():
+    rig = Rig(hosts=8).step()
+    slow(rig, THREE[:1])
+    own = rig.minutes(10).incident.id
+    for name in THREE:
+        rig.down(name)
+    rig.minutes(10)
+    assert own in {each.id for each in rig.snapshot.incidents}

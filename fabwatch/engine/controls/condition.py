@@ -26,8 +26,9 @@ def conditions(readings: Readings, ports: Indices) -> dict[int, Condition]:
 
 
 def worsening(rules: Rules, before: Condition, now: Condition) -> tuple[Kind, str] | None:
+    """How a link that is up is worse than it was. What is unknown at either time is not."""
     if now.gbps == 0:
-        return (Kind.LINK_DOWN, "is down") if before.gbps > 0 else None
+        return None
     if now.gbps < before.gbps * SAME_SPEED:
         return Kind.DEGRADED, f"runs at {now.gbps:g} of {before.gbps:g} Gb/s"
     if now.rx_dbm <= before.rx_dbm - rules.optics.fade_db:

@@ -1,27 +1,41 @@
 """Planned work: it is no flap and no loss, and it ends with a list of what came back worse."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
+from enum import IntEnum
 
 import numpy as np
 
 from fabwatch.engine.controls.condition import Condition, conditions, worsening
 from fabwatch.engine.controls.silences import Silences
+from fabwatch.engine.increments import GAP_INTERVALS
 from fabwatch.engine.port_arrays import PortArrays, column
 from fabwatch.engine.readings import Readings
+from fabwatch.engine.visibility import Visibility
 from fabwatch.model.arrays import Indices, which
 from fabwatch.model.controls import WindowReport
 from fabwatch.model.finding import Finding, Harm, Subject
 from fabwatch.model.keeper import Keeper
 from fabwatch.model.rules import Rules
+from fabwatch.model.wiring import Wiring
+
+
+class _Outcome(IntEnum):
+    """Where a link's two ends differ, the first of these counts."""
+
+    MISSING = 0
+    WORSE = 1
+    UNCHECKED = 2
 
 
 class Maintenance(PortArrays):
     until = column(np.float64, -np.inf)  # The last moment at which the port was worked on.
 
-    def __init__(self, rules: Rules) -> None:
+    def __init__(self, rules: Rules, interval: float = 60) -> None:
         super().__init__()
-        self._rules = rules
+        self._rules, self._interval = rules, interval
+        self._started: float | None = None
+        self._began: dict[int, float] = {}  # By window.
         self._before: dict[int, dict[int, Condition]] = {}  # By window, then by port.
         self._peers: dict[int, dict[int, int]] = {}
         self._ever = False
@@ -31,6 +45,7 @@ class Maintenance(PortArrays):
         super().keep(keeper)
         self._before = keeper.value("before", dict[int, dict[int, Condition]], self._before)
         self._peers = keeper.value("peers", dict[int, dict[int, int]], self._peers)
+        self._began = keeper.value("began", dict[int, float], self._began)
         self._ever = bool((self.until > -np.inf).any())
 
     def compared_ports(self) -> Iterator[int]:
@@ -42,6 +57,7 @@ class Maintenance(PortArrays):
         """Call it before the step's batches are taken, which may already show the work."""
         for window in (each for each in silences.active if each.maintenance):
             if window.id not in self._before:
+                self._began[window.id] = window.starts
                 ports = which(silences.ports(window)[: readings.size])
                 self._before[window.id] = conditions(readings, ports) if ports.size else {}
                 peers = readings.wiring.peer[ports].tolist() if ports.size else []
@@ -52,7 +68,16 @@ class Maintenance(PortArrays):
         windows = {each.id: each for each in silences.active if each.maintenance}
         for window in windows.values():
             self.excuse(which(silences.ports(window)), now)
-        self.reports = [self._report(x, readings) for x in list(self._before) if x not in windows]
+        self._started, self.reports = self._started or now, []
+        # After a restart, the sources get time to answer before a link counts as missing.
+        starting = now - self._started < self._rules.source_down.intervals * self._interval
+        for ended in [each for each in self._before if each not in windows]:
+            report = self._report(now, ended, readings)
+            has_restarted = self._began.get(ended, -np.inf) < self._started - self._interval
+            if not (starting and has_restarted and (report.missing or report.unchecked)):
+                self.reports.append(report)
+                for known in (self._before, self._peers, self._began):
+                    known.pop(ended, None)
 
     def excuse(self, ports: Indices, until: float) -> None:
         self.until[ports], self._ever = np.maximum(self.until[ports], until), True
@@ -73,20 +98,62 @@ class Maintenance(PortArrays):
             else:
                 yield finding
 
-    def _report(self, window: int, readings: Readings) -> WindowReport:
-        wiring, before, peers = readings.wiring, self._before.pop(window), self._peers.pop(window)
-        ports, worse = np.fromiter(before, np.intp), dict[int, str]()
-        for port, now in conditions(readings, ports).items():
-            link, was = int(wiring.link_of[port]), peers[port]
-            if not wiring.current[port]:
-                continue  # Its device was replaced.
-            if (
-                was >= 0
-                and wiring.peer[port] >= 0
-                and str(wiring.ports[was]) != str(wiring.ports[wiring.peer[port]])
-            ):
-                text = f"{wiring.link_name(port)} is new: {wiring.ports[port]} was cabled to"
-                worse[link] = f"{text} {wiring.ports[was]}"
-            elif found := worsening(self._rules, before[port], now):
-                worse.setdefault(link, f"{wiring.link_name(port)} {found[1]}")
-        return WindowReport(window, len(set(wiring.link_of[ports])), tuple(sorted(worse.values())))
+    def _report(self, now: float, window: int, readings: Readings) -> WindowReport:
+        wiring, before, peers = readings.wiring, self._before[window], self._peers[window]
+        view = Visibility(now, self._interval, readings)
+        # Light and BER from before the window say nothing of the work, unless it was that short.
+        since = min(self._began.get(window, -np.inf), now - GAP_INTERVALS * self._interval)
+        present = _successors(wiring, before)
+        after = conditions(readings, np.fromiter(present.values(), np.intp))
+        links, found = set[int](), dict[int, tuple[_Outcome, str]]()
+        for old, port in present.items():
+            was, peer = peers[old], wiring.peer.item(port)
+            if max(was, peer) < 0 and not before[old].gbps > 0:
+                continue  # A port that is not in use.
+            link, name = wiring.link_of.item(port), wiring.link_name(port)
+            links.add(link)
+            outcome: tuple[_Outcome, str] | None
+            if min(was, peer) >= 0 and str(wiring.ports[was]) != str(wiring.ports[peer]):
+                text = f"{name} is new: {wiring.ports[port]} was cabled to {wiring.ports[was]}"
+                outcome = _Outcome.WORSE, text
+            else:
+                outcome = self._compare(view, wiring, port, before[old], after[port], since)
+            if outcome and (link not in found or outcome[0] < found[link][0]):
+                found[link] = outcome
+        worse = sorted(text for x, text in found.values() if x is not _Outcome.UNCHECKED)
+        unchecked = sorted(text for x, text in found.values() if x is _Outcome.UNCHECKED)
+        missing = sum(x is _Outcome.MISSING for x, _ in found.values())
+        return WindowReport(window, len(links), tuple(worse), missing, tuple(unchecked))
+
+    def _compare(
+        self,
+        view: Visibility,
+        wiring: Wiring,
+        port: int,
+        before: Condition,
+        now: Condition,
+        since: float,
+    ) -> tuple[_Outcome, str] | None:
+        """Judge one end of a link. None means that it is as before."""
+        ends = wiring.ends(port)
+        if unseen := view.why_unseen(ends):
+            was_working = before.gbps > 0 and max(map(view.last_seen, ends)) > -np.inf
+            return _Outcome.MISSING if was_working else _Outcome.UNCHECKED, unseen
+        if not_up := view.why_not_up(port):
+            if before.gbps > 0:
+                return _Outcome.MISSING, not_up
+            return _Outcome.UNCHECKED, f"{not_up}, and was not up before"
+        if found := worsening(self._rules, before, now):
+            return _Outcome.WORSE, f"{wiring.link_name(port)} {found[1]}"
+        is_read = view.last_seen(port) > -np.inf  # Many links are only ever read at one end.
+        if is_read and (reason := view.why_unseen((port,)) or view.why_stale(port, since)):
+            return _Outcome.UNCHECKED, reason
+        return None
+
+
+def _successors(wiring: Wiring, ports: Collection[int]) -> dict[int, int]:
+    """Map each port to itself or, if its device was replaced, to the one that took its name."""
+    if all(wiring.current[port] for port in ports):
+        return {port: port for port in ports}
+    named = {str(wiring.ports[port]): port for port in which(wiring.current).tolist()}
+    return {port: named.get(str(wiring.ports[port]), port) for port in ports}

@@ -23,6 +23,7 @@ class Baseline(PortArrays):
 
     level = column(np.float64, np.nan)  # A float32 would round the slow ageing away.
     ceiling = column(np.float32, np.inf)  # The most that retraining may raise it to.
+    lowest = column(np.float32, -np.inf)  # The least that retraining may lower it to.
     celsius = column(np.float32, np.nan)
     buckets = column(np.float32, np.nan, _BUCKETS)
     filled = column(np.uint8, 0)
@@ -63,15 +64,20 @@ class Baseline(PortArrays):
             ordered, filled = np.sort(self.buckets[ports]), self.filled[ports].astype(np.intp)
             rows = np.arange(len(ports))
             median = (ordered[rows, (filled - 1) // 2] + ordered[rows, filled // 2]) / 2
-            self.level[ports] = np.minimum(median, self.ceiling[ports])
+            self.level[ports] = np.clip(median, self.lowest[ports], self.ceiling[ports])
             self.celsius[ports] = celsius[ports]
             done = ports[~self.learning[ports]]
             highest = self.level[done] + self._rule.retrain_decades
             self.ceiling[done] = np.minimum(self.ceiling[done], highest)
 
-    def relearn(self, ports: Indices) -> None:
-        """Start again, with the old level in force meanwhile."""
+    def relearn(self, ports: Indices, healthy: Bools) -> None:
+        """Start again, with the old level in force meanwhile.
+
+        A `healthy` level falls only a little, or a return to it would look like drift.
+        """
         if ports.size:
+            first = ports[healthy & ~self.learning[ports] & (self.lowest[ports] == -np.inf)]
+            self.lowest[first] = self.level[first] - self._rule.clear_decades / 2
             self.buckets[ports] = np.nan
             self.filled[ports] = self.seconds[ports] = self.errors[ports] = self.bits[ports] = 0
 
@@ -83,4 +89,5 @@ class Baseline(PortArrays):
             moved = np.where(suspect, 0, np.clip(np.nan_to_num(rise), -most, most))
             self.level = np.maximum(self.level + moved, np.log10(self._rule.floor))
             self.ceiling += moved
+            self.lowest += moved
             self._aged_at = now

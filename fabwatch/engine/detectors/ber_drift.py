@@ -13,14 +13,15 @@ from fabwatch.engine.port_arrays import PortArrays, column
 from fabwatch.engine.readings import ErrorSample
 from fabwatch.engine.statistics import Persistence, copy_where, poisson_lower, smooth
 from fabwatch.engine.step import Step
-from fabwatch.model.arrays import Bools, Doubles, Floats, has_nan, which
+from fabwatch.model.arrays import Bools, Doubles, Floats, Indices, has_nan, which
 from fabwatch.model.finding import Finding, Harm, Kind, Severity
 from fabwatch.model.keeper import Keeper
 from fabwatch.model.rules import BerDriftRule, Rules
-from fabwatch.model.units import HOUR, MINUTE, duration_text, rounded
+from fabwatch.model.units import DAY, HOUR, MINUTE, duration_text, rounded
 
 _SMOOTHING = 2 * MINUTE
 _SPARSE_SAMPLES = 12
+_LASTING = 7 * DAY  # Longer than the weekly cycle of load and heat.
 _MOST_IN_A_MEDIAN = 4096
 _LARGE_FLEET = 100
 _MOST_WARMING = 25  # Degrees. Beyond this, heat is a fault and no excuse.
@@ -48,7 +49,7 @@ class _Receivers(PortArrays):
         self.baseline = Baseline(rule)
         self.risen = Persistence(rule.hold, rule.samples, rule.clear_hold)
         self.noticed = Persistence(rule.baseline_period, _SPARSE_SAMPLES, rule.clear_hold)
-        self._improved = Persistence(rule.relearn_after, _SPARSE_SAMPLES)
+        self._improved = Persistence(rule.relearn_after, _SPARSE_SAMPLES, rule.clear_hold)
         self.trends: dict[int, Trend] = {}
 
     def keep(self, keeper: Keeper) -> None:
@@ -60,7 +61,8 @@ class _Receivers(PortArrays):
             part.fit(len(step.wiring))
             part.forget(step.renewed)
         if (retrained := step.ledger.retrained).size:
-            self.baseline.relearn(retrained[~(self.risen.active | self.noticed.active)[retrained]])
+            calm = retrained[~(self.risen.active | self.noticed.active)[retrained]]
+            self.baseline.relearn(calm, self._was_healthy(step, calm))
         if sample:
             self._take(step, sample)
 
@@ -88,13 +90,24 @@ class _Receivers(PortArrays):
 
         self._judge(rise, judged, sample)
         self._improved.update(excess < -rule.rise_decades, judged, sample.span, sample.at)
-        improved = which(self._improved.active)
-        self._improved.forget(improved)
-        self.baseline.forget(improved)
+        if (better := which(self._improved.active)).size:
+            # A return to a healthy level is no drift, so that level stays the baseline for longer.
+            lasting = sample.at[better] - self._improved.since[better] >= _LASTING
+            adopted = (lasting | ~self._was_healthy(step, better)) & (
+                excess[better] < -rule.rise_decades
+            )
+            self._improved.forget(better[adopted])
+            self.baseline.forget(better[adopted])
         suspect = self.risen.credit > 0
         self.baseline.learn(steady & ~suspect, sample, celsius)
         self.baseline.age(step.now, self.rise, suspect | self.noticed.active)
         self._follow_suspects(steady, level, sample)
+
+    def _was_healthy(self, step: Step, ports: Indices) -> Bools:
+        """Whether the baseline is low enough for drift to warn before the BER reaches its limit."""
+        limit = np.log10(step.readings.limits("raw")[ports])
+        healthy: Bools = self.baseline.level[ports] + self._rule.rise_decades < limit
+        return healthy
 
     def _judge(self, rise: Floats, judged: Bools, sample: ErrorSample) -> None:
         rule = self._rule
@@ -189,7 +202,7 @@ class BerDriftDetector:
                 f"; it reaches the limit in {duration_text(left.low)} to {duration_text(left.high)}"
             )
         action = (
-            f"Between jobs, clean and reseat {wiring.cable_name(link)}, starting at"
+            f"Clean and reseat {wiring.cable_name(link)}, starting at"
             f" {wiring.place(port)}; replace it if the BER stays high."
         )
         return Finding(
