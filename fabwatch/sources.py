@@ -7,15 +7,18 @@ from dataclasses import replace
 from typing import Any, Protocol, TypeVar
 
 from fabwatch.collectors.base import Collector
+from fabwatch.collectors.budget import PortBudget
 from fabwatch.collectors.emulator import EmulatorCollector
 from fabwatch.collectors.runner import Runner
+from fabwatch.collectors.threads import BlockingReader
 from fabwatch.config import Config, named
 from fabwatch.files import load_routes, load_topology
 from fabwatch.model.batch import Batch
 from fabwatch.model.errors import SetupError
 from fabwatch.model.job import Job, Schedule
 from fabwatch.model.keeper import Keeper
-from fabwatch.model.snapshot import Absence, Inputs, SourceHealth
+from fabwatch.model.snapshot import Inputs
+from fabwatch.model.source_health import SourceHealth
 from fabwatch.model.topology import Port
 
 _Reading = TypeVar("_Reading")
@@ -47,14 +50,13 @@ class Sources:
         self.has_read = False
 
         taken: set[str] = set()
-        surroundings = replace(config.surroundings(clock), suspects=suspects)
+        surroundings = replace(config.surroundings(clock), suspects=suspects, plan=self._plan)
         collectors = [
             (x.build(name, surroundings), x) for name, x in named(config.collector, taken)
         ]
         self.collectors = [collector for collector, _ in collectors]
-        self._batches = [
-            self._run(x.source.name, x, x.batches, each.timeout) for x, each in collectors
-        ]
+        self._budgets: list[PortBudget] = []
+        self._batches = [self._collect(x, each.timeout) for x, each in collectors]
         self._schedulers = [
             self._run(name, source := each.build(clock), source.collect, each.timeout)
             for name, each in named(config.scheduler, taken)
@@ -95,7 +97,7 @@ class Sources:
             plan=self._plan,
             jobs=self._jobs,
             sources=tuple(runner.health for runner in self._runners),
-            jobs_stale=any(x.health.error and x.health.last_success for x in self._schedulers),
+            jobs_stale=any(not x.health.up for x in self._schedulers),
             unschedulable=self._unschedulable,
             paces=tuple(pace for runner in self._paces for new in runner.take() for pace in new),
             routes=self._routes,
@@ -105,13 +107,34 @@ class Sources:
         await asyncio.gather(*(runner.stop() for runner in self._runners))
         await asyncio.gather(*(source.close() for source in self._sources))
 
-    def _run(
-        self, name: str, source: _Source, read: Callable[[], Awaitable[_Reading]], timeout: float
-    ) -> Runner[_Reading]:
-        def absences() -> tuple[Absence, ...]:
-            return source.absences if isinstance(source, Collector) else ()
+    def _collect(self, collector: Collector, timeout: float) -> Runner[list[Batch]]:
+        budget, reader = PortBudget(self._budgets), BlockingReader()
 
-        runner = Runner(name, read, self._clock, timeout, lambda: source.note, absences)
+        async def read() -> list[Batch]:
+            batches, now = await collector.batches(), self._clock()
+            if budget.is_due(batches, now):
+                return await reader.call(lambda: budget.admit(batches, now))
+            return batches
+
+        def describe(health: SourceHealth) -> SourceHealth:
+            health = collector.describe(replace(health, warnings=(), note=None))
+            if warning := budget.warning:
+                note = "; ".join(filter(None, (health.note, "over the port budget")))
+                return replace(health, note=note, warnings=(*health.warnings, warning))
+            return health
+
+        return self._run(collector.source.name, collector, read, timeout, describe)
+
+    def _run(
+        self,
+        name: str,
+        source: _Source,
+        read: Callable[[], Awaitable[_Reading]],
+        timeout: float,
+        describe: Callable[[SourceHealth], SourceHealth] | None = None,
+    ) -> Runner[_Reading]:
+        describe = describe or (lambda health: replace(health, note=source.note))
+        runner = Runner(name, read, self._clock, timeout, describe)
         self._sources.append(source)
         self._runners.append(runner)
         return runner

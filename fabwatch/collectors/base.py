@@ -3,15 +3,15 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from fabwatch.model.batch import Batch, Source
 from fabwatch.model.keeper import Keeper
 from fabwatch.model.settings import Period, Settings
-from fabwatch.model.snapshot import Absence
-from fabwatch.model.topology import HostEntry, Port
+from fabwatch.model.source_health import Exclusion, SourceHealth
+from fabwatch.model.topology import HostEntry, Port, Topology
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,12 +24,13 @@ class Surroundings:
     host_pattern: re.Pattern[str] | None = None
     # The ends of links with an incident or on the watch list, the most urgent first.
     suspects: Callable[[], Sequence[Port]] = tuple
+    plan: Topology | None = None  # The cabling that there should be.
 
 
 class Collector(ABC):
     source: Source
     note: str | None = None  # How it reads its source, where that is worth saying.
-    absences: tuple[Absence, ...] = ()
+    exclusion = Exclusion()
 
     @abstractmethod
     async def collect(self) -> Batch | list[Batch]:
@@ -38,6 +39,11 @@ class Collector(ABC):
     async def batches(self) -> list[Batch]:
         read = await self.collect()
         return read if isinstance(read, list) else [read]
+
+    def describe(self, health: SourceHealth) -> SourceHealth:
+        """Add what only the collector knows to its health. It is called after every sweep."""
+        is_set = self.exclusion.names or self.exclusion.devices
+        return replace(health, note=self.note, exclusions=(self.exclusion,) if is_set else ())
 
     def expect_one_sweep(self) -> None:  # noqa: B027
         """From now on, wait a while for what would otherwise join the next sweep."""

@@ -1,6 +1,8 @@
 """This host's Ethernet ports, from `ethtool` and sysfs, with their modules and cabling."""
 
 import asyncio
+import re
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -18,11 +20,14 @@ from fabwatch.model.batch import Batch, Row, Source
 from fabwatch.model.catalogue import FEC_BINS, RDMA, Spelling
 from fabwatch.model.errors import ParseError, SourceError
 from fabwatch.model.settings import ConfigPath, Period
+from fabwatch.model.source_health import Exclusion
 from fabwatch.model.topology import Node, Port, Role, Topology, adapter_port_name
 
 ROOT = Path("/sys/class/net")
 _RANK = 0  # It reads the physical port, where sysfs sees only RDMA traffic.
 _ETHERNET = "1"
+_REPRESENTOR = re.compile(r"(c\d+)?pf\d")  # Its phys_port_name. The uplink's is like `p0`.
+_NETDEV = "gid_attrs/ndevs/0"  # Under an RDMA port.
 _AT_ONCE = 4
 _SECONDS = 10
 _RDMA_FILES = tuple(name for names in RDMA.values() for name in names)
@@ -48,6 +53,15 @@ class _Interface(NamedTuple):
     rdma_counters: dict[str, int]  # ECN and CNP, which `ethtool -S` does not show.
 
 
+class _RdmaPort(NamedTuple):
+    device: Path
+    number: int
+
+    @property
+    def name(self) -> str:
+        return adapter_port_name(self.device.name, self.number)
+
+
 class EthtoolCollector(Collector):
     def __init__(self, name: str, settings: EthtoolSettings, surroundings: Surroundings) -> None:
         self.source = Source(name, _RANK)
@@ -60,6 +74,9 @@ class EthtoolCollector(Collector):
         self._slots = asyncio.Semaphore(_AT_ONCE)
         self._has_statistics: set[str] = set()
         self._is_only_sweep = False
+        self._numbers: dict[tuple[str, str], int] = {}  # By interface and RDMA device.
+        self._unmapped: set[str] = set()  # Physical interfaces that have gone by their own names.
+        self.exclusion = Exclusion.on_host(self._host, settings.exclude)
 
     async def collect(self) -> Batch:
         tool = commands.find_tool("ethtool", "ethtool")
@@ -115,7 +132,49 @@ class EthtoolCollector(Collector):
     def _read_states(self) -> dict[str, _Interface]:
         settings = self._settings
         folders = find_interfaces(settings.root, settings.interfaces, settings.exclude)
-        return {folder.name: _read_interface(self._host, folder) for folder in folders}
+        representors = {folder.name for folder in folders if _is_representor(folder)}
+        found = {x: self._rdma_port(x, representors) for x in folders}
+        claims = Counter(rdma.name for rdma in found.values() if rdma)
+        # Of two rows for one port the last would win, and hide the other's faults.
+        interfaces = {
+            x.name: _read_interface(
+                self._host, x, rdma if rdma and claims[rdma.name] == 1 else None
+            )
+            for x, rdma in found.items()
+        }
+        self._note_left_out(interfaces)
+        return interfaces
+
+    def _rdma_port(self, folder: Path, representors: set[str]) -> _RdmaPort | None:
+        if len(devices := _rdma_devices(folder)) != 1 or folder.name in representors:
+            return None
+        device, key = devices[0], (folder.name, devices[0].name)
+        siblings = {x.name for x in folder.glob("device/net/*")} - representors
+        if len(siblings) <= 1:
+            return _RdmaPort(device, 1)
+        ports = [x for x in device.glob("ports/*") if x.name.isdecimal()]
+        # It is remembered, since a port's table of GIDs can be empty while it is down.
+        for port in () if key in self._numbers else ports:
+            if read_files(port, (_NETDEV,)).get(_NETDEV, "").strip() == folder.name:
+                self._numbers[key] = int(port.name)
+                break
+        if key in self._numbers:
+            return _RdmaPort(device, self._numbers[key])
+        index = read_files(folder, ("dev_port",)).get("dev_port", "0").strip()
+        fits = index.isdecimal() and len(siblings) <= len(ports)
+        return _RdmaPort(device, int(index) + 1) if fits else None
+
+    def _note_left_out(self, interfaces: dict[str, _Interface]) -> None:
+        """A port that is left out, or has taken its RDMA device's name, has not vanished."""
+        read = {each.port.port for each in interfaces.values()}
+        folders = [x for x in self._settings.root.glob("*") if _is_physical(x)]
+        self._unmapped |= read & {folder.name for folder in folders}
+        names = self._unmapped & interfaces.keys()
+        for folder in folders if self._settings.exclude or self._settings.interfaces else ():
+            if folder.name not in interfaces:
+                names |= {folder.name, *(device.name for device in _rdma_devices(folder))}
+        names -= {name.partition("/")[0] for name in read}
+        self.exclusion = Exclusion.on_host(self._host, (*self._settings.exclude, *sorted(names)))
 
 
 def _add_fec(row: Row, counts: dict[str, int]) -> None:
@@ -140,10 +199,17 @@ def find_interfaces(
     if patterns:
         return [folder for folder in folders if matches(folder.name, patterns)]
     folders = [x for x in folders if read_files(x, ("type",)).get("type", "").strip() == _ETHERNET]
-    physical = [
-        x for x in folders if (x / "device").exists() and not (x / "device/physfn").exists()
-    ]
-    return physical or folders
+    return [x for x in folders if _is_physical(x) and not _is_representor(x)] or folders
+
+
+def _is_physical(folder: Path) -> bool:
+    return (folder / "device").exists() and not (folder / "device/physfn").exists()
+
+
+def _is_representor(folder: Path) -> bool:
+    """In switchdev mode, each virtual function has a stand-in on the physical port's device."""
+    name = read_files(folder, ("phys_port_name",)).get("phys_port_name", "")
+    return bool(_REPRESENTOR.match(name))
 
 
 def _rdma_devices(folder: Path) -> list[Path]:
@@ -153,18 +219,11 @@ def _rdma_devices(folder: Path) -> list[Path]:
         return []
 
 
-def _read_interface(host: str, folder: Path) -> _Interface:
+def _read_interface(host: str, folder: Path, rdma: _RdmaPort | None) -> _Interface:
     """It goes by its RDMA device, which is what sysfs and the cabling plan call the port."""
-    state, devices = read_files(folder, STATE_FILES), _rdma_devices(folder)
-    index = read_files(folder, ("dev_port",)).get("dev_port", "0").strip()
-    siblings = len(list(folder.glob("device/net/*")))
-    if (
-        len(devices) != 1
-        or not index.isdecimal()
-        or siblings > len(list(devices[0].glob("ports/*")))
-    ):
+    state = read_files(folder, STATE_FILES)
+    if not rdma:
         return _Interface(Port(host, folder.name), state, {})
-    number = int(index) + 1 if siblings > 1 else 1
-    texts = read_files(devices[0] / f"ports/{number}/hw_counters", _RDMA_FILES)
+    texts = read_files(rdma.device / f"ports/{rdma.number}/hw_counters", _RDMA_FILES)
     counters = {name: int(text) for name, text in texts.items() if text.strip().isdecimal()}
-    return _Interface(Port(host, adapter_port_name(devices[0].name, number)), state, counters)
+    return _Interface(Port(host, rdma.name), state, counters)

@@ -2,7 +2,8 @@
 
 import os
 import ssl
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from contextlib import aclosing, asynccontextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -10,9 +11,12 @@ import aiohttp
 from pydantic import AfterValidator
 from yarl import URL
 
+from fabwatch.collectors.budget import ANSWERS
 from fabwatch.model.errors import SourceError
+from fabwatch_exporters.secret import file_text, variable_text
 
 MOST_BYTES = 1 << 30
+_MAX_REFUSAL_BYTES = 1 << 20
 _HINTS = {401: ": check the token", 403: ": check what the token may read"}
 
 
@@ -43,9 +47,12 @@ def read_token(file: Path | None, variable: str | None = None, what: str = "toke
         try:
             token, origin = file.read_text("utf-8-sig", "replace").strip(), str(file)
         except OSError as error:
-            raise SourceError(f"cannot read the {what} in {file}: {error.strerror}") from None
+            raise SourceError(
+                f"cannot read the {what} in {file_text(file)}: {error.strerror}"
+            ) from None
     elif variable:
-        token, origin = os.environ.get(variable, "").strip(), f"the variable {variable}"
+        key = "m_key_env" if what == "key" else f"{what}_env"
+        token, origin = os.environ.get(variable, "").strip(), variable_text(variable, key)
     else:
         return None
     if not (token and token.isascii() and token.isprintable()):
@@ -78,8 +85,17 @@ class HttpClient:
         headers: Mapping[str, str] | None = None,
     ) -> bytes:
         """The body, unzipped. `token` is sent as a bearer token."""
-        pieces = self.stream(url, params=params, token=token, headers=headers)
-        return b"".join([piece async for piece in pieces])
+        async with self.hold(self.stream(url, params=params, token=token, headers=headers)) as body:
+            return body
+
+    @asynccontextmanager
+    async def hold(self, pieces: AsyncGenerator[bytes, None]) -> AsyncIterator[bytes]:
+        """The whole of a `stream`, which counts against all sources' budget within the block."""
+        with ANSWERS.hold() as answer:
+            async with aclosing(pieces):
+                async for piece in pieces:
+                    answer.add(piece)
+            yield answer.take()
 
     async def stream(
         self,
@@ -108,6 +124,8 @@ class HttpClient:
                         yield piece
                     else:
                         refusal.append(piece)
+                        if size > _MAX_REFUSAL_BYTES:
+                            break
         except TimeoutError:
             raise SourceError(f"no answer from {self._server} in {self._timeout:g} s") from None
         except (aiohttp.ClientError, ValueError) as error:

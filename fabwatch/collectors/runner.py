@@ -9,12 +9,13 @@ from typing import Generic, TypeVar
 
 from fabwatch.collectors.tasks import cancel
 from fabwatch.model.errors import FabwatchError, SourceError
-from fabwatch.model.snapshot import Absence, SourceHealth
+from fabwatch.model.source_health import SourceHealth
 
 _Reading = TypeVar("_Reading")
 
 _FAILURES_BEFORE_BACKOFF = 3
 _MOST_TICKS_SKIPPED = 6
+_TICKS_BEFORE_STALLED = 2
 
 log = logging.getLogger(__name__)
 
@@ -26,24 +27,28 @@ class Runner(Generic[_Reading]):
         read: Callable[[], Awaitable[_Reading]],
         clock: Callable[[], float],
         timeout: float,
-        note: Callable[[], str | None] = lambda: None,
-        absences: Callable[[], tuple[Absence, ...]] = tuple,
+        describe: Callable[[SourceHealth], SourceHealth] = lambda health: health,
     ) -> None:
-        self._read, self._clock, self._timeout, self._note = read, clock, timeout, note
-        self._absences = absences
+        self._read, self._clock, self._timeout, self._describe = read, clock, timeout, describe
+        self._began = self._longest = 0.0  # The running sweep's start; the slowest that worked.
+        self._overrun = 0  # Ticks since that start.
         self._readings: list[_Reading] = []
         self._failures = self._rest = 0
         self.task: asyncio.Task[None] | None = None
         self.failure: FabwatchError | None = None
-        self.health = SourceHealth(name, clock())
+        self.health = describe(SourceHealth(name, clock()))
 
     def tick(self) -> None:
         """Start a sweep. One that would overlap the last is skipped and counted, never queued."""
         if self.task and not self.task.done():
-            self.health = replace(self.health, skipped=self.health.skipped + 1)
+            self._overrun += 1
+            self.health = replace(
+                self.health, skipped=self.health.skipped + 1, stalled=self._is_stalled()
+            )
         elif self._rest:
             self._rest -= 1
         else:
+            self._began, self._overrun = time.monotonic(), 0
             self.task = asyncio.create_task(self._sweep())
 
     def take(self) -> list[_Reading]:
@@ -53,17 +58,25 @@ class Runner(Generic[_Reading]):
     async def stop(self) -> None:
         await cancel(self.task)
 
+    def _is_stalled(self) -> bool:
+        """A source that is always slow is not stalled, nor one whose usual pace is unknown."""
+        return (
+            self.health.last_success is not None
+            and self._overrun >= _TICKS_BEFORE_STALLED
+            and time.monotonic() - self._began > 2 * self._longest
+        )
+
     async def _sweep(self) -> None:
-        began = time.monotonic()
         self.failure = await self._attempt()
-        before = self.health
+        before, took = self.health, time.monotonic() - self._began
+        if not self.failure:
+            self._longest = max(self._longest, took)
         self.health = replace(
-            before,
+            self._describe(before),
             last_success=before.last_success if self.failure else self._clock(),
             error=str(self.failure) if self.failure else None,
-            note=self._note(),
-            absences=self._absences(),
-            duration=before.duration if self.failure else time.monotonic() - began,
+            stalled=False,
+            duration=before.duration if self.failure else took,
             sweeps=before.sweeps + 1,
             failures=before.failures + bool(self.failure),
         )

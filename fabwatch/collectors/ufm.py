@@ -11,12 +11,14 @@ import numpy as np
 from yarl import URL
 
 from fabwatch.collectors.base import Collector, Surroundings
+from fabwatch.collectors.clocks import SourceClock, wrong_clock
 from fabwatch.collectors.http import HttpClient, HttpUrl, read_token
 from fabwatch.collectors.infiniband.fabric import NamingSettings
 from fabwatch.collectors.threads import BlockingReader
 from fabwatch.model.batch import MISSING, Batch, Source
 from fabwatch.model.errors import ParseError, SourceError
 from fabwatch.model.settings import ConfigPath, Period
+from fabwatch.model.source_health import SourceHealth
 from fabwatch.model.topology import Port
 from fabwatch.model.units import HOUR, MINUTE, duration_text, plural
 
@@ -28,7 +30,7 @@ _RANK = 3  # Its samples can be minutes old.
 _SERVER = "UFM Telemetry"
 _DEFAULT_PATH = "/csv/xcset/low_freq_debug"
 _MOST_BYTES = 16 << 30
-_MOST_AHEAD, _MOST_BEHIND = 20, HOUR  # Seconds, of the newest sample.
+_MOST_BEHIND = HOUR  # Seconds, of the newest sample.
 
 
 class UfmSettings(NamingSettings):
@@ -56,6 +58,7 @@ class UfmCollector(Collector):
         self._fabric: Fabric | None = None
         self._ports: tuple[Port, ...] = ()
         self._read_at = -math.inf
+        self._own_clock = SourceClock()
 
     async def collect(self) -> Batch:
         began = self._clock()
@@ -64,7 +67,8 @@ class UfmCollector(Collector):
         try:
             telemetry = await self._download()
             batch = await self._thread.call(partial(self._batch, telemetry))
-            self._check_time(float(np.max(batch.time)))
+            batch = self._own_clock.redate(batch, self._clock())
+            self._check_age(float(np.max(batch.time)))
         except BaseException as error:
             if self._fabric:
                 self._fabric.repeat_details()
@@ -73,9 +77,16 @@ class UfmCollector(Collector):
             raise
         self._ports, self._read_at = batch.ports, began
         self.note = _describe(batch, telemetry.skipped)
+        if self._own_clock.trouble.since(self._clock()):
+            self.note += f"; {_SERVER}'s clock is {self._own_clock.error}; check NTP"
         # Printed ratios are averages since the last clear, in which an old burst never ends.
         dropped = {"effective_ber", "raw_ber" if "corrected_bits" in batch.counters else ""}
         return replace(batch, gauges={x: v for x, v in batch.gauges.items() if x not in dropped})
+
+    def describe(self, health: SourceHealth) -> SourceHealth:
+        since = self._own_clock.trouble.since(self._clock())
+        warnings = (wrong_clock([_SERVER], since, self._own_clock.error),) if since else ()
+        return replace(super().describe(health), warnings=warnings)
 
     async def close(self) -> None:
         await self._client.close()
@@ -101,12 +112,8 @@ class UfmCollector(Collector):
         self._fabric = self._fabric or Fabric(self._namer)
         return self._fabric.batch(self.source, telemetry)
 
-    def _check_time(self, newest: float) -> None:
-        """A sample from the future would shut out the true ones of every other source."""
-        age = self._clock() - newest
-        if age < -_MOST_AHEAD:
-            raise SourceError(f"{_SERVER}'s clock is {duration_text(-age)} ahead; check NTP")
-        if age > _MOST_BEHIND:
+    def _check_age(self, newest: float) -> None:
+        if (age := self._clock() - newest) > _MOST_BEHIND:
             raise SourceError(
                 f"{_SERVER}'s newest sample is {duration_text(age)} old; is it still collecting?"
             )

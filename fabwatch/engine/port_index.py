@@ -21,6 +21,11 @@ _ADAPTER_NAME = re.compile(
 )
 
 
+def is_adapter(port: Port) -> bool:
+    """Whether it is named as a host's adapters and GPUs are."""
+    return bool(_ADAPTER_NAME.match(port.port))
+
+
 def ports_at(selection: Selection, rows: Indices) -> Indices:
     return selection.start + rows if isinstance(selection, slice) else selection[rows]
 
@@ -234,7 +239,7 @@ class PortIndex:
 
     def _nodes(self) -> dict[str, Node]:
         nodes = {port.node: Node(port.node) for port in self._ports}
-        hosts = {port.node for port in self._ports if _ADAPTER_NAME.match(port.port)}
+        hosts = {port.node for port in self._ports if is_adapter(port)}
         for name in (hosts | self._job_hosts) & nodes.keys():
             nodes[name] = Node(name, Role.HOST)
         for topology in filter(None, (*self._discovered.values(), self._plan)):

@@ -6,11 +6,13 @@ from functools import cached_property
 import numpy as np
 
 from fabwatch.engine.changes import Changes
+from fabwatch.engine.exclusions import Exclusions
 from fabwatch.engine.gauges import GaugeTrack
 from fabwatch.engine.increments import GAP_INTERVALS, Change, CounterTrack
 from fabwatch.engine.inventory import Inventory
 from fabwatch.engine.port_arrays import PortArrays, column
 from fabwatch.engine.port_index import Selection, ports_at
+from fabwatch.engine.presence import Presence
 from fabwatch.engine.statistics import copy_where
 from fabwatch.engine.sweeps import Sweep, Sweeps
 from fabwatch.model.arrays import (
@@ -18,12 +20,14 @@ from fabwatch.model.arrays import (
     Floats,
     Indices,
     anywhere,
+    grown,
     smallest,
     which,
 )
 from fabwatch.model.batch import Batch, Source
 from fabwatch.model.keeper import Keeper
 from fabwatch.model.rules import Rules
+from fabwatch.model.source_health import SourceHealth
 from fabwatch.model.wiring import Wiring
 
 ONLY_WHILE_UP = frozenset({"speed_gbps", "max_speed_gbps", "lanes"})
@@ -46,7 +50,8 @@ class Samples(PortArrays):
         self._sources: dict[Source, int] = {}
         self._unknown: Floats = np.zeros(0, np.float32)
         self._sweeps, self._states = Sweeps(), Changes()
-        self.inventory = Inventory()
+        self._exclusions = Exclusions()
+        self.inventory, self.presence = Inventory(), Presence()
         self.counters: dict[str, CounterTrack] = {}
         self.gauges: dict[str, GaugeTrack] = {}
 
@@ -79,10 +84,34 @@ class Samples(PortArrays):
             self._take_gauges(batch, rows, sweep)
         self.inventory.take(batches)
 
+    def exclude(self, sources: Sequence[SourceHealth]) -> None:
+        """Apply the sources' `exclude` lists. Call it after `take`."""
+        self._exclusions.update(self.wiring, sources, self.read_by)
+
+    def read_by(self, ports: Indices, collectors: Sequence[str]) -> Bools:
+        """Whether one of these gave the ports' last counters. `mqtt` gives `mqtt/sysfs/2`."""
+        starts = tuple(f"{name}/" for name in collectors)
+        theirs = [x for source, x in self._sources.items() if f"{source.name}/".startswith(starts)]
+        return np.isin(self.presence.reader[ports], theirs)
+
+    @property
+    def excluded(self) -> Bools:
+        """The ports that their sources were told not to read."""
+        return grown(self._exclusions.excluded, self.size, False)
+
+    @property
+    def ignored(self) -> Bools:
+        """Both ends of the links that raise nothing, such as those of an excluded host."""
+        return grown(self._exclusions.ignored, self.size, False)
+
+    def are_ignored(self, ports: Sequence[int]) -> bool:
+        return self._exclusions.in_use and bool(ports) and bool(self.ignored[list(ports)].all())
+
     def fit(self, ports: int) -> None:
         if ports != len(self._unknown):
             self._unknown = np.full(ports, np.nan, np.float32)
             self._unknown.flags.writeable = False
+        self.presence.fit(ports)
         super().fit(ports)
 
     def erase(self, ports: Indices) -> None:
@@ -122,7 +151,7 @@ class Samples(PortArrays):
         """True only if `is_watched` holds for every port, and much quicker."""
         downs = self.counters.get("link_downs")
         on_time = now - smallest(self.heard) <= GAP_INTERVALS * self._interval
-        return on_time and not (downs and anywhere(downs.saturated))
+        return on_time and not (anywhere(self.ignored) or (downs and anywhere(downs.saturated)))
 
     def is_watched(self, ports: Indices, now: float) -> Bools:
         """Whether these ports are being read, with a count of downs that has not stuck."""
@@ -134,7 +163,7 @@ class Samples(PortArrays):
             watched &= ~downs.saturated[ports]
         if up := self.gauges.get("up"):  # A log of events is silent until something changes.
             watched |= (heard == -np.inf) & (up.at[ports] > -np.inf)
-        return watched
+        return watched & ~self.ignored[ports]
 
     def was_silent(self, port: int) -> bool:
         """Whether the port's last reset came after missed samples, as it does in a reboot."""
@@ -176,6 +205,8 @@ class Samples(PortArrays):
         copy_where(every, batch.time - heard, later)
         copy_where(heard, batch.time, later)
         self.heard_every[rows], self.heard[rows] = every, heard
+        spacing = self.heard_every, self._interval
+        self.presence.take(self.wiring, batch, rows, source, answered, *spacing)
 
     def _take_gauges(self, batch: Batch, rows: Selection, sweep: Sweep | None) -> None:
         for name, values in batch.gauges.items():

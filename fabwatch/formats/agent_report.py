@@ -33,6 +33,7 @@ _Text = Annotated[str, Field(max_length=LONGEST_TEXT)]
 _Whole = Annotated[int, Field(ge=0, lt=2**64)]
 _Time = Annotated[float, Field(gt=-_LATEST, lt=_LATEST)]
 _Size = Annotated[float, Field(gt=0, lt=_LATEST)]
+_Patterns = tuple[_Text, ...]
 _Port = tuple[_Text, _Text, _Whole | None, _Whole | None, _Text | None]
 
 
@@ -62,6 +63,8 @@ class Head(_Json):
     # Each collector: its name, when it last worked or else started, and why it fails.
     health: tuple[tuple[_Text, _Time, _Text | None], ...] = Field((), max_length=MOST_READINGS)
     farewell: Literal["goodbye", "will"] | None = None
+    # What its collectors leave out: patterns for names, and for devices of its own nodes.
+    exclude: tuple[tuple[_Patterns, _Patterns], ...] = Field((), max_length=MOST_READINGS)
 
 
 class _Module(_Json):

@@ -95,7 +95,9 @@ class SourceHealth:
 
     @property
     def state(self) -> SourceState:
-        if self.error or self.stalled or (self.targets and self.failing == self.targets):
+        some_report = any(absence.collector for absence in self.absences)
+        all_fail = self.targets and self.failing == self.targets and not some_report
+        if self.error or self.stalled or all_fail:
             return SourceState.FAILING
         if self.last_success is None:
             return SourceState.STARTING

@@ -9,6 +9,7 @@ import pytest
 from fabwatch.collectors.agents.fleet import Fleet, Message
 from fabwatch.formats.agent_report import MOST_BYTES, Head, encode, pack
 from fabwatch.model.batch import Batch, Source
+from fabwatch.model.source_health import SourceHealth
 from fabwatch.model.topology import Details, Link, Module, Port, Topology
 from tests.support.agents import INTERVAL, Host, Judge
 from tests.support.rig import START
@@ -51,8 +52,10 @@ class Site(Judge):
             self.now += INTERVAL
             messages = [*(host.report(self.now) for host in self.hosts), *extra]
             self.batches = self.fleet.gather(x._replace(arrived=self.now) for x in messages)
-            self.note, self.absences = self.fleet.roll_call(self.now, self.audible_from)
-            self.step(self.batches, self.absences)
+            called = self.fleet.roll_call(self.now, self.audible_from)
+            self.note, self.absences = called.note, called.absences
+            self.health = SourceHealth("mqtt", self.started_at, self.now, **called._asdict())
+            self.judge(self.batches, self.health)
         return self
 
     def total(self, name, port=0):
@@ -75,7 +78,7 @@ def test_counters_stay_exact_and_keep_each_agents_unit_and_ceiling():
     site.hosts[2].unit, site.hosts[2].downs[0] = 1, 255
     site.run(2)
     assert (site.total("tx_bytes"), site.total("tx_bytes", 16)) == (12_000, 1000)
-    assert site.incidents("source_down")[0].lead.summary.endswith("1 port: h2:mlx5_0")
+    assert site.incidents("source_down")[0].lead.summary.endswith("losses of link on h2:mlx5_0")
 
 
 def test_new_cabling_and_modules_reach_the_engine_and_unknown_values_do_not():

@@ -70,10 +70,9 @@ async def test_samples_that_repeat_between_refreshes_still_show_a_drift(ufm):
         ({"body": table()}, "no row"),
         ({"body": b"x" * (2 << 20) + b"\n"}, "expected a header"),
         ({"cut_off": True}, "cannot read from UFM Telemetry"),
-        ({"body": table(*cable(NOW + 600, Cable_SN="S1"))}, "10 min ahead"),
         ({"body": table(row(LEAF, 33, at=NOW - 10800))}, "3 h old"),
     ],
-    ids=["metrics", "nothing", "no rows", "one long line", "cut off", "ahead", "stalled"],
+    ids=["metrics", "nothing", "no rows", "one long line", "cut off", "stalled"],
 )
 async def test_a_bad_reply_is_an_error_and_loses_nothing(ufm, fault, message):
     good = dict(vars(ufm))

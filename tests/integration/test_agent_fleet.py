@@ -32,15 +32,12 @@ class Site(Judge):
         settings = AgentsSettings(**broker.keys, **keys)
         self.collector = settings.build("mqtt", Surroundings(self.clock, BRISK))
         self.runner = Runner(
-            "mqtt", self.collector.batches, self.clock, PATIENCE, self.note, self.absences
+            "mqtt", self.collector.batches, self.clock, PATIENCE, self.collector.describe
         )
         self.broker, self.agents = broker, {}
 
     def clock(self):
         return self.now
-
-    def absences(self):
-        return self.collector.absences
 
     def note(self):
         return self.collector.note

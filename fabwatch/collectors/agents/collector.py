@@ -2,18 +2,19 @@
 
 import asyncio
 from collections import deque
+from dataclasses import replace
 from typing import Literal
 
 from pydantic import Field
 
-from fabwatch.collectors.agents.fleet import Fleet, Message
+from fabwatch.collectors.agents.fleet import Fleet, Message, RollCall
 from fabwatch.collectors.base import Collector, CollectorSettings, Surroundings
 from fabwatch.collectors.tasks import cancel
 from fabwatch.collectors.threads import BlockingReader
 from fabwatch.formats.agent_report import MOST_BYTES
 from fabwatch.model.batch import Batch, Source
 from fabwatch.model.errors import SourceError
-from fabwatch.model.snapshot import Absence
+from fabwatch.model.source_health import SourceHealth
 from fabwatch.model.units import MINUTE
 from fabwatch.mqtt.connection import BrokerError, Connection, keep_connected, longest_wait
 from fabwatch.mqtt.settings import AGENTS_TOPIC, BrokerSettings, TopicFilter
@@ -45,6 +46,7 @@ class AgentsCollector(Collector):
         self._has_tried = asyncio.Event()
         self._failure: str | None = None
         self._subscribed_at = 0.0
+        self._roll_call: RollCall | None = None
 
     async def collect(self) -> list[Batch]:
         self._listen()
@@ -55,15 +57,19 @@ class AgentsCollector(Collector):
         dropped, self._dropped = self._dropped, {}
         now, audible_from = self._clock(), self._subscribed_at + longest_wait(self._interval)
 
-        def gather() -> tuple[list[Batch], str, tuple[Absence, ...]]:
+        def gather() -> tuple[list[Batch], RollCall]:
             self._fleet.ignored.update(dropped)
-            return self._fleet.gather(messages), *self._fleet.roll_call(now, audible_from)
+            return self._fleet.gather(messages), self._fleet.roll_call(now, audible_from)
 
-        batches, self.note, self.absences = await self._reader.call(gather)
+        batches, self._roll_call = await self._reader.call(gather)
+        self.note = self._roll_call.note
         if not self._fleet and now - self._subscribed_at > _WAIT_FOR_AGENTS:
             topics = ", ".join(self._settings.topics)
             raise SourceError(f"no agent publishes to {topics}: check topics and access rules")
         return batches or [Batch(self.source, (), now)]
+
+    def describe(self, health: SourceHealth) -> SourceHealth:
+        return replace(health, **self._roll_call._asdict()) if self._roll_call else health
 
     async def close(self) -> None:
         await cancel(self._listener)

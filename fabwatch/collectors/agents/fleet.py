@@ -8,14 +8,15 @@ from urllib.parse import unquote
 
 from fabwatch.collectors.agents.member import Member
 from fabwatch.collectors.agents.table import Table
+from fabwatch.collectors.budget import MAX_PORTS, MAX_PORTS_PER_NODE
+from fabwatch.collectors.clocks import wrong_clock
 from fabwatch.formats.agent_report import NewerVersionError, OversizedError, Reading, decode
 from fabwatch.model.batch import Batch, Source
 from fabwatch.model.errors import ParseError
-from fabwatch.model.snapshot import Absence
+from fabwatch.model.source_health import Absence, Exclusion, SourceWarning
 from fabwatch.model.units import DAY, plural, printable, some
 
 _MOST_AGENTS = 100_000
-_MOST_PORTS = 4_000_000
 _MOST_TABLES = 64
 _TOO_MANY = "beyond this daemon's limits"
 
@@ -24,6 +25,17 @@ class Message(NamedTuple):
     topic: str
     payload: bytes
     arrived: float
+
+
+class RollCall(NamedTuple):
+    """The fields of a `SourceHealth` that come from the agents."""
+
+    note: str
+    absences: tuple[Absence, ...]
+    targets: int
+    failing: int
+    warnings: tuple[SourceWarning, ...]
+    exclusions: tuple[Exclusion, ...]
 
 
 class Fleet:
@@ -51,23 +63,26 @@ class Fleet:
                 newcomers.add(message.topic)
         return [batch for _, table in sorted(self._tables.items()) for batch in table.take()]
 
-    def roll_call(self, now: float, audible_from: float) -> tuple[str, tuple[Absence, ...]]:
-        """A note for people, and the absences for the engine."""
+    def roll_call(self, now: float, audible_from: float) -> RollCall:
         members = {topic: x for topic, x in self._members.items() if now - x.heard < DAY}
         self._members = members
         absences = tuple(x for each in members.values() for x in each.absences(now, audible_from))
+        skewed = {x.name: since for x in members.values() if (since := x.clock_trouble.since(now))}
         groups = {
             "silent": [x.agent for x in absences if not (x.announced or x.collector)],
             "stopped": [x.agent for x in absences if x.announced],
             "failing": [f"{x.collector} on {x.agent}" for x in absences if x.collector],
-            "clock-skewed": [x.name for x in members.values() if x.is_skewed],
+            "clock-skewed": list(skewed),
         }
         said = [plural(len(members), "agent") if members else "no agent has published yet"]
         said += [f"{len(x):,} {word} ({some(sorted(x), 3)})" for word, x in groups.items() if x]
         if self.ignored:
             counts = ", ".join(f"{count:,} {why}" for why, count in sorted(self.ignored.items()))
             said.append(f"messages ignored: {counts}{self._last_unreadable}")
-        return "; ".join(said), absences
+        failing = len({absence.agent for absence in absences})
+        warnings = (wrong_clock(sorted(skewed), min(skewed.values())),) if skewed else ()
+        exclusions = _exclusions(members.values())
+        return RollCall("; ".join(said), absences, len(members), failing, warnings, exclusions)
 
     def _read(self, message: Message) -> bool:
         """Return whether it held its agent's first samples."""
@@ -106,9 +121,12 @@ class Fleet:
         new = [reading.layout for reading in readings if reading.layout not in placed]
         if not new:
             return True
+        listed = sum(len(reading.layout.ports) for reading in readings)
+        if member and member.rows > listed + MAX_PORTS_PER_NODE:  # Its names keep changing.
+            return False
         tables = self._tables.keys() | {(layout.rank, layout.kind) for layout in new}
         ports = sum(map(len, self._tables.values())) + sum(len(layout.ports) for layout in new)
-        return len(tables) <= _MOST_TABLES and ports <= _MOST_PORTS
+        return len(tables) <= _MOST_TABLES and ports <= MAX_PORTS
 
     def _put(self, member: Member, reading: Reading) -> None:
         layout = reading.layout
@@ -119,6 +137,19 @@ class Fleet:
                 self._tables[key] = Table(
                     Source(f"{self._name}/{layout.kind}/{layout.rank}", layout.rank)
                 )
-            place = member.places[layout.source] = self._tables[key].place(member.number, layout)
+            table, before = self._tables[key], len(self._tables[key])
+            place = member.places[layout.source] = table.place(member.number, layout)
+            member.rows += len(table) - before
             member.nodes |= {port.node for port in layout.ports}
-        place.table.put(place, reading, member.number, member.head.run, member.offset)
+        place.table.put(
+            place, member.redate(reading), member.number, member.head.run, member.offset
+        )
+
+
+def _exclusions(members: Iterable[Member]) -> tuple[Exclusion, ...]:
+    """One for each set of patterns, with the nodes of all the agents that have it."""
+    nodes: dict[tuple[tuple[str, ...], tuple[str, ...]], set[str]] = {}
+    for member in members:
+        for patterns in member.head.exclude:
+            nodes.setdefault(patterns, set()).update(member.nodes)
+    return tuple(Exclusion(*patterns, frozenset(each)) for patterns, each in nodes.items())

@@ -3,9 +3,13 @@
 from collections import deque
 from collections.abc import Iterator
 
+import numpy as np
+
 from fabwatch.collectors.agents.table import Place
-from fabwatch.formats.agent_report import Head
-from fabwatch.model.snapshot import Absence
+from fabwatch.collectors.clocks import ClockTrouble
+from fabwatch.formats.agent_report import Head, Reading
+from fabwatch.model.arrays import largest
+from fabwatch.model.source_health import Absence
 from fabwatch.model.units import printable
 
 _DELAYS_KEPT = 6
@@ -23,10 +27,20 @@ class Member:
         self.offset = arrived - head.sent  # From its clock to ours.
         self._delays = deque([self.offset], _DELAYS_KEPT)
         self._farewell = head.farewell
+        self.rows = 0  # That its ports have taken in the tables, those it has dropped included.
+        self.clock_trouble = ClockTrouble()
+        self._check_clock()
 
-    @property
-    def is_skewed(self) -> bool:
-        return abs(self.head.wall - self.head.sent - self.offset) > _SKEW
+    def redate(self, reading: Reading) -> Reading:
+        """No sample is later than its report. One that was would shut out all until then."""
+        ahead = largest(reading.time) - self.head.sent
+        if ahead > _SKEW:
+            self.clock_trouble.note(self.heard)
+        return (
+            reading._replace(time=np.minimum(reading.time, self.head.sent))
+            if ahead > 0
+            else reading
+        )
 
     def refusal(self, head: Head, arrived: float) -> str | None:
         """Why a report is no news, if it is none."""
@@ -50,6 +64,7 @@ class Member:
         if abs(min(self._delays) - self.offset) > head.interval / 20:
             self.offset = min(self._delays)
         self.head, self.heard, self._farewell = head, arrived, head.farewell
+        self._check_clock()
 
     def absences(self, now: float, audible_from: float) -> Iterator[Absence]:
         """`audible_from` is when every agent has had time to find the broker again."""
@@ -60,6 +75,9 @@ class Member:
             return
         for collector, since, error in self.head.health:
             if error:
-                yield Absence(
-                    *who, since + self.offset, printable(error), False, printable(collector)
-                )
+                since = min(since, self.head.sent) + self.offset
+                yield Absence(*who, since, printable(error), False, printable(collector))
+
+    def _check_clock(self) -> None:
+        if abs(self.head.wall - self.head.sent - self.offset) > _SKEW:
+            self.clock_trouble.note(self.heard)

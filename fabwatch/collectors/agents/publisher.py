@@ -22,7 +22,7 @@ from fabwatch.formats.agent_report import (
 )
 from fabwatch.model.arrays import Counts
 from fabwatch.model.batch import Batch
-from fabwatch.model.snapshot import SourceHealth
+from fabwatch.model.source_health import SourceHealth
 from fabwatch.mqtt.connection import BrokerError, Connection, keep_connected
 from fabwatch.mqtt.settings import PublishSettings, topic_under
 
@@ -107,7 +107,8 @@ class Publisher:
                 source = replace(source, last_success=None, error=_TOO_LARGE)
             error = source.error and source.error[:LONGEST_TEXT]
             health.append((source.name, source.last_success or source.started_at, error))
-        head = self._head().model_copy(update={"health": tuple(health)})
+        exclude = tuple((x.names, x.devices) for each in sweeps for x in each.health.exclusions)
+        head = self._head().model_copy(update={"health": tuple(health), "exclude": exclude})
         self._buffer.append(_Report(head, parts))
         while sum(len(part) for each in self._buffer for part in each.parts) > _MOST_BUFFERED:
             self._buffer.popleft()

@@ -3,6 +3,7 @@
 import asyncio
 import os
 from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from fabwatch.collectors.base import Collector, Surroundings, matches
@@ -14,6 +15,7 @@ from fabwatch.formats.gnmi.paths import PathTable
 from fabwatch.formats.targets import host_of, parse_targets
 from fabwatch.model.batch import Batch, Source
 from fabwatch.model.errors import SetupError, SourceError
+from fabwatch.model.source_health import DeadTarget, Exclusion, SourceHealth
 from fabwatch.model.units import plural, some
 
 if TYPE_CHECKING:
@@ -50,6 +52,22 @@ class GnmiCollector(Collector):
         if not batch.ports:
             raise SourceError(f"no port to watch: {self.note}; check vendor, origin and exclude")
         return batch
+
+    def describe(self, health: SourceHealth) -> SourceHealth:
+        names, exclude = self._fabric.names, self._settings.exclude
+        self.exclusion = Exclusion(exclude, exclude, frozenset(names.values()))
+        dead = tuple(
+            DeadTarget(
+                str(x.target),
+                names.get(x.target) or host_of(str(x.target)),
+                x.failing_since,
+                x.error or "connecting",
+            )
+            for x in self._switches
+            if not x.live
+        )
+        health = super().describe(health)
+        return replace(health, targets=len(self._switches), failing=len(dead), dead_targets=dead)
 
     async def close(self) -> None:
         tasks, self._switches = [switch.task for switch in self._switches], []

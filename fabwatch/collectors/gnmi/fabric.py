@@ -38,7 +38,8 @@ class Heard(NamedTuple):
 class Fabric:
     def __init__(self, source: Source, settings: SwitchSettings, interval: float) -> None:
         self._source, self._settings, self._interval = source, settings, interval
-        self._names: dict[Target, str] = {}
+        self._stated: dict[Target, str] = {}
+        self.names: dict[Target, str] = {}  # Replaced whole, since another thread reads it.
         self._ends: dict[Port, Port] = {}
         self._vouched_at: dict[Port, float] = {}
         self._media: dict[Port, Medium] = {}
@@ -47,10 +48,11 @@ class Fabric:
     def batch(self, switches: Mapping[Target, Heard]) -> Batch:
         for target, heard in switches.items():
             stated = short_host(best_text(heard.leaves, "hostname"))
-            self._names[target] = stated or self._names.get(target) or host_of(str(target))
-        uses = Counter(self._names.values())
+            self._stated[target] = stated or self._stated.get(target) or host_of(str(target))
+        uses = Counter(self._stated.values())
         # Switches that still have their factory name go by their addresses.
-        names = {x: name if uses[name] == 1 else str(x) for x, name in self._names.items()}
+        names = {x: name if uses[name] == 1 else str(x) for x, name in self._stated.items()}
+        self.names = names
         rows, times = [], []
         told: dict[Port, Port] = {}
         for target, heard in switches.items():

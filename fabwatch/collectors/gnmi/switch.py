@@ -37,6 +37,7 @@ class Switch:
         self.leaves = Leaves(table)
         self.live = False
         self.error: str | None = None
+        self.failing_since = self._clock()
         self.refused: list[str] = []
         self.heard = 0.0
         self._heard_at = time.monotonic()
@@ -56,7 +57,8 @@ class Switch:
                 self.error = f"unexpected failure: {type(error).__name__}"
             if self.live and time.monotonic() - began > _LONGEST_REST:
                 rest = min(_FIRST_REST, self._interval)
-            self.live = False
+            if self.live:
+                self.live, self.failing_since = False, self._clock()
             self._on_change()
             # At random, so that switches which fell together do not all come back at once.
             await asyncio.sleep(rest * random.uniform(0.5, 1))

@@ -19,6 +19,7 @@ from fabwatch.collectors.threads import BlockingReader
 from fabwatch.model.batch import Batch, Row, Source
 from fabwatch.model.errors import SourceError
 from fabwatch.model.settings import ConfigPath, Period
+from fabwatch.model.source_health import SourceHealth
 from fabwatch.model.units import MINUTE
 
 _RANK = 4  # Its samples are the sparsest.
@@ -75,6 +76,12 @@ class MlxlinkCollector(Collector):
         arrived = visits.take()
         rows, times = [_sparse(row) for row, _ in arrived], np.array([at for _, at in arrived])
         return replace(Batch.from_rows(self.source, 0, rows, reach.topology), time=times)
+
+    def describe(self, health: SourceHealth) -> SourceHealth:
+        health = super().describe(health)
+        if not self._visits:
+            return health
+        return replace(health, targets=len(self._visits.rota), failing=self._visits.failing)
 
     async def close(self) -> None:
         if self._visits:

@@ -40,6 +40,11 @@ class Visits:
         self._seconds: float | None = None  # That a visit takes.
         self._first_read: str | None = None
 
+    @property
+    def failing(self) -> int:
+        """The number of ports whose last visit failed."""
+        return len(self._failed)
+
     async def begin(self) -> None:
         """Start, if need be, and wait until it is known whether the tool works."""
         if not self._tasks:

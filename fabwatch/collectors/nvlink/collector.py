@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -16,6 +17,7 @@ from fabwatch.formats.nvidia.siblings import add_expectations, add_inactive
 from fabwatch.model.batch import Batch, Row, Source
 from fabwatch.model.errors import ParseError, SourceError
 from fabwatch.model.settings import ConfigPath
+from fabwatch.model.source_health import Exclusion, SourceHealth
 from fabwatch.model.topology import Details, Node, Port, Role, Topology
 from fabwatch.model.units import HOUR, some
 
@@ -39,17 +41,20 @@ class NvlinkCollector(Collector):
         self._host = settings.host or sysfs.this_host()
         self._topology = Topology((Node(self._host, Role.HOST),), ())
         self._smi = Smi(self._host, lambda index: matches(f"gpu{index}", settings.exclude))
+        self.exclusion = Exclusion.on_host(self._host, settings.exclude)
         self._reader = BlockingReader()
         self._served: dict[str, str | None] = {}
         self._matrix_at = -math.inf
         # By GPU:
+        self._answering: set[int] = set()
         self._links_seen: dict[int, set[int]] = {}
         self._generation_when_busy: dict[int, int] = {}
 
     async def collect(self) -> Batch:
         answers = await self._smi.read()
         time = self._clock()
-        if answers.troubles and not answers.gpus:
+        self._answering = {index for index, gpu in answers.gpus.items() if not gpu.is_lost}
+        if answers.troubles and not answers.gpus and not answers.lost:
             raise SourceError(f"nvidia-smi read no GPU: {answers.troubles[0]}")
         await self._ask_matrix(time)
         rows = list(self._nvlink_rows(answers))
@@ -68,6 +73,13 @@ class NvlinkCollector(Collector):
         ]
         self.note = some(answers.troubles + fabric, 3, "; ") or None
         return Batch.from_rows(self.source, time, rows, self._topology)
+
+    def describe(self, health: SourceHealth) -> SourceHealth:
+        targets = len(self._smi.expected)
+        failing = len(self._smi.expected - self._answering)
+        return replace(
+            super().describe(health), targets=targets or None, failing=failing if targets else None
+        )
 
     def _nvlink_rows(self, answers: Answers) -> Iterator[Row]:
         add_expectations(answers.links, self._host)

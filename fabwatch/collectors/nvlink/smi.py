@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from fabwatch.collectors import commands
 from fabwatch.formats.nvidia.matrix import parse_matrix, served_gpus
-from fabwatch.formats.nvidia.nvlink import GpuLinks, parse_nvlink
+from fabwatch.formats.nvidia.nvlink import GpuLinks, link_port, parse_nvlink
 from fabwatch.formats.nvidia.query import Gpu, parse_query
 from fabwatch.model.errors import ParseError, SourceError
 
@@ -43,6 +43,12 @@ class Smi:
         self._host, self._is_excluded = host, is_excluded
         self._attached = 0  # The most that it has counted.
         self._timeouts = 0
+        self._numbers: dict[str, int] = {}  # By address, as each GPU was first numbered.
+
+    @property
+    def expected(self) -> set[int]:
+        """The GPUs that should answer."""
+        return {index for index in range(self._attached) if not self._is_excluded(index)}
 
     async def read(self) -> Answers:
         _tool()  # Its lack is a matter of setup, and no GPU's trouble.
@@ -54,11 +60,31 @@ class Smi:
                 if len(gpus) == self._attached:
                     answers.gpus.update(enumerate(gpus))
                     await self._read_links(answers)
-                    return answers
+                    return self._as_first_numbered(answers)
         for index in range(_MOST_GPUS):
             if index < (self._attached or _MOST_GPUS) and not self._is_excluded(index):
                 await self._read_one(answers, index)
-        return answers
+        return self._as_first_numbered(answers)
+
+    def _as_first_numbered(self, answers: Answers) -> Answers:
+        """Once the driver drops a GPU, it gives that one's number to the next."""
+        gpus = answers.gpus
+        if all(gpu.address in self._numbers for gpu in gpus.values()):
+            numbers = {index: self._numbers[gpu.address] for index, gpu in gpus.items()}
+        else:  # The first answer, or a GPU has been added.
+            self._numbers = {gpu.address: index for index, gpu in gpus.items()}
+            return answers
+        if all(now == first for now, first in numbers.items()) or len(self._numbers) < len(gpus):
+            return answers
+        links = {numbers[x]: each for x, each in answers.links.items() if x in numbers}
+        for index, each in links.items():
+            for link, row in each.links.items():
+                row.port = link_port(self._host, index, link)
+        # With a GPU excluded, one that has moved into its place is unread, and may be well.
+        gone = sorted(self.expected - set(numbers.values()))
+        lost = gone if len(self.expected) == self._attached and not self._timeouts else []
+        troubles = [f"gpu{index}: nvidia-smi does not list it" for index in gone]
+        return Answers({numbers[x]: gpu for x, gpu in gpus.items()}, links, lost, troubles)
 
     async def served_gpus(self) -> dict[str, str | None]:
         return served_gpus(parse_matrix((await self._run("topo", "-m")).stdout))

@@ -5,12 +5,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
+from fabwatch.collectors.clocks import MAX_AHEAD
 from fabwatch.collectors.pace.base import PaceSettings, PaceSource
 from fabwatch.collectors.threads import BlockingReader
 from fabwatch.files import Version, load_pace, version_of
 from fabwatch.model.job import Measure, Pace
 from fabwatch.model.settings import ConfigPath
-from fabwatch.model.units import DAY
+from fabwatch.model.units import DAY, duration_text
 
 _Series = tuple[Measure, str | None, str | None]
 
@@ -29,26 +30,35 @@ class PaceFile(PaceSource):
         self._reader = BlockingReader()
         self._version: Version | None = None
         self._latest: dict[_Series, float] = {}  # One writer may lag behind another.
+        self._ahead: set[Pace] = set()
 
     async def collect(self) -> tuple[Pace, ...]:
         # Nothing is recorded in the thread, whose result a timeout would throw away.
         version = await self._reader.call(lambda: version_of(self._path))
         if version == self._version:
             return ()
-        new, self._latest, self.note = await self._reader.call(self._read)
+        new, self._latest, self._ahead, self.note = await self._reader.call(self._read)
         self._version = version
         return new
 
-    def _read(self) -> tuple[tuple[Pace, ...], dict[_Series, float], str | None]:
+    def _read(self) -> tuple[tuple[Pace, ...], dict[_Series, float], set[Pace], str | None]:
         warnings: list[str] = []
         # A series that has left the file is remembered for a while: it may be half rewritten.
-        since = self._clock() - DAY
-        latest = {series: time for series, time in self._latest.items() if time > since}
+        now = self._clock()
+        latest = {series: time for series, time in self._latest.items() if time > now - DAY}
+        paces = load_pace(self._path, warnings.append)
+        # Rows from the future are followed apart, or one would shut out the true ones after it.
+        ahead = {pace for pace in paces if pace.time > now + MAX_AHEAD}
         new = []
-        for pace in load_pace(self._path, warnings.append):
+        for pace in paces:
             series = pace.measure, pace.job, pace.host
-            given = self._latest.get(series, -math.inf)
-            latest[series] = max(given, pace.time)
-            if pace.time > given:
+            if pace in self._ahead or pace in ahead:
+                new += [] if pace in self._ahead else [pace._replace(time=now)]
+            elif pace.time > self._latest.get(series, -math.inf):
+                latest[series] = pace.time
                 new.append(pace)
-        return tuple(new), latest, "; ".join(warnings) or None
+        if ahead:
+            error = duration_text(max(pace.time for pace in ahead) - now)
+            warnings.append(f"rows are dated up to {error} ahead; check their writer's clock")
+        ahead |= self._ahead.intersection(paces)
+        return tuple(new), latest, ahead, "; ".join(warnings) or None

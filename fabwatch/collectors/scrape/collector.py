@@ -1,7 +1,7 @@
 """Hosts' and switches' ports, from node_exporter, dcgm-exporter and infiniband_exporter."""
 
 import asyncio
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 import numpy as np
@@ -20,6 +20,7 @@ from fabwatch.formats.targets import Target, TargetList
 from fabwatch.model.batch import Batch, Source
 from fabwatch.model.errors import ParseError, SourceError
 from fabwatch.model.settings import ConfigPath
+from fabwatch.model.source_health import DeadTarget, Exclusion, SourceHealth
 from fabwatch.model.units import plural, some
 
 RANK = 9  # After every source that reads a device itself.
@@ -57,6 +58,7 @@ class _Exporter:
     values: list[float] | None = None  # Until a batch takes them.
     time: float = np.nan
     error: str | None = None
+    failing_since: float = np.nan
     scrape: asyncio.Task[None] | None = None
 
 
@@ -73,6 +75,8 @@ class ScrapeCollector(Collector):
         )
         self._slots, self._retry_slots = map(asyncio.Semaphore, (_AT_ONCE, _RETRIES_AT_ONCE))
         self._reader = BlockingReader()
+        devices = tuple(f"{pattern}/*" for pattern in settings.exclude if ":" in pattern)
+        self.exclusion = Exclusion((*settings.exclude, *devices), settings.exclude)
 
     async def collect(self) -> Batch:
         await self._follow(await self._reader.call(self._targets.current))
@@ -96,6 +100,15 @@ class ScrapeCollector(Collector):
         if not batch.ports:
             raise SourceError("the exporters give no port to watch; check targets and exclude")
         return batch
+
+    def describe(self, health: SourceHealth) -> SourceHealth:
+        dead = tuple(
+            DeadTarget(str(target), self._layout.host(_instance(target)), x.failing_since, x.error)
+            for target, x in self._exporters.items()
+            if x.error
+        )
+        health = super().describe(health)
+        return replace(health, targets=len(self._exporters), failing=len(dead), dead_targets=dead)
 
     async def close(self) -> None:
         await self._drop(list(self._exporters))
@@ -127,14 +140,16 @@ class ScrapeCollector(Collector):
         url = f"{scheme}://{target}{target.path or '/metrics'}"
         async with self._retry_slots if exporter.error else self._slots:
             try:
-                body = await self._client.get(url, token=token)
-                time = self._surroundings.clock()
-                found = await asyncio.to_thread(
-                    lambda: parse_exposition(body.decode(errors="replace"), is_wanted)
-                )
+                async with self._client.hold(self._client.stream(url, token=token)) as body:
+                    time = self._surroundings.clock()
+                    found = await asyncio.to_thread(
+                        lambda: parse_exposition(body.decode(errors="replace"), is_wanted)
+                    )
                 if not found.series:
                     raise SourceError("it has no series that fabwatch reads")
             except (SourceError, ParseError) as error:
+                if not exporter.error:
+                    exporter.failing_since = self._surroundings.clock()
                 exporter.error = str(error).removeprefix("cannot read from it: ")
                 return
         exporter.series, exporter.values = found.series, found.values
@@ -143,10 +158,14 @@ class ScrapeCollector(Collector):
     def _batch(self, exporters: dict[Target, _Exporter]) -> Batch:
         series = {target: each.series for target, each in exporters.items()}
         if list(series.items()) != list(self._arranged.items()):
-            instances = {x: f"{x}{x.path or ''}" for x in series}
+            instances = {x: _instance(x) for x in series}
             self._layout.arrange([(instances[x], each) for x in series for each in series[x]])
             self._arranged = series
         sizes = [len(each) for each in series.values()]
         values = [x.values or np.full(len(x.series), np.nan) for x in exporters.values()]
         times = [x.time if x.values else np.nan for x in exporters.values()]
         return self._layout.batch(self.source, np.concatenate(values), np.repeat(times, sizes))
+
+
+def _instance(target: Target) -> str:
+    return f"{target}{target.path or ''}"

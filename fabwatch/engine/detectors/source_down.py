@@ -1,5 +1,7 @@
 """What fabwatch cannot see. Silence must never pass for a healthy fabric."""
 
+import re
+import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -10,13 +12,21 @@ from fabwatch.model.arrays import Indices, anywhere, smallest, which
 from fabwatch.model.finding import Finding, Kind, Severity, Subject
 from fabwatch.model.keeper import Keeper
 from fabwatch.model.rules import Rules
-from fabwatch.model.snapshot import Absence, SourceHealth
+from fabwatch.model.source_health import Absence, DeadTarget, SourceHealth, SourceWarning
 from fabwatch.model.units import duration_text, plural, some
-from fabwatch.model.wiring import Wiring
+from fabwatch.model.wiring import NO_PEER, Wiring
 
 SILENT_NODES = Subject("source", "silent nodes")
 
 _ERROR_COUNTERS = ("link_downs", "symbol_errors", "rx_errors")
+_COUNTED = {
+    "link_downs": "losses of link",
+    "symbol_errors": "symbol errors",
+    "rx_errors": "bad packets",
+    "tx_stall_seconds": "congestion",
+}
+_MAX_COMMANDS = 4
+_RDMA_DEVICE = re.compile(r"(mlx\d_|ib[ops]|hfi1_)\w+")  # Not the `HCA-1` of a description.
 
 
 class SourceDownDetector:
@@ -38,11 +48,12 @@ class SourceDownDetector:
                 source.error or step.now - last >= self._rules.source_down.node_silence
             ):
                 yield _failed(step, source, last)
+            yield from (_warning(source, each) for each in source.warnings)
+            if source.up and (dead := [x for x in source.dead_targets if self._is_missed(step, x)]):
+                yield _dead_targets(step, source, dead)
         absences = [x for source in step.inputs.sources if source.up for x in source.absences]
         overdue = sorted((x for x in absences if self._is_overdue(step, x)), key=lambda x: x.agent)
-        ports = np.zeros(0, np.intp)
-        if all(source.up for source in step.inputs.sources):
-            ports = self._silent_ports(step, {node for x in absences for node in x.nodes})
+        ports = self._silent_ports(step, {node for x in absences for node in x.nodes})
         agents = [absence for absence in overdue if not absence.collector]
         if ports.size or agents:
             silent = _silent(step, severity, ports, agents)
@@ -61,6 +72,20 @@ class SourceDownDetector:
         outages = step.ledger.restarts.outages  # A host that is seen to be down has its incident.
         return not any(node in outages and outages[node].is_down for node in absence.nodes)
 
+    def _is_missed(self, step: Step, target: DeadTarget) -> bool:
+        """Whether it is overdue, and no incident of its node tells of it."""
+        rule, wiring = self._rules.source_down, step.wiring
+        if step.now - target.since < max(rule.node_silence, rule.node_samples * step.interval):
+            return False
+        if (node := wiring.find_node(target.node)) is None:
+            return True
+        ports = wiring.ports_of(node)
+        heard = step.readings.heard[ports].max(initial=-np.inf)
+        is_silent = rule.node_silence < step.now - heard < self._rules.incident.forget_after
+        links = wiring.link_of[ports[wiring.peer[ports] != NO_PEER]].tolist()
+        is_off = bool(links) and all(link in step.ledger.state.down for link in links)
+        return not (is_silent or is_off or wiring.nodes[node].name in step.ledger.restarts.outages)
+
     def _silent_ports(self, step: Step, accounted_for: set[str]) -> Indices:
         """The live ports of nodes that answer nothing."""
         rule, readings, wiring = self._rules.source_down, step.readings, step.wiring
@@ -73,6 +98,9 @@ class SourceDownDetector:
         quiet = which(silence > rule.node_silence)
         quiet = quiet[silence[quiet] > rule.node_samples * readings.heard_every[quiet]]
         quiet = quiet[step.now - readings.heard[quiet] < self._rules.incident.forget_after]
+        quiet = quiet[~readings.excluded[quiet]]
+        if len(working := [x.name for x in step.inputs.sources if x.up]) < len(step.inputs.sources):
+            quiet = quiet[readings.read_by(quiet, working)]  # A failing source has its incident.
         if not quiet.size:
             return quiet
         up = readings.latest("up")
@@ -90,13 +118,16 @@ class SourceDownDetector:
 
     def _saturated(self, step: Step, severity: Severity) -> Iterator[Finding]:
         groups = (
-            ("saturated counters", _ERROR_COUNTERS, severity, "errors and link losses"),
-            ("saturated wait counters", ("tx_stall_seconds",), Severity.INFO, "congestion"),
+            ("saturated counters", _ERROR_COUNTERS, severity),
+            ("saturated wait counters", ("tx_stall_seconds",), Severity.INFO),
         )
-        for subject, names, level, hidden in groups:
-            tracks = {name: step.readings.counters.get(name) for name in names}
+        readings = step.readings
+        for subject, names, level in groups:
+            tracks = {name: readings.counters.get(name) for name in names}
             stuck = {
-                name: which(track.saturated & step.wiring.current)
+                name: which(
+                    track.saturated & step.wiring.current & ~readings.excluded & ~readings.ignored
+                )
                 for name, track in tracks.items()
                 if track and anywhere(track.saturated)
             }
@@ -105,6 +136,8 @@ class SourceDownDetector:
                 continue
             ports = np.unique(np.concatenate(list(stuck.values()))).tolist()
             named = some([str(step.wiring.ports[port]) for port in ports])
+            hidden = " or ".join(_COUNTED[name] for name, each in stuck.items() if each.size)
+            where = named if len(ports) == 1 else f"{len(ports):,} ports: {named}"
             yield Finding(
                 kind=Kind.SOURCE_DOWN,
                 severity=level,
@@ -112,19 +145,67 @@ class SourceDownDetector:
                 ports=(),
                 affected_ports=tuple(ports),
                 began_at=self._saturated_since.setdefault(subject, step.now),
-                summary=f"Blind to {hidden} on {plural(len(ports), 'port')}: {named}",
-                cause="Their counters are stuck at the maximum, and have no 64-bit twin.",
+                summary=f"A full counter hides new {hidden} on {where}",
+                cause="The counter has reached its maximum, and stays there until it is cleared.",
                 action=clearing_advice(step.wiring, ports),
                 evidence={"saturated": {name: len(each) for name, each in stuck.items()}},
             )
 
 
 def clearing_advice(wiring: Wiring, ports: Sequence[int]) -> str:
-    if wiring.inside_host[list(ports)].all():
-        return "Clear them with `nvidia-smi nvlink -re` on each of these hosts."
-    return (
-        "Clear them with `ibqueryerrors --clear-errors`. It resets the whole fabric's error"
-        " counters, for other tools too."
+    """The commands that clear these ports' counters, and no other port's."""
+    commands = list(dict.fromkeys(_clearing_command(wiring, port) for port in ports))
+    listed = "; ".join(commands[:_MAX_COMMANDS])
+    if len(commands) > _MAX_COMMANDS:
+        listed += f"; and the same for the other {len(commands) - _MAX_COMMANDS:,}"
+    return f"Clear the counters with {listed}. The link stays up. Other tools see the reset too."
+
+
+def _clearing_command(wiring: Wiring, index: int) -> str:
+    port = wiring.ports[index]
+    device, _, number = port.port.partition("/")
+    if wiring.inside_host[index]:
+        return (
+            f"`nvidia-smi nvlink -re -i {shlex.quote(device.removeprefix('gpu'))}` on {port.node}"
+        )
+    if not wiring.on_host[index] and port.guid is not None:  # An adapter's ports have other GUIDs.
+        return f"`perfquery -R -G {port.guid:#018x} {port.number}`"
+    if wiring.on_host[index] and _RDMA_DEVICE.fullmatch(device):
+        return f"`perfquery -R -C {device} -P {shlex.quote(number or '1')}` on {port.node}"
+    number = shlex.quote(str(port.number or port.port))
+    return f"`perfquery -R LID {number}`, with the LID of {port}"
+
+
+def _warning(source: SourceHealth, warning: SourceWarning) -> Finding:
+    return Finding(
+        kind=Kind.SOURCE_DOWN,
+        severity=warning.severity,
+        subject=Subject("source", f"{source.name}: {warning.topic}"),
+        ports=(),
+        began_at=warning.since,
+        summary=f"Source {source.name}: {warning.summary}",
+        cause=warning.cause,
+        action=warning.action,
+        evidence={"source": source.name},
+    )
+
+
+def _dead_targets(step: Step, source: SourceHealth, dead: Sequence[DeadTarget]) -> Finding:
+    wiring, since = step.wiring, min(target.since for target in dead)
+    nodes = [node for target in dead if (node := wiring.find_node(target.node)) is not None]
+    ports = wiring.ports_of_all(np.unique(np.array(nodes, np.intp)))
+    named = some([target.address for target in dead])
+    return Finding(
+        kind=Kind.SOURCE_DOWN,
+        severity=Severity.WARNING,
+        subject=Subject("source", f"{source.name}: targets"),
+        ports=(),
+        affected_ports=tuple(ports[~step.readings.is_watched(ports, step.now)].tolist()),
+        began_at=since,
+        summary=f"Source {source.name} cannot read {len(dead):,} of its targets: {named}",
+        cause=Counter(target.reason for target in dead).most_common(1)[0][0],
+        action="Restore them, or take them out of `targets`. What they report goes unseen.",
+        evidence={"source": source.name, "failing": len(dead), "targets": source.targets},
     )
 
 

@@ -9,12 +9,13 @@ from typing import Any
 from fabwatch.formats.gnmi.leaves import Leaf, best_text
 from fabwatch.formats.gnmi.messages import bare
 from fabwatch.formats.gnmi.optics import module_in, settle_light
+from fabwatch.formats.infiniband.ib_rates import ACTIVE, DOWN, logical_state
 from fabwatch.model.batch import Row
 from fabwatch.model.catalogue import COUNTERS, FEC_BINS, GAUGES, Spelling
 from fabwatch.model.topology import Details, Port
 
 _STATES = {"up": 1.0, "true": 1.0, "1": 1.0, "0": 0.0} | dict.fromkeys(
-    ("down", "false", "lower_layer_down", "not_present"), 0.0
+    ("down", "false", "lower_layer_down", "not_present", "dormant", "testing"), 0.0
 )
 _SPEED = re.compile(r"SPEED_([0-9]{1,6})([MG])B")
 _NANOSECOND = 1e-9
@@ -69,6 +70,8 @@ def parse_port(port: Port, leaves: list[Leaf]) -> Row:
             row.gauges[name] = x
     for name, total in totals.items():
         row.count(Spelling(name, _unit(name)), total)
+    if "active" in row.gauges:  # A port in Init has trained, whatever its oper-status is.
+        row.gauges["up"] = 1
     if row.gauges.get("up") == 0:
         row.gauges.pop("speed_gbps", None)
     settle_light(row.gauges)
@@ -124,6 +127,9 @@ def _gauge(leaf: Leaf) -> float | None:
     value = leaf.meaning.value
     if value in ("up", "enabled"):
         return _STATES.get(bare(leaf.text).lower().replace("-", "_"))
+    if value == "active":
+        state = logical_state(bare(leaf.text))
+        return None if state in (None, DOWN) else float(state == ACTIVE)
     if value == "speed_gbps" and (speed := _SPEED.fullmatch(bare(leaf.text))):
         return int(speed[1]) / (1000 if speed[2] == "M" else 1)
     number = _number(leaf.value)

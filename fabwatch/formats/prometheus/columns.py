@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fabwatch.formats.infiniband.ib_rates import LANE_GBPS
+from fabwatch.formats.infiniband.ib_rates import ACTIVE, DOWN, LANE_GBPS
 from fabwatch.formats.prometheus.meanings import Meaning
 from fabwatch.model.arrays import Doubles, Floats
 from fabwatch.model.batch import MISSING, Counter
@@ -59,6 +59,9 @@ def _decoded(code: str, values: Doubles) -> Doubles:
     match code:
         case "physical state":  # RoCE calls any port without a link "Disabled", so that is "down".
             return np.where(values > 0, np.isin(values, _LINKED), np.nan)
+        case "logical state":  # Down, Init, Armed and Active become -1, 0, 0 and 1.
+            states = [values == DOWN, (values > DOWN) & (values < ACTIVE), values >= ACTIVE]
+            return np.select(states, [-1, 0, 1], np.nan)
         case "flags":
             return values % 2
         case "signalling rate":

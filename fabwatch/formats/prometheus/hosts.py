@@ -36,7 +36,8 @@ class HostNames:
             if name == "node_uname_info" or name.startswith("DCGM_"):
                 self._stated |= {instance: stated} if (stated := _stated(dict(labels))) else {}
             elif name == "node_infiniband_physical_state_id":
-                self._rdma.add((instance, dict(labels).get("device", "")))
+                device = dict(labels).get("device", "")
+                self._rdma |= {(instance, device)} if device.startswith("roce") else set()
         self._by_address = defaultdict(set)
         for instance, stated in self._stated.items():
             self._by_address[host_of(instance)].add(stated)

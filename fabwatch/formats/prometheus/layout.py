@@ -15,6 +15,8 @@ from fabwatch.model.arrays import Doubles
 from fabwatch.model.batch import Batch, Source
 from fabwatch.model.topology import Node, Port, Role, Topology
 
+_SPARE_RANKS = 100_000
+
 
 class Layout:
     def __init__(
@@ -60,6 +62,10 @@ class Layout:
         if (in_order := tuple(ports[name] for name in rows)) != self.ports:
             self.ports = in_order
 
+    def host(self, instance: str) -> str:
+        """The name of the host that is scraped at an address."""
+        return self._hosts.host(instance)
+
     def batch(self, source: Source, values: Doubles, times: Doubles) -> Batch:
         """Each series' value and the time of its sample, with NaN for one that has none."""
         counters, gauges = {}, {}
@@ -71,6 +77,11 @@ class Layout:
         if "enabled" in gauges:  # Its carrier cannot be read then.
             up = gauges.setdefault("up", np.full(len(self.ports), np.nan, np.float32))
             up[gauges["enabled"] == 0] = 0
+        if (active := gauges.get("active")) is not None:
+            up = gauges.setdefault("up", np.full(len(self.ports), np.nan, np.float32))
+            up[active < 0] = 0
+            up[np.isnan(up) & (active > 0)] = 1  # Some drivers have no physical state.
+            active[up == 0] = np.nan
         if (speed := gauges.get("speed_gbps")) is not None:
             speed[(speed <= 0) | (gauges.get("up", 1) == 0)] = np.nan
         time = np.zeros(len(self.ports))
@@ -114,6 +125,8 @@ class Layout:
             best[key] = min(meaning.rank, best.get(key, meaning.rank))
             if meaning.kind == "nvlink" and not port.port.endswith(ALL_LINKS):
                 by_link.add((port.node, port.port.partition("/")[0] + ALL_LINKS, meaning.value))
+        if len(self._ranks) > 2 * len(best) + _SPARE_RANKS:  # Ports' names keep changing.
+            self._ranks = {key: rank for key, rank in self._ranks.items() if key in best}
         # A counter keeps the series that it began with: another's count would look like a jump.
         self._ranks = {key: x for key, x in best.items() if is_counter(key[2])} | self._ranks
         best |= self._ranks

@@ -24,7 +24,9 @@ class Meaning(NamedTuple):
     scale: float = 1
     ceiling: int | None = None  # Where a counter sticks.
     part: str = ""  # Different parts add up, as priorities do. Repeats of one part do not.
-    code: Literal["physical state", "flags", "signalling rate", "dcgm"] | None = None
+    code: Literal["physical state", "logical state", "flags", "signalling rate", "dcgm"] | None = (
+        None
+    )
 
 
 # By the file in sysfs. mlx4's "legacy" counters are the 64-bit twins, of which the larger is used.
@@ -131,6 +133,8 @@ def is_counter(value: str) -> bool:
 def _node_infiniband(name: str) -> Meaning | None:
     if name == "physical_state_id":
         return Meaning("rdma", "up", _RDMA, code="physical state")
+    if name == "state_id":
+        return Meaning("rdma", "active", _RDMA, code="logical state")
     if name == "rate_bytes_per_second":
         return Meaning("rdma", "speed_gbps", _RDMA, _GBPS)
     return _infiniband_counter("rdma", _NODE_INFINIBAND.get(name), _RDMA)

@@ -1,0 +1,193 @@
+"""The one budget that all sources share, so that none can take the daemon's memory."""
+
+import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from fabwatch.model.batch import Batch, Counter
+from fabwatch.model.errors import SourceError
+from fabwatch.model.finding import Severity
+from fabwatch.model.source_health import SourceWarning
+from fabwatch.model.topology import Port, Topology
+from fabwatch.model.units import DAY, plural, some
+
+MAX_ANSWER_BYTES = 512 << 20  # Of all the HTTP answers that are held at one time.
+MAX_PORTS = 4_000_000
+MAX_PORTS_PER_NODE = 4096  # Twice those of the largest chassis.
+MAX_FORMER_PORTS = 10_000  # Of one source, beyond as many as it reports now.
+_GENERATION = 7 * DAY  # The engine keeps a port that has left for about as long.
+
+_Names = dict[str, set[str]]  # Ports, by node.
+
+
+@dataclass(eq=False)
+class Answer:
+    budget: "AnswerBudget"
+    pieces: list[bytes] = field(default_factory=list)
+    size: int = 0
+    is_dropped: bool = False
+
+    def add(self, piece: bytes) -> None:
+        if not self.is_dropped:
+            self.pieces.append(piece)
+            self.budget.charge(self, len(piece))
+        if self.is_dropped:
+            raise SourceError(
+                f"its answer was the largest when all sources' passed {self.budget.limit >> 20} MiB"
+            )
+
+    def take(self) -> bytes:
+        self.add(b"")
+        body, self.pieces = b"".join(self.pieces), []
+        return body
+
+
+class AnswerBudget:
+    """When it is spent the largest answer is dropped, so an endless one starves no other."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit, self._spent = limit, 0
+        self._answers: set[Answer] = set()
+
+    @contextmanager
+    def hold(self) -> Iterator[Answer]:
+        """An answer counts until the block ends, so parse it inside."""
+        answer = Answer(self)
+        self._answers.add(answer)
+        try:
+            yield answer
+        finally:
+            self._answers.remove(answer)
+            self._release(answer)
+
+    def charge(self, answer: Answer, size: int) -> None:
+        answer.size += size
+        self._spent += size
+        while self._spent > self.limit:
+            largest = max((x for x in self._answers if x.pieces), key=lambda x: x.size)
+            largest.is_dropped = True
+            self._release(largest)
+
+    def _release(self, answer: Answer) -> None:
+        self._spent -= answer.size
+        answer.size, answer.pieces = 0, []
+
+
+ANSWERS = AnswerBudget(MAX_ANSWER_BYTES)
+
+
+@dataclass(slots=True)
+class _Admitted:
+    """What one source's latest ports and cabling came to. Both are reused until they change."""
+
+    given: tuple[tuple[Port, ...], Topology | None]
+    ports: tuple[Port, ...]
+    topology: Topology | None
+    rows: list[int]
+    refused: _Names
+
+
+class PortBudget:
+    """Admits one collector's ports. Those that it knows go on, whatever new ones are refused."""
+
+    def __init__(self, everyone: list["PortBudget"]) -> None:
+        self._everyone = everyone
+        everyone.append(self)
+        self._known: _Names = {}
+        self._recent: _Names = {}  # Those that were listed in this generation.
+        self._count = 0
+        self._aged_at: float | None = None
+        self._admitted: dict[str, _Admitted] = {}  # By the source of a batch.
+        self._listed: dict[str, int] = {}
+        self.warning: SourceWarning | None = None
+
+    def is_due(self, batches: list[Batch], now: float) -> bool:
+        """Whether `admit` has anything to do."""
+        if self.warning or now - (self._aged_at or 0) > _GENERATION:
+            return True
+        return not all(map(self._last, batches))
+
+    def admit(self, batches: list[Batch], now: float) -> list[Batch]:
+        if self._aged_at is None or now - self._aged_at > _GENERATION:
+            self._known, self._recent, self._admitted = self._recent, {}, {}
+            self._count, self._aged_at = sum(map(len, self._known.values())), now
+        admitted = [self._admit(batch) for batch in batches]
+        refused = {
+            x: names for each in self._admitted.values() for x, names in each.refused.items()
+        }
+        since = self.warning.since if self.warning else now
+        self.warning = _over_budget(refused, since) if refused else None
+        return admitted
+
+    def _last(self, batch: Batch) -> _Admitted | None:
+        last = self._admitted.get(batch.source.name)
+        if last and batch.topology in (None, last.given[1]) and last.given[0] == batch.ports:
+            return last
+        return None
+
+    def _admit(self, batch: Batch) -> Batch:
+        last = self._admitted[batch.source.name] = self._last(batch) or self._judge(batch)
+        if not last.refused:
+            return batch
+        rows, place = last.rows, {old: new for new, old in enumerate(last.rows)}
+        counters = {
+            name: Counter(x.raw[rows], x.scale, np.full(len(x.raw), x.ceiling, np.uint64)[rows])
+            for name, x in batch.counters.items()
+        }
+        return replace(
+            batch,
+            ports=last.ports,
+            time=batch.time[rows] if isinstance(batch.time, np.ndarray) else batch.time,
+            counters=counters,
+            gauges={name: values[rows] for name, values in batch.gauges.items()},
+            topology=batch.topology and last.topology,
+            details={place[row]: x for row, x in batch.details.items() if row in place},
+        )
+
+    def _judge(self, batch: Batch) -> _Admitted:
+        topology, refused = batch.topology, _Names()
+        links = topology.links if topology else ()
+        self._listed[batch.source.name] = max(len(batch.ports), 2 * len(links))
+        others = sum(each._count for each in self._everyone if each is not self)
+        limit = min(MAX_PORTS - others, 2 * sum(self._listed.values()) + MAX_FORMER_PORTS)
+        last = self._admitted.get(batch.source.name)
+        # A source that visits ports in turn has other rows each time, and the same cabling.
+        unjudged = () if last and last.given[1] is topology and not last.refused else links
+        for port in itertools.chain(batch.ports, (end for link in unjudged for end in link[:2])):
+            known = self._known.get(port.node, ())
+            if port.port not in known:
+                if len(known) >= MAX_PORTS_PER_NODE or self._count >= limit:
+                    refused.setdefault(port.node, set()).add(port.port)
+                    continue
+                self._known.setdefault(port.node, set()).add(port.port)
+                self._count += 1
+            self._recent.setdefault(port.node, set()).add(port.port)
+        given = batch.ports, topology
+        if not refused:
+            return _Admitted(given, *given, [], refused)
+
+        def fits(port: Port) -> bool:
+            return port.port not in refused.get(port.node, ())
+
+        rows = [row for row, port in enumerate(batch.ports) if fits(port)]
+        if topology:
+            topology = replace(topology, links=tuple(x for x in links if fits(x.a) and fits(x.b)))
+        return _Admitted(given, tuple(batch.ports[x] for x in rows), topology, rows, refused)
+
+
+def _over_budget(refused: _Names, since: float) -> SourceWarning:
+    count, nodes = sum(map(len, refused.values())), some(sorted(refused), 3)
+    return SourceWarning(
+        topic="port budget",
+        severity=Severity.WARNING,
+        since=since,
+        summary=f"too many port names; not watching {plural(count, 'new port')} of {nodes}",
+        cause=(
+            f"The names keep changing, or there are more than the budget of {MAX_PORTS_PER_NODE:,}"
+            f" for a node, {MAX_FORMER_PORTS:,} former ones for a source and {MAX_PORTS:,} in all."
+        ),
+        action="Add the devices that come and go to the source's `exclude`, and reload.",
+    )

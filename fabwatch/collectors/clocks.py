@@ -1,0 +1,76 @@
+"""Times that a source gives, checked against the daemon's clock.
+
+The engine takes only samples that are later than the last, so one from the future would shut out
+the true ones of every source until then.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from fabwatch.model.batch import Batch
+from fabwatch.model.finding import Severity
+from fabwatch.model.source_health import SourceWarning
+from fabwatch.model.topology import Port
+from fabwatch.model.units import MINUTE, duration_text, some
+
+MAX_AHEAD = 20.0  # Seconds. Less is not worth a word.
+_MAX_LAG = 10 * MINUTE  # From taking a sample to serving it, for a source that sweeps slowly.
+_REMEMBERED = 10 * MINUTE
+
+
+class ClockTrouble:
+    """When a clock was found wrong. One bad date is remembered long enough to be seen."""
+
+    def __init__(self) -> None:
+        self._first = self._last = -math.inf
+
+    def note(self, now: float) -> None:
+        self._first, self._last = self.since(now) or now, now
+
+    def since(self, now: float) -> float | None:
+        return self._first if now - self._last < _REMEMBERED else None
+
+
+class SourceClock:
+    """Dates a new sample by its arrival if its own time cannot be true. A repeat stays one."""
+
+    def __init__(self) -> None:
+        self.trouble, self.error = ClockTrouble(), ""
+        self._ports: tuple[Port, ...] = ()
+        self._stated = self._given = np.zeros(0)
+        self._read_at = -math.inf
+
+    def redate(self, batch: Batch, now: float) -> Batch:
+        """A row that has no sample has the time 0."""
+        stated = np.broadcast_to(batch.time, len(batch.ports))
+        before, given = self._stated, self._given
+        if batch.ports is not self._ports:
+            rows = {port.identity: row for row, port in enumerate(self._ports)}
+            old = np.array([rows.get(port.identity, -1) for port in batch.ports], np.intp)
+            before, given = np.append(before, 0)[old], np.append(given, 0)[old]
+        new = (stated != before) & (stated > 0)
+        # A sample that the last reading lacked cannot be much older than that reading.
+        behind = new & (before > 0) & (stated < self._read_at - _MAX_LAG)
+        wrong = behind | (new & (stated > now + MAX_AHEAD))
+        if wrong.any():
+            offset = float(np.median(stated[wrong])) - now
+            self.error = f"{duration_text(abs(offset))} {'ahead' if offset > 0 else 'behind'}"
+            self.trouble.note(now)
+        time = np.where(new, np.where(behind, now, np.minimum(stated, now)), given)
+        self._ports, self._read_at = batch.ports, now
+        self._stated, self._given = np.where(new, stated, before), time
+        return replace(batch, time=time)
+
+
+def wrong_clock(names: Sequence[str], since: float, error: str = "wrong") -> SourceWarning:
+    return SourceWarning(
+        topic="clock",
+        severity=Severity.INFO,
+        since=since,
+        summary=f"the clock of {some(names)} is {error}",
+        cause="Its times cannot be true, so its samples are dated by their arrival.",
+        action=f"Check NTP on {some(names)}.",
+    )

@@ -1,0 +1,112 @@
+"""An adapter, GPU or link that a source used to report, and leaves out while its node answers."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from fabwatch.engine.port_index import is_adapter
+from fabwatch.engine.step import Step
+from fabwatch.model.arrays import largest, which
+from fabwatch.model.estimate import Range
+from fabwatch.model.finding import Finding, Harm, Kind, Severity
+from fabwatch.model.rules import Rules
+from fabwatch.model.units import duration_text, iso_time
+from fabwatch.model.wiring import NO_PEER
+
+
+class VanishedDetector:
+    def __init__(self, rules: Rules) -> None:
+        self._rules = rules
+
+    def update(self, step: Step) -> Iterator[Finding]:
+        presence, wiring = step.readings.presence, step.wiring
+        if not largest(presence.misses) > 0:
+            return
+        presence.restart(step.renewed)
+        # A host's device is one fault, with all its ports, its NVLinks and its PCIe link.
+        devices: dict[tuple[int, str], list[int]] = {}
+        for port in self._gone(step):
+            near = wiring.ends(port)[0]
+            devices.setdefault(_device(step, near), []).append(near)
+        if not devices:
+            return
+        found = [port for x in step.findings if x.kind is Kind.LINK_DOWN for port in x.ports[:1]]
+        known = {_device(step, port) for port in found}
+        for device, ports in devices.items():
+            if device not in known and not _only_pcie_is_unread(step, device, ports):
+                yield _finding(step, device[1], ports)
+
+    def _gone(self, step: Step) -> Iterator[int]:
+        readings, rules, state = step.readings, self._rules, step.ledger.state
+        presence, wiring = readings.presence, step.wiring
+        overdue = (presence.misses > 0) & (presence.missing_for >= 0.99 * rules.link_down.after)
+        overdue &= wiring.current & ~readings.excluded
+        overdue &= step.now - readings.heard < rules.incident.forget_after
+        outages = step.ledger.restarts.outages.values()
+        excused = {link for outage in outages if outage.is_down for link in outage.downs}
+        for port in which(overdue).tolist():
+            link, far = wiring.link_of.item(port), wiring.far.item(port)
+            needed = presence.misses_needed(
+                presence.reader.item(port), rules.source_down.node_samples
+            )
+            # By the port's own spacing too, for a source that reads a node's ports in turn.
+            samples = 1.1 + presence.missing_for.item(port) / readings.heard_every.item(port)
+            # Not the interface of a container, which comes and goes.
+            is_fabric = wiring.peer[port] != NO_PEER or not wiring.on_host[port]
+            if (
+                min(presence.misses.item(port), samples) >= needed
+                and (is_fabric or is_adapter(wiring.ports[port]))
+                and (readings.not_down[port] or link in state.down)
+                and max(state.disabled_until[port], state.disabled_until[far]) < np.inf
+                and link not in excused
+            ):
+                yield port
+
+
+def _device(step: Step, port: int) -> tuple[int, str]:
+    name = step.wiring.ports[port].port
+    device = name.partition("/")[0] if step.wiring.on_host[port] else name
+    return step.wiring.node_of.item(port), device
+
+
+def _only_pcie_is_unread(step: Step, device: tuple[int, str], ports: list[int]) -> bool:
+    """A device whose other ports answer is still on the bus."""
+    if not all(map(step.wiring.is_pcie, ports)):
+        return False
+    own = [x for x in step.wiring.ports_of(device[0]).tolist() if _device(step, x) == device]
+    return bool(
+        step.readings.heard[own].max() > step.now - step.readings.presence.missing_for[ports[0]]
+    )
+
+
+def _finding(step: Step, device: str, ports: list[int]) -> Finding:
+    wiring, readings = step.wiring, step.readings
+    port = min(ports, key=lambda x: (wiring.inside_host[x], not wiring.is_pcie(x), x))
+    ends, node = wiring.ends(port), wiring.ports[port].node
+    missing = [end for end in ends if readings.presence.misses[end]]
+    since = float(readings.heard[missing].max())
+    name = wiring.link_name(port)
+    if missing == [port] and wiring.on_host[port]:
+        cause = f"{device} has fallen off the PCIe bus, lost its driver, or been removed."
+        action = f"Check `dmesg` and `lspci` on {node}. If it was removed on purpose, exclude it."
+    else:
+        cause = "Its source has stopped listing it, as some do with a link that is down."
+        places = " and ".join(wiring.place(end) for end in ends)
+        action = f"Check {wiring.cable_name(port)} at {places}. If it was removed, silence this."
+    links = tuple(dict.fromkeys(wiring.link_of.item(x) for x in ports))
+    return Finding(
+        kind=Kind.LINK_DOWN,
+        severity=Severity.WARNING,
+        subject=step.subject(port),
+        ports=ends,
+        began_at=since,
+        summary=f"{name} has been missing for {duration_text(step.now - since)}",
+        cause=cause,
+        action=action,
+        evidence={
+            "state": "missing",
+            "down_since": iso_time(since),
+            "seconds_down": round(step.now - since),
+        },
+        harm=Harm(links, since, capacity_lost=Range.exactly(1), down=True),
+    )

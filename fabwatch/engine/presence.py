@@ -1,0 +1,98 @@
+"""Which source reads each port, and for how long it has left a port out."""
+
+import math
+
+import numpy as np
+
+from fabwatch.engine.port_arrays import PortArrays, column
+from fabwatch.engine.port_index import Selection
+from fabwatch.model.arrays import Bools, Floats, Indices, anywhere, largest, which
+from fabwatch.model.batch import Batch
+from fabwatch.model.keeper import Keeper
+from fabwatch.model.topology import Tier
+from fabwatch.model.wiring import NO_PEER, Wiring
+
+# A source with none of these visits ports in turn, so its silence says nothing.
+_POLLED = frozenset({"tx_bytes", "rx_bytes", "link_downs", "link_transitions", "link_replays"})
+_CHANCE = 1e-9  # That random losses make a given port look gone.
+_MIN_MISSES = 2
+_LATE = 1.5  # Of a port's usual spacing.
+
+
+class Presence(PortArrays):
+    """A miss counts only while the port's siblings answer, so a dead or booting node has none."""
+
+    reader = column(np.uint32, 0)  # The source that last gave its counters.
+    misses = column(np.uint32, 0)  # In a row.
+    missed_at = column(np.float64, -np.inf)
+    missing_for = column(np.float32, 0)  # Seconds, without those in which nothing could be seen.
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._record: dict[int, tuple[int, int]] = {}  # By source: samples, and gaps that ended.
+
+    def keep(self, keeper: Keeper) -> None:
+        super().keep(keeper)
+        self._record = keeper.pairs("record", int, tuple[int, int], self._record)
+
+    def misses_needed(self, source: int, limit: int) -> int:
+        """How many misses in a row this source's random losses cannot explain."""
+        samples, gaps = self._record.get(source, (0, 0))
+        if not gaps:
+            return _MIN_MISSES
+        needed = math.ceil(math.log(_CHANCE) / math.log(gaps / (samples + 1)))
+        return max(_MIN_MISSES, min(needed, limit))
+
+    def take(
+        self,
+        wiring: Wiring,
+        batch: Batch,
+        rows: Selection,
+        source: int,
+        answered: Bools,
+        spacing: Floats,
+        interval: float,
+    ) -> None:
+        """`answered` has the rows with a new counter, and `spacing` is by port."""
+        count = int(np.count_nonzero(answered))
+        if not count or _POLLED.isdisjoint(batch.counters):
+            return
+        samples, gaps = self._record.get(source, (0, 0))
+        if count == self.size and not largest(self.misses):
+            self._record[source] = samples + count, gaps
+            self.reader.fill(source)
+            return
+        fresh = np.zeros(self.size, np.bool_)
+        fresh[rows] = answered
+        listed = fresh.copy()
+        if (up := batch.gauges.get("up")) is not None:
+            listed[rows] |= ~np.isnan(up)
+        back = which(listed & (self.misses > 0))
+        self._record[source] = samples + count, gaps + int(np.count_nonzero(fresh[back]))
+        self.restart(back)
+        self.reader[fresh] = source
+        absent = (self.reader == source) & ~listed
+        if anywhere(absent):
+            missed = self._left_out(wiring, absent, listed, fresh)
+            now = float(np.broadcast_to(batch.time, answered.shape)[answered].max())
+            most = _LATE * np.maximum(spacing[missed], interval)
+            elapsed = np.clip(now - self.missed_at[missed], 0, most)
+            self.missing_for[missed] += np.where(self.misses[missed] > 0, elapsed, 0)
+            self.misses[missed] += 1
+            self.missed_at[missed] = now
+
+    def restart(self, ports: Indices) -> None:
+        self.misses[ports], self.missing_for[ports] = 0, 0
+
+    def _left_out(self, wiring: Wiring, absent: Bools, listed: Bools, fresh: Bools) -> Indices:
+        # Cables, PCIe links and NVLinks come from different tools, each of which can fail alone.
+        nvlink = wiring.inside_host & wiring.has_tier[Tier.SCALE_UP]
+        family = 3 * wiring.node_of + wiring.inside_host + nvlink
+        answers = np.zeros(3 * len(wiring.nodes), np.bool_)
+        answers[family[fresh]] = True
+        ports = which(absent & answers[family] & ~listed[wiring.far])
+        far = wiring.far[ports]
+        cables = np.bincount(wiring.node_of[wiring.peer != NO_PEER], minlength=len(wiring.nodes))
+        far_node_is_away = absent[far] & ~answers[family[far]] & (cables[wiring.node_of[far]] > 1)
+        left_out: Indices = ports[~far_node_is_away]
+        return left_out
