@@ -1,6 +1,7 @@
 """A secret NAME is given by the key NAME_file, NAME_env or, for some, NAME itself."""
 
 import os
+import re
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
@@ -22,9 +23,22 @@ def _check_variable(name: str) -> str:
     return name
 
 
-# Errors quote these, so an address pasted into the wrong key is stopped first.
 SecretFile = Annotated[ConfigPath, BeforeValidator(_check_path)]
 SecretVariable = Annotated[str, AfterValidator(_check_variable)]
+
+
+def variable_text(name: str, key: str) -> str:
+    """Name a variable in an error, unless the name may be the secret, pasted into `key`."""
+    if name in os.environ or re.fullmatch(r"[A-Z]{1,12}(_[A-Z]{1,12})+", name):
+        return f"the variable {name} ({key})"
+    return f"the variable that {key} names"
+
+
+def file_text(path: Path) -> str:
+    """Name a file in an error, without a missing part that may be the secret itself."""
+    found = next((x for x in (path, *path.parents) if os.path.lexists(x)), path.parent)
+    words = re.split(r"[./_-]", str(path.relative_to(found)))
+    return str(path if all(re.fullmatch("[a-z]{0,12}", x) for x in words) else found / "…")
 
 
 class Secret(NamedTuple):
@@ -36,8 +50,8 @@ class Secret(NamedTuple):
     @property
     def origin(self) -> str:
         if self.file:
-            return f"{self.name}_file {self.file}"
-        return f"the variable {self.variable} ({self.name}_env)" if self.variable else self.name
+            return f"{self.name}_file {file_text(self.file)}"
+        return variable_text(self.variable, f"{self.name}_env") if self.variable else self.name
 
     def check(self, required: bool) -> None:
         given = sum(each is not None for each in (self.file, self.variable, self.inline))

@@ -10,6 +10,7 @@ from pydantic import AfterValidator, model_validator
 
 from fabwatch.model.errors import InputError
 from fabwatch.model.settings import ConfigPath, Count, Settings
+from fabwatch_exporters.secret import file_text
 
 AGENTS_TOPIC = "fabwatch/agents"
 
@@ -84,7 +85,7 @@ class BrokerSettings(Settings):
 
     def _password(self) -> str | None:
         if self.password_file:
-            origin = f"password_file {self.password_file}"
+            origin = f"password_file {file_text(self.password_file)}"
             try:
                 password = self.password_file.read_text("utf-8-sig", "replace").strip("\r\n")
             except OSError as error:

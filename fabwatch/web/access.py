@@ -5,9 +5,11 @@ import ipaddress
 import logging
 import os
 import secrets
+import socket
 import ssl
 from pathlib import Path
 from typing import Self
+from urllib.parse import urlsplit
 
 from aiohttp import web
 from pydantic import model_validator
@@ -16,9 +18,9 @@ from fabwatch.model.address import Address
 from fabwatch.model.errors import InputError
 from fabwatch.model.settings import ConfigPath, Settings
 from fabwatch.model.state_folder import TOKEN
-from fabwatch_exporters.secret import SecretVariable
+from fabwatch_exporters.secret import SecretVariable, file_text, variable_text
 
-_PROBES = ("/healthz", "/readyz", "/metrics")
+_PROBES = ("/healthz", "/readyz")
 
 log = logging.getLogger(__name__)
 
@@ -44,11 +46,12 @@ class Access:
     def __init__(self, settings: AccessSettings, listen: Address, folder: Path) -> None:
         self._settings = settings
         self.guards_reads = not (settings.open_reads or is_loopback(listen.host))
+        self.external_url: str | None = None  # The config's, which a reload may change.
         self.token, self.origin = _token(settings, folder)
         self.tls = _tls(settings.tls_cert, settings.tls_key) if settings.tls_cert else None
 
     def allows(self, request: web.Request) -> bool:
-        if request.method in ("GET", "HEAD") and not self._guards(request.path):
+        if request.method in ("GET", "HEAD") and not self._guards(request):
             return True
         scheme, _, given = request.headers.get("Authorization", "").partition(" ")
         matches = secrets.compare_digest(
@@ -56,10 +59,31 @@ class Access:
         )
         return matches and scheme.lower() == "bearer"
 
-    def _guards(self, path: str) -> bool:
-        if path in _PROBES:
+    def is_other_host(self, request: web.Request) -> bool:
+        """Whether a daemon on loopback is asked by a name that is not its own.
+
+        Any web page can point its own name at loopback (DNS rebinding), and then read the answers.
+        """
+        if self.guards_reads or self._settings.open_reads or "Host" not in request.headers:
+            return False
+        try:
+            host = (urlsplit(f"//{request.headers['Host']}").hostname or "").removesuffix(".")
+        except ValueError:
+            return True
+        with contextlib.suppress(ValueError):
+            ipaddress.ip_address(host)
+            return False
+        own = "localhost", socket.gethostname().lower(), urlsplit(self.external_url or "").hostname
+        return host not in own and not host.endswith(".localhost")
+
+    def _guards(self, request: web.Request) -> bool:
+        if request.path in _PROBES:
             return self._settings.protect_metrics
-        return self.guards_reads and not path.startswith("/static/")
+        if request.path.startswith("/static/"):
+            return False
+        is_metrics = request.path == "/metrics"
+        guarded = self._settings.protect_metrics if is_metrics else self.guards_reads
+        return guarded or self.is_other_host(request)
 
 
 def check_access(settings: AccessSettings) -> None:
@@ -81,14 +105,17 @@ def _token(settings: AccessSettings, folder: Path) -> tuple[str, str]:
     """With where it is."""
     path = settings.token_file or folder / TOKEN
     if settings.token_env:
-        token, origin = os.environ.get(settings.token_env, ""), f"${settings.token_env}"
+        token = os.environ.get(settings.token_env, "")
+        origin = variable_text(settings.token_env, "token_env")
     else:
         token, origin = "", str(path)
         try:
             if settings.token_file or path.exists():
                 token = path.read_text(errors="replace")
         except OSError as error:
-            raise InputError(f"cannot read the token in {path}: {error.strerror}") from None
+            raise InputError(
+                f"cannot read the token in {file_text(path)}: {error.strerror}"
+            ) from None
         if not token.strip() and not settings.token_file:
             token = _generate(path)
     if not (token.strip() and token.isascii() and token.strip().isprintable()):
@@ -116,7 +143,7 @@ def _tls(certificate: Path, key: Path | None) -> ssl.SSLContext:
         try:
             path.open("rb").close()  # OpenSSL does not say which of the two it could not read.
         except OSError as error:
-            raise InputError(f"{name} {path}: {error.strerror}") from None
+            raise InputError(f"{name} {file_text(path)}: {error.strerror}") from None
     try:
         context.load_cert_chain(certificate, key, password="")
     except OSError:

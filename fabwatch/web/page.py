@@ -1,8 +1,11 @@
 """The page: static files that hold no data, since they are served without the token."""
 
+import socket
 from pathlib import Path
 
 from aiohttp import web
+
+from fabwatch.model.address import Address
 
 _FOLDER = Path(__file__).with_name("static")
 _TYPES = {
@@ -23,6 +26,13 @@ _HEADERS = {
     "Referrer-Policy": "no-referrer",
     "Cache-Control": "no-cache",  # After an upgrade, old modules must not meet new ones.
 }
+
+
+def page_url(external_url: str | None, listen: Address, tls: bool) -> str:
+    """Where the links in alerts lead."""
+    if listen.host in ("0.0.0.0", "::"):
+        listen = listen._replace(host=socket.gethostname())
+    return (external_url or f"{'https' if tls else 'http'}://{listen}").rstrip("/")
 
 
 class Page:

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Literal, get_args
@@ -11,6 +12,7 @@ from aiohttp import web
 from fabwatch.model.errors import FabwatchError
 from fabwatch.model.rules import Rules
 from fabwatch.model.snapshot import DaemonHealth, Snapshot
+from fabwatch.model.units import duration_text
 from fabwatch_exporters.prometheus import Exposition, MetricsSettings
 
 # A scrape or a quick answer never waits for a slow one, such as one that reads the disk.
@@ -36,16 +38,24 @@ class Published:
         # Threads share one interpreter, so renders in parallel would only starve the event loop.
         self._turns = {lane: asyncio.Lock() for lane in get_args(Lane)}
         self.ready = False
+        self.updated_at = time.monotonic()
 
     def configure(self, metrics: MetricsSettings, rules: Rules) -> None:
         self._exposition, self.rules = Exposition(metrics), rules
 
     def update(self, snapshot: Snapshot) -> None:
         self.snapshot, self._rendered = snapshot, {}
+        self.updated_at = time.monotonic()
 
     def need_a_sweep(self) -> None:
         if not self.ready:
             raise FabwatchError("the daemon has not read any source yet")
+
+    def need_a_fresh_sweep(self) -> None:
+        """For a verdict, which a daemon that has stopped stepping cannot give."""
+        self.need_a_sweep()
+        if (age := time.monotonic() - self.updated_at) > stale_after(self.health()):
+            raise FabwatchError(f"the daemon's last sweep was {duration_text(age)} ago")
 
     async def json(
         self, key: Hashable, make: Callable[[Snapshot], object], lane: Lane = "quick"
@@ -71,6 +81,11 @@ class Published:
                     cache[key] = body
                 return body
         return self._rendered[key]
+
+
+def stale_after(health: DaemonHealth) -> float:
+    """The age in seconds at which a snapshot no longer tells the present."""
+    return 3 * health.interval + 2 * health.step_seconds + 10
 
 
 def _encoded(answer: object, depth: int = 0) -> str:

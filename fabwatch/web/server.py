@@ -2,12 +2,14 @@
 
 import asyncio
 import errno
+import logging
 import os
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import asdict
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler, Middleware
 
 from fabwatch.engine.what_if import what_if
@@ -17,6 +19,7 @@ from fabwatch.model.errors import FabwatchError, InputError, NotFoundError
 from fabwatch.web import answers, api, fitness, openapi, reports, views
 from fabwatch.web.access import Access
 from fabwatch.web.backend import Backend
+from fabwatch.web.connections import Connections
 from fabwatch.web.controls import ControlRoutes
 from fabwatch.web.page import Page
 from fabwatch.web.published import Lane, Published
@@ -26,8 +29,14 @@ MOST_BODY_BYTES = 256 << 10
 _QUICK_PAGE = 500
 _ID = "{id:[0-9]{1,15}}"
 _NEEDS_TOKEN = "this needs the daemon's token, as `Authorization: Bearer`"
+_OTHER_HOST = "; to read by this host name without it, set external_url"
 _METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _STATUSES = ((NotFoundError, 404), (InputError, 400), (FabwatchError, 503))
+_BAD_REQUESTS = (HttpProcessingError, web.RequestPayloadError)
+
+log = logging.getLogger(__name__)
+# aiohttp logs a traceback for each request that is not HTTP, as from a port scanner.
+log.addFilter(lambda x: not (x.exc_info and isinstance(x.exc_info[1], _BAD_REQUESTS)))
 
 
 class _Routes:
@@ -78,14 +87,14 @@ class _Routes:
         targets = hostlist.expand_bracketed(request.query.getall("target", ()))
         if not targets:
             raise InputError("give a switch, NODE:PORT or a cable as ?target=")
-        self._published.need_a_sweep()
+        self._published.need_a_fresh_sweep()
         rules = self._published.rules
         return await self._published.json(
             ("what-if", targets), lambda x: what_if(rules, x, targets), "slow"
         )
 
     async def check(self, request: web.Request) -> web.Response:
-        self._published.need_a_sweep()
+        self._published.need_a_fresh_sweep()
         # Jobs wait for this, so it does not queue behind other answers.
         snapshot, hosts = self._published.snapshot, request.query.getall("host", ())
         return web.json_response(await asyncio.to_thread(fitness.check, snapshot, hosts))
@@ -96,8 +105,9 @@ def _guard(access: Access, page: Page) -> Middleware:
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         if access.allows(request):
             return await handler(request)
+        why = _NEEDS_TOKEN + _OTHER_HOST * access.is_other_host(request)
         # The page holds no data, and asks for the token.
-        refusal = await page.index(request) if request.path == "/" else _error(_NEEDS_TOKEN)
+        refusal = await page.index(request) if request.path == "/" else _error(why)
         refusal.set_status(401)
         refusal.headers["WWW-Authenticate"] = "Bearer"
         return refusal
@@ -119,10 +129,12 @@ def _error(text: str, status: int = 400) -> web.Response:
     return web.json_response({"error": text}, status=status)
 
 
-def application(published: Published, backend: Backend, access: Access) -> web.Application:
+def application(
+    published: Published, backend: Backend, access: Access, *inner: Middleware
+) -> web.Application:
     routes, controls = _Routes(published, backend), ControlRoutes(published, backend)
     page = Page()
-    middlewares = [_guard(access, page), _errors_as_json]
+    middlewares = [_guard(access, page), _errors_as_json, *inner]
     app = web.Application(middlewares=middlewares, client_max_size=MOST_BODY_BYTES)
     app.add_routes(
         [
@@ -152,22 +164,28 @@ def application(published: Published, backend: Backend, access: Access) -> web.A
 
 @asynccontextmanager
 async def serve(
-    published: Published, backend: Backend, access: Access, address: Address
+    published: Published,
+    backend: Backend,
+    access: Access,
+    address: Address,
+    connections: Connections | None = None,
 ) -> AsyncIterator[Address]:
     """Yields the address in use, which for port 0 the system chooses."""
-    app = application(published, backend, access)
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.5)
+    connections = connections or Connections()
+    app = application(published, backend, access, connections.middleware)
+    runner = web.AppRunner(app, access_log=None, logger=log, shutdown_timeout=0.5)
     await runner.setup()
-    try:
+    assert runner.server
+    async with AsyncExitStack() as stack:
+        stack.push_async_callback(runner.cleanup)
         try:
-            await web.TCPSite(runner, *address, ssl_context=access.tls).start()
+            listening = connections.listen(runner.server, address, access.tls)
+            port = await stack.enter_async_context(listening)
         except (OSError, UnicodeError) as error:
             raise FabwatchError(
                 f"cannot listen on {address}: {_reason(error)}; choose another with --listen"
             ) from None
-        yield Address(address.host, runner.addresses[0][1])
-    finally:
-        await runner.cleanup()
+        yield Address(address.host, port)
 
 
 def _reason(error: Exception) -> str:

@@ -32,6 +32,24 @@ def test_what_needs_the_token(tmp_path, host, keys, open_paths):
     assert allowed("POST", Authorization=f"Bearer {access.token}") == PATHS
 
 
+@pytest.mark.parametrize(
+    ("host", "is_own"),
+    [(x, True) for x in ("localhost:1", "LOCALHOST.", "127.0.0.1:1", "[::1]:1", "fw.example.org")]
+    + [(x, False) for x in ("other.example:10490", "127.0.0.1.example", "localhost.example", "[")],
+)
+def test_on_loopback_a_read_by_another_name_needs_the_token(tmp_path, host, is_own):
+    access = Access(AccessSettings(), Address("127.0.0.1", 0), tmp_path)
+    access.external_url = "https://FW.example.org/hall-b/"
+
+    def allowed(**headers):
+        request = make_mocked_request("GET", "/")
+        asked = (request.clone(rel_url=x, headers={"Host": host, **headers}) for x in PATHS)
+        return tuple(each.path for each in asked if access.allows(each))
+
+    assert allowed() == (PATHS if is_own else ("/readyz",))
+    assert allowed(Authorization=f"Bearer {access.token}") == PATHS
+
+
 def test_a_generated_token_lasts_and_a_given_one_must_be_there(tmp_path, monkeypatch):
     def token(**keys):
         return Access(AccessSettings(**keys), Address("::1", 0), tmp_path).token
@@ -50,6 +68,8 @@ def test_a_generated_token_lasts_and_a_given_one_must_be_there(tmp_path, monkeyp
         ({"tls_cert": "absent", "tls_key": "junk"}, "^tls_cert .*absent: No such file"),
         ({"tls_cert": "junk", "tls_key": "absent"}, "^tls_key .*absent: No such file"),
         ({"tls_cert": "junk"}, "key in the same file, or in tls_key$"),
+        ({"token_env": "pasted_s3cret"}, "^the variable that token_env names must hold a token"),
+        ({"token_file": "pasted-s3cret"}, "No such file"),
         ({"token_env": "pasted-s3cret"}, "name of an environment variable, not its value$"),
     ],
 )
