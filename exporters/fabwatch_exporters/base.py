@@ -12,7 +12,10 @@ from fabwatch.model.settings import Period, Settings
 
 
 class DeliveryError(FabwatchError):
-    """Its text never holds an address or a secret."""
+    """Its text never holds an address or a secret.
+
+    Without `retry`, the fault may be in these alerts, so later ones must not wait behind them.
+    """
 
     def __init__(self, message: str, retry: bool = True, wait: float | None = None) -> None:
         super().__init__(message)

@@ -1,6 +1,7 @@
 """Discord's webhooks."""
 
 import json
+import re
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -13,11 +14,15 @@ from fabwatch.model.units import MINUTE
 from fabwatch_exporters.base import DeliveryError, Receiver
 from fabwatch_exporters.chat import Chat
 from fabwatch_exporters.endpoint import HttpSettings, Reply, seconds
-from fabwatch_exporters.message import Message
+from fabwatch_exporters.message import LINK_TEXT, Message
 from fabwatch_exporters.plain import escaped_within, length, markdown_text
 
 _TITLE_LIMIT, _DESCRIPTION_LIMIT = 256, 4096
 _LONGEST_WAIT = 5 * MINUTE  # Old versions of the API count in milliseconds.
+# It refuses the whole message if an embed's link has a host such as `mgmt01`.
+_EMBEDDABLE = re.compile(
+    r"https?://([a-z0-9-]+\.)+([a-z]{2,}|[0-9]+)(:[0-9]+)?(/.*)?", re.IGNORECASE
+)
 _COLOURS = {"critical": 0xD1242F, "warning": 0xD4A72C, "resolved": 0x1A7F37, "info": 0x6E7781}
 
 
@@ -44,7 +49,7 @@ class Discord(Chat):
         embed = {
             "title": escaped_within(message.title, markdown_text, _TITLE_LIMIT),
             "description": _description(message),
-            "url": message.url,
+            "url": message.url if _EMBEDDABLE.fullmatch(message.url or "") else None,
             "color": _COLOURS[message.tone],
         }
         embeds = [{key: value for key, value in embed.items() if value}]
@@ -55,7 +60,10 @@ class Discord(Chat):
 
 
 def _description(message: Message) -> str:
-    return "\n".join(map(markdown_text, message.lines))
+    lines = [markdown_text(line) for line in message.lines]
+    if message.url and not _EMBEDDABLE.fullmatch(message.url):
+        lines.append(f"{LINK_TEXT}: <{message.url}>")
+    return "\n".join(lines)
 
 
 def _reset(reply: Reply) -> float | None:

@@ -18,15 +18,17 @@ from fabwatch.model.errors import InputError
 from fabwatch.model.settings import ConfigPath
 from fabwatch.model.units import HOUR
 from fabwatch_exporters.base import DeliveryError, ReceiverSettings
+from fabwatch_exporters.proxy import proxy_for
 from fabwatch_exporters.secret import Secret, SecretFile, SecretVariable
 
-_RETRYABLE = (408, 425, 429)
+_BAD_MESSAGE = (400, 409, 413, 422)  # Any other refusal would meet the next alert too.
 _LONGEST_WAIT = HOUR
 _MOST_BYTES_READ = 4096
 _HINTS = {
     **dict.fromkeys((301, 302, 303, 307, 308), ": give the address that it redirects to"),
     **dict.fromkeys((401, 403), ": check the credentials"),
     **dict.fromkeys((404, 410), ": check the address"),
+    407: ": check the proxy's credentials",
 }
 
 
@@ -38,6 +40,8 @@ class HttpSettings(ReceiverSettings):
     url_file: SecretFile | None = None  # Or a file that holds it.
     url_env: SecretVariable | None = None  # Or a variable that holds it.
     ca_file: ConfigPath | None = None  # The PEM certificates to trust, not the system's.
+    # A web proxy, as `http://HOST:PORT`, or `none`. By default `$HTTPS_PROXY` or `$HTTP_PROXY`.
+    proxy: SecretStr | None = None
 
     @property
     def _url(self) -> Secret:
@@ -66,13 +70,16 @@ class HttpSettings(ReceiverSettings):
             raise InputError(f"ca_file {self.ca_file}: expected certificates in PEM") from None
         except OSError as error:
             raise InputError(f"ca_file {self.ca_file}: {error.strerror}") from None
-        return Endpoint(url or self.address(), self.timeout, trust)
+        url = url or self.address()
+        proxy = proxy_for(url, self.proxy.get_secret_value() if self.proxy else None)
+        return Endpoint(url, self.timeout, trust, proxy)
 
 
 class Reply(NamedTuple):
     status: int
     headers: Mapping[str, str]
     body: bytes  # Only of a 429. It is never shown, since a server may quote the request.
+    sender: str = "it"
 
     @property
     def wait(self) -> float | None:
@@ -84,15 +91,18 @@ class Reply(NamedTuple):
     def check(self, wait: float | None = None) -> None:
         if self.status >= 300:
             raise DeliveryError(
-                f"it answered HTTP {self.status}{_HINTS.get(self.status, '')}",
-                retry=self.status >= 500 or self.status in _RETRYABLE,
+                f"{self.sender} answered HTTP {self.status}{_HINTS.get(self.status, '')}",
+                retry=self.status not in _BAD_MESSAGE,
                 wait=self.wait if wait is None else wait,
             )
 
 
 class Endpoint:
-    def __init__(self, url: URL, timeout: float, trust: ssl.SSLContext | None) -> None:
+    def __init__(
+        self, url: URL, timeout: float, trust: ssl.SSLContext | None, proxy: URL | None
+    ) -> None:
         self._url, self._timeout, self._trust = url, aiohttp.ClientTimeout(total=timeout), trust
+        self._proxy = proxy
 
     async def post(
         self, session: aiohttp.ClientSession, body: bytes, headers: Mapping[str, str] | None = None
@@ -102,6 +112,8 @@ class Endpoint:
     async def exchange(
         self, session: aiohttp.ClientSession, body: bytes, headers: Mapping[str, str] | None = None
     ) -> Reply:
+        via = " through the proxy" if self._proxy else ""
+        sender = "it, or the proxy," if self._proxy and self._url.scheme == "http" else "it"
         try:
             async with session.post(
                 self._url,
@@ -109,14 +121,19 @@ class Endpoint:
                 headers={"Content-Type": "application/json", **(headers or {})},
                 timeout=self._timeout,
                 ssl=self._trust or True,
+                proxy=self._proxy,
                 allow_redirects=False,  # It would turn the POST into a GET, and lose the alert.
             ) as reply:
                 text = await reply.content.read(_MOST_BYTES_READ) if reply.status == 429 else b""
-                return Reply(reply.status, reply.headers, text)
+                return Reply(reply.status, reply.headers, text, sender)
         except TimeoutError:
-            reason = f"no answer in {self._timeout.total:g} s"
+            reason = f"no answer in {self._timeout.total:g} s{via}"
+        except aiohttp.ClientHttpProxyError as error:
+            reason = f"the proxy answered HTTP {error.status}"
+        except aiohttp.ClientProxyConnectionError as error:
+            reason = f"cannot reach the proxy: {_reason(error)}"
         except (aiohttp.ClientError, OSError, ValueError) as error:
-            reason = f"cannot reach it: {_reason(error)}"
+            reason = f"cannot reach it{via}: {_reason(error)}"
         raise DeliveryError(reason)  # Out here, it keeps no hold on an error that has the address.
 
 

@@ -21,6 +21,7 @@ _KINDS = {
     Kind.OPTICS: "optics fault",
     Kind.BER_DRIFT: "rising bit errors",
     Kind.MISWIRED: "wrong cabling",
+    Kind.SOURCE_DOWN: "blind spot",
     Kind.IMBALANCE: "uneven load",
     Kind.OUTLIER: "unusual link",
 }

@@ -1,4 +1,8 @@
-"""One receiver's queue: on disk, in order, at least once, and at that receiver's own pace."""
+"""One receiver's queue: on disk, in order, at least once, and at that receiver's own pace.
+
+A failure holds the whole queue. Only alerts that may be at fault themselves are set aside, so that
+later ones get through. They stay on disk, and are retried until they are accepted or replaced.
+"""
 
 import asyncio
 import contextlib
@@ -6,12 +10,12 @@ import logging
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from itertools import islice
 
 import aiohttp
 
-from fabwatch.model.alert import Alert
+from fabwatch.model.alert import Alert, AlertType
 from fabwatch.model.keeper import encode
 from fabwatch.model.snapshot import ReceiverHealth
 from fabwatch.store.database import Database
@@ -21,6 +25,9 @@ MOST_QUEUED = 50_000
 _LONGEST_BACKOFF, _LONGEST_WAIT = 60.0, 600.0
 # A chat gets up to five messages at once, and then one every 15 s: at most nine in any minute.
 _BURST, _REFILL, _APART = 5, 15.0, 1.0
+_MAX_CRASHES = 5  # In a row, of a receiver's own code, before the alerts are set aside.
+
+_Entry = tuple[int, Alert]  # With its place in the queue.
 
 log = logging.getLogger(__name__)
 
@@ -38,19 +45,28 @@ class Outbox:
         self._wake, self.empty = asyncio.Event(), asyncio.Event()
         self._sent = self._failures = self._dropped = 0
         self._error: str | None = None
+        self._aside: dict[Hashable, _Entry] = {}  # By subject, the next to retry first.
+        self._sent_when_refused: dict[int, int] = {}  # By place.
+        self._refusal: str | None = None
+        self._crashes, self._retry_at = 0, 0.0
         self._credit, self._credited_at = float(_BURST), time.monotonic()
         self.firing: Callable[[], Iterable[Alert]] = tuple
 
     @property
     def health(self) -> ReceiverHealth:
-        counts = self._sent, self._failures, self._dropped, len(self._queue)
-        return ReceiverHealth(self.name, *counts, self._error)
+        counts = self._sent, self._failures, self._dropped, len(self._queue) + len(self._aside)
+        error = self._error or (self._refusal if self._aside else None)
+        return ReceiverHealth(self.name, *counts, error)
 
     def put(self, alert: Alert) -> None:
         """It is not sent before `release`, which follows the commit."""
         if len(self._queue) >= MOST_QUEUED:
-            self._database.delete("outbox", self.name, self._queue.popleft()[0])
-            self._dropped += 1
+            oldest = self._queue.popleft()
+            self._drop_replaced(oldest)
+            if _is_open(oldest[1]):
+                self._set_aside(oldest)
+            else:
+                self._drop(oldest)
         self._last_place += 1
         self._queue.append((self._last_place, alert))
         self._database.put("outbox", self.name, self._last_place, alert.time, encode(Alert, alert))
@@ -63,43 +79,51 @@ class Outbox:
     async def drain(self, session: aiohttp.ClientSession) -> None:
         """Runs until cancelled."""
         backoff, repeated_at = 0.0, -math.inf
+        self._requeue(len(self._aside))  # The config may have been mended.
         while True:
             self._wake.clear()
-            every = self.receiver.repeat_every
-            repeat_in = repeated_at + every - time.monotonic() if every else None
+            now, every = time.monotonic(), self.receiver.repeat_every
+            repeat_in = repeated_at + every - now if every else math.inf
+            retry_in = self._retry_at - now if self._aside else math.inf
+            if retry_in <= 0:
+                self._retry_at = now + _LONGEST_BACKOFF * self._pace
+                self._requeue(1)
             try:
                 if self._queue and self._queue[0][0] <= self._released:
                     await self._send_next(session)
-                elif repeat_in is not None and repeat_in <= 0 and not self._queue:
+                elif repeat_in <= 0 and not self._queue:
                     await self._repeat(session)
                     repeated_at = time.monotonic()
                 else:
-                    await self._idle(None if self._queue else repeat_in)
+                    await self._idle(math.inf if self._queue else min(repeat_in, retry_in))
                     continue
                 backoff = 0.0
-            except DeliveryError as error:
+            except Exception as error:  # No fault, here or in a receiver, may end the queue.
+                self._failed(error)
                 if not backoff:
-                    log.warning("%s: %s; retrying until it accepts", self.name, error)
+                    log.warning("%s: %s; retrying until it accepts", self.name, self._error)
                 backoff = min(2 * backoff or 1, _LONGEST_BACKOFF)
-                await asyncio.sleep(min(max(error.wait or 0, backoff * self._pace), _LONGEST_WAIT))
+                asked = error.wait if isinstance(error, DeliveryError) else None
+                await asyncio.sleep(min(max(asked or 0, backoff * self._pace), _LONGEST_WAIT))
 
-    async def _idle(self, seconds: float | None) -> None:
+    async def _idle(self, seconds: float) -> None:
         if not self._queue:
             self.empty.set()
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
+            async with asyncio.timeout(None if seconds == math.inf else seconds):
                 await self._wake.wait()
 
     async def _send_next(self, session: aiohttp.ClientSession) -> None:
         most = await self._chat_turn() if self.receiver.is_chat else self.receiver.most_at_once
         taken = [each for each in islice(self._queue, most) if each[0] <= self._released]
-        if await self._send(session, [alert for _, alert in taken]):
-            self._sent += len(taken)
-        else:
-            self._dropped += len(taken)
+        failure = await self._send(session, [alert for _, alert in taken])
         self._credit -= 1
         while taken and self._queue and self._queue[0][0] <= taken[-1][0]:
-            self._database.delete("outbox", self.name, self._queue.popleft()[0])
+            self._queue.popleft()
+        if failure:
+            self._refused(taken, isinstance(failure, DeliveryError))
+        else:
+            self._accepted(taken)
         await self._database.commit()
         if self.receiver.is_chat and self._queue:
             await asyncio.sleep(_APART * self._pace)
@@ -119,17 +143,92 @@ class Outbox:
         while some := list(islice(alerts, self.receiver.most_at_once)):
             await self._send(session, some)
 
-    async def _send(self, session: aiohttp.ClientSession, alerts: Sequence[Alert]) -> bool:
-        """False if they are refused for good. DeliveryError if they should be tried again."""
+    async def _send(
+        self, session: aiohttp.ClientSession, alerts: Sequence[Alert]
+    ) -> Exception | None:
+        """Return a failure that these alerts may have caused, and raise any other."""
         try:
             await self.receiver.send(session, alerts)
-        except Exception as error:  # A fault in a receiver must not stop its queue for ever.
+        except (OSError, MemoryError):
+            raise
+        except Exception as error:
             known = isinstance(error, DeliveryError)
-            self._failures += 1
-            self._error = str(error) if known else f"unexpected {type(error).__name__}"
-            if isinstance(error, DeliveryError) and error.retry:
+            self._crashes = 0 if known else self._crashes + 1
+            if error.retry if isinstance(error, DeliveryError) else self._crashes < _MAX_CRASHES:
                 raise
-            log.error("%s: %s; %d dropped", self.name, self._error, len(alerts))
-            return False
-        self._error = None
-        return True
+            self._failed(error)
+            return error
+        self._error, self._crashes = None, 0
+        return None
+
+    def _failed(self, error: Exception) -> None:
+        self._failures += 1
+        # Any other error's text may hold the address.
+        known = isinstance(error, DeliveryError)
+        self._error = str(error) if known else f"unexpected {type(error).__name__}"
+
+    def _accepted(self, entries: Sequence[_Entry]) -> None:
+        self._sent += len(entries)
+        was_retry = any(place in self._sent_when_refused for place, _ in entries)
+        for entry in entries:
+            self._drop_replaced(entry)
+            self._remove(entry)
+        if was_retry:
+            self._requeue(len(self._aside))
+
+    def _refused(self, entries: Sequence[_Entry], by_receiver: bool) -> None:
+        if any(place not in self._sent_when_refused for place, _ in entries):
+            log.error("%s: %s; %d set aside, to retry", self.name, self._error, len(entries))
+        self._refusal = self._error
+        for entry in entries:
+            self._drop_replaced(entry)
+            # PagerDuty answers 400 to a wrong key too, so only accepting others shows the fault.
+            works = self._sent > self._sent_when_refused.setdefault(entry[0], self._sent)
+            if by_receiver and works and len(entries) == 1 and not _is_open(entry[1]):
+                log.error("%s: %s, though it accepts others; 1 dropped", self.name, self._error)
+                self._drop(entry)
+                self._error = None
+            else:
+                self._set_aside(entry)
+
+    def _set_aside(self, entry: _Entry) -> None:
+        if not self._aside:
+            self._retry_at = time.monotonic() + _LONGEST_BACKOFF * self._pace
+        if len(self._aside) >= MOST_QUEUED:
+            self._drop(self._aside.pop(next(iter(self._aside))))
+        self._aside[_subject(entry[1])] = entry
+
+    def _requeue(self, count: int) -> None:
+        entries = [self._aside.pop(subject) for subject in list(islice(self._aside, count))]
+        if entries:
+            self._queue = deque(sorted([*entries, *self._queue], key=lambda entry: entry[0]))
+            self.empty.clear()
+
+    def _drop_replaced(self, entry: _Entry) -> None:
+        """Sent after this one, an older alert of its incident would undo it."""
+        alert = entry[1]
+        subjects = {_subject(alert)}
+        if alert.incident and alert.type is AlertType.RESOLVED:
+            subjects.add((alert.incident["id"], AlertType.ACKNOWLEDGED))
+        for subject in subjects & self._aside.keys():
+            self._drop(self._aside.pop(subject))
+
+    def _drop(self, entry: _Entry) -> None:
+        self._dropped += 1
+        self._remove(entry)
+
+    def _remove(self, entry: _Entry) -> None:
+        self._sent_when_refused.pop(entry[0], None)
+        self._database.delete("outbox", self.name, entry[0])
+
+
+def _subject(alert: Alert) -> Hashable:
+    """Of two alerts with one subject, the later says all that matters."""
+    if alert.incident is None or alert.type is AlertType.REPORT:
+        return alert.id
+    number = alert.incident["id"]
+    return (number, alert.type) if alert.type is AlertType.ACKNOWLEDGED else number
+
+
+def _is_open(alert: Alert) -> bool:
+    return alert.type in (AlertType.OPENED, AlertType.ESCALATED, AlertType.ACKNOWLEDGED)

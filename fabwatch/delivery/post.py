@@ -3,13 +3,17 @@
 import asyncio
 import contextlib
 import logging
+import time
+import uuid
 from collections.abc import Mapping, Sequence
 
 import aiohttp
 
 from fabwatch.delivery.outbox import Outbox
 from fabwatch.delivery.router import News, Router
+from fabwatch.model.alert import Alert, AlertType
 from fabwatch.model.controls import Silence
+from fabwatch.model.errors import FabwatchError
 from fabwatch.model.incident import Event
 from fabwatch.model.snapshot import ReceiverHealth, Snapshot
 from fabwatch.store.database import Database
@@ -75,6 +79,29 @@ class Post:
             await asyncio.wait(running, timeout=_CANCEL_AGAIN)
 
 
+async def send_test(receiver: Receiver, fabric: str, page: str) -> None:
+    """Send one test alert, or raise FabwatchError.
+
+    It has a real one's link and lines, which are what a service may refuse. It has no incident,
+    since a site's automation would act on that.
+    """
+    text = (
+        "A test from fabwatch doctor",
+        "Alerts will arrive here. There is nothing to do.",
+        "Where: example:mlx5_0 (rack A1) ↔ example:1 (rack B7, panel 1/1), cable C-0000",
+        "Cost: none, since this is a test.",
+        "Action: Check that the link opens fabwatch's page. If not, set external_url.",
+    )
+    url = f"{page}/#/health"
+    alert = Alert(uuid.uuid4().hex, AlertType.TEST, time.time(), fabric, None, text, url)
+    try:
+        async with aiohttp.ClientSession() as session:
+            await receiver.send(session, [alert])
+    finally:
+        with contextlib.suppress(FabwatchError):
+            await receiver.close()
+
+
 async def _send(outbox: Outbox) -> None:
     # A session each, so that one receiver that hangs cannot use up another's connections.
     receiver = outbox.receiver
@@ -82,4 +109,5 @@ async def _send(outbox: Outbox) -> None:
         async with aiohttp.ClientSession() as session:
             await outbox.drain(session)
     finally:
-        await receiver.close()
+        with contextlib.suppress(FabwatchError):
+            await receiver.close()

@@ -1,8 +1,10 @@
 """Sets what one receiver has been told beside what is so, and queues the difference."""
 
 import asyncio
+import logging
 import uuid
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
 
 from fabwatch.delivery.outbox import Outbox
@@ -20,6 +22,8 @@ _MOST_LISTED = 20
 _IN_A_TURN = 50
 
 _Item = TypeVar("_Item")
+
+log = logging.getLogger(__name__)
 
 
 class _Told(NamedTuple):
@@ -64,6 +68,7 @@ class Router:
         rows = database.rows(query, outbox.name)
         self._told = {number: _Told(Severity(level), bool(ack)) for number, level, ack in rows}
         self._news: News | None = None
+        self._logged: set[int] = set()
         outbox.firing = self._firing
         self.configure(settings)
 
@@ -76,13 +81,16 @@ class Router:
         if over := self._told.keys() - news.unresolved.keys():
             ended = news.ended(over)
             async for number in _in_turns(sorted(over)):
-                was = self._told.pop(number).severity
-                self._database.delete("told", self.outbox.name, number)
-                if number in ended:
-                    self._put(news.alert(AlertType.RESOLVED, ended[number], was))
+                with self._contained(number):
+                    if number in ended:
+                        was = self._told[number].severity
+                        self._put(news.alert(AlertType.RESOLVED, ended[number], was))
+                    del self._told[number]
+                    self._database.delete("told", self.outbox.name, number)
         async for incident in _in_turns(news.snapshot.incidents):
             if incident.severity.level >= self._settings.min_severity.level:
-                self._bring_up_to_date(news, incident)
+                with self._contained(incident.id):
+                    self._bring_up_to_date(news, incident)
         for event in news.events:
             if event.type is EventType.REPAIR_HELD and self._is_for_it(event.incident):
                 text = "The repair has held", f"It was: {event.incident.lead.summary}"
@@ -90,6 +98,16 @@ class Router:
         for window in ended_windows:
             if not self._names or any(map(self._names.has, window.patterns)):
                 self._put(news.window_report(window))
+
+    @contextmanager
+    def _contained(self, number: int) -> Iterator[None]:
+        """An alert that cannot be built stops no other, and the next step tries it again."""
+        try:
+            yield
+        except Exception:
+            if number not in self._logged:
+                self._logged.add(number)
+                log.exception("%s: cannot build the alert of incident %d", self.outbox.name, number)
 
     def _bring_up_to_date(self, news: News, incident: Incident) -> None:
         told = self._told.get(incident.id)

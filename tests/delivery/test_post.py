@@ -6,13 +6,14 @@ from contextlib import suppress
 
 import pytest
 
+from fabwatch.delivery.router import News
 from fabwatch.model.controls import Command, Remark, Silence
 from fabwatch.web import api
 from fabwatch_exporters.base import Receiver, ReceiverSettings
 from tests.support.alerts import ROUTING_KEY
 from tests.support.monitoring import monitoring, until
 from tests.support.processes import PATIENCE, free_port
-from tests.support.receivers import CHATS, HANG, PagerDutyServer, Service, SlackServer
+from tests.support.receivers import CHATS, HANG, PagerDutyServer, Service, SlackServer, require
 from tests.support.rig import HALF, Rig, job
 
 LIFE = ["opened warning", "escalated critical", "resolved critical"]
@@ -100,14 +101,121 @@ async def test_what_a_receiver_that_is_down_has_missed_outlives_a_restart(rig, t
     assert heard(server) == LIFE
 
 
-@pytest.mark.parametrize("status", [404, 302])
-async def test_a_refusal_is_not_retried(rig, tmp_path, caplog, status):
-    with Service([(status, {"Location": "/elsewhere"})]) as server:
+@pytest.mark.parametrize("restart", [False, True])
+@pytest.mark.parametrize("status", [401, 403, 404, 302, 400])
+async def test_a_mended_receiver_hears_of_every_open_incident(rig, tmp_path, status, restart):
+    with Service() as server:
+        server.outage = status
+        async with monitoring(rig, tmp_path, hook(server)) as monitor:
+            for port in ("h1:mlx5_0", "h2:mlx5_1"):
+                await monitor.steps()
+                rig.set_link(port, **HALF)
+                await monitor.steps(3)
+            await until(lambda: server.attempts > 2)
+            health = monitor.post.health[0]
+            assert (health.queued, health.dropped) == (2, 0)
+            assert f"HTTP {status}" in health.error
+            if not restart:
+                server.outage = None
+                await until(lambda: not monitor.post.health[0].queued)
+        server.outage = None
+        async with monitoring(rig, tmp_path, hook(server)) as monitor:
+            await monitor.delivered()
+    assert sorted(body["incident"]["id"] for body in server.bodies) == [1, 2]
+
+
+class Picky(Service):
+    refused = "opened"
+
+    def check(self, body, size):
+        require(body["event"] != self.refused, "it cannot take this one")
+
+
+async def test_a_refused_alert_holds_up_no_other_and_never_undoes_a_later_one(rig, tmp_path):
+    with Picky() as server:
         async with monitoring(rig, tmp_path, hook(server)) as monitor:
             await a_life(monitor)
             await monitor.delivered()
-    assert (server.attempts, heard(server), monitor.post.health[0].dropped) == (3, LIFE[1:], 1)
-    assert f"HTTP {status}" in caplog.text
+            health = monitor.post.health[0]
+    assert (heard(server), health.queued, health.dropped, health.error) == (LIFE[1:], 0, 1, None)
+
+
+async def test_an_ending_is_given_up_only_once_the_receiver_accepts_others(rig, tmp_path):
+    with Picky() as server:
+        server.refused = "resolved"
+        async with monitoring(rig, tmp_path, hook(server)) as monitor:
+            await a_life(monitor)
+            await until(lambda: len(server.refusals) > 2)
+            assert monitor.post.health[0].dropped == 0
+            await monitor.steps(3)  # The repair fails, and the incident reopens.
+            await until(lambda: not monitor.post.health[0].queued)
+            rig.set_link("h2:mlx5_1", **HALF)
+            await monitor.steps(3)
+            await until(lambda: len(server.bodies) == 4)
+            await monitor.command(Command("repaired", 2, Remark(rig.now)))
+            await until(lambda: monitor.post.health[0].error)
+            rig.set_link("h2:mlx5_1", lanes=4, speed_gbps=400)
+            rig.set_link("h3:mlx5_0", **HALF)
+            await monitor.steps(3)
+            await until(lambda: not monitor.post.health[0].queued)
+            assert (monitor.post.health[0].dropped, monitor.post.health[0].error) == (2, None)
+
+
+@pytest.mark.parametrize("error", [OSError(24, "secret"), MemoryError(), RuntimeError("secret")])
+async def test_an_error_on_our_side_drops_nothing(rig, tmp_path, caplog, error):
+    class Broken(Receiver):
+        failure, sent = error, ()
+
+        async def send(self, session, alerts):
+            if self.failure:
+                raise self.failure
+            self.sent += tuple(alert.type for alert in alerts)
+
+    async with monitoring(rig, tmp_path) as monitor:
+        await monitor.post.start({"a": (ReceiverSettings(), broken := Broken())}, "east", "", 1e-4)
+        await monitor.steps()
+        rig.set_link("l0:1", **HALF)
+        await monitor.steps(3)
+        await until(lambda: monitor.post.health[0].failures > 10)
+        assert monitor.post.health[0].error == f"unexpected {type(error).__name__}"
+        broken.failure = None
+        await until(lambda: not monitor.post.health[0].queued)
+        assert (broken.sent, monitor.post.health[0].dropped) == (("opened",), 0)
+    assert "secret" not in caplog.text
+
+
+async def test_an_alert_that_cannot_be_built_stops_no_other(rig, tmp_path, monkeypatch):
+    def broken(news, kind, incident, *rest, build=News.alert):
+        return build(news, kind, None if incident.id == 1 else incident, *rest)
+
+    with Service() as server:
+        async with monitoring(rig, tmp_path, hook(server)) as monitor:
+            monkeypatch.setattr(News, "alert", broken)
+            for port in ("h1:mlx5_0", "h2:mlx5_1"):
+                await monitor.steps()
+                rig.set_link(port, **HALF)
+                await monitor.steps(3)
+            monkeypatch.undo()
+            await monitor.steps()
+            await monitor.delivered()
+    assert [body["incident"]["id"] for body in server.bodies] == [2, 1]
+
+
+async def test_a_full_queue_keeps_what_is_still_open(rig, tmp_path, monkeypatch):
+    monkeypatch.setattr("fabwatch.delivery.outbox.MOST_QUEUED", 2)
+    with Service() as server:
+        server.outage = 401
+        async with monitoring(rig, tmp_path, hook(server)) as monitor:
+            await monitor.steps()
+            rig.set_link("h2:mlx5_1", **HALF)
+            await monitor.steps(3)
+            rig.set_link("l0:1", **HALF)
+            await monitor.steps(3)
+            await monitor.command(Command("repaired", 2, Remark(rig.now)))
+            server.outage = None
+            await until(lambda: not monitor.post.health[0].queued)
+    last = {body["incident"]["id"]: body["event"] for body in server.bodies}
+    assert last == {1: "opened", 2: "resolved"}
 
 
 async def test_retry_after_is_heeded(rig, tmp_path):

@@ -63,7 +63,7 @@ def test_each_service_takes_every_kind_of_alert(service):
             send(chat, each)
     titles = ["Warning: flapping", "Now critical", "Resolved", "Maintenance ended", "A test"]
     assert all(title in text for title, text in zip(titles, server.texts, strict=True))
-    for words in ("h1:mlx5_0 ↔ l0:1", "512 GPUs of train", "Action: Reseat"):
+    for words in ("h1:mlx5_0 ↔ l0:1", "512 GPUs of train", "Action: Drain h1 first"):
         assert words in server.texts[0]
     assert f"{PAGE}#incident-1" in json.dumps(server.bodies[0])
 

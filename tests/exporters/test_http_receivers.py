@@ -1,5 +1,7 @@
+import asyncio
 import hashlib
 import hmac
+import os
 import re
 import ssl
 import subprocess
@@ -11,10 +13,13 @@ from pathlib import Path
 
 import pytest
 from pydantic import ValidationError
+from yarl import URL
 
+from fabwatch.delivery.post import send_test
 from fabwatch.model.errors import InputError
 from fabwatch_exporters.base import DeliveryError
 from fabwatch_exporters.pagerduty import PagerDutySettings
+from fabwatch_exporters.proxy import proxy_for
 from tests.support.alerts import ROUTING_KEY, alert, life, receiver, send, settings, slow_link
 from tests.support.processes import need
 from tests.support.receivers import CHATS, HANG, PagerDutyServer, Service
@@ -31,8 +36,8 @@ def failure(url, type="webhook", **keys):
 
 
 @pytest.mark.parametrize("type", TYPES)
-def test_only_a_passing_failure_is_worth_a_retry(type):
-    retried = {500: True, 503: True, 408: True, 429: True, 400: False, 404: False, 302: False}
+def test_only_a_refusal_of_the_message_lets_later_alerts_pass(type):
+    retried = {x: x not in (400, 413) for x in (500, 503, 408, 429, 400, 413, 401, 403, 404, 302)}
     with Service([(x, {"Location": "/secret"}, "no /secret-path here") for x in retried]) as server:
         assert {x: failure(server.url, type).retry for x in retried} == retried
     assert server.attempts == len(retried)
@@ -69,17 +74,85 @@ def test_a_signed_address_is_sent_as_written(tmp_path):
     assert server.requests[0].path == f"/secret-path{query}"
 
 
-def test_a_private_authority_is_trusted_only_if_named(tmp_path):
+@pytest.fixture
+def tls(tmp_path):
     argv = "req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -keyout key -out cert"
-    argv += " -subj /CN=lab -addext subjectAltName=IP:127.0.0.1"
+    argv += " -subj /CN=lab -addext subjectAltName=IP:127.0.0.1,DNS:hooks.invalid"
     openssl = need("openssl", "openssl")
     subprocess.run([openssl, *argv.split()], cwd=tmp_path, check=True, capture_output=True)
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(tmp_path / "cert", tmp_path / "key")
+    return tls
+
+
+def test_a_private_authority_is_trusted_only_if_named(tmp_path, tls):
     with Service(tls=tls) as server:
         assert "ca_file" in str(failure(server.url))
         send(receiver("webhook", server.url, ca_file=str(tmp_path / "cert")), alert(slow_link()))
     assert len(server.bodies) == 1
+
+
+@pytest.fixture
+def environment(monkeypatch):
+    for name in [each for each in os.environ if each.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    return monkeypatch.setenv
+
+
+@pytest.mark.parametrize("type", TYPES)
+def test_alerts_go_through_the_sites_proxy_without_netrc(type, environment, tmp_path):
+    (tmp_path / "netrc").write_text("default login me password secret")
+    environment("NETRC", str(tmp_path / "netrc"))
+    with Service() as proxy:
+        environment("HTTP_PROXY", f"127.0.0.1:{proxy.server_port}")
+        send(receiver(type, "http://hooks.invalid/path"), alert(slow_link()))
+    (request,) = proxy.requests
+    assert request.path.startswith("http://hooks.invalid/path")
+    assert "Authorization" not in request.headers
+
+
+def test_https_is_tunnelled_and_only_the_proxy_sees_its_password(environment, tmp_path, tls):
+    url, keys = "https://hooks.invalid/secret-path", {"ca_file": str(tmp_path / "cert")}
+    with Service() as proxy, Service(tls=tls) as proxy.tunnel_to:
+        environment("https_proxy", f"http://me:secret@127.0.0.1:{proxy.server_port}")
+        send(receiver("webhook", url, **keys), alert(slow_link()))
+        proxy.outage = 407
+        refused = failure(url, **keys)
+    assert (str(refused), refused.retry) == ("the proxy answered HTTP 407", True)
+    assert str(failure(url, **keys)) == "cannot reach the proxy: Connection refused"
+    assert proxy.requests[0].path == "hooks.invalid:443"
+    assert proxy.requests[0].headers["Proxy-Authorization"] == "Basic bWU6c2VjcmV0"
+    (request,) = proxy.tunnel_to.requests
+    assert "Proxy-Authorization" not in request.headers
+
+
+@pytest.mark.parametrize(
+    ("host", "setting", "proxy"),
+    [
+        ("hooks.example.org", None, "http://site:3128"),
+        ("hooks.example.org", "none", None),
+        ("chat.corp.example", None, None),
+        ("alertmanager:9093", None, None),
+        ("10.1.2.3", None, None),
+        ("[::1]", None, None),
+        ("127.0.0.1", "http://own:8080", "http://own:8080"),
+    ],
+)
+def test_the_clusters_own_hosts_are_not_proxied(environment, host, setting, proxy):
+    environment("HTTP_PROXY", "http://site:3128")
+    environment("NO_PROXY", ".corp.example")
+    assert proxy_for(URL(f"http://{host}/"), setting) == (proxy and URL(proxy))
+
+
+@pytest.mark.parametrize("page", ["http://mgmt01:10490", "https://fabwatch.example.org"])
+@pytest.mark.parametrize("type", CHATS)
+async def test_real_and_test_alerts_arrive_with_their_link(type, page):
+    with CHATS[type]() as server:
+        chat = receiver(type, server.url)
+        await send_test(chat, "east", page)
+        await asyncio.to_thread(send, chat, alert(slow_link(), url=f"{page}/#/incident/1"))
+    assert [f"{page}/#/" in each.raw.decode() for each in server.requests] == [True, True]
+    assert all(part in server.texts[0] for part in ("Where: ", "Cost: ", "Action: "))
 
 
 def test_the_webhook_signs_the_time_and_the_exact_body(monkeypatch):
@@ -134,7 +207,7 @@ def test_a_pair_of_daemons_pages_once_through_pagerduty():
     payload = server.bodies[0]["payload"]
     assert (payload["severity"], payload["component"]) == ("warning", "h1:mlx5_0 ↔ l0:1")
     assert warning["summary"] in payload["summary"]
-    assert "Action: Reseat" in payload["custom_details"]["message"]
+    assert f"Action: {warning['action']}" in payload["custom_details"]["message"]
     assert server.bodies[0]["routing_key"] == ROUTING_KEY
 
 
@@ -155,6 +228,12 @@ def test_pagerduty_needs_no_address():
         ("slack", {"url_env": UNUSED}, "name of an environment variable"),
         ("slack", {"url_file": UNUSED}, "path of a file"),
         ("slack", {"url_env": "NO_SUCH_NAME"}, r"NO_SUCH_NAME \(url_env\) is unset or empty"),
+        ("pagerduty", {"routing_key_env": ROUTING_KEY}, "that routing_key_env names is unset"),
+        ("pagerduty", {"routing_key_env": ROUTING_KEY.upper()}, "that routing_key_env names"),
+        ("pagerduty", {"routing_key_file": ROUTING_KEY}, "routing_key_file .*/…: No such file"),
+        ("webhook", {"url": UNUSED, "secret_file": "secret+9/key"}, "/…: No such file"),
+        ("mqtt", {"url": "mqtt://a", "username": "a", "password_file": "secret7"}, "/…: No such"),
+        ("slack", {"url": UNUSED, "proxy": "socks5://me:secret@a"}, "proxy must be an address"),
         ("slack", {"url_file": "missing"}, "missing: No such file"),
         ("slack", {"url": UNUSED, "ca_file": "missing"}, "ca_file .*No such file"),
         ("slack", {"url": UNUSED, "ca_file": "empty"}, "certificates in PEM"),

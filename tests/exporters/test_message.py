@@ -23,7 +23,7 @@ def test_it_says_which_link_what_is_wrong_the_cost_and_one_action():
     assert where == "Where: h1:mlx5_0 (rack A1) ↔ l0:1 (rack B7, panel 1/1), cable C-0417"
     assert cost.startswith("Cost: 512 GPUs of train losing 23%")
     assert cost.endswith("GPU-hours lost so far.")
-    assert action.startswith("Action: Reseat")
+    assert action.startswith("Action: Drain h1 first")
     assert told.url == f"{PAGE}#incident-1"
 
 

@@ -8,10 +8,13 @@ answers every request. With `limited=True` it enforces the service's rate limit.
 
 import json
 import math
+import socket
 import threading
 import time
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 HANG = "hang"
 
@@ -130,8 +133,25 @@ class _Handler(BaseHTTPRequestHandler):
         except ConnectionError:
             pass
 
+    def do_CONNECT(self):
+        """As a web proxy, whose every tunnel leads to the local server in `tunnel_to`."""
+        self.server.requests.append(Request(self.path, self.headers, b"", time.monotonic()))
+        self.send_response(self.server.outage or 200)
+        self.end_headers()
+        if not self.server.outage:
+            with socket.create_connection(self.server.tunnel_to.server_address) as far:
+                threading.Thread(target=_relay, args=(far, self.connection), daemon=True).start()
+                _relay(self.connection, far)
+
     def log_message(self, *arguments):
         pass
+
+
+def _relay(source, sink):
+    with suppress(OSError):
+        while data := source.recv(65536):
+            sink.sendall(data)
+        sink.shutdown(socket.SHUT_WR)
 
 
 class SlackServer(Service):
@@ -188,6 +208,7 @@ class DiscordServer(Service):
             for part, limit in {"title": 256, "description": 4096, "url": 2048}.items():
                 if part in embed:
                     require_text(embed[part], limit, part)
+            require("." in urlsplit(embed.get("url", "//a.b")).hostname, "url's host has no dot")
             require(isinstance(embed.get("color", 0), int), "color is not an integer")
 
     def text(self, body):
