@@ -15,6 +15,12 @@ from fabwatch.model.units import plural, some
 from fabwatch.model.wording import job_text, range_text
 
 _MOST_SHOWN = 20
+_VERDICTS = {
+    "safe": ("SAFE", "bold green"),
+    "probably": ("PROBABLY safe", "bold yellow"),
+    "unknown": ("CANNOT TELL if it is safe", "bold yellow"),
+    "unsafe": ("NOT SAFE", "bold red"),
+}
 
 
 def what_if(
@@ -63,15 +69,15 @@ def _of_files(
     plan = files.load_topology(topology, warn, settings.namer(warn))
     inputs = Inputs(plan, files.load_jobs(jobs, warn) if jobs else None)
     snapshot, _ = Engine(settings.rules, settings.interval).step(time.time(), (), inputs)
-    return what_if.what_if(settings.rules, snapshot, expand_bracketed(targets))
+    return what_if.what_if(settings.rules, snapshot, expand_bracketed(targets), is_plan=True)
 
 
 def _show(answer: Mapping[str, Any]) -> None:
     what = f"{some(answer['targets'])} ({plural(answer['links'], 'link')})"
-    if answer["safe"]:
-        say(f"SAFE to take down {what}.", "bold green")
-    else:
-        say(f"NOT SAFE to take down {what}: {'; '.join(answer['reasons'])}.", "bold red")
+    # A daemon of an earlier release gives only `safe`.
+    words, style = _VERDICTS[answer.get("verdict", "safe" if answer["safe"] else "unsafe")]
+    why = f": {'; '.join(answer['reasons'])}" if answer["reasons"] else ""
+    say(f"{words} to take down {what}{why}.", style)
     jobs = answer["jobs"]
     money = answer["money"]
     price = f", {range_text(money['per_hour'])} {money['currency']} an hour" if money else ""

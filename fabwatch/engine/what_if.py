@@ -9,7 +9,7 @@ import numpy as np
 
 from fabwatch.engine.impact.capacity import bisection_gbps, oversubscription
 from fabwatch.engine.impact.paths import Paths
-from fabwatch.engine.impact.removal import assess, everywhere
+from fabwatch.engine.impact.removal import Safety, Situation, assess, everywhere, flapping_links
 from fabwatch.engine.impact.traffic import PlacedJob, Traffic
 from fabwatch.engine.impact.workloads import workload_of
 from fabwatch.model.arrays import Floats, Indices, which
@@ -22,9 +22,13 @@ from fabwatch.model.units import iso_time, plural, rounded, some
 from fabwatch.model.wiring import NO_PEER, Wiring
 
 _GUID = re.compile(r"0x[0-9a-f]{1,16}|[0-9a-f]{16}", re.IGNORECASE)
+_RELIED_ON = frozenset({"pricing", "jobs", "flap"})
 
 
-def what_if(rules: Rules, snapshot: Snapshot, targets: Sequence[str]) -> dict[str, Any]:
+def what_if(
+    rules: Rules, snapshot: Snapshot, targets: Sequence[str], is_plan: bool = False
+) -> dict[str, Any]:
+    """`is_plan`: the snapshot is of a cabling file, and nothing has been read."""
     wiring, now, gbps = snapshot.wiring, snapshot.time, snapshot.working_gbps
     links = sorted({link for target in targets for link in links_of(wiring, target)})
     running = [
@@ -35,15 +39,26 @@ def what_if(rules: Rules, snapshot: Snapshot, targets: Sequence[str]) -> dict[st
     paths = Paths(wiring)
     known = running or snapshot.schedule is not None
     traffic = Traffic(paths, running) if known else everywhere(rules, paths, now)
-    removal = assess(rules, traffic, now, gbps, links)
-    objections, notes = removal.objections, _notes(snapshot, links, running)
-    if unknown := [wiring.link_name(link) for link in links if wiring.peer[link] == NO_PEER]:
-        objections.append(f"fabwatch cannot tell, as the far end of {some(unknown)} is unknown")
-    if any(placed.unmatched for placed in running) and any(
-        wiring.nodes[node].nameless for node in wiring.node_of[removal.adapters_cut_off]
-    ):
-        objections.append("it would cut off an unnamed adapter, which may be a running job's")
-    if removal.adapters_cut_off.size and not objections:
+    findings = (each for incident in snapshot.incidents for each in incident.findings)
+    situation = Situation(
+        now=now,
+        traffic=traffic,
+        gbps=gbps,
+        up=None if is_plan else snapshot.gauges.get("up", np.full_like(gbps, np.nan)),
+        unseen=snapshot.unseen_ports,
+        flapping=flapping_links(wiring, findings, snapshot.gauges.get("enabled")),
+        silences=snapshot.silences,
+        has_job_source=snapshot.schedule is not None,
+        jobs_stale=snapshot.jobs_stale,
+    )
+    removal, notes = assess(rules, situation, links), _notes(snapshot, links, running)
+    safety, reasons = removal.safety, removal.reasons
+    # Such a part leaves the list of jobs, or of flapping links, as it was.
+    if safety is not Safety.UNSAFE and (failed := _RELIED_ON.intersection(snapshot.failed_parts)):
+        safety, reasons = Safety.UNKNOWN, [f"a part of fabwatch fails: {some(sorted(failed))}"]
+    if is_plan:
+        notes.append("No link was read: all are taken to be up, and at their planned speeds.")
+    if removal.adapters_cut_off.size and safety is not Safety.UNSAFE:
         hosts = sorted({wiring.ports[port].node for port in removal.adapters_cut_off})
         notes.append(f"Drain {some(hosts)} first, so that no job starts there with a link missing.")
     after = np.where(np.isin(wiring.link_of, links), np.float32(0), gbps)
@@ -54,8 +69,9 @@ def what_if(rules: Rules, snapshot: Snapshot, targets: Sequence[str]) -> dict[st
         "time": iso_time(now),
         "targets": list(targets),
         "links": len(links),
-        "safe": not objections,
-        "reasons": objections,
+        "safe": safety is Safety.SAFE,
+        "verdict": safety,
+        "reasons": reasons,
         "jobs": [
             {
                 "job": placed.job.name,
@@ -118,8 +134,10 @@ def _notes(snapshot: Snapshot, links: list[int], running: list[PlacedJob]) -> li
     if snapshot.schedule is None:
         hosts = "the hosts that carry traffic" if running else "every host"
         notes.append(f"There is no job source: one job is assumed across {hosts}.")
-    if any(run.stale for run in snapshot.jobs):
+    if snapshot.jobs_stale:
         notes.append("The scheduler does not answer, so these are the jobs that it last listed.")
+    if failing := [source.name for source in snapshot.sources if not source.up]:
+        notes.append(f"Failing sources: {some(failing)}.")
     if unmatched := [host for placed in running for host in placed.unmatched]:
         notes.append(f"No known port belongs to {some(unmatched)}: their links are not counted.")
     return notes

@@ -1,8 +1,12 @@
+from dataclasses import replace
+
 import pytest
 
 from fabwatch.engine.what_if import what_if
+from fabwatch.model.controls import Remark, Silence
 from fabwatch.model.errors import InputError
-from tests.support.rig import Rig, job
+from fabwatch.model.topology import Tier, Topology
+from tests.support.rig import START, Rig, job, rules
 
 EVERY_HOST = tuple(f"h{number}" for number in range(1, 9))
 
@@ -18,7 +22,7 @@ def ask(rig, *targets):
 
 def test_a_spine_halves_the_bisection_which_a_ring_does_not_notice():
     answer = ask(fabric(), "s1")
-    assert (answer["safe"], answer["links"], answer["hosts_cut_off"]) == (True, 8, [])
+    assert (answer["verdict"], answer["links"], answer["hosts_cut_off"]) == ("probably", 8, [])
     assert answer["bisection_gbps"] == {"before": 3200, "after": 1600}
     assert (answer["oversubscription"]["before"], answer["oversubscription"]["after"]) == (2, 4)
     assert [(x["job"], x["utilization_loss"]["expected"]) for x in answer["jobs"]] == [("train", 0)]
@@ -42,7 +46,7 @@ def test_what_cuts_a_jobs_adapter_off_aborts_it(targets):
 
 def test_a_link_that_is_already_down_counts():
     rig = fabric()
-    assert ask(rig, "l0:51")["safe"]
+    assert ask(rig, "l0:51")["verdict"] == "probably"
     rig.down("l0:52")
     answer = ask(rig.step(), "l0:51")
     assert (answer["safe"], len(answer["adapters_cut_off"])) == (False, 4)
@@ -74,21 +78,109 @@ def test_an_unknown_target_is_refused(target, said):
         ask(fabric(), target)
 
 
-def actions(rig, *links):
-    for link in links:
-        rig.bounce(link, times=2)
-        rig.minutes(5)
-    return [x.lead.action for x in sorted(rig.snapshot.incidents, key=lambda x: x.id)]
-
-
-def test_advice_to_disable_a_link_passes_the_check_with_the_advice_already_given():
-    first, second, third = actions(fabric(), "l0:51", "l0:52", "h2:mlx5_1")
-    assert "safe to disable l0:51" in first
-    assert "Do not disable it" in second
-    assert "disable" not in third
-    assert "Do not disable it: it would slow" in actions(fabric(profile="expert"), "l0:51")[0]
-
-
 def test_with_no_cabling_the_assumed_job_has_a_gpu_for_each_adapter():
     answer = ask(Rig(plan=False).step(), "h1:mlx5_0")
     assert [(each["gpus"], each["aborted"]) for each in answer["jobs"]] == [(16, True)]
+
+
+@pytest.mark.parametrize("routing", ["unknown", "static", "adaptive"])
+@pytest.mark.parametrize("comm_share", [0.02, 0.05, 0.06, 0.3, None])
+def test_it_is_safe_only_if_the_high_estimate_is(routing, comm_share):
+    jobs = (job(nodes=EVERY_HOST, profile="data", comm_share=comm_share),)
+    answer = ask(Rig(hosts=8, pods=2, jobs=jobs, impact={"routing": routing}).step(), "l0:51")
+    loss = answer["jobs"][0]["utilization_loss"]
+    expected = (
+        "unsafe" if loss["expected"] > 0.05 else "probably" if loss["high"] > 0.05 else "safe"
+    )
+    assert (answer["verdict"], answer["safe"]) == (expected, expected == "safe")
+    assert answer["safe"] == (comm_share in (0.02, 0.05))
+
+
+def test_probably_says_what_would_settle_it():
+    rig = Rig(hosts=8, pods=2, jobs=(job(nodes=EVERY_HOST, comm_share=None),)).step()
+    rig.rules = rules(impact={"safe_loss": 0.2})
+    (reason,) = ask(rig, "l0:51")["reasons"]
+    assert "against a limit of 20%; a gap between jobs would settle it" in reason
+    assert reason.endswith("setting rules.impact.routing or the job's comm_share")
+
+
+def stale_scheduler(rig):
+    rig.inputs["jobs_stale"] = True
+
+
+def unread_parallel_link(rig):
+    rig.silent |= set(rig.ends("l0:52"))
+
+
+def parallel_link_in_maintenance(rig):
+    window = Silence(1, START, START + 9e3, Remark(START), patterns=("s2",), maintenance=True)
+    rig.inputs["silences"] = (window,)
+
+
+def job_partly_on_unknown_hosts(rig):
+    rig.jobs = (job(nodes=("h1", "other")),)
+
+
+def jobs_only_on_unknown_hosts(rig):
+    rig.jobs = (job(nodes=("gpu-1", "gpu-2")),)
+
+
+@pytest.mark.parametrize(
+    ("blind", "because"),
+    [
+        (stale_scheduler, "the scheduler does not answer"),
+        (unread_parallel_link, "the state of l0:52 ↔ s2:1 is not being read"),
+        (parallel_link_in_maintenance, "links in maintenance: l0:52"),
+        (job_partly_on_unknown_hosts, "no known port belongs to other"),
+        (jobs_only_on_unknown_hosts, "no known port belongs to gpu-1, gpu-2"),
+    ],
+)
+def test_it_says_why_it_cannot_tell(blind, because):
+    rig = fabric(nodes=())
+    assert ask(rig, "l0:51")["safe"]
+    blind(rig)
+    answer = ask(rig.step(5), "l0:51")
+    assert (answer["safe"], answer["verdict"]) == (False, "unknown")
+    assert because in answer["reasons"][0]
+
+
+def test_what_is_unknown_elsewhere_does_not_matter():
+    rig = fabric(nodes=("h1", "h2"))
+    rig.jobs += (job("elsewhere", ("cpu1", "cpu2")),)
+    rig.silent |= set(rig.ends("l5:52"))
+    assert ask(rig.step(5), "l0:51")["safe"]
+
+
+def test_a_link_last_seen_down_long_ago_is_not_taken_to_be_down():
+    rig = fabric()
+    rig.down("h1:mlx5_0")
+    assert ask(rig.step(), "h1:mlx5_0")["safe"]
+    rig.silent |= set(rig.ends("h1:mlx5_0"))
+    assert ask(rig.step(21), "h1:mlx5_0")["verdict"] == "unknown"
+
+
+def test_a_flapping_link_is_not_free_to_pull_while_it_happens_to_be_down():
+    rig = fabric()
+    rig.bounce("h1:mlx5_0", 2)
+    rig.step(2).down("h1:mlx5_0")
+    assert ask(rig.step(), "h1:mlx5_0")["jobs"][0]["aborted"]
+
+
+def test_a_failing_list_of_jobs_is_not_an_empty_one():
+    rig = fabric(nodes=())
+    rig.snapshot = replace(rig.snapshot, failed_parts=("jobs",))
+    assert ask(rig, "l0:51")["reasons"] == ["a part of fabwatch fails: jobs"]
+
+
+def test_with_no_job_source_a_quiet_host_is_not_known_to_be_idle():
+    rig = Rig()
+    rig.load(0.5, rig.ports_of("h2") + rig.ports_of("h3"))
+    assert ask(rig.step(3), "h1:mlx5_0")["verdict"] == "unknown"
+
+
+def test_a_busy_hosts_front_end_link_is_not_called_safe():
+    rig = Rig(jobs=(job(),))
+    links = (x._replace(tier=Tier.FRONT_END) if x.a.port == "mlx5_3" else x for x in rig.plan.links)
+    rig.plan = Topology(rig.plan.nodes, tuple(links))
+    rig.step()
+    assert [ask(rig, f"{x}:mlx5_3")["verdict"] for x in ("h1", "h4")] == ["unknown", "safe"]

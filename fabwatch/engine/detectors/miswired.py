@@ -74,7 +74,7 @@ class MiswiredDetector(PortArrays):
                 "ends",
                 f"{wiring.link_name(port)} has a different speed or width at each end",
                 "Two ends of one cable train alike, so these ports are not cabled to each other.",
-                f"Trace the cable from {wiring.place(port)}, and correct it or the plan.",
+                f"Trace the cable from {wiring.place(port)}; move it, or correct the plan.",
             )
 
 

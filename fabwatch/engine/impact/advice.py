@@ -1,60 +1,260 @@
-"""Says whether a link that does more harm up than down can be disabled until it is mended."""
+"""Puts before every action that takes a link down what that would do to running jobs."""
 
+import re
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import lru_cache
+from typing import NamedTuple
 
-from fabwatch.engine.impact.removal import assess, everywhere
+from fabwatch.engine.changes import Changes
+from fabwatch.engine.impact.removal import (
+    Removal,
+    Safety,
+    Situation,
+    assess,
+    disabled_ends,
+    everywhere,
+    flapping_links,
+)
+from fabwatch.engine.impact.traffic import PlacedJob
 from fabwatch.engine.step import Step
 from fabwatch.model.finding import Finding, Kind, Severity
 from fabwatch.model.rules import Rules
+from fabwatch.model.topology import NO_DETAILS
+from fabwatch.model.units import some
+from fabwatch.model.wording import job_text
 
-_MOST_ADVISED = 16  # The oldest. A storm of faults calls for more than disabling ports.
+# The words that a technician acts on decide, so a new detector cannot forget to ask for this.
+_HOST_VERBS = r"reboot|power-cycle|reload|reset the port or driver"
+_LINK_VERBS = r"reseat|clean|replace|swap|reset|retrain|recable|disable|connect|plug|move|repair"
+_STOPS_HOST = re.compile(rf"\b({_HOST_VERBS})\b", re.IGNORECASE)
+_STOPS_LINK = re.compile(rf"\b({_HOST_VERBS}|{_LINK_VERBS})\b", re.IGNORECASE)
+
+_MAX_ASSESSED = 16  # Each costs a walk over the fabric. The rest are referred to `what-if`.
+_MAX_BREAKOUT = 8  # A label or serial on more ports than this is a placeholder.
+
+
+class _Work(NamedTuple):
+    """What an action takes down."""
+
+    links: tuple[int, ...]
+    hosts: tuple[int, ...]  # Those that stop altogether, with jobs that use no link.
 
 
 class Advice:
     def __init__(self, rules: Rules) -> None:
         self._rules = rules
+        self._hardware = Changes()
+        self._work: dict[tuple[tuple[int, ...], bool], _Work] = {}
         self._asked: object = None
-        self._advice: dict[int, str] = {}
+        self._texts: list[tuple[str, str]] = []
 
     def add_to(self, step: Step, findings: list[Finding]) -> list[Finding]:
-        harmful = sorted((x for x in findings if _is_worse_up(step, x)), key=lambda x: x.began_at)
-        links = list(dict.fromkeys(int(x.subject.name) for x in harmful))[:_MOST_ADVISED]
-        if not links:
+        """A finding may have been here before: its advice is then brought up to date."""
+        rows = [row for row, x in enumerate(findings) if x.ports and _stops(_bare(x))]
+        if not rows:
             return findings
-        gbps = step.readings.working_gbps
-        asked = links, step.placement.traffic, hash(gbps.tobytes())
+        rows.sort(key=lambda row: (findings[row].severity is Severity.INFO, findings[row].began_at))
+        tasks = self._tasks(step, [findings[row] for row in rows])
+        situation = self._situation(step, findings)
+        asked = tasks, _fingerprint(step, situation)
         if asked != self._asked:
-            self._asked, self._advice = asked, {}
-            traffic, approved = step.placement.traffic, list[int]()
-            if not step.placement.knows_jobs and not traffic.jobs:
-                traffic = everywhere(self._rules, traffic.paths, step.now)
-            for link in links:
-                # Each of two parallel links may be safe to disable alone, and not both.
-                removal = assess(self._rules, traffic, step.now, gbps, [*approved, link])
-                port = step.wiring.ports[step.wiring.ends(link)[0]]
-                if removal.objections:
-                    beside = " as well as other faulty links" if approved else ""
-                    text = f"Do not disable it{beside}: {removal.objections[0]}."
-                else:
-                    text = (
-                        f"Until then it is safe to disable {port}: other paths can take its load."
-                    )
-                    approved.append(link)
-                self._advice[link] = text
+            self._asked, self._texts = asked, list(self._advise(step, situation, tasks))
+        advised = list(findings)
+        for row, (before, after) in zip(rows, self._texts, strict=True):
+            finding, bare = findings[row], _bare(findings[row])
+            if (action := f"{before} {bare} {after}".rstrip()) != finding.action:
+                advised[row] = replace(finding, action=action, bare_action=bare)
+        return advised
+
+    def _tasks(self, step: Step, findings: list[Finding]) -> list[tuple[_Work, int | None]]:
+        """For each finding, the work, and the link that it would be better to disable meanwhile."""
+        changed = self._hardware.among(step.wiring, step.readings.inventory.details)
+        known = {} if changed else self._work
+        keys = [(each.ports, _stops(_bare(each)) is _STOPS_HOST) for each in findings]
+        self._work = {key: known.get(key) or _work(step, *key) for key in keys}
         return [
-            replace(x, action=f"{x.action} {self._advice[int(x.subject.name)]}")
-            if _is_worse_up(step, x) and x.subject.name in self._advice
-            else x
-            for x in findings
+            (self._work[key], _worse_up(step, x)) for key, x in zip(keys, findings, strict=True)
         ]
 
+    def _situation(self, step: Step, findings: list[Finding]) -> Situation:
+        placement, readings = step.placement, step.readings
+        return Situation(
+            now=step.now,
+            traffic=placement.traffic,
+            gbps=readings.working_gbps,
+            up=readings.setting("up"),
+            unseen=step.unseen_ports,
+            flapping=flapping_links(step.wiring, findings, readings.latest("enabled")),
+            silences=step.inputs.silences,
+            has_job_source=placement.knows_jobs,
+            jobs_stale=step.inputs.jobs_stale,
+        )
 
-def _is_worse_up(step: Step, finding: Finding) -> bool:
-    scope, link = finding.subject
+    def _advise(
+        self, step: Step, situation: Situation, tasks: list[tuple[_Work, int | None]]
+    ) -> Iterator[tuple[str, str]]:
+        """What goes before each action, and after it."""
+        rules, wiring = self._rules, step.wiring
+        if not situation.has_job_source and not situation.traffic.jobs:
+            assumed = everywhere(rules, situation.traffic.paths, step.now)
+            situation = replace(situation, traffic=assumed)
+        drained = set(map(wiring.find_node, step.inputs.unschedulable))
+        removals: dict[tuple[int, ...], Removal] = {}
+        meanwhile: dict[int, str] = {}
+        approved: list[int] = []
+        for work, link in tasks:
+            used = tuple(situation.in_use(work.links))
+            if work.hosts or any(map(wiring.reaches_host, used or work.links)):
+                yield _on_hosts(step, situation, work, drained), _enabling(step, work)
+            elif not used:
+                yield f"The {_idle(step, work)}.", _enabling(step, work)
+            elif used not in removals and len(removals) >= _MAX_ASSESSED:
+                port = wiring.ports[wiring.ends(used[0])[0]]
+                yield f"The effect on jobs is unknown: run `fabwatch what-if {port}` first.", ""
+            else:
+                if used not in removals:
+                    removals[used] = assess(rules, situation, used)
+                if link is not None and link in used and link not in meanwhile:
+                    meanwhile[link] = self._disabling(situation, link, approved)
+                after = "" if link is None else meanwhile.get(link, "")
+                yield _between_switches(situation, removals[used], len(used)), after
+
+    def _disabling(self, situation: Situation, link: int, approved: list[int]) -> str:
+        """Each of two parallel links may be safe to disable alone, and not both."""
+        wiring = situation.traffic.paths.wiring
+        port = wiring.ports[wiring.ends(link)[0]]
+        removal = assess(self._rules, situation, [*approved, link])
+        if removal.safety in (Safety.SAFE, Safety.PROBABLY):
+            approved.append(link)
+            if removal.safety is Safety.SAFE:
+                return f"Until then it is safe to disable {port}: other paths can take its load."
+            most = max(loss.high for loss in removal.losses.values())
+            return (
+                f"Until then you can disable {port}, if a loss of up to {most:.0%} is acceptable."
+            )
+        if approved:
+            return f"Do not disable it as well as other faulty links: {removal.reasons[0]}."
+        return "Do not disable it meanwhile."
+
+
+def _bare(finding: Finding) -> str:
+    return finding.bare_action or finding.action
+
+
+@lru_cache(8192)  # A lasting fault has the same action in every step.
+def _stops(action: str) -> re.Pattern[str] | None:
+    return next((each for each in (_STOPS_HOST, _STOPS_LINK) if each.search(action)), None)
+
+
+def _fingerprint(step: Step, situation: Situation) -> object:
+    """All that the advice depends on, but the findings."""
+    arrays = situation.gbps, situation.unseen, *map(step.readings.setting, ("up", "enabled"))
     return (
-        finding.kind in (Kind.FLAP, Kind.LINK_ERRORS)
-        and finding.severity is not Severity.INFO
-        and scope == "link"
-        and link not in step.ledger.state.down
-        and step.placement.traffic.paths.trunk(int(link)) is not None
+        situation.traffic,
+        situation.flapping,
+        situation.jobs_stale,
+        [each for each in situation.silences if each.holds_at(step.now)],
+        step.inputs.unschedulable,
+        [hash(each.tobytes()) for each in arrays],
     )
+
+
+def _worse_up(step: Step, finding: Finding) -> int | None:
+    scope, link = finding.subject
+    harms = finding.kind in (Kind.FLAP, Kind.LINK_ERRORS) and finding.severity is not Severity.INFO
+    if harms and scope == "link" and step.placement.traffic.paths.is_trunk[int(link)]:
+        return int(link)
+    return None
+
+
+def _work(step: Step, ports: tuple[int, ...], stops_host: bool) -> _Work:
+    wiring = step.wiring
+    links = {wiring.link_of.item(x) for port in ports for x in _same_part(step, port)}
+    whole = (x for x in ports if wiring.inside_host[x] or (stops_host and wiring.on_host[x]))
+    return _Work(tuple(sorted(links)), tuple(sorted({wiring.node_of.item(x) for x in whole})))
+
+
+def _same_part(step: Step, port: int) -> list[int]:
+    """The ports that go down with it: a director's board, a breakout cable or a twin module."""
+    wiring, details = step.wiring, step.readings.inventory.details
+    beside: list[int] = wiring.ports_of(wiring.node_of[port]).tolist()
+    if wiring.chassis(port):
+        return [port, *(x for x in beside if wiring.far[x] != x)]
+
+    def label(port: int) -> str | None:
+        cable = wiring.cables.get(wiring.link_of.item(port))
+        return cable.cable if cable else None
+
+    def serial(port: int) -> str | None:
+        module = details.get(port, NO_DETAILS).module
+        return module.serial if module else None
+
+    same = [port]
+    for mark in (label, serial):
+        if own := mark(port):
+            alike = [x for x in beside if mark(x) == own and wiring.far[x] != x]
+            same += alike if len(alike) <= _MAX_BREAKOUT else []
+    return same
+
+
+def _on_hosts(step: Step, situation: Situation, work: _Work, drained: set[int | None]) -> str:
+    """Draining is right whatever is unknown, so the fabric need not be assessed."""
+    wiring, traffic, used = step.wiring, situation.traffic, situation.in_use(work.links)
+    ends = (end for link in used or work.links for end in wiring.ends(link) if wiring.on_host[end])
+    hosts = sorted({*work.hosts, *map(wiring.node_of.item, ends)})
+    names = some([wiring.nodes[host].name for host in hosts], 3)
+    hit = [x for link in used if wiring.reaches_host(link) for x in traffic.crossing(link)]
+    hit += [x for host in work.hosts for x in traffic.on_host.get(host, ())]
+    if not used and not work.hosts:
+        effect = f"the {_idle(step, work)}"
+    elif not situation.has_job_source:
+        effect = "any job there would abort, and with no job source it is unknown if one runs"
+    elif aborted := _running(step, hit):
+        effect = f"{aborted} would abort"
+    elif situation.jobs_stale:
+        effect = "the scheduler does not answer, so it is unknown if a job would abort"
+    elif step.placement.matches_no_job or any(wiring.nodes[x].nameless for x in hosts):
+        effect = "it is not matched to a scheduler's host, so it is unknown if a job would abort"
+    elif there := _running(step, (x for host in hosts for x in traffic.on_host.get(host, ()))):
+        effect = f"{there} may need the link, as for storage"
+    elif drained.issuperset(hosts):
+        return f"No job runs on {names}, and none can start there."
+    else:
+        effect = "no job runs there now, but one could start"
+    return f"Drain {names} first; {effect}."
+
+
+def _running(step: Step, jobs: Iterable[PlacedJob]) -> str:
+    return some([job_text(x.job.name) for x in dict.fromkeys(jobs) if x.ended > step.now], 3)
+
+
+def _between_switches(situation: Situation, removal: Removal, links: int) -> str:
+    what = "the link" if links == 1 else f"{links} links"
+    assumed = "" if situation.has_job_source else "With no job source, a job is assumed. "
+    reasons = "; ".join(removal.reasons)
+    if removal.safety is Safety.UNSAFE:
+        return f"{assumed}This takes {what} down, which is not safe now: {reasons}."
+    if removal.safety is Safety.UNKNOWN:
+        return f"This takes {what} down, and the effect on jobs is unknown: {reasons}."
+    if removal.safety is Safety.PROBABLY:
+        return f"{assumed}Taking {what} down is probably safe: {reasons}."
+    most = max((loss.high for loss in removal.losses.values()), default=0)
+    effect = f"lose more than {most:.1%}" if most else "be slowed"
+    return f"{assumed}Taking {what} down is safe, with no others: no running job would {effect}."
+
+
+def _disabled(step: Step, work: _Work) -> str:
+    wiring, enabled = step.wiring, step.readings.latest("enabled")
+    ends = (end for link in work.links for end in disabled_ends(wiring, enabled, link)[:1])
+    return some([str(wiring.ports[end]) for end in ends], 3)
+
+
+def _idle(step: Step, work: _Work) -> str:
+    state = "is disabled" if _disabled(step, work) else "carries nothing"
+    return f"link {state}, so no running job would notice"
+
+
+def _enabling(step: Step, work: _Work) -> str:
+    ports = _disabled(step, work)
+    return f"Then enable {ports} again." if ports else ""

@@ -1,7 +1,8 @@
 """What taking links out of service would do. `what-if` and the advice in alerts both ask here."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from enum import StrEnum
 from functools import reduce
 
 import numpy as np
@@ -12,12 +13,41 @@ from fabwatch.engine.impact.slowdown import job_loss
 from fabwatch.engine.impact.traffic import ASSUMED_JOB, PlacedJob, Traffic
 from fabwatch.engine.impact.workloads import workload_of
 from fabwatch.model.arrays import Bools, Floats, Indices, which
+from fabwatch.model.controls import Names, Silence
 from fabwatch.model.estimate import NOTHING, Range, worse
+from fabwatch.model.finding import Finding, Kind, Severity
 from fabwatch.model.job import Job
 from fabwatch.model.rules import Rules
 from fabwatch.model.topology import Tier
 from fabwatch.model.units import plural, some
+from fabwatch.model.wiring import NO_PEER, Wiring
 from fabwatch.model.wording import job_text, range_text
+
+
+class Safety(StrEnum):
+    SAFE = "safe"
+    PROBABLY = "probably"  # By the expected loss, but not by the high estimate.
+    UNKNOWN = "unknown"
+    UNSAFE = "unsafe"
+
+
+@dataclass(frozen=True, slots=True)
+class Situation:
+    """The fabric and its jobs, and how well they are known."""
+
+    now: float
+    traffic: Traffic
+    gbps: Floats  # Each port's present rate, which is 0 for one that is down.
+    up: Floats | None  # NaN is unknown. None: this is a plan, and its links are taken to be up.
+    unseen: Indices  # Ports that are no longer read.
+    flapping: set[int]
+    silences: Sequence[Silence]
+    has_job_source: bool
+    jobs_stale: bool
+
+    def in_use(self, links: Iterable[int]) -> list[int]:
+        """A job can ride out a flap, so a flapping link counts even while it is down."""
+        return [link for link in links if self.gbps[link] > 0 or link in self.flapping]
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,47 +56,82 @@ class Removal:
     aborted: list[PlacedJob]
     adapters_cut_off: Indices
     hosts_cut_off: list[str]  # Those with no adapter left.
-    objections: list[str]  # It is safe if there is none.
+    safety: Safety
+    reasons: list[str]  # Why it is not safe.
 
 
-def assess(
-    rules: Rules, traffic: Traffic, now: float, gbps: Floats, links: Collection[int]
-) -> Removal:
-    """`gbps` is each port's present rate, which is 0 for one that is down."""
-    paths, wiring = traffic.paths, traffic.paths.wiring
-    links = [link for link in links if gbps[link] > 0]
-    removed = np.zeros(len(wiring), np.bool_)
-    removed[links] = removed[wiring.far[links]] = True
+def assess(rules: Rules, situation: Situation, links: Collection[int]) -> Removal:
+    paths, wiring = situation.traffic.paths, situation.traffic.paths.wiring
+    used, gbps = situation.in_use(links), situation.gbps.copy()
+    for link in (link for link in used if not gbps[link]):
+        beside = gbps[wiring.ports_of(wiring.node_of[link])].max(initial=0)
+        gbps[[link, wiring.far[link]]] = beside or rules.link_errors.assumed_gbps
+    removed = _both_ends(wiring, used)
     cut_off = _cut_off(paths, gbps > 0, removed)
     own = paths.adapters_of(np.unique(wiring.node_of[cut_off]))
     gone = np.setdiff1d(
         wiring.node_of[cut_off], wiring.node_of[np.setdiff1d(own[gbps[own] > 0], cut_off)]
     )
     hosts = [wiring.nodes[host].name for host in gone.tolist()]
-
-    bandwidth = Bandwidth(rules.impact, traffic, now, gbps, dict.fromkeys(links, 0))
-    claims: dict[PlacedJob, list[Range]] = {}
-    for link in links:
-        fatal = wiring.reaches_host(link) and wiring.tier(link) is not Tier.FRONT_END
-        for placed in traffic.crossing(link):
-            if placed.ended > now:
-                lost = Range.exactly(1) if fatal else bandwidth.lost(placed, link)
-                loss = lost if lost.low == 1 else job_loss(wiring, placed, link, lost)
-                claims.setdefault(placed, []).append(loss)
-    losses = {placed: reduce(worse, each, NOTHING) for placed, each in claims.items()}
+    losses = _losses(rules, situation, gbps, used)
     aborted = [placed for placed, loss in losses.items() if loss.low == 1]
+    survivors = {placed: loss for placed, loss in losses.items() if loss.low < 1}
 
-    objections = [f"it would abort {_named(aborted)}"] if aborted else []
+    objections = [f"it would abort {named(aborted)}"] if aborted else []
     if hosts:
         objections.append(f"it would cut off {plural(len(hosts), 'host')}: {some(hosts)}")
     elif isolated := int(np.count_nonzero(~removed[cut_off])):
         objections.append(f"{plural(isolated, 'adapter')} would have no path to the rest")
-    slowed = [x for x in losses if x not in aborted and losses[x].expected > rules.impact.safe_loss]
-    if slowed:
+    elif flapping := _only_flapping_left(situation, gbps, used):
+        objections.append(f"it would leave only links that flap: {_names(wiring, flapping)}")
+    if slowed := [x for x, loss in survivors.items() if loss.expected > rules.impact.safe_loss]:
         worst = max((losses[placed] for placed in slowed), key=lambda loss: loss.expected)
         most = range_text(worst.to_json(), 100, "%")
-        objections.append(f"it would slow {_named(slowed)} by up to {most}")
-    return Removal(losses, aborted, cut_off, hosts, objections)
+        objections.append(f"it would slow {named(slowed)} by up to {most}")
+    unknowns = [*_unknown_links(situation, links), *_unknown_jobs(situation, used, cut_off)]
+    found = {
+        Safety.UNSAFE: objections,
+        Safety.UNKNOWN: unknowns,
+        Safety.PROBABLY: list(_risks(rules, survivors)),
+    }
+    safety = next((each for each, reasons in found.items() if reasons), Safety.SAFE)
+    return Removal(losses, aborted, cut_off, hosts, safety, found.get(safety, []))
+
+
+def flapping_links(wiring: Wiring, findings: Iterable[Finding], enabled: Floats | None) -> set[int]:
+    """Those that are expected back: not the ones that have stayed down, or were disabled."""
+    links: dict[Kind, set[int]] = {Kind.FLAP: set(), Kind.LINK_DOWN: set()}
+    for finding in findings:
+        if finding.kind in links and finding.severity is not Severity.INFO:
+            links[finding.kind].update(map(wiring.link_of.item, finding.ports))
+    flapping = links[Kind.FLAP] - links[Kind.LINK_DOWN]
+    return {link for link in flapping if not disabled_ends(wiring, enabled, link)}
+
+
+def disabled_ends(wiring: Wiring, enabled: Floats | None, link: int) -> list[int]:
+    return [] if enabled is None else [end for end in wiring.ends(link) if enabled[end] == 0]
+
+
+def unread(wiring: Wiring, up: Floats, unseen: Indices, ports: Indices) -> Indices:
+    """Those of the ports whose link's state neither end gives now."""
+    stateless = np.isnan(up[ports]) & np.isnan(up[wiring.far[ports]]) & ~wiring.inside_host[ports]
+    return ports[stateless | np.isin(ports, unseen)]
+
+
+def maintenance_names(silences: Iterable[Silence], now: float) -> Names | None:
+    """What the open maintenance windows cover. No fault is raised there."""
+    patterns = [
+        x for each in silences if each.maintenance and each.holds_at(now) for x in each.patterns
+    ]
+    return Names(patterns) if patterns else None
+
+
+def in_maintenance(wiring: Wiring, names: Names | None, ports: Indices) -> list[int]:
+    if names is None:
+        return []
+    return [
+        x for x in ports.tolist() if any(names.has_port(wiring.ports[y]) for y in wiring.ends(x))
+    ]
 
 
 def everywhere(rules: Rules, paths: Paths, now: float) -> Traffic:
@@ -76,6 +141,122 @@ def everywhere(rules: Rules, paths: Paths, now: float) -> Traffic:
     job = Job(ASSUMED_JOB, (), len(paths.adapters) or int(np.count_nonzero(adapters)))
     hosts = which(wiring.is_host)
     return Traffic(paths, [PlacedJob(job, workload_of(rules, job), hosts, now)])
+
+
+def named(jobs: Sequence[PlacedJob]) -> str:
+    if any(placed.assumed for placed in jobs):
+        return "any job that runs there"
+    return some([job_text(placed.job.name, placed.job.title) for placed in jobs], 3)
+
+
+def _losses(
+    rules: Rules, situation: Situation, gbps: Floats, links: list[int]
+) -> dict[PlacedJob, Range]:
+    traffic, now, wiring = situation.traffic, situation.now, situation.traffic.paths.wiring
+    bandwidth = Bandwidth(rules.impact, traffic, now, gbps, dict.fromkeys(links, 0))
+    claims: dict[PlacedJob, list[Range]] = {}
+    for link in links:
+        fatal = wiring.reaches_host(link)
+        for placed in traffic.crossing(link):
+            if placed.ended > now:
+                lost = Range.exactly(1) if fatal else bandwidth.lost(placed, link)
+                loss = lost if lost.low == 1 else job_loss(wiring, placed, link, lost)
+                claims.setdefault(placed, []).append(loss)
+    return {placed: reduce(worse, each, NOTHING) for placed, each in claims.items()}
+
+
+def _risks(rules: Rules, losses: dict[PlacedJob, Range]) -> Iterator[str]:
+    limit = rules.impact.safe_loss
+    if not (jobs := [placed for placed, loss in losses.items() if loss.high > limit]):
+        return
+    worst = max((losses[placed] for placed in jobs), key=lambda loss: loss.high)
+    missing = {
+        "setting rules.impact.routing": rules.impact.routing == "unknown",
+        "a job source": any(placed.assumed for placed in jobs),
+        "the job's comm_share": any(not x.assumed and x.job.comm_share is None for x in jobs),
+    }
+    narrows = " or ".join(what for what, is_missing in missing.items() if is_missing)
+    yield (
+        f"{named(jobs)} would lose {range_text(worst.to_json(), 100, '%')}, against a limit of"
+        f" {limit * 100:g}%; a gap between jobs would settle it"
+        + (f", and so might {narrows}" if narrows else "")
+    )
+
+
+def _only_flapping_left(situation: Situation, gbps: Floats, links: list[int]) -> list[int]:
+    """The flapping links that would be some adapter's only way to the rest."""
+    paths, wiring = situation.traffic.paths, situation.traffic.paths.wiring
+    flapping = sorted(situation.flapping.intersection(_sharing_the_load(paths, links).tolist()))
+    if not flapping:
+        return []
+    steady = (gbps > 0) & ~_both_ends(wiring, flapping)
+    trunks = [link for link in links if paths.is_trunk[link]]
+    return flapping if _cut_off(paths, steady, _both_ends(wiring, trunks)).size else []
+
+
+def _unknown_links(situation: Situation, links: Collection[int]) -> Iterator[str]:
+    paths, wiring = situation.traffic.paths, situation.traffic.paths.wiring
+    if uncabled := [link for link in links if wiring.peer[link] == NO_PEER]:
+        yield f"the far end of {_names(wiring, uncabled)} is unknown"
+    others = _sharing_the_load(paths, situation.in_use(links))
+    others = others[situation.gbps[others] > 0]
+    if situation.up is not None:
+        asked = np.concatenate([np.fromiter(links, np.intp), others])
+        if blind := unread(wiring, situation.up, situation.unseen, asked).tolist():
+            yield f"the state of {_names(wiring, blind)} is not being read"
+    windows = maintenance_names(situation.silences, situation.now)
+    if worked_on := in_maintenance(wiring, windows, others):
+        yield f"its load would go to links in maintenance: {_names(wiring, worked_on)}"
+
+
+def _unknown_jobs(situation: Situation, links: list[int], cut_off: Indices) -> Iterator[str]:
+    traffic, wiring = situation.traffic, situation.traffic.paths.wiring
+    if not links:
+        return
+    if situation.jobs_stale:
+        yield "the scheduler does not answer, so a job may have started since"
+    if not situation.has_job_source and any(map(wiring.reaches_host, links)):
+        yield "there is no job source to say that its host is idle"
+    if lost := _unplaced(situation, links, cut_off):
+        absent = some(sorted({host for placed in lost for host in placed.unmatched}))
+        yield f"it may carry {named(lost)}: no known port belongs to {absent}"
+    front = [x for link in links if wiring.tier(link) is Tier.FRONT_END for x in wiring.ends(link)]
+    users = [x for port in front for x in traffic.on_host.get(wiring.node_of.item(port), ())]
+    if users := [x for x in dict.fromkeys(users) if x.ended > situation.now]:
+        yield f"{named(users)} may need its host's front-end link, as for storage"
+
+
+def _unplaced(situation: Situation, links: list[int], cut_off: Indices) -> list[PlacedJob]:
+    """The running jobs that could be using these links from hosts that match no port."""
+    paths, wiring = situation.traffic.paths, situation.traffic.paths.wiring
+    running = [placed for placed in situation.traffic.jobs if placed.ended > situation.now]
+    unplaced = [placed for placed in running if placed.unmatched and len(placed.job.nodes) > 1]
+    if not unplaced or not any(placed.hosts.size for placed in running):
+        return unplaced  # The scheduler may have other names for every host.
+    if any(wiring.nodes[node].nameless for node in wiring.node_of[cut_off]):
+        return unplaced
+    if not paths.is_trunk[links].any():
+        return []
+    # A job with no host here is on another fabric, unless there are adapters that could be its.
+    has_nameless = any(node.nameless for node in wiring.nodes)
+    return [placed for placed in unplaced if has_nameless or placed.hosts.size]
+
+
+def _sharing_the_load(paths: Paths, links: Collection[int]) -> Indices:
+    """The other links that would take the traffic of those that are between switches."""
+    cuts = {trunk.near for link in links if (trunk := paths.trunk(link))}
+    ports = np.concatenate([np.zeros(0, np.intp), *(cut.ports for cut in cuts)])
+    return np.setdiff1d(paths.wiring.link_of[ports], list(links))
+
+
+def _both_ends(wiring: Wiring, links: list[int]) -> Bools:
+    ports = np.zeros(len(wiring), np.bool_)
+    ports[links] = ports[wiring.far[links]] = True
+    return ports
+
+
+def _names(wiring: Wiring, links: list[int]) -> str:
+    return some([wiring.link_name(link) for link in links], 3)
 
 
 def _cut_off(paths: Paths, up: Bools, removed: Bools) -> Indices:
@@ -93,9 +274,3 @@ def _cut_off(paths: Paths, up: Bools, removed: Bools) -> Indices:
     mainland[before[order]] = after[order]  # The last, and so the largest, stays.
     lost: Bools = ~kept | (after != mainland[before])
     return adapters[lost]
-
-
-def _named(jobs: Sequence[PlacedJob]) -> str:
-    if any(placed.assumed for placed in jobs):
-        return "any job that runs there"
-    return some([job_text(placed.job.name, placed.job.title) for placed in jobs], 3)
