@@ -60,9 +60,16 @@ def seconds(text: str) -> float:
 
 
 def _lines(hosts: list[dict[str, Any]], failure: str | None) -> list[str]:
-    """The first can serve as the reason for draining a host."""
+    """The first can serve as the reason for draining a host. The Slurm script reads both."""
     unfit = [x for status in _EXIT for x in hosts if x["status"] == status and status != "ok"]
     lines = [f"{host['status'].upper()} {host['host']}: {host['summary']}" for host in unfit]
+    if len(hosts) == 1 and hosts[0]["status"] in ("warning", "critical"):
+        if hosts[0].get("widespread"):
+            lines.append("Most hosts have this fault, so draining this one would not help.")
+        elif hosts[0].get("aborts_jobs", True) is None:
+            lines.append("Whether it would abort a job is unknown.")
+        elif not hosts[0].get("aborts_jobs", True):
+            lines.append("It would not abort a job.")
     lines += [f"UNKNOWN: {failure}"] if failure else []
     return lines or [
         f"OK: no fault on the links of {plural(len(hosts), 'host')} would harm a new job"

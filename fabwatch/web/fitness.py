@@ -1,26 +1,36 @@
 """The API's answer to `fabwatch check`: are these hosts' links fit for a new job?"""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fabwatch.engine.detectors.degraded import SAME_SPEED
+from fabwatch.engine.impact.removal import in_maintenance, maintenance_names, unread
 from fabwatch.formats import hostlist
+from fabwatch.model.arrays import which
 from fabwatch.model.controls import RepairState
 from fabwatch.model.errors import InputError
 from fabwatch.model.finding import PHYSICAL, Finding, Kind, Severity
 from fabwatch.model.snapshot import Snapshot
 from fabwatch.model.units import iso_time, some
+from fabwatch.model.wiring import NO_PEER
 
 MOST_HOSTS = 50_000
 _HOSTS_OWN_CONGESTION = ("slow_receiver", "pause_storm")
+_CANNOT_HIDE_A_FAULT = frozenset(
+    {"advice", "diagnosis", "grouping", "imbalance", "jobs", "outlier", "pricing", "totals"}
+)
+_MIN_WIDESPREAD = 3  # Hosts. Fewer are no pattern, however small the cluster.
 
 
 class _Fault(NamedTuple):
     ports: Sequence[int]
     severity: Severity
     summary: str
+    symptom: str
+    aborts: bool = True  # A job that started now would be killed, and not only slowed.
     incident: int | None = None
 
 
@@ -29,39 +39,106 @@ def check(snapshot: Snapshot, lists: Sequence[str]) -> dict[str, Any]:
     if not 0 < len(names) <= MOST_HOSTS:
         raise InputError(f"give from 1 to {MOST_HOSTS:,} hosts")
     wiring, faults = snapshot.wiring, dict[int | None, list[_Fault]]()
-    for fault in (*_raised(snapshot), *_unconfirmed(snapshot)):
+    for fault in (*_raised(snapshot), *_unconfirmed(snapshot), *_stranded(snapshot)):
         for end in {wiring.node_of.item(port) for port in fault.ports}:
             faults.setdefault(end, []).append(fault)
+    common, blindness = _widespread(snapshot, faults), _Blindness(snapshot)
     hosts = []
     for name in names:
         node = wiring.find_node(name)
         status, summary = "ok", "no fault on its links would harm a new job"
-        found = sorted(faults.get(node, ()), key=lambda fault: -fault.severity.level)
-        if node is None:
-            status, summary = "unknown", "no known port belongs to it"
-        elif found:
+        found = sorted(faults.get(node, ()), key=lambda x: (-x.severity.level, not x.aborts))
+        blind = blindness.of(node)
+        if found:
             status, summary = found[0].severity, found[0].summary
-        elif (blind := np.intersect1d(wiring.ports_of(node), snapshot.unseen_host_ports)).size:
-            ports = some([wiring.ports[port].port for port in blind])
-            status, summary = "unknown", f"fabwatch cannot read {ports}"
-        incidents = list(dict.fromkeys(fault.incident for fault in found if fault.incident))
-        hosts.append({"host": name, "status": status, "summary": summary, "incidents": incidents})
+        elif blind:
+            status, summary = "unknown", blind
+        grave = [x for x in found if x.aborts or x.severity is Severity.CRITICAL] or found
+        # A lesser fault is no proof that the host has no worse one where fabwatch cannot see.
+        aborts = any(x.aborts for x in found) or (None if blind else False)
+        hosts.append(
+            {
+                "host": name,
+                "status": status,
+                "summary": summary,
+                "incidents": list(dict.fromkeys(x.incident for x in found if x.incident)),
+                "aborts_jobs": aborts,
+                "widespread": bool(grave) and all(x.symptom in common for x in grave),
+            }
+        )
     return {"time": iso_time(snapshot.time), "hosts": hosts}
 
 
+class _Blindness:
+    """Why fabwatch might not know of a fault on a host's links."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self._up = snapshot.gauges.get(
+            "up", np.broadcast_to(np.float32("nan"), len(snapshot.wiring))
+        )
+        self._windows = maintenance_names(snapshot.silences, snapshot.time)
+        self._hidden = {
+            snapshot.wiring.node_of.item(end): finding.summary
+            for incident in snapshot.incidents
+            if incident.kind is Kind.SOURCE_DOWN and incident.cleared_at is None
+            for finding in incident.findings
+            if finding.severity is not Severity.INFO
+            for end in finding.affected_ports
+        }
+
+    def of(self, node: int | None) -> str | None:
+        snapshot, wiring = self._snapshot, self._snapshot.wiring
+        if node is None or not (ports := wiring.ports_of(node)).size:
+            return "no known port belongs to it"
+        # A port that has no cable, and was last seen down, is a spare.
+        used = ports[(wiring.peer[ports] != NO_PEER) | (snapshot.working_gbps[ports] > 0)]
+        if (blind := unread(wiring, self._up, snapshot.unseen_ports, used)).size:
+            failing = [source.name for source in snapshot.sources if not source.up]
+            because = f" (failing sources: {some(failing)})" if failing else ""
+            return f"fabwatch cannot read {some([wiring.ports[x].port for x in blind])}{because}"
+        if wiring.inside_host[used].all():
+            return "no adapter of it is known to have a link"
+        if worked_on := in_maintenance(wiring, self._windows, used):
+            named = some([wiring.ports[port].port for port in worked_on])
+            return f"a maintenance window hides faults on {named}"
+        if failed := sorted(set(snapshot.failed_parts) - _CANNOT_HIDE_A_FAULT):
+            return f"a part of fabwatch fails: {some(failed)}"
+        return self._hidden.get(node)
+
+
 def _raised(snapshot: Snapshot) -> Iterator[_Fault]:
+    gbps = snapshot.working_gbps
     for incident in snapshot.incidents:
         # One link of a shared fault may be only `info` by itself, and is still part of it.
         for finding in filter(_would_harm_a_new_job, incident.findings):
             summary = incident.summary if finding is incident.lead else finding.summary
-            yield _Fault(finding.ports, incident.severity, summary, incident.id)
+            ports, symptom = finding.ports, str(finding.kind)
+            aborts = finding.kind is Kind.FLAP or finding.evidence.get("root") == "pause_storm"
+            if finding.kind is Kind.NODE_DOWN:
+                # Links that are still down are found by their state. Those that blip are not.
+                aborts, symptom = not finding.evidence["restarted"], Kind.LINK_DOWN
+            elif finding.kind is Kind.LINK_DOWN:
+                # Its incident waits to clear, but a link that works again can take a job.
+                holds = finding is incident.lead and incident.cleared_at is None
+                ports, aborts = tuple(x for x in ports if holds or not gbps[x] > 0), True
+            elif finding.harm and finding.harm.down:
+                aborts = True
+            yield _Fault(ports, incident.severity, summary, symptom, aborts, incident.id)
 
 
 def _unconfirmed(snapshot: Snapshot) -> Iterator[_Fault]:
     """An incident waits to be sure, and waits again after a repair. A new job would not."""
     wiring = snapshot.wiring
-    for link in snapshot.down_links:
-        yield _Fault(wiring.ends(link), Severity.WARNING, f"{wiring.link_name(link)} is down")
+    states = dict.fromkeys(snapshot.down_links, "is down")
+    states |= dict.fromkeys(snapshot.inactive_links, "is not Active, and carries no data")
+    if (enabled := snapshot.gauges.get("enabled")) is not None:
+        ports = which(enabled == 0)
+        ports = ports[(wiring.peer[ports] != NO_PEER) & wiring.current[ports]]
+        states |= dict.fromkeys(wiring.link_of[ports].tolist(), "is disabled")
+    for link, state in states.items():
+        text = f"{wiring.link_name(link)} {state}"
+        yield _Fault(wiring.ends(link), Severity.WARNING, text, Kind.LINK_DOWN)
     for incident in snapshot.resolved:
         on_test = incident.repair and incident.repair.state is RepairState.TESTING
         for finding in incident.findings if on_test else ():
@@ -69,7 +146,35 @@ def _unconfirmed(snapshot: Snapshot) -> Iterator[_Fault]:
             for port in finding.ports:
                 if 0 < (gbps := snapshot.working_gbps.item(port)) < expected * SAME_SPEED:
                     text = f"{wiring.link_name(port)} still runs at {gbps:g} of {expected:g} Gb/s"
-                    yield _Fault((port,), Severity.WARNING, text, incident.id)
+                    yield _Fault((port,), Severity.WARNING, text, finding.kind, False, incident.id)
+
+
+def _stranded(snapshot: Snapshot) -> Iterator[_Fault]:
+    """A host's own link can be up, and lead to a leaf that reaches nothing."""
+    wiring, dead = snapshot.wiring, which(snapshot.working_gbps == 0)
+    dead = dead[(wiring.peer[dead] != NO_PEER) & ~wiring.on_host[dead]]
+    dead = dead[~wiring.on_host[wiring.far[dead]]]
+    for leaf in np.unique(wiring.node_of[dead]).tolist():
+        ports = wiring.ports_of(leaf)
+        ports = ports[wiring.peer[ports] != NO_PEER]
+        to_host = wiring.on_host[wiring.far[ports]]
+        if not snapshot.working_gbps[ports[~to_host]].any():
+            text = f"its switch {wiring.nodes[leaf].name} has no working link to another switch"
+            yield _Fault(
+                wiring.far[ports[to_host]].tolist(), Severity.WARNING, text, Kind.LINK_DOWN
+            )
+
+
+def _widespread(snapshot: Snapshot, faults: dict[int | None, list[_Fault]]) -> set[str]:
+    """The symptoms that most hosts have. Draining them all would only stop the cluster."""
+    wiring, counts = snapshot.wiring, Counter[str]()
+    for node, found in faults.items():
+        if node is not None and wiring.is_host[node]:
+            counts.update({fault.symptom for fault in found})
+    if max(counts.values(), default=0) < _MIN_WIDESPREAD:
+        return set()
+    hosts = np.count_nonzero(np.bincount(wiring.node_of[wiring.on_host & wiring.current]))
+    return {x for x, count in counts.items() if count >= _MIN_WIDESPREAD and 2 * count > hosts}
 
 
 def _would_harm_a_new_job(finding: Finding) -> bool:

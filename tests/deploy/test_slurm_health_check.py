@@ -14,15 +14,22 @@ from tests.support.processes import free_port
 SUMMARY = 'gpu01:mlx5_0 ↔ $(leaf) "1" went down; twice'
 DRAIN = ["update", "NodeName=gpu01", "State=DRAIN", f"Reason=fabwatch: {SUMMARY}"]
 RESUME = ["update", "NodeName=gpu01", "State=UNDRAIN"]
+TRAITS = {
+    "": {},  # As an earlier daemon answers.
+    "fatal": {"aborts_jobs": True, "widespread": False},
+    "minor": {"aborts_jobs": False, "widespread": False},
+    "blind": {"aborts_jobs": None, "widespread": False},
+    "everywhere": {"aborts_jobs": True, "widespread": True},
+}
 
 
 class _Verdicts(BaseHTTPRequestHandler):
     def do_GET(self):
         """The address's first part is what to say."""
-        status = self.path.split("/")[1]
+        status, _, trait = self.path.split("/")[1].partition("-")
         self.send_response(int(status) if status.isdigit() else 200)
         self.end_headers()
-        host = {"host": "gpu01", "status": status, "summary": SUMMARY}
+        host = {"host": "gpu01", "status": status, "summary": SUMMARY} | TRAITS[trait]
         self.wfile.write(json.dumps({"hosts": [host]}).encode())
 
     def log_message(self, *arguments):
@@ -58,9 +65,16 @@ def told(folder, url, reason="none", **settings):
     ("verdict", "reason", "expected"),
     [
         pytest.param("critical", "none", DRAIN, id="a fault drains"),
-        pytest.param("warning", "none", [], id="a warning does not"),
+        pytest.param("critical-minor", "none", DRAIN, id="so does a costly slow link"),
+        pytest.param("warning-fatal", "none", DRAIN, id="so does what would abort a job"),
+        pytest.param("warning", "none", DRAIN, id="and a warning with nothing said of it"),
+        pytest.param("warning-minor", "none", [], id="a lesser warning does not"),
+        pytest.param("warning-minor", "fabwatch: flap", RESUME, id="nor does it keep a node out"),
+        pytest.param("warning-blind", "fabwatch: flap", [], id="unless it may hide worse"),
+        pytest.param("warning-everywhere", "none", [], id="a fault of most hosts drains none"),
+        pytest.param("critical-everywhere", "none", [], id="even a critical one"),
         pytest.param("ok", "fabwatch: flap", RESUME, id="a mended node resumes"),
-        pytest.param("warning", "fabwatch: flap", [], id="a half-mended one does not"),
+        pytest.param("warning-fatal", "fabwatch: flap", [], id="a half-mended one does not"),
         pytest.param("ok", "bad DIMM", [], id="another's drain is not lifted"),
         pytest.param("critical", "bad DIMM", [], id="another's reason is kept"),
         pytest.param("critical", "", [], id="Slurm does not answer"),
@@ -74,8 +88,9 @@ def test_what_slurm_is_told(daemon, tmp_path, verdict, reason, expected):
     assert told(tmp_path, f"{daemon}/{verdict}", reason) == expected
 
 
-def test_it_can_drain_on_a_warning(daemon, tmp_path):
-    assert told(tmp_path, f"{daemon}/warning", DRAIN_ON="warning") == DRAIN
+def test_it_can_drain_on_every_warning_or_on_none(daemon, tmp_path):
+    assert told(tmp_path, f"{daemon}/warning-minor", DRAIN_ON="warning") == DRAIN
+    assert told(tmp_path, f"{daemon}/warning-fatal", DRAIN_ON="critical") == []
 
 
 @pytest.mark.parametrize("reason", ["none", "fabwatch: flap"])
