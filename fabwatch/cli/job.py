@@ -1,6 +1,6 @@
 """`fabwatch job`"""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 from urllib.parse import quote
 
@@ -13,7 +13,7 @@ from fabwatch.model.units import plural, some
 from fabwatch.model.wording import job_text, observed_text, range_text, total_text
 from fabwatch.report.words import minute
 
-_MOST_SHOWN = 30
+_MAX_BOUNCES = 30
 
 
 def job(
@@ -47,24 +47,37 @@ def _show(run: Mapping[str, Any], label: str) -> None:
         until = f"{run['outcome'] or 'ended'} at {minute(run['end'])}"
     hosts = f" on {some(run['nodes'], 4)}" if run["nodes"] else ""
     say(f"{label}{since}, {until}: {plural(run['gpus'], 'GPU')}{hosts}")
+    blind = run["verdict"] == "blind"
     if run["gpu_hours_lost"]["high"]:
         causes = ", ".join(run["gpu_hours_lost_to"])
         now = range_text(run["utilization_loss"], 100, "%")
         say(
-            f"  Cost: {total_text(run)} to {causes}"
-            + (f"; losing {now} now." if run["running"] else ".")
+            f"  Cost{' of what was seen' * (not run.get('priced', not blind))}:"
+            f" {total_text(run)} to {causes}"
+            + (
+                f"; losing {now} now."
+                if run["utilization_loss"]["high"] and run["running"]
+                else "."
+            )
         )
     if run["observed"]:
         say(f"  {observed_text(run['observed'])}")
     events = run["events"]
     bounces = [event for event in events if event["kind"] == "bounce"]
-    hidden = {id(event) for event in bounces[:-_MOST_SHOWN]}
-    if hidden:
-        say(f"  {plural(len(hidden), 'earlier bounce')} left out: use --json to see them all.")
-    for event in (each for each in events if id(each) not in hidden):
-        kind = f"{event['kind']} #{event['incident']}" if "incident" in event else event["kind"]
-        say(f"  {minute(event['time'])}  {kind}: {event['summary']}")
-        if event.get("incident", 0) == run["incident"]:
+    _show_bounces([each for each in bounces if not each["explained"]], "bounce")
+    culprit = {(port["node"], port["port"]) for port in run["ports"]}
+    for event in (each for each in events if "incident" in each):
+        say(f"  {minute(event['time'])}  {event['kind']} #{event['incident']}: {event['summary']}")
+        is_own = any((port["node"], port["port"]) in culprit for port in event["ports"])
+        if is_own and event["incident"] == run["incident"]:
             say(f"    Action: {event['action']}")
+    _show_bounces([each for each in bounces if each["explained"]], "restart")
     if not events:
-        say("  No event on its links.")
+        say("  No event was seen on its links." if blind else "  No event on its links.")
+
+
+def _show_bounces(bounces: Sequence[Mapping[str, Any]], name: str) -> None:
+    if (hidden := len(bounces) - _MAX_BOUNCES) > 0:
+        say(f"  {plural(hidden, f'earlier {name}')} left out: use --json to see them all.")
+    for event in bounces[-_MAX_BOUNCES:]:
+        say(f"  {minute(event['time'])}  bounce: {event['summary']}")

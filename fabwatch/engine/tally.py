@@ -13,17 +13,17 @@ from fabwatch.model.units import HOUR, MINUTE
 class Tallies:
     def __init__(self) -> None:
         self.tally = Tally()
-        self._at: float | None = None  # Not kept: nothing was seen while the daemon was away.
+        self._seconds = 0.0  # Not yet counted.
 
     def keep(self, keeper: Keeper) -> None:
         self.tally = keeper.value("tally", Tally, self.tally)
 
     def update(self, step: Step, pricing: Pricing, worked_on_until: Doubles) -> None:
-        self._at = self._at or step.now
-        seconds, wiring, before = step.now - self._at, step.wiring, self.tally
+        self._seconds += pricing.uptime.elapsed
+        seconds, wiring, before = self._seconds, step.wiring, self.tally
         if seconds < MINUTE:
             return
-        self._at = step.now
+        self._seconds = 0.0
         observed = sum(
             max(job.observed.loss, 0) * job.placed.job.gpus
             for job in pricing.jobs.values()

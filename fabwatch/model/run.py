@@ -1,7 +1,8 @@
 """One run of a job as fabwatch saw it, and whether the network was to blame."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple
@@ -11,8 +12,9 @@ import numpy as np
 from fabwatch.model.arrays import Indices
 from fabwatch.model.cost import Cost, Observation
 from fabwatch.model.estimate import NOTHING, Range
+from fabwatch.model.finding import Finding, Kind, Severity
 from fabwatch.model.incident import Incident
-from fabwatch.model.job import Job
+from fabwatch.model.job import Job, Outcome
 from fabwatch.model.topology import Port
 from fabwatch.model.units import HOUR, duration_text, iso_time, plural, some
 from fabwatch.model.wording import range_text
@@ -20,6 +22,7 @@ from fabwatch.model.wording import range_text
 _NOTICEABLE = 0.01  # Of a job's throughput. Less is lost in the noise of its step time.
 _TOO_BLIND = 0.1  # Of the time that it was watched.
 _TOO_FEW_TO_PRINT = 0.05  # GPU-hours.
+_EXPLAINED = ", in a restart, shutdown or maintenance"
 
 
 class Blame(StrEnum):
@@ -37,7 +40,7 @@ class Bounce(NamedTuple):
 
     def to_json(self) -> dict[str, Any]:
         often = "once" if self.times == 1 else f"{self.times:,} times"
-        why = ", in a restart, shutdown or maintenance" if self.explained else ""
+        why = _EXPLAINED if self.explained else ""
         return {
             "time": iso_time(self.at),
             "kind": "bounce",
@@ -48,22 +51,43 @@ class Bounce(NamedTuple):
         }
 
 
-class Exposure(NamedTuple):
-    """An incident on a job's links, as it last was while the job ran."""
+class Culprit(NamedTuple):
+    summary: str
+    ports: tuple[Port, ...]  # Only of links that the job crossed.
+    incident: int | None
 
-    incident: Incident
-    gpu_hours_lost: Range  # By this job.
+
+class Exposure(NamedTuple):
+    """A fault on a job's links. It may be one of several that its incident stands for."""
+
+    incident: int
+    kind: Kind
+    severity: Severity
+    began_at: float
+    summary: str
+    action: str
+    ports: tuple[Port, ...]
+    cleared_at: float | None = None
+    gpu_hours_lost: Range = NOTHING  # By this job.
+
+    @classmethod
+    def of(cls, incident: Incident, finding: Finding, ports: Iterable[Port]) -> "Exposure":
+        told = finding.began_at, finding.summary, incident.lead.action
+        return cls(incident.id, finding.kind, incident.severity, *told, tuple(ports))
+
+    def as_culprit(self) -> Culprit:
+        cleared = f" (cleared at {iso_time(round(self.cleared_at))})" if self.cleared_at else ""
+        return Culprit(self.summary + cleared, self.ports, self.incident)
 
     def to_json(self) -> dict[str, Any]:
-        incident = self.incident
         return {
-            "time": iso_time(incident.began_at),
-            "kind": incident.kind,
-            "ports": [port.to_json() for port in incident.ports],
-            "summary": incident.summary,
-            "incident": incident.id,
-            "severity": incident.severity,
-            "action": incident.lead.action,
+            "time": iso_time(self.began_at),
+            "kind": self.kind,
+            "ports": [port.to_json() for port in self.ports],
+            "summary": self.as_culprit().summary,
+            "incident": self.incident,
+            "severity": self.severity,
+            "action": self.action,
             "gpu_hours_lost": self.gpu_hours_lost.to_json(),
         }
 
@@ -72,14 +96,14 @@ class Verdict(NamedTuple):
     blame: Blame
     summary: str
     effect: str | None = None  # "killed" or "slowed".
-    culprit: Incident | None = None
+    culprit: Culprit | None = None
 
     def to_json(self) -> dict[str, Any]:
         return {
             "verdict": self.blame,
             "effect": self.effect,
             "summary": self.summary,
-            "incident": self.culprit and self.culprit.id,
+            "incident": self.culprit and self.culprit.incident,
             "ports": [port.to_json() for port in self.culprit.ports] if self.culprit else [],
         }
 
@@ -93,11 +117,15 @@ class Run:
     unmatched: tuple[str, ...] = ()  # Its hosts that no known port belongs to.
     stale: bool = False
     utilization_loss: Range = NOTHING
+    recent_loss: Range = NOTHING  # The same, with the stalls of incidents that have resolved.
     cost: Cost = field(default_factory=Cost)
     observed: Observation | None = None
     exposures: tuple[Exposure, ...] = ()
     bounces: tuple[Bounce, ...] = ()
-    killed_by: int | None = None  # An incident.
+    killed_by: Culprit | None = None
+    slowed_by: Culprit | None = None  # Its costliest fault, however small.
+    doubt: str | None = None  # Why it cannot be cleared, though its links were read.
+    cabled: bool = True  # False: nothing is known beyond its hosts' ports.
     watched_from: float | None = None  # None: it was over before fabwatch began to watch.
     watched_seconds: float = 0.0
     blind_seconds: float = 0.0
@@ -109,7 +137,12 @@ class Run:
 
     @property
     def verdict(self) -> Verdict:
-        return self._blamed() or self._blind() or self._cleared()
+        return self._blamed() or self._undecided() or self._cleared()
+
+    @property
+    def priced(self) -> bool:
+        """If false, its losses may be more than were seen, and zero says nothing."""
+        return not (self._blindness() or self.doubt)
 
     def to_json(self) -> dict[str, Any]:
         job = self.job
@@ -124,69 +157,95 @@ class Run:
             "outcome": job.outcome,
             "profile": self.profile,
             "unmatched_hosts": list(self.unmatched),
+            "priced": self.priced,
             "utilization_loss": self.utilization_loss.to_json(),
             **self.cost.to_json(),
             "observed": self.observed and self.observed.to_json(),
         }
 
     def story_json(self) -> dict[str, Any]:
-        events = [*map(Exposure.to_json, self.exposures), *map(Bounce.to_json, self.bounces)]
         return {
             **self.to_json(),
             "nodes": list(self.job.nodes),
             **self.verdict.to_json(),
             "watched_seconds": round(self.watched_seconds),
             "blind_seconds": round(self.blind_seconds),
-            "events": sorted(events, key=lambda event: event["time"].rstrip("Z")),
+            "events": sorted(self._events(), key=lambda event: event["time"].rstrip("Z")),
         }
 
+    def _events(self) -> Iterator[dict[str, Any]]:
+        """A node's restart is one event, however many links it took."""
+        yield from map(Exposure.to_json, self.exposures)
+        yield from (each.to_json() for each in self.bounces if not each.explained)
+        told = {port for x in self.exposures if x.kind is Kind.NODE_DOWN for port in x.ports}
+        rest = [each for each in self.bounces if each.explained and each.ports[0] not in told]
+        counts = Counter(port.node for each in rest for port in each.ports)
+        by_node: dict[str, list[Bounce]] = {}
+        for each in rest:
+            node = max((port.node for port in each.ports), key=counts.__getitem__)
+            by_node.setdefault(node, []).append(each)
+        for node, bounces in by_node.items():
+            links = dict.fromkeys(each.ports for each in bounces)
+            ports = tuple(port for link in links for port in link)
+            event = Bounce(ports, bounces[0].at, sum(x.times for x in bounces), True).to_json()
+            if len(links) > 1:
+                event["summary"] = f"{len(links):,} links of {node} went down{_EXPLAINED}"
+            yield event
+
     def _blamed(self) -> Verdict | None:
-        for incident, _ in self.exposures:
-            if incident.id == self.killed_by:
-                text = f"The network probably killed it: {incident.lead.summary}."
-                return Verdict(Blame.NETWORK, text, "killed", incident)
-        hours = self.cost.gpu_hours_lost
-        noticeable = _NOTICEABLE * self.job.gpus * max(self.watched_seconds, HOUR) / HOUR
-        slowed = self.running and self.utilization_loss.expected >= _NOTICEABLE
-        if self.exposures and (slowed or hours.expected >= noticeable > 0):
-            worst = max(self.exposures, key=lambda each: each.gpu_hours_lost.expected).incident
-            text = f"The network cost it {range_text(hours.to_json())} GPU-hours: {worst.summary}."
+        if culprit := self.killed_by:
+            text = f"The network probably killed it: {culprit.summary}."
+            return Verdict(Blame.NETWORK, text, "killed", culprit)
+        hours, culprit = self.cost.gpu_hours_lost, self.slowed_by
+        seen = self.watched_seconds - self.blind_seconds
+        noticeable = _NOTICEABLE * self.job.gpus * max(seen, HOUR) / HOUR
+        slowed = self.recent_loss.expected >= _NOTICEABLE
+        if culprit and (slowed or hours.expected >= noticeable > 0):
+            text = f"cost it {range_text(hours.to_json())} GPU-hours"
             if slowed and hours.expected < _TOO_FEW_TO_PRINT:
-                share = range_text(self.utilization_loss.to_json(), 100, "%")
-                text = f"The network is costing it {share} of its throughput: {worst.summary}."
-            return Verdict(Blame.NETWORK, text, "slowed", worst)
+                share = range_text(self.recent_loss.to_json(), 100, "%")
+                text = f"is costing it {share} of its throughput"
+            text = f"The network {text}: {culprit.summary}."
+            return Verdict(Blame.NETWORK, text, "slowed", culprit)
         return None
 
-    def _blind(self) -> Verdict | None:
+    def _blindness(self) -> str | None:
         if self.watched_from is None:
-            reason = "it ended before fabwatch began to watch"
-        elif self.unmatched and len(self.job.nodes) > 1:
-            reason = f"no known port belongs to {some(self.unmatched)}"
-        elif self.blind_at_last:
+            return "it ended before fabwatch began to watch"
+        if self.unmatched and len(self.job.nodes) > 1:
+            return f"no known port belongs to {some(self.unmatched)}"
+        if self.blind_at_last:
             when = "cannot be read now" if self.running else "could not be read as it ended"
-            reason = f"some of its links {when}"
-        elif self.blind_seconds > _TOO_BLIND * self.watched_seconds:
-            reason = (
-                f"some of its links could not be read for {duration_text(self.blind_seconds)}"
-                f" of {duration_text(self.watched_seconds)}"
-            )
-        else:
-            return None
-        events = plural(len(self.exposures) + len(self.bounces), "event")
-        seen = (
-            f" It did see {events}, too small to blame." if self.exposures or self.bounces else ""
-        )
-        return Verdict(Blame.BLIND, f"fabwatch was blind: {reason}.{seen}")
+            return f"some of its links {when}"
+        if self.blind_seconds > _TOO_BLIND * self.watched_seconds:
+            return self._unread()
+        if not self.cabled and self.job.outcome in (Outcome.FAILED, Outcome.REQUEUED):
+            return "no cabling is known, so the links between its switches were not checked"
+        return None
+
+    def _unread(self) -> str:
+        spans = duration_text(self.blind_seconds), duration_text(self.watched_seconds)
+        return "some of its links could not be read for {} of {}".format(*spans)
+
+    def _undecided(self) -> Verdict | None:
+        if reason := self._blindness():
+            count = len(self.exposures) + len(self.bounces)
+            seen = f" It did see {plural(count, 'event')}, too small to blame." * bool(count)
+            return Verdict(Blame.BLIND, f"Cannot tell, because fabwatch was blind: {reason}.{seen}")
+        return Verdict(Blame.BLIND, f"Cannot tell, because {self.doubt}.") if self.doubt else None
 
     def _cleared(self) -> Verdict:
-        text = "No evidence against the network"
+        text = "No evidence against " + ("the network" if self.cabled else "its hosts' links")
         if self.watched_from and self.watched_from - (self.job.start or 0) > HOUR / 12:
             text += f" since {iso_time(round(self.watched_from))}, when fabwatch first saw the job"
-        if self.exposures or self.bounces:
-            events = plural(len(self.exposures) + len(self.bounces), "event")
-            text += f": {events} on its links cost it next to nothing"
+        if count := len(self.exposures) + len(self.bounces):
+            text += f": {plural(count, 'event')} on its links cost it next to nothing"
         elif len(self.job.nodes) == 1:
             text += ": it has one host, so it does not use the scale-out fabric"
+        if not self.cabled:
+            text += ". No cabling is known, so the links between its switches were not checked"
+        if self.blind_seconds:
+            text += f". But {self._unread()}"
         return Verdict(Blame.NO_EVIDENCE, f"{text}.")
 
 

@@ -17,8 +17,11 @@ def cost_text(impact: Mapping[str, Any], ongoing: bool = True) -> str:
     whose = f" of {some(jobs, _JOBS_NAMED)}" if jobs else ""
     loss = impact["utilization_loss"]
     if impact["gpus_affected"] and loss["high"]:
-        verb = "losing" if ongoing and not _has_stopped(impact) else "lost up to"
+        is_past = not ongoing or _has_stopped(impact) or impact.get("jobs_ended")
+        verb = "lost up to" if is_past else "losing"
         who = f"{plural(impact['gpus_affected'], 'GPU')}{whose} {verb} {range_text(loss, 100, '%')}"
+        if is_past and ongoing and impact["gpus_lost"]["expected"]:
+            who += f", and {_rate_text(impact)}"
     elif impact["gpus_at_risk"]:
         who = f"{plural(impact['gpus_at_risk'], 'GPU')}{whose} at risk"
     else:
@@ -34,6 +37,8 @@ def brief_cost_text(impact: Mapping[str, Any], ongoing: bool = True) -> str:
     loss, hours = impact["utilization_loss"], impact["gpu_hours_lost"]["expected"]
     if not ongoing or _has_stopped(impact):
         return f"{_number(hours)} GPU-hours lost" if hours else ""
+    if impact.get("jobs_ended") and impact["gpus_lost"]["expected"]:
+        return _rate_text(impact)
     jobs = [job_text(name) for name in impact["jobs"]]
     whose = f" of {some(jobs, 1)}" if jobs else ""
     if impact["gpus_affected"] and loss["high"]:
@@ -94,6 +99,10 @@ def job_text(name: str, title: str | None = None) -> str:
 def range_text(estimate: Mapping[str, Any], scale: float = 1, unit: str = "") -> str:
     low, expected, high = (_number(estimate[x] * scale) + unit for x in ("low", "expected", "high"))
     return expected if low == high else f"{expected} ({low} to {high})"
+
+
+def _rate_text(impact: Mapping[str, Any]) -> str:
+    return f"the work of {_number(impact['gpus_lost']['expected'])} GPUs is still being lost"
 
 
 def _has_stopped(impact: Mapping[str, Any]) -> bool:

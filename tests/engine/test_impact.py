@@ -270,9 +270,10 @@ def test_gpus_that_pass_from_one_run_to_the_next_are_counted_once(name, hosts, g
     rig.step(2).up(LINK)
     rig.jobs = (job(name, hosts, 16, start=rig.now + 1),)
     rig.step(2).bounce(LINK)
-    for impact in (rig.step(2).incident.impact, rig.snapshot.impact):
-        assert impact.gpus_affected == gpus
-        assert impact.utilization_loss.expected == pytest.approx(impact.gpus_lost.expected / gpus)
+    assert rig.step(2).incident.impact.gpus_affected == gpus
+    whole = rig.snapshot.impact
+    assert whole.gpus_affected == 16
+    assert whole.utilization_loss.expected == pytest.approx(whole.gpus_lost.expected / 16)
 
 
 def test_a_fault_that_has_stopped_is_told_in_the_past_while_it_waits_to_resolve():
@@ -291,3 +292,48 @@ def test_when_no_job_is_on_a_known_host_the_cost_is_unknown_and_not_zero():
     impact = rig.step(3).incident.impact
     assert not impact.priced
     assert "No host of any job" in impact.assumptions[0]
+
+
+def totals(rig):
+    whole = rig.snapshot.impact
+    return whole.gpu_hours_lost.expected, whole.gpu_hours_stranded, rig.snapshot.tally.seen_seconds
+
+
+@pytest.mark.parametrize("cause", ["stop", "jump", "source"])
+def test_time_that_was_not_seen_is_not_charged(cause):
+    rig = Rig(jobs=(job(),)).step()
+    rig.set_link(LINK, **HALF)
+    rig.down("h4:mlx5_0")
+    before = totals(rig.minutes(10))
+    if cause == "source":
+        rig.silent = set(rig.peer)
+        before = totals(rig.minutes(10))
+        rig.minutes(120)
+        assert totals(rig)[:2] == before[:2]
+        rig.silent = set()
+    else:
+        rig.now += 30 * 86400
+        assert totals((rig.restart() if cause == "stop" else rig).step()) == before
+    lost, stranded, _ = totals(rig.minutes(30))
+    assert lost - before[0] == pytest.approx(256 * 3 / 13)
+    assert stranded > before[1]
+
+
+def test_a_fault_that_is_confirmed_after_a_stop_is_charged_only_from_the_start():
+    rig = Rig(jobs=(job(),)).step()
+    rig.set_link(LINK, **HALF)
+    rig.step().restart().now += 3600
+    assert totals(rig.minutes(31))[0] == pytest.approx(256 * 3 / 13)
+
+
+def test_a_link_that_joins_an_incident_late_is_charged_from_its_own_onset():
+    costs = []
+    for links in (2, 99):
+        jobs = job("early", ("h1", "h2", "h3")), job("late", ("h4", "h5"))
+        rig = Rig(hosts=5, jobs=jobs, shared={"links": links}, degraded={"samples": 4}).step()
+        rig.set_link("l0:1", **HALF)
+        rig.set_link("l0:2", **HALF)
+        rig.step().set_link("l0:4", **HALF)
+        assert len(rig.step(9).snapshot.incidents) == (1 if links == 2 else 3)
+        costs.append([run.cost.gpu_hours_lost.expected for run in rig.snapshot.jobs])
+    assert costs[0] == pytest.approx(costs[1])

@@ -1,17 +1,21 @@
 """The running totals of one job, and of one incident."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Container, Mapping
 from dataclasses import dataclass, field, fields
 from functools import reduce
 from typing import NamedTuple
 
+from fabwatch.engine.impact.downs import Down
 from fabwatch.engine.impact.interruptions import Timeline
 from fabwatch.engine.impact.observation import PaceRecord
 from fabwatch.engine.impact.traffic import PlacedJob
 from fabwatch.model.cost import Observation, Waste
 from fabwatch.model.estimate import NOTHING, Range, worse
-from fabwatch.model.finding import Outage
+from fabwatch.model.finding import Harm, Outage
 from fabwatch.model.job import Measure
+from fabwatch.model.run import Bounce
+
+_MAX_DOWNS = 500  # For one job. The oldest go first, and explained ones before any other.
 
 
 class Interruption(NamedTuple):
@@ -43,16 +47,22 @@ class JobPast:
     hours_by_incident: dict[int, Range] = field(default_factory=dict)
     interruptions: list[Interruption] = field(default_factory=list)  # Within the window.
     doubts: list[tuple[int, Outage]] = field(default_factory=list)  # May yet prove to be aborts.
+    downs: dict[str, Down] = field(default_factory=dict)
+    harm_by_link: dict[int, float] = field(default_factory=dict)  # Seconds that each costs alone.
+    abort_charged: bool = False  # For its end.
 
 
 @dataclass(eq=False, slots=True, kw_only=True)
 class JobAccount(JobPast):
     placed: PlacedJob
     loss: Range = NOTHING
+    recent_loss: Range = NOTHING  # The same, with the stalls of incidents that have resolved.
     losing_since: float | None = None
+    killer: Down | None = None
     slowdowns: dict[int, Slowdown] = field(default_factory=dict)  # By incident, in this step.
     paces: dict[Measure, PaceRecord] = field(default_factory=dict)
     observed: Observation | None = None
+    _bounces: dict[str, Bounce] | None = None
 
     @classmethod
     def resumed(cls, placed: PlacedJob, past: JobPast) -> "JobAccount":
@@ -61,20 +71,49 @@ class JobAccount(JobPast):
     def past(self) -> JobPast:
         return JobPast(*(getattr(self, each.name) for each in fields(JobPast)))
 
+    def runs(self, now: float) -> bool:
+        return self.placed.ended > now
+
+    @property
+    def bounces(self) -> Mapping[str, Bounce]:
+        if self._bounces is None:
+            self._bounces = {name: x.as_bounce() for name, x in self.downs.items() if x.times}
+        return self._bounces
+
+    def note_down(self, name: str, down: Down) -> None:
+        old = self.downs.get(name)
+        if old and old.until >= self.placed.ended:  # It stays as it was when the job ended.
+            down = down._replace(until=old.until, inactive=old.inactive)
+        self.downs[name], self._bounces = down, None
+        if len(self.downs) > _MAX_DOWNS:
+            del self.downs[min(self.downs, key=lambda x: not self.downs[x].explained)]
+
+    def lost(self, link: int) -> bool:
+        return any(down.link == link for down in self.downs.values())
+
+    def note_harm(self, link: int, seconds: float) -> None:
+        if seconds > 0:
+            self.harm_by_link[link] = self.harm_by_link.get(link, 0) + seconds
+
     def slowed(self) -> dict[int, Range]:
         """The worst bottleneck rules, and the incidents share it in proportion to their own."""
         losses = {incident: each.loss for incident, each in self.slowdowns.items()}
         return _share_out(reduce(worse, losses.values(), NOTHING), losses)
 
-    def settle(self, stalled: Mapping[int, Range]) -> dict[int, Share]:
-        """Take the share of time that each incident has lately interrupted it, and set `loss`."""
-        slowed = self.slowed()
+    def settle(self, window: float, unresolved: Container[int]) -> dict[int, Share]:
+        """Set `loss`, counting the interruptions of the window, and share it among incidents."""
+        slowed, stalled, recent = self.slowed(), dict[int, Range](), NOTHING
+        for _, incident, lost, _ in self.interruptions:
+            recent += lost * (1 / window)
+            if incident in unresolved:
+                stalled[incident] = stalled.get(incident, NOTHING) + lost * (1 / window)
         parts = {
             incident: slowed.get(incident, NOTHING) + stalled.get(incident, NOTHING)
             for incident in slowed.keys() | stalled.keys()
         }
-        totals = (sum(each.values(), NOTHING) for each in (slowed, stalled))
-        self.loss = _both(*totals) if parts else NOTHING
+        slowdown = sum(slowed.values(), NOTHING)
+        self.loss = _both(slowdown, sum(stalled.values(), NOTHING)) if parts else NOTHING
+        self.recent_loss = _both(slowdown, recent) if self.interruptions else self.loss
         onsets = [each.since for each in self.slowdowns.values()]
         onsets += [each.at for each in self.interruptions if each.incident in stalled]
         self.losing_since = min(onsets) if self.loss.expected else None
@@ -96,8 +135,8 @@ class JobAccount(JobPast):
 class IncidentAccount:
     hours: Mapping[Waste, Range] = field(default_factory=dict)
     hours_stranded: float = 0.0
-    has_slowed: bool = False
     # In this step:
+    harms: list[Harm] = field(default_factory=list)
     shares: dict[JobAccount, Share] = field(default_factory=dict)
     touched: list[JobAccount] = field(default_factory=list)  # Those at risk too, largest first.
 

@@ -15,8 +15,10 @@ from fabwatch.engine.impact.accounts import (
     share_of,
 )
 from fabwatch.engine.impact.assumptions import Assumptions
+from fabwatch.engine.impact.downs import changed_downs, killer, touches
 from fabwatch.engine.impact.interruptions import Timeline, checkpoint_and_restart
 from fabwatch.engine.impact.observation import PaceRecord
+from fabwatch.engine.impact.sight import Uptime, is_read
 from fabwatch.engine.impact.slowdown import Slowdowns, held_up, waste_of
 from fabwatch.engine.impact.stranded import Stranded
 from fabwatch.engine.step import Step
@@ -27,9 +29,9 @@ from fabwatch.model.incident import Impact, Incident
 from fabwatch.model.job import Measure, RunKey
 from fabwatch.model.keeper import Keeper
 from fabwatch.model.rules import Rules
-from fabwatch.model.units import HOUR
+from fabwatch.model.units import DAY, HOUR
 
-_ABORT_AT_WORST = Range(0, 0, math.inf)
+_ABORT, _ABORT_AT_WORST = Range.exactly(math.inf), Range(0, 0, math.inf)
 
 
 class Pricing:
@@ -37,7 +39,8 @@ class Pricing:
         self._rules, self._price = rules, rules.impact.price
         self._slowdowns, self.stranded = Slowdowns(rules), Stranded()
         self._assumptions = Assumptions(rules)
-        self._last_step: float | None = None
+        self.uptime = Uptime()
+        self._slowed_at: dict[int, float] = {}  # By link: its latest step with a lasting harm.
         self._hours: Mapping[Waste, Range] = {}
         self._hours_stranded = 0.0
         self._pasts: dict[RunKey, JobPast] = {}  # From before a restart.
@@ -46,52 +49,52 @@ class Pricing:
         self.cluster = Impact()
 
     def keep(self, keeper: Keeper) -> None:
-        self._last_step = keeper.value("last_step", float | None, self._last_step)
+        self.uptime.keep(keeper)
+        self._slowed_at = keeper.value("slowed_at", dict[int, float], self._slowed_at)
         self._hours = keeper.value("hours", Mapping[Waste, Range], self._hours)
         self._hours_stranded = keeper.value("hours_stranded", float, self._hours_stranded)
-        pasts = keeper.pairs("jobs", RunKey, JobPast, {x: y.past() for x, y in self.jobs.items()})
-        totals = {x: (y.hours, y.hours_stranded, y.has_slowed) for x, y in self.incidents.items()}
-        kind = dict[int, tuple[Mapping[Waste, Range], float, bool]]
+        pasts = self._pasts | {key: job.past() for key, job in self.jobs.items()}
+        pasts = keeper.pairs("jobs", RunKey, JobPast, pasts)
+        totals = {x: (y.hours, y.hours_stranded, True) for x, y in self.incidents.items()}
+        kind = dict[int, tuple[Mapping[Waste, Range], float, bool]]  # The flag is not used.
         totals = keeper.value("incidents", kind, totals)
         if keeper.loading:
             self._pasts = pasts
-            self.incidents = {x: IncidentAccount(*each) for x, each in totals.items()}
+            self.incidents = {x: IncidentAccount(*each[:2]) for x, each in totals.items()}
 
     def adopt(self, incident: Incident) -> None:
         """What it has cost since the checkpoint is charged again, so that is not taken over."""
-        if incident.opened_at <= (self._last_step or math.inf):
+        if incident.opened_at <= (self.uptime.last_step or math.inf):
             cost, stranded = incident.impact.cost, incident.impact.gpu_hours_stranded
-            self.incidents.setdefault(
-                incident.id, IncidentAccount(cost.hours_by_waste, stranded, True)
-            )
+            self.incidents.setdefault(incident.id, IncidentAccount(cost.hours_by_waste, stranded))
 
     def update(self, step: Step, claims: Mapping[int, Claim]) -> dict[int, Impact]:
         """Take the present harms of every unresolved incident, by id."""
-        previous, self._last_step = self._last_step or step.now, step.now
+        self.uptime.update(step)
         self._follow_jobs(step)
         harms = [(incident, harm) for incident, claim in claims.items() for harm in claim.harms]
         self._slowdowns.update(step, (harm for _, harm in harms))
-        for incident in claims:
+        for incident, claim in claims.items():
             self.incidents[incident] = account = self.incidents.get(incident) or IncidentAccount()
-            account.shares = {}
+            account.shares, account.harms = {}, claim.harms
+        slowed_at = {x: at for x, at in self._slowed_at.items() if 0 <= step.now - at < DAY}
         for incident, harm in harms:
             if harm.outages:
                 self._interrupt(step, incident, harm)
             if harm.since is not None:
-                # A fault was already costing time while it was being confirmed.
-                unpaid_from = previous if self.incidents[incident].has_slowed else harm.since
-                self._slow(step, incident, harm, (harm.since, unpaid_from))
-        for incident, harm in harms:
-            self.incidents[incident].has_slowed |= harm.since is not None
+                times = harm.since, self._unpaid_from(step, harm.links, harm.since)
+                self._slow(step, incident, harm, times)
+                slowed_at |= dict.fromkeys(harm.links, step.now)
+        self._slowed_at = slowed_at
+        self._charge_the_rest(step, harms)
         for job in self.jobs.values():
-            if job.slowdowns or job.interruptions or job.loss is not NOTHING:
+            if job.slowdowns or job.interruptions or job.recent_loss is not NOTHING:
                 if job.doubts:
                     self._resolve_doubts(step, job)
                 self._settle(step.now, job, claims)
         self._observe(step)
         self.stranded.begin_step(step)
-        elapsed = step.now - previous
-        impacts = {x: self._impact(step, x, claim, elapsed) for x, claim in sorted(claims.items())}
+        impacts = {x: self._impact(step, x, claim) for x, claim in sorted(claims.items())}
         self.cluster = self._whole(step, claims, impacts)
         return impacts
 
@@ -101,7 +104,6 @@ class Pricing:
         account = self.incidents.setdefault(whole, IncidentAccount())
         account.hours = added(account.hours, old.hours)
         account.hours_stranded += old.hours_stranded
-        account.has_slowed |= old.has_slowed
         for job in self.jobs.values():
             if hours := job.hours_by_incident.pop(part, None):
                 job.hours_by_incident[whole] = job.hours_by_incident.get(whole, NOTHING) + hours
@@ -115,14 +117,42 @@ class Pricing:
         self.incidents.pop(incident, None)
 
     def _follow_jobs(self, step: Step) -> None:
-        before, self.jobs = self.jobs, {}
+        before, self.jobs, news_since = self.jobs, {}, math.inf
         for placed in step.placement.traffic.jobs:
             if not (job := before.get(placed.job.key)):
                 start = placed.first_seen if placed.job.start is None else placed.job.start
                 past = self._pasts.pop(placed.job.key, JobPast(Timeline.of(placed.job), start))
                 job = JobAccount.resumed(placed, past)
+                news_since = min(news_since, start)
             job.placed, job.slowdowns = placed, {}
             self.jobs[placed.job.key] = job
+        self._pasts = {}
+        for name, down in changed_downs(step, news_since) if self.jobs else ():
+            for placed in step.placement.crossing(down.link):
+                if touches(down, placed):
+                    self.jobs[placed.job.key].note_down(name, down)
+        for job in self.jobs.values():
+            job.killer = killer(self._rules, step, job.placed, job.downs.values())
+
+    def _charge_the_rest(self, step: Step, harms: list[tuple[int, Harm]]) -> None:
+        """Charge the outages and aborts that no finding has brought to their link's incident."""
+        brought = {outage for _, harm in harms for outage in harm.outages}
+        outages = [x for each in step.ledger.outages.values() for x in each if x not in brought]
+        killed = [job for job in self.jobs.values() if job.killer and not job.abort_charged]
+        if not outages and not killed:
+            return
+        incident_of = {link: x for x, harm in harms if harm.down for link in harm.links}
+        for outage in outages:
+            if incident := incident_of.get(outage.link):
+                self._interrupt(step, incident, Harm(outages=(outage,)))
+        for job in killed:
+            down = job.killer
+            assert down
+            job.abort_charged = any(each.aborted for each in job.interruptions)
+            if not job.abort_charged and down.on_host and (incident := incident_of.get(down.link)):
+                at = max(down.by, job.placed.job.start or down.by)
+                self._lose(step, job, incident, Outage(down.link, down.after, at, 1, _ABORT), True)
+                job.abort_charged = True
 
     def _interrupt(self, step: Step, incident: int, harm: Harm) -> None:
         # A switch that takes host links with it aborts jobs, which makes its other links moot.
@@ -164,18 +194,31 @@ class Pricing:
         lost = job.timeline.interrupt(rule, job.placed, outage, on_host)
         lost *= held_up(step.wiring, job.placed, outage.link)
         aborted = on_host and outage.seconds.expected > rule.retry_budget
+        job.note_harm(outage.link, lost.expected)
         job.interruptions.append(Interruption(outage.by, incident, lost, aborted))
         stalled = not aborted and outage.seconds is not _ABORT_AT_WORST
         self._charge(job, incident, Waste.STALLS if stalled else Waste.ABORTS, lost)
 
+    def _unpaid_from(self, step: Step, links: tuple[int, ...], since: float) -> float:
+        """A fault is charged from its onset, even if confirmed later, but only while it is seen."""
+        if not is_read(step, links):
+            return step.now
+        if any(self._slowed_at.get(link, -math.inf) >= since for link in links):
+            return step.now - self.uptime.elapsed
+        return max(since, self.uptime.since)
+
     def _slow(self, step: Step, incident: int, harm: Harm, times: tuple[float, float]) -> None:
-        for placed, loss in self._slowdowns.of(step, harm).items():
+        for placed, (link, loss) in self._slowdowns.of(step, harm).items():
             job = self.jobs[placed.job.key]
             new = Slowdown(loss, waste_of(harm), *times)
-            waiting = harm.down and not job.placed.assumed
+            # Traffic is routed round any link but a host's, and a short outage is charged apart.
+            waiting = harm.down and not placed.assumed and step.wiring.reaches_host(link)
+            waiting = waiting and step.now - new.since > self._rules.impact.retry_budget
             waiting = waiting and not job.timeline.is_restarting(step.now)
             if waiting and step.placement.is_sending(job.placed, 2) is False:
                 new = Slowdown(Range(loss.low, 1, 1), Waste.STALLS, *times)
+            unpaid = step.now - max(new.unpaid_from, placed.job.start or -math.inf)
+            job.note_harm(link, new.loss.expected * unpaid)
             if old := job.slowdowns.get(incident):
                 leading = max(old, new, key=lambda each: each.loss.expected)
                 new = leading._replace(loss=worse(old.loss, new.loss))
@@ -187,14 +230,11 @@ class Pricing:
             seconds = max(0.0, now - max(job.slowed_until, began))
             job.slowed_until = now
             for incident, share in slowed.items():
-                self._charge(job, incident, job.slowdowns[incident].waste, share * seconds)
+                if (slowdown := job.slowdowns[incident]).unpaid_from < now:
+                    self._charge(job, incident, slowdown.waste, share * seconds)
         window = self._rules.impact.window
         job.interruptions = [each for each in job.interruptions if now - each.at < window]
-        stalled: dict[int, Range] = {}
-        for _, incident, lost, _ in job.interruptions:
-            if incident in unresolved:
-                stalled[incident] = stalled.get(incident, NOTHING) + lost * (1 / window)
-        for incident, part in job.settle(stalled).items():
+        for incident, part in job.settle(window, unresolved).items():
             self.incidents[incident].shares[job] = part
 
     def _charge(self, job: JobAccount, incident: int, waste: Waste, seconds: Range) -> None:
@@ -223,7 +263,7 @@ class Pricing:
             if job.paces and job.placed.ended > step.now:
                 job.observe()
 
-    def _impact(self, step: Step, incident: int, claim: Claim, elapsed: float) -> Impact:
+    def _impact(self, step: Step, incident: int, claim: Claim) -> Impact:
         account = self.incidents[incident]
         links = [link for harm in claim.harms for link in harm.links]
         exposed = {
@@ -240,17 +280,21 @@ class Pricing:
         gpus = {job: job.placed.job.gpus for job in account.shares}
         affected = distinct_gpus(account.shares, step.now)
         alone = sum((share.alone * gpus[job] for job, share in account.shares.items()), NOTHING)
-        part = sum((share.part * gpus[job] for job, share in account.shares.items()), NOTHING)
+        # A job that has ended has lost all that it will.
+        parts = (x.part * gpus[job] for job, x in account.shares.items() if job.runs(step.now))
+        ended = (x.job.name for x in jobs if x.ended <= step.now and not x.assumed)
         stranded = self.stranded.claim(step, claim.harms) if claim.warns else 0
-        account.hours_stranded += stranded * elapsed / HOUR
-        self._hours_stranded += stranded * elapsed / HOUR
+        if stranded and is_read(step, links):
+            account.hours_stranded += stranded * self.uptime.elapsed / HOUR
+            self._hours_stranded += stranded * self.uptime.elapsed / HOUR
         return Impact(
             gpus_affected=affected,
             gpus_at_risk=sum(job.placed.job.gpus for job in exposed),
             jobs=tuple(dict.fromkeys(job.name for job in named)),
+            jobs_ended=tuple(dict.fromkeys(ended)),
             job_titles={job.name: job.title for job in named if job.title},
             utilization_loss=share_of(affected, alone),
-            cost=Cost(part, account.hours, self._price),
+            cost=Cost(sum(parts, NOTHING), account.hours, self._price),
             gpus_stranded=stranded,
             gpu_hours_stranded=account.hours_stranded,
             observed=tuple(job.observed for job in account.touched if job.observed),
@@ -263,7 +307,9 @@ class Pricing:
     ) -> Impact:
         """The cluster's, in which a job counts once however many incidents touch it."""
         touched = {job for x in claims if claims[x].warns for job in self.incidents[x].touched}
-        affected = distinct_gpus([x for x in self.jobs.values() if x.loss.high], step.now)
+        affected = sum(
+            x.placed.job.gpus for x in self.jobs.values() if x.loss.high and x.runs(step.now)
+        )
         lost = sum((impact.gpus_lost for impact in impacts.values()), NOTHING)
         return Impact(
             gpus_affected=affected,

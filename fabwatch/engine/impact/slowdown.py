@@ -42,10 +42,10 @@ class Slowdowns:
             self._bandwidth = Bandwidth(self._rules.impact, traffic, step.now, gbps, remaining)
         self._down = down
 
-    def of(self, step: Step, harm: Harm) -> dict[PlacedJob, Range]:
-        """For each running job that crosses a harmed link, its loss to the worst of them."""
+    def of(self, step: Step, harm: Harm) -> dict[PlacedJob, tuple[int, Range]]:
+        """For each running job that crosses a harmed link, the worst of them and its loss."""
         wiring, placement = step.wiring, step.placement
-        losses: dict[PlacedJob, Range] = {}
+        losses: dict[PlacedJob, tuple[int, Range]] = {}
         priced: dict[tuple[PlacedJob, Tier, bool], Range] = {}  # A tree's links are mostly alike.
         for link in harm.links:
             jobs = [placed for placed in placement.crossing(link) if placed.ended > step.now]
@@ -56,7 +56,9 @@ class Slowdowns:
                 lost = self._bandwidth_lost(step, harm, placed, link, between_switches)
                 if priced.get(case := (placed, tier, between_switches)) is not lost:
                     priced[case], loss = lost, job_loss(wiring, placed, link, lost)
-                    losses[placed] = worse(loss, losses.get(placed, loss))
+                    worst, most = losses.get(placed, (link, loss))
+                    worst = link if loss.expected > most.expected else worst
+                    losses[placed] = worst, worse(loss, most)
         return losses
 
     def _bandwidth_lost(

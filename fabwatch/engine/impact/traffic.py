@@ -101,11 +101,12 @@ class Traffic:
 
     def on_leaves_of(self, placed: PlacedJob) -> list[PlacedJob]:
         """The other jobs there that send beyond the leaf."""
-        found = (x for leaf in self.leaves(placed).tolist() for x in self._on_leaf.get(leaf, ()))
+        found = (x for leaf in self.leaves(placed).tolist() for x in self.on_leaf.get(leaf, ()))
         return [x for x in dict.fromkeys(found) if x is not placed]
 
     @cached_property
-    def _on_leaf(self) -> dict[int, list[PlacedJob]]:
+    def on_leaf(self) -> dict[int, list[PlacedJob]]:
+        """By leaf, the jobs that send beyond it."""
         wiring, jobs = self.paths.wiring, dict[int, list[PlacedJob]]()
         for placed in self.jobs:
             own, size = self.paths.adapters_of(placed.hosts), len(wiring.nodes)

@@ -19,7 +19,7 @@ import {
   time,
   verdictBadge,
 } from "../parts.js";
-import { jobState } from "./jobs.js";
+import { jobState, lost } from "./jobs.js";
 
 const EVENTS_LISTED = 200;
 const HOSTS_LISTED = 512;
@@ -65,28 +65,29 @@ export function render(data) {
 
 function figures(run) {
   const { utilization_loss: loss, gpu_hours_lost: hours, observed } = run;
+  const total = lost(run, "gpu_hours_lost");
   const measured = observed ? ` · measured ${percent(observed.utilization_loss)}` : "";
   return h(
     "div.card.figures",
     { key: "figures" },
     figure(
       "Throughput lost now",
-      run.running ? percent(loss.expected) : percent(null),
+      percent(run.running ? lost(run, "utilization_loss") : null),
       "",
-      loss.high > 0 && `Range ${span(loss, percent)}${measured}`,
+      run.running && loss.high > 0 && `Range ${span(loss, percent)}${measured}`,
     ),
     figure(
-      "Lost so far",
-      number(hours.expected),
-      "GPU-hours",
+      run.running ? "Lost so far" : "Lost",
+      number(total),
+      total === null ? "" : "GPU-hours",
       hours.high > 0 && `Range ${span(hours)}`,
     ),
     figure("Size", number(run.gpus), "GPUs", run.start && ["Started at ", time(run.start)]),
     figure(
       "Watched for",
-      duration(run.watched_seconds),
+      duration(run.watched_seconds - run.blind_seconds),
       "",
-      run.blind_seconds ? `Partly blind for ${duration(run.blind_seconds)}` : "",
+      run.blind_seconds ? `And blind to some of its links for ${duration(run.blind_seconds)}` : "",
     ),
   );
 }
@@ -111,9 +112,8 @@ function events(run) {
     ["What", what],
     ["GPU-hours", (each) => number(each.gpu_hours_lost?.expected), "wide.number"],
   ];
-  const ranked = [...run.events]
-    .reverse()
-    .sort((a, b) => Boolean(b.incident) - Boolean(a.incident));
+  const rank = (each) => (each.incident ? 0 : each.explained ? 2 : 1);
+  const ranked = [...run.events].reverse().sort((a, b) => rank(a) - rank(b));
   return table(columns, ranked.slice(0, EVENTS_LISTED));
 }
 

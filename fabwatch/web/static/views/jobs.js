@@ -24,10 +24,19 @@ export function jobState(run) {
   return `${words(run.outcome ?? "ended")} ${age(run.end)} ago`;
 }
 
+// Zero says nothing of a job that was not wholly seen.
+export function lost(run, field) {
+  const { expected } = run[field];
+  return expected || (run.priced ?? run.verdict !== "blind") ? expected : null;
+}
+
 export function render({ jobs, total, has_scheduler: known }, { offset }) {
   const most = Math.max(...jobs.map((run) => run.utilization_loss.expected), 0.1);
-  const loss = ({ running, utilization_loss: x }) =>
-    running ? meter(x.expected / most, percent(x.expected)) : null;
+  const loss = (run) => {
+    const share = lost(run, "utilization_loss");
+    if (!run.running) return null;
+    return share === null ? percent(null) : meter(share / most, percent(share));
+  };
   const columns = [
     [
       "Job",
@@ -42,7 +51,7 @@ export function render({ jobs, total, has_scheduler: known }, { offset }) {
     ["State", jobState, "wide"],
     ["GPUs", (run) => number(run.gpus), "number"],
     ["Losing now", loss, "number"],
-    ["GPU-hours lost", (run) => number(run.gpu_hours_lost.expected), "wide.number"],
+    ["GPU-hours lost", (run) => number(lost(run, "gpu_hours_lost")), "wide.number"],
   ];
   const none = known
     ? empty("No jobs", "The scheduler lists none that run.")

@@ -1,0 +1,141 @@
+"""The times that a job's own links went down, and whether one of them killed it.
+
+They come from the outage ledger and not from findings, so no detector's threshold or merging of
+incidents can change them.
+"""
+
+import math
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from fabwatch.engine.impact.traffic import PlacedJob
+from fabwatch.engine.increments import GAP_INTERVALS
+from fabwatch.engine.outages.loss import Verdict
+from fabwatch.engine.step import Step
+from fabwatch.model.job import Outcome
+from fabwatch.model.rules import Rules
+from fabwatch.model.run import Bounce
+from fabwatch.model.topology import Port
+from fabwatch.model.units import duration_text, iso_time
+
+_FAILURES = (Outcome.FAILED, Outcome.REQUEUED)
+
+
+class Down(NamedTuple):
+    """A link went down `times` times in (`after`, `by`]. 0 times: nothing saw it go."""
+
+    link: int
+    ports: tuple[Port, ...]
+    on_host: bool
+    after: float
+    by: float
+    times: int
+    explained: bool
+    until: float  # The latest step that found it down, or -inf.
+    inactive: bool = False  # In that step it was trained, but not Active.
+
+    def as_bounce(self) -> Bounce:
+        return Bounce(self.ports, self.by, self.times, self.explained, self.after)
+
+    @property
+    def link_name(self) -> str:
+        return " ↔ ".join(map(str, self.ports))
+
+    @property
+    def state(self) -> str:
+        return "trained but not Active" if self.inactive else "down"
+
+    @property
+    def summary(self) -> str:
+        at = iso_time(round(self.by))
+        if not self.times:
+            return f"{self.link_name} was {self.state} from {at}"
+        then = f", and came back {self.state}" * self.inactive
+        return f"{self.link_name} went down at {at}{then}"
+
+
+def changed_downs(step: Step, since: float) -> Iterator[tuple[str, Down]]:
+    """Those that may have changed in this step, and all since a time, each with a lasting name."""
+    ledger, wiring = step.ledger, step.wiring
+    histories, state = ledger.histories, ledger.state
+    whole = ledger.changed & histories.keys()
+    if since < math.inf:
+        whole |= {link for link, each in histories.items() if each.losses[-1].by >= since}
+    latest = set(wiring.link_of[ledger.retrained].tolist()) & histories.keys()
+    for link in sorted(whole | latest):
+        losses = histories[link].losses
+        for loss in losses if link in whole else losses[-1:]:
+            is_down = link in state.down and loss is losses[-1]
+            until = step.now if is_down else loss.downtime.seen if loss.downtime else -math.inf
+            explained = loss.verdict is Verdict.EXPLAINED
+            yield loss.name, _down(step, link, (loss.after, loss.by), loss.times, explained, until)
+    for link in state.down.keys() - histories.keys():  # A repair wipes a link's history.
+        began = state.down[link].since
+        yield f"{link} {began}", _down(step, link, (began, began), 0, False, step.now)
+    # In-band, nothing reports a dead leaf's host links: both their ends fall silent.
+    for outage in ledger.restarts.outages.values():
+        for link, times in outage.downs.items() if outage.is_down else ():
+            if not times and link not in state.down:
+                span = outage.after, outage.by
+                yield f"{link} {outage.key}", _down(step, link, span, 0, True, step.now)
+
+
+def _down(
+    step: Step, link: int, span: tuple[float, float], times: int, explained: bool, until: float
+) -> Down:
+    wiring, (after, by) = step.wiring, span
+    ports = tuple(wiring.ports[end] for end in wiring.ends(link))
+    inactive = until == step.now and link in step.ledger.state.inactive
+    on_host = wiring.reaches_host(link)
+    return Down(link, ports, on_host, after, by, times, explained, until, inactive)
+
+
+def touches(down: Down, placed: PlacedJob) -> bool:
+    """Whether it came while the job ran, or left one of its hosts without the link."""
+    return placed.ran_in(down.after, max(down.by, down.until) if down.on_host else down.by)
+
+
+def killer(rules: Rules, step: Step, placed: PlacedJob, downs: Collection[Down]) -> Down | None:
+    """The down that best explains a job's end: a host's link first, a long one, then the latest."""
+    outcome, ended = placed.job.outcome, placed.ended
+    if ended > step.now or outcome is Outcome.COMPLETED:
+        return None
+    start = -math.inf if placed.job.start is None else placed.job.start
+    found = []
+    for down in downs:
+        if not touches(down, placed) or _is_undated(rules, step, down):
+            continue
+        began, last = max(down.by, start), min(max(down.by, down.until), ended)
+        # An aborted job can hang until its watchdog, its owner or its time limit ends it.
+        may_hang = down.on_host and ended - began <= rules.impact.hang
+        aborted = may_hang and last - began > rules.impact.retry_budget
+        soon = ended - (last if may_hang else down.by) <= rules.flap.job_fails_within
+        # With no outcome it may have ended well, so only a new fault of a host's link counts.
+        is_new = down.on_host and down.after < down.by and down.by >= start
+        if outcome in _FAILURES:
+            fits = aborted or soon
+        else:
+            fits = is_new and (aborted or (soon and outcome is None))
+        if fits:
+            found.append(((down.on_host, aborted, down.by, -down.link), down))
+    return max(found, key=lambda each: each[0])[1] if found else None
+
+
+def doubt(rules: Rules, step: Step, placed: PlacedJob, downs: Collection[Down]) -> str | None:
+    """Why a job that no down is blamed for cannot be cleared either."""
+    running, last = placed.ended > step.now, min(placed.ended, step.now)
+    failed = placed.job.outcome in _FAILURES
+    for down in downs:
+        if down.on_host and down.until >= last >= down.by:
+            when = f"is {down.state}" if running else f"was {down.state} as the job ended"
+            return f"{down.link_name} {when}, and fabwatch does not know if the job needs it"
+        is_near = failed and down.after < last <= down.by + rules.impact.hang
+        if is_near and _is_undated(rules, step, down):
+            unseen = duration_text(down.by - down.after)
+            return f"{down.link_name} went down at an unknown time, in {unseen} with no reading"
+    return None
+
+
+def _is_undated(rules: Rules, step: Step, down: Down) -> bool:
+    """Whether a counter told of it after so long a gap that it cannot be tied to a job's end."""
+    return down.by - down.after > max(rules.impact.hang, GAP_INTERVALS * step.interval)

@@ -1,0 +1,266 @@
+"""A job's verdict is a function of what happened on its own links."""
+
+import random
+from dataclasses import replace
+
+import pytest
+
+from fabwatch.model.job import Outcome
+from fabwatch.model.snapshot import Inputs
+from fabwatch.model.wording import brief_cost_text, cost_text
+from tests.support.rig import HALF, START, Rig, job, names
+
+LINK = "h1:mlx5_0"
+KILLED, SLOWED = ("network", "killed"), ("network", "slowed")
+CLEARED, UNKNOWN = ("no_evidence", None), ("blind", None)
+
+
+def pairs(count):
+    """Jobs "0", "1"... on hosts h1 and h2, h3 and h4..."""
+    hosts = ((f"h{2 * x + 1}", f"h{2 * x + 2}") for x in range(count))
+    return tuple(job(str(x), each, 16, start=START) for x, each in enumerate(hosts))
+
+
+def in_one_rack(rig):
+    nodes = tuple(x._replace(rack="r1" if x.name[0] == "h" else None) for x in rig.plan.nodes)
+    rig.plan = replace(rig.plan, nodes=nodes)
+
+
+def end(rig, name, outcome=Outcome.FAILED, at=None):
+    ended = {"end": at or rig.now + 1, "outcome": outcome}
+    rig.jobs = tuple(replace(x, **ended) if x.name == name else x for x in rig.jobs)
+    return rig
+
+
+def run_of(rig, name="0"):
+    return next(each for each in rig.snapshot.jobs if each.job.name == name)
+
+
+def told(rig, name="0"):
+    verdict = run_of(rig, name).verdict
+    return (verdict.blame, verdict.effect), names(verdict.culprit.ports if verdict.culprit else ())
+
+
+def test_jobs_that_one_racks_fault_killed_each_name_their_own_link():
+    rig = Rig(hosts=8, interval=3, jobs=pairs(4), link_down={"after": "10s"})
+    in_one_rack(rig)
+    links = ["h2:mlx5_1", "h4:mlx5_2", "h6:mlx5_3", "h8:mlx5_0"]
+    rig.step(3)
+    for link in links:
+        rig.down(link)
+    end(end(rig.step(13), "0"), "1")
+    end(rig.step(10), "2").step(13)
+    assert [x.lead.subject.type for x in rig.snapshot.incidents] == ["rack"]
+    for link in links:
+        rig.up(link)
+    for _ in range(2):
+        rig.step(3)
+        for name, link, verdict in zip("0123", links, [*[KILLED] * 3, SLOWED], strict=True):
+            story = run_of(rig, name).story_json()
+            assert told(rig, name) == (verdict, set(rig.ends(link)))
+            assert story["incident"] == rig.incident.id
+            assert link in story["summary"]
+            ports = {f"{x['node']}:{x['port']}" for y in story["events"] for x in y["ports"]}
+            assert ports == set(rig.ends(link))
+        rig.restart()
+
+
+@pytest.mark.parametrize("after", ["1s", "10s", "5m", "1h"])
+@pytest.mark.parametrize("steps", [2, 11])
+def test_a_job_that_fails_on_a_dead_link_was_killed_and_is_charged_one_abort(after, steps):
+    rig = Rig(interval=3, jobs=(job("0", gpus=16),), link_down={"after": after}).step(3)
+    rig.down(LINK)
+    end(rig.step(steps), "0").step(20)
+    assert told(rig) == (KILLED, set(rig.ends(LINK)))
+    assert run_of(rig).cost.gpu_hours_lost.expected == pytest.approx(16 * 1500 / 3600)
+
+
+def story(seed):
+    """A script of (second, action) for six jobs, and the verdicts that it calls for."""
+    draw, script, expected = random.Random(seed), [], {}
+    together = draw.randrange(60, 120)
+    for number in range(6):
+        name, link = str(number), f"h{2 * number + draw.choice((1, 2))}:mlx5_{draw.randrange(2)}"
+        at = draw.choice((together, together, draw.randrange(60, 120)))
+        fault = draw.choice(("dies", "dies", "init", "bounces", "slows", None))
+        outcome = draw.choice((Outcome.FAILED, Outcome.FAILED, Outcome.REQUEUED, None))
+        if fault == "slows":
+            script.append((at, lambda rig, x=link: rig.set_link(x, **HALF)))
+        elif fault == "bounces":
+            script.append((at, lambda rig, x=link: rig.bounce(x)))
+        elif fault:
+            gauge = {"dies": "up", "init": "active"}[fault]
+            script += [
+                (at, lambda rig, x=link: rig.bounce(x)),
+                (at, lambda rig, x=link, y=gauge: rig.set_link(x, **{y: 0})),
+                (
+                    at + draw.randrange(100, 200),
+                    lambda rig, x=link: rig.set_link(x, up=1, active=1),
+                ),
+            ]
+        if outcome:
+            ends = 400 if fault == "slows" else at + draw.randrange(5, 90)
+            script.append((ends, lambda rig, x=name, y=outcome, z=ends: end(rig, x, y, START + z)))
+        verdict = KILLED if outcome and fault != "slows" else SLOWED
+        if not fault or (fault == "bounces" and not outcome):
+            verdict, link = CLEARED, None
+        expected[name] = verdict, link
+    return sorted(script, key=lambda each: each[0]), expected
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_merging_restarts_thresholds_and_intervals_change_no_verdict(seed):
+    script, expected = story(seed)
+    draw = random.Random(-seed)
+    settings = {
+        "link_down": {"after": draw.choice(("5s", "20s", "1m", "5m"))},
+        "flap": {"settle": draw.choice(("1s", "10s")), "half_life": draw.choice(("10s", "1h"))},
+        "degraded": {"samples": draw.choice((1, 2, 4))},
+        "incident": {
+            "clear_after": draw.choice((0, "5m")),
+            "reopen_within": draw.choice((1, "1d")),
+        },
+        "shared": {"links": draw.choice((2, 3, 99))},
+    }
+    rig = Rig(hosts=12, interval=draw.choice((5, 10, 30)), jobs=pairs(6), **settings)
+    in_one_rack(rig)
+    for name in rig.peer:
+        rig.set(name, active=1)
+    while rig.now < START + 480:
+        while script and START + script[0][0] <= rig.now + rig.interval:
+            script.pop(0)[1](rig)
+        rig.step()
+        if draw.random() < 0.08:
+            rig.restart()
+            if draw.random() < 0.5:  # No source has answered by the daemon's first step.
+                rig.now += 2 * rig.interval
+                rig.snapshot, _ = rig.engine.step(rig.now, [], Inputs(rig.plan, rig.jobs))
+    for name, (verdict, link) in expected.items():
+        assert told(rig.step(name == "0"), name) == (verdict, set(rig.ends(link) if link else ()))
+
+
+def test_a_job_that_fails_on_a_port_that_is_not_active_was_killed_by_it():
+    rig = Rig(interval=10, jobs=())
+    rig.set_link(LINK, active=0)
+    rig.load(0.5)
+    rig.minutes(10)
+    rig.jobs = (job("0", gpus=16, start=rig.now + 1),)
+    assert told(rig.step(2))[0] == UNKNOWN
+    end(rig.step(2), "0").step(2).set_link(LINK, active=1)
+    assert told(rig.step(2)) == (KILLED, set(rig.ends(LINK)))
+    assert "trained but not Active" in run_of(rig).verdict.summary
+    assert run_of(rig).cost.gpu_hours_lost.expected == pytest.approx(16 * 600 / 3600)
+
+
+def test_a_job_that_ran_for_hours_beside_a_dead_link_is_neither_blamed_on_it_nor_cleared():
+    rig = Rig(jobs=()).step()
+    rig.down(LINK)
+    rig.load(0.5)
+    rig.minutes(10)
+    rig.jobs = (job("0", start=rig.now + 1),)
+    assert told(end(rig.minutes(60), "0").step(2))[0] == UNKNOWN
+
+
+def test_a_port_that_was_shut_down_under_a_job_killed_it():
+    rig = Rig(interval=10, jobs=pairs(1)).step(2)
+    rig.down(LINK)
+    rig.set("l0:1", enabled=0)
+    assert told(end(rig.step(4), "0").step(2)) == (KILLED, set(rig.ends(LINK)))
+
+
+def test_a_leaf_that_falls_silent_kills_the_jobs_behind_it():
+    rig = Rig(interval=10, jobs=pairs(1)).step(3)
+    for name in rig.ports_of("l0"):
+        rig.silent |= {name} if name.endswith(("51", "52")) else set(rig.ends(name))
+    rig.down("s1:1")
+    rig.down("s2:1")
+    assert told(end(rig.step(4), "0").step(2)) == (KILLED, set(rig.ends(LINK)))
+    assert "l0 lost 6 of its 6 links" in run_of(rig).verdict.summary
+
+
+def test_a_job_that_a_scheduler_tells_of_late_gets_the_bounce_that_killed_it():
+    rig = Rig(interval=10, jobs=()).step(3)
+    start = rig.now
+    rig.step().bounce(LINK)
+    rig.step(6)
+    rig.jobs = (job("0", start=start, end=rig.now - 20, outcome=Outcome.FAILED),)
+    assert told(rig.step()) == (KILLED, set(rig.ends(LINK)))
+
+
+@pytest.mark.parametrize(
+    ("link", "verdicts"),
+    [("l0:51", [CLEARED, UNKNOWN]), ("s1:1", [CLEARED, UNKNOWN]), (LINK, [UNKNOWN, CLEARED])],
+)
+def test_a_job_is_not_cleared_while_a_link_that_it_crosses_is_unread(link, verdicts):
+    jobs = job("0", ("h1", "h2"), start=START), job("1", ("h3", "h7"), start=START)
+    rig = Rig(hosts=8, pods=2, jobs=jobs).step(3)
+    rig.silent = set(rig.ends(link))
+    rig.step(5)
+    assert [told(rig, name)[0] for name in "01"] == verdicts
+    assert [run_of(rig, x).to_json()["priced"] for x in "01"] == [x == CLEARED for x in verdicts]
+
+
+def test_a_source_that_shows_only_traffic_clears_no_job():
+    rig = Rig(jobs=pairs(1))
+    rig.gauges = {name: {} for name in rig.peer}
+    rig.counters = {name: {"tx_bytes": 0} for name in rig.peer}
+    assert told(rig.step(3))[0] == UNKNOWN
+
+
+def test_with_no_cabling_only_the_hosts_links_are_cleared_and_a_failure_stays_open():
+    rig = Rig(plan=False, jobs=pairs(1)).step(3)
+    assert run_of(rig).verdict.summary.startswith("No evidence against its hosts' links")
+    assert told(end(rig, "0").step(2))[0] == UNKNOWN
+
+
+@pytest.mark.parametrize(("steps", "verdict"), [(5, CLEARED), (40, UNKNOWN)])
+def test_a_job_that_ends_as_its_source_falls_silent_is_cleared_only_if_that_is_brief(
+    steps, verdict
+):
+    rig = Rig(interval=10, jobs=pairs(1)).minutes(5)
+    rig.silent = set(rig.peer)
+    assert told(end(rig.step(), "0").step(steps))[0] == UNKNOWN
+    rig.silent = set()
+    assert told(rig.step(2))[0] == verdict
+
+
+@pytest.mark.parametrize("bounces", [0, 1])
+def test_a_job_that_failed_in_a_long_stop_is_neither_blamed_nor_cleared(bounces):
+    rig = Rig(jobs=pairs(1)).minutes(100).restart()
+    rig.bounce(LINK, bounces)
+    end(rig, "0", at=rig.now + 7200).now += 7500
+    assert told(rig.step(2))[0] == UNKNOWN
+
+
+def test_a_dead_job_is_told_of_in_the_past_tense():
+    rig = Rig(hosts=6, interval=10, jobs=pairs(2), link_down={"after": "10s"})
+    in_one_rack(rig)
+    rig.step(3)
+    for link in (LINK, "h3:mlx5_1", "h5:mlx5_2"):
+        rig.down(link)
+    impact = end(rig.step(5), "0").step(2).incident.impact.to_json()
+    assert "job 0, job 1 lost up to" in cost_text(impact)
+    assert "losing" not in cost_text(impact) + brief_cost_text(impact)
+    assert impact["gpus_lost"] == run_of(rig, "1").to_json()["gpus_lost"]
+    assert run_of(rig).utilization_loss.high == 0
+    end(rig, "1").step(2)
+    assert (rig.snapshot.impact.gpus_lost.high, rig.snapshot.impact.gpus_affected) == (0, 0)
+    assert "being lost" not in cost_text(rig.incident.impact.to_json())
+
+
+def test_a_spine_that_fails_is_one_event_beside_the_real_bounces():
+    rig = Rig(hosts=8, pods=2, interval=10, jobs=(job("0", ("h1", "h5")),)).step(3)
+    rig.bounce(LINK)
+    rig.step(9).power_off("s1")
+    rig.step(9).power_on("s1")
+    events = run_of(rig.step(3)).story_json()["events"]
+    assert sorted(each["kind"] for each in events) == ["bounce", "flap", "node_down"]
+
+
+def test_links_that_are_shut_down_together_are_one_event():
+    rig = Rig(hosts=8, pods=2, interval=10, jobs=(job("0", ("h1", "h5")),)).step(3)
+    for name in rig.ports_of("s1")[:3]:
+        rig.down(name)
+        rig.set(name, enabled=0)
+    (event,) = run_of(rig.step(3)).story_json()["events"]
+    assert event["summary"].startswith("3 links of s1 went down, in a restart")
