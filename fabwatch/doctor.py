@@ -1,31 +1,30 @@
 """Tries what the daemon or an agent would do, once, and touches none of its state."""
 
 import asyncio
-import contextlib
 import os
 import time
-import uuid
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-import aiohttp
 import numpy as np
 
 from fabwatch.collectors.detect import detect
 from fabwatch.config import Config
+from fabwatch.delivery.post import send_test
 from fabwatch.engine.controls.silences import covered
 from fabwatch.engine.engine import Engine
 from fabwatch.formats.name_patterns import parse_patterns
-from fabwatch.model.alert import Alert, AlertType
 from fabwatch.model.batch import MISSING, Batch
 from fabwatch.model.errors import FabwatchError, SetupError
 from fabwatch.model.snapshot import Snapshot
+from fabwatch.model.source_health import SourceHealth, SourceState
 from fabwatch.model.state_folder import default_folder
 from fabwatch.model.units import plural, some
 from fabwatch.mqtt.connection import BrokerError, Connection
 from fabwatch.mqtt.settings import PublishSettings
 from fabwatch.sources import Sources
 from fabwatch.web.access import check_access
+from fabwatch.web.page import page_url
 from fabwatch_exporters.base import Receiver
 
 # What each group of detectors needs of a port.
@@ -38,9 +37,13 @@ _NEEDS = {
 }
 
 
+_Status = Literal["ok", "note", "failed"]
+_STATUSES: dict[SourceState, _Status] = {SourceState.UP: "ok", SourceState.PARTLY_FAILING: "note"}
+
+
 class Check(NamedTuple):
     name: str
-    status: Literal["ok", "note", "failed"]
+    status: _Status
     detail: str
 
 
@@ -60,9 +63,9 @@ async def examine(config: Config, notify: bool) -> list[Check]:
     if not (receivers or config.agent):
         checks.append(Check("alerts", "note", "there is no [[notify]], so no one will be told"))
     if notify:
-        tests = (_test(config.fabric, name, each) for name, (_, each) in receivers.items())
+        tests = (_test(config, name, each) for name, (_, each) in receivers.items())
         return checks + await asyncio.gather(*tests)
-    return checks + [Check(name, "ok", "not tried: --notify sends a test") for name in receivers]
+    return checks + [Check(name, "note", "not tried: --notify sends a test") for name in receivers]
 
 
 async def _broker(settings: PublishSettings) -> Check:
@@ -94,20 +97,37 @@ async def _sources(config: Config) -> list[Check]:
         batches, inputs = await sources.sweep(None, quietly=True)
     finally:
         await sources.stop()
-    checks = [
-        Check(each.name, "failed" if each.error else "ok", each.error or each.note or "read")
-        for each in inputs.sources
-    ]
+    checks = list(map(_source, inputs.sources))
     engine = Engine(config.rules, config.interval)
     snapshot, _ = await asyncio.to_thread(engine.step, time.time(), batches, inputs)
+    checks += [Check(part, "failed", "it raised an error") for part in snapshot.failed_parts]
     if len(snapshot.wiring):
+        checks += _subnets(snapshot, bool(config.agent))
         checks += [_coverage(snapshot, batches), *(() if config.agent else _jobs(snapshot))]
         checks += _idle_filters(config, snapshot)
     return checks
 
 
+def _source(health: SourceHealth) -> Check:
+    said = [health.error or health.note or "read", *(each.summary for each in health.warnings)]
+    if health.failing and not health.error:
+        said.append(f"{health.failing:,} of {health.targets:,} do not answer")
+    return Check(health.name, _STATUSES.get(health.state, "failed"), "; ".join(said))
+
+
+def _subnets(snapshot: Snapshot, is_agent: bool) -> Iterator[Check]:
+    for subnet in snapshot.subnets:
+        if subnet.is_sound is not None:
+            yield Check("subnet manager", "ok" if subnet.is_sound else "failed", subnet.summary)
+        elif not is_agent:
+            yield Check("subnet manager", "note", subnet.summary)
+    if links := [snapshot.wiring.link_name(each) for each in snapshot.inactive_links]:
+        yield Check("ports", "failed", f"in Init, and carrying no data: {some(links, 3)}")
+
+
 def _coverage(snapshot: Snapshot, batches: list[Batch]) -> Check:
-    ports, shares = np.count_nonzero(snapshot.wiring.current), []
+    wiring, shares = snapshot.wiring, []
+    ports, unseen = np.count_nonzero(wiring.current), snapshot.unseen_links
     for need, names in _NEEDS.items():
         have: set[str] = set()
         for batch in batches:
@@ -116,7 +136,10 @@ def _coverage(snapshot: Snapshot, batches: list[Batch]) -> Check:
             have |= {str(batch.ports[x]) for each in known for x in np.flatnonzero(each).tolist()}
         shares.append(f"{need} on {len(have):,}")
     text = f"of {plural(int(ports), 'port')}, this sweep read {', '.join(shares)}"
-    return Check("coverage", "ok", text)
+    if unseen:
+        names = some([wiring.link_name(link) for link in unseen[:3]])
+        text += f"; a bounce would go unnoticed on {plural(len(unseen), 'link')}, such as {names}"
+    return Check("coverage", "note" if unseen else "ok", text)
 
 
 def _jobs(snapshot: Snapshot) -> Iterator[Check]:
@@ -142,15 +165,10 @@ def _idle_filters(config: Config, snapshot: Snapshot) -> Iterator[Check]:
                 yield Check(f"notify[{number}].nodes", "note", text)
 
 
-async def _test(fabric: str, name: str, receiver: Receiver) -> Check:
-    text = "A test from fabwatch doctor", "Alerts will arrive here. There is nothing to do."
-    alert = Alert(uuid.uuid4().hex, AlertType.TEST, time.time(), fabric, text=text)
+async def _test(config: Config, name: str, receiver: Receiver) -> Check:
+    page = page_url(config.external_url, config.listen, bool(config.access.tls_cert))
     try:
-        async with aiohttp.ClientSession() as session:
-            await receiver.send(session, [alert])
+        await send_test(receiver, config.fabric, page)
     except FabwatchError as error:
         return Check(name, "failed", str(error))
-    finally:
-        with contextlib.suppress(FabwatchError):
-            await receiver.close()
     return Check(name, "ok", "it accepted a test alert")

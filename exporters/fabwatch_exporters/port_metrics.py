@@ -62,6 +62,8 @@ class PortRenderer:
             for value, (name, text, scale) in table.items():
                 if value in columns:
                     values = columns[value][ports]
+                    if (behind := snapshot.totals_behind.get(value)) is not None:
+                        values = np.where(behind[ports], np.nan, values)  # Else it is a reset.
                     scaled = values if scale == 1 else values.astype(np.float64) * scale
                     yield from family(f"port_{name}", text, self._port_labels, scaled)
         yield from self._baselines(snapshot)

@@ -18,6 +18,7 @@ from fabwatch.model.incident import Incident
 from fabwatch.model.run import Run
 from fabwatch.model.settings import Settings
 from fabwatch.model.snapshot import DaemonHealth, Snapshot
+from fabwatch.model.subnet import ManagerState, Subnet
 from fabwatch.model.units import HOUR
 from fabwatch_exporters.group_metrics import GroupRenderer
 from fabwatch_exporters.incident_metrics import render_incidents
@@ -82,6 +83,7 @@ class _Families:
 
 def _families(snapshot: Snapshot, daemon: DaemonHealth) -> Iterator[Metric]:
     yield from _fabric(snapshot)
+    yield from _subnets(snapshot.subnets)
     yield from _incidents(snapshot.incidents)
     yield from _impact(snapshot)
     yield from _workloads(snapshot)
@@ -106,6 +108,34 @@ def _fabric(snapshot: Snapshot) -> Iterator[Metric]:
     wiring = snapshot.wiring
     yield _single("ports", "Ports that are known.", int(wiring.current.sum()))
     yield _single("links", "Links that are known, one-ended ones included.", len(wiring.links))
+    inactive = len(snapshot.inactive_links)
+    yield _single("links_inactive", "Links that are trained, but in Init or Armed.", inactive)
+
+
+def _subnets(subnets: Sequence[Subnet]) -> Iterator[Metric]:
+    asked = [(each.source, each) for each in subnets if each.source]
+    yield _family(
+        "subnet_managers",
+        "Subnet managers that answer. Absent while they cannot be asked.",
+        ("source", "state"),
+        (
+            ((source, state), len(subnet.in_state(state)))
+            for source, subnet in asked
+            for state in (ManagerState if subnet.managers is not None else ())
+        ),
+    )
+    yield _family(
+        "subnet_manager_info",
+        "A subnet manager that answers.",
+        ("source", "guid", "lid", "node", "state"),
+        (
+            ((source, f"{x.guid:#018x}", str(x.lid), x.node or "", x.state), 1)
+            for source, subnet in asked
+            for x in subnet.managers or ()
+        ),
+    )
+    handovers = (((source,), subnet.handovers) for source, subnet in asked)
+    yield _family("subnet_manager_handovers_total", "Changes of master.", ("source",), handovers)
 
 
 def _incidents(incidents: Sequence[Incident]) -> Iterator[Metric]:
@@ -138,7 +168,7 @@ def _impact(snapshot: Snapshot) -> Iterator[Metric]:
         "gpu_stranded_seconds_total", "GPU time stranded.", whole.gpu_hours_stranded * HOUR
     )
     if price := whole.cost.price:
-        lost = whole.gpu_hours_lost.expected * price.per_gpu_hour
+        lost = whole.gpu_hours_lost.expected * price.per_gpu_hour + snapshot.money_offset
         samples = [((price.currency,), lost)]
         yield _family("money_lost_total", "The price of the GPU time lost.", ("currency",), samples)
 
@@ -177,6 +207,8 @@ def _bounds(estimate: Range) -> _Samples:
 def _sources(snapshot: Snapshot) -> Iterator[Metric]:
     for name, field, text in (
         ("up", "up", "Whether the last sweep of a source succeeded."),
+        ("targets", "targets", "The exporters, switches, agents or devices that a source asks."),
+        ("targets_failing", "failing", "Those of them that do not answer."),
         ("last_success_timestamp_seconds", "last_success", "When a source was last read."),
         ("sweep_duration_seconds", "duration", "How long its last good sweep took."),
         ("sweeps_total", "sweeps", "Sweeps that ended, well or badly."),

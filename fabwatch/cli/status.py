@@ -63,10 +63,13 @@ def _ask(client: Client, every_incident: bool) -> dict[str, Any]:
     incidents, total = page["incidents"], page["total"]
     if every_incident and total > len(incidents):
         total = len(incidents := client.every("incidents"))
+    links = client.get("links", "unseen", [("limit", 1)])
     return {
-        "links": client.get("links", "total", [("limit", 1)])["total"],
+        "links": links["total"],
+        "links_unseen": links["unseen"],
         "unresolved": total,
         "sources": client.every("sources"),
+        "subnets": client.every("subnets"),
         "incidents": incidents,
         "impact": client.get("impact", "gpus_lost"),
         "health": client.get("health", "receivers"),

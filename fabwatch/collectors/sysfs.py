@@ -13,6 +13,7 @@ from fabwatch.formats.infiniband.sysfs import COUNTER_FILES, STATE_FILES, parse_
 from fabwatch.model.batch import Batch, Row, Source
 from fabwatch.model.errors import SetupError, SourceError
 from fabwatch.model.settings import ConfigPath
+from fabwatch.model.source_health import Exclusion
 from fabwatch.model.topology import Node, Port, Role, Topology, adapter_port_name
 
 ROOT = Path("/sys/class/infiniband")
@@ -36,11 +37,21 @@ class SysfsCollector(Collector):
         self._host = settings.host or this_host()
         self._topology = Topology((Node(self._host, Role.HOST),), ())
         self._reader = BlockingReader()
+        self._virtual: set[str] = set()
 
     async def collect(self) -> Batch:
         root, exclude = self._settings.root, self._settings.exclude
         rows = await self._reader.call(lambda: read_ports(root, self._host, exclude))
+        # They come and go with their pods, so they are measured and raise nothing.
+        self._virtual |= await self._reader.call(lambda: _virtual_functions(root))
+        self.exclusion = Exclusion.on_host(self._host, (*exclude, *sorted(self._virtual)))
         return Batch.from_rows(self.source, self._clock(), rows, self._topology)
+
+
+def _virtual_functions(root: Path) -> set[str]:
+    """None in a virtual machine, where they are all that there is."""
+    virtual = {link.parent.parent.name for link in root.glob("*/device/physfn")}
+    return virtual if len(virtual) < len(list(root.glob("*"))) else set()
 
 
 def this_host() -> str:

@@ -1,13 +1,14 @@
 """The one engine behind the daemon, the demo and `analyze`."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Protocol
 
 import numpy as np
 
 from fabwatch.engine.controls.maintenance import Maintenance
-from fabwatch.engine.controls.repairs import Repairs
+from fabwatch.engine.controls.repair_trials import RepairTrials
 from fabwatch.engine.controls.silences import Silences
 from fabwatch.engine.detectors.ber_drift import BerDriftDetector
 from fabwatch.engine.detectors.congestion import CongestionDetector
@@ -22,7 +23,10 @@ from fabwatch.engine.detectors.optics import OpticsDetector
 from fabwatch.engine.detectors.outlier import OutlierDetector
 from fabwatch.engine.detectors.own_trouble import OwnTroubleDetector
 from fabwatch.engine.detectors.source_down import SourceDownDetector
+from fabwatch.engine.detectors.subnet_manager import SubnetManagerDetector, with_stuck_links
+from fabwatch.engine.detectors.vanished import VanishedDetector
 from fabwatch.engine.diagnosis import diagnose
+from fabwatch.engine.failures import Failures
 from fabwatch.engine.hardware import fitted
 from fabwatch.engine.impact.advice import Advice
 from fabwatch.engine.impact.journal import Journal
@@ -32,7 +36,7 @@ from fabwatch.engine.incidents import IncidentBook
 from fabwatch.engine.light import RX, Light
 from fabwatch.engine.outages.ledger import Ledger
 from fabwatch.engine.port_arrays import arrays_within
-from fabwatch.engine.port_index import PortIndex
+from fabwatch.engine.port_index import PortIndex, Selection
 from fabwatch.engine.profiles import Profiles
 from fabwatch.engine.readings import Readings
 from fabwatch.engine.shared_causes import SharedCauses
@@ -40,8 +44,8 @@ from fabwatch.engine.step import Step
 from fabwatch.engine.tally import Tallies
 from fabwatch.model.arrays import Indices, which
 from fabwatch.model.batch import Batch
-from fabwatch.model.finding import Finding, Subject
-from fabwatch.model.incident import Event, EventType, Incident
+from fabwatch.model.finding import Claim, Finding, Subject
+from fabwatch.model.incident import Event, EventType, Impact, Incident
 from fabwatch.model.keeper import Keeper
 from fabwatch.model.routes import Routes
 from fabwatch.model.rules import Rules
@@ -58,6 +62,8 @@ class Detector(Protocol):
 _DETECTORS: dict[str, Callable[[Rules], Detector]] = {
     "node_down": NodeDownDetector,
     "link_down": LinkDownDetector,
+    "vanished": VanishedDetector,
+    "subnet_manager": SubnetManagerDetector,
     "flap": FlapDetector,
     "degraded": DegradedDetector,
     "optics": OpticsDetector,
@@ -96,9 +102,10 @@ class Engine:
         self._book = IncidentBook(fabric, rules.incident)
         self._pricing = Pricing(rules)
         self._advice, self._journal = Advice(rules), Journal(rules)
-        self._silences, self._maintenance = Silences(), Maintenance(rules)
-        self._repairs, self._tallies = Repairs(rules), Tallies()
-        self._inputs = Inputs()
+        self._silences, self._maintenance = Silences(), Maintenance(rules, interval)
+        self._repairs = RepairTrials(rules, interval, self._book, self._maintenance)
+        self._tallies = Tallies()
+        self._inputs, self._failures = Inputs(), Failures()
         self._tidied_at: float | None = None
         self._routes: Routes | None = None
 
@@ -118,6 +125,7 @@ class Engine:
             "maintenance": self._maintenance,
             "repairs": self._repairs,
             "tallies": self._tallies,
+            "failures": self._failures,
             **self._detectors,
         }
         for name, part in parts.items():
@@ -141,18 +149,25 @@ class Engine:
         wiring, readings = self._wiring, self._readings
         self._book.end_links(now, step.recabled.tolist())
         claims = self._book.file(now, wiring, self._find(step))
-        for part, whole in self._book.merged:
-            self._pricing.merge(part, whole)
-        events = self._book.settle(step, self._silences, self._pricing.update(step, claims))
+        run = partial(self._failures.run, now)
+        run("advice", partial(self._book.revise, partial(self._advice.add_to, step)))
+        if "advice" in step.failures:
+            self._book.revise(_with_caution)
+        if (impacts := run("pricing", partial(self._price, step, claims))) is None:
+            known = {each.id: each.impact for each in self._book.unresolved}
+            impacts = {each: known.get(each, Impact()) for each in claims}
+        events = self._book.settle(step, self._silences, impacts)
         unresolved = self._book.unresolved
         ended = [event.incident for event in events if event.type is EventType.RESOLVED]
-        self._journal.update(step, self._pricing, (*unresolved, *ended))
-        self._tallies.update(step, self._pricing, self._maintenance.until)
+        run("jobs", partial(self._journal.update, step, self._pricing, (*unresolved, *ended)))
+        run("totals", partial(self._tallies.update, step, self._pricing, self._maintenance.until))
         for incident in self._book.expire(now):
-            self._pricing.close(incident)
+            run("closing of costs", partial(self._pricing.close, incident))
         congestion, ber_drift = self._detectors["congestion"], self._detectors["ber_drift"]
         assert isinstance(congestion, CongestionDetector)
         assert isinstance(ber_drift, BerDriftDetector)
+        managers = self._detectors["subnet_manager"]
+        assert isinstance(managers, SubnetManagerDetector)
         snapshot = Snapshot(
             time=now,
             wiring=wiring,
@@ -167,8 +182,9 @@ class Engine:
             incidents=unresolved,
             resolved=self._book.resolved,
             working_gbps=readings.working_gbps,
-            down_links=tuple(self._ledger.state.down),
+            down_links=tuple(x for x in self._ledger.state.down if not readings.ignored[x]),
             unseen_host_ports=step.unseen_host_ports,
+            unseen_ports=step.unseen_ports,
             schedule=inputs.jobs,
             jobs=self._journal.runs,
             finished_jobs=self._journal.finished,
@@ -178,29 +194,46 @@ class Engine:
             window_reports=tuple(self._maintenance.reports),
             silences=inputs.silences,
             sources=inputs.sources,
-            inactive_links=tuple(self._ledger.state.inactive),
+            inactive_links=tuple(x for x in self._ledger.state.inactive if not readings.ignored[x]),
+            failed_parts=tuple(step.failures),
+            jobs_stale=inputs.jobs_stale,
+            subnets=managers.subnets,
+            totals_behind={
+                name: ports
+                for name, track in readings.counters.items()
+                if (ports := track.behind()) is not None
+            },
         )
         return snapshot, events
+
+    def _price(self, step: Step, claims: Mapping[int, Claim]) -> dict[int, Impact]:
+        for part, whole in self._book.merged:
+            self._pricing.merge(part, whole)
+        return self._pricing.update(step, claims)
 
     def _observe(self, now: float, batches: Sequence[Batch], inputs: Inputs) -> Step:
         self._silences.update(now, self._wiring, inputs.silences)
         self._maintenance.begin(self._readings, self._silences)
         vacated = self._tidy(now)
-        recabled = self._read(batches, inputs)
+        # Batches come first, so that a large source's ports get consecutive indices.
+        selected = [(batch, self._index.select(batch)) for batch in batches]
+        recabled = self._read(selected, inputs)
         if vacated.size:
             recabled = np.union1d(recabled, vacated)
         wiring, readings = self._wiring, self._readings
         self._silences.update(now, wiring, inputs.silences)
         self._maintenance.update(now, readings, self._silences)
-        renewed = recabled
-        if touched := [*readings.inventory.swapped, *self._obey(now, inputs)]:
-            renewed = np.unique(np.concatenate([recabled, touched, wiring.far[touched]]))
+        repaired, proven = self._repairs.apply(now, inputs.commands, readings, self._light)
+        renewed = _with_links(wiring, recabled, [*readings.inventory.swapped, *repaired])
+        relearnt = _with_links(wiring, recabled, [*readings.inventory.swapped, *proven])
         self._ledger.update(now, readings, recabled, renewed, self._maintenance.until)
-        self._placement.update(now, readings, inputs.jobs, self._routes or inputs.routes)
-        self._light.update(readings, self._ledger, renewed)
+        run, routes = partial(self._failures.run, now), self._routes or inputs.routes
+        run("placement", partial(self._placement.update, now, readings, inputs.jobs, routes))
+        run("light", partial(self._light.update, readings, self._ledger, relearnt))
         shared = readings, self._ledger, self._placement, self._light
-        step = Step(now, self._interval, wiring, *shared, inputs, recabled, renewed)
-        self._profiles.update(step)
+        new = recabled, renewed, relearnt, selected
+        step = Step(now, self._interval, wiring, *shared, inputs, *new, self._failures.current)
+        run("profiles", partial(self._profiles.update, step))
         return step
 
     def _tidy(self, now: float) -> Indices:
@@ -221,38 +254,30 @@ class Engine:
             for finding in incident.findings:
                 yield from (*finding.ports, *finding.affected_ports)
 
-    def _obey(self, now: float, inputs: Inputs) -> list[int]:
-        """Return the ports that were repaired."""
-        repaired: list[int] = []
-        for command in inputs.commands:
-            if (incident := self._book.obey(command)) and command.verb == "repaired":
-                self._repairs.begin(incident, self._light)
-                repaired += incident.lead.ports
-        if repaired:
-            settled = now + max(self._rules.repair.settle, 2 * self._interval)
-            self._maintenance.excuse(np.array(repaired, np.intp), settled)
-        return repaired
-
     def _find(self, step: Step) -> list[Finding]:
-        now = step.now
-        for detector in self._detectors.values():
-            step.findings += [found for found in detector.update(step) if self._exists(now, found)]
-        found = (fitted(step, each) for each in diagnose(self._rules.optics, step))
-        sifted = self._maintenance.sift(now, found, self._is_open)
-        findings = self._repairs.judge(step, self._shared_causes.group(step, sifted))
-        for incident, verdict in self._repairs.verdicts.items():
-            self._book.judge_repair(incident, verdict)
-        return self._advice.add_to(step, findings)
+        now, failures = step.now, self._failures
+        for name, detector in self._detectors.items():
+            found = failures.detect(now, name, partial(detector.update, step))
+            step.findings += [each for each in found if self._exists(now, each)]
+        # If one of these raises, the findings go on without it.
+        stages: dict[str, Callable[[list[Finding]], Iterable[Finding]]] = {
+            "diagnosis": lambda _: (fitted(step, x) for x in diagnose(self._rules.optics, step)),
+            "maintenance": lambda found: self._maintenance.sift(now, found, self._is_open),
+            "grouping": lambda found: self._shared_causes.group(step, with_stuck_links(found)),
+            "repairs": partial(self._repairs.judge, step),
+        }
+        findings = step.findings
+        for name, stage in stages.items():
+            findings = failures.revise(now, name, stage, findings)
+        return findings
 
     def _is_open(self, subject: Subject) -> bool:
         return self._book.is_open(self._shared_causes.group_of(subject))
 
-    def _read(self, batches: Sequence[Batch], inputs: Inputs) -> Indices:
+    def _read(self, selected: Sequence[tuple[Batch, Selection]], inputs: Inputs) -> Indices:
         """Take in the batches and any new cabling, and return the ports that were recabled."""
         index = self._index
-        # Batches come first, so that a large source's ports get consecutive indices.
-        selected = [(batch, index.select(batch)) for batch in batches]
-        for batch in batches:
+        for batch, _ in selected:
             self._routes = batch.routes or self._routes
             if batch.topology:
                 index.learn_cabling(batch.source.name, batch.topology, self._ledger.state.down)
@@ -261,10 +286,13 @@ class Engine:
             index.learn_hosts(node for job in inputs.jobs for node in job.nodes)
         before, self._wiring, self._inputs = self._wiring, index.wiring(), inputs
         self._readings.take(self._wiring, selected)
+        self._readings.exclude(inputs.sources)
         return _recabled(before, self._wiring)
 
     def _exists(self, now: float, finding: Finding) -> bool:
         """A link that was replaced, or that no source mentions any more, can never recover."""
+        if self._readings.are_ignored(finding.ports):  # Excluded in the config.
+            return False
         if finding.subject.type != "link":
             return True
         oldest = now - self._rules.incident.forget_after
@@ -272,6 +300,15 @@ class Engine:
             self._wiring.current[port] and self._readings.seen_since(port, oldest)
             for port in finding.ports
         )
+
+
+def _with_caution(findings: list[Finding]) -> list[Finding]:
+    caution = "fabwatch cannot tell what this would do to running jobs."
+    bare = [(each, each.bare_action or each.action) for each in findings]
+    return [
+        replace(each, action=f"{caution} {action}", bare_action=action) if each.ports else each
+        for each, action in bare
+    ]
 
 
 def _reindexed(index: PortIndex, incident: Incident) -> Incident:
@@ -283,6 +320,11 @@ def _reindexed(index: PortIndex, incident: Incident) -> Incident:
     )
     lead = replace(lead, affected_ports=tuple(map(index.find, incident.affected_ports)))
     return replace(incident, findings=(lead, *others))
+
+
+def _with_links(wiring: Wiring, ports: Indices, more: list[int]) -> Indices:
+    """Add both ends of each of `more`."""
+    return np.unique(np.concatenate([ports, more, wiring.far[more]])) if more else ports
 
 
 def _recabled(before: Wiring, after: Wiring) -> Indices:

@@ -1,15 +1,19 @@
 """All that a detector is given."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
+from fabwatch.engine.failures import Failure
 from fabwatch.engine.impact.placement import Placement
 from fabwatch.engine.light import Light
 from fabwatch.engine.outages.ledger import Ledger
+from fabwatch.engine.port_index import Selection
 from fabwatch.engine.readings import ErrorSample, Readings
 from fabwatch.model.arrays import Bools, Indices, which
+from fabwatch.model.batch import Batch
 from fabwatch.model.finding import Finding, Subject
 from fabwatch.model.snapshot import Inputs
 from fabwatch.model.wiring import Wiring
@@ -27,6 +31,9 @@ class Step:
     inputs: Inputs
     recabled: Indices  # Ports that have a new peer.
     renewed: Indices  # Those, and links with a new module or a repair: their past says nothing.
+    relearnt: Indices  # Those whose baselines start afresh: a repair's do once it has held.
+    batches: Sequence[tuple[Batch, Selection]]
+    failures: Mapping[str, Failure]  # By part of the engine, those that raised when last run.
     findings: list[Finding] = field(default_factory=list)  # From the detectors that ran earlier.
 
     def subject(self, port: int) -> Subject:
@@ -41,16 +48,22 @@ class Step:
         return steady
 
     @cached_property
-    def unseen_host_ports(self) -> Indices:
+    def unseen_ports(self) -> Indices:
         """Those whose link is not known to be down, and whose downs neither end would show."""
         wiring, readings = self.wiring, self.readings
         if readings.all_watched(self.now):
             return np.zeros(0, np.intp)
-        adapters = wiring.on_host & wiring.current & ~wiring.inside_host
-        ports = which(adapters & (readings.working_gbps > 0))
+        counted = ~wiring.inside_host | (readings.heard > -np.inf)  # PCIe may have no counter.
+        ports = which(counted & wiring.current & (readings.working_gbps > 0))
         if (ports := ports[~readings.is_watched(ports, self.now)]).size:
             ports = ports[~readings.is_watched(wiring.far[ports], self.now)]
         return ports
+
+    @cached_property
+    def unseen_host_ports(self) -> Indices:
+        ports = self.unseen_ports
+        on_hosts: Indices = ports[self.wiring.on_host[ports] & ~self.wiring.inside_host[ports]]
+        return on_hosts
 
     @cached_property
     def _ever_down(self) -> Indices:

@@ -9,6 +9,7 @@ import numpy as np
 from fabwatch.model.arrays import Counts, Doubles, Floats
 from fabwatch.model.catalogue import FEC_BINS, Spelling
 from fabwatch.model.routes import Routes
+from fabwatch.model.subnet import Manager
 from fabwatch.model.topology import NO_DETAILS, Details, Port, Topology
 
 # No 64-bit counter ever gets this far, and devices themselves use all ones for "unsupported".
@@ -59,6 +60,7 @@ class Batch:
     topology: Topology | None = None  # The cabling, from a source that can see it.
     details: Mapping[int, Details] = field(default_factory=dict)  # By row, for those with any.
     routes: Routes | None = None
+    managers: tuple[Manager, ...] | None = None  # The subnet managers that answer, if it asked.
 
     @classmethod
     def from_rows(

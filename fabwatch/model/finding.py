@@ -98,6 +98,7 @@ class Finding:
     magnitude: float = 0.0  # How bad it is, to compare it with itself at another time.
     members: tuple["Finding", ...] = ()  # The findings that this one stands for.
     clear_after: float | None = None  # If its incident should clear sooner than others do.
+    bare_action: str = ""  # `action` without the words on running jobs, once those are added.
 
     @property
     def rank(self) -> tuple[int, int]:

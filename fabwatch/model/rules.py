@@ -44,10 +44,18 @@ class LinkDownRule(Settings):
     after: Duration
 
 
+class SubnetManagerRule(Settings):
+    after: Duration
+    takeover_timeout: Duration
+    init_timeout: Duration
+    clear_after: Duration
+
+
 class NodeDownRule(Settings):
     together: Period
     boot_grace: Duration
     boot_downs: Count
+    shortest_reboot: Period
     longest_reboot: Period
 
 
@@ -220,6 +228,7 @@ class Rules(Settings):
     repair: RepairRule
     flap: FlapRule
     link_down: LinkDownRule
+    subnet_manager: SubnetManagerRule
     node_down: NodeDownRule
     degraded: DegradedRule
     ber_drift: BerDriftRule

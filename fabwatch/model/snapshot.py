@@ -1,58 +1,19 @@
 """What the engine is told, and the immutable picture that it gives to readers."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
-from fabwatch.model.arrays import Doubles, Floats, Indices
+from fabwatch.model.arrays import Bools, Doubles, Floats, Indices
 from fabwatch.model.controls import Command, Silence, WindowReport
 from fabwatch.model.incident import Impact, Incident
 from fabwatch.model.job import Job, Pace
 from fabwatch.model.routes import Routes
 from fabwatch.model.run import Bounce, Run
+from fabwatch.model.source_health import SourceHealth
+from fabwatch.model.subnet import Subnet
 from fabwatch.model.topology import Details, Topology
-from fabwatch.model.units import iso_time, rounded
 from fabwatch.model.wiring import Wiring
-
-
-class Absence(NamedTuple):
-    """An agent that is in trouble."""
-
-    agent: str
-    nodes: frozenset[str]  # Those whose ports it reports.
-    interval: float  # Its own.
-    since: float  # Never earlier than it could have been heard.
-    reason: str
-    announced: bool = False  # It said goodbye, as before a reboot.
-    collector: str | None = None  # If set, the agent reports, and this collector of it fails.
-
-
-@dataclass(frozen=True, slots=True)
-class SourceHealth:
-    name: str
-    started_at: float
-    last_success: float | None = None
-    error: str | None = None  # Why the last attempt failed.
-    note: str | None = None  # How the source is being read, or what it lacks.
-    duration: float | None = None
-    sweeps: int = 0
-    failures: int = 0
-    skipped: int = 0
-    absences: tuple[Absence, ...] = ()  # Of a source that agents feed.
-
-    @property
-    def up(self) -> bool:
-        return self.last_success is not None and self.error is None
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "name": self.name,
-            "up": self.up,
-            "last_success": None if self.last_success is None else iso_time(self.last_success),
-            "error": self.error,
-            "note": self.note,
-            "duration_seconds": None if self.duration is None else rounded(self.duration),
-        }
 
 
 class Outlier(NamedTuple):
@@ -75,6 +36,7 @@ class Inputs:
     paces: tuple[Pace, ...] = ()  # Those that are new since the last step.
     routes: Routes | None = None  # From a file. A batch's are newer.
     trouble: str | None = None  # Why the daemon cannot write its state.
+    failures: Mapping[str, str] = field(default_factory=dict)  # The daemon's parts that raise.
     silences: tuple[Silence, ...] = ()
     commands: tuple[Command, ...] = ()  # Those that are new since the last step.
 
@@ -104,7 +66,8 @@ class Snapshot:
     resolved: tuple[Incident, ...]  # Those that can still reopen, the latest first.
     working_gbps: Floats  # What each port can carry now.
     down_links: tuple[int, ...]  # They should be up, but may not have an incident yet.
-    unseen_host_ports: Indices  # A fault on their links would go unnoticed.
+    unseen_host_ports: Indices
+    unseen_ports: Indices  # A fault on their links would go unnoticed.
     schedule: tuple[Job, ...] | None  # As the schedulers list them. None: there is no job source.
     jobs: tuple[Run, ...]  # Those that run, or did until lately.
     finished_jobs: tuple[Run, ...]  # The older ones, the latest last.
@@ -116,6 +79,10 @@ class Snapshot:
     sources: tuple[SourceHealth, ...]
     inactive_links: tuple[int, ...] = ()  # Those of `down_links` that are in Init or Armed.
     failed_parts: tuple[str, ...] = ()  # Detectors, or pricing, that raised in this step.
+    jobs_stale: bool = False
+    subnets: tuple[Subnet, ...] = ()
+    totals_behind: Mapping[str, Bools] = field(default_factory=dict)  # Set back by a crash.
+    money_offset: float = 0.0  # Keeps the total of money level when the price changes.
 
     def running_totals(self) -> dict[str, Any]:
         """A row of what reports are made from."""
@@ -128,6 +95,10 @@ class Snapshot:
             "paced": any(run.observed for run in self.jobs),
             **self.tally._asdict(),
         }
+
+    @property
+    def unseen_links(self) -> list[int]:
+        return sorted(set(self.wiring.link_of[self.unseen_ports].tolist()))
 
     @property
     def unmatched_hosts(self) -> list[str]:

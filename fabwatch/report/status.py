@@ -10,6 +10,12 @@ from fabwatch.report.words import left_out
 
 _MOST_SOURCES = 8
 _ALARM = "bold red"
+_SOURCE_STATES = {
+    "failing": ("DOWN", _ALARM),
+    "partly failing": ("PARTLY FAILING", "yellow"),
+    "starting": ("starting", ""),
+    "up": ("up", ""),
+}
 
 
 def status_lines(answer: Document) -> Iterator[Line]:
@@ -24,8 +30,16 @@ def heading_lines(answer: Document) -> Iterator[Line]:
     health, links = answer["health"], plural(answer["links"], "link")
     incidents = plural(answer["unresolved"], "unresolved incident")
     yield Line(f"{health['fabric']}: {incidents} on {links}", "bold")
+    if unseen := answer["links_unseen"]:
+        yield Line(
+            f"Cannot tell about {plural(unseen, 'link')}: no source reads either end", "yellow"
+        )
     yield from map(Line, _impact(answer["impact"]))
     yield from _sources(answer["sources"])
+    for subnet in answer["subnets"]:
+        which = f" ({subnet['source']})" if len(answer["subnets"]) > 1 else ""
+        style = _ALARM if subnet["ok"] is False else ""
+        yield Line(f"Subnet manager{which}: {subnet['summary']}", style)
     for each in health["receivers"]:
         dropped = f", {each['dropped']:,} dropped" if each["dropped"] else ""
         queue = f"{plural(each['queued'], 'alert')} waiting{dropped}"
@@ -38,14 +52,16 @@ def heading_lines(answer: Document) -> Iterator[Line]:
 
 
 def _sources(sources: Sequence[Document]) -> Iterator[Line]:
-    worst_first = sorted(sources, key=lambda each: (each["up"], not each["error"]))
+    worst_first = sorted(sources, key=lambda each: list(_SOURCE_STATES).index(each["state"]))
     for source in worst_first[:_MOST_SOURCES]:
-        state = "up" if source["up"] else "DOWN" if source["error"] else "starting"
+        state, style = _SOURCE_STATES[source["state"]]
+        if source["failing"]:
+            state += f", {source['failing']:,} of {source['targets']:,} not answering"
         detail = source["error"] or source["note"]
         text = f"Source {source['name']}: {state}" + (f" ({detail})" if detail else "")
-        yield Line(text, _ALARM if source["error"] else "")
+        yield Line(text, style)
     if rest := worst_first[_MOST_SOURCES:]:
-        up = sum(each["up"] for each in rest)
+        up = sum(each["state"] == "up" for each in rest)
         yield Line(f"And {plural(len(rest), 'more source')}, {up:,} of them up")
 
 

@@ -8,7 +8,9 @@ import numpy as np
 from fabwatch.model.errors import InputError
 from fabwatch.model.incident import Incident
 from fabwatch.model.run import Run
-from fabwatch.model.snapshot import Snapshot, SourceHealth
+from fabwatch.model.snapshot import Snapshot
+from fabwatch.model.source_health import SourceHealth
+from fabwatch.model.subnet import Subnet
 from fabwatch.model.topology import Link
 from fabwatch.model.units import iso_time, rounded
 from fabwatch.store.records import Document, Records
@@ -46,7 +48,7 @@ def listing(snapshot: Snapshot, query: Query, records: Records | None = None) ->
         "total": total,
         "next_offset": end if end < total else None,
         "time": iso_time(snapshot.time),
-    }
+    } | ({"unseen": len(snapshot.unseen_links)} if query.name == "links" else {})
 
 
 def _whole(parameters: Mapping[str, str], name: str, default: int, low: int, high: int) -> int:
@@ -74,7 +76,7 @@ def _links(snapshot: Snapshot, query: Query) -> _Listing:
         a, b = wiring.ports[ends[0]], wiring.ports[ends[-1]]
         known = {
             name: rounded(float(np.fmin.reduce(gauges[name][ends])), 6) if name in gauges else None
-            for name in ("up", "speed_gbps", "lanes")
+            for name in ("up", "active", "speed_gbps", "lanes")
         }
         described = wiring.cables.get(link, Link(a, b))._replace(a=a, b=b).to_json()
         for side, end in zip("ab", ends, strict=False):
@@ -89,5 +91,6 @@ LISTS: Mapping[str, Callable[[Snapshot, Query], _Listing]] = {
     "links": _links,
     "jobs": lambda snapshot, _: ([x for x in snapshot.jobs if x.running], Run.to_json),
     "sources": lambda snapshot, _: (snapshot.sources, SourceHealth.to_json),
+    "subnets": lambda snapshot, _: (snapshot.subnets, Subnet.to_json),
     "silences": lambda snapshot, _: (snapshot.silences[::-1], lambda x: x.to_json(snapshot.time)),
 }

@@ -1,5 +1,5 @@
-# Alerts about fabwatch itself. Load these even if it sends its own alerts, since it cannot say
-# that it is down. docs/grafana.md says how to turn runbook_url into an address.
+# Alerts about fabwatch itself and the subnet manager. Load these even if it sends its own alerts,
+# since it cannot say that it is down. docs/grafana.md says how to turn runbook_url into an address.
 groups:
   - name: fabwatch-health
     rules:
@@ -66,6 +66,23 @@ groups:
         annotations:
           summary: fabwatch at {{ $labels.instance }} cannot read its source {{ $labels.source }}
           runbook_url: docs/runbook.md#fabwatchsourcedown
+
+      - alert: FabwatchNoSubnetManager
+        expr: |
+          (fabwatch_subnet_managers{state="master"} == 0)
+          * on (job, instance) group_left (fabric) instance:fabwatch_fabric:info
+          unless on (job, instance)
+            (
+              fabwatch_incident_info{kind="subnet_manager"}
+              and on (job, instance, key) fabwatch_incident_silenced == 1
+            )
+        # Longer than a standby needs to take over.
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: '{{ $labels.fabric }} has no master subnet manager'
+          runbook_url: docs/runbook.md#subnet_manager
 
       - alert: FabwatchFallingBehind
         expr: |

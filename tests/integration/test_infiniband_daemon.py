@@ -124,7 +124,7 @@ def test_the_fallback_says_so_and_finds_faults(lab, tmp_path):
 )
 def test_the_daemon_outlives_the_native_library(lab, tmp_path, how, complaint):
     with start(lab, tmp_path, collector(query_timeout="10ms")) as daemon:
-        (worker,) = daemon.children()
+        worker = daemon.worker()
         os.kill(worker, how)
         daemon.until(lambda: f"libibumad {complaint}" in daemon.log, "the failure to be noticed")
         daemon.until(lambda: daemon.api("sources")[0]["up"], "a new worker")
@@ -134,7 +134,7 @@ def test_the_daemon_outlives_the_native_library(lab, tmp_path, how, complaint):
 
 def test_sigterm_ends_a_hung_worker_too(lab, tmp_path):
     with start(lab, tmp_path, collector()) as daemon:
-        (worker,) = daemon.children()
+        worker = daemon.worker()
         os.kill(worker, signal.SIGSTOP)
         assert daemon.stop(seconds=5) == 0
         assert not is_running(worker)

@@ -166,6 +166,11 @@ class Daemon:
         lists = Path(f"/proc/{self.process.pid}/task").glob("*/children")
         return [int(pid) for each in lists for pid in _text(each).split()]
 
+    def worker(self):
+        """The child that sends datagrams."""
+        (pid,) = (x for x in self.children() if "worker" in _text(Path(f"/proc/{x}/cmdline")))
+        return pid
+
 
 def _text(path):
     try:

@@ -12,6 +12,7 @@ from fabwatch.collectors.infiniband.diags import DiagsReader, Tools
 from fabwatch.collectors.infiniband.direct import DirectReader
 from fabwatch.collectors.infiniband.fabric import FabricSettings
 from fabwatch.collectors.infiniband.forwarding import RouteReader
+from fabwatch.collectors.infiniband.managers import ManagerReader
 from fabwatch.collectors.infiniband.reader import Reader, Targets
 from fabwatch.collectors.infiniband.umad import Limits
 from fabwatch.collectors.infiniband.watch import StateWatch
@@ -19,6 +20,7 @@ from fabwatch.model.batch import MISSING, Batch, Source
 from fabwatch.model.errors import SetupError, SourceError
 from fabwatch.model.keeper import Keeper
 from fabwatch.model.settings import Period
+from fabwatch.model.source_health import Exclusion, SourceHealth
 from fabwatch.model.units import MINUTE, plural
 
 _RANK = 1
@@ -49,7 +51,9 @@ class InfinibandCollector(Collector):
         self._method, self._clock = settings.method, surroundings.clock
         m_key = settings.m_key()
         self._tools = tools = Tools(settings.device, settings.port, settings.timeout, m_key)
-        self._discoverer = settings.discoverer(tools, surroundings)
+        self._discoverer = settings.discoverer(tools, surroundings, surroundings.plan)
+        self._managers = ManagerReader(tools, surroundings.interval)
+        self.exclusion = Exclusion(names=settings.exclude)
         limits = Limits(
             settings.in_flight,
             settings.in_flight_per_switch,
@@ -68,7 +72,7 @@ class InfinibandCollector(Collector):
                 settings.timeout,
             )
         self._watch: StateWatch | None = None
-        self._direct_failures = 0
+        self._direct_failures, self._awaits_manager = 0, False
         self._fell_back: tuple[float, str] | None = None  # When, and why.
 
     async def collect(self) -> Batch:
@@ -83,11 +87,14 @@ class InfinibandCollector(Collector):
                     self._fall_back(error)
             raise
         self._direct_failures = 0
+        batch = replace(batch, managers=await self._managers.read(targets))
         how = (
             "by direct datagrams" if reader is self._direct else "by the infiniband-diags commands"
         )
         why = f", since {self._fell_back[1]}" if self._fell_back else ""
         self.note = f"reading {plural(len(targets.topology.links), 'link')} {how}{why}"
+        if not batch.counters:
+            self.note = "reading only ports' states: no subnet manager has made this node Active"
         if fec := batch.counters.get("corrected_bits"):
             self.note += f"; raw BER of {np.count_nonzero(fec.raw != MISSING):,} ports by datagram"
         if self._routes:
@@ -95,11 +102,21 @@ class InfinibandCollector(Collector):
             self.note += f"; {self._routes.note}"
         return batch
 
+    def describe(self, health: SourceHealth) -> SourceHealth:
+        health = super().describe(health)
+        if not (watch := self._watch):
+            return health
+        nodes = len(np.unique(watch.targets.lids[watch.targets.lids > 0])) or 1
+        failing = nodes if self._awaits_manager else watch.silent_lids
+        return replace(health, targets=nodes, failing=failing)
+
     def keep(self, keeper: Keeper) -> None:
+        self._managers.keep(keeper)
         self._discoverer.inventory.keep(keeper)
 
     async def close(self) -> None:
         await self._direct.close()
+        await self._managers.close()
         await self._discoverer.close()
         if self._routes:
             await self._routes.close()
@@ -134,12 +151,18 @@ class InfinibandCollector(Collector):
         time = (began + self._clock()) / 2
         answered = np.logical_or.reduce([each.raw != MISSING for each in counters.values()])
         # Its own port answers regardless.
-        if np.count_nonzero(answered) <= (len(targets) - len(targets.excluded) > 2):
+        is_silent = np.count_nonzero(answered) <= (len(targets) - len(targets.excluded) > 2)
+        waited, self._awaits_manager = self._awaits_manager, False
+        if is_silent:
             self._discoverer.suspects_change = True
-            raise SourceError(
-                "the fabric does not answer; is this node's own link up, with a subnet manager?"
-            )
-        gauges = await reader.states(targets, watch.urgent(counters), watch.turn)
+            if not await self._diags.own_port_awaits_manager():
+                raise SourceError("the fabric does not answer; is this node's own link up?")
+            # Nothing has an address, but a scan needs none.
+            self._awaits_manager, nobody = True, np.zeros(len(targets), np.bool_)
+            gauges = await self._diags.states(targets, nobody, watch.turn if waited else 0)
+            counters = {}
+        else:
+            gauges = await reader.states(targets, watch.urgent(counters), watch.turn)
         if watch.record(gauges):
             self._discoverer.suspects_change = True
         if self._routes and watch.link_changed:

@@ -82,6 +82,10 @@ class DiagsReader:
             rows[index].gauges = {}
         return dict(Batch.from_rows(Source(""), 0, rows).gauges)
 
+    async def own_port_awaits_manager(self) -> bool:
+        output = await self._tools.run("smpquery", "--Direct", "portinfo", "0")
+        return parse_portinfo(output.stdout).get("active") == 0
+
     async def _report(self, *options: str) -> Report:
         # Exit status 1 only means that some port has errors.
         cached = "--load-cache", str(self._cache)

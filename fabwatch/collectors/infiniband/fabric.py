@@ -13,6 +13,7 @@ from fabwatch.files import load_node_name_map
 from fabwatch.formats.infiniband.ib_names import Namer
 from fabwatch.model.errors import InputError, SourceError
 from fabwatch.model.settings import ConfigPath, Period
+from fabwatch.model.topology import Topology
 from fabwatch.model.units import DAY, MINUTE
 
 
@@ -48,10 +49,12 @@ class FabricSettings(NamingSettings):
             raise InputError(f"{key}: expected 0x and up to 16 hex digits, as in opensm.conf")
         return int(text, 16)
 
-    def discoverer(self, tools: Tools, surroundings: Surroundings) -> Discoverer:
+    def discoverer(
+        self, tools: Tools, surroundings: Surroundings, plan: Topology | None = None
+    ) -> Discoverer:
         return Discoverer(
             tools,
-            Inventory(self.namer(surroundings), self.forget_after),
+            Inventory(self.namer(surroundings), self.forget_after, plan),
             surroundings.clock,
             self.device,
             self.discover_every,

@@ -1,5 +1,7 @@
 """The fabric's cabling, built up from scans that may each be partial."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from fabwatch.collectors.infiniband.reader import Targets
@@ -7,6 +9,7 @@ from fabwatch.formats.infiniband.ib_names import Namer
 from fabwatch.formats.infiniband.ibnetdiscover import Cable, Device, Discovery, End
 from fabwatch.formats.infiniband.panel import panel_labels
 from fabwatch.model.keeper import Keeper
+from fabwatch.model.topology import Port, Topology
 
 
 class Inventory:
@@ -15,7 +18,9 @@ class Inventory:
     A cable is dropped when one of its ends is seen cabled elsewhere, or after a long absence.
     """
 
-    def __init__(self, namer: Namer, forget_after: float) -> None:
+    def __init__(self, namer: Namer, forget_after: float, plan: Topology | None = None) -> None:
+        planned = [port for link in (plan.links if plan else ()) for port in link[:2]]
+        self._planned = {x[:2] for x in planned} | {(x.guid, x.number) for x in planned}
         self._namer, self._forget_after = namer, forget_after
         self._known = Discovery()
         self._seen_at: dict[End, float] = {}
@@ -79,15 +84,30 @@ class Inventory:
             self._known, self._targets = known, self._address(known)
         return self._targets
 
+    def _empty_ports(self, known: Discovery, cabled: Mapping[End, Port]) -> list[End]:
+        """The switch ports where the plan has a cable, and no scan has seen one."""
+        names = {guid: port.node for (guid, _), port in cabled.items()} if self._planned else {}
+        return [
+            (guid, number)
+            for guid, name in names.items()
+            if known.devices[guid].is_switch
+            for number in range(1, known.devices[guid].ports + 1)
+            if (guid, number) not in cabled
+            and ((guid, number) in self._planned or (name, str(number)) in self._planned)
+        ]
+
     def _address(self, known: Discovery) -> Targets:
         topology, ports = self._namer.name(known)
+        if empty := self._empty_ports(known, ports):
+            topology, ports = self._namer.name(known, empty)
+        far = (known.cables[end].far if end in known.cables else end for end in ports)
         row = {end: index for index, end in enumerate(ports)}
         return Targets(
             topology,
             tuple(ports.values()),
             lids=np.array([known.lid(end) for end in ports], np.intp),
             numbers=np.array([number for _, number in ports], np.intp),
-            far=np.array([row[known.cables[end].far] for end in ports], np.intp),
+            far=np.array([row[end] for end in far], np.intp),
             on_switch=np.array([known.devices[guid].is_switch for guid, _ in ports], np.bool_),
             port_guids=tuple(known.port_guids.get(end, end[0]) for end in ports),
         )

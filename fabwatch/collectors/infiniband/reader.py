@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 from fabwatch.collectors.base import matches
-from fabwatch.model.arrays import Bools, Floats, Indices
+from fabwatch.model.arrays import Bools, Floats, Indices, which
 from fabwatch.model.batch import Counter
 from fabwatch.model.topology import Port, Topology
 
@@ -13,19 +13,22 @@ STATE_TURNS = 6
 
 @dataclass(frozen=True, eq=False)
 class Targets:
-    """The cabled ports of a fabric, and how to address each."""
+    """The ports of a fabric that are cabled or should be, and how to address each."""
 
     topology: Topology
     ports: tuple[Port, ...]
     lids: Indices  # 0 for a port with no address yet.
     numbers: Indices
-    far: Indices
+    far: Indices  # Its own row, for a port whose cable no scan has seen.
     on_switch: Bools
     port_guids: tuple[int, ...]  # A switch's ports have its node GUID.
     excluded: tuple[int, ...] = ()  # Rows. They have no address, so nothing asks them.
 
     def __len__(self) -> int:
         return len(self.ports)
+
+    def node_at(self, lid: int) -> str | None:
+        return next((self.ports[row].node for row in which(self.lids == lid)), None)
 
     def without(self, patterns: tuple[str, ...]) -> "Targets":
         rows = [row for row, port in enumerate(self.ports) if is_excluded(port, patterns)]

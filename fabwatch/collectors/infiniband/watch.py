@@ -10,6 +10,7 @@ from fabwatch.model.batch import MISSING, Counter
 
 _LINK_COUNTERS = ("link_downs", "link_recoveries")
 _STATE = ("up", "active", "speed_gbps", "lanes")
+_MISSES = 3  # Datagrams get lost.
 
 
 class StateWatch:
@@ -19,6 +20,7 @@ class StateWatch:
         self._counts = np.full((len(_LINK_COUNTERS), size), MISSING)
         self._state = np.full((len(_STATE), size), np.nan, np.float32)
         self._answered = np.ones(size, np.bool_)
+        self._misses = np.zeros(size, np.int32)  # Sweeps in a row.
         self._unsettled = np.ones(size, np.bool_)  # Never asked, or changed when last asked.
         self._fell_silent = self._bounced = False
         self.link_changed = False  # In the last sweep, some link went down or came up.
@@ -30,6 +32,7 @@ class StateWatch:
                 before._counts[:, rows],
                 before._state[:, rows],
             )
+            self._misses[kept] = before._misses[rows]
             self._answered[kept], self._unsettled[kept] = (
                 before._answered[rows],
                 before._unsettled[rows],
@@ -37,9 +40,22 @@ class StateWatch:
 
     @property
     def reachable(self) -> Bools:
-        """An adapter whose link is down would only time out, and powered-off hosts are many."""
-        far_up: Floats = self._state[0][self.targets.far]
-        return self.targets.on_switch | np.not_equal(far_up, 0)
+        """An adapter whose link is down or in Init would only time out, and such are many."""
+        reachable: Bools = self.targets.on_switch | ~self._out_of_service[self.targets.far]
+        return reachable
+
+    @property
+    def silent_lids(self) -> int:
+        """How many switches and adapters should answer, and have not for some sweeps."""
+        lids, silent = self.targets.lids, self._misses >= _MISSES
+        if not silent.any():
+            return 0
+        return len(np.setdiff1d(lids[silent & (lids > 0)], lids[~silent]))
+
+    @property
+    def _out_of_service(self) -> Bools:
+        out: Bools = (self._state[0] == 0) | (self._state[1] == 0)
+        return out
 
     def urgent(self, counters: Mapping[str, Counter]) -> Bools:
         """Both ends of each link that moved, fell silent, came back, or is down or in Init."""
@@ -50,12 +66,12 @@ class StateWatch:
         rose = known & (counts > self._counts)
         moved, self._bounced = rose.any(axis=0), bool(rose[0].any())
         answered = known.any(axis=0)
-        out_of_service = (self._state[:2] == 0).any(axis=0)
-        urgent = moved | (answered != self._answered) | self._unsettled | out_of_service
+        urgent = moved | (answered != self._answered) | self._unsettled | self._out_of_service
         stuck = counters.get("link_downs")
         if stuck:  # It has stopped counting, so only its state can show a bounce.
             urgent |= answered & (stuck.raw == stuck.ceiling)
         self._fell_silent = bool(np.any(self._answered & ~answered & self.reachable))
+        self._misses = (self._misses + 1) * (~answered & self.reachable)
         self._counts, self._answered = np.where(known, counts, self._counts), answered
         either_end: Bools = (urgent | urgent[self.targets.far]) & self.reachable
         return either_end

@@ -59,7 +59,10 @@ class _Receivers(PortArrays):
     def update(self, step: Step, sample: ErrorSample | None) -> None:
         for part in (self, self.baseline, self.risen, self.noticed, self._improved):
             part.fit(len(step.wiring))
+            part.forget(step.relearnt)
+        for part in (self, self.risen, self.noticed):
             part.forget(step.renewed)
+        self.calm_at[step.renewed] = step.now
         if (retrained := step.ledger.retrained).size:
             calm = retrained[~(self.risen.active | self.noticed.active)[retrained]]
             self.baseline.relearn(calm, self._was_healthy(step, calm))

@@ -1,7 +1,7 @@
 """A link that keeps going down."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 
 from fabwatch.engine.outages.loss import History, Loss, Verdict
@@ -10,7 +10,7 @@ from fabwatch.model.estimate import Range
 from fabwatch.model.finding import Finding, Harm, Kind, Outage, Severity
 from fabwatch.model.job import Outcome
 from fabwatch.model.keeper import Keeper
-from fabwatch.model.rules import FlapRule, Rules
+from fabwatch.model.rules import FlapRule, NodeDownRule, Rules
 from fabwatch.model.units import duration_text, iso_time, rounded
 from fabwatch.model.wiring import NO_PEER
 from fabwatch.model.wording import job_text
@@ -28,6 +28,7 @@ class _Episode:
     seconds_down: float = 0.0
     penalty: float = 0.0
     flapping: bool = False
+    boot_bounces: int = 0
 
 
 class FlapDetector:
@@ -42,7 +43,11 @@ class FlapDetector:
         rule, ledger = self._rules.flap, step.ledger
         for link in ledger.changed:
             before = self._episodes.pop(link, None)
-            if episode := _latest_episode(ledger.histories.get(link, History()), rule):
+            history = ledger.histories.get(link, History())
+            booting = (
+                _boot_bounces(history, self._rules.node_down) if _may_reboot(step, link) else ()
+            )
+            if episode := _latest_episode(history, rule, booting):
                 episode.killed = before.killed if before else set()
                 self._episodes[link] = episode
         for link, episode in list(self._episodes.items()):
@@ -95,6 +100,13 @@ class FlapDetector:
                 cause = "A marginal cable, connector or module, or a restart of its unknown peer."
             ends = " and ".join(wiring.place(end) for end in wiring.ends(link))
             action = f"Reseat {wiring.cable_name(link)} at {ends}; replace it if it drops again."
+            if _may_reboot(step, link) and episode.downs <= self._rules.node_down.boot_downs:
+                summary += ", which may be a reboot of its unknown peer"
+                action = f"See whether its peer rebooted. If not, r{action[1:]}"
+        elif episode.downs > 1 and episode.boot_bounces:
+            summary += ", probably as its unknown peer rebooted"
+            cause = "One long outage and then brief ones, which is how a host's reboot looks."
+            action = "None, if this was a reboot. If it goes down again, this becomes a warning."
         else:
             cause = "Unknown: no restart or shutdown explains it."
             action = "None yet. If it goes down again, this becomes a warning."
@@ -124,7 +136,24 @@ class FlapDetector:
         )
 
 
-def _latest_episode(history: History, rule: FlapRule) -> _Episode | None:
+def _may_reboot(step: Step, link: int) -> bool:
+    """Whether the other end may be a host, whose counters and other links nothing shows."""
+    return bool(step.wiring.peer[link] == NO_PEER and not step.wiring.on_host[link])
+
+
+def _boot_bounces(history: History, rule: NodeDownRule) -> set[Loss]:
+    """A few brief losses soon after a long one: firmware and driver each retrain the link."""
+    bounces: set[Loss] = set()
+    until, left = -math.inf, 0
+    for loss in sorted(history.losses, key=lambda each: each.by):
+        if loss.seconds_seen_down >= rule.shortest_reboot:
+            until, left = (loss.ended or loss.by) + rule.boot_grace, rule.boot_downs - loss.times
+        elif loss.by <= until and (left := left - loss.times) >= 0:
+            bounces.add(loss)
+    return bounces
+
+
+def _latest_episode(history: History, rule: FlapRule, booting: Container[Loss]) -> _Episode | None:
     """Replay a link's losses. A verdict can be revised, so nothing is carried between calls."""
     most = max(window.downs for window in rule.windows)
     losses = [x for x in history.losses if x.verdict is Verdict.UNEXPLAINED and x.times]
@@ -136,7 +165,10 @@ def _latest_episode(history: History, rule: FlapRule) -> _Episode | None:
             episode.penalty *= 0.5 ** ((loss.by - episode.last) / rule.half_life)
         if not episode or episode.penalty < rule.clear_below:
             episode = _Episode(moments[0], loss.by, downs=0 if episode else history.dropped)
-        times = sorted(times + moments)[-most:]
+        if loss in booting:
+            episode.boot_bounces += loss.times
+        else:
+            times = sorted(times + moments)[-most:]
         points = loss.times + loss.seconds_seen_down / rule.time_down_per_point
         episode.penalty = min(episode.penalty + points, rule.max_penalty)
         episode.last_after, episode.last = loss.after, loss.by

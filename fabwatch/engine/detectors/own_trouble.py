@@ -1,15 +1,18 @@
-"""fabwatch's own trouble: it cannot write its state."""
+"""fabwatch's own trouble: it cannot write its state, or a part of it raises."""
 
 from collections.abc import Iterator
 
+from fabwatch.engine.failures import Failure
 from fabwatch.engine.step import Step
 from fabwatch.model.finding import Finding, Kind, Severity, Subject
 from fabwatch.model.rules import Rules
+from fabwatch.model.units import some
 
 
 class OwnTroubleDetector:
     def __init__(self, rules: Rules) -> None:
         self._since: float | None = None
+        self._failed_at: float | None = None
 
     def update(self, step: Step) -> Iterator[Finding]:
         trouble = step.inputs.trouble
@@ -25,4 +28,23 @@ class OwnTroubleDetector:
                 cause=f"It {trouble}." if trouble.startswith("cannot") else trouble,
                 action="Make room in its state folder. Detection and alerts go on meanwhile.",
                 evidence={"source": "state"},
+            )
+        failed = {
+            name: Failure(self._failed_at or step.now, x)
+            for name, x in step.inputs.failures.items()
+        }
+        self._failed_at = (self._failed_at or step.now) if failed else None
+        if failed := failed | dict(step.failures):
+            yield Finding(
+                kind=Kind.SOURCE_DOWN,
+                severity=Severity.WARNING,
+                subject=Subject("source", "engine"),
+                ports=(),
+                began_at=min(each.since for each in failed.values()),
+                summary=f"Part of fabwatch is failing: {some(list(failed))}",
+                cause="A fault in fabwatch: "
+                + some([f"{name} raised {each.error}" for name, each in failed.items()], 3, "; "),
+                action="Report it, with the traceback from the daemon's log. What that part had"
+                " found stands, and the rest goes on.",
+                evidence={"source": "engine", "parts": list(failed)},
             )

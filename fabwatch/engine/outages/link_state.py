@@ -95,6 +95,8 @@ class LinkState(PortArrays):
         if (ports := readings.down).size:
             far, seen = readings.wiring.far[ports], readings.gauges["up"].at[ports]
             used = (self.up_at[ports] > -np.inf) | (far != ports)
+            for row in which(~used & readings.wiring.inside_host[ports]).tolist():
+                used[row] = readings.wiring.is_pcie(ports.item(row))  # A lost GPU.
             ports = ports[used & (self.up_at[far] <= seen)]  # The other end has no later news.
             self._add(self.down, now, readings, ports, self.down_since, "up")
         if (ports := readings.inactive).size:

@@ -43,7 +43,9 @@ class Loss:
 
     def as_bounce(self, wiring: Wiring) -> Bounce:
         ports = tuple(wiring.ports[end] for end in wiring.ends(self.link))
-        return Bounce(ports, self.by, self.times, self.verdict is Verdict.EXPLAINED)
+        return Bounce(
+            ports, self.by, self.times, self.verdict is Verdict.EXPLAINED, after=self.after
+        )
 
     @property
     def seconds_seen_down(self) -> float:

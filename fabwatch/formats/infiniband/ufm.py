@@ -199,7 +199,7 @@ def _gauges(cells: dict[str, Any]) -> dict[str, Any]:
         gauges["up"] = _each(cells["state"], lambda text: _state(text).get("up"))
         gauges["enabled"] = _each(cells["state"], lambda text: _state(text).get("enabled"))
     if "logical_state" in cells:
-        state = _each(cells["logical_state"], logical_state)
+        state = _each(cells["logical_state"], lambda x: logical_state(x) if x.isalpha() else None)
         gauges["active"] = np.where(state > DOWN, state == ACTIVE, np.nan)
         up = gauges.get("up", np.where(np.isnan(state), np.nan, 1))
         gauges["up"] = np.where(state == DOWN, 0, up)

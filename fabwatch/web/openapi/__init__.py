@@ -57,6 +57,7 @@ def _lists() -> dict[str, Schema]:
         "links": ("Link", "Links, each cable once", []),
         "jobs": ("Job", "The jobs that run", []),
         "sources": ("Source", "The sources' health", []),
+        "subnets": ("Subnet", "InfiniBand subnets and their managers", []),
         "silences": ("Silence", "Silences and maintenance windows, the latest first", []),
     }
     paging = _paging(api.PAGE, api.LARGEST_PAGE)

@@ -24,7 +24,9 @@ _KNOWN = maybe(NUMBER)
 
 def page_of(name: str, item: str) -> Schema:
     following = told(maybe(COUNT), "Null on the last page.")
-    return record({name: many(ref(item)), "total": COUNT, "next_offset": following, "time": TIME})
+    page = {name: many(ref(item)), "total": COUNT, "next_offset": following, "time": TIME}
+    unseen = told(COUNT, "The links on which a fault would go unnoticed.")
+    return record(page | ({"unseen": unseen} if name == "links" else {}))
 
 
 IMPACT = record({"time": TIME, **LOSS, **each(TEXTS, "unmatched_hosts nameless_adapters")})
@@ -45,6 +47,8 @@ _HOST = {
     **each(TEXT, "host summary"),
     "status": one_of(("ok", *Severity, "unknown")),
     "incidents": many(COUNT),
+    "aborts_jobs": maybe(FLAG),
+    "widespread": FLAG,
 }
 CHECK = record({"time": TIME, "hosts": many(record(_HOST))})
 
@@ -62,6 +66,7 @@ WHAT_IF = record(
         **each(TEXTS, "targets reasons hosts_cut_off notes"),
         "links": COUNT,
         "safe": FLAG,
+        "verdict": one_of(("safe", "probably", "unknown", "unsafe")),
         "jobs": many(record(_JOB_HIT)),
         "gpus_lost": RANGE,
         "money": maybe(record({"currency": TEXT, "per_hour": RANGE})),

@@ -4,6 +4,8 @@ from fabwatch.model.controls import RepairState
 from fabwatch.model.finding import Kind, Severity
 from fabwatch.model.job import Measure, Outcome
 from fabwatch.model.run import Blame
+from fabwatch.model.source_health import SourceState
+from fabwatch.model.subnet import ManagerState
 from fabwatch.model.topology import Medium, Tier
 from fabwatch.web.openapi.shapes import (
     COUNT,
@@ -50,7 +52,9 @@ VERDICT = {
     "ports": PORTS,
 }
 _REMARK = {"at": TIME, **each(maybe(TEXT), "by comment")}
+_REPAIR = {**each(TEXTS, "covers left_open"), "reason": maybe(TEXT)}
 _EVENT = {"time": TIME, "kind": one_of((*Kind, "bounce")), "ports": PORTS, "summary": TEXT}
+_PRICED = told(FLAG, "If false, fabwatch cannot tell what the job lost, and zero says nothing.")
 _JOB = {
     "job": TEXT,
     "gpus": COUNT,
@@ -74,7 +78,7 @@ SCHEMAS: dict[str, Schema] = {
         {
             "a": ref("Port"),
             "b": told(maybe(ref("Port")), "Null where the far end is unknown."),
-            **each(maybe(NUMBER), "up speed_gbps lanes"),
+            **each(maybe(NUMBER), "up active speed_gbps lanes"),
         },
         tier=one_of(Tier),
         medium=one_of(Medium),
@@ -96,7 +100,8 @@ SCHEMAS: dict[str, Schema] = {
             "job_titles": by_name(TEXT),
             "observed": many(ref("Observation")),
             "priced": told(FLAG, "If false, too little is known, and zero says nothing."),
-        }
+        },
+        jobs_ended=told(TEXTS, "Those of `jobs` that lost work to it and have ended."),
     ),
     "Incident": record(
         {
@@ -109,8 +114,9 @@ SCHEMAS: dict[str, Schema] = {
             "opened_at": TIME,
             **each(maybe(TIME), "resolved_at silenced_until"),
             "merged_into": maybe(COUNT),
+            "unverified": told(maybe(TEXT), "Why a fault that no longer shows may still be there."),
             "acknowledged": maybe(record(_REMARK)),
-            "repair": maybe(record({"state": one_of(RepairState), **_REMARK})),
+            "repair": maybe(record({"state": one_of(RepairState), **_REMARK}, **_REPAIR)),
             "cable": maybe(TEXT),
             "ports": told(PORTS, "The ends of the links to act on."),
             "affected_ports": told(PORTS, "Victims."),
@@ -120,7 +126,7 @@ SCHEMAS: dict[str, Schema] = {
         }
     ),
     "Bounce": record({**_EVENT, "times": COUNT, "explained": FLAG}),
-    "Job": record(_JOB),
+    "Job": record(_JOB, priced=_PRICED),
     "Run": record(
         {
             **_JOB,
@@ -138,15 +144,37 @@ SCHEMAS: dict[str, Schema] = {
                     explained=FLAG,
                 )
             ),
-        }
+        },
+        priced=_PRICED,
     ),
     "Source": record(
         {
             "name": TEXT,
             "up": FLAG,
+            "state": one_of(SourceState),
+            **each(maybe(COUNT), "targets failing"),
             "last_success": maybe(TIME),
             **each(maybe(TEXT), "error note"),
             "duration_seconds": maybe(NUMBER),
+        }
+    ),
+    "Manager": record(
+        {
+            "guid": TEXT,
+            **each(COUNT, "lid priority"),
+            "state": one_of(ManagerState),
+            "node": maybe(TEXT),
+        }
+    ),
+    "Subnet": record(
+        {
+            "source": told(maybe(TEXT), "The collector that asks its managers, if one does."),
+            "ok": told(maybe(FLAG), "Whether it has exactly one master. Null: cannot tell."),
+            "summary": TEXT,
+            "managers": told(many(ref("Manager")), "Those that answer."),
+            "last_master": maybe(ref("Manager")),
+            "last_master_at": maybe(TIME),
+            "handovers": COUNT,
         }
     ),
     "Silence": record(
@@ -160,6 +188,8 @@ SCHEMAS: dict[str, Schema] = {
             "nodes": TEXTS,
             "maintenance": FLAG,
             "came_back_worse": told(maybe(TEXTS), "Once a maintenance window has been judged."),
+            "not_checked": maybe(TEXTS),
+            "verdict": maybe(TEXT),
         }
     ),
 }

@@ -1,0 +1,79 @@
+"""Asks which subnet managers there are, and their states."""
+
+import asyncio
+import logging
+
+from fabwatch.collectors.infiniband.diags import Tools
+from fabwatch.collectors.infiniband.reader import STATE_TURNS, Targets
+from fabwatch.collectors.tasks import cancel
+from fabwatch.formats.infiniband.sminfo import parse_manager_lids, parse_sminfo
+from fabwatch.model.errors import SourceError
+from fabwatch.model.keeper import Keeper
+from fabwatch.model.subnet import Manager, ManagerState
+
+_TIMEOUT = "--timeout", "300"  # Milliseconds, for each of three tries.
+_MAX_MANAGERS = 16
+_NO_ANSWER = "failed: query"
+
+log = logging.getLogger(__name__)
+
+
+class ManagerReader:
+    def __init__(self, tools: Tools, interval: float) -> None:
+        self._tools, self._interval = tools, interval
+        self._task: asyncio.Task[None] | None = None
+        self._answer: list[Manager] | None = None
+        self._lids: set[int] = set()  # Only a master can list them, so they are remembered.
+        self._turn = 0
+        self._error: str | None = None
+
+    def keep(self, keeper: Keeper) -> None:
+        self._lids = keeper.value("managers", set[int], self._lids)
+
+    async def read(self, targets: Targets) -> tuple[Manager, ...] | None:
+        """Those that answer. None if they cannot be asked, or if timeouts would hold up a sweep."""
+        timeout = self._interval / 2 if self._turn else None
+        self._task = self._task or asyncio.create_task(self._poll())
+        if not (await asyncio.wait([self._task], timeout=timeout))[0]:
+            return None
+        self._task = None
+        if self._answer is None:
+            return None
+        return tuple(each._replace(node=targets.node_at(each.lid)) for each in self._answer)
+
+    async def close(self) -> None:
+        await cancel(self._task)
+
+    async def _poll(self) -> None:
+        self._answer = None
+        try:
+            self._answer, self._error = await self._read(), None
+        except SourceError as error:
+            if str(error) != self._error:
+                log.warning("cannot ask the subnet managers: %s", error)
+            self._error = str(error)
+        self._turn += 1
+
+    async def _read(self) -> list[Manager]:
+        first = await self._ask()  # The one that configured this node's port.
+        has_master = first is not None and first.state is ManagerState.MASTER
+        listed: set[int] = set()
+        if not has_master or self._turn % STATE_TURNS == 0:
+            listed = parse_manager_lids((await self._tools.run("saquery", *_TIMEOUT, "-s")).stdout)
+        asked = {first.lid} if first else set()
+        self._lids = (listed or self._lids) | asked
+        found = [first]
+        for lid in sorted(self._lids - asked)[:_MAX_MANAGERS]:
+            found.append(await self._ask(str(lid)))
+        managers = sorted({each.guid: each for each in found if each}.values())
+        if listed and not any(each.state is ManagerState.MASTER for each in managers):
+            raise SourceError("a master answers saquery, but not sminfo")
+        return managers
+
+    async def _ask(self, *lid: str) -> Manager | None:
+        # Never a second argument: with one, sminfo sets the manager's state.
+        output = await self._tools.run("sminfo", *_TIMEOUT, *lid)
+        manager = parse_sminfo(output.stdout)
+        if not manager and _NO_ANSWER not in output.stdout + output.stderr:
+            raise SourceError(f"sminfo: {output.complaint}")
+        return manager

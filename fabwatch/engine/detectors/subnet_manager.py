@@ -1,0 +1,306 @@
+"""A subnet with no master or several, a handover, and links that no manager makes Active."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from fabwatch.engine.increments import GAP_INTERVALS
+from fabwatch.engine.port_arrays import PortArrays, column
+from fabwatch.engine.port_index import Selection
+from fabwatch.engine.step import Step
+from fabwatch.model.arrays import which
+from fabwatch.model.estimate import Range
+from fabwatch.model.finding import Finding, Harm, Kind, Severity, Subject
+from fabwatch.model.keeper import Keeper
+from fabwatch.model.rules import Rules
+from fabwatch.model.subnet import Manager, ManagerState, Subnet
+from fabwatch.model.units import duration_text, iso_time, plural, some
+
+_WILL_NOT_RETURN = (
+    "Links that are Active keep working, but a link that bounces will not return, a host that"
+    " boots cannot join, and no route is repaired."
+)
+_LOOK = "`sminfo` shows the master, and `ibstat` a port's state."
+
+
+@dataclass(slots=True)
+class _Watch:
+    subnet: Subnet
+    polled_at: float
+    polled_every: float = 0.0
+    masters: int = 1  # 0, 1, or 2 for several...
+    since: float = -np.inf  # ...since then.
+    may_take_over: bool = False
+    overdue: bool = False
+    returned_at: float = -np.inf
+
+
+class SubnetManagerDetector(PortArrays):
+    _sm_lid = column(np.float32, np.nan)  # The last manager that the port named.
+
+    def __init__(self, rules: Rules) -> None:
+        super().__init__()
+        self._rules, self._rule = rules, rules.subnet_manager
+        self._watches: dict[str, _Watch] = {}  # By source.
+        self._ports: dict[str, Selection] = {}
+        self._was_down: set[int] = set()
+        self._activated_at = -np.inf  # When a link last became Active, which proves a manager.
+        self.subnets: tuple[Subnet, ...] = ()
+
+    def keep(self, keeper: Keeper) -> None:
+        super().keep(keeper)
+        self._watches = keeper.value("watches", dict[str, _Watch], self._watches)
+        self._activated_at = keeper.value("activated_at", float, self._activated_at)
+
+    def update(self, step: Step) -> Iterator[Finding]:
+        self.fit(step.readings.size)
+        self.forget(step.recabled)
+        yield from self._take_polls(step)
+        waiting = {x for x in step.ledger.state.inactive if not step.readings.ignored[x]}
+        unasked = set(waiting)
+        subnets = []
+        for source, watch in self._watches.items():
+            inside = self._links_of(step, source, waiting)
+            if watch.overdue and not watch.masters:
+                yield self._no_master(step, watch, inside)
+                yield from (self._stuck(step, link) for link in inside)
+                waiting -= inside
+            elif watch.overdue:
+                yield self._several_masters(watch)
+            elif step.now - watch.returned_at < self._rule.init_timeout:
+                waiting -= inside  # Its first sweep has not reached them yet.
+            is_fresh = step.now - watch.polled_at <= GAP_INTERVALS * max(
+                watch.polled_every, step.interval
+            )
+            subnets.append(watch.subnet if is_fresh else replace(watch.subnet, managers=None))
+            unasked -= inside
+        stuck = {link for link in waiting if self._has_timed_out(step, link)}
+        yield from (self._stuck(step, link) for link in stuck)
+        if "active" in step.readings.gauges:
+            yield from self._from_ports(step, stuck & unasked)
+            if not subnets:
+                subnets.append(Subnet(None, lids=self._named_lids(step)))
+        self.subnets = tuple(subnets)
+
+    def _take_polls(self, step: Step) -> Iterator[Finding]:
+        for batch, rows in step.batches:
+            source, time = batch.source.name, float(np.max(batch.time, initial=-np.inf))
+            if batch.managers is not None:
+                self._ports[source] = rows
+                watch = self._watches.setdefault(source, _Watch(Subnet(source), time))
+                before = watch.subnet.last_master
+                self._take(watch, time, batch.managers)
+                if before and (after := watch.subnet.last_master) and after.guid != before.guid:
+                    watch.subnet = replace(watch.subnet, handovers=watch.subnet.handovers + 1)
+                    yield self._handover(source, time, str(before), str(after))
+        configured = {each.name for each in step.inputs.sources}
+        for source, watch in list(self._watches.items()):
+            forgotten = step.now - watch.polled_at > self._rules.incident.forget_after
+            if forgotten or (configured and source not in configured):
+                del self._watches[source]
+
+    def _take(self, watch: _Watch, time: float, managers: tuple[Manager, ...]) -> None:
+        subnet = watch.subnet = replace(watch.subnet, managers=managers)
+        masters, last = subnet.masters, subnet.last_master
+        if masters:
+            same = (each for each in masters if last and each.guid == last.guid)
+            master = next(same, masters[0])
+            watch.subnet = replace(subnet, last_master=master, last_master_at=time)
+        if (count := min(len(masters), 2)) != watch.masters:
+            watch.returned_at = watch.returned_at if watch.masters else time
+            watch.masters, watch.since = count, time
+            watch.may_take_over = watch.overdue = False
+        watch.may_take_over |= bool(subnet.in_state(ManagerState.STANDBY, ManagerState.DISCOVERING))
+        wait = self._rule.takeover_timeout if watch.may_take_over else self._rule.after
+        watch.overdue |= count != 1 and time - watch.since >= 0.9 * wait
+        watch.polled_every, watch.polled_at = time - watch.polled_at, time
+
+    def _links_of(self, step: Step, source: str, links: set[int]) -> set[int]:
+        if not links or source not in self._ports:
+            return set(links)
+        inside = np.zeros(len(step.wiring), np.bool_)
+        inside[self._ports[source]] = True
+        return {link for link in links if inside[link] or inside[step.wiring.far[link]]}
+
+    def _has_timed_out(self, step: Step, link: int) -> bool:
+        ledger, timeout = step.ledger, self._rule.init_timeout
+        waited, ends = ledger.state.inactive[link], list(step.wiring.ends(link))
+        # An adapter trains at power-on, and may answer its manager only once its driver loads.
+        just_booted = waited.since - ledger.booted_at[
+            ends
+        ].max() < self._rules.node_down.boot_grace or any(
+            link in x.downs and x.restarted for x in ledger.restarts.outages.values()
+        )
+        if just_booted:
+            timeout = max(timeout, self._rules.link_down.after)
+        polled = step.readings.heard[ends].max() > -np.inf  # A log is silent until a change.
+        return (waited.seen if polled else step.now) - waited.since >= 0.99 * timeout
+
+    def _from_ports(self, step: Step, stuck: set[int]) -> Iterator[Finding]:
+        """What ports alone can show, where no collector asks the managers."""
+        state, wiring, readings = step.ledger.state, step.wiring, step.readings
+        active = readings.latest("active")
+        returned = self._was_down - state.down.keys()
+        if any(active[end] == 1 for link in returned for end in wiring.ends(link)):
+            self._activated_at = step.now
+        self._was_down = set(state.down)
+        since = [state.inactive[link].since for link in stuck]
+        late = {link for link, x in zip(stuck, since, strict=True) if x > self._activated_at}
+        nodes = {wiring.node_of[wiring.ends(link)[0]] for link in late}
+        if len(nodes) >= self._rules.shared.links or (
+            len(late) > 1 and not np.any((active == 1) & (readings.working_gbps > 0))
+        ):
+            yield self._probably_no_master(step, stuck, min(since))
+        if (lid := readings.gauges.get("sm_lid")) and lid.sampled:
+            named = lid.value > 0
+            changed = named & (self._sm_lid > 0) & (lid.value != self._sm_lid)
+            for source in self._watches:
+                changed[self._ports.get(source, slice(None))] = False
+            if (moved := which(changed)).size:
+                before, after = (f"LID {x[moved[0]]:.0f}" for x in (self._sm_lid, lid.value))
+                yield self._handover(None, step.now, before, after)
+            self._sm_lid[named] = lid.value[named]
+
+    def _named_lids(self, step: Step) -> tuple[int, ...]:
+        lids = step.readings.latest("sm_lid")
+        return tuple(map(int, np.unique(lids[(lids > 0) & step.wiring.current])))
+
+    def _no_master(self, step: Step, watch: _Watch, stuck: set[int]) -> Finding:
+        subnet = watch.subnet
+        cause, where = "The subnet manager has stopped, hangs or is cut off.", ""
+        action = "Start the subnet manager{}. Until it is back, leave every cable and host alone."
+        if others := subnet.managers:
+            states = some([f"{each} is {each.state.replace('_', ' ')}" for each in others])
+            cause = f"No manager has taken over: {states}."
+            action = "Restart a subnet manager{}, and compare their priorities and SM_Keys."
+        if manager := (others[0] if others else subnet.last_master):
+            where = f" on {manager}"
+        return self._finding(
+            subnet.source,
+            Severity.CRITICAL,
+            subnet.last_master_at or watch.since,
+            f"No master subnet manager; {subnet.last_seen_text}{_stuck_text(stuck)}",
+            f"{cause} {_WILL_NOT_RETURN}",
+            action.format(where),
+            _ends(step, stuck),
+            masters=0,
+            last_master=str(subnet.last_master) if subnet.last_master else None,
+            stuck_links=len(stuck),
+        )
+
+    def _probably_no_master(self, step: Step, stuck: set[int], since: float) -> Finding:
+        lids = self._named_lids(step)
+        last = f"; the last was at LID {some(list(map(str, lids)))}" if lids else ""
+        return self._finding(
+            None,
+            Severity.CRITICAL,
+            since,
+            f"No master subnet manager is making ports Active{last}{_stuck_text(stuck)}",
+            f"The subnet manager has probably stopped, or is cut off. {_WILL_NOT_RETURN}",
+            f"Start the subnet manager if it is not running. {_LOOK}",
+            _ends(step, stuck),
+            stuck_links=len(stuck),
+        )
+
+    def _several_masters(self, watch: _Watch) -> Finding:
+        masters = watch.subnet.masters
+        return self._finding(
+            watch.subnet.source,
+            Severity.WARNING,
+            watch.since,
+            f"{len(masters)} subnet managers are master at once: {some(list(map(str, masters)))}",
+            "They do not recognise each other, usually because their SM_Keys differ. Each rewrites"
+            " the other's addresses and routes.",
+            "Stop the manager that should not be there, or give them all one SM_Key.",
+            masters=len(masters),
+        )
+
+    def _handover(self, source: str | None, time: float, before: str, after: str) -> Finding:
+        finding = self._finding(
+            source,
+            Severity.INFO,
+            time,
+            f"The master subnet manager changed from {before} to {after}",
+            "The old master stopped, or gave way to one of a higher priority.",
+            f"None, if this was planned. Otherwise read the log of the manager at {before}.",
+            before=before,
+            after=after,
+        )
+        return replace(finding, clear_after=None)
+
+    def _finding(
+        self,
+        source: str | None,
+        severity: Severity,
+        began_at: float,
+        summary: str,
+        cause: str,
+        action: str,
+        affected: tuple[int, ...] = (),
+        **evidence: Any,
+    ) -> Finding:
+        return Finding(
+            kind=Kind.SUBNET_MANAGER,
+            severity=severity,
+            subject=Subject("source", f"subnet manager ({source})" if source else "subnet manager"),
+            ports=(),
+            began_at=began_at,
+            summary=summary,
+            cause=cause,
+            action=action,
+            evidence=evidence,
+            affected_ports=affected,
+            clear_after=self._rule.clear_after,
+        )
+
+    def _stuck(self, step: Step, link: int) -> Finding:
+        wiring, state = step.wiring, step.ledger.state
+        ends, since = wiring.ends(link), state.inactive[link].since
+        cause = "The link has trained, but no subnet manager has made it Active."
+        if np.any(step.readings.latest("sm_lid")[list(ends)] == 0):
+            cause = "The link has trained, but no subnet manager has ever reached this port."
+        return Finding(
+            kind=Kind.LINK_DOWN,
+            severity=Severity.WARNING,
+            subject=step.subject(link),
+            ports=ends,
+            began_at=since,
+            summary=f"{wiring.link_name(link)} is stuck in Init and carries no data:"
+            f" not Active for {duration_text(step.now - since)}",
+            cause=cause,
+            action="Check that a subnet manager runs, and look for this port in its log. The cable"
+            f" is not the cause. {_LOOK}",
+            evidence={
+                "state": "init",
+                "down_since": iso_time(since),
+                "seconds_down": round(step.now - since),
+            },
+            harm=Harm((link,), state.down[link].since, Range.exactly(1), down=True),
+            clear_after=self._rule.clear_after,
+        )
+
+
+def with_stuck_links(findings: Iterable[Finding]) -> list[Finding]:
+    """A missing master's finding stands for those of the links that wait for it."""
+    rest = list(findings)
+    for manager in [x for x in rest if x.kind is Kind.SUBNET_MANAGER and x.affected_ports]:
+        ports, members, others = set(manager.affected_ports), list[Finding](), list[Finding]()
+        for each in rest:
+            # One bounce is how a link came to wait. Flapping is a fault of its own.
+            waits = each.kind is Kind.LINK_DOWN or (
+                each.kind is Kind.FLAP and each.evidence["downs"] == 1
+            )
+            if each is not manager:
+                (members if waits and ports.issuperset(each.ports) else others).append(each)
+        rest = [replace(manager, members=tuple(members)), *others]
+    return rest
+
+
+def _ends(step: Step, links: set[int]) -> tuple[int, ...]:
+    return tuple(end for link in sorted(links) for end in step.wiring.ends(link))
+
+
+def _stuck_text(links: set[int]) -> str:
+    return f"; {plural(len(links), 'link')} stuck in Init" if links else ""
