@@ -3,7 +3,9 @@
 import itertools
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import cache
 
 from fabwatch.model.errors import ParseError
 
@@ -15,22 +17,12 @@ _ITEM = re.compile(r"(?:[^,\s\[\]]|\[[^\[\]]*+\])++")
 _BRACKETED = re.compile(r"\[\d+[-,]")
 _RANGE = re.compile(r"([0-9]{1,18})(?:-([0-9]{1,18}))?")
 
+_Group = list[tuple[range, int]]  # Numbers, and the digits that they are padded to.
+
 
 def expand(text: str, most: int = MOST_HOSTS) -> tuple[str, ...]:
-    if _ITEM.sub("", text).replace(",", "").strip():
-        raise ParseError(f"unbalanced brackets in the host list {text[:80]!r}")
-    if ";" in text:
-        raise ParseError(f"a semicolon in the host list {text[:80]!r}; put commas between hosts")
     hosts: list[str] = []
-    for item in _ITEM.findall(text):
-        pieces = re.split(r"\[(.*?)\]", item, flags=re.DOTALL)
-        groups = [_ranges(piece) for piece in pieces[1::2]]
-        digits = sum(max(max(width, len(str(x[-1]))) for x, width in group) for group in groups)
-        if digits + sum(map(len, pieces[::2])) > LONGEST_NAME:
-            raise ParseError(f"the host name {item[:80]!r} is over {LONGEST_NAME} characters long")
-        size = math.prod(sum(len(numbers) for numbers, _ in group) for group in groups)
-        if len(hosts) + size > most:
-            raise ParseError(f"the host list {text[:80]!r} names more than {most:,} hosts")
+    for pieces, groups, _ in _items(text, most):
         choices = [[piece] for piece in pieces]
         choices[1::2] = [
             [f"{number:0{width}}" for numbers, width in group for number in numbers]
@@ -38,6 +30,44 @@ def expand(text: str, most: int = MOST_HOSTS) -> tuple[str, ...]:
         ]
         hosts += map("".join, itertools.product(*choices))
     return tuple(dict.fromkeys(hosts))
+
+
+def count(text: str) -> int:
+    """Count a list's hosts without expanding it. One that is named twice counts twice."""
+    return sum(size for _, _, size in _items(text, MOST_HOSTS))
+
+
+def check_total(lists: Iterable[tuple[str, str]], free: int = 0) -> None:
+    """Refuse a file whose host lists would fill memory, before any of them is expanded.
+
+    Each comes after its place, such as "line 3". `free` hosts of each do not count.
+    """
+    total, counted = 0, cache(count)
+    for place, text in lists:
+        with suppress(ParseError):  # Its reader will say what is wrong with it.
+            total += max(counted(text) - free, 0)
+        if total > MOST_IN_A_FILE:
+            over = f"its host lists name over {MOST_IN_A_FILE:,} hosts in all"
+            raise ParseError(f"{place}: {over}; split it")
+
+
+def _items(text: str, most: int) -> Iterator[tuple[list[str], list[_Group], int]]:
+    """Each item's pieces, its bracketed groups, and the number of hosts that it names."""
+    if _ITEM.sub("", text).replace(",", "").strip():
+        raise ParseError(f"unbalanced brackets in the host list {text[:80]!r}")
+    if ";" in text:
+        raise ParseError(f"a semicolon in the host list {text[:80]!r}; put commas between hosts")
+    total = 0
+    for item in (match[0] for match in _ITEM.finditer(text)):
+        pieces = re.split(r"\[(.*?)\]", item, flags=re.DOTALL)
+        groups = [_ranges(piece) for piece in pieces[1::2]]
+        digits = sum(max(max(width, len(str(x[-1]))) for x, width in group) for group in groups)
+        if digits + sum(map(len, pieces[::2])) > LONGEST_NAME:
+            raise ParseError(f"the host name {item[:80]!r} is over {LONGEST_NAME} characters long")
+        size = math.prod(sum(len(numbers) for numbers, _ in group) for group in groups)
+        if (total := total + size) > most:
+            raise ParseError(f"the host list {text[:80]!r} names more than {most:,} hosts")
+        yield pieces, groups, size
 
 
 def expand_bracketed(names: Iterable[str], most: int = 1000) -> tuple[str, ...]:
@@ -50,20 +80,7 @@ def expand_bracketed(names: Iterable[str], most: int = 1000) -> tuple[str, ...]:
     return tuple(expanded)
 
 
-class Tally:
-    """Each of a file's host lists may be within the limit, and all of them still fill memory."""
-
-    def __init__(self) -> None:
-        self._hosts = 0
-
-    def add(self, hosts: tuple[str, ...]) -> tuple[str, ...]:
-        self._hosts += len(hosts)
-        if self._hosts > MOST_IN_A_FILE:
-            raise ParseError(f"its host lists name over {MOST_IN_A_FILE:,} hosts in all; split it")
-        return hosts
-
-
-def _ranges(text: str) -> list[tuple[range, int]]:
+def _ranges(text: str) -> _Group:
     ranges = []
     for part in text.split(","):
         match = _RANGE.fullmatch(part.strip())

@@ -68,23 +68,15 @@ def is_one_block(text: str) -> bool:
 def split(text: str) -> tuple[list[Output], list[str]]:
     """Each different output, and warnings."""
     by_host: dict[str, list[_Line]] = {}
-    expanded: dict[str, tuple[str, ...]] = {}
-    tally, command = hostlist.Tally(), None
+    lines, expanded = _expanded(list(_lines(text)))
+    command = None
     errors: list[_Line] = []
     strays: list[_Line] = []
-    for line in _lines(text):
-        # A second command's prefixed lines can follow the last block.
-        if (prefix := _PREFIX.match(line.text)) and prefix[1] in by_host:
-            line = _Line(line.number, prefix[1], line.text[prefix.end() :])
+    for line in lines:
         if _SHELL.fullmatch(line.label):
             errors += [line] if line.text.strip() else []
         elif line.label:
-            try:
-                hosts = expanded[line.label] = expanded.get(line.label) or _hosts(line.label)
-                tally.add(hosts[1:])  # The first host's copy is in the file already.
-            except ParseError as error:
-                raise ParseError(str(error), line.number) from None
-            for host in hosts:
+            for host in expanded[line.label]:
                 own = by_host.setdefault(host, [])
                 if command and (not own or own[-1].number < command.number):
                     own.append(command)
@@ -97,6 +89,29 @@ def split(text: str) -> tuple[list[Output], list[str]]:
             command = plain if _ONE_COMMAND.fullmatch(plain.text) else None
     warnings = _summary(errors, "the parallel shell reported {}, so hosts may be missing", "error")
     return _outputs(by_host), warnings + _summary(strays, "left out {} of no host", "line")
+
+
+def _expanded(lines: list[_Line]) -> tuple[list[_Line], dict[str, tuple[str, ...]]]:
+    """The lines with their final labels, and each label's hosts."""
+    labels = {line.label.partition(" ")[0]: line.number for line in lines}
+    hostlist.check_total((f"line {number}", label) for label, number in labels.items())
+    known: set[str] = set()
+    expanded: dict[str, tuple[str, ...]] = {}
+    for at, line in enumerate(lines):
+        # A second command's prefixed lines can follow the last block.
+        if (prefix := _PREFIX.match(line.text)) and prefix[1] in known:
+            line = lines[at] = _Line(line.number, prefix[1], line.text[prefix.end() :])
+        if line.label and line.label not in expanded and not _SHELL.fullmatch(line.label):
+            try:
+                expanded[line.label] = _hosts(line.label)
+            except ParseError as error:
+                raise ParseError(str(error), line.number) from None
+            known.update(expanded[line.label])
+            if len(known) > hostlist.MOST_HOSTS:
+                raise ParseError(f"it names over {hostlist.MOST_HOSTS:,} hosts", line.number)
+    # The first host's copy of a line is in the file already.
+    hostlist.check_total(((f"line {x.number}", x.label.partition(" ")[0]) for x in lines), free=1)
+    return lines, expanded
 
 
 def _lines(text: str) -> Iterator[_Line]:

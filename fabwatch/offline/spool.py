@@ -17,6 +17,7 @@ from typing import IO, Any, NamedTuple
 import pyarrow as pa
 
 from fabwatch import files
+from fabwatch.formats.content import open_content
 from fabwatch.formats.tables import table, trace
 from fabwatch.model.errors import FabwatchError, InputError, ParseError
 from fabwatch.model.trace import Trace, joined
@@ -126,8 +127,8 @@ def is_trace(path: Path) -> bool:
 
 
 def _opened(file: io.BufferedReader, path: Path) -> Any:
-    zipped = file.peek(2).startswith(b"\x1f\x8b")
+    zipped = files.is_gzipped(file)
     stream = gzip.GzipFile(fileobj=file) if zipped else file
     if zipped and table.needs_seeking(stream):
-        return io.BufferedReader(io.BytesIO(files.read_bytes(path)))
+        return open_content(files.content_of(path))
     return stream

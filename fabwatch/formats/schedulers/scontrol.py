@@ -1,6 +1,7 @@
 """The text of `scontrol show job`, with or without `--details` and `--oneliner`."""
 
 import re
+from itertools import accumulate
 
 from fabwatch.formats import hostlist
 from fabwatch.formats.schedulers import slurm_fields
@@ -11,6 +12,7 @@ from fabwatch.model.job import Job
 
 _RECORD = re.compile(r"^(?=[ \t]*JobId=[0-9])", re.MULTILINE)
 _FIELD = re.compile(r"(?<!\S)([A-Za-z_]+)=(\S*)")
+_HOSTS = re.compile(r"(?<!\S)NodeList=(\S+)")
 _DETAIL = re.compile(r"(?<!\S)Nodes=(\S+) +CPU_IDs=\S* +Mem=\S* +GRES(?:_IDX)?=(\S*)")
 # Text that users choose may hold spaces, and even what looks like a field.
 _TITLE = re.compile(r"(?<!\S)(?:Job)?Name=(.*?)(?= UserId=|$)", re.MULTILINE)
@@ -27,14 +29,16 @@ def parse_jobs(text: str) -> Listing:
     before, *records = _RECORD.split(text)
     entries: list[Entry] = []
     warnings: list[str] = []
-    line, tally = before.count("\n") + 1, hostlist.Tally()
-    for record in records:
+    lines = accumulate((x.count("\n") for x in records), initial=before.count("\n") + 1)
+    placed = list(zip(lines, records, strict=False))
+    hostlist.check_total(
+        (f"line {line}", hosts) for line, record in placed for hosts in _HOSTS.findall(record)
+    )
+    for line, record in placed:
         try:
             entries.append(_entry(record, warnings))
-            tally.add(entries[-1].job.nodes)
         except ParseError as error:
             raise ParseError(str(error), line) from None
-        line += record.count("\n")
     return Listing(entries, warnings)
 
 
@@ -46,7 +50,7 @@ def _entry(record: str, warnings: list[str]) -> Entry:
         if key not in fields:
             raise ParseError(f"job {name} has no {key}; is the file cut off?")
     hosts, details = parse_hosts(fields["NodeList"]), _DETAIL.findall(record)
-    detailed = sum(len(parse_hosts(nodes)) * gpus_in(gres) for nodes, gres in details)
+    detailed = sum(hostlist.count(optional(nodes) or "") * gpus_in(gres) for nodes, gres in details)
     for found in (each for _, gres in details for each in _STATED.finditer(gres)):
         if gpus_in(found[0]) != gpus_in(found[1]):
             warnings.append(f"job {name}: the count in {found[0]} is not that of its indices")

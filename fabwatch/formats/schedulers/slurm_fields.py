@@ -84,7 +84,7 @@ def gpus_in(text: str) -> int:
     total = of_types = 0
     for found in _GPUS.finditer(text):
         if found["indices"]:
-            count = len(hostlist.expand(f"[{found['indices']}]"))
+            count = hostlist.count(f"[{found['indices']}]")
         else:
             count = int(found["counted"] or found["count"] or 1)
         if found["type"] or found["indices"]:

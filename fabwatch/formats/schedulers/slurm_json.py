@@ -89,8 +89,8 @@ def parse_jobs(text: str | bytes) -> Listing:
     # With slurmctld down, squeue exits with 0 and lists no jobs: only `errors` tells.
     if answer.jobs is None or (answer.complaint and not answer.jobs):
         raise ParseError(_without("jobs", answer))
-    tally = hostlist.Tally()
-    entries = [_entry(job, tally) for job in answer.jobs]
+    hostlist.check_total((f"job {job.job_id}", job.nodes) for job in answer.jobs)
+    entries = [_entry(job) for job in answer.jobs]
     return Listing(entries, list(filter(None, [answer.complaint])))
 
 
@@ -119,9 +119,9 @@ def _without(key: str, answer: _Answer) -> str:
     return f"expected a list named {key!r}"
 
 
-def _entry(job: _Job, tally: hostlist.Tally) -> Entry:
+def _entry(job: _Job) -> Entry:
     try:
-        hosts = tally.add(slurm_fields.parse_hosts(job.nodes))
+        hosts = slurm_fields.parse_hosts(job.nodes)
         detailed = sum(map(slurm_fields.gpus_in, job.gres_detail))
         resources = job.tres_alloc_str, job.tres_per_job, job.tres_per_node
         listed = Job(

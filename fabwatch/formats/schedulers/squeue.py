@@ -54,7 +54,7 @@ def recognise(head: str) -> bool:
 def parse_jobs(text: str) -> Listing:
     lines = without_prompts(text).split("\n")
     first, separator, names = _header(lines) or (0, _GCM_SEPARATOR, _gcm_names(text))
-    entries, tally = [], hostlist.Tally()
+    entries, rows = [], {}
     for number, line in enumerate(lines[first:], first + 1):
         if not line.strip():
             continue
@@ -65,11 +65,12 @@ def parse_jobs(text: str) -> Listing:
             raise ParseError(f"{len(cells)} fields are too few or too many; use --json", number)
         # Of columns with one name, the first counts.
         row = {name: cell.strip() for name, cell in zip(names[::-1], cells[::-1], strict=True)}
-        if "." in row["JOBID"]:  # A step of the job above.
-            continue
+        if "." not in row["JOBID"]:  # Or it is a step of the job above.
+            rows[number] = row
+    hostlist.check_total((f"line {number}", row["NODELIST"]) for number, row in rows.items())
+    for number, row in rows.items():
         try:
             entries.append(_entry(row))
-            tally.add(entries[-1].job.nodes)
         except ParseError as error:
             raise ParseError(str(error), number) from None
     if set(names).isdisjoint(_GPU_COLUMNS):
@@ -80,15 +81,18 @@ def parse_jobs(text: str) -> Listing:
 def parse_unschedulable(text: str) -> frozenset[str]:
     """Take what sinfo prints for SINFO_FORMAT, with no header."""
     hosts: set[str] = set()
-    tally = hostlist.Tally()
+    lists = {}
     for number, line in enumerate(text.splitlines(), 1):
         if len(cells := line.split()) > 2:
             raise ParseError(f"expected hosts and a state, got {line[:80]!r}", number)
         if len(cells) == 2 and cells[1].lower().startswith(_OUT_OF_SERVICE):
-            try:
-                hosts.update(tally.add(parse_hosts(cells[0])))
-            except ParseError as error:
-                raise ParseError(str(error), number) from None
+            lists[number] = cells[0]
+    hostlist.check_total((f"line {number}", listed) for number, listed in lists.items())
+    for number, listed in lists.items():
+        try:
+            hosts.update(parse_hosts(listed))
+        except ParseError as error:
+            raise ParseError(str(error), number) from None
     return frozenset(hosts)
 
 

@@ -21,12 +21,15 @@ def parse_topology_conf(text: str) -> Topology:
     switches: dict[str, Node] = {}
     hosts: dict[str, Node] = {}
     children: dict[str, int] = {}
-    links, tally = [], hostlist.Tally()
-    for number, line in _statements(text):
+    links, statements = [], {number: _fields(line, number) for number, line in _statements(text)}
+    hostlist.check_total(
+        (f"line {number}", fields.get(key, ""))
+        for number, fields in statements.items()
+        for key in ("switches", "nodes")
+    )
+    for number, fields in statements.items():
         try:
-            fields = _fields(line)
             below, members = (hostlist.expand(fields.get(key, "")) for key in ("switches", "nodes"))
-            tally.add(below + members)
             if below and "level" in fields:  # scontrol lists every host under an upper switch.
                 members = ()
         except ParseError as error:
@@ -57,11 +60,12 @@ def _statements(text: str) -> Iterator[tuple[int, str]]:
             joined = ""
 
 
-def _fields(line: str) -> dict[str, str]:
+def _fields(line: str, number: int) -> dict[str, str]:
     fields = {}
     for word in re.sub(r"(?:(?<!\s)\s++)?=\s*", "=", line).split():
         key, equals, value = word.partition("=")
         if not equals or key.lower() not in _KEYS:
-            raise ParseError(f"expected a key such as Nodes= or Switches=, got {word[:80]!r}")
+            message = f"expected a key such as Nodes= or Switches=, got {word[:80]!r}"
+            raise ParseError(message, number)
         fields[key.lower()] = value.strip('"')
     return fields

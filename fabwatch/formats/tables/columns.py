@@ -25,6 +25,7 @@ class Origin:
     sample: Mapping[str, Any]  # That part's cells, by folded name.
     localised: bool
     sheets: Sequence[str]
+    rows: int = 0  # In the whole file, if it says.
 
     @cached_property
     def decimal_mark(self) -> str | None:

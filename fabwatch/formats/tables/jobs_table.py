@@ -24,11 +24,13 @@ _OUTCOMES = {outcome.value: outcome for outcome in Outcome}
 
 def parse_jobs(table: Table) -> tuple[Job, ...]:
     """The jobs that run or have run. `state` overrules the times."""
-    jobs, tally = [], hostlist.Tally()
+    jobs, host_lists = [], rows.names(table, "nodes")
+    places = map(table.origin.place, table.lines.tolist())
+    hostlist.check_total(zip(places, (each or "" for each in host_lists), strict=True))
     columns = zip(
         table.lines.tolist(),
         rows.required(table, "job", job_name),
-        rows.names(table, "nodes"),
+        host_lists,
         rows.numbers(table, "gpus", 0, quantity=Quantity(whole=True)),
         rows.times(table, "start"),
         rows.times(table, "end"),
@@ -43,7 +45,7 @@ def parse_jobs(table: Table) -> tuple[Job, ...]:
         (state, profile, partition), (title, comment) = names, texts
         try:
             phase, outcome = _state(state) if state else (None, None)
-            hosts = tally.add(slurm_fields.parse_hosts(nodes or ""))
+            hosts = slurm_fields.parse_hosts(nodes or "")
         except ParseError as error:
             raise table.origin.error(str(error), line) from None
         over = phase in (Phase.ENDING, Phase.ENDED)

@@ -1,6 +1,5 @@
 """Users' tables (CSV, JSON Lines, Parquet and Excel) as named columns with line numbers."""
 
-import io
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -9,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fabwatch.formats.content import Content, open_content
 from fabwatch.formats.tables.columns import Column, Origin, Table
 from fabwatch.formats.tables.containers import delimited, json_lines, parquet, part, workbook
 from fabwatch.formats.tables.containers.part import NoHeaderError, Part, Types, read_lines
@@ -20,15 +20,21 @@ from fabwatch.model.errors import ParseError
 __all__ = ["Column", "NoHeaderError", "Table", "needs_seeking", "parse_parts", "parse_table"]
 
 MOST_BYTES = 8 << 30  # In memory. Parquet can hold far more than its own size.
+MAX_ROWS = 20_000_000  # Of a table whose rows become objects.
+MEASURE_ABOVE = 256 << 20  # Bytes of cells. A larger table is measured before it is kept.
 
 
-def parse_table(data: bytes, required: Sequence[str]) -> Table:
-    parts, size = [], 0
-    for each in parse_parts(io.BufferedReader(io.BytesIO(data)), required):
-        parts.append(each)
-        size += sum(column.cells.nbytes for column in each.columns.values())
-        if size > MOST_BYTES:
-            raise ParseError(f"its cells are over the limit of {MOST_BYTES >> 30} GiB; split it")
+def parse_table(data: Content, required: Sequence[str], max_rows: int = MAX_ROWS) -> Table:
+    """Read a table whole. One that is over a limit is refused before it fills memory."""
+    parts: list[Table] = []
+    size = 0
+    for each in _within_limits(data, required, max_rows):
+        size += _size(each)
+        if size > MEASURE_ABOVE:
+            parts.clear()
+        else:
+            parts.append(each)
+    parts = parts or list(_within_limits(data, required, max_rows))
     lines = np.concatenate([each.lines for each in parts])
     columns = {
         name: replace(column, cells=_joined(parts, name, column.cells.type), lines=lines)
@@ -36,6 +42,23 @@ def parse_table(data: bytes, required: Sequence[str]) -> Table:
     }
     warnings = dict.fromkeys(warning for each in parts for warning in each.warnings)
     return Table(columns, lines, parts[0].origin, list(warnings))
+
+
+def _within_limits(data: Content, required: Sequence[str], max_rows: int) -> Iterator[Table]:
+    rows = size = 0
+    with open_content(data) as stream:
+        for each in parse_parts(stream, required):
+            rows, size = rows + len(each.lines), size + _size(each)
+            if max(rows, each.origin.rows) > max_rows:
+                raise ParseError(f"over the limit of {max_rows:,} rows; split it")
+            if size > MOST_BYTES:
+                limit = f"{MOST_BYTES >> 30} GiB"
+                raise ParseError(f"its cells are over the limit of {limit}; split it")
+            yield each
+
+
+def _size(table: Table) -> int:
+    return table.lines.nbytes + sum(int(column.cells.nbytes) for column in table.columns.values())
 
 
 def parse_parts(
@@ -53,7 +76,7 @@ def parse_parts(
         if starts and each.sample:
             written = dict(zip(map(fold, each.names), each.sample, strict=True))
             cells = {x: y if y.type == pa.string() else _tidy(written[x]) for x, y in cells.items()}
-        origin = origin or Origin(cells, each.localised, each.sheets)
+        origin = origin or Origin(cells, each.localised, each.sheets, each.file_rows)
         table = _table(named, each.lines, origin, warnings)
         keep = data_rows(table, required, starts)
         if not keep.all():

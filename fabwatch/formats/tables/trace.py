@@ -20,6 +20,7 @@ from fabwatch.model.trace import Modules, Trace
 __all__ = ["REQUIRED", "Trace", "TraceParser", "expected_type", "parse_trace"]
 
 REQUIRED = ("time", "node", "port")
+MAX_ROWS = 200_000_000  # Of one that is read whole.
 
 _MODULE = tuple(map(fold, ("module_vendor", "module_part", "module_serial")))
 _NANOSECOND = 1e-9

@@ -5,7 +5,7 @@ To add a format, write a `Reader` in its family's module, and list it in the `RE
 
 from pathlib import Path
 
-from fabwatch.files import naming, read_bytes
+from fabwatch.files import content_of, naming
 from fabwatch.formats.infiniband.ib_names import Namer
 from fabwatch.formats.recognition import head
 from fabwatch.formats.tables import trace
@@ -60,10 +60,10 @@ def inspect(
             f"{path}: no DEVICE/ports/N folders or ibdiagnet2 files in it."
             f" fabwatch reads {SUPPORTED}"
         )
-    data = read_bytes(path)
-    file = File(path, data, head(data), now, namer)
+    data = content_of(path)
     traces = [("", _read_whole_trace)] if whole_trace else []
     with naming(path):
+        file = File(path, data, head(data), now, namer)
         # Many hosts' output is first, since other readers would find their marks in it.
         for _, read in (*many_hosts.READERS, *_MARKED, *traces, *_LOOSE):
             if contents := read(file):
@@ -76,7 +76,7 @@ def inspect(
 
 def _read_whole_trace(file: File) -> Contents | None:
     try:
-        parsed = trace.parse_trace(parse_table(file.data, trace.REQUIRED))
+        parsed = trace.parse_trace(parse_table(file.data, trace.REQUIRED, trace.MAX_ROWS))
     except NoHeaderError:
         return None
     return Contents("trace", warnings=list(parsed.warnings), trace=parsed)

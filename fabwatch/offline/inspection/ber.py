@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fabwatch.formats.content import read_content
 from fabwatch.formats.excerpt import json_in
 from fabwatch.formats.infiniband import mlxlink, mlxlink_values, ufm_fields
 from fabwatch.formats.infiniband.ib_names import Namer
@@ -50,7 +51,7 @@ def read_ufm(file: File) -> Contents | None:
     if is_forwarded:
         telemetry = ufm.parse_forwarded(json_in(file.text()))
     else:
-        telemetry = ufm.parse_csv(file.data)
+        telemetry = ufm.parse_csv(read_content(file.data))
     values = ufm_fabric.Fabric(Namer()).batch(SOURCE, telemetry)
     assert values.topology
     broken = [f"left out {plural(telemetry.skipped, 'broken row')}"] if telemetry.skipped else []

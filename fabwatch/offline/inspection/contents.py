@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from fabwatch.formats.content import Content, read_content
 from fabwatch.formats.infiniband.ib_names import Namer
 from fabwatch.formats.infiniband.scan import Zeros
 from fabwatch.formats.text import decode
@@ -23,7 +24,7 @@ HOST, SWITCH = "host", "switch"  # For a file that does not say which machine it
 
 class File(NamedTuple):
     path: Path
-    data: bytes
+    data: Content
     head: str  # Enough to recognise it by.
     now: float
     namer: Namer | None = None  # With the config's hosts table and pattern.
@@ -34,7 +35,7 @@ class File(NamedTuple):
         return self.path.name.partition(".")[0] or self.path.name
 
     def text(self) -> str:
-        return decode(self.data)
+        return decode(read_content(self.data))
 
 
 @dataclass(slots=True)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from fabwatch.formats.tables import hosts_table, jobs_table, pace_table, topology_table, trace
-from fabwatch.formats.tables.table import NoHeaderError, Table, parse_table
+from fabwatch.formats.tables.table import MAX_ROWS, NoHeaderError, Table, parse_table
 from fabwatch.model.batch import MISSING, Batch
 from fabwatch.model.job import Measure
 from fabwatch.model.topology import Details, Module, Node, Role
@@ -28,7 +28,8 @@ def read_table(file: File) -> Contents | None:
     near_misses = []
     for module, more, read in readers:
         try:
-            table = parse_table(file.data, (*module.REQUIRED, *more))
+            max_rows = trace.MAX_ROWS if module is trace else MAX_ROWS
+            table = parse_table(file.data, (*module.REQUIRED, *more), max_rows)
         except NoHeaderError as error:
             near_misses += [error] if error.nearly else []
             continue

@@ -118,6 +118,7 @@ def _irregular(
     block: str, separator: str, width: int, needed: int, first: int, warnings: list[str]
 ) -> tuple[list[Any], Indices]:
     """Slowly, but it can pad a short row and point to a long one. A row needs `needed` cells."""
+    part.check_cells(block.count("\n"), width, first)
     written = io.StringIO(block if block.endswith("\n") else block + "\n").readlines()
     reader = csv.reader(written, delimiter=separator, skipinitialspace=True)
     rows, lines, start = [], [], 0

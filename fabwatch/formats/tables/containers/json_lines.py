@@ -52,6 +52,7 @@ def parts(block: str, text: IO[str], required: Sequence[str]) -> Iterator[Part]:
             lines.append(number)
         if lacking(required, keys):
             raise no_header(required, [(min(lines, default=first), list(keys))])
+        part.check_cells(len(rows), len(keys), first)
         names = [key.encode(errors="replace").decode() for key in keys]
         columns = [_column([row.get(key) for row in rows]) for key in keys]
         yield Part(names, columns, np.array(lines, np.intp))

@@ -11,6 +11,7 @@ from fabwatch.model.errors import ParseError
 
 PART_CHARACTERS = 8 << 20
 LONGEST_LINE = 64 << 20  # A million hosts, each written out, fit in it.
+MAX_PART_CELLS = 32 << 20  # Only rows that leave out most of their cells reach it.
 HEADER_WITHIN = 1000  # Rows. A title or notes may come first.
 SHEET_ROWS = 1 << 21  # A row of a workbook is numbered: its sheet's place times this, plus its own.
 
@@ -28,6 +29,7 @@ class Part:
     sheets: Sequence[str] = ()
     warnings: list[str] = field(default_factory=list)
     sample: Sequence[Any] = ()  # Each column's first cells as text, if it may have been converted.
+    file_rows: int = 0  # In all its parts, if the file says.
 
 
 class NoHeaderError(ParseError):
@@ -53,6 +55,13 @@ def no_header(
     if len(absent) == len(required):
         message += ", with commas, semicolons or tabs between them"
     return NoHeaderError(message, line, nearly=len(required) - len(absent) >= 2)
+
+
+def check_cells(rows: int, columns: int, line: int) -> None:
+    """Refuse a part whose short rows would fill memory once they are padded."""
+    if rows * columns > MAX_PART_CELLS:
+        message = f"{rows:,} rows leave out most of the {columns:,} columns; remove the unused ones"
+        raise ParseError(message, line)
 
 
 def read_lines(text: IO[str], characters: int, first: int) -> str:

@@ -63,9 +63,7 @@ def _sheets(stream: IO[bytes], required: Sequence[str]) -> Iterator[tuple[str, _
     """Each with its rows from the header down."""
     import openpyxl
 
-    # zipfile never gives more of a member than its listed size.
-    if sum(member.file_size for member in zipfile.ZipFile(stream).infolist()) > MOST_UNZIPPED:
-        raise ParseError(f"over the limit of {MOST_UNZIPPED >> 20} MiB unzipped; save it as CSV")
+    _check_size(zipfile.ZipFile(stream))
     book = openpyxl.load_workbook(stream, read_only=True, data_only=True, keep_links=False)
     visible: list[Any] = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
     closest: list[str] = []
@@ -86,6 +84,24 @@ def _sheets(stream: IO[bytes], required: Sequence[str]) -> Iterator[tuple[str, _
         raise no_header(required, [(None, closest)])
 
 
+def _check_size(archive: zipfile.ZipFile) -> None:
+    """Count cells in the XML, which takes seconds where openpyxl would take minutes."""
+    # zipfile never gives more of a member than its listed size.
+    if sum(member.file_size for member in archive.infolist()) > MOST_UNZIPPED:
+        raise ParseError(f"over the limit of {MOST_UNZIPPED >> 20} MiB unzipped; save it as CSV")
+    cells = 0
+    for member in archive.infolist():
+        with archive.open(member) as xml:
+            while chunk := xml.read(1 << 20):
+                cells += chunk.count(b"</c>")
+    if cells > MOST_CELLS:
+        raise _too_many_cells()
+
+
+def _too_many_cells() -> ParseError:
+    return ParseError(f"over the limit of {MOST_CELLS:,} cells; save it as CSV")
+
+
 def _rows(sheet: Any, header: int, width: int, room: int) -> _Rows:
     from openpyxl.utils.cell import coordinate_to_tuple, range_boundaries
 
@@ -95,7 +111,7 @@ def _rows(sheet: Any, header: int, width: int, room: int) -> _Rows:
         if row.count(None) < len(row):
             rows[number] = list(row)
         if len(rows) * width > room:
-            raise ParseError(f"over the limit of {MOST_CELLS:,} cells; save it as CSV")
+            raise _too_many_cells()
     with sheet._get_source() as source:  # A sheet that is read as a stream tells of neither.
         xml = source.read()
     for cell in map(bytes.decode, _NEVER_WORKED_OUT.findall(xml)):
