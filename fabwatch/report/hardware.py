@@ -12,6 +12,8 @@ from fabwatch.report.documents import Document, link_name, seconds
 _HARDWARE = PHYSICAL | {Kind.NODE_DOWN, Kind.MISWIRED}
 # When a link is back or a cable is in its place, someone has mended it. These only pause.
 _COMES_BACK = PHYSICAL - {Kind.LINK_DOWN}
+# What a cleared incident says of jobs, even that none runs, was true only then.
+_OUT_OF_DATE = "Ask `fabwatch what-if` first, as jobs may have changed. When it cleared: "
 
 
 def is_hardware_fault(incident: Document) -> bool:
@@ -130,7 +132,8 @@ def _item(faults: Sequence[Document]) -> dict[str, Any]:
         "gpus_at_risk": fault["impact"]["gpus_at_risk"],
         "at": near,
         "far_end": far[0] if far else None,
-        **{name: fault[name] for name in ("severity", "kind", "cable", "summary", "action")},
+        **{name: fault[name] for name in ("severity", "kind", "cable", "summary")},
+        "action": (_OUT_OF_DATE if fault["resolved_at"] else "") + fault["action"],
     }
 
 

@@ -38,7 +38,9 @@ def link_page(answer: Document, hours: float) -> str:
         section(
             "Incidents, latest first",
             # It goes to a vendor, so jobs and their costs stay out.
-            [incident_card(x, {}) for x in answer["incidents"]] or tag("p", "It has had none."),
+            # The action names jobs, which are not a vendor's to see.
+            [incident_card(x, {"Action": ""}) for x in answer["incidents"]]
+            or tag("p", "It has had none."),
         ),
         section(
             "Losses of link, latest first",

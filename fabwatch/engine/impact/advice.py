@@ -26,9 +26,9 @@ from fabwatch.model.wording import job_text
 
 # The words that a technician acts on decide, so a new detector cannot forget to ask for this.
 _HOST_VERBS = r"reboot|power-cycle|reload|reset the port or driver"
-_LINK_VERBS = r"reseat|clean|replace|swap|reset|retrain|recable|disable|connect|plug|move|repair"
+_LINK_VERBS = r"reseat|clean|replace|swap|reset|retrain|recable|disable|connect|plug|move"
 _STOPS_HOST = re.compile(rf"\b({_HOST_VERBS})\b", re.IGNORECASE)
-_STOPS_LINK = re.compile(rf"\b({_HOST_VERBS}|{_LINK_VERBS})\b", re.IGNORECASE)
+_STOPS_LINK = re.compile(rf"\b({_LINK_VERBS}|repair this link)\b", re.IGNORECASE)
 
 _MAX_ASSESSED = 16  # Each costs a walk over the fabric. The rest are referred to `what-if`.
 _MAX_BREAKOUT = 8  # A label or serial on more ports than this is a placeholder.
@@ -149,7 +149,7 @@ def _stops(action: str) -> re.Pattern[str] | None:
 
 def _fingerprint(step: Step, situation: Situation) -> object:
     """All that the advice depends on, but the findings."""
-    arrays = situation.gbps, situation.unseen, *map(step.readings.setting, ("up", "enabled"))
+    arrays = situation.gbps, *map(step.readings.setting, ("up", "enabled"))
     return (
         situation.traffic,
         situation.flapping,
@@ -157,6 +157,7 @@ def _fingerprint(step: Step, situation: Situation) -> object:
         [each for each in situation.silences if each.holds_at(step.now)],
         step.inputs.unschedulable,
         [hash(each.tobytes()) for each in arrays],
+        situation.unseen.tobytes(),
     )
 
 
