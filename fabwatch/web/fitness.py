@@ -9,13 +9,13 @@ import numpy as np
 from fabwatch.engine.detectors.degraded import SAME_SPEED
 from fabwatch.engine.impact.removal import in_maintenance, maintenance_names, unread
 from fabwatch.formats import hostlist
-from fabwatch.model.arrays import which
+from fabwatch.model.arrays import Indices, which
 from fabwatch.model.controls import RepairState
 from fabwatch.model.errors import InputError
 from fabwatch.model.finding import PHYSICAL, Finding, Kind, Severity
 from fabwatch.model.snapshot import Snapshot
 from fabwatch.model.units import iso_time, some
-from fabwatch.model.wiring import NO_PEER
+from fabwatch.model.wiring import NO_PEER, Wiring
 
 MOST_HOSTS = 50_000
 _HOSTS_OWN_CONGESTION = ("slow_receiver", "pause_storm")
@@ -42,13 +42,13 @@ def check(snapshot: Snapshot, lists: Sequence[str]) -> dict[str, Any]:
     for fault in (*_raised(snapshot), *_unconfirmed(snapshot), *_stranded(snapshot)):
         for end in {wiring.node_of.item(port) for port in fault.ports}:
             faults.setdefault(end, []).append(fault)
-    common, blindness = _widespread(snapshot, faults), _Blindness(snapshot)
-    hosts = []
-    for name in names:
-        node = wiring.find_node(name)
+    nodes = {name: wiring.find_node(name) for name in names}
+    known = np.fromiter({node for node in nodes.values() if node is not None}, np.intp)
+    common, blindness, hosts = _widespread(snapshot, faults), _blindness(snapshot, known), []
+    for name, node in nodes.items():
         status, summary = "ok", "no fault on its links would harm a new job"
         found = sorted(faults.get(node, ()), key=lambda x: (-x.severity.level, not x.aborts))
-        blind = blindness.of(node)
+        blind = blindness.get(node)
         if found:
             status, summary = found[0].severity, found[0].summary
         elif blind:
@@ -69,42 +69,38 @@ def check(snapshot: Snapshot, lists: Sequence[str]) -> dict[str, Any]:
     return {"time": iso_time(snapshot.time), "hosts": hosts}
 
 
-class _Blindness:
-    """Why fabwatch might not know of a fault on a host's links."""
+def _blindness(snapshot: Snapshot, nodes: Indices) -> dict[int | None, str]:
+    """By node, why fabwatch might not know of a fault on its links. Later reasons win."""
+    wiring, why = snapshot.wiring, dict[int | None, str]()
+    for incident in snapshot.incidents:
+        is_live = incident.cleared_at is None and incident.severity is not Severity.INFO
+        if incident.kind is Kind.SOURCE_DOWN and is_live:
+            hidden = wiring.node_of[list(incident.lead.affected_ports)].tolist()
+            why |= dict.fromkeys(hidden, incident.summary)
+    if failed := sorted(set(snapshot.failed_parts) - _CANNOT_HIDE_A_FAULT):
+        why |= dict.fromkeys(nodes.tolist(), f"a part of fabwatch fails: {some(failed)}")
+    ports = wiring.ports_of_all(nodes)
+    # A port that has no cable, and was last seen down, is a spare.
+    ports = ports[(wiring.peer[ports] != NO_PEER) | (snapshot.working_gbps[ports] > 0)]
+    windows = maintenance_names(snapshot.silences, snapshot.time)
+    for node, names in _by_node(wiring, in_maintenance(wiring, windows, ports)).items():
+        why[node] = f"a maintenance window hides faults on {some(names)}"
+    linkless = np.setdiff1d(nodes, wiring.node_of[ports[~wiring.inside_host[ports]]]).tolist()
+    why |= dict.fromkeys(linkless, "no adapter of it is known to have a link")
+    up = snapshot.gauges.get("up", np.broadcast_to(np.float32("nan"), len(wiring)))
+    failing = [source.name for source in snapshot.sources if not source.up]
+    because = f" (failing sources: {some(failing)})" if failing else ""
+    blind = unread(wiring, up, snapshot.unseen_ports, ports).tolist()
+    for node, names in _by_node(wiring, blind).items():
+        why[node] = f"fabwatch cannot read {some(names)}{because}"
+    return why | {None: "no known port belongs to it"}
 
-    def __init__(self, snapshot: Snapshot) -> None:
-        self._snapshot = snapshot
-        self._up = snapshot.gauges.get(
-            "up", np.broadcast_to(np.float32("nan"), len(snapshot.wiring))
-        )
-        self._windows = maintenance_names(snapshot.silences, snapshot.time)
-        self._hidden = {
-            snapshot.wiring.node_of.item(end): finding.summary
-            for incident in snapshot.incidents
-            if incident.kind is Kind.SOURCE_DOWN and incident.cleared_at is None
-            for finding in incident.findings
-            if finding.severity is not Severity.INFO
-            for end in finding.affected_ports
-        }
 
-    def of(self, node: int | None) -> str | None:
-        snapshot, wiring = self._snapshot, self._snapshot.wiring
-        if node is None or not (ports := wiring.ports_of(node)).size:
-            return "no known port belongs to it"
-        # A port that has no cable, and was last seen down, is a spare.
-        used = ports[(wiring.peer[ports] != NO_PEER) | (snapshot.working_gbps[ports] > 0)]
-        if (blind := unread(wiring, self._up, snapshot.unseen_ports, used)).size:
-            failing = [source.name for source in snapshot.sources if not source.up]
-            because = f" (failing sources: {some(failing)})" if failing else ""
-            return f"fabwatch cannot read {some([wiring.ports[x].port for x in blind])}{because}"
-        if wiring.inside_host[used].all():
-            return "no adapter of it is known to have a link"
-        if worked_on := in_maintenance(wiring, self._windows, used):
-            named = some([wiring.ports[port].port for port in worked_on])
-            return f"a maintenance window hides faults on {named}"
-        if failed := sorted(set(snapshot.failed_parts) - _CANNOT_HIDE_A_FAULT):
-            return f"a part of fabwatch fails: {some(failed)}"
-        return self._hidden.get(node)
+def _by_node(wiring: Wiring, ports: list[int]) -> dict[int, list[str]]:
+    names: dict[int, list[str]] = {}
+    for port in ports:
+        names.setdefault(wiring.node_of.item(port), []).append(wiring.ports[port].port)
+    return names
 
 
 def _raised(snapshot: Snapshot) -> Iterator[_Fault]:

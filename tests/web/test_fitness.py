@@ -142,3 +142,11 @@ def test_a_spare_port_is_no_fault_but_a_host_with_nothing_else_is_not_fine():
         rig.peer[name], rig.gauges[name], rig.counters[name] = name, {"up": 0, "enabled": 0}, {}
     rig.step(3)
     assert [checked(rig, host)["status"] for host in ("h1", "h9")] == ["ok", "unknown"]
+
+
+def test_a_host_whose_adapter_has_vanished_is_one_to_drain():
+    rig = Rig(plan=False, jobs=()).step(3)
+    del rig.peer[LINK]
+    assert checked(rig.step(4))["status"] == "unknown"
+    answer = checked(rig.minutes(15))
+    assert (answer["status"], answer["aborts_jobs"]) == ("warning", True)
