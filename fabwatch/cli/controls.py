@@ -154,7 +154,9 @@ def _lines(silence: Mapping[str, Any]) -> list[str]:
         f" {minute(silence['ends_at'])}" + (f" ({said})" if said else "")
     )
     if (worse := silence["came_back_worse"]) is None:
-        return [heading]
+        is_due = silence["maintenance"] and silence["state"] == "ended"
+        is_due = is_due and silence["starts_at"] < silence["ends_at"]
+        return [heading, *["  Its report waits for its links to be read again."] * is_due]
     unchecked = silence.get("not_checked") or ()
     return [
         heading,

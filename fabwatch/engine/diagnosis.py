@@ -87,8 +87,13 @@ def diagnose(rule: OpticsRule, step: Step) -> Iterator[Finding]:
         yield _explain(rule, step, finding, hot) if _has_a_cause(finding) else finding
 
 
+def is_hardware_fault(finding: Finding) -> bool:
+    """Whether a cable or module can be its cause. A link in Init or a lost device has its own."""
+    return finding.kind in PHYSICAL and finding.evidence.get("state") not in ("init", "missing")
+
+
 def _has_a_cause(finding: Finding) -> bool:
-    return finding.kind in PHYSICAL and finding.severity is not Severity.INFO
+    return is_hardware_fault(finding) and finding.severity is not Severity.INFO
 
 
 def _explain(rule: OpticsRule, step: Step, finding: Finding, hot: set[int]) -> Finding:

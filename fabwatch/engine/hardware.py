@@ -2,13 +2,14 @@
 
 from dataclasses import replace
 
+from fabwatch.engine.diagnosis import is_hardware_fault
 from fabwatch.engine.step import Step
-from fabwatch.model.finding import PHYSICAL, Finding, Kind, Severity
+from fabwatch.model.finding import Finding, Kind, Severity
 from fabwatch.model.topology import NO_DETAILS
 
 
 def fitted(step: Step, finding: Finding) -> Finding:
-    if finding.kind not in PHYSICAL:
+    if not is_hardware_fault(finding):
         return finding
     if uncabled := _without_cable(step, finding.ports):
         cause, action = uncabled

@@ -8,7 +8,7 @@ from typing import Any
 from fabwatch.engine.controls.silences import Silences
 from fabwatch.engine.step import Step
 from fabwatch.engine.visibility import Visibility
-from fabwatch.model.controls import Command, Remark, Repair, RepairState
+from fabwatch.model.controls import Remark, Repair, RepairState
 from fabwatch.model.finding import PHYSICAL, Claim, Finding, Kind, Severity, Subject
 from fabwatch.model.incident import Event, EventType, Impact, Incident, incident_key
 from fabwatch.model.keeper import Keeper
@@ -69,30 +69,6 @@ class IncidentBook:
                 self._resolved[subject] = record
             else:
                 self._resolved[Subject("link", -record.id)] = record
-
-    def obey(self, command: Command) -> Incident | None:
-        """Return the incident as it was, or None if there is no such one to act on."""
-        subject, record = self._find(command.incident)
-        if not subject or not record or not (before := record.shown):
-            return None
-        if command.verb == "ack":
-            self._change(record, EventType.CHANGED, acknowledged=command.remark)
-            return before
-        repair = Repair(RepairState.TESTING, command.remark)
-        if before.resolved_at is not None:
-            self._change(record, EventType.CHANGED, repair=repair)
-            return before
-        record.held, self._resolved[subject] = {}, self._open.pop(subject)
-        at, impact = command.remark.at, before.impact.ended()
-        self._change(
-            record,
-            EventType.RESOLVED,
-            repair=repair,
-            resolved_at=at,
-            impact=impact,
-            unverified=None,
-        )
-        return before
 
     def get(self, incident: int) -> Incident | None:
         _, record = self._find(incident)

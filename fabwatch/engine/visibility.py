@@ -15,8 +15,11 @@ _GAUGES_LAST = 20  # Intervals, for a port that has no counters to show its pace
 class Visibility:
     """Each `why_*` returns a clause that names the link or port, or None if nothing is amiss."""
 
-    def __init__(self, now: float, interval: float, readings: Readings) -> None:
-        self._now, self._interval, self._readings = now, interval, readings
+    def __init__(
+        self, now: float, interval: float, readings: Readings, gap: float = GAP_INTERVALS
+    ) -> None:
+        """A port is unseen after `gap` times the usual time between its samples."""
+        self._now, self._interval, self._readings, self._gap = now, interval, readings, gap
 
     def last_seen(self, port: int) -> float:
         gauges = self._readings.gauges.values()
@@ -28,7 +31,7 @@ class Visibility:
         if (heard := readings.heard.item(port)) > -math.inf:
             every = readings.heard_every.item(port)
             usual = max(every if every < math.inf else 0, self._interval)
-            oldest = self._now - GAP_INTERVALS * usual
+            oldest = self._now - self._gap * usual
             return heard >= oldest or self.last_seen(port) >= oldest
         given = [name for name, x in readings.gauges.items() if x.at.item(port) > -math.inf]
         if given and all(name in _LOGGED for name in given):
@@ -36,8 +39,8 @@ class Visibility:
         return self.last_seen(port) >= self._now - _GAUGES_LAST * self._interval
 
     def is_gone(self, port: int, forget_after: float) -> bool:
-        """Whether the port was replaced, or no source has mentioned it for that long."""
-        current = self._readings.wiring.current[port]
+        """Whether the port was replaced or excluded, or no source has read it for that long."""
+        current = self._readings.wiring.current[port] and not self._readings.are_ignored((port,))
         return not (current and self._readings.seen_since(port, self._now - forget_after))
 
     def why_unseen(self, ends: Sequence[int]) -> str | None:

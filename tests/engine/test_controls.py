@@ -148,6 +148,20 @@ def test_a_window_that_ended_during_a_restart_waits_for_the_sources():
     assert rig.step().snapshot.window_reports[0].verdict == "4 links as before"
 
 
+@pytest.mark.parametrize(
+    ("is_back", "verdict"), [(True, "4 links as before"), (False, "4 links did not come back")]
+)
+def test_a_report_waits_for_links_that_have_just_missed_a_sweep(is_back, verdict):
+    rig = Rig().step(2)
+    silence(rig, 10, patterns=("h1",), maintenance=True)
+    hide(rig.minutes(8), *rig.peer)
+    assert rig.step(2).snapshot.window_reports == ()
+    if is_back:
+        rig.silent.clear()
+    reports = [x for _ in range(3) for x in rig.step().snapshot.window_reports]
+    assert [each.verdict for each in reports] == [verdict]
+
+
 def test_a_report_that_was_stored_with_only_its_worse_links_opens():
     assert decode(WindowReport, '[1, 8, ["a"]]').verdict == "1 of 8 links came back worse"
 

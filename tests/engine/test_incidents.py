@@ -1,13 +1,14 @@
 import json
 
 import numpy as np
+import pytest
 
 from fabwatch.engine.engine import Engine
 from fabwatch.model.batch import Batch, Counter, Source
 from fabwatch.model.job import Job
 from fabwatch.model.snapshot import Inputs
 from fabwatch.model.topology import Link, Port, Topology
-from tests.support.rig import Rig, names, rules
+from tests.support.rig import HALF, Rig, names, rules
 
 LINK = "h1:mlx5_0"
 
@@ -91,6 +92,55 @@ def test_a_silent_port_is_not_shown_as_up():
     assert (shown_up(LINK), shown_up("l0:51")) == (0, 1)
     rig.minutes(30)
     assert np.isnan(shown_up("l0:51"))
+
+
+FAULTS = {
+    "flap": lambda rig: rig.bounce(LINK, 2),
+    "degraded": lambda rig: rig.set_link(LINK, **HALF),
+    "link_down": lambda rig: rig.down(LINK),
+}
+HIDDEN = {
+    "is disabled": lambda rig: rig.set_link(LINK, up=0, enabled=0),
+    "has not been read": lambda rig: rig.silent.update(rig.peer),
+}
+
+
+@pytest.mark.parametrize(
+    ("fault", "hidden"), [*((x, "is disabled") for x in FAULTS), ("flap", "has not been read")]
+)
+def test_an_incident_resolves_only_once_its_link_is_seen_to_work(fault, hidden):
+    rig = Rig(hosts=2, rails=1, interval=300).step()
+    FAULTS[fault](rig)
+    HIDDEN[hidden](rig.step(3).tell("ack"))
+    (incident,) = (x for x in rig.minutes(150).restart().minutes(150).snapshot.incidents if x.ports)
+    assert (incident.kind, incident.state) == (fault, "acknowledged")
+    assert f"cannot tell if it has recovered: {LINK} ↔ l0:1 {hidden}" in incident.summary
+    rig.silent.clear()
+    rig.set_link(LINK, up=1, enabled=1, lanes=4, speed_gbps=400)
+    assert rig.minutes(20).pages == [("opened", fault), ("resolved", fault)]
+    assert rig.events[-1].incident.unverified is None
+
+
+def test_a_slow_link_has_not_recovered_because_its_host_is_off():
+    rig = Rig(jobs=()).step()
+    rig.set_link(LINK, **HALF)
+    rig.step(3).power_off("h1")
+    assert rig.minutes(30).pages == [("opened", "degraded")]
+
+
+def test_a_flap_has_not_recovered_because_its_counters_are_full():
+    rig = Rig(hosts=2, rails=1, interval=600).step()
+    rig.bounce(LINK, 300)
+    (flap,) = (x for x in rig.minutes(600).snapshot.incidents if x.kind == "flap")
+    assert "saturated" in flap.unverified
+
+
+def test_the_incident_of_a_link_that_is_gone_ends_without_claiming_a_recovery():
+    rig = Rig(hosts=2, rails=1, interval=1800).step()
+    rig.set_link(LINK, **HALF)
+    rig.step(3).silent.update(rig.peer)
+    (ended,) = (x for x in rig.minutes(26 * 60).snapshot.resolved if x.kind == "degraded")
+    assert "not seen to recover: its link was removed" in ended.summary
 
 
 class Fabric:

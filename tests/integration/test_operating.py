@@ -57,6 +57,22 @@ def test_commands_act_at_once_and_outlive_a_restart(adapters, tmp_path):
         assert "there is no unresolved incident 1" in run("ack", 1)
 
 
+def test_a_repair_says_which_links_of_a_shared_incident_it_covers(adapters, tmp_path):
+    with Daemon(tmp_path, config=adapters.config()) as daemon:
+        daemon.sweeps(2)
+        for device in range(3):
+            adapters.train(device, 2)
+        daemon.until(lambda: [len(x["ports"]) for x in daemon.api("incidents")] == [3], "a group")
+        number = daemon.api("incidents")[0]["id"]
+        command = "repaired", number, "--url", daemon.url, "--link"
+        assert "is not a link of incident" in fabwatch(*command, "gpu01:mlx5_3").stderr
+        assert fabwatch(*command, "gpu01:mlx5_1").stdout.splitlines()[:3] == [
+            f"#{number} stays open.",
+            "The repair covers gpu01:mlx5_1.",
+            "Still faulty: gpu01:mlx5_0, gpu01:mlx5_2.",
+        ]
+
+
 def test_writes_need_the_token_and_bad_ones_are_explained(adapters, tmp_path):
     with Daemon(tmp_path, config=adapters.config(state_dir="state")) as daemon:
         file, url = tmp_path / "state/token", f"{daemon.url}/api/v1/silences"

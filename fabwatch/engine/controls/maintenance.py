@@ -19,6 +19,8 @@ from fabwatch.model.keeper import Keeper
 from fabwatch.model.rules import Rules
 from fabwatch.model.wiring import Wiring
 
+_JITTER = 1.0  # Seconds by which a sweep can be late with nothing amiss.
+
 
 class _Outcome(IntEnum):
     """Where a link's two ends differ, the first of these counts."""
@@ -31,11 +33,12 @@ class _Outcome(IntEnum):
 class Maintenance(PortArrays):
     until = column(np.float64, -np.inf)  # The last moment at which the port was worked on.
 
-    def __init__(self, rules: Rules, interval: float = 60) -> None:
+    def __init__(self, rules: Rules, interval: float) -> None:
         super().__init__()
         self._rules, self._interval = rules, interval
         self._started: float | None = None
         self._began: dict[int, float] = {}  # By window.
+        self._ended: dict[int, float] = {}  # Those whose report is not made yet.
         self._before: dict[int, dict[int, Condition]] = {}  # By window, then by port.
         self._peers: dict[int, dict[int, int]] = {}
         self._ever = False
@@ -69,14 +72,11 @@ class Maintenance(PortArrays):
         for window in windows.values():
             self.excuse(which(silences.ports(window)), now)
         self._started, self.reports = self._started or now, []
-        # After a restart, the sources get time to answer before a link counts as missing.
-        starting = now - self._started < self._rules.source_down.intervals * self._interval
         for ended in [each for each in self._before if each not in windows]:
-            report = self._report(now, ended, readings)
-            has_restarted = self._began.get(ended, -np.inf) < self._started - self._interval
-            if not (starting and has_restarted and (report.missing or report.unchecked)):
+            report = self._report(now, ended, readings, GAP_INTERVALS)
+            if not self._awaits_samples(now, report, readings):
                 self.reports.append(report)
-                for known in (self._before, self._peers, self._began):
+                for known in (self._before, self._peers, self._began, self._ended):
                     known.pop(ended, None)
 
     def excuse(self, ports: Indices, until: float) -> None:
@@ -98,9 +98,21 @@ class Maintenance(PortArrays):
             else:
                 yield finding
 
-    def _report(self, now: float, window: int, readings: Readings) -> WindowReport:
+    def _awaits_samples(self, now: float, report: WindowReport, readings: Readings) -> bool:
+        """Whether a few more sweeps may change the report: after a restart, or a missed sweep."""
+        window, timeout = report.silence, self._rules.source_down.intervals * self._interval
+        if now - self._ended.setdefault(window, now) >= timeout:
+            return False
+        started = self._started or now
+        has_restarted = self._began.get(window, -np.inf) < started - self._interval
+        if has_restarted and now - started < timeout and (report.missing or report.unchecked):
+            return True
+        late = min(1.5 + _JITTER / self._interval, GAP_INTERVALS)
+        return self._report(now, window, readings, late) != report
+
+    def _report(self, now: float, window: int, readings: Readings, gap: float) -> WindowReport:
         wiring, before, peers = readings.wiring, self._before[window], self._peers[window]
-        view = Visibility(now, self._interval, readings)
+        view = Visibility(now, self._interval, readings, gap)
         # Light and BER from before the window say nothing of the work, unless it was that short.
         since = min(self._began.get(window, -np.inf), now - GAP_INTERVALS * self._interval)
         present = _successors(wiring, before)
@@ -108,8 +120,9 @@ class Maintenance(PortArrays):
         links, found = set[int](), dict[int, tuple[_Outcome, str]]()
         for old, port in present.items():
             was, peer = peers[old], wiring.peer.item(port)
-            if max(was, peer) < 0 and not before[old].gbps > 0:
-                continue  # A port that is not in use.
+            is_unused = max(was, peer) < 0 and not before[old].gbps > 0
+            if is_unused or readings.are_ignored((port,)):
+                continue
             link, name = wiring.link_of.item(port), wiring.link_name(port)
             links.add(link)
             outcome: tuple[_Outcome, str] | None

@@ -72,7 +72,9 @@ def _is_faulty(rules: Rules, readings: Readings, light: Light, findings: list[Fi
     expected = max(x.evidence.get("expected_gbps") or 0 for x in findings) or math.nan
     now = conditions(readings, np.fromiter(healthy, np.intp))
     return any(
-        now[port].gbps == 0 or worsening(rules, before._replace(gbps=expected), now[port])
+        now[port].gbps == 0
+        or readings.presence.misses[port]
+        or worsening(rules, before._replace(gbps=expected), now[port])
         for port, before in healthy.items()
     ) or any(
         x.evidence.get("diagnosis") in (Cause.OVERHEATING, Cause.DEAD_LANE)

@@ -13,7 +13,7 @@ from fabwatch.engine.controls.condition import Condition, conditions, worsening
 from fabwatch.engine.controls.maintenance import Maintenance
 from fabwatch.engine.controls.next_steps import next_step
 from fabwatch.engine.controls.repair_scope import levels, scope_of
-from fabwatch.engine.diagnosis import Cause
+from fabwatch.engine.diagnosis import Cause, is_hardware_fault
 from fabwatch.engine.incidents import IncidentBook
 from fabwatch.engine.increments import GAP_INTERVALS
 from fabwatch.engine.light import Light
@@ -173,7 +173,9 @@ class RepairTrials:
         if poor and is_lasting and all(findings[x].kind is not poor.kind for x in relapses):
             relapses.append(len(findings))
             findings.append(poor)
-        if not relapses or (step.failures.keys() & PHYSICAL):  # A failed detector's findings are old.
+        if not relapses or (
+            step.failures.keys() & PHYSICAL
+        ):  # A failed detector's findings are old.
             return False
         if trial.is_marked and not trial.has_failed:
             trial.failures += 1
@@ -218,8 +220,8 @@ class RepairTrials:
         self, step: Step, view: Visibility, trial: _Trial, ports: list[int]
     ) -> str | None:
         kind = trial.lead.kind if trial.lead else None
-        if failed := sorted(step.failures.keys() & {*PHYSICAL, kind}):
-            return f"the {failed[0]} detector is failing"
+        if failed := next(iter(step.failures), None):
+            return f"a part of fabwatch is failing: {failed}"
         for port in ports:
             if self._maintenance.until[port] >= step.now:
                 return f"{step.wiring.link_name(port)} is being worked on"
@@ -271,7 +273,7 @@ def _is_idle(step: Step, port: int, within: float) -> bool:
 
 def _advised(step: Step, trial: _Trial, finding: Finding, is_poor: bool) -> Finding:
     """Keep the diagnosis unless the light gives a new one, and go on from what was tried."""
-    if not trial.is_physical or finding.evidence.get("state") == "init":
+    if not (trial.is_physical and is_hardware_fault(finding)):
         return finding
     lead, diagnosis = trial.lead, finding.evidence.get("diagnosis")
     before = lead.evidence.get("diagnosis") if lead else None

@@ -105,14 +105,14 @@ def _reads() -> dict[str, Schema]:
 
 
 def _writes() -> dict[str, Schema]:
-    incident, silence = ref("Incident"), ref("Silence")
+    incident, silence = bodies.written("Incident"), bodies.written("Silence")
     remark = {"requestBody": _content(bodies.REMARK)}
     new = {"requestBody": _content(bodies.NEW_SILENCE) | {"required": True}}
     writes = {
         "POST /api/v1/incidents/{id}/ack": _operation("Acknowledge", incident, _ID) | remark,
         "POST /api/v1/incidents/{id}/repaired": (
             _operation("Say that it was repaired, and put the repair on test", incident, _ID)
-            | remark
+            | {"requestBody": _content(bodies.REPAIR)}
         ),
         "POST /api/v1/silences": (
             _operation("Add a silence or a maintenance window", silence, status="201") | new

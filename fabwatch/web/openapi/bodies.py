@@ -1,7 +1,16 @@
 """Whole answers, and what is sent to the routes that write."""
 
 from fabwatch.model.finding import Severity
-from fabwatch.web.openapi.schemas import LOSS, PORT, PORT_DETAILS, PORTS, RANGE, TEXTS, VERDICT
+from fabwatch.web.openapi.schemas import (
+    LOSS,
+    PORT,
+    PORT_DETAILS,
+    PORTS,
+    RANGE,
+    SCHEMAS,
+    TEXTS,
+    VERDICT,
+)
 from fabwatch.web.openapi.shapes import (
     COUNT,
     FLAG,
@@ -27,6 +36,13 @@ def page_of(name: str, item: str) -> Schema:
     page = {name: many(ref(item)), "total": COUNT, "next_offset": following, "time": TIME}
     unseen = told(COUNT, "The links on which a fault would go unnoticed.")
     return record(page | ({"unseen": unseen} if name == "links" else {}))
+
+
+def written(name: str) -> Schema:
+    """What a write answers: the record that it changed, and whether that is stored."""
+    stored = told(FLAG, "If false, it is in effect but a restart would lose it: see `warning`.")
+    properties = SCHEMAS[name]["properties"] | {"stored": stored, "warning": maybe(TEXT)}
+    return SCHEMAS[name] | {"properties": properties}
 
 
 IMPACT = record({"time": TIME, **LOSS, **each(TEXTS, "unmatched_hosts nameless_adapters")})
@@ -150,6 +166,7 @@ REPORT = record(
 _SAID = each(TEXT, "by comment")
 _AHEAD = told(TEXT, "An ISO 8601 time, Unix seconds, or a duration from now such as `2h`.")
 REMARK = record({}, **_SAID)
+REPAIR = record({}, **_SAID, links=told(TEXTS, "Of a shared incident, those that were repaired."))
 NEW_SILENCE = told(
     record(
         {},

@@ -114,7 +114,6 @@ SCHEMAS: dict[str, Schema] = {
             "opened_at": TIME,
             **each(maybe(TIME), "resolved_at silenced_until"),
             "merged_into": maybe(COUNT),
-            "unverified": told(maybe(TEXT), "Why a fault that no longer shows may still be there."),
             "acknowledged": maybe(record(_REMARK)),
             "repair": maybe(record({"state": one_of(RepairState), **_REMARK}, **_REPAIR)),
             "cable": maybe(TEXT),
@@ -123,7 +122,8 @@ SCHEMAS: dict[str, Schema] = {
             **each(TEXT, "summary cause action"),
             "findings": many(record({"kind": ref("Kind"), "evidence": {"type": "object"}})),
             "impact": ref("Impact"),
-        }
+        },
+        unverified=told(maybe(TEXT), "Why a fault that no longer shows may still be there."),
     ),
     "Bounce": record({**_EVENT, "times": COUNT, "explained": FLAG}),
     "Job": record(_JOB, priced=_PRICED),
