@@ -10,6 +10,7 @@ from fabwatch.collectors.base import Collector
 from fabwatch.collectors.budget import PortBudget
 from fabwatch.collectors.emulator import EmulatorCollector
 from fabwatch.collectors.runner import Runner
+from fabwatch.collectors.schedulers.base import Scheduler
 from fabwatch.collectors.threads import BlockingReader
 from fabwatch.config import Config, named
 from fabwatch.files import load_routes, load_topology
@@ -57,10 +58,11 @@ class Sources:
         self.collectors = [collector for collector, _ in collectors]
         self._budgets: list[PortBudget] = []
         self._batches = [self._collect(x, each.timeout) for x, each in collectors]
-        self._schedulers = [
-            self._run(name, source := each.build(clock), source.collect, each.timeout)
-            for name, each in named(config.scheduler, taken)
-        ]
+        self._job_sources: dict[str, Scheduler] = {}
+        self._schedulers: list[Runner[Schedule]] = []
+        for name, each in named(config.scheduler, taken):
+            source = self._job_sources[name] = each.build(clock)
+            self._schedulers.append(self._run(name, source, source.collect, each.timeout))
         self._paces = [
             self._run(name, pace := each.build(clock), pace.collect, each.timeout)
             for name, each in named(config.pace, taken)
@@ -75,6 +77,8 @@ class Sources:
         kept = keeper.value("schedules", dict[str, Schedule], self._schedules)
         for name in kept.keys() & {each.health.name for each in self._schedulers}:
             self._take(name, kept[name])
+        for name, scheduler in self._job_sources.items():
+            scheduler.keep(keeper.within(f"schedulers/{name}"))
         for collector in self.collectors:
             collector.keep(keeper.within(collector.source.name))
 

@@ -22,6 +22,7 @@ class Exclusions:
         wiring: Wiring,
         sources: Sequence[SourceHealth],
         read_by: Callable[[Indices, Sequence[str]], Bools],
+        is_unread: Callable[[Indices], Bools],
     ) -> None:
         """A port that another source reads is not excluded."""
         given = {source.name: source.exclusions for source in sources if source.exclusions}
@@ -41,7 +42,10 @@ class Exclusions:
         left_out = wiring.is_host.copy()
         left_out[wiring.node_of[wiring.current & ~named]] = False
         on_host = left_out[wiring.node_of] & named
-        self.ignored = on_host | on_host[wiring.far] | (self.excluded & self.excluded[wiring.far])
+        self.ignored = on_host | on_host[wiring.far]
+        ports = which(self.excluded)
+        unwatched = ports[self.excluded[wiring.far[ports]] | is_unread(wiring.far[ports])]
+        self.ignored[unwatched] = self.ignored[wiring.far[unwatched]] = True
 
 
 def _covered(wiring: Wiring, exclusion: Exclusion) -> tuple[Indices, Indices]:

@@ -91,8 +91,15 @@ class Presence(PortArrays):
         answers = np.zeros(3 * len(wiring.nodes), np.bool_)
         answers[family[fresh]] = True
         ports = which(absent & answers[family] & ~listed[wiring.far])
+        if not ports.size:
+            return ports
         far = wiring.far[ports]
-        cables = np.bincount(wiring.node_of[wiring.peer != NO_PEER], minlength=len(wiring.nodes))
-        far_node_is_away = absent[far] & ~answers[family[far]] & (cables[wiring.node_of[far]] > 1)
+        # Count each node's cables that this source reads at the other end, and those that it lists.
+        far_node, nodes = wiring.node_of[wiring.far], len(wiring.nodes)
+        cabled = wiring.peer != NO_PEER
+        read = np.bincount(far_node[cabled & (absent | listed)], minlength=nodes)[far_node[ports]]
+        left = np.bincount(far_node[cabled & listed], minlength=nodes)[far_node[ports]]
+        is_silent = np.where(absent[far], ~answers[family[far]], wiring.on_host[far] & (left == 0))
+        far_node_is_away = cabled[ports] & is_silent & (read > 1)
         left_out: Indices = ports[~far_node_is_away]
         return left_out

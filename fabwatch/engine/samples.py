@@ -86,7 +86,11 @@ class Samples(PortArrays):
 
     def exclude(self, sources: Sequence[SourceHealth]) -> None:
         """Apply the sources' `exclude` lists. Call it after `take`."""
-        self._exclusions.update(self.wiring, sources, self.read_by)
+        self._exclusions.update(self.wiring, sources, self.read_by, self._is_unread)
+
+    def _is_unread(self, ports: Indices) -> Bools:
+        unread: Bools = (self.heard[ports] == -np.inf) & np.isnan(self.latest("up")[ports])
+        return unread
 
     def read_by(self, ports: Indices, collectors: Sequence[str]) -> Bools:
         """Whether one of these gave the ports' last counters. `mqtt` gives `mqtt/sysfs/2`."""

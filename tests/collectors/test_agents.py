@@ -20,6 +20,7 @@ class Reporter(Host):
         super().__init__(name, **options)
         self.run, self.sequence, self.skew, self.unit = 1000, 0, 0, 4
         self.tally, self.health, self.amend = np.zeros(8, np.uint64), (), lambda batch: batch
+        self.exclude = ()
 
     def bounce(self, port):
         self.downs[port] += 1
@@ -31,7 +32,7 @@ class Reporter(Host):
     def report(self, now, farewell=None):
         self.sequence += 1
         time = now + self.skew
-        times = {"sent": time, "wall": time, "interval": INTERVAL}
+        times = {"sent": time, "wall": time, "interval": INTERVAL, "exclude": self.exclude}
         head = Head(
             run=self.run, sequence=self.sequence, health=self.health, farewell=farewell, **times
         )
@@ -137,6 +138,54 @@ def test_a_wrong_or_stepping_clock_changes_nothing(skews):
         host.bounce(0)
     assert site.run(4).downs == {"late:mlx5_0": 4}
     assert site.note == "3 agents; 1 clock-skewed (late)"
+
+
+def test_a_sample_from_the_future_hides_no_flap_and_its_clock_is_named():
+    site = Site()
+    site.host.amend = lambda batch: replace(batch, time=batch.time + 3600)
+    site.run().host.amend = lambda batch: batch
+    for _ in range(3):
+        site.host.bounce(0)
+        site.run()
+    assert site.run(4).downs == {"h0:mlx5_0": 3}
+    (clock,) = site.incidents("source_down")
+    assert (clock.severity, clock.lead.summary) == ("info", "Source mqtt: the clock of h0 is wrong")
+    assert site.run(100).incidents("source_down") == []
+
+
+def test_silent_agents_are_counted():
+    site = Site(3)
+    assert (site.health.state, site.health.failing, site.health.targets) == ("up", 0, 3)
+    site.hosts.pop()
+    assert (site.run(3).health.state, site.health.failing) == ("partly failing", 1)
+    site.hosts.clear()
+    assert site.run(3).health.state == "failing"
+
+
+def test_the_logical_state_and_the_managers_lid_travel():
+    site = Site(1)
+    more = {"active": np.float32([0, *[1] * 7]), "sm_lid": np.full(8, 49151, np.float32)}
+    site.host.amend = lambda batch: replace(batch, gauges={**batch.gauges, **more})
+    assert site.run().snapshot.inactive_links == (0,)
+    assert site.snapshot.gauges["sm_lid"][1] == 49151
+
+
+def test_an_adapter_that_leaves_an_agent_is_missing_unless_it_was_excluded():
+    site = Site().run()
+    site.hosts[1].exclude = (((), ("mlx5_7",)),)
+    for host in site.hosts:
+        host.up, host.downs, host.tally = host.up[:7], host.downs[:7], host.tally[:7]
+    assert [str(x.ports[0]) for x in site.run(32).snapshot.incidents] == ["h0:mlx5_7"]
+
+
+def test_an_agent_whose_port_names_keep_changing_is_refused(monkeypatch):
+    monkeypatch.setattr("fabwatch.collectors.agents.fleet.MAX_PORTS_PER_NODE", 20)
+    site = Site(1)
+    site.host.amend = lambda batch: replace(
+        batch, ports=tuple(x._replace(port=f"{x.port}-{site.now}") for x in batch.ports)
+    )
+    assert len(site.run(20).snapshot.wiring) <= 40
+    assert "beyond this daemon's limits" in site.note
 
 
 def test_a_report_that_was_held_up_keeps_its_time():

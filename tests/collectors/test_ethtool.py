@@ -7,6 +7,7 @@ import pytest
 
 from fabwatch.collectors.ethtool import EthtoolSettings
 from fabwatch.collectors.sysfs import SysfsSettings
+from fabwatch.model.topology import Port
 from tests.support.ethtool import FEC, LINK, NO_CABLE, STATISTICS, module
 from tests.support.processes import is_running
 from tests.support.stand_ins import StandIn, Watch, eventually, record_reads
@@ -175,3 +176,59 @@ async def test_a_host_seen_by_ethtool_and_sysfs_gives_one_link_and_one_count(hos
     totals = {name: watch.snapshot.totals[name].tolist() for name in watch.snapshot.totals}
     assert len(watch.snapshot.wiring.links) == 1
     assert totals.items() >= {"rx_bytes": [2000], "link_downs": [1], "ecn_marks": [10]}.items()
+
+
+def share_a_device(host, interfaces, rdma_ports):
+    """eth1 and on become further interfaces of eth0's device."""
+    for n in range(interfaces):
+        host.write({"type": 1, "flags": "0x1003", "carrier": 1, "dev_port": 0}, n)
+        host.write({f"device/net/eth{n}/type": 1})
+        host.answer(f"-S eth{n}", STATISTICS.format(29, 0))
+        if n:
+            (host.net / f"eth{n}/device").symlink_to(host.net / "eth0/device")
+    for number in range(1, rdma_ports + 1):
+        host.write({f"device/infiniband/mlx5_0/ports/{number}/state": "4: ACTIVE"})
+
+
+async def bouncing(host, **keys):
+    watch = host.watch(modules=False, **keys)
+    for downs in range(4):
+        host.answer("-S eth0", STATISTICS.format(10**12, downs))
+        await watch.sweep()
+    return watch
+
+
+@pytest.mark.parametrize("name", ["pf0vf0", "c1pf0sf88"])
+@pytest.mark.parametrize("asked", [(), ("eth*",)], ids=str)
+async def test_a_representor_hides_no_flap_of_the_physical_port(host, name, asked):
+    share_a_device(host, interfaces=2, rdma_ports=3)
+    host.write({"phys_port_name": "p0"})
+    host.write({"phys_port_name": name}, 1)
+    watch = await bouncing(host, interfaces=asked)
+    assert watch.warnings == [("flap", ["mlx5_0"])]
+    assert list(watch.ports) == ["mlx5_0", "eth1"][: 1 + len(asked)]
+    assert watch.ports["mlx5_0"]["rx_bytes"] == 10**12
+
+
+async def test_each_plane_of_an_adapter_goes_by_the_rdma_port_that_names_it(host):
+    share_a_device(host, interfaces=4, rdma_ports=12)
+    for n in range(4):
+        host.write({f"device/infiniband/mlx5_0/ports/{3 * n + 3}/gid_attrs/ndevs/0": f"eth{n}"})
+    watch = await bouncing(host)
+    assert watch.warnings == [("flap", ["mlx5_0/3"])]
+    (host.net / "eth0/device/infiniband/mlx5_0/ports/3/gid_attrs/ndevs/0").unlink()
+    assert list((await watch.sweep()).ports) == [f"mlx5_0/{n}" for n in (3, 6, 9, 12)]
+
+
+async def test_interfaces_that_claim_one_rdma_port_go_by_their_own_names(host):
+    share_a_device(host, interfaces=2, rdma_ports=2)
+    watch = await bouncing(host)
+    assert (list(watch.ports), watch.warnings) == (["eth0", "eth1"], [("flap", ["eth0"])])
+
+
+@pytest.mark.parametrize("keys", [{"exclude": ("eth1",)}, {"interfaces": ("eth0",)}], ids=str)
+async def test_an_interface_that_is_left_out_excludes_its_rdma_device(host, keys):
+    host.add(1)
+    (collector,) = (await host.watch(modules=False, **keys).sweep()).collectors
+    covered = [collector.exclusion.covers(Port("gpu01", f"mlx5_{n}")) for n in range(2)]
+    assert covered == [False, True]

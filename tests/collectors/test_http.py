@@ -72,3 +72,8 @@ def test_a_token_that_is_no_header_is_refused_unquoted(tmp_path):
     (tmp_path / "token").write_text("secret\nsecret\n")
     with pytest.raises(SourceError, match=r"token must hold a token, on one line$"):
         read_token(tmp_path / "token")
+
+
+def test_a_token_that_is_pasted_as_the_name_of_its_variable_is_not_quoted():
+    with pytest.raises(SourceError, match=r"^the variable that token_env names must hold a token"):
+        read_token(None, "Zx81secret")

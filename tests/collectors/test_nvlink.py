@@ -5,7 +5,8 @@ import pytest
 from fabwatch.collectors.detect import detect
 from fabwatch.collectors.nvlink.collector import NvlinkSettings
 from fabwatch.model.errors import SetupError, SourceError
-from tests.support.nvidia import BLACKWELL, Gpu, NvidiaSmi
+from fabwatch.model.source_health import SourceHealth
+from tests.support.nvidia import BLACKWELL, Gpu, NvidiaSmi, query_xml
 from tests.support.processes import is_running
 from tests.support.stand_ins import StandIn, Watch, eventually, record_reads
 
@@ -132,6 +133,36 @@ async def test_a_gpu_that_falls_off_the_bus_hides_and_renames_no_other(smi, watc
     assert host.ports["gpu2/link0"]["up"] == 1
     assert "gpu1: Unable to determine" in host.collectors[0].note
     assert "gpu2: its NVLink fabric in clique 7 is Unhealthy" in host.collectors[0].note
+
+
+async def test_a_gpu_that_the_driver_drops_is_named_though_the_next_takes_its_number(smi, watch):
+    smi.show([Gpu(), Gpu(), Gpu()])
+    host = await watch().sweep(2)
+    smi.show([Gpu(), Gpu()])
+    smi.answer("-q -x", query_xml({0: Gpu(), 2: Gpu()}, 2))
+    smi.answer("-q -x -i 1", query_xml({2: Gpu()}, 2))
+    smi.answer("-q -x -i 2", "No devices were found", then="exit 6")
+    assert (await host.sweep(4)).warnings == [("link_down", ["gpu1/pcie"])]
+    assert (host.ports["gpu2/pcie"]["module"]["serial"], host.ports["gpu2/link0"]["up"]) == (
+        "1652",
+        1,
+    )
+    health = host.collectors[0].describe(SourceHealth("nvlink", 0, 1))
+    assert (health.state, health.failing, health.targets) == ("partly failing", 1, 3)
+
+
+async def test_a_gpu_that_is_listed_as_lost_is_down(smi, watch):
+    smi.show([Gpu(), Gpu()])
+    host = await watch().sweep(2)
+    smi.show([Gpu(), Gpu(health="GPU is lost")])
+    assert (await host.sweep(4)).warnings == [("link_down", ["gpu1/pcie"])]
+
+
+async def test_a_hosts_only_gpu_can_be_lost(smi, watch):
+    smi.show([Gpu()])
+    host = await watch().sweep(2)
+    smi.show([None])
+    assert (await host.sweep(4)).warnings == [("link_down", ["gpu0/pcie"])]
 
 
 async def test_adapters_pcie_links_and_the_gpus_that_they_serve(smi, watch, pci):

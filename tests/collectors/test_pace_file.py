@@ -72,3 +72,15 @@ async def test_each_row_is_given_once(tmp_path):
     with pytest.raises(InputError, match="line 2"):
         await new("30,a,soon")
     assert await new("20,a,2", "30,a,2") == [(30, "a")]
+
+
+async def test_a_row_from_the_future_shuts_out_no_later_row(tmp_path):
+    path, now = tmp_path / "pace.csv", 50
+    settings = TypeAdapter(AnyPace).validate_python({"type": "file", "path": path})
+    source = settings.build(lambda: now)
+    path.write_text("time,job,step_seconds\n3650,a,2\n")
+    assert [pace.time for pace in await source.collect()] == [50]
+    assert "60 min ahead" in source.note
+    for now in (60, 4000):
+        path.write_text(f"{path.read_text()}{now},a,3\n")
+        assert [pace.time for pace in await source.collect()] == [now]

@@ -9,6 +9,7 @@ from fabwatch.collectors.schedulers.jobs_file import JobsFile, JobsFileSettings
 from fabwatch.collectors.threads import BlockingReader
 from fabwatch.model.errors import SetupError, SourceError
 from tests.support.processes import is_running, until
+from tests.support.stand_ins import eventually
 
 
 async def tick(runner):
@@ -52,6 +53,23 @@ async def test_a_failing_source_backs_off_and_recovers(error):
     for _ in range(7):
         await tick(runner)
     assert runner.health.up
+
+
+async def test_a_source_that_hangs_is_failing_long_before_its_timeout():
+    release = asyncio.Event()
+    runner = Runner("hung", release.wait, lambda: 5.0, timeout=60)
+    for _ in range(4):
+        runner.tick()
+    assert runner.health.state == "starting"
+    release.set()
+    await runner.task
+    assert runner.health.state == "up"
+    release.clear()
+    await eventually(lambda: runner.tick() or runner.health.state == "failing")
+    assert "longer than usual" in runner.health.to_json()["error"]
+    release.set()
+    await runner.task
+    assert runner.health.state == "up"
 
 
 async def test_a_source_that_hangs_times_out():

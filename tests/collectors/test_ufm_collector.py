@@ -1,3 +1,4 @@
+from contextlib import suppress
 from types import SimpleNamespace
 
 import pytest
@@ -10,6 +11,7 @@ from fabwatch.engine.engine import Engine
 from fabwatch.formats.infiniband import ufm as parser
 from fabwatch.model.errors import SourceError
 from fabwatch.model.snapshot import Inputs
+from fabwatch.model.source_health import SourceHealth
 from tests.support.rig import rules
 from tests.support.ufm import LEAF, NOW, cable, row, table
 
@@ -81,3 +83,52 @@ async def test_a_bad_reply_is_an_error_and_loses_nothing(ufm, fault, message):
         await ufm.collector.collect()
     vars(ufm).update(good)
     assert [x.module.serial for x in (await ufm.collector.collect()).details.values()] == ["S1"]
+
+
+async def watch(ufm, minutes, rows):
+    """The incidents after so many downloads. `rows` is given the minute."""
+    engine = Engine(rules(), 60)
+    for minute in range(minutes):
+        ufm.now, batches = NOW + 60 * minute, []
+        ufm.body = table(*rows(minute))
+        with suppress(SourceError):
+            batches.append(await ufm.collector.collect())
+        health = ufm.collector.describe(SourceHealth("ufm", NOW, ufm.now))
+        snapshot, _ = engine.step(ufm.now, batches, Inputs(sources=(health,)))
+    return {each.kind: each for each in snapshot.incidents}
+
+
+@pytest.mark.parametrize(
+    ("skews", "error"),
+    [
+        ([3600] * 8, "60 min ahead"),
+        ([0, 3600, *[0] * 6], "60 min ahead"),
+        ([-1800] * 8, "30 min behind"),
+        ([-86400] * 8, "24 h behind"),
+    ],
+    ids=str,
+)
+async def test_a_wrong_clock_hides_no_flap_and_is_named(ufm, skews, error):
+    def rows(minute):
+        return cable(ufm.now + skews[minute], Link_Down_IB=min(max(minute - 2, 0), 3))
+
+    incidents = await watch(ufm, 8, rows)
+    assert incidents["flap"].lead.evidence["downs"] == 3
+    assert incidents["source_down"].lead.summary.endswith(f"UFM Telemetry is {error}")
+
+
+async def test_a_repeated_sample_from_the_future_is_still_a_repeat(ufm):
+    ufm.body = table(*cable(NOW + 3600))
+    first = await ufm.collector.collect()
+    ufm.now += 60
+    assert list((await ufm.collector.collect()).time) == list(first.time) == [NOW, NOW]
+
+
+async def test_a_link_whose_rows_leave_the_table_is_a_warning(ufm):
+    def rows(minute):
+        stays = row(LEAF, 1, at=ufm.now, Link_Down_IB=0)
+        return [stays, *(cable(ufm.now, Link_Down_IB=0) if minute < 3 else ())]
+
+    (incident,) = (await watch(ufm, 9, rows)).values()
+    assert (incident.kind, incident.severity) == ("link_down", "warning")
+    assert incident.lead.summary == "gpu01:mlx5_0 ↔ leaf01:33 has been missing for 6 min"

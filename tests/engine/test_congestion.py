@@ -140,4 +140,4 @@ def test_a_full_wait_counter_is_reported_as_blindness():
     rig = Rig()
     rig.add(ROOT, PortXmitWait=2**32)
     assert rig.step(2).open == [("source_down", "info")]
-    assert "Blind to congestion" in rig.incident.lead.summary
+    assert "A full counter hides new congestion" in rig.incident.lead.summary

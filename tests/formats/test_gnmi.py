@@ -169,3 +169,19 @@ def test_a_sites_path_is_asked_for_up_to_what_the_switch_would_not_understand():
     assert asked[-1][1:3] == ("eos_native", [("Sysdb", {}), ("x", {"kind": "a"})])
     assert {x.origin for x in asked if x.path.endswith("phy")} == {""}
     assert table.meaning("Sysdb/x[id=7][kind=a]/Ethernet1/1/errors").port == "Ethernet1/1"
+
+
+@pytest.mark.parametrize(
+    ("status", "logical", "up", "active"),
+    [
+        ("UP", "ACTIVE", 1, 1),
+        ("DOWN", "Initialize", 1, 0),
+        ("UP", "ARMED", 1, 0),
+        ("DOWN", "DOWN", 0, None),
+        ("DORMANT", "", 0, None),
+    ],
+)
+def test_a_port_that_carries_no_data_says_so(tmp_path, status, logical, up, active):
+    leaves = {"state/oper-status": status, "infiniband/state/logical-port-state": logical}
+    port = read(tmp_path, {f"{PORT}/{path}": text for path, text in leaves.items()})
+    assert (port["up"], port.get("active")) == (up, active)

@@ -11,6 +11,7 @@ from fabwatch.formats.ethernet.lldp import Neighbour, cabling
 from fabwatch.model.batch import Batch, Row, Source
 from fabwatch.model.catalogue import Spelling
 from fabwatch.model.errors import ParseError, SetupError, SourceError
+from fabwatch.model.source_health import SourceHealth
 from fabwatch.model.topology import Port
 from tests.support.gnmi import Switch, certificates, eventually, interface, neighbour
 from tests.support.processes import free_port
@@ -99,7 +100,7 @@ async def test_it_logs_in_over_mutual_tls_and_comes_back_after_a_restart(bench, 
         ({"ca_file": "absent.pem"}, "cannot read absent.pem"),
         ({"ca_file": __file__.replace("integration/test_gnmi", "conftest")}, "not in PEM format"),
         ({"password_env": "WRONG"}, "refused the login"),
-        ({"password_env": "UNSET"}, "the variable UNSET"),
+        ({"password_env": "UNSET"}, "the variable that password_env names"),
     ],
 )
 async def test_bad_credentials_are_explained_and_never_shown(
@@ -122,6 +123,9 @@ async def test_a_refused_path_or_encoding_and_a_dead_switch_hide_nothing_else(be
     collector = watch(bench, targets=[dead, fussy.address])
     assert ports_of(await collector.collect())["leaf1:Ethernet1"]["rx_bytes"] == 10**15
     assert f"1 of 2 switches; not to {dead} (connection refused)" in collector.note
+    health = collector.describe(SourceHealth("gnmi", 0, 1))
+    assert (health.state, health.failing, health.targets) == ("partly failing", 1, 2)
+    assert [(x.address, x.reason) for x in health.dead_targets] == [(dead, "connection refused")]
     assert f"2 paths refused by {fussy.address}: /lldp/interfaces" in collector.note
 
 
@@ -252,7 +256,7 @@ async def test_without_the_extra_it_says_how_to_install_it(bench, monkeypatch):
         ({"targets": ["leaf1:99999"]}, "expected HOST or HOST:PORT"),
         ({"targets": ["me:hush@leaf1"]}, "cannot hold a user name"),
         ({"username": "me"}, "password_file or password_env"),
-        ({"vendor": "acme"}, "cumulus or junos"),
+        ({"vendor": "acme"}, "cumulus, junos or nvos"),
         ({"path": [{"path": "/a[name={port}]/b", "value": "errors"}]}, "unknown value 'errors'"),
         ({"path": [{"path": "/a/b", "value": "rx_errors"}]}, "needs {port}"),
         ({"path": [{"path": "/a[name={port}/b", "value": "rx_errors"}]}, "not a gNMI path"),

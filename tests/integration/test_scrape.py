@@ -3,12 +3,18 @@
 import asyncio
 import json
 import subprocess
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
 
 import pytest
 from aiohttp import web
 
+from fabwatch.collectors import budget
 from fabwatch.collectors.scrape import collector as scraper
+from fabwatch.config import Config
+from fabwatch.formats.settings_file import validate
 from fabwatch.model.errors import ParseError, SourceError
+from fabwatch.sources import Sources
 from tests.support.gnmi import eventually
 from tests.support.processes import free_port, get, need, until
 from tests.support.telemetry import Bench, ports_of
@@ -30,6 +36,7 @@ ADAPTER = {
     "ports/1/counters/port_rcv_errors": "N/A (no PMA)",
 }
 INTERFACE = {"carrier": 1, "carrier_down_count": 3, "flags": "0x1003", "speed": 200000, "type": 1}
+ENDLESS = object()
 
 
 def write(folder, files):
@@ -78,6 +85,12 @@ class Exporters:
         self.asked.append((request.path[1:], request.headers.get("Authorization")))
         if self.pages[request.path[1:]] is None:
             await self.released.wait()
+        if self.pages[request.path[1:]] is ENDLESS:
+            await (reply := web.StreamResponse()).prepare(request)
+            with suppress(ConnectionError):
+                while True:
+                    await reply.write(b"#" * 65536)
+            return reply
         return web.Response(text=self.pages[request.path[1:]])
 
     def serve(self, **pages):
@@ -216,3 +229,79 @@ async def test_an_excluded_host_is_never_asked(bench, exporters):
 def test_a_section_needs_targets():
     with pytest.raises(ParseError, match="needs targets"):
         Bench().add(type="prometheus")
+
+
+@pytest.mark.parametrize(
+    ("state", "up", "active"),
+    [("4: ACTIVE", 1, 1), ("2: INIT", 1, 0), ("3: ARMED", 1, 0), ("1: DOWN", 0, None)],
+)
+async def test_a_ports_logical_state_is_read(bench, node, tmp_path, state, up, active):
+    write(tmp_path, {"class/infiniband/mlx5_0/ports/1/state": state})
+    port = by_port(await bench.add(type="prometheus", targets=[node]).collect())["mlx5_0"]
+    assert (port["up"], port.get("active")) == (up, active)
+
+
+@asynccontextmanager
+async def reading(bench, *groups):
+    """A source for each group of targets. Each call is a step, and gives the first's health."""
+    sections = [{"type": "prometheus", "targets": targets} for targets in groups]
+    sources = Sources(validate(Config, {"collector": sections}, Path()), lambda: bench.now, tuple)
+
+    async def step():
+        bench.now += 10
+        batches, inputs = await sources.sweep(None, quietly=True)
+        bench.snapshot, _ = bench.engine.step(bench.now, batches, inputs)
+        return inputs.sources[0]
+
+    try:
+        yield step
+    finally:
+        await sources.stop()
+
+
+async def test_a_source_with_dead_exporters_is_partly_failing_with_the_count(bench, exporters):
+    async with reading(bench, exporters.serve(a=gpu("h1"), b=gpu("h2"), c=gpu("h3"))) as step:
+
+        async def health():
+            said = (await step()).to_json()
+            return said["state"], said["failing"], said["targets"]
+
+        assert await health() == ("up", 0, 3)
+        exporters.serve(b="", c="")
+        assert await health() == ("partly failing", 2, 3)
+        exporters.serve(a="")
+        assert await health() == ("failing", 3, 3)
+
+
+async def test_endless_exporters_share_one_budget_and_starve_no_other(
+    bench, exporters, monkeypatch
+):
+    monkeypatch.setattr(budget.ANSWERS, "limit", 4 << 20)
+    ours = exporters.serve(**dict.fromkeys("abcd", ENDLESS), good=gpu("h1"))
+    async with reading(bench, ours, exporters.serve(**dict.fromkeys("efgh", ENDLESS))) as step:
+
+        async def dropped():
+            return (await step()).failing == 4
+
+        await eventually(dropped)
+    ours, theirs = bench.snapshot.sources
+    assert [str(port) for port in bench.snapshot.wiring.ports] == ["h1:gpu0/pcie"]
+    assert all("passed 4 MiB" in x.reason for x in (*ours.dead_targets, *theirs.dead_targets))
+
+
+@pytest.mark.parametrize(("host", "most"), [("h2", 4096), ("h2-{}", 10_610)])
+async def test_ever_new_port_names_are_bounded_and_warn(bench, exporters, host, most):
+    line = 'fabwatch_port_symbol_errors_total{{node="{}",port="p{}"}} 0\n'
+    async with reading(bench, exporters.serve(a=gpu("h1"), b="")) as step:
+        for scrape in range(most // 300 + 3):
+            numbers = range(300 * scrape, 300 * scrape + 300)
+            churn = "".join(line.format(host.format(scrape), number) for number in numbers)
+            exporters.serve(a=gpu("h1", scrape), b=churn)
+            bench.now -= 9
+            health = await step()
+    assert most - 300 < len(bench.snapshot.wiring) <= most + 1
+    assert bench.total("h1:gpu0/pcie", "link_replays") == scrape
+    assert health.state == "partly failing"
+    (incident,) = (x for x in bench.snapshot.incidents if x.kind == "source_down")
+    assert incident.severity == "warning"
+    assert "not watching 300 new ports of h2" in incident.lead.summary

@@ -43,7 +43,8 @@ class SwitchSettings(CollectorSettings):
     @classmethod
     def _is_known(cls, vendor: str) -> str:
         if vendor not in vendors():
-            raise ValueError(f"expected {' or '.join(vendors())}; leave it out for any other")
+            *others, last = sorted(vendors())
+            raise ValueError(f"expected {', '.join(others)} or {last}; leave it out for any other")
         return vendor
 
     @model_validator(mode="after")

@@ -33,6 +33,7 @@ class SourceDownDetector:
     def __init__(self, rules: Rules) -> None:
         self._rules = rules
         self._known_silent: Indices = np.zeros(0, np.intp)  # Ports.
+        self._partly_failing: set[str] = set()  # Sources.
         self._saturated_since: dict[str, float] = {}
 
     def keep(self, keeper: Keeper) -> None:
@@ -42,6 +43,7 @@ class SourceDownDetector:
         # Offline there are no sources, and nobody to page for what a trace lacks.
         severity = Severity.WARNING if step.inputs.sources else Severity.INFO
         patience = self._rules.source_down.intervals * step.interval
+        partly_failing, self._partly_failing = self._partly_failing, set()
         for source in step.inputs.sources:
             last = source.last_success or source.started_at
             if step.now - last >= patience + 2 * (source.duration or 0) and (
@@ -49,7 +51,9 @@ class SourceDownDetector:
             ):
                 yield _failed(step, source, last)
             yield from (_warning(source, each) for each in source.warnings)
-            if source.up and (dead := [x for x in source.dead_targets if self._is_missed(step, x)]):
+            dead = [x for x in source.dead_targets if self._is_missed(step, x)]
+            if dead and (source.up or source.name in partly_failing):
+                self._partly_failing.add(source.name)
                 yield _dead_targets(step, source, dead)
         absences = [x for source in step.inputs.sources if source.up for x in source.absences]
         overdue = sorted((x for x in absences if self._is_overdue(step, x)), key=lambda x: x.agent)
@@ -59,6 +63,8 @@ class SourceDownDetector:
             silent = _silent(step, severity, ports, agents)
             self._known_silent = np.array(silent.affected_ports, np.intp)
             yield silent
+        else:
+            self._known_silent = ports
         if failing := [absence for absence in overdue if absence.collector]:
             yield _failing(step, failing)
         yield from self._saturated(step, severity)
@@ -100,7 +106,8 @@ class SourceDownDetector:
         quiet = quiet[step.now - readings.heard[quiet] < self._rules.incident.forget_after]
         quiet = quiet[~readings.excluded[quiet]]
         if len(working := [x.name for x in step.inputs.sources if x.up]) < len(step.inputs.sources):
-            quiet = quiet[readings.read_by(quiet, working)]  # A failing source has its incident.
+            # A failing source has its own incident, but does not end this one.
+            quiet = quiet[readings.read_by(quiet, working) | np.isin(quiet, self._known_silent)]
         if not quiet.size:
             return quiet
         up = readings.latest("up")
