@@ -3,6 +3,7 @@
 import pytest
 
 from fabwatch.model.topology import Details, Module, Topology
+from fabwatch.report.hardware import work_list
 from tests.support.rig import HALF, Rig, job, port
 
 LINK, TRUNK = "h1:mlx5_0", "l0:51"
@@ -188,3 +189,11 @@ def test_in_a_storm_the_links_that_are_not_assessed_are_referred_to_what_if():
     said = actions(rig.step(3))
     assert sum(each.startswith("Taking the link down is safe") for each in said) == 16
     assert sum("unknown: run `fabwatch what-if l" in each for each in said) == 8
+
+
+def test_a_work_list_does_not_pass_off_a_cleared_incidents_advice_as_current():
+    rig = slow(Rig(jobs=()).step())
+    assert work_list([rig.incident.to_json()])[0]["action"].startswith("Drain h1 first")
+    rig.set_link(LINK, lanes=4, speed_gbps=400)
+    (cleared,) = rig.minutes(10).snapshot.resolved
+    assert work_list([cleared.to_json()])[0]["action"].startswith("Ask `fabwatch what-if` first")
