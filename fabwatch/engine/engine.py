@@ -155,7 +155,7 @@ class Engine:
             self._book.revise(_with_caution)
         if (impacts := run("pricing", partial(self._price, step, claims))) is None:
             known = {each.id: each.impact for each in self._book.unresolved}
-            impacts = {each: known.get(each, Impact()) for each in claims}
+            impacts = {each: known.get(each, Impact(priced=False)) for each in claims}
         events = self._book.settle(step, self._silences, impacts)
         unresolved = self._book.unresolved
         ended = [event.incident for event in events if event.type is EventType.RESOLVED]

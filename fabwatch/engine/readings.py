@@ -91,6 +91,8 @@ class Readings(Samples):
             at, oldest = self.gauges[name].at, now - _STATE_LASTS * self._interval
             if smallest(at) < oldest:
                 gauges[name] = np.where(at < oldest, np.float32(np.nan), gauges[name])
+            if (unlisted := self.presence.misses > 1).any():  # Its source has left it out.
+                gauges[name] = np.where(unlisted, np.float32(np.nan), gauges[name])
         if self.down.size:
             up, down = self.gauges["up"], which(gauges["up"] == 0)
             far = self.wiring.far[down]

@@ -54,7 +54,7 @@ class Step:
         if readings.all_watched(self.now):
             return np.zeros(0, np.intp)
         counted = ~wiring.inside_host | (readings.heard > -np.inf)  # PCIe may have no counter.
-        ports = which(counted & wiring.current & (readings.working_gbps > 0))
+        ports = which(counted & wiring.current & ((readings.working_gbps > 0) | readings.ignored))
         if (ports := ports[~readings.is_watched(ports, self.now)]).size:
             ports = ports[~readings.is_watched(wiring.far[ports], self.now)]
         return ports

@@ -122,3 +122,45 @@ def test_a_port_with_no_known_peer_is_a_link_with_one_end():
     rig = Rig(plan=False).step()
     rig.add("l0:51", link_downs=2)
     assert names(rig.step().incident.ports) == {"l0:51"}
+
+
+def _away(rig, name, seconds):
+    rig.down(name)
+    rig.step(seconds // rig.interval).up(name)
+    rig.step(3)
+
+
+def _switch_ports_alone():
+    rig = Rig(plan=False, interval=10)
+    rig.silent = {name for name in rig.peer if name.startswith("h")}
+    return rig.step(2)
+
+
+def test_an_unknown_peers_reboot_is_no_flap():
+    rig = _switch_ports_alone()
+    _away(rig, "l0:1", 120)
+    for _ in range(2):
+        rig.bounce("l0:1")
+        rig.step(4)
+    assert rig.pages == []
+    assert "went down 3 times" in rig.incident.summary
+    assert "probably as its unknown peer rebooted" in rig.incident.summary
+
+    rig.minutes(12).bounce("l0:1")
+    assert rig.step(3).pages == [("opened", "flap")]
+
+
+def test_more_bounces_than_a_boot_has_are_a_flap():
+    rig = _switch_ports_alone()
+    _away(rig, "l0:1", 120)
+    rig.step(5, lambda: rig.bounce("l0:1")).step(2)
+    assert rig.pages == [("opened", "flap")]
+    assert "reboot" not in rig.incident.summary
+
+
+def test_a_few_brief_losses_to_an_unknown_peer_say_that_they_may_be_a_reboot():
+    rig = _switch_ports_alone()
+    rig.bounce("l0:1", 2)
+    assert rig.step(3).pages == [("opened", "flap")]
+    assert "may be a reboot of its unknown peer" in rig.incident.summary
+    assert "See whether its peer rebooted" in rig.incident.lead.action

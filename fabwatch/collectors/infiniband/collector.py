@@ -87,7 +87,8 @@ class InfinibandCollector(Collector):
                     self._fall_back(error)
             raise
         self._direct_failures = 0
-        batch = replace(batch, managers=await self._managers.read(targets))
+        managers = await self._managers.read(targets, self._direct.manager_lids)
+        batch = replace(batch, managers=managers)
         how = (
             "by direct datagrams" if reader is self._direct else "by the infiniband-diags commands"
         )

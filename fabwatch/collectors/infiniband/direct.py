@@ -4,6 +4,7 @@ import asyncio
 import pickle
 import sys
 from asyncio.subprocess import DEVNULL, PIPE, Process
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,7 @@ class DirectReader:
         self._process: Process | None = None
         self._targets: Targets | None = None
         self._abilities: Bytes = np.zeros(0, np.uint8)
+        self.manager_lids: set[int] = set()  # Of the ports that say that they run a manager.
 
     async def open(self) -> None:
         if self._process is None:
@@ -64,9 +66,19 @@ class DirectReader:
     async def states(self, targets: Targets, urgent: Bools, turn: int) -> dict[str, Floats]:
         # Both ends of a cable take the same turn, so that they tell one story.
         due = np.minimum(np.arange(len(targets)), targets.far) % STATE_TURNS == turn % STATE_TURNS
-        return ib_mad.parse_port_info(
-            *await self._query(Attribute.PORT_INFO, targets, urgent | due)
-        )
+        answered, data = await self._query(Attribute.PORT_INFO, targets, urgent | due)
+        self._note_managers(targets, answered & ~targets.on_switch, data)
+        switches = np.flatnonzero(answered & targets.on_switch)
+        once = np.zeros(len(targets), np.bool_)
+        once[switches[np.unique(targets.lids[switches], True)[1]]] = True
+        port_0 = replace(targets, numbers=np.zeros_like(targets.numbers))
+        self._note_managers(targets, *await self._query(Attribute.PORT_INFO, port_0, once))
+        return ib_mad.parse_port_info(answered, data)
+
+    def _note_managers(self, targets: Targets, answered: Bools, data: Bytes) -> None:
+        if self.manager_lids:
+            self.manager_lids.difference_update(targets.lids[answered].tolist())
+        self.manager_lids.update(targets.lids[answered & ib_mad.parse_is_manager(data)].tolist())
 
     async def _learn_abilities(self, targets: Targets, wanted: Bools) -> None:
         if targets is not self._targets:

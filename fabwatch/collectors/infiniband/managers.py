@@ -30,10 +30,13 @@ class ManagerReader:
     def keep(self, keeper: Keeper) -> None:
         self._lids = keeper.value("managers", set[int], self._lids)
 
-    async def read(self, targets: Targets) -> tuple[Manager, ...] | None:
-        """Those that answer. None if they cannot be asked, or if timeouts would hold up a sweep."""
+    async def read(self, targets: Targets, flagged: set[int]) -> tuple[Manager, ...] | None:
+        """Those that answer. None if they cannot be asked, or if timeouts would hold up a sweep.
+
+        `flagged` are the LIDs that say that they run one, which a master may not have noticed yet.
+        """
         timeout = self._interval / 2 if self._turn else None
-        self._task = self._task or asyncio.create_task(self._poll())
+        self._task = self._task or asyncio.create_task(self._poll(set(flagged)))
         if not (await asyncio.wait([self._task], timeout=timeout))[0]:
             return None
         self._task = None
@@ -44,17 +47,17 @@ class ManagerReader:
     async def close(self) -> None:
         await cancel(self._task)
 
-    async def _poll(self) -> None:
+    async def _poll(self, flagged: set[int]) -> None:
         self._answer = None
         try:
-            self._answer, self._error = await self._read(), None
+            self._answer, self._error = await self._read(flagged), None
         except SourceError as error:
             if str(error) != self._error:
                 log.warning("cannot ask the subnet managers: %s", error)
             self._error = str(error)
         self._turn += 1
 
-    async def _read(self) -> list[Manager]:
+    async def _read(self, flagged: set[int]) -> list[Manager]:
         first = await self._ask()  # The one that configured this node's port.
         has_master = first is not None and first.state is ManagerState.MASTER
         listed: set[int] = set()
@@ -63,7 +66,7 @@ class ManagerReader:
         asked = {first.lid} if first else set()
         self._lids = (listed or self._lids) | asked
         found = [first]
-        for lid in sorted(self._lids - asked)[:_MAX_MANAGERS]:
+        for lid in sorted((self._lids | flagged) - asked)[:_MAX_MANAGERS]:
             found.append(await self._ask(str(lid)))
         managers = sorted({each.guid: each for each in found if each}.values())
         if listed and not any(each.state is ManagerState.MASTER for each in managers):

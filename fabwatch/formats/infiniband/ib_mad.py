@@ -41,6 +41,7 @@ _FIELDS = {
     "tx_wait_ticks": (40, 4, 168),
 }
 _WORD = 4
+_IS_SM = 2  # In the last byte of the capability mask.
 _LINK_UP, _RECOVERING, _DISABLED = 5, 6, 3
 
 # PortInfo gives these as bit masks.
@@ -115,6 +116,12 @@ def parse_port_info(answered: Bools, data: Bytes) -> dict[str, Floats]:
         "max_speed_gbps": np.where(answered & up, could_be * enabled, np.nan),
     }
     return {name: values.astype(np.float32) for name, values in gauges.items()}
+
+
+def parse_is_manager(data: Bytes) -> Bools:
+    """From the PortInfo of an adapter, or of a switch's port 0."""
+    is_manager: Bools = data[:, 23] & _IS_SM != 0
+    return is_manager
 
 
 def _lane_gbps(base: _Masks, extended: _Masks, xdr: _Masks) -> Floats:
