@@ -15,3 +15,6 @@ inhibit_rules:
   - source_matchers: ['alertname="FabwatchUnwatched"']
     target_matchers: ['alertname="FabwatchDown"']
     equal: [fabric]
+  - source_matchers: ['alertname="FabwatchNoSubnetManager"']
+    target_matchers: ['alertname="FabwatchIncident"', 'kind="subnet_manager"']
+    equal: [fabric]

@@ -12,7 +12,7 @@ from fabwatch.model.wording import brief_cost_text, summed_cost_text
 from fabwatch_exporters.message import Message, message, repair_failed, state_of
 from fabwatch_exporters.plain import cut
 
-_STATES = (*reversed(Severity), "resolved", "merged")
+_STATES = (*reversed(Severity), "resolved", "closed", "merged")
 _LONGEST_SUMMARY = 200
 
 

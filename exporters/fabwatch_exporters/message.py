@@ -75,7 +75,7 @@ def message(alert: Alert) -> Message:
         title = title if alert.fabric in title.split() else f"{title} ({alert.fabric})"
         return Message.of(title, head, lines, "info", alert.url)
     state = alert.type if alert.type is AlertType.ACKNOWLEDGED else state_of(incident)
-    tone = "resolved" if incident["state"] == "resolved" else incident["severity"]
+    tone = {"merged": "info", "closed": "info"}.get(state_of(incident), state_of(incident))
     rose = alert.type is AlertType.ESCALATED and state == incident["severity"]
     kind = _KINDS.get(incident["kind"], incident["kind"].replace("_", " "))
     title = f"{f'Now {state}' if rose else state.title()}: {kind} on {alert.fabric}"
@@ -84,10 +84,12 @@ def message(alert: Alert) -> Message:
 
 
 def state_of(incident: Mapping[str, Any]) -> str:
-    """In one word: merged, resolved, or else its severity."""
+    """In one word: merged, resolved, closed (not seen to recover), or else its severity."""
     if incident.get("merged_into") is not None:
         return "merged"
-    return "resolved" if incident["state"] == "resolved" else str(incident["severity"])
+    if incident["state"] != "resolved":
+        return str(incident["severity"])
+    return "closed" if incident.get("unverified") else "resolved"
 
 
 def repair_failed(incident: Mapping[str, Any]) -> bool:

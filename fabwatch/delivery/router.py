@@ -14,7 +14,7 @@ from fabwatch.model.controls import Names, Silence
 from fabwatch.model.finding import Severity
 from fabwatch.model.incident import Event, EventType, Incident
 from fabwatch.model.snapshot import Snapshot
-from fabwatch.model.units import plural
+from fabwatch.model.units import some
 from fabwatch.store.database import Database
 from fabwatch_exporters.base import ReceiverSettings
 
@@ -52,11 +52,10 @@ class News:
 
     def window_report(self, window: Silence) -> Alert:
         assert window.report
-        worse, links = window.report.worse, plural(window.report.links, "link")
-        verdict = f"{len(worse):,} of {links} came back worse" if worse else f"{links} as before"
-        title = f"Maintenance of {', '.join(window.nodes)} has ended: {verdict}"
-        more = [f"And {len(worse) - _MOST_LISTED:,} more."] * (len(worse) > _MOST_LISTED)
-        text, url = (title, *worse[:_MOST_LISTED], *more), f"{self._page}/#/silences"
+        lines = (*window.report.worse, *window.report.unchecked)
+        title = f"Maintenance of {', '.join(window.nodes)} has ended: {window.report.verdict}"
+        more = [f"And {len(lines) - _MOST_LISTED:,} more."] * (len(lines) > _MOST_LISTED)
+        text, url = (title, *lines[:_MOST_LISTED], *more), f"{self._page}/#/silences"
         now = self.snapshot.time
         return Alert(uuid.uuid4().hex, AlertType.REPORT, now, self._fabric, None, text, url)
 
@@ -93,7 +92,9 @@ class Router:
                     self._bring_up_to_date(news, incident)
         for event in news.events:
             if event.type is EventType.REPAIR_HELD and self._is_for_it(event.incident):
-                text = "The repair has held", f"It was: {event.incident.lead.summary}"
+                text = ["The repair has held", f"It was: {event.incident.lead.summary}"]
+                if (repair := event.incident.repair) and repair.left_open:
+                    text.append(f"It covered only: {some(repair.covers)}")
                 self._put(news.alert(AlertType.REPORT, event.incident, None, *text))
         for window in ended_windows:
             if not self._names or any(map(self._names.has, window.patterns)):

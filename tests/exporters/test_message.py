@@ -63,6 +63,12 @@ def test_a_resolved_incident_has_a_final_cost_and_no_action():
     assert told.lines[-1].endswith("GPU-hours lost.")
 
 
+def test_an_incident_that_was_not_seen_to_recover_is_closed_and_not_green():
+    ended = alert(life()[2] | {"unverified": "its link was removed"}, "resolved")
+    assert (message(ended).title.partition(":")[0], message(ended).tone) == ("Closed", "info")
+    assert "1 closed" in digest([ended, alert(slow_link(id=2))]).lines[0]
+
+
 def test_a_merged_incident_does_not_read_as_mended():
     told = message(alert(life()[2] | {"merged_into": 9}, "resolved"))
     assert told.title.startswith("Merged: ")

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from fabwatch.model.snapshot import SourceHealth
+from fabwatch.model.source_health import SourceHealth
+from fabwatch.model.subnet import Subnet
 from fabwatch.model.topology import Link, Node, Port, Role, Topology
 from fabwatch.model.units import DAY
 from tests.support.browser import chromium, tab, visit
@@ -108,7 +109,7 @@ def test_it_says_when_it_cannot_be_trusted_and_recovers(page, tmp_path):
         stage.published.ready, stage.late = True, 600
         poll(page)
         expect(banners).to_contain_text("The data is stale")
-        expect(page.locator("main")).to_contain_text("Nothing needs fixing")
+        expect(page.locator("main")).to_contain_text("Cannot tell that all is well")
         stage.stop()
         poll(page)
         expect(banners).to_contain_text("The daemon cannot be reached")
@@ -121,6 +122,79 @@ def test_it_says_when_it_cannot_be_trusted_and_recovers(page, tmp_path):
         expect(page.locator("h1")).to_have_text("Source infiniband")
         page.close()
     page.errors[:] = [each for each in page.errors if "net::ERR" not in each]
+
+
+def shows_nothing_healthy(page):
+    expect(page.locator("main")).to_contain_text("Cannot tell that all is well")
+    assert page.locator("main .ok").count() == 0
+    assert page.locator(".figure .value").all_inner_texts()[:3] == ["\u2013"] * 3
+
+
+def test_a_daemon_that_hangs_is_stale_by_the_pages_own_clock(page, tmp_path):
+    pulse, held = page.locator("#pulse"), []
+    with Stage(tmp_path, Rig(jobs=(job(),)).step(3).snapshot) as stage:
+        page.clock.install(time=START)
+        page.goto(stage.url)
+        expect(page.locator("main")).to_contain_text("Nothing needs fixing")
+        expect(pulse).to_contain_text("Live")
+        page.route("**/api/**", lambda route: held.append(route))
+        with page.expect_request("**/views/status"):
+            poll(page)
+        page.clock.run_for(8000)
+        assert "Stale" in pulse.inner_text()
+        assert "not answering" in page.inner_text("#banners")
+        shows_nothing_healthy(page)
+        page.unroute_all(behavior="ignoreErrors")
+        poll(page)
+        expect(pulse).to_contain_text("Live")
+        expect(page.locator("main")).to_contain_text("Nothing needs fixing")
+        page.close()
+
+
+@pytest.mark.parametrize(
+    ("health", "banner", "state"),
+    [
+        ({"targets": 3, "failing": 2}, "Partly failing: dcgm (2 of 3 targets)", "Partly failing"),
+        ({"stalled": True}, "Cannot read dcgm", "Failing"),
+    ],
+)
+def test_a_source_that_partly_fails_or_hangs_is_not_green(page, tmp_path, health, banner, state):
+    sources = (SourceHealth("dcgm", START, START, **health),)
+    with Stage(tmp_path, replace(Rig().step(3).snapshot, sources=sources)) as stage:
+        page.goto(stage.url)
+        shows_nothing_healthy(page)
+        expect(page.locator("#banners")).to_contain_text(banner)
+        visit(page, "/health")
+        assert page.locator("main .badge").all_inner_texts() == [state]
+        page.close()
+
+
+def test_a_link_that_is_not_active_is_not_up_in_any_view(page, tmp_path):
+    rig = Rig(interval=10).step(3)
+    rig.set("l0:1", active=0)
+    with Stage(tmp_path, rig.step().snapshot) as stage:
+        page.goto(stage.url)
+        shows_nothing_healthy(page)
+        visit(page, "/link/h1:mlx5_0")
+        assert page.locator("main .badge").all_inner_texts() == ["Not active"]
+        visit(page, "/node/h1")
+        assert page.locator("main .badge").all_inner_texts() == ["Not active", "Up", "Up", "Up"]
+        visit(page, "/map")
+        assert page.get_by_label("h1: A link is down or not active").count() == 1
+        assert page.locator("main .icon.ok").count() == 0
+        page.close()
+
+
+def test_a_subnet_with_no_master_has_a_banner_and_failed_pricing_no_figures(page, tmp_path):
+    changes = {"subnets": (Subnet("infiniband", ()),), "failed_parts": ("pricing",)}
+    with Stage(tmp_path, replace(Rig().step(3).snapshot, **changes)) as stage:
+        page.goto(stage.url)
+        shows_nothing_healthy(page)
+        expect(page.locator("#banners")).to_contain_text("Subnet manager: no master")
+        expect(page.locator("#banners")).to_contain_text("Part of fabwatch is failing: pricing")
+        visit(page, "/health")
+        assert page.locator("main .badge").all_inner_texts() == ["Faulty"]
+        page.close()
 
 
 def test_focus_follows_its_row_among_5000_incidents_behind_a_proxy(page, tmp_path):

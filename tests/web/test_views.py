@@ -138,6 +138,35 @@ def test_what_is_not_read_is_not_shown_as_healthy():
     assert overview["links"] - overview["links_read"] == 4
 
 
+def test_a_node_with_one_unread_link_is_partly_read_and_shows_no_old_values(tmp_path):
+    rig = Rig()
+    rig.load(0.5)
+    rig.step(3).silent = set(rig.ends("h1:mlx5_0"))
+    with Stage(tmp_path, replace(rig.minutes(30).snapshot, incidents=())) as stage:
+        health = {name: x["health"] for name, x in cells(stage.ask("views/map")[1]).items()}
+        unread, read, *_ = stage.ask("views/node", name="h1")[1]["ports"]
+        assert stage.ask("views/overview")[1]["doubts"] == ["1 link not being read"]
+    assert (health["h1"], health["l0"], health["h2"]) == ("partly", "partly", "ok")
+    assert [(x["state"], x["load"]) for x in (unread, read)] == [("unknown", None), ("up", 0.5)]
+
+
+def test_counters_that_have_stopped_do_not_count_as_read():
+    rig = Rig()
+    rig.gauges = {name: {} for name in rig.peer}
+    assert incidents.overview(rig.step(3).snapshot, "", 0, 50)["links_read"] == 24
+    rig.silent = set(rig.peer)
+    assert incidents.overview(rig.minutes(30).snapshot, "", 0, 50)["links_read"] == 0
+
+
+@pytest.mark.parametrize("path", ["check", "what-if"])
+def test_a_daemon_that_has_stopped_stepping_gives_no_verdict(tmp_path, path):
+    with Stage(tmp_path, Rig().step(3).snapshot) as stage:
+        assert stage.ask(path, host="h1", target="l0:1")[0] == 200
+        stage.published.updated_at -= 600
+        status, answer = stage.ask(path, host="h1", target="l0:1")
+    assert (status, answer["error"]) == (503, "the daemon's last sweep was 10 min ago")
+
+
 def test_a_large_tier_shares_cells_and_hides_no_fault():
     topology = build_fabric("hosts=2048,rails=1,radix=128").topology
     last = max(range(len(topology.links)), key=lambda x: topology.links[x].a.node.startswith("no"))

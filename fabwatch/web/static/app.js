@@ -31,6 +31,7 @@ const VIEWS = {
   search,
 };
 const POLL = 2000;
+const SILENT_AFTER = 5000; // Of waiting for an answer.
 const TYPING = 200;
 
 const main = document.getElementById("view");
@@ -38,6 +39,9 @@ const searchBox = document.querySelector("#search input");
 let status = null;
 let shown = {}; // The path, the address and the time of what is on the page.
 let failure = null; // Of the last refresh.
+let answeredAt; // When `status` came, by this browser's clock.
+let waitingSince = null; // For an answer that has not come.
+let redraw = null; // Shows the view's data again.
 let turn = 0;
 let timer; // Of the next refresh.
 let typing; // The timer of a search that waits for more letters.
@@ -61,7 +65,26 @@ function takeToken() {
   history.replaceState(null, "", "#/");
 }
 
+function staleness() {
+  if (!status?.ready) return null;
+  if (waitingSince !== null && Date.now() - waitingSince > SILENT_AFTER) return "silent";
+  const age = status.age_seconds + (Date.now() - answeredAt) / 1000;
+  return age > status.stale_after_seconds ? "late" : null;
+}
+
+/** It also runs on a timer, since a daemon that hangs gives no answer and no error. */
+function showTrust() {
+  const stale = staleness();
+  const outdated = Boolean(stale || failure);
+  if (outdated !== clock.outdated) {
+    clock.outdated = outdated;
+    redraw?.();
+  }
+  showStatus(status, failure, stale, route().view);
+}
+
 function show(path, title, content) {
+  redraw = null;
   const counts = status?.incidents.critical + status?.incidents.warning;
   document.title = `${counts ? `(${counts}) ` : ""}${title} · fabwatch`;
   if (path === shown.path) return update(main, content);
@@ -92,6 +115,7 @@ async function draw(current, { hash, path, view, name, parameters }) {
       const data = await module.load(name, parameters);
       if (!current()) return;
       show(path, module.title(data), module.render(data, parameters));
+      redraw = () => update(main, module.render(data, parameters));
     }
   } catch (error) {
     if (![400, 404].includes(error.status)) throw error;
@@ -107,13 +131,17 @@ async function refresh() {
   const wanted = route();
   const current = () => mine === turn && location.hash === wanted.hash;
   clearTimeout(timer);
+  waitingSince ??= Date.now();
   let problem = null;
   try {
     const latest = await get("views/status");
     if (!current()) return;
     status = latest;
+    answeredAt = Date.now();
+    // Until the view is drawn too, what is on the page is still stale.
+    if (!clock.outdated) waitingSince = answeredAt;
     clock.now = seconds(status.time) + status.age_seconds;
-    showStatus(status, failure, wanted.view);
+    showTrust();
     await draw(current, wanted);
   } catch (error) {
     problem = error;
@@ -121,8 +149,8 @@ async function refresh() {
   }
   if (!current()) return;
   main.removeAttribute("aria-busy");
-  failure = problem;
-  showStatus(status, failure, wanted.view);
+  [failure, waitingSince] = [problem, null];
+  showTrust();
   if (failure?.status === 401) return show("token", "Token", signIn.render());
   if (failure && shown.path !== wanted.path) {
     show(
@@ -183,4 +211,5 @@ addEventListener("changed", () => {
   shown.hash = null;
   refresh();
 });
+setInterval(showTrust, 1000);
 navigate();

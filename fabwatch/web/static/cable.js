@@ -6,14 +6,15 @@ import { badge, facts, link, muted, section, table, time } from "./parts.js";
 
 const BOUNCES_SHOWN = 8;
 
-export function linkState({ up, enabled }) {
-  if (enabled === 0) return badge("unread", "Shut down");
-  return up === 1
-    ? badge("ok", "Up")
-    : up === 0
-      ? badge("critical", "Down")
-      : badge("unread", "State unknown");
-}
+const LINK_STATES = {
+  up: ["ok", "Up"],
+  "not active": ["critical", "Not active"],
+  down: ["critical", "Down"],
+  "shut down": ["unread", "Shut down"],
+  unknown: ["unread", "State unknown"],
+};
+
+export const linkState = (state) => badge(...LINK_STATES[state]);
 
 export function place(port) {
   return [port.rack && `rack ${port.rack}`, port.label && `panel ${port.label}`]
@@ -22,7 +23,7 @@ export function place(port) {
 }
 
 /** `actAt` names the end to start at. */
-export function cableCard({ link: cable, ends }, actAt) {
+export function cableCard({ link: cable, ends, state, is_read: isRead }, actAt) {
   const traits = [
     cable.speed_gbps && speed(cable.speed_gbps),
     cable.lanes && plural(cable.lanes, "lane"),
@@ -32,8 +33,9 @@ export function cableCard({ link: cable, ends }, actAt) {
   const middle = h(
     "div.wire",
     h("b", cable.cable ? `Cable ${cable.cable}` : "No cable label"),
-    h("div.strand", linkState({ ...ends[0].values, up: cable.up })),
+    h("div.strand", linkState(state)),
     muted(traits.filter(Boolean).join(" · ")),
+    !isRead && muted("Not being read, so its values may be old."),
   );
   const unknown = h(
     "div.end",

@@ -2,7 +2,7 @@
 
 import { get, remembered, send, token } from "./api.js";
 import { h, update } from "./dom.js";
-import { KINDS, estimate, percent, plural, sentence } from "./format.js";
+import { KINDS, estimate, few, percent, plural, sentence } from "./format.js";
 import { badge, button, field, muted, notice } from "./parts.js";
 
 const LENGTHS = {
@@ -12,6 +12,12 @@ const LENGTHS = {
   "1d": "1 day",
   "7d": "7 days",
   "30d": "30 days",
+};
+const VERDICTS = {
+  safe: ["ok", "Safe now"],
+  probably: ["warning", "Probably safe"],
+  unknown: ["unread", "Cannot tell"],
+  unsafe: ["critical", "Not safe now"],
 };
 const TOAST_FOR = 5000;
 
@@ -68,9 +74,9 @@ function ask({ title, text, fields = [], verb, done, submit }) {
     if (values.by) author.set(values.by);
     confirm.disabled = true;
     try {
-      await submit(values);
+      const answer = await submit(values);
       dialog.close();
-      toast(done);
+      toast(typeof done === "function" ? done(answer) : done, answer.warning);
       dispatchEvent(new Event("changed"));
     } catch (error) {
       if (error.status === 401) askForToken();
@@ -92,18 +98,18 @@ function ask({ title, text, fields = [], verb, done, submit }) {
   );
 }
 
-function toast(text) {
+function toast(text, warning) {
   const place = document.getElementById("toast");
-  update(place, notice("ok", text));
+  update(place, warning ? notice("warning", `${text} ${warning}`) : notice("ok", text));
   clearTimeout(toastTimer);
-  toastTimer = setTimeout(() => update(place), TOAST_FOR);
+  toastTimer = setTimeout(() => update(place), TOAST_FOR * (warning ? 4 : 1));
 }
 
-/** What can be done about an incident in its present state. */
-export const incidentButtons = (incident, canRepair) => [
+/** What can be done about an incident in its present state. A repair covers only `link`, if given. */
+export const incidentButtons = (incident, canRepair, link) => [
   incident.state === "open" && button("Acknowledge", () => acknowledge(incident), "primary"),
   !incident.resolved_at && button("Silence", () => silenceIncident(incident)),
-  canRepair && button("Mark repaired", () => markRepaired(incident)),
+  canRepair && button("Mark repaired", () => markRepaired(incident, link)),
 ];
 
 const acknowledge = (incident) =>
@@ -116,14 +122,28 @@ const acknowledge = (incident) =>
     submit: (values) => send("POST", `incidents/${incident.id}/ack`, values),
   });
 
-const markRepaired = (incident) =>
+const markRepaired = (incident, link) =>
   ask({
     title: `Mark incident ${incident.id} as repaired`,
-    text: "fabwatch then watches the link, and says whether the repair held.",
+    text: [
+      incident.ports.length > 2 &&
+        (link
+          ? `It covers only the link at ${link}. `
+          : "It covers all of this incident's links, except those that are still seen to be faulty. "),
+      "fabwatch then watches, and says whether the repair held.",
+    ],
     fields: remark(),
     verb: "Mark repaired",
-    done: "Marked as repaired. fabwatch is watching whether it holds.",
-    submit: (values) => send("POST", `incidents/${incident.id}/repaired`, values),
+    done: ({ repair }) =>
+      [
+        repair?.covers.length ? `Marked as repaired: ${few(repair.covers)}.` : "Marked as repaired.",
+        repair?.left_open.length > 0 && `Still faulty: ${few(repair.left_open)}.`,
+        "fabwatch is watching whether it holds.",
+      ]
+        .filter(Boolean)
+        .join(" "),
+    submit: (values) =>
+      send("POST", `incidents/${incident.id}/repaired`, { ...values, links: link && [link] }),
   });
 
 const silenceIncident = (incident) =>
@@ -190,7 +210,7 @@ export async function whatIf(target) {
   const body = h("div.answer", { "aria-live": "polite" }, muted("Working it out…"));
   open(`If ${target} were taken down now`, body, h("div.actions", closer("Close")));
   try {
-    const { safe, reasons, jobs, notes, links } = await get("what-if", { target });
+    const { verdict, reasons, jobs, notes, links } = await get("what-if", { target });
     const slowed = jobs.filter((job) => !job.aborted).slice(0, 10); // The reasons name the others.
     const lines = [
       ...reasons.map(sentence),
@@ -200,10 +220,9 @@ export async function whatIf(target) {
       ),
       ...notes,
     ];
-    const verdict = safe ? badge("ok", "Safe now") : badge("critical", "Not safe now");
     update(
       body,
-      h("p.line", verdict, muted(plural(links, "link"))),
+      h("p.line", badge(...VERDICTS[verdict]), muted(plural(links, "link"))),
       h(
         "ul",
         lines.map((each) => h("li", each)),

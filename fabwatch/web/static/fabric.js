@@ -1,7 +1,7 @@
 // <fw-map>: the fabric's tiers as cells, with lines drawn over them.
 
 import { h, update } from "./dom.js";
-import { number, percent, ratio } from "./format.js";
+import { clock, number, percent, ratio } from "./format.js";
 
 const NAMED_UP_TO = 130; // Cells in a tier. Beyond that they are squares, named on hover or focus.
 const NAMED_ON_A_PHONE = 24;
@@ -10,9 +10,11 @@ const CALLOUTS = 8;
 const HEALTH = {
   ok: ["", "No fault"],
   info: ["i", "Info"],
+  down: ["↓", "A link is down or not active"],
   affected: ["≈", "Hit by a fault elsewhere"],
   warning: ["!", "Warning"],
   critical: ["×", "Critical"],
+  partly: ["~", "Partly read"],
   unread: ["?", "Not being read"],
 };
 
@@ -40,8 +42,8 @@ export const MEASURES = {
 
 function look(cell, by) {
   const measure = MEASURES[by];
-  if (!measure)
-    return { style: cell.health, glyph: HEALTH[cell.health][0], text: HEALTH[cell.health][1] };
+  const health = cell.health === "ok" && clock.outdated ? "unread" : cell.health;
+  if (!measure) return { style: health, glyph: HEALTH[health][0], text: HEALTH[health][1] };
   if (cell[by] === null) return { style: "unread", glyph: "?", text: `${measure.name} unknown` };
   const step = measure.steps.filter((edge) => cell[by] >= edge).length;
   return {

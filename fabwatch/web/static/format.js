@@ -3,6 +3,7 @@
 export const UNKNOWN = "–";
 
 export const KINDS = {
+  subnet_manager: "Subnet manager",
   node_down: "Node down",
   link_down: "Link down",
   flap: "Flapping",
@@ -12,7 +13,7 @@ export const KINDS = {
   ber_drift: "BER drift",
   congestion: "Congestion",
   miswired: "Miswired",
-  source_down: "Cannot see",
+  source_down: "Blind spot",
   imbalance: "Imbalance",
   outlier: "Outlier",
 };
@@ -22,7 +23,8 @@ const known =
   (value, ...more) =>
     (value ?? null) === null ? UNKNOWN : format(value, ...more);
 
-export const clock = { now: Date.now() / 1000 }; // The daemon's, which in the demo runs apart.
+// `now` is the daemon's, which in the demo runs apart. While `outdated`, nothing is shown as healthy.
+export const clock = { now: Date.now() / 1000, outdated: false };
 
 export const seconds = (iso) => Date.parse(iso) / 1000;
 export const kindName = (kind) => KINDS[kind] ?? words(kind);
@@ -43,6 +45,9 @@ export const fixed = known(
 export const speed = known((gbps) => `${number(gbps)} Gb/s`);
 export const plural = (count, one, many = `${one}s`) =>
   `${number(count)} ${count === 1 ? one : many}`;
+
+export const few = (names, most = 5) =>
+  names.slice(0, most).join(", ") + (names.length > most ? ` and ${names.length - most} more` : "");
 
 export function span(range, format = number) {
   const [low, high] = [format(range.low), format(range.high)];

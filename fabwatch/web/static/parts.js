@@ -5,6 +5,7 @@ import { h } from "./dom.js";
 import {
   UNKNOWN,
   age,
+  clock,
   kindName,
   moment,
   number,
@@ -44,13 +45,17 @@ export const joined = (items, between = ", ") =>
 export const time = (iso) =>
   iso ? h("time", { datetime: iso, title: iso }, moment(seconds(iso))) : UNKNOWN;
 
-export function icon(state) {
+const vouched = (state) => (state === "ok" && clock.outdated ? "unread" : state);
+
+export function icon(given) {
+  const state = vouched(given);
   const [shape, mark] = ICONS[state];
   const paths = [h("path.shape", { d: shape }), h("path.mark", { d: mark })];
   return h(`svg.icon.${state}`, { viewBox: "0 0 16 16", "aria-hidden": "true" }, paths);
 }
 
-export const badge = (state, text = words(state)) => h(`span.badge.${state}`, icon(state), text);
+export const badge = (state, text = words(state)) =>
+  h(`span.badge.${vouched(state)}`, icon(state), text);
 
 export const button = (text, onclick, style = "") =>
   h(`button.${style}`, { type: "button", onclick, key: text }, text);
@@ -155,7 +160,12 @@ export function meter(share, text) {
 }
 
 export function tags(incident) {
-  const repair = { testing: "Repair on test", held: "Repair held", failed: "Repair failed" };
+  const repair = {
+    testing: "Repair on test",
+    held: "Repair held",
+    failed: "Repair failed",
+    untested: "Repair not tested",
+  };
   return [
     incident.state === "acknowledged" && "Acknowledged",
     !incident.resolved_at && incident.silenced_until && "Silenced",
@@ -163,8 +173,14 @@ export function tags(incident) {
   ].map((text) => text && h("span.tag", text));
 }
 
-export const stateBadge = (incident) =>
-  incident.resolved_at ? badge("ok", "Resolved") : badge(incident.severity);
+/** A tone and a word. Only a fault that was seen to end is green. */
+export function incidentState({ resolved_at: ended, merged_into: whole, unverified, severity }) {
+  if (!ended) return [severity];
+  if (whole) return ["unread", "Merged"];
+  return unverified ? ["unread", "Closed"] : ["ok", "Resolved"];
+}
+
+export const stateBadge = (incident) => badge(...incidentState(incident));
 
 /** Incidents as a short list. One with no `title` is about the link that is on show. */
 export function incidentList(incidents) {

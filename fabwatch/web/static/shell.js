@@ -1,16 +1,14 @@
 // What stands around every view: the tabs, and whether what is shown can be trusted.
 
 import { h, update } from "./dom.js";
-import { duration, moment, number, seconds, sentence } from "./format.js";
+import { duration, few, moment, number, plural, seconds, sentence } from "./format.js";
 import { address, icon, link, notice } from "./parts.js";
 
-const STALE_AFTER = 3; // Intervals, and a few seconds for a slow step.
-const GRACE = 10;
 const TAB_OF = { incident: "", link: "map", node: "map", job: "jobs" };
 
-export function showStatus(status, failure, view) {
+/** `stale` is "silent" if the daemon does not answer, and "late" if it has not stepped. */
+export function showStatus(status, failure, stale, view) {
   const locked = failure?.status === 401;
-  const stale = status?.ready && status.age_seconds > STALE_AFTER * status.interval + GRACE;
   const when = status && moment(seconds(status.time), true);
   let [state, text] = status?.ready ? ["ok", "Live"] : ["unread", "Starting"];
   if (stale) [state, text] = ["warning", "Stale"];
@@ -28,7 +26,9 @@ export function showStatus(status, failure, view) {
 const byId = (id) => document.getElementById(id);
 
 function tabs(status, current) {
-  const failing = status && status.sources_failing.length + status.receivers_failing.length;
+  const failing =
+    status &&
+    [...status.sources_failing, ...status.sources_partly_failing, ...status.receivers_failing].length;
   return [
     ["", "Overview", status && status.incidents.critical + status.incidents.warning],
     ["map", "Map"],
@@ -50,25 +50,43 @@ function banners(status, failure, stale, when) {
     const old = status ? ` What is shown is from ${when}, and may be out of date.` : "";
     return notice("critical", h("b", sentence(failure.message)), old, " Trying again.");
   }
+  if (!status) return null;
   const details = () => link("health", undefined, "Details");
-  const named = (names) => names.slice(0, 5).join(", ") + (names.length > 5 ? " and more" : "");
+  const part = ({ name, failing, targets }) =>
+    failing ? `${name} (${number(failing)} of ${plural(targets, "target")})` : name;
   const { sources_failing: sources, receivers_failing: receivers } = status;
   return [
     stale &&
       notice(
         "warning",
         h("b", "The data is stale."),
-        ` The daemon answers, but its last step was at ${when}. It should take one every ${duration(status.interval)}.`,
+        stale === "silent"
+          ? ` The daemon is not answering. What is shown is from ${when}.`
+          : ` The daemon's last step was at ${when}. It should take one every ${duration(status.interval)}.`,
       ),
+    status.subnets_failing.map((text) => notice("critical", h("b", "Subnet manager:"), ` ${text}.`)),
     sources.length > 0 &&
       notice(
         "warning",
-        h("b", `Cannot read ${named(sources)}.`),
+        h("b", `Cannot read ${few(sources)}.`),
         " Faults may be going unseen. ",
         details(),
       ),
+    status.sources_partly_failing.length > 0 &&
+      notice(
+        "warning",
+        h("b", `Partly failing: ${few(status.sources_partly_failing.map(part))}.`),
+        " Faults may be going unseen. ",
+        details(),
+      ),
+    status.failed_parts.length > 0 &&
+      notice(
+        "warning",
+        h("b", `Part of fabwatch is failing: ${few(status.failed_parts)}.`),
+        " What it had found is held, and may be out of date.",
+      ),
     receivers.length > 0 &&
-      notice("warning", h("b", `Alerts are not reaching ${named(receivers)}.`), " ", details()),
+      notice("warning", h("b", `Alerts are not reaching ${few(receivers)}.`), " ", details()),
     status.trouble &&
       notice("warning", h("b", "State is not being saved."), ` ${sentence(status.trouble)}`),
   ];

@@ -13,14 +13,15 @@ from fabwatch.model.finding import Kind, Severity
 from fabwatch.model.incident import Incident
 from fabwatch.model.snapshot import Snapshot
 from fabwatch.model.units import rounded
-from fabwatch.web.views.incidents import brief, is_read, ports_at_fault
+from fabwatch.web.views.incidents import brief, ports_at_fault
 from fabwatch.web.views.layout import Tier, tiers
 from fabwatch.web.views.lists import find_node
+from fabwatch.web.views.states import is_read, measures
 
 MOST_CELLS, MOST_LINES = 800, 400  # In a tier, and in all.
 
 # The later hides the earlier, in a cell that has both.
-_HEALTH = ("ok", "unread", "info", "affected", "warning", "critical")
+_HEALTH = ("ok", "partly", "unread", "info", "down", "affected", "warning", "critical")
 _LISTED = 12  # And drawn: more lines would hide the cells.
 
 
@@ -50,9 +51,7 @@ def fabric_map(snapshot: Snapshot, focus: Focus) -> dict[str, Any]:
     np.maximum.at(health, cell_of, _health(snapshot))
     columns: dict[str, list[Any]] = {
         "health": [_HEALTH[level] for level in health[:-1]],
-        "load": worst(snapshot.load),
-        "stall": worst(snapshot.stall),
-        "raw_ber": worst(snapshot.gauges.get("raw_ber")),
+        **{name: worst(column) for name, column in measures(snapshot).items()},
     }
     every = (*snapshot.incidents, *snapshot.resolved)
     chosen = next((each for each in every if each.id == focus.incident), None)
@@ -114,11 +113,16 @@ def _described(snapshot: Snapshot, tier: Tier, cell_of: Indices) -> Iterator[dic
 
 def _health(snapshot: Snapshot) -> Indices:
     """By node, as places in _HEALTH. A link that is read at either end counts for both."""
-    wiring, read = snapshot.wiring, is_read(snapshot)
-    watched = np.bincount(wiring.node_of[read | read[wiring.far]], minlength=len(wiring.nodes))
-    health = np.where(watched > 0, 0, _HEALTH.index("unread"))
-    marks = [(port, "affected") for each in snapshot.incidents for port in _victims(each)]
-    for port, incident in ports_at_fault(snapshot.incidents):
+    wiring = snapshot.wiring
+    health = np.full(len(wiring.nodes), _HEALTH.index("unread"))
+    health[wiring.node_of[is_read(snapshot)]] = _HEALTH.index("ok")
+    unseen = wiring.node_of[snapshot.unseen_ports]
+    health[unseen] = np.maximum(health[unseen], _HEALTH.index("partly"))
+    faults = list(ports_at_fault(snapshot.incidents))
+    unfiled = set(snapshot.down_links).difference(port for port, _ in faults)
+    marks = [(port, "down") for link in unfiled for port in wiring.ends(link)]
+    marks += [(port, "affected") for each in snapshot.incidents for port in _victims(each)]
+    for port, incident in faults:
         kind, name = incident.lead.subject
         # The fault is one node's, so those at the far ends of its links are not to blame.
         bystander = kind == "node" and wiring.ports[port].node != name

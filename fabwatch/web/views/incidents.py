@@ -5,19 +5,19 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from fabwatch.engine.what_if import links_of
-from fabwatch.model.arrays import Bools
 from fabwatch.model.errors import NotFoundError
 from fabwatch.model.finding import PHYSICAL, Kind, Severity
 from fabwatch.model.incident import Incident
 from fabwatch.model.snapshot import DaemonHealth, Snapshot
+from fabwatch.model.source_health import SourceState
 from fabwatch.model.units import iso_time, rounded
 from fabwatch.model.wiring import Wiring
 from fabwatch.model.wording import brief_cost_text, cost_text
 from fabwatch.store.records import Records
 from fabwatch.web import answers
+from fabwatch.web.published import stale_after
+from fabwatch.web.views.states import doubts, is_read
 
 MOST_PORTS = 400
 
@@ -32,9 +32,17 @@ def status(snapshot: Snapshot, daemon: DaemonHealth, now: float, ready: bool) ->
         "time": iso_time(snapshot.time),
         "age_seconds": rounded(max(now - snapshot.time, 0), 6),
         "interval": daemon.interval,
+        "stale_after_seconds": rounded(stale_after(daemon)),
         "ready": ready,
         "trouble": daemon.trouble,
-        "sources_failing": [source.name for source in snapshot.sources if source.error],
+        "sources_failing": [x.name for x in snapshot.sources if x.state is SourceState.FAILING],
+        "sources_partly_failing": [
+            {"name": x.name, "failing": x.failing, "targets": x.targets}
+            for x in snapshot.sources
+            if x.state is SourceState.PARTLY_FAILING
+        ],
+        "subnets_failing": [x.summary for x in snapshot.subnets if x.is_sound is False],
+        "failed_parts": snapshot.failed_parts,
         "receivers_failing": [receiver.name for receiver in daemon.receivers if receiver.error],
         "incidents": {severity: severities[severity] for severity in Severity},
         "silences": sum(silence.holds_at(now) for silence in snapshot.silences),
@@ -51,7 +59,7 @@ def overview(snapshot: Snapshot, which: str, offset: int, limit: int) -> dict[st
     ]
     urgent = [each for each in incidents if each.severity is not Severity.INFO]
     cable = next((each for each in urgent if each.kind in PHYSICAL), None)
-    impact, seen = answers.impact(snapshot), is_read(snapshot)
+    impact = answers.impact(snapshot)
     return {
         "time": impact.pop("time"),
         "impact": impact | {x: len(impact[x]) for x in ("unmatched_hosts", "nameless_adapters")},
@@ -60,7 +68,9 @@ def overview(snapshot: Snapshot, which: str, offset: int, limit: int) -> dict[st
         "hosts": int(wiring.is_host.sum()),
         "switches": int((~wiring.is_host).sum()),
         "links": len(wiring.links),
-        "links_read": int((seen | seen[wiring.far])[wiring.links].sum()),
+        "links_read": int(is_read(snapshot)[wiring.links].sum()),
+        "doubts": doubts(snapshot),
+        "pricing_failed": "pricing" in snapshot.failed_parts,
         "unpriced": sum(not x.impact.priced for x in urgent if x.kind is not Kind.SOURCE_DOWN),
         "kinds": Counter(incident.kind for incident in incidents),
         "first": brief(urgent[0]) if urgent else None,
@@ -106,6 +116,8 @@ def title(incident: Incident) -> str:
     kind, name = incident.lead.subject
     if kind == "link":
         return _title_of([str(port) for port in incident.ports])
+    if incident.kind is Kind.SUBNET_MANAGER:
+        return f"The {name}"
     return str(name) if kind == "node" else f"{kind.title()} {name}"
 
 
@@ -113,15 +125,6 @@ def ports_at_fault(incidents: Iterable[Incident]) -> Iterator[tuple[int, Inciden
     for incident in incidents:
         for finding in incident.findings:
             yield from ((port, incident) for port in finding.ports)
-
-
-def is_read(snapshot: Snapshot) -> Bools:
-    """By port: whether a source tells its state now, or any counter where none tells states."""
-    read = np.zeros(len(snapshot.wiring), np.bool_)
-    up = snapshot.gauges.get("up")
-    for column in snapshot.totals.values() if up is None else [up]:
-        read |= ~np.isnan(column)
-    return read
 
 
 def _cut(incident: Incident, most: int) -> dict[str, Any]:

@@ -18,6 +18,7 @@ from fabwatch.model.units import HOUR, iso_time, plural, rounded, some
 from fabwatch.store.records import Document, Records
 from fabwatch.web import answers, api
 from fabwatch.web.backend import Backend
+from fabwatch.web.views.states import is_read, link_state
 
 MOST_INCIDENTS, MOST_BOUNCES = 100, 1000
 
@@ -35,6 +36,8 @@ def link(
     _, as_listed = api.LISTS["links"](snapshot, api.parse_query("links", {}))
     return {
         "link": as_listed(lead),
+        "state": link_state(snapshot, lead),
+        "is_read": bool(is_read(snapshot)[lead]),
         "ends": [
             _end(rules, snapshot, end) | {"history": history}
             for end, history in zip(ends, histories, strict=True)

@@ -11,6 +11,7 @@ from fabwatch.model.wiring import NO_PEER, Wiring
 from fabwatch.web.views.incidents import brief, ports_at_fault, title
 from fabwatch.web.views.layout import natural
 from fabwatch.web.views.link import value_at
+from fabwatch.web.views.states import link_state, measures
 
 _MOST_BESIDE = 50
 
@@ -28,14 +29,15 @@ def node(snapshot: Snapshot, name: str, offset: int, limit: int) -> dict[str, An
     own = set(ports)
     faults = [(port, x) for port, x in ports_at_fault(snapshot.incidents) if port in own]
     worst = dict(reversed(faults))
-    columns = {x: snapshot.gauges.get(x) for x in ("up", "enabled", "speed_gbps", "raw_ber")}
-    columns |= {"load": snapshot.load, "stall": snapshot.stall}
+    columns = {x: snapshot.gauges.get(x) for x in ("up", "enabled", "speed_gbps")}
+    columns |= measures(snapshot)
 
     def row(port: int) -> dict[str, Any]:
         peer, cable = int(wiring.peer[port]), wiring.cables.get(int(wiring.link_of[port]))
         fault = worst.get(port)
         return {
             **wiring.ports[port].to_json(),
+            "state": link_state(snapshot, port),
             "peer": None if peer == NO_PEER else wiring.ports[peer].to_json(),
             "cable": cable.cable if cable else None,
             **{name: rounded(value_at(column, port), 4) for name, column in columns.items()},

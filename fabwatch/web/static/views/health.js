@@ -2,35 +2,31 @@
 
 import { get } from "../api.js";
 import { h } from "../dom.js";
-import { age, duration, number } from "../format.js";
+import { age, duration, number, plural, words } from "../format.js";
 import { badge, card, empty, facts, heading, notice, section, table } from "../parts.js";
 
 export const title = () => "Sources";
 
 export async function load() {
-  const [{ sources }, daemon] = await Promise.all([get("sources"), get("health")]);
-  return { sources, daemon };
+  const [{ sources }, { subnets }, daemon] = await Promise.all(
+    ["sources", "subnets", "health"].map((name) => get(name)),
+  );
+  return { sources, subnets, daemon };
 }
 
 const brief = (length) =>
   length === null ? null : length < 1 ? `${number(length * 1000)} ms` : `${number(length)} s`;
-const named = ({ name, error, note }) => [
+const named = ({ name, error, note, failing, targets }) => [
   h("b", name),
+  failing > 0 && h("div", `${number(failing)} of ${plural(targets, "target")} failing`),
   error && h("div", error),
   note && h("div.muted", note),
 ];
 
+const TONES = { up: "ok", "partly failing": "warning", failing: "critical", starting: "unread" };
+
 const SOURCES = [
-  [
-    "State",
-    (each) =>
-      each.up
-        ? badge("ok", "Up")
-        : each.error
-          ? badge("critical", "Failing")
-          : badge("unread", "Starting"),
-    "tight",
-  ],
+  ["State", ({ state }) => badge(TONES[state], words(state)), "tight"],
   ["Source", named, "main"],
   [
     "Last read",
@@ -38,6 +34,18 @@ const SOURCES = [
     "number",
   ],
   ["A sweep takes", (each) => brief(each.duration_seconds), "wide.number"],
+];
+
+const MANAGED = {
+  true: ["ok", "Managed"],
+  false: ["critical", "Faulty"],
+  null: ["unread", "Cannot tell"],
+};
+
+const SUBNETS = [
+  ["State", ({ ok }) => badge(...MANAGED[ok]), "tight"],
+  ["Managers", ({ summary }) => summary, "main"],
+  ["Source", ({ source }) => source, "wide"],
 ];
 
 const RECEIVERS = [
@@ -58,7 +66,7 @@ const RECEIVERS = [
   ["Dropped", (each) => number(each.dropped), "wide.number"],
 ];
 
-export function render({ sources, daemon }) {
+export function render({ sources, subnets, daemon }) {
   const own = [
     ["Version", daemon.version],
     ["Fabric", daemon.fabric],
@@ -76,6 +84,7 @@ export function render({ sources, daemon }) {
       "Sources",
       list(SOURCES, sources, "No source has started", "Run fabwatch doctor to try each one."),
     ),
+    subnets.length > 0 && section("Subnet managers", table(SUBNETS, subnets)),
     section(
       "Receivers",
       list(

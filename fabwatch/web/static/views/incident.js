@@ -5,7 +5,7 @@ import { bouncesSection, cableCard } from "../cable.js";
 import { incidentButtons, whatIf } from "../dialogs.js";
 import { h } from "../dom.js";
 import { evidenceCard } from "../evidence.js";
-import { age, estimate, kindName, number, percent, plural, symptom, words } from "../format.js";
+import { age, estimate, few, kindName, number, percent, plural, symptom, words } from "../format.js";
 import { historySection, hoursFor } from "../history.js";
 import {
   address,
@@ -14,6 +14,7 @@ import {
   facts,
   heading,
   incidentList,
+  incidentState,
   joined,
   link,
   muted,
@@ -121,6 +122,9 @@ function notices({ merged_into: whole, silenced_until: until, resolved_at: resol
       ),
     repair?.state === "failed" &&
       notice("warning", "The last repair did not hold: the fault came back."),
+    repair?.reason &&
+      ["testing", "untested"].includes(repair.state) &&
+      notice("unread", `Cannot tell whether the repair held: ${repair.reason}.`),
   ];
 }
 
@@ -128,7 +132,7 @@ function advice(incident) {
   const part = (label, text) => h("div", h("div.eyebrow", label), h("p", text));
   const blind = incident.kind === "source_down";
   return h(
-    `div.card.advice.${incident.resolved_at ? "ok" : incident.severity}`,
+    `div.card.advice.${incidentState(incident)[0]}`,
     { key: "advice" },
     part(incident.resolved_at ? "What was advised" : "What to do", h("b", incident.action)),
     part("Likely cause", incident.cause),
@@ -200,6 +204,8 @@ function timeline({
     ["Raised", time(opened)],
     acknowledged && ["Acknowledged", said(acknowledged)],
     repair && ["Repaired", said(repair)],
+    repair?.covers && ["The repair covers", few(repair.covers)],
+    repair?.left_open && ["Still faulty", few(repair.left_open)],
     resolved && ["Resolved", time(resolved)],
   ];
   return card(h("div.padded", facts(events)));

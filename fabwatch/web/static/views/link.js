@@ -38,10 +38,10 @@ export function render(data, { hours }) {
     heading(title(data), {
       above: [
         muted("Link"),
-        open.length ? tags(open[0]) : data.link.up === 1 && badge("ok", "No open incident"),
+        open.length ? tags(open[0]) : data.state === "up" && badge("ok", "No open incident"),
       ],
       actions: [
-        open.length > 0 && incidentButtons(open[0], true),
+        open.length > 0 && incidentButtons(open[0], true, name),
         button("Plan maintenance", () => silenceNodes(true, name)),
         button("Safe to unplug?", () => whatIf(name)),
       ],

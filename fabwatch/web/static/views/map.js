@@ -115,7 +115,7 @@ function focusLine(incident, node, cell) {
   return h("div.line.focus", content);
 }
 
-function incidents({ incidents: listed, incident: chosen }) {
+function incidents({ incidents: listed, incident: chosen, tiers }) {
   const item = (each) => {
     const properties = {
       href: here({ incident: each.id, node: "", cell: "" }),
@@ -134,11 +134,12 @@ function incidents({ incidents: listed, incident: chosen }) {
       h("a", properties, kind, h("span", each.title), muted(each.cost)),
     );
   };
+  const clear = tiers.every((tier) => tier.cells.every((cell) => cell.health === "ok"));
   return section(
     "Costliest incidents",
     listed.length
       ? h("ul.card.picks", listed.map(item))
-      : empty("None", "No link has an incident.", "ok"),
+      : empty("None", "No link has an incident.", clear ? "ok" : "unread"),
   );
 }
 

@@ -36,14 +36,14 @@ export function render(node, { offset }) {
     node.chassis && `in ${node.chassis}`,
     node.role !== "host" && guid,
   ];
-  const health = ({ incident, ...port }) =>
+  const health = ({ incident, state }) =>
     incident
       ? h(
           "a",
           { href: address("incident", incident.id) },
           badge(incident.severity, kindName(incident.kind)),
         )
-      : linkState(port);
+      : linkState(state);
   const columns = [
     [
       "Port",

@@ -3,7 +3,18 @@
 import { get } from "../api.js";
 import { place } from "../cable.js";
 import { h } from "../dom.js";
-import { UNKNOWN, age, kindName, number, percent, plural, span, symptom } from "../format.js";
+import {
+  UNKNOWN,
+  age,
+  clock,
+  few,
+  kindName,
+  number,
+  percent,
+  plural,
+  span,
+  symptom,
+} from "../format.js";
 import {
   address,
   badge,
@@ -52,22 +63,18 @@ export function render(data, { which = "", offset }) {
   ];
 }
 
-function figures({
-  impact,
-  unpriced,
-  gpus_in_jobs: busy,
-  links,
-  links_read: read,
-  hosts,
-  switches,
-}) {
+const doubtsOf = ({ doubts }) => (clock.outdated ? ["the data is out of date", ...doubts] : doubts);
+
+function figures(data) {
+  const { impact, unpriced, gpus_in_jobs: busy, links, links_read: read, hosts, switches } = data;
   const { gpus_lost: lost, gpu_hours_lost: hours, money } = impact;
   const worth = (range, per = "") =>
     money ? ` · ${number(range.expected)} ${money.currency}${per}` : "";
   const share = busy ? ` · ${percent(lost.expected / busy)} of ${number(busy)} in jobs` : "";
-  const blind = !read || (unpriced > 0 && !impact.gpus_at_risk);
+  // A loss that was seen is at least that much, but zero needs the whole picture.
+  const blind = !read || unpriced > 0 || doubtsOf(data).length > 0;
   const shown = (label, value, unit, note) =>
-    blind && !value
+    data.pricing_failed || (blind && !value)
       ? figure(label, UNKNOWN, "", "Unknown")
       : figure(label, number(value), unit, note);
   const stranded = impact.gpus_stranded
@@ -100,8 +107,9 @@ function figures({
   );
 }
 
-function caveats({ impact, has_scheduler: known, unpriced }) {
+function caveats({ impact, has_scheduler: known, unpriced, first, doubts }) {
   return [
+    first && doubts.length > 0 && notice("info", `There may be more: ${few(doubts)}.`),
     unpriced > 0 &&
       notice(
         "info",
@@ -121,11 +129,18 @@ function caveats({ impact, has_scheduler: known, unpriced }) {
   ];
 }
 
-function allClear({ links_read: read }, any) {
+function allClear(data, any) {
+  const [read, doubts] = [data.links_read, doubtsOf(data)];
   if (!read)
     return empty(
       "No link is being read",
       ["This is not a clean bill of health. ", link("health", undefined, "Check the sources.")],
+      "unread",
+    );
+  if (doubts.length)
+    return empty(
+      "Cannot tell that all is well",
+      [`There is no warning, but: ${few(doubts)}. `, link("health", undefined, "Check the sources.")],
       "unread",
     );
   const rest = any ? " What is listed below is only for information." : "";

@@ -3,7 +3,7 @@
 import { get } from "../api.js";
 import { endSilence, silenceNodes } from "../dialogs.js";
 import { h } from "../dom.js";
-import { clock, duration, kindName, seconds } from "../format.js";
+import { clock, duration, kindName, seconds, sentence } from "../format.js";
 import {
   badge,
   button,
@@ -12,6 +12,7 @@ import {
   joined,
   link,
   muted,
+  notice,
   pager,
   table,
   time,
@@ -20,7 +21,7 @@ import {
 const STATES = {
   active: ["info", "Active"],
   pending: ["unread", "Planned"],
-  ended: ["ok", "Ended"],
+  ended: ["unread", "Ended"],
 };
 
 export const title = () => "Silences";
@@ -38,7 +39,7 @@ export function render({ silences, total }, { offset }) {
     h("div.line", h("span", covers(each)), each.maintenance && h("span.tag", "Maintenance")),
     (each.comment || each.by) &&
       h("div.muted", [each.comment, each.by && `by ${each.by}`].filter(Boolean).join(" · ")),
-    outcome(each.came_back_worse),
+    outcome(each),
     h("div.narrow", state(each), when(each)),
   ];
   const columns = [
@@ -73,15 +74,16 @@ function covers({ key, incident, kinds, nodes }) {
   return joined([about, kinds.map(kindName).join(", "), nodes.join(" ")].filter(Boolean), " on ");
 }
 
-function outcome(worse) {
-  if (!worse) return null;
-  if (!worse.length) return h("div", muted("No link came back worse."));
+function outcome({ verdict, came_back_worse: worse, not_checked: unchecked }) {
+  if (!verdict) return null;
+  const listed = [...worse, ...unchecked];
+  if (!listed.length) return h("div", muted(sentence(verdict)));
   return h(
     "div",
-    badge("warning", "Came back worse"),
+    notice(worse.length ? "warning" : "unread", sentence(verdict)),
     h(
       "ul.assumptions",
-      worse.slice(0, 20).map((each) => h("li", each)),
+      listed.slice(0, 20).map((each) => h("li", each)),
     ),
   );
 }

@@ -1,0 +1,73 @@
+"""What the page may claim: a link's state, which links are read, and whether all is well."""
+
+import numpy as np
+
+from fabwatch.model.arrays import Bools, Floats
+from fabwatch.model.snapshot import Snapshot
+from fabwatch.model.source_health import SourceState
+from fabwatch.model.units import plural, some
+
+
+def link_state(snapshot: Snapshot, port: int) -> str:
+    """By both ends, since one may be up while the other is not Active."""
+    wiring, gauges = snapshot.wiring, snapshot.gauges
+    link, ends = int(wiring.link_of[port]), [port, int(wiring.far[port])]
+    up, enabled, active = (
+        np.fmin.reduce(gauges[name][ends]) if name in gauges else np.nan
+        for name in ("up", "enabled", "active")
+    )
+    if enabled == 0:
+        return "shut down"
+    if link in snapshot.inactive_links or (up == 1 and active == 0):
+        return "not active"
+    if up == 0 or link in snapshot.down_links:
+        return "down"
+    return "up" if up == 1 else "unknown"
+
+
+def is_read(snapshot: Snapshot) -> Bools:
+    """By port: whether a source tells its link's state or its downs now, at either end."""
+    read = np.zeros(len(snapshot.wiring), np.bool_)
+    for column in snapshot.totals.values():
+        read |= ~np.isnan(column)
+    read &= snapshot.working_gbps > 0
+    if (up := snapshot.gauges.get("up")) is not None:
+        read |= ~np.isnan(up)
+    read[snapshot.unseen_ports] = False
+    either: Bools = read | read[snapshot.wiring.far]
+    return either
+
+
+def measures(snapshot: Snapshot) -> dict[str, Floats | None]:
+    """Load, stall and raw BER, without the last values of links whose sources have gone quiet."""
+    columns = {
+        "load": snapshot.load,
+        "stall": snapshot.stall,
+        "raw_ber": snapshot.gauges.get("raw_ber"),
+    }
+    if "up" not in snapshot.gauges:  # Then no link's state is seen, though these may be fresh.
+        return columns
+    read, unknown = is_read(snapshot), np.float32(np.nan)
+    return {
+        x: None if each is None else np.where(read, each, unknown) for x, each in columns.items()
+    }
+
+
+def doubts(snapshot: Snapshot) -> list[str]:
+    """Why having no incident does not show that all is well."""
+    findings = (each for incident in snapshot.incidents for each in incident.findings)
+    filed = {port for each in findings for port in (*each.ports, *each.affected_ports)}
+    down = set(snapshot.down_links) - filed
+    inactive = down.intersection(snapshot.inactive_links)
+    counts = {
+        "not being read": len(snapshot.unseen_links),
+        "down": len(down - inactive),
+        "not active": len(inactive),
+    }
+    said = [f"{plural(count, 'link')} {text}" for text, count in counts.items() if count]
+    said += [f"{x.name} is {x.state}" for x in snapshot.sources if x.state is not SourceState.UP]
+    if any(subnet.source and not subnet.is_sound for subnet in snapshot.subnets):
+        said.append("the subnet is not known to have one master")
+    if snapshot.failed_parts:
+        said.append(f"part of fabwatch is failing ({some(list(snapshot.failed_parts))})")
+    return said
