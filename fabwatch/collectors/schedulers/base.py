@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from fabwatch.model.errors import FabwatchError, SourceError
 from fabwatch.model.job import Schedule
+from fabwatch.model.keeper import Keeper
 from fabwatch.model.settings import Duration, Period, Settings
 
 _EARLY = 0.02  # Of `every`, made up next time. Else a tick that is a hair early waits a whole turn.
@@ -42,6 +43,9 @@ class Scheduler(ABC):
     @abstractmethod
     async def read(self) -> Schedule:
         """Ask the scheduler now."""
+
+    def keep(self, keeper: Keeper) -> None:  # noqa: B027
+        """Save or restore what it remembers from one reading to the next."""
 
     async def close(self) -> None:  # noqa: B027
         """Close any connection that it keeps."""

@@ -11,6 +11,7 @@ from fabwatch.collectors.threads import BlockingReader
 from fabwatch.formats.schedulers.listing import Listing
 from fabwatch.model.errors import FabwatchError
 from fabwatch.model.job import Schedule
+from fabwatch.model.keeper import Keeper
 
 
 class ClusterScheduler(Scheduler):
@@ -19,6 +20,9 @@ class ClusterScheduler(Scheduler):
         self._timeout, self._clock = settings.timeout, clock
         self._history, self._follower = RunHistory(), BlockingReader()
         self._unschedulable: frozenset[str] = frozenset()
+
+    def keep(self, keeper: Keeper) -> None:
+        self._history.keep(keeper)
 
     async def read(self) -> Schedule:
         deadline = time.monotonic() + self._timeout

@@ -1,18 +1,30 @@
 """Follows runs from one reading to the next, since schedulers forget what they requeue."""
 
+import threading
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
 from fabwatch.formats.schedulers.listing import Entry, Phase
 from fabwatch.model.job import Job, Outcome
+from fabwatch.model.keeper import Keeper
 from fabwatch.model.units import MINUTE
 
 KEPT_FOR = 10 * MINUTE  # After a run is last listed.
 
 
+class _Listed(NamedTuple):
+    start: float | None
+    members: frozenset[str]
+    paused: bool
+
+    @classmethod
+    def of(cls, entry: Entry) -> "_Listed":
+        return cls(entry.job.start, entry.members, entry.phase is Phase.PAUSED)
+
+
 class _Run(NamedTuple):
-    listed: Entry
+    listed: _Listed
     job: Job  # As reported.
     widest: Job  # A job is taken apart host by host, but it ended on all of them.
 
@@ -21,8 +33,19 @@ class RunHistory:
     def __init__(self) -> None:
         self._runs: dict[str, _Run] = {}
         self._past: list[tuple[float, Job]] = []
+        self._lock = threading.Lock()  # Readings and checkpoints each have a thread.
+
+    def keep(self, keeper: Keeper) -> None:
+        """Without it a restart would give a run a new start, or miss that it was requeued."""
+        with self._lock:
+            self._runs = keeper.pairs("runs", str, _Run, self._runs)
+            self._past = list(keeper.rows("past", tuple[float, Job], self._past))
 
     def update(self, entries: Iterable[Entry], now: float) -> tuple[Job, ...]:
+        with self._lock:
+            return self._update(entries, now)
+
+    def _update(self, entries: Iterable[Entry], now: float) -> tuple[Job, ...]:
         before, self._runs = self._runs, {}
         self._past = [(since, job) for since, job in self._past if now - since < KEPT_FOR]
         listed = {entry.job.name: entry for entry in entries}
@@ -34,7 +57,7 @@ class RunHistory:
             if run:
                 self._runs[name] = _followed(run, entry, now)
             elif entry.phase is Phase.RUNNING or (entry.phase is Phase.ENDED and entry.job.nodes):
-                self._runs[name] = _Run(entry, entry.job, entry.job)
+                self._runs[name] = _Run(_Listed.of(entry), entry.job, entry.job)
         for run in before.values():
             self._retire(run, now, now)
         # A run that ended untold, and whose job is listed again, was requeued.
@@ -44,7 +67,7 @@ class RunHistory:
             else (since, job)
             for since, job in self._past
         ]
-        current = [run.job for run in self._runs.values() if run.listed.phase is not Phase.PAUSED]
+        current = [run.job for run in self._runs.values() if not run.listed.paused]
         jobs = {job.key: job for job in (*(job for _, job in self._past), *current)}
         return tuple(sorted(jobs.values(), key=lambda job: (job.name, job.start or 0)))
 
@@ -55,20 +78,20 @@ class RunHistory:
 def _continues(run: _Run, entry: Entry) -> bool:
     if entry.phase is Phase.WAITING or (entry.phase is Phase.RUNNING and run.job.outcome):
         return False
-    return entry.job.start == run.listed.job.start or bool(entry.members & run.listed.members)
+    return entry.job.start == run.listed.start or bool(entry.members & run.listed.members)
 
 
 def _followed(run: _Run, entry: Entry, now: float) -> _Run:
-    job = replace(entry.job, start=run.job.start)
+    job, listed = replace(entry.job, start=run.job.start), _Listed.of(entry)
     if entry.phase is Phase.ENDED and run.job.outcome is None:
-        return _Run(entry, _ended(run, job.end or now, job.outcome), run.widest)
+        return _Run(listed, _ended(run, job.end or now, job.outcome), run.widest)
     if entry.phase is not Phase.RUNNING and run.job.end is not None:
-        return run._replace(listed=entry)
+        return run._replace(listed=listed)
     if entry.phase is Phase.ENDING:
-        return _Run(entry, _ended(run, now, None), run.widest)
+        return _Run(listed, _ended(run, now, None), run.widest)
     if entry.phase is Phase.PAUSED:
-        return run._replace(listed=entry)
-    return _Run(entry, job, job if job.gpus >= run.widest.gpus else run.widest)
+        return run._replace(listed=listed)
+    return _Run(listed, job, job if job.gpus >= run.widest.gpus else run.widest)
 
 
 def _ended(run: _Run, end: float, outcome: Outcome | None) -> Job:
