@@ -97,6 +97,8 @@ def _change(period: Document, previous: Document) -> float | None:
     """In modelled GPU-hours, if both periods were seen well enough to be compared."""
     if min(period["seen"], previous["seen"]) < WELL_SEEN:
         return None
+    if any(each["unpriced"] and not each["modelled"]["high"] for each in (period, previous)):
+        return None
     return rounded(period["modelled"]["expected"] - previous["modelled"]["expected"], 7)
 
 

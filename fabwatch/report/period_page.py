@@ -57,7 +57,7 @@ def _unlisted(report: Document) -> list[str]:
 
 def _cards(report: Document) -> Html:
     period = report["period"]
-    modelled = period["modelled"] or {}
+    modelled = period_words.modelled(period) or {}
     low, expected, high = (words.amount(modelled.get(x)) for x in ("low", "expected", "high"))
     cards = (
         ("Lost, modelled", expected, "GPU-hours" + f", {low} to {high}" * (low != high)),

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from fabwatch.model.units import DAY, duration_text, plural
 from fabwatch.model.wording import range_text
 from fabwatch.report.documents import Document, seconds
+from fabwatch.report.period import WELL_SEEN
 from fabwatch.report.words import UNKNOWN, Table, amount, minute, percent
 
 NO_WORK = "Nothing needs a technician."
@@ -14,8 +15,19 @@ NO_INCIDENT = "There was none."
 
 def if_seen(report: Document, all_clear: str) -> str:
     """An empty list is good news only of a period that was watched."""
-    unseen = report["previous"] and not report["period"]["seen"]
-    return "Unknown: fabwatch saw none of this period." if unseen else all_clear
+    period = report["period"]
+    if period["seen"] >= WELL_SEEN or not (report["previous"] or period["seen"]):
+        return all_clear  # A trace of under a minute has no totals.
+    if not period["seen"]:
+        return "Unknown: fabwatch saw none of this period."
+    share = percent(period["seen"])
+    return f"Cannot tell: none was found, but fabwatch saw only {share} of this period."
+
+
+def modelled(period: Document) -> Document | None:
+    """Its loss, unless that is zero only because no incident could be priced."""
+    hours: Document | None = period["modelled"]
+    return hours if hours and (hours["high"] or not period["unpriced"]) else None
 
 
 def comparison(report: Document) -> str:
@@ -34,10 +46,12 @@ def comparison(report: Document) -> str:
     if not before:
         is_moment = now["start"] == now["end"]
         return "One moment shows faults, but not what they cost." if is_moment else f"{saw}."
+    if min(now["seen"], before["seen"]) >= WELL_SEEN:
+        return "The periods do not compare: the cost of some incidents is unknown."
     if not before["seen"]:
         return f"{saw} and none of the one before, so there is nothing to compare it with."
     text = f"{saw} and {percent(before['seen'])} of the one before, so the totals do not compare."
-    if now["seen"]:
+    if now["seen"] and modelled(now) and modelled(before):
         text += f" A day seen lost {_daily(now)} GPU-hours, against {_daily(before)} before."
     return text
 
@@ -76,7 +90,7 @@ def _beside(report: Document, title: str, *rows: tuple[str, Callable[[Document],
 
 def losses(report: Document) -> Table:
     def money(period: Document) -> str:
-        worth = period["money"]
+        worth = modelled(period) and period["money"]
         return f"{amount(worth['lost']['expected'])} {worth['currency']}" if worth else UNKNOWN
 
     def incidents(period: Document) -> str:
@@ -87,7 +101,7 @@ def losses(report: Document) -> Table:
     return _beside(
         report,
         "GPU-hours",
-        ("Lost, modelled", lambda x: range_text(x["modelled"]) if x["modelled"] else UNKNOWN),
+        ("Lost, modelled", lambda x: range_text(x["modelled"]) if modelled(x) else UNKNOWN),
         *[("Worth, as modelled", money)] * priced,
         ("Lost, observed", lambda x: amount(x["observed"])),
         ("Planned maintenance", lambda x: amount(x["planned"])),

@@ -103,6 +103,16 @@ def test_a_fault_of_unknown_cost_is_not_free(tmp_path):
     report = rig.minutes(5).report()
     assert report["work"][0]["gpu_hours_lost"] is None
     assert "leaves out 1 incident of unknown cost" in Page(period_page(report)).text
+    (lost,) = (line.text for line in report_lines(report) if "Lost, modelled" in line.text)
+    assert lost.split()[2] == "unknown"
+
+
+def test_a_period_that_was_seen_in_part_gets_no_all_clear(tmp_path):
+    rig = StoredRig(tmp_path, jobs=(job(),)).minutes(120)
+    for start, is_clear in (("1h", True), ("7d", False)):
+        text = " ".join(line.text for line in report_lines(rig.report(start=start)))
+        assert ("Nothing needs a technician" in text) == is_clear
+        assert ("Cannot tell: none was found, but fabwatch saw only" in text) != is_clear
 
 
 def test_the_table_fits_80_columns_but_for_its_sentences(report):
