@@ -3,7 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from fabwatch.engine.increments import GAP_INTERVALS
+from fabwatch.engine.gauges import GaugeTrack
+from fabwatch.engine.increments import GAP_INTERVALS, CounterTrack
 from fabwatch.engine.light import RX
 from fabwatch.engine.readings import Readings
 from fabwatch.model.units import iso_time
@@ -56,7 +57,7 @@ class Visibility:
     def why_stale(self, port: int, since: float) -> str | None:
         """Light and BER are often read far less often than a port's state."""
         readings = self._readings
-        measures = {
+        measures: dict[str, list[GaugeTrack | CounterTrack | None]] = {
             "light": [readings.gauges.get(RX)],
             "raw BER": [readings.gauges.get("raw_ber"), readings.counters.get("corrected_bits")],
         }

@@ -107,6 +107,8 @@ _END = {
 LINK = record(
     {
         "link": ref("Link"),
+        "state": one_of(("up", "not active", "down", "shut down", "unknown")),
+        "is_read": told(FLAG, "Whether a source tells its state or its losses of link."),
         "ends": many(record(_END, **PORT_DETAILS)),
         "incidents": told(many(ref("Incident")), "The latest 100, the latest first."),
         "bounces": told(many(ref("Bounce")), "The latest 1,000 in the range, the oldest first."),
