@@ -100,7 +100,6 @@ async def _sources(config: Config) -> list[Check]:
     checks = list(map(_source, inputs.sources))
     engine = Engine(config.rules, config.interval)
     snapshot, _ = await asyncio.to_thread(engine.step, time.time(), batches, inputs)
-    checks += [Check(part, "failed", "it raised an error") for part in snapshot.failed_parts]
     if len(snapshot.wiring):
         checks += _subnets(snapshot, bool(config.agent))
         checks += [_coverage(snapshot, batches), *(() if config.agent else _jobs(snapshot))]

@@ -18,10 +18,6 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "engine_raises: a part of the engine is made to raise")
-
-
 def pytest_collection_modifyitems(items):
     """The slow files go first, so that no worker is left with one at the end."""
     items.sort(key=lambda item: item.path.parent.name not in SLOW_FOLDERS)
@@ -38,15 +34,6 @@ def _shared_state_folder(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _own_state_folder(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
-
-
-@pytest.fixture(autouse=True)
-def _no_part_of_the_engine_raises(request, caplog):
-    """The engine outlives a part that raises, which would hide the bug from a test."""
-    yield
-    if not request.node.get_closest_marker("engine_raises"):
-        raised = [x for x in caplog.get_records("call") if x.name == "fabwatch.engine.failures"]
-        assert not raised, caplog.handler.format(raised[0])
 
 
 @pytest.fixture(scope="session")

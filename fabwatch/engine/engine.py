@@ -79,7 +79,11 @@ _DETECTORS: dict[str, Callable[[Rules], Detector]] = {
 
 
 class Engine:
-    """`reuse_indices` is for a caller that runs for months and keeps no old snapshot's indices."""
+    """`reuse_indices` is for a caller that runs for months and keeps no old snapshot's indices.
+
+    With `on_failure`, a part that raises stops nothing else. It is called with the part's name,
+    while the exception is being handled.
+    """
 
     def __init__(
         self,
@@ -87,6 +91,7 @@ class Engine:
         interval: float,
         fabric: str = "default",
         reuse_indices: bool = False,
+        on_failure: Callable[[str], None] | None = None,
         **more: Detector,
     ) -> None:
         self._rules, self._interval, self._reuse_indices = rules, interval, reuse_indices
@@ -105,7 +110,7 @@ class Engine:
         self._silences, self._maintenance = Silences(), Maintenance(rules, interval)
         self._repairs = RepairTrials(rules, interval, self._book, self._maintenance)
         self._tallies = Tallies()
-        self._inputs, self._failures = Inputs(), Failures()
+        self._inputs, self._failures = Inputs(), Failures(on_failure)
         self._tidied_at: float | None = None
         self._routes: Routes | None = None
 

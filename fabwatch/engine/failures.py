@@ -1,6 +1,5 @@
 """Keeps one part of the engine that raises from stopping the others."""
 
-import logging
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
@@ -10,8 +9,6 @@ from fabwatch.model.keeper import Keeper
 
 _Result = TypeVar("_Result")
 
-log = logging.getLogger(__name__)
-
 
 class Failure(NamedTuple):
     since: float
@@ -19,7 +16,8 @@ class Failure(NamedTuple):
 
 
 class Failures:
-    def __init__(self) -> None:
+    def __init__(self, on_failure: Callable[[str], None] | None) -> None:
+        self._on_failure = on_failure
         self.current: dict[str, Failure] = {}  # By part, those that raised when last run.
         self._findings: dict[str, list[Finding]] = {}  # Each detector's last.
 
@@ -34,8 +32,10 @@ class Failures:
         try:
             result = call()
         except Exception as error:
+            if not self._on_failure:
+                raise
             if part not in self.current:
-                log.exception("%s failed; the rest goes on", part)
+                self._on_failure(part)
             since = self.current[part].since if part in self.current else now
             self.current[part] = Failure(since, f"{type(error).__name__}: {error}"[:200])
             return None

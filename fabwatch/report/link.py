@@ -103,6 +103,8 @@ def state_text(answer: Document) -> str:
     state = {None: "State unknown", 0: "DOWN"}.get(link["up"], "Up")
     if any(end["values"].get("enabled") == 0 for end in answer["ends"]):
         state = "Shut down"
+    if link["up"] and link.get("active") == 0:
+        state = "NOT ACTIVE, so carrying no data, though trained"
     if link["up"] != 0:
         state += f" at {link['speed_gbps']:g} Gb/s" if link["speed_gbps"] else ""
         state += f" on {plural(round(link['lanes']), 'lane')}" if link["lanes"] else ""

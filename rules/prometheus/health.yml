@@ -69,7 +69,7 @@ groups:
 
       - alert: FabwatchNoSubnetManager
         expr: |
-          (fabwatch_subnet_managers{state="master"} == 0)
+          (sum without (state) (fabwatch_subnet_managers{state="master"}) == 0)
           * on (job, instance) group_left (fabric) instance:fabwatch_fabric:info
           unless on (job, instance)
             (

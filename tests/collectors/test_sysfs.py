@@ -10,6 +10,7 @@ from fabwatch.model.errors import SetupError, SourceError
 from tests.support.processes import Daemon, samples_of
 
 ACTIVE = {"state": "4: ACTIVE", "phys_state": "5: LinkUp", "rate": "400 Gb/sec (4X NDR)"}
+WORKING = {"up": 1, "active": 1, "enabled": 1, "speed_gbps": 400, "lanes": 4}
 
 
 def write(folder, files):
@@ -31,7 +32,7 @@ def test_units_state_and_identity(tmp_path):
     write(tmp_path / "mlx5_0/ports/1", ACTIVE | {"counters/port_xmit_data": 10})
     write(tmp_path / "mlx5_0/ports/2", ACTIVE | {"state": "1: DOWN", "phys_state": "3: Disabled"})
     assert values(tmp_path) == {
-        "mlx5_0": {"tx_bytes": 40, "up": 1, "enabled": 1, "speed_gbps": 400, "lanes": 4},
+        "mlx5_0": {"tx_bytes": 40, **WORKING},
         "mlx5_0/2": {"up": 0, "enabled": 0},
     }
     assert read_ports(tmp_path, "gpu01")[1].port.identity == "0x0002c90300000050:2"
@@ -62,9 +63,22 @@ def test_one_counter_file_that_fails_beside_a_good_device(tmp_path):
     }
 
 
+def test_a_port_that_awaits_a_manager_and_a_virtual_function_that_is_not_in_use(tmp_path):
+    write(tmp_path / "mlx5_0/ports/1", ACTIVE | {"sm_lid": "0x1a"})
+    write(tmp_path / "mlx5_1/ports/1", ACTIVE | {"state": "2: INIT", "sm_lid": "0x0"})
+    write(tmp_path / "mlx5_2/ports/1", ACTIVE | {"state": "1: DOWN"})
+    write(tmp_path / "mlx5_3/ports/1", ACTIVE | {"link_layer": "Ethernet", "sm_lid": "0x0"})
+    assert values(tmp_path) == {
+        "mlx5_0": WORKING | {"sm_lid": 26},
+        "mlx5_1": WORKING | {"active": 0, "sm_lid": 0},
+        "mlx5_2": {"up": 0, "enabled": 1},
+        "mlx5_3": {"up": 1, "speed_gbps": 400, "lanes": 4},
+    }
+
+
 def test_a_device_with_no_counters_folder_still_has_a_state(tmp_path):
     write(tmp_path / "efa_0/ports/1", ACTIVE)
-    assert values(tmp_path) == {"efa_0": {"up": 1, "enabled": 1, "speed_gbps": 400, "lanes": 4}}
+    assert values(tmp_path) == {"efa_0": WORKING}
 
 
 def test_an_excluded_devices_files_are_never_opened(tmp_path, monkeypatch):
@@ -73,7 +87,7 @@ def test_an_excluded_devices_files_are_never_opened(tmp_path, monkeypatch):
     touched, listdir, opener = [], os.listdir, Path.open
     monkeypatch.setattr(os, "listdir", lambda x: touched.append(x) or listdir(x))
     monkeypatch.setattr(Path, "open", lambda x, **how: touched.append(x) or opener(x, **how))
-    assert values(tmp_path, exclude=("mlx5_1",)) == {"mlx5_0": {"up": 1}}
+    assert values(tmp_path, exclude=("mlx5_1",)) == {"mlx5_0": {"up": 1, "active": 1}}
     assert {x.relative_to(tmp_path).parts[:1] for x in touched} == {(), ("mlx5_0",)}
 
 
@@ -119,7 +133,7 @@ def test_real_trees(samples):
     assert (len(h100), h100["mlx5_1"]["link_downs"], h100["mlx5_0"]["rx_errors"]) == (9, 255, 14)
     old = values(samples / "infiniband/sysfs/mlx4-i40iw")
     assert (old["mlx4_0"]["tx_bytes"], old["mlx4_0"]["rx_packets"]) == (4 * 3733440, 6825908347)
-    assert old["i40iw0"].keys() == {"up", "enabled", "speed_gbps", "lanes"}
+    assert old["i40iw0"].keys() == WORKING.keys()
 
 
 def test_physical_interfaces_are_watched_and_pods_are_not(tmp_path):

@@ -11,8 +11,6 @@ from fabwatch.engine.light import Light
 from fabwatch.engine.shared_causes import SharedCauses
 from tests.support.rig import HALF, Rig, job
 
-pytestmark = pytest.mark.engine_raises
-
 PARTS = {name: (kind, "update") for name, kind in engine._DETECTORS.items()} | {
     "pricing": (Pricing, "update"),
     "jobs": (Journal, "update"),
@@ -24,13 +22,19 @@ PARTS = {name: (kind, "update") for name, kind in engine._DETECTORS.items()} | {
 del PARTS["own_trouble"]
 
 
+class Forgiving(Rig):
+    def new_engine(self):
+        self.told = []
+        return engine.Engine(self.rules, self.interval, on_failure=self.told.append)
+
+
 def broken(*arguments):
     raise ZeroDivisionError("a bug")
 
 
 @pytest.mark.parametrize("part", PARTS)
-def test_the_rest_goes_on_its_findings_stand_and_one_incident_says_so(part, monkeypatch, caplog):
-    rig = Rig(jobs=(job(),)).step(2)
+def test_the_rest_goes_on_its_findings_stand_and_one_incident_says_so(part, monkeypatch):
+    rig = Forgiving(jobs=(job(),)).step(2)
     rig.set_link("l0:51", **HALF)
     rig.down("l1:52")
     before = {each.id for each in rig.minutes(7).snapshot.incidents}
@@ -39,7 +43,7 @@ def test_the_rest_goes_on_its_findings_stand_and_one_incident_says_so(part, monk
     with monkeypatch.context() as patch:
         patch.setattr(*PARTS[part], broken)
         assert part in rig.minutes(7).snapshot.failed_parts
-        assert len([each for each in caplog.records if each.exc_info and part in each.args]) == 1
+        assert rig.told.count(part) == 1
         rig.restart().bounce("h4:mlx5_2", 3)
         new = [each for each in rig.minutes(7).snapshot.incidents if each.id not in before]
         assert {each.kind for each in new} == {"source_down"} | ({"flap"} - {part})
@@ -55,7 +59,7 @@ def test_the_rest_goes_on_its_findings_stand_and_one_incident_says_so(part, monk
 def test_what_is_not_priced_or_weighed_says_so(monkeypatch):
     monkeypatch.setattr(Pricing, "update", broken)
     monkeypatch.setattr(Advice, "add_to", broken)
-    rig = Rig(jobs=(job(),)).step(2)
+    rig = Forgiving(jobs=(job(),)).step(2)
     rig.bounce("h1:mlx5_0", 3)
     (flap,) = (each for each in rig.step(3).snapshot.incidents if each.kind == "flap")
     assert not flap.impact.priced

@@ -2,6 +2,7 @@ import pytest
 
 from fabwatch.formats.infiniband.iblinkinfo import parse_iblinkinfo
 from fabwatch.formats.infiniband.ibqueryerrors import parse_ibqueryerrors
+from fabwatch.formats.infiniband.sminfo import parse_manager_lids, parse_sminfo
 from fabwatch.formats.infiniband.smpquery import parse_portinfo
 from fabwatch.model.errors import ParseError
 
@@ -48,8 +49,8 @@ def test_iblinkinfo():
         '0x10 "  leaf 7" 3  3[  ] ==(               Down/Disabled)==>          [  ] "" ( )\n'
     )
     assert parse_iblinkinfo(text) == {
-        (0x10, 1): {"up": 1, "enabled": 1, "lanes": 4, "speed_gbps": 400},
-        (0x10, 2): {"up": 1, "enabled": 1, "lanes": 1, "speed_gbps": 10},
+        (0x10, 1): {"up": 1, "active": 1, "enabled": 1, "lanes": 4, "speed_gbps": 400},
+        (0x10, 2): {"up": 1, "active": 0, "enabled": 1, "lanes": 1, "speed_gbps": 10},
         (0x10, 3): {"up": 0, "enabled": 0},
     }
 
@@ -61,3 +62,12 @@ def test_smpquery():
     )
     assert parse_portinfo(text) == {"up": 1, "enabled": 1, "lanes": 2, "speed_gbps": 100}
     assert parse_portinfo("smpquery: iberror: failed: operation portinfo") == {}
+    assert parse_portinfo(text + "LinkState:....Armed")["active"] == 0
+
+
+def test_sminfo_and_saquery():
+    text = "sminfo: sm lid 7 sm guid 0xab, activity count 9 priority 5 state 2 SMINFO_STANDBY\n"
+    assert parse_sminfo(text) == (0xAB, 7, 5, "standby", None)
+    assert parse_sminfo("sminfo: iberror: failed: query") is None
+    listed = "IsSM ports\nEndPortLid....1\nEndPortLid....12\nIsSMdisabled ports\nEndPortLid....3\n"
+    assert parse_manager_lids(listed) == {1, 12}

@@ -58,8 +58,17 @@ def test_a_lost_wide_reply_is_not_replaced_by_the_narrow_one():
 def test_port_info(fields, expected):
     fields = {30: 0x1F, 33: 0x52, 35: 0x47} | fields
     row = data(64, *((offset, "B", value) for offset, value in fields.items()))
-    np.testing.assert_equal([x[0] for x in ib_mad.parse_port_info(YES, row).values()], expected)
+    gauges = ib_mad.parse_port_info(YES, row)
+    np.testing.assert_equal([x[0] for name, x in gauges.items() if name != "active"], expected)
     assert np.isnan(list(ib_mad.parse_port_info(NO, row).values())).all()
+
+
+@pytest.mark.parametrize(
+    ("state", "expected"), [(1, (0, np.nan)), (2, (1, 0)), (3, (1, 0)), (4, (1, 1))]
+)
+def test_a_trained_port_is_active_only_once_a_manager_has_made_it_so(state, expected):
+    gauges = ib_mad.parse_port_info(YES, data(64, (32, "B", 0x70 + state), (33, "B", 0x52)))
+    np.testing.assert_equal((gauges["up"][0], gauges["active"][0]), expected)
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,7 @@ FILES = [
     ("dump_fts", written.DUMP_FTS),
 ]
 every_format = pytest.mark.parametrize(("name", "text"), FILES, ids=[x for x, _ in FILES])
-UP, DOWN = {"up": 1, "enabled": 1}, {"up": 0, "enabled": 1}
+UP, DOWN = {"up": 1, "active": 1, "enabled": 1}, {"up": 0, "enabled": 1}
 
 
 @pytest.fixture
@@ -172,7 +172,7 @@ def test_ibstat_of_one_host_and_of_many(read):
         ),
         pytest.param(
             "Infiniband device 'a0' port 1 status:\nstate: 4: ACTIVE\nphys state: 0: <unknown>\n",
-            {"host:a0": {"up": 1}},
+            {"host:a0": {"up": 1, "active": 1}},
             id="a driver with no physical state",
         ),
         pytest.param(

@@ -128,3 +128,11 @@ def test_garbled_input_parses_or_names_a_line(data, at, length, junk):
         assert re.match(r"line \d+: ", str(error))  # noqa: PT017
     else:
         assert json.dumps(shown(batch), allow_nan=False)
+
+
+def test_the_logical_state_is_read_as_text_alone():
+    states = "Active", "Init", "Down", "1"
+    rows = table(*(f"{row(LEAF, n)},{x}" for n, x in enumerate(states, 1)))
+    ports = read(rows.replace(b"\n", b",logical_state\n", 1))
+    found = [(each["values"].get("up"), each["values"].get("active")) for each in ports.values()]
+    assert found == [(1, 1), (1, 0), (0, None), (1, None)]

@@ -117,11 +117,11 @@ NodeDesc,NumPorts,NodeType,SystemImageGUID,NodeGUID,PortGUID,DeviceID
 END_NODES
 
 START_PORTS
-NodeGuid,PortGuid,PortNum,LID,LinkWidthActv,LinkWidthEn,LinkSpeedEn,LinkSpeedActv,PortPhyState
-0x10,0x10,0,1,2,19,3841,2048,5
-0x10,0x10,33,1,2,19,3841,1024,5
-0x10,0x10,34,1,2,19,3841,1,2
-0x20,0x21,1,2,2,19,3841,1024,5
+NodeGuid,PortGuid,PortNum,LID,LinkWidthActv,LinkWidthEn,LinkSpeedEn,LinkSpeedActv,PortPhyState,PortState
+0x10,0x10,0,1,2,19,3841,2048,5,4
+0x10,0x10,33,1,2,19,3841,1024,5,4
+0x10,0x10,34,1,2,19,3841,1,2,1
+0x20,0x21,1,2,2,19,3841,1024,5,4
 END_PORTS
 
 START_LINKS

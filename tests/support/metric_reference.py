@@ -9,7 +9,9 @@ from prometheus_client.parser import text_string_to_metric_families
 from fabwatch.model.catalogue import COUNTERS, GAUGES
 from fabwatch.model.cost import Measure, Observation
 from fabwatch.model.estimate import NOTHING
-from fabwatch.model.snapshot import DaemonHealth, ReceiverHealth, SourceHealth
+from fabwatch.model.snapshot import DaemonHealth, ReceiverHealth
+from fabwatch.model.source_health import SourceHealth
+from fabwatch.model.subnet import Manager, ManagerState, Subnet
 from fabwatch_exporters.prometheus import MOST_AUTO_PORTS, Exposition, MetricsSettings
 from tests.support.rig import START, Rig, job
 
@@ -22,7 +24,8 @@ _SECTIONS = {
     "Jobs": "workload|unmatched|nameless",
     "Switches": "switch_",
     "Tiers": "tier_",
-    "Ports and links": "port_|link_",
+    "Ports and links": "port_|link_|links_",
+    "Subnet managers": "subnet_",
     "Sources and receivers": "source_|notifications_",
     "The daemon": "",
 }
@@ -33,18 +36,22 @@ _FABRICS = ((4_080, 48, 5), (100_000, 1_300, 100), (600_000, 7_800, 5_000))
 def every_metric():
     """A scrape in which everything is known of every port, with one of everything else."""
     rig = Rig(jobs=(job(),), impact={"price_per_gpu_hour": 2})
-    rig.sources = (SourceHealth("rig", START, last_success=START + 1e6, duration=1),)
+    rig.sources = (
+        SourceHealth("rig", START, last_success=START + 1e6, duration=1, targets=1, failing=0),
+    )
     rig.plan = replace(rig.plan, links=tuple(x._replace(cable="c") for x in rig.plan.links))
     light = {
         name: 1 for name in GAUGES if re.fullmatch("pcie.*|.x_power_dbm|bias.*|temp.*e_c.*", name)
     }
     for name in rig.peer:
         rig.rate(name, **dict.fromkeys(COUNTERS, 0) | {"rx_bits": 4e11})
-        rig.set(name, **light, effective_ber=0)
+        rig.set(name, **light, effective_ber=0, active=1, sm_lid=1)
     rig.minutes(20).bounce("l0:1", 2)
     snapshot = rig.step().snapshot
     observed = Observation("train", next(iter(Measure)), 1, 1, 0, NOTHING, True)
     snapshot = replace(snapshot, jobs=(replace(snapshot.jobs[0], observed=observed),))
+    subnet = Subnet("rig", (Manager(1, 1, 0, ManagerState.MASTER, "s1"),))
+    snapshot = replace(snapshot, subnets=(subnet,))
     daemon = DaemonHealth("1", "default", 10, 0.1, (ReceiverHealth("chat", 0, 0, 0, 0, None),))
     return Exposition(MetricsSettings(ports="all")).render(snapshot, daemon).decode()
 

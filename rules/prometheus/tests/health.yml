@@ -243,3 +243,27 @@ tests:
       - eval_time: 22m
         alertname: FabwatchStateUnwritable
         exp_alerts: []
+
+  - name: a handover, and later no master for ten minutes
+    interval: 30s
+    input_series:
+      - series: 'fabwatch_build_info{job="net",instance="a",fabric="east"}'
+        values: 1x60
+      - series: 'fabwatch_subnet_managers{job="net",instance="a",source="ib",state="master"}'
+        values: 1x4 0 1x4 0x20 1x20
+      - series: 'fabwatch_subnet_managers{job="net",instance="a",source="ib",state="standby"}'
+        values: 0x60
+    alert_rule_test:
+      - eval_time: 4m
+        alertname: FabwatchNoSubnetManager
+        exp_alerts: []
+      - eval_time: 8m
+        alertname: FabwatchNoSubnetManager
+        exp_alerts:
+          - exp_labels: {job: net, instance: a, fabric: east, severity: critical, source: ib}
+            exp_annotations:
+              summary: east has no master subnet manager
+              runbook_url: docs/runbook.md#subnet_manager
+      - eval_time: 20m
+        alertname: FabwatchNoSubnetManager
+        exp_alerts: []
