@@ -209,7 +209,7 @@ class Outbox:
         alert = entry[1]
         subjects = {_subject(alert)}
         if alert.incident and alert.type is AlertType.RESOLVED:
-            subjects.add((alert.incident["id"], AlertType.ACKNOWLEDGED))
+            subjects.add((alert.incident["key"], AlertType.ACKNOWLEDGED))
         for subject in subjects & self._aside.keys():
             self._drop(self._aside.pop(subject))
 
@@ -226,8 +226,8 @@ def _subject(alert: Alert) -> Hashable:
     """Of two alerts with one subject, the later says all that matters."""
     if alert.incident is None or alert.type is AlertType.REPORT:
         return alert.id
-    number = alert.incident["id"]
-    return (number, alert.type) if alert.type is AlertType.ACKNOWLEDGED else number
+    key: str = alert.incident["key"]  # Not its id: a pager knows an incident by this.
+    return (key, alert.type) if alert.type is AlertType.ACKNOWLEDGED else key
 
 
 def _is_open(alert: Alert) -> bool:
