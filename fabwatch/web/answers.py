@@ -8,7 +8,7 @@ from fabwatch.model.snapshot import Snapshot
 from fabwatch.model.units import iso_time
 from fabwatch.store.records import Records
 
-_PER_INCIDENT = ("jobs", "job_titles", "observed", "priced", "assumptions")
+_PER_INCIDENT = ("jobs", "jobs_ended", "job_titles", "observed", "priced", "assumptions")
 
 
 def impact(snapshot: Snapshot) -> dict[str, Any]:
