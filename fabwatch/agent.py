@@ -12,6 +12,7 @@ from fabwatch.collectors.base import Collector
 from fabwatch.collectors.detect import detect
 from fabwatch.collectors.runner import Runner
 from fabwatch.config import AnyCollector, Config, named
+from fabwatch.failures import Failures
 from fabwatch.model.batch import Batch
 from fabwatch.mqtt.settings import PublishSettings
 from fabwatch.systemd import notify
@@ -38,7 +39,7 @@ class Agent:
         for name, each in named(config.collector):
             collector = each.build(name, surroundings)
             self._collectors.append(collector)
-            runner = Runner(name, collector.batches, self._now, each.timeout)
+            runner = Runner(name, collector.batches, self._now, each.timeout, collector.describe)
             self._runners.append((each.type, runner))
 
     async def run(self) -> None:
@@ -62,9 +63,10 @@ class Agent:
         return self._epoch + time.monotonic()
 
     async def _tick_forever(self) -> None:
-        due = self._now()
+        due, failures = self._now(), Failures()
         while True:
-            await self._tick()
+            with failures.catch("reporting"):
+                await self._tick()
             notify("WATCHDOG=1")
             due = max(due + self._interval, self._now())
             await asyncio.sleep(due - self._now())

@@ -2,24 +2,21 @@
 
 import asyncio
 import logging
-import math
 import os
 import signal
-import socket
 import sys
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from importlib.metadata import version
-from typing import Protocol
 
 from fabwatch import heap, systemd
+from fabwatch.clock import HOLD, Clock, SteadyClock
 from fabwatch.config import Config
-from fabwatch.model.address import Address
-from fabwatch.model.errors import FabwatchError
+from fabwatch.model.errors import FabwatchError, SetupError
 from fabwatch.model.finding import Kind
 from fabwatch.model.incident import Event, EventType
-from fabwatch.model.snapshot import DaemonHealth, Snapshot
+from fabwatch.model.snapshot import DaemonHealth, Inputs, Snapshot
 from fabwatch.model.state_folder import default_folder
 from fabwatch.model.topology import Port
 from fabwatch.monitor import Monitor
@@ -27,6 +24,7 @@ from fabwatch.outliers import WatchList
 from fabwatch.sources import Sources
 from fabwatch.store.folder import lock
 from fabwatch.web.access import Access
+from fabwatch.web.page import page_url
 from fabwatch.web.published import Published
 from fabwatch.web.server import serve
 
@@ -37,28 +35,6 @@ _TURN = 0.001  # Seconds. After each system call, the event loop waits this long
 _PULSE = 5.0  # Seconds between tellings to systemd's watchdog.
 
 log = logging.getLogger(__name__)
-
-
-class Clock(Protocol):
-    """The daemon's time. The demo's runs faster, and starts in the past."""
-
-    speed: float
-
-    def now(self) -> float: ...
-
-
-class SteadyClock:
-    """Wall time that never steps back, since the engine ignores a sample older than the last."""
-
-    speed = 1.0
-
-    def __init__(self) -> None:
-        self._offset = -math.inf
-
-    def now(self) -> float:
-        running = time.monotonic()
-        self._offset = max(self._offset, time.time() - running)
-        return running + self._offset
 
 
 class Daemon:
@@ -73,9 +49,11 @@ class Daemon:
         self.access = Access(config.access, config.listen, folder)
         self.monitor = Monitor(config, folder, clock.now, self.sources)
         self.monitor.on_step = self._publish
+        if isinstance(clock, SteadyClock):
+            clock.not_before(self.monitor.checkpoint.time)
         self._watch_list = WatchList(config.rules.outlier)
-        self._version, self._page = version("fabwatch"), ""
-        self._reload_asked = asyncio.Event()
+        self._version, self._address = version("fabwatch"), config.listen
+        self._inputs, self._reload_asked = Inputs(), asyncio.Event()
         self._ticked_at = time.monotonic()
         self.published = Published(
             config.metrics, config.rules, self.monitor.snapshot, self._health
@@ -97,10 +75,43 @@ class Daemon:
 
     async def tick(self, patience: float | None = None) -> None:
         """Sweep every source, wait this many seconds for them, and step the engine."""
-        batches, inputs = await self.sources.sweep(patience)
-        await self.monitor.step(batches, replace(inputs, outliers=self._watch_list.outliers))
+        watch_list, failures = self._watch_list, self.monitor.failures
+        with failures.catch("checking the clock"):
+            await self._check_clock()
+        try:
+            batches, self._inputs = await self.sources.sweep(patience)
+        except SetupError:
+            raise
+        except Exception as error:
+            failures.add("gathering the sources", error)
+            batches, self._inputs = [], replace(self._inputs, paces=(), jobs_stale=True)
+        inputs = replace(self._inputs, outliers=watch_list.outliers, failures=watch_list.failed)
+        await self.monitor.step(batches, inputs)
         heap.give_back()
         self._ticked_at = time.monotonic()
+
+    async def _check_clock(self) -> None:
+        """A jump that lasts is crossed as a restart is, since sources hold times too."""
+        clock, old = self._clock, self.sources
+        if not isinstance(clock, SteadyClock) or (lasted := clock.check()) is None:
+            return
+        # It need not last if it undoes a gap, as when the clock was wrong at the start.
+        if lasted < HOLD and not self.monitor.checkpoint.undoes_fresh_gap(clock.wall()):
+            return
+
+        def jump() -> Sources:
+            clock.follow()
+            with self.monitor.failures.catch("starting the sources again"):
+                self.sources = Sources(self._config, clock.now, self._suspects)
+                self.sources.has_read = old.has_read
+            return self.sources
+
+        self.published.ready = False
+        try:
+            await self.monitor.cross_jump(jump)
+        finally:
+            if self.sources is not old:
+                await old.stop()
 
     def _publish(self, snapshot: Snapshot, events: list[Event]) -> None:
         if snapshot.wiring is not self.published.snapshot.wiring:
@@ -125,7 +136,7 @@ class Daemon:
         pulse = asyncio.create_task(self._pulse())
         try:
             async with serve(self.published, self.monitor, self.access, config.listen) as address:
-                self._page = f"{scheme}://{_reachable(address)}"
+                self._address = address
                 await self._start_sending()
                 await started(f"{scheme}://{address}")
                 systemd.notify("READY=1")
@@ -133,13 +144,19 @@ class Daemon:
         finally:
             pulse.cancel()
             systemd.notify("STOPPING=1")
-            await asyncio.gather(self.sources.stop(), self.monitor.close())
+            # A source that fails to stop must not cut the last save short.
+            closing = asyncio.create_task(self.monitor.close())
+            with self.monitor.failures.catch("stopping the sources"):
+                await self.sources.stop()
+            await closing
             if self._lock is not None:
                 os.close(self._lock)
 
     async def _start_sending(self) -> None:
-        page = (self._config.external_url or self._page).rstrip("/")
-        await self.monitor.post.start(self._receivers, self._config.fabric, page)
+        config = self._config
+        self.access.external_url = config.external_url
+        page = page_url(config.external_url, self._address, bool(self.access.tls))
+        await self.monitor.post.start(self._receivers, config.fabric, page)
 
     async def _tick_forever(self) -> None:
         loop = asyncio.get_running_loop()
@@ -147,7 +164,7 @@ class Daemon:
         while True:
             period = self._config.interval / self._clock.speed
             await self.tick(max(period * _WAIT_FOR_SWEEPS, 0.05))
-            self.published.ready = self.sources.has_read
+            self.published.ready = self.sources.has_read and not self.monitor.stalled
             collections.between_steps()
             due = max(due + period, loop.time())  # Never hurry to catch up.
             try:
@@ -156,7 +173,8 @@ class Daemon:
             except TimeoutError:
                 continue
             self._reload_asked.clear()
-            await self._reload()
+            with self.monitor.failures.catch("reloading the config"):
+                await self._reload()
             due = loop.time()
 
     async def _reload(self) -> None:
@@ -172,7 +190,8 @@ class Daemon:
         if changed := [name for name, value in old.items() if getattr(config, name) != value]:
             log.warning("A change to %s takes effect only at a restart", " and ".join(changed))
         config, sources.has_read = config.model_copy(update=old), self.sources.has_read
-        await self.sources.stop()
+        with self.monitor.failures.catch("stopping the old sources"):
+            await self.sources.stop()
         self._config, self._receivers, self.sources = config, receivers, sources
         await self.monitor.reconfigure(config, sources)
         self._watch_list.rule = config.rules.outlier
@@ -186,11 +205,6 @@ class Daemon:
             if time.monotonic() - self._ticked_at < 3 * self._config.interval + 12 * _PULSE:
                 systemd.notify("WATCHDOG=1")
             await asyncio.sleep(_PULSE)
-
-
-def _reachable(address: Address) -> Address:
-    everywhere = address.host in ("0.0.0.0", "::")
-    return address._replace(host=socket.gethostname()) if everywhere else address
 
 
 def _log_event(event: Event) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -13,21 +14,23 @@ import numpy as np
 from fabwatch.collectors.threads import BlockingReader
 from fabwatch.config import Config
 from fabwatch.delivery.post import Post
-from fabwatch.engine.engine import Engine
+from fabwatch.failures import COMMANDS, Failures
 from fabwatch.model.batch import Batch
 from fabwatch.model.controls import Command, Silence, WindowReport
-from fabwatch.model.errors import NotFoundError
+from fabwatch.model.errors import FabwatchError, NotFoundError
 from fabwatch.model.incident import Event
-from fabwatch.model.keeper import Cache, Keeper, Kept
+from fabwatch.model.keeper import Kept
 from fabwatch.model.snapshot import Inputs, Snapshot
-from fabwatch.model.units import DAY, MINUTE, iso_time
-from fabwatch.store.checkpoint import Arrays, Checkpoint
-from fabwatch.store.database import Database
+from fabwatch.model.units import DAY
+from fabwatch.stepper import Stepper
+from fabwatch.store.checkpoint import CLOCK_SLACK, Checkpoint, ClockChange
+from fabwatch.store.cost_totals import CostTotals
+from fabwatch.store.database import Database, Row
 from fabwatch.store.history import History
-from fabwatch.store.records import Records, Row
+from fabwatch.store.records import Records
+from fabwatch.store.redating import moved_incident, moved_silence
 
 _SILENCES_SHOWN_FOR = 7 * DAY
-_CLOCK_SLACK = 5 * MINUTE
 _GROWTH = 1.1
 
 log = logging.getLogger(__name__)
@@ -37,32 +40,21 @@ class Monitor:
     """`sources` are kept in the same checkpoint as the engine."""
 
     def __init__(self, config: Config, folder: Path, clock: Callable[[], float], sources: Kept):
-        self._config, self._clock, self._sources = config, clock, sources
-        self._database, self._checkpoint = Database(folder), Checkpoint(folder)
-        self.records, self.post = Records(self._database), Post(self._database)
-        self._stepper, self._turn = BlockingReader(), asyncio.Lock()
+        self._config, self._clock, self._folder = config, clock, folder
+        self._database, self.checkpoint = Database(folder), Checkpoint(folder)
+        self.failures, self._costs = Failures(), CostTotals(self._database)
+        self.records, self.post = Records(self._database, self.failures), Post(self._database)
+        self._stepper = Stepper(config, sources, self.checkpoint, self.records, self._costs)
+        self._thread, self._turn = BlockingReader(), asyncio.Lock()
+        self._inputs, self._silences = Inputs(), dict[int, Silence]()
+        self._last_silence, self._ports_saved = self.records.last_id("silences"), 0
+        self._resume(None)
         self.history = History(folder / "history", config.history)
-        self._inputs, self._encoded = Inputs(), Cache()
-        self._engine, now = self._new_engine(), clock()
-        if (saved_at := self._checkpoint.load(self._keep)) is None:
-            self._engine = self._new_engine()
-        elif saved_at > now + _CLOCK_SLACK:  # Every sample until then would be ignored as late.
-            log.error(
-                "the state is from %s, so a clock is wrong: baselines start afresh",
-                iso_time(saved_at),
-            )
-            self._engine = self._new_engine()
-        else:
-            self.records.forget_link_events(saved_at)
-        incidents = self.records.live_incidents(now - config.rules.incident.reopen_within)
-        self._engine.adopt(now, incidents, self.records.last_id("incidents"))
-        self._silences = {x.id: x for x in self.records.silences(now - _SILENCES_SHOWN_FOR)}
-        self._last_silence = self.records.last_id("silences")
-        self.snapshot, _ = self._new_engine().step(now, (), Inputs())
+        self.snapshot = self._stepper.blank(clock())
         self.step_seconds = 0.0
+        self.stalled = False  # The last step failed, so the snapshot is out of date.
         self.replaying = False  # Then it is not checkpointed, and its caller feeds history.
         self.on_step: Callable[[Snapshot, list[Event]], None] = lambda snapshot, events: None
-        self._has_stepped, self._ports_saved = False, 0
 
     @property
     def trouble(self) -> str | None:
@@ -70,7 +62,7 @@ class Monitor:
 
     @property
     def unstored(self) -> str | None:
-        return self._database.trouble or self._checkpoint.trouble
+        return self._database.trouble or self.checkpoint.trouble
 
     def now(self) -> float:
         return self._clock()
@@ -86,6 +78,8 @@ class Monitor:
             which = "recent" if command.verb == "repaired" else "unresolved"
             raise NotFoundError(f"there is no {which} incident {command.incident}")
         await self._step((), replace(self._inputs, commands=(command,)), must_save=True)
+        if self.stalled or COMMANDS in self._stepper.filter.skipped:
+            raise FabwatchError("that failed in the daemon, and was not done; its log says why")
 
     async def add_silence(self, silence: Silence) -> Silence:
         self._last_silence += 1
@@ -97,21 +91,56 @@ class Monitor:
         return await self._set_silence(replace(silence, ends=min(silence.ends, self._clock())))
 
     async def reconfigure(self, config: Config, sources: Kept) -> None:
-        """The state moves to a new engine just as it would in a restart."""
         async with self._turn:
-            arrays = await asyncio.to_thread(self._gather)
-            self._config, self._sources = config, sources
-            await asyncio.to_thread(self._start_anew, arrays)
+            self._config = config
+            await asyncio.to_thread(self._stepper.reconfigure, self._clock(), config, sources)
+
+    async def cross_jump(self, jump: Callable[[], Kept]) -> None:
+        """Stop and start again, around a call that steps the clock and returns new sources."""
+        async with self._turn:
+            await asyncio.to_thread(self.history.close)
+            await self._save_all()
+            was, self._stepper.sources = self._clock(), jump()
+            self.history = await asyncio.to_thread(
+                History, self._folder / "history", self._config.history
+            )
+            async with self._database.transaction():
+                await asyncio.to_thread(self._resume, was)
 
     async def close(self) -> None:
         async with self._turn:
-            await asyncio.gather(self.post.stop(), asyncio.to_thread(self.history.close))
-            if self._has_stepped:
-                rows = self.records.rows_for(self.snapshot, (), refresh=True)
-                self.records.put(self.snapshot.time, rows)
-                await self._database.commit()
-                await self._stepper.call(self._save)
+            with self.failures.catch("stopping"):
+                await asyncio.gather(self.post.stop(), asyncio.to_thread(self.history.close))
+            await self._save_all()
+            if self.unstored:
+                log.error("%s, so what is new is lost", self.unstored)
             self._database.close()
+
+    def _resume(self, jumped_from: float | None) -> None:
+        """Take up the stored state: at a start, or after a jump of the clock."""
+        now, records = self._clock(), self.records
+        change = self.checkpoint.align(now, self._database.last("at", "totals"))
+        if jumped_from is not None:
+            change = ClockChange(jumped_from, undone=bool(change and change.undone))
+        earliest = min(now, change.was) if change else now
+        reopen_within = self._config.rules.incident.reopen_within
+        incidents = {x.id: x for x in records.live_incidents(earliest - reopen_within)}
+        silences = {x.id: x for x in records.silences(earliest - _SILENCES_SHOWN_FOR)}
+        self._silences = silences | self._silences  # A full disk may lack the latest.
+        if jumped_from is not None:
+            incidents |= {x.id: x for x in self._stepper.incidents}
+        if change:
+            for number, incident in incidents.items():
+                incidents[number] = moved_incident(incident, now, change)
+                if incidents[number] != incident:
+                    records.put_incident(now, incidents[number])
+            for number, silence in self._silences.items():
+                self._silences[number] = moved_silence(silence, now, change)
+                if self._silences[number] != silence:
+                    records.put_silence(self._silences[number])
+        live = (x for x in incidents.values() if (x.resolved_at or now) <= now + CLOCK_SLACK)
+        by_end = sorted(live, key=lambda x: x.resolved_at or math.inf)
+        self._stepper.resume(now, by_end, redate=bool(change and change.undone))
 
     async def _set_silence(self, silence: Silence) -> Silence:
         self._silences[silence.id] = silence
@@ -129,31 +158,44 @@ class Monitor:
         async with self._turn:
             now, before = self._clock(), self.snapshot
             work = partial(self._work, now, batches, self._with_own(now, inputs))
-            snapshot, events, rows, ports_read = await self._stepper.call(work)
+            self.stalled = True
+            with self.failures.catch("the engine"):
+                snapshot, events, rows, ports_read = await self._thread.call(work)
+                self.stalled = False
+            if self.stalled:
+                return
+            age_limit = self.checkpoint.age_limit(now)
             async with self._database.transaction():
                 windows = [self._note_report(x.silence, x) for x in snapshot.window_reports]
                 snapshot = replace(snapshot, silences=tuple(self._silences.values()))
                 self.snapshot = snapshot
-                self.records.put(now, rows)
-                await self.post.route(snapshot, events, [each for each in windows if each])
-            self.on_step(snapshot, events)
+                self.records.put(age_limit, rows)
+                with self.failures.catch("routing alerts"):
+                    await self.post.route(snapshot, events, [each for each in windows if each])
+            with self.failures.catch("publishing a step"):
+                self.on_step(snapshot, events)
             self.post.release()
-            if not self.replaying:
-                self.history.offer(snapshot)
+            if self.replaying:
+                return
+            with self.failures.catch("recording history"):
+                self.history.offer(snapshot, age_limit=age_limit)
             news = events or snapshot.bounces or windows or snapshot.wiring is not before.wiring
             # A bounce during a crash shows only against a baseline that was saved before it.
             must_save |= ports_read > _GROWTH * self._ports_saved
-            if (self._checkpoint.is_due(bool(news)) or must_save) and not self.replaying:
-                await self._stepper.call(self._save)
+            if self.checkpoint.is_due(bool(news)) or must_save:
+                await self._save(final=False)
 
     def _work(
         self, now: float, batches: Sequence[Batch], inputs: Inputs
     ) -> tuple[Snapshot, list[Event], list[Row], int]:
         """All of a step that grows with the fabric or its incidents. It is not for the loop."""
         began = time.monotonic()
-        snapshot, events = self._engine.step(now, batches, inputs)
-        self.step_seconds, self._has_stepped = time.monotonic() - began, True
-        return snapshot, events, self.records.rows_for(snapshot, events), _ports_read(snapshot)
+        snapshot, events = self._stepper.step(now, batches, inputs)
+        self.step_seconds = time.monotonic() - began
+        rows = self.records.rows_for(snapshot, events)
+        with self.failures.catch("storing totals"):
+            rows += self._costs.rows_for(snapshot)
+        return snapshot, events, rows, _ports_read(snapshot)
 
     def _with_own(self, now: float, inputs: Inputs) -> Inputs:
         oldest, trouble = now - _SILENCES_SHOWN_FOR, self.trouble
@@ -163,7 +205,9 @@ class Monitor:
         elif self._inputs.trouble and not trouble:
             log.info("state is being written again")
         self._inputs = replace(self._inputs, trouble=trouble)
-        return replace(inputs, silences=tuple(self._silences.values()), trouble=trouble)
+        silences = tuple(self._silences.values())
+        failures = {**inputs.failures, **self.failures.take()}
+        return replace(inputs, silences=silences, trouble=trouble, failures=failures)
 
     def _note_report(self, number: int, report: WindowReport) -> Silence | None:
         """A report that was made before a crash is not made again."""
@@ -173,28 +217,19 @@ class Monitor:
         self.records.put_silence(self._silences[number])
         return self._silences[number]
 
-    def _start_anew(self, arrays: Arrays) -> None:
-        self._engine = self._new_engine()
-        self._keep(Keeper({name: each.copy() for name, each in arrays.items()}, loading=True))
-        incidents = (*reversed(self.snapshot.resolved), *self.snapshot.incidents)
-        self._engine.adopt(self._clock(), incidents)
+    async def _save_all(self) -> None:
+        if self._stepper.has_stepped:
+            rows = self.records.rows_for(self.snapshot, (), refresh=True)
+            self.records.put(self.checkpoint.age_limit(self.snapshot.time), rows)
+            await self._database.commit()
+            await self._save(final=True)
 
-    def _new_engine(self) -> Engine:
-        config = self._config
-        return Engine(config.rules, config.interval, config.fabric, reuse_indices=True)
-
-    def _keep(self, keeper: Keeper) -> None:
-        self._engine.keep(keeper.within("engine"))
-        self._sources.keep(keeper.within("sources"))
-
-    def _gather(self) -> Arrays:
-        arrays: Arrays = {}
-        self._keep(Keeper(arrays, loading=False, cache=self._encoded))
-        return arrays
-
-    def _save(self) -> None:
-        began, self._ports_saved = time.monotonic(), _ports_read(self.snapshot)
-        self._checkpoint.write(self.snapshot.time, self._gather(), began)
+    async def _save(self, final: bool) -> None:
+        # A checkpoint that was ahead of the database would hide, after a crash, what that lacks.
+        if not self._database.trouble:
+            self._ports_saved = _ports_read(self.snapshot)
+            with self.failures.catch("saving the checkpoint"):
+                await self._thread.call(partial(self._stepper.save, self.snapshot.time, final))
 
 
 def _ports_read(snapshot: Snapshot) -> int:

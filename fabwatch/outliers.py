@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fabwatch.failures import Failures
 from fabwatch.model.arrays import Doubles, Indices
 from fabwatch.model.finding import Severity
 from fabwatch.model.rules import OutlierRule
@@ -35,7 +36,9 @@ class WatchList:
         self._thread: threading.Thread | None = None
         self._models: _Models = {}
         self._fitted_at = -np.inf
+        self._failures = Failures()
         self.outliers: tuple[Outlier, ...] = ()
+        self.failed: dict[str, str] = {}  # In the latest comparison.
 
     def offer(self, snapshot: Snapshot) -> None:
         """Compare in a thread of its own, so that no sweep waits for it."""
@@ -46,9 +49,11 @@ class WatchList:
             self._thread.start()
 
     def compare(self, snapshot: Snapshot) -> None:
-        if snapshot.time - self._fitted_at >= DAY:  # How measures move together changes slowly.
+        if abs(snapshot.time - self._fitted_at) >= DAY:  # Correlations change slowly.
             self._models, self._fitted_at = {}, snapshot.time
-        self.outliers = _find_outliers(self.rule, snapshot, self._models)
+        with self._failures.catch("the watch list"):
+            self.outliers = _find_outliers(self.rule, snapshot, self._models)
+        self.failed = self._failures.take()
 
 
 def _find_outliers(rule: OutlierRule, snapshot: Snapshot, models: _Models) -> tuple[Outlier, ...]:

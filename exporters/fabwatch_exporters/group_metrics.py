@@ -70,7 +70,7 @@ class GroupRenderer:
         before, self._counted[name] = self._counted.get(name, totals), totals
         added = totals.copy()
         added[: len(before)] -= np.fmax(before, 0)  # A port that was unknown started from 0.
-        return added
+        return np.maximum(added, 0)  # A total that went back must not hide the others' gains.
 
 
 class _Scope:

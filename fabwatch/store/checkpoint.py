@@ -1,54 +1,139 @@
-"""The engine's and the sources' state, as named arrays in one file that is replaced whole."""
+"""The engine's and the sources' state, as named arrays in one file that is replaced whole.
 
+At a start, a wrong clock looks like a long stop. So for a week after a gap in time, the file from
+before it is kept, to go back to if the clock does, and nothing ages by the length of the gap.
+"""
+
+import logging
+import math
 import os
 import time
-import zipfile
-import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fabwatch.model.errors import FabwatchError
 from fabwatch.model.keeper import Keeper
-from fabwatch.store.folder import newer, set_aside
+from fabwatch.model.units import DAY, MINUTE, duration_text, iso_time
+from fabwatch.store.folder import newer, set_aside, sync
 
 FORMAT = 1
+CLOCK_SLACK = 5 * MINUTE  # A smaller difference between the state's time and the clock is no gap.
 
 Arrays = dict[str, NDArray[Any]]
 
 # The rest after a write, in times its length: small fabrics are saved often, and large ones seldom.
 _REST, _REST_AFTER_NEWS = 200, 20
 _LEAST_REST = 60.0
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, LookupError, NotImplementedError)
+_TRUSTED_AFTER = 7 * DAY
+
+log = logging.getLogger(__name__)
+
+
+class _Times(NamedTuple):
+    time: float  # When it was written.
+    resumed_at: float = -math.inf  # The end of the gap that a file is kept from before.
+    gaps: float = 0.0  # The length of those that are not trusted yet.
+
+
+class ClockChange(NamedTuple):
+    """The stored state does not fit the clock."""
+
+    was: float  # The state's time.
+    undone: bool  # The clock is back where it was before a gap, and so is the checkpoint.
 
 
 class Checkpoint:
     def __init__(self, folder: Path) -> None:
-        self._path = folder / "engine.npz"
+        self._path, self._before_gap = folder / "engine.npz", folder / "engine.before-gap.npz"
         self._written_at, self._took = -np.inf, 0.0
-        self._has_news = False
+        self._has_news = self._keep_old = self._is_ahead = False
+        self._times = _Times(-math.inf)
         self.trouble: str | None = None
 
-    def load(self, restore: Callable[[Keeper], None]) -> float | None:
-        """Return when it was written. If None, whatever `restore` has done must be thrown away."""
+    @property
+    def time(self) -> float:
+        """That of the state in use."""
+        return self._times.time
+
+    def age_limit(self, now: float) -> float:
+        """The time by which stored data is aged."""
+        return now - self._times.gaps * (now < self._times.resumed_at + _TRUSTED_AFTER)
+
+    def undoes_fresh_gap(self, now: float) -> bool:
+        """Whether that time undoes a gap that has only just ended."""
+        before, times = _times_of(self._before_gap), self._times
+        is_fresh = times.time < times.resumed_at + CLOCK_SLACK
+        return bool(before and is_fresh and _undoes_gap(now, before, times))
+
+    def align(self, now: float, last_record: float | None) -> ClockChange | None:
+        """Choose the file that fits the clock. `last_record` dates a folder that has none."""
+        saved, before, change = _times_of(self._path), _times_of(self._before_gap), None
+        if before and (_undoes_gap(now, before, saved) if saved else not self._path.exists()):
+            try:
+                self._before_gap.replace(self._path)
+            except OSError as error:
+                raise FabwatchError(f"{self._before_gap}: {error.strerror}") from None
+            if saved:
+                change = ClockChange(saved.time, undone=True)
+                log.warning(
+                    "the state of %s was saved under a wrong clock: going back to that of %s",
+                    *(iso_time(round(each.time)) for each in (saved, before)),
+                )
+            saved, before = before, None
+        self._times = last = saved or _Times(min(last_record or now, now))
+        self._written_at, self._keep_old, gap = -np.inf, False, now - last.time
+        self._is_ahead = gap < -CLOCK_SLACK
+        if self._is_ahead:  # Every sample until then would be ignored as late.
+            log.error(
+                "the state is from %s, so a clock is wrong: baselines start afresh."
+                " The old ones return if the clock does within a week",
+                iso_time(last.time),
+            )
+            self._times = _Times(-math.inf, now)
+            self._keep_old = not before or not last.time < before.time
+            return ClockChange(last.time, undone=False)
+        if gap > CLOCK_SLACK:
+            log.warning(
+                "nothing was seen in the %s since %s: the daemon was stopped, or the clock jumped",
+                *(duration_text(gap), iso_time(round(last.time))),
+            )
+            self._keep_old = (
+                not before
+                or gap > abs(last.resumed_at - before.time)
+                or now >= last.resumed_at + _TRUSTED_AFTER
+            )
+            resumed_at = now if self._keep_old else last.resumed_at
+            self._times = _Times(last.time, resumed_at, now - self.age_limit(last.time))
+        return change
+
+    def load(self, restore: Callable[[Keeper], None]) -> bool:
+        """If False, whatever `restore` has done must be thrown away."""
         try:
             with self._path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
                 if (version := int(stored["format"])) > FORMAT:
                     raise newer(self._path, version, FORMAT)
+                if self._is_ahead:
+                    return False
                 arrays = dict(stored)
-            restore(Keeper(arrays, loading=True))
-            return float(arrays["time"])
+            restore(Keeper(arrays, loading=True, crashed=not arrays.get("final")))
+            return True
         except FileNotFoundError:
-            return None
+            return False
         except PermissionError as error:
             raise FabwatchError(f"{self._path}: {error.strerror}") from None
-        except (*_DAMAGE, OSError) as error:
-            reason = str(error).partition("\n")[0]
-            set_aside(self._path, reason, "baselines and flap history start afresh")
-            return None
+        except (FabwatchError, MemoryError):
+            raise
+        except Exception as error:  # Whatever it is, it would end every start.
+            self.discard(str(error).partition("\n")[0])
+            return False
+
+    def discard(self, reason: str) -> None:
+        set_aside(self._path, reason, "baselines and flap history start afresh")
 
     def is_due(self, news: bool) -> bool:
         self._has_news |= news
@@ -57,19 +142,44 @@ class Checkpoint:
             rest = _REST_AFTER_NEWS * self._took
         return time.monotonic() - self._written_at >= rest
 
-    def write(self, now: float, arrays: Arrays, began: float) -> None:
-        """`began` is when the arrays began to be gathered, by the monotonic clock."""
-        fresh = self._path.with_suffix(".new")
+    def write(self, now: float, gather: Callable[[], Arrays], final: bool) -> None:
+        """`final`: no step will follow it."""
+        began, fresh = time.monotonic(), self._path.with_suffix(".new")
+        times = self._times._replace(time=now)
         try:
             with fresh.open("wb") as file:
-                np.savez(file, format=FORMAT, time=now, **arrays)  # type: ignore[arg-type]
+                np.savez(file, format=FORMAT, final=final, **times._asdict(), **gather())  # type: ignore[arg-type]
                 file.flush()
                 os.fsync(file.fileno())
+            if self._keep_old and self._path.exists():
+                self._path.replace(self._before_gap)
+            self._keep_old = False
             fresh.replace(self._path)
+            self._times, self._is_ahead = times, False
+            if now >= times.resumed_at + _TRUSTED_AFTER:
+                self._before_gap.unlink(missing_ok=True)
+            sync(self._path.parent)
             self.trouble, self._has_news = None, False
         except OSError as error:
             self.trouble = f"cannot write {self._path}: {error.strerror}"
-            if fresh.is_file():
+        finally:
+            with suppress(OSError):
                 fresh.unlink()
-        self._written_at = time.monotonic()
-        self._took = self._written_at - began
+            self._written_at = time.monotonic()
+            self._took = self._written_at - began
+
+
+def _undoes_gap(now: float, before: _Times, saved: _Times) -> bool:
+    if saved.resumed_at < before.time:  # The clock had gone back.
+        return saved.time < before.time <= now + CLOCK_SLACK
+    gap, back = saved.resumed_at - before.time, saved.time - now
+    # The gap may have been a true stop, and this jump another matter.
+    fits = back <= gap + CLOCK_SLACK and (back > gap / 2 or now < saved.resumed_at)
+    return back > CLOCK_SLACK and fits
+
+
+def _times_of(path: Path) -> _Times | None:
+    with suppress(Exception), path.open("rb") as file:  # `load` says what is wrong with it.
+        stored = np.load(file, allow_pickle=False)
+        return _Times(**{name: float(stored[name]) for name in _Times._fields if name in stored})
+    return None

@@ -1,11 +1,11 @@
 """SQLite, written behind: rows wait in memory until a commit succeeds, as on a full disk."""
 
 import asyncio
+import logging
 import sqlite3
 from collections.abc import AsyncIterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +41,8 @@ CREATE TABLE told (
     PRIMARY KEY (receiver, incident)
 );
 """
+# A file of this format may lack it, and must open on a full disk, so a write adds it.
+_PUBLISHED = "CREATE TABLE IF NOT EXISTS published (id INTEGER PRIMARY KEY, record TEXT)"
 _KEYS = {
     "incidents": ("id",),
     "link_events": ("link", "at"),
@@ -49,11 +51,17 @@ _KEYS = {
     "silences": ("id",),
     "outbox": ("receiver", "place"),
     "told": ("receiver", "incident"),
+    "published": ("id",),
 }
 _MOST_WAITING = 500_000
 _PATIENCE = 5.0  # Seconds. An alert waits no longer for a disk that hangs.
+_LOSS = "past incidents, silences and unsent alerts are missing"
+_BAD_ROW = (sqlite3.DataError, sqlite3.IntegrityError, sqlite3.ProgrammingError, OverflowError)
 
+Row = tuple[str, tuple[object, ...]]  # With its table.
 _Statement = tuple[str, Sequence[Any]]
+
+log = logging.getLogger(__name__)
 
 
 class Database:
@@ -61,10 +69,14 @@ class Database:
         self._path = folder / "fabwatch.db"
         self._thread = ThreadPoolExecutor(1, "database")
         self._connection: sqlite3.Connection | None = None
-        self._waiting: dict[object, _Statement] = {}
+        self._waiting: dict[tuple[object, ...], _Statement] = {}
         self._turn = asyncio.Lock()
         self.trouble: str | None = None
-        existed = self._path.exists() and self._path.stat().st_size
+        if self._path.exists() and not self._path.stat().st_size:  # SQLite takes that for new.
+            set_aside(self._path, "it is empty", _LOSS)
+        elif not self._path.exists() and (folder / "engine.npz").exists():
+            log.error("%s is gone, though the folder has been used; %s", self._path, _LOSS)
+        existed = self._path.exists()
         try:
             self._thread.submit(self._open).result()
         except sqlite3.OperationalError as error:
@@ -115,6 +127,9 @@ class Database:
         except sqlite3.Error as error:
             raise FabwatchError(f"cannot read {self._path}: {error}") from None
 
+    def last(self, column: str, table: str) -> Any:
+        return next((value for (value,) in self.rows(f"SELECT max({column}) FROM {table}")), None)
+
     def records(self, kind: Any, query: str, *values: object) -> list[Any]:
         """The query's one column, decoded. SQLite cannot tell if the text in a cell is damaged."""
         try:
@@ -127,11 +142,15 @@ class Database:
             self._thread.submit(self._connection.close)
         self._thread.shutdown()
 
-    def _wait(self, key: object, statement: str, values: Sequence[Any]) -> None:
+    def _wait(self, key: tuple[object, ...], statement: str, values: Sequence[Any]) -> None:
         self._waiting.pop(key, None)
         self._waiting[key] = statement, values
         if len(self._waiting) > _MOST_WAITING:
-            self._waiting = dict(islice(self._waiting.items(), _MOST_WAITING // 10, None))
+            # Only these can be so many, and an incident, an alert or a silence matters more.
+            many = (x for x in self._waiting if x[0] in ("link_events", "runs", "outbox"))
+            for oldest in sorted(many, key=lambda x: x[0] == "outbox")[: _MOST_WAITING // 10]:
+                del self._waiting[oldest]
+            log.error("too many rows wait for %s: the oldest are dropped", self._path)
 
     def _open(self) -> None:
         try:
@@ -139,7 +158,7 @@ class Database:
         except sqlite3.OperationalError:
             raise
         except sqlite3.DatabaseError as error:
-            set_aside(self._path, error, "past incidents, silences and unsent alerts are missing")
+            set_aside(self._path, error, _LOSS)
             self._connect()
 
     def _connect(self) -> sqlite3.Connection:
@@ -156,8 +175,12 @@ class Database:
     def _write(self, statements: list[_Statement]) -> None:
         with self._connect() as connection:
             connection.execute("BEGIN")
+            connection.execute(_PUBLISHED)
             for statement, values in statements:
-                connection.execute(statement, [_storable(each) for each in values])
+                try:
+                    connection.execute(statement, [_storable(each) for each in values])
+                except _BAD_ROW as error:  # It would fail every commit from now on.
+                    log.error("dropped a row that cannot be stored: %s: %s", statement, error)
 
     def _read(self, query: str, values: Sequence[Any]) -> list[Any]:
         if self._connection is None:

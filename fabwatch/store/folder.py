@@ -5,6 +5,7 @@ import fcntl
 import logging
 import os
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from fabwatch.model.errors import FabwatchError, InputError
@@ -31,6 +32,16 @@ def lock(folder: Path) -> int | None:
             f"another fabwatch is using {folder}; stop it, or give this one its own state_dir"
         ) from None
     return descriptor
+
+
+def sync(folder: Path) -> None:
+    """Make its new names outlast a power cut."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        with suppress(OSError):  # Some file systems cannot.
+            os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def newer(path: Path, version: int, known: int) -> FabwatchError:

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from fabwatch.model.controls import Silence
+from fabwatch.failures import Failures
+from fabwatch.model.controls import RepairState, Silence
 from fabwatch.model.incident import Event, Incident
 from fabwatch.model.job import RunKey
 from fabwatch.model.keeper import encode
@@ -14,20 +15,21 @@ from fabwatch.model.run import Run
 from fabwatch.model.snapshot import Snapshot
 from fabwatch.model.topology import Port
 from fabwatch.model.units import DAY, HOUR, MINUTE
-from fabwatch.store.database import Database
+from fabwatch.store.database import Database, Row
+from fabwatch.store.link_events import LinkEvents, link_name
 
 KEPT_FOR = 397 * DAY  # 13 months, so that any month can be set beside the same one a year before.
 _REFRESHED_EVERY = 5 * MINUTE
 
 Document = dict[str, Any]
-Row = tuple[str, tuple[object, ...]]  # With its table.
 
 
 class Records:
     """`json` columns hold what the API gives. `record` columns are for taking up work again."""
 
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self, database: Database, failures: Failures | None = None) -> None:
+        self._database, self._failures = database, failures or Failures()
+        self.bounces = LinkEvents(database)
         self._refreshed_at = self._pruned_at = -math.inf
         self._runs: dict[RunKey, object] = {}
 
@@ -40,30 +42,35 @@ class Records:
         """
         now, rows = snapshot.time, list[Row]()
         changed = {event.incident.id: event.incident for event in events}
-        if refresh or now - self._refreshed_at >= _REFRESHED_EVERY:
+        if refresh or abs(now - self._refreshed_at) >= _REFRESHED_EVERY:
             self._refreshed_at = now
             changed |= {incident.id: incident for incident in snapshot.incidents}
-            totals = json.dumps(snapshot.running_totals())
-            rows.append(("totals", (math.ceil(now / HOUR) * HOUR, totals)))
-        rows += (_incident_row(now, incident) for incident in changed.values())
-        for bounce in snapshot.bounces:
-            document = json.dumps(bounce.to_json())
-            rows.append(("link_events", (_link(bounce.ports), bounce.at, document)))
+            changed |= {x.id: x for x in snapshot.resolved if _is_on_test(x)}
+            with self._failures.catch("storing totals"):
+                totals = json.dumps(snapshot.running_totals())
+                rows.append(("totals", (math.ceil(now / HOUR) * HOUR, totals)))
+        for incident in changed.values():
+            with self._failures.catch("storing an incident"):
+                rows.append(_incident_row(now, incident))
+        with self._failures.catch("storing link events"):
+            rows += (("link_events", row) for row in self.bounces.rows(now, snapshot.bounces))
         rows += self._run_rows(run for run in snapshot.jobs if not run.running and run.job.nodes)
         return rows
 
-    def put(self, now: float, rows: Iterable[Row]) -> None:
+    def put(self, age_limit: float, rows: Iterable[Row]) -> None:
+        """Rows are pruned by their age at that time."""
         for table, row in rows:
             self._database.put(table, *row)
-        if now - self._pruned_at >= DAY:
-            self._pruned_at = now
-            self._database.delete_where("incidents", "resolved AND at < ?", now - KEPT_FOR)
-            for table in ("link_events", "runs", "totals", "silences", "outbox"):
-                self._database.delete_where(table, "at < ?", now - KEPT_FOR)
+        if abs(age_limit - self._pruned_at) >= DAY:
+            self._pruned_at, oldest = age_limit, age_limit - KEPT_FOR
+            # One that ended under a clock that had gone back seems to end before it began.
+            self._database.delete_where("incidents", "resolved AND max(at, began_at) < ?", oldest)
+            for table in ("link_events", "runs", "totals", "silences"):
+                self._database.delete_where(table, "at < ?", oldest)
 
-    def forget_link_events(self, after: float) -> None:
-        """The engine has gone back to that time, and will count them again."""
-        self._database.delete_where("link_events", "at > ?", after)
+    def put_incident(self, now: float, incident: Incident) -> None:
+        table, row = _incident_row(now, incident)
+        self._database.put(table, *row)
 
     def put_silence(self, silence: Silence) -> None:
         self._database.put("silences", silence.id, silence.ends, encode(Silence, silence))
@@ -73,12 +80,13 @@ class Records:
         return self._database.records(Silence, query, ending_after)
 
     def last_id(self, table: str) -> int:
-        return next((x or 0 for (x,) in self._database.rows(f"SELECT max(id) FROM {table}")), 0)
+        return self._database.last("id", table) or 0
 
     def live_incidents(self, resolved_after: float) -> list[Incident]:
-        """Those that are unresolved, or can reopen, in the order of their ends."""
-        query = "SELECT record FROM incidents WHERE NOT resolved OR at > ? ORDER BY at, id"
-        found = self._database.records(Incident, query, resolved_after)
+        """Those that are unresolved, can reopen or test a repair, in the order of their ends."""
+        testing = "json_extract(json, '$.repair.state') = 'testing'"
+        query = f"SELECT record FROM incidents WHERE NOT resolved OR at > ? OR {testing}"
+        found = self._database.records(Incident, f"{query} ORDER BY at, id", resolved_after)
         return [incident for incident in found if incident.merged_into is None]
 
     def incident(self, number: int) -> Document | None:
@@ -100,7 +108,7 @@ class Records:
 
     def link_events(self, start: float, end: float, ends: Sequence[Port] = ()) -> list[Document]:
         """Of one link, or of all."""
-        which, link = ("link = ? AND", [_link(ends)]) if ends else ("", [])
+        which, link = ("link = ? AND", [link_name(ends)]) if ends else ("", [])
         return self._documents(
             f"link_events WHERE {which} at >= ? AND at < ? ORDER BY at", *link, start, end
         )
@@ -122,10 +130,16 @@ class Records:
         before, self._runs = self._runs, {}
         for run in runs:
             job = run.job
-            self._runs[job.key] = job, run.cost, run.killed_by, len(run.exposures), run.bounces
-            if self._runs[job.key] != before.get(job.key):
-                names = job.name, job.start or 0, job.alias, job.title
-                yield "runs", (*names, run.ended, json.dumps(run.story_json()))
+            with self._failures.catch("storing a job"):
+                story = job, run.cost, run.verdict, len(run.exposures), run.bounces
+                self._runs[job.key] = story
+                if story != before.get(job.key):
+                    names = job.name, job.start or 0, job.alias, job.title
+                    yield "runs", (*names, run.ended, json.dumps(run.story_json()))
+
+
+def _is_on_test(incident: Incident) -> bool:
+    return bool(incident.repair and incident.repair.state is RepairState.TESTING)
 
 
 def _incident_row(now: float, incident: Incident) -> Row:
@@ -136,7 +150,3 @@ def _incident_row(now: float, incident: Incident) -> Row:
         json.dumps(incident.to_json()),
         encode(Incident, replace(incident, findings=findings)),
     )
-
-
-def _link(ends: Sequence[Port]) -> str:
-    return " ".join(sorted(port.identity for port in ends))

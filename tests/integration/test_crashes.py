@@ -16,6 +16,7 @@ from tests.support.adapters import Adapters, notify
 from tests.support.processes import (
     FABWATCH,
     Daemon,
+    fabwatch,
     forked,
     free_port,
     get,
@@ -153,9 +154,19 @@ def test_with_its_disk_full_it_goes_on_and_says_so(tmp_path, full_from_the_start
             assert (state_ok(), len(daemon.api("incidents", "state=all"))) == (0, 2)
             assert "a restart would lose state" in daemon.log
 
+            def tell(*words):
+                token = inside / "state" / "token"
+                return fabwatch(*words, "--url", daemon.url, "--token-file", token)
+
+            (flap,) = (str(x["id"]) for x in daemon.api("incidents") if x["kind"] == "flap")
+            for said in () if full_from_the_start else (tell("ack", flap), tell("silence", flap)):
+                assert (said.returncode, "not stored yet" in said.stdout + said.stderr) == (0, True)
+
             (inside / "ballast").unlink()
             daemon.until(state_ok, "writing to resume")
             with paused(daemon.process):  # A copy made during a commit would be torn.
                 shutil.copytree(inside / "state", tmp_path / "copy")
         with Daemon(tmp_path, config=adapters.config(state_dir=tmp_path / "copy")) as daemon:
-            assert "flap" in {each["kind"] for each in daemon.api("incidents")}
+            (flap,) = (each for each in daemon.api("incidents") if each["kind"] == "flap")
+            told = flap["state"] == "acknowledged", len(daemon.api("silences")) == 1
+            assert told == (not full_from_the_start,) * 2

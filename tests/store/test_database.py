@@ -19,6 +19,32 @@ async def test_no_one_commits_half_of_another_s_transaction(tmp_path):
     store.close()
 
 
+async def test_a_row_that_cannot_be_stored_does_not_hold_up_the_others(tmp_path, caplog):
+    store = Database(tmp_path)
+    store.put("silences", 2**70, 1, "too large an id")
+    store.put("totals", 1, "kept")
+    await store.commit()
+    assert (store.trouble, store.rows("SELECT json FROM totals")) == (None, [("kept",)])
+    assert "dropped a row" in caplog.text
+    store.close()
+
+
+async def test_when_too_many_rows_wait_link_events_go_first(tmp_path, monkeypatch):
+    store = Database(tmp_path)
+    monkeypatch.setattr(database, "_MOST_WAITING", 20)
+    store.put("silences", 1, 1, "kept")
+    store.put("outbox", "hook", 1, 1, "kept")
+    for at in range(100):
+        store.put("link_events", "link", at, "")
+    await store.commit()
+    assert store.rows("SELECT record FROM silences UNION ALL SELECT record FROM outbox") == [
+        ("kept",),
+        ("kept",),
+    ]
+    assert store.rows("SELECT count(*) <= 20, max(at) FROM link_events") == [(1, 99)]
+    store.close()
+
+
 async def test_a_disk_that_hangs_is_named_and_loses_nothing(tmp_path, monkeypatch):
     store, answers = Database(tmp_path), threading.Event()
     monkeypatch.setattr(database, "_PATIENCE", 0.01)

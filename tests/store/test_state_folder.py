@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 
 from fabwatch.model.errors import FabwatchError
-from fabwatch.model.keeper import Keeper
 from fabwatch.model.units import DAY
 from fabwatch.web import answers, api
 from tests.store import format_1
@@ -59,8 +58,7 @@ async def test_format_1_opens_whole_and_goes_on(stored):
 
 def test_everything_in_a_format_1_checkpoint_is_still_read(stored):
     """A part that is renamed would otherwise start afresh in silence."""
-    monitor, saved = Driven(format_1.rig_at_the_end(), stored), {}
-    monitor._keep(Keeper(saved, loading=False))
+    saved = Driven(format_1.rig_at_the_end(), stored)._stepper._gather(with_sources=True)
     with np.load(format_1.FOLDER / "engine.npz") as old:
         assert set(old) - {"format", "time"} <= saved.keys()
         for name in (each for each in old if each in saved and not each.endswith(".json")):
@@ -99,6 +97,25 @@ async def test_a_damaged_file_is_set_aside_and_the_other_still_serves(stored, na
     assert (kinds.count("flap"), kinds.count("ber_drift")) == (1, 1)
 
 
+@pytest.mark.parametrize("loss", ["is damaged (it is empty)", "is gone"])
+async def test_a_database_that_is_empty_or_gone_is_logged_and_no_id_is_reused(stored, loss, caplog):
+    (stored / "fabwatch.db").unlink()
+    if "empty" in loss:
+        (stored / "fabwatch.db").touch()
+    async with monitoring(format_1.rig_at_the_end(), stored) as monitor:
+        await monitor.steps()
+    assert f"fabwatch.db {loss}" in caplog.text
+    assert "past incidents, silences and unsent alerts are missing" in caplog.text
+    assert min(each.id for each in monitor.snapshot.incidents) > 4
+
+
+async def test_a_new_folder_starts_in_silence(tmp_path, caplog):
+    for _ in range(2):
+        async with monitoring(Rig(), tmp_path) as monitor:
+            await monitor.steps()
+    assert not caplog.records
+
+
 async def test_incidents_are_listed_for_thirteen_months(tmp_path):
     rig = Rig()
     async with monitoring(rig, tmp_path) as monitor:
@@ -111,6 +128,9 @@ async def test_incidents_are_listed_for_thirteen_months(tmp_path):
     assert [[x["id"] for x in page["incidents"]] for page in pages] == [[4, 3], [2, 1]]
     rig.now += 4 * DAY
     async with monitoring(rig, tmp_path) as monitor:
+        await monitor.steps()
+        assert {each["id"] for each in incidents(monitor)["incidents"]} == {1, 2, 3, 4}
+        rig.now += 7 * DAY  # Only now is the length of the stop believed.
         await monitor.steps()
         assert {each["id"] for each in incidents(monitor)["incidents"]} == {2, 3, 4}
 

@@ -16,8 +16,8 @@ class _NoSources:
 
 
 class Driven(Monitor):
-    def __init__(self, rig, folder, notify=()):
-        keys = {"interval": rig.interval, "notify": list(notify), "history": {"budget": 0}}
+    def __init__(self, rig, folder, notify=(), **more):
+        keys = {"interval": rig.interval, "notify": list(notify), "history": {"budget": 0}} | more
         self.rig, self.config = rig, validate(Config, keys, folder)
         super().__init__(self.config, folder, lambda: rig.now, _NoSources())
 
@@ -25,6 +25,10 @@ class Driven(Monitor):
         for _ in range(count):
             self.rig.now += self.rig.interval
             await self.step([self.rig.batch()], Inputs(self.rig.plan, self.rig.jobs))
+
+    def crash(self):
+        """As SIGKILL does: nothing more is written."""
+        self._database.close()
 
     async def delivered(self):
         await asyncio.wait_for(self.post.emptied(), PATIENCE)

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from fabwatch.store.folder import sync
 from fabwatch.store.history import parquet
 from fabwatch.store.history.parquet import File, UnreadableError
 from fabwatch.store.history.retention import Chore
@@ -61,7 +62,7 @@ class Archive:
 
         new = parquet.write(self._folder, blocks(), sum(x.rows for x in files), grade, files)
         self.swap(files, [new])
-        self._sync_folder()  # The new name must outlast a power cut before the old ones go.
+        sync(self._folder)  # The new name must outlast a power cut before the old ones go.
         self.drop(files)
 
     def give_up(self, error: UnreadableError) -> bool:
@@ -85,14 +86,6 @@ class Archive:
         left_over = [file.path for file in found if file.path.name in replaced]
         for path in (*left_over, *self._folder.glob(parquet.UNFINISHED)):
             path.unlink()
-
-    def _sync_folder(self) -> None:
-        folder = os.open(self._folder, os.O_RDONLY)
-        try:
-            with suppress(OSError):  # Some file systems cannot.
-                os.fsync(folder)
-        finally:
-            os.close(folder)
 
 
 def _set_aside(error: UnreadableError) -> None:

@@ -1,5 +1,6 @@
 """What the daemon sees of history."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -38,13 +39,13 @@ class History:
         """Samples that came too fast, or were dropped while nothing could be written."""
         return self._workers.skipped if self._workers else 0
 
-    def offer(self, snapshot: Snapshot, wait: bool = False) -> None:
+    def offer(self, snapshot: Snapshot, wait: bool = False, age_limit: float = math.inf) -> None:
         """Returns at once. With `wait` it blocks rather than skip, and `series` will show it.
 
         The counts of a skipped snapshot are not lost: they join the next one's.
         """
         if self._workers:
-            self._workers.offer(Sample.of(snapshot), wait)
+            self._workers.offer(Sample.of(snapshot, age_limit), wait)
 
     def series(
         self, ports: Sequence[Port], start: float, end: float, points: int = 600

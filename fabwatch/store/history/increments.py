@@ -99,4 +99,5 @@ class Increments:
         old = grown(self._totals.get(name, total[:0]), len(total), np.nan)
         self._totals[name] = total
         delta: Floats = np.subtract(total, old, out=np.empty(len(total), np.float32))
+        delta[delta < 0] = np.nan  # The engine has gone back to a checkpoint.
         return delta

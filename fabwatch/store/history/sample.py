@@ -17,10 +17,11 @@ class Sample(NamedTuple):
     totals: Mapping[str, Doubles]
     gauges: Mapping[str, Floats]
     incidents: tuple[Incident, ...]
+    age_limit: float  # Files are aged by this, which a jump of the clock does not move.
 
     @classmethod
-    def of(cls, snapshot: Snapshot) -> "Sample":
+    def of(cls, snapshot: Snapshot, age_limit: float) -> "Sample":
         totals = {name: x for name, x in snapshot.totals.items() if name in NEEDED}
         gauges = {name: x for name, x in snapshot.gauges.items() if name in GAUGES}
         time = round(snapshot.time * 1000) / 1000  # As the files hold it.
-        return cls(time, snapshot.wiring, totals, gauges, snapshot.incidents)
+        return cls(time, snapshot.wiring, totals, gauges, snapshot.incidents, min(age_limit, time))

@@ -39,6 +39,7 @@ class Workers:
         self._stopping, self._untidy = threading.Event(), threading.Event()
         self._progress = threading.Condition()
         self._now: float | None = None
+        self._age_limit = 0.0
         self._offered = self._promised = self._recorded = self._refused = self._dropped = 0
         self._troubles: dict[str, str | None] = {"record": None, "write": None, "tidy": None}
         self._threads = [
@@ -127,7 +128,7 @@ class Workers:
     def _record(self, sample: Sample) -> None:
         if self._now is not None and sample.time // _WINDOW != self._now // _WINDOW:
             self._write(everything=True)
-        self._now = sample.time
+        self._now, self._age_limit = sample.time, sample.age_limit
         with self._lock:
             self._recorder.add(sample)
         if sum(map(len, self._recorder.chunks)) >= _MOST_ROWS:
@@ -184,7 +185,7 @@ class Workers:
     def _tidy_once(self) -> bool:
         """Whether there may be more to do."""
         try:
-            if chore := next_chore(self.archive.files, self._now or 0, self._settings):
+            if chore := next_chore(self.archive.files, self._age_limit, self._settings):
                 self.archive.do(chore, self._stopping)
             self._report("tidy", None)
         except parquet.UnreadableError as error:

@@ -1,0 +1,74 @@
+"""Each loss of link as one row, whenever a crash comes.
+
+Rows are committed before the checkpoint is written. After a crash, the engine finds the losses
+since that checkpoint again, in one increment, but only if a counter still shows them. So their rows
+stay, and are taken off what it finds.
+"""
+
+import json
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from fabwatch.model.keeper import Keeper
+from fabwatch.model.run import Bounce
+from fabwatch.model.topology import Port
+from fabwatch.model.units import DAY, iso_time
+from fabwatch.store.database import Database
+
+_Counts = dict[tuple[str, float], int]  # By a row's key.
+
+
+class LinkEvents:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._last_row: int | None = None  # The last that the checkpoint knows of.
+        self._ahead: _Counts = {}  # Stored losses that the engine has not found again.
+        self._taken_off: _Counts = {}  # A loss can be judged twice.
+        self._forget_at = math.inf
+
+    def keep(self, keeper: Keeper) -> None:
+        """Saving, every row must have been committed."""
+        last = None if keeper.loading else self._database.last("rowid", "link_events") or 0
+        self._last_row = keeper.value("last_row", int | None, last)
+        self._ahead = keeper.pairs("ahead", tuple[str, float], int, self._ahead)
+        self._taken_off = keeper.pairs("taken_off", tuple[str, float], int, self._taken_off)
+
+    def resume(self, now: float, saved_at: float, redate: bool) -> None:
+        """After a load. With `redate`, the clock has been wrong since that checkpoint."""
+        which = ("at", saved_at) if self._last_row is None else ("rowid", self._last_row)
+        since = f"FROM link_events WHERE {which[0]} > ? ORDER BY at DESC"
+        keys = self._database.rows(f"SELECT link, at {since}", which[1])
+        documents = self._database.records(dict[str, Any], f"SELECT json {since}", which[1])
+        for place, ((link, at), document) in enumerate(zip(keys, documents, strict=True)):
+            if redate:
+                self._database.delete("link_events", link, at)
+                at = now - place / 1000
+                moved = json.dumps(document | {"time": iso_time(at)})
+                self._database.put("link_events", link, at, moved)
+            self._ahead[link, at] = document["times"]
+        self._forget_at = now + DAY
+
+    def rows(self, now: float, bounces: Sequence[Bounce]) -> Iterator[tuple[str, float, str]]:
+        if now >= self._forget_at:
+            self._ahead, self._taken_off, self._forget_at = {}, {}, math.inf
+        named = [(link_name(bounce.ports), bounce) for bounce in bounces]
+        for link, bounce in named:  # These were pending in the checkpoint, and replace their rows.
+            self._ahead.pop((link, bounce.at), None)
+        stored: dict[str, list[float]] = {}
+        for link, at in self._ahead if named else ():
+            stored.setdefault(link, []).append(at)
+        for link, bounce in named:
+            times = bounce.times - self._taken_off.get((link, bounce.at), 0)
+            for at in (each for each in stored.get(link, ()) if bounce.after < each < bounce.at):
+                same = min(times, self._ahead[link, at])
+                self._ahead[link, at] -= same
+                times -= same
+            if times < bounce.times:
+                self._taken_off[link, bounce.at] = bounce.times - times
+            if times:
+                yield link, bounce.at, json.dumps(bounce._replace(times=times).to_json())
+
+
+def link_name(ends: Sequence[Port]) -> str:
+    return " ".join(sorted(port.identity for port in ends))

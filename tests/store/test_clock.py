@@ -1,0 +1,204 @@
+"""Nothing is deleted, ended or charged because the host's clock jumps."""
+
+import math
+import os
+from contextlib import asynccontextmanager
+from itertools import pairwise
+
+import pytest
+
+from fabwatch.clock import SteadyClock
+from fabwatch.config import load_config
+from fabwatch.daemon import Daemon
+from fabwatch.model.controls import Command, Remark, Silence
+from fabwatch.model.units import DAY, HOUR, MINUTE
+from tests.support.adapters import Adapters
+from tests.support.rig import START
+
+YEARS = 730 * DAY
+
+
+class Host:
+    """Its wall clock is `error` off. It has four adapters, and a job runs on it."""
+
+    def __init__(self, folder):
+        self.folder, self.true, self.error = folder, START, 0.0
+        self.adapters = Adapters(folder, 4)
+        (folder / "jobs.csv").write_text("job,nodes,gpus\ntrain,gpu[01-02],16\n")
+        jobs = '[[scheduler]]\ntype = "file"\npath = "jobs.csv"\n'
+        text = self.adapters.config(jobs, state_dir="state").replace('"0.1s"', '"10s"')
+        (folder / "fabwatch.toml").write_text(text)
+
+    def clock(self):
+        return SteadyClock(lambda: self.true + self.error, lambda: self.true - START)
+
+    @asynccontextmanager
+    async def running(self):
+        self.daemon = Daemon(load_config(self.folder / "fabwatch.toml"), self.clock())
+        self.monitor = self.daemon.monitor
+        try:
+            yield
+        finally:
+            await self.daemon.sources.stop()
+            await self.monitor.close()
+            os.close(self.daemon._lock)
+
+    async def run(self, seconds):
+        for _ in range(round(seconds / 10)):
+            self.true += 10
+            await self.daemon.tick()
+
+    async def gather_a_past(self):
+        """A flap, a narrow link that costs, a resolved incident and a silence."""
+        await self.run(10)
+        self.adapters.bounce(0, 3)
+        self.adapters.train(1, 2)
+        await self.run(40)
+        self.adapters.train(2, 1)
+        await self.run(40)
+        self.adapters.train(2, 4)
+        await self.run(10)
+        await self.monitor.command(Command("repaired", 3, Remark(self.true)))
+        await self.monitor.add_silence(
+            Silence(0, self.true, self.true + 2 * HOUR, Remark(self.true), kinds=("flap",))
+        )
+        await self.run(10)
+
+    @property
+    def lost(self):
+        return self.monitor.snapshot.impact.cost.hours_by_waste["bandwidth"].high
+
+    def past(self):
+        monitor, now = self.monitor, self.monitor.now()
+        incidents = monitor.records.incidents_between(0, now)
+        (series,) = monitor.history.series(monitor.snapshot.wiring.ports[:1], START, START + 100)
+        return {
+            "incidents": [(x["id"], x["kind"], x["state"], x["began_at"]) for x in incidents],
+            "silenced": [x.kind for x in monitor.snapshot.incidents if x.silenced_until],
+            "bounces": sum(x["times"] for x in monitor.records.link_events(0, now)),
+            "history": len(series["time"]) > 5,
+        }
+
+
+@pytest.fixture
+def host(tmp_path):
+    return Host(tmp_path)
+
+
+@pytest.mark.parametrize("jump", [YEARS, -30])
+async def test_a_short_jump_is_ignored_and_logged(host, jump, caplog):
+    async with host.running():
+        await host.gather_a_past()
+        past, lost = host.past(), host.lost
+        for host.error in (jump, 0):
+            await host.run(40)
+            assert (host.monitor.snapshot.time, host.past()) == (host.true, past)
+        assert 0 < lost < host.lost < 3 * lost
+    assert (past["silenced"], past["bounces"], past["history"]) == (["flap"], 3, True)
+    assert [state for _, _, state, _ in past["incidents"]] == ["open", "open", "resolved"]
+    assert ("jumped 730 days forward" if jump > 0 else "jumped 30 s back") in caplog.text
+    assert "is back after 40 s: the jump was ignored" in caplog.text
+
+
+@pytest.mark.parametrize("jump", [YEARS, -8 * HOUR])
+async def test_a_jump_that_lasts_is_followed_there_and_back(host, jump):
+    async with host.running():
+        await host.gather_a_past()
+        past, lost = host.past(), host.lost
+        host.error = jump
+        await host.run(90)
+        assert host.monitor.snapshot.time == host.true + jump
+        assert host.monitor.snapshot.silences[0].holds_at(host.true + jump + HOUR)
+        host.adapters.bounce(0)
+        await host.run(20)
+        host.error = 0
+        await host.run(30)
+        assert (host.monitor.snapshot.time, host.past()) == (host.true, past | {"bounces": 4})
+        assert lost < host.lost < 4 * lost
+
+
+@pytest.mark.parametrize(
+    ("jump", "corrected"),
+    [(YEARS, "at the next start"), (8 * HOUR, "while it runs"), (-YEARS, "while it runs")],
+)
+async def test_a_start_under_a_wrong_clock_loses_nothing(host, jump, corrected, caplog):
+    async with host.running():
+        await host.gather_a_past()
+        past, lost = host.past(), host.lost
+    host.error = jump
+    async with host.running():
+        await host.run(10)
+    async with host.running():
+        await host.run(10)
+        host.adapters.bounce(0)
+        await host.run(7 * MINUTE)  # Long enough for what seems old to resolve.
+        if corrected == "while it runs":
+            host.error = 0
+            await host.run(80)
+            assert host.monitor.snapshot.time == host.true
+    host.error = 0
+    async with host.running():
+        await host.run(20)
+        assert (host.monitor.snapshot.time, host.past()) == (host.true, past | {"bounces": 4})
+        assert len(host.monitor.records.link_events(0, math.inf)) == 2
+        assert lost <= host.lost < 10 * lost
+    assert "was saved under a wrong clock" in caplog.text
+
+
+async def test_a_clock_that_is_corrected_just_after_the_start_is_followed_at_once(host):
+    async with host.running():
+        await host.run(10)
+    host.error = YEARS
+    async with host.running():
+        await host.run(10)
+        host.error = 0
+        await host.run(10)
+        assert host.monitor.snapshot.time == host.true
+
+
+async def test_a_true_stop_is_not_undone_by_a_later_jump(host):
+    async with host.running():
+        await host.run(10)
+    host.true += 10 * MINUTE
+    async with host.running():
+        await host.gather_a_past()
+        past = host.past()
+    for host.error in (-8 * HOUR, 0):
+        async with host.running():
+            await host.run(20)
+            found = host.past() if not host.error else None
+    assert found == past
+
+
+async def test_the_file_from_before_a_gap_goes_after_a_week(host):
+    for days, files in ((0, 1), (30, 2)):
+        host.true += days * DAY
+        async with host.running():
+            await host.run(10)
+        assert len(list(host.folder.glob("state/*.npz"))) == files
+    async with host.running():
+        host.true += 7 * DAY
+        await host.run(10)
+    assert len(list(host.folder.glob("state/*.npz"))) == 1
+
+
+async def test_a_clock_a_little_behind_the_state_does_not_blind_it(host):
+    async with host.running():
+        await host.run(20)
+    host.error = -4 * MINUTE
+    async with host.running():
+        host.adapters.bounce(0, 3)
+        await host.run(20)
+        assert [each.kind for each in host.monitor.snapshot.incidents] == ["flap"]
+
+
+@pytest.mark.parametrize("jump", [-1, -4 * MINUTE])
+def test_a_small_step_back_is_slewed_away(host, jump):
+    clock, times = host.clock(), []
+    host.error = jump
+    for _ in range(600):
+        host.true += 10
+        clock.check()
+        times.append(clock.now())
+    assert min(b - a for a, b in pairwise(times)) >= 9.5
+    assert times[-1] == host.true + jump
