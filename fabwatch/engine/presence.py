@@ -16,6 +16,7 @@ from fabwatch.model.wiring import NO_PEER, Wiring
 _POLLED = frozenset({"tx_bytes", "rx_bytes", "link_downs", "link_transitions", "link_replays"})
 _CHANCE = 1e-9  # That random losses make a given port look gone.
 _MIN_MISSES = 2
+_REMEMBERED_SWEEPS = 200
 _LATE = 1.5  # Of a port's usual spacing.
 
 
@@ -58,6 +59,8 @@ class Presence(PortArrays):
         if not count or _POLLED.isdisjoint(batch.counters):
             return
         samples, gaps = self._record.get(source, (0, 0))
+        if samples > _REMEMBERED_SWEEPS * self.size:  # A source can start to lose rows any day.
+            samples, gaps = samples // 2, gaps // 2
         if count == self.size and not largest(self.misses):
             self._record[source] = samples + count, gaps
             self.reader.fill(source)

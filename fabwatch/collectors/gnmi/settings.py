@@ -22,9 +22,7 @@ class SwitchSettings(CollectorSettings):
     username: str | None = Field(default=None, pattern=r"^[ -~]+$")  # A user who may read.
     password_file: ConfigPath | None = None  # Holds the password.
     password_env: str | None = None  # Or a variable that holds it.
-    vendor: str | None = (
-        None  # `cumulus`, `junos` or `nvos`, to ask for that vendor's paths as well.
-    )
+    vendor: str | None = None  # `cumulus`, `junos` or `nvos`, to ask for its paths as well.
     origin: str = ""  # Of the OpenConfig paths, for a switch that wants `openconfig`.
     suppress_redundant: bool = False  # Ask only for what changed. Some switches refuse it.
     path: tuple[PathRule, ...] = ()  # A gNMI path of your own.
