@@ -152,7 +152,7 @@ def test_a_repair_does_not_pass_while_a_detector_that_would_fail_it_is_broken():
             raise ValueError
 
     rig = flapping().tell("repaired")
-    rig.new_engine = lambda: Engine(rig.rules, rig.interval, flap=Broken())
+    rig.new_engine = lambda: Engine(rig.rules, rig.interval, on_failure=print, flap=Broken())
     (incident,) = rig.restart().minutes(90).snapshot.resolved
     assert incident.repair[::4] == ("testing", "a part of fabwatch is failing: flap")
 
