@@ -32,7 +32,7 @@ def test_an_incident_fires_escalates_and_resolves(manager):
     assert labels == own | {"severity": "warning", "team": "network"}
     (firing,) = manager.firing()
     assert warning["summary"] in firing["annotations"]["summary"]
-    assert "Action: Reseat" in firing["annotations"]["description"]
+    assert "Action: Drain h1 first" in firing["annotations"]["description"]
     assert firing["generatorURL"].startswith(PAGE)
 
     send(sender, alert(critical, "escalated", was=Severity.WARNING))
