@@ -142,7 +142,7 @@ class Run:
     @property
     def priced(self) -> bool:
         """If false, its losses may be more than were seen, and zero says nothing."""
-        return not (self._blindness() or self.doubt)
+        return not self._blindness() and bool(not self.doubt or self._blamed())
 
     def to_json(self) -> dict[str, Any]:
         job = self.job

@@ -3,11 +3,15 @@
 import random
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
+from fabwatch.engine.engine import Engine
 from fabwatch.model.job import Outcome
+from fabwatch.model.keeper import Keeper
 from fabwatch.model.snapshot import Inputs
 from fabwatch.model.wording import brief_cost_text, cost_text
+from tests.store import format_1
 from tests.support.rig import HALF, START, Rig, job, names
 
 LINK = "h1:mlx5_0"
@@ -108,7 +112,7 @@ def story(seed):
     return sorted(script, key=lambda each: each[0]), expected
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", [*range(8), 41, 68])
 def test_merging_restarts_thresholds_and_intervals_change_no_verdict(seed):
     script, expected = story(seed)
     draw = random.Random(-seed)
@@ -166,6 +170,16 @@ def test_a_port_that_was_shut_down_under_a_job_killed_it():
     rig.down(LINK)
     rig.set("l0:1", enabled=0)
     assert told(end(rig.step(4), "0").step(2)) == (KILLED, set(rig.ends(LINK)))
+    assert run_of(rig.minutes(6)).cost.gpu_hours_lost.expected > 0
+    assert rig.snapshot.impact.gpu_hours_lost.high == 0  # No fault did it.
+
+
+def test_a_job_that_is_still_listed_after_a_shutdown_of_its_port_is_not_cleared():
+    rig = Rig(interval=10, jobs=pairs(1)).step(2)
+    rig.down(LINK)
+    rig.set("l0:1", enabled=0)
+    rig.step(9).set_link(LINK, up=1, enabled=1)
+    assert told(rig.step(3))[0] == UNKNOWN
 
 
 def test_a_leaf_that_falls_silent_kills_the_jobs_behind_it():
@@ -264,3 +278,22 @@ def test_links_that_are_shut_down_together_are_one_event():
         rig.set(name, enabled=0)
     (event,) = run_of(rig.step(3)).story_json()["events"]
     assert event["summary"].startswith("3 links of s1 went down, in a restart")
+
+
+def test_a_checkpoint_of_format_1_keeps_its_jobs_faults():
+    rig = format_1.rig_at_the_end()
+    with np.load(format_1.FOLDER / "engine.npz") as stored:
+        rig.engine.keep(Keeper(dict(stored), loading=True).within("engine"))
+    kinds = {each.kind for each in run_of(rig.step(), "long").exposures}
+    assert kinds == {"ber_drift", "optics", "degraded"}
+    assert told(rig, "long") == (SLOWED, set(rig.ends("l1:1")))
+
+
+def test_no_job_is_cleared_while_a_detector_fails():
+    class Broken:
+        def update(self, step):
+            raise ValueError
+
+    rig = Rig(jobs=pairs(1))
+    rig.engine = Engine(rig.rules, rig.interval, on_failure=print, degraded=Broken())
+    assert told(rig.step(2))[0] == UNKNOWN

@@ -83,7 +83,7 @@ class JobAccount(JobPast):
     def note_down(self, name: str, down: Down) -> None:
         old = self.downs.get(name)
         if old and old.until >= self.placed.ended:  # It stays as it was when the job ended.
-            down = down._replace(until=old.until, inactive=old.inactive)
+            down = down._replace(until=old.until, inactive=old.inactive, disabled=old.disabled)
         self.downs[name], self._bounces = down, None
         if len(self.downs) > _MAX_DOWNS:
             del self.downs[min(self.downs, key=lambda x: not self.downs[x].explained)]

@@ -8,6 +8,8 @@ import math
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from fabwatch.engine.impact.traffic import PlacedJob
 from fabwatch.engine.increments import GAP_INTERVALS
 from fabwatch.engine.outages.loss import Verdict
@@ -33,6 +35,7 @@ class Down(NamedTuple):
     explained: bool
     until: float  # The latest step that found it down, or -inf.
     inactive: bool = False  # In that step it was trained, but not Active.
+    disabled: bool = False  # Someone shut it down.
 
     def as_bounce(self) -> Bounce:
         return Bounce(self.ports, self.by, self.times, self.explained, self.after)
@@ -43,7 +46,9 @@ class Down(NamedTuple):
 
     @property
     def state(self) -> str:
-        return "trained but not Active" if self.inactive else "down"
+        return (
+            "trained but not Active" if self.inactive else "disabled" if self.disabled else "down"
+        )
 
     @property
     def summary(self) -> str:
@@ -62,13 +67,18 @@ def changed_downs(step: Step, since: float) -> Iterator[tuple[str, Down]]:
     if since < math.inf:
         whole |= {link for link, each in histories.items() if each.losses[-1].by >= since}
     latest = set(wiring.link_of[ledger.retrained].tolist()) & histories.keys()
+    disabled = _disabled_until(step)
+    latest |= {link for link, at in disabled.items() if at >= step.now - step.interval}
     for link in sorted(whole | latest):
         losses = histories[link].losses
         for loss in losses if link in whole else losses[-1:]:
             is_down = link in state.down and loss is losses[-1]
             until = step.now if is_down else loss.downtime.seen if loss.downtime else -math.inf
             explained = loss.verdict is Verdict.EXPLAINED
-            yield loss.name, _down(step, link, (loss.after, loss.by), loss.times, explained, until)
+            down = _down(step, link, (loss.after, loss.by), loss.times, explained, until)
+            if loss is losses[-1] and disabled.get(link, -math.inf) > max(loss.after, until):
+                down = down._replace(until=disabled[link], disabled=True)
+            yield loss.name, down
     for link in state.down.keys() - histories.keys():  # A repair wipes a link's history.
         began = state.down[link].since
         yield f"{link} {began}", _down(step, link, (began, began), 0, False, step.now)
@@ -78,6 +88,14 @@ def changed_downs(step: Step, since: float) -> Iterator[tuple[str, Down]]:
             if not times and link not in state.down:
                 span = outage.after, outage.by
                 yield f"{link} {outage.key}", _down(step, link, span, 0, True, step.now)
+
+
+def _disabled_until(step: Step) -> dict[int, float]:
+    """By link that has been lost and disabled. The ledger does not count those as down."""
+    links, until = np.fromiter(step.ledger.histories, np.intp), step.ledger.state.disabled_until
+    times = np.maximum(until[links], until[step.wiring.far[links]]).clip(max=step.now)
+    ever = times > -np.inf
+    return dict(zip(links[ever].tolist(), times[ever].tolist(), strict=True))
 
 
 def _down(
@@ -92,7 +110,8 @@ def _down(
 
 def touches(down: Down, placed: PlacedJob) -> bool:
     """Whether it came while the job ran, or left one of its hosts without the link."""
-    return placed.ran_in(down.after, max(down.by, down.until) if down.on_host else down.by)
+    lasts = down.on_host and not down.disabled
+    return placed.ran_in(down.after, max(down.by, down.until) if lasts else down.by)
 
 
 def killer(rules: Rules, step: Step, placed: PlacedJob, downs: Collection[Down]) -> Down | None:
@@ -129,6 +148,9 @@ def doubt(rules: Rules, step: Step, placed: PlacedJob, downs: Collection[Down]) 
         if down.on_host and down.until >= last >= down.by:
             when = f"is {down.state}" if running else f"was {down.state} as the job ended"
             return f"{down.link_name} {when}, and fabwatch does not know if the job needs it"
+        lasted = min(down.until, last) - down.by
+        if down.on_host and down.explained and down.times and lasted > rules.impact.retry_budget:
+            return f"{down.summary}, in a shutdown or restart that outlasted the job's retries"
         is_near = failed and down.after < last <= down.by + rules.impact.hang
         if is_near and _is_undated(rules, step, down):
             unseen = duration_text(down.by - down.after)

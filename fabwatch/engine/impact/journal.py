@@ -95,14 +95,16 @@ class Journal:
                             found = live.setdefault(job.placed.job.key, {})
                             found.setdefault(_key(incident.id, finding), exposure)
         for run, page in self._pages.items():
-            for key, each in list(page.exposures.items()):
-                if each.incident in merged:
+            found = live.get(run, {})
+            for key in [x for x in page.exposures if x not in found]:
+                each = page.exposures[key]
+                if each.cleared_at is None:
+                    each = page.exposures[key] = each._replace(cleared_at=step.now)
+                if whole := merged.get(each.incident):
                     del page.exposures[key]
-                    each = each._replace(incident=merged[each.incident])
-                    key = f"{each.incident} {key.partition(' ')[2]}"
-                if each.cleared_at is None or key not in page.exposures:
-                    page.exposures[key] = each._replace(cleared_at=each.cleared_at or step.now)
-            page.exposures |= live.get(run, {})
+                    moved = f"{whole} {key.partition(' ')[2]}"
+                    page.exposures[moved] = each._replace(incident=whole)
+            page.exposures |= found
 
     def _note_sight(self, step: Step, pricing: Pricing) -> None:
         now, unseen, traffic = step.now, unseen_jobs(step), step.placement.traffic

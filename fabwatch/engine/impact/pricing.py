@@ -29,9 +29,11 @@ from fabwatch.model.incident import Impact, Incident
 from fabwatch.model.job import Measure, RunKey
 from fabwatch.model.keeper import Keeper
 from fabwatch.model.rules import Rules
-from fabwatch.model.units import DAY, HOUR
+from fabwatch.model.units import DAY, HOUR, MINUTE
 
 _ABORT, _ABORT_AT_WORST = Range.exactly(math.inf), Range(0, 0, math.inf)
+_NO_INCIDENT = 0  # What is charged to it counts for the job alone.
+_CONFIRMED_WITHIN = 5 * MINUTE
 
 
 class Pricing:
@@ -143,13 +145,16 @@ class Pricing:
             return
         incident_of = {link: x for x, harm in harms if harm.down for link in harm.links}
         for outage in outages:
-            if incident := incident_of.get(outage.link):
-                self._interrupt(step, incident, Harm(outages=(outage,)))
+            incident = incident_of.get(outage.link, _NO_INCIDENT)
+            self._interrupt(step, incident, Harm(outages=(outage,)))
         for job in killed:
             down = job.killer
             assert down
             job.abort_charged = any(each.aborted for each in job.interruptions)
-            if not job.abort_charged and down.on_host and (incident := incident_of.get(down.link)):
+            incident = incident_of.get(down.link, _NO_INCIDENT)
+            # A fault may yet be confirmed, and then its incident should pay.
+            is_due = incident != _NO_INCIDENT or step.now > job.placed.ended + _CONFIRMED_WITHIN
+            if down.on_host and is_due and not job.abort_charged:
                 at = max(down.by, job.placed.job.start or down.by)
                 self._lose(step, job, incident, Outage(down.link, down.after, at, 1, _ABORT), True)
                 job.abort_charged = True
@@ -213,7 +218,8 @@ class Pricing:
             new = Slowdown(loss, waste_of(harm), *times)
             # Traffic is routed round any link but a host's, and a short outage is charged apart.
             waiting = harm.down and not placed.assumed and step.wiring.reaches_host(link)
-            waiting = waiting and step.now - new.since > self._rules.impact.retry_budget
+            aborted_by = new.since + self._rules.impact.retry_budget + 2 * step.interval
+            waiting = waiting and step.now > aborted_by
             waiting = waiting and not job.timeline.is_restarting(step.now)
             if waiting and step.placement.is_sending(job.placed, 2) is False:
                 new = Slowdown(Range(loss.low, 1, 1), Waste.STALLS, *times)
@@ -239,7 +245,9 @@ class Pricing:
 
     def _charge(self, job: JobAccount, incident: int, waste: Waste, seconds: Range) -> None:
         account, hours = self.incidents.get(incident), seconds * (job.placed.job.gpus / HOUR)
-        if account and hours.high:
+        if incident == _NO_INCIDENT and hours.high:
+            job.hours = added(job.hours, {waste: hours})
+        elif account and hours.high:
             job.hours_by_incident[incident] = job.hours_by_incident.get(incident, NOTHING) + hours
             job.hours, account.hours, self._hours = (
                 added(each, {waste: hours}) for each in (job.hours, account.hours, self._hours)
