@@ -136,8 +136,8 @@ def _coverage(snapshot: Snapshot, batches: list[Batch]) -> Check:
         shares.append(f"{need} on {len(have):,}")
     text = f"of {plural(int(ports), 'port')}, this sweep read {', '.join(shares)}"
     if unseen:
-        names = some([wiring.link_name(link) for link in unseen[:3]])
-        text += f"; a bounce would go unnoticed on {plural(len(unseen), 'link')}, such as {names}"
+        first = some([wiring.link_name(link) for link in unseen[:3]])
+        text += f"; a bounce would go unnoticed on {plural(len(unseen), 'link')}, such as {first}"
     return Check("coverage", "note" if unseen else "ok", text)
 
 

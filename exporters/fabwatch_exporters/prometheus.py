@@ -179,7 +179,7 @@ def _workloads(snapshot: Snapshot) -> Iterator[Metric]:
         "gpus": ("A running job's GPUs.", lambda run: run.job.gpus),
         "utilization_loss_ratio": (
             "Expected share of a job's throughput being lost.",
-            lambda run: run.utilization_loss.expected,
+            lambda run: run.utilization_loss.expected or (0 if run.priced else None),
         ),
         "observed_loss_ratio": (
             "Share of its throughput that a job is measured to have lost, to any cause.",

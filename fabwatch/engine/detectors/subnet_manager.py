@@ -86,8 +86,8 @@ class SubnetManagerDetector(PortArrays):
 
     def _take_polls(self, step: Step) -> Iterator[Finding]:
         for batch, rows in step.batches:
-            source, time = batch.source.name, float(np.max(batch.time, initial=-np.inf))
             if batch.managers is not None:
+                source, time = batch.source.name, float(np.max(batch.time))
                 self._ports[source] = rows
                 watch = self._watches.setdefault(source, _Watch(Subnet(source), time))
                 before = watch.subnet.last_master
