@@ -85,10 +85,10 @@ def _unzipped_size(path: Path) -> int:
 
     size, chunk = 0, bytearray(1 << 20)
     try:
-        with igzip.IGzipFile(path) as stream:
+        with igzip.open(path) as stream:  # type: ignore[no-untyped-call]
             while size <= MOST_BYTES and (count := stream.readinto(chunk)):
                 size += count
-    except isal_zlib.error as error:
+    except isal_zlib.error as error:  # type: ignore[misc]
         raise ParseError(f"damaged gzip: {error}") from None
     return size
 

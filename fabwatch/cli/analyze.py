@@ -23,6 +23,7 @@ from fabwatch.cli.terminal import (
 from fabwatch.model.errors import InputError
 from fabwatch.model.units import parse_duration, parse_moment, plural
 from fabwatch.model.wording import job_text, range_text, total_text
+from fabwatch.offline.verdict import UNPROVEN, cannot_show_lines, verdict_text
 from fabwatch.report.text import MOST_SHOWN
 from fabwatch.report.words import left_out, span_text
 
@@ -118,9 +119,13 @@ def analyze(
         count = (replay.end - replay.start) / replay.interval
         steps = with_progress(replay.steps(), "Analysing", count)
         analysis = analyse(settings.rules, engine, steps, inputs, *[log.note] * bool(html))
-    report = analysis.to_json() | {"warnings": [*warnings, *analysis.doubts()]}
+    report: dict[str, Any] = analysis.to_json() | {"warnings": [*warnings, *analysis.doubts()]}
+    report |= analysis.verdict(engine.coverage, warnings)
     if html:
-        save(html, period_page(log.report(settings.fabric, report)))
+        notes = [verdict_text(report)] * (report["verdict"] == UNPROVEN)
+        notes += cannot_show_lines(report, report["links"])
+        noted = report | {"warnings": [*report["warnings"], *notes]}
+        save(html, period_page(log.report(settings.fabric, noted)))
     if as_json:
         print_json(report)
     elif html != STDOUT:
@@ -160,6 +165,7 @@ def _show(report: Mapping[str, Any]) -> None:
         warn(warning)
     incidents = report["incidents"]
     is_priced = report["gpu_hours_lost"]["high"] or all(x["impact"]["priced"] for x in incidents)
+    is_priced = is_priced and (report["verdict"] != UNPROVEN or report["gpu_hours_lost"]["high"])
     say(
         f"{span_text(report['start'], report['end'])}: {plural(len(incidents), 'incident')} on"
         f" {plural(report['links'], 'link')},"
@@ -176,3 +182,7 @@ def _show(report: Mapping[str, Any]) -> None:
     for text in left_out(len(incidents), MOST_SHOWN):
         say()
         say(text)
+    say()
+    say(verdict_text(report), "bold")
+    for text in cannot_show_lines(report, report["links"]):
+        say(text, "dim")

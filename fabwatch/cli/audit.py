@@ -11,6 +11,7 @@ from fabwatch.cli.options import ConfigFile, Json
 from fabwatch.cli.terminal import print_json, say, warn, working
 from fabwatch.model.errors import FabwatchError, InputError
 from fabwatch.model.units import parse_moment, plural
+from fabwatch.offline.verdict import PASS, cannot_show_lines, verdict_text
 
 _MOST_SHOWN = 100
 
@@ -67,8 +68,7 @@ def audit(
             f"--nodes {nodes} matches no node" if nodes else "there is nothing to audit"
         )
     with working("Judging the cables"):
-        found = report.audit(settings.rules, survey, chosen)
-    found["warnings"] = warnings
+        found = report.audit(settings.rules, survey, chosen, warnings)
     if save_topology:
         if not (cabling := report.cabling(survey)).links:
             raise InputError("--save-topology: no cabling is known; audit ibnetdiscover's output")
@@ -80,9 +80,7 @@ def audit(
         print_json(found)
     else:
         _show(found)
-    # A cable that is missing altogether has no verdict, but its host or leaf shows it.
-    lacking = any(not each["ports"] for each in found["findings"])
-    if strict and (lacking or found["verdicts"][report.PASS] < max(len(found["cables"]), 1)):
+    if strict and found["verdict"] != PASS:
         raise typer.Exit(1)
 
 
@@ -94,6 +92,8 @@ def _show(found: Mapping[str, Any]) -> None:
         f"{plural(len(findings), 'standing fault')} among {plural(len(found['cables']), 'cable')}",
         "bold",
     )
+    if found["caution"]:
+        say(found["caution"])
     for place, finding in enumerate(findings[:_MOST_SHOWN], 1):
         say()
         say(f"{place}. {finding['kind']}: {finding['summary']}")
@@ -105,3 +105,6 @@ def _show(found: Mapping[str, Any]) -> None:
     if cable := next((x for x in found["cables"] if x["verdict"] not in ("pass", "fail")), None):
         name = "{node}:{port}".format(**cable["a"])
         say(f"For example, {name}: {'; '.join(cable['reasons'])}.")
+    say(verdict_text(found), "bold")
+    for text in cannot_show_lines(found, len(found["cables"])):
+        say(text, "dim")

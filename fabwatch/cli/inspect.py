@@ -13,7 +13,7 @@ from fabwatch.cli.terminal import print_json, say, warn
 from fabwatch.model.units import plural
 
 _MOST_SHOWN = 12
-_STATE = {"up", "enabled", "speed_gbps", "lanes"}
+_STATE = {"up", "active", "sm_lid", "enabled", "speed_gbps", "lanes"}
 
 
 def inspect(
@@ -44,8 +44,11 @@ def inspect(
         say(plural(len(nodes), "node") + (f" ({kinds})" if kinds else ""))
     _list("link", contents["links"], _link)
     # Where links are listed, so are the states of their ports.
-    states = _STATE if contents["links"] else None
-    ports = [x for x in contents["ports"] if states is None or x["values"].keys() - states]
+    ports = [
+        x
+        for x in contents["ports"]
+        if not contents["links"] or x["values"].keys() - _STATE or x["values"].get("active") == 0
+    ]
     _list("port", ports, _port)
     _list("job", contents["jobs"], _job)
     if not any(contents[key] for key in ("nodes", "links", "ports", "jobs")):

@@ -18,8 +18,10 @@ from fabwatch.model.job import RunKey
 from fabwatch.model.rules import Rules
 from fabwatch.model.run import Run, verdict_on
 from fabwatch.model.snapshot import Inputs, Snapshot
-from fabwatch.model.units import iso_time
+from fabwatch.model.units import iso_time, some
 from fabwatch.model.wiring import NO_PEER
+from fabwatch.offline.coverage import BASIC_KINDS, Coverage
+from fabwatch.offline.verdict import gaps_among, verdict_json
 from fabwatch.outliers import WatchList
 
 _NEAR_ITS_WORST = 0.8
@@ -40,6 +42,23 @@ class Analysis:
                 "no cabling is known, so a link's fault is listed for each end, and a host's reboot"
                 " can look like flaps at its switches; give --topology"
             )
+
+    def blind_spots(self) -> list[str]:
+        """Nodes that fell silent, and counters that are full."""
+        return [x.lead.summary for x in self.incidents if x.lead.kind is Kind.SOURCE_DOWN]
+
+    def verdict(self, coverage: Coverage, warnings: Iterable[str]) -> dict[str, Any]:
+        cannot_show = list(coverage.cannot_show(self.last, self.last.time - self.start))
+        doubts = [*self.blind_spots(), *gaps_among(warnings)]
+        if basic := [each["kind"] for each in cannot_show if each["kind"] in BASIC_KINDS]:
+            doubts.insert(0, f"the input cannot show {', '.join(basic)}")
+        if names := [self.last.wiring.link_name(link) for link in self.last.down_links]:
+            doubts.append(f"it ends with {some(names)} down or not Active")
+        if not np.any(self.last.working_gbps > 0):
+            doubts.append("no link is up")
+        faults = (x for x in self.incidents if x.lead.kind is not Kind.SOURCE_DOWN)
+        has_faults = any(each.severity is not Severity.INFO for each in faults)
+        return verdict_json(has_faults, doubts) | {"cannot_show": cannot_show}
 
     def to_json(self) -> dict[str, Any]:
         wiring = self.last.wiring

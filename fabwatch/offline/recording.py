@@ -5,14 +5,14 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from fabwatch import files
-from fabwatch.engine.engine import Engine
 from fabwatch.fabric_config import FabricConfig
 from fabwatch.model.batch import Batch
 from fabwatch.model.snapshot import Inputs
 from fabwatch.model.topology import Port
 from fabwatch.model.units import some
 from fabwatch.model.wiring import short_name
-from fabwatch.offline.replay import open_replay
+from fabwatch.offline.coverage import OfflineEngine
+from fabwatch.offline.replay import Replay, open_replay
 from fabwatch.offline.spool import is_trace
 
 
@@ -31,7 +31,7 @@ class Recording(NamedTuple):
     replay: Steps
     inputs: Inputs
     warnings: list[str]
-    engine: Engine  # One that suits how sparse it is.
+    engine: OfflineEngine  # One that suits how sparse it is.
 
 
 def load_recording(
@@ -66,7 +66,7 @@ def load_recording(
     series = Series(arrange(given.snapshots, plan, warnings.append), traced, warnings.append)
     inputs = with_inputs(config, series, *rest).inputs
     series.plan = inputs.plan
-    engine = SparseEngine(config.rules, series.interval, config.fabric)
+    engine = SparseEngine(config.rules, series, config.fabric)
     return Recording(series, inputs, warnings, engine)
 
 
@@ -97,7 +97,12 @@ def with_inputs(
         routes=files.load_routes(routes) if routes else None,
     )
     warnings += _mismatches(replay.ports, inputs, replay.start, replay.end)
-    return Recording(replay, inputs, warnings, Engine(config.rules, replay.interval, config.fabric))
+    engine = OfflineEngine(config.rules, replay.interval, config.fabric)
+    if isinstance(replay, Replay) and replay.end - replay.start < replay.interval / 2:
+        from fabwatch.offline.snapshots.judging import SparseEngine
+
+        engine = SparseEngine(config.rules, replay, config.fabric)
+    return Recording(replay, inputs, warnings, engine)
 
 
 def _mismatches(ports: Sequence[Port], inputs: Inputs, start: float, end: float) -> Iterator[str]:

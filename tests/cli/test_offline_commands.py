@@ -55,7 +55,7 @@ def test_analyze_finds_what_emulate_injected_and_nothing_else(emulated):
 def test_analyze_takes_the_folder_and_speaks_plainly(emulated):
     text = fabwatch("analyze", emulated).stdout
     assert "8 incidents on 128 links" in text
-    assert "Action: Reseat cable C" in text
+    assert ". Reseat cable C" in text
 
 
 def test_analyze_warns_when_its_files_do_not_fit_together(emulated, tmp_path):

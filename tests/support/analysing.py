@@ -8,7 +8,8 @@ from fabwatch.offline.recording import load_recording
 def analyze(*paths, topology=None, jobs=None):
     config = load_config(None)
     steps, inputs, warnings, engine = load_recording(config, paths, topology, jobs)
-    return analyse(config.rules, engine, steps.steps(), inputs).to_json() | {"warnings": warnings}
+    analysis = analyse(config.rules, engine, steps.steps(), inputs)
+    return analysis.to_json() | analysis.verdict(engine.coverage, warnings) | {"warnings": warnings}
 
 
 def raised(report, info=False):

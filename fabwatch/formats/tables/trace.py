@@ -10,6 +10,7 @@ import pyarrow as pa
 from fabwatch.formats.tables import cells, name_text
 from fabwatch.formats.tables.columns import Column, Table, skipped
 from fabwatch.formats.tables.number_text import SPEED, Quantity
+from fabwatch.formats.tables.states import StateReader
 from fabwatch.model.arrays import Floats, Indices
 from fabwatch.model.batch import Counter
 from fabwatch.model.catalogue import Spelling, fold, lookup
@@ -48,6 +49,7 @@ class TraceParser:
         self._ports, self._modules = _Numbering(Port), _Numbering(Module)
         self._chosen: dict[str, tuple[Spelling, str]] = {}  # For each value, its column.
         self._warnings: dict[str, None] = {}
+        self._states = StateReader()
 
     @property
     def warnings(self) -> list[str]:
@@ -62,9 +64,11 @@ class TraceParser:
             cells.names(table.require("node"), name_text.name),
             cells.names(table.require("port"), name_text.port_name),
         )
-        self._choose_columns(table)
+        self._choose_columns(table := self._states.as_gauges(table))
         counters, gauges = {}, {}
         for spelling, name in self._chosen.values():
+            if name not in table.columns:  # A part may have no state in words.
+                continue
             if spelling.is_counter:
                 raw = cells.counts(table.columns[name], unit := _unit(spelling))
                 counters[name] = Counter(raw, spelling.scale * unit, spelling.ceiling)
@@ -105,7 +109,7 @@ class TraceParser:
                 warnings.append(f"skipped the column {other!r}, which repeats {kept!r}")
             else:
                 chosen[spelling.value] = spelling, name
-        self._chosen = chosen
+        self._chosen |= chosen
         self._warnings |= dict.fromkeys(warnings + table.warnings)
 
     def _module_of_rows(self, table: Table) -> Modules | None:
@@ -149,7 +153,7 @@ def _unit(spelling: Spelling) -> float:
 def _gauge(name: str, column: Column) -> Floats:
     values = cells.numbers(column, SPEED if name.endswith("_gbps") else _SMALL)
     low, high, expected = -np.inf, 1e30, "a finite number"
-    if name in ("up", "enabled"):
+    if name in ("up", "active", "enabled"):
         low, high, expected = 0, 1, "1 or 0"
     elif "_ber" in name:
         low, high, expected = 0, 1, "a ratio from 0 to 1"

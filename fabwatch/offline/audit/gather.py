@@ -11,12 +11,16 @@ from fabwatch.config import Config, named
 from fabwatch.model.batch import Batch, Row, Source
 from fabwatch.model.errors import InputError, SourceError
 from fabwatch.model.snapshot import Inputs
+from fabwatch.model.source_health import SourceHealth
 from fabwatch.model.topology import Topology
 from fabwatch.model.units import iso_time
 from fabwatch.offline.audit.survey import Survey, survey_look, survey_trace
 from fabwatch.offline.inspection import inspect
 from fabwatch.offline.recording import load_recording
 from fabwatch.offline.snapshots.identity import reference, tied
+from fabwatch.offline.snapshots.missing import unlisted_adapters
+from fabwatch.offline.spool import is_trace
+from fabwatch.offline.verdict import MAY_BE_MISSING
 
 
 def gather(
@@ -24,7 +28,7 @@ def gather(
 ) -> Survey:
     now = time.time()
     namer, contents = config.namer(warn), None
-    if path and not any(path.glob("trace.*")):
+    if path and not is_trace(path) and not any(path.glob("trace.*")):
         contents = inspect(path, now, namer)
     if path and (contents is None or contents.format == "trace"):
         replay, inputs, warnings, _ = load_recording(config, [path], topology, None)
@@ -51,6 +55,9 @@ def gather(
             if plan and not {node.name for node in plan.nodes} & {node.name for node in seen.nodes}:
                 warn(f"{topology} and {path} have no node in common")
             batches = [replace(contents.values or _all_up(seen), topology=seen)]
+            if absent := unlisted_adapters(contents, plan.links if plan else ()):
+                rows = [Row(port, {}, {"up": 0}) for port in sorted(absent, key=str)]
+                batches.append(Batch.from_rows(Source("plan"), 0, rows))
         else:
             raise InputError(f"{path}: it holds no links or ports to audit")
     if since and since >= now:
@@ -74,6 +81,8 @@ async def _sweep(config: Config, warn: files.Warn) -> list[Batch]:
         try:
             async with asyncio.timeout(settings.timeout):
                 batches += await collector.batches()
+            if failing := collector.describe(SourceHealth(name, time.time())).failing:
+                failures.append(f"{name}: {failing:,} of its targets did not answer")
         except (SourceError, TimeoutError) as error:
             failures.append(f"{name}: {str(error) or 'no answer'}")
         finally:
@@ -81,5 +90,5 @@ async def _sweep(config: Config, warn: files.Warn) -> list[Batch]:
     if not batches:
         raise SourceError("; ".join(failures))
     for failure in failures:
-        warn(failure)
+        warn(f"{failure}; ports {MAY_BE_MISSING}")
     return batches

@@ -15,13 +15,14 @@ from fabwatch.model.units import plural
 from fabwatch.model.wiring import NO_PEER, Wiring
 from fabwatch.offline.audit.standing import Check, Standing, listed
 from fabwatch.offline.audit.survey import ERRORS, Survey
+from fabwatch.offline.inactive import NO_MANAGER_ACTION, no_manager
 
 _RETEST = "Clean and reseat the cable, and test it again."
 _CHECKS = {Kind.DEGRADED: Check.SLOW_LINK, Kind.MISWIRED: Check.MISWIRED}
 
 
 def from_detectors(survey: Survey) -> Iterator[Standing]:
-    down = _down_links(survey)
+    down = _down_links(survey).union(survey.snapshot.inactive_links)
     for incident in survey.incidents:
         over = "" if incident.cleared_at is None else " (it has since cleared)"
         for finding in (each for whole in incident.findings for each in whole.members or (whole,)):
@@ -32,9 +33,37 @@ def from_detectors(survey: Survey) -> Iterator[Standing]:
             if kind is Kind.MISWIRED or (kind in PHYSICAL and warns):
                 check = _CHECKS.get(kind, Check.FAULT)
                 size = finding.magnitude if check is Check.SLOW_LINK else 1
-                yield Standing(check, size, finding.summary + over, finding.action, links=links)
+                action = finding.bare_action or finding.action
+                yield Standing(check, size, finding.summary + over, action, links=links)
             elif kind is Kind.FLAP:  # One bounce pages no one, but new hardware should have none.
                 yield Standing(Check.FAULT, 0, finding.summary, _RETEST, links=links)
+
+
+def inactive_links(survey: Survey) -> Iterator[Standing]:
+    """Links in Init or Armed: one finding for them all if no subnet manager is master."""
+    wiring, subnets = survey.wiring, survey.snapshot.subnets
+    links = tuple(sorted(set(survey.snapshot.inactive_links) - _down_links(survey)))
+    for subnet in (each for each in subnets if len(each.masters) > 1):
+        action = "Stop the manager that should not be there, or give them all one SM_Key."
+        yield Standing(Check.SUBNET_MANAGER, 0, f"Subnet managers: {subnet.summary}", action)
+    summary = no_manager(survey.gauge("active"), survey.gauge("sm_lid"), len(links))
+    if asked := [each for each in subnets if each.managers is not None]:
+        summary = None if all(x.masters for x in asked) else "No subnet manager is master"
+    if summary:
+        names = listed([wiring.link_name(link) for link in links])
+        summary += f". Carrying no data: {names}" if links else ""
+        yield Standing(Check.SUBNET_MANAGER, 1, summary, NO_MANAGER_ACTION, links=links)
+        return
+    for link in links:
+        yield Standing(
+            Check.LINK_DOWN,
+            float(wiring.reaches_host(link)),
+            f"{wiring.link_name(link)} is trained but not Active (Init or Armed), and carries no"
+            " data",
+            "Check with `sminfo` that a subnet manager runs, and look for this port in its log."
+            " The cable is not the cause.",
+            links=(link,),
+        )
 
 
 def raw_ber(rules: Rules, survey: Survey) -> Iterator[Standing]:

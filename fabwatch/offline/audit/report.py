@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -12,13 +12,26 @@ from fabwatch.engine.detectors.source_down import SILENT_NODES
 from fabwatch.formats import hostlist
 from fabwatch.model.rules import Rules
 from fabwatch.model.topology import Link, Topology
-from fabwatch.model.units import HOUR, duration_text, rounded
+from fabwatch.model.units import HOUR, duration_text, plural, rounded
 from fabwatch.model.wiring import NO_PEER
 from fabwatch.offline.audit import beside_peers, link_checks
 from fabwatch.offline.audit.standing import Check, Standing, listed
 from fabwatch.offline.audit.survey import ERRORS, Survey
+from fabwatch.offline.verdict import (
+    DEAD_CABLE,
+    FAIL,
+    NO_PLAN,
+    PASS,
+    UNPROVEN,
+    gaps_among,
+    verdict_json,
+)
 
-PASS, FAIL, UNPROVEN = "pass", "fail", "insufficient_evidence"
+CAUTION = (
+    "Reseating or replacing a cable takes its link down, and an audit cannot see running jobs."
+    " Drain the host, or ask `fabwatch what-if`, first."
+)
+_HARMLESS_TO_MEND = Check.ABSENT, Check.SUBNET_MANAGER, Check.SATURATED
 
 
 class NodeFilter:
@@ -33,10 +46,16 @@ class NodeFilter:
         return name in self.exact or any(fnmatchcase(name, each) for each in self._wild)
 
 
-def audit(rules: Rules, survey: Survey, chosen: NodeFilter) -> dict[str, Any]:
+def audit(
+    rules: Rules, survey: Survey, chosen: NodeFilter, warnings: Sequence[str] = ()
+) -> dict[str, Any]:
     wiring = survey.wiring
     standing = sorted(_standing(rules, survey), key=lambda each: each.rank)
-    standing = [each for each in standing if any(map(chosen, each.all_nodes(wiring)))]
+    standing = [
+        each
+        for each in standing
+        if each.check is Check.SUBNET_MANAGER or any(map(chosen, each.all_nodes(wiring)))
+    ]
     if absent := sorted(chosen.exact - wiring.node_index.keys()):
         summary = f"Not found in the fabric: {listed(absent)}"
         action = "Check that they are on and cabled, and that their descriptions name them."
@@ -52,18 +71,49 @@ def audit(rules: Rules, survey: Survey, chosen: NodeFilter) -> dict[str, Any]:
         for link in each.links:
             against.setdefault(link, []).append(each)
     up = survey.gauge("up")
-    cables = [
-        _cable(rules, survey, link, against.get(link, []), silent)
+    in_scope = [
+        link
         for link in wiring.links.tolist()
-        if (wiring.peer[link] != NO_PEER or up[link] != 0 or link in against)  # Not an empty port.
-        and any(chosen(wiring.ports[end].node) for end in wiring.ends(link))
+        if any(chosen(wiring.ports[end].node) for end in wiring.ends(link))
     ]
+    # The rest are empty ports.
+    links = [x for x in in_scope if wiring.peer[x] != NO_PEER or up[x] != 0 or x in against]
+    cables = [_cable(rules, survey, link, against.get(link, []), silent) for link in links]
     verdicts = Counter(cable["verdict"] for cable in cables)
+    doubts = gaps_among(warnings)
+    if verdicts[UNPROVEN] or not cables:
+        unproven = f"too little evidence on {plural(verdicts[UNPROVEN], 'cable')}"
+        doubts.insert(0, unproven if cables else "no link is up")
+    # A cable that is missing altogether has no verdict, but its host or leaf shows it.
+    has_faults = bool(verdicts[FAIL]) or any(not each.links for each in standing)
     return {
+        **verdict_json(has_faults, doubts),
+        "cannot_show": list(_cannot_show(survey, links, sorted(set(in_scope) - set(links)))),
+        "caution": CAUTION if any(x.check not in _HARMLESS_TO_MEND for x in standing) else None,
         "findings": [each.to_json(wiring) for each in standing],
         "verdicts": {verdict: verdicts[verdict] for verdict in (PASS, FAIL, UNPROVEN)},
         "cables": cables,
+        "warnings": list(warnings),
     }
+
+
+def _cannot_show(survey: Survey, links: list[int], empty: list[int]) -> Iterator[dict[str, Any]]:
+    wiring, gauge, counted = survey.wiring, survey.gauge, survey.lifetime
+    downs = [counted["link_downs"], counted["link_transitions"]]
+    needs = (
+        (Check.LINK_DOWN, "the ports' states", [gauge("up")]),
+        (Check.SLOW_LINK, "speed or lanes", [gauge("speed_gbps"), gauge("lanes")]),
+        (Check.RAW_BER, "raw BER", [gauge("raw_ber"), counted["corrected_bits"]]),
+        (Check.ERRORS, "error counters", [counted[name] for name in ERRORS]),
+        (Check.DOWNS, "a count of link downs", downs),
+    )
+    in_use = np.array(links, np.intp)[survey.snapshot.working_gbps[links] > 0]
+    for check, what, values in needs:
+        unread = np.isnan(np.fmax.reduce(values))
+        if count := int(np.count_nonzero((unread & unread[wiring.far])[in_use])):
+            yield {"kind": check, "links": count, "reason": f"it needs {what}"}
+    if (count := int(np.count_nonzero(~wiring.inside_host[empty]))) and not survey.has_plan:
+        yield {"kind": DEAD_CABLE, "links": count, "reason": NO_PLAN}
 
 
 def cabling(survey: Survey) -> Topology:
@@ -95,6 +145,7 @@ def _standing(rules: Rules, survey: Survey) -> Iterator[Standing]:
     faulty = {each.links for each in detected if each.check is Check.FAULT}
     yield from detected
     yield from link_checks.down_links(survey)
+    yield from link_checks.inactive_links(survey)
     yield from link_checks.raw_ber(rules, survey)
     yield from (x for x in link_checks.lifetime_errors(rules, survey) if x.links not in faulty)
     yield from link_checks.lifetime_downs(rules, survey)

@@ -14,6 +14,7 @@ class Check(StrEnum):
     """In the order in which they are worth mending."""
 
     ABSENT = "absent"
+    SUBNET_MANAGER = "subnet_manager"
     SHORT_OF_RAILS = "short_of_rails"
     LINK_DOWN = "link_down"
     SLOW_LINK = "slow_link"

@@ -17,7 +17,8 @@ from fabwatch.offline.analysis import analyse
 from fabwatch.offline.recording import Steps
 
 ERRORS = tuple(measure.counter for measure in MEASURES)
-_KEPT = (*ERRORS, "link_downs", "rx_bytes", "tx_bytes", "corrected_bits", "rx_bits")
+_DOWNS = ("link_downs", "link_transitions")
+_KEPT = (*ERRORS, *_DOWNS, "rx_bytes", "tx_bytes", "corrected_bits", "rx_bits")
 
 _Step = tuple[float, list[Batch]]
 
@@ -35,6 +36,7 @@ class Survey:
     under_traffic: Doubles  # Seconds of it.
     watched: bool  # Whether fabwatch saw the period pass, or only its end.
     discovered: bool  # Whether a cable that is not listed is known to be absent.
+    has_plan: bool
     partial: bool = False  # Only the ports with something to report are listed.
 
     @property
@@ -70,6 +72,7 @@ def survey_look(
         under_traffic=np.zeros(0),
         watched=False,
         discovered=not partial and any(x.topology and x.topology.links for x in batches),
+        has_plan=inputs.plan is not None,
         partial=partial,
     )
     # Bytes prove at least the time that they take at line rate.
@@ -96,6 +99,7 @@ def survey_trace(rules: Rules, replay: Steps, inputs: Inputs, since: float | Non
         under_traffic=tally.under_traffic,
         watched=True,
         discovered=False,
+        has_plan=inputs.plan is not None,
     )
 
 

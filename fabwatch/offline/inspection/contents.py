@@ -1,10 +1,12 @@
 """What a reader is given, and what it finds."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
 
 from fabwatch.formats.content import Content, read_content
 from fabwatch.formats.infiniband.ib_names import Namer
@@ -13,7 +15,8 @@ from fabwatch.formats.text import decode
 from fabwatch.model.batch import MISSING, Batch, Row, Source
 from fabwatch.model.job import Job
 from fabwatch.model.topology import NO_DETAILS, Link, Node, Port, Role
-from fabwatch.model.units import rounded
+from fabwatch.model.units import rounded, some
+from fabwatch.offline.inactive import no_manager
 
 if TYPE_CHECKING:
     from fabwatch.formats.tables.trace import Trace
@@ -69,8 +72,22 @@ class Contents:
             "links": [link.to_json() for link in self.links],
             "ports": _ports(self.values, wait_tick) if self.values else [],
             "jobs": [_job(job) for job in self.jobs],
-            "warnings": self.warnings,
+            "warnings": [*self.warnings, *self._inactive_warnings()],
         }
+
+    def _inactive_warnings(self) -> Iterator[str]:
+        if not self.values or (active := self.values.gauges.get("active")) is None:
+            return
+        unknown = np.full(len(active), np.nan, np.float32)
+        waiting = (active == 0) & (self.values.gauges.get("up", unknown) != 0)
+        if ports := [self.values.ports[row] for row in np.flatnonzero(waiting).tolist()]:
+            named = some(list(map(str, ports)))
+            yield f"trained but not Active, and so carrying no data: {named}"
+            stuck = set(ports)
+            both_ends = sum(1 for x in self.links if {x.a, x.b} <= stuck)
+            lids = self.values.gauges.get("sm_lid", unknown)
+            if summary := no_manager(active, lids, len(ports) - both_ends):
+                yield summary[0].lower() + summary[1:]
 
 
 # None for a file of another format. ParseError for a broken one of its own.

@@ -19,6 +19,7 @@ from fabwatch.model.topology import Details, Node, Port, Role
 from fabwatch.model.units import some
 from fabwatch.offline.inspection import ber, ethernet, infiniband, scale_up, telemetry
 from fabwatch.offline.inspection.contents import HOST, SOURCE, Contents, File, Reader, Readers
+from fabwatch.offline.verdict import MAY_BE_MISSING
 
 _OF_A_HOST: tuple[tuple[Callable[[str], object], Reader], ...] = (
     (perfquery.recognise, infiniband.read_perfquery),
@@ -88,7 +89,8 @@ def _left_out(unread: list[Output]) -> list[str]:
         return []
     hosts, first = some([host for each in unread for host in each.hosts]), unread[0]
     last = f"line {first.numbers[-1]}: {first.lines[-1][:160]}"
-    return [f"left out {hosts}, whose output is not like the other hosts'. See {last}"]
+    reason = f"whose output is not like the other hosts', so ports {MAY_BE_MISSING}"
+    return [f"left out {hosts}, {reason}. See {last}"]
 
 
 def _shared_addresses(found: dict[str, Contents]) -> list[str]:

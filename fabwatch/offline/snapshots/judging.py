@@ -8,7 +8,7 @@ import numpy as np
 from fabwatch.engine.detectors.degraded import DegradedDetector
 from fabwatch.engine.detectors.link_down import LinkDownDetector
 from fabwatch.engine.detectors.optics import OpticsDetector
-from fabwatch.engine.engine import Engine
+from fabwatch.engine.detectors.subnet_manager import SubnetManagerDetector
 from fabwatch.engine.step import Step
 from fabwatch.model.batch import Batch
 from fabwatch.model.estimate import Range
@@ -16,26 +16,33 @@ from fabwatch.model.finding import Finding, Harm, Kind, Severity, Subject
 from fabwatch.model.incident import Event
 from fabwatch.model.rules import Rules
 from fabwatch.model.snapshot import Inputs, Snapshot
-from fabwatch.model.units import rounded
+from fabwatch.model.units import rounded, some
 from fabwatch.model.wiring import NO_PEER
 from fabwatch.offline.audit.slow_links import slow_links
+from fabwatch.offline.coverage import OfflineEngine
+from fabwatch.offline.inactive import NO_MANAGER_ACTION, no_manager
+from fabwatch.offline.replay import Replay
+from fabwatch.offline.snapshots import missing
 from fabwatch.offline.snapshots.errors_between import ErrorsBetween
-from fabwatch.offline.snapshots.series import SOURCE_PREFIX
+from fabwatch.offline.snapshots.series import SOURCE_PREFIX, Series
 
 
-class SparseEngine(Engine):
+class SparseEngine(OfflineEngine):
     """It also judges at first sight the links that snapshots show. A trace's are left alone."""
 
-    def __init__(self, rules: Rules, interval: float, fabric: str) -> None:
-        self._at_once = _AtOnce(rules)
-        super().__init__(
-            _changed(rules, flap={"settle": 0}), interval, fabric, at_once=self._at_once
-        )
+    def __init__(self, rules: Rules, series: Series | Replay, fabric: str) -> None:
+        """A `Replay` is a trace of one sweep, and so a snapshot."""
+        self._is_one_sweep = isinstance(series, Replay)
+        self._at_once = _AtOnce(rules, series if isinstance(series, Series) else None)
+        hasty = _changed(rules, flap={"settle": 0})
+        super().__init__(hasty, series.interval, fabric, self._at_once)
 
     def step(
         self, now: float, batches: Sequence[Batch], inputs: Inputs
     ) -> tuple[Snapshot, list[Event]]:
-        saved = [batch for batch in batches if batch.source.name.startswith(SOURCE_PREFIX)]
+        saved = [
+            x for x in batches if self._is_one_sweep or x.source.name.startswith(SOURCE_PREFIX)
+        ]
         self._at_once.shown |= {port[:2] for batch in saved for port in batch.ports}
         self._at_once.is_moment = bool(saved)
         return super().step(now, batches, inputs)
@@ -47,11 +54,16 @@ def _changed(rules: Rules, **sections: dict[str, float]) -> Rules:
 
 
 class _AtOnce:
-    def __init__(self, rules: Rules) -> None:
+    def __init__(self, rules: Rules, series: Series | None) -> None:
         hasty = _changed(
-            rules, degraded={"samples": 1}, optics={"samples": 1, "hold": 0}, link_down={"after": 0}
+            rules,
+            degraded={"samples": 1},
+            optics={"samples": 1, "hold": 0},
+            link_down={"after": 0},
+            subnet_manager={"init_timeout": 0},
         )
-        self._down = LinkDownDetector(hasty)
+        self._series = series
+        self._down, self._manager = LinkDownDetector(hasty), SubnetManagerDetector(hasty)
         self._detectors = DegradedDetector(hasty), OpticsDetector(hasty), ErrorsBetween(rules)
         self._slow: list[Finding] = []
         self.shown: set[tuple[str, str]] = set()
@@ -63,8 +75,12 @@ class _AtOnce:
             self._slow = list(_slower_than_peers(step, since))
         found = [each for detector in self._detectors for each in detector.update(step)]
         told = {(x.subject, x.kind) for x in step.findings if x.severity is not Severity.INFO}
-        for finding in (*self._down_links(step), *found, *self._slow):
-            is_shown = any(step.wiring.ports[port][:2] in self.shown for port in finding.ports)
+        down = [*self._down_links(step), *self._inactive_links(step)]
+        if self._series and (gone := self._series.missing_at(step.now)):
+            down += missing.findings(step, gone, [*step.findings, *down])
+        for finding in (*down, *found, *self._slow):
+            ports = finding.ports or finding.affected_ports
+            is_shown = any(step.wiring.ports[port][:2] in self.shown for port in ports)
             if is_shown and (finding.subject, finding.kind) not in told:
                 told.add((finding.subject, finding.kind))
                 yield finding
@@ -75,6 +91,26 @@ class _AtOnce:
         for finding in self._down.update(step):
             if finding.subject.name not in of_nodes:
                 yield replace(finding, summary=f"{step.wiring.link_name(finding.ports[0])} is down")
+
+    def _inactive_links(self, step: Step) -> Iterator[Finding]:
+        stuck = [each for each in self._manager.update(step) if each.kind is Kind.LINK_DOWN]
+        names = [step.wiring.link_name(each.ports[0]) for each in stuck]
+        for name, finding in zip(names, stuck, strict=True):
+            yield replace(finding, summary=f"{name} is trained but not Active, and carries no data")
+        states = step.readings.latest("active"), step.readings.latest("sm_lid")
+        if summary := no_manager(*states, len(stuck)):
+            yield Finding(
+                kind=Kind.SUBNET_MANAGER,
+                severity=Severity.CRITICAL,
+                subject=Subject("source", "subnet manager"),
+                ports=(),
+                affected_ports=tuple(port for each in stuck for port in each.ports),
+                began_at=min(each.began_at for each in stuck),
+                summary=f"{summary}. Carrying no data: {some(names)}",
+                cause="The subnet manager has stopped, was never started, or is cut off.",
+                action=NO_MANAGER_ACTION,
+                evidence={"stuck_links": len(stuck)},
+            )
 
 
 def _slower_than_peers(step: Step, since: dict[Subject, float]) -> Iterator[Finding]:

@@ -3,6 +3,7 @@
 import heapq
 import math
 import statistics
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
@@ -15,6 +16,7 @@ from fabwatch.offline.replay import Replay
 from fabwatch.offline.snapshots.cabling import cabling_over_time, vanished
 from fabwatch.offline.snapshots.given import Saved
 from fabwatch.offline.snapshots.identity import tied
+from fabwatch.offline.snapshots.missing import Missing, missing_over_time, unlisted_adapters
 from fabwatch.offline.snapshots.nameless import name_after_files
 from fabwatch.offline.snapshots.timing import Scope, in_order, moments
 from fabwatch.offline.snapshots.values import as_batch
@@ -53,6 +55,11 @@ class Series:
         times += [traced.start, traced.end] if traced else []
         self.start, self.end = min(times), max(times)
         self._cabling = list(cabling_over_time(grouped, warn))
+        self._missing = list(missing_over_time(grouped))
+
+    def missing_at(self, now: float) -> list[Missing]:
+        taken = bisect_right(self._moments, now, key=lambda moment: moment[-1].time)
+        return self._missing[taken - 1] if taken else []
 
     def steps(self) -> Iterator[tuple[float, list[Batch]]]:
         last = -math.inf
@@ -75,6 +82,11 @@ class Series:
             ]
             links = (*topology.links, *(self.plan.links if self.plan else ()))
             down = [Row(port, {}, {"up": 0}) for port in vanished(moment, links)]
+            gone = {each.port[:2]: each.port for each in self.missing_at(now)}
+            unlisted = {x for each in moment for x in unlisted_adapters(each.contents, links)}
+            down += [Row(port, {}, {"up": 0}) for port in unlisted if port[:2] not in gone]
+            # The engine forgets a port that nothing has mentioned for a day.
+            down += [Row(port, {}, {"enabled": 1}) for port in gone.values()]
             cabling = topology if topology.links else self._first_cabling()
             yield now, [*batches, Batch.from_rows(_CABLING, now, down, cabling)]
             yield now, []  # The engine gives no verdict on a loss of link in the step that saw it.

@@ -1,0 +1,132 @@
+"""Which kinds of fault an input can show, on which links."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fabwatch.engine.detectors.link_errors import MEASURES
+from fabwatch.engine.engine import Detector, Engine
+from fabwatch.engine.port_arrays import PortArrays, column
+from fabwatch.engine.step import Step
+from fabwatch.model.arrays import Bools
+from fabwatch.model.catalogue import FEC_BINS, split_lane
+from fabwatch.model.finding import Finding, Kind
+from fabwatch.model.rules import Rules
+from fabwatch.model.snapshot import Snapshot
+from fabwatch.model.topology import Medium
+from fabwatch.model.units import duration_text
+from fabwatch.model.wiring import NO_PEER
+from fabwatch.offline.verdict import DEAD_CABLE, NO_PLAN
+
+# With one of these unseen, finding nothing says little.
+BASIC_KINDS = (Kind.LINK_DOWN, Kind.FLAP, Kind.DEGRADED, Kind.LINK_ERRORS)
+
+_RAW_BER = ("raw_ber", "corrected_bits", *FEC_BINS[1:])
+_ERRORS = (*(measure.counter for measure in MEASURES), "effective_ber", *_RAW_BER)
+
+
+class _Need(NamedTuple):
+    kind: Kind
+    what: str
+    values: tuple[str, ...]  # Any one of them will do. A counter's sample is an increment.
+    samples: int = 1
+    seconds: float = 0
+
+
+def _needs(rules: Rules, at_once: bool) -> tuple[_Need, ...]:
+    def samples(usual: int) -> int:
+        return 1 if at_once else usual
+
+    light = ("rx_power_dbm", "tx_power_dbm")
+    drift, congestion = rules.ber_drift, rules.congestion
+    return (
+        _Need(Kind.LINK_DOWN, "the ports' states", ("up",)),
+        _Need(Kind.FLAP, "a count of link downs", ("link_downs", "link_transitions")),
+        _Need(
+            Kind.DEGRADED,
+            "speed or lanes",
+            ("speed_gbps", "lanes"),
+            samples(rules.degraded.samples),
+        ),
+        _Need(Kind.LINK_ERRORS, "error counters", _ERRORS, samples(rules.link_errors.samples)),
+        _Need(Kind.OPTICS, "optical power", light, samples(rules.optics.samples)),
+        _Need(Kind.BER_DRIFT, "raw BER", _RAW_BER, drift.samples, drift.baseline_period),
+        _Need(Kind.CONGESTION, "stall or wait counters", ("tx_stall_seconds",), 1, congestion.hold),
+        _Need(Kind.SUBNET_MANAGER, "InfiniBand's logical states", ("active",)),
+    )
+
+
+class _Samples(PortArrays):
+    count = column(np.int32, 0)
+
+
+class Coverage:
+    """Counts each port's samples as a detector would see them. It raises nothing."""
+
+    def __init__(self, rules: Rules, at_once: bool) -> None:
+        self._samples = {need: _Samples() for need in _needs(rules, at_once)}
+        self._met: set[_Need] = set()  # By every port, so they need no more counting.
+        self._has_cabling = self._has_plan = False
+
+    def update(self, step: Step) -> Iterable[Finding]:
+        self._has_plan = step.inputs.plan is not None
+        self._has_cabling |= any(x.topology and x.topology.links for x, _ in step.batches)
+        readings = step.readings
+        counted = {name: x.delta for name, x in readings.counters.items() if x.sampled}
+        spans = counted | {name: x.span for name, x in readings.gauges.items() if x.sampled}
+        for need, samples in self._samples.items():
+            if samples.size < readings.size:
+                samples.fit(readings.size)
+                self._met.discard(need)
+            if need in self._met:
+                continue
+            if own := [x for name, x in spans.items() if split_lane(name)[0] in need.values]:
+                samples.count += ~np.isnan(own).all(axis=0)
+                if samples.count.min() >= need.samples:
+                    self._met.add(need)
+        return ()
+
+    def cannot_show(self, last: Snapshot, seconds: float) -> Iterator[dict[str, Any]]:
+        """Each kind that would go unnoticed on some link, over an input of that length."""
+        wiring = last.wiring
+        in_use, cabled = last.working_gbps > 0, ~wiring.inside_host
+        applies = {
+            Kind.OPTICS: cabled & ~wiring.has_medium[Medium.COPPER],
+            Kind.CONGESTION: cabled,
+            Kind.SUBNET_MANAGER: cabled,
+        }
+        blind: list[tuple[str, Bools, str]] = []
+        for need, samples in self._samples.items():
+            enough = (samples.count >= need.samples) & (seconds >= need.seconds)
+            lacking = ~(enough | enough[wiring.far]) & in_use & applies.get(need.kind, True)
+            blind.append((need.kind, lacking, _reason(need)))
+        if not self._has_cabling:
+            blind.append((Kind.MISWIRED, cabled & in_use, "it needs discovered cabling"))
+        if not self._has_plan:
+            unused = cabled & ~in_use & (wiring.peer == NO_PEER)
+            unused[list(last.down_links)] = False
+            blind.append((DEAD_CABLE, unused, NO_PLAN))
+        for kind, ports, reason in blind:
+            if links := int(np.count_nonzero(ports[wiring.links])):
+                yield {"kind": kind, "links": links, "reason": reason}
+
+
+def _reason(need: _Need) -> str:
+    is_counted = need.kind in (Kind.FLAP, Kind.LINK_ERRORS, Kind.CONGESTION)
+    times = need.samples + is_counted
+    often = f", read {times} times or more" if times > 1 else ""
+    long = f", over {duration_text(need.seconds)}" if need.seconds else ""
+    return f"it needs {need.what}{often}{long}"
+
+
+class OfflineEngine(Engine):
+    """An engine that also keeps track of what its input can show."""
+
+    def __init__(
+        self, rules: Rules, interval: float, fabric: str, at_once: Detector | None = None
+    ) -> None:
+        """`at_once` judges snapshots, for which one sample is enough."""
+        self.coverage = Coverage(rules, at_once is not None)
+        more = {"at_once": at_once} if at_once else {}
+        super().__init__(rules, interval, fabric, False, None, **more, coverage=self.coverage)

@@ -1,0 +1,35 @@
+"""The answer of `audit` and `analyze`: a fault, no fault, or "cannot tell, because"."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from fabwatch.model.units import plural
+
+PASS, FAIL, UNPROVEN = "pass", "fail", "insufficient_evidence"
+DEAD_CABLE = "dead_cable"
+NO_PLAN = "with no --topology, one that was never up looks like an unused port"
+# How a reader's warning says that the input is not the whole of what was asked for.
+MAY_BE_MISSING = "may be missing"
+
+
+def gaps_among(warnings: Iterable[str]) -> list[str]:
+    return [warning for warning in warnings if MAY_BE_MISSING in warning]
+
+
+def verdict_json(has_faults: bool, doubts: Sequence[str]) -> dict[str, Any]:
+    verdict = FAIL if has_faults else UNPROVEN if doubts else PASS
+    return {"verdict": verdict, "reasons": list(doubts)}
+
+
+def verdict_text(report: Mapping[str, Any]) -> str:
+    if report["verdict"] == UNPROVEN:
+        return f"Cannot tell whether all is well: {'; '.join(report['reasons'])}."
+    if report["verdict"] == FAIL:
+        return "Faults were found."
+    return "No fault was found, of the kinds that this input can show."
+
+
+def cannot_show_lines(report: Mapping[str, Any], links: int) -> Iterator[str]:
+    for each in report["cannot_show"]:
+        where = f" on {plural(each['links'], 'link')}" if each["links"] != links else ""
+        yield f"This input cannot show {each['kind']}{where}: {each['reason']}."
