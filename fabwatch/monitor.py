@@ -78,8 +78,6 @@ class Monitor:
             which = "recent" if command.verb == "repaired" else "unresolved"
             raise NotFoundError(f"there is no {which} incident {command.incident}")
         await self._step((), replace(self._inputs, commands=(command,)), must_save=True)
-        if self.stalled or COMMANDS in self._stepper.filter.skipped:
-            raise FabwatchError("that failed in the daemon, and was not done; its log says why")
 
     async def add_silence(self, silence: Silence) -> Silence:
         self._last_silence += 1
@@ -97,15 +95,7 @@ class Monitor:
 
     async def cross_jump(self, jump: Callable[[], Kept]) -> None:
         """Stop and start again, around a call that steps the clock and returns new sources."""
-        async with self._turn:
-            await asyncio.to_thread(self.history.close)
-            await self._save_all()
-            was, self._stepper.sources = self._clock(), jump()
-            self.history = await asyncio.to_thread(
-                History, self._folder / "history", self._config.history
-            )
-            async with self._database.transaction():
-                await asyncio.to_thread(self._resume, was)
+        await asyncio.shield(self._cross_jump(jump))
 
     async def close(self) -> None:
         async with self._turn:
@@ -115,6 +105,17 @@ class Monitor:
             if self.unstored:
                 log.error("%s, so what is new is lost", self.unstored)
             self._database.close()
+
+    async def _cross_jump(self, jump: Callable[[], Kept]) -> None:
+        async with self._turn:
+            await asyncio.to_thread(self.history.close)
+            await self._save_all()
+            was, self._stepper.sources = self._clock(), jump()
+            self.history = await asyncio.to_thread(
+                History, self._folder / "history", self._config.history
+            )
+            async with self._database.transaction():
+                await asyncio.to_thread(self._resume, was)
 
     def _resume(self, jumped_from: float | None) -> None:
         """Take up the stored state: at a start, or after a jump of the clock."""
@@ -156,34 +157,40 @@ class Monitor:
 
     async def _whole_step(self, batches: Sequence[Batch], inputs: Inputs, must_save: bool) -> None:
         async with self._turn:
-            now, before = self._clock(), self.snapshot
+            now = self._clock()
             work = partial(self._work, now, batches, self._with_own(now, inputs))
-            self.stalled = True
+            done = None
             with self.failures.catch("the engine"):
-                snapshot, events, rows, ports_read = await self._thread.call(work)
-                self.stalled = False
-            if self.stalled:
-                return
-            age_limit = self.checkpoint.age_limit(now)
-            async with self._database.transaction():
-                windows = [self._note_report(x.silence, x) for x in snapshot.window_reports]
-                snapshot = replace(snapshot, silences=tuple(self._silences.values()))
-                self.snapshot = snapshot
-                self.records.put(age_limit, rows)
-                with self.failures.catch("routing alerts"):
-                    await self.post.route(snapshot, events, [each for each in windows if each])
-            with self.failures.catch("publishing a step"):
-                self.on_step(snapshot, events)
-            self.post.release()
-            if self.replaying:
-                return
-            with self.failures.catch("recording history"):
-                self.history.offer(snapshot, age_limit=age_limit)
-            news = events or snapshot.bounces or windows or snapshot.wiring is not before.wiring
-            # A bounce during a crash shows only against a baseline that was saved before it.
-            must_save |= ports_read > _GROWTH * self._ports_saved
-            if self.checkpoint.is_due(bool(news)) or must_save:
-                await self._save(final=False)
+                done = await self._thread.call(work)
+            self.stalled = done is None
+            if done:
+                await self._store(*done, must_save)
+            if inputs.commands and (self.stalled or COMMANDS in self._stepper.filter.skipped):
+                raise FabwatchError("that failed in the daemon, and was not done; its log says why")
+
+    async def _store(
+        self, snapshot: Snapshot, events: list[Event], rows: list[Row], ports_read: int, save: bool
+    ) -> None:
+        before, age_limit = self.snapshot, self.checkpoint.age_limit(snapshot.time)
+        async with self._database.transaction():
+            windows = [self._note_report(x.silence, x) for x in snapshot.window_reports]
+            snapshot = replace(snapshot, silences=tuple(self._silences.values()))
+            self.snapshot = snapshot
+            self.records.put(age_limit, rows)
+            with self.failures.catch("routing alerts"):
+                await self.post.route(snapshot, events, [each for each in windows if each])
+        with self.failures.catch("publishing a step"):
+            self.on_step(snapshot, events)
+        self.post.release()
+        if self.replaying:
+            return
+        with self.failures.catch("recording history"):
+            self.history.offer(snapshot, age_limit=age_limit)
+        news = events or snapshot.bounces or windows or snapshot.wiring is not before.wiring
+        # A bounce during a crash shows only against a baseline that was saved before it.
+        save |= ports_read > _GROWTH * self._ports_saved
+        if self.checkpoint.is_due(bool(news)) or save:
+            await self._save(final=False)
 
     def _work(
         self, now: float, batches: Sequence[Batch], inputs: Inputs

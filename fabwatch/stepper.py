@@ -6,8 +6,9 @@ from functools import partial
 
 from fabwatch.config import Config
 from fabwatch.engine.engine import Engine
-from fabwatch.failures import Failures, InputFilter, Trial, describe
+from fabwatch.failures import Failures, InputFilter, Trial
 from fabwatch.model.batch import Batch
+from fabwatch.model.errors import FabwatchError
 from fabwatch.model.incident import Event, Incident
 from fabwatch.model.keeper import Cache, Keeper, Kept
 from fabwatch.model.snapshot import Inputs, Snapshot
@@ -32,7 +33,7 @@ class Stepper:
         self._config, self.sources, self._checkpoint = config, sources, checkpoint
         self._records, self._costs = records, costs
         self._engine, self._encoded, self._errors = self._new_engine(), Cache(), Failures()
-        self.incidents: Sequence[Incident] = ()  # The latest. The checkpoint does not hold them.
+        self.incidents: list[Incident] = []  # The latest. The checkpoint does not hold them.
         self._last_id = 0
         self._half_done = False  # A step has raised, and the engine is in no known state.
         self.has_stepped = False
@@ -44,8 +45,18 @@ class Stepper:
 
     def resume(self, now: float, incidents: Sequence[Incident], redate: bool) -> None:
         """Go on from the checkpoint. With `redate`, the clock has been wrong since it."""
-        self.incidents = incidents
-        self._load(now, with_sources=True, redate=redate)
+        self.incidents = list(incidents)
+        try:
+            self._load(now, with_sources=True, redate=redate)
+        except FabwatchError:
+            raise
+        except Exception:  # It would end every start.
+            self.incidents = []
+            for incident in incidents:
+                with self._errors.catch(f"restoring incident {incident.id}"):
+                    self._new_engine().adopt(now, [incident])
+                    self.incidents.append(incident)
+            self._load(now, with_sources=True, redate=redate)
 
     def step(
         self, now: float, batches: Sequence[Batch], inputs: Inputs
@@ -76,7 +87,7 @@ class Stepper:
             self._engine = self._copy(now, arrays)
             sources.keep(Keeper(_copied(arrays), loading=True).within("sources"))
         except Exception as error:
-            log.exception("going back to the checkpoint: %s", describe(error))
+            self._errors.add("moving the state", error)
             self._half_done, self.has_stepped = True, False
         self._config, self.sources = config, sources
 
@@ -95,7 +106,7 @@ class Stepper:
     ) -> tuple[Snapshot, list[Event]]:
         snapshot, events = self._engine.step(now, *self.filter.apply(batches, inputs))
         self._half_done, self.has_stepped = False, True
-        self.incidents = (*reversed(snapshot.resolved), *snapshot.incidents)
+        self.incidents = [*reversed(snapshot.resolved), *snapshot.incidents]
         self._last_id = max([self._last_id, *(event.incident.id for event in events)])
         return self._costs.raised(snapshot), events
 

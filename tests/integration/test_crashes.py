@@ -5,6 +5,7 @@ import os
 import random
 import shutil
 import signal
+import sys
 import time
 from collections import Counter
 from contextlib import contextmanager, suppress
@@ -111,6 +112,48 @@ def test_fifty_kills_lose_no_incident_no_alert_and_no_bounce(tmp_path):
     assert seen.items() <= final.items()
     assert set(opened().values()) == {1}
     assert {body["event"] for body in hook.bodies} == {"opened"}
+
+
+FAULTY = """
+import os
+from fabwatch import daemon, outliers, sources
+
+def fault(real, name):
+    def call(*arguments):
+        if os.path.exists(name):
+            raise ZeroDivisionError(name)
+        return real(*arguments)
+    return call
+
+sources.Sources.sweep = fault(sources.Sources.sweep, "sweep")
+daemon.Config.receivers = fault(daemon.Config.receivers, "reload")
+outliers._find_outliers = fault(outliers._find_outliers, "watch")
+import fabwatch.__main__
+"""
+
+
+def test_exceptions_in_a_sweep_a_reload_and_the_watch_list_do_not_end_it(tmp_path):
+    adapters = Adapters(tmp_path, 4)
+    (tmp_path / "watch").touch()
+    daemon = Daemon(tmp_path, config=adapters.config(), program=[sys.executable, "-c", FAULTY])
+
+    def failing(part):
+        return any(part in each["summary"] for each in daemon.api("incidents"))
+
+    try:
+        daemon.__enter__()
+        daemon.until(lambda: failing("the watch list"), "the watch list's failure")
+        (tmp_path / "reload").touch()
+        daemon.process.send_signal(signal.SIGHUP)
+        daemon.until(lambda: "reloading the config failed" in daemon.log, "the reload")
+        (tmp_path / "sweep").touch()
+        daemon.until(lambda: failing("gathering the sources"), "the sweep's failure")
+        adapters.bounce(0, 3)
+        (tmp_path / "sweep").unlink()
+        daemon.until(lambda: failing("mlx5_0"), "the flap")
+    finally:
+        assert daemon.stop() == 0
+    assert daemon.log.count("Traceback") == 3
 
 
 def top_up(ballast):

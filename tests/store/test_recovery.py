@@ -1,5 +1,6 @@
 """A crash between any two writes, or an exception in any part, loses and doubles nothing."""
 
+import asyncio
 import math
 import random
 import sqlite3
@@ -255,6 +256,16 @@ async def test_a_command_that_raises_is_refused(tmp_path, monkeypatch):
     await monitor.close()
 
 
+async def test_a_command_succeeds_with_a_sweep_waiting_behind_it(tmp_path):
+    rig = Rig()
+    monitor = await started(rig, tmp_path)
+    rig.bounce("l0:1", 3)
+    await monitor.steps(2)
+    await asyncio.gather(monitor.command(Command("ack", 1, Remark(rig.now))), monitor.steps())
+    assert [each.state for each in monitor.snapshot.incidents] == ["acknowledged"]
+    await monitor.close()
+
+
 async def test_state_from_which_every_step_raises_is_set_aside(tmp_path, monkeypatch):
     rig = Rig()
     await (await started(rig, tmp_path)).close()
@@ -276,6 +287,23 @@ async def test_state_from_which_every_step_raises_is_set_aside(tmp_path, monkeyp
         await monitor.steps(2)
     assert [each.kind for each in monitor.snapshot.incidents] == ["flap"]
     assert len(list(tmp_path.glob("engine.npz.damaged-*"))) == 1
+
+
+async def test_an_incident_that_cannot_be_restored_does_not_stop_the_start(
+    tmp_path, monkeypatch, caplog
+):
+    rig = Rig()
+    monitor = await started(rig, tmp_path)
+    rig.bounce("l0:1", 3)
+    await monitor.steps(2)
+    rig.set_link("l1:2", **HALF)
+    await monitor.steps(3)
+    await monitor.close()
+    raise_if(monkeypatch, Engine, "adopt", lambda _, now, some, *more: 1 in [x.id for x in some])
+    async with monitoring(rig, tmp_path) as monitor:
+        await monitor.steps()
+    assert {x.kind: x.id for x in monitor.snapshot.incidents} == {"degraded": 2, "flap": 3}
+    assert "restoring incident 1 failed" in caplog.text
 
 
 async def test_while_no_step_can_succeed_it_waits_and_keeps_its_state(tmp_path, monkeypatch):
