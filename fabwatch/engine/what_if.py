@@ -9,7 +9,14 @@ import numpy as np
 
 from fabwatch.engine.impact.capacity import bisection_gbps, oversubscription
 from fabwatch.engine.impact.paths import Paths
-from fabwatch.engine.impact.removal import Safety, Situation, assess, everywhere, flapping_links
+from fabwatch.engine.impact.removal import (
+    Safety,
+    Situation,
+    assess,
+    everywhere,
+    flapping_links,
+    has_no_master,
+)
 from fabwatch.engine.impact.traffic import PlacedJob, Traffic
 from fabwatch.engine.impact.workloads import workload_of
 from fabwatch.model.arrays import Floats, Indices, which
@@ -39,7 +46,9 @@ def what_if(
     paths = Paths(wiring)
     known = running or snapshot.schedule is not None
     traffic = Traffic(paths, running) if known else everywhere(rules, paths, now)
-    findings = (each for incident in snapshot.incidents for each in incident.findings)
+    findings = [each for incident in snapshot.incidents for each in incident.findings]
+    # Even while a standby may still take over.
+    no_master = any(x.managers is not None and not x.masters for x in snapshot.subnets)
     situation = Situation(
         now=now,
         traffic=traffic,
@@ -50,6 +59,7 @@ def what_if(
         silences=snapshot.silences,
         has_job_source=snapshot.schedule is not None,
         jobs_stale=snapshot.jobs_stale,
+        unmanaged=snapshot.gauges.get("active") if no_master or has_no_master(findings) else None,
     )
     removal, notes = assess(rules, situation, links), _notes(snapshot, links, running)
     safety, reasons = removal.safety, removal.reasons

@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import pytest
 
+from fabwatch.engine.what_if import what_if
 from fabwatch.model.subnet import Manager, ManagerState
 from tests.support.rig import Rig, job, names
 
@@ -164,3 +165,18 @@ def test_a_link_that_flaps_keeps_its_own_incident():
     rig.step(2).managers = ()
     rig.relink("h1:mlx5_0")
     assert sorted(rig.minutes(2).loud) == [("flap", "warning"), NO_MASTER]
+
+
+def test_no_link_may_be_taken_down_while_there_is_no_master():
+    rig = Subnet(jobs=())
+    rig.bounce("l0:51", 3)
+    assert "safe to disable" in rig.step(2).incident.lead.action
+    assert what_if(rig.rules, rig.snapshot, ["l1:51"])["safe"]
+
+    rig.managers = ()
+    answer = what_if(rig.rules, rig.step().snapshot, ["l1:51"])
+    assert answer["verdict"] == "unsafe"
+    assert "no master subnet manager" in answer["reasons"][0]
+    (flap,) = (each for each in rig.step(2).snapshot.incidents if each.kind == "flap")
+    assert flap.lead.action.startswith("Wait: with no master subnet manager")
+    assert "disable" not in flap.lead.action

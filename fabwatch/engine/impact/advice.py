@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from fabwatch.engine.changes import Changes
 from fabwatch.engine.impact.removal import (
+    NO_MANAGER,
     Removal,
     Safety,
     Situation,
@@ -15,6 +16,7 @@ from fabwatch.engine.impact.removal import (
     disabled_ends,
     everywhere,
     flapping_links,
+    has_no_master,
 )
 from fabwatch.engine.impact.traffic import PlacedJob
 from fabwatch.engine.step import Step
@@ -89,6 +91,7 @@ class Advice:
             silences=step.inputs.silences,
             has_job_source=placement.knows_jobs,
             jobs_stale=step.inputs.jobs_stale,
+            unmanaged=readings.latest("active") if has_no_master(findings) else None,
         )
 
     def _advise(
@@ -105,7 +108,9 @@ class Advice:
         approved: list[int] = []
         for work, link in tasks:
             used = tuple(situation.in_use(work.links))
-            if work.hosts or any(map(wiring.reaches_host, used or work.links)):
+            if situation.lack_a_manager(used):
+                yield f"Wait: {NO_MANAGER}.", ""
+            elif work.hosts or any(map(wiring.reaches_host, used or work.links)):
                 yield _on_hosts(step, situation, work, drained), _enabling(step, work)
             elif not used:
                 yield f"The {_idle(step, work)}.", _enabling(step, work)
@@ -154,6 +159,7 @@ def _fingerprint(step: Step, situation: Situation) -> object:
         situation.traffic,
         situation.flapping,
         situation.jobs_stale,
+        situation.unmanaged is None,
         [each for each in situation.silences if each.holds_at(step.now)],
         step.inputs.unschedulable,
         [hash(each.tobytes()) for each in arrays],

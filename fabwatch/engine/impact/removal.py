@@ -23,6 +23,8 @@ from fabwatch.model.units import plural, some
 from fabwatch.model.wiring import NO_PEER, Wiring
 from fabwatch.model.wording import job_text, range_text
 
+NO_MANAGER = "with no master subnet manager, nothing would be rerouted and no link would return"
+
 
 class Safety(StrEnum):
     SAFE = "safe"
@@ -44,6 +46,13 @@ class Situation:
     silences: Sequence[Silence]
     has_job_source: bool
     jobs_stale: bool
+    unmanaged: Floats | None  # The `active` gauge, while a subnet has no master.
+
+    def lack_a_manager(self, links: Iterable[int]) -> bool:
+        if self.unmanaged is None:
+            return False
+        far = self.traffic.paths.wiring.far
+        return any(not np.isnan(self.unmanaged[[x, far[x]]]).all() for x in links)
 
     def in_use(self, links: Iterable[int]) -> list[int]:
         """A job can ride out a flap, so a flapping link counts even while it is down."""
@@ -78,6 +87,8 @@ def assess(rules: Rules, situation: Situation, links: Collection[int]) -> Remova
     survivors = {placed: loss for placed, loss in losses.items() if loss.low < 1}
 
     objections = [f"it would abort {named(aborted)}"] if aborted else []
+    if situation.lack_a_manager(used):
+        objections.append(NO_MANAGER)
     if hosts:
         objections.append(f"it would cut off {plural(len(hosts), 'host')}: {some(hosts)}")
     elif isolated := int(np.count_nonzero(~removed[cut_off])):
@@ -96,6 +107,10 @@ def assess(rules: Rules, situation: Situation, links: Collection[int]) -> Remova
     }
     safety = next((each for each, reasons in found.items() if reasons), Safety.SAFE)
     return Removal(losses, aborted, cut_off, hosts, safety, found.get(safety, []))
+
+
+def has_no_master(findings: Iterable[Finding]) -> bool:
+    return any(x.kind is Kind.SUBNET_MANAGER and x.severity is Severity.CRITICAL for x in findings)
 
 
 def flapping_links(wiring: Wiring, findings: Iterable[Finding], enabled: Floats | None) -> set[int]:
