@@ -54,7 +54,10 @@ def test_no_master_is_one_incident_that_takes_in_stuck_ports(lab, tmp_path, meth
         lab.link_up("leaf01", 3, wait=False)
         stuck = daemon.until(lambda: loud(daemon)[0]["affected_ports"], "a stuck port")
         assert {x["node"] for x in stuck} == {"leaf01", "node003"}
-        assert fabwatch("check", "node003", "--url", daemon.url).returncode in (1, 2)
+        assert fabwatch("check", "node003", "--url", daemon.url).returncode == 1
+        shown = fabwatch("link", "leaf01:3", "--url", daemon.url).stdout
+        assert "NOT ACTIVE" in shown
+        assert "No master subnet manager" in shown
         assert fabwatch("check", "node004", "--url", daemon.url).returncode == 0
 
         lab.start_manager("spine01")

@@ -10,6 +10,7 @@ from fabwatch.engine.limits import error_limits
 from fabwatch.engine.what_if import links_of
 from fabwatch.model.arrays import Doubles, Floats
 from fabwatch.model.errors import InputError, NotFoundError
+from fabwatch.model.finding import Kind
 from fabwatch.model.incident import incident_key
 from fabwatch.model.rules import Rules
 from fabwatch.model.snapshot import Snapshot
@@ -106,6 +107,10 @@ def _incidents(snapshot: Snapshot, ends: Sequence[Port], stored: list[Document])
         incident.to_json()
         for incident in (*snapshot.resolved, *snapshot.incidents)
         if any(port.identity in wanted for port in incident.ports)
+        or (
+            incident.kind is Kind.SUBNET_MANAGER
+            and any(port.identity in wanted for port in incident.affected_ports)
+        )
     ]
     every = {each["id"]: each for each in (*stored, *live)}.values()
     latest = sorted(every, key=lambda x: (x["opened_at"].rstrip("Z"), x["id"]), reverse=True)
