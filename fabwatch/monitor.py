@@ -201,7 +201,7 @@ class Monitor:
         self.step_seconds = time.monotonic() - began
         rows = self.records.rows_for(snapshot, events)
         with self.failures.catch("storing totals"):
-            rows += self._costs.rows_for(snapshot)
+            rows += () if self.replaying else self._costs.rows_for(snapshot)
         return snapshot, events, rows, _ports_read(snapshot)
 
     def _with_own(self, now: float, inputs: Inputs) -> Inputs:
