@@ -149,7 +149,7 @@ class _Story:
             worst = self._worst[finding.rank] = max(
                 finding.magnitude, self._worst.get(finding.rank, 0)
             )
-            told, _ = self._told.get(finding.kind, (finding, incident))
+            told, _ = self._told.setdefault(finding.kind, (finding, incident))
             if finding.rank <= told.rank and finding.magnitude >= _NEAR_ITS_WORST * worst:
                 self._told[finding.kind] = finding, incident
 

@@ -83,7 +83,7 @@ class Coverage:
                 continue
             if own := [x for name, x in spans.items() if split_lane(name)[0] in need.values]:
                 samples.count += ~np.isnan(own).all(axis=0)
-                if samples.count.min() >= need.samples:
+                if (samples.count >= need.samples).all():
                     self._met.add(need)
         return ()
 

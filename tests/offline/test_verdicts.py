@@ -8,6 +8,7 @@ import pytest
 from tests.cli.test_audit import audit, burn_in, failed
 from tests.offline.test_port_states import ibstat, prefixed
 from tests.support.analysing import analyze, raised
+from tests.support.ethtool import module
 from tests.support.nvidia import Gpu
 from tests.support.processes import fabwatch
 
@@ -103,6 +104,25 @@ def test_an_audit_gives_one_verdict(tmp_path):
         found = audit(path)
         assert (found["verdict"], found["reasons"], found["caution"]) == (verdict, reasons, None)
         assert unshown(found).keys() == {"link_down", "raw_ber"}
+
+
+@pytest.mark.parametrize(("dbm", "verdict"), [(-12, "fail"), (1, "insufficient_evidence")])
+def test_one_look_finds_light_below_the_module_s_limit(tmp_path, dbm, verdict):
+    paths = snapshots(tmp_path, module(1, dbm))
+    assert audit(*paths)["verdict"] == analyze(*paths)["verdict"] == verdict
+
+
+def test_a_cable_that_an_exporter_lists_is_not_missing(tmp_path):
+    labels = 'guid="0x20",hca="n1 mlx5_0",port="1",uplink="leaf",uplink_guid="0x10",uplink_port="3"'
+    text = f'infiniband_hca_uplink_info{{{labels},uplink_type="SW"}} 1\n'
+    text += 'infiniband_hca_port_symbol_error_total{guid="0x20",port="1"} 0\n'
+    found = audit(*snapshots(tmp_path, text))
+    assert (found["findings"], [x["b"]["node"] for x in found["cables"]]) == ([], ["leaf"])
+
+
+def test_output_with_no_link_is_no_all_clear(tmp_path):
+    own_port = "# Port counters: Lid 1 port 0 (CapMask: 0x1300)\nLinkDownedCounter:....0\n"
+    assert analyze(*snapshots(tmp_path, own_port, own_port))["reasons"] == ["no link is up"]
 
 
 def test_strict_fails_if_a_host_did_not_answer(tmp_path):

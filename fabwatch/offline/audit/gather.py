@@ -54,7 +54,7 @@ def gather(
             seen = Topology(tuple(contents.nodes), tuple(contents.links))
             if plan and not {node.name for node in plan.nodes} & {node.name for node in seen.nodes}:
                 warn(f"{topology} and {path} have no node in common")
-            batches = [replace(contents.values or _all_up(seen), topology=seen)]
+            batches = [replace(contents.values or Batch(Source("file"), (), 0), topology=seen)]
             if absent := unlisted_adapters(contents, plan.links if plan else ()):
                 rows = [Row(port, {}, {"up": 0}) for port in sorted(absent, key=str)]
                 batches.append(Batch.from_rows(Source("plan"), 0, rows))
@@ -64,11 +64,6 @@ def gather(
         raise InputError("--since must be in the past")
     seconds, partial = now - since if since else None, bool(contents and contents.partial)
     return survey_look(config.rules, batches, Inputs(plan), seconds, partial)
-
-
-def _all_up(topology: Topology) -> Batch:
-    rows = [Row(port, {}, {"up": 1}) for link in topology.links for port in (link.a, link.b)]
-    return Batch.from_rows(Source("file"), 0, rows)
 
 
 async def _sweep(config: Config, warn: files.Warn) -> list[Batch]:

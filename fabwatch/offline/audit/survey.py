@@ -8,7 +8,7 @@ import numpy as np
 from fabwatch.engine.detectors.link_errors import MEASURES
 from fabwatch.engine.engine import Engine
 from fabwatch.model.arrays import Bools, Doubles
-from fabwatch.model.batch import MISSING, Batch
+from fabwatch.model.batch import MISSING, Batch, Row
 from fabwatch.model.incident import Incident
 from fabwatch.model.rules import Rules
 from fabwatch.model.snapshot import Inputs, Snapshot
@@ -56,6 +56,10 @@ def survey_look(
     rules: Rules, batches: list[Batch], inputs: Inputs, seconds: float | None, partial: bool = False
 ) -> Survey:
     """From one reading. `seconds` is the time since its counters were cleared."""
+    # These come last, so that any source that gives a state overrules them.
+    batches = [*batches, *map(_all_up, filter(_lists_cables_only, batches))]
+    optics = rules.optics.model_copy(update={"samples": 1, "hold": 0})
+    rules = rules.model_copy(update={"optics": optics})
     # The same reading twice, since one sample never makes a link degraded.
     steps = [(time, [replace(batch, time=time) for batch in batches]) for time in (1.0, 2.0)]
     analysis = analyse(rules, Engine(rules, 1), steps, inputs)
@@ -79,6 +83,17 @@ def survey_look(
     moved = np.fmax(lifetime["rx_bytes"], lifetime["tx_bytes"])
     rate = np.nan_to_num(survey.bit_rate, nan=rules.link_errors.assumed_gbps * 1e9)
     return replace(survey, under_traffic=np.minimum(moved * 8 / rate, seconds or np.inf))
+
+
+def _lists_cables_only(batch: Batch) -> bool:
+    return bool(batch.topology and batch.topology.links) and "up" not in batch.gauges
+
+
+def _all_up(batch: Batch) -> Batch:
+    """A cable can be discovered only while it is up."""
+    links = batch.topology.links if batch.topology else ()
+    rows = [Row(port, {}, {"up": 1}) for link in links for port in (link.a, link.b)]
+    return Batch.from_rows(batch.source, 0, rows)
 
 
 def survey_trace(rules: Rules, replay: Steps, inputs: Inputs, since: float | None) -> Survey:
