@@ -50,6 +50,7 @@ class CounterTrack(PortArrays):
         self._before_zero: Counts | None = None
         self._spacing: dict[int, float] = {}  # By source: between its latest samples.
         self._swept = 0  # The sweep that gave every port its last sample, if one did.
+        self._behind_until = -np.inf  # A crash set back the totals of ports last read by then.
         self.sampled = False
         self.fell = False  # Whether it was reset on some port, in this step.
 
@@ -57,6 +58,18 @@ class CounterTrack(PortArrays):
         self.fit(keeper.value("size", int, self.size))
         for name in ("last", "at", "owner", "saturated", "total"):
             setattr(self, name, keeper.array(name, getattr(self, name)))
+        self._behind_until = keeper.value("behind_until", float, self._behind_until)
+        if keeper.crashed:
+            self._behind_until = float(self.at.max(initial=-np.inf))
+
+    def behind(self) -> Bools | None:
+        """The ports whose totals a crash may have set back, and that have not been read since."""
+        if self._behind_until == -np.inf:
+            return None
+        behind: Bools = (self.at <= self._behind_until) & (self.at > -np.inf)
+        if not anywhere(behind):
+            self._behind_until = -np.inf
+        return behind
 
     def fit(self, ports: int) -> None:
         if self._before_zero is not None and ports > self.size:
@@ -197,6 +210,8 @@ class CounterTrack(PortArrays):
         self.fell |= anywhere(fell)
         moved, delta = ports[counted], (raw - last)[counted] * float(counter.scale)
         self.total[ports] = np.nan_to_num(self.total[ports])
+        # What a crash lost cannot be counted again across a reset, so the total starts from 0.
+        self.total[ports[~counted & ~stuck & (self.at[ports] <= self._behind_until)]] = 0
         self.total[moved] += delta
         self.delta[moved] = np.nan_to_num(self.delta[moved]) + delta
         self.span[moved] = np.nan_to_num(self.span[moved]) + span[counted]
