@@ -124,7 +124,9 @@ def test_in_a_trace_only_a_long_wait_in_init_is_a_fault(tmp_path, in_init, stuck
         ("up,port_state", "1,ARMED", {"up": 1, "active": 0}),
         ("up,link_state", "0,Active", {"up": 0, "active": 1}),
         ("link_state", "Up", {"up": 1}),
-        ("up,active", "yes,0", {"up": 1, "active": 0}),
+        ("state", "Initialize/LinkUp", {"up": 1, "active": 0}),
+        ("state", "PORT_ACTIVE (4)", {"up": 1, "active": 1}),
+        ("state,phys_state", "Down,Disabled", {"up": 0, "enabled": 0}),
         ("up,state", "1,2", {"up": 1}),
     ],
 )
@@ -134,7 +136,36 @@ def test_a_table_s_columns_of_states(tmp_path, header, cells, values):
 
 
 def test_a_word_that_is_no_state_is_unknown_and_said_so(tmp_path):
-    text = table("state", "Active") + "1,gpu01,mlx5_1,Actve\n1,gpu01,mlx5_2,N/A\n"
+    text = table("port_state", "Active") + "1,gpu01,mlx5_1,Actve\n1,gpu01,mlx5_2,N/A\n"
     contents = inspect(saved(tmp_path, text), 0).to_json(4e-9)
     assert [port["values"].get("up") for port in contents["ports"]] == [1, None, None]
-    assert contents["warnings"] == ["took 'Actve' in the column 'state' as unknown"]
+    assert contents["warnings"] == ["took 'Actve' in the column 'port_state' as unknown"]
+
+
+@pytest.mark.parametrize(
+    ("column", "before", "after"),
+    [
+        ("state", "allocated", "down"),
+        ("state", "Established", "Active"),
+        ("active", 1, 0),
+        ("active", 12, "job 7"),
+    ],
+)
+def test_a_column_that_may_mean_something_else_is_skipped(tmp_path, column, before, after):
+    rows = [f"{60 * x},n,1,1,{before if x < 20 else after}" for x in range(60)]
+    path = saved(tmp_path, "\n".join([f"time,node,port,up,{column}", *rows]))
+    contents = inspect(path, 0).to_json(4e-9)
+    assert contents["ports"][0]["values"] == {"up": 1}
+    assert contents["warnings"] == [f"skipped the unknown column '{column}'"]
+    assert raised(analyze(path)) == set()
+
+
+@pytest.mark.parametrize(
+    ("word", "expected"), [("Polling", {("link_down", "n:1")}), ("Disabled", set())]
+)
+def test_a_port_that_was_disabled_is_no_fault(tmp_path, word, expected):
+    rows = [f"{60 * x},n,1,{'LinkUp' if x < 20 else word}" for x in range(60)]
+    assert (
+        raised(analyze(saved(tmp_path, "\n".join(["time,node,port,phys_state", *rows]))))
+        == expected
+    )

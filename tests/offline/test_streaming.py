@@ -11,6 +11,7 @@ from fabwatch import files
 from fabwatch.formats.tables.containers import delimited, parquet, part
 from fabwatch.model.errors import FabwatchError, InputError
 from fabwatch.offline import spool
+from fabwatch.offline.inspection import inspect
 from fabwatch.offline.replay import Replay, open_replay
 from tests.support import tables
 
@@ -146,3 +147,22 @@ def test_a_trace_is_told_by_its_start(tmp_path):
     (tmp_path / "trace").write_text(steady(10) + "broken")
     (tmp_path / "other").write_text("job,nodes,gpus\n")
     assert [spool.is_trace(tmp_path / x) for x in ("trace", "other", ".")] == [True, False, False]
+
+
+@pytest.mark.parametrize("form", ["csv", "json lines", "parquet"])
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_inspect_gives_the_latest_values_however_a_trace_is_cut(tmp_path, form, shuffled):
+    rows, path = uneven_rows(), tmp_path / "trace"
+    if shuffled:
+        random.Random(0).shuffle(rows)
+    path.write_bytes(FORMS[form](HEADER + "".join(rows)))
+    whole = files.load_trace(path, print)
+    for port in inspect(path, 0).to_json(4e-9)["ports"]:
+        own = whole.port == [x.port for x in whole.ports].index(port["port"])
+        bits = whole.counters["rx_bits"].raw[own & whole.known("rx_bits")]
+        assert (port["values"]["rx_bits"], port["values"]["link_downs"]) == (bits[-1], 39)
+        assert (
+            port["values"]["rx_power_dbm"]
+            == whole.gauges["rx_power_dbm"][own & whole.known("rx_power_dbm")][-1]
+        )
+        assert port["module"]["serial"] == f"S{int(port['port'])}-2"

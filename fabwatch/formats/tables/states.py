@@ -1,70 +1,85 @@
-"""A trace's columns of states in words, such as Active, Init or Polling, as `up` and `active`."""
+"""A trace's columns of states in words, such as Active, Init or Polling, as gauges."""
 
-import math
+import re
 from dataclasses import replace
+from math import isnan, nan
 
 import numpy as np
 import pyarrow as pa
 
 from fabwatch.formats.tables import cells
-from fabwatch.formats.tables.columns import Column, Table
+from fabwatch.formats.tables.columns import Column, Table, skipped
 from fabwatch.formats.tables.number_text import PLACEHOLDERS
 from fabwatch.model.arrays import Doubles
-from fabwatch.model.catalogue import fold
 
 _STATE_COLUMNS = ("state", "portstate", "linkstate", "logicalstate", "physstate", "physicalstate")
-# The words for each pair of `up` and `active`.
+_GAUGES = ("up", "active", "enabled")
 _WORDS = {
-    (1, 1): "active act activedefer",
-    (1, 0): "init ini initialize initializing armed arm",
-    (1, math.nan): "up linkup linkerrorrecovery",
-    (0, math.nan): "down dwn polling disabled sleep portconfigurationtraining lowerlayerdown",
+    (1, 1, 1): "active act activedefer",
+    (1, 0, 1): "init ini initialize initializing armed arm",
+    (1, nan, 1): "up linkup linkerrorrecovery",
+    (0, nan, 1): "polling",
+    (0, nan, 0): "disabled",
+    (0, nan, nan): "down dwn sleep portconfigurationtraining lowerlayerdown",
 }
 _STATES = {word: state for state, words in _WORDS.items() for word in words.split()}
-_UNKNOWN = math.nan, math.nan
+# What stands around the word in "4: ACTIVE", "PORT_ACTIVE (4)" and "Active/LinkUp".
+_AROUND = re.compile(r"^port_|/.*|[^a-z]")
 
 
 class StateReader:
     """Reads the parts of one table in turn."""
 
     def __init__(self) -> None:
-        self._is_logical: set[str] = set()  # The columns that have held a logical state.
+        self._is_state: dict[str, bool] = {}  # By column, once its words have shown it.
+        self._given: set[tuple[str, str]] = set()  # Each column, with a gauge that it gives.
 
     def as_gauges(self, table: Table) -> Table:
         """Replace the columns of states. Where they disagree, the worse state holds."""
         columns = dict(table.columns)
-        ups, actives = [], []
+        # A flag of this name may mean in use, or a bond's active leg.
+        if flag := columns.pop("active", None):
+            table.warnings.append(skipped(flag.name))
+        read = {}
         for name in ("up", *_STATE_COLUMNS):
-            if name in columns and (found := self._read(table, name)):
+            if name in columns and (states := self._read(table, name)) is not None:
                 del columns[name]
-                ups.append(found[0])
-                actives += [found[1]] if name in self._is_logical else []
-        for name, values in (("up", ups), ("active", actives)):
-            if values:
-                values += [cells.numbers(columns[name])] if name in columns else []
+                read[name] = states
+        for at, gauge in enumerate(_GAUGES):
+            if values := [x[at] for name, x in read.items() if (name, gauge) in self._given]:
+                values += [cells.numbers(columns[gauge])] if gauge in columns else []
                 worst = pa.array(np.fmin.reduce(values), from_pandas=True)
-                columns[name] = Column(name, worst, table.lines, table.origin)
+                columns[gauge] = Column(gauge, worst, table.lines, table.origin)
         return replace(table, columns=columns)
 
-    def _read(self, table: Table, name: str) -> tuple[Doubles, Doubles] | None:
+    def _read(self, table: Table, name: str) -> Doubles | None:
+        """One row for each of the gauges."""
         column = table.columns[name]
-        if name not in self._is_logical and not pa.types.is_string(column.cells.type):
+        if not self._is_state.get(name, pa.types.is_string(column.cells.type)):
             return None
         place, texts = cells.names(column)
-        # sysfs and ibstatus put a code first, as in "4: ACTIVE".
-        states = [_STATES.get(fold(text or "").lstrip("0123456789")) for text in texts]
-        if name not in self._is_logical and not any(states):
-            return None
-        if any(state and not math.isnan(state[1]) for state in states):
-            self._is_logical.add(name)
-        up, active = np.array([state or _UNKNOWN for state in states], np.float64).reshape(-1, 2).T
-        other = np.array([state is None for state in states], np.bool_)[place]
-        up, active = up[place], active[place]
-        if name == "up":  # It also takes 1, 0, yes and no.
-            rest = replace(column, cells=column.cells.filter(other), lines=column.lines[other])
-            up[other] = cells.numbers(rest)
-        elif odd := [
+        states = [_STATES.get(_AROUND.sub("", (text or "").lower())) for text in texts]
+        odd = [
             x for x, y in zip(texts, states, strict=True) if x and not y and x not in PLACEHOLDERS
-        ]:
+        ]
+        if name == "state" and odd:  # Slurm's nodes and BGP's sessions share some of the words.
+            self._is_state.setdefault(name, False)
+        if any(states):
+            self._is_state.setdefault(name, True)
+        if not self._is_state.get(name):
+            return None
+        known = list(filter(None, states))
+        self._given.add((name, "up"))
+        if any(not isnan(active) for _, active, _ in known):
+            self._given.add((name, "active"))
+        if any(enabled == 0 for _, _, enabled in known):
+            self._given.add((name, "enabled"))
+        values = np.array([x or (nan,) * 3 for x in states], np.float64).reshape(-1, 3).T[:, place]
+        if name == "up":  # It also takes 1, 0, yes and no.
+            other = np.isnan(values[0])
+            rest = replace(column, cells=column.cells.filter(other), lines=column.lines[other])
+            values[0, other] = cells.numbers(rest)
+        elif odd:
             table.warnings.append(f"took {odd[0][:40]!r} in the column {column.name!r} as unknown")
-        return up, np.where(np.isnan(active) & (up == 1), 1, active)
+        values[1:][np.isnan(values[1:]) & (values[0] == 1)] = 1
+        return values

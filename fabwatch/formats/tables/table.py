@@ -17,7 +17,15 @@ from fabwatch.formats.text import text_stream
 from fabwatch.model.catalogue import fold
 from fabwatch.model.errors import ParseError
 
-__all__ = ["Column", "NoHeaderError", "Table", "needs_seeking", "parse_parts", "parse_table"]
+__all__ = [
+    "Column",
+    "NoHeaderError",
+    "Table",
+    "limited_parts",
+    "needs_seeking",
+    "parse_parts",
+    "parse_table",
+]
 
 MOST_BYTES = 8 << 30  # In memory. Parquet can hold far more than its own size.
 MAX_ROWS = 20_000_000  # Of a table whose rows become objects.
@@ -28,13 +36,13 @@ def parse_table(data: Content, required: Sequence[str], max_rows: int = MAX_ROWS
     """Read a table whole. One that is over a limit is refused before it fills memory."""
     parts: list[Table] = []
     size = 0
-    for each in _within_limits(data, required, max_rows):
+    for each in limited_parts(data, required, max_rows):
         size += _size(each)
         if size > MEASURE_ABOVE:
             parts.clear()
         else:
             parts.append(each)
-    parts = parts or list(_within_limits(data, required, max_rows))
+    parts = parts or list(limited_parts(data, required, max_rows))
     lines = np.concatenate([each.lines for each in parts])
     columns = {
         name: replace(column, cells=_joined(parts, name, column.cells.type), lines=lines)
@@ -44,7 +52,7 @@ def parse_table(data: Content, required: Sequence[str], max_rows: int = MAX_ROWS
     return Table(columns, lines, parts[0].origin, list(warnings))
 
 
-def _within_limits(data: Content, required: Sequence[str], max_rows: int) -> Iterator[Table]:
+def limited_parts(data: Content, required: Sequence[str], max_rows: int) -> Iterator[Table]:
     rows = size = 0
     with open_content(data) as stream:
         for each in parse_parts(stream, required):

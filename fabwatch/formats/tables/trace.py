@@ -153,7 +153,7 @@ def _unit(spelling: Spelling) -> float:
 def _gauge(name: str, column: Column) -> Floats:
     values = cells.numbers(column, SPEED if name.endswith("_gbps") else _SMALL)
     low, high, expected = -np.inf, 1e30, "a finite number"
-    if name in ("up", "active", "enabled"):
+    if name in ("up", "enabled"):
         low, high, expected = 0, 1, "1 or 0"
     elif "_ber" in name:
         low, high, expected = 0, 1, "a ratio from 0 to 1"

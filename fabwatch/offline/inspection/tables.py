@@ -2,49 +2,54 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fabwatch.formats.tables import hosts_table, jobs_table, pace_table, topology_table, trace
-from fabwatch.formats.tables.table import MAX_ROWS, NoHeaderError, Table, parse_table
+from fabwatch.formats.tables.table import NoHeaderError, Table, limited_parts, parse_table
 from fabwatch.model.batch import MISSING, Batch
 from fabwatch.model.job import Measure
 from fabwatch.model.topology import Details, Module, Node, Role
-from fabwatch.model.trace import ModuleLog, Modules, Trace
+from fabwatch.model.trace import ModuleLog, Modules, Trace, joined
 from fabwatch.model.units import iso_time, plural, some
 from fabwatch.offline.inspection.contents import SOURCE, Contents, File, Readers, running_jobs
 
 
 def read_table(file: File) -> Contents | None:
-    readers: Sequence[tuple[Any, Sequence[str], Callable[[Table], Contents]]] = (
-        (trace, (), _trace),
-        (topology_table, (), _topology),
-        (jobs_table, (), lambda table: _jobs(table, file.now)),
-        (hosts_table, (), _hosts),
-        *((pace_table, (measure.value,), _pace) for measure in Measure),
+    readers: Sequence[Callable[[], Contents]] = (
+        partial(_trace, file),
+        partial(_whole, file, topology_table, _topology),
+        partial(_whole, file, jobs_table, partial(_jobs, now=file.now)),
+        partial(_whole, file, hosts_table, _hosts),
+        *(partial(_whole, file, pace_table, _pace, measure.value) for measure in Measure),
     )
     near_misses = []
-    for module, more, read in readers:
+    for read in readers:
         try:
-            max_rows = trace.MAX_ROWS if module is trace else MAX_ROWS
-            table = parse_table(file.data, (*module.REQUIRED, *more), max_rows)
+            return read()
         except NoHeaderError as error:
             near_misses += [error] if error.nearly else []
-            continue
-        contents = read(table)
-        if module is not trace:
-            contents.warnings += table.left_out([*module.REQUIRED, *module.OPTIONAL])
-        return contents
     if near_misses:
         raise near_misses[0]
     return None
 
 
-def _trace(table: Table) -> Contents:
-    """Each port's latest values."""
-    parsed = trace.parse_trace(table)
+def _whole(file: File, module: Any, read: Callable[[Table], Contents], *more: str) -> Contents:
+    contents = read(table := parse_table(file.data, (*module.REQUIRED, *more)))
+    contents.warnings += table.left_out([*module.REQUIRED, *module.OPTIONAL])
+    return contents
+
+
+def _trace(file: File) -> Contents:
+    """Each port's latest values. It is read in parts, and only the rows that give them are kept."""
+    parser = trace.TraceParser()
+    kept: list[Trace] = []
+    for table in limited_parts(file.data, trace.REQUIRED, trace.MAX_ROWS):
+        kept = [_latest_rows(joined([*kept, parser.parse(table)]))]
+    parsed = parser.finished(kept[0])
     counters, gauges = {}, {}
     for name, counter in parsed.counters.items():
         counters[name] = replace(counter, raw=np.full(len(parsed.ports), MISSING))
@@ -55,6 +60,19 @@ def _trace(table: Table) -> Contents:
     nodes = [Node(name) for name in dict.fromkeys(port.node for port in parsed.ports)]
     values = Batch(SOURCE, parsed.ports, 0, counters, gauges, details=_latest_modules(parsed))
     return Contents("trace", nodes, values=values, warnings=list(parsed.warnings))
+
+
+def _latest_rows(part: Trace) -> Trace:
+    if not len(part.time):
+        return part
+    groups = [(part.port, rows) for rows, _ in part.names_by_rows()]
+    if part.modules:
+        places = part.modules.place
+        groups.append((part.port * (places.max() + 1) + places, places >= 0))
+    keep = np.zeros(len(part.time), np.bool_)
+    for keys, rows in groups:
+        keep[rows] |= ~pd.Index(keys[rows]).duplicated("last")
+    return part.rows(keep)
 
 
 def _latest_modules(parsed: Trace) -> dict[int, Details]:
