@@ -114,6 +114,29 @@ def test_each_cable_passes_fails_or_has_too_little_evidence(tmp_path):
     assert verdicts(audit(path, since=1.7e9 + 7200))["n:good"] == "insufficient_evidence"
 
 
+def test_a_cable_passes_only_if_the_errors_of_both_its_ends_were_read(tmp_path):
+    plan = tmp_path / "plan.csv"
+    for far, verdict, reasons in (
+        ("n,idle", "pass", []),
+        ("leaf,1", "insufficient_evidence", ["no error counter was read at leaf:1"]),
+    ):
+        plan.write_text(f"node_a,port_a,node_b,port_b\nn,good,{far}\n")
+        found = audit(burn_in(tmp_path / "trace.csv"), plan, warn=print)
+        (cable,) = (x for x in found["cables"] if x["b"])
+        assert (cable["verdict"], cable["reasons"]) == (verdict, reasons)
+
+
+def test_a_list_of_cables_cannot_show_init_or_without_a_plan_a_dead_cable(tmp_path):
+    def unshown(*paths):
+        return {x["kind"]: x["links"] for x in audit(*paths)["cannot_show"]}
+
+    whole = discovery(tmp_path / "whole")
+    short = discovery(tmp_path / "short", without=[("leaf1", 12)])
+    counters = ("subnet_manager", "raw_ber", "lifetime_errors", "lifetime_downs")
+    assert unshown(short) == dict.fromkeys(counters, 27) | {"dead_cable": 0}
+    assert unshown(short, whole) == dict.fromkeys(counters, 27)
+
+
 def test_strict_exits_1_unless_every_cable_passes(tmp_path):
     path = burn_in(tmp_path / "trace.csv")
     assert fabwatch("audit", path).returncode == 0

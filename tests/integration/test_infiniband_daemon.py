@@ -199,6 +199,23 @@ def test_a_live_audit_saves_the_plan_by_which_the_daemon_finds_a_swap(lab, tmp_p
         assert ends(swap) == cable(lab, "leaf01", 3) | cable(lab, "leaf01", 4)
 
 
+def test_a_live_audit_blames_no_cable_for_a_switch_that_does_not_answer(lab):
+    def audit():
+        return json.loads(fabwatch("audit", "--json", env=lab.env(), cwd=lab.directory).stdout)
+
+    lab.kill_manager()
+    lab.drop("leaf02", 100)
+    assert any("did not answer" in reason for reason in audit()["reasons"])
+
+    lab.drop("leaf02", 0)
+    for port in (port for node, port in lab.topology.peers if node == "leaf02" and port > 32):
+        lab.link_down("leaf02", port, count=False)
+        lab.link_up("leaf02", port, wait=False)
+    found = audit()
+    assert [finding["kind"] for finding in found["findings"]] == ["subnet_manager"]
+    assert found["verdicts"]["fail"] == len(found["findings"][0]["ports"]) / 2 > 0
+
+
 def test_losing_its_own_link_is_not_a_healthy_fabric(lab, tmp_path):
     with start(lab, tmp_path, collector()) as daemon:
         lab.link_down("leaf01", 1)

@@ -95,7 +95,7 @@ def test_cannot_tell_is_in_the_text_and_the_page_and_exits_0(tmp_path):
 def test_an_audit_gives_one_verdict(tmp_path):
     path = burn_in(tmp_path / "trace.csv")
     lines = path.read_text().split("\n")
-    assert (audit(path)["verdict"], "takes its link down" in audit(path)["caution"]) == ("fail", 1)
+    assert (audit(path)["verdict"], "takes links down" in audit(path)["caution"]) == ("fail", 1)
     for ports, verdict, reasons in (
         (("good",), "pass", []),
         (("good", "idle"), "insufficient_evidence", ["too little evidence on 1 cable"]),

@@ -74,6 +74,7 @@ class InfinibandCollector(Collector):
         self._watch: StateWatch | None = None
         self._direct_failures, self._awaits_manager = 0, False
         self._fell_back: tuple[float, str] | None = None  # When, and why.
+        self._is_only_sweep = False
 
     async def collect(self) -> Batch:
         targets = await self._discoverer.targets()
@@ -109,7 +110,12 @@ class InfinibandCollector(Collector):
             return health
         nodes = len(np.unique(watch.targets.lids[watch.targets.lids > 0])) or 1
         failing = nodes if self._awaits_manager else watch.silent_lids
-        return replace(health, targets=nodes, failing=failing)
+        # The daemon knows such nodes from an earlier scan, and has counted them already.
+        unknown = self._discoverer.unanswered if self._is_only_sweep else 0
+        return replace(health, targets=nodes + unknown, failing=failing + unknown)
+
+    def expect_one_sweep(self) -> None:
+        self._is_only_sweep = True
 
     def keep(self, keeper: Keeper) -> None:
         self._managers.keep(keeper)

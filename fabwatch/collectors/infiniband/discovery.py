@@ -14,6 +14,8 @@ from fabwatch.collectors.tasks import cancel
 from fabwatch.formats.infiniband.ibnetdiscover import Device, parse_ibnetdiscover
 from fabwatch.model.errors import ParseError, SourceError
 
+_NO_NODE_INFO = "Attr 0x11:0) bad status"
+
 log = logging.getLogger(__name__)
 
 
@@ -38,6 +40,7 @@ class Discoverer:
         self.cache = Path(self._folder.name) / "fabric"  # Saves ibqueryerrors a scan of its own.
         self.switches: dict[int, Device] = {}  # By GUID, those that have told a scan their model.
         self.suspects_change = False
+        self.unanswered = 0  # Ports of the last scan whose neighbour did not say what it is.
 
     async def targets(self) -> Targets:
         """The latest cabling. Only the first call waits for a scan."""
@@ -72,6 +75,7 @@ class Discoverer:
             raise SourceError(f"ibnetdiscover: {error}") from None
         if not scan.cables:
             raise SourceError("ibnetdiscover found no link; is this node's own port up?")
+        self.unanswered = output.stderr.count(_NO_NODE_INFO)
         if fresh.exists():
             fresh.replace(self.cache)
         self.switches |= {guid: x for guid, x in scan.devices.items() if x.is_switch and x.ports}

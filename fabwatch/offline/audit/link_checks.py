@@ -22,7 +22,7 @@ _CHECKS = {Kind.DEGRADED: Check.SLOW_LINK, Kind.MISWIRED: Check.MISWIRED}
 
 
 def from_detectors(survey: Survey) -> Iterator[Standing]:
-    down = _down_links(survey).union(survey.snapshot.inactive_links)
+    down = links_down(survey).union(survey.snapshot.inactive_links)
     for incident in survey.incidents:
         over = "" if incident.cleared_at is None else " (it has since cleared)"
         for finding in (each for whole in incident.findings for each in whole.members or (whole,)):
@@ -42,7 +42,7 @@ def from_detectors(survey: Survey) -> Iterator[Standing]:
 def inactive_links(survey: Survey) -> Iterator[Standing]:
     """Links in Init or Armed: one finding for them all if no subnet manager is master."""
     wiring, subnets = survey.wiring, survey.snapshot.subnets
-    links = tuple(sorted(set(survey.snapshot.inactive_links) - _down_links(survey)))
+    links = tuple(sorted(set(survey.snapshot.inactive_links) - links_down(survey)))
     for subnet in (each for each in subnets if len(each.masters) > 1):
         action = "Stop the manager that should not be there, or give them all one SM_Key."
         yield Standing(Check.SUBNET_MANAGER, 0, f"Subnet managers: {subnet.summary}", action)
@@ -94,7 +94,7 @@ def _limits(rules: Rules, survey: Survey, measure: str) -> Floats:
 
 def down_links(survey: Survey) -> Iterator[Standing]:
     wiring, enabled = survey.wiring, survey.gauge("enabled")
-    for link in sorted(_down_links(survey)):
+    for link in sorted(links_down(survey)):
         ends = wiring.ends(link)
         if wiring.inside_host[link]:
             yield _lost_device(wiring, link)
@@ -124,7 +124,7 @@ def _lost_device(wiring: Wiring, link: int) -> Standing:
     )
 
 
-def _down_links(survey: Survey) -> set[int]:
+def links_down(survey: Survey) -> set[int]:
     wiring, up = survey.wiring, survey.gauge("up")
     up = np.fmin(up, up[wiring.far])
     down = ((up == 0) | (np.isnan(up) & survey.discovered)) & (wiring.peer != NO_PEER)

@@ -10,6 +10,7 @@ import numpy as np
 
 from fabwatch.engine.detectors.source_down import SILENT_NODES
 from fabwatch.formats import hostlist
+from fabwatch.model.arrays import Bools, Doubles
 from fabwatch.model.rules import Rules
 from fabwatch.model.topology import Link, Topology
 from fabwatch.model.units import HOUR, duration_text, plural, rounded
@@ -28,7 +29,7 @@ from fabwatch.offline.verdict import (
 )
 
 CAUTION = (
-    "Reseating or replacing a cable takes its link down, and an audit cannot see running jobs."
+    "Reseating a cable or resetting a GPU takes links down, and an audit cannot see running jobs."
     " Drain the host, or ask `fabwatch what-if`, first."
 )
 _HARMLESS_TO_MEND = Check.ABSENT, Check.SUBNET_MANAGER, Check.SATURATED
@@ -99,20 +100,32 @@ def audit(
 
 def _cannot_show(survey: Survey, links: list[int], empty: list[int]) -> Iterator[dict[str, Any]]:
     wiring, gauge, counted = survey.wiring, survey.gauge, survey.lifetime
-    downs = [counted["link_downs"], counted["link_transitions"]]
+
+    def unread(*values: Doubles) -> Bools:
+        """At both ends."""
+        ports: Bools = np.isnan(values).all(axis=0)
+        return ports & ports[wiring.far]
+
+    is_infiniband = np.array([port.guid is not None for port in wiring.ports], np.bool_)
+    no_errors = np.isnan([counted[name] for name in ERRORS]).all(axis=0)
+    downs = counted["link_downs"], counted["link_transitions"]
+    states = "InfiniBand's logical states, to tell Init from Active"
     needs = (
-        (Check.LINK_DOWN, "the ports' states", [gauge("up")]),
-        (Check.SLOW_LINK, "speed or lanes", [gauge("speed_gbps"), gauge("lanes")]),
-        (Check.RAW_BER, "raw BER", [gauge("raw_ber"), counted["corrected_bits"]]),
-        (Check.ERRORS, "error counters", [counted[name] for name in ERRORS]),
-        (Check.DOWNS, "a count of link downs", downs),
+        (Check.SUBNET_MANAGER, states, unread(gauge("active")) & is_infiniband),
+        (Check.LINK_DOWN, "the ports' states", unread(gauge("up"))),
+        (Check.SLOW_LINK, "speed or lanes", unread(gauge("speed_gbps"), gauge("lanes"))),
+        (Check.RAW_BER, "raw BER", unread(gauge("raw_ber"), counted["corrected_bits"])),
+        (Check.ERRORS, "error counters at each end", no_errors | no_errors[wiring.far]),
+        (Check.DOWNS, "a count of link downs", unread(*downs)),
     )
-    in_use = np.array(links, np.intp)[survey.snapshot.working_gbps[links] > 0]
-    for check, what, values in needs:
-        unread = np.isnan(np.fmax.reduce(values))
-        if count := int(np.count_nonzero((unread & unread[wiring.far])[in_use])):
+    down = link_checks.links_down(survey).union(survey.snapshot.down_links)
+    in_use = [x for x in links if x not in down and survey.snapshot.working_gbps[x] > 0]
+    for check, what, lacking in needs:
+        if count := int(np.count_nonzero(lacking[in_use])):
             yield {"kind": check, "links": count, "reason": f"it needs {what}"}
-    if (count := int(np.count_nonzero(~wiring.inside_host[empty]))) and not survey.has_plan:
+    # A list of cables leaves out the ports that are down, so they cannot even be counted.
+    count = int(np.count_nonzero(~wiring.inside_host[empty]))
+    if (count or survey.discovered) and not survey.has_plan:
         yield {"kind": DEAD_CABLE, "links": count, "reason": NO_PLAN}
 
 
@@ -163,8 +176,10 @@ def _cable(
     doubts = ["one end stopped reporting"] if silent.intersection(ends) else []
     if any(each.check is Check.SATURATED for each in against):
         doubts.append("a counter is stuck at its maximum")
-    if all(np.isnan(survey.counted[name][ends]).all() for name in ERRORS):
-        doubts.append("no error counter was read")
+    # Each end counts the errors of one direction only.
+    if unread := [x for x in ends if all(np.isnan(survey.counted[name][x]) for name in ERRORS)]:
+        where = f" at {wiring.ports[unread[0]]}" if unread != ends else ""
+        doubts.append(f"no error counter was read{where}")
     if seconds < rules.audit.under_traffic:
         needed = duration_text(rules.audit.under_traffic)
         doubts.append(f"{duration_text(seconds)} under traffic, of the {needed} needed")

@@ -56,8 +56,7 @@ def survey_look(
     rules: Rules, batches: list[Batch], inputs: Inputs, seconds: float | None, partial: bool = False
 ) -> Survey:
     """From one reading. `seconds` is the time since its counters were cleared."""
-    # These come last, so that any source that gives a state overrules them.
-    batches = [*batches, *map(_all_up, filter(_lists_cables_only, batches))]
+    batches = [*batches, *_up_since_listed(batches)]
     optics = rules.optics.model_copy(update={"samples": 1, "hold": 0})
     rules = rules.model_copy(update={"optics": optics})
     # The same reading twice, since one sample never makes a link degraded.
@@ -85,15 +84,18 @@ def survey_look(
     return replace(survey, under_traffic=np.minimum(moved * 8 / rate, seconds or np.inf))
 
 
-def _lists_cables_only(batch: Batch) -> bool:
-    return bool(batch.topology and batch.topology.links) and "up" not in batch.gauges
-
-
-def _all_up(batch: Batch) -> Batch:
-    """A cable can be discovered only while it is up."""
-    links = batch.topology.links if batch.topology else ()
-    rows = [Row(port, {}, {"up": 1}) for link in links for port in (link.a, link.b)]
-    return Batch.from_rows(batch.source, 0, rows)
+def _up_since_listed(batches: list[Batch]) -> Iterator[Batch]:
+    """A cable can be discovered only while it is up, even if its ends then answer no query."""
+    stated = {
+        batch.ports[row][:2]
+        for batch in batches
+        for row in np.flatnonzero(~np.isnan(batch.gauges.get("up", []))).tolist()
+    }
+    for batch in batches:
+        links = batch.topology.links if batch.topology else ()
+        unstated = (x for x in links if stated.isdisjoint((x.a[:2], x.b[:2])))
+        if rows := [Row(port, {}, {"up": 1}) for link in unstated for port in link[:2]]:
+            yield Batch.from_rows(batch.source, 0, rows)
 
 
 def survey_trace(rules: Rules, replay: Steps, inputs: Inputs, since: float | None) -> Survey:
