@@ -5,6 +5,7 @@ import logging
 import math
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -32,6 +33,7 @@ from fabwatch.store.redating import moved_incident, moved_silence
 
 _SILENCES_SHOWN_FOR = 7 * DAY
 _GROWTH = 1.1
+_REPORT_TIMEOUT = 25.0  # Seconds: less than the page waits for an answer.
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +48,7 @@ class Monitor:
         self.records, self.post = Records(self._database, self.failures), Post(self._database)
         self._stepper = Stepper(config, sources, self.checkpoint, self.records, self._costs)
         self._thread, self._turn = BlockingReader(), asyncio.Lock()
+        self._stepped = asyncio.Event()
         self._inputs, self._silences = Inputs(), dict[int, Silence]()
         self._last_silence, self._ports_saved = self.records.last_id("silences"), 0
         self._resume(None)
@@ -86,7 +89,14 @@ class Monitor:
     async def end_silence(self, number: int) -> Silence:
         if not (silence := self._silences.get(number)):
             raise NotFoundError(f"there is no silence {number}")
-        return await self._set_silence(replace(silence, ends=min(silence.ends, self._clock())))
+        was_open = silence.maintenance and silence.holds_at(self._clock())
+        await self._set_silence(replace(silence, ends=min(silence.ends, self._clock())))
+        with suppress(TimeoutError):  # Its report needs a sweep from after its end.
+            async with asyncio.timeout(min(_REPORT_TIMEOUT, 5 * self._config.interval)):
+                while was_open and not self._silences[number].report:
+                    self._stepped.clear()
+                    await self._stepped.wait()
+        return self._silences[number]
 
     async def reconfigure(self, config: Config, sources: Kept) -> None:
         async with self._turn:
@@ -165,6 +175,7 @@ class Monitor:
             self.stalled = done is None
             if done:
                 await self._store(*done, must_save)
+                self._stepped.set()
             if inputs.commands and (self.stalled or COMMANDS in self._stepper.filter.skipped):
                 raise FabwatchError("that failed in the daemon, and was not done; its log says why")
 

@@ -16,11 +16,8 @@ _GAUGES_LAST = 20  # Intervals, for a port that has no counters to show its pace
 class Visibility:
     """Each `why_*` returns a clause that names the link or port, or None if nothing is amiss."""
 
-    def __init__(
-        self, now: float, interval: float, readings: Readings, gap: float = GAP_INTERVALS
-    ) -> None:
-        """A port is unseen after `gap` times the usual time between its samples."""
-        self._now, self._interval, self._readings, self._gap = now, interval, readings, gap
+    def __init__(self, now: float, interval: float, readings: Readings) -> None:
+        self._now, self._interval, self._readings = now, interval, readings
 
     def last_seen(self, port: int) -> float:
         gauges = self._readings.gauges.values()
@@ -32,12 +29,16 @@ class Visibility:
         if (heard := readings.heard.item(port)) > -math.inf:
             every = readings.heard_every.item(port)
             usual = max(every if every < math.inf else 0, self._interval)
-            oldest = self._now - self._gap * usual
+            oldest = self._now - GAP_INTERVALS * usual
             return heard >= oldest or self.last_seen(port) >= oldest
         given = [name for name, x in readings.gauges.items() if x.at.item(port) > -math.inf]
         if given and all(name in _LOGGED for name in given):
             return True  # A log is silent until something changes.
         return self.last_seen(port) >= self._now - _GAUGES_LAST * self._interval
+
+    def is_older(self, port: int, time: float) -> bool:
+        """Whether the port is polled, and was last read before then."""
+        return self._readings.heard.item(port) > -math.inf and self.last_seen(port) < time
 
     def is_gone(self, port: int, forget_after: float) -> bool:
         """Whether the port was replaced or excluded, or no source has read it for that long."""

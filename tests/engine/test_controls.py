@@ -1,9 +1,12 @@
 """Acknowledgements, silences, maintenance windows and repairs."""
 
+from dataclasses import replace
+
 import pytest
 
 from fabwatch.model.controls import Remark, Silence, WindowReport
 from fabwatch.model.keeper import decode
+from fabwatch.model.snapshot import Inputs
 from tests.support.rig import HALF, Rig, job
 
 LINK = "h1:mlx5_0"
@@ -159,6 +162,31 @@ def test_a_report_waits_for_links_that_have_just_missed_a_sweep(is_back, verdict
     if is_back:
         rig.silent.clear()
     reports = [x for _ in range(3) for x in rig.step().snapshot.window_reports]
+    assert [each.verdict for each in reports] == [verdict]
+
+
+def test_a_window_that_is_ended_between_sweeps_is_judged_by_later_ones():
+    rig = Rig().step(2)
+    silence(rig, patterns=("h1",), maintenance=True)
+    hide(rig.step(2), *rig.ports_of("h1"))
+    ended = (replace(rig.inputs["silences"][0], ends=rig.now + 1),)
+    rig.inputs["silences"] = ended
+    snapshot, _ = rig.engine.step(rig.now + 1, (), Inputs(rig.plan, silences=ended))
+    assert snapshot.window_reports == ()
+    reports = [x for _ in range(5) for x in rig.step().snapshot.window_reports]
+    assert [each.verdict for each in reports] == ["4 links did not come back"]
+
+
+@pytest.mark.parametrize(
+    ("every", "verdict"), [(4, "4 links as before"), (30, "4 links could not be checked")]
+)
+def test_a_report_waits_for_a_slow_source_but_not_for_long(every, verdict):
+    rig, reports = Rig(), []
+    for minute in range(3 * every + 8):
+        rig.silent = set(rig.peer) if minute % every else set()
+        if minute == 3 * every:
+            silence(rig, 2, patterns=("h1",), maintenance=True)
+        reports += rig.step().snapshot.window_reports
     assert [each.verdict for each in reports] == [verdict]
 
 

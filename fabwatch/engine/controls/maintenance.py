@@ -19,8 +19,6 @@ from fabwatch.model.keeper import Keeper
 from fabwatch.model.rules import Rules
 from fabwatch.model.wiring import Wiring
 
-_JITTER = 1.0  # Seconds by which a sweep can be late with nothing amiss.
-
 
 class _Outcome(IntEnum):
     """Where a link's two ends differ, the first of these counts."""
@@ -38,7 +36,6 @@ class Maintenance(PortArrays):
         self._rules, self._interval = rules, interval
         self._started: float | None = None
         self._began: dict[int, float] = {}  # By window.
-        self._ended: dict[int, float] = {}  # Those whose report is not made yet.
         self._before: dict[int, dict[int, Condition]] = {}  # By window, then by port.
         self._peers: dict[int, dict[int, int]] = {}
         self._ever = False
@@ -72,12 +69,12 @@ class Maintenance(PortArrays):
         for window in windows.values():
             self.excuse(which(silences.ports(window)), now)
         self._started, self.reports = self._started or now, []
-        for ended in [each for each in self._before if each not in windows]:
-            report = self._report(now, ended, readings, GAP_INTERVALS)
-            if not self._awaits_samples(now, report, readings):
-                self.reports.append(report)
-                for known in (self._before, self._peers, self._began, self._ended):
-                    known.pop(ended, None)
+        for over in [each for each in self._before if each not in windows]:
+            ended = min(silences.ends.get(over, -np.inf), now)
+            if not self._awaits_samples(now, over, ended, readings):
+                self.reports.append(self._report(now, over, ended, readings))
+                for known in (self._before, self._peers, self._began):
+                    known.pop(over, None)
 
     def excuse(self, ports: Indices, until: float) -> None:
         self.until[ports], self._ever = np.maximum(self.until[ports], until), True
@@ -98,21 +95,21 @@ class Maintenance(PortArrays):
             else:
                 yield finding
 
-    def _awaits_samples(self, now: float, report: WindowReport, readings: Readings) -> bool:
-        """Whether a few more sweeps may change the report: after a restart, or a missed sweep."""
-        window, timeout = report.silence, self._rules.source_down.intervals * self._interval
-        if now - self._ended.setdefault(window, now) >= timeout:
+    def _awaits_samples(self, now: float, window: int, ended: float, readings: Readings) -> bool:
+        """Whether a port has not been read since the end, and is not yet overdue."""
+        assert self._started
+        timeout = self._rules.source_down.intervals * self._interval
+        if now - max(ended, self._started) >= max(timeout, self._rules.link_down.after):
             return False
-        started = self._started or now
-        has_restarted = self._began.get(window, -np.inf) < started - self._interval
-        if has_restarted and now - started < timeout and (report.missing or report.unchecked):
-            return True
-        late = min(1.5 + _JITTER / self._interval, GAP_INTERVALS)
-        return self._report(now, window, readings, late) != report
+        view = Visibility(now, self._interval, readings)
+        return any(
+            view.is_older(port, ended) and (view.is_seen(port) or now - self._started < timeout)
+            for port in _successors(readings.wiring, self._before[window]).values()
+        )
 
-    def _report(self, now: float, window: int, readings: Readings, gap: float) -> WindowReport:
+    def _report(self, now: float, window: int, ended: float, readings: Readings) -> WindowReport:
         wiring, before, peers = readings.wiring, self._before[window], self._peers[window]
-        view = Visibility(now, self._interval, readings, gap)
+        view = Visibility(now, self._interval, readings)
         # Light and BER from before the window say nothing of the work, unless it was that short.
         since = min(self._began.get(window, -np.inf), now - GAP_INTERVALS * self._interval)
         present = _successors(wiring, before)
@@ -131,6 +128,8 @@ class Maintenance(PortArrays):
                 outcome = _Outcome.WORSE, text
             else:
                 outcome = self._compare(view, wiring, port, before[old], after[port], since)
+            if not outcome and view.is_older(port, ended):
+                outcome = _Outcome.UNCHECKED, f"{wiring.ports[port]} was last read before the end"
             if outcome and (link not in found or outcome[0] < found[link][0]):
                 found[link] = outcome
         worse = sorted(text for x, text in found.values() if x is not _Outcome.UNCHECKED)

@@ -13,12 +13,14 @@ from fabwatch.model.wiring import Wiring
 class Silences:
     def __init__(self) -> None:
         self.active: list[Silence] = []
+        self.ends: dict[int, float] = {}
         self._wiring: Wiring | None = None
         self._covered: dict[int, Bools] = {}
 
     def update(self, now: float, wiring: Wiring, silences: Sequence[Silence]) -> None:
         known = self._covered if wiring is self._wiring else {}
         self.active, self._wiring = [each for each in silences if each.holds_at(now)], wiring
+        self.ends = {each.id: each.ends for each in silences}
         self._covered = {
             each.id: known[each.id] if each.id in known else covered(wiring, each.patterns)
             for each in self.active
