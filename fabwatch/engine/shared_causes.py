@@ -43,11 +43,12 @@ class SharedCauses:
     def __init__(self, rule: SharedRule) -> None:
         self._rule = rule
         self._groups: dict[Subject, _Group] = {}
-        self._seen: set[tuple[Subject, Kind]] = set()
+        self._seen: set[tuple[Subject, Kind]] | None = set()
 
     def keep(self, keeper: Keeper) -> None:
         self._groups = keeper.pairs("groups", Subject, _Group, self._groups)
-        self._seen = keeper.value("seen", set[tuple[Subject, Kind]], self._seen)
+        seen = None if keeper.loading else self._seen  # Older state has none: nothing is new then.
+        self._seen = keeper.value("seen", set[tuple[Subject, Kind]] | None, seen)
 
     def group(self, step: Step, findings: Iterable[Finding]) -> list[Finding]:
         result: list[Finding] = []
@@ -55,7 +56,7 @@ class SharedCauses:
         for finding in findings:
             (candidates if finding.kind in _SYMPTOMS else result).append(finding)
         seen, self._seen = self._seen, {(each.subject, each.kind) for each in candidates}
-        if new := self._seen - seen:
+        if seen is not None and (new := self._seen - seen):
             self._form(step, candidates, new)
         of_subject: dict[Subject, list[Finding]] = {}
         for finding in candidates:
@@ -108,7 +109,7 @@ class SharedCauses:
                 taken |= group.members
 
     def _stand_for(self, subject: Subject, group: _Group, held: list[Finding]) -> list[Finding]:
-        warning = {each.subject for each in held if each.severity is not Severity.INFO}
+        warning = {each.subject for each in held if _is_worse(each)}
         alone = []
         # One link that gets worse by itself, after a shared blip, is its own fault again.
         if len(warning) == 1 and not group.has_warned:
@@ -120,6 +121,12 @@ class SharedCauses:
         for finding in held:
             alike.setdefault((finding.kind, finding.severity), []).append(finding)
         return alone + [_merged(subject, each) for each in alike.values()]
+
+
+def _is_worse(finding: Finding) -> bool:
+    """One down warns when a job ends with it, but it is still the down that the others had."""
+    is_blip = finding.kind is Kind.FLAP and finding.evidence.get("downs") == 1
+    return finding.severity is not Severity.INFO and not is_blip
 
 
 def _shared_parts(step: Step, finding: Finding) -> Iterator[Subject]:

@@ -211,7 +211,7 @@ class Run:
 
     def _blindness(self) -> str | None:
         if self.watched_from is None:
-            return "it ended before fabwatch began to watch"
+            return "it ended before fabwatch knew of it"
         if self.unmatched and len(self.job.nodes) > 1:
             return f"no known port belongs to {some(self.unmatched)}"
         if self.blind_at_last:
@@ -229,7 +229,7 @@ class Run:
 
     def _undecided(self) -> Verdict | None:
         if reason := self._blindness():
-            count = len(self.exposures) + len(self.bounces)
+            count = len(list(self._events()))
             seen = f" It did see {plural(count, 'event')}, too small to blame." * bool(count)
             return Verdict(Blame.BLIND, f"Cannot tell, because fabwatch was blind: {reason}.{seen}")
         return Verdict(Blame.BLIND, f"Cannot tell, because {self.doubt}.") if self.doubt else None
@@ -238,7 +238,7 @@ class Run:
         text = "No evidence against " + ("the network" if self.cabled else "its hosts' links")
         if self.watched_from and self.watched_from - (self.job.start or 0) > HOUR / 12:
             text += f" since {iso_time(round(self.watched_from))}, when fabwatch first saw the job"
-        if count := len(self.exposures) + len(self.bounces):
+        if count := len(list(self._events())):
             text += f": {plural(count, 'event')} on its links cost it next to nothing"
         elif len(self.job.nodes) == 1:
             text += ": it has one host, so it does not use the scale-out fabric"

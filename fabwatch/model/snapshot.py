@@ -92,6 +92,7 @@ class Snapshot:
             "gpu_hours_lost": asdict(cost.gpu_hours_lost),
             "gpu_hours_lost_to": {waste: x.expected for waste, x in cost.hours_by_waste.items()},
             "gpu_hours_stranded": self.impact.gpu_hours_stranded,
+            "scheduled": self.schedule is not None,
             "paced": any(run.observed for run in self.jobs),
             **self.tally._asdict(),
         }

@@ -77,7 +77,7 @@ def stranded_text(cost: Mapping[str, Any]) -> str:
     gpus, hours = cost["gpus_stranded"], _number(cost["gpu_hours_stranded"])
     if gpus:
         return f"{plural(gpus, 'GPU')} cannot be scheduled ({hours} GPU-hours so far)."
-    return f"{hours} GPU-hours could not be scheduled." if cost["gpu_hours_stranded"] else ""
+    return f"{hours} GPU-hours could not be scheduled." if hours != "0" else ""
 
 
 def observed_text(observed: Mapping[str, Any]) -> str:

@@ -19,6 +19,7 @@ class _Span(NamedTuple):
     end: float
     added: Mapping[str, float]
     paced: bool
+    scheduled: bool
 
 
 class Totals:
@@ -30,12 +31,13 @@ class Totals:
     def between(self, start: float, end: float) -> dict[str, Any]:
         """What fabwatch did not see is unknown, and not zero."""
         added: dict[str, float] = defaultdict(float)
-        paced = False
+        paced = scheduled = False
         for span in self._spans[bisect_left(self._ends, start) :]:
             if span.start >= end:
                 break
             share = (min(span.end, end) - max(span.start, start)) / (span.end - span.start)
             paced |= span.paced and share > 0
+            scheduled |= span.scheduled and share > 0
             for name, amount in span.added.items():
                 added[name] += amount * share
         known = any(added.values())
@@ -51,7 +53,7 @@ class Totals:
             "modelled_by_cause": {waste: hours(waste) for waste in Waste if added[waste]},
             "observed": hours("observed") if paced else None,
             "planned": hours("planned"),
-            "stranded": hours("stranded"),
+            "stranded": hours("stranded") if scheduled else None,
         }
 
 
@@ -72,7 +74,8 @@ def _spans(rows: list[Document]) -> Iterator[_Span]:
         if before is not None and before < now:
             start = before if now - before <= _UNBROKEN else max(start, before)
         if any(added.values()):
-            yield _Span(start, now, added, bool(row.get("paced") or added["observed"]))
+            paced = bool(row.get("paced") or added["observed"])
+            yield _Span(start, now, added, paced, bool(row.get("scheduled") or added["stranded"]))
         before = now
 
 

@@ -245,7 +245,8 @@ def test_a_job_that_a_scheduler_updates_keeps_its_account():
     running = job(start=START)
     rig = Rig(jobs=(running,)).step()
     rig.set_link(LINK, **HALF)
-    rig.minutes(31).jobs = (replace(running, end=rig.now),)
+    rig.minutes(31)
+    rig.jobs = (replace(running, end=rig.now),)
     (run,) = rig.step(3).snapshot.jobs
     assert (run.running, run.cost.gpu_hours_lost.expected) == (False, pytest.approx(256 * 3 / 13))
 

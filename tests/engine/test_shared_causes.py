@@ -3,6 +3,7 @@ from dataclasses import replace
 import pytest
 
 from fabwatch.model.job import Job
+from fabwatch.model.keeper import Keeper
 from tests.support.rig import Rig, names
 
 THREE = ("l0:1", "l0:2", "l0:3")
@@ -94,6 +95,17 @@ def test_a_longer_interval_merges_no_open_incidents():
     slow(rig, ["l0:4"])
     states = [each.state for each in sorted(rig.step(3).snapshot.incidents, key=lambda x: x.id)]
     assert states == ["acknowledged"] * 3 + ["open"]
+
+
+def test_state_that_does_not_list_its_findings_merges_no_open_incidents():
+    rig, arrays = Rig(hosts=8, shared={"links": 99}).step(), {}
+    slow(rig, THREE)
+    rig.step(3).engine.keep(Keeper(arrays, loading=False))
+    del arrays["shared_causes/seen.json"]
+    rig.engine, rig.events = Rig().engine, []
+    rig.engine.keep(Keeper(arrays, loading=True))
+    rig.engine.adopt(rig.now, rig.snapshot.incidents)
+    assert (rig.step(3).events, len(rig.snapshot.incidents)) == ([], 3)
 
 
 def test_a_link_that_goes_down_with_others_keeps_its_own_earlier_fault():

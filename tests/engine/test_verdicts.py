@@ -170,8 +170,103 @@ def test_a_port_that_was_shut_down_under_a_job_killed_it():
     rig.down(LINK)
     rig.set("l0:1", enabled=0)
     assert told(end(rig.step(4), "0").step(2)) == (KILLED, set(rig.ends(LINK)))
-    assert run_of(rig.minutes(6)).cost.gpu_hours_lost.expected > 0
-    assert rig.snapshot.impact.gpu_hours_lost.high == 0  # No fault did it.
+    hours = run_of(rig.minutes(6)).cost.gpu_hours_lost
+    assert hours.expected > 0
+    assert (rig.snapshot.incidents, rig.snapshot.impact.gpu_hours_lost) == ((), hours)
+
+
+@pytest.mark.parametrize("hours", [1, 72])
+def test_a_port_that_was_disabled_before_a_job_started_counts_only_if_it_fails(hours):
+    rig = Rig(interval=600, jobs=()).step(2)
+    rig.down(LINK)
+    rig.set("l0:1", enabled=0)
+    rig.minutes(hours * 60).jobs = (job("0", start=START + 1201 + hours * 3600),)
+    assert told(rig.step())[0] == CLEARED
+    assert told(end(rig, "0").step()) == (KILLED, set(rig.ends(LINK)))
+
+
+@pytest.mark.parametrize("uplinks", [["l0:51"], ["l0:51", "l0:52"]])
+@pytest.mark.parametrize("starts_later", [False, True])
+def test_a_job_whose_leaf_has_no_uplink_left_was_killed(uplinks, starts_later):
+    start = START + 400 * starts_later
+    rig = Rig(hosts=8, pods=2, interval=30, jobs=(job("0", ("h1", "h5"), start=start),)).step(2)
+    for name in uplinks:
+        rig.down(name)
+    end(rig.minutes(12), "0").step(2).up("l0:51")
+    assert (told(rig.step(2).restart().step())[0] == KILLED) == (len(uplinks) == 2)
+    assert ("aborts" in run_of(rig).cost.hours_by_waste) == (len(uplinks) == 2)
+
+
+@pytest.mark.parametrize(
+    ("load", "minutes", "others", "verdict"),
+    [(0, 40, (), KILLED), (0.5, 10, (), SLOWED), (0.5, 10, (job("1"),), KILLED)],
+)
+def test_a_jobs_own_traffic_tells_whether_an_outage_ended_it(load, minutes, others, verdict):
+    rig = Rig(interval=30, jobs=(*pairs(1), *others))
+    rig.load(0.5)
+    rig.step(4).down(LINK)
+    rig.load(load)
+    rig.step(4).up(LINK)
+    rig.minutes(minutes).restart()
+    assert told(end(rig.step(), "0", Outcome.STOPPED).step(2))[0] == verdict
+
+
+def test_a_job_that_hangs_for_long_on_a_dead_link_and_fails_was_killed():
+    rig = Rig(jobs=pairs(1)).step(2)
+    rig.down(LINK)
+    assert told(end(rig.minutes(30), "0").step(2))[0] == KILLED
+
+
+def test_a_host_that_goes_away_under_a_job_may_have_crashed():
+    rig = Rig(interval=10, jobs=pairs(1)).step(3)
+    rig.power_off("h1")
+    end(rig.step(4), "0").step(2)
+    assert "The host itself may have crashed" in run_of(rig).verdict.summary
+
+
+def test_a_reboot_in_the_sweep_in_which_a_job_completes_costs_nothing_and_does_not_warn():
+    rig = Rig(jobs=pairs(1)).minutes(20)
+    end(rig, "0", Outcome.COMPLETED).power_off("h1")
+    rig.minutes(4).power_on("h1")
+    assert told(rig.minutes(2))[0] == CLEARED
+    assert (rig.pages, rig.snapshot.impact.gpu_hours_lost.high) == ([], 0)
+
+
+@pytest.mark.parametrize(("ends", "verdict"), [(0, CLEARED), (300, KILLED), (None, SLOWED)])
+def test_an_outage_while_the_scheduler_is_away_counts_if_the_job_still_ran(ends, verdict):
+    rig = Rig(interval=30, jobs=pairs(1)).minutes(20)
+    away, rig.inputs["jobs_stale"] = rig.now, True
+    rig.minutes(4).down(LINK)
+    rig.minutes(2).restart().up(LINK)
+    rig.minutes(2).inputs.clear()
+    if ends is not None:
+        end(rig, "0", at=away + ends)
+    assert told(rig.step(2))[0] == verdict
+    aborts = rig.snapshot.impact.cost.hours_by_waste.get("aborts")
+    assert (aborts and aborts.expected) == (None if ends == 0 else pytest.approx(16 * 1500 / 3600))
+    story = run_of(rig).story_json()
+    assert bool(story["events"]) == bool(story["gpu_hours_lost"]["high"]) == (ends != 0)
+
+
+@pytest.mark.parametrize("minutes", [1, 11])
+def test_a_job_that_vanished_while_the_scheduler_was_away_is_neither_blamed_nor_cleared(minutes):
+    rig = Rig(interval=30, jobs=pairs(1)).minutes(5)
+    rig.inputs["jobs_stale"] = True
+    rig.minutes(minutes).bounce(LINK)
+    rig.minutes(12 - minutes).inputs.clear()
+    rig.jobs = ()
+    assert told(rig.step(2))[0] == UNKNOWN
+
+
+def test_links_that_went_down_together_stay_one_incident_as_their_jobs_fail_one_by_one():
+    rig = Rig(hosts=8, interval=10, jobs=pairs(3)).minutes(20)
+    for link in (LINK, "h3:mlx5_0", "h5:mlx5_0"):
+        rig.down(link)
+    end(end(rig.step(4), "0").step(3), "1").step(3)
+    hours = [run_of(rig, name).cost.gpu_hours_lost.expected for name in "012"]
+    assert rig.incident.impact.gpu_hours_lost.expected == pytest.approx(sum(hours))
+    assert {run_of(rig, name).story_json()["incident"] for name in "012"} == {rig.incident.id}
+    assert rig.incident.severity != "info"
 
 
 def test_a_job_that_is_still_listed_after_a_shutdown_of_its_port_is_not_cleared():
@@ -269,6 +364,8 @@ def test_a_spine_that_fails_is_one_event_beside_the_real_bounces():
     rig.step(9).power_on("s1")
     events = run_of(rig.step(3)).story_json()["events"]
     assert sorted(each["kind"] for each in events) == ["bounce", "flap", "node_down"]
+    spine = next(each for each in rig.snapshot.incidents if each.kind == "node_down")
+    assert " lost up to " in cost_text(spine.impact.to_json())
 
 
 def test_links_that_are_shut_down_together_are_one_event():
@@ -277,6 +374,7 @@ def test_links_that_are_shut_down_together_are_one_event():
         rig.down(name)
         rig.set(name, enabled=0)
     (event,) = run_of(rig.step(3)).story_json()["events"]
+    assert ": 1 event on its links" in run_of(rig).verdict.summary
     assert event["summary"].startswith("3 links of s1 went down, in a restart")
 
 

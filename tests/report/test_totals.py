@@ -34,6 +34,12 @@ def lost_and_seen(rows, first, last):
     return figures["modelled"] and figures["modelled"]["expected"], figures["seen"]
 
 
+def test_stranded_hours_are_unknown_with_no_scheduler():
+    for scheduled, hours in ((False, None), (True, 0)):
+        totals = Totals([row(1, 5, 1, scheduled=scheduled)])
+        assert totals.between(START, START + HOUR)["stranded"] == hours
+
+
 STOPPED = steady(0, 10) + steady(30, 40, counted=10)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, fields
 from functools import reduce
 from typing import NamedTuple
 
-from fabwatch.engine.impact.downs import Down
+from fabwatch.engine.impact.downs import Down, Signs, touches
 from fabwatch.engine.impact.interruptions import Timeline
 from fabwatch.engine.impact.observation import PaceRecord
 from fabwatch.engine.impact.traffic import PlacedJob
@@ -50,6 +50,8 @@ class JobPast:
     downs: dict[str, Down] = field(default_factory=dict)
     harm_by_link: dict[int, float] = field(default_factory=dict)  # Seconds that each costs alone.
     abort_charged: bool = False  # For its end.
+    signs: Signs = field(default_factory=Signs)
+    held: list[tuple[int, Outage]] = field(default_factory=list)  # Until the scheduler answers.
 
 
 @dataclass(eq=False, slots=True, kw_only=True)
@@ -87,6 +89,12 @@ class JobAccount(JobPast):
         self.downs[name], self._bounces = down, None
         if len(self.downs) > _MAX_DOWNS:
             del self.downs[min(self.downs, key=lambda x: not self.downs[x].explained)]
+
+    def drop_later_downs(self) -> None:
+        """A scheduler may tell of a job's end long after it."""
+        own = {name: down for name, down in self.downs.items() if touches(down, self.placed)}
+        if len(own) < len(self.downs):
+            self.downs, self._bounces = own, None
 
     def lost(self, link: int) -> bool:
         return any(down.link == link for down in self.downs.values())

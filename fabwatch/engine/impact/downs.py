@@ -10,10 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fabwatch.engine.impact.paths import Cut
 from fabwatch.engine.impact.traffic import PlacedJob
 from fabwatch.engine.increments import GAP_INTERVALS
 from fabwatch.engine.outages.loss import Verdict
 from fabwatch.engine.step import Step
+from fabwatch.model.arrays import which
 from fabwatch.model.job import Outcome
 from fabwatch.model.rules import Rules
 from fabwatch.model.run import Bounce
@@ -28,7 +30,7 @@ class Down(NamedTuple):
 
     link: int
     ports: tuple[Port, ...]
-    on_host: bool
+    on_host: bool  # Or `cut_off`: either way, no other route takes its traffic.
     after: float
     by: float
     times: int
@@ -36,6 +38,7 @@ class Down(NamedTuple):
     until: float  # The latest step that found it down, or -inf.
     inactive: bool = False  # In that step it was trained, but not Active.
     disabled: bool = False  # Someone shut it down.
+    cut_off: bool = False  # It was the last way out of its switches.
 
     def as_bounce(self) -> Bounce:
         return Bounce(self.ports, self.by, self.times, self.explained, self.after)
@@ -53,10 +56,19 @@ class Down(NamedTuple):
     @property
     def summary(self) -> str:
         at = iso_time(round(self.by))
+        if self.cut_off:
+            return f"{self.link_name} went down at {at}, and no other uplink worked"
         if not self.times:
             return f"{self.link_name} was {self.state} from {at}"
         then = f", and came back {self.state}" * self.inactive
         return f"{self.link_name} went down at {at}{then}"
+
+
+class Signs(NamedTuple):
+    """What shows when a job really stopped."""
+
+    sent_at: float = -math.inf  # Followed from its first down.
+    stale_since: float = math.inf  # The scheduler has not told of it since.
 
 
 def changed_downs(step: Step, since: float) -> Iterator[tuple[str, Down]]:
@@ -68,7 +80,8 @@ def changed_downs(step: Step, since: float) -> Iterator[tuple[str, Down]]:
         whole |= {link for link, each in histories.items() if each.losses[-1].by >= since}
     latest = set(wiring.link_of[ledger.retrained].tolist()) & histories.keys()
     disabled = _disabled_until(step)
-    latest |= {link for link, at in disabled.items() if at >= step.now - step.interval}
+    shut = {link for link, at in disabled.items() if at >= step.now - step.interval}
+    latest |= shut & histories.keys()
     for link in sorted(whole | latest):
         losses = histories[link].losses
         for loss in losses if link in whole else losses[-1:]:
@@ -82,6 +95,11 @@ def changed_downs(step: Step, since: float) -> Iterator[tuple[str, Down]]:
     for link in state.down.keys() - histories.keys():  # A repair wipes a link's history.
         began = state.down[link].since
         yield f"{link} {began}", _down(step, link, (began, began), 0, False, step.now)
+    for link in shut - histories.keys():
+        began = float(state.changed_at[list(wiring.ends(link))].max())
+        down = _down(step, link, (began, began), 0, True, disabled[link])
+        yield f"{link} disabled", down._replace(disabled=True)
+    yield from _cut_offs(step)
     # In-band, nothing reports a dead leaf's host links: both their ends fall silent.
     for outage in ledger.restarts.outages.values():
         for link, times in outage.downs.items() if outage.is_down else ():
@@ -90,9 +108,26 @@ def changed_downs(step: Step, since: float) -> Iterator[tuple[str, Down]]:
                 yield f"{link} {outage.key}", _down(step, link, span, 0, True, step.now)
 
 
+def _cut_offs(step: Step) -> Iterator[tuple[str, Down]]:
+    """Of each set of uplinks that are all dead, the last to go."""
+    down, last = step.ledger.state.down, dict[Cut, int]()
+    for link in sorted(down, key=lambda each: (down[each].since, -each)):
+        if trunk := step.placement.traffic.paths.trunk(link):
+            last[trunk.wide] = link
+    for cut, link in last.items():
+        if not step.readings.working_gbps[cut.ports].any():
+            history, since = step.ledger.histories.get(link), down[link].since
+            span = min(history.losses[-1].after, since) if history else since, since
+            found = _down(step, link, span, 0, False, step.now)
+            yield f"{link} cut {since}", found._replace(on_host=True, cut_off=True)
+
+
 def _disabled_until(step: Step) -> dict[int, float]:
-    """By link that has been lost and disabled. The ledger does not count those as down."""
-    links, until = np.fromiter(step.ledger.histories, np.intp), step.ledger.state.disabled_until
+    """By link that has been up and then disabled. The ledger does not count those as down."""
+    state, until = step.ledger.state, step.ledger.state.disabled_until
+    shut = which(until == np.inf)
+    shut = shut[(state.up_at[shut] > -np.inf) & (state.changed_at[shut] > -np.inf)]
+    links = np.union1d(np.fromiter(step.ledger.histories, np.intp), step.wiring.link_of[shut])
     times = np.maximum(until[links], until[step.wiring.far[links]]).clip(max=step.now)
     ever = times > -np.inf
     return dict(zip(links[ever].tolist(), times[ever].tolist(), strict=True))
@@ -110,41 +145,56 @@ def _down(
 
 def touches(down: Down, placed: PlacedJob) -> bool:
     """Whether it came while the job ran, or left one of its hosts without the link."""
-    lasts = down.on_host and not down.disabled
-    return placed.ran_in(down.after, max(down.by, down.until) if lasts else down.by)
+    return placed.ran_in(down.after, max(down.by, down.until) if down.on_host else down.by)
 
 
-def killer(rules: Rules, step: Step, placed: PlacedJob, downs: Collection[Down]) -> Down | None:
+def killer(
+    rules: Rules, step: Step, placed: PlacedJob, downs: Collection[Down], signs: Signs
+) -> Down | None:
     """The down that best explains a job's end: a host's link first, a long one, then the latest."""
     outcome, ended = placed.job.outcome, placed.ended
-    if ended > step.now or outcome is Outcome.COMPLETED:
+    if ended > step.now or outcome is Outcome.COMPLETED or has_vanished(rules, placed, signs):
         return None
+    within, slack = rules.flap.job_fails_within, 2 * step.interval
+    sent_at = min(signs.sent_at, ended)
     start = -math.inf if placed.job.start is None else placed.job.start
     found = []
     for down in downs:
-        if not touches(down, placed) or _is_undated(rules, step, down):
+        if _is_undated(rules, step, down):
             continue
         began, last = max(down.by, start), min(max(down.by, down.until), ended)
         # An aborted job can hang until its watchdog, its owner or its time limit ends it.
         may_hang = down.on_host and ended - began <= rules.impact.hang
         aborted = may_hang and last - began > rules.impact.retry_budget
-        soon = ended - (last if may_hang else down.by) <= rules.flap.job_fails_within
+        soon = ended - (last if may_hang else down.by) <= within
         # With no outcome it may have ended well, so only a new fault of a host's link counts.
         is_new = down.on_host and down.after < down.by and down.by >= start
+        # Its traffic tells better than the clock: it stopped for good with the link, or went on.
+        stopped = sent_at <= min(down.by + rules.impact.retry_budget + slack, ended - within)
+        never_back = outcome in _FAILURES and down.until >= ended - slack
+        hung = is_new and stopped and (sent_at >= down.after - slack or never_back)
+        aborted = hung or (aborted and sent_at <= last + within)
         if outcome in _FAILURES:
             fits = aborted or soon
         else:
             fits = is_new and (aborted or (soon and outcome is None))
         if fits:
-            found.append(((down.on_host, aborted, down.by, -down.link), down))
+            found.append(((down.on_host, aborted, not down.cut_off, down.by, -down.link), down))
     return max(found, key=lambda each: each[0])[1] if found else None
 
 
-def doubt(rules: Rules, step: Step, placed: PlacedJob, downs: Collection[Down]) -> str | None:
+def doubt(
+    rules: Rules, step: Step, placed: PlacedJob, downs: Collection[Down], signs: Signs
+) -> str | None:
     """Why a job that no down is blamed for cannot be cleared either."""
     running, last = placed.ended > step.now, min(placed.ended, step.now)
     failed = placed.job.outcome in _FAILURES
+    start, vanished = placed.job.start or -math.inf, has_vanished(rules, placed, signs)
     for down in downs:
+        if down.disabled and down.by < start and not failed:  # The host was put to work without it.
+            continue
+        if vanished and down.on_host and down.by >= signs.stale_since - rules.impact.hang:
+            return f"{down.summary}, and the job ended while the scheduler did not answer"
         if down.on_host and down.until >= last >= down.by:
             when = f"is {down.state}" if running else f"was {down.state} as the job ended"
             return f"{down.link_name} {when}, and fabwatch does not know if the job needs it"
@@ -156,6 +206,12 @@ def doubt(rules: Rules, step: Step, placed: PlacedJob, downs: Collection[Down]) 
             unseen = duration_text(down.by - down.after)
             return f"{down.link_name} went down at an unknown time, in {unseen} with no reading"
     return None
+
+
+def has_vanished(rules: Rules, placed: PlacedJob, signs: Signs) -> bool:
+    """Whether a job was gone when its scheduler answered again, so that its end has no time."""
+    is_late = signs.stale_since + rules.flap.job_fails_within < placed.ended < math.inf
+    return is_late and placed.job.outcome is None
 
 
 def _is_undated(rules: Rules, step: Step, down: Down) -> bool:

@@ -59,10 +59,6 @@ class Journal:
     def keep(self, keeper: Keeper) -> None:
         self._began = keeper.value("began", float | None, self._began)
         self._pages = keeper.pairs("pages", RunKey, _Page, self._pages)
-        for page in self._pages.values() if keeper.loading else ():
-            while page.incidents:
-                _, old = page.incidents.popitem()
-                page.exposures[_key(old.id, old.lead)] = Exposure.of(old, old.lead, old.ports)
 
     def update(self, step: Step, pricing: Pricing, incidents: Iterable[Incident]) -> None:
         """`incidents` are the unresolved ones, and those that this step resolved."""
@@ -95,9 +91,17 @@ class Journal:
                             found = live.setdefault(job.placed.job.key, {})
                             found.setdefault(_key(incident.id, finding), exposure)
         for run, page in self._pages.items():
-            found = live.get(run, {})
+            found, job = live.get(run, {}), pricing.jobs[run]
+            while page.incidents:
+                _, old = page.incidents.popitem()
+                links = step.wiring.link_of[list(old.lead.ports)].tolist()
+                if any(job.placed in step.placement.crossing(link) for link in links):
+                    page.exposures[_key(old.id, old.lead)] = Exposure.of(old, old.lead, old.ports)
             for key in [x for x in page.exposures if x not in found]:
                 each = page.exposures[key]
+                if each.began_at > job.placed.ended and not _lost_any(job, each.ports):
+                    del page.exposures[key]  # The scheduler told of its end late.
+                    continue
                 if each.cleared_at is None:
                     each = page.exposures[key] = each._replace(cleared_at=step.now)
                 if whole := merged.get(each.incident):
@@ -138,7 +142,9 @@ class Journal:
             page.worst_link = tuple(step.wiring.ports[end] for end in step.wiring.ends(link))
         exposures = _with_costs(job, page.exposures.values()) if page.exposures else ()
         bounces = {**page.bounces, **job.bounces} if page.bounces else job.bounces
-        unsure = doubt(self._rules, step, placed, job.downs.values()) if job.downs else None
+        unsure = doubt(self._rules, step, placed, job.downs.values(), job.signs)
+        # What it was charged while it was only thought to run is not its loss.
+        hours = job.hours if running or exposures or bounces or job.downs else {}
         if running and (failed := sorted(set(step.failures) - _NOT_NEEDED)):
             unsure = f"a part of fabwatch is failing: {some(failed)}"
         gap = 0 if page.blind_since is None else max(0, page.watched_until - page.blind_since)
@@ -151,7 +157,7 @@ class Journal:
             stale=running and step.inputs.jobs_stale,
             utilization_loss=loss if running else NOTHING,
             recent_loss=job.recent_loss if running else NOTHING,
-            cost=Cost(loss * (placed.job.gpus * running), job.hours, self._rules.impact.price),
+            cost=Cost(loss * (placed.job.gpus * running), hours, self._rules.impact.price),
             observed=job.observed,
             exposures=exposures,
             bounces=tuple(bounces.values()),
@@ -181,6 +187,10 @@ def _crossed(step: Step, pricing: Pricing, finding: Finding) -> dict[JobAccount,
     return found
 
 
+def _lost_any(job: JobAccount, ports: Collection[Port]) -> bool:
+    return any(down.ports[0] in ports for down in job.downs.values())
+
+
 def _with_costs(job: JobAccount, exposures: Collection[Exposure]) -> tuple[Exposure, ...]:
     """Those of one incident share its cost evenly."""
     parts = Counter(each.incident for each in exposures)
@@ -192,9 +202,11 @@ def _killed_by(job: JobAccount, page: _Page, exposures: Collection[Exposure]) ->
     if not (down := job.killer):
         return next((x.as_culprit() for x in exposures if x.incident == page.killed_by), None)
     own = (x for x in exposures if down.ports[0] in x.ports and x.kind is not Kind.CONGESTION)
-    if not (fault := max(own, key=lambda each: each.began_at, default=None)):
+    if not (fault := max(own, key=lambda x: (x.began_at, x.cleared_at is None), default=None)):
         return Culprit(down.summary, down.ports, None)
     cause = f", when {fault.summary}" * (fault.kind is Kind.NODE_DOWN)
+    if f"{fault.incident} node {down.ports[0].node}" in page.exposures and not down.cut_off:
+        cause += ". The host itself may have crashed" * (fault.kind is Kind.NODE_DOWN)
     return Culprit(down.summary + cause, down.ports, fault.incident)
 
 

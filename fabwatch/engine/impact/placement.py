@@ -13,7 +13,7 @@ from fabwatch.engine.port_arrays import PortArrays, column
 from fabwatch.engine.readings import Readings
 from fabwatch.engine.statistics import copy_where
 from fabwatch.model.arrays import Indices, largest, which
-from fabwatch.model.job import Job, RunKey
+from fabwatch.model.job import Job, Outcome, RunKey
 from fabwatch.model.keeper import Keeper
 from fabwatch.model.routes import Routes
 from fabwatch.model.rules import Rules
@@ -101,7 +101,13 @@ class Placement(PortArrays):
         if not self.knows_jobs:
             busy = self.busy_at[self._wiring.ports_of(node)]
             return bool(busy.size and busy.max() >= at - 2 * self._interval)
-        return any(each.ran_in(at, at) for each in self.traffic.on_host.get(node, ()))
+        jobs = self.traffic.on_host.get(node, ())
+        return any(x.ran_in(at, at) and x.job.outcome is not Outcome.COMPLETED for x in jobs)
+
+    def sent_at(self, placed: PlacedJob) -> float:
+        """When a job was last seen to send. -inf: never, or another job shares its hosts."""
+        is_own = placed not in self.traffic.sharing
+        return largest(self.busy_at[self.traffic.ports(placed)]) if is_own else -math.inf
 
     def is_sending(self, placed: PlacedJob, within: float) -> bool | None:
         """Whether a job has sent anything in that many intervals. None if nothing measured it."""

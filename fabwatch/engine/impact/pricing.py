@@ -15,7 +15,7 @@ from fabwatch.engine.impact.accounts import (
     share_of,
 )
 from fabwatch.engine.impact.assumptions import Assumptions
-from fabwatch.engine.impact.downs import changed_downs, killer, touches
+from fabwatch.engine.impact.downs import Signs, changed_downs, has_vanished, killer, touches
 from fabwatch.engine.impact.interruptions import Timeline, checkpoint_and_restart
 from fabwatch.engine.impact.observation import PaceRecord
 from fabwatch.engine.impact.sight import Uptime, is_read
@@ -26,13 +26,13 @@ from fabwatch.model.cost import Cost, Waste, added
 from fabwatch.model.estimate import NOTHING, Range, worse
 from fabwatch.model.finding import Claim, Harm, Outage
 from fabwatch.model.incident import Impact, Incident
-from fabwatch.model.job import Measure, RunKey
+from fabwatch.model.job import Measure, Outcome, RunKey
 from fabwatch.model.keeper import Keeper
 from fabwatch.model.rules import Rules
 from fabwatch.model.units import DAY, HOUR, MINUTE
 
 _ABORT, _ABORT_AT_WORST = Range.exactly(math.inf), Range(0, 0, math.inf)
-_NO_INCIDENT = 0  # What is charged to it counts for the job alone.
+_NO_INCIDENT = 0  # What is charged to it counts for the job and the cluster.
 _CONFIRMED_WITHIN = 5 * MINUTE
 
 
@@ -89,11 +89,12 @@ class Pricing:
                 slowed_at |= dict.fromkeys(harm.links, step.now)
         self._slowed_at = slowed_at
         self._charge_the_rest(step, harms)
+        uncleared = {incident for incident, _ in harms}
         for job in self.jobs.values():
             if job.slowdowns or job.interruptions or job.recent_loss is not NOTHING:
                 if job.doubts:
                     self._resolve_doubts(step, job)
-                self._settle(step.now, job, claims)
+                self._settle(step.now, job, uncleared)
         self._observe(step)
         self.stranded.begin_step(step)
         impacts = {x: self._impact(step, x, claim) for x, claim in sorted(claims.items())}
@@ -110,6 +111,7 @@ class Pricing:
             if hours := job.hours_by_incident.pop(part, None):
                 job.hours_by_incident[whole] = job.hours_by_incident.get(whole, NOTHING) + hours
             job.doubts = [(whole if x == part else x, outage) for x, outage in job.doubts]
+            job.held = [(whole if x == part else x, outage) for x, outage in job.held]
             job.interruptions = [
                 each._replace(incident=whole) if each.incident == part else each
                 for each in job.interruptions
@@ -134,7 +136,17 @@ class Pricing:
                 if touches(down, placed):
                     self.jobs[placed.job.key].note_down(name, down)
         for job in self.jobs.values():
-            job.killer = killer(self._rules, step, job.placed, job.downs.values())
+            stale, sent_at = step.inputs.jobs_stale, job.signs.sent_at
+            if not job.runs(step.now):
+                job.drop_later_downs()
+            elif stale:
+                job.signs = Signs(sent_at, min(job.signs.stale_since, step.now))
+            else:
+                job.signs = Signs(step.placement.sent_at(job.placed) if job.downs else sent_at)
+            job.killer = killer(self._rules, step, job.placed, job.downs.values(), job.signs)
+            held, job.held = job.held, []
+            for incident, outage in held:
+                self._hit(step, job, incident, outage)
 
     def _charge_the_rest(self, step: Step, harms: list[tuple[int, Harm]]) -> None:
         """Charge the outages and aborts that no finding has brought to their link's incident."""
@@ -161,18 +173,27 @@ class Pricing:
 
     def _interrupt(self, step: Step, incident: int, harm: Harm) -> None:
         # A switch that takes host links with it aborts jobs, which makes its other links moot.
-        outages = [(step.wiring.reaches_host(each.link), each) for each in harm.outages]
         hit: set[tuple[JobAccount, float]] = set()
-        for is_host_link, outage in sorted(outages, key=lambda each: not each[0]):
+        for outage in sorted(harm.outages, key=lambda x: not step.wiring.reaches_host(x.link)):
             for placed in step.placement.crossing(outage.link):
                 job = self.jobs[placed.job.key]
                 if placed.ran_in(outage.after, outage.by) and (job, outage.by) not in hit:
                     hit.add((job, outage.by))
-                    seconds = outage.seconds
-                    if is_host_link and self._will_show(step, job, outage):
-                        job.doubts.append((incident, outage))
-                        seconds = replace(seconds, high=self._rules.impact.retry_budget)
-                    self._lose(step, job, incident, outage._replace(seconds=seconds), is_host_link)
+                    self._hit(step, job, incident, outage)
+
+    def _hit(self, step: Step, job: JobAccount, incident: int, outage: Outage) -> None:
+        placed, seconds, budget = job.placed, outage.seconds, self._rules.impact.retry_budget
+        # No job completes through an outage, so that one was over first.
+        was_done = placed.job.outcome is Outcome.COMPLETED and placed.ended <= outage.by + budget
+        was_gone = has_vanished(self._rules, placed, job.signs)  # Perhaps.
+        if step.inputs.jobs_stale and job.runs(step.now):  # It may have ended long ago.
+            job.held.append((incident, outage))
+        elif placed.ended > outage.after and not was_done and not was_gone:
+            on_host = step.wiring.reaches_host(outage.link)
+            if on_host and self._will_show(step, job, outage):
+                job.doubts.append((incident, outage))
+                seconds = replace(seconds, high=budget)
+            self._lose(step, job, incident, outage._replace(seconds=seconds), on_host)
 
     def _will_show(self, step: Step, job: JobAccount, outage: Outage) -> bool:
         """Whether the job's traffic will soon tell if an outage of unknown length aborted it."""
@@ -245,13 +266,11 @@ class Pricing:
 
     def _charge(self, job: JobAccount, incident: int, waste: Waste, seconds: Range) -> None:
         account, hours = self.incidents.get(incident), seconds * (job.placed.job.gpus / HOUR)
-        if incident == _NO_INCIDENT and hours.high:
-            job.hours = added(job.hours, {waste: hours})
-        elif account and hours.high:
+        if hours.high:
+            job.hours, self._hours = (added(x, {waste: hours}) for x in (job.hours, self._hours))
+        if hours.high and account:
             job.hours_by_incident[incident] = job.hours_by_incident.get(incident, NOTHING) + hours
-            job.hours, account.hours, self._hours = (
-                added(each, {waste: hours}) for each in (job.hours, account.hours, self._hours)
-            )
+            account.hours = added(account.hours, {waste: hours})
 
     def _observe(self, step: Step) -> None:
         samples: dict[tuple[JobAccount, Measure, float], list[float]] = {}

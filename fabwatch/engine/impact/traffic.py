@@ -65,6 +65,12 @@ class Traffic:
                 jobs.setdefault(host, []).append(placed)
         return jobs
 
+    @cached_property
+    def sharing(self) -> set[PlacedJob]:
+        """The jobs whose hosts' traffic may be another job's."""
+        running = ([x for x in jobs if x.ended == math.inf] for jobs in self.on_host.values())
+        return {placed for jobs in running if len(jobs) > 1 for placed in jobs}
+
     def crossing(self, link: int) -> list[PlacedJob]:
         if link not in self._crossing:
             self._crossing[link] = self._find(link) if self.jobs else []

@@ -162,7 +162,7 @@ function cost(impact) {
       ],
     ],
     [
-      impact.jobs_ended?.length ? "GPUs that lost work" : "GPUs slowed",
+      impact.jobs_ended?.length || !impact.gpus_lost.high ? "GPUs that lost work" : "GPUs slowed",
       impact.gpus_affected > 0 &&
         `${number(impact.gpus_affected)}, by ${estimate(impact.utilization_loss, percent)}`,
     ],
