@@ -155,7 +155,10 @@ class Engine:
         self._book.end_links(now, step.recabled.tolist())
         claims = self._book.file(now, wiring, self._find(step))
         run = partial(self._failures.run, now)
-        run("advice", partial(self._book.revise, partial(self._advice.add_to, step)))
+        managers = self._detectors["subnet_manager"]
+        assert isinstance(managers, SubnetManagerDetector)
+        advise = partial(self._advice.add_to, step, managers.subnets)
+        run("advice", partial(self._book.revise, advise))
         if "advice" in step.failures:
             self._book.revise(_with_caution)
         if (impacts := run("pricing", partial(self._price, step, claims))) is None:
@@ -171,8 +174,6 @@ class Engine:
         congestion, ber_drift = self._detectors["congestion"], self._detectors["ber_drift"]
         assert isinstance(congestion, CongestionDetector)
         assert isinstance(ber_drift, BerDriftDetector)
-        managers = self._detectors["subnet_manager"]
-        assert isinstance(managers, SubnetManagerDetector)
         snapshot = Snapshot(
             time=now,
             wiring=wiring,

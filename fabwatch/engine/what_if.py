@@ -16,6 +16,7 @@ from fabwatch.engine.impact.removal import (
     everywhere,
     flapping_links,
     has_no_master,
+    lossy_links,
 )
 from fabwatch.engine.impact.traffic import PlacedJob, Traffic
 from fabwatch.engine.impact.workloads import workload_of
@@ -56,6 +57,8 @@ def what_if(
         up=None if is_plan else snapshot.gauges.get("up", np.full_like(gbps, np.nan)),
         unseen=snapshot.unseen_ports,
         flapping=flapping_links(wiring, findings, snapshot.gauges.get("enabled")),
+        lossy=lossy_links(wiring, findings),
+        subnets=snapshot.subnets,
         silences=snapshot.silences,
         has_job_source=snapshot.schedule is not None,
         jobs_stale=snapshot.jobs_stale,

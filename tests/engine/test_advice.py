@@ -1,7 +1,10 @@
 """An action that takes a link down says first what that would do to running jobs."""
 
+from dataclasses import replace
+
 import pytest
 
+from fabwatch.model.subnet import Manager, ManagerState
 from fabwatch.model.topology import Details, Module, Topology
 from fabwatch.report.hardware import work_list
 from tests.support.rig import HALF, Rig, job, port
@@ -197,3 +200,19 @@ def test_a_work_list_does_not_pass_off_a_cleared_incidents_advice_as_current():
     rig.set_link(LINK, lanes=4, speed_gbps=400)
     (cleared,) = rig.minutes(10).snapshot.resolved
     assert work_list([cleared.to_json()])[0]["action"].startswith("Ask `fabwatch what-if` first")
+
+
+def test_work_on_the_only_subnet_managers_link_begins_with_starting_another():
+    rig, managers = Rig(jobs=()), [Manager(0xA, 1, 5, ManagerState.MASTER, "h1")]
+    rig.batch = lambda: replace(Rig.batch(rig), managers=tuple(managers))
+    assert action(flap(rig.step())).startswith("Start another subnet manager before this: ")
+    managers.append(Manager(0xB, 2, 0, ManagerState.STANDBY, "h2"))
+    assert action(rig.step()).startswith("Drain h1 first")
+
+
+def test_replacing_the_part_that_a_switchs_links_share_counts_its_other_links():
+    rig = Rig(hosts=8, jobs=(job("1002", nodes=("h7", "h8")),)).step()
+    for name in ("l0:1", "l0:2", "l0:3"):
+        rig.down(name)
+    rig.minutes(7).tell("repaired").minutes(5)
+    assert "job 1002 would abort. Replace the part that these links share" in action(rig)

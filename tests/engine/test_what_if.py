@@ -5,6 +5,7 @@ import pytest
 from fabwatch.engine.what_if import what_if
 from fabwatch.model.controls import Remark, Silence
 from fabwatch.model.errors import InputError
+from fabwatch.model.subnet import Manager, ManagerState
 from fabwatch.model.topology import Tier, Topology
 from tests.support.rig import START, Rig, job, rules
 
@@ -184,3 +185,32 @@ def test_a_busy_hosts_front_end_link_is_not_called_safe():
     rig.plan = Topology(rig.plan.nodes, tuple(links))
     rig.step()
     assert [ask(rig, f"{x}:mlx5_3")["verdict"] for x in ("h1", "h4")] == ["unknown", "safe"]
+
+
+@pytest.mark.parametrize(
+    ("master", "standby", "target", "verdict"),
+    [
+        ("s1", None, "s1", "unsafe"),
+        ("s1", "s2", "s1", "probably"),
+        ("s1", "s2", "s2", "safe"),
+        ("s1", None, "s1:1", "safe"),
+        ("h1", None, "h1:mlx5_0", "unsafe"),
+        ("h1", None, "h2:mlx5_0", "safe"),
+    ],
+)
+def test_cutting_off_the_master_subnet_manager_is_not_safe(master, standby, target, verdict):
+    rig, managers = Rig(jobs=()), [Manager(0xA, 1, 5, ManagerState.MASTER, master)]
+    managers += [Manager(0xB, 2, 0, ManagerState.STANDBY, standby)] if standby else []
+    rig.batch = lambda: replace(Rig.batch(rig), managers=tuple(managers))
+    answer = ask(rig.step(2), target)
+    assert answer["verdict"] == verdict
+    assert all("master subnet manager" in reason for reason in answer["reasons"])
+
+
+def test_it_is_not_safe_to_leave_only_a_link_that_loses_packets():
+    rig = Rig(hosts=8, pods=2, jobs=(job(nodes=EVERY_HOST, comm_share=0.02),)).step()
+    assert ask(rig, "l0:51")["safe"]
+    rig.rate("l0:52", symbol_errors=10)
+    assert ask(rig.step(8), "l0:51")["reasons"] == [
+        "it would leave only links that flap or lose packets: l0:52 ↔ s2:1"
+    ]

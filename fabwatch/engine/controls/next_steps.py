@@ -24,6 +24,7 @@ _STEPS: dict[str | None, tuple[str, ...]] = {
     Cause.DEAD_LANE: (_SPARE,),
     Cause.OVERHEATING: ("Replace the module at {place}.", _SPARE),
     "shared_component": ("Replace the part that these links share, in {shared}.",),
+    "rack": ("Replace the cables of these links, one at a time.",),
     "chassis": (),
     "pcie": ("Reseat the card of {place}.", "Replace the card of {place}, or its riser."),
     "nvlink": ("Reseat the board or tray of {place}.",),
@@ -39,6 +40,8 @@ def next_step(wiring: Wiring, finding: Finding, failures: int) -> str:
     case = evidence.get("diagnosis")
     if "shared" not in evidence and wiring.chassis(end):
         case = "chassis"
+    elif finding.subject.type == "rack" and "shared" in evidence:
+        case = "rack"
     elif wiring.inside_host[end]:
         case = "pcie" if wiring.is_pcie(end) else "nvlink"
     steps = (*_STEPS.get(case, _STEPS[None]), _LAST)

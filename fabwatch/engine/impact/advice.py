@@ -1,10 +1,12 @@
 """Puts before every action that takes a link down what that would do to running jobs."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
+
+import numpy as np
 
 from fabwatch.engine.changes import Changes
 from fabwatch.engine.impact.removal import (
@@ -17,11 +19,14 @@ from fabwatch.engine.impact.removal import (
     everywhere,
     flapping_links,
     has_no_master,
+    lossy_links,
+    managers_lost,
 )
 from fabwatch.engine.impact.traffic import PlacedJob
 from fabwatch.engine.step import Step
 from fabwatch.model.finding import Finding, Kind, Severity
 from fabwatch.model.rules import Rules
+from fabwatch.model.subnet import Subnet
 from fabwatch.model.topology import NO_DETAILS
 from fabwatch.model.units import some
 from fabwatch.model.wording import job_text
@@ -51,14 +56,16 @@ class Advice:
         self._asked: object = None
         self._texts: list[tuple[str, str]] = []
 
-    def add_to(self, step: Step, findings: list[Finding]) -> list[Finding]:
+    def add_to(
+        self, step: Step, subnets: Sequence[Subnet], findings: list[Finding]
+    ) -> list[Finding]:
         """A finding may have been here before: its advice is then brought up to date."""
         rows = [row for row, x in enumerate(findings) if x.ports and _stops(_bare(x))]
         if not rows:
             return findings
         rows.sort(key=lambda row: (findings[row].severity is Severity.INFO, findings[row].began_at))
         tasks = self._tasks(step, [findings[row] for row in rows])
-        situation = self._situation(step, findings)
+        situation = self._situation(step, subnets, findings)
         asked = tasks, _fingerprint(step, situation)
         if asked != self._asked:
             self._asked, self._texts = asked, list(self._advise(step, situation, tasks))
@@ -73,13 +80,15 @@ class Advice:
         """For each finding, the work, and the link that it would be better to disable meanwhile."""
         changed = self._hardware.among(step.wiring, step.readings.inventory.details)
         known = {} if changed else self._work
-        keys = [(each.ports, _stops(_bare(each)) is _STOPS_HOST) for each in findings]
+        keys = [(_worked_on(step, each), _stops(_bare(each)) is _STOPS_HOST) for each in findings]
         self._work = {key: known.get(key) or _work(step, *key) for key in keys}
         return [
             (self._work[key], _worse_up(step, x)) for key, x in zip(keys, findings, strict=True)
         ]
 
-    def _situation(self, step: Step, findings: list[Finding]) -> Situation:
+    def _situation(
+        self, step: Step, subnets: Sequence[Subnet], findings: list[Finding]
+    ) -> Situation:
         placement, readings = step.placement, step.readings
         return Situation(
             now=step.now,
@@ -88,6 +97,8 @@ class Advice:
             up=readings.setting("up"),
             unseen=step.unseen_ports,
             flapping=flapping_links(step.wiring, findings, readings.latest("enabled")),
+            lossy=lossy_links(step.wiring, findings),
+            subnets=subnets,
             silences=step.inputs.silences,
             has_job_source=placement.knows_jobs,
             jobs_stale=step.inputs.jobs_stale,
@@ -111,7 +122,8 @@ class Advice:
             if situation.lack_a_manager(used):
                 yield f"Wait: {NO_MANAGER}.", ""
             elif work.hosts or any(map(wiring.reaches_host, used or work.links)):
-                yield _on_hosts(step, situation, work, drained), _enabling(step, work)
+                before = _on_hosts(step, situation, work, drained)
+                yield _on_managers(step, situation, work) + before, _enabling(step, work)
             elif not used:
                 yield f"The {_idle(step, work)}.", _enabling(step, work)
             elif used not in removals and len(removals) >= _MAX_ASSESSED:
@@ -158,6 +170,8 @@ def _fingerprint(step: Step, situation: Situation) -> object:
     return (
         situation.traffic,
         situation.flapping,
+        situation.lossy,
+        [each.managers for each in situation.subnets],
         situation.jobs_stale,
         situation.unmanaged is None,
         [each for each in situation.silences if each.holds_at(step.now)],
@@ -173,6 +187,14 @@ def _worse_up(step: Step, finding: Finding) -> int | None:
     if harms and scope == "link" and step.placement.traffic.paths.is_trunk[int(link)]:
         return int(link)
     return None
+
+
+def _worked_on(step: Step, finding: Finding) -> tuple[int, ...]:
+    """The part that a node's faulty links share may carry its other links too."""
+    wiring, (scope, name) = step.wiring, finding.subject
+    node = wiring.find_node(str(name)) if scope == "node" and "shared" in finding.evidence else None
+    others = [] if node is None else wiring.ports_of(node).tolist()
+    return (*finding.ports, *(x for x in others if wiring.far[x] != x))
 
 
 def _work(step: Step, ports: tuple[int, ...], stops_host: bool) -> _Work:
@@ -232,6 +254,17 @@ def _on_hosts(step: Step, situation: Situation, work: _Work, drained: set[int | 
     return f"Drain {names} first; {effect}."
 
 
+def _on_managers(step: Step, situation: Situation, work: _Work) -> str:
+    wiring, links = step.wiring, situation.in_use(work.links)
+    hosts = {*work.hosts, *(wiring.node_of.item(x) for link in links for x in wiring.ends(link))}
+    masters = (x.node or "" for subnet in situation.subnets for x in subnet.masters)
+    if hosts.isdisjoint(map(wiring.find_node, masters)):
+        return ""
+    dead = np.isin(wiring.link_of, links) | np.isin(wiring.node_of, work.hosts)
+    alone, _ = managers_lost(situation, dead)
+    return f"Start another subnet manager before this: {alone[0]}. " if alone else ""
+
+
 def _running(step: Step, jobs: Iterable[PlacedJob]) -> str:
     return some([job_text(x.job.name) for x in dict.fromkeys(jobs) if x.ended > step.now], 3)
 
@@ -258,8 +291,13 @@ def _disabled(step: Step, work: _Work) -> str:
 
 
 def _idle(step: Step, work: _Work) -> str:
-    state = "is disabled" if _disabled(step, work) else "carries nothing"
-    return f"link {state}, so no running job would notice"
+    enabled = step.readings.latest("enabled")
+    is_disabled = all(disabled_ends(step.wiring, enabled, link) for link in work.links)
+    one, many = (
+        ("is disabled", "are disabled") if is_disabled else ("carries nothing", "carry nothing")
+    )
+    state = f"link {one}" if len(work.links) == 1 else f"links {many}"
+    return f"{state}, so no running job would notice"
 
 
 def _enabling(step: Step, work: _Work) -> str:

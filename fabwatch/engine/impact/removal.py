@@ -18,6 +18,7 @@ from fabwatch.model.estimate import NOTHING, Range, worse
 from fabwatch.model.finding import Finding, Kind, Severity
 from fabwatch.model.job import Job
 from fabwatch.model.rules import Rules
+from fabwatch.model.subnet import Manager, ManagerState, Subnet
 from fabwatch.model.topology import Tier
 from fabwatch.model.units import plural, some
 from fabwatch.model.wiring import NO_PEER, Wiring
@@ -43,6 +44,8 @@ class Situation:
     up: Floats | None  # NaN is unknown. None: this is a plan, and its links are taken to be up.
     unseen: Indices  # Ports that are no longer read.
     flapping: set[int]
+    lossy: set[int]  # Links whose errors reach packets.
+    subnets: Sequence[Subnet]
     silences: Sequence[Silence]
     has_job_source: bool
     jobs_stale: bool
@@ -89,12 +92,17 @@ def assess(rules: Rules, situation: Situation, links: Collection[int]) -> Remova
     objections = [f"it would abort {named(aborted)}"] if aborted else []
     if situation.lack_a_manager(used):
         objections.append(NO_MANAGER)
+    dead = removed.copy()
+    dead[cut_off] = True
+    unmanaged, handovers = managers_lost(situation, dead)
+    objections += unmanaged
     if hosts:
         objections.append(f"it would cut off {plural(len(hosts), 'host')}: {some(hosts)}")
     elif isolated := int(np.count_nonzero(~removed[cut_off])):
         objections.append(f"{plural(isolated, 'adapter')} would have no path to the rest")
-    elif flapping := _only_flapping_left(situation, gbps, used):
-        objections.append(f"it would leave only links that flap: {_names(wiring, flapping)}")
+    elif faulty := _only_faulty_left(situation, gbps, used):
+        fault = "flap" if situation.flapping.issuperset(faulty) else "flap or lose packets"
+        objections.append(f"it would leave only links that {fault}: {_names(wiring, faulty)}")
     if slowed := [x for x, loss in survivors.items() if loss.expected > rules.impact.safe_loss]:
         worst = max((losses[placed] for placed in slowed), key=lambda loss: loss.expected)
         most = range_text(worst.to_json(), 100, "%")
@@ -103,7 +111,7 @@ def assess(rules: Rules, situation: Situation, links: Collection[int]) -> Remova
     found = {
         Safety.UNSAFE: objections,
         Safety.UNKNOWN: unknowns,
-        Safety.PROBABLY: list(_risks(rules, survivors)),
+        Safety.PROBABLY: [*handovers, *_risks(rules, survivors)],
     }
     safety = next((each for each, reasons in found.items() if reasons), Safety.SAFE)
     return Removal(losses, aborted, cut_off, hosts, safety, found.get(safety, []))
@@ -111,6 +119,41 @@ def assess(rules: Rules, situation: Situation, links: Collection[int]) -> Remova
 
 def has_no_master(findings: Iterable[Finding]) -> bool:
     return any(x.kind is Kind.SUBNET_MANAGER and x.severity is Severity.CRITICAL for x in findings)
+
+
+def managers_lost(situation: Situation, dead: Bools) -> tuple[list[str], list[str]]:
+    """A reason for each master behind these ports: those with no standby left, and the others."""
+    alone, relieved = [], []
+    for subnet in situation.subnets:
+        able = subnet.in_state(ManagerState.MASTER, ManagerState.STANDBY)
+        left = [each for each in able if not _is_cut_off(situation, each, dead)]
+        for master in (each for each in subnet.masters if each not in left):
+            text = f"it would cut off the master subnet manager, {master}"
+            if left:
+                relieved.append(f"{text}; handing over to {left[0]} first would settle it")
+            else:
+                alone.append(f"{text}, and leave no standby")
+    return alone, relieved
+
+
+def _is_cut_off(situation: Situation, manager: Manager, dead: Bools) -> bool:
+    wiring = situation.traffic.paths.wiring
+    if (node := wiring.find_node(manager.node or "")) is None:
+        return False
+    ports = wiring.ports_of(node)
+    ports = ports[((situation.gbps[ports] > 0) | dead[ports]) & ~wiring.inside_host[ports]]
+    if not wiring.is_host[node]:
+        return bool(ports.size and dead[ports[wiring.peer[ports] != NO_PEER]].all())
+    # A port's GUID is its adapter's or, on older ones, that plus its number.
+    guids = {x: (wiring.ports[x].guid, wiring.ports[x].number or 0) for x in ports.tolist()}
+    own = [x for x, (guid, number) in guids.items() if guid == manager.guid]
+    own = own or [x for x, (guid, number) in guids.items() if guid == manager.guid - number]
+    return bool(dead[own or ports].any())
+
+
+def lossy_links(wiring: Wiring, findings: Iterable[Finding]) -> set[int]:
+    lossy = (x for x in findings if x.kind is Kind.LINK_ERRORS and x.severity is not Severity.INFO)
+    return {wiring.link_of.item(port) for finding in lossy for port in finding.ports}
 
 
 def flapping_links(wiring: Wiring, findings: Iterable[Finding], enabled: Floats | None) -> set[int]:
@@ -198,15 +241,17 @@ def _risks(rules: Rules, losses: dict[PlacedJob, Range]) -> Iterator[str]:
     )
 
 
-def _only_flapping_left(situation: Situation, gbps: Floats, links: list[int]) -> list[int]:
-    """The flapping links that would be some adapter's only way to the rest."""
+def _only_faulty_left(situation: Situation, gbps: Floats, links: list[int]) -> list[int]:
+    """The flapping or lossy links that would be some adapter's only way to the rest."""
     paths, wiring = situation.traffic.paths, situation.traffic.paths.wiring
-    flapping = sorted(situation.flapping.intersection(_sharing_the_load(paths, links).tolist()))
-    if not flapping:
+    others = set(situation.in_use(_sharing_the_load(paths, links).tolist()))
+    # Jobs that already lose packets on these links would be no worse off.
+    lossy = set() if situation.lossy.issuperset(links) else situation.lossy
+    if not (faulty := sorted(others & (situation.flapping | lossy))):
         return []
-    steady = (gbps > 0) & ~_both_ends(wiring, flapping)
+    steady = (gbps > 0) & ~_both_ends(wiring, faulty)
     trunks = [link for link in links if paths.is_trunk[link]]
-    return flapping if _cut_off(paths, steady, _both_ends(wiring, trunks)).size else []
+    return faulty if _cut_off(paths, steady, _both_ends(wiring, trunks)).size else []
 
 
 def _unknown_links(situation: Situation, links: Collection[int]) -> Iterator[str]:
