@@ -28,8 +28,8 @@ SecretVariable = Annotated[str, AfterValidator(_check_variable)]
 
 
 def variable_text(name: str, key: str) -> str:
-    """Name a variable in an error, unless the name may be the secret, pasted into `key`."""
-    if name in os.environ or re.fullmatch(r"[A-Z]{1,12}(_[A-Z]{1,12})+", name):
+    """Name a variable in an error. One that is unset may be the secret, pasted into `key`."""
+    if name in os.environ:
         return f"the variable {name} ({key})"
     return f"the variable that {key} names"
 

@@ -227,7 +227,7 @@ def test_pagerduty_needs_no_address():
         ("slack", {"uri": UNUSED}, "did you mean 'url'"),
         ("slack", {"url_env": UNUSED}, "name of an environment variable"),
         ("slack", {"url_file": UNUSED}, "path of a file"),
-        ("slack", {"url_env": "NO_SUCH_NAME"}, r"NO_SUCH_NAME \(url_env\) is unset or empty"),
+        ("slack", {"url_env": "NO_SUCH_NAME"}, "the variable that url_env names is unset or empty"),
         ("pagerduty", {"routing_key_env": ROUTING_KEY}, "that routing_key_env names is unset"),
         ("pagerduty", {"routing_key_env": ROUTING_KEY.upper()}, "that routing_key_env names"),
         ("pagerduty", {"routing_key_file": ROUTING_KEY}, "routing_key_file .*/…: No such file"),
