@@ -19,13 +19,14 @@ from fabwatch.model.finding import Severity
 from fabwatch.model.settings import Period
 from fabwatch.model.units import MINUTE, iso_time
 from fabwatch_exporters.base import Receiver
-from fabwatch_exporters.endpoint import Endpoint, HttpSettings, encoded
+from fabwatch_exporters.endpoint import Endpoint, HttpSettings, Reply, encoded
 from fabwatch_exporters.message import message
 from fabwatch_exporters.secret import Secret, SecretFile, SecretVariable
 
 _PATH = "/api/v2/alerts"
 _OWN_LABELS = ("alertname", "fabric", "key", "severity")
 _REPEATS_AHEAD = 4  # As Prometheus has it: a lost repeat or a restart ends nothing.
+_MAX_SKEW = 5.0  # Seconds, from Alertmanager's clock.
 _TEST_LASTS = 5 * MINUTE  # Longer than a usual group_wait.
 
 
@@ -77,13 +78,25 @@ class Alertmanager(Receiver):
     ) -> None:
         self._endpoint, self._token, self._labels = endpoint, token, labels
         self.repeat_every, self._lifetime = repeat_every, _REPEATS_AHEAD * repeat_every
+        self._epoch = time.time() - time.monotonic()  # Of Alertmanager's clock.
 
     async def send(self, session: aiohttp.ClientSession, alerts: Sequence[Alert]) -> None:
-        now = time.time()  # An alert may have waited for longer than it would live.
+        """It ends alerts by its own clock, so if ours is wrong they go again, dated by that."""
+        began = time.monotonic()
+        date, ended = (await self._post(session, alerts)).date, time.monotonic()
+        if date and not began - _MAX_SKEW < date - self._epoch < ended + _MAX_SKEW:
+            self._epoch = date - ended
+            await self._post(session, alerts)
+
+    async def _post(self, session: aiohttp.ClientSession, alerts: Sequence[Alert]) -> Reply:
+        # An alert may have waited for longer than it would live.
+        now = self._epoch + time.monotonic()
         body = [entry for alert in alerts for entry in self._entries(alert, now)]
         token = self._token and self._token.get_secret_value()
         headers = {"Authorization": f"Bearer {token}"} if token else {}
-        await self._endpoint.post(session, encoded(body), headers)
+        reply = await self._endpoint.exchange(session, encoded(body), headers)
+        reply.check()
+        return reply
 
     def _entries(self, alert: Alert, now: float) -> Iterator[dict[str, Any]]:
         incident = alert.incident

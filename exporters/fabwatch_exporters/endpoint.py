@@ -82,10 +82,15 @@ class Reply(NamedTuple):
     sender: str = "it"
 
     @property
+    def date(self) -> float | None:
+        """The time by the server's clock."""
+        return _http_date(self.headers.get("Date", ""))
+
+    @property
     def wait(self) -> float | None:
         text = self.headers.get("Retry-After", "")
-        with suppress(ValueError, OverflowError):
-            return seconds(max(0.0, parsedate_to_datetime(text).timestamp() - time.time()))
+        if (until := _http_date(text)) is not None:
+            return seconds(max(0.0, until - (self.date or time.time())))
         return seconds(text)
 
     def check(self, wait: float | None = None) -> None:
@@ -146,6 +151,12 @@ def seconds(value: object) -> float | None:
     with suppress(ValueError):
         if 0 <= (wait := float(str(value))) < math.inf:
             return min(wait, _LONGEST_WAIT)
+    return None
+
+
+def _http_date(text: str) -> float | None:
+    with suppress(ValueError, OverflowError):
+        return parsedate_to_datetime(text).timestamp()
     return None
 
 

@@ -67,6 +67,20 @@ def test_it_fires_for_four_repeats_from_each_send(manager):
         assert before - 0.001 <= ends_at(manager.firing()[0]) - 2400 <= time.time() + 0.001
 
 
+@pytest.mark.parametrize("error", [-3600, 730 * 86400])
+def test_it_fires_and_resolves_on_time_whatever_the_hosts_clock_says(manager, monkeypatch, error):
+    true = time.time
+    monkeypatch.setattr(time, "time", lambda: true() + error)
+    _, critical, resolved = life()
+    sender = receiver("alertmanager", manager.url)
+    send(sender, alert(critical))
+    (firing,) = manager.firing()
+    assert 0 < ends_at(firing) - true() <= 240
+    manager.until(manager.pages, "a page")
+    send(sender, alert(resolved, "resolved"))
+    assert manager.firing() == []
+
+
 def test_it_ends_when_no_daemon_repeats_it(manager):
     send(receiver("alertmanager", manager.url, repeat_every="100ms"), alert(slow_link()))
     manager.until(lambda: not manager.firing(), "the alert to lapse")
