@@ -1,15 +1,21 @@
 """`fabwatch agent`, as a process."""
 
+import asyncio
 import json
+import signal
 import socket
 import subprocess
 import sys
 from contextlib import contextmanager
+from itertools import chain, repeat
+from unittest.mock import AsyncMock, Mock
 
 import pytest
 
-from fabwatch.agent import on_this_host
+from fabwatch.agent import Agent, on_this_host
+from fabwatch.config import load_config
 from fabwatch.formats.agent_report import decode
+from tests.support.monitoring import until
 from tests.support.mosquitto import PASSWORD, eventually, open_mosquitto, secure_mosquitto  # noqa: F401
 from tests.support.processes import PATIENCE, Daemon, fabwatch, samples_of
 
@@ -115,6 +121,24 @@ def test_doctor_tries_an_agents_broker_and_collectors(broker, tmp_path):
     assert checks() == dict.fromkeys(("config", "agent", "sysfs", "coverage"), "ok")
     broker.kill()
     assert checks()["agent"] == "failed"
+
+
+async def test_an_exception_in_one_report_is_logged_once_and_the_next_goes_out(tmp_path, caplog):
+    set_port(tmp_path, state="4: ACTIVE", phys_state="5: LinkUp", counters__link_downed=3)
+    (tmp_path / "agent.toml").write_text(f'interval = "0.1s"\n[agent]\nurl = "mqtt://a"\n{SYSFS}')
+    config = load_config(tmp_path / "agent.toml")
+    running = Agent(config, config.agent)
+    publisher = running._publisher = Mock(stop=AsyncMock())
+    publisher.offer.side_effect = chain([KeyError("odd")] * 2, repeat(None))
+    task = asyncio.create_task(running.run())
+    await until(lambda: publisher.offer.call_count > 2 or task.done())
+    assert not task.done()
+    signal.raise_signal(signal.SIGTERM)
+    await task
+    ((sweep,),) = publisher.offer.call_args.args
+    assert sweep.health.up
+    assert caplog.text.count("reporting failed") == 1
+    publisher.stop.assert_awaited_once_with(goodbye=True)
 
 
 def test_by_itself_it_never_chooses_the_whole_fabric(tmp_path, monkeypatch):
