@@ -151,7 +151,7 @@ class Monitor:
                     records.put_silence(self._silences[number])
         live = (x for x in incidents.values() if (x.resolved_at or now) <= now + CLOCK_SLACK)
         by_end = sorted(live, key=lambda x: x.resolved_at or math.inf)
-        self._stepper.resume(now, by_end, redate=bool(change and change.undone))
+        self._stepper.resume(now, by_end, now - change.was if change and change.undone else 0)
 
     async def _set_silence(self, silence: Silence) -> Silence:
         self._silences[silence.id] = silence

@@ -43,11 +43,11 @@ class Stepper:
         """What to show until the first step."""
         return self._costs.raised(self._new_engine().step(now, (), Inputs())[0])
 
-    def resume(self, now: float, incidents: Sequence[Incident], redate: bool) -> None:
-        """Go on from the checkpoint. With `redate`, the clock has been wrong since it."""
+    def resume(self, now: float, incidents: Sequence[Incident], shift: float) -> None:
+        """Go on from the checkpoint. `shift` corrects the dates of what was stored since."""
         self.incidents = list(incidents)
         try:
-            self._load(now, with_sources=True, redate=redate)
+            self._load(now, with_sources=True, shift=shift)
         except FabwatchError:
             raise
         except Exception:  # It would end every start.
@@ -56,7 +56,7 @@ class Stepper:
                 with self._errors.catch(f"restoring incident {incident.id}"):
                     self._new_engine().adopt(now, [incident])
                     self.incidents.append(incident)
-            self._load(now, with_sources=True, redate=redate)
+            self._load(now, with_sources=True, shift=shift)
 
     def step(
         self, now: float, batches: Sequence[Batch], inputs: Inputs
@@ -110,17 +110,18 @@ class Stepper:
         self._last_id = max([self._last_id, *(event.incident.id for event in events)])
         return self._costs.raised(snapshot), events
 
-    def _load(self, now: float, with_sources: bool = False, redate: bool = False) -> None:
+    def _load(self, now: float, with_sources: bool = False, shift: float = 0) -> None:
         engine, bounces = self._new_engine(), self._records.bounces
 
         def restore(keeper: Keeper) -> None:
             engine.keep(keeper.within("engine"))
+            self._costs.load(keeper.within("engine"))
             bounces.keep(keeper.within("link_events"))
             if with_sources:
                 self.sources.keep(keeper.within("sources"))
 
         if restored := self._checkpoint.load(restore):
-            bounces.resume(now, self._checkpoint.time, redate)
+            bounces.resume(now, self._checkpoint.time, shift)
         self._costs.resume(restored)
         self._last_id = max(self._last_id, self._records.last_id("incidents"))
         self._engine = self._adopting(now, engine if restored else self._new_engine())

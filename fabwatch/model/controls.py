@@ -90,6 +90,7 @@ class Silence:
     maintenance: bool = False
     report: WindowReport | None = None
     incident: int | None = None  # The one that `key` was taken from.
+    moved: bool = False  # Its times have followed a jump of the clock.
 
     def holds_at(self, time: float) -> bool:
         return self.starts <= time < self.ends

@@ -7,6 +7,7 @@ before it is kept, to go back to if the clock does, and nothing ages by the leng
 import logging
 import math
 import os
+import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -18,7 +19,7 @@ from numpy.typing import NDArray
 
 from fabwatch.model.errors import FabwatchError
 from fabwatch.model.keeper import Keeper
-from fabwatch.model.units import DAY, MINUTE, duration_text, iso_time
+from fabwatch.model.units import DAY, HOUR, MINUTE, duration_text, iso_time
 from fabwatch.store.folder import newer, set_aside, sync
 
 FORMAT = 1
@@ -30,6 +31,18 @@ Arrays = dict[str, NDArray[Any]]
 _REST, _REST_AFTER_NEWS = 200, 20
 _LEAST_REST = 60.0
 _TRUSTED_AFTER = 7 * DAY
+# The arrays that hold no dates, and so still serve once the clock has gone back.
+_TIMELESS = re.compile(
+    r"""engine/(
+        ports/(?!retired_at).* | incidents/.* | light/.* | tallies/.*
+        | readings/(details|parts)\.json
+        | degraded/(size\.json|best_.*)
+        | ber_drift/lanes(\.json|/\w+/size\.json|/\w+/baseline/(?!aged_at).*)
+        | maintenance/(before|peers)\.json
+        | pricing/(hours|hours_stranded|incidents)\.json
+    ) | link_events/last_row\.json""",
+    re.VERBOSE,
+)
 
 log = logging.getLogger(__name__)
 
@@ -90,8 +103,8 @@ class Checkpoint:
         self._is_ahead = gap < -CLOCK_SLACK
         if self._is_ahead:  # Every sample until then would be ignored as late.
             log.error(
-                "the state is from %s, so a clock is wrong: baselines start afresh."
-                " The old ones return if the clock does within a week",
+                "the state is from %s, so a clock is wrong: baselines and totals are kept,"
+                " but flap history starts afresh",
                 iso_time(last.time),
             )
             self._times = _Times(-math.inf, now)
@@ -117,9 +130,11 @@ class Checkpoint:
             with self._path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
                 if (version := int(stored["format"])) > FORMAT:
                     raise newer(self._path, version, FORMAT)
-                if self._is_ahead:
-                    return False
-                arrays = dict(stored)
+                arrays = {
+                    name: stored[name]
+                    for name in stored
+                    if not self._is_ahead or _TIMELESS.fullmatch(name)
+                }
             restore(Keeper(arrays, loading=True, crashed=not arrays.get("final")))
             return True
         except FileNotFoundError:
@@ -170,12 +185,13 @@ class Checkpoint:
 
 
 def _undoes_gap(now: float, before: _Times, saved: _Times) -> bool:
-    if saved.resumed_at < before.time:  # The clock had gone back.
-        return saved.time < before.time <= now + CLOCK_SLACK
     gap, back = saved.resumed_at - before.time, saved.time - now
-    # The gap may have been a true stop, and this jump another matter.
-    fits = back <= gap + CLOCK_SLACK and (back > gap / 2 or now < saved.resumed_at)
-    return back > CLOCK_SLACK and fits
+    if gap < 0:  # The clock had gone back. It may since have come this far by running.
+        return saved.time < before.time <= now + CLOCK_SLACK and back < gap / 2
+    # The gap may have been a true stop, and this jump another matter. And going back to the old
+    # file forgets all that was learnt since.
+    slack = HOUR if back > gap / 2 else 0
+    return CLOCK_SLACK < back <= gap + CLOCK_SLACK and now < saved.resumed_at + slack
 
 
 def _times_of(path: Path) -> _Times | None:

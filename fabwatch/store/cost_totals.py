@@ -9,8 +9,8 @@ from dataclasses import dataclass, field, replace
 
 from fabwatch.model.cost import Cost, Waste
 from fabwatch.model.estimate import NOTHING, Range, worse
-from fabwatch.model.keeper import encode
-from fabwatch.model.snapshot import Snapshot
+from fabwatch.model.keeper import Keeper, encode
+from fabwatch.model.snapshot import Snapshot, Tally
 from fabwatch.store.database import Database, Row
 
 _Hours = Mapping[Waste, Range]
@@ -32,6 +32,15 @@ class CostTotals:
         self._last = self._floor = _Totals()
         if database.rows("SELECT 1 FROM sqlite_master WHERE name = 'published'"):
             (self._last,) = database.records(_Totals, "SELECT record FROM published") or [_Totals()]
+
+    def load(self, engine: Keeper) -> None:
+        """A database may hold no totals. Then the checkpoint's stand until the first step."""
+        if self._last == _Totals():
+            self._last = _Totals(
+                engine.value("pricing/hours", _Hours, {}),
+                engine.value("pricing/hours_stranded", float, 0.0),
+                engine.value("tallies/tally", Tally, Tally()).seen_seconds,
+            )
 
     def resume(self, restored: bool) -> None:
         """An engine that starts afresh starts from 0: it might take months to catch up."""

@@ -34,16 +34,17 @@ class LinkEvents:
         self._ahead = keeper.pairs("ahead", tuple[str, float], int, self._ahead)
         self._taken_off = keeper.pairs("taken_off", tuple[str, float], int, self._taken_off)
 
-    def resume(self, now: float, saved_at: float, redate: bool) -> None:
-        """After a load. With `redate`, the clock has been wrong since that checkpoint."""
+    def resume(self, now: float, saved_at: float, shift: float) -> None:
+        """After a load. `shift` corrects a clock that has been wrong since that checkpoint."""
         which = ("at", saved_at) if self._last_row is None else ("rowid", self._last_row)
         since = f"FROM link_events WHERE {which[0]} > ? ORDER BY at DESC"
         keys = self._database.rows(f"SELECT link, at {since}", which[1])
         documents = self._database.records(dict[str, Any], f"SELECT json {since}", which[1])
         for place, ((link, at), document) in enumerate(zip(keys, documents, strict=True)):
-            if redate:
+            if shift:
                 self._database.delete("link_events", link, at)
-                at = now - place / 1000
+                # A row may be from before the jump, or span it.
+                at = next((x for x in (at + shift, at) if saved_at < x <= now), now - place / 1000)
                 moved = json.dumps(document | {"time": iso_time(at)})
                 self._database.put("link_events", link, at, moved)
             self._ahead[link, at] = document["times"]

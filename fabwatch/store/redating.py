@@ -9,12 +9,13 @@ from fabwatch.store.checkpoint import ClockChange
 
 def moved_silence(silence: Silence, now: float, change: ClockChange) -> Silence:
     """One that was in force keeps the time that it had left."""
-    if change.undone and silence.holds_at(now):
+    if change.undone and silence.holds_at(now) and not silence.moved:
         return replace(silence, report=None)  # A window may have seemed to end.
     if not silence.holds_at(change.was):
         return silence
     shift = now - change.was
-    return replace(silence, starts=silence.starts + shift, ends=silence.ends + shift)
+    starts, ends = silence.starts + shift, silence.ends + shift
+    return replace(silence, starts=starts, ends=ends, moved=not change.undone)
 
 
 def moved_incident(incident: Incident, now: float, change: ClockChange) -> Incident:

@@ -2,9 +2,12 @@
 
 import math
 import os
+import shutil
 from contextlib import asynccontextmanager
+from datetime import datetime
 from itertools import pairwise
 
+import numpy as np
 import pytest
 
 from fabwatch.clock import SteadyClock
@@ -12,7 +15,9 @@ from fabwatch.config import load_config
 from fabwatch.daemon import Daemon
 from fabwatch.model.controls import Command, Remark, Silence
 from fabwatch.model.units import DAY, HOUR, MINUTE
+from tests.store import format_1
 from tests.support.adapters import Adapters
+from tests.support.monitoring import monitoring
 from tests.support.rig import START
 
 YEARS = 730 * DAY
@@ -68,6 +73,10 @@ class Host:
     def lost(self):
         return self.monitor.snapshot.impact.cost.hours_by_waste["bandwidth"].high
 
+    def slow_links(self):
+        found = (y for x in self.monitor.snapshot.incidents if not x.cleared_at for y in x.findings)
+        return {port for each in found if each.kind == "degraded" for port in each.ports}
+
     def past(self):
         monitor, now = self.monitor, self.monitor.now()
         incidents = monitor.records.incidents_between(0, now)
@@ -115,6 +124,83 @@ async def test_a_jump_that_lasts_is_followed_there_and_back(host, jump):
         await host.run(30)
         assert (host.monitor.snapshot.time, host.past()) == (host.true, past | {"bounces": 4})
         assert lost < host.lost < 4 * lost
+
+
+@pytest.mark.parametrize("jump", [HOUR, -HOUR])
+async def test_a_silence_ends_when_it_would_have_once_the_clock_is_back(host, jump):
+    async with host.running():
+        await host.run(10)
+        day = Silence(0, START - DAY, START + DAY, Remark(START), kinds=("flap",))
+        await host.monitor.add_silence(day)
+        for host.error in (jump, 0):
+            await host.run(90)
+            assert host.monitor.snapshot.silences[0].ends == START + DAY + host.error
+
+
+async def test_a_step_back_that_lasts_keeps_baselines_and_totals(host):
+    async with host.running():
+        await host.gather_a_past()
+        for device in range(4):  # Only its past shows that each is slow.
+            host.adapters.train(device, 2)
+        await host.run(3 * MINUTE)
+        slow, lost = host.slow_links(), host.lost
+        host.error = -8 * HOUR
+        await host.run(10 * MINUTE)
+        assert (host.monitor.snapshot.time, host.slow_links()) == (host.true - 8 * HOUR, slow)
+        assert host.lost > lost
+    assert len(slow) == 4
+
+
+async def test_a_step_back_keeps_faults_of_light_and_ber_and_no_date_ahead(tmp_path):
+    folder, rig = shutil.copytree(format_1.FOLDER, tmp_path / "state"), format_1.rig_at_the_end()
+    rig.now, rig.jobs = START - DAY, ()
+    async with monitoring(rig, folder) as monitor:
+        await monitor.steps(12)
+        kinds = {each.kind for each in monitor.snapshot.incidents if not each.cleared_at}
+    assert kinds == {"ber_drift", "optics"}
+    with np.load(folder / "engine.npz") as stored:
+        times = [stored[name] for name in stored if stored[name].dtype == np.float64]
+    assert not any(((each >= START) & (each < START + DAY)).any() for each in times)
+
+
+async def test_a_restart_is_not_taken_for_the_return_of_a_clock_that_was_fast(host, caplog):
+    async with host.running():
+        await host.run(10)
+        host.error = -10 * MINUTE
+        await host.run(8 * MINUTE)
+    async with host.running():
+        assert host.monitor.now() == host.true + host.error
+    assert "was saved under a wrong clock" not in caplog.text
+
+
+async def test_a_step_back_does_not_return_to_the_state_from_before_an_old_stop(host):
+    async with host.running():
+        await host.run(10)
+    host.true += 10 * MINUTE
+    async with host.running():
+        await host.gather_a_past()
+        host.true += 2 * DAY
+        await host.run(10)
+        events, lost = host.monitor.records.link_events(0, math.inf), host.lost
+        host.error = -8 * MINUTE
+        await host.run(90)
+        assert host.monitor.records.link_events(0, math.inf) == events
+        assert host.lost > lost
+
+
+async def test_link_events_from_under_a_wrong_clock_get_their_true_times(host):
+    async with host.running():
+        await host.run(10)
+        host.error = YEARS
+        await host.run(90)
+        host.adapters.bounce(0)
+        bounced_at = host.true
+        await host.run(10 * MINUTE)
+        host.error = 0
+        await host.run(90)
+        (event,) = host.monitor.records.link_events(0, math.inf)
+    assert event["times"] == 1
+    assert abs(datetime.fromisoformat(event["time"]).timestamp() - bounced_at) <= 20
 
 
 @pytest.mark.parametrize(

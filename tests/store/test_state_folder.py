@@ -56,6 +56,13 @@ async def test_format_1_opens_whole_and_goes_on(stored):
     assert [body["event"] for body in hook.bodies].count("opened") == 3
 
 
+async def test_format_1_shows_its_totals_before_the_first_step(stored):
+    async with monitoring(format_1.rig_at_the_end(), stored) as monitor:
+        before = monitor.snapshot.impact.cost.gpu_hours_lost.expected
+        await monitor.steps()
+        assert 10 < before <= monitor.snapshot.impact.cost.gpu_hours_lost.expected
+
+
 def test_everything_in_a_format_1_checkpoint_is_still_read(stored):
     """A part that is renamed would otherwise start afresh in silence."""
     saved = Driven(format_1.rig_at_the_end(), stored)._stepper._gather(with_sources=True)
