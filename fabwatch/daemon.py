@@ -87,6 +87,7 @@ class Daemon:
             batches, self._inputs = [], replace(self._inputs, paces=(), jobs_stale=True)
         inputs = replace(self._inputs, outliers=watch_list.outliers, failures=watch_list.failed)
         await self.monitor.step(batches, inputs)
+        self.published.stalled = self.monitor.stalled
         heap.give_back()
         self._ticked_at = time.monotonic()
 

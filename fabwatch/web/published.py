@@ -37,7 +37,7 @@ class Published:
         self._rendered: dict[Hashable, bytes] = {}
         # Threads share one interpreter, so renders in parallel would only starve the event loop.
         self._turns = {lane: asyncio.Lock() for lane in get_args(Lane)}
-        self.ready = False
+        self.ready = self.stalled = False
         self.updated_at = time.monotonic()
 
     def configure(self, metrics: MetricsSettings, rules: Rules) -> None:
@@ -48,6 +48,8 @@ class Published:
         self.updated_at = time.monotonic()
 
     def need_a_sweep(self) -> None:
+        if self.stalled:
+            raise FabwatchError("the daemon fails in every step; its log says why")
         if not self.ready:
             raise FabwatchError("the daemon has not read any source yet")
 

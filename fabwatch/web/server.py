@@ -47,6 +47,8 @@ class _Routes:
         return web.Response(text="ok\n")
 
     async def readyz(self, request: web.Request) -> web.Response:
+        if self._published.stalled:
+            raise web.HTTPServiceUnavailable(text="every step fails; the log says why\n")
         if not self._published.ready:
             raise web.HTTPServiceUnavailable(text="no source has been read yet\n")
         return web.Response(text="ok\n")

@@ -20,6 +20,7 @@ from fabwatch.model.errors import FabwatchError
 from fabwatch.model.incident import Incident
 from fabwatch.model.snapshot import DaemonHealth, Inputs
 from fabwatch_exporters.prometheus import Exposition, MetricsSettings
+from tests.store.test_clock import Host
 from tests.support.monitoring import Driven, monitoring
 from tests.support.receivers import Service
 from tests.support.rig import HALF, Rig, job, port
@@ -317,6 +318,15 @@ async def test_while_no_step_can_succeed_it_waits_and_keeps_its_state(tmp_path, 
     await monitor.steps(2)
     assert (monitor.stalled, stored_bounces(monitor)) == (False, {"l0:1": 3})
     await monitor.close()
+
+
+async def test_a_daemon_whose_steps_all_fail_gives_that_as_the_reason(tmp_path, monkeypatch):
+    host = Host(tmp_path)
+    async with host.running():
+        raise_if(monkeypatch, Engine, "step")
+        await host.run(10)
+        with pytest.raises(FabwatchError, match="fails in every step"):
+            host.daemon.published.need_a_fresh_sweep()
 
 
 @pytest.mark.parametrize(
