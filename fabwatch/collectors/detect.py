@@ -43,11 +43,12 @@ def _network(
         (device, number): read_files(folder, ("link_layer", "state"))
         for device, number, folder in folders
     }
+    states = {port: files.get("state", "ACTIVE") for port, files in ports.items()}
+    active = [port for port, state in states.items() if "ACTIVE" in state]
+    # After a power cut, this host may be up before the subnet manager is.
+    waiting = [port for port, state in states.items() if "INIT" in state or "ARMED" in state]
     fabric_ports = [
-        port
-        for port, files in ports.items()
-        if "Ethernet" not in files.get("link_layer", "")
-        and "ACTIVE" in files.get("state", "ACTIVE")
+        port for port in active or waiting if "Ethernet" not in ports[port].get("link_layer", "")
     ]
     found: list[Found] = []
     said: list[str] = []

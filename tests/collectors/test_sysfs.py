@@ -167,3 +167,15 @@ def test_with_no_config_the_first_active_infiniband_port_is_chosen(tmp_path, too
     tools("ibnetdiscover")
     (collector,), _ = detect(rdma, net)
     assert (collector.type, collector.device, collector.port) == ("infiniband", "mlx5_2", 1)
+
+
+def test_with_no_config_a_port_in_init_is_chosen_unless_another_is_active(tmp_path, tools):
+    rdma, net = tmp_path / "rdma", tmp_path / "net"
+    tools("ibnetdiscover")
+    write(rdma / "mlx5_0/ports/1", {"state": "1: DOWN", "link_layer": "InfiniBand"})
+    write(rdma / "mlx5_1/ports/1", {"state": "2: INIT", "link_layer": "InfiniBand"})
+    (collector,), _ = detect(rdma, net)
+    assert (collector.type, collector.device) == ("infiniband", "mlx5_1")
+    write(rdma / "mlx5_2/ports/1", ACTIVE | {"link_layer": "Ethernet"})
+    (collector,), _ = detect(rdma, net)
+    assert collector.type == "sysfs"
