@@ -156,3 +156,13 @@ def test_file_sd_in_json_and_yaml(text):
 def test_other_yaml_is_refused_with_its_line(text):
     with pytest.raises(ParseError, match=r"^line 2: "):
         parse_file_sd(text, 1)
+
+
+@pytest.mark.parametrize(("first", "kept"), [("MT4129", 1), ("MT4126", 2)], ids=["host", "guest"])
+def test_virtual_functions_are_left_out_unless_they_are_all_that_a_host_has(first, kept):
+    text = "".join(
+        lines("node_infiniband_", f'device="mlx5_{n}",hca_type="{kind}"', info=1)
+        + lines("node_infiniband_", f'device="mlx5_{n}",port="1"', physical_state_id=5)
+        for n, kind in enumerate((first, "MT4126"))
+    )
+    assert list(values(text)) == ["h1:mlx5_0", "h1:mlx5_1"][:kept]

@@ -18,7 +18,7 @@ _LAST_SECOND = 1e11  # Later "seconds" are milliseconds.
 
 # The others, such as a GPU's job or MIG instance, only repeat a series.
 _KEPT = frozenset(
-    "instance nodename Hostname hostname device port gpu nvlink nvswitch"  # noqa: SIM905
+    "instance nodename Hostname hostname device hca_type port gpu nvlink nvswitch"  # noqa: SIM905
     " guid switch hca uplink uplink_guid uplink_port uplink_type"
     " node exported_node peer_node peer_port cable".split()
 )

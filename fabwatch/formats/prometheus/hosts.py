@@ -19,6 +19,8 @@ _VIRTUAL = re.compile(
     r"|tun|tap|vxlan|genev|gre|erspan|sit\d|ip6|ip_vti|ifb|bond|team|dummy|ovs-|wg\d|usb|enx|vlan"
     r"|podman|tailscale|idrac|.*\.\d+$|en.*v\d+$"
 )
+# The `hca_type` of an mlx5 virtual function, which is its PCI device number in decimal.
+_VIRTUAL_FUNCTIONS = {f"MT{x}" for x in (0x1014, 0x1016, 0x1018, 0x101A, 0x101C, 0x101E, 0xA2D3)}
 _NUMBER = re.compile(r"[0-9]{1,3}")
 
 
@@ -30,14 +32,23 @@ class HostNames:
         self._stated: dict[str, str] = {}  # Kept, since one scrape can lack it.
         self._by_address: dict[str, set[str]] = {}
         self._rdma: set[tuple[str, str]] = set()
+        self._virtual: set[tuple[str, str]] = set()
 
     def learn(self, series: Iterable[tuple[str, Series]]) -> None:
+        virtual, has_physical = set[tuple[str, str]](), set[str]()
         for instance, (name, labels) in series:
             if name == "node_uname_info" or name.startswith("DCGM_"):
                 self._stated |= {instance: stated} if (stated := _stated(dict(labels))) else {}
             elif name == "node_infiniband_physical_state_id":
                 device = dict(labels).get("device", "")
                 self._rdma |= {(instance, device)} if device.startswith("roce") else set()
+            elif name == "node_infiniband_info":
+                if dict(labels).get("hca_type") in _VIRTUAL_FUNCTIONS:
+                    virtual.add((instance, dict(labels).get("device", "")))
+                else:
+                    has_physical.add(instance)
+        # They come and go with their pods. In a virtual machine they are all that there is.
+        self._virtual = {each for each in virtual if each[0] in has_physical}
         self._by_address = defaultdict(set)
         for instance, stated in self._stated.items():
             self._by_address[host_of(instance)].add(stated)
@@ -52,8 +63,8 @@ class HostNames:
     def port(self, kind: Kind, instance: str, name: str, labels: Mapping[str, str]) -> str | None:
         device, number = labels.get("device"), labels.get("port", "1")
         if kind == "rdma":
-            is_named = device and _NUMBER.fullmatch(number)
-            return adapter_port_name(device, int(number)) if device and is_named else None
+            is_port = _NUMBER.fullmatch(number) and (instance, device) not in self._virtual
+            return adapter_port_name(device, int(number)) if device and is_port else None
         if kind == "netdev":
             return self._interface(instance, device) if device else None
         gpu = f"gpu{labels['gpu']}" if _NUMBER.fullmatch(labels.get("gpu", "")) else None

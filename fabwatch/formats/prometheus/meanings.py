@@ -107,7 +107,7 @@ _OWN = {
 }
 # They say what things are called and how they are cabled.
 _INFO = re.compile(
-    r"node_uname_info|infiniband_(switch|hca)_(uplink_)?info|fabwatch_link_info"
+    r"node_(uname|infiniband)_info|infiniband_(switch|hca)_(uplink_)?info|fabwatch_link_info"
     r"|DCGM_FI_DEV_GPU_UTIL"
 )
 NVLINK_ENDING = re.compile(r"_(?:TOTAL|L([0-9]{1,2}))$")
