@@ -79,6 +79,14 @@ def test_a_node_whose_own_port_awaits_a_manager_still_tells(lab, tmp_path):
         assert {x["node"] for x in incident["affected_ports"]} == {"leaf01", "node001"}
 
 
+def test_a_node_whose_own_port_is_stuck_still_finds_the_master(lab, tmp_path):
+    lab.run(["ibportstate", str(lab.topology.nodes["leaf01"].lid), "1", "down"])
+    with start(lab, tmp_path) as daemon:
+        (incident,) = daemon.until(lambda: loud(daemon), "an incident")
+        assert incident["summary"].startswith("node001:mlx5_0 ↔ leaf01:1 is stuck in Init")
+        assert managers(daemon) == {"spine01": "master"}
+
+
 def test_a_standby_that_takes_over_is_only_news(lab, tmp_path):
     lab.start_manager("spine02", *QUICK_STANDBY)
     with start(lab, tmp_path) as daemon:

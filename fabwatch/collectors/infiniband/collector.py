@@ -88,7 +88,8 @@ class InfinibandCollector(Collector):
                     self._fall_back(error)
             raise
         self._direct_failures = 0
-        managers = await self._managers.read(targets, self._direct.manager_lids)
+        flagged = self._direct.manager_lids
+        managers = await self._managers.read(targets, flagged, self._awaits_manager)
         batch = replace(batch, managers=managers)
         how = (
             "by direct datagrams" if reader is self._direct else "by the infiniband-diags commands"

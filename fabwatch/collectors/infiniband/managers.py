@@ -6,7 +6,7 @@ import logging
 from fabwatch.collectors.infiniband.diags import Tools
 from fabwatch.collectors.infiniband.reader import STATE_TURNS, Targets
 from fabwatch.collectors.tasks import cancel
-from fabwatch.formats.infiniband.sminfo import parse_manager_lids, parse_sminfo
+from fabwatch.formats.infiniband.sminfo import parse_manager_lids, parse_port_lids, parse_sminfo
 from fabwatch.model.errors import SourceError
 from fabwatch.model.keeper import Keeper
 from fabwatch.model.subnet import Manager, ManagerState
@@ -30,13 +30,16 @@ class ManagerReader:
     def keep(self, keeper: Keeper) -> None:
         self._lids = keeper.value("managers", set[int], self._lids)
 
-    async def read(self, targets: Targets, flagged: set[int]) -> tuple[Manager, ...] | None:
+    async def read(
+        self, targets: Targets, flagged: set[int], in_init: bool
+    ) -> tuple[Manager, ...] | None:
         """Those that answer. None if they cannot be asked, or if timeouts would hold up a sweep.
 
         `flagged` are the LIDs that say that they run one, which a master may not have noticed yet.
+        `in_init` is about this node's own port.
         """
         timeout = self._interval / 2 if self._turn else None
-        self._task = self._task or asyncio.create_task(self._poll(set(flagged)))
+        self._task = self._task or asyncio.create_task(self._poll(targets, set(flagged), in_init))
         if not (await asyncio.wait([self._task], timeout=timeout))[0]:
             return None
         self._task = None
@@ -47,10 +50,11 @@ class ManagerReader:
     async def close(self) -> None:
         await cancel(self._task)
 
-    async def _poll(self, flagged: set[int]) -> None:
+    async def _poll(self, targets: Targets, flagged: set[int], in_init: bool) -> None:
         self._answer = None
         try:
-            self._answer, self._error = await self._read(flagged), None
+            read = self._read_by_route(targets, flagged) if in_init else self._read(flagged)
+            self._answer, self._error = await read, None
         except SourceError as error:
             if str(error) != self._error:
                 log.warning("cannot ask the subnet managers: %s", error)
@@ -73,9 +77,19 @@ class ManagerReader:
             raise SourceError("a master answers saquery, but not sminfo")
         return managers
 
-    async def _ask(self, *lid: str) -> Manager | None:
-        # Never a second argument: with one, sminfo sets the manager's state.
-        output = await self._tools.run("sminfo", *_TIMEOUT, *lid)
+    async def _read_by_route(self, targets: Targets, flagged: set[int]) -> list[Manager]:
+        """A port in Init reaches no LID, so silence there would not show that they have gone."""
+        output = await self._tools.run("smpquery", "--Direct", "portinfo", "0")
+        own, named = parse_port_lids(output.stdout)
+        routes, managers = await asyncio.to_thread(targets.routes_from, own), []
+        for lid in sorted(routes.keys() & (self._lids | flagged | {named}))[:_MAX_MANAGERS]:
+            if manager := await self._ask("--Direct", routes[lid]):
+                managers.append(manager._replace(lid=lid))
+        return sorted(managers)
+
+    async def _ask(self, *address: str) -> Manager | None:
+        # Never an argument after the address: with one, sminfo sets the manager's state.
+        output = await self._tools.run("sminfo", *_TIMEOUT, *address)
         manager = parse_sminfo(output.stdout)
         if not manager and _NO_ANSWER not in output.stdout + output.stderr:
             raise SourceError(f"sminfo: {output.complaint}")

@@ -30,6 +30,20 @@ class Targets:
     def node_at(self, lid: int) -> str | None:
         return next((self.ports[row].node for row in which(self.lids == lid)), None)
 
+    def routes_from(self, lid: int) -> dict[int, str]:
+        """A shortest directed route from the port with that LID to each other LID."""
+        lids, far = self.lids.tolist(), self.far.tolist()
+        rows: dict[int, list[int]] = {}
+        for row in which(self.lids > 0).tolist():
+            rows.setdefault(lids[row], []).append(row)
+        routes, queue = {lid: "0"}, [lid]
+        for near in queue:
+            for row in rows.get(near, ()):
+                if (beyond := lids[far[row]]) not in routes:
+                    routes[beyond] = f"{routes[near]},{self.numbers[row]}"
+                    queue.append(beyond)
+        return {each: route for each, route in routes.items() if each}
+
     def without(self, patterns: tuple[str, ...]) -> "Targets":
         rows = [row for row, port in enumerate(self.ports) if is_excluded(port, patterns)]
         lids = self.lids.copy()
