@@ -138,3 +138,16 @@ def test_rows_that_are_lost_at_random_are_not_missing_links():
         rig.silent = {end for name in links for end in rig.ends(name)}
 
     assert rig.step(200, lose).pages == []
+
+
+@pytest.mark.parametrize(("gone", "named"), [("h1", "h1"), ("l0 l1 l2 l3", "l0, l1, l2, l3")])
+def test_a_host_that_only_switches_show_is_silent_if_its_rows_stay_away(gone, named):
+    rig = Rig()
+    rig.sources = (SourceHealth("rig", START, START + 1e6),)
+    rig.silent = unread = {name for name in rig.peer if name[0] == "h"}
+    ports = {name for node in gone.split() for name in rig.ports_of(node)}
+    rig.step(3).silent = unread | ports | {rig.peer[x] for x in ports if x[0] == "h"}
+    assert rig.minutes(17).restart().minutes(3).pages == [("opened", "source_down")]
+    assert rig.incident.summary.endswith(f": {named}")
+    rig.silent = unread
+    assert rig.minutes(7).open == []

@@ -99,28 +99,33 @@ class SourceDownDetector:
             return np.zeros(0, np.intp)
         # What a port said before fabwatch restarted is remembered, but no one was listening since.
         listening = max((source.started_at for source in step.inputs.sources), default=-np.inf)
-        silence = step.now - np.maximum(readings.heard, listening)
-        silence[self._known_silent] = step.now - readings.heard[self._known_silent]
+        witness = _witnesses(step)
+        heard = readings.heard[witness]
+        silence = step.now - np.maximum(heard, listening)
+        silence[self._known_silent] = step.now - heard[self._known_silent]
         quiet = which(silence > rule.node_silence)
-        quiet = quiet[silence[quiet] > rule.node_samples * readings.heard_every[quiet]]
-        quiet = quiet[step.now - readings.heard[quiet] < self._rules.incident.forget_after]
-        quiet = quiet[~readings.excluded[quiet]]
+        quiet = quiet[silence[quiet] > rule.node_samples * readings.heard_every[witness[quiet]]]
+        quiet = quiet[step.now - heard[quiet] < self._rules.incident.forget_after]
+        quiet = quiet[~readings.excluded[quiet] & ~readings.excluded[witness[quiet]]]
         if len(working := [x.name for x in step.inputs.sources if x.up]) < len(step.inputs.sources):
             # A failing source has its own incident, but does not end this one.
-            quiet = quiet[readings.read_by(quiet, working) | np.isin(quiet, self._known_silent)]
+            is_read = readings.read_by(witness[quiet], working)
+            quiet = quiet[is_read | np.isin(quiet, self._known_silent)]
         if not quiet.size:
             return quiet
         up = readings.latest("up")
         quiet = quiet[(up[quiet] != 0) & (up[wiring.far[quiet]] != 0) & wiring.current[quiet]]
         explained = [x for outage in step.ledger.restarts.outages.values() for x in outage.downs]
         quiet = quiet[~np.isin(wiring.link_of[quiet], explained)]
-        nodes = [
-            node
-            for node in np.unique(wiring.node_of[quiet]).tolist()
-            if wiring.nodes[node].name not in accounted_for
-            and silence[wiring.ports_of(node)].min() > rule.node_silence
+        answers = np.zeros(len(wiring.nodes), np.bool_)
+        answers[wiring.node_of[silence <= rule.node_silence]] = True
+        # A silent switch says nothing of its hosts, and a link that left alone is missing.
+        by = witness[quiet]
+        quiet = quiet[
+            (by == quiet) | (answers[wiring.node_of[by]] & (readings.presence.misses[by] == 0))
         ]
-        silent: Indices = quiet[np.isin(wiring.node_of[quiet], nodes)]
+        answers[[wiring.node_index[x] for x in accounted_for if x in wiring.node_index]] = True
+        silent: Indices = quiet[~answers[wiring.node_of[quiet]]]
         return silent
 
     def _saturated(self, step: Step, severity: Severity) -> Iterator[Finding]:
@@ -157,6 +162,13 @@ class SourceDownDetector:
                 action=clearing_advice(step.wiring, ports),
                 evidence={"saturated": {name: len(each) for name, each in stuck.items()}},
             )
+
+
+def _witnesses(step: Step) -> Indices:
+    """For each port, itself, or its switch's port if it is a host's and was never read."""
+    wiring = step.wiring
+    unread = wiring.on_host & (step.readings.heard == -np.inf)
+    return np.where(unread, wiring.far, np.arange(len(wiring)))
 
 
 def clearing_advice(wiring: Wiring, ports: Sequence[int]) -> str:
@@ -234,7 +246,8 @@ def _silent(step: Step, severity: Severity, ports: Indices, agents: Sequence[Abs
     wiring = step.wiring
     names = [wiring.nodes[node].name for node in np.unique(wiring.node_of[ports]).tolist()]
     names = list(dict.fromkeys([*names, *(absence.agent for absence in agents)]))
-    since = min([float(step.readings.heard[ports].min(initial=np.inf)), *(x.since for x in agents)])
+    heard = step.readings.heard[_witnesses(step)[ports]]
+    since = min([float(heard.min(initial=np.inf)), *(x.since for x in agents)])
     cause = "Their links are not known to be down, but they have stopped answering."
     action = "Check that these nodes are running and can be reached."
     if agents:
