@@ -11,7 +11,7 @@ from fabwatch.delivery.outbox import Outbox
 from fabwatch.formats.name_patterns import parse_patterns
 from fabwatch.model.alert import Alert, AlertType
 from fabwatch.model.controls import Names, Silence
-from fabwatch.model.finding import Severity
+from fabwatch.model.finding import Kind, Severity
 from fabwatch.model.incident import Event, EventType, Incident
 from fabwatch.model.snapshot import Snapshot
 from fabwatch.model.units import some
@@ -129,6 +129,8 @@ class Router:
     def _is_for_it(self, incident: Incident) -> bool:
         """An incident that names no port, such as a failed source, is everyone's."""
         settings, ports = self._settings, incident.ports or incident.affected_ports
+        if incident.kind is Kind.SUBNET_MANAGER:  # So is this, whichever links wait for it.
+            ports = ()
         return (
             incident.severity.level >= settings.min_severity.level
             and (not settings.kinds or incident.kind in settings.kinds)

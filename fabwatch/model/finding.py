@@ -101,6 +101,11 @@ class Finding:
     bare_action: str = ""  # `action` without the words on running jobs, once those are added.
 
     @property
+    def scope(self) -> tuple[int, ...]:
+        """The ports that it is confined to. None for a manager, whichever links wait for it."""
+        return () if self.kind is Kind.SUBNET_MANAGER else self.ports or self.affected_ports
+
+    @property
     def rank(self) -> tuple[int, int]:
         """The lowest leads."""
         return -self.severity.level, _PRECEDENCE[self.kind]

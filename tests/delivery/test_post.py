@@ -64,6 +64,16 @@ async def test_an_incident_opens_when_a_receiver_first_hears_of_it(rig, tmp_path
     assert heard(server) == expected
 
 
+async def test_no_master_reaches_a_receiver_whose_own_nodes_are_not_stuck(rig, tmp_path):
+    for host in ("h1", "h2", "h3"):
+        rig.set_link(f"{host}:mlx5_0", active=0)
+    with Service() as server:
+        async with monitoring(rig, tmp_path, hook(server, nodes=["h4"])) as monitor:
+            await monitor.steps(3)
+            await monitor.delivered()
+    assert heard(server) == ["opened critical"]
+
+
 @pytest.mark.parametrize("outage", [500, (429, {"Retry-After": "0"}), HANG])
 @pytest.mark.parametrize("kind", ["webhook", "slack"])
 async def test_a_receiver_that_fails_for_a_while_gets_it_all_and_delays_no_other(

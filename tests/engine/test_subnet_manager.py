@@ -3,6 +3,7 @@ from dataclasses import replace
 import pytest
 
 from fabwatch.engine.what_if import what_if
+from fabwatch.model.controls import Remark, Silence
 from fabwatch.model.subnet import Manager, ManagerState
 from tests.support.rig import Rig, job, names
 
@@ -180,3 +181,35 @@ def test_no_link_may_be_taken_down_while_there_is_no_master():
     (flap,) = (each for each in rig.step(2).snapshot.incidents if each.kind == "flap")
     assert flap.lead.action.startswith("Wait: with no master subnet manager")
     assert "disable" not in flap.lead.action
+
+
+def test_a_master_that_went_with_its_link_is_told_from_one_that_stopped():
+    rig = Subnet((A._replace(node="h2"),))
+    rig.down("h2:mlx5_3")
+    rig.minutes(2).down("h2:mlx5_0")
+    rig.managers = ()
+    (lead,) = (x.lead for x in rig.step(3).snapshot.incidents if x.kind == "subnet_manager")
+    assert "cut off: h2:mlx5_0 ↔ l0:2 went down with it" in lead.cause
+    assert lead.action.startswith("Bring h2 (LID 1) back")
+
+
+def test_ports_that_become_active_one_by_one_do_not_page_one_by_one():
+    rig = Subnet(None)
+    rig.relink("h1:mlx5_0", "h2:mlx5_1", "h3:mlx5_2")
+    rig.minutes(2).set_link("h1:mlx5_0", active=1)
+    rig.step(2).set_link("h2:mlx5_1", active=1)
+    assert rig.step(2).pages == [("opened", "subnet_manager"), ("resolved", "subnet_manager")]
+    assert rig.minutes(1).loud == [("link_down", "warning")]
+
+
+@pytest.mark.parametrize("maintenance", [False, True])
+def test_a_silence_of_the_only_stuck_host_does_not_hide_that_there_is_no_master(maintenance):
+    rig = Subnet()
+    silence = Silence(
+        1, rig.now, rig.now + 900, Remark(0), patterns=("h1",), maintenance=maintenance
+    )
+    rig.inputs["silences"] = (silence,)
+    rig.step().managers = ()
+    rig.relink("h1:mlx5_0")
+    assert rig.minutes(2).loud == [NO_MASTER]
+    assert rig.incident.silenced_until is None

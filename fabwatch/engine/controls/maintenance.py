@@ -84,7 +84,7 @@ class Maintenance(PortArrays):
     ) -> Iterator[Finding]:
         """Nothing opens on links that are being worked on, and what was open costs nothing."""
         for finding in findings:
-            ports = list(finding.ports or finding.affected_ports) if self._ever else []
+            ports = list(finding.scope) if self._ever else []
             until = float(self.until[ports].min()) if ports else -np.inf
             harm = finding.harm
             if until >= now:

@@ -32,7 +32,7 @@ class Silences:
 
     def until(self, key: str, lead: Finding) -> float | None:
         """A switch that fails is not silenced by one of its hosts: every link must be covered."""
-        ports = list(lead.ports or lead.affected_ports)
+        ports = list(lead.scope)
         ends = [
             each.ends
             for each in self.active

@@ -47,12 +47,14 @@ class SubnetManagerDetector(PortArrays):
         self._ports: dict[str, Selection] = {}
         self._was_down: set[int] = set()
         self._activated_at = -np.inf  # When a link last became Active, which proves a manager.
+        self._unmanaged_at = -np.inf  # When ports alone last showed that there is none.
         self.subnets: tuple[Subnet, ...] = ()
 
     def keep(self, keeper: Keeper) -> None:
         super().keep(keeper)
         self._watches = keeper.value("watches", dict[str, _Watch], self._watches)
         self._activated_at = keeper.value("activated_at", float, self._activated_at)
+        self._unmanaged_at = keeper.value("unmanaged_at", float, self._unmanaged_at)
 
     def update(self, step: Step) -> Iterator[Finding]:
         self.fit(step.readings.size)
@@ -77,11 +79,13 @@ class SubnetManagerDetector(PortArrays):
             subnets.append(watch.subnet if is_fresh else replace(watch.subnet, managers=None))
             unasked -= inside
         stuck = {link for link in waiting if self._has_timed_out(step, link)}
-        yield from (self._stuck(step, link) for link in stuck)
         if "active" in step.readings.gauges:
             yield from self._from_ports(step, stuck & unasked)
+            if 0 < step.now - self._unmanaged_at < self._rule.init_timeout:
+                stuck -= unasked  # A manager has returned, and hosts report that one by one.
             if not subnets:
                 subnets.append(Subnet(None, lids=self._named_lids(step)))
+        yield from (self._stuck(step, link) for link in stuck)
         self.subnets = tuple(subnets)
 
     def _take_polls(self, step: Step) -> Iterator[Finding]:
@@ -152,6 +156,7 @@ class SubnetManagerDetector(PortArrays):
         if len(nodes) >= self._rules.shared.links or (
             len(late) > 1 and not np.any((active == 1) & (readings.working_gbps > 0))
         ):
+            self._unmanaged_at = step.now
             yield self._probably_no_master(step, stuck, min(since))
         if (lid := readings.gauges.get("sm_lid")) and lid.sampled:
             named = lid.value > 0
@@ -169,21 +174,29 @@ class SubnetManagerDetector(PortArrays):
 
     def _no_master(self, step: Step, watch: _Watch, stuck: set[int]) -> Finding:
         subnet = watch.subnet
-        cause, where = "The subnet manager has stopped, hangs or is cut off.", ""
-        action = "Start the subnet manager{}. Until it is back, leave every cable and host alone."
+        cause = "The subnet manager has stopped, hangs or is cut off."
+        where = f" on {subnet.last_master}" if subnet.last_master else ""
+        action = f"Start the subnet manager{where}. Until then, leave every cable and host alone."
         if others := subnet.managers:
             states = some([f"{each} is {each.state.replace('_', ' ')}" for each in others])
             cause = f"No manager has taken over: {states}."
-            action = "Restart a subnet manager{}, and compare their priorities and SM_Keys."
-        if manager := (others[0] if others else subnet.last_master):
-            where = f" on {manager}"
+            action = (
+                f"Restart the subnet manager on {others[0]}, and compare the managers' priorities"
+                " and SM_Keys."
+            )
+        elif lost := _lost_with_master(step, watch):
+            cause = f"The subnet manager is off or cut off: {some(lost, 2)} went down with it."
+            action = (
+                f"Bring {subnet.last_master} back onto the fabric, or start a subnet manager"
+                " elsewhere. Until then, leave every other cable and host alone."
+            )
         return self._finding(
             subnet.source,
             Severity.CRITICAL,
             subnet.last_master_at or watch.since,
             f"No master subnet manager; {subnet.last_seen_text}{_stuck_text(stuck)}",
             f"{cause} {_WILL_NOT_RETURN}",
-            action.format(where),
+            action,
             _ends(step, stuck),
             masters=0,
             last_master=str(subnet.last_master) if subnet.last_master else None,
@@ -296,6 +309,20 @@ def with_stuck_links(findings: Iterable[Finding]) -> list[Finding]:
                 (members if waits and ports.issuperset(each.ports) else others).append(each)
         rest = [replace(manager, members=tuple(members)), *others]
     return rest
+
+
+def _lost_with_master(step: Step, watch: _Watch) -> list[str]:
+    """The links of the last master's node that have been down since it fell silent."""
+    wiring, state, master = step.wiring, step.ledger.state, watch.subnet.last_master
+    if not master or (node := wiring.find_node(master.node or "")) is None:
+        return []
+    return [
+        wiring.link_name(link)
+        for link in wiring.link_of[wiring.ports_of(node)].tolist()
+        if link in state.down
+        and link not in state.inactive
+        and abs(state.down[link].since - watch.since) <= GAP_INTERVALS * step.interval
+    ]
 
 
 def _ends(step: Step, links: set[int]) -> tuple[int, ...]:
