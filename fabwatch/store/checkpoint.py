@@ -31,7 +31,8 @@ Arrays = dict[str, NDArray[Any]]
 _REST, _REST_AFTER_NEWS = 200, 20
 _LEAST_REST = 60.0
 _TRUSTED_AFTER = 7 * DAY
-# The arrays that hold no dates, and so still serve once the clock has gone back.
+# The arrays that still serve once the clock has gone back. They hold no dates, but for when a
+# source last saw a cable, which only delays forgetting it.
 _TIMELESS = re.compile(
     r"""engine/(
         ports/(?!retired_at).* | incidents/.* | light/.* | tallies/.*
@@ -40,7 +41,8 @@ _TIMELESS = re.compile(
         | ber_drift/lanes(\.json|/\w+/size\.json|/\w+/baseline/(?!aged_at).*)
         | maintenance/(before|peers)\.json
         | pricing/(hours|hours_stranded|incidents)\.json
-    ) | link_events/last_row\.json""",
+    ) | link_events/last_row\.json
+    | sources/.*/(names|devices|cables|lids|port_guids|labels|scanned_at|absent)\.json""",
     re.VERBOSE,
 )
 

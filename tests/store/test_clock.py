@@ -11,10 +11,16 @@ import numpy as np
 import pytest
 
 from fabwatch.clock import SteadyClock
+from fabwatch.collectors.infiniband.inventory import Inventory
 from fabwatch.config import load_config
 from fabwatch.daemon import Daemon
+from fabwatch.formats.infiniband.ib_names import Namer
+from fabwatch.formats.infiniband.ibnetdiscover import Discovery, parse_ibnetdiscover
 from fabwatch.model.controls import Command, Remark, Silence
+from fabwatch.model.keeper import Keeper
 from fabwatch.model.units import DAY, HOUR, MINUTE
+from fabwatch.store.checkpoint import Checkpoint
+from tests.collectors.test_infiniband import WHOLE
 from tests.store import format_1
 from tests.support.adapters import Adapters
 from tests.support.monitoring import monitoring
@@ -161,6 +167,17 @@ async def test_a_step_back_keeps_faults_of_light_and_ber_and_no_date_ahead(tmp_p
     with np.load(folder / "engine.npz") as stored:
         times = [stored[name] for name in stored if stored[name].dtype == np.float64]
     assert not any(((each >= START) & (each < START + DAY)).any() for each in times)
+
+
+def test_a_cable_that_is_down_is_still_asked_about_after_a_step_back(tmp_path):
+    before, after, arrays = Inventory(Namer(), DAY), Inventory(Namer(), DAY), {}
+    ports = before.merge(parse_ibnetdiscover(WHOLE), START).ports
+    before.keep(Keeper(arrays, loading=False).within("sources/infiniband"))
+    checkpoint = Checkpoint(tmp_path)
+    checkpoint.write(START, lambda: arrays, final=True)
+    checkpoint.align(START - HOUR, None)
+    checkpoint.load(lambda keeper: after.keep(keeper.within("sources/infiniband")))
+    assert after.merge(Discovery(), START - HOUR).ports == ports != ()
 
 
 async def test_a_restart_is_not_taken_for_the_return_of_a_clock_that_was_fast(host, caplog):
