@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from functools import cache
 from importlib.metadata import version
 
 from fabwatch import heap, systemd
@@ -64,11 +65,11 @@ class Daemon:
         """Until SIGTERM or SIGINT. `started` is given the address, before the first sweep."""
         sys.setswitchinterval(_TURN)
         loop, work = asyncio.get_running_loop(), asyncio.create_task(self._serve(started))
+        # Only once, to spare the last save. `cancelling()` cannot tell: a timeout sets it too.
+        stop = cache(work.cancel)
         for number in (signal.SIGTERM, signal.SIGINT):
-            loop.add_signal_handler(number, lambda: work.cancelling() or work.cancel())
-        loop.add_signal_handler(
-            signal.SIGHUP, self._reload_asked.set if self._reread else work.cancel
-        )
+            loop.add_signal_handler(number, stop)
+        loop.add_signal_handler(signal.SIGHUP, self._reload_asked.set if self._reread else stop)
         await asyncio.wait([work])
         if not work.cancelled():
             work.result()

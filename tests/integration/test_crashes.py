@@ -5,6 +5,7 @@ import os
 import random
 import shutil
 import signal
+import subprocess
 import sys
 import time
 from collections import Counter
@@ -16,6 +17,7 @@ import pytest
 from tests.support.adapters import Adapters, notify
 from tests.support.processes import (
     FABWATCH,
+    PATIENCE,
     Daemon,
     fabwatch,
     forked,
@@ -154,6 +156,31 @@ def test_exceptions_in_a_sweep_a_reload_and_the_watch_list_do_not_end_it(tmp_pat
     finally:
         assert daemon.stop() == 0
     assert daemon.log.count("Traceback") == 3
+
+
+STOPPED_AS_A_SWEEP_IS_DUE = """
+import asyncio, os, signal, time
+from fabwatch import heap
+
+def stop():
+    os.kill(os.getpid(), signal.SIGTERM)
+    time.sleep(1.1)  # As on a busy host, the signal and the timer are then seen together.
+
+def once(self):
+    heap.FullCollections.between_steps = lambda self: None
+    asyncio.get_running_loop().call_soon(stop)
+
+heap.FullCollections.between_steps = once
+import fabwatch.__main__
+"""
+
+
+def test_a_sigterm_that_comes_as_a_sweep_is_due_stops_it(tmp_path):
+    config = tmp_path / "fabwatch.toml"
+    config.write_text('interval = "1s"\nstate_dir = "state"\n[[collector]]\ntype = "emulator"\n')
+    program = [sys.executable, "-c", STOPPED_AS_A_SWEEP_IS_DUE]
+    command = [*program, "run", "--config", config, "--listen", "127.0.0.1:0"]
+    subprocess.run(command, check=True, timeout=PATIENCE)
 
 
 def top_up(ballast):
