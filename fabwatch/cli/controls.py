@@ -121,7 +121,10 @@ def _repair_lines(incident: Mapping[str, Any]) -> Iterator[str]:
     yield f"#{incident['id']} stays open." if left_open else f"Resolved #{incident['id']}."
     if covers:
         yield f"The repair covers {some(covers, _MAX_NAMED)}."
-    if left_open:
+    if left_open and not covers and incident["kind"] == Kind.FLAP:
+        yield f"Readings cannot show which of these were repaired: {some(left_open, _MAX_NAMED)}."
+        yield "They stay open until the repair has held. To close some now, name them with --link."
+    elif left_open:
         yield f"Still faulty: {some(left_open, _MAX_NAMED)}."
     yield "After some time under traffic, fabwatch will say whether the repair held."
 

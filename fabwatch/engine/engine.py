@@ -103,7 +103,7 @@ class Engine:
         self._detectors = {name: make(rules) for name, make in _DETECTORS.items()} | more
         self._light = Light(rules.optics, interval)
         self._profiles = Profiles(rules.outlier)
-        self._shared_causes = SharedCauses(rules.shared)
+        self._shared_causes = SharedCauses(rules)
         self._book = IncidentBook(fabric, rules.incident)
         self._pricing = Pricing(rules)
         self._advice, self._journal = Advice(rules), Journal(rules)
@@ -230,7 +230,7 @@ class Engine:
         self._silences.update(now, wiring, inputs.silences)
         self._maintenance.update(now, readings, self._silences)
         repaired, proven = self._repairs.apply(now, inputs.commands, readings, self._light)
-        renewed = _with_links(wiring, recabled, [*readings.inventory.swapped, *repaired])
+        renewed = _with_links(wiring, recabled, [*readings.inventory.swapped, *repaired, *proven])
         relearnt = _with_links(wiring, recabled, [*readings.inventory.swapped, *proven])
         self._ledger.update(now, readings, recabled, renewed, self._maintenance.until)
         run, routes = partial(self._failures.run, now), self._routes or inputs.routes
@@ -277,8 +277,8 @@ class Engine:
             findings = failures.revise(now, name, stage, findings)
         return findings
 
-    def _is_open(self, subject: Subject) -> bool:
-        return self._book.is_open(self._shared_causes.group_of(subject))
+    def _is_open(self, finding: Finding) -> bool:
+        return self._book.is_open(self._shared_causes.group_of(finding.subject), finding.kind)
 
     def _read(self, selected: Sequence[tuple[Batch, Selection]], inputs: Inputs) -> Indices:
         """Take in the batches and any new cabling, and return the ports that were recabled."""

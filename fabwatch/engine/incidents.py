@@ -51,8 +51,9 @@ class IncidentBook:
     def keep(self, keeper: Keeper) -> None:
         self._last_id = keeper.value("last_id", int, self._last_id)
 
-    def is_open(self, subject: Subject) -> bool:
-        return subject in self._open
+    def is_open(self, subject: Subject, kind: Kind) -> bool:
+        record = self._open.get(subject)
+        return bool(record and any(held is kind for held, _ in record.held))
 
     def adopt(self, now: float, wiring: Wiring, incidents: Iterable[Incident], last: int) -> None:
         """Take over the incidents of an earlier run, the oldest first, and its last id."""

@@ -1,12 +1,15 @@
 """Links of one cable, node or rack that fail alike and together make one incident."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+
+import numpy as np
 
 from fabwatch.engine.step import Step
+from fabwatch.engine.visibility import Visibility
 from fabwatch.model.finding import PHYSICAL, Finding, Kind, Severity, Subject
 from fabwatch.model.keeper import Keeper
-from fabwatch.model.rules import SharedRule
+from fabwatch.model.rules import Rules
 
 _ADVICE = {
     "cable": ("the breakout cable or its module", "Reseat cable {name}, then replace it."),
@@ -37,11 +40,13 @@ class _Group:
     onsets: dict[Kind, float]
     members: set[Subject]
     has_warned: bool = False
+    warned: list[Finding] = field(default_factory=list)  # Of each link not yet seen to recover.
+    recovered: list[Finding] = field(default_factory=list)
 
 
 class SharedCauses:
-    def __init__(self, rule: SharedRule) -> None:
-        self._rule = rule
+    def __init__(self, rules: Rules) -> None:
+        self._rule, self._forget_after = rules.shared, rules.incident.forget_after
         self._groups: dict[Subject, _Group] = {}
         self._seen: set[tuple[Subject, Kind]] | None = set()
 
@@ -61,10 +66,14 @@ class SharedCauses:
         of_subject: dict[Subject, list[Finding]] = {}
         for finding in candidates:
             of_subject.setdefault(finding.subject, []).append(finding)
+        warning = {each.subject for each in candidates if each.severity is not Severity.INFO}
         for subject, group in list(self._groups.items()):
             group.members &= of_subject.keys()
             held = [each for member in sorted(group.members) for each in of_subject.pop(member)]
-            result += self._stand_for(subject, group, held)
+            hidden = self._follow(step, group, held, warning)
+            # With no other warning, the incident waits by itself, and says why.
+            result += self._stand_for(subject, group, held + hidden * (group.warned != hidden))
+            group.members |= {each.subject for each in hidden}
             if not group.members:
                 del self._groups[subject]
         return result + [finding for each in of_subject.values() for finding in each]
@@ -108,6 +117,24 @@ class SharedCauses:
                 group.members |= {each.subject for each in joining}
                 taken |= group.members
 
+    def _follow(
+        self, step: Step, group: _Group, held: list[Finding], warning: set[Subject]
+    ) -> list[Finding]:
+        """Return the last warnings of the links that are quiet only for being off or unseen."""
+        view, hidden = Visibility(step.now, step.interval, step.readings), []
+        for last in (each for each in group.warned if each.subject not in warning):
+            if not view.is_gone(last.ports[0], self._forget_after):
+                is_hidden = view.why_untestable(last.ports[0])
+                (hidden if is_hidden else group.recovered).append(replace(last, harm=None))
+        repaired = set(map(step.subject, np.setdiff1d(step.renewed, step.relearnt).tolist()))
+        hidden = [each for each in hidden if each.subject not in repaired]
+        group.recovered = [
+            x for x in group.recovered if x.subject not in repaired and x.subject not in warning
+        ]
+        live = [x for x in held if x.kind in PHYSICAL and x.severity is not Severity.INFO]
+        group.warned = live * (group.has_warned or len({x.subject for x in live}) > 1) + hidden
+        return hidden
+
     def _stand_for(self, subject: Subject, group: _Group, held: list[Finding]) -> list[Finding]:
         warning = {each.subject for each in held if _is_worse(each)}
         alone = []
@@ -120,7 +147,8 @@ class SharedCauses:
         alike: dict[tuple[Kind, Severity], list[Finding]] = {}
         for finding in held:
             alike.setdefault((finding.kind, finding.severity), []).append(finding)
-        return alone + [_merged(subject, each) for each in alike.values()]
+        merged = (_merged(subject, each) for each in alike.values())
+        return alone + [replace(each, recovered=tuple(group.recovered)) for each in merged]
 
 
 def _is_worse(finding: Finding) -> bool:

@@ -99,6 +99,7 @@ class Finding:
     members: tuple["Finding", ...] = ()  # The findings that this one stands for.
     clear_after: float | None = None  # If its incident should clear sooner than others do.
     bare_action: str = ""  # `action` without the words on running jobs, once those are added.
+    recovered: tuple["Finding", ...] = ()  # Earlier members that work again, with no repair marked.
 
     @property
     def scope(self) -> tuple[int, ...]:

@@ -105,7 +105,8 @@ class ControlRoutes:
         known = (x for x in (*snapshot.incidents, *snapshot.resolved) if x.id == number)
         if not (incident := next(known, None)):
             raise NotFoundError(f"there is no recent incident {number}")
-        wiring, own = snapshot.wiring, {port for x in incident.findings for port in x.ports}
+        wiring = snapshot.wiring
+        own = {port for x in (*incident.findings, *incident.lead.recovered) for port in x.ports}
         for name in names:
             ends = [x for link in links_of(wiring, name) for x in wiring.ends(link) if x in own]
             if not ends:

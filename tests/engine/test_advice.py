@@ -216,3 +216,11 @@ def test_replacing_the_part_that_a_switchs_links_share_counts_its_other_links():
         rig.down(name)
     rig.minutes(7).tell("repaired").minutes(5)
     assert "job 1002 would abort. Replace the part that these links share" in action(rig)
+
+
+def test_a_link_that_is_up_again_is_left_alone():
+    rig = Rig(jobs=(JOB,)).step()
+    rig.down(LINK)
+    assert "Reseat" in action(rig.minutes(7))
+    rig.up(LINK)
+    assert action(rig.step()) == "None, while it stays up."

@@ -203,6 +203,15 @@ def test_an_incident_that_was_open_stays_open_in_a_window_and_stops_costing():
     assert rig.incident.silenced_until
 
 
+def test_work_in_a_window_does_not_make_a_warning_of_an_earlier_bounce():
+    rig = Rig().step(2)
+    rig.bounce(LINK)
+    silence(rig.step(3), 15, patterns=("h1",), maintenance=True)
+    rig.step().power_off("h1")
+    rig.minutes(11).power_on("h1")
+    assert (rig.minutes(15).open, rig.pages) == ([("flap", "info")], [])
+
+
 def test_idle_hosts_in_a_window_count_as_planned():
     rig = Rig(jobs=(job(nodes=("h1", "h2"), gpus=16),)).step(2)
     silence(rig, 61, patterns=("h3",), maintenance=True)

@@ -214,3 +214,42 @@ def test_a_repair_that_names_one_flapping_link_is_not_failed_by_the_others():
     rig.minutes(20).bounce("l0:3")
     assert rig.minutes(50).incident.repair[:3:2] == ("held", ("h2:mlx5_0 ↔ l0:2",))
     assert len(rig.incident.ports) == 6
+
+
+@pytest.mark.parametrize("bounces_again", [False, True])
+def test_a_shared_flap_stays_open_until_a_repair_that_names_no_link_has_held(bounces_again):
+    rig = Rig(hosts=8).step()
+    rig.load(0.5)
+    for name in FOUR:
+        rig.bounce(name, 2)
+    assert len(rig.step(2).tell("repaired").incident.repair.left_open) == 4
+    assert rig.minutes(20).restart().incident.repair.state == "testing"
+    rig.bounce("l0:3", bounces_again)
+    incident = only(rig.minutes(50))
+    expected = ("open", "failed") if bounces_again else ("resolved", "held")
+    assert (incident.state, incident.repair.state) == expected
+
+
+def test_a_repair_covers_the_link_that_came_back_before_it_was_marked():
+    rig = Rig(hosts=8).step()
+    rig.load(0.5)
+    for name in FOUR:
+        rig.down(name)
+    rig.minutes(7).up("l0:1")
+    repair = rig.minutes(30).restart().tell("repaired").incident.repair
+    assert (repair.covers, len(repair.left_open)) == (("h1:mlx5_0 ↔ l0:1",), 3)
+    assert rig.minutes(70).incident.repair.state == "held"
+    assert rig.tell("repaired").incident.repair.covers == ()
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_disabled_link_stays_in_its_shared_incident_until_it_is_seen_to_work(restarts):
+    rig = four_slow()
+    rig.down("l0:1")
+    rig.set("l0:1", enabled=0)
+    each = rig.restart if restarts else None
+    assert "l0:1" in names(rig.minutes(10, each).incident.ports)
+    mend(rig, *FOUR)
+    assert rig.minutes(10, each).incident.unverified == "h1:mlx5_0 ↔ l0:1 is disabled"
+    rig.set_link("l0:1", up=1, enabled=1)
+    assert rig.minutes(10).pages == [("opened", "degraded"), ("resolved", "degraded")]

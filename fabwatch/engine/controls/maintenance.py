@@ -14,7 +14,7 @@ from fabwatch.engine.readings import Readings
 from fabwatch.engine.visibility import Visibility
 from fabwatch.model.arrays import Indices, which
 from fabwatch.model.controls import WindowReport
-from fabwatch.model.finding import Finding, Harm, Subject
+from fabwatch.model.finding import Finding, Harm
 from fabwatch.model.keeper import Keeper
 from fabwatch.model.rules import Rules
 from fabwatch.model.wiring import Wiring
@@ -80,7 +80,7 @@ class Maintenance(PortArrays):
         self.until[ports], self._ever = np.maximum(self.until[ports], until), True
 
     def sift(
-        self, now: float, findings: Iterable[Finding], is_open: Callable[[Subject], bool]
+        self, now: float, findings: Iterable[Finding], is_open: Callable[[Finding], bool]
     ) -> Iterator[Finding]:
         """Nothing opens on links that are being worked on, and what was open costs nothing."""
         for finding in findings:
@@ -89,7 +89,7 @@ class Maintenance(PortArrays):
             harm = finding.harm
             if until >= now:
                 at_risk = Harm(harm.links) if harm else None
-                yield from [replace(finding, harm=at_risk)] if is_open(finding.subject) else []
+                yield from [replace(finding, harm=at_risk)] if is_open(finding) else []
             elif harm and harm.since is not None and harm.since < until:
                 yield replace(finding, harm=replace(harm, since=until))
             else:

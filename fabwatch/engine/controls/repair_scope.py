@@ -10,7 +10,7 @@ from fabwatch.engine.controls.condition import Condition, conditions, worsening
 from fabwatch.engine.diagnosis import Cause
 from fabwatch.engine.light import RX, Light
 from fabwatch.engine.readings import Readings
-from fabwatch.model.finding import Finding, Kind, Subject
+from fabwatch.model.finding import Finding, Kind, Severity, Subject
 from fabwatch.model.incident import Incident
 from fabwatch.model.rules import Rules
 from fabwatch.model.topology import Port
@@ -31,6 +31,9 @@ def scope_of(
     for finding in incident.findings if incident.lead.ports else ():
         for part in finding.members or (finding,):
             parts.setdefault(part.subject, []).append(part)
+    recovered = {each.subject for each in incident.lead.recovered}
+    for part in incident.lead.recovered:
+        parts.setdefault(part.subject, []).append(part)
     scope = Scope({}, {})
     for (kind, name), findings in parts.items():
         if len(parts) == 1:
@@ -39,6 +42,7 @@ def scope_of(
             is_covered = any(wiring.ports[port] in named for x in findings for port in x.ports)
         else:
             is_ongoing = incident.resolved_at is None and not incident.cleared_at
+            is_ongoing &= (kind, name) not in recovered
             is_covered = not (is_ongoing and _is_faulty(rules, readings, light, findings))
         label = wiring.link_name(findings[0].ports[0]) if kind == "link" else str(name)
         (scope.covered if is_covered else scope.left_open)[label] = findings
@@ -67,7 +71,7 @@ def levels(
 
 
 def _is_faulty(rules: Rules, readings: Readings, light: Light, findings: list[Finding]) -> bool:
-    """Whether the latest readings still show the fault. A flap shows only when it next bounces."""
+    """Whether the latest readings still show the fault, or cannot show that it has gone."""
     healthy, _ = levels(rules, readings, light, findings)
     expected = max(x.evidence.get("expected_gbps") or 0 for x in findings) or math.nan
     now = conditions(readings, np.fromiter(healthy, np.intp))
@@ -78,6 +82,7 @@ def _is_faulty(rules: Rules, readings: Readings, light: Light, findings: list[Fi
         for port, before in healthy.items()
     ) or any(
         x.evidence.get("diagnosis") in (Cause.OVERHEATING, Cause.DEAD_LANE)
+        or (x.kind is Kind.FLAP and x.severity is not Severity.INFO)
         or (x.kind is Kind.LINK_ERRORS and x.harm and x.harm.since is not None)
         for x in findings
     )

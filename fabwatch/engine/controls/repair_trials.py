@@ -166,6 +166,7 @@ class RepairTrials:
             for index, each in enumerate(findings)
             if (each.severity is not Severity.INFO or (bounce_counts and each.kind is Kind.FLAP))
             and trial.covers(each)
+            and not _is_old_flap(step, trial, each)
         ]
         poor = self._still_poor(step, trial)
         trial.poor_for = trial.poor_for + elapsed if poor else 0
@@ -173,9 +174,7 @@ class RepairTrials:
         if poor and is_lasting and all(findings[x].kind is not poor.kind for x in relapses):
             relapses.append(len(findings))
             findings.append(poor)
-        if not relapses or (
-            step.failures.keys() & PHYSICAL
-        ):  # A failed detector's findings are old.
+        if not relapses or step.failures.keys() & PHYSICAL:  # A failed detector's are old.
             return False
         if trial.is_marked and not trial.has_failed:
             trial.failures += 1
@@ -262,6 +261,14 @@ class RepairTrials:
                 harm=Harm((wiring.link_of.item(port),)),
             )
         return None
+
+
+def _is_old_flap(step: Step, trial: _Trial, finding: Finding) -> bool:
+    """A link that a repair left open keeps its flap history, which says nothing of that repair."""
+    if finding.kind is not Kind.FLAP or trial.has_failed:
+        return False
+    ports = [port for port in finding.ports if port in trial.healthy]
+    return bool(ports and step.ledger.disturbed_at[ports].max() <= trial.settled_at)
 
 
 def _is_idle(step: Step, port: int, within: float) -> bool:

@@ -36,6 +36,7 @@ _HOST_VERBS = r"reboot|power-cycle|reload|reset the port or driver"
 _LINK_VERBS = r"reseat|clean|replace|swap|reset|retrain|recable|disable|connect|plug|move"
 _STOPS_HOST = re.compile(rf"\b({_HOST_VERBS})\b", re.IGNORECASE)
 _STOPS_LINK = re.compile(rf"\b({_LINK_VERBS}|repair this link)\b", re.IGNORECASE)
+_LEAVE_IT = "None, while it stays up."
 
 _MAX_ASSESSED = 16  # Each costs a walk over the fabric. The rest are referred to `what-if`.
 _MAX_BREAKOUT = 8  # A label or serial on more ports than this is a placeholder.
@@ -72,7 +73,8 @@ class Advice:
         advised = list(findings)
         for row, (before, after) in zip(rows, self._texts, strict=True):
             finding, bare = findings[row], _bare(findings[row])
-            if (action := f"{before} {bare} {after}".rstrip()) != finding.action:
+            action = _LEAVE_IT if _is_back(step, finding) else f"{before} {bare} {after}".rstrip()
+            if action != finding.action:
                 advised[row] = replace(finding, action=action, bare_action=bare)
         return advised
 
@@ -153,6 +155,14 @@ class Advice:
         if approved:
             return f"Do not disable it as well as other faulty links: {removal.reasons[0]}."
         return "Do not disable it meanwhile."
+
+
+def _is_back(step: Step, finding: Finding) -> bool:
+    """While its incident waits to clear, a link that is up again needs no work."""
+    if finding.kind is not Kind.LINK_DOWN:
+        return False
+    ports, readings = list(finding.ports), step.readings
+    return bool(readings.working_gbps[ports].all() and not readings.presence.misses[ports].any())
 
 
 def _bare(finding: Finding) -> str:

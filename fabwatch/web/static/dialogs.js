@@ -129,7 +129,7 @@ const markRepaired = (incident, link) =>
       incident.ports.length > 2 &&
         (link
           ? `It covers only the link at ${link}. `
-          : "It covers all of this incident's links, except those that are still seen to be faulty. "),
+          : "It covers all of this incident's links, except those that are still seen to be faulty. Flapping links stay open until the repair has held. "),
       "fabwatch then watches, and says whether the repair held.",
     ],
     fields: remark(),
@@ -137,7 +137,7 @@ const markRepaired = (incident, link) =>
     done: ({ repair }) =>
       [
         repair?.covers.length ? `Marked as repaired: ${few(repair.covers)}.` : "Marked as repaired.",
-        repair?.left_open.length > 0 && `Still faulty: ${few(repair.left_open)}.`,
+        repair?.left_open.length > 0 && `Still open: ${few(repair.left_open)}.`,
         "fabwatch is watching whether it holds.",
       ]
         .filter(Boolean)
