@@ -232,6 +232,12 @@ def test_a_reboot_in_the_sweep_in_which_a_job_completes_costs_nothing_and_does_n
     assert (rig.pages, rig.snapshot.impact.gpu_hours_lost.high) == ([], 0)
 
 
+def test_a_reboot_under_a_job_warns_though_a_trace_knows_that_it_completes_later():
+    rig = Rig(jobs=pairs(1)).step(3)
+    end(rig, "0", Outcome.COMPLETED, at=rig.now + 7200).power_off("h1")
+    assert rig.minutes(4).pages == [("opened", "node_down")]
+
+
 @pytest.mark.parametrize(("ends", "verdict"), [(0, CLEARED), (300, KILLED), (None, SLOWED)])
 def test_an_outage_while_the_scheduler_is_away_counts_if_the_job_still_ran(ends, verdict):
     rig = Rig(interval=30, jobs=pairs(1)).minutes(20)

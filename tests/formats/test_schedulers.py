@@ -386,10 +386,12 @@ def test_sacct_gives_past_jobs_without_their_steps(saved):
         "7|train|NODE_FAIL|100|900|n[08-09]|cpu=8,gres/gpu=16\n"
         "7.batch|batch|CANCELLED|100|900|n08|cpu=4,gres/gpu=8\n"
         "8|never|CANCELLED by 1001|None|500|None assigned|\n"
+        "9|eval|REQUEUED|120|150|n02|gres/gpu=1\n"
         "9|eval|CANCELLED by 0|200|300|n01|gres/gpu=1\n"
     )
     assert [(x.name, x.gpus, x.start, x.end, x.outcome) for x in files.load_jobs(saved(text))] == [
         ("7", 16, 100, 900, Outcome.FAILED),
+        ("9", 1, 120, 150, Outcome.REQUEUED),
         ("9", 1, 200, 300, Outcome.STOPPED),
     ]
 

@@ -101,8 +101,8 @@ class Placement(PortArrays):
         if not self.knows_jobs:
             busy = self.busy_at[self._wiring.ports_of(node)]
             return bool(busy.size and busy.max() >= at - 2 * self._interval)
-        jobs = self.traffic.on_host.get(node, ())
-        return any(x.ran_in(at, at) and x.job.outcome is not Outcome.COMPLETED for x in jobs)
+        jobs = (each for each in self.traffic.on_host.get(node, ()) if each.ran_in(at, at))
+        return any(x.ended > self._now or x.job.outcome is not Outcome.COMPLETED for x in jobs)
 
     def sent_at(self, placed: PlacedJob) -> float:
         """When a job was last seen to send. -inf: never, or another job shares its hosts."""

@@ -1,6 +1,7 @@
 """The columns that squeue, sacct and sinfo print."""
 
 import re
+from dataclasses import replace
 
 from fabwatch.formats import hostlist
 from fabwatch.formats.excerpt import without_prompts
@@ -8,7 +9,7 @@ from fabwatch.formats.schedulers import slurm_fields
 from fabwatch.formats.schedulers.listing import Entry, Listing, Phase
 from fabwatch.formats.schedulers.slurm_fields import optional, parse_hosts, parse_time, phase_of
 from fabwatch.model.errors import ParseError
-from fabwatch.model.job import Job
+from fabwatch.model.job import Job, Outcome
 
 SINFO_FORMAT = "%N %T"
 
@@ -147,4 +148,6 @@ def _entry(row: dict[str, str]) -> Entry:
         partition=optional(row.get("PARTITION")),
         comment=optional(row.get("COMMENT")),
     )
+    if row["STATE"] == "REQUEUED" and hosts and job.start and job.end:  # From sacct --duplicates.
+        return Entry(replace(job, outcome=Outcome.REQUEUED), Phase.ENDED)
     return slurm_fields.entry(job, row["STATE"].split()[:1])  # sacct adds "by UID".
