@@ -70,9 +70,11 @@ class SharedCauses:
         for subject, group in list(self._groups.items()):
             group.members &= of_subject.keys()
             held = [each for member in sorted(group.members) for each in of_subject.pop(member)]
+            before = group.warned
             hidden = self._follow(step, group, held, warning)
-            # With no other warning, the incident waits by itself, and says why.
-            result += self._stand_for(subject, group, held + hidden * (group.warned != hidden))
+            # Once it names only hidden links, the incident waits by itself, and says why.
+            held += [] if before == hidden == group.warned else hidden
+            result += self._stand_for(subject, group, held)
             group.members |= {each.subject for each in hidden}
             if not group.members:
                 del self._groups[subject]

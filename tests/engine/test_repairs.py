@@ -251,5 +251,6 @@ def test_a_disabled_link_stays_in_its_shared_incident_until_it_is_seen_to_work(r
     assert "l0:1" in names(rig.minutes(10, each).incident.ports)
     mend(rig, *FOUR)
     assert rig.minutes(10, each).incident.unverified == "h1:mlx5_0 ↔ l0:1 is disabled"
+    assert names(rig.incident.ports) == set(rig.ends("l0:1"))
     rig.set_link("l0:1", up=1, enabled=1)
     assert rig.minutes(10).pages == [("opened", "degraded"), ("resolved", "degraded")]
