@@ -138,7 +138,7 @@ class SharedCauses:
         return hidden
 
     def _stand_for(self, subject: Subject, group: _Group, held: list[Finding]) -> list[Finding]:
-        warning = {each.subject for each in held if _is_worse(each)}
+        warning = {each.subject for each in held if _warns(each) and not _is_blip(each)}
         alone = []
         # One link that gets worse by itself, after a shared blip, is its own fault again.
         if len(warning) == 1 and not group.has_warned:
@@ -147,16 +147,21 @@ class SharedCauses:
             group.members -= warning
         group.has_warned |= len(warning) > 1
         alike: dict[tuple[Kind, Severity], list[Finding]] = {}
-        for finding in held:
-            alike.setdefault((finding.kind, finding.severity), []).append(finding)
+        blip = next((each for each in held if _is_blip(each) and _warns(each)), None)
+        for finding in sorted(held, key=lambda each: not _warns(each)):
+            like = blip if blip and _is_blip(finding) else finding
+            alike.setdefault((like.kind, like.severity), []).append(finding)
         merged = (_merged(subject, each) for each in alike.values())
         return alone + [replace(each, recovered=tuple(group.recovered)) for each in merged]
 
 
-def _is_worse(finding: Finding) -> bool:
+def _warns(finding: Finding) -> bool:
+    return finding.severity is not Severity.INFO
+
+
+def _is_blip(finding: Finding) -> bool:
     """One down warns when a job ends with it, but it is still the down that the others had."""
-    is_blip = finding.kind is Kind.FLAP and finding.evidence.get("downs") == 1
-    return finding.severity is not Severity.INFO and not is_blip
+    return finding.kind is Kind.FLAP and finding.evidence.get("downs") == 1
 
 
 def _shared_parts(step: Step, finding: Finding) -> Iterator[Subject]:

@@ -273,6 +273,22 @@ def test_links_that_went_down_together_stay_one_incident_as_their_jobs_fail_one_
     assert rig.incident.impact.gpu_hours_lost.expected == pytest.approx(sum(hours))
     assert {run_of(rig, name).story_json()["incident"] for name in "012"} == {rig.incident.id}
     assert rig.incident.severity != "info"
+    assert rig.incident.lead.summary.startswith("3 links of l0")
+    assert "cleared" not in run_of(rig, "2").verdict.summary
+
+
+@pytest.mark.parametrize(("load", "verdict"), [(0, UNKNOWN), (0.5, CLEARED)])
+def test_an_outage_that_ends_while_the_daemon_is_stopped(load, verdict):
+    rig = Rig(interval=10, jobs=pairs(2))
+    rig.load(load)
+    rig.minutes(20).down(LINK)
+    rig.down("h3:mlx5_1")
+    end(rig.step(2).restart(), "0", at=rig.now + 20).now += 90
+    rig.up(LINK)
+    rig.up("h3:mlx5_1")
+    assert [told(rig.step(3), name)[0] for name in "01"] == [KILLED, verdict]
+    killer = max(each.impact.gpu_hours_lost.expected for each in rig.snapshot.incidents)
+    assert killer == pytest.approx(16 * 1500 / 3600, rel=0.02)
 
 
 def test_a_job_that_is_still_listed_after_a_shutdown_of_its_port_is_not_cleared():
@@ -345,6 +361,15 @@ def test_a_job_that_failed_in_a_long_stop_is_neither_blamed_nor_cleared(bounces)
     rig.bounce(LINK, bounces)
     end(rig, "0", at=rig.now + 7200).now += 7500
     assert told(rig.step(2))[0] == UNKNOWN
+    assert rig.pages == []
+
+
+def test_a_job_that_outlives_a_bounce_is_not_charged_its_neighbours_abort():
+    rig = Rig(interval=10, jobs=(*pairs(1), job("1", gpus=16))).minutes(20)
+    rig.bounce(LINK)
+    end(rig.step(2), "0").step(2)
+    assert [told(rig, name)[0] for name in "01"] == [KILLED, CLEARED]
+    assert rig.incident.impact.cost.hours_by_waste["aborts"].expected == pytest.approx(20 / 3)
 
 
 def test_a_dead_job_is_told_of_in_the_past_tense():

@@ -4,10 +4,11 @@ import math
 from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 
+from fabwatch.engine.impact.downs import is_undated
 from fabwatch.engine.outages.loss import History, Loss, Verdict
 from fabwatch.engine.step import Step
 from fabwatch.model.estimate import Range
-from fabwatch.model.finding import Finding, Harm, Kind, Outage, Severity
+from fabwatch.model.finding import Finding, Harm, Kind, Severity
 from fabwatch.model.job import Outcome
 from fabwatch.model.keeper import Keeper
 from fabwatch.model.rules import FlapRule, NodeDownRule, Rules
@@ -60,19 +61,20 @@ class FlapDetector:
                 yield self._finding(step, link, episode, penalty)
 
     def _killed_jobs(self, step: Step, link: int, episode: _Episode) -> set[str]:
-        """Those not yet known that ended as their host's link dropped."""
+        """Those that ended as their host's link dropped."""
         until = episode.last + self._rules.flap.job_fails_within
         if step.now > until + 3 * step.interval or not step.wiring.reaches_host(link):
             return set()
+        if is_undated(self._rules, step, episode.last_after, episode.last):
+            return set()
         jobs = step.placement.crossing(link)
-        ended = {
+        return {
             x.job.name
             for x in jobs
             if x.ran_in(episode.last_after, episode.last)
             and x.ended <= until
             and x.job.outcome not in (Outcome.COMPLETED, Outcome.STOPPED)
         }
-        return ended - episode.killed
 
     def _finding(self, step: Step, link: int, episode: _Episode, penalty: float) -> Finding:
         wiring = step.wiring
@@ -85,12 +87,7 @@ class FlapDetector:
             summary += f"{episode.downs:,} times in {period}"
         if downtime:
             summary += ", and is down now"
-        outages = list(step.ledger.outages.get(link, ()))
-        if killed := self._killed_jobs(step, link, episode):
-            episode.killed |= killed
-            outages.append(
-                Outage(link, episode.last_after, episode.last, 1, Range.exactly(math.inf))
-            )
+        episode.killed |= self._killed_jobs(step, link, episode)
         if episode.killed:
             summary += f", and {', '.join(map(job_text, sorted(episode.killed)))} ended with it"
         warns = episode.flapping or bool(episode.killed)
@@ -131,7 +128,7 @@ class FlapDetector:
                 since=downtime.since if downtime and lasting else None,
                 capacity_lost=Range.exactly(bool(lasting)),
                 down=bool(lasting),
-                outages=tuple(outages),
+                outages=tuple(step.ledger.outages.get(link, ())),
             ),
         )
 

@@ -20,7 +20,7 @@ from fabwatch.model.job import Outcome
 from fabwatch.model.rules import Rules
 from fabwatch.model.run import Bounce
 from fabwatch.model.topology import Port
-from fabwatch.model.units import duration_text, iso_time
+from fabwatch.model.units import MINUTE, duration_text, iso_time
 
 _FAILURES = (Outcome.FAILED, Outcome.REQUEUED)
 
@@ -39,6 +39,7 @@ class Down(NamedTuple):
     inactive: bool = False  # In that step it was trained, but not Active.
     disabled: bool = False  # Someone shut it down.
     cut_off: bool = False  # It was the last way out of its switches.
+    back_by: float = -math.inf  # The step that found it up again.
 
     def as_bounce(self) -> Bounce:
         return Bounce(self.ports, self.by, self.times, self.explained, self.after)
@@ -91,7 +92,7 @@ def changed_downs(step: Step, since: float) -> Iterator[tuple[str, Down]]:
             down = _down(step, link, (loss.after, loss.by), loss.times, explained, until)
             if loss is losses[-1] and disabled.get(link, -math.inf) > max(loss.after, until):
                 down = down._replace(until=disabled[link], disabled=True)
-            yield loss.name, down
+            yield loss.name, down._replace(back_by=loss.ended or -math.inf)
     for link in state.down.keys() - histories.keys():  # A repair wipes a link's history.
         began = state.down[link].since
         yield f"{link} {began}", _down(step, link, (began, began), 0, False, step.now)
@@ -160,7 +161,7 @@ def killer(
     start = -math.inf if placed.job.start is None else placed.job.start
     found = []
     for down in downs:
-        if _is_undated(rules, step, down):
+        if is_undated(rules, step, down.after, down.by):
             continue
         began, last = max(down.by, start), min(max(down.by, down.until), ended)
         # An aborted job can hang until its watchdog, its owner or its time limit ends it.
@@ -201,8 +202,13 @@ def doubt(
         lasted = min(down.until, last) - down.by
         if down.on_host and down.explained and down.times and lasted > rules.impact.retry_budget:
             return f"{down.summary}, in a shutdown or restart that outlasted the job's retries"
+        # A gap in the readings hides how long it lasted, unless the job is seen to send again.
+        hidden = down.back_by - down.until > max(MINUTE, GAP_INTERVALS * step.interval)
+        went_on = signs.sent_at >= down.back_by or placed.job.outcome is Outcome.COMPLETED
+        if down.on_host and down.by <= down.until < last and hidden and not went_on:
+            return f"{down.summary}, and fabwatch did not see when it came back"
         is_near = failed and down.after < last <= down.by + rules.impact.hang
-        if is_near and _is_undated(rules, step, down):
+        if is_near and is_undated(rules, step, down.after, down.by):
             unseen = duration_text(down.by - down.after)
             return f"{down.link_name} went down at an unknown time, in {unseen} with no reading"
     return None
@@ -214,6 +220,6 @@ def has_vanished(rules: Rules, placed: PlacedJob, signs: Signs) -> bool:
     return is_late and placed.job.outcome is None
 
 
-def _is_undated(rules: Rules, step: Step, down: Down) -> bool:
-    """Whether a counter told of it after so long a gap that it cannot be tied to a job's end."""
-    return down.by - down.after > max(rules.impact.hang, GAP_INTERVALS * step.interval)
+def is_undated(rules: Rules, step: Step, after: float, by: float) -> bool:
+    """Whether a down came in so long a gap that it cannot be tied to a job's end."""
+    return by - after > max(rules.impact.hang, GAP_INTERVALS * step.interval)

@@ -155,7 +155,9 @@ class Pricing:
         killed = [job for job in self.jobs.values() if job.killer and not job.abort_charged]
         if not outages and not killed:
             return
-        incident_of = {link: x for x, harm in harms if harm.down for link in harm.links}
+        # An incident that only slows a link, such as congestion, did not take it down.
+        downs = ((x, harm) for x, harm in harms if harm.down or harm.since is None)
+        incident_of = {link: x for x, harm in downs for link in harm.links}
         for outage in outages:
             incident = incident_of.get(outage.link, _NO_INCIDENT)
             self._interrupt(step, incident, Harm(outages=(outage,)))
@@ -185,7 +187,7 @@ class Pricing:
         placed, seconds, budget = job.placed, outage.seconds, self._rules.impact.retry_budget
         # No job completes through an outage, so that one was over first.
         was_done = placed.job.outcome is Outcome.COMPLETED and placed.ended <= outage.by + budget
-        was_gone = has_vanished(self._rules, placed, job.signs)  # Perhaps.
+        was_gone = has_vanished(self._rules, placed, job.signs)  # Or may have been.
         if step.inputs.jobs_stale and job.runs(step.now):  # It may have ended long ago.
             job.held.append((incident, outage))
         elif placed.ended > outage.after and not was_done and not was_gone:
