@@ -3,7 +3,9 @@ from dataclasses import replace
 import pytest
 
 from fabwatch.engine.what_if import what_if
+from fabwatch.model.batch import Source
 from fabwatch.model.controls import Remark, Silence
+from fabwatch.model.snapshot import Inputs
 from fabwatch.model.subnet import Manager, ManagerState
 from tests.support.rig import Rig, job, names
 
@@ -213,3 +215,14 @@ def test_a_silence_of_the_only_stuck_host_does_not_hide_that_there_is_no_master(
     rig.relink("h1:mlx5_0")
     assert rig.minutes(2).loud == [NO_MASTER]
     assert rig.incident.silenced_until is None
+
+
+@pytest.mark.parametrize(("other", "incidents"), [(A, 1), (B_MASTER, 2)])
+def test_two_collectors_miss_one_master_once(other, incidents):
+    rig = Subnet()
+    for theirs in ((other,), (), (), ()):
+        rig.now += rig.interval
+        rig.managers = (A,) if theirs else ()
+        second = replace(rig.batch(), source=Source("second"), managers=theirs)
+        rig.snapshot, _ = rig.engine.step(rig.now, [rig.batch(), second], Inputs(rig.plan))
+    assert rig.open == [NO_MASTER] * incidents

@@ -62,11 +62,14 @@ class SubnetManagerDetector(PortArrays):
         yield from self._take_polls(step)
         waiting = {x for x in step.ledger.state.inactive if not step.readings.ignored[x]}
         unasked = set(waiting)
-        subnets = []
+        subnets, missed = [], set[int | str]()
         for source, watch in self._watches.items():
             inside = self._links_of(step, source, waiting)
             if watch.overdue and not watch.masters:
-                yield self._no_master(step, watch, inside)
+                last = watch.subnet.last_master  # Two collectors may watch one subnet.
+                if (subnet := last.guid if last else source) not in missed:
+                    missed.add(subnet)
+                    yield self._no_master(step, watch, inside)
                 yield from (self._stuck(step, link) for link in inside)
                 waiting -= inside
             elif watch.overdue:
