@@ -17,6 +17,7 @@ from fabwatch.formats.infiniband.ib_names import Namer
 from fabwatch.formats.infiniband.ibnetdiscover import parse_ibnetdiscover
 from fabwatch.model import batch
 from fabwatch.model.errors import InputError
+from fabwatch.model.keeper import Keeper
 
 WHOLE = (Path(__file__).parents[1] / "fixtures" / "ibnetdiscover.txt").read_text()
 PARTIAL = "\n".join(line for line in WHOLE.split("\n") if "0000000000000030" not in line)
@@ -55,6 +56,16 @@ def test_a_node_that_a_scan_missed_is_kept_until_replaced_or_long_gone():
     replaced = WHOLE.replace("0000000000000030", "0000000000000099")
     assert peers(inventory.merge(parse_ibnetdiscover(replaced), 20))["3"] == 0x99
     assert "3" not in peers(inventory.merge(parse_ibnetdiscover(PARTIAL), 2000))
+
+
+def test_a_long_stop_does_not_forget_a_cable_that_is_down():
+    before, after, arrays = Inventory(Namer(), 1000), Inventory(Namer(), 1000), {}
+    before.merge(parse_ibnetdiscover(WHOLE), 0)
+    before.merge(parse_ibnetdiscover(PARTIAL), 600)
+    before.keep(Keeper(arrays, loading=False))
+    after.keep(Keeper(arrays, loading=True))
+    assert "3" in peers(after.merge(parse_ibnetdiscover(PARTIAL), 9000))
+    assert "3" not in peers(after.merge(parse_ibnetdiscover(PARTIAL), 9500))
 
 
 async def test_scans_are_periodic_and_rate_limited_after_a_change():

@@ -47,6 +47,9 @@ class Inventory:
     def merge(self, scan: Discovery, now: float) -> Targets:
         """Return the same object as before unless something has changed."""
         old = self._known
+        if self._targets is None:  # The time that fabwatch was stopped is no cable's absence.
+            stopped = now - max(self._seen_at.values(), default=now)
+            self._seen_at = {end: time + stopped for end, time in self._seen_at.items()}
         self._seen_at = self._seen_at | dict.fromkeys(scan.cables, now)  # `keep` may be reading it.
         kept = {
             end: cable
