@@ -191,6 +191,7 @@ class Engine:
             down_links=tuple(x for x in self._ledger.state.down if not readings.ignored[x]),
             unseen_host_ports=step.unseen_host_ports,
             unseen_ports=step.unseen_ports,
+            silent_ports=readings.silent_ports(step.now),
             schedule=inputs.jobs,
             jobs=self._journal.runs,
             finished_jobs=self._journal.finished,

@@ -159,15 +159,24 @@ class Samples(PortArrays):
 
     def is_watched(self, ports: Indices, now: float) -> Bools:
         """Whether these ports are being read, with a count of downs that has not stuck."""
-        heard = self.heard[ports]
-        usual = np.maximum(self.heard_every[ports], self._interval)
-        usual[usual == np.inf] = self._interval
-        watched: Bools = now - heard <= GAP_INTERVALS * usual
+        heard, watched = self.heard[ports], self._is_on_time(ports, now)
         if downs := self.counters.get("link_downs"):
             watched &= ~downs.saturated[ports]
         if up := self.gauges.get("up"):  # A log of events is silent until something changes.
             watched |= (heard == -np.inf) & (up.at[ports] > -np.inf)
         return watched & ~self.ignored[ports]
+
+    def silent_ports(self, now: float) -> Indices:
+        """Those whose counters were being read, and are overdue."""
+        late = np.flatnonzero(self.heard < now - GAP_INTERVALS * self._interval)
+        late = late[self.heard[late] > -np.inf]
+        return late[~self._is_on_time(late, now)]
+
+    def _is_on_time(self, ports: Indices, now: float) -> Bools:
+        usual = np.maximum(self.heard_every[ports], self._interval)
+        usual[usual == np.inf] = self._interval
+        on_time: Bools = now - self.heard[ports] <= GAP_INTERVALS * usual
+        return on_time
 
     def was_silent(self, port: int) -> bool:
         """Whether the port's last reset came after missed samples, as it does in a reboot."""

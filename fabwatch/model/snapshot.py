@@ -68,6 +68,7 @@ class Snapshot:
     down_links: tuple[int, ...]  # They should be up, but may not have an incident yet.
     unseen_host_ports: Indices
     unseen_ports: Indices  # A fault on their links would go unnoticed.
+    silent_ports: Indices  # No longer read, though their last gauges are held for a while.
     schedule: tuple[Job, ...] | None  # As the schedulers list them. None: there is no job source.
     jobs: tuple[Run, ...]  # Those that run, or did until lately.
     finished_jobs: tuple[Run, ...]  # The older ones, the latest last.

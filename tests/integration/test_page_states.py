@@ -197,6 +197,15 @@ def test_a_subnet_with_no_master_has_a_banner_and_failed_pricing_no_figures(page
         page.close()
 
 
+def test_a_job_that_was_never_seen_has_dashes(page, tmp_path):
+    with Stage(tmp_path, Rig(jobs=(job(nodes=("x1", "x2")),)).step(3).snapshot) as stage:
+        page.goto(f"{stage.url}/#/job/train")
+        expect(page.locator(".figure .value")).to_have_text(
+            ["\u2013", "\u2013", "512GPUs", "\u2013"]
+        )
+        page.close()
+
+
 def test_focus_follows_its_row_among_5000_incidents_behind_a_proxy(page, tmp_path):
     rig = Rig().step()
     rig.set_link("l0:1", **HALF)

@@ -128,6 +128,13 @@ def test_a_silent_port_is_unknown_and_then_catches_up_without_a_spike(rig):
     assert known(rig.step(5).chart(), "tx_bytes") == pytest.approx([25e9] * 49)
 
 
+def test_a_port_that_is_no_longer_read_is_never_charted_as_idle(rig):
+    rig.load(0.5)
+    rig.step(5)
+    rig.silent = {NIC}
+    assert known(rig.step(15).chart(), "tx_bytes") == pytest.approx([25e9] * 4)
+
+
 def test_a_restart_leaves_a_gap_and_follows_a_renamed_port(tmp_path):
     old, other = Port("mlx", "1", 0xB8, 1), Port("spine", "1", 0xA7, 1)
     new = old._replace(node="leaf7")

@@ -150,6 +150,16 @@ def test_a_node_with_one_unread_link_is_partly_read_and_shows_no_old_values(tmp_
     assert [(x["state"], x["load"]) for x in (unread, read)] == [("unknown", None), ("up", 0.5)]
 
 
+def test_a_link_is_not_shown_up_once_it_is_not_being_read(tmp_path):
+    rig = Rig()
+    rig.step(3).silent = set(rig.ends("h1:mlx5_0"))
+    with Stage(tmp_path, rig.step(5).snapshot) as stage:
+        link = stage.ask("link", name="h1:mlx5_0")[1]
+        unread, read, *_ = stage.ask("views/node", name="h1")[1]["ports"]
+    assert (link["is_read"], link["state"]) == (False, "unknown")
+    assert (unread["state"], read["state"]) == ("unknown", "up")
+
+
 def test_counters_that_have_stopped_do_not_count_as_read():
     rig = Rig()
     rig.gauges = {name: {} for name in rig.peer}

@@ -21,7 +21,9 @@ _READ_TOGETHER = {
     ("tx_bytes", "rx_bytes"): tuple(name for name in COUNTERS if name not in _FEC),
     ("rx_bits", "corrected_bits"): _FEC,
 }
-_PATIENCE = 2.5  # Times a port's usual gap between samples, before stillness is taken for zero.
+# Times a port's usual gap between samples, before stillness is taken for zero. By then the engine
+# has said whether the port is silent.
+_PATIENCE = 3.5
 
 NEEDED = frozenset(name for beats, rest in _READ_TOGETHER.items() for name in (*beats, *rest))
 

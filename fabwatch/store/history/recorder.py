@@ -116,6 +116,7 @@ class Recorder:
         self._state_at = grown(self._state_at, size, np.nan)
         np.copyto(self._state_at, now, where=~np.isnan(up))
         silent, gone = self._state_at < now, self._state_at < now - LONGEST_STILL
+        silent[sample.silent_ports] = True
         for name, delta, starts in self._increments.take(now, sample.totals, up == 0, silent):
             counts, first = self._column(name), self._column(since(name))
             np.fmax(counts + delta, np.fmax(counts, delta), out=counts)  # A sum that skips NaN.

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from fabwatch.model.arrays import Doubles, Floats
+from fabwatch.model.arrays import Doubles, Floats, Indices
 from fabwatch.model.incident import Incident
 from fabwatch.model.snapshot import Snapshot
 from fabwatch.model.wiring import Wiring
@@ -17,6 +17,7 @@ class Sample(NamedTuple):
     totals: Mapping[str, Doubles]
     gauges: Mapping[str, Floats]
     incidents: tuple[Incident, ...]
+    silent_ports: Indices
     age_limit: float  # Files are aged by this, which a jump of the clock does not move.
 
     @classmethod
@@ -24,4 +25,5 @@ class Sample(NamedTuple):
         totals = {name: x for name, x in snapshot.totals.items() if name in NEEDED}
         gauges = {name: x for name, x in snapshot.gauges.items() if name in GAUGES}
         time = round(snapshot.time * 1000) / 1000  # As the files hold it.
-        return cls(time, snapshot.wiring, totals, gauges, snapshot.incidents, min(age_limit, time))
+        rest = snapshot.incidents, snapshot.silent_ports, min(age_limit, time)
+        return cls(time, snapshot.wiring, totals, gauges, *rest)

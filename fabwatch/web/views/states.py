@@ -22,7 +22,10 @@ def link_state(snapshot: Snapshot, port: int) -> str:
         return "not active"
     if up == 0 or link in snapshot.down_links:
         return "down"
-    return "up" if up == 1 else "unknown"
+    is_fresh = up == 1 and any(
+        gauges["up"][x] == 1 and x not in snapshot.silent_ports for x in ends
+    )
+    return "up" if is_fresh else "unknown"
 
 
 def is_read(snapshot: Snapshot) -> Bools:

@@ -66,6 +66,7 @@ export function render(data) {
 function figures(run) {
   const { utilization_loss: loss, gpu_hours_lost: hours, observed } = run;
   const total = lost(run, "gpu_hours_lost");
+  const unseen = run.unmatched_hosts.length === run.nodes.length;
   const measured = observed ? ` · measured ${percent(observed.utilization_loss)}` : "";
   return h(
     "div.card.figures",
@@ -85,7 +86,7 @@ function figures(run) {
     figure("Size", number(run.gpus), "GPUs", run.start && ["Started at ", time(run.start)]),
     figure(
       "Watched for",
-      duration(run.watched_seconds - run.blind_seconds),
+      duration(unseen ? null : run.watched_seconds - run.blind_seconds),
       "",
       run.blind_seconds ? `And blind to some of its links for ${duration(run.blind_seconds)}` : "",
     ),
