@@ -167,8 +167,9 @@ class Engine:
         events = self._book.settle(step, self._silences, impacts)
         unresolved = self._book.unresolved
         ended = [event.incident for event in events if event.type is EventType.RESOLVED]
-        run("jobs", partial(self._journal.update, step, self._pricing, (*unresolved, *ended)))
-        run("totals", partial(self._tallies.update, step, self._pricing, self._maintenance.until))
+        priced = step, self._pricing, self._maintenance.until
+        run("jobs", partial(self._journal.update, *priced, (*unresolved, *ended)))
+        run("totals", partial(self._tallies.update, *priced))
         for incident in self._book.expire(now):
             run("closing of costs", partial(self._pricing.close, incident))
         congestion, ber_drift = self._detectors["congestion"], self._detectors["ber_drift"]

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fabwatch.model.arrays import Indices
-from fabwatch.model.cost import Cost, Observation
+from fabwatch.model.cost import Cost, Observation, Waste
 from fabwatch.model.estimate import NOTHING, Range
 from fabwatch.model.finding import Finding, Kind, Severity
 from fabwatch.model.incident import Incident
@@ -20,7 +20,7 @@ from fabwatch.model.units import HOUR, duration_text, iso_time, plural, some
 from fabwatch.model.wording import range_text
 
 _NOTICEABLE = 0.01  # Of a job's throughput. Less is lost in the noise of its step time.
-_TOO_BLIND = 0.1  # Of the time that it was watched.
+TOO_BLIND = 0.1  # Of the time that it was watched.
 _TOO_FEW_TO_PRINT = 0.05  # GPU-hours.
 _EXPLAINED = ", in a restart, shutdown or maintenance"
 
@@ -200,11 +200,17 @@ class Run:
         seen = self.watched_seconds - self.blind_seconds
         noticeable = _NOTICEABLE * self.job.gpus * max(seen, HOUR) / HOUR
         slowed = self.recent_loss.expected >= _NOTICEABLE
-        if culprit and (slowed or hours.expected >= noticeable > 0):
+        # One stall does not slow a short job, but a fault that lasts through it does.
+        stalls = self.cost.hours_by_waste.get(Waste.STALLS, NOTHING)
+        had = self.job.gpus * seen / HOUR
+        lasted = hours.expected - stalls.expected >= _NOTICEABLE * had > 0
+        if culprit and (slowed or lasted or hours.expected >= noticeable > 0):
             text = f"cost it {range_text(hours.to_json())} GPU-hours"
             if slowed and hours.expected < _TOO_FEW_TO_PRINT:
                 share = range_text(self.recent_loss.to_json(), 100, "%")
                 text = f"is costing it {share} of its throughput"
+            elif lasted and hours.expected < _TOO_FEW_TO_PRINT:
+                text = f"cost it {range_text(hours.to_json(), 100 / had, '%')} of its time"
             text = f"The network {text}: {culprit.summary}."
             return Verdict(Blame.NETWORK, text, "slowed", culprit)
         return None
@@ -217,7 +223,7 @@ class Run:
         if self.blind_at_last:
             when = "cannot be read now" if self.running else "could not be read as it ended"
             return f"some of its links {when}"
-        if self.blind_seconds > _TOO_BLIND * self.watched_seconds:
+        if self.blind_seconds > TOO_BLIND * self.watched_seconds:
             return self._unread()
         if not self.cabled and self.job.outcome in (Outcome.FAILED, Outcome.REQUEUED):
             return "no cabling is known, so the links between its switches were not checked"

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from fabwatch.engine.engine import Engine
+from fabwatch.model.controls import Remark, Silence
 from fabwatch.model.job import Outcome
 from fabwatch.model.keeper import Keeper
 from fabwatch.model.snapshot import Inputs
@@ -370,6 +371,26 @@ def test_a_job_that_outlives_a_bounce_is_not_charged_its_neighbours_abort():
     end(rig.step(2), "0").step(2)
     assert [told(rig, name)[0] for name in "01"] == [KILLED, CLEARED]
     assert rig.incident.impact.cost.hours_by_waste["aborts"].expected == pytest.approx(20 / 3)
+
+
+@pytest.mark.parametrize("gpus", [2, 16])
+def test_a_short_job_that_was_slow_throughout_stays_slowed_once_it_completes(gpus):
+    rig = Rig(interval=10, jobs=()).step()
+    rig.set_link(LINK, **HALF)
+    rig.step(6).jobs = (job("0", gpus=gpus, start=START + 71),)
+    assert told(end(rig.step(12), "0", Outcome.COMPLETED).step(2))[0] == SLOWED
+    assert "cost it 0 " not in run_of(rig).verdict.summary
+
+
+def test_a_job_is_not_cleared_while_maintenance_excuses_a_fault_on_its_link():
+    rig = Rig(jobs=pairs(2)).minutes(5)
+    hosts = {"patterns": ("h1", "h3"), "maintenance": True}
+    rig.inputs["silences"] = (Silence(1, rig.now, rig.now + 900, Remark(0), **hosts),)
+    rig.step().set_link(LINK, **HALF)
+    assert [told(rig.minutes(4), name)[0] for name in "01"] == [UNKNOWN, CLEARED]
+    rig.set_link(LINK, lanes=4, speed_gbps=400)
+    assert told(rig.minutes(15).restart().step())[0] == UNKNOWN
+    assert told(rig.minutes(90))[0] == CLEARED
 
 
 def test_a_dead_job_is_told_of_in_the_past_tense():

@@ -11,6 +11,7 @@ from fabwatch.engine.impact.sight import DOWN_COUNTERS, unseen_jobs
 from fabwatch.engine.impact.traffic import PlacedJob, Traffic
 from fabwatch.engine.increments import GAP_INTERVALS
 from fabwatch.engine.step import Step
+from fabwatch.model.arrays import Doubles
 from fabwatch.model.cost import Cost
 from fabwatch.model.estimate import NOTHING
 from fabwatch.model.finding import Finding, Kind
@@ -18,7 +19,7 @@ from fabwatch.model.incident import Incident
 from fabwatch.model.job import RunKey
 from fabwatch.model.keeper import Keeper
 from fabwatch.model.rules import Rules
-from fabwatch.model.run import Bounce, Culprit, Exposure, Run
+from fabwatch.model.run import TOO_BLIND, Bounce, Culprit, Exposure, Run
 from fabwatch.model.topology import Port
 from fabwatch.model.units import MINUTE, some
 from fabwatch.model.wiring import NO_PEER
@@ -37,6 +38,8 @@ class _Page:
     blind_seconds: float = 0.0  # In the gaps that are over.
     blind: bool = False  # Now, or as the job ended.
     blind_since: float | None = None  # The start of a gap that is not over.
+    excused_seconds: float = 0.0  # In which maintenance kept a fault from being priced.
+    excused: bool = False  # Now, or as the job ended.
     exposures: dict[str, Exposure] = field(default_factory=dict)  # By incident and subject.
     worst_link: tuple[Port, ...] = ()  # The one that has cost the job most.
     # Only state from before `exposures` has these:
@@ -60,7 +63,9 @@ class Journal:
         self._began = keeper.value("began", float | None, self._began)
         self._pages = keeper.pairs("pages", RunKey, _Page, self._pages)
 
-    def update(self, step: Step, pricing: Pricing, incidents: Iterable[Incident]) -> None:
+    def update(
+        self, step: Step, pricing: Pricing, worked_on_until: Doubles, incidents: Iterable[Incident]
+    ) -> None:
         """`incidents` are the unresolved ones, and those that this step resolved."""
         self._began = self._began or step.now
         if gone := [x for x in self.runs if x.job.key not in pricing.jobs and x.job.nodes]:
@@ -73,6 +78,7 @@ class Journal:
         if self._pages:
             self._note_incidents(step, pricing, incidents)
             self._note_sight(step, pricing)
+            self._note_maintenance(step, pricing, worked_on_until)
         self.runs = tuple(self._run(step, job) for job in pricing.jobs.values())
 
     def _note_incidents(self, step: Step, pricing: Pricing, incidents: Iterable[Incident]) -> None:
@@ -134,6 +140,20 @@ class Journal:
                 page.blind, page.blind_since = is_long and ended <= now, None
             page.watched_until = until
 
+    def _note_maintenance(self, step: Step, pricing: Pricing, worked_on_until: Doubles) -> None:
+        excused = {
+            job
+            for each in step.findings
+            if each.harm and each.harm.since is not None and each.scope
+            if worked_on_until[list(each.scope)].min() >= step.now
+            for job in _crossed(step, pricing, each)
+        }
+        for key, job in pricing.jobs.items():
+            if job.runs(step.now):
+                page = self._pages[key]
+                page.excused = job in excused
+                page.excused_seconds += pricing.uptime.elapsed * page.excused
+
     def _run(self, step: Step, job: JobAccount) -> Run:
         placed, page = job.placed, self._pages[job.placed.job.key]
         running, loss = placed.ended > step.now, job.loss
@@ -143,6 +163,9 @@ class Journal:
         exposures = _with_costs(job, page.exposures.values()) if page.exposures else ()
         bounces = {**page.bounces, **job.bounces} if page.bounces else job.bounces
         unsure = doubt(self._rules, step, placed, job.downs.values(), job.signs)
+        watched = max(0, page.watched_until - page.watched_from)
+        if page.excused or page.excused_seconds > TOO_BLIND * watched:
+            unsure = unsure or "a fault on its links came in a maintenance window, and has no price"
         # What it was charged while it was only thought to run is not its loss.
         hours = job.hours if running or exposures or bounces or job.downs else {}
         if running and (failed := sorted(set(step.failures) - _NOT_NEEDED)):
@@ -166,7 +189,7 @@ class Journal:
             doubt=unsure,
             cabled=placed not in self._uncabled,
             watched_from=page.watched_from,
-            watched_seconds=max(0, page.watched_until - page.watched_from),
+            watched_seconds=watched,
             blind_seconds=page.blind_seconds + gap,
             blind_at_last=page.blind,
         )
