@@ -126,6 +126,8 @@ def _repair_lines(incident: Mapping[str, Any]) -> Iterator[str]:
         yield "They stay open until the repair has held. To close some now, name them with --link."
     elif left_open:
         yield f"Still faulty: {some(left_open, _MAX_NAMED)}."
+    if reason := incident["repair"].get("reason"):
+        yield f"It cannot be tested yet: {reason}."
     yield "After some time under traffic, fabwatch will say whether the repair held."
 
 

@@ -93,7 +93,7 @@ class Router:
         for event in news.events:
             if event.type is EventType.REPAIR_HELD and self._is_for_it(event.incident):
                 text = ["The repair has held", f"It was: {event.incident.lead.summary}"]
-                if (repair := event.incident.repair) and repair.left_open:
+                if (repair := event.incident.repair) and repair.left_open and repair.covers:
                     text.append(f"It covered only: {some(repair.covers)}")
                 self._put(news.alert(AlertType.REPORT, event.incident, None, *text))
         for window in ended_windows:

@@ -123,7 +123,7 @@ class SharedCauses:
         self, step: Step, group: _Group, held: list[Finding], warning: set[Subject]
     ) -> list[Finding]:
         """Return the last warnings of the links that are quiet only for being off or unseen."""
-        view, hidden = Visibility(step.now, step.interval, step.readings), []
+        view, hidden = Visibility(step.now, step.interval, step.readings), list[Finding]()
         for last in (each for each in group.warned if each.subject not in warning):
             if not view.is_gone(last.ports[0], self._forget_after):
                 is_hidden = view.why_untestable(last.ports[0])

@@ -254,3 +254,9 @@ def test_a_disabled_link_stays_in_its_shared_incident_until_it_is_seen_to_work(r
     assert names(rig.incident.ports) == set(rig.ends("l0:1"))
     rig.set_link("l0:1", up=1, enabled=1)
     assert rig.minutes(10).pages == [("opened", "degraded"), ("resolved", "degraded")]
+
+
+def test_a_repair_says_at_once_that_its_link_is_still_disabled():
+    rig = flapping()
+    rig.set_link(LINK, up=0, enabled=0)
+    assert only(rig.step().tell("repaired")).repair.reason == "h1:mlx5_0 ↔ l0:1 is disabled"

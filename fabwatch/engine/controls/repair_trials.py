@@ -92,7 +92,9 @@ class RepairTrials:
                 self._maintenance.excuse(np.array(ports, np.intp), trial.settled_at)
                 repaired += ports
                 names = tuple(scope.covered), tuple(scope.left_open)
-                repair = Repair(RepairState.TESTING, command.remark, *names)
+                view = Visibility(now, self._interval, readings)
+                reason = next(filter(None, map(view.why_not_up, ports)), None)
+                repair = Repair(RepairState.TESTING, command.remark, *names, reason)
                 self._book.mark_repaired(incident.id, repair)
         proven, self._proven = self._proven, []
         return repaired, proven
