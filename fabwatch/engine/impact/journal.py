@@ -101,7 +101,8 @@ class Journal:
             while page.incidents:
                 _, old = page.incidents.popitem()
                 links = step.wiring.link_of[list(old.lead.ports)].tolist()
-                if any(job.placed in step.placement.crossing(link) for link in links):
+                is_own = any(job.placed in step.placement.crossing(link) for link in links)
+                if is_own and all(each.incident != old.id for each in found.values()):
                     page.exposures[_key(old.id, old.lead)] = Exposure.of(old, old.lead, old.ports)
             for key in [x for x in page.exposures if x not in found]:
                 each = page.exposures[key]
