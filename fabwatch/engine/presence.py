@@ -17,6 +17,7 @@ _POLLED = frozenset({"tx_bytes", "rx_bytes", "link_downs", "link_transitions", "
 _CHANCE = 1e-9  # That random losses make a given port look gone.
 _MIN_MISSES = 2
 _REMEMBERED_SWEEPS = 200
+_DECAY = 0.7  # Each sweep.
 _LATE = 1.5  # Of a port's usual spacing.
 
 
@@ -31,6 +32,7 @@ class Presence(PortArrays):
     def __init__(self) -> None:
         super().__init__()
         self._record: dict[int, tuple[int, int]] = {}  # By source: samples, and gaps that ended.
+        self._lately: dict[int, float] = {}  # Their ratio's recent peak: losses come in spells.
 
     def keep(self, keeper: Keeper) -> None:
         super().keep(keeper)
@@ -39,9 +41,9 @@ class Presence(PortArrays):
     def misses_needed(self, source: int, limit: int) -> int:
         """How many misses in a row this source's random losses cannot explain."""
         samples, gaps = self._record.get(source, (0, 0))
-        if not gaps:
+        if not (rate := max(gaps / (samples + 1), self._lately.get(source, 0))):
             return _MIN_MISSES
-        needed = math.ceil(math.log(_CHANCE) / math.log(gaps / (samples + 1)))
+        needed = math.ceil(math.log(_CHANCE) / math.log(rate))
         return max(_MIN_MISSES, min(needed, limit))
 
     def take(
@@ -61,6 +63,7 @@ class Presence(PortArrays):
         samples, gaps = self._record.get(source, (0, 0))
         if samples > _REMEMBERED_SWEEPS * self.size:  # A source can start to lose rows any day.
             samples, gaps = samples // 2, gaps // 2
+        self._lately[source] = _DECAY * self._lately.get(source, 0)
         if count == self.size and not largest(self.misses):
             self._record[source] = samples + count, gaps
             self.reader.fill(source)
@@ -71,8 +74,11 @@ class Presence(PortArrays):
         if (up := batch.gauges.get("up")) is not None:
             listed[rows] |= ~np.isnan(up)
         back = which(listed & (self.misses > 0))
-        self._record[source] = samples + count, gaps + int(np.count_nonzero(fresh[back]))
+        ended = int(np.count_nonzero(fresh[back]))
+        self._record[source] = samples + count, gaps + ended
+        self._lately[source] = max(self._lately[source], ended / (count + 1))
         self.restart(back)
+        self.restart(which(listed[wiring.far] & (self.misses > 0) & (self.reader == source)))
         self.reader[fresh] = source
         absent = (self.reader == source) & ~listed
         if anywhere(absent):

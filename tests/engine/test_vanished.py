@@ -130,14 +130,15 @@ def test_a_port_that_was_shut_down_may_leave():
     assert rig.minutes(30).pages == []
 
 
-def test_rows_that_are_lost_at_random_are_not_missing_links():
-    rig, draw = Rig(interval=300), random.Random(1)
+@pytest.mark.parametrize(("calm", "share", "lossy"), [(0, 0.05, 200), (150, 0.2, 20)])
+def test_rows_that_are_lost_at_random_are_not_missing_links(calm, share, lossy):
+    rig, draw = Rig(hosts=16, interval=300), random.Random(1)
 
     def lose():
-        links = [name for name in rig.peer if draw.random() < 0.05]
+        links = [name for name in rig.peer if draw.random() < share]
         rig.silent = {end for name in links for end in rig.ends(name)}
 
-    assert rig.step(200, lose).pages == []
+    assert rig.step(calm).step(lossy, lose).pages == []
 
 
 @pytest.mark.parametrize(("gone", "named"), [("h1", "h1"), ("l0 l1 l2 l3", "l0, l1, l2, l3")])
