@@ -17,7 +17,7 @@ from fabwatch.model.snapshot import Snapshot
 from fabwatch.model.topology import Medium
 from fabwatch.model.units import duration_text
 from fabwatch.model.wiring import NO_PEER
-from fabwatch.offline.verdict import DEAD_CABLE, NO_PLAN
+from fabwatch.offline.verdict import DEAD_CABLE, NO_PLAN, NOT_ASKED
 
 # With one of these unseen, finding nothing says little.
 BASIC_KINDS = (Kind.LINK_DOWN, Kind.FLAP, Kind.DEGRADED, Kind.LINK_ERRORS)
@@ -100,7 +100,10 @@ class Coverage:
         for need, samples in self._samples.items():
             enough = (samples.count >= need.samples) & (seconds >= need.seconds)
             lacking = ~(enough | enough[wiring.far]) & in_use & applies.get(need.kind, True)
-            blind.append((need.kind, lacking, _reason(need)))
+            if need.kind is Kind.SUBNET_MANAGER and enough.any():
+                blind.append((need.kind, cabled & in_use, NOT_ASKED))
+            else:
+                blind.append((need.kind, lacking, _reason(need)))
         if not self._has_cabling:
             blind.append((Kind.MISWIRED, cabled & in_use, "it needs discovered cabling"))
         if not self._has_plan:

@@ -8,6 +8,7 @@ from fabwatch.model.units import plural
 PASS, FAIL, UNPROVEN = "pass", "fail", "insufficient_evidence"
 DEAD_CABLE = "dead_cable"
 NO_PLAN = "with no --topology, one that was never up looks like an unused port"
+NOT_ASKED = "ports stay Active after their manager stops, and no manager was asked"
 # How a reader's warning says that the input is not the whole of what was asked for.
 MAY_BE_MISSING = "may be missing"
 

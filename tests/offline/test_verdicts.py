@@ -92,6 +92,13 @@ def test_cannot_tell_is_in_the_text_and_the_page_and_exits_0(tmp_path):
         assert "This input cannot show optics: it needs optical power" in text
 
 
+def test_active_ports_do_not_show_that_a_manager_runs(tmp_path):
+    path = trace(tmp_path / "t", WHOLE | {"port_state": "Active"})
+    for report in (analyze(path), audit(path)):
+        (entry,) = (x for x in report["cannot_show"] if x["kind"] == "subnet_manager")
+        assert (entry["links"], "stay Active" in entry["reason"]) == (2, True)
+
+
 def test_an_audit_gives_one_verdict(tmp_path):
     path = burn_in(tmp_path / "trace.csv")
     lines = path.read_text().split("\n")

@@ -22,6 +22,7 @@ from fabwatch.offline.verdict import (
     DEAD_CABLE,
     FAIL,
     NO_PLAN,
+    NOT_ASKED,
     PASS,
     UNPROVEN,
     gaps_among,
@@ -103,11 +104,11 @@ def _cannot_show(survey: Survey, links: list[int], empty: list[int]) -> Iterator
 
     def unread(*values: Doubles) -> Bools:
         """At both ends."""
-        ports: Bools = np.isnan(values).all(axis=0)
+        ports: Bools = np.isnan(np.fmax.reduce(values))
         return ports & ports[wiring.far]
 
     is_infiniband = np.array([port.guid is not None for port in wiring.ports], np.bool_)
-    no_errors = np.isnan([counted[name] for name in ERRORS]).all(axis=0)
+    no_errors = np.isnan(np.fmax.reduce([counted[name] for name in ERRORS]))
     downs = counted["link_downs"], counted["link_transitions"]
     states = "InfiniBand's logical states, to tell Init from Active"
     needs = (
@@ -123,6 +124,9 @@ def _cannot_show(survey: Survey, links: list[int], empty: list[int]) -> Iterator
     for check, what, lacking in needs:
         if count := int(np.count_nonzero(lacking[in_use])):
             yield {"kind": check, "links": count, "reason": f"it needs {what}"}
+    is_asked = any(each.managers is not None for each in survey.snapshot.subnets)
+    if not is_asked and (count := int(np.count_nonzero(~unread(gauge("active"))[in_use]))):
+        yield {"kind": Check.SUBNET_MANAGER, "links": count, "reason": NOT_ASKED}
     # A list of cables leaves out the ports that are down, so they cannot even be counted.
     count = int(np.count_nonzero(~wiring.inside_host[empty]))
     if (count or survey.discovered) and not survey.has_plan:
