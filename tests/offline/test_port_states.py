@@ -156,7 +156,9 @@ def test_a_column_that_may_mean_something_else_is_skipped(tmp_path, column, befo
     path = saved(tmp_path, "\n".join([f"time,node,port,up,{column}", *rows]))
     contents = inspect(path, 0).to_json(4e-9)
     assert contents["ports"][0]["values"] == {"up": 1}
-    assert contents["warnings"] == [f"skipped the unknown column '{column}'"]
+    skipped, *why = contents["warnings"]
+    assert skipped == f"skipped the unknown column '{column}'"
+    assert [f"'{before}' is no port's state" in x for x in why] == [True] * (column == "state")
     assert raised(analyze(path)) == set()
 
 

@@ -62,8 +62,11 @@ class StateReader:
         odd = [
             x for x, y in zip(texts, states, strict=True) if x and not y and x not in PLACEHOLDERS
         ]
-        if name == "state" and odd:  # Slurm's nodes and BGP's sessions share some of the words.
-            self._is_state.setdefault(name, False)
+        # Slurm's nodes and BGP's sessions share some of the words.
+        if name == "state" and odd and not self._is_state.setdefault(name, False) and any(states):
+            table.warnings.append(
+                f"{odd[0][:40]!r} is no port's state; to read its column, name it port_state"
+            )
         if any(states):
             self._is_state.setdefault(name, True)
         if not self._is_state.get(name):
