@@ -20,6 +20,7 @@ Lane = Literal["metrics", "quick", "slow"]
 
 _MOST_CACHED, _MOST_CACHED_BYTES = 256, 128 << 20
 _PIECE = 200
+_FIRST_STEP_TIMEOUT = 8.0  # Seconds: less than clients wait.
 
 _dumps = partial(json.dumps, allow_nan=False, separators=(",", ":"))
 
@@ -38,6 +39,7 @@ class Published:
         # Threads share one interpreter, so renders in parallel would only starve the event loop.
         self._turns = {lane: asyncio.Lock() for lane in get_args(Lane)}
         self.ready = self.stalled = False
+        self._stepped = asyncio.Event()
         self.updated_at = time.monotonic()
 
     def configure(self, metrics: MetricsSettings, rules: Rules) -> None:
@@ -46,6 +48,14 @@ class Published:
     def update(self, snapshot: Snapshot) -> None:
         self.snapshot, self._rendered = snapshot, {}
         self.updated_at = time.monotonic()
+        self._stepped.set()
+
+    async def need_a_step(self) -> None:
+        """Until the first, the snapshot lacks the stored incidents, and would read as all clear."""
+        try:
+            await asyncio.wait_for(self._stepped.wait(), _FIRST_STEP_TIMEOUT)
+        except TimeoutError:
+            raise FabwatchError("the daemon has not read any source yet") from None
 
     def need_a_sweep(self) -> None:
         if self.stalled:

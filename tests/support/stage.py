@@ -28,6 +28,7 @@ class Stage:
         self.health, self.late = DaemonHealth("1", "default", 60, 0.1), 0
         self.published = Published(MetricsSettings(), rules(), snapshot, lambda: self.health)
         self.published.ready = True
+        self.published.update(snapshot)
         self.access = Access(AccessSettings(), Address("127.0.0.1", 0), folder)
         self.access.guards_reads = locked
         self._database = Database(folder)

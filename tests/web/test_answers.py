@@ -6,8 +6,9 @@ import pytest
 
 from fabwatch.model.errors import NotFoundError
 from fabwatch.model.job import Outcome
-from fabwatch.web import answers, fitness
+from fabwatch.web import answers, fitness, published
 from tests.support.rig import HALF, START, Rig, job
+from tests.support.stage import Stage
 
 LINK = "h1:mlx5_0"
 JOB = job("42", start=START, title="train", alias="40_2")
@@ -139,3 +140,10 @@ def test_check_says_when_a_fault_has_stopped():
     rig.set_link(LINK, **HALF)
     rig.step(3).set_link(LINK, lanes=4, speed_gbps=400)
     assert "(cleared at" in checked(rig.step(2))[1]
+
+
+def test_a_daemon_that_has_not_stepped_gives_no_empty_list_of_incidents(tmp_path, monkeypatch):
+    monkeypatch.setattr(published, "_FIRST_STEP_TIMEOUT", 0.01)
+    monkeypatch.setattr(published.Published, "update", lambda *_: None)
+    with Stage(tmp_path, Rig().step().snapshot) as stage:
+        assert (stage.ask("incidents")[0], stage.ask("impact")[0]) == (503, 503)
