@@ -53,7 +53,8 @@ class Published:
     async def need_a_step(self) -> None:
         """Until the first, the snapshot lacks the stored incidents, and would read as all clear."""
         try:
-            await asyncio.wait_for(self._stepped.wait(), _FIRST_STEP_TIMEOUT)
+            async with asyncio.timeout(_FIRST_STEP_TIMEOUT):
+                await self._stepped.wait()
         except TimeoutError:
             raise FabwatchError("the daemon has not read any source yet") from None
 
