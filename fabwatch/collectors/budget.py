@@ -96,8 +96,7 @@ class PortBudget:
     def __init__(self, everyone: list["PortBudget"]) -> None:
         self._everyone = everyone
         everyone.append(self)
-        self._known: _Names = {}
-        self._recent: _Names = {}  # Those that were listed in this generation.
+        self._known: dict[str, dict[str, bool]] = {}  # True if listed in this generation.
         self._count = 0
         self._aged_at: float | None = None
         self._admitted: dict[str, _Admitted] = {}  # By the source of a batch.
@@ -112,7 +111,12 @@ class PortBudget:
 
     def admit(self, batches: list[Batch], now: float) -> list[Batch]:
         if self._aged_at is None or now - self._aged_at > _GENERATION:
-            self._known, self._recent, self._admitted = self._recent, {}, {}
+            self._known = {
+                node: recent
+                for node, ports in self._known.items()
+                if (recent := {port: False for port, is_recent in ports.items() if is_recent})
+            }
+            self._admitted = {}
             self._count, self._aged_at = sum(map(len, self._known.values())), now
         admitted = [self._admit(batch) for batch in batches]
         refused = {
@@ -162,9 +166,8 @@ class PortBudget:
                 if len(known) >= MAX_PORTS_PER_NODE or self._count >= limit:
                     refused.setdefault(port.node, set()).add(port.port)
                     continue
-                self._known.setdefault(port.node, set()).add(port.port)
                 self._count += 1
-            self._recent.setdefault(port.node, set()).add(port.port)
+            self._known.setdefault(port.node, {})[port.port] = True
         given = batch.ports, topology
         if not refused:
             return _Admitted(given, *given, [], refused)
