@@ -5,6 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 SAMPLES = Path(__file__).resolve().parents[2] / "shared" / "samples"
+NO_SAMPLES = "the real samples are not beside the checkout, in ../shared/samples"
 SLOW_FOLDERS = ("benchmarks", "cli", "delivery", "deploy", "integration")
 
 settings.register_profile(
@@ -39,13 +40,15 @@ def _own_state_folder(tmp_path_factory, monkeypatch):
 @pytest.fixture(scope="session")
 def samples():
     if not SAMPLES.is_dir():
-        pytest.skip("the real samples are not beside the checkout, in ../shared/samples")
+        pytest.skip(NO_SAMPLES)
     return SAMPLES
 
 
 def pytest_sessionfinish(session):
+    """CI installs every program, so a skip is a fault there. It cannot install the samples."""
     reporter = session.config.pluginmanager.get_plugin("terminalreporter")
-    if os.environ.get("FABWATCH_FAIL_ON_SKIP") and reporter.stats.get("skipped"):
+    skipped = [x for x in reporter.stats.get("skipped", ()) if NO_SAMPLES not in x.longreprtext]
+    if os.environ.get("FABWATCH_FAIL_ON_SKIP") and skipped:
         reporter.write_line(
             "\nFailing, because tests were skipped and FABWATCH_FAIL_ON_SKIP is set."
         )
