@@ -80,6 +80,28 @@ def test_a_job_that_fails_on_a_dead_link_was_killed_and_is_charged_one_abort(aft
     assert run_of(rig).cost.gpu_hours_lost.expected == pytest.approx(16 * 1500 / 3600)
 
 
+@pytest.mark.parametrize("told_first", [False, True])
+@pytest.mark.parametrize(
+    ("outcome", "early", "verdict"),
+    [
+        (Outcome.FAILED, 0.9, KILLED),
+        (Outcome.REQUEUED, 0.0, KILLED),
+        (Outcome.FAILED, 1.1, CLEARED),
+        (Outcome.COMPLETED, 0.9, CLEARED),
+    ],
+)
+def test_an_end_that_the_scheduler_rounds_down_does_not_clear_a_killed_job(
+    outcome, early, verdict, told_first
+):
+    rig = Rig(jobs=(job("0", gpus=16),)).step(3)
+    ended = rig.now - early  # Before the last sample that found the link up.
+    rig.bounce(LINK)
+    end(rig.step(0 if told_first else 1), "0", outcome, ended).step(20)
+    assert told(rig)[0] == verdict
+    hours = 16 * 1500 / 3600 * (verdict == KILLED)
+    assert run_of(rig).cost.gpu_hours_lost.expected == pytest.approx(hours, rel=0.05)
+
+
 def story(seed):
     """A script of (second, action) for six jobs, and the verdicts that it calls for."""
     draw, script, expected = random.Random(seed), [], {}

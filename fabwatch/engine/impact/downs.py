@@ -22,8 +22,6 @@ from fabwatch.model.run import Bounce
 from fabwatch.model.topology import Port
 from fabwatch.model.units import MINUTE, duration_text, iso_time
 
-_FAILURES = (Outcome.FAILED, Outcome.REQUEUED)
-
 
 class Down(NamedTuple):
     """A link went down `times` times in (`after`, `by`]. 0 times: nothing saw it go."""
@@ -172,10 +170,10 @@ def killer(
         is_new = down.on_host and down.after < down.by and down.by >= start
         # Its traffic tells better than the clock: it stopped for good with the link, or went on.
         stopped = sent_at <= min(down.by + rules.impact.retry_budget + slack, ended - within)
-        never_back = outcome in _FAILURES and down.until >= ended - slack
+        never_back = placed.failed and down.until >= ended - slack
         hung = is_new and stopped and (sent_at >= down.after - slack or never_back)
         aborted = hung or (aborted and sent_at <= last + within)
-        if outcome in _FAILURES:
+        if placed.failed:
             fits = aborted or soon
         else:
             fits = is_new and (aborted or (soon and outcome is None))
@@ -189,11 +187,10 @@ def doubt(
 ) -> str | None:
     """Why a job that no down is blamed for cannot be cleared either."""
     running, last = placed.ended > step.now, min(placed.ended, step.now)
-    failed = placed.job.outcome in _FAILURES
     start, vanished = placed.job.start or -math.inf, has_vanished(rules, placed, signs)
     for down in downs:
-        if down.disabled and down.by < start and not failed:  # The host was put to work without it.
-            continue
+        if down.disabled and down.by < start and not placed.failed:
+            continue  # The host was put to work without it.
         if vanished and down.on_host and down.by >= signs.stale_since - rules.impact.hang:
             return f"{down.summary}, and the job ended while the scheduler did not answer"
         if down.on_host and down.until >= last >= down.by:
@@ -207,7 +204,7 @@ def doubt(
         went_on = signs.sent_at >= down.back_by or placed.job.outcome is Outcome.COMPLETED
         if down.on_host and down.by <= down.until < last and hidden and not went_on:
             return f"{down.summary}, and fabwatch did not see when it came back"
-        is_near = failed and down.after < last <= down.by + rules.impact.hang
+        is_near = placed.failed and down.after < last <= down.by + rules.impact.hang
         if is_near and is_undated(rules, step, down.after, down.by):
             unseen = duration_text(down.by - down.after)
             return f"{down.link_name} went down at an unknown time, in {unseen} with no reading"

@@ -190,7 +190,7 @@ class Pricing:
         was_gone = has_vanished(self._rules, placed, job.signs)  # Or may have been.
         if step.inputs.jobs_stale and job.runs(step.now):  # It may have ended long ago.
             job.held.append((incident, outage))
-        elif placed.ended > outage.after and not was_done and not was_gone:
+        elif placed.ran_in(outage.after, outage.by) and not was_done and not was_gone:
             on_host = step.wiring.reaches_host(outage.link)
             if on_host and self._will_show(step, job, outage):
                 job.doubts.append((incident, outage))

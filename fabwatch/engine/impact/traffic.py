@@ -12,7 +12,7 @@ from fabwatch.engine.impact.forwarding import Forwarding
 from fabwatch.engine.impact.paths import Cut, Paths
 from fabwatch.engine.impact.workloads import Workload, partners
 from fabwatch.model.arrays import Indices
-from fabwatch.model.job import Job
+from fabwatch.model.job import Job, Outcome
 from fabwatch.model.rules import Pattern
 from fabwatch.model.topology import Tier
 
@@ -32,8 +32,14 @@ class PlacedJob:
     def assumed(self) -> bool:
         return not self.job.nodes
 
+    @property
+    def failed(self) -> bool:
+        return self.job.outcome in (Outcome.FAILED, Outcome.REQUEUED)
+
     def ran_in(self, after: float, by: float) -> bool:
-        return self.ended > after and (self.job.start is None or self.job.start <= by)
+        # Schedulers round times down to the second, and a job can fail sooner than that.
+        ended = self.ended + (1 if self.failed else 0)
+        return ended > after and (self.job.start is None or self.job.start <= by)
 
 
 class Demand(NamedTuple):
