@@ -54,6 +54,7 @@ class _Routes:
         return web.Response(text="ok\n")
 
     async def metrics(self, request: web.Request) -> web.Response:
+        await self._published.need_a_step()
         zipped = "gzip" in request.headers.get("Accept-Encoding", "")
         headers = {"Content-Type": _METRICS_TYPE, "Vary": "Accept-Encoding"}
         headers |= {"Content-Encoding": "gzip"} if zipped else {}

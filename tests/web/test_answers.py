@@ -7,6 +7,7 @@ import pytest
 from fabwatch.model.errors import NotFoundError
 from fabwatch.model.job import Outcome
 from fabwatch.web import answers, fitness, published
+from tests.support.processes import get
 from tests.support.rig import HALF, START, Rig, job
 from tests.support.stage import Stage
 
@@ -146,4 +147,6 @@ def test_a_daemon_that_has_not_stepped_gives_no_empty_list_of_incidents(tmp_path
     monkeypatch.setattr(published, "_FIRST_STEP_TIMEOUT", 0.01)
     monkeypatch.setattr(published.Published, "update", lambda *_: None)
     with Stage(tmp_path, Rig().step().snapshot) as stage:
-        assert (stage.ask("incidents")[0], stage.ask("impact")[0]) == (503, 503)
+        routes = "incidents", "impact", "views/overview"
+        assert [stage.ask(route)[0] for route in routes] == [503] * 3
+        assert get(f"{stage.url}/metrics")[0] == 503
