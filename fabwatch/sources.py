@@ -102,6 +102,7 @@ class Sources:
             jobs=self._jobs,
             sources=tuple(runner.health for runner in self._runners),
             jobs_stale=any(not x.health.up for x in self._schedulers),
+            jobs_age=max((x.age for x in self._job_sources.values()), default=0.0),
             unschedulable=self._unschedulable,
             paces=tuple(pace for runner in self._paces for new in runner.take() for pace in new),
             routes=self._routes,

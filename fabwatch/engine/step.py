@@ -68,3 +68,7 @@ class Step:
     @cached_property
     def _ever_down(self) -> Indices:
         return which(self.ledger.disturbed_at > -np.inf)
+
+    def awaits_jobs(self, since: float) -> bool:
+        """Whether a scheduler that answers has yet to say which jobs still ran at that time."""
+        return not self.inputs.jobs_stale and self.now - self.inputs.jobs_age < since

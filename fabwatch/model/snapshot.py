@@ -32,6 +32,7 @@ class Inputs:
     sources: tuple[SourceHealth, ...] = ()
     outliers: tuple[Outlier, ...] = ()
     jobs_stale: bool = False  # A scheduler does not answer, so some jobs are as it last gave them.
+    jobs_age: float = 0.0  # Seconds since the schedulers were asked. A job may have ended since.
     unschedulable: frozenset[str] = frozenset()
     paces: tuple[Pace, ...] = ()  # Those that are new since the last step.
     routes: Routes | None = None  # From a file. A batch's are newer.

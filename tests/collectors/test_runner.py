@@ -1,10 +1,12 @@
 import asyncio
 import threading
+from types import SimpleNamespace
 
 import pytest
 
 from fabwatch.collectors import commands
 from fabwatch.collectors.runner import Runner
+from fabwatch.collectors.schedulers import base
 from fabwatch.collectors.schedulers.jobs_file import JobsFile, JobsFileSettings
 from fabwatch.collectors.threads import BlockingReader
 from fabwatch.model.errors import SetupError, SourceError
@@ -114,3 +116,15 @@ async def test_a_jobs_file_is_read_again_when_it_changes(tmp_path):
     assert await source.collect() is await source.collect()
     path.write_text("job,nodes,gpus\nlater,n1,8\n")
     assert [job.name for job in (await source.collect()).jobs] == ["later"]
+
+
+async def test_a_repeated_list_of_jobs_keeps_its_age(tmp_path, monkeypatch):
+    clock = SimpleNamespace()
+    monkeypatch.setattr(base, "time", clock)
+    clock.monotonic = lambda: 0
+    (tmp_path / "jobs.csv").write_text("job,nodes,gpus\na,n1,8\n")
+    source = JobsFile(JobsFileSettings(type="file", path=tmp_path / "jobs.csv", every=30))
+    for now, age in (0, 0), (20, 20), (30, 0):
+        clock.monotonic = lambda now=now: now
+        await source.collect()
+        assert source.age == age

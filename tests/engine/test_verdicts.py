@@ -84,22 +84,51 @@ def test_a_job_that_fails_on_a_dead_link_was_killed_and_is_charged_one_abort(aft
 @pytest.mark.parametrize(
     ("outcome", "early", "verdict"),
     [
-        (Outcome.FAILED, 0.9, KILLED),
-        (Outcome.REQUEUED, 0.0, KILLED),
-        (Outcome.FAILED, 1.1, CLEARED),
-        (Outcome.COMPLETED, 0.9, CLEARED),
+        (Outcome.FAILED, 0.5, KILLED),
+        (Outcome.REQUEUED, 0.5, KILLED),
+        (Outcome.FAILED, 1.5, CLEARED),
+        (Outcome.FAILED, 0.25, CLEARED),  # Not a whole second, so not rounded.
+        (Outcome.COMPLETED, 0.5, CLEARED),
     ],
 )
 def test_an_end_that_the_scheduler_rounds_down_does_not_clear_a_killed_job(
     outcome, early, verdict, told_first
 ):
-    rig = Rig(jobs=(job("0", gpus=16),)).step(3)
-    ended = rig.now - early  # Before the last sample that found the link up.
+    rig = Rig(jobs=(job("0", gpus=16),))
+    rig.now += 0.5
+    ended = rig.step(3).now - early  # Before the last sample that found the link up.
     rig.bounce(LINK)
     end(rig.step(0 if told_first else 1), "0", outcome, ended).step(20)
     assert told(rig)[0] == verdict
     hours = 16 * 1500 / 3600 * (verdict == KILLED)
     assert run_of(rig).cost.gpu_hours_lost.expected == pytest.approx(hours, rel=0.05)
+
+
+@pytest.mark.parametrize("minutes", [17, 30])
+@pytest.mark.parametrize("late", [0, 1, 9])
+def test_a_job_that_fails_as_a_long_gap_in_its_readings_begins_is_not_cleared(late, minutes):
+    rig = Rig(interval=10, jobs=(job("0", gpus=16),))
+    rig.now += 0.5
+    rig.step(3).silent = set(rig.ends(LINK))
+    rig.bounce(LINK)
+    end(rig, "0", at=rig.now - 0.5 + late).minutes(minutes).silent = set()
+    (run,) = (*rig.step(3).snapshot.finished_jobs, *rig.snapshot.jobs)
+    assert run.verdict.blame == "blind"
+
+
+@pytest.mark.parametrize(("ends", "aborts"), [(-2, 0), (15, 1)])
+def test_a_reboot_is_judged_by_a_list_of_jobs_that_is_newer_than_it(ends, aborts):
+    rig = Rig(interval=10, jobs=(job("0", gpus=16),)).step(3)
+    asked = rig.now - 5
+    rig.power_off("h1")
+    for _ in range(2):
+        rig.inputs["jobs_age"] = rig.now + 10 - asked
+        rig.step().restart()
+    rig.inputs["jobs_age"] = 0
+    end(rig, "0", at=asked + 5 + ends).step(3)
+    assert [kind for _, kind in rig.pages] == ["node_down"] * aborts
+    lost = rig.snapshot.impact.cost.gpu_hours_lost.expected
+    assert lost == pytest.approx(aborts * 16 * 1500 / 3600, abs=0.1)
 
 
 def story(seed):

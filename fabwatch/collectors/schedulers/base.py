@@ -20,6 +20,12 @@ class Scheduler(ABC):
         self._every, self._due = every, -math.inf
         self._schedule = Schedule()
         self._failure: str | None = None
+        self._asked_at = time.monotonic()
+
+    @property
+    def age(self) -> float:
+        """Seconds since it asked for its last answer."""
+        return time.monotonic() - self._asked_at
 
     async def collect(self) -> Schedule:
         """The same object until something changes. Called too soon, it repeats its last answer."""
@@ -33,7 +39,7 @@ class Scheduler(ABC):
             except FabwatchError as error:
                 self._failure = str(error)
             else:
-                self._failure = None
+                self._failure, self._asked_at = None, now
                 if schedule != self._schedule:
                     self._schedule = schedule
         if self._failure:

@@ -15,7 +15,7 @@ from fabwatch.model.units import DAY, MINUTE, duration_text
 
 @dataclass(slots=True)
 class _Watch:
-    was_working: bool
+    was_working: bool | None = None  # None until the scheduler has been asked.
     rounds_priced: int = 0
     abort_priced: bool = False
 
@@ -36,11 +36,11 @@ class NodeDownDetector:
             node = step.wiring.node_index.get(outage.node)
             if node is None:  # It has been renamed.
                 continue
-            if outage.key not in known:
-                known[outage.key] = _Watch(step.placement.was_working(node, outage.after))
+            watch = self._watches[outage.key] = known.get(outage.key) or _Watch()
+            if watch.was_working is None and not step.awaits_jobs(outage.after):
+                watch.was_working = step.placement.was_working(node, outage.after)
             earlier = (x for x in self._blips.get(outage.node, ()) if 0 < outage.by - x.by < DAY)
             self._blips[outage.node] = [*earlier, outage]
-            self._watches[outage.key] = known[outage.key]
             if outage.last_active == step.now or self._flapping(outage):
                 yield self._finding(step, node, outage)
 

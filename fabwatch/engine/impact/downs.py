@@ -204,7 +204,8 @@ def doubt(
         went_on = signs.sent_at >= down.back_by or placed.job.outcome is Outcome.COMPLETED
         if down.on_host and down.by <= down.until < last and hidden and not went_on:
             return f"{down.summary}, and fabwatch did not see when it came back"
-        is_near = placed.failed and down.after < last <= down.by + rules.impact.hang
+        is_near = placed.failed and down.after < placed.ended_by
+        is_near = is_near and last <= down.by + rules.impact.hang
         if is_near and is_undated(rules, step, down.after, down.by):
             unseen = duration_text(down.by - down.after)
             return f"{down.link_name} went down at an unknown time, in {unseen} with no reading"

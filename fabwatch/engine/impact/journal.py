@@ -130,7 +130,8 @@ class Journal:
             until = min(ended, now)
             was_away = page.watched_until < min(until, pricing.uptime.since)
             # A source that fell silent just before the end is missed only some intervals later.
-            is_due = until > page.watched_until or now <= ended + GAP_INTERVALS * step.interval
+            missed_by = job.placed.ended_by + (GAP_INTERVALS + 1) * step.interval
+            is_due = until > page.watched_until or now <= missed_by
             is_unseen = job.placed in unseen
             if page.blind_since is None and is_due:
                 page.blind = is_unseen or was_away

@@ -188,7 +188,8 @@ class Pricing:
         # No job completes through an outage, so that one was over first.
         was_done = placed.job.outcome is Outcome.COMPLETED and placed.ended <= outage.by + budget
         was_gone = has_vanished(self._rules, placed, job.signs)  # Or may have been.
-        if step.inputs.jobs_stale and job.runs(step.now):  # It may have ended long ago.
+        is_early = seconds.expected > budget and step.awaits_jobs(outage.after)
+        if (step.inputs.jobs_stale or is_early) and job.runs(step.now):  # It may have ended before.
             job.held.append((incident, outage))
         elif placed.ran_in(outage.after, outage.by) and not was_done and not was_gone:
             on_host = step.wiring.reaches_host(outage.link)

@@ -36,10 +36,13 @@ class PlacedJob:
     def failed(self) -> bool:
         return self.job.outcome in (Outcome.FAILED, Outcome.REQUEUED)
 
+    @property
+    def ended_by(self) -> float:
+        """Schedulers round times down to the second, and a job can fail sooner than that."""
+        return self.ended + (1 if self.failed and self.ended % 1 == 0 else 0)
+
     def ran_in(self, after: float, by: float) -> bool:
-        # Schedulers round times down to the second, and a job can fail sooner than that.
-        ended = self.ended + (1 if self.failed else 0)
-        return ended > after and (self.job.start is None or self.job.start <= by)
+        return self.ended_by > after and (self.job.start is None or self.job.start <= by)
 
 
 class Demand(NamedTuple):
