@@ -13,6 +13,7 @@ from fabwatch.model.job import Schedule
 
 class _Fed(Collector):
     source = Source("emulator")
+    age = 0.0  # As a scheduler.
 
     def __init__(self, read):
         self._read = read

@@ -31,6 +31,7 @@ async def _settled(ports, folder):
     for _ in range(63):  # Past the second file of history.
         clock.at += INTERVAL
         await daemon.tick()
+        assert len(daemon.monitor.snapshot.wiring), "an idle daemon would meet every target"
         await daemon.published.metrics(zipped=True)
     watching.cancel()
     await daemon.monitor.close()
@@ -76,6 +77,7 @@ async def _month(folder):
             _with_new_jobs(cluster, clock.at)
             await daemon.published.metrics(zipped=True)
         await daemon.tick()
+        assert len(daemon.monitor.snapshot.wiring)
         if elapsed % DAY == 0:
             gc.collect()
             days.append((resident(), len(daemon.monitor.snapshot.wiring)))
