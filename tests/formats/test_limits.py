@@ -4,6 +4,7 @@ import gzip
 import io
 import json
 import os
+import time
 import tracemalloc
 import zipfile
 from contextlib import contextmanager
@@ -33,6 +34,8 @@ def refused(message, within_mib):
             yield
         assert tracemalloc.get_traced_memory()[1] < within_mib << 20
     finally:
+        # Python 3.11 crashes if tracing stops while a thread of Arrow awaits the GIL (gh-128679).
+        time.sleep(0.05)
         tracemalloc.stop()
 
 
