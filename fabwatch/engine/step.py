@@ -16,7 +16,10 @@ from fabwatch.model.arrays import Bools, Indices, which
 from fabwatch.model.batch import Batch
 from fabwatch.model.finding import Finding, Subject
 from fabwatch.model.snapshot import Inputs
+from fabwatch.model.units import MINUTE
 from fabwatch.model.wiring import Wiring
+
+_MAX_JOBS_WAIT = MINUTE  # Then the last list stands, so that a crash is still told.
 
 
 @dataclass(eq=False)
@@ -70,5 +73,6 @@ class Step:
         return which(self.ledger.disturbed_at > -np.inf)
 
     def awaits_jobs(self, since: float) -> bool:
-        """Whether a scheduler that answers has yet to say which jobs still ran at that time."""
-        return not self.inputs.jobs_stale and self.now - self.inputs.jobs_age < since
+        """Whether a scheduler should soon say which jobs still ran at that time."""
+        age = self.inputs.jobs_age
+        return not self.inputs.jobs_stale and self.now - since < age <= _MAX_JOBS_WAIT

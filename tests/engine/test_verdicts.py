@@ -131,6 +131,20 @@ def test_a_reboot_is_judged_by_a_list_of_jobs_that_is_newer_than_it(ends, aborts
     assert lost == pytest.approx(aborts * 16 * 1500 / 3600, abs=0.1)
 
 
+@pytest.mark.parametrize("returns", [2, None])
+def test_a_scheduler_that_is_seldom_asked_does_not_hide_a_crash(returns):
+    rig = Rig(interval=10, jobs=(job("0", gpus=16),)).step(3)
+    asked = rig.now - 5
+    rig.power_off("h1")
+    for number in range(6):
+        if number == returns:
+            rig.power_on("h1")
+        rig.inputs["jobs_age"] = rig.now + 10 - asked
+        rig.step()
+    assert [kind for _, kind in rig.pages] == ["node_down"]
+    assert told(rig)[0] != CLEARED
+
+
 def story(seed):
     """A script of (second, action) for six jobs, and the verdicts that it calls for."""
     draw, script, expected = random.Random(seed), [], {}

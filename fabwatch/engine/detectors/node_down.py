@@ -37,11 +37,13 @@ class NodeDownDetector:
             if node is None:  # It has been renamed.
                 continue
             watch = self._watches[outage.key] = known.get(outage.key) or _Watch()
+            has_waited = watch.was_working is None and outage.key in known
             if watch.was_working is None and not step.awaits_jobs(outage.after):
                 watch.was_working = step.placement.was_working(node, outage.after)
             earlier = (x for x in self._blips.get(outage.node, ()) if 0 < outage.by - x.by < DAY)
             self._blips[outage.node] = [*earlier, outage]
-            if outage.last_active == step.now or self._flapping(outage):
+            # A host can be back before its scheduler answers.
+            if outage.last_active == step.now or has_waited or self._flapping(outage):
                 yield self._finding(step, node, outage)
 
     def _flapping(self, outage: NodeOutage) -> int:
