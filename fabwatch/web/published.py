@@ -50,7 +50,7 @@ class Published:
         self.updated_at = time.monotonic()
         self._stepped.set()
 
-    async def need_a_step(self) -> None:
+    async def _need_a_step(self) -> None:
         """Until the first, the snapshot lacks the stored incidents, and would read as all clear."""
         try:
             async with asyncio.timeout(_FIRST_STEP_TIMEOUT):
@@ -85,6 +85,7 @@ class Published:
     ) -> bytes:
         """Once per snapshot and key, off the event loop."""
         if key not in self._rendered:
+            await self._need_a_step()
             async with self._turns[lane]:
                 cache = self._rendered
                 if (body := cache.get(key)) is None:

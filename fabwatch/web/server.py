@@ -54,7 +54,6 @@ class _Routes:
         return web.Response(text="ok\n")
 
     async def metrics(self, request: web.Request) -> web.Response:
-        await self._published.need_a_step()
         zipped = "gzip" in request.headers.get("Accept-Encoding", "")
         headers = {"Content-Type": _METRICS_TYPE, "Vary": "Accept-Encoding"}
         headers |= {"Content-Encoding": "gzip"} if zipped else {}
@@ -62,7 +61,6 @@ class _Routes:
 
     async def listing(self, request: web.Request) -> web.Response:
         query = api.parse_query(request.path.rpartition("/")[2], request.query)
-        await self._published.need_a_step()
         # While the disk is full, the store lacks the latest.
         records = None if self._published.health().trouble else self._backend.records
         lane: Lane = "slow" if query.limit > _QUICK_PAGE or query.state != "unresolved" else "quick"
@@ -73,7 +71,6 @@ class _Routes:
         return await self._published.json(number, lambda x: answers.incident(x, number, records))
 
     async def impact(self, request: web.Request) -> web.Response:
-        await self._published.need_a_step()
         return await self._published.json("impact", answers.impact)
 
     async def health(self, request: web.Request) -> web.Response:

@@ -147,6 +147,6 @@ def test_a_daemon_that_has_not_stepped_gives_no_empty_list_of_incidents(tmp_path
     monkeypatch.setattr(published, "_FIRST_STEP_TIMEOUT", 0.01)
     monkeypatch.setattr(published.Published, "update", lambda *_: None)
     with Stage(tmp_path, Rig().step().snapshot) as stage:
-        routes = "incidents", "impact", "views/overview"
-        assert [stage.ask(route)[0] for route in routes] == [503] * 3
+        routes = "incidents", "impact", "views/overview", "views/jobs", "views/map", "jobs/1"
+        assert [stage.ask(route)[0] for route in routes] == [503] * 6
         assert get(f"{stage.url}/metrics")[0] == 503

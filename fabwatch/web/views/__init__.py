@@ -38,7 +38,6 @@ class _Views:
         which, page = request.query.get("which", ""), _page(request)
         if which not in ("", *Severity, *Kind):
             raise InputError("which must be a severity or a kind")
-        await self._published.need_a_step()
         return await self._published.json(
             ("overview", which, page), lambda x: incidents.overview(x, which, *page)
         )
