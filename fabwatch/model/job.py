@@ -43,6 +43,10 @@ class Job:
         """What someone might ask for it by, the most exact first."""
         return tuple(filter(None, (self.name, self.alias, self.title)))
 
+    @property
+    def failed(self) -> bool:
+        return self.outcome in (Outcome.FAILED, Outcome.REQUEUED)
+
     def runs_at(self, time: float) -> bool:
         return (self.start is None or self.start <= time) and (self.end is None or time < self.end)
 

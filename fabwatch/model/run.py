@@ -14,7 +14,7 @@ from fabwatch.model.cost import Cost, Observation, Waste
 from fabwatch.model.estimate import NOTHING, Range
 from fabwatch.model.finding import Finding, Kind, Severity
 from fabwatch.model.incident import Incident
-from fabwatch.model.job import Job, Outcome
+from fabwatch.model.job import Job
 from fabwatch.model.topology import Port
 from fabwatch.model.units import HOUR, duration_text, iso_time, plural, some
 from fabwatch.model.wording import range_text
@@ -225,7 +225,7 @@ class Run:
             return f"some of its links {when}"
         if self.blind_seconds > TOO_BLIND * self.watched_seconds:
             return self._unread()
-        if not self.cabled and self.job.outcome in (Outcome.FAILED, Outcome.REQUEUED):
+        if not self.cabled and self.job.failed:
             return "no cabling is known, so the links between its switches were not checked"
         return None
 

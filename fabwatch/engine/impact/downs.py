@@ -170,10 +170,10 @@ def killer(
         is_new = down.on_host and down.after < down.by and down.by >= start
         # Its traffic tells better than the clock: it stopped for good with the link, or went on.
         stopped = sent_at <= min(down.by + rules.impact.retry_budget + slack, ended - within)
-        never_back = placed.failed and down.until >= ended - slack
+        never_back = placed.job.failed and down.until >= ended - slack
         hung = is_new and stopped and (sent_at >= down.after - slack or never_back)
         aborted = hung or (aborted and sent_at <= last + within)
-        if placed.failed:
+        if placed.job.failed:
             fits = aborted or soon
         else:
             fits = is_new and (aborted or (soon and outcome is None))
@@ -189,7 +189,7 @@ def doubt(
     running, last = placed.ended > step.now, min(placed.ended, step.now)
     start, vanished = placed.job.start or -math.inf, has_vanished(rules, placed, signs)
     for down in downs:
-        if down.disabled and down.by < start and not placed.failed:
+        if down.disabled and down.by < start and not placed.job.failed:
             continue  # The host was put to work without it.
         if vanished and down.on_host and down.by >= signs.stale_since - rules.impact.hang:
             return f"{down.summary}, and the job ended while the scheduler did not answer"
@@ -204,7 +204,7 @@ def doubt(
         went_on = signs.sent_at >= down.back_by or placed.job.outcome is Outcome.COMPLETED
         if down.on_host and down.by <= down.until < last and hidden and not went_on:
             return f"{down.summary}, and fabwatch did not see when it came back"
-        is_near = placed.failed and down.after < placed.ended_by
+        is_near = placed.job.failed and down.after < placed.ended_by
         is_near = is_near and last <= down.by + rules.impact.hang
         if is_near and is_undated(rules, step, down.after, down.by):
             unseen = duration_text(down.by - down.after)

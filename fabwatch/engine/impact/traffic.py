@@ -12,7 +12,7 @@ from fabwatch.engine.impact.forwarding import Forwarding
 from fabwatch.engine.impact.paths import Cut, Paths
 from fabwatch.engine.impact.workloads import Workload, partners
 from fabwatch.model.arrays import Indices
-from fabwatch.model.job import Job, Outcome
+from fabwatch.model.job import Job
 from fabwatch.model.rules import Pattern
 from fabwatch.model.topology import Tier
 
@@ -33,13 +33,9 @@ class PlacedJob:
         return not self.job.nodes
 
     @property
-    def failed(self) -> bool:
-        return self.job.outcome in (Outcome.FAILED, Outcome.REQUEUED)
-
-    @property
     def ended_by(self) -> float:
         """Schedulers round times down to the second, and a job can fail sooner than that."""
-        return self.ended + (1 if self.failed and self.ended % 1 == 0 else 0)
+        return self.ended + (1 if self.job.failed and self.ended % 1 == 0 else 0)
 
     def ran_in(self, after: float, by: float) -> bool:
         return self.ended_by > after and (self.job.start is None or self.job.start <= by)
