@@ -38,8 +38,8 @@ bench: .venv/.tools
 # The dashboards, and the reference pages of the manual.
 generated: .venv/.tools
 	$(BIN)/python -m deploy.grafana.generator
-	$(BIN)/python -m tests.support.metric_reference
-	$(BIN)/python -m tests.support.config_reference
+	$(BIN)/python -m tests.tools.metric_reference
+	$(BIN)/python -m tests.tools.config_reference
 
 # Needs uv.
 lock:

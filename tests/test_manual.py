@@ -9,7 +9,7 @@ from urllib.parse import unquote, urlsplit
 import pytest
 from markdown_it import MarkdownIt
 
-from tests.support import config_reference
+from tests.tools import config_reference
 
 ROOT = Path(__file__).resolve().parents[1]
 README = ROOT / "README.md"
@@ -61,4 +61,4 @@ def test_every_page_is_reachable_from_the_readme():
 
 def test_the_config_reference_is_up_to_date():
     page = config_reference.PAGE.read_text()
-    assert config_reference.updated(page) == page, "run python -m tests.support.config_reference"
+    assert config_reference.updated(page) == page, "run python -m tests.tools.config_reference"

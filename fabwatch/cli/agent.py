@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from fabwatch.cli.logs import start_logging
-from fabwatch.model.errors import InputError
+from fabwatch.util.errors import InputError
 
 
 def agent(
@@ -20,8 +20,8 @@ def agent(
 
     Example: fabwatch agent --config /etc/fabwatch/agent.toml
     """
-    from fabwatch.agent import Agent, on_this_host
-    from fabwatch.config import load_config
+    from fabwatch.config.schema import load_config
+    from fabwatch.daemon.agent import Agent, on_this_host
 
     start_logging()
     settings = load_config(config)

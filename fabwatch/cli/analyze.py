@@ -20,15 +20,15 @@ from fabwatch.cli.terminal import (
     with_progress,
     working,
 )
-from fabwatch.model.errors import InputError
-from fabwatch.model.units import parse_duration, parse_moment, plural
 from fabwatch.model.wording import job_text, range_text, total_text
 from fabwatch.offline.verdict import UNPROVEN, cannot_show_lines, verdict_text
 from fabwatch.report.text import MOST_SHOWN
 from fabwatch.report.words import left_out, span_text
+from fabwatch.util.errors import InputError
+from fabwatch.util.units import parse_duration, parse_moment, plural
 
 if TYPE_CHECKING:
-    from fabwatch.fabric_config import FabricConfig
+    from fabwatch.config.fabric import FabricConfig
 
 
 def analyze(
@@ -101,7 +101,7 @@ def analyze(
     settings, log = _fabric_config(config), TraceLog()
     with ExitStack() as stack:
         if prometheus:
-            from fabwatch.config import load_config
+            from fabwatch.config.schema import load_config
             from fabwatch.offline.history import Server
             from fabwatch.offline.look_back import LookBack
 
@@ -135,10 +135,10 @@ def analyze(
 def _fabric_config(path: Path | None) -> "FabricConfig":
     """Only a file can name sources and receivers, and they take a quarter of a second to import."""
     if path is None:
-        from fabwatch.fabric_config import FabricConfig
+        from fabwatch.config.fabric import FabricConfig
 
         return FabricConfig()
-    from fabwatch.config import load_config
+    from fabwatch.config.schema import load_config
 
     return load_config(path)
 

@@ -22,7 +22,7 @@ from fabwatch.cli.report import report
 from fabwatch.cli.run import run
 from fabwatch.cli.status import status
 from fabwatch.cli.what_if import what_if
-from fabwatch.model.errors import InputError
+from fabwatch.util.errors import InputError
 
 _UsageError: Any = typer.BadParameter.__base__  # Not every typer has it under one name.
 

@@ -9,9 +9,9 @@ import typer
 
 from fabwatch.cli.options import ConfigFile, Json
 from fabwatch.cli.terminal import print_json, say, warn, working
-from fabwatch.model.errors import FabwatchError, InputError
-from fabwatch.model.units import parse_moment, plural
 from fabwatch.offline.verdict import PASS, cannot_show_lines, verdict_text
+from fabwatch.util.errors import FabwatchError, InputError
+from fabwatch.util.units import parse_moment, plural
 
 _MOST_SHOWN = 100
 
@@ -48,7 +48,7 @@ def audit(
 
     Example: fabwatch audit --nodes 'gpu[01-16]' --since 6h --strict
     """
-    from fabwatch.config import load_config
+    from fabwatch.config.schema import load_config
     from fabwatch.formats.tables.topology_table import write_topology
     from fabwatch.offline.audit import report
     from fabwatch.offline.audit.gather import gather

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from fabwatch.cli.client import TOKEN_FILE_HELP, URL_HELP, Client
-from fabwatch.model.errors import FabwatchError, InputError
-from fabwatch.model.units import plural, printable
+from fabwatch.util.errors import FabwatchError, InputError
+from fabwatch.util.units import plural, printable
 
 SUMMARY = (
     "Say whether hosts' links are fit for a job: exit 0 fine, 1 warning, 2 critical, 3 unknown."

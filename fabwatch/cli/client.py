@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from urllib.parse import urlencode, urlsplit
 
 from fabwatch.model.address import DEFAULT_ADDRESS
-from fabwatch.model.errors import FabwatchError, InputError
 from fabwatch.model.state_folder import SYSTEM, TOKEN, default_folder
+from fabwatch.util.errors import FabwatchError, InputError
 
 URL_HELP = f"The daemon's address. Default: $FABWATCH_URL, or http://{DEFAULT_ADDRESS}."
 TOKEN_FILE_HELP = (

@@ -10,10 +10,10 @@ import typer
 from fabwatch.cli.client import Client
 from fabwatch.cli.options import Json, TokenFile, Url
 from fabwatch.cli.terminal import print_json, say
-from fabwatch.model.errors import InputError
 from fabwatch.model.finding import Kind
-from fabwatch.model.units import parse_duration, some
 from fabwatch.report.words import minute
+from fabwatch.util.errors import InputError
+from fabwatch.util.units import parse_duration, some
 
 _MAX_NAMED = 8
 

@@ -11,8 +11,8 @@ import typer
 from fabwatch.cli.options import Listen, Seed, listen_address
 from fabwatch.cli.terminal import say, show_incidents
 from fabwatch.model.address import DEFAULT_ADDRESS
-from fabwatch.model.errors import InputError
-from fabwatch.model.units import HOUR, duration_text, plural
+from fabwatch.util.errors import InputError
+from fabwatch.util.units import HOUR, duration_text, plural
 
 _HISTORY = 3 * HOUR
 _INTERVAL = 20.0
@@ -43,8 +43,8 @@ def demo(
     Example: fabwatch demo --speed 10
     """
     from fabwatch.collectors.emulator import EmulatorCollector, EmulatorSettings
-    from fabwatch.config import Config
-    from fabwatch.daemon import Daemon
+    from fabwatch.config.schema import Config
+    from fabwatch.daemon.app import Daemon
     from fabwatch.model.incident import Event, EventType
 
     if not 0 < speed <= _FASTEST:

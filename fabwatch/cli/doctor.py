@@ -22,8 +22,8 @@ def doctor(
 
     Example: fabwatch doctor --config /etc/fabwatch/fabwatch.toml --notify
     """
-    from fabwatch.config import load_config
-    from fabwatch.doctor import examine
+    from fabwatch.config.schema import load_config
+    from fabwatch.daemon.doctor import examine
 
     checks = asyncio.run(examine(load_config(config), notify))
     if as_json:

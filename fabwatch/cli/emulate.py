@@ -8,8 +8,8 @@ import typer
 
 from fabwatch.cli.options import Seed
 from fabwatch.cli.terminal import say, with_progress, working
-from fabwatch.model.errors import FabwatchError, InputError
-from fabwatch.model.units import DAY, HOUR, plural
+from fabwatch.util.errors import FabwatchError, InputError
+from fabwatch.util.units import DAY, HOUR, plural
 
 _START = datetime(2026, 1, 1, tzinfo=UTC).timestamp()  # Fixed, so that a seed fixes every byte.
 _LONGEST = 366 * DAY

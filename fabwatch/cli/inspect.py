@@ -10,7 +10,7 @@ import typer
 
 from fabwatch.cli.options import Json
 from fabwatch.cli.terminal import print_json, say, warn
-from fabwatch.model.units import plural
+from fabwatch.util.units import plural
 
 _MOST_SHOWN = 12
 _STATE = {"up", "active", "sm_lid", "enabled", "speed_gbps", "lanes"}
@@ -27,7 +27,7 @@ def inspect(
 
     Example: ibnetdiscover > fabric.txt; fabwatch inspect fabric.txt
     """
-    from fabwatch.config import load_config
+    from fabwatch.config.schema import load_config
     from fabwatch.offline import inspection
 
     wait_tick = load_config(None).rules.congestion.wait_tick

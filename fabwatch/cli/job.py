@@ -9,9 +9,9 @@ import typer
 from fabwatch.cli.client import Client
 from fabwatch.cli.options import Json, TokenFile, Url
 from fabwatch.cli.terminal import print_json, say
-from fabwatch.model.units import plural, some
 from fabwatch.model.wording import job_text, observed_text, range_text, total_text
 from fabwatch.report.words import minute
+from fabwatch.util.units import plural, some
 
 _MAX_BOUNCES = 30
 

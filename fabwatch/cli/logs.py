@@ -2,7 +2,7 @@
 
 import logging
 
-from fabwatch.model.units import printable
+from fabwatch.util.units import printable
 
 
 def start_logging() -> None:

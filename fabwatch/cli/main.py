@@ -3,8 +3,8 @@
 import os
 import sys
 
-from fabwatch.model.errors import FabwatchError
-from fabwatch.model.units import printable
+from fabwatch.util.errors import FabwatchError
+from fabwatch.util.units import printable
 
 
 def main() -> None:
@@ -14,7 +14,7 @@ def main() -> None:
         sys.exit(check(sys.argv[2:]))
     # fabwatch does no linear algebra, and a thread per core would only cost a large node memory.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    from fabwatch import heap
+    from fabwatch.util import heap
 
     heap.tune()
     from fabwatch.cli.app import dispatch

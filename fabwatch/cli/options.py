@@ -7,7 +7,7 @@ import typer
 
 from fabwatch.cli.client import TOKEN_FILE_HELP, URL_HELP
 from fabwatch.model.address import Address, parse_address
-from fabwatch.model.errors import InputError
+from fabwatch.util.errors import InputError
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on stdout.")]
 Seed = Annotated[int, typer.Option(min=0, metavar="N", help="The same seed gives the same run.")]

@@ -9,11 +9,11 @@ import typer
 from fabwatch.cli.client import Client
 from fabwatch.cli.options import HtmlFile, Json, TokenFile, Url
 from fabwatch.cli.terminal import STDOUT, check_page_path, print_json, save, show, working
-from fabwatch.model.errors import InputError
-from fabwatch.model.units import parse_moment
 from fabwatch.report.period_page import period_page
 from fabwatch.report.period_text import report_lines
 from fabwatch.report.sheet import work_csv
+from fabwatch.util.errors import InputError
+from fabwatch.util.units import parse_moment
 
 
 def report(

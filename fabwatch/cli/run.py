@@ -14,10 +14,10 @@ def run(config: ConfigFile = None, listen: Listen = None) -> None:
 
     Example: fabwatch run --config /etc/fabwatch/fabwatch.toml
     """
-    from fabwatch.clock import SteadyClock
     from fabwatch.collectors.detect import detect
-    from fabwatch.config import Config, load_config
-    from fabwatch.daemon import Daemon
+    from fabwatch.config.schema import Config, load_config
+    from fabwatch.daemon.app import Daemon
+    from fabwatch.daemon.clock import SteadyClock
 
     def read() -> Config:
         settings = load_config(config)

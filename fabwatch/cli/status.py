@@ -17,9 +17,9 @@ from rich.text import Text
 from fabwatch.cli.client import Client
 from fabwatch.cli.options import Json, TokenFile, Url
 from fabwatch.cli.terminal import print_json, show, wrapped
-from fabwatch.model.errors import FabwatchError
 from fabwatch.report.status import heading_lines, status_lines
 from fabwatch.report.text import MOST_SHOWN, Line, incident_lines
+from fabwatch.util.errors import FabwatchError
 
 _PAUSE, _PATIENCE = 2, 10  # Seconds, in a watch.
 

@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 from rich.console import Console
 from rich.text import Text
 
-from fabwatch.model.errors import InputError
-from fabwatch.model.units import printable
 from fabwatch.report.text import Line, incident_lines
+from fabwatch.util.errors import InputError
+from fabwatch.util.units import printable
 
 _Item = TypeVar("_Item")
 

@@ -10,9 +10,9 @@ import typer
 from fabwatch.cli.client import Client
 from fabwatch.cli.options import ConfigFile, JobsFile, Json, TokenFile, Url
 from fabwatch.cli.terminal import print_json, say, warn
-from fabwatch.model.errors import InputError
-from fabwatch.model.units import plural, some
 from fabwatch.model.wording import job_text, range_text
+from fabwatch.util.errors import InputError
+from fabwatch.util.units import plural, some
 
 _MOST_SHOWN = 20
 _VERDICTS = {
@@ -58,12 +58,12 @@ def what_if(
 def _of_files(
     targets: list[str], topology: Path, jobs: Path | None, config: Path | None
 ) -> dict[str, Any]:
-    from fabwatch import files
-    from fabwatch.config import load_config
-    from fabwatch.engine import what_if
+    from fabwatch.config.schema import load_config
     from fabwatch.engine.engine import Engine
+    from fabwatch.engine.impact import what_if
     from fabwatch.formats.hostlist import expand_bracketed
     from fabwatch.model.snapshot import Inputs
+    from fabwatch.runtime import files
 
     settings = load_config(config)
     plan = files.load_topology(topology, warn, settings.namer(warn))

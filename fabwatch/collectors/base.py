@@ -8,9 +8,9 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from fabwatch.model.batch import Batch, Source
-from fabwatch.model.keeper import Keeper
 from fabwatch.model.settings import Period, Settings
 from fabwatch.model.source_health import Exclusion, SourceHealth
+from fabwatch.model.state_codec import Keeper
 from fabwatch.model.topology import HostEntry, Port, Topology
 
 

@@ -8,11 +8,11 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from fabwatch.model.batch import Batch, Counter
-from fabwatch.model.errors import SourceError
 from fabwatch.model.finding import Severity
 from fabwatch.model.source_health import SourceWarning
 from fabwatch.model.topology import Port, Topology
-from fabwatch.model.units import DAY, plural, some
+from fabwatch.util.errors import SourceError
+from fabwatch.util.units import DAY, plural, some
 
 MAX_ANSWER_BYTES = 512 << 20  # Of all the HTTP answers that are held at one time.
 MAX_PORTS = 4_000_000

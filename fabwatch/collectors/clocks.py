@@ -14,7 +14,7 @@ from fabwatch.model.batch import Batch
 from fabwatch.model.finding import Severity
 from fabwatch.model.source_health import SourceWarning
 from fabwatch.model.topology import Port
-from fabwatch.model.units import MINUTE, duration_text, some
+from fabwatch.util.units import MINUTE, duration_text, some
 
 MAX_AHEAD = 20.0  # Seconds. Less is not worth a word.
 _MAX_LAG = 10 * MINUTE  # From taking a sample to serving it, for a source that sweeps slowly.

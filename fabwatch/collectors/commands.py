@@ -8,7 +8,7 @@ import signal
 from asyncio.subprocess import DEVNULL, PIPE, Process
 from typing import NamedTuple
 
-from fabwatch.model.errors import SetupError, SourceError
+from fabwatch.util.errors import SetupError, SourceError
 
 _GRACE = 0.5  # Seconds between asking a process to end and ending it.
 

@@ -4,13 +4,14 @@ import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from fabwatch.collectors import commands, ethtool, sysfs
+from fabwatch.collectors import commands, sysfs
 from fabwatch.collectors.base import read_files
+from fabwatch.collectors.ethernet import ethtool
 from fabwatch.collectors.infiniband.collector import InfinibandSettings
 from fabwatch.collectors.nvlink.collector import NvlinkSettings
 from fabwatch.collectors.nvlink.smi import count_gpus
-from fabwatch.model.errors import SetupError
-from fabwatch.model.units import plural
+from fabwatch.util.errors import SetupError
+from fabwatch.util.units import plural
 
 Found = InfinibandSettings | sysfs.SysfsSettings | ethtool.EthtoolSettings | NvlinkSettings
 

@@ -5,11 +5,11 @@ from typing import Literal
 from pydantic import Field
 
 from fabwatch.collectors.base import Collector, CollectorSettings, Surroundings
-from fabwatch.collectors.threads import BlockingReader
 from fabwatch.emulator.emulator import Emulator
 from fabwatch.emulator.scenario import load_scenario
 from fabwatch.model.batch import Batch, Source
 from fabwatch.model.settings import ConfigPath
+from fabwatch.util.threads import BlockingReader
 
 
 class EmulatorSettings(CollectorSettings):

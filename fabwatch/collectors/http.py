@@ -12,8 +12,8 @@ from pydantic import AfterValidator
 from yarl import URL
 
 from fabwatch.collectors.budget import ANSWERS
-from fabwatch.model.errors import SourceError
-from fabwatch_exporters.secret import file_text, variable_text
+from fabwatch.util.errors import SourceError
+from fabwatch_exporters.receivers.secret import file_text, variable_text
 
 MOST_BYTES = 1 << 30
 _MAX_REFUSAL_BYTES = 1 << 20

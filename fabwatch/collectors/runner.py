@@ -7,9 +7,9 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Generic, TypeVar
 
-from fabwatch.collectors.tasks import cancel
-from fabwatch.model.errors import FabwatchError, SourceError
 from fabwatch.model.source_health import SourceHealth
+from fabwatch.util.errors import FabwatchError, SourceError
+from fabwatch.util.tasks import cancel
 
 _Reading = TypeVar("_Reading")
 

@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Literal
 
 from fabwatch.collectors.base import Collector, CollectorSettings, Surroundings, matches, read_files
-from fabwatch.collectors.threads import BlockingReader
 from fabwatch.formats.host_names import short_host
 from fabwatch.formats.infiniband.sysfs import COUNTER_FILES, STATE_FILES, parse_guid, parse_port
 from fabwatch.model.batch import Batch, Row, Source
-from fabwatch.model.errors import SetupError, SourceError
 from fabwatch.model.settings import ConfigPath
 from fabwatch.model.source_health import Exclusion
 from fabwatch.model.topology import Node, Port, Role, Topology, adapter_port_name
+from fabwatch.util.errors import SetupError, SourceError
+from fabwatch.util.threads import BlockingReader
 
 ROOT = Path("/sys/class/infiniband")
 _RANK = 2  # Its error counters are narrow, and on RoCE it sees only RDMA traffic.

@@ -14,13 +14,13 @@ from fabwatch.collectors.base import Collector, Surroundings
 from fabwatch.collectors.clocks import SourceClock, wrong_clock
 from fabwatch.collectors.http import HttpClient, HttpUrl, read_token
 from fabwatch.collectors.infiniband.fabric import NamingSettings
-from fabwatch.collectors.threads import BlockingReader
 from fabwatch.model.batch import MISSING, Batch, Source
-from fabwatch.model.errors import ParseError, SourceError
 from fabwatch.model.settings import ConfigPath, Period
 from fabwatch.model.source_health import SourceHealth
 from fabwatch.model.topology import Port
-from fabwatch.model.units import HOUR, MINUTE, duration_text, plural
+from fabwatch.util.errors import ParseError, SourceError
+from fabwatch.util.threads import BlockingReader
+from fabwatch.util.units import HOUR, MINUTE, duration_text, plural
 
 if TYPE_CHECKING:
     from fabwatch.formats.infiniband.ufm import Telemetry

@@ -16,10 +16,10 @@ from itertools import islice
 import aiohttp
 
 from fabwatch.model.alert import Alert, AlertType
-from fabwatch.model.keeper import encode
 from fabwatch.model.snapshot import ReceiverHealth
+from fabwatch.model.state_codec import encode
 from fabwatch.store.database import Database
-from fabwatch_exporters.base import DeliveryError, Receiver
+from fabwatch_exporters.receivers.base import DeliveryError, Receiver
 
 MOST_QUEUED = 50_000
 _LONGEST_BACKOFF, _LONGEST_WAIT = 60.0, 600.0

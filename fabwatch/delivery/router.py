@@ -14,9 +14,9 @@ from fabwatch.model.controls import Names, Silence
 from fabwatch.model.finding import Kind, Severity
 from fabwatch.model.incident import Event, EventType, Incident
 from fabwatch.model.snapshot import Snapshot
-from fabwatch.model.units import some
 from fabwatch.store.database import Database
-from fabwatch_exporters.base import ReceiverSettings
+from fabwatch.util.units import some
+from fabwatch_exporters.receivers.base import ReceiverSettings
 
 _MOST_LISTED = 20
 _IN_A_TURN = 50

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fabwatch.model.arrays import Indices
+from fabwatch.util.arrays import Indices
 
 
 class Conditions:

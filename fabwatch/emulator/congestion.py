@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from fabwatch.model.arrays import Doubles, Indices
 from fabwatch.model.wiring import Wiring
+from fabwatch.util.arrays import Doubles, Indices
 
 _FADE = 0.85  # Each hop from the root waits a little less.
 _BRANCHES = 2

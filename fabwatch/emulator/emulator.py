@@ -11,10 +11,10 @@ from fabwatch.emulator.placing import Placer
 from fabwatch.emulator.scenario import Scenario
 from fabwatch.emulator.shapes import build_fabric
 from fabwatch.emulator.workload import Workload
-from fabwatch.model.arrays import Doubles, Floats
 from fabwatch.model.batch import MISSING, Batch, Counter, Source
 from fabwatch.model.catalogue import FEC_BINS
 from fabwatch.model.topology import Port, Topology
+from fabwatch.util.arrays import Doubles, Floats
 
 _NARROW_BITS = {"link_downs": 8, "symbol_errors": 16, "rx_errors": 16}
 _PACKET_BYTES = 4096

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fabwatch.model.arrays import Indices
 from fabwatch.model.topology import Link, Medium, Node, Port, Role, Tier, Topology
 from fabwatch.model.wiring import Wiring
+from fabwatch.util.arrays import Indices
 
 GBPS = 400.0
 NO_POOL = -1

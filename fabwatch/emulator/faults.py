@@ -9,9 +9,9 @@ import numpy as np
 
 from fabwatch.emulator import scenario
 from fabwatch.emulator.conditions import Conditions
-from fabwatch.model.arrays import Doubles, Indices
 from fabwatch.model.topology import Port
-from fabwatch.model.units import HOUR, MINUTE, iso_time
+from fabwatch.util.arrays import Doubles, Indices
+from fabwatch.util.units import HOUR, MINUTE, iso_time
 
 # What must page no one, and how long it lasts unless the scenario says.
 HARMLESS = {

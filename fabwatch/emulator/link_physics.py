@@ -7,11 +7,11 @@ from functools import cache
 import numpy as np
 
 from fabwatch.emulator.conditions import Conditions
-from fabwatch.model.arrays import Bools, Counts, Doubles
 from fabwatch.model.catalogue import CODEWORD_BITS
 from fabwatch.model.topology import Medium
-from fabwatch.model.units import DAY, HOUR
 from fabwatch.model.wiring import Wiring
+from fabwatch.util.arrays import Bools, Counts, Doubles
+from fabwatch.util.units import DAY, HOUR
 
 _CORRECTABLE = 15
 _BURSTINESS, _BAD_BURSTINESS = 0.1, 0.45  # The chance that a wrong symbol is followed by another.

@@ -9,9 +9,9 @@ from fabwatch.emulator.congestion import congestion_tree
 from fabwatch.emulator.fabric import Fabric
 from fabwatch.emulator.faults import HARMLESS, Fault
 from fabwatch.emulator.workload import Workload
-from fabwatch.model.arrays import Doubles, Indices
-from fabwatch.model.errors import InputError
 from fabwatch.model.topology import Medium
+from fabwatch.util.arrays import Doubles, Indices
+from fabwatch.util.errors import InputError
 
 _EVERYWHERE = (scenario.WarmRoom, scenario.Everywhere, scenario.LostSamples)
 

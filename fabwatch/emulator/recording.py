@@ -13,7 +13,7 @@ import pyarrow.parquet
 from fabwatch.emulator.emulator import Emulator
 from fabwatch.formats.tables.topology_table import write_topology
 from fabwatch.model.batch import MISSING, Batch
-from fabwatch.model.units import iso_time
+from fabwatch.util.units import iso_time
 
 _ROWS_PER_GROUP = 500_000
 

@@ -7,9 +7,9 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from fabwatch.formats.settings_file import parse_toml, validate
-from fabwatch.model.errors import InputError, ParseError
 from fabwatch.model.settings import Count, Duration, Fraction, Period, Positive, Settings
-from fabwatch.model.units import DAY, HOUR, MINUTE
+from fabwatch.util.errors import InputError, ParseError
+from fabwatch.util.units import DAY, HOUR, MINUTE
 
 
 class JobSpec(Settings):

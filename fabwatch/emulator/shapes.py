@@ -10,8 +10,8 @@ import numpy as np
 
 from fabwatch.emulator.fabric import NO_POOL, Cable, Fabric, Stage, assemble, numbered
 from fabwatch.emulator.fat_tree import fat_tree, leaves_needed
-from fabwatch.model.errors import InputError
 from fabwatch.model.topology import Medium, Port, Tier
+from fabwatch.util.errors import InputError
 
 _DEFAULTS = {"hosts": 127, "rails": 8, "radix": 64, "levels": 2}
 _MOST_ADAPTERS = 1_000_000

@@ -8,10 +8,10 @@ from fabwatch.emulator.conditions import Conditions
 from fabwatch.emulator.fabric import Fabric
 from fabwatch.emulator.scenario import JobSpec
 from fabwatch.formats import hostlist
-from fabwatch.model.arrays import Doubles, Indices
-from fabwatch.model.errors import InputError
 from fabwatch.model.job import Job
-from fabwatch.model.units import MINUTE
+from fabwatch.util.arrays import Doubles, Indices
+from fabwatch.util.errors import InputError
+from fabwatch.util.units import MINUTE
 
 IDLE = "idle"  # Stands for the hosts that no job has.
 

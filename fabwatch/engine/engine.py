@@ -7,9 +7,8 @@ from typing import Protocol
 
 import numpy as np
 
-from fabwatch.engine.controls.maintenance import Maintenance
-from fabwatch.engine.controls.repair_trials import RepairTrials
-from fabwatch.engine.controls.silences import Silences
+from fabwatch.engine.common.failures import Failures
+from fabwatch.engine.common.port_arrays import arrays_within
 from fabwatch.engine.detectors.ber_drift import BerDriftDetector
 from fabwatch.engine.detectors.congestion import CongestionDetector
 from fabwatch.engine.detectors.degraded import DegradedDetector
@@ -21,37 +20,38 @@ from fabwatch.engine.detectors.miswired import MiswiredDetector
 from fabwatch.engine.detectors.node_down import NodeDownDetector
 from fabwatch.engine.detectors.optics import OpticsDetector
 from fabwatch.engine.detectors.outlier import OutlierDetector
-from fabwatch.engine.detectors.own_trouble import OwnTroubleDetector
+from fabwatch.engine.detectors.self_health import OwnTroubleDetector
 from fabwatch.engine.detectors.source_down import SourceDownDetector
 from fabwatch.engine.detectors.subnet_manager import SubnetManagerDetector, with_stuck_links
 from fabwatch.engine.detectors.vanished import VanishedDetector
-from fabwatch.engine.diagnosis import diagnose
-from fabwatch.engine.failures import Failures
-from fabwatch.engine.hardware import fitted
 from fabwatch.engine.impact.advice import Advice
-from fabwatch.engine.impact.journal import Journal
+from fabwatch.engine.impact.job_timeline import Journal
 from fabwatch.engine.impact.placement import Placement
 from fabwatch.engine.impact.pricing import Pricing
-from fabwatch.engine.incidents import IncidentBook
-from fabwatch.engine.light import RX, Light
-from fabwatch.engine.outages.ledger import Ledger
-from fabwatch.engine.port_arrays import arrays_within
-from fabwatch.engine.port_index import PortIndex, Selection
-from fabwatch.engine.profiles import Profiles
-from fabwatch.engine.readings import Readings
-from fabwatch.engine.shared_causes import SharedCauses
+from fabwatch.engine.impact.totals import Tallies
+from fabwatch.engine.incidents.diagnosis import diagnose
+from fabwatch.engine.incidents.grouping import SharedCauses
+from fabwatch.engine.incidents.hardware import fitted
+from fabwatch.engine.incidents.maintenance import Maintenance
+from fabwatch.engine.incidents.repair_trials import RepairTrials
+from fabwatch.engine.incidents.silences import Silences
+from fabwatch.engine.incidents.tracker import IncidentBook
+from fabwatch.engine.ingest.link_downs.log import Ledger
+from fabwatch.engine.ingest.optical_levels import RX, Light
+from fabwatch.engine.ingest.outlier_features import Profiles
+from fabwatch.engine.ingest.port_index import PortIndex, Selection
+from fabwatch.engine.ingest.readings import Readings
 from fabwatch.engine.step import Step
-from fabwatch.engine.tally import Tallies
-from fabwatch.model.arrays import Indices, which
 from fabwatch.model.batch import Batch
 from fabwatch.model.finding import Claim, Finding, Subject
 from fabwatch.model.incident import Event, EventType, Impact, Incident
-from fabwatch.model.keeper import Keeper
 from fabwatch.model.routes import Routes
 from fabwatch.model.rules import Rules
 from fabwatch.model.snapshot import Inputs, Snapshot
-from fabwatch.model.units import HOUR
+from fabwatch.model.state_codec import Keeper
 from fabwatch.model.wiring import NO_PEER, Wiring
+from fabwatch.util.arrays import Indices, which
+from fabwatch.util.units import HOUR
 
 
 class Detector(Protocol):

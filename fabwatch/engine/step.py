@@ -6,18 +6,18 @@ from functools import cached_property
 
 import numpy as np
 
-from fabwatch.engine.failures import Failure
+from fabwatch.engine.common.failures import Failure
 from fabwatch.engine.impact.placement import Placement
-from fabwatch.engine.light import Light
-from fabwatch.engine.outages.ledger import Ledger
-from fabwatch.engine.port_index import Selection
-from fabwatch.engine.readings import ErrorSample, Readings
-from fabwatch.model.arrays import Bools, Indices, which
+from fabwatch.engine.ingest.link_downs.log import Ledger
+from fabwatch.engine.ingest.optical_levels import Light
+from fabwatch.engine.ingest.port_index import Selection
+from fabwatch.engine.ingest.readings import ErrorSample, Readings
 from fabwatch.model.batch import Batch
 from fabwatch.model.finding import Finding, Subject
 from fabwatch.model.snapshot import Inputs
-from fabwatch.model.units import MINUTE
 from fabwatch.model.wiring import Wiring
+from fabwatch.util.arrays import Bools, Indices, which
+from fabwatch.util.units import MINUTE
 
 _MAX_JOBS_WAIT = MINUTE  # Then the last list stands, so that a crash is still told.
 

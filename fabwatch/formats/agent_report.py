@@ -15,10 +15,10 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from fabwatch.model.arrays import Counts, Doubles, Floats
 from fabwatch.model.batch import MISSING, Batch
-from fabwatch.model.errors import ParseError
 from fabwatch.model.topology import Details, Link, Medium, Module, Node, Port, Role, Tier, Topology
+from fabwatch.util.arrays import Counts, Doubles, Floats
+from fabwatch.util.errors import ParseError
 
 VERSION = 1
 MOST_BYTES = 16 << 20  # Of a message, zipped or not.

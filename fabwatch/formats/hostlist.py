@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 
-from fabwatch.model.errors import ParseError
+from fabwatch.util.errors import ParseError
 
 MOST_HOSTS = 1_000_000
 MOST_IN_A_FILE = 20_000_000

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
-from fabwatch.model.errors import ParseError
+from fabwatch.util.errors import ParseError
 
 
 class Record(BaseModel):

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from fabwatch.formats.hostlist import expand
-from fabwatch.model.errors import ParseError
+from fabwatch.util.errors import ParseError
 
 MOST_NAMES = 50_000
 

@@ -11,8 +11,8 @@ from typing import NamedTuple
 from fabwatch.formats import hostlist
 from fabwatch.formats.excerpt import without_prompts
 from fabwatch.formats.host_names import short_host
-from fabwatch.model.errors import ParseError
-from fabwatch.model.units import plural
+from fabwatch.util.errors import ParseError
+from fabwatch.util.units import plural
 
 _LOOKED_AT = 1 << 16  # Characters.
 # What else people put before a line or above a block: a title, number, device, file or tool.

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from fabwatch.model.errors import ParseError
+from fabwatch.util.errors import ParseError
 
 _Model = TypeVar("_Model", bound=BaseModel)
 

@@ -7,7 +7,7 @@ from pydantic import AfterValidator
 
 from fabwatch.formats.host_names import short_host
 from fabwatch.formats.hostlist import expand
-from fabwatch.model.errors import ParseError
+from fabwatch.util.errors import ParseError
 
 MOST_TARGETS = 100_000
 

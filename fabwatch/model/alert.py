@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import Any
 
 from fabwatch.model.finding import Severity
-from fabwatch.model.units import iso_time
+from fabwatch.util.units import iso_time
 
 
 class AlertType(StrEnum):

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fabwatch.model.arrays import Counts, Doubles, Floats
 from fabwatch.model.catalogue import FEC_BINS, Spelling
 from fabwatch.model.routes import Routes
 from fabwatch.model.subnet import Manager
 from fabwatch.model.topology import NO_DETAILS, Details, Port, Topology
+from fabwatch.util.arrays import Counts, Doubles, Floats
 
 # No 64-bit counter ever gets this far, and devices themselves use all ones for "unsupported".
 MISSING = np.uint64(2**64 - 1)

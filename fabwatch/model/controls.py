@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 from fabwatch.model.finding import Kind
 from fabwatch.model.topology import Port
-from fabwatch.model.units import iso_time, plural
+from fabwatch.util.units import iso_time, plural
 
 
 class Remark(NamedTuple):

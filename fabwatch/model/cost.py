@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from fabwatch.model.estimate import NOTHING, Range
 from fabwatch.model.job import Measure
-from fabwatch.model.units import rounded
+from fabwatch.util.units import rounded
 
 
 class Waste(StrEnum):

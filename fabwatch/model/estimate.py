@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from fabwatch.model.units import rounded
+from fabwatch.util.units import rounded
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,7 +12,7 @@ from fabwatch.model.cost import Cost, Observation
 from fabwatch.model.estimate import NOTHING, Range
 from fabwatch.model.finding import Finding, Kind, Severity
 from fabwatch.model.topology import NO_DETAILS, Details, Port
-from fabwatch.model.units import iso_time, rounded
+from fabwatch.util.units import iso_time, rounded
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from fabwatch.model.arrays import Bytes
+from fabwatch.util.arrays import Bytes
 
 NO_ROUTE = 255
 

@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fabwatch.model.arrays import Indices
 from fabwatch.model.cost import Cost, Observation, Waste
 from fabwatch.model.estimate import NOTHING, Range
 from fabwatch.model.finding import Finding, Kind, Severity
 from fabwatch.model.incident import Incident
 from fabwatch.model.job import Job
 from fabwatch.model.topology import Port
-from fabwatch.model.units import HOUR, duration_text, iso_time, plural, some
 from fabwatch.model.wording import range_text
+from fabwatch.util.arrays import Indices
+from fabwatch.util.units import HOUR, duration_text, iso_time, plural, some
 
 _NOTICEABLE = 0.01  # Of a job's throughput. Less is lost in the noise of its step time.
 TOO_BLIND = 0.1  # Of the time that it was watched.

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo
 
-from fabwatch.model.units import parse_duration
+from fabwatch.util.units import parse_duration
 
 
 def _beside_config(path: Path, info: ValidationInfo) -> Path:

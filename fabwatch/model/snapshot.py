@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
-from fabwatch.model.arrays import Bools, Doubles, Floats, Indices
 from fabwatch.model.controls import Command, Silence, WindowReport
 from fabwatch.model.incident import Impact, Incident
 from fabwatch.model.job import Job, Pace
@@ -14,6 +13,7 @@ from fabwatch.model.source_health import SourceHealth
 from fabwatch.model.subnet import Subnet
 from fabwatch.model.topology import Details, Topology
 from fabwatch.model.wiring import Wiring
+from fabwatch.util.arrays import Bools, Doubles, Floats, Indices
 
 
 class Outlier(NamedTuple):

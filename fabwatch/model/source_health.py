@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from fabwatch.model.finding import Severity
 from fabwatch.model.topology import Port
-from fabwatch.model.units import iso_time, rounded
+from fabwatch.util.units import iso_time, rounded
 
 _STALLED = "its sweep is taking far longer than usual"
 

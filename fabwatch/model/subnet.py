@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from fabwatch.model.units import iso_time, some
+from fabwatch.util.units import iso_time, some
 
 
 class ManagerState(StrEnum):

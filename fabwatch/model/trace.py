@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fabwatch.model.arrays import Bools, Doubles, Floats, Indices
 from fabwatch.model.batch import MISSING, Counter
 from fabwatch.model.topology import Module, Port
+from fabwatch.util.arrays import Bools, Doubles, Floats, Indices
 
 _MISSING = int(MISSING)
 

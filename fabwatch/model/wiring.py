@@ -8,8 +8,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from fabwatch.model.arrays import Bools, Bytes, Floats, Indices, ranges
 from fabwatch.model.topology import NO_DETAILS, Details, Link, Medium, Node, Port, Role, Tier
+from fabwatch.util.arrays import Bools, Bytes, Floats, Indices, ranges
 
 NO_PEER = -1
 

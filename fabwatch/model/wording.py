@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from fabwatch.model.units import plural, some
+from fabwatch.util.units import plural, some
 
 _JOBS_NAMED = 3
 

@@ -13,8 +13,8 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from fabwatch.model.errors import FabwatchError, InputError
 from fabwatch.mqtt.settings import BrokerSettings
+from fabwatch.util.errors import FabwatchError, InputError
 
 if TYPE_CHECKING:
     import asyncio_mqtt

@@ -8,9 +8,9 @@ from urllib.parse import quote, urlsplit
 
 from pydantic import AfterValidator, model_validator
 
-from fabwatch.model.errors import InputError
 from fabwatch.model.settings import ConfigPath, Count, Settings
-from fabwatch_exporters.secret import file_text
+from fabwatch.util.errors import InputError
+from fabwatch_exporters.receivers.secret import file_text
 
 AGENTS_TOPIC = "fabwatch/agents"
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from fabwatch.engine.engine import Engine
+from fabwatch.ml.outliers import WatchList
 from fabwatch.model.batch import Batch
 from fabwatch.model.cost import added
 from fabwatch.model.finding import Finding, Kind, Severity
@@ -18,11 +19,10 @@ from fabwatch.model.job import RunKey
 from fabwatch.model.rules import Rules
 from fabwatch.model.run import Run, verdict_on
 from fabwatch.model.snapshot import Inputs, Snapshot
-from fabwatch.model.units import iso_time, some
 from fabwatch.model.wiring import NO_PEER
 from fabwatch.offline.coverage import BASIC_KINDS, Coverage
 from fabwatch.offline.verdict import gaps_among, verdict_json
-from fabwatch.outliers import WatchList
+from fabwatch.util.units import iso_time, some
 
 _NEAR_ITS_WORST = 0.8
 _TOTALS = ("gpu_hours_lost", "gpu_hours_lost_to", "money")

@@ -5,19 +5,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fabwatch.engine.common.port_arrays import PortArrays, column
 from fabwatch.engine.detectors.link_errors import MEASURES
 from fabwatch.engine.engine import Detector, Engine
-from fabwatch.engine.port_arrays import PortArrays, column
 from fabwatch.engine.step import Step
-from fabwatch.model.arrays import Bools
 from fabwatch.model.catalogue import FEC_BINS, split_lane
 from fabwatch.model.finding import Finding, Kind
 from fabwatch.model.rules import Rules
 from fabwatch.model.snapshot import Snapshot
 from fabwatch.model.topology import Medium
-from fabwatch.model.units import duration_text
 from fabwatch.model.wiring import NO_PEER
 from fabwatch.offline.verdict import DEAD_CABLE, NO_PLAN, NOT_ASKED
+from fabwatch.util.arrays import Bools
+from fabwatch.util.units import duration_text
 
 # With one of these unseen, finding nothing says little.
 BASIC_KINDS = (Kind.LINK_DOWN, Kind.FLAP, Kind.DEGRADED, Kind.LINK_ERRORS)

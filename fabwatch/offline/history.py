@@ -15,7 +15,7 @@ from yarl import URL
 from fabwatch.collectors.http import HttpClient, StatusError, read_token
 from fabwatch.formats.prometheus.meanings import is_wanted
 from fabwatch.formats.prometheus.promql import History, complaint, parse_label_values, parse_matrix
-from fabwatch.model.errors import InputError, ParseError, SourceError
+from fabwatch.util.errors import InputError, ParseError, SourceError
 
 _SECONDS = 150  # Longer than Prometheus gives a query.
 _MOST_BYTES = 256 << 20

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fabwatch.model.arrays import Doubles, Floats
+from fabwatch.util.arrays import Doubles, Floats
 
 NO_MANAGER_ACTION = "Start the subnet manager if `sminfo` finds none. Leave the cables alone."
 

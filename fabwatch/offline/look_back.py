@@ -7,17 +7,17 @@ from collections.abc import Iterator
 import numpy as np
 
 from fabwatch.collectors.scrape.collector import RANK, ScrapeSettings
-from fabwatch.config import Config
+from fabwatch.config.schema import Config
 from fabwatch.formats.prometheus.exposition import Series
 from fabwatch.formats.prometheus.layout import Layout
 from fabwatch.formats.prometheus.meanings import meaning_of
 from fabwatch.formats.prometheus.promql import History
-from fabwatch.model.arrays import Doubles
 from fabwatch.model.batch import Batch, Source
-from fabwatch.model.errors import InputError
 from fabwatch.model.topology import Port
-from fabwatch.model.units import HOUR, MINUTE, duration_text, iso_time
 from fabwatch.offline.history import Server
+from fabwatch.util.arrays import Doubles
+from fabwatch.util.errors import InputError
+from fabwatch.util.units import HOUR, MINUTE, duration_text, iso_time
 
 _SAMPLES_AT_ONCE = 1_000_000
 _MOST_STEPS_AT_ONCE, _FIRST_STEPS = 240, 4

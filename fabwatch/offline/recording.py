@@ -4,16 +4,16 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from fabwatch import files
-from fabwatch.fabric_config import FabricConfig
+from fabwatch.config.fabric import FabricConfig
 from fabwatch.model.batch import Batch
 from fabwatch.model.snapshot import Inputs
 from fabwatch.model.topology import Port
-from fabwatch.model.units import some
 from fabwatch.model.wiring import short_name
 from fabwatch.offline.coverage import OfflineEngine
 from fabwatch.offline.replay import Replay, open_replay
 from fabwatch.offline.spool import is_trace
+from fabwatch.runtime import files
+from fabwatch.util.units import some
 
 
 class Steps(Protocol):
@@ -48,10 +48,10 @@ def load_recording(
         replay = open_replay(list(dict.fromkeys(paths)), warnings.append)
         return with_inputs(config, replay, warnings, topology, jobs, pace, routes)
     # These import every parser there is.
-    from fabwatch.offline.snapshots.given import read_given
-    from fabwatch.offline.snapshots.identity import reference
-    from fabwatch.offline.snapshots.judging import SparseEngine
-    from fabwatch.offline.snapshots.series import Series, arrange
+    from fabwatch.offline.captures.given import read_given
+    from fabwatch.offline.captures.identity import reference
+    from fabwatch.offline.captures.judging import SparseEngine
+    from fabwatch.offline.captures.series import Series, arrange
 
     namer = config.namer(lambda _: None)  # Its warnings come with the topology's.
     given = read_given(paths, namer, warnings.append)
@@ -99,7 +99,7 @@ def with_inputs(
     warnings += _mismatches(replay.ports, inputs, replay.start, replay.end)
     engine = OfflineEngine(config.rules, replay.interval, config.fabric)
     if isinstance(replay, Replay) and replay.end - replay.start < replay.interval / 2:
-        from fabwatch.offline.snapshots.judging import SparseEngine
+        from fabwatch.offline.captures.judging import SparseEngine
 
         engine = SparseEngine(config.rules, replay, config.fabric)
     return Recording(replay, inputs, warnings, engine)

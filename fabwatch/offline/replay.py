@@ -7,15 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
-from fabwatch.files import Warn
-from fabwatch.model.arrays import Indices
 from fabwatch.model.batch import Batch
 from fabwatch.model.topology import Details, Port
 from fabwatch.model.trace import ModuleLog, Trace, joined
-from fabwatch.model.units import MINUTE
 from fabwatch.offline.spacing import Spacings
 from fabwatch.offline.spool import Spool, SpooledTrace
 from fabwatch.offline.sweep import batches, repeats_at
+from fabwatch.runtime.files import Warn
+from fabwatch.util.arrays import Indices
+from fabwatch.util.units import MINUTE
 
 _SHORTEST_INTERVAL, _LONE_SAMPLE_INTERVAL = 1.0, MINUTE
 _SAME_SWEEP = 0.9  # Of an interval: the next sweep may come a little early.

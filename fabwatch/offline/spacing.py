@@ -4,8 +4,8 @@ from collections import Counter
 
 import numpy as np
 
-from fabwatch.model.arrays import Doubles
 from fabwatch.model.trace import Trace
+from fabwatch.util.arrays import Doubles
 
 _DIGITS = 5  # Spacings are rounded, so that there are only so many to count.
 

@@ -16,11 +16,11 @@ from typing import IO, Any, NamedTuple
 
 import pyarrow as pa
 
-from fabwatch import files
 from fabwatch.formats.content import open_content
 from fabwatch.formats.tables import table, trace
-from fabwatch.model.errors import FabwatchError, InputError, ParseError
 from fabwatch.model.trace import Trace, joined
+from fabwatch.runtime import files
+from fabwatch.util.errors import FabwatchError, InputError, ParseError
 
 IN_MEMORY = 128 << 20  # Bytes of parts that are kept as they are. The rest go to disk.
 _TELLS_A_TRACE = 1 << 18  # Characters.

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from fabwatch.model.arrays import Bools, Doubles, anywhere
 from fabwatch.model.batch import MISSING, Batch, Counter, Source
 from fabwatch.model.topology import Details, Port
 from fabwatch.model.trace import Trace
+from fabwatch.util.arrays import Bools, Doubles, anywhere
 
 _SOURCE = Source("trace")
 

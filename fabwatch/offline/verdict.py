@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from fabwatch.model.units import plural
+from fabwatch.util.units import plural
 
 PASS, FAIL, UNPROVEN = "pass", "fail", "insufficient_evidence"
 DEAD_CABLE = "dead_cable"

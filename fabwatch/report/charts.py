@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from fabwatch.model.units import DAY, HOUR, MINUTE
 from fabwatch.report.markup import Content, Html, tag
+from fabwatch.util.units import DAY, HOUR, MINUTE
 
 HEIGHT = 150
 

@@ -6,8 +6,8 @@ from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 from fabwatch.model.finding import PHYSICAL, Kind
-from fabwatch.model.units import rounded
 from fabwatch.report.documents import Document, link_name, seconds
+from fabwatch.util.units import rounded
 
 _HARDWARE = PHYSICAL | {Kind.NODE_DOWN, Kind.MISWIRED}
 # When a link is back or a cable is in its place, someone has mended it. These only pause.

@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from fabwatch.model.units import HOUR, plural
 from fabwatch.report.documents import Document, seconds
+from fabwatch.util.units import HOUR, plural
 
 NO_MEASURES = "No source gives its BER or light."
 NO_HISTORY = "No history is kept for this time."

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
-from fabwatch.model.units import iso_time
 from fabwatch.report import link, words
 from fabwatch.report.charts import Plot, key, level_text, round_levels
 from fabwatch.report.documents import Document, link_name
 from fabwatch.report.incident_page import incident_card
 from fabwatch.report.markup import Content, Html, document, notes, section, table, tag
+from fabwatch.util.units import iso_time
 
 _STYLES = ("first", "second")  # Of the two ends.
 _MOST_BOUNCES = 100

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from fabwatch.model.units import duration_text
 from fabwatch.report import link, words
 from fabwatch.report.documents import Document, link_name
 from fabwatch.report.text import Line, heading, incident_lines, indented, table_lines
+from fabwatch.util.units import duration_text
 
 _LEVELS = "▁▂▃▄▅▆▇█"
 _CELLS = 20

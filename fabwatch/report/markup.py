@@ -5,7 +5,7 @@ from html import escape
 from importlib.resources import files
 from typing import TypeAlias
 
-from fabwatch.model.units import printable
+from fabwatch.util.units import printable
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 

@@ -7,10 +7,10 @@ from itertools import pairwise
 from typing import Any
 
 from fabwatch.model.cost import Price
-from fabwatch.model.units import DAY, HOUR, MINUTE, iso_time, rounded
 from fabwatch.report import hardware
 from fabwatch.report.documents import Document, seconds
 from fabwatch.report.totals import Totals
+from fabwatch.util.units import DAY, HOUR, MINUTE, iso_time, rounded
 
 WELL_SEEN = 0.9  # Of a period. With less, its total says too little to be set beside another.
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from fabwatch.model.units import duration_text
 from fabwatch.report import period_words, words
 from fabwatch.report.charts import Plot, bar, key, level_text, round_levels
 from fabwatch.report.documents import Document, seconds
 from fabwatch.report.incident_page import cost_rows, incident_card, severity
 from fabwatch.report.markup import Content, Html, document, notes, section, table, tag
 from fabwatch.report.period import WELL_SEEN
+from fabwatch.util.units import duration_text
 
 _MOST_OFFENDERS = 100
 _MOST_IN_TIMELINE = 20

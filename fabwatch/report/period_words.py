@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterator
 
-from fabwatch.model.units import DAY, duration_text, plural
 from fabwatch.model.wording import range_text
 from fabwatch.report.documents import Document, seconds
 from fabwatch.report.period import WELL_SEEN
 from fabwatch.report.words import UNKNOWN, Table, amount, minute, percent
+from fabwatch.util.units import DAY, duration_text, plural
 
 NO_WORK = "Nothing needs a technician."
 NO_OFFENDER = "No link or node failed more than once."

@@ -4,8 +4,8 @@ import csv
 import io
 import re
 
-from fabwatch.model.units import printable
 from fabwatch.report.documents import Document
+from fabwatch.util.units import printable
 
 _PLACE = ("rack", "node", "port", "panel", "vendor", "part", "serial")
 _HEADER = (

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from fabwatch.model.units import plural, some
 from fabwatch.model.wording import range_text, stranded_text, total_text
 from fabwatch.report.documents import Document
 from fabwatch.report.text import Line, incident_lines
 from fabwatch.report.words import left_out
+from fabwatch.util.units import plural, some
 
 _MOST_SOURCES = 8
 _ALARM = "bold red"

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from fabwatch.model.cost import Waste
-from fabwatch.model.units import HOUR, iso_time, rounded
 from fabwatch.report.documents import Document
+from fabwatch.util.units import HOUR, iso_time, rounded
 
 _ENDS = ("low", "expected", "high")
 _UNBROKEN = 2 * HOUR  # The rows of two hours in succession are never further apart.

@@ -3,10 +3,10 @@
 from typing import Any
 
 from fabwatch.model.snapshot import Snapshot
-from fabwatch.model.units import MINUTE
 from fabwatch.report.documents import Document, seconds
 from fabwatch.report.period import Past, period_report
 from fabwatch.report.totals import Totals
+from fabwatch.util.units import MINUTE
 
 _MOST_INCIDENTS = 200
 

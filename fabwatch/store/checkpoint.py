@@ -17,10 +17,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fabwatch.model.errors import FabwatchError
-from fabwatch.model.keeper import Keeper
-from fabwatch.model.units import DAY, HOUR, MINUTE, duration_text, iso_time
+from fabwatch.model.state_codec import Keeper
 from fabwatch.store.folder import newer, set_aside, sync
+from fabwatch.util.errors import FabwatchError
+from fabwatch.util.units import DAY, HOUR, MINUTE, duration_text, iso_time
 
 FORMAT = 1
 CLOCK_SLACK = 5 * MINUTE  # A smaller difference between the state's time and the clock is no gap.

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field, replace
 
 from fabwatch.model.cost import Cost, Waste
 from fabwatch.model.estimate import NOTHING, Range, worse
-from fabwatch.model.keeper import Keeper, encode
 from fabwatch.model.snapshot import Snapshot, Tally
+from fabwatch.model.state_codec import Keeper, encode
 from fabwatch.store.database import Database, Row
 
 _Hours = Mapping[Waste, Range]

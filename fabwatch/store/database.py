@@ -9,9 +9,9 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
 
-from fabwatch.model.errors import FabwatchError
-from fabwatch.model.keeper import decode
+from fabwatch.model.state_codec import decode
 from fabwatch.store.folder import newer, set_aside
+from fabwatch.util.errors import FabwatchError
 
 FORMAT = 1
 

@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from fabwatch.model.errors import FabwatchError, InputError
+from fabwatch.util.errors import FabwatchError, InputError
 
 log = logging.getLogger(__name__)
 

@@ -10,11 +10,11 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from fabwatch.model.keeper import Keeper
 from fabwatch.model.run import Bounce
+from fabwatch.model.state_codec import Keeper
 from fabwatch.model.topology import Port
-from fabwatch.model.units import DAY, iso_time
 from fabwatch.store.database import Database
+from fabwatch.util.units import DAY, iso_time
 
 _Counts = dict[tuple[str, float], int]  # By a row's key.
 

@@ -6,17 +6,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from fabwatch.failures import Failures
 from fabwatch.model.controls import RepairState, Silence
 from fabwatch.model.incident import Event, Incident
 from fabwatch.model.job import RunKey
-from fabwatch.model.keeper import encode
 from fabwatch.model.run import Run
 from fabwatch.model.snapshot import Snapshot
+from fabwatch.model.state_codec import encode
 from fabwatch.model.topology import Port
-from fabwatch.model.units import DAY, HOUR, MINUTE
+from fabwatch.runtime.failures import Failures
 from fabwatch.store.database import Database, Row
 from fabwatch.store.link_events import LinkEvents, link_name
+from fabwatch.util.units import DAY, HOUR, MINUTE
 
 KEPT_FOR = 397 * DAY  # 13 months, so that any month can be set beside the same one a year before.
 _REFRESHED_EVERY = 5 * MINUTE

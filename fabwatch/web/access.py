@@ -15,10 +15,10 @@ from aiohttp import web
 from pydantic import model_validator
 
 from fabwatch.model.address import Address
-from fabwatch.model.errors import InputError
 from fabwatch.model.settings import ConfigPath, Settings
 from fabwatch.model.state_folder import TOKEN
-from fabwatch_exporters.secret import SecretVariable, file_text, variable_text
+from fabwatch.util.errors import InputError
+from fabwatch_exporters.receivers.secret import SecretVariable, file_text, variable_text
 
 _PROBES = ("/healthz", "/readyz")
 

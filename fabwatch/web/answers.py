@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from fabwatch.model.errors import NotFoundError
 from fabwatch.model.run import Run, verdict_on
 from fabwatch.model.snapshot import Snapshot
-from fabwatch.model.units import iso_time
 from fabwatch.store.records import Records
+from fabwatch.util.errors import NotFoundError
+from fabwatch.util.units import iso_time
 
 _PER_INCIDENT = ("jobs", "jobs_ended", "job_titles", "observed", "priced", "assumptions")
 

@@ -5,15 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fabwatch.model.errors import InputError
 from fabwatch.model.incident import Incident
 from fabwatch.model.run import Run
 from fabwatch.model.snapshot import Snapshot
 from fabwatch.model.source_health import SourceHealth
 from fabwatch.model.subnet import Subnet
 from fabwatch.model.topology import Link
-from fabwatch.model.units import iso_time, rounded
 from fabwatch.store.records import Document, Records
+from fabwatch.util.errors import InputError
+from fabwatch.util.units import iso_time, rounded
 
 PAGE, LARGEST_PAGE = 5000, 10_000
 _STATES = ("unresolved", "open", "acknowledged", "resolved", "all")

@@ -19,7 +19,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from fabwatch.model.address import Address
-from fabwatch.model.units import MINUTE
+from fabwatch.util.units import MINUTE
 
 # Seconds for a whole request, or for one chunk of an answer. It is no usual scrape interval,
 # so that an idle connection is not closed just as it is used again.

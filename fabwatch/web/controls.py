@@ -8,16 +8,16 @@ from typing import Annotated, Any, Literal, TypeVar
 from aiohttp import web
 from pydantic import Field
 
-from fabwatch.engine.controls.silences import covered
-from fabwatch.engine.what_if import links_of
+from fabwatch.engine.impact.what_if import links_of
+from fabwatch.engine.incidents.silences import covered
 from fabwatch.formats.name_patterns import parse_patterns
 from fabwatch.formats.settings_file import validate
 from fabwatch.model.controls import Command, Remark, Silence
-from fabwatch.model.errors import InputError, NotFoundError
 from fabwatch.model.finding import Kind
 from fabwatch.model.settings import Period, Settings
 from fabwatch.model.topology import Port
-from fabwatch.model.units import DAY, parse_duration, parse_moment
+from fabwatch.util.errors import InputError, NotFoundError
+from fabwatch.util.units import DAY, parse_duration, parse_moment
 from fabwatch.web import answers
 from fabwatch.web.backend import Backend
 from fabwatch.web.published import Published

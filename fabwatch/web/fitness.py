@@ -9,13 +9,13 @@ import numpy as np
 from fabwatch.engine.detectors.degraded import SAME_SPEED
 from fabwatch.engine.impact.removal import in_maintenance, maintenance_names, unread
 from fabwatch.formats import hostlist
-from fabwatch.model.arrays import Indices, which
 from fabwatch.model.controls import RepairState
-from fabwatch.model.errors import InputError
 from fabwatch.model.finding import PHYSICAL, Finding, Kind, Severity
 from fabwatch.model.snapshot import Snapshot
-from fabwatch.model.units import iso_time, some
 from fabwatch.model.wiring import NO_PEER, Wiring
+from fabwatch.util.arrays import Indices, which
+from fabwatch.util.errors import InputError
+from fabwatch.util.units import iso_time, some
 
 MOST_HOSTS = 50_000
 _HOSTS_OWN_CONGESTION = ("slow_receiver", "pause_storm")

@@ -9,11 +9,11 @@ from typing import Literal, get_args
 
 from aiohttp import web
 
-from fabwatch.model.errors import FabwatchError
 from fabwatch.model.rules import Rules
 from fabwatch.model.snapshot import DaemonHealth, Snapshot
-from fabwatch.model.units import duration_text
-from fabwatch_exporters.prometheus import Exposition, MetricsSettings
+from fabwatch.util.errors import FabwatchError
+from fabwatch.util.units import duration_text
+from fabwatch_exporters.metrics.exposition import Exposition, MetricsSettings
 
 # A scrape or a quick answer never waits for a slow one, such as one that reads the disk.
 Lane = Literal["metrics", "quick", "slow"]

@@ -6,12 +6,12 @@ from typing import Any
 
 from aiohttp import web
 
-from fabwatch.model.errors import InputError
 from fabwatch.model.snapshot import DaemonHealth, Snapshot
-from fabwatch.model.units import DAY, parse_moment
 from fabwatch.report.period import Past, period_report
 from fabwatch.report.totals import Totals
 from fabwatch.store.records import Records
+from fabwatch.util.errors import InputError
+from fabwatch.util.units import DAY, parse_moment
 from fabwatch.web.backend import Backend
 from fabwatch.web.published import Published
 

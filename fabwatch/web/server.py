@@ -12,10 +12,10 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler, Middleware
 
-from fabwatch.engine.what_if import what_if
+from fabwatch.engine.impact.what_if import what_if
 from fabwatch.formats import hostlist
 from fabwatch.model.address import Address
-from fabwatch.model.errors import FabwatchError, InputError, NotFoundError
+from fabwatch.util.errors import FabwatchError, InputError, NotFoundError
 from fabwatch.web import answers, api, fitness, openapi, reports, views
 from fabwatch.web.access import Access
 from fabwatch.web.backend import Backend

@@ -7,10 +7,10 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from fabwatch.emulator.fat_tree import fat_tree
-from fabwatch.emulator.flows.collectives import Collective, Job
-from fabwatch.emulator.flows.simulation import Routing, Simulation
 from fabwatch.model.routes import Routes
 from fabwatch.model.topology import Link, Node, Port, Role, Topology
+from tests.oracles.flows.collectives import Collective, Job
+from tests.oracles.flows.simulation import Routing, Simulation
 
 GBPS = 400.0
 

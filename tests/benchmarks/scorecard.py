@@ -8,7 +8,7 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from fabwatch.config import load_config
+from fabwatch.config.schema import load_config
 from fabwatch.emulator.emulator import Emulator
 from fabwatch.engine.engine import Engine
 from fabwatch.model.snapshot import Inputs

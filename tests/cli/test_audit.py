@@ -4,10 +4,10 @@ from collections import Counter
 
 import pytest
 
-from fabwatch.config import load_config
-from fabwatch.files import load_topology
+from fabwatch.config.schema import load_config
 from fabwatch.offline.audit import report
 from fabwatch.offline.audit.gather import gather
+from fabwatch.runtime.files import load_topology
 from tests.support.nvidia import LOST, Gpu, query_xml
 from tests.support.processes import fabwatch
 

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 from fabwatch.cli.app import app
 from fabwatch.cli.check import check
 from fabwatch.cli.client import Client
-from fabwatch.model.errors import FabwatchError, InputError
+from fabwatch.util.errors import FabwatchError, InputError
 from tests.support.rig import Rig, job
 from tests.support.stage import Stage
 

@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from fabwatch.collectors.infiniband.access import explain
-from fabwatch.config import load_config
-from fabwatch.model.errors import InputError, SetupError
+from fabwatch.config.schema import load_config
+from fabwatch.util.errors import InputError, SetupError
 from tests.support.processes import Daemon, fabwatch, free_port, get
 
 EMULATOR = '[[collector]]\ntype = "emulator"\nfabric = "small"\n'

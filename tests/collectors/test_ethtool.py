@@ -5,7 +5,7 @@ import math
 
 import pytest
 
-from fabwatch.collectors.ethtool import EthtoolSettings
+from fabwatch.collectors.ethernet.ethtool import EthtoolSettings
 from fabwatch.collectors.sysfs import SysfsSettings
 from fabwatch.model.topology import Port
 from tests.support.ethtool import FEC, LINK, NO_CABLE, STATISTICS, module

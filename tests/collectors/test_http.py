@@ -7,7 +7,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer as Server
 
 from fabwatch.collectors.http import HttpClient, read_token
-from fabwatch.model.errors import SourceError
+from fabwatch.util.errors import SourceError
 from tests.support.processes import free_port, need
 
 

@@ -16,8 +16,8 @@ from fabwatch.formats.infiniband.ib_mad import Attribute
 from fabwatch.formats.infiniband.ib_names import Namer
 from fabwatch.formats.infiniband.ibnetdiscover import parse_ibnetdiscover
 from fabwatch.model import batch
-from fabwatch.model.errors import InputError
-from fabwatch.model.keeper import Keeper
+from fabwatch.model.state_codec import Keeper
+from fabwatch.util.errors import InputError
 
 WHOLE = (Path(__file__).parents[1] / "fixtures" / "ibnetdiscover.txt").read_text()
 PARTIAL = "\n".join(line for line in WHOLE.split("\n") if "0000000000000030" not in line)

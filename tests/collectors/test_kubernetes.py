@@ -5,8 +5,8 @@ import pytest
 
 from fabwatch.collectors.schedulers.history import KEPT_FOR
 from fabwatch.collectors.schedulers.kubernetes import KubernetesSettings
-from fabwatch.model.errors import SourceError
 from fabwatch.model.job import Outcome
+from fabwatch.util.errors import SourceError
 from tests.support.kubernetes import node, pod, serve_api
 
 

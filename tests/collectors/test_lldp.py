@@ -5,7 +5,7 @@ import json
 import pytest
 
 from fabwatch.collectors.base import Surroundings
-from fabwatch.collectors.ethtool import EthtoolSettings
+from fabwatch.collectors.ethernet.ethtool import EthtoolSettings
 
 
 class Host:

@@ -9,12 +9,12 @@ import pytest
 
 from fabwatch.collectors.base import Surroundings
 from fabwatch.collectors.mlxlink.collector import MlxlinkSettings
-from fabwatch.collectors.mlxlink.rota import Rota
-from fabwatch.collectors.mlxlink.stops import Stop, panel_place
+from fabwatch.collectors.mlxlink.poll_queue import Rota
+from fabwatch.collectors.mlxlink.targets import Stop, panel_place
 from fabwatch.collectors.mlxlink.tool import Tool
 from fabwatch.formats.infiniband.ibnetdiscover import Device
-from fabwatch.model.errors import SetupError, SourceError
 from fabwatch.model.topology import Port
+from fabwatch.util.errors import SetupError, SourceError
 from tests.support.mlxlink import StandIn, gather, output
 from tests.support.processes import PATIENCE, need
 

@@ -4,8 +4,8 @@ import pytest
 
 from fabwatch.collectors.detect import detect
 from fabwatch.collectors.nvlink.collector import NvlinkSettings
-from fabwatch.model.errors import SetupError, SourceError
 from fabwatch.model.source_health import SourceHealth
+from fabwatch.util.errors import SetupError, SourceError
 from tests.support.nvidia import BLACKWELL, Gpu, NvidiaSmi, query_xml
 from tests.support.processes import is_running
 from tests.support.stand_ins import StandIn, Watch, eventually, record_reads

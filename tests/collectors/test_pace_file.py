@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 from pydantic import TypeAdapter
 
 from fabwatch.collectors.pace import AnyPace
-from fabwatch.files import load_pace
-from fabwatch.model.errors import InputError
 from fabwatch.model.job import Measure, Pace
+from fabwatch.runtime.files import load_pace
+from fabwatch.util.errors import InputError
 
 TABLE = """\
 Time,Job,Host,Step Seconds,tensor-activity,loss

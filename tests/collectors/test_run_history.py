@@ -5,7 +5,7 @@ import pytest
 from fabwatch.collectors.schedulers.history import RunHistory
 from fabwatch.formats.schedulers.listing import Entry, Phase
 from fabwatch.model.job import Job, Outcome
-from fabwatch.model.keeper import Keeper
+from fabwatch.model.state_codec import Keeper
 
 
 def running(start, *pods):

@@ -8,8 +8,8 @@ from fabwatch.collectors import commands
 from fabwatch.collectors.runner import Runner
 from fabwatch.collectors.schedulers import base
 from fabwatch.collectors.schedulers.jobs_file import JobsFile, JobsFileSettings
-from fabwatch.collectors.threads import BlockingReader
-from fabwatch.model.errors import SetupError, SourceError
+from fabwatch.util.errors import SetupError, SourceError
+from fabwatch.util.threads import BlockingReader
 from tests.support.processes import is_running, until
 from tests.support.stand_ins import eventually
 

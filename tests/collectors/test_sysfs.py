@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 
 from fabwatch.collectors.detect import detect
-from fabwatch.collectors.ethtool import find_interfaces
+from fabwatch.collectors.ethernet.ethtool import find_interfaces
 from fabwatch.collectors.sysfs import read_ports
-from fabwatch.model.errors import SetupError, SourceError
+from fabwatch.util.errors import SetupError, SourceError
 from tests.support.processes import Daemon, samples_of
 
 ACTIVE = {"state": "4: ACTIVE", "phys_state": "5: LinkUp", "rate": "400 Gb/sec (4X NDR)"}

@@ -9,9 +9,9 @@ from fabwatch.collectors.base import Surroundings
 from fabwatch.collectors.ufm import UfmSettings
 from fabwatch.engine.engine import Engine
 from fabwatch.formats.infiniband import ufm as parser
-from fabwatch.model.errors import SourceError
 from fabwatch.model.snapshot import Inputs
 from fabwatch.model.source_health import SourceHealth
+from fabwatch.util.errors import SourceError
 from tests.support.rig import rules
 from tests.support.ufm import LEAF, NOW, cable, row, table
 

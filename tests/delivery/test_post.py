@@ -9,7 +9,7 @@ import pytest
 from fabwatch.delivery.router import News
 from fabwatch.model.controls import Command, Remark, Silence
 from fabwatch.web import api
-from fabwatch_exporters.base import Receiver, ReceiverSettings
+from fabwatch_exporters.receivers.base import Receiver, ReceiverSettings
 from tests.support.alerts import ROUTING_KEY
 from tests.support.monitoring import monitoring, until
 from tests.support.processes import PATIENCE, free_port

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import pytest
 import yaml
 
-from fabwatch.config import load_config
+from fabwatch.config.schema import load_config
 from fabwatch.emulator.emulator import Emulator
 from fabwatch.emulator.scenario import load_scenario
 from fabwatch.engine.engine import Engine

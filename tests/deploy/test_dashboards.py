@@ -7,8 +7,8 @@ from itertools import product
 
 import pytest
 
-from tests.support import metric_reference
 from tests.support.deployment import DASHBOARDS, DEPLOY, RULES, TOOLS, output, panels, queries
+from tests.tools import metric_reference
 
 # Grafana's own names for them. Its types take any text.
 UNITS = {"none", "short", "sci", "percentunit", "bool_yes_no", "s", "dateTimeFromNow", "cps"}

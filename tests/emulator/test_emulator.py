@@ -11,8 +11,8 @@ from fabwatch.emulator.shapes import build_fabric
 from fabwatch.engine.engine import Engine
 from fabwatch.formats.settings_file import validate
 from fabwatch.model.batch import MISSING
-from fabwatch.model.errors import InputError
 from fabwatch.model.snapshot import Inputs
+from fabwatch.util.errors import InputError
 from tests.support.rig import rules
 
 

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from fabwatch.emulator.fat_tree import fat_tree
-from fabwatch.emulator.flows.collectives import Collective, Job, rank_pairs
-from fabwatch.emulator.flows.network import CutOffError, Network
-from fabwatch.emulator.flows.sharing import Traffic, fair_rates
-from fabwatch.emulator.flows.simulation import Routing, Simulation
 from fabwatch.model.routes import NO_ROUTE
 from tests.benchmarks.impact_cases import SHAPES, cabled, draw_case, two_level
+from tests.oracles.flows.collectives import Collective, Job, rank_pairs
+from tests.oracles.flows.network import CutOffError, Network
+from tests.oracles.flows.sharing import Traffic, fair_rates
+from tests.oracles.flows.simulation import Routing, Simulation
 
 # Two leaves of four hosts, with one link from each leaf to each of four spines.
 TREE = two_level(hosts=8, rails=1, down=4, spines=4)

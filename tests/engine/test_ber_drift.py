@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import scipy.stats
 
-from fabwatch.engine.statistics import theil_sen
+from fabwatch.engine.common.statistics import theil_sen
 from tests.support.rig import START, Rig, names, triple
 
 PORT = "h1:mlx5_0"

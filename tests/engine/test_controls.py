@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from fabwatch.model.controls import Remark, Silence, WindowReport
-from fabwatch.model.keeper import decode
 from fabwatch.model.snapshot import Inputs
+from fabwatch.model.state_codec import decode
 from tests.support.rig import HALF, Rig, job
 
 LINK = "h1:mlx5_0"

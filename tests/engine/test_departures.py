@@ -5,14 +5,14 @@ import random
 import numpy as np
 import pytest
 
-from fabwatch.engine.departures import Departures
 from fabwatch.engine.engine import Engine
+from fabwatch.engine.ingest.retired_ports import Departures
 from fabwatch.model.batch import Batch, Row, Source
 from fabwatch.model.controls import Remark, Silence
-from fabwatch.model.keeper import Keeper
 from fabwatch.model.snapshot import Inputs
+from fabwatch.model.state_codec import Keeper
 from fabwatch.model.topology import Details, Module, Port
-from fabwatch.model.units import DAY, HOUR
+from fabwatch.util.units import DAY, HOUR
 from tests.support.churning import INTERVAL, Churning
 from tests.support.rig import HALF, START, restarted, rules
 

@@ -4,11 +4,11 @@ import pytest
 
 from fabwatch.engine import engine
 from fabwatch.engine.impact.advice import Advice
-from fabwatch.engine.impact.journal import Journal
+from fabwatch.engine.impact.job_timeline import Journal
 from fabwatch.engine.impact.placement import Placement
 from fabwatch.engine.impact.pricing import Pricing
-from fabwatch.engine.light import Light
-from fabwatch.engine.shared_causes import SharedCauses
+from fabwatch.engine.incidents.grouping import SharedCauses
+from fabwatch.engine.ingest.optical_levels import Light
 from tests.support.rig import HALF, Rig, job
 
 PARTS = {name: (kind, "update") for name, kind in engine._DETECTORS.items()} | {

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fabwatch.engine.increments import Change, CounterTrack
+from fabwatch.engine.ingest.counters import Change, CounterTrack
 from fabwatch.model.batch import MISSING, Counter
 
 GONE = int(MISSING)

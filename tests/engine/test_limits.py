@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from fabwatch.engine.limits import error_limits
-from fabwatch.engine.port_index import PortIndex
+from fabwatch.engine.common.limits import error_limits
+from fabwatch.engine.ingest.port_index import PortIndex
 from fabwatch.model.topology import Link, Medium, Port, Topology
 from tests.support.rig import rules
 

@@ -4,7 +4,7 @@ import pytest
 
 from fabwatch.engine.engine import Engine
 from fabwatch.model.controls import Command, Remark, Repair
-from fabwatch.model.keeper import decode
+from fabwatch.model.state_codec import decode
 from fabwatch.model.topology import Details, Module
 from tests.support.rig import HALF, Rig, job, names, port
 

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from fabwatch.model.job import Job
-from fabwatch.model.keeper import Keeper
+from fabwatch.model.state_codec import Keeper
 from tests.support.rig import Rig, names
 
 THREE = ("l0:1", "l0:2", "l0:3")

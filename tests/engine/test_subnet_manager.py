@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from fabwatch.engine.what_if import what_if
+from fabwatch.engine.impact.what_if import what_if
 from fabwatch.model.batch import Source
 from fabwatch.model.controls import Remark, Silence
 from fabwatch.model.snapshot import Inputs

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from fabwatch.engine.gauges import GaugeTrack
-from fabwatch.engine.increments import CounterTrack
-from fabwatch.engine.sweeps import Sweeps
+from fabwatch.engine.ingest.counters import CounterTrack
+from fabwatch.engine.ingest.gauges import GaugeTrack
+from fabwatch.engine.ingest.sweeps import Sweeps
 from fabwatch.model.batch import MISSING, Counter
 
 PORTS, CEILING = 5, 4000

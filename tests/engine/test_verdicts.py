@@ -9,8 +9,8 @@ import pytest
 from fabwatch.engine.engine import Engine
 from fabwatch.model.controls import Remark, Silence
 from fabwatch.model.job import Outcome
-from fabwatch.model.keeper import Keeper
 from fabwatch.model.snapshot import Inputs
+from fabwatch.model.state_codec import Keeper
 from fabwatch.model.wording import brief_cost_text, cost_text
 from tests.store import format_1
 from tests.support.rig import HALF, START, Rig, job, names

@@ -2,11 +2,11 @@ from dataclasses import replace
 
 import pytest
 
-from fabwatch.engine.what_if import what_if
+from fabwatch.engine.impact.what_if import what_if
 from fabwatch.model.controls import Remark, Silence
-from fabwatch.model.errors import InputError
 from fabwatch.model.subnet import Manager, ManagerState
 from fabwatch.model.topology import Tier, Topology
+from fabwatch.util.errors import InputError
 from tests.support.rig import START, Rig, job, rules
 
 EVERY_HOST = tuple(f"h{number}" for number in range(1, 9))

@@ -1,8 +1,8 @@
 import pytest
 
 from fabwatch.engine.impact.workloads import workload_of
-from fabwatch.model.errors import ParseError
 from fabwatch.model.topology import Tier
+from fabwatch.util.errors import ParseError
 from tests.support.rig import HALF, Rig, job, rules, triple
 
 MATCHING = [

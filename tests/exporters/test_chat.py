@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from fabwatch_exporters.base import DeliveryError
+from fabwatch_exporters.receivers.base import DeliveryError
 from tests.support.alerts import PAGE, alert, life, receiver, send, slow_link
 from tests.support.receivers import CHATS, DiscordServer, PagerDutyServer
 

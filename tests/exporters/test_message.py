@@ -3,9 +3,9 @@ import pytest
 from fabwatch.model.estimate import Range
 from fabwatch.model.finding import Severity
 from fabwatch.model.snapshot import SourceHealth
-from fabwatch_exporters.digest import digest
-from fabwatch_exporters.message import message
-from fabwatch_exporters.plain import inert
+from fabwatch_exporters.receivers.digest import digest
+from fabwatch_exporters.receivers.escaping import inert
+from fabwatch_exporters.receivers.message import message
 from tests.support.alerts import PAGE, alert, life, slow_link
 from tests.support.rig import START, Rig, job
 

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from fabwatch.config import Config
+from fabwatch.config.schema import Config
 from fabwatch.formats.settings_file import validate
 from fabwatch.model.alert import Alert, AlertType
-from fabwatch.model.errors import InputError
 from fabwatch.mqtt.settings import AGENTS_TOPIC
-from fabwatch_exporters.base import DeliveryError
+from fabwatch.util.errors import InputError
+from fabwatch_exporters.receivers.base import DeliveryError
 from tests.support.mosquitto import PASSWORD, eventually, open_mosquitto, secure_mosquitto  # noqa: F401
 
 ALERT = Alert("e1", AlertType.OPENED, 1_800_000_000, "east", {"key": "0123abcd", "kind": "flap"})

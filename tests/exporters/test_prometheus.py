@@ -8,11 +8,11 @@ from prometheus_client.parser import text_string_to_metric_families
 from fabwatch.model.job import Job
 from fabwatch.model.snapshot import DaemonHealth
 from fabwatch.model.topology import Link, Port, Topology
-from fabwatch_exporters import prometheus
-from fabwatch_exporters.prometheus import Exposition, MetricsSettings
-from tests.support import metric_reference
+from fabwatch_exporters.metrics import exposition as prometheus
+from fabwatch_exporters.metrics.exposition import Exposition, MetricsSettings
 from tests.support.processes import need, samples_of
 from tests.support.rig import Rig, port
+from tests.tools import metric_reference
 
 HEALTH = DaemonHealth("1", "default", 10, 0.1)
 ODD = '<img src=x> "é\\\n'
@@ -180,14 +180,14 @@ def test_promtool_accepts_every_metric():
 
 def test_the_reference_is_current():
     page = metric_reference.PAGE.read_text()
-    assert metric_reference.updated(page) == page, "run python -m tests.support.metric_reference"
+    assert metric_reference.updated(page) == page, "run python -m tests.tools.metric_reference"
 
 
 def test_a_scrape_imports_no_pandas():
     script = """
 import sys
 from fabwatch.model.snapshot import DaemonHealth
-from fabwatch_exporters.prometheus import Exposition, MetricsSettings
+from fabwatch_exporters.metrics.exposition import Exposition, MetricsSettings
 from tests.support.rig import HALF, Rig
 rig = Rig().step()
 rig.set_link("l0:1", **HALF)

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fabwatch.formats.infiniband.dump_fts import parse_dump_fts, recognise
-from fabwatch.model.errors import ParseError
+from fabwatch.util.errors import ParseError
 
 BRIEF = """\
 Unicast lids [0x0-0xb] of switch DR path slid 0; dlid 0; 0,1 guid 0x0000000000000010 (MF0;leaf01:X/U1):

@@ -10,8 +10,8 @@ from fabwatch.formats.prometheus.layout import Layout
 from fabwatch.formats.prometheus.meanings import is_wanted
 from fabwatch.formats.targets import Target, parse_targets
 from fabwatch.model.batch import Source
-from fabwatch.model.errors import InputError, ParseError
 from fabwatch.model.topology import HostEntry
+from fabwatch.util.errors import InputError, ParseError
 from tests.support.telemetry import inspected, links_of, ports_of
 
 

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fabwatch.model.errors import InputError
 from fabwatch.offline.inspection import inspect
+from fabwatch.util.errors import InputError
 
 FILES = {
     "ibnetdiscover": (Path(__file__).parents[1] / "fixtures/ibnetdiscover.txt").read_bytes(),

@@ -10,14 +10,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fabwatch.config import Config
+from fabwatch.config.schema import Config
 from fabwatch.formats import hostlist, parallel_shell
 from fabwatch.formats.infiniband.node_name_map import parse_node_name_map
 from fabwatch.formats.schedulers import kubernetes, slurm_json, squeue
 from fabwatch.formats.settings_file import parse_toml, validate
 from fabwatch.formats.tables import hosts_table, jobs_table, pace_table, topology_table, trace
 from fabwatch.formats.text import decode
-from fabwatch.model.errors import ParseError
+from fabwatch.util.errors import ParseError
 from tests.support.tables import json_lines, parquet, parsed, workbook
 
 TRACE = (

@@ -10,7 +10,7 @@ from pygnmi.spec.v080 import gnmi_pb2
 from fabwatch.formats.gnmi.paths import PathRule, PathTable
 from fabwatch.formats.gnmi.protobuf import parse_notification
 from fabwatch.formats.gnmi.saved import parse_saved
-from fabwatch.model.errors import InputError
+from fabwatch.util.errors import InputError
 from tests.support.gnmi import interface, neighbour, path_message
 from tests.support.telemetry import gnmic, inspected, links_of, ports_of
 

@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fabwatch.formats import pcie
-from fabwatch.model.errors import InputError
 from fabwatch.model.topology import Port
 from fabwatch.offline.inspection import ethernet, inspect, scale_up
 from fabwatch.offline.inspection.contents import File
+from fabwatch.util.errors import InputError
 from tests.support.ethtool import FEC, LINK, NO_CABLE, STATISTICS, module
 from tests.support.nvidia import BLACKWELL, MATRIX, Gpu, query_xml
 from tests.support.stand_ins import ports_of

@@ -4,7 +4,7 @@ from fabwatch.formats.infiniband.iblinkinfo import parse_iblinkinfo
 from fabwatch.formats.infiniband.ibqueryerrors import parse_ibqueryerrors
 from fabwatch.formats.infiniband.sminfo import parse_manager_lids, parse_sminfo
 from fabwatch.formats.infiniband.smpquery import parse_portinfo
-from fabwatch.model.errors import ParseError
+from fabwatch.util.errors import ParseError
 
 ERRORS = """Errors for 0x10 "leaf"
    GUID 0x10 port ALL: [SymbolErrorCounter == 9]

@@ -3,13 +3,13 @@ from pathlib import Path
 
 import pytest
 
-from fabwatch.files import load_topology
 from fabwatch.formats.infiniband.ib_names import HostPattern, Namer
 from fabwatch.formats.infiniband.ibnetdiscover import parse_ibnetdiscover
 from fabwatch.formats.settings_file import validate
-from fabwatch.model.errors import ParseError
 from fabwatch.model.settings import Settings
 from fabwatch.model.topology import HostEntry
+from fabwatch.runtime.files import load_topology
+from fabwatch.util.errors import ParseError
 
 TEXT = (Path(__file__).parents[1] / "fixtures" / "ibnetdiscover.txt").read_text()
 FACTORY = "MT4123 ConnectX6   Mellanox Technologies"

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fabwatch.files import load_topology
-from fabwatch.model.errors import InputError
 from fabwatch.offline.inspection import UnknownFormatError, inspect
+from fabwatch.runtime.files import load_topology
+from fabwatch.util.errors import InputError
 from tests.formats.test_garbled import JUNK
 from tests.support import ib_output as written
 

@@ -3,13 +3,13 @@ from pathlib import Path
 
 import pytest
 
-from fabwatch.files import load_node_name_map, load_topology
 from fabwatch.formats.infiniband.ib_names import Namer
 from fabwatch.formats.infiniband.ibnetdiscover import parse_ibnetdiscover
 from fabwatch.formats.infiniband.node_name_map import parse_node_name_map
 from fabwatch.formats.text import decode
-from fabwatch.model.errors import ParseError
 from fabwatch.model.topology import HostEntry
+from fabwatch.runtime.files import load_node_name_map, load_topology
+from fabwatch.util.errors import ParseError
 
 TEXT = (Path(__file__).parents[1] / "fixtures" / "ibnetdiscover.txt").read_text()
 

@@ -15,13 +15,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from fabwatch import files
 from fabwatch.formats import hostlist
 from fabwatch.formats.tables import table
 from fabwatch.formats.tables.containers import part, workbook
-from fabwatch.model.errors import InputError, ParseError
 from fabwatch.offline.inspection import inspect
 from fabwatch.offline.replay import open_replay
+from fabwatch.runtime import files
+from fabwatch.util.errors import InputError, ParseError
 from tests.support import tables
 
 

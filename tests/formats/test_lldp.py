@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fabwatch.formats.ethernet.lldp import Neighbour, parse_lldp, recognise
-from fabwatch.model.errors import ParseError
+from fabwatch.util.errors import ParseError
 
 MAC = {"type": "mac", "value": "02:00:00:00:00:01"}
 SWP1 = {"type": "ifname", "value": "swp1"}

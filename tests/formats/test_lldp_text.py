@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fabwatch.formats.ethernet.lldp import Neighbour, parse_plain_lldp
-from fabwatch.model.errors import ParseError
 from fabwatch.offline.inspection import inspect
+from fabwatch.util.errors import ParseError
 
 RULE = "-" * 79
 NONE = f"{RULE}\nLLDP neighbors:\n{RULE}\n"

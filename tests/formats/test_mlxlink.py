@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from fabwatch.formats.infiniband.mlxlink import parse_mlxlink
 from fabwatch.formats.infiniband.mlxlink_values import parse_port
 from fabwatch.formats.text import decode
-from fabwatch.model.errors import InputError, ParseError
 from fabwatch.model.topology import Port
 from fabwatch.offline.inspection import inspect
+from fabwatch.util.errors import InputError, ParseError
 from tests.support.mlxlink import output
 
 TEXT = """\

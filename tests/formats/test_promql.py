@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fabwatch.formats.prometheus.promql import parse_vector
-from fabwatch.model.errors import ParseError
+from fabwatch.util.errors import ParseError
 
 REPLY = b"""{"status": "success", "data": {"resultType": "vector", "result": [
 {"metric": {"host": "a"}, "value": [1.5, "2.5"]}, {"metric": {}, "histogram": [1.5, {}]}]}}"""

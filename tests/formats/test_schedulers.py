@@ -5,13 +5,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fabwatch import files
 from fabwatch.collectors.schedulers.history import RunHistory
 from fabwatch.formats.schedulers import pod_groups, scontrol, slurm_json, squeue, topology_conf
 from fabwatch.formats.schedulers.slurm_fields import gpus_in
-from fabwatch.model.errors import InputError, ParseError
 from fabwatch.model.job import Outcome
 from fabwatch.offline.inspection import inspect
+from fabwatch.runtime import files
+from fabwatch.util.errors import InputError, ParseError
 from tests.support.kubernetes import pod
 from tests.support.processes import fabwatch
 

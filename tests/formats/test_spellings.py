@@ -6,11 +6,11 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from fabwatch.config import load_config
+from fabwatch.config.schema import load_config
 from fabwatch.formats.tables import hosts_table, jobs_table, pace_table, topology_table, trace
-from fabwatch.model.errors import InputError, ParseError
-from fabwatch.model.units import parse_duration
 from fabwatch.offline.inspection import inspect
+from fabwatch.util.errors import InputError, ParseError
+from fabwatch.util.units import parse_duration
 from tests.support.tables import parsed
 
 PLAN = "node_a,port_a,node_b,port_b,speed_gbps,rack_a\nh1,p0,s,7,400,Zürich 2\nh2,p0,s,8,200,R1\n"

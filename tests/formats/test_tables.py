@@ -5,10 +5,10 @@ import json
 import pandas as pd
 import pytest
 
-from fabwatch import files
 from fabwatch.formats.hostlist import expand
 from fabwatch.model.batch import MISSING
-from fabwatch.model.errors import InputError, ParseError
+from fabwatch.runtime import files
+from fabwatch.util.errors import InputError, ParseError
 
 BIG = 2**63 + 1
 TRACE = f"time,node,port,rx_bits,raw_ber\n1700000060,leaf,07,,1e-9\n1700000000,leaf,07,{BIG},\n"

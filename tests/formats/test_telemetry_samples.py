@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from fabwatch.formats.prometheus.exposition import parse_exposition
 from fabwatch.formats.prometheus.file_sd import parse_file_sd
 from fabwatch.formats.prometheus.promql import parse_matrix
-from fabwatch.model.errors import InputError, ParseError
-from fabwatch.model.units import iso_time
 from fabwatch.offline.inspection import inspect, telemetry
 from fabwatch.offline.inspection.contents import File
+from fabwatch.util.errors import InputError, ParseError
+from fabwatch.util.units import iso_time
 from tests.support.gnmi import interface, neighbour
 from tests.support.telemetry import gnmic, links_of, ports_of
 

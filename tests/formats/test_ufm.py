@@ -9,9 +9,9 @@ from fabwatch.formats.infiniband.ib_names import Namer
 from fabwatch.formats.infiniband.ufm import Telemetry, parse_csv, parse_forwarded
 from fabwatch.formats.infiniband.ufm_fabric import Fabric
 from fabwatch.formats.text import decode
-from fabwatch.model.errors import ParseError
 from fabwatch.offline.inspection import inspect
 from fabwatch.offline.inspection.contents import SOURCE, Contents
+from fabwatch.util.errors import ParseError
 from tests.support.ufm import HOST, LEAF, NOW, cable, row, table
 
 SAVED = table(

@@ -2,9 +2,9 @@ from datetime import UTC, datetime, time
 
 import pytest
 
-from fabwatch import files
 from fabwatch.formats.tables import jobs_table, topology_table
-from fabwatch.model.errors import ParseError
+from fabwatch.runtime import files
+from fabwatch.util.errors import ParseError
 from tests.support.tables import parsed, workbook
 
 HEADER = ["Node A", "Port A", "Node B", "Port B", "Speed (Gbps)"]

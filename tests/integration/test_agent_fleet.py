@@ -15,11 +15,11 @@ from fabwatch.collectors.base import Surroundings
 from fabwatch.collectors.runner import Runner
 from fabwatch.formats.agent_report import decode
 from fabwatch.model.batch import Batch, Source
-from fabwatch.model.errors import SourceError
 from fabwatch.model.source_health import SourceHealth
 from fabwatch.model.topology import Port
 from fabwatch.mqtt.connection import Connection
 from fabwatch.mqtt.settings import BrokerSettings, PublishSettings
+from fabwatch.util.errors import SourceError
 from tests.support.agents import INTERVAL, Host, Judge
 from tests.support.mosquitto import eventually, open_mosquitto  # noqa: F401
 from tests.support.processes import PATIENCE

@@ -12,8 +12,8 @@ from unittest.mock import AsyncMock, Mock
 
 import pytest
 
-from fabwatch.agent import Agent, on_this_host
-from fabwatch.config import load_config
+from fabwatch.config.schema import load_config
+from fabwatch.daemon.agent import Agent, on_this_host
 from fabwatch.formats.agent_report import decode
 from tests.support.monitoring import until
 from tests.support.mosquitto import PASSWORD, eventually, open_mosquitto, secure_mosquitto  # noqa: F401

@@ -118,7 +118,9 @@ def test_fifty_kills_lose_no_incident_no_alert_and_no_bounce(tmp_path):
 
 FAULTY = """
 import os
-from fabwatch import daemon, outliers, sources
+from fabwatch.daemon import app as daemon
+from fabwatch.ml import outliers
+from fabwatch.daemon import sources
 
 def fault(real, name):
     def call(*arguments):
@@ -160,7 +162,7 @@ def test_exceptions_in_a_sweep_a_reload_and_the_watch_list_do_not_end_it(tmp_pat
 
 STOPPED_AS_A_SWEEP_IS_DUE = """
 import asyncio, os, signal, time
-from fabwatch import heap
+from fabwatch.util import heap
 
 def stop():
     os.kill(os.getpid(), signal.SIGTERM)

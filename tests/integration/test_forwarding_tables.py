@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from fabwatch.files import load_routes
 from fabwatch.formats.infiniband.dump_fts import parse_dump_fts
+from fabwatch.runtime.files import load_routes
 from tests import iblab
 from tests.support.processes import until
 

@@ -10,9 +10,9 @@ from fabwatch.collectors.gnmi import switch as keeper
 from fabwatch.formats.ethernet.lldp import Neighbour, cabling
 from fabwatch.model.batch import Batch, Row, Source
 from fabwatch.model.catalogue import Spelling
-from fabwatch.model.errors import ParseError, SetupError, SourceError
 from fabwatch.model.source_health import SourceHealth
 from fabwatch.model.topology import Port
+from fabwatch.util.errors import ParseError, SetupError, SourceError
 from tests.support.gnmi import Switch, certificates, eventually, interface, neighbour
 from tests.support.processes import free_port
 from tests.support.telemetry import Bench, links_of, ports_of

@@ -24,7 +24,7 @@ exec "$@"
 READER = """
 import asyncio, itertools, json, subprocess
 from fabwatch.collectors.base import Surroundings
-from fabwatch.collectors.ethtool import EthtoolSettings
+from fabwatch.collectors.ethernet.ethtool import EthtoolSettings
 from fabwatch.formats.ethernet.lldp import parse_lldp, parse_plain_lldp
 
 def heard(form):

@@ -11,12 +11,12 @@ import pytest
 from typer.testing import CliRunner
 
 from fabwatch.cli.app import app
-from fabwatch.config import Config
-from fabwatch.model.errors import InputError, SourceError
-from fabwatch.model.units import iso_time
+from fabwatch.config.schema import Config
 from fabwatch.offline.history import Server
 from fabwatch.offline.look_back import LookBack
-from fabwatch_exporters.port_metrics import PortRenderer
+from fabwatch.util.errors import InputError, SourceError
+from fabwatch.util.units import iso_time
+from fabwatch_exporters.metrics.ports import PortRenderer
 from tests.support.processes import free_port, get, need, until
 from tests.support.rig import Rig
 from tests.support.telemetry import ports_of

@@ -18,7 +18,7 @@ from fabwatch.engine.engine import Engine
 from fabwatch.model.batch import MISSING
 from fabwatch.model.snapshot import Inputs
 from fabwatch.model.topology import Port
-from fabwatch.model.units import HOUR, MINUTE
+from fabwatch.util.units import HOUR, MINUTE
 from tests.support.mlxlink import StandIn, gather, output
 from tests.support.rig import START, rules
 

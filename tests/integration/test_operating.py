@@ -9,7 +9,7 @@ import urllib.request
 import pytest
 
 from fabwatch.cli.client import Client
-from fabwatch.model.errors import FabwatchError
+from fabwatch.util.errors import FabwatchError
 from tests.support.adapters import Adapters, notify
 from tests.support.alertmanager import Alertmanager
 from tests.support.alerts import ROUTING_KEY

@@ -7,7 +7,7 @@ import pytest
 from fabwatch.model.source_health import SourceHealth
 from fabwatch.model.subnet import Subnet
 from fabwatch.model.topology import Link, Node, Port, Role, Topology
-from fabwatch.model.units import DAY
+from fabwatch.util.units import DAY
 from tests.support.browser import chromium, tab, visit
 from tests.support.rig import HALF, START, Rig, job
 from tests.support.stage import Stage, snapshot_of

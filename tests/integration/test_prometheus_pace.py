@@ -10,7 +10,7 @@ import pytest
 from pydantic import TypeAdapter, ValidationError
 
 from fabwatch.collectors.pace import AnyPace
-from fabwatch.model.errors import SourceError
+from fabwatch.util.errors import SourceError
 from tests.support.processes import free_port, get, need, until
 
 METRICS = """\

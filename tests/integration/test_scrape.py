@@ -11,10 +11,10 @@ from aiohttp import web
 
 from fabwatch.collectors import budget
 from fabwatch.collectors.scrape import collector as scraper
-from fabwatch.config import Config
+from fabwatch.config.schema import Config
+from fabwatch.daemon.sources import Sources
 from fabwatch.formats.settings_file import validate
-from fabwatch.model.errors import ParseError, SourceError
-from fabwatch.sources import Sources
+from fabwatch.util.errors import ParseError, SourceError
 from tests.support.gnmi import eventually
 from tests.support.processes import free_port, get, need, until
 from tests.support.telemetry import Bench, ports_of

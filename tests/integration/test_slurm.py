@@ -7,9 +7,9 @@ import pytest
 from pydantic import ValidationError
 
 from fabwatch.collectors.schedulers.slurm import SlurmSettings
-from fabwatch.model.errors import SetupError, SourceError
 from fabwatch.model.job import Outcome
 from fabwatch.offline.inspection import inspect
+from fabwatch.util.errors import SetupError, SourceError
 from tests.support.slurm import HOSTS, slurm_cluster
 
 

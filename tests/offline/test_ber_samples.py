@@ -2,8 +2,8 @@
 
 import pytest
 
-from fabwatch.model.errors import InputError
 from fabwatch.offline.inspection import inspect
+from fabwatch.util.errors import InputError
 
 # The number of ports, and values of the first. None is a value that it must not have.
 EXPECTED = {

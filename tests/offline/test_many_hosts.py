@@ -6,8 +6,8 @@ from itertools import zip_longest
 import pytest
 
 from fabwatch.formats import hostlist
-from fabwatch.model.errors import InputError
 from fabwatch.offline.inspection import inspect
+from fabwatch.util.errors import InputError
 from tests.support import ib_output as written
 from tests.support.analysing import analyze, raised
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fabwatch.config import load_config
+from fabwatch.config.schema import load_config
 from fabwatch.offline.analysis import analyse
 from fabwatch.offline.recording import load_recording
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from fabwatch.model.errors import InputError
-from fabwatch.offline.snapshots.file_names import time_in
+from fabwatch.offline.captures.file_names import time_in
+from fabwatch.util.errors import InputError
 from tests.cli.test_audit import discovery
 from tests.support import ib_output as written
 from tests.support.analysing import analyze, raised

@@ -7,12 +7,12 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from fabwatch import files
 from fabwatch.formats.tables.containers import delimited, parquet, part
-from fabwatch.model.errors import FabwatchError, InputError
 from fabwatch.offline import spool
 from fabwatch.offline.inspection import inspect
 from fabwatch.offline.replay import Replay, open_replay
+from fabwatch.runtime import files
+from fabwatch.util.errors import FabwatchError, InputError
 from tests.support import tables
 
 HEADER = "time,node,port,rx_bits,link_downs,rx_power_dbm,up,module_serial,note\n"

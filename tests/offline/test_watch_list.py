@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy.special import chdtrc
 
+from fabwatch.ml.outliers import WatchList, chance_beyond
 from fabwatch.model.snapshot import Inputs
 from fabwatch.offline.analysis import analyse
-from fabwatch.outliers import WatchList, chance_beyond
 from tests.support.processes import until
 from tests.support.rig import Rig, names, rules
 

@@ -10,11 +10,11 @@ from xml.etree import ElementTree
 
 import pytest
 
-from fabwatch.model.errors import InputError
-from fabwatch.model.units import HOUR
 from fabwatch.report.period_page import period_page
 from fabwatch.report.period_text import report_lines
 from fabwatch.report.sheet import work_csv
+from fabwatch.util.errors import InputError
+from fabwatch.util.units import HOUR
 from tests.support.fortnight import SERIAL, VENDOR, StoredRig, fortnight
 from tests.support.pages import Page
 from tests.support.processes import need

@@ -2,10 +2,10 @@
 
 import pytest
 
-from fabwatch.model.units import DAY, HOUR
 from fabwatch.report.period import Past, period_report
 from fabwatch.report.period_words import comparison, losses
 from fabwatch.report.totals import Totals
+from fabwatch.util.units import DAY, HOUR
 
 START = 1_800_000_000.0
 

@@ -10,16 +10,16 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from fabwatch.clock import SteadyClock
 from fabwatch.collectors.infiniband.inventory import Inventory
-from fabwatch.config import load_config
-from fabwatch.daemon import Daemon
+from fabwatch.config.schema import load_config
+from fabwatch.daemon.app import Daemon
+from fabwatch.daemon.clock import SteadyClock
 from fabwatch.formats.infiniband.ib_names import Namer
 from fabwatch.formats.infiniband.ibnetdiscover import Discovery, parse_ibnetdiscover
 from fabwatch.model.controls import Command, Remark, Silence
-from fabwatch.model.keeper import Keeper
-from fabwatch.model.units import DAY, HOUR, MINUTE
+from fabwatch.model.state_codec import Keeper
 from fabwatch.store.checkpoint import Checkpoint
+from fabwatch.util.units import DAY, HOUR, MINUTE
 from tests.collectors.test_infiniband import WHOLE
 from tests.store import format_1
 from tests.support.adapters import Adapters

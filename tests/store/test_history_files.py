@@ -16,8 +16,8 @@ import pytest
 from fabwatch.model.batch import Batch, Counter, Source
 from fabwatch.model.snapshot import Inputs
 from fabwatch.model.topology import Port
-from fabwatch.model.units import DAY, HOUR
 from fabwatch.store.history import History, HistorySettings
+from fabwatch.util.units import DAY, HOUR
 from tests.store.recorded import NIC, OTHER, Recorded, known, total
 from tests.support.processes import until
 from tests.support.rig import START, Rig, port

@@ -16,10 +16,10 @@ from fabwatch.engine.detectors.degraded import DegradedDetector
 from fabwatch.engine.engine import Engine
 from fabwatch.model.batch import Batch, Row, Source
 from fabwatch.model.controls import Command, Remark
-from fabwatch.model.errors import FabwatchError
 from fabwatch.model.incident import Incident
 from fabwatch.model.snapshot import DaemonHealth, Inputs
-from fabwatch_exporters.prometheus import Exposition, MetricsSettings
+from fabwatch.util.errors import FabwatchError
+from fabwatch_exporters.metrics.exposition import Exposition, MetricsSettings
 from tests.store.test_clock import Host
 from tests.support.monitoring import Driven, monitoring
 from tests.support.receivers import Service

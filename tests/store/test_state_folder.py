@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fabwatch.model.errors import FabwatchError
-from fabwatch.model.units import DAY
+from fabwatch.util.errors import FabwatchError
+from fabwatch.util.units import DAY
 from fabwatch.web import answers, api
 from tests.store import format_1
 from tests.support.monitoring import Driven, monitoring

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import aiohttp
 
-from fabwatch.config import Config
+from fabwatch.config.schema import Config
 from fabwatch.formats.settings_file import validate
 from fabwatch.model.alert import Alert, AlertType
 from tests.support.rig import HALF, START, Rig, job

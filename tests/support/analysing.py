@@ -1,6 +1,6 @@
 """`fabwatch analyze --json`, without the cost of a process."""
 
-from fabwatch.config import load_config
+from fabwatch.config.schema import load_config
 from fabwatch.offline.analysis import analyse
 from fabwatch.offline.recording import load_recording
 

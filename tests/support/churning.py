@@ -4,7 +4,7 @@ import numpy as np
 
 from fabwatch.engine.engine import Engine
 from fabwatch.model.topology import Link, Node, Role, Topology
-from fabwatch.model.units import DAY, HOUR
+from fabwatch.util.units import DAY, HOUR
 from tests.support.rig import Rig, port
 
 INTERVAL = 3 * HOUR

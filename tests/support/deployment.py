@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from fabwatch.config import Config
+from fabwatch.config.schema import Config
 from fabwatch.formats.settings_file import validate
 from tests.support.processes import PATIENCE
 

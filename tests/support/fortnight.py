@@ -7,9 +7,9 @@ from fabwatch.model.controls import Remark, Silence
 from fabwatch.model.job import Measure, Pace
 from fabwatch.model.snapshot import DaemonHealth
 from fabwatch.model.topology import Details, Module
-from fabwatch.model.units import DAY, HOUR
 from fabwatch.store.database import Database
 from fabwatch.store.records import Records
+from fabwatch.util.units import DAY, HOUR
 from fabwatch.web.reports import report
 from tests.support.rig import HALF, Rig, job
 

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from fabwatch.model.units import iso_time
+from fabwatch.util.units import iso_time
 
 
 def pod(

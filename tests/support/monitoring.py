@@ -3,10 +3,10 @@
 import asyncio
 from contextlib import asynccontextmanager
 
-from fabwatch.config import Config
+from fabwatch.config.schema import Config
+from fabwatch.daemon.monitor import Monitor
 from fabwatch.formats.settings_file import validate
 from fabwatch.model.snapshot import Inputs
-from fabwatch.monitor import Monitor
 from tests.support.processes import PATIENCE
 
 

@@ -6,7 +6,7 @@ import time
 
 import fabwatch.cli.app
 import fabwatch.collectors.detect
-import fabwatch.daemon
+import fabwatch.daemon.app
 import fabwatch.offline.analysis
 import fabwatch.offline.audit.gather
 import fabwatch.store.history.workers  # noqa: F401

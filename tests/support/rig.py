@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
-from fabwatch.config import Config
+from fabwatch.config.schema import Config
 from fabwatch.engine.engine import Engine
 from fabwatch.formats.settings_file import validate
 from fabwatch.model.batch import Batch, Row, Source
@@ -12,8 +12,8 @@ from fabwatch.model.catalogue import lookup
 from fabwatch.model.controls import Command, Remark
 from fabwatch.model.incident import Incident
 from fabwatch.model.job import Job
-from fabwatch.model.keeper import Keeper, decode, encode
 from fabwatch.model.snapshot import Inputs
+from fabwatch.model.state_codec import Keeper, decode, encode
 from fabwatch.model.topology import Details, Link, Module, Node, Port, Role, Topology
 
 START = 1_800_000_000.0

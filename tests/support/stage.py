@@ -16,7 +16,7 @@ from fabwatch.store.records import Records
 from fabwatch.web.access import Access, AccessSettings
 from fabwatch.web.published import Published
 from fabwatch.web.server import serve
-from fabwatch_exporters.prometheus import MetricsSettings
+from fabwatch_exporters.metrics.exposition import MetricsSettings
 from tests.support.processes import free_port, get
 from tests.support.rig import START, rules
 

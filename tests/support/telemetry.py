@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from fabwatch.collectors.base import Surroundings
-from fabwatch.config import Config
+from fabwatch.config.schema import Config
 from fabwatch.engine.engine import Engine
 from fabwatch.formats.settings_file import validate
 from fabwatch.model.snapshot import Inputs

@@ -5,7 +5,7 @@ from aiohttp.test_utils import make_mocked_request
 
 from fabwatch.formats.settings_file import validate
 from fabwatch.model.address import Address
-from fabwatch.model.errors import InputError
+from fabwatch.util.errors import InputError
 from fabwatch.web.access import Access, AccessSettings, check_access
 
 PATHS = ("/", "/api/v1/incidents", "/metrics", "/readyz")

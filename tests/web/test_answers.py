@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from fabwatch.model.errors import NotFoundError
 from fabwatch.model.job import Outcome
+from fabwatch.util.errors import NotFoundError
 from fabwatch.web import answers, fitness, published
 from tests.support.processes import get
 from tests.support.rig import HALF, START, Rig, job

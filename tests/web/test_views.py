@@ -6,8 +6,8 @@ from dataclasses import replace
 import pytest
 
 from fabwatch.emulator.shapes import build_fabric
-from fabwatch.files import load_topology
 from fabwatch.model.topology import Details, Link, Module, Node, Port, Role, Topology
+from fabwatch.runtime.files import load_topology
 from fabwatch.web.views import fabric_map, incidents
 from fabwatch.web.views.fabric_map import Focus
 from tests.support.processes import get

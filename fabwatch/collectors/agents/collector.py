@@ -9,15 +9,15 @@ from pydantic import Field
 
 from fabwatch.collectors.agents.fleet import Fleet, Message, RollCall
 from fabwatch.collectors.base import Collector, CollectorSettings, Surroundings
-from fabwatch.collectors.tasks import cancel
-from fabwatch.collectors.threads import BlockingReader
 from fabwatch.formats.agent_report import MOST_BYTES
 from fabwatch.model.batch import Batch, Source
-from fabwatch.model.errors import SourceError
 from fabwatch.model.source_health import SourceHealth
-from fabwatch.model.units import MINUTE
 from fabwatch.mqtt.connection import BrokerError, Connection, keep_connected, longest_wait
 from fabwatch.mqtt.settings import AGENTS_TOPIC, BrokerSettings, TopicFilter
+from fabwatch.util.errors import SourceError
+from fabwatch.util.tasks import cancel
+from fabwatch.util.threads import BlockingReader
+from fabwatch.util.units import MINUTE
 
 _INBOX_BYTES = 256 << 20
 _OVERHEAD = 200  # The bytes that Python adds to a message.

@@ -6,15 +6,15 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from fabwatch.collectors.agents.member import Member
+from fabwatch.collectors.agents.agent_state import Member
 from fabwatch.collectors.agents.table import Table
 from fabwatch.collectors.budget import MAX_PORTS, MAX_PORTS_PER_NODE
 from fabwatch.collectors.clocks import wrong_clock
 from fabwatch.formats.agent_report import NewerVersionError, OversizedError, Reading, decode
 from fabwatch.model.batch import Batch, Source
-from fabwatch.model.errors import ParseError
 from fabwatch.model.source_health import Absence, Exclusion, SourceWarning
-from fabwatch.model.units import DAY, plural, printable, some
+from fabwatch.util.errors import ParseError
+from fabwatch.util.units import DAY, plural, printable, some
 
 _MOST_AGENTS = 100_000
 _MOST_TABLES = 64

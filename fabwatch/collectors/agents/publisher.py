@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 
 from fabwatch.collectors.sysfs import this_host
-from fabwatch.collectors.tasks import cancel
 from fabwatch.formats.agent_report import (
     LONGEST_TEXT,
     MOST_BYTES,
@@ -20,11 +19,12 @@ from fabwatch.formats.agent_report import (
     encode,
     pack,
 )
-from fabwatch.model.arrays import Counts
 from fabwatch.model.batch import Batch
 from fabwatch.model.source_health import SourceHealth
 from fabwatch.mqtt.connection import BrokerError, Connection, keep_connected
 from fabwatch.mqtt.settings import PublishSettings, topic_under
+from fabwatch.util.arrays import Counts
+from fabwatch.util.tasks import cancel
 
 _ROOM = MOST_BYTES - (1 << 20)  # The rest is for the head.
 _MOST_BUFFERED = 4 * MOST_BYTES

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fabwatch.formats.agent_report import Layout, Reading
-from fabwatch.model.arrays import Counts, Indices
 from fabwatch.model.batch import MISSING, Batch, Counter, Source
 from fabwatch.model.catalogue import lookup, split_lane
 from fabwatch.model.topology import Details, Port, Topology
+from fabwatch.util.arrays import Counts, Indices
 
 _MOST_LANES = 16
 _MOST_SCALES = 8

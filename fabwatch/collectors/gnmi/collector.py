@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING
 from fabwatch.collectors.base import Collector, Surroundings, matches
 from fabwatch.collectors.gnmi.fabric import Fabric, Heard
 from fabwatch.collectors.gnmi.settings import SwitchSettings
-from fabwatch.collectors.tasks import cancel
-from fabwatch.collectors.threads import BlockingReader
 from fabwatch.formats.gnmi.paths import PathTable
 from fabwatch.formats.targets import host_of, parse_targets
 from fabwatch.model.batch import Batch, Source
-from fabwatch.model.errors import SetupError, SourceError
 from fabwatch.model.source_health import DeadTarget, Exclusion, SourceHealth
-from fabwatch.model.units import plural, some
+from fabwatch.util.errors import SetupError, SourceError
+from fabwatch.util.tasks import cancel
+from fabwatch.util.threads import BlockingReader
+from fabwatch.util.units import plural, some
 
 if TYPE_CHECKING:
     from fabwatch.collectors.gnmi.switch import Switch

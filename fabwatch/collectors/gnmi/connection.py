@@ -13,13 +13,13 @@ from pygnmi.spec.v080 import gnmi_pb2, gnmi_pb2_grpc
 
 from fabwatch.collectors.gnmi.settings import SwitchSettings
 from fabwatch.collectors.http import read_token
-from fabwatch.collectors.tasks import cancel
 from fabwatch.formats.gnmi.messages import Notification
 from fabwatch.formats.gnmi.paths import Subscription
 from fabwatch.formats.gnmi.protobuf import parse_notification
 from fabwatch.formats.targets import Target
-from fabwatch.model.errors import SourceError
-from fabwatch.model.units import MINUTE
+from fabwatch.util.errors import SourceError
+from fabwatch.util.tasks import cancel
+from fabwatch.util.units import MINUTE
 
 SLOWLY = MINUTE
 

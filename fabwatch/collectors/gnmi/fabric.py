@@ -17,7 +17,7 @@ from fabwatch.formats.host_names import short_host
 from fabwatch.formats.targets import Target, host_of
 from fabwatch.model.batch import Batch, Row, Source
 from fabwatch.model.topology import Medium, Port, Topology
-from fabwatch.model.units import MINUTE
+from fabwatch.util.units import MINUTE
 
 # Management ports, and interfaces with no cable on a switch that does not give their type.
 _NOT_FABRIC = re.compile(

@@ -13,8 +13,8 @@ from fabwatch.formats.gnmi.leaves import Leaves
 from fabwatch.formats.gnmi.messages import Notification
 from fabwatch.formats.gnmi.paths import PathTable
 from fabwatch.formats.targets import Target
-from fabwatch.model.errors import SourceError
-from fabwatch.model.units import MINUTE, duration_text
+from fabwatch.util.errors import SourceError
+from fabwatch.util.units import MINUTE, duration_text
 
 _FIRST_REST, _LONGEST_REST = 1.0, MINUTE
 _SILENT_SAMPLES = 1.5

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from fabwatch.model.errors import SetupError, SourceError
+from fabwatch.util.errors import SetupError, SourceError
 
 DEVICES = Path("/dev/infiniband")
 

@@ -17,11 +17,11 @@ from fabwatch.collectors.infiniband.reader import Reader, Targets
 from fabwatch.collectors.infiniband.umad import Limits
 from fabwatch.collectors.infiniband.watch import StateWatch
 from fabwatch.model.batch import MISSING, Batch, Source
-from fabwatch.model.errors import SetupError, SourceError
-from fabwatch.model.keeper import Keeper
 from fabwatch.model.settings import Period
 from fabwatch.model.source_health import Exclusion, SourceHealth
-from fabwatch.model.units import MINUTE, plural
+from fabwatch.model.state_codec import Keeper
+from fabwatch.util.errors import SetupError, SourceError
+from fabwatch.util.units import MINUTE, plural
 
 _RANK = 1
 _FAILURES_BEFORE_FALLBACK = 3

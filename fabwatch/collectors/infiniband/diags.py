@@ -18,9 +18,9 @@ from fabwatch.formats.infiniband.ibqueryerrors import (
     parse_ibqueryerrors,
 )
 from fabwatch.formats.infiniband.smpquery import parse_portinfo
-from fabwatch.model.arrays import Bools, Floats
 from fabwatch.model.batch import Batch, Counter, Row, Source
-from fabwatch.model.errors import ParseError, SourceError
+from fabwatch.util.arrays import Bools, Floats
+from fabwatch.util.errors import ParseError, SourceError
 
 _MOST_SINGLE_QUERIES = 32  # Beyond this, one scan of the fabric is quicker.
 

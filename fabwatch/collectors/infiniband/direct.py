@@ -15,9 +15,9 @@ from fabwatch.collectors.infiniband.reader import STATE_TURNS, Targets
 from fabwatch.collectors.infiniband.umad import Limits
 from fabwatch.formats.infiniband import ib_mad
 from fabwatch.formats.infiniband.ib_mad import Attribute
-from fabwatch.model.arrays import Bools, Bytes, Floats
 from fabwatch.model.batch import Counter
-from fabwatch.model.errors import SourceError
+from fabwatch.util.arrays import Bools, Bytes, Floats
+from fabwatch.util.errors import SourceError
 
 _UNASKED = 0xFF
 _START_SECONDS = 20

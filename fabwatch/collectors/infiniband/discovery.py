@@ -10,9 +10,9 @@ from fabwatch.collectors.infiniband.access import explain
 from fabwatch.collectors.infiniband.diags import Tools
 from fabwatch.collectors.infiniband.inventory import Inventory
 from fabwatch.collectors.infiniband.reader import Targets
-from fabwatch.collectors.tasks import cancel
 from fabwatch.formats.infiniband.ibnetdiscover import Device, parse_ibnetdiscover
-from fabwatch.model.errors import ParseError, SourceError
+from fabwatch.util.errors import ParseError, SourceError
+from fabwatch.util.tasks import cancel
 
 _NO_NODE_INFO = "Attr 0x11:0) bad status"
 

@@ -9,12 +9,12 @@ from fabwatch.collectors.http import read_token
 from fabwatch.collectors.infiniband.diags import Tools
 from fabwatch.collectors.infiniband.discovery import Discoverer
 from fabwatch.collectors.infiniband.inventory import Inventory
-from fabwatch.files import load_node_name_map
 from fabwatch.formats.infiniband.ib_names import Namer
-from fabwatch.model.errors import InputError, SourceError
 from fabwatch.model.settings import ConfigPath, Period
 from fabwatch.model.topology import Topology
-from fabwatch.model.units import DAY, MINUTE
+from fabwatch.runtime.files import load_node_name_map
+from fabwatch.util.errors import InputError, SourceError
+from fabwatch.util.units import DAY, MINUTE
 
 
 class NamingSettings(CollectorSettings):

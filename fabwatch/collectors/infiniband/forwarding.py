@@ -10,10 +10,10 @@ import numpy as np
 from fabwatch.collectors import commands
 from fabwatch.collectors.infiniband.diags import Tools
 from fabwatch.collectors.infiniband.reader import Targets
-from fabwatch.collectors.tasks import cancel
 from fabwatch.formats.infiniband.dump_fts import TABLE_START, parse_dump_fts, unread_switches
-from fabwatch.model.errors import ParseError, SourceError
 from fabwatch.model.routes import ForwardingTable, Routes
+from fabwatch.util.errors import ParseError, SourceError
+from fabwatch.util.tasks import cancel
 
 _REROUTING = 20  # Seconds. A dump begun sooner after a change may show the old routes.
 _PIECE = 4 << 20  # The whole output can be a gigabyte, so it is parsed as it comes.

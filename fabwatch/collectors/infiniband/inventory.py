@@ -8,7 +8,7 @@ from fabwatch.collectors.infiniband.reader import Targets
 from fabwatch.formats.infiniband.ib_names import Namer
 from fabwatch.formats.infiniband.ibnetdiscover import Cable, Device, Discovery, End
 from fabwatch.formats.infiniband.panel import panel_labels
-from fabwatch.model.keeper import Keeper
+from fabwatch.model.state_codec import Keeper
 from fabwatch.model.topology import Port, Topology
 
 

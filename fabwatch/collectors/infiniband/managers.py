@@ -5,11 +5,11 @@ import logging
 
 from fabwatch.collectors.infiniband.diags import Tools
 from fabwatch.collectors.infiniband.reader import STATE_TURNS, Targets
-from fabwatch.collectors.tasks import cancel
 from fabwatch.formats.infiniband.sminfo import parse_manager_lids, parse_port_lids, parse_sminfo
-from fabwatch.model.errors import SourceError
-from fabwatch.model.keeper import Keeper
+from fabwatch.model.state_codec import Keeper
 from fabwatch.model.subnet import Manager, ManagerState
+from fabwatch.util.errors import SourceError
+from fabwatch.util.tasks import cancel
 
 _TIMEOUT = "--timeout", "300"  # Milliseconds, for each of three tries.
 _MAX_MANAGERS = 16

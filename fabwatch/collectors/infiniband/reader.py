@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 from fabwatch.collectors.base import matches
-from fabwatch.model.arrays import Bools, Floats, Indices, which
 from fabwatch.model.batch import Counter
 from fabwatch.model.topology import Port, Topology
+from fabwatch.util.arrays import Bools, Floats, Indices, which
 
 STATE_TURNS = 6
 

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fabwatch.formats.infiniband.ib_mad import PERFORMANCE_CLASS, SUBNET_CLASS, Attribute
-from fabwatch.model.arrays import Bools, Bytes, Indices
-from fabwatch.model.errors import SourceError
+from fabwatch.util.arrays import Bools, Bytes, Indices
+from fabwatch.util.errors import SourceError
 
 _MAD_SIZE, _M_KEY, _DATA = 256, 24, 64
 _GET, _REPLY = 0x01, 0x81

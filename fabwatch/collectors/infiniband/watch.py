@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from fabwatch.collectors.infiniband.reader import STATE_TURNS, Targets
-from fabwatch.model.arrays import Bools, Floats
 from fabwatch.model.batch import MISSING, Counter
+from fabwatch.util.arrays import Bools, Floats
 
 _LINK_COUNTERS = ("link_downs", "link_recoveries")
 _STATE = ("up", "active", "speed_gbps", "lanes")

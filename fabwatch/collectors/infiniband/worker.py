@@ -11,7 +11,7 @@ import sys
 from typing import Any, BinaryIO
 
 from fabwatch.collectors.infiniband.umad import UmadPort
-from fabwatch.model.errors import SourceError
+from fabwatch.util.errors import SourceError
 
 LENGTH = struct.Struct("<Q")
 

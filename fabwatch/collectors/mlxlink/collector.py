@@ -11,16 +11,16 @@ from fabwatch.collectors.base import Collector, Surroundings
 from fabwatch.collectors.infiniband.diags import Tools
 from fabwatch.collectors.infiniband.fabric import FabricSettings
 from fabwatch.collectors.infiniband.reader import Targets
-from fabwatch.collectors.mlxlink import stops
-from fabwatch.collectors.mlxlink.stops import Reach
+from fabwatch.collectors.mlxlink import targets as stops
+from fabwatch.collectors.mlxlink.poller import Pace, Visits
+from fabwatch.collectors.mlxlink.targets import Reach
 from fabwatch.collectors.mlxlink.tool import Tool, find_command
-from fabwatch.collectors.mlxlink.visits import Pace, Visits
-from fabwatch.collectors.threads import BlockingReader
 from fabwatch.model.batch import Batch, Row, Source
-from fabwatch.model.errors import SourceError
 from fabwatch.model.settings import ConfigPath, Period
 from fabwatch.model.source_health import SourceHealth
-from fabwatch.model.units import MINUTE
+from fabwatch.util.errors import SourceError
+from fabwatch.util.threads import BlockingReader
+from fabwatch.util.units import MINUTE
 
 _RANK = 4  # Its samples are the sparsest.
 _VISIT_SECONDS = 30

@@ -4,12 +4,12 @@ import contextlib
 import os
 
 from fabwatch.collectors import commands
-from fabwatch.collectors.mlxlink.stops import Stop
+from fabwatch.collectors.mlxlink.targets import Stop
 from fabwatch.formats.infiniband import mlxlink
 from fabwatch.formats.infiniband.mlxlink_values import parse_port
 from fabwatch.formats.text import decode
 from fabwatch.model.batch import Row
-from fabwatch.model.errors import ParseError, SetupError, SourceError
+from fabwatch.util.errors import ParseError, SetupError, SourceError
 
 _SHOW = ("--show_module", "--show_counters", "--json")
 _HISTOGRAM = ("--rx_fec_histogram", "--show_histogram")

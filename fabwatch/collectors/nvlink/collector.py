@@ -10,16 +10,16 @@ from typing import Literal
 from fabwatch.collectors import sysfs
 from fabwatch.collectors.base import Collector, CollectorSettings, Surroundings, matches, read_files
 from fabwatch.collectors.nvlink.smi import Answers, Smi
-from fabwatch.collectors.threads import BlockingReader
 from fabwatch.formats import pcie
 from fabwatch.formats.nvidia.query import Gpu, pcie_port
 from fabwatch.formats.nvidia.siblings import add_expectations, add_inactive
 from fabwatch.model.batch import Batch, Row, Source
-from fabwatch.model.errors import ParseError, SourceError
 from fabwatch.model.settings import ConfigPath
 from fabwatch.model.source_health import Exclusion, SourceHealth
 from fabwatch.model.topology import Details, Node, Port, Role, Topology
-from fabwatch.model.units import HOUR, some
+from fabwatch.util.errors import ParseError, SourceError
+from fabwatch.util.threads import BlockingReader
+from fabwatch.util.units import HOUR, some
 
 _MATRIX_EVERY = HOUR
 

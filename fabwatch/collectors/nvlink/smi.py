@@ -10,7 +10,7 @@ from fabwatch.collectors import commands
 from fabwatch.formats.nvidia.matrix import parse_matrix, served_gpus
 from fabwatch.formats.nvidia.nvlink import GpuLinks, link_port, parse_nvlink
 from fabwatch.formats.nvidia.query import Gpu, parse_query
-from fabwatch.model.errors import ParseError, SourceError
+from fabwatch.util.errors import ParseError, SourceError
 
 _SECONDS = 20
 _MOST_TIMEOUTS = 3  # In a sweep. More questions to a stuck driver would only pile up.

@@ -7,11 +7,11 @@ from typing import Literal
 
 from fabwatch.collectors.clocks import MAX_AHEAD
 from fabwatch.collectors.pace.base import PaceSettings, PaceSource
-from fabwatch.collectors.threads import BlockingReader
-from fabwatch.files import Version, load_pace, version_of
 from fabwatch.model.job import Measure, Pace
 from fabwatch.model.settings import ConfigPath
-from fabwatch.model.units import DAY, duration_text
+from fabwatch.runtime.files import Version, load_pace, version_of
+from fabwatch.util.threads import BlockingReader
+from fabwatch.util.units import DAY, duration_text
 
 _Series = tuple[Measure, str | None, str | None]
 

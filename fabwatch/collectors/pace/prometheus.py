@@ -13,10 +13,10 @@ from fabwatch.collectors.http import HttpClient, HttpUrl, StatusError, read_toke
 from fabwatch.collectors.pace.base import PaceSettings, PaceSource
 from fabwatch.formats.host_names import short_host
 from fabwatch.formats.prometheus.promql import Sample, complaint, parse_vector
-from fabwatch.model.errors import ParseError, SourceError
 from fabwatch.model.job import Measure, Pace
 from fabwatch.model.settings import ConfigPath, Period
-from fabwatch.model.units import DAY, plural
+from fabwatch.util.errors import ParseError, SourceError
+from fabwatch.util.units import DAY, plural
 
 # The first that a series has is used. Prometheus's own `job` names the scrape, not the workload.
 _JOB_LABELS = ("workload", "hpc_job", "slurm_job_id", "job_id")

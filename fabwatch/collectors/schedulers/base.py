@@ -5,10 +5,10 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
-from fabwatch.model.errors import FabwatchError, SourceError
 from fabwatch.model.job import Schedule
-from fabwatch.model.keeper import Keeper
 from fabwatch.model.settings import Duration, Period, Settings
+from fabwatch.model.state_codec import Keeper
+from fabwatch.util.errors import FabwatchError, SourceError
 
 _EARLY = 0.02  # Of `every`, made up next time. Else a tick that is a hair early waits a whole turn.
 

@@ -7,11 +7,11 @@ from collections.abc import Callable
 
 from fabwatch.collectors.schedulers.base import Scheduler, SchedulerSettings
 from fabwatch.collectors.schedulers.history import RunHistory
-from fabwatch.collectors.threads import BlockingReader
 from fabwatch.formats.schedulers.listing import Listing
-from fabwatch.model.errors import FabwatchError
 from fabwatch.model.job import Schedule
-from fabwatch.model.keeper import Keeper
+from fabwatch.model.state_codec import Keeper
+from fabwatch.util.errors import FabwatchError
+from fabwatch.util.threads import BlockingReader
 
 
 class ClusterScheduler(Scheduler):

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from fabwatch.formats.schedulers.listing import Entry, Phase
 from fabwatch.model.job import Job, Outcome
-from fabwatch.model.keeper import Keeper
-from fabwatch.model.units import MINUTE
+from fabwatch.model.state_codec import Keeper
+from fabwatch.util.units import MINUTE
 
 KEPT_FOR = 10 * MINUTE  # After a run is last listed.
 

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from typing import Literal
 
 from fabwatch.collectors.schedulers.base import Scheduler, SchedulerSettings
-from fabwatch.collectors.threads import BlockingReader
-from fabwatch.files import Version, load_jobs, version_of
 from fabwatch.model.job import Schedule
 from fabwatch.model.settings import ConfigPath
+from fabwatch.runtime.files import Version, load_jobs, version_of
+from fabwatch.util.threads import BlockingReader
 
 
 class JobsFileSettings(SchedulerSettings):

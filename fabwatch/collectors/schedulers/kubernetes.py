@@ -12,13 +12,13 @@ from yarl import URL
 from fabwatch.collectors.http import HttpClient, HttpUrl, StatusError, read_token
 from fabwatch.collectors.schedulers.base import Scheduler, SchedulerSettings
 from fabwatch.collectors.schedulers.cluster import ClusterScheduler
-from fabwatch.collectors.threads import BlockingReader
 from fabwatch.formats.schedulers import kubernetes
 from fabwatch.formats.schedulers.kubernetes import Page
 from fabwatch.formats.schedulers.listing import Listing
 from fabwatch.formats.schedulers.pod_groups import group_pods
-from fabwatch.model.errors import SourceError
 from fabwatch.model.settings import ConfigPath, Count, Duration
+from fabwatch.util.errors import SourceError
+from fabwatch.util.threads import BlockingReader
 
 _SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _GONE = 410  # The list that a page belongs to has been compacted away.

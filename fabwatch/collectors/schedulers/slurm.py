@@ -12,11 +12,11 @@ from fabwatch.collectors import commands
 from fabwatch.collectors.http import HttpClient, HttpUrl, StatusError, read_token
 from fabwatch.collectors.schedulers.base import Scheduler, SchedulerSettings
 from fabwatch.collectors.schedulers.cluster import ClusterScheduler
-from fabwatch.collectors.threads import BlockingReader
 from fabwatch.formats.schedulers import slurm_json, squeue
 from fabwatch.formats.schedulers.listing import Listing
-from fabwatch.model.errors import SourceError
 from fabwatch.model.settings import ConfigPath, Duration
+from fabwatch.util.errors import SourceError
+from fabwatch.util.threads import BlockingReader
 
 _API_VERSIONS = tuple(f"v0.0.{number}" for number in range(44, 36, -1))  # 25.11 back to 21.08.
 _NOT_FOUND = 404

@@ -10,18 +10,18 @@ from pydantic import Field, model_validator
 from fabwatch.collectors.base import Collector, CollectorSettings, Surroundings, matches
 from fabwatch.collectors.http import HttpClient, read_token
 from fabwatch.collectors.scrape.targets import Targets
-from fabwatch.collectors.tasks import cancel
-from fabwatch.collectors.threads import BlockingReader
 from fabwatch.formats.infiniband.ib_names import Namer
 from fabwatch.formats.prometheus.exposition import Series, parse_exposition
 from fabwatch.formats.prometheus.layout import Layout
 from fabwatch.formats.prometheus.meanings import is_wanted
 from fabwatch.formats.targets import Target, TargetList
 from fabwatch.model.batch import Batch, Source
-from fabwatch.model.errors import ParseError, SourceError
 from fabwatch.model.settings import ConfigPath
 from fabwatch.model.source_health import DeadTarget, Exclusion, SourceHealth
-from fabwatch.model.units import plural, some
+from fabwatch.util.errors import ParseError, SourceError
+from fabwatch.util.tasks import cancel
+from fabwatch.util.threads import BlockingReader
+from fabwatch.util.units import plural, some
 
 RANK = 9  # After every source that reads a device itself.
 _AT_ONCE, _RETRIES_AT_ONCE = 64, 32  # Dead hosts queue apart, so that they hold up no others.

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fabwatch.collectors.base import matches
-from fabwatch.files import Version, naming, read_text, version_of
 from fabwatch.formats.prometheus.file_sd import parse_file_sd
 from fabwatch.formats.targets import Target, host_of, parse_targets
-from fabwatch.model.errors import InputError
+from fabwatch.runtime.files import Version, naming, read_text, version_of
+from fabwatch.util.errors import InputError
 
 _NODE_EXPORTER = 9100
 

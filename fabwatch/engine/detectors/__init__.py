@@ -1,1 +1,1 @@
-"""Detectors: each is given whole columns and returns the few findings that hold now."""
+"""Stage 2: each detector returns the findings that hold now."""

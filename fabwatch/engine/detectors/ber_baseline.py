@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from fabwatch.engine.port_arrays import PortArrays, column
-from fabwatch.engine.readings import ErrorSample
-from fabwatch.engine.statistics import add_where
-from fabwatch.model.arrays import Bools, Floats, Indices, anywhere, which
-from fabwatch.model.keeper import Keeper
+from fabwatch.engine.common.port_arrays import PortArrays, column
+from fabwatch.engine.common.statistics import add_where
+from fabwatch.engine.ingest.readings import ErrorSample
 from fabwatch.model.rules import BerDriftRule
-from fabwatch.model.units import DAY, HOUR
+from fabwatch.model.state_codec import Keeper
+from fabwatch.util.arrays import Bools, Floats, Indices, anywhere, which
+from fabwatch.util.units import DAY, HOUR
 
 _BUCKETS = 12
 _ENOUGH_TO_START = 3

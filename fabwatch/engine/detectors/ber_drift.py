@@ -6,18 +6,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fabwatch.engine.common.port_arrays import PortArrays, column
+from fabwatch.engine.common.statistics import Persistence, copy_where, poisson_lower, smooth
 from fabwatch.engine.detectors.ber_baseline import Baseline
 from fabwatch.engine.detectors.ber_forecast import Trend
 from fabwatch.engine.detectors.fec_histogram import Histograms
-from fabwatch.engine.port_arrays import PortArrays, column
-from fabwatch.engine.readings import ErrorSample
-from fabwatch.engine.statistics import Persistence, copy_where, poisson_lower, smooth
+from fabwatch.engine.ingest.readings import ErrorSample
 from fabwatch.engine.step import Step
-from fabwatch.model.arrays import Bools, Doubles, Floats, Indices, has_nan, which
 from fabwatch.model.finding import Finding, Harm, Kind, Severity
-from fabwatch.model.keeper import Keeper
 from fabwatch.model.rules import BerDriftRule, Rules
-from fabwatch.model.units import DAY, HOUR, MINUTE, duration_text, rounded
+from fabwatch.model.state_codec import Keeper
+from fabwatch.util.arrays import Bools, Doubles, Floats, Indices, has_nan, which
+from fabwatch.util.units import DAY, HOUR, MINUTE, duration_text, rounded
 
 _SMOOTHING = 2 * MINUTE
 _SPARSE_SAMPLES = 12

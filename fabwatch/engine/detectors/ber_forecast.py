@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fabwatch.engine.statistics import theil_sen
+from fabwatch.engine.common.statistics import theil_sen
 from fabwatch.model.estimate import Range
-from fabwatch.model.units import MINUTE
+from fabwatch.util.units import MINUTE
 
 _MOST_POINTS = 96
 _FEWEST_POINTS = 6

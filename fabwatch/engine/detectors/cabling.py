@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from fabwatch.model.arrays import which
 from fabwatch.model.rules import MiswiredRule
-from fabwatch.model.units import some
 from fabwatch.model.wiring import NO_PEER, Wiring, name_pattern
+from fabwatch.util.arrays import which
+from fabwatch.util.units import some
 
 _FEWEST_LIKE_CABLES = 10
 

@@ -5,18 +5,18 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from fabwatch.engine.common.port_arrays import PortArrays, column
+from fabwatch.engine.common.statistics import Persistence, smooth
 from fabwatch.engine.detectors.congestion_tree import Root, Traffic, classify, trace
 from fabwatch.engine.detectors.usual_stall import BUSY, UsualStall
-from fabwatch.engine.port_arrays import PortArrays, column
-from fabwatch.engine.readings import LOAD_SMOOTHING
-from fabwatch.engine.statistics import Persistence, smooth
+from fabwatch.engine.ingest.readings import LOAD_SMOOTHING
 from fabwatch.engine.step import Step
-from fabwatch.model.arrays import Floats, Indices, anywhere, largest, smallest
 from fabwatch.model.estimate import Range
 from fabwatch.model.finding import Finding, Harm, Kind, Severity
-from fabwatch.model.keeper import Keeper
 from fabwatch.model.rules import Rules
-from fabwatch.model.units import MINUTE, duration_text, plural, rounded
+from fabwatch.model.state_codec import Keeper
+from fabwatch.util.arrays import Floats, Indices, anywhere, largest, smallest
+from fabwatch.util.units import MINUTE, duration_text, plural, rounded
 
 _SAMPLES = 3
 _SLOWED = 0.75  # Of a port's load before it stalled.

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fabwatch.engine.changes import Changes
-from fabwatch.engine.port_arrays import PortArrays, column
+from fabwatch.engine.common.port_arrays import PortArrays, column
 from fabwatch.engine.step import Step
-from fabwatch.model.arrays import Bools, Floats, anywhere, which
 from fabwatch.model.estimate import Range
 from fabwatch.model.finding import Finding, Harm, Kind, Severity
 from fabwatch.model.rules import Rules
-from fabwatch.model.units import plural, rounded
+from fabwatch.util.arrays import Bools, Floats, anywhere, which
+from fabwatch.util.identity import Changes
+from fabwatch.util.units import plural, rounded
 
 # One speed has several spellings (400 or 425; 54.5 or 56), and no real step down is this small.
 SAME_SPEED = 0.9

@@ -5,14 +5,14 @@ Errors come in bursts, so a link can be close to losing codewords at a harmless 
 
 import numpy as np
 
-from fabwatch.engine.port_arrays import PortArrays, column
-from fabwatch.engine.statistics import Persistence
+from fabwatch.engine.common.port_arrays import PortArrays, column
+from fabwatch.engine.common.statistics import Persistence
 from fabwatch.engine.step import Step
-from fabwatch.model.arrays import Doubles, Floats, which
 from fabwatch.model.catalogue import FEC_BINS
 from fabwatch.model.finding import Finding, Harm, Kind, Severity
 from fabwatch.model.rules import Rules
-from fabwatch.model.units import rounded
+from fabwatch.util.arrays import Doubles, Floats, which
+from fabwatch.util.units import rounded
 
 _WRONG = np.arange(1, 16)
 _UNCORRECTABLE = np.arange(16, 21)

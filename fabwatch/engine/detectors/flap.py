@@ -5,16 +5,16 @@ from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 
 from fabwatch.engine.impact.downs import is_undated
-from fabwatch.engine.outages.loss import History, Loss, Verdict
+from fabwatch.engine.ingest.link_downs.history import History, Loss, Verdict
 from fabwatch.engine.step import Step
 from fabwatch.model.estimate import Range
 from fabwatch.model.finding import Finding, Harm, Kind, Severity
 from fabwatch.model.job import Outcome
-from fabwatch.model.keeper import Keeper
 from fabwatch.model.rules import FlapRule, NodeDownRule, Rules
-from fabwatch.model.units import duration_text, iso_time, rounded
+from fabwatch.model.state_codec import Keeper
 from fabwatch.model.wiring import NO_PEER
 from fabwatch.model.wording import job_text
+from fabwatch.util.units import duration_text, iso_time, rounded
 
 
 @dataclass(slots=True)

@@ -4,15 +4,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fabwatch.engine.changes import Changes
-from fabwatch.engine.statistics import Persistence
+from fabwatch.engine.common.statistics import Persistence
 from fabwatch.engine.step import Step
-from fabwatch.model.arrays import Indices, anywhere, which
 from fabwatch.model.finding import Finding, Kind, Severity
-from fabwatch.model.keeper import Keeper
 from fabwatch.model.rules import Rules
-from fabwatch.model.units import MINUTE, plural, rounded
+from fabwatch.model.state_codec import Keeper
 from fabwatch.model.wiring import NO_PEER, Wiring
+from fabwatch.util.arrays import Indices, anywhere, which
+from fabwatch.util.identity import Changes
+from fabwatch.util.units import MINUTE, plural, rounded
 
 _SAMPLES = 3
 _CLEAR_SHARE = 0.75

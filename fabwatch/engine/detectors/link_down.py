@@ -8,7 +8,7 @@ from fabwatch.engine.step import Step
 from fabwatch.model.estimate import Range
 from fabwatch.model.finding import Finding, Harm, Kind, Severity
 from fabwatch.model.rules import Rules
-from fabwatch.model.units import duration_text, iso_time
+from fabwatch.util.units import duration_text, iso_time
 
 
 class LinkDownDetector:

@@ -5,17 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fabwatch.engine.increments import Change
-from fabwatch.engine.limits import strictest_raw
-from fabwatch.engine.port_arrays import PortArrays, column
-from fabwatch.engine.readings import ErrorSample
-from fabwatch.engine.statistics import Persistence, poisson_lower
+from fabwatch.engine.common.limits import strictest_raw
+from fabwatch.engine.common.port_arrays import PortArrays, column
+from fabwatch.engine.common.statistics import Persistence, poisson_lower
+from fabwatch.engine.ingest.counters import Change
+from fabwatch.engine.ingest.readings import ErrorSample
 from fabwatch.engine.step import Step
-from fabwatch.model.arrays import Floats, Indices, anywhere, largest, which
 from fabwatch.model.finding import Finding, Harm, Kind, Severity
-from fabwatch.model.keeper import Keeper
 from fabwatch.model.rules import Rules
-from fabwatch.model.units import rounded
+from fabwatch.model.state_codec import Keeper
+from fabwatch.util.arrays import Floats, Indices, anywhere, largest, which
+from fabwatch.util.units import rounded
 
 _MEMORY_SAMPLES = 12
 _CLEAR_SHARE = 0.5  # Of the limit.

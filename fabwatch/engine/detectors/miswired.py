@@ -4,16 +4,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fabwatch.engine.changes import Changes
+from fabwatch.engine.common.port_arrays import PortArrays, column
+from fabwatch.engine.common.statistics import Persistence
 from fabwatch.engine.detectors.cabling import Miswiring, against_plan, against_rails, odd_modules
 from fabwatch.engine.detectors.degraded import SAME_SPEED
-from fabwatch.engine.port_arrays import PortArrays, column
-from fabwatch.engine.statistics import Persistence
 from fabwatch.engine.step import Step
-from fabwatch.model.arrays import Floats, Indices, which
 from fabwatch.model.finding import Finding, Kind, Severity
-from fabwatch.model.keeper import Keeper
 from fabwatch.model.rules import Rules
+from fabwatch.model.state_codec import Keeper
+from fabwatch.util.arrays import Floats, Indices, which
+from fabwatch.util.identity import Changes
 
 _SAMPLES = 3
 

@@ -4,13 +4,13 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from fabwatch.engine.outages.restarts import NodeOutage
+from fabwatch.engine.ingest.link_downs.restarts import NodeOutage
 from fabwatch.engine.step import Step
 from fabwatch.model.estimate import Range
 from fabwatch.model.finding import Finding, Harm, Kind, Outage, Severity, Subject
-from fabwatch.model.keeper import Keeper
 from fabwatch.model.rules import Rules
-from fabwatch.model.units import DAY, MINUTE, duration_text
+from fabwatch.model.state_codec import Keeper
+from fabwatch.util.units import DAY, MINUTE, duration_text
 
 
 @dataclass(slots=True)

@@ -5,18 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fabwatch.engine.changes import Changes
-from fabwatch.engine.light import DARK_DBM, RX, TX
-from fabwatch.engine.port_index import Selection
-from fabwatch.engine.statistics import Persistence
+from fabwatch.engine.common.statistics import Persistence
+from fabwatch.engine.ingest.optical_levels import DARK_DBM, RX, TX
+from fabwatch.engine.ingest.port_index import Selection
 from fabwatch.engine.step import Step
-from fabwatch.model.arrays import Bools, Floats, Indices, which
 from fabwatch.model.catalogue import split_lane
 from fabwatch.model.finding import Finding, Harm, Kind, Severity
-from fabwatch.model.keeper import Keeper
 from fabwatch.model.rules import Rules
+from fabwatch.model.state_codec import Keeper
 from fabwatch.model.topology import Medium
-from fabwatch.model.units import rounded
+from fabwatch.util.arrays import Bools, Floats, Indices, which
+from fabwatch.util.identity import Changes
+from fabwatch.util.units import rounded
 
 HEAT = "temperature_celsius"
 _MOST_HEAT = "temperature_max_celsius"

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from fabwatch.engine.step import Step
 from fabwatch.model.finding import Finding, Kind, Severity
-from fabwatch.model.keeper import Keeper
 from fabwatch.model.rules import Rules
-from fabwatch.model.units import rounded
+from fabwatch.model.state_codec import Keeper
+from fabwatch.util.units import rounded
 
 _WORDS = {
     "raw_ber": "high raw BER",

@@ -8,13 +8,13 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from fabwatch.engine.step import Step
-from fabwatch.model.arrays import Indices, anywhere, smallest, which
 from fabwatch.model.finding import Finding, Kind, Severity, Subject
-from fabwatch.model.keeper import Keeper
 from fabwatch.model.rules import Rules
 from fabwatch.model.source_health import Absence, DeadTarget, SourceHealth, SourceWarning
-from fabwatch.model.units import duration_text, plural, some
+from fabwatch.model.state_codec import Keeper
 from fabwatch.model.wiring import NO_PEER, Wiring
+from fabwatch.util.arrays import Indices, anywhere, smallest, which
+from fabwatch.util.units import duration_text, plural, some
 
 SILENT_NODES = Subject("source", "silent nodes")
 

@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from fabwatch.engine.increments import GAP_INTERVALS
-from fabwatch.engine.port_arrays import PortArrays, column
-from fabwatch.engine.port_index import Selection
+from fabwatch.engine.common.port_arrays import PortArrays, column
+from fabwatch.engine.ingest.counters import GAP_INTERVALS
+from fabwatch.engine.ingest.port_index import Selection
 from fabwatch.engine.step import Step
-from fabwatch.model.arrays import which
 from fabwatch.model.estimate import Range
 from fabwatch.model.finding import Finding, Harm, Kind, Severity, Subject
-from fabwatch.model.keeper import Keeper
 from fabwatch.model.rules import Rules
+from fabwatch.model.state_codec import Keeper
 from fabwatch.model.subnet import Manager, ManagerState, Subnet
-from fabwatch.model.units import duration_text, iso_time, plural, some
+from fabwatch.util.arrays import which
+from fabwatch.util.units import duration_text, iso_time, plural, some
 
 _WILL_NOT_RETURN = (
     "Links that are Active keep working, but a link that bounces will not return, a host that"

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from fabwatch.model.arrays import Bools, Floats, which
-from fabwatch.model.keeper import Keeper
 from fabwatch.model.rules import CongestionRule
-from fabwatch.model.units import HOUR, MINUTE
+from fabwatch.model.state_codec import Keeper
+from fabwatch.util.arrays import Bools, Floats, which
+from fabwatch.util.units import HOUR, MINUTE
 
 BUSY = 0.05  # Of line rate.
 

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fabwatch.engine.port_index import is_adapter
+from fabwatch.engine.ingest.port_index import is_adapter
 from fabwatch.engine.step import Step
-from fabwatch.model.arrays import largest, which
 from fabwatch.model.estimate import Range
 from fabwatch.model.finding import Finding, Harm, Kind, Severity
 from fabwatch.model.rules import Rules
-from fabwatch.model.units import duration_text, iso_time
 from fabwatch.model.wiring import NO_PEER
+from fabwatch.util.arrays import largest, which
+from fabwatch.util.units import duration_text, iso_time
 
 
 class VanishedDetector:

@@ -1,1 +1,1 @@
-"""From a link's fault to the jobs that cross it, and to GPU time."""
+"""Stage 4: estimate what each incident costs the jobs that use its links."""

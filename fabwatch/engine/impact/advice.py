@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fabwatch.engine.changes import Changes
 from fabwatch.engine.impact.removal import (
     NO_MANAGER,
     Removal,
@@ -28,8 +27,9 @@ from fabwatch.model.finding import Finding, Kind, Severity
 from fabwatch.model.rules import Rules
 from fabwatch.model.subnet import Subnet
 from fabwatch.model.topology import NO_DETAILS
-from fabwatch.model.units import some
 from fabwatch.model.wording import job_text
+from fabwatch.util.identity import Changes
+from fabwatch.util.units import some
 
 # The words that a technician acts on decide, so a new detector cannot forget to ask for this.
 _HOST_VERBS = r"reboot|power-cycle|reload|reset the port or driver"

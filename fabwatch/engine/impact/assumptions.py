@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from fabwatch.engine.changes import Changes
 from fabwatch.engine.impact.interruptions import checkpoint_and_restart
 from fabwatch.engine.impact.traffic import PlacedJob
 from fabwatch.engine.step import Step
@@ -11,7 +10,8 @@ from fabwatch.model.estimate import Range
 from fabwatch.model.finding import Harm
 from fabwatch.model.rules import Rules
 from fabwatch.model.topology import Tier
-from fabwatch.model.units import HOUR, MINUTE, some
+from fabwatch.util.identity import Changes
+from fabwatch.util.units import HOUR, MINUTE, some
 
 _ROUTING = {
     "unknown": "The expected figure assumes adaptive routing, and the high one static routing.",

@@ -11,10 +11,10 @@ import numpy as np
 
 from fabwatch.engine.impact.paths import Cut, Trunk
 from fabwatch.engine.impact.traffic import PlacedJob, Traffic
-from fabwatch.model.arrays import Doubles, Floats, Indices
 from fabwatch.model.estimate import NOTHING, Range, worse
 from fabwatch.model.rules import ImpactRule, Pattern
 from fabwatch.model.topology import Tier
+from fabwatch.util.arrays import Doubles, Floats, Indices
 
 SHARED_LINK = 0.5  # What two flows lose when routing puts both on one link.
 _LEAVES_SAMPLED = 16

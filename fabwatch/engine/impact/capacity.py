@@ -3,7 +3,7 @@
 import numpy as np
 
 from fabwatch.engine.impact.paths import Paths
-from fabwatch.model.arrays import Doubles, Floats
+from fabwatch.util.arrays import Doubles, Floats
 
 
 def bisection_gbps(paths: Paths, gbps: Floats) -> float:

@@ -12,15 +12,15 @@ import numpy as np
 
 from fabwatch.engine.impact.paths import Cut
 from fabwatch.engine.impact.traffic import PlacedJob
-from fabwatch.engine.increments import GAP_INTERVALS
-from fabwatch.engine.outages.loss import Verdict
+from fabwatch.engine.ingest.counters import GAP_INTERVALS
+from fabwatch.engine.ingest.link_downs.history import Verdict
 from fabwatch.engine.step import Step
-from fabwatch.model.arrays import which
 from fabwatch.model.job import Outcome
 from fabwatch.model.rules import Rules
 from fabwatch.model.run import Bounce
 from fabwatch.model.topology import Port
-from fabwatch.model.units import MINUTE, duration_text, iso_time
+from fabwatch.util.arrays import which
+from fabwatch.util.units import MINUTE, duration_text, iso_time
 
 
 class Down(NamedTuple):

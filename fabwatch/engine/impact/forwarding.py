@@ -7,9 +7,9 @@ import numpy as np
 
 from fabwatch.engine.impact.paths import Paths
 from fabwatch.engine.impact.workloads import partners
-from fabwatch.model.arrays import Bytes, Indices, which
 from fabwatch.model.routes import NO_ROUTE, Routes
 from fabwatch.model.rules import Pattern
+from fabwatch.util.arrays import Bytes, Indices, which
 
 _NONE = -1
 _MOST_HOPS = 16

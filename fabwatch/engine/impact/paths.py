@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fabwatch.engine.impact.switch_graph import SwitchGraph
-from fabwatch.model.arrays import Bools, Bytes, Indices, which
 from fabwatch.model.topology import Tier
 from fabwatch.model.wiring import NO_PEER, Wiring
+from fabwatch.util.arrays import Bools, Bytes, Indices, which
 
 _STARTS_TRIED = 8
 

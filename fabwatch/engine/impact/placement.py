@@ -5,20 +5,20 @@ from dataclasses import replace
 
 import numpy as np
 
+from fabwatch.engine.common.port_arrays import PortArrays, column
+from fabwatch.engine.common.statistics import copy_where
 from fabwatch.engine.impact.forwarding import Forwarding
 from fabwatch.engine.impact.paths import Paths
 from fabwatch.engine.impact.traffic import ASSUMED_JOB, PlacedJob, Traffic
 from fabwatch.engine.impact.workloads import workload_of
-from fabwatch.engine.port_arrays import PortArrays, column
-from fabwatch.engine.readings import Readings
-from fabwatch.engine.statistics import copy_where
-from fabwatch.model.arrays import Indices, largest, which
+from fabwatch.engine.ingest.readings import Readings
 from fabwatch.model.job import Job, Outcome, RunKey
-from fabwatch.model.keeper import Keeper
 from fabwatch.model.routes import Routes
 from fabwatch.model.rules import Rules
-from fabwatch.model.units import MINUTE
+from fabwatch.model.state_codec import Keeper
 from fabwatch.model.wiring import NO_PEER, Wiring
+from fabwatch.util.arrays import Indices, largest, which
+from fabwatch.util.units import MINUTE
 
 # A job that a fault kills is gone before the fault is confirmed, so it is remembered for a while.
 _REMEMBERED = 20 * MINUTE

@@ -15,10 +15,10 @@ from fabwatch.engine.impact.accounts import (
     share_of,
 )
 from fabwatch.engine.impact.assumptions import Assumptions
+from fabwatch.engine.impact.coverage import Uptime, is_read
 from fabwatch.engine.impact.downs import Signs, changed_downs, has_vanished, killer, touches
 from fabwatch.engine.impact.interruptions import Timeline, checkpoint_and_restart
 from fabwatch.engine.impact.observation import PaceRecord
-from fabwatch.engine.impact.sight import Uptime, is_read
 from fabwatch.engine.impact.slowdown import Slowdowns, held_up, waste_of
 from fabwatch.engine.impact.stranded import Stranded
 from fabwatch.engine.step import Step
@@ -27,9 +27,9 @@ from fabwatch.model.estimate import NOTHING, Range, worse
 from fabwatch.model.finding import Claim, Harm, Outage
 from fabwatch.model.incident import Impact, Incident
 from fabwatch.model.job import Measure, Outcome, RunKey
-from fabwatch.model.keeper import Keeper
 from fabwatch.model.rules import Rules
-from fabwatch.model.units import DAY, HOUR, MINUTE
+from fabwatch.model.state_codec import Keeper
+from fabwatch.util.units import DAY, HOUR, MINUTE
 
 _ABORT, _ABORT_AT_WORST = Range.exactly(math.inf), Range(0, 0, math.inf)
 _NO_INCIDENT = 0  # What is charged to it counts for the job and the cluster.

@@ -12,7 +12,6 @@ from fabwatch.engine.impact.paths import Paths
 from fabwatch.engine.impact.slowdown import job_loss
 from fabwatch.engine.impact.traffic import ASSUMED_JOB, PlacedJob, Traffic
 from fabwatch.engine.impact.workloads import workload_of
-from fabwatch.model.arrays import Bools, Floats, Indices, which
 from fabwatch.model.controls import Names, Silence
 from fabwatch.model.estimate import NOTHING, Range, worse
 from fabwatch.model.finding import Finding, Kind, Severity
@@ -20,9 +19,10 @@ from fabwatch.model.job import Job
 from fabwatch.model.rules import Rules
 from fabwatch.model.subnet import Manager, ManagerState, Subnet
 from fabwatch.model.topology import Tier
-from fabwatch.model.units import plural, some
 from fabwatch.model.wiring import NO_PEER, Wiring
 from fabwatch.model.wording import job_text, range_text
+from fabwatch.util.arrays import Bools, Floats, Indices, which
+from fabwatch.util.units import plural, some
 
 NO_MANAGER = "with no master subnet manager, nothing would be rerouted and no link would return"
 

@@ -8,13 +8,13 @@ from fabwatch.engine.impact.bandwidth import Bandwidth
 from fabwatch.engine.impact.physics import goodput, throughput_loss
 from fabwatch.engine.impact.traffic import PlacedJob
 from fabwatch.engine.step import Step
-from fabwatch.model.arrays import Floats
 from fabwatch.model.cost import Waste
 from fabwatch.model.estimate import NOTHING, Range, worse
 from fabwatch.model.finding import Harm
 from fabwatch.model.rules import Rules
 from fabwatch.model.topology import Tier
 from fabwatch.model.wiring import Wiring
+from fabwatch.util.arrays import Floats
 
 
 class Slowdowns:

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from fabwatch.model.arrays import Bools, Indices, ranges
+from fabwatch.util.arrays import Bools, Indices, ranges
 
 UNREACHED = 127
 

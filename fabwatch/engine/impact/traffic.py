@@ -11,10 +11,10 @@ import numpy as np
 from fabwatch.engine.impact.forwarding import Forwarding
 from fabwatch.engine.impact.paths import Cut, Paths
 from fabwatch.engine.impact.workloads import Workload, partners
-from fabwatch.model.arrays import Indices
 from fabwatch.model.job import Job
 from fabwatch.model.rules import Pattern
 from fabwatch.model.topology import Tier
+from fabwatch.util.arrays import Indices
 
 ASSUMED_JOB = "(assumed)"
 

@@ -5,12 +5,12 @@ from fnmatch import fnmatchcase
 
 import numpy as np
 
-from fabwatch.model.arrays import Indices
 from fabwatch.model.catalogue import fold
 from fabwatch.model.estimate import Range
 from fabwatch.model.job import Job
 from fabwatch.model.rules import Pattern, Profile, Rules, WorkloadRule
 from fabwatch.model.topology import Tier
+from fabwatch.util.arrays import Indices
 
 DEFAULT = "default"
 _KEY = "fabwatch.profile"  # A label, or `fabwatch.profile=NAME` in a comment.

@@ -7,7 +7,7 @@ from pydantic import NonNegativeInt
 from fabwatch.formats.ethernet.fields import fields
 from fabwatch.formats.json_document import Record, check, parse_json
 from fabwatch.model.catalogue import FEC_BINS
-from fabwatch.model.errors import ParseError
+from fabwatch.util.errors import ParseError
 
 _VALUES = {
     "corrected_blocks": "corrected_codewords",

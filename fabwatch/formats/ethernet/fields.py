@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from fabwatch.model.errors import ParseError
+from fabwatch.util.errors import ParseError
 
 
 class Field(NamedTuple):

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 from fabwatch.formats.ethernet import lldp_text
 from fabwatch.formats.host_names import short_host
 from fabwatch.formats.json_document import parse_json
-from fabwatch.model.errors import ParseError
 from fabwatch.model.topology import Link, Node, Port, Role, Topology
-from fabwatch.model.units import some
+from fabwatch.util.errors import ParseError
+from fabwatch.util.units import some
 
 _STARTS = re.compile(r'"lldp"\s*:\s*(\[\s*)?\{')
 INTERFACE_NAME = re.compile(r"[A-Za-z][A-Za-z-]*\d[\w/:.-]*")

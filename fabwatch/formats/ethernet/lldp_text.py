@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from fabwatch.model.errors import ParseError
+from fabwatch.util.errors import ParseError
 
 _TITLE = re.compile(r"^[ \t]*LLDP neighbors:[ \t]*\r?\n[ \t]*-{20}", re.MULTILINE)
 # An alias may come between the name and the protocol.

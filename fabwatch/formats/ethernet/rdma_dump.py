@@ -5,7 +5,7 @@ Either `counters/NAME=VALUE` lines under `== DEVICE port N`, or what `grep -r .`
 
 import re
 
-from fabwatch.model.errors import ParseError
+from fabwatch.util.errors import ParseError
 
 _FILE = r"(?:(?:hw_)?counters|counters_ext)/\w{1,80}"
 _HEADING = re.compile(r"=+ ([\w.-]{1,64}) port ([0-9]{1,3})[ =]*")

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from fabwatch.formats.ethernet.fields import Field
 from fabwatch.model.batch import Row
 from fabwatch.model.catalogue import FEC_BINS, Spelling, fold
-from fabwatch.model.errors import ParseError
 from fabwatch.model.topology import Port
+from fabwatch.util.errors import ParseError
 
 # By folded heading. FEC_SYMBOL_ERR is left out: it counts symbols that were mended.
 _COUNTERS = {

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from fabwatch.formats.json_document import parse_json
-from fabwatch.model.errors import ParseError
+from fabwatch.util.errors import ParseError
 
 _LONGEST_PATH = 2000
 _ORIGIN = re.compile(r"([\w.-]+):(?=/)")

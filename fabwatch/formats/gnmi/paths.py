@@ -11,8 +11,8 @@ from pydantic import model_validator
 
 from fabwatch.formats.gnmi.messages import Element, bare, joined, split_path
 from fabwatch.model.catalogue import COUNTERS, FEC_BINS, GAUGES, lookup
-from fabwatch.model.errors import ParseError
 from fabwatch.model.settings import Positive, Settings
+from fabwatch.util.errors import ParseError
 
 # What a leaf can be, beside the catalogue's values.
 MODULE_WORDS = ("vendor", "part", "serial", "medium", "present", "laser_frequency")

@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import Any
 
 from fabwatch.formats.gnmi.messages import Notification, from_bytes, from_json, joined, path_text
-from fabwatch.model.errors import ParseError
+from fabwatch.util.errors import ParseError
 
 _MOST_REMEMBERED = 200_000
 _texts: dict[bytes, str] = {}  # The same paths come in every sample, from every switch.

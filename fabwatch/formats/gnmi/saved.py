@@ -15,7 +15,7 @@ from fabwatch.formats.gnmi.messages import (
     path_text,
     split_path,
 )
-from fabwatch.model.errors import ParseError
+from fabwatch.util.errors import ParseError
 
 _MARKS = re.compile(
     r'"updates"\s*:\s*\[\s*\{\s*"Path"'

@@ -5,9 +5,9 @@ import re
 import numpy as np
 
 from fabwatch.formats.infiniband.ib_names import switch_names
-from fabwatch.model.arrays import Bytes, Indices
-from fabwatch.model.errors import ParseError
 from fabwatch.model.routes import NO_ROUTE, ForwardingTable, Routes
+from fabwatch.util.arrays import Bytes, Indices
+from fabwatch.util.errors import ParseError
 
 TABLE_START = "Unicast lids ["
 

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fabwatch.formats.infiniband.ib_rates import ACTIVE, DOWN, LANES
-from fabwatch.model.arrays import Bools, Bytes, Counts, Floats
 from fabwatch.model.batch import MISSING, Counter
+from fabwatch.util.arrays import Bools, Bytes, Counts, Floats
 
 SUBNET_CLASS, PERFORMANCE_CLASS = 0x01, 0x04
 

@@ -10,7 +10,7 @@ from pydantic import BeforeValidator
 from fabwatch.formats.host_names import short_host
 from fabwatch.formats.infiniband.ibnetdiscover import Discovery, End
 from fabwatch.formats.infiniband.panel import MANAGED_SWITCH, chassis_names, panel_labels
-from fabwatch.model.keeper import Keeper
+from fabwatch.model.state_codec import Keeper
 from fabwatch.model.topology import HostEntry, Link, Node, Port, Role, Topology, adapter_port_name
 
 _FACTORY = re.compile(r"Mellanox Technologies|ConnectX|^MT\d{4}|^(localhost|\(none\))(\W|$)|^$")

@@ -8,8 +8,8 @@ from fabwatch.formats.infiniband.ib_rates import LANE_GBPS, LANES, rate_gauges, 
 from fabwatch.formats.infiniband.ibnetdiscover import Device, End
 from fabwatch.formats.infiniband.scan import Scan, count
 from fabwatch.model.catalogue import fold, lookup
-from fabwatch.model.errors import ParseError
 from fabwatch.model.topology import Details, Module
+from fabwatch.util.errors import ParseError
 
 _MARK = re.compile(r"^START_(?:NODES|PORTS|LINKS|PM_INFO)[ \t,]*$", re.MULTILINE)
 _CELL = re.compile(r'(?:^|,)(?:"(.*?)"(?=,|$)|([^,]*))')  # Quotes inside quotes are not doubled.

@@ -9,8 +9,8 @@ from fabwatch.formats.infiniband.ibnetdiscover import End
 from fabwatch.formats.infiniband.panel import port_number, shows_split
 from fabwatch.formats.infiniband.scan import Scan
 from fabwatch.formats.infiniband.transcript import GUID, lines, unreadable
-from fabwatch.model.errors import ParseError
-from fabwatch.model.units import plural
+from fabwatch.util.errors import ParseError
+from fabwatch.util.units import plural
 
 _PORT = r"(\d{1,5})\s+([\w/]{1,30})\[([ \d]{0,3})\]"
 _NEAR = re.compile(rf'(?:{GUID}\s+(?:"(.*)"\s+)?)?{_PORT}')

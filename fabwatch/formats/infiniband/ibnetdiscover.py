@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from fabwatch.formats.infiniband.ib_rates import LANE_GBPS
 from fabwatch.formats.infiniband.transcript import lines, unreadable
-from fabwatch.model.errors import ParseError
+from fabwatch.util.errors import ParseError
 
 End = tuple[int, int]  # Node GUID and port number.
 

@@ -8,7 +8,7 @@ from fabwatch.formats.infiniband.ibnetdiscover import End
 from fabwatch.formats.infiniband.scan import Scan, Zeros, count
 from fabwatch.formats.infiniband.transcript import GUID, lines, unreadable
 from fabwatch.model.catalogue import Spelling, lookup
-from fabwatch.model.errors import ParseError
+from fabwatch.util.errors import ParseError
 
 ALL_PORTS = 255
 

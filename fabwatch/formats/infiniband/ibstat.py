@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from fabwatch.formats.infiniband.sysfs import parse_guid, parse_port
 from fabwatch.formats.infiniband.transcript import lines, unreadable
 from fabwatch.model.batch import Row
-from fabwatch.model.errors import ParseError
 from fabwatch.model.topology import Port, adapter_port_name
+from fabwatch.util.errors import ParseError
 
 _DEVICE = r"(?:CA:?|Infiniband device) '([^'\s]{1,64})'(?: port (\d{1,3}) status:)?"
 _MARK = re.compile(rf"^[ \t]*{_DEVICE}[ \t]*$", re.MULTILINE)

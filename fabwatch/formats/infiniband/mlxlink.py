@@ -6,7 +6,7 @@ from typing import Any
 
 from fabwatch.formats.infiniband.mlxlink_values import KEYS, Field, Fields
 from fabwatch.formats.json_document import parse_json
-from fabwatch.model.errors import ParseError
+from fabwatch.util.errors import ParseError
 
 _MARK = re.compile(
     r"Operational Info|PCIe Operational|Physical Counters and BER Info|Histogram of FEC Errors"

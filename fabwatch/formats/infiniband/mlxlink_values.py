@@ -7,8 +7,8 @@ from typing import NamedTuple, TypeVar
 from fabwatch.formats.infiniband.ib_rates import LANE_GBPS
 from fabwatch.model.batch import Row
 from fabwatch.model.catalogue import FEC_BINS, Spelling
-from fabwatch.model.errors import ParseError
 from fabwatch.model.topology import Details, Medium, Module, Port
+from fabwatch.util.errors import ParseError
 
 
 class Field(NamedTuple):

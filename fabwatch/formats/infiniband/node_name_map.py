@@ -2,7 +2,7 @@
 
 import re
 
-from fabwatch.model.errors import ParseError
+from fabwatch.util.errors import ParseError
 
 _ENTRY = re.compile(r'(0[xX][0-9a-fA-F]{1,16})(?:\s++(?:"([^"]*)"|([^#"]*+)))?\s*+(?:#.*)?')
 

@@ -8,8 +8,8 @@ from fabwatch.formats.infiniband.scan import count
 from fabwatch.formats.infiniband.transcript import lines, unreadable
 from fabwatch.model.batch import Row
 from fabwatch.model.catalogue import Spelling, lookup
-from fabwatch.model.errors import ParseError
 from fabwatch.model.topology import Port
+from fabwatch.util.errors import ParseError
 
 _HEADER = re.compile(r"# (Port[\w -]{0,60}) counters: (.{1,200}?) port (\d{1,3})\b")
 _FIELD = re.compile(r"(\w+):\.+(.*)")

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from fabwatch.model.errors import ParseError
-from fabwatch.model.units import plural
+from fabwatch.util.errors import ParseError
+from fabwatch.util.units import plural
 
 GUID = r"0x([0-9a-fA-F]{1,16})"
 

@@ -21,9 +21,9 @@ from fabwatch.formats.infiniband.mlxlink_values import NO_ERRORS_BELOW
 from fabwatch.formats.infiniband.ufm_fields import Layout, find_header
 from fabwatch.formats.json_document import parse_json
 from fabwatch.formats.text import decode, to_utf8
-from fabwatch.model.arrays import Counts, Doubles
 from fabwatch.model.batch import MISSING
-from fabwatch.model.errors import ParseError
+from fabwatch.util.arrays import Counts, Doubles
+from fabwatch.util.errors import ParseError
 
 MOST_ROWS = 5_000_000
 PIECE_BYTES = 8 << 20

@@ -12,10 +12,10 @@ from fabwatch.formats.infiniband.ib_names import Namer
 from fabwatch.formats.infiniband.ibnetdiscover import Cable, Device, Discovery, End
 from fabwatch.formats.infiniband.mlxlink_values import medium_of
 from fabwatch.formats.infiniband.ufm import DESCRIBED, SEPARATOR, Telemetry
-from fabwatch.model.arrays import Counts, Indices
 from fabwatch.model.batch import MISSING, Batch, Counter, Source
-from fabwatch.model.errors import ParseError
 from fabwatch.model.topology import Details, Module, Port, Topology
+from fabwatch.util.arrays import Counts, Indices
+from fabwatch.util.errors import ParseError
 
 _MOST_ADAPTER_PORTS = 2
 _AT_ONCE = 20_000  # Rows that are Python objects at one time.

@@ -2,7 +2,7 @@
 
 import re
 
-from fabwatch.model.errors import ParseError
+from fabwatch.util.errors import ParseError
 
 _NEAREST_FIRST = ("PIX", "PXB", "PHB", "NODE")
 _CELL = re.compile(r"X|NV[0-9]{1,3}|PIX|PXB|PHB|NODE|SYS|SOC|C2C|N/A")

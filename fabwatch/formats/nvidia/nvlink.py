@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from fabwatch.model.batch import Row
 from fabwatch.model.catalogue import FEC_BINS, Spelling, fold
-from fabwatch.model.errors import ParseError
 from fabwatch.model.topology import Port
+from fabwatch.util.errors import ParseError
 
 _KIB = 1024
 # By folded name. Up to Hopper the counters are narrow, and Blackwell has none of those three.

@@ -8,8 +8,8 @@ from fabwatch.formats import pcie
 from fabwatch.formats.excerpt import document
 from fabwatch.model.batch import Row
 from fabwatch.model.catalogue import Spelling
-from fabwatch.model.errors import ParseError
 from fabwatch.model.topology import Details, Module, Port
+from fabwatch.util.errors import ParseError
 
 LOST_TEXT = "it is lost, and has probably fallen off the PCIe bus"
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from fabwatch.formats.infiniband.ib_rates import ACTIVE, DOWN, LANE_GBPS
 from fabwatch.formats.prometheus.meanings import Meaning
-from fabwatch.model.arrays import Doubles, Floats
 from fabwatch.model.batch import MISSING, Counter
+from fabwatch.util.arrays import Doubles, Floats
 
 # DCGM marks a blank with the few numbers from these up: for 32-bit, float and 64-bit fields.
 _BLANK_32, _BLANK_FLOAT, _BLANK_64 = 0x7FFFFFF0, 2**47, 9.2e18

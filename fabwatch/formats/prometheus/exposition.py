@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
-from fabwatch.model.errors import ParseError
+from fabwatch.util.errors import ParseError
 
 _STARTS = "node_(?:infiniband|network|ethtool|uname|time)_|DCGM_FI_|infiniband_|fabwatch_"
 # It begins with a literal, so that the search skips the thousands of other series quickly.

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from fabwatch.formats.json_document import Record, check, parse_json
 from fabwatch.formats.targets import MOST_TARGETS, Target, parse_targets
-from fabwatch.model.errors import ParseError
+from fabwatch.util.errors import ParseError
 
 _COMMENT = re.compile(r"""("[^"]*+"|'[^']*+')|(?:^|\s)#.*""")
 _KEY = re.compile(r"""["']?([\w./-]++)["']?:(?:\s++|$)(.*)""")

@@ -11,9 +11,9 @@ from fabwatch.formats.prometheus.columns import Column
 from fabwatch.formats.prometheus.exposition import Series
 from fabwatch.formats.prometheus.hosts import ALL_LINKS, HostNames
 from fabwatch.formats.prometheus.meanings import Meaning, is_counter, meaning_of
-from fabwatch.model.arrays import Doubles
 from fabwatch.model.batch import Batch, Source
 from fabwatch.model.topology import Node, Port, Role, Topology
+from fabwatch.util.arrays import Doubles
 
 _SPARE_RANKS = 100_000
 

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fabwatch.model.arrays import Doubles
-from fabwatch.model.errors import ParseError
+from fabwatch.util.arrays import Doubles
+from fabwatch.util.errors import ParseError
 
 _NOT_THE_API = "the reply is not from Prometheus's query API"
 

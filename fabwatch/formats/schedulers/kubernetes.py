@@ -10,8 +10,8 @@ from pydantic.alias_generators import to_camel
 from fabwatch.formats.excerpt import json_opener
 from fabwatch.formats.json_document import Record, check, parse_json
 from fabwatch.formats.schedulers.listing import Phase
-from fabwatch.model.errors import ParseError
 from fabwatch.model.job import Outcome
+from fabwatch.util.errors import ParseError
 
 GPU_RESOURCES = ("nvidia.com/gpu", "amd.com/gpu")
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from fabwatch.formats.schedulers.kubernetes import Pod, parse_pods
 from fabwatch.formats.schedulers.listing import Entry, Listing, Phase
 from fabwatch.model.job import Job, Outcome
-from fabwatch.model.units import plural
+from fabwatch.util.units import plural
 
 # These span several owners, or none. The first whose labels a pod has names its job.
 _JOB_LABELS = (

@@ -7,8 +7,8 @@ from fabwatch.formats import hostlist
 from fabwatch.formats.schedulers import slurm_fields
 from fabwatch.formats.schedulers.listing import Entry, Listing
 from fabwatch.formats.schedulers.slurm_fields import gpus_in, optional, parse_hosts, parse_time
-from fabwatch.model.errors import ParseError
 from fabwatch.model.job import Job
+from fabwatch.util.errors import ParseError
 
 _RECORD = re.compile(r"^(?=[ \t]*JobId=[0-9])", re.MULTILINE)
 _FIELD = re.compile(r"(?<!\S)([A-Za-z_]+)=(\S*)")

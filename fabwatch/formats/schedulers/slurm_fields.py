@@ -8,8 +8,8 @@ from datetime import datetime
 
 from fabwatch.formats import hostlist
 from fabwatch.formats.schedulers.listing import Entry, Phase
-from fabwatch.model.errors import ParseError
 from fabwatch.model.job import Job, Outcome
+from fabwatch.util.errors import ParseError
 
 State = tuple[Phase, Outcome | None]
 

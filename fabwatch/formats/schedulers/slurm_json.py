@@ -10,8 +10,8 @@ from fabwatch.formats.excerpt import json_opener
 from fabwatch.formats.json_document import Record, check, parse_json
 from fabwatch.formats.schedulers import slurm_fields
 from fabwatch.formats.schedulers.listing import Entry, Listing
-from fabwatch.model.errors import ParseError
 from fabwatch.model.job import Job
+from fabwatch.util.errors import ParseError
 
 _BULKY = ("job_resources",)  # It lists every core.
 _NO_VALUE = 0xFFFFFFFE  # How Slurm marks a number as not set, where it does not say null.

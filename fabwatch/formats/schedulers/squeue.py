@@ -8,8 +8,8 @@ from fabwatch.formats.excerpt import without_prompts
 from fabwatch.formats.schedulers import slurm_fields
 from fabwatch.formats.schedulers.listing import Entry, Listing, Phase
 from fabwatch.formats.schedulers.slurm_fields import optional, parse_hosts, parse_time, phase_of
-from fabwatch.model.errors import ParseError
 from fabwatch.model.job import Job, Outcome
+from fabwatch.util.errors import ParseError
 
 SINFO_FORMAT = "%N %T"
 

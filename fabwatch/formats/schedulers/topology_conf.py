@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from fabwatch.formats import hostlist
 from fabwatch.formats.excerpt import without_prompts
-from fabwatch.model.errors import ParseError
 from fabwatch.model.topology import Link, Node, Port, Role, Topology
+from fabwatch.util.errors import ParseError
 
 _START = re.compile(r"^[ \t]*(?:Switch|Block)Name *=", re.IGNORECASE | re.MULTILINE)
 _KEYS = {"switchname", "switches", "nodes", "linkspeed", "level", "blockname", "blocksizes"}

@@ -13,9 +13,9 @@ from fabwatch.formats.tables import number_text, time_text
 from fabwatch.formats.tables.columns import Column
 from fabwatch.formats.tables.name_text import cleaned
 from fabwatch.formats.tables.number_text import PLACEHOLDERS, Quantity, read_number
-from fabwatch.model.arrays import Counts, Doubles, Indices
 from fabwatch.model.batch import MISSING
 from fabwatch.model.catalogue import fold
+from fabwatch.util.arrays import Counts, Doubles, Indices
 
 _UNSUPPORTED = MISSING - np.uint64(1)  # How ibdiagnet marks a counter that a device lacks.
 _EXACT = 2.0**53  # Floats hold every whole number below this.

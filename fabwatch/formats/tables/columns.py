@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 
 from fabwatch.formats.tables import number_text, time_text
 from fabwatch.formats.tables.containers.part import SHEET_ROWS
-from fabwatch.model.arrays import Indices
 from fabwatch.model.catalogue import fold
-from fabwatch.model.errors import ParseError
+from fabwatch.util.arrays import Indices
+from fabwatch.util.errors import ParseError
 
 _LABEL = re.compile(r"(port|node|rack)[ab]?|job|nodes|host|name|cable|comment|module.*")
 

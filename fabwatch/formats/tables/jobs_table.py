@@ -9,9 +9,9 @@ from fabwatch.formats.tables import rows
 from fabwatch.formats.tables.name_text import job_name
 from fabwatch.formats.tables.number_text import Quantity
 from fabwatch.formats.tables.table import Table
-from fabwatch.model.errors import ParseError
 from fabwatch.model.job import Job, Outcome
-from fabwatch.model.units import MINUTE
+from fabwatch.util.errors import ParseError
+from fabwatch.util.units import MINUTE
 
 REQUIRED = ("job", "nodes", "gpus")
 _TEXTS = ("name", "comment")

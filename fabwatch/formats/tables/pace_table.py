@@ -4,8 +4,8 @@ from fabwatch.formats.tables import rows
 from fabwatch.formats.tables.name_text import job_name
 from fabwatch.formats.tables.table import Table
 from fabwatch.model.catalogue import fold
-from fabwatch.model.errors import ParseError
 from fabwatch.model.job import Measure, Pace
+from fabwatch.util.errors import ParseError
 
 REQUIRED = ("time",)
 OPTIONAL = ("job", "host", "step_seconds", "tensor_activity")

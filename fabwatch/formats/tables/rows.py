@@ -8,8 +8,8 @@ from typing import TypeVar
 from fabwatch.formats.tables import cells, name_text
 from fabwatch.formats.tables.number_text import Quantity
 from fabwatch.formats.tables.table import Column, Table
-from fabwatch.model.arrays import Doubles
 from fabwatch.model.catalogue import fold
+from fabwatch.util.arrays import Doubles
 
 _Choice = TypeVar("_Choice", bound=StrEnum)
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 from fabwatch.formats.tables import cells
 from fabwatch.formats.tables.columns import Column, Table, skipped
 from fabwatch.formats.tables.number_text import PLACEHOLDERS
-from fabwatch.model.arrays import Doubles
+from fabwatch.util.arrays import Doubles
 
 _STATE_COLUMNS = ("state", "portstate", "linkstate", "logicalstate", "physstate", "physicalstate")
 _GAUGES = ("up", "active", "enabled")

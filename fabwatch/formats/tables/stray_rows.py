@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fabwatch.formats.tables.columns import Table
-from fabwatch.model.arrays import Bools
 from fabwatch.model.catalogue import fold
+from fabwatch.util.arrays import Bools
 
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum):?", re.IGNORECASE)
 

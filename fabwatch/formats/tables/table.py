@@ -15,7 +15,7 @@ from fabwatch.formats.tables.containers.part import NoHeaderError, Part, Types, 
 from fabwatch.formats.tables.stray_rows import data_rows
 from fabwatch.formats.text import text_stream
 from fabwatch.model.catalogue import fold
-from fabwatch.model.errors import ParseError
+from fabwatch.util.errors import ParseError
 
 __all__ = [
     "Column",

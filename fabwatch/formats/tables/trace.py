@@ -11,12 +11,12 @@ from fabwatch.formats.tables import cells, name_text
 from fabwatch.formats.tables.columns import Column, Table, skipped
 from fabwatch.formats.tables.number_text import SPEED, Quantity
 from fabwatch.formats.tables.states import StateReader
-from fabwatch.model.arrays import Floats, Indices
 from fabwatch.model.batch import Counter
 from fabwatch.model.catalogue import Spelling, fold, lookup
-from fabwatch.model.errors import ParseError
 from fabwatch.model.topology import Module, Port
 from fabwatch.model.trace import Modules, Trace
+from fabwatch.util.arrays import Floats, Indices
+from fabwatch.util.errors import ParseError
 
 __all__ = ["REQUIRED", "Trace", "TraceParser", "expected_type", "parse_trace"]
 

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fabwatch.model.arrays import Bools, Indices
-from fabwatch.model.units import plural
 from fabwatch.model.wiring import NO_PEER, Wiring, name_pattern
 from fabwatch.offline.audit.slow_links import FEWEST_PEERS, slow_links
 from fabwatch.offline.audit.standing import Check, Standing, listed
 from fabwatch.offline.audit.survey import Survey
+from fabwatch.util.arrays import Bools, Indices
+from fabwatch.util.units import plural
 
 _USUAL_SHARE = 0.4  # Of peers. On a neglected fabric, the whole ones can be a minority.
 _BY_DESIGN = 0.6  # Several leaves with this share of the usual uplinks were built that way.

@@ -5,22 +5,22 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from fabwatch import files
 from fabwatch.collectors.detect import detect
-from fabwatch.config import Config, named
+from fabwatch.config.schema import Config, named
 from fabwatch.model.batch import Batch, Row, Source
-from fabwatch.model.errors import InputError, SourceError
 from fabwatch.model.snapshot import Inputs
 from fabwatch.model.source_health import SourceHealth
 from fabwatch.model.topology import Topology
-from fabwatch.model.units import iso_time
 from fabwatch.offline.audit.survey import Survey, survey_look, survey_trace
+from fabwatch.offline.captures.identity import reference, tied
+from fabwatch.offline.captures.missing import unlisted_adapters
 from fabwatch.offline.inspection import inspect
 from fabwatch.offline.recording import load_recording
-from fabwatch.offline.snapshots.identity import reference, tied
-from fabwatch.offline.snapshots.missing import unlisted_adapters
 from fabwatch.offline.spool import is_trace
 from fabwatch.offline.verdict import MAY_BE_MISSING
+from fabwatch.runtime import files
+from fabwatch.util.errors import InputError, SourceError
+from fabwatch.util.units import iso_time
 
 
 def gather(

@@ -4,18 +4,18 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from fabwatch.engine.common.limits import error_limits
+from fabwatch.engine.common.statistics import poisson_lower
 from fabwatch.engine.detectors.link_errors import MEASURES
 from fabwatch.engine.detectors.source_down import clearing_advice
-from fabwatch.engine.limits import error_limits
-from fabwatch.engine.statistics import poisson_lower
-from fabwatch.model.arrays import Floats
 from fabwatch.model.finding import PHYSICAL, Kind, Severity
 from fabwatch.model.rules import Rules
-from fabwatch.model.units import plural
 from fabwatch.model.wiring import NO_PEER, Wiring
 from fabwatch.offline.audit.standing import Check, Standing, listed
 from fabwatch.offline.audit.survey import ERRORS, Survey
 from fabwatch.offline.inactive import NO_MANAGER_ACTION, no_manager
+from fabwatch.util.arrays import Floats
+from fabwatch.util.units import plural
 
 _RETEST = "Clean and reseat the cable, and test it again."
 _CHECKS = {Kind.DEGRADED: Check.SLOW_LINK, Kind.MISWIRED: Check.MISWIRED}

@@ -10,10 +10,8 @@ import numpy as np
 
 from fabwatch.engine.detectors.source_down import SILENT_NODES
 from fabwatch.formats import hostlist
-from fabwatch.model.arrays import Bools, Doubles
 from fabwatch.model.rules import Rules
 from fabwatch.model.topology import Link, Topology
-from fabwatch.model.units import HOUR, duration_text, plural, rounded
 from fabwatch.model.wiring import NO_PEER
 from fabwatch.offline.audit import beside_peers, link_checks
 from fabwatch.offline.audit.standing import Check, Standing, listed
@@ -28,6 +26,8 @@ from fabwatch.offline.verdict import (
     gaps_among,
     verdict_json,
 )
+from fabwatch.util.arrays import Bools, Doubles
+from fabwatch.util.units import HOUR, duration_text, plural, rounded
 
 CAUTION = (
     "Reseating a cable or resetting a GPU takes links down, and an audit cannot see running jobs."

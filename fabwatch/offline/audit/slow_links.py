@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fabwatch.engine.detectors.degraded import SAME_SPEED
-from fabwatch.model.arrays import Bools, Doubles, Floats
-from fabwatch.model.units import plural
 from fabwatch.model.wiring import NO_PEER, Wiring, name_pattern
+from fabwatch.util.arrays import Bools, Doubles, Floats
+from fabwatch.util.units import plural
 
 FEWEST_PEERS = 3
 _USUAL_SHARE = 0.75

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
-from fabwatch.model.units import some
 from fabwatch.model.wiring import Wiring
+from fabwatch.util.units import some
 
 _NAMED = 12
 

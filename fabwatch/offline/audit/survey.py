@@ -7,7 +7,6 @@ import numpy as np
 
 from fabwatch.engine.detectors.link_errors import MEASURES
 from fabwatch.engine.engine import Engine
-from fabwatch.model.arrays import Bools, Doubles
 from fabwatch.model.batch import MISSING, Batch, Row
 from fabwatch.model.incident import Incident
 from fabwatch.model.rules import Rules
@@ -15,6 +14,7 @@ from fabwatch.model.snapshot import Inputs, Snapshot
 from fabwatch.model.wiring import Wiring
 from fabwatch.offline.analysis import analyse
 from fabwatch.offline.recording import Steps
+from fabwatch.util.arrays import Bools, Doubles
 
 ERRORS = tuple(measure.counter for measure in MEASURES)
 _DOWNS = ("link_downs", "link_transitions")

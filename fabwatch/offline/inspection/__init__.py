@@ -5,12 +5,10 @@ To add a format, write a `Reader` in its family's module, and list it in the `RE
 
 from pathlib import Path
 
-from fabwatch.files import content_of, naming
 from fabwatch.formats.infiniband.ib_names import Namer
 from fabwatch.formats.recognition import head
 from fabwatch.formats.tables import trace
 from fabwatch.formats.tables.table import NoHeaderError, parse_table
-from fabwatch.model.errors import InputError
 from fabwatch.offline.inspection import (
     ber,
     ethernet,
@@ -22,6 +20,8 @@ from fabwatch.offline.inspection import (
     telemetry,
 )
 from fabwatch.offline.inspection.contents import Contents, File, Readers
+from fabwatch.runtime.files import content_of, naming
+from fabwatch.util.errors import InputError
 
 # The first that knows a file reads it, so formats with a clear mark come before loose ones.
 _MARKED: Readers = (

@@ -7,10 +7,10 @@ from fabwatch.formats.excerpt import json_in
 from fabwatch.formats.infiniband import mlxlink, mlxlink_values, ufm_fields
 from fabwatch.formats.infiniband.ib_names import Namer
 from fabwatch.model.batch import Batch, Row
-from fabwatch.model.errors import ParseError
 from fabwatch.model.topology import Node, Port, Role
-from fabwatch.model.units import plural
 from fabwatch.offline.inspection.contents import HOST, SOURCE, Contents, File, Readers
+from fabwatch.util.errors import ParseError
+from fabwatch.util.units import plural
 
 _AVERAGES = "raw_ber and effective_ber are averages since the counters were last cleared"
 

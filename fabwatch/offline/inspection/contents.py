@@ -15,8 +15,8 @@ from fabwatch.formats.text import decode
 from fabwatch.model.batch import MISSING, Batch, Row, Source
 from fabwatch.model.job import Job
 from fabwatch.model.topology import NO_DETAILS, Link, Node, Port, Role
-from fabwatch.model.units import rounded, some
 from fabwatch.offline.inactive import no_manager
+from fabwatch.util.units import rounded, some
 
 if TYPE_CHECKING:
     from fabwatch.formats.tables.trace import Trace

@@ -4,7 +4,6 @@ import glob
 from pathlib import Path
 
 from fabwatch.collectors import sysfs
-from fabwatch.files import naming, read_text
 from fabwatch.formats.infiniband import dump_fts, ibstat, perfquery
 from fabwatch.formats.infiniband.ib_names import Namer
 from fabwatch.formats.infiniband.node_name_map import parse_node_name_map
@@ -12,9 +11,10 @@ from fabwatch.formats.infiniband.saved import parse_scan
 from fabwatch.formats.infiniband.scan import Scan
 from fabwatch.formats.infiniband.transcript import complaint_warnings, taken_at, without_complaints
 from fabwatch.model.batch import Batch, Row
-from fabwatch.model.errors import ParseError, SourceError
 from fabwatch.model.topology import Node, Port, Role
 from fabwatch.offline.inspection.contents import HOST, SOURCE, Contents, File, Readers, one_host
+from fabwatch.runtime.files import naming, read_text
+from fabwatch.util.errors import ParseError, SourceError
 
 # The fullest first. Later ones add only what the earlier ones lack.
 _IBDIAGNET_FILES = ("db_csv", "ibnetdiscover", "net_dump", "net_dump_ext", "pm")

@@ -14,12 +14,12 @@ from fabwatch.formats.infiniband import ibstat, mlxlink, perfquery, saved
 from fabwatch.formats.nvidia import matrix, nvlink, query
 from fabwatch.formats.parallel_shell import Output
 from fabwatch.model.batch import MISSING, Batch, Counter
-from fabwatch.model.errors import ParseError
 from fabwatch.model.topology import Details, Node, Port, Role
-from fabwatch.model.units import some
 from fabwatch.offline.inspection import ber, ethernet, infiniband, scale_up, telemetry
 from fabwatch.offline.inspection.contents import HOST, SOURCE, Contents, File, Reader, Readers
 from fabwatch.offline.verdict import MAY_BE_MISSING
+from fabwatch.util.errors import ParseError
+from fabwatch.util.units import some
 
 _OF_A_HOST: tuple[tuple[Callable[[str], object], Reader], ...] = (
     (perfquery.recognise, infiniband.read_perfquery),

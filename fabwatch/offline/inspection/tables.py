@@ -14,8 +14,8 @@ from fabwatch.model.batch import MISSING, Batch
 from fabwatch.model.job import Measure
 from fabwatch.model.topology import Details, Module, Node, Role
 from fabwatch.model.trace import ModuleLog, Modules, Trace, joined
-from fabwatch.model.units import iso_time, plural, some
 from fabwatch.offline.inspection.contents import SOURCE, Contents, File, Readers, running_jobs
+from fabwatch.util.units import iso_time, plural, some
 
 
 def read_table(file: File) -> Contents | None:

@@ -17,10 +17,10 @@ from fabwatch.formats.prometheus.exposition import parse_exposition
 from fabwatch.formats.prometheus.layout import Layout
 from fabwatch.formats.targets import host_of
 from fabwatch.model.batch import Batch, Row
-from fabwatch.model.errors import ParseError
 from fabwatch.model.topology import Port
-from fabwatch.model.units import plural
 from fabwatch.offline.inspection.contents import HOST, SOURCE, SWITCH, Contents, File, Readers
+from fabwatch.util.errors import ParseError
+from fabwatch.util.units import plural
 
 _INTERFACE = re.compile(r"(?:^|/)interfaces/interface\[name=([^\]]+)\]")
 _EXPORTERS = {

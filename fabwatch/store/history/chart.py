@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from fabwatch.model.arrays import Doubles
-from fabwatch.model.units import rounded
 from fabwatch.store.history.columns import COUNTERS, GAUGES, TIMES, since
 from fabwatch.store.history.rows import Columns, join
+from fabwatch.util.arrays import Doubles
+from fabwatch.util.units import rounded
 
 _DIGITS = 7  # All that a float32 holds.
 _INSTANT = 0.001

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fabwatch.model.units import DAY, HOUR, MINUTE
+from fabwatch.util.units import DAY, HOUR, MINUTE
 
 # A row holds each counter's increment, from its own `since` to the row's time.
 COUNTERS = (

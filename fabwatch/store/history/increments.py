@@ -9,9 +9,9 @@ from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
-from fabwatch.model.arrays import Bools, Doubles, Floats, grown
-from fabwatch.model.units import HOUR
 from fabwatch.store.history.columns import COUNTERS
+from fabwatch.util.arrays import Bools, Doubles, Floats, grown
+from fabwatch.util.units import HOUR
 
 LONGEST_STILL = 2 * HOUR  # A port that is still for longer is idle, not waiting to be read.
 

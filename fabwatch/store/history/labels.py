@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fabwatch.model.arrays import Indices
-from fabwatch.model.arrow import texts, to_numpy
 from fabwatch.model.topology import Port
 from fabwatch.store.history.rows import Rows
+from fabwatch.util.arrays import Indices
+from fabwatch.util.arrow import texts, to_numpy
 
 _BLOCK = 8192
 

@@ -15,9 +15,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from fabwatch.model.arrow import to_arrow, to_numpy
 from fabwatch.store.history.columns import COUNTERS, GAUGES, GRADES, TIMES, since
 from fabwatch.store.history.rows import Columns, Rows, locate, regroup
+from fabwatch.util.arrow import to_arrow, to_numpy
 
 FORMAT = 1
 UNFINISHED = ".history-*.tmp"

@@ -8,14 +8,14 @@ from statistics import median_low
 
 import numpy as np
 
-from fabwatch.model.arrays import Bools, Floats, Indices, grown
-from fabwatch.model.units import HOUR
 from fabwatch.store.history.columns import GAUGES, GRADES, since
 from fabwatch.store.history.increments import LONGEST_STILL, Increments
 from fabwatch.store.history.labels import Labels
 from fabwatch.store.history.rows import Columns, Rows, locate, unknown
 from fabwatch.store.history.sample import Sample
 from fabwatch.store.history.settings import HistorySettings
+from fabwatch.util.arrays import Bools, Floats, Indices, grown
+from fabwatch.util.units import HOUR
 
 _ROW_BYTES = 20  # On disk, with every value noisy.
 _WORTH_WRITING = 12 * HOUR  # Every port's every sample is written only if this much of it fits.

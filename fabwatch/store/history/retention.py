@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fabwatch.model.units import DAY, HOUR
 from fabwatch.store.history.columns import GRADES
 from fabwatch.store.history.parquet import File
 from fabwatch.store.history.settings import HistorySettings
+from fabwatch.util.units import DAY, HOUR
 
 _FILL = 0.9  # Of the budget. The rest is room for what is written meanwhile.
 _LARGEST_FILE = 1 / 32  # Of the budget.

@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from fabwatch.model.arrays import Bools, Indices
-from fabwatch.model.arrow import to_arrow, to_numpy
 from fabwatch.store.history.columns import GAUGES, GRADES, TIMES
+from fabwatch.util.arrays import Bools, Indices
+from fabwatch.util.arrow import to_arrow, to_numpy
 
 # Times are in seconds, and unknown is NaN. A column of which nothing is known may be left out.
 Columns = dict[str, NDArray[Any]]

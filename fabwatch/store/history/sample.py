@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from fabwatch.model.arrays import Doubles, Floats, Indices
 from fabwatch.model.incident import Incident
 from fabwatch.model.snapshot import Snapshot
 from fabwatch.model.wiring import Wiring
 from fabwatch.store.history.columns import GAUGES
 from fabwatch.store.history.increments import NEEDED
+from fabwatch.util.arrays import Doubles, Floats, Indices
 
 
 class Sample(NamedTuple):

@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import BeforeValidator
 
 from fabwatch.model.settings import Duration, Period, Settings
-from fabwatch.model.units import DAY, HOUR
+from fabwatch.util.units import DAY, HOUR
 
 _SIZE = re.compile(r"(\d{1,18}(?:\.\d+)?) ?(?:([KMGT])(I?)B|B?)")
 

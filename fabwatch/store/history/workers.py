@@ -10,7 +10,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from fabwatch.model.units import MINUTE
 from fabwatch.store.history import parquet
 from fabwatch.store.history.archive import Archive, StoppedError
 from fabwatch.store.history.chart import chart
@@ -19,6 +18,7 @@ from fabwatch.store.history.recorder import Recorder
 from fabwatch.store.history.retention import next_chore
 from fabwatch.store.history.sample import Sample
 from fabwatch.store.history.settings import HistorySettings
+from fabwatch.util.units import MINUTE
 
 _WINDOW = GRADES[1].seconds  # Everything is written this often...
 _LULL = 2 * MINUTE  # ...and when no sample comes for this long.

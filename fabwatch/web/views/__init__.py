@@ -2,10 +2,10 @@
 
 from aiohttp import web
 
-from fabwatch.model.errors import InputError
 from fabwatch.model.finding import Kind, Severity
-from fabwatch.model.units import HOUR
 from fabwatch.store.records import KEPT_FOR
+from fabwatch.util.errors import InputError
+from fabwatch.util.units import HOUR
 from fabwatch.web.backend import Backend
 from fabwatch.web.published import Published
 from fabwatch.web.views import fabric_map, incidents, link, lists, search

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fabwatch.model.arrays import Bools, Floats, Indices
-from fabwatch.model.errors import NotFoundError
 from fabwatch.model.finding import Kind, Severity
 from fabwatch.model.incident import Incident
 from fabwatch.model.snapshot import Snapshot
-from fabwatch.model.units import rounded
+from fabwatch.util.arrays import Bools, Floats, Indices
+from fabwatch.util.errors import NotFoundError
+from fabwatch.util.units import rounded
 from fabwatch.web.views.incidents import brief, ports_at_fault
 from fabwatch.web.views.layout import Tier, tiers
 from fabwatch.web.views.lists import find_node

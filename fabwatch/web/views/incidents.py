@@ -5,16 +5,16 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from fabwatch.engine.what_if import links_of
-from fabwatch.model.errors import NotFoundError
+from fabwatch.engine.impact.what_if import links_of
 from fabwatch.model.finding import PHYSICAL, Kind, Severity
 from fabwatch.model.incident import Incident
 from fabwatch.model.snapshot import DaemonHealth, Snapshot
 from fabwatch.model.source_health import SourceState
-from fabwatch.model.units import iso_time, rounded
 from fabwatch.model.wiring import Wiring
 from fabwatch.model.wording import brief_cost_text, cost_text
 from fabwatch.store.records import Records
+from fabwatch.util.errors import NotFoundError
+from fabwatch.util.units import iso_time, rounded
 from fabwatch.web import answers
 from fabwatch.web.published import stale_after
 from fabwatch.web.views.states import doubts, is_read

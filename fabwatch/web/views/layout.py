@@ -6,9 +6,9 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from fabwatch.model.arrays import Bools, Indices
 from fabwatch.model.topology import Node
 from fabwatch.model.wiring import Wiring
+from fabwatch.util.arrays import Bools, Indices
 
 _TIERS = ("Hosts", "Leaf switches", "Spine switches", "Core switches", "Switches further out")
 _UNPLACED = "Switches with no known path to a host"

@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from fabwatch.engine.limits import error_limits
-from fabwatch.engine.what_if import links_of
-from fabwatch.model.arrays import Doubles, Floats
-from fabwatch.model.errors import InputError, NotFoundError
+from fabwatch.engine.common.limits import error_limits
+from fabwatch.engine.impact.what_if import links_of
 from fabwatch.model.finding import Kind
 from fabwatch.model.incident import incident_key
 from fabwatch.model.rules import Rules
 from fabwatch.model.snapshot import Snapshot
 from fabwatch.model.topology import Port
-from fabwatch.model.units import HOUR, iso_time, plural, rounded, some
 from fabwatch.store.records import Document, Records
+from fabwatch.util.arrays import Doubles, Floats
+from fabwatch.util.errors import InputError, NotFoundError
+from fabwatch.util.units import HOUR, iso_time, plural, rounded, some
 from fabwatch.web import answers, api
 from fabwatch.web.backend import Backend
 from fabwatch.web.views.states import is_read, link_state

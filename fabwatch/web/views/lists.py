@@ -3,11 +3,11 @@
 from itertools import islice
 from typing import Any
 
-from fabwatch.model.errors import NotFoundError
 from fabwatch.model.run import Run
 from fabwatch.model.snapshot import Snapshot
-from fabwatch.model.units import rounded
 from fabwatch.model.wiring import NO_PEER, Wiring
+from fabwatch.util.errors import NotFoundError
+from fabwatch.util.units import rounded
 from fabwatch.web.views.incidents import brief, ports_at_fault, title
 from fabwatch.web.views.layout import natural
 from fabwatch.web.views.link import value_at

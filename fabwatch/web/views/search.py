@@ -6,11 +6,11 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-from fabwatch.engine.what_if import links_of
-from fabwatch.model.errors import NotFoundError
+from fabwatch.engine.impact.what_if import links_of
 from fabwatch.model.snapshot import Snapshot
-from fabwatch.model.units import plural
 from fabwatch.model.wording import job_text
+from fabwatch.util.errors import NotFoundError
+from fabwatch.util.units import plural
 from fabwatch.web.views.incidents import title
 from fabwatch.web.views.lists import known_runs
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from fabwatch.model.arrays import Bools, Floats
 from fabwatch.model.snapshot import Snapshot
 from fabwatch.model.source_health import SourceState
-from fabwatch.model.units import plural, some
+from fabwatch.util.arrays import Bools, Floats
+from fabwatch.util.units import plural, some
 
 
 def link_state(snapshot: Snapshot, port: int) -> str:

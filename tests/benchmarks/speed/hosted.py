@@ -3,12 +3,12 @@
 import asyncio
 from typing import Any
 
-from fabwatch import heap
 from fabwatch.collectors.base import Collector, CollectorSettings
-from fabwatch.config import Config
-from fabwatch.daemon import Daemon
+from fabwatch.config.schema import Config
+from fabwatch.daemon.app import Daemon
 from fabwatch.model.batch import Source
 from fabwatch.model.job import Schedule
+from fabwatch.util import heap
 
 
 class _Fed(Collector):

@@ -21,8 +21,8 @@ def _tools():
 
 
 async def _compare():
-    from fabwatch.config import Config
-    from fabwatch.daemon import Daemon, SteadyClock
+    from fabwatch.config.schema import Config
+    from fabwatch.daemon.app import Daemon, SteadyClock
 
     keys = {"collector": [{"type": "infiniband", "method": "direct"}], "state_dir": Path("state")}
     daemon, times = Daemon(Config.model_validate(keys), SteadyClock()), []

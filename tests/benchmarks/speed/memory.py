@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from fabwatch.model.job import Outcome, Schedule
 from fabwatch.model.topology import Topology
-from fabwatch.model.units import DAY, HOUR
+from fabwatch.util.units import DAY, HOUR
 from tests.benchmarks.speed.cluster import INTERVAL, Cluster
 from tests.benchmarks.speed.hosted import SetClock, daemon_on
 from tests.benchmarks.speed.measuring import Result, fresh, resident

@@ -9,7 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from fabwatch.engine.engine import Engine
 from fabwatch.model.snapshot import DaemonHealth
-from fabwatch_exporters.prometheus import Exposition, MetricsSettings
+from fabwatch_exporters.metrics.exposition import Exposition, MetricsSettings
 from tests.benchmarks.speed.cluster import INTERVAL, Cluster
 from tests.benchmarks.speed.measuring import faster, in_turn, seconds
 from tests.support.rig import START, rules

@@ -13,7 +13,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import aiohttp
 import numpy as np
 
-from fabwatch.clock import SteadyClock
+from fabwatch.daemon.clock import SteadyClock
 from tests.benchmarks.speed.cluster import INTERVAL, Cluster
 from tests.benchmarks.speed.hosted import daemon_on
 from tests.benchmarks.speed.measuring import Result

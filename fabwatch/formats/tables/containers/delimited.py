@@ -14,8 +14,8 @@ import pyarrow.csv
 from fabwatch.formats.tables.containers import part
 from fabwatch.formats.tables.containers.part import Part, Types, lacking, no_header, read_lines
 from fabwatch.formats.tables.number_text import PLACEHOLDERS
-from fabwatch.model.arrays import Indices
-from fabwatch.model.errors import ParseError
+from fabwatch.util.arrays import Indices
+from fabwatch.util.errors import ParseError
 
 _SEPARATORS = ",\t;|"
 _HEADER_CHARACTERS = 1 << 17

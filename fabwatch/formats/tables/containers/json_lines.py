@@ -16,7 +16,7 @@ from fabwatch.formats.tables.containers.part import (
     no_header,
     read_lines,
 )
-from fabwatch.model.errors import ParseError
+from fabwatch.util.errors import ParseError
 
 _MOST_KEYS = 1000
 _START = re.compile(r"\s*+(?:(?://|#|```).*\n\s*+)*+(?:\[\s*+)?\{")

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fabwatch.formats.tables.containers.part import Part, lacking, no_header
-from fabwatch.model.errors import ParseError
+from fabwatch.util.errors import ParseError
 
 MARK = b"PAR1"
 PART_ROWS = 1 << 16

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import IO, Any
 
 from fabwatch.formats.text import with_plain_line_ends
-from fabwatch.model.arrays import Indices
 from fabwatch.model.catalogue import fold
-from fabwatch.model.errors import ParseError
+from fabwatch.util.arrays import Indices
+from fabwatch.util.errors import ParseError
 
 PART_CHARACTERS = 8 << 20
 LONGEST_LINE = 64 << 20  # A million hosts, each written out, fit in it.

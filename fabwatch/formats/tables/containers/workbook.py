@@ -19,8 +19,8 @@ from fabwatch.formats.tables.containers.part import (
     no_header,
 )
 from fabwatch.model.catalogue import fold
-from fabwatch.model.errors import ParseError
-from fabwatch.model.units import some
+from fabwatch.util.errors import ParseError
+from fabwatch.util.units import some
 
 MARK = b"PK\x03\x04"
 OLD_MARK = b"\xd0\xcf\x11\xe0"  # .xls, and any workbook with a password.

@@ -1,0 +1,243 @@
+"""The text of `/metrics`."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from typing import Literal
+
+import numpy as np
+from isal import isal_zlib
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+
+from fabwatch.model.cost import Waste
+from fabwatch.model.estimate import NOTHING, Range
+from fabwatch.model.finding import Kind, Severity
+from fabwatch.model.incident import Incident
+from fabwatch.model.run import Run
+from fabwatch.model.settings import Settings
+from fabwatch.model.snapshot import DaemonHealth, Snapshot
+from fabwatch.model.subnet import ManagerState, Subnet
+from fabwatch.util.arrays import Bools
+from fabwatch.util.units import HOUR
+from fabwatch_exporters.metrics.groups import GroupRenderer
+from fabwatch_exporters.metrics.incidents import render_incidents
+from fabwatch_exporters.metrics.ports import PortRenderer
+from fabwatch_exporters.metrics.text import Chunks
+
+MOST_AUTO_PORTS = 10_000  # About 250,000 series, which a small Prometheus can take.
+
+_GZIP, _MOST_AHEAD = 31, 4
+
+_Samples = Iterable[tuple[Sequence[str], float | None]]
+
+
+class MetricsSettings(Settings):
+    ports: Literal["auto", "all", "incidents", "none"] = "auto"  # Which ports have series.
+
+
+class Exposition:
+    def __init__(self, settings: MetricsSettings) -> None:
+        self._settings = settings
+        self._groups, self._ports = GroupRenderer(), PortRenderer()
+
+    def render(self, snapshot: Snapshot, daemon: DaemonHealth, zipped: bool = False) -> bytes:
+        if not zipped:
+            return b"".join(self._chunks(snapshot, daemon))
+        # One family is zipped while the next is written, and the whole text is never held.
+        zipper, parts = isal_zlib.compressobj(1, wbits=_GZIP), list[Future[bytes]]()
+        with ThreadPoolExecutor(1) as zipping:
+            for chunk in self._chunks(snapshot, daemon):
+                parts.append(zipping.submit(zipper.compress, chunk))
+                wait(parts[-_MOST_AHEAD - 1 : -_MOST_AHEAD])
+        return b"".join([*(part.result() for part in parts), zipper.flush()])
+
+    def _chunks(self, snapshot: Snapshot, daemon: DaemonHealth) -> Chunks:
+        registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        registry.register(_Families(lambda: _families(snapshot, daemon)))
+        yield generate_latest(registry)
+        yield from render_incidents(snapshot.incidents)
+        yield from self._groups.render(snapshot)
+        yield from self._ports.render(snapshot, self._shown(snapshot))
+
+    def _shown(self, snapshot: Snapshot) -> Bools:
+        choice, wiring = self._settings.ports, snapshot.wiring
+        if choice == "all" or (choice == "auto" and wiring.current.sum() <= MOST_AUTO_PORTS):
+            return wiring.current
+        shown = np.zeros(len(wiring), np.bool_)
+        if choice != "none":
+            # The most urgent come first, and a failed rack has thousands of ports.
+            ports = [port for each in snapshot.incidents for port in each.lead.ports]
+            shown[ports[:MOST_AUTO_PORTS] if choice == "auto" else ports] = True
+        return shown
+
+
+class _Families:
+    def __init__(self, collect: Callable[[], Iterable[Metric]]) -> None:
+        self._collect = collect
+
+    def collect(self) -> Iterable[Metric]:
+        return self._collect()
+
+
+def _families(snapshot: Snapshot, daemon: DaemonHealth) -> Iterator[Metric]:
+    yield from _fabric(snapshot)
+    yield from _subnets(snapshot.subnets)
+    yield from _incidents(snapshot.incidents)
+    yield from _impact(snapshot)
+    yield from _workloads(snapshot)
+    yield from _sources(snapshot)
+    yield from _daemon(snapshot, daemon)
+
+
+def _family(name: str, text: str, labels: Sequence[str], samples: _Samples) -> Metric:
+    kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+    family = kind(f"fabwatch_{name}", text, labels=labels)
+    for values, number in samples:
+        if number is not None:
+            family.add_metric([each.encode(errors="replace").decode() for each in values], number)
+    return family
+
+
+def _single(name: str, text: str, number: float | None) -> Metric:
+    return _family(name, text, (), [((), number)])
+
+
+def _fabric(snapshot: Snapshot) -> Iterator[Metric]:
+    wiring = snapshot.wiring
+    yield _single("ports", "Ports that are known.", int(wiring.current.sum()))
+    yield _single("links", "Links that are known, one-ended ones included.", len(wiring.links))
+    inactive = len(snapshot.inactive_links)
+    yield _single("links_inactive", "Links that are trained, but in Init or Armed.", inactive)
+
+
+def _subnets(subnets: Sequence[Subnet]) -> Iterator[Metric]:
+    asked = [(each.source, each) for each in subnets if each.source]
+    yield _family(
+        "subnet_managers",
+        "Subnet managers that answer. Absent while they cannot be asked.",
+        ("source", "state"),
+        (
+            ((source, state), len(subnet.in_state(state)))
+            for source, subnet in asked
+            for state in (ManagerState if subnet.managers is not None else ())
+        ),
+    )
+    yield _family(
+        "subnet_manager_info",
+        "A subnet manager that answers.",
+        ("source", "guid", "lid", "node", "state"),
+        (
+            ((source, f"{x.guid:#018x}", str(x.lid), x.node or "", x.state), 1)
+            for source, subnet in asked
+            for x in subnet.managers or ()
+        ),
+    )
+    handovers = (((source,), subnet.handovers) for source, subnet in asked)
+    yield _family("subnet_manager_handovers_total", "Changes of master.", ("source",), handovers)
+
+
+def _incidents(incidents: Sequence[Incident]) -> Iterator[Metric]:
+    counts = Counter((each.kind, each.severity) for each in incidents)
+    every = [(kind, severity) for kind in Kind for severity in Severity]
+    yield _family(
+        "incidents", "Unresolved incidents.", ("kind", "severity"), ((x, counts[x]) for x in every)
+    )
+
+
+def _impact(snapshot: Snapshot) -> Iterator[Metric]:
+    whole = snapshot.impact
+    now, so_far = whole.gpus_lost, whole.gpu_hours_lost * HOUR
+    yield _single("gpus_lost", "GPUs' worth of throughput being lost, as expected.", now.expected)
+    yield _family("gpus_lost_bound", "The range of the GPUs lost.", ("bound",), _bounds(now))
+    yield _single("gpu_lost_seconds_total", "GPU time lost, as expected.", so_far.expected)
+    yield _family(
+        "gpu_lost_bound_seconds_total", "The range of the time lost.", ("bound",), _bounds(so_far)
+    )
+    hours = whole.cost.hours_by_waste
+    yield _family(
+        "gpu_lost_by_cause_seconds_total",
+        "GPU time lost, as expected, by what it was lost to.",
+        ("cause",),
+        (((waste,), hours.get(waste, NOTHING).expected * HOUR) for waste in Waste),
+    )
+    yield _single("gpus_at_risk", "GPUs whose jobs use a faulty link.", whole.gpus_at_risk)
+    yield _single("gpus_stranded", "Idle GPUs that faults keep from a job.", whole.gpus_stranded)
+    yield _single(
+        "gpu_stranded_seconds_total", "GPU time stranded.", whole.gpu_hours_stranded * HOUR
+    )
+    if price := whole.cost.price:
+        lost = whole.gpu_hours_lost.expected * price.per_gpu_hour + snapshot.money_offset
+        samples = [((price.currency,), lost)]
+        yield _family("money_lost_total", "The price of the GPU time lost.", ("currency",), samples)
+
+
+def _workloads(snapshot: Snapshot) -> Iterator[Metric]:
+    runs = {run.job.name: run for run in snapshot.jobs if run.running}
+    measures: Mapping[str, tuple[str, Callable[[Run], float | None]]] = {
+        "gpus": ("A running job's GPUs.", lambda run: run.job.gpus),
+        "utilization_loss_ratio": (
+            "Expected share of a job's throughput being lost.",
+            lambda run: run.utilization_loss.expected or (0 if run.priced else None),
+        ),
+        "observed_loss_ratio": (
+            "Share of its throughput that a job is measured to have lost, to any cause.",
+            lambda run: run.observed.loss if run.observed else None,
+        ),
+        "gpu_lost_seconds_total": (
+            "Expected GPU time that a job has lost.",
+            lambda run: run.cost.gpu_hours_lost.expected * HOUR,
+        ),
+    }
+    for name, (text, read) in measures.items():
+        samples = (((job,), read(run)) for job, run in runs.items())
+        yield _family(f"workload_{name}", text, ("workload",), samples)
+    for name, text, hosts in (
+        ("unmatched_hosts", "Jobs' hosts with no known port.", snapshot.unmatched_hosts),
+        ("nameless_adapters", "Adapters that nothing ties to a host.", snapshot.nameless_adapters),
+    ):
+        yield _single(name, text, len(hosts))
+
+
+def _bounds(estimate: Range) -> _Samples:
+    return [(("low",), estimate.low), (("high",), estimate.high)]
+
+
+def _sources(snapshot: Snapshot) -> Iterator[Metric]:
+    for name, field, text in (
+        ("up", "up", "Whether the last sweep of a source succeeded."),
+        ("targets", "targets", "The exporters, switches, agents or devices that a source asks."),
+        ("targets_failing", "failing", "Those of them that do not answer."),
+        ("last_success_timestamp_seconds", "last_success", "When a source was last read."),
+        ("sweep_duration_seconds", "duration", "How long its last good sweep took."),
+        ("sweeps_total", "sweeps", "Sweeps that ended, well or badly."),
+        ("failures_total", "failures", "Sweeps that failed."),
+        ("skipped_sweeps_total", "skipped", "Sweeps skipped because the last was still running."),
+    ):
+        samples = (((source.name,), getattr(source, field)) for source in snapshot.sources)
+        yield _family(f"source_{name}", text, ("source",), samples)
+
+
+def _daemon(snapshot: Snapshot, daemon: DaemonHealth) -> Iterator[Metric]:
+    identity = [((daemon.version, daemon.fabric), 1.0)]
+    yield _family(
+        "build_info", "This daemon's version and fabric.", ("version", "fabric"), identity
+    )
+    yield _single("step_timestamp_seconds", "When the engine last ran.", snapshot.time)
+    yield _single(
+        "step_duration_seconds", "How long the engine's last step took.", daemon.step_seconds
+    )
+    yield _single("interval_seconds", "How often the engine should run.", daemon.interval)
+    yield _single("state_ok", "Whether state is being written to disk.", not daemon.trouble)
+    yield _single("history_bytes", "Disk space that per-port history takes.", daemon.history_bytes)
+    seen = snapshot.tally.seen_seconds
+    yield _single("seen_seconds_total", "Time, weighed by the share of links being read.", seen)
+    for name, field, text in (
+        ("sent_total", "sent", "Events that a receiver accepted."),
+        ("failures_total", "failures", "Attempts to send that failed."),
+        ("dropped_total", "dropped", "Events given up: refused for good, or the queue was full."),
+        ("queued", "queued", "Events waiting to be sent."),
+    ):
+        samples = (((each.name,), getattr(each, field)) for each in daemon.receivers)
+        yield _family(f"notifications_{name}", text, ("receiver",), samples)

@@ -1,0 +1,1 @@
+"""Alert receivers: chat, paging, Alertmanager, webhooks and MQTT."""

@@ -1,0 +1,125 @@
+"""Alertmanager's API v2.
+
+The labels are an alert's identity there. So they hold only what two daemons agree on, and what
+lasts as long as the incident, apart from its severity. The rest goes in annotations.
+"""
+
+import re
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+from typing import Any, Literal, Self
+
+import aiohttp
+from pydantic import Field, SecretStr, field_validator, model_validator
+
+from fabwatch.model.alert import Alert, AlertType
+from fabwatch.model.finding import Severity
+from fabwatch.model.settings import Period
+from fabwatch.util.errors import InputError
+from fabwatch.util.units import MINUTE, iso_time
+from fabwatch_exporters.receivers.base import Receiver
+from fabwatch_exporters.receivers.endpoint import Endpoint, HttpSettings, Reply, encoded
+from fabwatch_exporters.receivers.message import message
+from fabwatch_exporters.receivers.secret import Secret, SecretFile, SecretVariable
+
+_PATH = "/api/v2/alerts"
+_OWN_LABELS = ("alertname", "fabric", "key", "severity")
+_REPEATS_AHEAD = 4  # As Prometheus has it: a lost repeat or a restart ends nothing.
+_MAX_SKEW = 5.0  # Seconds, from Alertmanager's clock.
+_TEST_LASTS = 5 * MINUTE  # Longer than a usual group_wait.
+
+
+class AlertmanagerSettings(HttpSettings):
+    type: Literal["alertmanager"]  # One Alertmanager.
+    repeat_every: Period = MINUTE  # How often what is firing is sent again.
+    labels: dict[str, str] = Field(default_factory=dict)  # Added to every alert.
+    token_file: SecretFile | None = None  # Holds a bearer token.
+    token_env: SecretVariable | None = None  # Or a variable that holds it.
+
+    @property
+    def _token(self) -> Secret:
+        return Secret("token", self.token_file, self.token_env)
+
+    @model_validator(mode="after")
+    def _one_token(self) -> Self:
+        self._token.check(required=False)
+        return self
+
+    @field_validator("labels")
+    @classmethod
+    def _check_labels(cls, labels: dict[str, str]) -> dict[str, str]:
+        for name in labels:
+            if name in _OWN_LABELS:
+                raise ValueError(f"fabwatch sets the label {name!r} itself; choose another name")
+            if not re.fullmatch(r"[a-zA-Z_][a-zA-Z0-9_]*", name):
+                raise ValueError(f"{name!r} is no label name; use letters, digits and _")
+        return labels
+
+    def build(self) -> Receiver:
+        url, token = self.address(), self._token.read()
+        if token and (url.user or url.password):
+            raise InputError("give a token or a password in the address, not both")
+        path = url.raw_path.rstrip("/").removesuffix(_PATH) + _PATH
+        endpoint = self.endpoint(url.with_path(path, encoded=True).with_query(url.query))
+        return Alertmanager(endpoint, token, self.labels, self.repeat_every)
+
+
+class Alertmanager(Receiver):
+    wants = frozenset(AlertType) - {AlertType.ACKNOWLEDGED, AlertType.REPORT}
+    most_at_once = 200
+
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        token: SecretStr | None,
+        labels: Mapping[str, str],
+        repeat_every: float,
+    ) -> None:
+        self._endpoint, self._token, self._labels = endpoint, token, labels
+        self.repeat_every, self._lifetime = repeat_every, _REPEATS_AHEAD * repeat_every
+        self._epoch = time.time() - time.monotonic()  # Of Alertmanager's clock.
+
+    async def send(self, session: aiohttp.ClientSession, alerts: Sequence[Alert]) -> None:
+        """It ends alerts by its own clock, so if ours is wrong they go again, dated by that."""
+        began = time.monotonic()
+        date, ended = (await self._post(session, alerts)).date, time.monotonic()
+        if date and not began - _MAX_SKEW < date - self._epoch < ended + _MAX_SKEW:
+            self._epoch = date - ended
+            await self._post(session, alerts)
+
+    async def _post(self, session: aiohttp.ClientSession, alerts: Sequence[Alert]) -> Reply:
+        # An alert may have waited for longer than it would live.
+        now = self._epoch + time.monotonic()
+        body = [entry for alert in alerts for entry in self._entries(alert, now)]
+        token = self._token and self._token.get_secret_value()
+        headers = {"Authorization": f"Bearer {token}"} if token else {}
+        reply = await self._endpoint.exchange(session, encoded(body), headers)
+        reply.check()
+        return reply
+
+    def _entries(self, alert: Alert, now: float) -> Iterator[dict[str, Any]]:
+        incident = alert.incident
+        if incident is None:
+            yield self._entry(alert, Severity.INFO, now, now + _TEST_LASTS)
+            return
+        opened = min(datetime.fromisoformat(incident["opened_at"]).timestamp(), now)
+        if alert.was and alert.was != incident["severity"]:
+            yield self._entry(alert, alert.was, opened, now)
+        ends = now if incident["state"] == "resolved" else now + self._lifetime
+        yield self._entry(alert, incident["severity"], opened, ends)
+
+    def _entry(self, alert: Alert, severity: str, starts: float, ends: float) -> dict[str, Any]:
+        text, incident = message(alert), alert.incident
+        name, key = (
+            ("FabwatchIncident", incident["key"]) if incident else ("FabwatchTest", alert.id)
+        )
+        own = {"alertname": name, "fabric": alert.fabric, "key": key, "severity": severity}
+        annotations = {"summary": text.headline, "description": "\n".join(text.lines)}
+        return {
+            "labels": {**self._labels, **own},
+            "annotations": annotations | ({"kind": incident["kind"]} if incident else {}),
+            "startsAt": iso_time(starts),
+            "endsAt": iso_time(ends),
+            **({"generatorURL": text.url} if text.url else {}),
+        }

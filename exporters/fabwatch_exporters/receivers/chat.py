@@ -1,0 +1,47 @@
+"""What chat receivers share: one message for each send, made to fit the service."""
+
+from abc import abstractmethod
+from bisect import bisect_left
+from collections.abc import Sequence
+from typing import Any
+
+import aiohttp
+
+from fabwatch.model.alert import Alert
+from fabwatch_exporters.receivers.base import Receiver
+from fabwatch_exporters.receivers.digest import digest
+from fabwatch_exporters.receivers.endpoint import Endpoint, encoded
+from fabwatch_exporters.receivers.message import LONGEST_LINE, Message
+
+_MOST_ITEMS = 500  # No service has room for more.
+
+
+class Chat(Receiver):
+    is_chat = True
+    most_at_once = 5000
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+
+    @abstractmethod
+    def body(self, message: Message) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def fits(self, message: Message) -> bool: ...
+
+    async def send(self, session: aiohttp.ClientSession, alerts: Sequence[Alert]) -> None:
+        await self._endpoint.post(session, self.render(alerts))
+
+    def render(self, alerts: Sequence[Alert]) -> bytes:
+        return encoded(self.body(self._fitted(digest(alerts))))
+
+    def _fitted(self, message: Message) -> Message:
+        """Escapes lengthen text, so each try is measured as it would be sent."""
+        if len(message.items) <= _MOST_ITEMS and self.fits(message):
+            return message
+        counts = range(min(len(message.items), _MOST_ITEMS))
+        too_many = bisect_left(counts, True, key=lambda x: not self.fits(message.first(x)))
+        if too_many:
+            return message.first(too_many - 1)
+        message = message.first(0)
+        return next(filter(self.fits, map(message.narrowed, range(LONGEST_LINE, 0, -20))))

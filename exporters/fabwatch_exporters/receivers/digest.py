@@ -1,0 +1,82 @@
+"""Several alerts as one message, the costliest first."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+from urllib.parse import urldefrag
+
+from fabwatch.model.alert import Alert, AlertType
+from fabwatch.model.finding import Severity
+from fabwatch.model.wording import brief_cost_text, summed_cost_text
+from fabwatch.util.units import plural
+from fabwatch_exporters.receivers.escaping import cut
+from fabwatch_exporters.receivers.message import Message, message, repair_failed, state_of
+
+_STATES = (*reversed(Severity), "resolved", "closed", "merged")
+_LONGEST_SUMMARY = 200
+
+
+def digest(alerts: Sequence[Alert]) -> Message:
+    """Each incident appears once, as it was last. If that leaves one alert, it is told in full."""
+    latest: dict[int, Alert] = {}
+    reports = []
+    for alert in alerts:
+        if alert.incident is None or alert.type in (AlertType.REPORT, AlertType.TEST):
+            reports.append(alert)
+        else:
+            latest[alert.incident["id"]] = alert
+    if len(latest) + len(reports) == 1:
+        return message(alerts[-1])
+
+    incidents = sorted((x.incident for x in latest.values() if x.incident), key=_urgency)
+    ongoing = [each for each in incidents if each["state"] != "resolved"]
+    # A report is told only once and asks for attention, so it goes before what is over.
+    items = [*map(_line, ongoing), *map(_report_line, reports)]
+    items += map(_line, incidents[len(ongoing) :])
+    worst = max((Severity(x["severity"]) for x in ongoing), key=lambda x: x.level, default=None)
+    counts = (len(incidents), "incident"), (len(reports), "report")
+    subject = " and ".join(plural(count, noun) for count, noun in counts if count)
+    return Message.of(
+        f"{subject} on {alerts[-1].fabric}",
+        _totals(incidents) if incidents else (),
+        items,
+        worst or ("resolved" if incidents else "info"),
+        next((urldefrag(x.url).url for x in reversed(alerts) if x.url), None),
+    )
+
+
+def _urgency(incident: Mapping[str, Any]) -> tuple[float, ...]:
+    """The order of `Incident.urgency`, with what is over last."""
+    impact, severity = incident["impact"], Severity(incident["severity"])
+    return (
+        incident["state"] == "resolved",
+        severity is Severity.INFO,
+        *(-impact[cost]["expected"] for cost in ("gpus_lost", "gpu_hours_lost")),
+        -severity.level,
+        *(-impact[gpus] for gpus in ("gpus_stranded", "gpus_at_risk")),
+        incident["id"],
+    )
+
+
+def _totals(incidents: Sequence[Mapping[str, Any]]) -> tuple[str, str]:
+    states = Counter(map(state_of, incidents))
+    counts = ", ".join(f"{states[state]:,} {state}" for state in _STATES if states[state])
+    return f"{counts}.", f"Cost: {summed_cost_text([each['impact'] for each in incidents])}"
+
+
+def _line(incident: Mapping[str, Any]) -> str:
+    state = state_of(incident)
+    notes = [
+        cut(incident["summary"], _LONGEST_SUMMARY),
+        incident.get("cable") and f"cable {incident['cable']}",
+        incident["state"] == "acknowledged" and "acknowledged",
+        repair_failed(incident) and "the repair did not hold",
+        state == "merged" and f"now part of incident {incident['merged_into']}",
+        brief_cost_text(incident["impact"], ongoing=incident["state"] != "resolved"),
+    ]
+    return f"• {state.title()}: {'; '.join(note for note in notes if note)}"
+
+
+def _report_line(alert: Alert) -> str:
+    title, *lines = alert.text or (alert.type.title(),)
+    return f"• {title}" + (f": {' '.join(lines)}" if lines else "")

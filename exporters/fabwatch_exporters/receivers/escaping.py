@@ -1,0 +1,55 @@
+"""Names come from the fabric and the scheduler. These keep them text wherever they are shown."""
+
+import re
+from collections.abc import Callable
+
+from fabwatch.util.units import printable
+
+_UNSEEN_BREAK = "\u200b"
+_DIRECTION_MARKS = re.compile("[\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069]")
+# Services act on these with no markup at all, and have no escape for them.
+_TRIGGERS = re.compile(
+    r"""
+      [@#~<](?=\S)                 # Mentions, mail addresses, tags, channels, <!here>.
+    | (?<![a-z0-9])[:;](?=\S)      # Smileys.
+    | :(?!\d\d?:)[\w+-]+(?=:)      # :emoji:, broken late so that "h1:eth0: down" keeps its name.
+    | :(?=//) | \b(?:mailto|tel):  # Addresses.
+    | www(?=\d{0,3}\.)
+    | \{(?=\{)                     # {{DATE(...)}} in Teams.
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
+_MARKDOWN = re.compile(
+    r"""
+      [\\`*~|\[\]<>#&$]
+    | (?<![a-zA-Z0-9])_ | _(?![a-zA-Z0-9])    # Inside a word, as in mlx5_0, it is only text.
+    | ^[-+=:]                                 # Lists, underlined headings and tables.
+    """,
+    re.VERBOSE,
+)
+_LIST_NUMBER = re.compile(r"^(\d+)([.)])(?= |$)")
+
+
+def inert(text: str) -> str:
+    """One line that mentions nobody, links nowhere, and looks as it did."""
+    line = printable(_DIRECTION_MARKS.sub("?", " ".join(text.split())))
+    return _TRIGGERS.sub(rf"\g<0>{_UNSEEN_BREAK}", line)
+
+
+def markdown_text(line: str) -> str:
+    return _LIST_NUMBER.sub(r"\1\\\2", _MARKDOWN.sub(r"\\\g<0>", line))
+
+
+def cut(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: most - 1].rstrip() + "…"
+
+
+def escaped_within(text: str, escape: Callable[[str], str], limit: int) -> str:
+    """It is cut before it is escaped, so that no escape is cut in two."""
+    tries = (escape(cut(text, most)) for most in range(min(len(text), limit) + 1, 0, -1))
+    return next(each for each in tries if length(each) <= limit)
+
+
+def length(text: str) -> int:
+    """In UTF-16 units, which is never less than a service's own count of characters."""
+    return len(text.encode("utf-16-le")) // 2

@@ -1,0 +1,148 @@
+"""What people are told of one alert, the same in every receiver."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Any
+from urllib.parse import quote
+
+from fabwatch.model.alert import Alert, AlertType
+from fabwatch.model.finding import Kind
+from fabwatch.model.wording import cost_text
+from fabwatch.util.units import duration_text, plural, some
+from fabwatch_exporters.receivers.escaping import cut, inert
+
+LINK_TEXT = "Open in fabwatch"
+LONGEST_LINE = 600
+_LONGEST_TITLE, _LONGEST_URL = 150, 500
+_KINDS = {
+    Kind.FLAP: "flapping link",
+    Kind.DEGRADED: "degraded link",
+    Kind.OPTICS: "optics fault",
+    Kind.BER_DRIFT: "rising bit errors",
+    Kind.MISWIRED: "wrong cabling",
+    Kind.SOURCE_DOWN: "blind spot",
+    Kind.IMBALANCE: "uneven load",
+    Kind.OUTLIER: "unusual link",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    """Each text is one inert line. A receiver has only its own markup to escape."""
+
+    title: str
+    head: tuple[str, ...]
+    items: tuple[str, ...]  # A list whose end may be left out.
+    tone: str  # A severity, or "resolved".
+    url: str | None
+    left_out: int = 0
+
+    @classmethod
+    def of(
+        cls, title: str, head: Sequence[str], items: Sequence[str], tone: str, url: str | None
+    ) -> "Message":
+        url = quote(url or "", safe="%/:?#[]@=&+,;", errors="replace")  # It cannot end its markup.
+        return cls(
+            cut(inert(title), _LONGEST_TITLE),
+            _lines(head),
+            _lines(items),
+            tone,
+            url if 0 < len(url) <= _LONGEST_URL else None,
+        )
+
+    @property
+    def lines(self) -> tuple[str, ...]:
+        more = (f"… and {self.left_out:,} more.",) if self.left_out else ()
+        return (*self.head, *self.items, *more)
+
+    @property
+    def headline(self) -> str:
+        return ". ".join([self.title, *self.lines[:1]])
+
+    def first(self, count: int) -> "Message":
+        return replace(self, items=self.items[:count], left_out=len(self.items[count:]))
+
+    def narrowed(self, width: int) -> "Message":
+        return replace(self, head=tuple(cut(line, width) for line in self.head))
+
+
+def message(alert: Alert) -> Message:
+    incident = alert.incident
+    if incident is None or alert.type in (AlertType.REPORT, AlertType.TEST):
+        title, *lines = alert.text or (alert.type.title(),)
+        head = [title] if len(title) >= _LONGEST_TITLE else []
+        title = title if alert.fabric in title.split() else f"{title} ({alert.fabric})"
+        return Message.of(title, head, lines, "info", alert.url)
+    state = alert.type if alert.type is AlertType.ACKNOWLEDGED else state_of(incident)
+    tone = {"merged": "info", "closed": "info"}.get(state_of(incident), state_of(incident))
+    rose = alert.type is AlertType.ESCALATED and state == incident["severity"]
+    kind = _KINDS.get(incident["kind"], incident["kind"].replace("_", " "))
+    title = f"{f'Now {state}' if rose else state.title()}: {kind} on {alert.fabric}"
+    lines = [incident["summary"], _where(incident), *_news(incident)]
+    return Message.of(f"{title} (incident {incident['id']})", lines, (), tone, alert.url)
+
+
+def state_of(incident: Mapping[str, Any]) -> str:
+    """In one word: merged, resolved, closed (not seen to recover), or else its severity."""
+    if incident.get("merged_into") is not None:
+        return "merged"
+    if incident["state"] != "resolved":
+        return str(incident["severity"])
+    return "closed" if incident.get("unverified") else "resolved"
+
+
+def repair_failed(incident: Mapping[str, Any]) -> bool:
+    return (
+        incident["state"] != "resolved" and (incident.get("repair") or {}).get("state") == "failed"
+    )
+
+
+def _lines(texts: Sequence[str]) -> tuple[str, ...]:
+    lines = (cut(inert(text), LONGEST_LINE) for text in texts)
+    return tuple(line for line in lines if line)
+
+
+def _news(incident: Mapping[str, Any]) -> Iterator[str]:
+    if (whole := incident.get("merged_into")) is not None:
+        yield f"Other links share this fault, so it goes on as part of incident {whole}."
+        return
+    ongoing = incident["state"] != "resolved"
+    if not ongoing:
+        opened, ended = (datetime.fromisoformat(incident[x]) for x in ("opened_at", "resolved_at"))
+        yield f"It was open for {duration_text((ended - opened).total_seconds())}."
+    if repair_failed(incident):
+        yield _deed("The repair{by} did not hold", incident["repair"])
+    if incident["state"] == "acknowledged":
+        yield _deed("Acknowledged{by}", incident.get("acknowledged") or {})
+    if incident["kind"] != Kind.SOURCE_DOWN:
+        yield f"Cost: {cost_text(incident['impact'], ongoing)}"
+    elif ongoing:  # What cannot be seen cannot be priced.
+        yield f"Cause: {incident['cause']}"
+    if ongoing:
+        yield f"Action: {incident['action']}"
+
+
+def _deed(words: str, deed: Mapping[str, Any]) -> str:
+    by = f" by {deed['by']}" if deed.get("by") else ""
+    return words.format(by=by) + (f" ({deed['comment']})." if deed.get("comment") else ".")
+
+
+def _where(incident: Mapping[str, Any]) -> str:
+    ports, cable = incident["ports"], incident.get("cable")
+    if len(ports) > 2:
+        racks = sorted({port["rack"] for port in ports if port.get("rack")})
+        inside = f" in rack{'s' * (len(racks) > 1)} {some(racks, 4)}" if racks else ""
+        place = plural(len(ports), "port") + inside if racks or cable else ""
+    else:
+        ends = [_end(port) for port in ports]
+        already_said = not cable and all(end in incident["summary"] for end in ends)
+        place = "" if already_said else " ↔ ".join(ends)
+    known = [each for each in (place, cable and f"cable {cable}") if each]
+    return f"Where: {', '.join(known)}" if known else ""
+
+
+def _end(port: Mapping[str, Any]) -> str:
+    words = {"rack": "rack", "label": "panel"}
+    notes = ", ".join(f"{word} {port[key]}" for key, word in words.items() if port.get(key))
+    return f"{port['node']}:{port['port']}" + (f" ({notes})" if notes else "")

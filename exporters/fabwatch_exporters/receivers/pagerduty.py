@@ -1,0 +1,78 @@
+"""PagerDuty's Events API v2. The incident's key joins the events of a pair of daemons."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar, Literal, Self
+
+import aiohttp
+from pydantic import SecretStr, model_validator
+
+from fabwatch.model.alert import Alert, AlertType
+from fabwatch.model.finding import Severity
+from fabwatch.util.units import iso_time
+from fabwatch_exporters.receivers.base import Receiver
+from fabwatch_exporters.receivers.endpoint import Endpoint, HttpSettings, encoded
+from fabwatch_exporters.receivers.escaping import cut, escaped_within, inert
+from fabwatch_exporters.receivers.message import LINK_TEXT, message
+from fabwatch_exporters.receivers.secret import Secret, SecretFile, SecretVariable
+
+_SUMMARY_LIMIT, _LONGEST_NAME, _MOST_LINES = 1024, 255, 50
+_ACTIONS = {AlertType.ACKNOWLEDGED: "acknowledge", AlertType.RESOLVED: "resolve"}
+
+
+class PagerDutySettings(HttpSettings):
+    default_url: ClassVar[str] = "https://events.pagerduty.com/v2/enqueue"
+
+    type: Literal["pagerduty"]  # A PagerDuty service.
+    routing_key: SecretStr | None = None  # That of an Events API v2 integration.
+    routing_key_file: SecretFile | None = None  # Or a file that holds it.
+    routing_key_env: SecretVariable | None = None  # Or a variable that holds it.
+
+    @property
+    def _routing_key(self) -> Secret:
+        return Secret("routing_key", self.routing_key_file, self.routing_key_env, self.routing_key)
+
+    @model_validator(mode="after")
+    def _one_routing_key(self) -> Self:
+        self._routing_key.check(required=True)
+        return self
+
+    def build(self) -> Receiver:
+        routing_key = self._routing_key.read()
+        assert routing_key is not None
+        return PagerDuty(self.endpoint(), routing_key)
+
+
+class PagerDuty(Receiver):
+    wants = frozenset(AlertType) - {AlertType.REPORT}
+
+    def __init__(self, endpoint: Endpoint, routing_key: SecretStr) -> None:
+        self._endpoint, self._routing_key = endpoint, routing_key
+
+    async def send(self, session: aiohttp.ClientSession, alerts: Sequence[Alert]) -> None:
+        for alert in alerts:
+            event = {
+                "routing_key": self._routing_key.get_secret_value(),
+                "event_action": _ACTIONS.get(alert.type, "trigger"),
+                "dedup_key": alert.incident["key"] if alert.incident else alert.id,
+            }
+            details = {} if alert.type in _ACTIONS else _trigger(alert)
+            await self._endpoint.post(session, encoded(event | details))
+
+
+def _trigger(alert: Alert) -> dict[str, Any]:
+    text, incident = message(alert).first(_MOST_LINES), alert.incident
+    fabric = cut(inert(alert.fabric), _LONGEST_NAME) or "fabwatch"
+    payload: dict[str, Any] = {
+        "summary": escaped_within(text.headline, str, _SUMMARY_LIMIT),
+        "source": fabric,
+        "severity": incident["severity"] if incident else Severity.INFO,
+        "timestamp": iso_time(alert.time),
+        "custom_details": {"message": "\n".join(text.lines)},
+    }
+    if incident:
+        payload["class"] = incident["kind"]
+        if len(ports := incident["ports"]) in (1, 2):
+            link = " ↔ ".join(f"{port['node']}:{port['port']}" for port in ports)
+            payload["component"] = cut(inert(link), _LONGEST_NAME)
+    links = [{"href": text.url, "text": LINK_TEXT}] if text.url else []
+    return {"payload": payload, "client": "fabwatch", "links": links}

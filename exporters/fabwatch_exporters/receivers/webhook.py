@@ -1,0 +1,53 @@
+"""Each alert as JSON, for a site's own automation."""
+
+import hmac
+import time
+from collections.abc import Sequence
+from typing import Literal, Self
+
+import aiohttp
+from pydantic import SecretStr, model_validator
+
+from fabwatch.model.alert import Alert
+from fabwatch_exporters.receivers.base import Receiver
+from fabwatch_exporters.receivers.endpoint import Endpoint, HttpSettings, encoded
+from fabwatch_exporters.receivers.secret import Secret, SecretFile, SecretVariable
+
+
+class WebhookSettings(HttpSettings):
+    type: Literal["webhook"]  # A POST of JSON.
+    secret_file: SecretFile | None = None  # Holds a secret that signs each request.
+    secret_env: SecretVariable | None = None  # Or a variable that holds it.
+
+    @property
+    def _secret(self) -> Secret:
+        return Secret("secret", self.secret_file, self.secret_env)
+
+    @model_validator(mode="after")
+    def _one_secret(self) -> Self:
+        self._secret.check(required=False)
+        return self
+
+    def build(self) -> Receiver:
+        return Webhook(self.endpoint(), self._secret.read())
+
+
+class Webhook(Receiver):
+    def __init__(self, endpoint: Endpoint, secret: SecretStr | None) -> None:
+        self._endpoint, self._secret = endpoint, secret
+
+    async def send(self, session: aiohttp.ClientSession, alerts: Sequence[Alert]) -> None:
+        for alert in alerts:
+            body = encoded(alert.to_json())
+            headers = {"X-Fabwatch-Event-Id": alert.id, **self._signature(body)}
+            await self._endpoint.post(session, body, headers)
+
+    def _signature(self, body: bytes) -> dict[str, str]:
+        if self._secret is None:
+            return {}
+        now = str(int(time.time()))  # Of this attempt, so that a late retry is not a replay.
+        key, signed = self._secret.get_secret_value().encode(), f"{now}.".encode() + body
+        return {
+            "X-Fabwatch-Timestamp": now,
+            "X-Fabwatch-Signature": f"sha256={hmac.new(key, signed, 'sha256').hexdigest()}",
+        }

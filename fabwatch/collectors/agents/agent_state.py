@@ -1,0 +1,83 @@
+"""One agent as the daemon knows it: which of its reports are news, and what its times mean."""
+
+from collections import deque
+from collections.abc import Iterator
+
+import numpy as np
+
+from fabwatch.collectors.agents.table import Place
+from fabwatch.collectors.clocks import ClockTrouble
+from fabwatch.formats.agent_report import Head, Reading
+from fabwatch.model.source_health import Absence
+from fabwatch.util.arrays import largest
+from fabwatch.util.units import printable
+
+_DELAYS_KEPT = 6
+_OVERDUE = 2  # Intervals.
+_SKEW = 60  # Seconds.
+_FAREWELLS = {"goodbye": "was stopped", "will": "lost its connection to the broker"}
+
+
+class Member:
+    def __init__(self, number: int, name: str, head: Head, arrived: float) -> None:
+        self.number, self.name = number, name
+        self.head, self.heard = head, arrived
+        self.places: dict[str, Place] = {}  # By source.
+        self.nodes: frozenset[str] = frozenset()
+        self.offset = arrived - head.sent  # From its clock to ours.
+        self._delays = deque([self.offset], _DELAYS_KEPT)
+        self._farewell = head.farewell
+        self.rows = 0  # That its ports have taken in the tables, those it has dropped included.
+        self.clock_trouble = ClockTrouble()
+        self._check_clock()
+
+    def redate(self, reading: Reading) -> Reading:
+        """No sample is later than its report. One that was would shut out all until then."""
+        ahead = largest(reading.time) - self.head.sent
+        if ahead > _SKEW:
+            self.clock_trouble.note(self.heard)
+        return (
+            reading._replace(time=np.minimum(reading.time, self.head.sent))
+            if ahead > 0
+            else reading
+        )
+
+    def refusal(self, head: Head, arrived: float) -> str | None:
+        """Why a report is no news, if it is none."""
+        last = self.head
+        if head.run < last.run:  # Unless the clock went back as the agent restarted.
+            replaced = arrived - self.heard > _OVERDUE * last.interval and not head.farewell
+            return None if replaced else "late"
+        if head.run > last.run or head.sequence > last.sequence or head.farewell == "will":
+            return None
+        return "repeated" if head.sequence == last.sequence else "late"
+
+    def hear(self, head: Head, arrived: float) -> None:
+        if head.farewell == "will":  # It was written at the start, so its times say nothing.
+            self._farewell = self._farewell or head.farewell
+            return
+        if head.run != self.head.run or head.sent < self.head.sent:
+            self._delays.clear()
+        # The report that came fastest shows best how the two clocks differ. Small changes are
+        # ignored, so that a sample which a slow source repeats keeps its time.
+        self._delays.append(arrived - head.sent)
+        if abs(min(self._delays) - self.offset) > head.interval / 20:
+            self.offset = min(self._delays)
+        self.head, self.heard, self._farewell = head, arrived, head.farewell
+        self._check_clock()
+
+    def absences(self, now: float, audible_from: float) -> Iterator[Absence]:
+        """`audible_from` is when every agent has had time to find the broker again."""
+        who = self.name, self.nodes, self.head.interval
+        if self._farewell or now - self.heard > _OVERDUE * self.head.interval:
+            reason = _FAREWELLS.get(self._farewell or "", "has fallen silent")
+            yield Absence(*who, max(self.heard, audible_from), reason, self._farewell == "goodbye")
+            return
+        for collector, since, error in self.head.health:
+            if error:
+                since = min(since, self.head.sent) + self.offset
+                yield Absence(*who, since, printable(error), False, printable(collector))
+
+    def _check_clock(self) -> None:
+        if abs(self.head.wall - self.head.sent - self.offset) > _SKEW:
+            self.clock_trouble.note(self.heard)

@@ -1,0 +1,1 @@
+"""This host's Ethernet ports, with their modules and LLDP neighbours."""

@@ -1,0 +1,229 @@
+"""This host's Ethernet ports, from `ethtool` and sysfs, with their modules and cabling."""
+
+import asyncio
+import re
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from fabwatch.collectors import commands
+from fabwatch.collectors.base import Collector, CollectorSettings, Surroundings, matches, read_files
+from fabwatch.collectors.ethernet.lldp import Neighbours
+from fabwatch.collectors.ethernet.modules import Modules
+from fabwatch.collectors.sysfs import this_host
+from fabwatch.formats.ethernet.ethtool import STATE_FILES, parse_interface, parse_statistics
+from fabwatch.formats.ethernet.fec import parse_fec
+from fabwatch.formats.ethernet.link import parse_link
+from fabwatch.model.batch import Batch, Row, Source
+from fabwatch.model.catalogue import FEC_BINS, RDMA, Spelling
+from fabwatch.model.settings import ConfigPath, Period
+from fabwatch.model.source_health import Exclusion
+from fabwatch.model.topology import Node, Port, Role, Topology, adapter_port_name
+from fabwatch.util.errors import ParseError, SourceError
+from fabwatch.util.threads import BlockingReader
+
+ROOT = Path("/sys/class/net")
+_RANK = 0  # It reads the physical port, where sysfs sees only RDMA traffic.
+_ETHERNET = "1"
+_REPRESENTOR = re.compile(r"(c\d+)?pf\d")  # Its phys_port_name. The uplink's is like `p0`.
+_NETDEV = "gid_attrs/ndevs/0"  # Under an RDMA port.
+_AT_ONCE = 4
+_SECONDS = 10
+_RDMA_FILES = tuple(name for names in RDMA.values() for name in names)
+
+
+class EthtoolSettings(CollectorSettings):
+    type: Literal["ethtool"] = "ethtool"  # This host's Ethernet ports.
+    root: ConfigPath = ROOT  # Where the interfaces are listed.
+    host: str | None = None  # This host's name. The default is its short name.
+    interfaces: tuple[str, ...] = ()  # Names or patterns. With none, the physical ones, else all.
+    exclude: tuple[str, ...] = ()  # Names or patterns of interfaces or RDMA devices.
+    lldp: bool = True  # Ask lldpd for cabling.
+    modules: bool = True  # Read the modules.
+    modules_every: Period = 60.0  # Time between reads of a module.
+
+    def build(self, name: str, surroundings: Surroundings) -> Collector:
+        return EthtoolCollector(name, self, surroundings)
+
+
+class _Interface(NamedTuple):
+    port: Port
+    state: dict[str, str]
+    rdma_counters: dict[str, int]  # ECN and CNP, which `ethtool -S` does not show.
+
+
+class _RdmaPort(NamedTuple):
+    device: Path
+    number: int
+
+    @property
+    def name(self) -> str:
+        return adapter_port_name(self.device.name, self.number)
+
+
+class EthtoolCollector(Collector):
+    def __init__(self, name: str, settings: EthtoolSettings, surroundings: Surroundings) -> None:
+        self.source = Source(name, _RANK)
+        self._settings, self._clock = settings, surroundings.clock
+        self._host = settings.host or this_host()
+        self._topology = Topology((Node(self._host, Role.HOST),), ())
+        self._neighbours = Neighbours(self._host, self._clock) if settings.lldp else None
+        self._modules = Modules(self._clock, settings.modules_every, _SECONDS)
+        self._reader = BlockingReader()
+        self._slots = asyncio.Semaphore(_AT_ONCE)
+        self._has_statistics: set[str] = set()
+        self._is_only_sweep = False
+        self._numbers: dict[tuple[str, str], int] = {}  # By interface and RDMA device.
+        self._unmapped: set[str] = set()  # Physical interfaces that have gone by their own names.
+        self.exclusion = Exclusion.on_host(self._host, settings.exclude)
+
+    async def collect(self) -> Batch:
+        tool = commands.find_tool("ethtool", "ethtool")
+        interfaces = await self._reader.call(self._read_states)
+        if not interfaces:
+            raise SourceError(f"{self._settings.root} holds no Ethernet interface to watch")
+        read = await asyncio.gather(*(self._read(tool, *each) for each in interfaces.items()))
+        rows, time = dict(zip(interfaces, read, strict=True)), self._clock()
+        if self._settings.modules:
+            self._modules.start_if_due(tool, list(rows))
+            if self._is_only_sweep:
+                await self._modules.finish()
+            self._modules.add_to(rows)
+        if self._neighbours:
+            self._topology = await self._neighbours.cabling(rows)
+        notes = self._neighbours.note if self._neighbours else None, self._modules.note
+        self.note = "; ".join(filter(None, notes)) or None
+        return Batch.from_rows(self.source, time, read, self._topology)
+
+    def expect_one_sweep(self) -> None:
+        self._is_only_sweep = True
+
+    async def close(self) -> None:
+        await self._modules.close()
+
+    async def _read(self, tool: str, name: str, interface: _Interface) -> Row:
+        queries = ("-S", name), ("-I", "--show-fec", name), (name,)
+        counted, fec, settings = await asyncio.gather(*(self._ask(tool, *x) for x in queries))
+        if statistics := parse_statistics(counted):
+            self._has_statistics.add(name)
+        # The kernel's counts are other numbers than the driver's: they must not stand in.
+        if failed := not statistics and name in self._has_statistics:
+            interface.state.pop("carrier_down_count", None)
+        row = parse_interface(interface.port, statistics | interface.rdma_counters, interface.state)
+        with suppress(ParseError):
+            if not failed:
+                _add_fec(row, parse_fec(fec))
+        with suppress(ParseError):
+            gauges, reason = parse_link(settings)
+            if gauges.get("up") == row.gauges.get("up", gauges.get("up")):  # Else it just changed.
+                row.gauges = gauges | row.gauges
+                row.details = row.details._replace(down_reason=reason)
+        return row
+
+    async def _ask(self, *argv: str) -> str:
+        """What it printed counts whatever its status: it fails if any one part is unsupported."""
+        async with self._slots:
+            try:
+                return (await commands.run(*argv, seconds=_SECONDS)).stdout
+            except SourceError:
+                return ""
+
+    def _read_states(self) -> dict[str, _Interface]:
+        settings = self._settings
+        folders = find_interfaces(settings.root, settings.interfaces, settings.exclude)
+        representors = {folder.name for folder in folders if _is_representor(folder)}
+        found = {x: self._rdma_port(x, representors) for x in folders}
+        claims = Counter(rdma.name for rdma in found.values() if rdma)
+        # Of two rows for one port the last would win, and hide the other's faults.
+        interfaces = {
+            x.name: _read_interface(
+                self._host, x, rdma if rdma and claims[rdma.name] == 1 else None
+            )
+            for x, rdma in found.items()
+        }
+        self._note_left_out(interfaces)
+        return interfaces
+
+    def _rdma_port(self, folder: Path, representors: set[str]) -> _RdmaPort | None:
+        if len(devices := _rdma_devices(folder)) != 1 or folder.name in representors:
+            return None
+        device, key = devices[0], (folder.name, devices[0].name)
+        siblings = {x.name for x in folder.glob("device/net/*")} - representors
+        if len(siblings) <= 1:
+            return _RdmaPort(device, 1)
+        ports = [x for x in device.glob("ports/*") if x.name.isdecimal()]
+        # It is remembered, since a port's table of GIDs can be empty while it is down.
+        for port in () if key in self._numbers else ports:
+            if read_files(port, (_NETDEV,)).get(_NETDEV, "").strip() == folder.name:
+                self._numbers[key] = int(port.name)
+                break
+        if key in self._numbers:
+            return _RdmaPort(device, self._numbers[key])
+        index = read_files(folder, ("dev_port",)).get("dev_port", "0").strip()
+        fits = index.isdecimal() and len(siblings) <= len(ports)
+        return _RdmaPort(device, int(index) + 1) if fits else None
+
+    def _note_left_out(self, interfaces: dict[str, _Interface]) -> None:
+        """A port that is left out, or has taken its RDMA device's name, has not vanished."""
+        read = {each.port.port for each in interfaces.values()}
+        folders = [x for x in self._settings.root.glob("*") if _is_physical(x)]
+        self._unmapped |= read & {folder.name for folder in folders}
+        names = self._unmapped & interfaces.keys()
+        for folder in folders if self._settings.exclude or self._settings.interfaces else ():
+            if folder.name not in interfaces:
+                names |= {folder.name, *(device.name for device in _rdma_devices(folder))}
+        names -= {name.partition("/")[0] for name in read}
+        self.exclusion = Exclusion.on_host(self._host, (*self._settings.exclude, *sorted(names)))
+
+
+def _add_fec(row: Row, counts: dict[str, int]) -> None:
+    if "corrected_codewords" in counts and FEC_BINS[1] not in counts:
+        # ice counts only codewords. Until a link is very poor, each holds about one wrong bit.
+        counts.setdefault("corrected_bits", counts["corrected_codewords"])
+    for value, count in counts.items():
+        if value not in row.counters:
+            row.count(Spelling(value), count)
+
+
+def find_interfaces(
+    root: Path, patterns: tuple[str, ...] = (), exclude: tuple[str, ...] = ()
+) -> list[Path]:
+    """Those named, else the physical ones, else whatever a container or a namespace has."""
+    folders = [
+        folder
+        for folder in sorted(root.glob("*"))
+        if not matches(folder.name, exclude)
+        and not any(matches(device.name, exclude) for device in _rdma_devices(folder))
+    ]
+    if patterns:
+        return [folder for folder in folders if matches(folder.name, patterns)]
+    folders = [x for x in folders if read_files(x, ("type",)).get("type", "").strip() == _ETHERNET]
+    return [x for x in folders if _is_physical(x) and not _is_representor(x)] or folders
+
+
+def _is_physical(folder: Path) -> bool:
+    return (folder / "device").exists() and not (folder / "device/physfn").exists()
+
+
+def _is_representor(folder: Path) -> bool:
+    """In switchdev mode, each virtual function has a stand-in on the physical port's device."""
+    name = read_files(folder, ("phys_port_name",)).get("phys_port_name", "")
+    return bool(_REPRESENTOR.match(name))
+
+
+def _rdma_devices(folder: Path) -> list[Path]:
+    try:
+        return list((folder / "device/infiniband").iterdir())
+    except OSError:
+        return []
+
+
+def _read_interface(host: str, folder: Path, rdma: _RdmaPort | None) -> _Interface:
+    """It goes by its RDMA device, which is what sysfs and the cabling plan call the port."""
+    state = read_files(folder, STATE_FILES)
+    if not rdma:
+        return _Interface(Port(host, folder.name), state, {})
+    texts = read_files(rdma.device / f"ports/{rdma.number}/hw_counters", _RDMA_FILES)
+    counters = {name: int(text) for name, text in texts.items() if text.strip().isdecimal()}
+    return _Interface(Port(host, rdma.name), state, counters)

@@ -1,0 +1,67 @@
+"""Which switch port each of this host's interfaces is cabled to, as lldpd has heard it."""
+
+import math
+from collections.abc import Callable, Mapping
+
+from fabwatch.collectors import commands
+from fabwatch.formats.ethernet.lldp import Neighbour, cabling, parse_lldp
+from fabwatch.model.batch import Row
+from fabwatch.model.topology import Topology
+from fabwatch.util.errors import ParseError, SetupError, SourceError
+from fabwatch.util.units import MINUTE, plural
+
+_EVERY = MINUTE
+_SECONDS = 3
+# A link that has just come back is silent until the switch next speaks, and is the same cable.
+_FORGET_AFTER = 10 * MINUTE
+
+
+class Neighbours:
+    """lldpd forgets a neighbour when its link goes down, which is just when it is wanted."""
+
+    def __init__(self, host: str, clock: Callable[[], float]) -> None:
+        self._host, self._clock = host, clock
+        self._asked_at = -math.inf
+        self._known: dict[str, Neighbour] = {}
+        self._vouched_at: dict[str, float] = {}  # When it was last heard, or its link was down.
+        self._topology = cabling(host, {})
+        self.note: str | None = None
+
+    async def cabling(self, interfaces: Mapping[str, Row]) -> Topology:
+        """The same object until something changes."""
+        now = self._clock()
+        self._vouched_at |= {name: now for name, x in interfaces.items() if x.gauges.get("up") == 0}
+        if now - self._asked_at < _EVERY:
+            return self._topology
+        self._asked_at = now
+        try:
+            heard = await _ask()
+        except (SourceError, ParseError) as error:
+            self.note = f"{'keeping the last' if self._known else 'no'} cabling from LLDP: {error}"
+            return self._topology
+        self._vouched_at |= dict.fromkeys(heard, now)
+        moved = set(heard.values())
+        kept = {
+            name: neighbour
+            for name, neighbour in self._known.items()
+            if neighbour not in moved and now - self._vouched_at[name] < _FORGET_AFTER
+        }
+        self._known = {name: x for name, x in sorted((kept | heard).items()) if name in interfaces}
+        self._vouched_at = {name: self._vouched_at[name] for name in self._known}
+        by_port = {interfaces[name].port.port: x for name, x in self._known.items()}
+        if (topology := cabling(self._host, by_port)) != self._topology:
+            self._topology = topology
+        self.note = f"LLDP names the far end of {len(by_port)} of {plural(len(interfaces), 'port')}"
+        return self._topology
+
+
+async def _ask() -> dict[str, Neighbour]:
+    try:
+        tool = commands.find_tool("lldpctl", "lldpd")
+    except SetupError:  # Debian lets only the group adm run it.
+        raise SourceError("lldpctl is not installed, or this user may not run it") from None
+    output = await commands.run(tool, "-f", "json", seconds=_SECONDS)
+    if output.status:
+        # Its complaints begin with the time, which would make each one news.
+        raise SourceError(f"lldpctl failed: {output.complaint.rpartition('] ')[2]}")
+    return parse_lldp(output.stdout)

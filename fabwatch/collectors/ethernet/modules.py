@@ -1,0 +1,70 @@
+"""The modules in this host's Ethernet ports. Their bus is slow, so no sweep waits for them."""
+
+import asyncio
+import math
+from collections.abc import Callable, Mapping
+
+from fabwatch.collectors import commands
+from fabwatch.formats.ethernet.module import parse_module
+from fabwatch.model.batch import Row
+from fabwatch.model.topology import Module
+from fabwatch.util.errors import ParseError, SourceError
+from fabwatch.util.tasks import cancel
+
+
+class Modules:
+    def __init__(self, clock: Callable[[], float], every: float, seconds: float) -> None:
+        self._clock, self._every, self._seconds = clock, every, seconds
+        self._started_at = -math.inf
+        self._task: asyncio.Task[None] | None = None
+        # By interface:
+        self._known: dict[str, tuple[Module, frozenset[int | None]]] = {}  # With its lit lanes.
+        self._unreported: dict[str, dict[str, float]] = {}
+        self._troubles: dict[str, str] = {}
+
+    @property
+    def note(self) -> str | None:
+        return next(iter(self._troubles.values()), None)
+
+    def add_to(self, rows: Mapping[str, Row]) -> None:
+        """Each reading goes into one sweep, or the detectors would take it for several."""
+        for name in rows.keys() & self._known.keys():
+            rows[name].gauges |= self._unreported.pop(name, {})
+            rows[name].details = rows[name].details._replace(module=self._known[name][0])
+
+    def start_if_due(self, tool: str, interfaces: list[str]) -> None:
+        if self._task and not self._task.done():
+            return
+        if self._clock() - self._started_at >= self._every:
+            self._started_at = self._clock()
+            self._troubles = {x: text for x, text in self._troubles.items() if x in interfaces}
+            self._task = asyncio.create_task(self._read_all(tool, interfaces))
+
+    async def finish(self) -> None:
+        """Wait for the reads that are under way, for as long as one of them may take."""
+        if self._task:
+            await asyncio.wait([self._task], timeout=self._seconds)
+
+    async def close(self) -> None:
+        await cancel(self._task)
+
+    async def _read_all(self, tool: str, interfaces: list[str]) -> None:
+        for name in interfaces:  # One at a time: a read can hold a lock that the sweep needs.
+            try:
+                await self._read(tool, name)
+                self._troubles.pop(name, None)
+            except (SourceError, ParseError) as error:
+                self._troubles[name] = f"cannot read the module in {name}: {error}"
+
+    async def _read(self, tool: str, name: str) -> None:
+        output = await commands.run(tool, "-m", name, seconds=self._seconds)
+        if reading := parse_module(output.stdout):
+            before, lit = self._known.get(name, (None, frozenset()))
+            lit = reading.lit | lit if before == reading.module else reading.lit
+            self._known[name] = reading.module, lit
+            self._unreported[name] = reading.gauges(lit)
+        elif "not permitted" in output.stderr:
+            raise SourceError("that needs root or CAP_NET_ADMIN")
+        elif "0x0000:" in output.stdout:
+            raise SourceError("this ethtool prints it only as hex")
+        # Any other failure is an empty cage, or a port that has none.

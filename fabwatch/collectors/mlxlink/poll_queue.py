@@ -1,0 +1,68 @@
+"""Whose turn it is. Suspects go first, but never take two turns running from the others."""
+
+import math
+import zlib
+from collections import OrderedDict
+from collections.abc import Iterable, Sequence
+
+from fabwatch.collectors.mlxlink.targets import Stop
+from fabwatch.model.topology import Port
+
+
+class Rota:
+    def __init__(self, revisit: float) -> None:
+        self._revisit = revisit
+        # By identity, the longest unvisited first: each stop, and when it was last visited.
+        self._queue: OrderedDict[str, tuple[Stop, float]] = OrderedDict()
+        self._suspects: list[str] = []
+        self._suspects_turn = True
+        self._busy: set[str] = set()  # A device answers one run of the tool at a time.
+
+    def __len__(self) -> int:
+        return len(self._queue)
+
+    @property
+    def suspects(self) -> int:
+        return len(self._suspects)
+
+    def follow(self, stops: Iterable[Stop]) -> None:
+        """Take new cabling. A port keeps its place, and new ones are mixed to spread the load."""
+        visited = {key: at for key, (_, at) in self._queue.items()}
+        fresh = {stop.port.identity: stop for stop in stops}
+        order = sorted(fresh, key=lambda x: (visited.get(x, -math.inf), zlib.crc32(x.encode())))
+        self._queue = OrderedDict((x, (fresh[x], visited.get(x, -math.inf))) for x in order)
+        self._suspects = [key for key in self._suspects if key in fresh]
+
+    def prefer(self, suspects: Sequence[Port]) -> None:
+        keys = dict.fromkeys(port.identity for port in suspects)
+        self._suspects = [key for key in keys if key in self._queue]
+
+    def next(self, now: float) -> Stop | None:
+        """None if no port is due on a device that is free. Give the stop back to `done`."""
+        suspect, regular = self._due_suspect(now), self._due_regular(now)
+        key = suspect if suspect and (self._suspects_turn or not regular) else regular
+        if key is None:
+            return None
+        self._suspects_turn = key != suspect
+        stop, _ = self._queue.pop(key)
+        self._queue[key] = stop, now
+        self._busy.add(stop.device)
+        return stop
+
+    def done(self, stop: Stop) -> None:
+        self._busy.discard(stop.device)
+
+    def _due_suspect(self, now: float) -> str | None:
+        for key in self._suspects:
+            stop, at = self._queue[key]
+            if now - at >= self._revisit and stop.device not in self._busy:
+                return key
+        return None
+
+    def _due_regular(self, now: float) -> str | None:
+        for key, (stop, at) in self._queue.items():
+            if now - at < self._revisit:
+                break
+            if stop.device not in self._busy:
+                return key
+        return None

@@ -1,0 +1,132 @@
+"""Runs the tool over the rota in the background, within a cap on its rate and on runs at once."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from fabwatch.collectors.mlxlink.poll_queue import Rota
+from fabwatch.collectors.mlxlink.targets import Stop
+from fabwatch.collectors.mlxlink.tool import Tool
+from fabwatch.model.batch import Row
+from fabwatch.util.errors import SourceError
+from fabwatch.util.tasks import cancel
+from fabwatch.util.units import duration_text, plural, printable
+
+_FIRST_TRIES = 4  # Failures after which the first call stops waiting.
+_GIVEN_UP = 40  # Failures running. Ports come in mixed order, so this is no single dead node.
+_LONGEST_IDLE = 1.0  # Seconds.
+
+log = logging.getLogger(__name__)
+
+
+class Pace(NamedTuple):
+    per_second: float
+    parallel: int
+    revisit: float
+
+
+class Visits:
+    def __init__(self, tool: Tool, pace: Pace, clock: Callable[[], float]) -> None:
+        self._tool, self._pace, self._clock = tool, pace, clock
+        self.rota = Rota(pace.revisit)
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._slots, self._tried = asyncio.Semaphore(pace.parallel), asyncio.Event()
+        self._arrived: dict[str, tuple[Row, float]] = {}
+        self._has_ber: dict[str, bool] = {}  # Each port's last visit.
+        self._failed: dict[str, str] = {}  # Why, where it failed.
+        self._failures = 0
+        self._seconds: float | None = None  # That a visit takes.
+        self._first_read: str | None = None
+
+    @property
+    def failing(self) -> int:
+        """The number of ports whose last visit failed."""
+        return len(self._failed)
+
+    async def begin(self) -> None:
+        """Start, if need be, and wait until it is known whether the tool works."""
+        if not self._tasks:
+            self._tasks.add(asyncio.create_task(self._dispatch()))
+        await self._tried.wait()
+
+    def take(self) -> list[tuple[Row, float]]:
+        """Each port's latest reading since the last call, with its time."""
+        arrived, self._arrived = list(self._arrived.values()), {}
+        if not arrived and self._failed and (not self._first_read or self._is_failing(_GIVEN_UP)):
+            reason = next(reversed(self._failed.values()))
+            raise SourceError(f"no port could be read, of {len(self.rota):,} in reach: {reason}")
+        return arrived
+
+    def describe(self, ports: int) -> str:
+        """In round terms, since the daemon logs a note whenever it changes."""
+        in_reach, suspects, revisit = len(self.rota), self.rota.suspects, self._pace.revisit
+        rate = min(self._pace.per_second, self._pace.parallel / max(self._seconds or 1, 1e-3))
+        to_suspects = min(suspects / revisit, rate / 2)
+        apart = max((in_reach - suspects) / (rate - to_suspects), revisit)
+        often = max(suspects / to_suspects if suspects else 2 / rate, revisit)
+        note = (
+            f"raw BER of {in_reach:,} of {plural(ports, 'port')} is in reach, each visited about"
+            f" every {_roughly(apart)} and suspects every {_roughly(often)}"
+        )
+        if len(self._has_ber) >= in_reach:
+            note += f"; {sum(self._has_ber.values()):,} gave error counts on their last visit"
+        elif self._first_read:
+            note += f"; the first round is under way, and {self._first_read}"
+        if self._failed:
+            note += f"; cannot read {next(iter(self._failed.values()))}"
+        return note
+
+    def follow(self, stops: tuple[Stop, ...]) -> None:
+        self.rota.follow(stops)
+        keys = {stop.port.identity for stop in stops}
+        self._has_ber = {key: has for key, has in self._has_ber.items() if key in keys}
+        self._failed = {key: why for key, why in self._failed.items() if key in keys}
+
+    async def close(self) -> None:
+        await cancel(*self._tasks)
+
+    def _is_failing(self, times: int) -> bool:
+        """The same few suspects failing again and again are not the whole fabric."""
+        return min(self._failures, len(self._failed)) >= min(times, len(self.rota))
+
+    async def _dispatch(self) -> None:
+        gap = 1 / self._pace.per_second
+        while True:
+            await self._slots.acquire()
+            # What it waits for is mostly the clock, which sets no event.
+            while (stop := self.rota.next(self._clock())) is None:  # noqa: ASYNC110
+                await asyncio.sleep(min(gap, _LONGEST_IDLE))
+            task = asyncio.create_task(self._visit(stop))
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
+            await asyncio.sleep(gap)
+
+    async def _visit(self, stop: Stop) -> None:
+        key, began = stop.port.identity, time.monotonic()
+        try:
+            row = await self._tool.read(stop)
+        except Exception as error:  # One port must not end the visits to the others.
+            if not isinstance(error, SourceError) and not self._failures:
+                log.exception("mlxlink: unexpected failure on %s", stop.port)
+            self._failures += 1
+            self._has_ber[key], self._failed[key] = False, printable(f"{stop.port}: {error}")
+        else:
+            self._arrived[key], self._failures = (row, self._clock()), 0
+            self._has_ber[key] = "corrected_bits" in row.counters
+            self._failed.pop(key, None)
+            gave = "gave error counts" if self._has_ber[key] else "was read, with no error counts"
+            self._first_read = self._first_read or f"{stop.port} {gave}"
+        finally:
+            self.rota.done(stop)
+            self._slots.release()
+        took = time.monotonic() - began
+        self._seconds = took if self._seconds is None else 0.95 * self._seconds + 0.05 * took
+        if self._first_read or self._is_failing(_FIRST_TRIES):
+            self._tried.set()
+
+
+def _roughly(seconds: float) -> str:
+    number, unit = duration_text(seconds).split()
+    return f"{float(f'{float(number):.2g}'):.0f} {unit}"

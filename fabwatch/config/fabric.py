@@ -1,0 +1,50 @@
+"""The part of the config that describes the fabric, and imports no source or receiver."""
+
+import tomllib
+from collections.abc import Mapping
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field, field_validator
+
+from fabwatch.formats.infiniband.ib_names import HostPattern, Namer
+from fabwatch.model.rules import Rules
+from fabwatch.model.settings import ConfigPath, Settings
+from fabwatch.runtime.files import Warn, load_hosts, log_warning
+
+
+def _over_defaults(overrides: object) -> object:
+    defaults: dict[str, Any] = {}
+    for file in files("fabwatch_rules").iterdir():
+        if file.name.endswith(".toml"):
+            defaults |= tomllib.loads(file.read_text(encoding="utf-8"))
+    return _merged(defaults, overrides)
+
+
+def _merged(base: object, over: object) -> object:
+    if isinstance(base, Mapping) and isinstance(over, Mapping):
+        return {**base, **{key: _merged(base.get(key), value) for key, value in over.items()}}
+    return over
+
+
+class FabricConfig(Settings):
+    # Its name in alerts, and part of every incident's `key`.
+    fabric: str = Field(default="default", min_length=1)
+    topology: ConfigPath | None = None  # The cabling plan.
+    hosts: ConfigPath | None = None  # The hosts table, which names adapters by their GUIDs.
+    host_pattern: HostPattern | None = None  # Finds the host in an adapter's description.
+    routes: ConfigPath | None = None  # Saved forwarding tables, for when no collector reads them.
+    # Thresholds and cost assumptions.
+    rules: Rules = Field(default_factory=dict, validate_default=True)
+
+    _rules_over_defaults = field_validator("rules", mode="before")(_over_defaults)
+
+    def namer(self, warn: Warn = log_warning) -> Namer:
+        return Namer(None, load_hosts(self.hosts, warn) if self.hosts else {}, self.host_pattern)
+
+    def jobs_tables(self) -> list[Path]:
+        return []
+
+    def pace_tables(self) -> list[Path]:
+        return []

@@ -1,0 +1,110 @@
+"""The config file. A new source or receiver is one more type in a list here."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Annotated, TypeVar
+
+from pydantic import BeforeValidator, Field
+
+from fabwatch.collectors.agents.collector import AgentsSettings
+from fabwatch.collectors.base import Surroundings
+from fabwatch.collectors.emulator import EmulatorSettings
+from fabwatch.collectors.ethernet.ethtool import EthtoolSettings
+from fabwatch.collectors.gnmi.collector import GnmiSettings
+from fabwatch.collectors.http import HttpUrl
+from fabwatch.collectors.infiniband.collector import InfinibandSettings
+from fabwatch.collectors.mlxlink.collector import MlxlinkSettings
+from fabwatch.collectors.nvlink.collector import NvlinkSettings
+from fabwatch.collectors.pace import AnyPace
+from fabwatch.collectors.schedulers.choice import AnyScheduler
+from fabwatch.collectors.scrape.collector import ScrapeSettings
+from fabwatch.collectors.sysfs import SysfsSettings
+from fabwatch.collectors.ufm import UfmSettings
+from fabwatch.config.fabric import FabricConfig
+from fabwatch.formats.name_patterns import parse_patterns
+from fabwatch.formats.settings_file import parse_toml, validate
+from fabwatch.model.address import DEFAULT_ADDRESS, Address, parse_address
+from fabwatch.model.settings import ConfigPath, Period
+from fabwatch.mqtt.settings import PublishSettings
+from fabwatch.runtime.files import Warn, load_hosts, log_warning, naming, read_text
+from fabwatch.store.history import HistorySettings
+from fabwatch.util.errors import InputError
+from fabwatch.web.access import AccessSettings
+from fabwatch_exporters.metrics.exposition import MetricsSettings
+from fabwatch_exporters.receivers.base import Receiver, ReceiverSettings
+from fabwatch_exporters.receivers.choice import AnyReceiver
+
+AnyCollector = (
+    InfinibandSettings
+    | SysfsSettings
+    | EthtoolSettings
+    | MlxlinkSettings
+    | UfmSettings
+    | NvlinkSettings
+    | GnmiSettings
+    | ScrapeSettings
+    | AgentsSettings
+    | EmulatorSettings
+)
+
+_Section = TypeVar("_Section", bound=AnyCollector | AnyScheduler | AnyPace | AnyReceiver)
+
+
+class Config(FabricConfig):
+    # `--listen` overrides it. Port 0 takes any free one.
+    listen: Annotated[Address, BeforeValidator(parse_address)] = DEFAULT_ADDRESS
+    external_url: HttpUrl | None = None  # Of the page, for the links in alerts.
+    access: AccessSettings = AccessSettings()  # The token, and TLS.
+    history: HistorySettings = HistorySettings()  # Each port's past values, for charts.
+    state_dir: ConfigPath | None = None  # Where state, history and the token are kept.
+    interval: Period = Field(default=10.0, ge=0.1)  # Time between sweeps.
+    # A source of ports' counters and cabling.
+    collector: tuple[Annotated[AnyCollector, Field(discriminator="type")], ...] = ()
+    # A source of which jobs run on which hosts.
+    scheduler: tuple[Annotated[AnyScheduler, Field(discriminator="type")], ...] = ()
+    pace: tuple[AnyPace, ...] = ()  # A source of how fast jobs run.
+    # A receiver of alerts.
+    notify: tuple[Annotated[AnyReceiver, Field(discriminator="type")], ...] = ()
+    agent: PublishSettings | None = None  # Where `fabwatch agent` publishes.
+    metrics: MetricsSettings = MetricsSettings()  # What `/metrics` holds.
+
+    def jobs_tables(self) -> list[Path]:
+        return [each.path for each in self.scheduler if each.type == "file"]
+
+    def pace_tables(self) -> list[Path]:
+        return [each.path for each in self.pace if each.type == "file"]
+
+    def receivers(self) -> dict[str, tuple[ReceiverSettings, Receiver]]:
+        built: dict[str, tuple[ReceiverSettings, Receiver]] = {}
+        for number, (name, each) in enumerate(named(self.notify), 1):
+            try:
+                parse_patterns(each.nodes)
+                built[name] = each, each.build()
+            except InputError as error:
+                raise InputError(f"notify[{number}]: {error}") from None
+        return built
+
+    def surroundings(self, clock: Callable[[], float], warn: Warn = log_warning) -> Surroundings:
+        hosts = load_hosts(self.hosts, warn) if self.hosts else {}
+        return Surroundings(clock, self.interval, hosts, self.host_pattern)
+
+
+def load_config(path: Path | None) -> Config:
+    if path is None:
+        return Config()
+    with naming(path):
+        return validate(Config, parse_toml(read_text(path)), path.parent)
+
+
+def named(
+    sections: Sequence[_Section], taken: set[str] | None = None
+) -> Iterator[tuple[str, _Section]]:
+    """Each section with a name of its own: as given or its type, numbered from the second on."""
+    taken = set() if taken is None else taken
+    for section in sections:
+        stem = section.name or section.type
+        names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
+        name = next(each for each in names if each not in taken)
+        taken.add(name)
+        yield name, section

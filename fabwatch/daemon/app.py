@@ -1,0 +1,216 @@
+"""Wires sources, monitor, receivers and routes together, and runs them until told to stop."""
+
+import asyncio
+import logging
+import os
+import signal
+import sys
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from functools import cache
+from importlib.metadata import version
+
+from fabwatch.config.schema import Config
+from fabwatch.daemon import systemd
+from fabwatch.daemon.clock import HOLD, Clock, SteadyClock
+from fabwatch.daemon.monitor import Monitor
+from fabwatch.daemon.sources import Sources
+from fabwatch.ml.outliers import WatchList
+from fabwatch.model.finding import Kind
+from fabwatch.model.incident import Event, EventType
+from fabwatch.model.snapshot import DaemonHealth, Inputs, Snapshot
+from fabwatch.model.state_folder import default_folder
+from fabwatch.model.topology import Port
+from fabwatch.store.folder import lock
+from fabwatch.util import heap
+from fabwatch.util.errors import FabwatchError, SetupError
+from fabwatch.web.access import Access
+from fabwatch.web.page import page_url
+from fabwatch.web.published import Published
+from fabwatch.web.server import serve
+
+_WAIT_FOR_SWEEPS = 0.8  # Of an interval. What comes later joins the next step.
+_WIDE_KINDS = (Kind.NODE_DOWN, Kind.SOURCE_DOWN)  # They cast no doubt on any one link.
+_NEED_A_RESTART = ("listen", "state_dir", "access", "history")
+_TURN = 0.001  # Seconds. After each system call, the event loop waits this long for a busy thread.
+_PULSE = 5.0  # Seconds between tellings to systemd's watchdog.
+
+log = logging.getLogger(__name__)
+
+
+class Daemon:
+    """`reread` gives the config anew, on SIGHUP."""
+
+    def __init__(self, config: Config, clock: Clock, reread: Callable[[], Config] | None = None):
+        self._config, self._clock, self._reread = config, clock, reread
+        self._receivers = config.receivers()
+        self.sources = Sources(config, clock.now, self._suspects)
+        folder = config.state_dir or default_folder()
+        self._lock = lock(folder)
+        self.access = Access(config.access, config.listen, folder)
+        self.monitor = Monitor(config, folder, clock.now, self.sources)
+        self.monitor.on_step = self._publish
+        if isinstance(clock, SteadyClock):
+            clock.not_before(self.monitor.checkpoint.time)
+        self._watch_list = WatchList(config.rules.outlier)
+        self._version, self._address = version("fabwatch"), config.listen
+        self._inputs, self._reload_asked = Inputs(), asyncio.Event()
+        self._ticked_at = time.monotonic()
+        self.published = Published(
+            config.metrics, config.rules, self.monitor.snapshot, self._health
+        )
+        self.on_event: Callable[[Event], None] = _log_event
+
+    async def run(self, started: Callable[[str], Awaitable[None]]) -> None:
+        """Until SIGTERM or SIGINT. `started` is given the address, before the first sweep."""
+        sys.setswitchinterval(_TURN)
+        loop, work = asyncio.get_running_loop(), asyncio.create_task(self._serve(started))
+        # Only once, to spare the last save. `cancelling()` cannot tell: a timeout sets it too.
+        stop = cache(work.cancel)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            loop.add_signal_handler(number, stop)
+        loop.add_signal_handler(signal.SIGHUP, self._reload_asked.set if self._reread else stop)
+        await asyncio.wait([work])
+        if not work.cancelled():
+            work.result()
+
+    async def tick(self, patience: float | None = None) -> None:
+        """Sweep every source, wait this many seconds for them, and step the engine."""
+        watch_list, failures = self._watch_list, self.monitor.failures
+        with failures.catch("checking the clock"):
+            await self._check_clock()
+        try:
+            batches, self._inputs = await self.sources.sweep(patience)
+        except SetupError:
+            raise
+        except Exception as error:
+            failures.add("gathering the sources", error)
+            batches, self._inputs = [], replace(self._inputs, paces=(), jobs_stale=True)
+        inputs = replace(self._inputs, outliers=watch_list.outliers, failures=watch_list.failed)
+        await self.monitor.step(batches, inputs)
+        self.published.stalled = self.monitor.stalled
+        heap.give_back()
+        self._ticked_at = time.monotonic()
+
+    async def _check_clock(self) -> None:
+        """A jump that lasts is crossed as a restart is, since sources hold times too."""
+        clock, old = self._clock, self.sources
+        if not isinstance(clock, SteadyClock) or (lasted := clock.check()) is None:
+            return
+        # It need not last if it undoes a gap, as when the clock was wrong at the start.
+        if lasted < HOLD and not self.monitor.checkpoint.undoes_fresh_gap(clock.wall()):
+            return
+
+        def jump() -> Sources:
+            clock.follow()
+            with self.monitor.failures.catch("starting the sources again"):
+                self.sources = Sources(self._config, clock.now, self._suspects)
+                self.sources.has_read = old.has_read
+            return self.sources
+
+        self.published.ready = False
+        try:
+            await self.monitor.cross_jump(jump)
+        finally:
+            if self.sources is not old:
+                await old.stop()
+
+    def _publish(self, snapshot: Snapshot, events: list[Event]) -> None:
+        if snapshot.wiring is not self.published.snapshot.wiring:
+            # Its millions of objects would make every full collection stop the daemon for a second.
+            heap.settle()
+        self.published.update(snapshot)
+        self._watch_list.offer(snapshot)
+        for event in events:
+            self.on_event(event)
+
+    def _suspects(self) -> list[Port]:
+        incidents = self.published.snapshot.incidents
+        return [port for x in incidents if x.kind not in _WIDE_KINDS for port in x.ports]
+
+    def _health(self) -> DaemonHealth:
+        monitor = self.monitor
+        own = monitor.step_seconds, monitor.post.health, monitor.trouble, monitor.history.bytes_used
+        return DaemonHealth(self._version, self._config.fabric, self._config.interval, *own)
+
+    async def _serve(self, started: Callable[[str], Awaitable[None]]) -> None:
+        config, scheme = self._config, "https" if self.access.tls else "http"
+        pulse = asyncio.create_task(self._pulse())
+        try:
+            async with serve(self.published, self.monitor, self.access, config.listen) as address:
+                self._address = address
+                await self._start_sending()
+                await started(f"{scheme}://{address}")
+                systemd.notify("READY=1")
+                await self._tick_forever()
+        finally:
+            pulse.cancel()
+            systemd.notify("STOPPING=1")
+            # A source that fails to stop must not cut the last save short.
+            closing = asyncio.create_task(self.monitor.close())
+            with self.monitor.failures.catch("stopping the sources"):
+                await self.sources.stop()
+            await closing
+            if self._lock is not None:
+                os.close(self._lock)
+
+    async def _start_sending(self) -> None:
+        config = self._config
+        self.access.external_url = config.external_url
+        page = page_url(config.external_url, self._address, bool(self.access.tls))
+        await self.monitor.post.start(self._receivers, config.fabric, page)
+
+    async def _tick_forever(self) -> None:
+        loop = asyncio.get_running_loop()
+        due, collections = loop.time(), heap.FullCollections()
+        while True:
+            period = self._config.interval / self._clock.speed
+            await self.tick(max(period * _WAIT_FOR_SWEEPS, 0.05))
+            self.published.ready = self.sources.has_read and not self.monitor.stalled
+            collections.between_steps()
+            due = max(due + period, loop.time())  # Never hurry to catch up.
+            try:
+                async with asyncio.timeout_at(due):
+                    await self._reload_asked.wait()
+            except TimeoutError:
+                continue
+            self._reload_asked.clear()
+            with self.monitor.failures.catch("reloading the config"):
+                await self._reload()
+            due = loop.time()
+
+    async def _reload(self) -> None:
+        assert self._reread
+        try:
+            config = await asyncio.to_thread(self._reread)
+            receivers = config.receivers()
+            sources = Sources(config, self._clock.now, self._suspects)
+        except FabwatchError as error:
+            log.error("Keeping the old config: %s", error)
+            return
+        old = {name: getattr(self._config, name) for name in _NEED_A_RESTART}
+        if changed := [name for name, value in old.items() if getattr(config, name) != value]:
+            log.warning("A change to %s takes effect only at a restart", " and ".join(changed))
+        config, sources.has_read = config.model_copy(update=old), self.sources.has_read
+        with self.monitor.failures.catch("stopping the old sources"):
+            await self.sources.stop()
+        self._config, self._receivers, self.sources = config, receivers, sources
+        await self.monitor.reconfigure(config, sources)
+        self._watch_list.rule = config.rules.outlier
+        self.published.configure(config.metrics, config.rules)
+        await self._start_sending()
+        log.info("Reloaded the config")
+
+    async def _pulse(self) -> None:
+        """It stops if the ticks do, however long the interval is."""
+        while True:
+            if time.monotonic() - self._ticked_at < 3 * self._config.interval + 12 * _PULSE:
+                systemd.notify("WATCHDOG=1")
+            await asyncio.sleep(_PULSE)
+
+
+def _log_event(event: Event) -> None:
+    incident = event.incident
+    if event.type is not EventType.CHANGED:
+        log.info("%s %s %s: %s", event.type, incident.severity, incident.kind, incident.summary)

@@ -1,0 +1,173 @@
+"""Tries what the daemon or an agent would do, once, and touches none of its state."""
+
+import asyncio
+import os
+import time
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from fabwatch.collectors.detect import detect
+from fabwatch.config.schema import Config
+from fabwatch.daemon.sources import Sources
+from fabwatch.delivery.dispatcher import send_test
+from fabwatch.engine.engine import Engine
+from fabwatch.engine.incidents.silences import covered
+from fabwatch.formats.name_patterns import parse_patterns
+from fabwatch.model.batch import MISSING, Batch
+from fabwatch.model.snapshot import Snapshot
+from fabwatch.model.source_health import SourceHealth, SourceState
+from fabwatch.model.state_folder import default_folder
+from fabwatch.mqtt.connection import BrokerError, Connection
+from fabwatch.mqtt.settings import PublishSettings
+from fabwatch.util.errors import FabwatchError, SetupError
+from fabwatch.util.units import plural, some
+from fabwatch.web.access import check_access
+from fabwatch.web.page import page_url
+from fabwatch_exporters.receivers.base import Receiver
+
+# What each group of detectors needs of a port.
+_NEEDS = {
+    "downs": ("link_downs", "link_transitions", "up"),
+    "errors": ("symbol_errors", "rx_errors", "uncorrected_codewords", "effective_ber"),
+    "raw BER": ("corrected_bits", "raw_ber", "fec_bin1"),
+    "optics": ("rx_power_dbm",),
+    "stalls": ("tx_stall_seconds", "tx_wait_ticks"),
+}
+
+
+_Status = Literal["ok", "note", "failed"]
+_STATUSES: dict[SourceState, _Status] = {SourceState.UP: "ok", SourceState.PARTLY_FAILING: "note"}
+
+
+class Check(NamedTuple):
+    name: str
+    status: _Status
+    detail: str
+
+
+async def examine(config: Config, notify: bool) -> list[Check]:
+    receivers = config.receivers()
+    check_access(config.access)
+    checks = [Check("config", "ok", f"valid, for fabric {config.fabric}")]
+    checks.append(await _broker(config.agent) if config.agent else _state(config))
+    try:
+        collectors, choices = (
+            (config.collector, []) if config.collector else detect(whole_fabric=not config.agent)
+        )
+        checks += [Check("collectors", "note", choice) for choice in choices]
+        checks += await _sources(config.model_copy(update={"collector": tuple(collectors)}))
+    except SetupError as error:
+        checks.append(Check("collectors", "failed", str(error)))
+    if not (receivers or config.agent):
+        checks.append(Check("alerts", "note", "there is no [[notify]], so no one will be told"))
+    if notify:
+        tests = (_test(config, name, each) for name, (_, each) in receivers.items())
+        return checks + await asyncio.gather(*tests)
+    return checks + [Check(name, "note", "not tried: --notify sends a test") for name in receivers]
+
+
+async def _broker(settings: PublishSettings) -> Check:
+    """It publishes nothing, which the daemon would take for the agent's own report."""
+    try:
+        await (await Connection.open(settings)).close()
+    except BrokerError as error:
+        return Check("agent", "failed", str(error))
+    return Check("agent", "ok", "the broker accepted a connection")
+
+
+def _state(config: Config) -> Check:
+    folder = config.state_dir or default_folder()
+    nearest = next(each for each in (folder, *folder.absolute().parents) if each.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        return Check("state", "failed", f"{folder} cannot be written; set state_dir")
+    space = os.statvfs(nearest)
+    free, budget = space.f_bavail * space.f_frsize, config.history.budget
+    text = f"{folder} has {free / 2**30:,.1f} GiB free, and history may use {budget / 2**30:,.1f}"
+    return Check("state", "ok" if free > budget else "note", text)
+
+
+async def _sources(config: Config) -> list[Check]:
+    sources = Sources(config, time.time, tuple)
+    sources.has_read = True  # So that each source's own failure is told.
+    for collector in sources.collectors:
+        collector.expect_one_sweep()
+    try:
+        batches, inputs = await sources.sweep(None, quietly=True)
+    finally:
+        await sources.stop()
+    checks = list(map(_source, inputs.sources))
+    engine = Engine(config.rules, config.interval)
+    snapshot, _ = await asyncio.to_thread(engine.step, time.time(), batches, inputs)
+    if len(snapshot.wiring):
+        checks += _subnets(snapshot, bool(config.agent))
+        checks += [_coverage(snapshot, batches), *(() if config.agent else _jobs(snapshot))]
+        checks += _idle_filters(config, snapshot)
+    return checks
+
+
+def _source(health: SourceHealth) -> Check:
+    said = [health.error or health.note or "read", *(each.summary for each in health.warnings)]
+    if health.failing and not health.error:
+        said.append(f"{health.failing:,} of {health.targets:,} do not answer")
+    return Check(health.name, _STATUSES.get(health.state, "failed"), "; ".join(said))
+
+
+def _subnets(snapshot: Snapshot, is_agent: bool) -> Iterator[Check]:
+    for subnet in snapshot.subnets:
+        if subnet.is_sound is not None:
+            yield Check("subnet manager", "ok" if subnet.is_sound else "failed", subnet.summary)
+        elif not is_agent:
+            yield Check("subnet manager", "note", subnet.summary)
+    if links := [snapshot.wiring.link_name(each) for each in snapshot.inactive_links]:
+        yield Check("ports", "failed", f"in Init, and carrying no data: {some(links, 3)}")
+
+
+def _coverage(snapshot: Snapshot, batches: list[Batch]) -> Check:
+    wiring, shares = snapshot.wiring, []
+    ports, unseen = np.count_nonzero(wiring.current), snapshot.unseen_links
+    for need, names in _NEEDS.items():
+        have: set[str] = set()
+        for batch in batches:
+            known = [batch.counters[x].raw != MISSING for x in names if x in batch.counters]
+            known += [~np.isnan(batch.gauges[x]) for x in names if x in batch.gauges]
+            have |= {str(batch.ports[x]) for each in known for x in np.flatnonzero(each).tolist()}
+        shares.append(f"{need} on {len(have):,}")
+    text = f"of {plural(int(ports), 'port')}, this sweep read {', '.join(shares)}"
+    if unseen:
+        first = some([wiring.link_name(link) for link in unseen[:3]])
+        text += f"; a bounce would go unnoticed on {plural(len(unseen), 'link')}, such as {first}"
+    return Check("coverage", "note" if unseen else "ok", text)
+
+
+def _jobs(snapshot: Snapshot) -> Iterator[Check]:
+    if snapshot.schedule is None:
+        yield Check(
+            "jobs", "note", "no scheduler was read, so costs assume one job on every busy host"
+        )
+    elif hosts := snapshot.unmatched_hosts:
+        yield Check("jobs", "note", f"no known port belongs to {some(hosts)}; see the hosts table")
+    else:
+        running = sum(run.running for run in snapshot.jobs)
+        yield Check("jobs", "ok", f"{running:,} running, with every host matched to its ports")
+    if adapters := snapshot.nameless_adapters:
+        yield Check("hosts", "note", f"nothing ties these adapters to a host: {some(adapters, 3)}")
+
+
+def _idle_filters(config: Config, snapshot: Snapshot) -> Iterator[Check]:
+    """A typing error would otherwise show only as alerts that never came."""
+    for number, receiver in enumerate(config.notify, 1):
+        for name in receiver.nodes:
+            if not covered(snapshot.wiring, parse_patterns([name])).any():
+                text = f"no node or port of this sweep matches {name!r}"
+                yield Check(f"notify[{number}].nodes", "note", text)
+
+
+async def _test(config: Config, name: str, receiver: Receiver) -> Check:
+    page = page_url(config.external_url, config.listen, bool(config.access.tls_cert))
+    try:
+        await send_test(receiver, config.fabric, page)
+    except FabwatchError as error:
+        return Check(name, "failed", str(error))
+    return Check(name, "ok", "it accepted a test alert")

@@ -1,0 +1,163 @@
+"""The engine and its checkpoint. A step that raises is rolled back, and run without its cause."""
+
+import logging
+from collections.abc import Sequence
+from functools import partial
+
+from fabwatch.config.schema import Config
+from fabwatch.engine.engine import Engine
+from fabwatch.model.batch import Batch
+from fabwatch.model.incident import Event, Incident
+from fabwatch.model.snapshot import Inputs, Snapshot
+from fabwatch.model.state_codec import Cache, Keeper, Kept
+from fabwatch.runtime.failures import Failures, InputFilter, Trial
+from fabwatch.store.checkpoint import Arrays, Checkpoint
+from fabwatch.store.cost_totals import CostTotals
+from fabwatch.store.records import Records
+from fabwatch.util.errors import FabwatchError
+
+log = logging.getLogger(__name__)
+
+
+class Stepper:
+    """Its methods block, and are for one thread at a time. `sources` share the checkpoint."""
+
+    def __init__(
+        self,
+        config: Config,
+        sources: Kept,
+        checkpoint: Checkpoint,
+        records: Records,
+        costs: CostTotals,
+    ) -> None:
+        self._config, self.sources, self._checkpoint = config, sources, checkpoint
+        self._records, self._costs = records, costs
+        self._engine, self._encoded, self._errors = self._new_engine(), Cache(), Failures()
+        self.incidents: list[Incident] = []  # The latest. The checkpoint does not hold them.
+        self._last_id = 0
+        self._half_done = False  # A step has raised, and the engine is in no known state.
+        self.has_stepped = False
+        self.filter = InputFilter()
+
+    def blank(self, now: float) -> Snapshot:
+        """What to show until the first step."""
+        return self._costs.raised(self._new_engine().step(now, (), Inputs())[0])
+
+    def resume(self, now: float, incidents: Sequence[Incident], shift: float) -> None:
+        """Go on from the checkpoint. `shift` corrects the dates of what was stored since."""
+        self.incidents = list(incidents)
+        try:
+            self._load(now, with_sources=True, shift=shift)
+        except FabwatchError:
+            raise
+        except Exception:  # It would end every start.
+            self.incidents = []
+            for incident in incidents:
+                with self._errors.catch(f"restoring incident {incident.id}"):
+                    self._new_engine().adopt(now, [incident])
+                    self.incidents.append(incident)
+            self._load(now, with_sources=True, shift=shift)
+
+    def step(
+        self, now: float, batches: Sequence[Batch], inputs: Inputs
+    ) -> tuple[Snapshot, list[Event]]:
+        """It raises only if a new engine with no input would."""
+        if not self._half_done:
+            try:
+                if self.filter.retry_due:
+                    self.filter.retry(self._trial(now), batches, inputs)
+                return self._step(now, batches, inputs)
+            except Exception as error:
+                self._half_done, self.has_stepped = True, False
+                self._errors.add("a step", error)
+        self._load(now)
+        if not self.filter.search(self._trial(now), batches, inputs):
+            self._engine = self._adopting(now, self._new_engine())
+            if not self.filter.search(self._trial(now), batches, inputs):
+                raise RuntimeError("no step succeeds, even with no state and no input")
+            self._checkpoint.discard("no step succeeds from it")
+            self._costs.resume(restored=False)
+        return self._step(now, batches, inputs)
+
+    def reconfigure(self, now: float, config: Config, sources: Kept) -> None:
+        """The state moves to a new engine just as it would in a restart."""
+        try:
+            arrays = self._gather(with_sources=True)
+            self._config = config
+            self._engine = self._copy(now, arrays)
+            sources.keep(Keeper(_copied(arrays), loading=True).within("sources"))
+        except Exception as error:
+            self._errors.add("moving the state", error)
+            self._half_done, self.has_stepped = True, False
+        self._config, self.sources = config, sources
+
+    def save(self, now: float, final: bool) -> None:
+        """Every row of the steps so far must have been committed."""
+
+        def gather() -> Arrays:
+            arrays = self._gather(with_sources=True)
+            self._records.bounces.keep(Keeper(arrays, loading=False).within("link_events"))
+            return arrays
+
+        self._checkpoint.write(now, gather, final)
+
+    def _step(
+        self, now: float, batches: Sequence[Batch], inputs: Inputs
+    ) -> tuple[Snapshot, list[Event]]:
+        snapshot, events = self._engine.step(now, *self.filter.apply(batches, inputs))
+        self._half_done, self.has_stepped = False, True
+        self.incidents = [*reversed(snapshot.resolved), *snapshot.incidents]
+        self._last_id = max([self._last_id, *(event.incident.id for event in events)])
+        return self._costs.raised(snapshot), events
+
+    def _load(self, now: float, with_sources: bool = False, shift: float = 0) -> None:
+        engine, bounces = self._new_engine(), self._records.bounces
+
+        def restore(keeper: Keeper) -> None:
+            engine.keep(keeper.within("engine"))
+            self._costs.load(keeper.within("engine"))
+            bounces.keep(keeper.within("link_events"))
+            if with_sources:
+                self.sources.keep(keeper.within("sources"))
+
+        if restored := self._checkpoint.load(restore):
+            bounces.resume(now, self._checkpoint.time, shift)
+        self._costs.resume(restored)
+        self._last_id = max(self._last_id, self._records.last_id("incidents"))
+        self._engine = self._adopting(now, engine if restored else self._new_engine())
+        self.has_stepped = False
+
+    def _trial(self, now: float) -> Trial:
+        copy = partial(self._copy, now, self._gather(with_sources=False))
+        return lambda batches, inputs: copy().step(now, batches, inputs)
+
+    def _gather(self, with_sources: bool) -> Arrays:
+        arrays: Arrays = {}
+        keeper = Keeper(arrays, loading=False, cache=self._encoded)
+        self._engine.keep(keeper.within("engine"))
+        if with_sources:
+            self.sources.keep(keeper.within("sources"))
+        return arrays
+
+    def _copy(self, now: float, arrays: Arrays) -> Engine:
+        engine = self._new_engine()
+        engine.keep(Keeper(_copied(arrays), loading=True).within("engine"))
+        return self._adopting(now, engine)
+
+    def _adopting(self, now: float, engine: Engine) -> Engine:
+        engine.adopt(now, self.incidents, self._last_id)
+        return engine
+
+    def _new_engine(self) -> Engine:
+        config = self._config
+        return Engine(
+            config.rules,
+            config.interval,
+            config.fabric,
+            reuse_indices=True,
+            on_failure=partial(log.exception, "%s failed; the rest goes on"),
+        )
+
+
+def _copied(arrays: Arrays) -> Arrays:
+    return {name: each.copy() for name, each in arrays.items()}

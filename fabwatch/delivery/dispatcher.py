@@ -1,0 +1,113 @@
+"""Every receiver, each with a router, an outbox and a task of its own."""
+
+import asyncio
+import contextlib
+import logging
+import time
+import uuid
+from collections.abc import Mapping, Sequence
+
+import aiohttp
+
+from fabwatch.delivery.outbox import Outbox
+from fabwatch.delivery.router import News, Router
+from fabwatch.model.alert import Alert, AlertType
+from fabwatch.model.controls import Silence
+from fabwatch.model.incident import Event
+from fabwatch.model.snapshot import ReceiverHealth, Snapshot
+from fabwatch.store.database import Database
+from fabwatch.util.errors import FabwatchError
+from fabwatch_exporters.receivers.base import Receiver, ReceiverSettings
+
+_LAST_DELIVERIES, _CANCEL_AGAIN = 1.5, 0.5  # Seconds.
+
+Receivers = Mapping[str, tuple[ReceiverSettings, Receiver]]
+
+log = logging.getLogger(__name__)
+
+
+class Post:
+    def __init__(self, database: Database) -> None:
+        self._database, self._fabric, self._page = database, "", ""
+        self._routers: dict[str, Router] = {}
+        self._senders: list[asyncio.Task[None]] = []
+
+    @property
+    def health(self) -> tuple[ReceiverHealth, ...]:
+        return tuple(router.outbox.health for router in self._routers.values())
+
+    async def start(self, receivers: Receivers, fabric: str, page: str, pace: float = 1) -> None:
+        """Call it again to change them. One that keeps its name keeps its queue."""
+        await self._stop_sending()
+        self._fabric, self._page, known, self._routers = fabric, page, self._routers, {}
+        for name, (settings, receiver) in receivers.items():
+            router = known.get(name) or Router(
+                Outbox(name, receiver, self._database, pace), settings, self._database
+            )
+            router.outbox.receiver, self._routers[name] = receiver, router
+            router.configure(settings)
+        self._senders = [asyncio.create_task(_send(x.outbox)) for x in self._routers.values()]
+
+    async def route(
+        self, snapshot: Snapshot, events: Sequence[Event], ended_windows: Sequence[Silence] = ()
+    ) -> None:
+        news = News(self._fabric, self._page, snapshot, events)
+        for router in self._routers.values():
+            await router.route(news, ended_windows)
+
+    def release(self) -> None:
+        for router in self._routers.values():
+            router.outbox.release()
+
+    async def emptied(self) -> None:
+        for router in self._routers.values():
+            await router.outbox.empty.wait()
+
+    async def stop(self) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_LAST_DELIVERIES):
+                await self.emptied()
+        await self._stop_sending()
+        for health in (each for each in self.health if each.queued):
+            log.warning("%s: %d alerts wait for the next start", health.name, health.queued)
+
+    async def _stop_sending(self) -> None:
+        # Libraries use Python 3.11's `wait_for`, which can lose a cancellation.
+        while running := [each for each in self._senders if not each.done()]:
+            for sender in running:
+                sender.cancel()
+            await asyncio.wait(running, timeout=_CANCEL_AGAIN)
+
+
+async def send_test(receiver: Receiver, fabric: str, page: str) -> None:
+    """Send one test alert, or raise FabwatchError.
+
+    It has a real one's link and lines, which are what a service may refuse. It has no incident,
+    since a site's automation would act on that.
+    """
+    text = (
+        "A test from fabwatch doctor",
+        "Alerts will arrive here. There is nothing to do.",
+        "Where: example:mlx5_0 (rack A1) ↔ example:1 (rack B7, panel 1/1), cable C-0000",
+        "Cost: none, since this is a test.",
+        "Action: Check that the link opens fabwatch's page. If not, set external_url.",
+    )
+    url = f"{page}/#/health"
+    alert = Alert(uuid.uuid4().hex, AlertType.TEST, time.time(), fabric, None, text, url)
+    try:
+        async with aiohttp.ClientSession() as session:
+            await receiver.send(session, [alert])
+    finally:
+        with contextlib.suppress(FabwatchError):
+            await receiver.close()
+
+
+async def _send(outbox: Outbox) -> None:
+    # A session each, so that one receiver that hangs cannot use up another's connections.
+    receiver = outbox.receiver
+    try:
+        async with aiohttp.ClientSession() as session:
+            await outbox.drain(session)
+    finally:
+        with contextlib.suppress(FabwatchError):
+            await receiver.close()

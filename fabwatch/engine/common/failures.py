@@ -1,0 +1,64 @@
+"""Keeps one part of the engine that raises from stopping the others."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import NamedTuple, TypeVar
+
+from fabwatch.model.finding import Finding
+from fabwatch.model.state_codec import Keeper
+
+_Result = TypeVar("_Result")
+
+
+class Failure(NamedTuple):
+    since: float
+    error: str
+
+
+class Failures:
+    def __init__(self, on_failure: Callable[[str], None] | None) -> None:
+        self._on_failure = on_failure
+        self.current: dict[str, Failure] = {}  # By part, those that raised when last run.
+        self._findings: dict[str, list[Finding]] = {}  # Each detector's last.
+
+    def keep(self, keeper: Keeper) -> None:
+        pairs = [(name, each) for name, found in list(self._findings.items()) for each in found]
+        stored = keeper.rows("findings", tuple[str, Finding], pairs)
+        for name, finding in stored if keeper.loading else ():
+            self._findings.setdefault(name, []).append(finding)
+
+    def run(self, now: float, part: str, call: Callable[[], _Result]) -> _Result | None:
+        """None if it raised."""
+        try:
+            result = call()
+        except Exception as error:
+            if not self._on_failure:
+                raise
+            if part not in self.current:
+                self._on_failure(part)
+            since = self.current[part].since if part in self.current else now
+            self.current[part] = Failure(since, f"{type(error).__name__}: {error}"[:200])
+            return None
+        self.current.pop(part, None)
+        return result
+
+    def detect(self, now: float, name: str, call: Callable[[], Iterable[Finding]]) -> list[Finding]:
+        """While a detector fails its last findings stand, since nothing says that they ended."""
+        if (found := self.run(now, name, lambda: list(call()))) is None:
+            found = list(map(_already_charged, self._findings.get(name, ())))
+        self._findings[name] = found
+        return found
+
+    def revise(
+        self,
+        now: float,
+        name: str,
+        stage: Callable[[list[Finding]], Iterable[Finding]],
+        findings: list[Finding],
+    ) -> list[Finding]:
+        revised = self.run(now, name, lambda: list(stage(findings)))
+        return findings if revised is None else revised
+
+
+def _already_charged(finding: Finding) -> Finding:
+    return replace(finding, harm=finding.harm and replace(finding.harm, outages=()))

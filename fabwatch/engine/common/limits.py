@@ -1,0 +1,45 @@
+"""The error limits that apply to each port."""
+
+import numpy as np
+
+from fabwatch.model.rules import Rules
+from fabwatch.model.topology import Medium
+from fabwatch.model.wiring import Wiring
+from fabwatch.util.arrays import Floats, Indices
+
+_PAM4_FROM = 200
+
+
+def error_limits(
+    rules: Rules,
+    wiring: Wiring,
+    gbps: Floats,
+    lanes: Floats,
+    measure: str,
+    ports: Indices | slice = slice(None),
+) -> Floats:
+    """For "raw", "effective" or "symbol". What is unknown gets the most lenient limit."""
+    known = sorted(rules.technology.values(), key=lambda each: each.lane_gbps)
+    speeds = gbps[ports]
+    lane_gbps = speeds / lanes[ports]
+    row = np.array([each.lane_gbps for each in known], np.float32).searchsorted(lane_gbps, "right")
+    # A port of 200 Gb/s or more has no slow lanes, however many it has.
+    unknown = np.isnan(lane_gbps)
+    row[unknown] += 1 + (speeds[unknown] >= _PAM4_FROM)
+
+    def by_row(limit: str) -> Floats:
+        """The rows: too slow for any technology; each in turn; any; any but the slowest."""
+        own = [getattr(each, limit) for each in known]
+        fast = [getattr(each, limit) for each in known if each.lane_gbps]
+        return np.array([0, *own, max(own, default=0), max(fast, default=0)], np.float32)[row]
+
+    if measure != "raw":
+        return by_row(measure)
+    on_copper = wiring.has_medium[Medium.COPPER][ports]
+    result = np.where(on_copper, by_row("raw_copper"), by_row("raw_optical"))
+    result[wiring.has_medium[Medium.COHERENT][ports]] = rules.coherent.raw
+    return result
+
+
+def strictest_raw(rules: Rules) -> float:
+    return min(min(each.raw_copper, each.raw_optical) for each in rules.technology.values())

@@ -1,0 +1,78 @@
+"""Per-port state that grows with the fabric."""
+
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fabwatch.model.state_codec import Keeper
+from fabwatch.util.arrays import Indices
+
+_Scalar = TypeVar("_Scalar", bound=np.generic)
+
+
+def column(dtype: type[_Scalar], initial: float, *width: int) -> NDArray[_Scalar]:
+    """Declare a column of a `PortArrays`, and the value that a new port starts with."""
+    return np.full((1, *width), initial, dtype)
+
+
+class PortArrays:
+    """Subclasses declare their columns as class attributes."""
+
+    def __init__(self, ports: int = 0) -> None:
+        self._initial: dict[str, NDArray[Any]] = {
+            name: value
+            for kind in type(self).__mro__
+            for name, value in vars(kind).items()
+            if isinstance(value, np.ndarray)
+        }
+        self.size = ports
+        for name, initial in self._initial.items():
+            setattr(self, name, initial.repeat(ports, axis=0))
+
+    def fit(self, ports: int) -> None:
+        if ports > self.size:
+            for name, initial in self._initial.items():
+                added = initial.repeat(ports - self.size, axis=0)
+                setattr(self, name, np.concatenate([getattr(self, name), added]))
+            self.size = ports
+
+    def keep(self, keeper: Keeper) -> None:
+        """Its columns, and those of any `PortArrays` that it holds."""
+        self.fit(keeper.value("size", int, self.size))
+        for name in self._initial:
+            setattr(self, name, keeper.array(name.lstrip("_"), getattr(self, name)))
+        for name, part in vars(self).items():
+            if isinstance(part, PortArrays):
+                part.keep(keeper.within(name.lstrip("_")))
+
+    def forget(self, ports: Indices) -> None:
+        if ports.size:
+            for name, initial in self._initial.items():
+                getattr(self, name)[ports] = initial
+
+    def erase(self, ports: Indices) -> None:
+        """Forget them in new columns, since a snapshot may hold the old ones."""
+        for name in self._initial:
+            setattr(self, name, getattr(self, name).copy())
+        self.forget(ports[ports < self.size])
+
+
+def arrays_within(whole: object) -> Iterator[PortArrays]:
+    """Those that a part of the engine holds, however deep, so that none can be overlooked."""
+    seen, parts = set(), [whole]
+    while parts:
+        if id(part := parts.pop()) in seen:
+            continue
+        seen.add(id(part))
+        if isinstance(part, PortArrays):
+            yield part
+        if isinstance(part, dict) and _is_part(next(iter(part.values()), None)):
+            parts += part.values()
+        elif _is_part(part):
+            parts += vars(part).values()
+
+
+def _is_part(value: object) -> bool:
+    return type(value).__module__.startswith(__package__) and hasattr(value, "__dict__")

@@ -1,0 +1,117 @@
+"""The small statistics that detectors share."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fabwatch.engine.common.port_arrays import PortArrays, column
+from fabwatch.model.estimate import Range
+from fabwatch.util.arrays import Bools, Doubles, Floats, Indices, anywhere, has_nan, largest, which
+
+_EXACT_BELOW = 1000
+
+
+def poisson_lower(counts: Floats) -> Floats:
+    """The lower end of the exact 95 % interval for the mean behind each count."""
+    lower = (counts - 1.96 * np.sqrt(counts)).astype(np.float32)
+    if (small := which(counts < _EXACT_BELOW)).size:
+        from scipy.special import gammaincinv  # Slow to import, and a healthy run never needs it.
+
+        lower[small] = gammaincinv(np.maximum(counts[small], 1e-3), 0.025)
+    return lower
+
+
+def theil_sen(times: Doubles, values: Doubles) -> Range:
+    """The median slope, in its 95 % interval. scipy.stats has it, but takes a second to import."""
+    apart = times[:, None] - times
+    slopes = np.sort((values[:, None] - values)[apart > 0] / apart[apart > 0])
+    count, pairs = len(times), len(slopes)
+    reach = 1.96 * (count * (count - 1) * (2 * count + 5) / 18) ** 0.5
+    low, high = max(round((pairs - reach) / 2) - 1, 0), min(round((pairs + reach) / 2), pairs - 1)
+    median = (slopes[(pairs - 1) // 2] + slopes[pairs // 2]) / 2
+    return Range(float(slopes[low]), float(median), float(slopes[high]))
+
+
+def smooth(average: Floats, sample: Floats, span: Floats | np.float32, seconds: float) -> None:
+    """Move an exponential average, in place. A NaN sample leaves it alone."""
+    step = average - sample
+    step *= np.expm1(span * np.float32(-1 / seconds))
+    if has_nan(step):
+        unknown = which(np.isnan(step))
+        step[unknown] = 0
+        starting = unknown[np.isnan(average[unknown])]
+        average[starting] = sample[starting]
+    average += step
+
+
+def add_where(total: NDArray[Any], values: NDArray[Any], where: Bools) -> None:
+    """Twice as fast as NumPy's `where=`, if it holds nearly everywhere."""
+    others = which(~where)
+    kept = total[others]
+    total += values
+    total[others] = kept
+
+
+def copy_where(target: NDArray[Any], values: NDArray[Any] | float, where: Bools) -> None:
+    if (others := which(~where)).size:
+        kept = target[others]
+        target[:] = values
+        target[others] = kept
+    else:
+        target[:] = values
+
+
+class Persistence(PortArrays):
+    """Whether a condition has held for long enough, and in enough samples.
+
+    Time for it adds credit and time against takes it away. This is a CUSUM on the sign alone, so
+    neither a spike nor a dropout, however large, counts for more than its duration.
+    """
+
+    credit = column(np.float32, 0)
+    active = column(np.bool_, False)
+    since = column(np.float64, np.nan)
+
+    def __init__(self, hold: float, samples: int, clear_hold: float | None = None) -> None:
+        super().__init__()
+        self._samples = samples
+        self._hold = max(hold, 1e-3)
+        self._clear_hold = max(clear_hold or hold, 1e-3)
+
+    def update(
+        self,
+        holds: Bools,
+        judged: Bools,
+        span: Floats | float,
+        at: Doubles | float,
+        clears: Callable[[Indices], Bools] | None = None,
+    ) -> None:
+        """Time counts against it where it was `judged` and does not hold.
+
+        Once it is active on a port, `clears` says instead whether it does, so that it cannot flap.
+        """
+        self.fit(len(holds))
+        if not anywhere(holds) and largest(self.credit) <= 0:
+            return
+        ports = which(self.credit != holds)  # The others have no credit to lose, or none to gain.
+        if not ports.size:
+            return
+        fails = judged[ports]
+        if clears:
+            fails = np.where(self.active[ports], clears(ports), fails)
+        ports = ports[holds[ports] | fails]
+        rising, credit, active = holds[ports], self.credit[ports], self.active[ports]
+        seconds = span[ports] if isinstance(span, np.ndarray) else np.float32(span)
+        needed = np.where(active & ~rising, self._clear_hold, self._hold)
+        share = np.minimum(seconds / needed, 1 / self._samples)
+        began = (at[ports] if isinstance(at, np.ndarray) else np.float64(at)) - seconds
+        self.since[ports] = np.where(credit == 0, began, self.since[ports])
+        credit = np.minimum(credit + np.where(rising, share, -share), 1)
+        credit[credit < 1e-5] = 0
+        self.credit[ports] = credit
+        self.active[ports] = np.where(active, credit > 0, credit > 0.999)
+
+    def force(self, ports: Indices) -> None:
+        self.credit[ports], self.active[ports] = 1, True

@@ -1,1 +1,0 @@
-"""What people's commands do to findings: silences, maintenance windows and repairs."""

@@ -1,0 +1,50 @@
+"""fabwatch's own trouble: it cannot write its state, or a part of it raises."""
+
+from collections.abc import Iterator
+
+from fabwatch.engine.common.failures import Failure
+from fabwatch.engine.step import Step
+from fabwatch.model.finding import Finding, Kind, Severity, Subject
+from fabwatch.model.rules import Rules
+from fabwatch.util.units import some
+
+
+class OwnTroubleDetector:
+    def __init__(self, rules: Rules) -> None:
+        self._since: float | None = None
+        self._failed_at: float | None = None
+
+    def update(self, step: Step) -> Iterator[Finding]:
+        trouble = step.inputs.trouble
+        self._since = (self._since or step.now) if trouble else None
+        if trouble and self._since:
+            yield Finding(
+                kind=Kind.SOURCE_DOWN,
+                severity=Severity.WARNING,
+                subject=Subject("source", "state"),
+                ports=(),
+                began_at=self._since,
+                summary="fabwatch cannot write its state, so a restart would lose what is new",
+                cause=f"It {trouble}." if trouble.startswith("cannot") else trouble,
+                action="Make room in its state folder. Detection and alerts go on meanwhile.",
+                evidence={"source": "state"},
+            )
+        failed = {
+            name: Failure(self._failed_at or step.now, x)
+            for name, x in step.inputs.failures.items()
+        }
+        self._failed_at = (self._failed_at or step.now) if failed else None
+        if failed := failed | dict(step.failures):
+            yield Finding(
+                kind=Kind.SOURCE_DOWN,
+                severity=Severity.WARNING,
+                subject=Subject("source", "engine"),
+                ports=(),
+                began_at=min(each.since for each in failed.values()),
+                summary=f"Part of fabwatch is failing: {some(list(failed))}",
+                cause="A fault in fabwatch: "
+                + some([f"{name} raised {each.error}" for name, each in failed.items()], 3, "; "),
+                action="Report it, with the traceback from the daemon's log. What that part had"
+                " found stands, and the rest goes on.",
+                evidence={"source": "engine", "parts": list(failed)},
+            )

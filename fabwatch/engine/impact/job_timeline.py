@@ -1,0 +1,241 @@
+"""What happened on each job's links, and how much of that fabwatch could see."""
+
+from collections import Counter, deque
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+
+from fabwatch.engine.impact.accounts import JobAccount
+from fabwatch.engine.impact.coverage import DOWN_COUNTERS, unseen_jobs
+from fabwatch.engine.impact.downs import doubt
+from fabwatch.engine.impact.pricing import Pricing
+from fabwatch.engine.impact.traffic import PlacedJob, Traffic
+from fabwatch.engine.ingest.counters import GAP_INTERVALS
+from fabwatch.engine.step import Step
+from fabwatch.model.cost import Cost
+from fabwatch.model.estimate import NOTHING
+from fabwatch.model.finding import Finding, Kind
+from fabwatch.model.incident import Incident
+from fabwatch.model.job import RunKey
+from fabwatch.model.rules import Rules
+from fabwatch.model.run import TOO_BLIND, Bounce, Culprit, Exposure, Run
+from fabwatch.model.state_codec import Keeper
+from fabwatch.model.topology import Port
+from fabwatch.model.wiring import NO_PEER
+from fabwatch.util.arrays import Doubles
+from fabwatch.util.units import MINUTE, some
+
+MAX_FINISHED = 2000  # In memory. The store has the rest.
+_BRIDGED = (
+    5 * MINUTE
+)  # Counters tell of the downs in a gap, and in one this short little is missed.
+_NOT_NEEDED = {"advice", "totals", "jobs"}  # Parts whose failure takes nothing from a verdict.
+
+
+@dataclass(slots=True)
+class _Page:
+    watched_from: float
+    watched_until: float
+    blind_seconds: float = 0.0  # In the gaps that are over.
+    blind: bool = False  # Now, or as the job ended.
+    blind_since: float | None = None  # The start of a gap that is not over.
+    excused_seconds: float = 0.0  # In which maintenance kept a fault from being priced.
+    excused: bool = False  # Now, or as the job ended.
+    exposures: dict[str, Exposure] = field(default_factory=dict)  # By incident and subject.
+    worst_link: tuple[Port, ...] = ()  # The one that has cost the job most.
+    # Only state from before `exposures` has these:
+    incidents: dict[int, Incident] = field(default_factory=dict)
+    bounces: dict[str, Bounce] = field(default_factory=dict)
+    killed_by: int | None = None
+
+
+class Journal:
+    def __init__(self, rules: Rules) -> None:
+        self._rules = rules
+        self._pages: dict[RunKey, _Page] = {}
+        self._began: float | None = None
+        self._filed: deque[Run] = deque(maxlen=MAX_FINISHED)
+        self._traffic: Traffic | None = None
+        self._uncabled: set[PlacedJob] = set()
+        self.runs: tuple[Run, ...] = ()  # Those that run, or did until lately.
+        self.finished: tuple[Run, ...] = ()
+
+    def keep(self, keeper: Keeper) -> None:
+        self._began = keeper.value("began", float | None, self._began)
+        self._pages = keeper.pairs("pages", RunKey, _Page, self._pages)
+
+    def update(
+        self, step: Step, pricing: Pricing, worked_on_until: Doubles, incidents: Iterable[Incident]
+    ) -> None:
+        """`incidents` are the unresolved ones, and those that this step resolved."""
+        self._began = self._began or step.now
+        if gone := [x for x in self.runs if x.job.key not in pricing.jobs and x.job.nodes]:
+            self._filed += gone
+            self.finished = tuple(self._filed)
+        before, self._pages = self._pages, {}
+        for key, job in pricing.jobs.items():
+            start = max(self._began, job.placed.job.start or job.placed.first_seen)
+            self._pages[key] = before.get(key) or _Page(start, start)
+        if self._pages:
+            self._note_incidents(step, pricing, incidents)
+            self._note_sight(step, pricing)
+            self._note_maintenance(step, pricing, worked_on_until)
+        self.runs = tuple(self._run(step, job) for job in pricing.jobs.values())
+
+    def _note_incidents(self, step: Step, pricing: Pricing, incidents: Iterable[Incident]) -> None:
+        live: dict[RunKey, dict[str, Exposure]] = {}
+        merged: dict[int, int] = {}
+        for incident in incidents:
+            if incident.merged_into is not None:
+                merged[incident.id] = incident.merged_into
+            elif incident.resolved_at is None and (account := pricing.incidents.get(incident.id)):
+                # An incident may stand for many links. A job is told only of those that it crosses.
+                harms = set(map(id, account.harms))
+                for finding in (x for each in incident.findings for x in each.members or (each,)):
+                    if id(finding.harm) in harms:
+                        for job, ports in _crossed(step, pricing, finding).items():
+                            exposure = Exposure.of(incident, finding, ports)
+                            found = live.setdefault(job.placed.job.key, {})
+                            found.setdefault(_key(incident.id, finding), exposure)
+        for run, page in self._pages.items():
+            found, job = live.get(run, {}), pricing.jobs[run]
+            while page.incidents:
+                _, old = page.incidents.popitem()
+                links = step.wiring.link_of[list(old.lead.ports)].tolist()
+                is_own = any(job.placed in step.placement.crossing(link) for link in links)
+                if is_own and all(each.incident != old.id for each in found.values()):
+                    page.exposures[_key(old.id, old.lead)] = Exposure.of(old, old.lead, old.ports)
+            for key in [x for x in page.exposures if x not in found]:
+                each = page.exposures[key]
+                if each.began_at > job.placed.ended and not _lost_any(job, each.ports):
+                    del page.exposures[key]  # The scheduler told of its end late.
+                    continue
+                if each.cleared_at is None:
+                    each = page.exposures[key] = each._replace(cleared_at=step.now)
+                if whole := merged.get(each.incident):
+                    del page.exposures[key]
+                    moved = f"{whole} {key.partition(' ')[2]}"
+                    page.exposures[moved] = each._replace(incident=whole)
+            page.exposures |= found
+
+    def _note_sight(self, step: Step, pricing: Pricing) -> None:
+        now, unseen, traffic = step.now, unseen_jobs(step), step.placement.traffic
+        if traffic is not self._traffic:
+            self._traffic, peer = traffic, step.wiring.peer
+            many = (placed for placed in traffic.jobs if len(placed.hosts) > 1)
+            self._uncabled = {x for x in many if (peer[traffic.ports(x)] == NO_PEER).all()}
+        counts_downs = bool(step.readings.counters.keys() & DOWN_COUNTERS)
+        bridged = max(_BRIDGED * counts_downs, GAP_INTERVALS * step.interval)
+        for key, job in pricing.jobs.items():
+            page, ended = self._pages[key], job.placed.ended
+            until = min(ended, now)
+            was_away = page.watched_until < min(until, pricing.uptime.since)
+            # A source that fell silent just before the end is missed only some intervals later.
+            missed_by = job.placed.ended_by + (GAP_INTERVALS + 1) * step.interval
+            is_due = until > page.watched_until or now <= missed_by
+            is_unseen = job.placed in unseen
+            if page.blind_since is None and is_due:
+                page.blind = is_unseen or was_away
+                page.blind_since = page.watched_until if page.blind else None
+            if page.blind_since is not None and not is_unseen:
+                is_long = now - page.blind_since > bridged
+                page.blind_seconds += max(0, until - page.blind_since) * is_long
+                page.blind, page.blind_since = is_long and ended <= now, None
+            page.watched_until = until
+
+    def _note_maintenance(self, step: Step, pricing: Pricing, worked_on_until: Doubles) -> None:
+        excused = {
+            job
+            for each in step.findings
+            if each.harm and each.harm.since is not None and each.scope
+            if worked_on_until[list(each.scope)].min() >= step.now
+            for job in _crossed(step, pricing, each)
+        }
+        for key, job in pricing.jobs.items():
+            if job.runs(step.now):
+                page = self._pages[key]
+                page.excused = job in excused
+                page.excused_seconds += pricing.uptime.elapsed * page.excused
+
+    def _run(self, step: Step, job: JobAccount) -> Run:
+        placed, page = job.placed, self._pages[job.placed.job.key]
+        running, loss = placed.ended > step.now, job.loss
+        if job.harm_by_link and (job.slowdowns or job.interruptions):
+            link = max(sorted(job.harm_by_link), key=job.harm_by_link.__getitem__)
+            page.worst_link = tuple(step.wiring.ports[end] for end in step.wiring.ends(link))
+        exposures = _with_costs(job, page.exposures.values()) if page.exposures else ()
+        bounces = {**page.bounces, **job.bounces} if page.bounces else job.bounces
+        unsure = doubt(self._rules, step, placed, job.downs.values(), job.signs)
+        watched = max(0, page.watched_until - page.watched_from)
+        if page.excused or page.excused_seconds > TOO_BLIND * watched:
+            unsure = unsure or "a fault on its links came in a maintenance window, and has no price"
+        # What it was charged while it was only thought to run is not its loss.
+        hours = job.hours if running or exposures or bounces or job.downs else {}
+        if running and (failed := sorted(set(step.failures) - _NOT_NEEDED)):
+            unsure = f"a part of fabwatch is failing: {some(failed)}"
+        gap = 0 if page.blind_since is None else max(0, page.watched_until - page.blind_since)
+        return Run(
+            job=placed.job,
+            ended=None if running else placed.ended,
+            profile=placed.workload.name,
+            hosts=placed.hosts,
+            unmatched=placed.unmatched,
+            stale=running and step.inputs.jobs_stale,
+            utilization_loss=loss if running else NOTHING,
+            recent_loss=job.recent_loss if running else NOTHING,
+            cost=Cost(loss * (placed.job.gpus * running), hours, self._rules.impact.price),
+            observed=job.observed,
+            exposures=exposures,
+            bounces=tuple(bounces.values()),
+            killed_by=_killed_by(job, page, exposures),
+            slowed_by=_slowed_by(page.worst_link, exposures),
+            doubt=unsure,
+            cabled=placed not in self._uncabled,
+            watched_from=page.watched_from,
+            watched_seconds=watched,
+            blind_seconds=page.blind_seconds + gap,
+            blind_at_last=page.blind,
+        )
+
+
+def _key(incident: int, finding: Finding) -> str:
+    return f"{incident} {finding.subject.type} {finding.subject.name}"
+
+
+def _crossed(step: Step, pricing: Pricing, finding: Finding) -> dict[JobAccount, list[Port]]:
+    """The jobs that a finding's links carried, each with the ports of its own among them."""
+    wiring, found = step.wiring, dict[JobAccount, list[Port]]()
+    for link in finding.harm.links if finding.harm else ():
+        for placed in step.placement.crossing(link):
+            job = pricing.jobs.get(placed.job.key)
+            if job and (placed.ended > finding.began_at or job.lost(link)):
+                found.setdefault(job, []).extend(wiring.ports[end] for end in wiring.ends(link))
+    return found
+
+
+def _lost_any(job: JobAccount, ports: Collection[Port]) -> bool:
+    return any(down.ports[0] in ports for down in job.downs.values())
+
+
+def _with_costs(job: JobAccount, exposures: Collection[Exposure]) -> tuple[Exposure, ...]:
+    """Those of one incident share its cost evenly."""
+    parts = Counter(each.incident for each in exposures)
+    hours = {x: job.hours_by_incident.get(x, NOTHING) * (1 / parts[x]) for x in parts}
+    return tuple(each._replace(gpu_hours_lost=hours[each.incident]) for each in exposures)
+
+
+def _killed_by(job: JobAccount, page: _Page, exposures: Collection[Exposure]) -> Culprit | None:
+    if not (down := job.killer):
+        return next((x.as_culprit() for x in exposures if x.incident == page.killed_by), None)
+    own = (x for x in exposures if down.ports[0] in x.ports and x.kind is not Kind.CONGESTION)
+    if not (fault := max(own, key=lambda x: (x.began_at, x.cleared_at is None), default=None)):
+        return Culprit(down.summary, down.ports, None)
+    cause = f", when {fault.summary}" * (fault.kind is Kind.NODE_DOWN)
+    if f"{fault.incident} node {down.ports[0].node}" in page.exposures and not down.cut_off:
+        cause += ". The host itself may have crashed" * (fault.kind is Kind.NODE_DOWN)
+    return Culprit(down.summary + cause, down.ports, fault.incident)
+
+
+def _slowed_by(link: tuple[Port, ...], exposures: Collection[Exposure]) -> Culprit | None:
+    if own := [each for each in exposures if not link or link[0] in each.ports]:
+        return max(own, key=lambda each: each.gpu_hours_lost.expected).as_culprit()
+    return Culprit(f"{' ↔ '.join(map(str, link))} had a fault", link, None) if link else None

@@ -1,0 +1,167 @@
+"""Answers `what-if` from a snapshot: is it safe to take these links or switches down now?"""
+
+import difflib
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fabwatch.engine.impact.capacity import bisection_gbps, oversubscription
+from fabwatch.engine.impact.paths import Paths
+from fabwatch.engine.impact.removal import (
+    Safety,
+    Situation,
+    assess,
+    everywhere,
+    flapping_links,
+    has_no_master,
+    lossy_links,
+)
+from fabwatch.engine.impact.traffic import PlacedJob, Traffic
+from fabwatch.engine.impact.workloads import workload_of
+from fabwatch.model.cost import Cost
+from fabwatch.model.estimate import NOTHING
+from fabwatch.model.rules import Rules
+from fabwatch.model.snapshot import Snapshot
+from fabwatch.model.wiring import NO_PEER, Wiring
+from fabwatch.util.arrays import Floats, Indices, which
+from fabwatch.util.errors import NotFoundError
+from fabwatch.util.units import iso_time, plural, rounded, some
+
+_GUID = re.compile(r"0x[0-9a-f]{1,16}|[0-9a-f]{16}", re.IGNORECASE)
+_RELIED_ON = frozenset({"pricing", "jobs", "flap"})
+
+
+def what_if(
+    rules: Rules, snapshot: Snapshot, targets: Sequence[str], is_plan: bool = False
+) -> dict[str, Any]:
+    """`is_plan`: the snapshot is of a cabling file, and nothing has been read."""
+    wiring, now, gbps = snapshot.wiring, snapshot.time, snapshot.working_gbps
+    links = sorted({link for target in targets for link in links_of(wiring, target)})
+    running = [
+        PlacedJob(run.job, workload_of(rules, run.job), run.hosts, now, run.unmatched)
+        for run in snapshot.jobs
+        if run.running
+    ]
+    paths = Paths(wiring)
+    known = running or snapshot.schedule is not None
+    traffic = Traffic(paths, running) if known else everywhere(rules, paths, now)
+    findings = [each for incident in snapshot.incidents for each in incident.findings]
+    # Even while a standby may still take over.
+    no_master = any(x.managers is not None and not x.masters for x in snapshot.subnets)
+    situation = Situation(
+        now=now,
+        traffic=traffic,
+        gbps=gbps,
+        up=None if is_plan else snapshot.gauges.get("up", np.full_like(gbps, np.nan)),
+        unseen=snapshot.unseen_ports,
+        flapping=flapping_links(wiring, findings, snapshot.gauges.get("enabled")),
+        lossy=lossy_links(wiring, findings),
+        subnets=snapshot.subnets,
+        silences=snapshot.silences,
+        has_job_source=snapshot.schedule is not None,
+        jobs_stale=snapshot.jobs_stale,
+        unmanaged=snapshot.gauges.get("active") if no_master or has_no_master(findings) else None,
+    )
+    removal, notes = assess(rules, situation, links), _notes(snapshot, links, running)
+    safety, reasons = removal.safety, removal.reasons
+    # Such a part leaves the list of jobs, or of flapping links, as it was.
+    if safety is not Safety.UNSAFE and (failed := _RELIED_ON.intersection(snapshot.failed_parts)):
+        safety, reasons = Safety.UNKNOWN, [f"a part of fabwatch fails: {some(sorted(failed))}"]
+    if is_plan:
+        notes.append("No link was read: all are taken to be up, and at their planned speeds.")
+    if removal.adapters_cut_off.size and safety is not Safety.UNSAFE:
+        hosts = sorted({wiring.ports[port].node for port in removal.adapters_cut_off})
+        notes.append(f"Drain {some(hosts)} first, so that no job starts there with a link missing.")
+    after = np.where(np.isin(wiring.link_of, links), np.float32(0), gbps)
+    lost = sum((loss * placed.job.gpus for placed, loss in removal.losses.items()), NOTHING)
+    cost = Cost(lost, price=rules.impact.price).to_json()
+    ranked = sorted(removal.losses.items(), key=lambda x: -x[1].expected * x[0].job.gpus)
+    return {
+        "time": iso_time(now),
+        "targets": list(targets),
+        "links": len(links),
+        "safe": safety is Safety.SAFE,
+        "verdict": safety,
+        "reasons": reasons,
+        "jobs": [
+            {
+                "job": placed.job.name,
+                "title": placed.job.title,
+                "gpus": placed.job.gpus,
+                "aborted": placed in removal.aborted,
+                "utilization_loss": loss.to_json(),
+            }
+            for placed, loss in ranked
+        ],
+        "gpus_lost": cost["gpus_lost"],
+        "money": cost["money"] and {x: cost["money"][x] for x in ("currency", "per_hour")},
+        "hosts_cut_off": removal.hosts_cut_off,
+        "adapters_cut_off": [wiring.ports[port].to_json() for port in removal.adapters_cut_off],
+        "oversubscription": _worst_oversubscription(paths, gbps, after),
+        "bisection_gbps": {
+            "before": bisection_gbps(paths, gbps),
+            "after": bisection_gbps(paths, after),
+        },
+        "notes": notes,
+    }
+
+
+def links_of(wiring: Wiring, target: str) -> list[int]:
+    """Those of a node, of `NODE:PORT`, or of a cable's label. A GUID can stand for the node."""
+    if (ports := _ports_of(wiring, target)).size:
+        cabled = ports[wiring.peer[ports] != NO_PEER]
+        return list(wiring.link_of[cabled if cabled.size else ports].tolist())
+    name = target
+    while ":" in name:  # A port's own name can hold one, as in et-0/0/1:2.
+        name = name.rpartition(":")[0]
+        if (ports := _ports_of(wiring, name)).size:
+            named = {wiring.ports[port].port: port for port in ports.tolist()}
+            numbered = {str(x): port for port in named.values() if (x := wiring.ports[port].number)}
+            known, number = (numbered if _GUID.fullmatch(name) else {}), target[len(name) + 1 :]
+            if (port := (known | named).get(number)) is None:
+                has = some(list(named), 8)
+                raise NotFoundError(f"{name} has no known port {number!r}; it has {has}")
+            return [int(wiring.link_of[port])]
+    if labelled := [link for link, cable in wiring.cables.items() if cable.cable == target]:
+        return labelled
+    close = difflib.get_close_matches(name, wiring.node_index, n=1)
+    hint = f"did you mean {close[0]}?" if close else "give a switch, NODE:PORT or a cable's label"
+    raise NotFoundError(f"no switch, host, port or cable is named {target!r}; {hint}")
+
+
+def _ports_of(wiring: Wiring, name: str) -> Indices:
+    if (node := wiring.find_node(name)) is not None:
+        return wiring.ports_of(node)
+    if not _GUID.fullmatch(name):
+        return np.zeros(0, np.intp)
+    guid = int(name, 16)
+    return which(np.array([x.guid == guid for x in wiring.ports], bool) & wiring.current)
+
+
+def _notes(snapshot: Snapshot, links: list[int], running: list[PlacedJob]) -> list[str]:
+    notes = []
+    if down := int(np.count_nonzero(snapshot.working_gbps[links] == 0)):
+        notes.append(f"Already down: {plural(down, 'link')} of these.")
+    if snapshot.schedule is None:
+        hosts = "the hosts that carry traffic" if running else "every host"
+        notes.append(f"There is no job source: one job is assumed across {hosts}.")
+    if snapshot.jobs_stale:
+        notes.append("The scheduler does not answer, so these are the jobs that it last listed.")
+    if failing := [source.name for source in snapshot.sources if not source.up]:
+        notes.append(f"Failing sources: {some(failing)}.")
+    if unmatched := [host for placed in running for host in placed.unmatched]:
+        notes.append(f"No known port belongs to {some(unmatched)}: their links are not counted.")
+    return notes
+
+
+def _worst_oversubscription(paths: Paths, gbps: Floats, after: Floats) -> dict[str, Any] | None:
+    """Of the switches that would be worse off or, if there is none, of all."""
+    before, then = (oversubscription(paths, each) for each in (gbps, after))
+    candidates = then > before if (then > before).any() else ~np.isnan(then)
+    if not candidates.any():
+        return None
+    node = int(np.where(candidates, then, -1).argmax())
+    name = paths.wiring.nodes[node].name
+    return {"switch": name, "before": rounded(before[node]), "after": rounded(then[node])}

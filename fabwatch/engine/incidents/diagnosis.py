@@ -1,0 +1,160 @@
+"""Names the cause of a physical fault, and the end at which to act, from both ends' optics.
+
+The signatures follow the CorrOpt study (Zhuo et al., SIGCOMM 2017).
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from enum import StrEnum
+from itertools import compress
+from typing import NamedTuple
+
+import numpy as np
+
+from fabwatch.engine.detectors.optics import HEAT, heat_limit
+from fabwatch.engine.ingest.optical_levels import BIAS, RX, TX
+from fabwatch.engine.step import Step
+from fabwatch.model.finding import PHYSICAL, Finding, Kind, Severity
+from fabwatch.model.rules import OpticsRule
+from fabwatch.util.units import rounded
+
+# While a link is down its light is as it last was, which says nothing of a pulled cable.
+_NOT_LOOSE = (Kind.LINK_DOWN, Kind.OPTICS)
+_DEAD_DB = 15  # No fade is this deep on a lane that still works.
+
+
+class Cause(StrEnum):
+    OVERHEATING = "overheating"
+    DEAD_LANE = "dead_lane"
+    FAILING_LASER = "failing_laser"
+    DAMAGED_FIBRE = "damaged_fibre"
+    DIRTY_CONNECTOR = "dirty_connector"
+    LOOSE_MODULE = "loose_module"
+
+
+_ADVICE = {
+    Cause.OVERHEATING: (
+        "The module at {end} is overheating.",
+        "Check the fans and airflow at {place}; replace the module if its neighbours are cool.",
+    ),
+    Cause.DEAD_LANE: (
+        "Dead lane: one laser at {end} has gone dark while the others work.",
+        "Replace the module at {place}. If its optics are co-packaged, move the cable to a"
+        " spare port.",
+    ),
+    Cause.FAILING_LASER: (
+        "Failing laser: {end} sends less light than it did, or needs more current to.",
+        "Replace the sending module, at {place}.",
+    ),
+    Cause.DAMAGED_FIBRE: (
+        "Damaged fibre: the lasers are fine, but light is lost in both directions or cut off.",
+        "Look for a bend in {cable} between {place} and {far}; if there is none, replace it.",
+    ),
+    Cause.DIRTY_CONNECTOR: (
+        "Dirty connector: light is lost only on its way into {end}.",
+        "Clean the connectors of {cable}, first at {place}, then at {far}.",
+    ),
+    Cause.LOOSE_MODULE: (
+        "Loose or bad module: the light is normal in both directions.",
+        "Reseat the module at {place}, then the one at {far}; replace it if the fault stays.",
+    ),
+}
+
+
+class _Direction(NamedTuple):
+    """The worst lane's changes in decibels. NaN is unknown."""
+
+    sender: int
+    receiver: int
+    sent: float
+    received: float
+
+    @property
+    def path_loss(self) -> float:
+        return (0 if math.isnan(self.sent) else self.sent) - self.received
+
+
+def diagnose(rule: OpticsRule, step: Step) -> Iterator[Finding]:
+    """The step's findings, with a better cause and action wherever the optics give one."""
+    ends = [end for finding in step.findings if _has_a_cause(finding) for end in finding.ports]
+    hot = set[int]()
+    if ends and HEAT in step.readings.gauges:
+        ports = np.array(ends)
+        over = step.readings.latest(HEAT)[ports] > heat_limit(step, rule.max_celsius, ports)
+        hot = set(compress(ends, over))
+    for finding in step.findings:
+        yield _explain(rule, step, finding, hot) if _has_a_cause(finding) else finding
+
+
+def is_hardware_fault(finding: Finding) -> bool:
+    """Whether a cable or module can be its cause. A link in Init or a lost device has its own."""
+    return finding.kind in PHYSICAL and finding.evidence.get("state") not in ("init", "missing")
+
+
+def _has_a_cause(finding: Finding) -> bool:
+    return is_hardware_fault(finding) and finding.severity is not Severity.INFO
+
+
+def _explain(rule: OpticsRule, step: Step, finding: Finding, hot: set[int]) -> Finding:
+    wiring, ends = step.wiring, finding.ports
+    receiver = finding.evidence.get("receiver")
+    suspect = next((end for end in ends if str(wiring.ports[end]) == receiver), ends[0])
+    overheating = next(((Cause.OVERHEATING, end) for end in ends if end in hot), None)
+    sent = {end: step.light.worst(TX, end) for end in ends}
+    into = {end: _direction(step, end) for end in ends}
+    verdict = overheating or _verdict(rule, step, sent, list(into.values()), suspect)
+    if not verdict or (verdict[0] is Cause.LOOSE_MODULE and finding.kind in _NOT_LOOSE):
+        return finding
+    cause, end = verdict
+    names = {
+        "end": wiring.ports[end],
+        "place": wiring.place(end),
+        "far": wiring.place(wiring.far[end]) if len(ends) == 2 else "the far end",
+        "cable": wiring.cable_name(end),
+    }
+    reason, action = (text.format(**names) for text in _ADVICE[cause])
+    if cause is Cause.DIRTY_CONNECTOR and math.isnan(into[end].sent):
+        reason += " The far laser is not measured, and could be fading instead."
+    changes = {
+        str(wiring.ports[each]): {
+            "tx_change_db": rounded(sent[each]),
+            "rx_change_db": rounded(into[each].received),
+        }
+        for each in ends
+    }
+    found = {"diagnosis": cause, "act_at": str(wiring.ports[end]), "light": changes}
+    return replace(finding, cause=reason, action=action, evidence={**finding.evidence, **found})
+
+
+def _verdict(
+    rule: OpticsRule, step: Step, sent: dict[int, float], directions: list[_Direction], suspect: int
+) -> tuple[Cause, int] | None:
+    for end in sent:
+        if sent[end] <= -_DEAD_DB:
+            return Cause.DEAD_LANE, end
+    for each in directions:
+        if each.sent <= -rule.changed_db and not each.path_loss > -each.sent:
+            return Cause.FAILING_LASER, each.sender
+    lossy = sorted((x for x in directions if x.path_loss >= rule.changed_db), key=_by_loss)
+    if lossy:
+        both_ways = len(lossy) == 2 and lossy[1].path_loss >= lossy[0].path_loss / 3
+        broken = both_ways or lossy[0].path_loss >= _DEAD_DB
+        return Cause.DAMAGED_FIBRE if broken else Cause.DIRTY_CONNECTOR, lossy[0].receiver
+    for end in sent:
+        straining = max(step.light.changes(BIAS, end), default=0)
+        if sent[end] <= -rule.fade_db or 10 ** (straining / 10) > 1 + rule.bias_rise:
+            return Cause.FAILING_LASER, end
+    if all(not math.isnan(each.received) for each in directions):
+        return Cause.LOOSE_MODULE, suspect
+    return None
+
+
+def _direction(step: Step, receiver: int) -> _Direction:
+    sender = step.wiring.far.item(receiver)
+    sent = math.nan if sender == receiver else step.light.worst(TX, sender)
+    return _Direction(sender, receiver, sent, step.light.worst(RX, receiver))
+
+
+def _by_loss(direction: _Direction) -> float:
+    return -direction.path_loss

@@ -1,0 +1,210 @@
+"""Links of one cable, node or rack that fail alike and together make one incident."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from fabwatch.engine.incidents.visibility import Visibility
+from fabwatch.engine.step import Step
+from fabwatch.model.finding import PHYSICAL, Finding, Kind, Severity, Subject
+from fabwatch.model.rules import Rules
+from fabwatch.model.state_codec import Keeper
+
+_ADVICE = {
+    "cable": ("the breakout cable or its module", "Reseat cable {name}, then replace it."),
+    "node": (
+        "a shared module, board, fan or power supply of {name}",
+        "Check {name}'s log, fans and power, and any module or tray that these links share.",
+    ),
+    "rack": (
+        "the power, cooling or cable tray of rack {name}",
+        "Check rack {name}, and ask whether anyone has been working in it.",
+    ),
+}
+_RAMP_BLUR = 0.25
+_NARROWEST_FIRST = list(_ADVICE)
+_SYMPTOMS = {
+    Kind.NODE_DOWN: "went away",
+    Kind.LINK_DOWN: "are down",
+    Kind.FLAP: "went down",
+    Kind.DEGRADED: "run slow",
+    Kind.OPTICS: "have optical faults",
+    Kind.LINK_ERRORS: "have errors",
+    Kind.BER_DRIFT: "have a rising BER",
+}
+
+
+@dataclass(slots=True)
+class _Group:
+    onsets: dict[Kind, float]
+    members: set[Subject]
+    has_warned: bool = False
+    warned: list[Finding] = field(default_factory=list)  # Of each link not yet seen to recover.
+    recovered: list[Finding] = field(default_factory=list)
+
+
+class SharedCauses:
+    def __init__(self, rules: Rules) -> None:
+        self._rule, self._forget_after = rules.shared, rules.incident.forget_after
+        self._groups: dict[Subject, _Group] = {}
+        self._seen: set[tuple[Subject, Kind]] | None = set()
+
+    def keep(self, keeper: Keeper) -> None:
+        self._groups = keeper.pairs("groups", Subject, _Group, self._groups)
+        seen = None if keeper.loading else self._seen  # Older state has none: nothing is new then.
+        self._seen = keeper.value("seen", set[tuple[Subject, Kind]] | None, seen)
+
+    def group(self, step: Step, findings: Iterable[Finding]) -> list[Finding]:
+        result: list[Finding] = []
+        candidates: list[Finding] = []
+        for finding in findings:
+            (candidates if finding.kind in _SYMPTOMS else result).append(finding)
+        seen, self._seen = self._seen, {(each.subject, each.kind) for each in candidates}
+        if seen is not None and (new := self._seen - seen):
+            self._form(step, candidates, new)
+        of_subject: dict[Subject, list[Finding]] = {}
+        for finding in candidates:
+            of_subject.setdefault(finding.subject, []).append(finding)
+        warning = {each.subject for each in candidates if each.severity is not Severity.INFO}
+        for subject, group in list(self._groups.items()):
+            group.members &= of_subject.keys()
+            held = [each for member in sorted(group.members) for each in of_subject.pop(member)]
+            before = group.warned
+            hidden = self._follow(step, group, held, warning)
+            # Once it names only hidden links, the incident waits by itself, and says why.
+            held += [] if before == hidden == group.warned else hidden
+            result += self._stand_for(subject, group, held)
+            group.members |= {each.subject for each in hidden}
+            if not group.members:
+                del self._groups[subject]
+        return result + [finding for each in of_subject.values() for finding in each]
+
+    def group_of(self, subject: Subject) -> Subject:
+        """The subject itself, unless it has been taken into a group."""
+        return next((x for x, group in self._groups.items() if subject in group.members), subject)
+
+    def _form(self, step: Step, findings: list[Finding], new: set[tuple[Subject, Kind]]) -> None:
+        """Only a new finding makes or joins a group, so a longer interval regroups nothing."""
+        within = self._rule.intervals * step.interval * 1.05
+        taken = {member for group in self._groups.values() for member in group.members}
+        sharing: dict[tuple[Subject, Kind], list[Finding]] = {}
+        for finding in sorted(findings, key=lambda each: each.began_at):
+            if finding.subject not in taken:
+                for part in _shared_parts(step, finding):
+                    sharing.setdefault((part, finding.kind), []).append(finding)
+
+        def likeliest(key: tuple[Subject, Kind]) -> tuple[int, int]:
+            return -len(_together(sharing[key], within)), _NARROWEST_FIRST.index(key[0].type)
+
+        for part, kind in sorted(sharing, key=likeliest):
+            free = [each for each in sharing[part, kind] if each.subject not in taken]
+            onset = self._groups[part].onsets.get(kind) if part in self._groups else None
+            # A ramp has no sharp onset: the longer it took to show, the less exactly it is dated.
+            blur = _RAMP_BLUR * (step.now - (onset or step.now)) * (kind is Kind.BER_DRIFT)
+            fresh = [x for x in free if (x.subject, kind) in new]
+            if not fresh:
+                continue
+            joining = [x for x in fresh if onset and abs(x.began_at - onset) <= max(within, blur)]
+            near = [
+                x
+                for x in free
+                if fresh[0].began_at - within <= x.began_at <= fresh[-1].began_at + within
+            ]
+            if not joining and len(cluster := _together(near, within)) >= self._rule.links:
+                joining, onset = cluster, cluster[len(cluster) // 2].began_at
+            if joining and onset is not None:
+                group = self._groups.setdefault(part, _Group({}, set()))
+                group.onsets[kind] = onset
+                group.members |= {each.subject for each in joining}
+                taken |= group.members
+
+    def _follow(
+        self, step: Step, group: _Group, held: list[Finding], warning: set[Subject]
+    ) -> list[Finding]:
+        """Return the last warnings of the links that are quiet only for being off or unseen."""
+        view, hidden = Visibility(step.now, step.interval, step.readings), list[Finding]()
+        for last in (each for each in group.warned if each.subject not in warning):
+            if not view.is_gone(last.ports[0], self._forget_after):
+                is_hidden = view.why_untestable(last.ports[0])
+                (hidden if is_hidden else group.recovered).append(replace(last, harm=None))
+        repaired = set(map(step.subject, np.setdiff1d(step.renewed, step.relearnt).tolist()))
+        hidden = [each for each in hidden if each.subject not in repaired]
+        group.recovered = [
+            x for x in group.recovered if x.subject not in repaired and x.subject not in warning
+        ]
+        live = [x for x in held if x.kind in PHYSICAL and x.severity is not Severity.INFO]
+        group.warned = live * (group.has_warned or len({x.subject for x in live}) > 1) + hidden
+        return hidden
+
+    def _stand_for(self, subject: Subject, group: _Group, held: list[Finding]) -> list[Finding]:
+        warning = {each.subject for each in held if _warns(each) and not _is_blip(each)}
+        alone = []
+        # One link that gets worse by itself, after a shared blip, is its own fault again.
+        if len(warning) == 1 and not group.has_warned:
+            alone = [each for each in held if each.subject in warning]
+            held = [each for each in held if each.subject not in warning]
+            group.members -= warning
+        group.has_warned |= len(warning) > 1
+        alike: dict[tuple[Kind, Severity], list[Finding]] = {}
+        blip = next((each for each in held if _is_blip(each) and _warns(each)), None)
+        for finding in sorted(held, key=lambda each: not _warns(each)):
+            like = blip if blip and _is_blip(finding) else finding
+            alike.setdefault((like.kind, like.severity), []).append(finding)
+        merged = (_merged(subject, each) for each in alike.values())
+        return alone + [replace(each, recovered=tuple(group.recovered)) for each in merged]
+
+
+def _warns(finding: Finding) -> bool:
+    return finding.severity is not Severity.INFO
+
+
+def _is_blip(finding: Finding) -> bool:
+    """One down warns when a job ends with it, but it is still the down that the others had."""
+    return finding.kind is Kind.FLAP and finding.evidence.get("downs") == 1
+
+
+def _shared_parts(step: Step, finding: Finding) -> Iterator[Subject]:
+    wiring, (scope, name) = step.wiring, finding.subject
+    if finding.kind in PHYSICAL and isinstance(name, int):
+        nodes = {wiring.nodes[wiring.node_of[end]] for end in finding.ports}
+        cable = wiring.cables.get(name)
+        yield from [Subject("cable", cable.cable)] if cable and cable.cable else []
+        yield from (Subject("node", node.name) for node in sorted(nodes, key=lambda x: x.name))
+    else:
+        nodes = {wiring.nodes[wiring.node_index[str(name)]]} if scope == "node" else set()
+    yield from (Subject("rack", rack) for rack in sorted({x.rack for x in nodes if x.rack}))
+
+
+def _together(findings: list[Finding], within: float) -> list[Finding]:
+    """The most that began within that time of each other. They come in order of onset."""
+    best, first = slice(0, 0), 0
+    for last, finding in enumerate(findings):
+        while finding.began_at - findings[first].began_at > within:
+            first += 1
+        if last + 1 - first > best.stop - best.start:
+            best = slice(first, last + 1)
+    return findings[best]
+
+
+def _merged(subject: Subject, members: list[Finding]) -> Finding:
+    first = members[0]
+    if len(members) == 1:
+        return replace(first, subject=subject, harm=None, members=(first,))
+    suspect, action = (text.format(name=subject.name) for text in _ADVICE[subject.type])
+    what = "nodes" if first.kind is Kind.NODE_DOWN else "links"
+    where = subject.name if subject.type == "node" else f"{subject.type} {subject.name}"
+    summary = f"{len(members)} {what} of {where} {_SYMPTOMS[first.kind]}. For one, {first.summary}"
+    return replace(
+        first,
+        subject=subject,
+        ports=tuple(dict.fromkeys(port for each in members for port in each.ports)),
+        began_at=min(each.began_at for each in members),
+        summary=summary,
+        cause=f"Shared component: they failed together, which points to {suspect}.",
+        action=first.action if first.severity is Severity.INFO else action,
+        evidence={"diagnosis": "shared_component", "shared": where, "members": len(members)},
+        harm=None,
+        magnitude=len(members),
+        members=tuple(members),
+    )

@@ -1,0 +1,297 @@
+"""Whether a repair has held, once the link has been seen under traffic for long enough.
+
+The old baselines stay in force until then, so a link that is still poor is found and diagnosed as
+before. A new module starts new baselines at once, so each trial also has the old levels itself.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from fabwatch.engine.incidents.condition import Condition, conditions, worsening
+from fabwatch.engine.incidents.diagnosis import Cause, is_hardware_fault
+from fabwatch.engine.incidents.maintenance import Maintenance
+from fabwatch.engine.incidents.next_steps import next_step
+from fabwatch.engine.incidents.repair_scope import levels, scope_of
+from fabwatch.engine.incidents.tracker import IncidentBook
+from fabwatch.engine.incidents.visibility import Visibility
+from fabwatch.engine.ingest.counters import GAP_INTERVALS
+from fabwatch.engine.ingest.optical_levels import Light
+from fabwatch.engine.ingest.readings import Readings
+from fabwatch.engine.step import Step
+from fabwatch.model.controls import Command, Repair, RepairState
+from fabwatch.model.finding import PHYSICAL, Finding, Harm, Kind, Severity, Subject
+from fabwatch.model.incident import Incident
+from fabwatch.model.rules import Rules
+from fabwatch.model.state_codec import Keeper
+
+_SEEN_AT_ONE_END = (Kind.OPTICS, Kind.LINK_ERRORS, Kind.BER_DRIFT)
+_NO_PORT = -1  # Stands for a subject that has none, such as a source.
+_DIAGNOSIS = ("diagnosis", "act_at")
+
+
+@dataclass(slots=True)
+class _Trial:
+    subject: Subject
+    healthy: dict[int, Condition]  # By port, as it was before the fault.
+    loaded: dict[int, float] = field(default_factory=dict)  # By port, seconds under traffic.
+    judged_at: float | None = None  # Once it has failed, when the fault last showed.
+    relapsed: bool = False  # It has failed, and goes on bouncing.
+    faulty: dict[int, Condition] = field(default_factory=dict)
+    lead: Finding | None = None  # Of the incident, as it was.
+    settled_at: float = 0.0
+    poor_for: float = 0.0  # Seconds for which its light or BER has been no better.
+    failures: int = 0  # Of this repair and of those just before it.
+    is_marked: bool = True  # False: a module was changed, and no one has called it a repair.
+
+    @property
+    def has_failed(self) -> bool:
+        return self.relapsed or self.judged_at is not None
+
+    def covers(self, finding: Finding) -> bool:
+        if finding.kind in PHYSICAL:
+            return any(port in self.healthy for port in finding.ports)
+        return finding.subject == self.subject and not self.is_physical
+
+    @property
+    def is_physical(self) -> bool:
+        return self.lead.kind in PHYSICAL if self.lead else self.subject.type == "link"
+
+
+class RepairTrials:
+    def __init__(
+        self, rules: Rules, interval: float, book: IncidentBook, maintenance: Maintenance
+    ) -> None:
+        self._rules, self._interval = rules, interval
+        self._book, self._maintenance = book, maintenance
+        self._trials: dict[int, _Trial] = {}  # By incident.
+        self._proven: list[int] = []  # The ports whose repair held in the last step.
+        self._last_step: float | None = None
+
+    def keep(self, keeper: Keeper) -> None:
+        self._trials = keeper.value("trials", dict[int, _Trial], self._trials)
+        self._proven = keeper.value("proven", list[int], self._proven)
+
+    def apply(
+        self, now: float, commands: Sequence[Command], readings: Readings, light: Light
+    ) -> tuple[list[int], list[int]]:
+        """Apply the commands. Return the ports just repaired, and those due for new baselines."""
+        self._begin_unasked(now, readings, light)
+        repaired: list[int] = []
+        for command in commands:
+            if command.verb == "ack":
+                self._book.acknowledge(command.incident, command.remark)
+            elif incident := self._book.get(command.incident):
+                scope = scope_of(self._rules, readings, light, incident, command.ports)
+                covered = [finding for each in scope.covered.values() for finding in each]
+                # If none looks mended, the work may be newer than the readings: all are tested.
+                tested = covered or [x for each in scope.left_open.values() for x in each]
+                trial = self._begin(now, incident, *levels(self._rules, readings, light, tested))
+                ports = [port for finding in covered for port in finding.ports]
+                self._maintenance.excuse(np.array(ports, np.intp), trial.settled_at)
+                repaired += ports
+                names = tuple(scope.covered), tuple(scope.left_open)
+                view = Visibility(now, self._interval, readings)
+                reason = next(filter(None, map(view.why_not_up, ports)), None)
+                repair = Repair(RepairState.TESTING, command.remark, *names, reason)
+                self._book.mark_repaired(incident.id, repair)
+        proven, self._proven = self._proven, []
+        return repaired, proven
+
+    def judge(self, step: Step, findings: Iterable[Finding]) -> list[Finding]:
+        """Give the verdicts that are due, and return the findings with advice that heeds them."""
+        elapsed = min(step.now - (self._last_step or step.now), GAP_INTERVALS * step.interval)
+        self._last_step, findings = step.now, list(findings)
+        for incident, trial in list(self._trials.items()):
+            for port in trial.healthy.keys() & step.recabled.tolist():
+                trial.healthy[port] = Condition()  # It is another link now.
+            if trial.healthy and step.now <= trial.settled_at:
+                continue
+            if self._find_relapse(step, incident, trial, findings, max(elapsed, 0)):
+                continue
+            if not trial.has_failed:
+                self._test(step, incident, trial, max(elapsed, 0))
+            elif step.now - (trial.judged_at or 0) > self._rules.incident.reopen_within:
+                del self._trials[incident]
+        return findings
+
+    def _begin_unasked(self, now: float, readings: Readings, light: Light) -> None:
+        """Test a faulty link that has a new module, and a repair whose checkpoint was lost."""
+        is_first, swapped = self._last_step is None, set(readings.inventory.swapped)
+        if not is_first and not swapped:
+            return
+        for incident in (*self._book.unresolved, *self._book.resolved):
+            is_marked = bool(incident.repair and incident.repair.state is RepairState.TESTING)
+            is_faulty = not (incident.resolved_at or incident.cleared_at)
+            is_faulty &= incident.severity is not Severity.INFO and incident.kind in PHYSICAL
+            is_due = is_marked or (is_faulty and not swapped.isdisjoint(incident.lead.ports))
+            if is_due and incident.id not in self._trials:
+                parts = [part for x in incident.findings for part in x.members or (x,)]
+                trial = self._begin(now, incident, *levels(self._rules, readings, light, parts))
+                trial.is_marked = is_marked
+                if not is_marked:  # It was poor until now, so there is nothing to wait for.
+                    trial.settled_at, trial.poor_for = now - 1, self._rules.ber_drift.hold
+
+    def _begin(
+        self,
+        now: float,
+        incident: Incident,
+        healthy: dict[int, Condition],
+        faulty: dict[int, Condition],
+    ) -> _Trial:
+        settled_at = now + max(self._rules.repair.settle, 2 * self._interval)
+        lead = replace(incident.lead, harm=None, members=())
+        trial = _Trial(lead.subject, healthy, faulty=faulty, lead=lead, settled_at=settled_at)
+        for number, earlier in list(self._trials.items()):
+            again = earlier.healthy.keys() & healthy.keys()
+            if number == incident.id or (again and earlier.has_failed):
+                del self._trials[number]
+                trial.failures = max(trial.failures, earlier.failures if again else 0)
+                # Its levels are from before any new module. Other links' tests start again too.
+                for port in again if earlier.has_failed else earlier.healthy:
+                    if port not in healthy or not np.isnan(earlier.healthy[port]).all():
+                        healthy[port] = earlier.healthy[port]
+                        faulty[port] = earlier.faulty.get(port, Condition())
+        self._trials[incident.id] = trial
+        return trial
+
+    def _find_relapse(
+        self, step: Step, incident: int, trial: _Trial, findings: list[Finding], elapsed: float
+    ) -> bool:
+        """Return whether the fault shows, and give its findings the next step."""
+        # One bounce is nothing on a healthy link, and a relapse on one that was just repaired.
+        bounce_counts = trial.is_marked and trial.is_physical
+        bounce_counts &= trial.relapsed or not trial.has_failed
+        relapses = [
+            index
+            for index, each in enumerate(findings)
+            if (each.severity is not Severity.INFO or (bounce_counts and each.kind is Kind.FLAP))
+            and trial.covers(each)
+            and not _is_old_flap(step, trial, each)
+        ]
+        poor = self._still_poor(step, trial)
+        trial.poor_for = trial.poor_for + elapsed if poor else 0
+        is_lasting = trial.poor_for >= self._rules.ber_drift.hold
+        if poor and is_lasting and all(findings[x].kind is not poor.kind for x in relapses):
+            relapses.append(len(findings))
+            findings.append(poor)
+        if not relapses or step.failures.keys() & PHYSICAL:  # A failed detector's are old.
+            return False
+        if trial.is_marked and not trial.has_failed:
+            trial.failures += 1
+            self._book.judge_repair(incident, RepairState.FAILED)
+        trial.judged_at = step.now
+        trial.relapsed = bounce_counts and any(findings[x].kind is Kind.FLAP for x in relapses)
+        for index in relapses:
+            findings[index] = _advised(step, trial, findings[index], bool(poor))
+        return True
+
+    def _test(self, step: Step, incident: int, trial: _Trial, elapsed: float) -> None:
+        view = Visibility(step.now, step.interval, step.readings)
+        ports = [x for x in trial.healthy if not view.is_gone(x, self._rules.incident.forget_after)]
+        # A cable that was moved to a spare port leaves the old one unused.
+        ports = [x for x in ports if step.wiring.peer[x] >= 0] or ports
+        state, reason = RepairState.TESTING, self._why_untestable(step, view, trial, ports)
+        if trial.healthy and not ports:
+            state, reason = RepairState.UNTESTED, "its link was removed, or is no longer monitored"
+        elif not reason:
+            unproven = self._unproven(step, trial, ports, elapsed)
+            lately = max(self._rules.incident.clear_after, 2 * step.interval)
+            if unproven and ports and all(_is_idle(step, x, lately) for x in unproven):
+                reason = f"{step.wiring.link_name(unproven[0])} carries no traffic"
+            elif not unproven and not trial.poor_for:
+                state = RepairState.HELD
+        if trial.is_marked:
+            self._book.judge_repair(incident, state, reason)
+            self._proven += ports * (state is RepairState.HELD)
+        if state is not RepairState.TESTING:
+            del self._trials[incident]
+
+    def _unproven(self, step: Step, trial: _Trial, ports: list[int], elapsed: float) -> list[int]:
+        """Count this step, and return the ports that need more time. Each cable needs its own."""
+        timed = ports or [_NO_PORT]
+        for port in timed:
+            is_loaded = port == _NO_PORT or not _is_idle(step, port, 2 * step.interval)
+            trial.loaded[port] = trial.loaded.get(port, 0) + elapsed * is_loaded
+        short = [port for port in timed if trial.loaded[port] < self._rules.repair.prove_for]
+        return short if trial.is_physical or short == timed else []
+
+    def _why_untestable(
+        self, step: Step, view: Visibility, trial: _Trial, ports: list[int]
+    ) -> str | None:
+        kind = trial.lead.kind if trial.lead else None
+        if failed := next(iter(step.failures), None):
+            return f"a part of fabwatch is failing: {failed}"
+        for port in ports:
+            if self._maintenance.until[port] >= step.now:
+                return f"{step.wiring.link_name(port)} is being worked on"
+            reason = view.why_untestable(port, counts_downs=kind is Kind.FLAP)
+            if not reason and kind in _SEEN_AT_ONE_END:
+                reason = view.why_unseen((port,)) or view.why_stale(port, trial.settled_at)
+            if reason:
+                return reason
+        return None
+
+    def _still_poor(self, step: Step, trial: _Trial) -> Finding | None:
+        """Modules differ, so a link is poor only if it is also no better than in its fault."""
+        wiring, lead = step.wiring, trial.lead
+        view = Visibility(step.now, step.interval, step.readings)
+        for port, now in conditions(step.readings, np.fromiter(trial.healthy, np.intp)).items():
+            found = worsening(self._rules, trial.healthy[port], now)
+            faulty = trial.faulty.get(port, Condition())
+            if not found or worsening(self._rules, now, faulty):
+                continue
+            if view.is_gone(port, self._rules.incident.forget_after):
+                continue
+            if not trial.has_failed and view.why_stale(port, trial.settled_at):
+                continue
+            own = lead if lead and lead.subject.type == "link" else None
+            kept = {x: own.evidence[x] for x in _DIAGNOSIS if own and x in own.evidence}
+            return Finding(
+                kind=found[0],
+                severity=Severity.WARNING,
+                subject=step.subject(port),
+                ports=wiring.ends(port),
+                began_at=own.began_at if own else step.now,
+                summary=f"{wiring.link_name(port)} still {found[1]}",
+                cause=own.cause if own else "The repair did not reach the fault.",
+                action=(own.bare_action or own.action)
+                if own
+                else f"Replace {wiring.cable_name(port)} at {wiring.place(port)}.",
+                evidence={"receiver": str(wiring.ports[port]), **kept},
+                harm=Harm((wiring.link_of.item(port),)),
+            )
+        return None
+
+
+def _is_old_flap(step: Step, trial: _Trial, finding: Finding) -> bool:
+    """A link that a repair left open keeps its flap history, which says nothing of that repair."""
+    if finding.kind is not Kind.FLAP or trial.has_failed:
+        return False
+    ports = [port for port in finding.ports if port in trial.healthy]
+    return bool(ports and step.ledger.disturbed_at[ports].max() <= trial.settled_at)
+
+
+def _is_idle(step: Step, port: int, within: float) -> bool:
+    """Whether a link has sent nothing for that long. Where nothing measures traffic, none is."""
+    placement, ends = step.placement, list(step.wiring.ends(port))
+    is_measured = placement.measured_at[ends].max() > -np.inf
+    return bool(is_measured and placement.busy_at[ends].max() < step.now - within)
+
+
+def _advised(step: Step, trial: _Trial, finding: Finding, is_poor: bool) -> Finding:
+    """Keep the diagnosis unless the light gives a new one, and go on from what was tried."""
+    if not (trial.is_physical and is_hardware_fault(finding)):
+        return finding
+    lead, diagnosis = trial.lead, finding.evidence.get("diagnosis")
+    before = lead.evidence.get("diagnosis") if lead else None
+    if lead and before and is_poor and diagnosis == Cause.LOOSE_MODULE:  # By a new baseline.
+        kept = {x: lead.evidence[x] for x in _DIAGNOSIS if x in lead.evidence}
+        finding = replace(finding, cause=lead.cause, evidence={**finding.evidence, **kept})
+    elif diagnosis and diagnosis != (before or Cause.LOOSE_MODULE):
+        return finding  # Another cause, whose own first step has not been tried.
+    if not trial.failures:
+        return finding
+    action = next_step(step.wiring, finding, trial.failures)
+    return replace(finding, severity=Severity.WARNING, action=action, bare_action="")

@@ -1,0 +1,325 @@
+"""One incident per subject: it opens, escalates, clears, and reopens if the fault returns."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from typing import Any
+
+from fabwatch.engine.incidents.silences import Silences
+from fabwatch.engine.incidents.visibility import Visibility
+from fabwatch.engine.step import Step
+from fabwatch.model.controls import Remark, Repair, RepairState
+from fabwatch.model.finding import PHYSICAL, Claim, Finding, Kind, Severity, Subject
+from fabwatch.model.incident import Event, EventType, Impact, Incident, incident_key
+from fabwatch.model.rules import IncidentRule
+from fabwatch.model.state_codec import Keeper
+from fabwatch.model.wiring import Wiring
+
+_HIDING = frozenset({Kind.LINK_DOWN, Kind.FLAP})
+_GONE = "its link was removed, or is no longer monitored"
+_RECABLED = "its link was cabled elsewhere"
+
+
+@dataclass(slots=True)
+class _Record:
+    id: int
+    key: str
+    held: dict[tuple[Kind, Severity], tuple[Finding, float]] = field(default_factory=dict)
+    live: list[Finding] = field(default_factory=list)
+    has_warned: bool = False
+    shown: Incident | None = None
+
+
+class IncidentBook:
+    def __init__(self, fabric: str, rule: IncidentRule) -> None:
+        self._fabric, self._rule = fabric, rule
+        self._open: dict[Subject, _Record] = {}
+        self._resolved: dict[Subject, _Record] = {}  # The oldest first.
+        self._last_id = 0
+        self._retired: list[Event] = []
+        self.merged: list[tuple[int, int]] = []  # In this step: an incident, and the one it joined.
+
+    @property
+    def unresolved(self) -> tuple[Incident, ...]:
+        shown = (record.shown for record in self._open.values() if record.shown)
+        return tuple(sorted(shown, key=lambda incident: incident.urgency))
+
+    @property
+    def resolved(self) -> tuple[Incident, ...]:
+        return tuple(record.shown for record in reversed(self._resolved.values()) if record.shown)
+
+    def keep(self, keeper: Keeper) -> None:
+        self._last_id = keeper.value("last_id", int, self._last_id)
+
+    def is_open(self, subject: Subject, kind: Kind) -> bool:
+        record = self._open.get(subject)
+        return bool(record and any(held is kind for held, _ in record.held))
+
+    def adopt(self, now: float, wiring: Wiring, incidents: Iterable[Incident], last: int) -> None:
+        """Take over the incidents of an earlier run, the oldest first, and its last id."""
+        self._last_id = max(self._last_id, last)
+        for incident in incidents:
+            subject, record = incident.lead.subject, _Record(incident.id, incident.key)
+            record.shown, record.has_warned = incident, incident.severity is not Severity.INFO
+            if incident.resolved_at is None:
+                # The detectors get as long to find it again as a fault gets to come back.
+                seen = incident.cleared_at or now
+                record.held = {(x.kind, x.severity): (x, seen) for x in incident.findings}
+                self._open[subject] = record
+            elif incident.key == self._key(subject, wiring) and subject not in self._resolved:
+                self._resolved[subject] = record
+            else:
+                self._resolved[Subject("link", -record.id)] = record
+
+    def get(self, incident: int) -> Incident | None:
+        _, record = self._find(incident)
+        return record.shown if record else None
+
+    def acknowledge(self, incident: int, remark: Remark) -> None:
+        if record := self._find(incident)[1]:
+            self._change(record, EventType.CHANGED, acknowledged=remark)
+
+    def mark_repaired(self, incident: int, repair: Repair) -> None:
+        """It resolves the incident, unless the repair leaves some of its links open."""
+        subject, record = self._find(incident)
+        assert subject
+        assert record
+        assert record.shown
+        if record.shown.resolved_at is not None or repair.left_open:
+            self._change(record, EventType.CHANGED, repair=repair)
+            return
+        record.held, self._resolved[subject] = {}, self._open.pop(subject)
+        ended = {"resolved_at": repair.remark.at, "impact": record.shown.impact.ended()}
+        self._change(record, EventType.RESOLVED, repair=repair, unverified=None, **ended)
+
+    def judge_repair(self, incident: int, state: RepairState, reason: str | None = None) -> None:
+        _, record = self._find(incident)
+        if record and record.shown and (before := record.shown.repair):
+            repair = before._replace(state=state, reason=reason)
+            record.shown = replace(record.shown, repair=repair)
+            if state is not before.state:
+                event = EventType.REPAIR_HELD if state is RepairState.HELD else EventType.CHANGED
+                self._change(record, event)
+
+    def end_links(self, now: float, ports: Iterable[int]) -> None:
+        """These ports have new peers. Their old links are gone, and so are their incidents."""
+        for subject in (Subject("link", port) for port in ports):
+            record = self._open.pop(subject, None) or self._resolved.pop(subject, None)
+            if record and record.shown:
+                if record.shown.resolved_at is None:
+                    record.shown = replace(
+                        record.shown,
+                        resolved_at=now,
+                        cleared_at=now,
+                        impact=record.shown.impact.ended(),
+                        unverified=None if record.shown.cleared_at else _RECABLED,
+                    )
+                    self._retired.append(Event(EventType.RESOLVED, record.shown))
+                self._resolved[Subject("link", -record.id)] = record  # Where nothing reopens it.
+
+    def file(self, now: float, wiring: Wiring, findings: Iterable[Finding]) -> dict[int, Claim]:
+        """Put findings under their incidents; return each unresolved one's harms, by id."""
+        for record in self._open.values():
+            record.live = []
+        for finding in findings:
+            if home := self._record_for(finding, wiring):
+                home.live.append(finding)
+                home.held[finding.kind, finding.severity] = finding, now
+        self.merged = []
+        for record in list(self._open.values()):
+            for member in (each for finding in record.live for each in finding.members):
+                if not self._has_own_fault(member):
+                    self._absorb(now, member.subject, record)
+        return {
+            record.id: Claim(
+                [each.harm for x in record.live for each in x.members or (x,) if each.harm],
+                any(each.severity is not Severity.INFO for each in record.live),
+            )
+            for record in self._open.values()
+        }
+
+    def revise(self, revised: Callable[[list[Finding]], list[Finding]]) -> None:
+        """Rewrite every finding of the unresolved incidents, those that have stopped included."""
+        slots = [(record.held, key) for record in self._open.values() for key in record.held]
+        findings = revised([held[key][0] for held, key in slots])
+        for (held, key), finding in zip(slots, findings, strict=True):
+            held[key] = finding, held[key][1]
+
+    def settle(self, step: Step, silences: Silences, impacts: Mapping[int, Impact]) -> list[Event]:
+        """Bring every incident up to date, now that it has been priced."""
+        events, self._retired = self._retired, []
+        for subject, record in list(self._open.items()):
+            if event := self._advance(step, silences, record, impacts[record.id]):
+                events.append(event)
+                if event.type is EventType.RESOLVED:
+                    self._resolved[subject] = self._open.pop(subject)
+        return events
+
+    def expire(self, now: float) -> list[int]:
+        """Forget the incidents that can no longer reopen, and return their ids."""
+        expired = []
+        for subject, record in list(self._resolved.items()):
+            assert record.shown
+            if now - (record.shown.resolved_at or now) <= self._rule.reopen_within:
+                break
+            if not record.shown.repair or record.shown.repair.state is not RepairState.TESTING:
+                expired.append(self._resolved.pop(subject).id)
+        return expired
+
+    def _find(self, incident: int) -> tuple[Subject | None, _Record | None]:
+        records = chain(self._open.items(), self._resolved.items())
+        return next((each for each in records if each[1].id == incident), (None, None))
+
+    def _change(self, record: _Record, event: EventType, **changes: Any) -> None:
+        assert record.shown
+        record.shown = replace(record.shown, **changes)
+        self._retired.append(Event(event, record.shown))
+
+    def _record_for(self, finding: Finding, wiring: Wiring) -> _Record | None:
+        subject = finding.subject
+        if subject not in self._open:
+            earlier = self._resolved.get(subject)
+            if earlier and earlier.shown and earlier.shown.severity is not Severity.INFO:
+                # What lingers of a fault that has cleared is not news.
+                ended = earlier.shown.resolved_at or 0
+                fresh = finding.began_at > ended or (finding.harm and finding.harm.outages)
+                if finding.severity is Severity.INFO and not fresh:
+                    return None
+            if earlier:
+                self._open[subject] = self._resolved.pop(subject)
+            else:
+                self._last_id += 1
+                self._open[subject] = _Record(self._last_id, self._key(subject, wiring))
+        return self._open[subject]
+
+    def _has_own_fault(self, member: Finding) -> bool:
+        """Whether the link had another warning, which going down with the others only hides."""
+        part = self._open.get(member.subject)
+        shown = part.shown if part else None
+        return bool(
+            shown
+            and member.kind in _HIDING
+            and shown.kind in PHYSICAL - _HIDING
+            and shown.severity is not Severity.INFO
+            and not shown.cleared_at
+        )
+
+    def _absorb(self, now: float, subject: Subject, whole: _Record) -> None:
+        """A link that was found first, alone, turns out to share its fault with others."""
+        part = self._open.get(subject)
+        if part and part.shown and not part.live:
+            del self._open[subject]
+            self.merged.append((part.id, whole.id))
+            ended = replace(part.shown, resolved_at=now, merged_into=whole.id, impact=Impact())
+            self._retired.append(Event(EventType.RESOLVED, ended))
+
+    def _key(self, subject: Subject, wiring: Wiring) -> str:
+        names = [str(subject.name)]
+        if isinstance(subject.name, int):
+            names = [wiring.ports[end].identity for end in wiring.ends(subject.name)]
+        return incident_key(self._fabric, subject.type, names)
+
+    def _why_unverified(self, step: Step, record: _Record) -> str | None:
+        """Why the end of an incident's warnings does not show that it has recovered."""
+        shown = record.shown
+        if not shown or shown.resolved_at or shown.cleared_at or shown.severity is Severity.INFO:
+            return None
+        if not shown.lead.ports or any(x.severity is not Severity.INFO for x in record.live):
+            return None
+        wiring, kind = step.wiring, shown.kind
+        view = Visibility(step.now, step.interval, step.readings)
+        ports = [x for x in shown.lead.ports if not view.is_gone(x, self._rule.forget_after)]
+        if not (links := dict.fromkeys(wiring.link_of[ports].tolist())):
+            return _GONE
+        if kind in PHYSICAL:
+            return next(
+                filter(None, (view.why_untestable(x, kind is Kind.FLAP) for x in links)), None
+            )
+        # A node is back, and congestion or wrong cabling is over, if any of its links shows it.
+        reasons = [
+            view.why_untestable(x) if kind is Kind.NODE_DOWN else view.why_unseen(wiring.ends(x))
+            for x in links
+        ]
+        return reasons[0] if all(reasons) else None
+
+    def _hold(self, now: float, record: _Record, unverified: str | None) -> None:
+        """Drop the findings that stopped long enough ago, but no warning that may be hidden."""
+        for key, (finding, seen) in list(record.held.items()):
+            wait = self._rule.clear_after
+            wait = wait if finding.clear_after is None else min(wait, finding.clear_after)
+            if unverified not in (None, _GONE) and finding.severity is not Severity.INFO:
+                record.held[key] = finding, now
+            elif seen != now and now - seen >= wait:
+                del record.held[key]
+
+    def _advance(
+        self, step: Step, silences: Silences, record: _Record, impact: Impact
+    ) -> Event | None:
+        now, wiring, before = step.now, step.wiring, record.shown
+        was = before.severity if before and before.resolved_at is None else None
+        unverified = self._why_unverified(step, record)
+        self._hold(now, record, unverified)
+        ranked = sorted(
+            record.held.values(), key=lambda held: (held[0].rank[0], held[1] != now, held[0].rank)
+        )
+        by_kind: dict[Kind, Finding] = {}
+        for finding, _ in ranked:
+            by_kind.setdefault(finding.kind, finding)
+        findings = tuple(by_kind.values())
+        warns = bool(findings) and findings[0].severity is not Severity.INFO
+
+        if before and was and not (warns or (findings and was is Severity.INFO)):
+            record.held = {}
+            final = before.impact.with_totals(impact).ended()
+            cleared_at = before.cleared_at or now
+            record.shown = replace(
+                before, resolved_at=now, cleared_at=cleared_at, impact=final, unverified=unverified
+            )
+            return Event(EventType.RESOLVED, record.shown)
+
+        lead = findings[0]
+        severity = lead.severity
+        if warns and impact.utilization_loss.expected >= self._rule.critical_loss:
+            severity = Severity.CRITICAL
+        if was and was.level > severity.level:
+            severity = was
+        began_at, opened_at = lead.began_at, now
+        if before and (record.has_warned or not warns):
+            began_at, opened_at = before.began_at, before.opened_at
+        record.has_warned |= warns
+        if before and was and not record.live:  # While it waits to clear, keep saying whom it hit.
+            impact = before.impact.with_totals(impact)
+        record.shown = Incident(
+            id=record.id,
+            key=record.key,
+            severity=severity,
+            began_at=min(began_at, opened_at),
+            opened_at=opened_at,
+            resolved_at=None,
+            ports=tuple(wiring.ports[port] for port in lead.ports),
+            affected_ports=tuple(
+                wiring.ports[port] for finding in findings for port in finding.affected_ports
+            ),
+            findings=findings,
+            details=tuple(wiring.details(x, step.readings.inventory.details) for x in lead.ports),
+            cable=_cable(wiring, lead.subject),
+            # It is someone's until it gets worse.
+            acknowledged=before.acknowledged if before and severity is was else None,
+            repair=before.repair if before else None,
+            silenced_until=silences.until(record.key, lead) if silences.active else None,
+            cleared_at=None
+            if unverified or any(x.kind is lead.kind for x in record.live)
+            else (before and before.cleared_at) or now,
+            impact=impact,
+            unverified=unverified,
+        )
+        if was is None:
+            return Event(EventType.OPENED, record.shown)
+        return Event(EventType.ESCALATED, record.shown) if severity is not was else None
+
+
+def _cable(wiring: Wiring, subject: Subject) -> str | None:
+    if isinstance(subject.name, str):
+        return subject.name if subject.type == "cable" else None
+    cable = wiring.cables.get(subject.name)
+    return cable.cable if cable else None

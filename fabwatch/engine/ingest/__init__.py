@@ -1,0 +1,1 @@
+"""Stage 1: turn batches into each port's state, counter increments and link-down events."""

@@ -1,0 +1,260 @@
+"""From running totals to increments. Missing, reset, saturated and zero are different things."""
+
+from enum import IntEnum
+
+import numpy as np
+
+from fabwatch.engine.common.port_arrays import PortArrays, column
+from fabwatch.engine.ingest.port_index import Selection, ports_at
+from fabwatch.engine.ingest.sweeps import BLOCK, Sweep
+from fabwatch.model.batch import MISSING, Counter
+from fabwatch.model.state_codec import Keeper
+from fabwatch.util.arrays import Bools, Counts, Doubles, Floats, Indices, anywhere, largest, which
+
+GAP_INTERVALS = 3
+
+_VAST = 1 << 62
+_NO_CEILING = int(MISSING)
+
+
+class Change(IntEnum):
+    """What the latest step showed of one counter of one port."""
+
+    MISSING = 0  # No sample, or one that is late or repeated.
+    BASELINE = 1  # The first sample from this source.
+    COUNTED = 2
+    GAP = 3  # Counted, but across samples that were missed.
+    RESET = 4
+    SATURATED = 5  # At its maximum: the increment that got it there is counted, and none after.
+
+
+_MISSING, _COUNTED = np.uint8(Change.MISSING), np.uint8(Change.COUNTED)
+
+
+class CounterTrack(PortArrays):
+    """One counter of every port."""
+
+    last = column(np.uint64, 0)
+    at = column(np.float64, -np.inf)
+    owner = column(np.uint32, 0)  # The source in use. A lower number is preferred.
+    saturated = column(np.bool_, False)
+    total = column(np.float64, np.nan)
+    # For the latest step only:
+    change = column(np.uint8, Change.MISSING)
+    delta = column(np.float32, np.nan)
+    span = column(np.float32, np.nan)
+
+    def __init__(self, ports: int, interval: float) -> None:
+        super().__init__(ports)
+        self._gap = GAP_INTERVALS * interval
+        self._before_zero: Counts | None = None
+        self._spacing: dict[int, float] = {}  # By source: between its latest samples.
+        self._swept = 0  # The sweep that gave every port its last sample, if one did.
+        self._behind_until = -np.inf  # A crash set back the totals of ports last read by then.
+        self.sampled = False
+        self.fell = False  # Whether it was reset on some port, in this step.
+
+    def keep(self, keeper: Keeper) -> None:
+        self.fit(keeper.value("size", int, self.size))
+        for name in ("last", "at", "owner", "saturated", "total"):
+            setattr(self, name, keeper.array(name, getattr(self, name)))
+        self._behind_until = keeper.value("behind_until", float, self._behind_until)
+        if keeper.crashed:
+            self._behind_until = float(self.at.max(initial=-np.inf))
+
+    def behind(self) -> Bools | None:
+        """The ports whose totals a crash may have set back, and that have not been read since."""
+        if self._behind_until == -np.inf:
+            return None
+        behind: Bools = (self.at <= self._behind_until) & (self.at > -np.inf)
+        if not anywhere(behind):
+            self._behind_until = -np.inf
+        return behind
+
+    def fit(self, ports: int) -> None:
+        if self._before_zero is not None and ports > self.size:
+            self._before_zero = np.pad(self._before_zero, (0, ports - self.size))
+        super().fit(ports)
+
+    def erase(self, ports: Indices) -> None:
+        if self._before_zero is not None:
+            self._before_zero[ports] = 0
+        super().erase(ports)
+
+    def begin_step(self) -> None:
+        if self.sampled:
+            self.change.fill(_MISSING)
+            self.delta.fill(np.nan)
+            self.span.fill(np.nan)
+            self.sampled = self.fell = False
+
+    def take(
+        self,
+        rows: Selection,
+        counter: Counter,
+        time: float | Doubles,
+        source: int,
+        sweep: Sweep | None = None,
+    ) -> Bools:
+        """Add a column of samples, and return which rows had a new one."""
+        again = self.sampled
+        if sweep and sweep.follows == self._swept and not again and self._follow(sweep, counter):
+            return sweep.everyone
+        self._swept = 0
+        if not again:
+            self.total = self.total.copy()  # The last snapshot holds the old one.
+            self.sampled = True
+        if len(counter.raw) <= BLOCK:
+            return self._take_block(rows, counter, time, source, again, sweep)
+        fresh = np.empty(len(counter.raw), np.bool_)
+        for start in range(0, len(fresh), BLOCK):
+            block = slice(start, min(start + BLOCK, len(fresh)))
+            own = _shifted(block, rows.start) if isinstance(rows, slice) else rows[block]
+            fresh[block] = self._take_block(own, *_part(counter, time, block), source, again)
+        return fresh
+
+    def _follow(self, sweep: Sweep, counter: Counter) -> bool:
+        """Take a sweep, unless some sample in it is not ordinary."""
+        gained = counter.raw - self.last
+        most = largest(gained)
+        if most >= _VAST or sweep.longest > self._gap:
+            return False
+        if _can_stick(counter) and anywhere(counter.raw == counter.ceiling):
+            return False
+        if most:
+            self.delta[:] = delta = _in_units(gained, counter)
+            self.total, self.last[:] = self.total + delta, counter.raw
+        else:
+            self.delta.fill(0)
+            self.total = self.total.copy()
+        self.span[:], self.at[:] = sweep.span, sweep.at
+        self.change.fill(_COUNTED)
+        self._spacing[self.owner.item(0)] = sweep.span.item(0)
+        self._swept, self.sampled = sweep.number, True
+        return True
+
+    def _take_block(
+        self,
+        rows: Selection,
+        counter: Counter,
+        time: float | Doubles,
+        source: int,
+        again: bool,
+        sweep: Sweep | None = None,
+    ) -> Bools:
+        """Nearly every sample is ordinary: all are taken as such, and the few others put right."""
+        raw = counter.raw
+        span = np.subtract(time, self.at[rows]).astype(np.float32)
+        gained = raw - self.last[rows]  # A fall, or MISSING, wraps round to something vast.
+        ordinary: Bools = (gained < _VAST) & (span > 0) & (self.owner[rows] == source)
+        if _can_stick(counter):
+            ordinary &= raw != counter.ceiling
+        if again:
+            ordinary &= self.change[rows] == _MISSING
+        if self._before_zero is not None:
+            ordinary &= self._before_zero[rows] == 0
+        others = which(~ordinary)
+        if not others.size:
+            self._take_ordinary(rows, counter, time, gained, span)
+            self._spacing[source] = span.item(0) if span.size else 0
+            self._swept = sweep.number if sweep else 0
+            return ordinary
+        fresh: Bools = (raw != MISSING) & (span > 0)
+        if 2 * len(others) < len(raw):
+            ports = ports_at(rows, others)
+            columns = self.total, self.delta, self.span, self.change, self.last, self.at
+            kept = [(each, each[ports]) for each in (*columns, self.saturated)]
+            self._take_ordinary(rows, counter, time, gained, span)
+            self._spacing[source] = span.item(ordinary.argmax())
+            for each, values in kept:
+                each[ports] = values
+            others = others[fresh[others]]
+        else:
+            others = which(fresh)
+        if others.size:
+            self._take_any(ports_at(rows, others), *_part(counter, time, others), source)
+        return fresh
+
+    def _take_ordinary(
+        self, rows: Selection, counter: Counter, time: float | Doubles, gained: Counts, span: Floats
+    ) -> None:
+        delta = _in_units(gained, counter)
+        self.total[rows] += delta
+        self.delta[rows], self.span[rows] = delta, span
+        self.change[rows] = (span > self._gap).view(np.uint8) + _COUNTED
+        self.last[rows], self.at[rows], self.saturated[rows] = counter.raw, time, False
+
+    def _take_any(
+        self, ports: Indices, counter: Counter, time: float | Doubles, source: int
+    ) -> None:
+        stuck = counter.raw == counter.ceiling
+        owner, was_stuck = self.owner[ports], self.saturated[ports]
+        since = time - self.at[ports]
+        if (own := since[owner == source]).size:
+            self._spacing[source] = float(own.max())
+        silent = since > self._gap
+        for other, spacing in self._spacing.items():  # One that visits seldom has not gone away.
+            if spacing > self._gap and other != source:
+                silent &= (owner != other) | (since > GAP_INTERVALS * spacing)
+        better = ~stuck & (was_stuck | (source < owner))
+        use = which((owner == source) | silent | better)
+
+        ports, raw, stuck, was_stuck = ports[use], counter.raw[use], stuck[use], was_stuck[use]
+        at = time if isinstance(time, float | int) else time[use]
+        span = at - self.at[ports]
+        same = owner[use] == source
+        last = self._last_before_glitch(ports, raw, same)
+        fell = same & (raw < last)
+        counted = same & ~fell & ~(stuck & was_stuck)
+
+        self.fell |= anywhere(fell)
+        moved, delta = ports[counted], (raw - last)[counted] * float(counter.scale)
+        self.total[ports] = np.nan_to_num(self.total[ports])
+        # What a crash lost cannot be counted again across a reset, so the total starts from 0.
+        self.total[ports[~counted & ~stuck & (self.at[ports] <= self._behind_until)]] = 0
+        self.total[moved] += delta
+        self.delta[moved] = np.nan_to_num(self.delta[moved]) + delta
+        self.span[moved] = np.nan_to_num(self.span[moved]) + span[counted]
+        change = np.select(
+            [stuck, fell | (self.change[ports] == Change.RESET), ~same, span > self._gap],
+            [Change.SATURATED, Change.RESET, Change.BASELINE, Change.GAP],
+            Change.COUNTED,
+        )
+        self.change[ports], self.saturated[ports] = change, stuck
+        self.last[ports], self.at[ports], self.owner[ports] = raw, at, source
+
+    def _last_before_glitch(self, ports: Indices, raw: Counts, same: Bools) -> Counts:
+        """Some sources print 0 for a failed read. Coming back from that is not an increment."""
+        last = self.last[ports]
+        zeroed = same & (raw == 0) & (last > 1)
+        if self._before_zero is None and not zeroed.any():
+            return last
+        before = np.zeros(self.size, np.uint64) if self._before_zero is None else self._before_zero
+        returned = same & (before[ports] > 0) & (raw >= before[ports])
+        previous = np.where(returned, before[ports], last)
+        before[ports] = np.where(zeroed, last, np.uint64(0))
+        self._before_zero = before if before.any() else None
+        return previous
+
+
+def _can_stick(counter: Counter) -> bool:
+    return isinstance(counter.ceiling, np.ndarray) or counter.ceiling != _NO_CEILING
+
+
+def _in_units(gained: Counts, counter: Counter) -> Doubles:
+    delta = gained.view(np.int64).astype(np.float64)
+    if counter.scale != 1:
+        delta *= counter.scale
+    return delta
+
+
+def _part(
+    counter: Counter, time: float | Doubles, rows: Selection
+) -> tuple[Counter, float | Doubles]:
+    ceiling = counter.ceiling[rows] if isinstance(counter.ceiling, np.ndarray) else counter.ceiling
+    part = Counter(counter.raw[rows], counter.scale, ceiling)
+    return part, time[rows] if isinstance(time, np.ndarray) else time
+
+
+def _shifted(block: slice, by: int) -> slice:
+    return slice(block.start + by, block.stop + by)

@@ -1,0 +1,58 @@
+"""What is plugged into each port, and which modules have just been changed."""
+
+from collections.abc import Sequence
+
+from fabwatch.engine.ingest.port_index import Selection
+from fabwatch.model.batch import Batch
+from fabwatch.model.state_codec import Keeper
+from fabwatch.model.topology import NO_DETAILS, Details
+
+
+class Inventory:
+    """Its mappings are by port. They are replaced, never changed in place."""
+
+    def __init__(self) -> None:
+        self.details: dict[int, Details] = {}
+        self.parts: dict[int, str] = {}
+        self.swapped: list[int] = []  # In this step, the ports that showed another serial.
+        self._given: dict[str, object] = {}
+
+    def keep(self, keeper: Keeper) -> None:
+        self.details = keeper.pairs("details", int, Details, self.details, frozen=True)
+        self.parts = keeper.pairs("parts", int, str, self.parts, frozen=True)
+
+    def erase(self, ports: set[int]) -> None:
+        self.details = {port: x for port, x in self.details.items() if port not in ports}
+        self.parts = {port: x for port, x in self.parts.items() if port not in ports}
+
+    def take(self, batches: Sequence[tuple[Batch, Selection]]) -> None:
+        changed: dict[int, Details] = {}
+        for batch, rows in batches:
+            if batch.details and batch.details is not self._given.get(batch.source.name):
+                self._given[batch.source.name] = batch.details
+                for row, details in batch.details.items():
+                    port = rows.start + row if isinstance(rows, slice) else int(rows[row])
+                    known = changed.get(port) or self.details.get(port, NO_DETAILS)
+                    if (merged := _merged(details, known)) != known:
+                        changed[port] = merged
+        self.swapped = [
+            port
+            for port, details in changed.items()
+            if _serial(self.details.get(port, NO_DETAILS)) not in (None, _serial(details))
+        ]
+        if changed:
+            self.details = {**self.details, **changed}
+            parts = {port: x.module.part for port, x in changed.items() if x.module}
+            if any(part and part != self.parts.get(port) for port, part in parts.items()):
+                self.parts = {**self.parts, **{port: x for port, x in parts.items() if x}}
+
+
+def _merged(new: Details, known: Details) -> Details:
+    """A source that reads no serial says nothing against one that does."""
+    if _serial(known) and not _serial(new):
+        new = new._replace(module=None)
+    return new.over(known)
+
+
+def _serial(details: Details) -> str | None:
+    return details.module.serial if details.module else None

@@ -1,0 +1,85 @@
+"""One link's record of losses, with each witness's reports merged."""
+
+import math
+from dataclasses import dataclass, field
+from enum import StrEnum, auto
+from functools import cached_property
+
+from fabwatch.engine.ingest.link_downs.link_state import Downtime, Sighting
+from fabwatch.model.run import Bounce
+from fabwatch.model.wiring import Wiring
+
+_KEPT_PER_LINK = 64
+
+
+class Verdict(StrEnum):
+    PENDING = auto()
+    UNEXPLAINED = auto()
+    EXPLAINED = auto()
+
+
+@dataclass(eq=False)
+class Loss:
+    """A link went down `times` times in (`after`, `by`]. 0 times: it was down when first seen."""
+
+    link: int
+    after: float
+    by: float
+    times: int
+    noticed: float
+    verdict: Verdict = Verdict.PENDING
+    downtime: Downtime | None = None  # Only if a sample caught the link down.
+    ended: float | None = None
+    charged: bool = False
+    reported: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def key(self) -> tuple[int, float]:
+        return self.link, self.after
+
+    @cached_property
+    def name(self) -> str:
+        return str(self.key)
+
+    def as_bounce(self, wiring: Wiring) -> Bounce:
+        ports = tuple(wiring.ports[end] for end in wiring.ends(self.link))
+        return Bounce(
+            ports, self.by, self.times, self.verdict is Verdict.EXPLAINED, after=self.after
+        )
+
+    @property
+    def seconds_seen_down(self) -> float:
+        return max(0.0, self.downtime.seen - self.downtime.since) if self.downtime else 0.0
+
+
+@dataclass(slots=True)
+class History:
+    losses: list[Loss] = field(default_factory=list)
+    dropped: int = 0  # Unexplained downs among the losses that no longer fit.
+
+    def merge(self, link: int, sighting: Sighting, now: float, slack: float) -> list[Loss]:
+        """Record a sighting, and return the losses that it is about.
+
+        Both ends count a down, and a poll may catch it too, each at its own moment. Only what
+        a witness reports beyond the losses that it has not yet reported is new.
+        """
+        witness, left = f"{sighting.port} {sighting.witness}", sighting.times
+        about = []
+        for loss in self.losses:
+            until = math.inf if loss.ended is None else max(loss.by, loss.ended)
+            overlaps = sighting.after < until + slack and loss.after - slack < sighting.by
+            if overlaps and (same := min(left, loss.times - loss.reported.get(witness, 0))) > 0:
+                loss.reported[witness] = loss.reported.get(witness, 0) + same
+                left -= same
+                about.append(loss)
+        if left:
+            about.append(Loss(link, sighting.after, sighting.by, left, now))
+            about[-1].reported[witness] = left
+            self.add(about[-1])
+        return about
+
+    def add(self, loss: Loss) -> None:
+        self.losses.append(loss)
+        if len(self.losses) > _KEPT_PER_LINK:
+            oldest = self.losses.pop(0)
+            self.dropped += oldest.times * (oldest.verdict is Verdict.UNEXPLAINED)

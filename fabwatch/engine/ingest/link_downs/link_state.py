@@ -1,0 +1,130 @@
+"""Which links are down now, and each port's own testimony that its link went down."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from fabwatch.engine.common.port_arrays import PortArrays, column
+from fabwatch.engine.common.statistics import copy_where
+from fabwatch.engine.ingest.readings import Readings
+from fabwatch.model.state_codec import Keeper
+from fabwatch.util.arrays import Doubles, Floats, Indices, which
+from fabwatch.util.identity import Changes
+
+
+class Sighting(NamedTuple):
+    """One witness says that a link went down `times` times in (`after`, `by`]."""
+
+    port: int
+    witness: str
+    after: float
+    by: float
+    times: int
+
+
+class Downtime(NamedTuple):
+    since: float
+    seen: float  # The latest sample that showed it down.
+
+
+class LinkState(PortArrays):
+    down_since = column(np.float64, np.nan)
+    up_at = column(np.float64, -np.inf)  # The latest sample that showed the port up.
+    changed_at = column(np.float64, -np.inf)
+    disabled_until = column(np.float64, -np.inf)  # Infinite while it is shut down.
+    between_transitions = column(np.bool_, False)  # The next transition will be an up.
+
+    def __init__(self, forget_after: float) -> None:
+        super().__init__()
+        self._forget_after = forget_after
+        self._shutdowns = Changes()
+        self.down: dict[int, Downtime] = {}  # Links that should carry data and cannot.
+        self.inactive: dict[int, Downtime] = {}  # Those of them that are trained, and since when.
+
+    def keep(self, keeper: Keeper) -> None:
+        super().keep(keeper)
+        self.down = keeper.value("down", dict[int, Downtime], self.down)
+
+    def update(self, now: float, readings: Readings) -> list[Sighting]:
+        self.fit(readings.size)
+        self._note_shutdowns(readings)
+        sightings = list(self._polled(readings))
+        if downs := readings.sampled("link_downs"):
+            sightings += _counted("link_downs", readings, downs.delta)
+        if readings.sampled("link_transitions"):
+            sightings += _counted("link_transitions", readings, self._downs_among(readings))
+        self._find_down_links(now, readings)
+        return sightings
+
+    def _note_shutdowns(self, readings: Readings) -> None:
+        enabled = readings.gauges.get("enabled")
+        if enabled and enabled.sampled and self._shutdowns.among(readings.wiring, enabled.setting):
+            self.disabled_until[enabled.value == 0] = np.inf
+            back = (self.disabled_until == np.inf) & (enabled.value != 0)
+            self.disabled_until[back] = enabled.at[back]
+
+    def _polled(self, readings: Readings) -> Iterator[Sighting]:
+        up = readings.gauges.get("up")
+        if not up or not up.sampled:
+            return
+        # A port can leave Active only by going down, so Init is the rest of the same outage.
+        is_down = (up.value == 0) | ~np.isnan(readings.inactive_since)
+        for port in which(is_down == np.isnan(self.down_since)).tolist():
+            at = self.changed_at[port] = float(np.fmax(up.at[port], readings.inactive_since[port]))
+            self.down_since[port] = at if is_down[port] else np.nan
+            if is_down[port] and self.up_at[port] > -np.inf:
+                yield Sighting(port, "state", float(self.up_at[port]), at, 1)
+            elif is_down[port]:
+                self.between_transitions[port] = True
+        copy_where(self.up_at, up.at, (up.value > 0) & ~is_down)
+
+    def _downs_among(self, readings: Readings) -> Floats:
+        """Transitions alternate, so which of them are downs depends on where they start."""
+        track = readings.counters["link_transitions"]
+        downs: Floats = np.floor((track.delta + ~self.between_transitions) / 2)
+        self.between_transitions ^= track.delta % 2 == 1
+        # State and counters are read at different moments: trust the state once both are calm.
+        calm = (track.delta == 0) & (self.changed_at < track.at - track.span)
+        calm &= ~np.isnan(readings.latest("up"))
+        self.between_transitions[calm] = ~np.isnan(self.down_since[calm])
+        return downs
+
+    def _find_down_links(self, now: float, readings: Readings) -> None:
+        self.down, self.inactive = {}, {}
+        if (ports := readings.down).size:
+            far, seen = readings.wiring.far[ports], readings.gauges["up"].at[ports]
+            used = (self.up_at[ports] > -np.inf) | (far != ports)
+            for row in which(~used & readings.wiring.inside_host[ports]).tolist():
+                used[row] = readings.wiring.is_pcie(ports.item(row))  # A lost GPU.
+            ports = ports[used & (self.up_at[far] <= seen)]  # The other end has no later news.
+            self._add(self.down, now, readings, ports, self.down_since, "up")
+        if (ports := readings.inactive).size:
+            since = np.fmin(self.down_since, readings.inactive_since)
+            self._add(self.down, now, readings, ports, since, "active")
+            self._add(self.inactive, now, readings, ports, readings.inactive_since, "active")
+
+    def _add(
+        self,
+        found: dict[int, Downtime],
+        now: float,
+        readings: Readings,
+        ports: Indices,
+        since: Doubles,
+        gauge: str,
+    ) -> None:
+        wiring, seen = readings.wiring, readings.gauges[gauge].at[ports]
+        enabled_at = np.maximum(self.disabled_until[ports], self.disabled_until[wiring.far[ports]])
+        real = (enabled_at < np.inf) & (now - seen < self._forget_after) & wiring.current[ports]
+        real &= ~np.isnan(since[ports])
+        columns = wiring.link_of[ports], np.maximum(since[ports], enabled_at), seen
+        for link, start, last in zip(*(x[real].tolist() for x in columns), strict=True):
+            other = found.get(link, Downtime(start, last))
+            found[link] = Downtime(min(start, other.since), max(last, other.seen))
+
+
+def _counted(name: str, readings: Readings, downs: Floats) -> Iterator[Sighting]:
+    track = readings.counters[name]
+    for port in which(downs > 0).tolist():
+        at = float(track.at[port])
+        yield Sighting(port, name, at - float(track.span[port]), at, int(downs[port]))

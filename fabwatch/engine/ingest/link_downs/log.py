@@ -1,0 +1,185 @@
+"""Every loss of link, once, with a verdict on whether anything innocent explains it."""
+
+import numpy as np
+
+from fabwatch.engine.common.port_arrays import PortArrays, column
+from fabwatch.engine.ingest.link_downs.history import History, Loss, Verdict
+from fabwatch.engine.ingest.link_downs.link_state import LinkState
+from fabwatch.engine.ingest.link_downs.restarts import Restarts
+from fabwatch.engine.ingest.readings import Readings
+from fabwatch.model.estimate import Range
+from fabwatch.model.finding import Outage
+from fabwatch.model.rules import Rules
+from fabwatch.model.state_codec import Keeper
+from fabwatch.util.arrays import Doubles, Indices, which
+from fabwatch.util.units import HOUR
+
+
+class Ledger(PortArrays):
+    disturbed_at = column(np.float64, -np.inf)  # When the port's link was last down.
+    booted_at = column(np.float64, -np.inf)
+
+    def __init__(self, rules: Rules, interval: float) -> None:
+        super().__init__()
+        self._rules = rules
+        self._together = max(rules.node_down.together, 2.5 * interval)
+        self._recent: dict[Loss, None] = {}  # Those whose verdict or end may still change.
+        self._tidied_at = -np.inf
+        self.state = LinkState(rules.incident.forget_after)
+        self.restarts = Restarts(rules.node_down, self._together)
+        self.histories: dict[int, History] = {}
+        self.changed: set[int] = set()  # Links whose history changed in this step.
+        self.judged: list[Loss] = []  # In this step.
+        self.outages: dict[int, list[Outage]] = {}  # Unexplained, and ready to be priced.
+        self.retrained: Indices = np.zeros(0, np.intp)  # Ports, in this step.
+
+    def keep(self, keeper: Keeper) -> None:
+        super().keep(keeper)
+        self.restarts.keep(keeper.within("restarts"))
+        self.histories = keeper.pairs("histories", int, History, self.histories)
+        recent = keeper.value("recent", set[tuple[int, float]], {x.key for x in self._recent})
+        if keeper.loading:
+            losses = (loss for history in self.histories.values() for loss in history.losses)
+            self._recent = dict.fromkeys(loss for loss in losses if loss.key in recent)
+
+    def update(
+        self, now: float, readings: Readings, recabled: Indices, renewed: Indices, planned: Doubles
+    ) -> None:
+        """`planned` is, by port, until when someone was working on it."""
+        self.fit(readings.size)
+        was_down = self.state.down.keys() - recabled.tolist()  # Those are other links now.
+        self.state.forget(recabled)
+        for port in renewed.tolist():
+            self.histories.pop(port, None)
+        if renewed.size:
+            self._recent = {loss: None for loss in self._recent if loss.link in self.histories}
+        for sighting in self.state.update(now, readings):
+            link = int(readings.wiring.link_of[sighting.port])
+            history = self.histories.setdefault(link, History())
+            self._recent |= dict.fromkeys(history.merge(link, sighting, now, self._together / 2))
+        for link in self.state.down.keys() - was_down:
+            self._note_down(now, link)
+        before = {loss: loss.verdict for loss in self._recent}
+        for loss in self._recent:
+            self._follow(now, loss)
+            self._excuse_shutdown(loss, readings)
+            if loss.verdict is Verdict.PENDING and planned[loss.link] >= loss.after:
+                loss.verdict = Verdict.EXPLAINED
+        self.restarts.update(now, readings, self.state, self._recent)
+        self.changed, self.outages, self.judged = set(renewed.tolist()), {}, []
+        for loss, verdict in before.items():
+            if loss.verdict is Verdict.PENDING:
+                self._judge(now, loss, readings)
+            if loss.verdict is Verdict.UNEXPLAINED and not loss.charged:
+                self._charge(loss)
+            if loss.verdict is not verdict or loss.ended == now:
+                self.changed.add(loss.link)
+            if loss.verdict is not verdict and loss.times:
+                self.judged.append(loss)
+        self._note_disturbances(now, readings, was_down | self.state.down.keys())
+        self._tidy(now)
+
+    def _note_down(self, now: float, link: int) -> None:
+        history = self.histories.setdefault(link, History())
+        if history.losses and history.losses[-1] in self._recent:
+            history.losses[-1].ended = None  # A counter told of it before the state did.
+        else:
+            since = self.state.down[link].since
+            history.add(Loss(link, since, since, 0, now))
+            self._recent[history.losses[-1]] = None
+
+    def _follow(self, now: float, loss: Loss) -> None:
+        if loss.ended is None:
+            history = self.histories.get(loss.link)
+            if loss.link in self.state.down and history and history.losses[-1] is loss:
+                loss.downtime = self.state.down[loss.link]
+            else:
+                loss.ended = now
+
+    def _excuse_shutdown(self, loss: Loss, readings: Readings) -> None:
+        ends = loss.link, readings.wiring.far.item(loss.link)
+        # A port that is being enabled can bounce once more as it trains.
+        shut = max(map(self.state.disabled_until.item, ends)) > loss.after - self._together / 2
+        if shut and (loss.verdict is Verdict.PENDING or loss.seconds_seen_down < self._together):
+            loss.verdict = Verdict.EXPLAINED
+
+    def _judge(self, now: float, loss: Loss, readings: Readings) -> None:
+        if self._follows_restart(loss, readings):
+            loss.verdict = Verdict.EXPLAINED
+        elif not self._awaits_evidence(now, loss, readings):
+            loss.verdict = Verdict.UNEXPLAINED
+
+    def _follows_restart(self, loss: Loss, readings: Readings) -> bool:
+        """One end's counters started again. If both did, someone cleared them."""
+        rule, wiring = self._rules.node_down, readings.wiring
+        ends = wiring.ends(loss.link)
+        for end in ends:
+            far = wiring.far[end]
+            reset = readings.reset_by[end]
+            cleared = far != end and readings.reset_by[far] >= readings.reset_after[end] > -np.inf
+            # A clear while no one was looking wipes out the signs of a reboot too.
+            if cleared and not (readings.was_silent(end) and readings.was_silent(far)):
+                continue
+            if reset > loss.after or readings.was_silent(end):
+                self.booted_at[end] = reset
+        booted = self.booted_at[list(ends)].max()
+        if loss.after > booted + rule.boot_grace:
+            return False
+        history = self.histories.get(loss.link, History())
+        since_boot = [each for each in history.losses if each.by > booted - rule.boot_grace]
+        return sum(each.times for each in since_boot) <= rule.boot_downs
+
+    def _awaits_evidence(self, now: float, loss: Loss, readings: Readings) -> bool:
+        wiring, rule = readings.wiring, self._rules.node_down
+        ends = list(wiring.ends(loss.link))
+        waited = now - loss.noticed
+        told = self.state.up_at[ends].max() >= loss.by and loss.link not in self.state.down
+        if wiring.on_host[ends[0]]:
+            ports = wiring.ports_of(wiring.node_of[ends[0]])
+            heard = np.maximum(readings.heard[ports], readings.heard[wiring.far[ports]])
+            told = told and 2 * np.count_nonzero(heard >= loss.by) > len(ports)
+            # A host with one link can show that it rebooted only once it answers again.
+            if len(ports) == 1 and -np.inf < readings.heard[ends[0]] < loss.by:
+                history = self.histories.get(loss.link, History())
+                pending = [each for each in history.losses if each.verdict is Verdict.PENDING]
+                return (
+                    sum(each.times for each in pending) <= rule.boot_downs
+                    and waited < rule.longest_reboot
+                    and loss.seconds_seen_down < self._rules.link_down.after
+                )
+        return not told and (waited == 0 or waited < 0.9 * self._rules.flap.settle)
+
+    def _charge(self, loss: Loss) -> None:
+        rule, seen = self._rules.impact, loss.seconds_seen_down
+        if loss.times and (loss.ended is not None or seen > rule.retry_budget):
+            at_most = np.inf if loss.ended is None else (loss.ended - loss.after) / loss.times
+            seconds = Range.across(lambda unseen: min(seen + unseen, at_most), rule.retrain)
+            outage = Outage(loss.link, loss.after, loss.by, loss.times, seconds)
+            self.outages.setdefault(loss.link, []).append(outage)
+            loss.charged = True
+
+    def _note_disturbances(self, now: float, readings: Readings, down: set[int]) -> None:
+        far = readings.wiring.far
+        lost = np.array([*down, *(x.link for x in self._recent if x.noticed == now)], np.intp)
+        if lost.size:
+            self.disturbed_at[lost] = self.disturbed_at[far[lost]] = now
+        if recoveries := readings.sampled("link_recoveries"):
+            lost = np.concatenate([lost, which(recoveries.delta > 0)])
+        self.retrained = np.concatenate([lost, far[lost]]) if lost.size else lost
+
+    def _tidy(self, now: float) -> None:
+        self._recent = {
+            loss: None
+            for loss in self._recent
+            if loss.verdict is Verdict.PENDING
+            or loss.ended is None
+            or now - loss.noticed <= self._together
+        }
+        if now - self._tidied_at > HOUR:
+            self._tidied_at = now
+            oldest = now - max(window.within for window in self._rules.flap.windows)
+            self.histories = {
+                link: history
+                for link, history in self.histories.items()
+                if history.losses[-1].by > oldest or link in self.state.down
+            }

@@ -1,0 +1,161 @@
+"""Recognises a node that went away from its links going together."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from fabwatch.engine.ingest.link_downs.history import Loss, Verdict
+from fabwatch.engine.ingest.link_downs.link_state import LinkState
+from fabwatch.engine.ingest.readings import Readings
+from fabwatch.model.rules import NodeDownRule
+from fabwatch.model.state_codec import Keeper
+
+
+@dataclass(eq=False, slots=True)
+class NodeOutage:
+    node: str
+    after: float
+    by: float
+    total: int  # The links that it had.
+    downs: Counter[int] = field(default_factory=Counter)  # By link.
+    last_active: float = 0.0
+    is_down: bool = False
+    down_until: float = 0.0
+    restarted: bool = False  # It fell silent, reset its counters, or stayed down.
+
+    @property
+    def key(self) -> tuple[str, float]:
+        return self.node, self.by
+
+
+class Restarts:
+    def __init__(self, rule: NodeDownRule, together: float) -> None:
+        self._rule, self._together = rule, together
+        self.outages: dict[str, NodeOutage] = {}
+        self._forgiven: Counter[tuple[str, int]] = Counter()
+
+    def keep(self, keeper: Keeper) -> None:
+        self.outages = keeper.value("outages", dict[str, NodeOutage], self.outages)
+        self._forgiven = Counter(keeper.pairs("forgiven", tuple[str, int], int, self._forgiven))
+
+    def update(
+        self, now: float, readings: Readings, state: LinkState, recent: Iterable[Loss]
+    ) -> None:
+        """Explain the losses that belong to a node's outage or to its boot."""
+        lost: dict[int, list[Loss]] = {}
+        for loss in recent:
+            # A link that was trained when first seen says nothing against its node.
+            waiting = not loss.times and loss.link in state.inactive
+            if now - loss.noticed <= self._together and not waiting:
+                lost.setdefault(loss.link, []).append(loss)
+        if any(loss.verdict is Verdict.PENDING for each in lost.values() for loss in each):
+            self._attribute(now, readings, state, lost)
+        for name, outage in list(self.outages.items()):
+            links = np.array(list(outage.downs))
+            heard = np.maximum(readings.heard[links], readings.heard[readings.wiring.far[links]])
+            down = np.array([x in state.down and x not in state.inactive for x in outage.downs])
+            gone = down | ((heard <= outage.by) & (heard > -np.inf))
+            outage.is_down = bool(down.any() and gone.sum() > outage.total / 2)
+            if (node := readings.wiring.node_index.get(name)) is not None:  # Else it was renamed.
+                resets = readings.reset_by[readings.wiring.ports_of(node)]
+                outage.restarted |= bool(np.any(resets > outage.after))
+            if outage.is_down:
+                outage.restarted |= now - outage.by > self._together / 2
+                outage.last_active = outage.down_until = now
+            elif now - outage.last_active > self._rule.boot_grace + self._together:
+                del self.outages[name]
+                for link in outage.downs:
+                    self._forgiven.pop((name, link), None)
+
+    def _attribute(
+        self, now: float, readings: Readings, state: LinkState, lost: dict[int, list[Loss]]
+    ) -> None:
+        wiring = readings.wiring
+        cabled = (link for link in lost if not wiring.inside_host[link])
+        touched = Counter(int(wiring.node_of[end]) for link in cabled for end in wiring.ends(link))
+        suspects = [
+            _Suspect(node, readings, state, lost) for node, links in touched.items() if links > 1
+        ]
+        # A link has two ends: the likeliest node takes its links before the others are judged.
+        free = set(lost)
+        for suspect in sorted(suspects, key=_Suspect.order):
+            links = free & suspect.lost
+            if suspect.went_away(links):
+                free -= links
+                losses = [loss for link in links for loss in lost[link]]
+                self._blame(now, wiring.nodes[suspect.node].name, suspect, losses)
+        for link in free:
+            for end in wiring.ends(link):
+                self._forgive_boot(wiring.ports[end].node, lost[link])
+
+    def _blame(self, now: float, node: str, suspect: "_Suspect", losses: list[Loss]) -> None:
+        new = [loss for loss in losses if loss.verdict is not Verdict.EXPLAINED]
+        if not new:
+            return
+        if node not in self.outages:
+            after, by = max(loss.after for loss in new), min(loss.by for loss in new)
+            self.outages[node] = NodeOutage(node, min(after, by), by, len(suspect.live))
+        outage = self.outages[node]
+        outage.last_active = now
+        outage.restarted |= suspect.interrupted
+        outage.downs.update(dict.fromkeys(suspect.dark, 0))
+        for loss in new:
+            loss.verdict = Verdict.EXPLAINED
+            outage.downs[loss.link] += loss.times
+
+    def _forgive_boot(self, node: str, losses: list[Loss]) -> None:
+        """Drivers bring adapters up one by one, so a boot's later downs can come alone."""
+        outage = self.outages.get(node)
+        for loss in losses:
+            if outage and loss.verdict is Verdict.PENDING and loss.link in outage.downs:
+                downs = self._forgiven[node, loss.link] + loss.times
+                if downs < self._rule.boot_downs:
+                    self._forgiven[node, loss.link] = downs
+                    loss.verdict = Verdict.EXPLAINED
+
+
+class _Suspect:
+    """The evidence that one node, rather than its cables, is what failed."""
+
+    def __init__(
+        self, node: int, readings: Readings, state: LinkState, lost: Mapping[int, list[Loss]]
+    ) -> None:
+        wiring = readings.wiring
+        ports = wiring.ports_of(node)
+        ports = ports[~wiring.inside_host[ports]]
+        links = wiring.link_of[ports]
+        self.node = node
+        self.lost = {link for link in links.tolist() if link in lost}
+        unused = (readings.latest("up")[ports] == 0) | (state.disabled_until[ports] == np.inf)
+        self.live = {link for link in links[~unused].tolist() if link not in state.down} | self.lost
+        self._is_host = bool(wiring.is_host[node])
+        self._has_peers = bool((wiring.peer[ports] >= 0).any())
+        trunks = (wiring.peer[ports] >= 0) & ~wiring.on_host[wiring.far[ports]]
+        self._trunks = set(links[trunks].tolist()) & self.live
+        losses = [loss for link in self.lost for loss in lost[link]]
+        heard, far_heard = readings.heard[ports], readings.heard[wiring.far[ports]]
+        latest = max(far_heard.max(), *(loss.by for loss in losses))
+        silent = -np.inf < heard.max() < latest  # Not a switch that only its neighbours tell of.
+        # In-band, nothing reports a dead leaf's host links down: both their ends just fall silent.
+        dark = links[(far_heard < latest) & (far_heard > -np.inf)].tolist() if silent else []
+        self.dark = set() if self._is_host else (set(dark) & self.live) - self.lost - self._trunks
+        reset = readings.reset_by[ports].max() > min(loss.after for loss in losses)
+        self._seen_to_go = any(loss.times for loss in losses)
+        self.interrupted = bool(silent or reset)
+
+    def order(self) -> tuple[int, float]:
+        """A switch that lost its trunks comes before its hosts; one that has none, after them."""
+        place = 1 if self._is_host else 0 if self._trunks or self.interrupted else 2
+        return place, -(len(self.lost) + len(self.dark)) / len(self.live) - self.interrupted
+
+    def went_away(self, links: set[int]) -> bool:
+        if len(links) < 2 or len(links) + len(self.dark) <= len(self.live) / 2:
+            return False
+        if self._is_host:
+            return len(links) > 2 or self._has_peers or self.interrupted
+        if self._trunks and len(links & self._trunks) <= len(self._trunks) / 2:
+            return False  # Its hosts went, and it did not.
+        # A switch that answers, and whose links were never seen up, has not gone anywhere.
+        return self.interrupted or (len(links) > 2 and self._seen_to_go)

@@ -1,0 +1,123 @@
+"""Each lane's optical power and laser bias, beside its own past."""
+
+import math
+
+import numpy as np
+
+from fabwatch.engine.common.port_arrays import PortArrays, column
+from fabwatch.engine.common.statistics import add_where, copy_where
+from fabwatch.engine.ingest.gauges import GaugeTrack
+from fabwatch.engine.ingest.link_downs.log import Ledger
+from fabwatch.engine.ingest.readings import Readings
+from fabwatch.model.catalogue import split_lane
+from fabwatch.model.rules import OpticsRule
+from fabwatch.model.state_codec import Keeper
+from fabwatch.model.topology import Medium
+from fabwatch.util.arrays import Bools, Floats, Indices, anywhere, which
+from fabwatch.util.units import HOUR
+
+RX, TX, BIAS = "rx_power_dbm", "tx_power_dbm", "bias_ma"
+DARK_DBM = -30.0
+
+_FIRST = 3
+_LEARNING, _RECOVERY = HOUR, 6 * HOUR
+
+
+class Level(PortArrays):
+    """One value of one lane, or of the whole port. Bias is in decibels too."""
+
+    baseline = column(np.float32, np.nan)
+    change = column(np.float32, np.nan)  # As of the last sample taken while the link was up.
+    first = column(np.float32, np.nan, _FIRST)
+    samples = column(np.int32, 0)
+    seconds = column(np.float32, 0)
+    sampled = column(np.bool_, False)  # In this step.
+
+    def take(self, value: str, gauge: GaugeTrack, usable: Bools, steady_db: float) -> None:
+        level = gauge.value
+        if value == BIAS:
+            level = 10 * np.log10(np.maximum(level, np.float32(1e-3)))
+        self.sampled = usable & gauge.fresh
+        if (dark := which(level <= DARK_DBM)).size:  # A lane that was never lit is unused.
+            self.sampled[dark] &= ~np.isnan(self.baseline[dark])
+        young = self.sampled & (self.seconds < _LEARNING)
+        if is_learning := anywhere(young):
+            self._start(which(young & (self.samples < _FIRST)), level)
+        copy_where(self.change, level - self.baseline, self.sampled)
+        if is_learning:
+            learning = young & (np.abs(self.change) < steady_db)
+            self.samples += learning
+            add_where(self.seconds, gauge.span, learning)
+            moved = np.divide(self.change, self.samples.astype(np.float32) + ~learning)
+            add_where(self.baseline, moved, learning)
+        # More light, or less bias, is a repair, and slowly becomes the standard to keep.
+        better = self.change < -steady_db if value == BIAS else self.change > steady_db
+        if anywhere(better):
+            ports = which(self.sampled & better)
+            share = np.minimum(gauge.span[ports] / _RECOVERY, 0.1)
+            self.baseline[ports] += self.change[ports] * share
+
+    def _start(self, ports: Indices, level: Floats) -> None:
+        """From a median, so that one bad read cannot set the baseline."""
+        if ports.size:
+            self.first[ports, self.samples[ports]] = level[ports]
+            self.samples[ports] += 1
+            self.baseline[ports] = np.median(self.first[ports], axis=1)
+
+
+class Light:
+    def __init__(self, rule: OpticsRule, interval: float) -> None:
+        self._rule, self._interval = rule, interval
+        self.levels: dict[str, Level] = {}  # By gauge.
+        self._of_value: dict[str, list[Level]] = {}
+
+    def keep(self, keeper: Keeper) -> None:
+        keeper.parts("levels", str, self.levels, lambda _: Level())
+
+    def update(self, readings: Readings, ledger: Ledger, renewed: Indices) -> None:
+        names = [name for name in readings.gauges if split_lane(name)[0] in (RX, TX, BIAS)]
+        if not names:
+            return
+        usable = _usable(readings)
+        self._of_value = {}
+        for name in names:
+            level, gauge = self.levels.get(name) or Level(), readings.gauges[name]
+            self.levels[name] = level
+            self._of_value.setdefault(split_lane(name)[0], []).append(level)
+            level.fit(readings.size)
+            level.forget(renewed)
+            if not gauge.sampled:
+                level.sampled.fill(False)
+                continue
+            settled = usable
+            if (dark := which(gauge.value <= DARK_DBM)).size:
+                # State is polled apart from light, so a bounce can show as darkness on a live link.
+                settled = usable.copy()
+                settled[dark] &= ledger.disturbed_at[dark] < gauge.at[dark] - self._interval
+            level.take(split_lane(name)[0], gauge, settled, self._rule.changed_db)
+
+    def changes(self, value: str, port: int) -> list[float]:
+        """Of each lane that is known, in decibels from the baseline."""
+        changes = [level.change.item(port) for level in self._of_value.get(value, ())]
+        return [change for change in changes if not math.isnan(change)]
+
+    def worst(self, value: str, port: int) -> float:
+        """NaN if no lane is known."""
+        levels = self._of_value.get(value, ())
+        if len(levels) == 1:
+            return levels[0].change.item(port)
+        return min(self.changes(value, port), default=math.nan)
+
+
+def _usable(readings: Readings) -> Bools:
+    wiring, rx, down = readings.wiring, readings.latest(RX), readings.down
+    usable = ~wiring.has_medium[Medium.COPPER]
+    # With no state to say otherwise, darkness is a link that is down.
+    if anywhere(dark := rx <= DARK_DBM):
+        down = np.concatenate([down, which(dark & np.isnan(readings.latest("up")))])
+    # Passive copper, and a module that could not be read, print zeros.
+    if anywhere(cold := readings.latest("temperature_celsius") == 0):
+        usable &= ~(cold & (dark | (rx == 0)))
+    if down.size:
+        usable[down] = usable[wiring.far[down]] = False
+    return usable

@@ -1,0 +1,259 @@
+"""Gives every port a lasting index, and merges what sources and the plan say about cabling."""
+
+import re
+from collections.abc import Iterable
+
+import numpy as np
+
+from fabwatch.engine.ingest.retired_ports import Departures
+from fabwatch.model.batch import Batch
+from fabwatch.model.state_codec import Keeper
+from fabwatch.model.topology import Link, Node, Port, Role, Topology
+from fabwatch.model.wiring import NO_PEER, Wiring
+from fabwatch.util.arrays import Bools, Indices, which
+
+Selection = slice | Indices
+
+_ADAPTER_NAME = re.compile(
+    r"mlx\d|ib[\dops]|roce|bnxt_re|irdma|hfi1|efa|rdma|hca-|nic\d|eth\d+$|en[osp]\d"
+    r"|gpu\d+/",
+    re.IGNORECASE,
+)
+
+
+def is_adapter(port: Port) -> bool:
+    """Whether it is named as a host's adapters and GPUs are."""
+    return bool(_ADAPTER_NAME.match(port.port))
+
+
+def ports_at(selection: Selection, rows: Indices) -> Indices:
+    return selection.start + rows if isinstance(selection, slice) else selection[rows]
+
+
+class PortIndex:
+    def __init__(self) -> None:
+        self._ports: list[Port] = []
+        self._by_guid: dict[tuple[int, int | None], int] = {}
+        self._by_name: dict[tuple[str, str], int] = {}
+        self._departures = Departures()
+        self._contested: set[int] = set()  # Ends of the links that lost to others.
+        self._other_names: dict[tuple[str, str], int] = {}  # Those that `_ports` does not imply.
+        self._selections: dict[str, tuple[tuple[Port, ...], Selection]] = {}
+        self._discovered: dict[str, Topology] = {}
+        self._given: dict[str, Topology] = {}
+        self._plan: Topology | None = None
+        self._job_hosts: set[str] = set()
+        self._wiring: Wiring | None = None
+
+    def keep(self, keeper: Keeper) -> None:
+        ports = keeper.rows("ports", Port, self._ports, self._wiring)
+        discovered = {
+            source: _kept(keeper.within(f"seen/{source}"), self._discovered.get(source))
+            for source in keeper.value("sources", list[str], list(self._discovered))
+        }
+        plan = _kept(keeper.within("plan"), self._plan)
+        self._departures.keep(keeper)
+        if keeper.loading:
+            self._ports, self._discovered = list(ports), discovered
+            self._plan = plan if plan.nodes or plan.links else None
+            self._wiring, vacant = None, self._departures.vacant
+            for index, port in enumerate(self._ports):
+                if index in vacant:
+                    continue
+                self._by_name[port.node, port.port] = index
+                if port.guid is not None:
+                    self._by_guid[port.guid, port.number] = index
+        self._other_names = keeper.pairs("names", tuple[str, str], int, self._other_names)
+        self._by_name |= self._other_names
+
+    def find(self, port: Port) -> int:
+        """It is added if it is new."""
+        return self._index(port)
+
+    def learn_cabling(self, source: str, topology: Topology, down: Iterable[int] = ()) -> None:
+        """A source that has just started cannot see the links that are `down`, so those stay."""
+        if topology is not self._given.get(source):
+            self._given[source] = topology
+            self._discovered[source] = self._with_down_links(source, topology, set(down))
+            for link in topology.links:
+                self._index(link.a, rename=True)
+                self._index(link.b, rename=True)
+            self._wiring = None
+
+    def retire(self, now: float, stale: Bools) -> None:
+        """Drop what a source that is gone left behind, given the ports long unheard of."""
+        for source in self._discovered.keys() - self._given.keys():
+            links = self._discovered[source].links
+            if all(stale[self._index(port)] for link in links for port in link[:2]):
+                del self._discovered[source]
+                self._wiring = None
+        alone = self.wiring().peer[: len(stale)] == NO_PEER
+        gone = which(stale & alone & ~self._is_read()[: len(stale)])
+        if self._departures.note(now, gone.tolist()):
+            self._wiring = None
+
+    def vacate(self, now: float, needed: Iterable[int]) -> Indices:
+        """Forget the ports that left long ago and are not `needed`, and return their indices."""
+        emptied = self._departures.vacate(now, self._contested.union(needed))
+        for index in emptied:
+            port = self._ports[index]
+            if port.guid is not None:
+                self._by_guid.pop((port.guid, port.number), None)
+        if gone := set(emptied):
+            for name in (*(self._ports[index][:2] for index in gone), *self._other_names):
+                if self._by_name.get(name) in gone:
+                    del self._by_name[name]
+            self._other_names = {x: at for x, at in self._other_names.items() if at not in gone}
+        return np.array(emptied, np.intp)
+
+    def learn_plan(self, plan: Topology | None) -> None:
+        if plan is not self._plan:
+            self._plan, self._wiring = plan, None
+
+    def learn_hosts(self, names: Iterable[str]) -> None:
+        """Whatever a job runs on is a host, even if no topology says so."""
+        new = set(names) - self._job_hosts
+        self._job_hosts |= new
+        if self._wiring and any(n.role is None and n.name in new for n in self._wiring.nodes):
+            self._wiring = None
+
+    def select(self, batch: Batch) -> Selection:
+        """Where a batch's rows go: a slice if they are in index order, which is much faster."""
+        cached = self._selections.get(batch.source.name)
+        if cached and (cached[0] is batch.ports or cached[0] == batch.ports):
+            return cached[1]
+        indices = np.fromiter(map(self._index, batch.ports), np.intp, len(batch.ports))
+        if self._departures.retired and self._departures.welcome_back(indices.tolist()):
+            self._wiring = None
+        selection: Selection = indices
+        if indices.size and (np.diff(indices) == 1).all():
+            selection = slice(int(indices[0]), int(indices[-1]) + 1)
+        self._selections[batch.source.name] = batch.ports, selection
+        return selection
+
+    def wiring(self) -> Wiring:
+        if self._wiring is None:
+            self._wiring = self._build()
+        return self._wiring
+
+    def _with_down_links(self, source: str, topology: Topology, down: set[int]) -> Topology:
+        if not down or not (old := self._discovered.get(source)):
+            return topology
+        cabled = {self._index(port) for link in topology.links for port in link[:2]}
+        ends = ((link, {self._index(link.a), self._index(link.b)}) for link in old.links)
+        kept = tuple(link for link, both in ends if both & down and not both & cabled)
+        names = {port.node for link in kept for port in link[:2]}
+        nodes = tuple(node for node in old.nodes if node.name in names)
+        return Topology(nodes + topology.nodes, topology.links + kept) if kept else topology
+
+    def _index(self, port: Port, rename: bool = False) -> int:
+        name = port.node, port.port
+        if port.guid is None:
+            index = self._by_name.get(name)
+            return self._add(port) if index is None else index
+        index = self._by_guid.get((port.guid, port.number))
+        if index is None:
+            index = self._by_name.get(name)
+            if index is None or self._ports[index].guid is not None:
+                index = self._add(port)  # A replaced device starts afresh under the old name.
+            self._by_guid[port.guid, port.number] = index
+            rename = True
+        if rename and (self._ports[index] != port or self._by_name.get(name) != index):
+            if (old := self._ports[index][:2]) != name and self._by_name.get(old) == index:
+                self._other_names[old] = index
+            self._ports[index], self._wiring = port, None
+        if self._by_name.get(name) != index and (rename or name not in self._by_name):
+            self._by_name[name] = self._other_names[name] = index
+        return index
+
+    def _add(self, port: Port) -> int:
+        name, self._wiring = (port.node, port.port), None
+        if (index := self._departures.take_free()) is None:
+            index = len(self._ports)
+            self._ports.append(port)
+            self._other_names.pop(name, None)
+        else:
+            # Of two ports with one name, `_ports` implies that the later has it.
+            self._ports[index], self._other_names[name] = port, index
+        self._by_name[name] = index
+        return index
+
+    def _build(self) -> Wiring:
+        peers: dict[int, int] = {}
+        cables: dict[int, Link] = {}
+        # What a source has said since the restart comes before what is only remembered.
+        sources = sorted(self._discovered, key=lambda source: source not in self._given)
+        seen, is_read = (
+            [x for each in sources for x in self._discovered[each].links],
+            self._is_read(),
+        )
+        if len(self._discovered) > 1:
+            # A switch knows a host's port by its interface, and the host by its RDMA device.
+            seen.sort(key=lambda x: not (is_read[self._index(x.a)] and is_read[self._index(x.b)]))
+        overruled = {
+            self._index(port)
+            for link in seen
+            if not self._connect(link, link._replace(speed_gbps=None), peers, cables)
+            for port in link[:2]
+        }
+        # What is seen overrules the plan, which adds its labels wherever the two agree.
+        compared = bool(peers and self._plan and self._plan.links)
+        misplaced = [
+            (self._index(link.a), self._index(link.b))
+            for link in (self._plan.links if self._plan else ())
+            if not self._connect(link, link, peers, cables)
+        ]
+        peer = np.full(len(self._ports), NO_PEER, np.intp)
+        peer[list(peers)] = list(peers.values())
+        nodes = self._nodes()
+        place = {name: index for index, name in enumerate(nodes)}
+        current = [self._by_name.get((p.node, p.port)) == i for i, p in enumerate(self._ports)]
+        self._contested = overruled.union(*misplaced)
+        for port in overruled.union(self._departures.retired):
+            current[port] &= port in peers or bool(is_read[port])
+        return Wiring(
+            ports=tuple(self._ports),
+            nodes=tuple(nodes.values()),
+            node_of=np.array([place[port.node] for port in self._ports], np.intp),
+            peer=peer,
+            current=np.array(current, np.bool_),
+            cables=cables,
+            misplaced=tuple(misplaced) if compared else None,
+        )
+
+    def _is_read(self) -> Bools:
+        is_read = np.zeros(len(self._ports), np.bool_)
+        for _, selection in self._selections.values():
+            is_read[selection] = True
+        return is_read
+
+    def _connect(
+        self, link: Link, cable: Link, peers: dict[int, int], cables: dict[int, Link]
+    ) -> bool:
+        a, b = self._index(link.a), self._index(link.b)
+        if a == b or peers.get(a, b) != b or peers.get(b, a) != a:
+            return False
+        peers[a], peers[b] = b, a
+        cables[min(a, b)] = cable
+        return True
+
+    def _nodes(self) -> dict[str, Node]:
+        nodes = {port.node: Node(port.node) for port in self._ports}
+        hosts = {port.node for port in self._ports if is_adapter(port)}
+        for name in (hosts | self._job_hosts) & nodes.keys():
+            nodes[name] = Node(name, Role.HOST)
+        for topology in filter(None, (*self._discovered.values(), self._plan)):
+            for node in topology.nodes:
+                if old := nodes.get(node.name):
+                    role, rack = node.role or old.role, node.rack or old.rack
+                    nameless, chassis = node.nameless or old.nameless, node.chassis or old.chassis
+                    nodes[node.name] = Node(node.name, role, rack, nameless, chassis)
+        return nodes
+
+
+def _kept(keeper: Keeper, topology: Topology | None) -> Topology:
+    nodes, links = (topology.nodes, topology.links) if topology else ((), ())
+    return Topology(
+        tuple(keeper.rows("nodes", Node, nodes, topology)),
+        tuple(keeper.rows("links", Link, links, topology)),
+    )

@@ -1,0 +1,114 @@
+"""Which source reads each port, and for how long it has left a port out."""
+
+import math
+
+import numpy as np
+
+from fabwatch.engine.common.port_arrays import PortArrays, column
+from fabwatch.engine.ingest.port_index import Selection
+from fabwatch.model.batch import Batch
+from fabwatch.model.state_codec import Keeper
+from fabwatch.model.topology import Tier
+from fabwatch.model.wiring import NO_PEER, Wiring
+from fabwatch.util.arrays import Bools, Floats, Indices, anywhere, largest, which
+
+# A source with none of these visits ports in turn, so its silence says nothing.
+_POLLED = frozenset({"tx_bytes", "rx_bytes", "link_downs", "link_transitions", "link_replays"})
+_CHANCE = 1e-9  # That random losses make a given port look gone.
+_MIN_MISSES = 2
+_REMEMBERED_SWEEPS = 200
+_DECAY = 0.7  # Each sweep.
+_LATE = 1.5  # Of a port's usual spacing.
+
+
+class Presence(PortArrays):
+    """A miss counts only while the port's siblings answer, so a dead or booting node has none."""
+
+    reader = column(np.uint32, 0)  # The source that last gave its counters.
+    misses = column(np.uint32, 0)  # In a row.
+    missed_at = column(np.float64, -np.inf)
+    missing_for = column(np.float32, 0)  # Seconds, without those in which nothing could be seen.
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._record: dict[int, tuple[int, int]] = {}  # By source: samples, and gaps that ended.
+        self._lately: dict[int, float] = {}  # Their ratio's recent peak: losses come in spells.
+
+    def keep(self, keeper: Keeper) -> None:
+        super().keep(keeper)
+        self._record = keeper.pairs("record", int, tuple[int, int], self._record)
+
+    def misses_needed(self, source: int, limit: int) -> int:
+        """How many misses in a row this source's random losses cannot explain."""
+        samples, gaps = self._record.get(source, (0, 0))
+        if not (rate := max(gaps / (samples + 1), self._lately.get(source, 0))):
+            return _MIN_MISSES
+        needed = math.ceil(math.log(_CHANCE) / math.log(rate))
+        return max(_MIN_MISSES, min(needed, limit))
+
+    def take(
+        self,
+        wiring: Wiring,
+        batch: Batch,
+        rows: Selection,
+        source: int,
+        answered: Bools,
+        spacing: Floats,
+        interval: float,
+    ) -> None:
+        """`answered` has the rows with a new counter, and `spacing` is by port."""
+        count = int(np.count_nonzero(answered))
+        if not count or _POLLED.isdisjoint(batch.counters):
+            return
+        samples, gaps = self._record.get(source, (0, 0))
+        if samples > _REMEMBERED_SWEEPS * self.size:  # A source can start to lose rows any day.
+            samples, gaps = samples // 2, gaps // 2
+        self._lately[source] = _DECAY * self._lately.get(source, 0)
+        if count == self.size and not largest(self.misses):
+            self._record[source] = samples + count, gaps
+            self.reader.fill(source)
+            return
+        fresh = np.zeros(self.size, np.bool_)
+        fresh[rows] = answered
+        listed = fresh.copy()
+        if (up := batch.gauges.get("up")) is not None:
+            listed[rows] |= ~np.isnan(up)
+        back = which(listed & (self.misses > 0))
+        ended = int(np.count_nonzero(fresh[back]))
+        self._record[source] = samples + count, gaps + ended
+        self._lately[source] = max(self._lately[source], ended / (count + 1))
+        self.restart(back)
+        self.restart(which(listed[wiring.far] & (self.misses > 0) & (self.reader == source)))
+        self.reader[fresh] = source
+        absent = (self.reader == source) & ~listed
+        if anywhere(absent):
+            missed = self._left_out(wiring, absent, listed, fresh)
+            now = float(np.broadcast_to(batch.time, answered.shape)[answered].max())
+            most = _LATE * np.maximum(spacing[missed], interval)
+            elapsed = np.clip(now - self.missed_at[missed], 0, most)
+            self.missing_for[missed] += np.where(self.misses[missed] > 0, elapsed, 0)
+            self.misses[missed] += 1
+            self.missed_at[missed] = now
+
+    def restart(self, ports: Indices) -> None:
+        self.misses[ports], self.missing_for[ports] = 0, 0
+
+    def _left_out(self, wiring: Wiring, absent: Bools, listed: Bools, fresh: Bools) -> Indices:
+        # Cables, PCIe links and NVLinks come from different tools, each of which can fail alone.
+        nvlink = wiring.inside_host & wiring.has_tier[Tier.SCALE_UP]
+        family = 3 * wiring.node_of + wiring.inside_host + nvlink
+        answers = np.zeros(3 * len(wiring.nodes), np.bool_)
+        answers[family[fresh]] = True
+        ports = which(absent & answers[family] & ~listed[wiring.far])
+        if not ports.size:
+            return ports
+        far = wiring.far[ports]
+        # Count each node's cables that this source reads at the other end, and those that it lists.
+        far_node, nodes = wiring.node_of[wiring.far], len(wiring.nodes)
+        cabled = wiring.peer != NO_PEER
+        read = np.bincount(far_node[cabled & (absent | listed)], minlength=nodes)[far_node[ports]]
+        left = np.bincount(far_node[cabled & listed], minlength=nodes)[far_node[ports]]
+        is_silent = np.where(absent[far], ~answers[family[far]], wiring.on_host[far] & (left == 0))
+        far_node_is_away = cabled[ports] & is_silent & (read > 1)
+        left_out: Indices = ports[~far_node_is_away]
+        return left_out

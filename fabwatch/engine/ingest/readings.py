@@ -1,0 +1,213 @@
+"""What detectors read: the samples, and the speeds, loads and error ratios that follow."""
+
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from fabwatch.engine.common.limits import error_limits
+from fabwatch.engine.common.port_arrays import column
+from fabwatch.engine.common.statistics import smooth
+from fabwatch.engine.ingest.counters import GAP_INTERVALS
+from fabwatch.engine.ingest.port_index import Selection
+from fabwatch.engine.ingest.samples import ONLY_WHILE_UP, Samples
+from fabwatch.model.batch import Batch
+from fabwatch.model.catalogue import split_lane
+from fabwatch.model.rules import Rules
+from fabwatch.model.wiring import Wiring
+from fabwatch.util.arrays import (
+    Bools,
+    Doubles,
+    Floats,
+    Indices,
+    has_nan,
+    smallest,
+    which,
+)
+from fabwatch.util.identity import Changes
+
+LOAD_SMOOTHING = 30.0  # Seconds: longer than a training step, whose traffic comes in bursts.
+
+_STATE = ONLY_WHILE_UP | {"up", "active", "sm_lid", "enabled"}
+_STATE_LASTS = 20  # Intervals. A fabric's ports are asked once in six.
+
+
+class ErrorSample(NamedTuple):
+    """Errors among bits, for the ports that had a sample in this step. The others are NaN."""
+
+    errors: Floats
+    bits: Floats
+    span: Floats
+    at: Doubles
+
+
+class Readings(Samples):
+    smooth_load = column(np.float32, np.nan)  # Replaced, never changed in place.
+    _raw_ber = column(np.float32, np.nan)  # The latest, whether printed or derived.
+    inactive_since = column(np.float64, np.nan)  # Since when the port has been in Init or Armed.
+
+    def __init__(self, rules: Rules, interval: float) -> None:
+        super().__init__(rules, interval)
+        self._speeds = Changes()
+        self._limits: dict[str, Floats] = {}
+
+    def take(self, wiring: Wiring, batches: Sequence[tuple[Batch, Selection]]) -> None:
+        super().take(wiring, batches)
+        if self._speeds.among(wiring, self.setting("speed_gbps"), self.setting("lanes")):
+            self._limits = {}
+            self._derive_anew("gbps", "bit_rate", "_link_gbps")
+        self._derive_anew("measured_bit_rate", "working_gbps", "load", "loaded", "raw_ber")
+        self._derive_anew("inactive")
+        if active := self.gauges.get("active"):
+            waiting = (active.value == 0) & self.not_down
+            self.inactive_since[~waiting] = np.nan
+            began = which(waiting & active.fresh & np.isnan(self.inactive_since))
+            self.inactive_since[began] = active.at[began]
+        if self.sampled("tx_bytes") or self.sampled("rx_bytes"):
+            self.smooth_load = self.smooth_load.copy()
+            smooth(self.smooth_load, self.load, np.float32(self._interval), LOAD_SMOOTHING)
+        if sample := self.raw_ber.get(None):
+            ratio = sample.errors / sample.bits
+            if has_nan(ratio):
+                unknown = which(np.isnan(ratio))
+                ratio[unknown] = self._raw_ber[unknown]
+            self._raw_ber = ratio
+
+    def latest(self, name: str) -> Floats:
+        return self._raw_ber if name == "raw_ber" else super().latest(name)
+
+    def limits(self, measure: str) -> Floats:
+        """Each port's "raw", "effective" or "symbol" error limit."""
+        if measure not in self._limits:
+            links = self.wiring, self.gbps, self.latest("lanes")
+            self._limits[measure] = error_limits(self._rules, *links, measure)
+        return self._limits[measure]
+
+    def current_gauges(self, now: float) -> dict[str, Floats]:
+        """For readers, who must not take a silent port's last state for its present one."""
+        gauges = {name: self.latest(name) for name in (*self.gauges, "raw_ber")}
+        for name in _STATE & self.gauges.keys():
+            at, oldest = self.gauges[name].at, now - _STATE_LASTS * self._interval
+            if smallest(at) < oldest:
+                gauges[name] = np.where(at < oldest, np.float32(np.nan), gauges[name])
+            if (unlisted := self.presence.misses > 1).any():  # Its source has left it out.
+                gauges[name] = np.where(unlisted, np.float32(np.nan), gauges[name])
+        if self.down.size:
+            up, down = self.gauges["up"], which(gauges["up"] == 0)
+            far = self.wiring.far[down]
+            if (unreachable := far[up.at[far] < up.at[down]]).size:
+                gauges["up"] = gauges["up"].copy()
+                gauges["up"][unreachable] = 0
+        if "active" in gauges and (self.down.size or self.inactive.size):
+            gauges["active"] = np.where(
+                self.working_gbps == 0, gauges["active"] * 0, gauges["active"]
+            )
+        return gauges
+
+    @cached_property
+    def gbps(self) -> Floats:
+        """The speed as trained, by this end, the other or the plan."""
+        own = self.latest("speed_gbps")
+        if not has_nan(own):
+            return own
+        known = np.where(np.isnan(own), own[self.wiring.far], own)
+        return np.where(np.isnan(known), self.wiring.planned_gbps, known)
+
+    @cached_property
+    def bit_rate(self) -> Floats:
+        rate = self.gbps * np.float32(1e9)
+        rate[np.isnan(rate)] = self._rules.link_errors.assumed_gbps * 1e9
+        return rate
+
+    @cached_property
+    def measured_bit_rate(self) -> Floats:
+        if (rate := self.rate("rx_bits")) is None:
+            return self.bit_rate
+        if not smallest(rate) > 0:
+            unknown = which(~(rate > 0))
+            rate[unknown] = self.bit_rate[unknown]
+        return rate
+
+    @cached_property
+    def inactive(self) -> Indices:
+        """The ports that are trained but not Active, where the other end has no later news."""
+        if not (active := self.gauges.get("active")):
+            return np.zeros(0, np.intp)
+        ports = which(~np.isnan(self.inactive_since))
+        far = self.wiring.far[ports]
+        overruled = (active.at[far] > active.at[ports]) & np.isnan(self.inactive_since[far])
+        if up := self.gauges.get("up"):
+            overruled |= (up.at[far] > active.at[ports]) & (up.value[far] == 0)
+        inactive: Indices = ports[~overruled & self.wiring.current[ports]]
+        return inactive
+
+    @cached_property
+    def working_gbps(self) -> Floats:
+        """What each port's link can carry: its slower end's speed, or 0 if down or not Active."""
+        if not self.down.size and not self.inactive.size:
+            return self._link_gbps
+        gbps = self._link_gbps.copy()
+        gbps[self.inactive] = gbps[self.wiring.far[self.inactive]] = 0
+        if self.down.size:
+            far, up = self.wiring.far[self.down], self.gauges["up"]
+            really = (up.value[far] != 1) | (up.at[far] <= up.at[self.down])
+            gbps[self.down[really]] = gbps[far[really]] = 0
+        return gbps
+
+    @cached_property
+    def _link_gbps(self) -> Floats:
+        rates = self.bit_rate / np.float32(1e9)
+        gbps: Floats = np.minimum(rates, rates[self.wiring.far])
+        return gbps
+
+    @cached_property
+    def load(self) -> Floats:
+        """The share of its line rate that each port sent in this step, by either end's count."""
+        if (sent := self.rate("tx_bytes")) is None:
+            sent = self._unknown
+        if has_nan(sent) and (received := self.rate("rx_bytes")) is not None:
+            unknown = which(np.isnan(sent) & (self.wiring.peer >= 0))
+            sent = sent.copy()
+            sent[unknown] = received[self.wiring.far[unknown]]
+        load: Floats = np.minimum(sent * 8 / self.bit_rate, np.float32(1))
+        return load
+
+    @cached_property
+    def loaded(self) -> Bools:
+        """The ports whose `load` is known."""
+        return ~np.isnan(self.load)
+
+    @cached_property
+    def raw_ber(self) -> dict[int | None, ErrorSample]:
+        """By lane, and under None for the whole port."""
+        samples = {}
+        for lane in _ber_lanes((*self.counters, *self.gauges)):
+            suffix = "" if lane is None else f"_lane{lane}"
+            if sample := self.errors("corrected_bits" + suffix, "raw_ber" + suffix):
+                samples[lane] = sample
+        return samples
+
+    def errors(self, counter_name: str, gauge_name: str = "") -> ErrorSample | None:
+        """Errors from a counter or, for a port that lacks it, from a printed ratio."""
+        counter, gauge = self.sampled(counter_name), self.gauges.get(gauge_name)
+        gauge = gauge if gauge and gauge.sampled else None
+        if not counter and not gauge:
+            return None
+        rate = self.measured_bit_rate
+        if split_lane(counter_name)[1] is not None:
+            rate = np.divide(rate, np.nan_to_num(self.latest("lanes"), nan=4))
+        if not gauge:
+            assert counter
+            return ErrorSample(counter.delta, rate * counter.span, counter.span, counter.at)
+        errors, span, at = gauge.value * rate * gauge.span, gauge.span, gauge.at
+        if known := self.counters.get(counter_name):
+            use = (known.at > at - GAP_INTERVALS * self._interval) & ~known.saturated
+            errors, span = np.where(use, known.delta, errors), np.where(use, known.span, span)
+            at = np.where(use, known.at, at)
+        return ErrorSample(errors, rate * span, span, at)
+
+
+@lru_cache(maxsize=8)
+def _ber_lanes(names: tuple[str, ...]) -> set[int | None]:
+    return {lane for x, lane in map(split_lane, names) if x in ("corrected_bits", "raw_ber")}

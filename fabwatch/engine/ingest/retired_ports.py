@@ -1,0 +1,54 @@
+"""The ports that have left the fabric, and the indices that they leave free for new ones."""
+
+import math
+from collections.abc import Collection, Iterable
+
+from fabwatch.model.state_codec import Keeper
+from fabwatch.util.units import DAY
+
+_REMEMBERED = 7 * DAY  # A host that is back from repair within this still has its baselines.
+
+
+class Departures:
+    def __init__(self) -> None:
+        self.retired: dict[int, float] = {}  # Since when.
+        # Readers that subtract one snapshot from another must see an index empty before it is
+        # given away, so it waits here for one round.
+        self._emptied: list[int] = []
+        self._free: list[int] = []
+
+    def keep(self, keeper: Keeper) -> None:
+        ports = keeper.value("retired", set[int], set(self.retired))
+        times = keeper.pairs("retired_at", int, float, self.retired)
+        # A port that was stored without a time gets one at the next `note`.
+        self.retired = {port: times.get(port, math.inf) for port in ports}
+        self._emptied = keeper.value("emptied", list[int], self._emptied)
+        self._free = keeper.value("free", list[int], self._free)
+
+    @property
+    def vacant(self) -> set[int]:
+        return {*self._emptied, *self._free}
+
+    def note(self, now: float, gone: Iterable[int]) -> bool:
+        """Given all that are gone now, say whether any is news."""
+        before = self.retired
+        self.retired = {port: min(before.get(port, now), now) for port in set(gone) - self.vacant}
+        return bool(self.retired.keys() - before.keys())
+
+    def welcome_back(self, ports: Iterable[int]) -> bool:
+        back = self.retired.keys() & ports
+        for port in back:
+            del self.retired[port]
+        return bool(back)
+
+    def vacate(self, now: float, needed: Collection[int]) -> list[int]:
+        """Begin a round, and return the indices that it empties."""
+        self._free = sorted(self.vacant, reverse=True)
+        overdue = (port for port, since in self.retired.items() if now - since >= _REMEMBERED)
+        self._emptied = [port for port in overdue if port not in needed]
+        for port in self._emptied:
+            del self.retired[port]
+        return self._emptied
+
+    def take_free(self) -> int | None:
+        return self._free.pop() if self._free else None

@@ -1,0 +1,236 @@
+"""Every port's latest values and increments, and when it was heard from."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from fabwatch.engine.common.port_arrays import PortArrays, column
+from fabwatch.engine.common.statistics import copy_where
+from fabwatch.engine.ingest.counters import GAP_INTERVALS, Change, CounterTrack
+from fabwatch.engine.ingest.exclusions import Exclusions
+from fabwatch.engine.ingest.gauges import GaugeTrack
+from fabwatch.engine.ingest.inventory import Inventory
+from fabwatch.engine.ingest.port_index import Selection, ports_at
+from fabwatch.engine.ingest.presence import Presence
+from fabwatch.engine.ingest.sweeps import Sweep, Sweeps
+from fabwatch.model.batch import Batch, Source
+from fabwatch.model.rules import Rules
+from fabwatch.model.source_health import SourceHealth
+from fabwatch.model.state_codec import Keeper
+from fabwatch.model.wiring import Wiring
+from fabwatch.util.arrays import (
+    Bools,
+    Floats,
+    Indices,
+    anywhere,
+    grown,
+    smallest,
+    which,
+)
+from fabwatch.util.identity import Changes
+
+ONLY_WHILE_UP = frozenset({"speed_gbps", "max_speed_gbps", "lanes"})
+_FALL_ON_RESTART = ("tx_bytes", "rx_bytes", "rx_bits", "link_downs", "link_transitions")
+_RESET = np.uint8(Change.RESET)
+_SOURCES_PER_RANK = 1 << 20
+
+
+class Samples(PortArrays):
+    heard = column(np.float64, -np.inf)  # When any counter of the port was last read.
+    heard_every = column(np.float32, np.inf)
+    reset_after = column(np.float64, -np.inf)  # Its counters last started again between...
+    reset_by = column(np.float64, -np.inf)  # ...these two times.
+
+    wiring: Wiring
+
+    def __init__(self, rules: Rules, interval: float) -> None:
+        super().__init__()
+        self._rules, self._interval = rules, interval
+        self._sources: dict[Source, int] = {}
+        self._unknown: Floats = np.zeros(0, np.float32)
+        self._sweeps, self._states = Sweeps(), Changes()
+        self._exclusions = Exclusions()
+        self.inventory, self.presence = Inventory(), Presence()
+        self.counters: dict[str, CounterTrack] = {}
+        self.gauges: dict[str, GaugeTrack] = {}
+
+    def keep(self, keeper: Keeper) -> None:
+        super().keep(keeper)
+        self.inventory.keep(keeper)
+        self._sources = keeper.pairs("sources", Source, int, self._sources)
+        keeper.parts("counters", str, self.counters, lambda _: CounterTrack(0, self._interval))
+        keeper.parts("gauges", str, self.gauges, lambda _: GaugeTrack(0, self._interval))
+
+    def take(self, wiring: Wiring, batches: Sequence[tuple[Batch, Selection]]) -> None:
+        """Begin a step with these batches."""
+        self.wiring = wiring
+        self.fit(len(wiring))
+        tracks: list[CounterTrack | GaugeTrack] = [*self.counters.values(), *self.gauges.values()]
+        for track in tracks:
+            track.fit(self.size)
+            track.begin_step()
+        swept = [
+            (batch, rows, self._sweeps.of(batch.source.name, rows, batch.time, self.size))
+            for batch, rows in batches
+        ]
+        for batch, rows, sweep in swept:
+            self._take_counters(batch, rows, sweep)
+            if "up" in batch.gauges:
+                self._gauge("up").take(rows, batch.gauges["up"], batch.time, sweep)
+        if self._states.among(self.setting("up")):
+            self._derive_anew("not_down", "down")
+        for batch, rows, sweep in swept:
+            self._take_gauges(batch, rows, sweep)
+        self.inventory.take(batches)
+
+    def exclude(self, sources: Sequence[SourceHealth]) -> None:
+        """Apply the sources' `exclude` lists. Call it after `take`."""
+        self._exclusions.update(self.wiring, sources, self.read_by, self._is_unread)
+
+    def _is_unread(self, ports: Indices) -> Bools:
+        unread: Bools = (self.heard[ports] == -np.inf) & np.isnan(self.latest("up")[ports])
+        return unread
+
+    def read_by(self, ports: Indices, collectors: Sequence[str]) -> Bools:
+        """Whether one of these gave the ports' last counters. `mqtt` gives `mqtt/sysfs/2`."""
+        starts = tuple(f"{name}/" for name in collectors)
+        theirs = [x for source, x in self._sources.items() if f"{source.name}/".startswith(starts)]
+        return np.isin(self.presence.reader[ports], theirs)
+
+    @property
+    def excluded(self) -> Bools:
+        """The ports that their sources were told not to read."""
+        return grown(self._exclusions.excluded, self.size, False)
+
+    @property
+    def ignored(self) -> Bools:
+        """Both ends of the links that raise nothing, such as those of an excluded host."""
+        return grown(self._exclusions.ignored, self.size, False)
+
+    def are_ignored(self, ports: Sequence[int]) -> bool:
+        return self._exclusions.in_use and bool(ports) and bool(self.ignored[list(ports)].all())
+
+    def fit(self, ports: int) -> None:
+        if ports != len(self._unknown):
+            self._unknown = np.full(ports, np.nan, np.float32)
+            self._unknown.flags.writeable = False
+        self.presence.fit(ports)
+        super().fit(ports)
+
+    def erase(self, ports: Indices) -> None:
+        self.inventory.erase(set(ports.tolist()))
+        super().erase(ports)
+
+    def sampled(self, name: str) -> CounterTrack | None:
+        """A counter, if any port had a sample of it in this step."""
+        track = self.counters.get(name)
+        return track if track and track.sampled else None
+
+    def rate(self, name: str) -> Floats | None:
+        track = self.sampled(name)
+        return track.delta / track.span if track else None
+
+    def latest(self, name: str) -> Floats:
+        """A gauge's last known values."""
+        track = self.gauges.get(name)
+        return track.value if track else self._unknown
+
+    def setting(self, name: str) -> Floats:
+        """The same, of one that seldom changes. It is one object until it does."""
+        track = self.gauges.get(name)
+        return track.setting if track else self._unknown
+
+    def seen_since(self, port: int, time: float) -> bool:
+        """Whether any source has said anything about the port since then."""
+        return self.heard.item(port) > time or any(x.at[port] > time for x in self.gauges.values())
+
+    def unseen_since(self, time: float) -> Bools:
+        unseen: Bools = self.heard <= time
+        for gauge in self.gauges.values():
+            unseen &= gauge.at <= time
+        return unseen
+
+    def all_watched(self, now: float) -> bool:
+        """True only if `is_watched` holds for every port, and much quicker."""
+        downs = self.counters.get("link_downs")
+        on_time = now - smallest(self.heard) <= GAP_INTERVALS * self._interval
+        return on_time and not (anywhere(self.ignored) or (downs and anywhere(downs.saturated)))
+
+    def is_watched(self, ports: Indices, now: float) -> Bools:
+        """Whether these ports are being read, with a count of downs that has not stuck."""
+        heard, watched = self.heard[ports], self._is_on_time(ports, now)
+        if downs := self.counters.get("link_downs"):
+            watched &= ~downs.saturated[ports]
+        if up := self.gauges.get("up"):  # A log of events is silent until something changes.
+            watched |= (heard == -np.inf) & (up.at[ports] > -np.inf)
+        return watched & ~self.ignored[ports]
+
+    def silent_ports(self, now: float) -> Indices:
+        """Those whose counters were being read, and are overdue."""
+        late = np.flatnonzero(self.heard < now - GAP_INTERVALS * self._interval)
+        late = late[self.heard[late] > -np.inf]
+        return late[~self._is_on_time(late, now)]
+
+    def _is_on_time(self, ports: Indices, now: float) -> Bools:
+        usual = np.maximum(self.heard_every[ports], self._interval)
+        usual[usual == np.inf] = self._interval
+        on_time: Bools = now - self.heard[ports] <= GAP_INTERVALS * usual
+        return on_time
+
+    def was_silent(self, port: int) -> bool:
+        """Whether the port's last reset came after missed samples, as it does in a reboot."""
+        return bool(self.reset_by[port] > self.reset_after[port] + GAP_INTERVALS * self._interval)
+
+    @cached_property
+    def not_down(self) -> Bools:
+        not_down: Bools = self.latest("up") != 0
+        return not_down
+
+    @cached_property
+    def down(self) -> Indices:
+        """The ports that last said so."""
+        return which(~self.not_down)
+
+    def _derive_anew(self, *names: str) -> None:
+        for name in names:
+            vars(self).pop(name, None)
+
+    def _take_counters(self, batch: Batch, rows: Selection, sweep: Sweep | None) -> None:
+        if not batch.counters:
+            return
+        source = self._sources.setdefault(
+            batch.source, batch.source.rank * _SOURCES_PER_RANK + len(self._sources) + 1
+        )
+        answered = np.zeros(len(batch.ports), np.bool_)
+        for name, counter in batch.with_derived(self._rules.congestion.wait_tick).items():
+            if name not in self.counters:
+                self.counters[name] = CounterTrack(self.size, self._interval)
+            answered |= self.counters[name].take(rows, counter, batch.time, source, sweep)
+        heard = self.heard[rows]
+        later = answered & (batch.time > heard)
+        for name in _FALL_ON_RESTART:
+            if name in batch.counters and self.counters[name].fell:
+                fell = which((self.counters[name].change[rows] == _RESET) & later)
+                ports, now = ports_at(rows, fell), np.broadcast_to(batch.time, heard.shape)
+                self.reset_after[ports], self.reset_by[ports] = heard[fell], now[fell]
+        every = self.heard_every[rows]
+        copy_where(every, batch.time - heard, later)
+        copy_where(heard, batch.time, later)
+        self.heard_every[rows], self.heard[rows] = every, heard
+        spacing = self.heard_every, self._interval
+        self.presence.take(self.wiring, batch, rows, source, answered, *spacing)
+
+    def _take_gauges(self, batch: Batch, rows: Selection, sweep: Sweep | None) -> None:
+        for name, values in batch.gauges.items():
+            # A down port's speed and width mean nothing.
+            if name in ONLY_WHILE_UP and (self.down.size or not smallest(values) > 0):
+                values = values.copy()
+                values[which(~self.not_down[rows] | (values <= 0))] = np.nan
+            if name != "up":
+                self._gauge(name).take(rows, values, batch.time, sweep)
+
+    def _gauge(self, name: str) -> GaugeTrack:
+        if name not in self.gauges:
+            self.gauges[name] = GaugeTrack(self.size, self._interval)
+        return self.gauges[name]

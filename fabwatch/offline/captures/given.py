@@ -1,0 +1,104 @@
+"""Sorts the paths that `analyze` is given by what they hold."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from fabwatch.formats.infiniband.ib_names import Namer
+from fabwatch.formats.tables.trace import Trace
+from fabwatch.offline.inspection import UnknownFormatError, inspect
+from fabwatch.offline.inspection.contents import Contents
+from fabwatch.offline.spool import is_trace
+from fabwatch.runtime import files
+from fabwatch.util.errors import InputError
+
+_TABLES = {".csv", ".tsv", ".jsonl", ".parquet", ".xlsx"}
+
+
+@dataclass(slots=True)
+class Saved:
+    path: Path
+    contents: Contents
+    time: float = 0.0
+
+
+@dataclass(slots=True)
+class Given:
+    traces: list[Trace] = field(default_factory=list)
+    trace_files: list[Path] = field(default_factory=list)
+    snapshots: list[Saved] = field(default_factory=list)
+    topology: Path | None = None
+    jobs: Path | None = None
+    routes: Path | None = None
+
+
+def read_given(paths: Sequence[Path], namer: Namer, warn: files.Warn) -> Given:
+    given = Given()
+    for path in dict.fromkeys(paths):
+        if path.is_dir() and (trace := _inside(path, "trace", warn)):
+            given.topology = given.topology or _inside(path, "topology", warn)
+            given.jobs = given.jobs or _inside(path, "jobs", warn)
+            path = trace
+        try:
+            _add(given, path, namer, warn)
+        except UnknownFormatError:
+            if _TABLES.intersection(path.suffixes) and path.is_file():
+                files.load_trace(path)  # It names the column that is lacking.
+            if not path.is_dir() or not _add_folder(given, path, namer, warn):
+                raise
+    if not (given.trace_files or given.traces or given.snapshots):
+        raise InputError(f"{paths[0]}: it holds no ports' values or discovered links to analyse")
+    return given
+
+
+def _inside(folder: Path, stem: str, warn: files.Warn) -> Path | None:
+    with files.naming(folder):
+        found = sorted(folder.glob(f"{stem}.*"), key=lambda path: (-path.stat().st_mtime, path))
+    for other in found[1:]:
+        warn(f"{other}: skipped, since {found[0].name} is newer")
+    return found[0] if found else None
+
+
+def _add_folder(given: Given, folder: Path, namer: Namer, warn: files.Warn) -> bool:
+    """Whether any of its entries was known."""
+    with files.naming(folder):
+        entries = sorted(each for each in folder.iterdir() if not each.name.startswith("."))
+    unknown = []
+    for path in entries:
+        try:
+            _add(given, path, namer, warn)
+        except UnknownFormatError:
+            # A link could lead back up.
+            if path.is_symlink() or not (path.is_dir() and _add_folder(given, path, namer, warn)):
+                unknown.append(path)
+    if len(unknown) == len(entries):
+        return False
+    for path in unknown:
+        warn(f"{path}: skipped, since it is not a format that fabwatch knows")
+    return True
+
+
+def _add(given: Given, path: Path, namer: Namer, warn: files.Warn) -> None:
+    if is_trace(path):
+        given.trace_files.append(path)
+        return
+    contents = inspect(path, time.time(), namer, whole_trace=True)
+    if trace := contents.trace:
+        if not any(trace.known(name).any() for name in (*trace.counters, *trace.gauges)):
+            raise InputError(f"{path}: it has a header, but no values")
+        given.traces.append(trace)
+    elif contents.format == "topology" and not given.topology:
+        given.topology = path
+        return
+    elif (contents.format == "jobs" or contents.jobs) and not given.jobs:
+        given.jobs = path
+        return
+    elif contents.format == "dump_fts" and not given.routes:
+        given.routes = path
+    elif (contents.ports or contents.zeros) and not contents.format.endswith("topology"):
+        given.snapshots.append(Saved(path, contents))
+    else:
+        warn(f"{path}: skipped, since a {contents.format} file is no snapshot of ports")
+    for warning in contents.warnings:
+        warn(f"{path}: {warning}")

@@ -1,0 +1,105 @@
+"""Many tools do not say which host or port they read. Then the files' names have to."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import combinations, pairwise
+from pathlib import Path
+
+import numpy as np
+
+from fabwatch.model.batch import MISSING
+from fabwatch.model.topology import Port
+from fabwatch.offline.captures.file_names import devices_and_hosts, subject
+from fabwatch.offline.captures.given import Saved
+from fabwatch.offline.captures.identity import renamed
+from fabwatch.offline.captures.timing import Scope
+from fabwatch.offline.inspection.contents import HOST, SWITCH
+from fabwatch.runtime.files import Warn
+from fabwatch.util.units import some
+
+_PLACEHOLDERS = (HOST, SWITCH)
+_SYSFS = "sys/class/infiniband"
+
+
+def name_after_files(ordered: Sequence[Saved], warn: Warn) -> None:
+    """eth0-before and eth0-after are one port. So are a and b, unless their counters deny it."""
+    formats: dict[str, list[Saved]] = {}
+    for each in ordered:
+        if _lacks_names(each):
+            formats.setdefault(each.contents.format, []).append(each)
+    for group in formats.values():
+        paths = [Path(str(each.path.absolute()).removesuffix(_SYSFS)) for each in group]
+        common = os.path.commonpath([path.parent for path in paths])
+        subjects = [subject(path.relative_to(common)) for path in paths]
+        if len(set(subjects)) == len(group) > 1:
+            listed = some([str(each.path) for each in group])
+            if len(set(map(devices_and_hosts, subjects))) == 1 and _could_be_one(group):
+                subjects = ["-".join(devices_and_hosts(subjects[0]))] * len(group)
+                warn(f"these name no host or port, and were compared as the same: {listed}")
+            else:
+                warn(
+                    f"these were taken for different hosts or ports: {listed}. To compare two,"
+                    " name them like eth0-before.txt and eth0-after.txt"
+                )
+        shared = _names_collide(dict(zip(subjects, group, strict=True)))
+        for name, each in zip(subjects, group, strict=True):
+            own = _own_names(each.path)
+            rename = partial(_renamed_port, own, name, shared)
+            if each.contents.names_hosts:
+                rename = partial(_renamed_on_host, own, name)
+            each.contents = renamed(each.contents, rename)
+
+
+def _lacks_names(saved: Saved) -> bool:
+    own, ports = _own_names(saved.path), saved.contents.ports
+    if saved.contents.names_hosts:
+        return any(_renamed_on_host(own, "", port) != port for port in ports)
+    return any(port.node in (*own, *_PLACEHOLDERS) or port.port in own for port in ports)
+
+
+def _names_collide(by_subject: Mapping[str, Saved]) -> bool:
+    """Whether files about different things measure the same on ports of the same name."""
+    scopes = [
+        replace(Scope.of(each), ports=frozenset(map(str, each.contents.ports)))
+        for each in by_subject.values()
+    ]
+    return any(a.repeats(b) for a, b in combinations(scopes, 2))
+
+
+def _own_names(path: Path) -> tuple[str, ...]:
+    """What a reader that finds no name uses instead."""
+    return path.name.partition(".")[0], path.stem, path.resolve().name
+
+
+def _renamed_port(own: tuple[str, ...], name: str, shared: bool, port: Port) -> Port:
+    if port.port in own and port.node in _PLACEHOLDERS:
+        return port._replace(port=name or "port")
+    if port.node in own or (port.node in _PLACEHOLDERS and shared):
+        return port._replace(node=name or HOST)
+    return port
+
+
+def _renamed_on_host(own: tuple[str, ...], name: str, port: Port) -> Port:
+    """A host's several unnamed ports have a number after the file's name."""
+    stem = own[0]
+    if re.fullmatch(rf"{re.escape(stem)}(-\d+)?", port.port):
+        return port._replace(port=(name or "port") + port.port.removeprefix(stem))
+    return port
+
+
+def _could_be_one(group: Sequence[Saved]) -> bool:
+    """Their GUIDs agree, and no running total falls."""
+    for earlier, later in pairwise(each.contents for each in group):
+        guids = [{port.guid for port in each.ports} - {None} for each in (earlier, later)]
+        if all(guids):
+            if guids[0].isdisjoint(guids[1]):
+                return False
+        elif (a := earlier.values) and (b := later.values) and len(a.ports) == len(b.ports):
+            for name in a.counters.keys() & b.counters.keys():
+                old, new = a.counters[name].raw, b.counters[name].raw
+                if np.any((new < old) & (old != MISSING)):
+                    return False
+    return True

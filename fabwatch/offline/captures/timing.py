@@ -1,0 +1,120 @@
+"""When each snapshot was taken, and which of them make one moment."""
+
+import statistics
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+from fabwatch.offline.captures.file_names import stage, time_in
+from fabwatch.offline.captures.given import Saved
+from fabwatch.runtime.files import Warn
+from fabwatch.util.units import DAY, HOUR, MINUTE, duration_text, some
+
+_SAME_TIME = 1.0  # Headers and file systems are no more exact, and a copy takes as long.
+_ONE_MOMENT = 5 * MINUTE  # Several tools take this long to go over a large fabric.
+_ASSUMED_APART = HOUR
+
+
+@dataclass(frozen=True, slots=True)
+class Scope:
+    """What a snapshot measures."""
+
+    source: tuple[str, str]
+    ports: frozenset[str] | None  # None for the whole fabric's.
+    values: frozenset[str]
+
+    @classmethod
+    def of(cls, saved: Saved) -> "Scope":
+        contents, batch = saved.contents, saved.contents.values
+        source = contents.format, contents.variant
+        if contents.zeros:
+            return cls(source, None, frozenset())
+        values = frozenset((*batch.counters, *batch.gauges) if batch else ())
+        return cls(source, frozenset(port.identity for port in contents.ports), values)
+
+    def repeats(self, other: "Scope") -> bool:
+        return (
+            self.source == other.source
+            and (not self.ports or not other.ports or not self.ports.isdisjoint(other.ports))
+            and (self.values == other.values or not self.values.isdisjoint(other.values))
+        )
+
+
+def in_order(snapshots: Sequence[Saved], warn: Warn) -> list[Saved]:
+    """Date them. Those of one time go by names such as before and after, and then as given."""
+    named, modified = [], []
+    for each in snapshots:
+        stated, in_name = each.contents.taken_at, time_in(each.path)
+        if stated is not None:
+            each.time = stated
+        elif in_name is not None and not _only_the_day(in_name, _modified(each.path)):
+            each.time = in_name
+            named.append(each)
+        else:
+            each.time = _modified(each.path)
+            modified.append(each)
+    before = [each.time for each in modified if stage(each.path) < 0]
+    if before and any(stage(each.path) > 0 and each.time < min(before) for each in modified):
+        for each in modified:  # They were copied, so their times say nothing.
+            each.time = min(before)
+    for guessed, where in ((named, "name (as UTC)"), (modified, "modification time")):
+        if guessed:
+            warn(f"took the time from the file's {where} for {_listed(guessed)}")
+    by_time = sorted(snapshots, key=lambda each: each.time)
+    tie = {id(by_time[0]): 0}
+    for earlier, later in pairwise(by_time):
+        tie[id(later)] = tie[id(earlier)] + (later.time - earlier.time >= _SAME_TIME)
+    return sorted(snapshots, key=lambda each: (tie[id(each)], stage(each.path)))
+
+
+def moments(ordered: Sequence[Saved], warn: Warn) -> list[list[Saved]]:
+    """In one moment, nothing is measured twice."""
+    scopes = {id(each): Scope.of(each) for each in ordered}
+    _spread(ordered, scopes, warn)
+    groups: list[list[Saved]] = []
+    for each in sorted(ordered, key=lambda each: each.time):
+        group = groups[-1] if groups else []
+        repeated = any(scopes[id(each)].repeats(scopes[id(other)]) for other in group)
+        if group and not repeated and each.time - group[0].time <= _ONE_MOMENT:
+            group.append(each)
+        else:
+            groups.append([each])
+    return groups
+
+
+def _spread(ordered: Sequence[Saved], scopes: dict[int, Scope], warn: Warn) -> None:
+    """Two readings of one counter at one time would have no increment."""
+    pairs = []
+    for place, each in enumerate(ordered):
+        earlier = (ordered[index] for index in reversed(range(place)))
+        if last := next((x for x in earlier if scopes[id(x)].repeats(scopes[id(each)])), None):
+            pairs.append((last, each))
+    gaps = [gap for last, each in pairs if (gap := each.time - last.time) >= _SAME_TIME]
+    apart, moved = statistics.median(gaps or [_ASSUMED_APART]), []
+    for last, each in pairs:
+        if each.time - last.time < _SAME_TIME:
+            each.time = last.time + apart
+            moved += [last, each]
+    if moved:
+        warn(
+            f"these have no times that tell them apart, so they were taken in this order and"
+            f" {duration_text(apart)} apart, which makes rates and costs a guess: {_listed(moved)}."
+            " Put a time such as 2026-01-31T1400 in each name"
+        )
+
+
+def _only_the_day(in_name: float, modified: float) -> bool:
+    return in_name % DAY == 0 and in_name < modified < in_name + DAY
+
+
+def _modified(path: Path) -> float:
+    try:
+        return min(max(path.stat().st_mtime, 0), time.time() + 366 * DAY)
+    except OSError:
+        return time.time()
+
+
+def _listed(snapshots: Sequence[Saved]) -> str:
+    return some(list(dict.fromkeys(str(each.path) for each in snapshots)))

@@ -1,0 +1,1 @@
+"""What the daemon and the offline commands share: reading files, and containing exceptions."""

@@ -1,0 +1,186 @@
+"""Reads users' files, and names the file in every error and warning."""
+
+import gzip
+import logging
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from io import BufferedReader
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any, TypeVar, cast
+
+from fabwatch.formats.content import Content, read_content, read_up_to
+from fabwatch.formats.infiniband.dump_fts import parse_dump_fts
+from fabwatch.formats.infiniband.ib_names import Namer
+from fabwatch.formats.infiniband.node_name_map import parse_node_name_map
+from fabwatch.formats.infiniband.saved import as_plan, parse_scan
+from fabwatch.formats.recognition import head
+from fabwatch.formats.text import decode
+from fabwatch.model.job import Job, Pace
+from fabwatch.model.routes import Routes
+from fabwatch.model.topology import HostEntry, Topology
+from fabwatch.util.errors import InputError, ParseError
+
+if TYPE_CHECKING:  # The table parsers load pandas, which a daemon with no tables never needs.
+    from fabwatch.formats.tables.table import Table
+    from fabwatch.formats.tables.trace import Trace
+
+MOST_BYTES = 8 << 30
+MAX_UNSEEKABLE = 512 << 20
+_SMALL = 16 << 20  # Bytes. Up to this size, a file is read once and kept.
+
+Warn = Callable[[str], None]
+Version = tuple[int, int, int]
+_Parsed = TypeVar("_Parsed")
+
+log_warning: Warn = logging.getLogger(__name__).warning
+
+
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except ParseError as error:
+        raise InputError(f"{path}: {error}") from None
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+    except MemoryError:
+        raise InputError(f"{path}: too large for the memory that is free; split it") from None
+
+
+def version_of(path: Path) -> Version:
+    """It changes when the file is written to or replaced."""
+    with naming(path):
+        status = path.stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def is_gzipped(file: BufferedReader) -> bool:
+    return file.peek(2).startswith(b"\x1f\x8b")
+
+
+def content_of(path: Path) -> Content:
+    """A file's content, unzipped if it is gzipped. A large one is measured before it is read."""
+    with naming(path), path.open("rb") as file:
+        zipped = is_gzipped(file)
+        stream: Any = gzip.GzipFile(fileobj=file) if zipped else file
+        # A pipe can be read only once, and gzip cannot seek as Parquet and zip need.
+        if not path.is_file() or (zipped and stream.peek(4).startswith((b"PAR1", b"PK"))):
+            if len(data := read_up_to(stream, MAX_UNSEEKABLE + 1)) > MAX_UNSEEKABLE:
+                raise ParseError(
+                    f"larger than the limit of {MAX_UNSEEKABLE >> 20} MiB for a pipe or a gzipped"
+                    " Parquet file or workbook; save it as a plain file"
+                )
+            return data
+        if len(data := read_up_to(stream, _SMALL)) < _SMALL:
+            return data
+        if (_unzipped_size(path) if zipped else path.stat().st_size) > MOST_BYTES:
+            raise ParseError(f"larger than the limit of {MOST_BYTES >> 30} GiB; split it")
+    return lambda: cast(IO[bytes], gzip.open(path) if zipped else path.open("rb"))
+
+
+def _unzipped_size(path: Path) -> int:
+    """Count up to just past the limit. The size that gzip stores wraps at 4 GiB."""
+    from isal import igzip, isal_zlib  # Several times as fast as zlib.
+
+    size, chunk = 0, bytearray(1 << 20)
+    try:
+        with igzip.open(path) as stream:  # type: ignore[no-untyped-call]
+            while size <= MOST_BYTES and (count := stream.readinto(chunk)):
+                size += count
+    except isal_zlib.error as error:  # type: ignore[misc]
+        raise ParseError(f"damaged gzip: {error}") from None
+    return size
+
+
+def read_text(path: Path) -> str:
+    with naming(path):
+        return decode(read_content(content_of(path)))
+
+
+def load_trace(path: Path, warn: Warn = log_warning) -> "Trace":
+    from fabwatch.formats.tables import table, trace
+
+    with naming(path):
+        whole = table.parse_table(content_of(path), trace.REQUIRED, trace.MAX_ROWS)
+        parsed = trace.parse_trace(whole)
+    for warning in parsed.warnings:
+        warn(f"{path}: {warning}")
+    return parsed
+
+
+def load_topology(path: Path, warn: Warn = log_warning, namer: Namer | None = None) -> Topology:
+    """A topology table, or the output of a tool that lists InfiniBand's cables."""
+    data = content_of(path)
+    with naming(path):
+        saved = parse_scan(head(data), lambda: decode(read_content(data)))
+    if saved:
+        name, scan = saved
+        if not scan.fabric.cables:
+            raise InputError(
+                f"{path}: this {name} file lists no cables; save ibnetdiscover instead"
+            )
+        for warning in scan.warnings:
+            warn(f"{path}: {warning}")
+        return as_plan(scan, namer or Namer())
+    from fabwatch.formats.tables.topology_table import OPTIONAL, REQUIRED, parse_topology
+
+    return _load_table(path, data, REQUIRED, OPTIONAL, parse_topology, warn)
+
+
+def load_jobs(path: Path, warn: Warn = log_warning) -> tuple[Job, ...]:
+    """A jobs table, or saved output of Slurm or Kubernetes."""
+    from fabwatch.formats.schedulers.saved import job_format
+
+    data = content_of(path)
+    with naming(path):
+        saved = job_format(head(data))
+        listing = saved.parse(decode(read_content(data))) if saved else None
+    if listing is not None:
+        for warning in listing.warnings:
+            warn(f"{path}: {warning}")
+        return listing.runs()
+    from fabwatch.formats.tables.jobs_table import OPTIONAL, REQUIRED, parse_jobs
+
+    return _load_table(path, data, REQUIRED, OPTIONAL, parse_jobs, warn)
+
+
+def load_routes(path: Path) -> Routes:
+    with naming(path):
+        return parse_dump_fts(read_text(path))
+
+
+def load_pace(path: Path, warn: Warn = log_warning) -> tuple[Pace, ...]:
+    from fabwatch.formats.tables.pace_table import OPTIONAL, REQUIRED, parse_pace
+
+    return _load_table(path, content_of(path), REQUIRED, OPTIONAL, parse_pace, warn)
+
+
+def load_hosts(path: Path, warn: Warn = log_warning) -> dict[int, HostEntry]:
+    from fabwatch.formats.tables.hosts_table import OPTIONAL, REQUIRED, parse_hosts
+
+    return _load_table(path, content_of(path), REQUIRED, OPTIONAL, parse_hosts, warn)
+
+
+def load_node_name_map(path: Path) -> dict[int, str]:
+    with naming(path):
+        return parse_node_name_map(read_text(path))
+
+
+def _load_table(
+    path: Path,
+    data: Content,
+    required: Sequence[str],
+    optional: Sequence[str],
+    parse: Callable[["Table"], _Parsed],
+    warn: Warn,
+) -> _Parsed:
+    from fabwatch.formats.tables.table import parse_table
+
+    with naming(path):
+        table = parse_table(data, required)
+        parsed = parse(table)
+    empty = [] if len(table.lines) else ["it has a header, but no rows"]
+    for warning in (*table.left_out([*required, *optional]), *empty):
+        warn(f"{path}: {warning}")
+    return parsed
