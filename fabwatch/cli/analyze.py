@@ -22,7 +22,7 @@ from fabwatch.cli.terminal import (
 )
 from fabwatch.model.wording import job_text, range_text, total_text
 from fabwatch.offline.verdict import UNPROVEN, cannot_show_lines, verdict_text
-from fabwatch.report.text import MOST_SHOWN
+from fabwatch.report.text import MAX_SHOWN
 from fabwatch.report.words import left_out, span_text
 from fabwatch.util.errors import InputError
 from fabwatch.util.units import parse_duration, parse_moment, plural
@@ -85,7 +85,7 @@ def analyze(
 
     Example: fabwatch analyze --prometheus http://prometheus:9090 --start 7d
     """
-    from fabwatch.offline.analysis import analyse
+    from fabwatch.offline.analysis import run_analysis
     from fabwatch.offline.recording import load_recording, with_inputs
     from fabwatch.report.period_page import period_page
     from fabwatch.report.trace import TraceLog
@@ -118,7 +118,7 @@ def analyze(
         replay, inputs, warnings, engine = recording
         count = (replay.end - replay.start) / replay.interval
         steps = with_progress(replay.steps(), "Analysing", count)
-        analysis = analyse(settings.rules, engine, steps, inputs, *[log.note] * bool(html))
+        analysis = run_analysis(settings.rules, engine, steps, inputs, *[log.note] * bool(html))
     report: dict[str, Any] = analysis.to_json() | {"warnings": [*warnings, *analysis.doubts()]}
     report |= analysis.verdict(engine.coverage, warnings)
     if html:
@@ -172,14 +172,14 @@ def _show(report: Mapping[str, Any]) -> None:
         f" {total_text(report) if is_priced else 'cost unknown'}",
         "bold",
     )
-    for job in report["jobs"][:MOST_SHOWN]:
+    for job in report["jobs"][:MAX_SHOWN]:
         if job["gpu_hours_lost"]["high"]:
             lost = range_text(job["gpu_hours_lost"])
             name = job_text(job["job"], job["title"])
             killed = ", and was probably killed" if job["effect"] == "killed" else ""
             say(f"  {name}, {plural(job['gpus'], 'GPU')}: lost {lost} GPU-hours{killed}")
-    show_incidents(incidents[:MOST_SHOWN], ongoing=False)
-    for text in left_out(len(incidents), MOST_SHOWN):
+    show_incidents(incidents[:MAX_SHOWN], ongoing=False)
+    for text in left_out(len(incidents), MAX_SHOWN):
         say()
         say(text)
     say()

@@ -13,7 +13,7 @@ from fabwatch.offline.verdict import PASS, cannot_show_lines, verdict_text
 from fabwatch.util.errors import FabwatchError, InputError
 from fabwatch.util.units import parse_moment, plural
 
-_MOST_SHOWN = 100
+_MAX_SHOWN = 100
 
 
 def audit(
@@ -94,13 +94,13 @@ def _show(found: Mapping[str, Any]) -> None:
     )
     if found["caution"]:
         say(found["caution"])
-    for place, finding in enumerate(findings[:_MOST_SHOWN], 1):
+    for place, finding in enumerate(findings[:_MAX_SHOWN], 1):
         say()
         say(f"{place}. {finding['kind']}: {finding['summary']}")
         say(f"   {finding['action']}", "dim")
     say()
-    if len(findings) > _MOST_SHOWN:
-        say(f"And {len(findings) - _MOST_SHOWN:,} more: use --json to see them all.")
+    if len(findings) > _MAX_SHOWN:
+        say(f"And {len(findings) - _MAX_SHOWN:,} more: use --json to see them all.")
     say(f"Cables: {passed:,} pass, {failed:,} fail, {unproven:,} have too little evidence.")
     if cable := next((x for x in found["cables"] if x["verdict"] not in ("pass", "fail")), None):
         name = "{node}:{port}".format(**cable["a"])

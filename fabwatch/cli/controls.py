@@ -13,7 +13,7 @@ from fabwatch.cli.terminal import print_json, say
 from fabwatch.model.finding import Kind
 from fabwatch.report.words import minute
 from fabwatch.util.errors import InputError
-from fabwatch.util.units import parse_duration, some
+from fabwatch.util.units import list_some, parse_duration
 
 _MAX_NAMED = 8
 
@@ -120,12 +120,13 @@ def _repair_lines(incident: Mapping[str, Any]) -> Iterator[str]:
     covers, left_open = (incident["repair"].get(name) for name in ("covers", "left_open"))
     yield f"#{incident['id']} stays open." if left_open else f"Resolved #{incident['id']}."
     if covers:
-        yield f"The repair covers {some(covers, _MAX_NAMED)}."
+        yield f"The repair covers {list_some(covers, _MAX_NAMED)}."
     if left_open and not covers and incident["kind"] == Kind.FLAP:
-        yield f"Readings cannot show which of these were repaired: {some(left_open, _MAX_NAMED)}."
+        names = list_some(left_open, _MAX_NAMED)
+        yield f"Readings cannot show which of these were repaired: {names}."
         yield "They stay open until the repair has held. To close some now, name them with --link."
     elif left_open:
-        yield f"Still faulty: {some(left_open, _MAX_NAMED)}."
+        yield f"Still faulty: {list_some(left_open, _MAX_NAMED)}."
     if reason := incident["repair"].get("reason"):
         yield f"It cannot be tested yet: {reason}."
     yield "After some time under traffic, fabwatch will say whether the repair held."

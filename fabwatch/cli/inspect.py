@@ -12,7 +12,7 @@ from fabwatch.cli.options import Json
 from fabwatch.cli.terminal import print_json, say, warn
 from fabwatch.util.units import plural
 
-_MOST_SHOWN = 12
+_MAX_SHOWN = 12
 _STATE = {"up", "active", "sm_lid", "enabled", "speed_gbps", "lanes"}
 
 
@@ -58,10 +58,10 @@ def inspect(
 def _list(noun: str, items: Sequence[Any], describe: Callable[[Any], str]) -> None:
     if items:
         say(plural(len(items), noun))
-    for item in items[:_MOST_SHOWN]:
+    for item in items[:_MAX_SHOWN]:
         say(f"  {describe(item)}")
-    if len(items) > _MOST_SHOWN:
-        say(f"  and {len(items) - _MOST_SHOWN:,} more: use --json to see them all")
+    if len(items) > _MAX_SHOWN:
+        say(f"  and {len(items) - _MAX_SHOWN:,} more: use --json to see them all")
 
 
 def _name(port: Mapping[str, Any]) -> str:

@@ -11,7 +11,7 @@ from fabwatch.cli.options import Json, TokenFile, Url
 from fabwatch.cli.terminal import print_json, say
 from fabwatch.model.wording import job_text, observed_text, range_text, total_text
 from fabwatch.report.words import minute
-from fabwatch.util.units import plural, some
+from fabwatch.util.units import list_some, plural
 
 _MAX_BOUNCES = 30
 
@@ -45,7 +45,7 @@ def _show(run: Mapping[str, Any], label: str) -> None:
     until = "still running" + (" when the scheduler last answered" if run["stale"] else "")
     if not run["running"]:
         until = f"{run['outcome'] or 'ended'} at {minute(run['end'])}"
-    hosts = f" on {some(run['nodes'], 4)}" if run["nodes"] else ""
+    hosts = f" on {list_some(run['nodes'], 4)}" if run["nodes"] else ""
     say(f"{label}{since}, {until}: {plural(run['gpus'], 'GPU')}{hosts}")
     blind = run["verdict"] == "blind"
     if run["gpu_hours_lost"]["high"]:

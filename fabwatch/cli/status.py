@@ -18,7 +18,7 @@ from fabwatch.cli.client import Client
 from fabwatch.cli.options import Json, TokenFile, Url
 from fabwatch.cli.terminal import print_json, show, wrapped
 from fabwatch.report.status import heading_lines, status_lines
-from fabwatch.report.text import MOST_SHOWN, Line, incident_lines
+from fabwatch.report.text import MAX_SHOWN, Line, incident_lines
 from fabwatch.util.errors import FabwatchError
 
 _PAUSE, _PATIENCE = 2, 10  # Seconds, in a watch.
@@ -59,7 +59,7 @@ def status(
 
 
 def _ask(client: Client, every_incident: bool) -> dict[str, Any]:
-    page = client.get("incidents", "total", [("limit", MOST_SHOWN)])
+    page = client.get("incidents", "total", [("limit", MAX_SHOWN)])
     incidents, total = page["incidents"], page["total"]
     if every_incident and total > len(incidents):
         total = len(incidents := client.every("incidents"))

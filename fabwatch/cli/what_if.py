@@ -12,9 +12,9 @@ from fabwatch.cli.options import ConfigFile, JobsFile, Json, TokenFile, Url
 from fabwatch.cli.terminal import print_json, say, warn
 from fabwatch.model.wording import job_text, range_text
 from fabwatch.util.errors import InputError
-from fabwatch.util.units import plural, some
+from fabwatch.util.units import list_some, plural
 
-_MOST_SHOWN = 20
+_MAX_SHOWN = 20
 _VERDICTS = {
     "safe": ("SAFE", "bold green"),
     "probably": ("PROBABLY safe", "bold yellow"),
@@ -73,7 +73,7 @@ def _of_files(
 
 
 def _show(answer: Mapping[str, Any]) -> None:
-    what = f"{some(answer['targets'])} ({plural(answer['links'], 'link')})"
+    what = f"{list_some(answer['targets'])} ({plural(answer['links'], 'link')})"
     # A daemon of an earlier release gives only `safe`.
     words, style = _VERDICTS[answer.get("verdict", "safe" if answer["safe"] else "unsafe")]
     why = f": {'; '.join(answer['reasons'])}" if answer["reasons"] else ""
@@ -83,15 +83,15 @@ def _show(answer: Mapping[str, Any]) -> None:
     price = f", {range_text(money['per_hour'])} {money['currency']} an hour" if money else ""
     lost = f", losing {range_text(answer['gpus_lost'])} GPUs' worth{price}" if jobs else ""
     say(f"  Jobs touched:      {len(jobs):,}{lost}")
-    for job in jobs[:_MOST_SHOWN]:
+    for job in jobs[:_MAX_SHOWN]:
         loss = range_text(job["utilization_loss"], 100, "%")
         fate = "aborted" if job["aborted"] else f"loses {loss}"
         say(f"    {job_text(job['job'], job['title'])}, {plural(job['gpus'], 'GPU')}: {fate}")
-    if len(jobs) > _MOST_SHOWN:
-        say(f"    and {len(jobs) - _MOST_SHOWN:,} more: use --json to see them all")
-    say(f"  Hosts cut off:     {some(answer['hosts_cut_off']) or 'none'}")
+    if len(jobs) > _MAX_SHOWN:
+        say(f"    and {len(jobs) - _MAX_SHOWN:,} more: use --json to see them all")
+    say(f"  Hosts cut off:     {list_some(answer['hosts_cut_off']) or 'none'}")
     if adapters := [f"{port['node']}:{port['port']}" for port in answer["adapters_cut_off"]]:
-        say(f"  Adapters cut off:  {some(adapters, 3)}")
+        say(f"  Adapters cut off:  {list_some(adapters, 3)}")
     if ratio := answer["oversubscription"]:
         before, after = (_ratio(ratio[when]) for when in ("before", "after"))
         say(f"  Oversubscription:  {before} -> {after}, at {ratio['switch']}")

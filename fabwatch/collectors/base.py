@@ -10,12 +10,12 @@ from pathlib import Path
 from fabwatch.model.batch import Batch, Source
 from fabwatch.model.settings import Period, Settings
 from fabwatch.model.source_health import Exclusion, SourceHealth
-from fabwatch.model.state_codec import Keeper
+from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.topology import HostEntry, Port, Topology
 
 
 @dataclass(frozen=True, slots=True)
-class Surroundings:
+class CollectorContext:
     """What the daemon gives every collector."""
 
     clock: Callable[[], float]
@@ -48,7 +48,7 @@ class Collector(ABC):
     def expect_one_sweep(self) -> None:  # noqa: B027
         """From now on, wait a while for what would otherwise join the next sweep."""
 
-    def keep(self, keeper: Keeper) -> None:  # noqa: B027
+    def sync_state(self, codec: StateCodec) -> None:  # noqa: B027
         """What it could not find again after a restart. Another thread calls it."""
 
     async def close(self) -> None:  # noqa: B027
@@ -59,7 +59,7 @@ class CollectorSettings(Settings):
     name: str | None = None  # In metrics and incidents. The default is the type.
     timeout: Period = 120.0  # For one sweep.
 
-    def build(self, name: str, surroundings: Surroundings) -> Collector:
+    def build(self, name: str, context: CollectorContext) -> Collector:
         raise NotImplementedError
 
 

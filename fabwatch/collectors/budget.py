@@ -12,7 +12,7 @@ from fabwatch.model.finding import Severity
 from fabwatch.model.source_health import SourceWarning
 from fabwatch.model.topology import Port, Topology
 from fabwatch.util.errors import SourceError
-from fabwatch.util.units import DAY, plural, some
+from fabwatch.util.units import DAY, list_some, plural
 
 MAX_ANSWER_BYTES = 512 << 20  # Of all the HTTP answers that are held at one time.
 MAX_PORTS = 4_000_000
@@ -182,7 +182,7 @@ class PortBudget:
 
 
 def _over_budget(refused: _Names, since: float) -> SourceWarning:
-    count, nodes = sum(map(len, refused.values())), some(sorted(refused), 3)
+    count, nodes = sum(map(len, refused.values())), list_some(sorted(refused), 3)
     return SourceWarning(
         topic="port budget",
         severity=Severity.WARNING,

@@ -14,14 +14,14 @@ from fabwatch.model.batch import Batch
 from fabwatch.model.finding import Severity
 from fabwatch.model.source_health import SourceWarning
 from fabwatch.model.topology import Port
-from fabwatch.util.units import MINUTE, duration_text, some
+from fabwatch.util.units import MINUTE, duration_text, list_some
 
 MAX_AHEAD = 20.0  # Seconds. Less is not worth a word.
 _MAX_LAG = 10 * MINUTE  # From taking a sample to serving it, for a source that sweeps slowly.
 _REMEMBERED = 10 * MINUTE
 
 
-class ClockTrouble:
+class ClockFault:
     """When a clock was found wrong. One bad date is remembered long enough to be seen."""
 
     def __init__(self) -> None:
@@ -38,7 +38,7 @@ class SourceClock:
     """Dates a new sample by its arrival if its own time cannot be true. A repeat stays one."""
 
     def __init__(self) -> None:
-        self.trouble, self.error = ClockTrouble(), ""
+        self.trouble, self.error = ClockFault(), ""
         self._ports: tuple[Port, ...] = ()
         self._stated = self._given = np.zeros(0)
         self._read_at = -math.inf
@@ -70,7 +70,7 @@ def wrong_clock(names: Sequence[str], since: float, error: str = "wrong") -> Sou
         topic="clock",
         severity=Severity.INFO,
         since=since,
-        summary=f"the clock of {some(names)} is {error}",
+        summary=f"the clock of {list_some(names)} is {error}",
         cause="Its times cannot be true, so its samples are dated by their arrival.",
-        action=f"Check NTP on {some(names)}.",
+        action=f"Check NTP on {list_some(names)}.",
     )

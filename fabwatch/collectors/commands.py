@@ -19,7 +19,7 @@ class Output(NamedTuple):
     stderr: str
 
     @property
-    def complaint(self) -> str:
+    def error_text(self) -> str:
         lines = self.stderr.strip().splitlines() or self.stdout.strip().splitlines()
         return lines[0][:200] if lines else f"exit status {self.status}"
 

@@ -4,12 +4,12 @@ from typing import Literal
 
 from pydantic import Field
 
-from fabwatch.collectors.base import Collector, CollectorSettings, Surroundings
+from fabwatch.collectors.base import Collector, CollectorContext, CollectorSettings
 from fabwatch.emulator.emulator import Emulator
 from fabwatch.emulator.scenario import load_scenario
 from fabwatch.model.batch import Batch, Source
 from fabwatch.model.settings import ConfigPath
-from fabwatch.util.threads import BlockingReader
+from fabwatch.util.threads import DaemonThreadExecutor
 
 
 class EmulatorSettings(CollectorSettings):
@@ -18,19 +18,19 @@ class EmulatorSettings(CollectorSettings):
     scenario: ConfigPath | None = None  # A scenario file. The default is the demo's.
     seed: int = Field(default=0, ge=0)  # The same seed gives the same run.
 
-    def build(self, name: str, surroundings: Surroundings) -> "EmulatorCollector":
+    def build(self, name: str, context: CollectorContext) -> "EmulatorCollector":
         scenario = load_scenario(self.scenario, self.fabric)
-        emulator = Emulator(scenario, self.seed, surroundings.clock(), name)
-        return EmulatorCollector(emulator, surroundings)
+        emulator = Emulator(scenario, self.seed, context.clock(), name)
+        return EmulatorCollector(emulator, context)
 
 
 class EmulatorCollector(Collector):
     note = "emulated, not a real fabric"
 
-    def __init__(self, emulator: Emulator, surroundings: Surroundings) -> None:
+    def __init__(self, emulator: Emulator, context: CollectorContext) -> None:
         self.source = Source(emulator.source.name)
-        self.emulator, self._clock = emulator, surroundings.clock
-        self._reader = BlockingReader()
+        self.emulator, self._clock = emulator, context.clock
+        self._reader = DaemonThreadExecutor()
 
     async def collect(self) -> Batch:
         return await self._reader.call(lambda: self.emulator.sample(self._clock()))

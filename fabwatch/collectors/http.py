@@ -15,7 +15,7 @@ from fabwatch.collectors.budget import ANSWERS
 from fabwatch.util.errors import SourceError
 from fabwatch_exporters.receivers.secret import file_text, variable_text
 
-MOST_BYTES = 1 << 30
+MAX_BYTES = 1 << 30
 _MAX_REFUSAL_BYTES = 1 << 20
 _HINTS = {401: ": check the token", 403: ": check what the token may read"}
 
@@ -68,11 +68,11 @@ class HttpClient:
         server: str,
         timeout: float,
         *,
-        most_bytes: int = MOST_BYTES,
+        max_bytes: int = MAX_BYTES,
         ca_file: Path | None = None,
         socket: Path | None = None,
     ) -> None:
-        self._server, self._timeout, self._most_bytes = server, timeout, most_bytes
+        self._server, self._timeout, self._max_bytes = server, timeout, max_bytes
         self._ca_file, self._socket = ca_file, socket
         self._session: aiohttp.ClientSession | None = None
 
@@ -116,9 +116,9 @@ class HttpClient:
             ) as reply:
                 async for piece in reply.content.iter_any():
                     size += len(piece)
-                    if size > self._most_bytes:
+                    if size > self._max_bytes:
                         raise SourceError(
-                            f"{self._server} sent more than {self._most_bytes:,} bytes"
+                            f"{self._server} sent more than {self._max_bytes:,} bytes"
                         )
                     if reply.status < 300:
                         yield piece

@@ -14,7 +14,7 @@ from fabwatch.util.tasks import cancel
 _Reading = TypeVar("_Reading")
 
 _FAILURES_BEFORE_BACKOFF = 3
-_MOST_TICKS_SKIPPED = 6
+_MAX_TICKS_SKIPPED = 6
 _TICKS_BEFORE_STALLED = 2
 
 log = logging.getLogger(__name__)
@@ -81,7 +81,7 @@ class Runner(Generic[_Reading]):
             failures=before.failures + bool(self.failure),
         )
         self._failures = self._failures + 1 if self.failure else 0
-        self._rest = min(max(0, self._failures - _FAILURES_BEFORE_BACKOFF), _MOST_TICKS_SKIPPED)
+        self._rest = min(max(0, self._failures - _FAILURES_BEFORE_BACKOFF), _MAX_TICKS_SKIPPED)
 
     async def _attempt(self) -> FabwatchError | None:
         try:

@@ -6,7 +6,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
-from fabwatch.collectors.base import Collector, CollectorSettings, Surroundings, matches, read_files
+from fabwatch.collectors.base import (
+    Collector,
+    CollectorContext,
+    CollectorSettings,
+    matches,
+    read_files,
+)
 from fabwatch.formats.host_names import short_host
 from fabwatch.formats.infiniband.sysfs import COUNTER_FILES, STATE_FILES, parse_guid, parse_port
 from fabwatch.model.batch import Batch, Row, Source
@@ -14,7 +20,7 @@ from fabwatch.model.settings import ConfigPath
 from fabwatch.model.source_health import Exclusion
 from fabwatch.model.topology import Node, Port, Role, Topology, adapter_port_name
 from fabwatch.util.errors import SetupError, SourceError
-from fabwatch.util.threads import BlockingReader
+from fabwatch.util.threads import DaemonThreadExecutor
 
 ROOT = Path("/sys/class/infiniband")
 _RANK = 2  # Its error counters are narrow, and on RoCE it sees only RDMA traffic.
@@ -26,17 +32,17 @@ class SysfsSettings(CollectorSettings):
     host: str | None = None  # This host's name. The default is its short name.
     exclude: tuple[str, ...] = ()  # Names or patterns of devices to leave unopened.
 
-    def build(self, name: str, surroundings: Surroundings) -> Collector:
-        return SysfsCollector(name, self, surroundings)
+    def build(self, name: str, context: CollectorContext) -> Collector:
+        return SysfsCollector(name, self, context)
 
 
 class SysfsCollector(Collector):
-    def __init__(self, name: str, settings: SysfsSettings, surroundings: Surroundings) -> None:
+    def __init__(self, name: str, settings: SysfsSettings, context: CollectorContext) -> None:
         self.source = Source(name, _RANK)
-        self._settings, self._clock = settings, surroundings.clock
+        self._settings, self._clock = settings, context.clock
         self._host = settings.host or this_host()
         self._topology = Topology((Node(self._host, Role.HOST),), ())
-        self._reader = BlockingReader()
+        self._reader = DaemonThreadExecutor()
         self._virtual: set[str] = set()
 
     async def collect(self) -> Batch:

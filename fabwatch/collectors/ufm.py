@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 from yarl import URL
 
-from fabwatch.collectors.base import Collector, Surroundings
+from fabwatch.collectors.base import Collector, CollectorContext
 from fabwatch.collectors.clocks import SourceClock, wrong_clock
 from fabwatch.collectors.http import HttpClient, HttpUrl, read_token
 from fabwatch.collectors.infiniband.fabric import NamingSettings
@@ -19,7 +19,7 @@ from fabwatch.model.settings import ConfigPath, Period
 from fabwatch.model.source_health import SourceHealth
 from fabwatch.model.topology import Port
 from fabwatch.util.errors import ParseError, SourceError
-from fabwatch.util.threads import BlockingReader
+from fabwatch.util.threads import DaemonThreadExecutor
 from fabwatch.util.units import HOUR, MINUTE, duration_text, plural
 
 if TYPE_CHECKING:
@@ -29,8 +29,8 @@ if TYPE_CHECKING:
 _RANK = 3  # Its samples can be minutes old.
 _SERVER = "UFM Telemetry"
 _DEFAULT_PATH = "/csv/xcset/low_freq_debug"
-_MOST_BYTES = 16 << 30
-_MOST_BEHIND = HOUR  # Seconds, of the newest sample.
+_MAX_BYTES = 16 << 30
+_MAX_BEHIND = HOUR  # Seconds, of the newest sample.
 
 
 class UfmSettings(NamingSettings):
@@ -41,20 +41,20 @@ class UfmSettings(NamingSettings):
     token_env: str | None = None  # Or a variable that holds it.
     ca_file: ConfigPath | None = None  # The PEM certificates to trust, not the system's.
 
-    def build(self, name: str, surroundings: Surroundings) -> Collector:
-        return UfmCollector(name, self, surroundings)
+    def build(self, name: str, context: CollectorContext) -> Collector:
+        return UfmCollector(name, self, context)
 
 
 class UfmCollector(Collector):
-    def __init__(self, name: str, settings: UfmSettings, surroundings: Surroundings) -> None:
+    def __init__(self, name: str, settings: UfmSettings, context: CollectorContext) -> None:
         self.source = Source(name, _RANK)
-        self._settings, self._clock = settings, surroundings.clock
+        self._settings, self._clock = settings, context.clock
         url = URL(settings.url)
         self._url = str(url.with_path(_DEFAULT_PATH)) if url.path_qs in ("", "/") else settings.url
         self._client = HttpClient(
-            _SERVER, settings.timeout, most_bytes=_MOST_BYTES, ca_file=settings.ca_file
+            _SERVER, settings.timeout, max_bytes=_MAX_BYTES, ca_file=settings.ca_file
         )
-        self._namer, self._thread = settings.namer(surroundings), BlockingReader()
+        self._namer, self._thread = settings.namer(context), DaemonThreadExecutor()
         self._fabric: Fabric | None = None
         self._ports: tuple[Port, ...] = ()
         self._read_at = -math.inf
@@ -113,7 +113,7 @@ class UfmCollector(Collector):
         return self._fabric.batch(self.source, telemetry)
 
     def _check_age(self, newest: float) -> None:
-        if (age := self._clock() - newest) > _MOST_BEHIND:
+        if (age := self._clock() - newest) > _MAX_BEHIND:
             raise SourceError(
                 f"{_SERVER}'s newest sample is {duration_text(age)} old; is it still collecting?"
             )

@@ -8,7 +8,7 @@ from typing import Annotated, TypeVar
 from pydantic import BeforeValidator, Field
 
 from fabwatch.collectors.agents.collector import AgentsSettings
-from fabwatch.collectors.base import Surroundings
+from fabwatch.collectors.base import CollectorContext
 from fabwatch.collectors.emulator import EmulatorSettings
 from fabwatch.collectors.ethernet.ethtool import EthtoolSettings
 from fabwatch.collectors.gnmi.collector import GnmiSettings
@@ -85,9 +85,9 @@ class Config(FabricConfig):
                 raise InputError(f"notify[{number}]: {error}") from None
         return built
 
-    def surroundings(self, clock: Callable[[], float], warn: Warn = log_warning) -> Surroundings:
+    def context(self, clock: Callable[[], float], warn: Warn = log_warning) -> CollectorContext:
         hosts = load_hosts(self.hosts, warn) if self.hosts else {}
-        return Surroundings(clock, self.interval, hosts, self.host_pattern)
+        return CollectorContext(clock, self.interval, hosts, self.host_pattern)
 
 
 def load_config(path: Path | None) -> Config:

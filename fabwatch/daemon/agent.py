@@ -36,9 +36,9 @@ class Agent:
         self._collectors: list[Collector] = []
         self._runners: list[tuple[str, Runner[list[Batch]]]] = []
         self._said: dict[str, str | None] = {}
-        surroundings = config.surroundings(self._now)
+        context = config.context(self._now)
         for name, each in named(config.collector):
-            collector = each.build(name, surroundings)
+            collector = each.build(name, context)
             self._collectors.append(collector)
             runner = Runner(name, collector.batches, self._now, each.timeout, collector.describe)
             self._runners.append((each.type, runner))

@@ -33,8 +33,10 @@ from fabwatch.web.server import serve
 _WAIT_FOR_SWEEPS = 0.8  # Of an interval. What comes later joins the next step.
 _WIDE_KINDS = (Kind.NODE_DOWN, Kind.SOURCE_DOWN)  # They cast no doubt on any one link.
 _NEED_A_RESTART = ("listen", "state_dir", "access", "history")
-_TURN = 0.001  # Seconds. After each system call, the event loop waits this long for a busy thread.
-_PULSE = 5.0  # Seconds between tellings to systemd's watchdog.
+_SWITCH_INTERVAL = (
+    0.001  # Seconds. After each system call, the event loop waits this long for a busy thread.
+)
+_WATCHDOG_INTERVAL = 5.0  # Seconds between tellings to systemd's watchdog.
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +66,7 @@ class Daemon:
 
     async def run(self, started: Callable[[str], Awaitable[None]]) -> None:
         """Until SIGTERM or SIGINT. `started` is given the address, before the first sweep."""
-        sys.setswitchinterval(_TURN)
+        sys.setswitchinterval(_SWITCH_INTERVAL)
         loop, work = asyncio.get_running_loop(), asyncio.create_task(self._serve(started))
         # Only once, to spare the last save. `cancelling()` cannot tell: a timeout sets it too.
         stop = cache(work.cancel)
@@ -90,7 +92,7 @@ class Daemon:
         inputs = replace(self._inputs, outliers=watch_list.outliers, failures=watch_list.failed)
         await self.monitor.step(batches, inputs)
         self.published.stalled = self.monitor.stalled
-        heap.give_back()
+        heap.release_memory()
         self._ticked_at = time.monotonic()
 
     async def _check_clock(self) -> None:
@@ -131,7 +133,12 @@ class Daemon:
 
     def _health(self) -> DaemonHealth:
         monitor = self.monitor
-        own = monitor.step_seconds, monitor.post.health, monitor.trouble, monitor.history.bytes_used
+        own = (
+            monitor.step_seconds,
+            monitor.dispatcher.health,
+            monitor.trouble,
+            monitor.history.bytes_used,
+        )
         return DaemonHealth(self._version, self._config.fabric, self._config.interval, *own)
 
     async def _serve(self, started: Callable[[str], Awaitable[None]]) -> None:
@@ -159,7 +166,7 @@ class Daemon:
         config = self._config
         self.access.external_url = config.external_url
         page = page_url(config.external_url, self._address, bool(self.access.tls))
-        await self.monitor.post.start(self._receivers, config.fabric, page)
+        await self.monitor.dispatcher.start(self._receivers, config.fabric, page)
 
     async def _tick_forever(self) -> None:
         loop = asyncio.get_running_loop()
@@ -205,9 +212,12 @@ class Daemon:
     async def _pulse(self) -> None:
         """It stops if the ticks do, however long the interval is."""
         while True:
-            if time.monotonic() - self._ticked_at < 3 * self._config.interval + 12 * _PULSE:
+            if (
+                time.monotonic() - self._ticked_at
+                < 3 * self._config.interval + 12 * _WATCHDOG_INTERVAL
+            ):
                 systemd.notify("WATCHDOG=1")
-            await asyncio.sleep(_PULSE)
+            await asyncio.sleep(_WATCHDOG_INTERVAL)
 
 
 def _log_event(event: Event) -> None:

@@ -22,7 +22,7 @@ from fabwatch.model.state_folder import default_folder
 from fabwatch.mqtt.connection import BrokerError, Connection
 from fabwatch.mqtt.settings import PublishSettings
 from fabwatch.util.errors import FabwatchError, SetupError
-from fabwatch.util.units import plural, some
+from fabwatch.util.units import list_some, plural
 from fabwatch.web.access import check_access
 from fabwatch.web.page import page_url
 from fabwatch_exporters.receivers.base import Receiver
@@ -121,7 +121,7 @@ def _subnets(snapshot: Snapshot, is_agent: bool) -> Iterator[Check]:
         elif not is_agent:
             yield Check("subnet manager", "note", subnet.summary)
     if links := [snapshot.wiring.link_name(each) for each in snapshot.inactive_links]:
-        yield Check("ports", "failed", f"in Init, and carrying no data: {some(links, 3)}")
+        yield Check("ports", "failed", f"in Init, and carrying no data: {list_some(links, 3)}")
 
 
 def _coverage(snapshot: Snapshot, batches: list[Batch]) -> Check:
@@ -136,7 +136,7 @@ def _coverage(snapshot: Snapshot, batches: list[Batch]) -> Check:
         shares.append(f"{need} on {len(have):,}")
     text = f"of {plural(int(ports), 'port')}, this sweep read {', '.join(shares)}"
     if unseen:
-        first = some([wiring.link_name(link) for link in unseen[:3]])
+        first = list_some([wiring.link_name(link) for link in unseen[:3]])
         text += f"; a bounce would go unnoticed on {plural(len(unseen), 'link')}, such as {first}"
     return Check("coverage", "note" if unseen else "ok", text)
 
@@ -147,12 +147,16 @@ def _jobs(snapshot: Snapshot) -> Iterator[Check]:
             "jobs", "note", "no scheduler was read, so costs assume one job on every busy host"
         )
     elif hosts := snapshot.unmatched_hosts:
-        yield Check("jobs", "note", f"no known port belongs to {some(hosts)}; see the hosts table")
+        yield Check(
+            "jobs", "note", f"no known port belongs to {list_some(hosts)}; see the hosts table"
+        )
     else:
         running = sum(run.running for run in snapshot.jobs)
         yield Check("jobs", "ok", f"{running:,} running, with every host matched to its ports")
     if adapters := snapshot.nameless_adapters:
-        yield Check("hosts", "note", f"nothing ties these adapters to a host: {some(adapters, 3)}")
+        yield Check(
+            "hosts", "note", f"nothing ties these adapters to a host: {list_some(adapters, 3)}"
+        )
 
 
 def _idle_filters(config: Config, snapshot: Snapshot) -> Iterator[Check]:

@@ -14,12 +14,12 @@ import numpy as np
 
 from fabwatch.config.schema import Config
 from fabwatch.daemon.stepper import Stepper
-from fabwatch.delivery.dispatcher import Post
+from fabwatch.delivery.dispatcher import Dispatcher
 from fabwatch.model.batch import Batch
 from fabwatch.model.controls import Command, Silence, WindowReport
 from fabwatch.model.incident import Event
 from fabwatch.model.snapshot import Inputs, Snapshot
-from fabwatch.model.state_codec import Kept
+from fabwatch.model.state_codec import Checkpointable
 from fabwatch.runtime.failures import COMMANDS, Failures
 from fabwatch.store.checkpoint import CLOCK_SLACK, Checkpoint, ClockChange
 from fabwatch.store.cost_totals import CostTotals
@@ -28,7 +28,7 @@ from fabwatch.store.history import History
 from fabwatch.store.records import Records
 from fabwatch.store.redating import moved_incident, moved_silence
 from fabwatch.util.errors import FabwatchError, NotFoundError
-from fabwatch.util.threads import BlockingReader
+from fabwatch.util.threads import DaemonThreadExecutor
 from fabwatch.util.units import DAY
 
 _SILENCES_SHOWN_FOR = 7 * DAY
@@ -41,13 +41,18 @@ log = logging.getLogger(__name__)
 class Monitor:
     """`sources` are kept in the same checkpoint as the engine."""
 
-    def __init__(self, config: Config, folder: Path, clock: Callable[[], float], sources: Kept):
+    def __init__(
+        self, config: Config, folder: Path, clock: Callable[[], float], sources: Checkpointable
+    ):
         self._config, self._clock, self._folder = config, clock, folder
         self._database, self.checkpoint = Database(folder), Checkpoint(folder)
         self.failures, self._costs = Failures(), CostTotals(self._database)
-        self.records, self.post = Records(self._database, self.failures), Post(self._database)
+        self.records, self.dispatcher = (
+            Records(self._database, self.failures),
+            Dispatcher(self._database),
+        )
         self._stepper = Stepper(config, sources, self.checkpoint, self.records, self._costs)
-        self._thread, self._turn = BlockingReader(), asyncio.Lock()
+        self._thread, self._lock = DaemonThreadExecutor(), asyncio.Lock()
         self._stepped = asyncio.Event()
         self._inputs, self._silences = Inputs(), dict[int, Silence]()
         self._last_silence, self._ports_saved = self.records.last_id("silences"), 0
@@ -61,10 +66,10 @@ class Monitor:
 
     @property
     def trouble(self) -> str | None:
-        return self.unstored or self.history.trouble
+        return self.write_error or self.history.trouble
 
     @property
-    def unstored(self) -> str | None:
+    def write_error(self) -> str | None:
         return self._database.trouble or self.checkpoint.trouble
 
     def now(self) -> float:
@@ -98,26 +103,26 @@ class Monitor:
                     await self._stepped.wait()
         return self._silences[number]
 
-    async def reconfigure(self, config: Config, sources: Kept) -> None:
-        async with self._turn:
+    async def reconfigure(self, config: Config, sources: Checkpointable) -> None:
+        async with self._lock:
             self._config = config
             await asyncio.to_thread(self._stepper.reconfigure, self._clock(), config, sources)
 
-    async def cross_jump(self, jump: Callable[[], Kept]) -> None:
+    async def cross_jump(self, jump: Callable[[], Checkpointable]) -> None:
         """Stop and start again, around a call that steps the clock and returns new sources."""
         await asyncio.shield(self._cross_jump(jump))
 
     async def close(self) -> None:
-        async with self._turn:
+        async with self._lock:
             with self.failures.catch("stopping"):
-                await asyncio.gather(self.post.stop(), asyncio.to_thread(self.history.close))
+                await asyncio.gather(self.dispatcher.stop(), asyncio.to_thread(self.history.close))
             await self._save_all()
-            if self.unstored:
-                log.error("%s, so what is new is lost", self.unstored)
+            if self.write_error:
+                log.error("%s, so what is new is lost", self.write_error)
             self._database.close()
 
-    async def _cross_jump(self, jump: Callable[[], Kept]) -> None:
-        async with self._turn:
+    async def _cross_jump(self, jump: Callable[[], Checkpointable]) -> None:
+        async with self._lock:
             await asyncio.to_thread(self.history.close)
             await self._save_all()
             was, self._stepper.sources = self._clock(), jump()
@@ -166,7 +171,7 @@ class Monitor:
         await asyncio.shield(self._whole_step(batches, inputs, must_save))
 
     async def _whole_step(self, batches: Sequence[Batch], inputs: Inputs, must_save: bool) -> None:
-        async with self._turn:
+        async with self._lock:
             now = self._clock()
             work = partial(self._work, now, batches, self._with_own(now, inputs))
             done = None
@@ -189,10 +194,10 @@ class Monitor:
             self.snapshot = snapshot
             self.records.put(age_limit, rows)
             with self.failures.catch("routing alerts"):
-                await self.post.route(snapshot, events, [each for each in windows if each])
+                await self.dispatcher.route(snapshot, events, [each for each in windows if each])
         with self.failures.catch("publishing a step"):
             self.on_step(snapshot, events)
-        self.post.release()
+        self.dispatcher.release()
         if self.replaying:
             return
         with self.failures.catch("recording history"):

@@ -16,11 +16,11 @@ from fabwatch.model.batch import Batch
 from fabwatch.model.job import Job, Schedule
 from fabwatch.model.snapshot import Inputs
 from fabwatch.model.source_health import SourceHealth
-from fabwatch.model.state_codec import Keeper
+from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.topology import Port
 from fabwatch.runtime.files import load_routes, load_topology
 from fabwatch.util.errors import SetupError
-from fabwatch.util.threads import BlockingReader
+from fabwatch.util.threads import DaemonThreadExecutor
 
 _Reading = TypeVar("_Reading")
 
@@ -51,10 +51,8 @@ class Sources:
         self.has_read = False
 
         taken: set[str] = set()
-        surroundings = replace(config.surroundings(clock), suspects=suspects, plan=self._plan)
-        collectors = [
-            (x.build(name, surroundings), x) for name, x in named(config.collector, taken)
-        ]
+        context = replace(config.context(clock), suspects=suspects, plan=self._plan)
+        collectors = [(x.build(name, context), x) for name, x in named(config.collector, taken)]
         self.collectors = [collector for collector, _ in collectors]
         self._budgets: list[PortBudget] = []
         self._batches = [self._collect(x, each.timeout) for x, each in collectors]
@@ -72,15 +70,15 @@ class Sources:
                 self._plan = self._plan or collector.emulator.fabric.topology
                 self._take(collector.source.name, Schedule(collector.emulator.jobs))
 
-    def keep(self, keeper: Keeper) -> None:
+    def sync_state(self, codec: StateCodec) -> None:
         """The last known jobs stand until their scheduler answers."""
-        kept = keeper.value("schedules", dict[str, Schedule], self._schedules)
+        kept = codec.value("schedules", dict[str, Schedule], self._schedules)
         for name in kept.keys() & {each.health.name for each in self._schedulers}:
             self._take(name, kept[name])
         for name, scheduler in self._job_sources.items():
-            scheduler.keep(keeper.within(f"schedulers/{name}"))
+            scheduler.sync_state(codec.within(f"schedulers/{name}"))
         for collector in self.collectors:
-            collector.keep(keeper.within(collector.source.name))
+            collector.sync_state(codec.within(collector.source.name))
 
     async def sweep(
         self, patience: float | None, quietly: bool = False
@@ -113,7 +111,7 @@ class Sources:
         await asyncio.gather(*(source.close() for source in self._sources))
 
     def _collect(self, collector: Collector, timeout: float) -> Runner[list[Batch]]:
-        budget, reader = PortBudget(self._budgets), BlockingReader()
+        budget, reader = PortBudget(self._budgets), DaemonThreadExecutor()
 
         async def read() -> list[Batch]:
             batches, now = await collector.batches(), self._clock()

@@ -9,7 +9,7 @@ from fabwatch.engine.engine import Engine
 from fabwatch.model.batch import Batch
 from fabwatch.model.incident import Event, Incident
 from fabwatch.model.snapshot import Inputs, Snapshot
-from fabwatch.model.state_codec import Cache, Keeper, Kept
+from fabwatch.model.state_codec import Cache, Checkpointable, StateCodec
 from fabwatch.runtime.failures import Failures, InputFilter, Trial
 from fabwatch.store.checkpoint import Arrays, Checkpoint
 from fabwatch.store.cost_totals import CostTotals
@@ -25,7 +25,7 @@ class Stepper:
     def __init__(
         self,
         config: Config,
-        sources: Kept,
+        sources: Checkpointable,
         checkpoint: Checkpoint,
         records: Records,
         costs: CostTotals,
@@ -54,7 +54,7 @@ class Stepper:
             self.incidents = []
             for incident in incidents:
                 with self._errors.catch(f"restoring incident {incident.id}"):
-                    self._new_engine().adopt(now, [incident])
+                    self._new_engine().restore_incidents(now, [incident])
                     self.incidents.append(incident)
             self._load(now, with_sources=True, shift=shift)
 
@@ -79,13 +79,13 @@ class Stepper:
             self._costs.resume(restored=False)
         return self._step(now, batches, inputs)
 
-    def reconfigure(self, now: float, config: Config, sources: Kept) -> None:
+    def reconfigure(self, now: float, config: Config, sources: Checkpointable) -> None:
         """The state moves to a new engine just as it would in a restart."""
         try:
             arrays = self._gather(with_sources=True)
             self._config = config
             self._engine = self._copy(now, arrays)
-            sources.keep(Keeper(_copied(arrays), loading=True).within("sources"))
+            sources.sync_state(StateCodec(_copied(arrays), loading=True).within("sources"))
         except Exception as error:
             self._errors.add("moving the state", error)
             self._half_done, self.has_stepped = True, False
@@ -96,7 +96,9 @@ class Stepper:
 
         def gather() -> Arrays:
             arrays = self._gather(with_sources=True)
-            self._records.bounces.keep(Keeper(arrays, loading=False).within("link_events"))
+            self._records.bounces.sync_state(
+                StateCodec(arrays, loading=False).within("link_events")
+            )
             return arrays
 
         self._checkpoint.write(now, gather, final)
@@ -113,12 +115,12 @@ class Stepper:
     def _load(self, now: float, with_sources: bool = False, shift: float = 0) -> None:
         engine, bounces = self._new_engine(), self._records.bounces
 
-        def restore(keeper: Keeper) -> None:
-            engine.keep(keeper.within("engine"))
-            self._costs.load(keeper.within("engine"))
-            bounces.keep(keeper.within("link_events"))
+        def restore(codec: StateCodec) -> None:
+            engine.sync_state(codec.within("engine"))
+            self._costs.load(codec.within("engine"))
+            bounces.sync_state(codec.within("link_events"))
             if with_sources:
-                self.sources.keep(keeper.within("sources"))
+                self.sources.sync_state(codec.within("sources"))
 
         if restored := self._checkpoint.load(restore):
             bounces.resume(now, self._checkpoint.time, shift)
@@ -133,19 +135,19 @@ class Stepper:
 
     def _gather(self, with_sources: bool) -> Arrays:
         arrays: Arrays = {}
-        keeper = Keeper(arrays, loading=False, cache=self._encoded)
-        self._engine.keep(keeper.within("engine"))
+        codec = StateCodec(arrays, loading=False, cache=self._encoded)
+        self._engine.sync_state(codec.within("engine"))
         if with_sources:
-            self.sources.keep(keeper.within("sources"))
+            self.sources.sync_state(codec.within("sources"))
         return arrays
 
     def _copy(self, now: float, arrays: Arrays) -> Engine:
         engine = self._new_engine()
-        engine.keep(Keeper(_copied(arrays), loading=True).within("engine"))
+        engine.sync_state(StateCodec(_copied(arrays), loading=True).within("engine"))
         return self._adopting(now, engine)
 
     def _adopting(self, now: float, engine: Engine) -> Engine:
-        engine.adopt(now, self.incidents, self._last_id)
+        engine.restore_incidents(now, self.incidents, self._last_id)
         return engine
 
     def _new_engine(self) -> Engine:

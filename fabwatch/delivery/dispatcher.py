@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 import aiohttp
 
 from fabwatch.delivery.outbox import Outbox
-from fabwatch.delivery.router import News, Router
+from fabwatch.delivery.router import AlertFactory, Router
 from fabwatch.model.alert import Alert, AlertType
 from fabwatch.model.controls import Silence
 from fabwatch.model.incident import Event
@@ -26,7 +26,7 @@ Receivers = Mapping[str, tuple[ReceiverSettings, Receiver]]
 log = logging.getLogger(__name__)
 
 
-class Post:
+class Dispatcher:
     def __init__(self, database: Database) -> None:
         self._database, self._fabric, self._page = database, "", ""
         self._routers: dict[str, Router] = {}
@@ -51,7 +51,7 @@ class Post:
     async def route(
         self, snapshot: Snapshot, events: Sequence[Event], ended_windows: Sequence[Silence] = ()
     ) -> None:
-        news = News(self._fabric, self._page, snapshot, events)
+        news = AlertFactory(self._fabric, self._page, snapshot, events)
         for router in self._routers.values():
             await router.route(news, ended_windows)
 

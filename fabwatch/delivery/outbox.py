@@ -21,8 +21,8 @@ from fabwatch.model.state_codec import encode
 from fabwatch.store.database import Database
 from fabwatch_exporters.receivers.base import DeliveryError, Receiver
 
-MOST_QUEUED = 50_000
-_LONGEST_BACKOFF, _LONGEST_WAIT = 60.0, 600.0
+MAX_QUEUED = 50_000
+_MAX_BACKOFF, _MAX_WAIT = 60.0, 600.0
 # A chat gets up to five messages at once, and then one every 15 s: at most nine in any minute.
 _BURST, _REFILL, _APART = 5, 15.0, 1.0
 _MAX_CRASHES = 5  # In a row, of a receiver's own code, before the alerts are set aside.
@@ -60,7 +60,7 @@ class Outbox:
 
     def put(self, alert: Alert) -> None:
         """It is not sent before `release`, which follows the commit."""
-        if len(self._queue) >= MOST_QUEUED:
+        if len(self._queue) >= MAX_QUEUED:
             oldest = self._queue.popleft()
             self._drop_replaced(oldest)
             if _is_open(oldest[1]):
@@ -86,7 +86,7 @@ class Outbox:
             repeat_in = repeated_at + every - now if every else math.inf
             retry_in = self._retry_at - now if self._aside else math.inf
             if retry_in <= 0:
-                self._retry_at = now + _LONGEST_BACKOFF * self._pace
+                self._retry_at = now + _MAX_BACKOFF * self._pace
                 self._requeue(1)
             try:
                 if self._queue and self._queue[0][0] <= self._released:
@@ -102,9 +102,9 @@ class Outbox:
                 self._failed(error)
                 if not backoff:
                     log.warning("%s: %s; retrying until it accepts", self.name, self._error)
-                backoff = min(2 * backoff or 1, _LONGEST_BACKOFF)
+                backoff = min(2 * backoff or 1, _MAX_BACKOFF)
                 asked = error.wait if isinstance(error, DeliveryError) else None
-                await asyncio.sleep(min(max(asked or 0, backoff * self._pace), _LONGEST_WAIT))
+                await asyncio.sleep(min(max(asked or 0, backoff * self._pace), _MAX_WAIT))
 
     async def _idle(self, seconds: float) -> None:
         if not self._queue:
@@ -114,7 +114,7 @@ class Outbox:
                 await self._wake.wait()
 
     async def _send_next(self, session: aiohttp.ClientSession) -> None:
-        most = await self._chat_turn() if self.receiver.is_chat else self.receiver.most_at_once
+        most = await self._chat_turn() if self.receiver.is_chat else self.receiver.max_in_flight
         taken = [each for each in islice(self._queue, most) if each[0] <= self._released]
         failure = await self._send(session, [alert for _, alert in taken])
         self._credit -= 1
@@ -135,12 +135,12 @@ class Outbox:
             self._credit = min(self._credit + (now - self._credited_at) / refill, _BURST)
             self._credited_at = now
             if self._credit >= 1:
-                return 1 if len(self._queue) <= self._credit else self.receiver.most_at_once
+                return 1 if len(self._queue) <= self._credit else self.receiver.max_in_flight
             await asyncio.sleep((1 - self._credit) * refill)
 
     async def _repeat(self, session: aiohttp.ClientSession) -> None:
         alerts = iter(self.firing())
-        while some := list(islice(alerts, self.receiver.most_at_once)):
+        while some := list(islice(alerts, self.receiver.max_in_flight)):
             await self._send(session, some)
 
     async def _send(
@@ -193,8 +193,8 @@ class Outbox:
 
     def _set_aside(self, entry: _Entry) -> None:
         if not self._aside:
-            self._retry_at = time.monotonic() + _LONGEST_BACKOFF * self._pace
-        if len(self._aside) >= MOST_QUEUED:
+            self._retry_at = time.monotonic() + _MAX_BACKOFF * self._pace
+        if len(self._aside) >= MAX_QUEUED:
             self._drop(self._aside.pop(next(iter(self._aside))))
         self._aside[_subject(entry[1])] = entry
 

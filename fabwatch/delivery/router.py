@@ -15,10 +15,10 @@ from fabwatch.model.finding import Kind, Severity
 from fabwatch.model.incident import Event, EventType, Incident
 from fabwatch.model.snapshot import Snapshot
 from fabwatch.store.database import Database
-from fabwatch.util.units import some
+from fabwatch.util.units import list_some
 from fabwatch_exporters.receivers.base import ReceiverSettings
 
-_MOST_LISTED = 20
+_MAX_LISTED = 20
 _IN_A_TURN = 50
 
 _Item = TypeVar("_Item")
@@ -26,12 +26,12 @@ _Item = TypeVar("_Item")
 log = logging.getLogger(__name__)
 
 
-class _Told(NamedTuple):
+class _NotifiedState(NamedTuple):
     severity: Severity
     acknowledged: bool
 
 
-class News:
+class AlertFactory:
     """One step's, for every receiver. `page` is the address of the daemon's page."""
 
     def __init__(self, fabric: str, page: str, snapshot: Snapshot, events: Sequence[Event]) -> None:
@@ -54,8 +54,8 @@ class News:
         assert window.report
         lines = (*window.report.worse, *window.report.unchecked)
         title = f"Maintenance of {', '.join(window.nodes)} has ended: {window.report.verdict}"
-        more = [f"And {len(lines) - _MOST_LISTED:,} more."] * (len(lines) > _MOST_LISTED)
-        text, url = (title, *lines[:_MOST_LISTED], *more), f"{self._page}/#/silences"
+        more = [f"And {len(lines) - _MAX_LISTED:,} more."] * (len(lines) > _MAX_LISTED)
+        text, url = (title, *lines[:_MAX_LISTED], *more), f"{self._page}/#/silences"
         now = self.snapshot.time
         return Alert(uuid.uuid4().hex, AlertType.REPORT, now, self._fabric, None, text, url)
 
@@ -65,8 +65,10 @@ class Router:
         self.outbox, self._database = outbox, database
         query = "SELECT incident, severity, acknowledged FROM told WHERE receiver = ?"
         rows = database.rows(query, outbox.name)
-        self._told = {number: _Told(Severity(level), bool(ack)) for number, level, ack in rows}
-        self._news: News | None = None
+        self._told = {
+            number: _NotifiedState(Severity(level), bool(ack)) for number, level, ack in rows
+        }
+        self._news: AlertFactory | None = None
         self._logged: set[int] = set()
         outbox.firing = self._firing
         self.configure(settings)
@@ -75,26 +77,26 @@ class Router:
         self._settings = settings
         self._names = Names(parse_patterns(settings.nodes)) if settings.nodes else None
 
-    async def route(self, news: News, ended_windows: Sequence[Silence]) -> None:
+    async def route(self, news: AlertFactory, ended_windows: Sequence[Silence]) -> None:
         self._news = news
         if over := self._told.keys() - news.unresolved.keys():
             ended = news.ended(over)
-            async for number in _in_turns(sorted(over)):
+            async for number in _yield_every(sorted(over)):
                 with self._contained(number):
                     if number in ended:
                         was = self._told[number].severity
                         self._put(news.alert(AlertType.RESOLVED, ended[number], was))
                     del self._told[number]
                     self._database.delete("told", self.outbox.name, number)
-        async for incident in _in_turns(news.snapshot.incidents):
+        async for incident in _yield_every(news.snapshot.incidents):
             if incident.severity.level >= self._settings.min_severity.level:
                 with self._contained(incident.id):
-                    self._bring_up_to_date(news, incident)
+                    self._reconcile(news, incident)
         for event in news.events:
             if event.type is EventType.REPAIR_HELD and self._is_for_it(event.incident):
                 text = ["The repair has held", f"It was: {event.incident.lead.summary}"]
                 if (repair := event.incident.repair) and repair.left_open and repair.covers:
-                    text.append(f"It covered only: {some(repair.covers)}")
+                    text.append(f"It covered only: {list_some(repair.covers)}")
                 self._put(news.alert(AlertType.REPORT, event.incident, None, *text))
         for window in ended_windows:
             if not self._names or any(map(self._names.has, window.patterns)):
@@ -110,13 +112,13 @@ class Router:
                 self._logged.add(number)
                 log.exception("%s: cannot build the alert of incident %d", self.outbox.name, number)
 
-    def _bring_up_to_date(self, news: News, incident: Incident) -> None:
+    def _reconcile(self, news: AlertFactory, incident: Incident) -> None:
         told = self._told.get(incident.id)
         if not told and (incident.silenced_until or not self._is_for_it(incident)):
             return
         # A silence holds back a change of severity, but not the word that stops a pager.
         severity = told.severity if told and incident.silenced_until else incident.severity
-        if told == (now := _Told(severity, bool(incident.acknowledged))):
+        if told == (now := _NotifiedState(severity, bool(incident.acknowledged))):
             return
         if not told or told.severity is not now.severity:
             kind = AlertType.ESCALATED if told else AlertType.OPENED
@@ -148,7 +150,7 @@ class Router:
                     yield news.alert(AlertType.OPENED, incident, None)
 
 
-async def _in_turns(items: Iterable[_Item]) -> AsyncIterator[_Item]:
+async def _yield_every(items: Iterable[_Item]) -> AsyncIterator[_Item]:
     """A storm's alerts take seconds to write, and the probes must be answered meanwhile."""
     for count, item in enumerate(items, 1):
         yield item

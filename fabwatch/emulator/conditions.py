@@ -21,7 +21,7 @@ class Conditions:
         self.weight = np.ones(ports)  # Its share of traffic, beside the links parallel to it.
         self.warming = np.zeros(ports)  # Degrees.
         self.worsening = np.zeros(ports)  # Decades of raw BER at this receiver.
-        self.least_log_ber = np.full(ports, -np.inf)
+        self.min_log_ber = np.full(ports, -np.inf)
         self.bursty = np.zeros(ports, np.bool_)
         self.laser_loss = np.zeros(ports)  # Decibels, in what this port sends.
         self.path_loss = np.zeros(ports)  # Decibels, on the way to this port.

@@ -7,7 +7,7 @@ from fabwatch.util.arrays import Doubles, Indices
 
 _FADE = 0.85  # Each hop from the root waits a little less.
 _BRANCHES = 2
-_MOST_HOPS = 3.5
+_MAX_HOPS = 3.5
 
 
 def congestion_tree(
@@ -28,7 +28,7 @@ def congestion_tree(
         for port in frontier:
             ingress = wiring.far[wiring.ports_of(wiring.node_of[port])]
             ingress = ingress[(ingress != wiring.far[port]) & sending[ingress]]
-            if wiring.climb[port] > 0 or strength < _FADE**_MOST_HOPS:
+            if wiring.climb[port] > 0 or strength < _FADE**_MAX_HOPS:
                 ingress = ingress[wiring.climb[ingress] > 0]
             for feeder in random.permutation(ingress)[:branches].tolist():
                 node = int(wiring.node_of[feeder])

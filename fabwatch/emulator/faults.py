@@ -72,7 +72,7 @@ class Fault:
                 if spec.kind == "retrain":
                     now.outage(ports, start, start + _RETRAINS_IN)
             case scenario.PoorLink():
-                now.least_log_ber[ports] = math.log10(spec.raw_ber)
+                now.min_log_ber[ports] = math.log10(spec.raw_ber)
             case scenario.WeakModule():
                 now.worsening[ports] += 1.2
                 now.laser_loss[ports] += 1.2

@@ -101,7 +101,7 @@ class LinkPhysics:
         self._wander = self._wander * kept + noise[0] * (_WANDER * math.sqrt(1 - kept**2))
         retrained = np.flatnonzero(now.downs)
         self._trained[retrained] = self._random.normal(0, _RETRAINING, len(retrained))
-        floor = np.maximum(self._log_ber + now.worsening, now.least_log_ber)
+        floor = np.maximum(self._log_ber + now.worsening, now.min_log_ber)
         # A link with light to spare sits on its error floor, and ignores the first few decibels.
         lost = now.path_loss + now.laser_loss[self._far]
         for port in np.flatnonzero(lost):

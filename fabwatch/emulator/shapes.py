@@ -14,7 +14,7 @@ from fabwatch.model.topology import Medium, Port, Tier
 from fabwatch.util.errors import InputError
 
 _DEFAULTS = {"hosts": 127, "rails": 8, "radix": 64, "levels": 2}
-_MOST_ADAPTERS = 1_000_000
+_MAX_ADAPTERS = 1_000_000
 
 
 def _dragonfly() -> Fabric:
@@ -96,8 +96,8 @@ def build_fabric(name: str) -> Fabric:
             f"fabric {name!r}: it needs 2 or more hosts, an even radix from 4 to 256,"
             " and 2 or 3 levels"
         )
-    if hosts * rails > _MOST_ADAPTERS:
-        raise InputError(f"fabric {name!r}: the limit is {_MOST_ADAPTERS:,} adapters")
+    if hosts * rails > _MAX_ADAPTERS:
+        raise InputError(f"fabric {name!r}: the limit is {_MAX_ADAPTERS:,} adapters")
     most_leaves = radix if levels == 2 else radix * radix // 2
     if radix // 2 % rails or leaves_needed(hosts, rails, radix, levels) > most_leaves:
         raise InputError(

@@ -23,7 +23,7 @@ _USUAL_JOBS = (
 )
 _USUAL_COMM_SHARE = 0.2
 _HIDDEN = 2  # All communication, over the part that is not hidden under compute.
-_MOST_LOAD = 0.8
+_MAX_LOAD = 0.8
 _RESTART = 10 * MINUTE  # A job waits this long for a dead link, then goes on without it.
 
 
@@ -65,7 +65,7 @@ class Workload:
         load, through = np.zeros(len(capacity)), np.zeros(self._pools)
         for each in self._running:
             if each.job.runs_at(self._start + now.by) and len(each.hosts) > 1:
-                demand = min(_HIDDEN * each.comm_share, _MOST_LOAD) * _pace(each, now, capacity)
+                demand = min(_HIDDEN * each.comm_share, _MAX_LOAD) * _pace(each, now, capacity)
                 load[each.adapters] += demand
                 load[each.adapters ^ 1] += demand
                 through += demand * each.crossing
@@ -74,7 +74,7 @@ class Workload:
             share = capacity[ends] * now.weight[ends]
             pooled = np.bincount(pool, share, self._pools)
             load[ends] = through[pool] * share / np.maximum(pooled[pool], 1e-9)
-        return np.minimum(load, capacity * _MOST_LOAD)
+        return np.minimum(load, capacity * _MAX_LOAD)
 
     def _usual_jobs(self) -> list[_Running]:
         running, first, size = [], 0, (len(self._fabric.hosts) + 1) // 2

@@ -8,8 +8,8 @@ import numpy as np
 
 from fabwatch.engine.common.failures import Failure
 from fabwatch.engine.impact.placement import Placement
-from fabwatch.engine.ingest.link_downs.log import Ledger
-from fabwatch.engine.ingest.optical_levels import Light
+from fabwatch.engine.ingest.link_downs.log import LinkDownLog
+from fabwatch.engine.ingest.optical_levels import OpticalLevels
 from fabwatch.engine.ingest.port_index import Selection
 from fabwatch.engine.ingest.readings import ErrorSample, Readings
 from fabwatch.model.batch import Batch
@@ -28,9 +28,9 @@ class Step:
     interval: float
     wiring: Wiring
     readings: Readings
-    ledger: Ledger
+    down_log: LinkDownLog
     placement: Placement
-    light: Light
+    light: OpticalLevels
     inputs: Inputs
     recabled: Indices  # Ports that have a new peer.
     renewed: Indices  # Those, and links with a new module or a repair: their past says nothing.
@@ -47,7 +47,7 @@ class Step:
         steady: Bools = ~np.isnan(sample.errors) & self.readings.not_down
         if (ports := self._ever_down).size:
             began = sample.at[ports] - sample.span[ports] + self.interval / 2
-            steady[ports[self.ledger.disturbed_at[ports] > began]] = False
+            steady[ports[self.down_log.disturbed_at[ports] > began]] = False
         return steady
 
     @cached_property
@@ -70,7 +70,7 @@ class Step:
 
     @cached_property
     def _ever_down(self) -> Indices:
-        return which(self.ledger.disturbed_at > -np.inf)
+        return which(self.down_log.disturbed_at > -np.inf)
 
     def awaits_jobs(self, since: float) -> bool:
         """Whether a scheduler should soon say which jobs still ran at that time."""

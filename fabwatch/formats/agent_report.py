@@ -21,15 +21,15 @@ from fabwatch.util.arrays import Counts, Doubles, Floats
 from fabwatch.util.errors import ParseError
 
 VERSION = 1
-MOST_BYTES = 16 << 20  # Of a message, zipped or not.
-MOST_READINGS = 64
-LONGEST_TEXT = 1024
+MAX_BYTES = 16 << 20  # Of a message, zipped or not.
+MAX_READINGS = 64
+MAX_TEXT = 1024
 
 _MAGIC = b"FW"
 _LENGTH = struct.Struct("<I")
 _LATEST = 1e12  # Seconds.
 
-_Text = Annotated[str, Field(max_length=LONGEST_TEXT)]
+_Text = Annotated[str, Field(max_length=MAX_TEXT)]
 _Whole = Annotated[int, Field(ge=0, lt=2**64)]
 _Time = Annotated[float, Field(gt=-_LATEST, lt=_LATEST)]
 _Size = Annotated[float, Field(gt=0, lt=_LATEST)]
@@ -43,7 +43,7 @@ class NewerVersionError(ParseError):
 
 class OversizedError(ParseError):
     def __init__(self) -> None:
-        super().__init__(f"a report is limited to {MOST_BYTES >> 20} MiB")
+        super().__init__(f"a report is limited to {MAX_BYTES >> 20} MiB")
 
 
 class _Json(BaseModel):
@@ -61,10 +61,10 @@ class Head(_Json):
     wall: _Time  # The host's clock at `sent`.
     interval: _Size
     # Each collector: its name, when it last worked or else started, and why it fails.
-    health: tuple[tuple[_Text, _Time, _Text | None], ...] = Field((), max_length=MOST_READINGS)
+    health: tuple[tuple[_Text, _Time, _Text | None], ...] = Field((), max_length=MAX_READINGS)
     farewell: Literal["goodbye", "will"] | None = None
     # What its collectors leave out: patterns for names, and for devices of its own nodes.
-    exclude: tuple[tuple[_Patterns, _Patterns], ...] = Field((), max_length=MOST_READINGS)
+    exclude: tuple[tuple[_Patterns, _Patterns], ...] = Field((), max_length=MAX_READINGS)
 
 
 class _Module(_Json):
@@ -212,10 +212,10 @@ def _unzipped(payload: bytes) -> bytes:
         raise NewerVersionError(f"version {payload[2]} is newer than {VERSION}")
     zipped = zlib.decompressobj()
     try:
-        body = zipped.decompress(payload[3:], MOST_BYTES + 1)
+        body = zipped.decompress(payload[3:], MAX_BYTES + 1)
     except zlib.error:
         raise ParseError("the report is damaged") from None
-    if len(body) > MOST_BYTES:
+    if len(body) > MAX_BYTES:
         raise OversizedError
     if not zipped.eof or zipped.unused_data:
         raise ParseError("the report is cut short, or has something after it")
@@ -224,7 +224,7 @@ def _unzipped(payload: bytes) -> bytes:
 
 def _frames(body: bytes) -> Iterator[memoryview]:
     rest = memoryview(body)
-    for _ in range(1 + 2 * MOST_READINGS):
+    for _ in range(1 + 2 * MAX_READINGS):
         if len(rest) < _LENGTH.size:
             break
         end = _LENGTH.size + _LENGTH.unpack_from(rest)[0]

@@ -9,9 +9,9 @@ from functools import cache
 
 from fabwatch.util.errors import ParseError
 
-MOST_HOSTS = 1_000_000
-MOST_IN_A_FILE = 20_000_000
-LONGEST_NAME = 255
+MAX_HOSTS = 1_000_000
+MAX_IN_A_FILE = 20_000_000
+MAX_NAME = 255
 
 _ITEM = re.compile(r"(?:[^,\s\[\]]|\[[^\[\]]*+\])++")
 _BRACKETED = re.compile(r"\[\d+[-,]")
@@ -20,7 +20,7 @@ _RANGE = re.compile(r"([0-9]{1,18})(?:-([0-9]{1,18}))?")
 _Group = list[tuple[range, int]]  # Numbers, and the digits that they are padded to.
 
 
-def expand(text: str, most: int = MOST_HOSTS) -> tuple[str, ...]:
+def expand(text: str, most: int = MAX_HOSTS) -> tuple[str, ...]:
     hosts: list[str] = []
     for pieces, groups, _ in _items(text, most):
         choices = [[piece] for piece in pieces]
@@ -34,7 +34,7 @@ def expand(text: str, most: int = MOST_HOSTS) -> tuple[str, ...]:
 
 def count(text: str) -> int:
     """Count a list's hosts without expanding it. One that is named twice counts twice."""
-    return sum(size for _, _, size in _items(text, MOST_HOSTS))
+    return sum(size for _, _, size in _items(text, MAX_HOSTS))
 
 
 def check_total(lists: Iterable[tuple[str, str]], free: int = 0) -> None:
@@ -46,8 +46,8 @@ def check_total(lists: Iterable[tuple[str, str]], free: int = 0) -> None:
     for place, text in lists:
         with suppress(ParseError):  # Its reader will say what is wrong with it.
             total += max(counted(text) - free, 0)
-        if total > MOST_IN_A_FILE:
-            over = f"its host lists name over {MOST_IN_A_FILE:,} hosts in all"
+        if total > MAX_IN_A_FILE:
+            over = f"its host lists name over {MAX_IN_A_FILE:,} hosts in all"
             raise ParseError(f"{place}: {over}; split it")
 
 
@@ -62,8 +62,8 @@ def _items(text: str, most: int) -> Iterator[tuple[list[str], list[_Group], int]
         pieces = re.split(r"\[(.*?)\]", item, flags=re.DOTALL)
         groups = [_ranges(piece) for piece in pieces[1::2]]
         digits = sum(max(max(width, len(str(x[-1]))) for x, width in group) for group in groups)
-        if digits + sum(map(len, pieces[::2])) > LONGEST_NAME:
-            raise ParseError(f"the host name {item[:80]!r} is over {LONGEST_NAME} characters long")
+        if digits + sum(map(len, pieces[::2])) > MAX_NAME:
+            raise ParseError(f"the host name {item[:80]!r} is over {MAX_NAME} characters long")
         size = math.prod(sum(len(numbers) for numbers, _ in group) for group in groups)
         if (total := total + size) > most:
             raise ParseError(f"the host list {text[:80]!r} names more than {most:,} hosts")

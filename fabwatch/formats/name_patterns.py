@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from fabwatch.formats.hostlist import expand
 from fabwatch.util.errors import ParseError
 
-MOST_NAMES = 50_000
+MAX_NAMES = 50_000
 
 
 def parse_patterns(texts: Iterable[str]) -> tuple[str, ...]:
@@ -13,13 +13,13 @@ def parse_patterns(texts: Iterable[str]) -> tuple[str, ...]:
     for text in texts:
         patterns[text] = None  # A name may itself hold a space or a comma.
         try:
-            patterns |= dict.fromkeys(expand(text, MOST_NAMES))
+            patterns |= dict.fromkeys(expand(text, MAX_NAMES))
         except ParseError:
             if not any(map(str.isalpha, text.partition("[")[2].partition("]")[0])):
                 raise
-        if len(patterns) > MOST_NAMES:
+        if len(patterns) > MAX_NAMES:
             raise ParseError(
-                f"that names more than {MOST_NAMES:,} nodes; use a pattern such as gpu*"
+                f"that names more than {MAX_NAMES:,} nodes; use a pattern such as gpu*"
             )
     # As a shell pattern, gpu[01-04] would match gpu1.
     return tuple(x for x in patterns if "[" not in x or not x.partition("[")[2][:1].isdigit())

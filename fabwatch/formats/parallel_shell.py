@@ -107,8 +107,8 @@ def _expanded(lines: list[_Line]) -> tuple[list[_Line], dict[str, tuple[str, ...
             except ParseError as error:
                 raise ParseError(str(error), line.number) from None
             known.update(expanded[line.label])
-            if len(known) > hostlist.MOST_HOSTS:
-                raise ParseError(f"it names over {hostlist.MOST_HOSTS:,} hosts", line.number)
+            if len(known) > hostlist.MAX_HOSTS:
+                raise ParseError(f"it names over {hostlist.MAX_HOSTS:,} hosts", line.number)
     # The first host's copy of a line is in the file already.
     hostlist.check_total(((f"line {x.number}", x.label.partition(" ")[0]) for x in lines), free=1)
     return lines, expanded

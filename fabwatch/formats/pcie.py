@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 from fabwatch.model.batch import Row
-from fabwatch.model.catalogue import Spelling, fold
+from fabwatch.model.catalogue import CounterAlias, normalize_name
 from fabwatch.model.topology import Port
 
 LIMIT_FILES = ("max_link_speed", "max_link_width")
@@ -14,14 +14,14 @@ _LANE_GBPS = {1: 2.5, 2: 5, 3: 8, 4: 16, 5: 32, 6: 64, 7: 128}
 _GENERATIONS = {gbps: generation for generation, gbps in _LANE_GBPS.items()}
 _SPEED = re.compile(r"([0-9]{1,3}(?:\.[0-9])?) GT/s")
 _WIDTH = re.compile(r"([0-9]{1,2})x?")
-_MOST_LANES = 32  # A link that is down reads 0, and a device that has gone reads all ones.
+_MAX_LANES = 32  # A link that is down reads 0, and a device that has gone reads all ones.
 # Each makes one end or the other send again.
 _REPLAYED = ("badtlp", "timeout", "replaytimertimeout")
 
 
 def width(text: str) -> int | None:
     found = _WIDTH.fullmatch(text.strip())
-    return int(found[1]) if found and 0 < int(found[1]) <= _MOST_LANES else None
+    return int(found[1]) if found and 0 < int(found[1]) <= _MAX_LANES else None
 
 
 def gbps(generation: int | None, lanes: int | None) -> float | None:
@@ -55,9 +55,9 @@ def parse_device(port: Port, files: Mapping[str, str], slot: Mapping[str, str]) 
         min(each or 0 for each in widths),
     )
     lines = (line.rpartition(" ") for line in files.get("aer_dev_correctable", "").splitlines())
-    counts = [x for name, _, x in lines if fold(name) in _REPLAYED]
+    counts = [x for name, _, x in lines if normalize_name(name) in _REPLAYED]
     if counts and all(re.fullmatch(r"[0-9]{1,20}", each) for each in counts):
-        row.count(Spelling("link_replays"), sum(map(int, counts)))
+        row.count(CounterAlias("link_replays"), sum(map(int, counts)))
     return row
 
 

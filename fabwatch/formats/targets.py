@@ -9,7 +9,7 @@ from fabwatch.formats.host_names import short_host
 from fabwatch.formats.hostlist import expand
 from fabwatch.util.errors import ParseError
 
-MOST_TARGETS = 100_000
+MAX_TARGETS = 100_000
 
 _IPV6 = r"\[[0-9A-Fa-f]*:[0-9A-Fa-f:.]*\]"
 _TARGET = re.compile(rf"(?:(https?)://)?({_IPV6}|[\w.-]{{1,253}})(?::([0-9]{{1,5}}))?(/\S*)?")
@@ -29,7 +29,7 @@ def parse_targets(text: str, default_port: int) -> list[Target]:
     if "@" in text:  # Before anything quotes it.
         raise ParseError("a target cannot hold a user name or a password")
     targets = []
-    for item in [text.strip()] if re.search(_IPV6, text) else expand(text, MOST_TARGETS):
+    for item in [text.strip()] if re.search(_IPV6, text) else expand(text, MAX_TARGETS):
         match = _TARGET.fullmatch(item)
         port = int(match[3] or default_port) if match else 0
         if not match or not 0 < port < 65536:

@@ -15,14 +15,14 @@ from fabwatch.util.arrays import Doubles, Indices
 from fabwatch.util.units import DAY
 
 # The least spread that a measure is given, so that identical peers make no trifle stand out.
-_LEAST_SPREAD = {
+_MIN_SPREAD = {
     "raw_ber": 0.3,
     "rx_power_dbm": 0.3,
     "tx_power_dbm": 0.3,
     "bias_ma": 0.2,
     "temperature_celsius": 2.0,
 }
-_MOST_IN_A_FIT = 500
+_MAX_IN_A_FIT = 500
 _OWN_NOISE = 0.4  # In spreads. Measures that move as one must not make the covariance singular.
 _MOSTLY_KNOWN = 0.5
 
@@ -93,7 +93,7 @@ def _among(
 ) -> list[Outlier]:
     centred = table - np.nanmedian(table, axis=0)
     spread = 1.4826 * np.nanmedian(np.abs(centred), axis=0)
-    scores = np.nan_to_num(centred / np.maximum(spread, [_LEAST_SPREAD[name] for name in names]))
+    scores = np.nan_to_num(centred / np.maximum(spread, [_MIN_SPREAD[name] for name in names]))
     standing_out = scores >= rule.deviations
     suspects = np.flatnonzero(standing_out.sum(axis=1) >= rule.measures)
     # A measure that is better than usual is no reason to watch a link.
@@ -131,6 +131,6 @@ def _fit(scores: Doubles) -> Any:
     from sklearn.covariance import MinCovDet  # Slow to import.
 
     random = np.random.default_rng(0)
-    sample = random.permutation(scores)[:_MOST_IN_A_FIT]
+    sample = random.permutation(scores)[:_MAX_IN_A_FIT]
     sample += random.normal(0, _OWN_NOISE, sample.shape)
     return MinCovDet(support_fraction=0.9, random_state=0).fit(sample)

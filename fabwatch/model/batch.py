@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fabwatch.model.catalogue import FEC_BINS, Spelling
+from fabwatch.model.catalogue import FEC_BINS, CounterAlias
 from fabwatch.model.routes import Routes
 from fabwatch.model.subnet import Manager
 from fabwatch.model.topology import NO_DETAILS, Details, Port, Topology
@@ -31,11 +31,11 @@ class Row:
     """One port's values, for sources that have only a few ports."""
 
     port: Port
-    counters: dict[str, tuple[int, Spelling]] = field(default_factory=dict)
+    counters: dict[str, tuple[int, CounterAlias]] = field(default_factory=dict)
     gauges: dict[str, float] = field(default_factory=dict)
     details: Details = NO_DETAILS
 
-    def count(self, spelling: Spelling, raw: int) -> None:
+    def count(self, spelling: CounterAlias, raw: int) -> None:
         if 0 <= raw < int(MISSING):
             self.counters[spelling.value] = raw, spelling
 

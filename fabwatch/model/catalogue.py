@@ -75,7 +75,7 @@ _PER_LANE = (
 
 
 @dataclass(frozen=True, slots=True)
-class Spelling:
+class CounterAlias:
     """How one of a source's own names maps to a value of the catalogue."""
 
     value: str
@@ -95,19 +95,19 @@ _WORD = 4  # InfiniBand counts data in 4-byte words, at any link width.
 
 # Each row: the value in InfiniBand's PortCounters attribute, then its names in the tools and sysfs.
 _INFINIBAND = (
-    (Spelling("symbol_errors", bits=16), "SymbolErrorCounter SymbolErrors symbol_error"),
+    (CounterAlias("symbol_errors", bits=16), "SymbolErrorCounter SymbolErrors symbol_error"),
     (
-        Spelling("link_recoveries", bits=8),
+        CounterAlias("link_recoveries", bits=8),
         "LinkErrorRecoveryCounter LinkRecovers link_error_recovery",
     ),
-    (Spelling("link_downs", bits=8), "LinkDownedCounter link_downed link_down_counter"),
-    (Spelling("rx_errors", bits=16), "PortRcvErrors RcvErrors"),
-    (Spelling("tx_discards", bits=16), "PortXmitDiscards XmtDiscards port_xmit_discard"),
-    (Spelling("tx_wait_ticks", bits=32), "PortXmitWait XmtWait"),
-    (Spelling("tx_bytes", _WORD, 32), "PortXmitData XmtData"),
-    (Spelling("rx_bytes", _WORD, 32), "PortRcvData RcvData"),
-    (Spelling("tx_packets", bits=32), "PortXmitPkts XmtPkts port_xmit_packets"),
-    (Spelling("rx_packets", bits=32), "PortRcvPkts RcvPkts port_rcv_packets"),
+    (CounterAlias("link_downs", bits=8), "LinkDownedCounter link_downed link_down_counter"),
+    (CounterAlias("rx_errors", bits=16), "PortRcvErrors RcvErrors"),
+    (CounterAlias("tx_discards", bits=16), "PortXmitDiscards XmtDiscards port_xmit_discard"),
+    (CounterAlias("tx_wait_ticks", bits=32), "PortXmitWait XmtWait"),
+    (CounterAlias("tx_bytes", _WORD, 32), "PortXmitData XmtData"),
+    (CounterAlias("rx_bytes", _WORD, 32), "PortRcvData RcvData"),
+    (CounterAlias("tx_packets", bits=32), "PortXmitPkts XmtPkts port_xmit_packets"),
+    (CounterAlias("rx_packets", bits=32), "PortRcvPkts RcvPkts port_rcv_packets"),
 )
 
 # For each value, the drivers' names in order of preference. One fault can raise several of them,
@@ -144,18 +144,20 @@ RDMA = {
 }
 
 
-def fold(name: str) -> str:
+def normalize_name(name: str) -> str:
     """A name without its case, spaces and punctuation."""
     return re.sub(r"[\W_]+", "", name.lower())
 
 
-def _spellings() -> dict[str, Spelling]:
-    known = {name: Spelling(value) for value, names in (ETHERNET | RDMA).items() for name in names}
-    known |= {name: Spelling(name) for name in (*COUNTERS, *GAUGES, *FEC_BINS)}
-    known |= {name.removeprefix("fec_"): Spelling(name) for name in FEC_BINS}
+def _spellings() -> dict[str, CounterAlias]:
+    known = {
+        name: CounterAlias(value) for value, names in (ETHERNET | RDMA).items() for name in names
+    }
+    known |= {name: CounterAlias(name) for name in (*COUNTERS, *GAUGES, *FEC_BINS)}
+    known |= {name.removeprefix("fec_"): CounterAlias(name) for name in FEC_BINS}
     known |= {
-        "carrier_transitions": Spelling("link_transitions"),
-        "carrier_changes": Spelling("link_transitions"),
+        "carrier_transitions": CounterAlias("link_transitions"),
+        "carrier_changes": CounterAlias("link_transitions"),
     }
     for narrow, names in _INFINIBAND:
         if narrow.bits < 32:  # A table may hold these under our names and still be stuck.
@@ -163,21 +165,21 @@ def _spellings() -> dict[str, Spelling]:
         for name in names.split():
             known[name] = narrow
             for suffix in ("Extended", "Ext", "64"):
-                known[name + suffix] = Spelling(narrow.value, narrow.scale)
-    return {fold(name): spelling for name, spelling in known.items()}
+                known[name + suffix] = CounterAlias(narrow.value, narrow.scale)
+    return {normalize_name(name): spelling for name, spelling in known.items()}
 
 
 _SPELLINGS = _spellings()
 
 
-def lookup(name: str) -> Spelling | None:
+def lookup(name: str) -> CounterAlias | None:
     """The value that a column or counter name stands for, however it is spelt."""
-    if spelling := _SPELLINGS.get(fold(name)):
+    if spelling := _SPELLINGS.get(normalize_name(name)):
         return spelling
-    if lane := _LANE.fullmatch(fold(name)):
+    if lane := _LANE.fullmatch(normalize_name(name)):
         whole = _SPELLINGS.get(lane[1])
         if whole and whole.value in _PER_LANE:
-            return Spelling(f"{whole.value}_lane{int(lane[2])}")
+            return CounterAlias(f"{whole.value}_lane{int(lane[2])}")
     return None
 
 

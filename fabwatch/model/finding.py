@@ -63,7 +63,7 @@ class Outage(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Harm:
+class TrafficEffect:
     """What a finding does to traffic. Jobs that cross `links` are at risk even if nothing else."""
 
     links: tuple[int, ...] = ()
@@ -75,10 +75,10 @@ class Harm:
     outages: tuple[Outage, ...] = ()  # New since the last step: each is charged once.
 
 
-class Claim(NamedTuple):
+class CostInput(NamedTuple):
     """What there is to price of one unresolved incident."""
 
-    harms: list[Harm]
+    harms: list[TrafficEffect]
     warns: bool
 
 
@@ -93,7 +93,7 @@ class Finding:
     cause: str
     action: str
     evidence: Mapping[str, Any]
-    harm: Harm | None = None
+    harm: TrafficEffect | None = None
     affected_ports: tuple[int, ...] = ()
     magnitude: float = 0.0  # How bad it is, to compare it with itself at another time.
     members: tuple["Finding", ...] = ()  # The findings that this one stands for.

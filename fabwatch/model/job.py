@@ -64,7 +64,7 @@ class Measure(StrEnum):
     TENSOR_ACTIVITY = "tensor_activity"
 
 
-class Pace(NamedTuple):
+class JobThroughput(NamedTuple):
     """A measurement of how fast a job runs, or of how fast the GPUs of one host do."""
 
     time: float

@@ -17,7 +17,7 @@ from fabwatch.model.job import Job
 from fabwatch.model.topology import Port
 from fabwatch.model.wording import range_text
 from fabwatch.util.arrays import Indices
-from fabwatch.util.units import HOUR, duration_text, iso_time, plural, some
+from fabwatch.util.units import HOUR, duration_text, iso_time, list_some, plural
 
 _NOTICEABLE = 0.01  # Of a job's throughput. Less is lost in the noise of its step time.
 TOO_BLIND = 0.1  # Of the time that it was watched.
@@ -163,7 +163,7 @@ class Run:
             "observed": self.observed and self.observed.to_json(),
         }
 
-    def story_json(self) -> dict[str, Any]:
+    def timeline_json(self) -> dict[str, Any]:
         return {
             **self.to_json(),
             "nodes": list(self.job.nodes),
@@ -219,7 +219,7 @@ class Run:
         if self.watched_from is None:
             return "it ended before fabwatch knew of it"
         if self.unmatched and len(self.job.nodes) > 1:
-            return f"no known port belongs to {some(self.unmatched)}"
+            return f"no known port belongs to {list_some(self.unmatched)}"
         if self.blind_at_last:
             when = "cannot be read now" if self.running else "could not be read as it ended"
             return f"some of its links {when}"

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from fabwatch.model.controls import Command, Silence, WindowReport
 from fabwatch.model.incident import Impact, Incident
-from fabwatch.model.job import Job, Pace
+from fabwatch.model.job import Job, JobThroughput
 from fabwatch.model.routes import Routes
 from fabwatch.model.run import Bounce, Run
 from fabwatch.model.source_health import SourceHealth
@@ -34,7 +34,7 @@ class Inputs:
     jobs_stale: bool = False  # A scheduler does not answer, so some jobs are as it last gave them.
     jobs_age: float = 0.0  # Seconds since the schedulers were asked. A job may have ended since.
     unschedulable: frozenset[str] = frozenset()
-    paces: tuple[Pace, ...] = ()  # Those that are new since the last step.
+    paces: tuple[JobThroughput, ...] = ()  # Those that are new since the last step.
     routes: Routes | None = None  # From a file. A batch's are newer.
     trouble: str | None = None  # Why the daemon cannot write its state.
     failures: Mapping[str, str] = field(default_factory=dict)  # The daemon's parts that raise.

@@ -19,7 +19,7 @@ class SourceState(StrEnum):
     FAILING = "failing"
 
 
-class Absence(NamedTuple):
+class AgentFailure(NamedTuple):
     """An agent that is in trouble."""
 
     agent: str
@@ -84,7 +84,7 @@ class SourceHealth:
     sweeps: int = 0
     failures: int = 0
     skipped: int = 0
-    absences: tuple[Absence, ...] = ()  # Of a source that agents feed.
+    absences: tuple[AgentFailure, ...] = ()  # Of a source that agents feed.
     stalled: bool = False  # The running sweep is overdue, but has not timed out yet.
     # Of a source that has many exporters, switches, agents, GPUs or ports to ask:
     targets: int | None = None

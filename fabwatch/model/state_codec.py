@@ -1,4 +1,4 @@
-"""How a part says what of it outlives a restart: one `keep` method serves to save and to load.
+"""Saves and loads the state that outlives a restart. One `sync_state` method does both.
 
 Names given here, the fields of the records, and the columns of `PortArrays` are a stored format.
 What was not stored keeps its starting value, so adding is safe. Renaming needs a migration.
@@ -24,14 +24,14 @@ Cache = dict[str, tuple[object, NDArray[np.uint8]]]
 _CHUNK = 2000  # Items. Other threads can run only between chunks.
 
 
-class Kept(Protocol):
-    def keep(self, keeper: "Keeper") -> None: ...
+class Checkpointable(Protocol):
+    def sync_state(self, codec: "StateCodec") -> None: ...
 
 
-_Part = TypeVar("_Part", bound=Kept)
+_Part = TypeVar("_Part", bound=Checkpointable)
 
 
-class Keeper:
+class StateCodec:
     """Saving, each method returns what it is given. Loading, it returns what was stored.
 
     `crashed` says that the daemon may have gone on after it saved what is being loaded.
@@ -49,8 +49,10 @@ class Keeper:
         self._arrays, self.loading, self._at = arrays, loading, at
         self._cache = {} if cache is None else cache
 
-    def within(self, name: str) -> "Keeper":
-        return Keeper(self._arrays, self.loading, self._cache, f"{self._at}{name}/", self.crashed)
+    def within(self, name: str) -> "StateCodec":
+        return StateCodec(
+            self._arrays, self.loading, self._cache, f"{self._at}{name}/", self.crashed
+        )
 
     def array(self, name: str, current: NDArray[_Scalar]) -> NDArray[_Scalar]:
         if self.loading:
@@ -101,7 +103,7 @@ class Keeper:
         for each in self.value(name, list[key], list(current)):
             if self.loading:
                 current[each] = make(each)
-            current[each].keep(self.within(f"{name}/{each}"))
+            current[each].sync_state(self.within(f"{name}/{each}"))
 
 
 def encode(kind: Any, value: object) -> str:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from fabwatch.util.units import iso_time, some
+from fabwatch.util.units import iso_time, list_some
 
 
 class ManagerState(StrEnum):
@@ -59,7 +59,9 @@ class Subnet:
     @property
     def summary(self) -> str:
         if self.source is None:
-            named = f"ports name LID {some(list(map(str, self.lids)))}, but " if self.lids else ""
+            named = (
+                f"ports name LID {list_some(list(map(str, self.lids)))}, but " if self.lids else ""
+            )
             return f"cannot tell: {named}only the infiniband collector can ask if one is running"
         if self.managers is None:
             return f"cannot tell: {self.source} has no recent answer; {self.last_seen_text}"

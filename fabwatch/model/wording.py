@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from fabwatch.util.units import plural, some
+from fabwatch.util.units import list_some, plural
 
 _JOBS_NAMED = 3
 
@@ -14,7 +14,7 @@ def cost_text(impact: Mapping[str, Any], ongoing: bool = True) -> str:
             "Unknown: that needs the cabling, and either jobs on known hosts or traffic counters."
         )
     jobs = [job_text(name, impact["job_titles"].get(name)) for name in impact["jobs"]]
-    whose = f" of {some(jobs, _JOBS_NAMED)}" if jobs else ""
+    whose = f" of {list_some(jobs, _JOBS_NAMED)}" if jobs else ""
     loss = impact["utilization_loss"]
     if impact["gpus_affected"] and loss["high"]:
         is_past = not ongoing or _has_stopped(impact) or impact.get("jobs_ended")
@@ -40,7 +40,7 @@ def brief_cost_text(impact: Mapping[str, Any], ongoing: bool = True) -> str:
     if impact.get("jobs_ended") and impact["gpus_lost"]["expected"]:
         return _rate_text(impact)
     jobs = [job_text(name) for name in impact["jobs"]]
-    whose = f" of {some(jobs, 1)}" if jobs else ""
+    whose = f" of {list_some(jobs, 1)}" if jobs else ""
     if impact["gpus_affected"] and loss["high"]:
         share = _number(loss["expected"] * 100)
         return f"{plural(impact['gpus_affected'], 'GPU')}{whose} losing {share}%"

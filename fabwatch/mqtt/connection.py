@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _Result = TypeVar("_Result")
 
 _KEEPALIVE = 15  # Seconds. A broker that hangs is noticed in twice this.
-_MOST_UNREAD = 50_000
+_MAX_UNREAD = 50_000
 _REFUSED = 0x80
 
 
@@ -80,7 +80,7 @@ class Connection:
         """Until the connection is lost."""
 
         async def read() -> None:
-            async with self._client.messages(queue_maxsize=_MOST_UNREAD) as messages:
+            async with self._client.messages(queue_maxsize=_MAX_UNREAD) as messages:
                 if _REFUSED in await self._client.subscribe([(each, 1) for each in filters]):
                     raise BrokerError("the broker refused the subscription: check its access rules")
                 subscribed()
@@ -179,7 +179,7 @@ class Connection:
             self.abort()
 
 
-def longest_wait(interval: float) -> float:
+def max_backoff(interval: float) -> float:
     """The most seconds between two attempts to connect."""
     return min(max(2 * interval, 1), 30)
 
@@ -192,7 +192,7 @@ async def keep_connected(
     will: tuple[str, bytes] | None = None,
 ) -> None:
     """Run `work` on one connection after another, until it returns."""
-    loop, longest = asyncio.get_running_loop(), longest_wait(interval)
+    loop, longest = asyncio.get_running_loop(), max_backoff(interval)
     wait = shortest = longest / 8
     while True:
         try:

@@ -15,7 +15,7 @@ from fabwatch_exporters.receivers.secret import file_text
 AGENTS_TOPIC = "fabwatch/agents"
 
 _PORTS = {"mqtt": 1883, "mqtts": 8883}
-_LONGEST_LEVEL = 255
+_MAX_LEVEL = 255
 
 
 def _check_url(text: str) -> str:
@@ -48,7 +48,7 @@ TopicPrefix = Annotated[str, AfterValidator(_check_prefix)]
 
 def topic_under(prefix: str, *names: str) -> str:
     """Each name is one level, whatever it holds."""
-    levels = (quote(name[:_LONGEST_LEVEL], safe="", errors="replace") for name in names)
+    levels = (quote(name[:_MAX_LEVEL], safe="", errors="replace") for name in names)
     return "/".join([prefix, *levels])
 
 

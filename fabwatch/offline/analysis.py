@@ -22,7 +22,7 @@ from fabwatch.model.snapshot import Inputs, Snapshot
 from fabwatch.model.wiring import NO_PEER
 from fabwatch.offline.coverage import BASIC_KINDS, Coverage
 from fabwatch.offline.verdict import gaps_among, verdict_json
-from fabwatch.util.units import iso_time, some
+from fabwatch.util.units import iso_time, list_some
 
 _NEAR_ITS_WORST = 0.8
 _TOTALS = ("gpu_hours_lost", "gpu_hours_lost_to", "money")
@@ -53,7 +53,7 @@ class Analysis:
         if basic := [each["kind"] for each in cannot_show if each["kind"] in BASIC_KINDS]:
             doubts.insert(0, f"the input cannot show {', '.join(basic)}")
         if names := [self.last.wiring.link_name(link) for link in self.last.down_links]:
-            doubts.append(f"it ends with {some(names)} down or not Active")
+            doubts.append(f"it ends with {list_some(names)} down or not Active")
         if not np.any(self.last.working_gbps > 0):
             doubts.append("no link is up")
         faults = (x for x in self.incidents if x.lead.kind is not Kind.SOURCE_DOWN)
@@ -90,7 +90,7 @@ def _job_json(runs: list[Run]) -> dict[str, Any]:
     }
 
 
-def analyse(
+def run_analysis(
     rules: Rules,
     engine: Engine,
     steps: Iterable[tuple[float, list[Batch]]],

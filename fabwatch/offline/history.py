@@ -18,7 +18,7 @@ from fabwatch.formats.prometheus.promql import History, complaint, parse_label_v
 from fabwatch.util.errors import InputError, ParseError, SourceError
 
 _SECONDS = 150  # Longer than Prometheus gives a query.
-_MOST_BYTES = 256 << 20
+_MAX_BYTES = 256 << 20
 _NAMES_AT_ONCE = 40  # Proxies limit an address to a few thousand bytes.
 _SHORTEST = 30.0
 _MATCHER = r"""\s*[A-Za-z_]\w*\s*(?:=~|!~|!=|=)\s*(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')\s*"""
@@ -43,7 +43,7 @@ class Server:
             self._token = read_token(token_file)
         except SourceError as error:
             raise InputError(f"--token-file: {error}") from None
-        self._client = HttpClient("Prometheus", _SECONDS, most_bytes=_MOST_BYTES, ca_file=ca_file)
+        self._client = HttpClient("Prometheus", _SECONDS, max_bytes=_MAX_BYTES, ca_file=ca_file)
         self._loop = asyncio.Runner()
         self.warnings: list[str] = []
 

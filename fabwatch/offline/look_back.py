@@ -20,8 +20,8 @@ from fabwatch.util.errors import InputError
 from fabwatch.util.units import HOUR, MINUTE, duration_text, iso_time
 
 _SAMPLES_AT_ONCE = 1_000_000
-_MOST_STEPS_AT_ONCE, _FIRST_STEPS = 240, 4
-_USUAL_MOST_STEPS = 10_000
+_MAX_STEPS_AT_ONCE, _FIRST_STEPS = 240, 4
+_USUAL_MAX_STEPS = 10_000
 _STALE = 5 * MINUTE  # Prometheus itself expects a sample this often.
 _EXPORTERS = Source("exporters", RANK)
 
@@ -34,7 +34,7 @@ class LookBack:
         self._layouts: dict[Source, Layout] = {}
         self._names = server.names(start, end)
         self.start, spacing = self._first_samples(round(start, 3))
-        shortest = step or (self.end - self.start) / _USUAL_MOST_STEPS
+        shortest = step or (self.end - self.start) / _USUAL_MAX_STEPS
         self.interval = round(max(shortest, spacing, 1.0), 3)
         self._looked_at = max(_STALE, 2 * spacing)  # Of a longer step, only this much is fetched.
         self.warnings = server.warnings  # It grows as the steps are read.
@@ -94,7 +94,7 @@ class LookBack:
             samples = max(1, sum(each.times.size for each in found), len(found) * count)
             done += count
             if found:
-                count = min(max(1, count * _SAMPLES_AT_ONCE // samples), _MOST_STEPS_AT_ONCE)
+                count = min(max(1, count * _SAMPLES_AT_ONCE // samples), _MAX_STEPS_AT_ONCE)
 
     def _fetch(self, edges: Doubles) -> list[History]:
         spans = [(edges[0], edges[-1])]

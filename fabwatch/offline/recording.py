@@ -13,7 +13,7 @@ from fabwatch.offline.coverage import OfflineEngine
 from fabwatch.offline.replay import Replay, open_replay
 from fabwatch.offline.spool import is_trace
 from fabwatch.runtime import files
-from fabwatch.util.units import some
+from fabwatch.util.units import list_some
 
 
 class Steps(Protocol):
@@ -128,6 +128,6 @@ def _mismatches(ports: Sequence[Port], inputs: Inputs, start: float, end: float)
     known = {short_name(node) for node in nodes}
     missing = {x.name: [host for host in x.nodes if short_name(host) not in known] for x in during}
     if lost := [x.name for x in during if len(missing[x.name]) == len(x.nodes)]:
-        yield f"no host of these jobs is in the trace or the topology: {some(lost, 10)}"
+        yield f"no host of these jobs is in the trace or the topology: {list_some(lost, 10)}"
     if hosts := sorted({x for job, each in missing.items() if job not in lost for x in each}):
-        yield f"these hosts of jobs are not in the trace or the topology: {some(hosts, 10)}"
+        yield f"these hosts of jobs are not in the trace or the topology: {list_some(hosts, 10)}"

@@ -17,7 +17,7 @@ from fabwatch.runtime.files import Warn
 from fabwatch.util.arrays import Indices
 from fabwatch.util.units import MINUTE
 
-_SHORTEST_INTERVAL, _LONE_SAMPLE_INTERVAL = 1.0, MINUTE
+_MIN_INTERVAL, _LONE_SAMPLE_INTERVAL = 1.0, MINUTE
 _SAME_SWEEP = 0.9  # Of an interval: the next sweep may come a little early.
 
 
@@ -44,7 +44,7 @@ class Replay:
             self._traces.append((parts, np.array(ports, np.intp), float(start)))
             self.start = min(self.start, float(start))
         self.ports: tuple[Port, ...] = tuple(place)
-        self.interval = max(spacings.median() or _LONE_SAMPLE_INTERVAL, _SHORTEST_INTERVAL)
+        self.interval = max(spacings.median() or _LONE_SAMPLE_INTERVAL, _MIN_INTERVAL)
 
     def steps(self) -> Iterator[tuple[float, list[Batch]]]:
         """A step closes when a port's value repeats or an interval has passed."""

@@ -10,7 +10,7 @@ from fabwatch.util.units import DAY, HOUR, MINUTE
 
 HEIGHT = 150
 
-_MOST_TICKS = 7
+_MAX_TICKS = 7
 _TICKS = (
     *(x * MINUTE for x in (1, 2, 5, 10, 15, 30)),
     *(x * HOUR for x in (1, 2, 3, 6, 12)),
@@ -67,7 +67,7 @@ class Plot(NamedTuple):
         )
 
     def _times(self) -> Iterator[Html]:
-        least = (self.end - self.start) / _MOST_TICKS
+        least = (self.end - self.start) / _MAX_TICKS
         step = next((x for x in _TICKS if x >= least), math.ceil(least / DAY) * DAY)
         for place, tick in enumerate(range(math.ceil(self.start / step), int(self.end / step) + 1)):
             time, across = datetime.fromtimestamp(tick * step, UTC), self.x(tick * step)

@@ -15,7 +15,7 @@ class Measure(NamedTuple):
     value: str
     title: str
     form: str
-    least_span: float  # Of a chart, so that noise looks flat. In decades where it is logarithmic.
+    min_span: float  # Of a chart, so that noise looks flat. In decades where it is logarithmic.
     limit: str | None = None  # The value that holds the module's own limit.
     logarithmic: bool = False
     lower_is_worse: bool = False
@@ -29,7 +29,7 @@ class Measure(NamedTuple):
         return math.log10(value) if value > 0 else None
 
     def bounds(self, heights: Sequence[float]) -> tuple[float, float]:
-        spare = max(self.least_span - (max(heights) - min(heights)), 0)
+        spare = max(self.min_span - (max(heights) - min(heights)), 0)
         return min(heights) - spare / 2, max(heights) + spare / 2
 
 

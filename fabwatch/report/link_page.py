@@ -10,7 +10,7 @@ from fabwatch.report.markup import Content, Html, document, notes, section, tabl
 from fabwatch.util.units import iso_time
 
 _STYLES = ("first", "second")  # Of the two ends.
-_MOST_BOUNCES = 100
+_MAX_BOUNCES = 100
 _METHOD = (
     "Each point is the worst value since the point before, and a gap is time with no reading, or"
     " a BER of zero. A baseline is the port's own normal. Limits on light and heat are the"
@@ -44,8 +44,8 @@ def link_page(answer: Document, hours: float) -> str:
         ),
         section(
             "Losses of link, latest first",
-            table(("Seen at", "What"), downs[:_MOST_BOUNCES]),
-            notes(words.left_out(len(downs), _MOST_BOUNCES)),
+            table(("Seen at", "What"), downs[:_MAX_BOUNCES]),
+            notes(words.left_out(len(downs), _MAX_BOUNCES)),
         )
         if downs
         else None,

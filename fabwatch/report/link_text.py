@@ -9,7 +9,7 @@ from fabwatch.util.units import duration_text
 
 _LEVELS = "▁▂▃▄▅▆▇█"
 _CELLS = 20
-_MOST_INCIDENTS = _MOST_BOUNCES = 5
+_MAX_INCIDENTS = _MAX_BOUNCES = 5
 
 
 def link_lines(answer: Document, hours: float) -> Iterator[Line]:
@@ -23,15 +23,15 @@ def link_lines(answer: Document, hours: float) -> Iterator[Line]:
         yield from table_lines(table) if table.rows else indented([link.NO_MEASURES])
         yield from indented(link.none_text(end))
     incidents, bounces = answer["incidents"], answer["bounces"]
-    for incident in incidents[:_MOST_INCIDENTS]:
+    for incident in incidents[:_MAX_INCIDENTS]:
         yield from incident_lines(incident)
-    yield from map(Line, words.left_out(len(incidents), _MOST_INCIDENTS))
+    yield from map(Line, words.left_out(len(incidents), _MAX_INCIDENTS))
     if not incidents:
         yield from heading("It has had no incident.")
     yield from heading(link.bounces_text(bounces, hours))
-    for bounce in bounces[: -_MOST_BOUNCES - 1 : -1]:
+    for bounce in bounces[: -_MAX_BOUNCES - 1 : -1]:
         yield Line(link.bounce_text(bounce), lead=f"  {words.minute(bounce['time'])}  ")
-    yield from indented(words.left_out(len(bounces), _MOST_BOUNCES))
+    yield from indented(words.left_out(len(bounces), _MAX_BOUNCES))
 
 
 def _measures(end: Document, window: tuple[float, float]) -> words.Table:

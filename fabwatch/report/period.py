@@ -14,7 +14,7 @@ from fabwatch.util.units import DAY, HOUR, MINUTE, iso_time, rounded
 
 WELL_SEEN = 0.9  # Of a period. With less, its total says too little to be set beside another.
 
-_MOST_BARS = 40  # In a period.
+_MAX_BARS = 40  # In a period.
 _WIDTHS = (MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, 3 * HOUR, 6 * HOUR, DAY, 7 * DAY)
 
 
@@ -40,7 +40,7 @@ def period_report(past: Past, start: float, end: float, most_incidents: int) -> 
     before = [] if past.is_trace else _during(known, first, start)
     earlier = [x for x in before if x["id"] not in ids and hardware.is_hardware_fault(x)]
     recorded = end - max(start, past.totals.first or start)
-    width = _width(max(recorded / _MOST_BARS, MINUTE if past.is_trace else HOUR))
+    width = _width(max(recorded / _MAX_BARS, MINUTE if past.is_trace else HOUR))
     period = _period(past, own, start, end, width)
     previous = None if past.is_trace else _period(past, before, first, start, width)
     return {

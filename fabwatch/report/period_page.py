@@ -10,13 +10,13 @@ from fabwatch.report.markup import Content, Html, document, notes, section, tabl
 from fabwatch.report.period import WELL_SEEN
 from fabwatch.util.units import duration_text
 
-_MOST_OFFENDERS = 100
-_MOST_IN_TIMELINE = 20
+_MAX_OFFENDERS = 100
+_MAX_IN_TIMELINE = 20
 
 
 def period_page(report: Document) -> str:
     period, incidents = report["period"], report["incidents"]
-    offenders = period_words.offenders(report, _MOST_OFFENDERS)
+    offenders = period_words.offenders(report, _MAX_OFFENDERS)
     return document(
         f"Fabric report: {report['fabric']}",
         words.span_text(period["start"], period["end"]),
@@ -35,7 +35,7 @@ def period_page(report: Document) -> str:
         section(
             "Repeat offenders",
             table(*offenders) if offenders.rows else _none(report, period_words.NO_OFFENDER),
-            notes(words.left_out(len(report["offenders"]), _MOST_OFFENDERS)),
+            notes(words.left_out(len(report["offenders"]), _MAX_OFFENDERS)),
         ),
         section(
             "Incidents, costliest first",
@@ -146,7 +146,7 @@ def _causes(period: Document) -> Content:
 
 
 def _timeline(report: Document) -> Content:
-    period, shown = report["period"], report["incidents"][:_MOST_IN_TIMELINE]
+    period, shown = report["period"], report["incidents"][:_MAX_IN_TIMELINE]
     began = min((each["began_at"] for each in shown), key=seconds)
     began = max(began, period["start"], key=seconds)
     start, length = seconds(began), max(seconds(period["end"]) - seconds(began), 1)

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from fabwatch.report import period_words, words
 from fabwatch.report.documents import Document
-from fabwatch.report.text import MOST_SHOWN, Line, heading, indented, table_lines
+from fabwatch.report.text import MAX_SHOWN, Line, heading, indented, table_lines
 
-_MOST_COSTLY, _MOST_OFFENDERS = 5, 10
+_MAX_COSTLY, _MAX_OFFENDERS = 5, 10
 
 
 def report_lines(report: Document) -> Iterator[Line]:
@@ -21,9 +21,9 @@ def report_lines(report: Document) -> Iterator[Line]:
     yield from heading("Work list, costliest first")
     yield from _work(report["work"]) if report["work"] else _none(report, period_words.NO_WORK)
     yield from heading("Repeat offenders")
-    table = period_words.offenders(report, _MOST_OFFENDERS)
+    table = period_words.offenders(report, _MAX_OFFENDERS)
     yield from table_lines(table) if table.rows else _none(report, period_words.NO_OFFENDER)
-    yield from indented(words.left_out(len(report["offenders"]), _MOST_OFFENDERS))
+    yield from indented(words.left_out(len(report["offenders"]), _MAX_OFFENDERS))
     yield from heading("Time to repair")
     yield from table_lines(period_words.repair_times(report))
 
@@ -33,7 +33,7 @@ def _none(report: Document, all_clear: str) -> list[Line]:
 
 
 def _costliest(incidents: list[Document]) -> Iterator[Line]:
-    costly = [x for x in incidents[:_MOST_COSTLY] if x["impact"]["gpu_hours_lost"]["expected"]]
+    costly = [x for x in incidents[:_MAX_COSTLY] if x["impact"]["gpu_hours_lost"]["expected"]]
     if costly:
         yield from heading("Costliest incidents, in GPU-hours")
     for each in costly:
@@ -42,7 +42,7 @@ def _costliest(incidents: list[Document]) -> Iterator[Line]:
 
 
 def _work(items: list[Document]) -> Iterator[Line]:
-    shown = items[:MOST_SHOWN]
+    shown = items[:MAX_SHOWN]
     rows = [
         [
             f"#{item['incident']}",
@@ -59,4 +59,4 @@ def _work(items: list[Document]) -> Iterator[Line]:
     for item, line in zip(shown, lines, strict=True):
         yield line._replace(style="bold")
         yield Line(item["action"], lead=indent)
-    yield from indented(words.left_out(len(items), MOST_SHOWN, "--csv"))
+    yield from indented(words.left_out(len(items), MAX_SHOWN, "--csv"))

@@ -6,9 +6,9 @@ from fabwatch.model.wording import range_text, stranded_text, total_text
 from fabwatch.report.documents import Document
 from fabwatch.report.text import Line, incident_lines
 from fabwatch.report.words import left_out
-from fabwatch.util.units import plural, some
+from fabwatch.util.units import list_some, plural
 
-_MOST_SOURCES = 8
+_MAX_SOURCES = 8
 _ALARM = "bold red"
 _SOURCE_STATES = {
     "failing": ("DOWN", _ALARM),
@@ -53,14 +53,14 @@ def heading_lines(answer: Document) -> Iterator[Line]:
 
 def _sources(sources: Sequence[Document]) -> Iterator[Line]:
     worst_first = sorted(sources, key=lambda each: list(_SOURCE_STATES).index(each["state"]))
-    for source in worst_first[:_MOST_SOURCES]:
+    for source in worst_first[:_MAX_SOURCES]:
         state, style = _SOURCE_STATES[source["state"]]
         if source["failing"]:
             state += f", {source['failing']:,} of {source['targets']:,} not answering"
         detail = source["error"] or source["note"]
         text = f"Source {source['name']}: {state}" + (f" ({detail})" if detail else "")
         yield Line(text, style)
-    if rest := worst_first[_MOST_SOURCES:]:
+    if rest := worst_first[_MAX_SOURCES:]:
         up = sum(each["state"] == "up" for each in rest)
         yield Line(f"And {plural(len(rest), 'more source')}, {up:,} of them up")
 
@@ -73,9 +73,10 @@ def _impact(impact: Document) -> Iterator[str]:
             f" {stranded_text(impact)}".strip()
         )
     if hosts := impact["unmatched_hosts"]:
-        yield f"No known port belongs to {plural(len(hosts), 'host')} with a job: {some(hosts)}"
+        count = plural(len(hosts), "host")
+        yield f"No known port belongs to {count} with a job: {list_some(hosts)}"
     if adapters := impact["nameless_adapters"]:
         yield (
             f"Nothing ties {plural(len(adapters), 'adapter')} to a host; add them to the hosts"
-            f" table: {some(adapters, 2)}"
+            f" table: {list_some(adapters, 2)}"
         )

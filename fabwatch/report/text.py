@@ -7,7 +7,7 @@ from fabwatch.model.wording import cost_text
 from fabwatch.report import words
 from fabwatch.report.documents import Document
 
-MOST_SHOWN = 50
+MAX_SHOWN = 50
 
 _STYLES = {"critical": "bold red", "warning": "bold yellow", "info": "bold"}
 

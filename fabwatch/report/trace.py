@@ -8,7 +8,7 @@ from fabwatch.report.period import Past, period_report
 from fabwatch.report.totals import Totals
 from fabwatch.util.units import MINUTE
 
-_MOST_INCIDENTS = 200
+_MAX_INCIDENTS = 200
 
 
 class TraceLog:
@@ -28,4 +28,4 @@ class TraceLog:
         known = Totals(self._rows.values()), analysis["incidents"], self._bounces
         past = Past(fabric, *known, price, analysis["warnings"], is_trace=True)
         times = seconds(analysis["start"]), seconds(analysis["end"])
-        return period_report(past, *times, _MOST_INCIDENTS)
+        return period_report(past, *times, _MAX_INCIDENTS)

@@ -16,7 +16,7 @@ from fabwatch.formats.infiniband.node_name_map import parse_node_name_map
 from fabwatch.formats.infiniband.saved import as_plan, parse_scan
 from fabwatch.formats.recognition import head
 from fabwatch.formats.text import decode
-from fabwatch.model.job import Job, Pace
+from fabwatch.model.job import Job, JobThroughput
 from fabwatch.model.routes import Routes
 from fabwatch.model.topology import HostEntry, Topology
 from fabwatch.util.errors import InputError, ParseError
@@ -25,7 +25,7 @@ if TYPE_CHECKING:  # The table parsers load pandas, which a daemon with no table
     from fabwatch.formats.tables.table import Table
     from fabwatch.formats.tables.trace import Trace
 
-MOST_BYTES = 8 << 30
+MAX_BYTES = 8 << 30
 MAX_UNSEEKABLE = 512 << 20
 _SMALL = 16 << 20  # Bytes. Up to this size, a file is read once and kept.
 
@@ -74,8 +74,8 @@ def content_of(path: Path) -> Content:
             return data
         if len(data := read_up_to(stream, _SMALL)) < _SMALL:
             return data
-        if (_unzipped_size(path) if zipped else path.stat().st_size) > MOST_BYTES:
-            raise ParseError(f"larger than the limit of {MOST_BYTES >> 30} GiB; split it")
+        if (_unzipped_size(path) if zipped else path.stat().st_size) > MAX_BYTES:
+            raise ParseError(f"larger than the limit of {MAX_BYTES >> 30} GiB; split it")
     return lambda: cast(IO[bytes], gzip.open(path) if zipped else path.open("rb"))
 
 
@@ -86,7 +86,7 @@ def _unzipped_size(path: Path) -> int:
     size, chunk = 0, bytearray(1 << 20)
     try:
         with igzip.open(path) as stream:  # type: ignore[no-untyped-call]
-            while size <= MOST_BYTES and (count := stream.readinto(chunk)):
+            while size <= MAX_BYTES and (count := stream.readinto(chunk)):
                 size += count
     except isal_zlib.error as error:  # type: ignore[misc]
         raise ParseError(f"damaged gzip: {error}") from None
@@ -150,7 +150,7 @@ def load_routes(path: Path) -> Routes:
         return parse_dump_fts(read_text(path))
 
 
-def load_pace(path: Path, warn: Warn = log_warning) -> tuple[Pace, ...]:
+def load_pace(path: Path, warn: Warn = log_warning) -> tuple[JobThroughput, ...]:
     from fabwatch.formats.tables.pace_table import OPTIONAL, REQUIRED, parse_pace
 
     return _load_table(path, content_of(path), REQUIRED, OPTIONAL, parse_pace, warn)

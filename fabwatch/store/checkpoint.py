@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fabwatch.model.state_codec import Keeper
+from fabwatch.model.state_codec import StateCodec
 from fabwatch.store.folder import newer, set_aside, sync
 from fabwatch.util.errors import FabwatchError
 from fabwatch.util.units import DAY, HOUR, MINUTE, duration_text, iso_time
@@ -29,7 +29,7 @@ Arrays = dict[str, NDArray[Any]]
 
 # The rest after a write, in times its length: small fabrics are saved often, and large ones seldom.
 _REST, _REST_AFTER_NEWS = 200, 20
-_LEAST_REST = 60.0
+_MIN_BACKOFF = 60.0
 _TRUSTED_AFTER = 7 * DAY
 # The arrays that still serve once the clock has gone back. They hold no dates, but for when a
 # source last saw a cable, which only delays forgetting it.
@@ -126,7 +126,7 @@ class Checkpoint:
             self._times = _Times(last.time, resumed_at, now - self.age_limit(last.time))
         return change
 
-    def load(self, restore: Callable[[Keeper], None]) -> bool:
+    def load(self, restore: Callable[[StateCodec], None]) -> bool:
         """If False, whatever `restore` has done must be thrown away."""
         try:
             with self._path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
@@ -137,7 +137,7 @@ class Checkpoint:
                     for name in stored
                     if not self._is_ahead or _TIMELESS.fullmatch(name)
                 }
-            restore(Keeper(arrays, loading=True, crashed=not arrays.get("final")))
+            restore(StateCodec(arrays, loading=True, crashed=not arrays.get("final")))
             return True
         except FileNotFoundError:
             return False
@@ -154,7 +154,7 @@ class Checkpoint:
 
     def is_due(self, news: bool) -> bool:
         self._has_news |= news
-        rest = max(_REST * self._took, _LEAST_REST)
+        rest = max(_REST * self._took, _MIN_BACKOFF)
         if self._has_news or self.trouble:
             rest = _REST_AFTER_NEWS * self._took
         return time.monotonic() - self._written_at >= rest

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from fabwatch.model.cost import Cost, Waste
 from fabwatch.model.estimate import NOTHING, Range, worse
 from fabwatch.model.snapshot import Snapshot, Tally
-from fabwatch.model.state_codec import Keeper, encode
+from fabwatch.model.state_codec import StateCodec, encode
 from fabwatch.store.database import Database, Row
 
 _Hours = Mapping[Waste, Range]
@@ -33,7 +33,7 @@ class CostTotals:
         if database.rows("SELECT 1 FROM sqlite_master WHERE name = 'published'"):
             (self._last,) = database.records(_Totals, "SELECT record FROM published") or [_Totals()]
 
-    def load(self, engine: Keeper) -> None:
+    def load(self, engine: StateCodec) -> None:
         """A database may hold no totals. Then the checkpoint's stand until the first step."""
         if self._last == _Totals():
             self._last = _Totals(

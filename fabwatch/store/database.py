@@ -53,7 +53,7 @@ _KEYS = {
     "told": ("receiver", "incident"),
     "published": ("id",),
 }
-_MOST_WAITING = 500_000
+_MAX_WAITING = 500_000
 _PATIENCE = 5.0  # Seconds. An alert waits no longer for a disk that hangs.
 _LOSS = "past incidents, silences and unsent alerts are missing"
 _BAD_ROW = (sqlite3.DataError, sqlite3.IntegrityError, sqlite3.ProgrammingError, OverflowError)
@@ -70,7 +70,7 @@ class Database:
         self._thread = ThreadPoolExecutor(1, "database")
         self._connection: sqlite3.Connection | None = None
         self._waiting: dict[tuple[object, ...], _Statement] = {}
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self.trouble: str | None = None
         if self._path.exists() and not self._path.stat().st_size:  # SQLite takes that for new.
             set_aside(self._path, "it is empty", _LOSS)
@@ -105,7 +105,7 @@ class Database:
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[None]:
         """No one commits until it ends, and then it does."""
-        async with self._turn:
+        async with self._lock:
             yield
             if not self._waiting:
                 return
@@ -145,10 +145,10 @@ class Database:
     def _wait(self, key: tuple[object, ...], statement: str, values: Sequence[Any]) -> None:
         self._waiting.pop(key, None)
         self._waiting[key] = statement, values
-        if len(self._waiting) > _MOST_WAITING:
+        if len(self._waiting) > _MAX_WAITING:
             # Only these can be so many, and an incident, an alert or a silence matters more.
             many = (x for x in self._waiting if x[0] in ("link_events", "runs", "outbox"))
-            for oldest in sorted(many, key=lambda x: x[0] == "outbox")[: _MOST_WAITING // 10]:
+            for oldest in sorted(many, key=lambda x: x[0] == "outbox")[: _MAX_WAITING // 10]:
                 del self._waiting[oldest]
             log.error("too many rows wait for %s: the oldest are dropped", self._path)
 

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from fabwatch.model.run import Bounce
-from fabwatch.model.state_codec import Keeper
+from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.topology import Port
 from fabwatch.store.database import Database
 from fabwatch.util.units import DAY, iso_time
@@ -27,12 +27,12 @@ class LinkEvents:
         self._taken_off: _Counts = {}  # A loss can be judged twice.
         self._forget_at = math.inf
 
-    def keep(self, keeper: Keeper) -> None:
+    def sync_state(self, codec: StateCodec) -> None:
         """Saving, every row must have been committed."""
-        last = None if keeper.loading else self._database.last("rowid", "link_events") or 0
-        self._last_row = keeper.value("last_row", int | None, last)
-        self._ahead = keeper.pairs("ahead", tuple[str, float], int, self._ahead)
-        self._taken_off = keeper.pairs("taken_off", tuple[str, float], int, self._taken_off)
+        last = None if codec.loading else self._database.last("rowid", "link_events") or 0
+        self._last_row = codec.value("last_row", int | None, last)
+        self._ahead = codec.pairs("ahead", tuple[str, float], int, self._ahead)
+        self._taken_off = codec.pairs("taken_off", tuple[str, float], int, self._taken_off)
 
     def resume(self, now: float, saved_at: float, shift: float) -> None:
         """After a load. `shift` corrects a clock that has been wrong since that checkpoint."""

@@ -135,7 +135,7 @@ class Records:
                 self._runs[job.key] = story
                 if story != before.get(job.key):
                     names = job.name, job.start or 0, job.alias, job.title
-                    yield "runs", (*names, run.ended, json.dumps(run.story_json()))
+                    yield "runs", (*names, run.ended, json.dumps(run.timeline_json()))
 
 
 def _is_on_test(incident: Incident) -> bool:

@@ -26,7 +26,7 @@ def settle() -> None:
     gc.freeze()
 
 
-def give_back() -> None:
+def release_memory() -> None:
     """glibc keeps the holes that a step's arrays leave, which grow to a quarter of the heap."""
     if malloc_trim := getattr(_LIBC, "malloc_trim", None):
         malloc_trim(0)

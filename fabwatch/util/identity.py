@@ -3,13 +3,13 @@
 import operator
 
 
-class Changes:
+class IdentityWatcher:
     """Watches objects that are replaced when they change, such as a wiring or a setting."""
 
     def __init__(self) -> None:
         self._seen: tuple[object, ...] = ()
 
-    def among(self, *objects: object) -> bool:
+    def changed(self, *objects: object) -> bool:
         """Whether any is another object than it was at the last call."""
         seen, self._seen = self._seen, objects
         return not seen or any(map(operator.is_not, seen, objects))

@@ -11,7 +11,7 @@ from fabwatch.util.errors import SourceError
 _Result = TypeVar("_Result")
 
 
-class BlockingReader:
+class DaemonThreadExecutor:
     """A read of a wedged device or mount may never return.
 
     asyncio's own pool would join such a thread at exit, and start another on every attempt.

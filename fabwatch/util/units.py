@@ -60,7 +60,7 @@ def printable(text: str) -> str:
     return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", "?", text)
 
 
-def some(names: Sequence[str], most: int = 5, between: str = ", ") -> str:
+def list_some(names: Sequence[str], most: int = 5, between: str = ", ") -> str:
     """The first few, and how many more there are."""
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return between.join(names[:most]) + more

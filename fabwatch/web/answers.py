@@ -34,10 +34,10 @@ def job(snapshot: Snapshot, name: str, records: Records | None = None) -> dict[s
     """By its id or, failing that, the latest job with that title."""
     listed = (x for x in snapshot.schedule or () if x.end is not None and x.end <= snapshot.time)
     # Each knows more of a run than the one before it.
-    stories = [Run(each, each.end).story_json() for each in listed if name in each.names]
+    stories = [Run(each, each.end).timeline_json() for each in listed if name in each.names]
     stories += records.runs(name) if records else []
     stories += [
-        x.story_json() for x in (*snapshot.finished_jobs, *snapshot.jobs) if name in x.job.names
+        x.timeline_json() for x in (*snapshot.finished_jobs, *snapshot.jobs) if name in x.job.names
     ]
     runs = sorted(
         {(x["job"], x["start"]): x for x in stories}.values(), key=lambda x: x["start"] or ""

@@ -15,7 +15,7 @@ from fabwatch.store.records import Document, Records
 from fabwatch.util.errors import InputError
 from fabwatch.util.units import iso_time, rounded
 
-PAGE, LARGEST_PAGE = 5000, 10_000
+PAGE, MAX_PAGE = 5000, 10_000
 _STATES = ("unresolved", "open", "acknowledged", "resolved", "all")
 
 
@@ -31,7 +31,7 @@ def parse_query(name: str, parameters: Mapping[str, str]) -> Query:
     if state not in _STATES:
         raise InputError(f"state must be one of {', '.join(_STATES)}")
     offset = _whole(parameters, "offset", 0, 0, 10**9)
-    return Query(name, state, offset, _whole(parameters, "limit", PAGE, 1, LARGEST_PAGE))
+    return Query(name, state, offset, _whole(parameters, "limit", PAGE, 1, MAX_PAGE))
 
 
 def listing(snapshot: Snapshot, query: Query, records: Records | None = None) -> dict[str, Any]:

@@ -12,7 +12,7 @@ class Backend(Protocol):
     history: History
 
     @property
-    def unstored(self) -> str | None:
+    def write_error(self) -> str | None:
         """Why a restart would lose the latest writes. None if they are on disk."""
 
     def now(self) -> float: ...

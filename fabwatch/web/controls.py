@@ -22,7 +22,7 @@ from fabwatch.web import answers
 from fabwatch.web.backend import Backend
 from fabwatch.web.published import Published
 
-LONGEST_SILENCE = 90 * DAY
+MAX_SILENCE = 90 * DAY
 
 _Name = Annotated[str, Field(min_length=1, max_length=2000)]
 
@@ -92,7 +92,7 @@ class ControlRoutes:
         return self._answer(answers.incident(self._published.snapshot, number))
 
     def _answer(self, document: dict[str, Any], status: int = 200) -> web.Response:
-        reason = self._backend.unstored
+        reason = self._backend.write_error
         warning = reason and (
             f"This is in effect, but not stored yet: fabwatch {reason}."
             " It is stored once that is mended; a restart before then loses it."
@@ -145,7 +145,7 @@ def _times(body: SilenceBody, now: float) -> tuple[float, float]:
     asked = _moment(body.starts_at, now) if body.starts_at else now
     ends = _moment(body.ends_at, now) if body.ends_at else asked + (body.duration or 0)
     starts = max(asked, now)
-    if not starts < ends <= now + LONGEST_SILENCE:
+    if not starts < ends <= now + MAX_SILENCE:
         raise InputError("it must end after it starts, in the future, and within 90 days")
     return starts, ends
 

@@ -15,9 +15,9 @@ from fabwatch.model.snapshot import Snapshot
 from fabwatch.model.wiring import NO_PEER, Wiring
 from fabwatch.util.arrays import Indices, which
 from fabwatch.util.errors import InputError
-from fabwatch.util.units import iso_time, some
+from fabwatch.util.units import iso_time, list_some
 
-MOST_HOSTS = 50_000
+MAX_HOSTS = 50_000
 _HOSTS_OWN_CONGESTION = ("slow_receiver", "pause_storm")
 _CANNOT_HIDE_A_FAULT = frozenset(
     {"advice", "diagnosis", "grouping", "imbalance", "jobs", "outlier", "pricing", "totals"}
@@ -35,9 +35,9 @@ class _Fault(NamedTuple):
 
 
 def check(snapshot: Snapshot, lists: Sequence[str]) -> dict[str, Any]:
-    names = dict.fromkeys(name for each in lists for name in hostlist.expand(each, MOST_HOSTS))
-    if not 0 < len(names) <= MOST_HOSTS:
-        raise InputError(f"give from 1 to {MOST_HOSTS:,} hosts")
+    names = dict.fromkeys(name for each in lists for name in hostlist.expand(each, MAX_HOSTS))
+    if not 0 < len(names) <= MAX_HOSTS:
+        raise InputError(f"give from 1 to {MAX_HOSTS:,} hosts")
     wiring, faults = snapshot.wiring, dict[int | None, list[_Fault]]()
     for fault in (*_raised(snapshot), *_unconfirmed(snapshot), *_stranded(snapshot)):
         for end in {wiring.node_of.item(port) for port in fault.ports}:
@@ -78,21 +78,21 @@ def _blindness(snapshot: Snapshot, nodes: Indices) -> dict[int | None, str]:
             hidden = wiring.node_of[list(incident.lead.affected_ports)].tolist()
             why |= dict.fromkeys(hidden, incident.summary)
     if failed := sorted(set(snapshot.failed_parts) - _CANNOT_HIDE_A_FAULT):
-        why |= dict.fromkeys(nodes.tolist(), f"a part of fabwatch fails: {some(failed)}")
+        why |= dict.fromkeys(nodes.tolist(), f"a part of fabwatch fails: {list_some(failed)}")
     ports = wiring.ports_of_all(nodes)
     # A port that has no cable, and was last seen down, is a spare.
     ports = ports[(wiring.peer[ports] != NO_PEER) | (snapshot.working_gbps[ports] > 0)]
     windows = maintenance_names(snapshot.silences, snapshot.time)
     for node, names in _by_node(wiring, in_maintenance(wiring, windows, ports)).items():
-        why[node] = f"a maintenance window hides faults on {some(names)}"
+        why[node] = f"a maintenance window hides faults on {list_some(names)}"
     linkless = np.setdiff1d(nodes, wiring.node_of[ports[~wiring.inside_host[ports]]]).tolist()
     why |= dict.fromkeys(linkless, "no adapter of it is known to have a link")
     up = snapshot.gauges.get("up", np.broadcast_to(np.float32("nan"), len(wiring)))
     failing = [source.name for source in snapshot.sources if not source.up]
-    because = f" (failing sources: {some(failing)})" if failing else ""
+    because = f" (failing sources: {list_some(failing)})" if failing else ""
     blind = unread(wiring, up, snapshot.unseen_ports, ports).tolist()
     for node, names in _by_node(wiring, blind).items():
-        why[node] = f"fabwatch cannot read {some(names)}{because}"
+        why[node] = f"fabwatch cannot read {list_some(names)}{because}"
     return why | {None: "no known port belongs to it"}
 
 

@@ -18,7 +18,7 @@ from fabwatch_exporters.metrics.exposition import Exposition, MetricsSettings
 # A scrape or a quick answer never waits for a slow one, such as one that reads the disk.
 Lane = Literal["metrics", "quick", "slow"]
 
-_MOST_CACHED, _MOST_CACHED_BYTES = 256, 128 << 20
+_MAX_CACHED, _MAX_CACHED_BYTES = 256, 128 << 20
 _PIECE = 200
 _FIRST_STEP_TIMEOUT = 8.0  # Seconds: less than clients wait.
 
@@ -90,8 +90,8 @@ class Published:
                 cache = self._rendered
                 if (body := cache.get(key)) is None:
                     body = await asyncio.to_thread(make, self.snapshot, self.health())
-                has_room = sum(map(len, cache.values())) < _MOST_CACHED_BYTES
-                if (has_room and len(cache) < _MOST_CACHED) or lane == "metrics":
+                has_room = sum(map(len, cache.values())) < _MAX_CACHED_BYTES
+                if (has_room and len(cache) < _MAX_CACHED) or lane == "metrics":
                     cache[key] = body
                 return body
         return self._rendered[key]

@@ -16,7 +16,7 @@ from fabwatch.web.backend import Backend
 from fabwatch.web.published import Published
 
 _USUAL_PERIOD = 7 * DAY
-_MOST_INCIDENTS = 20
+_MAX_INCIDENTS = 20
 
 
 def routes(published: Published, backend: Backend) -> list[web.RouteDef]:
@@ -49,7 +49,7 @@ def report(
         snapshot.impact.cost.price,
         [f"{health.trouble}, so the latest may be missing."] if health.trouble else [],
     )
-    return period_report(past, start, end, _MOST_INCIDENTS)
+    return period_report(past, start, end, _MAX_INCIDENTS)
 
 
 def _period(asked: Mapping[str, str], now: float) -> tuple[float, float]:

@@ -24,7 +24,7 @@ from fabwatch.web.controls import ControlRoutes
 from fabwatch.web.page import Page
 from fabwatch.web.published import Lane, Published
 
-MOST_BODY_BYTES = 256 << 10
+MAX_BODY_BYTES = 256 << 10
 
 _QUICK_PAGE = 500
 _ID = "{id:[0-9]{1,15}}"
@@ -137,7 +137,7 @@ def application(
     routes, controls = _Routes(published, backend), ControlRoutes(published, backend)
     page = Page()
     middlewares = [_guard(access, page), _errors_as_json, *inner]
-    app = web.Application(middlewares=middlewares, client_max_size=MOST_BODY_BYTES)
+    app = web.Application(middlewares=middlewares, client_max_size=MAX_BODY_BYTES)
     app.add_routes(
         [
             web.get("/", page.index),

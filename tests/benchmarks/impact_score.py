@@ -78,7 +78,7 @@ def estimates(case, told):
     return {run.job.name: run.utilization_loss for run in snapshot.jobs}
 
 
-def trials(cases, first_seed=FIRST_SEED, tellings=TOLD):
+def trials(cases, first_seed=FIRST_SEED, input_levels=TOLD):
     """By what was told: the worst-hit job of that many costly cases, and those spared."""
     costly, spared = defaultdict(list), defaultdict(list)
     drawn = (
@@ -86,7 +86,7 @@ def trials(cases, first_seed=FIRST_SEED, tellings=TOLD):
     )
     for case in itertools.islice(drawn, cases):
         worst = max(case.losses, key=case.losses.get)
-        for told in tellings:
+        for told in input_levels:
             found = estimates(case, told)
             costly[told].append(Trial(case, case.losses[worst], found[worst]))
             spared[told] += [

@@ -12,7 +12,7 @@ from fabwatch.config.schema import load_config
 from fabwatch.emulator.emulator import Emulator
 from fabwatch.engine.engine import Engine
 from fabwatch.model.snapshot import Inputs
-from fabwatch.offline.analysis import analyse
+from fabwatch.offline.analysis import run_analysis
 from tests.benchmarks import scenarios
 from tests.benchmarks.fixed_rules import FixedRules
 from tests.support.rig import OnCall
@@ -64,7 +64,7 @@ def run(job):
             fixed.step(batch, scenario.interval)
             yield batch.time, [batch]
 
-    analyse(rules, engine, steps(), Inputs(emulator.fabric.topology, emulator.jobs))
+    run_analysis(rules, engine, steps(), Inputs(emulator.fabric.topology, emulator.jobs))
     score = _judge(emulator, engine, fixed)
     score.link_days = len(emulator.cabling.links) * scenario.duration / scenarios.DAY
     score.notes = [f"{make.__name__} {fabric} seed {seed}: {note}" for note in score.notes]

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from fabwatch.collectors.agents.fleet import Fleet, Message
-from fabwatch.formats.agent_report import MOST_BYTES, Head, encode, pack
+from fabwatch.formats.agent_report import MAX_BYTES, Head, encode, pack
 from fabwatch.model.batch import Batch, Source
 from fabwatch.model.source_health import SourceHealth
 from fabwatch.model.topology import Details, Link, Module, Port, Topology
@@ -53,7 +53,7 @@ class Site(Judge):
             self.now += INTERVAL
             messages = [*(host.report(self.now) for host in self.hosts), *extra]
             self.batches = self.fleet.gather(x._replace(arrived=self.now) for x in messages)
-            called = self.fleet.roll_call(self.now, self.audible_from)
+            called = self.fleet.check_heartbeats(self.now, self.audible_from)
             self.note, self.absences = called.note, called.absences
             self.health = SourceHealth("mqtt", self.started_at, self.now, **called._asdict())
             self.judge(self.batches, self.health)
@@ -119,7 +119,7 @@ def test_repeated_late_and_reordered_reports_double_nothing(counts):
 def test_unreadable_messages_are_counted_and_harm_no_one():
     site = Site()
     good = site.host.report(site.now)
-    huge = encode(Head(run=1, sequence=1, sent=0, wall=0, interval=1), [bytes(MOST_BYTES)])
+    huge = encode(Head(run=1, sequence=1, sent=0, wall=0, interval=1), [bytes(MAX_BYTES)])
     payloads = b"", good.payload[:-9], b"FW\x07", huge
     site.run(1, [good._replace(payload=payload) for payload in payloads])
     assert "2 malformed, 1 of a newer version, 1 oversized" in site.note
@@ -297,4 +297,4 @@ def test_agents_cannot_make_batches_without_end():
     batch = Batch(Source("x"), (Port("h", "p"),), 0.0)
     reports = (encode(head, [pack(f"kind{n}", batch, np.uint64([0]))]) for n in range(70))
     assert len(fleet.gather(Message(str(n), x, 0) for n, x in enumerate(reports))) == 64
-    assert "6 beyond this daemon's limits" in fleet.roll_call(0, 0)[0]
+    assert "6 beyond this daemon's limits" in fleet.check_heartbeats(0, 0)[0]

@@ -16,7 +16,7 @@ from fabwatch.formats.infiniband.ib_mad import Attribute
 from fabwatch.formats.infiniband.ib_names import Namer
 from fabwatch.formats.infiniband.ibnetdiscover import parse_ibnetdiscover
 from fabwatch.model import batch
-from fabwatch.model.state_codec import Keeper
+from fabwatch.model.state_codec import StateCodec
 from fabwatch.util.errors import InputError
 
 WHOLE = (Path(__file__).parents[1] / "fixtures" / "ibnetdiscover.txt").read_text()
@@ -62,8 +62,8 @@ def test_a_long_stop_does_not_forget_a_cable_that_is_down():
     before, after, arrays = Inventory(Namer(), 1000), Inventory(Namer(), 1000), {}
     before.merge(parse_ibnetdiscover(WHOLE), 0)
     before.merge(parse_ibnetdiscover(PARTIAL), 600)
-    before.keep(Keeper(arrays, loading=False))
-    after.keep(Keeper(arrays, loading=True))
+    before.sync_state(StateCodec(arrays, loading=False))
+    after.sync_state(StateCodec(arrays, loading=True))
     assert "3" in peers(after.merge(parse_ibnetdiscover(PARTIAL), 9000))
     assert "3" not in peers(after.merge(parse_ibnetdiscover(PARTIAL), 9500))
 

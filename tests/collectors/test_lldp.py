@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from fabwatch.collectors.base import Surroundings
+from fabwatch.collectors.base import CollectorContext
 from fabwatch.collectors.ethernet.ethtool import EthtoolSettings
 
 
@@ -28,7 +28,7 @@ class Host:
 
     def start(self, **keys):
         settings = EthtoolSettings(root=self.folder / "net", host="gpu01", modules=False, **keys)
-        self.collector = settings.build("ethtool", Surroundings(lambda: self.now, 10))
+        self.collector = settings.build("ethtool", CollectorContext(lambda: self.now, 10))
 
     async def after(self, seconds):
         self.now += seconds

@@ -7,10 +7,10 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from fabwatch.collectors.base import Surroundings
+from fabwatch.collectors.base import CollectorContext
 from fabwatch.collectors.mlxlink.collector import MlxlinkSettings
-from fabwatch.collectors.mlxlink.poll_queue import Rota
-from fabwatch.collectors.mlxlink.targets import Stop, panel_place
+from fabwatch.collectors.mlxlink.poll_queue import PollQueue
+from fabwatch.collectors.mlxlink.targets import PollTarget, panel_place
 from fabwatch.collectors.mlxlink.tool import Tool
 from fabwatch.formats.infiniband.ibnetdiscover import Device
 from fabwatch.model.topology import Port
@@ -18,7 +18,7 @@ from fabwatch.util.errors import SetupError, SourceError
 from tests.support.mlxlink import StandIn, gather, output
 from tests.support.processes import PATIENCE, need
 
-STOPS = [Stop(Port(f"s{n // 10}", str(n)), f"lid-{n // 10}") for n in range(100)]
+STOPS = [PollTarget(Port(f"s{n // 10}", str(n)), f"lid-{n // 10}") for n in range(100)]
 
 
 @pytest.mark.parametrize(
@@ -47,7 +47,7 @@ def turns(rota, seconds):
 
 
 def test_suspects_go_first_and_leave_half_of_the_turns_to_the_rest():
-    rota = Rota(revisit=5)
+    rota = PollQueue(revisit=5)
     rota.follow(STOPS)
     rota.prefer([Port("elsewhere", "1"), *(stop.port for stop in STOPS[70:])])
     visited = list(turns(rota, range(200)))
@@ -57,7 +57,7 @@ def test_suspects_go_first_and_leave_half_of_the_turns_to_the_rest():
 
 
 def test_no_port_is_visited_too_soon_and_new_cabling_does_not_start_the_round_again():
-    rota = Rota(revisit=1000)
+    rota = PollQueue(revisit=1000)
     rota.follow(STOPS[:90])
     rota.prefer([STOPS[0].port])
     visited = list(turns(rota, range(50)))
@@ -66,7 +66,7 @@ def test_no_port_is_visited_too_soon_and_new_cabling_does_not_start_the_round_ag
 
 
 def test_a_switch_is_asked_about_one_port_at_a_time():
-    rota = Rota(revisit=1)
+    rota = PollQueue(revisit=1)
     rota.follow(STOPS)
     assert sorted(x.device for x in iter(lambda: rota.next(0), None)) == sorted(
         {stop.device for stop in STOPS}
@@ -85,7 +85,7 @@ async def local(tmp_path, clock=lambda: 0.0, **keys):
         (tmp_path / f"sys/mlx5_{index}/node_guid").write_text(f"0000:0000:0000:001{index}")
     keys = {"scope": "local", "host": "gpu01", "ports_per_second": 200} | keys
     settings = MlxlinkSettings(root=tmp_path / "sys", **keys)
-    collector = settings.build("mlxlink", Surroundings(clock, 10))
+    collector = settings.build("mlxlink", CollectorContext(clock, 10))
     try:
         yield collector
     finally:
@@ -152,7 +152,7 @@ async def test_a_missing_tool_says_what_to_install(tmp_path, monkeypatch):
 async def test_the_real_tool_takes_every_flag_and_its_complaint_is_passed_on():
     reader = Tool((need("mstlink", "mstflint"),), 60)
     with pytest.raises(SourceError, match=r'^Failed to open device: "lid-5,absent_0,1"'):
-        await reader.read(Stop(STOPS[0].port, "lid-5,absent_0,1", "17/1"))
+        await reader.read(PollTarget(STOPS[0].port, "lid-5,absent_0,1", "17/1"))
 
 
 async def test_with_no_readable_port_the_first_call_says_why(tmp_path, tool):

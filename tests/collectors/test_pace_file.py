@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from pydantic import TypeAdapter
 
 from fabwatch.collectors.pace import AnyPace
-from fabwatch.model.job import Measure, Pace
+from fabwatch.model.job import JobThroughput, Measure
 from fabwatch.runtime.files import load_pace
 from fabwatch.util.errors import InputError
 
@@ -22,10 +22,10 @@ def test_a_table_is_read_in_time_order(tmp_path):
     (tmp_path / "pace.csv").write_text(TABLE)
     warnings = []
     assert load_pace(tmp_path / "pace.csv", warnings.append) == (
-        Pace(10, Measure.STEP_SECONDS, 2, "41", "gpu01"),
-        Pace(10, Measure.TENSOR_ACTIVITY, 0.4, "41", "gpu01"),
-        Pace(20, Measure.STEP_SECONDS, 2.5, "41"),
-        Pace(30, Measure.TENSOR_ACTIVITY, 0, host="gpu02"),
+        JobThroughput(10, Measure.STEP_SECONDS, 2, "41", "gpu01"),
+        JobThroughput(10, Measure.TENSOR_ACTIVITY, 0.4, "41", "gpu01"),
+        JobThroughput(20, Measure.STEP_SECONDS, 2.5, "41"),
+        JobThroughput(30, Measure.TENSOR_ACTIVITY, 0, host="gpu02"),
     )
     assert warnings == [f"{tmp_path}/pace.csv: skipped the unknown column 'loss'"]
 

@@ -5,7 +5,7 @@ import pytest
 from fabwatch.collectors.schedulers.history import RunHistory
 from fabwatch.formats.schedulers.listing import Entry, Phase
 from fabwatch.model.job import Job, Outcome
-from fabwatch.model.state_codec import Keeper
+from fabwatch.model.state_codec import StateCodec
 
 
 def running(start, *pods):
@@ -22,6 +22,6 @@ def running(start, *pods):
 def test_runs_are_followed_across_a_restart(later, runs):
     old, new, arrays = RunHistory(), RunHistory(), {}
     old.update([running(100, "a", "b")], 120)
-    old.keep(Keeper(arrays, loading=False))
-    new.keep(Keeper(arrays, loading=True))
+    old.keep(StateCodec(arrays, loading=False))
+    new.keep(StateCodec(arrays, loading=True))
     assert [(job.start, job.outcome) for job in new.update([later], 160)] == runs

@@ -9,7 +9,7 @@ from fabwatch.collectors.runner import Runner
 from fabwatch.collectors.schedulers import base
 from fabwatch.collectors.schedulers.jobs_file import JobsFile, JobsFileSettings
 from fabwatch.util.errors import SetupError, SourceError
-from fabwatch.util.threads import BlockingReader
+from fabwatch.util.threads import DaemonThreadExecutor
 from tests.support.processes import is_running, until
 from tests.support.stand_ins import eventually
 
@@ -81,7 +81,7 @@ async def test_a_source_that_hangs_times_out():
 
 
 async def test_blocked_reads_do_not_pile_up():
-    reader, release = BlockingReader(), threading.Event()
+    reader, release = DaemonThreadExecutor(), threading.Event()
     with pytest.raises(TimeoutError):
         await asyncio.wait_for(reader.call(release.wait), 0.01)
     with pytest.raises(SourceError, match="still blocked"):

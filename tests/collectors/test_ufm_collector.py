@@ -5,7 +5,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from fabwatch.collectors.base import Surroundings
+from fabwatch.collectors.base import CollectorContext
 from fabwatch.collectors.ufm import UfmSettings
 from fabwatch.engine.engine import Engine
 from fabwatch.formats.infiniband import ufm as parser
@@ -34,7 +34,7 @@ async def ufm(monkeypatch):
     monkeypatch.setenv("UFM_TOKEN", "secret")
     async with TestServer(app) as server:
         settings = UfmSettings(url=str(server.make_url("")), token_env="UFM_TOKEN")
-        ufm.collector = settings.build("ufm", Surroundings(lambda: ufm.now, 10))
+        ufm.collector = settings.build("ufm", CollectorContext(lambda: ufm.now, 10))
         yield ufm
         await ufm.collector.close()
 

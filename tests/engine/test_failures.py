@@ -4,18 +4,18 @@ import pytest
 
 from fabwatch.engine import engine
 from fabwatch.engine.impact.advice import Advice
-from fabwatch.engine.impact.job_timeline import Journal
+from fabwatch.engine.impact.job_timeline import JobTimeline
 from fabwatch.engine.impact.placement import Placement
 from fabwatch.engine.impact.pricing import Pricing
 from fabwatch.engine.incidents.grouping import SharedCauses
-from fabwatch.engine.ingest.optical_levels import Light
+from fabwatch.engine.ingest.optical_levels import OpticalLevels
 from tests.support.rig import HALF, Rig, job
 
 PARTS = {name: (kind, "update") for name, kind in engine._DETECTORS.items()} | {
     "pricing": (Pricing, "update"),
-    "jobs": (Journal, "update"),
+    "jobs": (JobTimeline, "update"),
     "placement": (Placement, "update"),
-    "light": (Light, "update"),
+    "light": (OpticalLevels, "update"),
     "advice": (Advice, "add_to"),
     "grouping": (SharedCauses, "group"),
 }

@@ -4,7 +4,7 @@ import pytest
 
 from fabwatch.engine.impact.physics import goodput, throughput_loss
 from fabwatch.model.cost import Waste
-from fabwatch.model.job import Measure, Pace
+from fabwatch.model.job import JobThroughput, Measure
 from fabwatch.model.topology import Topology
 from fabwatch.model.wording import brief_cost_text, cost_text
 from tests.support.rig import HALF, START, Rig, job, rules, triple
@@ -195,7 +195,7 @@ def test_an_idle_host_that_cannot_be_scheduled_is_stranded_and_not_lost(fault, d
 def paced(rig, measure, value, **whose):
     def give():
         wobble = 1 + 0.01 * (-1) ** round(rig.now / 60)
-        rig.inputs["paces"] = (Pace(rig.now, measure, value * wobble, **whose),)
+        rig.inputs["paces"] = (JobThroughput(rig.now, measure, value * wobble, **whose),)
 
     return give
 

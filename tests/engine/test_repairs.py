@@ -167,7 +167,7 @@ def test_a_repair_whose_link_is_removed_ends_untested():
 def test_a_repair_is_judged_though_the_checkpoint_was_lost():
     rig = flapping().tell("repaired")
     rig.engine = rig.new_engine()
-    rig.engine.adopt(rig.now, rig.snapshot.resolved)
+    rig.engine.restore_incidents(rig.now, rig.snapshot.resolved)
     assert only(rig.minutes(90)).repair.state == "held"
 
 

@@ -21,7 +21,7 @@ def told(snapshot, events):
     return (
         sorted((event.incident.id, event.type, event.incident.key) for event in events),
         [incident.to_json() for incident in snapshot.incidents],
-        [run.story_json() for run in snapshot.jobs],
+        [run.timeline_json() for run in snapshot.jobs],
         snapshot.impact.to_json(),
     )
 
@@ -59,7 +59,7 @@ def test_with_its_checkpoint_lost_it_still_opens_no_second_incident():
     rig.set_link("l2:3", **HALF)
     before = rig.step(10).incident
     rig.engine = Engine(rig.rules, rig.interval)
-    rig.engine.adopt(rig.now, [before], before.id)
+    rig.engine.restore_incidents(rig.now, [before], before.id)
     after = rig.step(20).incident
     assert (after.id, after.key, after.opened_at) == (before.id, before.key, before.opened_at)
     assert rig.pages == [("opened", "degraded")]

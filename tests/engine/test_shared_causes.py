@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from fabwatch.model.job import Job
-from fabwatch.model.state_codec import Keeper
+from fabwatch.model.state_codec import StateCodec
 from tests.support.rig import Rig, names
 
 THREE = ("l0:1", "l0:2", "l0:3")
@@ -100,11 +100,11 @@ def test_a_longer_interval_merges_no_open_incidents():
 def test_state_that_does_not_list_its_findings_merges_no_open_incidents():
     rig, arrays = Rig(hosts=8, shared={"links": 99}).step(), {}
     slow(rig, THREE)
-    rig.step(3).engine.keep(Keeper(arrays, loading=False))
+    rig.step(3).engine.sync_state(StateCodec(arrays, loading=False))
     del arrays["shared_causes/seen.json"]
     rig.engine, rig.events = Rig().engine, []
-    rig.engine.keep(Keeper(arrays, loading=True))
-    rig.engine.adopt(rig.now, rig.snapshot.incidents)
+    rig.engine.sync_state(StateCodec(arrays, loading=True))
+    rig.engine.restore_incidents(rig.now, rig.snapshot.incidents)
     assert (rig.step(3).events, len(rig.snapshot.incidents)) == ([], 3)
 
 

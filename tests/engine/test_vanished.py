@@ -6,7 +6,7 @@ import pytest
 
 from fabwatch.engine.engine import Engine
 from fabwatch.model.batch import Batch, Row, Source
-from fabwatch.model.catalogue import Spelling
+from fabwatch.model.catalogue import CounterAlias
 from fabwatch.model.snapshot import Inputs
 from fabwatch.model.source_health import Exclusion, SourceHealth
 from fabwatch.model.topology import Port
@@ -31,7 +31,9 @@ class Host:
     def minutes(self, count):
         for _ in range(count):
             self.now += 60
-            rows = [Row(Port("h1", name), {self.counter: (7, Spelling(""))}) for name in self.ports]
+            rows = [
+                Row(Port("h1", name), {self.counter: (7, CounterAlias(""))}) for name in self.ports
+            ]
             health = SourceHealth("host", START, self.now, exclusions=self.exclusions)
             batch = Batch.from_rows(Source("host"), self.now, rows)
             self.snapshot, events = self.engine.step(self.now, [batch], Inputs(sources=(health,)))

@@ -10,7 +10,7 @@ from fabwatch.engine.engine import Engine
 from fabwatch.model.controls import Remark, Silence
 from fabwatch.model.job import Outcome
 from fabwatch.model.snapshot import Inputs
-from fabwatch.model.state_codec import Keeper
+from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.wording import brief_cost_text, cost_text
 from tests.store import format_1
 from tests.support.rig import HALF, START, Rig, job, names
@@ -61,7 +61,7 @@ def test_jobs_that_one_racks_fault_killed_each_name_their_own_link():
     for _ in range(2):
         rig.step(3)
         for name, link, verdict in zip("0123", links, [*[KILLED] * 3, SLOWED], strict=True):
-            story = run_of(rig, name).story_json()
+            story = run_of(rig, name).timeline_json()
             assert told(rig, name) == (verdict, set(rig.ends(link)))
             assert story["incident"] == rig.incident.id
             assert link in story["summary"]
@@ -316,7 +316,7 @@ def test_an_outage_while_the_scheduler_is_away_counts_if_the_job_still_ran(ends,
     assert told(rig.step(2))[0] == verdict
     aborts = rig.snapshot.impact.cost.hours_by_waste.get("aborts")
     assert (aborts and aborts.expected) == (None if ends == 0 else pytest.approx(16 * 1500 / 3600))
-    story = run_of(rig).story_json()
+    story = run_of(rig).timeline_json()
     assert bool(story["events"]) == bool(story["gpu_hours_lost"]["high"]) == (ends != 0)
 
 
@@ -337,7 +337,7 @@ def test_links_that_went_down_together_stay_one_incident_as_their_jobs_fail_one_
     end(end(rig.step(4), "0").step(3), "1").step(3)
     hours = [run_of(rig, name).cost.gpu_hours_lost.expected for name in "012"]
     assert rig.incident.impact.gpu_hours_lost.expected == pytest.approx(sum(hours))
-    assert {run_of(rig, name).story_json()["incident"] for name in "012"} == {rig.incident.id}
+    assert {run_of(rig, name).timeline_json()["incident"] for name in "012"} == {rig.incident.id}
     assert rig.incident.severity != "info"
     assert rig.incident.lead.summary.startswith("3 links of l0")
     assert "cleared" not in run_of(rig, "2").verdict.summary
@@ -479,7 +479,7 @@ def test_a_spine_that_fails_is_one_event_beside_the_real_bounces():
     rig.bounce(LINK)
     rig.step(9).power_off("s1")
     rig.step(9).power_on("s1")
-    events = run_of(rig.step(3)).story_json()["events"]
+    events = run_of(rig.step(3)).timeline_json()["events"]
     assert sorted(each["kind"] for each in events) == ["bounce", "flap", "node_down"]
     spine = next(each for each in rig.snapshot.incidents if each.kind == "node_down")
     assert " lost up to " in cost_text(spine.impact.to_json())
@@ -490,7 +490,7 @@ def test_links_that_are_shut_down_together_are_one_event():
     for name in rig.ports_of("s1")[:3]:
         rig.down(name)
         rig.set(name, enabled=0)
-    (event,) = run_of(rig.step(3)).story_json()["events"]
+    (event,) = run_of(rig.step(3)).timeline_json()["events"]
     assert ": 1 event on its links" in run_of(rig).verdict.summary
     assert event["summary"].startswith("3 links of s1 went down, in a restart")
 
@@ -498,7 +498,7 @@ def test_links_that_are_shut_down_together_are_one_event():
 def test_a_checkpoint_of_format_1_keeps_its_jobs_faults():
     rig = format_1.rig_at_the_end()
     with np.load(format_1.FOLDER / "engine.npz") as stored:
-        rig.engine.keep(Keeper(dict(stored), loading=True).within("engine"))
+        rig.engine.sync_state(StateCodec(dict(stored), loading=True).within("engine"))
     kinds = {each.kind for each in run_of(rig.step(), "long").exposures}
     assert kinds == {"ber_drift", "optics", "degraded"}
     assert told(rig, "long") == (SLOWED, set(rig.ends("l1:1")))

@@ -115,7 +115,7 @@ def test_no_text_breaks_a_limit(running, name, summary, fabric, path, count):
     alerts = [alert(named(name, n, summary), **more) for n in range(count)]
     test = alert(type="test", text=(name, *[summary] * count * 5), **more)
     before = len(server.bodies)
-    send(sender, *alerts[: sender.most_at_once])
+    send(sender, *alerts[: sender.max_in_flight])
     send(sender, test)
     assert (len(server.bodies), server.refusals) == (before + 2, [])
 

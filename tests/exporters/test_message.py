@@ -4,7 +4,7 @@ from fabwatch.model.estimate import Range
 from fabwatch.model.finding import Severity
 from fabwatch.model.snapshot import SourceHealth
 from fabwatch_exporters.receivers.digest import digest
-from fabwatch_exporters.receivers.escaping import inert
+from fabwatch_exporters.receivers.escaping import escape_mentions
 from fabwatch_exporters.receivers.message import message
 from tests.support.alerts import PAGE, alert, life, slow_link
 from tests.support.rig import START, Rig, job
@@ -96,7 +96,7 @@ def test_a_report_with_a_long_title_keeps_its_verdict():
     "text", ["h1:mlx5_0 ↔ l0:1: lane 2", "intel:Ethernet1/1", "at 2027-01-15T08:04:00Z", "h1.lab"]
 )
 def test_ordinary_names_can_be_copied(text):
-    assert inert(text) == text
+    assert escape_mentions(text) == text
 
 
 def test_a_digest_has_each_incident_once_as_it_was_last():

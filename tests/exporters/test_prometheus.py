@@ -115,7 +115,7 @@ def test_the_ports_shown_follow_the_incidents():
 
 
 def test_the_default_shows_only_the_most_urgent_links_of_a_large_fabric(monkeypatch):
-    monkeypatch.setattr(prometheus, "MOST_AUTO_PORTS", 2)
+    monkeypatch.setattr(prometheus, "MAX_AUTO_PORTS", 2)
     rig = Rig().step()
     rig.bounce("l0:1")
     rig.bounce("l1:2", 2)

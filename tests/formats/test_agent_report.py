@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fabwatch.formats.agent_report import (
-    MOST_BYTES,
+    MAX_BYTES,
     Head,
     NewerVersionError,
     OversizedError,
@@ -103,7 +103,7 @@ def test_keys_from_a_later_agent_are_skipped():
         pytest.param(zipped(struct.pack("<I", 9999) + b"[" * 9999), ParseError, id="deep"),
         pytest.param(zipped(BODY.replace(b"101.0", b"  NaN")), ParseError, id="no time"),
         pytest.param(b"FW\x02" + REPORT[3:], NewerVersionError, id="newer"),
-        pytest.param(zipped(bytes(MOST_BYTES + 1)), OversizedError, id="huge when unzipped"),
+        pytest.param(zipped(bytes(MAX_BYTES + 1)), OversizedError, id="huge when unzipped"),
     ],
 )
 def test_what_is_not_a_report_is_refused(payload, error):

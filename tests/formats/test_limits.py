@@ -72,7 +72,7 @@ def test_a_large_file_of_no_known_format_is_refused_by_its_start(sparse):
 
 
 def test_gzip_counts_unzipped(tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "MOST_BYTES", 256 << 20)
+    monkeypatch.setattr(files, "MAX_BYTES", 256 << 20)
     (tmp_path / "jobs.gz").write_bytes(gzip.compress(bytes(1 << 20)) * 300)
     with refused("larger than the limit", within_mib=64):
         files.load_jobs(tmp_path / "jobs.gz")
@@ -111,19 +111,19 @@ def test_a_workbook_counts_unzipped():
     saved = io.BytesIO(tables.workbook(A=[["a", "b"]]))
     with zipfile.ZipFile(saved, "a") as archive:
         archive.writestr("xl/more.xml", "")
-        archive.getinfo("xl/more.xml").file_size = workbook.MOST_UNZIPPED
+        archive.getinfo("xl/more.xml").file_size = workbook.MAX_UNZIPPED
     with pytest.raises(ParseError, match="limit of 512 MiB unzipped"):
         table.parse_table(saved.getvalue(), ["a"])
 
 
 def test_a_workbook_counts_its_cells(monkeypatch):
-    monkeypatch.setattr(workbook, "MOST_CELLS", 10)
+    monkeypatch.setattr(workbook, "MAX_CELLS", 10)
     with pytest.raises(ParseError, match="limit of 10 cells"):
         table.parse_table(tables.workbook(A=[["a", "b"]] * 3, B=[["a", "b"]] * 3), ["a"])
 
 
 def test_parquet_counts_in_memory(monkeypatch):
-    monkeypatch.setattr(table, "MOST_BYTES", 1 << 20)
+    monkeypatch.setattr(table, "MAX_BYTES", 1 << 20)
     with pytest.raises(ParseError, match="its cells are over the limit"):
         table.parse_table(pd.DataFrame({"a": [0] * 200_000}).to_parquet(), ["a"])
 
@@ -156,7 +156,7 @@ def test_json_lines_have_only_so_many_keys():
 def test_the_hosts_of_a_million_gpus_are_within_the_limits():
     hosts = hostlist.expand("gpu-r[0001-1000]-n[001-250]")
     assert len(hosts) == 250_000
-    assert len(",".join(hosts)) < part.LONGEST_LINE
+    assert len(",".join(hosts)) < part.MAX_LINE
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ import pytest
 
 from fabwatch.collectors.agents.collector import AgentsSettings
 from fabwatch.collectors.agents.publisher import Publisher, Sweep
-from fabwatch.collectors.base import Surroundings
+from fabwatch.collectors.base import CollectorContext
 from fabwatch.collectors.runner import Runner
 from fabwatch.formats.agent_report import decode
 from fabwatch.model.batch import Batch, Source
@@ -31,7 +31,7 @@ class Site(Judge):
     def __init__(self, broker, **keys):
         super().__init__()
         settings = AgentsSettings(**broker.keys, **keys)
-        self.collector = settings.build("mqtt", Surroundings(self.clock, BRISK))
+        self.collector = settings.build("mqtt", CollectorContext(self.clock, BRISK))
         self.runner = Runner(
             "mqtt", self.collector.batches, self.clock, PATIENCE, self.collector.describe
         )

@@ -6,10 +6,10 @@ from contextlib import suppress
 import pytest
 
 from fabwatch.collectors.gnmi import connection
-from fabwatch.collectors.gnmi import switch as keeper
+from fabwatch.collectors.gnmi import switch as codec
 from fabwatch.formats.ethernet.lldp import Neighbour, cabling
 from fabwatch.model.batch import Batch, Row, Source
-from fabwatch.model.catalogue import Spelling
+from fabwatch.model.catalogue import CounterAlias
 from fabwatch.model.source_health import SourceHealth
 from fabwatch.model.topology import Port
 from fabwatch.util.errors import ParseError, SetupError, SourceError
@@ -22,7 +22,7 @@ CABLE = frozenset({"leaf1:Ethernet1", "spine1:Ethernet7"})
 
 @pytest.fixture(autouse=True)
 def short_rests(monkeypatch):
-    monkeypatch.setattr(keeper, "_FIRST_REST", 0.02)
+    monkeypatch.setattr(codec, "_FIRST_REST", 0.02)
 
 
 @pytest.fixture
@@ -142,7 +142,7 @@ async def test_a_switch_that_never_ends_its_first_sample_is_read(bench, start, m
 
 
 async def test_a_switch_that_falls_silent_is_subscribed_to_again(bench, start, monkeypatch):
-    monkeypatch.setattr(keeper, "_SILENT_SAMPLES", 0.002)
+    monkeypatch.setattr(codec, "_SILENT_SAMPLES", 0.002)
     switch = await start()
     collector = watch(bench, switch)
     await once(collector, bool)
@@ -210,7 +210,7 @@ async def test_a_port_that_the_host_also_hears_is_one_link(bench, start, name, a
     heard[next(iter(heard)).replace("system-name", "port-description")] = "ens1"
     collector = watch(bench, await start(leaves=interface("swp1") | heard), adapters=adapters)
     row = Row(Port("gpu01", name))
-    row.count(Spelling("link_downs"), 0)
+    row.count(CounterAlias("link_downs"), 0)
     topology = cabling("gpu01", {name: Neighbour("leaf1", "swp1", True)})
     bench.step(await collector.collect(), Batch.from_rows(Source("host"), 1, [row], topology))
     wiring = bench.snapshot.wiring

@@ -23,7 +23,7 @@ from tests.support.telemetry import ports_of
 
 BEGAN = time.time() // 7200 * 7200 - 2 * 86400 + 7
 MINUTES, SILENT = 90, range(60, 64)
-MOST_SAMPLES = 400
+MAX_SAMPLES = 400
 
 
 def exporters_at(minute):
@@ -72,7 +72,7 @@ def url(tmp_path_factory):
     subprocess.run([need("promtool", "prometheus"), *backfill], cwd=folder, check=True)
     argv = [need("prometheus", "prometheus"), "--config.file=prometheus.yml"]
     argv += ["--storage.tsdb.path=data", f"--web.listen-address={address}"]
-    argv += [f"--query.max-samples={MOST_SAMPLES}"]
+    argv += [f"--query.max-samples={MAX_SAMPLES}"]
     with subprocess.Popen(argv, cwd=folder, stderr=subprocess.DEVNULL) as prometheus:
         try:
             until(lambda: get(f"http://{address}/-/ready")[0] == 200, "Prometheus")
@@ -107,7 +107,7 @@ def test_last_weeks_flap_is_one_incident_whichever_exporters_saw_it(url):
 
 
 def test_each_sample_comes_once_with_its_own_time_though_the_server_limits_a_query(url):
-    assert MINUTES * 5 > MOST_SAMPLES
+    assert MINUTES * 5 > MAX_SAMPLES
     past, taken = steps(url, "a")
     assert past.interval == 60
     assert [now for now, _ in taken] == [BEGAN + 60 * minute for minute in range(MINUTES)]

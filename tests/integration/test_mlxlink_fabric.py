@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from fabwatch.collectors.base import Surroundings
+from fabwatch.collectors.base import CollectorContext
 from fabwatch.collectors.infiniband.collector import InfinibandSettings
 from fabwatch.collectors.infiniband.diags import Tools
 from fabwatch.collectors.mlxlink.collector import MlxlinkSettings
@@ -33,7 +33,7 @@ def site(lab, tmp_path, monkeypatch):
         monkeypatch.setenv(name, value)
     monkeypatch.chdir(lab.directory)
     site = SimpleNamespace(now=START, suspects=(), tool=StandIn(tmp_path, monkeypatch))
-    site.surroundings = Surroundings(lambda: site.now, 10, suspects=lambda: site.suspects)
+    site.context = CollectorContext(lambda: site.now, 10, suspects=lambda: site.suspects)
     for end in lab.topology.peers:
         site.tool.set(address(lab, end), output())
     return site
@@ -48,7 +48,7 @@ def address(lab, end):
 @asynccontextmanager
 async def running(site, kind, **keys):
     keys = {"ports_per_second": 1000} | keys if kind is MlxlinkSettings else keys
-    collector = kind(discover_every="30d", **keys).build(kind.__name__, site.surroundings)
+    collector = kind(discover_every="30d", **keys).build(kind.__name__, site.context)
     try:
         yield collector
     finally:

@@ -150,7 +150,7 @@ async def test_a_port_seen_by_two_sources_is_one_link_with_one_count(bench, node
 
 async def test_dead_slow_and_broken_exporters_hide_no_others(bench, exporters, monkeypatch):
     monkeypatch.setattr(scraper, "_PATIENCE", 0.001)
-    monkeypatch.setattr(scraper, "_MOST_BYTES", 1000)
+    monkeypatch.setattr(scraper, "_MAX_BYTES", 1000)
     pages = {"slow": None, "cut": gpu("h3")[:40], "huge": gpu("h4") * 100, "good": gpu("h1")}
     targets = [f"127.0.0.1:{free_port()}", *exporters.serve(**pages)]
     collector = bench.add(type="prometheus", targets=targets)

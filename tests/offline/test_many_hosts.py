@@ -153,7 +153,7 @@ def test_errors_and_warnings_give_the_line_of_the_file(read, layout):
     ],
 )
 def test_host_lists_that_cannot_be_used(read, monkeypatch, hosts, message):
-    monkeypatch.setattr(hostlist, "MOST_IN_A_FILE", 50)
+    monkeypatch.setattr(hostlist, "MAX_IN_A_FILE", 50)
     with pytest.raises(InputError, match=rf"line \d: .*{message}"):
         read(clush({hosts: ethtool(1)}))
 

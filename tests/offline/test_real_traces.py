@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from fabwatch.config.schema import load_config
-from fabwatch.offline.analysis import analyse
+from fabwatch.offline.analysis import run_analysis
 from fabwatch.offline.recording import load_recording
 
 CISCO_COLUMNS = {
@@ -31,7 +31,7 @@ def analyze(tmp_path):
             cables.to_csv(topology, index=False)
         config = load_config(None)
         replay, inputs, _, engine = load_recording(config, paths, topology, None)
-        return analyse(config.rules, engine, replay.steps(), inputs).incidents
+        return run_analysis(config.rules, engine, replay.steps(), inputs).incidents
 
     return run
 

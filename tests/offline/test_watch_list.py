@@ -6,7 +6,7 @@ from scipy.special import chdtrc
 
 from fabwatch.ml.outliers import WatchList, chance_beyond
 from fabwatch.model.snapshot import Inputs
-from fabwatch.offline.analysis import analyse
+from fabwatch.offline.analysis import run_analysis
 from tests.support.processes import until
 from tests.support.rig import Rig, names, rules
 
@@ -27,7 +27,7 @@ def watched(rig):
             rig.now += rig.interval
             yield rig.now, [rig.batch()]
 
-    return analyse(rules(), rig.engine, steps(), Inputs(rig.plan)).incidents
+    return run_analysis(rules(), rig.engine, steps(), Inputs(rig.plan)).incidents
 
 
 def test_a_link_within_every_limit_but_poor_on_several_measures():

@@ -41,8 +41,8 @@ def rig_at_the_end():
 async def _write(folder):
     rig = _rig()
     monitor = Driven(rig, folder, [{"type": "webhook", "url": "http://unsent.invalid"}])
-    await monitor.post.start(monitor.config.receivers(), "east", "http://page.example")
-    monitor.post.release = lambda: None
+    await monitor.dispatcher.start(monitor.config.receivers(), "east", "http://page.example")
+    monitor.dispatcher.release = lambda: None
     await monitor.steps(24)
     await monitor.add_silence(Silence(0, rig.now, START + 86400, Remark(0), kinds=("optics",)))
     _break(rig)

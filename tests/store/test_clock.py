@@ -17,7 +17,7 @@ from fabwatch.daemon.clock import SteadyClock
 from fabwatch.formats.infiniband.ib_names import Namer
 from fabwatch.formats.infiniband.ibnetdiscover import Discovery, parse_ibnetdiscover
 from fabwatch.model.controls import Command, Remark, Silence
-from fabwatch.model.state_codec import Keeper
+from fabwatch.model.state_codec import StateCodec
 from fabwatch.store.checkpoint import Checkpoint
 from fabwatch.util.units import DAY, HOUR, MINUTE
 from tests.collectors.test_infiniband import WHOLE
@@ -172,11 +172,11 @@ async def test_a_step_back_keeps_faults_of_light_and_ber_and_no_date_ahead(tmp_p
 def test_a_cable_that_is_down_is_still_asked_about_after_a_step_back(tmp_path):
     before, after, arrays = Inventory(Namer(), DAY), Inventory(Namer(), DAY), {}
     ports = before.merge(parse_ibnetdiscover(WHOLE), START).ports
-    before.keep(Keeper(arrays, loading=False).within("sources/infiniband"))
+    before.sync_state(StateCodec(arrays, loading=False).within("sources/infiniband"))
     checkpoint = Checkpoint(tmp_path)
     checkpoint.write(START, lambda: arrays, final=True)
     checkpoint.align(START - HOUR, None)
-    checkpoint.load(lambda keeper: after.keep(keeper.within("sources/infiniband")))
+    checkpoint.load(lambda codec: after.sync_state(codec.within("sources/infiniband")))
     assert after.merge(Discovery(), START - HOUR).ports == ports != ()
 
 

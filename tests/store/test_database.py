@@ -31,7 +31,7 @@ async def test_a_row_that_cannot_be_stored_does_not_hold_up_the_others(tmp_path,
 
 async def test_when_too_many_rows_wait_link_events_go_first(tmp_path, monkeypatch):
     store = Database(tmp_path)
-    monkeypatch.setattr(database, "_MOST_WAITING", 20)
+    monkeypatch.setattr(database, "_MAX_WAITING", 20)
     store.put("silences", 1, 1, "kept")
     store.put("outbox", "hook", 1, 1, "kept")
     for at in range(100):

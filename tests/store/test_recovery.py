@@ -270,13 +270,13 @@ async def test_a_command_succeeds_with_a_sweep_waiting_behind_it(tmp_path):
 async def test_state_from_which_every_step_raises_is_set_aside(tmp_path, monkeypatch):
     rig = Rig()
     await (await started(rig, tmp_path)).close()
-    real = Engine.keep
+    real = Engine.sync_state
 
-    def keep(engine, keeper):
-        real(engine, keeper)
-        engine.poisoned = keeper.value("poisoned", bool, getattr(engine, "poisoned", False))
+    def sync_state(engine, codec):
+        real(engine, codec)
+        engine.poisoned = codec.value("poisoned", bool, getattr(engine, "poisoned", False))
 
-    monkeypatch.setattr(Engine, "keep", keep)
+    monkeypatch.setattr(Engine, "sync_state", sync_state)
     monitor = Driven(rig, tmp_path)
     await monitor.steps()
     monitor._stepper._engine.poisoned = True

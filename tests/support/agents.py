@@ -2,7 +2,7 @@
 
 from fabwatch.engine.engine import Engine
 from fabwatch.model.batch import Batch, Row, Source
-from fabwatch.model.catalogue import Spelling
+from fabwatch.model.catalogue import CounterAlias
 from fabwatch.model.snapshot import Inputs, SourceHealth
 from fabwatch.model.topology import Node, Port, Role, Topology
 from tests.support.rig import START, rules
@@ -26,9 +26,9 @@ class Host:
         rows = []
         for number, (up, downs) in enumerate(zip(self.up, self.downs, strict=True)):
             rows.append(Row(Port(self.name, f"mlx5_{number}"), gauges={"up": up}))
-            rows[-1].count(Spelling("tx_bytes", unit), self.sent)
+            rows[-1].count(CounterAlias("tx_bytes", unit), self.sent)
             if self.counts:
-                rows[-1].count(Spelling("link_downs", bits=8), downs)
+                rows[-1].count(CounterAlias("link_downs", bits=8), downs)
         topology = Topology((Node(self.name, Role.HOST),), ())
         return Batch.from_rows(Source("sysfs", 2), time, rows, topology)
 

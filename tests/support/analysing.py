@@ -1,14 +1,14 @@
 """`fabwatch analyze --json`, without the cost of a process."""
 
 from fabwatch.config.schema import load_config
-from fabwatch.offline.analysis import analyse
+from fabwatch.offline.analysis import run_analysis
 from fabwatch.offline.recording import load_recording
 
 
 def analyze(*paths, topology=None, jobs=None):
     config = load_config(None)
     steps, inputs, warnings, engine = load_recording(config, paths, topology, jobs)
-    analysis = analyse(config.rules, engine, steps.steps(), inputs)
+    analysis = run_analysis(config.rules, engine, steps.steps(), inputs)
     return analysis.to_json() | analysis.verdict(engine.coverage, warnings) | {"warnings": warnings}
 
 

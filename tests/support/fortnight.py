@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import replace
 
 from fabwatch.model.controls import Remark, Silence
-from fabwatch.model.job import Measure, Pace
+from fabwatch.model.job import JobThroughput, Measure
 from fabwatch.model.snapshot import DaemonHealth
 from fabwatch.model.topology import Details, Module
 from fabwatch.store.database import Database
@@ -26,7 +26,9 @@ class StoredRig(Rig):
     def step(self, count=1, each=None):
         for _ in range(count):
             if self.step_seconds:
-                pace = Pace(self.now, Measure.STEP_SECONDS, self.step_seconds, "train", None)
+                pace = JobThroughput(
+                    self.now, Measure.STEP_SECONDS, self.step_seconds, "train", None
+                )
                 self.inputs["paces"] = (pace,)
             told = len(self.events)
             super().step(each=each)

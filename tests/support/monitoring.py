@@ -11,7 +11,7 @@ from tests.support.processes import PATIENCE
 
 
 class _NoSources:
-    def keep(self, keeper):
+    def sync_state(self, codec):
         pass
 
 
@@ -31,13 +31,13 @@ class Driven(Monitor):
         self._database.close()
 
     async def delivered(self):
-        await asyncio.wait_for(self.post.emptied(), PATIENCE)
+        await asyncio.wait_for(self.dispatcher.emptied(), PATIENCE)
 
 
 @asynccontextmanager
 async def monitoring(rig, folder, *notify, pace=0.002):
     monitor = Driven(rig, folder, notify)
-    await monitor.post.start(monitor.config.receivers(), "east", "http://page.example", pace)
+    await monitor.dispatcher.start(monitor.config.receivers(), "east", "http://page.example", pace)
     try:
         yield monitor
     finally:

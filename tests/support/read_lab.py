@@ -5,13 +5,13 @@ import json
 import sys
 import time
 
-from fabwatch.collectors.base import Surroundings
+from fabwatch.collectors.base import CollectorContext
 from fabwatch.collectors.infiniband.collector import InfinibandSettings
 from fabwatch.model.batch import MISSING
 
 
 async def main(method):
-    collector = InfinibandSettings(method=method).build("lab", Surroundings(time.time, 1))
+    collector = InfinibandSettings(method=method).build("lab", CollectorContext(time.time, 1))
     try:
         while await asyncio.to_thread(sys.stdin.readline):
             batch = await collector.collect()

@@ -5,13 +5,13 @@ import json
 import sys
 import time
 
-from fabwatch.collectors.base import Surroundings
+from fabwatch.collectors.base import CollectorContext
 from fabwatch.collectors.infiniband.collector import InfinibandSettings
 
 
 async def main():
     settings = InfinibandSettings(forwarding_tables=True, discover_at_most_every=0.05)
-    collector, last, versions = settings.build("lab", Surroundings(time.time, 1)), None, 0
+    collector, last, versions = settings.build("lab", CollectorContext(time.time, 1)), None, 0
     try:
         while await asyncio.to_thread(sys.stdin.readline):
             routes = (await collector.collect()).routes

@@ -13,7 +13,7 @@ from fabwatch.model.controls import Command, Remark
 from fabwatch.model.incident import Incident
 from fabwatch.model.job import Job
 from fabwatch.model.snapshot import Inputs
-from fabwatch.model.state_codec import Keeper, decode, encode
+from fabwatch.model.state_codec import StateCodec, decode, encode
 from fabwatch.model.topology import Details, Link, Module, Node, Port, Role, Topology
 
 START = 1_800_000_000.0
@@ -200,10 +200,12 @@ class OnCall:
 
 def restarted(old, snapshot, new):
     arrays = {}
-    old.keep(Keeper(arrays, loading=False))
-    new.keep(Keeper({name: each.copy() for name, each in arrays.items()}, loading=True))
+    old.sync_state(StateCodec(arrays, loading=False))
+    new.sync_state(StateCodec({name: each.copy() for name, each in arrays.items()}, loading=True))
     incidents = (*reversed(snapshot.resolved), *snapshot.incidents)
-    new.adopt(snapshot.time, decode(list[Incident], encode(list[Incident], list(incidents))))
+    new.restore_incidents(
+        snapshot.time, decode(list[Incident], encode(list[Incident], list(incidents)))
+    )
     return new
 
 

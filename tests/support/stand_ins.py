@@ -6,7 +6,7 @@ import os
 import shutil
 
 from fabwatch.collectors import commands
-from fabwatch.collectors.base import Surroundings
+from fabwatch.collectors.base import CollectorContext
 from fabwatch.engine.engine import Engine
 from fabwatch.model.snapshot import Inputs
 from fabwatch.offline.inspection.contents import Contents
@@ -69,8 +69,8 @@ class Watch:
 
     def __init__(self, *settings, interval=60):
         self.now, self.interval = START, interval
-        surroundings = Surroundings(lambda: self.now, interval)
-        self.collectors = [each.build(each.type, surroundings) for each in settings]
+        context = CollectorContext(lambda: self.now, interval)
+        self.collectors = [each.build(each.type, context) for each in settings]
         self.engine = Engine(rules(), interval)
 
     async def sweep(self, times=1):

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from fabwatch.collectors.base import Surroundings
+from fabwatch.collectors.base import CollectorContext
 from fabwatch.config.schema import Config
 from fabwatch.engine.engine import Engine
 from fabwatch.formats.settings_file import validate
@@ -46,7 +46,7 @@ class Bench:
     def add(self, **section):
         (settings,) = validate(Config, {"collector": [section]}, Path()).collector
         name = f"{settings.type}{len(self.collectors)}"
-        self.collectors.append(settings.build(name, Surroundings(lambda: self.now, INTERVAL)))
+        self.collectors.append(settings.build(name, CollectorContext(lambda: self.now, INTERVAL)))
         return self.collectors[-1]
 
     def step(self, *batches):

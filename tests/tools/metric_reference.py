@@ -12,7 +12,7 @@ from fabwatch.model.estimate import NOTHING
 from fabwatch.model.snapshot import DaemonHealth, ReceiverHealth
 from fabwatch.model.source_health import SourceHealth
 from fabwatch.model.subnet import Manager, ManagerState, Subnet
-from fabwatch_exporters.metrics.exposition import MOST_AUTO_PORTS, Exposition, MetricsSettings
+from fabwatch_exporters.metrics.exposition import MAX_AUTO_PORTS, Exposition, MetricsSettings
 from tests.support.rig import START, Rig, job
 
 PAGE = Path(__file__).parents[2] / "docs/metrics.md"
@@ -96,7 +96,7 @@ def _counts(families):
     for ports, switches, incidents in _FABRICS:
         none = fixed + switches * switch + 3 * tier + incidents * incident + 100 * run
         none += source + receiver
-        auto = ports if ports <= MOST_AUTO_PORTS else min(2 * incidents, MOST_AUTO_PORTS)
+        auto = ports if ports <= MAX_AUTO_PORTS else min(2 * incidents, MAX_AUTO_PORTS)
         choices = (none + x * port + x // 2 * link for x in (ports, 2 * incidents, 0, auto))
         lines.append("".join(f"| {x:,} " for x in (ports, switches, incidents, *choices)) + "|")
     return "\n".join(lines) + "\n"

@@ -183,7 +183,7 @@ def test_a_large_tier_shares_cells_and_hides_no_fault():
     snapshot = snapshot_of(topology, down=[last])
     hosts = fabric_map.fabric_map(snapshot, Focus())["tiers"][-1]
     assert hosts["nodes"] == 2048
-    assert len(hosts["cells"]) <= fabric_map.MOST_CELLS
+    assert len(hosts["cells"]) <= fabric_map.MAX_CELLS
     (faulty,) = (cell for cell in hosts["cells"] if cell["health"] != "ok")
     inside = cells(fabric_map.fabric_map(snapshot, Focus(cell=faulty["id"])))
     assert len(inside) == 3

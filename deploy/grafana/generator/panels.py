@@ -9,7 +9,7 @@ from grafana_foundation_sdk.models import common as styles
 from grafana_foundation_sdk.models import dashboard as model
 from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 
-from .promql import MOST_ROWS, each, once
+from .promql import MAX_ROWS, each, once
 
 SOURCE = styles.DataSourceRef(type_val="prometheus", uid="${datasource}")
 GPU_HOURS = "suffix: GPU-h"
@@ -132,7 +132,7 @@ def worst_ports(
 ) -> table.Panel:
     """The first column chooses them."""
     first, *others = (x._replace(query=once(x.query, "node, port")) for x in columns)
-    worst = f"{'topk' if descending else 'bottomk'}({MOST_ROWS}, {first.query})"
+    worst = f"{'topk' if descending else 'bottomk'}({MAX_ROWS}, {first.query})"
     chosen = [x._replace(query=f"{x.query} and on (node, port) {worst}") for x in others]
     labels = {"node": "Node", "port": "Port"}
     return listing(title, about, labels, [first._replace(query=worst), *chosen], 12, descending)

@@ -2,7 +2,7 @@
 
 DAEMONS = 'fabwatch_build_info{fabric="$fabric"}'
 DAEMONS_IN_RANGE = f"last_over_time({DAEMONS}[$__range] @ end())"
-MOST_LINES, MOST_ROWS = 8, 20
+MAX_LINES, MAX_ROWS = 8, 20
 UNMENDED = {
     "symbols": "symbol_errors",
     "codewords": "uncorrected_codewords",
@@ -40,7 +40,7 @@ def worst_lines(gauge: str, by: str, how: str = "max") -> str:
     """The same few throughout the range: a plain topk would choose anew at every step."""
     extremes = once(f"{how}_over_time({gauge}[$__range] @ end())", by, DAEMONS_IN_RANGE, how)
     pick = "topk" if how == "max" else "bottomk"
-    return f"{once(gauge, by, how=how)} and on ({by}) {pick}({MOST_LINES}, {extremes})"
+    return f"{once(gauge, by, how=how)} and on ({by}) {pick}({MAX_LINES}, {extremes})"
 
 
 def seen(window: str) -> str:

@@ -25,9 +25,9 @@ from fabwatch_exporters.metrics.incidents import render_incidents
 from fabwatch_exporters.metrics.ports import PortRenderer
 from fabwatch_exporters.metrics.text import Chunks
 
-MOST_AUTO_PORTS = 10_000  # About 250,000 series, which a small Prometheus can take.
+MAX_AUTO_PORTS = 10_000  # About 250,000 series, which a small Prometheus can take.
 
-_GZIP, _MOST_AHEAD = 31, 4
+_GZIP, _MAX_AHEAD = 31, 4
 
 _Samples = Iterable[tuple[Sequence[str], float | None]]
 
@@ -49,7 +49,7 @@ class Exposition:
         with ThreadPoolExecutor(1) as zipping:
             for chunk in self._chunks(snapshot, daemon):
                 parts.append(zipping.submit(zipper.compress, chunk))
-                wait(parts[-_MOST_AHEAD - 1 : -_MOST_AHEAD])
+                wait(parts[-_MAX_AHEAD - 1 : -_MAX_AHEAD])
         return b"".join([*(part.result() for part in parts), zipper.flush()])
 
     def _chunks(self, snapshot: Snapshot, daemon: DaemonHealth) -> Chunks:
@@ -63,13 +63,13 @@ class Exposition:
 
     def _shown(self, snapshot: Snapshot) -> Bools:
         choice, wiring = self._settings.ports, snapshot.wiring
-        if choice == "all" or (choice == "auto" and wiring.current.sum() <= MOST_AUTO_PORTS):
+        if choice == "all" or (choice == "auto" and wiring.current.sum() <= MAX_AUTO_PORTS):
             return wiring.current
         shown = np.zeros(len(wiring), np.bool_)
         if choice != "none":
             # The most urgent come first, and a failed rack has thousands of ports.
             ports = [port for each in snapshot.incidents for port in each.lead.ports]
-            shown[ports[:MOST_AUTO_PORTS] if choice == "auto" else ports] = True
+            shown[ports[:MAX_AUTO_PORTS] if choice == "auto" else ports] = True
         return shown
 
 

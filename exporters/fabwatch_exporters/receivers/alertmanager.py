@@ -67,7 +67,7 @@ class AlertmanagerSettings(HttpSettings):
 
 class Alertmanager(Receiver):
     wants = frozenset(AlertType) - {AlertType.ACKNOWLEDGED, AlertType.REPORT}
-    most_at_once = 200
+    max_in_flight = 200
 
     def __init__(
         self,

@@ -24,7 +24,7 @@ class DeliveryError(FabwatchError):
 
 class Receiver(ABC):
     wants = frozenset(AlertType) - {AlertType.ACKNOWLEDGED}
-    most_at_once = 1
+    max_in_flight = 1
     is_chat = False  # People read it, so it is sent few messages, and several alerts are a digest.
     repeat_every: float | None = None  # If set, what is firing is sent again that often, as opened.
 

@@ -11,14 +11,14 @@ from fabwatch.model.alert import Alert
 from fabwatch_exporters.receivers.base import Receiver
 from fabwatch_exporters.receivers.digest import digest
 from fabwatch_exporters.receivers.endpoint import Endpoint, encoded
-from fabwatch_exporters.receivers.message import LONGEST_LINE, Message
+from fabwatch_exporters.receivers.message import MAX_LINE, Message
 
-_MOST_ITEMS = 500  # No service has room for more.
+_MAX_ITEMS = 500  # No service has room for more.
 
 
 class Chat(Receiver):
     is_chat = True
-    most_at_once = 5000
+    max_in_flight = 5000
 
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
@@ -37,11 +37,11 @@ class Chat(Receiver):
 
     def _fitted(self, message: Message) -> Message:
         """Escapes lengthen text, so each try is measured as it would be sent."""
-        if len(message.items) <= _MOST_ITEMS and self.fits(message):
+        if len(message.items) <= _MAX_ITEMS and self.fits(message):
             return message
-        counts = range(min(len(message.items), _MOST_ITEMS))
+        counts = range(min(len(message.items), _MAX_ITEMS))
         too_many = bisect_left(counts, True, key=lambda x: not self.fits(message.first(x)))
         if too_many:
             return message.first(too_many - 1)
         message = message.first(0)
-        return next(filter(self.fits, map(message.narrowed, range(LONGEST_LINE, 0, -20))))
+        return next(filter(self.fits, map(message.narrowed, range(MAX_LINE, 0, -20))))

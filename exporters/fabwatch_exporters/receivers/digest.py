@@ -13,7 +13,7 @@ from fabwatch_exporters.receivers.escaping import cut
 from fabwatch_exporters.receivers.message import Message, message, repair_failed, state_of
 
 _STATES = (*reversed(Severity), "resolved", "closed", "merged")
-_LONGEST_SUMMARY = 200
+_MAX_SUMMARY = 200
 
 
 def digest(alerts: Sequence[Alert]) -> Message:
@@ -67,7 +67,7 @@ def _totals(incidents: Sequence[Mapping[str, Any]]) -> tuple[str, str]:
 def _line(incident: Mapping[str, Any]) -> str:
     state = state_of(incident)
     notes = [
-        cut(incident["summary"], _LONGEST_SUMMARY),
+        cut(incident["summary"], _MAX_SUMMARY),
         incident.get("cable") and f"cable {incident['cable']}",
         incident["state"] == "acknowledged" and "acknowledged",
         repair_failed(incident) and "the repair did not hold",

@@ -18,7 +18,7 @@ from fabwatch_exporters.receivers.escaping import escaped_within, length, markdo
 from fabwatch_exporters.receivers.message import LINK_TEXT, Message
 
 _TITLE_LIMIT, _DESCRIPTION_LIMIT = 256, 4096
-_LONGEST_WAIT = 5 * MINUTE  # Old versions of the API count in milliseconds.
+_MAX_WAIT = 5 * MINUTE  # Old versions of the API count in milliseconds.
 # It refuses the whole message if an embed's link has a host such as `mgmt01`.
 _EMBEDDABLE = re.compile(
     r"https?://([a-z0-9-]+\.)+([a-z]{2,}|[0-9]+)(:[0-9]+)?(/.*)?", re.IGNORECASE
@@ -71,7 +71,7 @@ def _reset(reply: Reply) -> float | None:
     if wait is None:
         with suppress(ValueError):
             wait = seconds(float(reply.headers.get("X-RateLimit-Reset", "")) - time.time())
-    return wait and min(wait, _LONGEST_WAIT)
+    return wait and min(wait, _MAX_WAIT)
 
 
 def _wait(reply: Reply) -> float | None:
@@ -80,4 +80,4 @@ def _wait(reply: Reply) -> float | None:
     with suppress(ValueError, KeyError, TypeError, RecursionError):
         waits.append(seconds(json.loads(reply.body)["retry_after"]))
     known = [wait for wait in waits if wait is not None]
-    return min(*known, _LONGEST_WAIT) if known else _reset(reply)
+    return min(*known, _MAX_WAIT) if known else _reset(reply)

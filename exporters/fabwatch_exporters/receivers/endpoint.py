@@ -22,8 +22,8 @@ from fabwatch_exporters.receivers.proxy import proxy_for
 from fabwatch_exporters.receivers.secret import Secret, SecretFile, SecretVariable
 
 _BAD_MESSAGE = (400, 409, 413, 422)  # Any other refusal would meet the next alert too.
-_LONGEST_WAIT = HOUR
-_MOST_BYTES_READ = 4096
+_MAX_WAIT = HOUR
+_MAX_BYTES_READ = 4096
 _HINTS = {
     **dict.fromkeys((301, 302, 303, 307, 308), ": give the address that it redirects to"),
     **dict.fromkeys((401, 403), ": check the credentials"),
@@ -129,7 +129,7 @@ class Endpoint:
                 proxy=self._proxy,
                 allow_redirects=False,  # It would turn the POST into a GET, and lose the alert.
             ) as reply:
-                text = await reply.content.read(_MOST_BYTES_READ) if reply.status == 429 else b""
+                text = await reply.content.read(_MAX_BYTES_READ) if reply.status == 429 else b""
                 return Reply(reply.status, reply.headers, text, sender)
         except TimeoutError:
             reason = f"no answer in {self._timeout.total:g} s{via}"
@@ -150,7 +150,7 @@ def seconds(value: object) -> float | None:
     """A wait that a server asks for, if it makes sense."""
     with suppress(ValueError):
         if 0 <= (wait := float(str(value))) < math.inf:
-            return min(wait, _LONGEST_WAIT)
+            return min(wait, _MAX_WAIT)
     return None
 
 

@@ -30,7 +30,7 @@ _MARKDOWN = re.compile(
 _LIST_NUMBER = re.compile(r"^(\d+)([.)])(?= |$)")
 
 
-def inert(text: str) -> str:
+def escape_mentions(text: str) -> str:
     """One line that mentions nobody, links nowhere, and looks as it did."""
     line = printable(_DIRECTION_MARKS.sub("?", " ".join(text.split())))
     return _TRIGGERS.sub(rf"\g<0>{_UNSEEN_BREAK}", line)

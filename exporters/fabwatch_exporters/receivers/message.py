@@ -9,12 +9,12 @@ from urllib.parse import quote
 from fabwatch.model.alert import Alert, AlertType
 from fabwatch.model.finding import Kind
 from fabwatch.model.wording import cost_text
-from fabwatch.util.units import duration_text, plural, some
-from fabwatch_exporters.receivers.escaping import cut, inert
+from fabwatch.util.units import duration_text, list_some, plural
+from fabwatch_exporters.receivers.escaping import cut, escape_mentions
 
 LINK_TEXT = "Open in fabwatch"
-LONGEST_LINE = 600
-_LONGEST_TITLE, _LONGEST_URL = 150, 500
+MAX_LINE = 600
+_MAX_TITLE, _MAX_URL = 150, 500
 _KINDS = {
     Kind.FLAP: "flapping link",
     Kind.DEGRADED: "degraded link",
@@ -44,11 +44,11 @@ class Message:
     ) -> "Message":
         url = quote(url or "", safe="%/:?#[]@=&+,;", errors="replace")  # It cannot end its markup.
         return cls(
-            cut(inert(title), _LONGEST_TITLE),
+            cut(escape_mentions(title), _MAX_TITLE),
             _lines(head),
             _lines(items),
             tone,
-            url if 0 < len(url) <= _LONGEST_URL else None,
+            url if 0 < len(url) <= _MAX_URL else None,
         )
 
     @property
@@ -71,7 +71,7 @@ def message(alert: Alert) -> Message:
     incident = alert.incident
     if incident is None or alert.type in (AlertType.REPORT, AlertType.TEST):
         title, *lines = alert.text or (alert.type.title(),)
-        head = [title] if len(title) >= _LONGEST_TITLE else []
+        head = [title] if len(title) >= _MAX_TITLE else []
         title = title if alert.fabric in title.split() else f"{title} ({alert.fabric})"
         return Message.of(title, head, lines, "info", alert.url)
     state = alert.type if alert.type is AlertType.ACKNOWLEDGED else state_of(incident)
@@ -99,7 +99,7 @@ def repair_failed(incident: Mapping[str, Any]) -> bool:
 
 
 def _lines(texts: Sequence[str]) -> tuple[str, ...]:
-    lines = (cut(inert(text), LONGEST_LINE) for text in texts)
+    lines = (cut(escape_mentions(text), MAX_LINE) for text in texts)
     return tuple(line for line in lines if line)
 
 
@@ -132,7 +132,7 @@ def _where(incident: Mapping[str, Any]) -> str:
     ports, cable = incident["ports"], incident.get("cable")
     if len(ports) > 2:
         racks = sorted({port["rack"] for port in ports if port.get("rack")})
-        inside = f" in rack{'s' * (len(racks) > 1)} {some(racks, 4)}" if racks else ""
+        inside = f" in rack{'s' * (len(racks) > 1)} {list_some(racks, 4)}" if racks else ""
         place = plural(len(ports), "port") + inside if racks or cable else ""
     else:
         ends = [_end(port) for port in ports]

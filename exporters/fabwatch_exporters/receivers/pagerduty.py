@@ -11,11 +11,11 @@ from fabwatch.model.finding import Severity
 from fabwatch.util.units import iso_time
 from fabwatch_exporters.receivers.base import Receiver
 from fabwatch_exporters.receivers.endpoint import Endpoint, HttpSettings, encoded
-from fabwatch_exporters.receivers.escaping import cut, escaped_within, inert
+from fabwatch_exporters.receivers.escaping import cut, escape_mentions, escaped_within
 from fabwatch_exporters.receivers.message import LINK_TEXT, message
 from fabwatch_exporters.receivers.secret import Secret, SecretFile, SecretVariable
 
-_SUMMARY_LIMIT, _LONGEST_NAME, _MOST_LINES = 1024, 255, 50
+_SUMMARY_LIMIT, _MAX_NAME, _MAX_LINES = 1024, 255, 50
 _ACTIONS = {AlertType.ACKNOWLEDGED: "acknowledge", AlertType.RESOLVED: "resolve"}
 
 
@@ -60,8 +60,8 @@ class PagerDuty(Receiver):
 
 
 def _trigger(alert: Alert) -> dict[str, Any]:
-    text, incident = message(alert).first(_MOST_LINES), alert.incident
-    fabric = cut(inert(alert.fabric), _LONGEST_NAME) or "fabwatch"
+    text, incident = message(alert).first(_MAX_LINES), alert.incident
+    fabric = cut(escape_mentions(alert.fabric), _MAX_NAME) or "fabwatch"
     payload: dict[str, Any] = {
         "summary": escaped_within(text.headline, str, _SUMMARY_LIMIT),
         "source": fabric,
@@ -73,6 +73,6 @@ def _trigger(alert: Alert) -> dict[str, Any]:
         payload["class"] = incident["kind"]
         if len(ports := incident["ports"]) in (1, 2):
             link = " ↔ ".join(f"{port['node']}:{port['port']}" for port in ports)
-            payload["component"] = cut(inert(link), _LONGEST_NAME)
+            payload["component"] = cut(escape_mentions(link), _MAX_NAME)
     links = [{"href": text.url, "text": LINK_TEXT}] if text.url else []
     return {"payload": payload, "client": "fabwatch", "links": links}

@@ -7,7 +7,7 @@ from fabwatch_exporters.receivers.chat import Chat
 from fabwatch_exporters.receivers.endpoint import HttpSettings, encoded
 from fabwatch_exporters.receivers.message import LINK_TEXT, Message
 
-_MOST_BYTES = 20_000  # 28 KB is documented, but cards have been refused from 21 KB.
+_MAX_BYTES = 20_000  # 28 KB is documented, but cards have been refused from 21 KB.
 _COLOURS = {"critical": "Attention", "warning": "Warning", "resolved": "Good"}
 
 
@@ -38,7 +38,7 @@ class Teams(Chat):
         }
 
     def fits(self, message: Message) -> bool:
-        return len(encoded(self.body(message))) <= _MOST_BYTES
+        return len(encoded(self.body(message))) <= _MAX_BYTES
 
 
 def _block(text: str, **style: str) -> dict[str, Any]:

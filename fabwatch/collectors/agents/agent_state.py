@@ -6,9 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from fabwatch.collectors.agents.table import Place
-from fabwatch.collectors.clocks import ClockTrouble
+from fabwatch.collectors.clocks import ClockFault
 from fabwatch.formats.agent_report import Head, Reading
-from fabwatch.model.source_health import Absence
+from fabwatch.model.source_health import AgentFailure
 from fabwatch.util.arrays import largest
 from fabwatch.util.units import printable
 
@@ -18,7 +18,7 @@ _SKEW = 60  # Seconds.
 _FAREWELLS = {"goodbye": "was stopped", "will": "lost its connection to the broker"}
 
 
-class Member:
+class AgentState:
     def __init__(self, number: int, name: str, head: Head, arrived: float) -> None:
         self.number, self.name = number, name
         self.head, self.heard = head, arrived
@@ -28,7 +28,7 @@ class Member:
         self._delays = deque([self.offset], _DELAYS_KEPT)
         self._farewell = head.farewell
         self.rows = 0  # That its ports have taken in the tables, those it has dropped included.
-        self.clock_trouble = ClockTrouble()
+        self.clock_trouble = ClockFault()
         self._check_clock()
 
     def redate(self, reading: Reading) -> Reading:
@@ -66,17 +66,19 @@ class Member:
         self.head, self.heard, self._farewell = head, arrived, head.farewell
         self._check_clock()
 
-    def absences(self, now: float, audible_from: float) -> Iterator[Absence]:
+    def absences(self, now: float, audible_from: float) -> Iterator[AgentFailure]:
         """`audible_from` is when every agent has had time to find the broker again."""
         who = self.name, self.nodes, self.head.interval
         if self._farewell or now - self.heard > _OVERDUE * self.head.interval:
             reason = _FAREWELLS.get(self._farewell or "", "has fallen silent")
-            yield Absence(*who, max(self.heard, audible_from), reason, self._farewell == "goodbye")
+            yield AgentFailure(
+                *who, max(self.heard, audible_from), reason, self._farewell == "goodbye"
+            )
             return
         for collector, since, error in self.head.health:
             if error:
                 since = min(since, self.head.sent) + self.offset
-                yield Absence(*who, since, printable(error), False, printable(collector))
+                yield AgentFailure(*who, since, printable(error), False, printable(collector))
 
     def _check_clock(self) -> None:
         if abs(self.head.wall - self.head.sent - self.offset) > _SKEW:

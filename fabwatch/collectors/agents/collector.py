@@ -7,16 +7,16 @@ from typing import Literal
 
 from pydantic import Field
 
-from fabwatch.collectors.agents.fleet import Fleet, Message, RollCall
-from fabwatch.collectors.base import Collector, CollectorSettings, Surroundings
-from fabwatch.formats.agent_report import MOST_BYTES
+from fabwatch.collectors.agents.fleet import Fleet, HeartbeatCheck, Message
+from fabwatch.collectors.base import Collector, CollectorContext, CollectorSettings
+from fabwatch.formats.agent_report import MAX_BYTES
 from fabwatch.model.batch import Batch, Source
 from fabwatch.model.source_health import SourceHealth
-from fabwatch.mqtt.connection import BrokerError, Connection, keep_connected, longest_wait
+from fabwatch.mqtt.connection import BrokerError, Connection, keep_connected, max_backoff
 from fabwatch.mqtt.settings import AGENTS_TOPIC, BrokerSettings, TopicFilter
 from fabwatch.util.errors import SourceError
 from fabwatch.util.tasks import cancel
-from fabwatch.util.threads import BlockingReader
+from fabwatch.util.threads import DaemonThreadExecutor
 from fabwatch.util.units import MINUTE
 
 _INBOX_BYTES = 256 << 20
@@ -28,17 +28,17 @@ class AgentsSettings(CollectorSettings, BrokerSettings):
     type: Literal["mqtt"] = "mqtt"  # What agents publish.
     topics: tuple[TopicFilter, ...] = Field((f"{AGENTS_TOPIC}/#",), min_length=1)  # Topic filters.
 
-    def build(self, name: str, surroundings: Surroundings) -> Collector:
+    def build(self, name: str, context: CollectorContext) -> Collector:
         self.credentials()
-        return AgentsCollector(name, self, surroundings)
+        return AgentsCollector(name, self, context)
 
 
 class AgentsCollector(Collector):
-    def __init__(self, name: str, settings: AgentsSettings, surroundings: Surroundings) -> None:
+    def __init__(self, name: str, settings: AgentsSettings, context: CollectorContext) -> None:
         self.source = Source(name)
-        self._settings, self._clock = settings, surroundings.clock
-        self._interval = surroundings.interval
-        self._fleet, self._reader = Fleet(name), BlockingReader()
+        self._settings, self._clock = settings, context.clock
+        self._interval = context.interval
+        self._fleet, self._reader = Fleet(name), DaemonThreadExecutor()
         self._inbox: deque[Message] = deque()
         self._inbox_bytes = 0
         self._dropped: dict[str, int] = {}
@@ -46,7 +46,7 @@ class AgentsCollector(Collector):
         self._has_tried = asyncio.Event()
         self._failure: str | None = None
         self._subscribed_at = 0.0
-        self._roll_call: RollCall | None = None
+        self._roll_call: HeartbeatCheck | None = None
 
     async def collect(self) -> list[Batch]:
         self._listen()
@@ -55,11 +55,11 @@ class AgentsCollector(Collector):
             raise SourceError(self._failure)
         messages, self._inbox, self._inbox_bytes = self._inbox, deque(), 0
         dropped, self._dropped = self._dropped, {}
-        now, audible_from = self._clock(), self._subscribed_at + longest_wait(self._interval)
+        now, audible_from = self._clock(), self._subscribed_at + max_backoff(self._interval)
 
-        def gather() -> tuple[list[Batch], RollCall]:
+        def gather() -> tuple[list[Batch], HeartbeatCheck]:
             self._fleet.ignored.update(dropped)
-            return self._fleet.gather(messages), self._fleet.roll_call(now, audible_from)
+            return self._fleet.gather(messages), self._fleet.check_heartbeats(now, audible_from)
 
         batches, self._roll_call = await self._reader.call(gather)
         self.note = self._roll_call.note
@@ -94,7 +94,7 @@ class AgentsCollector(Collector):
         self._has_tried.set()
 
     def _receive(self, topic: str, payload: bytes) -> None:
-        if len(payload) > MOST_BYTES:
+        if len(payload) > MAX_BYTES:
             self._drop("oversized")
             return
         self._inbox.append(Message(topic, payload, self._clock()))

@@ -6,18 +6,18 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from fabwatch.collectors.agents.agent_state import Member
+from fabwatch.collectors.agents.agent_state import AgentState
 from fabwatch.collectors.agents.table import Table
 from fabwatch.collectors.budget import MAX_PORTS, MAX_PORTS_PER_NODE
 from fabwatch.collectors.clocks import wrong_clock
 from fabwatch.formats.agent_report import NewerVersionError, OversizedError, Reading, decode
 from fabwatch.model.batch import Batch, Source
-from fabwatch.model.source_health import Absence, Exclusion, SourceWarning
+from fabwatch.model.source_health import AgentFailure, Exclusion, SourceWarning
 from fabwatch.util.errors import ParseError
-from fabwatch.util.units import DAY, plural, printable, some
+from fabwatch.util.units import DAY, list_some, plural, printable
 
-_MOST_AGENTS = 100_000
-_MOST_TABLES = 64
+_MAX_AGENTS = 100_000
+_MAX_TABLES = 64
 _TOO_MANY = "beyond this daemon's limits"
 
 
@@ -27,11 +27,11 @@ class Message(NamedTuple):
     arrived: float
 
 
-class RollCall(NamedTuple):
+class HeartbeatCheck(NamedTuple):
     """The fields of a `SourceHealth` that come from the agents."""
 
     note: str
-    absences: tuple[Absence, ...]
+    absences: tuple[AgentFailure, ...]
     targets: int
     failing: int
     warnings: tuple[SourceWarning, ...]
@@ -41,7 +41,7 @@ class RollCall(NamedTuple):
 class Fleet:
     def __init__(self, name: str) -> None:
         self._name = name
-        self._members: dict[str, Member] = {}  # By topic.
+        self._members: dict[str, AgentState] = {}  # By topic.
         self._numbers = itertools.count(1)
         self._tables: dict[tuple[int, str], Table] = {}
         self._postponed: list[Message] = []
@@ -63,7 +63,7 @@ class Fleet:
                 newcomers.add(message.topic)
         return [batch for _, table in sorted(self._tables.items()) for batch in table.take()]
 
-    def roll_call(self, now: float, audible_from: float) -> RollCall:
+    def check_heartbeats(self, now: float, audible_from: float) -> HeartbeatCheck:
         members = {topic: x for topic, x in self._members.items() if now - x.heard < DAY}
         self._members = members
         absences = tuple(x for each in members.values() for x in each.absences(now, audible_from))
@@ -75,14 +75,18 @@ class Fleet:
             "clock-skewed": list(skewed),
         }
         said = [plural(len(members), "agent") if members else "no agent has published yet"]
-        said += [f"{len(x):,} {word} ({some(sorted(x), 3)})" for word, x in groups.items() if x]
+        said += [
+            f"{len(x):,} {word} ({list_some(sorted(x), 3)})" for word, x in groups.items() if x
+        ]
         if self.ignored:
             counts = ", ".join(f"{count:,} {why}" for why, count in sorted(self.ignored.items()))
             said.append(f"messages ignored: {counts}{self._last_unreadable}")
         failing = len({absence.agent for absence in absences})
         warnings = (wrong_clock(sorted(skewed), min(skewed.values())),) if skewed else ()
         exclusions = _exclusions(members.values())
-        return RollCall("; ".join(said), absences, len(members), failing, warnings, exclusions)
+        return HeartbeatCheck(
+            "; ".join(said), absences, len(members), failing, warnings, exclusions
+        )
 
     def _read(self, message: Message) -> bool:
         """Return whether it held its agent's first samples."""
@@ -108,14 +112,14 @@ class Fleet:
             return False
         else:
             name = printable(unquote(topic.rpartition("/")[2])[:255])
-            member = self._members[topic] = Member(next(self._numbers), name, head, arrived)
+            member = self._members[topic] = AgentState(next(self._numbers), name, head, arrived)
         is_first = bool(readings) and not member.places
         for reading in readings:
             self._put(member, reading)
         return is_first
 
-    def _has_room(self, member: Member | None, readings: Sequence[Reading]) -> bool:
-        if not member and len(self._members) >= _MOST_AGENTS:
+    def _has_room(self, member: AgentState | None, readings: Sequence[Reading]) -> bool:
+        if not member and len(self._members) >= _MAX_AGENTS:
             return False
         placed = [place.layout for place in member.places.values()] if member else []
         new = [reading.layout for reading in readings if reading.layout not in placed]
@@ -126,9 +130,9 @@ class Fleet:
             return False
         tables = self._tables.keys() | {(layout.rank, layout.kind) for layout in new}
         ports = sum(map(len, self._tables.values())) + sum(len(layout.ports) for layout in new)
-        return len(tables) <= _MOST_TABLES and ports <= MAX_PORTS
+        return len(tables) <= _MAX_TABLES and ports <= MAX_PORTS
 
-    def _put(self, member: Member, reading: Reading) -> None:
+    def _put(self, member: AgentState, reading: Reading) -> None:
         layout = reading.layout
         place = member.places.get(layout.source)
         if not place or place.layout is not layout:
@@ -146,7 +150,7 @@ class Fleet:
         )
 
 
-def _exclusions(members: Iterable[Member]) -> tuple[Exclusion, ...]:
+def _exclusions(members: Iterable[AgentState]) -> tuple[Exclusion, ...]:
     """One for each set of patterns, with the nodes of all the agents that have it."""
     nodes: dict[tuple[tuple[str, ...], tuple[str, ...]], set[str]] = {}
     for member in members:

@@ -12,9 +12,9 @@ import numpy as np
 
 from fabwatch.collectors.sysfs import this_host
 from fabwatch.formats.agent_report import (
-    LONGEST_TEXT,
-    MOST_BYTES,
-    MOST_READINGS,
+    MAX_BYTES,
+    MAX_READINGS,
+    MAX_TEXT,
     Head,
     encode,
     pack,
@@ -26,8 +26,8 @@ from fabwatch.mqtt.settings import PublishSettings, topic_under
 from fabwatch.util.arrays import Counts
 from fabwatch.util.tasks import cancel
 
-_ROOM = MOST_BYTES - (1 << 20)  # The rest is for the head.
-_MOST_BUFFERED = 4 * MOST_BYTES
+_ROOM = MAX_BYTES - (1 << 20)  # The rest is for the head.
+_MAX_BUFFERED = 4 * MAX_BYTES
 _LAST_REPORTS = 2.0  # Seconds.
 _TOO_LARGE = "its ports do not fit in one report: read them from the daemon instead"
 
@@ -98,19 +98,19 @@ class Publisher:
         health = []
         for kind, source, batches in sweeps:
             packed = parts + [self._pack(kind, source.name, batch) for batch in batches]
-            if len(packed) > MOST_READINGS or sum(map(len, packed)) > _ROOM:
+            if len(packed) > MAX_READINGS or sum(map(len, packed)) > _ROOM:
                 self._too_large.add(source.name)
             elif batches:
                 self._too_large.discard(source.name)
                 parts = packed
             if source.name in self._too_large:
                 source = replace(source, last_success=None, error=_TOO_LARGE)
-            error = source.error and source.error[:LONGEST_TEXT]
+            error = source.error and source.error[:MAX_TEXT]
             health.append((source.name, source.last_success or source.started_at, error))
         exclude = tuple((x.names, x.devices) for each in sweeps for x in each.health.exclusions)
         head = self._head().model_copy(update={"health": tuple(health), "exclude": exclude})
         self._buffer.append(_Report(head, parts))
-        while sum(len(part) for each in self._buffer for part in each.parts) > _MOST_BUFFERED:
+        while sum(len(part) for each in self._buffer for part in each.parts) > _MAX_BUFFERED:
             self._buffer.popleft()
         self._wake.set()
 

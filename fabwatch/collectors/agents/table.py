@@ -13,8 +13,8 @@ from fabwatch.model.catalogue import lookup, split_lane
 from fabwatch.model.topology import Details, Port, Topology
 from fabwatch.util.arrays import Counts, Indices
 
-_MOST_LANES = 16
-_MOST_SCALES = 8
+_MAX_LANES = 16
+_MAX_SCALES = 8
 _POLLED_RANK = 100  # After every real counter.
 
 
@@ -144,7 +144,7 @@ class Table:
         if not _is_known(name, counter=True):
             return False
         scales = self._scales.setdefault(name, [])
-        if scale not in scales and len(scales) < _MOST_SCALES:
+        if scale not in scales and len(scales) < _MAX_SCALES:
             scales.append(scale)
         return scale in scales
 
@@ -177,6 +177,6 @@ def _columns(block: _Block, names: Sequence[Hashable]) -> tuple[Indices, Indices
 def _is_known(name: str, counter: bool) -> bool:
     """A later agent may know values that this daemon does not."""
     spelling = lookup(name)
-    if not spelling or (split_lane(name)[1] or 0) > _MOST_LANES:
+    if not spelling or (split_lane(name)[1] or 0) > _MAX_LANES:
         return False
     return spelling.value == name and spelling.is_counter == counter

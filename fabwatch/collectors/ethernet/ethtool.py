@@ -8,7 +8,13 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from fabwatch.collectors import commands
-from fabwatch.collectors.base import Collector, CollectorSettings, Surroundings, matches, read_files
+from fabwatch.collectors.base import (
+    Collector,
+    CollectorContext,
+    CollectorSettings,
+    matches,
+    read_files,
+)
 from fabwatch.collectors.ethernet.lldp import Neighbours
 from fabwatch.collectors.ethernet.modules import Modules
 from fabwatch.collectors.sysfs import this_host
@@ -16,12 +22,12 @@ from fabwatch.formats.ethernet.ethtool import STATE_FILES, parse_interface, pars
 from fabwatch.formats.ethernet.fec import parse_fec
 from fabwatch.formats.ethernet.link import parse_link
 from fabwatch.model.batch import Batch, Row, Source
-from fabwatch.model.catalogue import FEC_BINS, RDMA, Spelling
+from fabwatch.model.catalogue import FEC_BINS, RDMA, CounterAlias
 from fabwatch.model.settings import ConfigPath, Period
 from fabwatch.model.source_health import Exclusion
 from fabwatch.model.topology import Node, Port, Role, Topology, adapter_port_name
 from fabwatch.util.errors import ParseError, SourceError
-from fabwatch.util.threads import BlockingReader
+from fabwatch.util.threads import DaemonThreadExecutor
 
 ROOT = Path("/sys/class/net")
 _RANK = 0  # It reads the physical port, where sysfs sees only RDMA traffic.
@@ -43,8 +49,8 @@ class EthtoolSettings(CollectorSettings):
     modules: bool = True  # Read the modules.
     modules_every: Period = 60.0  # Time between reads of a module.
 
-    def build(self, name: str, surroundings: Surroundings) -> Collector:
-        return EthtoolCollector(name, self, surroundings)
+    def build(self, name: str, context: CollectorContext) -> Collector:
+        return EthtoolCollector(name, self, context)
 
 
 class _Interface(NamedTuple):
@@ -63,14 +69,14 @@ class _RdmaPort(NamedTuple):
 
 
 class EthtoolCollector(Collector):
-    def __init__(self, name: str, settings: EthtoolSettings, surroundings: Surroundings) -> None:
+    def __init__(self, name: str, settings: EthtoolSettings, context: CollectorContext) -> None:
         self.source = Source(name, _RANK)
-        self._settings, self._clock = settings, surroundings.clock
+        self._settings, self._clock = settings, context.clock
         self._host = settings.host or this_host()
         self._topology = Topology((Node(self._host, Role.HOST),), ())
         self._neighbours = Neighbours(self._host, self._clock) if settings.lldp else None
         self._modules = Modules(self._clock, settings.modules_every, _SECONDS)
-        self._reader = BlockingReader()
+        self._reader = DaemonThreadExecutor()
         self._slots = asyncio.Semaphore(_AT_ONCE)
         self._has_statistics: set[str] = set()
         self._is_only_sweep = False
@@ -183,7 +189,7 @@ def _add_fec(row: Row, counts: dict[str, int]) -> None:
         counts.setdefault("corrected_bits", counts["corrected_codewords"])
     for value, count in counts.items():
         if value not in row.counters:
-            row.count(Spelling(value), count)
+            row.count(CounterAlias(value), count)
 
 
 def find_interfaces(

@@ -63,5 +63,5 @@ async def _ask() -> dict[str, Neighbour]:
     output = await commands.run(tool, "-f", "json", seconds=_SECONDS)
     if output.status:
         # Its complaints begin with the time, which would make each one news.
-        raise SourceError(f"lldpctl failed: {output.complaint.rpartition('] ')[2]}")
+        raise SourceError(f"lldpctl failed: {output.error_text.rpartition('] ')[2]}")
     return parse_lldp(output.stdout)

@@ -6,8 +6,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from fabwatch.collectors.base import Collector, Surroundings, matches
-from fabwatch.collectors.gnmi.fabric import Fabric, Heard
+from fabwatch.collectors.base import Collector, CollectorContext, matches
+from fabwatch.collectors.gnmi.fabric import Fabric, SwitchUpdates
 from fabwatch.collectors.gnmi.settings import SwitchSettings
 from fabwatch.formats.gnmi.paths import PathTable
 from fabwatch.formats.targets import host_of, parse_targets
@@ -15,8 +15,8 @@ from fabwatch.model.batch import Batch, Source
 from fabwatch.model.source_health import DeadTarget, Exclusion, SourceHealth
 from fabwatch.util.errors import SetupError, SourceError
 from fabwatch.util.tasks import cancel
-from fabwatch.util.threads import BlockingReader
-from fabwatch.util.units import plural, some
+from fabwatch.util.threads import DaemonThreadExecutor
+from fabwatch.util.units import list_some, plural
 
 if TYPE_CHECKING:
     from fabwatch.collectors.gnmi.switch import Switch
@@ -27,18 +27,18 @@ _STRAGGLERS_SECONDS = 5
 
 
 class GnmiSettings(SwitchSettings):
-    def build(self, name: str, surroundings: Surroundings) -> Collector:
-        return GnmiCollector(name, self, surroundings)
+    def build(self, name: str, context: CollectorContext) -> Collector:
+        return GnmiCollector(name, self, context)
 
 
 class GnmiCollector(Collector):
-    def __init__(self, name: str, settings: GnmiSettings, surroundings: Surroundings) -> None:
+    def __init__(self, name: str, settings: GnmiSettings, context: CollectorContext) -> None:
         self.source = Source(name, _RANK)
-        self._settings, self._surroundings = settings, surroundings
-        self._fabric = Fabric(self.source, settings, surroundings.interval)
+        self._settings, self._surroundings = settings, context
+        self._fabric = Fabric(self.source, settings, context.interval)
         self._switches: list[Switch] = []
         self._changed = asyncio.Event()
-        self._reader = BlockingReader()
+        self._reader = DaemonThreadExecutor()
 
     async def collect(self) -> Batch:
         if not self._switches:
@@ -47,7 +47,9 @@ class GnmiCollector(Collector):
         self.note = self._describe(live) if live else None
         if not live:
             raise SourceError(f"no switch answers: {self._failures()}")
-        heard = {switch.target: Heard(switch.leaves.latest(), switch.heard) for switch in live}
+        heard = {
+            switch.target: SwitchUpdates(switch.leaves.latest(), switch.heard) for switch in live
+        }
         batch = await self._reader.call(lambda: self._fabric.batch(heard))
         if not batch.ports:
             raise SourceError(f"no port to watch: {self.note}; check vendor, origin and exclude")
@@ -108,13 +110,13 @@ class GnmiCollector(Collector):
             note += f"; not to {self._failures()}"
         if refusing := [switch for switch in live if switch.refused]:
             paths = sorted({path for switch in refusing for path in switch.refused})
-            where = some([str(switch.target) for switch in refusing], 3)
-            note += f"; {plural(len(paths), 'path')} refused by {where}: {some(paths, 3)}"
+            where = list_some([str(switch.target) for switch in refusing], 3)
+            note += f"; {plural(len(paths), 'path')} refused by {where}: {list_some(paths, 3)}"
         return note
 
     def _failures(self) -> str:
         dead = (switch for switch in self._switches if not switch.live)
-        return some([f"{x.target} ({x.error or 'connecting'})" for x in dead])
+        return list_some([f"{x.target} ({x.error or 'connecting'})" for x in dead])
 
 
 def _switch_class() -> type["Switch"]:

@@ -30,7 +30,7 @@ _SAME_ROUND = 1.5  # Intervals.
 _FORGET_AFTER = 10 * MINUTE
 
 
-class Heard(NamedTuple):
+class SwitchUpdates(NamedTuple):
     leaves: list[Leaf]
     last: float  # When its latest message came.
 
@@ -45,7 +45,7 @@ class Fabric:
         self._media: dict[Port, Medium] = {}
         self._topology = Topology((), ())
 
-    def batch(self, switches: Mapping[Target, Heard]) -> Batch:
+    def batch(self, switches: Mapping[Target, SwitchUpdates]) -> Batch:
         for target, heard in switches.items():
             stated = short_host(best_text(heard.leaves, "hostname"))
             self._stated[target] = stated or self._stated.get(target) or host_of(str(target))

@@ -6,7 +6,7 @@ import random
 import time
 from collections.abc import Callable
 
-from fabwatch.collectors.base import Surroundings
+from fabwatch.collectors.base import CollectorContext
 from fabwatch.collectors.gnmi.connection import SLOWLY, Connection
 from fabwatch.collectors.gnmi.settings import SwitchSettings
 from fabwatch.formats.gnmi.leaves import Leaves
@@ -16,7 +16,7 @@ from fabwatch.formats.targets import Target
 from fabwatch.util.errors import SourceError
 from fabwatch.util.units import MINUTE, duration_text
 
-_FIRST_REST, _LONGEST_REST = 1.0, MINUTE
+_FIRST_REST, _MAX_BACKOFF = 1.0, MINUTE
 _SILENT_SAMPLES = 1.5
 
 log = logging.getLogger(__name__)
@@ -28,11 +28,11 @@ class Switch:
         target: Target,
         settings: SwitchSettings,
         table: PathTable,
-        surroundings: Surroundings,
+        context: CollectorContext,
         on_change: Callable[[], None],
     ) -> None:
         self.target, self._settings, self._table = target, settings, table
-        self._clock, self._interval = surroundings.clock, surroundings.interval
+        self._clock, self._interval = context.clock, context.interval
         self._on_change = on_change
         self.leaves = Leaves(table)
         self.live = False
@@ -55,14 +55,14 @@ class Switch:
                 if not self.error:
                     log.exception("%s: unexpected failure", self.target)
                 self.error = f"unexpected failure: {type(error).__name__}"
-            if self.live and time.monotonic() - began > _LONGEST_REST:
+            if self.live and time.monotonic() - began > _MAX_BACKOFF:
                 rest = min(_FIRST_REST, self._interval)
             if self.live:
                 self.live, self.failing_since = False, self._clock()
             self._on_change()
             # At random, so that switches which fell together do not all come back at once.
             await asyncio.sleep(rest * random.uniform(0.5, 1))
-            rest = min(2 * rest, _LONGEST_REST)
+            rest = min(2 * rest, _MAX_BACKOFF)
 
     async def _subscribe(self) -> None:
         self.leaves = Leaves(self._table)  # What it said before it went away may no longer hold.

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 from pydantic import Field
 
-from fabwatch.collectors.base import Collector, Surroundings
+from fabwatch.collectors.base import Collector, CollectorContext
 from fabwatch.collectors.infiniband.diags import DiagsReader, Tools
 from fabwatch.collectors.infiniband.direct import DirectReader
 from fabwatch.collectors.infiniband.fabric import FabricSettings
@@ -19,7 +19,7 @@ from fabwatch.collectors.infiniband.watch import StateWatch
 from fabwatch.model.batch import MISSING, Batch, Source
 from fabwatch.model.settings import Period
 from fabwatch.model.source_health import Exclusion, SourceHealth
-from fabwatch.model.state_codec import Keeper
+from fabwatch.model.state_codec import StateCodec
 from fabwatch.util.errors import SetupError, SourceError
 from fabwatch.util.units import MINUTE, plural
 
@@ -41,18 +41,18 @@ class InfinibandSettings(FabricSettings):
     retries: int = Field(default=1, ge=0, le=10)  # For each datagram.
     forwarding_tables: bool = False  # Read the switches' routes too.
 
-    def build(self, name: str, surroundings: Surroundings) -> Collector:
-        return InfinibandCollector(name, self, surroundings)
+    def build(self, name: str, context: CollectorContext) -> Collector:
+        return InfinibandCollector(name, self, context)
 
 
 class InfinibandCollector(Collector):
-    def __init__(self, name: str, settings: InfinibandSettings, surroundings: Surroundings) -> None:
+    def __init__(self, name: str, settings: InfinibandSettings, context: CollectorContext) -> None:
         self.source = Source(name, _RANK)
-        self._method, self._clock = settings.method, surroundings.clock
+        self._method, self._clock = settings.method, context.clock
         m_key = settings.m_key()
         self._tools = tools = Tools(settings.device, settings.port, settings.timeout, m_key)
-        self._discoverer = settings.discoverer(tools, surroundings, surroundings.plan)
-        self._managers = ManagerReader(tools, surroundings.interval)
+        self._discoverer = settings.discoverer(tools, context, context.plan)
+        self._managers = ManagerReader(tools, context.interval)
         self.exclusion = Exclusion(names=settings.exclude)
         limits = Limits(
             settings.in_flight,
@@ -66,7 +66,7 @@ class InfinibandCollector(Collector):
         if settings.forwarding_tables:
             self._routes = RouteReader(
                 tools,
-                surroundings.clock,
+                context.clock,
                 settings.discover_every,
                 settings.discover_at_most_every,
                 settings.timeout,
@@ -118,9 +118,9 @@ class InfinibandCollector(Collector):
     def expect_one_sweep(self) -> None:
         self._is_only_sweep = True
 
-    def keep(self, keeper: Keeper) -> None:
-        self._managers.keep(keeper)
-        self._discoverer.inventory.keep(keeper)
+    def sync_state(self, codec: StateCodec) -> None:
+        self._managers.sync_state(codec)
+        self._discoverer.inventory.sync_state(codec)
 
     async def close(self) -> None:
         await self._direct.close()

@@ -22,7 +22,7 @@ from fabwatch.model.batch import Batch, Counter, Row, Source
 from fabwatch.util.arrays import Bools, Floats
 from fabwatch.util.errors import ParseError, SourceError
 
-_MOST_SINGLE_QUERIES = 32  # Beyond this, one scan of the fabric is quicker.
+_MAX_SINGLE_QUERIES = 32  # Beyond this, one scan of the fabric is quicker.
 
 
 class Tools:
@@ -69,7 +69,7 @@ class DiagsReader:
     async def states(self, targets: Targets, urgent: Bools, turn: int) -> dict[str, Floats]:
         rows = [Row(port) for port in targets.ports]
         asked = np.flatnonzero(urgent & (targets.lids > 0)).tolist()
-        if turn % STATE_TURNS == 0 or len(asked) > _MOST_SINGLE_QUERIES:
+        if turn % STATE_TURNS == 0 or len(asked) > _MAX_SINGLE_QUERIES:
             seen = parse_iblinkinfo((await self._tools.run("iblinkinfo", "--line")).stdout)
             for row, guid, number in zip(rows, targets.port_guids, targets.numbers, strict=True):
                 row.gauges = seen.get((guid, int(number)), {})
@@ -93,7 +93,7 @@ class DiagsReader:
         try:
             return await asyncio.to_thread(parse_ibqueryerrors, output.stdout, output.stderr)
         except ParseError as error:
-            raise SourceError(f"ibqueryerrors: {error} ({output.complaint})") from None
+            raise SourceError(f"ibqueryerrors: {error} ({output.error_text})") from None
 
 
 def _rows(targets: Targets, errors: Report, traffic: Report) -> list[Row]:

@@ -68,7 +68,7 @@ class Discoverer:
         # It exits 0 even when nodes time out, which the inventory allows for.
         output = await self._tools.run("ibnetdiscover", "--cache", str(fresh))
         if output.status:
-            raise explain(output.stderr + output.stdout + output.complaint, self._device)
+            raise explain(output.stderr + output.stdout + output.error_text, self._device)
         try:
             scan = await asyncio.to_thread(parse_ibnetdiscover, output.stdout)
         except ParseError as error:

@@ -4,7 +4,7 @@ import re
 
 from pydantic import Field
 
-from fabwatch.collectors.base import CollectorSettings, Surroundings
+from fabwatch.collectors.base import CollectorContext, CollectorSettings
 from fabwatch.collectors.http import read_token
 from fabwatch.collectors.infiniband.diags import Tools
 from fabwatch.collectors.infiniband.discovery import Discoverer
@@ -20,9 +20,9 @@ from fabwatch.util.units import DAY, MINUTE
 class NamingSettings(CollectorSettings):
     node_name_map: ConfigPath | None = None  # A node name map of infiniband-diags.
 
-    def namer(self, surroundings: Surroundings) -> Namer:
+    def namer(self, context: CollectorContext) -> Namer:
         names = load_node_name_map(self.node_name_map) if self.node_name_map else {}
-        return Namer(names, surroundings.hosts, surroundings.host_pattern)
+        return Namer(names, context.hosts, context.host_pattern)
 
 
 class FabricSettings(NamingSettings):
@@ -50,12 +50,12 @@ class FabricSettings(NamingSettings):
         return int(text, 16)
 
     def discoverer(
-        self, tools: Tools, surroundings: Surroundings, plan: Topology | None = None
+        self, tools: Tools, context: CollectorContext, plan: Topology | None = None
     ) -> Discoverer:
         return Discoverer(
             tools,
-            Inventory(self.namer(surroundings), self.forget_after, plan),
-            surroundings.clock,
+            Inventory(self.namer(context), self.forget_after, plan),
+            context.clock,
             self.device,
             self.discover_every,
             self.discover_at_most_every,

@@ -93,7 +93,7 @@ class RouteReader:
         for guid in unread_switches(stderr):
             tables.pop(guid, None)
         if status or not tables:
-            reason = commands.Output(status, "", stderr).complaint if status or stderr else None
+            reason = commands.Output(status, "", stderr).error_text if status or stderr else None
             raise SourceError(f"dump_fts failed: {reason or 'it found no switch'}")
         return tables
 

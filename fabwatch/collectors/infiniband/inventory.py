@@ -8,7 +8,7 @@ from fabwatch.collectors.infiniband.reader import Targets
 from fabwatch.formats.infiniband.ib_names import Namer
 from fabwatch.formats.infiniband.ibnetdiscover import Cable, Device, Discovery, End
 from fabwatch.formats.infiniband.panel import panel_labels
-from fabwatch.model.state_codec import Keeper
+from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.topology import Port, Topology
 
 
@@ -26,21 +26,21 @@ class Inventory:
         self._seen_at: dict[End, float] = {}
         self._targets: Targets | None = None
 
-    def keep(self, keeper: Keeper) -> None:
+    def sync_state(self, codec: StateCodec) -> None:
         """Without it, a link that went down during a restart would never be asked about."""
-        self._namer.keep(keeper)
+        self._namer.sync_state(codec)
         known, seen_at = self._known, self._seen_at
-        scanned_at = keeper.value("scanned_at", float, max(seen_at.values(), default=0))
+        scanned_at = codec.value("scanned_at", float, max(seen_at.values(), default=0))
         absent = {end: time for end, time in seen_at.items() if time < scanned_at}
-        absent = keeper.pairs("absent", End, float, absent)
+        absent = codec.pairs("absent", End, float, absent)
         known = Discovery(
-            keeper.pairs("devices", int, Device, known.devices, frozen=True),
-            keeper.pairs("cables", End, Cable, known.cables, frozen=True),
-            keeper.pairs("lids", End, int, known.lids, frozen=True),
-            keeper.pairs("port_guids", End, int, known.port_guids, frozen=True),
-            keeper.pairs("labels", End, str, known.labels, frozen=True),
+            codec.pairs("devices", int, Device, known.devices, frozen=True),
+            codec.pairs("cables", End, Cable, known.cables, frozen=True),
+            codec.pairs("lids", End, int, known.lids, frozen=True),
+            codec.pairs("port_guids", End, int, known.port_guids, frozen=True),
+            codec.pairs("labels", End, str, known.labels, frozen=True),
         )
-        if keeper.loading:
+        if codec.loading:
             self._known = known
             self._seen_at = {end: absent.get(end, scanned_at) for end in known.cables}
 
@@ -50,7 +50,9 @@ class Inventory:
         if self._targets is None:  # The time that fabwatch was stopped is no cable's absence.
             stopped = now - max(self._seen_at.values(), default=now)
             self._seen_at = {end: time + stopped for end, time in self._seen_at.items()}
-        self._seen_at = self._seen_at | dict.fromkeys(scan.cables, now)  # `keep` may be reading it.
+        self._seen_at = self._seen_at | dict.fromkeys(
+            scan.cables, now
+        )  # `sync_state` may be reading it.
         kept = {
             end: cable
             for end, cable in old.cables.items()

@@ -6,7 +6,7 @@ import logging
 from fabwatch.collectors.infiniband.diags import Tools
 from fabwatch.collectors.infiniband.reader import STATE_TURNS, Targets
 from fabwatch.formats.infiniband.sminfo import parse_manager_lids, parse_port_lids, parse_sminfo
-from fabwatch.model.state_codec import Keeper
+from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.subnet import Manager, ManagerState
 from fabwatch.util.errors import SourceError
 from fabwatch.util.tasks import cancel
@@ -27,8 +27,8 @@ class ManagerReader:
         self._turn = 0
         self._error: str | None = None
 
-    def keep(self, keeper: Keeper) -> None:
-        self._lids = keeper.value("managers", set[int], self._lids)
+    def sync_state(self, codec: StateCodec) -> None:
+        self._lids = codec.value("managers", set[int], self._lids)
 
     async def read(
         self, targets: Targets, flagged: set[int], in_init: bool
@@ -92,5 +92,5 @@ class ManagerReader:
         output = await self._tools.run("sminfo", *_TIMEOUT, *address)
         manager = parse_sminfo(output.stdout)
         if not manager and _NO_ANSWER not in output.stdout + output.stderr:
-            raise SourceError(f"sminfo: {output.complaint}")
+            raise SourceError(f"sminfo: {output.error_text}")
         return manager

@@ -7,19 +7,19 @@ import numpy as np
 from pydantic import Field
 
 from fabwatch.collectors import sysfs
-from fabwatch.collectors.base import Collector, Surroundings
+from fabwatch.collectors.base import Collector, CollectorContext
 from fabwatch.collectors.infiniband.diags import Tools
 from fabwatch.collectors.infiniband.fabric import FabricSettings
 from fabwatch.collectors.infiniband.reader import Targets
 from fabwatch.collectors.mlxlink import targets as stops
-from fabwatch.collectors.mlxlink.poller import Pace, Visits
-from fabwatch.collectors.mlxlink.targets import Reach
+from fabwatch.collectors.mlxlink.poller import Poller, RateLimit
+from fabwatch.collectors.mlxlink.targets import ReachablePorts
 from fabwatch.collectors.mlxlink.tool import Tool, find_command
 from fabwatch.model.batch import Batch, Row, Source
 from fabwatch.model.settings import ConfigPath, Period
 from fabwatch.model.source_health import SourceHealth
 from fabwatch.util.errors import SourceError
-from fabwatch.util.threads import BlockingReader
+from fabwatch.util.threads import DaemonThreadExecutor
 from fabwatch.util.units import MINUTE
 
 _RANK = 4  # Its samples are the sparsest.
@@ -42,28 +42,28 @@ class MlxlinkSettings(FabricSettings):
     root: ConfigPath = sysfs.ROOT  # For `local`: where the devices are listed.
     host: str | None = None  # For `local`: this host's name, by default its short one.
 
-    def build(self, name: str, surroundings: Surroundings) -> Collector:
-        return MlxlinkCollector(name, self, surroundings)
+    def build(self, name: str, context: CollectorContext) -> Collector:
+        return MlxlinkCollector(name, self, context)
 
 
 class MlxlinkCollector(Collector):
-    def __init__(self, name: str, settings: MlxlinkSettings, surroundings: Surroundings) -> None:
+    def __init__(self, name: str, settings: MlxlinkSettings, context: CollectorContext) -> None:
         self.source = Source(name, _RANK)
-        self._settings, self._surroundings = settings, surroundings
+        self._settings, self._surroundings = settings, context
         self._tools = Tools(settings.device, settings.port, settings.timeout, settings.m_key())
-        self._discoverer = settings.discoverer(self._tools, surroundings)
-        self._thread = BlockingReader()
+        self._discoverer = settings.discoverer(self._tools, context)
+        self._thread = DaemonThreadExecutor()
         self._targets: Targets | None = None
-        self._reach: Reach | None = None
-        self._visits: Visits | None = None
+        self._reach: ReachablePorts | None = None
+        self._visits: Poller | None = None
 
     async def collect(self) -> Batch:
         """What has arrived since the last call. Only the first waits, for one port."""
         settings = self._settings
         if self._visits is None:
             tool = Tool(find_command(settings.command), min(settings.timeout, _VISIT_SECONDS))
-            pace = Pace(settings.ports_per_second, settings.parallel, settings.revisit)
-            self._visits = Visits(tool, pace, self._surroundings.clock)
+            pace = RateLimit(settings.ports_per_second, settings.parallel, settings.revisit)
+            self._visits = Poller(tool, pace, self._surroundings.clock)
         visits, reach = self._visits, await self._find_ports()
         if not reach.stops:
             raise SourceError(f"none of the {reach.ports:,} ports is one that mlxlink can read")
@@ -89,7 +89,7 @@ class MlxlinkCollector(Collector):
         await self._discoverer.close()
         self._tools.close()
 
-    async def _find_ports(self) -> Reach:
+    async def _find_ports(self) -> ReachablePorts:
         """The same object until something changes."""
         settings, known = self._settings, self._reach
         if settings.scope == "local":

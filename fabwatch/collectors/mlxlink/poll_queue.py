@@ -5,15 +5,15 @@ import zlib
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 
-from fabwatch.collectors.mlxlink.targets import Stop
+from fabwatch.collectors.mlxlink.targets import PollTarget
 from fabwatch.model.topology import Port
 
 
-class Rota:
+class PollQueue:
     def __init__(self, revisit: float) -> None:
         self._revisit = revisit
         # By identity, the longest unvisited first: each stop, and when it was last visited.
-        self._queue: OrderedDict[str, tuple[Stop, float]] = OrderedDict()
+        self._queue: OrderedDict[str, tuple[PollTarget, float]] = OrderedDict()
         self._suspects: list[str] = []
         self._suspects_turn = True
         self._busy: set[str] = set()  # A device answers one run of the tool at a time.
@@ -25,7 +25,7 @@ class Rota:
     def suspects(self) -> int:
         return len(self._suspects)
 
-    def follow(self, stops: Iterable[Stop]) -> None:
+    def follow(self, stops: Iterable[PollTarget]) -> None:
         """Take new cabling. A port keeps its place, and new ones are mixed to spread the load."""
         visited = {key: at for key, (_, at) in self._queue.items()}
         fresh = {stop.port.identity: stop for stop in stops}
@@ -37,7 +37,7 @@ class Rota:
         keys = dict.fromkeys(port.identity for port in suspects)
         self._suspects = [key for key in keys if key in self._queue]
 
-    def next(self, now: float) -> Stop | None:
+    def next(self, now: float) -> PollTarget | None:
         """None if no port is due on a device that is free. Give the stop back to `done`."""
         suspect, regular = self._due_suspect(now), self._due_regular(now)
         key = suspect if suspect and (self._suspects_turn or not regular) else regular
@@ -49,7 +49,7 @@ class Rota:
         self._busy.add(stop.device)
         return stop
 
-    def done(self, stop: Stop) -> None:
+    def done(self, stop: PollTarget) -> None:
         self._busy.discard(stop.device)
 
     def _due_suspect(self, now: float) -> str | None:

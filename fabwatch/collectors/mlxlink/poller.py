@@ -6,8 +6,8 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from fabwatch.collectors.mlxlink.poll_queue import Rota
-from fabwatch.collectors.mlxlink.targets import Stop
+from fabwatch.collectors.mlxlink.poll_queue import PollQueue
+from fabwatch.collectors.mlxlink.targets import PollTarget
 from fabwatch.collectors.mlxlink.tool import Tool
 from fabwatch.model.batch import Row
 from fabwatch.util.errors import SourceError
@@ -16,21 +16,21 @@ from fabwatch.util.units import duration_text, plural, printable
 
 _FIRST_TRIES = 4  # Failures after which the first call stops waiting.
 _GIVEN_UP = 40  # Failures running. Ports come in mixed order, so this is no single dead node.
-_LONGEST_IDLE = 1.0  # Seconds.
+_MAX_IDLE = 1.0  # Seconds.
 
 log = logging.getLogger(__name__)
 
 
-class Pace(NamedTuple):
+class RateLimit(NamedTuple):
     per_second: float
     parallel: int
     revisit: float
 
 
-class Visits:
-    def __init__(self, tool: Tool, pace: Pace, clock: Callable[[], float]) -> None:
+class Poller:
+    def __init__(self, tool: Tool, pace: RateLimit, clock: Callable[[], float]) -> None:
         self._tool, self._pace, self._clock = tool, pace, clock
-        self.rota = Rota(pace.revisit)
+        self.rota = PollQueue(pace.revisit)
         self._tasks: set[asyncio.Task[None]] = set()
         self._slots, self._tried = asyncio.Semaphore(pace.parallel), asyncio.Event()
         self._arrived: dict[str, tuple[Row, float]] = {}
@@ -78,7 +78,7 @@ class Visits:
             note += f"; cannot read {next(iter(self._failed.values()))}"
         return note
 
-    def follow(self, stops: tuple[Stop, ...]) -> None:
+    def follow(self, stops: tuple[PollTarget, ...]) -> None:
         self.rota.follow(stops)
         keys = {stop.port.identity for stop in stops}
         self._has_ber = {key: has for key, has in self._has_ber.items() if key in keys}
@@ -97,13 +97,13 @@ class Visits:
             await self._slots.acquire()
             # What it waits for is mostly the clock, which sets no event.
             while (stop := self.rota.next(self._clock())) is None:  # noqa: ASYNC110
-                await asyncio.sleep(min(gap, _LONGEST_IDLE))
+                await asyncio.sleep(min(gap, _MAX_IDLE))
             task = asyncio.create_task(self._visit(stop))
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
             await asyncio.sleep(gap)
 
-    async def _visit(self, stop: Stop) -> None:
+    async def _visit(self, stop: PollTarget) -> None:
         key, began = stop.port.identity, time.monotonic()
         try:
             row = await self._tool.read(stop)

@@ -13,19 +13,19 @@ from fabwatch.model.topology import Node, Port, Role, Topology
 _SWITCH_IB = (0xCB20, 0xCF08)
 
 
-class Stop(NamedTuple):
+class PollTarget(NamedTuple):
     port: Port
     device: str  # For -d.
     place: str | None = None  # For -p.
 
 
-class Reach(NamedTuple):
-    stops: tuple[Stop, ...]
+class ReachablePorts(NamedTuple):
+    stops: tuple[PollTarget, ...]
     topology: Topology
     ports: int  # All that are not excluded, in reach or not.
 
 
-def in_band(targets: Targets, switches: Mapping[int, Device], way_in: str) -> Reach:
+def in_band(targets: Targets, switches: Mapping[int, Device], way_in: str) -> ReachablePorts:
     """`way_in` follows each LID: the adapter and port to work through, if any."""
     stops = []
     for port, lid, on_switch in zip(
@@ -35,8 +35,8 @@ def in_band(targets: Targets, switches: Mapping[int, Device], way_in: str) -> Re
         place = panel_place(switch, port.number or 0) if switch else None
         # The tool takes each port of an adapter for a device of its own, as mlx5 presents it.
         if lid and (place if on_switch else port.number == 1):
-            stops.append(Stop(port, f"lid-{lid}{way_in}", place))
-    return Reach(tuple(stops), targets.topology, len(targets) - len(targets.excluded))
+            stops.append(PollTarget(port, f"lid-{lid}{way_in}", place))
+    return ReachablePorts(tuple(stops), targets.topology, len(targets) - len(targets.excluded))
 
 
 def panel_place(switch: Device, number: int) -> str | None:
@@ -51,8 +51,8 @@ def panel_place(switch: Device, number: int) -> str | None:
     return f"{(number + 1) // 2}/{2 - number % 2}{second_half}"
 
 
-def local(root: Path, host: str, exclude: tuple[str, ...]) -> Reach:
+def local(root: Path, host: str, exclude: tuple[str, ...]) -> ReachablePorts:
     """Named as the sysfs collector names them."""
     ports = sysfs.find_ports(root, host, exclude)
-    stops = tuple(Stop(port, port.port) for port in ports if port.port.startswith("mlx5_"))
-    return Reach(stops, Topology((Node(host, Role.HOST),), ()), len(ports))
+    stops = tuple(PollTarget(port, port.port) for port in ports if port.port.startswith("mlx5_"))
+    return ReachablePorts(stops, Topology((Node(host, Role.HOST),), ()), len(ports))

@@ -4,7 +4,7 @@ import contextlib
 import os
 
 from fabwatch.collectors import commands
-from fabwatch.collectors.mlxlink.targets import Stop
+from fabwatch.collectors.mlxlink.targets import PollTarget
 from fabwatch.formats.infiniband import mlxlink
 from fabwatch.formats.infiniband.mlxlink_values import parse_port
 from fabwatch.formats.text import decode
@@ -29,7 +29,7 @@ class Tool:
         self._command, self._seconds = command, seconds
         self._no_histogram: set[str] = set()  # Devices on which asking for it spoils the rest.
 
-    async def read(self, stop: Stop) -> Row:
+    async def read(self, stop: PollTarget) -> Row:
         if stop.device not in self._no_histogram:
             try:
                 return await self._run(stop, *_HISTOGRAM)
@@ -41,7 +41,7 @@ class Tool:
             self._no_histogram.add(stop.device)
         return row
 
-    async def _run(self, stop: Stop, *more: str) -> Row:
+    async def _run(self, stop: PollTarget, *more: str) -> Row:
         address = "-d", stop.device, *(("-p", stop.place) if stop.place else ())
         output = await commands.run(*self._command, *address, *_SHOW, *more, seconds=self._seconds)
         try:
@@ -53,7 +53,7 @@ class Tool:
             raise SourceError(f"its output, {error}") from None
         stderr = decode(output.stderr.encode())
         said = [*parsed.failures, *mlxlink.failures(stderr)]
-        reason = "; ".join(said) or commands.Output(output.status, "", stderr).complaint
+        reason = "; ".join(said) or commands.Output(output.status, "", stderr).error_text
         if os.geteuid() and "permission denied" in reason.lower():
             reason += " (the tool needs root; see `command`)"
         elif "histogram" in stderr.lower() and "histogram" not in reason.lower():

@@ -8,7 +8,13 @@ from pathlib import Path
 from typing import Literal
 
 from fabwatch.collectors import sysfs
-from fabwatch.collectors.base import Collector, CollectorSettings, Surroundings, matches, read_files
+from fabwatch.collectors.base import (
+    Collector,
+    CollectorContext,
+    CollectorSettings,
+    matches,
+    read_files,
+)
 from fabwatch.collectors.nvlink.smi import Answers, Smi
 from fabwatch.formats import pcie
 from fabwatch.formats.nvidia.query import Gpu, pcie_port
@@ -18,8 +24,8 @@ from fabwatch.model.settings import ConfigPath
 from fabwatch.model.source_health import Exclusion, SourceHealth
 from fabwatch.model.topology import Details, Node, Port, Role, Topology
 from fabwatch.util.errors import ParseError, SourceError
-from fabwatch.util.threads import BlockingReader
-from fabwatch.util.units import HOUR, some
+from fabwatch.util.threads import DaemonThreadExecutor
+from fabwatch.util.units import HOUR, list_some
 
 _MATRIX_EVERY = HOUR
 
@@ -30,19 +36,19 @@ class NvlinkSettings(CollectorSettings):
     host: str | None = None  # This host's name. The default is its short name.
     exclude: tuple[str, ...] = ()  # Names or patterns of GPUs (`gpu7`) and RDMA devices.
 
-    def build(self, name: str, surroundings: Surroundings) -> Collector:
-        return NvlinkCollector(name, self, surroundings)
+    def build(self, name: str, context: CollectorContext) -> Collector:
+        return NvlinkCollector(name, self, context)
 
 
 class NvlinkCollector(Collector):
-    def __init__(self, name: str, settings: NvlinkSettings, surroundings: Surroundings) -> None:
+    def __init__(self, name: str, settings: NvlinkSettings, context: CollectorContext) -> None:
         self.source = Source(name)
-        self._settings, self._clock = settings, surroundings.clock
+        self._settings, self._clock = settings, context.clock
         self._host = settings.host or sysfs.this_host()
         self._topology = Topology((Node(self._host, Role.HOST),), ())
         self._smi = Smi(self._host, lambda index: matches(f"gpu{index}", settings.exclude))
         self.exclusion = Exclusion.on_host(self._host, settings.exclude)
-        self._reader = BlockingReader()
+        self._reader = DaemonThreadExecutor()
         self._served: dict[str, str | None] = {}
         self._matrix_at = -math.inf
         # By GPU:
@@ -71,7 +77,7 @@ class NvlinkCollector(Collector):
         fabric = [
             f"gpu{index}: {x.fabric_trouble}" for index, x in gpus.items() if x.fabric_trouble
         ]
-        self.note = some(answers.troubles + fabric, 3, "; ") or None
+        self.note = list_some(answers.troubles + fabric, 3, "; ") or None
         return Batch.from_rows(self.source, time, rows, self._topology)
 
     def describe(self, health: SourceHealth) -> SourceHealth:

@@ -13,9 +13,9 @@ from fabwatch.formats.nvidia.query import Gpu, parse_query
 from fabwatch.util.errors import ParseError, SourceError
 
 _SECONDS = 20
-_MOST_TIMEOUTS = 3  # In a sweep. More questions to a stuck driver would only pile up.
+_MAX_TIMEOUTS = 3  # In a sweep. More questions to a stuck driver would only pile up.
 _LOST = re.compile(r"GPU is lost|Unable to determine the device handle")
-_MOST_GPUS = 32  # Tried by number, until one says how many there are.
+_MAX_GPUS = 32  # Tried by number, until one says how many there are.
 _NVLINK_QUERIES = (("-s",), ("-e",), ("-gt", "d"))
 
 
@@ -53,7 +53,7 @@ class Smi:
     async def read(self) -> Answers:
         _tool()  # Its lack is a matter of setup, and no GPU's trouble.
         answers, self._timeouts = Answers({}, {}, [], []), 0
-        if not any(map(self._is_excluded, range(self._attached or _MOST_GPUS))):
+        if not any(map(self._is_excluded, range(self._attached or _MAX_GPUS))):
             with suppress(SourceError):
                 gpus = await self._query()
                 # The list has no numbers, so with a GPU missing the rest would be misnamed.
@@ -61,8 +61,8 @@ class Smi:
                     answers.gpus.update(enumerate(gpus))
                     await self._read_links(answers)
                     return self._as_first_numbered(answers)
-        for index in range(_MOST_GPUS):
-            if index < (self._attached or _MOST_GPUS) and not self._is_excluded(index):
+        for index in range(_MAX_GPUS):
+            if index < (self._attached or _MAX_GPUS) and not self._is_excluded(index):
                 await self._read_one(answers, index)
         return self._as_first_numbered(answers)
 
@@ -104,7 +104,7 @@ class Smi:
         try:
             attached, gpus = await asyncio.to_thread(parse_query, output.stdout)
         except ParseError as error:
-            raise SourceError(output.complaint if output.status else f"-q -x: {error}") from None
+            raise SourceError(output.error_text if output.status else f"-q -x: {error}") from None
         if not gpus:
             raise SourceError("no GPU is listed")
         self._attached = max(self._attached, attached)
@@ -121,7 +121,7 @@ class Smi:
                 answers.troubles.append(f"nvlink {' '.join(query)}: {error}")
 
     async def _run(self, *arguments: str) -> commands.Output:
-        if self._timeouts >= _MOST_TIMEOUTS:
+        if self._timeouts >= _MAX_TIMEOUTS:
             raise SourceError("not asked, since nvidia-smi is not answering")
         try:
             return await commands.run(_tool(), *arguments, seconds=_SECONDS)

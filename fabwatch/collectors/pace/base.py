@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
-from fabwatch.model.job import Pace
+from fabwatch.model.job import JobThroughput
 from fabwatch.model.settings import Period, Settings
 
 
@@ -11,7 +11,7 @@ class PaceSource(ABC):
     note: str | None = None
 
     @abstractmethod
-    async def collect(self) -> tuple[Pace, ...]:
+    async def collect(self) -> tuple[JobThroughput, ...]:
         """Only what is new since the last call, in time order."""
 
     async def close(self) -> None:  # noqa: B027

@@ -7,10 +7,10 @@ from typing import Literal
 
 from fabwatch.collectors.clocks import MAX_AHEAD
 from fabwatch.collectors.pace.base import PaceSettings, PaceSource
-from fabwatch.model.job import Measure, Pace
+from fabwatch.model.job import JobThroughput, Measure
 from fabwatch.model.settings import ConfigPath
 from fabwatch.runtime.files import Version, load_pace, version_of
-from fabwatch.util.threads import BlockingReader
+from fabwatch.util.threads import DaemonThreadExecutor
 from fabwatch.util.units import DAY, duration_text
 
 _Series = tuple[Measure, str | None, str | None]
@@ -27,12 +27,12 @@ class PaceFileSettings(PaceSettings):
 class PaceFile(PaceSource):
     def __init__(self, path: Path, clock: Callable[[], float]) -> None:
         self._path, self._clock = path, clock
-        self._reader = BlockingReader()
+        self._reader = DaemonThreadExecutor()
         self._version: Version | None = None
         self._latest: dict[_Series, float] = {}  # One writer may lag behind another.
-        self._ahead: set[Pace] = set()
+        self._ahead: set[JobThroughput] = set()
 
-    async def collect(self) -> tuple[Pace, ...]:
+    async def collect(self) -> tuple[JobThroughput, ...]:
         # Nothing is recorded in the thread, whose result a timeout would throw away.
         version = await self._reader.call(lambda: version_of(self._path))
         if version == self._version:
@@ -41,7 +41,9 @@ class PaceFile(PaceSource):
         self._version = version
         return new
 
-    def _read(self) -> tuple[tuple[Pace, ...], dict[_Series, float], set[Pace], str | None]:
+    def _read(
+        self,
+    ) -> tuple[tuple[JobThroughput, ...], dict[_Series, float], set[JobThroughput], str | None]:
         warnings: list[str] = []
         # A series that has left the file is remembered for a while: it may be half rewritten.
         now = self._clock()

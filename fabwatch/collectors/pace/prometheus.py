@@ -13,7 +13,7 @@ from fabwatch.collectors.http import HttpClient, HttpUrl, StatusError, read_toke
 from fabwatch.collectors.pace.base import PaceSettings, PaceSource
 from fabwatch.formats.host_names import short_host
 from fabwatch.formats.prometheus.promql import Sample, complaint, parse_vector
-from fabwatch.model.job import Measure, Pace
+from fabwatch.model.job import JobThroughput, Measure
 from fabwatch.model.settings import ConfigPath, Period
 from fabwatch.util.errors import ParseError, SourceError
 from fabwatch.util.units import DAY, plural
@@ -26,7 +26,7 @@ _DCGM = "avg by ({0}) (avg by ({0}, gpu, UUID) (DCGM_FI_PROF_PIPE_TENSOR_ACTIVE 
 _PLAUSIBLE = {Measure.STEP_SECONDS: (1e-6, DAY), Measure.TENSOR_ACTIVITY: (0, 1)}
 _WITH_PORT = re.compile(r"\[(.*)\](?::\d+)?|([^:]*):\d+")
 _BAD_QUERY = (400, 422)
-_MOST_BYTES = 64 << 20
+_MAX_BYTES = 64 << 20
 
 _Label = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 
@@ -67,17 +67,17 @@ class PrometheusPace(PaceSource):
         self._client = HttpClient(
             "Prometheus",
             settings.timeout / (len(self._queries) + 1),
-            most_bytes=_MOST_BYTES,
+            max_bytes=_MAX_BYTES,
             ca_file=settings.ca_file,
         )
         self._answered_at = -math.inf
 
-    async def collect(self) -> tuple[Pace, ...]:
+    async def collect(self) -> tuple[JobThroughput, ...]:
         now = self._clock()
         if now - self._answered_at < self._settings.every:
             return ()
         token = read_token(self._settings.token_file)
-        paces: list[Pace] = []
+        paces: list[JobThroughput] = []
         notes, failures = [], []
         for measure, query in self._queries.items():
             try:
@@ -104,7 +104,9 @@ class PrometheusPace(PaceSource):
             raise
         return parse_vector(body)
 
-    def _paces(self, now: float, measure: Measure, samples: list[Sample]) -> tuple[list[Pace], str]:
+    def _paces(
+        self, now: float, measure: Measure, samples: list[Sample]
+    ) -> tuple[list[JobThroughput], str]:
         """One for each job and host, however many ranks report it, and a note."""
         low, high = _PLAUSIBLE[measure]
         values: dict[tuple[str | None, str | None], list[float]] = {}
@@ -122,7 +124,9 @@ class PrometheusPace(PaceSource):
             note += f", skipped {junk} not from {low:g} to {high:g}"
         if unlabelled:
             note += f", skipped {unlabelled} with no job or host (see job_label and host_label)"
-        return [Pace(now, measure, fmean(each), *whose) for whose, each in values.items()], note
+        return [
+            JobThroughput(now, measure, fmean(each), *whose) for whose, each in values.items()
+        ], note
 
 
 def _first(labels: Mapping[str, str], names: Sequence[str]) -> str | None:

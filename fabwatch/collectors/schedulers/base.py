@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from fabwatch.model.job import Schedule
 from fabwatch.model.settings import Duration, Period, Settings
-from fabwatch.model.state_codec import Keeper
+from fabwatch.model.state_codec import StateCodec
 from fabwatch.util.errors import FabwatchError, SourceError
 
 _EARLY = 0.02  # Of `every`, made up next time. Else a tick that is a hair early waits a whole turn.
@@ -50,7 +50,7 @@ class Scheduler(ABC):
     async def read(self) -> Schedule:
         """Ask the scheduler now."""
 
-    def keep(self, keeper: Keeper) -> None:  # noqa: B027
+    def sync_state(self, codec: StateCodec) -> None:  # noqa: B027
         """Save or restore what it remembers from one reading to the next."""
 
     async def close(self) -> None:  # noqa: B027

@@ -9,20 +9,20 @@ from fabwatch.collectors.schedulers.base import Scheduler, SchedulerSettings
 from fabwatch.collectors.schedulers.history import RunHistory
 from fabwatch.formats.schedulers.listing import Listing
 from fabwatch.model.job import Schedule
-from fabwatch.model.state_codec import Keeper
+from fabwatch.model.state_codec import StateCodec
 from fabwatch.util.errors import FabwatchError
-from fabwatch.util.threads import BlockingReader
+from fabwatch.util.threads import DaemonThreadExecutor
 
 
 class ClusterScheduler(Scheduler):
     def __init__(self, settings: SchedulerSettings, clock: Callable[[], float]) -> None:
         super().__init__(settings.every)
         self._timeout, self._clock = settings.timeout, clock
-        self._history, self._follower = RunHistory(), BlockingReader()
+        self._history, self._follower = RunHistory(), DaemonThreadExecutor()
         self._unschedulable: frozenset[str] = frozenset()
 
-    def keep(self, keeper: Keeper) -> None:
-        self._history.keep(keeper)
+    def sync_state(self, codec: StateCodec) -> None:
+        self._history.sync_state(codec)
 
     async def read(self) -> Schedule:
         deadline = time.monotonic() + self._timeout

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from fabwatch.formats.schedulers.listing import Entry, Phase
 from fabwatch.model.job import Job, Outcome
-from fabwatch.model.state_codec import Keeper
+from fabwatch.model.state_codec import StateCodec
 from fabwatch.util.units import MINUTE
 
 KEPT_FOR = 10 * MINUTE  # After a run is last listed.
@@ -35,11 +35,11 @@ class RunHistory:
         self._past: list[tuple[float, Job]] = []
         self._lock = threading.Lock()  # Readings and checkpoints each have a thread.
 
-    def keep(self, keeper: Keeper) -> None:
+    def sync_state(self, codec: StateCodec) -> None:
         """Without it a restart would give a run a new start, or miss that it was requeued."""
         with self._lock:
-            self._runs = keeper.pairs("runs", str, _Run, self._runs)
-            self._past = list(keeper.rows("past", tuple[float, Job], self._past))
+            self._runs = codec.pairs("runs", str, _Run, self._runs)
+            self._past = list(codec.rows("past", tuple[float, Job], self._past))
 
     def update(self, entries: Iterable[Entry], now: float) -> tuple[Job, ...]:
         with self._lock:

@@ -7,7 +7,7 @@ from fabwatch.collectors.schedulers.base import Scheduler, SchedulerSettings
 from fabwatch.model.job import Schedule
 from fabwatch.model.settings import ConfigPath
 from fabwatch.runtime.files import Version, load_jobs, version_of
-from fabwatch.util.threads import BlockingReader
+from fabwatch.util.threads import DaemonThreadExecutor
 
 
 class JobsFileSettings(SchedulerSettings):
@@ -22,7 +22,7 @@ class JobsFile(Scheduler):
     def __init__(self, settings: JobsFileSettings) -> None:
         super().__init__(settings.every)
         self._path = settings.path
-        self._reader = BlockingReader()
+        self._reader = DaemonThreadExecutor()
         self._version: Version | None = None
         self._loaded = Schedule()
         self._load()  # A bad table at start is bad config. Later, it leaves the last jobs in place.

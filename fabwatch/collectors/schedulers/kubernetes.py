@@ -18,7 +18,7 @@ from fabwatch.formats.schedulers.listing import Listing
 from fabwatch.formats.schedulers.pod_groups import group_pods
 from fabwatch.model.settings import ConfigPath, Count, Duration
 from fabwatch.util.errors import SourceError
-from fabwatch.util.threads import BlockingReader
+from fabwatch.util.threads import DaemonThreadExecutor
 
 _SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _GONE = 410  # The list that a page belongs to has been compacted away.
@@ -45,7 +45,7 @@ class KubernetesSettings(SchedulerSettings):
 class Kubernetes(ClusterScheduler):
     def __init__(self, settings: KubernetesSettings, clock: Callable[[], float]) -> None:
         super().__init__(settings, clock)
-        self._settings, self._parser = settings, BlockingReader()
+        self._settings, self._parser = settings, DaemonThreadExecutor()
         self._token_file, ca_file = settings.token_file, settings.ca_file
         if not settings.url:  # The pod's own token goes to no server but its cluster's.
             self._token_file = self._token_file or _SERVICE_ACCOUNT / "token"

@@ -16,7 +16,7 @@ from fabwatch.formats.schedulers import slurm_json, squeue
 from fabwatch.formats.schedulers.listing import Listing
 from fabwatch.model.settings import ConfigPath, Duration
 from fabwatch.util.errors import SourceError
-from fabwatch.util.threads import BlockingReader
+from fabwatch.util.threads import DaemonThreadExecutor
 
 _API_VERSIONS = tuple(f"v0.0.{number}" for number in range(44, 36, -1))  # 25.11 back to 21.08.
 _NOT_FOUND = 404
@@ -52,7 +52,7 @@ class SlurmSettings(SchedulerSettings):
 class SlurmCommands(ClusterScheduler):
     def __init__(self, settings: SlurmSettings, clock: Callable[[], float]) -> None:
         super().__init__(settings, clock)
-        self._parser = BlockingReader()
+        self._parser = DaemonThreadExecutor()
 
     @property
     def method(self) -> str:
@@ -71,14 +71,14 @@ class SlurmCommands(ClusterScheduler):
         output = await commands.run(tool, *arguments, seconds=self._timeout)
         if output.status:
             said = await self._parser.call(lambda: slurm_json.parse_complaint(output.stdout))
-            raise SourceError(f"{name} failed: {said or output.complaint}")
+            raise SourceError(f"{name} failed: {said or output.error_text}")
         return output.stdout
 
 
 class SlurmRest(ClusterScheduler):
     def __init__(self, settings: SlurmSettings, clock: Callable[[], float]) -> None:
         super().__init__(settings, clock)
-        self._settings, self._parser = settings, BlockingReader()
+        self._settings, self._parser = settings, DaemonThreadExecutor()
         self._url = (settings.url or "http://localhost").rstrip("/")
         self._versions = (settings.api_version,) if settings.api_version else _API_VERSIONS
         self._version = self._versions[0]

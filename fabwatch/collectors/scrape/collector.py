@@ -7,7 +7,7 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from fabwatch.collectors.base import Collector, CollectorSettings, Surroundings, matches
+from fabwatch.collectors.base import Collector, CollectorContext, CollectorSettings, matches
 from fabwatch.collectors.http import HttpClient, read_token
 from fabwatch.collectors.scrape.targets import Targets
 from fabwatch.formats.infiniband.ib_names import Namer
@@ -20,12 +20,12 @@ from fabwatch.model.settings import ConfigPath
 from fabwatch.model.source_health import DeadTarget, Exclusion, SourceHealth
 from fabwatch.util.errors import ParseError, SourceError
 from fabwatch.util.tasks import cancel
-from fabwatch.util.threads import BlockingReader
-from fabwatch.util.units import plural, some
+from fabwatch.util.threads import DaemonThreadExecutor
+from fabwatch.util.units import list_some, plural
 
 RANK = 9  # After every source that reads a device itself.
 _AT_ONCE, _RETRIES_AT_ONCE = 64, 32  # Dead hosts queue apart, so that they hold up no others.
-_MOST_BYTES = 256 << 20
+_MAX_BYTES = 256 << 20
 _PATIENCE = 0.5  # Of an interval. A slower exporter's answer joins the next sweep.
 
 
@@ -45,8 +45,8 @@ class ScrapeSettings(CollectorSettings):
             raise ValueError('it needs targets, such as ["gpu[01-64]:9100"], or file_sd')
         return self
 
-    def build(self, name: str, surroundings: Surroundings) -> Collector:
-        return ScrapeCollector(name, self, surroundings)
+    def build(self, name: str, context: CollectorContext) -> Collector:
+        return ScrapeCollector(name, self, context)
 
     def layout(self, namer: Namer) -> Layout:
         return Layout(namer, self.adapters, lambda name: matches(name, self.exclude))
@@ -63,18 +63,18 @@ class _Exporter:
 
 
 class ScrapeCollector(Collector):
-    def __init__(self, name: str, settings: ScrapeSettings, surroundings: Surroundings) -> None:
+    def __init__(self, name: str, settings: ScrapeSettings, context: CollectorContext) -> None:
         self.source = Source(name, RANK)
-        self._settings, self._surroundings = settings, surroundings
+        self._settings, self._surroundings = settings, context
         self._targets = Targets(settings.targets, settings.file_sd, settings.exclude)
-        self._layout = settings.layout(Namer(None, surroundings.hosts, surroundings.host_pattern))
+        self._layout = settings.layout(Namer(None, context.hosts, context.host_pattern))
         self._arranged: dict[Target, tuple[Series, ...]] = {}
         self._exporters: dict[Target, _Exporter] = {}
         self._client = HttpClient(
-            "it", settings.timeout / 4, most_bytes=_MOST_BYTES, ca_file=settings.ca_file
+            "it", settings.timeout / 4, max_bytes=_MAX_BYTES, ca_file=settings.ca_file
         )
         self._slots, self._retry_slots = map(asyncio.Semaphore, (_AT_ONCE, _RETRIES_AT_ONCE))
-        self._reader = BlockingReader()
+        self._reader = DaemonThreadExecutor()
         devices = tuple(f"{pattern}/*" for pattern in settings.exclude if ":" in pattern)
         self.exclusion = Exclusion((*settings.exclude, *devices), settings.exclude)
 
@@ -82,7 +82,9 @@ class ScrapeCollector(Collector):
         await self._follow(await self._reader.call(self._targets.current))
         await self._sweep(read_token(self._settings.token_file))
         exporters = self._exporters
-        failures = some([f"{target} ({x.error})" for target, x in exporters.items() if x.error], 3)
+        failures = list_some(
+            [f"{target} ({x.error})" for target, x in exporters.items() if x.error], 3
+        )
         if all(each.values is None for each in exporters.values()):
             self.note = None
             raise SourceError(f"no exporter answers: {failures}")

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 from fabwatch.model.finding import Finding
-from fabwatch.model.state_codec import Keeper
+from fabwatch.model.state_codec import StateCodec
 
 _Result = TypeVar("_Result")
 
@@ -15,16 +15,16 @@ class Failure(NamedTuple):
     error: str
 
 
-class Failures:
+class StageFailures:
     def __init__(self, on_failure: Callable[[str], None] | None) -> None:
         self._on_failure = on_failure
         self.current: dict[str, Failure] = {}  # By part, those that raised when last run.
         self._findings: dict[str, list[Finding]] = {}  # Each detector's last.
 
-    def keep(self, keeper: Keeper) -> None:
+    def sync_state(self, codec: StateCodec) -> None:
         pairs = [(name, each) for name, found in list(self._findings.items()) for each in found]
-        stored = keeper.rows("findings", tuple[str, Finding], pairs)
-        for name, finding in stored if keeper.loading else ():
+        stored = codec.rows("findings", tuple[str, Finding], pairs)
+        for name, finding in stored if codec.loading else ():
             self._findings.setdefault(name, []).append(finding)
 
     def run(self, now: float, part: str, call: Callable[[], _Result]) -> _Result | None:

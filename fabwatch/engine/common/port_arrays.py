@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from fabwatch.model.state_codec import Keeper
+from fabwatch.model.state_codec import StateCodec
 from fabwatch.util.arrays import Indices
 
 _Scalar = TypeVar("_Scalar", bound=np.generic)
@@ -38,14 +38,14 @@ class PortArrays:
                 setattr(self, name, np.concatenate([getattr(self, name), added]))
             self.size = ports
 
-    def keep(self, keeper: Keeper) -> None:
+    def sync_state(self, codec: StateCodec) -> None:
         """Its columns, and those of any `PortArrays` that it holds."""
-        self.fit(keeper.value("size", int, self.size))
+        self.fit(codec.value("size", int, self.size))
         for name in self._initial:
-            setattr(self, name, keeper.array(name.lstrip("_"), getattr(self, name)))
+            setattr(self, name, codec.array(name.lstrip("_"), getattr(self, name)))
         for name, part in vars(self).items():
             if isinstance(part, PortArrays):
-                part.keep(keeper.within(name.lstrip("_")))
+                part.sync_state(codec.within(name.lstrip("_")))
 
     def forget(self, ports: Indices) -> None:
         if ports.size:

@@ -6,7 +6,7 @@ from fabwatch.engine.common.port_arrays import PortArrays, column
 from fabwatch.engine.common.statistics import add_where
 from fabwatch.engine.ingest.readings import ErrorSample
 from fabwatch.model.rules import BerDriftRule
-from fabwatch.model.state_codec import Keeper
+from fabwatch.model.state_codec import StateCodec
 from fabwatch.util.arrays import Bools, Floats, Indices, anywhere, which
 from fabwatch.util.units import DAY, HOUR
 
@@ -40,9 +40,9 @@ class Baseline(PortArrays):
     def learning(self) -> Bools:
         return self.filled < _BUCKETS
 
-    def keep(self, keeper: Keeper) -> None:
-        super().keep(keeper)
-        self._aged_at = keeper.value("aged_at", float | None, self._aged_at)
+    def sync_state(self, codec: StateCodec) -> None:
+        super().sync_state(codec)
+        self._aged_at = codec.value("aged_at", float | None, self._aged_at)
 
     def learn(self, usable: Bools, sample: ErrorSample, celsius: Floats) -> None:
         learning = usable & self.learning

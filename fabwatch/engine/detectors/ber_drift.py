@@ -13,18 +13,18 @@ from fabwatch.engine.detectors.ber_forecast import Trend
 from fabwatch.engine.detectors.fec_histogram import Histograms
 from fabwatch.engine.ingest.readings import ErrorSample
 from fabwatch.engine.step import Step
-from fabwatch.model.finding import Finding, Harm, Kind, Severity
+from fabwatch.model.finding import Finding, Kind, Severity, TrafficEffect
 from fabwatch.model.rules import BerDriftRule, Rules
-from fabwatch.model.state_codec import Keeper
+from fabwatch.model.state_codec import StateCodec
 from fabwatch.util.arrays import Bools, Doubles, Floats, Indices, has_nan, which
 from fabwatch.util.units import DAY, HOUR, MINUTE, duration_text, rounded
 
 _SMOOTHING = 2 * MINUTE
 _SPARSE_SAMPLES = 12
 _LASTING = 7 * DAY  # Longer than the weekly cycle of load and heat.
-_MOST_IN_A_MEDIAN = 4096
+_MAX_IN_A_MEDIAN = 4096
 _LARGE_FLEET = 100
-_MOST_WARMING = 25  # Degrees. Beyond this, heat is a fault and no excuse.
+_MAX_WARMING = 25  # Degrees. Beyond this, heat is a fault and no excuse.
 
 
 class _Drift(NamedTuple):
@@ -52,9 +52,9 @@ class _Receivers(PortArrays):
         self._improved = Persistence(rule.relearn_after, _SPARSE_SAMPLES, rule.clear_hold)
         self.trends: dict[int, Trend] = {}
 
-    def keep(self, keeper: Keeper) -> None:
-        super().keep(keeper)
-        self.trends = keeper.value("trends", dict[int, Trend], self.trends)
+    def sync_state(self, codec: StateCodec) -> None:
+        super().sync_state(codec)
+        self.trends = codec.value("trends", dict[int, Trend], self.trends)
 
     def update(self, step: Step, sample: ErrorSample | None) -> None:
         for part in (self, self.baseline, self.risen, self.noticed, self._improved):
@@ -63,7 +63,7 @@ class _Receivers(PortArrays):
         for part in (self, self.risen, self.noticed):
             part.forget(step.renewed)
         self.calm_at[step.renewed] = step.now
-        if (retrained := step.ledger.retrained).size:
+        if (retrained := step.down_log.retrained).size:
             calm = retrained[~(self.risen.active | self.noticed.active)[retrained]]
             self.baseline.relearn(calm, self._was_healthy(step, calm))
         if sample:
@@ -129,7 +129,7 @@ class _Receivers(PortArrays):
     def _surroundings(self, celsius: Floats) -> Floats | np.float32:
         """The rise that a warm room explains: what most ports share, or the module's own heat."""
         rule = self._rule
-        fleet = self.excess[:: len(self.excess) // _MOST_IN_A_MEDIAN | 1]
+        fleet = self.excess[:: len(self.excess) // _MAX_IN_A_MEDIAN | 1]
         fleet = np.sort(fleet[~np.isnan(fleet)] if has_nan(fleet) else fleet)
         shared = 0.0
         if len(fleet) >= rule.fleet_ports:
@@ -137,12 +137,12 @@ class _Receivers(PortArrays):
         if len(fleet) >= _LARGE_FLEET:  # Copper ignores heat, and can be half of a fabric.
             shared = max(shared, fleet[len(fleet) * 7 // 10] - rule.clear_decades / 2)
         shared = min(shared, rule.fleet_decades)
-        warming = np.minimum(celsius - self.baseline.celsius, _MOST_WARMING)
+        warming = np.minimum(celsius - self.baseline.celsius, _MAX_WARMING)
         if not (warm := which(warming > rule.warming_celsius)).size:
             return np.float32(shared)
-        surroundings = np.full(self.size, shared, np.float32)
-        surroundings[warm] = np.maximum(warming[warm] * rule.decades_per_degree, shared)
-        return surroundings
+        context = np.full(self.size, shared, np.float32)
+        context[warm] = np.maximum(warming[warm] * rule.decades_per_degree, shared)
+        return context
 
     def _follow_suspects(self, steady: Bools, level: Floats, sample: ErrorSample) -> None:
         suspects = which((self.rise > self._rule.clear_decades) | self.risen.active)
@@ -162,9 +162,9 @@ class BerDriftDetector:
         """Of whole ports, as log10."""
         return self._lanes[None].baseline.level if None in self._lanes else None
 
-    def keep(self, keeper: Keeper) -> None:
-        keeper.parts("lanes", int | None, self._lanes, lambda _: _Receivers(self._rules.ber_drift))
-        self._histograms.keep(keeper.within("histograms"))
+    def sync_state(self, codec: StateCodec) -> None:
+        codec.parts("lanes", int | None, self._lanes, lambda _: _Receivers(self._rules.ber_drift))
+        self._histograms.sync_state(codec.within("histograms"))
 
     def update(self, step: Step) -> Iterator[Finding]:
         samples = step.readings.raw_ber
@@ -231,5 +231,5 @@ class BerDriftDetector:
                 **self._histograms.evidence(port),
             },
             magnitude=drift.rise,
-            harm=Harm((link,)),
+            harm=TrafficEffect((link,)),
         )

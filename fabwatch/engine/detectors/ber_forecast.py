@@ -8,8 +8,8 @@ from fabwatch.engine.common.statistics import theil_sen
 from fabwatch.model.estimate import Range
 from fabwatch.util.units import MINUTE
 
-_MOST_POINTS = 96
-_FEWEST_POINTS = 6
+_MAX_POINTS = 96
+_MIN_POINTS = 6
 # BER wanders, and the wander is correlated, so a fit's own interval is too narrow. A trend must
 # exceed this many decades over the time that it was watched.
 _WANDER = 0.2
@@ -30,13 +30,13 @@ class Trend:
             return
         self.times.append(time)
         self.levels.append(level)
-        if len(self.times) > _MOST_POINTS:
+        if len(self.times) > _MAX_POINTS:
             self.times, self.levels = self.times[::2], self.levels[::2]
             self.spacing *= 2
 
     def seconds_until(self, level: float, limit: float) -> Range | None:
         """None unless it is surely rising and still below the limit."""
-        if len(self.times) < _FEWEST_POINTS or level >= limit:
+        if len(self.times) < _MIN_POINTS or level >= limit:
             return None
         if self._fitted_to != self.times[-1]:
             self._fitted_to, self._slope = self.times[-1], self._fit()

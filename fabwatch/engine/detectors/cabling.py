@@ -7,9 +7,9 @@ from typing import NamedTuple
 from fabwatch.model.rules import MiswiredRule
 from fabwatch.model.wiring import NO_PEER, Wiring, name_pattern
 from fabwatch.util.arrays import which
-from fabwatch.util.units import some
+from fabwatch.util.units import list_some
 
-_FEWEST_LIKE_CABLES = 10
+_MIN_LIKE_CABLES = 10
 
 
 class Miswiring(NamedTuple):
@@ -101,7 +101,7 @@ def odd_modules(
     usual = {}
     for part, others in partners.items():
         ((other, count),) = others.most_common(1)
-        if count >= max(_FEWEST_LIKE_CABLES, rule.pattern_share * others.total()):
+        if count >= max(_MIN_LIKE_CABLES, rule.pattern_share * others.total()):
             usual[part] = other
     odd = {
         int(wiring.link_of[x]): x
@@ -120,4 +120,4 @@ def odd_modules(
 
 
 def _some(texts: list[str]) -> str:
-    return some(texts, 4, "; ")
+    return list_some(texts, 4, "; ")

@@ -12,17 +12,17 @@ from fabwatch.engine.detectors.usual_stall import BUSY, UsualStall
 from fabwatch.engine.ingest.readings import LOAD_SMOOTHING
 from fabwatch.engine.step import Step
 from fabwatch.model.estimate import Range
-from fabwatch.model.finding import Finding, Harm, Kind, Severity
+from fabwatch.model.finding import Finding, Kind, Severity, TrafficEffect
 from fabwatch.model.rules import Rules
-from fabwatch.model.state_codec import Keeper
+from fabwatch.model.state_codec import StateCodec
 from fabwatch.util.arrays import Floats, Indices, anywhere, largest, smallest
 from fabwatch.util.units import MINUTE, duration_text, plural, rounded
 
 _SAMPLES = 3
 _SLOWED = 0.75  # Of a port's load before it stalled.
 _STANDS_OUT = 1.25  # Times the busy ports' median load.
-_BRIMFUL = 0.95
-_MOST_BLOCKED = 0.95
+_FULL_LOAD = 0.95
+_MAX_BLOCKED = 0.95
 _HURT_TRAFFIC = (Kind.DEGRADED, Kind.LINK_ERRORS, Kind.LINK_DOWN, Kind.FLAP)
 
 _ADVICE = {
@@ -77,23 +77,23 @@ class CongestionDetector(PortArrays):
         super().__init__()
         self._rule = rules.congestion
         self.load: Floats = np.zeros(0, np.float32)
-        self._plain = Persistence(self._rule.hold, _SAMPLES)
-        self._faint = Persistence(self._rule.hold, _SAMPLES)
+        self._high_stall = Persistence(self._rule.hold, _SAMPLES)
+        self._low_stall = Persistence(self._rule.hold, _SAMPLES)
         self._usual = UsualStall(self._rule)
         self._roots: dict[int, Counter[Root]] = {}  # With what each has looked like, step by step.
-        self._pretenders: dict[int, float] = {}  # Since when each has looked like a new root.
+        self._candidate_roots: dict[int, float] = {}  # Since when each has looked like a new root.
 
-    def keep(self, keeper: Keeper) -> None:
-        super().keep(keeper)
-        self._usual.keep(keeper.within("usual"))
-        self._roots = keeper.value("roots", dict[int, Counter[Root]], self._roots)
+    def sync_state(self, codec: StateCodec) -> None:
+        super().sync_state(codec)
+        self._usual.sync_state(codec.within("usual"))
+        self._roots = codec.value("roots", dict[int, Counter[Root]], self._roots)
 
     def update(self, step: Step) -> Iterator[Finding]:
         readings, rule = step.readings, self._rule
         track = readings.counters.get("tx_stall_seconds")
         if track is None:
             return
-        for part in (self, self._plain, self._faint):
+        for part in (self, self._high_stall, self._low_stall):
             part.fit(len(step.wiring))
         self._smooth(step)
         lately_in_tree = self.in_tree_at > step.now - rule.hold - step.interval
@@ -103,14 +103,14 @@ class CongestionDetector(PortArrays):
         faint = unusual & (self.stall >= rule.stall / rule.tick_uncertainty)
         plain = unusual & (self.stall >= rule.stall)
         sampled = ~np.isnan(track.delta)
-        for persistence, holds in ((self._plain, plain), (self._faint, faint)):
+        for persistence, holds in ((self._high_stall, plain), (self._low_stall, faint)):
             persistence.update(holds & sampled, sampled, track.span, track.at)
-        unstalled = np.where(self._faint.credit > 0, np.nan, self.load)
+        unstalled = np.where(self._low_stall.credit > 0, np.nan, self.load)
         smooth(self.load_before, unstalled, np.float32(step.interval), 10 * MINUTE)
 
-        lasting = (faint & self._faint.active) | (plain & self._plain.active)
+        lasting = (faint & self._low_stall.active) | (plain & self._high_stall.active)
         before, self._roots = self._roots, {}
-        pretenders, self._pretenders = self._pretenders, {}
+        pretenders, self._candidate_roots = self._candidate_roots, {}
         if not anywhere(lasting):
             return
         faulty = {
@@ -127,22 +127,22 @@ class CongestionDetector(PortArrays):
             blind=track.saturated,
             saturated=rule.saturated,
             faulty={link for link in faulty if isinstance(link, int)},
-            down=step.ledger.state.down,
+            down=step.down_log.state.down,
             roots=before,
         )
         for root, members in trace(traffic).items():
             ports = np.array(members)
-            proof = ports[plain[ports] & self._plain.active[ports]]
-            since = self._plain.since[proof]
+            proof = ports[plain[ports] & self._high_stall.active[ports]]
+            since = self._high_stall.since[proof]
             if not proof.size:
-                proof = ports[self._faint.active[ports] & ~plain[ports]]
-                since = self._faint.since[proof]
+                proof = ports[self._low_stall.active[ports] & ~plain[ports]]
+                since = self._low_stall.since[proof]
                 if not proof.size or not self._traffic_agrees(root, proof):
                     continue
             if root not in before and lately_in_tree[proof].all():
                 # A tree that fades, or meets a burst, briefly seems to have other roots.
-                self._pretenders[root] = pretenders.get(root, step.now)
-                waited = step.now - self._pretenders[root]
+                self._candidate_roots[root] = pretenders.get(root, step.now)
+                waited = step.now - self._candidate_roots[root]
                 if waited < max(rule.hold / 2, (_SAMPLES - 1) * step.interval):
                     continue
             self.in_tree_at[ports] = step.now
@@ -165,7 +165,7 @@ class CongestionDetector(PortArrays):
                     average[track.saturated | (step.now - track.at > patience)] = np.nan
 
     def _traffic_agrees(self, root: int, stalled: Indices) -> bool:
-        full = max(self._rule.saturated, min(_STANDS_OUT * self._usual.load, _BRIMFUL))
+        full = max(self._rule.saturated, min(_STANDS_OUT * self._usual.load, _FULL_LOAD))
         return bool(self.load[root] >= full) or self._slowdown(stalled) > 1 - _SLOWED
 
     def _slowdown(self, ports: Indices) -> float:
@@ -183,7 +183,7 @@ class CongestionDetector(PortArrays):
         elif stall < rule.stall:
             high = stall * rule.tick_uncertainty
             expected = min(high, max(stall, self._slowdown(ports)))
-        return Range(*(min(share, _MOST_BLOCKED) for share in (low, expected, high)))
+        return Range(*(min(share, _MAX_BLOCKED) for share in (low, expected, high)))
 
     def _finding(self, step: Step, root: int, kind: Root, ports: Indices, since: float) -> Finding:
         wiring = step.wiring
@@ -226,5 +226,5 @@ class CongestionDetector(PortArrays):
                 "victims": len(victims),
             },
             magnitude=worst,
-            harm=Harm(tuple(sorted(links)), since, blocked=blocked),
+            harm=TrafficEffect(tuple(sorted(links)), since, blocked=blocked),
         )

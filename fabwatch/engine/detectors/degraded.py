@@ -7,10 +7,10 @@ import numpy as np
 from fabwatch.engine.common.port_arrays import PortArrays, column
 from fabwatch.engine.step import Step
 from fabwatch.model.estimate import Range
-from fabwatch.model.finding import Finding, Harm, Kind, Severity
+from fabwatch.model.finding import Finding, Kind, Severity, TrafficEffect
 from fabwatch.model.rules import Rules
 from fabwatch.util.arrays import Bools, Floats, anywhere, which
-from fabwatch.util.identity import Changes
+from fabwatch.util.identity import IdentityWatcher
 from fabwatch.util.units import plural, rounded
 
 # One speed has several spellings (400 or 425; 54.5 or 56), and no real step down is this small.
@@ -30,21 +30,21 @@ class DegradedDetector(PortArrays):
     def __init__(self, rules: Rules) -> None:
         super().__init__()
         self._needed = rules.degraded.samples
-        self._settings, self._any_short = Changes(), False
+        self._settings, self._any_short = IdentityWatcher(), False
 
     def update(self, step: Step) -> Iterator[Finding]:
         self.fit(len(step.wiring))
         self.forget(step.recabled)
         tracks = map(step.readings.gauges.get, ("speed_gbps", "lanes"))
         if (sampled := [track for track in tracks if track and track.sampled]) and (
-            self._settings.among(step.wiring, *map(step.readings.setting, _COMPARED))
+            self._settings.changed(step.wiring, *map(step.readings.setting, _COMPARED))
             or self._any_short
         ):
             self._compare(step, sampled[0].fresh | sampled[-1].fresh)
         if (ports := which(self.samples >= self._needed)).size:
             worst_last = ports[np.argsort(self.remaining[ports], kind="stable")][::-1].tolist()
             for link, port in {step.wiring.link_of.item(x): x for x in worst_last}.items():
-                if step.readings.not_down[port] and link not in step.ledger.state.down:
+                if step.readings.not_down[port] and link not in step.down_log.state.down:
                     yield self._finding(step, link, port)
         if "expected_speed_gbps" in step.readings.gauges:
             yield from self._inactive(step)
@@ -56,7 +56,7 @@ class DegradedDetector(PortArrays):
             return
         inactive = (up.value == 0) & (readings.latest("enabled") != 0) & wiring.inside_host
         inactive &= readings.latest("expected_speed_gbps") > 0
-        inactive &= step.ledger.state.up_at == -np.inf
+        inactive &= step.down_log.state.up_at == -np.inf
         self.inactive_since[inactive & (self.inactive_samples == 0)] = step.now
         self.inactive_samples = np.where(inactive, self.inactive_samples + up.fresh, 0)
         devices: dict[str, list[int]] = {}
@@ -124,7 +124,7 @@ class DegradedDetector(PortArrays):
                 "most_lanes_seen": rounded(float(self.best_lanes[port])),
             },
             magnitude=1 - remaining,
-            harm=Harm((link,), since, capacity_lost=Range.exactly(1 - remaining)),
+            harm=TrafficEffect((link,), since, capacity_lost=Range.exactly(1 - remaining)),
         )
 
 
@@ -143,5 +143,5 @@ def _short_of_links(step: Step, device: str, ports: list[int], since: float) -> 
         action=f"Reset {device}.",
         evidence={"inactive_links": len(ports)},
         magnitude=len(ports),
-        harm=Harm(tuple(ports), since, capacity_lost=Range.exactly(1), down=True),
+        harm=TrafficEffect(tuple(ports), since, capacity_lost=Range.exactly(1), down=True),
     )

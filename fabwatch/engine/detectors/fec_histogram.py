@@ -9,14 +9,14 @@ from fabwatch.engine.common.port_arrays import PortArrays, column
 from fabwatch.engine.common.statistics import Persistence
 from fabwatch.engine.step import Step
 from fabwatch.model.catalogue import FEC_BINS
-from fabwatch.model.finding import Finding, Harm, Kind, Severity
+from fabwatch.model.finding import Finding, Kind, Severity, TrafficEffect
 from fabwatch.model.rules import Rules
 from fabwatch.util.arrays import Doubles, Floats, which
 from fabwatch.util.units import rounded
 
 _WRONG = np.arange(1, 16)
 _UNCORRECTABLE = np.arange(16, 21)
-_FEWEST_BINS = 3
+_MIN_BINS = 3
 _CLEAR_SHARE = 0.1  # Of the limit: the prediction is good only to an order of magnitude.
 
 
@@ -29,7 +29,7 @@ def predict_uncorrectable(bins: Floats) -> Doubles:
     apart = (_WRONG - mean_wrong[:, None]) * used
     slope = np.minimum((apart * logs).sum(axis=1) / np.maximum((apart**2).sum(axis=1), 1), 0)
     beyond = mean_log[:, None] + slope[:, None] * (_UNCORRECTABLE - mean_wrong[:, None])
-    return np.where(points >= _FEWEST_BINS, (10**beyond).sum(axis=1), 0)
+    return np.where(points >= _MIN_BINS, (10**beyond).sum(axis=1), 0)
 
 
 class Histograms(PortArrays):
@@ -98,5 +98,5 @@ class Histograms(PortArrays):
             cause=f"Errors come in bursts into {receiver}: a reflection or a bad contact.",
             action=f"Clean and reseat the cable at {wiring.place(port)}.",
             evidence={"receiver": str(receiver), **self.evidence(port)},
-            harm=Harm((int(wiring.link_of[port]),)),
+            harm=TrafficEffect((int(wiring.link_of[port]),)),
         )

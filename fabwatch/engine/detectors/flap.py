@@ -5,13 +5,13 @@ from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 
 from fabwatch.engine.impact.downs import is_undated
-from fabwatch.engine.ingest.link_downs.history import History, Loss, Verdict
+from fabwatch.engine.ingest.link_downs.history import DownVerdict, LinkDownEvent, LinkDownHistory
 from fabwatch.engine.step import Step
 from fabwatch.model.estimate import Range
-from fabwatch.model.finding import Finding, Harm, Kind, Severity
+from fabwatch.model.finding import Finding, Kind, Severity, TrafficEffect
 from fabwatch.model.job import Outcome
 from fabwatch.model.rules import FlapRule, NodeDownRule, Rules
-from fabwatch.model.state_codec import Keeper
+from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.wiring import NO_PEER
 from fabwatch.model.wording import job_text
 from fabwatch.util.units import duration_text, iso_time, rounded
@@ -37,14 +37,14 @@ class FlapDetector:
         self._rules = rules
         self._episodes: dict[int, _Episode] = {}
 
-    def keep(self, keeper: Keeper) -> None:
-        self._episodes = keeper.value("episodes", dict[int, _Episode], self._episodes)
+    def sync_state(self, codec: StateCodec) -> None:
+        self._episodes = codec.value("episodes", dict[int, _Episode], self._episodes)
 
     def update(self, step: Step) -> Iterator[Finding]:
-        rule, ledger = self._rules.flap, step.ledger
-        for link in ledger.changed:
+        rule, down_log = self._rules.flap, step.down_log
+        for link in down_log.changed:
             before = self._episodes.pop(link, None)
-            history = ledger.histories.get(link, History())
+            history = down_log.histories.get(link, LinkDownHistory())
             booting = (
                 _boot_bounces(history, self._rules.node_down) if _may_reboot(step, link) else ()
             )
@@ -55,7 +55,7 @@ class FlapDetector:
             penalty = episode.penalty * 0.5 ** ((step.now - episode.last) / rule.half_life)
             # One long outage is a link_down, with nothing to add once it is over.
             long = not episode.flapping and episode.seconds_down >= self._rules.link_down.after
-            if (penalty < rule.clear_below or long) and link not in ledger.outages:
+            if (penalty < rule.clear_below or long) and link not in down_log.outages:
                 del self._episodes[link]
             else:
                 yield self._finding(step, link, episode, penalty)
@@ -78,7 +78,7 @@ class FlapDetector:
 
     def _finding(self, step: Step, link: int, episode: _Episode, penalty: float) -> Finding:
         wiring = step.wiring
-        downtime = step.ledger.state.down.get(link)
+        downtime = step.down_log.state.down.get(link)
         summary = f"{wiring.link_name(link)} went down "
         if episode.downs == 1:
             summary += "once"
@@ -123,12 +123,12 @@ class FlapDetector:
                 "seconds_seen_down": rounded(episode.seconds_down),
                 "penalty": rounded(penalty),
             },
-            harm=Harm(
+            harm=TrafficEffect(
                 (link,),
                 since=downtime.since if downtime and lasting else None,
                 capacity_lost=Range.exactly(bool(lasting)),
                 down=bool(lasting),
-                outages=tuple(step.ledger.outages.get(link, ())),
+                outages=tuple(step.down_log.outages.get(link, ())),
             ),
         )
 
@@ -138,9 +138,9 @@ def _may_reboot(step: Step, link: int) -> bool:
     return bool(step.wiring.peer[link] == NO_PEER and not step.wiring.on_host[link])
 
 
-def _boot_bounces(history: History, rule: NodeDownRule) -> set[Loss]:
+def _boot_bounces(history: LinkDownHistory, rule: NodeDownRule) -> set[LinkDownEvent]:
     """A few brief losses soon after a long one: firmware and driver each retrain the link."""
-    bounces: set[Loss] = set()
+    bounces: set[LinkDownEvent] = set()
     until, left = -math.inf, 0
     for loss in sorted(history.losses, key=lambda each: each.by):
         if loss.seconds_seen_down >= rule.shortest_reboot:
@@ -150,10 +150,12 @@ def _boot_bounces(history: History, rule: NodeDownRule) -> set[Loss]:
     return bounces
 
 
-def _latest_episode(history: History, rule: FlapRule, booting: Container[Loss]) -> _Episode | None:
+def _latest_episode(
+    history: LinkDownHistory, rule: FlapRule, booting: Container[LinkDownEvent]
+) -> _Episode | None:
     """Replay a link's losses. A verdict can be revised, so nothing is carried between calls."""
     most = max(window.downs for window in rule.windows)
-    losses = [x for x in history.losses if x.verdict is Verdict.UNEXPLAINED and x.times]
+    losses = [x for x in history.losses if x.verdict is DownVerdict.UNEXPLAINED and x.times]
     episode: _Episode | None = None
     times: list[float] = []
     for loss in sorted(losses, key=lambda each: each.by):
@@ -180,7 +182,7 @@ def _latest_episode(history: History, rule: FlapRule, booting: Container[Loss]) 
     return episode
 
 
-def _moments(loss: Loss, most: int) -> list[float]:
+def _moments(loss: LinkDownEvent, most: int) -> list[float]:
     """Downs that a counter reports together are taken as spread evenly between its samples."""
     apart = (loss.by - loss.after) / loss.times
     return [loss.by - (back + 0.5) * apart for back in reversed(range(min(loss.times, most)))]

@@ -8,10 +8,10 @@ from fabwatch.engine.common.statistics import Persistence
 from fabwatch.engine.step import Step
 from fabwatch.model.finding import Finding, Kind, Severity
 from fabwatch.model.rules import Rules
-from fabwatch.model.state_codec import Keeper
+from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.wiring import NO_PEER, Wiring
 from fabwatch.util.arrays import Indices, anywhere, which
-from fabwatch.util.identity import Changes
+from fabwatch.util.identity import IdentityWatcher
 from fabwatch.util.units import MINUTE, plural, rounded
 
 _SAMPLES = 3
@@ -23,10 +23,10 @@ class ImbalanceDetector:
         self._rule = rules.imbalance
         self._uneven = Persistence(self._rule.hold, _SAMPLES)
         self._looked_at, self._found = -np.inf, list[Finding]()
-        self._cabling, self._bundle = Changes(), np.zeros(0, np.intp)
+        self._cabling, self._bundle = IdentityWatcher(), np.zeros(0, np.intp)
 
-    def keep(self, keeper: Keeper) -> None:
-        self._uneven.keep(keeper.within("uneven"))
+    def sync_state(self, codec: StateCodec) -> None:
+        self._uneven.sync_state(codec.within("uneven"))
 
     def update(self, step: Step) -> list[Finding]:
         """It is slow to build and never urgent, so it is looked for once a minute."""
@@ -38,7 +38,7 @@ class ImbalanceDetector:
 
     def _look(self, step: Step) -> Iterator[Finding]:
         wiring, rule, readings = step.wiring, self._rule, step.readings
-        if self._cabling.among(wiring):
+        if self._cabling.changed(wiring):
             self._bundle = _bundles(wiring)
         bundle, judged = self._bundle, readings.loaded
         usable = (bundle > 0) & (readings.smooth_load >= 0) & readings.not_down

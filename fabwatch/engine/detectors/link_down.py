@@ -6,7 +6,7 @@ import numpy as np
 
 from fabwatch.engine.step import Step
 from fabwatch.model.estimate import Range
-from fabwatch.model.finding import Finding, Harm, Kind, Severity
+from fabwatch.model.finding import Finding, Kind, Severity, TrafficEffect
 from fabwatch.model.rules import Rules
 from fabwatch.util.units import duration_text, iso_time
 
@@ -19,11 +19,11 @@ class LinkDownDetector:
         # While its node is down, a link is part of that incident. Its own clock starts after.
         excused = {
             link: outage.down_until
-            for outage in step.ledger.restarts.outages.values()
+            for outage in step.down_log.restarts.outages.values()
             for link in outage.downs
         }
-        for link, downtime in step.ledger.state.down.items():
-            if link in step.ledger.state.inactive:  # For the subnet manager's detector.
+        for link, downtime in step.down_log.state.down.items():
+            if link in step.down_log.state.inactive:  # For the subnet manager's detector.
                 continue
             start = max(downtime.since, excused.get(link, -np.inf))
             # A polled link must be seen to stay down. A log of events is silent until it changes.
@@ -34,7 +34,7 @@ class LinkDownDetector:
     def _finding(self, step: Step, link: int, since: float) -> Finding:
         wiring = step.wiring
         ends = wiring.ends(link)
-        was_up = step.ledger.state.up_at[list(ends)].max() > -np.inf
+        was_up = step.down_log.state.up_at[list(ends)].max() > -np.inf
         cause = "A failed or unplugged cable or module."
         if not was_up:
             cause = "It has not been seen up: the cable may be missing, dead or in the wrong port."
@@ -51,5 +51,5 @@ class LinkDownDetector:
             cause=cause,
             action=f"Reseat {wiring.cable_name(link)} at {places}; replace it if it stays down.",
             evidence={"down_since": iso_time(since), "seconds_down": round(step.now - since)},
-            harm=Harm((link,), since, capacity_lost=Range.exactly(1), down=True),
+            harm=TrafficEffect((link,), since, capacity_lost=Range.exactly(1), down=True),
         )

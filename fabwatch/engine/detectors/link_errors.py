@@ -11,9 +11,9 @@ from fabwatch.engine.common.statistics import Persistence, poisson_lower
 from fabwatch.engine.ingest.counters import Change
 from fabwatch.engine.ingest.readings import ErrorSample
 from fabwatch.engine.step import Step
-from fabwatch.model.finding import Finding, Harm, Kind, Severity
+from fabwatch.model.finding import Finding, Kind, Severity, TrafficEffect
 from fabwatch.model.rules import Rules
-from fabwatch.model.state_codec import Keeper
+from fabwatch.model.state_codec import StateCodec
 from fabwatch.util.arrays import Floats, Indices, anywhere, largest, which
 from fabwatch.util.units import rounded
 
@@ -143,10 +143,10 @@ class LinkErrorsDetector:
         self._may_be_over = strictest_raw(rules) * _CLEAR_SHARE
         self._raw = Persistence(rules.link_errors.raw_hold, rules.link_errors.samples)
 
-    def keep(self, keeper: Keeper) -> None:
-        self._raw.keep(keeper.within("raw"))
+    def sync_state(self, codec: StateCodec) -> None:
+        self._raw.sync_state(codec.within("raw"))
         for measure, runs in zip(MEASURES, self._runs, strict=True):
-            runs.keep(keeper.within(measure.counter))
+            runs.sync_state(codec.within(measure.counter))
 
     def update(self, step: Step) -> Iterator[Finding]:
         excesses = [excess for runs in self._runs for excess in runs.update(step)]
@@ -215,5 +215,7 @@ def _finding(step: Step, link: int, excess: _Excess) -> Finding:
             "limit": rounded(excess.limit),
         },
         magnitude=excess.over,
-        harm=Harm((link,), excess.since if excess.ongoing else None, error_ratio=excess.ratio),
+        harm=TrafficEffect(
+            (link,), excess.since if excess.ongoing else None, error_ratio=excess.ratio
+        ),
     )

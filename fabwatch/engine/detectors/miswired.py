@@ -11,9 +11,9 @@ from fabwatch.engine.detectors.degraded import SAME_SPEED
 from fabwatch.engine.step import Step
 from fabwatch.model.finding import Finding, Kind, Severity
 from fabwatch.model.rules import Rules
-from fabwatch.model.state_codec import Keeper
+from fabwatch.model.state_codec import StateCodec
 from fabwatch.util.arrays import Floats, Indices, which
-from fabwatch.util.identity import Changes
+from fabwatch.util.identity import IdentityWatcher
 
 _SAMPLES = 3
 
@@ -25,17 +25,17 @@ class MiswiredDetector(PortArrays):
         super().__init__()
         self._rule = rules.miswired
         self._disagreeing = Persistence(self._rule.disagree_for, _SAMPLES)
-        self._cabling = Changes()
+        self._cabling = IdentityWatcher()
         self._standing: list[Miswiring] = []
         self._since: dict[tuple[int, ...], float] = {}
 
-    def keep(self, keeper: Keeper) -> None:
-        super().keep(keeper)
-        self._since = keeper.pairs("since", tuple[int, ...], float, self._since)
+    def sync_state(self, codec: StateCodec) -> None:
+        super().sync_state(codec)
+        self._since = codec.pairs("since", tuple[int, ...], float, self._since)
 
     def update(self, step: Step) -> Iterator[Finding]:
         wiring, parts = step.wiring, step.readings.inventory.parts
-        if self._cabling.among(wiring, parts):
+        if self._cabling.changed(wiring, parts):
             planned = wiring.misplaced is not None
             wrong = against_plan(wiring) if planned else against_rails(wiring, self._rule)
             self._standing = [*wrong, *odd_modules(wiring, parts, self._rule)]

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from fabwatch.engine.ingest.link_downs.restarts import NodeOutage
 from fabwatch.engine.step import Step
 from fabwatch.model.estimate import Range
-from fabwatch.model.finding import Finding, Harm, Kind, Outage, Severity, Subject
+from fabwatch.model.finding import Finding, Kind, Outage, Severity, Subject, TrafficEffect
 from fabwatch.model.rules import Rules
-from fabwatch.model.state_codec import Keeper
+from fabwatch.model.state_codec import StateCodec
 from fabwatch.util.units import DAY, MINUTE, duration_text
 
 
@@ -26,13 +26,13 @@ class NodeDownDetector:
         self._watches: dict[tuple[str, float], _Watch] = {}
         self._blips: dict[str, list[NodeOutage]] = {}  # Recent outages, by node.
 
-    def keep(self, keeper: Keeper) -> None:
-        self._watches = keeper.pairs("watches", tuple[str, float], _Watch, self._watches)
-        self._blips = keeper.value("blips", dict[str, list[NodeOutage]], self._blips)
+    def sync_state(self, codec: StateCodec) -> None:
+        self._watches = codec.pairs("watches", tuple[str, float], _Watch, self._watches)
+        self._blips = codec.value("blips", dict[str, list[NodeOutage]], self._blips)
 
     def update(self, step: Step) -> Iterator[Finding]:
         known, self._watches = self._watches, {}
-        for outage in step.ledger.restarts.outages.values():
+        for outage in step.down_log.restarts.outages.values():
             node = step.wiring.node_index.get(outage.node)
             if node is None:  # It has been renamed.
                 continue
@@ -101,7 +101,7 @@ class NodeDownDetector:
             harm=self._harm(outage, links, rounds) if priced else None,
         )
 
-    def _harm(self, outage: NodeOutage, links: tuple[int, ...], rounds: int) -> Harm:
+    def _harm(self, outage: NodeOutage, links: tuple[int, ...], rounds: int) -> TrafficEffect:
         watch, times, lasted = self._watches[outage.key], 0, self._rules.impact.retrain
         if outage.restarted and rounds and not watch.abort_priced:
             # No restart fits in a retry budget.
@@ -110,7 +110,7 @@ class NodeDownDetector:
             times, watch.rounds_priced = rounds - watch.rounds_priced, rounds
         by = outage.by if outage.restarted else outage.last_active
         outages = (Outage(link, outage.after, by, times, lasted) for link in links)
-        return Harm(
+        return TrafficEffect(
             links,
             since=outage.by if outage.is_down else None,
             capacity_lost=Range.exactly(outage.is_down),

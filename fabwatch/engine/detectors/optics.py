@@ -10,16 +10,16 @@ from fabwatch.engine.ingest.optical_levels import DARK_DBM, RX, TX
 from fabwatch.engine.ingest.port_index import Selection
 from fabwatch.engine.step import Step
 from fabwatch.model.catalogue import split_lane
-from fabwatch.model.finding import Finding, Harm, Kind, Severity
+from fabwatch.model.finding import Finding, Kind, Severity, TrafficEffect
 from fabwatch.model.rules import Rules
-from fabwatch.model.state_codec import Keeper
+from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.topology import Medium
 from fabwatch.util.arrays import Bools, Floats, Indices, which
-from fabwatch.util.identity import Changes
+from fabwatch.util.identity import IdentityWatcher
 from fabwatch.util.units import rounded
 
 HEAT = "temperature_celsius"
-_MOST_HEAT = "temperature_max_celsius"
+_MAX_HEAT = "temperature_max_celsius"
 _COOLED = 2  # Degrees below the limit at which it clears.
 _WORDS = {RX: "receives", TX: "sends"}
 
@@ -35,12 +35,12 @@ class OpticsDetector:
 
     def __init__(self, rules: Rules) -> None:
         self._rule = rules.optics
-        self._modules, self._hottest = Changes(), np.zeros(0, np.float32)
+        self._modules, self._hottest = IdentityWatcher(), np.zeros(0, np.float32)
         self._watched: dict[str, Persistence] = {}
 
-    def keep(self, keeper: Keeper) -> None:
+    def sync_state(self, codec: StateCodec) -> None:
         rule = self._rule
-        keeper.parts("watched", str, self._watched, lambda _: Persistence(rule.hold, rule.samples))
+        codec.parts("watched", str, self._watched, lambda _: Persistence(rule.hold, rule.samples))
 
     def update(self, step: Step) -> Iterator[Finding]:
         troubles = []
@@ -62,12 +62,12 @@ class OpticsDetector:
         # The earliest trouble speaks for the link, and a lane is more exact than the whole port.
         troubles.sort(key=lambda each: (-each.since, split_lane(each.gauge)[1] is not None))
         for link, trouble in {int(step.wiring.link_of[x.port]): x for x in troubles}.items():
-            if link not in step.ledger.state.down:
+            if link not in step.down_log.state.down:
                 yield self._finding(step, link, trouble)
 
     def _heat(self, step: Step, name: str) -> tuple[Bools, Callable[[Indices], Bools]]:
         gauge = step.readings.gauges[name]
-        if self._modules.among(step.wiring, step.readings.setting(_MOST_HEAT)):
+        if self._modules.changed(step.wiring, step.readings.setting(_MAX_HEAT)):
             self._hottest = heat_limit(step, self._rule.max_celsius)
         over = gauge.value - self._hottest
         return gauge.fresh & (over > 0), lambda x: gauge.fresh[x] & ~(over[x] > -_COOLED)
@@ -113,13 +113,13 @@ class OpticsDetector:
             action=f"Clean the connectors and check the module at {wiring.place(port)}.",
             evidence=evidence,
             magnitude=reading if value == HEAT else abs(change),
-            harm=Harm((link,)),
+            harm=TrafficEffect((link,)),
         )
 
 
 def heat_limit(step: Step, otherwise: float, ports: Selection = slice(None)) -> Floats:
     """Coherent modules are built to run hotter, so only their own limit counts."""
-    stated = step.readings.latest(_MOST_HEAT)[ports]
+    stated = step.readings.latest(_MAX_HEAT)[ports]
     assumed = np.where(
         step.wiring.has_medium[Medium.COHERENT][ports], np.float32(np.nan), otherwise
     )

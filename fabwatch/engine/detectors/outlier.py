@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from fabwatch.engine.step import Step
 from fabwatch.model.finding import Finding, Kind, Severity
 from fabwatch.model.rules import Rules
-from fabwatch.model.state_codec import Keeper
+from fabwatch.model.state_codec import StateCodec
 from fabwatch.util.units import rounded
 
 _WORDS = {
@@ -21,8 +21,8 @@ class OutlierDetector:
     def __init__(self, rules: Rules) -> None:
         self._since: dict[int, float] = {}
 
-    def keep(self, keeper: Keeper) -> None:
-        self._since = keeper.value("since", dict[int, float], self._since)
+    def sync_state(self, codec: StateCodec) -> None:
+        self._since = codec.value("since", dict[int, float], self._since)
 
     def update(self, step: Step) -> Iterator[Finding]:
         wiring = step.wiring

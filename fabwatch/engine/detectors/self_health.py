@@ -6,10 +6,10 @@ from fabwatch.engine.common.failures import Failure
 from fabwatch.engine.step import Step
 from fabwatch.model.finding import Finding, Kind, Severity, Subject
 from fabwatch.model.rules import Rules
-from fabwatch.util.units import some
+from fabwatch.util.units import list_some
 
 
-class OwnTroubleDetector:
+class SelfHealthDetector:
     def __init__(self, rules: Rules) -> None:
         self._since: float | None = None
         self._failed_at: float | None = None
@@ -41,9 +41,11 @@ class OwnTroubleDetector:
                 subject=Subject("source", "engine"),
                 ports=(),
                 began_at=min(each.since for each in failed.values()),
-                summary=f"Part of fabwatch is failing: {some(list(failed))}",
+                summary=f"Part of fabwatch is failing: {list_some(list(failed))}",
                 cause="A fault in fabwatch: "
-                + some([f"{name} raised {each.error}" for name, each in failed.items()], 3, "; "),
+                + list_some(
+                    [f"{name} raised {each.error}" for name, each in failed.items()], 3, "; "
+                ),
                 action="Report it, with the traceback from the daemon's log. What that part had"
                 " found stands, and the rest goes on.",
                 evidence={"source": "engine", "parts": list(failed)},

@@ -10,11 +10,11 @@ import numpy as np
 from fabwatch.engine.step import Step
 from fabwatch.model.finding import Finding, Kind, Severity, Subject
 from fabwatch.model.rules import Rules
-from fabwatch.model.source_health import Absence, DeadTarget, SourceHealth, SourceWarning
-from fabwatch.model.state_codec import Keeper
+from fabwatch.model.source_health import AgentFailure, DeadTarget, SourceHealth, SourceWarning
+from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.wiring import NO_PEER, Wiring
 from fabwatch.util.arrays import Indices, anywhere, smallest, which
-from fabwatch.util.units import duration_text, plural, some
+from fabwatch.util.units import duration_text, list_some, plural
 
 SILENT_NODES = Subject("source", "silent nodes")
 
@@ -36,8 +36,8 @@ class SourceDownDetector:
         self._partly_failing: set[str] = set()  # Sources.
         self._saturated_since: dict[str, float] = {}
 
-    def keep(self, keeper: Keeper) -> None:
-        self._known_silent = keeper.array("known_silent", self._known_silent)
+    def sync_state(self, codec: StateCodec) -> None:
+        self._known_silent = codec.array("known_silent", self._known_silent)
 
     def update(self, step: Step) -> Iterator[Finding]:
         # Offline there are no sources, and nobody to page for what a trace lacks.
@@ -69,13 +69,13 @@ class SourceDownDetector:
             yield _failing(step, failing)
         yield from self._saturated(step, severity)
 
-    def _is_overdue(self, step: Step, absence: Absence) -> bool:
+    def _is_overdue(self, step: Step, absence: AgentFailure) -> bool:
         patience = self._rules.source_down.intervals * max(step.interval, absence.interval)
         if absence.announced:
             patience = max(patience, self._rules.node_down.longest_reboot)
         if step.now - absence.since < patience:
             return False
-        outages = step.ledger.restarts.outages  # A host that is seen to be down has its incident.
+        outages = step.down_log.restarts.outages  # A host that is seen to be down has its incident.
         return not any(node in outages and outages[node].is_down for node in absence.nodes)
 
     def _is_missed(self, step: Step, target: DeadTarget) -> bool:
@@ -89,8 +89,10 @@ class SourceDownDetector:
         heard = step.readings.heard[ports].max(initial=-np.inf)
         is_silent = rule.node_silence < step.now - heard < self._rules.incident.forget_after
         links = wiring.link_of[ports[wiring.peer[ports] != NO_PEER]].tolist()
-        is_off = bool(links) and all(link in step.ledger.state.down for link in links)
-        return not (is_silent or is_off or wiring.nodes[node].name in step.ledger.restarts.outages)
+        is_off = bool(links) and all(link in step.down_log.state.down for link in links)
+        return not (
+            is_silent or is_off or wiring.nodes[node].name in step.down_log.restarts.outages
+        )
 
     def _silent_ports(self, step: Step, accounted_for: set[str]) -> Indices:
         """The live ports of nodes that answer nothing."""
@@ -115,7 +117,7 @@ class SourceDownDetector:
             return quiet
         up = readings.latest("up")
         quiet = quiet[(up[quiet] != 0) & (up[wiring.far[quiet]] != 0) & wiring.current[quiet]]
-        explained = [x for outage in step.ledger.restarts.outages.values() for x in outage.downs]
+        explained = [x for outage in step.down_log.restarts.outages.values() for x in outage.downs]
         quiet = quiet[~np.isin(wiring.link_of[quiet], explained)]
         answers = np.zeros(len(wiring.nodes), np.bool_)
         answers[wiring.node_of[silence <= rule.node_silence]] = True
@@ -147,7 +149,7 @@ class SourceDownDetector:
                 self._saturated_since.pop(subject, None)
                 continue
             ports = np.unique(np.concatenate(list(stuck.values()))).tolist()
-            named = some([str(step.wiring.ports[port]) for port in ports])
+            named = list_some([str(step.wiring.ports[port]) for port in ports])
             hidden = " or ".join(_COUNTED[name] for name, each in stuck.items() if each.size)
             where = named if len(ports) == 1 else f"{len(ports):,} ports: {named}"
             yield Finding(
@@ -213,7 +215,7 @@ def _dead_targets(step: Step, source: SourceHealth, dead: Sequence[DeadTarget]) 
     wiring, since = step.wiring, min(target.since for target in dead)
     nodes = [node for target in dead if (node := wiring.find_node(target.node)) is not None]
     ports = wiring.ports_of_all(np.unique(np.array(nodes, np.intp)))
-    named = some([target.address for target in dead])
+    named = list_some([target.address for target in dead])
     return Finding(
         kind=Kind.SOURCE_DOWN,
         severity=Severity.WARNING,
@@ -242,7 +244,9 @@ def _failed(step: Step, source: SourceHealth, last: float) -> Finding:
     )
 
 
-def _silent(step: Step, severity: Severity, ports: Indices, agents: Sequence[Absence]) -> Finding:
+def _silent(
+    step: Step, severity: Severity, ports: Indices, agents: Sequence[AgentFailure]
+) -> Finding:
     wiring = step.wiring
     names = [wiring.nodes[node].name for node in np.unique(wiring.node_of[ports]).tolist()]
     names = list(dict.fromkeys([*names, *(absence.agent for absence in agents)]))
@@ -266,14 +270,14 @@ def _silent(step: Step, severity: Severity, ports: Indices, agents: Sequence[Abs
         ports=(),
         affected_ports=tuple(ports.tolist()),
         began_at=since,
-        summary=f"No counters from {plural(len(names), 'node')}: {some(names)}",
+        summary=f"No counters from {plural(len(names), 'node')}: {list_some(names)}",
         cause=cause,
         action=action,
         evidence={"nodes": len(names), "seconds_silent": round(step.now - since)},
     )
 
 
-def _failing(step: Step, failing: Sequence[Absence]) -> Finding:
+def _failing(step: Step, failing: Sequence[AgentFailure]) -> Finding:
     names = [f"{absence.collector} on {absence.agent}" for absence in failing]
     since = min(absence.since for absence in failing)
     return Finding(
@@ -282,7 +286,7 @@ def _failing(step: Step, failing: Sequence[Absence]) -> Finding:
         subject=Subject("source", "agents' collectors"),
         ports=(),
         began_at=since,
-        summary=f"Agents have {plural(len(names), 'failing collector')}: {some(names)}",
+        summary=f"Agents have {plural(len(names), 'failing collector')}: {list_some(names)}",
         cause=Counter(absence.reason for absence in failing).most_common(1)[0][0],
         action="Check the agent's log on these hosts. Until then, what they report goes unseen.",
         evidence={"collectors": len(names), "seconds_silent": round(step.now - since)},

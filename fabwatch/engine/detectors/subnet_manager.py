@@ -11,12 +11,12 @@ from fabwatch.engine.ingest.counters import GAP_INTERVALS
 from fabwatch.engine.ingest.port_index import Selection
 from fabwatch.engine.step import Step
 from fabwatch.model.estimate import Range
-from fabwatch.model.finding import Finding, Harm, Kind, Severity, Subject
+from fabwatch.model.finding import Finding, Kind, Severity, Subject, TrafficEffect
 from fabwatch.model.rules import Rules
-from fabwatch.model.state_codec import Keeper
+from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.subnet import Manager, ManagerState, Subnet
 from fabwatch.util.arrays import which
-from fabwatch.util.units import duration_text, iso_time, plural, some
+from fabwatch.util.units import duration_text, iso_time, list_some, plural
 
 _WILL_NOT_RETURN = (
     "Links that are Active keep working, but a link that bounces will not return, a host that"
@@ -50,17 +50,17 @@ class SubnetManagerDetector(PortArrays):
         self._unmanaged_at = -np.inf  # When ports alone last showed that there is none.
         self.subnets: tuple[Subnet, ...] = ()
 
-    def keep(self, keeper: Keeper) -> None:
-        super().keep(keeper)
-        self._watches = keeper.value("watches", dict[str, _Watch], self._watches)
-        self._activated_at = keeper.value("activated_at", float, self._activated_at)
-        self._unmanaged_at = keeper.value("unmanaged_at", float, self._unmanaged_at)
+    def sync_state(self, codec: StateCodec) -> None:
+        super().sync_state(codec)
+        self._watches = codec.value("watches", dict[str, _Watch], self._watches)
+        self._activated_at = codec.value("activated_at", float, self._activated_at)
+        self._unmanaged_at = codec.value("unmanaged_at", float, self._unmanaged_at)
 
     def update(self, step: Step) -> Iterator[Finding]:
         self.fit(step.readings.size)
         self.forget(step.recabled)
         yield from self._take_polls(step)
-        waiting = {x for x in step.ledger.state.inactive if not step.readings.ignored[x]}
+        waiting = {x for x in step.down_log.state.inactive if not step.readings.ignored[x]}
         unasked = set(waiting)
         subnets, missed = [], set[int | str]()
         for source, watch in self._watches.items():
@@ -132,13 +132,13 @@ class SubnetManagerDetector(PortArrays):
         return {link for link in links if inside[link] or inside[step.wiring.far[link]]}
 
     def _has_timed_out(self, step: Step, link: int) -> bool:
-        ledger, timeout = step.ledger, self._rule.init_timeout
-        waited, ends = ledger.state.inactive[link], list(step.wiring.ends(link))
+        down_log, timeout = step.down_log, self._rule.init_timeout
+        waited, ends = down_log.state.inactive[link], list(step.wiring.ends(link))
         # An adapter trains at power-on, and may answer its manager only once its driver loads.
-        just_booted = waited.since - ledger.booted_at[
+        just_booted = waited.since - down_log.booted_at[
             ends
         ].max() < self._rules.node_down.boot_grace or any(
-            link in x.downs and x.restarted for x in ledger.restarts.outages.values()
+            link in x.downs and x.restarted for x in down_log.restarts.outages.values()
         )
         if just_booted:
             timeout = max(timeout, self._rules.link_down.after)
@@ -147,7 +147,7 @@ class SubnetManagerDetector(PortArrays):
 
     def _from_ports(self, step: Step, stuck: set[int]) -> Iterator[Finding]:
         """What ports alone can show, where no collector asks the managers."""
-        state, wiring, readings = step.ledger.state, step.wiring, step.readings
+        state, wiring, readings = step.down_log.state, step.wiring, step.readings
         active = readings.latest("active")
         returned = self._was_down - state.down.keys()
         if any(active[end] == 1 for link in returned for end in wiring.ends(link)):
@@ -181,14 +181,14 @@ class SubnetManagerDetector(PortArrays):
         where = f" on {subnet.last_master}" if subnet.last_master else ""
         action = f"Start the subnet manager{where}. Until then, leave every cable and host alone."
         if others := subnet.managers:
-            states = some([f"{each} is {each.state.replace('_', ' ')}" for each in others])
+            states = list_some([f"{each} is {each.state.replace('_', ' ')}" for each in others])
             cause = f"No manager has taken over: {states}."
             action = (
                 f"Restart the subnet manager on {others[0]}, and compare the managers' priorities"
                 " and SM_Keys."
             )
         elif lost := _lost_with_master(step, watch):
-            cause = f"The subnet manager is off or cut off: {some(lost, 2)} went down with it."
+            cause = f"The subnet manager is off or cut off: {list_some(lost, 2)} went down with it."
             action = (
                 f"Bring {subnet.last_master} back onto the fabric, or start a subnet manager"
                 " elsewhere. Until then, leave every other cable and host alone."
@@ -208,7 +208,7 @@ class SubnetManagerDetector(PortArrays):
 
     def _probably_no_master(self, step: Step, stuck: set[int], since: float) -> Finding:
         lids = self._named_lids(step)
-        last = f"; the last was at LID {some(list(map(str, lids)))}" if lids else ""
+        last = f"; the last was at LID {list_some(list(map(str, lids)))}" if lids else ""
         return self._finding(
             None,
             Severity.CRITICAL,
@@ -226,7 +226,8 @@ class SubnetManagerDetector(PortArrays):
             watch.subnet.source,
             Severity.WARNING,
             watch.since,
-            f"{len(masters)} subnet managers are master at once: {some(list(map(str, masters)))}",
+            f"{len(masters)} subnet managers are master at once: "
+            f"{list_some(list(map(str, masters)))}",
             "They do not recognise each other, usually because their SM_Keys differ. Each rewrites"
             " the other's addresses and routes.",
             "Stop the manager that should not be there, or give them all one SM_Key.",
@@ -272,7 +273,7 @@ class SubnetManagerDetector(PortArrays):
         )
 
     def _stuck(self, step: Step, link: int) -> Finding:
-        wiring, state = step.wiring, step.ledger.state
+        wiring, state = step.wiring, step.down_log.state
         ends, since = wiring.ends(link), state.inactive[link].since
         cause = "The link has trained, but no subnet manager has made it Active."
         if np.any(step.readings.latest("sm_lid")[list(ends)] == 0):
@@ -293,7 +294,7 @@ class SubnetManagerDetector(PortArrays):
                 "down_since": iso_time(since),
                 "seconds_down": round(step.now - since),
             },
-            harm=Harm((link,), state.down[link].since, Range.exactly(1), down=True),
+            harm=TrafficEffect((link,), state.down[link].since, Range.exactly(1), down=True),
             clear_after=self._rule.clear_after,
         )
 
@@ -316,7 +317,7 @@ def with_stuck_links(findings: Iterable[Finding]) -> list[Finding]:
 
 def _lost_with_master(step: Step, watch: _Watch) -> list[str]:
     """The links of the last master's node that have been down since it fell silent."""
-    wiring, state, master = step.wiring, step.ledger.state, watch.subnet.last_master
+    wiring, state, master = step.wiring, step.down_log.state, watch.subnet.last_master
     if not master or (node := wiring.find_node(master.node or "")) is None:
         return []
     return [

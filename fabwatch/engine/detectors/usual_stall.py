@@ -3,15 +3,15 @@
 import numpy as np
 
 from fabwatch.model.rules import CongestionRule
-from fabwatch.model.state_codec import Keeper
+from fabwatch.model.state_codec import StateCodec
 from fabwatch.util.arrays import Bools, Floats, which
 from fabwatch.util.units import HOUR, MINUTE
 
 BUSY = 0.05  # Of line rate.
 
-_FEWEST_BUSY = 16
-_MOST_SAMPLED = 4096
-_LEAST_LOAD = 0.25  # A stalled port sends little, which must not lower its own bar to nothing.
+_MIN_BUSY = 16
+_MAX_SAMPLED = 4096
+_MIN_LOAD = 0.25  # A stalled port sends little, which must not lower its own bar to nothing.
 _RISES_IN, _FALLS_IN = 3 * HOUR, 20 * MINUTE  # Slowly, so that a spreading tree stands out.
 
 
@@ -23,17 +23,17 @@ class UsualStall:
         self._median_and_tail: Floats | None = None
         self.load = 0.0  # The busy ports' median.
 
-    def keep(self, keeper: Keeper) -> None:
-        self.load = keeper.value("load", float, self.load)
+    def sync_state(self, codec: StateCodec) -> None:
+        self.load = codec.value("load", float, self.load)
         known = np.zeros(0, np.float32) if self._median_and_tail is None else self._median_and_tail
-        known = keeper.array("median_and_tail", known)
+        known = codec.array("median_and_tail", known)
         self._median_and_tail = known if known.size else None
 
     def update(self, stall: Floats, load: Floats, congested: Bools, interval: float) -> Floats:
         """Return the stall above which each port stands out."""
-        some = slice(None, None, len(stall) // _MOST_SAMPLED | 1)
+        some = slice(None, None, len(stall) // _MAX_SAMPLED | 1)
         busy = which((load[some] > BUSY) & ~np.isnan(stall[some]) & ~congested[some])
-        if (count := len(busy)) >= _FEWEST_BUSY:
+        if (count := len(busy)) >= _MIN_BUSY:
             loads = load[some][busy]
             waits = stall[some][busy] / loads
             loads.sort()
@@ -48,5 +48,5 @@ class UsualStall:
         # The cap is for a tree that was there before fabwatch was, and is itself the tail.
         bar = max(rule.times_tail * tail, rule.times_usual * median)
         bar = min(bar, rule.most_times_usual * median)
-        bars: Floats = np.fmax(load, np.float32(_LEAST_LOAD)) * np.float32(bar)
+        bars: Floats = np.fmax(load, np.float32(_MIN_LOAD)) * np.float32(bar)
         return bars

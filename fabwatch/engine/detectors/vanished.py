@@ -7,7 +7,7 @@ import numpy as np
 from fabwatch.engine.ingest.port_index import is_adapter
 from fabwatch.engine.step import Step
 from fabwatch.model.estimate import Range
-from fabwatch.model.finding import Finding, Harm, Kind, Severity
+from fabwatch.model.finding import Finding, Kind, Severity, TrafficEffect
 from fabwatch.model.rules import Rules
 from fabwatch.model.wiring import NO_PEER
 from fabwatch.util.arrays import largest, which
@@ -37,12 +37,12 @@ class VanishedDetector:
                 yield _finding(step, device[1], ports)
 
     def _gone(self, step: Step) -> Iterator[int]:
-        readings, rules, state = step.readings, self._rules, step.ledger.state
+        readings, rules, state = step.readings, self._rules, step.down_log.state
         presence, wiring = readings.presence, step.wiring
         overdue = (presence.misses > 0) & (presence.missing_for >= 0.99 * rules.link_down.after)
         overdue &= wiring.current & ~readings.excluded
         overdue &= step.now - readings.heard < rules.incident.forget_after
-        outages = step.ledger.restarts.outages.values()
+        outages = step.down_log.restarts.outages.values()
         excused = {link for outage in outages if outage.is_down for link in outage.downs}
         for port in which(overdue).tolist():
             link, far = wiring.link_of.item(port), wiring.far.item(port)
@@ -108,5 +108,5 @@ def _finding(step: Step, device: str, ports: list[int]) -> Finding:
             "down_since": iso_time(since),
             "seconds_down": round(step.now - since),
         },
-        harm=Harm(links, since, capacity_lost=Range.exactly(1), down=True),
+        harm=TrafficEffect(links, since, capacity_lost=Range.exactly(1), down=True),
     )

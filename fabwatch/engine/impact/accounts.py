@@ -5,13 +5,13 @@ from dataclasses import dataclass, field, fields
 from functools import reduce
 from typing import NamedTuple
 
-from fabwatch.engine.impact.downs import Down, Signs, touches
+from fabwatch.engine.impact.downs import Down, FailureEvidence, touches
 from fabwatch.engine.impact.interruptions import Timeline
 from fabwatch.engine.impact.observation import PaceRecord
 from fabwatch.engine.impact.traffic import PlacedJob
 from fabwatch.model.cost import Observation, Waste
 from fabwatch.model.estimate import NOTHING, Range, worse
-from fabwatch.model.finding import Harm, Outage
+from fabwatch.model.finding import Outage, TrafficEffect
 from fabwatch.model.job import Measure
 from fabwatch.model.run import Bounce
 
@@ -50,7 +50,7 @@ class JobPast:
     downs: dict[str, Down] = field(default_factory=dict)
     harm_by_link: dict[int, float] = field(default_factory=dict)  # Seconds that each costs alone.
     abort_charged: bool = False  # For its end.
-    signs: Signs = field(default_factory=Signs)
+    signs: FailureEvidence = field(default_factory=FailureEvidence)
     held: list[tuple[int, Outage]] = field(default_factory=list)  # Until the scheduler answers.
 
 
@@ -144,7 +144,7 @@ class IncidentAccount:
     hours: Mapping[Waste, Range] = field(default_factory=dict)
     hours_stranded: float = 0.0
     # In this step:
-    harms: list[Harm] = field(default_factory=list)
+    harms: list[TrafficEffect] = field(default_factory=list)
     shares: dict[JobAccount, Share] = field(default_factory=dict)
     touched: list[JobAccount] = field(default_factory=list)  # Those at risk too, largest first.
 

@@ -28,8 +28,8 @@ from fabwatch.model.rules import Rules
 from fabwatch.model.subnet import Subnet
 from fabwatch.model.topology import NO_DETAILS
 from fabwatch.model.wording import job_text
-from fabwatch.util.identity import Changes
-from fabwatch.util.units import some
+from fabwatch.util.identity import IdentityWatcher
+from fabwatch.util.units import list_some
 
 # The words that a technician acts on decide, so a new detector cannot forget to ask for this.
 _HOST_VERBS = r"reboot|power-cycle|reload|reset the port or driver"
@@ -52,7 +52,7 @@ class _Work(NamedTuple):
 class Advice:
     def __init__(self, rules: Rules) -> None:
         self._rules = rules
-        self._hardware = Changes()
+        self._hardware = IdentityWatcher()
         self._work: dict[tuple[tuple[int, ...], bool], _Work] = {}
         self._asked: object = None
         self._texts: list[tuple[str, str]] = []
@@ -80,7 +80,7 @@ class Advice:
 
     def _tasks(self, step: Step, findings: list[Finding]) -> list[tuple[_Work, int | None]]:
         """For each finding, the work, and the link that it would be better to disable meanwhile."""
-        changed = self._hardware.among(step.wiring, step.readings.inventory.details)
+        changed = self._hardware.changed(step.wiring, step.readings.inventory.details)
         known = {} if changed else self._work
         keys = [(_worked_on(step, each), _stops(_bare(each)) is _STOPS_HOST) for each in findings]
         self._work = {key: known.get(key) or _work(step, *key) for key in keys}
@@ -242,7 +242,7 @@ def _on_hosts(step: Step, situation: Situation, work: _Work, drained: set[int | 
     wiring, traffic, used = step.wiring, situation.traffic, situation.in_use(work.links)
     ends = (end for link in used or work.links for end in wiring.ends(link) if wiring.on_host[end])
     hosts = sorted({*work.hosts, *map(wiring.node_of.item, ends)})
-    names = some([wiring.nodes[host].name for host in hosts], 3)
+    names = list_some([wiring.nodes[host].name for host in hosts], 3)
     hit = [x for link in used if wiring.reaches_host(link) for x in traffic.crossing(link)]
     hit += [x for host in work.hosts for x in traffic.on_host.get(host, ())]
     if not used and not work.hosts:
@@ -276,7 +276,7 @@ def _on_managers(step: Step, situation: Situation, work: _Work) -> str:
 
 
 def _running(step: Step, jobs: Iterable[PlacedJob]) -> str:
-    return some([job_text(x.job.name) for x in dict.fromkeys(jobs) if x.ended > step.now], 3)
+    return list_some([job_text(x.job.name) for x in dict.fromkeys(jobs) if x.ended > step.now], 3)
 
 
 def _between_switches(situation: Situation, removal: Removal, links: int) -> str:
@@ -297,7 +297,7 @@ def _between_switches(situation: Situation, removal: Removal, links: int) -> str
 def _disabled(step: Step, work: _Work) -> str:
     wiring, enabled = step.wiring, step.readings.latest("enabled")
     ends = (end for link in work.links for end in disabled_ends(wiring, enabled, link)[:1])
-    return some([str(wiring.ports[end]) for end in ends], 3)
+    return list_some([str(wiring.ports[end]) for end in ends], 3)
 
 
 def _idle(step: Step, work: _Work) -> str:

@@ -7,11 +7,11 @@ from fabwatch.engine.impact.interruptions import checkpoint_and_restart
 from fabwatch.engine.impact.traffic import PlacedJob
 from fabwatch.engine.step import Step
 from fabwatch.model.estimate import Range
-from fabwatch.model.finding import Harm
+from fabwatch.model.finding import TrafficEffect
 from fabwatch.model.rules import Rules
 from fabwatch.model.topology import Tier
-from fabwatch.util.identity import Changes
-from fabwatch.util.units import HOUR, MINUTE, some
+from fabwatch.util.identity import IdentityWatcher
+from fabwatch.util.units import HOUR, MINUTE, list_some
 
 _ROUTING = {
     "unknown": "The expected figure assumes adaptive routing, and the high one static routing.",
@@ -33,15 +33,15 @@ class Assumptions:
     """An incident's seldom change, so they are worded once."""
 
     def __init__(self, rules: Rules) -> None:
-        self._rules, self._setting = rules, Changes()
+        self._rules, self._setting = rules, IdentityWatcher()
         self._said: dict[object, tuple[str, ...]] = {}
 
     def of(
-        self, step: Step, harms: Sequence[Harm], jobs: Sequence[PlacedJob], has_cost: bool
+        self, step: Step, harms: Sequence[TrafficEffect], jobs: Sequence[PlacedJob], has_cost: bool
     ) -> tuple[str, ...]:
         """`jobs` is ordered by size, and the largest stands for the rest."""
         placement, largest = step.placement, jobs[0] if jobs else None
-        if self._setting.among(placement.traffic, placement.knows_jobs, step.inputs.jobs_stale):
+        if self._setting.changed(placement.traffic, placement.knows_jobs, step.inputs.jobs_stale):
             self._said = {}
         link = next((link for harm in harms for link in harm.links), None)
         lasting = tuple(
@@ -85,7 +85,7 @@ def _of_jobs(
     if step.inputs.jobs_stale:
         yield "The scheduler does not answer, so the jobs are those that it last listed."
     if largest and largest.unmatched:
-        yield f"No known port belongs to {some(largest.unmatched)}, of {largest.job.name}."
+        yield f"No known port belongs to {list_some(largest.unmatched)}, of {largest.job.name}."
 
 
 def _of_cost(

@@ -18,7 +18,7 @@ from fabwatch.util.arrays import Doubles, Floats, Indices
 
 SHARED_LINK = 0.5  # What two flows lose when routing puts both on one link.
 _LEAVES_SAMPLED = 16
-_LEAST_GBPS = 1e-6
+_MIN_GBPS = 1e-6
 
 _Load = TypeVar("_Load", float, Doubles)
 
@@ -56,7 +56,7 @@ class Bandwidth:
         end = wiring.ends(link)[0]
         if wiring.tier(link) is Tier.SCALE_UP:  # A GPU stripes its data over all its links.
             healthy, faulty = self._rates_of(wiring.same_device(end))
-            return Range.exactly(1 - float(faulty.sum() / max(healthy.sum(), _LEAST_GBPS)))
+            return Range.exactly(1 - float(faulty.sum() / max(healthy.sum(), _MIN_GBPS)))
         if wiring.on_host[end]:
             # With no link the job aborts, which is charged apart. It may then limp on without it.
             return self._on_host(placed, left) if left else Range(0, 0, SHARED_LINK)
@@ -210,7 +210,7 @@ class Bandwidth:
 
 
 def _slowing(floor: float, gbps: float, healthy: float, faulty: float) -> float:
-    before, after = (max(floor, gbps / max(rate, _LEAST_GBPS)) for rate in (healthy, faulty))
+    before, after = (max(floor, gbps / max(rate, _MIN_GBPS)) for rate in (healthy, faulty))
     return 1 - before / after
 
 

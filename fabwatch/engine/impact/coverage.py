@@ -8,7 +8,7 @@ import numpy as np
 from fabwatch.engine.impact.traffic import PlacedJob
 from fabwatch.engine.ingest.counters import GAP_INTERVALS
 from fabwatch.engine.step import Step
-from fabwatch.model.state_codec import Keeper
+from fabwatch.model.state_codec import StateCodec
 from fabwatch.util.arrays import Bools, has_nan, which
 from fabwatch.util.units import MINUTE
 
@@ -25,9 +25,9 @@ class Uptime:
         self.since = -math.inf  # The end of the latest gap.
         self.elapsed = 0.0  # Since the step before. 0 after a gap.
 
-    def keep(self, keeper: Keeper) -> None:
-        self.last_step = keeper.value("last_step", float | None, self.last_step)
-        self.since = keeper.value("up_since", float, self.since)
+    def sync_state(self, codec: StateCodec) -> None:
+        self.last_step = codec.value("last_step", float | None, self.last_step)
+        self.since = codec.value("up_since", float, self.since)
 
     def update(self, step: Step) -> None:
         elapsed, self.last_step = step.now - (self.last_step or step.now), step.now

@@ -13,7 +13,7 @@ import numpy as np
 from fabwatch.engine.impact.paths import Cut
 from fabwatch.engine.impact.traffic import PlacedJob
 from fabwatch.engine.ingest.counters import GAP_INTERVALS
-from fabwatch.engine.ingest.link_downs.history import Verdict
+from fabwatch.engine.ingest.link_downs.history import DownVerdict
 from fabwatch.engine.step import Step
 from fabwatch.model.job import Outcome
 from fabwatch.model.rules import Rules
@@ -63,7 +63,7 @@ class Down(NamedTuple):
         return f"{self.link_name} went down at {at}{then}"
 
 
-class Signs(NamedTuple):
+class FailureEvidence(NamedTuple):
     """What shows when a job really stopped."""
 
     sent_at: float = -math.inf  # Followed from its first down.
@@ -72,12 +72,12 @@ class Signs(NamedTuple):
 
 def changed_downs(step: Step, since: float) -> Iterator[tuple[str, Down]]:
     """Those that may have changed in this step, and all since a time, each with a lasting name."""
-    ledger, wiring = step.ledger, step.wiring
-    histories, state = ledger.histories, ledger.state
-    whole = ledger.changed & histories.keys()
+    down_log, wiring = step.down_log, step.wiring
+    histories, state = down_log.histories, down_log.state
+    whole = down_log.changed & histories.keys()
     if since < math.inf:
         whole |= {link for link, each in histories.items() if each.losses[-1].by >= since}
-    latest = set(wiring.link_of[ledger.retrained].tolist()) & histories.keys()
+    latest = set(wiring.link_of[down_log.retrained].tolist()) & histories.keys()
     disabled = _disabled_until(step)
     shut = {link for link, at in disabled.items() if at >= step.now - step.interval}
     latest |= shut & histories.keys()
@@ -86,7 +86,7 @@ def changed_downs(step: Step, since: float) -> Iterator[tuple[str, Down]]:
         for loss in losses if link in whole else losses[-1:]:
             is_down = link in state.down and loss is losses[-1]
             until = step.now if is_down else loss.downtime.seen if loss.downtime else -math.inf
-            explained = loss.verdict is Verdict.EXPLAINED
+            explained = loss.verdict is DownVerdict.EXPLAINED
             down = _down(step, link, (loss.after, loss.by), loss.times, explained, until)
             if loss is losses[-1] and disabled.get(link, -math.inf) > max(loss.after, until):
                 down = down._replace(until=disabled[link], disabled=True)
@@ -100,7 +100,7 @@ def changed_downs(step: Step, since: float) -> Iterator[tuple[str, Down]]:
         yield f"{link} disabled", down._replace(disabled=True)
     yield from _cut_offs(step)
     # In-band, nothing reports a dead leaf's host links: both their ends fall silent.
-    for outage in ledger.restarts.outages.values():
+    for outage in down_log.restarts.outages.values():
         for link, times in outage.downs.items() if outage.is_down else ():
             if not times and link not in state.down:
                 span = outage.after, outage.by
@@ -109,13 +109,13 @@ def changed_downs(step: Step, since: float) -> Iterator[tuple[str, Down]]:
 
 def _cut_offs(step: Step) -> Iterator[tuple[str, Down]]:
     """Of each set of uplinks that are all dead, the last to go."""
-    down, last = step.ledger.state.down, dict[Cut, int]()
+    down, last = step.down_log.state.down, dict[Cut, int]()
     for link in sorted(down, key=lambda each: (down[each].since, -each)):
         if trunk := step.placement.traffic.paths.trunk(link):
             last[trunk.wide] = link
     for cut, link in last.items():
         if not step.readings.working_gbps[cut.ports].any():
-            history, since = step.ledger.histories.get(link), down[link].since
+            history, since = step.down_log.histories.get(link), down[link].since
             span = min(history.losses[-1].after, since) if history else since, since
             found = _down(step, link, span, 0, False, step.now)
             yield f"{link} cut {since}", found._replace(on_host=True, cut_off=True)
@@ -123,10 +123,10 @@ def _cut_offs(step: Step) -> Iterator[tuple[str, Down]]:
 
 def _disabled_until(step: Step) -> dict[int, float]:
     """By link that has been up and then disabled. The ledger does not count those as down."""
-    state, until = step.ledger.state, step.ledger.state.disabled_until
+    state, until = step.down_log.state, step.down_log.state.disabled_until
     shut = which(until == np.inf)
     shut = shut[(state.up_at[shut] > -np.inf) & (state.changed_at[shut] > -np.inf)]
-    links = np.union1d(np.fromiter(step.ledger.histories, np.intp), step.wiring.link_of[shut])
+    links = np.union1d(np.fromiter(step.down_log.histories, np.intp), step.wiring.link_of[shut])
     times = np.maximum(until[links], until[step.wiring.far[links]]).clip(max=step.now)
     ever = times > -np.inf
     return dict(zip(links[ever].tolist(), times[ever].tolist(), strict=True))
@@ -137,7 +137,7 @@ def _down(
 ) -> Down:
     wiring, (after, by) = step.wiring, span
     ports = tuple(wiring.ports[end] for end in wiring.ends(link))
-    inactive = until == step.now and link in step.ledger.state.inactive
+    inactive = until == step.now and link in step.down_log.state.inactive
     on_host = wiring.reaches_host(link)
     return Down(link, ports, on_host, after, by, times, explained, until, inactive)
 
@@ -148,7 +148,7 @@ def touches(down: Down, placed: PlacedJob) -> bool:
 
 
 def killer(
-    rules: Rules, step: Step, placed: PlacedJob, downs: Collection[Down], signs: Signs
+    rules: Rules, step: Step, placed: PlacedJob, downs: Collection[Down], signs: FailureEvidence
 ) -> Down | None:
     """The down that best explains a job's end: a host's link first, a long one, then the latest."""
     outcome, ended = placed.job.outcome, placed.ended
@@ -183,7 +183,7 @@ def killer(
 
 
 def doubt(
-    rules: Rules, step: Step, placed: PlacedJob, downs: Collection[Down], signs: Signs
+    rules: Rules, step: Step, placed: PlacedJob, downs: Collection[Down], signs: FailureEvidence
 ) -> str | None:
     """Why a job that no down is blamed for cannot be cleared either."""
     running, last = placed.ended > step.now, min(placed.ended, step.now)
@@ -212,7 +212,7 @@ def doubt(
     return None
 
 
-def has_vanished(rules: Rules, placed: PlacedJob, signs: Signs) -> bool:
+def has_vanished(rules: Rules, placed: PlacedJob, signs: FailureEvidence) -> bool:
     """Whether a job was gone when its scheduler answered again, so that its end has no time."""
     is_late = signs.stale_since + rules.flap.job_fails_within < placed.ended < math.inf
     return is_late and placed.job.outcome is None

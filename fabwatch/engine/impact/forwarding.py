@@ -12,9 +12,9 @@ from fabwatch.model.rules import Pattern
 from fabwatch.util.arrays import Bytes, Indices, which
 
 _NONE = -1
-_MOST_HOPS = 16
-_MOST_FLOWS = 2_000_000  # Past this, an all-to-all is sampled.
-_MOST_ASTRAY = 0.1
+_MAX_HOPS = 16
+_MAX_FLOWS = 2_000_000  # Past this, an all-to-all is sampled.
+_MAX_ASTRAY = 0.1
 
 
 class Forwarding:
@@ -41,20 +41,20 @@ class Forwarding:
     def loads(self, hosts: Indices, pattern: Pattern) -> dict[int, float] | None:
         """What each port sends, in adapters' worth. None if the tables do not fit the fabric."""
         wiring, rails = self._paths.wiring, self._rails(hosts)
-        steps = partners(pattern, len(hosts), max(8, _MOST_FLOWS // max(rails.size, 1)))
+        steps = partners(pattern, len(hosts), max(8, _MAX_FLOWS // max(rails.size, 1)))
         source = np.tile(rails.ravel(), len(steps))
         target = np.concatenate([np.roll(rails, -step, axis=0).ravel() for step in steps])
         paired = (source != _NONE) & (target != _NONE) & (source != target)
         port, target = source[paired], target[paired]
         flows, arrived, counts = len(port), 0, Counter[int]()
-        for _ in range(_MOST_HOPS):
+        for _ in range(_MAX_HOPS):
             used, times = np.unique(port, return_counts=True)
             counts.update(dict(zip(used.tolist(), times.tolist(), strict=True)))
             arrived += int(np.count_nonzero(wiring.far[port] == target))
             row = self._row[wiring.node_of[wiring.far[port]]]
             port = self._port[row, self._out[row, self._address[target]]]
             port, target = port[port != _NONE], target[port != _NONE]
-        if not flows or arrived < flows * (1 - _MOST_ASTRAY):
+        if not flows or arrived < flows * (1 - _MAX_ASTRAY):
             return None
         return {port: count / len(steps) for port, count in counts.items()}
 

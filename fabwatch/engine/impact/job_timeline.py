@@ -18,11 +18,11 @@ from fabwatch.model.incident import Incident
 from fabwatch.model.job import RunKey
 from fabwatch.model.rules import Rules
 from fabwatch.model.run import TOO_BLIND, Bounce, Culprit, Exposure, Run
-from fabwatch.model.state_codec import Keeper
+from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.topology import Port
 from fabwatch.model.wiring import NO_PEER
 from fabwatch.util.arrays import Doubles
-from fabwatch.util.units import MINUTE, some
+from fabwatch.util.units import MINUTE, list_some
 
 MAX_FINISHED = 2000  # In memory. The store has the rest.
 _BRIDGED = (
@@ -48,7 +48,7 @@ class _Page:
     killed_by: int | None = None
 
 
-class Journal:
+class JobTimeline:
     def __init__(self, rules: Rules) -> None:
         self._rules = rules
         self._pages: dict[RunKey, _Page] = {}
@@ -59,9 +59,9 @@ class Journal:
         self.runs: tuple[Run, ...] = ()  # Those that run, or did until lately.
         self.finished: tuple[Run, ...] = ()
 
-    def keep(self, keeper: Keeper) -> None:
-        self._began = keeper.value("began", float | None, self._began)
-        self._pages = keeper.pairs("pages", RunKey, _Page, self._pages)
+    def sync_state(self, codec: StateCodec) -> None:
+        self._began = codec.value("began", float | None, self._began)
+        self._pages = codec.pairs("pages", RunKey, _Page, self._pages)
 
     def update(
         self, step: Step, pricing: Pricing, worked_on_until: Doubles, incidents: Iterable[Incident]
@@ -171,7 +171,7 @@ class Journal:
         # What it was charged while it was only thought to run is not its loss.
         hours = job.hours if running or exposures or bounces or job.downs else {}
         if running and (failed := sorted(set(step.failures) - _NOT_NEEDED)):
-            unsure = f"a part of fabwatch is failing: {some(failed)}"
+            unsure = f"a part of fabwatch is failing: {list_some(failed)}"
         gap = 0 if page.blind_since is None else max(0, page.watched_until - page.blind_since)
         return Run(
             job=placed.job,

@@ -4,12 +4,12 @@ import math
 
 from fabwatch.model.rules import ImpactRule
 
-_LEAST_BANDWIDTH = 1e-6
+_MIN_BANDWIDTH = 1e-6
 
 
 def throughput_loss(comm_share: float, bandwidth_lost: float) -> float:
     """Every GPU waits for the slowest link, which stretches the exposed part of each step."""
-    remaining = max(1 - bandwidth_lost, _LEAST_BANDWIDTH)
+    remaining = max(1 - bandwidth_lost, _MIN_BANDWIDTH)
     return 1 - 1 / (1 + comm_share * (1 / remaining - 1))
 
 

@@ -15,7 +15,7 @@ from fabwatch.engine.ingest.readings import Readings
 from fabwatch.model.job import Job, Outcome, RunKey
 from fabwatch.model.routes import Routes
 from fabwatch.model.rules import Rules
-from fabwatch.model.state_codec import Keeper
+from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.wiring import NO_PEER, Wiring
 from fabwatch.util.arrays import Indices, largest, which
 from fabwatch.util.units import MINUTE
@@ -38,13 +38,11 @@ class Placement(PortArrays):
         self.matches_no_job = False  # Then the scheduler probably has other names for the hosts.
         self.traffic = Traffic(Paths(wiring), ())  # Its jobs run, or did until lately.
 
-    def keep(self, keeper: Keeper) -> None:
-        super().keep(keeper)
-        self._now, self._began = keeper.value(
-            "times", tuple[float, float], (self._now, self._began)
-        )
+    def sync_state(self, codec: StateCodec) -> None:
+        super().sync_state(codec)
+        self._now, self._began = codec.value("times", tuple[float, float], (self._now, self._began))
         runs = [(x.job, x.first_seen, x.ended) for x in self._placed.values()]
-        for job, seen, ended in keeper.value("jobs", list[tuple[Job, float, float]], runs):
+        for job, seen, ended in codec.value("jobs", list[tuple[Job, float, float]], runs):
             # Its hosts are found in the first step, whose wiring is always a new one.
             found = PlacedJob(job, workload_of(self._rules, job), np.zeros(0, np.intp), seen)
             self._placed.setdefault(job.key, replace(found, ended=ended))

@@ -16,7 +16,13 @@ from fabwatch.engine.impact.accounts import (
 )
 from fabwatch.engine.impact.assumptions import Assumptions
 from fabwatch.engine.impact.coverage import Uptime, is_read
-from fabwatch.engine.impact.downs import Signs, changed_downs, has_vanished, killer, touches
+from fabwatch.engine.impact.downs import (
+    FailureEvidence,
+    changed_downs,
+    has_vanished,
+    killer,
+    touches,
+)
 from fabwatch.engine.impact.interruptions import Timeline, checkpoint_and_restart
 from fabwatch.engine.impact.observation import PaceRecord
 from fabwatch.engine.impact.slowdown import Slowdowns, held_up, waste_of
@@ -24,11 +30,11 @@ from fabwatch.engine.impact.stranded import Stranded
 from fabwatch.engine.step import Step
 from fabwatch.model.cost import Cost, Waste, added
 from fabwatch.model.estimate import NOTHING, Range, worse
-from fabwatch.model.finding import Claim, Harm, Outage
+from fabwatch.model.finding import CostInput, Outage, TrafficEffect
 from fabwatch.model.incident import Impact, Incident
 from fabwatch.model.job import Measure, Outcome, RunKey
 from fabwatch.model.rules import Rules
-from fabwatch.model.state_codec import Keeper
+from fabwatch.model.state_codec import StateCodec
 from fabwatch.util.units import DAY, HOUR, MINUTE
 
 _ABORT, _ABORT_AT_WORST = Range.exactly(math.inf), Range(0, 0, math.inf)
@@ -50,27 +56,27 @@ class Pricing:
         self.incidents: dict[int, IncidentAccount] = {}
         self.cluster = Impact()
 
-    def keep(self, keeper: Keeper) -> None:
-        self.uptime.keep(keeper)
-        self._slowed_at = keeper.value("slowed_at", dict[int, float], self._slowed_at)
-        self._hours = keeper.value("hours", Mapping[Waste, Range], self._hours)
-        self._hours_stranded = keeper.value("hours_stranded", float, self._hours_stranded)
+    def sync_state(self, codec: StateCodec) -> None:
+        self.uptime.sync_state(codec)
+        self._slowed_at = codec.value("slowed_at", dict[int, float], self._slowed_at)
+        self._hours = codec.value("hours", Mapping[Waste, Range], self._hours)
+        self._hours_stranded = codec.value("hours_stranded", float, self._hours_stranded)
         pasts = self._pasts | {key: job.past() for key, job in self.jobs.items()}
-        pasts = keeper.pairs("jobs", RunKey, JobPast, pasts)
+        pasts = codec.pairs("jobs", RunKey, JobPast, pasts)
         totals = {x: (y.hours, y.hours_stranded, True) for x, y in self.incidents.items()}
         kind = dict[int, tuple[Mapping[Waste, Range], float, bool]]  # The flag is not used.
-        totals = keeper.value("incidents", kind, totals)
-        if keeper.loading:
+        totals = codec.value("incidents", kind, totals)
+        if codec.loading:
             self._pasts = pasts
             self.incidents = {x: IncidentAccount(*each[:2]) for x, each in totals.items()}
 
-    def adopt(self, incident: Incident) -> None:
+    def restore_incidents(self, incident: Incident) -> None:
         """What it has cost since the checkpoint is charged again, so that is not taken over."""
         if incident.opened_at <= (self.uptime.last_step or math.inf):
             cost, stranded = incident.impact.cost, incident.impact.gpu_hours_stranded
             self.incidents.setdefault(incident.id, IncidentAccount(cost.hours_by_waste, stranded))
 
-    def update(self, step: Step, claims: Mapping[int, Claim]) -> dict[int, Impact]:
+    def update(self, step: Step, claims: Mapping[int, CostInput]) -> dict[int, Impact]:
         """Take the present harms of every unresolved incident, by id."""
         self.uptime.update(step)
         self._follow_jobs(step)
@@ -140,18 +146,20 @@ class Pricing:
             if not job.runs(step.now):
                 job.drop_later_downs()
             elif stale:
-                job.signs = Signs(sent_at, min(job.signs.stale_since, step.now))
+                job.signs = FailureEvidence(sent_at, min(job.signs.stale_since, step.now))
             else:
-                job.signs = Signs(step.placement.sent_at(job.placed) if job.downs else sent_at)
+                job.signs = FailureEvidence(
+                    step.placement.sent_at(job.placed) if job.downs else sent_at
+                )
             job.killer = killer(self._rules, step, job.placed, job.downs.values(), job.signs)
             held, job.held = job.held, []
             for incident, outage in held:
                 self._hit(step, job, incident, outage)
 
-    def _charge_the_rest(self, step: Step, harms: list[tuple[int, Harm]]) -> None:
+    def _charge_the_rest(self, step: Step, harms: list[tuple[int, TrafficEffect]]) -> None:
         """Charge the outages and aborts that no finding has brought to their link's incident."""
         brought = {outage for _, harm in harms for outage in harm.outages}
-        outages = [x for each in step.ledger.outages.values() for x in each if x not in brought]
+        outages = [x for each in step.down_log.outages.values() for x in each if x not in brought]
         killed = [job for job in self.jobs.values() if job.killer and not job.abort_charged]
         if not outages and not killed:
             return
@@ -160,7 +168,7 @@ class Pricing:
         incident_of = {link: x for x, harm in downs for link in harm.links}
         for outage in outages:
             incident = incident_of.get(outage.link, _NO_INCIDENT)
-            self._interrupt(step, incident, Harm(outages=(outage,)))
+            self._interrupt(step, incident, TrafficEffect(outages=(outage,)))
         for job in killed:
             down = job.killer
             assert down
@@ -173,7 +181,7 @@ class Pricing:
                 self._lose(step, job, incident, Outage(down.link, down.after, at, 1, _ABORT), True)
                 job.abort_charged = True
 
-    def _interrupt(self, step: Step, incident: int, harm: Harm) -> None:
+    def _interrupt(self, step: Step, incident: int, harm: TrafficEffect) -> None:
         # A switch that takes host links with it aborts jobs, which makes its other links moot.
         hit: set[tuple[JobAccount, float]] = set()
         for outage in sorted(harm.outages, key=lambda x: not step.wiring.reaches_host(x.link)):
@@ -236,7 +244,9 @@ class Pricing:
             return step.now - self.uptime.elapsed
         return max(since, self.uptime.since)
 
-    def _slow(self, step: Step, incident: int, harm: Harm, times: tuple[float, float]) -> None:
+    def _slow(
+        self, step: Step, incident: int, harm: TrafficEffect, times: tuple[float, float]
+    ) -> None:
         for placed, (link, loss) in self._slowdowns.of(step, harm).items():
             job = self.jobs[placed.job.key]
             new = Slowdown(loss, waste_of(harm), *times)
@@ -293,7 +303,7 @@ class Pricing:
             if job.paces and job.placed.ended > step.now:
                 job.observe()
 
-    def _impact(self, step: Step, incident: int, claim: Claim) -> Impact:
+    def _impact(self, step: Step, incident: int, claim: CostInput) -> Impact:
         account = self.incidents[incident]
         links = [link for harm in claim.harms for link in harm.links]
         exposed = {
@@ -333,7 +343,7 @@ class Pricing:
         )
 
     def _whole(
-        self, step: Step, claims: Mapping[int, Claim], impacts: Mapping[int, Impact]
+        self, step: Step, claims: Mapping[int, CostInput], impacts: Mapping[int, Impact]
     ) -> Impact:
         """The cluster's, in which a job counts once however many incidents touch it."""
         touched = {job for x in claims if claims[x].warns for job in self.incidents[x].touched}

@@ -22,7 +22,7 @@ from fabwatch.model.topology import Tier
 from fabwatch.model.wiring import NO_PEER, Wiring
 from fabwatch.model.wording import job_text, range_text
 from fabwatch.util.arrays import Bools, Floats, Indices, which
-from fabwatch.util.units import plural, some
+from fabwatch.util.units import list_some, plural
 
 NO_MANAGER = "with no master subnet manager, nothing would be rerouted and no link would return"
 
@@ -97,7 +97,7 @@ def assess(rules: Rules, situation: Situation, links: Collection[int]) -> Remova
     unmanaged, handovers = managers_lost(situation, dead)
     objections += unmanaged
     if hosts:
-        objections.append(f"it would cut off {plural(len(hosts), 'host')}: {some(hosts)}")
+        objections.append(f"it would cut off {plural(len(hosts), 'host')}: {list_some(hosts)}")
     elif isolated := int(np.count_nonzero(~removed[cut_off])):
         objections.append(f"{plural(isolated, 'adapter')} would have no path to the rest")
     elif faulty := _only_faulty_left(situation, gbps, used):
@@ -204,7 +204,7 @@ def everywhere(rules: Rules, paths: Paths, now: float) -> Traffic:
 def named(jobs: Sequence[PlacedJob]) -> str:
     if any(placed.assumed for placed in jobs):
         return "any job that runs there"
-    return some([job_text(placed.job.name, placed.job.title) for placed in jobs], 3)
+    return list_some([job_text(placed.job.name, placed.job.title) for placed in jobs], 3)
 
 
 def _losses(
@@ -278,7 +278,7 @@ def _unknown_jobs(situation: Situation, links: list[int], cut_off: Indices) -> I
     if not situation.has_job_source and any(map(wiring.reaches_host, links)):
         yield "there is no job source to say that its host is idle"
     if lost := _unplaced(situation, links, cut_off):
-        absent = some(sorted({host for placed in lost for host in placed.unmatched}))
+        absent = list_some(sorted({host for placed in lost for host in placed.unmatched}))
         yield f"it may carry {named(lost)}: no known port belongs to {absent}"
     front = [x for link in links if wiring.tier(link) is Tier.FRONT_END for x in wiring.ends(link)]
     users = [x for port in front for x in traffic.on_host.get(wiring.node_of.item(port), ())]
@@ -316,7 +316,7 @@ def _both_ends(wiring: Wiring, links: list[int]) -> Bools:
 
 
 def _names(wiring: Wiring, links: list[int]) -> str:
-    return some([wiring.link_name(link) for link in links], 3)
+    return list_some([wiring.link_name(link) for link in links], 3)
 
 
 def _cut_off(paths: Paths, up: Bools, removed: Bools) -> Indices:

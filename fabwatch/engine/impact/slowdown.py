@@ -10,7 +10,7 @@ from fabwatch.engine.impact.traffic import PlacedJob
 from fabwatch.engine.step import Step
 from fabwatch.model.cost import Waste
 from fabwatch.model.estimate import NOTHING, Range, worse
-from fabwatch.model.finding import Harm
+from fabwatch.model.finding import TrafficEffect
 from fabwatch.model.rules import Rules
 from fabwatch.model.topology import Tier
 from fabwatch.model.wiring import Wiring
@@ -23,14 +23,14 @@ class Slowdowns:
         self._bandwidth: Bandwidth | None = None
         self._down: frozenset[int] = frozenset()
 
-    def update(self, step: Step, harms: Iterable[Harm]) -> None:
+    def update(self, step: Step, harms: Iterable[TrafficEffect]) -> None:
         """Take every lasting harm: the links of one cut fail together, whatever their incidents."""
         remaining: dict[int, float] = {}
         for harm in harms:
             for link in harm.links if harm.capacity_lost.high else ():
                 remaining[link] = min(1 - harm.capacity_lost.expected, remaining.get(link, 1))
         traffic, known = step.placement.traffic, self._bandwidth
-        down = frozenset(step.ledger.state.down)
+        down = frozenset(step.down_log.state.down)
         if not remaining:
             self._bandwidth = None
         elif not known or (traffic, remaining, down) != (
@@ -42,7 +42,7 @@ class Slowdowns:
             self._bandwidth = Bandwidth(self._rules.impact, traffic, step.now, gbps, remaining)
         self._down = down
 
-    def of(self, step: Step, harm: Harm) -> dict[PlacedJob, tuple[int, Range]]:
+    def of(self, step: Step, harm: TrafficEffect) -> dict[PlacedJob, tuple[int, Range]]:
         """For each running job that crosses a harmed link, the worst of them and its loss."""
         wiring, placement = step.wiring, step.placement
         losses: dict[PlacedJob, tuple[int, Range]] = {}
@@ -62,7 +62,7 @@ class Slowdowns:
         return losses
 
     def _bandwidth_lost(
-        self, step: Step, harm: Harm, placed: PlacedJob, link: int, between_switches: bool
+        self, step: Step, harm: TrafficEffect, placed: PlacedJob, link: int, between_switches: bool
     ) -> Range:
         if harm.capacity_lost.high and self._bandwidth:
             return self._bandwidth.lost(placed, link)
@@ -99,7 +99,7 @@ def held_up(wiring: Wiring, placed: PlacedJob, link: int) -> float:
     return 1 / max(len(placed.job.nodes), 1) if apart else 1
 
 
-def waste_of(harm: Harm) -> Waste:
+def waste_of(harm: TrafficEffect) -> Waste:
     if harm.capacity_lost.high:
         return Waste.BANDWIDTH
     return Waste.RETRANSMISSION if harm.error_ratio else Waste.CONGESTION

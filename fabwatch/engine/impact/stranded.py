@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 
 from fabwatch.engine.impact.traffic import Traffic
 from fabwatch.engine.step import Step
-from fabwatch.model.finding import Harm
+from fabwatch.model.finding import TrafficEffect
 
 
 class Stranded:
@@ -26,7 +26,7 @@ class Stranded:
                 self._gpus[name] = max(self._gpus.get(name, 0), *shares)
             self._most = max(self._gpus.values(), default=0)
 
-    def claim(self, step: Step, harms: Iterable[Harm]) -> int:
+    def claim(self, step: Step, harms: Iterable[TrafficEffect]) -> int:
         """A host counts for the first incident that claims it."""
         if not step.placement.knows_jobs:
             return 0

@@ -5,18 +5,18 @@ import numpy as np
 from fabwatch.engine.impact.pricing import Pricing
 from fabwatch.engine.step import Step
 from fabwatch.model.snapshot import Tally
-from fabwatch.model.state_codec import Keeper
+from fabwatch.model.state_codec import StateCodec
 from fabwatch.util.arrays import Doubles, which
 from fabwatch.util.units import HOUR, MINUTE
 
 
-class Tallies:
+class RunningTotals:
     def __init__(self) -> None:
         self.tally = Tally()
         self._seconds = 0.0  # Not yet counted.
 
-    def keep(self, keeper: Keeper) -> None:
-        self.tally = keeper.value("tally", Tally, self.tally)
+    def sync_state(self, codec: StateCodec) -> None:
+        self.tally = codec.value("tally", Tally, self.tally)
 
     def update(self, step: Step, pricing: Pricing, worked_on_until: Doubles) -> None:
         self._seconds += pricing.uptime.elapsed

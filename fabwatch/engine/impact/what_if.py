@@ -27,7 +27,7 @@ from fabwatch.model.snapshot import Snapshot
 from fabwatch.model.wiring import NO_PEER, Wiring
 from fabwatch.util.arrays import Floats, Indices, which
 from fabwatch.util.errors import NotFoundError
-from fabwatch.util.units import iso_time, plural, rounded, some
+from fabwatch.util.units import iso_time, list_some, plural, rounded
 
 _GUID = re.compile(r"0x[0-9a-f]{1,16}|[0-9a-f]{16}", re.IGNORECASE)
 _RELIED_ON = frozenset({"pricing", "jobs", "flap"})
@@ -68,12 +68,14 @@ def what_if(
     safety, reasons = removal.safety, removal.reasons
     # Such a part leaves the list of jobs, or of flapping links, as it was.
     if safety is not Safety.UNSAFE and (failed := _RELIED_ON.intersection(snapshot.failed_parts)):
-        safety, reasons = Safety.UNKNOWN, [f"a part of fabwatch fails: {some(sorted(failed))}"]
+        safety, reasons = Safety.UNKNOWN, [f"a part of fabwatch fails: {list_some(sorted(failed))}"]
     if is_plan:
         notes.append("No link was read: all are taken to be up, and at their planned speeds.")
     if removal.adapters_cut_off.size and safety is not Safety.UNSAFE:
         hosts = sorted({wiring.ports[port].node for port in removal.adapters_cut_off})
-        notes.append(f"Drain {some(hosts)} first, so that no job starts there with a link missing.")
+        notes.append(
+            f"Drain {list_some(hosts)} first, so that no job starts there with a link missing."
+        )
     after = np.where(np.isin(wiring.link_of, links), np.float32(0), gbps)
     lost = sum((loss * placed.job.gpus for placed, loss in removal.losses.items()), NOTHING)
     cost = Cost(lost, price=rules.impact.price).to_json()
@@ -121,7 +123,7 @@ def links_of(wiring: Wiring, target: str) -> list[int]:
             numbered = {str(x): port for port in named.values() if (x := wiring.ports[port].number)}
             known, number = (numbered if _GUID.fullmatch(name) else {}), target[len(name) + 1 :]
             if (port := (known | named).get(number)) is None:
-                has = some(list(named), 8)
+                has = list_some(list(named), 8)
                 raise NotFoundError(f"{name} has no known port {number!r}; it has {has}")
             return [int(wiring.link_of[port])]
     if labelled := [link for link, cable in wiring.cables.items() if cable.cable == target]:
@@ -150,9 +152,11 @@ def _notes(snapshot: Snapshot, links: list[int], running: list[PlacedJob]) -> li
     if snapshot.jobs_stale:
         notes.append("The scheduler does not answer, so these are the jobs that it last listed.")
     if failing := [source.name for source in snapshot.sources if not source.up]:
-        notes.append(f"Failing sources: {some(failing)}.")
+        notes.append(f"Failing sources: {list_some(failing)}.")
     if unmatched := [host for placed in running for host in placed.unmatched]:
-        notes.append(f"No known port belongs to {some(unmatched)}: their links are not counted.")
+        notes.append(
+            f"No known port belongs to {list_some(unmatched)}: their links are not counted."
+        )
     return notes
 
 

@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 
 import numpy as np
 
-from fabwatch.model.catalogue import fold
+from fabwatch.model.catalogue import normalize_name
 from fabwatch.model.estimate import Range
 from fabwatch.model.job import Job
 from fabwatch.model.rules import Pattern, Profile, Rules, WorkloadRule
@@ -14,7 +14,7 @@ from fabwatch.util.arrays import Indices
 
 DEFAULT = "default"
 _KEY = "fabwatch.profile"  # A label, or `fabwatch.profile=NAME` in a comment.
-_MOST_PARTNERS = 128
+_MAX_PARTNERS = 128
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +40,7 @@ def workload_of(rules: Rules, job: Job) -> Workload:
     return Workload(name, rules.profile[name], given, rules.impact.comm_share, unknown)
 
 
-def partners(pattern: Pattern, hosts: int, most: int = _MOST_PARTNERS) -> Indices:
+def partners(pattern: Pattern, hosts: int, most: int = _MAX_PARTNERS) -> Indices:
     """How far along the host list a host's partners are. Each gets an equal part of its data."""
     match pattern:
         case "ring":
@@ -57,11 +57,13 @@ def partners(pattern: Pattern, hosts: int, most: int = _MOST_PARTNERS) -> Indice
 
 def _named(rules: Rules, asked: str) -> str | None:
     """However it is spelt, or by its first word: `expert`, `Halo` and `data_parallel` all do."""
-    names = {fold(name): name for name in rules.profile}
-    if fold(asked) in names:
-        return names[fold(asked)]
-    first = fold(asked).removesuffix("parallel")
-    return next((name for name in rules.profile if fold(name.partition("-")[0]) == first), None)
+    names = {normalize_name(name): name for name in rules.profile}
+    if normalize_name(asked) in names:
+        return names[normalize_name(asked)]
+    first = normalize_name(asked).removesuffix("parallel")
+    return next(
+        (name for name in rules.profile if normalize_name(name.partition("-")[0]) == first), None
+    )
 
 
 def _matches(rule: WorkloadRule, job: Job) -> bool:

@@ -9,7 +9,7 @@ from fabwatch.engine.incidents.visibility import Visibility
 from fabwatch.engine.step import Step
 from fabwatch.model.finding import PHYSICAL, Finding, Kind, Severity, Subject
 from fabwatch.model.rules import Rules
-from fabwatch.model.state_codec import Keeper
+from fabwatch.model.state_codec import StateCodec
 
 _ADVICE = {
     "cable": ("the breakout cable or its module", "Reseat cable {name}, then replace it."),
@@ -50,10 +50,10 @@ class SharedCauses:
         self._groups: dict[Subject, _Group] = {}
         self._seen: set[tuple[Subject, Kind]] | None = set()
 
-    def keep(self, keeper: Keeper) -> None:
-        self._groups = keeper.pairs("groups", Subject, _Group, self._groups)
-        seen = None if keeper.loading else self._seen  # Older state has none: nothing is new then.
-        self._seen = keeper.value("seen", set[tuple[Subject, Kind]] | None, seen)
+    def sync_state(self, codec: StateCodec) -> None:
+        self._groups = codec.pairs("groups", Subject, _Group, self._groups)
+        seen = None if codec.loading else self._seen  # Older state has none: nothing is new then.
+        self._seen = codec.value("seen", set[tuple[Subject, Kind]] | None, seen)
 
     def group(self, step: Step, findings: Iterable[Finding]) -> list[Finding]:
         result: list[Finding] = []

@@ -8,7 +8,7 @@ from fabwatch.model.finding import Finding, Kind, Severity
 from fabwatch.model.topology import NO_DETAILS
 
 
-def fitted(step: Step, finding: Finding) -> Finding:
+def tailor_to_link_type(step: Step, finding: Finding) -> Finding:
     if not is_hardware_fault(finding):
         return finding
     if uncabled := _without_cable(step, finding.ports):

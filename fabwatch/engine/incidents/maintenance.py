@@ -13,9 +13,9 @@ from fabwatch.engine.incidents.visibility import Visibility
 from fabwatch.engine.ingest.counters import GAP_INTERVALS
 from fabwatch.engine.ingest.readings import Readings
 from fabwatch.model.controls import WindowReport
-from fabwatch.model.finding import Finding, Harm
+from fabwatch.model.finding import Finding, TrafficEffect
 from fabwatch.model.rules import Rules
-from fabwatch.model.state_codec import Keeper
+from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.wiring import Wiring
 from fabwatch.util.arrays import Indices, which
 
@@ -41,11 +41,11 @@ class Maintenance(PortArrays):
         self._ever = False
         self.reports: list[WindowReport] = []  # Of those that ended in this step.
 
-    def keep(self, keeper: Keeper) -> None:
-        super().keep(keeper)
-        self._before = keeper.value("before", dict[int, dict[int, Condition]], self._before)
-        self._peers = keeper.value("peers", dict[int, dict[int, int]], self._peers)
-        self._began = keeper.value("began", dict[int, float], self._began)
+    def sync_state(self, codec: StateCodec) -> None:
+        super().sync_state(codec)
+        self._before = codec.value("before", dict[int, dict[int, Condition]], self._before)
+        self._peers = codec.value("peers", dict[int, dict[int, int]], self._peers)
+        self._began = codec.value("began", dict[int, float], self._began)
         self._ever = bool((self.until > -np.inf).any())
 
     def compared_ports(self) -> Iterator[int]:
@@ -67,7 +67,7 @@ class Maintenance(PortArrays):
         self.fit(readings.size)
         windows = {each.id: each for each in silences.active if each.maintenance}
         for window in windows.values():
-            self.excuse(which(silences.ports(window)), now)
+            self.suppress_until(which(silences.ports(window)), now)
         self._started, self.reports = self._started or now, []
         for over in [each for each in self._before if each not in windows]:
             ended = min(silences.ends.get(over, -np.inf), now)
@@ -76,10 +76,10 @@ class Maintenance(PortArrays):
                 for known in (self._before, self._peers, self._began):
                     known.pop(over, None)
 
-    def excuse(self, ports: Indices, until: float) -> None:
+    def suppress_until(self, ports: Indices, until: float) -> None:
         self.until[ports], self._ever = np.maximum(self.until[ports], until), True
 
-    def sift(
+    def drop_in_maintenance(
         self, now: float, findings: Iterable[Finding], is_open: Callable[[Finding], bool]
     ) -> Iterator[Finding]:
         """Nothing opens on links that are being worked on, and what was open costs nothing."""
@@ -88,7 +88,7 @@ class Maintenance(PortArrays):
             until = float(self.until[ports].min()) if ports else -np.inf
             harm = finding.harm
             if until >= now:
-                at_risk = Harm(harm.links) if harm else None
+                at_risk = TrafficEffect(harm.links) if harm else None
                 yield from [replace(finding, harm=at_risk)] if is_open(finding) else []
             elif harm and harm.since is not None and harm.since < until:
                 yield replace(finding, harm=replace(harm, since=until))

@@ -8,7 +8,7 @@ import numpy as np
 
 from fabwatch.engine.incidents.condition import Condition, conditions, worsening
 from fabwatch.engine.incidents.diagnosis import Cause
-from fabwatch.engine.ingest.optical_levels import RX, Light
+from fabwatch.engine.ingest.optical_levels import RX, OpticalLevels
 from fabwatch.engine.ingest.readings import Readings
 from fabwatch.model.finding import Finding, Kind, Severity, Subject
 from fabwatch.model.incident import Incident
@@ -24,7 +24,11 @@ class Scope(NamedTuple):
 
 
 def scope_of(
-    rules: Rules, readings: Readings, light: Light, incident: Incident, named: Collection[Port]
+    rules: Rules,
+    readings: Readings,
+    light: OpticalLevels,
+    incident: Incident,
+    named: Collection[Port],
 ) -> Scope:
     """Of a shared incident, cover the links that are named, else all that may have been mended."""
     wiring, parts = readings.wiring, dict[Subject, list[Finding]]()
@@ -50,7 +54,7 @@ def scope_of(
 
 
 def levels(
-    rules: Rules, readings: Readings, light: Light, findings: Sequence[Finding]
+    rules: Rules, readings: Readings, light: OpticalLevels, findings: Sequence[Finding]
 ) -> tuple[dict[int, Condition], dict[int, Condition]]:
     """By port, its light and BER before the fault and during it. What was not at fault is NaN."""
     healthy = {port: Condition() for finding in findings for port in finding.ports}
@@ -70,7 +74,9 @@ def levels(
     return healthy, faulty
 
 
-def _is_faulty(rules: Rules, readings: Readings, light: Light, findings: list[Finding]) -> bool:
+def _is_faulty(
+    rules: Rules, readings: Readings, light: OpticalLevels, findings: list[Finding]
+) -> bool:
     """Whether the latest readings still show the fault, or cannot show that it has gone."""
     healthy, _ = levels(rules, readings, light, findings)
     expected = max(x.evidence.get("expected_gbps") or 0 for x in findings) or math.nan

@@ -14,17 +14,17 @@ from fabwatch.engine.incidents.diagnosis import Cause, is_hardware_fault
 from fabwatch.engine.incidents.maintenance import Maintenance
 from fabwatch.engine.incidents.next_steps import next_step
 from fabwatch.engine.incidents.repair_scope import levels, scope_of
-from fabwatch.engine.incidents.tracker import IncidentBook
+from fabwatch.engine.incidents.tracker import IncidentTracker
 from fabwatch.engine.incidents.visibility import Visibility
 from fabwatch.engine.ingest.counters import GAP_INTERVALS
-from fabwatch.engine.ingest.optical_levels import Light
+from fabwatch.engine.ingest.optical_levels import OpticalLevels
 from fabwatch.engine.ingest.readings import Readings
 from fabwatch.engine.step import Step
 from fabwatch.model.controls import Command, Repair, RepairState
-from fabwatch.model.finding import PHYSICAL, Finding, Harm, Kind, Severity, Subject
+from fabwatch.model.finding import PHYSICAL, Finding, Kind, Severity, Subject, TrafficEffect
 from fabwatch.model.incident import Incident
 from fabwatch.model.rules import Rules
-from fabwatch.model.state_codec import Keeper
+from fabwatch.model.state_codec import StateCodec
 
 _SEEN_AT_ONE_END = (Kind.OPTICS, Kind.LINK_ERRORS, Kind.BER_DRIFT)
 _NO_PORT = -1  # Stands for a subject that has none, such as a source.
@@ -61,41 +61,41 @@ class _Trial:
 
 class RepairTrials:
     def __init__(
-        self, rules: Rules, interval: float, book: IncidentBook, maintenance: Maintenance
+        self, rules: Rules, interval: float, tracker: IncidentTracker, maintenance: Maintenance
     ) -> None:
         self._rules, self._interval = rules, interval
-        self._book, self._maintenance = book, maintenance
+        self._tracker, self._maintenance = tracker, maintenance
         self._trials: dict[int, _Trial] = {}  # By incident.
         self._proven: list[int] = []  # The ports whose repair held in the last step.
         self._last_step: float | None = None
 
-    def keep(self, keeper: Keeper) -> None:
-        self._trials = keeper.value("trials", dict[int, _Trial], self._trials)
-        self._proven = keeper.value("proven", list[int], self._proven)
+    def sync_state(self, codec: StateCodec) -> None:
+        self._trials = codec.value("trials", dict[int, _Trial], self._trials)
+        self._proven = codec.value("proven", list[int], self._proven)
 
     def apply(
-        self, now: float, commands: Sequence[Command], readings: Readings, light: Light
+        self, now: float, commands: Sequence[Command], readings: Readings, light: OpticalLevels
     ) -> tuple[list[int], list[int]]:
         """Apply the commands. Return the ports just repaired, and those due for new baselines."""
         self._begin_unasked(now, readings, light)
         repaired: list[int] = []
         for command in commands:
             if command.verb == "ack":
-                self._book.acknowledge(command.incident, command.remark)
-            elif incident := self._book.get(command.incident):
+                self._tracker.acknowledge(command.incident, command.remark)
+            elif incident := self._tracker.get(command.incident):
                 scope = scope_of(self._rules, readings, light, incident, command.ports)
                 covered = [finding for each in scope.covered.values() for finding in each]
                 # If none looks mended, the work may be newer than the readings: all are tested.
                 tested = covered or [x for each in scope.left_open.values() for x in each]
                 trial = self._begin(now, incident, *levels(self._rules, readings, light, tested))
                 ports = [port for finding in covered for port in finding.ports]
-                self._maintenance.excuse(np.array(ports, np.intp), trial.settled_at)
+                self._maintenance.suppress_until(np.array(ports, np.intp), trial.settled_at)
                 repaired += ports
                 names = tuple(scope.covered), tuple(scope.left_open)
                 view = Visibility(now, self._interval, readings)
                 reason = next(filter(None, map(view.why_not_up, ports)), None)
                 repair = Repair(RepairState.TESTING, command.remark, *names, reason)
-                self._book.mark_repaired(incident.id, repair)
+                self._tracker.mark_repaired(incident.id, repair)
         proven, self._proven = self._proven, []
         return repaired, proven
 
@@ -116,12 +116,12 @@ class RepairTrials:
                 del self._trials[incident]
         return findings
 
-    def _begin_unasked(self, now: float, readings: Readings, light: Light) -> None:
+    def _begin_unasked(self, now: float, readings: Readings, light: OpticalLevels) -> None:
         """Test a faulty link that has a new module, and a repair whose checkpoint was lost."""
         is_first, swapped = self._last_step is None, set(readings.inventory.swapped)
         if not is_first and not swapped:
             return
-        for incident in (*self._book.unresolved, *self._book.resolved):
+        for incident in (*self._tracker.unresolved, *self._tracker.resolved):
             is_marked = bool(incident.repair and incident.repair.state is RepairState.TESTING)
             is_faulty = not (incident.resolved_at or incident.cleared_at)
             is_faulty &= incident.severity is not Severity.INFO and incident.kind in PHYSICAL
@@ -180,7 +180,7 @@ class RepairTrials:
             return False
         if trial.is_marked and not trial.has_failed:
             trial.failures += 1
-            self._book.judge_repair(incident, RepairState.FAILED)
+            self._tracker.judge_repair(incident, RepairState.FAILED)
         trial.judged_at = step.now
         trial.relapsed = bounce_counts and any(findings[x].kind is Kind.FLAP for x in relapses)
         for index in relapses:
@@ -203,7 +203,7 @@ class RepairTrials:
             elif not unproven and not trial.poor_for:
                 state = RepairState.HELD
         if trial.is_marked:
-            self._book.judge_repair(incident, state, reason)
+            self._tracker.judge_repair(incident, state, reason)
             self._proven += ports * (state is RepairState.HELD)
         if state is not RepairState.TESTING:
             del self._trials[incident]
@@ -260,7 +260,7 @@ class RepairTrials:
                 if own
                 else f"Replace {wiring.cable_name(port)} at {wiring.place(port)}.",
                 evidence={"receiver": str(wiring.ports[port]), **kept},
-                harm=Harm((wiring.link_of.item(port),)),
+                harm=TrafficEffect((wiring.link_of.item(port),)),
             )
         return None
 
@@ -270,7 +270,7 @@ def _is_old_flap(step: Step, trial: _Trial, finding: Finding) -> bool:
     if finding.kind is not Kind.FLAP or trial.has_failed:
         return False
     ports = [port for port in finding.ports if port in trial.healthy]
-    return bool(ports and step.ledger.disturbed_at[ports].max() <= trial.settled_at)
+    return bool(ports and step.down_log.disturbed_at[ports].max() <= trial.settled_at)
 
 
 def _is_idle(step: Step, port: int, within: float) -> bool:

@@ -9,10 +9,10 @@ from fabwatch.engine.incidents.silences import Silences
 from fabwatch.engine.incidents.visibility import Visibility
 from fabwatch.engine.step import Step
 from fabwatch.model.controls import Remark, Repair, RepairState
-from fabwatch.model.finding import PHYSICAL, Claim, Finding, Kind, Severity, Subject
+from fabwatch.model.finding import PHYSICAL, CostInput, Finding, Kind, Severity, Subject
 from fabwatch.model.incident import Event, EventType, Impact, Incident, incident_key
 from fabwatch.model.rules import IncidentRule
-from fabwatch.model.state_codec import Keeper
+from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.wiring import Wiring
 
 _HIDING = frozenset({Kind.LINK_DOWN, Kind.FLAP})
@@ -30,7 +30,7 @@ class _Record:
     shown: Incident | None = None
 
 
-class IncidentBook:
+class IncidentTracker:
     def __init__(self, fabric: str, rule: IncidentRule) -> None:
         self._fabric, self._rule = fabric, rule
         self._open: dict[Subject, _Record] = {}
@@ -48,14 +48,16 @@ class IncidentBook:
     def resolved(self) -> tuple[Incident, ...]:
         return tuple(record.shown for record in reversed(self._resolved.values()) if record.shown)
 
-    def keep(self, keeper: Keeper) -> None:
-        self._last_id = keeper.value("last_id", int, self._last_id)
+    def sync_state(self, codec: StateCodec) -> None:
+        self._last_id = codec.value("last_id", int, self._last_id)
 
     def is_open(self, subject: Subject, kind: Kind) -> bool:
         record = self._open.get(subject)
         return bool(record and any(held is kind for held, _ in record.held))
 
-    def adopt(self, now: float, wiring: Wiring, incidents: Iterable[Incident], last: int) -> None:
+    def restore_incidents(
+        self, now: float, wiring: Wiring, incidents: Iterable[Incident], last: int
+    ) -> None:
         """Take over the incidents of an earlier run, the oldest first, and its last id."""
         self._last_id = max(self._last_id, last)
         for incident in incidents:
@@ -117,7 +119,9 @@ class IncidentBook:
                     self._retired.append(Event(EventType.RESOLVED, record.shown))
                 self._resolved[Subject("link", -record.id)] = record  # Where nothing reopens it.
 
-    def file(self, now: float, wiring: Wiring, findings: Iterable[Finding]) -> dict[int, Claim]:
+    def assign_findings(
+        self, now: float, wiring: Wiring, findings: Iterable[Finding]
+    ) -> dict[int, CostInput]:
         """Put findings under their incidents; return each unresolved one's harms, by id."""
         for record in self._open.values():
             record.live = []
@@ -131,7 +135,7 @@ class IncidentBook:
                 if not self._has_own_fault(member):
                     self._absorb(now, member.subject, record)
         return {
-            record.id: Claim(
+            record.id: CostInput(
                 [each.harm for x in record.live for each in x.members or (x,) if each.harm],
                 any(each.severity is not Severity.INFO for each in record.live),
             )
@@ -145,7 +149,9 @@ class IncidentBook:
         for (held, key), finding in zip(slots, findings, strict=True):
             held[key] = finding, held[key][1]
 
-    def settle(self, step: Step, silences: Silences, impacts: Mapping[int, Impact]) -> list[Event]:
+    def update_states(
+        self, step: Step, silences: Silences, impacts: Mapping[int, Impact]
+    ) -> list[Event]:
         """Bring every incident up to date, now that it has been priced."""
         events, self._retired = self._retired, []
         for subject, record in list(self._open.items()):

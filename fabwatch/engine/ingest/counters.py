@@ -8,7 +8,7 @@ from fabwatch.engine.common.port_arrays import PortArrays, column
 from fabwatch.engine.ingest.port_index import Selection, ports_at
 from fabwatch.engine.ingest.sweeps import BLOCK, Sweep
 from fabwatch.model.batch import MISSING, Counter
-from fabwatch.model.state_codec import Keeper
+from fabwatch.model.state_codec import StateCodec
 from fabwatch.util.arrays import Bools, Counts, Doubles, Floats, Indices, anywhere, largest, which
 
 GAP_INTERVALS = 3
@@ -54,12 +54,12 @@ class CounterTrack(PortArrays):
         self.sampled = False
         self.fell = False  # Whether it was reset on some port, in this step.
 
-    def keep(self, keeper: Keeper) -> None:
-        self.fit(keeper.value("size", int, self.size))
+    def sync_state(self, codec: StateCodec) -> None:
+        self.fit(codec.value("size", int, self.size))
         for name in ("last", "at", "owner", "saturated", "total"):
-            setattr(self, name, keeper.array(name, getattr(self, name)))
-        self._behind_until = keeper.value("behind_until", float, self._behind_until)
-        if keeper.crashed:
+            setattr(self, name, codec.array(name, getattr(self, name)))
+        self._behind_until = codec.value("behind_until", float, self._behind_until)
+        if codec.crashed:
             self._behind_until = float(self.at.max(initial=-np.inf))
 
     def behind(self) -> Bools | None:

@@ -5,7 +5,7 @@ import numpy as np
 from fabwatch.engine.common.port_arrays import PortArrays, column
 from fabwatch.engine.ingest.port_index import Selection, ports_at
 from fabwatch.engine.ingest.sweeps import Sweep
-from fabwatch.model.state_codec import Keeper
+from fabwatch.model.state_codec import StateCodec
 from fabwatch.util.arrays import Bools, Doubles, Floats, anywhere, has_nan, which
 
 
@@ -42,9 +42,9 @@ class GaugeTrack(PortArrays):
             self._compared = self.value
         return self._setting
 
-    def keep(self, keeper: Keeper) -> None:
-        self.fit(keeper.value("size", int, self.size))
-        self.value, self.at = keeper.array("value", self.value), keeper.array("at", self.at)
+    def sync_state(self, codec: StateCodec) -> None:
+        self.fit(codec.value("size", int, self.size))
+        self.value, self.at = codec.array("value", self.value), codec.array("at", self.at)
 
     def begin_step(self) -> None:
         self._fresh = None

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from fabwatch.engine.ingest.port_index import Selection
 from fabwatch.model.batch import Batch
-from fabwatch.model.state_codec import Keeper
+from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.topology import NO_DETAILS, Details
 
 
@@ -17,9 +17,9 @@ class Inventory:
         self.swapped: list[int] = []  # In this step, the ports that showed another serial.
         self._given: dict[str, object] = {}
 
-    def keep(self, keeper: Keeper) -> None:
-        self.details = keeper.pairs("details", int, Details, self.details, frozen=True)
-        self.parts = keeper.pairs("parts", int, str, self.parts, frozen=True)
+    def sync_state(self, codec: StateCodec) -> None:
+        self.details = codec.pairs("details", int, Details, self.details, frozen=True)
+        self.parts = codec.pairs("parts", int, str, self.parts, frozen=True)
 
     def erase(self, ports: set[int]) -> None:
         self.details = {port: x for port, x in self.details.items() if port not in ports}

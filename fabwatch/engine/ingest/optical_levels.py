@@ -7,11 +7,11 @@ import numpy as np
 from fabwatch.engine.common.port_arrays import PortArrays, column
 from fabwatch.engine.common.statistics import add_where, copy_where
 from fabwatch.engine.ingest.gauges import GaugeTrack
-from fabwatch.engine.ingest.link_downs.log import Ledger
+from fabwatch.engine.ingest.link_downs.log import LinkDownLog
 from fabwatch.engine.ingest.readings import Readings
 from fabwatch.model.catalogue import split_lane
 from fabwatch.model.rules import OpticsRule
-from fabwatch.model.state_codec import Keeper
+from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.topology import Medium
 from fabwatch.util.arrays import Bools, Floats, Indices, anywhere, which
 from fabwatch.util.units import HOUR
@@ -65,16 +65,16 @@ class Level(PortArrays):
             self.baseline[ports] = np.median(self.first[ports], axis=1)
 
 
-class Light:
+class OpticalLevels:
     def __init__(self, rule: OpticsRule, interval: float) -> None:
         self._rule, self._interval = rule, interval
         self.levels: dict[str, Level] = {}  # By gauge.
         self._of_value: dict[str, list[Level]] = {}
 
-    def keep(self, keeper: Keeper) -> None:
-        keeper.parts("levels", str, self.levels, lambda _: Level())
+    def sync_state(self, codec: StateCodec) -> None:
+        codec.parts("levels", str, self.levels, lambda _: Level())
 
-    def update(self, readings: Readings, ledger: Ledger, renewed: Indices) -> None:
+    def update(self, readings: Readings, down_log: LinkDownLog, renewed: Indices) -> None:
         names = [name for name in readings.gauges if split_lane(name)[0] in (RX, TX, BIAS)]
         if not names:
             return
@@ -93,7 +93,7 @@ class Light:
             if (dark := which(gauge.value <= DARK_DBM)).size:
                 # State is polled apart from light, so a bounce can show as darkness on a live link.
                 settled = usable.copy()
-                settled[dark] &= ledger.disturbed_at[dark] < gauge.at[dark] - self._interval
+                settled[dark] &= down_log.disturbed_at[dark] < gauge.at[dark] - self._interval
             level.take(split_lane(name)[0], gauge, settled, self._rule.changed_db)
 
     def changes(self, value: str, port: int) -> list[float]:

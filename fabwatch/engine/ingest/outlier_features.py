@@ -7,14 +7,14 @@ import numpy as np
 from fabwatch.engine.common.statistics import smooth
 from fabwatch.engine.step import Step
 from fabwatch.model.rules import OutlierRule
-from fabwatch.model.state_codec import Keeper
+from fabwatch.model.state_codec import StateCodec
 from fabwatch.util.arrays import Floats, grown
 
 _SAMPLES_IN_AN_AVERAGE = 6
 _LOWEST_BER = 1e-13
 
 
-class Profiles:
+class OutlierFeatures:
     def __init__(self, rule: OutlierRule) -> None:
         self._rule = rule
         self._averages: dict[str, Floats] = {}
@@ -22,12 +22,12 @@ class Profiles:
         self._due_at: float | None = None
         self.published: Mapping[str, Floats] = {}  # A new object each time a comparison is due.
 
-    def keep(self, keeper: Keeper) -> None:
-        self._due_at = keeper.value("due_at", float | None, self._due_at)
-        for name in keeper.value("measures", list[str], list(self._averages)):
+    def sync_state(self, codec: StateCodec) -> None:
+        self._due_at = codec.value("due_at", float | None, self._due_at)
+        for name in codec.value("measures", list[str], list(self._averages)):
             average = self._averages.get(name, np.zeros(0, np.float32))
-            self._averages[name] = keeper.array(name, average)
-        if keeper.loading and self._due_at is not None:
+            self._averages[name] = codec.array(name, average)
+        if codec.loading and self._due_at is not None:
             self._due_at -= self._rule.every  # The watch list is not kept, so it is due now.
 
     def update(self, step: Step) -> None:

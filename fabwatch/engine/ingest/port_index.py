@@ -5,9 +5,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from fabwatch.engine.ingest.retired_ports import Departures
+from fabwatch.engine.ingest.retired_ports import RetiredPorts
 from fabwatch.model.batch import Batch
-from fabwatch.model.state_codec import Keeper
+from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.topology import Link, Node, Port, Role, Topology
 from fabwatch.model.wiring import NO_PEER, Wiring
 from fabwatch.util.arrays import Bools, Indices, which
@@ -35,7 +35,7 @@ class PortIndex:
         self._ports: list[Port] = []
         self._by_guid: dict[tuple[int, int | None], int] = {}
         self._by_name: dict[tuple[str, str], int] = {}
-        self._departures = Departures()
+        self._retired_ports = RetiredPorts()
         self._contested: set[int] = set()  # Ends of the links that lost to others.
         self._other_names: dict[tuple[str, str], int] = {}  # Those that `_ports` does not imply.
         self._selections: dict[str, tuple[tuple[Port, ...], Selection]] = {}
@@ -45,25 +45,25 @@ class PortIndex:
         self._job_hosts: set[str] = set()
         self._wiring: Wiring | None = None
 
-    def keep(self, keeper: Keeper) -> None:
-        ports = keeper.rows("ports", Port, self._ports, self._wiring)
+    def sync_state(self, codec: StateCodec) -> None:
+        ports = codec.rows("ports", Port, self._ports, self._wiring)
         discovered = {
-            source: _kept(keeper.within(f"seen/{source}"), self._discovered.get(source))
-            for source in keeper.value("sources", list[str], list(self._discovered))
+            source: _kept(codec.within(f"seen/{source}"), self._discovered.get(source))
+            for source in codec.value("sources", list[str], list(self._discovered))
         }
-        plan = _kept(keeper.within("plan"), self._plan)
-        self._departures.keep(keeper)
-        if keeper.loading:
+        plan = _kept(codec.within("plan"), self._plan)
+        self._retired_ports.sync_state(codec)
+        if codec.loading:
             self._ports, self._discovered = list(ports), discovered
             self._plan = plan if plan.nodes or plan.links else None
-            self._wiring, vacant = None, self._departures.vacant
+            self._wiring, vacant = None, self._retired_ports.vacant
             for index, port in enumerate(self._ports):
                 if index in vacant:
                     continue
                 self._by_name[port.node, port.port] = index
                 if port.guid is not None:
                     self._by_guid[port.guid, port.number] = index
-        self._other_names = keeper.pairs("names", tuple[str, str], int, self._other_names)
+        self._other_names = codec.pairs("names", tuple[str, str], int, self._other_names)
         self._by_name |= self._other_names
 
     def find(self, port: Port) -> int:
@@ -89,12 +89,12 @@ class PortIndex:
                 self._wiring = None
         alone = self.wiring().peer[: len(stale)] == NO_PEER
         gone = which(stale & alone & ~self._is_read()[: len(stale)])
-        if self._departures.note(now, gone.tolist()):
+        if self._retired_ports.note(now, gone.tolist()):
             self._wiring = None
 
-    def vacate(self, now: float, needed: Iterable[int]) -> Indices:
+    def release_indices(self, now: float, needed: Iterable[int]) -> Indices:
         """Forget the ports that left long ago and are not `needed`, and return their indices."""
-        emptied = self._departures.vacate(now, self._contested.union(needed))
+        emptied = self._retired_ports.release_indices(now, self._contested.union(needed))
         for index in emptied:
             port = self._ports[index]
             if port.guid is not None:
@@ -123,7 +123,7 @@ class PortIndex:
         if cached and (cached[0] is batch.ports or cached[0] == batch.ports):
             return cached[1]
         indices = np.fromiter(map(self._index, batch.ports), np.intp, len(batch.ports))
-        if self._departures.retired and self._departures.welcome_back(indices.tolist()):
+        if self._retired_ports.retired and self._retired_ports.reactivate(indices.tolist()):
             self._wiring = None
         selection: Selection = indices
         if indices.size and (np.diff(indices) == 1).all():
@@ -168,7 +168,7 @@ class PortIndex:
 
     def _add(self, port: Port) -> int:
         name, self._wiring = (port.node, port.port), None
-        if (index := self._departures.take_free()) is None:
+        if (index := self._retired_ports.take_free()) is None:
             index = len(self._ports)
             self._ports.append(port)
             self._other_names.pop(name, None)
@@ -209,7 +209,7 @@ class PortIndex:
         place = {name: index for index, name in enumerate(nodes)}
         current = [self._by_name.get((p.node, p.port)) == i for i, p in enumerate(self._ports)]
         self._contested = overruled.union(*misplaced)
-        for port in overruled.union(self._departures.retired):
+        for port in overruled.union(self._retired_ports.retired):
             current[port] &= port in peers or bool(is_read[port])
         return Wiring(
             ports=tuple(self._ports),
@@ -251,9 +251,9 @@ class PortIndex:
         return nodes
 
 
-def _kept(keeper: Keeper, topology: Topology | None) -> Topology:
+def _kept(codec: StateCodec, topology: Topology | None) -> Topology:
     nodes, links = (topology.nodes, topology.links) if topology else ((), ())
     return Topology(
-        tuple(keeper.rows("nodes", Node, nodes, topology)),
-        tuple(keeper.rows("links", Link, links, topology)),
+        tuple(codec.rows("nodes", Node, nodes, topology)),
+        tuple(codec.rows("links", Link, links, topology)),
     )

@@ -7,7 +7,7 @@ import numpy as np
 from fabwatch.engine.common.port_arrays import PortArrays, column
 from fabwatch.engine.ingest.port_index import Selection
 from fabwatch.model.batch import Batch
-from fabwatch.model.state_codec import Keeper
+from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.topology import Tier
 from fabwatch.model.wiring import NO_PEER, Wiring
 from fabwatch.util.arrays import Bools, Floats, Indices, anywhere, largest, which
@@ -34,9 +34,9 @@ class Presence(PortArrays):
         self._record: dict[int, tuple[int, int]] = {}  # By source: samples, and gaps that ended.
         self._lately: dict[int, float] = {}  # Their ratio's recent peak: losses come in spells.
 
-    def keep(self, keeper: Keeper) -> None:
-        super().keep(keeper)
-        self._record = keeper.pairs("record", int, tuple[int, int], self._record)
+    def sync_state(self, codec: StateCodec) -> None:
+        super().sync_state(codec)
+        self._record = codec.pairs("record", int, tuple[int, int], self._record)
 
     def misses_needed(self, source: int, limit: int) -> int:
         """How many misses in a row this source's random losses cannot explain."""

@@ -25,7 +25,7 @@ from fabwatch.util.arrays import (
     smallest,
     which,
 )
-from fabwatch.util.identity import Changes
+from fabwatch.util.identity import IdentityWatcher
 
 LOAD_SMOOTHING = 30.0  # Seconds: longer than a training step, whose traffic comes in bursts.
 
@@ -49,12 +49,12 @@ class Readings(Samples):
 
     def __init__(self, rules: Rules, interval: float) -> None:
         super().__init__(rules, interval)
-        self._speeds = Changes()
+        self._speeds = IdentityWatcher()
         self._limits: dict[str, Floats] = {}
 
     def take(self, wiring: Wiring, batches: Sequence[tuple[Batch, Selection]]) -> None:
         super().take(wiring, batches)
-        if self._speeds.among(wiring, self.setting("speed_gbps"), self.setting("lanes")):
+        if self._speeds.changed(wiring, self.setting("speed_gbps"), self.setting("lanes")):
             self._limits = {}
             self._derive_anew("gbps", "bit_rate", "_link_gbps")
         self._derive_anew("measured_bit_rate", "working_gbps", "load", "loaded", "raw_ber")

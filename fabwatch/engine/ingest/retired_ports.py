@@ -3,13 +3,13 @@
 import math
 from collections.abc import Collection, Iterable
 
-from fabwatch.model.state_codec import Keeper
+from fabwatch.model.state_codec import StateCodec
 from fabwatch.util.units import DAY
 
 _REMEMBERED = 7 * DAY  # A host that is back from repair within this still has its baselines.
 
 
-class Departures:
+class RetiredPorts:
     def __init__(self) -> None:
         self.retired: dict[int, float] = {}  # Since when.
         # Readers that subtract one snapshot from another must see an index empty before it is
@@ -17,13 +17,13 @@ class Departures:
         self._emptied: list[int] = []
         self._free: list[int] = []
 
-    def keep(self, keeper: Keeper) -> None:
-        ports = keeper.value("retired", set[int], set(self.retired))
-        times = keeper.pairs("retired_at", int, float, self.retired)
+    def sync_state(self, codec: StateCodec) -> None:
+        ports = codec.value("retired", set[int], set(self.retired))
+        times = codec.pairs("retired_at", int, float, self.retired)
         # A port that was stored without a time gets one at the next `note`.
         self.retired = {port: times.get(port, math.inf) for port in ports}
-        self._emptied = keeper.value("emptied", list[int], self._emptied)
-        self._free = keeper.value("free", list[int], self._free)
+        self._emptied = codec.value("emptied", list[int], self._emptied)
+        self._free = codec.value("free", list[int], self._free)
 
     @property
     def vacant(self) -> set[int]:
@@ -35,13 +35,13 @@ class Departures:
         self.retired = {port: min(before.get(port, now), now) for port in set(gone) - self.vacant}
         return bool(self.retired.keys() - before.keys())
 
-    def welcome_back(self, ports: Iterable[int]) -> bool:
+    def reactivate(self, ports: Iterable[int]) -> bool:
         back = self.retired.keys() & ports
         for port in back:
             del self.retired[port]
         return bool(back)
 
-    def vacate(self, now: float, needed: Collection[int]) -> list[int]:
+    def release_indices(self, now: float, needed: Collection[int]) -> list[int]:
         """Begin a round, and return the indices that it empties."""
         self._free = sorted(self.vacant, reverse=True)
         overdue = (port for port, since in self.retired.items() if now - since >= _REMEMBERED)

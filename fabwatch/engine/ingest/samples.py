@@ -17,7 +17,7 @@ from fabwatch.engine.ingest.sweeps import Sweep, Sweeps
 from fabwatch.model.batch import Batch, Source
 from fabwatch.model.rules import Rules
 from fabwatch.model.source_health import SourceHealth
-from fabwatch.model.state_codec import Keeper
+from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.wiring import Wiring
 from fabwatch.util.arrays import (
     Bools,
@@ -28,7 +28,7 @@ from fabwatch.util.arrays import (
     smallest,
     which,
 )
-from fabwatch.util.identity import Changes
+from fabwatch.util.identity import IdentityWatcher
 
 ONLY_WHILE_UP = frozenset({"speed_gbps", "max_speed_gbps", "lanes"})
 _FALL_ON_RESTART = ("tx_bytes", "rx_bytes", "rx_bits", "link_downs", "link_transitions")
@@ -49,18 +49,18 @@ class Samples(PortArrays):
         self._rules, self._interval = rules, interval
         self._sources: dict[Source, int] = {}
         self._unknown: Floats = np.zeros(0, np.float32)
-        self._sweeps, self._states = Sweeps(), Changes()
+        self._sweeps, self._states = Sweeps(), IdentityWatcher()
         self._exclusions = Exclusions()
         self.inventory, self.presence = Inventory(), Presence()
         self.counters: dict[str, CounterTrack] = {}
         self.gauges: dict[str, GaugeTrack] = {}
 
-    def keep(self, keeper: Keeper) -> None:
-        super().keep(keeper)
-        self.inventory.keep(keeper)
-        self._sources = keeper.pairs("sources", Source, int, self._sources)
-        keeper.parts("counters", str, self.counters, lambda _: CounterTrack(0, self._interval))
-        keeper.parts("gauges", str, self.gauges, lambda _: GaugeTrack(0, self._interval))
+    def sync_state(self, codec: StateCodec) -> None:
+        super().sync_state(codec)
+        self.inventory.sync_state(codec)
+        self._sources = codec.pairs("sources", Source, int, self._sources)
+        codec.parts("counters", str, self.counters, lambda _: CounterTrack(0, self._interval))
+        codec.parts("gauges", str, self.gauges, lambda _: GaugeTrack(0, self._interval))
 
     def take(self, wiring: Wiring, batches: Sequence[tuple[Batch, Selection]]) -> None:
         """Begin a step with these batches."""
@@ -78,7 +78,7 @@ class Samples(PortArrays):
             self._take_counters(batch, rows, sweep)
             if "up" in batch.gauges:
                 self._gauge("up").take(rows, batch.gauges["up"], batch.time, sweep)
-        if self._states.among(self.setting("up")):
+        if self._states.changed(self.setting("up")):
             self._derive_anew("not_down", "down")
         for batch, rows, sweep in swept:
             self._take_gauges(batch, rows, sweep)

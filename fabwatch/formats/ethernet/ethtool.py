@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 
 from fabwatch.model.batch import Row
-from fabwatch.model.catalogue import ETHERNET, RDMA, Spelling, fold
+from fabwatch.model.catalogue import ETHERNET, RDMA, CounterAlias, normalize_name
 from fabwatch.model.topology import Port
 
 STATE_FILES = ("flags", "carrier", "speed", "carrier_down_count")
@@ -26,7 +26,7 @@ _SUMMED = (
     (_PAUSE_TIME, {"rx": "tx_stall_seconds", "tx": "tx_pause_seconds"}, _MICROSECOND),
     (_PAUSE_FRAMES, {"rx": "rx_pause_frames", "tx": "tx_pause_frames"}, 1),
 )
-_NAMES = {value: tuple(map(fold, names)) for value, names in (ETHERNET | RDMA).items()}
+_NAMES = {value: tuple(map(normalize_name, names)) for value, names in (ETHERNET | RDMA).items()}
 
 
 def parse_statistics(text: str) -> dict[str, int]:
@@ -69,7 +69,7 @@ def is_known(name: str) -> bool:
 
 def _count(row: Row, statistics: Mapping[str, int]) -> None:
     counts: dict[str, int] = {}
-    sums: dict[Spelling, int] = {}
+    sums: dict[CounterAlias, int] = {}
     for name, count in statistics.items():
         folded, part_of = _meaning(name)
         if part_of and folded not in counts:
@@ -77,18 +77,18 @@ def _count(row: Row, statistics: Mapping[str, int]) -> None:
         counts.setdefault(folded, count)
     for value, names in _NAMES.items():
         if name := next((name for name in names if name in counts), ""):
-            row.count(Spelling(value), counts[name])
+            row.count(CounterAlias(value), counts[name])
     for spelling, count in sums.items():
         row.count(spelling, count)
 
 
 @lru_cache(maxsize=1 << 15)  # A large adapter prints thousands of names, the same each time.
-def _meaning(name: str) -> tuple[str, Spelling | None]:
+def _meaning(name: str) -> tuple[str, CounterAlias | None]:
     """The folded name and, for that of one lane or priority, the value that it goes into."""
-    folded = fold(name)
+    folded = normalize_name(name)
     if lane := _LANE_ERRORS.fullmatch(folded):
-        return folded, Spelling(f"corrected_bits_lane{int(lane[1])}")
+        return folded, CounterAlias(f"corrected_bits_lane{int(lane[1])}")
     for pattern, values, scale in _SUMMED:
         if found := pattern.fullmatch(folded):
-            return folded, Spelling(values["".join(found.groups(""))], scale)
+            return folded, CounterAlias(values["".join(found.groups(""))], scale)
     return folded, None

@@ -17,7 +17,7 @@ _VALUES = {
 # A bin for a range, such as fec_bit_err_1_to_3, has no place in the catalogue.
 _BINS = {f"fec_bit_err_{wrong}": value for wrong, value in enumerate(FEC_BINS)}
 _LANE = re.compile(r"lane ([0-9]{1,2})")
-_MOST_LANES = 16
+_MAX_LANES = 16
 
 
 class _Count(Record):
@@ -75,7 +75,7 @@ def _counts(statistics: _Statistics) -> dict[str, int]:
     for name, value in _VALUES.items():
         count: _Count = getattr(statistics, name)
         counts[value] = count.total
-        counts |= {f"{value}_lane{n}": x for n, x in enumerate(count.lanes[:_MOST_LANES])}
+        counts |= {f"{value}_lane{n}": x for n, x in enumerate(count.lanes[:_MAX_LANES])}
     for each in statistics.hist:
         if 0 <= each.bin_low == each.bin_high < len(FEC_BINS):
             counts[FEC_BINS[each.bin_low]] = each.total

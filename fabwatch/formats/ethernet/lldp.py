@@ -13,7 +13,7 @@ from fabwatch.formats.host_names import short_host
 from fabwatch.formats.json_document import parse_json
 from fabwatch.model.topology import Link, Node, Port, Role, Topology
 from fabwatch.util.errors import ParseError
-from fabwatch.util.units import some
+from fabwatch.util.units import list_some
 
 _STARTS = re.compile(r'"lldp"\s*:\s*(\[\s*)?\{')
 INTERFACE_NAME = re.compile(r"[A-Za-z][A-Za-z-]*\d[\w/:.-]*")
@@ -64,7 +64,9 @@ def _clearest(
         if len(best) == 1:
             neighbours[name] = best[0]
         else:
-            warn(f"{name} hears {some([f'{x.node}:{x.port}' for x in best])}, so it is left out")
+            warn(
+                f"{name} hears {list_some([f'{x.node}:{x.port}' for x in best])}, so it is left out"
+            )
     return neighbours
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from fabwatch.formats.ethernet.fields import Field
 from fabwatch.model.batch import Row
-from fabwatch.model.catalogue import FEC_BINS, Spelling, fold
+from fabwatch.model.catalogue import FEC_BINS, CounterAlias, normalize_name
 from fabwatch.model.topology import Port
 from fabwatch.util.errors import ParseError
 
@@ -76,13 +76,13 @@ def _table(lines: list[str], heading: int) -> Iterator[list[Field]]:
 
 
 def _read(row: Row, cell: Field, wrong_symbols: int | None) -> None:
-    heading, value = fold(cell.name), _COUNTERS.get(fold(cell.name))
+    heading, value = normalize_name(cell.name), _COUNTERS.get(normalize_name(cell.name))
     if wrong_symbols is not None and wrong_symbols < len(FEC_BINS):
         value = FEC_BINS[wrong_symbols]
     if cell.value in _UNKNOWN:
         return
     if value:
-        row.count(Spelling(value), cell._replace(value=cell.value.replace(",", "")).as_count())
+        row.count(CounterAlias(value), cell._replace(value=cell.value.replace(",", "")).as_count())
     elif heading in _STATES:
         row.gauges |= _STATES[heading].get(cell.value.lower(), {})
     elif heading in _RATIOS:

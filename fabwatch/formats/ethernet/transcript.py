@@ -10,7 +10,7 @@ from fabwatch.formats.ethernet.fields import Field
 from fabwatch.formats.ethernet.link import parse_link
 from fabwatch.formats.ethernet.module import parse_module
 from fabwatch.model.batch import Row
-from fabwatch.model.catalogue import Spelling
+from fabwatch.model.catalogue import CounterAlias
 from fabwatch.model.topology import Port
 
 _NAME = r"[\w.@:-]{1,32}"
@@ -28,7 +28,7 @@ _TELLING_LINES = {
     "link": re.compile(r"Link detected: "),
     "module": re.compile(r"(Vendor PN|Module temperature|Rcvr signal|Receiver signal|Laser).* : "),
 }
-_LONGEST_LINE = 400
+_MAX_LINE = 400
 
 
 class _Output(NamedTuple):
@@ -82,7 +82,7 @@ def _read(row: Row, kind: str, text: str, first_line: int) -> str | None:
     if kind == "fec":
         counts = parse_fec(text, first_line)
         for value, count in counts.items():
-            row.count(Spelling(value), count)
+            row.count(CounterAlias(value), count)
         return None if counts else "no FEC statistics; ask for them with ethtool -I --show-fec"
     for number, line in enumerate(text.split("\n"), first_line):
         name, _, value = line.rpartition(":")
@@ -101,7 +101,7 @@ def _outputs(text: str) -> Iterator[_Output]:
 
 def _guess_kind(lines: list[str]) -> str:
     for kind, pattern in _TELLING_LINES.items():
-        if any(pattern.match(line.strip()[:_LONGEST_LINE]) for line in lines):
+        if any(pattern.match(line.strip()[:_MAX_LINE]) for line in lines):
             return kind
     return "statistics" if ethtool.recognise("\n".join(lines)) else ""
 
@@ -109,7 +109,7 @@ def _guess_kind(lines: list[str]) -> str:
 def _split(text: str) -> Iterator[_Output]:
     current = _Output("", None, 1, [])
     for number, line in enumerate(text.split("\n"), 1):
-        short = line.strip()[:_LONGEST_LINE]
+        short = line.strip()[:_MAX_LINE]
         if command := _COMMAND.search(short):
             yield current
             current = _Output("", command[1], number + 1, [])

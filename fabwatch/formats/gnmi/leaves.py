@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from fabwatch.formats.gnmi.messages import Notification, leaves
 from fabwatch.formats.gnmi.paths import Meaning, PathTable
 
-MOST_LEAVES = 500_000
+MAX_LEAVES = 500_000
 _KEYLESS = "interfaces/interface/"
 
 
@@ -41,7 +41,7 @@ class Leaves:
 
     def _keep(self, path: str, value: Any, now: float) -> None:
         meaning = self._table.meaning(path)
-        if meaning and (len(self._by_path) < MOST_LEAVES or path in self._by_path):
+        if meaning and (len(self._by_path) < MAX_LEAVES or path in self._by_path):
             self._by_path[path] = Leaf(meaning, value, now)
 
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from fabwatch.formats.json_document import parse_json
 from fabwatch.util.errors import ParseError
 
-_LONGEST_PATH = 2000
+_MAX_PATH = 2000
 _ORIGIN = re.compile(r"([\w.-]+):(?=/)")
 _ELEMENT = re.compile(r"([^/\[\]]*+)((?:\[[^=\]]++=[^\]]*+\])*+)(?:/|\Z)")
 _KEY = re.compile(r"\[([^=\]]+)=([^\]]*)\]")
@@ -34,7 +34,7 @@ def split_path(text: str) -> tuple[str, list[Element]]:
     elements: list[Element] = []
     at = 0
     while at < len(rest):
-        if len(rest) > _LONGEST_PATH or not (element := _ELEMENT.match(rest, at)):
+        if len(rest) > _MAX_PATH or not (element := _ELEMENT.match(rest, at)):
             raise ParseError(f"not a gNMI path: {text[:80]!r}")
         elements.append((element[1], dict(_KEY.findall(element[2]))))
         at = element.end()
@@ -72,7 +72,7 @@ def leaves(path: str, value: Any, key_names: Collection[str]) -> Iterator[tuple[
     pending = [(path, value)]
     while pending:
         path, value = pending.pop()
-        if len(path) > _LONGEST_PATH:
+        if len(path) > _MAX_PATH:
             continue
         if isinstance(value, dict):
             pending += [(joined(path, bare(name)), inner) for name, inner in value.items()]

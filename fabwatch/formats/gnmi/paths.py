@@ -21,7 +21,7 @@ _WORDS = ("hostname", "type", "transceiver", "cage", "own_lanes", "parent")
 
 _PLACES = ("port", "component", "channel", "lane", "neighbour")
 _OTHER_KEYS = r"(?:\[[^\]]*+\])*"
-_MOST_REMEMBERED = 200_000
+_MAX_REMEMBERED = 200_000
 
 
 class PathRule(Settings):
@@ -74,7 +74,7 @@ class PathTable:
             for elements, (_, value, scale) in zip(parsed, lines, strict=True)
         ]
         self.key_names = {bare(key) for each in parsed for _, keys in each for key in keys}
-        self.meaning = lru_cache(_MOST_REMEMBERED)(self._meaning)
+        self.meaning = lru_cache(_MAX_REMEMBERED)(self._meaning)
 
     def subscriptions(self, vendor: str | None, origin: str = "") -> list[Subscription]:
         """`origin` is for the OpenConfig paths, on a switch that has other models too."""

@@ -11,7 +11,7 @@ from fabwatch.formats.gnmi.messages import bare
 from fabwatch.formats.gnmi.optics import module_in, settle_light
 from fabwatch.formats.infiniband.ib_rates import ACTIVE, DOWN, logical_state
 from fabwatch.model.batch import Row
-from fabwatch.model.catalogue import COUNTERS, FEC_BINS, GAUGES, Spelling
+from fabwatch.model.catalogue import COUNTERS, FEC_BINS, GAUGES, CounterAlias
 from fabwatch.model.topology import Details, Port
 
 _STATES = {"up": 1.0, "true": 1.0, "1": 1.0, "0": 0.0} | dict.fromkeys(
@@ -19,7 +19,7 @@ _STATES = {"up": 1.0, "true": 1.0, "1": 1.0, "0": 0.0} | dict.fromkeys(
 )
 _SPEED = re.compile(r"SPEED_([0-9]{1,6})([MG])B")
 _NANOSECOND = 1e-9
-_LARGEST_GAUGE = 1e30
+_MAX_GAUGE = 1e30
 
 
 def by_port(leaves: list[Leaf]) -> dict[str, list[Leaf]]:
@@ -69,7 +69,7 @@ def parse_port(port: Port, leaves: list[Leaf]) -> Row:
         elif value in GAUGES and name not in row.gauges and (x := _gauge(leaf)) is not None:
             row.gauges[name] = x
     for name, total in totals.items():
-        row.count(Spelling(name, _unit(name)), total)
+        row.count(CounterAlias(name, _unit(name)), total)
     if "active" in row.gauges:  # A port in Init has trained, whatever its oper-status is.
         row.gauges["up"] = 1
     if row.gauges.get("up") == 0:
@@ -137,7 +137,7 @@ def _gauge(leaf: Leaf) -> float | None:
         return None
     number *= leaf.meaning.scale
     is_dark = number == -math.inf and value.endswith("_power_dbm")
-    return number if is_dark or abs(number) < _LARGEST_GAUGE else None
+    return number if is_dark or abs(number) < _MAX_GAUGE else None
 
 
 def _number(value: Any) -> float | None:

@@ -10,7 +10,7 @@ from pydantic import BeforeValidator
 from fabwatch.formats.host_names import short_host
 from fabwatch.formats.infiniband.ibnetdiscover import Discovery, End
 from fabwatch.formats.infiniband.panel import MANAGED_SWITCH, chassis_names, panel_labels
-from fabwatch.model.state_codec import Keeper
+from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.topology import HostEntry, Link, Node, Port, Role, Topology, adapter_port_name
 
 _FACTORY = re.compile(r"Mellanox Technologies|ConnectX|^MT\d{4}|^(localhost|\(none\))(\W|$)|^$")
@@ -53,8 +53,8 @@ class Namer:
         self._name_map, self._hosts, self._pattern = name_map or {}, hosts or {}, pattern
         self._last_real: dict[int, _Name] = {}
 
-    def keep(self, keeper: Keeper) -> None:
-        self._last_real = keeper.pairs("names", int, _Name, self._last_real)
+    def sync_state(self, codec: StateCodec) -> None:
+        self._last_real = codec.pairs("names", int, _Name, self._last_real)
 
     def name(
         self, found: Discovery, uncabled: Iterable[End] = ()

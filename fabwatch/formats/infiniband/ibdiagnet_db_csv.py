@@ -7,14 +7,14 @@ from functools import lru_cache
 from fabwatch.formats.infiniband.ib_rates import LANE_GBPS, LANES, rate_gauges, with_logical_state
 from fabwatch.formats.infiniband.ibnetdiscover import Device, End
 from fabwatch.formats.infiniband.scan import Scan, count
-from fabwatch.model.catalogue import fold, lookup
+from fabwatch.model.catalogue import lookup, normalize_name
 from fabwatch.model.topology import Details, Module
 from fabwatch.util.errors import ParseError
 
 _MARK = re.compile(r"^START_(?:NODES|PORTS|LINKS|PM_INFO)[ \t,]*$", re.MULTILINE)
 _CELL = re.compile(r'(?:^|,)(?:"(.*?)"(?=,|$)|([^,]*))')  # Quotes inside quotes are not doubled.
 _INTEGER = re.compile(r"0x[0-9a-fA-F]{1,16}|[0-9]{1,20}")
-_LONGEST_ROW = 1 << 16
+_MAX_ROW = 1 << 16
 _UNKNOWN = ("", "N/A", "NA", "ERR", "-1")
 _SWITCH, _DISABLED, _LINKED = 2, 3, (5, 6)
 # A byte each for the first speeds, the extended ones, the vendor's, and the second extension.
@@ -74,10 +74,10 @@ def _records(text: str, section: str) -> Iterator[_Record]:
         if not line.strip() or line.startswith("#"):
             continue
         cells = line.split(",")
-        if '"' in line and len(line) < _LONGEST_ROW:
+        if '"' in line and len(line) < _MAX_ROW:
             cells = [quoted or plain for quoted, plain in _CELL.findall(line.strip())]
         if not columns:
-            columns = [fold(cell) for cell in cells]
+            columns = [normalize_name(cell) for cell in cells]
         elif len(cells) < len(columns):
             raise ParseError(f"expected {len(columns)} cells, got {len(cells)}", number)
         else:

@@ -7,7 +7,7 @@ from fabwatch.formats.infiniband.iblinkinfo import add_links, parse_link_line
 from fabwatch.formats.infiniband.ibnetdiscover import End
 from fabwatch.formats.infiniband.scan import Scan, Zeros, count
 from fabwatch.formats.infiniband.transcript import GUID, lines, unreadable
-from fabwatch.model.catalogue import Spelling, lookup
+from fabwatch.model.catalogue import CounterAlias, lookup
 from fabwatch.util.errors import ParseError
 
 ALL_PORTS = 255
@@ -37,7 +37,7 @@ class Report:
     """Without `--counters` it lists only what is not zero, so absence needs `failed` to be read."""
 
     # By GUID and port. For an adapter, that is its port GUID, or its node GUID with `--counters`.
-    ports: dict[tuple[int, int], list[tuple[Spelling, int]]] = field(default_factory=dict)
+    ports: dict[tuple[int, int], list[tuple[CounterAlias, int]]] = field(default_factory=dict)
     failed: set[tuple[int, int]] = field(default_factory=set)  # By LID and port, or ALL_PORTS.
 
 
@@ -85,7 +85,7 @@ def parse_saved_ibqueryerrors(text: str, complaints: list[str]) -> Scan:
     return scan
 
 
-def _port_line(line: str, number: int) -> tuple[End, list[tuple[Spelling, int]]] | None:
+def _port_line(line: str, number: int) -> tuple[End, list[tuple[CounterAlias, int]]] | None:
     match = _PORT.search(line)
     if not match and line.startswith("GUID 0x"):
         raise unreadable(line, number)

@@ -21,7 +21,7 @@ _FIELD = re.compile(rf"(?:^|[:\]] |\d\dZ? ) {{0,8}}({_KEY}) {{0,60}}:(.*)")
 _DEVICE = re.compile(r"(?:-d|--device)[ =]+([^\s$,]+)|\b(mlx\d_\w+)")
 _PORT = re.compile(r"(?:-p|--port)[ =]+([\d/]+)")
 _ERROR = re.compile(r"-E- *(.+)")
-_LONGEST_LINE = 1000
+_MAX_LINE = 1000
 
 
 @dataclass(slots=True)
@@ -62,7 +62,7 @@ def _named_by(line: str) -> Reading | None:
 def _from_text(text: str) -> Output:
     readings: list[Reading] = []
     for number, whole in enumerate(text.split("\n"), 1):
-        line = whole.expandtabs().strip()[:_LONGEST_LINE]
+        line = whole.expandtabs().strip()[:_MAX_LINE]
         if match := _FIELD.search(line):
             if not readings or match[1] in readings[-1].fields:
                 readings.append(_named_by(line[: match.start(1)]) or Reading())
@@ -84,7 +84,7 @@ def _from_json(text: str, starts: list[int]) -> Output:
             document = parse_json(body)
         except ParseError:
             raise ParseError("the JSON that starts here is broken or cut off", line) from None
-        names = filter(None, (_named_by(x[:_LONGEST_LINE]) for x in reversed(above.split("\n"))))
+        names = filter(None, (_named_by(x[:_MAX_LINE]) for x in reversed(above.split("\n"))))
         reading = next(names, Reading())
         for section in _object(document, "result", "output").values():
             for key, value in _object(section).items():

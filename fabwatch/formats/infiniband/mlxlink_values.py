@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 
 from fabwatch.formats.infiniband.ib_rates import LANE_GBPS
 from fabwatch.model.batch import Row
-from fabwatch.model.catalogue import FEC_BINS, Spelling
+from fabwatch.model.catalogue import FEC_BINS, CounterAlias
 from fabwatch.model.topology import Details, Medium, Module, Port
 from fabwatch.util.errors import ParseError
 
@@ -21,7 +21,7 @@ _Number = TypeVar("_Number", int, float)
 
 NO_ERRORS_BELOW = 1e-30  # A link with no errors prints 15E-255.
 _DARK_DBM = -40.0  # The least that a module can report. Some versions print it as -inf.
-_MOST_LANES = 16
+_MAX_LANES = 16
 
 _COUNTERS = {
     "Symbol Errors": "symbol_errors",
@@ -61,13 +61,13 @@ def describe_pcie(fields: Fields) -> str | None:
 def parse_port(port: Port, fields: Fields) -> Row:
     """The ratios are averages since the counters were last cleared."""
     row = Row(port, gauges=_state(fields))
-    lanes = int(row.gauges.get("lanes", _MOST_LANES))
+    lanes = int(row.gauges.get("lanes", _MAX_LANES))
     # Only InfiniBand has symbol errors, and there the downs are PortCounters' 8 bits.
     is_infiniband = "Symbol Errors" in fields or _text(fields, "Speed").startswith("IB-")
     for key, value in _COUNTERS.items():
         if (count := _number(fields, key, _count)) is not None:
             narrow = is_infiniband and value == "link_downs"
-            row.count(Spelling(value, bits=8 if narrow else 64), count)
+            row.count(CounterAlias(value, bits=8 if narrow else 64), count)
     _add_raw_errors(row, _lanes(fields, _LANE_ERRORS, _count)[:lanes])
     for key, value in _RATIOS.items():
         if (ratio := _number(fields, key, _ratio)) is not None:
@@ -108,10 +108,10 @@ def _state(fields: Fields) -> dict[str, float]:
 def _add_raw_errors(row: Row, counts: list[int | None]) -> None:
     known = {lane: count for lane, count in enumerate(counts) if count is not None}
     for lane, count in known.items():
-        row.count(Spelling(f"corrected_bits_lane{lane}"), count)
+        row.count(CounterAlias(f"corrected_bits_lane{lane}"), count)
     # A sum that lacks a lane would fall, and then leap.
     if known and len(known) == row.gauges.get("lanes", len(counts)):
-        row.count(Spelling("corrected_bits"), sum(known.values()))
+        row.count(CounterAlias("corrected_bits"), sum(known.values()))
         row.gauges.setdefault("lanes", len(known))
 
 
@@ -123,7 +123,7 @@ def _add_histogram(row: Row, fields: Fields) -> None:
             count = _number({key: Field(match[3], line)}, key, _count)
             # Some devices pool several symbol counts in one bin, which cannot be taken apart.
             if count is not None and not match[2] and int(match[1]) < len(FEC_BINS):
-                row.count(Spelling(FEC_BINS[int(match[1])]), count)
+                row.count(CounterAlias(FEC_BINS[int(match[1])]), count)
 
 
 def _sensor(fields: Fields, key: str, names: tuple[str, str, str], lanes: int) -> dict[str, float]:

@@ -11,7 +11,7 @@ MANAGED_SWITCH = re.compile(r"MF\d+;([^:]+):[^/]*(?:(/[LS]\d+/U\d+)|/.*)?")
 
 QUANTUM, QUANTUM_2 = 0xD2F0, 0xD2F2  # Device IDs.
 
-_FEWEST_BOARDS = 3
+_MIN_BOARDS = 3
 _CAGE_AND_PORT = re.compile(r"(?:1/|sw)(\d{1,2})[/p]([12])(?:[/s]([12]))?")
 _PORT_AND_SPLIT = re.compile(r"(\d{1,2})/([12])")
 
@@ -85,7 +85,7 @@ def chassis_names(found: Discovery) -> dict[int, str]:
         system, name = switch.system_guid, of_system.get(switch.system_guid)
         if name and uses[name] == 1:
             names[guid] = name
-        elif name or (system and boards[system] >= _FEWEST_BOARDS):
+        elif name or (system and boards[system] >= _MIN_BOARDS):
             names[guid] = f"{name or 'chassis'}-{system:016x}"
     return names
 

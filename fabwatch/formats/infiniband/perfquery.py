@@ -7,7 +7,7 @@ from fabwatch.formats.infiniband.ibqueryerrors import ALL_PORTS
 from fabwatch.formats.infiniband.scan import count
 from fabwatch.formats.infiniband.transcript import lines, unreadable
 from fabwatch.model.batch import Row
-from fabwatch.model.catalogue import Spelling, lookup
+from fabwatch.model.catalogue import CounterAlias, lookup
 from fabwatch.model.topology import Port
 from fabwatch.util.errors import ParseError
 
@@ -15,9 +15,9 @@ _HEADER = re.compile(r"# (Port[\w -]{0,60}) counters: (.{1,200}?) port (\d{1,3})
 _FIELD = re.compile(r"(\w+):\.+(.*)")
 _DOTTED = re.compile(r"^[ \t]*+(\w++):\.{3}", re.MULTILINE)
 _FEC = {
-    "PortFECUncorrectableBlockCtr": Spelling("uncorrected_codewords", bits=32),
+    "PortFECUncorrectableBlockCtr": CounterAlias("uncorrected_codewords", bits=32),
     # A wrong symbol nearly always holds one wrong bit.
-    "PortFECCorrectedSymbolCtr": Spelling("corrected_bits", bits=32),
+    "PortFECCorrectedSymbolCtr": CounterAlias("corrected_bits", bits=32),
 }
 
 

@@ -14,20 +14,20 @@ from fabwatch.formats.infiniband.ibnetdiscover import (
 )
 from fabwatch.formats.infiniband.panel import is_split
 from fabwatch.model.batch import Row
-from fabwatch.model.catalogue import Spelling
+from fabwatch.model.catalogue import CounterAlias
 from fabwatch.model.topology import Port
 
 _UNNAMED = Port("", "")
 _UNSUPPORTED = 0xFFFF_FFFF_FFFF_FFFE  # What ibdiagnet prints for a counter that a device lacks.
-_MOST_ADAPTER_PORTS = 2
-_FEWEST_SWITCH_PORTS = 36  # A shorter list may be the top of a longer one.
+_MAX_ADAPTER_PORTS = 2
+_MIN_SWITCH_PORTS = 36  # A shorter list may be the top of a longer one.
 _SWITCH = re.compile(r"^MF\d+;|Switch|Quantum|Infiniscale|ISR9|Voltaire \d")
 
 
 class Zeros(NamedTuple):
     """What a report of only the counters that are not zero vouches for."""
 
-    counters: tuple[Spelling, ...]
+    counters: tuple[CounterAlias, ...]
     everywhere: bool  # Otherwise only on the nodes that it lists.
     failed: tuple[str, ...] = ()  # The nodes that did not answer.
 
@@ -54,7 +54,7 @@ class Scan:
         if is_switch is None:
             is_switch = (
                 bool(known and known.is_switch)
-                or not 1 <= number <= _MOST_ADAPTER_PORTS
+                or not 1 <= number <= _MAX_ADAPTER_PORTS
                 or (known is None and bool(_SWITCH.search(description)))
             )
         if known is None or known.is_switch != is_switch:
@@ -76,9 +76,7 @@ class Scan:
         """For a tool that lists every port. The aggregation node is always on the last."""
         devices = self.fabric.devices
         listed, highest = Counter(guid for guid, _ in self.rows), dict(sorted(self.rows))
-        counts = {
-            guid: n for guid, n in highest.items() if n == listed[guid] >= _FEWEST_SWITCH_PORTS
-        }
+        counts = {guid: n for guid, n in highest.items() if n == listed[guid] >= _MIN_SWITCH_PORTS}
         for (guid, number), cable in self.fabric.cables.items():
             if AGGREGATION_NODE in devices[cable.far[0]].description:
                 counts[guid] = number
@@ -147,7 +145,7 @@ class Scan:
         self.rows = {key(end): x for end, x in self.rows.items()}
 
 
-def count(row: Row, spelling: Spelling | None, raw: int) -> None:
+def count(row: Row, spelling: CounterAlias | None, raw: int) -> None:
     """Of a counter and its 64-bit twin, keep the twin, unless a device leaves that at 0."""
     if spelling and spelling.is_counter and raw != _UNSUPPORTED:
         old, was = row.counters.get(spelling.value, (0, spelling))

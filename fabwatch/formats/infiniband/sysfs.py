@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from fabwatch.formats.infiniband.ib_rates import state_gauges, with_logical_state
 from fabwatch.model.batch import Row
-from fabwatch.model.catalogue import RDMA, Spelling, lookup
+from fabwatch.model.catalogue import RDMA, CounterAlias, lookup
 from fabwatch.model.topology import Port
 
 _TRAFFIC = ("port_xmit_data", "port_rcv_data", "port_xmit_packets", "port_rcv_packets")
@@ -15,9 +15,9 @@ _OTHERS = ("port_xmit_discards", "port_xmit_wait")
 # Each value's files in hw_counters/, mlx5's then bnxt_re's and irdma's. The first that reads is
 # used: one lost packet raises several of these counters, so they are never added up.
 _HARDWARE = (
-    (Spelling("transport_retries"), ("packet_seq_err", "seq_err_naks_rcvd")),
-    (Spelling("transport_timeouts"), ("local_ack_timeout_err", "to_retransmits")),
-    *((Spelling(value), names) for value, names in RDMA.items()),
+    (CounterAlias("transport_retries"), ("packet_seq_err", "seq_err_naks_rcvd")),
+    (CounterAlias("transport_timeouts"), ("local_ack_timeout_err", "to_retransmits")),
+    *((CounterAlias(value), names) for value, names in RDMA.items()),
 )
 
 # Nothing else is opened: each read can be a command to the adapter's firmware.

@@ -10,7 +10,7 @@ from fabwatch.util.units import plural
 
 GUID = r"0x([0-9a-fA-F]{1,16})"
 
-_LONGEST_LINE = 4096  # No tool prints one this long, and it bounds the cost of a pattern.
+_MAX_LINE = 4096  # No tool prints one this long, and it bounds the cost of a pattern.
 _COMPLAINT = re.compile(
     r"ib(?:warn|panic): \[\d+\] "
     r"|(?:(?:^|/(?:build|home|root|tmp|usr|var)\w*)/\S{0,200}/|\.{0,2}/?libibnetdisc/|src/|^)"
@@ -28,7 +28,7 @@ def without_complaints(text: str) -> tuple[str, list[str]]:
         return text, []
     kept, complaints, begun = [], [], ""
     for line in text.split("\n"):
-        if match := _COMPLAINT.search(line, 0, _LONGEST_LINE):
+        if match := _COMPLAINT.search(line, 0, _MAX_LINE):
             begun += line[: match.start()]
             complaints.append(line[match.start() :])
             kept.append("")
@@ -47,7 +47,7 @@ def complaint_warnings(complaints: list[str]) -> list[str]:
 
 def lines(text: str) -> Iterator[tuple[int, str]]:
     for number, line in enumerate(text.split("\n"), 1):
-        if line := line.strip()[:_LONGEST_LINE]:
+        if line := line.strip()[:_MAX_LINE]:
             yield number, line
 
 

@@ -25,7 +25,7 @@ from fabwatch.model.batch import MISSING
 from fabwatch.util.arrays import Counts, Doubles
 from fabwatch.util.errors import ParseError
 
-MOST_ROWS = 5_000_000
+MAX_ROWS = 5_000_000
 PIECE_BYTES = 8 << 20
 SEPARATOR = "\x1f"
 # The fields that rarely change, joined into one text a row so that they compare at once.
@@ -34,7 +34,7 @@ DESCRIBED = (
     *("vendor", "part", "serial", "cable", "down_reason"),
 )
 
-_LONGEST_LINE = 1 << 20
+_MAX_LINE = 1 << 20
 _BLANKS = ("", "N/A", "NA", "n/a", "nan", "NaN", "None", "null")
 _STATES = {"2": "Polling", "3": "Disabled", "5": "LinkUp", "6": "LinkErrorRecovery"}
 _LAST_SECOND = 1e11
@@ -57,10 +57,10 @@ class Telemetry:
         data = self._held + data
         cut = len(data) if last else data.rfind(b"\n") + 1
         data, self._held = to_utf8(data[:cut]), data[cut:]
-        if len(self._held) > _LONGEST_LINE:
+        if len(self._held) > _MAX_LINE:
             raise ParseError("longer than 1 MiB", self._line + data.count(b"\n"))
         if self.layout is None and (data or last):
-            if not (found := find_header(decode(data[:_LONGEST_LINE].replace(b"\r", b"")))):
+            if not (found := find_header(decode(data[:_MAX_LINE].replace(b"\r", b"")))):
                 raise ParseError(f"expected {_EXPECTED}", 1)
             self.layout, line = found
             data, self._line = b"".join(data.split(b"\n", line)[line:]), line + 1
@@ -85,8 +85,8 @@ class Telemetry:
             inside = pc.match_substring(cells[name], AGGREGATION_NODE).fill_null(False)
             wanted &= ~np.asarray(inside)
         self.rows += int(np.count_nonzero(wanted))
-        if self.rows > MOST_ROWS:
-            raise ParseError(f"more than the limit of {MOST_ROWS:,} rows", self._line)
+        if self.rows > MAX_ROWS:
+            raise ParseError(f"more than the limit of {MAX_ROWS:,} rows", self._line)
         columns = {"guid": guid, "number": number, "time": time, **_gauges(cells)}
         columns |= {name: _counts(cells[name]) for name in self.layout.spellings}
         for name, values in columns.items():

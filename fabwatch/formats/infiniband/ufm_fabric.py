@@ -17,7 +17,7 @@ from fabwatch.model.topology import Details, Module, Port, Topology
 from fabwatch.util.arrays import Counts, Indices
 from fabwatch.util.errors import ParseError
 
-_MOST_ADAPTER_PORTS = 2
+_MAX_ADAPTER_PORTS = 2
 _AT_ONCE = 20_000  # Rows that are Python objects at one time.
 _GUID = re.compile(r"(?:0[xX])?[0-9a-fA-F]{1,16}")
 _NUMBER = re.compile(r"([0-9]{1,3})(?:\.0)?")
@@ -114,7 +114,7 @@ class Fabric:
             gone = ~np.asarray(pc.is_in(_keys(*np.array(loose, np.uint64).T), listed))
             for index in np.flatnonzero(gone).tolist():
                 del self._far[loose[index]]
-        switches = {guid for guid, number in self._far if number > _MOST_ADAPTER_PORTS}
+        switches = {guid for guid, number in self._far if number > _MAX_ADAPTER_PORTS}
         cables = {end: Cable(far, None, None) for end, far in self._far.items() if far != end}
         found = Discovery(cables=cables)
         for guid in {guid for guid, _ in self._far}:

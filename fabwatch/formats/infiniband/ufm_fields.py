@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from fabwatch.formats.excerpt import json_opener
-from fabwatch.model.catalogue import FEC_BINS, Spelling, fold, lookup
+from fabwatch.model.catalogue import FEC_BINS, CounterAlias, lookup, normalize_name
 
 _REQUIRED = frozenset({"time", "guid", "number"})
 _HEADER_WITHIN = 50  # Lines.
@@ -61,17 +61,21 @@ class Layout:
         self.header = header
         # The forwarder's names are like Infiniband_LinkDowned_u_Errors.
         bare = (name.strip().removeprefix("Infiniband_").partition("_u_")[0] for name in header)
-        places = {fold(name): place for place, name in enumerate(bare)}
+        places = {normalize_name(name): place for place, name in enumerate(bare)}
         if "hist15" not in places:  # With fewer bins, one may pool several symbol counts.
             places = {name: place for name, place in places.items() if not name.startswith("hist")}
         self.places: dict[str, int] = {}
-        self.spellings: dict[str, Spelling] = {}
+        self.spellings: dict[str, CounterAlias] = {}
         for ours, theirs in (_OTHERS | _COUNTERS).items():
-            if name := next((each for each in theirs.split() if fold(each) in places), None):
-                self.places[ours] = places[fold(name)]
+            if name := next(
+                (each for each in theirs.split() if normalize_name(each) in places), None
+            ):
+                self.places[ours] = places[normalize_name(name)]
                 if ours in _COUNTERS:
                     known = None if name in _OWN_SPELLINGS else lookup(name)
-                    self.spellings[ours] = known or Spelling(ours, 1, _OWN_SPELLINGS.get(name, 64))
+                    self.spellings[ours] = known or CounterAlias(
+                        ours, 1, _OWN_SPELLINGS.get(name, 64)
+                    )
 
     @property
     def is_complete(self) -> bool:

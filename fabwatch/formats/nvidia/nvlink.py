@@ -4,33 +4,35 @@ import re
 from dataclasses import dataclass, field
 
 from fabwatch.model.batch import Row
-from fabwatch.model.catalogue import FEC_BINS, Spelling, fold
+from fabwatch.model.catalogue import FEC_BINS, CounterAlias, normalize_name
 from fabwatch.model.topology import Port
 from fabwatch.util.errors import ParseError
 
 _KIB = 1024
 # By folded name. Up to Hopper the counters are narrow, and Blackwell has none of those three.
 _COUNTERS = {
-    "replayerrors": Spelling("link_replays", bits=16),
-    "recoveryerrors": Spelling("link_recoveries", bits=16),
-    "crcerrors": Spelling("rx_errors", bits=16),
-    "plrxmitretryblocks": Spelling("link_replays"),
-    "linkrecoverysuccessfulevents": Spelling("link_recoveries"),
-    "linkrecoveryfailedevents": Spelling("link_downs"),
-    "rxerrors": Spelling("rx_errors"),
-    "symbolerrors": Spelling("symbol_errors"),
-    "effectiveerrors": Spelling("uncorrected_codewords"),
-    "txdiscards": Spelling("tx_discards"),
+    "replayerrors": CounterAlias("link_replays", bits=16),
+    "recoveryerrors": CounterAlias("link_recoveries", bits=16),
+    "crcerrors": CounterAlias("rx_errors", bits=16),
+    "plrxmitretryblocks": CounterAlias("link_replays"),
+    "linkrecoverysuccessfulevents": CounterAlias("link_recoveries"),
+    "linkrecoveryfailedevents": CounterAlias("link_downs"),
+    "rxerrors": CounterAlias("rx_errors"),
+    "symbolerrors": CounterAlias("symbol_errors"),
+    "effectiveerrors": CounterAlias("uncorrected_codewords"),
+    "txdiscards": CounterAlias("tx_discards"),
     **{
-        f"{way}{unit}": Spelling(f"{way}_{unit}")
+        f"{way}{unit}": CounterAlias(f"{way}_{unit}")
         for way in ("tx", "rx")
         for unit in ("packets", "bytes")
     },
     **{
-        f"{kind}{way}": Spelling(f"{way}_bytes") for way in ("tx", "rx") for kind in ("data", "raw")
+        f"{kind}{way}": CounterAlias(f"{way}_bytes")
+        for way in ("tx", "rx")
+        for kind in ("data", "raw")
     },
-    **{f"fecerrors{wrong}": Spelling(name) for wrong, name in enumerate(FEC_BINS)},
-    **{f"rawerrorslane{lane}": Spelling(f"corrected_bits_lane{lane}") for lane in range(8)},
+    **{f"fecerrors{wrong}": CounterAlias(name) for wrong, name in enumerate(FEC_BINS)},
+    **{f"rawerrorslane{lane}": CounterAlias(f"corrected_bits_lane{lane}") for lane in range(8)},
 }
 _RATIOS = {
     "effectiveber": "effective_ber",
@@ -119,7 +121,7 @@ def parse_nvlink(text: str, host: str, first_gpu: int = 0) -> dict[int, GpuLinks
 def _state(text: str, line: int) -> dict[str, float]:
     if speed := _SPEED.match(text):
         return {"up": 1, "speed_gbps": 8 * float(speed[1])} if float(speed[1]) else {"up": 0}
-    if (up := _STATES.get(fold(text))) is None:
+    if (up := _STATES.get(normalize_name(text))) is None:
         raise ParseError(f"expected a speed in GB/s or <inactive>, got {text[:40]!r}", line)
     return {"up": up}
 
@@ -127,12 +129,12 @@ def _state(text: str, line: int) -> dict[str, float]:
 def _read_value(row: Row, name: str, text: str, line: int) -> None:
     if _UNKNOWN.match(text):
         return
-    if spelling := _COUNTERS.get(fold(name)):
+    if spelling := _COUNTERS.get(normalize_name(name)):
         count = _COUNT.fullmatch(text.replace(",", ""))
         if not count or (name.startswith(("Data", "Raw Tx", "Raw Rx")) and not count[2]):
             raise ParseError(f"{name[:40]}: expected a count, got {text[:40]!r}", line)
         row.count(spelling, int(count[1]) * (_KIB if count[2] else 1))
-    elif value := _RATIOS.get(fold(name)):
+    elif value := _RATIOS.get(normalize_name(name)):
         if (ratio := _ratio(text)) is None or ratio > 1:
             raise ParseError(f"{name[:40]}: expected a ratio, got {text[:40]!r}", line)
         row.gauges[value] = ratio if ratio > _NO_ERRORS else 0
@@ -147,5 +149,5 @@ def _ratio(text: str) -> float | None:
 def _add_up_lanes(row: Row) -> None:
     lanes = [x for name, (x, _) in row.counters.items() if name.startswith("corrected_bits_lane")]
     if lanes:
-        row.count(Spelling("corrected_bits"), sum(lanes))
+        row.count(CounterAlias("corrected_bits"), sum(lanes))
         row.gauges["lanes"] = len(lanes)

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 from fabwatch.formats import pcie
 from fabwatch.formats.excerpt import document
 from fabwatch.model.batch import Row
-from fabwatch.model.catalogue import Spelling
+from fabwatch.model.catalogue import CounterAlias
 from fabwatch.model.topology import Details, Module, Port
 from fabwatch.util.errors import ParseError
 
@@ -63,7 +63,7 @@ class Gpu(NamedTuple):
             if working and (speed := pcie.gbps(max(working, self.generation or 0), self.lanes)):
                 row.gauges["speed_gbps"] = speed
         if self.replays is not None:
-            row.count(Spelling("link_replays"), self.replays)
+            row.count(CounterAlias("link_replays"), self.replays)
         return row
 
 

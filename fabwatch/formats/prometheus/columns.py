@@ -15,7 +15,7 @@ _BLANKS = 16
 _LINKED = (5, 6)  # LinkUp and LinkErrorRecovery.
 _NOMINAL = np.array(sorted({0, *(n * x for n in (1, 2, 4, 8, 12) for x in LANE_GBPS.values())}))
 _NANOSECOND = 1e-9
-_LARGEST_GAUGE = 1e30
+_MAX_GAUGE = 1e30
 
 
 class Column:
@@ -44,7 +44,7 @@ class Column:
 
     def _totals(self, values: Doubles) -> Doubles:
         own = values[self._place]
-        own = np.where(np.abs(own) < _LARGEST_GAUGE, own, np.nan) * self._scale
+        own = np.where(np.abs(own) < _MAX_GAUGE, own, np.nan) * self._scale
         for code, members in self._coded.items():
             own[members] = _decoded(code, own[members])
         parts = np.full(len(self._row), np.nan)

@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import Field
 
 from fabwatch.formats.json_document import Record, check, parse_json
-from fabwatch.formats.targets import MOST_TARGETS, Target, parse_targets
+from fabwatch.formats.targets import MAX_TARGETS, Target, parse_targets
 from fabwatch.util.errors import ParseError
 
 _COMMENT = re.compile(r"""("[^"]*+"|'[^']*+')|(?:^|\s)#.*""")
@@ -35,8 +35,8 @@ def parse_file_sd(text: str, default_port: int) -> list[Target]:
                 )
                 for each in parse_targets(entry, default_port)
             ]
-            if len(targets) > MOST_TARGETS:
-                raise ParseError(f"more than {MOST_TARGETS:,} targets")
+            if len(targets) > MAX_TARGETS:
+                raise ParseError(f"more than {MAX_TARGETS:,} targets")
     return targets
 
 

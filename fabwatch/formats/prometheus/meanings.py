@@ -6,7 +6,14 @@ from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from fabwatch.formats.ethernet.ethtool import parse_interface
-from fabwatch.model.catalogue import COUNTERS, ETHERNET, GAUGES, Spelling, fold, lookup
+from fabwatch.model.catalogue import (
+    COUNTERS,
+    ETHERNET,
+    GAUGES,
+    CounterAlias,
+    lookup,
+    normalize_name,
+)
 from fabwatch.model.topology import Port
 
 # Whose series it is: the labels that name its port follow from that.
@@ -127,7 +134,7 @@ def meaning_of(name: str) -> Meaning | None:
 
 
 def is_counter(value: str) -> bool:
-    return Spelling(value).is_counter
+    return CounterAlias(value).is_counter
 
 
 def _node_infiniband(name: str) -> Meaning | None:
@@ -169,8 +176,8 @@ def _ethtool(name: str) -> Meaning | None:
     native = re.sub(r"^((?:received|transmitted)_(?:bytes|packets))_total$", r"\1", name)
     native = native.replace("received", "rx").replace("transmitted", "tx")
     for value, names in ETHERNET.items():
-        if fold(native) in (folded := [fold(each) for each in names]):
-            return Meaning("netdev", value, folded.index(fold(native)))
+        if normalize_name(native) in (folded := [normalize_name(each) for each in names]):
+            return Meaning("netdev", value, folded.index(normalize_name(native)))
     for _, spelling in parse_interface(Port("", ""), {native: 0}, {}).counters.values():
         return Meaning("netdev", spelling.value, scale=spelling.scale, part=native)
     return None

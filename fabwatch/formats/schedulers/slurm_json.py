@@ -65,7 +65,7 @@ class _Answer(Record):
     nodes: list[_Node] | None = None
 
     @property
-    def complaint(self) -> str | None:
+    def error_text(self) -> str | None:
         if not self.errors:
             return None
         said = ": ".join(filter(None, (self.errors[0].description, self.errors[0].error)))
@@ -87,16 +87,16 @@ def parse_jobs(text: str | bytes) -> Listing:
     document: Any = parse_json(text, _BULKY)
     answer = check(_Answer, {"jobs": document} if isinstance(document, list) else document)
     # With slurmctld down, squeue exits with 0 and lists no jobs: only `errors` tells.
-    if answer.jobs is None or (answer.complaint and not answer.jobs):
+    if answer.jobs is None or (answer.error_text and not answer.jobs):
         raise ParseError(_without("jobs", answer))
     hostlist.check_total((f"job {job.job_id}", job.nodes) for job in answer.jobs)
     entries = [_entry(job) for job in answer.jobs]
-    return Listing(entries, list(filter(None, [answer.complaint])))
+    return Listing(entries, list(filter(None, [answer.error_text])))
 
 
 def parse_unschedulable(text: str | bytes) -> frozenset[str]:
     answer = check(_Answer, parse_json(text))
-    if answer.nodes is None or (answer.complaint and not answer.nodes):
+    if answer.nodes is None or (answer.error_text and not answer.nodes):
         raise ParseError(_without("nodes", answer))
     return frozenset(
         node.name
@@ -108,14 +108,14 @@ def parse_unschedulable(text: str | bytes) -> frozenset[str]:
 def parse_complaint(text: str | bytes) -> str | None:
     """What slurmrestd says with a failing status, if it is JSON."""
     try:
-        return check(_Answer, parse_json(text)).complaint
+        return check(_Answer, parse_json(text)).error_text
     except ParseError:
         return None
 
 
 def _without(key: str, answer: _Answer) -> str:
-    if answer.complaint:
-        return f"no {key} are listed, and {answer.complaint}; is slurmctld up?"
+    if answer.error_text:
+        return f"no {key} are listed, and {answer.error_text}; is slurmctld up?"
     return f"expected a list named {key!r}"
 
 

@@ -14,7 +14,7 @@ from fabwatch.formats.tables.columns import Column
 from fabwatch.formats.tables.name_text import cleaned
 from fabwatch.formats.tables.number_text import PLACEHOLDERS, Quantity, read_number
 from fabwatch.model.batch import MISSING
-from fabwatch.model.catalogue import fold
+from fabwatch.model.catalogue import normalize_name
 from fabwatch.util.arrays import Counts, Doubles, Indices
 
 _UNSUPPORTED = MISSING - np.uint64(1)  # How ibdiagnet marks a counter that a device lacks.
@@ -125,7 +125,7 @@ def _from_numbers(column: Column, values: Doubles) -> Doubles:
 
 
 def _is_first_part(column: Column, known: Any) -> bool:
-    sample = column.origin.sample.get(fold(column.name))
+    sample = column.origin.sample.get(normalize_name(column.name))
     return sample is not None and bool(pc.is_in(column.cells[int(known.argmax())], sample).as_py())
 
 

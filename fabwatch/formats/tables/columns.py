@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from fabwatch.formats.tables import number_text, time_text
 from fabwatch.formats.tables.containers.part import SHEET_ROWS
-from fabwatch.model.catalogue import fold
+from fabwatch.model.catalogue import normalize_name
 from fabwatch.util.arrays import Indices
 from fabwatch.util.errors import ParseError
 
@@ -79,7 +79,7 @@ class Table:
     warnings: list[str] = field(default_factory=list)  # What had to be left out.
 
     def require(self, name: str) -> Column:
-        column = self.columns[fold(name)]
+        column = self.columns[normalize_name(name)]
         if column.cells.null_count:
             raise column.error(pc.index(column.cells.is_null(), True).as_py(), "a value")
         return column
@@ -89,7 +89,7 @@ class Table:
 
     def left_out(self, known: Sequence[str]) -> list[str]:
         """Once it has been parsed: the warnings, with one for each unknown column."""
-        folded = set(map(fold, known))
+        folded = set(map(normalize_name, known))
         unknown = [skipped(each.name) for name, each in self.columns.items() if name not in folded]
         return unknown + self.warnings
 

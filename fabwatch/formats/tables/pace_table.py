@@ -3,18 +3,18 @@
 from fabwatch.formats.tables import rows
 from fabwatch.formats.tables.name_text import job_name
 from fabwatch.formats.tables.table import Table
-from fabwatch.model.catalogue import fold
-from fabwatch.model.job import Measure, Pace
+from fabwatch.model.catalogue import normalize_name
+from fabwatch.model.job import JobThroughput, Measure
 from fabwatch.util.errors import ParseError
 
 REQUIRED = ("time",)
 OPTIONAL = ("job", "host", "step_seconds", "tensor_activity")
 
 
-def parse_pace(table: Table) -> tuple[Pace, ...]:
+def parse_pace(table: Table) -> tuple[JobThroughput, ...]:
     """In time order. An empty cell is no measurement."""
     for either in (("job", "host"), tuple(Measure)):
-        if not any(fold(name) in table.columns for name in either):
+        if not any(normalize_name(name) in table.columns for name in either):
             raise ParseError(f"no column named {' or '.join(either)}; the header needs one of them")
     paces = []
     columns = zip(
@@ -33,5 +33,5 @@ def parse_pace(table: Table) -> tuple[Pace, ...]:
             raise table.origin.error("expected a job or a host, got neither", line)
         for measure, value in ((Measure.STEP_SECONDS, step), (Measure.TENSOR_ACTIVITY, activity)):
             if value is not None:
-                paces.append(Pace(time, measure, value, job, host))
+                paces.append(JobThroughput(time, measure, value, job, host))
     return tuple(sorted(paces, key=lambda pace: pace.time))

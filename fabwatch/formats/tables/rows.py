@@ -8,7 +8,7 @@ from typing import TypeVar
 from fabwatch.formats.tables import cells, name_text
 from fabwatch.formats.tables.number_text import Quantity
 from fabwatch.formats.tables.table import Column, Table
-from fabwatch.model.catalogue import fold
+from fabwatch.model.catalogue import normalize_name
 from fabwatch.util.arrays import Doubles
 
 _Choice = TypeVar("_Choice", bound=StrEnum)
@@ -19,7 +19,7 @@ def required(table: Table, name: str, read: Callable[[str], str] = name_text.nam
 
 
 def texts(table: Table, name: str, read: Callable[[str], str | None] = str) -> list[str | None]:
-    column = table.columns.get(fold(name))
+    column = table.columns.get(normalize_name(name))
     return cells.texts(column, read) if column else [None] * len(table.lines)
 
 
@@ -39,7 +39,9 @@ def numbers(
     values = _optional(table, name, lambda column: cells.numbers(column, quantity))
     for row, value in enumerate(values):
         if value is not None and not low <= value <= high:
-            raise table.columns[fold(name)].error(row, f"a number from {low:g} to {high:g}")
+            raise table.columns[normalize_name(name)].error(
+                row, f"a number from {low:g} to {high:g}"
+            )
     return values
 
 
@@ -48,15 +50,15 @@ def times(table: Table, name: str) -> list[float | None]:
 
 
 def choices(table: Table, name: str, options: type[_Choice]) -> list[_Choice | None]:
-    known = {fold(option): option for option in options}
+    known = {normalize_name(option): option for option in options}
     typed = names(table, name)
     for row, text in enumerate(typed):
-        if text and fold(text) not in known:
-            raise table.columns[fold(name)].error(row, f"one of {', '.join(options)}")
-    return [known[fold(text)] if text else None for text in typed]
+        if text and normalize_name(text) not in known:
+            raise table.columns[normalize_name(name)].error(row, f"one of {', '.join(options)}")
+    return [known[normalize_name(text)] if text else None for text in typed]
 
 
 def _optional(table: Table, name: str, read: Callable[[Column], Doubles]) -> list[float | None]:
-    column = table.columns.get(fold(name))
+    column = table.columns.get(normalize_name(name))
     values = read(column).tolist() if column else [math.nan] * len(table.lines)
     return [None if math.isnan(value) else value for value in values]

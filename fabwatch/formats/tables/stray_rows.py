@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fabwatch.formats.tables.columns import Table
-from fabwatch.model.catalogue import fold
+from fabwatch.model.catalogue import normalize_name
 from fabwatch.util.arrays import Bools
 
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum):?", re.IGNORECASE)
@@ -18,7 +18,7 @@ _TOTAL = re.compile(r"(grand |sub)?(totals?|sum):?", re.IGNORECASE)
 def data_rows(table: Table, required: Sequence[str], starts: bool) -> Bools:
     """Which rows to keep. `starts` says that the table's first row is the file's."""
     filled = np.zeros(len(table.lines), np.int32)
-    needed = [table.columns[fold(name)].cells for name in required]
+    needed = [table.columns[normalize_name(name)].cells for name in required]
     if any(cells.null_count for cells in needed):
         for column in table.columns.values():
             filled += np.asarray(column.cells.is_valid())
@@ -38,7 +38,7 @@ def _reason(cells: dict[str, str], required: Sequence[str], is_first: bool) -> s
     written = list(filter(None, cells.values()))
     if len(written) == 1 and written[0].startswith(("#", "```")):
         return "it is a note"
-    if not written or all(cells[fold(name)].strip("-:") for name in required):
+    if not written or all(cells[normalize_name(name)].strip("-:") for name in required):
         return None
     if _TOTAL.fullmatch(written[0]):
         return "it holds totals"
@@ -49,11 +49,11 @@ def _reason(cells: dict[str, str], required: Sequence[str], is_first: bool) -> s
 
 def _headers(table: Table, name: str) -> Iterator[int]:
     """Files that were joined end to end repeat their header."""
-    column = table.columns[fold(name)]
+    column = table.columns[normalize_name(name)]
     if not pa.types.is_string(column.cells.type):
         return
     for row in pc.indices_nonzero(pc.ends_with(column.cells, column.name)).to_pylist():
-        names = {key: fold(text) for key, text in _texts(table, row).items()}
+        names = {key: normalize_name(text) for key, text in _texts(table, row).items()}
         if all(key == text for key, text in names.items()):
             yield row
         elif sum(text in table.columns for text in names.values()) > 1:

@@ -14,7 +14,7 @@ from fabwatch.formats.tables.containers import delimited, json_lines, parquet, p
 from fabwatch.formats.tables.containers.part import NoHeaderError, Part, Types, read_lines
 from fabwatch.formats.tables.stray_rows import data_rows
 from fabwatch.formats.text import text_stream
-from fabwatch.model.catalogue import fold
+from fabwatch.model.catalogue import normalize_name
 from fabwatch.util.errors import ParseError
 
 __all__ = [
@@ -27,7 +27,7 @@ __all__ = [
     "parse_table",
 ]
 
-MOST_BYTES = 8 << 30  # In memory. Parquet can hold far more than its own size.
+MAX_BYTES = 8 << 30  # In memory. Parquet can hold far more than its own size.
 MAX_ROWS = 20_000_000  # Of a table whose rows become objects.
 MEASURE_ABOVE = 256 << 20  # Bytes of cells. A larger table is measured before it is kept.
 
@@ -59,8 +59,8 @@ def limited_parts(data: Content, required: Sequence[str], max_rows: int) -> Iter
             rows, size = rows + len(each.lines), size + _size(each)
             if max(rows, each.origin.rows) > max_rows:
                 raise ParseError(f"over the limit of {max_rows:,} rows; split it")
-            if size > MOST_BYTES:
-                limit = f"{MOST_BYTES >> 30} GiB"
+            if size > MAX_BYTES:
+                limit = f"{MAX_BYTES >> 30} GiB"
                 raise ParseError(f"its cells are over the limit of {limit}; split it")
             yield each
 
@@ -80,9 +80,9 @@ def parse_parts(
     for each in _parts(stream, required, types, first or part.PART_CHARACTERS):
         named, warnings = _named(each)
         starts = origin is None
-        cells = {fold(name): column for name, column in named.items()}
+        cells = {normalize_name(name): column for name, column in named.items()}
         if starts and each.sample:
-            written = dict(zip(map(fold, each.names), each.sample, strict=True))
+            written = dict(zip(map(normalize_name, each.names), each.sample, strict=True))
             cells = {x: y if y.type == pa.string() else _tidy(written[x]) for x, y in cells.items()}
         origin = origin or Origin(cells, each.localised, each.sheets, each.file_rows)
         table = _table(named, each.lines, origin, warnings)
@@ -118,10 +118,10 @@ def _parts(stream: Any, required: Sequence[str], types: Types, first: int) -> It
 def _named(part: Part) -> tuple[dict[str, Any], list[str]]:
     named, taken, warnings = {}, set(), list(part.warnings)
     for at, (name, cells) in enumerate(zip(part.names, map(_tidy, part.columns), strict=True)):
-        if fold(name) in taken:
+        if normalize_name(name) in taken:
             raise ParseError(f"the header has two columns named {name!r}; remove one")
-        if fold(name):
-            taken.add(fold(name))
+        if normalize_name(name):
+            taken.add(normalize_name(name))
             named[name.strip()] = cells
         elif at and cells.null_count < len(cells):  # The first is pandas' index.
             warnings.append(f"skipped column {at + 1}, which has values but no name")
@@ -129,7 +129,9 @@ def _named(part: Part) -> tuple[dict[str, Any], list[str]]:
 
 
 def _table(named: dict[str, Any], lines: Any, origin: Origin, warnings: list[str]) -> Table:
-    columns = {fold(name): Column(name, cells, lines, origin) for name, cells in named.items()}
+    columns = {
+        normalize_name(name): Column(name, cells, lines, origin) for name, cells in named.items()
+    }
     return Table(columns, lines, origin, warnings)
 
 

@@ -12,7 +12,7 @@ from fabwatch.formats.tables.columns import Column, Table, skipped
 from fabwatch.formats.tables.number_text import SPEED, Quantity
 from fabwatch.formats.tables.states import StateReader
 from fabwatch.model.batch import Counter
-from fabwatch.model.catalogue import Spelling, fold, lookup
+from fabwatch.model.catalogue import CounterAlias, lookup, normalize_name
 from fabwatch.model.topology import Module, Port
 from fabwatch.model.trace import Modules, Trace
 from fabwatch.util.arrays import Floats, Indices
@@ -23,7 +23,7 @@ __all__ = ["REQUIRED", "Trace", "TraceParser", "expected_type", "parse_trace"]
 REQUIRED = ("time", "node", "port")
 MAX_ROWS = 200_000_000  # Of one that is read whole.
 
-_MODULE = tuple(map(fold, ("module_vendor", "module_part", "module_serial")))
+_MODULE = tuple(map(normalize_name, ("module_vendor", "module_part", "module_serial")))
 _NANOSECOND = 1e-9
 _SMALL = Quantity(usual=999)
 
@@ -47,7 +47,7 @@ class TraceParser:
 
     def __init__(self) -> None:
         self._ports, self._modules = _Numbering(Port), _Numbering(Module)
-        self._chosen: dict[str, tuple[Spelling, str]] = {}  # For each value, its column.
+        self._chosen: dict[str, tuple[CounterAlias, str]] = {}  # For each value, its column.
         self._warnings: dict[str, None] = {}
         self._states = StateReader()
 
@@ -95,7 +95,7 @@ class TraceParser:
         )
 
     def _choose_columns(self, table: Table) -> None:
-        chosen: dict[str, tuple[Spelling, str]] = {}
+        chosen: dict[str, tuple[CounterAlias, str]] = {}
         warnings = []
         for name, column in table.columns.items():
             spelling = lookup(name)
@@ -146,7 +146,7 @@ class _Numbering(Generic[_Thing]):
         return self._things
 
 
-def _unit(spelling: Spelling) -> float:
+def _unit(spelling: CounterAlias) -> float:
     return _NANOSECOND if spelling.value.endswith("_seconds") else 1
 
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from fabwatch.model.wiring import NO_PEER, Wiring, name_pattern
-from fabwatch.offline.audit.slow_links import FEWEST_PEERS, slow_links
-from fabwatch.offline.audit.standing import Check, Standing, listed
-from fabwatch.offline.audit.survey import Survey
+from fabwatch.offline.audit.slow_links import MIN_PEERS, slow_links
+from fabwatch.offline.audit.standing import AuditFinding, Check, listed
+from fabwatch.offline.audit.survey import AuditData
 from fabwatch.util.arrays import Bools, Indices
 from fabwatch.util.units import plural
 
@@ -16,7 +16,7 @@ _USUAL_SHARE = 0.4  # Of peers. On a neglected fabric, the whole ones can be a m
 _BY_DESIGN = 0.6  # Several leaves with this share of the usual uplinks were built that way.
 
 
-def short_of_rails(survey: Survey) -> Iterator[Standing]:
+def short_of_rails(survey: AuditData) -> Iterator[AuditFinding]:
     wiring, live = survey.wiring, _live(survey)
     cabled = (wiring.peer != NO_PEER).any()
     for hosts in _peers(wiring, np.flatnonzero(wiring.is_host), pool_the_rest=False):
@@ -32,12 +32,12 @@ def short_of_rails(survey: Survey) -> Iterator[Standing]:
             alike.setdefault(key, []).append(wiring.nodes[host].name)
         for (count, lacking, leaves), names in alike.items():
             action = "Check the missing adapter and its cable, unless it only has a factory name."
-            if len(names) >= FEWEST_PEERS and leaves:
+            if len(names) >= MIN_PEERS and leaves:
                 action = (
                     f"They share {listed(sorted(leaves))}, so the leaf of their missing rail is"
                     " probably off or cut off. Find it and restore it."
                 )
-            yield Standing(
+            yield AuditFinding(
                 Check.SHORT_OF_RAILS,
                 len(names) * (usual - count),
                 f"{plural(len(names), 'host')} with {count} of the usual {usual} rails"
@@ -47,7 +47,7 @@ def short_of_rails(survey: Survey) -> Iterator[Standing]:
             )
 
 
-def short_of_uplinks(survey: Survey) -> Iterator[Standing]:
+def short_of_uplinks(survey: AuditData) -> Iterator[AuditFinding]:
     wiring = survey.wiring
     trunks = _live(survey) & (wiring.peer != NO_PEER) & ~wiring.on_host[wiring.far]
     uplinks = np.bincount(wiring.node_of[trunks], minlength=len(wiring.nodes)).tolist()
@@ -56,10 +56,8 @@ def short_of_uplinks(survey: Survey) -> Iterator[Standing]:
         usual = _usual(list(counts.elements()))
         for leaf in leaves:
             count, name = uplinks[leaf], wiring.nodes[leaf].name
-            if count < usual and not (
-                count <= _BY_DESIGN * usual and counts[count] >= FEWEST_PEERS
-            ):
-                yield Standing(
+            if count < usual and not (count <= _BY_DESIGN * usual and counts[count] >= MIN_PEERS):
+                yield AuditFinding(
                     Check.SHORT_OF_UPLINKS,
                     1 - count / usual,
                     f"{name} has {count} uplinks, where its peers have {usual}",
@@ -68,16 +66,16 @@ def short_of_uplinks(survey: Survey) -> Iterator[Standing]:
                 )
 
 
-def slower_than_peers(survey: Survey, known: set[int]) -> Iterator[Standing]:
+def slower_than_peers(survey: AuditData, known: set[int]) -> Iterator[AuditFinding]:
     """`known` are the links that are already known to be slow."""
     for slow in slow_links(survey.wiring, survey.gauge, _live(survey)):
         if slow.link not in known:
-            yield Standing(
+            yield AuditFinding(
                 Check.SLOW_LINK, slow.shortfall, slow.summary, slow.action, links=(slow.link,)
             )
 
 
-def _live(survey: Survey) -> Bools:
+def _live(survey: AuditData) -> Bools:
     up, wiring = survey.gauge("up"), survey.wiring
     if survey.discovered:  # A port that only the plan knows has no state.
         return np.greater(np.fmin(up, up[wiring.far]), 0)
@@ -88,9 +86,9 @@ def _peers(wiring: Wiring, nodes: Indices, pool_the_rest: bool) -> Iterator[list
     groups: dict[str, list[int]] = {}
     for node in nodes.tolist():
         groups.setdefault(name_pattern(wiring.nodes[node].name), []).append(node)
-    rest = [node for group in groups.values() if len(group) < FEWEST_PEERS for node in group]
+    rest = [node for group in groups.values() if len(group) < MIN_PEERS for node in group]
     candidates = [*groups.values(), *([rest] if pool_the_rest else [])]
-    yield from (group for group in candidates if len(group) >= FEWEST_PEERS)
+    yield from (group for group in candidates if len(group) >= MIN_PEERS)
 
 
 def _usual(counts: list[int]) -> int:

@@ -11,7 +11,7 @@ from fabwatch.model.batch import Batch, Row, Source
 from fabwatch.model.snapshot import Inputs
 from fabwatch.model.source_health import SourceHealth
 from fabwatch.model.topology import Topology
-from fabwatch.offline.audit.survey import Survey, survey_look, survey_trace
+from fabwatch.offline.audit.survey import AuditData, survey_look, survey_trace
 from fabwatch.offline.captures.identity import reference, tied
 from fabwatch.offline.captures.missing import unlisted_adapters
 from fabwatch.offline.inspection import inspect
@@ -25,7 +25,7 @@ from fabwatch.util.units import iso_time
 
 def gather(
     config: Config, path: Path | None, topology: Path | None, since: float | None, warn: files.Warn
-) -> Survey:
+) -> AuditData:
     now = time.time()
     namer, contents = config.namer(warn), None
     if path and not is_trace(path) and not any(path.glob("trace.*")):
@@ -68,10 +68,10 @@ def gather(
 
 async def _sweep(config: Config, warn: files.Warn) -> list[Batch]:
     """One unreadable source leaves the others to be audited."""
-    surroundings = config.surroundings(time.time, warn)
+    context = config.context(time.time, warn)
     batches, failures = [], []
     for name, settings in named(config.collector or detect()[0]):
-        collector = settings.build(name, surroundings)
+        collector = settings.build(name, context)
         collector.expect_one_sweep()
         try:
             async with asyncio.timeout(settings.timeout):

@@ -11,8 +11,8 @@ from fabwatch.engine.detectors.source_down import clearing_advice
 from fabwatch.model.finding import PHYSICAL, Kind, Severity
 from fabwatch.model.rules import Rules
 from fabwatch.model.wiring import NO_PEER, Wiring
-from fabwatch.offline.audit.standing import Check, Standing, listed
-from fabwatch.offline.audit.survey import ERRORS, Survey
+from fabwatch.offline.audit.standing import AuditFinding, Check, listed
+from fabwatch.offline.audit.survey import ERRORS, AuditData
 from fabwatch.offline.inactive import NO_MANAGER_ACTION, no_manager
 from fabwatch.util.arrays import Floats
 from fabwatch.util.units import plural
@@ -21,7 +21,7 @@ _RETEST = "Clean and reseat the cable, and test it again."
 _CHECKS = {Kind.DEGRADED: Check.SLOW_LINK, Kind.MISWIRED: Check.MISWIRED}
 
 
-def from_detectors(survey: Survey) -> Iterator[Standing]:
+def from_detectors(survey: AuditData) -> Iterator[AuditFinding]:
     down = links_down(survey).union(survey.snapshot.inactive_links)
     for incident in survey.incidents:
         over = "" if incident.cleared_at is None else " (it has since cleared)"
@@ -34,28 +34,28 @@ def from_detectors(survey: Survey) -> Iterator[Standing]:
                 check = _CHECKS.get(kind, Check.FAULT)
                 size = finding.magnitude if check is Check.SLOW_LINK else 1
                 action = finding.bare_action or finding.action
-                yield Standing(check, size, finding.summary + over, action, links=links)
+                yield AuditFinding(check, size, finding.summary + over, action, links=links)
             elif kind is Kind.FLAP:  # One bounce pages no one, but new hardware should have none.
-                yield Standing(Check.FAULT, 0, finding.summary, _RETEST, links=links)
+                yield AuditFinding(Check.FAULT, 0, finding.summary, _RETEST, links=links)
 
 
-def inactive_links(survey: Survey) -> Iterator[Standing]:
+def inactive_links(survey: AuditData) -> Iterator[AuditFinding]:
     """Links in Init or Armed: one finding for them all if no subnet manager is master."""
     wiring, subnets = survey.wiring, survey.snapshot.subnets
     links = tuple(sorted(set(survey.snapshot.inactive_links) - links_down(survey)))
     for subnet in (each for each in subnets if len(each.masters) > 1):
         action = "Stop the manager that should not be there, or give them all one SM_Key."
-        yield Standing(Check.SUBNET_MANAGER, 0, f"Subnet managers: {subnet.summary}", action)
+        yield AuditFinding(Check.SUBNET_MANAGER, 0, f"Subnet managers: {subnet.summary}", action)
     summary = no_manager(survey.gauge("active"), survey.gauge("sm_lid"), len(links))
     if asked := [each for each in subnets if each.managers is not None]:
         summary = None if all(x.masters for x in asked) else "No subnet manager is master"
     if summary:
         names = listed([wiring.link_name(link) for link in links])
         summary += f". Carrying no data: {names}" if links else ""
-        yield Standing(Check.SUBNET_MANAGER, 1, summary, NO_MANAGER_ACTION, links=links)
+        yield AuditFinding(Check.SUBNET_MANAGER, 1, summary, NO_MANAGER_ACTION, links=links)
         return
     for link in links:
-        yield Standing(
+        yield AuditFinding(
             Check.LINK_DOWN,
             float(wiring.reaches_host(link)),
             f"{wiring.link_name(link)} is trained but not Active (Init or Armed), and carries no"
@@ -66,7 +66,7 @@ def inactive_links(survey: Survey) -> Iterator[Standing]:
         )
 
 
-def raw_ber(rules: Rules, survey: Survey) -> Iterator[Standing]:
+def raw_ber(rules: Rules, survey: AuditData) -> Iterator[AuditFinding]:
     """For a single reading, which gives the detectors no increments."""
     if survey.watched:
         return
@@ -77,7 +77,7 @@ def raw_ber(rules: Rules, survey: Survey) -> Iterator[Standing]:
     ratio, limit = np.fmax(counted, survey.gauge("raw_ber")), _limits(rules, survey, "raw")
     over = np.flatnonzero(ratio > limit)
     for link, port in {int(wiring.link_of[x]): x for x in over[np.argsort(ratio[over])]}.items():
-        yield Standing(
+        yield AuditFinding(
             Check.RAW_BER,
             ratio[port] / limit[port],
             f"{wiring.link_name(link)} has a raw BER of {ratio[port]:.1e} at {wiring.ports[port]},"
@@ -87,12 +87,12 @@ def raw_ber(rules: Rules, survey: Survey) -> Iterator[Standing]:
         )
 
 
-def _limits(rules: Rules, survey: Survey, measure: str) -> Floats:
+def _limits(rules: Rules, survey: AuditData, measure: str) -> Floats:
     gbps, lanes = (x.astype(np.float32) for x in (survey.bit_rate / 1e9, survey.gauge("lanes")))
     return error_limits(rules, survey.wiring, gbps, lanes, measure)
 
 
-def down_links(survey: Survey) -> Iterator[Standing]:
+def down_links(survey: AuditData) -> Iterator[AuditFinding]:
     wiring, enabled = survey.wiring, survey.gauge("enabled")
     for link in sorted(links_down(survey)):
         ends = wiring.ends(link)
@@ -102,7 +102,7 @@ def down_links(survey: Survey) -> Iterator[Standing]:
         shut = bool((enabled[list(ends)] == 0).any())
         state = "is shut down" if shut else "is down or missing"
         places = " and ".join(map(wiring.place, ends))
-        yield Standing(
+        yield AuditFinding(
             Check.LINK_DOWN,
             float(wiring.on_host[ends[0]]),
             f"{wiring.link_name(link)} {state}",
@@ -113,9 +113,9 @@ def down_links(survey: Survey) -> Iterator[Standing]:
         )
 
 
-def _lost_device(wiring: Wiring, link: int) -> Standing:
+def _lost_device(wiring: Wiring, link: int) -> AuditFinding:
     host, device = wiring.ports[link].node, wiring.ports[link].port.rpartition("/")[0]
-    return Standing(
+    return AuditFinding(
         Check.LINK_DOWN,
         2,
         f"{host}:{device} is lost: its PCIe link is down",
@@ -124,7 +124,7 @@ def _lost_device(wiring: Wiring, link: int) -> Standing:
     )
 
 
-def links_down(survey: Survey) -> set[int]:
+def links_down(survey: AuditData) -> set[int]:
     wiring, up = survey.wiring, survey.gauge("up")
     up = np.fmin(up, up[wiring.far])
     down = ((up == 0) | (np.isnan(up) & survey.discovered)) & (wiring.peer != NO_PEER)
@@ -133,13 +133,13 @@ def links_down(survey: Survey) -> set[int]:
     return {*wiring.links[down[wiring.links]].tolist(), *lost}
 
 
-def lifetime_errors(rules: Rules, survey: Survey) -> Iterator[Standing]:
+def lifetime_errors(rules: Rules, survey: AuditData) -> Iterator[AuditFinding]:
     """Old errors have no dates, so they are set against all the bits known to have come."""
     wiring = survey.wiring
     bits = 8 * np.nan_to_num(survey.lifetime["rx_bytes"])
     if survey.seconds and not survey.watched:
         bits = np.fmax(bits, survey.bit_rate * survey.seconds)
-    worst: dict[int, Standing] = {}
+    worst: dict[int, AuditFinding] = {}
     for measure in MEASURES:
         counts, full = survey.lifetime[measure.counter], survey.saturated[measure.counter]
         limit = _limits(rules, survey, measure.limit)
@@ -148,7 +148,7 @@ def lifetime_errors(rules: Rules, survey: Survey) -> Iterator[Standing]:
         for port in ports[over | full[ports]].tolist():
             link, count = int(wiring.link_of[port]), int(counts[port])
             stuck = " or more" * bool(full[port])
-            standing = Standing(
+            standing = AuditFinding(
                 Check.ERRORS,
                 count,
                 f"{wiring.link_name(link)} has counted {count:,}{stuck} {measure.label}"
@@ -160,7 +160,7 @@ def lifetime_errors(rules: Rules, survey: Survey) -> Iterator[Standing]:
     yield from worst.values()
 
 
-def lifetime_downs(rules: Rules, survey: Survey) -> Iterator[Standing]:
+def lifetime_downs(rules: Rules, survey: AuditData) -> Iterator[AuditFinding]:
     """A node's links all drop when it restarts, so only what one has beyond the rest counts."""
     wiring, downs = survey.wiring, survey.lifetime["link_downs"]
     either = np.fmax(downs, downs[wiring.far])
@@ -174,7 +174,7 @@ def lifetime_downs(rules: Rules, survey: Survey) -> Iterator[Standing]:
             if (others := others[~np.isnan(others)]).size:
                 usual = max(usual, float(np.median(others)))
         if either[link] - usual >= max(least, 0 if since_clear else usual):
-            yield Standing(
+            yield AuditFinding(
                 Check.DOWNS,
                 either[link] - usual,
                 f"{wiring.link_name(link)} has gone down {plural(int(either[link]), 'time')},"
@@ -184,11 +184,11 @@ def lifetime_downs(rules: Rules, survey: Survey) -> Iterator[Standing]:
             )
 
 
-def saturated(survey: Survey) -> Iterator[Standing]:
+def saturated(survey: AuditData) -> Iterator[AuditFinding]:
     wiring = survey.wiring
     stuck = np.logical_or.reduce([survey.saturated[name] for name in (*ERRORS, "link_downs")])
     if ports := np.flatnonzero(stuck).tolist():
-        yield Standing(
+        yield AuditFinding(
             Check.SATURATED,
             len(ports),
             f"Counters are stuck at their maximum on {plural(len(ports), 'port')}:"

@@ -14,8 +14,8 @@ from fabwatch.model.rules import Rules
 from fabwatch.model.topology import Link, Topology
 from fabwatch.model.wiring import NO_PEER
 from fabwatch.offline.audit import beside_peers, link_checks
-from fabwatch.offline.audit.standing import Check, Standing, listed
-from fabwatch.offline.audit.survey import ERRORS, Survey
+from fabwatch.offline.audit.standing import AuditFinding, Check, listed
+from fabwatch.offline.audit.survey import ERRORS, AuditData
 from fabwatch.offline.verdict import (
     DEAD_CABLE,
     FAIL,
@@ -49,7 +49,7 @@ class NodeFilter:
 
 
 def audit(
-    rules: Rules, survey: Survey, chosen: NodeFilter, warnings: Sequence[str] = ()
+    rules: Rules, survey: AuditData, chosen: NodeFilter, warnings: Sequence[str] = ()
 ) -> dict[str, Any]:
     wiring = survey.wiring
     standing = sorted(_standing(rules, survey), key=lambda each: each.rank)
@@ -61,14 +61,14 @@ def audit(
     if absent := sorted(chosen.exact - wiring.node_index.keys()):
         summary = f"Not found in the fabric: {listed(absent)}"
         action = "Check that they are on and cabled, and that their descriptions name them."
-        standing.insert(0, Standing(Check.ABSENT, len(absent), summary, action, tuple(absent)))
+        standing.insert(0, AuditFinding(Check.ABSENT, len(absent), summary, action, tuple(absent)))
     silent = {
         port
         for incident in survey.incidents
         if incident.lead.subject == SILENT_NODES
         for port in incident.lead.affected_ports
     }
-    against: dict[int, list[Standing]] = {}
+    against: dict[int, list[AuditFinding]] = {}
     for each in standing:
         for link in each.links:
             against.setdefault(link, []).append(each)
@@ -99,7 +99,7 @@ def audit(
     }
 
 
-def _cannot_show(survey: Survey, links: list[int], empty: list[int]) -> Iterator[dict[str, Any]]:
+def _cannot_show(survey: AuditData, links: list[int], empty: list[int]) -> Iterator[dict[str, Any]]:
     wiring, gauge, counted = survey.wiring, survey.gauge, survey.lifetime
 
     def unread(*values: Doubles) -> Bools:
@@ -133,7 +133,7 @@ def _cannot_show(survey: Survey, links: list[int], empty: list[int]) -> Iterator
         yield {"kind": DEAD_CABLE, "links": count, "reason": NO_PLAN}
 
 
-def cabling(survey: Survey) -> Topology:
+def cabling(survey: AuditData) -> Topology:
     """As a plan. A slow link gets no planned speed, so that its fault does not become the rule."""
     wiring, speed = survey.wiring, survey.gauge("speed_gbps")
     speed = np.fmax(speed, speed[wiring.far])
@@ -147,13 +147,13 @@ def cabling(survey: Survey) -> Topology:
     return Topology(wiring.nodes, tuple(links))
 
 
-def _slow_links(survey: Survey) -> list[Standing]:
+def _slow_links(survey: AuditData) -> list[AuditFinding]:
     found = [each for each in link_checks.from_detectors(survey) if each.check is Check.SLOW_LINK]
     known = {link for each in found for link in each.links}
     return [*found, *beside_peers.slower_than_peers(survey, known)]
 
 
-def _standing(rules: Rules, survey: Survey) -> Iterator[Standing]:
+def _standing(rules: Rules, survey: AuditData) -> Iterator[AuditFinding]:
     if not survey.partial:
         yield from beside_peers.short_of_rails(survey)
         yield from beside_peers.short_of_uplinks(survey)
@@ -170,7 +170,7 @@ def _standing(rules: Rules, survey: Survey) -> Iterator[Standing]:
 
 
 def _cable(
-    rules: Rules, survey: Survey, link: int, against: list[Standing], silent: set[int]
+    rules: Rules, survey: AuditData, link: int, against: list[AuditFinding], silent: set[int]
 ) -> dict[str, Any]:
     wiring, ends = survey.wiring, list(survey.wiring.ends(link))
     # In a trace, what was counted before the test is not held against a cable.

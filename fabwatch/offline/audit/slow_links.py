@@ -11,7 +11,7 @@ from fabwatch.model.wiring import NO_PEER, Wiring, name_pattern
 from fabwatch.util.arrays import Bools, Doubles, Floats
 from fabwatch.util.units import plural
 
-FEWEST_PEERS = 3
+MIN_PEERS = 3
 _USUAL_SHARE = 0.75
 _FAR_SLOWER = 0.2
 _SPLIT_LANES = 2
@@ -45,10 +45,10 @@ def slow_links(
     for links in groups:
         # One of a kind may be a generation or two behind on purpose, but no more.
         peers, share, ((usual, count),) = everyone, _FAR_SLOWER, commonest
-        if len(links) > FEWEST_PEERS:
+        if len(links) > MIN_PEERS:
             peers, share = links, SAME_SPEED
             ((usual, count),) = Counter(speed[links].tolist()).most_common(1)
-        agreed = count >= max(FEWEST_PEERS, _USUAL_SHARE * len(peers))
+        agreed = count >= max(MIN_PEERS, _USUAL_SHARE * len(peers))
         for link in links:
             gbps, expected = float(speed[link]), usual if agreed else 0
             narrow = gbps < share * expected and _mostly(lanes[peers] > lanes[link])

@@ -5,7 +5,7 @@ from enum import StrEnum
 from typing import Any
 
 from fabwatch.model.wiring import Wiring
-from fabwatch.util.units import some
+from fabwatch.util.units import list_some
 
 _NAMED = 12
 
@@ -28,7 +28,7 @@ class Check(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Standing:
+class AuditFinding:
     check: Check
     size: float  # Orders those of one check.
     summary: str
@@ -55,4 +55,4 @@ class Standing:
 
 
 def listed(names: list[str]) -> str:
-    return some(names, _NAMED)
+    return list_some(names, _NAMED)

@@ -12,7 +12,7 @@ from fabwatch.model.incident import Incident
 from fabwatch.model.rules import Rules
 from fabwatch.model.snapshot import Inputs, Snapshot
 from fabwatch.model.wiring import Wiring
-from fabwatch.offline.analysis import analyse
+from fabwatch.offline.analysis import run_analysis
 from fabwatch.offline.recording import Steps
 from fabwatch.util.arrays import Bools, Doubles
 
@@ -24,7 +24,7 @@ _Step = tuple[float, list[Batch]]
 
 
 @dataclass(frozen=True, eq=False)
-class Survey:
+class AuditData:
     """Arrays are by port, and NaN where unknown."""
 
     snapshot: Snapshot
@@ -54,18 +54,18 @@ class Survey:
 
 def survey_look(
     rules: Rules, batches: list[Batch], inputs: Inputs, seconds: float | None, partial: bool = False
-) -> Survey:
+) -> AuditData:
     """From one reading. `seconds` is the time since its counters were cleared."""
     batches = [*batches, *_up_since_listed(batches)]
     optics = rules.optics.model_copy(update={"samples": 1, "hold": 0})
     rules = rules.model_copy(update={"optics": optics})
     # The same reading twice, since one sample never makes a link degraded.
     steps = [(time, [replace(batch, time=time) for batch in batches]) for time in (1.0, 2.0)]
-    analysis = analyse(rules, Engine(rules, 1), steps, inputs)
+    analysis = run_analysis(rules, Engine(rules, 1), steps, inputs)
     tally = _Tally(rules)
     tally.add(batches)
     lifetime, saturated = tally.counters(analysis.last.wiring)
-    survey = Survey(
+    survey = AuditData(
         snapshot=analysis.last,
         incidents=analysis.incidents,
         lifetime=lifetime,
@@ -98,15 +98,15 @@ def _up_since_listed(batches: list[Batch]) -> Iterator[Batch]:
             yield Batch.from_rows(batch.source, 0, rows)
 
 
-def survey_trace(rules: Rules, replay: Steps, inputs: Inputs, since: float | None) -> Survey:
+def survey_trace(rules: Rules, replay: Steps, inputs: Inputs, since: float | None) -> AuditData:
     tally, start = _Tally(rules), max(since or replay.start, replay.start)
     steps = ((now, batches) for now, batches in replay.steps() if now >= start)
-    analysis = analyse(
+    analysis = run_analysis(
         rules, Engine(rules, replay.interval), tally.through(steps), inputs, tally.see
     )
     lifetime, saturated = tally.counters(analysis.last.wiring)
     unknown = np.full(len(analysis.last.wiring), np.nan)
-    return Survey(
+    return AuditData(
         snapshot=analysis.last,
         incidents=analysis.incidents,
         lifetime=lifetime,

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from fabwatch.model.topology import Link, Node, Port, Topology
 from fabwatch.offline.captures.given import Saved
 from fabwatch.runtime.files import Warn
-from fabwatch.util.units import plural, some
+from fabwatch.util.units import list_some, plural
 
 
 def vanished(moment: Sequence[Saved], links: Sequence[Link]) -> set[Port]:
@@ -36,7 +36,7 @@ def cabling_over_time(grouped: Sequence[Sequence[Saved]], warn: Warn) -> Iterato
         yield (topology := topology if latest == topology else latest)
     if moved:
         warn(
-            f"{plural(len(moved), 'cable')} changed ends between snapshots: {some(moved)}."
+            f"{plural(len(moved), 'cable')} changed ends between snapshots: {list_some(moved)}."
             " With the earlier file as --topology, that counts as miswiring"
         )
 

@@ -8,7 +8,7 @@ from fabwatch.engine.common.statistics import poisson_lower
 from fabwatch.engine.detectors.link_errors import MEASURES
 from fabwatch.engine.ingest.readings import ErrorSample
 from fabwatch.engine.step import Step
-from fabwatch.model.finding import Finding, Harm, Kind, Severity
+from fabwatch.model.finding import Finding, Kind, Severity, TrafficEffect
 from fabwatch.model.rules import Rules
 from fabwatch.util.units import rounded
 
@@ -30,7 +30,7 @@ class ErrorsBetween:
         bounced = {each.subject for each in step.findings if each.kind is Kind.FLAP}
         # Training makes errors, and a link trains whenever either of its nodes restarts.
         for finding in sorted(self._found.values(), key=lambda x: (x.rank, -x.magnitude)):
-            trained = step.ledger.disturbed_at[finding.ports[0]] > finding.began_at
+            trained = step.down_log.disturbed_at[finding.ports[0]] > finding.began_at
             if not trained or finding.subject in bounced:
                 yield finding
 
@@ -80,5 +80,5 @@ def _finding(
             "limit": rounded(limit),
         },
         magnitude=ratio / limit,
-        harm=Harm((link,), since, error_ratio=0 if name == "raw_ber" else ratio),
+        harm=TrafficEffect((link,), since, error_ratio=0 if name == "raw_ber" else ratio),
     )

@@ -24,7 +24,7 @@ class Saved:
 
 
 @dataclass(slots=True)
-class Given:
+class InputFiles:
     traces: list[Trace] = field(default_factory=list)
     trace_files: list[Path] = field(default_factory=list)
     snapshots: list[Saved] = field(default_factory=list)
@@ -33,8 +33,8 @@ class Given:
     routes: Path | None = None
 
 
-def read_given(paths: Sequence[Path], namer: Namer, warn: files.Warn) -> Given:
-    given = Given()
+def read_given(paths: Sequence[Path], namer: Namer, warn: files.Warn) -> InputFiles:
+    given = InputFiles()
     for path in dict.fromkeys(paths):
         if path.is_dir() and (trace := _inside(path, "trace", warn)):
             given.topology = given.topology or _inside(path, "topology", warn)
@@ -60,7 +60,7 @@ def _inside(folder: Path, stem: str, warn: files.Warn) -> Path | None:
     return found[0] if found else None
 
 
-def _add_folder(given: Given, folder: Path, namer: Namer, warn: files.Warn) -> bool:
+def _add_folder(given: InputFiles, folder: Path, namer: Namer, warn: files.Warn) -> bool:
     """Whether any of its entries was known."""
     with files.naming(folder):
         entries = sorted(each for each in folder.iterdir() if not each.name.startswith("."))
@@ -79,7 +79,7 @@ def _add_folder(given: Given, folder: Path, namer: Namer, warn: files.Warn) -> b
     return True
 
 
-def _add(given: Given, path: Path, namer: Namer, warn: files.Warn) -> None:
+def _add(given: InputFiles, path: Path, namer: Namer, warn: files.Warn) -> None:
     if is_trace(path):
         given.trace_files.append(path)
         return

@@ -12,7 +12,7 @@ from fabwatch.engine.detectors.subnet_manager import SubnetManagerDetector
 from fabwatch.engine.step import Step
 from fabwatch.model.batch import Batch
 from fabwatch.model.estimate import Range
-from fabwatch.model.finding import Finding, Harm, Kind, Severity, Subject
+from fabwatch.model.finding import Finding, Kind, Severity, Subject, TrafficEffect
 from fabwatch.model.incident import Event
 from fabwatch.model.rules import Rules
 from fabwatch.model.snapshot import Inputs, Snapshot
@@ -24,7 +24,7 @@ from fabwatch.offline.captures.series import SOURCE_PREFIX, Series
 from fabwatch.offline.coverage import OfflineEngine
 from fabwatch.offline.inactive import NO_MANAGER_ACTION, no_manager
 from fabwatch.offline.replay import Replay
-from fabwatch.util.units import rounded, some
+from fabwatch.util.units import list_some, rounded
 
 
 class SparseEngine(OfflineEngine):
@@ -33,9 +33,9 @@ class SparseEngine(OfflineEngine):
     def __init__(self, rules: Rules, series: Series | Replay, fabric: str) -> None:
         """A `Replay` is a trace of one sweep, and so a snapshot."""
         self._is_one_sweep = isinstance(series, Replay)
-        self._at_once = _AtOnce(rules, series if isinstance(series, Series) else None)
-        hasty = _changed(rules, flap={"settle": 0})
-        super().__init__(hasty, series.interval, fabric, self._at_once)
+        self._at_once = _SingleSampleDetector(rules, series if isinstance(series, Series) else None)
+        no_debounce = _changed(rules, flap={"settle": 0})
+        super().__init__(no_debounce, series.interval, fabric, self._at_once)
 
     def step(
         self, now: float, batches: Sequence[Batch], inputs: Inputs
@@ -53,9 +53,9 @@ def _changed(rules: Rules, **sections: dict[str, float]) -> Rules:
     return rules.model_copy(update=changed)
 
 
-class _AtOnce:
+class _SingleSampleDetector:
     def __init__(self, rules: Rules, series: Series | None) -> None:
-        hasty = _changed(
+        no_debounce = _changed(
             rules,
             degraded={"samples": 1},
             optics={"samples": 1, "hold": 0},
@@ -63,8 +63,15 @@ class _AtOnce:
             subnet_manager={"init_timeout": 0},
         )
         self._series = series
-        self._down, self._manager = LinkDownDetector(hasty), SubnetManagerDetector(hasty)
-        self._detectors = DegradedDetector(hasty), OpticsDetector(hasty), ErrorsBetween(rules)
+        self._down, self._manager = (
+            LinkDownDetector(no_debounce),
+            SubnetManagerDetector(no_debounce),
+        )
+        self._detectors = (
+            DegradedDetector(no_debounce),
+            OpticsDetector(no_debounce),
+            ErrorsBetween(rules),
+        )
         self._slow: list[Finding] = []
         self.shown: set[tuple[str, str]] = set()
         self.is_moment = False
@@ -87,7 +94,7 @@ class _AtOnce:
 
     def _down_links(self, step: Step) -> Iterator[Finding]:
         """How long they had been down is unknown."""
-        of_nodes = {link for x in step.ledger.restarts.outages.values() for link in x.downs}
+        of_nodes = {link for x in step.down_log.restarts.outages.values() for link in x.downs}
         for finding in self._down.update(step):
             if finding.subject.name not in of_nodes:
                 yield replace(finding, summary=f"{step.wiring.link_name(finding.ports[0])} is down")
@@ -106,7 +113,7 @@ class _AtOnce:
                 ports=(),
                 affected_ports=tuple(port for each in stuck for port in each.ports),
                 began_at=min(each.began_at for each in stuck),
-                summary=f"{summary}. Carrying no data: {some(names)}",
+                summary=f"{summary}. Carrying no data: {list_some(names)}",
                 cause="The subnet manager has stopped, was never started, or is cut off.",
                 action=NO_MANAGER_ACTION,
                 evidence={"stuck_links": len(stuck)},
@@ -131,7 +138,7 @@ def _slower_than_peers(step: Step, since: dict[Subject, float]) -> Iterator[Find
             action=slow.action,
             evidence={"speed_gbps": rounded(slow.gbps), "expected_gbps": rounded(slow.usual_gbps)},
             magnitude=slow.shortfall,
-            harm=Harm((link,), began, capacity_lost=Range.exactly(slow.shortfall))
+            harm=TrafficEffect((link,), began, capacity_lost=Range.exactly(slow.shortfall))
             if warns
             else None,
         )

@@ -7,14 +7,14 @@ from typing import NamedTuple
 from fabwatch.engine.ingest.port_index import is_adapter
 from fabwatch.engine.step import Step
 from fabwatch.model.estimate import Range
-from fabwatch.model.finding import Finding, Harm, Kind, Severity, Subject
+from fabwatch.model.finding import Finding, Kind, Severity, Subject, TrafficEffect
 from fabwatch.model.topology import Link, Port, Role
 from fabwatch.model.wiring import name_pattern
 from fabwatch.offline.captures.given import Saved
 from fabwatch.offline.captures.timing import Scope
 from fabwatch.offline.inspection.contents import Contents
 from fabwatch.offline.verdict import gaps_among
-from fabwatch.util.units import plural, some
+from fabwatch.util.units import list_some, plural
 
 _LIST_EVERY_ADAPTER = ("ibstat", "ibstatus", "sysfs")
 
@@ -123,7 +123,7 @@ def _missing_device(step: Step, device: tuple[str, str], ports: Mapping[int, Mis
         cause=f"{cause} Or the later command asked about fewer ports.",
         action=action,
         evidence={"state": "missing", "links": len(links)},
-        harm=Harm(links, first.since, capacity_lost=Range.exactly(1), down=True),
+        harm=TrafficEffect(links, first.since, capacity_lost=Range.exactly(1), down=True),
     )
 
 
@@ -136,7 +136,7 @@ def _unread_nodes(ports: Mapping[int, Missing]) -> Finding:
         ports=(),
         affected_ports=tuple(ports),
         began_at=min(each.since for each in ports.values()),
-        summary=f"A later snapshot lacks {plural(len(names), 'node')}: {some(names)}",
+        summary=f"A later snapshot lacks {plural(len(names), 'node')}: {list_some(names)}",
         cause="They were off or out of reach, or the later command left them out.",
         action="Check that they are running, and save their output again.",
         evidence={"nodes": len(names)},

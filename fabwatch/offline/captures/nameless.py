@@ -18,7 +18,7 @@ from fabwatch.offline.captures.identity import renamed
 from fabwatch.offline.captures.timing import Scope
 from fabwatch.offline.inspection.contents import HOST, SWITCH
 from fabwatch.runtime.files import Warn
-from fabwatch.util.units import some
+from fabwatch.util.units import list_some
 
 _PLACEHOLDERS = (HOST, SWITCH)
 _SYSFS = "sys/class/infiniband"
@@ -35,7 +35,7 @@ def name_after_files(ordered: Sequence[Saved], warn: Warn) -> None:
         common = os.path.commonpath([path.parent for path in paths])
         subjects = [subject(path.relative_to(common)) for path in paths]
         if len(set(subjects)) == len(group) > 1:
-            listed = some([str(each.path) for each in group])
+            listed = list_some([str(each.path) for each in group])
             if len(set(map(devices_and_hosts, subjects))) == 1 and _could_be_one(group):
                 subjects = ["-".join(devices_and_hosts(subjects[0]))] * len(group)
                 warn(f"these name no host or port, and were compared as the same: {listed}")

@@ -10,7 +10,7 @@ from pathlib import Path
 from fabwatch.offline.captures.file_names import stage, time_in
 from fabwatch.offline.captures.given import Saved
 from fabwatch.runtime.files import Warn
-from fabwatch.util.units import DAY, HOUR, MINUTE, duration_text, some
+from fabwatch.util.units import DAY, HOUR, MINUTE, duration_text, list_some
 
 _SAME_TIME = 1.0  # Headers and file systems are no more exact, and a copy takes as long.
 _ONE_MOMENT = 5 * MINUTE  # Several tools take this long to go over a large fabric.
@@ -117,4 +117,4 @@ def _modified(path: Path) -> float:
 
 
 def _listed(snapshots: Sequence[Saved]) -> str:
-    return some(list(dict.fromkeys(str(each.path) for each in snapshots)))
+    return list_some(list(dict.fromkeys(str(each.path) for each in snapshots)))

@@ -16,7 +16,7 @@ from fabwatch.model.batch import MISSING, Batch, Row, Source
 from fabwatch.model.job import Job
 from fabwatch.model.topology import NO_DETAILS, Link, Node, Port, Role
 from fabwatch.offline.inactive import no_manager
-from fabwatch.util.units import rounded, some
+from fabwatch.util.units import list_some, rounded
 
 if TYPE_CHECKING:
     from fabwatch.formats.tables.trace import Trace
@@ -81,7 +81,7 @@ class Contents:
         unknown = np.full(len(active), np.nan, np.float32)
         waiting = (active == 0) & (self.values.gauges.get("up", unknown) != 0)
         if ports := [self.values.ports[row] for row in np.flatnonzero(waiting).tolist()]:
-            named = some(list(map(str, ports)))
+            named = list_some(list(map(str, ports)))
             yield f"trained but not Active, and so carrying no data: {named}"
             stuck = set(ports)
             both_ends = sum(1 for x in self.links if {x.a, x.b} <= stuck)

@@ -4,7 +4,7 @@ from fabwatch.formats.ethernet import fec, lldp, lldp_text, rdma_dump, sonic, tr
 from fabwatch.formats.excerpt import json_in
 from fabwatch.formats.infiniband import sysfs
 from fabwatch.model.batch import Batch, Row
-from fabwatch.model.catalogue import Spelling
+from fabwatch.model.catalogue import CounterAlias
 from fabwatch.model.topology import Node, Port, Role, adapter_port_name
 from fabwatch.offline.inspection.contents import (
     HOST,
@@ -38,7 +38,7 @@ def read_fec_json(file: File) -> Contents | None:
     for name, counts in fec.parse_fec_json(json_in(file.text())).items():
         rows.append(Row(Port(HOST, name)))
         for value, count in counts.items():
-            rows[-1].count(Spelling(value), count)
+            rows[-1].count(CounterAlias(value), count)
     return one_host("ethtool-fec", HOST, rows)
 
 

@@ -19,7 +19,7 @@ from fabwatch.offline.inspection import ber, ethernet, infiniband, scale_up, tel
 from fabwatch.offline.inspection.contents import HOST, SOURCE, Contents, File, Reader, Readers
 from fabwatch.offline.verdict import MAY_BE_MISSING
 from fabwatch.util.errors import ParseError
-from fabwatch.util.units import some
+from fabwatch.util.units import list_some
 
 _OF_A_HOST: tuple[tuple[Callable[[str], object], Reader], ...] = (
     (perfquery.recognise, infiniband.read_perfquery),
@@ -61,7 +61,7 @@ def read_many_hosts(file: File) -> Contents | None:
             contents = read(own) or scale_up.read_lost_gpus(own)
         except ParseError as error:
             place, message = _placed(str(error), output)
-            raise ParseError(f"{place}{some(output.hosts)}: {message}") from None
+            raise ParseError(f"{place}{list_some(output.hosts)}: {message}") from None
         if not contents:
             unread.append(output)
             continue
@@ -71,7 +71,9 @@ def read_many_hosts(file: File) -> Contents | None:
     if not found:
         return None
     warnings += _left_out(unread) + _shared_addresses(found)
-    warnings += [f"{place}{some(hosts)}: {message}" for message, (place, hosts) in notes.items()]
+    warnings += [
+        f"{place}{list_some(hosts)}: {message}" for message, (place, hosts) in notes.items()
+    ]
     # Hosts answer in another order each time.
     return _merged([_of_host(host, found[host]) for host in sorted(found)], warnings)
 
@@ -87,7 +89,7 @@ def _placed(message: str, output: Output) -> tuple[str, str]:
 def _left_out(unread: list[Output]) -> list[str]:
     if not unread:
         return []
-    hosts, first = some([host for each in unread for host in each.hosts]), unread[0]
+    hosts, first = list_some([host for each in unread for host in each.hosts]), unread[0]
     last = f"line {first.numbers[-1]}: {first.lines[-1][:160]}"
     reason = f"whose output is not like the other hosts', so ports {MAY_BE_MISSING}"
     return [f"left out {hosts}, {reason}. See {last}"]
@@ -97,7 +99,7 @@ def _shared_addresses(found: dict[str, Contents]) -> list[str]:
     batches = (each.values for each in found.values() if each.values)
     asked = collections.Counter(port for batch in batches for port in batch.ports)
     shared = [str(port) for port, hosts in asked.items() if hosts > 1 and port.node != HOST]
-    return [f"several hosts read {some(shared)}; each is shown as a port"] if shared else []
+    return [f"several hosts read {list_some(shared)}; each is shown as a port"] if shared else []
 
 
 def _of_host(host: str, contents: Contents) -> Contents:

@@ -15,7 +15,7 @@ from fabwatch.model.job import Measure
 from fabwatch.model.topology import Details, Module, Node, Role
 from fabwatch.model.trace import ModuleLog, Modules, Trace, joined
 from fabwatch.offline.inspection.contents import SOURCE, Contents, File, Readers, running_jobs
-from fabwatch.util.units import iso_time, plural, some
+from fabwatch.util.units import iso_time, list_some, plural
 
 
 def read_table(file: File) -> Contents | None:
@@ -109,7 +109,7 @@ def _pace(table: Table) -> Contents:
     jobs = list(dict.fromkeys(pace.job for pace in paces if pace.job))
     note = f"it holds {plural(len(paces), 'measurement')}"
     note += f" from {iso_time(paces[0].time)} to {iso_time(paces[-1].time)}" if paces else ""
-    note += f", of the jobs {some(jobs)}" if jobs else ""
+    note += f", of the jobs {list_some(jobs)}" if jobs else ""
     return Contents("pace", [Node(host, Role.HOST) for host in hosts], warnings=[note])
 
 

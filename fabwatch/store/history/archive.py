@@ -10,7 +10,7 @@ from pathlib import Path
 from fabwatch.store.folder import sync
 from fabwatch.store.history import parquet
 from fabwatch.store.history.parquet import File, UnreadableError
-from fabwatch.store.history.retention import Chore
+from fabwatch.store.history.retention import RetentionTask
 from fabwatch.store.history.rows import Rows, merge
 
 log = logging.getLogger(__name__)
@@ -48,7 +48,7 @@ class Archive:
         while self.size > budget:
             self.drop(sorted(self.files, key=lambda file: file.end)[:1])
 
-    def do(self, chore: Chore, stopping: threading.Event) -> None:
+    def do(self, chore: RetentionTask, stopping: threading.Event) -> None:
         files, grade = chore
         if grade is None:
             self.drop(files)

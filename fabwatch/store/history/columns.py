@@ -38,7 +38,7 @@ TIMES: dict[str, np.ufunc] = {"time": np.fmax, "since": np.fmin}
 TIMES |= {since(name): np.fmin for name in COUNTERS}
 
 
-class Grade(NamedTuple):
+class Resolution(NamedTuple):
     """A resolution. Ports with an incident keep that of the grade before."""
 
     name: str
@@ -47,8 +47,8 @@ class Grade(NamedTuple):
 
 
 GRADES = (
-    Grade("full", 0, 0.5),
-    Grade("5m", 5 * MINUTE, 0.2),
-    Grade("1h", HOUR, 0.15),
-    Grade("1d", DAY, 0.15),
+    Resolution("full", 0, 0.5),
+    Resolution("5m", 5 * MINUTE, 0.2),
+    Resolution("1h", HOUR, 0.15),
+    Resolution("1d", DAY, 0.15),
 )

@@ -13,7 +13,7 @@ from fabwatch.store.history.columns import COUNTERS
 from fabwatch.util.arrays import Bools, Doubles, Floats, grown
 from fabwatch.util.units import HOUR
 
-LONGEST_STILL = 2 * HOUR  # A port that is still for longer is idle, not waiting to be read.
+MAX_STILL = 2 * HOUR  # A port that is still for longer is idle, not waiting to be read.
 
 _FEC = ("uncorrected_codewords",)  # Often from another source than the traffic, and a slower one.
 # The counters that always move on a live link, and those that are read with them.
@@ -46,8 +46,8 @@ class _Pulse:
         np.copyto(moved_at, now, where=new)  # Its index may have been another port's.
         np.copyto(gap, 0, where=new)
         still = now - moved_at
-        unread = ~moved & (silent | (still < np.minimum(_PATIENCE * gap, LONGEST_STILL)))
-        before = np.where(beat, np.maximum(moved_at, told_at - LONGEST_STILL), told_at)
+        unread = ~moved & (silent | (still < np.minimum(_PATIENCE * gap, MAX_STILL)))
+        before = np.where(beat, np.maximum(moved_at, told_at - MAX_STILL), told_at)
         np.copyto(gap, still, where=beat)
         np.copyto(moved_at, now, where=moved)
         np.copyto(told_at, now, where=~unread)

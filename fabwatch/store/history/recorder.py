@@ -9,7 +9,7 @@ from statistics import median_low
 import numpy as np
 
 from fabwatch.store.history.columns import GAUGES, GRADES, since
-from fabwatch.store.history.increments import LONGEST_STILL, Increments
+from fabwatch.store.history.increments import MAX_STILL, Increments
 from fabwatch.store.history.labels import Labels
 from fabwatch.store.history.rows import Columns, Rows, locate, unknown
 from fabwatch.store.history.sample import Sample
@@ -115,7 +115,7 @@ class Recorder:
         up = sample.gauges["up"] if "up" in sample.gauges else unknown("up", size)
         self._state_at = grown(self._state_at, size, np.nan)
         np.copyto(self._state_at, now, where=~np.isnan(up))
-        silent, gone = self._state_at < now, self._state_at < now - LONGEST_STILL
+        silent, gone = self._state_at < now, self._state_at < now - MAX_STILL
         silent[sample.silent_ports] = True
         for name, delta, starts in self._increments.take(now, sample.totals, up == 0, silent):
             counts, first = self._column(name), self._column(since(name))

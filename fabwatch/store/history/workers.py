@@ -15,7 +15,7 @@ from fabwatch.store.history.archive import Archive, StoppedError
 from fabwatch.store.history.chart import chart
 from fabwatch.store.history.columns import GRADES
 from fabwatch.store.history.recorder import Recorder
-from fabwatch.store.history.retention import next_chore
+from fabwatch.store.history.retention import next_task
 from fabwatch.store.history.sample import Sample
 from fabwatch.store.history.settings import HistorySettings
 from fabwatch.util.units import MINUTE
@@ -23,7 +23,7 @@ from fabwatch.util.units import MINUTE
 _WINDOW = GRADES[1].seconds  # Everything is written this often...
 _LULL = 2 * MINUTE  # ...and when no sample comes for this long.
 _FEW_WAITING, _MANY_WAITING = 3, 16  # Samples, of a large fabric and of a small one.
-_MOST_ROWS = 50_000  # Held in memory, beside each port's open row.
+_MAX_ROWS = 50_000  # Held in memory, beside each port's open row.
 _WAIT_FOR_ROOM = 30.0  # Seconds that downsampling gets, before the oldest files are dropped.
 _WAIT_TO_CLOSE = 2.0
 
@@ -58,7 +58,7 @@ class Workers:
         return self._refused + self._dropped
 
     def offer(self, sample: Sample, wait: bool) -> None:
-        most = min(max(_MOST_ROWS // max(len(sample.wiring), 1), _FEW_WAITING), _MANY_WAITING)
+        most = min(max(_MAX_ROWS // max(len(sample.wiring), 1), _FEW_WAITING), _MANY_WAITING)
         with self._progress:
             if wait:
                 self._progress.wait_for(lambda: self._offered - self._recorded < most)
@@ -131,7 +131,7 @@ class Workers:
         self._now, self._age_limit = sample.time, sample.age_limit
         with self._lock:
             self._recorder.add(sample)
-        if sum(map(len, self._recorder.chunks)) >= _MOST_ROWS:
+        if sum(map(len, self._recorder.chunks)) >= _MAX_ROWS:
             self._write(everything=False)
 
     def _write(self, everything: bool) -> None:
@@ -145,7 +145,7 @@ class Workers:
         except Exception as error:
             self._report("write", error)
             with self._lock:  # The newest rows wait for the next try.
-                while sum(map(len, chunks)) >= _MOST_ROWS:
+                while sum(map(len, chunks)) >= _MAX_ROWS:
                     del chunks[0]
                     self._dropped += 1
         self._untidy.set()
@@ -185,7 +185,7 @@ class Workers:
     def _tidy_once(self) -> bool:
         """Whether there may be more to do."""
         try:
-            if chore := next_chore(self.archive.files, self._age_limit, self._settings):
+            if chore := next_task(self.archive.files, self._age_limit, self._settings):
                 self.archive.do(chore, self._stopping)
             self._report("tidy", None)
         except parquet.UnreadableError as error:

@@ -60,7 +60,7 @@ def _lists() -> dict[str, Schema]:
         "subnets": ("Subnet", "InfiniBand subnets and their managers", []),
         "silences": ("Silence", "Silences and maintenance windows, the latest first", []),
     }
-    paging = _paging(api.PAGE, api.LARGEST_PAGE)
+    paging = _paging(api.PAGE, api.MAX_PAGE)
     return {
         f"GET /api/v1/{name}": _operation(summary, bodies.page_of(name, item), *own, *paging)
         for name, (item, summary, own) in lists.items()
@@ -133,7 +133,7 @@ def _probes() -> dict[str, Schema]:
 
 
 def _page() -> dict[str, Schema]:
-    paging = _paging(views.PAGE, views.LARGEST_PAGE)
+    paging = _paging(views.PAGE, views.MAX_PAGE)
     focus = (
         _query("incident", COUNT, "Draw its links and victims."),
         _query("node", TEXT, "Draw its links."),

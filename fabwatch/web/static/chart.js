@@ -6,7 +6,7 @@ import { moment } from "./format.js";
 
 const FONT = "11px Inter, system-ui, sans-serif";
 const DAY = 86400;
-const LEAST_DRAG = 8;
+const MIN_DRAG = 8;
 
 const charts = new Set();
 let zoom = null;
@@ -238,7 +238,7 @@ function zoomToSelection(plot) {
   const range = [plot.posToVal(left, "x"), plot.posToVal(left + width, "x")];
   plot.setSelect({ left: 0, width: 0 }, false);
   // Later, since every chart reads its own copy of the selection against the scale as it is now.
-  if (width >= LEAST_DRAG && range[1] - range[0] >= 10) setTimeout(() => setZoom(range));
+  if (width >= MIN_DRAG && range[1] - range[0] >= 10) setTimeout(() => setZoom(range));
 }
 
 function timeTick(time, step) {

@@ -4,7 +4,7 @@ import { h } from "./dom.js";
 import { duration, estimate, kindName, percent, ratio, words } from "./format.js";
 import { card, facts, time } from "./parts.js";
 
-const MOST_ITEMS = 24;
+const MAX_ITEMS = 24;
 const LABELS = {
   act_at: "Start at",
   egress: "Bottleneck",
@@ -54,13 +54,13 @@ function shown(name, value) {
   const entries = Object.entries(value).filter(([, each]) => each !== null);
   const deep = entries.some(([, each]) => typeof each === "object");
   const items = entries
-    .slice(0, MOST_ITEMS)
+    .slice(0, MAX_ITEMS)
     .map(([key, each]) =>
       Array.isArray(value)
         ? shown(name, each)
         : [h("span.muted", `${label(key)} `), shown(key, each)],
     );
-  if (entries.length > MOST_ITEMS) items.push(`and ${entries.length - MOST_ITEMS} more`);
+  if (entries.length > MAX_ITEMS) items.push(`and ${entries.length - MAX_ITEMS} more`);
   return items.length
     ? items.map((item, index) => (deep ? h("div", item) : [index > 0 && ", ", item]))
     : null;

@@ -10,10 +10,10 @@ from fabwatch.web.backend import Backend
 from fabwatch.web.published import Published
 from fabwatch.web.views import fabric_map, incidents, link, lists, search
 
-PAGE, LARGEST_PAGE = 50, 500
+PAGE, MAX_PAGE = 50, 500
 
-_MOST_HOURS = KEPT_FOR / HOUR
-_LONGEST_NAME = 500
+_MAX_HOURS = KEPT_FOR / HOUR
+_MAX_NAME = 500
 
 
 class _Views:
@@ -85,8 +85,8 @@ def routes(published: Published, backend: Backend) -> list[web.RouteDef]:
 
 def _page(request: web.Request) -> tuple[int, int]:
     limit = _whole(request, "limit")
-    if limit is not None and not 0 < limit <= LARGEST_PAGE:
-        raise InputError(f"limit must be from 1 to {LARGEST_PAGE}")
+    if limit is not None and not 0 < limit <= MAX_PAGE:
+        raise InputError(f"limit must be from 1 to {MAX_PAGE}")
     return _whole(request, "offset") or 0, limit or PAGE
 
 
@@ -100,8 +100,8 @@ def _whole(request: web.Request, parameter: str) -> int | None:
 
 def _text(request: web.Request, parameter: str, what: str) -> str:
     text = request.query.get(parameter, "")
-    if not 0 < len(text) <= _LONGEST_NAME:
-        raise InputError(f"give {what} as ?{parameter}=, in at most {_LONGEST_NAME} characters")
+    if not 0 < len(text) <= _MAX_NAME:
+        raise InputError(f"give {what} as ?{parameter}=, in at most {_MAX_NAME} characters")
     return text
 
 
@@ -110,6 +110,6 @@ def _hours(request: web.Request) -> float:
         hours = float(request.query.get("hours", 24))
     except ValueError:
         hours = 0
-    if not 0 < hours <= _MOST_HOURS:
-        raise InputError(f"hours must be a number above 0, and at most {_MOST_HOURS:.0f}")
+    if not 0 < hours <= _MAX_HOURS:
+        raise InputError(f"hours must be a number above 0, and at most {_MAX_HOURS:.0f}")
     return hours

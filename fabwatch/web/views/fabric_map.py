@@ -18,7 +18,7 @@ from fabwatch.web.views.layout import Tier, tiers
 from fabwatch.web.views.lists import find_node
 from fabwatch.web.views.states import is_read, measures
 
-MOST_CELLS, MOST_LINES = 800, 400  # In a tier, and in all.
+MAX_CELLS, MAX_LINES = 800, 400  # In a tier, and in all.
 
 # The later hides the earlier, in a cell that has both.
 _HEALTH = ("ok", "partly", "unread", "info", "down", "affected", "warning", "critical")
@@ -57,7 +57,7 @@ def fabric_map(snapshot: Snapshot, focus: Focus) -> dict[str, Any]:
     chosen = next((each for each in every if each.id == focus.incident), None)
     lines = {
         (int(at[port]), int(at[wiring.far[port]]), kind): None
-        for port, kind in islice(_lines(snapshot, focus, chosen), MOST_LINES)
+        for port, kind in islice(_lines(snapshot, focus, chosen), MAX_LINES)
     }
     drawable = (each for each in snapshot.incidents if each.ports)
     return {
@@ -79,7 +79,7 @@ def fabric_map(snapshot: Snapshot, focus: Focus) -> dict[str, Any]:
 
 
 def _run_length(tier: Tier) -> int:
-    return math.ceil(len(tier.nodes) / MOST_CELLS)
+    return math.ceil(len(tier.nodes) / MAX_CELLS)
 
 
 def _cells(shown: list[Tier], nodes: int) -> Indices:

@@ -19,7 +19,7 @@ from fabwatch.web import answers
 from fabwatch.web.published import stale_after
 from fabwatch.web.views.states import doubts, is_read
 
-MOST_PORTS = 400
+MAX_PORTS = 400
 
 _FEW = 5
 
@@ -86,11 +86,11 @@ def one_incident(snapshot: Snapshot, number: int, records: Records) -> dict[str,
     every = (*snapshot.incidents, *snapshot.resolved)
     cut: dict[str, Any]
     if live := next((each for each in every if each.id == number), None):
-        cut = _cut(live, MOST_PORTS) | {"title": title(live)}
+        cut = _cut(live, MAX_PORTS) | {"title": title(live)}
     else:
         whole = answers.incident(snapshot, number, records)
         lists = ("ports", "affected_ports")
-        cut = whole | {x: whole[x][:MOST_PORTS] for x in lists}
+        cut = whole | {x: whole[x][:MAX_PORTS] for x in lists}
         cut |= {f"{x}_total": len(whole[x]) for x in lists}
         cut["title"] = _title_of([f"{x['node']}:{x['port']}" for x in whole["ports"]])
     return cut | {

@@ -12,7 +12,7 @@ from fabwatch.util.arrays import Bools, Indices
 
 _TIERS = ("Hosts", "Leaf switches", "Spine switches", "Core switches", "Switches further out")
 _UNPLACED = "Switches with no known path to a host"
-_MOST_BLOCKS = 80
+_MAX_BLOCKS = 80
 _DIGITS = re.compile(r"([0-9]{1,18})")
 
 
@@ -48,7 +48,7 @@ def _tier(wiring: Wiring, name: str, members: Bools) -> Tier:
     blocks = [""] * len(nodes)
     for caption in (lambda node: node.chassis or node.rack or "", _stem):
         captions = [caption(node) for node in nodes]
-        if 1 < len(set(captions)) <= min(_MOST_BLOCKS, len(nodes) / 2):
+        if 1 < len(set(captions)) <= min(_MAX_BLOCKS, len(nodes) / 2):
             blocks = captions
             break
     order = sorted(range(len(nodes)), key=lambda x: (natural(blocks[x]), natural(nodes[x].name)))

@@ -16,12 +16,12 @@ from fabwatch.model.topology import Port
 from fabwatch.store.records import Document, Records
 from fabwatch.util.arrays import Doubles, Floats
 from fabwatch.util.errors import InputError, NotFoundError
-from fabwatch.util.units import HOUR, iso_time, plural, rounded, some
+from fabwatch.util.units import HOUR, iso_time, list_some, plural, rounded
 from fabwatch.web import answers, api
 from fabwatch.web.backend import Backend
 from fabwatch.web.views.states import is_read, link_state
 
-MOST_INCIDENTS, MOST_BOUNCES = 100, 1000
+MAX_INCIDENTS, MAX_BOUNCES = 100, 1000
 
 _NUMBER = re.compile(r"#?([0-9]{1,15})")
 
@@ -48,7 +48,7 @@ def link(
             ports,
             records.incidents_of(incident_key(fabric, "link", [x.identity for x in ports])),
         ),
-        "bounces": records.link_events(start, now + 1, ports)[-MOST_BOUNCES:],
+        "bounces": records.link_events(start, now + 1, ports)[-MAX_BOUNCES:],
         "time": iso_time(now),
     }
 
@@ -71,7 +71,7 @@ def _resolve(snapshot: Snapshot, name: str, records: Records) -> int:
     if not links:
         raise InputError(f"{name} is not about a link")
     if len(links) > 1:
-        choices = some([str(wiring.ports[wiring.ends(x)[0]]) for x in sorted(links)], 8)
+        choices = list_some([str(wiring.ports[wiring.ends(x)[0]]) for x in sorted(links)], 8)
         raise InputError(f"{name} has {plural(len(links), 'link')}; choose one of {choices}")
     return links.pop()
 
@@ -114,4 +114,4 @@ def _incidents(snapshot: Snapshot, ends: Sequence[Port], stored: list[Document])
     ]
     every = {each["id"]: each for each in (*stored, *live)}.values()
     latest = sorted(every, key=lambda x: (x["opened_at"].rstrip("Z"), x["id"]), reverse=True)
-    return latest[:MOST_INCIDENTS]
+    return latest[:MAX_INCIDENTS]

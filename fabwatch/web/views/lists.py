@@ -13,7 +13,7 @@ from fabwatch.web.views.layout import natural
 from fabwatch.web.views.link import value_at
 from fabwatch.web.views.states import link_state, measures
 
-_MOST_BESIDE = 50
+_MAX_BESIDE = 50
 
 
 def find_node(wiring: Wiring, name: str) -> int:
@@ -50,8 +50,8 @@ def node(snapshot: Snapshot, name: str, offset: int, limit: int) -> dict[str, An
         **wiring.nodes[index]._asdict(),
         "ports": [row(port) for port in ports[offset : offset + limit]],
         "total": len(ports),
-        "incidents": [brief(each) for each in islice(incidents, _MOST_BESIDE)],
-        "jobs": list(islice(jobs, _MOST_BESIDE)),
+        "incidents": [brief(each) for each in islice(incidents, _MAX_BESIDE)],
+        "jobs": list(islice(jobs, _MAX_BESIDE)),
     }
 
 

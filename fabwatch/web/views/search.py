@@ -14,7 +14,7 @@ from fabwatch.util.units import plural
 from fabwatch.web.views.incidents import title
 from fabwatch.web.views.lists import known_runs
 
-MOST_FOUND = 25  # Of each type.
+MAX_FOUND = 25  # Of each type.
 
 _HEX = re.compile(r"(?:0x)?([0-9a-f]{4,16})")
 
@@ -23,11 +23,11 @@ def search(snapshot: Snapshot, text: str) -> dict[str, Any]:
     """Of each type, exact matches come first."""
     wanted, found, more = text.strip().lower(), [], False
     for kind, finder in _FINDERS.items():
-        matches = list(islice(finder(snapshot, wanted), MOST_FOUND + 1))
-        more |= len(matches) > MOST_FOUND
+        matches = list(islice(finder(snapshot, wanted), MAX_FOUND + 1))
+        more |= len(matches) > MAX_FOUND
         found += [
             {"type": kind, "name": name, "title": shown, "detail": detail}
-            for name, shown, detail in matches[:MOST_FOUND]
+            for name, shown, detail in matches[:MAX_FOUND]
         ]
     return {"found": found, "more": more}
 

@@ -5,7 +5,7 @@ import numpy as np
 from fabwatch.model.snapshot import Snapshot
 from fabwatch.model.source_health import SourceState
 from fabwatch.util.arrays import Bools, Floats
-from fabwatch.util.units import plural, some
+from fabwatch.util.units import list_some, plural
 
 
 def link_state(snapshot: Snapshot, port: int) -> str:
@@ -72,5 +72,5 @@ def doubts(snapshot: Snapshot) -> list[str]:
     if any(subnet.source and not subnet.is_sound for subnet in snapshot.subnets):
         said.append("the subnet is not known to have one master")
     if snapshot.failed_parts:
-        said.append(f"part of fabwatch is failing ({some(list(snapshot.failed_parts))})")
+        said.append(f"part of fabwatch is failing ({list_some(list(snapshot.failed_parts))})")
     return said

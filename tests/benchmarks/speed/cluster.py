@@ -46,7 +46,7 @@ class Cluster:
         )
         self.inputs = Inputs(None, tuple(jobs))
         self.ports, self.topology = looks[0].ports, looks[0].topology
-        self._turn, self._flapping, self._bounces = 0, np.zeros(0, np.intp), 2
+        self._lock, self._flapping, self._bounces = 0, np.zeros(0, np.intp), 2
         # No real fabric answers whole: one port in a thousand is silent.
         self._silent = np.arange(7, len(self.ports), 1000)
         columns = (x for each in (*self._gauges, *self._increments) for x in each.values())
@@ -63,19 +63,19 @@ class Cluster:
             increments["symbol_errors"][erring] += 50
 
     def sample(self, time):
-        self._turn += 1
-        increments = self._increments[self._turn % _LOOKS]
+        self._lock += 1
+        increments = self._increments[self._lock % _LOOKS]
         counters = {
             name: replace(each, raw=each.raw + increments[name])
             for name, each in self._last.counters.items()
         }
         # Each bounces twice at first, and from then on about once in ten minutes.
-        due = self._flapping[self._turn % 60 :: 60]
+        due = self._flapping[self._lock % 60 :: 60]
         if self._flapping.size and self._bounces:
             due, self._bounces = self._flapping, self._bounces - 1
         counters["link_downs"].raw[[*due, *(due + 1)]] += 1
         for each in counters.values():
             each.raw[self._silent] = MISSING
-        gauges = self._gauges[self._turn % _LOOKS]
+        gauges = self._gauges[self._lock % _LOOKS]
         self._last = Batch(self._last.source, self.ports, time, counters, gauges, self.topology)
         return self._last

@@ -26,7 +26,7 @@ class _Section(CollectorSettings):
     type: str
     read: Any
 
-    def build(self, *surroundings):
+    def build(self, *context):
         return _Fed(self.read)
 
 

@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 from tests.oracles.flows.network import Bools, Doubles, Indices
 
 _ROUNDING = 1e-9
-_MOST_FILLS = 10
+_MAX_FILLS = 10
 _BACK_OFF = 0.2  # What is left of a path's weight for each time that one of its channels filled.
 
 
@@ -55,7 +55,7 @@ class SprayedTraffic(Traffic):
 def fair_rates(traffics: Sequence[Traffic], capacity: Doubles) -> Doubles:
     """One fill can leave a flow boxed in by others that had a choice, so those back off in turn."""
     fills = []
-    for _ in range(_MOST_FILLS):
+    for _ in range(_MAX_FILLS):
         rates, full = _fill(traffics, capacity)
         fills.append(rates)
         pinned = sum(rate * traffic.pinned for rate, traffic in zip(rates, traffics, strict=True))

@@ -14,7 +14,7 @@ from tests.oracles.flows.network import CutOffError, Doubles, Network
 from tests.oracles.flows.sharing import fair_rates
 from tests.oracles.flows.static import StaticRouting
 
-_MOST_JOBS = 10  # Every set of them is simulated.
+_MAX_JOBS = 10  # Every set of them is simulated.
 _SETTLING_ROUNDS = 20
 
 
@@ -64,8 +64,8 @@ class Simulation:
 
 
 def _check(jobs: Sequence[Job]) -> None:
-    if len(jobs) > _MOST_JOBS or len({job.name for job in jobs}) < len(jobs):
-        raise ValueError(f"expected up to {_MOST_JOBS} jobs, each with a name of its own")
+    if len(jobs) > _MAX_JOBS or len({job.name for job in jobs}) < len(jobs):
+        raise ValueError(f"expected up to {_MAX_JOBS} jobs, each with a name of its own")
     for job in jobs:
         if not 0 <= job.comm_share <= 1 or len(set(job.hosts)) < len(job.hosts):
             raise ValueError(f"{job.name}: expected a comm_share of 0 to 1, and each host once")

@@ -5,21 +5,21 @@ from dataclasses import dataclass, field
 from enum import StrEnum, auto
 from functools import cached_property
 
-from fabwatch.engine.ingest.link_downs.link_state import Downtime, Sighting
+from fabwatch.engine.ingest.link_downs.link_state import DownObservation, Downtime
 from fabwatch.model.run import Bounce
 from fabwatch.model.wiring import Wiring
 
 _KEPT_PER_LINK = 64
 
 
-class Verdict(StrEnum):
+class DownVerdict(StrEnum):
     PENDING = auto()
     UNEXPLAINED = auto()
     EXPLAINED = auto()
 
 
 @dataclass(eq=False)
-class Loss:
+class LinkDownEvent:
     """A link went down `times` times in (`after`, `by`]. 0 times: it was down when first seen."""
 
     link: int
@@ -27,7 +27,7 @@ class Loss:
     by: float
     times: int
     noticed: float
-    verdict: Verdict = Verdict.PENDING
+    verdict: DownVerdict = DownVerdict.PENDING
     downtime: Downtime | None = None  # Only if a sample caught the link down.
     ended: float | None = None
     charged: bool = False
@@ -44,7 +44,7 @@ class Loss:
     def as_bounce(self, wiring: Wiring) -> Bounce:
         ports = tuple(wiring.ports[end] for end in wiring.ends(self.link))
         return Bounce(
-            ports, self.by, self.times, self.verdict is Verdict.EXPLAINED, after=self.after
+            ports, self.by, self.times, self.verdict is DownVerdict.EXPLAINED, after=self.after
         )
 
     @property
@@ -53,11 +53,13 @@ class Loss:
 
 
 @dataclass(slots=True)
-class History:
-    losses: list[Loss] = field(default_factory=list)
+class LinkDownHistory:
+    losses: list[LinkDownEvent] = field(default_factory=list)
     dropped: int = 0  # Unexplained downs among the losses that no longer fit.
 
-    def merge(self, link: int, sighting: Sighting, now: float, slack: float) -> list[Loss]:
+    def merge(
+        self, link: int, sighting: DownObservation, now: float, slack: float
+    ) -> list[LinkDownEvent]:
         """Record a sighting, and return the losses that it is about.
 
         Both ends count a down, and a poll may catch it too, each at its own moment. Only what
@@ -73,13 +75,13 @@ class History:
                 left -= same
                 about.append(loss)
         if left:
-            about.append(Loss(link, sighting.after, sighting.by, left, now))
+            about.append(LinkDownEvent(link, sighting.after, sighting.by, left, now))
             about[-1].reported[witness] = left
             self.add(about[-1])
         return about
 
-    def add(self, loss: Loss) -> None:
+    def add(self, loss: LinkDownEvent) -> None:
         self.losses.append(loss)
         if len(self.losses) > _KEPT_PER_LINK:
             oldest = self.losses.pop(0)
-            self.dropped += oldest.times * (oldest.verdict is Verdict.UNEXPLAINED)
+            self.dropped += oldest.times * (oldest.verdict is DownVerdict.UNEXPLAINED)

@@ -8,12 +8,12 @@ import numpy as np
 from fabwatch.engine.common.port_arrays import PortArrays, column
 from fabwatch.engine.common.statistics import copy_where
 from fabwatch.engine.ingest.readings import Readings
-from fabwatch.model.state_codec import Keeper
+from fabwatch.model.state_codec import StateCodec
 from fabwatch.util.arrays import Doubles, Floats, Indices, which
-from fabwatch.util.identity import Changes
+from fabwatch.util.identity import IdentityWatcher
 
 
-class Sighting(NamedTuple):
+class DownObservation(NamedTuple):
     """One witness says that a link went down `times` times in (`after`, `by`]."""
 
     port: int
@@ -38,15 +38,15 @@ class LinkState(PortArrays):
     def __init__(self, forget_after: float) -> None:
         super().__init__()
         self._forget_after = forget_after
-        self._shutdowns = Changes()
+        self._shutdowns = IdentityWatcher()
         self.down: dict[int, Downtime] = {}  # Links that should carry data and cannot.
         self.inactive: dict[int, Downtime] = {}  # Those of them that are trained, and since when.
 
-    def keep(self, keeper: Keeper) -> None:
-        super().keep(keeper)
-        self.down = keeper.value("down", dict[int, Downtime], self.down)
+    def sync_state(self, codec: StateCodec) -> None:
+        super().sync_state(codec)
+        self.down = codec.value("down", dict[int, Downtime], self.down)
 
-    def update(self, now: float, readings: Readings) -> list[Sighting]:
+    def update(self, now: float, readings: Readings) -> list[DownObservation]:
         self.fit(readings.size)
         self._note_shutdowns(readings)
         sightings = list(self._polled(readings))
@@ -59,12 +59,16 @@ class LinkState(PortArrays):
 
     def _note_shutdowns(self, readings: Readings) -> None:
         enabled = readings.gauges.get("enabled")
-        if enabled and enabled.sampled and self._shutdowns.among(readings.wiring, enabled.setting):
+        if (
+            enabled
+            and enabled.sampled
+            and self._shutdowns.changed(readings.wiring, enabled.setting)
+        ):
             self.disabled_until[enabled.value == 0] = np.inf
             back = (self.disabled_until == np.inf) & (enabled.value != 0)
             self.disabled_until[back] = enabled.at[back]
 
-    def _polled(self, readings: Readings) -> Iterator[Sighting]:
+    def _polled(self, readings: Readings) -> Iterator[DownObservation]:
         up = readings.gauges.get("up")
         if not up or not up.sampled:
             return
@@ -74,7 +78,7 @@ class LinkState(PortArrays):
             at = self.changed_at[port] = float(np.fmax(up.at[port], readings.inactive_since[port]))
             self.down_since[port] = at if is_down[port] else np.nan
             if is_down[port] and self.up_at[port] > -np.inf:
-                yield Sighting(port, "state", float(self.up_at[port]), at, 1)
+                yield DownObservation(port, "state", float(self.up_at[port]), at, 1)
             elif is_down[port]:
                 self.between_transitions[port] = True
         copy_where(self.up_at, up.at, (up.value > 0) & ~is_down)
@@ -123,8 +127,8 @@ class LinkState(PortArrays):
             found[link] = Downtime(min(start, other.since), max(last, other.seen))
 
 
-def _counted(name: str, readings: Readings, downs: Floats) -> Iterator[Sighting]:
+def _counted(name: str, readings: Readings, downs: Floats) -> Iterator[DownObservation]:
     track = readings.counters[name]
     for port in which(downs > 0).tolist():
         at = float(track.at[port])
-        yield Sighting(port, name, at - float(track.span[port]), at, int(downs[port]))
+        yield DownObservation(port, name, at - float(track.span[port]), at, int(downs[port]))

@@ -3,19 +3,19 @@
 import numpy as np
 
 from fabwatch.engine.common.port_arrays import PortArrays, column
-from fabwatch.engine.ingest.link_downs.history import History, Loss, Verdict
+from fabwatch.engine.ingest.link_downs.history import DownVerdict, LinkDownEvent, LinkDownHistory
 from fabwatch.engine.ingest.link_downs.link_state import LinkState
 from fabwatch.engine.ingest.link_downs.restarts import Restarts
 from fabwatch.engine.ingest.readings import Readings
 from fabwatch.model.estimate import Range
 from fabwatch.model.finding import Outage
 from fabwatch.model.rules import Rules
-from fabwatch.model.state_codec import Keeper
+from fabwatch.model.state_codec import StateCodec
 from fabwatch.util.arrays import Doubles, Indices, which
 from fabwatch.util.units import HOUR
 
 
-class Ledger(PortArrays):
+class LinkDownLog(PortArrays):
     disturbed_at = column(np.float64, -np.inf)  # When the port's link was last down.
     booted_at = column(np.float64, -np.inf)
 
@@ -23,22 +23,22 @@ class Ledger(PortArrays):
         super().__init__()
         self._rules = rules
         self._together = max(rules.node_down.together, 2.5 * interval)
-        self._recent: dict[Loss, None] = {}  # Those whose verdict or end may still change.
+        self._recent: dict[LinkDownEvent, None] = {}  # Those whose verdict or end may still change.
         self._tidied_at = -np.inf
         self.state = LinkState(rules.incident.forget_after)
         self.restarts = Restarts(rules.node_down, self._together)
-        self.histories: dict[int, History] = {}
+        self.histories: dict[int, LinkDownHistory] = {}
         self.changed: set[int] = set()  # Links whose history changed in this step.
-        self.judged: list[Loss] = []  # In this step.
+        self.judged: list[LinkDownEvent] = []  # In this step.
         self.outages: dict[int, list[Outage]] = {}  # Unexplained, and ready to be priced.
         self.retrained: Indices = np.zeros(0, np.intp)  # Ports, in this step.
 
-    def keep(self, keeper: Keeper) -> None:
-        super().keep(keeper)
-        self.restarts.keep(keeper.within("restarts"))
-        self.histories = keeper.pairs("histories", int, History, self.histories)
-        recent = keeper.value("recent", set[tuple[int, float]], {x.key for x in self._recent})
-        if keeper.loading:
+    def sync_state(self, codec: StateCodec) -> None:
+        super().sync_state(codec)
+        self.restarts.sync_state(codec.within("restarts"))
+        self.histories = codec.pairs("histories", int, LinkDownHistory, self.histories)
+        recent = codec.value("recent", set[tuple[int, float]], {x.key for x in self._recent})
+        if codec.loading:
             losses = (loss for history in self.histories.values() for loss in history.losses)
             self._recent = dict.fromkeys(loss for loss in losses if loss.key in recent)
 
@@ -55,7 +55,7 @@ class Ledger(PortArrays):
             self._recent = {loss: None for loss in self._recent if loss.link in self.histories}
         for sighting in self.state.update(now, readings):
             link = int(readings.wiring.link_of[sighting.port])
-            history = self.histories.setdefault(link, History())
+            history = self.histories.setdefault(link, LinkDownHistory())
             self._recent |= dict.fromkeys(history.merge(link, sighting, now, self._together / 2))
         for link in self.state.down.keys() - was_down:
             self._note_down(now, link)
@@ -63,14 +63,14 @@ class Ledger(PortArrays):
         for loss in self._recent:
             self._follow(now, loss)
             self._excuse_shutdown(loss, readings)
-            if loss.verdict is Verdict.PENDING and planned[loss.link] >= loss.after:
-                loss.verdict = Verdict.EXPLAINED
+            if loss.verdict is DownVerdict.PENDING and planned[loss.link] >= loss.after:
+                loss.verdict = DownVerdict.EXPLAINED
         self.restarts.update(now, readings, self.state, self._recent)
         self.changed, self.outages, self.judged = set(renewed.tolist()), {}, []
         for loss, verdict in before.items():
-            if loss.verdict is Verdict.PENDING:
+            if loss.verdict is DownVerdict.PENDING:
                 self._judge(now, loss, readings)
-            if loss.verdict is Verdict.UNEXPLAINED and not loss.charged:
+            if loss.verdict is DownVerdict.UNEXPLAINED and not loss.charged:
                 self._charge(loss)
             if loss.verdict is not verdict or loss.ended == now:
                 self.changed.add(loss.link)
@@ -80,15 +80,15 @@ class Ledger(PortArrays):
         self._tidy(now)
 
     def _note_down(self, now: float, link: int) -> None:
-        history = self.histories.setdefault(link, History())
+        history = self.histories.setdefault(link, LinkDownHistory())
         if history.losses and history.losses[-1] in self._recent:
             history.losses[-1].ended = None  # A counter told of it before the state did.
         else:
             since = self.state.down[link].since
-            history.add(Loss(link, since, since, 0, now))
+            history.add(LinkDownEvent(link, since, since, 0, now))
             self._recent[history.losses[-1]] = None
 
-    def _follow(self, now: float, loss: Loss) -> None:
+    def _follow(self, now: float, loss: LinkDownEvent) -> None:
         if loss.ended is None:
             history = self.histories.get(loss.link)
             if loss.link in self.state.down and history and history.losses[-1] is loss:
@@ -96,20 +96,22 @@ class Ledger(PortArrays):
             else:
                 loss.ended = now
 
-    def _excuse_shutdown(self, loss: Loss, readings: Readings) -> None:
+    def _excuse_shutdown(self, loss: LinkDownEvent, readings: Readings) -> None:
         ends = loss.link, readings.wiring.far.item(loss.link)
         # A port that is being enabled can bounce once more as it trains.
         shut = max(map(self.state.disabled_until.item, ends)) > loss.after - self._together / 2
-        if shut and (loss.verdict is Verdict.PENDING or loss.seconds_seen_down < self._together):
-            loss.verdict = Verdict.EXPLAINED
+        if shut and (
+            loss.verdict is DownVerdict.PENDING or loss.seconds_seen_down < self._together
+        ):
+            loss.verdict = DownVerdict.EXPLAINED
 
-    def _judge(self, now: float, loss: Loss, readings: Readings) -> None:
+    def _judge(self, now: float, loss: LinkDownEvent, readings: Readings) -> None:
         if self._follows_restart(loss, readings):
-            loss.verdict = Verdict.EXPLAINED
+            loss.verdict = DownVerdict.EXPLAINED
         elif not self._awaits_evidence(now, loss, readings):
-            loss.verdict = Verdict.UNEXPLAINED
+            loss.verdict = DownVerdict.UNEXPLAINED
 
-    def _follows_restart(self, loss: Loss, readings: Readings) -> bool:
+    def _follows_restart(self, loss: LinkDownEvent, readings: Readings) -> bool:
         """One end's counters started again. If both did, someone cleared them."""
         rule, wiring = self._rules.node_down, readings.wiring
         ends = wiring.ends(loss.link)
@@ -125,11 +127,11 @@ class Ledger(PortArrays):
         booted = self.booted_at[list(ends)].max()
         if loss.after > booted + rule.boot_grace:
             return False
-        history = self.histories.get(loss.link, History())
+        history = self.histories.get(loss.link, LinkDownHistory())
         since_boot = [each for each in history.losses if each.by > booted - rule.boot_grace]
         return sum(each.times for each in since_boot) <= rule.boot_downs
 
-    def _awaits_evidence(self, now: float, loss: Loss, readings: Readings) -> bool:
+    def _awaits_evidence(self, now: float, loss: LinkDownEvent, readings: Readings) -> bool:
         wiring, rule = readings.wiring, self._rules.node_down
         ends = list(wiring.ends(loss.link))
         waited = now - loss.noticed
@@ -140,8 +142,8 @@ class Ledger(PortArrays):
             told = told and 2 * np.count_nonzero(heard >= loss.by) > len(ports)
             # A host with one link can show that it rebooted only once it answers again.
             if len(ports) == 1 and -np.inf < readings.heard[ends[0]] < loss.by:
-                history = self.histories.get(loss.link, History())
-                pending = [each for each in history.losses if each.verdict is Verdict.PENDING]
+                history = self.histories.get(loss.link, LinkDownHistory())
+                pending = [each for each in history.losses if each.verdict is DownVerdict.PENDING]
                 return (
                     sum(each.times for each in pending) <= rule.boot_downs
                     and waited < rule.longest_reboot
@@ -149,7 +151,7 @@ class Ledger(PortArrays):
                 )
         return not told and (waited == 0 or waited < 0.9 * self._rules.flap.settle)
 
-    def _charge(self, loss: Loss) -> None:
+    def _charge(self, loss: LinkDownEvent) -> None:
         rule, seen = self._rules.impact, loss.seconds_seen_down
         if loss.times and (loss.ended is not None or seen > rule.retry_budget):
             at_most = np.inf if loss.ended is None else (loss.ended - loss.after) / loss.times
@@ -171,7 +173,7 @@ class Ledger(PortArrays):
         self._recent = {
             loss: None
             for loss in self._recent
-            if loss.verdict is Verdict.PENDING
+            if loss.verdict is DownVerdict.PENDING
             or loss.ended is None
             or now - loss.noticed <= self._together
         }

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fabwatch.engine.ingest.link_downs.history import Loss, Verdict
+from fabwatch.engine.ingest.link_downs.history import DownVerdict, LinkDownEvent
 from fabwatch.engine.ingest.link_downs.link_state import LinkState
 from fabwatch.engine.ingest.readings import Readings
 from fabwatch.model.rules import NodeDownRule
-from fabwatch.model.state_codec import Keeper
+from fabwatch.model.state_codec import StateCodec
 
 
 @dataclass(eq=False, slots=True)
@@ -36,21 +36,21 @@ class Restarts:
         self.outages: dict[str, NodeOutage] = {}
         self._forgiven: Counter[tuple[str, int]] = Counter()
 
-    def keep(self, keeper: Keeper) -> None:
-        self.outages = keeper.value("outages", dict[str, NodeOutage], self.outages)
-        self._forgiven = Counter(keeper.pairs("forgiven", tuple[str, int], int, self._forgiven))
+    def sync_state(self, codec: StateCodec) -> None:
+        self.outages = codec.value("outages", dict[str, NodeOutage], self.outages)
+        self._forgiven = Counter(codec.pairs("forgiven", tuple[str, int], int, self._forgiven))
 
     def update(
-        self, now: float, readings: Readings, state: LinkState, recent: Iterable[Loss]
+        self, now: float, readings: Readings, state: LinkState, recent: Iterable[LinkDownEvent]
     ) -> None:
         """Explain the losses that belong to a node's outage or to its boot."""
-        lost: dict[int, list[Loss]] = {}
+        lost: dict[int, list[LinkDownEvent]] = {}
         for loss in recent:
             # A link that was trained when first seen says nothing against its node.
             waiting = not loss.times and loss.link in state.inactive
             if now - loss.noticed <= self._together and not waiting:
                 lost.setdefault(loss.link, []).append(loss)
-        if any(loss.verdict is Verdict.PENDING for each in lost.values() for loss in each):
+        if any(loss.verdict is DownVerdict.PENDING for each in lost.values() for loss in each):
             self._attribute(now, readings, state, lost)
         for name, outage in list(self.outages.items()):
             links = np.array(list(outage.downs))
@@ -70,7 +70,7 @@ class Restarts:
                     self._forgiven.pop((name, link), None)
 
     def _attribute(
-        self, now: float, readings: Readings, state: LinkState, lost: dict[int, list[Loss]]
+        self, now: float, readings: Readings, state: LinkState, lost: dict[int, list[LinkDownEvent]]
     ) -> None:
         wiring = readings.wiring
         cabled = (link for link in lost if not wiring.inside_host[link])
@@ -85,13 +85,15 @@ class Restarts:
             if suspect.went_away(links):
                 free -= links
                 losses = [loss for link in links for loss in lost[link]]
-                self._blame(now, wiring.nodes[suspect.node].name, suspect, losses)
+                self._attribute_to_node(now, wiring.nodes[suspect.node].name, suspect, losses)
         for link in free:
             for end in wiring.ends(link):
-                self._forgive_boot(wiring.ports[end].node, lost[link])
+                self._suppress_boot_downs(wiring.ports[end].node, lost[link])
 
-    def _blame(self, now: float, node: str, suspect: "_Suspect", losses: list[Loss]) -> None:
-        new = [loss for loss in losses if loss.verdict is not Verdict.EXPLAINED]
+    def _attribute_to_node(
+        self, now: float, node: str, suspect: "_Suspect", losses: list[LinkDownEvent]
+    ) -> None:
+        new = [loss for loss in losses if loss.verdict is not DownVerdict.EXPLAINED]
         if not new:
             return
         if node not in self.outages:
@@ -102,25 +104,29 @@ class Restarts:
         outage.restarted |= suspect.interrupted
         outage.downs.update(dict.fromkeys(suspect.dark, 0))
         for loss in new:
-            loss.verdict = Verdict.EXPLAINED
+            loss.verdict = DownVerdict.EXPLAINED
             outage.downs[loss.link] += loss.times
 
-    def _forgive_boot(self, node: str, losses: list[Loss]) -> None:
+    def _suppress_boot_downs(self, node: str, losses: list[LinkDownEvent]) -> None:
         """Drivers bring adapters up one by one, so a boot's later downs can come alone."""
         outage = self.outages.get(node)
         for loss in losses:
-            if outage and loss.verdict is Verdict.PENDING and loss.link in outage.downs:
+            if outage and loss.verdict is DownVerdict.PENDING and loss.link in outage.downs:
                 downs = self._forgiven[node, loss.link] + loss.times
                 if downs < self._rule.boot_downs:
                     self._forgiven[node, loss.link] = downs
-                    loss.verdict = Verdict.EXPLAINED
+                    loss.verdict = DownVerdict.EXPLAINED
 
 
 class _Suspect:
     """The evidence that one node, rather than its cables, is what failed."""
 
     def __init__(
-        self, node: int, readings: Readings, state: LinkState, lost: Mapping[int, list[Loss]]
+        self,
+        node: int,
+        readings: Readings,
+        state: LinkState,
+        lost: Mapping[int, list[LinkDownEvent]],
     ) -> None:
         wiring = readings.wiring
         ports = wiring.ports_of(node)

@@ -22,7 +22,7 @@ _HEADER_CHARACTERS = 1 << 17
 _TRIED_CHARACTERS = 1 << 16  # Of a long table, to see which of its columns are plain.
 _LINES_IN_A_ROW = 100  # A quoted cell may hold line breaks.
 
-csv.field_size_limit(part.LONGEST_LINE)
+csv.field_size_limit(part.MAX_LINE)
 
 
 def parts(block: str, text: IO[str], required: Sequence[str], types: Types) -> Iterator[Part]:

@@ -18,7 +18,7 @@ from fabwatch.formats.tables.containers.part import (
 )
 from fabwatch.util.errors import ParseError
 
-_MOST_KEYS = 1000
+_MAX_KEYS = 1000
 _START = re.compile(r"\s*+(?:(?://|#|```).*\n\s*+)*+(?:\[\s*+)?\{")
 _ONE_A_LINE = "expected one whole JSON object on each line, with no comma or comment"
 
@@ -46,8 +46,8 @@ def parts(block: str, text: IO[str], required: Sequence[str]) -> Iterator[Part]:
                 nearly = has_keys and not line.lstrip().startswith("{")
                 raise NoHeaderError(f"{_ONE_A_LINE}; jq -c '.[]' splits an array", number, nearly)
             keys |= row
-            if len(keys) > _MOST_KEYS:
-                raise ParseError(f"more than the limit of {_MOST_KEYS:,} different keys", number)
+            if len(keys) > _MAX_KEYS:
+                raise ParseError(f"more than the limit of {_MAX_KEYS:,} different keys", number)
             rows.append(row)
             lines.append(number)
         if lacking(required, keys):

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from typing import IO, Any
 
 from fabwatch.formats.text import with_plain_line_ends
-from fabwatch.model.catalogue import fold
+from fabwatch.model.catalogue import normalize_name
 from fabwatch.util.arrays import Indices
 from fabwatch.util.errors import ParseError
 
 PART_CHARACTERS = 8 << 20
-LONGEST_LINE = 64 << 20  # A million hosts, each written out, fit in it.
+MAX_LINE = 64 << 20  # A million hosts, each written out, fit in it.
 MAX_PART_CELLS = 32 << 20  # Only rows that leave out most of their cells reach it.
 HEADER_WITHIN = 1000  # Rows. A title or notes may come first.
 SHEET_ROWS = 1 << 21  # A row of a workbook is numbered: its sheet's place times this, plus its own.
@@ -41,8 +41,8 @@ class NoHeaderError(ParseError):
 
 
 def lacking(required: Sequence[str], names: Iterable[str]) -> list[str]:
-    found = set(map(fold, names))
-    return [name for name in required if fold(name) not in found]
+    found = set(map(normalize_name, names))
+    return [name for name in required if normalize_name(name) not in found]
 
 
 def no_header(
@@ -66,8 +66,8 @@ def check_cells(rows: int, columns: int, line: int) -> None:
 
 def read_lines(text: IO[str], characters: int, first: int) -> str:
     """Whole lines, of about that length in all. `first` is the number of the first."""
-    block, rest = text.read(characters), text.readline(LONGEST_LINE)
-    if len(rest) == LONGEST_LINE:
-        message = f"longer than the limit of {LONGEST_LINE >> 20} MiB for a line"
+    block, rest = text.read(characters), text.readline(MAX_LINE)
+    if len(rest) == MAX_LINE:
+        message = f"longer than the limit of {MAX_LINE >> 20} MiB for a line"
         raise ParseError(message, first + block.count("\n"))
     return with_plain_line_ends(block + rest)

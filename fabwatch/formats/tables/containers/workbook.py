@@ -18,16 +18,16 @@ from fabwatch.formats.tables.containers.part import (
     lacking,
     no_header,
 )
-from fabwatch.model.catalogue import fold
+from fabwatch.model.catalogue import normalize_name
 from fabwatch.util.errors import ParseError
-from fabwatch.util.units import some
+from fabwatch.util.units import list_some
 
 MARK = b"PK\x03\x04"
 OLD_MARK = b"\xd0\xcf\x11\xe0"  # .xls, and any workbook with a password.
-MOST_UNZIPPED = 512 << 20
-MOST_CELLS = 20_000_000
+MAX_UNZIPPED = 512 << 20
+MAX_CELLS = 20_000_000
 
-_MOST_COLUMNS = 1000
+_MAX_COLUMNS = 1000
 _MERGED = re.compile(rb"""mergeCell\s+ref=["']([A-Z]+[0-9]+:[A-Z]+[0-9]+)""")
 _NEVER_WORKED_OUT = re.compile(
     rb'<c r="([A-Z]+[0-9]+)"(?: s="[0-9]+")?><f>[^<]*</f>(?:<v ?/>|<v></v>)?</c>'
@@ -49,13 +49,15 @@ def read(stream: IO[bytes], required: Sequence[str]) -> Part:
     records, lines = [], []
     for place, rows in enumerate(sheets.values()):
         header = [_text(cell) or "" for cell in rows.pop(min(rows))]
-        folded = list(map(fold, header))
+        folded = list(map(normalize_name, header))
         keys = [(name, folded[:at].count(name)) for at, name in enumerate(folded)]
         names |= zip(keys, header, strict=True)
         records += [dict(zip(keys, row, strict=True)) for row in rows.values()]
         lines += [place * SHEET_ROWS + number for number in rows]
     columns = [_column([record.get(key) for record in records]) for key in names]
-    joined = [f"read these sheets as one table: {some(list(sheets))}"] if len(sheets) > 1 else []
+    joined = (
+        [f"read these sheets as one table: {list_some(list(sheets))}"] if len(sheets) > 1 else []
+    )
     return Part(list(names.values()), columns, np.array(lines, np.intp), True, list(sheets), joined)
 
 
@@ -67,10 +69,10 @@ def _sheets(stream: IO[bytes], required: Sequence[str]) -> Iterator[tuple[str, _
     book = openpyxl.load_workbook(stream, read_only=True, data_only=True, keep_links=False)
     visible: list[Any] = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
     closest: list[str] = []
-    room = MOST_CELLS
+    room = MAX_CELLS
     for sheet in visible:
         sheet.reset_dimensions()  # Some programs write wrong ones.
-        top = sheet.iter_rows(max_row=HEADER_WITHIN, max_col=_MOST_COLUMNS, values_only=True)
+        top = sheet.iter_rows(max_row=HEADER_WITHIN, max_col=_MAX_COLUMNS, values_only=True)
         for number, row in enumerate(top, 1):
             names = [cell for cell in row if isinstance(cell, str)]
             closest = min(closest, names, key=lambda each: len(lacking(required, each)))
@@ -80,26 +82,26 @@ def _sheets(stream: IO[bytes], required: Sequence[str]) -> Iterator[tuple[str, _
                 room -= len(rows) * width
                 yield sheet.title, rows
                 break
-    if room == MOST_CELLS:
+    if room == MAX_CELLS:
         raise no_header(required, [(None, closest)])
 
 
 def _check_size(archive: zipfile.ZipFile) -> None:
     """Count cells in the XML, which takes seconds where openpyxl would take minutes."""
     # zipfile never gives more of a member than its listed size.
-    if sum(member.file_size for member in archive.infolist()) > MOST_UNZIPPED:
-        raise ParseError(f"over the limit of {MOST_UNZIPPED >> 20} MiB unzipped; save it as CSV")
+    if sum(member.file_size for member in archive.infolist()) > MAX_UNZIPPED:
+        raise ParseError(f"over the limit of {MAX_UNZIPPED >> 20} MiB unzipped; save it as CSV")
     cells = 0
     for member in archive.infolist():
         with archive.open(member) as xml:
             while chunk := xml.read(1 << 20):
                 cells += chunk.count(b"</c>")
-    if cells > MOST_CELLS:
+    if cells > MAX_CELLS:
         raise _too_many_cells()
 
 
 def _too_many_cells() -> ParseError:
-    return ParseError(f"over the limit of {MOST_CELLS:,} cells; save it as CSV")
+    return ParseError(f"over the limit of {MAX_CELLS:,} cells; save it as CSV")
 
 
 def _rows(sheet: Any, header: int, width: int, room: int) -> _Rows:

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from fabwatch.engine.engine import Engine
-from fabwatch.engine.ingest.retired_ports import Departures
+from fabwatch.engine.ingest.retired_ports import RetiredPorts
 from fabwatch.model.batch import Batch, Row, Source
 from fabwatch.model.controls import Remark, Silence
 from fabwatch.model.snapshot import Inputs
-from fabwatch.model.state_codec import Keeper
+from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.topology import Details, Module, Port
 from fabwatch.util.units import DAY, HOUR
 from tests.support.churning import INTERVAL, Churning
@@ -36,7 +36,7 @@ def spoil(rig, name, how):
 def stored_by_port(rig):
     """Read from the checkpoint, so that it does not depend on how the engine finds its columns."""
     arrays, order = {}, [index for _, index in sorted(rig.indices.items())]
-    rig.engine.keep(Keeper(arrays, loading=False))
+    rig.engine.sync_state(StateCodec(arrays, loading=False))
     size = len(rig.snapshot.wiring)
     return {name: x[order] for name, x in arrays.items() if len(x) == size and "json" not in name}
 
@@ -123,12 +123,12 @@ def test_a_replaced_adapter_keeps_its_name_across_a_restart_whatever_its_index()
 
 
 def test_a_port_that_was_stored_without_a_time_gets_its_whole_week():
-    departures, stored = Departures(), {}
-    Keeper(stored, loading=False).value("retired", set[int], {3})
-    departures.keep(Keeper(stored, loading=True))
+    departures, stored = RetiredPorts(), {}
+    StateCodec(stored, loading=False).value("retired", set[int], {3})
+    departures.sync_state(StateCodec(stored, loading=True))
     assert not departures.note(START, [3])
-    assert departures.vacate(START + 6 * DAY, ()) == []
-    assert departures.vacate(START + 7 * DAY, ()) == [3]
+    assert departures.release_indices(START + 6 * DAY, ()) == []
+    assert departures.release_indices(START + 7 * DAY, ()) == [3]
 
 
 def test_erasing_leaves_earlier_snapshots_alone():

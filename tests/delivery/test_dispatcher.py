@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import pytest
 
-from fabwatch.delivery.router import News
+from fabwatch.delivery.router import AlertFactory
 from fabwatch.model.controls import Command, Remark, Silence
 from fabwatch.web import api
 from fabwatch_exporters.receivers.base import Receiver, ReceiverSettings
@@ -195,12 +195,12 @@ async def test_an_error_on_our_side_drops_nothing(rig, tmp_path, caplog, error):
 
 
 async def test_an_alert_that_cannot_be_built_stops_no_other(rig, tmp_path, monkeypatch):
-    def broken(news, kind, incident, *rest, build=News.alert):
+    def broken(news, kind, incident, *rest, build=AlertFactory.alert):
         return build(news, kind, None if incident.id == 1 else incident, *rest)
 
     with Service() as server:
         async with monitoring(rig, tmp_path, hook(server)) as monitor:
-            monkeypatch.setattr(News, "alert", broken)
+            monkeypatch.setattr(AlertFactory, "alert", broken)
             for port in ("h1:mlx5_0", "h2:mlx5_1"):
                 await monitor.steps()
                 rig.set_link(port, **HALF)
@@ -212,7 +212,7 @@ async def test_an_alert_that_cannot_be_built_stops_no_other(rig, tmp_path, monke
 
 
 async def test_a_full_queue_keeps_what_is_still_open(rig, tmp_path, monkeypatch):
-    monkeypatch.setattr("fabwatch.delivery.outbox.MOST_QUEUED", 2)
+    monkeypatch.setattr("fabwatch.delivery.outbox.MAX_QUEUED", 2)
     with Service() as server:
         server.outage = 401
         async with monitoring(rig, tmp_path, hook(server)) as monitor:
