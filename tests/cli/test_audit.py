@@ -57,7 +57,8 @@ def discovery(path, without=(), slow=()):
 
 def test_a_whole_fabric_has_no_findings_but_proves_no_cable(tmp_path):
     found = audit(discovery(tmp_path / "f"))
-    assert (found["findings"], set(verdicts(found).values())) == ([], {"insufficient_evidence"})
+    assert found["findings"] == []
+    assert set(verdicts(found).values()) == {"insufficient_evidence"}
 
 
 def test_what_is_missing_or_slow_shows_beside_its_peers_ranked(tmp_path):
@@ -123,7 +124,8 @@ def test_a_cable_passes_only_if_the_errors_of_both_its_ends_were_read(tmp_path):
         plan.write_text(f"node_a,port_a,node_b,port_b\nn,good,{far}\n")
         found = audit(burn_in(tmp_path / "trace.csv"), plan, warn=print)
         (cable,) = (x for x in found["cables"] if x["b"])
-        assert (cable["verdict"], cable["reasons"]) == (verdict, reasons)
+        assert cable["verdict"] == verdict
+        assert cable["reasons"] == reasons
 
 
 def test_a_list_of_cables_cannot_show_init_or_without_a_plan_a_dead_cable(tmp_path):
@@ -141,7 +143,8 @@ def test_strict_exits_1_unless_every_cable_passes(tmp_path):
     path = burn_in(tmp_path / "trace.csv")
     assert fabwatch("audit", path).returncode == 0
     done = fabwatch("audit", path, "--strict", "--json")
-    assert (done.returncode, json.loads(done.stdout)["verdicts"]["fail"]) == (1, 2)
+    assert done.returncode == 1
+    assert json.loads(done.stdout)["verdicts"]["fail"] == 2
     path.write_text(
         "\n".join(x for x in path.read_text().split("\n") if "good" in x or "time" in x)
     )
@@ -260,7 +263,8 @@ def test_a_lost_gpu_fails_however_nvidia_smi_says_it(tmp_path, name):
 
 def test_the_dgx_fabric_s_missing_leaf_and_swapped_pair(samples):
     rails, swap, *rest = audit(samples / "infiniband/ibnetdiscover/ndr-dgx.txt")["findings"]
-    assert (rails["kind"], len(rails["nodes"])) == ("short_of_rails", 10)
+    assert rails["kind"] == "short_of_rails"
+    assert len(rails["nodes"]) == 10
     assert "the leaf of their missing rail" in rails["action"]
     assert swap["kind"] == "miswired"
     adapters = {x["port"] for x in swap["ports"] if x["node"] == "b08-p1-dgx-08-c01"}

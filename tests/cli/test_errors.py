@@ -112,7 +112,8 @@ def test_one_unusable_source_does_not_stop_the_others(tmp_path):
     config = f'interval = "0.1s"\n{EMULATOR}[[collector]]\ntype = "infiniband"\n'
     with Daemon(tmp_path, config=config, env=without_tools(tmp_path)) as daemon:
         (incident,) = daemon.until(lambda: daemon.api("incidents"), "source_down")
-        assert (incident["kind"], incident["severity"]) == ("source_down", "warning")
+        assert incident["kind"] == "source_down"
+        assert incident["severity"] == "warning"
         assert "infiniband-diags" in incident["cause"]
         assert daemon.log.count("is not on the PATH") == 1
         assert get(f"{daemon.url}/readyz")[0] == 200

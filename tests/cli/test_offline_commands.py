@@ -13,7 +13,8 @@ HARMLESS = ("shutdown", "burst", "warm_room", "clear_counters")
 
 def as_json(*arguments):
     done = fabwatch(*arguments, "--json")
-    assert (done.returncode, done.stderr) == (0, "")
+    assert done.returncode == 0
+    assert done.stderr == ""
     return json.loads(done.stdout)
 
 
@@ -44,7 +45,9 @@ def test_analyze_finds_what_emulate_injected_and_nothing_else(emulated):
         (x["kind"], ends(x)) for x in truth if not x["harmless"]
     }
     assert len(paged) == len(FAULTS)
-    assert (report["ports"], report["links"], report["warnings"]) == (256, 128, [])
+    assert report["ports"] == 256
+    assert report["links"] == 128
+    assert report["warnings"] == []
     total = report["gpu_hours_lost"]["expected"]
     assert total > 0
     assert report["jobs"][0]["gpu_hours_lost"]["expected"] == pytest.approx(total)
@@ -92,7 +95,8 @@ def test_inspect_gives_the_documented_json():
         "b": {"node": "gpu01", "port": "mlx5_0", "guid": "0x0000000000000020"},
         "speed_gbps": 200,
     }
-    assert (contents["jobs"], contents["warnings"]) == ([], [])
+    assert contents["jobs"] == []
+    assert contents["warnings"] == []
 
 
 def test_inspect_shows_a_trace_s_latest_values_and_what_is_stuck(tmp_path):

@@ -129,7 +129,8 @@ def test_every_help_has_an_example_with_real_options(name, capsys):
 def test_the_list_of_commands_cuts_no_line_short():
     about, _, commands = run("--help").partition("Commands:")
     assert "Example: fabwatch" in about
-    assert (len(commands.strip().splitlines()), "..." in commands) == (len(COMMANDS), False)
+    assert len(commands.strip().splitlines()) == len(COMMANDS)
+    assert "..." not in commands
 
 
 def test_status_fetches_only_what_it_shows_and_tells_of_a_failing_receiver(lab):
@@ -138,7 +139,8 @@ def test_status_fetches_only_what_it_shows_and_tells_of_a_failing_receiver(lab):
     answer = json.loads(run("status", "--url", lab.url, "--json"))
     total = len(answer["incidents"])
     assert f"{total} unresolved incidents on {SLOW} links" in text
-    assert (text.count("  Action:"), f"And {total - 50} more" in text) == (50, True)
+    assert text.count("  Action:") == 50
+    assert f"And {total - 50} more" in text
     answer["health"]["trouble"] = "cannot write fabwatch.db: disk is full"
     assert any("NOT SAVED (cannot write" in line.text for line in status_lines(answer))
 
@@ -147,7 +149,8 @@ def test_report_in_every_form(lab, tmp_path):
     assert "none of the one before" in run("report", "--url", lab.url)
     files = "--csv", tmp_path / "w.csv", "--html", tmp_path / "r.html"
     answer = json.loads(run("report", "--url", lab.url, "--since", "1h", "--json", *files))
-    assert (len(answer["work"]), answer["previous"]["modelled"]) == (SLOW, None)
+    assert len(answer["work"]) == SLOW
+    assert answer["previous"]["modelled"] is None
     with (tmp_path / "w.csv").open(encoding="utf-8-sig") as file:
         assert [row["node"] for row in csv.DictReader(file)] == ["gpu01"] * SLOW
     assert "mlx5_59" in Page((tmp_path / "r.html").read_text()).text
@@ -202,7 +205,8 @@ def test_a_silence_starts_after_a_duration_and_one_that_is_late_keeps_its_end(la
     late_start, late_end = times(now - 600)
     start, end = times("2h")
     assert now - 1 <= late_start <= start - 7200 <= time.time() + 1
-    assert (late_end, end - start) == (now + 3000, pytest.approx(3600))
+    assert late_end == now + 3000
+    assert end - start == pytest.approx(3600)
 
 
 def test_a_watch_into_a_pipe_prints_only_what_changed(lab, capsys):

@@ -78,7 +78,8 @@ def test_counters_stay_exact_and_keep_each_agents_unit_and_ceiling():
     site.hosts.append(Reporter("h2"))
     site.hosts[2].unit, site.hosts[2].downs[0] = 1, 255
     site.run(2)
-    assert (site.total("tx_bytes"), site.total("tx_bytes", 16)) == (12_000, 1000)
+    assert site.total("tx_bytes") == 12_000
+    assert site.total("tx_bytes", 16) == 1000
     assert site.incidents("source_down")[0].lead.summary.endswith("losses of link on h2:mlx5_0")
 
 
@@ -124,7 +125,8 @@ def test_unreadable_messages_are_counted_and_harm_no_one():
     site.run(1, [good._replace(payload=payload) for payload in payloads])
     assert "2 malformed, 1 of a newer version, 1 oversized" in site.note
     assert "fabwatch/agents/default/h0" in site.note
-    assert (site.total("tx_bytes"), site.events) == (12_000, [])
+    assert site.total("tx_bytes") == 12_000
+    assert site.events == []
 
 
 @pytest.mark.parametrize(
@@ -149,15 +151,19 @@ def test_a_sample_from_the_future_hides_no_flap_and_its_clock_is_named():
         site.run()
     assert site.run(4).downs == {"h0:mlx5_0": 3}
     (clock,) = site.incidents("source_down")
-    assert (clock.severity, clock.lead.summary) == ("info", "Source mqtt: the clock of h0 is wrong")
+    assert clock.severity == "info"
+    assert clock.lead.summary == "Source mqtt: the clock of h0 is wrong"
     assert site.run(100).incidents("source_down") == []
 
 
 def test_silent_agents_are_counted():
     site = Site(3)
-    assert (site.health.state, site.health.failing, site.health.targets) == ("up", 0, 3)
+    assert site.health.state == "up"
+    assert site.health.failing == 0
+    assert site.health.targets == 3
     site.hosts.pop()
-    assert (site.run(3).health.state, site.health.failing) == ("partly failing", 1)
+    assert site.run(3).health.state == "partly failing"
+    assert site.health.failing == 1
     site.hosts.clear()
     assert site.run(3).health.state == "failing"
 
@@ -242,7 +248,9 @@ def test_a_thousand_silent_agents_are_one_incident():
     assert site.run(4).events == []
     assert "1,000 silent" in site.note
     [incident] = site.run(36).snapshot.incidents
-    assert (incident.kind, incident.severity, len(site.events)) == ("source_down", "warning", 1)
+    assert incident.kind == "source_down"
+    assert incident.severity == "warning"
+    assert len(site.events) == 1
     assert incident.lead.summary.startswith("No counters from 1,000 nodes: h1, ")
     assert len(incident.affected_ports) == 8000
     site.hosts = everyone
@@ -289,7 +297,8 @@ def test_an_agent_that_was_removed_is_forgotten_after_a_day():
     site = Site()
     site.hosts.pop()
     site.now += 86400
-    assert (site.run().note, site.events) == ("1 agent", [])
+    assert site.run().note == "1 agent"
+    assert site.events == []
 
 
 def test_agents_cannot_make_batches_without_end():

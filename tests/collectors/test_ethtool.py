@@ -85,8 +85,11 @@ async def test_a_port_with_no_cable_is_down_with_its_reason_and_raises_nothing(h
     host.answer("-m eth0", "", then="echo 'netlink error: Input/output error' >&2; exit 1")
     watch = await sweeps(host.watch(), 8)
     port = watch.ports["mlx5_0"]
-    assert (port["up"], port["down_reason"], port.get("speed_gbps")) == (0, "No cable", None)
-    assert (watch.snapshot.incidents, watch.collectors[0].note) == ((), None)
+    assert port["up"] == 0
+    assert port["down_reason"] == "No cable"
+    assert port.get("speed_gbps") is None
+    assert watch.snapshot.incidents == ()
+    assert watch.collectors[0].note is None
 
 
 @pytest.mark.parametrize(
@@ -223,7 +226,8 @@ async def test_each_plane_of_an_adapter_goes_by_the_rdma_port_that_names_it(host
 async def test_interfaces_that_claim_one_rdma_port_go_by_their_own_names(host):
     share_a_device(host, interfaces=2, rdma_ports=2)
     watch = await bouncing(host)
-    assert (list(watch.ports), watch.warnings) == (["eth0", "eth1"], [("flap", ["eth0"])])
+    assert list(watch.ports) == ["eth0", "eth1"]
+    assert watch.warnings == [("flap", ["eth0"])]
 
 
 @pytest.mark.parametrize("keys", [{"exclude": ("eth1",)}, {"interfaces": ("eth0",)}], ids=str)

@@ -33,7 +33,8 @@ def test_queries_in_flight_stay_within_both_caps():
         most = max(most, len(pipeline.in_flight))
         assert max(Counter(lids[query] for query in pipeline.in_flight).values()) <= 3
         pipeline.done(draw.choice(sorted(pipeline.in_flight)), answered=True)
-    assert (sorted(sent), most) == (list(range(len(lids))), 8)
+    assert sorted(sent) == list(range(len(lids)))
+    assert most == 8
 
 
 def test_a_dead_switch_is_not_asked_about_every_port():

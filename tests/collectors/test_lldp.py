@@ -82,7 +82,8 @@ async def test_a_failure_keeps_the_last_cabling(host, script, reason):
 
 async def test_ports_are_read_without_lldp(host):
     host.start(lldp=False)
-    assert (links(await host.after(0)), host.collector.note) == ([], None)
+    assert links(await host.after(0)) == []
+    assert host.collector.note is None
     (host.folder / "lldpctl").unlink()
     host.start()
     assert links(await host.after(0)) == []

@@ -103,7 +103,8 @@ async def test_one_bad_adapter_hides_no_other_and_an_excluded_one_is_never_asked
             while "cannot read" not in collector.note:
                 await collector.collect()
     assert batch.ports == (Port("gpu01", "mlx5_0", 0x10, 1),)
-    assert (batch.counters["corrected_bits"].raw[0], batch.details[0].module.serial) == (100, "S1")
+    assert batch.counters["corrected_bits"].raw[0] == 100
+    assert batch.details[0].module.serial == "S1"
     assert not {*batch.counters, *batch.gauges} & {"up", "link_downs", "raw_ber"}
     assert (
         "1 gave error counts on their last visit; cannot read gpu01:mlx5_1: Fail" in collector.note

@@ -143,12 +143,12 @@ async def test_a_gpu_that_the_driver_drops_is_named_though_the_next_takes_its_nu
     smi.answer("-q -x -i 1", query_xml({2: Gpu()}, 2))
     smi.answer("-q -x -i 2", "No devices were found", then="exit 6")
     assert (await host.sweep(4)).warnings == [("link_down", ["gpu1/pcie"])]
-    assert (host.ports["gpu2/pcie"]["module"]["serial"], host.ports["gpu2/link0"]["up"]) == (
-        "1652",
-        1,
-    )
+    assert host.ports["gpu2/pcie"]["module"]["serial"] == "1652"
+    assert host.ports["gpu2/link0"]["up"] == 1
     health = host.collectors[0].describe(SourceHealth("nvlink", 0, 1))
-    assert (health.state, health.failing, health.targets) == ("partly failing", 1, 3)
+    assert health.state == "partly failing"
+    assert health.failing == 1
+    assert health.targets == 3
 
 
 async def test_a_gpu_that_is_listed_as_lost_is_down(smi, watch):
@@ -226,4 +226,5 @@ async def test_with_no_config_gpus_are_watched_where_there_are_any(smi, tmp_path
         detect(tmp_path / "rdma", tmp_path / "net")
     smi.show([Gpu(), Gpu()])
     (collector,), said = detect(tmp_path / "rdma", tmp_path / "net")
-    assert (collector.type, said) == ("nvlink", ["Found 2 GPUs: watching NVLink and PCIe."])
+    assert collector.type == "nvlink"
+    assert said == ["Found 2 GPUs: watching NVLink and PCIe."]

@@ -34,7 +34,9 @@ async def test_a_slow_sweep_is_not_lost_and_the_next_is_skipped_not_queued():
     release.set()
     await runner.task
     assert runner.take() == ["batch"]
-    assert (runner.health.sweeps, runner.health.skipped, runner.health.up) == (1, 2, True)
+    assert runner.health.sweeps == 1
+    assert runner.health.skipped == 2
+    assert runner.health.up is True
 
 
 @pytest.mark.parametrize("error", [SourceError("unplugged"), KeyError("unplugged")])

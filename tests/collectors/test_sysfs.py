@@ -130,9 +130,12 @@ def test_no_devices_is_an_error_and_not_a_healthy_host(tmp_path):
 
 def test_real_trees(samples):
     h100 = values(samples / "infiniband/sysfs/h100-node")
-    assert (len(h100), h100["mlx5_1"]["link_downs"], h100["mlx5_0"]["rx_errors"]) == (9, 255, 14)
+    assert len(h100) == 9
+    assert h100["mlx5_1"]["link_downs"] == 255
+    assert h100["mlx5_0"]["rx_errors"] == 14
     old = values(samples / "infiniband/sysfs/mlx4-i40iw")
-    assert (old["mlx4_0"]["tx_bytes"], old["mlx4_0"]["rx_packets"]) == (4 * 3733440, 6825908347)
+    assert old["mlx4_0"]["tx_bytes"] == 4 * 3733440
+    assert old["mlx4_0"]["rx_packets"] == 6825908347
     assert old["i40iw0"].keys() == WORKING.keys()
 
 
@@ -166,7 +169,9 @@ def test_with_no_config_the_first_active_infiniband_port_is_chosen(tmp_path, too
     assert "install the infiniband-diags package" in said[-1]
     tools("ibnetdiscover")
     (collector,), _ = detect(rdma, net)
-    assert (collector.type, collector.device, collector.port) == ("infiniband", "mlx5_2", 1)
+    assert collector.type == "infiniband"
+    assert collector.device == "mlx5_2"
+    assert collector.port == 1
 
 
 def test_with_no_config_a_port_in_init_is_chosen_unless_another_is_active(tmp_path, tools):
@@ -175,7 +180,8 @@ def test_with_no_config_a_port_in_init_is_chosen_unless_another_is_active(tmp_pa
     write(rdma / "mlx5_0/ports/1", {"state": "1: DOWN", "link_layer": "InfiniBand"})
     write(rdma / "mlx5_1/ports/1", {"state": "2: INIT", "link_layer": "InfiniBand"})
     (collector,), _ = detect(rdma, net)
-    assert (collector.type, collector.device) == ("infiniband", "mlx5_1")
+    assert collector.type == "infiniband"
+    assert collector.device == "mlx5_1"
     write(rdma / "mlx5_2/ports/1", ACTIVE | {"link_layer": "Ethernet"})
     (collector,), _ = detect(rdma, net)
     assert collector.type == "sysfs"

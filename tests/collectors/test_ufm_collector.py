@@ -60,7 +60,8 @@ async def test_samples_that_repeat_between_refreshes_still_show_a_drift(ufm):
             ufm.body = table(*cable(ufm.now, Raw_Errors_Lane_2=errors))
         snapshot, _ = engine.step(ufm.now, [await ufm.collector.collect()], Inputs())
         kinds.append([each.kind for each in snapshot.incidents])
-    assert (any(kinds[:75]), kinds[-1]) == (False, ["ber_drift"])
+    assert not (any(kinds[:75]))
+    assert kinds[-1] == ["ber_drift"]
     assert {str(port) for port in snapshot.incidents[0].ports} == {"leaf01:33", "gpu01:mlx5_0"}
 
 
@@ -130,5 +131,6 @@ async def test_a_link_whose_rows_leave_the_table_is_a_warning(ufm):
         return [stays, *(cable(ufm.now, Link_Down_IB=0) if minute < 3 else ())]
 
     (incident,) = (await watch(ufm, 9, rows)).values()
-    assert (incident.kind, incident.severity) == ("link_down", "warning")
+    assert incident.kind == "link_down"
+    assert incident.severity == "warning"
     assert incident.lead.summary == "gpu01:mlx5_0 ↔ leaf01:33 has been missing for 6 min"

@@ -86,7 +86,8 @@ async def test_a_receiver_that_fails_for_a_while_gets_it_all_and_delays_no_other
         async with monitoring(rig, tmp_path, *receivers) as monitor:
             await a_life(monitor)
             await until(lambda: len(quick.bodies) == 3 and slow.attempts > 2)
-            assert (monitor.post.health[0].queued, slow.bodies) == (3, [])
+            assert monitor.post.health[0].queued == 3
+            assert slow.bodies == []
             slow.outage = None
             await monitor.delivered()
     # One that timed out may have been taken after all, and so comes twice.
@@ -123,7 +124,8 @@ async def test_a_mended_receiver_hears_of_every_open_incident(rig, tmp_path, sta
                 await monitor.steps(3)
             await until(lambda: server.attempts > 2)
             health = monitor.post.health[0]
-            assert (health.queued, health.dropped) == (2, 0)
+            assert health.queued == 2
+            assert health.dropped == 0
             assert f"HTTP {status}" in health.error
             if not restart:
                 server.outage = None
@@ -147,7 +149,10 @@ async def test_a_refused_alert_holds_up_no_other_and_never_undoes_a_later_one(ri
             await a_life(monitor)
             await monitor.delivered()
             health = monitor.post.health[0]
-    assert (heard(server), health.queued, health.dropped, health.error) == (LIFE[1:], 0, 1, None)
+    assert heard(server) == LIFE[1:]
+    assert health.queued == 0
+    assert health.dropped == 1
+    assert health.error is None
 
 
 async def test_an_ending_is_given_up_only_once_the_receiver_accepts_others(rig, tmp_path):
@@ -168,7 +173,8 @@ async def test_an_ending_is_given_up_only_once_the_receiver_accepts_others(rig, 
             rig.set_link("h3:mlx5_0", **HALF)
             await monitor.steps(3)
             await until(lambda: not monitor.post.health[0].queued)
-            assert (monitor.post.health[0].dropped, monitor.post.health[0].error) == (2, None)
+            assert monitor.post.health[0].dropped == 2
+            assert monitor.post.health[0].error is None
 
 
 @pytest.mark.parametrize("error", [OSError(24, "secret"), MemoryError(), RuntimeError("secret")])
@@ -190,7 +196,8 @@ async def test_an_error_on_our_side_drops_nothing(rig, tmp_path, caplog, error):
         assert monitor.post.health[0].error == f"unexpected {type(error).__name__}"
         broken.failure = None
         await until(lambda: not monitor.post.health[0].queued)
-        assert (broken.sent, monitor.post.health[0].dropped) == (("opened",), 0)
+        assert broken.sent == ("opened",)
+        assert monitor.post.health[0].dropped == 0
     assert "secret" not in caplog.text
 
 
@@ -294,7 +301,8 @@ async def test_a_silence_holds_alerts_back_until_it_expires(rig, tmp_path):
             await monitor.steps(4)
         async with monitoring(rig, tmp_path, hook(server)) as monitor:
             await monitor.steps(5)
-            assert (len(monitor.snapshot.incidents), monitor.post.health[0].queued) == (1, 0)
+            assert len(monitor.snapshot.incidents) == 1
+            assert monitor.post.health[0].queued == 0
             assert server.bodies == []
             await monitor.steps()
             await monitor.delivered()

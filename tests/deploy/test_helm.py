@@ -79,7 +79,8 @@ def test_a_cluster_has_agents_permissions_and_a_service_monitor():
     daemon, agents, service = made["StatefulSet"], made["DaemonSet"], made["Service"]
     config = config_of(made["ConfigMap"]["data"]["fabwatch.toml"])
     agent = config_of(made["AgentConfig"]["data"]["agent.toml"])
-    assert (agent.fabric, agent.agent.url) == (config.fabric, config.collector[0].url)
+    assert agent.fabric == config.fabric
+    assert agent.agent.url == config.collector[0].url
     assert agent.collector == ()
     settings = volume_at(agents, Path(pod_of(agents)[1]["args"][-1]).parent)
     assert settings["configMap"]["name"] == made["AgentConfig"]["metadata"]["name"]
@@ -88,7 +89,8 @@ def test_a_cluster_has_agents_permissions_and_a_service_monitor():
         template, sandbox = workload["spec"]["template"], pod_of(workload)[1]["securityContext"]
         assert selects(workload["spec"]["selector"]["matchLabels"], template)
         assert selects(service["spec"]["selector"], template) == (workload is daemon)
-        assert (sandbox["runAsNonRoot"], sandbox["capabilities"]) == (True, {"drop": ["ALL"]})
+        assert sandbox["runAsNonRoot"] is True
+        assert sandbox["capabilities"] == {"drop": ["ALL"]}
     monitor = made["ServiceMonitor"]["spec"]
     assert selects(monitor["selector"]["matchLabels"], service)
     assert monitor["endpoints"][0]["port"] == service["spec"]["ports"][0]["name"]
@@ -119,8 +121,11 @@ def test_settings_and_files_arrive_unchanged_and_restart_the_daemon():
     files = {"cabling.csv": "  a,b\r\n{{ c }}: d\n"}
     made = render(config=given, files=files, tokenSecret="mine")
     config = config_of(made["ConfigMap"]["data"].pop("fabwatch.toml"))
-    assert (config.fabric, config.interval, config.collector[0].port) == (given["fabric"], 5, 2)
-    assert (config.history.budget, config.rules.ber_drift.floor) == (2e9, 1e-14)
+    assert config.fabric == given["fabric"]
+    assert config.interval == 5
+    assert config.collector[0].port == 2
+    assert config.history.budget == 2e9
+    assert config.rules.ber_drift.floor == 1e-14
     assert config.access.open_reads
     assert made["ConfigMap"]["data"] == files
     assert "Secret" not in made

@@ -108,11 +108,9 @@ def test_the_truth_lists_what_has_begun():
     emulated = emulator(fault | {"start": "1m"}, fault | {"start": "1h"})
     run(emulated, 5)
     (truth,) = emulated.truth()
-    assert (truth["kind"], truth["harmless"], truth["end"]) == (
-        "degraded",
-        False,
-        "1970-01-01T00:02:00Z",
-    )
+    assert truth["kind"] == "degraded"
+    assert truth["harmless"] is False
+    assert truth["end"] == "1970-01-01T00:02:00Z"
     assert truth["ports"] == [{"node": "leaf01", "port": "9"}, {"node": "spine01", "port": "1"}]
 
 

@@ -86,7 +86,8 @@ def test_a_root_whose_wait_counter_is_full_is_named_as_blind():
     for name in rig.peer.keys() - {ROOT}:
         rig.rate(name, PortXmitWaitExtended=1e8 * (name in VICTIMS))
     (tree,) = (x for x in rig.minutes(13).snapshot.incidents if x.kind == "congestion")
-    assert (tree.lead.evidence["egress"], tree.lead.evidence["root"]) == (ROOT, "blind")
+    assert tree.lead.evidence["egress"] == ROOT
+    assert tree.lead.evidence["root"] == "blind"
 
 
 def test_stalls_that_end_at_one_switch_for_no_visible_reason_are_one_incident():

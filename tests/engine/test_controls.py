@@ -30,9 +30,11 @@ def repair_of(rig):
 
 def test_an_acknowledgement_lasts_until_the_incident_gets_worse():
     rig = flapping(jobs=(job(),)).tell("ack").minutes(5)
-    assert (rig.incident.state, rig.incident.acknowledged.by) == ("acknowledged", "ana")
+    assert rig.incident.state == "acknowledged"
+    assert rig.incident.acknowledged.by == "ana"
     rig.set_link(LINK, **HALF)
-    assert (rig.step(3).incident.severity, rig.incident.state) == ("critical", "open")
+    assert rig.step(3).incident.severity == "critical"
+    assert rig.incident.state == "open"
 
 
 @pytest.mark.parametrize(
@@ -58,7 +60,8 @@ def test_a_hosts_silence_does_not_hide_its_switch_failing():
     rig = Rig().step(2)
     silence(rig, patterns=("h1",))
     rig.power_off("l0")
-    assert (rig.minutes(6).incident.kind, rig.incident.silenced_until) == ("node_down", None)
+    assert rig.minutes(6).incident.kind == "node_down"
+    assert rig.incident.silenced_until is None
 
 
 def test_maintenance_is_no_incident_no_flap_history_and_no_cost():
@@ -67,7 +70,8 @@ def test_maintenance_is_no_incident_no_flap_history_and_no_cost():
     rig.power_off("l0")
     rig.minutes(10).restart().power_on("l0")
     rig.minutes(10, lambda: rig.bounce(LINK))
-    assert (rig.minutes(20).events, rig.snapshot.impact.gpu_hours_lost.high) == ([], 0)
+    assert rig.minutes(20).events == []
+    assert rig.snapshot.impact.gpu_hours_lost.high == 0
     rig.bounce(LINK)
     assert rig.step(2).open == [("flap", "info")]
 
@@ -209,7 +213,8 @@ def test_work_in_a_window_does_not_make_a_warning_of_an_earlier_bounce():
     silence(rig.step(3), 15, patterns=("h1",), maintenance=True)
     rig.step().power_off("h1")
     rig.minutes(11).power_on("h1")
-    assert (rig.minutes(15).open, rig.pages) == ([("flap", "info")], [])
+    assert rig.minutes(15).open == [("flap", "info")]
+    assert rig.pages == []
 
 
 def test_idle_hosts_in_a_window_count_as_planned():

@@ -55,7 +55,8 @@ def test_two_samples_in_one_step_add_up():
     track = CounterTrack(1, interval=10)
     for time, value in ((0.0, 1), (10.0, 3), (20.0, 10)):
         track.take(slice(0, 1), Counter(np.array([value], np.uint64)), time, 1)
-    assert (track.delta[0], track.span[0]) == (9, 20)
+    assert track.delta[0] == 9
+    assert track.span[0] == 20
 
 
 @given(st.lists(st.one_of(st.integers(0, 300), st.just(GONE)), min_size=2, max_size=12))

@@ -28,7 +28,8 @@ def test_a_host_link_at_half_speed_costs_the_whole_job():
     rig = Rig(jobs=(job(),)).step()
     rig.set_link(LINK, **HALF)
     impact = rig.minutes(61).incident.impact
-    assert (impact.gpus_affected, impact.jobs) == (512, ("train",))
+    assert impact.gpus_affected == 512
+    assert impact.jobs == ("train",)
     assert triple(impact.utilization_loss) == pytest.approx([3 / 13] * 3)
     assert triple(impact.gpu_hours_lost) == pytest.approx([512 * 3 / 13] * 3)
     assert rig.incident.severity == "critical"
@@ -54,7 +55,8 @@ def test_what_loses_nothing(jobs):
     rig = Rig(jobs=jobs).step()
     rig.set_link(LINK, **HALF)
     assert rig.minutes(10).open == [("degraded", "warning")]
-    assert (rig.incident.impact.gpus_affected, rig.snapshot.impact.gpu_hours_lost.high) == (0, 0)
+    assert rig.incident.impact.gpus_affected == 0
+    assert rig.snapshot.impact.gpu_hours_lost.high == 0
 
 
 def test_a_job_pays_only_while_it_runs():
@@ -103,7 +105,9 @@ def test_drift_puts_gpus_at_risk_and_costs_nothing():
     rig.set(LINK, raw_ber=1e-9)
     rig.minutes(70).set(LINK, raw_ber=5e-8)
     impact = rig.minutes(15).incident.impact
-    assert (impact.gpus_at_risk, impact.gpus_affected, impact.gpu_hours_lost.high) == (512, 0, 0)
+    assert impact.gpus_at_risk == 512
+    assert impact.gpus_affected == 0
+    assert impact.gpu_hours_lost.high == 0
     assert rig.incident.severity == "warning"
 
 
@@ -122,7 +126,8 @@ def test_with_no_job_source_one_job_is_assumed_and_that_is_said():
     rig.load(0.5, [*rig.ports_of("h1"), *rig.ports_of("h2")])
     rig.step(2).set_link(LINK, **HALF)
     impact = rig.step(3).incident.impact
-    assert (impact.gpus_affected, impact.jobs) == (8, ())
+    assert impact.gpus_affected == 8
+    assert impact.jobs == ()
     assert "no job source" in impact.assumptions[0]
 
 
@@ -188,7 +193,8 @@ def test_an_idle_host_that_cannot_be_scheduled_is_stranded_and_not_lost(fault, d
         rig.minutes(10)
     before = rig.step().snapshot.impact.gpu_hours_stranded
     whole = rig.minutes(60).snapshot.impact
-    assert (whole.gpus_stranded, whole.gpu_hours_lost.high) == (stranded, 0)
+    assert whole.gpus_stranded == stranded
+    assert whole.gpu_hours_lost.high == 0
     assert whole.gpu_hours_stranded - before == pytest.approx(stranded)
 
 
@@ -216,7 +222,8 @@ def test_the_measured_change_stands_beside_the_estimate(
     rig.step(20, paced(rig, measure, before, **whose)).set_link(LINK, **HALF)
     impact = rig.step(400, paced(rig, measure, after, **whose)).incident.impact
     (observed,) = impact.observed
-    assert (observed.loss, observed.agrees) == (pytest.approx(loss, abs=0.011), agrees)
+    assert observed.loss == pytest.approx(loss, abs=0.011)
+    assert observed.agrees == agrees
     assert ("disagrees" in cost_text(impact.to_json())) != agrees
 
 
@@ -235,7 +242,8 @@ def test_hosts_and_adapters_that_cannot_be_matched_are_reported():
     rig.step().set_link(LINK, **HALF)
     rig.set_link("h4:mlx5_3", **HALF)
     known, nameless = (each.impact for each in rig.step(3).snapshot.incidents)
-    assert (rig.snapshot.unmatched_hosts, rig.snapshot.nameless_adapters) == (["ghost"], ["h4"])
+    assert rig.snapshot.unmatched_hosts == ["ghost"]
+    assert rig.snapshot.nameless_adapters == ["h4"]
     assert known.gpus_affected == 512
     assert any("ghost" in each for each in known.assumptions)
     assert not nameless.priced
@@ -248,7 +256,8 @@ def test_a_job_that_a_scheduler_updates_keeps_its_account():
     rig.minutes(31)
     rig.jobs = (replace(running, end=rig.now),)
     (run,) = rig.step(3).snapshot.jobs
-    assert (run.running, run.cost.gpu_hours_lost.expected) == (False, pytest.approx(256 * 3 / 13))
+    assert run.running is False
+    assert run.cost.gpu_hours_lost.expected == pytest.approx(256 * 3 / 13)
 
 
 def test_a_loss_that_has_only_just_begun_is_told_as_a_share():

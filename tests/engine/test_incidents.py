@@ -89,7 +89,8 @@ def test_a_silent_port_is_not_shown_as_up():
     rig.power_off("h1")
     rig.silent |= set(rig.ends("l0:51"))
     rig.step()
-    assert (shown_up(LINK), shown_up("l0:51")) == (0, 1)
+    assert shown_up(LINK) == 0
+    assert shown_up("l0:51") == 1
     rig.minutes(30)
     assert np.isnan(shown_up("l0:51"))
 
@@ -113,7 +114,8 @@ def test_an_incident_resolves_only_once_its_link_is_seen_to_work(fault, hidden):
     FAULTS[fault](rig)
     HIDDEN[hidden](rig.step(3).tell("ack"))
     (incident,) = (x for x in rig.minutes(150).restart().minutes(150).snapshot.incidents if x.ports)
-    assert (incident.kind, incident.state) == (fault, "acknowledged")
+    assert incident.kind == fault
+    assert incident.state == "acknowledged"
     assert f"cannot tell if it has recovered: {LINK} ↔ l0:1 {hidden}" in incident.summary
     rig.silent.clear()
     rig.set_link(LINK, up=1, enabled=1, lanes=4, speed_gbps=400)
@@ -165,7 +167,8 @@ def test_a_renamed_node_keeps_its_history_and_its_incident():
     fabric.step("factory", 7, [0, 0])
     key = fabric.step("factory", 7, [1, 1]).incidents[0].key
     (incident,) = fabric.step("gpu01", 7, [2, 2]).incidents
-    assert (incident.key, incident.severity) == (key, "warning")
+    assert incident.key == key
+    assert incident.severity == "warning"
     assert names(incident.ports) == {"leaf:1", "gpu01:mlx5_0"}
 
 

@@ -59,10 +59,8 @@ def test_a_failed_repair_keeps_the_baselines_and_the_diagnosis(restart_after):
     rig = dirty().tell("repaired")
     rig.bounce(LINK)
     incident = rig.step(restart_after).restart().minutes(180).incident
-    assert (incident.repair.state, incident.lead.evidence["diagnosis"]) == (
-        "failed",
-        "dirty_connector",
-    )
+    assert incident.repair.state == "failed"
+    assert incident.lead.evidence["diagnosis"] == "dirty_connector"
     assert {each.kind for each in incident.findings} >= {"optics", "ber_drift"}
     assert baselines(rig) == pytest.approx((0.5, -10), abs=0.05)
     rig.set(LINK, **CLEAN)
@@ -125,7 +123,8 @@ def test_a_repair_that_cannot_be_tested_says_why_and_does_not_pass(hide, reason,
         rig.step().bounce(LINK, 2)
     hide(rig.step(2).tell("repaired"))
     repair = only(rig.minutes(180)).repair
-    assert (repair.state, reason in repair.reason) == ("testing", True)
+    assert repair.state == "testing"
+    assert reason in repair.reason
     rig.silent.clear()
     rig.set_link(LINK, up=1, enabled=1)
     rig.load(0.5)
@@ -180,7 +179,8 @@ def test_repairing_one_link_of_four_leaves_the_others_open_and_charged():
     losing = rig.incident.impact.gpus_lost.expected
     mend(rig, "l0:1")
     repair = rig.tell("repaired").incident.repair
-    assert (repair.covers, len(repair.left_open)) == (("h1:mlx5_0 ↔ l0:1",), 3)
+    assert repair.covers == ("h1:mlx5_0 ↔ l0:1",)
+    assert len(repair.left_open) == 3
     for _ in range(5):
         assert rig.step().incident.impact.gpus_lost.expected == pytest.approx(losing, rel=0.1)
     assert names(rig.incident.ports) == {end for name in FOUR[1:] for end in rig.ends(name)}
@@ -192,14 +192,16 @@ def test_repairing_all_four_resolves_the_incident():
     rig = four_slow()
     mend(rig, *FOUR)
     incident = only(rig.tell("repaired"))
-    assert (incident.state, len(incident.repair.covers)) == ("resolved", 4)
+    assert incident.state == "resolved"
+    assert len(incident.repair.covers) == 4
     assert only(rig.minutes(70)).repair.state == "held"
 
 
 @pytest.mark.parametrize(("is_mended", "state"), [(False, "failed"), (True, "held")])
 def test_a_repair_that_shows_on_no_link_yet_resolves_none(is_mended, state):
     rig = four_slow().tell("repaired")
-    assert (rig.incident.repair.covers, rig.incident.repair.state) == ((), "testing")
+    assert rig.incident.repair.covers == ()
+    assert rig.incident.repair.state == "testing"
     mend(rig, *FOUR * is_mended)
     assert only(rig.minutes(70)).repair.state == state
 
@@ -237,7 +239,8 @@ def test_a_repair_covers_the_link_that_came_back_before_it_was_marked():
         rig.down(name)
     rig.minutes(7).up("l0:1")
     repair = rig.minutes(30).restart().tell("repaired").incident.repair
-    assert (repair.covers, len(repair.left_open)) == (("h1:mlx5_0 ↔ l0:1",), 3)
+    assert repair.covers == ("h1:mlx5_0 ↔ l0:1",)
+    assert len(repair.left_open) == 3
     assert rig.minutes(70).incident.repair.state == "held"
     assert rig.tell("repaired").incident.repair.covers == ()
 

@@ -50,7 +50,8 @@ def test_a_bounce_while_it_was_away_joins_the_one_before():
     rig.step(2).restart().bounce("l0:1")
     rig.now += 600
     assert rig.step(2).pages == [("opened", "flap")]
-    assert (rig.incident.id, rig.incident.lead.evidence["downs"]) == (1, 2)
+    assert rig.incident.id == 1
+    assert rig.incident.lead.evidence["downs"] == 2
 
 
 def test_with_its_checkpoint_lost_it_still_opens_no_second_incident():
@@ -61,7 +62,9 @@ def test_with_its_checkpoint_lost_it_still_opens_no_second_incident():
     rig.engine = Engine(rig.rules, rig.interval)
     rig.engine.restore_incidents(rig.now, [before], before.id)
     after = rig.step(20).incident
-    assert (after.id, after.key, after.opened_at) == (before.id, before.key, before.opened_at)
+    assert after.id == before.id
+    assert after.key == before.key
+    assert after.opened_at == before.opened_at
     assert rig.pages == [("opened", "degraded")]
     assert after.impact.gpu_hours_lost.expected == pytest.approx(512 * 3 / 13 * 29 / 60, rel=0.1)
 
@@ -73,7 +76,8 @@ def test_a_job_that_ends_while_it_is_away_keeps_its_story():
     rig.step(2).restart()
     rig.jobs = (replace(running, end=rig.now + 1, outcome=Outcome.FAILED),)
     (run,) = rig.step().snapshot.jobs
-    assert (run.verdict.effect, len(run.bounces)) == ("killed", 1)
+    assert run.verdict.effect == "killed"
+    assert len(run.bounces) == 1
 
 
 def test_a_link_that_is_down_keeps_its_far_end_though_a_new_discovery_cannot_see_it():
@@ -82,7 +86,8 @@ def test_a_link_that_is_down_keeps_its_far_end_though_a_new_discovery_cannot_see
     rig.step().down("l0:1")
     key = rig.minutes(7).incident.key
     rig.restart().discovered = replace(rig.discovered, links=rig.discovered.links[1:])
-    assert (rig.minutes(10).incident.key, len(rig.incident.ports)) == (key, 2)
+    assert rig.minutes(10).incident.key == key
+    assert len(rig.incident.ports) == 2
     assert rig.pages == [("opened", "link_down")]
 
 

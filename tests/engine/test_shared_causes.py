@@ -105,7 +105,8 @@ def test_state_that_does_not_list_its_findings_merges_no_open_incidents():
     rig.engine, rig.events = Rig().engine, []
     rig.engine.sync_state(StateCodec(arrays, loading=True))
     rig.engine.restore_incidents(rig.now, rig.snapshot.incidents)
-    assert (rig.step(3).events, len(rig.snapshot.incidents)) == ([], 3)
+    assert rig.step(3).events == []
+    assert len(rig.snapshot.incidents) == 3
 
 
 def test_a_link_that_goes_down_with_others_keeps_its_own_earlier_fault():

@@ -106,7 +106,8 @@ def test_a_dead_target_warns_though_no_node_falls_silent(node):
     assert running(rig, 4, dead_targets=dead).open == []
     lead = running(rig, 2, dead_targets=dead).incident.lead
     assert lead.summary == f"Source rig cannot read 1 of its targets: {node}:9400"
-    assert (lead.severity, lead.cause) == ("warning", "Connection refused")
+    assert lead.severity == "warning"
+    assert lead.cause == "Connection refused"
 
 
 def test_the_dead_target_of_a_host_that_is_off_is_left_to_its_incident():
@@ -124,7 +125,8 @@ def test_an_excluded_host_raises_nothing_even_through_its_switch_ports():
     for _ in range(4):
         rig.bounce("h1:mlx5_1")
         running(rig, 5, exclusions=exclusions)
-    assert (rig.events, rig.snapshot.down_links) == ([], ())
+    assert rig.events == []
+    assert rig.snapshot.down_links == ()
     unseen = {rig.snapshot.wiring.ports[x].node for x in rig.snapshot.unseen_host_ports}
     assert unseen == {"h1", "h2"}
 

@@ -238,7 +238,8 @@ def test_a_port_that_was_shut_down_under_a_job_killed_it():
     assert told(end(rig.step(4), "0").step(2)) == (KILLED, set(rig.ends(LINK)))
     hours = run_of(rig.minutes(6)).cost.gpu_hours_lost
     assert hours.expected > 0
-    assert (rig.snapshot.incidents, rig.snapshot.impact.gpu_hours_lost) == ((), hours)
+    assert rig.snapshot.incidents == ()
+    assert rig.snapshot.impact.gpu_hours_lost == hours
 
 
 @pytest.mark.parametrize("hours", [1, 72])
@@ -295,7 +296,8 @@ def test_a_reboot_in_the_sweep_in_which_a_job_completes_costs_nothing_and_does_n
     end(rig, "0", Outcome.COMPLETED).power_off("h1")
     rig.minutes(4).power_on("h1")
     assert told(rig.minutes(2))[0] == CLEARED
-    assert (rig.pages, rig.snapshot.impact.gpu_hours_lost.high) == ([], 0)
+    assert rig.pages == []
+    assert rig.snapshot.impact.gpu_hours_lost.high == 0
 
 
 def test_a_reboot_under_a_job_warns_though_a_trace_knows_that_it_completes_later():
@@ -470,7 +472,8 @@ def test_a_dead_job_is_told_of_in_the_past_tense():
     assert impact["gpus_lost"] == run_of(rig, "1").to_json()["gpus_lost"]
     assert run_of(rig).utilization_loss.high == 0
     end(rig, "1").step(2)
-    assert (rig.snapshot.impact.gpus_lost.high, rig.snapshot.impact.gpus_affected) == (0, 0)
+    assert rig.snapshot.impact.gpus_lost.high == 0
+    assert rig.snapshot.impact.gpus_affected == 0
     assert "being lost" not in cost_text(rig.incident.impact.to_json())
 
 

@@ -23,9 +23,12 @@ def ask(rig, *targets):
 
 def test_a_spine_halves_the_bisection_which_a_ring_does_not_notice():
     answer = ask(fabric(), "s1")
-    assert (answer["verdict"], answer["links"], answer["hosts_cut_off"]) == ("probably", 8, [])
+    assert answer["verdict"] == "probably"
+    assert answer["links"] == 8
+    assert answer["hosts_cut_off"] == []
     assert answer["bisection_gbps"] == {"before": 3200, "after": 1600}
-    assert (answer["oversubscription"]["before"], answer["oversubscription"]["after"]) == (2, 4)
+    assert answer["oversubscription"]["before"] == 2
+    assert answer["oversubscription"]["after"] == 4
     assert [(x["job"], x["utilization_loss"]["expected"]) for x in answer["jobs"]] == [("train", 0)]
 
 
@@ -50,15 +53,18 @@ def test_a_link_that_is_already_down_counts():
     assert ask(rig, "l0:51")["verdict"] == "probably"
     rig.down("l0:52")
     answer = ask(rig.step(), "l0:51")
-    assert (answer["safe"], len(answer["adapters_cut_off"])) == (False, 4)
+    assert answer["safe"] is False
+    assert len(answer["adapters_cut_off"]) == 4
     assert answer["oversubscription"] == {"switch": "l0", "before": 4, "after": None}
 
 
 def test_an_idle_host_may_lose_one_link_but_not_all():
     rig = fabric(nodes=())
     one, every = ask(rig, "h1:mlx5_0"), ask(rig, "l0", "l1", "l2", "l3")
-    assert (one["safe"], one["notes"][0][:8]) == (True, "Drain h1")
-    assert (every["safe"], every["hosts_cut_off"]) == (False, ["h1", "h2", "h3", "h4"])
+    assert one["safe"] is True
+    assert one["notes"][0][:8] == "Drain h1"
+    assert every["safe"] is False
+    assert every["hosts_cut_off"] == ["h1", "h2", "h3", "h4"]
 
 
 def test_where_nothing_says_what_runs_a_job_is_assumed_everywhere():
@@ -93,7 +99,8 @@ def test_it_is_safe_only_if_the_high_estimate_is(routing, comm_share):
     expected = (
         "unsafe" if loss["expected"] > 0.05 else "probably" if loss["high"] > 0.05 else "safe"
     )
-    assert (answer["verdict"], answer["safe"]) == (expected, expected == "safe")
+    assert answer["verdict"] == expected
+    assert answer["safe"] == (expected == "safe")
     assert answer["safe"] == (comm_share in (0.02, 0.05))
 
 
@@ -141,7 +148,8 @@ def test_it_says_why_it_cannot_tell(blind, because):
     assert ask(rig, "l0:51")["safe"]
     blind(rig)
     answer = ask(rig.step(5), "l0:51")
-    assert (answer["safe"], answer["verdict"]) == (False, "unknown")
+    assert answer["safe"] is False
+    assert answer["verdict"] == "unknown"
     assert because in answer["reasons"][0]
 
 

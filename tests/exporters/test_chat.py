@@ -117,7 +117,8 @@ def test_no_text_breaks_a_limit(running, name, summary, fabric, path, count):
     before = len(server.bodies)
     send(sender, *alerts[: sender.max_in_flight])
     send(sender, test)
-    assert (len(server.bodies), server.refusals) == (before + 2, [])
+    assert len(server.bodies) == before + 2
+    assert server.refusals == []
 
 
 @each_chat

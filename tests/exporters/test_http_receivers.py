@@ -47,8 +47,10 @@ def test_a_server_that_hangs_or_has_gone_is_retried():
     with Service([HANG]) as server:
         hung = failure(server.url, timeout="50ms")
     gone = failure(server.url)
-    assert (str(hung), hung.retry) == ("no answer in 0.05 s", True)
-    assert (str(gone), gone.retry) == ("cannot reach it: Connection refused", True)
+    assert str(hung) == "no answer in 0.05 s"
+    assert hung.retry is True
+    assert str(gone) == "cannot reach it: Connection refused"
+    assert gone.retry is True
 
 
 @pytest.mark.parametrize(
@@ -118,7 +120,8 @@ def test_https_is_tunnelled_and_only_the_proxy_sees_its_password(environment, tm
         send(receiver("webhook", url, **keys), alert(slow_link()))
         proxy.outage = 407
         refused = failure(url, **keys)
-    assert (str(refused), refused.retry) == ("the proxy answered HTTP 407", True)
+    assert str(refused) == "the proxy answered HTTP 407"
+    assert refused.retry is True
     assert str(failure(url, **keys)) == "cannot reach the proxy: Connection refused"
     assert proxy.requests[0].path == "hooks.invalid:443"
     assert proxy.requests[0].headers["Proxy-Authorization"] == "Basic bWU6c2VjcmV0"
@@ -199,13 +202,15 @@ def test_a_pair_of_daemons_pages_once_through_pagerduty():
         send(one, alert(warning))
         send(other, alert(warning | {"id": 77}))
         send(one, alert(critical, "escalated"))
-        assert (server.pages, server.open) == (1, {warning["key"]: "triggered"})
+        assert server.pages == 1
+        assert server.open == {warning["key"]: "triggered"}
         send(one, alert(critical | {"state": "acknowledged"}, "acknowledged"))
         assert server.open == {warning["key"]: "acknowledged"}
         send(other, alert(resolved | {"id": 77}, "resolved"))
         assert server.open == {}
     payload = server.bodies[0]["payload"]
-    assert (payload["severity"], payload["component"]) == ("warning", "h1:mlx5_0 ↔ l0:1")
+    assert payload["severity"] == "warning"
+    assert payload["component"] == "h1:mlx5_0 ↔ l0:1"
     assert warning["summary"] in payload["summary"]
     assert f"Action: {warning['action']}" in payload["custom_details"]["message"]
     assert server.bodies[0]["routing_key"] == ROUTING_KEY

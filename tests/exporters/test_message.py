@@ -65,7 +65,8 @@ def test_a_resolved_incident_has_a_final_cost_and_no_action():
 
 def test_an_incident_that_was_not_seen_to_recover_is_closed_and_not_green():
     ended = alert(life()[2] | {"unverified": "its link was removed"}, "resolved")
-    assert (message(ended).title.partition(":")[0], message(ended).tone) == ("Closed", "info")
+    assert message(ended).title.partition(":")[0] == "Closed"
+    assert message(ended).tone == "info"
     assert "1 closed" in digest([ended, alert(slow_link(id=2))]).lines[0]
 
 
@@ -84,7 +85,8 @@ def test_a_repair_that_failed_is_told(state, said):
 @pytest.mark.parametrize("incident", [None, slow_link()], ids=["of a window", "of a repair"])
 def test_a_report_is_its_own_text(incident):
     told = message(alert(incident, "report", text=("It is over", "One.", "", "Two.")))
-    assert (told.title, told.lines) == ("It is over (east)", ("One.", "Two."))
+    assert told.title == "It is over (east)"
+    assert told.lines == ("One.", "Two.")
 
 
 def test_a_report_with_a_long_title_keeps_its_verdict():
@@ -109,7 +111,8 @@ def test_a_digest_has_each_incident_once_as_it_was_last():
     states = [line.partition(":")[0] for line in told.items]
     assert states == ["• Critical", "• Maintenance ended", "• Resolved"]
     assert told.items[0].endswith("512 GPUs of train losing 23%")
-    assert (told.tone, told.url) == ("critical", PAGE)
+    assert told.tone == "critical"
+    assert told.url == PAGE
 
 
 def test_one_incident_is_told_in_full_however_many_alerts_waited():

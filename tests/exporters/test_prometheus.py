@@ -168,14 +168,16 @@ def test_ports_that_appear_later_join_their_groups():
         rig.rate(name, tx_bytes=1)
     rig.step(2)
     tiers = by_group(scrape(), "tier_tx_bytes_total")
-    assert (tiers["scale-out unknown"], tiers["scale-up inside"]) == (60, 60)
+    assert tiers["scale-out unknown"] == 60
+    assert tiers["scale-up inside"] == 60
 
 
 def test_promtool_accepts_every_metric():
     argv = [need("promtool", "prometheus"), "check", "metrics"]
     text = metric_reference.every_metric()
     done = subprocess.run(argv, input=text, capture_output=True, text=True)
-    assert (done.returncode, done.stdout + done.stderr) == (0, "")
+    assert done.returncode == 0
+    assert done.stdout + done.stderr == ""
 
 
 def test_the_reference_is_current():

@@ -69,17 +69,23 @@ def test_version_1_is_read_exactly():
     head, [reading] = decode(VERSION_1, {})
     layout = reading.layout
     assert head == HEAD
-    assert (layout.source, layout.kind, layout.rank, layout.ports) == ("rdma", "sysfs", 2, PORTS)
-    assert (layout.topology, layout.details) == (BATCH.topology, BATCH.details)
+    assert layout.source == "rdma"
+    assert layout.kind == "sysfs"
+    assert layout.rank == 2
+    assert layout.ports == PORTS
+    assert layout.topology == BATCH.topology
+    assert layout.details == BATCH.details
     assert layout.counters == (("tx_bytes", 4, False), ("link_downs", 1, True))
     assert reading.counters.tolist() == [[2**63 + 1, 2**64 - 1], [255, 7]]
     assert reading.ceilings.tolist() == [[255, 2**64 - 1]]
-    assert (reading.time.tolist(), reading.downs.tolist()) == ([100.25, 99.5], [2, 0])
+    assert reading.time.tolist() == [100.25, 99.5]
+    assert reading.downs.tolist() == [2, 0]
     np.testing.assert_array_equal(reading.gauges, [[1, np.nan]])
 
 
 def test_what_is_written_is_still_version_1():
-    assert (REPORT[:3], BODY) == (VERSION_1[:3], zlib.decompress(VERSION_1[3:]))
+    assert REPORT[:3] == VERSION_1[:3]
+    assert zlib.decompress(VERSION_1[3:]) == BODY
 
 
 def test_a_known_layout_is_not_read_again():

@@ -102,7 +102,8 @@ def test_infiniband_ports_get_the_native_names_guids_and_speeds(raw, gbps):
     assert links_of(batch.topology) == {frozenset({"leaf1:7", "gpu01:mlx5_0"})}
     assert links_of(read(text).topology) == {frozenset({"leaf1:7", 'a:"b" # c'})}
     port = ports_of(batch)["leaf1:7"]
-    assert (port["speed_gbps"], port["saturated"]) == (gbps, ["link_downs"])
+    assert port["speed_gbps"] == gbps
+    assert port["saturated"] == ["link_downs"]
 
 
 def test_a_cable_outlives_its_series_until_it_is_moved():
@@ -119,10 +120,12 @@ def test_a_saved_scrape_names_its_host_and_time_whatever_is_around_it(tmp_path):
     text = '\ufeff$ curl localhost:9100/metrics\nnode_uname_info{nodename="gpu01.lan"} 1\n'
     text += 'node_time_seconds 1.7e9\nnode_network_carrier{ device = "eth0", } 1\n$ '
     contents = inspected(tmp_path, text.replace("\n", "\r\n"))
-    assert (ports_of(contents.values)["gpu01:eth0"]["up"], contents.taken_at) == (1, 1.7e9)
+    assert ports_of(contents.values)["gpu01:eth0"]["up"] == 1
+    assert contents.taken_at == 1.7e9
     federated = 'node_network_carrier{device="eth0",instance="gpu02:9100"} 0 1700000001000'
     contents = inspected(tmp_path, federated)
-    assert (list(ports_of(contents.values)), contents.taken_at) == (["gpu02:eth0"], 1.7e9 + 1)
+    assert list(ports_of(contents.values)) == ["gpu02:eth0"]
+    assert contents.taken_at == 1.7e9 + 1
     with pytest.raises(InputError, match="line 2: the labels of node_network_carrier"):
         inspected(tmp_path, f"{federated}\n{federated[:30]}")
 

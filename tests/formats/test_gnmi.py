@@ -45,10 +45,14 @@ def test_a_port_gets_its_modules_identity_limits_and_worst_lane(tmp_path):
         | {f"{MODULE}/transceiver/state/serial-no": " "},
     )  # fmt: skip
     assert port["module"] == {"vendor": "Acme", "serial": "S1"}
-    assert (port["rx_power_dbm_lane0"], port["rx_power_dbm_lane1"]) == (-1.5, -40)
-    assert (port["rx_power_dbm"], port["tx_power_dbm"], port["bias_ma"]) == (-40, 1, 7)
+    assert port["rx_power_dbm_lane0"] == -1.5
+    assert port["rx_power_dbm_lane1"] == -40
+    assert port["rx_power_dbm"] == -40
+    assert port["tx_power_dbm"] == 1
+    assert port["bias_ma"] == 7
     assert not any(name.endswith("lane2") for name in port)
-    assert (port["rx_power_min_dbm"], port["temperature_max_celsius"]) == (-10, 70)
+    assert port["rx_power_min_dbm"] == -10
+    assert port["temperature_max_celsius"] == 70
     assert port["temperature_celsius"] == 41.5
 
 
@@ -130,7 +134,8 @@ def test_the_wire_and_protobufs_json_agree(typed, value, snake_case):
     text = MessageToJson(message, preserving_proto_field_name=snake_case)
     for notification in (parse_notification(message), *parse_saved(text)):
         ((path, found),) = notification.updates
-        assert (path, float(found)) == ("a[y=2][z=1]/b/c", value)
+        assert path == "a[y=2][z=1]/b/c"
+        assert float(found) == value
 
 
 def test_one_broken_value_on_the_wire_spares_the_others():
@@ -184,4 +189,5 @@ def test_a_sites_path_is_asked_for_up_to_what_the_switch_would_not_understand():
 def test_a_port_that_carries_no_data_says_so(tmp_path, status, logical, up, active):
     leaves = {"state/oper-status": status, "infiniband/state/logical-port-state": logical}
     port = read(tmp_path, {f"{PORT}/{path}": text for path, text in leaves.items()})
-    assert (port["up"], port.get("active")) == (up, active)
+    assert port["up"] == up
+    assert port.get("active") == active

@@ -58,7 +58,8 @@ def labels(contents):
 def test_a_terminal_changes_nothing(read, name, text):
     clean = read(text).to_json(1)
     logged = f"\ufeff\x1b[1mroot@ufm:~#\x1b[0m tool\n{text}root@ufm:~#\n".replace("\n", "\r\n")
-    assert (clean["format"], read(logged).to_json(1)) == (name, clean)
+    assert clean["format"] == name
+    assert read(logged).to_json(1) == clean
 
 
 @every_format
@@ -94,7 +95,8 @@ def test_iblinkinfo_with_odd_descriptions_and_a_port_with_no_cable(read):
     contents, leaf = read(written.IBLINKINFO), 'row "B" #2: x'
     assert links(contents) == {("gpu01:mlx5_0", f"{leaf}:1", 100), (f"{leaf}:3", "spine:7", 200)}
     narrow = UP | {"lanes": 2, "speed_gbps": 100, "max_speed_gbps": 200}
-    assert (values(contents)[f"{leaf}:1"], values(contents)[f"{leaf}:2"]) == (narrow, DOWN)
+    assert values(contents)[f"{leaf}:1"] == narrow
+    assert values(contents)[f"{leaf}:2"] == DOWN
     assert labels(contents)[7] == "3"
 
 
@@ -147,7 +149,8 @@ def test_standard_error_may_land_anywhere_even_inside_a_line(read, name, complai
 
 def test_perfquery_prefers_the_counter_that_does_not_stick(read):
     (port,) = read(written.PERFQUERY).to_json(1)["ports"]
-    assert (port["node"], port["saturated"]) == ("lid-7", ["symbol_errors"])
+    assert port["node"] == "lid-7"
+    assert port["saturated"] == ["symbol_errors"]
     assert port["values"] == {"symbol_errors": 65535, "tx_bytes": 20_000_000_000}
 
 
@@ -237,7 +240,8 @@ def test_net_dump_finds_a_neighbours_number_from_its_label(read):
     contents = read(written.NET_DUMP)
     assert links(contents) == {("gpu01:mlx5_0", "leaf01:33", 400), ("leaf01:35", "spine01:4", 400)}
     assert labels(contents) == {33: "17/1", 34: "17/2", 35: "18/1", 4: "2/2"}
-    assert (values(contents)["leaf01:34"], contents.taken_at) == (DOWN, 1769868000)
+    assert values(contents)["leaf01:34"] == DOWN
+    assert contents.taken_at == 1769868000
 
 
 def test_db_csv(read):
@@ -249,7 +253,8 @@ def test_db_csv(read):
     }
     assert 'a, "quoted" name' in [node.name for node in contents.nodes]
     port = contents.to_json(1)["ports"][0]
-    assert (port["label"], port["module"]["serial"]) == ("17/1", "S1")
+    assert port["label"] == "17/1"
+    assert port["module"]["serial"] == "S1"
     with pytest.raises(InputError, match="line 17: the file is cut short"):
         read(written.DB_CSV.partition("END_LINKS")[0])
 
@@ -261,7 +266,9 @@ def test_an_ibdiagnet_folder_is_its_files_together(tmp_path):
     contents = inspect(tmp_path, 0)
     assert links(contents) == {("gpu01:mlx5_0", "leaf01:33", 200)}
     leaf, host = (values(contents)[name] for name in ("leaf01:33", "gpu01:mlx5_0"))
-    assert (leaf["raw_ber"], leaf["effective_ber"], host["rx_errors"]) == (5e-7, 0, 7)
+    assert leaf["raw_ber"] == 5e-7
+    assert leaf["effective_ber"] == 0
+    assert host["rx_errors"] == 7
 
 
 @pytest.mark.parametrize(

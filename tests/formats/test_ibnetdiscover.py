@@ -41,7 +41,8 @@ def test_addresses():
 def test_the_hosts_table_beats_the_name_map_which_beats_the_description():
     name_map = {0x10: "row1-leaf", 0x20: "mapped", 0x30: "mapped-too"}
     named = links(namer=Namer(name_map, {0x31: HostEntry("gpu02", "mlx5_4")}))
-    assert (named["row1-leaf:1"][0], named["row1-leaf:3"][0]) == ("mapped:mlx5_0", "gpu02:mlx5_4")
+    assert named["row1-leaf:1"][0] == "mapped:mlx5_0"
+    assert named["row1-leaf:3"][0] == "gpu02:mlx5_4"
 
 
 def test_a_guid_keeps_its_real_name_while_it_shows_a_factory_one():

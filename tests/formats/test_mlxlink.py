@@ -97,14 +97,16 @@ def test_a_port_that_is_down_has_a_reason_and_no_speed(read):
         "Recommendation : Cable is unplugged\nVendor Name : N/A\nRaw Physical BER : N/A\n"
     )
     (port,) = read(text)["ports"]
-    assert (port["values"], port["down_reason"]) == ({"up": 0, "enabled": 1}, "Cable is unplugged")
+    assert port["values"] == {"up": 0, "enabled": 1}
+    assert port["down_reason"] == "Cable is unplugged"
     assert "module" not in port
 
 
 @pytest.mark.parametrize("errors", [(1, "N/A", 3, 4), (1, 2, 3)])
 def test_lanes_are_summed_only_if_all_are_known(read, errors):
     values = read(output(errors))["ports"][0]["values"]
-    assert (values["corrected_bits_lane2"], "corrected_bits" in values) == (3, False)
+    assert values["corrected_bits_lane2"] == 3
+    assert "corrected_bits" not in values
 
 
 def test_a_loop_over_devices_and_a_parallel_shell_give_a_port_each(read):
@@ -121,7 +123,8 @@ def test_a_loop_over_devices_and_a_parallel_shell_give_a_port_each(read):
 
 def test_a_failure_is_passed_on(read):
     found = read(json.dumps({"result": None, "status": {"code": 1, "message": "No such\ndevice"}}))
-    assert (found["ports"], found["warnings"]) == ([], ["the tool failed: No such device"])
+    assert found["ports"] == []
+    assert found["warnings"] == ["the tool failed: No such device"]
 
 
 def test_a_bad_number_names_its_line(read):

@@ -70,7 +70,10 @@ def saved(tmp_path):
 def test_each_format_is_recognised_by_inspect_and_by_analyze(saved, name):
     contents = inspect(saved(JOBS[name]), 0)
     (job,) = contents.jobs
-    assert (contents.format, job.nodes, job.gpus, job.end) == (name, ("n08", "n09"), 8, None)
+    assert contents.format == name
+    assert job.nodes == ("n08", "n09")
+    assert job.gpus == 8
+    assert job.end is None
     assert files.load_jobs(saved(JOBS[name])) == (job,)
 
 
@@ -156,7 +159,8 @@ def test_hosts_out_of_service():
 
 def test_scontrol_keeps_free_text_apart_from_its_fields():
     (job,) = scontrol.parse_jobs(SCONTROL).running()
-    assert (job.title, job.comment) == ("my JobState=PENDING run", "profile=moe please")
+    assert job.title == "my JobState=PENDING run"
+    assert job.comment == "profile=moe please"
 
 
 def test_plain_squeue_says_that_it_has_no_gpus(saved):
@@ -195,7 +199,9 @@ def test_pods_that_work_together_are_one_job(owners, labels, names):
 def test_a_job_has_the_labels_that_its_pods_share():
     items = [pod(name, labels={"env": "prod", "rank": name}) for name in "ab"]
     (job,) = pod_groups.parse_jobs(pods(*items)).runs()
-    assert (job.labels, job.partition, job.title) == ((("env", "prod"),), "ml", "train")
+    assert job.labels == (("env", "prod"),)
+    assert job.partition == "ml"
+    assert job.title == "train"
 
 
 @pytest.mark.parametrize(
@@ -221,7 +227,10 @@ def test_a_slice_counts_as_its_part_of_a_gpu(limits, gpus):
 def test_the_last_attempt_gives_the_outcome(last, outcome):
     attempts = pod("a", phase="Failed", end=200), pod("b", start=200, end=300, **last)
     (job,) = pod_groups.parse_jobs(pods(*attempts)).runs()
-    assert (job.start, job.end, job.gpus, job.outcome) == (200, 300, 8, outcome)
+    assert job.start == 200
+    assert job.end == 300
+    assert job.gpus == 8
+    assert job.outcome == outcome
 
 
 def test_topology_conf(saved):
@@ -240,7 +249,9 @@ def test_a_table_with_states(saved):
     )
     warnings = []
     first, *rest = files.load_jobs(path, warnings.append)
-    assert (first.end, first.partition, first.comment) == (None, "gpu", "hi")
+    assert first.end is None
+    assert first.partition == "gpu"
+    assert first.comment == "hi"
     assert [job.outcome for job in rest] == [Outcome.STOPPED, Outcome.REQUEUED]
     assert warnings == [f"{path}: line 6: skipped, since job 5 is over but has no end"]
     assert inspect(path, 10).to_json(1)["jobs"] == [
@@ -372,7 +383,10 @@ me@login:~$ """,
 )
 def test_squeues_columns_with_spaces_gaps_and_cut_states(saved, text):
     (job,) = files.load_jobs(saved(text))
-    assert (job.name, job.title, job.nodes, job.gpus) == ("7", "my train", ("n08", "n09"), 8)
+    assert job.name == "7"
+    assert job.title == "my train"
+    assert job.nodes == ("n08", "n09")
+    assert job.gpus == 8
 
 
 def test_a_running_job_with_no_hosts_is_a_line_cut_short(saved):

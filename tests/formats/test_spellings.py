@@ -78,7 +78,10 @@ def test_a_number_in_doubt_is_refused(name, cells, separator, message):
 
 def test_another_column_settles_the_decimal_mark():
     (job,) = read_jobs("job;nodes;gpus;comm_share;restart_minutes\n1.001;n;2.048;25 %;0,5\n")
-    assert (job.name, job.gpus, job.comm_share, job.restart_seconds) == ("1001", 2048, 0.25, 30)
+    assert job.name == "1001"
+    assert job.gpus == 2048
+    assert job.comm_share == 0.25
+    assert job.restart_seconds == 30
 
 
 @pytest.mark.parametrize(
@@ -231,7 +234,8 @@ def test_inspect_says_what_a_table_lacks(saved, text, message):
 
 def test_inspect_sums_up_paces(saved):
     contents = inspect(saved("time,host,tensor_activity\n0,a,0.5\n60,a,40%\n"), 0)
-    assert (contents.format, [node.name for node in contents.nodes]) == ("pace", ["a"])
+    assert contents.format == "pace"
+    assert [node.name for node in contents.nodes] == ["a"]
     assert "2 measurements" in contents.warnings[0]
 
 
@@ -245,7 +249,8 @@ def test_inspect_shows_the_latest_module(saved):
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_config_from_windows(saved, encoding):
     config = load_config(saved('fabric = "Zürich"\r\ninterval = "1 Min"\r\n'.encode(encoding)))
-    assert (config.fabric, config.interval) == ("Zürich", 60)
+    assert config.fabric == "Zürich"
+    assert config.interval == 60
 
 
 @pytest.mark.parametrize(

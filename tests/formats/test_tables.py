@@ -111,8 +111,12 @@ def test_a_row_that_contradicts_an_earlier_one_is_skipped_with_a_warning(load):
 def test_jobs(load):
     text = 'job,nodes,gpus,end,checkpoint_minutes\n007,"n[1-2],m",24,2026-01-01T00:00:00Z,30\n'
     (job,) = load(files.load_jobs, text)
-    assert (job.name, job.nodes, job.gpus) == ("007", ("n1", "n2", "m"), 24)
-    assert (job.start, job.end, job.checkpoint_seconds) == (None, 1767225600, 1800)
+    assert job.name == "007"
+    assert job.nodes == ("n1", "n2", "m")
+    assert job.gpus == 24
+    assert job.start is None
+    assert job.end == 1767225600
+    assert job.checkpoint_seconds == 1800
 
 
 TRACE_HEAD = "time,node,port,tx_bytes,up\n1,a,1,5,1\n"

@@ -60,7 +60,8 @@ def test_a_sample_gives_the_values_that_its_source_states(samples, name):
     format, count, expected = SAMPLES[name]
     contents = inspect(samples / name, 0)
     ports = ports_of(contents.values)
-    assert (contents.format, len(ports)) == (format, count)
+    assert contents.format == format
+    assert len(ports) == count
     assert {port: {x: ports[port][x] for x in each} for port, each in expected.items()} == expected
 
 

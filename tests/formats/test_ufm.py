@@ -44,7 +44,8 @@ def test_a_saved_table(tmp_path, data):
     (tmp_path / "saved").write_bytes(data)
     contents = inspect(tmp_path / "saved", 0)
     ports = shown(contents.values)
-    assert (contents.format, contents.taken_at) == ("ufm-telemetry", NOW)
+    assert contents.format == "ufm-telemetry"
+    assert contents.taken_at == NOW
     assert [{str(x.a), str(x.b)} for x in contents.links] == [{"leaf01:33", "gpu01:mlx5_0"}]
     assert ports.keys() == {"leaf01:33", "leaf01:34", "gpu01:mlx5_0"}
     assert ports["leaf01:33"] == {
@@ -59,7 +60,8 @@ def test_a_saved_table(tmp_path, data):
         },
     }
     down = ports["leaf01:34"]
-    assert (down["down_reason"], down["values"]["enabled"]) == ("Cable was unplugged", 0)
+    assert down["down_reason"] == "Cable was unplugged"
+    assert down["values"]["enabled"] == 0
     assert "speed_gbps" not in down["values"]
 
 
@@ -74,7 +76,8 @@ def test_pieces_may_be_cut_anywhere(size):
 
 def test_of_appended_downloads_the_latest_counts():
     data = table(*cable(NOW + 300, Link_Down_IB=2)) + table(*cable(Link_Down_IB=1))
-    assert (read(data)["leaf01:33"]["values"]["link_downs"], parse_csv(data).skipped) == (2, 0)
+    assert read(data)["leaf01:33"]["values"]["link_downs"] == 2
+    assert parse_csv(data).skipped == 0
 
 
 def test_what_is_broken_or_ambiguous_is_unknown_and_hides_nothing_else():
@@ -83,7 +86,8 @@ def test_what_is_broken_or_ambiguous_is_unknown_and_hides_nothing_else():
     ports = read(data)
     unknown = {"corrected_bits", "link_downs", "lanes", "speed_gbps"}
     assert not ports["leaf01:33"]["values"].keys() & unknown
-    assert (ports["gpu01:mlx5_0"]["values"]["corrected_bits"], parse_csv(data).skipped) == (400, 2)
+    assert ports["gpu01:mlx5_0"]["values"]["corrected_bits"] == 400
+    assert parse_csv(data).skipped == 2
 
 
 def test_xdr_planes_are_not_counted_twice():
@@ -100,7 +104,8 @@ def test_a_cable_outlasts_a_down_link_until_its_end_is_seen_elsewhere():
     first, same = sweep(*cable(Cable_SN="S1")), sweep(*cable(NOW + 1, Cable_SN="S1")[::-1])
     down = sweep(row(LEAF, 33, phy_state=2))
     assert first.topology is same.topology is down.topology
-    assert (len(first.details), len(same.details)) == (1, 0)
+    assert len(first.details) == 1
+    assert len(same.details) == 0
     assert shown(down)["gpu01:mlx5_0"]["values"] == {}
     new = HOST | {"Node_GUID": "0x99"}
     replaced = sweep(row(LEAF, 33, new, 1), row(new, 1, LEAF, 33))

@@ -55,7 +55,9 @@ def test_dates_and_numbers_as_cells():
     start = datetime(2026, 1, 2, 13, 5)
     content = workbook(A=[["job", "nodes", "gpus", "start"], [1001, "n[1-2]", 16.0, start]])
     (job,), _ = parsed(jobs_table, jobs_table.parse_jobs, content)
-    assert (job.name, job.gpus, job.start) == ("1001", 16, start.replace(tzinfo=UTC).timestamp())
+    assert job.name == "1001"
+    assert job.gpus == 16
+    assert job.start == start.replace(tzinfo=UTC).timestamp()
 
 
 def test_a_workbook_without_the_header_or_its_end():

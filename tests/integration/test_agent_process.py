@@ -70,7 +70,8 @@ def test_an_agent_feeds_a_daemon_over_tls_until_it_is_killed(secure_broker, tmp_
         )
         set_port(tmp_path, counters__link_downed=5)
         [flap] = daemon.until(lambda: incident("gpu01:mlx5_0"), "the flap")
-        assert (flap["kind"], flap["findings"][0]["evidence"]["downs"]) == ("flap", 2)
+        assert flap["kind"] == "flap"
+        assert flap["findings"][0]["evidence"]["downs"] == 2
         [failing] = daemon.until(lambda: incident("broken on gpu01"), "the failing collector")
         assert "is the RDMA driver loaded" in failing["cause"]
         daemon.until(
@@ -166,5 +167,6 @@ def test_by_itself_it_never_chooses_the_whole_fabric(tmp_path, monkeypatch):
 def test_a_bad_config_is_one_line(tmp_path, config, message):
     (tmp_path / "agent.toml").write_text(config)
     result = fabwatch("agent", "--config", tmp_path / "agent.toml")
-    assert (result.returncode, result.stderr.count("\n")) == (2, 1)
+    assert result.returncode == 2
+    assert result.stderr.count("\n") == 1
     assert message in result.stderr

@@ -223,7 +223,8 @@ def test_with_its_disk_full_it_goes_on_and_says_so(tmp_path, full_from_the_start
                 return samples_of(daemon.metrics(), "fabwatch_state_ok")[0].value
 
             daemon.until(lambda: kinds() == ["flap", "source_down"], "both alerts")
-            assert (state_ok(), len(daemon.api("incidents", "state=all"))) == (0, 2)
+            assert state_ok() == 0
+            assert len(daemon.api("incidents", "state=all")) == 2
             assert "a restart would lose state" in daemon.log
 
             def tell(*words):
@@ -232,7 +233,8 @@ def test_with_its_disk_full_it_goes_on_and_says_so(tmp_path, full_from_the_start
 
             (flap,) = (str(x["id"]) for x in daemon.api("incidents") if x["kind"] == "flap")
             for said in () if full_from_the_start else (tell("ack", flap), tell("silence", flap)):
-                assert (said.returncode, "not stored yet" in said.stdout + said.stderr) == (0, True)
+                assert said.returncode == 0
+                assert "not stored yet" in said.stdout + said.stderr
 
             (inside / "ballast").unlink()
             daemon.until(state_ok, "writing to resume")

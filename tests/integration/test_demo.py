@@ -41,7 +41,9 @@ def test_status_shows_the_same(demo):
 
 def test_the_lists_are_paged_and_filtered(demo):
     page = json.loads(get(f"{demo.url}/api/v1/links?limit=100&offset=1900")[1])
-    assert (len(page["links"]), page["total"], page["next_offset"]) == (100, 2040, 2000)
+    assert len(page["links"]) == 100
+    assert page["total"] == 2040
+    assert page["next_offset"] == 2000
     assert [(x["kind"], x["severity"]) for x in demo.api("incidents", "state=resolved")] == [
         ("node_down", "info")
     ]
@@ -67,7 +69,8 @@ def test_metrics_are_zipped_on_request(demo):
 def test_promtool_accepts_the_metrics(demo):
     argv = [need("promtool", "prometheus"), "check", "metrics"]
     done = subprocess.run(argv, input=demo.metrics(), capture_output=True, text=True)
-    assert (done.returncode, done.stdout + done.stderr) == (0, "")
+    assert done.returncode == 0
+    assert done.stdout + done.stderr == ""
 
 
 def test_prometheus_scrapes_it(demo, tmp_path):

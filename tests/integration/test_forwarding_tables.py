@@ -86,4 +86,5 @@ def test_a_switch_that_does_not_answer_keeps_its_last_table(lab, sweep):
     lab.drop("leaf02", 100, attribute=LINEAR_FORWARDING_TABLE)
     lab.set_counter(*UPLINK, "LinkDownedCounter", 1)
     after = sweep(lambda x: "3 of 4 switches read, and the last kept for 1" in x["note"])
-    assert (after["tables"], after["versions"]) == (before["tables"], 1)
+    assert after["tables"] == before["tables"]
+    assert after["versions"] == 1

@@ -74,7 +74,9 @@ async def test_it_logs_in_over_mutual_tls_and_comes_back_after_a_restart(bench, 
     keys |= {"username": "watcher", "password_file": tmp_path / "password"}
     collector = watch(bench, switch, tls=True, server_name="switch.example.org", **keys)
     port = ports_of(await collector.collect())["leaf1:Ethernet1"]
-    assert (port["up"], port["speed_gbps"], port["rx_bytes"]) == (1, 400, 10**15)
+    assert port["up"] == 1
+    assert port["speed_gbps"] == 400
+    assert port["rx_bytes"] == 10**15
 
     await switch.stop()
 
@@ -124,7 +126,9 @@ async def test_a_refused_path_or_encoding_and_a_dead_switch_hide_nothing_else(be
     assert ports_of(await collector.collect())["leaf1:Ethernet1"]["rx_bytes"] == 10**15
     assert f"1 of 2 switches; not to {dead} (connection refused)" in collector.note
     health = collector.describe(SourceHealth("gnmi", 0, 1))
-    assert (health.state, health.failing, health.targets) == ("partly failing", 1, 2)
+    assert health.state == "partly failing"
+    assert health.failing == 1
+    assert health.targets == 2
     assert [(x.address, x.reason) for x in health.dead_targets] == [(dead, "connection refused")]
     assert f"2 paths refused by {fussy.address}: /lldp/interfaces" in collector.note
 

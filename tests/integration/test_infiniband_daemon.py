@@ -146,7 +146,8 @@ def test_a_dead_switch_is_one_incident_and_keeps_its_links(lab, tmp_path):
         daemon.until(lambda: daemon.api("incidents"), "an incident")
         daemon.sweeps(10)
         (incident,) = daemon.api("incidents", "state=all")
-        assert (incident["kind"], incident["severity"]) == ("node_down", "warning")
+        assert incident["kind"] == "node_down"
+        assert incident["severity"] == "warning"
         assert incident["summary"].startswith("leaf02 lost 8 of its 8 links")
         assert len(daemon.api("links")) == 16
 

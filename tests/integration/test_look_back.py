@@ -101,8 +101,10 @@ def test_last_weeks_flap_is_one_incident_whichever_exporters_saw_it(url):
     report = analyze("--prometheus", url, "--start", "3d", "--select", '{cluster="a"}')
     assert flaps(report) == [("flap", {"gpu01:mlx5_0", "leaf1:7"})]
     assert iso_time(BEGAN + 19 * 60) <= report["incidents"][0]["began_at"] <= iso_time(BEGAN + 1200)
-    assert (report["start"], report["end"]) == (iso_time(BEGAN), iso_time(BEGAN + 89 * 60))
-    assert (report["ports"], report["links"]) == (3, 2)
+    assert report["start"] == iso_time(BEGAN)
+    assert report["end"] == iso_time(BEGAN + 89 * 60)
+    assert report["ports"] == 3
+    assert report["links"] == 2
     assert report["warnings"] == [f"Prometheus has no samples before {iso_time(BEGAN)}"]
 
 
@@ -114,7 +116,8 @@ def test_each_sample_comes_once_with_its_own_time_though_the_server_limits_a_que
     ports = [ports_of(batch) for _, (batch,) in taken]
     blank = [at for at, x in enumerate(ports) if "link_replays" not in x["gpu01:gpu0/pcie"]]
     silent = [at for at, x in enumerate(ports) if "link_downs" not in x["gpu01:mlx5_0"]]
-    assert (blank, silent) == ([3], list(SILENT))
+    assert blank == [3]
+    assert silent == list(SILENT)
 
 
 @pytest.mark.parametrize(("step", "minutes"), [(1, range(90)), (1800, [15, 45, 75])])

@@ -86,7 +86,8 @@ async def test_sparse_visits_find_the_one_drifting_port_and_upset_nothing(lab, s
     assert np.nansum(both.totals["link_downs"]) == 2
     assert not any(opened[:8])
     ((kind, severity, ports),) = [(x.kind, x.severity, x.ports) for x in opened[-1]]
-    assert (kind, severity) == ("ber_drift", "warning")
+    assert kind == "ber_drift"
+    assert severity == "warning"
     assert {str(port) for port in ports} == {"leaf01:33", "spine01:1"}
 
 
@@ -130,6 +131,7 @@ def test_the_commands_send_the_m_key_without_showing_it_to_other_users():
     sent = asyncio.run(tools.run("smpquery", "-ddd", "nodeinfo", "1"))
     (option, path) = tools._options
     assert re.search(r"1122 3344 5566 7788", sent.stderr)
-    assert (option, Path(path).stat().st_mode & 0o077) == ("--config", 0)
+    assert option == "--config"
+    assert Path(path).stat().st_mode & 0o077 == 0
     tools.close()
     assert not Path(path).exists()

@@ -49,7 +49,8 @@ def test_commands_act_at_once_and_outlive_a_restart(adapters, tmp_path):
         daemon.sweeps(3)
     with Daemon(tmp_path, config=adapters.config()) as daemon:
         (incident,) = daemon.api("incidents")
-        assert (incident["state"], incident["acknowledged"]["by"]) == ("acknowledged", "ana")
+        assert incident["state"] == "acknowledged"
+        assert incident["acknowledged"]["by"] == "ana"
         assert incident["silenced_until"] == daemon.api("silences")[-1]["ends_at"]
         assert "Came back worse: gpu01:mlx5_1 runs at 200 of 400" in run("silence", "--end", 2)
         assert "Resolved #1" in run("repaired", 1)
@@ -77,7 +78,8 @@ def test_writes_need_the_token_and_bad_ones_are_explained(adapters, tmp_path):
     with Daemon(tmp_path, config=adapters.config(state_dir="state")) as daemon:
         file, url = tmp_path / "state/token", f"{daemon.url}/api/v1/silences"
         token, good = file.read_text().strip(), {"nodes": ["gpu*"], "duration": "1h"}
-        assert (file.stat().st_mode & 0o077, token in daemon.log) == (0, False)
+        assert file.stat().st_mode & 0o077 == 0
+        assert token not in daemon.log
         assert [call(url, "POST", good, x)[0] for x in (None, "wrong", "é", token)] == [401] * 3 + [
             201
         ]
@@ -99,10 +101,12 @@ def test_writes_need_the_token_and_bad_ones_are_explained(adapters, tmp_path):
             (good | {"starts_at": "23:00"}, 400, "or 2h from now, got '23:00'"),
         ]:
             answer = call(url, "POST", body, token)
-            assert (answer[0], words in json.loads(answer[1])["error"]) == (status, True), answer
+            assert answer[0] == status, answer
+            assert words in json.loads(answer[1])["error"], answer
         assert len(daemon.api("silences")) == 1
         refused = fabwatch("silence", "gpu01", "--url", daemon.url)
-        assert (refused.returncode, "FABWATCH_TOKEN" in refused.stderr) == (1, True)
+        assert refused.returncode == 1
+        assert "FABWATCH_TOKEN" in refused.stderr
         assert (
             fabwatch("silence", "gpu01", "--url", daemon.url, "--token-file", file).returncode == 0
         )
@@ -111,7 +115,8 @@ def test_writes_need_the_token_and_bad_ones_are_explained(adapters, tmp_path):
 def test_a_second_daemon_on_the_same_folder_is_refused(adapters, tmp_path):
     with Daemon(tmp_path, config=adapters.config()):
         second = fabwatch("run", "--config", tmp_path / "fabwatch.toml", "--listen", "127.0.0.1:0")
-    assert (second.returncode, "another fabwatch is using" in second.stderr) == (1, True)
+    assert second.returncode == 1
+    assert "another fabwatch is using" in second.stderr
 
 
 def test_tls(adapters, tmp_path, monkeypatch):
@@ -173,12 +178,15 @@ def test_doctor_says_what_it_sees_and_tests_the_receivers(adapters, tmp_path):
         dead = f'[[notify]]\ntype = "slack"\nurl = "http://127.0.0.1:{free_port()}/secret"\n'
         (tmp_path / "c.toml").write_text(adapters.config(notify(hook) + dead, state_dir="state"))
         quiet = fabwatch("doctor", "--config", tmp_path / "c.toml")
-        assert (quiet.returncode, hook.bodies) == (0, [])
+        assert quiet.returncode == 0
+        assert hook.bodies == []
         assert "of 4 ports, this sweep read downs on 4, errors on 0, raw BER on 0" in quiet.stdout
         done = fabwatch("doctor", "--config", tmp_path / "c.toml", "--notify", "--json")
     statuses = {each["name"]: each["status"] for each in json.loads(done.stdout)["checks"]}
     assert statuses.items() >= {"sysfs": "ok", "webhook": "ok", "slack": "failed"}.items()
-    assert (done.returncode, hook.bodies[0]["event"], "secret" in done.stdout) == (1, "test", False)
+    assert done.returncode == 1
+    assert hook.bodies[0]["event"] == "test"
+    assert "secret" not in done.stdout
     assert not (tmp_path / "state").exists()
 
 
@@ -217,7 +225,9 @@ def test_a_pair_gives_one_page_and_still_does_when_one_dies(adapters, tmp_path):
                 (firing,) = manager.firing()
                 lapses_at = firing["endsAt"]
                 until(lambda: manager.firing()[0]["updatedAt"] > lapses_at, "the other's repeats")
-                assert (len(manager.pages()), manager.pages("resolved"), pager.pages) == (1, [], 1)
+                assert len(manager.pages()) == 1
+                assert manager.pages("resolved") == []
+                assert pager.pages == 1
                 adapters.train(1, 2)
                 other.until(lambda: len(manager.pages()) == pager.pages == 2, "a page for the next")
                 assert get(f"{other.url}/healthz")[0] == 200

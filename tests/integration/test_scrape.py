@@ -238,7 +238,8 @@ def test_a_section_needs_targets():
 async def test_a_ports_logical_state_is_read(bench, node, tmp_path, state, up, active):
     write(tmp_path, {"class/infiniband/mlx5_0/ports/1/state": state})
     port = by_port(await bench.add(type="prometheus", targets=[node]).collect())["mlx5_0"]
-    assert (port["up"], port.get("active")) == (up, active)
+    assert port["up"] == up
+    assert port.get("active") == active
 
 
 @asynccontextmanager

@@ -56,10 +56,13 @@ async def test_a_job_is_followed_through_requeue_and_failure(cluster, connect, t
         return first
 
     (began,) = await runs()
-    assert (began.end, began.title, began.partition) == (None, "train", "gpu")
+    assert began.end is None
+    assert began.title == "train"
+    assert began.partition == "gpu"
     cluster.requeue(name, restart=False)
     (ended,) = await runs()
-    assert (ended.key, ended.outcome) == (began.key, Outcome.REQUEUED)
+    assert ended.key == began.key
+    assert ended.outcome == Outcome.REQUEUED
     cluster.restart(name)
     assert [job.outcome for job in await runs()] == [Outcome.REQUEUED, None]
     (tmp_path / "fail").touch()
@@ -74,13 +77,16 @@ async def test_arrays_and_drained_hosts(cluster, steady, connect, rest):
     scheduler = connect(rest)
     schedule = await scheduler.collect()
     (job,) = [each for each in schedule.jobs if each.name == steady]
-    assert (job.alias, job.gpus, job.comment) == (f"{steady}_4", 4, "a b=c")
+    assert job.alias == f"{steady}_4"
+    assert job.gpus == 4
+    assert job.comment == "a b=c"
     assert await scheduler.collect() is schedule
     assert scheduler.note == ("through slurmrestd v0.0.38" if rest else "through squeue")
     cluster.drain("node004")
     drained = (await scheduler.collect()).unschedulable
     cluster.resume("node004")
-    assert (schedule.unschedulable, drained) == (set(), {"node004"})
+    assert schedule.unschedulable == set()
+    assert drained == {"node004"}
 
 
 @pytest.mark.parametrize(
@@ -91,7 +97,10 @@ def test_saved_output_is_recognised(cluster, steady, tmp_path, command):
     (tmp_path / "saved").write_text(cluster.run(*command.split()))
     (job,) = inspect(tmp_path / "saved", 0).jobs
     assert f"{steady}_4" in (job.name, job.alias)
-    assert (job.nodes, job.gpus, job.title, job.end) == (HOSTS[2:], 4, "a sweep", None)
+    assert job.nodes == HOSTS[2:]
+    assert job.gpus == 4
+    assert job.title == "a sweep"
+    assert job.end is None
 
 
 async def test_a_version_can_be_set_and_a_wrong_one_is_named(steady, connect):

@@ -46,14 +46,16 @@ def test_a_cable_bounced_under_a_job_names_that_job_and_its_gpus(lab, tmp_path):
                 lab.link_up("node002-mlx5_0", 1)
             daemon.until(lambda: len(hook.bodies) >= 2, "both alerts")
             impact = next(x["incident"]["impact"] for x in hook.bodies if "incident" in x)
-            assert (impact["jobs"], impact["gpus_affected"]) == ([job], 24)
+            assert impact["jobs"] == [job]
+            assert impact["gpus_affected"] == 24
             assert any(f"24 GPUs of job {job} (pretrain)" in str(x) for x in hook.bodies)
             assert [ask("check", x)[0] for x in ("node002", "node001", "node009")] == [1, 0, 3]
 
             slurm.requeue(job)
             daemon.until(lambda: len(ask("job", job)[1]["runs"]) == 2, "the second run")
             story = ask("job", job)[1]
-            assert (story["effect"], story["ports"][0]["node"]) == ("killed", "node002")
+            assert story["effect"] == "killed"
+            assert story["ports"][0]["node"] == "node002"
             assert "probably killed it" in fabwatch("job", job, "--url", daemon.url).stdout
 
             slurm.stop_controller()
@@ -64,6 +66,7 @@ def test_check_is_unknown_with_no_daemon_or_a_typo_and_loads_nothing_heavy():
     for arguments in (["h1", "--url", f"127.0.0.1:{free_port()}"], ["--hlep"], []):
         argv = [sys.executable, "-X", "importtime", "-m", "fabwatch", "check", *arguments]
         done = subprocess.run(argv, capture_output=True, text=True)
-        assert (done.returncode, done.stdout[:7]) == (3, "UNKNOWN")
+        assert done.returncode == 3
+        assert done.stdout[:7] == "UNKNOWN"
         loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
         assert not loaded & {"numpy", "typer", "rich", "pydantic", "aiohttp"}

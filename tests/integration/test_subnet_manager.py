@@ -43,7 +43,8 @@ def test_no_master_is_one_incident_that_takes_in_stuck_ports(lab, tmp_path, meth
         assert managers(daemon) == {"spine01": "master"}
         lab.kill_manager()
         (incident,) = daemon.until(lambda: loud(daemon), "an incident")
-        assert (incident["kind"], incident["severity"]) == ("subnet_manager", "critical")
+        assert incident["kind"] == "subnet_manager"
+        assert incident["severity"] == "critical"
         assert "the last was spine01 (LID 1)" in incident["summary"]
         assert "a link that bounces will not return" in incident["cause"]
         counts = samples_of(daemon.metrics(), "fabwatch_subnet_managers")
@@ -72,10 +73,12 @@ def test_a_node_whose_own_port_awaits_a_manager_still_tells(lab, tmp_path):
     lab.link_down("leaf01", 1)
     lab.link_up("leaf01", 1, wait=False)
     status, checks = doctor(lab)
-    assert (status, checks["subnet manager"]["status"]) == (1, "failed")
+    assert status == 1
+    assert checks["subnet manager"]["status"] == "failed"
     with start(lab, tmp_path) as daemon:
         (incident,) = daemon.until(lambda: loud(daemon), "an incident")
-        assert (incident["kind"], incident["severity"]) == ("subnet_manager", "critical")
+        assert incident["kind"] == "subnet_manager"
+        assert incident["severity"] == "critical"
         assert {x["node"] for x in incident["affected_ports"]} == {"leaf01", "node001"}
 
 
@@ -93,7 +96,8 @@ def test_a_standby_that_takes_over_is_only_news(lab, tmp_path):
         assert managers(daemon) == {"spine01": "master", "spine02": "standby"}
         lab.kill_manager()
         (incident,) = daemon.until(lambda: daemon.api("incidents"), "a handover")
-        assert (incident["kind"], incident["severity"]) == ("subnet_manager", "info")
+        assert incident["kind"] == "subnet_manager"
+        assert incident["severity"] == "info"
         assert "from spine01 (LID 1) to spine02 (LID 2)" in incident["summary"]
         assert not loud(daemon, "all")
 
@@ -112,7 +116,8 @@ def test_two_masters_warn(lab, tmp_path):
     with start(lab, tmp_path) as daemon:
         lab.start_manager("spine02", "sm_key 0x2", "exit_on_fatal FALSE")
         (incident,) = daemon.until(lambda: loud(daemon), "an incident")
-        assert (incident["kind"], incident["severity"]) == ("subnet_manager", "warning")
+        assert incident["kind"] == "subnet_manager"
+        assert incident["severity"] == "warning"
         assert "spine01 (LID 1), spine02 (LID 2)" in incident["summary"]
 
 

@@ -185,7 +185,8 @@ def test_equal_times_go_in_the_order_given(save):
 def test_the_time_in_a_file_beats_the_one_in_its_name(save):
     path = save("2020-01-01", "# Topology file: generated on Sat Jan 31 12:00:00 2026\n" + fabric())
     report = analyze(path)
-    assert (report["start"], report["warnings"]) == ("2026-01-31T12:00:00Z", [])
+    assert report["start"] == "2026-01-31T12:00:00Z"
+    assert report["warnings"] == []
 
 
 @pytest.mark.parametrize(
@@ -215,7 +216,8 @@ def test_files_that_name_no_port(save, earlier, later, port):
 
 def test_counters_that_fall_deny_that_two_files_are_one_port(save):
     report = analyze(save("a", ethtool(5)), save("b", ethtool(90_000, received=7), 10))
-    assert (report["incidents"], report["ports"]) == ([], 2)
+    assert report["incidents"] == []
+    assert report["ports"] == 2
 
 
 def test_a_folder_with_a_folder_for_each_time(save, tmp_path):
@@ -223,7 +225,8 @@ def test_a_folder_with_a_folder_for_each_time(save, tmp_path):
     save("2026-01-30T1100/errors.txt", errors(LinkDownedCounter=5))
     (tmp_path / "loop").symlink_to(tmp_path)
     report = analyze(tmp_path)
-    assert (raised(report), report["end"]) == ({("flap", "leaf:3")}, "2026-01-30T11:00:00Z")
+    assert raised(report) == {("flap", "leaf:3")}
+    assert report["end"] == "2026-01-30T11:00:00Z"
 
 
 def test_a_folder_with_copies_of_sysfs_from_two_hosts(save, tmp_path):
@@ -236,7 +239,8 @@ def test_a_folder_with_copies_of_sysfs_from_two_hosts(save, tmp_path):
         save(f"{name}/mlx5_0/ports/1/counters/link_downed", str(downs))
     save("notes.md", "Taken during the outage.")
     report = analyze(tmp_path)
-    assert (raised(report), report["ports"]) == ({("flap", "gpu1:mlx5_0")}, 2)
+    assert raised(report) == {("flap", "gpu1:mlx5_0")}
+    assert report["ports"] == 2
     assert "notes.md: skipped" in report["warnings"][0]
 
 

@@ -65,7 +65,8 @@ def values(found):
 @pytest.mark.parametrize("text", [ethtool(5), NVLINK, written.IBSTAT, written.IBSTATUS])
 def test_each_host_reads_as_it_would_alone(read, layout, text):
     alone, found = read(text), read(layout({"n2.example": text, "n1.example": text}))
-    assert (found["format"], found["warnings"]) == (alone["format"], [])
+    assert found["format"] == alone["format"]
+    assert found["warnings"] == []
     assert values(found) == {
         name.replace("host", host): each
         for host in ("n1", "n2")

@@ -75,11 +75,14 @@ def test_every_command_names_a_port_that_is_not_active(tmp_path, name):
     path = saved(tmp_path, text)
     assert port in state_warnings(path)[0]
     found = audit(path, warn=print)
-    assert (found["verdict"], failed(found)) == ("fail", {port})
+    assert found["verdict"] == "fail"
+    assert failed(found) == {port}
     assert "not Active" in found["findings"][0]["summary"]
     report = analyze(path)
     ((kind, *ends),) = raised(report)
-    assert (report["verdict"], kind, port in ends) == ("fail", "link_down", True)
+    assert report["verdict"] == "fail"
+    assert kind == "link_down"
+    assert port in ends
 
 
 @pytest.mark.parametrize("name", FORMATS)
@@ -104,8 +107,10 @@ def test_saved_output_that_shows_no_subnet_manager(tmp_path, text, expected):
     path = saved(tmp_path, text)
     assert any("no subnet manager" in each for each in state_warnings(path)) == expected
     found, incidents = kinds(audit(path)), [x["kind"] for x in analyze(path)["incidents"]]
-    assert (found["subnet_manager"], "link_down" in found) == (expected, not expected)
-    assert (incidents.count("subnet_manager"), "link_down" in incidents) == (expected, not expected)
+    assert found["subnet_manager"] == expected
+    assert ("link_down" in found) == (not expected)
+    assert incidents.count("subnet_manager") == expected
+    assert ("link_down" in incidents) == (not expected)
 
 
 @pytest.mark.parametrize(("in_init", "stuck"), [(range(20, 22), False), (range(20, 60), True)])

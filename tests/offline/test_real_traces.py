@@ -119,7 +119,9 @@ def test_the_testbed_s_46_episodes_are_one_incident_and_its_control_is_silent(sa
         {"time": rows.Timestamp, "node": rows.ID, "port": "1", "raw_ber": rows.BER}
     )
     (incident,) = analyze(trace, cables=coherent(trace))
-    assert (incident.kind, incident.severity, incident.state) == ("ber_drift", "warning", "open")
+    assert incident.kind == "ber_drift"
+    assert incident.severity == "warning"
+    assert incident.state == "open"
     assert "SPO2/18/11:1" in ports(incident)
     assert 0 < incident.opened_at - 1624471835 < 30
 

@@ -85,7 +85,8 @@ def test_cells_that_turn_odd_late_in_the_file(tmp_path):
     last = "600,n,0,9007199254740993.0,0,N/A,down,,\n"
     (tmp_path / "trace").write_text(steady(10) + HEADER + last)
     *_, (_, (batch,)) = open_replay([tmp_path / "trace"], print).steps()
-    assert (batch.counters["rx_bits"].raw[0], batch.gauges["up"][0]) == (2**53 + 1, 0)
+    assert batch.counters["rx_bits"].raw[0] == 2**53 + 1
+    assert batch.gauges["up"][0] == 0
 
 
 def test_numbers_that_were_read_directly_still_prove_the_decimal_mark(tmp_path):
@@ -160,7 +161,8 @@ def test_inspect_gives_the_latest_values_however_a_trace_is_cut(tmp_path, form, 
     for port in inspect(path, 0).to_json(4e-9)["ports"]:
         own = whole.port == [x.port for x in whole.ports].index(port["port"])
         bits = whole.counters["rx_bits"].raw[own & whole.known("rx_bits")]
-        assert (port["values"]["rx_bits"], port["values"]["link_downs"]) == (bits[-1], 39)
+        assert port["values"]["rx_bits"] == bits[-1]
+        assert port["values"]["link_downs"] == 39
         assert (
             port["values"]["rx_power_dbm"]
             == whole.gauges["rx_power_dbm"][own & whole.known("rx_power_dbm")][-1]

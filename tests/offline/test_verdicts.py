@@ -36,7 +36,8 @@ def snapshots(tmp_path, *texts, hours=1):
 
 def test_a_quiet_trace_passes_and_names_what_it_cannot_show(tmp_path):
     report = analyze(trace(tmp_path / "t", WHOLE))
-    assert (report["verdict"], report["reasons"]) == ("pass", [])
+    assert report["verdict"] == "pass"
+    assert report["reasons"] == []
     kinds = ["optics", "ber_drift", "congestion", "subnet_manager", "miswired"]
     assert unshown(report) == dict.fromkeys(kinds, 2)
 
@@ -52,7 +53,8 @@ def test_a_quiet_trace_passes_and_names_what_it_cannot_show(tmp_path):
 )
 def test_without_a_basic_value_analyze_cannot_tell(tmp_path, column, kind):
     report = analyze(trace(tmp_path / "t", WHOLE | {column: ""}))
-    assert (report["verdict"], unshown(report)[kind]) == ("insufficient_evidence", 2)
+    assert report["verdict"] == "insufficient_evidence"
+    assert unshown(report)[kind] == 2
     assert report["reasons"] == [f"the input cannot show {kind}"]
 
 
@@ -68,7 +70,8 @@ def test_a_planned_link_that_the_trace_lacks_is_not_healthy(tmp_path):
     rows = "".join(f"n,{port},leaf,{port}\n" for port in (1, 2, 3))
     (tmp_path / "plan").write_text(f"node_a,port_a,node_b,port_b\n{rows}")
     report = analyze(trace(tmp_path / "t", WHOLE), topology=tmp_path / "plan")
-    assert (report["verdict"], unshown(report)["link_down"]) == ("insufficient_evidence", 1)
+    assert report["verdict"] == "insufficient_evidence"
+    assert unshown(report)["link_down"] == 1
 
 
 def test_a_trace_that_ends_just_after_a_link_went_down_does_not_pass(tmp_path):
@@ -86,7 +89,8 @@ def test_a_full_counter_leaves_analyze_unable_to_tell(tmp_path):
 def test_cannot_tell_is_in_the_text_and_the_page_and_exits_0(tmp_path):
     path = trace(tmp_path / "t", {"tx_bytes": 0})
     done = fabwatch("analyze", path, "--html", tmp_path / "page.html")
-    assert (done.returncode, "no GPU-hours lost" in done.stdout) == (0, False)
+    assert done.returncode == 0
+    assert "no GPU-hours lost" not in done.stdout
     for text in (done.stdout, (tmp_path / "page.html").read_text()):
         assert "Cannot tell whether all is well: the input cannot show link_down, flap" in text
         assert "This input cannot show optics: it needs optical power" in text
@@ -96,20 +100,24 @@ def test_active_ports_do_not_show_that_a_manager_runs(tmp_path):
     path = trace(tmp_path / "t", WHOLE | {"port_state": "Active"})
     for report in (analyze(path), audit(path)):
         (entry,) = (x for x in report["cannot_show"] if x["kind"] == "subnet_manager")
-        assert (entry["links"], "stay Active" in entry["reason"]) == (2, True)
+        assert entry["links"] == 2
+        assert "stay Active" in entry["reason"]
 
 
 def test_an_audit_gives_one_verdict(tmp_path):
     path = burn_in(tmp_path / "trace.csv")
     lines = path.read_text().split("\n")
-    assert (audit(path)["verdict"], "takes links down" in audit(path)["caution"]) == ("fail", 1)
+    assert audit(path)["verdict"] == "fail"
+    assert ("takes links down" in audit(path)["caution"]) == 1
     for ports, verdict, reasons in (
         (("good",), "pass", []),
         (("good", "idle"), "insufficient_evidence", ["too little evidence on 1 cable"]),
     ):
         path.write_text("\n".join(x for x in lines if x.split(",")[2] in ("port", *ports)))
         found = audit(path)
-        assert (found["verdict"], found["reasons"], found["caution"]) == (verdict, reasons, None)
+        assert found["verdict"] == verdict
+        assert found["reasons"] == reasons
+        assert found["caution"] is None
         assert unshown(found).keys() == {"link_down", "raw_ber"}
 
 
@@ -124,7 +132,8 @@ def test_a_cable_that_an_exporter_lists_is_not_missing(tmp_path):
     text = f'infiniband_hca_uplink_info{{{labels},uplink_type="SW"}} 1\n'
     text += 'infiniband_hca_port_symbol_error_total{guid="0x20",port="1"} 0\n'
     found = audit(*snapshots(tmp_path, text))
-    assert (found["findings"], [x["b"]["node"] for x in found["cables"]]) == ([], ["leaf"])
+    assert found["findings"] == []
+    assert [x["b"]["node"] for x in found["cables"]] == ["leaf"]
 
 
 def test_output_with_no_link_is_no_all_clear(tmp_path):
@@ -139,7 +148,8 @@ def test_strict_fails_if_a_host_did_not_answer(tmp_path):
         (tmp_path / "eth0").write_text(text + more)
         done = fabwatch("audit", tmp_path / "eth0", "--strict", "--json")
         found = json.loads(done.stdout)
-        assert (done.returncode, found["verdicts"]["pass"]) == (status, 2)
+        assert done.returncode == status
+        assert found["verdicts"]["pass"] == 2
         assert ["hosts may be missing" in each for each in found["reasons"]] == [True] * status
 
 
@@ -152,14 +162,16 @@ def test_strict_fails_if_a_live_source_cannot_be_read(tmp_path):
     for roots, status in ((["ib"], 0), (["ib", "gone"], 1)):
         (tmp_path / "c.toml").write_text("".join(map(source.format, roots)))
         done = fabwatch("audit", "--config", tmp_path / "c.toml", "--strict")
-        assert (done.returncode, "Cannot tell" in done.stdout) == (status, bool(status))
+        assert done.returncode == status
+        assert ("Cannot tell" in done.stdout) == bool(status)
 
 
 @pytest.mark.parametrize("hours", [1, 24 * 7])
 def test_an_adapter_that_a_later_snapshot_lacks_is_a_fault(tmp_path, hours):
     before, after = ibstat(*["Active"] * 3), ibstat(*["Active"] * 2)
     report = analyze(*snapshots(tmp_path, before, after, after, hours=hours))
-    assert (report["verdict"], raised(report)) == ("fail", {("link_down", "host:mlx5_2")})
+    assert report["verdict"] == "fail"
+    assert raised(report) == {("link_down", "host:mlx5_2")}
     assert report["incidents"][0]["resolved_at"] is None
     assert analyze(*snapshots(tmp_path, after, before, hours=hours))["incidents"] == []
 

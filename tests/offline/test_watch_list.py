@@ -34,7 +34,8 @@ def test_a_link_within_every_limit_but_poor_on_several_measures():
     rig = fleet()
     rig.set("h3:mlx5_1", **WEAK)
     (incident,) = watched(rig)
-    assert (incident.kind, incident.severity) == ("outlier", "info")
+    assert incident.kind == "outlier"
+    assert incident.severity == "info"
     assert names(incident.ports) == {"h3:mlx5_1", "l1:3"}
     assert incident.lead.evidence["measures"].keys() == WEAK.keys()
 

@@ -52,7 +52,9 @@ def test_measures_stand_beside_baseline_and_limit_with_their_past():
     ber, light, downs = (next(x for x in lines if y in x) for y in ("Raw BER", "Rx", "Link downs"))
     *numbers, spark = ber.split()[2:]
     assert numbers == ["!", "1.0e-04", "1.0e-08", "1.0e-05"]
-    assert (spark[0], spark[-1], sorted(spark)) == ("▁", "█", list(spark))
+    assert spark[0] == "▁"
+    assert spark[-1] == "█"
+    assert sorted(spark) == list(spark)
     assert "-8.0" in light
     assert len(set(light[-len(spark) :])) == 2  # A flat line with a gap.
     assert " " * 8 in light[-len(spark) :]
@@ -83,4 +85,5 @@ def test_a_lone_port_of_which_nothing_is_known(up, state):
     known = answer(end("leaf", {}), up=up)
     assert text(known)[1] == f"{state}, its far end is unknown"
     page = Page(link_page(known, 24))
-    assert (page.charts, "No history is kept" in page.text) == ([], True)
+    assert page.charts == []
+    assert "No history is kept" in page.text

@@ -44,8 +44,10 @@ def test_a_week_stands_beside_the_one_before(rig, report):
     # sample to the last, that lasted 5 + 11 hours in this week, and 3 in the one before.
     assert modelled == pytest.approx((16 * 512 * 0.3 / 1.3, 3 * 512 * 0.3 / 1.3))
     assert 0 < before["observed"] < now["observed"] <= 16 * 512 / 5
-    assert (now["planned"] > 0, before["planned"]) == (True, 0)
-    assert (now["seen"], before["seen"]) == (1, 1)
+    assert now["planned"] > 0
+    assert before["planned"] == 0
+    assert now["seen"] == 1
+    assert before["seen"] == 1
     assert report["change"] == pytest.approx(modelled[0] - modelled[1])
     assert sum(x["modelled"]["expected"] for x in now["series"]) == pytest.approx(modelled[0])
 
@@ -54,7 +56,8 @@ def test_the_work_list_has_what_is_open_or_only_paused_but_not_what_was_repaired
     work = report["work"]
     assert [(x["kind"], x["state"]) for x in work] == [("degraded", "open"), ("flap", "cleared")]
     where = [work[0]["at"][name] for name in ("rack", "node", "panel", "serial")]
-    assert (where, work[0]["far_end"]["node"]) == (["R1", "h1", "mlx5_0", SERIAL], "l0")
+    assert where == ["R1", "h1", "mlx5_0", SERIAL]
+    assert work[0]["far_end"]["node"] == "l0"
 
 
 def test_repeat_offenders_and_time_to_repair(report):
@@ -70,7 +73,8 @@ def test_repeat_offenders_and_time_to_repair(report):
 def test_an_earlier_period_has_only_its_own_incidents(rig, report):
     earlier = rig.report(end="7d")
     assert earlier["period"] == report["previous"]
-    assert (len(earlier["incidents"]), earlier["previous"]["seen"] < 0.02) == (1, True)
+    assert len(earlier["incidents"]) == 1
+    assert earlier["previous"]["seen"] < 0.02
 
 
 def test_a_period_that_was_not_seen_gets_no_all_clear(rig):
@@ -93,7 +97,9 @@ def test_a_switch_that_is_down_sends_the_technician_to_the_switch(tmp_path):
     rig.plan = replace(rig.plan, nodes=tuple(x._replace(rack=x.name) for x in rig.plan.nodes))
     rig.minutes(5).power_off("l1")
     (item,) = rig.minutes(15).report()["work"]
-    assert (item["kind"], item["at"]["rack"], item["at"]["port"]) == ("node_down", "l1", None)
+    assert item["kind"] == "node_down"
+    assert item["at"]["rack"] == "l1"
+    assert item["at"]["port"] is None
 
 
 def test_a_fault_of_unknown_cost_is_not_free(tmp_path):
@@ -137,8 +143,11 @@ def risky_csv(report):
 
 def test_the_csv_guards_only_what_a_spreadsheet_would_change(report):
     first, second = csv.DictReader(io.StringIO(work_csv(report)))
-    assert (first["rack"], first["panel"], first["serial"]) == ("R1", "mlx5_0", "'1E5")
-    assert (second["rank"], second["serial"]) == ("2", "")
+    assert first["rack"] == "R1"
+    assert first["panel"] == "mlx5_0"
+    assert first["serial"] == "'1E5"
+    assert second["rank"] == "2"
+    assert second["serial"] == ""
     assert ";=" not in risky_csv(report)
 
 

@@ -107,9 +107,12 @@ async def test_a_short_jump_is_ignored_and_logged(host, jump, caplog):
         past, lost = host.past(), host.lost
         for host.error in (jump, 0):
             await host.run(40)
-            assert (host.monitor.snapshot.time, host.past()) == (host.true, past)
+            assert host.monitor.snapshot.time == host.true
+            assert host.past() == past
         assert 0 < lost < host.lost < 3 * lost
-    assert (past["silenced"], past["bounces"], past["history"]) == (["flap"], 3, True)
+    assert past["silenced"] == ["flap"]
+    assert past["bounces"] == 3
+    assert past["history"] is True
     assert [state for _, _, state, _ in past["incidents"]] == ["open", "open", "resolved"]
     assert ("jumped 730 days forward" if jump > 0 else "jumped 30 s back") in caplog.text
     assert "is back after 40 s: the jump was ignored" in caplog.text
@@ -128,7 +131,8 @@ async def test_a_jump_that_lasts_is_followed_there_and_back(host, jump):
         await host.run(20)
         host.error = 0
         await host.run(30)
-        assert (host.monitor.snapshot.time, host.past()) == (host.true, past | {"bounces": 4})
+        assert host.monitor.snapshot.time == host.true
+        assert host.past() == past | {"bounces": 4}
         assert lost < host.lost < 4 * lost
 
 
@@ -152,7 +156,8 @@ async def test_a_step_back_that_lasts_keeps_baselines_and_totals(host):
         slow, lost = host.slow_links(), host.lost
         host.error = -8 * HOUR
         await host.run(10 * MINUTE)
-        assert (host.monitor.snapshot.time, host.slow_links()) == (host.true - 8 * HOUR, slow)
+        assert host.monitor.snapshot.time == host.true - 8 * HOUR
+        assert host.slow_links() == slow
         assert host.lost > lost
     assert len(slow) == 4
 
@@ -242,7 +247,8 @@ async def test_a_start_under_a_wrong_clock_loses_nothing(host, jump, corrected, 
     host.error = 0
     async with host.running():
         await host.run(20)
-        assert (host.monitor.snapshot.time, host.past()) == (host.true, past | {"bounces": 4})
+        assert host.monitor.snapshot.time == host.true
+        assert host.past() == past | {"bounces": 4}
         assert len(host.monitor.records.link_events(0, math.inf)) == 2
         assert lost <= host.lost < 10 * lost
     assert "was saved under a wrong clock" in caplog.text

@@ -24,7 +24,8 @@ async def test_a_row_that_cannot_be_stored_does_not_hold_up_the_others(tmp_path,
     store.put("silences", 2**70, 1, "too large an id")
     store.put("totals", 1, "kept")
     await store.commit()
-    assert (store.trouble, store.rows("SELECT json FROM totals")) == (None, [("kept",)])
+    assert store.trouble is None
+    assert store.rows("SELECT json FROM totals") == [("kept",)]
     assert "dropped a row" in caplog.text
     store.close()
 
@@ -55,5 +56,6 @@ async def test_a_disk_that_hangs_is_named_and_loses_nothing(tmp_path, monkeypatc
     assert store.trouble.endswith("the disk does not answer")
     monkeypatch.undo()
     await store.commit()
-    assert (store.trouble, store.rows("SELECT json FROM totals")) == (None, [("kept",)])
+    assert store.trouble is None
+    assert store.rows("SELECT json FROM totals") == [("kept",)]
     store.close()

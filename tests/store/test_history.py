@@ -48,7 +48,8 @@ def test_rates_and_gauges_come_back_from_memory_and_from_files(rig):
 def test_a_window_shows_only_its_own_part(rig):
     rig.rate(NIC, tx_bytes=1e6)
     chart = rig.step(20).chart(start=START + 330, end=START + 690)
-    assert (chart["time"][0], chart["time"][-1]) == (START + 330, START + 690)
+    assert chart["time"][0] == START + 330
+    assert chart["time"][-1] == START + 690
     assert chart["values"]["tx_bytes"] == [None] + [1e6] * 7
 
 
@@ -182,7 +183,9 @@ def test_a_budget_of_zero_turns_it_off(tmp_path):
     rig = Recorded(tmp_path / "history", budget=0).step(8)
     rig.history.close()
     assert rig.chart() == {"time": [], "values": {}}
-    assert (rig.history.trouble, rig.history.bytes_used, list(tmp_path.iterdir())) == (None, 0, [])
+    assert rig.history.trouble is None
+    assert rig.history.bytes_used == 0
+    assert list(tmp_path.iterdir()) == []
 
 
 @pytest.mark.parametrize(

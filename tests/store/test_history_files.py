@@ -104,7 +104,8 @@ def test_a_large_fabric_in_a_small_budget(tmp_path):
     (quiet,) = history.series(ports[8:9], batch.time - 1800, batch.time)
     history.close()
 
-    assert (history.trouble, history.skipped) == (None, 0)
+    assert history.trouble is None
+    assert history.skipped == 0
     assert sum(path.stat().st_size for path in tmp_path.iterdir()) == history.bytes_used <= budget
     assert "1h" in grades(tmp_path)
     assert [total(x, "tx_bytes") for x in charts] == pytest.approx((sent - first)[7::499], 1e-5)
@@ -165,7 +166,8 @@ def test_newer_and_foreign_files_are_reported_and_outlive_any_budget(tmp_path, c
     rig.history.close()
 
     assert (newer.read_bytes(), foreign.read_bytes()) == before
-    assert (rig.files, rig.history.bytes_used) == ([newer, foreign], 0)
+    assert rig.files == [newer, foreign]
+    assert rig.history.bytes_used == 0
     assert f"{newer} is from a newer fabwatch (format 2, and this one reads 1)" in caplog.text
 
 

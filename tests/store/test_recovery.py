@@ -201,7 +201,8 @@ async def test_a_batch_that_raises_costs_only_its_own_source(tmp_path, caplog):
             rig.bounce("l0:1")
             rig.now += 60
             await monitor.step([rig.batch(), bad_batch(rig.now)], inputs(rig))
-            assert (monitor.snapshot.time, failing(monitor)) == (rig.now, ["reading source odd"])
+            assert monitor.snapshot.time == rig.now
+            assert failing(monitor) == ["reading source odd"]
         assert stored_bounces(monitor) == {"l0:1": 3 * (life + 1)}
         assert "flap" in {each.kind for each in monitor.snapshot.incidents}
         monitor._stepper.filter._retry_at = 0
@@ -232,7 +233,8 @@ async def test_a_detector_that_raises_is_logged_once_and_stops_no_other(
         rig.bounce("l0:1", 3)
         await monitor.steps(2)
     assert sorted(each.kind for each in monitor.snapshot.incidents) == ["flap", "source_down"]
-    assert (failing(monitor), caplog.text.count("Traceback")) == (["degraded"], 1)
+    assert failing(monitor) == ["degraded"]
+    assert caplog.text.count("Traceback") == 1
 
 
 async def test_jobs_that_raise_are_left_out(tmp_path, monkeypatch):
@@ -240,7 +242,8 @@ async def test_jobs_that_raise_are_left_out(tmp_path, monkeypatch):
     raise_if(monkeypatch, Engine, "step", lambda engine, now, batches, given: given.jobs)
     async with monitoring(rig, tmp_path) as monitor:
         await monitor.steps(2)
-    assert (failing(monitor), len(monitor.snapshot.wiring.links)) == (["reading jobs"], 24)
+    assert failing(monitor) == ["reading jobs"]
+    assert len(monitor.snapshot.wiring.links) == 24
 
 
 async def test_a_command_that_raises_is_refused(tmp_path, monkeypatch):
@@ -253,7 +256,9 @@ async def test_a_command_that_raises_is_refused(tmp_path, monkeypatch):
         await monitor.command(Command("ack", 1, Remark(rig.now)))
     await monitor.steps(2)
     (flap,) = (each for each in monitor.snapshot.incidents if each.kind == "flap")
-    assert (flap.id, flap.state, stored_bounces(monitor)) == (1, "open", {"l0:1": 3})
+    assert flap.id == 1
+    assert flap.state == "open"
+    assert stored_bounces(monitor) == {"l0:1": 3}
     await monitor.close()
 
 
@@ -316,7 +321,8 @@ async def test_while_no_step_can_succeed_it_waits_and_keeps_its_state(tmp_path, 
     assert monitor.stalled
     monkeypatch.undo()
     await monitor.steps(2)
-    assert (monitor.stalled, stored_bounces(monitor)) == (False, {"l0:1": 3})
+    assert monitor.stalled is False
+    assert stored_bounces(monitor) == {"l0:1": 3}
     await monitor.close()
 
 

@@ -52,7 +52,8 @@ async def test_format_1_opens_whole_and_goes_on(stored):
     assert found["optics"]["silenced_until"]
     assert found["degraded"]["repair"]["state"] == "testing"
     assert found["degraded"]["impact"]["gpu_hours_lost"]["expected"] > 10
-    assert (story["verdict"], story["effect"]) == ("network", "killed")
+    assert story["verdict"] == "network"
+    assert story["effect"] == "killed"
     assert [body["event"] for body in hook.bodies].count("opened") == 3
 
 
@@ -100,8 +101,10 @@ async def test_a_damaged_file_is_set_aside_and_the_other_still_serves(stored, na
         await monitor.steps()
         kinds = [each["kind"] for each in incidents(monitor)["incidents"]]
     (aside,) = stored.glob(f"{name}.damaged-*")
-    assert (aside.read_bytes(), f"{name} is damaged" in caplog.text) == (data, True)
-    assert (kinds.count("flap"), kinds.count("ber_drift")) == (1, 1)
+    assert aside.read_bytes() == data
+    assert f"{name} is damaged" in caplog.text
+    assert kinds.count("flap") == 1
+    assert kinds.count("ber_drift") == 1
 
 
 @pytest.mark.parametrize("loss", ["is damaged (it is empty)", "is gone"])

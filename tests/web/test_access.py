@@ -28,7 +28,8 @@ def test_what_needs_the_token(tmp_path, host, keys, open_paths):
     def allowed(method, **headers):
         return tuple(x for x in PATHS if access.allows(make_mocked_request(method, x, headers)))
 
-    assert (allowed("GET"), allowed("POST")) == (open_paths, ())
+    assert allowed("GET") == open_paths
+    assert allowed("POST") == ()
     assert allowed("POST", Authorization=f"Bearer {access.token}") == PATHS
 
 

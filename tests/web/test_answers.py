@@ -49,7 +49,8 @@ def test_a_job_that_ends_well_or_is_cancelled_was_not_killed_and_pages_no_one(ou
     rig = Rig(jobs=(JOB,)).minutes(10)
     rig.bounce(LINK)
     assert verdict(end(rig.step(), outcome).minutes(5)) == ("no_evidence", None, [])
-    assert (events(rig), rig.pages) == ([["bounce", "flap"]], [])
+    assert events(rig) == [["bounce", "flap"]]
+    assert rig.pages == []
 
 
 def test_a_job_that_hangs_on_a_dead_link_until_it_is_cancelled_was_killed():
@@ -130,7 +131,8 @@ def test_check_believes_the_link_and_not_the_word_that_it_was_repaired(fault, sa
     rig = Rig(interval=10).step()
     rig.set_link(LINK, **fault)
     status, summary = checked(rig.minutes(6).tell("repaired").step(2))
-    assert (rig.open, status) == ([], "warning")
+    assert rig.open == []
+    assert status == "warning"
     assert summary.endswith(said)
     rig.set_link(LINK, up=1, lanes=4, speed_gbps=400)
     assert checked(rig.step(2))[0] == "ok"

@@ -27,7 +27,8 @@ def test_a_port_that_is_not_active_fails_until_the_moment_that_it_is(steps):
     rig = Rig(interval=10, jobs=()).step()
     rig.set_link(LINK, active=0)
     answer = checked(rig.step(steps))
-    assert (answer["status"], answer["aborts_jobs"]) == ("warning", True)
+    assert answer["status"] == "warning"
+    assert answer["aborts_jobs"] is True
     assert "Active" in answer["summary"] or "Init" in answer["summary"]
     rig.set_link(LINK, active=1)
     assert checked(rig.step())["status"] == "ok"
@@ -56,18 +57,17 @@ def test_an_idle_host_that_would_abort_its_next_job_is_one_to_drain(fault):
     rig = Rig(hosts=8, pods=2, jobs=()).step()
     fault(rig)
     answer = checked(rig.minutes(6))
-    assert (answer["status"], answer["aborts_jobs"], answer["widespread"]) == (
-        "warning",
-        True,
-        False,
-    )
+    assert answer["status"] == "warning"
+    assert answer["aborts_jobs"] is True
+    assert answer["widespread"] is False
     assert checked(rig, "h8")["status"] == "ok"
 
 
 def test_a_slow_link_aborts_nothing_as_far_as_the_other_links_are_seen():
     rig = Rig(jobs=()).step()
     rig.set_link(LINK, **HALF)
-    assert (checked(rig.step(3))["status"], checked(rig)["aborts_jobs"]) == ("warning", False)
+    assert checked(rig.step(3))["status"] == "warning"
+    assert checked(rig)["aborts_jobs"] is False
     rig.silent |= set(rig.ends("h1:mlx5_1"))
     assert checked(rig.step(5))["aborts_jobs"] is None
 
@@ -119,7 +119,8 @@ def test_check_says_why_it_cannot_tell(blind, because):
     rig = Rig().step(2)
     blind(rig)
     answer = checked(rig.step(5))
-    assert (answer["status"], answer["aborts_jobs"]) == ("unknown", None)
+    assert answer["status"] == "unknown"
+    assert answer["aborts_jobs"] is None
     assert because in answer["summary"]
 
 
@@ -149,4 +150,5 @@ def test_a_host_whose_adapter_has_vanished_is_one_to_drain():
     del rig.peer[LINK]
     assert checked(rig.step(4))["status"] == "unknown"
     answer = checked(rig.minutes(15))
-    assert (answer["status"], answer["aborts_jobs"]) == ("warning", True)
+    assert answer["status"] == "warning"
+    assert answer["aborts_jobs"] is True

@@ -89,7 +89,8 @@ def test_a_bad_question_is_explained(stage, path, parameters, status, words):
 )
 def test_search(stage, text, kind, name):
     first = stage.ask("views/search", q=text)[1]["found"][0]
-    assert (first["type"], first["name"]) == (kind, name)
+    assert first["type"] == kind
+    assert first["name"] == name
 
 
 def test_only_the_pages_own_files_are_served(stage):
@@ -115,7 +116,8 @@ def test_a_link_recalls_incidents_and_bounces_that_only_the_store_has(tmp_path):
         assert [each["times"] for each in answer["bounces"]] == [3]
         assert stage.ask("link", name="1")[1]["bounces"] == []
         old = stage.ask("views/incident", id=1)[1]
-        assert (old["title"], old["link"]) == ("h1:mlx5_0 ↔ l0:1", "h1:mlx5_0")
+        assert old["title"] == "h1:mlx5_0 ↔ l0:1"
+        assert old["link"] == "h1:mlx5_0"
     assert answer["ends"][0]["baseline"] == {"raw_ber": None, "rx_power_dbm": None}
     assert answer["ends"][0]["values"]["lanes"] == 2
 
@@ -126,7 +128,9 @@ def test_the_map_blames_a_dead_switch_and_not_its_neighbours():
     drawn = fabric_map.fabric_map(rig.minutes(10).snapshot, Focus())
     assert [tier["name"] for tier in drawn["tiers"]] == ["Spine switches", "Leaf switches", "Hosts"]
     health = {name: cell["health"] for name, cell in cells(drawn).items()}
-    assert (health["l1"], health["h1"], health["l0"]) == ("critical", "affected", "ok")
+    assert health["l1"] == "critical"
+    assert health["h1"] == "affected"
+    assert health["l0"] == "ok"
 
 
 def test_what_is_not_read_is_not_shown_as_healthy():
@@ -146,7 +150,9 @@ def test_a_node_with_one_unread_link_is_partly_read_and_shows_no_old_values(tmp_
         health = {name: x["health"] for name, x in cells(stage.ask("views/map")[1]).items()}
         unread, read, *_ = stage.ask("views/node", name="h1")[1]["ports"]
         assert stage.ask("views/overview")[1]["doubts"] == ["1 link not being read"]
-    assert (health["h1"], health["l0"], health["h2"]) == ("partly", "partly", "ok")
+    assert health["h1"] == "partly"
+    assert health["l0"] == "partly"
+    assert health["h2"] == "ok"
     assert [(x["state"], x["load"]) for x in (unread, read)] == [("unknown", None), ("up", 0.5)]
 
 
@@ -156,8 +162,10 @@ def test_a_link_is_not_shown_up_once_it_is_not_being_read(tmp_path):
     with Stage(tmp_path, rig.step(5).snapshot) as stage:
         link = stage.ask("link", name="h1:mlx5_0")[1]
         unread, read, *_ = stage.ask("views/node", name="h1")[1]["ports"]
-    assert (link["is_read"], link["state"]) == (False, "unknown")
-    assert (unread["state"], read["state"]) == ("unknown", "up")
+    assert link["is_read"] is False
+    assert link["state"] == "unknown"
+    assert unread["state"] == "unknown"
+    assert read["state"] == "up"
 
 
 def test_counters_that_have_stopped_do_not_count_as_read():
@@ -174,7 +182,8 @@ def test_a_daemon_that_has_stopped_stepping_gives_no_verdict(tmp_path, path):
         assert stage.ask(path, host="h1", target="l0:1")[0] == 200
         stage.published.updated_at -= 600
         status, answer = stage.ask(path, host="h1", target="l0:1")
-    assert (status, answer["error"]) == (503, "the daemon's last sweep was 10 min ago")
+    assert status == 503
+    assert answer["error"] == "the daemon's last sweep was 10 min ago"
 
 
 def test_a_large_tier_shares_cells_and_hides_no_fault():
@@ -194,7 +203,8 @@ def test_the_overview_of_5000_incidents_is_one_small_page():
     snapshot = snapshot_of(LABELLED, down=[0])
     many = tuple(replace(snapshot.incidents[0], id=number) for number in range(5000))
     page = incidents.overview(replace(snapshot, incidents=many), "", 4990, 50)
-    assert (page["total"], [x["rank"] for x in page["incidents"]]) == (5000, [*range(4991, 5001)])
+    assert page["total"] == 5000
+    assert [x["rank"] for x in page["incidents"]] == [*range(4991, 5001)]
     assert len(json.dumps(page)) < 20_000
 
 

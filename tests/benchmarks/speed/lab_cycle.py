@@ -32,7 +32,8 @@ async def _compare():
         text = await daemon.published.metrics(zipped=True)
         cycle, (source,) = time.perf_counter() - began, daemon.published.snapshot.sources
         times.append((cycle, seconds(_tools), source.duration))
-    assert (len(daemon.published.snapshot.wiring), bool(text)) == (4080, True)
+    assert len(daemon.published.snapshot.wiring) == 4080
+    assert bool(text)
     await asyncio.gather(daemon.sources.stop(), daemon.monitor.close())
     print(json.dumps([statistics.fmean(each) for each in zip(*times[3:], strict=True)]))
 
