@@ -1,6 +1,5 @@
 import random
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,8 +17,8 @@ from fabwatch.formats.infiniband.ibnetdiscover import parse_ibnetdiscover
 from fabwatch.model import batch
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.util.errors import InputError
+from tests.support.discovery import WHOLE
 
-WHOLE = (Path(__file__).parents[1] / "fixtures" / "ibnetdiscover.txt").read_text()
 PARTIAL = "\n".join(line for line in WHOLE.split("\n") if "0000000000000030" not in line)
 
 

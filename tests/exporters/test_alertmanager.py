@@ -82,7 +82,8 @@ def test_it_fires_and_resolves_on_time_whatever_the_hosts_clock_says(manager, mo
 
 
 def test_it_ends_when_no_daemon_repeats_it(manager):
-    send(receiver("alertmanager", manager.url, repeat_every="100ms"), alert(slow_link()))
+    send(receiver("alertmanager", manager.url, repeat_every="1s"), alert(slow_link()))
+    manager.until(manager.pages, "the alert to fire")
     manager.until(lambda: not manager.firing(), "the alert to lapse")
 
 

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from fabwatch.offline.inspection import inspect
 from fabwatch.util.errors import InputError
+from tests.support.junk import JUNK
 
 FILES = {
     "ibnetdiscover": (Path(__file__).parents[1] / "fixtures/ibnetdiscover.txt").read_bytes(),
@@ -28,9 +29,6 @@ FILES = {
     "hosts": b"guid,host\n0x20,gpu01\n",
     "node-name-map": b'0x10 "leaf"\n',
 }
-JUNK = st.one_of(
-    st.binary(max_size=4), st.sampled_from([b'"', b"\n", b",", b"-", b"9" * 25, b"e99", b"inf"])
-)
 
 
 @pytest.mark.parametrize("name", FILES)

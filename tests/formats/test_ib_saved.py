@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from fabwatch.offline.inspection import UnknownFormatError, inspect
 from fabwatch.runtime.files import load_topology
 from fabwatch.util.errors import InputError
-from tests.formats.test_garbled import JUNK
 from tests.support import ib_output as written
+from tests.support.junk import JUNK
 
 FILES = [
     ("ibnetdiscover", written.switch(65, 0xD2F2, "leaf", {33: "4xNDR"})),

@@ -8,9 +8,9 @@ import pytest
 
 from fabwatch.offline.captures.file_names import time_in
 from fabwatch.util.errors import InputError
-from tests.cli.test_audit import discovery
 from tests.support import ib_output as written
 from tests.support.analysing import analyze, raised
+from tests.support.auditing import discovery
 from tests.support.processes import fabwatch
 
 NOON = 1769860800  # 2026-01-31T12:00Z

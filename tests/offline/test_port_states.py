@@ -3,21 +3,10 @@
 import pytest
 
 from fabwatch.offline.inspection import inspect
-from tests.cli.test_audit import audit, failed, kinds
 from tests.support import ib_output as written
 from tests.support.analysing import analyze, raised
-
-
-def ibstat(*states, sm_lid=1):
-    return "".join(
-        f"CA 'mlx5_{at}'\n\tPort 1:\n\t\tState: {state}\n\t\tPhysical state: LinkUp\n"
-        f"\t\tRate: 400\n\t\tSM lid: {sm_lid}\n\t\tLink layer: InfiniBand\n"
-        for at, state in enumerate(states)
-    )
-
-
-def prefixed(**hosts):
-    return "".join(f"{host}: {x}\n" for host, text in hosts.items() for x in text.splitlines())
+from tests.support.auditing import audit, failed, kinds
+from tests.support.ibstat import ibstat, prefixed
 
 
 def exporter(state):

@@ -5,10 +5,10 @@ import os
 
 import pytest
 
-from tests.cli.test_audit import audit, burn_in, failed
-from tests.offline.test_port_states import ibstat, prefixed
 from tests.support.analysing import analyze, raised
+from tests.support.auditing import audit, burn_in, failed
 from tests.support.ethtool import module
+from tests.support.ibstat import ibstat, prefixed
 from tests.support.nvidia import Gpu
 from tests.support.processes import fabwatch
 

@@ -20,7 +20,7 @@ from fabwatch.model.incident import Incident
 from fabwatch.model.snapshot import DaemonHealth, Inputs
 from fabwatch.util.errors import FabwatchError
 from fabwatch_exporters.metrics.exposition import Exposition, MetricsSettings
-from tests.store.test_clock import Host
+from tests.support.host_clock import Host
 from tests.support.monitoring import Driven, monitoring
 from tests.support.receivers import Service
 from tests.support.rig import HALF, Rig, job, port
