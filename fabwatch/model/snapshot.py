@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
 from fabwatch.model.controls import Command, Silence, WindowReport
+from fabwatch.model.event_log import LogEntry
 from fabwatch.model.incident import Impact, Incident
 from fabwatch.model.job import Job, JobThroughput
 from fabwatch.model.routes import Routes
@@ -84,6 +85,7 @@ class Snapshot:
     jobs_stale: bool = False
     subnets: tuple[Subnet, ...] = ()
     totals_behind: Mapping[str, Bools] = field(default_factory=dict)  # Set back by a crash.
+    log_entries: tuple[LogEntry, ...] = ()  # What happened in this step, in order.
     money_offset: float = 0.0  # Keeps the total of money level when the price changes.
 
     def running_totals(self) -> dict[str, Any]:
