@@ -38,7 +38,7 @@ async def get(url, seconds=30, **options):
     [
         ("/moved", {}, "the server answered HTTP 302"),
         ("/slow", {"seconds": 0.05}, "no answer from the server in 0.05 s"),
-        ("/", {"most_bytes": 99}, "more than 99 bytes"),
+        ("/", {"max_bytes": 99}, "more than 99 bytes"),
     ],
 )
 async def test_a_bad_answer_is_an_error(path, options, message):

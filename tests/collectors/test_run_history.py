@@ -22,6 +22,6 @@ def running(start, *pods):
 def test_runs_are_followed_across_a_restart(later, runs):
     old, new, arrays = RunHistory(), RunHistory(), {}
     old.update([running(100, "a", "b")], 120)
-    old.keep(StateCodec(arrays, loading=False))
-    new.keep(StateCodec(arrays, loading=True))
+    old.sync_state(StateCodec(arrays, loading=False))
+    new.sync_state(StateCodec(arrays, loading=True))
     assert [(job.start, job.outcome) for job in new.update([later], 160)] == runs

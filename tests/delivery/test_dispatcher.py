@@ -86,7 +86,7 @@ async def test_a_receiver_that_fails_for_a_while_gets_it_all_and_delays_no_other
         async with monitoring(rig, tmp_path, *receivers) as monitor:
             await a_life(monitor)
             await until(lambda: len(quick.bodies) == 3 and slow.attempts > 2)
-            assert monitor.post.health[0].queued == 3
+            assert monitor.dispatcher.health[0].queued == 3
             assert slow.bodies == []
             slow.outage = None
             await monitor.delivered()
@@ -103,8 +103,8 @@ async def test_what_a_receiver_that_is_down_has_missed_outlives_a_restart(rig, t
     down = {"type": "webhook", "url": f"http://127.0.0.1:{free_port()}/secret-path"}
     async with monitoring(rig, tmp_path, down) as monitor:
         await a_life(monitor)
-        await until(lambda: monitor.post.health[0].error)
-    assert "secret-path" not in caplog.text + str(monitor.post.health)
+        await until(lambda: monitor.dispatcher.health[0].error)
+    assert "secret-path" not in caplog.text + str(monitor.dispatcher.health)
     with Service() as server:
         for _ in range(2):
             async with monitoring(rig, tmp_path, hook(server)) as monitor:
@@ -123,13 +123,13 @@ async def test_a_mended_receiver_hears_of_every_open_incident(rig, tmp_path, sta
                 rig.set_link(port, **HALF)
                 await monitor.steps(3)
             await until(lambda: server.attempts > 2)
-            health = monitor.post.health[0]
+            health = monitor.dispatcher.health[0]
             assert health.queued == 2
             assert health.dropped == 0
             assert f"HTTP {status}" in health.error
             if not restart:
                 server.outage = None
-                await until(lambda: not monitor.post.health[0].queued)
+                await until(lambda: not monitor.dispatcher.health[0].queued)
         server.outage = None
         async with monitoring(rig, tmp_path, hook(server)) as monitor:
             await monitor.delivered()
@@ -148,7 +148,7 @@ async def test_a_refused_alert_holds_up_no_other_and_never_undoes_a_later_one(ri
         async with monitoring(rig, tmp_path, hook(server)) as monitor:
             await a_life(monitor)
             await monitor.delivered()
-            health = monitor.post.health[0]
+            health = monitor.dispatcher.health[0]
     assert heard(server) == LIFE[1:]
     assert health.queued == 0
     assert health.dropped == 1
@@ -161,20 +161,20 @@ async def test_an_ending_is_given_up_only_once_the_receiver_accepts_others(rig, 
         async with monitoring(rig, tmp_path, hook(server)) as monitor:
             await a_life(monitor)
             await until(lambda: len(server.refusals) > 2)
-            assert monitor.post.health[0].dropped == 0
+            assert monitor.dispatcher.health[0].dropped == 0
             await monitor.steps(3)  # The repair fails, and the incident reopens.
-            await until(lambda: not monitor.post.health[0].queued)
+            await until(lambda: not monitor.dispatcher.health[0].queued)
             rig.set_link("h2:mlx5_1", **HALF)
             await monitor.steps(3)
             await until(lambda: len(server.bodies) == 4)
             await monitor.command(Command("repaired", 2, Remark(rig.now)))
-            await until(lambda: monitor.post.health[0].error)
+            await until(lambda: monitor.dispatcher.health[0].error)
             rig.set_link("h2:mlx5_1", lanes=4, speed_gbps=400)
             rig.set_link("h3:mlx5_0", **HALF)
             await monitor.steps(3)
-            await until(lambda: not monitor.post.health[0].queued)
-            assert monitor.post.health[0].dropped == 2
-            assert monitor.post.health[0].error is None
+            await until(lambda: not monitor.dispatcher.health[0].queued)
+            assert monitor.dispatcher.health[0].dropped == 2
+            assert monitor.dispatcher.health[0].error is None
 
 
 @pytest.mark.parametrize("error", [OSError(24, "secret"), MemoryError(), RuntimeError("secret")])
@@ -188,16 +188,18 @@ async def test_an_error_on_our_side_drops_nothing(rig, tmp_path, caplog, error):
             self.sent += tuple(alert.type for alert in alerts)
 
     async with monitoring(rig, tmp_path) as monitor:
-        await monitor.post.start({"a": (ReceiverSettings(), broken := Broken())}, "east", "", 1e-4)
+        await monitor.dispatcher.start(
+            {"a": (ReceiverSettings(), broken := Broken())}, "east", "", 1e-4
+        )
         await monitor.steps()
         rig.set_link("l0:1", **HALF)
         await monitor.steps(3)
-        await until(lambda: monitor.post.health[0].failures > 10)
-        assert monitor.post.health[0].error == f"unexpected {type(error).__name__}"
+        await until(lambda: monitor.dispatcher.health[0].failures > 10)
+        assert monitor.dispatcher.health[0].error == f"unexpected {type(error).__name__}"
         broken.failure = None
-        await until(lambda: not monitor.post.health[0].queued)
+        await until(lambda: not monitor.dispatcher.health[0].queued)
         assert broken.sent == ("opened",)
-        assert monitor.post.health[0].dropped == 0
+        assert monitor.dispatcher.health[0].dropped == 0
     assert "secret" not in caplog.text
 
 
@@ -230,7 +232,7 @@ async def test_a_full_queue_keeps_what_is_still_open(rig, tmp_path, monkeypatch)
             await monitor.steps(3)
             await monitor.command(Command("repaired", 2, Remark(rig.now)))
             server.outage = None
-            await until(lambda: not monitor.post.health[0].queued)
+            await until(lambda: not monitor.dispatcher.health[0].queued)
     last = {body["incident"]["id"]: body["event"] for body in server.bodies}
     assert last == {1: "opened", 2: "resolved"}
 
@@ -286,7 +288,7 @@ async def test_faults_that_keep_coming_do_not_flood_a_chat(tmp_path):
                 rig.set_link(f"h{host}:mlx5_0", **HALF)
             await monitor.steps(2)
             await monitor.delivered()
-            assert monitor.post.health[0].sent == 100
+            assert monitor.dispatcher.health[0].sent == 100
     times = [request.time for request in slack.requests]
     assert all(late - early > 60 * pace for early, late in zip(times, times[10:], strict=False))
 
@@ -302,7 +304,7 @@ async def test_a_silence_holds_alerts_back_until_it_expires(rig, tmp_path):
         async with monitoring(rig, tmp_path, hook(server)) as monitor:
             await monitor.steps(5)
             assert len(monitor.snapshot.incidents) == 1
-            assert monitor.post.health[0].queued == 0
+            assert monitor.dispatcher.health[0].queued == 0
             assert server.bodies == []
             await monitor.steps()
             await monitor.delivered()
@@ -338,13 +340,13 @@ async def test_a_reload_does_not_hang_on_a_sender_that_misses_its_cancellation(r
                 await asyncio.Future()
 
     async with monitoring(rig, tmp_path) as monitor, asyncio.timeout(PATIENCE):
-        await monitor.post.start({"deaf": (ReceiverSettings(), Deaf())}, "east", "")
+        await monitor.dispatcher.start({"deaf": (ReceiverSettings(), Deaf())}, "east", "")
         await monitor.steps()
         rig.bounce("l0:1", times=2)
         await monitor.steps(2)
         await Deaf.sending.wait()
-        await monitor.post.start({}, "east", "")
-        assert monitor.post.health == ()
+        await monitor.dispatcher.start({}, "east", "")
+        assert monitor.dispatcher.health == ()
 
 
 async def test_reports_and_acknowledgements_go_to_those_that_want_them(rig, tmp_path):

@@ -23,7 +23,7 @@ exec "$@"
 """
 READER = """
 import asyncio, itertools, json, subprocess
-from fabwatch.collectors.base import Surroundings
+from fabwatch.collectors.base import CollectorContext
 from fabwatch.collectors.ethernet.ethtool import EthtoolSettings
 from fabwatch.formats.ethernet.lldp import parse_lldp, parse_plain_lldp
 
@@ -34,7 +34,7 @@ def printed(command):
     return parse_plain_lldp(subprocess.check_output(command.split(), text=True))
 
 async def main():
-    hours = Surroundings(itertools.count(step=3600).__next__, 10)
+    hours = CollectorContext(itertools.count(step=3600).__next__, 10)
     settings = EthtoolSettings(host="gpu01", interfaces=["a0"], modules=False)
     collector = settings.build("ethtool", hours)
     first = (await collector.collect()).topology

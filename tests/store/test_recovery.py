@@ -305,7 +305,12 @@ async def test_an_incident_that_cannot_be_restored_does_not_stop_the_start(
     rig.set_link("l1:2", **HALF)
     await monitor.steps(3)
     await monitor.close()
-    raise_if(monkeypatch, Engine, "adopt", lambda _, now, some, *more: 1 in [x.id for x in some])
+    raise_if(
+        monkeypatch,
+        Engine,
+        "restore_incidents",
+        lambda _, now, some, *more: 1 in [x.id for x in some],
+    )
     async with monitoring(rig, tmp_path) as monitor:
         await monitor.steps()
     assert {x.kind: x.id for x in monitor.snapshot.incidents} == {"degraded": 2, "flap": 3}

@@ -75,4 +75,4 @@ def arrays_within(whole: object) -> Iterator[PortArrays]:
 
 
 def _is_part(value: object) -> bool:
-    return type(value).__module__.startswith(__package__) and hasattr(value, "__dict__")
+    return type(value).__module__.startswith("fabwatch.engine") and hasattr(value, "__dict__")

@@ -77,8 +77,8 @@ class CongestionDetector(PortArrays):
         super().__init__()
         self._rule = rules.congestion
         self.load: Floats = np.zeros(0, np.float32)
-        self._high_stall = Persistence(self._rule.hold, _SAMPLES)
-        self._low_stall = Persistence(self._rule.hold, _SAMPLES)
+        self._plain = Persistence(self._rule.hold, _SAMPLES)
+        self._faint = Persistence(self._rule.hold, _SAMPLES)
         self._usual = UsualStall(self._rule)
         self._roots: dict[int, Counter[Root]] = {}  # With what each has looked like, step by step.
         self._candidate_roots: dict[int, float] = {}  # Since when each has looked like a new root.
@@ -93,7 +93,7 @@ class CongestionDetector(PortArrays):
         track = readings.counters.get("tx_stall_seconds")
         if track is None:
             return
-        for part in (self, self._high_stall, self._low_stall):
+        for part in (self, self._plain, self._faint):
             part.fit(len(step.wiring))
         self._smooth(step)
         lately_in_tree = self.in_tree_at > step.now - rule.hold - step.interval
@@ -103,12 +103,12 @@ class CongestionDetector(PortArrays):
         faint = unusual & (self.stall >= rule.stall / rule.tick_uncertainty)
         plain = unusual & (self.stall >= rule.stall)
         sampled = ~np.isnan(track.delta)
-        for persistence, holds in ((self._high_stall, plain), (self._low_stall, faint)):
+        for persistence, holds in ((self._plain, plain), (self._faint, faint)):
             persistence.update(holds & sampled, sampled, track.span, track.at)
-        unstalled = np.where(self._low_stall.credit > 0, np.nan, self.load)
+        unstalled = np.where(self._faint.credit > 0, np.nan, self.load)
         smooth(self.load_before, unstalled, np.float32(step.interval), 10 * MINUTE)
 
-        lasting = (faint & self._low_stall.active) | (plain & self._high_stall.active)
+        lasting = (faint & self._faint.active) | (plain & self._plain.active)
         before, self._roots = self._roots, {}
         pretenders, self._candidate_roots = self._candidate_roots, {}
         if not anywhere(lasting):
@@ -132,11 +132,11 @@ class CongestionDetector(PortArrays):
         )
         for root, members in trace(traffic).items():
             ports = np.array(members)
-            proof = ports[plain[ports] & self._high_stall.active[ports]]
-            since = self._high_stall.since[proof]
+            proof = ports[plain[ports] & self._plain.active[ports]]
+            since = self._plain.since[proof]
             if not proof.size:
-                proof = ports[self._low_stall.active[ports] & ~plain[ports]]
-                since = self._low_stall.since[proof]
+                proof = ports[self._faint.active[ports] & ~plain[ports]]
+                since = self._faint.since[proof]
                 if not proof.size or not self._traffic_agrees(root, proof):
                     continue
             if root not in before and lately_in_tree[proof].all():
