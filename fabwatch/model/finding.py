@@ -6,24 +6,7 @@ from enum import StrEnum
 from typing import Any, Literal, NamedTuple
 
 from fabwatch.model.estimate import NOTHING, Range
-
-
-class Kind(StrEnum):
-    """Among findings of one severity, the earlier kind leads the incident."""
-
-    SUBNET_MANAGER = "subnet_manager"
-    NODE_DOWN = "node_down"
-    LINK_DOWN = "link_down"
-    FLAP = "flap"
-    DEGRADED = "degraded"
-    OPTICS = "optics"
-    LINK_ERRORS = "link_errors"
-    BER_DRIFT = "ber_drift"
-    CONGESTION = "congestion"
-    MISWIRED = "miswired"
-    SOURCE_DOWN = "source_down"
-    IMBALANCE = "imbalance"
-    OUTLIER = "outlier"
+from fabwatch.model.kinds import Kind as Kind
 
 
 class Severity(StrEnum):
@@ -37,12 +20,9 @@ class Severity(StrEnum):
 
 
 # The kinds that a cable, a connector or a module can cause.
-PHYSICAL = frozenset(
-    {Kind.LINK_DOWN, Kind.FLAP, Kind.DEGRADED, Kind.OPTICS, Kind.LINK_ERRORS, Kind.BER_DRIFT}
-)
+PHYSICAL = frozenset(kind for kind in Kind if kind.traits.physical)
 
 _LEVELS = {severity: level for level, severity in enumerate(Severity)}
-_PRECEDENCE = {kind: place for place, kind in enumerate(Kind)}
 
 
 class Subject(NamedTuple):
@@ -104,9 +84,9 @@ class Finding:
     @property
     def scope(self) -> tuple[int, ...]:
         """The ports that it is confined to. None for a manager, whichever links wait for it."""
-        return () if self.kind is Kind.SUBNET_MANAGER else self.ports or self.affected_ports
+        return () if self.kind.traits.fabric_wide else self.ports or self.affected_ports
 
     @property
     def rank(self) -> tuple[int, int]:
         """The lowest leads."""
-        return -self.severity.level, _PRECEDENCE[self.kind]
+        return -self.severity.level, self.kind.precedence
