@@ -1,6 +1,6 @@
-"""Per-port state that grows with the fabric."""
+"""Base classes for the engine's state: parts that are checkpointed, and per-port arrays."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
@@ -17,8 +17,30 @@ def column(dtype: type[_Scalar], initial: float, *width: int) -> NDArray[_Scalar
     return np.full((1, *width), initial, dtype)
 
 
-class PortArrays:
-    """Subclasses declare their columns as class attributes."""
+class Part:
+    """A piece of the engine that has state.
+
+    List the parts that it holds in `parts`, and they are saved, loaded and erased with it. Extend
+    `sync_state` for other state that must survive a restart, and `erase` for other state by port.
+    """
+
+    def parts(self) -> Mapping[str, "Part"]:
+        """Return the parts that this one holds, by the names that they are stored under."""
+        return {}
+
+    def sync_state(self, codec: StateCodec) -> None:
+        """Save the state to a checkpoint, or load it from one."""
+        for name, part in self.parts().items():
+            part.sync_state(codec.within(name))
+
+    def erase(self, ports: Indices) -> None:
+        """Drop all state of these port indices, so that new ports can have them."""
+        for part in self.parts().values():
+            part.erase(ports)
+
+
+class PortArrays(Part):
+    """Arrays with a row for each port. Subclasses declare them as class attributes."""
 
     def __init__(self, ports: int = 0) -> None:
         self._initial: dict[str, NDArray[Any]] = {
@@ -32,6 +54,7 @@ class PortArrays:
             setattr(self, name, initial.repeat(ports, axis=0))
 
     def fit(self, ports: int) -> None:
+        """Grow the arrays to this many ports."""
         if ports > self.size:
             for name, initial in self._initial.items():
                 added = initial.repeat(ports - self.size, axis=0)
@@ -39,7 +62,7 @@ class PortArrays:
             self.size = ports
 
     def sync_state(self, codec: StateCodec) -> None:
-        """Its columns, and those of any `PortArrays` that it holds."""
+        super().sync_state(codec)
         self.fit(codec.value("size", int, self.size))
         for name in self._initial:
             setattr(self, name, codec.array(name.lstrip("_"), getattr(self, name)))
@@ -48,13 +71,14 @@ class PortArrays:
                 part.sync_state(codec.within(name.lstrip("_")))
 
     def forget(self, ports: Indices) -> None:
+        """Reset these ports to their initial values, in place."""
         if ports.size:
             for name, initial in self._initial.items():
                 getattr(self, name)[ports] = initial
 
     def erase(self, ports: Indices) -> None:
-        """Forget them in new columns, since a snapshot may hold the old ones."""
-        for name in self._initial:
+        super().erase(ports)
+        for name in self._initial:  # Copy first, since a snapshot may hold the old arrays.
             setattr(self, name, getattr(self, name).copy())
         self.forget(ports[ports < self.size])
 
