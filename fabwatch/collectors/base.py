@@ -4,11 +4,11 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from fabwatch.model.batch import Batch, Source
-from fabwatch.model.settings import Period, Settings
+from fabwatch.model.secret_settings import SecretSettings
+from fabwatch.model.settings import Period
 from fabwatch.model.source_health import Exclusion, SourceHealth
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.topology import HostEntry, Port, Topology
@@ -55,7 +55,7 @@ class Collector(ABC):
         """End any process that the collector started."""
 
 
-class CollectorSettings(Settings):
+class CollectorSettings(SecretSettings):
     name: str | None = None  # In metrics and incidents. The default is the type.
     timeout: Period = 120.0  # For one sweep.
 
@@ -72,7 +72,3 @@ def read_files(folder: Path, names: tuple[str, ...]) -> dict[str, str]:
         except OSError:
             continue
     return texts
-
-
-def matches(name: str, patterns: tuple[str, ...]) -> bool:
-    return any(fnmatchcase(name, pattern) for pattern in patterns)

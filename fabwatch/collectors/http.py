@@ -1,7 +1,5 @@
 """GET over HTTP, for every source that needs it. No error holds an address or a token."""
 
-import os
-import ssl
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import aclosing, asynccontextmanager
 from pathlib import Path
@@ -9,23 +7,18 @@ from typing import Annotated
 
 import aiohttp
 from pydantic import AfterValidator
-from yarl import URL
 
 from fabwatch.collectors.budget import ANSWERS
-from fabwatch.util.errors import SourceError
-from fabwatch_exporters.receivers.secret import file_text, variable_text
+from fabwatch.util.errors import InputError, SourceError
+from fabwatch.util.net import explain_error, explain_status, parse_url, tls_context
+from fabwatch.util.secret import Secret
 
 MAX_BYTES = 1 << 30
 _MAX_REFUSAL_BYTES = 1 << 20
-_HINTS = {401: ": check the token", 403: ": check what the token may read"}
 
 
 def _check_url(text: str) -> str:
-    try:
-        url = URL(text)
-    except ValueError:
-        url = URL()
-    if url.scheme not in ("http", "https") or not url.host:
+    if not parse_url(text):
         raise ValueError("expected an address that starts with http:// or https://")
     return text
 
@@ -37,27 +30,15 @@ class StatusError(SourceError):
     """The server answered, with anything but success."""
 
     def __init__(self, server: str, status: int, body: bytes) -> None:
-        super().__init__(f"{server} answered HTTP {status}{_HINTS.get(status, '')}")
+        super().__init__(explain_status(server, status))
         self.status, self.body = status, body
 
 
-def read_token(file: Path | None, variable: str | None = None, what: str = "token") -> str | None:
-    """Call it for each sweep, since tokens are rotated under a running daemon."""
-    if file:
-        try:
-            token, origin = file.read_text("utf-8-sig", "replace").strip(), str(file)
-        except OSError as error:
-            raise SourceError(
-                f"cannot read the {what} in {file_text(file)}: {error.strerror}"
-            ) from None
-    elif variable:
-        key = "m_key_env" if what == "key" else f"{what}_env"
-        token, origin = os.environ.get(variable, "").strip(), variable_text(variable, key)
-    else:
-        return None
-    if not (token and token.isascii() and token.isprintable()):
-        raise SourceError(f"{origin} must hold a {what}, on one line")
-    return token
+def read_token(file: Path | None) -> str | None:
+    try:
+        return Secret("token", file).read()
+    except InputError as error:
+        raise SourceError(str(error)) from None
 
 
 class HttpClient:
@@ -129,7 +110,7 @@ class HttpClient:
         except TimeoutError:
             raise SourceError(f"no answer from {self._server} in {self._timeout:g} s") from None
         except (aiohttp.ClientError, ValueError) as error:
-            raise SourceError(f"cannot read from {self._server}: {_reason(error)}") from None
+            raise SourceError(f"cannot read from {self._server}: {explain_error(error)}") from None
         if reply.status >= 300:
             raise StatusError(self._server, reply.status, b"".join(refusal))
 
@@ -140,9 +121,9 @@ class HttpClient:
 
     def _open(self) -> aiohttp.ClientSession:
         try:
-            trusted = ssl.create_default_context(cafile=self._ca_file) if self._ca_file else True
-        except OSError as error:
-            raise SourceError(f"cannot load {self._ca_file}: {error.strerror}") from None
+            trusted = tls_context(self._ca_file) if self._ca_file else True
+        except InputError as error:
+            raise SourceError(str(error)) from None
         connector = (
             aiohttp.UnixConnector(str(self._socket))
             if self._socket
@@ -151,14 +132,3 @@ class HttpClient:
         return aiohttp.ClientSession(
             connector=connector, timeout=aiohttp.ClientTimeout(total=self._timeout)
         )
-
-
-def _reason(error: Exception) -> str:
-    """aiohttp's own texts can quote the address, and that may hold a password."""
-    if isinstance(error, aiohttp.ClientConnectorCertificateError):
-        return "its certificate is not trusted; check ca_file"
-    if isinstance(error, aiohttp.ClientSSLError):
-        return "the TLS handshake failed"
-    if isinstance(error, OSError) and error.errno:
-        return os.strerror(error.errno) if error.errno > 0 else "its name does not resolve"
-    return type(error).__name__

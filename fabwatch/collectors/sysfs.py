@@ -10,16 +10,15 @@ from fabwatch.collectors.base import (
     Collector,
     CollectorContext,
     CollectorSettings,
-    matches,
     read_files,
 )
-from fabwatch.formats.host_names import short_host
 from fabwatch.formats.infiniband.sysfs import COUNTER_FILES, STATE_FILES, parse_guid, parse_port
 from fabwatch.model.batch import Batch, Row, Source
 from fabwatch.model.settings import ConfigPath
 from fabwatch.model.source_health import Exclusion
 from fabwatch.model.topology import Node, Port, Role, Topology, adapter_port_name
 from fabwatch.util.errors import SetupError, SourceError
+from fabwatch.util.hostnames import matches_any, short_host
 from fabwatch.util.threads import DaemonThreadExecutor
 
 ROOT = Path("/sys/class/infiniband")
@@ -67,7 +66,7 @@ def this_host() -> str:
 def port_folders(root: Path, exclude: tuple[str, ...] = ()) -> Iterator[tuple[str, int, Path]]:
     """Each port's device, number and folder."""
     for device in sorted(os.listdir(root)):  # noqa: PTH208
-        if not matches(device, exclude):
+        if not matches_any(exclude, device):
             try:
                 numbers = os.listdir(root / device / "ports")  # noqa: PTH208
             except OSError:

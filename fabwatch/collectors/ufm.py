@@ -12,9 +12,10 @@ from yarl import URL
 
 from fabwatch.collectors.base import Collector, CollectorContext
 from fabwatch.collectors.clocks import SourceClock, wrong_clock
-from fabwatch.collectors.http import HttpClient, HttpUrl, read_token
+from fabwatch.collectors.http import HttpClient, HttpUrl
 from fabwatch.collectors.infiniband.fabric import NamingSettings
 from fabwatch.model.batch import MISSING, Batch, Source
+from fabwatch.model.secret_settings import SecretFile, SecretVariable
 from fabwatch.model.settings import ConfigPath, Period
 from fabwatch.model.source_health import SourceHealth
 from fabwatch.model.topology import Port
@@ -37,8 +38,8 @@ class UfmSettings(NamingSettings):
     type: Literal["ufm"] = "ufm"  # UFM Telemetry.
     url: HttpUrl  # A CSV endpoint.
     every: Period = MINUTE  # Time between downloads.
-    token_file: ConfigPath | None = None  # Holds a bearer token, for a proxy in front of it.
-    token_env: str | None = None  # Or a variable that holds it.
+    token_file: SecretFile | None = None  # Holds a bearer token, for a proxy in front of it.
+    token_env: SecretVariable | None = None  # Or a variable that holds it.
     ca_file: ConfigPath | None = None  # The PEM certificates to trust, not the system's.
 
     def build(self, name: str, context: CollectorContext) -> Collector:
@@ -95,7 +96,7 @@ class UfmCollector(Collector):
         await self._thread.call(partial(importlib.import_module, "pyarrow.compute"))  # It is slow.
         from fabwatch.formats.infiniband.ufm import PIECE_BYTES, Telemetry
 
-        token = read_token(self._settings.token_file, self._settings.token_env)
+        token = self._settings.secret("token").read()
         telemetry, held = Telemetry(), bytearray()
         async with aclosing(self._client.stream(self._url, token=token)) as pieces:
             async for piece in pieces:

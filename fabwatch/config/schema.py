@@ -22,7 +22,7 @@ from fabwatch.collectors.scrape.collector import ScrapeSettings
 from fabwatch.collectors.sysfs import SysfsSettings
 from fabwatch.collectors.ufm import UfmSettings
 from fabwatch.config.fabric import FabricConfig
-from fabwatch.formats.name_patterns import parse_patterns
+from fabwatch.formats.hostlist import parse_patterns
 from fabwatch.formats.settings_file import parse_toml, validate
 from fabwatch.model.address import DEFAULT_ADDRESS, Address, parse_address
 from fabwatch.model.settings import ConfigPath, Period

@@ -14,7 +14,7 @@ from fabwatch.daemon.sources import Sources
 from fabwatch.delivery.dispatcher import send_test
 from fabwatch.engine.engine import Engine
 from fabwatch.engine.incidents.silences import covered
-from fabwatch.formats.name_patterns import parse_patterns
+from fabwatch.formats.hostlist import parse_patterns
 from fabwatch.model.batch import MISSING, Batch
 from fabwatch.model.snapshot import Snapshot
 from fabwatch.model.source_health import SourceHealth, SourceState

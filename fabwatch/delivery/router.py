@@ -8,13 +8,14 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
 
 from fabwatch.delivery.outbox import Outbox
-from fabwatch.formats.name_patterns import parse_patterns
+from fabwatch.formats.hostlist import parse_patterns
 from fabwatch.model.alert import Alert, AlertType
-from fabwatch.model.controls import Names, Silence
+from fabwatch.model.controls import Silence
 from fabwatch.model.finding import Kind, Severity
 from fabwatch.model.incident import Event, EventType, Incident
 from fabwatch.model.snapshot import Snapshot
 from fabwatch.store.database import Database
+from fabwatch.util.hostnames import NodeSelector
 from fabwatch.util.units import list_some
 from fabwatch_exporters.receivers.base import ReceiverSettings
 
@@ -75,7 +76,7 @@ class Router:
 
     def configure(self, settings: ReceiverSettings) -> None:
         self._settings = settings
-        self._names = Names(parse_patterns(settings.nodes)) if settings.nodes else None
+        self._nodes = NodeSelector(parse_patterns(settings.nodes), ignore_case=True)
 
     async def route(self, news: AlertFactory, ended_windows: Sequence[Silence]) -> None:
         self._news = news
@@ -99,7 +100,7 @@ class Router:
                     text.append(f"It covered only: {list_some(repair.covers)}")
                 self._put(news.alert(AlertType.REPORT, event.incident, None, *text))
         for window in ended_windows:
-            if not self._names or any(map(self._names.has, window.patterns)):
+            if not self._settings.nodes or any(map(self._nodes.matches, window.patterns)):
                 self._put(news.window_report(window))
 
     @contextmanager
@@ -136,7 +137,11 @@ class Router:
         return (
             incident.severity.level >= settings.min_severity.level
             and (not settings.kinds or incident.kind in settings.kinds)
-            and (not self._names or not ports or any(map(self._names.has_port, ports)))
+            and (
+                not settings.nodes
+                or not ports
+                or any(self._nodes.matches_port(*x[:2]) for x in ports)
+            )
         )
 
     def _put(self, alert: Alert) -> None:

@@ -12,6 +12,7 @@ from fabwatch.util.errors import ParseError
 MAX_HOSTS = 1_000_000
 MAX_IN_A_FILE = 20_000_000
 MAX_NAME = 255
+MAX_PATTERNS = 50_000
 
 _ITEM = re.compile(r"(?:[^,\s\[\]]|\[[^\[\]]*+\])++")
 _BRACKETED = re.compile(r"\[\d+[-,]")
@@ -78,6 +79,24 @@ def expand_bracketed(names: Iterable[str], most: int = 1000) -> tuple[str, ...]:
         if len(expanded) > most:
             raise ParseError(f"that names more than {most:,} things")
     return tuple(expanded)
+
+
+def parse_patterns(texts: Iterable[str]) -> tuple[str, ...]:
+    """Expand the host lists among names that a user typed, and keep the shell patterns."""
+    patterns: dict[str, None] = {}
+    for text in texts:
+        patterns[text] = None  # A name may itself hold a space or a comma.
+        try:
+            patterns |= dict.fromkeys(expand(text, MAX_PATTERNS))
+        except ParseError:
+            if not any(map(str.isalpha, text.partition("[")[2].partition("]")[0])):
+                raise
+        if len(patterns) > MAX_PATTERNS:
+            raise ParseError(
+                f"that names more than {MAX_PATTERNS:,} nodes; use a pattern such as gpu*"
+            )
+    # As a shell pattern, gpu[01-04] would match gpu1.
+    return tuple(x for x in patterns if "[" not in x or not x.partition("[")[2][:1].isdigit())
 
 
 def _ranges(text: str) -> _Group:

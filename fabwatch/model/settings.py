@@ -1,9 +1,16 @@
-"""What every config section is built from."""
+"""The base class of config sections, and the types of their keys."""
 
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+)
 
 from fabwatch.util.units import parse_duration
 

@@ -3,8 +3,6 @@
 import asyncio
 import functools
 import logging
-import os
-import random
 import secrets
 import ssl
 import threading
@@ -14,7 +12,9 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from fabwatch.mqtt.settings import BrokerSettings
+from fabwatch.util.backoff import Backoff
 from fabwatch.util.errors import FabwatchError, InputError
+from fabwatch.util.net import explain_error
 
 if TYPE_CHECKING:
     import asyncio_mqtt
@@ -193,7 +193,7 @@ async def keep_connected(
 ) -> None:
     """Run `work` on one connection after another, until it returns."""
     loop, longest = asyncio.get_running_loop(), max_backoff(interval)
-    wait = shortest = longest / 8
+    backoff = Backoff(longest / 8, longest, jitter=0.75)
     while True:
         try:
             connection = await Connection.open(broker, will)
@@ -204,11 +204,10 @@ async def keep_connected(
             finally:
                 connection.abort()
                 if loop.time() - opened > longest:
-                    wait = shortest
+                    backoff.reset()
         except BrokerError as error:
             failed(error)
-        await asyncio.sleep(random.uniform(wait / 4, wait))  # A fleet must not return in step.
-        wait = min(2 * wait, longest)
+        await asyncio.sleep(backoff.next_delay())
 
 
 async def _first(*futures: asyncio.Future[Any], seconds: float | None = None) -> None:
@@ -225,13 +224,9 @@ def _library() -> Any:
 
 
 def _reason(error: BaseException | None) -> str:
-    if isinstance(error, ssl.SSLCertVerificationError):
-        return "the broker's certificate is not trusted, or is for another name: check ca_file"
-    if isinstance(error, ssl.SSLError):
-        return "TLS with the broker failed: check the port, and whether it wants a cert_file"
     if isinstance(error, TimeoutError) or "timed out" in str(error):
         return "no answer from the broker"
-    if isinstance(error, OSError) and error.errno:
-        cause = os.strerror(error.errno) if error.errno > 0 else "its name does not resolve"
-        return f"cannot reach the broker: {cause}"
+    if isinstance(error, ssl.SSLError) or (isinstance(error, OSError) and error.errno):
+        hint = "check the port, and whether the broker wants a cert_file"
+        return f"cannot reach the broker: {explain_error(error, tls_hint=hint)}"
     return "the broker closed the connection"

@@ -1,16 +1,14 @@
 """Where a broker is, how to log in to it, and what a topic may be."""
 
-import os
 import ssl
-from contextlib import suppress
 from typing import Annotated, Self
 from urllib.parse import quote, urlsplit
 
 from pydantic import AfterValidator, model_validator
 
-from fabwatch.model.settings import ConfigPath, Count, Settings
-from fabwatch.util.errors import InputError
-from fabwatch_exporters.receivers.secret import file_text
+from fabwatch.model.secret_settings import SecretFile, SecretSettings, SecretVariable
+from fabwatch.model.settings import ConfigPath, Count
+from fabwatch.util.net import parse_url, tls_context
 
 AGENTS_TOPIC = "fabwatch/agents"
 
@@ -19,12 +17,9 @@ _MAX_LEVEL = 255
 
 
 def _check_url(text: str) -> str:
-    with suppress(ValueError):
-        url = urlsplit(text)
-        bare = url.path in ("", "/") and not (url.query or url.fragment or "@" in url.netloc)
-        if url.scheme in _PORTS and url.hostname and url.port != 0 and bare:
-            url.hostname.encode("idna")
-            return text
+    url = parse_url(text, tuple(_PORTS))
+    if url and url.path in ("", "/") and not (url.query or url.fragment or "@" in url.netloc):
+        return text
     raise ValueError("expected mqtt://host:port or mqtts://host:port, with no user or path in it")
 
 
@@ -52,20 +47,18 @@ def topic_under(prefix: str, *names: str) -> str:
     return "/".join([prefix, *levels])
 
 
-class BrokerSettings(Settings):
+class BrokerSettings(SecretSettings):
     # The broker: `mqtt://HOST` (port 1883) or, for TLS, `mqtts://HOST` (8883). `:PORT` may follow.
     url: Annotated[str, AfterValidator(_check_url)]
     username: str | None = None  # At the broker.
-    password_file: ConfigPath | None = None  # Holds the password. Without TLS it travels in clear.
-    password_env: str | None = None  # Or a variable that holds it.
+    password_file: SecretFile | None = None  # Holds the password. Without TLS it travels in clear.
+    password_env: SecretVariable | None = None  # Or a variable that holds it.
     ca_file: ConfigPath | None = None  # The PEM certificates to trust, not the system's.
     cert_file: ConfigPath | None = None  # A client certificate, in PEM.
     key_file: ConfigPath | None = None  # Its unencrypted key, if that is in another file.
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:
-        if self.password_file and self.password_env:
-            raise ValueError("give only one of password_file and password_env")
         if (self.password_file or self.password_env) and not self.username:
             raise ValueError("a password needs a username")
         if self.key_file and not self.cert_file:
@@ -80,38 +73,11 @@ class BrokerSettings(Settings):
         return url.hostname or "", url.port or _PORTS[url.scheme]
 
     def credentials(self) -> tuple[str | None, ssl.SSLContext | None]:
-        """Read for each connection, since they are rotated. Raise InputError if they cannot be."""
-        return self._password(), self._tls() if urlsplit(self.url).scheme == "mqtts" else None
-
-    def _password(self) -> str | None:
-        if self.password_file:
-            origin = f"password_file {file_text(self.password_file)}"
-            try:
-                password = self.password_file.read_text("utf-8-sig", "replace").strip("\r\n")
-            except OSError as error:
-                raise InputError(f"cannot read {origin}: {error.strerror}") from None
-        elif self.password_env:
-            origin = "the variable that password_env names"  # It may be the password, misplaced.
-            password = os.environ.get(self.password_env, "")
-        else:
-            return None
-        if not (0 < len(password) <= 16_000 and password.isprintable()):
-            raise InputError(f"{origin} must hold the broker's password, on one line")
-        return password
-
-    def _tls(self) -> ssl.SSLContext:
-        loading = f"ca_file {self.ca_file}"
-        try:
-            context = ssl.create_default_context(cafile=self.ca_file)
-            if self.cert_file:
-                loading = f"cert_file {self.cert_file} and its key"
-                # With no password at all, OpenSSL would ask for one on the terminal.
-                context.load_cert_chain(self.cert_file, self.key_file, password="")
-        except ssl.SSLError:
-            raise InputError(f"cannot load {loading}: expected unencrypted PEM") from None
-        except OSError as error:
-            raise InputError(f"cannot load {loading}: {error.strerror}") from None
-        return context
+        """Read the password and the certificates, which may be rotated between connections."""
+        password = self.secret("password").read(verbatim=True)
+        if urlsplit(self.url).scheme != "mqtts":
+            return password, None
+        return password, tls_context(self.ca_file, self.cert_file, self.key_file)
 
 
 class PublishSettings(BrokerSettings):

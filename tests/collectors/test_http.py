@@ -6,7 +6,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer as Server
 
-from fabwatch.collectors.http import HttpClient, read_token
+from fabwatch.collectors.http import HttpClient
 from fabwatch.util.errors import SourceError
 from tests.support.processes import free_port, need
 
@@ -66,14 +66,3 @@ async def test_a_private_authority_is_trusted_only_when_named(tmp_path):
         assert len(await get(running.make_url("/"), ca_file=certificate)) == 100
         with pytest.raises(SourceError, match="certificate is not trusted"):
             await get(running.make_url("/"))
-
-
-def test_a_token_that_is_no_header_is_refused_unquoted(tmp_path):
-    (tmp_path / "token").write_text("secret\nsecret\n")
-    with pytest.raises(SourceError, match=r"token must hold a token, on one line$"):
-        read_token(tmp_path / "token")
-
-
-def test_a_token_that_is_pasted_as_the_name_of_its_variable_is_not_quoted():
-    with pytest.raises(SourceError, match=r"^the variable that token_env names must hold a token"):
-        read_token(None, "Zx81secret")

@@ -135,6 +135,6 @@ def test_the_m_key_goes_only_in_subnet_datagrams():
 @pytest.mark.parametrize("text", ["0xsecret", "", "0x" + "f" * 17, "1234"])
 def test_a_bad_m_key_is_refused_without_being_shown(monkeypatch, text):
     monkeypatch.setenv("KEY", text)
-    with pytest.raises(InputError, match=r"^m_key_env: ") as refusal:
+    with pytest.raises(InputError, match="m_key_env") as refusal:
         InfinibandSettings(m_key_env="KEY").m_key()
     assert not text or text not in str(refusal.value)

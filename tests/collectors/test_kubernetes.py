@@ -75,7 +75,7 @@ async def test_a_rotated_token_is_read_again_and_never_shown(api, connect, tmp_p
     api.token, scheduler = "first-secret", connect(token_file=tmp_path / "token")
     await scheduler.collect()
     api.token = "second-secret"
-    with pytest.raises(SourceError, match="check the token") as failure:
+    with pytest.raises(SourceError, match="check the credentials") as failure:
         await scheduler.collect()
     assert "secret" not in str(failure.value)
     (tmp_path / "token").write_text("second-secret\n")

@@ -85,7 +85,7 @@ async def test_tls_and_credentials(secure_broker, monkeypatch, caplog):
         ({"topic": "alerts/#"}, r"with no \+, # or \$"),
         ({"ca_file": "ca.pem"}, "starts with mqtts://"),
         ({"password_env": "X"}, "needs a username"),
-        ({"username": "me", "password_env": "hunter2"}, "must hold the broker's password"),
+        ({"username": "me", "password_env": "hunter2"}, "password_env names is unset or empty"),
         ({"username": "me", "password_file": "absent"}, "cannot read password_file absent"),
         ({"url": "mqtts://broker", "ca_file": __file__}, "expected unencrypted PEM"),
         ({"url": "mqtts://broker", "cert_file": "absent"}, "cannot load cert_file absent"),

@@ -124,7 +124,9 @@ async def test_the_token_is_sent_and_never_shown(exporter, tmp_path):
     (tmp_path / "token").write_text("hush\n")
     address = f"http://127.0.0.1:{exporter.server_port}/prefix"
     async with opened(address, token_file=tmp_path / "token") as source:
-        with pytest.raises(SourceError, match=r"^Prometheus answered HTTP 401: check the token$"):
+        with pytest.raises(
+            SourceError, match=r"^Prometheus answered HTTP 401: check the credentials$"
+        ):
             await source.collect()
     assert exporter.asked == ("/prefix/api/v1/query", "Bearer hush")
 

@@ -8,20 +8,20 @@ import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import aiohttp
-from pydantic import Field, SecretStr, field_validator, model_validator
+from pydantic import Field, SecretStr, field_validator
 
 from fabwatch.model.alert import Alert, AlertType
 from fabwatch.model.finding import Severity
+from fabwatch.model.secret_settings import SecretFile, SecretVariable
 from fabwatch.model.settings import Period
 from fabwatch.util.errors import InputError
 from fabwatch.util.units import MINUTE, iso_time
 from fabwatch_exporters.receivers.base import Receiver
 from fabwatch_exporters.receivers.endpoint import Endpoint, HttpSettings, Reply, encoded
 from fabwatch_exporters.receivers.message import message
-from fabwatch_exporters.receivers.secret import Secret, SecretFile, SecretVariable
 
 _PATH = "/api/v2/alerts"
 _OWN_LABELS = ("alertname", "fabric", "key", "severity")
@@ -37,15 +37,6 @@ class AlertmanagerSettings(HttpSettings):
     token_file: SecretFile | None = None  # Holds a bearer token.
     token_env: SecretVariable | None = None  # Or a variable that holds it.
 
-    @property
-    def _token(self) -> Secret:
-        return Secret("token", self.token_file, self.token_env)
-
-    @model_validator(mode="after")
-    def _one_token(self) -> Self:
-        self._token.check(required=False)
-        return self
-
     @field_validator("labels")
     @classmethod
     def _check_labels(cls, labels: dict[str, str]) -> dict[str, str]:
@@ -57,7 +48,7 @@ class AlertmanagerSettings(HttpSettings):
         return labels
 
     def build(self) -> Receiver:
-        url, token = self.address(), self._token.read()
+        url, token = self.address(), self.secret("token").read()
         if token and (url.user or url.password):
             raise InputError("give a token or a password in the address, not both")
         path = url.raw_path.rstrip("/").removesuffix(_PATH) + _PATH
@@ -72,11 +63,12 @@ class Alertmanager(Receiver):
     def __init__(
         self,
         endpoint: Endpoint,
-        token: SecretStr | None,
+        token: str | None,
         labels: Mapping[str, str],
         repeat_every: float,
     ) -> None:
-        self._endpoint, self._token, self._labels = endpoint, token, labels
+        self._endpoint, self._labels = endpoint, labels
+        self._token = SecretStr(token) if token else None
         self.repeat_every, self._lifetime = repeat_every, _REPEATS_AHEAD * repeat_every
         self._epoch = time.time() - time.monotonic()  # Of Alertmanager's clock.
 
@@ -92,8 +84,9 @@ class Alertmanager(Receiver):
         # An alert may have waited for longer than it would live.
         now = self._epoch + time.monotonic()
         body = [entry for alert in alerts for entry in self._entries(alert, now)]
-        token = self._token and self._token.get_secret_value()
-        headers = {"Authorization": f"Bearer {token}"} if token else {}
+        headers = (
+            {"Authorization": f"Bearer {self._token.get_secret_value()}"} if self._token else {}
+        )
         reply = await self._endpoint.exchange(session, encoded(body), headers)
         reply.check()
         return reply

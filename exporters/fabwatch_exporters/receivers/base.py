@@ -7,7 +7,8 @@ import aiohttp
 
 from fabwatch.model.alert import Alert, AlertType
 from fabwatch.model.finding import Kind, Severity
-from fabwatch.model.settings import Period, Settings
+from fabwatch.model.secret_settings import SecretSettings
+from fabwatch.model.settings import Period
 from fabwatch.util.errors import FabwatchError
 
 
@@ -36,7 +37,7 @@ class Receiver(ABC):
         """End any connection of its own."""
 
 
-class ReceiverSettings(Settings):
+class ReceiverSettings(SecretSettings):
     name: str | None = None  # In logs and metrics. The default is the type.
     min_severity: Severity = Severity.WARNING  # The least severity to send.
     kinds: tuple[Kind, ...] = ()  # The kinds to send. With none, all.

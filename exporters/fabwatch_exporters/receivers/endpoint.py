@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 import ssl
 import time
 from collections.abc import Mapping
@@ -11,29 +10,23 @@ from email.utils import parsedate_to_datetime
 from typing import ClassVar, NamedTuple, Self
 
 import aiohttp
-from pydantic import ConfigDict, SecretStr, model_validator
+from pydantic import SecretStr, model_validator
 from yarl import URL
 
+from fabwatch.model.secret_settings import SecretFile, SecretVariable
 from fabwatch.model.settings import ConfigPath
 from fabwatch.util.errors import InputError
+from fabwatch.util.net import explain_error, explain_status, parse_url, tls_context
 from fabwatch.util.units import HOUR
 from fabwatch_exporters.receivers.base import DeliveryError, ReceiverSettings
 from fabwatch_exporters.receivers.proxy import proxy_for
-from fabwatch_exporters.receivers.secret import Secret, SecretFile, SecretVariable
 
 _BAD_MESSAGE = (400, 409, 413, 422)  # Any other refusal would meet the next alert too.
 _MAX_WAIT = HOUR
 _MAX_BYTES_READ = 4096
-_HINTS = {
-    **dict.fromkeys((301, 302, 303, 307, 308), ": give the address that it redirects to"),
-    **dict.fromkeys((401, 403), ": check the credentials"),
-    **dict.fromkeys((404, 410), ": check the address"),
-    407: ": check the proxy's credentials",
-}
 
 
 class HttpSettings(ReceiverSettings):
-    model_config = ConfigDict(hide_input_in_errors=True)
     default_url: ClassVar[str] = ""
 
     url: SecretStr | None = None  # The address.
@@ -43,33 +36,23 @@ class HttpSettings(ReceiverSettings):
     # A web proxy, as `http://HOST:PORT`, or `none`. By default `$HTTPS_PROXY` or `$HTTP_PROXY`.
     proxy: SecretStr | None = None
 
-    @property
-    def _url(self) -> Secret:
-        return Secret("url", self.url_file, self.url_env, self.url)
-
     @model_validator(mode="after")
-    def _one_url(self) -> Self:
-        self._url.check(required=not self.default_url)
+    def _check_url_is_given(self) -> Self:
+        if not self.default_url:
+            self.require_secret("url")
         return self
 
     def address(self) -> URL:
-        given = self._url.read()
-        text = given.get_secret_value() if given else self.default_url
-        with suppress(ValueError):
-            url = URL(text)
-            if url.scheme in ("http", "https") and url.host and " " not in text:
-                return URL(text, encoded=True)  # A signed address must go as it was written.
+        secret = self.secret("url")
+        text = secret.read() or self.default_url
+        if parse_url(text) and " " not in text:
+            return URL(text, encoded=True)  # A signed address must be sent as it was written.
         raise InputError(
-            f"{self._url.origin} must hold an address that starts with http:// or https://"
+            f"{secret.origin} must hold an address that starts with http:// or https://"
         )
 
     def endpoint(self, url: URL | None = None) -> "Endpoint":
-        try:
-            trust = ssl.create_default_context(cafile=self.ca_file) if self.ca_file else None
-        except ssl.SSLError:
-            raise InputError(f"ca_file {self.ca_file}: expected certificates in PEM") from None
-        except OSError as error:
-            raise InputError(f"ca_file {self.ca_file}: {error.strerror}") from None
+        trust = tls_context(self.ca_file) if self.ca_file else None
         url = url or self.address()
         proxy = proxy_for(url, self.proxy.get_secret_value() if self.proxy else None)
         return Endpoint(url, self.timeout, trust, proxy)
@@ -96,7 +79,7 @@ class Reply(NamedTuple):
     def check(self, wait: float | None = None) -> None:
         if self.status >= 300:
             raise DeliveryError(
-                f"{self.sender} answered HTTP {self.status}{_HINTS.get(self.status, '')}",
+                explain_status(self.sender, self.status),
                 retry=self.status not in _BAD_MESSAGE,
                 wait=self.wait if wait is None else wait,
             )
@@ -136,9 +119,9 @@ class Endpoint:
         except aiohttp.ClientHttpProxyError as error:
             reason = f"the proxy answered HTTP {error.status}"
         except aiohttp.ClientProxyConnectionError as error:
-            reason = f"cannot reach the proxy: {_reason(error)}"
+            reason = f"cannot reach the proxy: {explain_error(error)}"
         except (aiohttp.ClientError, OSError, ValueError) as error:
-            reason = f"cannot reach it{via}: {_reason(error)}"
+            reason = f"cannot reach it{via}: {explain_error(error)}"
         raise DeliveryError(reason)  # Out here, it keeps no hold on an error that has the address.
 
 
@@ -158,14 +141,3 @@ def _http_date(text: str) -> float | None:
     with suppress(ValueError, OverflowError):
         return parsedate_to_datetime(text).timestamp()
     return None
-
-
-def _reason(error: Exception) -> str:
-    if isinstance(error, aiohttp.ClientConnectorCertificateError):
-        return "its certificate is not trusted (see ca_file)"
-    if isinstance(error, aiohttp.ClientSSLError):
-        return "TLS failed"
-    if isinstance(error, aiohttp.ClientConnectorDNSError):
-        return "its name does not resolve"
-    number = getattr(error, "errno", None)
-    return os.strerror(number) if number else type(error).__name__

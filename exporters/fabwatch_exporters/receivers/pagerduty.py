@@ -8,12 +8,12 @@ from pydantic import SecretStr, model_validator
 
 from fabwatch.model.alert import Alert, AlertType
 from fabwatch.model.finding import Severity
+from fabwatch.model.secret_settings import SecretFile, SecretVariable
 from fabwatch.util.units import iso_time
 from fabwatch_exporters.receivers.base import Receiver
 from fabwatch_exporters.receivers.endpoint import Endpoint, HttpSettings, encoded
 from fabwatch_exporters.receivers.escaping import cut, escape_mentions, escaped_within
 from fabwatch_exporters.receivers.message import LINK_TEXT, message
-from fabwatch_exporters.receivers.secret import Secret, SecretFile, SecretVariable
 
 _SUMMARY_LIMIT, _MAX_NAME, _MAX_LINES = 1024, 255, 50
 _ACTIONS = {AlertType.ACKNOWLEDGED: "acknowledge", AlertType.RESOLVED: "resolve"}
@@ -27,19 +27,15 @@ class PagerDutySettings(HttpSettings):
     routing_key_file: SecretFile | None = None  # Or a file that holds it.
     routing_key_env: SecretVariable | None = None  # Or a variable that holds it.
 
-    @property
-    def _routing_key(self) -> Secret:
-        return Secret("routing_key", self.routing_key_file, self.routing_key_env, self.routing_key)
-
     @model_validator(mode="after")
-    def _one_routing_key(self) -> Self:
-        self._routing_key.check(required=True)
+    def _check_routing_key_is_given(self) -> Self:
+        self.require_secret("routing_key")
         return self
 
     def build(self) -> Receiver:
-        routing_key = self._routing_key.read()
+        routing_key = self.secret("routing_key").read()
         assert routing_key is not None
-        return PagerDuty(self.endpoint(), routing_key)
+        return PagerDuty(self.endpoint(), SecretStr(routing_key))
 
 
 class PagerDuty(Receiver):

@@ -10,6 +10,7 @@ from urllib.request import getproxies, proxy_bypass
 from yarl import URL
 
 from fabwatch.util.errors import InputError
+from fabwatch.util.net import parse_url
 
 _LOCAL = ("127.0.0.0/8", "10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "::1/128", "fc00::/7")
 
@@ -28,10 +29,9 @@ def proxy_for(url: URL, setting: str | None) -> URL | None:
 
 
 def _parse(text: str) -> URL | None:
+    text = text if "://" in text else f"http://{text}"
     with suppress(ValueError):
-        proxy = URL(text if "://" in text else f"http://{text}")
-        if proxy.scheme in ("http", "https") and proxy.host:
-            return proxy
+        return URL(text) if parse_url(text) else None
     return None
 
 

@@ -3,15 +3,15 @@
 import hmac
 import time
 from collections.abc import Sequence
-from typing import Literal, Self
+from typing import Literal
 
 import aiohttp
-from pydantic import SecretStr, model_validator
+from pydantic import SecretStr
 
 from fabwatch.model.alert import Alert
+from fabwatch.model.secret_settings import SecretFile, SecretVariable
 from fabwatch_exporters.receivers.base import Receiver
 from fabwatch_exporters.receivers.endpoint import Endpoint, HttpSettings, encoded
-from fabwatch_exporters.receivers.secret import Secret, SecretFile, SecretVariable
 
 
 class WebhookSettings(HttpSettings):
@@ -19,22 +19,13 @@ class WebhookSettings(HttpSettings):
     secret_file: SecretFile | None = None  # Holds a secret that signs each request.
     secret_env: SecretVariable | None = None  # Or a variable that holds it.
 
-    @property
-    def _secret(self) -> Secret:
-        return Secret("secret", self.secret_file, self.secret_env)
-
-    @model_validator(mode="after")
-    def _one_secret(self) -> Self:
-        self._secret.check(required=False)
-        return self
-
     def build(self) -> Receiver:
-        return Webhook(self.endpoint(), self._secret.read())
+        return Webhook(self.endpoint(), self.secret("secret").read())
 
 
 class Webhook(Receiver):
-    def __init__(self, endpoint: Endpoint, secret: SecretStr | None) -> None:
-        self._endpoint, self._secret = endpoint, secret
+    def __init__(self, endpoint: Endpoint, secret: str | None) -> None:
+        self._endpoint, self._secret = endpoint, SecretStr(secret) if secret else None
 
     async def send(self, session: aiohttp.ClientSession, alerts: Sequence[Alert]) -> None:
         for alert in alerts:

@@ -12,7 +12,6 @@ from fabwatch.collectors.base import (
     Collector,
     CollectorContext,
     CollectorSettings,
-    matches,
     read_files,
 )
 from fabwatch.collectors.ethernet.lldp import Neighbours
@@ -27,6 +26,7 @@ from fabwatch.model.settings import ConfigPath, Period
 from fabwatch.model.source_health import Exclusion
 from fabwatch.model.topology import Node, Port, Role, Topology, adapter_port_name
 from fabwatch.util.errors import ParseError, SourceError
+from fabwatch.util.hostnames import matches_any
 from fabwatch.util.threads import DaemonThreadExecutor
 
 ROOT = Path("/sys/class/net")
@@ -199,11 +199,11 @@ def find_interfaces(
     folders = [
         folder
         for folder in sorted(root.glob("*"))
-        if not matches(folder.name, exclude)
-        and not any(matches(device.name, exclude) for device in _rdma_devices(folder))
+        if not matches_any(exclude, folder.name)
+        and not any(matches_any(exclude, device.name) for device in _rdma_devices(folder))
     ]
     if patterns:
-        return [folder for folder in folders if matches(folder.name, patterns)]
+        return [folder for folder in folders if matches_any(patterns, folder.name)]
     folders = [x for x in folders if read_files(x, ("type",)).get("type", "").strip() == _ETHERNET]
     return [x for x in folders if _is_physical(x) and not _is_representor(x)] or folders
 

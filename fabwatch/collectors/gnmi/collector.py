@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from fabwatch.collectors.base import Collector, CollectorContext, matches
+from fabwatch.collectors.base import Collector, CollectorContext
 from fabwatch.collectors.gnmi.fabric import Fabric, SwitchUpdates
 from fabwatch.collectors.gnmi.settings import SwitchSettings
 from fabwatch.formats.gnmi.paths import PathTable
@@ -14,6 +14,7 @@ from fabwatch.formats.targets import host_of, parse_targets
 from fabwatch.model.batch import Batch, Source
 from fabwatch.model.source_health import DeadTarget, Exclusion, SourceHealth
 from fabwatch.util.errors import SetupError, SourceError
+from fabwatch.util.hostnames import matches_any
 from fabwatch.util.tasks import cancel
 from fabwatch.util.threads import DaemonThreadExecutor
 from fabwatch.util.units import list_some, plural
@@ -81,7 +82,7 @@ class GnmiCollector(Collector):
             target
             for text in settings.targets
             for target in parse_targets(text, _PORT)
-            if not any(matches(x, settings.exclude) for x in (target.host, host_of(str(target))))
+            if not matches_any(settings.exclude, target.host, host_of(str(target)))
         )
         if not targets:
             raise SetupError("every switch in targets is excluded")

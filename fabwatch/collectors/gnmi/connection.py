@@ -12,7 +12,6 @@ import grpc
 from pygnmi.spec.v080 import gnmi_pb2, gnmi_pb2_grpc
 
 from fabwatch.collectors.gnmi.settings import SwitchSettings
-from fabwatch.collectors.http import read_token
 from fabwatch.formats.gnmi.messages import Notification
 from fabwatch.formats.gnmi.paths import Subscription
 from fabwatch.formats.gnmi.protobuf import parse_notification
@@ -54,7 +53,7 @@ class Connection:
     ) -> None:
         self._interval, self._take = interval, take
         self._suppress = settings.suppress_redundant
-        password = read_token(settings.password_file, settings.password_env, "password")
+        password = settings.secret("password").read()
         self._metadata = [("username", settings.username), ("password", password)]
         self._metadata = self._metadata if password else []
         self._channel = _channel(target, settings)

@@ -8,15 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fabwatch.collectors.base import matches
 from fabwatch.collectors.gnmi.settings import SwitchSettings
 from fabwatch.formats.gnmi.leaves import Leaf, best_text
 from fabwatch.formats.gnmi.neighbours import cabling, far_end
 from fabwatch.formats.gnmi.ports import by_port, is_counter, parse_port
-from fabwatch.formats.host_names import short_host
 from fabwatch.formats.targets import Target, host_of
 from fabwatch.model.batch import Batch, Row, Source
 from fabwatch.model.topology import Medium, Port, Topology
+from fabwatch.util.hostnames import matches_any, short_host
 from fabwatch.util.units import MINUTE
 
 # Management ports, and interfaces with no cable on a switch that does not give their type.
@@ -79,7 +78,7 @@ class Fabric:
         return not (
             _NOT_FABRIC.match(port.port)
             or not _CABLED_TYPES.search(best_text(leaves, "type"))
-            or any(matches(x, self._settings.exclude) for x in (port.node, port.port, str(port)))
+            or matches_any(self._settings.exclude, port.node, port.port, str(port))
         )
 
     def _sampled_at(self, leaves: list[Leaf], last: float) -> float:

@@ -7,6 +7,7 @@ from pydantic import Field, field_validator, model_validator
 from fabwatch.collectors.base import CollectorSettings
 from fabwatch.formats.gnmi.paths import PathRule, vendors
 from fabwatch.formats.targets import TargetList
+from fabwatch.model.secret_settings import SecretFile, SecretVariable
 from fabwatch.model.settings import ConfigPath
 
 
@@ -20,8 +21,8 @@ class SwitchSettings(CollectorSettings):
     key_file: ConfigPath | None = None  # Its unencrypted key.
     server_name: str | None = None  # The name in the certificates, if it is not the target's.
     username: str | None = Field(default=None, pattern=r"^[ -~]+$")  # A user who may read.
-    password_file: ConfigPath | None = None  # Holds the password.
-    password_env: str | None = None  # Or a variable that holds it.
+    password_file: SecretFile | None = None  # Holds the password.
+    password_env: SecretVariable | None = None  # Or a variable that holds it.
     vendor: str | None = None  # `cumulus`, `junos` or `nvos`, to ask for its paths as well.
     origin: str = ""  # Of the OpenConfig paths, for a switch that wants `openconfig`.
     suppress_redundant: bool = False  # Ask only for what changed. Some switches refuse it.
@@ -51,6 +52,6 @@ class SwitchSettings(CollectorSettings):
             raise ValueError("cert_file and key_file go together")
         if not self.tls and (self.ca_file or self.cert_file or self.server_name):
             raise ValueError("with tls = false, ca_file, cert_file and server_name have no use")
-        if bool(self.username) != bool(self.password_file) + bool(self.password_env):
+        if bool(self.username) != bool(self.password_file or self.password_env):
             raise ValueError("username goes with either password_file or password_env")
         return self

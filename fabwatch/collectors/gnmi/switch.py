@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import random
 import time
 from collections.abc import Callable
 
@@ -13,10 +12,11 @@ from fabwatch.formats.gnmi.leaves import Leaves
 from fabwatch.formats.gnmi.messages import Notification
 from fabwatch.formats.gnmi.paths import PathTable
 from fabwatch.formats.targets import Target
-from fabwatch.util.errors import SourceError
+from fabwatch.util.backoff import Backoff
+from fabwatch.util.errors import FabwatchError, SourceError
 from fabwatch.util.units import MINUTE, duration_text
 
-_FIRST_REST, _MAX_BACKOFF = 1.0, MINUTE
+_FIRST_BACKOFF, _MAX_BACKOFF = 1.0, MINUTE
 _SILENT_SAMPLES = 1.5
 
 log = logging.getLogger(__name__)
@@ -44,25 +44,23 @@ class Switch:
         self.task = asyncio.create_task(self._keep_subscribed())
 
     async def _keep_subscribed(self) -> None:
-        rest = min(_FIRST_REST, self._interval)
+        backoff = Backoff(min(_FIRST_BACKOFF, self._interval), _MAX_BACKOFF, jitter=0.5)
         while True:
             began = time.monotonic()
             try:
                 await self._subscribe()
-            except SourceError as error:
+            except FabwatchError as error:
                 self.error = str(error)
             except Exception as error:  # One switch must not end for good, or end the others.
                 if not self.error:
                     log.exception("%s: unexpected failure", self.target)
                 self.error = f"unexpected failure: {type(error).__name__}"
             if self.live and time.monotonic() - began > _MAX_BACKOFF:
-                rest = min(_FIRST_REST, self._interval)
+                backoff.reset()
             if self.live:
                 self.live, self.failing_since = False, self._clock()
             self._on_change()
-            # At random, so that switches which fell together do not all come back at once.
-            await asyncio.sleep(rest * random.uniform(0.5, 1))
-            rest = min(2 * rest, _MAX_BACKOFF)
+            await asyncio.sleep(backoff.next_delay())
 
     async def _subscribe(self) -> None:
         self.leaves = Leaves(self._table)  # What it said before it went away may no longer hold.

@@ -5,15 +5,15 @@ import re
 from pydantic import Field
 
 from fabwatch.collectors.base import CollectorContext, CollectorSettings
-from fabwatch.collectors.http import read_token
 from fabwatch.collectors.infiniband.diags import Tools
 from fabwatch.collectors.infiniband.discovery import Discoverer
 from fabwatch.collectors.infiniband.inventory import Inventory
 from fabwatch.formats.infiniband.ib_names import Namer
+from fabwatch.model.secret_settings import SecretFile, SecretVariable
 from fabwatch.model.settings import ConfigPath, Period
 from fabwatch.model.topology import Topology
 from fabwatch.runtime.files import load_node_name_map
-from fabwatch.util.errors import InputError, SourceError
+from fabwatch.util.errors import InputError
 from fabwatch.util.units import DAY, MINUTE
 
 
@@ -30,23 +30,20 @@ class FabricSettings(NamingSettings):
     device: str | None = Field(default=None, pattern=r"^\w[\w.-]*$")
     port: int | None = Field(default=None, ge=1, le=254)  # That adapter's port.
     exclude: tuple[str, ...] = ()  # Names or patterns of nodes, ports or GUIDs to leave out.
-    m_key_file: ConfigPath | None = None  # Holds the M_Key, as `0x` and hex digits.
-    m_key_env: str | None = None  # Or a variable that holds it.
+    m_key_file: SecretFile | None = None  # Holds the M_Key, as `0x` and hex digits.
+    m_key_env: SecretVariable | None = None  # Or a variable that holds it.
     discover_every: Period = 5 * MINUTE  # Time between full scans.
     discover_at_most_every: Period = 0.5 * MINUTE  # The same after a change.
     forget_after: Period = 7 * DAY  # When a cable that no scan has seen is dropped.
 
     def m_key(self) -> int:
-        """0 with none configured. No error quotes what was read."""
-        if self.m_key_file and self.m_key_env:
-            raise InputError("give m_key_file or m_key_env, not both")
-        key = "m_key_file" if self.m_key_file else "m_key_env"
-        try:
-            text = read_token(self.m_key_file, self.m_key_env, "key") or "0"
-        except SourceError as error:
-            raise InputError(f"{key}: {error}") from None
+        """Read the M_Key, which is 0 if none is configured."""
+        secret = self.secret("m_key")
+        text = secret.read() or "0"
         if not re.fullmatch(r"0[xX][0-9a-fA-F]{1,16}|0", text):
-            raise InputError(f"{key}: expected 0x and up to 16 hex digits, as in opensm.conf")
+            raise InputError(
+                f"{secret.origin}: expected 0x and up to 16 hex digits, as in opensm.conf"
+            )
         return int(text, 16)
 
     def discoverer(

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Protocol
 
-from fabwatch.collectors.base import matches
 from fabwatch.model.batch import Counter
+from fabwatch.model.source_health import Exclusion
 from fabwatch.model.topology import Port, Topology
 from fabwatch.util.arrays import Bools, Floats, Indices, which
 
@@ -45,15 +45,11 @@ class Targets:
         return {each: route for each, route in routes.items() if each}
 
     def without(self, patterns: tuple[str, ...]) -> "Targets":
-        rows = [row for row, port in enumerate(self.ports) if is_excluded(port, patterns)]
+        exclusion = Exclusion(names=patterns)
+        rows = [row for row, port in enumerate(self.ports) if exclusion.covers(port)]
         lids = self.lids.copy()
         lids[rows] = 0
         return replace(self, lids=lids, excluded=tuple(rows))
-
-
-def is_excluded(port: Port, patterns: tuple[str, ...]) -> bool:
-    names = port.node, str(port), port.identity.partition(":")[0]
-    return any(matches(name, patterns) for name in names)
 
 
 class Reader(Protocol):

@@ -12,7 +12,6 @@ from fabwatch.collectors.base import (
     Collector,
     CollectorContext,
     CollectorSettings,
-    matches,
     read_files,
 )
 from fabwatch.collectors.nvlink.smi import Answers, Smi
@@ -24,6 +23,7 @@ from fabwatch.model.settings import ConfigPath
 from fabwatch.model.source_health import Exclusion, SourceHealth
 from fabwatch.model.topology import Details, Node, Port, Role, Topology
 from fabwatch.util.errors import ParseError, SourceError
+from fabwatch.util.hostnames import matches_any
 from fabwatch.util.threads import DaemonThreadExecutor
 from fabwatch.util.units import HOUR, list_some
 
@@ -46,7 +46,7 @@ class NvlinkCollector(Collector):
         self._settings, self._clock = settings, context.clock
         self._host = settings.host or sysfs.this_host()
         self._topology = Topology((Node(self._host, Role.HOST),), ())
-        self._smi = Smi(self._host, lambda index: matches(f"gpu{index}", settings.exclude))
+        self._smi = Smi(self._host, lambda index: matches_any(settings.exclude, f"gpu{index}"))
         self.exclusion = Exclusion.on_host(self._host, settings.exclude)
         self._reader = DaemonThreadExecutor()
         self._served: dict[str, str | None] = {}
@@ -132,7 +132,7 @@ def _adapters(root: Path, exclude: tuple[str, ...]) -> Iterator[tuple[str, Path]
     """One for each PCIe link: a card's functions share theirs, and a virtual one has none."""
     cards = set()
     for folder in sorted(root.glob("*")):
-        if not matches(folder.name, exclude):
+        if not matches_any(exclude, folder.name):
             device = (folder / "device").resolve()
             if (card := device.with_suffix("")) not in cards and not any(device.glob("physfn")):
                 cards.add(card)

@@ -4,7 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 from fabwatch.model.job import JobThroughput
-from fabwatch.model.settings import Period, Settings
+from fabwatch.model.secret_settings import SecretSettings
+from fabwatch.model.settings import Period
 
 
 class PaceSource(ABC):
@@ -18,7 +19,7 @@ class PaceSource(ABC):
         """Release any connection."""
 
 
-class PaceSettings(Settings):
+class PaceSettings(SecretSettings):
     name: str | None = None  # In metrics and incidents. The default is the type.
     timeout: Period = 60.0  # For one reading.
 

@@ -9,13 +9,14 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 from yarl import URL
 
-from fabwatch.collectors.http import HttpClient, HttpUrl, StatusError, read_token
+from fabwatch.collectors.http import HttpClient, HttpUrl, StatusError
 from fabwatch.collectors.pace.base import PaceSettings, PaceSource
-from fabwatch.formats.host_names import short_host
 from fabwatch.formats.prometheus.promql import Sample, complaint, parse_vector
 from fabwatch.model.job import JobThroughput, Measure
+from fabwatch.model.secret_settings import SecretFile
 from fabwatch.model.settings import ConfigPath, Period
 from fabwatch.util.errors import ParseError, SourceError
+from fabwatch.util.hostnames import short_host
 from fabwatch.util.units import DAY, plural
 
 # The first that a series has is used. Prometheus's own `job` names the scrape, not the workload.
@@ -34,7 +35,7 @@ _Label = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 class PrometheusPaceSettings(PaceSettings):
     type: Literal["prometheus"]  # Queries to a Prometheus server.
     url: HttpUrl = Field(repr=False)  # The server.
-    token_file: ConfigPath | None = None  # Holds a bearer token.
+    token_file: SecretFile | None = None  # Holds a bearer token.
     ca_file: ConfigPath | None = None  # The PEM certificates to trust, not the system's.
     every: Period = 30.0  # Time between readings.
     step_seconds: str | None = None  # PromQL for a job's step time.
@@ -76,7 +77,7 @@ class PrometheusPace(PaceSource):
         now = self._clock()
         if now - self._answered_at < self._settings.every:
             return ()
-        token = read_token(self._settings.token_file)
+        token = self._settings.secret("token").read()
         paces: list[JobThroughput] = []
         notes, failures = [], []
         for measure, query in self._queries.items():

@@ -6,7 +6,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 from fabwatch.model.job import Schedule
-from fabwatch.model.settings import Duration, Period, Settings
+from fabwatch.model.secret_settings import SecretSettings
+from fabwatch.model.settings import Duration, Period
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.util.errors import FabwatchError, SourceError
 
@@ -57,7 +58,7 @@ class Scheduler(ABC):
         """Close any connection that it keeps."""
 
 
-class SchedulerSettings(Settings):
+class SchedulerSettings(SecretSettings):
     name: str | None = None  # In metrics and incidents. The default is the type.
     timeout: Period = 60.0  # For one reading.
     every: Duration = 0.0  # The least time between two readings.

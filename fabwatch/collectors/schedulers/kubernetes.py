@@ -9,15 +9,17 @@ from typing import Annotated, Literal, TypeVar
 from pydantic import Field
 from yarl import URL
 
-from fabwatch.collectors.http import HttpClient, HttpUrl, StatusError, read_token
+from fabwatch.collectors.http import HttpClient, HttpUrl, StatusError
 from fabwatch.collectors.schedulers.base import Scheduler, SchedulerSettings
 from fabwatch.collectors.schedulers.cluster import ClusterScheduler
 from fabwatch.formats.schedulers import kubernetes
 from fabwatch.formats.schedulers.kubernetes import Page
 from fabwatch.formats.schedulers.listing import Listing
 from fabwatch.formats.schedulers.pod_groups import group_pods
+from fabwatch.model.secret_settings import SecretFile
 from fabwatch.model.settings import ConfigPath, Count, Duration
 from fabwatch.util.errors import SourceError
+from fabwatch.util.secret import Secret
 from fabwatch.util.threads import DaemonThreadExecutor
 
 _SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
@@ -31,7 +33,7 @@ class KubernetesSettings(SchedulerSettings):
     type: Literal["kubernetes"] = "kubernetes"  # Pods that hold GPUs.
     every: Duration = 30.0  # The least time between two readings.
     url: HttpUrl | None = None  # Of the API. With none, the pod's service account is used.
-    token_file: ConfigPath | None = None  # Holds a bearer token.
+    token_file: SecretFile | None = None  # Holds a bearer token.
     ca_file: ConfigPath | None = None  # The PEM certificates to trust.
     namespaces: tuple[Annotated[str, Field(pattern=r"^[a-z0-9-]+$")], ...] = ()  # With none, all.
     job_label: str | None = None  # A label whose value names a pod's job.
@@ -83,7 +85,10 @@ class Kubernetes(ClusterScheduler):
 
     async def _pages(self, path: str, parse: Callable[[bytes], Page[_Item]]) -> list[Page[_Item]]:
         url = f"{(self._settings.url or _own_cluster()).rstrip('/')}/api/v1/{path}"
-        token, query = read_token(self._token_file), {"limit": str(self._settings.page_size)}
+        token, query = (
+            Secret("token", self._token_file).read(),
+            {"limit": str(self._settings.page_size)},
+        )
         pages = []
         while True:
             body = await self._client.get(url, params=query, token=token)

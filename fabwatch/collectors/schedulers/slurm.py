@@ -9,11 +9,12 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from fabwatch.collectors import commands
-from fabwatch.collectors.http import HttpClient, HttpUrl, StatusError, read_token
+from fabwatch.collectors.http import HttpClient, HttpUrl, StatusError
 from fabwatch.collectors.schedulers.base import Scheduler, SchedulerSettings
 from fabwatch.collectors.schedulers.cluster import ClusterScheduler
 from fabwatch.formats.schedulers import slurm_json, squeue
 from fabwatch.formats.schedulers.listing import Listing
+from fabwatch.model.secret_settings import SecretFile, SecretVariable
 from fabwatch.model.settings import ConfigPath, Duration
 from fabwatch.util.errors import SourceError
 from fabwatch.util.threads import DaemonThreadExecutor
@@ -27,8 +28,8 @@ class SlurmSettings(SchedulerSettings):
     every: Duration = 10.0  # The least time between two readings.
     url: HttpUrl | None = None  # Of slurmrestd. With no `url` or `socket`, commands are run.
     socket: ConfigPath | None = None  # Or its Unix socket.
-    token_file: ConfigPath | None = None  # Holds a JWT, with or without `SLURM_JWT=` before it.
-    token_env: str | None = None  # Or a variable that holds it.
+    token_file: SecretFile | None = None  # Holds a JWT, with or without `SLURM_JWT=` before it.
+    token_env: SecretVariable | None = None  # Or a variable that holds it.
     user: str | None = None  # Sent as `X-SLURM-USER-NAME`. The default is the token's.
     ca_file: ConfigPath | None = None  # The PEM certificates to trust, not the system's.
     # The default is the newest served, from `v0.0.44` back to `v0.0.37`.
@@ -38,8 +39,6 @@ class SlurmSettings(SchedulerSettings):
     def _one_way(self) -> Self:
         if self.url and self.socket:
             raise ValueError("give url or socket, not both")
-        if self.token_file and self.token_env:
-            raise ValueError("give token_file or token_env, not both")
         for key in ("token_file", "token_env", "user", "ca_file", "api_version"):
             if getattr(self, key) and not (self.url or self.socket):
                 raise ValueError(f"{key} is for slurmrestd: give its url or socket too")
@@ -124,9 +123,7 @@ class SlurmRest(ClusterScheduler):
     def _credentials(self) -> dict[str, str]:
         settings = self._settings
         # The prefix is how `scontrol token` prints it.
-        token = (read_token(settings.token_file, settings.token_env) or "").removeprefix(
-            "SLURM_JWT="
-        )
+        token = (settings.secret("token").read() or "").removeprefix("SLURM_JWT=")
         headers = {"X-SLURM-USER-TOKEN": token, "X-SLURM-USER-NAME": settings.user or _owner(token)}
         return {name: value for name, value in headers.items() if value}
 

@@ -7,8 +7,8 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from fabwatch.collectors.base import Collector, CollectorContext, CollectorSettings, matches
-from fabwatch.collectors.http import HttpClient, read_token
+from fabwatch.collectors.base import Collector, CollectorContext, CollectorSettings
+from fabwatch.collectors.http import HttpClient
 from fabwatch.collectors.scrape.targets import Targets
 from fabwatch.formats.infiniband.ib_names import Namer
 from fabwatch.formats.prometheus.exposition import Series, parse_exposition
@@ -16,9 +16,11 @@ from fabwatch.formats.prometheus.layout import Layout
 from fabwatch.formats.prometheus.meanings import is_wanted
 from fabwatch.formats.targets import Target, TargetList
 from fabwatch.model.batch import Batch, Source
+from fabwatch.model.secret_settings import SecretFile
 from fabwatch.model.settings import ConfigPath
 from fabwatch.model.source_health import DeadTarget, Exclusion, SourceHealth
 from fabwatch.util.errors import ParseError, SourceError
+from fabwatch.util.hostnames import matches_any
 from fabwatch.util.tasks import cancel
 from fabwatch.util.threads import DaemonThreadExecutor
 from fabwatch.util.units import list_some, plural
@@ -33,7 +35,7 @@ class ScrapeSettings(CollectorSettings):
     type: Literal["prometheus"] = "prometheus"  # Exporters that are already installed.
     targets: tuple[TargetList, ...] = ()  # Host lists of `HOST`, `HOST:PORT` or a whole URL.
     file_sd: ConfigPath | None = None  # A Prometheus file_sd file of more targets.
-    token_file: ConfigPath | None = None  # Holds a bearer token, which every target is sent.
+    token_file: SecretFile | None = None  # Holds a bearer token, which every target is sent.
     ca_file: ConfigPath | None = None  # The PEM certificates to trust. With it, `https` is used.
     # Hosts' interfaces, each with the name of its RDMA device.
     adapters: dict[str, str] = Field(default_factory=dict)
@@ -49,7 +51,7 @@ class ScrapeSettings(CollectorSettings):
         return ScrapeCollector(name, self, context)
 
     def layout(self, namer: Namer) -> Layout:
-        return Layout(namer, self.adapters, lambda name: matches(name, self.exclude))
+        return Layout(namer, self.adapters, lambda name: matches_any(self.exclude, name))
 
 
 @dataclass(slots=True)
@@ -80,7 +82,7 @@ class ScrapeCollector(Collector):
 
     async def collect(self) -> Batch:
         await self._follow(await self._reader.call(self._targets.current))
-        await self._sweep(read_token(self._settings.token_file))
+        await self._sweep(self._settings.secret("token").read())
         exporters = self._exporters
         failures = list_some(
             [f"{target} ({x.error})" for target, x in exporters.items() if x.error], 3

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from fabwatch.collectors.base import matches
 from fabwatch.formats.prometheus.file_sd import parse_file_sd
 from fabwatch.formats.targets import Target, host_of, parse_targets
 from fabwatch.runtime.files import Version, naming, read_text, version_of
 from fabwatch.util.errors import InputError
+from fabwatch.util.hostnames import matches_any
 
 _NODE_EXPORTER = 9100
 
@@ -42,8 +42,5 @@ class Targets:
         return [
             target
             for target in dict.fromkeys((*self._listed, *found))
-            if not any(
-                matches(name, self._exclude)
-                for name in (target.host, host_of(str(target)), str(target))
-            )
+            if not matches_any(self._exclude, target.host, host_of(str(target)), str(target))
         ]
