@@ -32,6 +32,7 @@ from fabwatch.engine.impact.totals import RunningTotals
 from fabwatch.engine.incidents.diagnosis import diagnose
 from fabwatch.engine.incidents.grouping import SharedCauses
 from fabwatch.engine.incidents.hardware import tailor_to_link_type
+from fabwatch.engine.incidents.incident_log import IncidentLog
 from fabwatch.engine.incidents.maintenance import Maintenance
 from fabwatch.engine.incidents.repair_trials import RepairTrials
 from fabwatch.engine.incidents.silences import Silences
@@ -105,6 +106,7 @@ class Engine:
         self._profiles = OutlierFeatures(rules.outlier)
         self._shared_causes = SharedCauses(rules)
         self._tracker = IncidentTracker(fabric, rules.incident)
+        self._log = IncidentLog()
         self._pricing = Pricing(rules)
         self._advice, self._job_timeline = Advice(rules), JobTimeline(rules)
         self._silences, self._maintenance = Silences(), Maintenance(rules, interval)
@@ -145,6 +147,7 @@ class Engine:
         """They may be newer than the rest of its state, and know of ports that it does not."""
         adopted = [_reindexed(self._index, each) for each in incidents]
         self._tracker.restore_incidents(now, self._index.wiring(), adopted, last_id)
+        self._log.restore(adopted)
         for incident in adopted:
             self._pricing.restore_incidents(incident)
 
@@ -172,7 +175,9 @@ class Engine:
         priced = step, self._pricing, self._maintenance.until
         run("jobs", partial(self._job_timeline.update, *priced, (*unresolved, *ended)))
         run("totals", partial(self._totals.update, *priced))
-        for incident in self._tracker.expire(now):
+        entries = self._log.update(now, events, unresolved)
+        self._log.forget(expired := self._tracker.expire(now))
+        for incident in expired:
             run("closing of costs", partial(self._pricing.close, incident))
         congestion, ber_drift = self._detectors["congestion"], self._detectors["ber_drift"]
         assert isinstance(congestion, CongestionDetector)
@@ -210,6 +215,7 @@ class Engine:
             failed_parts=tuple(step.failures),
             jobs_stale=inputs.jobs_stale,
             subnets=managers.subnets,
+            log_entries=tuple(entries),
             totals_behind={
                 name: ports
                 for name, track in readings.counters.items()

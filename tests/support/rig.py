@@ -73,7 +73,7 @@ class Rig:
         self.counters = {name: dict(old) for name in self.peer}
         self.rates = defaultdict(dict)
         self.silent = set()
-        self.events = []
+        self.events, self.log = [], []
         self.snapshot = None
 
     def new_engine(self):
@@ -155,6 +155,7 @@ class Rig:
             self.inputs.pop("commands", None)
             self.snapshot, events = self.engine.step(self.now, [self.batch()], inputs)
             self.events += events
+            self.log += self.snapshot.log_entries
         return self
 
     def restart(self):
