@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fabwatch.engine.common.port_arrays import PortArrays, column
+from fabwatch.engine.common.port_arrays import Part, PortArrays, column
 from fabwatch.engine.common.statistics import Persistence, copy_where, poisson_lower, smooth
+from fabwatch.engine.detectors.base import Detector
 from fabwatch.engine.detectors.ber_baseline import Baseline
 from fabwatch.engine.detectors.ber_forecast import Trend
 from fabwatch.engine.detectors.fec_histogram import Histograms
@@ -55,6 +56,14 @@ class _Receivers(PortArrays):
     def sync_state(self, codec: StateCodec) -> None:
         super().sync_state(codec)
         self.trends = codec.value("trends", dict[int, Trend], self.trends)
+
+    def parts(self) -> dict[str, Part]:
+        return {
+            "baseline": self.baseline,
+            "risen": self.risen,
+            "noticed": self.noticed,
+            "improved": self._improved,
+        }
 
     def update(self, step: Step, sample: ErrorSample | None) -> None:
         for part in (self, self.baseline, self.risen, self.noticed, self._improved):
@@ -151,7 +160,7 @@ class _Receivers(PortArrays):
             self.trends[port].add(float(sample.at[port]), float(level[port]))
 
 
-class BerDriftDetector:
+class BerDriftDetector(Detector):
     def __init__(self, rules: Rules) -> None:
         self._rules = rules
         self._lanes: dict[int | None, _Receivers] = {}
@@ -165,6 +174,10 @@ class BerDriftDetector:
     def sync_state(self, codec: StateCodec) -> None:
         codec.parts("lanes", int | None, self._lanes, lambda _: _Receivers(self._rules.ber_drift))
         self._histograms.sync_state(codec.within("histograms"))
+
+    def erase(self, ports: Indices) -> None:
+        for part in (*self._lanes.values(), self._histograms):
+            part.erase(ports)
 
     def update(self, step: Step) -> Iterator[Finding]:
         samples = step.readings.raw_ber

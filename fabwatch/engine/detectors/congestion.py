@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fabwatch.engine.common.port_arrays import PortArrays, column
+from fabwatch.engine.common.port_arrays import Part, PortArrays, column
 from fabwatch.engine.common.statistics import Persistence, smooth
+from fabwatch.engine.detectors.base import Detector
 from fabwatch.engine.detectors.congestion_tree import Root, Traffic, classify, trace
 from fabwatch.engine.detectors.usual_stall import BUSY, UsualStall
 from fabwatch.engine.ingest.readings import LOAD_SMOOTHING
@@ -61,7 +62,7 @@ _ADVICE = {
 }
 
 
-class CongestionDetector(PortArrays):
+class CongestionDetector(PortArrays, Detector):
     """The length of a PortXmitWait tick is uncertain, so a stall is judged in two ways.
 
     One that reads high must stand out from the other busy ports. One that reads low counts only
@@ -87,6 +88,9 @@ class CongestionDetector(PortArrays):
         super().sync_state(codec)
         self._usual.sync_state(codec.within("usual"))
         self._roots = codec.value("roots", dict[int, Counter[Root]], self._roots)
+
+    def parts(self) -> dict[str, Part]:
+        return {"plain": self._plain, "faint": self._faint}
 
     def update(self, step: Step) -> Iterator[Finding]:
         readings, rule = step.readings, self._rule

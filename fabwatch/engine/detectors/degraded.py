@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from fabwatch.engine.common.port_arrays import PortArrays, column
+from fabwatch.engine.detectors.base import Detector
 from fabwatch.engine.step import Step
 from fabwatch.model.estimate import Range
 from fabwatch.model.finding import Finding, Kind, Severity, TrafficEffect
@@ -18,7 +19,7 @@ SAME_SPEED = 0.9
 _COMPARED = "speed_gbps", "lanes", "max_speed_gbps", "expected_speed_gbps", "expected_lanes"
 
 
-class DegradedDetector(PortArrays):
+class DegradedDetector(PortArrays, Detector):
     best_gbps = column(np.float32, np.nan)
     best_lanes = column(np.float32, np.nan)
     remaining = column(np.float32, 1)

@@ -5,7 +5,7 @@ Errors come in bursts, so a link can be close to losing codewords at a harmless 
 
 import numpy as np
 
-from fabwatch.engine.common.port_arrays import PortArrays, column
+from fabwatch.engine.common.port_arrays import Part, PortArrays, column
 from fabwatch.engine.common.statistics import Persistence
 from fabwatch.engine.step import Step
 from fabwatch.model.catalogue import FEC_BINS
@@ -41,6 +41,9 @@ class Histograms(PortArrays):
         self._rules = rules
         rule = rules.histogram
         self._over = Persistence(rule.hold, rule.samples, rules.ber_drift.clear_hold)
+
+    def parts(self) -> dict[str, Part]:
+        return {"over": self._over}
 
     def update(self, step: Step) -> None:
         sample = step.readings.errors(FEC_BINS[1])

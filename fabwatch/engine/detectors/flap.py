@@ -4,6 +4,7 @@ import math
 from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 
+from fabwatch.engine.detectors.base import Detector
 from fabwatch.engine.impact.downs import is_undated
 from fabwatch.engine.ingest.link_downs.history import DownVerdict, LinkDownEvent, LinkDownHistory
 from fabwatch.engine.step import Step
@@ -32,7 +33,7 @@ class _Episode:
     boot_bounces: int = 0
 
 
-class FlapDetector:
+class FlapDetector(Detector):
     def __init__(self, rules: Rules) -> None:
         self._rules = rules
         self._episodes: dict[int, _Episode] = {}

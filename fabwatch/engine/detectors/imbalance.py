@@ -4,11 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from fabwatch.engine.common.port_arrays import Part
 from fabwatch.engine.common.statistics import Persistence
+from fabwatch.engine.detectors.base import Detector
 from fabwatch.engine.step import Step
 from fabwatch.model.finding import Finding, Kind, Severity
 from fabwatch.model.rules import Rules
-from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.wiring import NO_PEER, Wiring
 from fabwatch.util.arrays import Indices, anywhere, which
 from fabwatch.util.identity import IdentityWatcher
@@ -18,15 +19,15 @@ _SAMPLES = 3
 _CLEAR_SHARE = 0.75
 
 
-class ImbalanceDetector:
+class ImbalanceDetector(Detector):
     def __init__(self, rules: Rules) -> None:
         self._rule = rules.imbalance
         self._uneven = Persistence(self._rule.hold, _SAMPLES)
         self._looked_at, self._found = -np.inf, list[Finding]()
         self._cabling, self._bundle = IdentityWatcher(), np.zeros(0, np.intp)
 
-    def sync_state(self, codec: StateCodec) -> None:
-        self._uneven.sync_state(codec.within("uneven"))
+    def parts(self) -> dict[str, Part]:
+        return {"uneven": self._uneven}
 
     def update(self, step: Step) -> list[Finding]:
         """It is slow to build and never urgent, so it is looked for once a minute."""

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from fabwatch.engine.detectors.base import Detector
 from fabwatch.engine.step import Step
 from fabwatch.model.estimate import Range
 from fabwatch.model.finding import Finding, Kind, Severity, TrafficEffect
@@ -11,7 +12,7 @@ from fabwatch.model.rules import Rules
 from fabwatch.util.units import duration_text, iso_time
 
 
-class LinkDownDetector:
+class LinkDownDetector(Detector):
     def __init__(self, rules: Rules) -> None:
         self._after = rules.link_down.after
 

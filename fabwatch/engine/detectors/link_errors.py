@@ -6,14 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from fabwatch.engine.common.limits import strictest_raw
-from fabwatch.engine.common.port_arrays import PortArrays, column
+from fabwatch.engine.common.port_arrays import Part, PortArrays, column
 from fabwatch.engine.common.statistics import Persistence, poisson_lower
+from fabwatch.engine.detectors.base import Detector
 from fabwatch.engine.ingest.counters import Change
 from fabwatch.engine.ingest.readings import ErrorSample
 from fabwatch.engine.step import Step
 from fabwatch.model.finding import Finding, Kind, Severity, TrafficEffect
 from fabwatch.model.rules import Rules
-from fabwatch.model.state_codec import StateCodec
 from fabwatch.util.arrays import Floats, Indices, anywhere, largest, which
 from fabwatch.util.units import rounded
 
@@ -136,17 +136,16 @@ class _Runs(PortArrays):
             )
 
 
-class LinkErrorsDetector:
+class LinkErrorsDetector(Detector):
     def __init__(self, rules: Rules) -> None:
         self._rules = rules
         self._runs = [_Runs(rules, measure) for measure in MEASURES]
         self._may_be_over = strictest_raw(rules) * _CLEAR_SHARE
         self._raw = Persistence(rules.link_errors.raw_hold, rules.link_errors.samples)
 
-    def sync_state(self, codec: StateCodec) -> None:
-        self._raw.sync_state(codec.within("raw"))
-        for measure, runs in zip(MEASURES, self._runs, strict=True):
-            runs.sync_state(codec.within(measure.counter))
+    def parts(self) -> dict[str, Part]:
+        runs = {x.counter: each for x, each in zip(MEASURES, self._runs, strict=True)}
+        return {"raw": self._raw, **runs}
 
     def update(self, step: Step) -> Iterator[Finding]:
         excesses = [excess for runs in self._runs for excess in runs.update(step)]

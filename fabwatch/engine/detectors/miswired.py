@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fabwatch.engine.common.port_arrays import PortArrays, column
+from fabwatch.engine.common.port_arrays import Part, PortArrays, column
 from fabwatch.engine.common.statistics import Persistence
+from fabwatch.engine.detectors.base import Detector
 from fabwatch.engine.detectors.cabling import Miswiring, against_plan, against_rails, odd_modules
 from fabwatch.engine.detectors.degraded import SAME_SPEED
 from fabwatch.engine.step import Step
@@ -18,7 +19,7 @@ from fabwatch.util.identity import IdentityWatcher
 _SAMPLES = 3
 
 
-class MiswiredDetector(PortArrays):
+class MiswiredDetector(PortArrays, Detector):
     agreed = column(np.bool_, False)  # Ends that once agreed are one cable, whatever came later.
 
     def __init__(self, rules: Rules) -> None:
@@ -32,6 +33,9 @@ class MiswiredDetector(PortArrays):
     def sync_state(self, codec: StateCodec) -> None:
         super().sync_state(codec)
         self._since = codec.pairs("since", tuple[int, ...], float, self._since)
+
+    def parts(self) -> dict[str, Part]:
+        return {"disagreeing": self._disagreeing}
 
     def update(self, step: Step) -> Iterator[Finding]:
         wiring, parts = step.wiring, step.readings.inventory.parts

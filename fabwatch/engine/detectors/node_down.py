@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from fabwatch.engine.detectors.base import Detector
 from fabwatch.engine.ingest.link_downs.restarts import NodeOutage
 from fabwatch.engine.step import Step
 from fabwatch.model.estimate import Range
@@ -20,7 +21,7 @@ class _Watch:
     abort_priced: bool = False
 
 
-class NodeDownDetector:
+class NodeDownDetector(Detector):
     def __init__(self, rules: Rules) -> None:
         self._rules = rules
         self._watches: dict[tuple[str, float], _Watch] = {}

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fabwatch.engine.common.statistics import Persistence
+from fabwatch.engine.detectors.base import Detector
 from fabwatch.engine.ingest.optical_levels import DARK_DBM, RX, TX
 from fabwatch.engine.ingest.port_index import Selection
 from fabwatch.engine.step import Step
@@ -30,7 +31,7 @@ class _Trouble(NamedTuple):
     since: float
 
 
-class OpticsDetector:
+class OpticsDetector(Detector):
     """It only finds the trouble. The diagnosis names its cause from both ends."""
 
     def __init__(self, rules: Rules) -> None:
@@ -41,6 +42,10 @@ class OpticsDetector:
     def sync_state(self, codec: StateCodec) -> None:
         rule = self._rule
         codec.parts("watched", str, self._watched, lambda _: Persistence(rule.hold, rule.samples))
+
+    def erase(self, ports: Indices) -> None:
+        for part in self._watched.values():
+            part.erase(ports)
 
     def update(self, step: Step) -> Iterator[Finding]:
         troubles = []

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from fabwatch.engine.detectors.base import Detector
 from fabwatch.engine.step import Step
 from fabwatch.model.finding import Finding, Kind, Severity
 from fabwatch.model.rules import Rules
@@ -17,7 +18,7 @@ _WORDS = {
 }
 
 
-class OutlierDetector:
+class OutlierDetector(Detector):
     def __init__(self, rules: Rules) -> None:
         self._since: dict[int, float] = {}
 

@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 
 from fabwatch.engine.common.failures import Failure
+from fabwatch.engine.detectors.base import Detector
 from fabwatch.engine.step import Step
 from fabwatch.model.finding import Finding, Kind, Severity, Subject
 from fabwatch.model.rules import Rules
 from fabwatch.util.units import list_some
 
 
-class SelfHealthDetector:
+class SelfHealthDetector(Detector):
     def __init__(self, rules: Rules) -> None:
         self._since: float | None = None
         self._failed_at: float | None = None

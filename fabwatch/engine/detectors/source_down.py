@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from fabwatch.engine.detectors.base import Detector
 from fabwatch.engine.step import Step
 from fabwatch.model.finding import Finding, Kind, Severity, Subject
 from fabwatch.model.rules import Rules
@@ -29,7 +30,7 @@ _MAX_COMMANDS = 4
 _RDMA_DEVICE = re.compile(r"(mlx\d_|ib[ops]|hfi1_)\w+")  # Not the `HCA-1` of a description.
 
 
-class SourceDownDetector:
+class SourceDownDetector(Detector):
     def __init__(self, rules: Rules) -> None:
         self._rules = rules
         self._known_silent: Indices = np.zeros(0, np.intp)  # Ports.

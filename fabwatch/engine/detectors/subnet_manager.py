@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fabwatch.engine.common.port_arrays import PortArrays, column
+from fabwatch.engine.detectors.base import Detector
 from fabwatch.engine.ingest.counters import GAP_INTERVALS
 from fabwatch.engine.ingest.port_index import Selection
 from fabwatch.engine.step import Step
@@ -37,7 +38,7 @@ class _Watch:
     returned_at: float = -np.inf
 
 
-class SubnetManagerDetector(PortArrays):
+class SubnetManagerDetector(PortArrays, Detector):
     _sm_lid = column(np.float32, np.nan)  # The last manager that the port named.
 
     def __init__(self, rules: Rules) -> None:

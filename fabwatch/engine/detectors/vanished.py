@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from fabwatch.engine.detectors.base import Detector
 from fabwatch.engine.ingest.port_index import is_adapter
 from fabwatch.engine.step import Step
 from fabwatch.model.estimate import Range
@@ -14,7 +15,7 @@ from fabwatch.util.arrays import largest, which
 from fabwatch.util.units import duration_text, iso_time
 
 
-class VanishedDetector:
+class VanishedDetector(Detector):
     def __init__(self, rules: Rules) -> None:
         self._rules = rules
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from fabwatch.engine.common.port_arrays import Part
 from fabwatch.engine.incidents.visibility import Visibility
 from fabwatch.engine.step import Step
 from fabwatch.model.finding import PHYSICAL, Finding, Kind, Severity, Subject
@@ -44,7 +45,7 @@ class _Group:
     recovered: list[Finding] = field(default_factory=list)
 
 
-class SharedCauses:
+class SharedCauses(Part):
     def __init__(self, rules: Rules) -> None:
         self._rule, self._forget_after = rules.shared, rules.incident.forget_after
         self._groups: dict[Subject, _Group] = {}

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from fabwatch.engine.common.port_arrays import Part
 from fabwatch.engine.incidents.condition import Condition, conditions, worsening
 from fabwatch.engine.incidents.diagnosis import Cause, is_hardware_fault
 from fabwatch.engine.incidents.maintenance import Maintenance
@@ -59,7 +60,7 @@ class _Trial:
         return self.lead.kind in PHYSICAL if self.lead else self.subject.type == "link"
 
 
-class RepairTrials:
+class RepairTrials(Part):
     def __init__(
         self, rules: Rules, interval: float, tracker: IncidentTracker, maintenance: Maintenance
     ) -> None:
