@@ -223,7 +223,7 @@ def test_pagerduty_needs_no_address():
 @pytest.mark.parametrize(
     ("type", "keys", "words"),
     [
-        ("slack", {}, "exactly one of url, url_file and url_env"),
+        ("slack", {}, "one of url, url_file and url_env"),
         ("slack", {"url": UNUSED, "url_env": "A"}, "one of"),
         ("slack", {"url": "hooks.example.org/secret"}, "starts with http://"),
         ("slack", {"url": "http://127.0.0.1:secret/"}, "starts with http://"),
