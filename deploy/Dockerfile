@@ -15,7 +15,7 @@ RUN apt-get update \
     && useradd --uid 10490 --user-group --no-create-home fabwatch \
     && install --directory --owner fabwatch --group fabwatch /var/lib/fabwatch
 COPY --from=build /opt/fabwatch /opt/fabwatch
-# So the state folder is /var/lib/fabwatch, for any user.
+# This puts the state folder at /var/lib/fabwatch for any user.
 ENV PATH=/opt/fabwatch/bin:$PATH XDG_STATE_HOME=/var/lib
 USER 10490:10490
 EXPOSE 10490

@@ -1,6 +1,6 @@
 route:
   receiver: on-call
-  # An incident keeps its key whatever becomes of its kind and severity.
+  # An incident keeps its key even when its kind or severity changes.
   group_by: [alertname, fabric, key]
 
 receivers:

@@ -6,11 +6,11 @@ from fabwatch.util.arrays import Indices
 
 
 class Conditions:
-    """By port, for the interval (`after`, `by`], in seconds from the start."""
+    """The faults' effects on each port during (`after`, `by`], in seconds from the start."""
 
     def __init__(self, ports: int, after: float, by: float) -> None:
         self.after, self.by = after, by
-        self.down_for = np.zeros(ports)  # At the end of the interval. 0 is up.
+        self.down_for = np.zeros(ports)  # Seconds down at the end of the interval. 0 means up.
         self.downs = np.zeros(ports, np.uint64)
         self.seconds_down = np.zeros(ports)
         self.disabled = np.zeros(ports, np.bool_)
@@ -18,7 +18,7 @@ class Conditions:
         self.reset = np.zeros(ports, np.bool_)
         self.saturated = np.zeros(ports, np.bool_)
         self.width = np.ones(ports)  # The share of its lanes that work.
-        self.weight = np.ones(ports)  # Its share of traffic, beside the links parallel to it.
+        self.weight = np.ones(ports)  # Its share of traffic, relative to parallel links.
         self.warming = np.zeros(ports)  # Degrees.
         self.worsening = np.zeros(ports)  # Decades of raw BER at this receiver.
         self.min_log_ber = np.full(ports, -np.inf)

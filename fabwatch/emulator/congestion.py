@@ -13,7 +13,10 @@ _MAX_HOPS = 3.5
 def congestion_tree(
     wiring: Wiring, root: int, senders: Indices, feeders: int, random: np.random.Generator
 ) -> tuple[Indices, Doubles]:
-    """The victims, and each one's stall as a share of the worst. `senders` are host nodes."""
+    """Return the ports stalled behind `root`, and each one's stall as a share of the worst.
+
+    `senders` are the host nodes that send traffic.
+    """
     sending = np.isin(wiring.node_of, senders)
     # Only a switch with a sender somewhere below it has traffic climbing out of it.
     for _ in range(int(wiring.levels.max())):
@@ -32,7 +35,7 @@ def congestion_tree(
                 ingress = ingress[wiring.climb[ingress] > 0]
             for feeder in random.permutation(ingress)[:branches].tolist():
                 node = int(wiring.node_of[feeder])
-                # Between equals no rule forbids a loop, but no route has one.
+                # Links within one level could form a loop, which no real route does.
                 if feeder not in victims and not (wiring.climb[feeder] == 0 and node in passed):
                     passed.add(node)
                     victims[feeder] = strength

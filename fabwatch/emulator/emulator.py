@@ -37,7 +37,7 @@ class Emulator:
         self._waits = _USUAL_STALL * self._random.lognormal(0, 0.5, ports)
         self._elapsed = -scenario.interval
         self.jobs = self._workload.jobs
-        # A fabric is never new: old errors must page no one.
+        # Counters start above zero, as on a real fabric. Old errors must not raise alerts.
         self._totals = {
             "link_downs": self._random.poisson(1.5, ports // 2).repeat(2).astype(np.uint64),
             "symbol_errors": self._random.poisson(0.5, ports).astype(np.uint64) * np.uint64(40),
@@ -62,12 +62,12 @@ class Emulator:
         return Batch(self.source, self._ports, time, counters, gauges, self.cabling)
 
     def truth(self) -> list[dict[str, Any]]:
-        """Every fault that has begun."""
+        """List the ground truth of every fault that has begun."""
         begun = (fault for fault in self._faults if fault.spec.start <= self._elapsed)
         return [fault.truth(self._ports, self._start, self._elapsed) for fault in begun]
 
     def _as_cabled(self) -> tuple[tuple[Port, ...], Topology]:
-        """A swap plugs each of two cables into the other's adapter."""
+        """Return the ports and cabling, with the two cables of each miswired fault swapped."""
         ports, plan = list(self.fabric.wiring.ports), self.fabric.topology
         for fault in self._faults:
             if fault.spec.kind == "miswired":

@@ -33,7 +33,10 @@ class Stage(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Fabric:
-    """A cable's lower end has an even index, and its upper end the next. Hosts' come first."""
+    """The emulated cabling, as arrays by port.
+
+    A cable's lower end has an even index, and its upper end the next one. Host cables come first.
+    """
 
     topology: Topology
     wiring: Wiring
@@ -46,7 +49,7 @@ class Fabric:
     ethernet: bool = False
 
     def adapters(self, hosts: Indices) -> Indices:
-        """Those hosts' ports, by host and rail."""
+        """Return the given hosts' ports, indexed by host and rail."""
         return 2 * (hosts[:, None] * self.rails + np.arange(self.rails))
 
 

@@ -11,14 +11,14 @@ from fabwatch.model.topology import Medium, Port, Tier
 def leaves_needed(hosts: int, rails: int, radix: int, levels: int) -> int:
     half = radix // 2
     leaves = -(-hosts // half) * rails
-    # Three levels take whole blocks only, so that every spine has all its leaves.
+    # A three-level tree is built of whole blocks, so that every spine has all its leaves.
     return leaves if levels == 2 else -(-leaves // half) * half
 
 
 def fat_tree(
     hosts: int, rails: int, radix: int, levels: int, between_sites: bool = False
 ) -> Fabric:
-    """With `between_sites`, its two blocks are two sites, whose spines meet over coherent links."""
+    """Build a fat tree. With `between_sites`, coherent links join the spines of two blocks."""
     half, count = radix // 2, leaves_needed(hosts, rails, radix, levels)
     host_names, leaves = numbered("node", hosts, 3), numbered("leaf", count)
     leaf_of = (np.arange(hosts) // half * rails)[:, None] + np.arange(rails)
@@ -49,7 +49,7 @@ def fat_tree(
 
 
 def _uppers(lowers: int, radix: int) -> int:
-    """The fewest switches, two at least, that take equal trunks from every lower one."""
+    """Count the fewest upper switches (two or more) that get equal trunks from each lower one."""
     half = radix // 2
     return next(n for n in range(2, half + 1) if half % n == 0 and lowers * (half // n) <= radix)
 

@@ -1,4 +1,4 @@
-"""What each fault does to the fabric, and the truth about it."""
+"""Applies each fault to the fabric, and reports its ground truth."""
 
 import math
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from fabwatch.model.topology import Port
 from fabwatch.util.arrays import Doubles, Indices
 from fabwatch.util.units import HOUR, MINUTE, iso_time
 
-# What must page no one, and how long it lasts unless the scenario says.
+# The events that must not raise an alert, each with its default duration.
 HARMLESS = {
     "bounce": 8.0,
     "shutdown": 30 * MINUTE,
@@ -30,7 +30,8 @@ HARMLESS = {
     "imbalance": HOUR,
     "weak_module": math.inf,
 }
-# Firmware brings a link up and the driver takes it down again: as shares of the boot.
+# During a boot, firmware brings a link up and the driver takes it down again. These are the
+# outages, as shares of the boot time.
 _BOOT_OUTAGES = ((0, 0.5), (0.7, 0.75), (0.93, 1))
 _ROOM_WARMS_IN = 30 * MINUTE
 _RETRAINS_IN = 8.0
@@ -115,7 +116,7 @@ class Fault:
         return min(1, (now.by - self.spec.start) / over) if over else 1
 
     def _optics(self, spec: scenario.Optics, now: Conditions) -> None:
-        """The fault's port is the end at which to act."""
+        """Apply an optical fault. Its port is the end that a technician should work on."""
         ports, progress = self.ports, self._progress(now, spec.over)
         match spec.cause:
             case "dirty_connector":

@@ -18,7 +18,7 @@ _BURSTINESS, _BAD_BURSTINESS = 0.1, 0.45  # The chance that a wrong symbol is fo
 _PAST_RETRANSMISSION = 1e-3  # The share of uncorrectable codewords that reach a packet.
 _DAILY_SWING = 3.0  # Degrees either way.
 _WANDER, _WANDER_TIME, _JITTER, _RETRAINING = 0.08, HOUR, 0.05, 0.12  # In decades.
-_COHERENT_DECADES = 2.3  # How much more their FEC mends.
+_COHERENT_DECADES = 2.3  # How many more decades of BER the FEC of a coherent link corrects.
 _Q_AT_SENSITIVITY = 5.61  # A BER of 1e-8.
 _LOG_BERS = np.linspace(-13, -1.5, 116)
 
@@ -32,12 +32,15 @@ class Signal:
     bias_ma: Doubles
     corrected_bits: Counts
     overwhelmed: Counts  # Codewords lost to the raw BER itself.
-    uncorrected_codewords: Counts  # Those, and the strays that healthy links have.
+    uncorrected_codewords: Counts  # The above, plus the rare ones that healthy links have.
     symbol_errors: Counts
 
 
 class LinkPhysics:
-    """Healthy BERs follow one real fabric's survey. The slope with temperature is an assumption."""
+    """Models each link's signal.
+
+    Healthy BERs follow a survey of one real fabric. Their slope with temperature is an assumption.
+    """
 
     def __init__(self, wiring: Wiring, random: np.random.Generator) -> None:
         ports, self._random, self._far = len(wiring), random, wiring.far
@@ -86,7 +89,7 @@ class LinkPhysics:
         )
 
     def histogram(self, now: Conditions, signal: Signal, bits: Doubles) -> list[Counts]:
-        """The codewords that had each number of wrong symbols that FEC can mend."""
+        """Count the codewords with each number of wrong symbols that FEC can correct."""
         bins, codewords = [], bits / CODEWORD_BITS
         ports = np.arange(len(bits))
         for wrong in range(_CORRECTABLE + 1):
@@ -113,7 +116,7 @@ class LinkPhysics:
 
 
 def wrong_symbols(ber: float, burstiness: float = _BURSTINESS) -> list[float]:
-    """The chances that a codeword has 0 to 15 wrong symbols, and last, more than it can mend.
+    """Return the probabilities of 0 to 15 wrong symbols in a codeword, and then of more than 15.
 
     Bursts of geometric length arrive at random, and Panjer's recursion sums their symbols.
     """

@@ -17,7 +17,7 @@ _EVERYWHERE = (scenario.WarmRoom, scenario.Everywhere, scenario.LostSamples)
 
 
 class Placer:
-    """Faults that are drawn at random land on different hosts and links, while they can."""
+    """Places faults. Random ones go to different hosts and links until those run out."""
 
     def __init__(self, fabric: Fabric, workload: Workload, random: np.random.Generator) -> None:
         self._fabric, self._wiring, self._workload = fabric, fabric.wiring, workload
@@ -48,7 +48,7 @@ class Placer:
             if not wiring.on_host[port] or self._fabric.rails < 2:
                 raise InputError("a miswired fault swaps two cables of one host")
             return _from(wiring.ports_of(wiring.node_of[port]), port, 2)
-        # The root of a tree, and what several links share, is on the switch's side.
+        # A congestion root, and a fault that several links share, are on the switch's side.
         if isinstance(spec, scenario.Congestion | scenario.Imbalance) or spec.links > 1:
             port ^= int(wiring.on_host[port])
         if isinstance(spec, scenario.Imbalance):
@@ -88,7 +88,7 @@ class Placer:
             ports = ports[~wiring.on_host[ports ^ 1]]
         if not ports.size:
             raise InputError(
-                f"this fabric has no link of the sort that the {spec.kind} fault needs"
+                f"this fabric has no link of the type that the {spec.kind} fault needs"
             )
         return _least_used(ports, self._link_uses[ports // 2], random)
 

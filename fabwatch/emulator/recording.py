@@ -19,7 +19,7 @@ _ROWS_PER_GROUP = 500_000
 
 
 def record(emulator: Emulator, times: Iterable[float], folder: Path, seed: int) -> int:
-    """Return the number of rows in the trace."""
+    """Write the trace, topology, jobs and ground truth. Return the number of trace rows."""
     ports = [port for link in emulator.cabling.links for port in link[:2]]
     names = {
         "node": pa.array([port.node for port in ports]).dictionary_encode(),

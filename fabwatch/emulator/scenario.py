@@ -21,7 +21,10 @@ class JobSpec(Settings):
 
 
 class FaultSpec(Settings):
-    """With no `node`, one is drawn at random: a host, of `job` if given, or a leaf for a trunk."""
+    """The keys common to all faults.
+
+    With no `node`, a random host is chosen (one of `job`, if that is given), or a leaf for a trunk.
+    """
 
     start: Duration = 0.0
     duration: Period | None = None
@@ -29,7 +32,7 @@ class FaultSpec(Settings):
     port: str | int | None = None
     job: str | None = None
     on: Literal["host", "trunk", "long_haul"] = "host"
-    links: Count = 1  # More than one: neighbouring links of the switch, which share the fault.
+    links: Count = 1  # With more than one, neighbouring links of the switch share the fault.
 
 
 class Flap(FaultSpec):
@@ -153,12 +156,12 @@ class Scenario(Settings):
     duration: Period = Field(default=6 * HOUR, le=366 * DAY)
     interval: Period = Field(default=MINUTE, ge=0.1)
     wait_tick: Period = 4e-9
-    job: tuple[JobSpec, ...] | None = None  # None: jobs of several sizes, on most of the hosts.
+    job: tuple[JobSpec, ...] | None = None  # By default, jobs of several sizes run on most hosts.
     fault: tuple[AnyFault, ...] = ()
 
 
 def load_scenario(path: Path | None, fabric: str | None = None) -> Scenario:
-    """With no path, the scenario of the demo."""
+    """Load a scenario file, or the demo's scenario if there is no path."""
     source = path or files(__package__) / "demo.toml"
     try:
         text = source.read_text(encoding="utf-8-sig")

@@ -18,7 +18,7 @@ _MAX_ADAPTERS = 1_000_000
 
 
 def _dragonfly() -> Fabric:
-    """Nine groups of eight switches. Copper joins a group's own, and fibre each pair of groups."""
+    """Build nine groups of eight switches, with copper inside groups and fibre between them."""
     groups, size, rails = 9, 8, 4
     switches = numbered("switch", groups * size)
     hosts = numbered("node", len(switches), 3)
@@ -49,7 +49,7 @@ def _dragonfly() -> Fabric:
 
 
 def _nvlink_rack() -> Fabric:
-    """18 trays of 4 GPUs. Each GPU has one two-lane copper link to each of 18 switch chips."""
+    """Build 18 trays of 4 GPUs. Each GPU has a two-lane copper link to each of 18 switch chips."""
     trays, switches = numbered("node", 18, 3), numbered("nvswitch", 18)
     cables = [
         Cable(
@@ -78,7 +78,7 @@ NAMED: Mapping[str, Callable[[], Fabric]] = {
 
 
 def build_fabric(name: str) -> Fabric:
-    """Take one of NAMED, or a fat tree's shape, such as "hosts=1024,rails=8,radix=64,levels=3"."""
+    """Build a fabric from a name in NAMED, or a shape such as "hosts=1024,rails=8,levels=3"."""
     if name in NAMED:
         return NAMED[name]()
     shape = dict(_DEFAULTS)

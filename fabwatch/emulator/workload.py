@@ -22,7 +22,7 @@ _USUAL_JOBS = (
     ("recsys", 0.3),
 )
 _USUAL_COMM_SHARE = 0.2
-_HIDDEN = 2  # All communication, over the part that is not hidden under compute.
+_HIDDEN = 2  # The ratio of all communication to the part that does not overlap with compute.
 _MAX_LOAD = 0.8
 _RESTART = 10 * MINUTE  # A job waits this long for a dead link, then goes on without it.
 
@@ -33,7 +33,7 @@ class _Running:
     comm_share: float
     hosts: Indices
     adapters: Indices
-    crossing: Doubles  # By pool: the job's traffic through it, in host links' worth.
+    crossing: Doubles  # The job's traffic through each pool, in multiples of one host link's.
 
 
 class Workload:
@@ -48,7 +48,7 @@ class Workload:
         self.jobs = tuple(each.job for each in self._running)
 
     def hosts_of(self, job: str | None) -> Indices:
-        """Those of one job, of any job (None), or of none (IDLE)."""
+        """Return the hosts of one job, of any job (None), or of no job (IDLE)."""
         everyone = np.arange(len(self._fabric.hosts))
         chosen = [each.hosts for each in self._running if job in (None, IDLE, each.job.name)]
         hosts = np.unique(np.concatenate(chosen)) if chosen else everyone[:0]
@@ -60,7 +60,7 @@ class Workload:
         return hosts if hosts.size else everyone
 
     def load(self, now: Conditions) -> Doubles:
-        """What each port sends, as a share of a healthy link's rate."""
+        """Return what each port sends, as a share of a healthy link's rate."""
         capacity = np.where(now.down_for > 0, 0, now.width)
         load, through = np.zeros(len(capacity)), np.zeros(self._pools)
         for each in self._running:
@@ -122,7 +122,7 @@ class Workload:
 
 
 def _pace(running: _Running, now: Conditions, capacity: Doubles) -> float:
-    """Steps per second, as a share of healthy. All wait for the slowest link."""
+    """Return a job's step rate as a share of normal. All its hosts wait for the slowest link."""
     adapters = running.adapters
     down_for = now.down_for[adapters]
     if np.any((down_for > 0) & (down_for < _RESTART)):

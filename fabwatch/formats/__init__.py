@@ -1,1 +1,1 @@
-"""Parsers from text to the model. They do no I/O, and own each format's units and quirks."""
+"""Parsers from text to the model. They handle each format's units and quirks, and do no I/O."""

@@ -1,4 +1,4 @@
-"""What an agent publishes. docs/agents.md describes the bytes.
+"""Encodes and decodes the reports that agents publish. docs/agents.md describes the bytes.
 
 Each report stands alone and holds running totals, so any of them may be lost or repeated.
 """
@@ -47,23 +47,23 @@ class OversizedError(ParseError):
 
 
 class _Json(BaseModel):
-    """Unknown keys are skipped, so that a later agent can add some within a version."""
+    """A JSON object whose unknown keys are ignored, so that a newer agent can add keys."""
 
     model_config = ConfigDict(strict=True, frozen=True, allow_inf_nan=False, defer_build=True)
 
 
 class Head(_Json):
-    """Times are by the agent's own steady clock."""
+    """A report's header. Times other than `wall` are on the agent's monotonic clock."""
 
     run: _Whole  # When the agent started, in nanoseconds.
     sequence: _Whole
     sent: _Time
     wall: _Time  # The host's clock at `sent`.
     interval: _Size
-    # Each collector: its name, when it last worked or else started, and why it fails.
+    # For each collector: its name, the time of its last success (or its start), and its error.
     health: tuple[tuple[_Text, _Time, _Text | None], ...] = Field((), max_length=MAX_READINGS)
     farewell: Literal["goodbye", "will"] | None = None
-    # What its collectors leave out: patterns for names, and for devices of its own nodes.
+    # What each collector excludes: patterns for names, and for devices of its own nodes.
     exclude: tuple[tuple[_Patterns, _Patterns], ...] = Field((), max_length=MAX_READINGS)
 
 
@@ -117,11 +117,11 @@ class Column(NamedTuple):
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Layout:
-    """All of a batch but its numbers. It seldom changes, so it is seldom parsed."""
+    """Everything in a batch except its numbers. A layout rarely changes, so it is cached."""
 
     digest: bytes
     source: str
-    kind: str  # What the source is called on every agent: its collector's type.
+    kind: str  # The collector's type, which is the same on every agent.
     rank: int
     ports: tuple[Port, ...]
     counters: tuple[Column, ...]
@@ -131,18 +131,18 @@ class Layout:
 
 
 class Reading(NamedTuple):
-    """A batch, with each table indexed by column and then port."""
+    """A decoded batch. Its arrays are indexed by column and then by port."""
 
     layout: Layout
     time: Doubles
-    downs: Counts  # The losses of link that `up` has shown since the agent started.
+    downs: Counts  # The link downs that the `up` gauge has shown since the agent started.
     counters: Counts
     ceilings: Counts  # Of the narrow counters.
     gauges: Floats
 
 
 def pack(kind: str, batch: Batch, downs: Counts) -> bytes:
-    """One batch's part of a report."""
+    """Encode one batch as a part of a report."""
     size, cabling = len(batch.ports), batch.topology
     ceilings = {
         name: np.full(size, counter.ceiling, np.uint64)
@@ -171,7 +171,7 @@ def encode(head: Head, parts: Sequence[bytes] = ()) -> bytes:
 
 
 def decode(payload: bytes, known: Mapping[bytes, Layout]) -> tuple[Head, list[Reading]]:
-    """`known` holds layouts that were read before, by their digests."""
+    """Decode a report. `known` caches the layouts already parsed, by digest."""
     frames = list(_frames(_unzipped(payload)))
     if len(frames) % 2 == 0:
         raise ParseError("the report is cut short")
@@ -239,7 +239,7 @@ def _frames(body: bytes) -> Iterator[memoryview]:
 def _layout(digest: bytes, text: bytes) -> Layout:
     given = _Layout.model_validate_json(text)
     if any(row >= len(given.ports) for row, _ in given.details):
-        raise ParseError("details of a port that is not listed")
+        raise ParseError("the report has details for a port that it does not list")
     topology = None
     if given.topology:
         nodes, links = given.topology

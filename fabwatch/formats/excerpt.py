@@ -9,7 +9,7 @@ _PROMPT = re.compile(
 
 
 def document(text: str, opens: str, closes: str) -> str:
-    """From the first line that matches `opens` to the last `closes`, with line numbers kept."""
+    """Cut out the text from the first `opens` line to the last `closes`, keeping line numbers."""
     first = re.search(rf"^[ \t]*({opens})", text, re.MULTILINE)
     start = first.start(1) if first else 0
     lasts = re.finditer(
@@ -20,7 +20,7 @@ def document(text: str, opens: str, closes: str) -> str:
 
 
 def json_opener(text: str) -> str:
-    """`{` or `[`, for the first line that starts an object or a list of them. Else nothing."""
+    """Return the `{` or `[` of the first line that starts an object or a list of them, or ""."""
     first = _JSON_START.search(text)
     return first[1][0] if first else ""
 
@@ -32,5 +32,5 @@ def json_in(text: str) -> str:
 
 
 def without_prompts(text: str) -> str:
-    """Line numbers stay as they were."""
+    """Blank out shell prompts, keeping line numbers."""
     return _PROMPT.sub("", text)

@@ -26,9 +26,9 @@ _Record = TypeVar("_Record", bound=Record)
 
 
 def parse_json(text: str | bytes, unwanted: Collection[str] = ()) -> Any:
-    """`unwanted` names bulky lists and objects, which are dropped as they are read."""
+    """Parse JSON, dropping the bulky lists and objects named in `unwanted` as they are read."""
 
-    # Being Python, this also lets other threads run: json alone keeps the GIL to the end.
+    # A Python hook also lets other threads run. Without one, json holds the GIL until it is done.
     def prune(fields: dict[str, Any]) -> dict[str, Any]:
         for key in unwanted:
             if isinstance(fields.get(key), list | dict):  # A label may have the same name.

@@ -15,7 +15,7 @@ from fabwatch.util.errors import ParseError
 from fabwatch.util.units import plural
 
 _LOOKED_AT = 1 << 16  # Characters.
-# What else people put before a line or above a block: a title, number, device, file or tool.
+# Prefixes and headings that are not host names: titles, numbers, devices, files and tools.
 _NO_HOST = (
     r"(?i:(?-i:[A-Z][A-Za-z]++)|\d++(?:\.\d++)?|mlx\d_\w++|(?:eth|bond|swp|en[ops]|ibp)\d\w*+|ib\d"
     r"|[\w.-]{1,255}\.(?:txt|log|out)|ethtool|ibstat|ibstatus|perfquery|mlxlink|nvidia-smi"
@@ -23,7 +23,7 @@ _NO_HOST = (
 )
 _HOSTS = rf"(?!{_NO_HOST})[\w@][\w.@-]*+(?:[\[,][\w.@,/\[\]-]*+)?"
 _PREFIX = re.compile(rf"^({_HOSTS}):(?: |$)", re.MULTILINE)
-# clush rules with 15 dashes and counts the hosts. dshbak rules with 16.
+# clush draws lines of 15 dashes and adds a host count. dshbak draws lines of 16.
 _HEADER = re.compile(rf"^(-{{15,16}})\n({_HOSTS}(?: \(\d{{1,9}}\))?)\n\1$", re.MULTILINE)
 _SHELL = re.compile(r"pdsh(?:@[\w.-]+)?|clush")
 _AT_PROMPT = re.compile(r"@|pdsh |clush ")  # A bare `#` also starts perfquery's headers.
@@ -37,7 +37,7 @@ class _Line(NamedTuple):
 
 
 class Output(NamedTuple):
-    """What each of these hosts printed."""
+    """The output that all of these hosts printed."""
 
     hosts: list[str]
     lines: tuple[str, ...]
@@ -45,9 +45,10 @@ class Output(NamedTuple):
 
 
 def unlabelled(head: str) -> str:
-    """The hosts' own text, if it has this layout. Else nothing.
+    """Strip the host labels from a file's start, or return "" if it has none.
 
-    A list of `name: value` has the layout too, so only this text's format can settle it.
+    A list of `name: value` lines looks the same, so the caller must recognise the text that
+    remains.
     """
     start = head[:_LOOKED_AT]
     if not _HEADER.search(start):
@@ -66,7 +67,7 @@ def is_one_block(text: str) -> bool:
 
 
 def split(text: str) -> tuple[list[Output], list[str]]:
-    """Each different output, and warnings."""
+    """Return each distinct output with its hosts, and any warnings."""
     by_host: dict[str, list[_Line]] = {}
     lines, expanded = _expanded(list(_lines(text)))
     command = None
@@ -88,11 +89,11 @@ def split(text: str) -> tuple[list[Output], list[str]]:
             plain = line._replace(text=re.sub("['\"]", " ", line.text[:1000]))
             command = plain if _ONE_COMMAND.fullmatch(plain.text) else None
     warnings = _summary(errors, "the parallel shell reported {}, so hosts may be missing", "error")
-    return _outputs(by_host), warnings + _summary(strays, "left out {} of no host", "line")
+    return _outputs(by_host), warnings + _summary(strays, "skipped {} with no host name", "line")
 
 
 def _expanded(lines: list[_Line]) -> tuple[list[_Line], dict[str, tuple[str, ...]]]:
-    """The lines with their final labels, and each label's hosts."""
+    """Return the lines with their final labels, and the hosts that each label expands to."""
     labels = {line.label.partition(" ")[0]: line.number for line in lines}
     hostlist.check_total((f"line {number}", label) for label, number in labels.items())
     known: set[str] = set()
@@ -108,8 +109,8 @@ def _expanded(lines: list[_Line]) -> tuple[list[_Line], dict[str, tuple[str, ...
                 raise ParseError(str(error), line.number) from None
             known.update(expanded[line.label])
             if len(known) > hostlist.MAX_HOSTS:
-                raise ParseError(f"it names over {hostlist.MAX_HOSTS:,} hosts", line.number)
-    # The first host's copy of a line is in the file already.
+                raise ParseError(f"the file names over {hostlist.MAX_HOSTS:,} hosts", line.number)
+    # A line's first host costs no extra memory, so only the others count towards the limit.
     hostlist.check_total(((f"line {x.number}", x.label.partition(" ")[0]) for x in lines), free=1)
     return lines, expanded
 

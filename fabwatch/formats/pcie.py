@@ -15,7 +15,7 @@ _GENERATIONS = {gbps: generation for generation, gbps in _LANE_GBPS.items()}
 _SPEED = re.compile(r"([0-9]{1,3}(?:\.[0-9])?) GT/s")
 _WIDTH = re.compile(r"([0-9]{1,2})x?")
 _MAX_LANES = 32  # A link that is down reads 0, and a device that has gone reads all ones.
-# Each makes one end or the other send again.
+# Each of these errors causes a replay by one end or the other.
 _REPLAYED = ("badtlp", "timeout", "replaytimertimeout")
 
 
@@ -31,7 +31,7 @@ def gbps(generation: int | None, lanes: int | None) -> float | None:
 def gauges(
     generation: int | None, lanes: int | None, most_generation: int | None, most_lanes: int | None
 ) -> dict[str, float]:
-    """The most is what both ends allow."""
+    """Build a PCIe link's gauges. The maximums are what both ends allow."""
     values = {
         "up": 1 if lanes else None,
         "pcie_generation": generation,
@@ -44,7 +44,7 @@ def gauges(
 
 
 def parse_device(port: Port, files: Mapping[str, str], slot: Mapping[str, str]) -> Row:
-    """`slot` holds the files of the bridge above. A virtual machine may show none."""
+    """Parse a device's sysfs files. `slot` holds its parent bridge's, which a VM may lack."""
     speeds = [_generation(end.get("max_link_speed", "")) for end in (files, slot)]
     widths = [width(end.get("max_link_width", "")) for end in (files, slot)]
     row = Row(port)

@@ -15,7 +15,7 @@ from fabwatch.util.errors import ParseError
 
 _Model = TypeVar("_Model", bound=BaseModel)
 
-# What a line that is not TOML may hold, and the fix.
+# Common mistakes in a TOML line, each with its fix.
 _SLIPS = (
     (r"^```", "remove the code fence"),
     (r"[\u00a0\u202f\u200b]", "it holds a no-break space; type a plain one"),
@@ -44,11 +44,11 @@ def parse_toml(text: str) -> dict[str, Any]:
 
 
 def validate(model: type[_Model], data: Mapping[str, Any], folder: Path) -> _Model:
-    """`folder` is what relative paths are relative to."""
+    """Validate data against a model. Relative paths are resolved from `folder`."""
     try:
         return model.model_validate(data, context={"folder": folder})
     except ValidationError as failure:
-        # A misspelt key also makes the right one missing, and the first is the one to mend.
+        # A misspelt key also makes the right one missing, so report the unknown key first.
         error = min(failure.errors(), key=lambda each: each["type"] != "extra_forbidden")
     key, siblings = _locate(model, error["loc"])
     context = error.get("ctx", {})
@@ -81,7 +81,7 @@ def _suggestion(word: str, options: Sequence[str]) -> str:
 
 
 def _locate(model: type[BaseModel], location: Sequence[int | str]) -> tuple[str, list[str]]:
-    """The key as the user would write it, and the keys that are allowed beside it."""
+    """Return a key as the user would write it, and the keys that are allowed beside it."""
     key, models, siblings = "", [model], []
     for part in location:
         tagged = [each for each in models if len(models) > 1 and part in _tags(each)]

@@ -1,4 +1,4 @@
-"""Addresses to ask, written as Slurm host lists: `gpu[01-64]:9100`."""
+"""Parses scrape targets, written as Slurm host lists: `gpu[01-64]:9100`."""
 
 import re
 from typing import Annotated, NamedTuple
@@ -26,7 +26,7 @@ class Target(NamedTuple):
 
 
 def parse_targets(text: str, default_port: int) -> list[Target]:
-    if "@" in text:  # Before anything quotes it.
+    if "@" in text:  # Check this first, so that no other error can quote a password.
         raise ParseError("a target cannot hold a user name or a password")
     targets = []
     for item in [text.strip()] if re.search(_IPV6, text) else expand(text, MAX_TARGETS):
@@ -39,7 +39,7 @@ def parse_targets(text: str, default_port: int) -> list[Target]:
 
 
 def host_of(address: str) -> str:
-    """The short name in HOST:PORT."""
+    """Return the short host name in HOST:PORT."""
     match = _TARGET.fullmatch(address)
     host = match[2] if match else address
     return host.strip("[]") if ":" in host else short_host(host)

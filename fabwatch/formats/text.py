@@ -9,7 +9,7 @@ _COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
 def text_stream(stream: IO[bytes], start: bytes) -> IO[str]:
-    """UTF-8 or UTF-16, as the bytes at its `start` say."""
+    """Open a byte stream as UTF-8 or UTF-16 text, judging by the bytes at its `start`."""
     return io.TextIOWrapper(stream, json.detect_encoding(start), errors="replace", newline="\n")
 
 
@@ -22,7 +22,7 @@ def to_utf8(data: bytes) -> bytes:
 
 
 def with_plain_line_ends(text: str) -> str:
-    """A terminal's log may end a line with two returns."""
+    """Convert line endings to newlines, including the doubled returns of a terminal's log."""
     if "\r" not in text:
         return text
     return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")

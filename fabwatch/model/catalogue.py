@@ -9,10 +9,10 @@ COUNTERS = {
     "rx_bytes": "Bytes received.",
     "tx_packets": "Packets sent.",
     "rx_packets": "Packets received.",
-    "link_downs": "Losses of link.",
-    "link_recoveries": "Retrainings without a loss of link.",
+    "link_downs": "Times that the link went down.",
+    "link_recoveries": "Times that the link retrained without going down.",
     "link_transitions": "Link downs plus link ups.",
-    "symbol_errors": "Symbol errors that FEC did not mend.",
+    "symbol_errors": "Symbol errors that FEC did not correct.",
     "rx_errors": "Bad packets received.",
     "uncorrected_codewords": "Codewords that FEC could not correct.",
     "corrected_codewords": "Codewords that FEC corrected.",
@@ -145,7 +145,7 @@ RDMA = {
 
 
 def normalize_name(name: str) -> str:
-    """A name without its case, spaces and punctuation."""
+    """Lower-case a name, and remove its spaces and punctuation."""
     return re.sub(r"[\W_]+", "", name.lower())
 
 
@@ -160,7 +160,8 @@ def _spellings() -> dict[str, CounterAlias]:
         "carrier_changes": CounterAlias("link_transitions"),
     }
     for narrow, names in _INFINIBAND:
-        if narrow.bits < 32:  # A table may hold these under our names and still be stuck.
+        # A table may use fabwatch's name for a narrow counter, which still saturates.
+        if narrow.bits < 32:
             known[narrow.value] = narrow
         for name in names.split():
             known[name] = narrow
@@ -173,7 +174,7 @@ _SPELLINGS = _spellings()
 
 
 def lookup(name: str) -> CounterAlias | None:
-    """The value that a column or counter name stands for, however it is spelt."""
+    """Find the value that a column or counter name stands for, however it is spelt."""
     if spelling := _SPELLINGS.get(normalize_name(name)):
         return spelling
     if lane := _LANE.fullmatch(normalize_name(name)):
@@ -185,6 +186,6 @@ def lookup(name: str) -> CounterAlias | None:
 
 @lru_cache(4096)
 def split_lane(value: str) -> tuple[str, int | None]:
-    """("raw_ber", 2) for "raw_ber_lane2", and no lane for a value of the whole port."""
+    """Split "raw_ber_lane2" into ("raw_ber", 2). A whole port's value has the lane None."""
     lane = _LANE.fullmatch(value)
     return (lane[1], int(lane[2])) if lane else (value, None)

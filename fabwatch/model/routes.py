@@ -16,6 +16,6 @@ class ForwardingTable(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Routes:
-    """A source hands over the same object until something changes."""
+    """All switches' forwarding tables. A source returns the same object until they change."""
 
     tables: tuple[ForwardingTable, ...]

@@ -15,7 +15,7 @@ _MISSING = int(MISSING)
 
 
 class Modules(NamedTuple):
-    """What each row says of its port's module."""
+    """The module that each row of a trace reports."""
 
     place: Indices  # Into `named`, or -1.
     named: tuple[Module, ...]
@@ -34,19 +34,19 @@ class Trace:
     warnings: Sequence[str]
 
     def known(self, name: str) -> Bools:
-        """Which rows hold this value."""
+        """Select the rows that hold a value."""
         if name in self.counters:
             return np.not_equal(self.counters[name].raw, MISSING)
         return ~np.isnan(self.gauges[name])
 
     def names(self) -> list[str]:
-        """The values that some row holds. Most often the first does."""
+        """List the values that any row holds, checking the first row first since that is quick."""
         first = {name: x.raw.item(0) != _MISSING for name, x in self.counters.items()}
         first |= {name: not math.isnan(values.item(0)) for name, values in self.gauges.items()}
         return [name for name, holds in first.items() if holds or self.known(name).any()]
 
     def names_by_rows(self) -> list[tuple[Bools, list[str]]]:
-        """The values that it holds, with those that fill the same rows together."""
+        """Group the values by the set of rows that hold them."""
         groups: dict[bytes, tuple[Bools, list[str]]] = {}
         for name in self.names():
             known = self.known(name)
@@ -79,7 +79,7 @@ class Trace:
 
 
 def joined(parts: Sequence[Trace]) -> Trace:
-    """Parts of one trace. Rows of the same time stay in the order given."""
+    """Join the parts of one trace. Rows with the same time keep their order."""
     if len(parts) == 1:
         return parts[0]
 
@@ -104,14 +104,14 @@ def joined(parts: Sequence[Trace]) -> Trace:
 
 
 class ModuleLog:
-    """Each port's module, as the rows so far tell it. An empty cell leaves what was known."""
+    """Tracks each port's module through a trace. An empty cell keeps the previous value."""
 
     def __init__(self, ports: int) -> None:
         self._last = np.full(ports, -1, np.intp)
         self._known: dict[int, Module] = {}
 
     def changes(self, port: Indices, modules: Modules) -> dict[int, Module]:
-        """Take the rows of one sweep."""
+        """Apply the rows of one sweep, and return the modules that changed, by port."""
         news = (modules.place != self._last[port]) & (modules.place >= 0)
         self._last[port[news]] = modules.place[news]
         said: dict[int, Module] = {}
@@ -125,5 +125,5 @@ class ModuleLog:
 
 def _over(new: Module, old: Module) -> Module:
     if new.serial and old.serial and new.serial != old.serial:
-        return new  # What was known is of another module.
+        return new  # The module was replaced, so the old fields no longer apply.
     return Module(new.vendor or old.vendor, new.part or old.part, new.serial or old.serial)

@@ -48,7 +48,7 @@ class Server:
         self.warnings: list[str] = []
 
     def names(self, start: float, end: float) -> list[str]:
-        """Of the series that fabwatch reads."""
+        """List the names of the server's series that fabwatch reads."""
         span = {"start": f"{start:.3f}", "end": f"{end:.3f}"}
         try:
             names = parse_label_values(self._get("label/__name__/values", span))
@@ -57,7 +57,7 @@ class Server:
         return [name for name in names if re.fullmatch(r"\w+", name) and is_wanted(name)]
 
     def samples(self, names: list[str], after: float, until: float) -> list[History]:
-        """One series may come in several pieces, in the order of time."""
+        """Fetch raw samples. One series may come in several pieces, in time order."""
         groups = (names[at : at + _NAMES_AT_ONCE] for at in range(0, len(names), _NAMES_AT_ONCE))
         return [each for group in groups for each in self._in_pieces(group, after, until)]
 
@@ -66,7 +66,7 @@ class Server:
         self._loop.close()
 
     def _in_pieces(self, names: list[str], after: float, until: float) -> list[History]:
-        """Servers differ in how much they give at once, so a refusal halves the request."""
+        """Run a query, halving it for as long as the server refuses it as too large."""
         try:
             return self._query(names, after, until)
         except (SourceError, ParseError) as error:

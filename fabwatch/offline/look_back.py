@@ -53,7 +53,7 @@ class LookBack:
         return itertools.chain(self._first, self._steps)
 
     def _first_samples(self, start: float) -> tuple[float, float]:
-        """When they begin, and how far apart the slowest exporter's are."""
+        """Find the time of the first sample, and the sample spacing of the slowest exporter."""
         after, span, found = start - 0.001, _STALE, list[History]()
         names = [name for name in self._names if meaning_of(name)]
         while names and after < self.end and not found:
@@ -125,7 +125,7 @@ class LookBack:
             yield max((float(np.max(each.time)) for each in batches), default=0.0), batches
 
     def _layout(self) -> Layout:
-        """Ports are named and excluded as the config's scraping would do it."""
+        """Create a layout that names and excludes ports as the configured scraper would."""
         sections = (x for x in self._config.collector if isinstance(x, ScrapeSettings))
         namer = self._config.namer(lambda warning: None)
         section = next(sections, None)
@@ -133,14 +133,14 @@ class LookBack:
 
 
 def _source(series: History) -> Source:
-    """Each fabwatch counts from its own start, so a pair of them must not be mixed."""
+    """Give each fabwatch daemon its own source, since each counts from its own start."""
     if series.labels.get("__name__", "").startswith("fabwatch_"):
         return Source(f"fabwatch at {series.labels.get('instance')}")
     return _EXPORTERS
 
 
 def _last_in_each_step(series: list[list[History]], edges: Doubles) -> tuple[Doubles, Doubles]:
-    """Values and their times, by step and series. NaN where a step has no sample of its own."""
+    """Return values and times by step and series, with NaN where a step has no sample."""
     values, times = np.full((2, len(edges) - 1, len(series)), np.nan)
     for column, pieces in enumerate(series):
         for piece in pieces:

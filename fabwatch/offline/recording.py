@@ -17,7 +17,7 @@ from fabwatch.util.units import list_some
 
 
 class Steps(Protocol):
-    """The past, as the steps that a daemon would have taken."""
+    """Recorded data, as the steps that a daemon would have taken."""
 
     ports: tuple[Port, ...]
     start: float
@@ -31,7 +31,7 @@ class Recording(NamedTuple):
     replay: Steps
     inputs: Inputs
     warnings: list[str]
-    engine: OfflineEngine  # One that suits how sparse it is.
+    engine: OfflineEngine  # Chosen to suit how sparse the data is.
 
 
 def load_recording(
@@ -42,7 +42,7 @@ def load_recording(
     pace: Path | None = None,
     routes: Path | None = None,
 ) -> Recording:
-    """Traces and snapshots. A folder that `inspect` does not know stands for the files in it."""
+    """Load traces and captures. A folder that is not a known format stands for its files."""
     warnings: list[str] = []
     if all(map(is_trace, paths)):
         replay = open_replay(list(dict.fromkeys(paths)), warnings.append)
@@ -106,7 +106,7 @@ def with_inputs(
 
 
 def _mismatches(ports: Sequence[Port], inputs: Inputs, start: float, end: float) -> Iterator[str]:
-    """Files that do not fit together would otherwise look like a fabric with nothing to lose."""
+    """Warn about files that do not fit together, which would look like a fabric with no losses."""
     traced = {port[:2] for port in ports}
     planned = [port for link in inputs.plan.links for port in link[:2]] if inputs.plan else []
     absent = [port for port in planned if port[:2] not in traced]
@@ -119,7 +119,7 @@ def _mismatches(ports: Sequence[Port], inputs: Inputs, start: float, end: float)
     spelt = {str(port).lower(): port for port in absent}
     if near := [x for x in ports if spelt and str(x).lower() in spelt]:
         other = spelt[str(near[0]).lower()]
-        yield f"case counts in names: the trace has {near[0]}, and the topology {other}"
+        yield f"names are case-sensitive: the trace has {near[0]}, and the topology {other}"
     nodes = {port.node for port in (*ports, *planned)}
     jobs = inputs.jobs or ()
     during = [job for job in jobs if (job.start or start) <= end and (job.end or end) >= start]

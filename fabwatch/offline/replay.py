@@ -22,14 +22,14 @@ _SAME_SWEEP = 0.9  # Of an interval: the next sweep may come a little early.
 
 
 def open_replay(paths: Sequence[Path], warn: Warn, more: Sequence[Trace] = ()) -> "Replay":
-    """Trace files of any size, and `more` that are in memory. Any fault in them is raised now."""
+    """Replay trace files of any size, and `more` traces in memory. Bad files raise at once."""
     spool = Spool()
     return Replay([*(SpooledTrace(path, spool, warn) for path in paths), *more])
 
 
 class Replay:
     def __init__(self, traces: Sequence[Trace | Iterable[Trace]]) -> None:
-        """A trace is whole, or gives its parts in time order whenever it is iterated."""
+        """Each trace is either whole, or an iterable that yields its parts in time order."""
         place: dict[Port, int] = {}
         spacings = Spacings()
         self._traces: list[tuple[Iterable[Trace], Indices, float]] = []
@@ -47,7 +47,7 @@ class Replay:
         self.interval = max(spacings.median() or _LONE_SAMPLE_INTERVAL, _MIN_INTERVAL)
 
     def steps(self) -> Iterator[tuple[float, list[Batch]]]:
-        """A step closes when a port's value repeats or an interval has passed."""
+        """Yield the steps. One ends when a port's value repeats, or an interval has passed."""
         cursors, now = [_Cursor(*each) for each in self._traces], self.start
         modules = ModuleLog(len(self.ports))
         details: Mapping[int, Details] = {}  # The same object until a module changes.
@@ -65,21 +65,21 @@ class Replay:
             yield now, [batch for rows in taken for batch in batches(rows, self.ports, details)]
 
     def _ticks(self, last: float, until: float) -> Iterator[float]:
-        """Silence raises and clears things too. In a long one, ticks grow further apart."""
+        """Yield empty steps across a gap, so that timeouts fire. In a long gap they spread out."""
         time = last
         while (time := time + max(self.interval, (time - last) / 20)) < until - self.interval / 2:
             yield time
 
 
 class _Cursor:
-    """How far one trace has been replayed. It holds no rows before their time is near."""
+    """The replay position in one trace. It loads parts only as they are needed."""
 
     def __init__(self, parts: Iterable[Trace], ports: Indices, start: float) -> None:
         self._parts, self._ports, self.next_time = iter(parts), ports, start
         self._held: list[Trace] = []
 
     def peek(self, limit: float) -> Trace:
-        """The next rows, up to a time."""
+        """Return the next rows before a time, without consuming them."""
         while not (self._held and self._held[-1].time[-1] >= limit):
             if (part := next(self._parts, None)) is None:
                 break

@@ -11,7 +11,7 @@ _DIGITS = 5  # Spacings are rounded, so that there are only so many to count.
 
 
 class Spacings:
-    """For each row, the time since its port last had any of the row's values."""
+    """Counts the gaps between each port's successive samples of a value."""
 
     def __init__(self) -> None:
         self._counts: Counter[float] = Counter()
@@ -21,7 +21,7 @@ class Spacings:
         self._last = {}
 
     def add(self, part: Trace) -> None:
-        """Take a trace's parts in time order."""
+        """Add a part of a trace. Parts must come in time order."""
         narrow = part.port.astype(np.min_scalar_type(len(part.ports)))  # It sorts much faster.
         by_port = np.argsort(narrow, kind="stable")
         previous = np.full(len(part.time), -np.inf)

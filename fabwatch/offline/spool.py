@@ -34,7 +34,7 @@ class _Place(NamedTuple):
 
 
 class Spool:
-    """Its file has no name, is read only by this process, and goes when that ends."""
+    """Holds trace parts in memory, and then in a private temporary file."""
 
     def __init__(self) -> None:
         # /tmp is often held in memory.
@@ -102,7 +102,7 @@ class SpooledTrace:
         self._later = list(accumulate(reversed(starts[1:]), min, initial=math.inf))[::-1]
 
     def __iter__(self) -> Iterator[Trace]:
-        """A row waits in memory only while the rest of the file holds an earlier one."""
+        """Yield the parts in time order, holding a row back only while earlier ones are to come."""
         waiting: list[Trace] = []
         for place, later in zip(self._places, self._later, strict=True):
             waiting.append(self._parser.finished(self._spool.get(place)))
@@ -115,7 +115,7 @@ class SpooledTrace:
 
 
 def is_trace(path: Path) -> bool:
-    """By its start alone. A pipe can be read only once, so it is not looked at."""
+    """Tell from its start whether a file is a trace. A pipe is left unread."""
     if not path.is_file():
         return False
     with files.naming(path), path.open("rb") as file:

@@ -13,12 +13,12 @@ from fabwatch.util.arrays import Bools, Doubles, anywhere
 
 _SOURCE = Source("trace")
 
-# Some values, and the rows that hold each of them.
+# Value names, each with the rows that hold it.
 _Held = dict[str, Bools | slice]
 
 
 def repeats_at(rows: Trace) -> float:
-    """When some port has a second sample of a value. One of the same time replaces the first."""
+    """Find the first time at which any port has a later second sample of a value."""
     soonest = math.inf
     if rows.time[0] < rows.time[-1] and _has_a_port_twice(rows):
         first = np.empty(rows.port.max() + 1)
@@ -63,7 +63,7 @@ def _has_a_port_twice(rows: Trace) -> bool:
 
 
 def _read_together(rows: Trace, ports: int) -> list[tuple[Doubles, _Held]]:
-    """A batch has one time for each port, so values that were read apart travel apart."""
+    """Group values by their sample times, since a batch has only one time for each port."""
     groups: list[tuple[Doubles, _Held]] = []
     for known, names in rows.names_by_rows():
         time = np.full(ports, np.nan)

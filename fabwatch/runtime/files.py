@@ -45,11 +45,11 @@ def naming(path: Path) -> Iterator[None]:
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
     except MemoryError:
-        raise InputError(f"{path}: too large for the memory that is free; split it") from None
+        raise InputError(f"{path}: too large for the available memory; split it") from None
 
 
 def version_of(path: Path) -> Version:
-    """It changes when the file is written to or replaced."""
+    """Return a stamp that changes when the file is written to or replaced."""
     with naming(path):
         status = path.stat()
     return status.st_ino, status.st_size, status.st_mtime_ns
@@ -60,7 +60,7 @@ def is_gzipped(file: BufferedReader) -> bool:
 
 
 def content_of(path: Path) -> Content:
-    """A file's content, unzipped if it is gzipped. A large one is measured before it is read."""
+    """Open a file's content, unzipping it if needed. A large file's size is checked first."""
     with naming(path), path.open("rb") as file:
         zipped = is_gzipped(file)
         stream: Any = gzip.GzipFile(fileobj=file) if zipped else file
@@ -80,7 +80,7 @@ def content_of(path: Path) -> Content:
 
 
 def _unzipped_size(path: Path) -> int:
-    """Count up to just past the limit. The size that gzip stores wraps at 4 GiB."""
+    """Measure the unzipped size, up to the limit. The size that gzip stores wraps at 4 GiB."""
     from isal import igzip, isal_zlib  # Several times as fast as zlib.
 
     size, chunk = 0, bytearray(1 << 20)
@@ -110,7 +110,7 @@ def load_trace(path: Path, warn: Warn = log_warning) -> "Trace":
 
 
 def load_topology(path: Path, warn: Warn = log_warning, namer: Namer | None = None) -> Topology:
-    """A topology table, or the output of a tool that lists InfiniBand's cables."""
+    """Load a topology table, or the output of a tool that lists InfiniBand cables."""
     data = content_of(path)
     with naming(path):
         saved = parse_scan(head(data), lambda: decode(read_content(data)))
@@ -129,7 +129,7 @@ def load_topology(path: Path, warn: Warn = log_warning, namer: Namer | None = No
 
 
 def load_jobs(path: Path, warn: Warn = log_warning) -> tuple[Job, ...]:
-    """A jobs table, or saved output of Slurm or Kubernetes."""
+    """Load a jobs table, or saved output of Slurm or Kubernetes."""
     from fabwatch.formats.schedulers.saved import job_format
 
     data = content_of(path)

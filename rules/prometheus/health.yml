@@ -19,7 +19,7 @@ groups:
           runbook_url: docs/runbook.md#fabwatchunwatched
 
       - alert: FabwatchDown
-        # Whatever the scrape job is called, a target that was fabwatch within a day still is.
+        # Any target that was fabwatch in the last day counts, whatever its scrape job is called.
         expr: |
           (up == 0) * on (job, instance) group_left (fabric)
             topk by (job, instance) (1, last_over_time(fabwatch_build_info[1d]))
@@ -39,11 +39,11 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: fabwatch at {{ $labels.instance }} answers, but has stopped judging the fabric
+          summary: fabwatch at {{ $labels.instance }} answers, but has stopped checking the fabric
           runbook_url: docs/runbook.md#fabwatchstalled
 
       - alert: FabwatchBlind
-        # It must last longer than the window, in which the time of a restart counts as unseen.
+        # `for` is longer than the 10-minute window, because a restart counts as unseen time.
         expr: instance:fabwatch_links_seen:ratio10m < 0.75
         for: 11m
         labels:
@@ -116,7 +116,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: fabwatch at {{ $labels.instance }} gave up alerts for {{ $labels.receiver }}
+          summary: fabwatch at {{ $labels.instance }} dropped alerts for {{ $labels.receiver }}
           runbook_url: docs/runbook.md#fabwatchalertsdropped
 
       - alert: FabwatchStateUnwritable

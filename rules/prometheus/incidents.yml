@@ -10,7 +10,8 @@ groups:
             * on (job, instance) group_left (fabric) instance:fabwatch_fabric:info
           )
           unless on (key) fabwatch_incident_silenced == 1
-        # The daemon has already waited to be sure. This carries the alert over its restart.
+        # The daemon has already debounced the incident. This keeps the alert firing through a
+        # restart.
         keep_firing_for: 3m
         annotations:
           summary: >-
@@ -23,5 +24,5 @@ groups:
             {{- first . | label "action" }}{{ end }}
           cost: >-
             {{ with printf "max(fabwatch_incident_gpus_lost{key=%q})" $labels.key | query }}
-            {{- first . | value | printf "%.1f" }} GPUs' worth is being lost{{ end }}
+            {{- first . | value | printf "%.1f" }} GPUs' worth of throughput is being lost{{ end }}
           runbook_url: docs/runbook.md#{{ $labels.kind }}

@@ -58,7 +58,7 @@ def test_a_switch_that_has_no_routes_yet():
         (BRIEF.replace("017", "01x"), "line 5: expected an entry .* got '0x0002 01x'"),
         (BRIEF.replace("017", "317"), "line 5: expected an entry"),
         (BRIEF.replace("0x0002 017\n", ""), "3 entries were dumped, but 2 are here"),
-        (OPENSM.replace("0x000b", "0x000c"), "line 1: .* out of order or of range"),
+        (OPENSM.replace("0x000b", "0x000c"), "line 1: .* out of order or out of range"),
         (
             f"SubnGet(LFT) failed on switch 'a' Node GUID 0x10 SMA\n{BRIEF}",
             "line 1: dump_fts could",

@@ -70,7 +70,9 @@ def test_the_switch_on_each_interface_is_read(tmp_path, text):
 def test_an_interface_that_hears_two_switches_is_named(tmp_path):
     (path := tmp_path / "saved").write_text(TEXT + TEXT.replace("leaf01", "leaf02"))
     (warning,) = inspect(path, 0).warnings
-    assert warning == "eth0 hears leaf01:et-0/0/15, leaf02:et-0/0/15, so it is left out"
+    assert (
+        warning == "skipped eth0, which has several neighbours: leaf01:et-0/0/15, leaf02:et-0/0/15"
+    )
 
 
 def test_many_hosts_and_none_heard(tmp_path):

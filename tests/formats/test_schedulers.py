@@ -267,7 +267,7 @@ def test_a_table_with_states(saved):
         (slurm("ASLEEP"), "job 7: expected a job state"),
         (slurm(start_time="noon"), "jobs.0.start_time: "),
         (SCONTROL + SCONTROL[:250], "line 11: job 7 has no MinCPUsNode"),
-        (JOBS["squeue"] + JOBS["squeue"][:70], "line 2: .* too few"),
+        (JOBS["squeue"] + JOBS["squeue"][:70], "line 2: expected 35 fields, got 15"),
         (pods(pod("a", limits={"nvidia.com/gpu": "many"})), "pod a: nvidia.com/gpu is not"),
         ("SwitchName=top Switches=s1", "line 1: the switch s1 has no line"),
         ("job,nodes,gpus,state\n1,n1,8,asleep", "line 2: expected a job state"),
@@ -390,7 +390,7 @@ def test_squeues_columns_with_spaces_gaps_and_cut_states(saved, text):
 
 
 def test_a_running_job_with_no_hosts_is_a_line_cut_short(saved):
-    with pytest.raises(InputError, match="line 2: 2 fields are too few"):
+    with pytest.raises(InputError, match="line 2: expected 3 fields, got 2"):
         inspect(saved("JOBID ST NODELIST\n7 R"), 0)
 
 

@@ -165,8 +165,8 @@ def test_guids_and_lids_tie_formats_together(save, as_plan):
     [
         ("q_20260131_0900", "q_20260131_0930", (5, 0), ("09:00", "09:30"), "file's name"),
         ("a", "b", (0, 5), ("12:00", "12:05"), "modification time"),
-        ("before", "after", (0, 0), ("12:00", "13:00"), "no times that tell them apart"),
-        ("before", "after", (5, 0), ("12:05", "13:05"), "no times that tell them apart"),
+        ("before", "after", (0, 0), ("12:00", "13:00"), "have the same time"),
+        ("before", "after", (5, 0), ("12:05", "13:05"), "have the same time"),
     ],
 )
 def test_times_whatever_the_order_of_arguments(save, earlier, later, minutes, span, said):
@@ -255,7 +255,7 @@ def test_a_trace_beside_a_snapshot_keeps_the_daemons_patience(save):
 
 
 def test_files_with_nothing_to_analyse(save):
-    with pytest.raises(InputError, match="no ports"):
+    with pytest.raises(InputError, match="no port values"):
         analyze(save("switches", written.IBSWITCHES))
     with pytest.raises(InputError, match="It reads"):
         analyze(save("log", "hello"))

@@ -127,7 +127,7 @@ def test_a_hosts_prefixed_lines_are_not_the_last_blocks(read):
 def test_a_block_of_no_host_is_not_the_last_hosts(read):
     found = read(dshbak({"n1": "NIC statistics:\n rx_bytes_phy: 1\n", "my notes": ethtool(9)}))
     assert values(found) == {"n1:saved": {"rx_bytes": 1}}
-    assert "lines of no host. The first is line 6" in found["warnings"][0]
+    assert "lines with no host name. The first is line 6" in found["warnings"][0]
     found = read(dshbak({"n1": ethtool(1)}) + "me@login:~$ ethtool -S eth0\n" + ethtool(9))
     assert list(values(found)) == ["n1:saved"]
 

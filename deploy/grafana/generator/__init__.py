@@ -1,4 +1,4 @@
-"""Makes the dashboards. From the project's root: python -m deploy.grafana.generator"""
+"""Generates the dashboards. Run from the project's root: python -m deploy.grafana.generator"""
 
 import json
 from pathlib import Path

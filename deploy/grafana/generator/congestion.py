@@ -6,7 +6,9 @@ from .frame import Row, frame
 from .panels import LEVEL, Column, chart, incidents, worst_ports
 from .promql import once, rate, worst_lines
 
-_TICK = " On InfiniBand it rests on an assumed tick, so compare rather than read it exactly."
+_TICK = (
+    " On InfiniBand this assumes a tick length, so use it to compare ports, not as an exact figure."
+)
 
 
 def board() -> Dashboard:
@@ -30,14 +32,14 @@ def _tiers() -> Row:
         ),
         chart(
             "Busiest port",
-            "The share of its line rate that it sends.",
+            "The share of its line rate that each tier's busiest port sends.",
             "percentunit",
             tiers("fabwatch_tier_max_load_ratio"),
             8,
         ).max(1),
         chart(
-            "Ports' worth stalled",
-            "Every port's share of time stalled, added up." + _TICK,
+            "Total stall",
+            "The sum of every port's share of time stalled." + _TICK,
             "none",
             tiers(rate("fabwatch_tier_tx_stall_seconds_total")),
             8,
@@ -52,7 +54,7 @@ def _switches() -> Row:
     return [
         chart(
             "Most stalled switches",
-            "The share of time that each one's worst port cannot send." + _TICK,
+            "The share of time that each switch's worst port cannot send." + _TICK,
             "percentunit",
             worst("max_stall_ratio"),
         ),
@@ -70,6 +72,12 @@ def _ports() -> Row:
     load = Column("Load", f"{sent} / fabwatch_port_speed_bytes_per_second", "percentunit", 0)
     stall = Column("Stalled", rate("fabwatch_port_tx_stall_seconds_total"), "percentunit", 1)
     return [
-        worst_ports("Most stalled ports", "Now." + _TICK, [stall, load]),
-        worst_ports("Busiest ports", "Now.", [load, stall, Column("Sent", f"8 * {sent}", "bps")]),
+        worst_ports(
+            "Most stalled ports", "The ports that are stalled the most now." + _TICK, [stall, load]
+        ),
+        worst_ports(
+            "Busiest ports",
+            "The ports with the highest load now.",
+            [load, stall, Column("Sent", f"8 * {sent}", "bps")],
+        ),
     ]

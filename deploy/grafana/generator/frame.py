@@ -15,7 +15,7 @@ _TITLES = {
     "link": "Link detail",
     "congestion": "Congestion",
     "optics": "Optics and BER",
-    "health": "Own health",
+    "health": "Daemon health",
 }
 
 
@@ -54,7 +54,7 @@ def frame(
 
 
 def choice(name: str, label: str, query: str) -> dashboard.QueryVariable:
-    """Among the values that the label `name` has in a query's result."""
+    """Build a variable that offers the values of the label `name` in a query's result."""
     variable = _variable(name, label, f"query_result(count by ({name}) ({query}))")
     return variable.regex(f'/{name}="(.*)"/')
 
@@ -71,7 +71,7 @@ def _variable(name: str, label: str, query: str) -> dashboard.QueryVariable:
 
 
 def _tidied(board: model.Dashboard) -> model.Dashboard:
-    """Without the SDK's defaults that Grafana's own types refuse, or that would hide the links."""
+    """Number the panels, and remove SDK defaults that Grafana rejects or that hide the links."""
     for number, panel in enumerate(board.panels, 1):
         panel.id_val = number
         if panel.type_val == "table":

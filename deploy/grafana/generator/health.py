@@ -1,4 +1,4 @@
-"""Whether fabwatch itself can be trusted. Here each daemon of a pair is shown apart."""
+"""The dashboard for fabwatch's own health, which shows each daemon of a pair separately."""
 
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
@@ -12,7 +12,9 @@ _RED_AT_ZERO = ((None, "red"), (1, "green"))
 
 def board() -> Dashboard:
     rows = {"Now": _now(), "Sources": _sources(), "Receivers": _receivers(), "Daemons": _daemons()}
-    return frame("health", "Whether fabwatch is running, can see, and can tell anyone.", rows)
+    return frame(
+        "health", "Whether fabwatch is running, reading its sources and sending alerts.", rows
+    )
 
 
 def _now() -> Row:
@@ -21,13 +23,13 @@ def _now() -> Row:
     return [
         number(
             "Daemons up",
-            "Those of this fabric that answered the last scrape.",
+            "This fabric's daemons that answered the last scrape.",
             f"count({DAEMONS}) or vector(0)",
             steps=_RED_AT_ZERO,
         ),
         number(
             "Age of the data",
-            "From the engine's last step to the scrape. It should be under one interval.",
+            "The time from the engine's last step to the scrape. It should be under one interval.",
             once(f"clamp_min({age}, 0)"),
             "s",
         ),
@@ -39,7 +41,7 @@ def _now() -> Row:
         ),
         number(
             "State is saved",
-            "If not, detection goes on, but a restart loses what is new.",
+            "If state cannot be saved, detection continues, but a restart loses recent changes.",
             once("fabwatch_state_ok", how="min"),
             "bool_yes_no",
             _RED_AT_ZERO,
@@ -52,7 +54,7 @@ def _now() -> Row:
         ),
         number(
             "Nameless adapters",
-            "Nothing ties them to a host. A hosts table would.",
+            "Adapters whose host is unknown. Add a hosts table to name them.",
             once("fabwatch_nameless_adapters"),
             steps=WARN_FROM_ONE,
         ),
@@ -85,14 +87,14 @@ def _sources() -> Row:
         ).max(1),
         chart(
             "Sweep time",
-            "Of each source's last good sweep.",
+            "How long each source's last successful sweep took.",
             "s",
             {_SOURCE: each("fabwatch_source_sweep_duration_seconds")},
         ),
         bars(
             chart(
                 "Sweeps missed",
-                "A sweep is skipped while the last is still running.",
+                "Sweeps that failed, or were skipped because the previous one was still running.",
                 "none",
                 missed,
             )
@@ -102,7 +104,7 @@ def _sources() -> Row:
 
 def _receivers() -> Row:
     def receiver(expression: str) -> str:
-        """A daemon with no receiver has sent nothing."""
+        """Query a receiver's metric, with 0 for a daemon that has no receivers."""
         return f"{each(expression)} or on (job, instance) 0 * {DAEMONS}"
 
     def counted(name: str) -> str:
@@ -133,7 +135,11 @@ def _receivers() -> Row:
             )
         ),
         chart(
-            "Alerts waiting", "They are sent once the receiver is back.", "none", waiting, 8
+            "Alerts waiting",
+            "Queued alerts are sent once the receiver is back.",
+            "none",
+            waiting,
+            8,
         ).decimals(0),
     ]
 
@@ -146,29 +152,37 @@ def _daemons() -> Row:
     up = {_DAEMON: each("up", DAEMONS_IN_RANGE)}
     series = {_DAEMON: each("scrape_samples_scraped")}
     return [
-        chart("Up", "Whether Prometheus could scrape it.", "none", up, 8).max(1).decimals(0),
+        chart("Up", "Whether Prometheus could scrape each daemon.", "none", up, 8)
+        .max(1)
+        .decimals(0),
         dashed(
             chart("Step time", "The engine must finish well within an interval.", "s", step, 8),
             "/^interval$/",
         ),
         chart(
             "Series",
-            "In each scrape. metrics.ports in the config sets most of them.",
+            "The series in each scrape. metrics.ports in the config controls most of them.",
             "short",
             series,
             8,
         ),
         chart(
             "CPU",
-            "Of one core, without the tools that it runs.",
+            "The daemon's share of one core, not counting the tools that it runs.",
             "percentunit",
             {_DAEMON: each(rate("process_cpu_seconds_total"))},
             8,
         ),
-        chart("Memory", "Resident.", "bytes", {_DAEMON: each("process_resident_memory_bytes")}, 8),
+        chart(
+            "Memory",
+            "The daemon's resident memory.",
+            "bytes",
+            {_DAEMON: each("process_resident_memory_bytes")},
+            8,
+        ),
         chart(
             "History on disk",
-            "It is kept within history.budget.",
+            "The size of stored history, which is limited by history.budget.",
             "bytes",
             {_DAEMON: each("fabwatch_history_bytes")},
             8,

@@ -22,7 +22,9 @@ def board() -> Dashboard:
         "Modules": _modules(),
         "Traffic": _traffic(),
     }
-    return frame("link", "Both ends of one link. Choose either of them.", rows, _variables())
+    return frame(
+        "link", "Both ends of one link. Choose the port at either end.", rows, _variables()
+    )
 
 
 def _variables() -> list[QueryVariable]:
@@ -30,7 +32,7 @@ def _variables() -> list[QueryVariable]:
         return each(f"last_over_time({series}[$__range])", DAEMONS_IN_RANGE)
 
     def far(label: str) -> str:
-        """The chosen port may be either end in fabwatch_link_info."""
+        """Query a label of the far end. The chosen port may be either end in fabwatch_link_info."""
         ends = ((_NEAR, f"peer_{label}"), (_AS_PEER, label))
         return " or ".join(
             f'label_join({lately(f"fabwatch_link_info{end}")}, "far_{label}", "", "{other}")'
@@ -57,11 +59,11 @@ def _state() -> Row:
     speed = f"8 * {_ends('speed_bytes_per_second')}"
     return [
         incidents(
-            "This link's incident", "Empty while nothing is wrong with it.", _NEAR, _AS_PEER
+            "This link's incident", "This is empty while the link is healthy.", _NEAR, _AS_PEER
         ).height(4),
         chart(
             "Up",
-            "1 while the link is up. A bounce between scrapes shows only as a loss of link.",
+            "1 while the link is up. A bounce between scrapes shows only under Link downs.",
             "none",
             {_END: _ends("up")},
             8,
@@ -70,14 +72,20 @@ def _state() -> Row:
         .decimals(0),
         bars(
             chart(
-                "Losses of link",
-                "From each end's counter.",
+                "Link downs",
+                "How often the link went down, by each end's counter.",
                 "none",
                 {_END: _ends("link_downs_total", per_bar)},
                 8,
             )
         ),
-        chart("Speed", "As trained. It falls when the link loses lanes.", "bps", {_END: speed}, 8),
+        chart(
+            "Speed",
+            "The trained speed, which falls when the link loses lanes.",
+            "bps",
+            {_END: speed},
+            8,
+        ),
     ]
 
 
@@ -93,13 +101,13 @@ def _errors() -> Row:
         dashed(
             chart(
                 "Raw BER",
-                "Before FEC, as each end receives it. A decade over the baseline is a drift.",
+                "The bit error ratio before FEC at each end. Ten times the baseline is a drift.",
                 "sci",
                 ber,
             ),
             "/ baseline$/",
         ),
-        chart("Errors that FEC did not mend", "A healthy link has next to none.", "cps", errors),
+        chart("Uncorrected errors", "A healthy link has almost none.", "cps", errors),
     ]
 
 
@@ -113,22 +121,34 @@ def _modules() -> Row:
         dashed(
             chart(
                 "Light",
-                "Of the worst lane. A fade from a steady sender points to the fibre.",
+                "The worst lane's power. If it fades with a steady sender, suspect the fibre.",
                 "dBm",
                 light,
                 8,
             ),
             "/ baseline$/",
         ),
-        chart("Laser bias", "A failing laser draws more.", "amp", {_END: _ends("bias_amperes")}, 8),
-        chart("Temperature", "Of each module.", "celsius", {_END: _ends("temperature_celsius")}, 8),
+        chart(
+            "Laser bias",
+            "A failing laser draws more current.",
+            "amp",
+            {_END: _ends("bias_amperes")},
+            8,
+        ),
+        chart(
+            "Temperature",
+            "The temperature of each end's module.",
+            "celsius",
+            {_END: _ends("temperature_celsius")},
+            8,
+        ),
     ]
 
 
 def _traffic() -> Row:
     sent, stalled = f"8 * {_ends('tx_bytes_total', rate)}", _ends("tx_stall_seconds_total", rate)
     return [
-        chart("Sent", "By each end.", "bps", {_END: sent}),
+        chart("Sent", "The traffic that each end sends.", "bps", {_END: sent}),
         chart(
             "Time stalled",
             "The share of time with data to send and no way to send it.",

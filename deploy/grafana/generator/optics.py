@@ -13,7 +13,7 @@ _LIGHT, _USUAL_LIGHT = "fabwatch_port_rx_power_dbm", "fabwatch_port_rx_power_bas
 def board() -> Dashboard:
     suspects = incidents(
         "Decaying links, and the watch list",
-        "An outlier is unlike its peers on several measures, and pages no one.",
+        "An outlier differs from its peers on several measures. It raises no alert.",
         '{kind=~"ber_drift|link_errors|optics|outlier"}',
     )
     rows = {"Incidents": [suspects], "Bit errors": _errors(), "Modules": _modules()}
@@ -32,19 +32,22 @@ def _errors() -> Row:
     return [
         chart(
             "Switches with the worst raw BER",
-            "Of each one's worst port, before FEC.",
+            "The bit error ratio before FEC of each switch's worst port.",
             "sci",
             {"{{node}}": ber},
         ),
         chart(
-            "Errors that FEC did not mend", "By tier. Level 1-2 is leaf to spine.", "cps", unmended
+            "Uncorrected errors",
+            "Errors that FEC did not correct, by tier. Level 1-2 is leaf to spine.",
+            "cps",
+            unmended,
         ),
         worst_ports(
             "Furthest over their baseline",
-            "A decade is a factor of ten. One that lasts is a drift.",
+            "A decade is a factor of ten. A lasting rise of one decade is a drift.",
             [rise, now, usual],
         ),
-        worst_ports("Highest raw BER", "A high but steady link may be sound.", [now, usual]),
+        worst_ports("Highest raw BER", "A high but steady link may be healthy.", [now, usual]),
     ]
 
 
@@ -63,7 +66,7 @@ def _modules() -> Row:
     return [
         chart(
             "Switches with the weakest light",
-            "Received, on each one's worst lane.",
+            "The received power on each switch's worst lane.",
             "dBm",
             {"{{node}}": light},
         ),
@@ -74,5 +77,5 @@ def _modules() -> Row:
             {"{{node}}": heat},
         ),
         worst_ports("Most faded light", "A fade of 3 dB is an incident.", fade, descending=False),
-        worst_ports("Hottest modules", "Most are rated to 70 °C.", hottest),
+        worst_ports("Hottest modules", "Most modules are rated to 70 °C.", hottest),
     ]

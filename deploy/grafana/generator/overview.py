@@ -21,7 +21,7 @@ from .promql import each, grown, once, per_bar, rate, seen, worst_lines
 
 def board() -> Dashboard:
     rows = {"Now": _now(), "Cost": _cost(), "The fabric": _fabric()}
-    return frame("overview", "Which faults to mend first, and what they cost.", rows)
+    return frame("overview", "Which faults to fix first, and what they cost.", rows)
 
 
 def _now() -> Row:
@@ -32,7 +32,7 @@ def _now() -> Row:
     return [
         number(
             "GPUs lost now",
-            "GPUs' worth of useful throughput that faults are taking, as expected.",
+            "The estimated throughput that faults are costing now, in GPUs.",
             once("fabwatch_gpus_lost"),
             steps=WARN_FROM_ONE,
             decimals=1,
@@ -45,7 +45,7 @@ def _now() -> Row:
         ),
         number(
             "Lost in this range",
-            "GPU time lost to faults, as expected, while Prometheus was scraping.",
+            "The estimated GPU time lost to faults while Prometheus was scraping.",
             f"{grown('fabwatch_gpu_lost_seconds_total')} / 3600",
             GPU_HOURS,
             decimals=1,
@@ -68,7 +68,7 @@ def _now() -> Row:
         ),
         incidents(
             "Incidents, costliest first",
-            "Unresolved warnings and worse. A port leads to its link.",
+            "Unresolved warning and critical incidents. Click a port to open its link.",
             '{severity!="info"}',
         ),
     ]
@@ -92,7 +92,10 @@ def _cost() -> Row:
     ]
     slowed = worst_lines("fabwatch_workload_utilization_loss_ratio", "workload")
     return [
-        dashed(chart("GPUs lost", "The estimate, and its range.", "none", lost), "/^(low|high)$/"),
+        dashed(
+            chart("GPUs lost", "The estimated loss, with its low and high bounds.", "none", lost),
+            "/^(low|high)$/",
+        ),
         stacked(
             chart(
                 "GPUs lost, by cause",
@@ -130,7 +133,7 @@ def _fabric() -> Row:
         stacked(
             chart(
                 "Incidents by kind",
-                "Unresolved warnings and worse.",
+                "Unresolved warning and critical incidents.",
                 "none",
                 {"{{kind}}": kinds},
                 8,
@@ -138,8 +141,8 @@ def _fabric() -> Row:
         ).decimals(0),
         bars(
             chart(
-                "Losses of link",
-                "Reboots too, counted at each end. Level 1-2 is leaf to spine.",
+                "Link downs",
+                "Counted at each end of a link, including reboots. Level 1-2 is leaf to spine.",
                 "none",
                 {LEVEL: downs},
                 8,
@@ -147,7 +150,7 @@ def _fabric() -> Row:
         ),
         listing(
             "Every fabric",
-            "All that this data source knows, whichever is chosen above.",
+            "Every fabric in this data source, whichever one is chosen above.",
             {"fabric": "Fabric"},
             fabrics,
             8,

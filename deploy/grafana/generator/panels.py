@@ -58,7 +58,7 @@ def number(
 def chart(
     title: str, about: str, unit: str, lines: Mapping[str, str], width: int = 12
 ) -> timeseries.Panel:
-    """`lines` are queries by their legends."""
+    """Build a time series chart. `lines` maps each legend to its query."""
     legend = common.VizLegendOptions().show_legend(True).display_mode(styles.LegendDisplayMode.LIST)
     tooltip = common.VizTooltipOptions().mode(styles.TooltipDisplayMode.MULTI)
     panel = (
@@ -98,7 +98,10 @@ def listing(
     width: int = 12,
     descending: bool = True,
 ) -> table.Panel:
-    """A row for each set of `labels`, sorted by the first titled column. Others are hidden."""
+    """Build a table with a row for each set of `labels`, sorted by the first titled column.
+
+    Columns without a title are hidden.
+    """
     queries = [column.query for column in columns]
     panel = _panel(table.Panel(), title, about, queries, width, height=9)
     values = [f"Value #{letter}" for letter in ascii_uppercase[: len(columns)]]
@@ -130,7 +133,7 @@ def listing(
 def worst_ports(
     title: str, about: str, columns: Sequence[Column], descending: bool = True
 ) -> table.Panel:
-    """The first column chooses them."""
+    """Build a table of the ports that rank worst by the first column."""
     first, *others = (x._replace(query=once(x.query, "node, port")) for x in columns)
     worst = f"{'topk' if descending else 'bottomk'}({MAX_ROWS}, {first.query})"
     chosen = [x._replace(query=f"{x.query} and on (node, port) {worst}") for x in others]

@@ -11,7 +11,7 @@ UNMENDED = {
 
 
 def each(expression: str, daemons: str = DAEMONS) -> str:
-    """As each of the fabric's daemons has it."""
+    """Limit an expression to the fabric's daemons, keeping one series for each daemon."""
     return f"({expression} and on (job, instance) {daemons})"
 
 
@@ -28,22 +28,22 @@ def per_bar(counter: str) -> str:
 
 
 def grown(counter: str, by: str = "") -> str:
-    """Over the dashboard's range, of a total that the daemon stores.
+    """Query how much a stored total grew over the dashboard's range.
 
-    After a crash it goes on from a little lower, which increase() would take for a start from 0.
+    After a crash the total resumes a little lower, which increase() would treat as a reset to 0.
     """
     steps = f"clamp_min({counter} - {counter} offset $__interval, 0)[$__range:$__interval]"
     return once(f"sum_over_time({steps})", by, DAEMONS_IN_RANGE)
 
 
 def worst_lines(gauge: str, by: str, how: str = "max") -> str:
-    """The same few throughout the range: a plain topk would choose anew at every step."""
+    """Query the worst few series over the whole range. A plain topk would change at every step."""
     extremes = once(f"{how}_over_time({gauge}[$__range] @ end())", by, DAEMONS_IN_RANGE, how)
     pick = "topk" if how == "max" else "bottomk"
     return f"{once(gauge, by, how=how)} and on ({by}) {pick}({MAX_LINES}, {extremes})"
 
 
 def seen(window: str) -> str:
-    """The share of links that a daemon could read."""
+    """Query the share of links that a daemon could read."""
     shares = "delta(fabwatch_seen_seconds_total[{0}]) / delta(fabwatch_step_timestamp_seconds[{0}])"
     return f"clamp({shares.format(window)}, 0, 1)"

@@ -4,8 +4,8 @@ image:
   tag: ""  # The chart's appVersion.
   pullSecrets: []
 
-# fabwatch.toml, as YAML. The chart sets listen, state_dir and the token. A scheduler of type
-# kubernetes brings the permissions that it needs. Without external_url, alerts link to the pod.
+# fabwatch.toml, as YAML. The chart sets listen, state_dir and the token, and adds the permissions
+# that a kubernetes scheduler needs. Without external_url, alerts link to the pod.
 config:
   fabric: default
   collector:
@@ -40,7 +40,8 @@ daemon:
     capabilities: {drop: [ALL]}
     seccompProfile: {type: RuntimeDefault}
 
-# On every GPU host. It uses the host's network, to see its interfaces and to have its name.
+# The agent runs on every GPU host. It uses the host's network, to see the host's interfaces and
+# name.
 agent:
   enabled: false
   config: {}  # agent.toml, as YAML. It needs agent.url, and takes fabric and interval from above.
@@ -59,4 +60,4 @@ agent:
 serviceMonitor:
   enabled: false
   interval: 30s
-  labels: {}  # Those that your Prometheus selects ServiceMonitors by.
+  labels: {}  # The labels by which your Prometheus selects ServiceMonitors.

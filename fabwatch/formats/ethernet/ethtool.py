@@ -11,7 +11,7 @@ from fabwatch.model.topology import Port
 STATE_FILES = ("flags", "carrier", "speed", "carrier_down_count")
 
 _STATISTIC = re.compile(r"^[ \t]*(\S.*):[ \t]*([0-9]{1,20})[ \t\r]*$", re.MULTILINE)
-# These three match folded names.
+# These three patterns match normalized names.
 _LANE_ERRORS = re.compile(r"rxerrlane([0-9]{1,2})phy")
 _PAUSE_TIME = re.compile(r"([rt]x)(?:prio\d|global)pauseduration|pfcpri\d([rt]x)durationus")
 _PAUSE_FRAMES = re.compile(
@@ -62,7 +62,7 @@ def parse_interface(port: Port, statistics: Mapping[str, int], files: Mapping[st
 
 
 def is_known(name: str) -> bool:
-    """Whether a statistic goes into any value."""
+    """Tell whether fabwatch uses a statistic."""
     folded, part_of = _meaning(name)
     return bool(part_of) or any(folded in names for names in _NAMES.values())
 
@@ -84,7 +84,7 @@ def _count(row: Row, statistics: Mapping[str, int]) -> None:
 
 @lru_cache(maxsize=1 << 15)  # A large adapter prints thousands of names, the same each time.
 def _meaning(name: str) -> tuple[str, CounterAlias | None]:
-    """The folded name and, for that of one lane or priority, the value that it goes into."""
+    """Return the normalized name, and the value that a per-lane or per-priority count adds to."""
     folded = normalize_name(name)
     if lane := _LANE_ERRORS.fullmatch(folded):
         return folded, CounterAlias(f"corrected_bits_lane{int(lane[1])}")

@@ -43,7 +43,7 @@ class _Interface(Record):
 
 
 def parse_fec(text: str, first_line: int = 1) -> dict[str, int]:
-    """By the catalogue's names. A driver gives only those that it has."""
+    """Return the counters that the driver provides, under the catalogue's names."""
     counts: dict[str, int] = {}
     above = None
     for field in fields(text, first_line):
@@ -62,7 +62,7 @@ def recognise_json(text: str) -> bool:
 
 
 def parse_fec_json(text: str) -> dict[str, dict[str, int]]:
-    """The same, by interface."""
+    """Return each interface's counters, under the catalogue's names."""
     document = parse_json(text)
     if not isinstance(document, list):
         raise ParseError("expected a list of interfaces, as ethtool --json prints", 1)

@@ -23,7 +23,7 @@ class Field(NamedTuple):
 
 
 def fields(text: str, first_line: int = 1) -> Iterator[Field]:
-    """Split at the first colon, since values hold colons too."""
+    """Split each line into a name and a value at its first colon. Values can hold colons too."""
     for number, line in enumerate(text.split("\n"), first_line):
         name, colon, value = line.partition(":")
         if colon:

@@ -30,7 +30,7 @@ def parse_link(text: str, first_line: int = 1) -> LinkSettings:
     if detected := found.get("link detected"):
         if not (state := _DETECTED.fullmatch(detected.value)):
             raise detected.broken("yes or no")
-        if state[1] == "no":  # The speed is then only what it would try.
+        if state[1] == "no":  # Without a link, the speed is only the one that the port would try.
             return LinkSettings({"up": 0}, state[2])
         gauges["up"] = 1
     if (speed := found.get("speed")) and not speed.value.startswith("Unknown"):

@@ -22,7 +22,7 @@ _Object = dict[str, Any]
 
 
 class Neighbour(NamedTuple):
-    node: str  # Its short name, else its chassis id.
+    node: str  # The short system name, or the chassis id if there is none.
     port: str
     is_switch: bool
 
@@ -32,7 +32,7 @@ def recognise(text: str) -> bool:
 
 
 def parse_lldp(text: str, warn: Callable[[str], None] = lambda _: None) -> dict[str, Neighbour]:
-    """What is at the far end of each local interface. One with no clear answer is left out."""
+    """Return the neighbour on each local interface, skipping those that are ambiguous."""
     document = parse_json(text)
     if not isinstance(document, dict) or "lldp" not in document:
         raise ParseError("no 'lldp' key: this is not the output of lldpctl -f json")
@@ -54,7 +54,8 @@ def _clearest(
         if not name:
             raise ParseError("an interface has no name")
         neighbour = _neighbour(name, interface, line)
-        # Guests and an adapter's own firmware speak too, and CDP repeats LLDP under other names.
+        # Virtual machines and adapter firmware also send LLDP, and CDP repeats it under other
+        # names. So prefer switches, and then LLDP.
         rank = neighbour.is_switch, interface.get("via", "LLDP") == "LLDP"
         ranks = heard.setdefault(name, {})
         ranks[neighbour] = max(rank, ranks.get(neighbour, rank))
@@ -65,13 +66,14 @@ def _clearest(
             neighbours[name] = best[0]
         else:
             warn(
-                f"{name} hears {list_some([f'{x.node}:{x.port}' for x in best])}, so it is left out"
+                f"skipped {name}, which has several neighbours: "
+                f"{list_some([f'{x.node}:{x.port}' for x in best])}"
             )
     return neighbours
 
 
 def cabling(host: str, neighbours: Mapping[str, Neighbour]) -> Topology:
-    """`neighbours` is by the name of the host's port."""
+    """Build a host's cabling from its neighbours, which are keyed by local port name."""
     nodes = {
         x.node: Node(x.node, Role.SWITCH if x.is_switch else None) for x in neighbours.values()
     }
@@ -90,7 +92,7 @@ def _neighbour(name: str, interface: _Object, line: int | None) -> Neighbour:
 
 
 def _port_name(port: _Object) -> str:
-    """Where the id is an address or an index, the description is the name, unless it is prose."""
+    """Return the port id or, if that is an address or index, a name-like description."""
     given, description = _text(port, "id"), _text(port, "descr")
     kind = _first(port, "id").get("type")
     opaque = kind in ("mac", "ip", "unhandled") or (kind == "local" and given.isdecimal())
@@ -98,7 +100,7 @@ def _port_name(port: _Object) -> str:
 
 
 def _named(parent: _Object, key: str, field: str) -> Iterator[tuple[str, _Object]]:
-    """The items under a key, with their names. `field` is one that every such item has."""
+    """Yield the items under a key with their names. `field` is a key that every item has."""
     for item in _items(parent, key):
         if all(isinstance(inner, dict) and field in inner for inner in item.values()):
             yield from item.items()

@@ -1,4 +1,4 @@
-"""What `lldpctl` and `lldpcli show neighbors` print for people, put in the shape of their JSON."""
+"""Parses the plain text of `lldpctl` and `lldpcli show neighbors` into their JSON's shape."""
 
 import re
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ _TITLE = re.compile(r"^[ \t]*LLDP neighbors:[ \t]*\r?\n[ \t]*-{20}", re.MULTILIN
 # An alias may come between the name and the protocol.
 _INTERFACE = re.compile(r"^([ \t]*)Interface: +([^\s,]+),.* via: (\w+)", re.MULTILINE)
 _SECTIONS = {"Chassis": "chassis", "Port": "port", "LLDP-MED": None}
-_FIELD_INDENT = 4  # What is further in is the rest of a description.
+_FIELD_INDENT = 4  # Lines that are indented further continue a description.
 
 
 def recognise(text: str) -> bool:
@@ -18,7 +18,7 @@ def recognise(text: str) -> bool:
 
 
 def interfaces(text: str) -> Iterator[tuple[str, dict[str, Any], int]]:
-    """Each neighbour's interface, what was heard of it, and the line on which that begins."""
+    """Yield each neighbour's local interface, its fields, and its first line number."""
     lines = enumerate(text.split("\n"), 1)
     for first, line in lines:
         if start := _INTERFACE.match(line):

@@ -8,7 +8,7 @@ from fabwatch.formats.ethernet.fields import Field, fields
 from fabwatch.model.topology import Medium, Module
 
 _RX, _TX, _BIAS = "rx_power_dbm", "tx_power_dbm", "bias_ma"
-_NO_LIGHT = -40.0  # The least that a module can report. It stands for -inf.
+_NO_LIGHT = -40.0  # The lowest power that a module can report. It stands for -inf.
 _LIT_ABOVE = {_RX: -30, _TX: -30, _BIAS: 0}
 _WORST = {_RX: min, _TX: min, _BIAS: max}
 
@@ -22,8 +22,9 @@ _READINGS = {
     "laser bias current": _BIAS,
     "laser tx bias current": _BIAS,
 }
-# The first that is set. A module's heat warning is the top of its rated range. A link still works
-# at a power warning, and a fade towards it is found from the lane's past.
+# The first threshold that is set is used. Temperature prefers the warning, which is the top of the
+# rated range. Power prefers the alarm, since a link still works at a warning and a fade is detected
+# from the lane's history.
 _LIMITS = {
     "rx_power_min_dbm": ("laser rx power low", ("alarm", "warning")),
     "rx_power_max_dbm": ("laser rx power high", ("alarm", "warning")),
@@ -46,7 +47,8 @@ _COHERENT = re.compile(r"400G?-?ZR|800G?-?ZR|ZR\+|ZRP|[-_ ]DCO", re.IGNORECASE)
 class ModuleReading:
     module: Module
     whole: Mapping[str, float]  # Its temperature and limits.
-    lanes: Mapping[int | None, Mapping[str, float]]  # As it numbers them. An SFP's is None.
+    # By the module's lane number, or None on an SFP.
+    lanes: Mapping[int | None, Mapping[str, float]]
 
     @property
     def lit(self) -> frozenset[int | None]:
@@ -57,7 +59,7 @@ class ModuleReading:
         )
 
     def gauges(self, lit_before: Collection[int | None] = ()) -> dict[str, float]:
-        """A lane with no light either way and no bias is unused, unless it has been lit."""
+        """Return the gauges, leaving out lanes that have no light or bias and never had any."""
         lit = self.lit
         used = {lane: x for lane, x in self.lanes.items() if lane in lit or lane in lit_before}
         gauges = dict(self.whole)
@@ -69,7 +71,7 @@ class ModuleReading:
 
 
 def parse_module(text: str, first_line: int = 1) -> ModuleReading | None:
-    """None if nothing was decoded, as when ethtool falls back on a hex dump."""
+    """Parse a module's readings. Return None if there are none, as in a hex dump."""
     found: dict[str, Field] = {}
     lanes: dict[int | None, dict[str, float]] = {}
     kinds = []
@@ -118,7 +120,7 @@ def _limits(found: Mapping[str, Field]) -> dict[str, float]:
 
 
 def _medium(found: Mapping[str, Field], kinds: list[str], part: str | None) -> Medium | None:
-    """The transmitter is surer than the compliance codes, which vendors fill in freely."""
+    """Find the medium, trusting the transmitter over compliance codes, which are often wrong."""
     if technology := found.get("transmitter technology"):
         kinds = [technology.value]
     if any(map(_COPPER.search, kinds)):

@@ -22,7 +22,7 @@ def recognise(text: str) -> bool:
 
 
 def parse_rdma_dump(text: str) -> dict[tuple[str, int], dict[str, str]]:
-    """Each file's text, by device and port number."""
+    """Return the text of each sysfs file, by device and port number."""
     ports: dict[tuple[str, int], dict[str, str]] = {}
     port = None
     for number, line in enumerate(map(str.strip, text.split("\n")), 1):
@@ -38,7 +38,7 @@ def parse_rdma_dump(text: str) -> dict[tuple[str, int], dict[str, str]]:
         if port is None:
             raise ParseError("a counter before any '== DEVICE port N' line", number)
         files = ports.setdefault(port, {})
-        if path in files:  # Or the next port's counters would be taken for this one's.
+        if path in files:  # Otherwise the next port's counters would be read as this port's.
             raise ParseError(f"{path} repeats for {port[0]}: is a heading missing?", number)
         if "/" in path and not _VALUE.fullmatch(value):
             raise ParseError(f"{path}: expected a count, got {value[:40]!r}", number)

@@ -9,7 +9,7 @@ from fabwatch.model.catalogue import FEC_BINS, CounterAlias, normalize_name
 from fabwatch.model.topology import Port
 from fabwatch.util.errors import ParseError
 
-# By folded heading. FEC_SYMBOL_ERR is left out: it counts symbols that were mended.
+# By normalized heading. FEC_SYMBOL_ERR is left out, since it counts corrected symbols.
 _COUNTERS = {
     "rxok": "rx_packets",
     "txok": "tx_packets",
@@ -41,7 +41,7 @@ def recognise(text: str) -> bool:
 
 
 def parse_sonic(text: str, switch: str, unnamed: str) -> list[Row]:
-    """A histogram does not name its port. It is `unnamed`, unless the command is above it."""
+    """Parse every table. A histogram's port is `unnamed`, unless the command above it names one."""
     rows: dict[str, Row] = {}
     lines = text.split("\n")
     for index, line in enumerate(lines):
@@ -60,7 +60,7 @@ def parse_sonic(text: str, switch: str, unnamed: str) -> list[Row]:
 
 
 def _table(lines: list[str], heading: int) -> Iterator[list[Field]]:
-    """Cells can hold a space, so two or more part them."""
+    """Yield a table's rows. Two or more spaces separate cells, since a cell can hold one."""
     names = re.split(r"\s{2,}", lines[heading].strip())
     for index in range(heading + 1, len(lines)):
         line = lines[index].strip()

@@ -23,7 +23,7 @@ _HEADERS = {
 _COMMAND = re.compile(
     rf"(?:^|[\s/$#>])ethtool(?: +--?[\w-]+){{0,4}} +(?!version)(\w{_NAME})(?:\s|$)"
 )
-# For a grep or an excerpt, which has lost its header.
+# Lines that identify output which has lost its header, as through grep.
 _TELLING_LINES = {
     "link": re.compile(r"Link detected: "),
     "module": re.compile(r"(Vendor PN|Module temperature|Rcvr signal|Receiver signal|Laser).* : "),
@@ -49,7 +49,7 @@ def recognise(text: str) -> bool:
 
 
 def parse_transcript(text: str, host: str, unnamed: str) -> Transcript:
-    """`unnamed` is what to call an interface that no command or header names."""
+    """Parse every command's output. An interface that nothing names is called `unnamed`."""
     rows: dict[str, Row] = {}
     seen: dict[tuple[str, str], int] = {}
     warnings = []
@@ -67,12 +67,12 @@ def parse_transcript(text: str, host: str, unnamed: str) -> Transcript:
 
 
 def _read(row: Row, kind: str, text: str, first_line: int) -> str | None:
-    """Add to the row, and say why if there was nothing to add."""
+    """Add one command's output to the row. Return a warning if it had no values."""
     if kind == "link":
         gauges, reason = parse_link(text, first_line)
         row.gauges |= gauges
         row.details = row.details._replace(down_reason=reason)
-        return None if gauges else "it gives no state or speed"
+        return None if gauges else "the output has no link state or speed"
     if kind == "module":
         if not (reading := parse_module(text, first_line)):
             return "a hex dump has no decoded fields; a newer ethtool or kernel may decode it"
@@ -86,7 +86,8 @@ def _read(row: Row, kind: str, text: str, first_line: int) -> str | None:
         return None if counts else "no FEC statistics; ask for them with ethtool -I --show-fec"
     for number, line in enumerate(text.split("\n"), first_line):
         name, _, value = line.rpartition(":")
-        if ethtool.is_known(name):  # Else a broken one would give way to a lesser namesake.
+        # Raise on a bad value, or a less accurate counter would silently replace it.
+        if ethtool.is_known(name):
             Field(number, name.strip(), value.strip()).as_count()
     counters = ethtool.parse_interface(row.port, ethtool.parse_statistics(text), {}).counters
     row.counters |= counters

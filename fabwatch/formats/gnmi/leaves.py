@@ -1,4 +1,4 @@
-"""The latest value of every leaf of one switch that means something."""
+"""The latest value of each known leaf of one switch."""
 
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ _KEYLESS = "interfaces/interface/"
 class Leaf(NamedTuple):
     meaning: Meaning
     value: Any
-    heard: float  # On arrival. The switch's own timestamp may be days old, if nothing changed.
+    heard: float  # The arrival time. The switch's own timestamp can be days old if nothing changed.
 
     @property
     def text(self) -> str:
@@ -46,13 +46,13 @@ class Leaves:
 
 
 def best_text(found: list[Leaf], value: str) -> str:
-    """Of the leaves that give a value and are not blank, the one that the table prefers."""
+    """Return the text of the best-ranked leaf that gives `value` and is not blank."""
     given = ((leaf.meaning.rank, leaf.text) for leaf in found if leaf.meaning.value == value)
     return min((each for each in given if each[1]), default=(0, ""))[1]
 
 
 def _with_keys(updates: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
-    """Ciena leaves the interface out of the path, and sends its name as one more leaf."""
+    """Add the interface to the paths of a Ciena switch, which sends its name as a separate leaf."""
     if not (updates and updates[0][0].startswith(_KEYLESS)):
         return updates
     names = [str(value).strip('"') for path, value in updates if path.endswith("/name")]

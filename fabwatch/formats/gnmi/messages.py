@@ -28,7 +28,7 @@ class Notification(NamedTuple):
 
 
 def split_path(text: str) -> tuple[str, list[Element]]:
-    """The origin and the elements of `origin:/module:name[key=value]/name`."""
+    """Split `origin:/module:name[key=value]/name` into its origin and elements."""
     origin = _ORIGIN.match(text)
     rest = text[origin.end() if origin else 0 :].lstrip("/")
     elements: list[Element] = []
@@ -54,7 +54,7 @@ def joined(prefix: str, path: str) -> str:
 
 
 def bare(name: str) -> str:
-    """Without the YANG module that it comes from."""
+    """Remove the YANG module prefix from a name."""
     return name.rpartition(":")[2]
 
 
@@ -63,12 +63,12 @@ def from_json(data: bytes) -> Any:
 
 
 def from_bytes(data: bytes) -> float | None:
-    """OpenConfig's ieeefloat32, which Junos uses for optical power."""
+    """Decode OpenConfig's ieeefloat32, which Junos uses for optical power."""
     return struct.unpack(">f", data)[0] if len(data) == 4 else None
 
 
 def leaves(path: str, value: Any, key_names: Collection[str]) -> Iterator[tuple[str, Any]]:
-    """JSON does not say which members of a list's entry are its keys, so `key_names` does."""
+    """Flatten a JSON subtree into paths and values. `key_names` are the members that key lists."""
     pending = [(path, value)]
     while pending:
         path, value = pending.pop()

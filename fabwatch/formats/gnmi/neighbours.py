@@ -1,4 +1,4 @@
-"""What LLDP has told a switch of the far end of a port, and the cabling that adds up to."""
+"""Finds the far end of each port from a switch's LLDP leaves, and builds the cabling."""
 
 import re
 from collections import Counter, defaultdict
@@ -13,8 +13,11 @@ _OPAQUE = re.compile(r"[0-9.]+|(?:[0-9a-fA-F]{2}[:.-]?){6}")
 
 
 def far_end(leaves: list[Leaf], outlived: float) -> Port | None:
-    """None unless there is one neighbour. Not every switch says when one has gone, so a neighbour
-    is dropped once another has been heard `outlived` seconds later."""
+    """Return the far end of a port, or None unless it has exactly one neighbour.
+
+    Not every switch reports that a neighbour has gone, so a neighbour is dropped once another has
+    been heard `outlived` seconds later.
+    """
     neighbours: dict[str, list[Leaf]] = defaultdict(list)
     for leaf in leaves:
         if leaf.meaning.neighbour:
@@ -24,7 +27,7 @@ def far_end(leaves: list[Leaf], outlived: float) -> Port | None:
     ends = {
         end: named for time, (end, named) in heard if all(end[:2]) and time >= latest - outlived
     }
-    # An adapter's firmware can speak beside its host, and gives no name.
+    # An adapter's firmware can send LLDP as well as its host, but gives no system name.
     chosen = [end for end, named in ends.items() if named] or list(ends)
     return chosen[0] if len(chosen) == 1 else None
 
@@ -32,7 +35,7 @@ def far_end(leaves: list[Leaf], outlived: float) -> Port | None:
 def cabling(
     switches: Collection[str], ends: Mapping[Port, Port], media: Mapping[Port, Medium]
 ) -> Topology:
-    """Each cable once, however many of its ends tell of it."""
+    """Build the cabling, listing each cable once even if both ends report it."""
     # Hosts that all call themselves "localhost" are not one host.
     claims = Counter(ends.values())
     links: dict[frozenset[Port], Link] = {}
@@ -48,7 +51,7 @@ def cabling(
 
 
 def _end(leaves: list[Leaf]) -> tuple[Port, bool]:
-    """Named as a host's own LLDP would name it."""
+    """Return a neighbour's port, named as the host collector would, and whether it has a name."""
     name = short_host(best_text(leaves, "peer_name"))
     port, description = best_text(leaves, "peer_port"), best_text(leaves, "peer_description")
     if _OPAQUE.fullmatch(port) and INTERFACE_NAME.fullmatch(description):

@@ -1,4 +1,4 @@
-"""What a port's leaves say of its module, and of the light in its lanes."""
+"""Reads a port's module, and the optical power of its lanes, from gNMI leaves."""
 
 import re
 
@@ -6,7 +6,8 @@ from fabwatch.formats.gnmi.leaves import Leaf, best_text
 from fabwatch.model.catalogue import split_lane
 from fabwatch.model.topology import Medium, Module
 
-_LIGHT = {"rx_power_dbm": min, "tx_power_dbm": min, "bias_ma": max}  # And which lane is the worst.
+# Each function picks the worst lane.
+_LIGHT = {"rx_power_dbm": min, "tx_power_dbm": min, "bias_ma": max}
 _NO_LIGHT, _DARK = -40.0, -30.0
 _MEDIA = (
     (Medium.COHERENT, re.compile(r"COHERENT|[48]00G\w*[_-]ZR")),

@@ -1,4 +1,4 @@
-"""What each path means: the table in paths.toml, with a site's own lines before it."""
+"""Maps gNMI paths to values, using the site's own rules first and then paths.toml."""
 
 import re
 import tomllib
@@ -14,7 +14,7 @@ from fabwatch.model.catalogue import COUNTERS, FEC_BINS, GAUGES, lookup
 from fabwatch.model.settings import Positive, Settings
 from fabwatch.util.errors import ParseError
 
-# What a leaf can be, beside the catalogue's values.
+# What a leaf can hold besides the catalogue's values.
 MODULE_WORDS = ("vendor", "part", "serial", "medium", "present", "laser_frequency")
 PEER_WORDS = ("peer_name", "peer_chassis", "peer_port", "peer_description")
 _WORDS = ("hostname", "type", "transceiver", "cage", "own_lanes", "parent")
@@ -49,7 +49,7 @@ class PathRule(Settings):
 
 class Meaning(NamedTuple):
     value: str
-    rank: int  # Of the lines that give one value, the lowest is used.
+    rank: int  # If several rules give one value, the lowest rank is used.
     scale: float
     port: str | None
     part: str | None  # A component, or a logical channel.
@@ -77,7 +77,7 @@ class PathTable:
         self.meaning = lru_cache(_MAX_REMEMBERED)(self._meaning)
 
     def subscriptions(self, vendor: str | None, origin: str = "") -> list[Subscription]:
-        """`origin` is for the OpenConfig paths, on a switch that has other models too."""
+        """List the paths to subscribe to. `origin` is applied to the OpenConfig ones."""
         found = [
             Subscription(path, origin if name == "openconfig" else "", split_path(path)[1], slow)
             for name in dict.fromkeys(("openconfig", vendor or "openconfig"))
@@ -135,7 +135,7 @@ def _pattern(text: str, name: str, anything: str) -> str:
 
 
 def _subscription(path: str) -> Subscription:
-    """As much of a line's path as a switch would understand."""
+    """Build a subscription for a rule's path, without its placeholders and wildcards."""
     origin, elements = split_path(path)
     asked: list[Element] = []
     for name, keys in elements:

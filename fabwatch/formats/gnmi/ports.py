@@ -23,7 +23,7 @@ _MAX_GAUGE = 1e30
 
 
 def by_port(leaves: list[Leaf]) -> dict[str, list[Leaf]]:
-    """Each interface's own leaves, and those of its module."""
+    """Group leaves by interface, adding to each interface those of its module."""
     ports: dict[str, list[Leaf]] = defaultdict(list)
     parts: dict[str, list[Leaf]] = defaultdict(list)
     children: dict[str, list[str]] = defaultdict(list)
@@ -44,7 +44,7 @@ def by_port(leaves: list[Leaf]) -> dict[str, list[Leaf]]:
 
 
 def modules_alone(leaves: list[Leaf]) -> dict[str, list[Leaf]]:
-    """For a reply that holds transceivers, and no interface to tie them to."""
+    """Group leaves by transceiver, for a reply that has no interfaces."""
     parts: dict[str, list[Leaf]] = defaultdict(list)
     for leaf in leaves:
         if leaf.meaning.part:
@@ -61,7 +61,7 @@ def parse_port(port: Port, leaves: list[Leaf]) -> Row:
         value, rank, scale, _, _, lane, _ = leaf.meaning
         name = value if lane is None else f"{value}_lane{lane}"
         if is_counter(leaf):
-            # A blank leaf keeps its place: the next in line holds another count.
+            # A blank leaf keeps its rank, because the next choice counts something different.
             if ranks.setdefault(name, rank) == rank:
                 count = _count(leaf.value, scale / _unit(name))
                 known = totals.get(name, 0)
@@ -94,7 +94,7 @@ def _below(roots: list[str], children: dict[str, list[str]]) -> Iterator[str]:
 
 
 def _on_its_lanes(inside: list[Leaf], own: list[Leaf]) -> list[Leaf]:
-    """A split port has some of a module's lanes, and no claim on what the whole module counts."""
+    """Select the module's leaves for a port. A split port gets only its own lanes' readings."""
     listed = next((x.value for x in own if x.meaning.value == "own_lanes"), None)
     if listed is None or listed == []:
         return inside

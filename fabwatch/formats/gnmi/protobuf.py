@@ -1,4 +1,4 @@
-"""A Notification as it comes off the wire. It needs the messages, but not their library."""
+"""Decodes gNMI Notification messages, without importing the protobuf library."""
 
 from contextlib import suppress
 from typing import Any
@@ -14,7 +14,7 @@ def parse_notification(message: Any) -> Notification:
     prefix = _path(message.prefix)
     updates = []
     for update in message.update:
-        with suppress(ParseError):  # One broken value spares the others.
+        with suppress(ParseError):  # One bad value must not lose the others.
             updates.append((joined(prefix, _path(update.path)), _value(update.val)))
     deletes = [joined(prefix, _path(path)) for path in message.delete]
     return Notification(updates, deletes)

@@ -22,7 +22,7 @@ _MARKS = re.compile(
     r'|"elem"\s*:\s*\[\s*\{\s*"(?:name|key)"'
     r'|"values"\s*:\s*\{\s*"(?:[\w-]+:)?/?[\w:-]+/'
 )
-# A prompt, a log line or gnmic's farewell may come between documents.
+# A prompt, a log line or gnmic's exit message may come between documents.
 _DOCUMENT = re.compile(r'^[ \t]*+(?=\{\s*+["}]|\[\s*+\{)', re.MULTILINE)
 _NEXT_DOCUMENT = re.compile(r"[ \t,]*+(?=\{)")
 _NANOSECOND = 1e-9
@@ -77,7 +77,7 @@ def _gnmic(message: dict[str, Any]) -> Notification:
 
 
 def _event(message: dict[str, Any]) -> Notification:
-    """Keys are tags, named after their element: `interface_name`."""
+    """Parse gnmic's event format, whose keys are tags such as `interface_name`."""
     tags, updates = message.get("tags") or {}, []
     for path, value in (message.get("values") or {}).items():
         names = [bare(name) for name, _ in split_path(path)[1]]

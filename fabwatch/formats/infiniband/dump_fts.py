@@ -30,7 +30,7 @@ def recognise(text: str) -> bool:
 
 
 def parse_dump_fts(text: str) -> Routes:
-    """Each table is as long as its switch's highest address. A switch's last table counts."""
+    """Parse each switch's forwarding table. If a switch has several, the last is used."""
     if failure := _UNREAD.search(text):
         raise _error("dump_fts could not read a table; run it again", text, failure.start())
     descriptions, tables, position = {}, {}, 0
@@ -47,12 +47,15 @@ def parse_dump_fts(text: str) -> Routes:
 
 
 def unread_switches(stderr: str) -> set[int]:
-    """For a block that it cannot read, dump_fts prints the one before it, and still exits 0."""
+    """Find the switches whose tables are wrong.
+
+    For a block that it cannot read, dump_fts repeats the previous one and still exits with 0.
+    """
     return {int(guid, 16) for guid in _UNREAD.findall(stderr)}
 
 
 def _table(text: str, header: re.Match[str]) -> tuple[Bytes, int]:
-    """The out ports, and where in the text the table ends."""
+    """Return a table's out ports, and the position in the text where it ends."""
     end = text.find(_TABLE_END, header.end())
     last_line = text.rfind("\n", header.end(), max(end, 0)) + 1
     total = _TOTAL.fullmatch(text, last_line, end) if last_line else None
@@ -61,7 +64,9 @@ def _table(text: str, header: re.Match[str]) -> tuple[Bytes, int]:
     lids, ports = _entries(text, header.end(), last_line)
     top = int(header[1], 16 if header[1].startswith("0x") else 10)
     if np.any(np.diff(lids) <= 0) or np.any(lids > top):
-        raise _error("this table's addresses are out of order or of range", text, header.start())
+        raise _error(
+            "this table's addresses are out of order or out of range", text, header.start()
+        )
     # Without "valid", OpenSM gives its highest address here, and no count.
     if total[2] and int(total[1]) != len(lids):
         raise _error(f"{total[1]} entries were dumped, but {len(lids)} are here", text, end)
@@ -71,7 +76,7 @@ def _table(text: str, header: re.Match[str]) -> tuple[Bytes, int]:
 
 
 def _entries(text: str, begin: int, end: int) -> tuple[Indices, Indices]:
-    """A large fabric has tens of millions, so a table is read by columns of characters."""
+    """Parse a table's LIDs and ports with NumPy, since a large fabric has tens of millions."""
     body = text[begin:end].encode("ascii", errors="replace")  # One byte for each character.
     data = np.frombuffer(body + b"\n" * _ENTRY_WIDTH, np.uint8)
     starts = np.flatnonzero(data[: len(body)] == ord("\n")) + 1
@@ -99,7 +104,7 @@ def _number(digits: Bytes, base: int) -> Indices:
 
 
 def _refuse_strays(text: str, begin: int, end: int) -> None:
-    """Prompts and multicast tables may lie between tables, but no part of a unicast one."""
+    """Raise if the text between two tables holds part of a damaged unicast table."""
     for mark in (TABLE_START, _TABLE_END):
         if (at := text.find(mark, begin, end)) >= 0:
             raise _error("a table's 'Unicast lids' line is damaged or missing", text, at)

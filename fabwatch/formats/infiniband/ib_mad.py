@@ -24,7 +24,7 @@ class Attribute(Enum):
     PORT_INFO = SUBNET_CLASS, 0x15, 64
 
 
-# What a device's counters can do, as bits of this module's own.
+# Flags for what a device's counters support. These values are fabwatch's own.
 WIDE_TRAFFIC, WIDE_ERRORS, HAS_WAIT, HAS_FEC = 1, 2, 4, 8
 
 # For each value: its offset and bytes in PortCounters, and its offset in PortCountersExtended.
@@ -67,9 +67,9 @@ def parse_abilities(class_port_info: Bytes) -> Bytes:
 def parse_counters(
     abilities: Bytes, narrow: tuple[Bools, Bytes], wide: tuple[Bools, Bytes]
 ) -> dict[str, Counter]:
-    """Take which ports answered each attribute, and with what.
+    """Decode the counters. `narrow` and `wide` each hold which ports answered, and their data.
 
-    A device with a 64-bit counter never falls back on the narrow one: it holds another number.
+    A missing 64-bit counter is never replaced by the narrow one, which holds a different total.
     """
     counters = {}
     for name, (offset, size, wide_offset) in _FIELDS.items():
@@ -86,10 +86,10 @@ def parse_counters(
 
 
 def parse_fec(answered: Bools, data: Bytes) -> dict[str, Counter]:
-    """From PortExtendedSpeedsCounters. A wrong symbol nearly always holds one wrong bit.
+    """Decode the FEC counters of PortExtendedSpeedsCounters, counting a bad symbol as one bit.
 
-    Unless RS-FEC is active these bytes are reserved, so no correction at all means unknown. So does
-    a full counter: 32 bits fill within weeks, and a source with 64 must then be left to count.
+    These bytes are reserved unless RS-FEC is active, so zero corrections means unknown. A saturated
+    counter is unknown too: 32 bits fill within weeks, and a 64-bit source should then take over.
     """
     corrected, uncorrected = _field(data, 148, 4), _field(data, 144, 4)
     active = answered & (corrected > 0)
@@ -105,7 +105,8 @@ def parse_port_info(answered: Bools, data: Bytes) -> dict[str, Floats]:
     lanes = _highest(data[:, 31], LANES)
     active = _lane_gbps(data[:, 35] >> 4, data[:, 62] >> 4, data[:, 56] >> 5 & 3)
     enabled = _lane_gbps(data[:, 35] & 15, data[:, 63] & data[:, 62] & 15, data[:, 56] & 7)
-    # One lane is never meant. Two are, on a split port, and no cable has more than four.
+    # A port on one lane is always degraded. Two lanes are normal on a split port, and no cable has
+    # more than four.
     could_be = np.where(lanes == 1, _highest(data[:, 30] & 0b10011, LANES), lanes)
     gauges = {
         "up": np.where(answered, up, np.nan),
@@ -119,7 +120,7 @@ def parse_port_info(answered: Bools, data: Bytes) -> dict[str, Floats]:
 
 
 def parse_is_manager(data: Bytes) -> Bools:
-    """From the PortInfo of an adapter, or of a switch's port 0."""
+    """Tell which ports run a subnet manager, from an adapter's or a switch's port 0 PortInfo."""
     is_manager: Bools = data[:, 23] & _IS_SM != 0
     return is_manager
 

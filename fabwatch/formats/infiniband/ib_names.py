@@ -42,7 +42,7 @@ class _Name(NamedTuple):
 
 
 class Namer:
-    """The hosts table comes first, then the node name map, the pattern, and the description."""
+    """Names nodes from the hosts table, or else the name map, the pattern or the description."""
 
     def __init__(
         self,
@@ -59,7 +59,7 @@ class Namer:
     def name(
         self, found: Discovery, uncabled: Iterable[End] = ()
     ) -> tuple[Topology, dict[End, Port]]:
-        """A device that a file gives no GUID for is keyed by its LID, negated."""
+        """Name every node and port. A device without a GUID is keyed by its negated LID."""
         listed = {
             end[0]: self._hosts[guid]
             for end, guid in found.port_guids.items()
@@ -102,7 +102,7 @@ class Namer:
         return Topology(tuple(nodes.values()), tuple(links)), ports
 
     def possible_names(self, description: str) -> tuple[str, str]:
-        """Of a node that may be a switch or a host, before any GUID is added."""
+        """Return the names that a description would give a switch and a host, without any GUID."""
         return _switch_name(description).node, self._adapter(0, description, None).node
 
     def _adapter(self, guid: int, description: str, entry: HostEntry | None) -> _Name:
@@ -126,7 +126,7 @@ class Namer:
 
 
 def switch_names(descriptions: Mapping[int, str]) -> dict[int, str]:
-    """By GUID, for a source that lists switches but no cables."""
+    """Name switches by GUID, for a source that lists no cables."""
     return _node_names({guid: _switch_name(text) for guid, text in descriptions.items()})
 
 

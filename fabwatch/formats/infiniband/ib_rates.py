@@ -23,12 +23,12 @@ DOWN, ACTIVE = 1, 4
 
 
 def nominal(signalling_gbps: float) -> float:
-    """The lane rate that people quote for one that the tools print: 50 for 53.125."""
+    """Convert a signalling rate to the nominal lane rate, such as 53.125 to 50."""
     return min(LANE_GBPS.values(), key=lambda rate: abs(rate - signalling_gbps))
 
 
 def logical_state(text: str) -> int | None:
-    """1 to 4, for Down, Init, Armed and Active, from that number or any tool's word for it."""
+    """Parse a port state into 1 to 4 (Down, Init, Armed, Active), from a number or a word."""
     word = text.strip().lower()
     return int(word) if word in ("1", "2", "3", "4") else _LOGICAL_STATES.get(word[:3])
 
@@ -40,14 +40,14 @@ def state_gauges(physical_state: str, logical: str = "") -> dict[str, float]:
 
 
 def with_logical_state(gauges: dict[str, float], logical: str) -> dict[str, float]:
-    """A virtual function that is not in use is Down on a link that is up."""
+    """Add the logical state to the gauges. An unused virtual function is Down on a live link."""
     if not gauges["up"] or (state := logical_state(logical)) is None:
         return gauges
     return gauges | ({"up": 0.0} if state == DOWN else {"active": float(state == ACTIVE)})
 
 
 def rate_gauges(lanes: int | None, lane_gbps: float | None) -> dict[str, float]:
-    """Those that are known, for a link that is up."""
+    """Return the lane and speed gauges that are known, for a link that is up."""
     if not lanes:
         return {}
     return {"lanes": float(lanes)} | ({"speed_gbps": lanes * lane_gbps} if lane_gbps else {})

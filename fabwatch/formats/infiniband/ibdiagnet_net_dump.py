@@ -57,7 +57,7 @@ def parse_net_dump(text: str) -> Scan:
 
 
 def _connect(scan: Scan, cabled: list[tuple[End, int, _Cells]]) -> None:
-    """A neighbour's port is given by its label."""
+    """Connect the cabled ports. The file identifies a neighbour's port by its label."""
     labels = scan.fabric.labels
     numbers = {(guid, label): number for (guid, number), label in labels.items()}
     split = {guid for _, guid, cells in cabled if shows_split(cells.get("N#", ""))}

@@ -45,7 +45,7 @@ def parse_pm(text: str) -> Scan:
 
 
 def _described(port_name: str, is_switch: bool) -> tuple[str, str]:
-    """The description that ibdiagnet made a name from, as far as it shows, and the label."""
+    """Recover a node's description and a port's label from the name that ibdiagnet gave it."""
     if not (match := _NAME.fullmatch(port_name)):
         return port_name, ""
     system, node, label = match[1], match[2], match[3].removeprefix("P")

@@ -50,7 +50,7 @@ def recognise(text: str) -> bool:
 
 
 def parse_iblinkinfo(text: str) -> dict[End, dict[str, float]]:
-    """Gauges by GUID and port, from `--line`. An adapter has its port GUID."""
+    """Return gauges by GUID and port, from `--line` output. Adapters appear by port GUID."""
     parsed = [parse_link_line(line) for _, line in lines(text)]
     known = [each for each in parsed if each and each.near.guid is not None]
     split = _in_split_mode(known)
@@ -102,7 +102,7 @@ def parse_link_line(line: str) -> LinkLine | None:
 
 
 def add_links(scan: Scan, parsed: list[LinkLine]) -> None:
-    """Each line's own device is already in the scan."""
+    """Add the links to a scan that already holds each line's own device."""
     listed: dict[tuple[int, str, str], list[LinkLine]] = {}
     for link in parsed:
         listed.setdefault(link.near.address, []).append(link)
@@ -129,7 +129,7 @@ def add_links(scan: Scan, parsed: list[LinkLine]) -> None:
             scan.connect(near, _add_side(scan, link.far, split))
     if unknown:
         scan.warnings.append(
-            f"the peers of {plural(unknown, 'port')} have no LID to be found by;"
+            f"the peers of {plural(unknown, 'port')} have no LID and cannot be identified;"
             " save iblinkinfo --line, which prints their GUIDs"
         )
 
@@ -148,7 +148,7 @@ def _in_split_mode(parsed: list[LinkLine]) -> set[int | None]:
 
 
 def _end(side: _Side, split: set[int | None]) -> End:
-    """An adapter's label is its place on the PCIe bus, and each such place has one port."""
+    """Return a side's GUID and port. An adapter labelled by its PCIe address has only port 1."""
     return side.guid or 0, port_number(side.port, side.guid in split) or 1
 
 

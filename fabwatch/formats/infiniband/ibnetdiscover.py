@@ -26,7 +26,7 @@ AGGREGATION_NODE = "Aggregation Node"
 class Device(NamedTuple):
     description: str
     is_switch: bool
-    ports: int = 0  # How many it has. 0 if that is unknown, as when only a neighbour names it.
+    ports: int = 0  # The port count, or 0 if unknown, as when only a neighbour names the device.
     device_id: int = 0
     system_guid: int = 0  # The boards of a chassis share one.
 
@@ -46,14 +46,14 @@ class Discovery:
     labels: dict[End, str] = field(default_factory=dict)  # As printed.
 
     def lid(self, end: End) -> int:
-        """0 unless the subnet manager has given the port a unicast address."""
+        """Return a port's LID, or 0 if the subnet manager has given it no unicast address."""
         lid = self.lids.get((end[0], 0) if self.devices[end[0]].is_switch else end, 0)
         return lid if lid < 0xC000 else 0
 
     def drop_aggregation_nodes(self) -> set[End]:
-        """A switch's SHARP engine shows as an adapter, but it is no host and has no cable.
+        """Remove SHARP aggregation nodes, and return the switch ports that led to them.
 
-        Returns the switches' ports that led to them.
+        They look like adapters, but are inside the switch and have no cable.
         """
         internal = {guid for guid, x in self.devices.items() if AGGREGATION_NODE in x.description}
         inner = {end for end, cable in self.cables.items() if cable.far[0] in internal}

@@ -34,7 +34,7 @@ _LINK_INFO = "Link info:"
 
 @dataclass(slots=True)
 class Report:
-    """Without `--counters` it lists only what is not zero, so absence needs `failed` to be read."""
+    """One run's counters. Without `--counters`, a missing one is zero unless its query failed."""
 
     # By GUID and port. For an adapter, that is its port GUID, or its node GUID with `--counters`.
     ports: dict[tuple[int, int], list[tuple[CounterAlias, int]]] = field(default_factory=dict)
@@ -46,7 +46,7 @@ def recognise(text: str) -> bool:
 
 
 def parse_ibqueryerrors(stdout: str, stderr: str) -> Report:
-    """A run that was just made, and must account for every port."""
+    """Parse a live run, and raise unless it accounts for every port."""
     report = Report()
     for number, line in lines(stdout):
         if port := _port_line(line, number):
@@ -55,7 +55,7 @@ def parse_ibqueryerrors(stdout: str, stderr: str) -> Report:
         raise ParseError("there is no summary, so the scan did not finish")
     failures = _FAILURE.findall(stderr)
     if (counted := _failures(stdout)) > len(failures):
-        raise ParseError(f"{counted} queries failed, and it does not say which")
+        raise ParseError(f"{counted} queries failed, and ibqueryerrors does not say which")
     report.failed = {(int(lid), int(port)) for _, lid, port in failures}
     return report
 
@@ -96,7 +96,7 @@ def _port_line(line: str, number: int) -> tuple[End, list[tuple[CounterAlias, in
     values = []
     for name, value, suffix in _VALUE.findall(match[3]):
         if spelling := lookup(name):
-            # Only 64-bit counters have the suffix, but for traffic, which always has it.
+            # Traffic counters always have the suffix. The others have it only if they are 64-bit.
             wide = suffix and (spelling.bits < 32 or spelling.value == "tx_wait_ticks")
             values.append((replace(spelling, bits=64) if wide else spelling, int(value)))
     return (int(match[1], 16), int(match[2])), values
@@ -108,7 +108,7 @@ def _failures(text: str) -> int:
 
 
 def _read_summary(scan: Scan, text: str, complaints: list[str]) -> None:
-    """It tells what a counter that is not listed means."""
+    """Use the summary to decide which unlisted counters are known to be zero."""
     summary = text.partition("## Summary")[2]
     suppressed = summary.partition("Suppressed:")[2].partition("\n")[0].split()
     unsure = {x.value for x in map(lookup, (*_THRESHOLD.findall(summary), *suppressed)) if x}
@@ -118,8 +118,8 @@ def _read_summary(scan: Scan, text: str, complaints: list[str]) -> None:
     sure = tuple(each for each in ERROR_SPELLINGS if each.value not in unsure)
     scan.zeros = Zeros(sure, everywhere, failed)
     if not everywhere:
-        why = "some queries failed" if summary else "it has no summary"
-        scan.warnings.append(f"{why}, so a node that it does not list is not known to be clean")
+        why = "some queries failed" if summary else "the file has no summary"
+        scan.warnings.append(f"{why}, so nodes that are not listed may still have errors")
     if unsure:
         names = ", ".join(sorted(unsure))
-        scan.warnings.append(f"it hides some counts of {names}, which are not taken as zero")
+        scan.warnings.append(f"ibqueryerrors hides some counts of {names}, so those are unknown")

@@ -38,7 +38,7 @@ def recognise(text: str) -> bool:
 
 
 def parse_ibstat(text: str, host: str) -> tuple[list[Row], dict[Port, int]]:
-    """The ports, and their port GUIDs."""
+    """Return the ports and their port GUIDs."""
     found = _Host(host)
     for number, line in lines(text):
         _read_line(found, line, number)

@@ -14,7 +14,7 @@ def recognise(text: str) -> bool:
 
 
 def parse_ibswinfo(text: str) -> Scan:
-    """The temperature goes to port 0, which is the switch itself."""
+    """Parse a switch's sensors. The temperature is given to port 0, the switch itself."""
     scan, description, supply = Scan(has_node_guids=True), "", ""
     row, previous = None, ""
     for number, line in lines(text):

@@ -26,7 +26,7 @@ _MAX_LINE = 1000
 
 @dataclass(slots=True)
 class Reading:
-    """One port. The tool does not name it, but a prompt or a heading above may."""
+    """One port's fields. The tool does not name the port, but a prompt or heading above may."""
 
     device: str | None = None
     port: str | None = None
@@ -36,7 +36,7 @@ class Reading:
 @dataclass(slots=True)
 class Output:
     readings: list[Reading]
-    failures: list[str]  # What the tool says went wrong. It may have read the rest.
+    failures: list[str]  # The tool's error messages. It may still have read other values.
 
 
 def recognise(text: str) -> bool:
@@ -73,7 +73,7 @@ def _from_text(text: str) -> Output:
 
 
 def _from_json(text: str, starts: list[int]) -> Output:
-    """A loop over ports leaves several documents, with prompts or headings between them."""
+    """Parse one or more JSON documents, which may have prompts or headings between them."""
     output, end, line = Output([], failures(text[: starts[0]])), 0, 1
     for start, limit in zip(starts, [*starts[1:], len(text)], strict=True):
         above = text[end:start]

@@ -1,4 +1,4 @@
-"""What mlxlink's fields mean."""
+"""Converts mlxlink's fields to counters, gauges and module details."""
 
 import re
 from collections.abc import Callable
@@ -20,7 +20,7 @@ Fields = dict[str, Field]
 _Number = TypeVar("_Number", int, float)
 
 NO_ERRORS_BELOW = 1e-30  # A link with no errors prints 15E-255.
-_DARK_DBM = -40.0  # The least that a module can report. Some versions print it as -inf.
+_DARK_DBM = -40.0  # The lowest power that a module can report. Some versions print it as -inf.
 _MAX_LANES = 16
 
 _COUNTERS = {
@@ -54,15 +54,15 @@ _BIN = re.compile(r"\[(\d{1,2})(:\d{1,2})?\][ ,]*(\S*)")
 
 
 def describe_pcie(fields: Fields) -> str | None:
-    """With `--port_type PCIE` the tool reports on the host bus, which is no network port."""
+    """Describe the PCIe link that `--port_type PCIE` reports. Return None for a network port."""
     return ", ".join(_text(fields, key) or "unknown" for key in _PCIE if key in fields) or None
 
 
 def parse_port(port: Port, fields: Fields) -> Row:
-    """The ratios are averages since the counters were last cleared."""
+    """Convert one port's fields to a row. BERs are averages since the counters were cleared."""
     row = Row(port, gauges=_state(fields))
     lanes = int(row.gauges.get("lanes", _MAX_LANES))
-    # Only InfiniBand has symbol errors, and there the downs are PortCounters' 8 bits.
+    # Only InfiniBand has symbol errors, and its link down counter has 8 bits.
     is_infiniband = "Symbol Errors" in fields or _text(fields, "Speed").startswith("IB-")
     for key, value in _COUNTERS.items():
         if (count := _number(fields, key, _count)) is not None:
@@ -82,7 +82,7 @@ def parse_port(port: Port, fields: Fields) -> Row:
 
 
 def medium_of(description: str) -> Medium | None:
-    """From the cable's technology or type. "Active cable (active copper / optics)" is either."""
+    """Find the medium in a cable's description. Return None if it names both copper and optics."""
     copper = "copper" in description.lower()
     optical = bool(re.search(r"optic|\d ?nm|vcsel", description, re.IGNORECASE))
     return None if copper == optical else Medium.COPPER if copper else Medium.OPTICAL
@@ -109,7 +109,7 @@ def _add_raw_errors(row: Row, counts: list[int | None]) -> None:
     known = {lane: count for lane, count in enumerate(counts) if count is not None}
     for lane, count in known.items():
         row.count(CounterAlias(f"corrected_bits_lane{lane}"), count)
-    # A sum that lacks a lane would fall, and then leap.
+    # A sum with a lane missing would drop, and then jump when the lane came back.
     if known and len(known) == row.gauges.get("lanes", len(counts)):
         row.count(CounterAlias("corrected_bits"), sum(known.values()))
         row.gauges.setdefault("lanes", len(known))

@@ -31,7 +31,7 @@ UNSPLIT_PORTS = {model.device_id: model.ports for model in _MODELS}
 
 
 def panel_labels(found: Discovery, ends: list[End]) -> dict[End, str]:
-    """For those whose label is not their number. A printed one comes before a derived one."""
+    """Return the labels that differ from their port numbers, preferring printed labels."""
     models = {guid: _model(device) for guid, device in found.devices.items()}
     labels = {}
     for end in ends:
@@ -46,7 +46,10 @@ def panel_labels(found: Discovery, ends: list[End]) -> dict[End, str]:
 
 
 def is_split(found: Discovery, end: End) -> bool:
-    """A switch in split mode has two numbers for each port. An unsplit port uses the odd one."""
+    """Tell whether a port is split.
+
+    A switch in split mode has two numbers for each port, and an unsplit port uses the odd one.
+    """
     guid, number = end
     model = _model(found.devices[guid])
     if not model or found.devices[guid].ports < 2 * model.ports:
@@ -56,7 +59,7 @@ def is_split(found: Discovery, end: End) -> bool:
 
 
 def port_number(label: str, split_mode: bool) -> int | None:
-    """For a tool that prints only the label. `split_mode` is the whole switch's."""
+    """Convert a panel label to a port number. `split_mode` applies to the whole switch."""
     if match := _CAGE_AND_PORT.fullmatch(label):
         port, half = 2 * int(match[1]) - 2 + int(match[2]), match[3]
     elif match := _PORT_AND_SPLIT.fullmatch(label):
@@ -74,7 +77,7 @@ def shows_split(label: str) -> bool:
 
 
 def chassis_names(found: Discovery) -> dict[int, str]:
-    """By the GUID of each chip in a director."""
+    """Return the chassis name of each chip in a director switch, by GUID."""
     switches = {guid: each for guid, each in found.devices.items() if each.is_switch}
     names = {guid: name for guid, each in switches.items() if (name := _director(each))}
     of_system = {switches[guid].system_guid: name for guid, name in names.items()}
@@ -96,7 +99,7 @@ def _director(device: Device) -> str | None:
 
 
 def _model(device: Device) -> _Model | None:
-    """Without its port count, a switch might be in split mode, and a label would be a guess."""
+    """Identify a switch's model. Without a port count, split mode is unknown, so return None."""
     if not device.is_switch or not device.ports or _director(device):
         return None
     if device.device_id:

@@ -26,9 +26,9 @@ def recognise(text: str) -> bool:
 
 
 def parse_perfquery(text: str, unnamed: Port) -> tuple[list[Row], str]:
-    """The ports, and which of their sets of counters were asked for.
+    """Return the ports, and the names of the counter sets that were queried.
 
-    `unnamed` is the port of output that has lost its header, as through grep.
+    `unnamed` is the port for output that has lost its header, as through grep.
     """
     rows: dict[Port, Row] = {} if _HEADER.search(text) else {unnamed: Row(unnamed)}
     row, asked, wide = rows.get(unnamed), set(), False

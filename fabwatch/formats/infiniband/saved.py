@@ -24,7 +24,7 @@ from fabwatch.model.topology import Port, Role, Topology
 class _Format(NamedTuple):
     name: str
     recognise: Callable[[str], bool]
-    parse: Callable[[str, list[str]], Scan]  # Given the text, and the tool's complaints.
+    parse: Callable[[str, list[str]], Scan]  # Takes the text and the tool's error lines.
 
 
 def _ibnetdiscover(text: str, complaints: list[str]) -> Scan:
@@ -33,7 +33,7 @@ def _ibnetdiscover(text: str, complaints: list[str]) -> Scan:
     for end, cable in found.cables.items():
         gauges = {"up": 1, "speed_gbps": cable.speed_gbps, "lanes": cable.lanes}
         scan.row(end).gauges = {name: value for name, value in gauges.items() if value}
-    if not complaints:  # It leaves out a link whose far end timed out, just as if it were down.
+    if not complaints:  # After a timeout, the tool omits the link as if it were down.
         scan.complete = {guid for guid, x in found.devices.items() if x.is_switch and x.ports}
     return scan
 
@@ -73,7 +73,7 @@ def recognise(head: str) -> bool:
 
 
 def parse_scan(head: str, whole: Callable[[], str] | None = None) -> tuple[str, Scan] | None:
-    """The format's name and what it shows. None for a file of any other format.
+    """Return a file's format name and scan, or None if it has none of these formats.
 
     `whole` gives all of the text, where `head` is only its start.
     """
@@ -90,7 +90,7 @@ def parse_scan(head: str, whole: Callable[[], str] | None = None) -> tuple[str, 
 
 
 def as_plan(scan: Scan, namer: Namer) -> Topology:
-    """Where an adapter has only a port GUID, its name is the surer way to find it again."""
+    """Convert a scan to a cabling plan. Adapters that lack a node GUID are matched by name."""
     topology, _ = namer.name(scan.fabric)
     if scan.has_node_guids:
         return topology

@@ -25,7 +25,7 @@ _SWITCH = re.compile(r"^MF\d+;|Switch|Quantum|Infiniscale|ISR9|Voltaire \d")
 
 
 class Zeros(NamedTuple):
-    """What a report of only the counters that are not zero vouches for."""
+    """The counters that are known to be zero where a report omits them."""
 
     counters: tuple[CounterAlias, ...]
     everywhere: bool  # Otherwise only on the nodes that it lists.
@@ -34,7 +34,7 @@ class Zeros(NamedTuple):
 
 @dataclass(slots=True)
 class Scan:
-    """Most tools give an adapter's port GUID, which then stands in for its node GUID."""
+    """A fabric as one file shows it. An adapter's port GUID often stands in for its node GUID."""
 
     fabric: Discovery = field(default_factory=Discovery)
     rows: dict[End, Row] = field(default_factory=dict)
@@ -48,7 +48,7 @@ class Scan:
         return self.rows.setdefault(end, Row(_UNNAMED))
 
     def mention(self, end: End, description: str, lid: int, is_switch: bool | None = None) -> None:
-        """Note a port's device. Not every tool says whether that is a switch."""
+        """Record a port's device, guessing whether it is a switch if the tool does not say."""
         guid, number = end
         known = self.fabric.devices.get(guid)
         if is_switch is None:
@@ -63,7 +63,7 @@ class Scan:
             self.fabric.lids[(guid, 0) if is_switch else end] = lid
 
     def connect(self, near: End, far: End) -> None:
-        """The far end has the near end's state, unless it has a line of its own."""
+        """Record a cable. The far end gets the near end's state, unless it has its own."""
         gauges, cables = self.row(near).gauges, self.fabric.cables
         if near == far:
             return
@@ -73,7 +73,10 @@ class Scan:
         self.row(far).gauges = self.row(far).gauges or dict(gauges)
 
     def count_ports(self) -> None:
-        """For a tool that lists every port. The aggregation node is always on the last."""
+        """Infer switches' port counts, for a tool that lists every port.
+
+        An aggregation node is always on the last port.
+        """
         devices = self.fabric.devices
         listed, highest = Counter(guid for guid, _ in self.rows), dict(sorted(self.rows))
         counts = {guid: n for guid, n in highest.items() if n == listed[guid] >= _MIN_SWITCH_PORTS}
@@ -83,7 +86,7 @@ class Scan:
         devices |= {guid: devices[guid]._replace(ports=n) for guid, n in counts.items()}
 
     def absorb(self, other: "Scan") -> None:
-        """Add what another file of the same run knows, and this one does not."""
+        """Add what is missing here from another file of the same run."""
         ours, theirs = self.fabric, other.fabric
         other._rekey({port_guid: end[0] for end, port_guid in ours.port_guids.items()})
         ours.devices = theirs.devices | ours.devices
@@ -96,12 +99,12 @@ class Scan:
         self.warnings += other.warnings
 
     def tidy(self) -> None:
-        """Once all its lines are read."""
+        """Drop aggregation nodes and inconsistent cables. Call it once all lines are parsed."""
         fabric = self.fabric
         if not self.has_node_guids:
             self._join_twin_ports()
         inner = fabric.drop_aggregation_nodes()
-        # Where two lines disagree about a port's peer, the first stands.
+        # If two lines disagree about a port's peer, the first is used.
         cables = fabric.cables
         fabric.cables = {
             end: x for end, x in cables.items() if x.far in cables and cables[x.far].far == end
@@ -117,7 +120,7 @@ class Scan:
                 gauges["max_speed_gbps"] = cable.speed_gbps
 
     def _join_twin_ports(self) -> None:
-        """Up to ConnectX-3, an adapter's port GUIDs are its node GUID plus the port's number."""
+        """Merge old dual-port adapters, whose port GUIDs are node GUID + port number."""
         devices, moved = self.fabric.devices, dict[int, int]()
         for guid, number in self.rows:
             second = guid + 1, 2
@@ -146,7 +149,7 @@ class Scan:
 
 
 def count(row: Row, spelling: CounterAlias | None, raw: int) -> None:
-    """Of a counter and its 64-bit twin, keep the twin, unless a device leaves that at 0."""
+    """Add a counter to a row, preferring the 64-bit version unless the device leaves that at 0."""
     if spelling and spelling.is_counter and raw != _UNSUPPORTED:
         old, was = row.counters.get(spelling.value, (0, spelling))
         if was.bits == spelling.bits or (raw > 0, spelling.bits) > (old > 0, was.bits):

@@ -23,6 +23,6 @@ def parse_manager_lids(text: str) -> set[int]:
 
 
 def parse_port_lids(text: str) -> tuple[int, int]:
-    """A port's own LID and its manager's, from `smpquery portinfo`. 0 is none."""
+    """Return a port's LID and its manager's, from `smpquery portinfo`. 0 means none."""
     match = _PORT_LIDS.search(text)
     return (int(match[1]), int(match[2])) if match else (0, 0)

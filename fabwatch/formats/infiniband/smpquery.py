@@ -10,7 +10,7 @@ _ACTIVE_SPEEDS = ("LinkSpeedActive", "LinkSpeedExtActive", "LinkSpeedExtActive2"
 
 
 def parse_portinfo(text: str) -> dict[str, float]:
-    """Gauges, and none if the port did not answer."""
+    """Return a port's gauges, which are empty if the port did not answer."""
     fields = dict(_FIELD.findall(text))
     if "PhysLinkState" not in fields:
         return {}

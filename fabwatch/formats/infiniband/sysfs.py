@@ -36,13 +36,13 @@ _NO_LID = 0xFFFF
 
 
 def parse_port(port: Port, files: Mapping[str, str]) -> Row:
-    """Take the text of the files that could be read. A counter that says N/A is left out."""
+    """Parse the port's readable files into a row, skipping counters that say N/A."""
     row = Row(port)
     for path in _PORT_FILES:
         text, spelling = files.get(path, "").strip(), lookup(path.partition("/")[2])
         if spelling and _NUMBER.fullmatch(text):
             narrow = row.counters.get(spelling.value)
-            if narrow is None or int(text) >= narrow[0]:  # mlx4's 64-bit twins can read 0.
+            if narrow is None or int(text) >= narrow[0]:  # mlx4's 64-bit versions can read 0.
                 row.count(spelling, int(text))
     for spelling, names in _HARDWARE:
         texts = (files.get(f"hw_counters/{name}", "").strip() for name in names)
@@ -51,10 +51,11 @@ def parse_port(port: Port, files: Mapping[str, str]) -> Row:
 
     is_infiniband = files.get("link_layer", "InfiniBand").strip() != "Ethernet"
     physical, logical = (files.get(name, "").partition(":")[2] for name in ("phys_state", "state"))
-    # A driver that has no physical state leaves it at 0, which each tool has its own words for.
+    # A driver with no physical state leaves it at 0, which each tool prints differently.
     if is_infiniband and physical.strip().lower() not in _NO_STATE:
         row.gauges = state_gauges(physical, logical)
-    elif logical.strip():  # RoCE calls any port without a link "Disabled", so that says nothing.
+    # RoCE calls any port without a link "Disabled", so only the logical state is used.
+    elif logical.strip():
         row.gauges = {"up": float(logical.strip().upper() != "DOWN")}
         row.gauges = with_logical_state(row.gauges, logical if is_infiniband else "")
     lid = _LID.fullmatch(files.get("sm_lid", "").strip())

@@ -23,7 +23,10 @@ _STAMPED = re.compile(
 
 
 def without_complaints(text: str) -> tuple[str, list[str]]:
-    """With `2>&1`, one can land in the middle of a line. Line numbers stay as they were."""
+    """Separate the tool's error lines from its output, keeping line numbers.
+
+    With `2>&1`, an error can land in the middle of a line.
+    """
     if ".c:" not in text and "ibwarn" not in text and "ibpanic" not in text:
         return text, []
     kept, complaints, begun = [], [], ""
@@ -56,7 +59,7 @@ def unreadable(line: str, number: int) -> ParseError:
 
 
 def taken_at(text: str) -> float | None:
-    """From the header of ibnetdiscover, which gives no time zone, or of ibdiagnet."""
+    """Read the time from an ibnetdiscover header (taken as UTC) or an ibdiagnet header."""
     with suppress(ValueError, OverflowError):
         if match := _STAMPED.search(text):
             return datetime.fromisoformat(match[1] + match[2]).timestamp()

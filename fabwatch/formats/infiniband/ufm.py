@@ -1,4 +1,4 @@
-"""UFM Telemetry's rows as columns: its CSV, a piece at a time, and its forwarder's JSON."""
+"""Parses UFM Telemetry's CSV, in chunks, and its forwarder's JSON into columns."""
 
 import re
 from collections.abc import Callable
@@ -28,7 +28,7 @@ from fabwatch.util.errors import ParseError
 MAX_ROWS = 5_000_000
 PIECE_BYTES = 8 << 20
 SEPARATOR = "\x1f"
-# The fields that rarely change, joined into one text a row so that they compare at once.
+# Fields that rarely change. They are joined into one string per row, to be compared quickly.
 DESCRIBED = (
     *("description", "label", "far_guid", "far_number", "far_description"),
     *("vendor", "part", "serial", "cable", "down_reason"),
@@ -42,7 +42,7 @@ _EXPECTED = "a header with timestamp, node_guid and port_num"
 
 
 class Telemetry:
-    """Rows, in the order read. One that is broken is left out and counted, and hides no other."""
+    """The rows read so far, as columns. A bad row is skipped and counted."""
 
     def __init__(self) -> None:
         self.layout: Layout | None = None
@@ -53,12 +53,12 @@ class Telemetry:
         self._line = 1
 
     def feed(self, data: bytes, last: bool = False) -> None:
-        """Take the next piece of a CSV, cut anywhere. Only the columns are kept."""
+        """Parse the next chunk of a CSV, which may be cut anywhere."""
         data = self._held + data
         cut = len(data) if last else data.rfind(b"\n") + 1
         data, self._held = to_utf8(data[:cut]), data[cut:]
         if len(self._held) > _MAX_LINE:
-            raise ParseError("longer than 1 MiB", self._line + data.count(b"\n"))
+            raise ParseError("the line is longer than 1 MiB", self._line + data.count(b"\n"))
         if self.layout is None and (data or last):
             if not (found := find_header(decode(data[:_MAX_LINE].replace(b"\r", b"")))):
                 raise ParseError(f"expected {_EXPECTED}", 1)
@@ -69,7 +69,7 @@ class Telemetry:
         self._line += data.count(b"\n")
 
     def add(self, cells: dict[str, Any]) -> None:
-        """Take some rows' text, by our name for each field."""
+        """Append rows, given as text columns under fabwatch's name for each field."""
         assert self.layout
         size, header = len(cells["guid"]), self.layout.header[self.layout.places["guid"]]
         guid = _counts(pc.replace_substring_regex(cells["guid"], "^(?:0[xX])?(.+)$", r"0x\1"))
@@ -100,7 +100,7 @@ class Telemetry:
         return list(self._columns)
 
     def take(self, name: str) -> Any:
-        """Hand over one column, so that the rows are never held twice."""
+        """Remove and return one column, so that the rows are never held twice."""
         return np.concatenate(self._columns.pop(name))
 
     def _split(self, layout: Layout, data: bytes) -> dict[str, Any]:
@@ -174,7 +174,7 @@ def _numbers(cells: Any) -> Doubles:
 
 
 def _seconds(cells: Any) -> Doubles:
-    """Microseconds as a rule, and milliseconds in some versions."""
+    """Convert timestamps to seconds. They are microseconds, or milliseconds in some versions."""
     time = _numbers(cells)
     for _ in range(3):
         time[time >= _LAST_SECOND] /= 1000
@@ -182,7 +182,7 @@ def _seconds(cells: Any) -> Doubles:
 
 
 def _each(cells: Any, read: Callable[[str], float | None]) -> Doubles:
-    """For a field with few distinct texts."""
+    """Apply `read` once to each distinct text of a column."""
     coded = cells.dictionary_encode()
     values = np.array([*map(read, coded.dictionary.to_pylist()), None], np.float64)
     return np.asarray(values[np.asarray(coded.indices.fill_null(-1))])

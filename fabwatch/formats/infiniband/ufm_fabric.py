@@ -24,7 +24,7 @@ _NUMBER = re.compile(r"([0-9]{1,3})(?:\.0)?")
 
 
 class _Said(NamedTuple):
-    """What one row says beside its numbers."""
+    """The descriptive fields of one row."""
 
     end: End
     description: str
@@ -35,7 +35,7 @@ class _Said(NamedTuple):
 
 
 class Fabric:
-    """Python sees only the rows whose words have changed since the last reading."""
+    """Tracks UFM's port names and cabling. Only rows whose text has changed are parsed again."""
 
     def __init__(self, namer: Namer) -> None:
         self._namer = namer
@@ -49,7 +49,7 @@ class Fabric:
         self._repeat = False
 
     def batch(self, source: Source, telemetry: Telemetry) -> Batch:
-        """Each port's latest values. `details` holds only what is new. It empties `telemetry`."""
+        """Build a batch of each port's latest values and changed details, emptying `telemetry`."""
         if not telemetry.rows:
             raise ParseError("no row has a time, a node GUID and a port number", 2)
         guids, numbers, times = map(telemetry.take, ("guid", "number", "time"))
@@ -87,11 +87,11 @@ class Fabric:
         return Batch(source, self._ports, time, counters, gauges, self._topology, by_port)
 
     def repeat_details(self) -> None:
-        """For when a batch was lost: the next one holds every port's details again."""
+        """Make the next batch carry every port's details again, after a batch was lost."""
         self._repeat = True
 
     def _learn(self, said: _Said) -> bool:
-        """Whether a name or a cable has changed."""
+        """Record a row's names and cable, and return whether any of them changed."""
         end, far, changed = said.end, said.far, said.end not in self._far
         self._far.setdefault(end, end)
         if said.description and said.description != self._descriptions.get(end[0]):
@@ -159,7 +159,10 @@ def _said(key: str, cell: dict[str, str]) -> _Said:
 
 
 def _all_lanes(counters: dict[str, Counter]) -> dict[str, Counter]:
-    """The sum. A narrow port's last lanes are unknown, but a gap before them is a failed read."""
+    """Sum the lanes' corrected bits.
+
+    A narrow port's last lanes are unknown, but a gap before them means that a read failed.
+    """
     lanes = [x.raw for name, x in counters.items() if name.startswith("corrected_bits_lane")]
     if not lanes:
         return {}

@@ -11,7 +11,7 @@ _REQUIRED = frozenset({"time", "guid", "number"})
 _HEADER_WITHIN = 50  # Lines.
 _FORWARDED = re.compile(r'"values"\s*:\s*\[?\s*\{[^{}]{0,20000}?"node_guid"', re.IGNORECASE)
 
-# Each of our names, and theirs in order of preference.
+# fabwatch's name for each field, and UFM's names in order of preference.
 _OTHERS = {
     "time": "timestamp",
     "guid": "node_guid",
@@ -55,7 +55,7 @@ _OWN_SPELLINGS = {"SymbolErrors": 64, "Link_Down": 8, "Link_Down_IB": 8}  # Bits
 
 
 class Layout:
-    """Where a header has each field that fabwatch reads."""
+    """The position in a header of each field that fabwatch reads."""
 
     def __init__(self, header: Sequence[str]) -> None:
         self.header = header
@@ -83,7 +83,7 @@ class Layout:
 
 
 def find_header(text: str) -> tuple[Layout, int] | None:
-    """The CSV's header and its line. A prompt or curl's progress may come above it."""
+    """Find the CSV's header and its line number. A prompt or curl's progress may precede it."""
     for number, line in enumerate(text.split("\n", _HEADER_WITHIN)[:_HEADER_WITHIN], 1):
         if "guid" in line.lower():
             try:

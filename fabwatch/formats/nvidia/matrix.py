@@ -20,7 +20,7 @@ def recognise(text: str) -> bool:
 
 
 def parse_matrix(text: str) -> Matrix:
-    """Each GPU's cells, by column. GPUs are named as `gpu0`, and adapters by their RDMA device."""
+    """Return each GPU's cells by column. GPUs are named like `gpu0`, and adapters `mlx5_0`."""
     lines = [line.strip() for line in _CODES.sub("", text).split("\n")]
     names = {found[1]: found[2] for found in map(_LEGEND.fullmatch, lines) if found}
     columns: list[str] = []
@@ -45,7 +45,7 @@ def parse_matrix(text: str) -> Matrix:
 
 
 def served_gpus(matrix: Matrix) -> dict[str, str | None]:
-    """Each adapter's nearest GPU, or several with commas. None if it is no nearer to any."""
+    """Map each adapter to its nearest GPUs, joined by commas, or to None if all tie."""
     adapters = [name for name in next(iter(matrix.values())) if name not in matrix]
     served: dict[str, str | None] = {}
     for adapter in adapters:

@@ -9,7 +9,7 @@ from fabwatch.model.topology import Port
 from fabwatch.util.errors import ParseError
 
 _KIB = 1024
-# By folded name. Up to Hopper the counters are narrow, and Blackwell has none of those three.
+# By normalized name. The first three are 16-bit counters, which GPUs after Hopper do not have.
 _COUNTERS = {
     "replayerrors": CounterAlias("link_replays", bits=16),
     "recoveryerrors": CounterAlias("link_recoveries", bits=16),
@@ -41,7 +41,7 @@ _RATIOS = {
 }
 # An idle link may sleep to save power, and wakes by itself.
 _STATES = {"inactive": 0, "down": 0, "gpuislost": 0, "active": 1, "sleep": 1}
-_NO_ERRORS = 1e-200  # 15e-255 is how it says so.
+_NO_ERRORS = 1e-200  # A link with no errors prints 15e-255.
 
 _GPU = re.compile(r"GPU (?:([0-9]{1,3}):(?: (.*))?|[0-9A-Fa-f]{4,8}:[0-9A-Fa-f:.]{7})")
 _LINK = re.compile(r"Link ([0-9]{1,3}): (.*)")
@@ -85,7 +85,7 @@ def lost_gpus(text: str) -> dict[str, int | None]:
 
 
 def parse_nvlink(text: str, host: str, first_gpu: int = 0) -> dict[int, GpuLinks]:
-    """By index. GPUs that are headed by their address are numbered from `first_gpu`."""
+    """Return each GPU's links by its index. GPUs listed by address count up from `first_gpu`."""
     gpus: dict[int, GpuLinks] = {}
     by_address: dict[str, int] = {}
     headings: dict[int, str] = {}
@@ -98,7 +98,7 @@ def parse_nvlink(text: str, host: str, first_gpu: int = 0) -> dict[int, GpuLinks
             gpu = gpus.setdefault(index, GpuLinks())
             gpu.model = (heading[2] or "").partition(" (UUID")[0] or gpu.model
         elif line.startswith(("GPU ", "Unable to determine the device handle")):
-            index = None  # What follows must not be taken for the last GPU's.
+            index = None  # The lines that follow must not be read as the previous GPU's.
         elif index is not None and _ALL_INACTIVE in line.lower():
             gpus[index].has_state = True
         elif link := _LINK.fullmatch(line):

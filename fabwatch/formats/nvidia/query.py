@@ -26,12 +26,12 @@ class Gpu(NamedTuple):
     serial: str | None
     minor: int | None
     generation: int | None
-    most_generation: int | None  # That the GPU and its slot both allow.
+    most_generation: int | None  # The highest that both the GPU and its slot allow.
     lanes: int | None
     most_lanes: int | None
     replays: int | None
     is_busy: bool
-    has_mig: bool  # Which turns its NVLinks off.
+    has_mig: bool  # MIG turns a GPU's NVLinks off.
     clique: int | None
     fabric_health: str | None
     is_lost: bool = False  # It has fallen off the bus. Its other values are from before that.
@@ -39,7 +39,7 @@ class Gpu(NamedTuple):
 
     @property
     def fabric_trouble(self) -> str | None:
-        """What is wrong with the GPU or its NVLink fabric, in words."""
+        """Describe what is wrong with the GPU or its NVLink fabric, if anything."""
         if self.is_lost:
             return LOST_TEXT
         if self.needs_reset:
@@ -50,7 +50,11 @@ class Gpu(NamedTuple):
         return f"its NVLink fabric{clique} is {self.fabric_health}"
 
     def row(self, host: str, index: int, when_busy: int | None = None) -> Row:
-        """An idle GPU lowers its generation, so its speed is the one that it has when busy."""
+        """Build the row of the GPU's PCIe link.
+
+        An idle GPU lowers its PCIe generation, so the speed reported is the one that it has when
+        busy.
+        """
         row = Row(pcie_port(host, index))
         row.details = Details(Module("NVIDIA", self.model, self.serial))
         if self.is_lost:
@@ -68,7 +72,7 @@ class Gpu(NamedTuple):
 
 
 class Query(NamedTuple):
-    attached: int  # More than it lists, if one was asked for or one could not be read.
+    attached: int  # Above len(gpus) if only one GPU was queried, or one could not be read.
     gpus: list[Gpu]
 
 
@@ -95,7 +99,7 @@ def parse_query(text: str) -> Query:
 
 
 def _without_processes(xml: str) -> str:
-    """Users name their programs, and a name that is not XML must not hide the GPUs."""
+    """Remove the process lists, where a program's name can make the XML invalid."""
     first, *rest = xml.split("<processes>")
     pieces = (each.partition("</processes>") for each in rest)
     return first + "".join("\n" * inside.count("\n") + after for inside, _, after in pieces)
@@ -134,6 +138,6 @@ def _text(parent: ElementTree.Element, path: str) -> str | None:
 
 
 def _number(parent: ElementTree.Element, path: str) -> int | None:
-    """Any value may be N/A, or the words of an error."""
+    """Return an element's integer, or None if it holds N/A or an error message."""
     text = _text(parent, path) or ""
     return int(text) if re.fullmatch(r"[0-9]{1,20}", text) else None

@@ -1,4 +1,4 @@
-"""What each NVLink should be, from the host's other GPUs. Counts and speeds differ by board."""
+"""Infers each NVLink's expected state from the host's other GPUs, since boards differ."""
 
 import re
 from collections import Counter
@@ -41,20 +41,20 @@ def add_expectations(gpus: Mapping[int, GpuLinks], host: str) -> None:
 
 
 def all_links_inactive(gpus: Mapping[int, GpuLinks]) -> bool:
-    """Whether a board of several GPUs has no link up, so that none shows what is normal."""
+    """Tell whether a board of several GPUs has no link up, which leaves nothing to compare with."""
     on_board = [gpu for gpu in gpus.values() if gpu.has_state and not _CARD.search(gpu.model)]
     return len(on_board) > 1 and not any(map(_up, on_board))
 
 
 def add_inactive(gpu: GpuLinks, host: str, index: int, links: Iterable[int]) -> None:
-    """Some drivers leave an inactive link out of the list."""
+    """Add rows for inactive links, which some drivers leave out of their list."""
     for link in links:
         if link not in gpu.links:
             gpu.links[link] = Row(link_port(host, index, link), gauges={"up": 0})
 
 
 def _has_whole_bridges(links: int, counts: Counter[int]) -> bool:
-    """Whether a card has no bridge, or has whole bridges and a partner with as many."""
+    """Tell whether a card has no bridge, or has whole bridges and a partner with as many."""
     return links == 0 or (links % _LINKS_PER_BRIDGE == 0 and counts[links] > 1)
 
 

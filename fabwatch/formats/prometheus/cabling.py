@@ -20,7 +20,7 @@ _NOWHERE = (0, 0)
 
 
 class Cabling:
-    """A down link drops out of the series, so a cable is kept until an end is seen elsewhere."""
+    """Tracks cables. A down link has no series, so a cable stays until an end is seen elsewhere."""
 
     def __init__(self, namer: Namer) -> None:
         self._namer = namer
@@ -33,7 +33,7 @@ class Cabling:
         self.topology = Topology((), ())
 
     def learn(self, series: Iterable[Series]) -> None:
-        """Where they disagree, the later series wins."""
+        """Update names and cables from the series. A later series overrides an earlier one."""
         for name, labels in series:
             if name == "fabwatch_link_info":
                 self._learn_own(dict(labels))
@@ -83,7 +83,10 @@ class Cabling:
 
 
 def own_port(labels: Mapping[str, str]) -> Port | None:
-    """Prometheus renames the label if the scrape has a `node` of its own, as in Kubernetes."""
+    """Return the port of one of fabwatch's own series.
+
+    Prometheus renames `node` to `exported_node` if the scrape has its own, as in Kubernetes.
+    """
     node, port = labels.get("exported_node") or labels.get("node"), labels.get("port")
     return Port(node, port) if node and port else None
 

@@ -1,4 +1,4 @@
-"""The text that an exporter serves. prometheus-client's parser gives up at one bad value."""
+"""Parses the text that an exporter serves. Unlike prometheus-client, it skips bad values."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -16,7 +16,7 @@ _VALUE = re.compile(r"\s*+(\S++)(?:\s++(-?[0-9.]{1,24}))?\s*+(?:#.*)?")
 _ESCAPE = re.compile(r"\\(.)")
 _LAST_SECOND = 1e11  # Later "seconds" are milliseconds.
 
-# The others, such as a GPU's job or MIG instance, only repeat a series.
+# The labels that identify a port. Others, such as a GPU's job, only duplicate a series.
 _KEPT = frozenset(
     "instance nodename Hostname hostname device hca_type port gpu nvlink nvswitch"  # noqa: SIM905
     " guid switch hca uplink uplink_guid uplink_port uplink_type"

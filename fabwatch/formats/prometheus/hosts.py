@@ -12,7 +12,8 @@ from fabwatch.model.topology import adapter_port_name
 
 ALL_LINKS = "/links"
 
-_NOT_A_HOST = re.compile(r"^(localhost|\(none\)|[0-9a-f]{12})$|exporter")  # But a container.
+# Twelve hexadecimal digits are a container's id.
+_NOT_A_HOST = re.compile(r"^(localhost|\(none\)|[0-9a-f]{12})$|exporter")
 # Interfaces with no cable of their own. IPoIB's only repeats the RDMA port.
 _VIRTUAL = re.compile(
     r"lo$|ib[\dops]|veth|docker|br[-\d_]|virbr|vnet|cali|cni|flannel|cilium|lxc|kube-|nodelocal"
@@ -25,7 +26,7 @@ _NUMBER = re.compile(r"[0-9]{1,3}")
 
 
 class HostNames:
-    """The name that a host gives itself, as fabwatch's own collectors would, else its address."""
+    """Names each scraped host by the name that it reports, or else by its address."""
 
     def __init__(self, adapters: Mapping[str, str]) -> None:
         self._adapters = adapters
@@ -47,7 +48,8 @@ class HostNames:
                     virtual.add((instance, dict(labels).get("device", "")))
                 else:
                     has_physical.add(instance)
-        # They come and go with their pods. In a virtual machine they are all that there is.
+        # Virtual functions come and go with their pods, so they are skipped unless a host has
+        # nothing else, as in a virtual machine.
         self._virtual = {each for each in virtual if each[0] in has_physical}
         self._by_address = defaultdict(set)
         for instance, stated in self._stated.items():

@@ -1,4 +1,4 @@
-"""Which series feed which value of which port. It is worked out only when the series change."""
+"""Maps series to ports and values. The map is rebuilt only when the series change."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -34,7 +34,7 @@ class Layout:
         self._places = self._rows = np.zeros(0, np.intp)
 
     def arrange(self, series: Sequence[tuple[str, Series]]) -> None:
-        """Each comes with the address that it was scraped from."""
+        """Rebuild the map from the series, each paired with its scrape address."""
         self._hosts.learn(series)
         self._cabling.learn(each for _, each in series)
         placed = list(self._placed(series))
@@ -63,18 +63,18 @@ class Layout:
             self.ports = in_order
 
     def host(self, instance: str) -> str:
-        """The name of the host that is scraped at an address."""
+        """Return the name of the host that is scraped at an address."""
         return self._hosts.host(instance)
 
     def batch(self, source: Source, values: Doubles, times: Doubles) -> Batch:
-        """Each series' value and the time of its sample, with NaN for one that has none."""
+        """Build a batch from each series' value and sample time, with NaN for no sample."""
         counters, gauges = {}, {}
         for name, column in self._columns.items():
             if is_counter(name):
                 counters[name] = column.counter(values)
             else:
                 gauges[name] = column.gauge(values)
-        if "enabled" in gauges:  # Its carrier cannot be read then.
+        if "enabled" in gauges:  # A disabled interface's carrier cannot be read.
             up = gauges.setdefault("up", np.full(len(self.ports), np.nan, np.float32))
             up[gauges["enabled"] == 0] = 0
         if (active := gauges.get("active")) is not None:
@@ -125,7 +125,8 @@ class Layout:
             best[key] = min(meaning.rank, best.get(key, meaning.rank))
             if meaning.kind == "nvlink" and not port.port.endswith(ALL_LINKS):
                 by_link.add((port.node, port.port.partition("/")[0] + ALL_LINKS, meaning.value))
-        if len(self._ranks) > 2 * len(best) + _SPARE_RANKS:  # Ports' names keep changing.
+        # Bound the memory used if port names keep changing.
+        if len(self._ranks) > 2 * len(best) + _SPARE_RANKS:
             self._ranks = {key: rank for key, rank in self._ranks.items() if key in best}
         # A counter keeps the series that it began with: another's count would look like a jump.
         self._ranks = {key: x for key, x in best.items() if is_counter(key[2])} | self._ranks

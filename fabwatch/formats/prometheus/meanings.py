@@ -16,10 +16,10 @@ from fabwatch.model.catalogue import (
 )
 from fabwatch.model.topology import Port
 
-# Whose series it is: the labels that name its port follow from that.
+# The family of a series, which decides the labels that name its port.
 Kind = Literal["rdma", "netdev", "nvlink", "pcie", "fabric", "own"]
 
-_GBPS = 8e-9  # In a byte a second.
+_GBPS = 8e-9  # Gb/s in one byte per second.
 # On one port, the physical layer's count is preferred to the kernel's, and that to RDMA's.
 _KERNEL, _RDMA, _FABRIC = 100, 200, 300
 
@@ -27,16 +27,17 @@ _KERNEL, _RDMA, _FABRIC = 100, 200, 300
 class Meaning(NamedTuple):
     kind: Kind
     value: str
-    rank: int = 0  # Of the series that give one value, the lowest is used.
+    rank: int = 0  # If several series give one value, the lowest rank is used.
     scale: float = 1
-    ceiling: int | None = None  # Where a counter sticks.
+    ceiling: int | None = None  # The value at which a counter saturates.
     part: str = ""  # Different parts add up, as priorities do. Repeats of one part do not.
     code: Literal["physical state", "logical state", "flags", "signalling rate", "dcgm"] | None = (
         None
     )
 
 
-# By the file in sysfs. mlx4's "legacy" counters are the 64-bit twins, of which the larger is used.
+# Mapped to sysfs file names. mlx4's "legacy" counters are 64-bit duplicates, and the larger of each
+# pair is used.
 _NODE_INFINIBAND = {
     "port_data_transmitted_bytes_total": "port_xmit_data",
     "port_data_received_bytes_total": "port_rcv_data",
@@ -85,7 +86,7 @@ _PCIE = {
     "PCIE_LINK_WIDTH": "lanes",
     "PCIE_LINK_GEN": "pcie_generation",
 }
-# Less the ending that says which link. Blackwell has only those with COUNT_ or PPCNT_.
+# Without the suffix that numbers the link. Blackwell has only the COUNT_ and PPCNT_ fields.
 _NVLINK = {
     "NVLINK_CRC_FLIT_ERROR_COUNT": "rx_errors",
     "NVLINK_REPLAY_ERROR_COUNT": "link_replays",
@@ -112,7 +113,7 @@ _OWN = {
     "effective_ber_ratio": ("effective_ber", 1),
     "bias_amperes": ("bias_ma", 1000),
 }
-# They say what things are called and how they are cabled.
+# Series that give names and cabling rather than values.
 _INFO = re.compile(
     r"node_(uname|infiniband)_info|infiniband_(switch|hca)_(uplink_)?info|fabwatch_link_info"
     r"|DCGM_FI_DEV_GPU_UTIL"
@@ -150,13 +151,13 @@ def _node_infiniband(name: str) -> Meaning | None:
 def _infiniband_exporter(name: str) -> Meaning | None:
     name = name.removeprefix("port_")
     if name in ("raw_rate_bytes_per_second", "rate_bytes_per_second"):
-        rank = _FABRIC + name.startswith("rate")  # That one is less its encoding.
+        rank = _FABRIC + name.startswith("rate")  # The plain rate excludes encoding overhead.
         return Meaning("fabric", "speed_gbps", rank, _GBPS, code="signalling rate")
     return _infiniband_counter("fabric", _INFINIBAND_EXPORTER.get(name), _FABRIC)
 
 
 def _infiniband_counter(kind: Kind, native: str | None, rank: int) -> Meaning | None:
-    """The exporters have already turned words into bytes."""
+    """Map an InfiniBand counter. The exporters have already converted words to bytes."""
     if not (spelling := lookup(native or "")):
         return None
     ceiling = int(spelling.ceiling * spelling.scale) if spelling.bits < 64 else None
@@ -172,7 +173,7 @@ def _network(name: str) -> Meaning | None:
 
 
 def _ethtool(name: str) -> Meaning | None:
-    """With the driver's own name restored, it means what it does in `ethtool -S`."""
+    """Map a node_exporter ethtool series by restoring the driver's own name for it."""
     native = re.sub(r"^((?:received|transmitted)_(?:bytes|packets))_total$", r"\1", name)
     native = native.replace("received", "rx").replace("transmitted", "tx")
     for value, names in ETHERNET.items():

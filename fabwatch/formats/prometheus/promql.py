@@ -32,7 +32,7 @@ def parse_vector(body: bytes) -> list[Sample]:
 
 
 def parse_matrix(body: bytes) -> tuple[list[History], list[str]]:
-    """The series, and the server's warnings that they may be incomplete."""
+    """Return a range query's series, and the server's warnings that they may be incomplete."""
     reply = _success(body)
     try:
         found = [_history(each) for each in _result(reply.get("data"), "matrix")]
@@ -50,7 +50,7 @@ def parse_label_values(body: bytes) -> list[str]:
 
 
 def complaint(body: bytes) -> str | None:
-    """What the server says is wrong with a query."""
+    """Return the error message in a reply, if it has one."""
     error = _load(body).get("error")
     return " ".join(error.split())[:200] if isinstance(error, str) else None
 

@@ -28,7 +28,7 @@ class Pod(NamedTuple):
 
     name: str
     namespace: str
-    identity: str  # New whenever its work starts over, in a new pod or in the same one.
+    identity: str  # Changes whenever the pod is replaced or its containers restart.
     labels: Mapping[str, str]
     owner: tuple[str, str] | None  # Its kind and name.
     host: str | None
@@ -144,7 +144,7 @@ def parse_pods(text: str | bytes, resources: Collection[str] = GPU_RESOURCES) ->
 
 
 def parse_unschedulable(text: str | bytes) -> Page[str]:
-    """The nodes that are cordoned or not ready."""
+    """List the nodes that are cordoned or not ready."""
     listed = _parse_list(text, "Node")
     names = [
         node.metadata.name
@@ -166,7 +166,7 @@ def _parse_list(text: str | bytes, kind: str) -> Page[_Resource]:
 
 
 def _gpus(pod: _Resource, container: _Container, resources: Collection[str]) -> float:
-    """Kubernetes refuses a request for a device that has no equal limit."""
+    """Count a container's GPUs from its limits, which Kubernetes requires to equal its requests."""
     total = 0.0
     for name, count in container.resources.limits.items() if container.resources else ():
         if (mig := _MIG.match(name)) or name in resources:
@@ -211,7 +211,8 @@ def _phase(pod: _Resource) -> tuple[Phase, Outcome | None]:
         return Phase.ENDED, Outcome.COMPLETED
     if status.phase == "Failed" and reasons & _STOPPED_BY:
         return Phase.ENDED, Outcome.STOPPED
-    if pod.metadata.deletion_timestamp:  # Being deleted makes a pod fail, which tells nothing.
+    # Deletion makes a pod fail, so its phase says nothing about the outcome.
+    if pod.metadata.deletion_timestamp:
         return Phase.ENDING, None
     if status.phase == "Failed":
         return Phase.ENDED, Outcome.FAILED

@@ -18,7 +18,8 @@ class Phase(Enum):
 class Entry(NamedTuple):
     job: Job
     phase: Phase
-    members: frozenset[str] = frozenset()  # Its pods. While any lives on, the run is the same.
+    # Its pods. While any of them remains, it is the same run.
+    members: frozenset[str] = frozenset()
 
 
 class Listing(NamedTuple):
@@ -29,6 +30,6 @@ class Listing(NamedTuple):
         return tuple(job for job, phase, _ in self.entries if phase is Phase.RUNNING)
 
     def runs(self) -> tuple[Job, ...]:
-        """The jobs that run or have run. One that was cancelled in the queue has no hosts."""
+        """List the jobs that run or have run, leaving out those cancelled while queued."""
         ended = (job for job, phase, _ in self.entries if phase is Phase.ENDED and job.nodes)
         return (*self.running(), *ended)

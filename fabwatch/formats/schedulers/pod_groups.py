@@ -1,4 +1,4 @@
-"""Which pods work together as one job."""
+"""Groups Kubernetes pods into jobs."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -8,7 +8,7 @@ from fabwatch.formats.schedulers.listing import Entry, Listing, Phase
 from fabwatch.model.job import Job, Outcome
 from fabwatch.util.units import plural
 
-# These span several owners, or none. The first whose labels a pod has names its job.
+# Labels that name a job, in order of preference. A job can span several owners, or have none.
 _JOB_LABELS = (
     ("leaderworkerset.sigs.k8s.io/name", "leaderworkerset.sigs.k8s.io/group-index"),
     ("jobset.sigs.k8s.io/jobset-name",),
@@ -27,7 +27,7 @@ _INDEPENDENT = frozenset({"ReplicaSet", "ReplicationController", "DaemonSet", "N
 def parse_jobs(text: str) -> Listing:
     page = parse_pods(text)
     entries, warnings = group_pods(page.items, page.uncounted)
-    partial = ["it is one page of a longer list"] if page.next else []
+    partial = ["the file is one page of a longer list"] if page.next else []
     return Listing(entries, [*warnings, *partial])
 
 
@@ -70,13 +70,13 @@ def _entry(namespace: str, title: str, pods: Sequence[Pod]) -> Entry:
         partition=namespace,
         labels=tuple(sorted(set.intersection(*(set(pod.labels.items()) for pod in current)))),
     )
-    # A Job may work through its pods in turn: those that succeeded are of the same run.
+    # A Job may run its pods one after another, so those that succeeded belong to the same run.
     members = [*current, *(pod for pod in pods if pod.outcome is Outcome.COMPLETED)]
     return Entry(job, phase, frozenset(pod.identity for pod in members))
 
 
 def _current(pods: Sequence[Pod]) -> tuple[Phase, list[Pod]]:
-    """The job's phase, and the pods of its latest attempt."""
+    """Return the job's phase, and the pods of its latest attempt."""
     if running := [pod for pod in pods if pod.phase is Phase.RUNNING]:
         return Phase.RUNNING, running
     if waiting := [pod for pod in pods if pod.phase is Phase.WAITING]:

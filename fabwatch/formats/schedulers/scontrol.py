@@ -46,14 +46,14 @@ def _entry(record: str, warnings: list[str]) -> Entry:
     title, comment = _TITLE.search(record), _COMMENT.search(record)
     fields = dict(reversed(_FIELD.findall(_TITLE.sub("", record, count=1))))  # The first wins.
     name = fields["JobId"]
-    for key in ("JobState", "NodeList", "MinCPUsNode"):  # The last follows the GPUs.
+    for key in ("JobState", "NodeList", "MinCPUsNode"):  # MinCPUsNode is printed after the GPUs.
         if key not in fields:
             raise ParseError(f"job {name} has no {key}; is the file cut off?")
     hosts, details = parse_hosts(fields["NodeList"]), _DETAIL.findall(record)
     detailed = sum(hostlist.count(optional(nodes) or "") * gpus_in(gres) for nodes, gres in details)
     for found in (each for _, gres in details for each in _STATED.finditer(gres)):
         if gpus_in(found[0]) != gpus_in(found[1]):
-            warnings.append(f"job {name}: the count in {found[0]} is not that of its indices")
+            warnings.append(f"job {name}: the count in {found[0]} does not match its indices")
     gpus = slurm_fields.count_gpus(
         detailed,
         fields.get("AllocTRES") or fields.get("TRES", ""),

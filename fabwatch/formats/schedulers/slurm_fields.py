@@ -53,7 +53,7 @@ def phase_of(word: str) -> Phase | None:
 
 
 def entry(job: Job, words: Iterable[str]) -> Entry:
-    """Until a job has ended, what Slurm calls its end is its time limit."""
+    """Build a job's entry. Until a job has ended, Slurm reports its time limit as its end."""
     phase, outcome = parse_state(words)
     if phase is Phase.ENDED and job.end is not None:
         return Entry(replace(job, outcome=outcome), phase)
@@ -69,7 +69,7 @@ def parse_hosts(text: str) -> tuple[str, ...]:
 
 
 def parse_time(text: str) -> float | None:
-    """Slurm prints local time with no zone, or Unix seconds if SLURM_TIME_FORMAT is %s."""
+    """Parse a Slurm time: local time with no zone, or Unix seconds if SLURM_TIME_FORMAT is %s."""
     if not optional(text):
         return None
     if re.fullmatch(r"[0-9]{1,11}", text):
@@ -80,7 +80,7 @@ def parse_time(text: str) -> float | None:
 
 
 def gpus_in(text: str) -> int:
-    """The GPUs in a list of GRES or TRES. Indices, which name real devices, overrule a count."""
+    """Count the GPUs in a GRES or TRES list. Device indices override a stated count."""
     total = of_types = 0
     for found in _GPUS.finditer(text):
         if found["indices"]:
@@ -95,5 +95,8 @@ def gpus_in(text: str) -> int:
 
 
 def count_gpus(detailed: int, allocated: str, per_job: str, per_node: str, hosts: int) -> int:
-    """The detail goes when a job ends, and TRES name GPUs only where a site accounts for them."""
+    """Count a job's GPUs from the first field that has any.
+
+    The detail disappears when a job ends, and TRES list GPUs only if the site accounts for them.
+    """
     return detailed or gpus_in(allocated) or gpus_in(per_job) or gpus_in(per_node) * hosts

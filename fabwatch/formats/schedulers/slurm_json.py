@@ -19,7 +19,7 @@ _OUT_OF_SERVICE = frozenset({"DOWN", "DRAIN", "FAIL", "INVALID_REG"})
 
 
 def _unwrapped(value: object) -> object:
-    """From 23.02 on, most numbers are {"set": true, "infinite": false, "number": 5}."""
+    """Unwrap a number, which since 23.02 is {"set": true, "infinite": false, "number": 5}."""
     if isinstance(value, dict):
         return value.get("number") if value.get("set") and not value.get("infinite") else None
     return None if value == _NO_VALUE else value
@@ -86,7 +86,7 @@ def recognise(head: str) -> bool:
 def parse_jobs(text: str | bytes) -> Listing:
     document: Any = parse_json(text, _BULKY)
     answer = check(_Answer, {"jobs": document} if isinstance(document, list) else document)
-    # With slurmctld down, squeue exits with 0 and lists no jobs: only `errors` tells.
+    # With slurmctld down, squeue exits with 0 and lists no jobs. Only `errors` shows the failure.
     if answer.jobs is None or (answer.error_text and not answer.jobs):
         raise ParseError(_without("jobs", answer))
     hostlist.check_total((f"job {job.job_id}", job.nodes) for job in answer.jobs)
@@ -106,7 +106,7 @@ def parse_unschedulable(text: str | bytes) -> frozenset[str]:
 
 
 def parse_complaint(text: str | bytes) -> str | None:
-    """What slurmrestd says with a failing status, if it is JSON."""
+    """Return the error message in the body of a failed slurmrestd request, if it is JSON."""
     try:
         return check(_Answer, parse_json(text)).error_text
     except ParseError:

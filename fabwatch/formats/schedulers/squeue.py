@@ -63,10 +63,10 @@ def parse_jobs(text: str) -> Listing:
             raise ParseError("a second cluster starts here; give squeue -M one cluster", number)
         cells = line.split(separator) if separator else _spaced_cells(line, names)
         if len(cells) != len(names):
-            raise ParseError(f"{len(cells)} fields are too few or too many; use --json", number)
+            raise ParseError(f"expected {len(names)} fields, got {len(cells)}; use --json", number)
         # Of columns with one name, the first counts.
         row = {name: cell.strip() for name, cell in zip(names[::-1], cells[::-1], strict=True)}
-        if "." not in row["JOBID"]:  # Or it is a step of the job above.
+        if "." not in row["JOBID"]:  # An id with a dot is a step of the job above.
             rows[number] = row
     hostlist.check_total((f"line {number}", row["NODELIST"]) for number, row in rows.items())
     for number, row in rows.items():
@@ -75,12 +75,13 @@ def parse_jobs(text: str) -> Listing:
         except ParseError as error:
             raise ParseError(str(error), number) from None
     if set(names).isdisjoint(_GPU_COLUMNS):
-        return Listing(entries, ["it has no column for GPUs, so all count 0; use squeue --json"])
+        warning = "the file has no column for GPUs, so every job counts 0; use squeue --json"
+        return Listing(entries, [warning])
     return Listing(entries)
 
 
 def parse_unschedulable(text: str) -> frozenset[str]:
-    """Take what sinfo prints for SINFO_FORMAT, with no header."""
+    """List the out-of-service hosts in sinfo's output for SINFO_FORMAT, with no header."""
     hosts: set[str] = set()
     lists = {}
     for number, line in enumerate(text.splitlines(), 1):
@@ -98,7 +99,7 @@ def parse_unschedulable(text: str) -> frozenset[str]:
 
 
 def _header(lines: list[str]) -> tuple[int, str | None, list[str]] | None:
-    """Its line number, its separator and its names."""
+    """Find the header, and return its line number, separator and column names."""
     for number, line in enumerate(lines[:_HEADER_WITHIN], 1):
         separator = next((each for each in (_GCM_SEPARATOR, *"|,;\t") if each in line), None)
         known = _SYNONYMS | (_SACCT_COLUMNS if separator == _SACCT_SEPARATOR else {})
@@ -115,7 +116,11 @@ def _gcm_names(text: str) -> list[str]:
 
 
 def _spaced_cells(line: str, names: list[str]) -> list[str]:
-    """A job's name may hold spaces, and a job that waits may have no hosts. Its state tells."""
+    """Split a row at spaces.
+
+    A job's name may hold spaces, and a waiting job may have no hosts. The split that puts a valid
+    word in the state column is the right one.
+    """
     words, hosts = _WORD.findall(line), names.index("NODELIST")
     for columns in (names, names[:hosts] + names[hosts + 1 :]):
         cells = list(words)

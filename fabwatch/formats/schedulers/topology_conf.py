@@ -17,7 +17,7 @@ def recognise(head: str) -> bool:
 
 
 def parse_topology_conf(text: str) -> Topology:
-    """A block counts as a switch. The file names no ports, so each is named after its far end."""
+    """Parse switches and blocks (as switches). Ports have no names, so each takes its far end's."""
     switches: dict[str, Node] = {}
     hosts: dict[str, Node] = {}
     children: dict[str, int] = {}

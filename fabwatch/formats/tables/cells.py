@@ -1,4 +1,4 @@
-"""A table's cells as names, numbers, counts and times. Nothing doubtful is guessed."""
+"""Converts a table's cells to names, numbers, counts and times, rejecting ambiguous ones."""
 
 import re
 from collections.abc import Callable
@@ -28,7 +28,7 @@ _Value = TypeVar("_Value")
 
 
 def texts(column: Column, read: Callable[[str], str | None] = str) -> list[str | None]:
-    """None where empty. `read` is a function of `name_text`."""
+    """Return a column's texts, with None for empty cells. `read` converts each one."""
     place, distinct = names(column, read)
     return [distinct[at] for at in place.tolist()]
 
@@ -36,12 +36,12 @@ def texts(column: Column, read: Callable[[str], str | None] = str) -> list[str |
 def names(
     column: Column, read: Callable[[str], str | None] = str
 ) -> tuple[Indices, list[str | None]]:
-    """Each row's place in a list of names, which is short but may repeat one."""
+    """Return each row's index into a short list of names, and that list, which may repeat one."""
     return _each(column, _as_text(column), lambda text: read(cleaned(text)), None)
 
 
 def numbers(column: Column, quantity: Quantity = _ANY) -> Doubles:
-    """NaN where unknown."""
+    """Return a column's numbers, with NaN for unknown ones."""
     cells = column.cells
     if not _is_number(cells):
         cells = _as_text(column)
@@ -54,7 +54,7 @@ def numbers(column: Column, quantity: Quantity = _ANY) -> Doubles:
 
 
 def counts(column: Column, unit: float = 1) -> Counts:
-    """Running totals in multiples of `unit`: exact to 64 bits, and MISSING where unknown."""
+    """Return running totals in multiples of `unit`, exact to 64 bits, with MISSING for unknown."""
     cells, total = column.cells, "a running total of 0 or more"
     if unit == 1 and (exact := _cast(cells, pa.uint64())) is not None:
         unknown = pa.scalar(int(MISSING), pa.uint64())
@@ -80,7 +80,7 @@ def _supported(raw: Counts) -> Counts:
 
 
 def times(column: Column) -> Doubles:
-    """Unix seconds, and NaN where unknown. A time with no zone is UTC."""
+    """Return Unix seconds, with NaN for unknown times. A time with no zone is UTC."""
     cells = column.cells
     if pa.types.is_timestamp(cells.type):
         seconds = _seconds(cells)
@@ -143,7 +143,7 @@ def _number_reader(column: Column, quantity: Quantity) -> Callable[[str], float]
 def _each(
     column: Column, cells: Any, read: Callable[[str], _Value], unknown: _Value
 ) -> tuple[Indices, list[_Value]]:
-    """Reads each distinct cell once. A ValueError from `read` says what was expected."""
+    """Apply `read` once to each distinct cell. Its ValueError must say what was expected."""
     place, distinct = _distinct(cells)
     values: list[_Value] = []
     try:
@@ -155,7 +155,7 @@ def _each(
 
 
 def _distinct(cells: Any) -> tuple[Indices, Any]:
-    """The distinct cells, and each row's place among them."""
+    """Return each row's index among the distinct cells, and those cells."""
     encoded = pc.dictionary_encode(cells, null_encoding="encode")
     encoded = encoded.combine_chunks() if isinstance(encoded, pa.ChunkedArray) else encoded
     return np.asarray(encoded.indices, np.intp), encoded.dictionary
@@ -178,11 +178,11 @@ def _known(cells: Any) -> Any:
 
 
 def _cast(cells: Any, kind: Any) -> Any:
-    """None unless every cell is plainly of that type, or unknown."""
+    """Cast the cells to a type, or return None if any known cell cannot be cast."""
     if pa.types.is_string(cells.type):
         cells = _known(cells)
     with suppress(pa.ArrowException):
-        for few in (1, 100):  # Each cell that fails is slow.
+        for few in (1, 100):  # Failing cells are slow, so try a few before the whole column.
             cells.slice(0, few).cast(kind, safe=kind != pa.float64())
         return cells.cast(kind, safe=kind != pa.float64())
     return None

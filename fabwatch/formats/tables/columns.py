@@ -20,9 +20,9 @@ _LABEL = re.compile(r"(port|node|rack)[ab]?|job|nodes|host|name|cable|comment|mo
 
 @dataclass(frozen=True)
 class Origin:
-    """How a table's file is written. Its first part decides, so that all parts read alike."""
+    """The conventions of a table's file. The first part decides them for all parts."""
 
-    sample: Mapping[str, Any]  # That part's cells, by folded name.
+    sample: Mapping[str, Any]  # The first part's cells, by normalized name.
     localised: bool
     sheets: Sequence[str]
     rows: int = 0  # In the whole file, if it says.
@@ -46,7 +46,7 @@ class Origin:
         return ParseError(f"{self.place(line)}: {message}")
 
     def _holds(self, pattern: str) -> bool:
-        """Port 1.1 and its like prove nothing."""
+        """Search the text columns for a pattern, except names such as port 1.1."""
         return any(
             pc.any(pc.match_substring_regex(cells, pattern)).as_py()
             for name, cells in self.sample.items()
@@ -73,7 +73,7 @@ class Column:
 
 @dataclass(frozen=True, slots=True)
 class Table:
-    columns: Mapping[str, Column]  # By folded name.
+    columns: Mapping[str, Column]  # By normalized name.
     lines: Indices
     origin: Origin
     warnings: list[str] = field(default_factory=list)  # What had to be left out.
@@ -88,7 +88,7 @@ class Table:
         self.warnings.append(f"{self.origin.place(line)}: skipped, since {reason}")
 
     def left_out(self, known: Sequence[str]) -> list[str]:
-        """Once it has been parsed: the warnings, with one for each unknown column."""
+        """Return the warnings from parsing, plus one for each column that is not `known`."""
         folded = set(map(normalize_name, known))
         unknown = [skipped(each.name) for name, each in self.columns.items() if name not in folded]
         return unknown + self.warnings

@@ -15,7 +15,7 @@ _GUID = re.compile(r"(?:0x)?([0-9a-f]{1,16})", re.IGNORECASE)
 
 
 def parse_hosts(table: Table) -> dict[int, HostEntry]:
-    """By node or port GUID."""
+    """Return the hosts by node or port GUID."""
     hosts = rows.required(table, "host")
     entries = map(HostEntry, hosts, rows.names(table, "device"), rows.names(table, "rack"))
     by_guid: dict[int, HostEntry] = {}

@@ -23,7 +23,7 @@ _OUTCOMES = {outcome.value: outcome for outcome in Outcome}
 
 
 def parse_jobs(table: Table) -> tuple[Job, ...]:
-    """The jobs that run or have run. `state` overrules the times."""
+    """Return the jobs that run or have run. The `state` column overrides the times."""
     jobs, host_lists = [], rows.names(table, "nodes")
     places = map(table.origin.place, table.lines.tolist())
     hostlist.check_total(zip(places, (each or "" for each in host_lists), strict=True))
@@ -61,7 +61,7 @@ def parse_jobs(table: Table) -> tuple[Job, ...]:
         if not hosts:
             raise table.origin.error("nodes: expected a host list such as node[01-04]", line)
         checkpoint, restart = (None if each is None else each * MINUTE for each in minutes)
-        end = None if phase is Phase.RUNNING else end  # It is the time limit.
+        end = None if phase is Phase.RUNNING else end  # A running job's end is only its time limit.
         job = Job(name, hosts, int(gpus), start, end, comm_share, checkpoint, restart, profile)
         jobs.append(
             replace(job, outcome=outcome, title=title, partition=partition, comment=comment)

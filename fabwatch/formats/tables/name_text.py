@@ -1,4 +1,4 @@
-"""Names as spreadsheets and terminals leave them. A ValueError says what was expected."""
+"""Cleans up names from spreadsheets and terminals. A ValueError says what was expected."""
 
 import re
 import unicodedata
@@ -30,7 +30,7 @@ def cleaned(text: str) -> str:
 
 
 def name(text: str) -> str:
-    """As typed, but 7.0 is what a column of numbers makes of 7."""
+    """Return a name as typed, except that 7.0 from a numeric column becomes 7."""
     if not text or _FAILED_FORMULA.fullmatch(text):
         raise ValueError("a name")
     if _WHOLE.fullmatch(text) and float(text).is_integer():
@@ -39,7 +39,7 @@ def name(text: str) -> str:
 
 
 def job_name(text: str) -> str:
-    """A job's id is a long number, which a spreadsheet may show in groups."""
+    """Return a job's name, without the thousands separators that a spreadsheet may add to an id."""
     return re.sub(r"\D", "", text) if _GROUPED.fullmatch(text) else name(text)
 
 

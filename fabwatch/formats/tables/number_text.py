@@ -39,7 +39,7 @@ class Quantity(NamedTuple):
     """What is known of a column's numbers before they are read."""
 
     whole: bool = False
-    usual: float = float("inf")  # A number in doubt is not taken to be larger.
+    usual: float = float("inf")  # An ambiguous number is assumed to be no larger than this.
     units: Mapping[str, float] = {}  # What may follow a number, in lower case, and its factor.
 
 
@@ -51,7 +51,7 @@ SPEED = Quantity(
 
 
 def read_number(text: str, quantity: Quantity, mark: str | None, localised: bool) -> float:
-    """`mark` is the table's decimal mark, if its other numbers prove one.
+    """Parse a number. `mark` is the table's decimal mark, if its other numbers reveal one.
 
     A whole number is exact. A ValueError says what was expected.
     """

@@ -12,7 +12,7 @@ OPTIONAL = ("job", "host", "step_seconds", "tensor_activity")
 
 
 def parse_pace(table: Table) -> tuple[JobThroughput, ...]:
-    """In time order. An empty cell is no measurement."""
+    """Return the measurements in time order, skipping empty cells."""
     for either in (("job", "host"), tuple(Measure)):
         if not any(normalize_name(name) in table.columns for name in either):
             raise ParseError(f"no column named {' or '.join(either)}; the header needs one of them")

@@ -28,7 +28,7 @@ def names(table: Table, name: str, read: Callable[[str], str] = name_text.name) 
 
 
 def as_text(cell: str) -> str:
-    """A cell that a spreadsheet will not run as a formula, and that `texts` reads back."""
+    """Escape a cell so that a spreadsheet will not run it as a formula. `texts` undoes this."""
     return f"'{cell}" if name_text.FORMULA.match(cell) else cell
 
 

@@ -28,16 +28,16 @@ _AROUND = re.compile(r"^port_|/.*|[^a-z]")
 
 
 class StateReader:
-    """Reads the parts of one table in turn."""
+    """Converts state columns to gauges, one part of a table at a time."""
 
     def __init__(self) -> None:
-        self._is_state: dict[str, bool] = {}  # By column, once its words have shown it.
+        self._is_state: dict[str, bool] = {}  # By column, once its words have decided it.
         self._given: set[tuple[str, str]] = set()  # Each column, with a gauge that it gives.
 
     def as_gauges(self, table: Table) -> Table:
         """Replace the columns of states. Where they disagree, the worse state holds."""
         columns = dict(table.columns)
-        # A flag of this name may mean in use, or a bond's active leg.
+        # A column named "active" could mean in use, or a bond's active leg, so it is skipped.
         if flag := columns.pop("active", None):
             table.warnings.append(skipped(flag.name))
         read = {}
@@ -53,7 +53,7 @@ class StateReader:
         return replace(table, columns=columns)
 
     def _read(self, table: Table, name: str) -> Doubles | None:
-        """One row for each of the gauges."""
+        """Return an array with a row for each gauge, or None if the column holds no port states."""
         column = table.columns[name]
         if not self._is_state.get(name, pa.types.is_string(column.cells.type)):
             return None

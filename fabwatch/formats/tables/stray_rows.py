@@ -16,7 +16,7 @@ _TOTAL = re.compile(r"(grand |sub)?(totals?|sum):?", re.IGNORECASE)
 
 
 def data_rows(table: Table, required: Sequence[str], starts: bool) -> Bools:
-    """Which rows to keep. `starts` says that the table's first row is the file's."""
+    """Select the rows that hold data. `starts` is true for the first part of a file."""
     filled = np.zeros(len(table.lines), np.int32)
     needed = [table.columns[normalize_name(name)].cells for name in required]
     if any(cells.null_count for cells in needed):
@@ -48,7 +48,7 @@ def _reason(cells: dict[str, str], required: Sequence[str], is_first: bool) -> s
 
 
 def _headers(table: Table, name: str) -> Iterator[int]:
-    """Files that were joined end to end repeat their header."""
+    """Yield the rows that repeat the header, as in files that were concatenated."""
     column = table.columns[normalize_name(name)]
     if not pa.types.is_string(column.cells.type):
         return

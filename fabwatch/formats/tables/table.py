@@ -72,9 +72,9 @@ def _size(table: Table) -> int:
 def parse_parts(
     stream: Any, required: Sequence[str], types: Types = lambda _: None, first: int | None = None
 ) -> Iterator[Table]:
-    """A table of any size as one or more small ones, from bytes that can be peeked at.
+    """Yield a table of any size as small tables. The stream must support `peek`.
 
-    Of text, the first has about `first` characters, if that is given.
+    `first` sets the approximate size in characters of a text file's first part.
     """
     origin = None
     for each in _parts(stream, required, types, first or part.PART_CHARACTERS):
@@ -94,7 +94,7 @@ def parse_parts(
 
 
 def needs_seeking(stream: Any) -> bool:
-    """Whether it is of a kind that is not read from start to end."""
+    """Tell whether the stream is Parquet or a workbook, which need random access."""
     return bool(stream.peek(4).startswith((parquet.MARK, workbook.MARK)))
 
 
@@ -136,7 +136,7 @@ def _table(named: dict[str, Any], lines: Any, origin: Origin, warnings: list[str
 
 
 def _tidy(cells: Any) -> Any:
-    """One array, whose text is trimmed, and null where blank."""
+    """Return the cells as one array, with text trimmed and blanks as null."""
     cells = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
     cells = cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
     if cells.type not in (pa.null(), pa.string(), pa.large_string(), pa.string_view()):

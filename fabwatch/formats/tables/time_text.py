@@ -22,9 +22,9 @@ _LONGEST = 80  # Characters.
 
 
 def read_time(text: str, day_first: bool | None) -> float:
-    """Unix seconds. A time with no zone is UTC. A ValueError says what was expected.
+    """Parse a time to Unix seconds, in UTC by default. A ValueError says what was expected.
 
-    `day_first` is the order of 01/02/2026, if the table's other dates prove one.
+    `day_first` says how to read 01/02/2026, if the table's other dates reveal the order.
     """
     if len(text) > _LONGEST:
         raise ValueError(EXPECTED)

@@ -39,7 +39,7 @@ def parse_topology(table: Table) -> Topology:
             raise table.origin.error(f"{link.a} is cabled to itself", line)
         both_ways = (link.a, link.b), (link.b, link.a)
         taken = [end for end, far in both_ways if end in cabled and cabled[end][0] != far]
-        if taken:  # Real plans have such rows, and the rest of one is still worth having.
+        if taken:  # Real plans have such conflicts, so skip the row and keep the rest.
             other, where = cabled[taken[0]]
             table.skip(line, f"{taken[0]} is cabled to {other} on {table.origin.place(where)}")
         elif link.a not in cabled:  # Plans often list each cable from both ends.

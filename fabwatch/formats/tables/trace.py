@@ -21,7 +21,7 @@ from fabwatch.util.errors import ParseError
 __all__ = ["REQUIRED", "Trace", "TraceParser", "expected_type", "parse_trace"]
 
 REQUIRED = ("time", "node", "port")
-MAX_ROWS = 200_000_000  # Of one that is read whole.
+MAX_ROWS = 200_000_000  # For a trace that is read into memory whole.
 
 _MODULE = tuple(map(normalize_name, ("module_vendor", "module_part", "module_serial")))
 _NANOSECOND = 1e-9
@@ -56,7 +56,10 @@ class TraceParser:
         return list(self._warnings)
 
     def parse(self, table: Table) -> Trace:
-        """Arrays only, and by column: a later part may bring more ports or a better column."""
+        """Parse one part into arrays. Call `finished` on it after the last part.
+
+        A later part may add ports, or a better column for a value.
+        """
         time = cells.times(table.require("time"))
         if np.isnan(time).any():
             raise table.columns["time"].error(int(np.isnan(time).argmax()), "a time")
@@ -78,7 +81,7 @@ class TraceParser:
         return trace.in_time_order()
 
     def finished(self, part: Trace) -> Trace:
-        """What `parse` gave, once every part has been parsed."""
+        """Complete a result of `parse` with ports and value names, once every part is parsed."""
         if not self._chosen:
             raise ParseError(
                 "no column holds a known value, such as link_downs, tx_bytes or raw_ber"
@@ -102,7 +105,7 @@ class TraceParser:
             if spelling is None:
                 warnings += [] if name in (*REQUIRED, *_MODULE) else [skipped(column.name)]
             elif spelling.value in chosen:
-                # Two names for one counter: the wider is the one that does not stick.
+                # Of two columns for one counter, prefer the wider, which does not saturate.
                 pair = sorted([chosen[spelling.value], (spelling, name)], key=lambda x: -x[0].bits)
                 chosen[spelling.value] = pair[0]
                 kept, other = (table.columns[name].name for _, name in pair)
@@ -122,7 +125,7 @@ class TraceParser:
 
 
 class _Numbering(Generic[_Thing]):
-    """Numbers the things that several columns name together, in the order in which they come."""
+    """Numbers each distinct combination of several columns, in order of first appearance."""
 
     def __init__(self, make: Callable[..., _Thing]) -> None:
         self._make = make

@@ -1,1 +1,1 @@
-"""Saved output of any tool, at one time or several, as a recording."""
+"""Turns saved output of any tool, from one time or several, into a recording."""

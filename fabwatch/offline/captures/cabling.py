@@ -1,4 +1,4 @@
-"""The cables that snapshots show, and those that have gone from them."""
+"""The cables that captures show, and those that have disappeared from them."""
 
 from collections.abc import Iterator, Sequence
 
@@ -9,7 +9,7 @@ from fabwatch.util.units import list_some, plural
 
 
 def vanished(moment: Sequence[Saved], links: Sequence[Link]) -> set[Port]:
-    """The cabled ports that a switch would have listed if they were up."""
+    """Find the cabled ports that a switch would have listed if they were up."""
     complete = {name for each in moment for name in each.contents.complete}
     if not complete:
         return set()
@@ -19,7 +19,7 @@ def vanished(moment: Sequence[Saved], links: Sequence[Link]) -> set[Port]:
 
 
 def cabling_over_time(grouped: Sequence[Sequence[Saved]], warn: Warn) -> Iterator[Topology]:
-    """For each moment. A cable stays known while it is down, until an end is seen elsewhere."""
+    """Yield the cabling at each moment. A down cable stays until an end is seen elsewhere."""
     nodes: dict[str, Node] = {}
     by_end: dict[str, Link] = {}
     topology, moved = Topology((), ()), []

@@ -22,7 +22,7 @@ _DEVICE_OR_HOST = re.compile(
 
 
 def time_in(path: Path) -> float | None:
-    """In its name, or else in its folder's. It is in UTC unless it says otherwise."""
+    """Find a time in a file's name, or else in its folder's. The default zone is UTC."""
     for name in (path.name, path.parent.name):
         for match in _DATE.finditer(name):
             year, month, day, *clock, zone = match.groups("")
@@ -36,13 +36,13 @@ def time_in(path: Path) -> float | None:
 
 
 def stage(path: Path) -> int:
-    """-1 for a name such as before, 1 for one such as after, and 0 for any other."""
+    """Return -1 for a name such as "before", 1 for one such as "after", and otherwise 0."""
     match = _STAGE.search(path.name) or _STAGE.search(path.parent.name)
     return 0 if not match else -1 if match[1] else 1
 
 
 def subject(relative: Path) -> str:
-    """A path without the parts that say when."""
+    """Strip times and words such as "before" from a path, leaving what the file is about."""
     text = _EXTENSION.sub("", str(relative))
     for pattern in (_DATE, _UNIX, _STAGE, _SEQUENCE):
         text = pattern.sub("", text)

@@ -44,11 +44,11 @@ def read_given(paths: Sequence[Path], namer: Namer, warn: files.Warn) -> InputFi
             _add(given, path, namer, warn)
         except UnknownFormatError:
             if _TABLES.intersection(path.suffixes) and path.is_file():
-                files.load_trace(path)  # It names the column that is lacking.
+                files.load_trace(path)  # This raises an error that names the missing column.
             if not path.is_dir() or not _add_folder(given, path, namer, warn):
                 raise
     if not (given.trace_files or given.traces or given.snapshots):
-        raise InputError(f"{paths[0]}: it holds no ports' values or discovered links to analyse")
+        raise InputError(f"{paths[0]}: it has no port values or discovered links to analyse")
     return given
 
 
@@ -61,7 +61,7 @@ def _inside(folder: Path, stem: str, warn: files.Warn) -> Path | None:
 
 
 def _add_folder(given: InputFiles, folder: Path, namer: Namer, warn: files.Warn) -> bool:
-    """Whether any of its entries was known."""
+    """Add a folder's entries, and return whether any was recognised."""
     with files.naming(folder):
         entries = sorted(each for each in folder.iterdir() if not each.name.startswith("."))
     unknown = []
@@ -69,7 +69,7 @@ def _add_folder(given: InputFiles, folder: Path, namer: Namer, warn: files.Warn)
         try:
             _add(given, path, namer, warn)
         except UnknownFormatError:
-            # A link could lead back up.
+            # A symbolic link could lead back to a parent folder.
             if path.is_symlink() or not (path.is_dir() and _add_folder(given, path, namer, warn)):
                 unknown.append(path)
     if len(unknown) == len(entries):
@@ -99,6 +99,6 @@ def _add(given: InputFiles, path: Path, namer: Namer, warn: files.Warn) -> None:
     elif (contents.ports or contents.zeros) and not contents.format.endswith("topology"):
         given.snapshots.append(Saved(path, contents))
     else:
-        warn(f"{path}: skipped, since a {contents.format} file is no snapshot of ports")
+        warn(f"{path}: skipped, since a {contents.format} file is not a snapshot of ports")
     for warning in contents.warnings:
         warn(f"{path}: {warning}")

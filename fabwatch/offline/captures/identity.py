@@ -1,4 +1,4 @@
-"""Gives a port one name in every snapshot, whichever GUID or LID each tool knows it by."""
+"""Gives a port the same name in every capture, whichever GUID or LID each tool uses for it."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -16,7 +16,7 @@ _LID = re.compile(r"(?:.*,)?lid-(0x[0-9a-fA-F]{1,4}|[1-9][0-9]{0,4})(?:,.*)?")
 
 
 def reference(topology: Path | None, namer: Namer) -> Contents | None:
-    """A plan that is a tool's output has GUIDs and LIDs. What is wrong with one is said later."""
+    """Read a plan for its GUIDs and LIDs. Errors in it are reported later, when it is loaded."""
     if topology and topology.is_file():
         with suppress(InputError):
             return inspect(topology, 0, namer)
@@ -24,7 +24,7 @@ def reference(topology: Path | None, namer: Namer) -> Contents | None:
 
 
 def tied(snapshots: Sequence[Contents], plan: Contents | None) -> list[Contents]:
-    """The plan's names stand, and then those of the file that sees the most nodes."""
+    """Rename ports consistently, preferring the plan's names and then the largest file's."""
     directory = _Directory()
     for contents in filter(None, (plan, *sorted(snapshots, key=_authority))):
         directory.learn(contents)
@@ -34,7 +34,7 @@ def tied(snapshots: Sequence[Contents], plan: Contents | None) -> list[Contents]
 def renamed(contents: Contents, rename: Callable[[Port], Port]) -> Contents:
     ports = {port: rename(port) for port in contents.ports}
     if len({port.identity for port in ports.values()}) < len({x.identity for x in ports}):
-        return contents  # Two ports of one file are two ports, whatever another file says.
+        return contents  # Never merge two ports of one file, whatever another file says.
     nodes = {old.node: new.node for old, new in ports.items()}
     values = contents.values
     return replace(
@@ -80,6 +80,7 @@ class _Directory:
             port = self._by_guid.get((port.guid, port.number), port)
         elif lid := _LID.fullmatch(port.node):
             port = self._by_lid.get((int(lid[1], 0), port.port), port)
-        elif lid := _LID.fullmatch(port.port.partition("/")[0]):  # As one of many hosts read it.
+        # This form comes from a parallel shell.
+        elif lid := _LID.fullmatch(port.port.partition("/")[0]):
             port = self._by_lid.get((int(lid[1], 0), port.port.partition("/")[2]), port)
         return port._replace(label=self._labels.get(port.identity, port.label))

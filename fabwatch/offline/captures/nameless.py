@@ -1,4 +1,4 @@
-"""Many tools do not say which host or port they read. Then the files' names have to."""
+"""Names hosts and ports after their files, for tools whose output does not name them."""
 
 import os
 import re
@@ -25,7 +25,11 @@ _SYSFS = "sys/class/infiniband"
 
 
 def name_after_files(ordered: Sequence[Saved], warn: Warn) -> None:
-    """eth0-before and eth0-after are one port. So are a and b, unless their counters deny it."""
+    """Name the unnamed ports after their files.
+
+    eth0-before and eth0-after are one port. So are files a and b, unless their counters rule it
+    out.
+    """
     formats: dict[str, list[Saved]] = {}
     for each in ordered:
         if _lacks_names(each):
@@ -38,11 +42,11 @@ def name_after_files(ordered: Sequence[Saved], warn: Warn) -> None:
             listed = list_some([str(each.path) for each in group])
             if len(set(map(devices_and_hosts, subjects))) == 1 and _could_be_one(group):
                 subjects = ["-".join(devices_and_hosts(subjects[0]))] * len(group)
-                warn(f"these name no host or port, and were compared as the same: {listed}")
+                warn(f"these files name no host or port, and were taken as the same: {listed}")
             else:
                 warn(
-                    f"these were taken for different hosts or ports: {listed}. To compare two,"
-                    " name them like eth0-before.txt and eth0-after.txt"
+                    f"these files were treated as different hosts or ports: {listed}. To compare"
+                    " two, name them like eth0-before.txt and eth0-after.txt"
                 )
         shared = _names_collide(dict(zip(subjects, group, strict=True)))
         for name, each in zip(subjects, group, strict=True):
@@ -61,7 +65,7 @@ def _lacks_names(saved: Saved) -> bool:
 
 
 def _names_collide(by_subject: Mapping[str, Saved]) -> bool:
-    """Whether files about different things measure the same on ports of the same name."""
+    """Tell whether files about different things have the same values on ports of the same name."""
     scopes = [
         replace(Scope.of(each), ports=frozenset(map(str, each.contents.ports)))
         for each in by_subject.values()
@@ -70,7 +74,7 @@ def _names_collide(by_subject: Mapping[str, Saved]) -> bool:
 
 
 def _own_names(path: Path) -> tuple[str, ...]:
-    """What a reader that finds no name uses instead."""
+    """Return the names that a reader falls back on when a file names no host or port."""
     return path.name.partition(".")[0], path.stem, path.resolve().name
 
 
@@ -83,7 +87,7 @@ def _renamed_port(own: tuple[str, ...], name: str, shared: bool, port: Port) -> 
 
 
 def _renamed_on_host(own: tuple[str, ...], name: str, port: Port) -> Port:
-    """A host's several unnamed ports have a number after the file's name."""
+    """Rename a host's unnamed port, keeping the number that follows the file's name."""
     stem = own[0]
     if re.fullmatch(rf"{re.escape(stem)}(-\d+)?", port.port):
         return port._replace(port=(name or "port") + port.port.removeprefix(stem))
@@ -91,7 +95,7 @@ def _renamed_on_host(own: tuple[str, ...], name: str, port: Port) -> Port:
 
 
 def _could_be_one(group: Sequence[Saved]) -> bool:
-    """Their GUIDs agree, and no running total falls."""
+    """Tell whether the files could be of one device: their GUIDs agree, and no counter falls."""
     for earlier, later in pairwise(each.contents for each in group):
         guids = [{port.guid for port in each.ports} - {None} for each in (earlier, later)]
         if all(guids):

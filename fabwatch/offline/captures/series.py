@@ -1,4 +1,4 @@
-"""Snapshots, as the steps of an engine."""
+"""Turns a series of captures into engine steps."""
 
 import heapq
 import math
@@ -27,7 +27,7 @@ _INSTANT = 1e-4  # Too short to show in a time.
 
 
 def arrange(snapshots: Sequence[Saved], plan: Contents | None, warn: Warn) -> list[list[Saved]]:
-    """Into moments, with one name for each port."""
+    """Group captures into moments, with one name for each port."""
     ordered = in_order(snapshots, warn)
     name_after_files(ordered, warn)
     for each, contents in zip(ordered, tied([x.contents for x in ordered], plan), strict=True):
@@ -63,7 +63,7 @@ class Series:
 
     def steps(self) -> Iterator[tuple[float, list[Batch]]]:
         last = -math.inf
-        # Cabling is taken to have stood since the start, whenever it was first saved.
+        # Assume that the cabling existed from the start, whenever it was first saved.
         first = [Batch(_CABLING, (), self.start, topology=self._first_cabling())]
         traced = self._traced.steps() if self._traced else ()
         for now, batches in heapq.merge(self._own_steps(), traced, key=lambda step: step[0]):
@@ -89,7 +89,7 @@ class Series:
             down += [Row(port, {}, {"enabled": 1}) for port in gone.values()]
             cabling = topology if topology.links else self._first_cabling()
             yield now, [*batches, Batch.from_rows(_CABLING, now, down, cabling)]
-            yield now, []  # The engine gives no verdict on a loss of link in the step that saw it.
+            yield now, []  # The engine judges a link down only in the step after it sees it.
 
 
 def _source(saved: Saved) -> Source:

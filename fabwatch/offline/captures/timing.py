@@ -1,4 +1,4 @@
-"""When each snapshot was taken, and which of them make one moment."""
+"""Dates each capture, and groups those taken at about the same time into moments."""
 
 import statistics
 import time
@@ -19,7 +19,7 @@ _ASSUMED_APART = HOUR
 
 @dataclass(frozen=True, slots=True)
 class Scope:
-    """What a snapshot measures."""
+    """The tool, ports and values that a capture covers."""
 
     source: tuple[str, str]
     ports: frozenset[str] | None  # None for the whole fabric's.
@@ -43,7 +43,7 @@ class Scope:
 
 
 def in_order(snapshots: Sequence[Saved], warn: Warn) -> list[Saved]:
-    """Date them. Those of one time go by names such as before and after, and then as given."""
+    """Date and sort the captures. Ties go by names such as "before", and then by argument order."""
     named, modified = [], []
     for each in snapshots:
         stated, in_name = each.contents.taken_at, time_in(each.path)
@@ -70,7 +70,7 @@ def in_order(snapshots: Sequence[Saved], warn: Warn) -> list[Saved]:
 
 
 def moments(ordered: Sequence[Saved], warn: Warn) -> list[list[Saved]]:
-    """In one moment, nothing is measured twice."""
+    """Group captures into moments, in each of which nothing is measured twice."""
     scopes = {id(each): Scope.of(each) for each in ordered}
     _spread(ordered, scopes, warn)
     groups: list[list[Saved]] = []
@@ -85,7 +85,7 @@ def moments(ordered: Sequence[Saved], warn: Warn) -> list[list[Saved]]:
 
 
 def _spread(ordered: Sequence[Saved], scopes: dict[int, Scope], warn: Warn) -> None:
-    """Two readings of one counter at one time would have no increment."""
+    """Move apart repeated captures that have the same time, so that rates can be computed."""
     pairs = []
     for place, each in enumerate(ordered):
         earlier = (ordered[index] for index in reversed(range(place)))
@@ -99,7 +99,7 @@ def _spread(ordered: Sequence[Saved], scopes: dict[int, Scope], warn: Warn) -> N
             moved += [last, each]
     if moved:
         warn(
-            f"these have no times that tell them apart, so they were taken in this order and"
+            f"these files have the same time, so they were put in this order and"
             f" {duration_text(apart)} apart, which makes rates and costs a guess: {_listed(moved)}."
             " Put a time such as 2026-01-31T1400 in each name"
         )

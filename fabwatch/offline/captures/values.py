@@ -1,4 +1,4 @@
-"""One snapshot's counters and gauges, with what its silence means."""
+"""Builds a batch from one capture, filling in the zeros that its tool leaves out."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -13,7 +13,7 @@ from fabwatch.util.arrays import Bools, Indices
 
 
 def as_batch(saved: Saved, source: Source, ever_listed: Iterable[Port]) -> Batch:
-    """`ever_listed` are the ports in any snapshot of the same tool."""
+    """Build a capture's batch. `ever_listed` are the ports in any capture by the same tool."""
     batch = saved.contents.values or Batch(source, (), saved.time)
     # Port 0 is a switch's own, and has no link.
     own = {port: row for row, port in enumerate(batch.ports) if port.number != 0}
@@ -27,7 +27,7 @@ def as_batch(saved: Saved, source: Source, ever_listed: Iterable[Port]) -> Batch
 
 
 def _rows_of(counter: Counter, rows: Indices) -> Counter:
-    """Row -1 is unknown."""
+    """Select rows of a counter. Row -1 gives an unknown value."""
     ceiling = np.broadcast_to(np.asarray(counter.ceiling, np.uint64), counter.raw.shape)
     raw, ceiling = (np.append(each, MISSING)[rows] for each in (counter.raw, ceiling))
     return Counter(raw, counter.scale, ceiling)
@@ -36,7 +36,7 @@ def _rows_of(counter: Counter, rows: Indices) -> Counter:
 def _fill_zeros(
     counters: dict[str, Counter], contents: Contents, ports: Sequence[Port], listed: Bools
 ) -> None:
-    """For a report that leaves out what is zero."""
+    """Set to zero the counters that the tool omits when they are zero."""
     if not (zeros := contents.zeros):
         return
     nodes = {port.node for port in contents.ports}
@@ -52,5 +52,5 @@ def _fill_zeros(
 
 
 def _among(port: Port, names: Sequence[str]) -> bool:
-    """A name that repeats has a GUID added."""
+    """Tell whether a port's node is named, allowing for the GUID that a duplicate name gets."""
     return port.node in names or port.node.rpartition("-")[0] in names

@@ -23,7 +23,7 @@ from fabwatch.offline.inspection.contents import Contents, File, Readers
 from fabwatch.runtime.files import content_of, naming
 from fabwatch.util.errors import InputError
 
-# The first that knows a file reads it, so formats with a clear mark come before loose ones.
+# The first reader that recognises a file wins, so distinctive formats come before loose ones.
 _MARKED: Readers = (
     *infiniband.READERS,
     *schedulers.READERS,
@@ -52,7 +52,11 @@ class UnknownFormatError(InputError):
 def inspect(
     path: Path, now: float, namer: Namer | None = None, whole_trace: bool = False
 ) -> Contents:
-    """Of a trace it gives each port's latest values or, with `whole_trace`, `Contents.trace`."""
+    """Read a file or folder of any known format.
+
+    A trace gives each port's latest values or, with `whole_trace`, all its rows in
+    `Contents.trace`.
+    """
     if path.is_dir():
         if contents := infiniband.read_sysfs(path) or infiniband.read_ibdiagnet_folder(path, namer):
             return contents
@@ -64,7 +68,7 @@ def inspect(
     traces = [("", _read_whole_trace)] if whole_trace else []
     with naming(path):
         file = File(path, data, head(data), now, namer)
-        # Many hosts' output is first, since other readers would find their marks in it.
+        # Parallel shell output is tried first, since the other readers would also match it.
         for _, read in (*many_hosts.READERS, *_MARKED, *traces, *_LOOSE):
             if contents := read(file):
                 return contents

@@ -22,11 +22,11 @@ def read_mlxlink(file: File) -> Contents | None:
     if not output.readings and not output.failures:
         raise ParseError("the tool's output is cut off before its first value", 1)
     warnings = [f"the tool failed: {failure}" for failure in output.failures]
-    rows: dict[Port, Row] = {}  # Of several readings of one port, the last.
+    rows: dict[Port, Row] = {}  # If a port is read several times, the last reading wins.
     nodes = {}
     for index, reading in enumerate(output.readings, 1):
         if bus := mlxlink_values.describe_pcie(reading.fields):
-            warnings.append(f"left out the adapter's PCIe link, which is no network port: {bus}")
+            warnings.append(f"left out the adapter's PCIe link, which is not a network port: {bus}")
             continue
         if reading.device and "lid-" in reading.device:
             node, name = Node(reading.device), reading.port or "1"

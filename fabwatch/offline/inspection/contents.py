@@ -1,4 +1,4 @@
-"""What a reader is given, and what it finds."""
+"""The input and the result of a file reader."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -28,13 +28,13 @@ HOST, SWITCH = "host", "switch"  # For a file that does not say which machine it
 class File(NamedTuple):
     path: Path
     data: Content
-    head: str  # Enough to recognise it by.
+    head: str  # The start of the text, which is enough to recognise its format.
     now: float
     namer: Namer | None = None  # With the config's hosts table and pattern.
 
     @property
     def stem(self) -> str:
-        """What to call a port that the file does not name."""
+        """The name to give a port that the file does not name."""
         return self.path.name.partition(".")[0] or self.path.name
 
     def text(self) -> str:
@@ -82,7 +82,7 @@ class Contents:
         waiting = (active == 0) & (self.values.gauges.get("up", unknown) != 0)
         if ports := [self.values.ports[row] for row in np.flatnonzero(waiting).tolist()]:
             named = list_some(list(map(str, ports)))
-            yield f"trained but not Active, and so carrying no data: {named}"
+            yield f"these ports are trained but not Active, and so carrying no data: {named}"
             stuck = set(ports)
             both_ends = sum(1 for x in self.links if {x.a, x.b} <= stuck)
             lids = self.values.gauges.get("sm_lid", unknown)
@@ -90,9 +90,9 @@ class Contents:
                 yield summary[0].lower() + summary[1:]
 
 
-# None for a file of another format. ParseError for a broken one of its own.
+# A reader returns None for a file of another format, and raises ParseError for a bad one.
 Reader = Callable[[File], Contents | None]
-# A family's readers, each with what it reads. Those with a clear mark come before loose ones.
+# A family's readers, each with a description of its format, the most distinctive first.
 Readers = tuple[tuple[str, Reader], ...]
 
 

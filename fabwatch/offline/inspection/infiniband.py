@@ -127,7 +127,7 @@ def read_sysfs(path: Path) -> Contents | None:
 
 
 def _read_device(folder: Path) -> Contents | None:
-    """One device's folder. Its neighbours are left unopened."""
+    """Read one device's folder, without opening the devices beside it."""
     root = folder.parent
     others = tuple(glob.escape(each.name) for each in root.glob("*") if each != folder)
     host = sysfs.this_host() if root.resolve() == sysfs.ROOT else HOST

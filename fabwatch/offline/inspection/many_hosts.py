@@ -79,7 +79,7 @@ def read_many_hosts(file: File) -> Contents | None:
 
 
 def _placed(message: str, output: Output) -> tuple[str, str]:
-    """A reader counts only its own host's lines."""
+    """Convert a line number in one host's output to the line number in the whole file."""
     if not (line := _LINE.match(message)):
         return "", message
     number = output.numbers[min(int(line[1]), len(output.numbers)) - 1]
@@ -104,7 +104,7 @@ def _shared_addresses(found: dict[str, Contents]) -> list[str]:
 
 def _of_host(host: str, contents: Contents) -> Contents:
     def own(port: Port) -> Port:
-        """perfquery knows only a LID, which stays in the name so that `analyze` can look it up."""
+        """Move a port to its host. perfquery's LID stays in the name, for `analyze` to look up."""
         name = port.port if port.node == HOST else f"{port.node}/{port.port}"
         return port._replace(node=host, port=name)
 
@@ -132,7 +132,7 @@ def _merged(hosts: list[Contents], warnings: list[str]) -> Contents:
             nodes[node.name] = node
     # Two hosts that are cabled to each other both list the cable.
     links = {frozenset(link[:2]): link for each in hosts for link in each.links}
-    # One host that was cut short must not make the file unlike the next one.
+    # Use the commonest format, so that one truncated host does not change the whole file's.
     format, variant = statistics.mode((each.format, each.variant) for each in hosts)
     return Contents(
         format,
@@ -148,7 +148,7 @@ def _merged(hosts: list[Contents], warnings: list[str]) -> Contents:
 
 
 def _joined(batches: list[Batch]) -> Batch:
-    """They come from one reader, so a counter has one scale."""
+    """Concatenate batches from one reader, in which each counter has a single scale."""
     ports = tuple(port for batch in batches for port in batch.ports)
     scales = {name: x.scale for batch in batches for name, x in batch.counters.items()}
     raw = {name: np.full(len(ports), MISSING) for name in scales}

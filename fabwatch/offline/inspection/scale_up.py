@@ -37,7 +37,7 @@ def read_query(file: File) -> Contents | None:
         by_minor = {gpu.minor: gpu for gpu in listed if gpu.minor is not None}
         if len(by_minor) == len(listed) and by_minor.keys().isdisjoint(lost.values()):
             gpus = by_minor
-        warnings.append(f"it lists {len(listed)} of {attached} GPUs, so their numbers are a guess")
+        warnings.append(f"only {len(listed)} of {attached} GPUs are listed, so numbers are a guess")
     warnings += [f"gpu{index}: {x.fabric_trouble}" for index, x in gpus.items() if x.fabric_trouble]
     rows = [gpu.row(HOST, index) for index, gpu in gpus.items()]
     contents = _with_lost("nvidia-smi-query", rows, lost, gpus)

@@ -44,7 +44,7 @@ def _whole(file: File, module: Any, read: Callable[[Table], Contents], *more: st
 
 
 def _trace(file: File) -> Contents:
-    """Each port's latest values. It is read in parts, and only the rows that give them are kept."""
+    """Find each port's latest values, reading the trace in parts to bound memory."""
     parser = trace.TraceParser()
     kept: list[Trace] = []
     for table in limited_parts(file.data, trace.REQUIRED, trace.MAX_ROWS):
@@ -103,11 +103,11 @@ def _hosts(table: Table) -> Contents:
 
 
 def _pace(table: Table) -> Contents:
-    """Contents has no place for paces, so a note sums them up."""
+    """Summarise a pace table in a warning, since `Contents` has no field for throughput."""
     paces = pace_table.parse_pace(table)
     hosts = dict.fromkeys(pace.host for pace in paces if pace.host)
     jobs = list(dict.fromkeys(pace.job for pace in paces if pace.job))
-    note = f"it holds {plural(len(paces), 'measurement')}"
+    note = f"the table holds {plural(len(paces), 'measurement')}"
     note += f" from {iso_time(paces[0].time)} to {iso_time(paces[-1].time)}" if paces else ""
     note += f", of the jobs {list_some(jobs)}" if jobs else ""
     return Contents("pace", [Node(host, Role.HOST) for host in hosts], warnings=[note])

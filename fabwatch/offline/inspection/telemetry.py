@@ -62,7 +62,9 @@ def read_gnmi(file: File) -> Contents | None:
         topology.nodes,
         topology.links,
         Batch.from_rows(SOURCE, 0, rows),
-        warnings=[] if ends or any(map(_has_values, rows)) else ["no path that fabwatch reads"],
+        warnings=[]
+        if ends or any(map(_has_values, rows))
+        else ["the file has no path that fabwatch reads"],
         # An unchanged leaf's timestamp may be days old, and the leaf is current all the same.
         taken_at=max((each.time for each in notifications if each.time), default=None),
     )
@@ -83,7 +85,7 @@ def read_exposition(file: File) -> Contents | None:
     # Prometheus's own /federate says where each series came from.
     layout.arrange([(dict(x.labels).get("instance", HOST), x) for x in found.series])
     batch = layout.batch(SOURCE, np.array(found.values), np.zeros(len(found.values)))
-    warnings = [] if layout.ports else ["no series of a port that fabwatch reads"]
+    warnings = [] if layout.ports else ["the file has no series of a port that fabwatch reads"]
     if skipped:
         lines = plural(len(skipped), "line")
         warnings.append(f"skipped {lines} with no number for a value, from line {skipped[0]}")
@@ -108,7 +110,7 @@ def read_exposition(file: File) -> Contents | None:
 
 
 def _interfaces(notifications: list[Notification], leaves: list[Leaf]) -> dict[str, list[Leaf]]:
-    """Also those that the file names with no leaf that means anything."""
+    """Group leaves by interface, including interfaces that have no known leaf."""
     paths = (path for each in notifications for path, _ in each.updates)
     named: dict[str, list[Leaf]] = {x[1]: [] for x in map(_INTERFACE.search, paths) if x}
     return (named | by_port(leaves)) or modules_alone(leaves)

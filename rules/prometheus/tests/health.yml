@@ -82,7 +82,7 @@ tests:
         exp_alerts:
           - exp_labels: {job: net, instance: a, fabric: east, severity: critical}
             exp_annotations:
-              summary: fabwatch at a answers, but has stopped judging the fabric
+              summary: fabwatch at a answers, but has stopped checking the fabric
               runbook_url: docs/runbook.md#fabwatchstalled
 
   - name: half of the links go unread
@@ -216,7 +216,7 @@ tests:
         exp_alerts:
           - exp_labels: {job: net, instance: a, fabric: east, severity: warning, receiver: chat}
             exp_annotations:
-              summary: fabwatch at a gave up alerts for chat
+              summary: fabwatch at a dropped alerts for chat
               runbook_url: docs/runbook.md#fabwatchalertsdropped
       - eval_time: 80m
         alertname: FabwatchAlertsDropped

@@ -1,4 +1,4 @@
-"""Who sends how much to whom in a job's communication phase."""
+"""The flows between adapters in a job's communication phase."""
 
 from enum import StrEnum
 from typing import NamedTuple
@@ -38,7 +38,7 @@ def flows_of(job: Job, network: Network) -> Flows:
 
 
 def rank_pairs(job: Job) -> tuple[Indices, Indices]:
-    """Senders and receivers. Each pair carries the same volume, and may be listed twice."""
+    """List senders and receivers. Each pair carries the same volume, and may be listed twice."""
     ranks = np.arange(len(job.hosts))
     match Collective(job.collective):
         case Collective.RING:
@@ -55,7 +55,7 @@ def rank_pairs(job: Job) -> tuple[Indices, Indices]:
 
 
 def _grid_shape(count: int, dimensions: int) -> list[int]:
-    """Near a square or a cube, with no side of one."""
+    """Choose a grid that is nearly a square or a cube, with no side of one."""
     sides = []
     for left in range(dimensions, 0, -1):
         sides.append(max(n for n in range(1, count + 1) if count % n == 0 and n**left <= count))

@@ -51,7 +51,7 @@ class Network:
         self.trunks: Indices = np.array([c for c in by_port if self.between_switches[c]], np.intp)
 
     def adapters(self, hosts: Sequence[str]) -> Indices:
-        """By host and rail, on the rails that they all have."""
+        """Return the hosts' adapters by host and rail, on the rails that they all have."""
         for host in hosts:
             if not self._adapters.get(host):
                 raise ValueError(f"{host} is not a host with an adapter on this fabric")
@@ -59,7 +59,7 @@ class Network:
         return np.array([self._adapters[host][:rails] for host in hosts])
 
     def capacity(self, remaining: Mapping[int, float]) -> Doubles:
-        """Gb/s by channel, given the share that is left of some links."""
+        """Return Gb/s by channel, given the share of capacity left on some links."""
         capacity = self.speed.copy()
         for link, share in remaining.items():
             if not (0 <= 2 * link < len(capacity) and 0 <= share <= 1):
@@ -68,7 +68,7 @@ class Network:
         return capacity
 
     def hops(self, capacity: Doubles) -> Doubles:
-        """From each switch to each, or infinity. Hosts do not forward."""
+        """Count the hops between each pair of switches, or infinity. Hosts do not forward."""
         live = self.trunks[capacity[self.trunks] > 0]
         graph = csr_array(
             (capacity[live], (self.tail[live], self.head[live])), shape=(len(self.switches),) * 2
@@ -76,7 +76,7 @@ class Network:
         return shortest_path(graph, unweighted=True)
 
     def exits(self, channels: Indices) -> Indices:
-        """Those channels in a row for each switch that they leave, padded with NONE."""
+        """Arrange channels in one row for each switch that they leave, padded with NONE."""
         channels = channels[np.argsort(self.tail[channels], kind="stable")]
         tails = self.tail[channels]
         column = np.arange(len(tails)) - np.searchsorted(tails, tails)

@@ -19,7 +19,7 @@ class Traffic:
         self.pinned = pinned  # By channel, the demand that has no other way to go.
 
     def spread(self, full: Bools) -> Doubles | None:
-        """Where more of it would go, by channel. None once a flow has no path with room."""
+        """Return where more traffic would go, by channel, or None once a flow has no room."""
         return None if self.pinned[full].any() else self.pinned
 
     def avoiding(self, crowded: Bools) -> "Traffic":

@@ -7,7 +7,7 @@ spec:
   # Each daemon has its own incident numbers and silences, so a pair is two releases.
   replicas: 1
   serviceName: {{ include "fabwatch.name" . }}
-  # Otherwise a pod that a bad config keeps from being ready is never replaced.
+  # Without this, a pod that never gets ready because of a bad config is never replaced.
   podManagementPolicy: Parallel
   selector:
     matchLabels: {{- include "fabwatch.selector" (list . "daemon") | nindent 6 }}

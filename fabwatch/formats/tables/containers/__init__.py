@@ -1,1 +1,1 @@
-"""The kinds of file that a table comes in. Each gives its rows in parts of bounded size."""
+"""Readers for each table file format. Each yields rows in parts of bounded size."""

@@ -19,14 +19,15 @@ from fabwatch.util.errors import ParseError
 
 _SEPARATORS = ",\t;|"
 _HEADER_CHARACTERS = 1 << 17
-_TRIED_CHARACTERS = 1 << 16  # Of a long table, to see which of its columns are plain.
+# How much of a long table is sampled to find the plain numeric columns.
+_TRIED_CHARACTERS = 1 << 16
 _LINES_IN_A_ROW = 100  # A quoted cell may hold line breaks.
 
 csv.field_size_limit(part.MAX_LINE)
 
 
 def parts(block: str, text: IO[str], required: Sequence[str], types: Types) -> Iterator[Part]:
-    """`block` is the first lines, and `text` the rest."""
+    """Yield the parts of a CSV file. `block` is its first lines, and `text` is the rest."""
     names, separator, above = _header(block, required)
     block, first = "".join(block.split("\n", above)[above:]), above + 1
     expected = {at: kind for at, name in enumerate(names) if (kind := types(name))}
@@ -54,7 +55,7 @@ def parts(block: str, text: IO[str], required: Sequence[str], types: Types) -> I
 
 
 def _header(block: str, required: Sequence[str]) -> tuple[list[str], str, int]:
-    """Its names, its separator, and the line on which it ends."""
+    """Find the header, and return its names, its separator and its last line number."""
     lines = block[:_HEADER_CHARACTERS].split("\n")[: part.HEADER_WITHIN]
     tried: list[tuple[int, list[str]]] = []
     for at, line in enumerate(lines):
@@ -69,7 +70,7 @@ def _header(block: str, required: Sequence[str]) -> tuple[list[str], str, int]:
 
 
 def _with_quotes_closed(block: str, text: IO[str], first: int) -> str:
-    """A part must not end within a cell."""
+    """Extend a block with more lines until it no longer ends inside a quoted cell."""
     quotes = block.count('"') if '"' in block else 0
     more: list[str] = []
     while quotes % 2 and len(more) < _LINES_IN_A_ROW:
@@ -79,7 +80,7 @@ def _with_quotes_closed(block: str, text: IO[str], first: int) -> str:
 
 
 def _regular(block: str, separator: str, width: int, typed: dict[int, Any]) -> list[Any] | None:
-    """The columns, if each line is one full row and holds the types given."""
+    """Parse a block quickly. Return None unless each line is a full row of the given types."""
     quoted = '"' in block
     if quoted and (block.count('"') % 2 or ' "' in block):
         return None
@@ -103,7 +104,7 @@ def _regular(block: str, separator: str, width: int, typed: dict[int, Any]) -> l
 
 
 def _plain(columns: Sequence[Any], expected: dict[int, Any], separator: str) -> dict[int, Any]:
-    """Those of the expected types that these columns have, with no doubt about 1.600."""
+    """Return the expected types that the columns can be cast to without ambiguity, as in 1.600."""
     plain, doubt = {}, separator == ";"
     for at, kind in expected.items():
         cells = columns[at]
@@ -117,7 +118,7 @@ def _plain(columns: Sequence[Any], expected: dict[int, Any], separator: str) -> 
 def _irregular(
     block: str, separator: str, width: int, needed: int, first: int, warnings: list[str]
 ) -> tuple[list[Any], Indices]:
-    """Slowly, but it can pad a short row and point to a long one. A row needs `needed` cells."""
+    """Parse a block slowly, padding short rows. A last row needs at least `needed` cells."""
     part.check_cells(block.count("\n"), width, first)
     written = io.StringIO(block if block.endswith("\n") else block + "\n").readlines()
     reader = csv.reader(written, delimiter=separator, skipinitialspace=True)
@@ -135,7 +136,7 @@ def _irregular(
         start = reader.line_num
         lines.append(first + start - 1)
     if block and not block.endswith("\n") and len(row) < width and any(map(str.strip, row)):
-        is_note, reason = row[0].startswith(("#", "`")), "it has too few cells and no end"
+        is_note, reason = row[0].startswith(("#", "`")), "it has too few cells and no newline"
         if not is_note and not any(rows[-1][max(needed - 1, 0) :]):
             rows.pop()
             warnings.append(f"skipped line {lines.pop()}: {reason}; is the file cut off?")
@@ -146,7 +147,7 @@ def _irregular(
 
 
 def _check_quotes(lines: Sequence[str], separator: str, first: int) -> None:
-    """A quote that is left open would swallow the rows below it."""
+    """Raise if a quote is left open, since it would swallow the rows below it."""
     try:
         next(csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True))
     except csv.Error:

@@ -31,7 +31,10 @@ def recognise(block: str) -> bool:
 
 
 def parts(block: str, text: IO[str], required: Sequence[str]) -> Iterator[Part]:
-    """`block` is the first lines, and `text` the rest. A part has the keys of those before it."""
+    """Yield the parts of a file. `block` is its first lines, and `text` is the rest.
+
+    Each part also has the keys of the parts before it.
+    """
     keys: dict[str, Any] = {}
     first = 1
     while block:

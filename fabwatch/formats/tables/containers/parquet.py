@@ -46,7 +46,7 @@ def parts(stream: IO[bytes], required: Sequence[str]) -> Iterator[Part]:
 
 
 def _dictionary_columns(groups: Sequence[Any]) -> list[str]:
-    """The columns of text that can stay encoded until their size is known."""
+    """List the text columns that can stay dictionary-encoded until their size is known."""
     encodings: dict[str, set[str]] = {}
     for chunk in (group.column(at) for group in groups for at in range(group.num_columns)):
         if chunk.physical_type == "BYTE_ARRAY" and "." not in chunk.path_in_schema:
@@ -59,7 +59,7 @@ def _dictionary_columns(groups: Sequence[Any]) -> list[str]:
 
 
 def _part_rows(groups: Sequence[Any]) -> int:
-    """Fewer rows to a part where they are wide, so that a part stays small."""
+    """Choose the rows per part, with fewer for wide rows so that a part stays small."""
     sizes = (x.total_byte_size // max(x.num_rows, 1) + 8 * x.num_columns for x in groups)
     row_bytes: int = max(sizes, default=1)
     _check_size(row_bytes, 1)
@@ -67,7 +67,7 @@ def _part_rows(groups: Sequence[Any]) -> int:
 
 
 def _decoded_bytes(cells: Any) -> int:
-    """A dictionary stores once a long text that every row may repeat."""
+    """Measure a column's size once decoded, which for a dictionary can be far larger."""
     if not pa.types.is_dictionary(cells.type) or pa.types.is_primitive(cells.type.value_type):
         return int(cells.nbytes)
     return int(pc.sum(pc.binary_length(cells.dictionary).take(cells.indices)).as_py() or 0)

@@ -1,4 +1,4 @@
-"""What every kind of file gives: some rows of a table, as they were written."""
+"""A part of a table: some rows as they were written, whatever the file format."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -13,7 +13,8 @@ PART_CHARACTERS = 8 << 20
 MAX_LINE = 64 << 20  # A million hosts, each written out, fit in it.
 MAX_PART_CELLS = 32 << 20  # Only rows that leave out most of their cells reach it.
 HEADER_WITHIN = 1000  # Rows. A title or notes may come first.
-SHEET_ROWS = 1 << 21  # A row of a workbook is numbered: its sheet's place times this, plus its own.
+# A workbook row's line number is its sheet's index times this, plus its row number.
+SHEET_ROWS = 1 << 21
 
 # The pyarrow type that a column is expected to have, by its name. None for text.
 Types = Callable[[str], Any]
@@ -37,7 +38,7 @@ class NoHeaderError(ParseError):
 
     def __init__(self, message: str, line: int | None = None, nearly: bool = False) -> None:
         super().__init__(message, line)
-        self.nearly = nearly  # It looks meant to be one.
+        self.nearly = nearly  # The file seems intended as such a table.
 
 
 def lacking(required: Sequence[str], names: Iterable[str]) -> list[str]:
@@ -48,7 +49,7 @@ def lacking(required: Sequence[str], names: Iterable[str]) -> list[str]:
 def no_header(
     required: Sequence[str], rows: Iterable[tuple[int | None, Sequence[str]]]
 ) -> NoHeaderError:
-    """It tells of the row that comes closest."""
+    """Build the error for a missing header, pointing to the row that comes closest."""
     gaps = ((lacking(required, names), line) for line, names in rows)
     absent, line = min(gaps, key=lambda gap: len(gap[0]), default=(list(required), 1))
     message = f"no column named {', '.join(absent)}; the header needs {', '.join(required)}"
@@ -65,7 +66,7 @@ def check_cells(rows: int, columns: int, line: int) -> None:
 
 
 def read_lines(text: IO[str], characters: int, first: int) -> str:
-    """Whole lines, of about that length in all. `first` is the number of the first."""
+    """Read whole lines, about `characters` in all. `first` is the first line's number."""
     block, rest = text.read(characters), text.readline(MAX_LINE)
     if len(rest) == MAX_LINE:
         message = f"longer than the limit of {MAX_LINE >> 20} MiB for a line"

@@ -62,7 +62,7 @@ def read(stream: IO[bytes], required: Sequence[str]) -> Part:
 
 
 def _sheets(stream: IO[bytes], required: Sequence[str]) -> Iterator[tuple[str, _Rows]]:
-    """Each with its rows from the header down."""
+    """Yield the title and rows of each visible sheet that has the header, from the header down."""
     import openpyxl
 
     _check_size(zipfile.ZipFile(stream))
@@ -114,7 +114,8 @@ def _rows(sheet: Any, header: int, width: int, room: int) -> _Rows:
             rows[number] = list(row)
         if len(rows) * width > room:
             raise _too_many_cells()
-    with sheet._get_source() as source:  # A sheet that is read as a stream tells of neither.
+    # openpyxl's read-only mode reports neither uncalculated formulas nor merged cells.
+    with sheet._get_source() as source:
         xml = source.read()
     for cell in map(bytes.decode, _NEVER_WORKED_OUT.findall(xml)):
         row_number, column = coordinate_to_tuple(cell)
@@ -133,7 +134,7 @@ def _rows(sheet: Any, header: int, width: int, room: int) -> _Rows:
 
 
 def _column(cells: list[Any]) -> Any:
-    """Numbers stay numbers where they can, since as text they might be in doubt."""
+    """Build a column, keeping numbers as numbers, since as text they could be ambiguous."""
     if all(x is None or (type(x) in (int, float) and abs(x) < 1e15) for x in cells):
         whole = all(x is None or x == int(x) for x in cells)
         return pa.array(cells, pa.float64()).cast(pa.int64() if whole else pa.float64())
