@@ -45,7 +45,8 @@ class Monitor:
         self, config: Config, folder: Path, clock: Callable[[], float], sources: Checkpointable
     ):
         self._config, self._clock, self._folder = config, clock, folder
-        self._database, self.checkpoint = Database(folder), Checkpoint(folder)
+        self.checkpoint = Checkpoint(folder)  # First, so that a refused folder is not migrated.
+        self._database = Database(folder)
         self.failures, self._costs = Failures(), CostTotals(self._database)
         self.records, self.dispatcher = (
             Records(self._database, self.failures),
@@ -70,7 +71,7 @@ class Monitor:
 
     @property
     def write_error(self) -> str | None:
-        return self._database.trouble or self.checkpoint.trouble
+        return self._database.error or self.checkpoint.error
 
     def now(self) -> float:
         return self._clock()
@@ -89,13 +90,18 @@ class Monitor:
 
     async def add_silence(self, silence: Silence) -> Silence:
         self._last_silence += 1
-        return await self._set_silence(replace(silence, id=self._last_silence))
+        silence = replace(silence, id=self._last_silence)
+        self.records.event_log.silence_added(self._clock(), silence)
+        return await self._set_silence(silence)
 
-    async def end_silence(self, number: int) -> Silence:
+    async def end_silence(self, number: int, by: str | None = None) -> Silence:
         if not (silence := self._silences.get(number)):
             raise NotFoundError(f"there is no silence {number}")
-        was_open = silence.maintenance and silence.holds_at(self._clock())
-        await self._set_silence(replace(silence, ends=min(silence.ends, self._clock())))
+        now = self._clock()
+        was_open = silence.maintenance and silence.holds_at(now)
+        if now < silence.ends:
+            self.records.event_log.silence_ended(now, silence, by)
+        await self._set_silence(replace(silence, ends=min(silence.ends, now)))
         with suppress(TimeoutError):  # Its report needs a sweep from after its end.
             async with asyncio.timeout(min(_REPORT_TIMEOUT, 5 * self._config.interval)):
                 while was_open and not self._silences[number].report:
@@ -202,10 +208,11 @@ class Monitor:
             return
         with self.failures.catch("recording history"):
             self.history.offer(snapshot, age_limit=age_limit)
-        news = events or snapshot.bounces or windows or snapshot.wiring is not before.wiring
+        news = events or snapshot.log_entries or snapshot.bounces or windows
+        rewired = snapshot.wiring is not before.wiring
         # A bounce during a crash shows only against a baseline that was saved before it.
         save |= ports_read > _GROWTH * self._ports_saved
-        if self.checkpoint.is_due(bool(news)) or save:
+        if self.checkpoint.is_due(bool(news) or rewired) or save:
             await self._save(final=False)
 
     def _work(
@@ -242,14 +249,14 @@ class Monitor:
 
     async def _save_all(self) -> None:
         if self._stepper.has_stepped:
-            rows = self.records.rows_for(self.snapshot, (), refresh=True)
+            rows = self.records.refreshed_rows(self.snapshot)
             self.records.put(self.checkpoint.age_limit(self.snapshot.time), rows)
             await self._database.commit()
             await self._save(final=True)
 
     async def _save(self, final: bool) -> None:
         # A checkpoint that was ahead of the database would hide, after a crash, what that lacks.
-        if not self._database.trouble:
+        if not self._database.error:
             self._ports_saved = _ports_read(self.snapshot)
             with self.failures.catch("saving the checkpoint"):
                 await self._thread.call(partial(self._stepper.save, self.snapshot.time, final))

@@ -9,9 +9,9 @@ from fabwatch.engine.engine import Engine
 from fabwatch.model.batch import Batch
 from fabwatch.model.incident import Event, Incident
 from fabwatch.model.snapshot import Inputs, Snapshot
-from fabwatch.model.state_codec import Cache, Checkpointable, StateCodec
+from fabwatch.model.state_codec import Arrays, Cache, Checkpointable, StateCodec
 from fabwatch.runtime.failures import Failures, InputFilter, Trial
-from fabwatch.store.checkpoint import Arrays, Checkpoint
+from fabwatch.store.checkpoint import Checkpoint
 from fabwatch.store.cost_totals import CostTotals
 from fabwatch.store.records import Records
 from fabwatch.util.errors import FabwatchError
@@ -96,9 +96,7 @@ class Stepper:
 
         def gather() -> Arrays:
             arrays = self._gather(with_sources=True)
-            self._records.bounces.sync_state(
-                StateCodec(arrays, loading=False).within("link_events")
-            )
+            self._sync_records(StateCodec(arrays, loading=False))
             return arrays
 
         self._checkpoint.write(now, gather, final)
@@ -107,27 +105,33 @@ class Stepper:
         self, now: float, batches: Sequence[Batch], inputs: Inputs
     ) -> tuple[Snapshot, list[Event]]:
         snapshot, events = self._engine.step(now, *self.filter.apply(batches, inputs))
+        snapshot = self._costs.raised(snapshot)
         self._half_done, self.has_stepped = False, True
         self.incidents = [*reversed(snapshot.resolved), *snapshot.incidents]
         self._last_id = max([self._last_id, *(event.incident.id for event in events)])
-        return self._costs.raised(snapshot), events
+        return snapshot, events
 
     def _load(self, now: float, with_sources: bool = False, shift: float = 0) -> None:
-        engine, bounces = self._new_engine(), self._records.bounces
+        engine = self._new_engine()
 
         def restore(codec: StateCodec) -> None:
             engine.sync_state(codec.within("engine"))
             self._costs.load(codec.within("engine"))
-            bounces.sync_state(codec.within("link_events"))
+            self._sync_records(codec)
             if with_sources:
                 self.sources.sync_state(codec.within("sources"))
 
         if restored := self._checkpoint.load(restore):
-            bounces.resume(now, self._checkpoint.time, shift)
+            self._records.bounces.resume(now, self._checkpoint.time, shift)
+        self._records.event_log.resume(now)
         self._costs.resume(restored)
         self._last_id = max(self._last_id, self._records.last_id("incidents"))
         self._engine = self._adopting(now, engine if restored else self._new_engine())
         self.has_stepped = False
+
+    def _sync_records(self, codec: StateCodec) -> None:
+        self._records.bounces.sync_state(codec.within("link_events"))
+        self._records.event_log.sync_state(codec.within("event_log"))
 
     def _trial(self, now: float) -> Trial:
         copy = partial(self._copy, now, self._gather(with_sources=False))

@@ -18,7 +18,7 @@ _Value = TypeVar("_Value")
 _Key = TypeVar("_Key")
 _Scalar = TypeVar("_Scalar", bound=np.generic)
 
-
+Arrays = dict[str, NDArray[Any]]
 Cache = dict[str, tuple[object, NDArray[np.uint8]]]
 
 _CHUNK = 2000  # Items. Other threads can run only between chunks.

@@ -12,20 +12,17 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from fabwatch.model.state_codec import StateCodec
-from fabwatch.store.folder import newer, set_aside, sync
+from fabwatch.model.state_codec import Arrays, StateCodec
+from fabwatch.store import migrations
+from fabwatch.store.folder import newer_format_error, set_aside, sync
 from fabwatch.util.errors import FabwatchError
 from fabwatch.util.units import DAY, HOUR, MINUTE, duration_text, iso_time
 
-FORMAT = 1
 CLOCK_SLACK = 5 * MINUTE  # A smaller difference between the state's time and the clock is no gap.
-
-Arrays = dict[str, NDArray[Any]]
 
 # The rest after a write, in times its length: small fabrics are saved often, and large ones seldom.
 _REST, _REST_AFTER_NEWS = 200, 20
@@ -41,7 +38,7 @@ _TIMELESS = re.compile(
         | ber_drift/lanes(\.json|/\w+/size\.json|/\w+/baseline/(?!aged_at).*)
         | maintenance/(before|peers)\.json
         | pricing/(hours|hours_stranded|incidents)\.json
-    ) | link_events/last_row\.json
+    ) | link_events/last_row\.json | event_log/last_id\.json
     | sources/.*/(names|devices|cables|lids|port_guids|labels|scanned_at|absent)\.json""",
     re.VERBOSE,
 )
@@ -68,7 +65,11 @@ class Checkpoint:
         self._written_at, self._took = -np.inf, 0.0
         self._has_news = self._keep_old = self._is_ahead = False
         self._times = _Times(-math.inf)
-        self.trouble: str | None = None
+        self.error: str | None = None  # Why the last write failed.
+        version = 0
+        with suppress(Exception), self._path.open("rb") as file:  # `load` reports any damage.
+            version = int(np.load(file, allow_pickle=False)["format"])
+        _refuse_newer(self._path, version)
 
     @property
     def time(self) -> float:
@@ -130,13 +131,11 @@ class Checkpoint:
         """If False, whatever `restore` has done must be thrown away."""
         try:
             with self._path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
-                if (version := int(stored["format"])) > FORMAT:
-                    raise newer(self._path, version, FORMAT)
-                arrays = {
-                    name: stored[name]
-                    for name in stored
-                    if not self._is_ahead or _TIMELESS.fullmatch(name)
-                }
+                _refuse_newer(self._path, version := int(stored["format"]))
+                arrays = dict(stored)
+            _migrate(arrays, self._path, version)
+            if self._is_ahead:
+                arrays = {name: x for name, x in arrays.items() if _TIMELESS.fullmatch(name)}
             restore(StateCodec(arrays, loading=True, crashed=not arrays.get("final")))
             return True
         except FileNotFoundError:
@@ -155,7 +154,7 @@ class Checkpoint:
     def is_due(self, news: bool) -> bool:
         self._has_news |= news
         rest = max(_REST * self._took, _MIN_BACKOFF)
-        if self._has_news or self.trouble:
+        if self._has_news or self.error:
             rest = _REST_AFTER_NEWS * self._took
         return time.monotonic() - self._written_at >= rest
 
@@ -165,7 +164,7 @@ class Checkpoint:
         times = self._times._replace(time=now)
         try:
             with fresh.open("wb") as file:
-                np.savez(file, format=FORMAT, final=final, **times._asdict(), **gather())  # type: ignore[arg-type]
+                np.savez(file, format=_format(), final=final, **times._asdict(), **gather())  # type: ignore[arg-type]
                 file.flush()
                 os.fsync(file.fileno())
             if self._keep_old and self._path.exists():
@@ -176,14 +175,34 @@ class Checkpoint:
             if now >= times.resumed_at + _TRUSTED_AFTER:
                 self._before_gap.unlink(missing_ok=True)
             sync(self._path.parent)
-            self.trouble, self._has_news = None, False
+            self.error, self._has_news = None, False
         except OSError as error:
-            self.trouble = f"cannot write {self._path}: {error.strerror}"
+            self.error = f"cannot write {self._path}: {error.strerror}"
         finally:
             with suppress(OSError):
                 fresh.unlink()
             self._written_at = time.monotonic()
             self._took = self._written_at - began
+
+
+def _format() -> int:
+    return 1 + len(migrations.CHECKPOINT)
+
+
+def _refuse_newer(path: Path, version: int) -> None:
+    if version > _format():
+        raise newer_format_error(path, version, _format())
+
+
+def _migrate(arrays: Arrays, path: Path, version: int) -> None:
+    for number, migration in enumerate(migrations.CHECKPOINT[version - 1 :], version + 1):
+        try:
+            migration(arrays)
+        except Exception as error:  # The file's checksums were right, so it is not damaged.
+            raise FabwatchError(
+                f"cannot upgrade {path} to format {number}: {error}. The file has not been"
+                " changed. Keep it, and report this as a bug in fabwatch"
+            ) from error
 
 
 def _undoes_gap(now: float, before: _Times, saved: _Times) -> bool:

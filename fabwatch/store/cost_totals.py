@@ -29,9 +29,8 @@ class _Totals:
 
 class CostTotals:
     def __init__(self, database: Database) -> None:
-        self._last = self._floor = _Totals()
-        if database.rows("SELECT 1 FROM sqlite_master WHERE name = 'published'"):
-            (self._last,) = database.records(_Totals, "SELECT record FROM published") or [_Totals()]
+        self._floor = _Totals()
+        (self._last,) = database.records(_Totals, "SELECT record FROM published") or [_Totals()]
 
     def load(self, engine: StateCodec) -> None:
         """A database may hold no totals. Then the checkpoint's stand until the first step."""
@@ -87,7 +86,9 @@ class CostTotals:
             {x.id: hours for x in snapshot.incidents if (hours := x.impact.cost.hours_by_waste)},
             {str(x.job.key): hours for x in snapshot.jobs if (hours := x.cost.hours_by_waste)},
         )
-        return [] if self._last == before else [("published", (0, encode(_Totals, self._last)))]
+        if self._last == before:
+            return []
+        return [Row("published", {"id": 0}, {"record": encode(_Totals, self._last)})]
 
 
 def _price(snapshot: Snapshot) -> float:

@@ -1,204 +1,295 @@
-"""SQLite, written behind: rows wait in memory until a commit succeeds, as on a full disk."""
+"""The SQLite file: one thread writes it, and each read has a connection of its own.
+
+Rows wait in memory until a commit succeeds, so a full disk loses nothing while the daemon runs.
+The file is in write-ahead log (WAL) mode, in which readers and the writer never block each other.
+"""
 
 import asyncio
+import errno
 import logging
+import mmap
 import sqlite3
-from collections.abc import AsyncIterator, Sequence
+import tempfile
+import uuid
+from collections.abc import AsyncIterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from fabwatch.model.state_codec import decode
-from fabwatch.store.folder import newer, set_aside
+from fabwatch.store import migrations
+from fabwatch.store.folder import newer_format_error, set_aside
 from fabwatch.util.errors import FabwatchError
 
-FORMAT = 1
-
-# Each table's key is its first columns, and `at` is the time by which its rows are pruned.
-_SCHEMA = """
-CREATE TABLE incidents (
-    id INTEGER PRIMARY KEY, key TEXT, began_at REAL, at REAL, resolved INTEGER,
-    json TEXT, record TEXT
-);
-CREATE INDEX incidents_by_time ON incidents (resolved, at);
-CREATE INDEX incidents_by_key ON incidents (key);
-CREATE TABLE link_events (link TEXT, at REAL, json TEXT, PRIMARY KEY (link, at));
-CREATE INDEX link_events_by_time ON link_events (at);
-CREATE TABLE runs (
-    job TEXT, start REAL, alias TEXT, title TEXT, at REAL, json TEXT, PRIMARY KEY (job, start)
-);
-CREATE INDEX runs_by_alias ON runs (alias);
-CREATE INDEX runs_by_title ON runs (title);
-CREATE INDEX runs_by_time ON runs (at);
-CREATE TABLE totals (at REAL PRIMARY KEY, json TEXT);
-CREATE TABLE silences (id INTEGER PRIMARY KEY, at REAL, record TEXT);
-CREATE TABLE outbox (
-    receiver TEXT, place INTEGER, at REAL, record TEXT, PRIMARY KEY (receiver, place)
-);
-CREATE TABLE told (
-    receiver TEXT, incident INTEGER, severity TEXT, acknowledged INTEGER,
-    PRIMARY KEY (receiver, incident)
-);
-"""
-# A file of this format may lack it, and must open on a full disk, so a write adds it.
-_PUBLISHED = "CREATE TABLE IF NOT EXISTS published (id INTEGER PRIMARY KEY, record TEXT)"
-_KEYS = {
-    "incidents": ("id",),
-    "link_events": ("link", "at"),
-    "runs": ("job", "start"),
-    "totals": ("at",),
-    "silences": ("id",),
-    "outbox": ("receiver", "place"),
-    "told": ("receiver", "incident"),
-    "published": ("id",),
-}
-_MAX_WAITING = 500_000
-_PATIENCE = 5.0  # Seconds. An alert waits no longer for a disk that hangs.
+_MAX_PENDING = 500_000
+_DROPPABLE = ("link_events", "runs", "outbox")  # The only tables that can queue so many rows.
+_COMMIT_TIMEOUT = 5.0  # Seconds. An alert waits no longer than this for a disk that hangs.
 _LOSS = "past incidents, silences and unsent alerts are missing"
 _BAD_ROW = (sqlite3.DataError, sqlite3.IntegrityError, sqlite3.ProgrammingError, OverflowError)
+_DISK_ERRORS = tuple(f"SQLITE_{x}" for x in ("FULL", "IOERR", "CANTOPEN", "READONLY", "BUSY"))
 
-Row = tuple[str, tuple[object, ...]]  # With its table.
+_Columns = Mapping[str, object]
 _Statement = tuple[str, Sequence[Any]]
 
 log = logging.getLogger(__name__)
 
 
+class Row(NamedTuple):
+    table: str
+    key: _Columns
+    values: _Columns
+
+
 class Database:
     def __init__(self, folder: Path) -> None:
-        self._path = folder / "fabwatch.db"
+        self._path = folder.absolute() / "fabwatch.db"
         self._thread = ThreadPoolExecutor(1, "database")
-        self._connection: sqlite3.Connection | None = None
-        self._waiting: dict[tuple[object, ...], _Statement] = {}
+        self._writer: sqlite3.Connection | None = None
+        self._memory_copy: sqlite3.Connection | None = None
+        self._read_uri = ""
+        self._pending: dict[tuple[object, ...], _Statement] = {}
+        self._appends: list[_Statement] = []
+        self._appends_dequeued = self._appends_written = 0  # Counts since the start.
+        self._skipped: set[int] = set()  # Hashes of the undecodable rows that have been logged.
         self._lock = asyncio.Lock()
-        self.trouble: str | None = None
-        if self._path.exists() and not self._path.stat().st_size:  # SQLite takes that for new.
+        self.error: str | None = None  # Why the last commit failed.
+        if self._path.exists() and not self._path.stat().st_size:  # SQLite would treat it as new.
             set_aside(self._path, "it is empty", _LOSS)
         elif not self._path.exists() and (folder / "engine.npz").exists():
             log.error("%s is gone, though the folder has been used; %s", self._path, _LOSS)
-        existed = self._path.exists()
-        try:
-            self._thread.submit(self._open).result()
-        except sqlite3.OperationalError as error:
-            if existed and self._connection is None:  # Going on would give its ids out again.
-                raise FabwatchError(f"cannot read {self._path}: {error}") from None
-            self.trouble = f"cannot write {self._path}: {error}"
+        self._thread.submit(self._open).result()
 
-    def put(self, table: str, *row: object) -> None:
-        marks = ", ".join("?" * len(row))
-        self._wait(
-            (table, *row[: len(_KEYS[table])]), f"REPLACE INTO {table} VALUES ({marks})", row
-        )
+    def write(self, table: str, key: _Columns, values: _Columns) -> None:
+        """Queue a row, which replaces any with that key. With no key, it is appended."""
+        row = {**key, **values}
+        into = f"INTO {table} ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})"
+        if key:
+            self._enqueue((table, *key.values()), f"REPLACE {into}", [*row.values()])
+        else:
+            self._appends.append((f"INSERT {into}", [*row.values()]))
 
-    def delete(self, table: str, *key: object) -> None:
-        where = " AND ".join(f"{column} = ?" for column in _KEYS[table])
-        self._wait((table, *key), f"DELETE FROM {table} WHERE {where}", key)
+    def remove(self, table: str, key: _Columns) -> None:
+        where = " AND ".join(f"{column} = ?" for column in key)
+        self._enqueue((table, *key.values()), f"DELETE FROM {table} WHERE {where}", [*key.values()])
 
-    def delete_where(self, table: str, condition: str, *values: object) -> None:
-        self._wait((table, condition), f"DELETE FROM {table} WHERE {condition}", values)
+    def remove_where(self, table: str, condition: str, *values: object) -> None:
+        self._enqueue((table, condition), f"DELETE FROM {table} WHERE {condition}", values)
+
+    def put(self, table: str, receiver: str, number: int, first: object, second: object) -> None:
+        key, *names = {
+            "outbox": ("place", "at", "record"),
+            "told": ("incident", "severity", "acknowledged"),
+        }[table]
+        self.write(table, {"receiver": receiver, key: number}, {names[0]: first, names[1]: second})
+
+    def delete(self, table: str, receiver: str, number: int) -> None:
+        key = "place" if table == "outbox" else "incident"
+        self.remove(table, {"receiver": receiver, key: number})
 
     async def commit(self) -> None:
-        """Everything that waits, in one transaction. It never raises: see `trouble`."""
+        """Write everything that is queued, in one transaction. A failure only sets `error`."""
         async with self.transaction():
             pass
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[None]:
-        """No one commits until it ends, and then it does."""
+        """Hold back every other commit until the block ends, and then commit."""
         async with self._lock:
             yield
-            if not self._waiting:
+            if not (self._pending or self._appends or self.error):
                 return
-            sent = dict(self._waiting)
+            sent, appends = dict(self._pending), list(self._appends)
+            work = self._thread.submit(
+                self._write, [*sent.values()], appends, self._appends_dequeued
+            )
             try:
-                async with asyncio.timeout(_PATIENCE):
-                    await asyncio.wrap_future(self._thread.submit(self._write, list(sent.values())))
-            except (sqlite3.Error, OSError) as error:
-                reason = str(error) or "the disk does not answer"
-                self.trouble = f"cannot write {self._path}: {reason}"
+                async with asyncio.timeout(_COMMIT_TIMEOUT):
+                    await asyncio.wrap_future(work)
+            except (sqlite3.Error, OSError, FabwatchError) as error:
+                reason = (
+                    getattr(error, "strerror", None) or str(error) or "the disk does not answer"
+                )
+                self.error = f"cannot write {self._path}: {reason}"
                 return
-            self.trouble = None
-            self._waiting = {x: y for x, y in self._waiting.items() if sent.get(x) is not y}
+            self.error = None
+            self._pending = {x: y for x, y in self._pending.items() if sent.get(x) is not y}
+            del self._appends[: len(appends)]
+            self._appends_dequeued += len(appends)
 
     def rows(self, query: str, *values: object) -> list[Any]:
-        """What has been committed. It blocks, and any thread may ask."""
+        """Query what has been committed. It blocks only the calling thread, which may be any."""
+        uri = self._read_uri
         try:
-            return self._thread.submit(self._read, query, values).result()
+            with closing(_connect(uri)) as connection:
+                return connection.execute(query, [_storable(x) for x in values]).fetchall()
         except sqlite3.Error as error:
+            if uri != self._read_uri:  # The writer has just opened, and closed the copy in memory.
+                return self.rows(query, *values)
             raise FabwatchError(f"cannot read {self._path}: {error}") from None
 
     def last(self, column: str, table: str) -> Any:
-        return next((value for (value,) in self.rows(f"SELECT max({column}) FROM {table}")), None)
+        return self.rows(f"SELECT max({column}) FROM {table}")[0][0]
 
     def records(self, kind: Any, query: str, *values: object) -> list[Any]:
-        """The query's one column, decoded. SQLite cannot tell if the text in a cell is damaged."""
-        try:
-            return [decode(kind, text) for (text,) in self.rows(query, *values)]
-        except (ValueError, TypeError):
-            raise FabwatchError(f"{self._path} holds a damaged row; move the file aside") from None
+        """Decode the query's one column, skipping the rows that cannot be decoded."""
+        return [record for (record,) in self.decoded_rows(kind, query, *values)]
+
+    def decoded_rows(self, kind: Any, query: str, *values: object) -> list[Any]:
+        """Return the query's rows with the last column decoded, skipping those that cannot be."""
+        found = []
+        for *others, text in self.rows(query, *values):
+            try:
+                found.append((*others, decode(kind, text)))
+            except (ValueError, TypeError):
+                if hash(text) not in self._skipped:
+                    self._skipped.add(hash(text))
+                    log.warning(
+                        "%s has a row that is damaged or comes from a newer fabwatch."
+                        " It is skipped and left in place. It begins %.80r",
+                        *(self._path, text),
+                    )
+        return found
 
     def close(self) -> None:
-        if self._connection:
-            self._thread.submit(self._connection.close)
+        for connection in filter(None, (self._writer, self._memory_copy)):
+            self._thread.submit(connection.close)
         self._thread.shutdown()
 
-    def _wait(self, key: tuple[object, ...], statement: str, values: Sequence[Any]) -> None:
-        self._waiting.pop(key, None)
-        self._waiting[key] = statement, values
-        if len(self._waiting) > _MAX_WAITING:
-            # Only these can be so many, and an incident, an alert or a silence matters more.
-            many = (x for x in self._waiting if x[0] in ("link_events", "runs", "outbox"))
-            for oldest in sorted(many, key=lambda x: x[0] == "outbox")[: _MAX_WAITING // 10]:
-                del self._waiting[oldest]
-            log.error("too many rows wait for %s: the oldest are dropped", self._path)
+    def _enqueue(self, key: tuple[object, ...], statement: str, values: Sequence[Any]) -> None:
+        self._pending.pop(key, None)
+        self._pending[key] = statement, values
+        if len(self._pending) > _MAX_PENDING:
+            droppable = (x for x in self._pending if x[0] in _DROPPABLE)
+            for oldest in sorted(droppable, key=lambda x: x[0] == "outbox")[: _MAX_PENDING // 10]:
+                del self._pending[oldest]
+            log.error("too many rows are waiting to go into %s; the oldest are dropped", self._path)
 
     def _open(self) -> None:
         try:
-            self._connect()
-        except sqlite3.OperationalError:
-            raise
-        except sqlite3.DatabaseError as error:
-            set_aside(self._path, error, _LOSS)
-            self._connect()
-
-    def _connect(self) -> sqlite3.Connection:
-        if self._connection is None:
-            connection = sqlite3.connect(self._path, isolation_level=None)
             try:
-                _prepare(connection, self._path)
+                self._open_writer()
+            except _DamagedError as error:
+                set_aside(self._path, error, _LOSS)
+                self._open_writer()
+        except sqlite3.OperationalError as error:
+            self.error = f"cannot write {self._path}: {error}"
+            try:
+                self._open_read_only()
+            except (sqlite3.Error, _DamagedError):  # Going on would give out stored ids again.
+                raise FabwatchError(
+                    f"cannot open {self._path}: {error}. Its data has not been changed."
+                    " Check the folder's permissions and free space, and start again"
+                ) from None
+
+    def _open_writer(self) -> sqlite3.Connection:
+        if self._writer is None:
+            connection = _connect(self._path.as_uri())
+            try:
+                version = _check(connection, self._path)
+                mode = "WAL" if _supports_wal(self._path.parent) else "DELETE"
+                connection.executescript(
+                    f"PRAGMA journal_mode = {mode}; PRAGMA synchronous = FULL;"
+                    # A short log leaves the room on a small disk to the data.
+                    "PRAGMA wal_autocheckpoint = 64; PRAGMA journal_size_limit = 1000000;"
+                )
+                _migrate(connection, self._path, version)
             except BaseException:
                 connection.close()
                 raise
-            self._connection = connection
-        return self._connection
+            self._writer, self._read_uri = connection, f"{self._path.as_uri()}?mode=ro"
+            if self._memory_copy:
+                self._memory_copy.close()
+        return self._writer
 
-    def _write(self, statements: list[_Statement]) -> None:
-        with self._connect() as connection:
+    def _open_read_only(self) -> None:
+        """Serve reads while the disk is full or read-only. Each commit tries the writer again.
+
+        A file that needs a migration is left as it is, and a copy of it is migrated in memory.
+        """
+        logs = (Path(f"{self._path}-{suffix}") for suffix in ("wal", "journal"))
+        is_whole = not any(path.exists() and path.stat().st_size for path in logs)
+        # Neither way needs room for the shared index that WAL mode otherwise creates.
+        uri = self._path.as_uri() + ("?immutable=1" if is_whole else "?mode=rw")
+        with closing(_connect(uri if self._path.exists() else ":memory:")) as source:
+            source.execute("PRAGMA locking_mode = EXCLUSIVE")
+            version = _check(source, self._path)
+            if is_whole and version == len(migrations.DATABASE):
+                self._read_uri = uri
+                return
+            self._read_uri = f"file:{uuid.uuid4().hex}?mode=memory&cache=shared"
+            self._memory_copy = _connect(self._read_uri)
+            source.backup(self._memory_copy)
+        _migrate(self._memory_copy, self._path, version)
+
+    def _write(self, statements: list[_Statement], appends: list[_Statement], first: int) -> None:
+        with self._open_writer() as connection:
+            self._path.stat()  # In WAL mode, SQLite would go on writing to a deleted file.
             connection.execute("BEGIN")
-            connection.execute(_PUBLISHED)
-            for statement, values in statements:
+            # A commit that timed out may have succeeded since, so skip what it appended.
+            for statement, values in (*appends[self._appends_written - first :], *statements):
                 try:
                     connection.execute(statement, [_storable(each) for each in values])
                 except _BAD_ROW as error:  # It would fail every commit from now on.
                     log.error("dropped a row that cannot be stored: %s: %s", statement, error)
-
-    def _read(self, query: str, values: Sequence[Any]) -> list[Any]:
-        if self._connection is None:
-            return []
-        return self._connection.execute(query, [_storable(each) for each in values]).fetchall()
+        self._appends_written = first + len(appends)
 
 
-def _prepare(connection: sqlite3.Connection, path: Path) -> None:
-    # A rollback journal needs no space to be read, and lets other programs read the file too.
-    (version,) = connection.execute("PRAGMA user_version").fetchone()
-    if version > FORMAT:
-        raise newer(path, version, FORMAT)
-    if (verdict := connection.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
-        raise sqlite3.DatabaseError(verdict.splitlines()[-1])
-    if version == 0:
-        if connection.execute("SELECT 1 FROM sqlite_master").fetchone():
-            raise sqlite3.DatabaseError("it is not fabwatch's")
-        connection.executescript(f"BEGIN; {_SCHEMA} PRAGMA user_version = {FORMAT}; COMMIT;")
+class _DamagedError(FabwatchError):
+    """The file is not a sound database of fabwatch's."""
+
+
+def _connect(uri: str) -> sqlite3.Connection:
+    connection = sqlite3.connect(uri, isolation_level=None, uri=True)
+    # By default, one cell that is not UTF-8 fails the whole query.
+    connection.text_factory = lambda data: data.decode(errors="replace")
+    return connection
+
+
+def _check(connection: sqlite3.Connection, path: Path) -> int:
+    """Return the file's format, after checking that it is sound and not too new."""
+    try:
+        version: int = connection.execute("PRAGMA user_version").fetchone()[0]
+        if version > len(migrations.DATABASE):
+            raise newer_format_error(path, version, len(migrations.DATABASE))
+        if (verdict := connection.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
+            raise _DamagedError(verdict.splitlines()[-1])
+        if version <= 0 and connection.execute("SELECT 1 FROM sqlite_master").fetchone():
+            raise _DamagedError("it was not made by fabwatch")
+    except sqlite3.OperationalError:  # The disk or a lock is at fault, not the file.
+        raise
+    except sqlite3.DatabaseError as error:
+        raise _DamagedError(str(error)) from None
+    return version
+
+
+def _migrate(connection: sqlite3.Connection, path: Path, version: int) -> None:
+    for number, migration in enumerate(migrations.DATABASE[version:], version + 1):
+        try:
+            with connection:
+                connection.execute("BEGIN IMMEDIATE")
+                migration(connection)
+                connection.execute(f"PRAGMA user_version = {number}")
+        except Exception as error:
+            if getattr(error, "sqlite_errorname", "").startswith(_DISK_ERRORS):
+                raise
+            raise FabwatchError(
+                f"cannot upgrade {path} to format {number}: {error}. The file is still whole,"
+                f" in format {number - 1}. Keep it, and report this as a bug in fabwatch"
+            ) from error
+
+
+def _supports_wal(folder: Path) -> bool:
+    """Whether files in the folder can be memory-mapped. Some FUSE file systems refuse that."""
+    try:
+        with tempfile.TemporaryFile(dir=folder) as file:
+            file.truncate(1)
+            mmap.mmap(file.fileno(), 1).close()
+    except OSError as error:
+        if error.errno in (errno.ENODEV, errno.EINVAL, errno.ENOTSUP, errno.ENOSYS):
+            log.warning("%s does not support mmap, so a slow query can delay an alert", folder)
+            return False
+    return True
 
 
 def _storable(value: object) -> object:

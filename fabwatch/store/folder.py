@@ -44,7 +44,7 @@ def sync(folder: Path) -> None:
         os.close(descriptor)
 
 
-def newer(path: Path, version: int, known: int) -> FabwatchError:
+def newer_format_error(path: Path, version: int, known: int) -> FabwatchError:
     return FabwatchError(
         f"{path} has format {version}, from a newer fabwatch; this one reads up to {known}."
         " Upgrade it, or give it another state_dir"
@@ -54,7 +54,7 @@ def newer(path: Path, version: int, known: int) -> FabwatchError:
 def set_aside(path: Path, reason: object, loss: str) -> None:
     suffix = f".damaged-{time.time_ns() // 1000}"
     try:
-        for part in (path, Path(f"{path}-journal")):
+        for part in (Path(f"{path}{x}") for x in ("-journal", "-wal", "-shm", "")):
             if part.exists():
                 part.rename(part.with_name(part.name.replace(path.name, path.name + suffix)))
     except OSError as error:

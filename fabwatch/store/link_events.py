@@ -13,7 +13,7 @@ from typing import Any
 from fabwatch.model.run import Bounce
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.topology import Port
-from fabwatch.store.database import Database
+from fabwatch.store.database import Database, Row
 from fabwatch.util.units import DAY, iso_time
 
 _Counts = dict[tuple[str, float], int]  # By a row's key.
@@ -37,20 +37,18 @@ class LinkEvents:
     def resume(self, now: float, saved_at: float, shift: float) -> None:
         """After a load. `shift` corrects a clock that has been wrong since that checkpoint."""
         which = ("at", saved_at) if self._last_row is None else ("rowid", self._last_row)
-        since = f"FROM link_events WHERE {which[0]} > ? ORDER BY at DESC"
-        keys = self._database.rows(f"SELECT link, at {since}", which[1])
-        documents = self._database.records(dict[str, Any], f"SELECT json {since}", which[1])
-        for place, ((link, at), document) in enumerate(zip(keys, documents, strict=True)):
+        query = f"SELECT link, at, json FROM link_events WHERE {which[0]} > ? ORDER BY at DESC"
+        rows = self._database.decoded_rows(dict[str, Any], query, which[1])
+        for place, (link, at, document) in enumerate(rows):
             if shift:
-                self._database.delete("link_events", link, at)
+                self._database.remove("link_events", {"link": link, "at": at})
                 # A row may be from before the jump, or span it.
                 at = next((x for x in (at + shift, at) if saved_at < x <= now), now - place / 1000)
-                moved = json.dumps(document | {"time": iso_time(at)})
-                self._database.put("link_events", link, at, moved)
-            self._ahead[link, at] = document["times"]
+                self._database.write(*_row(link, at, document | {"time": iso_time(at)}))
+            self._ahead[link, at] = document.get("times", 0)
         self._forget_at = now + DAY
 
-    def rows(self, now: float, bounces: Sequence[Bounce]) -> Iterator[tuple[str, float, str]]:
+    def rows(self, now: float, bounces: Sequence[Bounce]) -> Iterator[Row]:
         if now >= self._forget_at:
             self._ahead, self._taken_off, self._forget_at = {}, {}, math.inf
         named = [(link_name(bounce.ports), bounce) for bounce in bounces]
@@ -68,7 +66,11 @@ class LinkEvents:
             if times < bounce.times:
                 self._taken_off[link, bounce.at] = bounce.times - times
             if times:
-                yield link, bounce.at, json.dumps(bounce._replace(times=times).to_json())
+                yield _row(link, bounce.at, bounce._replace(times=times).to_json())
+
+
+def _row(link: str, at: float, document: dict[str, Any]) -> Row:
+    return Row("link_events", {"link": link, "at": at}, {"json": json.dumps(document)})
 
 
 def link_name(ends: Sequence[Port]) -> str:

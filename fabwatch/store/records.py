@@ -2,11 +2,15 @@
 
 import json
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import AfterValidator
 
 from fabwatch.model.controls import RepairState, Silence
+from fabwatch.model.event_log import EntryType, LogEntry
+from fabwatch.model.finding import Kind
 from fabwatch.model.incident import Event, Incident
 from fabwatch.model.job import RunKey
 from fabwatch.model.run import Run
@@ -15,65 +19,99 @@ from fabwatch.model.state_codec import encode
 from fabwatch.model.topology import Port
 from fabwatch.runtime.failures import Failures
 from fabwatch.store.database import Database, Row
+from fabwatch.store.event_log import EventLog
 from fabwatch.store.link_events import LinkEvents, link_name
 from fabwatch.util.units import DAY, HOUR, MINUTE
 
 KEPT_FOR = 397 * DAY  # 13 months, so that any month can be set beside the same one a year before.
-_REFRESHED_EVERY = 5 * MINUTE
+_REFRESH_INTERVAL = 5 * MINUTE
 
 Document = dict[str, Any]
 
 
+def _check_kinds(incident: Document) -> Document:
+    """Raise ValueError for a kind that only a newer fabwatch knows."""
+    for each in (incident, *incident.get("findings", ())):
+        Kind(dict(each).get("kind", ""))
+    return incident
+
+
+_IncidentDocument = Annotated[Document, AfterValidator(_check_kinds)]
+
+
 class Records:
-    """`json` columns hold what the API gives. `record` columns are for taking up work again."""
+    """Reads and writes the tables. Every read blocks, so call it from a thread.
+
+    A `json` column holds what the API returns. A `record` column holds what a restart restores.
+    """
 
     def __init__(self, database: Database, failures: Failures | None = None) -> None:
         self._database, self._failures = database, failures or Failures()
-        self.bounces = LinkEvents(database)
+        self.bounces, self.event_log = LinkEvents(database), EventLog(database)
         self._refreshed_at = self._pruned_at = -math.inf
         self._runs: dict[RunKey, object] = {}
 
-    def rows_for(
-        self, snapshot: Snapshot, events: Sequence[Event], refresh: bool = False
-    ) -> list[Row]:
-        """What there is to store of a step. It can take a second, and any one thread may ask.
-
-        Open incidents change in every step, so between events they are written now and then.
-        """
-        now, rows = snapshot.time, list[Row]()
+    def rows_for(self, snapshot: Snapshot, events: Sequence[Event]) -> list[Row]:
+        """Build the rows that store one step. Call it once per step; it can take a second."""
+        now, entries = snapshot.time, snapshot.log_entries
         changed = {event.incident.id: event.incident for event in events}
-        if refresh or abs(now - self._refreshed_at) >= _REFRESHED_EVERY:
-            self._refreshed_at = now
-            changed |= {incident.id: incident for incident in snapshot.incidents}
-            changed |= {x.id: x for x in snapshot.resolved if _is_on_test(x)}
-            with self._failures.catch("storing totals"):
-                totals = json.dumps(snapshot.running_totals())
-                rows.append(("totals", (math.ceil(now / HOUR) * HOUR, totals)))
-        for incident in changed.values():
-            with self._failures.catch("storing an incident"):
-                rows.append(_incident_row(now, incident))
+        # An incident's row must be as new as its log, or a restart would log its changes again.
+        if logged := {entry.incident for entry in entries}:
+            changed |= {
+                x.id: x for x in (*snapshot.resolved, *snapshot.incidents) if x.id in logged
+            }
+        rows = self._incident_rows(now, changed.values())
+        if abs(now - self._refreshed_at) >= _REFRESH_INTERVAL:
+            rows += self.refreshed_rows(snapshot, skip=changed)
+        with self._failures.catch("storing the event log"):
+            rows += self.event_log.rows_for(now, entries)
         with self._failures.catch("storing link events"):
-            rows += (("link_events", row) for row in self.bounces.rows(now, snapshot.bounces))
+            rows += self.bounces.rows(now, snapshot.bounces)
         rows += self._run_rows(run for run in snapshot.jobs if not run.running and run.job.nodes)
         return rows
 
+    def refreshed_rows(self, snapshot: Snapshot, skip: Collection[int] = ()) -> list[Row]:
+        """Build the rows that change in every step, and so are written only now and then."""
+        now = self._refreshed_at = snapshot.time
+        live = (*snapshot.incidents, *filter(_is_testing_repair, snapshot.resolved))
+        rows = self._incident_rows(now, (each for each in live if each.id not in skip))
+        with self._failures.catch("storing totals"):
+            totals = {"json": json.dumps(snapshot.running_totals())}
+            rows.append(Row("totals", {"at": math.ceil(now / HOUR) * HOUR}, totals))
+        return rows
+
     def put(self, age_limit: float, rows: Iterable[Row]) -> None:
-        """Rows are pruned by their age at that time."""
-        for table, row in rows:
-            self._database.put(table, *row)
+        """Queue the rows. Once a day, also prune those that are too old at time `age_limit`."""
+        for row in rows:
+            self._database.write(*row)
         if abs(age_limit - self._pruned_at) >= DAY:
             self._pruned_at, oldest = age_limit, age_limit - KEPT_FOR
-            # One that ended under a clock that had gone back seems to end before it began.
-            self._database.delete_where("incidents", "resolved AND max(at, began_at) < ?", oldest)
+            # If the clock went back during an incident, it seems to end before it began.
+            self._database.remove_where("incidents", "resolved AND max(at, began_at) < ?", oldest)
             for table in ("link_events", "runs", "totals", "silences"):
-                self._database.delete_where(table, "at < ?", oldest)
+                self._database.remove_where(table, "at < ?", oldest)
+            self.event_log.prune(oldest, age_limit)
 
     def put_incident(self, now: float, incident: Incident) -> None:
-        table, row = _incident_row(now, incident)
-        self._database.put(table, *row)
+        self._database.write(*_incident_row(now, incident))
 
     def put_silence(self, silence: Silence) -> None:
-        self._database.put("silences", silence.id, silence.ends, encode(Silence, silence))
+        values = {"at": silence.ends, "record": encode(Silence, silence)}
+        self._database.write("silences", {"id": silence.id}, values)
+
+    def timeline(self, incident_id: int) -> list[LogEntry]:
+        """Return an incident's log, in order, with its silences and the changes to its ports."""
+        return self.event_log.timeline(incident_id)
+
+    def log_between(
+        self,
+        start: float,
+        end: float,
+        types: Collection[EntryType] = (),
+        ports: Sequence[Port] = (),
+    ) -> list[LogEntry]:
+        """Return the entries from `start` up to `end`, in order. An empty filter allows all."""
+        return self.event_log.between(start, end, types, ports)
 
     def silences(self, ending_after: float) -> list[Silence]:
         query = "SELECT record FROM silences WHERE at > ?"
@@ -84,27 +122,26 @@ class Records:
 
     def live_incidents(self, resolved_after: float) -> list[Incident]:
         """Those that are unresolved, can reopen or test a repair, in the order of their ends."""
-        testing = "json_extract(json, '$.repair.state') = 'testing'"
+        testing = (
+            "CASE WHEN json_valid(json) THEN json_extract(json, '$.repair.state') = 'testing' END"
+        )
         query = f"SELECT record FROM incidents WHERE NOT resolved OR at > ? OR {testing}"
         found = self._database.records(Incident, f"{query} ORDER BY at, id", resolved_after)
         return [incident for incident in found if incident.merged_into is None]
 
     def incident(self, number: int) -> Document | None:
-        return next(iter(self._documents("incidents WHERE id = ?", number)), None)
+        return next(iter(self._incidents("id = ?", number)), None)
 
     def resolved(self, offset: int, limit: int) -> tuple[list[Document], int]:
         """A page, the latest first, and how many there are."""
-        which = "incidents WHERE resolved = 1"
-        page = self._documents(f"{which} ORDER BY at DESC, id LIMIT ? OFFSET ?", limit, offset)
-        return page, sum(count for (count,) in self._database.rows(f"SELECT count(*) FROM {which}"))
+        page = self._incidents("resolved = 1 ORDER BY at DESC, id LIMIT ? OFFSET ?", limit, offset)
+        return page, self._database.rows("SELECT count(*) FROM incidents WHERE resolved = 1")[0][0]
 
     def incidents_between(self, start: float, end: float) -> list[Document]:
-        return self._documents(
-            "incidents WHERE began_at < ? AND (at >= ? OR NOT resolved) ORDER BY id", end, start
-        )
+        return self._incidents("began_at < ? AND (at >= ? OR NOT resolved) ORDER BY id", end, start)
 
     def incidents_of(self, key: str) -> list[Document]:
-        return self._documents("incidents WHERE key = ? ORDER BY id DESC", key)
+        return self._incidents("key = ? ORDER BY id DESC", key)
 
     def link_events(self, start: float, end: float, ends: Sequence[Port] = ()) -> list[Document]:
         """Of one link, or of all."""
@@ -125,6 +162,17 @@ class Records:
     def _documents(self, which: str, *values: object) -> list[Document]:
         return self._database.records(Document, f"SELECT json FROM {which}", *values)
 
+    def _incidents(self, where: str, *values: object) -> list[Document]:
+        query = f"SELECT json FROM incidents WHERE {where}"
+        return self._database.records(_IncidentDocument, query, *values)
+
+    def _incident_rows(self, now: float, incidents: Iterable[Incident]) -> list[Row]:
+        rows = []
+        for incident in incidents:
+            with self._failures.catch("storing an incident"):
+                rows.append(_incident_row(now, incident))
+        return rows
+
     def _run_rows(self, runs: Iterable[Run]) -> Iterator[Row]:
         """A fault can be tied to a job for some minutes after its end."""
         before, self._runs = self._runs, {}
@@ -134,19 +182,23 @@ class Records:
                 story = job, run.cost, run.verdict, len(run.exposures), run.bounces
                 self._runs[job.key] = story
                 if story != before.get(job.key):
-                    names = job.name, job.start or 0, job.alias, job.title
-                    yield "runs", (*names, run.ended, json.dumps(run.timeline_json()))
+                    values = {"alias": job.alias, "title": job.title, "at": run.ended}
+                    values["json"] = json.dumps(run.timeline_json())
+                    yield Row("runs", {"job": job.name, "start": job.start or 0}, values)
 
 
-def _is_on_test(incident: Incident) -> bool:
+def _is_testing_repair(incident: Incident) -> bool:
     return bool(incident.repair and incident.repair.state is RepairState.TESTING)
 
 
 def _incident_row(now: float, incident: Incident) -> Row:
     findings = tuple(replace(each, harm=None, members=()) for each in incident.findings)
-    return "incidents", (
-        *(incident.id, incident.key, incident.began_at),
-        *(incident.resolved_at or now, incident.resolved_at is not None),
-        json.dumps(incident.to_json()),
-        encode(Incident, replace(incident, findings=findings)),
-    )
+    values = {
+        "key": incident.key,
+        "began_at": incident.began_at,
+        "at": incident.resolved_at or now,
+        "resolved": incident.resolved_at is not None,
+        "json": json.dumps(incident.to_json()),
+        "record": encode(Incident, replace(incident, findings=findings)),
+    }
+    return Row("incidents", {"id": incident.id}, values)

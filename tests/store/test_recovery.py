@@ -91,7 +91,7 @@ async def test_each_bounce_is_stored_once_wherever_crashes_and_full_disks_fall(t
     draw, rig, bounced = random.Random(seed), Rig(), Counter()
     monitor, samples = await started(rig, tmp_path), []
 
-    def full(statements):
+    def full(*statements):
         raise sqlite3.OperationalError("database or disk is full")
 
     for _ in range(60):

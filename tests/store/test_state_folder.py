@@ -1,5 +1,6 @@
 """What is stored opens again; what is newer is refused; what is damaged is set aside."""
 
+import math
 import shutil
 import sqlite3
 from contextlib import closing
@@ -76,12 +77,12 @@ def test_everything_in_a_format_1_checkpoint_is_still_read(stored):
 @pytest.mark.parametrize("name", FILES)
 def test_a_newer_format_is_refused_and_left_as_it_is(stored, name):
     if name == "engine.npz":
-        np.savez(stored / name, format=2)
+        np.savez(stored / name, format=99)
     else:
         with closing(sqlite3.connect(stored / name)) as database:
-            database.execute("PRAGMA user_version = 2")
+            database.execute("PRAGMA user_version = 99")
     before = [(stored / each).read_bytes() for each in FILES]
-    with pytest.raises(FabwatchError, match=f"{name} has format 2, from a newer fabwatch"):
+    with pytest.raises(FabwatchError, match=f"{name} has format 99, from a newer fabwatch"):
         Driven(Rig(), stored)
     assert [(stored / each).read_bytes() for each in FILES] == before
 
@@ -145,11 +146,27 @@ async def test_incidents_are_listed_for_thirteen_months(tmp_path):
         assert {each["id"] for each in incidents(monitor)["incidents"]} == {2, 3, 4}
 
 
-def test_a_damaged_row_is_a_message(stored):
+@pytest.mark.parametrize(
+    "damage",
+    ["substr({}, 9)", "NULL", "'{{}}'", "CAST(x'ff' AS TEXT)", "replace({}, 'flap', 'new_kind')"],
+)
+async def test_a_row_that_cannot_be_decoded_is_skipped_and_left_in_place(stored, damage, caplog):
+    async with monitoring(format_1.rig_at_the_end(), stored):
+        pass
+    changes = ", ".join(f"{x} = {damage.format(x)}" for x in ("json", "record"))
+    damaged = "SELECT hex(json), hex(record) FROM incidents WHERE id = 1"
     with closing(sqlite3.connect(stored / "fabwatch.db")) as database, database:
-        database.execute("UPDATE incidents SET record = substr(record, 9)")
-    with pytest.raises(FabwatchError, match="damaged row"):
-        Driven(format_1.rig_at_the_end(), stored)
+        database.execute(f"UPDATE incidents SET {changes} WHERE id = 1")
+        before = database.execute(damaged).fetchall()
+    async with monitoring(format_1.rig_at_the_end(), stored) as monitor:
+        await monitor.steps()
+        listed = [each["id"] for each in monitor.records.incidents_between(0, math.inf)]
+        warnings = caplog.text.count("It is skipped and left in place")
+        assert monitor.records.incident(1) is None
+        assert monitor._database.rows(damaged) == before
+    assert listed[:3] == [2, 3, 4]
+    assert warnings in (1, 2)  # The row has two columns.
+    assert caplog.text.count("It is skipped and left in place") == warnings
 
 
 async def test_state_from_the_future_does_not_blind_it(stored, caplog):

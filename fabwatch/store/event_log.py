@@ -1,0 +1,167 @@
+"""The append-only `events` table: what happened to incidents, silences and the fabric, in order.
+
+An incident's entries commit together with its row, and incidents are restored from those rows, so
+a crash cannot repeat them. The fabric is restored from the checkpoint, which can be older than the
+database. The engine then reports a logged change again, and `EventLog` leaves it out.
+"""
+
+import json
+import math
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from fabwatch.model.controls import Silence
+from fabwatch.model.event_log import EntryType, LogEntry
+from fabwatch.model.incident import Incident
+from fabwatch.model.state_codec import StateCodec, encode
+from fabwatch.model.topology import Port
+from fabwatch.store.database import Database, Row
+from fabwatch.util.units import DAY
+
+_REPLAY_WINDOW = DAY  # After a restore, the slowest source has reported again within this time.
+_CABLING = (EntryType.LINK_ADDED, EntryType.LINK_REMOVED, EntryType.LINK_RECABLED)
+
+_ON_PORTS = """id IN (
+    SELECT event FROM event_ports WHERE port IN (SELECT value FROM json_each(?{}))
+)"""
+
+# A fabric change belongs to an incident's life by its time. If the clock has jumped, its place
+# among the incident's own entries still shows that.
+_TIMELINE = f"""
+SELECT id, record FROM events WHERE incident = ?1
+UNION ALL
+SELECT id, record FROM events WHERE +incident IS NULL AND {_ON_PORTS.format(2)} AND (
+    at BETWEEN ?3 AND ?4 OR (
+        id > (SELECT min(id) FROM events WHERE incident = ?1)
+        AND (?5 OR id < (
+            SELECT max(id) FROM events WHERE incident = ?1 AND type NOT LIKE 'silence%'
+        ))
+    )
+)
+ORDER BY id"""
+
+# An entry that follows a recent one only seems old: the clock was behind when it was written.
+# Nothing that is on a stored incident's timeline expires.
+_EXPIRED = """
+at < ?1
+AND id < coalesce((SELECT min(id) FROM events WHERE at BETWEEN ?1 AND ?2), id + 1)
+AND NOT EXISTS (SELECT 1 FROM incidents WHERE incidents.id = events.incident)
+AND (incident IS NOT NULL OR NOT EXISTS (
+    SELECT 1 FROM event_ports AS own
+    JOIN event_ports AS same USING (port)
+    JOIN events AS other ON other.id = same.event
+    JOIN incidents ON incidents.id = other.incident
+    WHERE own.event = events.id AND incidents.began_at <= events.at
+))"""
+
+
+class EventLog:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._latest: dict[Hashable, LogEntry] = {}  # Fabric changes that may be reported again.
+        self._replay_after = 0  # The id of the last entry that the checkpoint reflects.
+        self._replay_until = -math.inf
+
+    def sync_state(self, codec: StateCodec) -> None:
+        """Save or load the checkpoint's place in the log. To save, commit every entry first."""
+        if not codec.loading and self._replay_until == -math.inf:
+            self._latest, self._replay_after = {}, self._database.last("id", "events") or 0
+        self._replay_after = codec.value("last_id", int, 0 if codec.loading else self._replay_after)
+
+    def resume(self, now: float) -> None:
+        """Find the fabric changes that were logged after the checkpoint that was just loaded."""
+        query = "SELECT record FROM events WHERE id > ? AND +incident IS NULL ORDER BY id"
+        entries = self._database.records(LogEntry, query, self._replay_after)
+        # Those in memory are newer, and on a full disk they are not in the database yet.
+        self._latest = {_subject(x): x for x in entries if x.silence is None} | self._latest
+        self._replay_until = now + _REPLAY_WINDOW if self._latest else -math.inf
+
+    def rows_for(self, now: float, entries: Iterable[LogEntry]) -> Iterator[Row]:
+        """Yield the rows for a step's entries, without the fabric changes that are logged."""
+        if now >= self._replay_until:
+            self._replay_until = -math.inf
+        for entry in entries:
+            if entry.incident is None:
+                last = self._latest.get(_subject(entry))
+                if last and self._replay_until > now:
+                    if _outcome(last) == _outcome(entry):
+                        continue
+                    if last.type is entry.type:  # The engine's `before` may be from the checkpoint.
+                        entry = replace(entry, before=last.after)
+                self._latest[_subject(entry)] = entry
+            yield _row(entry)
+
+    def silence_added(self, now: float, silence: Silence) -> None:
+        names = "starts", "ends", "kinds", "nodes", "maintenance"
+        entry = LogEntry(
+            now,
+            EntryType.SILENCE_ADDED,
+            silence.incident,
+            silence.id,
+            by=silence.remark.by,
+            text=silence.remark.comment,
+            after={name: getattr(silence, name) for name in names},
+        )
+        self._database.write(*_row(entry))
+
+    def silence_ended(self, now: float, silence: Silence, by: str | None) -> None:
+        entry = LogEntry(
+            now,
+            EntryType.SILENCE_ENDED,
+            silence.incident,
+            silence.id,
+            by=by,
+            before={"ends": silence.ends},
+            after={"ends": now},
+        )
+        self._database.write(*_row(entry))
+
+    def prune(self, oldest: float, now: float) -> None:
+        self._database.remove_where("events", _EXPIRED, oldest, now)
+
+    def timeline(self, number: int) -> list[LogEntry]:
+        database = self._database
+        own = database.records(
+            LogEntry, "SELECT record FROM events WHERE incident = ? ORDER BY id", number
+        )
+        stored = database.records(Incident, "SELECT record FROM incidents WHERE id = ?", number)
+        if not stored:
+            return own
+        (incident,) = stored
+        ports = _identities(port for each in (incident, *own) for port in each.ports)
+        life = incident.began_at, incident.resolved_at or math.inf, incident.resolved_at is None
+        rows = database.decoded_rows(LogEntry, _TIMELINE, number, ports, *life)
+        return [entry for _, entry in rows]
+
+    def between(
+        self, start: float, end: float, types: Collection[EntryType], ports: Sequence[Port]
+    ) -> list[LogEntry]:
+        conditions = ["at >= ?1 AND at < ?2 AND type IN (SELECT value FROM json_each(?3))"]
+        values = [start, end, json.dumps(list(types or EntryType))]
+        if ports:
+            conditions.append(_ON_PORTS.format(4))
+            values.append(_identities(ports))
+        query = f"SELECT record FROM events WHERE {' AND '.join(conditions)} ORDER BY id"
+        return self._database.records(LogEntry, query, *values)
+
+
+def _row(entry: LogEntry) -> Row:
+    values = {"at": entry.time, "type": entry.type, "incident": entry.incident}
+    texts = {"ports": _identities(entry.ports), "record": encode(LogEntry, entry)}
+    return Row("events", {}, values | texts)
+
+
+def _identities(ports: Iterable[Port]) -> str:
+    return json.dumps(sorted({port.identity for port in ports}))
+
+
+def _subject(entry: LogEntry) -> Hashable:
+    """What a fabric change is about, such as one link's speed."""
+    return "cabling" if entry.type in _CABLING else entry.type, _identities(entry.ports)
+
+
+def _outcome(entry: LogEntry) -> object:
+    """The state in which a fabric change leaves its subject."""
+    if entry.type in _CABLING:
+        return entry.type is not EntryType.LINK_REMOVED
+    return json.loads(encode(object, entry.after))

@@ -1,0 +1,190 @@
+"""The ordered steps that bring an older database or checkpoint up to date.
+
+To change what is stored, append a function to `DATABASE` or `CHECKPOINT`. The format number is
+the length of the list, so never reorder, edit or remove a step that has been released. A step works
+on plain JSON and SQL, not on the model's classes, since those will change again.
+"""
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from sqlite3 import Connection
+from typing import Any
+
+import numpy as np
+
+from fabwatch.model.state_codec import Arrays
+
+_DAMAGED = (ValueError, TypeError, LookupError, AttributeError)
+
+
+def update_records(connection: Connection, table: str, change: Callable[[Any], Any]) -> None:
+    """Pass each `record` of a table through `change`. A damaged one is left as it is."""
+    for (row,) in connection.execute(f"SELECT rowid FROM {table}").fetchall():
+        (text,) = connection.execute(
+            f"SELECT record FROM {table} WHERE rowid = ?", [row]
+        ).fetchone()
+        with suppress(*_DAMAGED):
+            text = json.dumps(change(json.loads(text)))
+            connection.execute(f"UPDATE {table} SET record = ? WHERE rowid = ?", [text, row])
+
+
+def update_arrays(arrays: Arrays, pattern: str, change: Callable[[Any], Any]) -> None:
+    """Pass the JSON arrays whose names match `pattern` through `change`.
+
+    `change` gets the whole of a `StateCodec.value`, or one list at a time of `StateCodec.rows`.
+    """
+    for name in filter(re.compile(rf"({pattern})\.json").fullmatch, list(arrays)):
+        lines = (json.dumps(change(json.loads(x))) for x in arrays[name].tobytes().splitlines())
+        arrays[name] = np.frombuffer("\n".join(lines).encode(), np.uint8)
+
+
+def _execute(connection: Connection, script: str) -> None:
+    """Run statements that are separated by blank lines. `executescript` would commit first."""
+    for statement in script.split("\n\n"):
+        connection.execute(statement)
+
+
+# In every table, `at` is the time by which rows are pruned.
+_FIRST_TABLES = """
+CREATE TABLE incidents (
+    id INTEGER PRIMARY KEY, key TEXT, began_at REAL, at REAL, resolved INTEGER,
+    json TEXT, record TEXT
+)
+
+CREATE INDEX incidents_by_time ON incidents (resolved, at)
+
+CREATE INDEX incidents_by_key ON incidents (key)
+
+CREATE TABLE link_events (link TEXT, at REAL, json TEXT, PRIMARY KEY (link, at))
+
+CREATE INDEX link_events_by_time ON link_events (at)
+
+CREATE TABLE runs (
+    job TEXT, start REAL, alias TEXT, title TEXT, at REAL, json TEXT, PRIMARY KEY (job, start)
+)
+
+CREATE INDEX runs_by_alias ON runs (alias)
+
+CREATE INDEX runs_by_title ON runs (title)
+
+CREATE INDEX runs_by_time ON runs (at)
+
+CREATE TABLE totals (at REAL PRIMARY KEY, json TEXT)
+
+CREATE TABLE silences (id INTEGER PRIMARY KEY, at REAL, record TEXT)
+
+CREATE TABLE outbox (
+    receiver TEXT, place INTEGER, at REAL, record TEXT, PRIMARY KEY (receiver, place)
+)
+
+CREATE TABLE told (
+    receiver TEXT, incident INTEGER, severity TEXT, acknowledged INTEGER,
+    PRIMARY KEY (receiver, incident)
+)"""
+
+# `ports` is a JSON list of port identities. Triggers keep `event_ports`, its index, up to date.
+_EVENT_LOG = """
+CREATE TABLE events (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, at REAL, type TEXT, incident INTEGER,
+    ports TEXT, record TEXT
+)
+
+CREATE INDEX events_by_incident ON events (incident)
+
+CREATE INDEX events_by_time ON events (at)
+
+CREATE TABLE event_ports (event INTEGER, port TEXT, PRIMARY KEY (event, port))
+
+CREATE INDEX event_ports_by_port ON event_ports (port)
+
+CREATE TRIGGER events_index_ports AFTER INSERT ON events BEGIN
+    INSERT INTO event_ports (event, port) SELECT DISTINCT NEW.id, value FROM json_each(NEW.ports);
+END
+
+CREATE TRIGGER events_unindex_ports AFTER DELETE ON events BEGIN
+    DELETE FROM event_ports WHERE event = OLD.id;
+END
+
+CREATE TRIGGER events_no_update BEFORE UPDATE ON events BEGIN
+    SELECT RAISE(ABORT, 'the event log is append-only');
+END
+
+CREATE TRIGGER events_no_replace BEFORE INSERT ON events
+WHEN NEW.id IN (SELECT id FROM events) BEGIN
+    SELECT RAISE(ABORT, 'the event log is append-only');
+END
+
+CREATE TRIGGER events_no_early_delete BEFORE DELETE ON events
+WHEN OLD.incident IN (SELECT id FROM incidents) BEGIN
+    SELECT RAISE(ABORT, 'the event log is append-only while its incident is stored');
+END"""
+
+
+def _create_tables(connection: Connection) -> None:
+    _execute(connection, _FIRST_TABLES)
+
+
+def _add_event_log(connection: Connection) -> None:
+    """Create the log, and fill it with what the stored incidents and silences still show."""
+    # Format 1 gained this table with no change of number, so a file may or may not have it.
+    connection.execute("CREATE TABLE IF NOT EXISTS published (id INTEGER PRIMARY KEY, record TEXT)")
+    _execute(connection, _EVENT_LOG)
+    rows = []
+    for table, entries in (("incidents", _incident_entries), ("silences", _silence_entries)):
+        for (text,) in connection.execute(f"SELECT record FROM {table} ORDER BY id"):
+            with suppress(*_DAMAGED):
+                rows += [_event_row(entry) for entry in entries(json.loads(text))]
+    connection.executemany(
+        "INSERT INTO events (at, type, incident, ports, record) VALUES (?, ?, ?, ?, ?)",
+        sorted(rows, key=lambda row: row[0]),
+    )
+
+
+def _incident_entries(incident: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    def entry(time: float, kind: str, by: str | None, text: str | None) -> dict[str, Any]:
+        subject = {"incident": incident["id"], "ports": incident["ports"]}
+        return {"time": time, "type": kind, "by": by, "text": text, **subject}
+
+    summary = incident["findings"][0]["summary"]
+    yield entry(incident["opened_at"], "opened", None, summary)
+    if remark := incident.get("acknowledged"):
+        yield entry(remark[0], "acknowledged", *remark[1:])
+    if repair := incident.get("repair"):
+        yield entry(repair[1][0], "repaired", *repair[1][1:])
+    if other := incident.get("merged_into"):
+        merged = entry(incident["resolved_at"], "merged", None, summary)
+        yield merged | {"after": {"merged_into": other}}
+    elif incident["resolved_at"] is not None:
+        yield entry(incident["resolved_at"], "resolved", None, summary)
+
+
+def _silence_entries(silence: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    time, by, comment = silence["remark"]
+    yield {
+        "time": time,
+        "type": "silence_added",
+        "incident": silence.get("incident"),
+        "silence": silence["id"],
+        "ports": [],
+        "by": by,
+        "text": comment,
+        "after": {x: silence[x] for x in ("starts", "ends", "kinds", "nodes", "maintenance")},
+    }
+
+
+def _event_row(entry: dict[str, Any]) -> tuple[float, str, int | None, str, str]:
+    identities = [
+        f"{node}:{port}" if guid is None else f"{guid:#018x}:{number}"
+        for node, port, guid, number, *_ in entry["ports"]
+    ]
+    texts = json.dumps(identities), json.dumps(entry)
+    return float(entry["time"]), entry["type"], entry["incident"], *texts
+
+
+# Each runs in a transaction of its own. The first makes format 1 out of an empty file.
+DATABASE: list[Callable[[Connection], None]] = [_create_tables, _add_event_log]
+
+# Each changes the named arrays in place, as they are loaded. The first makes format 2 out of 1.
+CHECKPOINT: list[Callable[[Arrays], None]] = []
