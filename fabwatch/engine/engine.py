@@ -24,7 +24,7 @@ from fabwatch.engine.detectors.self_health import SelfHealthDetector
 from fabwatch.engine.detectors.source_down import SourceDownDetector
 from fabwatch.engine.detectors.subnet_manager import SubnetManagerDetector, with_stuck_links
 from fabwatch.engine.detectors.vanished import VanishedDetector
-from fabwatch.engine.impact.advice import Advice
+from fabwatch.engine.impact.advice import Advice, with_unknown_effect
 from fabwatch.engine.impact.job_timeline import JobTimeline
 from fabwatch.engine.impact.placement import Placement
 from fabwatch.engine.impact.pricing import Pricing
@@ -165,7 +165,7 @@ class Engine:
         advise = partial(self._advice.add_to, step, managers.subnets)
         run("advice", partial(self._tracker.revise, advise))
         if "advice" in step.failures:
-            self._tracker.revise(_with_caution)
+            self._tracker.revise(with_unknown_effect)
         if (impacts := run("pricing", partial(self._price, step, claims))) is None:
             known = {each.id: each.impact for each in self._tracker.unresolved}
             impacts = {each: known.get(each, Impact(priced=False)) for each in claims}
@@ -325,15 +325,6 @@ class Engine:
             self._wiring.current[port] and self._readings.seen_since(port, oldest)
             for port in finding.ports
         )
-
-
-def _with_caution(findings: list[Finding]) -> list[Finding]:
-    caution = "fabwatch cannot tell what this would do to running jobs."
-    bare = [(each, each.bare_action or each.action) for each in findings]
-    return [
-        replace(each, action=f"{caution} {action}", bare_action=action) if each.ports else each
-        for each, action in bare
-    ]
 
 
 def _reindexed(index: PortIndex, incident: Incident) -> Incident:

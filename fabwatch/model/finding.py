@@ -1,4 +1,4 @@
-"""What a detector says. Ports are indices into the engine's wiring."""
+"""Findings, which are what detectors report. Ports are indices into the engine's wiring."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from fabwatch.model.estimate import NOTHING, Range
 from fabwatch.model.kinds import Kind as Kind
+from fabwatch.model.remedy import Caution, Remedies, action_text, stored_remedy
 
 
 class Severity(StrEnum):
@@ -71,22 +72,59 @@ class Finding:
     began_at: float
     summary: str
     cause: str
-    action: str
+    remedies: Remedies  # In the order in which to try them.
     evidence: Mapping[str, Any]
     harm: TrafficEffect | None = None
     affected_ports: tuple[int, ...] = ()
     magnitude: float = 0.0  # How bad it is, to compare it with itself at another time.
     members: tuple["Finding", ...] = ()  # The findings that this one stands for.
     clear_after: float | None = None  # If its incident should clear sooner than others do.
-    bare_action: str = ""  # `action` without the words on running jobs, once those are added.
+    caution: Caution | None = None  # Set if a remedy takes something down.
+    is_back_up: bool = False  # Its link works again, so the remedies are not needed for now.
+    failed_repairs: int = 0  # How many repairs in a row did not hold, if that chose the remedies.
     recovered: tuple["Finding", ...] = ()  # Earlier members that work again, with no repair marked.
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> Any:
+        """Let pydantic read findings of format 1 too, in whichever record they are stored."""
+        from pydantic_core import core_schema  # The command line imports this module without it.
+
+        return core_schema.no_info_before_validator_function(_from_format_1, handler(source))
+
+    @property
+    def current_remedies(self) -> Remedies:
+        return () if self.is_back_up else self.remedies
+
+    @property
+    def action(self) -> str:
+        """What to do, in words, with what that would do to running jobs."""
+        if self.is_back_up:
+            return "None, while it stays up."
+        text = action_text(self.remedies)
+        if count := self.failed_repairs:
+            text += f" {'The last repair' if count == 1 else f'{count} repairs'} did not hold."
+        return (
+            f"{self.caution.before} {text} {self.caution.after}".strip() if self.caution else text
+        )
 
     @property
     def scope(self) -> tuple[int, ...]:
-        """The ports that it is confined to. None for a manager, whichever links wait for it."""
+        """The ports that the finding is confined to. A fabric-wide one has none."""
         return () if self.kind.traits.fabric_wide else self.ports or self.affected_ports
 
     @property
     def rank(self) -> tuple[int, int]:
-        """The lowest leads."""
+        """The sort key among an incident's findings. The lowest leads the incident."""
         return -self.severity.level, self.kind.precedence
+
+
+def _from_format_1(stored: Any) -> Any:
+    """Split a stored `action` into its remedy (`bare_action`) and the caution around that."""
+    if not isinstance(stored, dict) or "action" not in stored:
+        return stored
+    bare = stored.get("bare_action") or stored["action"]
+    before, found, after = stored["action"].partition(bare)
+    caution = Caution(before.strip(), after.strip()) if found and before else None
+    nested = {x: list(map(_from_format_1, stored.get(x, ()))) for x in ("members", "recovered")}
+    split = {"remedies": [stored_remedy(bare)], "caution": caution, "is_back_up": not found}
+    return stored | nested | split

@@ -4,8 +4,6 @@ import numpy as np
 
 from fabwatch.util.arrays import Doubles, Floats
 
-NO_MANAGER_ACTION = "Start the subnet manager if `sminfo` finds none. Leave the cables alone."
-
 
 def no_manager(active: Floats | Doubles, sm_lid: Floats | Doubles, links: int) -> str | None:
     """Say why no manager seems to run, given that this many links are in Init or Armed.

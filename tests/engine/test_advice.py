@@ -149,7 +149,7 @@ def test_work_inside_a_host_aborts_even_a_job_on_one_gpu(link):
 def test_work_between_switches_is_safe_only_by_the_high_estimate(job_is, before, after):
     said = action(flap(two_pods(**job_is), TRUNK))
     assert said.startswith(before)
-    assert after in said.partition("drops again.")[2]
+    assert after in said.partition("replace the cable.")[2]
 
 
 def actions(rig):

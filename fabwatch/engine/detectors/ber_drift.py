@@ -15,6 +15,7 @@ from fabwatch.engine.detectors.fec_histogram import Histograms
 from fabwatch.engine.ingest.readings import ErrorSample
 from fabwatch.engine.step import Step
 from fabwatch.model.finding import Finding, Kind, Severity, TrafficEffect
+from fabwatch.model.remedy import Remedy, Verb, at_port
 from fabwatch.model.rules import BerDriftRule, Rules
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.util.arrays import Bools, Doubles, Floats, Indices, has_nan, which
@@ -217,10 +218,7 @@ class BerDriftDetector(Detector):
             summary += (
                 f"; it reaches the limit in {duration_text(left.low)} to {duration_text(left.high)}"
             )
-        action = (
-            f"Clean and reseat {wiring.cable_name(link)}, starting at"
-            f" {wiring.place(port)}; replace it if the BER stays high."
-        )
+        remedies = at_port(wiring, port, Verb.CLEAN_AND_RESEAT, Verb.REPLACE_CABLE)
         return Finding(
             kind=Kind.BER_DRIFT,
             severity=Severity.WARNING if drift.warns else Severity.INFO,
@@ -232,7 +230,9 @@ class BerDriftDetector(Detector):
                 f"The signal into {wiring.ports[port]} is getting worse:"
                 " a poor connector, a damaged cable or an ageing module."
             ),
-            action=action if drift.warns else "None yet. A further rise makes this a warning.",
+            remedies=remedies
+            if drift.warns
+            else (Remedy(Verb.WATCH, remedies[0].target, "the BER rises further"),),
             evidence={
                 "receiver": str(wiring.ports[port]),
                 "lane": drift.lane,

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from fabwatch.model.remedy import Remedy, Target, Verb, port_target
 from fabwatch.model.rules import MiswiredRule
 from fabwatch.model.wiring import NO_PEER, Wiring, name_pattern
 from fabwatch.util.arrays import which
@@ -17,7 +18,7 @@ class Miswiring(NamedTuple):
     against: str
     summary: str
     cause: str
-    action: str
+    remedy: Remedy
 
 
 def against_plan(wiring: Wiring) -> Iterator[Miswiring]:
@@ -40,7 +41,7 @@ def against_plan(wiring: Wiring) -> Iterator[Miswiring]:
                 "plan",
                 f"Not cabled as planned: {_some([wiring.link_name(x) for x in sorted(links)])}",
                 "Cables are swapped, or in the wrong port.",
-                f"Connect {_some(wanted)}; or correct the plan.",
+                Remedy(Verb.RECABLE_TO_PLAN, port_target(wiring, moves[0][0]), _some(wanted)),
             )
 
 
@@ -82,7 +83,7 @@ def against_rails(wiring: Wiring, rule: MiswiredRule) -> Iterator[Miswiring]:
             "rails",
             f"{name} is on the wrong rails: {_some(found)}",
             "Its cables are swapped, so its traffic takes a detour through the spines.",
-            f"At {name}, plug {_some(moves)}.",
+            Remedy(Verb.RECABLE_TO_RAILS, Target("node", name), _some(moves)),
         )
 
 
@@ -115,7 +116,7 @@ def odd_modules(
             "modules",
             f"{wiring.link_name(link)} pairs module {part} with {other}, not with {usual[part]}",
             "The modules at its ends are an unusual pair, and may not be made for each other.",
-            f"Check that the module at {wiring.place(wiring.peer[port])} is the right part.",
+            Remedy(Verb.CHECK_MODULE_PART, port_target(wiring, wiring.peer.item(port))),
         )
 
 

@@ -14,8 +14,10 @@ from fabwatch.engine.ingest.readings import LOAD_SMOOTHING
 from fabwatch.engine.step import Step
 from fabwatch.model.estimate import Range
 from fabwatch.model.finding import Finding, Kind, Severity, TrafficEffect
+from fabwatch.model.remedy import Remedy, Target, Verb, port_target
 from fabwatch.model.rules import Rules
 from fabwatch.model.state_codec import StateCodec
+from fabwatch.model.wiring import NO_PEER, Wiring
 from fabwatch.util.arrays import Floats, Indices, anywhere, largest, smallest
 from fabwatch.util.units import MINUTE, duration_text, plural, rounded
 
@@ -24,40 +26,23 @@ _SLOWED = 0.75  # Of a port's load before it stalled.
 _STANDS_OUT = 1.25  # Times the busy ports' median load.
 _FULL_LOAD = 0.95
 _MAX_BLOCKED = 0.95
-_HURT_TRAFFIC = (Kind.DEGRADED, Kind.LINK_ERRORS, Kind.LINK_DOWN, Kind.FLAP)
 
-_ADVICE = {
-    Root.INCAST: (
-        "Incast: many senders are filling the link into {receiver}.",
-        "Find what is sending to {receiver}, and spread or throttle it.",
-    ),
-    Root.HASH_COLLISION: (
-        "Several flows were routed onto this link while parallel ones have room.",
-        "Turn on adaptive routing at {sender}, or rebalance its routes.",
-    ),
-    Root.OVERSUBSCRIBED: (
-        "More traffic wants to leave {sender} this way than its links can carry.",
-        "Place the jobs behind {sender} closer together, or add links.",
-    ),
+_CAUSES = {
+    Root.INCAST: "Incast: many senders are filling the link into {receiver}.",
+    Root.HASH_COLLISION: "Several flows were routed onto this link while parallel ones have room.",
+    Root.OVERSUBSCRIBED: "More traffic wants to leave {sender} this way than its links can carry.",
     Root.SLOW_RECEIVER: (
-        "Slow receiver: {receiver} takes data more slowly than its link delivers it.",
-        "Check the PCIe width and speed of the adapter in {receiver}, and its memory load.",
+        "Slow receiver: {receiver} takes data more slowly than its link delivers it."
     ),
     Root.PAUSE_STORM: (
-        "Pause storm: {receiver} pauses its link continuously and takes almost nothing.",
-        "Reset the port or driver of {receiver}, and turn on the pause watchdog at {sender}.",
+        "Pause storm: {receiver} pauses its link continuously and takes almost nothing."
     ),
-    Root.BAD_LINK: (
-        "This link is faulty, and traffic backs up behind it.",
-        "Repair this link.",
-    ),
+    Root.BAD_LINK: "This link is faulty, and traffic backs up behind it.",
     Root.BLIND: (
-        "The stalls lead to {sender}, where the wait counter of {port} is stuck at its maximum.",
-        "Check {receiver}, and clear the counters of {port} to confirm it.",
+        "The stalls lead to {sender}, where the wait counter of {port} is stuck at its maximum."
     ),
     Root.UNKNOWN: (
-        "The stalls lead to {receiver}, and nothing that fabwatch can see there explains them.",
-        "Check the ports and buffers of {receiver}.",
+        "The stalls lead to {receiver}, and nothing that fabwatch can see there explains them."
     ),
 }
 
@@ -120,7 +105,7 @@ class CongestionDetector(PortArrays, Detector):
         faulty = {
             finding.subject.name
             for finding in step.findings
-            if finding.kind in _HURT_TRAFFIC and finding.severity is Severity.WARNING
+            if finding.kind.traits.hurts_traffic and finding.severity is Severity.WARNING
         }
         traffic = Traffic(
             step.wiring,
@@ -200,14 +185,7 @@ class CongestionDetector(PortArrays, Detector):
             senders = senders[self.stall[senders] >= largest(self.stall[senders]) / 2]
         links = {int(wiring.link_of[root]), *wiring.link_of[senders].tolist()}
         blocked = self._blocked(senders if senders.size else ports)
-        names = {
-            "port": wiring.ports[root],
-            "sender": wiring.ports[root].node,
-            "receiver": wiring.ports[wiring.far[root]].node,
-        }
-        if wiring.peer[root] < 0:
-            names["receiver"] = f"the peer of {wiring.ports[root]}, which no topology names"
-        cause, action = (text.format(**names) for text in _ADVICE[kind])
+        cause, remedy = _explain(wiring, root, kind)
         return Finding(
             kind=Kind.CONGESTION,
             severity=Severity.WARNING,
@@ -221,7 +199,7 @@ class CongestionDetector(PortArrays, Detector):
                 f" {self._blocked(ports).expected:.0%} of the time"
             ),
             cause=cause,
-            action=action,
+            remedies=(remedy,),
             evidence={
                 "root": kind,
                 "egress": str(wiring.ports[root]),
@@ -232,3 +210,25 @@ class CongestionDetector(PortArrays, Detector):
             magnitude=worst,
             harm=TrafficEffect(tuple(sorted(links)), since, blocked=blocked),
         )
+
+
+def _explain(wiring: Wiring, root: int, kind: Root) -> tuple[str, Remedy]:
+    """Return the cause of a congestion tree, and its remedy."""
+    egress, sender = port_target(wiring, root), Target("node", wiring.ports[root].node)
+    receiver = Target("node", wiring.ports[wiring.far[root]].node)
+    if wiring.peer[root] == NO_PEER:
+        receiver = egress._replace(place=f"the peer of {egress.name}, which no topology names")
+    place = receiver.place or receiver.name
+    remedies = {
+        Root.INCAST: Remedy(Verb.SPREAD_SENDERS, receiver),
+        Root.HASH_COLLISION: Remedy(Verb.REBALANCE_ROUTES, sender),
+        Root.OVERSUBSCRIBED: Remedy(Verb.PLACE_JOBS_CLOSER, sender),
+        Root.SLOW_RECEIVER: Remedy(Verb.CHECK_PCIE, receiver),
+        Root.PAUSE_STORM: Remedy(Verb.RESET_DRIVER, receiver, sender.name),
+        Root.BAD_LINK: Remedy(Verb.REPAIR_LINK, egress),
+        Root.BLIND: Remedy(Verb.CONFIRM_STALL, egress, place),
+        Root.UNKNOWN: Remedy(Verb.CHECK_BUFFERS, receiver),
+    }
+    return _CAUSES[kind].format(port=egress.name, sender=sender.name, receiver=place), remedies[
+        kind
+    ]

@@ -9,6 +9,7 @@ from fabwatch.engine.detectors.base import Detector
 from fabwatch.engine.step import Step
 from fabwatch.model.estimate import Range
 from fabwatch.model.finding import Finding, Kind, Severity, TrafficEffect
+from fabwatch.model.remedy import Verb, at_port
 from fabwatch.model.rules import Rules
 from fabwatch.util.arrays import Bools, Floats, anywhere, which
 from fabwatch.util.identity import IdentityWatcher
@@ -107,7 +108,6 @@ class DegradedDetector(PortArrays, Detector):
         if narrow:
             summary += f", on {lanes:g} of {plural(int(self.best_lanes[port]), 'lane')}"
         cause = "It trained below its rate: a poor signal, the wrong cable, or a port setting."
-        ends = " and ".join(wiring.place(end) for end in wiring.ends(link))
         since = float(self.since[port])
         return Finding(
             kind=Kind.DEGRADED,
@@ -117,7 +117,7 @@ class DegradedDetector(PortArrays, Detector):
             began_at=since,
             summary=summary,
             cause="Lanes failed to train: a damaged or badly seated cable." if narrow else cause,
-            action=f"Reseat {wiring.cable_name(link)} at {ends}; replace it if it stays slow.",
+            remedies=at_port(wiring, wiring.ends(link)[0], Verb.RESEAT_CABLE, Verb.REPLACE_CABLE),
             evidence={
                 "speed_gbps": rounded(speed),
                 "expected_gbps": rounded(expected),
@@ -141,7 +141,7 @@ def _short_of_links(step: Step, device: str, ports: list[int], since: float) -> 
         began_at=since,
         summary=f"{what}, where the host's other GPUs have more links up",
         cause="It has not been seen up: it failed to train.",
-        action=f"Reset {device}.",
+        remedies=at_port(step.wiring, ports[0], Verb.RESET_GPU),
         evidence={"inactive_links": len(ports)},
         magnitude=len(ports),
         harm=TrafficEffect(tuple(ports), since, capacity_lost=Range.exactly(1), down=True),

@@ -10,6 +10,7 @@ from fabwatch.engine.common.statistics import Persistence
 from fabwatch.engine.step import Step
 from fabwatch.model.catalogue import FEC_BINS
 from fabwatch.model.finding import Finding, Kind, Severity, TrafficEffect
+from fabwatch.model.remedy import Verb, at_port
 from fabwatch.model.rules import Rules
 from fabwatch.util.arrays import Doubles, Floats, which
 from fabwatch.util.units import rounded
@@ -99,7 +100,7 @@ class Histograms(PortArrays):
                 " of the 15 that FEC can mend"
             ),
             cause=f"Errors come in bursts into {receiver}: a reflection or a bad contact.",
-            action=f"Clean and reseat the cable at {wiring.place(port)}.",
+            remedies=at_port(wiring, port, Verb.CLEAN_AND_RESEAT),
             evidence={"receiver": str(receiver), **self.evidence(port)},
             harm=TrafficEffect((int(wiring.link_of[port]),)),
         )

@@ -11,6 +11,7 @@ from fabwatch.engine.step import Step
 from fabwatch.model.estimate import Range
 from fabwatch.model.finding import Finding, Kind, Severity, TrafficEffect
 from fabwatch.model.job import Outcome
+from fabwatch.model.remedy import Remedy, Verb, port_target
 from fabwatch.model.rules import FlapRule, NodeDownRule, Rules
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.wiring import NO_PEER
@@ -92,22 +93,22 @@ class FlapDetector(Detector):
         if episode.killed:
             summary += f", and {', '.join(map(job_text, sorted(episode.killed)))} ended with it"
         warns = episode.flapping or bool(episode.killed)
+        target = port_target(wiring, wiring.ends(link)[0])
         if warns:
             cause = "A marginal cable, connector or module: no restart or shutdown explains it."
             if wiring.peer[link] == NO_PEER:
                 cause = "A marginal cable, connector or module, or a restart of its unknown peer."
-            ends = " and ".join(wiring.place(end) for end in wiring.ends(link))
-            action = f"Reseat {wiring.cable_name(link)} at {ends}; replace it if it drops again."
+            remedies = [Remedy(Verb.RESEAT_CABLE, target), Remedy(Verb.REPLACE_CABLE, target)]
             if _may_reboot(step, link) and episode.downs <= self._rules.node_down.boot_downs:
                 summary += ", which may be a reboot of its unknown peer"
-                action = f"See whether its peer rebooted. If not, r{action[1:]}"
+                remedies.insert(0, Remedy(Verb.CHECK_PEER_REBOOT, target))
         elif episode.downs > 1 and episode.boot_bounces:
             summary += ", probably as its unknown peer rebooted"
             cause = "One long outage and then brief ones, which is how a host's reboot looks."
-            action = "None, if this was a reboot. If it goes down again, this becomes a warning."
+            remedies = [Remedy(Verb.IGNORE_IF_REBOOT, target)]
         else:
             cause = "Unknown: no restart or shutdown explains it."
-            action = "None yet. If it goes down again, this becomes a warning."
+            remedies = [Remedy(Verb.WATCH, target, "it goes down again")]
         lasting = downtime and downtime.seen - downtime.since > self._rules.impact.retry_budget
         return Finding(
             kind=Kind.FLAP,
@@ -117,7 +118,7 @@ class FlapDetector(Detector):
             began_at=episode.began,
             summary=summary,
             cause=cause,
-            action=action,
+            remedies=tuple(remedies),
             evidence={
                 "downs": episode.downs,
                 "last_down_at": iso_time(episode.last),

@@ -9,6 +9,7 @@ from fabwatch.engine.common.statistics import Persistence
 from fabwatch.engine.detectors.base import Detector
 from fabwatch.engine.step import Step
 from fabwatch.model.finding import Finding, Kind, Severity
+from fabwatch.model.remedy import Remedy, Target, Verb
 from fabwatch.model.rules import Rules
 from fabwatch.model.wiring import NO_PEER, Wiring
 from fabwatch.util.arrays import Indices, anywhere, which
@@ -72,7 +73,7 @@ class ImbalanceDetector(Detector):
                     f" {mean[port]:.0%} on {plural(int(others[port]), 'parallel link')}"
                 ),
                 cause=f"{sender.node} is spreading its flows unevenly.",
-                action=f"None while nothing stalls. Check the hashing or routing of {sender.node}.",
+                remedies=(Remedy(Verb.CHECK_ROUTING, Target("node", sender.node)),),
                 magnitude=float(load[port] - mean[port]),
                 evidence={
                     "egress": str(sender),

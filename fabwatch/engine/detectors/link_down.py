@@ -8,6 +8,7 @@ from fabwatch.engine.detectors.base import Detector
 from fabwatch.engine.step import Step
 from fabwatch.model.estimate import Range
 from fabwatch.model.finding import Finding, Kind, Severity, TrafficEffect
+from fabwatch.model.remedy import Verb, at_port
 from fabwatch.model.rules import Rules
 from fabwatch.util.units import duration_text, iso_time
 
@@ -41,7 +42,6 @@ class LinkDownDetector(Detector):
             cause = "It has not been seen up: the cable may be missing, dead or in the wrong port."
         elif wiring.on_host[ends[0]] and len(wiring.ports_of(wiring.node_of[ends[0]])) == 1:
             cause = "A failed or unplugged cable or module, or the host is off."
-        places = " and ".join(wiring.place(end) for end in ends)
         return Finding(
             kind=Kind.LINK_DOWN,
             severity=Severity.WARNING,
@@ -50,7 +50,7 @@ class LinkDownDetector(Detector):
             began_at=since,
             summary=f"{wiring.link_name(link)} stayed down for {duration_text(step.now - since)}",
             cause=cause,
-            action=f"Reseat {wiring.cable_name(link)} at {places}; replace it if it stays down.",
+            remedies=at_port(wiring, ends[0], Verb.RESEAT_CABLE, Verb.REPLACE_CABLE),
             evidence={"down_since": iso_time(since), "seconds_down": round(step.now - since)},
             harm=TrafficEffect((link,), since, capacity_lost=Range.exactly(1), down=True),
         )

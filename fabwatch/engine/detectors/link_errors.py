@@ -13,6 +13,7 @@ from fabwatch.engine.ingest.counters import Change
 from fabwatch.engine.ingest.readings import ErrorSample
 from fabwatch.engine.step import Step
 from fabwatch.model.finding import Finding, Kind, Severity, TrafficEffect
+from fabwatch.model.remedy import Remedy, Verb, at_port
 from fabwatch.model.rules import Rules
 from fabwatch.util.arrays import Floats, Indices, anywhere, largest, which
 from fabwatch.util.units import rounded
@@ -191,10 +192,8 @@ class LinkErrorsDetector(Detector):
 def _finding(step: Step, link: int, excess: _Excess) -> Finding:
     wiring = step.wiring
     receiver = wiring.ports[excess.port]
-    action = (
-        f"Clean and reseat {wiring.cable_name(link)}, starting at {wiring.place(excess.port)};"
-        " replace it if the errors go on."
-    )
+    remedies = at_port(wiring, excess.port, Verb.CLEAN_AND_RESEAT, Verb.REPLACE_CABLE)
+    watch = Remedy(Verb.WATCH, remedies[0].target, "the errors pass the limit")
     return Finding(
         kind=Kind.LINK_ERRORS,
         severity=Severity.WARNING if excess.warns else Severity.INFO,
@@ -206,7 +205,7 @@ def _finding(step: Step, link: int, excess: _Excess) -> Finding:
             f" against a limit of {excess.limit:.0e}"
         ),
         cause=f"A poor signal into {receiver}: a dirty connector, or a damaged cable or module.",
-        action=action if excess.warns else "None yet. Over the limit, this becomes a warning.",
+        remedies=remedies if excess.warns else (watch,),
         evidence={
             **excess.evidence,
             "receiver": str(receiver),

@@ -11,6 +11,7 @@ from fabwatch.engine.detectors.cabling import Miswiring, against_plan, against_r
 from fabwatch.engine.detectors.degraded import SAME_SPEED
 from fabwatch.engine.step import Step
 from fabwatch.model.finding import Finding, Kind, Severity
+from fabwatch.model.remedy import Remedy, Verb, port_target
 from fabwatch.model.rules import Rules
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.util.arrays import Floats, Indices, which
@@ -54,7 +55,7 @@ class MiswiredDetector(PortArrays, Detector):
                 began_at=self._since[each.links],
                 summary=each.summary,
                 cause=each.cause,
-                action=each.action,
+                remedies=(each.remedy,),
                 evidence={"against": each.against, "links": len(each.links)},
             )
 
@@ -78,7 +79,7 @@ class MiswiredDetector(PortArrays, Detector):
                 "ends",
                 f"{wiring.link_name(port)} has a different speed or width at each end",
                 "Two ends of one cable train alike, so these ports are not cabled to each other.",
-                f"Trace the cable from {wiring.place(port)}; move it, or correct the plan.",
+                Remedy(Verb.TRACE_CABLE, port_target(wiring, port)),
             )
 
 

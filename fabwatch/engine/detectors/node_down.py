@@ -9,6 +9,7 @@ from fabwatch.engine.ingest.link_downs.restarts import NodeOutage
 from fabwatch.engine.step import Step
 from fabwatch.model.estimate import Range
 from fabwatch.model.finding import Finding, Kind, Outage, Severity, Subject, TrafficEffect
+from fabwatch.model.remedy import Remedy, Target, Verb
 from fabwatch.model.rules import Rules
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.util.units import DAY, MINUTE, duration_text
@@ -73,16 +74,16 @@ class NodeDownDetector(Detector):
             summary += f", and stayed down for {duration_text(elapsed)}"
         rack = wiring.nodes[node].rack
         where = outage.node + (f" (rack {rack})" if rack else "")
-        cause, action = "The host was rebooted or switched off.", "None, if this was planned."
+        cause, verb = "The host was rebooted or switched off.", Verb.IGNORE_IF_PLANNED
         if not is_host:
             cause = "The switch restarted, failed or lost power."
-            action = f"Check the power and the log of {where}."
+            verb = Verb.CHECK_POWER
         elif not outage.restarted:
             cause = "The host shows no restart: a driver reload, or a part that these links share."
-            action = f"Check the kernel log of {where}, and its adapters." if matters else action
+            verb = Verb.CHECK_KERNEL_LOG if matters else verb
         elif matters:
             cause = "The host crashed, rebooted or lost power."
-            action = f"Check the console and the log of {where}."
+            verb = Verb.CHECK_CONSOLE
         priced = not is_host or step.placement.knows_jobs
         return Finding(
             kind=Kind.NODE_DOWN,
@@ -92,7 +93,7 @@ class NodeDownDetector(Detector):
             began_at=outage.by,
             summary=summary,
             cause=cause,
-            action=action,
+            remedies=(Remedy(verb, Target("node", outage.node, where)),),
             evidence={
                 "links_lost": len(links),
                 "links": outage.total,

@@ -12,6 +12,7 @@ from fabwatch.engine.ingest.port_index import Selection
 from fabwatch.engine.step import Step
 from fabwatch.model.catalogue import split_lane
 from fabwatch.model.finding import Finding, Kind, Severity, TrafficEffect
+from fabwatch.model.remedy import Verb, at_port
 from fabwatch.model.rules import Rules
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.topology import Medium
@@ -115,7 +116,7 @@ class OpticsDetector(Detector):
             summary=f"{wiring.link_name(link)}: " * bool(wiring.peer[port] >= 0)
             + f"{where} {what}",
             cause="The fibre or a module is out of its working range.",
-            action=f"Clean the connectors and check the module at {wiring.place(port)}.",
+            remedies=at_port(wiring, port, Verb.CLEAN_AND_CHECK_MODULE),
             evidence=evidence,
             magnitude=reading if value == HEAT else abs(change),
             harm=TrafficEffect((link,)),

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from fabwatch.engine.detectors.base import Detector
 from fabwatch.engine.step import Step
 from fabwatch.model.finding import Finding, Kind, Severity
+from fabwatch.model.remedy import Verb, at_port
 from fabwatch.model.rules import Rules
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.util.units import rounded
@@ -43,7 +44,7 @@ class OutlierDetector(Detector):
                     f" {', '.join(_WORDS[name] for name in outlier.measures)}"
                 ),
                 cause="Several measures are poor at once, which suggests a weak module.",
-                action=f"None now. Inspect {wiring.place(outlier.port)} at the next maintenance.",
+                remedies=at_port(wiring, outlier.port, Verb.INSPECT_LATER),
                 evidence={
                     "port": str(port),
                     "distance": rounded(outlier.distance),

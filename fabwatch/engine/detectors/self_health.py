@@ -6,6 +6,7 @@ from fabwatch.engine.common.failures import Failure
 from fabwatch.engine.detectors.base import Detector
 from fabwatch.engine.step import Step
 from fabwatch.model.finding import Finding, Kind, Severity, Subject
+from fabwatch.model.remedy import Remedy, Verb
 from fabwatch.model.rules import Rules
 from fabwatch.util.units import list_some
 
@@ -27,7 +28,7 @@ class SelfHealthDetector(Detector):
                 began_at=self._since,
                 summary="fabwatch cannot write its state, so a restart would lose what is new",
                 cause=f"It {trouble}." if trouble.startswith("cannot") else trouble,
-                action="Make room in its state folder. Detection and alerts go on meanwhile.",
+                remedies=(Remedy(Verb.FREE_DISK_SPACE),),
                 evidence={"source": "state"},
             )
         failed = {
@@ -47,7 +48,6 @@ class SelfHealthDetector(Detector):
                 + list_some(
                     [f"{name} raised {each.error}" for name, each in failed.items()], 3, "; "
                 ),
-                action="Report it, with the traceback from the daemon's log. What that part had"
-                " found stands, and the rest goes on.",
+                remedies=(Remedy(Verb.REPORT_BUG),),
                 evidence={"source": "engine", "parts": list(failed)},
             )

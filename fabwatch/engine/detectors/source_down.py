@@ -10,6 +10,7 @@ import numpy as np
 from fabwatch.engine.detectors.base import Detector
 from fabwatch.engine.step import Step
 from fabwatch.model.finding import Finding, Kind, Severity, Subject
+from fabwatch.model.remedy import Remedy, Target, Verb, port_target
 from fabwatch.model.rules import Rules
 from fabwatch.model.source_health import AgentFailure, DeadTarget, SourceHealth, SourceWarning
 from fabwatch.model.state_codec import StateCodec
@@ -162,7 +163,7 @@ class SourceDownDetector(Detector):
                 began_at=self._saturated_since.setdefault(subject, step.now),
                 summary=f"A full counter hides new {hidden} on {where}",
                 cause="The counter has reached its maximum, and stays there until it is cleared.",
-                action=clearing_advice(step.wiring, ports),
+                remedies=(clear_counters(step.wiring, ports),),
                 evidence={"saturated": {name: len(each) for name, each in stuck.items()}},
             )
 
@@ -174,13 +175,14 @@ def _witnesses(step: Step) -> Indices:
     return np.where(unread, wiring.far, np.arange(len(wiring)))
 
 
-def clearing_advice(wiring: Wiring, ports: Sequence[int]) -> str:
-    """The commands that clear these ports' counters, and no other port's."""
+def clear_counters(wiring: Wiring, ports: Sequence[int]) -> Remedy:
+    """Return a remedy whose commands clear these ports' counters, and no other port's."""
     commands = list(dict.fromkeys(_clearing_command(wiring, port) for port in ports))
     listed = "; ".join(commands[:_MAX_COMMANDS])
     if len(commands) > _MAX_COMMANDS:
         listed += f"; and the same for the other {len(commands) - _MAX_COMMANDS:,}"
-    return f"Clear the counters with {listed}. The link stays up. Other tools see the reset too."
+    target = port_target(wiring, ports[0]) if len(ports) == 1 else None
+    return Remedy(Verb.CLEAR_COUNTERS, target, listed)
 
 
 def _clearing_command(wiring: Wiring, index: int) -> str:
@@ -207,7 +209,7 @@ def _warning(source: SourceHealth, warning: SourceWarning) -> Finding:
         began_at=warning.since,
         summary=f"Source {source.name}: {warning.summary}",
         cause=warning.cause,
-        action=warning.action,
+        remedies=(Remedy(Verb.STORED_TEXT, Target("source", source.name), warning.action),),
         evidence={"source": source.name},
     )
 
@@ -226,7 +228,7 @@ def _dead_targets(step: Step, source: SourceHealth, dead: Sequence[DeadTarget]) 
         began_at=since,
         summary=f"Source {source.name} cannot read {len(dead):,} of its targets: {named}",
         cause=Counter(target.reason for target in dead).most_common(1)[0][0],
-        action="Restore them, or take them out of `targets`. What they report goes unseen.",
+        remedies=(Remedy(Verb.RESTORE_TARGETS, Target("source", source.name)),),
         evidence={"source": source.name, "failing": len(dead), "targets": source.targets},
     )
 
@@ -240,7 +242,7 @@ def _failed(step: Step, source: SourceHealth, last: float) -> Finding:
         began_at=last,
         summary=f"Source {source.name} has given nothing for {duration_text(step.now - last)}",
         cause=source.error or "It has not answered.",
-        action=f"Restore source {source.name}. Until then, what it reports goes unseen.",
+        remedies=(Remedy(Verb.RESTORE_SOURCE, Target("source", source.name)),),
         evidence={"source": source.name, "seconds_silent": round(step.now - last)},
     )
 
@@ -254,12 +256,10 @@ def _silent(
     heard = step.readings.heard[_witnesses(step)[ports]]
     since = min([float(heard.min(initial=np.inf)), *(x.since for x in agents)])
     cause = "Their links are not known to be down, but they have stopped answering."
-    action = "Check that these nodes are running and can be reached."
     if agents:
         reasons = Counter(absence.reason for absence in agents)
         said = (f"on {plural(count, 'node')} it {why}" for why, count in reasons.items())
         cause = f"The agent does not report: {', '.join(said)}."
-        action = "Check that these nodes and their agents are running, and can reach the broker."
         theirs = [
             wiring.node_index[x] for one in agents for x in one.nodes if x in wiring.node_index
         ]
@@ -273,7 +273,7 @@ def _silent(
         began_at=since,
         summary=f"No counters from {plural(len(names), 'node')}: {list_some(names)}",
         cause=cause,
-        action=action,
+        remedies=(Remedy(Verb.CHECK_AGENTS if agents else Verb.CHECK_NODES),),
         evidence={"nodes": len(names), "seconds_silent": round(step.now - since)},
     )
 
@@ -289,6 +289,6 @@ def _failing(step: Step, failing: Sequence[AgentFailure]) -> Finding:
         began_at=since,
         summary=f"Agents have {plural(len(names), 'failing collector')}: {list_some(names)}",
         cause=Counter(absence.reason for absence in failing).most_common(1)[0][0],
-        action="Check the agent's log on these hosts. Until then, what they report goes unseen.",
+        remedies=(Remedy(Verb.READ_AGENT_LOG),),
         evidence={"collectors": len(names), "seconds_silent": round(step.now - since)},
     )

@@ -13,6 +13,7 @@ from fabwatch.engine.ingest.port_index import Selection
 from fabwatch.engine.step import Step
 from fabwatch.model.estimate import Range
 from fabwatch.model.finding import Finding, Kind, Severity, Subject, TrafficEffect
+from fabwatch.model.remedy import Remedies, Remedy, Target, Verb, at_port
 from fabwatch.model.rules import Rules
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.subnet import Manager, ManagerState, Subnet
@@ -23,7 +24,6 @@ _WILL_NOT_RETURN = (
     "Links that are Active keep working, but a link that bounces will not return, a host that"
     " boots cannot join, and no route is repaired."
 )
-_LOOK = "`sminfo` shows the master, and `ibstat` a port's state."
 
 
 @dataclass(slots=True)
@@ -179,28 +179,22 @@ class SubnetManagerDetector(PortArrays, Detector):
     def _no_master(self, step: Step, watch: _Watch, stuck: set[int]) -> Finding:
         subnet = watch.subnet
         cause = "The subnet manager has stopped, hangs or is cut off."
-        where = f" on {subnet.last_master}" if subnet.last_master else ""
-        action = f"Start the subnet manager{where}. Until then, leave every cable and host alone."
+        master = subnet.last_master
+        remedy = Remedy(Verb.START_MANAGER, _node(master), f" on {master}" if master else "")
         if others := subnet.managers:
             states = list_some([f"{each} is {each.state.replace('_', ' ')}" for each in others])
             cause = f"No manager has taken over: {states}."
-            action = (
-                f"Restart the subnet manager on {others[0]}, and compare the managers' priorities"
-                " and SM_Keys."
-            )
+            remedy = Remedy(Verb.RESTART_MANAGER, _node(others[0]), str(others[0]))
         elif lost := _lost_with_master(step, watch):
             cause = f"The subnet manager is off or cut off: {list_some(lost, 2)} went down with it."
-            action = (
-                f"Bring {subnet.last_master} back onto the fabric, or start a subnet manager"
-                " elsewhere. Until then, leave every other cable and host alone."
-            )
+            remedy = Remedy(Verb.RECONNECT_MANAGER, _node(master), str(master))
         return self._finding(
             subnet.source,
             Severity.CRITICAL,
             subnet.last_master_at or watch.since,
             f"No master subnet manager; {subnet.last_seen_text}{_stuck_text(stuck)}",
             f"{cause} {_WILL_NOT_RETURN}",
-            action,
+            (remedy,),
             _ends(step, stuck),
             masters=0,
             last_master=str(subnet.last_master) if subnet.last_master else None,
@@ -216,7 +210,7 @@ class SubnetManagerDetector(PortArrays, Detector):
             since,
             f"No master subnet manager is making ports Active{last}{_stuck_text(stuck)}",
             f"The subnet manager has probably stopped, or is cut off. {_WILL_NOT_RETURN}",
-            f"Start the subnet manager if it is not running. {_LOOK}",
+            (Remedy(Verb.START_MANAGER_IF_NONE),),
             _ends(step, stuck),
             stuck_links=len(stuck),
         )
@@ -231,7 +225,7 @@ class SubnetManagerDetector(PortArrays, Detector):
             f"{list_some(list(map(str, masters)))}",
             "They do not recognise each other, usually because their SM_Keys differ. Each rewrites"
             " the other's addresses and routes.",
-            "Stop the manager that should not be there, or give them all one SM_Key.",
+            (Remedy(Verb.STOP_EXTRA_MANAGER),),
             masters=len(masters),
         )
 
@@ -242,7 +236,7 @@ class SubnetManagerDetector(PortArrays, Detector):
             time,
             f"The master subnet manager changed from {before} to {after}",
             "The old master stopped, or gave way to one of a higher priority.",
-            f"None, if this was planned. Otherwise read the log of the manager at {before}.",
+            (Remedy(Verb.IGNORE_IF_PLANNED), Remedy(Verb.READ_MANAGER_LOG, detail=before)),
             before=before,
             after=after,
         )
@@ -255,7 +249,7 @@ class SubnetManagerDetector(PortArrays, Detector):
         began_at: float,
         summary: str,
         cause: str,
-        action: str,
+        remedies: Remedies,
         affected: tuple[int, ...] = (),
         **evidence: Any,
     ) -> Finding:
@@ -267,7 +261,7 @@ class SubnetManagerDetector(PortArrays, Detector):
             began_at=began_at,
             summary=summary,
             cause=cause,
-            action=action,
+            remedies=remedies,
             evidence=evidence,
             affected_ports=affected,
             clear_after=self._rule.clear_after,
@@ -288,8 +282,7 @@ class SubnetManagerDetector(PortArrays, Detector):
             summary=f"{wiring.link_name(link)} is stuck in Init and carries no data:"
             f" not Active for {duration_text(step.now - since)}",
             cause=cause,
-            action="Check that a subnet manager runs, and look for this port in its log. The cable"
-            f" is not the cause. {_LOOK}",
+            remedies=at_port(wiring, ends[0], Verb.CHECK_MANAGER),
             evidence={
                 "state": "init",
                 "down_since": iso_time(since),
@@ -328,6 +321,10 @@ def _lost_with_master(step: Step, watch: _Watch) -> list[str]:
         and link not in state.inactive
         and abs(state.down[link].since - watch.since) <= GAP_INTERVALS * step.interval
     ]
+
+
+def _node(manager: Manager | None) -> Target | None:
+    return Target("node", manager.node) if manager and manager.node else None
 
 
 def _ends(step: Step, links: set[int]) -> tuple[int, ...]:

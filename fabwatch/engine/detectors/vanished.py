@@ -9,6 +9,7 @@ from fabwatch.engine.ingest.port_index import is_adapter
 from fabwatch.engine.step import Step
 from fabwatch.model.estimate import Range
 from fabwatch.model.finding import Finding, Kind, Severity, TrafficEffect
+from fabwatch.model.remedy import Verb, at_port
 from fabwatch.model.rules import Rules
 from fabwatch.model.wiring import NO_PEER
 from fabwatch.util.arrays import largest, which
@@ -83,17 +84,16 @@ def _only_pcie_is_unread(step: Step, device: tuple[int, str], ports: list[int]) 
 def _finding(step: Step, device: str, ports: list[int]) -> Finding:
     wiring, readings = step.wiring, step.readings
     port = min(ports, key=lambda x: (wiring.inside_host[x], not wiring.is_pcie(x), x))
-    ends, node = wiring.ends(port), wiring.ports[port].node
+    ends = wiring.ends(port)
     missing = [end for end in ends if readings.presence.misses[end]]
     since = float(readings.heard[missing].max())
     name = wiring.link_name(port)
     if missing == [port] and wiring.on_host[port]:
         cause = f"{device} has fallen off the PCIe bus, lost its driver, or been removed."
-        action = f"Check `dmesg` and `lspci` on {node}. If it was removed on purpose, exclude it."
+        remedies = at_port(wiring, port, Verb.CHECK_DEVICE, Verb.EXCLUDE_DEVICE)
     else:
         cause = "Its source has stopped listing it, as some do with a link that is down."
-        places = " and ".join(wiring.place(end) for end in ends)
-        action = f"Check {wiring.cable_name(port)} at {places}. If it was removed, silence this."
+        remedies = at_port(wiring, ends[0], Verb.CHECK_CABLE, Verb.SILENCE)
     links = tuple(dict.fromkeys(wiring.link_of.item(x) for x in ports))
     return Finding(
         kind=Kind.LINK_DOWN,
@@ -103,7 +103,7 @@ def _finding(step: Step, device: str, ports: list[int]) -> Finding:
         began_at=since,
         summary=f"{name} has been missing for {duration_text(step.now - since)}",
         cause=cause,
-        action=action,
+        remedies=remedies,
         evidence={
             "state": "missing",
             "down_since": iso_time(since),

@@ -1,9 +1,7 @@
-"""Puts before every action that takes a link down what that would do to running jobs."""
+"""Adds a caution to each remedy that takes a link down: what that would do to running jobs."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +22,7 @@ from fabwatch.engine.impact.removal import (
 from fabwatch.engine.impact.traffic import PlacedJob
 from fabwatch.engine.step import Step
 from fabwatch.model.finding import Finding, Kind, Severity
+from fabwatch.model.remedy import Caution, Stops, stopped_by
 from fabwatch.model.rules import Rules
 from fabwatch.model.subnet import Subnet
 from fabwatch.model.topology import NO_DETAILS
@@ -31,13 +30,7 @@ from fabwatch.model.wording import job_text
 from fabwatch.util.identity import IdentityWatcher
 from fabwatch.util.units import list_some
 
-# The words that a technician acts on decide, so a new detector cannot forget to ask for this.
-_HOST_VERBS = r"reboot|power-cycle|reload|reset the port or driver"
-_LINK_VERBS = r"reseat|clean|replace|swap|reset|retrain|recable|disable|connect|plug|move"
-_STOPS_HOST = re.compile(rf"\b({_HOST_VERBS})\b", re.IGNORECASE)
-_STOPS_LINK = re.compile(rf"\b({_LINK_VERBS}|repair this link)\b", re.IGNORECASE)
-_LEAVE_IT = "None, while it stays up."
-
+_UNKNOWN_EFFECT = Caution("fabwatch cannot tell what this would do to running jobs.")
 _MAX_ASSESSED = 16  # Each costs a walk over the fabric. The rest are referred to `what-if`.
 _MAX_BREAKOUT = 8  # A label or serial on more ports than this is a placeholder.
 
@@ -55,13 +48,13 @@ class Advice:
         self._hardware = IdentityWatcher()
         self._work: dict[tuple[tuple[int, ...], bool], _Work] = {}
         self._asked: object = None
-        self._texts: list[tuple[str, str]] = []
+        self._cautions: list[Caution] = []
 
     def add_to(
         self, step: Step, subnets: Sequence[Subnet], findings: list[Finding]
     ) -> list[Finding]:
         """A finding may have been here before: its advice is then brought up to date."""
-        rows = [row for row, x in enumerate(findings) if x.ports and _stops(_bare(x))]
+        rows = [row for row, x in enumerate(findings) if _needs_caution(x)]
         if not rows:
             return findings
         rows.sort(key=lambda row: (findings[row].severity is Severity.INFO, findings[row].began_at))
@@ -69,20 +62,19 @@ class Advice:
         situation = self._situation(step, subnets, findings)
         asked = tasks, _fingerprint(step, situation)
         if asked != self._asked:
-            self._asked, self._texts = asked, list(self._advise(step, situation, tasks))
+            self._asked, self._cautions = asked, list(self._advise(step, situation, tasks))
         advised = list(findings)
-        for row, (before, after) in zip(rows, self._texts, strict=True):
-            finding, bare = findings[row], _bare(findings[row])
-            action = _LEAVE_IT if _is_back(step, finding) else f"{before} {bare} {after}".rstrip()
-            if action != finding.action:
-                advised[row] = replace(finding, action=action, bare_action=bare)
+        for row, caution in zip(rows, self._cautions, strict=True):
+            finding, is_back_up = findings[row], _is_back(step, findings[row])
+            if caution != finding.caution or is_back_up != finding.is_back_up:
+                advised[row] = replace(finding, caution=caution, is_back_up=is_back_up)
         return advised
 
     def _tasks(self, step: Step, findings: list[Finding]) -> list[tuple[_Work, int | None]]:
         """For each finding, the work, and the link that it would be better to disable meanwhile."""
         changed = self._hardware.changed(step.wiring, step.readings.inventory.details)
         known = {} if changed else self._work
-        keys = [(_worked_on(step, each), _stops(_bare(each)) is _STOPS_HOST) for each in findings]
+        keys = [(_worked_on(step, x), stopped_by(x.remedies) is Stops.HOST) for x in findings]
         self._work = {key: known.get(key) or _work(step, *key) for key in keys}
         return [
             (self._work[key], _worse_up(step, x)) for key, x in zip(keys, findings, strict=True)
@@ -109,8 +101,7 @@ class Advice:
 
     def _advise(
         self, step: Step, situation: Situation, tasks: list[tuple[_Work, int | None]]
-    ) -> Iterator[tuple[str, str]]:
-        """What goes before each action, and after it."""
+    ) -> Iterator[Caution]:
         rules, wiring = self._rules, step.wiring
         if not situation.has_job_source and not situation.traffic.jobs:
             assumed = everywhere(rules, situation.traffic.paths, step.now)
@@ -122,22 +113,24 @@ class Advice:
         for work, link in tasks:
             used = tuple(situation.in_use(work.links))
             if situation.lack_a_manager(used):
-                yield f"Wait: {NO_MANAGER}.", ""
+                yield Caution(f"Wait: {NO_MANAGER}.")
             elif work.hosts or any(map(wiring.reaches_host, used or work.links)):
                 before = _on_hosts(step, situation, work, drained)
-                yield _on_managers(step, situation, work) + before, _enabling(step, work)
+                yield Caution(_on_managers(step, situation, work) + before, _enabling(step, work))
             elif not used:
-                yield f"The {_idle(step, work)}.", _enabling(step, work)
+                yield Caution(f"The {_idle(step, work)}.", _enabling(step, work))
             elif used not in removals and len(removals) >= _MAX_ASSESSED:
                 port = wiring.ports[wiring.ends(used[0])[0]]
-                yield f"The effect on jobs is unknown: run `fabwatch what-if {port}` first.", ""
+                yield Caution(
+                    f"The effect on jobs is unknown: run `fabwatch what-if {port}` first."
+                )
             else:
                 if used not in removals:
                     removals[used] = assess(rules, situation, used)
                 if link is not None and link in used and link not in meanwhile:
                     meanwhile[link] = self._disabling(situation, link, approved)
                 after = "" if link is None else meanwhile.get(link, "")
-                yield _between_switches(situation, removals[used], len(used)), after
+                yield Caution(_between_switches(situation, removals[used], len(used)), after)
 
     def _disabling(self, situation: Situation, link: int, approved: list[int]) -> str:
         """Each of two parallel links may be safe to disable alone, and not both."""
@@ -165,13 +158,16 @@ def _is_back(step: Step, finding: Finding) -> bool:
     return bool(readings.working_gbps[ports].all() and not readings.presence.misses[ports].any())
 
 
-def _bare(finding: Finding) -> str:
-    return finding.bare_action or finding.action
+def with_unknown_effect(findings: list[Finding]) -> list[Finding]:
+    """Give a general caution in place of the usual ones, for use while `Advice` is failing."""
+    return [
+        replace(x, caution=_UNKNOWN_EFFECT, is_back_up=False) if _needs_caution(x) else x
+        for x in findings
+    ]
 
 
-@lru_cache(8192)  # A lasting fault has the same action in every step.
-def _stops(action: str) -> re.Pattern[str] | None:
-    return next((each for each in (_STOPS_HOST, _STOPS_LINK) if each.search(action)), None)
+def _needs_caution(finding: Finding) -> bool:
+    return bool(finding.ports and stopped_by(finding.remedies))
 
 
 def _fingerprint(step: Step, situation: Situation) -> object:
@@ -193,7 +189,7 @@ def _fingerprint(step: Step, situation: Situation) -> object:
 
 def _worse_up(step: Step, finding: Finding) -> int | None:
     scope, link = finding.subject
-    harms = finding.kind in (Kind.FLAP, Kind.LINK_ERRORS) and finding.severity is not Severity.INFO
+    harms = finding.kind.traits.better_disabled and finding.severity is not Severity.INFO
     if harms and scope == "link" and step.placement.traffic.paths.is_trunk[int(link)]:
         return int(link)
     return None

@@ -15,12 +15,11 @@ import numpy as np
 from fabwatch.engine.detectors.optics import HEAT, heat_limit
 from fabwatch.engine.ingest.optical_levels import BIAS, RX, TX
 from fabwatch.engine.step import Step
-from fabwatch.model.finding import PHYSICAL, Finding, Kind, Severity
+from fabwatch.model.finding import Finding, Severity
+from fabwatch.model.remedy import Verb, at_port
 from fabwatch.model.rules import OpticsRule
 from fabwatch.util.units import rounded
 
-# While a link is down its light is as it last was, which says nothing of a pulled cable.
-_NOT_LOOSE = (Kind.LINK_DOWN, Kind.OPTICS)
 _DEAD_DB = 15  # No fade is this deep on a lane that still works.
 
 
@@ -33,31 +32,30 @@ class Cause(StrEnum):
     LOOSE_MODULE = "loose_module"
 
 
-_ADVICE = {
+_EXPLANATIONS: dict[Cause, tuple[str, tuple[Verb, ...]]] = {
     Cause.OVERHEATING: (
         "The module at {end} is overheating.",
-        "Check the fans and airflow at {place}; replace the module if its neighbours are cool.",
+        (Verb.CHECK_COOLING, Verb.REPLACE_MODULE),
     ),
     Cause.DEAD_LANE: (
         "Dead lane: one laser at {end} has gone dark while the others work.",
-        "Replace the module at {place}. If its optics are co-packaged, move the cable to a"
-        " spare port.",
+        (Verb.REPLACE_MODULE, Verb.MOVE_TO_SPARE_PORT),
     ),
     Cause.FAILING_LASER: (
-        "Failing laser: {end} sends less light than it did, or needs more current to.",
-        "Replace the sending module, at {place}.",
+        "Failing laser: the sending module, at {end}, gives less light or needs more current.",
+        (Verb.REPLACE_MODULE,),
     ),
     Cause.DAMAGED_FIBRE: (
         "Damaged fibre: the lasers are fine, but light is lost in both directions or cut off.",
-        "Look for a bend in {cable} between {place} and {far}; if there is none, replace it.",
+        (Verb.CHECK_FOR_BEND, Verb.REPLACE_CABLE),
     ),
     Cause.DIRTY_CONNECTOR: (
         "Dirty connector: light is lost only on its way into {end}.",
-        "Clean the connectors of {cable}, first at {place}, then at {far}.",
+        (Verb.CLEAN_CONNECTORS,),
     ),
     Cause.LOOSE_MODULE: (
         "Loose or bad module: the light is normal in both directions.",
-        "Reseat the module at {place}, then the one at {far}; replace it if the fault stays.",
+        (Verb.RESEAT_MODULES, Verb.REPLACE_MODULES),
     ),
 }
 
@@ -89,7 +87,7 @@ def diagnose(rule: OpticsRule, step: Step) -> Iterator[Finding]:
 
 def is_hardware_fault(finding: Finding) -> bool:
     """Whether a cable or module can be its cause. A link in Init or a lost device has its own."""
-    return finding.kind in PHYSICAL and finding.evidence.get("state") not in ("init", "missing")
+    return finding.kind.traits.physical and finding.evidence.get("state") not in ("init", "missing")
 
 
 def _has_a_cause(finding: Finding) -> bool:
@@ -104,16 +102,12 @@ def _explain(rule: OpticsRule, step: Step, finding: Finding, hot: set[int]) -> F
     sent = {end: step.light.worst(TX, end) for end in ends}
     into = {end: _direction(step, end) for end in ends}
     verdict = overheating or _verdict(rule, step, sent, list(into.values()), suspect)
-    if not verdict or (verdict[0] is Cause.LOOSE_MODULE and finding.kind in _NOT_LOOSE):
+    # A link that is down keeps its last light reading, which says nothing of a pulled cable.
+    if not verdict or (verdict[0] is Cause.LOOSE_MODULE and not finding.kind.traits.may_be_loose):
         return finding
     cause, end = verdict
-    names = {
-        "end": wiring.ports[end],
-        "place": wiring.place(end),
-        "far": wiring.place(wiring.far[end]) if len(ends) == 2 else "the far end",
-        "cable": wiring.cable_name(end),
-    }
-    reason, action = (text.format(**names) for text in _ADVICE[cause])
+    reason, verbs = _EXPLANATIONS[cause]
+    reason, remedies = reason.format(end=wiring.ports[end]), at_port(wiring, end, *verbs)
     if cause is Cause.DIRTY_CONNECTOR and math.isnan(into[end].sent):
         reason += " The far laser is not measured, and could be fading instead."
     changes = {
@@ -124,7 +118,7 @@ def _explain(rule: OpticsRule, step: Step, finding: Finding, hot: set[int]) -> F
         for each in ends
     }
     found = {"diagnosis": cause, "act_at": str(wiring.ports[end]), "light": changes}
-    return replace(finding, cause=reason, action=action, evidence={**finding.evidence, **found})
+    return replace(finding, cause=reason, remedies=remedies, evidence={**finding.evidence, **found})
 
 
 def _verdict(

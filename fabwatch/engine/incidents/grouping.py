@@ -8,32 +8,19 @@ import numpy as np
 from fabwatch.engine.common.port_arrays import Part
 from fabwatch.engine.incidents.visibility import Visibility
 from fabwatch.engine.step import Step
-from fabwatch.model.finding import PHYSICAL, Finding, Kind, Severity, Subject
+from fabwatch.model.finding import Finding, Kind, Severity, Subject
+from fabwatch.model.remedy import Remedy, Target, Verb
 from fabwatch.model.rules import Rules
 from fabwatch.model.state_codec import StateCodec
 
-_ADVICE = {
-    "cable": ("the breakout cable or its module", "Reseat cable {name}, then replace it."),
-    "node": (
-        "a shared module, board, fan or power supply of {name}",
-        "Check {name}'s log, fans and power, and any module or tray that these links share.",
-    ),
-    "rack": (
-        "the power, cooling or cable tray of rack {name}",
-        "Check rack {name}, and ask whether anyone has been working in it.",
-    ),
+# By the type of a group's subject, narrowest first: the suspected part, and the remedies.
+_SHARED_PARTS = {
+    "cable": ("the breakout cable or its module", (Verb.RESEAT_BREAKOUT, Verb.REPLACE_CABLE)),
+    "node": ("a shared module, board, fan or power supply of {name}", (Verb.CHECK_SHARED_PARTS,)),
+    "rack": ("the power, cooling or cable tray of rack {name}", (Verb.CHECK_RACK,)),
 }
+_NARROWEST_FIRST = list(_SHARED_PARTS)
 _RAMP_BLUR = 0.25
-_NARROWEST_FIRST = list(_ADVICE)
-_SYMPTOMS = {
-    Kind.NODE_DOWN: "went away",
-    Kind.LINK_DOWN: "are down",
-    Kind.FLAP: "went down",
-    Kind.DEGRADED: "run slow",
-    Kind.OPTICS: "have optical faults",
-    Kind.LINK_ERRORS: "have errors",
-    Kind.BER_DRIFT: "have a rising BER",
-}
 
 
 @dataclass(slots=True)
@@ -60,7 +47,7 @@ class SharedCauses(Part):
         result: list[Finding] = []
         candidates: list[Finding] = []
         for finding in findings:
-            (candidates if finding.kind in _SYMPTOMS else result).append(finding)
+            (candidates if finding.kind.traits.group_symptom else result).append(finding)
         seen, self._seen = self._seen, {(each.subject, each.kind) for each in candidates}
         if seen is not None and (new := self._seen - seen):
             self._form(step, candidates, new)
@@ -102,7 +89,7 @@ class SharedCauses(Part):
             free = [each for each in sharing[part, kind] if each.subject not in taken]
             onset = self._groups[part].onsets.get(kind) if part in self._groups else None
             # A ramp has no sharp onset: the longer it took to show, the less exactly it is dated.
-            blur = _RAMP_BLUR * (step.now - (onset or step.now)) * (kind is Kind.BER_DRIFT)
+            blur = _RAMP_BLUR * (step.now - (onset or step.now)) * kind.traits.gradual
             fresh = [x for x in free if (x.subject, kind) in new]
             if not fresh:
                 continue
@@ -134,7 +121,7 @@ class SharedCauses(Part):
         group.recovered = [
             x for x in group.recovered if x.subject not in repaired and x.subject not in warning
         ]
-        live = [x for x in held if x.kind in PHYSICAL and x.severity is not Severity.INFO]
+        live = [x for x in held if x.kind.traits.physical and x.severity is not Severity.INFO]
         group.warned = live * (group.has_warned or len({x.subject for x in live}) > 1) + hidden
         return hidden
 
@@ -167,7 +154,7 @@ def _is_blip(finding: Finding) -> bool:
 
 def _shared_parts(step: Step, finding: Finding) -> Iterator[Subject]:
     wiring, (scope, name) = step.wiring, finding.subject
-    if finding.kind in PHYSICAL and isinstance(name, int):
+    if finding.kind.traits.physical and isinstance(name, int):
         nodes = {wiring.nodes[wiring.node_of[end]] for end in finding.ports}
         cable = wiring.cables.get(name)
         yield from [Subject("cable", cable.cable)] if cable and cable.cable else []
@@ -188,14 +175,22 @@ def _together(findings: list[Finding], within: float) -> list[Finding]:
     return findings[best]
 
 
+def shared_target(subject: Subject) -> Target:
+    """Return the cable, node or rack that a group is about."""
+    assert subject.type != "link"
+    place = str(subject.name) if subject.type == "node" else f"{subject.type} {subject.name}"
+    return Target(subject.type, str(subject.name), place, cable=place * (subject.type == "cable"))
+
+
 def _merged(subject: Subject, members: list[Finding]) -> Finding:
     first = members[0]
     if len(members) == 1:
         return replace(first, subject=subject, harm=None, members=(first,))
-    suspect, action = (text.format(name=subject.name) for text in _ADVICE[subject.type])
+    suspect, verbs = _SHARED_PARTS[subject.type]
+    suspect, target = suspect.format(name=subject.name), shared_target(subject)
     what = "nodes" if first.kind is Kind.NODE_DOWN else "links"
-    where = subject.name if subject.type == "node" else f"{subject.type} {subject.name}"
-    summary = f"{len(members)} {what} of {where} {_SYMPTOMS[first.kind]}. For one, {first.summary}"
+    symptom = first.kind.traits.group_symptom
+    summary = f"{len(members)} {what} of {target.place} {symptom}. For one, {first.summary}"
     return replace(
         first,
         subject=subject,
@@ -203,8 +198,8 @@ def _merged(subject: Subject, members: list[Finding]) -> Finding:
         began_at=min(each.began_at for each in members),
         summary=summary,
         cause=f"Shared component: they failed together, which points to {suspect}.",
-        action=first.action if first.severity is Severity.INFO else action,
-        evidence={"diagnosis": "shared_component", "shared": where, "members": len(members)},
+        remedies=tuple(Remedy(x, target) for x in verbs) if _warns(first) else first.remedies,
+        evidence={"diagnosis": "shared_component", "shared": target.place, "members": len(members)},
         harm=None,
         magnitude=len(members),
         members=tuple(members),

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from fabwatch.engine.incidents.diagnosis import is_hardware_fault
 from fabwatch.engine.step import Step
-from fabwatch.model.finding import Finding, Kind, Severity
+from fabwatch.model.finding import Finding, Severity
+from fabwatch.model.remedy import Remedies, Remedy, Verb, at_port, port_target
 from fabwatch.model.topology import NO_DETAILS
 
 
@@ -12,10 +13,10 @@ def tailor_to_link_type(step: Step, finding: Finding) -> Finding:
     if not is_hardware_fault(finding):
         return finding
     if uncabled := _without_cable(step, finding.ports):
-        cause, action = uncabled
+        cause, remedies = uncabled
         waits = finding.severity is Severity.INFO
-        finding = replace(finding, cause=cause, action=finding.action if waits else action)
-    if finding.kind in (Kind.FLAP, Kind.LINK_DOWN):
+        finding = replace(finding, cause=cause, remedies=finding.remedies if waits else remedies)
+    if finding.kind.traits.drops_link:
         for end in finding.ports:
             if reason := step.readings.inventory.details.get(end, NO_DETAILS).down_reason:
                 said = f"{finding.cause} The last reason that {step.wiring.ports[end]} gave:"
@@ -24,13 +25,17 @@ def tailor_to_link_type(step: Step, finding: Finding) -> Finding:
     return finding
 
 
-def _without_cable(step: Step, ends: tuple[int, ...]) -> tuple[str, str] | None:
+def _without_cable(step: Step, ends: tuple[int, ...]) -> tuple[str, Remedies] | None:
     wiring, port = step.wiring, step.wiring.ports[ends[0]]
     if chassis := wiring.chassis(ends[0]):
-        one, other = (wiring.ports[end].node for end in wiring.ends(ends[0]))
+        near, far = wiring.ends(ends[0])
+        target = port_target(wiring, near)
         return (
             f"A board or the midplane of director {chassis}: this link is internal.",
-            f"Reseat board {one}, then board {other}; if the fault stays, call the vendor.",
+            (
+                Remedy(Verb.RESEAT_BOARDS, target, wiring.ports[far].node),
+                Remedy(Verb.CALL_VENDOR, target),
+            ),
         )
     if not wiring.inside_host[ends[0]]:
         return None
@@ -40,9 +45,9 @@ def _without_cable(step: Step, ends: tuple[int, ...]) -> tuple[str, str] | None:
         return (
             f"The PCIe link of {device}{f', which serves {gpu}' if gpu else ''}: a badly seated"
             " card, a riser, a retimer or a BIOS setting.",
-            f"Power-cycle {port.node}; if the fault stays, reseat the card.",
+            at_port(wiring, ends[0], Verb.POWER_CYCLE, Verb.RESEAT_CARD),
         )
     return (
         f"An NVLink of {device}: the GPU, its board or its switch.",
-        f"Reset {device}; if the fault stays, reseat its board or tray.",
+        at_port(wiring, ends[0], Verb.RESET_GPU, Verb.RESEAT_TRAY),
     )

@@ -22,12 +22,13 @@ from fabwatch.engine.ingest.optical_levels import OpticalLevels
 from fabwatch.engine.ingest.readings import Readings
 from fabwatch.engine.step import Step
 from fabwatch.model.controls import Command, Repair, RepairState
-from fabwatch.model.finding import PHYSICAL, Finding, Kind, Severity, Subject, TrafficEffect
+from fabwatch.model.finding import Finding, Kind, Severity, Subject, TrafficEffect
 from fabwatch.model.incident import Incident
+from fabwatch.model.remedy import Verb, at_port
 from fabwatch.model.rules import Rules
 from fabwatch.model.state_codec import StateCodec
 
-_SEEN_AT_ONE_END = (Kind.OPTICS, Kind.LINK_ERRORS, Kind.BER_DRIFT)
+_PHYSICAL_DETECTORS = frozenset(kind for kind in Kind if kind.traits.physical)
 _NO_PORT = -1  # Stands for a subject that has none, such as a source.
 _DIAGNOSIS = ("diagnosis", "act_at")
 
@@ -51,13 +52,13 @@ class _Trial:
         return self.relapsed or self.judged_at is not None
 
     def covers(self, finding: Finding) -> bool:
-        if finding.kind in PHYSICAL:
+        if finding.kind.traits.physical:
             return any(port in self.healthy for port in finding.ports)
         return finding.subject == self.subject and not self.is_physical
 
     @property
     def is_physical(self) -> bool:
-        return self.lead.kind in PHYSICAL if self.lead else self.subject.type == "link"
+        return self.lead.kind.traits.physical if self.lead else self.subject.type == "link"
 
 
 class RepairTrials(Part):
@@ -125,7 +126,7 @@ class RepairTrials(Part):
         for incident in (*self._tracker.unresolved, *self._tracker.resolved):
             is_marked = bool(incident.repair and incident.repair.state is RepairState.TESTING)
             is_faulty = not (incident.resolved_at or incident.cleared_at)
-            is_faulty &= incident.severity is not Severity.INFO and incident.kind in PHYSICAL
+            is_faulty &= incident.severity is not Severity.INFO and incident.kind.traits.physical
             is_due = is_marked or (is_faulty and not swapped.isdisjoint(incident.lead.ports))
             if is_due and incident.id not in self._trials:
                 parts = [part for x in incident.findings for part in x.members or (x,)]
@@ -177,7 +178,8 @@ class RepairTrials(Part):
         if poor and is_lasting and all(findings[x].kind is not poor.kind for x in relapses):
             relapses.append(len(findings))
             findings.append(poor)
-        if not relapses or step.failures.keys() & PHYSICAL:  # A failed detector's are old.
+        # A failing detector repeats its old findings, which are no evidence of a relapse.
+        if not relapses or step.failures.keys() & _PHYSICAL_DETECTORS:
             return False
         if trial.is_marked and not trial.has_failed:
             trial.failures += 1
@@ -228,7 +230,7 @@ class RepairTrials(Part):
             if self._maintenance.until[port] >= step.now:
                 return f"{step.wiring.link_name(port)} is being worked on"
             reason = view.why_untestable(port, counts_downs=kind is Kind.FLAP)
-            if not reason and kind in _SEEN_AT_ONE_END:
+            if not reason and kind and kind.traits.seen_at_one_end:
                 reason = view.why_unseen((port,)) or view.why_stale(port, trial.settled_at)
             if reason:
                 return reason
@@ -257,9 +259,8 @@ class RepairTrials(Part):
                 began_at=own.began_at if own else step.now,
                 summary=f"{wiring.link_name(port)} still {found[1]}",
                 cause=own.cause if own else "The repair did not reach the fault.",
-                action=(own.bare_action or own.action)
-                if own
-                else f"Replace {wiring.cable_name(port)} at {wiring.place(port)}.",
+                remedies=own.remedies if own else at_port(wiring, port, Verb.REPLACE_CABLE),
+                failed_repairs=own.failed_repairs if own else 0,
                 evidence={"receiver": str(wiring.ports[port]), **kept},
                 harm=TrafficEffect((wiring.link_of.item(port),)),
             )
@@ -294,5 +295,7 @@ def _advised(step: Step, trial: _Trial, finding: Finding, is_poor: bool) -> Find
         return finding  # Another cause, whose own first step has not been tried.
     if not trial.failures:
         return finding
-    action = next_step(step.wiring, finding, trial.failures)
-    return replace(finding, severity=Severity.WARNING, action=action, bare_action="")
+    remedies = (next_step(step.wiring, finding, trial.failures),)
+    return replace(
+        finding, severity=Severity.WARNING, remedies=remedies, failed_repairs=trial.failures
+    )

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from fabwatch.model.remedy import Remedy, Target, Verb
 from fabwatch.model.wiring import NO_PEER, Wiring, name_pattern
 from fabwatch.offline.audit.slow_links import MIN_PEERS, slow_links
 from fabwatch.offline.audit.standing import AuditFinding, Check, listed
@@ -31,18 +32,15 @@ def short_of_rails(survey: AuditData) -> Iterator[AuditFinding]:
             key = len(devices[host]), ", ".join(sorted(model - devices[host])), leaves
             alike.setdefault(key, []).append(wiring.nodes[host].name)
         for (count, lacking, leaves), names in alike.items():
-            action = "Check the missing adapter and its cable, unless it only has a factory name."
+            remedy = Remedy(Verb.CHECK_MISSING_ADAPTER)
             if len(names) >= MIN_PEERS and leaves:
-                action = (
-                    f"They share {listed(sorted(leaves))}, so the leaf of their missing rail is"
-                    " probably off or cut off. Find it and restore it."
-                )
+                remedy = Remedy(Verb.RESTORE_LEAF, detail=listed(sorted(leaves)))
             yield AuditFinding(
                 Check.SHORT_OF_RAILS,
                 len(names) * (usual - count),
                 f"{plural(len(names), 'host')} with {count} of the usual {usual} rails"
                 f"{f', lacking {lacking}' if lacking else ''}: {listed(sorted(names))}",
-                action,
+                (remedy,),
                 nodes=tuple(sorted(names)),
             )
 
@@ -61,7 +59,7 @@ def short_of_uplinks(survey: AuditData) -> Iterator[AuditFinding]:
                     Check.SHORT_OF_UPLINKS,
                     1 - count / usual,
                     f"{name} has {count} uplinks, where its peers have {usual}",
-                    f"Look for a dead or missing cable in the empty uplink ports of {name}.",
+                    (Remedy(Verb.CHECK_UPLINKS, Target("node", name)),),
                     nodes=(name,),
                 )
 
@@ -71,7 +69,7 @@ def slower_than_peers(survey: AuditData, known: set[int]) -> Iterator[AuditFindi
     for slow in slow_links(survey.wiring, survey.gauge, _live(survey)):
         if slow.link not in known:
             yield AuditFinding(
-                Check.SLOW_LINK, slow.shortfall, slow.summary, slow.action, links=(slow.link,)
+                Check.SLOW_LINK, slow.shortfall, slow.summary, slow.remedies, links=(slow.link,)
             )
 
 

@@ -7,17 +7,17 @@ import numpy as np
 from fabwatch.engine.common.limits import error_limits
 from fabwatch.engine.common.statistics import poisson_lower
 from fabwatch.engine.detectors.link_errors import MEASURES
-from fabwatch.engine.detectors.source_down import clearing_advice
-from fabwatch.model.finding import PHYSICAL, Kind, Severity
+from fabwatch.engine.detectors.source_down import clear_counters
+from fabwatch.model.finding import Kind, Severity
+from fabwatch.model.remedy import Remedy, Verb, at_port
 from fabwatch.model.rules import Rules
 from fabwatch.model.wiring import NO_PEER, Wiring
 from fabwatch.offline.audit.standing import AuditFinding, Check, listed
 from fabwatch.offline.audit.survey import ERRORS, AuditData
-from fabwatch.offline.inactive import NO_MANAGER_ACTION, no_manager
+from fabwatch.offline.inactive import no_manager
 from fabwatch.util.arrays import Floats
 from fabwatch.util.units import plural
 
-_RETEST = "Clean and reseat the cable, and test it again."
 _CHECKS = {Kind.DEGRADED: Check.SLOW_LINK, Kind.MISWIRED: Check.MISWIRED}
 
 
@@ -28,15 +28,17 @@ def from_detectors(survey: AuditData) -> Iterator[AuditFinding]:
         for finding in (each for whole in incident.findings for each in whole.members or (whole,)):
             links = tuple(dict.fromkeys(survey.wiring.link_of[list(finding.ports)].tolist()))
             warns, kind = finding.severity is not Severity.INFO, finding.kind
-            if kind in (Kind.LINK_DOWN, Kind.FLAP) and down.issuperset(links):
+            if kind.traits.drops_link and down.issuperset(links):
                 continue
-            if kind is Kind.MISWIRED or (kind in PHYSICAL and warns):
+            if kind is Kind.MISWIRED or (kind.traits.physical and warns):
                 check = _CHECKS.get(kind, Check.FAULT)
                 size = finding.magnitude if check is Check.SLOW_LINK else 1
-                action = finding.bare_action or finding.action
-                yield AuditFinding(check, size, finding.summary + over, action, links=links)
+                yield AuditFinding(
+                    check, size, finding.summary + over, finding.remedies, links=links
+                )
             elif kind is Kind.FLAP:  # One bounce pages no one, but new hardware should have none.
-                yield AuditFinding(Check.FAULT, 0, finding.summary, _RETEST, links=links)
+                retest = at_port(survey.wiring, finding.ports[0], Verb.CLEAN_AND_RETEST)
+                yield AuditFinding(Check.FAULT, 0, finding.summary, retest, links=links)
 
 
 def inactive_links(survey: AuditData) -> Iterator[AuditFinding]:
@@ -44,15 +46,16 @@ def inactive_links(survey: AuditData) -> Iterator[AuditFinding]:
     wiring, subnets = survey.wiring, survey.snapshot.subnets
     links = tuple(sorted(set(survey.snapshot.inactive_links) - links_down(survey)))
     for subnet in (each for each in subnets if len(each.masters) > 1):
-        action = "Stop the manager that should not be there, or give them all one SM_Key."
-        yield AuditFinding(Check.SUBNET_MANAGER, 0, f"Subnet managers: {subnet.summary}", action)
+        stop = (Remedy(Verb.STOP_EXTRA_MANAGER),)
+        yield AuditFinding(Check.SUBNET_MANAGER, 0, f"Subnet managers: {subnet.summary}", stop)
     summary = no_manager(survey.gauge("active"), survey.gauge("sm_lid"), len(links))
     if asked := [each for each in subnets if each.managers is not None]:
         summary = None if all(x.masters for x in asked) else "No subnet manager is master"
     if summary:
         names = listed([wiring.link_name(link) for link in links])
         summary += f". Carrying no data: {names}" if links else ""
-        yield AuditFinding(Check.SUBNET_MANAGER, 1, summary, NO_MANAGER_ACTION, links=links)
+        start = (Remedy(Verb.START_MANAGER_IF_NONE),)
+        yield AuditFinding(Check.SUBNET_MANAGER, 1, summary, start, links=links)
         return
     for link in links:
         yield AuditFinding(
@@ -60,8 +63,7 @@ def inactive_links(survey: AuditData) -> Iterator[AuditFinding]:
             float(wiring.reaches_host(link)),
             f"{wiring.link_name(link)} is trained but not Active (Init or Armed), and carries no"
             " data",
-            "Check with `sminfo` that a subnet manager runs, and look for this port in its log."
-            " The cable is not the cause.",
+            at_port(wiring, wiring.ends(link)[0], Verb.CHECK_MANAGER),
             links=(link,),
         )
 
@@ -82,7 +84,7 @@ def raw_ber(rules: Rules, survey: AuditData) -> Iterator[AuditFinding]:
             ratio[port] / limit[port],
             f"{wiring.link_name(link)} has a raw BER of {ratio[port]:.1e} at {wiring.ports[port]},"
             f" against a limit of {limit[port]:.0e}",
-            _RETEST,
+            at_port(wiring, port, Verb.CLEAN_AND_RETEST),
             links=(link,),
         )
 
@@ -101,14 +103,11 @@ def down_links(survey: AuditData) -> Iterator[AuditFinding]:
             continue
         shut = bool((enabled[list(ends)] == 0).any())
         state = "is shut down" if shut else "is down or missing"
-        places = " and ".join(map(wiring.place, ends))
         yield AuditFinding(
             Check.LINK_DOWN,
             float(wiring.on_host[ends[0]]),
             f"{wiring.link_name(link)} {state}",
-            "Enable it, if its repair is done."
-            if shut
-            else f"Check {wiring.cable_name(link)} at {places}.",
+            at_port(wiring, ends[0], Verb.ENABLE_LINK if shut else Verb.CHECK_CABLE),
             links=(link,),
         )
 
@@ -119,7 +118,7 @@ def _lost_device(wiring: Wiring, link: int) -> AuditFinding:
         Check.LINK_DOWN,
         2,
         f"{host}:{device} is lost: its PCIe link is down",
-        f"Drain {host} and power-cycle it; if the fault stays, reseat the card.",
+        at_port(wiring, link, Verb.DRAIN, Verb.POWER_CYCLE, Verb.RESEAT_CARD),
         links=(link,),
     )
 
@@ -153,7 +152,7 @@ def lifetime_errors(rules: Rules, survey: AuditData) -> Iterator[AuditFinding]:
                 count,
                 f"{wiring.link_name(link)} has counted {count:,}{stuck} {measure.label}"
                 f" at {wiring.ports[port]}",
-                "Clear its counters; if they rise again, clean and reseat the cable.",
+                at_port(wiring, port, Verb.CLEAR_AND_WATCH, Verb.CLEAN_AND_RESEAT),
                 links=(link,),
             )
             worst[link] = max(standing, worst.get(link, standing), key=lambda each: each.size)
@@ -166,6 +165,7 @@ def lifetime_downs(rules: Rules, survey: AuditData) -> Iterator[AuditFinding]:
     either = np.fmax(downs, downs[wiring.far])
     since_clear = survey.seconds is not None and not survey.watched
     least = 1 if since_clear else rules.audit.extra_downs
+    verbs = Verb.CLEAR_AND_WATCH, Verb.RESEAT_CABLE, Verb.REPLACE_CABLE
     for link in wiring.links[either[wiring.links] >= least].tolist():
         usual = 0.0
         for end in wiring.ends(link):
@@ -179,7 +179,7 @@ def lifetime_downs(rules: Rules, survey: AuditData) -> Iterator[AuditFinding]:
                 either[link] - usual,
                 f"{wiring.link_name(link)} has gone down {plural(int(either[link]), 'time')},"
                 f" where the links beside it have {usual:.0f}",
-                "Clear its counters; if it drops again, reseat or replace the cable.",
+                at_port(wiring, wiring.ends(link)[0], *verbs),
                 links=(link,),
             )
 
@@ -193,6 +193,6 @@ def saturated(survey: AuditData) -> Iterator[AuditFinding]:
             len(ports),
             f"Counters are stuck at their maximum on {plural(len(ports), 'port')}:"
             f" {listed([str(wiring.ports[port]) for port in ports])}",
-            clearing_advice(wiring, ports),
+            (clear_counters(wiring, ports),),
             links=tuple(dict.fromkeys(wiring.link_of[ports].tolist())),
         )

@@ -10,6 +10,7 @@ import numpy as np
 
 from fabwatch.engine.detectors.source_down import SILENT_NODES
 from fabwatch.formats import hostlist
+from fabwatch.model.remedy import Remedy, Verb
 from fabwatch.model.rules import Rules
 from fabwatch.model.topology import Link, Topology
 from fabwatch.model.wiring import NO_PEER
@@ -60,8 +61,10 @@ def audit(
     ]
     if absent := sorted(chosen.exact - wiring.node_index.keys()):
         summary = f"Not found in the fabric: {listed(absent)}"
-        action = "Check that they are on and cabled, and that their descriptions name them."
-        standing.insert(0, AuditFinding(Check.ABSENT, len(absent), summary, action, tuple(absent)))
+        remedies = (Remedy(Verb.FIND_NODES),)
+        standing.insert(
+            0, AuditFinding(Check.ABSENT, len(absent), summary, remedies, tuple(absent))
+        )
     silent = {
         port
         for incident in survey.incidents

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fabwatch.engine.detectors.degraded import SAME_SPEED
+from fabwatch.model.remedy import Remedies, Verb, at_port
 from fabwatch.model.wiring import NO_PEER, Wiring, name_pattern
 from fabwatch.util.arrays import Bools, Doubles, Floats
 from fabwatch.util.units import plural
@@ -15,6 +16,7 @@ MIN_PEERS = 3
 _USUAL_SHARE = 0.75
 _FAR_SLOWER = 0.2
 _SPLIT_LANES = 2
+_VERBS = Verb.CHECK_INTENDED_SPEED, Verb.RESEAT_CABLE, Verb.REPLACE_CABLE
 
 
 class SlowLink(NamedTuple):
@@ -23,7 +25,7 @@ class SlowLink(NamedTuple):
     usual_gbps: float
     narrow: bool  # It has fewer lanes than most of its peers.
     summary: str
-    action: str = "Reseat the cable; replace it if it stays slow, unless that is intended."
+    remedies: Remedies
 
     @property
     def shortfall(self) -> float:
@@ -62,7 +64,8 @@ def slow_links(
                 width = "" if np.isnan(lanes[link]) else f" on {plural(int(lanes[link]), 'lane')}"
                 summary = f"{wiring.link_name(link)} runs at {gbps:g} Gb/s{width}, where its peers"
                 others = f"run at {usual:g}" if agreed and expected == usual else "have 4"
-                yield SlowLink(link, gbps, expected, narrow, f"{summary} {others}")
+                remedies = at_port(wiring, wiring.ends(link)[0], *_VERBS)
+                yield SlowLink(link, gbps, expected, narrow, f"{summary} {others}", remedies)
 
 
 def _mostly(holds: Bools) -> bool:

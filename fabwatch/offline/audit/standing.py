@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
+from fabwatch.model.remedy import Remedies, action_text
 from fabwatch.model.wiring import Wiring
 from fabwatch.util.units import list_some
 
@@ -32,7 +33,7 @@ class AuditFinding:
     check: Check
     size: float  # Orders those of one check.
     summary: str
-    action: str
+    remedies: Remedies
     nodes: tuple[str, ...] = ()
     links: tuple[int, ...] = ()
 
@@ -48,7 +49,7 @@ class AuditFinding:
         return {
             "kind": self.check,
             "summary": self.summary,
-            "action": self.action,
+            "action": action_text(self.remedies),
             "nodes": self.all_nodes(wiring),
             "ports": [wiring.ports[x].to_json() for link in self.links for x in wiring.ends(link)],
         }

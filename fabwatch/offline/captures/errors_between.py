@@ -9,6 +9,7 @@ from fabwatch.engine.detectors.link_errors import MEASURES
 from fabwatch.engine.ingest.readings import ErrorSample
 from fabwatch.engine.step import Step
 from fabwatch.model.finding import Finding, Kind, Severity, TrafficEffect
+from fabwatch.model.remedy import Verb, at_port
 from fabwatch.model.rules import Rules
 from fabwatch.util.units import rounded
 
@@ -56,6 +57,7 @@ def _finding(
     wiring, link = step.wiring, int(step.wiring.link_of[port])
     ratio = float(sample.errors[port] / sample.bits[port])
     since = float(sample.at[port] - sample.span[port])
+    verbs = (Verb.CLEAN_AND_RESEAT, Verb.REPLACE_CABLE) if warns else (Verb.CAPTURE_AGAIN,)
     return Finding(
         kind=Kind.LINK_ERRORS,
         severity=Severity.WARNING if warns else Severity.INFO,
@@ -67,12 +69,7 @@ def _finding(
             f" against a limit of {limit:.0e}"
         ),
         cause=f"A poor signal into {wiring.ports[port]}, steadily or in one burst.",
-        action=(
-            f"Clean and reseat {wiring.cable_name(link)}, starting at {wiring.place(port)};"
-            " replace it if the errors go on."
-            if warns
-            else "None yet. Take another snapshot, to see whether they go on."
-        ),
+        remedies=at_port(wiring, port, *verbs),
         evidence={
             "measure": name,
             "receiver": str(wiring.ports[port]),

@@ -14,6 +14,7 @@ from fabwatch.model.batch import Batch
 from fabwatch.model.estimate import Range
 from fabwatch.model.finding import Finding, Kind, Severity, Subject, TrafficEffect
 from fabwatch.model.incident import Event
+from fabwatch.model.remedy import Remedy, Verb
 from fabwatch.model.rules import Rules
 from fabwatch.model.snapshot import Inputs, Snapshot
 from fabwatch.model.wiring import NO_PEER
@@ -22,7 +23,7 @@ from fabwatch.offline.captures import missing
 from fabwatch.offline.captures.errors_between import ErrorsBetween
 from fabwatch.offline.captures.series import SOURCE_PREFIX, Series
 from fabwatch.offline.coverage import OfflineEngine
-from fabwatch.offline.inactive import NO_MANAGER_ACTION, no_manager
+from fabwatch.offline.inactive import no_manager
 from fabwatch.offline.replay import Replay
 from fabwatch.util.units import list_some, rounded
 
@@ -115,7 +116,7 @@ class _SingleSampleDetector:
                 began_at=min(each.began_at for each in stuck),
                 summary=f"{summary}. Carrying no data: {list_some(names)}",
                 cause="The subnet manager has stopped, was never started, or is cut off.",
-                action=NO_MANAGER_ACTION,
+                remedies=(Remedy(Verb.START_MANAGER_IF_NONE),),
                 evidence={"stuck_links": len(stuck)},
             )
 
@@ -135,7 +136,7 @@ def _slower_than_peers(step: Step, since: dict[Subject, float]) -> Iterator[Find
             began_at=began,
             summary=slow.summary,
             cause="It trained below its peers: a poor signal, the wrong cable, or a port setting.",
-            action=slow.action,
+            remedies=slow.remedies,
             evidence={"speed_gbps": rounded(slow.gbps), "expected_gbps": rounded(slow.usual_gbps)},
             magnitude=slow.shortfall,
             harm=TrafficEffect((link,), began, capacity_lost=Range.exactly(slow.shortfall))

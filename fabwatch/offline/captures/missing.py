@@ -8,6 +8,7 @@ from fabwatch.engine.ingest.port_index import is_adapter
 from fabwatch.engine.step import Step
 from fabwatch.model.estimate import Range
 from fabwatch.model.finding import Finding, Kind, Severity, Subject, TrafficEffect
+from fabwatch.model.remedy import Remedy, Verb, at_port
 from fabwatch.model.topology import Link, Port, Role
 from fabwatch.model.wiring import name_pattern
 from fabwatch.offline.captures.given import Saved
@@ -109,10 +110,10 @@ def _missing_device(step: Step, device: tuple[str, str], ports: Mapping[int, Mis
         wiring.link_name(port) if len(links) == 1 else f"{len(links)} links of {':'.join(device)}"
     )
     cause = "Its link is down, and the tool leaves it out."
-    action = f"Check {wiring.cable_name(port)} at {wiring.place(port)}."
+    verb = Verb.CHECK_CABLE
     if wiring.on_host[port] and is_adapter(first.port):
         cause = "It has fallen off the PCIe bus, lost its driver, or been removed."
-        action = f"Check `dmesg` and `lspci` on {first.port.node}."
+        verb = Verb.CHECK_DEVICE
     return Finding(
         kind=Kind.LINK_DOWN,
         severity=Severity.WARNING,
@@ -121,7 +122,7 @@ def _missing_device(step: Step, device: tuple[str, str], ports: Mapping[int, Mis
         began_at=first.since,
         summary=f"{name} went missing: an earlier snapshot has what {first.path} lacks",
         cause=f"{cause} Or the later command asked about fewer ports.",
-        action=action,
+        remedies=at_port(wiring, port, verb),
         evidence={"state": "missing", "links": len(links)},
         harm=TrafficEffect(links, first.since, capacity_lost=Range.exactly(1), down=True),
     )
@@ -138,6 +139,6 @@ def _unread_nodes(ports: Mapping[int, Missing]) -> Finding:
         began_at=min(each.since for each in ports.values()),
         summary=f"A later snapshot lacks {plural(len(names), 'node')}: {list_some(names)}",
         cause="They were off or out of reach, or the later command left them out.",
-        action="Check that they are running, and save their output again.",
+        remedies=(Remedy(Verb.CAPTURE_NODES),),
         evidence={"nodes": len(names)},
     )

@@ -1,0 +1,267 @@
+"""Remedies as data: a verb and its target. Every action's sentence comes from the table here."""
+
+import re
+from collections.abc import Sequence
+from enum import IntEnum, StrEnum, auto
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
+
+from fabwatch.model.topology import Port
+
+if TYPE_CHECKING:
+    from fabwatch.model.wiring import Wiring
+
+
+class Stops(IntEnum):
+    """What a remedy takes down while it is carried out."""
+
+    NOTHING = 0
+    LINK = 1
+    HOST = 2
+
+
+class _Row(NamedTuple):
+    sentence: str  # `_sentence` lists the fields that it may use.
+    stops: Stops = Stops.NOTHING
+    then: str = "If the fault stays,"  # Introduces the next remedy, if there is one.
+    brief: str = ""  # Replaces `sentence` after another remedy, which has named the place.
+
+
+_LINK, _HOST = Stops.LINK, Stops.HOST
+
+
+class Verb(StrEnum):
+    """What to do. The names, in lower case, are stored and are published in the API."""
+
+    row: _Row
+
+    def __new__(cls, value: str, row: _Row = _Row("")) -> Self:  # noqa: B008
+        verb = str.__new__(cls, value)
+        verb._value_, verb.row = value, row
+        return verb
+
+    # fmt: off
+    # Nothing to do yet.
+    WATCH = auto(), _Row("None yet. If {detail}, this becomes a warning.")
+    CAPTURE_AGAIN = auto(), _Row("None yet. Take another snapshot, to see if the errors go on.")
+    IGNORE_IF_PLANNED = auto(), _Row("None, if this was planned.", then="Otherwise")
+    IGNORE_IF_REBOOT = auto(), _Row(
+        "None, if this was a reboot. If it goes down again, this becomes a warning.")
+    INSPECT_LATER = auto(), _Row("None now. Inspect {place} at the next maintenance.")
+
+    # Cables and modules.
+    CHECK_CABLE = auto(), _Row("Check {cable} at {ends}.", then="If it was removed on purpose,")
+    CHECK_FOR_BEND = auto(), _Row(
+        "Look for a bend in {cable} between {place} and {far}.", then="If there is none,")
+    CHECK_COOLING = auto(), _Row(
+        "Check the fans and airflow at {place}.", then="If the modules beside it are cool,")
+    CHECK_PEER_REBOOT = auto(), _Row("See whether its peer rebooted.", then="If not,")
+    CHECK_INTENDED_SPEED = auto(), _Row("Check whether this speed is intended.", then="If not,")
+    CLEAN_CONNECTORS = auto(), _Row(
+        "Clean the connectors of {cable}, first at {place}, then at {far}.", _LINK)
+    CLEAN_AND_CHECK_MODULE = auto(), _Row(
+        "Clean the connectors and check the module at {place}.", _LINK)
+    CLEAN_AND_RESEAT = auto(), _Row("Clean and reseat {cable}, starting at {place}.", _LINK)
+    CLEAN_AND_RETEST = auto(), _Row("Clean and reseat {cable}, and test it again.", _LINK)
+    RESEAT_CABLE = auto(), _Row("Reseat {cable} at {ends}.", _LINK)
+    RESEAT_BREAKOUT = auto(), _Row("Reseat {cable}.", _LINK)
+    RESEAT_MODULES = auto(), _Row("Reseat the module at {place}, then the one at {far}.", _LINK)
+    REPLACE_CABLE = auto(), _Row(
+        "Replace {cable} between {place} and {far}{detail}.", _LINK, brief="Replace the cable.")
+    REPLACE_CABLE_AND_MODULES = auto(), _Row(
+        "Replace {cable} and its modules, at {place} and {far}.", _LINK)
+    REPLACE_MODULE = auto(), _Row(
+        "Replace the module at {place}.", _LINK, then="If its optics are co-packaged,",
+        brief="Replace the module.")
+    REPLACE_MODULES = auto(), _Row(
+        "Replace the module at {place}, then the one at {far}.", _LINK,
+        brief="Replace the modules, in the same order.")
+    MOVE_TO_SPARE_PORT = auto(), _Row(
+        "Move the link to a spare port, first at {place}, then at {far}.", _LINK,
+        brief="Move the cable to a spare port.")
+    REPAIR_LINK = auto(), _Row("Repair this link.", _LINK)
+    ENABLE_LINK = auto(), _Row("Enable the link, if its repair is done.")
+    SILENCE = auto(), _Row("Silence this incident.")
+    CALL_VENDOR = auto(), _Row(
+        "Call the vendor: the fault is in none of the parts that were tried.",
+        brief="Call the vendor.")
+
+    # Cabling.
+    RECABLE_TO_PLAN = auto(), _Row("Connect {detail}. If the plan is wrong, correct that.", _LINK)
+    RECABLE_TO_RAILS = auto(), _Row("At {name}, plug {detail}.", _LINK)
+    TRACE_CABLE = auto(), _Row("Trace the cable from {place}. Move it, or correct the plan.", _LINK)
+    CHECK_MODULE_PART = auto(), _Row("Check that the module at {place} is the right part.")
+    CHECK_UPLINKS = auto(), _Row(
+        "Look for a dead or missing cable in the empty uplink ports of {name}.")
+    CHECK_MISSING_ADAPTER = auto(), _Row(
+        "Check the missing adapter and its cable, unless it only has a factory name.")
+    RESTORE_LEAF = auto(), _Row(
+        "They share {detail}, so the leaf of their missing rail is probably off or cut off."
+        " Find it and restore it.")
+    FIND_NODES = auto(), _Row(
+        "Check that they are on and cabled, and that their descriptions name them.")
+
+    # Hosts, switches and racks.
+    DRAIN = auto(), _Row("Drain {node}.", then="Then")
+    POWER_CYCLE = auto(), _Row("Power-cycle {node}.", _HOST)
+    RESET_GPU = auto(), _Row("Reset {device} of {node}.", _HOST)
+    RESEAT_CARD = auto(), _Row("Reseat the card of {place}.", _HOST, brief="Reseat the card.")
+    REPLACE_CARD = auto(), _Row("Replace the card of {place}, or its riser.", _HOST)
+    RESEAT_TRAY = auto(), _Row(
+        "Reseat the board or tray of {place}.", _HOST, brief="Reseat its board or tray.")
+    RESEAT_BOARDS = auto(), _Row("Reseat board {node}, then board {detail}.", _LINK)
+    CHECK_DEVICE = auto(), _Row(
+        "Check `dmesg` and `lspci` on {node}.", then="If the device was removed on purpose,")
+    EXCLUDE_DEVICE = auto(), _Row("Add it to the source's `exclude`.")
+    CHECK_POWER = auto(), _Row("Check the power and the log of {place}.")
+    CHECK_KERNEL_LOG = auto(), _Row("Check the kernel log of {place}, and its adapters.")
+    CHECK_CONSOLE = auto(), _Row("Check the console and the log of {place}.")
+    CHECK_SHARED_PARTS = auto(), _Row(
+        "Check {name}'s log, fans and power, and any module or tray that these links share.")
+    CHECK_RACK = auto(), _Row("Check {place}, and ask whether anyone has been working in it.")
+    REPLACE_SHARED_PART = auto(), _Row(
+        "Replace the part that these links share, in {place}.", _LINK)
+    REPLACE_EACH_CABLE = auto(), _Row("Replace the cables of these links, one at a time.", _LINK)
+
+    # Traffic.
+    SPREAD_SENDERS = auto(), _Row("Find what is sending to {place}, and spread or throttle it.")
+    REBALANCE_ROUTES = auto(), _Row("Turn on adaptive routing at {name}, or rebalance its routes.")
+    PLACE_JOBS_CLOSER = auto(), _Row("Place the jobs behind {name} closer together, or add links.")
+    CHECK_PCIE = auto(), _Row(
+        "Check the PCIe width and speed of the adapter in {place}, and its memory load.")
+    RESET_DRIVER = auto(), _Row(
+        "Reset the port or driver of {place}, and turn on the pause watchdog at {detail}.", _HOST)
+    CONFIRM_STALL = auto(), _Row("Check {detail}, and clear the counters of {name} to confirm it.")
+    CHECK_BUFFERS = auto(), _Row("Check the ports and buffers of {place}.")
+    CHECK_ROUTING = auto(), _Row(
+        "None while nothing stalls. Check the hashing or routing of {name}.")
+
+    # Subnet managers.
+    START_MANAGER = auto(), _Row(
+        "Start the subnet manager{detail}. Until then, leave every cable and host alone.")
+    START_MANAGER_IF_NONE = auto(), _Row(
+        "Start the subnet manager if `sminfo` finds none. Leave the cables alone.")
+    RESTART_MANAGER = auto(), _Row(
+        "Restart the subnet manager on {detail}, and compare the managers' priorities and SM_Keys.")
+    RECONNECT_MANAGER = auto(), _Row(
+        "Bring {detail} back onto the fabric, or start a subnet manager elsewhere."
+        " Until then, leave every other cable and host alone.")
+    STOP_EXTRA_MANAGER = auto(), _Row(
+        "Stop the manager that should not be there, or give them all one SM_Key.")
+    READ_MANAGER_LOG = auto(), _Row("Read the log of the manager at {detail}.")
+    CHECK_MANAGER = auto(), _Row(
+        "Check with `sminfo` that a subnet manager runs, and look for this port in its log."
+        " The cable is not the cause. `ibstat` shows a port's state.")
+
+    # Monitoring.
+    CLEAR_COUNTERS = auto(), _Row(
+        "Clear the counters with {detail}. The link stays up. Other tools see the reset too.")
+    CLEAR_AND_WATCH = auto(), _Row("Clear the link's counters.", then="If they rise again,")
+    RESTORE_SOURCE = auto(), _Row("Restore source {name}. Until then, what it reports goes unseen.")
+    RESTORE_TARGETS = auto(), _Row(
+        "Restore them, or take them out of `targets`. What they report goes unseen.")
+    CHECK_NODES = auto(), _Row("Check that these nodes are running and can be reached.")
+    CHECK_AGENTS = auto(), _Row(
+        "Check that these nodes and their agents are running, and can reach the broker.")
+    READ_AGENT_LOG = auto(), _Row(
+        "Check the agent's log on these hosts. Until then, what they report goes unseen.")
+    CAPTURE_NODES = auto(), _Row("Check that they are running, and save their output again.")
+    CHECK_NTP = auto(), _Row("Check NTP on {detail}.")
+    EXCLUDE_TRANSIENT_DEVICES = auto(), _Row(
+        "Add the devices that come and go to the source's `exclude`, and reload.")
+    FREE_DISK_SPACE = auto(), _Row(
+        "Make room in fabwatch's state folder. Detection and alerts go on meanwhile.")
+    REPORT_BUG = auto(), _Row(
+        "Report it, with the traceback from the daemon's log. The failing part's last findings"
+        " stay in force, and the other parts keep working.")
+
+    # Actions from state of format 1, which stored only their text.
+    STORED_TEXT = auto(), _Row("{detail}")
+    STORED_LINK_WORK = auto(), _Row("{detail}", _LINK)
+    STORED_HOST_WORK = auto(), _Row("{detail}", _HOST)
+    # fmt: on
+
+
+class Target(NamedTuple):
+    """What a remedy acts on. It holds names and no indices, so it survives a restart."""
+
+    type: Literal["port", "node", "cable", "rack", "source"]
+    name: str
+    place: str = ""  # Where a technician finds it, if that says more than `name`.
+    port: Port | None = None
+    far: str = ""  # The place of the link's other end, if that is known.
+    cable: str = ""
+
+
+class Remedy(NamedTuple):
+    verb: Verb
+    target: Target | None = None  # None if it acts on no one thing, such as on many nodes.
+    detail: str = ""  # Names or commands for the sentence, where the target is not enough.
+
+    def to_json(self) -> dict[str, Any]:
+        target = self.target and {"type": self.target.type, "name": self.target.name}
+        return {"verb": self.verb, "target": target}
+
+
+Remedies = tuple[Remedy, ...]
+
+
+class Caution(NamedTuple):
+    """What the remedies would do to running jobs, in words that go before and after them."""
+
+    before: str = ""
+    after: str = ""
+
+
+def port_target(wiring: "Wiring", index: int) -> Target:
+    port, peer = wiring.ports[index], wiring.peer.item(index)
+    far = wiring.place(peer) if peer >= 0 else ""
+    return Target("port", str(port), wiring.place(index), port, far, wiring.cable_name(index))
+
+
+def at_port(wiring: "Wiring", index: int, *verbs: Verb) -> Remedies:
+    """Return one remedy for each verb, all at the same end of a link."""
+    target = port_target(wiring, index)
+    return tuple([Remedy(verb, target) for verb in verbs])
+
+
+def stopped_by(remedies: Sequence[Remedy]) -> Stops:
+    return max([remedy.verb.row.stops for remedy in remedies], default=Stops.NOTHING)
+
+
+def action_text(remedies: Sequence[Remedy]) -> str:
+    """Join the remedies' sentences, each later one introduced by the one before it."""
+    sentences, then = [], ""
+    for remedy in remedies:
+        row = remedy.verb.row
+        text = _sentence(row.brief if then and row.brief else row.sentence, remedy)
+        sentences.append(f"{then} {text[0].lower()}{text[1:]}" if then else text)
+        then = row.then
+    return " ".join(sentences)
+
+
+def _sentence(template: str, remedy: Remedy) -> str:
+    if not (target := remedy.target):
+        return template.format(detail=remedy.detail)
+    place = target.place or target.name
+    return template.format(
+        detail=remedy.detail,
+        name=target.name,
+        place=place,
+        far=target.far or "the far end",
+        ends=f"{place} and {target.far}" if target.far else place,
+        cable=target.cable,
+        node=target.port.node if target.port else target.name,
+        device=target.port.port.rpartition("/")[0] if target.port else "",
+    )
+
+
+_STORED_VERBS = {
+    Verb.STORED_HOST_WORK: "reboot|power-cycle|reload|reset the port or driver",
+    Verb.STORED_LINK_WORK: "reseat|clean|replace|reset|connect|plug|move|repair this link",
+}
+
+
+def stored_remedy(text: str) -> Remedy:
+    """Convert an action of format 1. Only its words tell what it takes down."""
+    verbs = (x for x, words in _STORED_VERBS.items() if re.search(rf"(?i)\b({words})\b", text))
+    return Remedy(next(verbs, Verb.STORED_TEXT), detail=text)
