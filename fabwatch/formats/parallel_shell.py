@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from fabwatch.formats import hostlist
 from fabwatch.formats.excerpt import without_prompts
-from fabwatch.formats.host_names import short_host
 from fabwatch.util.errors import ParseError
+from fabwatch.util.hostnames import short_host
 from fabwatch.util.units import plural
 
 _LOOKED_AT = 1 << 16  # Characters.

@@ -5,9 +5,9 @@ from typing import Annotated, NamedTuple
 
 from pydantic import AfterValidator
 
-from fabwatch.formats.host_names import short_host
 from fabwatch.formats.hostlist import expand
 from fabwatch.util.errors import ParseError
+from fabwatch.util.hostnames import short_host
 
 MAX_TARGETS = 100_000
 

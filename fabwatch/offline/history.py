@@ -10,12 +10,13 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
-from yarl import URL
 
-from fabwatch.collectors.http import HttpClient, StatusError, read_token
+from fabwatch.collectors.http import HttpClient, StatusError
 from fabwatch.formats.prometheus.meanings import is_wanted
 from fabwatch.formats.prometheus.promql import History, complaint, parse_label_values, parse_matrix
 from fabwatch.util.errors import InputError, ParseError, SourceError
+from fabwatch.util.net import parse_url
+from fabwatch.util.secret import Secret
 
 _SECONDS = 150  # Longer than Prometheus gives a query.
 _MAX_BYTES = 256 << 20
@@ -30,18 +31,15 @@ class Server:
     def __init__(
         self, url: str, select: str, token_file: Path | None, ca_file: Path | None
     ) -> None:
-        try:
-            self._url = URL(url)
-        except ValueError:
-            self._url = URL()
-        if self._url.scheme not in ("http", "https") or not self._url.host:
+        if not (parts := parse_url(url)):
             raise InputError("--prometheus: expected an address such as http://prometheus:9090")
+        self._url = parts
         self._select = select.strip().removeprefix("{").removesuffix("}")
         if self._select and not _SELECTOR.fullmatch(self._select):
             raise InputError("""--select: expected labels to match, such as 'cluster="a"'""")
         try:
-            self._token = read_token(token_file)
-        except SourceError as error:
+            self._token = Secret("token", token_file).read()
+        except InputError as error:
             raise InputError(f"--token-file: {error}") from None
         self._client = HttpClient("Prometheus", _SECONDS, max_bytes=_MAX_BYTES, ca_file=ca_file)
         self._loop = asyncio.Runner()
@@ -93,7 +91,7 @@ class Server:
         return [History(x.labels, x.times[at], x.values[at]) for x, at in inside if at.size]
 
     def _get(self, path: str, params: Mapping[str, str]) -> bytes:
-        url = str(self._url / "api/v1" / path)
+        url = f"{self._url._replace(query='', fragment='').geturl().rstrip('/')}/api/v1/{path}"
         try:
             return self._loop.run(self._client.get(url, params=params, token=self._token))
         except StatusError as error:

@@ -8,11 +8,11 @@ from fabwatch.config.fabric import FabricConfig
 from fabwatch.model.batch import Batch
 from fabwatch.model.snapshot import Inputs
 from fabwatch.model.topology import Port
-from fabwatch.model.wiring import short_name
 from fabwatch.offline.coverage import OfflineEngine
 from fabwatch.offline.replay import Replay, open_replay
 from fabwatch.offline.spool import is_trace
 from fabwatch.runtime import files
+from fabwatch.util.hostnames import short_host
 from fabwatch.util.units import list_some
 
 
@@ -125,8 +125,8 @@ def _mismatches(ports: Sequence[Port], inputs: Inputs, start: float, end: float)
     during = [job for job in jobs if (job.start or start) <= end and (job.end or end) >= start]
     if jobs and not during:
         yield "no job ran during the trace"
-    known = {short_name(node) for node in nodes}
-    missing = {x.name: [host for host in x.nodes if short_name(host) not in known] for x in during}
+    known = {short_host(node).lower() for node in nodes}
+    missing = {x.name: [y for y in x.nodes if short_host(y).lower() not in known] for x in during}
     if lost := [x.name for x in during if len(missing[x.name]) == len(x.nodes)]:
         yield f"no host of these jobs is in the trace or the topology: {list_some(lost, 10)}"
     if hosts := sorted({x for job, each in missing.items() if job not in lost for x in each}):

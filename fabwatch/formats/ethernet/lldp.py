@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from fabwatch.formats.ethernet import lldp_text
-from fabwatch.formats.host_names import short_host
 from fabwatch.formats.json_document import parse_json
 from fabwatch.model.topology import Link, Node, Port, Role, Topology
 from fabwatch.util.errors import ParseError
+from fabwatch.util.hostnames import short_host
 from fabwatch.util.units import list_some
 
 _STARTS = re.compile(r'"lldp"\s*:\s*(\[\s*)?\{')

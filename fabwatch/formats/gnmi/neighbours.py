@@ -6,8 +6,8 @@ from collections.abc import Collection, Mapping
 
 from fabwatch.formats.ethernet.lldp import INTERFACE_NAME
 from fabwatch.formats.gnmi.leaves import Leaf, best_text
-from fabwatch.formats.host_names import short_host
 from fabwatch.model.topology import Link, Medium, Node, Port, Role, Topology
+from fabwatch.util.hostnames import short_host
 
 _OPAQUE = re.compile(r"[0-9.]+|(?:[0-9a-fA-F]{2}[:.-]?){6}")
 

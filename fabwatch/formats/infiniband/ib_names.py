@@ -7,11 +7,11 @@ from typing import Annotated, NamedTuple
 
 from pydantic import BeforeValidator
 
-from fabwatch.formats.host_names import short_host
 from fabwatch.formats.infiniband.ibnetdiscover import Discovery, End
 from fabwatch.formats.infiniband.panel import MANAGED_SWITCH, chassis_names, panel_labels
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.topology import HostEntry, Link, Node, Port, Role, Topology, adapter_port_name
+from fabwatch.util.hostnames import short_host
 
 _FACTORY = re.compile(r"Mellanox Technologies|ConnectX|^MT\d{4}|^(localhost|\(none\))(\W|$)|^$")
 _AS_SHIPPED = re.compile(r"MT\d+ .*Mellanox Technologies")

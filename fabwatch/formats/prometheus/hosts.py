@@ -4,11 +4,11 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
-from fabwatch.formats.host_names import short_host
 from fabwatch.formats.prometheus.exposition import Series
 from fabwatch.formats.prometheus.meanings import NVLINK_ENDING, Kind
 from fabwatch.formats.targets import host_of
 from fabwatch.model.topology import adapter_port_name
+from fabwatch.util.hostnames import short_host
 
 ALL_LINKS = "/links"
 

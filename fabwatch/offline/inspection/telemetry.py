@@ -11,7 +11,6 @@ from fabwatch.formats.gnmi.messages import Notification
 from fabwatch.formats.gnmi.neighbours import cabling, far_end
 from fabwatch.formats.gnmi.paths import PathTable
 from fabwatch.formats.gnmi.ports import by_port, modules_alone, parse_port
-from fabwatch.formats.host_names import short_host
 from fabwatch.formats.infiniband.ib_names import Namer
 from fabwatch.formats.prometheus.exposition import parse_exposition
 from fabwatch.formats.prometheus.layout import Layout
@@ -20,6 +19,7 @@ from fabwatch.model.batch import Batch, Row
 from fabwatch.model.topology import Port
 from fabwatch.offline.inspection.contents import HOST, SOURCE, SWITCH, Contents, File, Readers
 from fabwatch.util.errors import ParseError
+from fabwatch.util.hostnames import short_host
 from fabwatch.util.units import plural
 
 _INTERFACE = re.compile(r"(?:^|/)interfaces/interface\[name=([^\]]+)\]")
