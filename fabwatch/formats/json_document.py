@@ -45,11 +45,11 @@ def parse_json(text: str | bytes, unwanted: Collection[str] = ()) -> Any:
         raise ParseError("JSON with too long a number, or nested too deeply") from None
 
 
-def check(model: type[_Record], document: object) -> _Record:
+def check(model: type[_Record], document: object, what: str = "the JSON") -> _Record:
     try:
         return model.model_validate(document)
     except ValidationError as failure:
         error = failure.errors()[0]
-    where = ".".join(map(str, error["loc"])) or "the JSON"
+    where = ".".join(map(str, error["loc"])) or what
     wrong = "expected an object" if error["type"] == "model_type" else error["msg"]
     raise ParseError(f"{where}: {wrong[:1].lower()}{wrong[1:]}")

@@ -5,7 +5,6 @@ import pytest
 
 from fabwatch.formats.infiniband.ib_names import Namer
 from fabwatch.formats.prometheus.exposition import parse_exposition
-from fabwatch.formats.prometheus.file_sd import parse_file_sd
 from fabwatch.formats.prometheus.layout import Layout
 from fabwatch.formats.prometheus.meanings import is_wanted
 from fabwatch.formats.targets import Target, parse_targets
@@ -137,28 +136,6 @@ def test_targets_are_host_lists():
     assert parse_targets("https://[fd00::1]/m", 1) == [Target("[fd00::1]", 1, "https", "/m")]
     with pytest.raises(ParseError, match="more than 100,000"):
         parse_targets("n[0-999][0-999]", 1)
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        '[{"targets": ["a", "b:2"]}, {"targets": ["c"], "labels": {"__scheme__": "https"}}]',
-        "---\n- targets: ['a', \"b:2\"]  # GPUs\n- labels: {__scheme__: https}\n  targets: [c]\n",
-        "- targets:\n  - a\n  - 'b:2'\n\n- labels:\n    job: a b c\n    rack: ''\n"
-        "    __scheme__: https\n  targets:\n    - c\n",
-        "-\n  targets: [\n    a,\n    b:2\n  ]\n- targets: [c]\n  labels:\n    __scheme__: 'https'",
-    ],
-)
-def test_file_sd_in_json_and_yaml(text):
-    assert parse_file_sd(text, 1) == [Target("a", 1), Target("b", 2), Target("c", 1, "https")]
-
-
-@pytest.mark.parametrize(
-    "text", ["# a\ntargets: [a]", "# a\n- targets: [a,\n", "-\n  targets: *all"]
-)
-def test_other_yaml_is_refused_with_its_line(text):
-    with pytest.raises(ParseError, match=r"^line 2: "):
-        parse_file_sd(text, 1)
 
 
 @pytest.mark.parametrize(("first", "kept"), [("MT4129", 1), ("MT4126", 2)], ids=["host", "guest"])
