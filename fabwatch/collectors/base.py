@@ -1,22 +1,30 @@
-"""What a collector is. It only fetches: the runner owns schedule, timeout, backoff and health."""
+"""The interface of every source. The runner adds the schedule, timeout, backoff and health."""
 
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Generic, TypeVar
 
-from fabwatch.model.batch import Batch, Source
+from fabwatch.model.batch import Batch
+from fabwatch.model.job import JobThroughput, Schedule
 from fabwatch.model.secret_settings import SecretSettings
 from fabwatch.model.settings import Period
 from fabwatch.model.source_health import Exclusion, SourceHealth
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.topology import HostEntry, Port, Topology
 
+# What a source can return. `Sources.sweep` has a case for each.
+Reading = Batch | list[Batch] | Schedule | tuple[JobThroughput, ...]
+
+_Reading_co = TypeVar("_Reading_co", covariant=True)
+
 
 @dataclass(frozen=True, slots=True)
 class CollectorContext:
-    """What the daemon gives every collector."""
+    """What the daemon gives every source."""
 
     clock: Callable[[], float]
     interval: float
@@ -24,51 +32,65 @@ class CollectorContext:
     host_pattern: re.Pattern[str] | None = None
     # The ends of links with an incident or on the watch list, the most urgent first.
     suspects: Callable[[], Sequence[Port]] = tuple
-    plan: Topology | None = None  # The cabling that there should be.
+    plan: Topology | None = None  # The cabling plan.
 
 
-class Collector(ABC):
-    source: Source
-    note: str | None = None  # How it reads its source, where that is worth saying.
+class Source(ABC, Generic[_Reading_co]):
+    """Something that the daemon reads in every sweep: ports, jobs or job throughput."""
+
+    note: str | None = None  # For the operator: how it is being read, or what it lacks.
     exclusion = Exclusion()
+    state_prefix = ""  # Comes before its name in the checkpoint.
+    # A source that defines its own fabric can give the cabling plan and the jobs from the start.
+    plan: Topology | None = None
+    schedule: Schedule | None = None
 
     @abstractmethod
-    async def collect(self) -> Batch | list[Batch]:
-        """Raise SourceError if nothing at all could be read."""
+    async def collect(self) -> _Reading_co:
+        """Read the source. Raise SourceError if nothing at all could be read."""
+
+    def describe(self, health: SourceHealth) -> SourceHealth:
+        """Add what only the source knows to its health. This is called after every sweep."""
+        is_set = self.exclusion.names or self.exclusion.devices
+        return replace(health, note=self.note, exclusions=(self.exclusion,) if is_set else ())
+
+    def expect_one_sweep(self) -> None:
+        """Make `collect` wait for background reads, because no second sweep will follow."""
+
+    def sync_state(self, codec: StateCodec) -> None:
+        """Save or restore what a restart would lose. This is called from another thread."""
+
+    async def close(self) -> None:
+        """End the source's processes and connections."""
+
+
+class Collector(Source[Batch | list[Batch]]):
+    """A source of ports' counters and cabling."""
 
     async def batches(self) -> list[Batch]:
         read = await self.collect()
         return read if isinstance(read, list) else [read]
 
-    def describe(self, health: SourceHealth) -> SourceHealth:
-        """Add what only the collector knows to its health. It is called after every sweep."""
-        is_set = self.exclusion.names or self.exclusion.devices
-        return replace(health, note=self.note, exclusions=(self.exclusion,) if is_set else ())
 
-    def expect_one_sweep(self) -> None:  # noqa: B027
-        """From now on, wait a while for what would otherwise join the next sweep."""
+class SourceSettings(SecretSettings):
+    name: str | None = None  # The name in metrics and incidents. The default is the type.
+    timeout: Period = 60.0  # The time allowed for one reading.
 
-    def sync_state(self, codec: StateCodec) -> None:  # noqa: B027
-        """What it could not find again after a restart. Another thread calls it."""
-
-    async def close(self) -> None:  # noqa: B027
-        """End any process that the collector started."""
+    def build(self, name: str, context: CollectorContext) -> Source[Reading]:
+        raise NotImplementedError
 
 
-class CollectorSettings(SecretSettings):
-    name: str | None = None  # In metrics and incidents. The default is the type.
-    timeout: Period = 120.0  # For one sweep.
+class CollectorSettings(SourceSettings):
+    timeout: Period = 120.0  # The time allowed for one sweep.
 
     def build(self, name: str, context: CollectorContext) -> Collector:
         raise NotImplementedError
 
 
 def read_files(folder: Path, names: tuple[str, ...]) -> dict[str, str]:
-    """The text of those files that can be read. One that cannot never hides the others."""
+    """Return the text of each named file, leaving out those that cannot be read."""
     texts = {}
     for name in names:
-        try:
+        with suppress(OSError):
             texts[name] = (folder / name).read_text(errors="replace")
-        except OSError:
-            continue
     return texts

@@ -8,6 +8,7 @@ from fabwatch.collectors.base import Collector, CollectorContext, CollectorSetti
 from fabwatch.emulator.emulator import Emulator
 from fabwatch.emulator.scenario import load_scenario
 from fabwatch.model.batch import Batch, Source
+from fabwatch.model.job import Schedule
 from fabwatch.model.settings import ConfigPath
 from fabwatch.util.threads import DaemonThreadExecutor
 
@@ -30,6 +31,7 @@ class EmulatorCollector(Collector):
     def __init__(self, emulator: Emulator, context: CollectorContext) -> None:
         self.source = Source(emulator.source.name)
         self.emulator, self._clock = emulator, context.clock
+        self.plan, self.schedule = emulator.fabric.topology, Schedule(emulator.jobs)
         self._reader = DaemonThreadExecutor()
 
     async def collect(self) -> Batch:

@@ -1,4 +1,4 @@
-"""Schedule, timeout, backoff and health, for every source alike."""
+"""Runs a source on each tick with a timeout and backoff, and tracks its health."""
 
 import asyncio
 import logging
@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Generic, TypeVar
 
 from fabwatch.model.source_health import SourceHealth
+from fabwatch.util.backoff import Backoff
 from fabwatch.util.errors import FabwatchError, SourceError
 from fabwatch.util.tasks import cancel
 
@@ -30,10 +31,12 @@ class Runner(Generic[_Reading]):
         describe: Callable[[SourceHealth], SourceHealth] = lambda health: health,
     ) -> None:
         self._read, self._clock, self._timeout, self._describe = read, clock, timeout, describe
-        self._began = self._longest = 0.0  # The running sweep's start; the slowest that worked.
+        self._began = self._longest = 0.0  # This sweep's start, and the longest success.
         self._overrun = 0  # Ticks since that start.
         self._readings: list[_Reading] = []
-        self._failures = self._rest = 0
+        self._failures = 0  # In a row.
+        self._backoff, self._ticks_to_skip = Backoff(1, _MAX_TICKS_SKIPPED), 0.0
+        self._logged: tuple[str | None, str | None] = None, None  # The last error and note.
         self.task: asyncio.Task[None] | None = None
         self.failure: FabwatchError | None = None
         self.health = describe(SourceHealth(name, clock()))
@@ -45,21 +48,30 @@ class Runner(Generic[_Reading]):
             self.health = replace(
                 self.health, skipped=self.health.skipped + 1, stalled=self._is_stalled()
             )
-        elif self._rest:
-            self._rest -= 1
+        elif self._ticks_to_skip:
+            self._ticks_to_skip -= 1
         else:
             self._began, self._overrun = time.monotonic(), 0
             self.task = asyncio.create_task(self._sweep())
 
-    def take(self) -> list[_Reading]:
+    def drain(self) -> list[_Reading]:
         readings, self._readings = self._readings, []
         return readings
+
+    def log_changes(self) -> None:
+        """Log the source's error or note, if it differs from the last one logged."""
+        health, (error, note) = self.health, self._logged
+        if health.error and health.error != error:
+            log.warning("%s: %s", health.name, health.error)
+        elif not health.error and (error or health.note != note):
+            log.info("%s: %s", health.name, health.note or "working again")
+        self._logged = health.error, health.note
 
     async def stop(self) -> None:
         await cancel(self.task)
 
     def _is_stalled(self) -> bool:
-        """A source that is always slow is not stalled, nor one whose usual pace is unknown."""
+        """Whether this sweep is taking far longer than any that has succeeded."""
         return (
             self.health.last_success is not None
             and self._overrun >= _TICKS_BEFORE_STALLED
@@ -81,18 +93,21 @@ class Runner(Generic[_Reading]):
             failures=before.failures + bool(self.failure),
         )
         self._failures = self._failures + 1 if self.failure else 0
-        self._rest = min(max(0, self._failures - _FAILURES_BEFORE_BACKOFF), _MAX_TICKS_SKIPPED)
+        if self._failures > _FAILURES_BEFORE_BACKOFF:
+            self._ticks_to_skip = self._backoff.next_delay()
+        else:
+            self._backoff.reset()
 
     async def _attempt(self) -> FabwatchError | None:
         try:
             async with asyncio.timeout(self._timeout):
                 reading = await self._read()
-            self._readings.append(reading)  # Not around the await: take() replaces the list.
+            self._readings.append(reading)  # Not around the await: drain() replaces the list.
         except FabwatchError as error:
             return error
         except TimeoutError:
             return SourceError(f"no answer in {self._timeout:g} s")
-        except Exception as error:  # A fault in one collector must not blind the others.
+        except Exception as error:  # A fault in one collector must not stop the others.
             if not self._failures:
                 log.exception("%s: unexpected failure", self.health.name)
             return SourceError(f"unexpected failure: {error!r}")

@@ -1,7 +1,6 @@
 """Every port that UFM Telemetry watches, from its CSV endpoint."""
 
 import importlib
-import math
 from contextlib import aclosing
 from dataclasses import replace
 from functools import partial
@@ -14,6 +13,7 @@ from fabwatch.collectors.base import Collector, CollectorContext
 from fabwatch.collectors.clocks import SourceClock, wrong_clock
 from fabwatch.collectors.http import HttpClient, HttpUrl
 from fabwatch.collectors.infiniband.fabric import NamingSettings
+from fabwatch.collectors.periodic import Periodic
 from fabwatch.model.batch import MISSING, Batch, Source
 from fabwatch.model.secret_settings import SecretFile, SecretVariable
 from fabwatch.model.settings import ConfigPath, Period
@@ -58,12 +58,12 @@ class UfmCollector(Collector):
         self._namer, self._thread = settings.namer(context), DaemonThreadExecutor()
         self._fabric: Fabric | None = None
         self._ports: tuple[Port, ...] = ()
-        self._read_at = -math.inf
+        self._timer = Periodic(context.clock, settings.every)
         self._own_clock = SourceClock()
 
     async def collect(self) -> Batch:
         began = self._clock()
-        if began - self._read_at < self._settings.every:
+        if not self._timer.is_due():
             return Batch(self.source, self._ports, began)  # The same ports keep their lookup.
         try:
             telemetry = await self._download()
@@ -76,7 +76,8 @@ class UfmCollector(Collector):
             if isinstance(error, ParseError):
                 raise SourceError(f"{_SERVER}: {error}; is `url` its /csv endpoint?") from None
             raise
-        self._ports, self._read_at = batch.ports, began
+        self._ports = batch.ports
+        self._timer.restart(began)
         self.note = _describe(batch, telemetry.skipped)
         if self._own_clock.trouble.since(self._clock()):
             self.note += f"; {_SERVER}'s clock is {self._own_clock.error}; check NTP"

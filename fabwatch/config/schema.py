@@ -16,8 +16,11 @@ from fabwatch.collectors.http import HttpUrl
 from fabwatch.collectors.infiniband.collector import InfinibandSettings
 from fabwatch.collectors.mlxlink.collector import MlxlinkSettings
 from fabwatch.collectors.nvlink.collector import NvlinkSettings
-from fabwatch.collectors.pace import AnyPace
-from fabwatch.collectors.schedulers.choice import AnyScheduler
+from fabwatch.collectors.pace.pace_file import PaceFileSettings
+from fabwatch.collectors.pace.prometheus import PrometheusPaceSettings
+from fabwatch.collectors.schedulers.jobs_file import JobsFileSettings
+from fabwatch.collectors.schedulers.kubernetes import KubernetesSettings
+from fabwatch.collectors.schedulers.slurm import SlurmSettings
 from fabwatch.collectors.scrape.collector import ScrapeSettings
 from fabwatch.collectors.sysfs import SysfsSettings
 from fabwatch.collectors.ufm import UfmSettings
@@ -47,6 +50,8 @@ AnyCollector = (
     | AgentsSettings
     | EmulatorSettings
 )
+AnyScheduler = SlurmSettings | KubernetesSettings | JobsFileSettings
+AnyPace = PrometheusPaceSettings | PaceFileSettings
 
 _Section = TypeVar("_Section", bound=AnyCollector | AnyScheduler | AnyPace | AnyReceiver)
 
@@ -63,7 +68,8 @@ class Config(FabricConfig):
     collector: tuple[Annotated[AnyCollector, Field(discriminator="type")], ...] = ()
     # A source of which jobs run on which hosts.
     scheduler: tuple[Annotated[AnyScheduler, Field(discriminator="type")], ...] = ()
-    pace: tuple[AnyPace, ...] = ()  # A source of how fast jobs run.
+    # A source of how fast jobs run.
+    pace: tuple[Annotated[AnyPace, Field(discriminator="type")], ...] = ()
     # A receiver of alerts.
     notify: tuple[Annotated[AnyReceiver, Field(discriminator="type")], ...] = ()
     agent: PublishSettings | None = None  # Where `fabwatch agent` publishes.
@@ -97,11 +103,9 @@ def load_config(path: Path | None) -> Config:
         return validate(Config, parse_toml(read_text(path)), path.parent)
 
 
-def named(
-    sections: Sequence[_Section], taken: set[str] | None = None
-) -> Iterator[tuple[str, _Section]]:
-    """Each section with a name of its own: as given or its type, numbered from the second on."""
-    taken = set() if taken is None else taken
+def named(sections: Sequence[_Section]) -> Iterator[tuple[str, _Section]]:
+    """Give each section a unique name: its `name` or else its type, with a number if repeated."""
+    taken = set()
     for section in sections:
         stem = section.name or section.type
         names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))

@@ -35,7 +35,6 @@ class Agent:
         self._publisher = Publisher(settings, config.fabric, config.interval, self._now)
         self._collectors: list[Collector] = []
         self._runners: list[tuple[str, Runner[list[Batch]]]] = []
-        self._said: dict[str, str | None] = {}
         context = config.context(self._now)
         for name, each in named(config.collector):
             collector = each.build(name, context)
@@ -79,13 +78,9 @@ class Agent:
         await asyncio.wait(sweeping, timeout=self._interval * _WAIT_FOR_SWEEPS)
         self._publisher.offer(
             [
-                Sweep(kind, runner.health, [batch for read in runner.take() for batch in read])
+                Sweep(kind, runner.health, [batch for read in runner.drain() for batch in read])
                 for kind, runner in self._runners
             ]
         )
-        for (_, runner), collector in zip(self._runners, self._collectors, strict=True):
-            name, error = runner.health.name, runner.health.error
-            if (news := error or collector.note) != self._said.get(name):
-                level = logging.WARNING if error else logging.INFO
-                log.log(level, "%s: %s", name, news or "working again")
-                self._said[name] = news
+        for _, runner in self._runners:
+            runner.log_changes()

@@ -17,7 +17,6 @@ from fabwatch.daemon.clock import HOLD, Clock, SteadyClock
 from fabwatch.daemon.monitor import Monitor
 from fabwatch.daemon.sources import Sources
 from fabwatch.ml.outliers import WatchList
-from fabwatch.model.finding import Kind
 from fabwatch.model.incident import Event, EventType
 from fabwatch.model.snapshot import DaemonHealth, Inputs, Snapshot
 from fabwatch.model.state_folder import default_folder
@@ -31,7 +30,6 @@ from fabwatch.web.published import Published
 from fabwatch.web.server import serve
 
 _WAIT_FOR_SWEEPS = 0.8  # Of an interval. What comes later joins the next step.
-_WIDE_KINDS = (Kind.NODE_DOWN, Kind.SOURCE_DOWN)  # They cast no doubt on any one link.
 _NEED_A_RESTART = ("listen", "state_dir", "access", "history")
 _SWITCH_INTERVAL = (
     0.001  # Seconds. After each system call, the event loop waits this long for a busy thread.
@@ -77,13 +75,13 @@ class Daemon:
         if not work.cancelled():
             work.result()
 
-    async def tick(self, patience: float | None = None) -> None:
+    async def tick(self, seconds: float | None = None) -> None:
         """Sweep every source, wait this many seconds for them, and step the engine."""
         watch_list, failures = self._watch_list, self.monitor.failures
         with failures.catch("checking the clock"):
             await self._check_clock()
         try:
-            batches, self._inputs = await self.sources.sweep(patience)
+            batches, self._inputs = await self.sources.sweep(seconds)
         except SetupError:
             raise
         except Exception as error:
@@ -107,7 +105,7 @@ class Daemon:
         def jump() -> Sources:
             clock.follow()
             with self.monitor.failures.catch("starting the sources again"):
-                self.sources = Sources(self._config, clock.now, self._suspects)
+                self.sources = Sources(self._config, clock.now, self._suspects, old.files)
                 self.sources.has_read = old.has_read
             return self.sources
 
@@ -129,7 +127,7 @@ class Daemon:
 
     def _suspects(self) -> list[Port]:
         incidents = self.published.snapshot.incidents
-        return [port for x in incidents if x.kind not in _WIDE_KINDS for port in x.ports]
+        return [port for x in incidents if x.kind.traits.suspects_links for port in x.ports]
 
     def _health(self) -> DaemonHealth:
         monitor = self.monitor
@@ -191,8 +189,8 @@ class Daemon:
         assert self._reread
         try:
             config = await asyncio.to_thread(self._reread)
-            receivers = config.receivers()
-            sources = Sources(config, self._clock.now, self._suspects)
+            receivers = await asyncio.to_thread(config.receivers)
+            sources = await asyncio.to_thread(Sources, config, self._clock.now, self._suspects)
         except FabwatchError as error:
             log.error("Keeping the old config: %s", error)
             return

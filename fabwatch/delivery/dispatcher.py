@@ -36,13 +36,13 @@ class Dispatcher:
     def health(self) -> tuple[ReceiverHealth, ...]:
         return tuple(router.outbox.health for router in self._routers.values())
 
-    async def start(self, receivers: Receivers, fabric: str, page: str, pace: float = 1) -> None:
+    async def start(self, receivers: Receivers, fabric: str, page: str) -> None:
         """Call it again to change them. One that keeps its name keeps its queue."""
         await self._stop_sending()
         self._fabric, self._page, known, self._routers = fabric, page, self._routers, {}
         for name, (settings, receiver) in receivers.items():
             router = known.get(name) or Router(
-                Outbox(name, receiver, self._database, pace), settings, self._database
+                Outbox(name, receiver, self._database), settings, self._database
             )
             router.outbox.receiver, self._routers[name] = receiver, router
             router.configure(settings)

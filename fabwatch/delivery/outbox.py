@@ -19,12 +19,13 @@ from fabwatch.model.alert import Alert, AlertType
 from fabwatch.model.snapshot import ReceiverHealth
 from fabwatch.model.state_codec import encode
 from fabwatch.store.database import Database
+from fabwatch.util.backoff import Backoff
 from fabwatch_exporters.receivers.base import DeliveryError, Receiver
 
 MAX_QUEUED = 50_000
-_MAX_BACKOFF, _MAX_WAIT = 60.0, 600.0
+_FIRST_BACKOFF, _MAX_BACKOFF, _MAX_WAIT = 1.0, 60.0, 600.0  # Seconds.
 # A chat gets up to five messages at once, and then one every 15 s: at most nine in any minute.
-_BURST, _REFILL, _APART = 5, 15.0, 1.0
+_CHAT_BURST, _CHAT_REFILL, _CHAT_GAP = 5, 15.0, 1.0
 _MAX_CRASHES = 5  # In a row, of a receiver's own code, before the alerts are set aside.
 
 _Entry = tuple[int, Alert]  # With its place in the queue.
@@ -33,10 +34,8 @@ log = logging.getLogger(__name__)
 
 
 class Outbox:
-    """`pace` scales every wait."""
-
-    def __init__(self, name: str, receiver: Receiver, database: Database, pace: float = 1) -> None:
-        self.name, self.receiver, self._database, self._pace = name, receiver, database, pace
+    def __init__(self, name: str, receiver: Receiver, database: Database) -> None:
+        self.name, self.receiver, self._database = name, receiver, database
         own = "FROM outbox WHERE receiver = ? ORDER BY place"
         places = (place for (place,) in database.rows(f"SELECT place {own}", name))
         alerts: list[Alert] = database.records(Alert, f"SELECT record {own}", name)
@@ -49,7 +48,7 @@ class Outbox:
         self._sent_when_refused: dict[int, int] = {}  # By place.
         self._refusal: str | None = None
         self._crashes, self._retry_at = 0, 0.0
-        self._credit, self._credited_at = float(_BURST), time.monotonic()
+        self._credit, self._credited_at = float(_CHAT_BURST), time.monotonic()
         self.firing: Callable[[], Iterable[Alert]] = tuple
 
     @property
@@ -78,7 +77,7 @@ class Outbox:
 
     async def drain(self, session: aiohttp.ClientSession) -> None:
         """Runs until cancelled."""
-        backoff, repeated_at = 0.0, -math.inf
+        backoff, is_retrying, repeated_at = Backoff(_FIRST_BACKOFF, _MAX_BACKOFF), False, -math.inf
         self._requeue(len(self._aside))  # The config may have been mended.
         while True:
             self._wake.clear()
@@ -86,7 +85,7 @@ class Outbox:
             repeat_in = repeated_at + every - now if every else math.inf
             retry_in = self._retry_at - now if self._aside else math.inf
             if retry_in <= 0:
-                self._retry_at = now + _MAX_BACKOFF * self._pace
+                self._retry_at = now + _MAX_BACKOFF
                 self._requeue(1)
             try:
                 if self._queue and self._queue[0][0] <= self._released:
@@ -97,14 +96,15 @@ class Outbox:
                 else:
                     await self._idle(math.inf if self._queue else min(repeat_in, retry_in))
                     continue
-                backoff = 0.0
+                backoff.reset()
+                is_retrying = False
             except Exception as error:  # No fault, here or in a receiver, may end the queue.
                 self._failed(error)
-                if not backoff:
+                if not is_retrying:
                     log.warning("%s: %s; retrying until it accepts", self.name, self._error)
-                backoff = min(2 * backoff or 1, _MAX_BACKOFF)
+                is_retrying = True
                 asked = error.wait if isinstance(error, DeliveryError) else None
-                await asyncio.sleep(min(max(asked or 0, backoff * self._pace), _MAX_WAIT))
+                await asyncio.sleep(min(max(asked or 0, backoff.next_delay()), _MAX_WAIT))
 
     async def _idle(self, seconds: float) -> None:
         if not self._queue:
@@ -126,17 +126,17 @@ class Outbox:
             self._accepted(taken)
         await self._database.commit()
         if self.receiver.is_chat and self._queue:
-            await asyncio.sleep(_APART * self._pace)
+            await asyncio.sleep(_CHAT_GAP)
 
     async def _chat_turn(self) -> int:
         """Wait for it, and return how many alerts to send: one, or in a storm all, as a digest."""
         while True:
-            now, refill = time.monotonic(), _REFILL * self._pace
-            self._credit = min(self._credit + (now - self._credited_at) / refill, _BURST)
+            now = time.monotonic()
+            self._credit = min(self._credit + (now - self._credited_at) / _CHAT_REFILL, _CHAT_BURST)
             self._credited_at = now
             if self._credit >= 1:
                 return 1 if len(self._queue) <= self._credit else self.receiver.max_in_flight
-            await asyncio.sleep((1 - self._credit) * refill)
+            await asyncio.sleep((1 - self._credit) * _CHAT_REFILL)
 
     async def _repeat(self, session: aiohttp.ClientSession) -> None:
         alerts = iter(self.firing())
@@ -193,7 +193,7 @@ class Outbox:
 
     def _set_aside(self, entry: _Entry) -> None:
         if not self._aside:
-            self._retry_at = time.monotonic() + _MAX_BACKOFF * self._pace
+            self._retry_at = time.monotonic() + _MAX_BACKOFF
         if len(self._aside) >= MAX_QUEUED:
             self._drop(self._aside.pop(next(iter(self._aside))))
         self._aside[_subject(entry[1])] = entry

@@ -11,7 +11,7 @@ from fabwatch.delivery.outbox import Outbox
 from fabwatch.formats.hostlist import parse_patterns
 from fabwatch.model.alert import Alert, AlertType
 from fabwatch.model.controls import Silence
-from fabwatch.model.finding import Kind, Severity
+from fabwatch.model.finding import Severity
 from fabwatch.model.incident import Event, EventType, Incident
 from fabwatch.model.snapshot import Snapshot
 from fabwatch.store.database import Database
@@ -130,9 +130,9 @@ class Router:
         self._database.put("told", self.outbox.name, incident.id, *now)
 
     def _is_for_it(self, incident: Incident) -> bool:
-        """An incident that names no port, such as a failed source, is everyone's."""
+        """Apply the receiver's filters. `nodes` passes any incident that names no port."""
         settings, ports = self._settings, incident.ports or incident.affected_ports
-        if incident.kind is Kind.SUBNET_MANAGER:  # So is this, whichever links wait for it.
+        if incident.kind.traits.fabric_wide:
             ports = ()
         return (
             incident.severity.level >= settings.min_severity.level

@@ -35,9 +35,9 @@ class Fabric:
     async def at(self, now):
         self.now = now
         self.reader.latest(TARGETS)
-        if not self.reader._task.done():
+        if self.reader.refresh.is_running:
             self.dumps.append(now)
-            await self.reader._task
+            await self.reader.refresh.wait()
         return self.reader.latest(TARGETS)
 
 

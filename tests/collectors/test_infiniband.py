@@ -80,8 +80,7 @@ async def test_scans_are_periodic_and_rate_limited_after_a_change():
     for now in range(0, 420, 10):
         discoverer.suspects_change |= now < 70
         await discoverer.targets()
-        if discoverer._task:
-            await discoverer._task
+        await discoverer.refresh.wait()
     await discoverer.close()
     assert scans == [0, 30, 60, 360]
 

@@ -3,6 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from fabwatch.collectors.base import CollectorContext
 from fabwatch.collectors.schedulers.history import KEPT_FOR
 from fabwatch.collectors.schedulers.kubernetes import KubernetesSettings
 from fabwatch.model.job import Outcome
@@ -27,7 +28,7 @@ async def connect(api, clock):
 
     def build(**keys):
         settings = KubernetesSettings(**{"url": api.url, "every": 0, "page_size": 2, **keys})
-        built.append(settings.build(lambda: clock.now))
+        built.append(settings.build("kubernetes", CollectorContext(lambda: clock.now, 10)))
         return built[-1]
 
     yield build

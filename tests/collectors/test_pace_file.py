@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import TypeAdapter
 
-from fabwatch.collectors.pace import AnyPace
+from fabwatch.collectors.base import CollectorContext
+from fabwatch.config.schema import AnyPace
 from fabwatch.model.job import JobThroughput, Measure
 from fabwatch.runtime.files import load_pace
 from fabwatch.util.errors import InputError
@@ -57,7 +58,11 @@ def test_a_garbled_table_raises_nothing_but_an_input_error(tmp_path_factory, at,
 
 async def test_each_row_is_given_once(tmp_path):
     path = tmp_path / "pace.csv"
-    source = TypeAdapter(AnyPace).validate_python({"type": "file", "path": path}).build(lambda: 50)
+    source = (
+        TypeAdapter(AnyPace)
+        .validate_python({"type": "file", "path": path})
+        .build("file", CollectorContext(lambda: 50, 10))
+    )
 
     async def new(*rows):
         path.write_text("\n".join(["time,job,step_seconds", *rows, ""]))
@@ -77,7 +82,7 @@ async def test_each_row_is_given_once(tmp_path):
 async def test_a_row_from_the_future_shuts_out_no_later_row(tmp_path):
     path, now = tmp_path / "pace.csv", 50
     settings = TypeAdapter(AnyPace).validate_python({"type": "file", "path": path})
-    source = settings.build(lambda: now)
+    source = settings.build("file", CollectorContext(lambda: now, 10))
     path.write_text("time,job,step_seconds\n3650,a,2\n")
     assert [pace.time for pace in await source.collect()] == [50]
     assert "60 min ahead" in source.note

@@ -30,10 +30,10 @@ async def test_a_slow_sweep_is_not_lost_and_the_next_is_skipped_not_queued():
     for _ in range(3):
         runner.tick()
         await asyncio.sleep(0)
-        assert runner.take() == []
+        assert runner.drain() == []
     release.set()
     await runner.task
-    assert runner.take() == ["batch"]
+    assert runner.drain() == ["batch"]
     assert runner.health.sweeps == 1
     assert runner.health.skipped == 2
     assert runner.health.up is True
@@ -123,10 +123,10 @@ async def test_a_jobs_file_is_read_again_when_it_changes(tmp_path):
 async def test_a_repeated_list_of_jobs_keeps_its_age(tmp_path, monkeypatch):
     clock = SimpleNamespace()
     monkeypatch.setattr(base, "time", clock)
-    clock.monotonic = lambda: 0
+    clock.now, clock.monotonic = 0, lambda: clock.now
     (tmp_path / "jobs.csv").write_text("job,nodes,gpus\na,n1,8\n")
     source = JobsFile(JobsFileSettings(type="file", path=tmp_path / "jobs.csv", every=30))
     for now, age in (0, 0), (20, 20), (30, 0):
-        clock.monotonic = lambda now=now: now
+        clock.now = now
         await source.collect()
         assert source.age == age

@@ -187,10 +187,8 @@ async def test_an_error_on_our_side_drops_nothing(rig, tmp_path, caplog, error):
                 raise self.failure
             self.sent += tuple(alert.type for alert in alerts)
 
-    async with monitoring(rig, tmp_path) as monitor:
-        await monitor.dispatcher.start(
-            {"a": (ReceiverSettings(), broken := Broken())}, "east", "", 1e-4
-        )
+    async with monitoring(rig, tmp_path, pace=1e-4) as monitor:
+        await monitor.dispatcher.start({"a": (ReceiverSettings(), broken := Broken())}, "east", "")
         await monitor.steps()
         rig.set_link("l0:1", **HALF)
         await monitor.steps(3)

@@ -60,7 +60,7 @@ class Site(Judge):
 
     async def delivered(self):
         """The broker keeps order, so a message sent after the agents' arrives after them."""
-        await eventually(lambda: not any(agent.unsent for agent in self.agents.values()))
+        await eventually(lambda: not any(agent._buffer for agent in self.agents.values()))
         marker = await Connection.open(BrokerSettings(**self.broker.keys))
         await marker.publish("fabwatch/agents/default/marker", b"%f" % self.now)
         await marker.close()
@@ -70,7 +70,7 @@ class Site(Judge):
     async def sweep(self):
         self.runner.tick()
         await self.runner.task
-        self.judge([batch for read in self.runner.take() for batch in read], self.runner.health)
+        self.judge([batch for read in self.runner.drain() for batch in read], self.runner.health)
 
     async def run(self, steps=1):
         for _ in range(steps):
@@ -126,7 +126,7 @@ async def test_a_thousand_agents_lose_and_double_no_down_across_a_brokers_restar
 
         mend_and_break()
         site.sample()
-        await eventually(lambda: any(not agent.unsent for agent in site.agents.values()))
+        await eventually(lambda: any(not agent._buffer for agent in site.agents.values()))
         broker.kill()  # With reports on their way.
         await eventually(lambda: site.collector._failure)
         for _ in range(3):  # More than the buffers hold.
@@ -162,7 +162,7 @@ async def test_a_broker_that_is_down_is_one_incident(broker):
         for _ in range(60):
             site.sample()
             await site.sweep()
-        assert {agent.unsent for agent in site.agents.values()} == {30}
+        assert {len(agent._buffer) for agent in site.agents.values()} == {30}
         broker.start()
         await site.subscribed()
         for _ in range(8):  # The runner has backed off.

@@ -9,7 +9,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from pydantic import TypeAdapter, ValidationError
 
-from fabwatch.collectors.pace import AnyPace
+from fabwatch.collectors.base import CollectorContext
+from fabwatch.config.schema import AnyPace
 from fabwatch.util.errors import SourceError
 from tests.support.processes import free_port, get, need, until
 
@@ -73,7 +74,7 @@ def settings(url, **keys):
 
 @asynccontextmanager
 async def opened(url, clock=lambda: 0, **keys):
-    source = settings(url, **keys).build(clock)
+    source = settings(url, **keys).build("prometheus", CollectorContext(clock, 10))
     try:
         yield source
     finally:

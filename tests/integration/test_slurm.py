@@ -6,6 +6,7 @@ import time
 import pytest
 from pydantic import ValidationError
 
+from fabwatch.collectors.base import CollectorContext
 from fabwatch.collectors.schedulers.slurm import SlurmSettings
 from fabwatch.model.job import Outcome
 from fabwatch.offline.inspection import inspect
@@ -33,7 +34,9 @@ async def connect(cluster, monkeypatch):
 
     def build(rest, **keys):
         where = {"socket": cluster.rest_socket, "token_env": "TOKEN"} if rest else {}
-        built.append(SlurmSettings(every=0, **where, **keys).build(time.time))
+        built.append(
+            SlurmSettings(every=0, **where, **keys).build("slurm", CollectorContext(time.time, 10))
+        )
         return built[-1]
 
     yield build
@@ -131,7 +134,7 @@ async def test_a_controller_that_is_down_is_an_error_and_ends_no_job(cluster, st
 async def test_a_missing_squeue_is_an_ordinary_failure(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(SourceError, match="install the slurm-client package") as failure:
-        await SlurmSettings().build(time.time).collect()
+        await SlurmSettings().build("slurm", CollectorContext(time.time, 10)).collect()
     assert not isinstance(failure.value, SetupError)
 
 

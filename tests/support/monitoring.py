@@ -2,9 +2,11 @@
 
 import asyncio
 from contextlib import asynccontextmanager
+from unittest.mock import patch
 
 from fabwatch.config.schema import Config
 from fabwatch.daemon.monitor import Monitor
+from fabwatch.delivery import outbox
 from fabwatch.formats.settings_file import validate
 from fabwatch.model.snapshot import Inputs
 from tests.support.processes import PATIENCE
@@ -36,12 +38,15 @@ class Driven(Monitor):
 
 @asynccontextmanager
 async def monitoring(rig, folder, *notify, pace=0.002):
+    """`pace` scales the outbox's waits."""
     monitor = Driven(rig, folder, notify)
-    await monitor.dispatcher.start(monitor.config.receivers(), "east", "http://page.example", pace)
-    try:
-        yield monitor
-    finally:
-        await monitor.close()
+    waits = "_FIRST_BACKOFF", "_MAX_BACKOFF", "_CHAT_REFILL", "_CHAT_GAP"
+    with patch.multiple(outbox, **{name: getattr(outbox, name) * pace for name in waits}):
+        await monitor.dispatcher.start(monitor.config.receivers(), "east", "http://page.example")
+        try:
+            yield monitor
+        finally:
+            await monitor.close()
 
 
 async def until(condition):

@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import quote
 
 from fabwatch.model.alert import Alert, AlertType
-from fabwatch.model.finding import Kind
+from fabwatch.model.kinds import Kind
 from fabwatch.model.wording import cost_text
 from fabwatch.util.units import duration_text, list_some, plural
 from fabwatch_exporters.receivers.escaping import cut, escape_mentions
@@ -15,16 +15,6 @@ from fabwatch_exporters.receivers.escaping import cut, escape_mentions
 LINK_TEXT = "Open in fabwatch"
 MAX_LINE = 600
 _MAX_TITLE, _MAX_URL = 150, 500
-_KINDS = {
-    Kind.FLAP: "flapping link",
-    Kind.DEGRADED: "degraded link",
-    Kind.OPTICS: "optics fault",
-    Kind.BER_DRIFT: "rising bit errors",
-    Kind.MISWIRED: "wrong cabling",
-    Kind.SOURCE_DOWN: "blind spot",
-    Kind.IMBALANCE: "uneven load",
-    Kind.OUTLIER: "unusual link",
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,7 +67,7 @@ def message(alert: Alert) -> Message:
     state = alert.type if alert.type is AlertType.ACKNOWLEDGED else state_of(incident)
     tone = {"merged": "info", "closed": "info"}.get(state_of(incident), state_of(incident))
     rose = alert.type is AlertType.ESCALATED and state == incident["severity"]
-    kind = _KINDS.get(incident["kind"], incident["kind"].replace("_", " "))
+    kind = Kind(incident["kind"]).traits.label
     title = f"{f'Now {state}' if rose else state.title()}: {kind} on {alert.fabric}"
     lines = [incident["summary"], _where(incident), *_news(incident)]
     return Message.of(f"{title} (incident {incident['id']})", lines, (), tone, alert.url)
@@ -115,7 +105,7 @@ def _news(incident: Mapping[str, Any]) -> Iterator[str]:
         yield _deed("The repair{by} did not hold", incident["repair"])
     if incident["state"] == "acknowledged":
         yield _deed("Acknowledged{by}", incident.get("acknowledged") or {})
-    if incident["kind"] != Kind.SOURCE_DOWN:
+    if not Kind(incident["kind"]).traits.blind_spot:
         yield f"Cost: {cost_text(incident['impact'], ongoing)}"
     elif ongoing:  # What cannot be seen cannot be priced.
         yield f"Cause: {incident['cause']}"

@@ -81,10 +81,6 @@ class Publisher:
         self._task: asyncio.Task[None] | None = None
         self.connected = False
 
-    @property
-    def unsent(self) -> int:
-        return len(self._buffer)
-
     def start(self) -> None:
         will = self.topic, encode(self._head().model_copy(update={"farewell": "will"}))
         sending = keep_connected(self._settings, self._interval, self._send, self._failed, will)

@@ -94,7 +94,7 @@ class EthtoolCollector(Collector):
         if self._settings.modules:
             self._modules.start_if_due(tool, list(rows))
             if self._is_only_sweep:
-                await self._modules.finish()
+                await self._modules.refresh.wait(_SECONDS)
             self._modules.add_to(rows)
         if self._neighbours:
             self._topology = await self._neighbours.cabling(rows)
@@ -106,7 +106,7 @@ class EthtoolCollector(Collector):
         self._is_only_sweep = True
 
     async def close(self) -> None:
-        await self._modules.close()
+        await self._modules.refresh.close()
 
     async def _read(self, tool: str, name: str, interface: _Interface) -> Row:
         queries = ("-S", name), ("-I", "--show-fec", name), (name,)

@@ -1,9 +1,9 @@
 """Which switch port each of this host's interfaces is cabled to, as lldpd has heard it."""
 
-import math
 from collections.abc import Callable, Mapping
 
 from fabwatch.collectors import commands
+from fabwatch.collectors.periodic import Periodic
 from fabwatch.formats.ethernet.lldp import Neighbour, cabling, parse_lldp
 from fabwatch.model.batch import Row
 from fabwatch.model.topology import Topology
@@ -21,7 +21,7 @@ class Neighbours:
 
     def __init__(self, host: str, clock: Callable[[], float]) -> None:
         self._host, self._clock = host, clock
-        self._asked_at = -math.inf
+        self._timer = Periodic(clock, _EVERY)
         self._known: dict[str, Neighbour] = {}
         self._vouched_at: dict[str, float] = {}  # When it was last heard, or its link was down.
         self._topology = cabling(host, {})
@@ -31,9 +31,9 @@ class Neighbours:
         """The same object until something changes."""
         now = self._clock()
         self._vouched_at |= {name: now for name, x in interfaces.items() if x.gauges.get("up") == 0}
-        if now - self._asked_at < _EVERY:
+        if not self._timer.is_due():
             return self._topology
-        self._asked_at = now
+        self._timer.restart()
         try:
             heard = await _ask()
         except (SourceError, ParseError) as error:

@@ -1,22 +1,18 @@
 """The modules in this host's Ethernet ports. Their bus is slow, so no sweep waits for them."""
 
-import asyncio
-import math
 from collections.abc import Callable, Mapping
 
 from fabwatch.collectors import commands
+from fabwatch.collectors.periodic import Periodic
 from fabwatch.formats.ethernet.module import parse_module
 from fabwatch.model.batch import Row
 from fabwatch.model.topology import Module
 from fabwatch.util.errors import ParseError, SourceError
-from fabwatch.util.tasks import cancel
 
 
 class Modules:
     def __init__(self, clock: Callable[[], float], every: float, seconds: float) -> None:
-        self._clock, self._every, self._seconds = clock, every, seconds
-        self._started_at = -math.inf
-        self._task: asyncio.Task[None] | None = None
+        self.refresh, self._seconds = Periodic(clock, every), seconds
         # By interface:
         self._known: dict[str, tuple[Module, frozenset[int | None]]] = {}  # With its lit lanes.
         self._unreported: dict[str, dict[str, float]] = {}
@@ -33,20 +29,9 @@ class Modules:
             rows[name].details = rows[name].details._replace(module=self._known[name][0])
 
     def start_if_due(self, tool: str, interfaces: list[str]) -> None:
-        if self._task and not self._task.done():
-            return
-        if self._clock() - self._started_at >= self._every:
-            self._started_at = self._clock()
+        if self.refresh.is_due():
             self._troubles = {x: text for x, text in self._troubles.items() if x in interfaces}
-            self._task = asyncio.create_task(self._read_all(tool, interfaces))
-
-    async def finish(self) -> None:
-        """Wait for the reads that are under way, for as long as one of them may take."""
-        if self._task:
-            await asyncio.wait([self._task], timeout=self._seconds)
-
-    async def close(self) -> None:
-        await cancel(self._task)
+            self.refresh.start(self._read_all(tool, interfaces))
 
     async def _read_all(self, tool: str, interfaces: list[str]) -> None:
         for name in interfaces:  # One at a time: a read can hold a lock that the sweep needs.

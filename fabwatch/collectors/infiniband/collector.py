@@ -124,10 +124,10 @@ class InfinibandCollector(Collector):
 
     async def close(self) -> None:
         await self._direct.close()
-        await self._managers.close()
+        await self._managers.refresh.close()
         await self._discoverer.close()
         if self._routes:
-            await self._routes.close()
+            await self._routes.refresh.close()
         self._tools.close()
 
     async def _choose_reader(self) -> Reader:

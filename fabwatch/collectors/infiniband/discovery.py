@@ -10,9 +10,9 @@ from fabwatch.collectors.infiniband.access import explain
 from fabwatch.collectors.infiniband.diags import Tools
 from fabwatch.collectors.infiniband.inventory import Inventory
 from fabwatch.collectors.infiniband.reader import Targets
+from fabwatch.collectors.periodic import Periodic
 from fabwatch.formats.infiniband.ibnetdiscover import Device, parse_ibnetdiscover
 from fabwatch.util.errors import ParseError, SourceError
-from fabwatch.util.tasks import cancel
 
 _NO_NODE_INFO = "Attr 0x11:0) bad status"
 
@@ -31,12 +31,14 @@ class Discoverer:
         exclude: tuple[str, ...] = (),
     ) -> None:
         self._tools, self.inventory, self._clock, self._device = tools, inventory, clock, device
-        self._every, self._least_apart, self._exclude = every, least_apart, exclude
+        self.refresh, self._least_apart, self._exclude = (
+            Periodic(clock, every),
+            least_apart,
+            exclude,
+        )
         self._folder = tempfile.TemporaryDirectory(prefix="fabwatch-")
-        self._task: asyncio.Task[None] | None = None
         self._targets: Targets | None = None
         self._whole: Targets | None = None  # The same with nothing excluded.
-        self._started_at = 0.0
         self.cache = Path(self._folder.name) / "fabric"  # Saves ibqueryerrors a scan of its own.
         self.switches: dict[int, Device] = {}  # By GUID, those that have told a scan their model.
         self.suspects_change = False
@@ -46,13 +48,12 @@ class Discoverer:
         """The latest cabling. Only the first call waits for a scan."""
         if self._targets is None:
             self._targets = await self._scan()
-        wait = self._least_apart if self.suspects_change else self._every
-        if self._clock() - self._started_at >= wait and not (self._task and not self._task.done()):
-            self._task = asyncio.create_task(self._rescan())
+        if self.refresh.is_due(after=self._least_apart if self.suspects_change else None):
+            self.refresh.start(self._rescan())
         return self._targets
 
     async def close(self) -> None:
-        await cancel(self._task)
+        await self.refresh.close()
         self._folder.cleanup()
 
     async def _rescan(self) -> None:
@@ -62,7 +63,8 @@ class Discoverer:
             log.warning("keeping the last known cabling: %s", error)
 
     async def _scan(self) -> Targets:
-        self._started_at, self.suspects_change = self._clock(), False
+        self.refresh.restart()
+        self.suspects_change = False
         fresh = self.cache.with_suffix(".new")
         fresh.unlink(missing_ok=True)
         # It exits 0 even when nodes time out, which the inventory allows for.

@@ -10,10 +10,10 @@ import numpy as np
 from fabwatch.collectors import commands
 from fabwatch.collectors.infiniband.diags import Tools
 from fabwatch.collectors.infiniband.reader import Targets
+from fabwatch.collectors.periodic import Periodic
 from fabwatch.formats.infiniband.dump_fts import TABLE_START, parse_dump_fts, unread_switches
 from fabwatch.model.routes import ForwardingTable, Routes
 from fabwatch.util.errors import ParseError, SourceError
-from fabwatch.util.tasks import cancel
 
 _REROUTING = 20  # Seconds. A dump begun sooner after a change may show the old routes.
 _PIECE = 4 << 20  # The whole output can be a gigabyte, so it is parsed as it comes.
@@ -33,11 +33,10 @@ class RouteReader:
         patience: float,
     ) -> None:
         self._tools, self._clock, self._patience = tools, clock, patience
-        self._every, self._least_apart = every, least_apart
-        self._task: asyncio.Task[None] | None = None
+        self.refresh, self._least_apart = Periodic(clock, every), least_apart
         self._targets: Targets | None = None
         self._routes: Routes | None = None
-        self._started_at = self._rest_until = self._settled_at = -math.inf
+        self._next_allowed_at = self._settled_at = -math.inf
         self.note = "forwarding tables not read yet"
 
     def expect_change(self) -> None:
@@ -47,15 +46,14 @@ class RouteReader:
         """Never waits, and gives the same object until a table changes."""
         if self._targets is not None and targets is not self._targets:
             self.expect_change()
-        self._targets, now = targets, self._clock()
-        due = now - self._started_at >= self._every or self._started_at < self._settled_at
-        if due and now >= self._rest_until and (self._task is None or self._task.done()):
-            self._started_at = now
-            self._task = asyncio.create_task(self._refresh(targets))
+        self._targets = targets
+        is_stale = self.refresh.started_at < self._settled_at
+        if (
+            self.refresh.is_due(after=0 if is_stale else None)
+            and self._clock() >= self._next_allowed_at
+        ):
+            self.refresh.start(self._refresh(targets))
         return self._routes
-
-    async def close(self) -> None:
-        await cancel(self._task)
 
     async def _refresh(self, targets: Targets) -> None:
         try:
@@ -69,7 +67,7 @@ class RouteReader:
         finally:
             # However slow a dump is, the fabric is left alone for half of the time.
             now = self._clock()
-            self._rest_until = now + max(self._least_apart, now - self._started_at)
+            self._next_allowed_at = now + max(self._least_apart, now - self.refresh.started_at)
 
     async def _dump(self) -> _Tables:
         process = await self._tools.start("dump_fts", "-n")

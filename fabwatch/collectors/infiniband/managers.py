@@ -2,14 +2,15 @@
 
 import asyncio
 import logging
+import time
 
 from fabwatch.collectors.infiniband.diags import Tools
 from fabwatch.collectors.infiniband.reader import STATE_TURNS, Targets
+from fabwatch.collectors.periodic import Periodic
 from fabwatch.formats.infiniband.sminfo import parse_manager_lids, parse_port_lids, parse_sminfo
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.subnet import Manager, ManagerState
 from fabwatch.util.errors import SourceError
-from fabwatch.util.tasks import cancel
 
 _TIMEOUT = "--timeout", "300"  # Milliseconds, for each of three tries.
 _MAX_MANAGERS = 16
@@ -21,7 +22,8 @@ log = logging.getLogger(__name__)
 class ManagerReader:
     def __init__(self, tools: Tools, interval: float) -> None:
         self._tools, self._interval = tools, interval
-        self._task: asyncio.Task[None] | None = None
+        self.refresh = Periodic(time.monotonic, 0)
+        self._is_pending = False  # A poll has started, and its answer has not been returned.
         self._answer: list[Manager] | None = None
         self._lids: set[int] = set()  # Only a master can list them, so they are remembered.
         self._turn = 0
@@ -38,17 +40,13 @@ class ManagerReader:
         `flagged` are the LIDs that say that they run one, which a master may not have noticed yet.
         `in_init` is about this node's own port.
         """
-        timeout = self._interval / 2 if self._turn else None
-        self._task = self._task or asyncio.create_task(self._poll(targets, set(flagged), in_init))
-        if not (await asyncio.wait([self._task], timeout=timeout))[0]:
-            return None
-        self._task = None
-        if self._answer is None:
+        if not self._is_pending:
+            self.refresh.start(self._poll(targets, set(flagged), in_init))
+        await self.refresh.wait(self._interval / 2 if self._turn else None)
+        self._is_pending = self.refresh.is_running
+        if self._is_pending or self._answer is None:
             return None
         return tuple(each._replace(node=targets.node_at(each.lid)) for each in self._answer)
-
-    async def close(self) -> None:
-        await cancel(self._task)
 
     async def _poll(self, targets: Targets, flagged: set[int], in_init: bool) -> None:
         self._answer = None

@@ -15,6 +15,7 @@ from fabwatch.collectors.base import (
     read_files,
 )
 from fabwatch.collectors.nvlink.smi import Answers, Smi
+from fabwatch.collectors.periodic import Periodic
 from fabwatch.formats import pcie
 from fabwatch.formats.nvidia.query import Gpu, pcie_port
 from fabwatch.formats.nvidia.siblings import add_expectations, add_inactive
@@ -50,7 +51,7 @@ class NvlinkCollector(Collector):
         self.exclusion = Exclusion.on_host(self._host, settings.exclude)
         self._reader = DaemonThreadExecutor()
         self._served: dict[str, str | None] = {}
-        self._matrix_at = -math.inf
+        self._matrix_timer = Periodic(context.clock, _MATRIX_EVERY)
         # By GPU:
         self._answering: set[int] = set()
         self._links_seen: dict[int, set[int]] = {}
@@ -62,7 +63,7 @@ class NvlinkCollector(Collector):
         self._answering = {index for index, gpu in answers.gpus.items() if not gpu.is_lost}
         if answers.troubles and not answers.gpus and not answers.lost:
             raise SourceError(f"nvidia-smi read no GPU: {answers.troubles[0]}")
-        await self._ask_matrix(time)
+        await self._refresh_matrix()
         rows = list(self._nvlink_rows(answers))
         gpus = answers.gpus
         try:
@@ -106,10 +107,10 @@ class NvlinkCollector(Collector):
             known[index] = gpu.generation
         return gpu.row(self._host, index, known.get(index))
 
-    async def _ask_matrix(self, now: float) -> None:
+    async def _refresh_matrix(self) -> None:
         # It cannot be told to leave a device out.
-        if now - self._matrix_at >= _MATRIX_EVERY and not self._settings.exclude:
-            self._matrix_at = now
+        if self._matrix_timer.is_due() and not self._settings.exclude:
+            self._matrix_timer.restart()
             with suppress(SourceError, ParseError):
                 self._served = await self._smi.served_gpus()
 

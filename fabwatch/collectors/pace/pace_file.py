@@ -5,8 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
+from fabwatch.collectors.base import CollectorContext, Source, SourceSettings
 from fabwatch.collectors.clocks import MAX_AHEAD
-from fabwatch.collectors.pace.base import PaceSettings, PaceSource
 from fabwatch.model.job import JobThroughput, Measure
 from fabwatch.model.settings import ConfigPath
 from fabwatch.runtime.files import Version, load_pace, version_of
@@ -16,15 +16,15 @@ from fabwatch.util.units import DAY, duration_text
 _Series = tuple[Measure, str | None, str | None]
 
 
-class PaceFileSettings(PaceSettings):
+class PaceFileSettings(SourceSettings):
     type: Literal["file"]  # A pace table.
     path: ConfigPath  # It is read whenever it changes.
 
-    def build(self, clock: Callable[[], float]) -> PaceSource:
-        return PaceFile(self.path, clock)
+    def build(self, name: str, context: CollectorContext) -> "PaceFile":
+        return PaceFile(self.path, context.clock)
 
 
-class PaceFile(PaceSource):
+class PaceFile(Source[tuple[JobThroughput, ...]]):
     def __init__(self, path: Path, clock: Callable[[], float]) -> None:
         self._path, self._clock = path, clock
         self._reader = DaemonThreadExecutor()

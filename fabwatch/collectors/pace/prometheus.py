@@ -1,6 +1,5 @@
 """Step times and tensor activity, by PromQL from a site's own Prometheus."""
 
-import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from statistics import fmean
@@ -9,8 +8,9 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 from yarl import URL
 
+from fabwatch.collectors.base import CollectorContext, Source, SourceSettings
 from fabwatch.collectors.http import HttpClient, HttpUrl, StatusError
-from fabwatch.collectors.pace.base import PaceSettings, PaceSource
+from fabwatch.collectors.periodic import Periodic
 from fabwatch.formats.prometheus.promql import Sample, complaint, parse_vector
 from fabwatch.model.job import JobThroughput, Measure
 from fabwatch.model.secret_settings import SecretFile
@@ -32,7 +32,7 @@ _MAX_BYTES = 64 << 20
 _Label = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 
 
-class PrometheusPaceSettings(PaceSettings):
+class PrometheusPaceSettings(SourceSettings):
     type: Literal["prometheus"]  # Queries to a Prometheus server.
     url: HttpUrl = Field(repr=False)  # The server.
     token_file: SecretFile | None = None  # Holds a bearer token.
@@ -49,11 +49,11 @@ class PrometheusPaceSettings(PaceSettings):
             raise ValueError("with tensor_activity turned off, step_seconds needs a query")
         return self
 
-    def build(self, clock: Callable[[], float]) -> PaceSource:
-        return PrometheusPace(self, clock)
+    def build(self, name: str, context: CollectorContext) -> "PrometheusPace":
+        return PrometheusPace(self, context.clock)
 
 
-class PrometheusPace(PaceSource):
+class PrometheusPace(Source[tuple[JobThroughput, ...]]):
     def __init__(self, settings: PrometheusPaceSettings, clock: Callable[[], float]) -> None:
         self._settings, self._clock = settings, clock
         self._job_labels = (settings.job_label,) if settings.job_label else _JOB_LABELS
@@ -71,13 +71,12 @@ class PrometheusPace(PaceSource):
             max_bytes=_MAX_BYTES,
             ca_file=settings.ca_file,
         )
-        self._answered_at = -math.inf
+        self._timer = Periodic(clock, settings.every)
 
     async def collect(self) -> tuple[JobThroughput, ...]:
-        now = self._clock()
-        if now - self._answered_at < self._settings.every:
+        if not self._timer.is_due():
             return ()
-        token = self._settings.secret("token").read()
+        now, token = self._clock(), self._settings.secret("token").read()
         paces: list[JobThroughput] = []
         notes, failures = [], []
         for measure, query in self._queries.items():
@@ -90,7 +89,8 @@ class PrometheusPace(PaceSource):
         if len(failures) == len(self._queries):
             self.note = None
             raise SourceError("; ".join(dict.fromkeys(failures)))
-        self._answered_at, self.note = now, "; ".join(notes)
+        self._timer.restart(now)
+        self.note = "; ".join(notes)
         return tuple(paces)
 
     async def close(self) -> None:

@@ -1,39 +1,37 @@
-"""What a scheduler is. The runner owns its timeout, backoff and health, as for any source."""
+"""The base class of sources that list jobs."""
 
-import math
 import time
-from abc import ABC, abstractmethod
-from collections.abc import Callable
+from abc import abstractmethod
 
+from fabwatch.collectors.base import Source, SourceSettings
+from fabwatch.collectors.periodic import Periodic
 from fabwatch.model.job import Schedule
-from fabwatch.model.secret_settings import SecretSettings
-from fabwatch.model.settings import Duration, Period
-from fabwatch.model.state_codec import StateCodec
+from fabwatch.model.settings import Duration
 from fabwatch.util.errors import FabwatchError, SourceError
 
-_EARLY = 0.02  # Of `every`, made up next time. Else a tick that is a hair early waits a whole turn.
+_EARLY = 0.02  # The share of `every` by which a tick may be early and still start a reading.
 
 
-class Scheduler(ABC):
-    note: str | None = None  # How it reads its source, where that is worth saying.
+class Scheduler(Source[Schedule]):
+    state_prefix = "schedulers/"
 
     def __init__(self, every: float) -> None:
-        self._every, self._due = every, -math.inf
+        # Real time, because this limits the load on a real server however fast the daemon runs.
+        self._timer = Periodic(time.monotonic, every)
         self._schedule = Schedule()
         self._failure: str | None = None
         self._asked_at = time.monotonic()
 
     @property
     def age(self) -> float:
-        """Seconds since it asked for its last answer."""
+        """Seconds since the last successful reading began."""
         return time.monotonic() - self._asked_at
 
     async def collect(self) -> Schedule:
-        """The same object until something changes. Called too soon, it repeats its last answer."""
-        # Real time, since it is a real server that is spared, however fast the daemon's clock runs.
-        now = time.monotonic()
-        if now >= self._due - _EARLY * self._every:
-            self._due = max(self._due, now) + self._every
+        """Read the jobs if that is due, else repeat the last. Only a change is a new object."""
+        timer, now = self._timer, time.monotonic()
+        if timer.is_due(after=timer.every * (1 - _EARLY)):
+            timer.restart(max(timer.started_at + timer.every, now))
             self._failure = "the last attempt did not finish"
             try:
                 schedule = await self.read()
@@ -51,17 +49,6 @@ class Scheduler(ABC):
     async def read(self) -> Schedule:
         """Ask the scheduler now."""
 
-    def sync_state(self, codec: StateCodec) -> None:  # noqa: B027
-        """Save or restore what it remembers from one reading to the next."""
 
-    async def close(self) -> None:  # noqa: B027
-        """Close any connection that it keeps."""
-
-
-class SchedulerSettings(SecretSettings):
-    name: str | None = None  # In metrics and incidents. The default is the type.
-    timeout: Period = 60.0  # For one reading.
+class SchedulerSettings(SourceSettings):
     every: Duration = 0.0  # The least time between two readings.
-
-    def build(self, clock: Callable[[], float]) -> Scheduler:
-        raise NotImplementedError

@@ -18,7 +18,8 @@ class ClusterScheduler(Scheduler):
     def __init__(self, settings: SchedulerSettings, clock: Callable[[], float]) -> None:
         super().__init__(settings.every)
         self._timeout, self._clock = settings.timeout, clock
-        self._history, self._follower = RunHistory(), DaemonThreadExecutor()
+        self._history = RunHistory()
+        self._parser, self._history_thread = DaemonThreadExecutor(), DaemonThreadExecutor()
         self._unschedulable: frozenset[str] = frozenset()
 
     def sync_state(self, codec: StateCodec) -> None:
@@ -28,7 +29,7 @@ class ClusterScheduler(Scheduler):
         deadline = time.monotonic() + self._timeout
         entries, warnings = await self.list_jobs()
         now, notes = self._clock(), [self.method, *warnings[:1]]
-        jobs = await self._follower.call(lambda: self._history.update(entries, now))
+        jobs = await self._history_thread.call(lambda: self._history.update(entries, now))
         try:
             async with asyncio.timeout((deadline - time.monotonic()) / 2):
                 self._unschedulable = await self.list_unschedulable()

@@ -1,8 +1,8 @@
 """Jobs from a file that a site's own script keeps up to date."""
 
-from collections.abc import Callable
 from typing import Literal
 
+from fabwatch.collectors.base import CollectorContext
 from fabwatch.collectors.schedulers.base import Scheduler, SchedulerSettings
 from fabwatch.model.job import Schedule
 from fabwatch.model.settings import ConfigPath
@@ -14,7 +14,7 @@ class JobsFileSettings(SchedulerSettings):
     type: Literal["file"] = "file"  # A jobs table, or a scheduler's saved output.
     path: ConfigPath  # It is read whenever it changes.
 
-    def build(self, clock: Callable[[], float]) -> Scheduler:
+    def build(self, name: str, context: CollectorContext) -> Scheduler:
         return JobsFile(self)
 
 

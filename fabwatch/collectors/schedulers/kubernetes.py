@@ -9,6 +9,7 @@ from typing import Annotated, Literal, TypeVar
 from pydantic import Field
 from yarl import URL
 
+from fabwatch.collectors.base import CollectorContext
 from fabwatch.collectors.http import HttpClient, HttpUrl, StatusError
 from fabwatch.collectors.schedulers.base import Scheduler, SchedulerSettings
 from fabwatch.collectors.schedulers.cluster import ClusterScheduler
@@ -20,7 +21,6 @@ from fabwatch.model.secret_settings import SecretFile
 from fabwatch.model.settings import ConfigPath, Count, Duration
 from fabwatch.util.errors import SourceError
 from fabwatch.util.secret import Secret
-from fabwatch.util.threads import DaemonThreadExecutor
 
 _SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _GONE = 410  # The list that a page belongs to has been compacted away.
@@ -40,14 +40,14 @@ class KubernetesSettings(SchedulerSettings):
     gpu_resources: tuple[str, ...] = kubernetes.GPU_RESOURCES  # The limits that count as GPUs.
     page_size: Count = 500  # Items in one answer.
 
-    def build(self, clock: Callable[[], float]) -> Scheduler:
-        return Kubernetes(self, clock)
+    def build(self, name: str, context: CollectorContext) -> Scheduler:
+        return Kubernetes(self, context.clock)
 
 
 class Kubernetes(ClusterScheduler):
     def __init__(self, settings: KubernetesSettings, clock: Callable[[], float]) -> None:
         super().__init__(settings, clock)
-        self._settings, self._parser = settings, DaemonThreadExecutor()
+        self._settings = settings
         self._token_file, ca_file = settings.token_file, settings.ca_file
         if not settings.url:  # The pod's own token goes to no server but its cluster's.
             self._token_file = self._token_file or _SERVICE_ACCOUNT / "token"

@@ -9,6 +9,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from fabwatch.collectors import commands
+from fabwatch.collectors.base import CollectorContext
 from fabwatch.collectors.http import HttpClient, HttpUrl, StatusError
 from fabwatch.collectors.schedulers.base import Scheduler, SchedulerSettings
 from fabwatch.collectors.schedulers.cluster import ClusterScheduler
@@ -17,7 +18,6 @@ from fabwatch.formats.schedulers.listing import Listing
 from fabwatch.model.secret_settings import SecretFile, SecretVariable
 from fabwatch.model.settings import ConfigPath, Duration
 from fabwatch.util.errors import SourceError
-from fabwatch.util.threads import DaemonThreadExecutor
 
 _API_VERSIONS = tuple(f"v0.0.{number}" for number in range(44, 36, -1))  # 25.11 back to 21.08.
 _NOT_FOUND = 404
@@ -44,15 +44,11 @@ class SlurmSettings(SchedulerSettings):
                 raise ValueError(f"{key} is for slurmrestd: give its url or socket too")
         return self
 
-    def build(self, clock: Callable[[], float]) -> Scheduler:
-        return SlurmRest(self, clock) if self.url or self.socket else SlurmCommands(self, clock)
+    def build(self, name: str, context: CollectorContext) -> Scheduler:
+        return (SlurmRest if self.url or self.socket else SlurmCommands)(self, context.clock)
 
 
 class SlurmCommands(ClusterScheduler):
-    def __init__(self, settings: SlurmSettings, clock: Callable[[], float]) -> None:
-        super().__init__(settings, clock)
-        self._parser = DaemonThreadExecutor()
-
     @property
     def method(self) -> str:
         return "through squeue"
@@ -77,7 +73,7 @@ class SlurmCommands(ClusterScheduler):
 class SlurmRest(ClusterScheduler):
     def __init__(self, settings: SlurmSettings, clock: Callable[[], float]) -> None:
         super().__init__(settings, clock)
-        self._settings, self._parser = settings, DaemonThreadExecutor()
+        self._settings = settings
         self._url = (settings.url or "http://localhost").rstrip("/")
         self._versions = (settings.api_version,) if settings.api_version else _API_VERSIONS
         self._version = self._versions[0]
