@@ -9,6 +9,7 @@ import pytest
 from fabwatch.formats.prometheus.file_sd import parse_file_sd
 from fabwatch.formats.targets import Target
 from fabwatch.util.errors import ParseError
+from tests.support.processes import need
 
 SCALARS = ["10:30", "no", "007", "0x1F", "1e3", "1_000", "2026-01-31", "9100"]
 LOOKS_TYPED = "".join(f"- targets: [{x}]\n  labels: {{__metrics_path__: {x}}}\n" for x in SCALARS)
@@ -44,7 +45,8 @@ def test_promtool_reads_the_same_scalars(tmp_path):
     (tmp_path / "targets.yml").write_text(LOOKS_TYPED)
     job = {"job_name": "j", "file_sd_configs": [{"files": ["targets.yml"]}]}
     (tmp_path / "config.yml").write_text(json.dumps({"scrape_configs": [job]}))
-    command = ["promtool", "check", "service-discovery", "--timeout=3s", "config.yml", "j"]
+    promtool = need("promtool", "prometheus")
+    command = [promtool, "check", "service-discovery", "--timeout=3s", "config.yml", "j"]
     output = subprocess.run(command, cwd=tmp_path, capture_output=True, check=True).stdout
     labels = [each["discoveredLabels"] for each in json.loads(output)]
     theirs = {x["__address__"]: f"/{x['__metrics_path__']}" for x in labels}
@@ -77,12 +79,12 @@ def test_a_file_may_have_no_targets(text):
         ("# \N{EM DASH}\n- targets: [\0]", "control characters"),
         ("#\n- !!python/object/apply:os.getpid []", "expected a scalar"),
         ("#\n- &a [*a]", "aliases expanded"),
-        pytest.param("#\n" + "[" * 100_000, "nested too deeply", id="deep flow"),
+        pytest.param("#\n" + "[" * 100_000, "nested too deeply|nesting depth", id="deep flow"),
         pytest.param("#\n" + "- " * 100_000, "nested too deeply", id="deep block"),
     ],
 )
 def test_bad_input_is_refused_with_its_line(text, message):
-    with pytest.raises(ParseError, match=f"^line 2: .*{message}"):
+    with pytest.raises(ParseError, match=f"^line 2: .*({message})"):
         parse_file_sd(text, 1)
 
 

@@ -14,7 +14,7 @@ _KEPT_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("null", "seq", "map")}
 
 
 class _TextConstructor(SafeConstructor):
-    yaml_constructors = {
+    yaml_constructors = {  # noqa: RUF012
         tag: construct if tag in _KEPT_TAGS else SafeConstructor.construct_scalar
         for tag, construct in SafeConstructor.yaml_constructors.items()
     }
@@ -62,4 +62,4 @@ def _check_limits(text: str) -> None:
         size += _NODE_SIZE
         if size > _MAX_SIZE or len(parents) > _MAX_DEPTH:
             message = "the YAML is nested too deeply, or is too large with its aliases expanded"
-            raise ParseError(message, event.start_mark.line + 1)
+            raise ParseError(message, event.start_mark.line + 1 if event.start_mark else None)
