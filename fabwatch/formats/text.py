@@ -1,11 +1,17 @@
-"""Bytes to text, however an editor or a terminal saved them."""
+"""Reads a file's content, and decodes it to text however an editor or a terminal saved it."""
 
 import io
 import json
 import re
+from collections.abc import Callable
 from typing import IO
 
 _COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+# The bytes themselves, or a function that opens them anew as a stream with `peek`.
+Content = bytes | Callable[[], IO[bytes]]
+
+_CHUNK = 4 << 20
+_HEAD_BYTES = 1 << 20
 
 
 def text_stream(stream: IO[bytes], start: bytes) -> IO[str]:
@@ -30,3 +36,29 @@ def with_plain_line_ends(text: str) -> str:
 
 def _text(data: bytes) -> str:
     return data.decode(json.detect_encoding(data), errors="replace")
+
+
+def open_content(content: Content) -> IO[bytes]:
+    return io.BufferedReader(io.BytesIO(content)) if isinstance(content, bytes) else content()
+
+
+def read_content(content: Content, max_bytes: float = float("inf")) -> bytes:
+    """Read the whole content, or only its first `max_bytes`."""
+    if isinstance(content, bytes) and len(content) <= max_bytes:
+        return content
+    with open_content(content) as stream:
+        return read_up_to(stream, max_bytes)
+
+
+def read_up_to(stream: IO[bytes], max_bytes: float) -> bytes:
+    """Read in chunks, since `read(n)` allocates `n` bytes however few there are."""
+    data = io.BytesIO()
+    while chunk := stream.read(int(min(_CHUNK, max_bytes - data.tell()))):
+        data.write(chunk)
+    return data.getvalue()
+
+
+def head(content: Content) -> str:
+    """Return the start of a file as text, which is enough to recognise its format."""
+    start = read_content(content, _HEAD_BYTES)
+    return "" if start.startswith(b"PAR1") else decode(start)

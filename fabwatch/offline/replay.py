@@ -1,24 +1,29 @@
 """Cuts traces into the steps that a daemon would have taken."""
 
+import collections
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from fabwatch.model.batch import Batch
+from fabwatch.model.batch import MISSING, Batch, Counter, Source
 from fabwatch.model.topology import Details, Port
 from fabwatch.model.trace import ModuleLog, Trace, joined
-from fabwatch.offline.spacing import Spacings
 from fabwatch.offline.spool import Spool, SpooledTrace
-from fabwatch.offline.sweep import batches, repeats_at
 from fabwatch.runtime.files import Warn
-from fabwatch.util.arrays import Indices
+from fabwatch.util.arrays import Bools, Doubles, Indices, anywhere
 from fabwatch.util.units import MINUTE
 
 _MIN_INTERVAL, _LONE_SAMPLE_INTERVAL = 1.0, MINUTE
 _SAME_SWEEP = 0.9  # Of an interval: the next sweep may come a little early.
+_DIGITS = 5  # Spacings are rounded, so that there are only so many to count.
+_SOURCE = Source("trace")
+
+# Value names, each with the rows that hold it.
+_Held = dict[str, Bools | slice]
 
 
 def open_replay(paths: Sequence[Path], warn: Warn, more: Sequence[Trace] = ()) -> "Replay":
@@ -90,3 +95,105 @@ class _Cursor:
         self._held = [part.since(limit) for part in self._held if part.time[-1] >= limit]
         self.next_time = float(self._held[0].time[0]) if self._held else math.inf
         return peeked.before(limit)
+
+
+class Spacings:
+    """Counts the gaps between each port's successive samples of a value."""
+
+    def __init__(self) -> None:
+        self._counts: collections.Counter[float] = collections.Counter()
+        self._last: dict[str, Doubles] = {}  # For each value, by port.
+
+    def next_trace(self) -> None:
+        self._last = {}
+
+    def add(self, part: Trace) -> None:
+        """Add a part of a trace. Parts must come in time order."""
+        narrow = part.port.astype(np.min_scalar_type(len(part.ports)))  # It sorts much faster.
+        by_port = np.argsort(narrow, kind="stable")
+        previous = np.full(len(part.time), -np.inf)
+        for group, (known, names) in enumerate(part.names_by_rows()):
+            for name in set(names) - self._last.keys():
+                self._last[name] = np.full(len(part.ports), -np.inf)
+            rows = by_port[known[by_port]]
+            port, time = part.port[rows], part.time[rows]
+            firsts = np.flatnonzero(np.diff(port, prepend=-1))
+            ports, before, ends = port[firsts], np.roll(time, 1), time[np.roll(firsts, -1) - 1]
+            before[firsts] = np.max([self._last[name][ports] for name in names], axis=0)
+            previous[rows] = np.maximum(previous[rows], before) if group else before
+            for name in names:
+                self._last[name][ports] = ends
+        spacing = part.time - previous
+        spacing = spacing[(spacing > 1e-6) & np.isfinite(spacing)]
+        scale = 10 ** (_DIGITS - np.ceil(np.log10(spacing)))
+        values, counts = np.unique(np.round(spacing * scale) / scale, return_counts=True)
+        self._counts.update(dict(zip(values.tolist(), counts.tolist(), strict=True)))
+
+    def median(self) -> float | None:
+        if not self._counts:
+            return None
+        values, counts = np.array(sorted(self._counts.items())).T
+        total = self._counts.total()
+        middle = np.searchsorted(counts.cumsum(), [(total - 1) // 2, total // 2], side="right")
+        return float(values[middle].mean())
+
+
+def repeats_at(rows: Trace) -> float:
+    """Find the first time at which any port has a later second sample of a value."""
+    soonest = math.inf
+    if rows.time[0] < rows.time[-1] and _has_a_port_twice(rows):
+        first = np.empty(rows.port.max() + 1)
+        for known, _ in rows.names_by_rows():
+            port, time = rows.port[known], rows.time[known]
+            first[port[::-1]] = time[::-1]
+            soonest = time[time > first[port]].min(initial=soonest)
+    return soonest
+
+
+def batches(
+    rows: Trace, ports: tuple[Port, ...], details: Mapping[int, Details]
+) -> Iterator[Batch]:
+    if len(rows.port) == len(ports) and not anywhere(rows.port[1:] <= rows.port[:-1]):
+        names = rows.names()
+        counters = {name: each for name, each in rows.counters.items() if name in names}
+        gauges = {name: each for name, each in rows.gauges.items() if name in names}
+        yield Batch(_SOURCE, ports, rows.time, counters, gauges, details=details)
+        return
+
+    def by_port(values: Any, which: Bools | slice, unknown: Any) -> Any:
+        column = np.full(len(ports), unknown, values.dtype)
+        column[rows.port[which]] = values[which]
+        return column
+
+    groups = _read_together(rows, len(ports)) if _has_a_port_twice(rows) else None
+    if not groups:
+        time = by_port(rows.time, slice(None), rows.time[-1])
+        groups = [(time, dict.fromkeys(rows.names(), slice(None)))]
+    for time, held in groups:
+        counters, gauges = {}, {}
+        for name, which in held.items():
+            if x := rows.counters.get(name):
+                counters[name] = Counter(by_port(x.raw, which, MISSING), x.scale, x.ceiling)
+            else:
+                gauges[name] = by_port(rows.gauges[name], which, np.nan)
+        yield Batch(_SOURCE, ports, time, counters, gauges, details=details)
+
+
+def _has_a_port_twice(rows: Trace) -> bool:
+    return bool(np.bincount(rows.port).max() > 1)
+
+
+def _read_together(rows: Trace, ports: int) -> list[tuple[Doubles, _Held]]:
+    """Group values by their sample times, since a batch has only one time for each port."""
+    groups: list[tuple[Doubles, _Held]] = []
+    for known, names in rows.names_by_rows():
+        time = np.full(ports, np.nan)
+        time[rows.port[known]] = rows.time[known]
+        for shared, held in groups:
+            if not (abs(shared - time) > 0).any():
+                np.fmax(shared, time, out=shared)
+                held |= dict.fromkeys(names, known)
+                break
+        else:
+            groups.append((time, dict.fromkeys(names, known)))
+    return [(np.nan_to_num(time, nan=np.nanmax(time)), held) for time, held in groups]

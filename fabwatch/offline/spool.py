@@ -16,8 +16,8 @@ from typing import IO, Any, NamedTuple
 
 import pyarrow as pa
 
-from fabwatch.formats.content import open_content
 from fabwatch.formats.tables import table, trace
+from fabwatch.formats.text import open_content
 from fabwatch.model.trace import Trace, joined
 from fabwatch.runtime import files
 from fabwatch.util.errors import FabwatchError, InputError, ParseError

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from functools import cache, partial
 from typing import NamedTuple
 
-from fabwatch.emulator.fat_tree import fat_tree
+from fabwatch.emulator.shapes import fat_tree
 from fabwatch.model.routes import Routes
 from fabwatch.model.topology import Link, Node, Port, Role, Topology
 from tests.oracles.flows.collectives import Collective, Job

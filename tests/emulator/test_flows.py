@@ -3,7 +3,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from fabwatch.emulator.fat_tree import fat_tree
+from fabwatch.emulator.shapes import fat_tree
 from fabwatch.model.routes import NO_ROUTE
 from tests.benchmarks.impact_cases import SHAPES, cabled, draw_case, two_level
 from tests.oracles.flows.collectives import Collective, Job, rank_pairs

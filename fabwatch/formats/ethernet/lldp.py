@@ -8,7 +8,6 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from fabwatch.formats.ethernet import lldp_text
 from fabwatch.formats.json_document import parse_json
 from fabwatch.model.topology import Link, Node, Port, Role, Topology
 from fabwatch.util.errors import ParseError
@@ -19,6 +18,11 @@ _STARTS = re.compile(r'"lldp"\s*:\s*(\[\s*)?\{')
 INTERFACE_NAME = re.compile(r"[A-Za-z][A-Za-z-]*\d[\w/:.-]*")
 
 _Object = dict[str, Any]
+_TITLE = re.compile(r"^[ \t]*LLDP neighbors:[ \t]*\r?\n[ \t]*-{20}", re.MULTILINE)
+# An alias may come between the name and the protocol.
+_INTERFACE = re.compile(r"^([ \t]*)Interface: +([^\s,]+),.* via: (\w+)", re.MULTILINE)
+_SECTIONS = {"Chassis": "chassis", "Port": "port", "LLDP-MED": None}
+_FIELD_INDENT = 4  # Lines that are indented further continue a description.
 
 
 class Neighbour(NamedTuple):
@@ -43,7 +47,7 @@ def parse_lldp(text: str, warn: Callable[[str], None] = lambda _: None) -> dict[
 def parse_plain_lldp(
     text: str, warn: Callable[[str], None] = lambda _: None
 ) -> dict[str, Neighbour]:
-    return _clearest(lldp_text.interfaces(text), warn)
+    return _clearest(_plain_interfaces(text), warn)
 
 
 def _clearest(
@@ -122,3 +126,41 @@ def _first(parent: _Object, key: str) -> _Object:
 
 def _text(parent: _Object, key: str) -> str:
     return " ".join(str(_first(parent, key).get("value", "")).split())
+
+
+def recognise_plain(text: str) -> bool:
+    return bool(_TITLE.search(text) or _INTERFACE.search(text))
+
+
+def _plain_interfaces(text: str) -> Iterator[tuple[str, dict[str, Any], int]]:
+    """Yield each neighbour's local interface, its fields, and its first line number."""
+    lines = enumerate(text.split("\n"), 1)
+    for first, line in lines:
+        if start := _INTERFACE.match(line):
+            heard = _block(lines, len(start[1]) + _FIELD_INDENT, first)
+            yield start[2], heard | {"via": start[3]}, first
+        elif line.lstrip().startswith(("Interface:", "ChassisID:")):
+            raise ParseError("expected a neighbour, as in 'Interface: eth0, via: LLDP'", first)
+
+
+def _block(lines: Iterator[tuple[int, str]], deepest: int, first: int) -> dict[str, Any]:
+    heard: dict[str, Any] = {"chassis": {"capability": []}, "port": {}}
+    section = None
+    for _, line in lines:
+        if len(line) - len(line.lstrip()) > deepest:
+            continue
+        key, _, value = (each.strip() for each in line.partition(":"))
+        if key.startswith("-" * 20):
+            return heard
+        if key == "Interface":
+            break
+        section = _SECTIONS.get(key, section)
+        if section and key in ("ChassisID", "PortID"):
+            kind, _, name = value.partition(" ")
+            heard[section]["id"] = {"type": kind, "value": name}
+        elif section and key in ("SysName", "PortDescr"):
+            heard[section]["name" if key == "SysName" else "descr"] = value
+        elif section == "chassis" and key == "Capability":
+            role, _, state = value.partition(", ")
+            heard[section]["capability"].append({"type": role, "enabled": state == "on"})
+    raise ParseError("no line of dashes ends this neighbour; is the file cut off?", first)

@@ -10,10 +10,9 @@ from fabwatch.formats.infiniband import (
     ibdiagnet_pm,
     iblinkinfo,
     ibnetdiscover,
+    ibnetdiscover_lists,
     ibqueryerrors,
     ibswinfo,
-    node_lists,
-    port_report,
 )
 from fabwatch.formats.infiniband.ib_names import Namer
 from fabwatch.formats.infiniband.scan import Scan
@@ -39,7 +38,7 @@ def _ibnetdiscover(text: str, complaints: list[str]) -> Scan:
 
 
 def _port_report(text: str, complaints: list[str]) -> Scan:
-    scan = port_report.parse_port_report(text)
+    scan = ibnetdiscover_lists.parse_port_report(text)
     for end, row in scan.rows.items():
         if complaints and end not in scan.fabric.cables:
             row.gauges = {}
@@ -53,7 +52,7 @@ def _plain(parse: Callable[[str], Scan]) -> Callable[[str, list[str]], Scan]:
 # ibqueryerrors can print the lines of iblinkinfo, so it comes before it.
 _FORMATS = (
     _Format("ibnetdiscover", ibnetdiscover.recognise, _ibnetdiscover),
-    _Format("ibnetdiscover-ports", port_report.recognise, _port_report),
+    _Format("ibnetdiscover-ports", ibnetdiscover_lists.recognise, _port_report),
     _Format("ibqueryerrors", ibqueryerrors.recognise, ibqueryerrors.parse_saved_ibqueryerrors),
     _Format("iblinkinfo", iblinkinfo.recognise, _plain(iblinkinfo.parse_saved_iblinkinfo)),
     _Format("ibdiagnet-db-csv", ibdiagnet_db_csv.recognise, _plain(ibdiagnet_db_csv.parse_db_csv)),
@@ -63,7 +62,11 @@ _FORMATS = (
         _plain(ibdiagnet_net_dump.parse_net_dump),
     ),
     _Format("ibdiagnet-pm", ibdiagnet_pm.recognise, _plain(ibdiagnet_pm.parse_pm)),
-    _Format("ibswitches", node_lists.recognise, _plain(node_lists.parse_node_list)),
+    _Format(
+        "ibswitches",
+        ibnetdiscover_lists.recognise_node_list,
+        _plain(ibnetdiscover_lists.parse_node_list),
+    ),
     _Format("ibswinfo", ibswinfo.recognise, _plain(ibswinfo.parse_ibswinfo)),
 )
 

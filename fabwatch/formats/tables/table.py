@@ -8,12 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fabwatch.formats.content import Content, open_content
 from fabwatch.formats.tables.columns import Column, Origin, Table
 from fabwatch.formats.tables.containers import delimited, json_lines, parquet, part, workbook
 from fabwatch.formats.tables.containers.part import NoHeaderError, Part, Types, read_lines
 from fabwatch.formats.tables.stray_rows import data_rows
-from fabwatch.formats.text import text_stream
+from fabwatch.formats.text import Content, open_content, text_stream
 from fabwatch.model.catalogue import normalize_name
 from fabwatch.util.errors import ParseError
 

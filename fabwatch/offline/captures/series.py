@@ -4,22 +4,24 @@ import heapq
 import math
 import statistics
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import pairwise
 
-from fabwatch.model.batch import Batch, Row, Source
-from fabwatch.model.topology import Port, Topology
-from fabwatch.offline.captures.cabling import cabling_over_time, vanished
+import numpy as np
+
+from fabwatch.model.batch import MISSING, Batch, Counter, Row, Source
+from fabwatch.model.topology import Link, Node, Port, Topology
 from fabwatch.offline.captures.given import Saved
 from fabwatch.offline.captures.identity import tied
 from fabwatch.offline.captures.missing import Missing, missing_over_time, unlisted_adapters
 from fabwatch.offline.captures.nameless import name_after_files
 from fabwatch.offline.captures.timing import Scope, in_order, moments
-from fabwatch.offline.captures.values import as_batch
 from fabwatch.offline.inspection.contents import Contents
 from fabwatch.offline.replay import Replay
 from fabwatch.runtime.files import Warn
-from fabwatch.util.units import MINUTE
+from fabwatch.util.arrays import Bools, Indices
+from fabwatch.util.units import MINUTE, list_some, plural
 
 SOURCE_PREFIX = "saved "
 _CABLING = Source(f"{SOURCE_PREFIX}cabling", 1)
@@ -94,3 +96,88 @@ class Series:
 
 def _source(saved: Saved) -> Source:
     return Source(f"{SOURCE_PREFIX}{saved.contents.format} {saved.contents.variant}", 1)
+
+
+def as_batch(saved: Saved, source: Source, ever_listed: Iterable[Port]) -> Batch:
+    """Build a capture's batch. `ever_listed` are the ports in any capture by the same tool."""
+    batch = saved.contents.values or Batch(source, (), saved.time)
+    # Port 0 is a switch's own, and has no link.
+    own = {port: row for row, port in enumerate(batch.ports) if port.number != 0}
+    ports = tuple(ever_listed if saved.contents.zeros else own)
+    rows = np.array([own.get(port, -1) for port in ports], np.intp)
+    counters = {name: _rows_of(counter, rows) for name, counter in batch.counters.items()}
+    _fill_zeros(counters, saved.contents, ports, rows >= 0)
+    gauges = {name: np.append(x, np.float32(np.nan))[rows] for name, x in batch.gauges.items()}
+    details = {at: batch.details[x] for at, x in enumerate(rows.tolist()) if x in batch.details}
+    return Batch(source, ports, saved.time, counters, gauges, details=details)
+
+
+def _rows_of(counter: Counter, rows: Indices) -> Counter:
+    """Select rows of a counter. Row -1 gives an unknown value."""
+    ceiling = np.broadcast_to(np.asarray(counter.ceiling, np.uint64), counter.raw.shape)
+    raw, ceiling = (np.append(each, MISSING)[rows] for each in (counter.raw, ceiling))
+    return Counter(raw, counter.scale, ceiling)
+
+
+def _fill_zeros(
+    counters: dict[str, Counter], contents: Contents, ports: Sequence[Port], listed: Bools
+) -> None:
+    """Set to zero the counters that the tool omits when they are zero."""
+    if not (zeros := contents.zeros):
+        return
+    nodes = {port.node for port in contents.ports}
+    vouched = listed | np.array(
+        [(zeros.everywhere or x.node in nodes) and not _among(x, zeros.failed) for x in ports],
+        np.bool_,
+    )
+    for spelling in zeros.counters:
+        counter = counters.get(spelling.value) or Counter(np.full(len(ports), MISSING))
+        counters[spelling.value] = replace(
+            counter, raw=np.where(vouched & (counter.raw == MISSING), np.uint64(0), counter.raw)
+        )
+
+
+def _among(port: Port, names: Sequence[str]) -> bool:
+    """Tell whether a port's node is named, allowing for the GUID that a duplicate name gets."""
+    return port.node in names or port.node.rpartition("-")[0] in names
+
+
+def vanished(moment: Sequence[Saved], links: Sequence[Link]) -> set[Port]:
+    """Find the cabled ports that a switch would have listed if they were up."""
+    complete = {name for each in moment for name in each.contents.complete}
+    if not complete:
+        return set()
+    listed = {x[:2] for each in moment if each.contents.complete for x in each.contents.ports}
+    ends = {port[:2]: port for link in reversed(links) for port in (link.a, link.b)}
+    return {port for name, port in ends.items() if port.node in complete and name not in listed}
+
+
+def cabling_over_time(grouped: Sequence[Sequence[Saved]], warn: Warn) -> Iterator[Topology]:
+    """Yield the cabling at each moment. A down cable stays until an end is seen elsewhere."""
+    nodes: dict[str, Node] = {}
+    by_end: dict[str, Link] = {}
+    topology, moved = Topology((), ()), []
+    for moment in grouped:
+        for contents in (each.contents for each in moment):
+            nodes |= {x.name: x for x in contents.nodes if _adds_to(nodes.get(x.name), x)}
+            for link in (link._replace(speed_gbps=None) for link in contents.links):
+                for old in {by_end[end] for end in _ends(link) if end in by_end}:
+                    moved += [f"{old.a} ↔ {old.b}"] if _ends(old) != _ends(link) else []
+                    for end in _ends(old):
+                        del by_end[end]
+                by_end |= dict.fromkeys(_ends(link), link)
+        latest = Topology(tuple(nodes.values()), tuple(dict.fromkeys(by_end.values())))
+        yield (topology := topology if latest == topology else latest)
+    if moved:
+        warn(
+            f"{plural(len(moved), 'cable')} changed ends between snapshots: {list_some(moved)}."
+            " With the earlier file as --topology, that counts as miswiring"
+        )
+
+
+def _adds_to(known: Node | None, node: Node) -> bool:
+    return known is None or (known.role is None) or bool(node.chassis and not known.chassis)
+
+
+def _ends(link: Link) -> set[str]:
+    return {link.a.identity, link.b.identity}

@@ -6,9 +6,9 @@ To add a format, write a `Reader` in its family's module, and list it in the `RE
 from pathlib import Path
 
 from fabwatch.formats.infiniband.ib_names import Namer
-from fabwatch.formats.recognition import head
 from fabwatch.formats.tables import trace
 from fabwatch.formats.tables.table import NoHeaderError, parse_table
+from fabwatch.formats.text import head
 from fabwatch.offline.inspection import (
     ber,
     ethernet,

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from fabwatch.formats.content import read_content
 from fabwatch.formats.excerpt import json_in
 from fabwatch.formats.infiniband import mlxlink, mlxlink_values, ufm_fields
 from fabwatch.formats.infiniband.ib_names import Namer
+from fabwatch.formats.text import read_content
 from fabwatch.model.batch import Batch, Row
 from fabwatch.model.topology import Node, Port, Role
 from fabwatch.offline.inspection.contents import HOST, SOURCE, Contents, File, Readers

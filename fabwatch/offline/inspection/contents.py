@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from fabwatch.formats.content import Content, read_content
 from fabwatch.formats.infiniband.ib_names import Namer
 from fabwatch.formats.infiniband.scan import Zeros
-from fabwatch.formats.text import decode
+from fabwatch.formats.text import Content, decode, read_content
 from fabwatch.model.batch import MISSING, Batch, Row, Source
 from fabwatch.model.job import Job
 from fabwatch.model.topology import NO_DETAILS, Link, Node, Port, Role

@@ -1,6 +1,6 @@
 """Ethernet's formats."""
 
-from fabwatch.formats.ethernet import fec, lldp, lldp_text, rdma_dump, sonic, transcript
+from fabwatch.formats.ethernet import fec, lldp, rdma_dump, sonic, transcript
 from fabwatch.formats.excerpt import json_in
 from fabwatch.formats.infiniband import sysfs
 from fabwatch.model.batch import Batch, Row
@@ -21,7 +21,7 @@ def read_lldp(file: File) -> Contents | None:
     warnings: list[str] = []
     if lldp.recognise(file.head):
         neighbours = lldp.parse_lldp(json_in(file.text()), warnings.append)
-    elif lldp_text.recognise(file.head):
+    elif lldp.recognise_plain(file.head):
         neighbours = lldp.parse_plain_lldp(file.text(), warnings.append)
     else:
         return None

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from fabwatch.formats import parallel_shell
-from fabwatch.formats.ethernet import fec, lldp, lldp_text, rdma_dump, transcript
+from fabwatch.formats.ethernet import fec, lldp, rdma_dump, transcript
 from fabwatch.formats.infiniband import ibstat, mlxlink, perfquery, saved
 from fabwatch.formats.nvidia import matrix, nvlink, query
 from fabwatch.formats.parallel_shell import Output
@@ -29,7 +29,7 @@ _OF_A_HOST: tuple[tuple[Callable[[str], object], Reader], ...] = (
     (nvlink.recognise, scale_up.read_nvlink),
     (matrix.recognise, scale_up.read_matrix),
     (lldp.recognise, ethernet.read_lldp),
-    (lldp_text.recognise, ethernet.read_lldp),
+    (lldp.recognise_plain, ethernet.read_lldp),
     (fec.recognise_json, ethernet.read_fec_json),
     (rdma_dump.recognise, ethernet.read_rdma_dump),
     (transcript.recognise, ethernet.read_ethtool),

@@ -1,8 +1,9 @@
-"""The output of `ibnetdiscover --ports`: one line for each port."""
+"""The one-line lists of `ibnetdiscover --ports` and `--list`, `ibswitches` and `ibhosts`."""
 
 import re
 
 from fabwatch.formats.infiniband.ib_rates import LANE_GBPS, rate_gauges
+from fabwatch.formats.infiniband.ibnetdiscover import Device
 from fabwatch.formats.infiniband.scan import Scan
 from fabwatch.formats.infiniband.transcript import GUID, lines, unreadable
 
@@ -10,6 +11,10 @@ _END = rf"(SW|CA|RT)\s+(\d{{1,5}})\s+(\d{{1,3}})\s+{GUID}"
 _START = re.compile(r"^[ \t]*(?:SW|CA|RT)[ \t]+\d+[ \t]+\d+[ \t]+0x", re.MULTILINE)
 _NEAR = re.compile(rf"{_END}\s+(?:(\d{{1,2}})x|\?+)\s+(\S+)\s+(.*)")
 _FAR = re.compile(rf"- {_END}\s+\( '(.*?)' - '(.*)' \)")
+_LIST_START = re.compile(
+    r"^[ \t]*(?:Switch|Ca|Rt|Router)[ \t]*: 0x[0-9a-fA-F]+ ports ", re.MULTILINE
+)
+_LISTED_NODE = re.compile(rf'(\w+)\s*: {GUID} ports (\d{{1,3}}) [^"]*"(.*)"')
 
 
 def recognise(text: str) -> bool:
@@ -36,4 +41,19 @@ def parse_port_report(text: str) -> Scan:
             scan.mention(far_end, far[6], int(far[2]), far[1] == "SW")
             scan.connect(end, far_end)
     scan.count_ports()
+    return scan
+
+
+def recognise_node_list(text: str) -> bool:
+    return bool(_LIST_START.search(text))
+
+
+def parse_node_list(text: str) -> Scan:
+    scan = Scan(has_node_guids=True)
+    for number, line in lines(text):
+        if _LIST_START.match(line):
+            if not (match := _LISTED_NODE.match(line)):
+                raise unreadable(line, number)
+            device = Device(match[4], match[1] == "Switch", int(match[3]))
+            scan.fabric.devices[int(match[2], 16)] = device
     return scan
