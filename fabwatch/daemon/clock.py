@@ -1,22 +1,25 @@
-"""The daemon's time: the host's, without its jumps."""
+"""The daemon's clock, which ignores short jumps of the host's, and redating after a lasting one."""
 
 import logging
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple, Protocol
 
-from fabwatch.store.checkpoint import CLOCK_SLACK
+from fabwatch.model.controls import Silence
+from fabwatch.model.incident import Incident
+from fabwatch.store.checkpoint import CLOCK_SLACK, ClockChange
 from fabwatch.util.units import MINUTE, duration_text, iso_time
 
-HOLD = MINUTE  # A jump that is undone sooner is never followed.
-_TOLERANCE = 2.0  # Seconds. A leap second is no jump.
-_SLEW = 0.05  # Running this much slow, it sheds a lead of one minute in twenty.
+HOLD = MINUTE  # A jump is followed only once it has lasted this long.
+_TOLERANCE = 2.0  # Seconds. A leap second does not count as a jump.
+_SLEW = 0.05  # The clock runs this much slow to lose a lead: one minute in twenty minutes.
 
 log = logging.getLogger(__name__)
 
 
 class Clock(Protocol):
-    """The demo's runs faster, and starts in the past."""
+    """A source of time. The demo has one that starts in the past and runs at `speed`."""
 
     speed: float
 
@@ -24,7 +27,7 @@ class Clock(Protocol):
 
 
 class _Offset(NamedTuple):
-    """Of wall time from monotonic time. From `since`, it slews from `start` down to `target`."""
+    """Wall time minus monotonic time. After `since`, it slews from `start` down to `target`."""
 
     since: float
     start: float
@@ -35,7 +38,7 @@ class _Offset(NamedTuple):
 
 
 class SteadyClock:
-    """Counts monotonic time. It steps only in `follow`, since the engine cannot go back."""
+    """Wall time that advances monotonically and steps only in `follow`: the engine needs that."""
 
     speed = 1.0
 
@@ -93,3 +96,32 @@ class SteadyClock:
     def _read(self) -> _Offset:
         wall, running = self.wall(), self._monotonic()
         return _Offset(running, wall - running, wall - running)
+
+
+def redate_silence(silence: Silence, now: float, change: ClockChange) -> Silence:
+    """Move a silence onto the new clock. An active one keeps the time that it had left."""
+    if change.undone and silence.holds_at(now) and not silence.moved:
+        return replace(silence, report=None)  # A window may have seemed to end.
+    if not silence.holds_at(change.was):
+        return silence
+    shift = now - change.was
+    starts, ends = silence.starts + shift, silence.ends + shift
+    return replace(silence, starts=starts, ends=ends, moved=not change.undone)
+
+
+def redate_incident(incident: Incident, now: float, change: ClockChange) -> Incident:
+    """Move an incident onto the new clock. Its past changes only if the old clock was wrong."""
+    cleared_at = incident.cleared_at and min(incident.cleared_at, now)
+    if not change.undone:  # With `cleared_at` in the future, an open incident could not resolve.
+        return incident if incident.resolved_at else replace(incident, cleared_at=cleared_at)
+    resolved_at = incident.resolved_at
+    if resolved_at and not incident.opened_at <= resolved_at <= now:
+        resolved_at = cleared_at = now
+    return replace(
+        incident,
+        began_at=min(incident.began_at, now),
+        opened_at=min(incident.opened_at, now),
+        resolved_at=resolved_at,
+        cleared_at=cleared_at,
+        findings=tuple(replace(x, began_at=min(x.began_at, now)) for x in incident.findings),
+    )

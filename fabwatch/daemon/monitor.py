@@ -1,24 +1,27 @@
-"""The engine with its memory: each step is stored, then published, then sent."""
+"""Runs the engine's steps. Each step is stored, then published, and then its alerts are sent."""
 
 import asyncio
 import logging
 import math
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
+from itertools import cycle
 from pathlib import Path
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from fabwatch.config.schema import Config
+from fabwatch.daemon.clock import redate_incident, redate_silence
 from fabwatch.daemon.stepper import Stepper
-from fabwatch.delivery.dispatcher import Dispatcher
+from fabwatch.delivery.dispatcher import Dispatcher, Receivers
 from fabwatch.model.batch import Batch
 from fabwatch.model.controls import Command, Silence, WindowReport
 from fabwatch.model.incident import Event
-from fabwatch.model.snapshot import Inputs, Snapshot
+from fabwatch.model.snapshot import DaemonHealth, Inputs, Snapshot
 from fabwatch.model.state_codec import Checkpointable
 from fabwatch.runtime.failures import COMMANDS, Failures
 from fabwatch.store.checkpoint import CLOCK_SLACK, Checkpoint, ClockChange
@@ -26,59 +29,100 @@ from fabwatch.store.cost_totals import CostTotals
 from fabwatch.store.database import Database, Row
 from fabwatch.store.history import History
 from fabwatch.store.records import Records
-from fabwatch.store.redating import moved_incident, moved_silence
 from fabwatch.util.errors import FabwatchError, NotFoundError
 from fabwatch.util.threads import DaemonThreadExecutor
 from fabwatch.util.units import DAY
 
-_SILENCES_SHOWN_FOR = 7 * DAY
-_GROWTH = 1.1
-_REPORT_TIMEOUT = 25.0  # Seconds: less than the page waits for an answer.
+_ENDED_SILENCES_LISTED_FOR = 7 * DAY
+_SAVE_AT_GROWTH = 1.1  # The checkpoint is saved at once when this many times more ports are read.
+_REPORT_TIMEOUT = 25.0  # Seconds. This is less than the page waits for an answer.
+
+_Result = TypeVar("_Result")
 
 log = logging.getLogger(__name__)
 
 
+class _StepResult(NamedTuple):
+    snapshot: Snapshot
+    events: list[Event]
+    rows: list[Row]
+    ports_read: int
+
+
 class Monitor:
-    """`sources` are kept in the same checkpoint as the engine."""
+    """The engine with its storage and receivers.
+
+    `sources` are saved in the same checkpoint as the engine. `on_step` is called after each commit.
+    """
 
     def __init__(
-        self, config: Config, folder: Path, clock: Callable[[], float], sources: Checkpointable
+        self,
+        config: Config,
+        folder: Path,
+        clock: Callable[[], float],
+        sources: Checkpointable,
+        on_step: Callable[[Snapshot, list[Event]], None] = lambda snapshot, events: None,
     ):
-        self._config, self._clock, self._folder = config, clock, folder
+        self._config, self.now, self._folder, self.on_step = config, clock, folder, on_step
         self.checkpoint = Checkpoint(folder)  # First, so that a refused folder is not migrated.
-        self._database = Database(folder)
-        self.failures, self._costs = Failures(), CostTotals(self._database)
-        self.records, self.dispatcher = (
-            Records(self._database, self.failures),
-            Dispatcher(self._database),
-        )
+        self._database, self.failures = Database(folder), Failures()
+        self._costs = CostTotals(self._database)
+        self.records = Records(self._database, self.failures)
+        self.dispatcher = Dispatcher(self._database)
         self._stepper = Stepper(config, sources, self.checkpoint, self.records, self._costs)
-        self._thread, self._lock = DaemonThreadExecutor(), asyncio.Lock()
-        self._stepped = asyncio.Event()
+        self._lock, self._stepped = asyncio.Lock(), asyncio.Event()
         self._inputs, self._silences = Inputs(), dict[int, Silence]()
         self._last_silence, self._ports_saved = self.records.last_id("silences"), 0
-        self._resume(None)
+        self._had_storage_error = False
+        self._fast_forward: Iterator[int] | None = None
+        self._restore(None)
         self.history = History(folder / "history", config.history)
-        self.snapshot = self._stepper.blank(clock())
+        self.snapshot = self._stepper.empty_snapshot(clock())
         self.step_seconds = 0.0
         self.stalled = False  # The last step failed, so the snapshot is out of date.
-        self.replaying = False  # Then it is not checkpointed, and its caller feeds history.
-        self.on_step: Callable[[Snapshot, list[Event]], None] = lambda snapshot, events: None
+        self.replaying = False
 
     @property
     def trouble(self) -> str | None:
-        return self.write_error or self.history.trouble
+        return self.storage_error
+
+    @property
+    def storage_error(self) -> str | None:
+        """Why the database, the checkpoint or history cannot be written."""
+        return self.write_error or self.history.error
 
     @property
     def write_error(self) -> str | None:
+        """Why a restart would lose the latest changes. None if they are on disk."""
         return self._database.error or self.checkpoint.error
 
-    def now(self) -> float:
-        return self._clock()
+    def health(self, version: str) -> DaemonHealth:
+        return DaemonHealth(
+            version,
+            self._config.fabric,
+            self._config.interval,
+            self.step_seconds,
+            self.dispatcher.health,
+            self.storage_error,
+            self.history.bytes_used,
+        )
+
+    async def start_sending(self, receivers: Receivers, page: str) -> None:
+        """Start or change the receivers. Alerts link to `page`, the address of the web page."""
+        await self.dispatcher.start(receivers, self._config.fabric, page)
 
     async def step(self, batches: Sequence[Batch], inputs: Inputs) -> None:
-        self._inputs = replace(inputs, paces=(), trouble=self._inputs.trouble)
+        self._inputs = replace(inputs, paces=())
         await self._step(batches, inputs)
+
+    @contextmanager
+    def fast_forward(self, history_every: int) -> Iterator[None]:
+        """Run through a made-up past at twice the speed: save no checkpoint, and thin history."""
+        self._fast_forward = cycle(range(history_every))
+        try:
+            yield
+        finally:
+            self._fast_forward = None
 
     async def command(self, command: Command) -> None:
         known = self.snapshot.incidents
@@ -91,18 +135,18 @@ class Monitor:
     async def add_silence(self, silence: Silence) -> Silence:
         self._last_silence += 1
         silence = replace(silence, id=self._last_silence)
-        self.records.event_log.silence_added(self._clock(), silence)
+        self.records.event_log.silence_added(self.now(), silence)
         return await self._set_silence(silence)
 
     async def end_silence(self, number: int, by: str | None = None) -> Silence:
         if not (silence := self._silences.get(number)):
             raise NotFoundError(f"there is no silence {number}")
-        now = self._clock()
+        now = self.now()
         was_open = silence.maintenance and silence.holds_at(now)
         if now < silence.ends:
             self.records.event_log.silence_ended(now, silence, by)
         await self._set_silence(replace(silence, ends=min(silence.ends, now)))
-        with suppress(TimeoutError):  # Its report needs a sweep from after its end.
+        with suppress(TimeoutError):  # A window's report needs a sweep from after its end.
             async with asyncio.timeout(min(_REPORT_TIMEOUT, 5 * self._config.interval)):
                 while was_open and not self._silences[number].report:
                     self._stepped.clear()
@@ -112,57 +156,55 @@ class Monitor:
     async def reconfigure(self, config: Config, sources: Checkpointable) -> None:
         async with self._lock:
             self._config = config
-            await asyncio.to_thread(self._stepper.reconfigure, self._clock(), config, sources)
+            await _in_thread(self._stepper.reconfigure, self.now(), config, sources)
 
     async def cross_jump(self, jump: Callable[[], Checkpointable]) -> None:
-        """Stop and start again, around a call that steps the clock and returns new sources."""
+        """Save, call `jump` to step the clock and get new sources, and restore as in a restart."""
         await asyncio.shield(self._cross_jump(jump))
 
     async def close(self) -> None:
         async with self._lock:
             with self.failures.catch("stopping"):
-                await asyncio.gather(self.dispatcher.stop(), asyncio.to_thread(self.history.close))
+                await asyncio.gather(self.dispatcher.stop(), _in_thread(self.history.close))
             await self._save_all()
             if self.write_error:
-                log.error("%s, so what is new is lost", self.write_error)
+                log.error("%s, so the latest changes are lost", self.write_error)
             self._database.close()
 
     async def _cross_jump(self, jump: Callable[[], Checkpointable]) -> None:
         async with self._lock:
-            await asyncio.to_thread(self.history.close)
+            await _in_thread(self.history.close)
             await self._save_all()
-            was, self._stepper.sources = self._clock(), jump()
-            self.history = await asyncio.to_thread(
-                History, self._folder / "history", self._config.history
-            )
+            was, self._stepper.sources = self.now(), jump()
+            self.history = await _in_thread(History, self._folder / "history", self._config.history)
             async with self._database.transaction():
-                await asyncio.to_thread(self._resume, was)
+                await _in_thread(self._restore, was)
 
-    def _resume(self, jumped_from: float | None) -> None:
-        """Take up the stored state: at a start, or after a jump of the clock."""
-        now, records = self._clock(), self.records
+    def _restore(self, jumped_from: float | None) -> None:
+        """Restore the stored state, at a start or after the clock has jumped."""
+        now, records = self.now(), self.records
         change = self.checkpoint.align(now, self._database.last("at", "totals"))
         if jumped_from is not None:
             change = ClockChange(jumped_from, undone=bool(change and change.undone))
         earliest = min(now, change.was) if change else now
         reopen_within = self._config.rules.incident.reopen_within
         incidents = {x.id: x for x in records.live_incidents(earliest - reopen_within)}
-        silences = {x.id: x for x in records.silences(earliest - _SILENCES_SHOWN_FOR)}
-        self._silences = silences | self._silences  # A full disk may lack the latest.
+        silences = {x.id: x for x in records.silences(earliest - _ENDED_SILENCES_LISTED_FOR)}
+        self._silences = silences | self._silences  # A full disk may lack the latest ones.
         if jumped_from is not None:
             incidents |= {x.id: x for x in self._stepper.incidents}
         if change:
             for number, incident in incidents.items():
-                incidents[number] = moved_incident(incident, now, change)
+                incidents[number] = redate_incident(incident, now, change)
                 if incidents[number] != incident:
                     records.put_incident(now, incidents[number])
             for number, silence in self._silences.items():
-                self._silences[number] = moved_silence(silence, now, change)
+                self._silences[number] = redate_silence(silence, now, change)
                 if self._silences[number] != silence:
                     records.put_silence(self._silences[number])
         live = (x for x in incidents.values() if (x.resolved_at or now) <= now + CLOCK_SLACK)
         by_end = sorted(live, key=lambda x: x.resolved_at or math.inf)
-        self._stepper.resume(now, by_end, now - change.was if change and change.undone else 0)
+        self._stepper.restore(now, by_end, now - change.was if change and change.undone else 0)
 
     async def _set_silence(self, silence: Silence) -> Silence:
         self._silences[silence.id] = silence
@@ -173,93 +215,102 @@ class Monitor:
     async def _step(
         self, batches: Sequence[Batch], inputs: Inputs, must_save: bool = False
     ) -> None:
-        # A step that was cut short would leave its incidents with no alerts.
+        # A step that was cancelled halfway would leave its incidents with no alerts.
         await asyncio.shield(self._whole_step(batches, inputs, must_save))
 
     async def _whole_step(self, batches: Sequence[Batch], inputs: Inputs, must_save: bool) -> None:
         async with self._lock:
-            now = self._clock()
-            work = partial(self._work, now, batches, self._with_own(now, inputs))
-            done = None
+            now, result = self.now(), None
+            inputs = self._complete_inputs(now, inputs)
             with self.failures.catch("the engine"):
-                done = await self._thread.call(work)
-            self.stalled = done is None
-            if done:
-                await self._store(*done, must_save)
+                result = await _in_thread(self._compute, now, batches, inputs)
+            self.stalled = result is None
+            if result:
+                await self._store(result, must_save)
                 self._stepped.set()
+            else:
+                await self._database.commit()  # A silence that was just set must not wait.
             if inputs.commands and (self.stalled or COMMANDS in self._stepper.filter.skipped):
-                raise FabwatchError("that failed in the daemon, and was not done; its log says why")
+                raise FabwatchError(
+                    "the command failed in the daemon and was not done; the daemon's log says why"
+                )
 
-    async def _store(
-        self, snapshot: Snapshot, events: list[Event], rows: list[Row], ports_read: int, save: bool
-    ) -> None:
+    async def _store(self, result: _StepResult, must_save: bool) -> None:
+        snapshot, events, rows, ports_read = result
         before, age_limit = self.snapshot, self.checkpoint.age_limit(snapshot.time)
         async with self._database.transaction():
-            windows = [self._note_report(x.silence, x) for x in snapshot.window_reports]
-            snapshot = replace(snapshot, silences=tuple(self._silences.values()))
-            self.snapshot = snapshot
+            windows = list(filter(None, map(self._attach_report, snapshot.window_reports)))
+            self.snapshot = snapshot = replace(snapshot, silences=tuple(self._silences.values()))
             self.records.put(age_limit, rows)
             with self.failures.catch("routing alerts"):
-                await self.dispatcher.route(snapshot, events, [each for each in windows if each])
+                await self.dispatcher.route(snapshot, events, windows)
         with self.failures.catch("publishing a step"):
             self.on_step(snapshot, events)
         self.dispatcher.release()
         if self.replaying:
             return
+        if self._fast_forward:
+            if next(self._fast_forward) == 0:
+                self.history.offer(snapshot, wait=True)
+            return
         with self.failures.catch("recording history"):
             self.history.offer(snapshot, age_limit=age_limit)
-        news = events or snapshot.log_entries or snapshot.bounces or windows
-        rewired = snapshot.wiring is not before.wiring
-        # A bounce during a crash shows only against a baseline that was saved before it.
-        save |= ports_read > _GROWTH * self._ports_saved
-        if self.checkpoint.is_due(bool(news) or rewired) or save:
+        changed = bool(events or snapshot.log_entries or snapshot.bounces or windows)
+        # A link that bounces during a crash shows only against a counter that was saved before it.
+        must_save |= ports_read > _SAVE_AT_GROWTH * self._ports_saved
+        if self.checkpoint.is_due(changed or snapshot.wiring is not before.wiring) or must_save:
             await self._save(final=False)
 
-    def _work(
-        self, now: float, batches: Sequence[Batch], inputs: Inputs
-    ) -> tuple[Snapshot, list[Event], list[Row], int]:
-        """All of a step that grows with the fabric or its incidents. It is not for the loop."""
+    def _compute(self, now: float, batches: Sequence[Batch], inputs: Inputs) -> _StepResult:
+        """Do the part of a step that grows with the fabric. It blocks, so it runs in a thread."""
         began = time.monotonic()
         snapshot, events = self._stepper.step(now, batches, inputs)
         self.step_seconds = time.monotonic() - began
         rows = self.records.rows_for(snapshot, events)
         with self.failures.catch("storing totals"):
-            rows += () if self.replaying else self._costs.rows_for(snapshot)
-        return snapshot, events, rows, _ports_read(snapshot)
+            rows += () if self.replaying or self._fast_forward else self._costs.rows_for(snapshot)
+        return _StepResult(snapshot, events, rows, _ports_read(snapshot))
 
-    def _with_own(self, now: float, inputs: Inputs) -> Inputs:
-        oldest, trouble = now - _SILENCES_SHOWN_FOR, self.trouble
+    def _complete_inputs(self, now: float, inputs: Inputs) -> Inputs:
+        """Add the silences, and the failures of the daemon's own parts."""
+        oldest, error = now - _ENDED_SILENCES_LISTED_FOR, self.storage_error
         self._silences = {x: each for x, each in self._silences.items() if each.ends > oldest}
-        if trouble and not self._inputs.trouble:
-            log.error("%s. Detection and alerts go on, but a restart would lose state", trouble)
-        elif self._inputs.trouble and not trouble:
+        if error and not self._had_storage_error:
+            log.error("%s. Detection and alerts go on, but a restart would lose state", error)
+        elif self._had_storage_error and not error:
             log.info("state is being written again")
-        self._inputs = replace(self._inputs, trouble=trouble)
+        self._had_storage_error = bool(error)
         silences = tuple(self._silences.values())
         failures = {**inputs.failures, **self.failures.take()}
-        return replace(inputs, silences=silences, trouble=trouble, failures=failures)
+        return replace(inputs, silences=silences, trouble=error, failures=failures)
 
-    def _note_report(self, number: int, report: WindowReport) -> Silence | None:
-        """A report that was made before a crash is not made again."""
-        if not (window := self._silences.get(number)) or window.report:
+    def _attach_report(self, report: WindowReport) -> Silence | None:
+        """Store a report on its window and return that, unless it got one before a crash."""
+        if not (window := self._silences.get(report.silence)) or window.report:
             return None
-        self._silences[number] = replace(window, report=report)
-        self.records.put_silence(self._silences[number])
-        return self._silences[number]
+        window = self._silences[window.id] = replace(window, report=report)
+        self.records.put_silence(window)
+        return window
 
     async def _save_all(self) -> None:
         if self._stepper.has_stepped:
             rows = self.records.refreshed_rows(self.snapshot)
             self.records.put(self.checkpoint.age_limit(self.snapshot.time), rows)
-            await self._database.commit()
+        await self._database.commit()
+        if self._stepper.has_stepped:
             await self._save(final=True)
 
     async def _save(self, final: bool) -> None:
-        # A checkpoint that was ahead of the database would hide, after a crash, what that lacks.
+        # After a crash, a checkpoint that is ahead of the database would hide what that lacks.
         if not self._database.error:
             self._ports_saved = _ports_read(self.snapshot)
             with self.failures.catch("saving the checkpoint"):
-                await self._thread.call(partial(self._stepper.save, self.snapshot.time, final))
+                await _in_thread(self._stepper.save, self.snapshot.time, final)
+
+
+async def _in_thread(work: Callable[..., _Result], *arguments: object) -> _Result:
+    """Run blocking work in a new thread, since slow queries may fill asyncio's shared pool."""
+    return await DaemonThreadExecutor().call(partial(work, *arguments))
 
 
 def _ports_read(snapshot: Snapshot) -> int:

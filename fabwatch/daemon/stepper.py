@@ -1,4 +1,4 @@
-"""The engine and its checkpoint. A step that raises is rolled back, and run without its cause."""
+"""Steps, saves and restores the engine. A step that raises is rolled back and run again."""
 
 import logging
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 
 class Stepper:
-    """Its methods block, and are for one thread at a time. `sources` share the checkpoint."""
+    """Owns the engine. Every method blocks, and only one thread may call at a time."""
 
     def __init__(
         self,
@@ -33,24 +33,24 @@ class Stepper:
         self._config, self.sources, self._checkpoint = config, sources, checkpoint
         self._records, self._costs = records, costs
         self._engine, self._encoded, self._errors = self._new_engine(), Cache(), Failures()
-        self.incidents: list[Incident] = []  # The latest. The checkpoint does not hold them.
+        self.incidents: list[Incident] = []  # As of the last step. The checkpoint lacks them.
         self._last_id = 0
-        self._half_done = False  # A step has raised, and the engine is in no known state.
+        self._needs_rollback = False  # A step raised, so the engine's state is unknown.
         self.has_stepped = False
         self.filter = InputFilter()
 
-    def blank(self, now: float) -> Snapshot:
-        """What to show until the first step."""
-        return self._costs.raised(self._new_engine().step(now, (), Inputs())[0])
+    def empty_snapshot(self, now: float) -> Snapshot:
+        """Build the snapshot that is published until the first step."""
+        return self._costs.apply_floor(self._new_engine().step(now, (), Inputs())[0])
 
-    def resume(self, now: float, incidents: Sequence[Incident], shift: float) -> None:
-        """Go on from the checkpoint. `shift` corrects the dates of what was stored since."""
+    def restore(self, now: float, incidents: Sequence[Incident], shift: float) -> None:
+        """Load the checkpoint and the incidents. `shift` corrects the times of later rows."""
         self.incidents = list(incidents)
         try:
             self._load(now, with_sources=True, shift=shift)
         except FabwatchError:
             raise
-        except Exception:  # It would end every start.
+        except Exception:  # One bad incident would stop every start, so find it and skip it.
             self.incidents = []
             for incident in incidents:
                 with self._errors.catch(f"restoring incident {incident.id}"):
@@ -61,18 +61,21 @@ class Stepper:
     def step(
         self, now: float, batches: Sequence[Batch], inputs: Inputs
     ) -> tuple[Snapshot, list[Event]]:
-        """It raises only if a new engine with no input would."""
-        if not self._half_done:
+        """Run one step, leaving out any input that makes it raise.
+
+        This raises only if a new engine with no input does too.
+        """
+        if not self._needs_rollback:
             try:
                 if self.filter.retry_due:
                     self.filter.retry(self._trial(now), batches, inputs)
                 return self._step(now, batches, inputs)
             except Exception as error:
-                self._half_done, self.has_stepped = True, False
+                self._needs_rollback, self.has_stepped = True, False
                 self._errors.add("a step", error)
         self._load(now)
         if not self.filter.search(self._trial(now), batches, inputs):
-            self._engine = self._adopting(now, self._new_engine())
+            self._engine = self._with_incidents(now, self._new_engine())
             if not self.filter.search(self._trial(now), batches, inputs):
                 raise RuntimeError("no step succeeds, even with no state and no input")
             self._checkpoint.discard("no step succeeds from it")
@@ -80,7 +83,7 @@ class Stepper:
         return self._step(now, batches, inputs)
 
     def reconfigure(self, now: float, config: Config, sources: Checkpointable) -> None:
-        """The state moves to a new engine just as it would in a restart."""
+        """Move the state to a new engine and new sources, as a restart would."""
         try:
             arrays = self._gather(with_sources=True)
             self._config = config
@@ -88,11 +91,11 @@ class Stepper:
             sources.sync_state(StateCodec(_copied(arrays), loading=True).within("sources"))
         except Exception as error:
             self._errors.add("moving the state", error)
-            self._half_done, self.has_stepped = True, False
+            self._needs_rollback, self.has_stepped = True, False
         self._config, self.sources = config, sources
 
     def save(self, now: float, final: bool) -> None:
-        """Every row of the steps so far must have been committed."""
+        """Write the checkpoint. Every row of the steps so far must have been committed."""
 
         def gather() -> Arrays:
             arrays = self._gather(with_sources=True)
@@ -105,8 +108,8 @@ class Stepper:
         self, now: float, batches: Sequence[Batch], inputs: Inputs
     ) -> tuple[Snapshot, list[Event]]:
         snapshot, events = self._engine.step(now, *self.filter.apply(batches, inputs))
-        snapshot = self._costs.raised(snapshot)
-        self._half_done, self.has_stepped = False, True
+        snapshot = self._costs.apply_floor(snapshot)
+        self._needs_rollback, self.has_stepped = False, True
         self.incidents = [*reversed(snapshot.resolved), *snapshot.incidents]
         self._last_id = max([self._last_id, *(event.incident.id for event in events)])
         return snapshot, events
@@ -114,19 +117,19 @@ class Stepper:
     def _load(self, now: float, with_sources: bool = False, shift: float = 0) -> None:
         engine = self._new_engine()
 
-        def restore(codec: StateCodec) -> None:
+        def sync(codec: StateCodec) -> None:
             engine.sync_state(codec.within("engine"))
             self._costs.load(codec.within("engine"))
             self._sync_records(codec)
             if with_sources:
                 self.sources.sync_state(codec.within("sources"))
 
-        if restored := self._checkpoint.load(restore):
+        if restored := self._checkpoint.load(sync):
             self._records.bounces.resume(now, self._checkpoint.time, shift)
         self._records.event_log.resume(now)
         self._costs.resume(restored)
         self._last_id = max(self._last_id, self._records.last_id("incidents"))
-        self._engine = self._adopting(now, engine if restored else self._new_engine())
+        self._engine = self._with_incidents(now, engine if restored else self._new_engine())
         self.has_stepped = False
 
     def _sync_records(self, codec: StateCodec) -> None:
@@ -148,9 +151,9 @@ class Stepper:
     def _copy(self, now: float, arrays: Arrays) -> Engine:
         engine = self._new_engine()
         engine.sync_state(StateCodec(_copied(arrays), loading=True).within("engine"))
-        return self._adopting(now, engine)
+        return self._with_incidents(now, engine)
 
-    def _adopting(self, now: float, engine: Engine) -> Engine:
+    def _with_incidents(self, now: float, engine: Engine) -> Engine:
         engine.restore_incidents(now, self.incidents, self._last_id)
         return engine
 

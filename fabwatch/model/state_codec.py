@@ -1,7 +1,8 @@
 """Saves and loads the state that outlives a restart. One `sync_state` method does both.
 
 Names given here, the fields of the records, and the columns of `PortArrays` are a stored format.
-What was not stored keeps its starting value, so adding is safe. Renaming needs a migration.
+What was not stored keeps its starting value, so adding is safe. Renaming needs a migration,
+in `store/migrations.py`.
 """
 
 import json
@@ -32,9 +33,10 @@ _Part = TypeVar("_Part", bound=Checkpointable)
 
 
 class StateCodec:
-    """Saving, each method returns what it is given. Loading, it returns what was stored.
+    """Moves values to or from a checkpoint's named arrays.
 
-    `crashed` says that the daemon may have gone on after it saved what is being loaded.
+    When saving, each method returns the value that it is given. When loading, it returns the stored
+    one. `crashed` says that the daemon may have run on after it saved this checkpoint.
     """
 
     def __init__(
@@ -61,7 +63,7 @@ class StateCodec:
         return current
 
     def value(self, name: str, kind: Any, current: _Value) -> _Value:
-        """`kind` is its type, which may be built of dataclasses, named tuples and enums."""
+        """Sync a value as JSON. Its type, `kind`, may use dataclasses, named tuples and enums."""
         name = f"{self._at}{name}.json"
         if not self.loading:
             self._arrays[name] = np.frombuffer(encode(kind, current).encode(), np.uint8)
@@ -72,7 +74,7 @@ class StateCodec:
     def rows(
         self, name: str, kind: Any, current: Collection[_Value], frozen: object = None
     ) -> Collection[_Value]:
-        """A list that may be long. While `frozen` is the same object, so are its rows."""
+        """Sync a long list. Its encoding is reused for as long as `frozen` is the same object."""
         name = f"{self._at}{name}.json"
         if self.loading:
             stored = self._arrays.get(name)
@@ -93,13 +95,14 @@ class StateCodec:
     def pairs(
         self, name: str, key: Any, kind: Any, current: dict[_Key, _Value], frozen: bool = False
     ) -> dict[_Key, _Value]:
-        """A mapping that is long, or whose keys JSON cannot hold."""
+        """Sync a mapping that is long, or whose keys JSON cannot hold."""
         rows = self.rows(name, tuple[key, kind], current.items(), current if frozen else None)
         return dict(rows) if self.loading else current
 
     def parts(
         self, name: str, key: Any, current: dict[_Key, _Part], make: Callable[[_Key], _Part]
     ) -> None:
+        """Sync a mapping of objects that sync themselves. `make` creates each loaded one."""
         for each in self.value(name, list[key], list(current)):
             if self.loading:
                 current[each] = make(each)

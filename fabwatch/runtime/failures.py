@@ -11,7 +11,7 @@ from fabwatch.model.batch import Batch
 from fabwatch.model.snapshot import Inputs
 
 COMMANDS = "applying a command"
-# Each optional input, and what a step is given without it.
+# Each optional input, and the values that a step gets in its place.
 _INPUTS: Mapping[str, Mapping[str, Any]] = {
     "reading the plan": {"plan": None},
     "reading jobs": {"jobs": None, "paces": ()},
@@ -20,7 +20,7 @@ _INPUTS: Mapping[str, Mapping[str, Any]] = {
     "applying silences": {"silences": ()},
     COMMANDS: {"commands": ()},
 }
-_BACKOFF = 20  # Trials take at most one part in this many of the daemon's time.
+_BACKOFF = 20  # After trials, wait this many times as long as they took.
 
 Trial = Callable[[Sequence[Batch], Inputs], object]  # Steps a copy of the engine.
 
@@ -32,6 +32,8 @@ def describe(error: Exception) -> str:
 
 
 class Failures:
+    """Catches the exceptions of named parts of the daemon, and remembers them for reporting."""
+
     def __init__(self) -> None:
         self._recent: dict[str, str] = {}
         self._logged: set[tuple[str, type]] = set()
@@ -44,14 +46,14 @@ class Failures:
             self.add(part, error)
 
     def add(self, part: str, error: Exception) -> None:
-        """A failure that repeats in every step has its traceback logged once."""
+        """Record a failure. One that repeats has its traceback logged only once."""
         self._recent[part] = describe(error)
         if (part, type(error)) not in self._logged:
             self._logged.add((part, type(error)))
             log.error("%s failed; the rest goes on", part, exc_info=error)
 
     def take(self) -> dict[str, str]:
-        """Each part that has raised since the last call, and what."""
+        """Return and forget the error of each part that has raised since the last call."""
         recent, self._recent = self._recent, {}
         return recent
 
@@ -72,7 +74,7 @@ class InputFilter:
         return batches, replace(inputs, failures={**inputs.failures, **self.skipped})
 
     def search(self, trial: Trial, batches: Sequence[Batch], inputs: Inputs) -> bool:
-        """After a step has raised. False if it raises whatever it is given."""
+        """Find the inputs that made a step raise. Return False if it raises with none."""
         parts = [*_INPUTS, *dict.fromkeys(map(_part, batches))]
         if _error(trial, *_without(parts, batches, inputs)):
             return False
@@ -104,7 +106,7 @@ def _without(
 def _error(trial: Trial, batches: Sequence[Batch], inputs: Inputs) -> str | None:
     try:
         trial(batches, inputs)
-    except MemoryError:  # It says nothing about the input.
+    except MemoryError:  # This is not the input's fault.
         raise
     except Exception as error:
         return describe(error)

@@ -1,1 +1,1 @@
-"""What outlives the daemon: SQLite for records, a checkpoint, and Parquet for history."""
+"""Stored state: SQLite for records, a checkpoint for the engine, and Parquet for history."""

@@ -1,7 +1,8 @@
 """The engine's and the sources' state, as named arrays in one file that is replaced whole.
 
-At a start, a wrong clock looks like a long stop. So for a week after a gap in time, the file from
-before it is kept, to go back to if the clock does, and nothing ages by the length of the gap.
+At a start, a clock that is wrong looks the same as a long stop: both leave a gap in time. So a gap
+is not trusted for a week. Until then, stored data does not age by the length of the gap, and the
+checkpoint from before the gap is kept, to be restored if the clock goes back.
 """
 
 import logging
@@ -24,12 +25,12 @@ from fabwatch.util.units import DAY, HOUR, MINUTE, duration_text, iso_time
 
 CLOCK_SLACK = 5 * MINUTE  # A smaller difference between the state's time and the clock is no gap.
 
-# The rest after a write, in times its length: small fabrics are saved often, and large ones seldom.
-_REST, _REST_AFTER_NEWS = 200, 20
-_MIN_BACKOFF = 60.0
+# The wait after a write, as a multiple of the time that it took, so large fabrics are saved seldom.
+_WAIT_FACTOR, _WAIT_FACTOR_AFTER_CHANGE = 200, 20
+_MIN_WAIT = 60.0  # Seconds, if nothing has changed.
 _TRUSTED_AFTER = 7 * DAY
-# The arrays that still serve once the clock has gone back. They hold no dates, but for when a
-# source last saw a cable, which only delays forgetting it.
+# The arrays that stay valid when the clock has gone back. The only times in them say when a source
+# last saw a cable, and a wrong one only delays forgetting that cable.
 _TIMELESS = re.compile(
     r"""engine/(
         ports/(?!retired_at).* | incidents/.* | light/.* | tallies/.*
@@ -48,8 +49,8 @@ log = logging.getLogger(__name__)
 
 class _Times(NamedTuple):
     time: float  # When it was written.
-    resumed_at: float = -math.inf  # The end of the gap that a file is kept from before.
-    gaps: float = 0.0  # The length of those that are not trusted yet.
+    resumed_at: float = -math.inf  # When the gap after `engine.before-gap.npz` ended.
+    gaps: float = 0.0  # The total length of the gaps that are not trusted yet.
 
 
 class ClockChange(NamedTuple):
@@ -63,7 +64,7 @@ class Checkpoint:
     def __init__(self, folder: Path) -> None:
         self._path, self._before_gap = folder / "engine.npz", folder / "engine.before-gap.npz"
         self._written_at, self._took = -np.inf, 0.0
-        self._has_news = self._keep_old = self._is_ahead = False
+        self._has_changed = self._keep_old = self._is_ahead = False
         self._times = _Times(-math.inf)
         self.error: str | None = None  # Why the last write failed.
         version = 0
@@ -73,22 +74,22 @@ class Checkpoint:
 
     @property
     def time(self) -> float:
-        """That of the state in use."""
+        """When the state in use was saved."""
         return self._times.time
 
     def age_limit(self, now: float) -> float:
-        """The time by which stored data is aged."""
+        """Return the time by which stored data is aged: `now`, less any untrusted gaps."""
         return now - self._times.gaps * (now < self._times.resumed_at + _TRUSTED_AFTER)
 
     def undoes_fresh_gap(self, now: float) -> bool:
-        """Whether that time undoes a gap that has only just ended."""
-        before, times = _times_of(self._before_gap), self._times
+        """Whether a clock that reads `now` undoes a gap that has only just ended."""
+        before, times = _read_times(self._before_gap), self._times
         is_fresh = times.time < times.resumed_at + CLOCK_SLACK
         return bool(before and is_fresh and _undoes_gap(now, before, times))
 
     def align(self, now: float, last_record: float | None) -> ClockChange | None:
-        """Choose the file that fits the clock. `last_record` dates a folder that has none."""
-        saved, before, change = _times_of(self._path), _times_of(self._before_gap), None
+        """Choose the checkpoint that fits the clock. If there is none, go by `last_record`."""
+        saved, before, change = _read_times(self._path), _read_times(self._before_gap), None
         if before and (_undoes_gap(now, before, saved) if saved else not self._path.exists()):
             try:
                 self._before_gap.replace(self._path)
@@ -128,7 +129,7 @@ class Checkpoint:
         return change
 
     def load(self, restore: Callable[[StateCodec], None]) -> bool:
-        """If False, whatever `restore` has done must be thrown away."""
+        """Migrate the arrays and pass them to `restore`. On False, discard whatever it did."""
         try:
             with self._path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
                 _refuse_newer(self._path, version := int(stored["format"]))
@@ -144,22 +145,23 @@ class Checkpoint:
             raise FabwatchError(f"{self._path}: {error.strerror}") from None
         except (FabwatchError, MemoryError):
             raise
-        except Exception as error:  # Whatever it is, it would end every start.
+        except Exception as error:  # Whatever the error is, it would stop every start.
             self.discard(str(error).partition("\n")[0])
             return False
 
     def discard(self, reason: str) -> None:
         set_aside(self._path, reason, "baselines and flap history start afresh")
 
-    def is_due(self, news: bool) -> bool:
-        self._has_news |= news
-        rest = max(_REST * self._took, _MIN_BACKOFF)
-        if self._has_news or self.error:
-            rest = _REST_AFTER_NEWS * self._took
-        return time.monotonic() - self._written_at >= rest
+    def is_due(self, changed: bool) -> bool:
+        """Whether to write now. `changed` says that this step made a change worth saving soon."""
+        self._has_changed |= changed
+        wait = max(_WAIT_FACTOR * self._took, _MIN_WAIT)
+        if self._has_changed or self.error:
+            wait = _WAIT_FACTOR_AFTER_CHANGE * self._took
+        return time.monotonic() - self._written_at >= wait
 
     def write(self, now: float, gather: Callable[[], Arrays], final: bool) -> None:
-        """`final`: no step will follow it."""
+        """Replace the file. `final` says that no step will follow. A failure only sets `error`."""
         began, fresh = time.monotonic(), self._path.with_suffix(".new")
         times = self._times._replace(time=now)
         try:
@@ -175,7 +177,7 @@ class Checkpoint:
             if now >= times.resumed_at + _TRUSTED_AFTER:
                 self._before_gap.unlink(missing_ok=True)
             sync(self._path.parent)
-            self.error, self._has_news = None, False
+            self.error, self._has_changed = None, False
         except OSError as error:
             self.error = f"cannot write {self._path}: {error.strerror}"
         finally:
@@ -207,15 +209,15 @@ def _migrate(arrays: Arrays, path: Path, version: int) -> None:
 
 def _undoes_gap(now: float, before: _Times, saved: _Times) -> bool:
     gap, back = saved.resumed_at - before.time, saved.time - now
-    if gap < 0:  # The clock had gone back. It may since have come this far by running.
+    if gap < 0:  # The clock had gone back, and may have come this far just by running.
         return saved.time < before.time <= now + CLOCK_SLACK and back < gap / 2
-    # The gap may have been a true stop, and this jump another matter. And going back to the old
-    # file forgets all that was learnt since.
+    # The gap may have been a real stop that has nothing to do with this jump. Be strict, because
+    # restoring the old file forgets everything that was learnt since.
     slack = HOUR if back > gap / 2 else 0
     return CLOCK_SLACK < back <= gap + CLOCK_SLACK and now < saved.resumed_at + slack
 
 
-def _times_of(path: Path) -> _Times | None:
+def _read_times(path: Path) -> _Times | None:
     with suppress(Exception), path.open("rb") as file:  # `load` says what is wrong with it.
         stored = np.load(file, allow_pickle=False)
         return _Times(**{name: float(stored[name]) for name in _Times._fields if name in stored})

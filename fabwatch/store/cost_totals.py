@@ -1,7 +1,7 @@
-"""The totals of cost that have been published, so that a crash cannot make one fall.
+"""Stores the cost totals that have been published, so that none falls after a crash.
 
-The engine's own go back to the last checkpoint. Prometheus takes any fall for a start from 0, and
-would count the whole total again.
+A crash sets the engine's totals back to the last checkpoint. Prometheus would read that fall as a
+counter reset, and count the whole total again.
 """
 
 from collections.abc import Mapping
@@ -33,7 +33,7 @@ class CostTotals:
         (self._last,) = database.records(_Totals, "SELECT record FROM published") or [_Totals()]
 
     def load(self, engine: StateCodec) -> None:
-        """A database may hold no totals. Then the checkpoint's stand until the first step."""
+        """Use the checkpoint's totals until the first step, if the database has none."""
         if self._last == _Totals():
             self._last = _Totals(
                 engine.value("pricing/hours", _Hours, {}),
@@ -42,11 +42,11 @@ class CostTotals:
             )
 
     def resume(self, restored: bool) -> None:
-        """An engine that starts afresh starts from 0: it might take months to catch up."""
+        """Set the floor. With no checkpoint it is 0, since catching up might take months."""
         self._floor = self._last = self._last if restored else _Totals()
 
-    def raised(self, snapshot: Snapshot) -> Snapshot:
-        """With no total lower than it was before the restart."""
+    def apply_floor(self, snapshot: Snapshot) -> Snapshot:
+        """Return the snapshot with no total lower than it was before the restart."""
         floor, last, whole = self._floor, self._last, snapshot.impact
         stranded = max(whole.gpu_hours_stranded, floor.stranded_hours)
         seen = max(snapshot.tally.seen_seconds, floor.seen_seconds)
@@ -75,7 +75,7 @@ class CostTotals:
         )
 
     def rows_for(self, snapshot: Snapshot) -> list[Row]:
-        """What to commit before this snapshot is published."""
+        """Build the rows that must be committed before this snapshot is published."""
         whole, before = snapshot.impact, self._last
         self._last = _Totals(
             whole.cost.hours_by_waste,

@@ -1,4 +1,4 @@
-"""The state folder, which one daemon has to itself."""
+"""Locks the state folder, and handles the files in it that are damaged or too new."""
 
 import errno
 import fcntl
@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 
 def lock(folder: Path) -> int | None:
-    """Return a descriptor that holds the lock. The folder is the lock, so that needs no space."""
+    """Lock the folder itself, which needs no disk space, and return the locked descriptor."""
     try:
         folder.mkdir(mode=0o750, parents=True, exist_ok=True)
         descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
@@ -35,10 +35,10 @@ def lock(folder: Path) -> int | None:
 
 
 def sync(folder: Path) -> None:
-    """Make its new names outlast a power cut."""
+    """Flush the folder, so that new file names survive a power cut."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
-        with suppress(OSError):  # Some file systems cannot.
+        with suppress(OSError):  # Some file systems cannot sync a folder.
             os.fsync(descriptor)
     finally:
         os.close(descriptor)
@@ -52,6 +52,7 @@ def newer_format_error(path: Path, version: int, known: int) -> FabwatchError:
 
 
 def set_aside(path: Path, reason: object, loss: str) -> None:
+    """Rename a damaged file, with any SQLite journal that it has, and log what is lost."""
     suffix = f".damaged-{time.time_ns() // 1000}"
     try:
         for part in (Path(f"{path}{x}") for x in ("-journal", "-wal", "-shm", "")):

@@ -1,8 +1,8 @@
-"""Each loss of link as one row, whenever a crash comes.
+"""Stores each time that a link went down exactly once, even across a crash.
 
-Rows are committed before the checkpoint is written. After a crash, the engine finds the losses
-since that checkpoint again, in one increment, but only if a counter still shows them. So their rows
-stay, and are taken off what it finds.
+Rows are committed before the checkpoint is written. After a crash, the engine finds the downs since
+that checkpoint again, as one increment, but only if a counter still shows them. So the stored rows
+stay, and their counts are subtracted from what the engine finds.
 """
 
 import json
@@ -16,26 +16,26 @@ from fabwatch.model.topology import Port
 from fabwatch.store.database import Database, Row
 from fabwatch.util.units import DAY, iso_time
 
-_Counts = dict[tuple[str, float], int]  # By a row's key.
+_Counts = dict[tuple[str, float], int]  # By link and time, which is a row's key.
 
 
 class LinkEvents:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._last_row: int | None = None  # The last that the checkpoint knows of.
-        self._ahead: _Counts = {}  # Stored losses that the engine has not found again.
-        self._taken_off: _Counts = {}  # A loss can be judged twice.
+        self._last_row: int | None = None  # The last row that the checkpoint reflects.
+        self._ahead: _Counts = {}  # Stored downs that the engine has not found again.
+        self._subtracted: _Counts = {}  # Kept, because the engine can report a down twice.
         self._forget_at = math.inf
 
     def sync_state(self, codec: StateCodec) -> None:
-        """Saving, every row must have been committed."""
+        """Save or load the checkpoint's place in the table. To save, commit every row first."""
         last = None if codec.loading else self._database.last("rowid", "link_events") or 0
         self._last_row = codec.value("last_row", int | None, last)
         self._ahead = codec.pairs("ahead", tuple[str, float], int, self._ahead)
-        self._taken_off = codec.pairs("taken_off", tuple[str, float], int, self._taken_off)
+        self._subtracted = codec.pairs("taken_off", tuple[str, float], int, self._subtracted)
 
     def resume(self, now: float, saved_at: float, shift: float) -> None:
-        """After a load. `shift` corrects a clock that has been wrong since that checkpoint."""
+        """Find the rows that are newer than the checkpoint, and move their times by `shift`."""
         which = ("at", saved_at) if self._last_row is None else ("rowid", self._last_row)
         query = f"SELECT link, at, json FROM link_events WHERE {which[0]} > ? ORDER BY at DESC"
         rows = self._database.decoded_rows(dict[str, Any], query, which[1])
@@ -50,7 +50,7 @@ class LinkEvents:
 
     def rows(self, now: float, bounces: Sequence[Bounce]) -> Iterator[Row]:
         if now >= self._forget_at:
-            self._ahead, self._taken_off, self._forget_at = {}, {}, math.inf
+            self._ahead, self._subtracted, self._forget_at = {}, {}, math.inf
         named = [(link_name(bounce.ports), bounce) for bounce in bounces]
         for link, bounce in named:  # These were pending in the checkpoint, and replace their rows.
             self._ahead.pop((link, bounce.at), None)
@@ -58,13 +58,13 @@ class LinkEvents:
         for link, at in self._ahead if named else ():
             stored.setdefault(link, []).append(at)
         for link, bounce in named:
-            times = bounce.times - self._taken_off.get((link, bounce.at), 0)
+            times = bounce.times - self._subtracted.get((link, bounce.at), 0)
             for at in (each for each in stored.get(link, ()) if bounce.after < each < bounce.at):
                 same = min(times, self._ahead[link, at])
                 self._ahead[link, at] -= same
                 times -= same
             if times < bounce.times:
-                self._taken_off[link, bounce.at] = bounce.times - times
+                self._subtracted[link, bounce.at] = bounce.times - times
             if times:
                 yield _row(link, bounce.at, bounce._replace(times=times).to_json())
 

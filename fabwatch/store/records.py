@@ -1,4 +1,4 @@
-"""Incidents, link events, finished jobs, totals and silences, as rows."""
+"""Stores and queries incidents, link events, finished jobs, totals, silences and the event log."""
 
 import json
 import math
@@ -23,7 +23,7 @@ from fabwatch.store.event_log import EventLog
 from fabwatch.store.link_events import LinkEvents, link_name
 from fabwatch.util.units import DAY, HOUR, MINUTE
 
-KEPT_FOR = 397 * DAY  # 13 months, so that any month can be set beside the same one a year before.
+KEPT_FOR = 397 * DAY  # 13 months, so that a month can be compared with the same one a year ago.
 _REFRESH_INTERVAL = 5 * MINUTE
 
 Document = dict[str, Any]
@@ -121,7 +121,7 @@ class Records:
         return self._database.last("id", table) or 0
 
     def live_incidents(self, resolved_after: float) -> list[Incident]:
-        """Those that are unresolved, can reopen or test a repair, in the order of their ends."""
+        """Return the incidents that are unresolved, can reopen or are testing a repair."""
         testing = (
             "CASE WHEN json_valid(json) THEN json_extract(json, '$.repair.state') = 'testing' END"
         )
@@ -133,7 +133,7 @@ class Records:
         return next(iter(self._incidents("id = ?", number)), None)
 
     def resolved(self, offset: int, limit: int) -> tuple[list[Document], int]:
-        """A page, the latest first, and how many there are."""
+        """Return a page of resolved incidents, the latest first, and their total number."""
         page = self._incidents("resolved = 1 ORDER BY at DESC, id LIMIT ? OFFSET ?", limit, offset)
         return page, self._database.rows("SELECT count(*) FROM incidents WHERE resolved = 1")[0][0]
 
@@ -144,19 +144,19 @@ class Records:
         return self._incidents("key = ? ORDER BY id DESC", key)
 
     def link_events(self, start: float, end: float, ends: Sequence[Port] = ()) -> list[Document]:
-        """Of one link, or of all."""
+        """Return the times that a link went down, or that any did if `ends` is empty."""
         which, link = ("link = ? AND", [link_name(ends)]) if ends else ("", [])
         return self._documents(
             f"link_events WHERE {which} at >= ? AND at < ? ORDER BY at", *link, start, end
         )
 
     def runs(self, name: str) -> list[Document]:
-        """Those with that id, alias or title: the latest hundred."""
+        """Return the latest 100 finished jobs with that id, alias or title."""
         which = "runs WHERE job = ?1 OR alias = ?1 OR title = ?1 ORDER BY at DESC LIMIT 100"
         return self._documents(which, name)
 
     def totals(self, start: float, end: float) -> list[Document]:
-        """The running totals, as of the end of each hour. They start again if state is lost."""
+        """Return the running totals at the end of each hour. They restart if state is lost."""
         return self._documents("totals WHERE at >= ? AND at <= ? ORDER BY at", start, end)
 
     def _documents(self, which: str, *values: object) -> list[Document]:
@@ -174,14 +174,14 @@ class Records:
         return rows
 
     def _run_rows(self, runs: Iterable[Run]) -> Iterator[Row]:
-        """A fault can be tied to a job for some minutes after its end."""
+        """Yield the finished jobs that changed. A fault can be tied to one after it ends."""
         before, self._runs = self._runs, {}
         for run in runs:
             job = run.job
             with self._failures.catch("storing a job"):
-                story = job, run.cost, run.verdict, len(run.exposures), run.bounces
-                self._runs[job.key] = story
-                if story != before.get(job.key):
+                summary = job, run.cost, run.verdict, len(run.exposures), run.bounces
+                self._runs[job.key] = summary
+                if summary != before.get(job.key):
                     values = {"alias": job.alias, "title": job.title, "at": run.ended}
                     values["json"] = json.dumps(run.timeline_json())
                     yield Row("runs", {"job": job.name, "start": job.start or 0}, values)

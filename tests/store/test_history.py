@@ -183,7 +183,7 @@ def test_a_budget_of_zero_turns_it_off(tmp_path):
     rig = Recorded(tmp_path / "history", budget=0).step(8)
     rig.history.close()
     assert rig.chart() == {"time": [], "values": {}}
-    assert rig.history.trouble is None
+    assert rig.history.error is None
     assert rig.history.bytes_used == 0
     assert list(tmp_path.iterdir()) == []
 

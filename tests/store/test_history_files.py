@@ -104,7 +104,7 @@ def test_a_large_fabric_in_a_small_budget(tmp_path):
     (quiet,) = history.series(ports[8:9], batch.time - 1800, batch.time)
     history.close()
 
-    assert history.trouble is None
+    assert history.error is None
     assert history.skipped == 0
     assert sum(path.stat().st_size for path in tmp_path.iterdir()) == history.bytes_used <= budget
     assert "1h" in grades(tmp_path)
@@ -129,7 +129,7 @@ def test_a_budget_that_holds_nothing_says_so(tmp_path):
     rig = Recorded(tmp_path, budget=1000).step(8)
     rig.chart()
     rig.history.close()
-    assert "history.budget is too small" in rig.history.trouble
+    assert "history.budget is too small" in rig.history.error
     assert list(tmp_path.iterdir()) == []
 
 
@@ -209,7 +209,7 @@ rig = Recorded(disk / "history")
 rig.load(0.5)
 def state():
     rates = known(rig.chart(), "tx_bytes")
-    print(json.dumps([rig.history.trouble, len(os.listdir(rig.folder)), len(rates)]))
+    print(json.dumps([rig.history.error, len(os.listdir(rig.folder)), len(rates)]))
 rig.step(12), state()
 (disk / "filler").unlink()
 rig.step(5), state()
@@ -234,7 +234,7 @@ def test_what_cannot_be_written_is_not_held_without_bound(tmp_path):
         history.offer(replace(first, time=START + step, gauges=gauges), wait=True)
     (chart,) = history.series([port(NIC)], 0, 2e9)
     history.close()
-    assert history.trouble.endswith("Not a directory")
+    assert history.error.endswith("Not a directory")
     assert history.skipped > 20
     assert chart["time"][-1] == START + 39
 

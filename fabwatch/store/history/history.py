@@ -25,7 +25,7 @@ class History:
             self._workers = workers.Workers(folder, settings)
 
     @property
-    def trouble(self) -> str | None:
+    def error(self) -> str | None:
         """Why it cannot write now."""
         return self._workers.trouble if self._workers else None
 
