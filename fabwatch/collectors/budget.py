@@ -39,7 +39,7 @@ class Answer:
                 f"its answer was the largest when all sources' passed {self.budget.limit >> 20} MiB"
             )
 
-    def take(self) -> bytes:
+    def body(self) -> bytes:
         self.add(b"")
         body, self.pieces = b"".join(self.pieces), []
         return body
@@ -93,9 +93,9 @@ class _Admitted:
 class PortBudget:
     """Admits one collector's ports. Those that it knows go on, whatever new ones are refused."""
 
-    def __init__(self, everyone: list["PortBudget"]) -> None:
-        self._everyone = everyone
-        everyone.append(self)
+    def __init__(self, all_budgets: list["PortBudget"]) -> None:
+        self._all_budgets = all_budgets
+        all_budgets.append(self)
         self._known: dict[str, dict[str, bool]] = {}  # True if listed in this generation.
         self._count = 0
         self._aged_at: float | None = None
@@ -133,7 +133,7 @@ class PortBudget:
         return None
 
     def _admit(self, batch: Batch) -> Batch:
-        last = self._admitted[batch.source.name] = self._last(batch) or self._judge(batch)
+        last = self._admitted[batch.source.name] = self._last(batch) or self._apply_limits(batch)
         if not last.refused:
             return batch
         rows, place = last.rows, {old: new for new, old in enumerate(last.rows)}
@@ -151,16 +151,16 @@ class PortBudget:
             details={place[row]: x for row, x in batch.details.items() if row in place},
         )
 
-    def _judge(self, batch: Batch) -> _Admitted:
+    def _apply_limits(self, batch: Batch) -> _Admitted:
         topology, refused = batch.topology, _Names()
         links = topology.links if topology else ()
         self._listed[batch.source.name] = max(len(batch.ports), 2 * len(links))
-        others = sum(each._count for each in self._everyone if each is not self)
+        others = sum(each._count for each in self._all_budgets if each is not self)
         limit = min(MAX_PORTS - others, 2 * sum(self._listed.values()) + MAX_FORMER_PORTS)
         last = self._admitted.get(batch.source.name)
         # A source that visits ports in turn has other rows each time, and the same cabling.
-        unjudged = () if last and last.given[1] is topology and not last.refused else links
-        for port in itertools.chain(batch.ports, (end for link in unjudged for end in link[:2])):
+        unchecked = () if last and last.given[1] is topology and not last.refused else links
+        for port in itertools.chain(batch.ports, (end for link in unchecked for end in link[:2])):
             known = self._known.get(port.node, ())
             if port.port not in known:
                 if len(known) >= MAX_PORTS_PER_NODE or self._count >= limit:

@@ -18,7 +18,7 @@ from fabwatch.util.units import MINUTE, duration_text, list_some
 
 MAX_AHEAD = 20.0  # Seconds. Less is not worth a word.
 _MAX_LAG = 10 * MINUTE  # From taking a sample to serving it, for a source that sweeps slowly.
-_REMEMBERED = 10 * MINUTE
+_FAULT_LASTS = 10 * MINUTE
 
 
 class ClockFault:
@@ -27,18 +27,18 @@ class ClockFault:
     def __init__(self) -> None:
         self._first = self._last = -math.inf
 
-    def note(self, now: float) -> None:
+    def record(self, now: float) -> None:
         self._first, self._last = self.since(now) or now, now
 
     def since(self, now: float) -> float | None:
-        return self._first if now - self._last < _REMEMBERED else None
+        return self._first if now - self._last < _FAULT_LASTS else None
 
 
 class SourceClock:
     """Dates a new sample by its arrival if its own time cannot be true. A repeat stays one."""
 
     def __init__(self) -> None:
-        self.trouble, self.error = ClockFault(), ""
+        self.fault, self.error = ClockFault(), ""
         self._ports: tuple[Port, ...] = ()
         self._stated = self._given = np.zeros(0)
         self._read_at = -math.inf
@@ -58,7 +58,7 @@ class SourceClock:
         if wrong.any():
             offset = float(np.median(stated[wrong])) - now
             self.error = f"{duration_text(abs(offset))} {'ahead' if offset > 0 else 'behind'}"
-            self.trouble.note(now)
+            self.fault.record(now)
         time = np.where(new, np.where(behind, now, np.minimum(stated, now)), given)
         self._ports, self._read_at = batch.ports, now
         self._stated, self._given = np.where(new, stated, before), time

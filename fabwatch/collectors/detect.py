@@ -13,29 +13,31 @@ from fabwatch.collectors.nvlink.smi import count_gpus
 from fabwatch.util.errors import SetupError
 from fabwatch.util.units import plural
 
-Found = InfinibandSettings | sysfs.SysfsSettings | ethtool.EthtoolSettings | NvlinkSettings
+DetectedSettings = (
+    InfinibandSettings | sysfs.SysfsSettings | ethtool.EthtoolSettings | NvlinkSettings
+)
 
 
 def detect(
     rdma_root: Path = sysfs.ROOT, net_root: Path = ethtool.ROOT, *, whole_fabric: bool = True
-) -> tuple[list[Found], list[str]]:
+) -> tuple[list[DetectedSettings], list[str]]:
     """The collectors that suit this host, and a sentence on each choice."""
-    lacking: list[str] = []
-    found, said = _network(rdma_root, net_root, whole_fabric, lacking)
+    missing: list[str] = []
+    found, notes = _network(rdma_root, net_root, whole_fabric, missing)
     with ThreadPoolExecutor(1) as thread:  # The caller may be inside an event loop.
         gpus = thread.submit(asyncio.run, count_gpus()).result()
     if gpus:
         found.append(NvlinkSettings(root=rdma_root))
-        said.append(f"Found {plural(gpus, 'GPU')}: watching NVLink and PCIe.")
+        notes.append(f"Found {plural(gpus, 'GPU')}: watching NVLink and PCIe.")
     if not found:
-        reason = lacking[0] if lacking else "found no InfiniBand, RoCE or Ethernet port to watch"
+        reason = missing[0] if missing else "found no InfiniBand, RoCE or Ethernet port to watch"
         raise SetupError(f"{reason}. To try fabwatch with no hardware, run `fabwatch demo`")
-    return found, said + [f"Not watching everything: {each}." for each in lacking]
+    return found, notes + [f"Not watching everything: {each}." for each in missing]
 
 
 def _network(
-    rdma_root: Path, net_root: Path, whole_fabric: bool, lacking: list[str]
-) -> tuple[list[Found], list[str]]:
+    rdma_root: Path, net_root: Path, whole_fabric: bool, missing: list[str]
+) -> tuple[list[DetectedSettings], list[str]]:
     try:
         folders = list(sysfs.port_folders(rdma_root))
     except OSError:
@@ -51,27 +53,27 @@ def _network(
     fabric_ports = [
         port for port in active or waiting if "Ethernet" not in ports[port].get("link_layer", "")
     ]
-    found: list[Found] = []
-    said: list[str] = []
-    if whole_fabric and fabric_ports and _has("ibnetdiscover", "infiniband-diags", lacking):
+    found: list[DetectedSettings] = []
+    notes: list[str] = []
+    if whole_fabric and fabric_ports and _has("ibnetdiscover", "infiniband-diags", missing):
         device, number = fabric_ports[0]
-        said.append(f"Found InfiniBand: watching the whole fabric through {device} port {number}.")
+        notes.append(f"Found InfiniBand: watching the whole fabric through {device} port {number}.")
         if len(fabric_ports) > 1:
-            said.append("If its other adapters are on other fabrics, add a collector for each.")
-        return [InfinibandSettings(device=device, port=number)], said
+            notes.append("If its other adapters are on other fabrics, add a collector for each.")
+        return [InfinibandSettings(device=device, port=number)], notes
     if any(ports.values()):
         found.append(sysfs.SysfsSettings(root=rdma_root))
-        said.append(f"Found RDMA devices: watching this host's own ports in {rdma_root}.")
+        notes.append(f"Found RDMA devices: watching this host's own ports in {rdma_root}.")
     interfaces = ethtool.find_interfaces(net_root)
-    if interfaces and (found or not fabric_ports) and _has("ethtool", "ethtool", lacking):
+    if interfaces and (found or not fabric_ports) and _has("ethtool", "ethtool", missing):
         found.append(ethtool.EthtoolSettings(root=net_root))
-        said.append(f"Found Ethernet: watching {', '.join(each.name for each in interfaces)}.")
-    return found, said
+        notes.append(f"Found Ethernet: watching {', '.join(each.name for each in interfaces)}.")
+    return found, notes
 
 
-def _has(tool: str, package: str, lacking: list[str]) -> bool:
+def _has(tool: str, package: str, missing: list[str]) -> bool:
     try:
         return bool(commands.find_tool(tool, package))
     except SetupError as error:
-        lacking.append(str(error))
+        missing.append(str(error))
         return False

@@ -14,7 +14,7 @@ from fabwatch.util.net import explain_error, explain_status, parse_url, tls_cont
 from fabwatch.util.secret import Secret
 
 MAX_BYTES = 1 << 30
-_MAX_REFUSAL_BYTES = 1 << 20
+_MAX_ERROR_BYTES = 1 << 20
 
 
 def _check_url(text: str) -> str:
@@ -76,7 +76,7 @@ class HttpClient:
             async with aclosing(pieces):
                 async for piece in pieces:
                     answer.add(piece)
-            yield answer.take()
+            yield answer.body()
 
     async def stream(
         self,
@@ -89,7 +89,7 @@ class HttpClient:
         """The same as it arrives, for a body too large to hold. Close it if you stop early."""
         self._session = self._session or self._open()
         sent = {**(headers or {}), **({"Authorization": f"Bearer {token}"} if token else {})}
-        refusal, size = [], 0
+        error_body, size = [], 0
         try:
             # A redirect could carry the token to another server.
             async with self._session.get(
@@ -104,15 +104,15 @@ class HttpClient:
                     if reply.status < 300:
                         yield piece
                     else:
-                        refusal.append(piece)
-                        if size > _MAX_REFUSAL_BYTES:
+                        error_body.append(piece)
+                        if size > _MAX_ERROR_BYTES:
                             break
         except TimeoutError:
             raise SourceError(f"no answer from {self._server} in {self._timeout:g} s") from None
         except (aiohttp.ClientError, ValueError) as error:
             raise SourceError(f"cannot read from {self._server}: {explain_error(error)}") from None
         if reply.status >= 300:
-            raise StatusError(self._server, reply.status, b"".join(refusal))
+            raise StatusError(self._server, reply.status, b"".join(error_body))
 
     async def close(self) -> None:
         if self._session:

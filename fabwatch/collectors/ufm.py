@@ -79,14 +79,14 @@ class UfmCollector(Collector):
         self._ports = batch.ports
         self._timer.restart(began)
         self.note = _describe(batch, telemetry.skipped)
-        if self._own_clock.trouble.since(self._clock()):
+        if self._own_clock.fault.since(self._clock()):
             self.note += f"; {_SERVER}'s clock is {self._own_clock.error}; check NTP"
         # Printed ratios are averages since the last clear, in which an old burst never ends.
         dropped = {"effective_ber", "raw_ber" if "corrected_bits" in batch.counters else ""}
         return replace(batch, gauges={x: v for x, v in batch.gauges.items() if x not in dropped})
 
     def describe(self, health: SourceHealth) -> SourceHealth:
-        since = self._own_clock.trouble.since(self._clock())
+        since = self._own_clock.fault.since(self._clock())
         warnings = (wrong_clock([_SERVER], since, self._own_clock.error),) if since else ()
         return replace(super().describe(health), warnings=warnings)
 

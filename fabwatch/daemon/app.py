@@ -55,7 +55,7 @@ class Daemon:
             clock.not_before(self.monitor.checkpoint.time)
         self._watch_list = WatchList(config.rules.outlier)
         self._version, self._address = version("fabwatch"), config.listen
-        self._inputs, self._reload_asked = Inputs(), asyncio.Event()
+        self._inputs, self._reload_requested = Inputs(), asyncio.Event()
         self._ticked_at = time.monotonic()
         self.published = Published(
             config.metrics, config.rules, self.monitor.snapshot, self._health
@@ -70,7 +70,7 @@ class Daemon:
         stop = cache(work.cancel)
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, stop)
-        loop.add_signal_handler(signal.SIGHUP, self._reload_asked.set if self._reread else stop)
+        loop.add_signal_handler(signal.SIGHUP, self._reload_requested.set if self._reread else stop)
         await asyncio.wait([work])
         if not work.cancelled():
             work.result()
@@ -141,7 +141,7 @@ class Daemon:
 
     async def _serve(self, started: Callable[[str], Awaitable[None]]) -> None:
         config, scheme = self._config, "https" if self.access.tls else "http"
-        pulse = asyncio.create_task(self._pulse())
+        watchdog = asyncio.create_task(self._feed_watchdog())
         try:
             async with serve(self.published, self.monitor, self.access, config.listen) as address:
                 self._address = address
@@ -150,7 +150,7 @@ class Daemon:
                 systemd.notify("READY=1")
                 await self._tick_forever()
         finally:
-            pulse.cancel()
+            watchdog.cancel()
             systemd.notify("STOPPING=1")
             # A source that fails to stop must not cut the last save short.
             closing = asyncio.create_task(self.monitor.close())
@@ -177,10 +177,10 @@ class Daemon:
             due = max(due + period, loop.time())  # Never hurry to catch up.
             try:
                 async with asyncio.timeout_at(due):
-                    await self._reload_asked.wait()
+                    await self._reload_requested.wait()
             except TimeoutError:
                 continue
-            self._reload_asked.clear()
+            self._reload_requested.clear()
             with self.monitor.failures.catch("reloading the config"):
                 await self._reload()
             due = loop.time()
@@ -207,7 +207,7 @@ class Daemon:
         await self._start_sending()
         log.info("Reloaded the config")
 
-    async def _pulse(self) -> None:
+    async def _feed_watchdog(self) -> None:
         """It stops if the ticks do, however long the interval is."""
         while True:
             if (

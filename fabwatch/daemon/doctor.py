@@ -103,15 +103,15 @@ async def _sources(config: Config) -> list[Check]:
     if len(snapshot.wiring):
         checks += _subnets(snapshot, bool(config.agent))
         checks += [_coverage(snapshot, batches), *(() if config.agent else _jobs(snapshot))]
-        checks += _idle_filters(config, snapshot)
+        checks += _unmatched_filters(config, snapshot)
     return checks
 
 
 def _source(health: SourceHealth) -> Check:
-    said = [health.error or health.note or "read", *(each.summary for each in health.warnings)]
+    notes = [health.error or health.note or "read", *(each.summary for each in health.warnings)]
     if health.failing and not health.error:
-        said.append(f"{health.failing:,} of {health.targets:,} do not answer")
-    return Check(health.name, _STATUSES.get(health.state, "failed"), "; ".join(said))
+        notes.append(f"{health.failing:,} of {health.targets:,} do not answer")
+    return Check(health.name, _STATUSES.get(health.state, "failed"), "; ".join(notes))
 
 
 def _subnets(snapshot: Snapshot, is_agent: bool) -> Iterator[Check]:
@@ -159,7 +159,7 @@ def _jobs(snapshot: Snapshot) -> Iterator[Check]:
         )
 
 
-def _idle_filters(config: Config, snapshot: Snapshot) -> Iterator[Check]:
+def _unmatched_filters(config: Config, snapshot: Snapshot) -> Iterator[Check]:
     """A typing error would otherwise show only as alerts that never came."""
     for number, receiver in enumerate(config.notify, 1):
         for name in receiver.nodes:

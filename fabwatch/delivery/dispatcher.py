@@ -19,7 +19,7 @@ from fabwatch.store.database import Database
 from fabwatch.util.errors import FabwatchError
 from fabwatch_exporters.receivers.base import Receiver, ReceiverSettings
 
-_LAST_DELIVERIES, _CANCEL_AGAIN = 1.5, 0.5  # Seconds.
+_FLUSH_TIMEOUT, _CANCEL_AGAIN = 1.5, 0.5  # Seconds.
 
 Receivers = Mapping[str, tuple[ReceiverSettings, Receiver]]
 
@@ -51,9 +51,9 @@ class Dispatcher:
     async def route(
         self, snapshot: Snapshot, events: Sequence[Event], ended_windows: Sequence[Silence] = ()
     ) -> None:
-        news = AlertFactory(self._fabric, self._page, snapshot, events)
+        factory = AlertFactory(self._fabric, self._page, snapshot, events)
         for router in self._routers.values():
-            await router.route(news, ended_windows)
+            await router.route(factory, ended_windows)
 
     def release(self) -> None:
         for router in self._routers.values():
@@ -65,7 +65,7 @@ class Dispatcher:
 
     async def stop(self) -> None:
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_LAST_DELIVERIES):
+            async with asyncio.timeout(_FLUSH_TIMEOUT):
                 await self.emptied()
         await self._stop_sending()
         for health in (each for each in self.health if each.queued):

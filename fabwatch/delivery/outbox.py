@@ -44,17 +44,17 @@ class Outbox:
         self._wake, self.empty = asyncio.Event(), asyncio.Event()
         self._sent = self._failures = self._dropped = 0
         self._error: str | None = None
-        self._aside: dict[Hashable, _Entry] = {}  # By subject, the next to retry first.
-        self._sent_when_refused: dict[int, int] = {}  # By place.
-        self._refusal: str | None = None
+        self._deferred: dict[Hashable, _Entry] = {}  # By subject, the next to retry first.
+        self._sent_when_rejected: dict[int, int] = {}  # By place.
+        self._rejection: str | None = None
         self._crashes, self._retry_at = 0, 0.0
         self._credit, self._credited_at = float(_CHAT_BURST), time.monotonic()
         self.firing: Callable[[], Iterable[Alert]] = tuple
 
     @property
     def health(self) -> ReceiverHealth:
-        counts = self._sent, self._failures, self._dropped, len(self._queue) + len(self._aside)
-        error = self._error or (self._refusal if self._aside else None)
+        counts = self._sent, self._failures, self._dropped, len(self._queue) + len(self._deferred)
+        error = self._error or (self._rejection if self._deferred else None)
         return ReceiverHealth(self.name, *counts, error)
 
     def put(self, alert: Alert) -> None:
@@ -63,7 +63,7 @@ class Outbox:
             oldest = self._queue.popleft()
             self._drop_replaced(oldest)
             if _is_open(oldest[1]):
-                self._set_aside(oldest)
+                self._defer(oldest)
             else:
                 self._drop(oldest)
         self._last_place += 1
@@ -78,12 +78,12 @@ class Outbox:
     async def drain(self, session: aiohttp.ClientSession) -> None:
         """Runs until cancelled."""
         backoff, is_retrying, repeated_at = Backoff(_FIRST_BACKOFF, _MAX_BACKOFF), False, -math.inf
-        self._requeue(len(self._aside))  # The config may have been mended.
+        self._requeue(len(self._deferred))  # The config may have been mended.
         while True:
             self._wake.clear()
             now, every = time.monotonic(), self.receiver.repeat_every
             repeat_in = repeated_at + every - now if every else math.inf
-            retry_in = self._retry_at - now if self._aside else math.inf
+            retry_in = self._retry_at - now if self._deferred else math.inf
             if retry_in <= 0:
                 self._retry_at = now + _MAX_BACKOFF
                 self._requeue(1)
@@ -114,21 +114,25 @@ class Outbox:
                 await self._wake.wait()
 
     async def _send_next(self, session: aiohttp.ClientSession) -> None:
-        most = await self._chat_turn() if self.receiver.is_chat else self.receiver.max_in_flight
-        taken = [each for each in islice(self._queue, most) if each[0] <= self._released]
+        limit = (
+            await self._wait_for_chat_credit()
+            if self.receiver.is_chat
+            else self.receiver.max_in_flight
+        )
+        taken = [each for each in islice(self._queue, limit) if each[0] <= self._released]
         failure = await self._send(session, [alert for _, alert in taken])
         self._credit -= 1
         while taken and self._queue and self._queue[0][0] <= taken[-1][0]:
             self._queue.popleft()
         if failure:
-            self._refused(taken, isinstance(failure, DeliveryError))
+            self._rejected(taken, isinstance(failure, DeliveryError))
         else:
             self._accepted(taken)
         await self._database.commit()
         if self.receiver.is_chat and self._queue:
             await asyncio.sleep(_CHAT_GAP)
 
-    async def _chat_turn(self) -> int:
+    async def _wait_for_chat_credit(self) -> int:
         """Wait for it, and return how many alerts to send: one, or in a storm all, as a digest."""
         while True:
             now = time.monotonic()
@@ -169,37 +173,37 @@ class Outbox:
 
     def _accepted(self, entries: Sequence[_Entry]) -> None:
         self._sent += len(entries)
-        was_retry = any(place in self._sent_when_refused for place, _ in entries)
+        was_retry = any(place in self._sent_when_rejected for place, _ in entries)
         for entry in entries:
             self._drop_replaced(entry)
             self._remove(entry)
         if was_retry:
-            self._requeue(len(self._aside))
+            self._requeue(len(self._deferred))
 
-    def _refused(self, entries: Sequence[_Entry], by_receiver: bool) -> None:
-        if any(place not in self._sent_when_refused for place, _ in entries):
+    def _rejected(self, entries: Sequence[_Entry], by_receiver: bool) -> None:
+        if any(place not in self._sent_when_rejected for place, _ in entries):
             log.error("%s: %s; %d set aside, to retry", self.name, self._error, len(entries))
-        self._refusal = self._error
+        self._rejection = self._error
         for entry in entries:
             self._drop_replaced(entry)
             # PagerDuty answers 400 to a wrong key too, so only accepting others shows the fault.
-            works = self._sent > self._sent_when_refused.setdefault(entry[0], self._sent)
+            works = self._sent > self._sent_when_rejected.setdefault(entry[0], self._sent)
             if by_receiver and works and len(entries) == 1 and not _is_open(entry[1]):
                 log.error("%s: %s, though it accepts others; 1 dropped", self.name, self._error)
                 self._drop(entry)
                 self._error = None
             else:
-                self._set_aside(entry)
+                self._defer(entry)
 
-    def _set_aside(self, entry: _Entry) -> None:
-        if not self._aside:
+    def _defer(self, entry: _Entry) -> None:
+        if not self._deferred:
             self._retry_at = time.monotonic() + _MAX_BACKOFF
-        if len(self._aside) >= MAX_QUEUED:
-            self._drop(self._aside.pop(next(iter(self._aside))))
-        self._aside[_subject(entry[1])] = entry
+        if len(self._deferred) >= MAX_QUEUED:
+            self._drop(self._deferred.pop(next(iter(self._deferred))))
+        self._deferred[_subject(entry[1])] = entry
 
     def _requeue(self, count: int) -> None:
-        entries = [self._aside.pop(subject) for subject in list(islice(self._aside, count))]
+        entries = [self._deferred.pop(subject) for subject in list(islice(self._deferred, count))]
         if entries:
             self._queue = deque(sorted([*entries, *self._queue], key=lambda entry: entry[0]))
             self.empty.clear()
@@ -210,15 +214,15 @@ class Outbox:
         subjects = {_subject(alert)}
         if alert.incident and alert.type is AlertType.RESOLVED:
             subjects.add((alert.incident["key"], AlertType.ACKNOWLEDGED))
-        for subject in subjects & self._aside.keys():
-            self._drop(self._aside.pop(subject))
+        for subject in subjects & self._deferred.keys():
+            self._drop(self._deferred.pop(subject))
 
     def _drop(self, entry: _Entry) -> None:
         self._dropped += 1
         self._remove(entry)
 
     def _remove(self, entry: _Entry) -> None:
-        self._sent_when_refused.pop(entry[0], None)
+        self._sent_when_rejected.pop(entry[0], None)
         self._database.delete("outbox", self.name, entry[0])
 
 

@@ -20,7 +20,7 @@ from fabwatch.util.units import list_some
 from fabwatch_exporters.receivers.base import ReceiverSettings
 
 _MAX_LISTED = 20
-_IN_A_TURN = 50
+_YIELD_EVERY = 50
 
 _Item = TypeVar("_Item")
 
@@ -66,10 +66,10 @@ class Router:
         self.outbox, self._database = outbox, database
         query = "SELECT incident, severity, acknowledged FROM told WHERE receiver = ?"
         rows = database.rows(query, outbox.name)
-        self._told = {
+        self._notified = {
             number: _NotifiedState(Severity(level), bool(ack)) for number, level, ack in rows
         }
-        self._news: AlertFactory | None = None
+        self._factory: AlertFactory | None = None
         self._logged: set[int] = set()
         outbox.firing = self._firing
         self.configure(settings)
@@ -78,33 +78,33 @@ class Router:
         self._settings = settings
         self._nodes = NodeSelector(parse_patterns(settings.nodes), ignore_case=True)
 
-    async def route(self, news: AlertFactory, ended_windows: Sequence[Silence]) -> None:
-        self._news = news
-        if over := self._told.keys() - news.unresolved.keys():
-            ended = news.ended(over)
+    async def route(self, factory: AlertFactory, ended_windows: Sequence[Silence]) -> None:
+        self._factory = factory
+        if over := self._notified.keys() - factory.unresolved.keys():
+            ended = factory.ended(over)
             async for number in _yield_every(sorted(over)):
-                with self._contained(number):
+                with self._catch_errors(number):
                     if number in ended:
-                        was = self._told[number].severity
-                        self._put(news.alert(AlertType.RESOLVED, ended[number], was))
-                    del self._told[number]
+                        was = self._notified[number].severity
+                        self._put(factory.alert(AlertType.RESOLVED, ended[number], was))
+                    del self._notified[number]
                     self._database.delete("told", self.outbox.name, number)
-        async for incident in _yield_every(news.snapshot.incidents):
+        async for incident in _yield_every(factory.snapshot.incidents):
             if incident.severity.level >= self._settings.min_severity.level:
-                with self._contained(incident.id):
-                    self._reconcile(news, incident)
-        for event in news.events:
-            if event.type is EventType.REPAIR_HELD and self._is_for_it(event.incident):
+                with self._catch_errors(incident.id):
+                    self._reconcile(factory, incident)
+        for event in factory.events:
+            if event.type is EventType.REPAIR_HELD and self._passes_filters(event.incident):
                 text = ["The repair has held", f"It was: {event.incident.lead.summary}"]
                 if (repair := event.incident.repair) and repair.left_open and repair.covers:
                     text.append(f"It covered only: {list_some(repair.covers)}")
-                self._put(news.alert(AlertType.REPORT, event.incident, None, *text))
+                self._put(factory.alert(AlertType.REPORT, event.incident, None, *text))
         for window in ended_windows:
             if not self._settings.nodes or any(map(self._nodes.matches, window.patterns)):
-                self._put(news.window_report(window))
+                self._put(factory.window_report(window))
 
     @contextmanager
-    def _contained(self, number: int) -> Iterator[None]:
+    def _catch_errors(self, number: int) -> Iterator[None]:
         """An alert that cannot be built stops no other, and the next step tries it again."""
         try:
             yield
@@ -113,23 +113,23 @@ class Router:
                 self._logged.add(number)
                 log.exception("%s: cannot build the alert of incident %d", self.outbox.name, number)
 
-    def _reconcile(self, news: AlertFactory, incident: Incident) -> None:
-        told = self._told.get(incident.id)
-        if not told and (incident.silenced_until or not self._is_for_it(incident)):
+    def _reconcile(self, factory: AlertFactory, incident: Incident) -> None:
+        notified = self._notified.get(incident.id)
+        if not notified and (incident.silenced_until or not self._passes_filters(incident)):
             return
         # A silence holds back a change of severity, but not the word that stops a pager.
-        severity = told.severity if told and incident.silenced_until else incident.severity
-        if told == (now := _NotifiedState(severity, bool(incident.acknowledged))):
+        severity = notified.severity if notified and incident.silenced_until else incident.severity
+        if notified == (now := _NotifiedState(severity, bool(incident.acknowledged))):
             return
-        if not told or told.severity is not now.severity:
-            kind = AlertType.ESCALATED if told else AlertType.OPENED
-            self._put(news.alert(kind, incident, told and told.severity))
+        if not notified or notified.severity is not now.severity:
+            kind = AlertType.ESCALATED if notified else AlertType.OPENED
+            self._put(factory.alert(kind, incident, notified and notified.severity))
         if now.acknowledged:
-            self._put(news.alert(AlertType.ACKNOWLEDGED, incident, now.severity))
-        self._told[incident.id] = now
+            self._put(factory.alert(AlertType.ACKNOWLEDGED, incident, now.severity))
+        self._notified[incident.id] = now
         self._database.put("told", self.outbox.name, incident.id, *now)
 
-    def _is_for_it(self, incident: Incident) -> bool:
+    def _passes_filters(self, incident: Incident) -> bool:
         """Apply the receiver's filters. `nodes` passes any incident that names no port."""
         settings, ports = self._settings, incident.ports or incident.affected_ports
         if incident.kind.traits.fabric_wide:
@@ -149,15 +149,15 @@ class Router:
             self.outbox.put(alert)
 
     def _firing(self) -> Iterator[Alert]:
-        if news := self._news:
-            for number in list(self._told):
-                if (incident := news.unresolved.get(number)) and not incident.silenced_until:
-                    yield news.alert(AlertType.OPENED, incident, None)
+        if factory := self._factory:
+            for number in list(self._notified):
+                if (incident := factory.unresolved.get(number)) and not incident.silenced_until:
+                    yield factory.alert(AlertType.OPENED, incident, None)
 
 
 async def _yield_every(items: Iterable[_Item]) -> AsyncIterator[_Item]:
     """A storm's alerts take seconds to write, and the probes must be answered meanwhile."""
     for count, item in enumerate(items, 1):
         yield item
-        if count % _IN_A_TURN == 0:
+        if count % _YIELD_EVERY == 0:
             await asyncio.sleep(0)

@@ -21,9 +21,9 @@ _RANGE = re.compile(r"([0-9]{1,18})(?:-([0-9]{1,18}))?")
 _Group = list[tuple[range, int]]  # Numbers, and the digits that they are padded to.
 
 
-def expand(text: str, most: int = MAX_HOSTS) -> tuple[str, ...]:
+def expand(text: str, limit: int = MAX_HOSTS) -> tuple[str, ...]:
     hosts: list[str] = []
-    for pieces, groups, _ in _items(text, most):
+    for pieces, groups, _ in _items(text, limit):
         choices = [[piece] for piece in pieces]
         choices[1::2] = [
             [f"{number:0{width}}" for numbers, width in group for number in numbers]
@@ -52,7 +52,7 @@ def check_total(lists: Iterable[tuple[str, str]], free: int = 0) -> None:
             raise ParseError(f"{place}: {over}; split it")
 
 
-def _items(text: str, most: int) -> Iterator[tuple[list[str], list[_Group], int]]:
+def _items(text: str, limit: int) -> Iterator[tuple[list[str], list[_Group], int]]:
     """Each item's pieces, its bracketed groups, and the number of hosts that it names."""
     if _ITEM.sub("", text).replace(",", "").strip():
         raise ParseError(f"unbalanced brackets in the host list {text[:80]!r}")
@@ -66,18 +66,18 @@ def _items(text: str, most: int) -> Iterator[tuple[list[str], list[_Group], int]
         if digits + sum(map(len, pieces[::2])) > MAX_NAME:
             raise ParseError(f"the host name {item[:80]!r} is over {MAX_NAME} characters long")
         size = math.prod(sum(len(numbers) for numbers, _ in group) for group in groups)
-        if (total := total + size) > most:
-            raise ParseError(f"the host list {text[:80]!r} names more than {most:,} hosts")
+        if (total := total + size) > limit:
+            raise ParseError(f"the host list {text[:80]!r} names more than {limit:,} hosts")
         yield pieces, groups, size
 
 
-def expand_bracketed(names: Iterable[str], most: int = 1000) -> tuple[str, ...]:
+def expand_bracketed(names: Iterable[str], limit: int = 1000) -> tuple[str, ...]:
     """Names among which some are host lists. The others may hold spaces, commas or brackets."""
     expanded: list[str] = []
     for name in names:
-        expanded += expand(name, most) if _BRACKETED.search(name) else [name]
-        if len(expanded) > most:
-            raise ParseError(f"that names more than {most:,} things")
+        expanded += expand(name, limit) if _BRACKETED.search(name) else [name]
+        if len(expanded) > limit:
+            raise ParseError(f"that names more than {limit:,} things")
     return tuple(expanded)
 
 

@@ -15,7 +15,7 @@ from pydantic import (
 from fabwatch.util.units import parse_duration
 
 
-def _beside_config(path: Path, info: ValidationInfo) -> Path:
+def _relative_to_config(path: Path, info: ValidationInfo) -> Path:
     folder: Path = (info.context or {}).get("folder", Path())
     return folder / path.expanduser()
 
@@ -25,7 +25,7 @@ Period = Annotated[Duration, Field(gt=0)]
 Positive = Annotated[float, Field(gt=0)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Count = Annotated[int, Field(ge=1)]
-ConfigPath = Annotated[Path, AfterValidator(_beside_config)]
+ConfigPath = Annotated[Path, AfterValidator(_relative_to_config)]
 
 
 class Settings(BaseModel):

@@ -61,7 +61,7 @@ class Connection:
         )
         connection = cls(client)
         try:
-            await connection._dial(host, port)
+            await connection._connect(host, port)
         except BaseException:
             connection.abort()
             raise
@@ -69,7 +69,9 @@ class Connection:
 
     async def publish(self, topic: str, payload: bytes) -> None:
         """Return once the broker has acknowledged it."""
-        await self.unless_lost(self._client.publish(topic, payload, qos=1, timeout=2 * _KEEPALIVE))
+        await self.run_until_lost(
+            self._client.publish(topic, payload, qos=1, timeout=2 * _KEEPALIVE)
+        )
 
     async def listen(
         self,
@@ -88,9 +90,9 @@ class Connection:
                     assert isinstance(message.payload, bytes)
                     receive(message.topic.value, message.payload)
 
-        await self.unless_lost(read())
+        await self.run_until_lost(read())
 
-    async def unless_lost(self, work: Coroutine[Any, Any, _Result]) -> _Result:
+    async def run_until_lost(self, work: Coroutine[Any, Any, _Result]) -> _Result:
         task = asyncio.create_task(work)
         task.add_done_callback(lambda done: done.cancelled() or done.exception())
         try:
@@ -111,7 +113,7 @@ class Connection:
         """Leave in good order, so that the broker drops the will."""
         try:
             with suppress(BrokerError):
-                await self.unless_lost(self._client.disconnect(timeout=1))
+                await self.run_until_lost(self._client.disconnect(timeout=1))
         finally:
             self.abort()
 
@@ -124,7 +126,7 @@ class Connection:
         if not self._ended.done():
             self._ended.set_result(None)
 
-    async def _dial(self, host: str, port: int) -> None:
+    async def _connect(self, host: str, port: int) -> None:
         # The library's own connect() holds up the program's exit while a broker hangs, and
         # touches the event loop from another thread.
         paho, loop = self._paho, asyncio.get_running_loop()
@@ -132,22 +134,22 @@ class Connection:
         closers = paho.on_socket_close, paho.on_socket_unregister_write
         paho.on_socket_open = paho.on_socket_register_write = None
         paho.on_socket_close = paho.on_socket_unregister_write = None
-        dialled: Future[None] = Future()
-        dialled.set_running_or_notify_cancel()
+        connected: Future[None] = Future()
+        connected.set_running_or_notify_cancel()
 
-        def dial() -> None:
+        def connect() -> None:
             try:
                 paho.connect(host, port, _KEEPALIVE)
-                dialled.set_result(None)
+                connected.set_result(None)
             except Exception as error:
                 paho._sock_close()
-                dialled.set_exception(error)
+                connected.set_exception(error)
 
-        threading.Thread(target=dial, daemon=True).start()
+        threading.Thread(target=connect, daemon=True).start()
         try:
-            await asyncio.wrap_future(dialled)
+            await asyncio.wrap_future(connected)
         except asyncio.CancelledError:
-            dialled.add_done_callback(lambda _: paho._sock_close())
+            connected.add_done_callback(lambda _: paho._sock_close())
             raise
         except (OSError, ValueError) as error:
             raise BrokerError(_reason(error)) from None

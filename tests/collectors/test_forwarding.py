@@ -24,7 +24,7 @@ def table(guid, lids=2):
 class Fabric:
     def __init__(self, folder):
         self.folder, self.now, self.dumps = folder, 0, []
-        self.reader = RouteReader(Tools(None, None, 1), lambda: self.now, 300, 30, patience=60)
+        self.reader = RouteReader(Tools(None, None, 1), lambda: self.now, 300, 30, timeout=60)
         self.answer(table(0x10))
 
     def answer(self, text, then=""):
@@ -75,7 +75,7 @@ async def test_a_failure_keeps_the_last_tables(fabric, text, then, reason):
 
 
 async def test_a_dump_that_hangs_is_ended(fabric):
-    fabric.reader = RouteReader(Tools(None, None, 1), lambda: 0, 300, 30, patience=0.05)
+    fabric.reader = RouteReader(Tools(None, None, 1), lambda: 0, 300, 30, timeout=0.05)
     fabric.answer("", "exec sleep 600")
     assert await fabric.at(0) is None
     assert fabric.reader.note == "no forwarding tables: dump_fts was silent for 0.05 s"

@@ -110,7 +110,7 @@ async def test_only_devices_that_have_fec_counters_are_asked_for_them():
         async def open(self):
             pass
 
-        async def _ask(self, request, seconds):
+        async def _call_worker(self, request, seconds):
             attribute, lids, _ = request
             asked[attribute], data = set(lids), np.zeros((len(lids), attribute.value[2]), np.uint8)
             if attribute is Attribute.CLASS_PORT_INFO:

@@ -39,36 +39,36 @@ def test_a_switch_port_goes_by_its_place_on_the_panel(device_id, ports, number, 
     assert panel_place(Device("", True, ports, device_id), number) == place
 
 
-def turns(rota, seconds):
+def turns(queue, seconds):
     for now in seconds:
-        if stop := rota.next(now):
-            rota.done(stop)
+        if stop := queue.next(now):
+            queue.done(stop)
             yield stop
 
 
 def test_suspects_go_first_and_leave_half_of_the_turns_to_the_rest():
-    rota = PollQueue(revisit=5)
-    rota.follow(STOPS)
-    rota.prefer([Port("elsewhere", "1"), *(stop.port for stop in STOPS[70:])])
-    visited = list(turns(rota, range(200)))
+    queue = PollQueue(revisit=5)
+    queue.set_targets(STOPS)
+    queue.prioritize([Port("elsewhere", "1"), *(stop.port for stop in STOPS[70:])])
+    visited = list(turns(queue, range(200)))
     assert visited[0] == STOPS[70]
     assert set(visited) == set(STOPS)
     assert Counter(visited)[STOPS[70]] > 30
 
 
 def test_no_port_is_visited_too_soon_and_new_cabling_does_not_start_the_round_again():
-    rota = PollQueue(revisit=1000)
-    rota.follow(STOPS[:90])
-    rota.prefer([STOPS[0].port])
-    visited = list(turns(rota, range(50)))
-    rota.follow(STOPS)
-    assert Counter([*visited, *turns(rota, range(50, 500))]) == Counter(STOPS)
+    queue = PollQueue(revisit=1000)
+    queue.set_targets(STOPS[:90])
+    queue.prioritize([STOPS[0].port])
+    visited = list(turns(queue, range(50)))
+    queue.set_targets(STOPS)
+    assert Counter([*visited, *turns(queue, range(50, 500))]) == Counter(STOPS)
 
 
 def test_a_switch_is_asked_about_one_port_at_a_time():
-    rota = PollQueue(revisit=1)
-    rota.follow(STOPS)
-    assert sorted(x.device for x in iter(lambda: rota.next(0), None)) == sorted(
+    queue = PollQueue(revisit=1)
+    queue.set_targets(STOPS)
+    assert sorted(x.device for x in iter(lambda: queue.next(0), None)) == sorted(
         {stop.device for stop in STOPS}
     )
 

@@ -74,8 +74,8 @@ def test_names_mention_nobody_and_link_nowhere(service, count):
     for name in HOSTILE:
         alerts = [alert(named(name, n), fabric=name, url=None) for n in range(count)]
         body, text = delivered(service, *alerts)
-        shown = re.sub(r"\\(.)", r"\1", html.unescape(text))
-        assert not LIVE.search(shown), name
+        selected = re.sub(r"\\(.)", r"\1", html.unescape(text))
+        assert not LIVE.search(selected), name
         if service == "slack":
             assert {(x["text"]["type"], x["text"]["emoji"]) for x in body["blocks"]} == {
                 ("plain_text", False)

@@ -255,8 +255,8 @@ def test_a_bad_setting_is_explained_and_no_secret_is_shown(tmp_path_factory, typ
     (folder / "empty").touch()
     with pytest.raises(InputError, match=words) as caught:
         settings(type, folder, **keys).build()
-    shown = "".join(traceback.format_exception(caught.value, limit=0))
-    assert "secret" not in shown.replace("secret_file", "").replace("secret_env", "")
+    selected = "".join(traceback.format_exception(caught.value, limit=0))
+    assert "secret" not in selected.replace("secret_file", "").replace("secret_env", "")
 
 
 def test_pydantic_quotes_no_secret():
@@ -268,6 +268,6 @@ def test_pydantic_quotes_no_secret():
 @pytest.mark.parametrize("type", TYPES)
 def test_no_repr_holds_a_secret(type):
     section = settings(type, url=UNUSED)
-    shown = f"{section!r} {section.model_dump_json()} {vars(section.build())}"
-    assert "secret-path" not in shown
-    assert ROUTING_KEY not in shown
+    selected = f"{section!r} {section.model_dump_json()} {vars(section.build())}"
+    assert "secret-path" not in selected
+    assert ROUTING_KEY not in selected

@@ -22,7 +22,7 @@ CABLE = frozenset({"leaf1:Ethernet1", "spine1:Ethernet7"})
 
 @pytest.fixture(autouse=True)
 def short_rests(monkeypatch):
-    monkeypatch.setattr(codec, "_FIRST_REST", 0.02)
+    monkeypatch.setattr(codec, "_FIRST_BACKOFF", 0.02)
 
 
 @pytest.fixture

@@ -149,7 +149,7 @@ async def test_a_port_seen_by_two_sources_is_one_link_with_one_count(bench, node
 
 
 async def test_dead_slow_and_broken_exporters_hide_no_others(bench, exporters, monkeypatch):
-    monkeypatch.setattr(scraper, "_PATIENCE", 0.001)
+    monkeypatch.setattr(scraper, "_WAIT_FOR_SCRAPES", 0.001)
     monkeypatch.setattr(scraper, "_MAX_BYTES", 1000)
     pages = {"slow": None, "cut": gpu("h3")[:40], "huge": gpu("h4") * 100, "good": gpu("h1")}
     targets = [f"127.0.0.1:{free_port()}", *exporters.serve(**pages)]
@@ -186,7 +186,7 @@ async def test_an_exporter_that_stops_is_missing_and_keeps_its_ports(bench, expo
 
 
 async def test_only_so_many_are_asked_at_once(bench, exporters, monkeypatch):
-    monkeypatch.setattr(scraper, "_AT_ONCE", 2)
+    monkeypatch.setattr(scraper, "_MAX_CONCURRENT", 2)
     collector = bench.add(type="prometheus", targets=exporters.serve(**dict.fromkeys("abcde")))
     sweep = asyncio.create_task(collector.collect())
 

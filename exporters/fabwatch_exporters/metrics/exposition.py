@@ -27,7 +27,7 @@ from fabwatch_exporters.metrics.text import Chunks
 
 MAX_AUTO_PORTS = 10_000  # About 250,000 series, which a small Prometheus can take.
 
-_GZIP, _MAX_AHEAD = 31, 4
+_GZIP, _MAX_PENDING_CHUNKS = 31, 4
 
 _Samples = Iterable[tuple[Sequence[str], float | None]]
 
@@ -49,7 +49,7 @@ class Exposition:
         with ThreadPoolExecutor(1) as zipping:
             for chunk in self._chunks(snapshot, daemon):
                 parts.append(zipping.submit(zipper.compress, chunk))
-                wait(parts[-_MAX_AHEAD - 1 : -_MAX_AHEAD])
+                wait(parts[-_MAX_PENDING_CHUNKS - 1 : -_MAX_PENDING_CHUNKS])
         return b"".join([*(part.result() for part in parts), zipper.flush()])
 
     def _chunks(self, snapshot: Snapshot, daemon: DaemonHealth) -> Chunks:
@@ -59,18 +59,18 @@ class Exposition:
         yield generate_latest(registry)
         yield from render_incidents(snapshot.incidents)
         yield from self._groups.render(snapshot)
-        yield from self._ports.render(snapshot, self._shown(snapshot))
+        yield from self._ports.render(snapshot, self._selected_ports(snapshot))
 
-    def _shown(self, snapshot: Snapshot) -> Bools:
+    def _selected_ports(self, snapshot: Snapshot) -> Bools:
         choice, wiring = self._settings.ports, snapshot.wiring
         if choice == "all" or (choice == "auto" and wiring.current.sum() <= MAX_AUTO_PORTS):
             return wiring.current
-        shown = np.zeros(len(wiring), np.bool_)
+        selected = np.zeros(len(wiring), np.bool_)
         if choice != "none":
             # The most urgent come first, and a failed rack has thousands of ports.
             ports = [port for each in snapshot.incidents for port in each.lead.ports]
-            shown[ports[:MAX_AUTO_PORTS] if choice == "auto" else ports] = True
-        return shown
+            selected[ports[:MAX_AUTO_PORTS] if choice == "auto" else ports] = True
+        return selected
 
 
 class _Families:

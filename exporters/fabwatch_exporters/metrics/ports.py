@@ -50,13 +50,13 @@ class PortRenderer:
         self._port_labels: Texts = None
         self._link_labels: Texts = None
 
-    def render(self, snapshot: Snapshot, shown: Bools) -> Chunks:
+    def render(self, snapshot: Snapshot, selected: Bools) -> Chunks:
         wiring = snapshot.wiring
-        ports = np.flatnonzero(shown & wiring.current)
+        ports = np.flatnonzero(selected & wiring.current)
         if wiring is not self._wiring or not np.array_equal(ports, self._ports):
             node, port = _names(wiring, ports)
             self._port_labels = labels(node=node, port=port)
-            self._link_labels = _link_labels(wiring, wiring.links[shown[wiring.links]])
+            self._link_labels = _link_labels(wiring, wiring.links[selected[wiring.links]])
             self._wiring, self._ports = wiring, ports
         for table, columns in ((_COUNTERS, snapshot.totals), (_GAUGES, snapshot.gauges)):
             for value, (name, text, scale) in table.items():

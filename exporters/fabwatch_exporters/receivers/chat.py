@@ -33,9 +33,9 @@ class Chat(Receiver):
         await self._endpoint.post(session, self.render(alerts))
 
     def render(self, alerts: Sequence[Alert]) -> bytes:
-        return encoded(self.body(self._fitted(digest(alerts))))
+        return encoded(self.body(self._fit(digest(alerts))))
 
-    def _fitted(self, message: Message) -> Message:
+    def _fit(self, message: Message) -> Message:
         """Escapes lengthen text, so each try is measured as it would be sent."""
         if len(message.items) <= _MAX_ITEMS and self.fits(message):
             return message

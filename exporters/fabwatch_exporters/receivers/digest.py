@@ -36,7 +36,7 @@ def digest(alerts: Sequence[Alert]) -> Message:
     worst = max((Severity(x["severity"]) for x in ongoing), key=lambda x: x.level, default=None)
     counts = (len(incidents), "incident"), (len(reports), "report")
     subject = " and ".join(plural(count, noun) for count, noun in counts if count)
-    return Message.of(
+    return Message.create(
         f"{subject} on {alerts[-1].fabric}",
         _totals(incidents) if incidents else (),
         items,

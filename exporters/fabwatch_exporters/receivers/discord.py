@@ -35,14 +35,14 @@ class DiscordSettings(HttpSettings):
 
 
 class Discord(Chat):
-    _spent_until = 0.0  # It bans a sender that keeps running into its limit.
+    _limited_until = 0.0  # It bans a sender that keeps running into its limit.
 
     async def send(self, session: aiohttp.ClientSession, alerts: Sequence[Alert]) -> None:
-        if (wait := self._spent_until - time.monotonic()) > 0:
+        if (wait := self._limited_until - time.monotonic()) > 0:
             raise DeliveryError("its rate limit is used up", wait=wait)
         reply = await self._endpoint.exchange(session, self.render(alerts))
         if reply.status < 300 and reply.headers.get("X-RateLimit-Remaining") == "0":
-            self._spent_until = time.monotonic() + (_reset(reply) or 0)
+            self._limited_until = time.monotonic() + (_reset(reply) or 0)
         reply.check(_wait(reply) if reply.status == 429 else None)
 
     def body(self, message: Message) -> dict[str, Any]:

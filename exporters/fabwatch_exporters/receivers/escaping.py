@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from fabwatch.util.units import printable
 
-_UNSEEN_BREAK = "\u200b"
+_ZERO_WIDTH_SPACE = "\u200b"
 _DIRECTION_MARKS = re.compile("[\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069]")
 # Services act on these with no markup at all, and have no escape for them.
 _TRIGGERS = re.compile(
@@ -33,20 +33,20 @@ _LIST_NUMBER = re.compile(r"^(\d+)([.)])(?= |$)")
 def escape_mentions(text: str) -> str:
     """One line that mentions nobody, links nowhere, and looks as it did."""
     line = printable(_DIRECTION_MARKS.sub("?", " ".join(text.split())))
-    return _TRIGGERS.sub(rf"\g<0>{_UNSEEN_BREAK}", line)
+    return _TRIGGERS.sub(rf"\g<0>{_ZERO_WIDTH_SPACE}", line)
 
 
 def markdown_text(line: str) -> str:
     return _LIST_NUMBER.sub(r"\1\\\2", _MARKDOWN.sub(r"\\\g<0>", line))
 
 
-def cut(text: str, most: int) -> str:
-    return text if len(text) <= most else text[: most - 1].rstrip() + "…"
+def cut(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 1].rstrip() + "…"
 
 
 def escaped_within(text: str, escape: Callable[[str], str], limit: int) -> str:
     """It is cut before it is escaped, so that no escape is cut in two."""
-    tries = (escape(cut(text, most)) for most in range(min(len(text), limit) + 1, 0, -1))
+    tries = (escape(cut(text, size)) for size in range(min(len(text), limit) + 1, 0, -1))
     return next(each for each in tries if length(each) <= limit)
 
 

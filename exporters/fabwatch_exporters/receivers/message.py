@@ -29,7 +29,7 @@ class Message:
     left_out: int = 0
 
     @classmethod
-    def of(
+    def create(
         cls, title: str, head: Sequence[str], items: Sequence[str], tone: str, url: str | None
     ) -> "Message":
         url = quote(url or "", safe="%/:?#[]@=&+,;", errors="replace")  # It cannot end its markup.
@@ -63,14 +63,14 @@ def message(alert: Alert) -> Message:
         title, *lines = alert.text or (alert.type.title(),)
         head = [title] if len(title) >= _MAX_TITLE else []
         title = title if alert.fabric in title.split() else f"{title} ({alert.fabric})"
-        return Message.of(title, head, lines, "info", alert.url)
+        return Message.create(title, head, lines, "info", alert.url)
     state = alert.type if alert.type is AlertType.ACKNOWLEDGED else state_of(incident)
     tone = {"merged": "info", "closed": "info"}.get(state_of(incident), state_of(incident))
     rose = alert.type is AlertType.ESCALATED and state == incident["severity"]
     kind = Kind(incident["kind"]).traits.label
     title = f"{f'Now {state}' if rose else state.title()}: {kind} on {alert.fabric}"
-    lines = [incident["summary"], _where(incident), *_news(incident)]
-    return Message.of(f"{title} (incident {incident['id']})", lines, (), tone, alert.url)
+    lines = [incident["summary"], _where(incident), *_status_lines(incident)]
+    return Message.create(f"{title} (incident {incident['id']})", lines, (), tone, alert.url)
 
 
 def state_of(incident: Mapping[str, Any]) -> str:
@@ -93,7 +93,7 @@ def _lines(texts: Sequence[str]) -> tuple[str, ...]:
     return tuple(line for line in lines if line)
 
 
-def _news(incident: Mapping[str, Any]) -> Iterator[str]:
+def _status_lines(incident: Mapping[str, Any]) -> Iterator[str]:
     if (whole := incident.get("merged_into")) is not None:
         yield f"Other links share this fault, so it goes on as part of incident {whole}."
         return
@@ -102,9 +102,9 @@ def _news(incident: Mapping[str, Any]) -> Iterator[str]:
         opened, ended = (datetime.fromisoformat(incident[x]) for x in ("opened_at", "resolved_at"))
         yield f"It was open for {duration_text((ended - opened).total_seconds())}."
     if repair_failed(incident):
-        yield _deed("The repair{by} did not hold", incident["repair"])
+        yield _remark("The repair{by} did not hold", incident["repair"])
     if incident["state"] == "acknowledged":
-        yield _deed("Acknowledged{by}", incident.get("acknowledged") or {})
+        yield _remark("Acknowledged{by}", incident.get("acknowledged") or {})
     if not Kind(incident["kind"]).traits.blind_spot:
         yield f"Cost: {cost_text(incident['impact'], ongoing)}"
     elif ongoing:  # What cannot be seen cannot be priced.
@@ -113,9 +113,9 @@ def _news(incident: Mapping[str, Any]) -> Iterator[str]:
         yield f"Action: {incident['action']}"
 
 
-def _deed(words: str, deed: Mapping[str, Any]) -> str:
-    by = f" by {deed['by']}" if deed.get("by") else ""
-    return words.format(by=by) + (f" ({deed['comment']})." if deed.get("comment") else ".")
+def _remark(words: str, remark: Mapping[str, Any]) -> str:
+    by = f" by {remark['by']}" if remark.get("by") else ""
+    return words.format(by=by) + (f" ({remark['comment']})." if remark.get("comment") else ".")
 
 
 def _where(incident: Mapping[str, Any]) -> str:

@@ -15,44 +15,44 @@ from fabwatch.util.units import printable
 _DELAYS_KEPT = 6
 _OVERDUE = 2  # Intervals.
 _SKEW = 60  # Seconds.
-_FAREWELLS = {"goodbye": "was stopped", "will": "lost its connection to the broker"}
+_FAREWELL_REASONS = {"goodbye": "was stopped", "will": "lost its connection to the broker"}
 
 
 class AgentState:
     def __init__(self, number: int, name: str, head: Head, arrived: float) -> None:
         self.number, self.name = number, name
-        self.head, self.heard = head, arrived
+        self.head, self.last_seen = head, arrived
         self.places: dict[str, Place] = {}  # By source.
         self.nodes: frozenset[str] = frozenset()
         self.offset = arrived - head.sent  # From its clock to ours.
         self._delays = deque([self.offset], _DELAYS_KEPT)
         self._farewell = head.farewell
         self.rows = 0  # That its ports have taken in the tables, those it has dropped included.
-        self.clock_trouble = ClockFault()
+        self.clock_fault = ClockFault()
         self._check_clock()
 
     def redate(self, reading: Reading) -> Reading:
         """No sample is later than its report. One that was would shut out all until then."""
         ahead = largest(reading.time) - self.head.sent
         if ahead > _SKEW:
-            self.clock_trouble.note(self.heard)
+            self.clock_fault.record(self.last_seen)
         return (
             reading._replace(time=np.minimum(reading.time, self.head.sent))
             if ahead > 0
             else reading
         )
 
-    def refusal(self, head: Head, arrived: float) -> str | None:
+    def reason_to_ignore(self, head: Head, arrived: float) -> str | None:
         """Why a report is no news, if it is none."""
         last = self.head
         if head.run < last.run:  # Unless the clock went back as the agent restarted.
-            replaced = arrived - self.heard > _OVERDUE * last.interval and not head.farewell
+            replaced = arrived - self.last_seen > _OVERDUE * last.interval and not head.farewell
             return None if replaced else "late"
         if head.run > last.run or head.sequence > last.sequence or head.farewell == "will":
             return None
         return "repeated" if head.sequence == last.sequence else "late"
 
-    def hear(self, head: Head, arrived: float) -> None:
+    def update(self, head: Head, arrived: float) -> None:
         if head.farewell == "will":  # It was written at the start, so its times say nothing.
             self._farewell = self._farewell or head.farewell
             return
@@ -63,16 +63,16 @@ class AgentState:
         self._delays.append(arrived - head.sent)
         if abs(min(self._delays) - self.offset) > head.interval / 20:
             self.offset = min(self._delays)
-        self.head, self.heard, self._farewell = head, arrived, head.farewell
+        self.head, self.last_seen, self._farewell = head, arrived, head.farewell
         self._check_clock()
 
-    def absences(self, now: float, audible_from: float) -> Iterator[AgentFailure]:
-        """`audible_from` is when every agent has had time to find the broker again."""
+    def failures(self, now: float, reconnected_by: float) -> Iterator[AgentFailure]:
+        """`reconnected_by` is when every agent has had time to find the broker again."""
         who = self.name, self.nodes, self.head.interval
-        if self._farewell or now - self.heard > _OVERDUE * self.head.interval:
-            reason = _FAREWELLS.get(self._farewell or "", "has fallen silent")
+        if self._farewell or now - self.last_seen > _OVERDUE * self.head.interval:
+            reason = _FAREWELL_REASONS.get(self._farewell or "", "has fallen silent")
             yield AgentFailure(
-                *who, max(self.heard, audible_from), reason, self._farewell == "goodbye"
+                *who, max(self.last_seen, reconnected_by), reason, self._farewell == "goodbye"
             )
             return
         for collector, since, error in self.head.health:
@@ -82,4 +82,4 @@ class AgentState:
 
     def _check_clock(self) -> None:
         if abs(self.head.wall - self.head.sent - self.offset) > _SKEW:
-            self.clock_trouble.note(self.heard)
+            self.clock_fault.record(self.last_seen)

@@ -46,7 +46,7 @@ class AgentsCollector(Collector):
         self._has_tried = asyncio.Event()
         self._failure: str | None = None
         self._subscribed_at = 0.0
-        self._roll_call: HeartbeatCheck | None = None
+        self._heartbeats: HeartbeatCheck | None = None
 
     async def collect(self) -> list[Batch]:
         self._listen()
@@ -55,21 +55,21 @@ class AgentsCollector(Collector):
             raise SourceError(self._failure)
         messages, self._inbox, self._inbox_bytes = self._inbox, deque(), 0
         dropped, self._dropped = self._dropped, {}
-        now, audible_from = self._clock(), self._subscribed_at + max_backoff(self._interval)
+        now, reconnected_by = self._clock(), self._subscribed_at + max_backoff(self._interval)
 
         def gather() -> tuple[list[Batch], HeartbeatCheck]:
             self._fleet.ignored.update(dropped)
-            return self._fleet.gather(messages), self._fleet.check_heartbeats(now, audible_from)
+            return self._fleet.gather(messages), self._fleet.check_heartbeats(now, reconnected_by)
 
-        batches, self._roll_call = await self._reader.call(gather)
-        self.note = self._roll_call.note
+        batches, self._heartbeats = await self._reader.call(gather)
+        self.note = self._heartbeats.note
         if not self._fleet and now - self._subscribed_at > _WAIT_FOR_AGENTS:
             topics = ", ".join(self._settings.topics)
             raise SourceError(f"no agent publishes to {topics}: check topics and access rules")
         return batches or [Batch(self.source, (), now)]
 
     def describe(self, health: SourceHealth) -> SourceHealth:
-        return replace(health, **self._roll_call._asdict()) if self._roll_call else health
+        return replace(health, **self._heartbeats._asdict()) if self._heartbeats else health
 
     async def close(self) -> None:
         await cancel(self._listener)

@@ -41,7 +41,7 @@ class HeartbeatCheck(NamedTuple):
 class Fleet:
     def __init__(self, name: str) -> None:
         self._name = name
-        self._members: dict[str, AgentState] = {}  # By topic.
+        self._agents: dict[str, AgentState] = {}  # By topic.
         self._numbers = itertools.count(1)
         self._tables: dict[tuple[int, str], Table] = {}
         self._postponed: list[Message] = []
@@ -49,50 +49,50 @@ class Fleet:
         self.ignored: Counter[str] = Counter()
 
     def __len__(self) -> int:
-        return len(self._members)
+        return len(self._agents)
 
     def gather(self, messages: Iterable[Message]) -> list[Batch]:
         """The latest of each port, and nothing for those with no news."""
         waiting, self._postponed = self._postponed, []
-        newcomers = set()
+        new_topics = set()
         for message in itertools.chain(waiting, messages):
             # A first sample is only a baseline, so a later one must not take its place.
-            if message.topic in newcomers:
+            if message.topic in new_topics:
                 self._postponed.append(message)
             elif self._read(message):
-                newcomers.add(message.topic)
-        return [batch for _, table in sorted(self._tables.items()) for batch in table.take()]
+                new_topics.add(message.topic)
+        return [batch for _, table in sorted(self._tables.items()) for batch in table.drain()]
 
-    def check_heartbeats(self, now: float, audible_from: float) -> HeartbeatCheck:
-        members = {topic: x for topic, x in self._members.items() if now - x.heard < DAY}
-        self._members = members
-        absences = tuple(x for each in members.values() for x in each.absences(now, audible_from))
-        skewed = {x.name: since for x in members.values() if (since := x.clock_trouble.since(now))}
+    def check_heartbeats(self, now: float, reconnected_by: float) -> HeartbeatCheck:
+        agents = {topic: x for topic, x in self._agents.items() if now - x.last_seen < DAY}
+        self._agents = agents
+        absences = tuple(x for each in agents.values() for x in each.failures(now, reconnected_by))
+        skewed = {x.name: since for x in agents.values() if (since := x.clock_fault.since(now))}
         groups = {
             "silent": [x.agent for x in absences if not (x.announced or x.collector)],
             "stopped": [x.agent for x in absences if x.announced],
             "failing": [f"{x.collector} on {x.agent}" for x in absences if x.collector],
             "clock-skewed": list(skewed),
         }
-        said = [plural(len(members), "agent") if members else "no agent has published yet"]
-        said += [
+        notes = [plural(len(agents), "agent") if agents else "no agent has published yet"]
+        notes += [
             f"{len(x):,} {word} ({list_some(sorted(x), 3)})" for word, x in groups.items() if x
         ]
         if self.ignored:
             counts = ", ".join(f"{count:,} {why}" for why, count in sorted(self.ignored.items()))
-            said.append(f"messages ignored: {counts}{self._last_unreadable}")
+            notes.append(f"messages ignored: {counts}{self._last_unreadable}")
         failing = len({absence.agent for absence in absences})
         warnings = (wrong_clock(sorted(skewed), min(skewed.values())),) if skewed else ()
-        exclusions = _exclusions(members.values())
+        exclusions = _exclusions(agents.values())
         return HeartbeatCheck(
-            "; ".join(said), absences, len(members), failing, warnings, exclusions
+            "; ".join(notes), absences, len(agents), failing, warnings, exclusions
         )
 
     def _read(self, message: Message) -> bool:
         """Return whether it held its agent's first samples."""
         topic, payload, arrived = message
-        member = self._members.get(topic)
-        known = {x.layout.digest: x.layout for x in member.places.values()} if member else {}
+        agent = self._agents.get(topic)
+        known = {x.layout.digest: x.layout for x in agent.places.values()} if agent else {}
         try:
             head, readings = decode(payload, known)
         except ParseError as error:
@@ -100,41 +100,41 @@ class Fleet:
             self.ignored[kinds.get(type(error), "malformed")] += 1
             self._last_unreadable = f" (the last unreadable was on {printable(topic[:200])})"
             return False
-        refusal = member.refusal(head, arrived) if member else None
-        if not (refusal or self._has_room(member, readings)):
-            refusal = _TOO_MANY
-        if refusal:
-            self.ignored[refusal] += 1
+        reason = agent.reason_to_ignore(head, arrived) if agent else None
+        if not (reason or self._has_room(agent, readings)):
+            reason = _TOO_MANY
+        if reason:
+            self.ignored[reason] += 1
             return False
-        if member:
-            member.hear(head, arrived)
+        if agent:
+            agent.update(head, arrived)
         elif head.farewell:
             return False
         else:
             name = printable(unquote(topic.rpartition("/")[2])[:255])
-            member = self._members[topic] = AgentState(next(self._numbers), name, head, arrived)
-        is_first = bool(readings) and not member.places
+            agent = self._agents[topic] = AgentState(next(self._numbers), name, head, arrived)
+        is_first = bool(readings) and not agent.places
         for reading in readings:
-            self._put(member, reading)
+            self._put(agent, reading)
         return is_first
 
-    def _has_room(self, member: AgentState | None, readings: Sequence[Reading]) -> bool:
-        if not member and len(self._members) >= _MAX_AGENTS:
+    def _has_room(self, agent: AgentState | None, readings: Sequence[Reading]) -> bool:
+        if not agent and len(self._agents) >= _MAX_AGENTS:
             return False
-        placed = [place.layout for place in member.places.values()] if member else []
+        placed = [place.layout for place in agent.places.values()] if agent else []
         new = [reading.layout for reading in readings if reading.layout not in placed]
         if not new:
             return True
         listed = sum(len(reading.layout.ports) for reading in readings)
-        if member and member.rows > listed + MAX_PORTS_PER_NODE:  # Its names keep changing.
+        if agent and agent.rows > listed + MAX_PORTS_PER_NODE:  # Its names keep changing.
             return False
         tables = self._tables.keys() | {(layout.rank, layout.kind) for layout in new}
         ports = sum(map(len, self._tables.values())) + sum(len(layout.ports) for layout in new)
         return len(tables) <= _MAX_TABLES and ports <= MAX_PORTS
 
-    def _put(self, member: AgentState, reading: Reading) -> None:
+    def _put(self, agent: AgentState, reading: Reading) -> None:
         layout = reading.layout
-        place = member.places.get(layout.source)
+        place = agent.places.get(layout.source)
         if not place or place.layout is not layout:
             key = layout.rank, layout.kind
             if key not in self._tables:
@@ -142,18 +142,16 @@ class Fleet:
                     Source(f"{self._name}/{layout.kind}/{layout.rank}", layout.rank)
                 )
             table, before = self._tables[key], len(self._tables[key])
-            place = member.places[layout.source] = table.place(member.number, layout)
-            member.rows += len(table) - before
-            member.nodes |= {port.node for port in layout.ports}
-        place.table.put(
-            place, member.redate(reading), member.number, member.head.run, member.offset
-        )
+            place = agent.places[layout.source] = table.place(agent.number, layout)
+            agent.rows += len(table) - before
+            agent.nodes |= {port.node for port in layout.ports}
+        place.table.put(place, agent.redate(reading), agent.number, agent.head.run, agent.offset)
 
 
-def _exclusions(members: Iterable[AgentState]) -> tuple[Exclusion, ...]:
+def _exclusions(agents: Iterable[AgentState]) -> tuple[Exclusion, ...]:
     """One for each set of patterns, with the nodes of all the agents that have it."""
     nodes: dict[tuple[tuple[str, ...], tuple[str, ...]], set[str]] = {}
-    for member in members:
-        for patterns in member.head.exclude:
-            nodes.setdefault(patterns, set()).update(member.nodes)
+    for agent in agents:
+        for patterns in agent.head.exclude:
+            nodes.setdefault(patterns, set()).update(agent.nodes)
     return tuple(Exclusion(*patterns, frozenset(each)) for patterns, each in nodes.items())

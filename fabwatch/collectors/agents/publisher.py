@@ -26,9 +26,9 @@ from fabwatch.mqtt.settings import PublishSettings, topic_under
 from fabwatch.util.arrays import Counts
 from fabwatch.util.tasks import cancel
 
-_ROOM = MAX_BYTES - (1 << 20)  # The rest is for the head.
+_MAX_READING_BYTES = MAX_BYTES - (1 << 20)  # The rest is for the head.
 _MAX_BUFFERED = 4 * MAX_BYTES
-_LAST_REPORTS = 2.0  # Seconds.
+_FLUSH_TIMEOUT = 2.0  # Seconds.
 _TOO_LARGE = "its ports do not fit in one report: read them from the daemon instead"
 
 log = logging.getLogger(__name__)
@@ -45,7 +45,7 @@ class _Report(NamedTuple):
     parts: list[bytes]
 
 
-class _Tally:
+class _DownCounter:
     """Counts the losses of link that `up` shows, since the daemon does not get every sample."""
 
     def __init__(self) -> None:
@@ -72,12 +72,12 @@ class Publisher:
         self.topic = topic_under(settings.topic, fabric, settings.name or this_host())
         self._settings, self._interval, self._clock = settings, interval, clock
         self._run, self._sequence = time.time_ns(), 0
-        self._tally = _Tally()
+        self._downs = _DownCounter()
         self._too_large: set[str] = set()
         self._buffer: deque[_Report] = deque(maxlen=settings.buffer)
         self._wake = asyncio.Event()
-        self._leaving = False
-        self._said: str | None = None
+        self._stopping = False
+        self._last_error: str | None = None
         self._task: asyncio.Task[None] | None = None
         self.connected = False
 
@@ -94,7 +94,7 @@ class Publisher:
         health = []
         for kind, source, batches in sweeps:
             packed = parts + [self._pack(kind, source.name, batch) for batch in batches]
-            if len(packed) > MAX_READINGS or sum(map(len, packed)) > _ROOM:
+            if len(packed) > MAX_READINGS or sum(map(len, packed)) > _MAX_READING_BYTES:
                 self._too_large.add(source.name)
             elif batches:
                 self._too_large.discard(source.name)
@@ -113,26 +113,26 @@ class Publisher:
     async def stop(self, goodbye: bool = True) -> None:
         """Send what is left and a goodbye, if the broker takes them promptly."""
         if self._task and goodbye and self.connected:
-            self._leaving = True
+            self._stopping = True
             self._wake.set()
-            await asyncio.wait([self._task], timeout=_LAST_REPORTS)
+            await asyncio.wait([self._task], timeout=_FLUSH_TIMEOUT)
         await cancel(self._task)
 
     def _pack(self, kind: str, collector: str, batch: Batch) -> bytes:
         kind += batch.source.name.removeprefix(collector)  # A collector can be several sources.
-        return pack(kind, batch, self._tally.count(kind, batch))
+        return pack(kind, batch, self._downs.count(kind, batch))
 
     def _head(self) -> Head:
         self._sequence += 1
         return Head(run=self._run, sequence=self._sequence, sent=0, wall=0, interval=self._interval)
 
     async def _send(self, connection: Connection) -> None:
-        self.connected, self._said = True, None
+        self.connected, self._last_error = True, None
         log.info("Connected to the broker: publishing to %s", self.topic)
-        while self._buffer or not self._leaving:
+        while self._buffer or not self._stopping:
             if not self._buffer:
                 self._wake.clear()
-                await connection.unless_lost(self._wake.wait())
+                await connection.run_until_lost(self._wake.wait())
                 continue
             report = self._buffer[0]
             await self._publish(connection, report)
@@ -147,6 +147,6 @@ class Publisher:
         await connection.publish(self.topic, encode(head, report.parts))
 
     def _failed(self, error: BrokerError) -> None:
-        if str(error) != self._said:
+        if str(error) != self._last_error:
             log.warning("%s; trying again", error)
-        self.connected, self._said = False, str(error)
+        self.connected, self._last_error = False, str(error)

@@ -37,7 +37,7 @@ class _Block:
             self._values[: old.shape[0], : old.shape[1]] = old
         return self._values
 
-    def take(self, rows: int) -> dict[Any, NDArray[Any]]:
+    def drain(self, rows: int) -> dict[Any, NDArray[Any]]:
         """Hand the columns over, and start blank."""
         values, self._values = self.sized(rows), np.full((0, 0), self._blank)
         return {name: values[index, :rows] for name, index in self.names.items()}
@@ -68,7 +68,7 @@ class Table:
         self._details: dict[int, Details] = {}  # Since the last batch: the engine keeps the rest.
         self._topologies: dict[tuple[int, str], Topology] = {}
         self._topology: Topology | None = None
-        self._has_news = False
+        self._has_changes = False
 
     def __len__(self) -> int:
         return len(self._ports)
@@ -80,7 +80,7 @@ class Table:
             self._topologies[agent, layout.source], self._topology = layout.topology, None
         in_order = rows and rows == list(range(rows[0], rows[0] + len(rows)))
         counters = [
-            (x.name, x.scale) if self._takes(x.name, x.scale) else None for x in layout.counters
+            (x.name, x.scale) if self._accepts(x.name, x.scale) else None for x in layout.counters
         ]
         narrow = [key for key, x in zip(counters, layout.counters, strict=True) if x.narrow]
         gauges = [name if _is_known(name, counter=False) else None for name in layout.gauges]
@@ -108,22 +108,22 @@ class Table:
                 )
         if "up" in reading.layout.gauges:
             self._add_downs(rows, reading.downs, agent, run)
-        self._has_news = True
+        self._has_changes = True
 
-    def take(self) -> Iterator[Batch]:
-        if not self._has_news:
+    def drain(self) -> Iterator[Batch]:
+        if not self._has_changes:
             return
-        size, self._has_news = len(self), False
+        size, self._has_changes = len(self), False
         ports = self._given_ports = self._given_ports or tuple(self._ports)
         if self._topologies and not self._topology:
             each = self._topologies.values()
             nodes = dict.fromkeys(node for one in each for node in one.nodes)
             self._topology = Topology(tuple(nodes), tuple(x for one in each for x in one.links))
-        time, gauges = self._time.take(size)["time"], self._gauges.take(size)
-        ceilings, details, self._details = self._ceilings.take(size), self._details, {}
+        time, gauges = self._time.drain(size)["time"], self._gauges.drain(size)
+        ceilings, details, self._details = self._ceilings.drain(size), self._details, {}
         # A batch has one unit for a counter, so agents that count in another go in a further one.
         by_unit: dict[int, dict[str, Counter]] = {}
-        for (name, scale), raw in self._counters.take(size).items():
+        for (name, scale), raw in self._counters.drain(size).items():
             counter = Counter(raw, scale, ceilings.get((name, scale), int(MISSING)))
             by_unit.setdefault(self._scales[name].index(scale), {})[name] = counter
         name, rank = self._source
@@ -140,7 +140,7 @@ class Table:
             self._ports[row : row + 1], self._given_ports = [port], None
         return row
 
-    def _takes(self, name: str, scale: float) -> bool:
+    def _accepts(self, name: str, scale: float) -> bool:
         if not _is_known(name, counter=True):
             return False
         scales = self._scales.setdefault(name, [])
@@ -176,7 +176,7 @@ def _columns(block: _Block, names: Sequence[Hashable]) -> tuple[Indices, Indices
 @lru_cache(4096)
 def _is_known(name: str, counter: bool) -> bool:
     """A later agent may know values that this daemon does not."""
-    spelling = lookup(name)
-    if not spelling or (split_lane(name)[1] or 0) > _MAX_LANES:
+    alias = lookup(name)
+    if not alias or (split_lane(name)[1] or 0) > _MAX_LANES:
         return False
-    return spelling.value == name and spelling.is_counter == counter
+    return alias.value == name and alias.is_counter == counter

@@ -34,8 +34,8 @@ _RANK = 0  # It reads the physical port, where sysfs sees only RDMA traffic.
 _ETHERNET = "1"
 _REPRESENTOR = re.compile(r"(c\d+)?pf\d")  # Its phys_port_name. The uplink's is like `p0`.
 _NETDEV = "gid_attrs/ndevs/0"  # Under an RDMA port.
-_AT_ONCE = 4
-_SECONDS = 10
+_MAX_CONCURRENT = 4
+_TIMEOUT = 10
 _RDMA_FILES = tuple(name for names in RDMA.values() for name in names)
 
 
@@ -75,9 +75,9 @@ class EthtoolCollector(Collector):
         self._host = settings.host or this_host()
         self._topology = Topology((Node(self._host, Role.HOST),), ())
         self._neighbours = Neighbours(self._host, self._clock) if settings.lldp else None
-        self._modules = Modules(self._clock, settings.modules_every, _SECONDS)
+        self._modules = Modules(self._clock, settings.modules_every, _TIMEOUT)
         self._reader = DaemonThreadExecutor()
-        self._slots = asyncio.Semaphore(_AT_ONCE)
+        self._slots = asyncio.Semaphore(_MAX_CONCURRENT)
         self._has_statistics: set[str] = set()
         self._is_only_sweep = False
         self._numbers: dict[tuple[str, str], int] = {}  # By interface and RDMA device.
@@ -94,7 +94,7 @@ class EthtoolCollector(Collector):
         if self._settings.modules:
             self._modules.start_if_due(tool, list(rows))
             if self._is_only_sweep:
-                await self._modules.refresh.wait(_SECONDS)
+                await self._modules.refresh.wait(_TIMEOUT)
             self._modules.add_to(rows)
         if self._neighbours:
             self._topology = await self._neighbours.cabling(rows)
@@ -110,7 +110,7 @@ class EthtoolCollector(Collector):
 
     async def _read(self, tool: str, name: str, interface: _Interface) -> Row:
         queries = ("-S", name), ("-I", "--show-fec", name), (name,)
-        counted, fec, settings = await asyncio.gather(*(self._ask(tool, *x) for x in queries))
+        counted, fec, settings = await asyncio.gather(*(self._query(tool, *x) for x in queries))
         if statistics := parse_statistics(counted):
             self._has_statistics.add(name)
         # The kernel's counts are other numbers than the driver's: they must not stand in.
@@ -127,11 +127,11 @@ class EthtoolCollector(Collector):
                 row.details = row.details._replace(down_reason=reason)
         return row
 
-    async def _ask(self, *argv: str) -> str:
+    async def _query(self, *argv: str) -> str:
         """What it printed counts whatever its status: it fails if any one part is unsupported."""
         async with self._slots:
             try:
-                return (await commands.run(*argv, seconds=_SECONDS)).stdout
+                return (await commands.run(*argv, seconds=_TIMEOUT)).stdout
             except SourceError:
                 return ""
 
@@ -148,7 +148,7 @@ class EthtoolCollector(Collector):
             )
             for x, rdma in found.items()
         }
-        self._note_left_out(interfaces)
+        self._update_exclusion(interfaces)
         return interfaces
 
     def _rdma_port(self, folder: Path, representors: set[str]) -> _RdmaPort | None:
@@ -170,7 +170,7 @@ class EthtoolCollector(Collector):
         fits = index.isdecimal() and len(siblings) <= len(ports)
         return _RdmaPort(device, int(index) + 1) if fits else None
 
-    def _note_left_out(self, interfaces: dict[str, _Interface]) -> None:
+    def _update_exclusion(self, interfaces: dict[str, _Interface]) -> None:
         """A port that is left out, or has taken its RDMA device's name, has not vanished."""
         read = {each.port.port for each in interfaces.values()}
         folders = [x for x in self._settings.root.glob("*") if _is_physical(x)]

@@ -11,7 +11,7 @@ from fabwatch.util.errors import ParseError, SetupError, SourceError
 from fabwatch.util.units import MINUTE, plural
 
 _EVERY = MINUTE
-_SECONDS = 3
+_TIMEOUT = 3
 # A link that has just come back is silent until the switch next speaks, and is the same cable.
 _FORGET_AFTER = 10 * MINUTE
 
@@ -23,31 +23,33 @@ class Neighbours:
         self._host, self._clock = host, clock
         self._timer = Periodic(clock, _EVERY)
         self._known: dict[str, Neighbour] = {}
-        self._vouched_at: dict[str, float] = {}  # When it was last heard, or its link was down.
+        self._confirmed_at: dict[str, float] = {}  # When it was last heard, or its link was down.
         self._topology = cabling(host, {})
         self.note: str | None = None
 
     async def cabling(self, interfaces: Mapping[str, Row]) -> Topology:
         """The same object until something changes."""
         now = self._clock()
-        self._vouched_at |= {name: now for name, x in interfaces.items() if x.gauges.get("up") == 0}
+        self._confirmed_at |= {
+            name: now for name, x in interfaces.items() if x.gauges.get("up") == 0
+        }
         if not self._timer.is_due():
             return self._topology
         self._timer.restart()
         try:
-            heard = await _ask()
+            heard = await _query()
         except (SourceError, ParseError) as error:
             self.note = f"{'keeping the last' if self._known else 'no'} cabling from LLDP: {error}"
             return self._topology
-        self._vouched_at |= dict.fromkeys(heard, now)
+        self._confirmed_at |= dict.fromkeys(heard, now)
         moved = set(heard.values())
         kept = {
             name: neighbour
             for name, neighbour in self._known.items()
-            if neighbour not in moved and now - self._vouched_at[name] < _FORGET_AFTER
+            if neighbour not in moved and now - self._confirmed_at[name] < _FORGET_AFTER
         }
         self._known = {name: x for name, x in sorted((kept | heard).items()) if name in interfaces}
-        self._vouched_at = {name: self._vouched_at[name] for name in self._known}
+        self._confirmed_at = {name: self._confirmed_at[name] for name in self._known}
         by_port = {interfaces[name].port.port: x for name, x in self._known.items()}
         if (topology := cabling(self._host, by_port)) != self._topology:
             self._topology = topology
@@ -55,12 +57,12 @@ class Neighbours:
         return self._topology
 
 
-async def _ask() -> dict[str, Neighbour]:
+async def _query() -> dict[str, Neighbour]:
     try:
         tool = commands.find_tool("lldpctl", "lldpd")
     except SetupError:  # Debian lets only the group adm run it.
         raise SourceError("lldpctl is not installed, or this user may not run it") from None
-    output = await commands.run(tool, "-f", "json", seconds=_SECONDS)
+    output = await commands.run(tool, "-f", "json", seconds=_TIMEOUT)
     if output.status:
         # Its complaints begin with the time, which would make each one news.
         raise SourceError(f"lldpctl failed: {output.error_text.rpartition('] ')[2]}")

@@ -16,11 +16,11 @@ class Modules:
         # By interface:
         self._known: dict[str, tuple[Module, frozenset[int | None]]] = {}  # With its lit lanes.
         self._unreported: dict[str, dict[str, float]] = {}
-        self._troubles: dict[str, str] = {}
+        self._errors: dict[str, str] = {}
 
     @property
     def note(self) -> str | None:
-        return next(iter(self._troubles.values()), None)
+        return next(iter(self._errors.values()), None)
 
     def add_to(self, rows: Mapping[str, Row]) -> None:
         """Each reading goes into one sweep, or the detectors would take it for several."""
@@ -30,16 +30,16 @@ class Modules:
 
     def start_if_due(self, tool: str, interfaces: list[str]) -> None:
         if self.refresh.is_due():
-            self._troubles = {x: text for x, text in self._troubles.items() if x in interfaces}
+            self._errors = {x: text for x, text in self._errors.items() if x in interfaces}
             self.refresh.start(self._read_all(tool, interfaces))
 
     async def _read_all(self, tool: str, interfaces: list[str]) -> None:
         for name in interfaces:  # One at a time: a read can hold a lock that the sweep needs.
             try:
                 await self._read(tool, name)
-                self._troubles.pop(name, None)
+                self._errors.pop(name, None)
             except (SourceError, ParseError) as error:
-                self._troubles[name] = f"cannot read the module in {name}: {error}"
+                self._errors[name] = f"cannot read the module in {name}: {error}"
 
     async def _read(self, tool: str, name: str) -> None:
         output = await commands.run(tool, "-m", name, seconds=self._seconds)

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 _RANK = 1
 _PORT = 9339  # Assigned to gNMI, though few vendors use it.
-_STRAGGLERS_SECONDS = 5
+_CONNECT_GRACE = 5
 
 
 class GnmiSettings(SwitchSettings):
@@ -35,7 +35,7 @@ class GnmiSettings(SwitchSettings):
 class GnmiCollector(Collector):
     def __init__(self, name: str, settings: GnmiSettings, context: CollectorContext) -> None:
         self.source = Source(name, _RANK)
-        self._settings, self._surroundings = settings, context
+        self._settings, self._context = settings, context
         self._fabric = Fabric(self.source, settings, context.interval)
         self._switches: list[Switch] = []
         self._changed = asyncio.Event()
@@ -48,10 +48,11 @@ class GnmiCollector(Collector):
         self.note = self._describe(live) if live else None
         if not live:
             raise SourceError(f"no switch answers: {self._failures()}")
-        heard = {
-            switch.target: SwitchUpdates(switch.leaves.latest(), switch.heard) for switch in live
+        updates = {
+            switch.target: SwitchUpdates(switch.leaves.latest(), switch.last_update)
+            for switch in live
         }
-        batch = await self._reader.call(lambda: self._fabric.batch(heard))
+        batch = await self._reader.call(lambda: self._fabric.batch(updates))
         if not batch.ports:
             raise SourceError(f"no port to watch: {self.note}; check vendor, origin and exclude")
         return batch
@@ -88,13 +89,12 @@ class GnmiCollector(Collector):
             raise SetupError("every switch in targets is excluded")
         switch, table = _switch_class(), PathTable(settings.path)
         self._switches = [
-            switch(target, settings, table, self._surroundings, self._changed.set)
-            for target in targets
+            switch(target, settings, table, self._context, self._changed.set) for target in targets
         ]
         while not any(x.live for x in self._switches) and self._connecting():
             await self._next_change()
         with suppress(TimeoutError):
-            async with asyncio.timeout(min(_STRAGGLERS_SECONDS, self._surroundings.interval)):
+            async with asyncio.timeout(min(_CONNECT_GRACE, self._context.interval)):
                 while self._connecting():
                     await self._next_change()
 

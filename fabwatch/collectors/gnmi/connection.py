@@ -20,7 +20,7 @@ from fabwatch.util.errors import SourceError
 from fabwatch.util.tasks import cancel
 from fabwatch.util.units import MINUTE
 
-SLOWLY = MINUTE
+SLOW_INTERVAL = MINUTE
 
 _ENCODINGS = ("PROTO", "JSON_IETF", "JSON")
 # Some switches never say that the first sample is complete. It is then taken to be at a pause.
@@ -49,9 +49,9 @@ class Connection:
         target: Target,
         settings: SwitchSettings,
         interval: float,
-        take: Callable[[Notification], None],
+        on_update: Callable[[Notification], None],
     ) -> None:
-        self._interval, self._take = interval, take
+        self._interval, self._on_update = interval, on_update
         self._suppress = settings.suppress_redundant
         password = settings.secret("password").read()
         self._metadata = [("username", settings.username), ("password", password)]
@@ -63,19 +63,19 @@ class Connection:
 
     async def subscribe(self, wanted: Sequence[Subscription]) -> list[str]:
         """Return, once the first sample is in, the paths that the switch refused."""
-        taken: list[Subscription] = []
-        refusal = None
+        accepted: list[Subscription] = []
+        rejection = None
         for origin in dict.fromkeys(each.origin for each in wanted):  # Few switches mix them.
             group = [each for each in wanted if each.origin == origin]
             for encoding in _ENCODINGS:
                 try:
-                    taken += await self._most_of(group, encoding)
+                    accepted += await self._subscribe_group(group, encoding)
                     break
                 except _RefusedError as error:
-                    refusal = refusal or error
-        if not taken:
-            raise SourceError(f"it refuses every path ({refusal})")
-        return [each.path for each in wanted if each not in taken]
+                    rejection = rejection or error
+        if not accepted:
+            raise SourceError(f"it refuses every path ({rejection})")
+        return [each.path for each in wanted if each not in accepted]
 
     async def follow(self, seconds: float) -> None:
         """Wait this long, unless a stream ends."""
@@ -87,21 +87,23 @@ class Connection:
         await cancel(*self._readers)
         await self._channel.close()
 
-    async def _most_of(self, group: list[Subscription], encoding: str) -> list[Subscription]:
+    async def _subscribe_group(
+        self, group: list[Subscription], encoding: str
+    ) -> list[Subscription]:
         """One unknown path fails a whole request, so then each is tried alone."""
         with suppress(_RefusedError):
             await self._start(group, encoding)
             return group
-        accepted, refusal = [], None
+        accepted, rejection = [], None
         for each in group:
             try:
                 await self._start([each], encoding)
                 await cancel(self._readers.pop())  # Switches allow only a few streams.
                 accepted.append(each)
             except _RefusedError as error:
-                refusal = error
-        if refusal and not accepted:
-            raise refusal
+                rejection = error
+        if rejection and not accepted:
+            raise rejection
         await self._start(accepted, encoding)
         return accepted
 
@@ -125,11 +127,11 @@ class Connection:
             async for reply in call:
                 self._messages += 1
                 if reply.HasField("update"):
-                    self._take(parse_notification(reply.update))
+                    self._on_update(parse_notification(reply.update))
                 elif reply.sync_response and not synced.done():
                     synced.set_result(None)
         except grpc.aio.AioRpcError as error:
-            raise _explained(error) from None
+            raise _source_error(error) from None
         finally:
             call.cancel()
         raise _RefusedError("it ended the subscription")
@@ -137,7 +139,7 @@ class Connection:
     def _request(self, paths: list[Subscription], encoding: str) -> Any:
         request = gnmi_pb2.SubscribeRequest(subscribe={"mode": "STREAM", "encoding": encoding})
         for each in paths:
-            seconds = max(self._interval, SLOWLY) if each.slow else self._interval
+            seconds = max(self._interval, SLOW_INTERVAL) if each.slow else self._interval
             elements = [{"name": name, "key": keys} for name, keys in each.elements]
             request.subscribe.subscription.add(
                 path={"origin": each.origin, "elem": elements},
@@ -149,7 +151,7 @@ class Connection:
         return request
 
 
-def _explained(error: grpc.aio.AioRpcError) -> SourceError:
+def _source_error(error: grpc.aio.AioRpcError) -> SourceError:
     if error.code() is grpc.StatusCode.UNAUTHENTICATED:
         return SourceError("it refused the login: check username and the password")
     if error.code() is grpc.StatusCode.UNAVAILABLE:

@@ -40,34 +40,34 @@ class Fabric:
         self._stated: dict[Target, str] = {}
         self.names: dict[Target, str] = {}  # Replaced whole, since another thread reads it.
         self._ends: dict[Port, Port] = {}
-        self._vouched_at: dict[Port, float] = {}
+        self._confirmed_at: dict[Port, float] = {}
         self._media: dict[Port, Medium] = {}
         self._topology = Topology((), ())
 
     def batch(self, switches: Mapping[Target, SwitchUpdates]) -> Batch:
-        for target, heard in switches.items():
-            stated = short_host(best_text(heard.leaves, "hostname"))
+        for target, updates in switches.items():
+            stated = short_host(best_text(updates.leaves, "hostname"))
             self._stated[target] = stated or self._stated.get(target) or host_of(str(target))
         uses = Counter(self._stated.values())
         # Switches that still have their factory name go by their addresses.
         names = {x: name if uses[name] == 1 else str(x) for x, name in self._stated.items()}
         self.names = names
         rows, times = [], []
-        told: dict[Port, Port] = {}
-        for target, heard in switches.items():
-            for name, leaves in sorted(by_port(heard.leaves).items()):
+        reported: dict[Port, Port] = {}
+        for target, updates in switches.items():
+            for name, leaves in sorted(by_port(updates.leaves).items()):
                 if self._is_watched(port := Port(names[target], name), leaves):
                     rows.append(row := parse_port(port, leaves))
-                    times.append(self._sampled_at(leaves, heard.last))
-                    self._note_far_end(row, leaves, heard.last, told)
+                    times.append(self._sampled_at(leaves, updates.last))
+                    self._record_far_end(row, leaves, updates.last, reported)
         # A switch forgets a neighbour when its link goes down, which is just when it is wanted.
-        taken = {*told, *told.values()}
+        taken = {*reported, *reported.values()}
         kept = {
             near: far
             for near, far in self._ends.items()
-            if told.get(near) == far or told.get(far) == near or not {near, far} & taken
+            if reported.get(near) == far or reported.get(far) == near or not {near, far} & taken
         }
-        self._ends = kept | told
+        self._ends = kept | reported
         topology = cabling(dict.fromkeys(names.values()), self._ends, self._media)
         if topology != self._topology:
             self._topology = topology
@@ -86,16 +86,16 @@ class Fabric:
         counted = max((leaf.heard for leaf in leaves if is_counter(leaf)), default=last)
         return counted if counted > last - _SAME_ROUND * self._interval else last
 
-    def _note_far_end(
-        self, row: Row, leaves: list[Leaf], now: float, told: dict[Port, Port]
+    def _record_far_end(
+        self, row: Row, leaves: list[Leaf], now: float, reported: dict[Port, Port]
     ) -> None:
         port, module = row.port, row.details.module
         if module and module.medium:
             self._media[port] = module.medium
         far = far_end(leaves, outlived=max(self._interval, MINUTE) / 2)
         if far:
-            told[port] = far._replace(port=self._settings.adapters.get(far.port, far.port))
+            reported[port] = far._replace(port=self._settings.adapters.get(far.port, far.port))
         if far or row.gauges.get("up") == 0:
-            self._vouched_at[port] = now
-        elif port in self._ends and now - self._vouched_at[port] > _FORGET_AFTER:
+            self._confirmed_at[port] = now
+        elif port in self._ends and now - self._confirmed_at[port] > _FORGET_AFTER:
             del self._ends[port]

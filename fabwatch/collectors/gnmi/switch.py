@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 
 from fabwatch.collectors.base import CollectorContext
-from fabwatch.collectors.gnmi.connection import SLOWLY, Connection
+from fabwatch.collectors.gnmi.connection import SLOW_INTERVAL, Connection
 from fabwatch.collectors.gnmi.settings import SwitchSettings
 from fabwatch.formats.gnmi.leaves import Leaves
 from fabwatch.formats.gnmi.messages import Notification
@@ -39,8 +39,8 @@ class Switch:
         self.error: str | None = None
         self.failing_since = self._clock()
         self.refused: list[str] = []
-        self.heard = 0.0
-        self._heard_at = time.monotonic()
+        self.last_update = 0.0
+        self._last_message_at = time.monotonic()
         self.task = asyncio.create_task(self._keep_subscribed())
 
     async def _keep_subscribed(self) -> None:
@@ -65,19 +65,19 @@ class Switch:
     async def _subscribe(self) -> None:
         self.leaves = Leaves(self._table)  # What it said before it went away may no longer hold.
         wanted = self._table.subscriptions(self._settings.vendor, self._settings.origin)
-        connection = Connection(self.target, self._settings, self._interval, self._take)
+        connection = Connection(self.target, self._settings, self._interval, self._on_update)
         try:
             self.refused = await connection.subscribe(wanted)
-            self.live, self.error, self._heard_at = True, None, time.monotonic()
+            self.live, self.error, self._last_message_at = True, None, time.monotonic()
             self._on_change()
             # A switch that loses power closes nothing.
-            patience = _SILENT_SAMPLES * max(SLOWLY, self._interval)
-            while (left := self._heard_at + patience - time.monotonic()) > 0:
+            timeout = _SILENT_SAMPLES * max(SLOW_INTERVAL, self._interval)
+            while (left := self._last_message_at + timeout - time.monotonic()) > 0:
                 await connection.follow(left)
-            raise SourceError(f"it has sent nothing for {duration_text(patience)}")
+            raise SourceError(f"it has sent nothing for {duration_text(timeout)}")
         finally:
             await connection.close()
 
-    def _take(self, notification: Notification) -> None:
-        self.heard, self._heard_at = self._clock(), time.monotonic()
-        self.leaves.take(notification, self.heard)
+    def _on_update(self, notification: Notification) -> None:
+        self.last_update, self._last_message_at = self._clock(), time.monotonic()
+        self.leaves.take(notification, self.last_update)

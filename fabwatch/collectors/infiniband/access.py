@@ -8,18 +8,18 @@ from fabwatch.util.errors import SetupError, SourceError
 DEVICES = Path("/dev/infiniband")
 
 
-def explain(complaint: str, device: str | None, devices: Path = DEVICES) -> SourceError:
+def explain(stderr: str, device: str | None, devices: Path = DEVICES) -> SourceError:
     """The tools say only that they cannot open the port."""
     nodes = sorted(devices.glob("umad*"))
     denied = [node for node in nodes if not os.access(node, os.R_OK | os.W_OK, effective_ids=True)]
-    if "UMAD port" not in complaint and "ABI version" not in complaint:
-        return SourceError(f"ibnetdiscover failed: {complaint.strip().splitlines()[0][:200]}")
+    if "UMAD port" not in stderr and "ABI version" not in stderr:
+        return SourceError(f"ibnetdiscover failed: {stderr.strip().splitlines()[0][:200]}")
     if denied:
         return SetupError(
             f"no permission to open {denied[0]}; run as root, or give fabwatch's user read and"
             f" write access to {devices}/umad*"
         )
-    if not nodes and "ABI version" in complaint:
+    if not nodes and "ABI version" in stderr:
         return SetupError(
             f"{devices}/umad* is missing; check that this host has an InfiniBand adapter,"
             " and run `modprobe ib_umad`"

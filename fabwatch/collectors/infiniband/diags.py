@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from fabwatch.collectors import commands
-from fabwatch.collectors.infiniband.reader import STATE_TURNS, Targets
+from fabwatch.collectors.infiniband.reader import STATE_SWEEPS, Targets
 from fabwatch.formats.infiniband.iblinkinfo import parse_iblinkinfo
 from fabwatch.formats.infiniband.ibqueryerrors import (
     ALL_PORTS,
@@ -69,7 +69,7 @@ class DiagsReader:
     async def states(self, targets: Targets, urgent: Bools, turn: int) -> dict[str, Floats]:
         rows = [Row(port) for port in targets.ports]
         asked = np.flatnonzero(urgent & (targets.lids > 0)).tolist()
-        if turn % STATE_TURNS == 0 or len(asked) > _MAX_SINGLE_QUERIES:
+        if turn % STATE_SWEEPS == 0 or len(asked) > _MAX_SINGLE_QUERIES:
             seen = parse_iblinkinfo((await self._tools.run("iblinkinfo", "--line")).stdout)
             for row, guid, number in zip(rows, targets.port_guids, targets.numbers, strict=True):
                 row.gauges = seen.get((guid, int(number)), {})
@@ -106,9 +106,9 @@ def _rows(targets: Targets, errors: Report, traffic: Report) -> list[Row]:
         values = traffic.ports.get((port.guid or 0, number))
         # A port that the error report leaves out is clean only if it is known to have answered.
         if values and not {(lid, number), (lid, ALL_PORTS)} & errors.failed:
-            for spelling in ERROR_SPELLINGS:
-                row.count(spelling, 0)
-        for spelling, raw in (*errors.ports.get((port_guid, number), ()), *(values or ())):
-            row.count(spelling, raw)
+            for alias in ERROR_SPELLINGS:
+                row.count(alias, 0)
+        for alias, raw in (*errors.ports.get((port_guid, number), ()), *(values or ())):
+            row.count(alias, raw)
         rows.append(row)
     return rows

@@ -11,7 +11,7 @@ import numpy as np
 
 from fabwatch.collectors import commands
 from fabwatch.collectors.infiniband import worker
-from fabwatch.collectors.infiniband.reader import STATE_TURNS, Targets
+from fabwatch.collectors.infiniband.reader import STATE_SWEEPS, Targets
 from fabwatch.collectors.infiniband.umad import Limits
 from fabwatch.formats.infiniband import ib_mad
 from fabwatch.formats.infiniband.ib_mad import Attribute
@@ -19,8 +19,8 @@ from fabwatch.model.batch import Counter
 from fabwatch.util.arrays import Bools, Bytes, Floats
 from fabwatch.util.errors import SourceError
 
-_UNASKED = 0xFF
-_START_SECONDS = 20
+_NOT_QUERIED = 0xFF
+_START_TIMEOUT = 20
 _CHUNK = 16384  # Queries in one request: few enough that a long silence means a hang.
 
 
@@ -31,7 +31,7 @@ class DirectReader:
         self._opening, self._limits = (library, device, port, limits, m_key), limits
         self._process: Process | None = None
         self._targets: Targets | None = None
-        self._abilities: Bytes = np.zeros(0, np.uint8)
+        self._capabilities: Bytes = np.zeros(0, np.uint8)
         self.manager_lids: set[int] = set()  # Of the ports that say that they run a manager.
 
     async def open(self) -> None:
@@ -39,7 +39,7 @@ class DirectReader:
             # -P: a folder named fabwatch in the working directory must not be imported.
             argv = sys.executable, "-P", "-m", worker.__name__
             self._process = await commands.start(*argv, stdin=PIPE, stderr=DEVNULL)
-            await self._ask(self._opening, _START_SECONDS)
+            await self._call_worker(self._opening, _START_TIMEOUT)
 
     async def close(self) -> None:
         process, self._process = self._process, None
@@ -49,48 +49,51 @@ class DirectReader:
             await commands.end(process)
 
     async def counters(self, targets: Targets, wanted: Bools) -> dict[str, Counter]:
-        await self._learn_abilities(targets, wanted)
-        wanted = wanted & (self._abilities != _UNASKED)
-        narrow = wanted & (self._abilities & ib_mad.WIDE_ERRORS == 0)
-        wide = wanted & (self._abilities & ib_mad.WIDE_TRAFFIC != 0)
+        await self._learn_capabilities(targets, wanted)
+        wanted = wanted & (self._capabilities != _NOT_QUERIED)
+        narrow = wanted & (self._capabilities & ib_mad.WIDE_ERRORS == 0)
+        wide = wanted & (self._capabilities & ib_mad.WIDE_TRAFFIC != 0)
         counters = ib_mad.parse_counters(
-            self._abilities,
+            self._capabilities,
             await self._query(Attribute.PORT_COUNTERS, targets, narrow),
             await self._query(Attribute.PORT_COUNTERS_EXTENDED, targets, wide),
         )
-        if (fec := wanted & (self._abilities & ib_mad.HAS_FEC != 0)).any():
+        if (fec := wanted & (self._capabilities & ib_mad.HAS_FEC != 0)).any():
             answers = await self._query(Attribute.PORT_EXTENDED_SPEEDS_COUNTERS, targets, fec)
             counters |= ib_mad.parse_fec(*answers)
         return counters
 
     async def states(self, targets: Targets, urgent: Bools, turn: int) -> dict[str, Floats]:
         # Both ends of a cable take the same turn, so that they tell one story.
-        due = np.minimum(np.arange(len(targets)), targets.far) % STATE_TURNS == turn % STATE_TURNS
+        due = np.minimum(np.arange(len(targets)), targets.far) % STATE_SWEEPS == turn % STATE_SWEEPS
         answered, data = await self._query(Attribute.PORT_INFO, targets, urgent | due)
-        self._note_managers(targets, answered & ~targets.on_switch, data)
+        self._record_managers(targets, answered & ~targets.on_switch, data)
         switches = np.flatnonzero(answered & targets.on_switch)
         once = np.zeros(len(targets), np.bool_)
         once[switches[np.unique(targets.lids[switches], True)[1]]] = True
         port_0 = replace(targets, numbers=np.zeros_like(targets.numbers))
-        self._note_managers(targets, *await self._query(Attribute.PORT_INFO, port_0, once))
+        self._record_managers(targets, *await self._query(Attribute.PORT_INFO, port_0, once))
         return ib_mad.parse_port_info(answered, data)
 
-    def _note_managers(self, targets: Targets, answered: Bools, data: Bytes) -> None:
+    def _record_managers(self, targets: Targets, answered: Bools, data: Bytes) -> None:
         if self.manager_lids:
             self.manager_lids.difference_update(targets.lids[answered].tolist())
         self.manager_lids.update(targets.lids[answered & ib_mad.parse_is_manager(data)].tolist())
 
-    async def _learn_abilities(self, targets: Targets, wanted: Bools) -> None:
+    async def _learn_capabilities(self, targets: Targets, wanted: Bools) -> None:
         if targets is not self._targets:
-            self._targets, self._abilities = targets, np.full(len(targets), _UNASKED, np.uint8)
-        unknown = np.flatnonzero(wanted & (self._abilities == _UNASKED))
+            self._targets, self._capabilities = (
+                targets,
+                np.full(len(targets), _NOT_QUERIED, np.uint8),
+            )
+        unknown = np.flatnonzero(wanted & (self._capabilities == _NOT_QUERIED))
         if unknown.size:
             _, first, device = np.unique(targets.lids[unknown], True, True)
             asked = np.zeros(len(targets), np.bool_)
             asked[unknown[first]] = True
             answered, data = await self._query(Attribute.CLASS_PORT_INFO, targets, asked)
-            abilities = np.where(answered, ib_mad.parse_abilities(data), _UNASKED)
-            self._abilities[unknown] = abilities[unknown[first]][device]
+            abilities = np.where(answered, ib_mad.parse_abilities(data), _NOT_QUERIED)
+            self._capabilities[unknown] = abilities[unknown[first]][device]
 
     async def _query(
         self, attribute: Attribute, targets: Targets, ask: Bools
@@ -106,10 +109,10 @@ class DirectReader:
             seconds = 10 + rounds * limits.timeout_ms * (limits.retries + 1) / 1000
             await self.open()
             request = attribute, lids, targets.numbers[chunk]
-            answered[chunk], data[chunk] = await self._ask(request, seconds)
+            answered[chunk], data[chunk] = await self._call_worker(request, seconds)
         return answered, data
 
-    async def _ask(self, request: object, seconds: float) -> Any:
+    async def _call_worker(self, request: object, seconds: float) -> Any:
         """On any failure the worker is ended, and the next query starts a new one."""
         process = self._process
         assert process

@@ -27,13 +27,13 @@ class Discoverer:
         clock: Callable[[], float],
         device: str | None,
         every: float,
-        least_apart: float,
+        min_gap: float,
         exclude: tuple[str, ...] = (),
     ) -> None:
         self._tools, self.inventory, self._clock, self._device = tools, inventory, clock, device
-        self.refresh, self._least_apart, self._exclude = (
+        self.refresh, self._min_gap, self._exclude = (
             Periodic(clock, every),
-            least_apart,
+            min_gap,
             exclude,
         )
         self._folder = tempfile.TemporaryDirectory(prefix="fabwatch-")
@@ -48,7 +48,7 @@ class Discoverer:
         """The latest cabling. Only the first call waits for a scan."""
         if self._targets is None:
             self._targets = await self._scan()
-        if self.refresh.is_due(after=self._least_apart if self.suspects_change else None):
+        if self.refresh.is_due(after=self._min_gap if self.suspects_change else None):
             self.refresh.start(self._rescan())
         return self._targets
 

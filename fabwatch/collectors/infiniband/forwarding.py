@@ -29,11 +29,11 @@ class RouteReader:
         tools: Tools,
         clock: Callable[[], float],
         every: float,
-        least_apart: float,
-        patience: float,
+        min_gap: float,
+        timeout: float,
     ) -> None:
-        self._tools, self._clock, self._patience = tools, clock, patience
-        self.refresh, self._least_apart = Periodic(clock, every), least_apart
+        self._tools, self._clock, self._timeout = tools, clock, timeout
+        self.refresh, self._min_gap = Periodic(clock, every), min_gap
         self._targets: Targets | None = None
         self._routes: Routes | None = None
         self._next_allowed_at = self._settled_at = -math.inf
@@ -67,26 +67,26 @@ class RouteReader:
         finally:
             # However slow a dump is, the fabric is left alone for half of the time.
             now = self._clock()
-            self._next_allowed_at = now + max(self._least_apart, now - self.refresh.started_at)
+            self._next_allowed_at = now + max(self._min_gap, now - self.refresh.started_at)
 
     async def _dump(self) -> _Tables:
         process = await self._tools.start("dump_fts", "-n")
         assert process.stdout
         assert process.stderr
-        complaints = asyncio.create_task(process.stderr.read())
+        stderr_task = asyncio.create_task(process.stderr.read())
         tables: _Tables = {}
         try:
             async for text in self._pieces(process.stdout):
                 routes = await asyncio.to_thread(parse_dump_fts, text)
                 tables |= {table.guid: table for table in routes.tables}
-            async with asyncio.timeout(self._patience):
-                stderr, status = (await complaints).decode(errors="replace"), await process.wait()
+            async with asyncio.timeout(self._timeout):
+                stderr, status = (await stderr_task).decode(errors="replace"), await process.wait()
         except TimeoutError:
-            raise SourceError(f"dump_fts was silent for {self._patience:g} s") from None
+            raise SourceError(f"dump_fts was silent for {self._timeout:g} s") from None
         except ParseError as error:
             raise SourceError(f"dump_fts: {error}") from None
         finally:
-            complaints.cancel()
+            stderr_task.cancel()
             await commands.end(process)
         for guid in unread_switches(stderr):
             tables.pop(guid, None)
@@ -99,7 +99,7 @@ class RouteReader:
         """Whole tables, a few at a time. It can take minutes, so only silence times out."""
         held = bytearray()
         while True:
-            async with asyncio.timeout(self._patience):
+            async with asyncio.timeout(self._timeout):
                 if not (data := await output.read(_PIECE)):
                     break
             held += data

@@ -5,7 +5,7 @@ import logging
 import time
 
 from fabwatch.collectors.infiniband.diags import Tools
-from fabwatch.collectors.infiniband.reader import STATE_TURNS, Targets
+from fabwatch.collectors.infiniband.reader import STATE_SWEEPS, Targets
 from fabwatch.collectors.periodic import Periodic
 from fabwatch.formats.infiniband.sminfo import parse_manager_lids, parse_port_lids, parse_sminfo
 from fabwatch.model.state_codec import StateCodec
@@ -60,16 +60,16 @@ class ManagerReader:
         self._turn += 1
 
     async def _read(self, flagged: set[int]) -> list[Manager]:
-        first = await self._ask()  # The one that configured this node's port.
+        first = await self._query()  # The one that configured this node's port.
         has_master = first is not None and first.state is ManagerState.MASTER
         listed: set[int] = set()
-        if not has_master or self._turn % STATE_TURNS == 0:
+        if not has_master or self._turn % STATE_SWEEPS == 0:
             listed = parse_manager_lids((await self._tools.run("saquery", *_TIMEOUT, "-s")).stdout)
         asked = {first.lid} if first else set()
         self._lids = (listed or self._lids) | asked
         found = [first]
         for lid in sorted((self._lids | flagged) - asked)[:_MAX_MANAGERS]:
-            found.append(await self._ask(str(lid)))
+            found.append(await self._query(str(lid)))
         managers = sorted({each.guid: each for each in found if each}.values())
         if listed and not any(each.state is ManagerState.MASTER for each in managers):
             raise SourceError("a master answers saquery, but not sminfo")
@@ -81,11 +81,11 @@ class ManagerReader:
         own, named = parse_port_lids(output.stdout)
         routes, managers = await asyncio.to_thread(targets.routes_from, own), []
         for lid in sorted(routes.keys() & (self._lids | flagged | {named}))[:_MAX_MANAGERS]:
-            if manager := await self._ask("--Direct", routes[lid]):
+            if manager := await self._query("--Direct", routes[lid]):
                 managers.append(manager._replace(lid=lid))
         return sorted(managers)
 
-    async def _ask(self, *address: str) -> Manager | None:
+    async def _query(self, *address: str) -> Manager | None:
         # Never an argument after the address: with one, sminfo sets the manager's state.
         output = await self._tools.run("sminfo", *_TIMEOUT, *address)
         manager = parse_sminfo(output.stdout)

@@ -8,7 +8,7 @@ from fabwatch.model.source_health import Exclusion
 from fabwatch.model.topology import Port, Topology
 from fabwatch.util.arrays import Bools, Floats, Indices, which
 
-STATE_TURNS = 6
+STATE_SWEEPS = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,4 +58,4 @@ class Reader(Protocol):
     async def counters(self, targets: Targets, wanted: Bools) -> dict[str, Counter]: ...
 
     async def states(self, targets: Targets, urgent: Bools, turn: int) -> dict[str, Floats]:
-        """Ask the urgent ports now, and every port once in `STATE_TURNS` turns."""
+        """Ask the urgent ports now, and every port once in `STATE_SWEEPS` turns."""

@@ -103,7 +103,7 @@ class UmadPort:
         read_reply = struct.Struct(f">4xI{header - 8}x3xBH6xI").unpack_from
         length_pointer, agent = ctypes.byref(length), self._agents[management_class]
         send, receive = self._library.umad_send, self._library.umad_recv
-        patience = limits.timeout_ms * (limits.retries + 1) + 2000
+        wait_ms = limits.timeout_ms * (limits.retries + 1) + 2000
         answered, data = np.zeros(len(lids), np.bool_), bytearray(len(lids) * size)
         start, end = header + _DATA, header + _DATA + size
         while True:
@@ -120,7 +120,7 @@ class UmadPort:
             if not pipeline.in_flight:
                 return answered, np.frombuffer(data, np.uint8).reshape(len(lids), size)
             length.value = _MAD_SIZE
-            _check(receive(fd, reply, length_pointer, patience), "receive from the port")
+            _check(receive(fd, reply, length_pointer, wait_ms), "receive from the port")
             lost, method, refused, transaction = read_reply(reply_bytes)
             query = transaction - first
             if query in pipeline.in_flight:

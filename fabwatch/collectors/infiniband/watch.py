@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from fabwatch.collectors.infiniband.reader import STATE_TURNS, Targets
+from fabwatch.collectors.infiniband.reader import STATE_SWEEPS, Targets
 from fabwatch.model.batch import MISSING, Counter
 from fabwatch.util.arrays import Bools, Floats
 
@@ -84,6 +84,6 @@ class StateWatch:
         self._unsettled = differs.any(axis=0)  # A second sample confirms a change.
         self.link_changed = self._bounced or bool(differs[:2].any())
         self._state = np.where(np.isnan(state), self._state, state)
-        self.turn = (self.turn + 1) % STATE_TURNS
+        self.turn = (self.turn + 1) % STATE_SWEEPS
         # A link that comes up may lead somewhere new, and a silent node may have a new address.
         return self._fell_silent or bool(np.any(differs[:2] & (state[:2] == 1)))

@@ -11,9 +11,8 @@ from fabwatch.collectors.base import Collector, CollectorContext
 from fabwatch.collectors.infiniband.diags import Tools
 from fabwatch.collectors.infiniband.fabric import FabricSettings
 from fabwatch.collectors.infiniband.reader import Targets
-from fabwatch.collectors.mlxlink import targets as stops
 from fabwatch.collectors.mlxlink.poller import Poller, RateLimit
-from fabwatch.collectors.mlxlink.targets import ReachablePorts
+from fabwatch.collectors.mlxlink.targets import ReachablePorts, in_band, local
 from fabwatch.collectors.mlxlink.tool import Tool, find_command
 from fabwatch.model.batch import Batch, Row, Source
 from fabwatch.model.settings import ConfigPath, Period
@@ -23,7 +22,7 @@ from fabwatch.util.threads import DaemonThreadExecutor
 from fabwatch.util.units import MINUTE
 
 _RANK = 4  # Its samples are the sparsest.
-_VISIT_SECONDS = 30
+_POLL_TIMEOUT = 30
 # Seen once an hour, state and downs would only confuse the sources that see them every sweep.
 # The printed ratios are averages since the last clear; the counts give the present ones.
 _LEFT_OUT = (
@@ -49,61 +48,59 @@ class MlxlinkSettings(FabricSettings):
 class MlxlinkCollector(Collector):
     def __init__(self, name: str, settings: MlxlinkSettings, context: CollectorContext) -> None:
         self.source = Source(name, _RANK)
-        self._settings, self._surroundings = settings, context
+        self._settings, self._context = settings, context
         self._tools = Tools(settings.device, settings.port, settings.timeout, settings.m_key())
         self._discoverer = settings.discoverer(self._tools, context)
         self._thread = DaemonThreadExecutor()
         self._targets: Targets | None = None
-        self._reach: ReachablePorts | None = None
-        self._visits: Poller | None = None
+        self._reachable: ReachablePorts | None = None
+        self._poller: Poller | None = None
 
     async def collect(self) -> Batch:
         """What has arrived since the last call. Only the first waits, for one port."""
         settings = self._settings
-        if self._visits is None:
-            tool = Tool(find_command(settings.command), min(settings.timeout, _VISIT_SECONDS))
-            pace = RateLimit(settings.ports_per_second, settings.parallel, settings.revisit)
-            self._visits = Poller(tool, pace, self._surroundings.clock)
-        visits, reach = self._visits, await self._find_ports()
-        if not reach.stops:
-            raise SourceError(f"none of the {reach.ports:,} ports is one that mlxlink can read")
-        if reach is not self._reach:
-            self._reach = reach
-            visits.follow(reach.stops)
-        visits.rota.prefer(self._surroundings.suspects())
-        await visits.begin()
-        self.note = visits.describe(reach.ports)
-        arrived = visits.take()
+        if self._poller is None:
+            tool = Tool(find_command(settings.command), min(settings.timeout, _POLL_TIMEOUT))
+            limit = RateLimit(settings.ports_per_second, settings.parallel, settings.revisit)
+            self._poller = Poller(tool, limit, self._context.clock)
+        poller, reachable = self._poller, await self._find_ports()
+        if not reachable.targets:
+            raise SourceError(f"none of the {reachable.ports:,} ports is one that mlxlink can read")
+        if reachable is not self._reachable:
+            self._reachable = reachable
+            poller.set_targets(reachable.targets)
+        poller.queue.prioritize(self._context.suspects())
+        await poller.begin()
+        self.note = poller.describe(reachable.ports)
+        arrived = poller.drain()
         rows, times = [_sparse(row) for row, _ in arrived], np.array([at for _, at in arrived])
-        return replace(Batch.from_rows(self.source, 0, rows, reach.topology), time=times)
+        return replace(Batch.from_rows(self.source, 0, rows, reachable.topology), time=times)
 
     def describe(self, health: SourceHealth) -> SourceHealth:
         health = super().describe(health)
-        if not self._visits:
+        if not self._poller:
             return health
-        return replace(health, targets=len(self._visits.rota), failing=self._visits.failing)
+        return replace(health, targets=len(self._poller.queue), failing=self._poller.failing)
 
     async def close(self) -> None:
-        if self._visits:
-            await self._visits.close()
+        if self._poller:
+            await self._poller.close()
         await self._discoverer.close()
         self._tools.close()
 
     async def _find_ports(self) -> ReachablePorts:
         """The same object until something changes."""
-        settings, known = self._settings, self._reach
+        settings, known = self._settings, self._reachable
         if settings.scope == "local":
             host = settings.host or sysfs.this_host()
-            found = await self._thread.call(
-                lambda: stops.local(settings.root, host, settings.exclude)
-            )
+            found = await self._thread.call(lambda: local(settings.root, host, settings.exclude))
             return known if known and known == found else found
         targets = await self._discoverer.targets()
         if known and targets is self._targets:
             return known
-        way_in = f",{settings.device},{settings.port or 1}" if settings.device else ""
+        via = f",{settings.device},{settings.port or 1}" if settings.device else ""
         switches = dict(self._discoverer.switches)
-        found = await self._thread.call(lambda: stops.in_band(targets, switches, way_in))
+        found = await self._thread.call(lambda: in_band(targets, switches, via))
         self._targets = targets
         return found
 

@@ -25,15 +25,15 @@ class PollQueue:
     def suspects(self) -> int:
         return len(self._suspects)
 
-    def follow(self, stops: Iterable[PollTarget]) -> None:
+    def set_targets(self, targets: Iterable[PollTarget]) -> None:
         """Take new cabling. A port keeps its place, and new ones are mixed to spread the load."""
         visited = {key: at for key, (_, at) in self._queue.items()}
-        fresh = {stop.port.identity: stop for stop in stops}
+        fresh = {target.port.identity: target for target in targets}
         order = sorted(fresh, key=lambda x: (visited.get(x, -math.inf), zlib.crc32(x.encode())))
         self._queue = OrderedDict((x, (fresh[x], visited.get(x, -math.inf))) for x in order)
         self._suspects = [key for key in self._suspects if key in fresh]
 
-    def prefer(self, suspects: Sequence[Port]) -> None:
+    def prioritize(self, suspects: Sequence[Port]) -> None:
         keys = dict.fromkeys(port.identity for port in suspects)
         self._suspects = [key for key in keys if key in self._queue]
 
@@ -44,25 +44,25 @@ class PollQueue:
         if key is None:
             return None
         self._suspects_turn = key != suspect
-        stop, _ = self._queue.pop(key)
-        self._queue[key] = stop, now
-        self._busy.add(stop.device)
-        return stop
+        target, _ = self._queue.pop(key)
+        self._queue[key] = target, now
+        self._busy.add(target.device)
+        return target
 
-    def done(self, stop: PollTarget) -> None:
-        self._busy.discard(stop.device)
+    def done(self, target: PollTarget) -> None:
+        self._busy.discard(target.device)
 
     def _due_suspect(self, now: float) -> str | None:
         for key in self._suspects:
-            stop, at = self._queue[key]
-            if now - at >= self._revisit and stop.device not in self._busy:
+            target, at = self._queue[key]
+            if now - at >= self._revisit and target.device not in self._busy:
                 return key
         return None
 
     def _due_regular(self, now: float) -> str | None:
-        for key, (stop, at) in self._queue.items():
+        for key, (target, at) in self._queue.items():
             if now - at < self._revisit:
                 break
-            if stop.device not in self._busy:
+            if target.device not in self._busy:
                 return key
         return None

@@ -15,7 +15,7 @@ from fabwatch.util.tasks import cancel
 from fabwatch.util.units import duration_text, plural, printable
 
 _FIRST_TRIES = 4  # Failures after which the first call stops waiting.
-_GIVEN_UP = 40  # Failures running. Ports come in mixed order, so this is no single dead node.
+_MAX_FAILURES = 40  # Failures running. Ports come in mixed order, so this is no single dead node.
 _MAX_IDLE = 1.0  # Seconds.
 
 log = logging.getLogger(__name__)
@@ -28,11 +28,11 @@ class RateLimit(NamedTuple):
 
 
 class Poller:
-    def __init__(self, tool: Tool, pace: RateLimit, clock: Callable[[], float]) -> None:
-        self._tool, self._pace, self._clock = tool, pace, clock
-        self.rota = PollQueue(pace.revisit)
+    def __init__(self, tool: Tool, limit: RateLimit, clock: Callable[[], float]) -> None:
+        self._tool, self._limit, self._clock = tool, limit, clock
+        self.queue = PollQueue(limit.revisit)
         self._tasks: set[asyncio.Task[None]] = set()
-        self._slots, self._tried = asyncio.Semaphore(pace.parallel), asyncio.Event()
+        self._slots, self._tried = asyncio.Semaphore(limit.parallel), asyncio.Event()
         self._arrived: dict[str, tuple[Row, float]] = {}
         self._has_ber: dict[str, bool] = {}  # Each port's last visit.
         self._failed: dict[str, str] = {}  # Why, where it failed.
@@ -51,18 +51,22 @@ class Poller:
             self._tasks.add(asyncio.create_task(self._dispatch()))
         await self._tried.wait()
 
-    def take(self) -> list[tuple[Row, float]]:
+    def drain(self) -> list[tuple[Row, float]]:
         """Each port's latest reading since the last call, with its time."""
         arrived, self._arrived = list(self._arrived.values()), {}
-        if not arrived and self._failed and (not self._first_read or self._is_failing(_GIVEN_UP)):
+        if (
+            not arrived
+            and self._failed
+            and (not self._first_read or self._is_failing(_MAX_FAILURES))
+        ):
             reason = next(reversed(self._failed.values()))
-            raise SourceError(f"no port could be read, of {len(self.rota):,} in reach: {reason}")
+            raise SourceError(f"no port could be read, of {len(self.queue):,} in reach: {reason}")
         return arrived
 
     def describe(self, ports: int) -> str:
         """In round terms, since the daemon logs a note whenever it changes."""
-        in_reach, suspects, revisit = len(self.rota), self.rota.suspects, self._pace.revisit
-        rate = min(self._pace.per_second, self._pace.parallel / max(self._seconds or 1, 1e-3))
+        in_reach, suspects, revisit = len(self.queue), self.queue.suspects, self._limit.revisit
+        rate = min(self._limit.per_second, self._limit.parallel / max(self._seconds or 1, 1e-3))
         to_suspects = min(suspects / revisit, rate / 2)
         apart = max((in_reach - suspects) / (rate - to_suspects), revisit)
         often = max(suspects / to_suspects if suspects else 2 / rate, revisit)
@@ -78,9 +82,9 @@ class Poller:
             note += f"; cannot read {next(iter(self._failed.values()))}"
         return note
 
-    def follow(self, stops: tuple[PollTarget, ...]) -> None:
-        self.rota.follow(stops)
-        keys = {stop.port.identity for stop in stops}
+    def set_targets(self, targets: tuple[PollTarget, ...]) -> None:
+        self.queue.set_targets(targets)
+        keys = {target.port.identity for target in targets}
         self._has_ber = {key: has for key, has in self._has_ber.items() if key in keys}
         self._failed = {key: why for key, why in self._failed.items() if key in keys}
 
@@ -89,37 +93,37 @@ class Poller:
 
     def _is_failing(self, times: int) -> bool:
         """The same few suspects failing again and again are not the whole fabric."""
-        return min(self._failures, len(self._failed)) >= min(times, len(self.rota))
+        return min(self._failures, len(self._failed)) >= min(times, len(self.queue))
 
     async def _dispatch(self) -> None:
-        gap = 1 / self._pace.per_second
+        gap = 1 / self._limit.per_second
         while True:
             await self._slots.acquire()
             # What it waits for is mostly the clock, which sets no event.
-            while (stop := self.rota.next(self._clock())) is None:  # noqa: ASYNC110
+            while (target := self.queue.next(self._clock())) is None:  # noqa: ASYNC110
                 await asyncio.sleep(min(gap, _MAX_IDLE))
-            task = asyncio.create_task(self._visit(stop))
+            task = asyncio.create_task(self._poll(target))
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
             await asyncio.sleep(gap)
 
-    async def _visit(self, stop: PollTarget) -> None:
-        key, began = stop.port.identity, time.monotonic()
+    async def _poll(self, target: PollTarget) -> None:
+        key, began = target.port.identity, time.monotonic()
         try:
-            row = await self._tool.read(stop)
+            row = await self._tool.read(target)
         except Exception as error:  # One port must not end the visits to the others.
             if not isinstance(error, SourceError) and not self._failures:
-                log.exception("mlxlink: unexpected failure on %s", stop.port)
+                log.exception("mlxlink: unexpected failure on %s", target.port)
             self._failures += 1
-            self._has_ber[key], self._failed[key] = False, printable(f"{stop.port}: {error}")
+            self._has_ber[key], self._failed[key] = False, printable(f"{target.port}: {error}")
         else:
             self._arrived[key], self._failures = (row, self._clock()), 0
             self._has_ber[key] = "corrected_bits" in row.counters
             self._failed.pop(key, None)
             gave = "gave error counts" if self._has_ber[key] else "was read, with no error counts"
-            self._first_read = self._first_read or f"{stop.port} {gave}"
+            self._first_read = self._first_read or f"{target.port} {gave}"
         finally:
-            self.rota.done(stop)
+            self.queue.done(target)
             self._slots.release()
         took = time.monotonic() - began
         self._seconds = took if self._seconds is None else 0.95 * self._seconds + 0.05 * took

@@ -20,14 +20,14 @@ class PollTarget(NamedTuple):
 
 
 class ReachablePorts(NamedTuple):
-    stops: tuple[PollTarget, ...]
+    targets: tuple[PollTarget, ...]
     topology: Topology
     ports: int  # All that are not excluded, in reach or not.
 
 
-def in_band(targets: Targets, switches: Mapping[int, Device], way_in: str) -> ReachablePorts:
-    """`way_in` follows each LID: the adapter and port to work through, if any."""
-    stops = []
+def in_band(targets: Targets, switches: Mapping[int, Device], via: str) -> ReachablePorts:
+    """`via` follows each LID: the adapter and port to work through, if any."""
+    reachable = []
     for port, lid, on_switch in zip(
         targets.ports, targets.lids.tolist(), targets.on_switch.tolist(), strict=True
     ):
@@ -35,8 +35,8 @@ def in_band(targets: Targets, switches: Mapping[int, Device], way_in: str) -> Re
         place = panel_place(switch, port.number or 0) if switch else None
         # The tool takes each port of an adapter for a device of its own, as mlx5 presents it.
         if lid and (place if on_switch else port.number == 1):
-            stops.append(PollTarget(port, f"lid-{lid}{way_in}", place))
-    return ReachablePorts(tuple(stops), targets.topology, len(targets) - len(targets.excluded))
+            reachable.append(PollTarget(port, f"lid-{lid}{via}", place))
+    return ReachablePorts(tuple(reachable), targets.topology, len(targets) - len(targets.excluded))
 
 
 def panel_place(switch: Device, number: int) -> str | None:
@@ -54,5 +54,7 @@ def panel_place(switch: Device, number: int) -> str | None:
 def local(root: Path, host: str, exclude: tuple[str, ...]) -> ReachablePorts:
     """Named as the sysfs collector names them."""
     ports = sysfs.find_ports(root, host, exclude)
-    stops = tuple(PollTarget(port, port.port) for port in ports if port.port.startswith("mlx5_"))
-    return ReachablePorts(stops, Topology((Node(host, Role.HOST),), ()), len(ports))
+    reachable = tuple(
+        PollTarget(port, port.port) for port in ports if port.port.startswith("mlx5_")
+    )
+    return ReachablePorts(reachable, Topology((Node(host, Role.HOST),), ()), len(ports))

@@ -29,31 +29,31 @@ class Tool:
         self._command, self._seconds = command, seconds
         self._no_histogram: set[str] = set()  # Devices on which asking for it spoils the rest.
 
-    async def read(self, stop: PollTarget) -> Row:
-        if stop.device not in self._no_histogram:
+    async def read(self, target: PollTarget) -> Row:
+        if target.device not in self._no_histogram:
             try:
-                return await self._run(stop, *_HISTOGRAM)
+                return await self._run(target, *_HISTOGRAM)
             except SourceError as error:
                 if "histogram" not in str(error).lower():
                     raise
-        row = await self._run(stop)
+        row = await self._run(target)
         if row.gauges.get("up"):  # A port that is down has no histogram on any device.
-            self._no_histogram.add(stop.device)
+            self._no_histogram.add(target.device)
         return row
 
-    async def _run(self, stop: PollTarget, *more: str) -> Row:
-        address = "-d", stop.device, *(("-p", stop.place) if stop.place else ())
+    async def _run(self, target: PollTarget, *more: str) -> Row:
+        address = "-d", target.device, *(("-p", target.place) if target.place else ())
         output = await commands.run(*self._command, *address, *_SHOW, *more, seconds=self._seconds)
         try:
             # It exits 1 if any part failed, and prints the others all the same.
             parsed = mlxlink.parse_mlxlink(decode(output.stdout.encode()))
             if parsed.readings:
-                return parse_port(stop.port, parsed.readings[0].fields)
+                return parse_port(target.port, parsed.readings[0].fields)
         except ParseError as error:
             raise SourceError(f"its output, {error}") from None
         stderr = decode(output.stderr.encode())
-        said = [*parsed.failures, *mlxlink.failures(stderr)]
-        reason = "; ".join(said) or commands.Output(output.status, "", stderr).error_text
+        messages = [*parsed.failures, *mlxlink.failures(stderr)]
+        reason = "; ".join(messages) or commands.Output(output.status, "", stderr).error_text
         if os.geteuid() and "permission denied" in reason.lower():
             reason += " (the tool needs root; see `command`)"
         elif "histogram" in stderr.lower() and "histogram" not in reason.lower():

@@ -61,8 +61,8 @@ class NvlinkCollector(Collector):
         answers = await self._smi.read()
         time = self._clock()
         self._answering = {index for index, gpu in answers.gpus.items() if not gpu.is_lost}
-        if answers.troubles and not answers.gpus and not answers.lost:
-            raise SourceError(f"nvidia-smi read no GPU: {answers.troubles[0]}")
+        if answers.errors and not answers.gpus and not answers.lost:
+            raise SourceError(f"nvidia-smi read no GPU: {answers.errors[0]}")
         await self._refresh_matrix()
         rows = list(self._nvlink_rows(answers))
         gpus = answers.gpus
@@ -70,7 +70,7 @@ class NvlinkCollector(Collector):
             gpus, adapters = await self._reader.call(lambda: self._read_sysfs(answers.gpus))
             rows += adapters
         except SourceError as error:
-            answers.troubles.append(f"sysfs: {error}")
+            answers.errors.append(f"sysfs: {error}")
         rows += [self._pcie_row(index, gpu) for index, gpu in gpus.items()]
         rows += [Row(pcie_port(self._host, index), gauges={"up": 0}) for index in answers.lost]
         if not rows:
@@ -78,7 +78,7 @@ class NvlinkCollector(Collector):
         fabric = [
             f"gpu{index}: {x.fabric_trouble}" for index, x in gpus.items() if x.fabric_trouble
         ]
-        self.note = list_some(answers.troubles + fabric, 3, "; ") or None
+        self.note = list_some(answers.errors + fabric, 3, "; ") or None
         return Batch.from_rows(self.source, time, rows, self._topology)
 
     def describe(self, health: SourceHealth) -> SourceHealth:

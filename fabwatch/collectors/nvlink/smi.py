@@ -12,7 +12,7 @@ from fabwatch.formats.nvidia.nvlink import GpuLinks, link_port, parse_nvlink
 from fabwatch.formats.nvidia.query import Gpu, parse_query
 from fabwatch.util.errors import ParseError, SourceError
 
-_SECONDS = 20
+_TIMEOUT = 20
 _MAX_TIMEOUTS = 3  # In a sweep. More questions to a stuck driver would only pile up.
 _LOST = re.compile(r"GPU is lost|Unable to determine the device handle")
 _MAX_GPUS = 32  # Tried by number, until one says how many there are.
@@ -23,7 +23,7 @@ class Answers(NamedTuple):
     gpus: dict[int, Gpu]
     links: dict[int, GpuLinks]
     lost: list[int]  # They have fallen off the bus.
-    troubles: list[str]
+    errors: list[str]
 
 
 def _tool() -> str:
@@ -32,7 +32,7 @@ def _tool() -> str:
 
 async def count_gpus() -> int:
     try:
-        output = await commands.run(_tool(), "-L", seconds=_SECONDS)
+        output = await commands.run(_tool(), "-L", seconds=_TIMEOUT)
     except SourceError:
         return 0
     return len(re.findall(r"^GPU \d+:", output.stdout, re.MULTILINE))
@@ -83,8 +83,8 @@ class Smi:
         # With a GPU excluded, one that has moved into its place is unread, and may be well.
         gone = sorted(self.expected - set(numbers.values()))
         lost = gone if len(self.expected) == self._attached and not self._timeouts else []
-        troubles = [f"gpu{index}: nvidia-smi does not list it" for index in gone]
-        return Answers({numbers[x]: gpu for x, gpu in gpus.items()}, links, lost, troubles)
+        errors = [f"gpu{index}: nvidia-smi does not list it" for index in gone]
+        return Answers({numbers[x]: gpu for x, gpu in gpus.items()}, links, lost, errors)
 
     async def served_gpus(self) -> dict[str, str | None]:
         return served_gpus(parse_matrix((await self._run("topo", "-m")).stdout))
@@ -93,7 +93,7 @@ class Smi:
         try:
             answers.gpus[index] = (await self._query("-i", str(index)))[0]
         except SourceError as error:
-            answers.troubles.append(f"gpu{index}: {error}")
+            answers.errors.append(f"gpu{index}: {error}")
             if _LOST.search(str(error)):
                 answers.lost.append(index)
         else:
@@ -118,13 +118,13 @@ class Smi:
                 gpus = await asyncio.to_thread(parse_nvlink, text, self._host, index or 0)
                 _merge(answers.links, gpus)
             except (SourceError, ParseError) as error:
-                answers.troubles.append(f"nvlink {' '.join(query)}: {error}")
+                answers.errors.append(f"nvlink {' '.join(query)}: {error}")
 
     async def _run(self, *arguments: str) -> commands.Output:
         if self._timeouts >= _MAX_TIMEOUTS:
             raise SourceError("not asked, since nvidia-smi is not answering")
         try:
-            return await commands.run(_tool(), *arguments, seconds=_SECONDS)
+            return await commands.run(_tool(), *arguments, seconds=_TIMEOUT)
         except SourceError:
             self._timeouts += 1
             raise

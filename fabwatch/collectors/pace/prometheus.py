@@ -81,7 +81,7 @@ class PrometheusPace(Source[tuple[JobThroughput, ...]]):
         notes, failures = [], []
         for measure, query in self._queries.items():
             try:
-                found, note = self._paces(now, measure, await self._ask(query, token))
+                found, note = self._paces(now, measure, await self._query(query, token))
                 paces += found
             except (SourceError, ParseError) as error:
                 failures.append(note := str(error))
@@ -96,7 +96,7 @@ class PrometheusPace(Source[tuple[JobThroughput, ...]]):
     async def close(self) -> None:
         await self._client.close()
 
-    async def _ask(self, query: str, token: str | None) -> list[Sample]:
+    async def _query(self, query: str, token: str | None) -> list[Sample]:
         try:
             body = await self._client.get(self._url, params={"query": query}, token=token)
         except StatusError as error:

@@ -19,7 +19,7 @@ class _Listed(NamedTuple):
     paused: bool
 
     @classmethod
-    def of(cls, entry: Entry) -> "_Listed":
+    def from_entry(cls, entry: Entry) -> "_Listed":
         return cls(entry.job.start, entry.members, entry.phase is Phase.PAUSED)
 
 
@@ -55,9 +55,9 @@ class RunHistory:
                 self._retire(run, now, min(now, entry.job.start or now))
                 run = None
             if run:
-                self._runs[name] = _followed(run, entry, now)
+                self._runs[name] = _updated(run, entry, now)
             elif entry.phase is Phase.RUNNING or (entry.phase is Phase.ENDED and entry.job.nodes):
-                self._runs[name] = _Run(_Listed.of(entry), entry.job, entry.job)
+                self._runs[name] = _Run(_Listed.from_entry(entry), entry.job, entry.job)
         for run in before.values():
             self._retire(run, now, now)
         # A run that ended untold, and whose job is listed again, was requeued.
@@ -81,8 +81,8 @@ def _continues(run: _Run, entry: Entry) -> bool:
     return entry.job.start == run.listed.start or bool(entry.members & run.listed.members)
 
 
-def _followed(run: _Run, entry: Entry, now: float) -> _Run:
-    job, listed = replace(entry.job, start=run.job.start), _Listed.of(entry)
+def _updated(run: _Run, entry: Entry, now: float) -> _Run:
+    job, listed = replace(entry.job, start=run.job.start), _Listed.from_entry(entry)
     if entry.phase is Phase.ENDED and run.job.outcome is None:
         return _Run(listed, _ended(run, job.end or now, job.outcome), run.widest)
     if entry.phase is not Phase.RUNNING and run.job.end is not None:

@@ -65,8 +65,8 @@ class SlurmCommands(ClusterScheduler):
         tool = commands.find_tool(name, "slurm-client")
         output = await commands.run(tool, *arguments, seconds=self._timeout)
         if output.status:
-            said = await self._parser.call(lambda: slurm_json.parse_complaint(output.stdout))
-            raise SourceError(f"{name} failed: {said or output.error_text}")
+            message = await self._parser.call(lambda: slurm_json.parse_complaint(output.stdout))
+            raise SourceError(f"{name} failed: {message or output.error_text}")
         return output.stdout
 
 
@@ -112,8 +112,8 @@ class SlurmRest(ClusterScheduler):
         except StatusError as error:
             if error.status == _NOT_FOUND:
                 return None
-            if said := slurm_json.parse_complaint(error.body):
-                raise SourceError(f"{error}; {said}. Check the token, and slurmctld") from None
+            if message := slurm_json.parse_complaint(error.body):
+                raise SourceError(f"{error}; {message}. Check the token, and slurmctld") from None
             raise
 
     def _credentials(self) -> dict[str, str]:

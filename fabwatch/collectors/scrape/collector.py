@@ -26,9 +26,12 @@ from fabwatch.util.threads import DaemonThreadExecutor
 from fabwatch.util.units import list_some, plural
 
 RANK = 9  # After every source that reads a device itself.
-_AT_ONCE, _RETRIES_AT_ONCE = 64, 32  # Dead hosts queue apart, so that they hold up no others.
+_MAX_CONCURRENT, _MAX_CONCURRENT_RETRIES = (
+    64,
+    32,
+)  # Dead hosts queue apart, so that they hold up no others.
 _MAX_BYTES = 256 << 20
-_PATIENCE = 0.5  # Of an interval. A slower exporter's answer joins the next sweep.
+_WAIT_FOR_SCRAPES = 0.5  # Of an interval. A slower exporter's answer joins the next sweep.
 
 
 class ScrapeSettings(CollectorSettings):
@@ -67,7 +70,7 @@ class _Exporter:
 class ScrapeCollector(Collector):
     def __init__(self, name: str, settings: ScrapeSettings, context: CollectorContext) -> None:
         self.source = Source(name, RANK)
-        self._settings, self._surroundings = settings, context
+        self._settings, self._context = settings, context
         self._targets = Targets(settings.targets, settings.file_sd, settings.exclude)
         self._layout = settings.layout(Namer(None, context.hosts, context.host_pattern))
         self._arranged: dict[Target, tuple[Series, ...]] = {}
@@ -75,13 +78,15 @@ class ScrapeCollector(Collector):
         self._client = HttpClient(
             "it", settings.timeout / 4, max_bytes=_MAX_BYTES, ca_file=settings.ca_file
         )
-        self._slots, self._retry_slots = map(asyncio.Semaphore, (_AT_ONCE, _RETRIES_AT_ONCE))
+        self._slots, self._retry_slots = map(
+            asyncio.Semaphore, (_MAX_CONCURRENT, _MAX_CONCURRENT_RETRIES)
+        )
         self._reader = DaemonThreadExecutor()
         devices = tuple(f"{pattern}/*" for pattern in settings.exclude if ":" in pattern)
         self.exclusion = Exclusion((*settings.exclude, *devices), settings.exclude)
 
     async def collect(self) -> Batch:
-        await self._follow(await self._reader.call(self._targets.current))
+        await self._set_targets(await self._reader.call(self._targets.current))
         await self._sweep(self._settings.secret("token").read())
         exporters = self._exporters
         failures = list_some(
@@ -118,7 +123,7 @@ class ScrapeCollector(Collector):
         await self._drop(list(self._exporters))
         await self._client.close()
 
-    async def _follow(self, targets: list[Target]) -> None:
+    async def _set_targets(self, targets: list[Target]) -> None:
         await self._drop(list(self._exporters.keys() - set(targets)))
         self._exporters = {x: self._exporters.get(x) or _Exporter() for x in targets}
         if not targets:
@@ -133,7 +138,7 @@ class ScrapeCollector(Collector):
             if not each.scrape or each.scrape.done():
                 each.scrape = asyncio.create_task(self._scrape(target, each, token))
         if healthy := [each.scrape for each in exporters if each.scrape and not each.error]:
-            await asyncio.wait(healthy, timeout=_PATIENCE * self._surroundings.interval)
+            await asyncio.wait(healthy, timeout=_WAIT_FOR_SCRAPES * self._context.interval)
         while all(each.values is None for each in exporters) and (
             running := [x.scrape for x in exporters if x.scrape and not x.scrape.done()]
         ):
@@ -145,7 +150,7 @@ class ScrapeCollector(Collector):
         async with self._retry_slots if exporter.error else self._slots:
             try:
                 async with self._client.hold(self._client.stream(url, token=token)) as body:
-                    time = self._surroundings.clock()
+                    time = self._context.clock()
                     found = await asyncio.to_thread(
                         lambda: parse_exposition(body.decode(errors="replace"), is_wanted)
                     )
@@ -153,7 +158,7 @@ class ScrapeCollector(Collector):
                     raise SourceError("it has no series that fabwatch reads")
             except (SourceError, ParseError) as error:
                 if not exporter.error:
-                    exporter.failing_since = self._surroundings.clock()
+                    exporter.failing_since = self._context.clock()
                 exporter.error = str(error).removeprefix("cannot read from it: ")
                 return
         exporter.series, exporter.values = found.series, found.values
