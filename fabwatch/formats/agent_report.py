@@ -193,12 +193,8 @@ def _known(record: Details | Module | Node | Link) -> dict[str, object]:
 
 
 def _json(value: object) -> bytes:
-    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=_plain)
+    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=np.generic.item)
     return text.encode(errors="replace")
-
-
-def _plain(number: np.generic) -> Any:
-    return number.item()
 
 
 def _framed(data: bytes) -> bytes:

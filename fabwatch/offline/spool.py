@@ -96,8 +96,7 @@ class SpooledTrace:
             self._parser.finished(part)
         if not has_values:
             raise InputError(f"{path}: it has a header, but no values")
-        for warning in self._parser.warnings:
-            warn(f"{path}: {warning}")
+        files.warn_about(path, self._parser.warnings, warn)
         # For each part, the earliest time in those after it.
         self._later = list(accumulate(reversed(starts[1:]), min, initial=math.inf))[::-1]
 

@@ -20,8 +20,8 @@ from fabwatch.model.topology import HostEntry, Topology
 from fabwatch.util.errors import InputError, ParseError
 
 if TYPE_CHECKING:  # The table parsers load pandas, which a daemon with no tables never needs.
-    from fabwatch.formats.tables.table import Table
-    from fabwatch.formats.tables.trace import Trace
+    from fabwatch.formats.tables.columns import Table
+    from fabwatch.model.trace import Trace
 
 MAX_BYTES = 8 << 30
 MAX_UNSEEKABLE = 512 << 20
@@ -44,6 +44,11 @@ def naming(path: Path) -> Iterator[None]:
         raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
     except MemoryError:
         raise InputError(f"{path}: too large for the available memory; split it") from None
+
+
+def warn_about(path: Path, warnings: Sequence[str], warn: Warn) -> None:
+    for warning in warnings:
+        warn(f"{path}: {warning}")
 
 
 def version_of(path: Path) -> Version:
@@ -102,8 +107,7 @@ def load_trace(path: Path, warn: Warn = log_warning) -> "Trace":
     with naming(path):
         whole = table.parse_table(content_of(path), trace.REQUIRED, trace.MAX_ROWS)
         parsed = trace.parse_trace(whole)
-    for warning in parsed.warnings:
-        warn(f"{path}: {warning}")
+    warn_about(path, parsed.warnings, warn)
     return parsed
 
 
@@ -118,8 +122,7 @@ def load_topology(path: Path, warn: Warn = log_warning, namer: Namer | None = No
             raise InputError(
                 f"{path}: this {name} file lists no cables; save ibnetdiscover instead"
             )
-        for warning in scan.warnings:
-            warn(f"{path}: {warning}")
+        warn_about(path, scan.warnings, warn)
         return as_plan(scan, namer or Namer())
     from fabwatch.formats.tables.topology_table import OPTIONAL, REQUIRED, parse_topology
 
@@ -135,8 +138,7 @@ def load_jobs(path: Path, warn: Warn = log_warning) -> tuple[Job, ...]:
         saved = job_format(head(data))
         listing = saved.parse(decode(read_content(data))) if saved else None
     if listing is not None:
-        for warning in listing.warnings:
-            warn(f"{path}: {warning}")
+        warn_about(path, listing.warnings, warn)
         return listing.runs()
     from fabwatch.formats.tables.jobs_table import OPTIONAL, REQUIRED, parse_jobs
 
@@ -179,6 +181,5 @@ def _load_table(
         table = parse_table(data, required)
         parsed = parse(table)
     empty = [] if len(table.lines) else ["it has a header, but no rows"]
-    for warning in (*table.left_out([*required, *optional]), *empty):
-        warn(f"{path}: {warning}")
+    warn_about(path, table.left_out([*required, *optional]) + empty, warn)
     return parsed

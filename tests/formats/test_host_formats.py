@@ -11,6 +11,7 @@ from fabwatch.formats import pcie
 from fabwatch.model.topology import Port
 from fabwatch.offline.inspection import ethernet, inspect, scale_up
 from fabwatch.offline.inspection.contents import File
+from fabwatch.offline.inspection.readers import READERS
 from fabwatch.util.errors import InputError
 from tests.support.ethtool import FEC, LINK, NO_CABLE, STATISTICS, module
 from tests.support.nvidia import BLACKWELL, MATRIX, Gpu, query_xml
@@ -158,13 +159,19 @@ def test_garbled_output_parses_or_is_refused_with_its_line(
     at %= len(text)
     text = text[:at] + junk + text[at + length :]
     file = File(tmp_path_factory.getbasetemp() / "file", text.encode(), text, 0)
-    for _, reader in (*scale_up.READERS, *ethernet.READERS):
+    for reader in READERS:
+        if reader.read.__module__ not in (scale_up.__name__, ethernet.__name__):
+            continue
         try:
-            outcome = json.dumps(x.to_json(4e-9), allow_nan=False) if (x := reader(file)) else "{"
+            outcome = (
+                json.dumps(x.to_json(4e-9), allow_nan=False)
+                if (x := reader.try_read(file))
+                else "{"
+            )
         except InputError as error:
             outcome = str(error)
         # JSON that is well formed but of the wrong shape is refused by key.
-        assert outcome.startswith(("{", "line ")) or reader is ethernet.read_fec_json
+        assert outcome.startswith(("{", "line ")) or reader.read is ethernet.read_fec_json
 
 
 @given(

@@ -13,6 +13,7 @@ from fabwatch.formats.prometheus.file_sd import parse_file_sd
 from fabwatch.formats.prometheus.promql import parse_matrix
 from fabwatch.offline.inspection import inspect, telemetry
 from fabwatch.offline.inspection.contents import File
+from fabwatch.offline.inspection.readers import READERS
 from fabwatch.util.errors import InputError, ParseError
 from fabwatch.util.units import iso_time
 from tests.support.gnmi import interface, neighbour
@@ -124,7 +125,8 @@ def test_a_garbled_file_is_read_or_refused_with_a_line(tmp_path_factory, name, a
     text = garbled(FILES[name], at, length, junk)
     file, refusal = File(tmp_path_factory.getbasetemp(), text.encode(), text, 0), "line 1: none"
     try:
-        for contents in filter(None, (read(file) for _, read in telemetry.READERS)):
+        readers = (x for x in READERS if x.read in (telemetry.read_gnmi, telemetry.read_exposition))
+        for contents in filter(None, (x.try_read(file) for x in readers)):
             json.dumps(contents.to_json(4e-9), allow_nan=False)
     except InputError as error:
         refusal = str(error)

@@ -5,7 +5,7 @@ import re
 import pyarrow as pa
 
 from fabwatch.formats.tables import rows
-from fabwatch.formats.tables.table import Table
+from fabwatch.formats.tables.columns import Table
 from fabwatch.model.topology import HostEntry
 
 REQUIRED = ("guid", "host")

@@ -6,9 +6,9 @@ from fabwatch.formats import hostlist
 from fabwatch.formats.schedulers import slurm_fields
 from fabwatch.formats.schedulers.listing import Phase
 from fabwatch.formats.tables import rows
+from fabwatch.formats.tables.columns import Table
 from fabwatch.formats.tables.name_text import job_name
 from fabwatch.formats.tables.number_text import Quantity
-from fabwatch.formats.tables.table import Table
 from fabwatch.model.job import Job, Outcome
 from fabwatch.util.errors import ParseError
 from fabwatch.util.units import MINUTE

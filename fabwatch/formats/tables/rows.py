@@ -6,8 +6,8 @@ from enum import StrEnum
 from typing import TypeVar
 
 from fabwatch.formats.tables import cells, name_text
+from fabwatch.formats.tables.columns import Column, Table
 from fabwatch.formats.tables.number_text import Quantity
-from fabwatch.formats.tables.table import Column, Table
 from fabwatch.model.catalogue import normalize_name
 from fabwatch.util.arrays import Doubles
 

@@ -10,21 +10,11 @@ import pyarrow.compute as pc
 
 from fabwatch.formats.tables.columns import Column, Origin, Table
 from fabwatch.formats.tables.containers import delimited, json_lines, parquet, part, workbook
-from fabwatch.formats.tables.containers.part import NoHeaderError, Part, Types, read_lines
+from fabwatch.formats.tables.containers.part import Part, Types, read_lines
 from fabwatch.formats.tables.stray_rows import data_rows
 from fabwatch.formats.text import Content, open_content, text_stream
 from fabwatch.model.catalogue import normalize_name
 from fabwatch.util.errors import ParseError
-
-__all__ = [
-    "Column",
-    "NoHeaderError",
-    "Table",
-    "limited_parts",
-    "needs_seeking",
-    "parse_parts",
-    "parse_table",
-]
 
 MAX_BYTES = 8 << 30  # In memory. Parquet can hold far more than its own size.
 MAX_ROWS = 20_000_000  # Of a table whose rows become objects.

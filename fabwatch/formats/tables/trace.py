@@ -18,8 +18,6 @@ from fabwatch.model.trace import Modules, Trace
 from fabwatch.util.arrays import Floats, Indices
 from fabwatch.util.errors import ParseError
 
-__all__ = ["REQUIRED", "Trace", "TraceParser", "expected_type", "parse_trace"]
-
 REQUIRED = ("time", "node", "port")
 MAX_ROWS = 200_000_000  # For a trace that is read into memory whole.
 

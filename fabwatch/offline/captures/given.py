@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from fabwatch.formats.infiniband.ib_names import Namer
-from fabwatch.formats.tables.trace import Trace
+from fabwatch.model.trace import Trace
 from fabwatch.offline.inspection import UnknownFormatError, inspect
 from fabwatch.offline.inspection.contents import Contents
 from fabwatch.offline.spool import is_trace
@@ -100,5 +100,4 @@ def _add(given: InputFiles, path: Path, namer: Namer, warn: files.Warn) -> None:
         given.snapshots.append(Saved(path, contents))
     else:
         warn(f"{path}: skipped, since a {contents.format} file is not a snapshot of ports")
-    for warning in contents.warnings:
-        warn(f"{path}: {warning}")
+    files.warn_about(path, contents.warnings, warn)

@@ -8,16 +8,14 @@ from fabwatch.formats.infiniband.ib_names import Namer
 from fabwatch.formats.text import read_content
 from fabwatch.model.batch import Batch, Row
 from fabwatch.model.topology import Node, Port, Role
-from fabwatch.offline.inspection.contents import HOST, SOURCE, Contents, File, Readers
+from fabwatch.offline.inspection.contents import HOST, SOURCE, Contents, File
 from fabwatch.util.errors import ParseError
 from fabwatch.util.units import plural
 
 _AVERAGES = "raw_ber and effective_ber are averages since the counters were last cleared"
 
 
-def read_mlxlink(file: File) -> Contents | None:
-    if not mlxlink.recognise(file.head):
-        return None
+def read_mlxlink(file: File) -> Contents:
     output = mlxlink.parse_mlxlink(file.text())
     if not output.readings and not output.failures:
         raise ParseError("the tool's output is cut off before its first value", 1)
@@ -67,9 +65,3 @@ def read_ufm(file: File) -> Contents | None:
 
 def _caveat(values: Batch) -> list[str]:
     return [_AVERAGES] if values.gauges.keys() & {"raw_ber", "effective_ber"} else []
-
-
-READERS: Readers = (
-    ("mlxlink or mstlink output (text or JSON)", read_mlxlink),
-    ("UFM Telemetry's CSV, or its forwarder's JSON", read_ufm),
-)

@@ -1,10 +1,10 @@
 """The input and the result of a file reader."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,11 +14,9 @@ from fabwatch.formats.text import Content, decode, read_content
 from fabwatch.model.batch import MISSING, Batch, Row, Source
 from fabwatch.model.job import Job
 from fabwatch.model.topology import NO_DETAILS, Link, Node, Port, Role
+from fabwatch.model.trace import Trace
 from fabwatch.offline.inactive import no_manager
 from fabwatch.util.units import list_some, rounded
-
-if TYPE_CHECKING:
-    from fabwatch.formats.tables.trace import Trace
 
 SOURCE = Source("file")
 HOST, SWITCH = "host", "switch"  # For a file that does not say which machine it came from.
@@ -30,6 +28,7 @@ class File(NamedTuple):
     head: str  # The start of the text, which is enough to recognise its format.
     now: float
     namer: Namer | None = None  # With the config's hosts table and pattern.
+    whole_trace: bool = False  # Keep every row of a trace, not only the latest values.
 
     @property
     def stem(self) -> str:
@@ -57,7 +56,7 @@ class Contents:
     complete: frozenset[str] = frozenset()  # The nodes whose unlisted ports have no link.
     port_guids: Mapping[Port, int] = field(default_factory=dict)
     lids: Mapping[Port, int] = field(default_factory=dict)
-    trace: "Trace | None" = None
+    trace: Trace | None = None
 
     @property
     def ports(self) -> list[Port]:
@@ -87,12 +86,6 @@ class Contents:
             lids = self.values.gauges.get("sm_lid", unknown)
             if summary := no_manager(active, lids, len(ports) - both_ends):
                 yield summary[0].lower() + summary[1:]
-
-
-# A reader returns None for a file of another format, and raises ParseError for a bad one.
-Reader = Callable[[File], Contents | None]
-# A family's readers, each with a description of its format, the most distinctive first.
-Readers = tuple[tuple[str, Reader], ...]
 
 
 def one_host(format: str, host: str, rows: list[Row]) -> Contents:

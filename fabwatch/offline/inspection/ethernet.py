@@ -12,28 +12,23 @@ from fabwatch.offline.inspection.contents import (
     SWITCH,
     Contents,
     File,
-    Readers,
     one_host,
 )
 
 
-def read_lldp(file: File) -> Contents | None:
+def read_lldp(file: File) -> Contents:
     warnings: list[str] = []
     if lldp.recognise(file.head):
         neighbours = lldp.parse_lldp(json_in(file.text()), warnings.append)
-    elif lldp.recognise_plain(file.head):
-        neighbours = lldp.parse_plain_lldp(file.text(), warnings.append)
     else:
-        return None
+        neighbours = lldp.parse_plain_lldp(file.text(), warnings.append)
     topology = lldp.cabling(HOST, neighbours)
     if not (neighbours or warnings):
         warnings.append("no neighbours")
     return Contents("lldp", topology.nodes, topology.links, warnings=warnings)
 
 
-def read_fec_json(file: File) -> Contents | None:
-    if not fec.recognise_json(file.head):
-        return None
+def read_fec_json(file: File) -> Contents:
     rows = []
     for name, counts in fec.parse_fec_json(json_in(file.text())).items():
         rows.append(Row(Port(HOST, name)))
@@ -42,34 +37,19 @@ def read_fec_json(file: File) -> Contents | None:
     return one_host("ethtool-fec", HOST, rows)
 
 
-def read_sonic(file: File) -> Contents | None:
-    if not sonic.recognise(file.head):
-        return None
+def read_sonic(file: File) -> Contents:
     rows = sonic.parse_sonic(file.text(), SWITCH, file.stem)
     return Contents("sonic", [Node(SWITCH, Role.SWITCH)], values=Batch.from_rows(SOURCE, 0, rows))
 
 
-def read_rdma_dump(file: File) -> Contents | None:
-    if not rdma_dump.recognise(file.head):
-        return None
+def read_rdma_dump(file: File) -> Contents:
     ports = rdma_dump.parse_rdma_dump(file.text())
     rows = [sysfs.parse_port(Port(HOST, adapter_port_name(*x)), ports[x]) for x in ports]
     return one_host("rdma-counters", HOST, rows)
 
 
-def read_ethtool(file: File) -> Contents | None:
-    if not transcript.recognise(file.head):
-        return None
+def read_ethtool(file: File) -> Contents:
     kinds, rows, warnings = transcript.parse_transcript(file.text(), HOST, file.stem)
     contents = one_host(f"ethtool-{kinds[0]}" if len(kinds) == 1 else "ethtool", HOST, rows)
     contents.warnings = warnings
     return contents
-
-
-READERS: Readers = (
-    ("lldpctl output, plain or -f json", read_lldp),
-    ("ethtool --json -I --show-fec output", read_fec_json),
-    ("SONiC's show interfaces counters, fec-stats, fec-histogram and flap", read_sonic),
-    ("RDMA counters saved from sysfs as text", read_rdma_dump),
-    ("the output of ethtool, and of its -S, -m and -I --show-fec", read_ethtool),
-)

@@ -12,7 +12,7 @@ from fabwatch.formats.infiniband.scan import Scan
 from fabwatch.formats.infiniband.transcript import complaint_warnings, taken_at, without_complaints
 from fabwatch.model.batch import Batch, Row
 from fabwatch.model.topology import Node, Port, Role
-from fabwatch.offline.inspection.contents import HOST, SOURCE, Contents, File, Readers, one_host
+from fabwatch.offline.inspection.contents import HOST, SOURCE, Contents, File, one_host
 from fabwatch.runtime.files import naming, read_text
 from fabwatch.util.errors import ParseError, SourceError
 
@@ -71,9 +71,7 @@ def _named(format: str, scan: Scan, namer: Namer | None, time: float | None) -> 
     )
 
 
-def read_perfquery(file: File) -> Contents | None:
-    if not perfquery.recognise(file.head):
-        return None
+def read_perfquery(file: File) -> Contents:
     text, complaints = without_complaints(file.text())
     rows, asked = perfquery.parse_perfquery(text, Port(HOST, file.stem))
     warnings = complaint_warnings(complaints)
@@ -84,9 +82,7 @@ def read_perfquery(file: File) -> Contents | None:
     return Contents("perfquery", nodes, (), values, warnings=warnings, variant=asked, partial=True)
 
 
-def read_ibstat(file: File) -> Contents | None:
-    if not ibstat.recognise(file.head):
-        return None
+def read_ibstat(file: File) -> Contents:
     text, complaints = without_complaints(file.text())
     rows, port_guids = ibstat.parse_ibstat(text, HOST)
     return Contents(
@@ -98,9 +94,7 @@ def read_ibstat(file: File) -> Contents | None:
     )
 
 
-def read_dump_fts(file: File) -> Contents | None:
-    if not dump_fts.recognise(file.head):
-        return None
+def read_dump_fts(file: File) -> Contents:
     tables = dump_fts.parse_dump_fts(file.text()).tables
     return Contents("dump_fts", [Node(table.switch, Role.SWITCH) for table in tables])
 
@@ -135,15 +129,3 @@ def _read_device(folder: Path) -> Contents | None:
         return one_host("sysfs", host, sysfs.read_ports(root, host, others))
     except SourceError:
         return None
-
-
-READERS: Readers = (
-    (
-        "ibnetdiscover output; that of iblinkinfo, ibqueryerrors, ibswitches, ibhosts or ibswinfo;"
-        " ibdiagnet2's db_csv, net_dump and pm files, or its folder",
-        read_scan,
-    ),
-    ("perfquery output", read_perfquery),
-    ("ibstat or ibstatus output", read_ibstat),
-    ("dump_fts or ibroute output", read_dump_fts),
-)

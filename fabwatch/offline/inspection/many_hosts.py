@@ -3,38 +3,22 @@
 import collections
 import re
 import statistics
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from fabwatch.formats import parallel_shell
-from fabwatch.formats.ethernet import fec, lldp, rdma_dump, transcript
-from fabwatch.formats.infiniband import ibstat, mlxlink, perfquery, saved
-from fabwatch.formats.nvidia import matrix, nvlink, query
+from fabwatch.formats.infiniband import saved
 from fabwatch.formats.parallel_shell import Output
 from fabwatch.model.batch import MISSING, Batch, Counter
 from fabwatch.model.topology import Details, Node, Port, Role
-from fabwatch.offline.inspection import ber, ethernet, infiniband, scale_up, telemetry
-from fabwatch.offline.inspection.contents import HOST, SOURCE, Contents, File, Reader, Readers
+from fabwatch.offline.inspection import scale_up, telemetry
+from fabwatch.offline.inspection.contents import HOST, SOURCE, Contents, File
+from fabwatch.offline.inspection.readers import READERS
 from fabwatch.offline.verdict import MAY_BE_MISSING
 from fabwatch.util.errors import ParseError
 from fabwatch.util.units import list_some
 
-_OF_A_HOST: tuple[tuple[Callable[[str], object], Reader], ...] = (
-    (perfquery.recognise, infiniband.read_perfquery),
-    (ibstat.recognise, infiniband.read_ibstat),
-    (mlxlink.recognise, ber.read_mlxlink),
-    (query.recognise, scale_up.read_query),
-    (nvlink.recognise, scale_up.read_nvlink),
-    (matrix.recognise, scale_up.read_matrix),
-    (lldp.recognise, ethernet.read_lldp),
-    (lldp.recognise_plain, ethernet.read_lldp),
-    (fec.recognise_json, ethernet.read_fec_json),
-    (rdma_dump.recognise, ethernet.read_rdma_dump),
-    (transcript.recognise, ethernet.read_ethtool),
-    (nvlink.lost_gpus, scale_up.read_lost_gpus),
-)
 _LINE = re.compile(r"line (\d+): ")
 
 
@@ -48,7 +32,7 @@ def read_many_hosts(file: File) -> Contents | None:
             "a scan of the fabric or an exporter's scrape is not read through a parallel shell;"
             " save each host's to a file of its own, as dshbak -d does"
         )
-    if not (read := next((read for knows, read in _OF_A_HOST if knows(sample)), None)):
+    if not (reader := next((x for x in READERS if x.per_host and x.recognise(sample)), None)):
         return None
     outputs, warnings = parallel_shell.split(file.text())
     found: dict[str, Contents] = {}
@@ -58,7 +42,7 @@ def read_many_hosts(file: File) -> Contents | None:
         text = "\n".join(output.lines) + "\n"
         own = file._replace(data=text.encode(), head=text)
         try:
-            contents = read(own) or scale_up.read_lost_gpus(own)
+            contents = reader.try_read(own) or scale_up.read_lost_gpus(own)
         except ParseError as error:
             place, message = _placed(str(error), output)
             raise ParseError(f"{place}{list_some(output.hosts)}: {message}") from None
@@ -167,6 +151,3 @@ def _joined(batches: list[Batch]) -> Batch:
         start = rows.stop
     counters = {name: Counter(raw[name], scale, ceiling[name]) for name, scale in scales.items()}
     return Batch(SOURCE, ports, 0, counters, gauges, details=details)
-
-
-READERS: Readers = (("many hosts' output from pdsh, clush or dshbak", read_many_hosts),)

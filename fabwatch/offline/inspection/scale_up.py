@@ -7,12 +7,10 @@ from fabwatch.formats.nvidia import matrix, nvlink, query
 from fabwatch.formats.nvidia.siblings import add_expectations, all_links_inactive
 from fabwatch.model.batch import Row
 from fabwatch.model.topology import Details, Port
-from fabwatch.offline.inspection.contents import HOST, Contents, File, Readers, one_host
+from fabwatch.offline.inspection.contents import HOST, Contents, File, one_host
 
 
-def read_nvlink(file: File) -> Contents | None:
-    if not nvlink.recognise(file.head):
-        return None
+def read_nvlink(file: File) -> Contents:
     text = file.text()
     gpus = nvlink.parse_nvlink(text, HOST)
     add_expectations(gpus, HOST)
@@ -26,9 +24,7 @@ def read_nvlink(file: File) -> Contents | None:
     return contents
 
 
-def read_query(file: File) -> Contents | None:
-    if not query.recognise(file.head):
-        return None
+def read_query(file: File) -> Contents:
     text = file.text()
     attached, listed = query.parse_query(text)
     lost = nvlink.lost_gpus(text)
@@ -70,19 +66,10 @@ def _free_numbers(taken: Collection[int | None]) -> Iterator[int]:
     return (index for index in itertools.count() if index not in taken)
 
 
-def read_matrix(file: File) -> Contents | None:
-    if not matrix.recognise(file.head):
-        return None
+def read_matrix(file: File) -> Contents:
     served = matrix.served_gpus(matrix.parse_matrix(file.text()))
     rows = [Row(Port(HOST, name), details=Details(gpu=gpu)) for name, gpu in served.items()]
     contents = one_host("nvidia-smi-topo", HOST, rows)
     if not any(served.values()):
         contents.warnings.append("no adapter is nearer to one GPU than to the others")
     return contents
-
-
-READERS: Readers = (
-    ("nvidia-smi -q -x output", read_query),
-    ("nvidia-smi nvlink -s, -e and -gt output", read_nvlink),
-    ("nvidia-smi topo -m output", read_matrix),
-)

@@ -2,7 +2,7 @@
 
 from fabwatch.formats.schedulers import topology_conf
 from fabwatch.formats.schedulers.saved import job_format
-from fabwatch.offline.inspection.contents import Contents, File, Readers, running_jobs
+from fabwatch.offline.inspection.contents import Contents, File, running_jobs
 
 _NO_PORTS = (
     "topology.conf has no port numbers: a link says only which switch or block a node belongs to,"
@@ -19,14 +19,6 @@ def read_jobs(file: File) -> Contents | None:
     return contents
 
 
-def read_topology_conf(file: File) -> Contents | None:
-    if not topology_conf.recognise(file.head):
-        return None
+def read_topology_conf(file: File) -> Contents:
     topology = topology_conf.parse_topology_conf(file.text())
     return Contents("slurm-topology", topology.nodes, topology.links, warnings=[_NO_PORTS])
-
-
-READERS: Readers = (
-    ("jobs from squeue, sacct -P, slurmrestd, scontrol or Kubernetes", read_jobs),
-    ("Slurm's topology.conf", read_topology_conf),
-)

@@ -9,18 +9,20 @@ import numpy as np
 import pandas as pd
 
 from fabwatch.formats.tables import hosts_table, jobs_table, pace_table, topology_table, trace
-from fabwatch.formats.tables.table import NoHeaderError, Table, limited_parts, parse_table
+from fabwatch.formats.tables.columns import Table
+from fabwatch.formats.tables.containers.part import NoHeaderError
+from fabwatch.formats.tables.table import limited_parts, parse_table
 from fabwatch.model.batch import MISSING, Batch
 from fabwatch.model.job import Measure
 from fabwatch.model.topology import Details, Module, Node, Role
 from fabwatch.model.trace import ModuleLog, Modules, Trace, joined
-from fabwatch.offline.inspection.contents import SOURCE, Contents, File, Readers, running_jobs
+from fabwatch.offline.inspection.contents import SOURCE, Contents, File, running_jobs
 from fabwatch.util.units import iso_time, list_some, plural
 
 
 def read_table(file: File) -> Contents | None:
     readers: Sequence[Callable[[], Contents]] = (
-        partial(_trace, file),
+        partial(_whole_trace if file.whole_trace else _trace, file),
         partial(_whole, file, topology_table, _topology),
         partial(_whole, file, jobs_table, partial(_jobs, now=file.now)),
         partial(_whole, file, hosts_table, _hosts),
@@ -41,6 +43,11 @@ def _whole(file: File, module: Any, read: Callable[[Table], Contents], *more: st
     contents = read(table := parse_table(file.data, (*module.REQUIRED, *more)))
     contents.warnings += table.left_out([*module.REQUIRED, *module.OPTIONAL])
     return contents
+
+
+def _whole_trace(file: File) -> Contents:
+    parsed = trace.parse_trace(parse_table(file.data, trace.REQUIRED, trace.MAX_ROWS))
+    return Contents("trace", warnings=list(parsed.warnings), trace=parsed)
 
 
 def _trace(file: File) -> Contents:
@@ -111,8 +118,3 @@ def _pace(table: Table) -> Contents:
     note += f" from {iso_time(paces[0].time)} to {iso_time(paces[-1].time)}" if paces else ""
     note += f", of the jobs {list_some(jobs)}" if jobs else ""
     return Contents("pace", [Node(host, Role.HOST) for host in hosts], warnings=[note])
-
-
-READERS: Readers = (
-    ("trace, topology, jobs, hosts or pace tables (CSV, JSON Lines, Parquet or .xlsx)", read_table),
-)

@@ -17,7 +17,7 @@ from fabwatch.formats.prometheus.layout import Layout
 from fabwatch.formats.targets import host_of
 from fabwatch.model.batch import Batch, Row
 from fabwatch.model.topology import Port
-from fabwatch.offline.inspection.contents import HOST, SOURCE, SWITCH, Contents, File, Readers
+from fabwatch.offline.inspection.contents import HOST, SOURCE, SWITCH, Contents, File
 from fabwatch.util.errors import ParseError
 from fabwatch.util.hostnames import short_host
 from fabwatch.util.units import plural
@@ -37,9 +37,7 @@ _EXPOSITION = {
 }
 
 
-def read_gnmi(file: File) -> Contents | None:
-    if not saved.recognise(file.head):
-        return None
+def read_gnmi(file: File) -> Contents:
     notifications = saved.parse_saved(file.text())
     by_source: dict[str, list[Notification]] = {}
     for each in notifications:
@@ -118,9 +116,3 @@ def _interfaces(notifications: list[Notification], leaves: list[Leaf]) -> dict[s
 
 def _has_values(row: Row) -> bool:
     return bool(row.counters or row.gauges or any(row.details))
-
-
-READERS: Readers = (
-    ("gNMI replies as JSON, from gnmic or protobuf", read_gnmi),
-    ("a scrape of node_exporter, dcgm-exporter, infiniband_exporter or fabwatch", read_exposition),
-)

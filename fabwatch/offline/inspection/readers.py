@@ -1,0 +1,78 @@
+"""The table of file formats that `inspect`, `analyze` and `audit` read."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from fabwatch.formats.ethernet import fec, lldp, rdma_dump, sonic, transcript
+from fabwatch.formats.gnmi import saved as gnmi
+from fabwatch.formats.infiniband import dump_fts, ibstat, mlxlink, perfquery
+from fabwatch.formats.nvidia import matrix, nvlink, query
+from fabwatch.formats.schedulers import topology_conf
+from fabwatch.offline.inspection import (
+    ber,
+    ethernet,
+    infiniband,
+    scale_up,
+    schedulers,
+    tables,
+    telemetry,
+)
+from fabwatch.offline.inspection.contents import Contents, File
+
+
+class Reader(NamedTuple):
+    description: str
+    read: Callable[[File], Contents | None]  # Returns None for a file of another format.
+    recognise: Callable[[str], object] = lambda head: True  # A quick test of the file's start.
+    per_host: bool = False  # The tool reports on one host, so pdsh or clush may collect it.
+
+    def try_read(self, file: File) -> Contents | None:
+        return self.read(file) if self.recognise(file.head) else None
+
+
+# The first reader that recognises a file wins, so distinctive formats come before loose ones.
+READERS = (
+    Reader(
+        "ibnetdiscover output; that of iblinkinfo, ibqueryerrors, ibswitches, ibhosts or ibswinfo;"
+        " ibdiagnet2's db_csv, net_dump and pm files, or its folder",
+        infiniband.read_scan,
+    ),
+    Reader("perfquery output", infiniband.read_perfquery, perfquery.recognise, True),
+    Reader("ibstat or ibstatus output", infiniband.read_ibstat, ibstat.recognise, True),
+    Reader("dump_fts or ibroute output", infiniband.read_dump_fts, dump_fts.recognise),
+    Reader("jobs from squeue, sacct -P, slurmrestd, scontrol or Kubernetes", schedulers.read_jobs),
+    Reader("Slurm's topology.conf", schedulers.read_topology_conf, topology_conf.recognise),
+    Reader("mlxlink or mstlink output (text or JSON)", ber.read_mlxlink, mlxlink.recognise, True),
+    Reader("UFM Telemetry's CSV, or its forwarder's JSON", ber.read_ufm),
+    Reader("gNMI replies as JSON, from gnmic or protobuf", telemetry.read_gnmi, gnmi.recognise),
+    Reader(
+        "a scrape of node_exporter, dcgm-exporter, infiniband_exporter or fabwatch",
+        telemetry.read_exposition,
+    ),
+    Reader("nvidia-smi -q -x output", scale_up.read_query, query.recognise, True),
+    Reader("nvidia-smi nvlink -s, -e and -gt output", scale_up.read_nvlink, nvlink.recognise, True),
+    Reader("nvidia-smi topo -m output", scale_up.read_matrix, matrix.recognise, True),
+    Reader(
+        "trace, topology, jobs, hosts or pace tables (CSV, JSON Lines, Parquet or .xlsx)",
+        tables.read_table,
+    ),
+    Reader("lldpctl -f json output", ethernet.read_lldp, lldp.recognise, True),
+    Reader("plain lldpctl output", ethernet.read_lldp, lldp.recognise_plain, True),
+    Reader("ethtool --json -I --show-fec output", ethernet.read_fec_json, fec.recognise_json, True),
+    Reader(
+        "SONiC's show interfaces counters, fec-stats, fec-histogram and flap",
+        ethernet.read_sonic,
+        sonic.recognise,
+    ),
+    Reader(
+        "RDMA counters saved from sysfs as text", ethernet.read_rdma_dump, rdma_dump.recognise, True
+    ),
+    Reader(
+        "the output of ethtool, and of its -S, -m and -I --show-fec",
+        ethernet.read_ethtool,
+        transcript.recognise,
+        True,
+    ),
+    Reader("nvidia-smi's error for a lost GPU", scale_up.read_lost_gpus, nvlink.lost_gpus, True),
+    Reader("a node name map", infiniband.read_node_name_map),
+)
