@@ -65,17 +65,17 @@ def _find_outliers(rule: OutlierRule, snapshot: Snapshot, models: _Models) -> tu
     # A link that already has a warning needs no watching.
     warning = (x for x in snapshot.incidents if x.severity is not Severity.INFO)
     table[[port for x in warning for port in x.lead.ports if port < len(table)]] = np.nan
-    for ports in _alike(snapshot, len(table)):
+    for ports in _peer_groups(snapshot, len(table)):
         ports = ports[(~np.isnan(table[ports])).sum(axis=1) >= rule.measures]
         if len(ports) >= rule.peers:
             used = np.flatnonzero((~np.isnan(table[ports])).mean(axis=0) >= _MOSTLY_KNOWN)
-            found += _among(
+            found += _outliers_in_group(
                 rule, ports, table[np.ix_(ports, used)], [names[at] for at in used], models
             )
     return tuple(found)
 
 
-def _alike(snapshot: Snapshot, size: int) -> Iterator[Indices]:
+def _peer_groups(snapshot: Snapshot, size: int) -> Iterator[Indices]:
     """Adapters and switches take different modules, and cool them differently."""
     wiring = snapshot.wiring
     traits = [snapshot.gauges.get(name) for name in ("speed_gbps", "lanes")]
@@ -88,7 +88,7 @@ def _alike(snapshot: Snapshot, size: int) -> Iterator[Indices]:
         yield np.flatnonzero(kinds == kind)
 
 
-def _among(
+def _outliers_in_group(
     rule: OutlierRule, ports: Indices, table: Doubles, names: list[str], models: _Models
 ) -> list[Outlier]:
     centred = table - np.nanmedian(table, axis=0)

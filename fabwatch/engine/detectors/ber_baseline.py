@@ -11,7 +11,7 @@ from fabwatch.util.arrays import Bools, Floats, Indices, anywhere, which
 from fabwatch.util.units import DAY, HOUR
 
 _BUCKETS = 12
-_ENOUGH_TO_START = 3
+_MIN_BUCKETS = 3
 
 
 class Baseline(PortArrays):
@@ -59,7 +59,7 @@ class Baseline(PortArrays):
         self.buckets[ports, self.filled[ports]] = np.log10(ratio)
         self.filled[ports] += 1
         self.errors[ports] = self.bits[ports] = 0
-        ports = ports[self.filled[ports] >= _ENOUGH_TO_START]
+        ports = ports[self.filled[ports] >= _MIN_BUCKETS]
         if ports.size:
             ordered, filled = np.sort(self.buckets[ports]), self.filled[ports].astype(np.intp)
             rows = np.arange(len(ports))
@@ -85,8 +85,8 @@ class Baseline(PortArrays):
         if self._aged_at is None:
             self._aged_at = now
         if now - self._aged_at >= HOUR:
-            most = self._rule.ageing_decades_per_day * min(now - self._aged_at, DAY) / DAY
-            moved = np.where(suspect, 0, np.clip(np.nan_to_num(rise), -most, most))
+            max_change = self._rule.ageing_decades_per_day * min(now - self._aged_at, DAY) / DAY
+            moved = np.where(suspect, 0, np.clip(np.nan_to_num(rise), -max_change, max_change))
             self.level = np.maximum(self.level + moved, np.log10(self._rule.floor))
             self.ceiling += moved
             self.lowest += moved

@@ -24,7 +24,7 @@ from fabwatch.util.units import DAY, HOUR, MINUTE, duration_text, rounded
 _SMOOTHING = 2 * MINUTE
 _SPARSE_SAMPLES = 12
 _LASTING = 7 * DAY  # Longer than the weekly cycle of load and heat.
-_MAX_IN_A_MEDIAN = 4096
+_MAX_MEDIAN_SAMPLE = 4096
 _LARGE_FLEET = 100
 _MAX_WARMING = 25  # Degrees. Beyond this, heat is a fault and no excuse.
 
@@ -77,16 +77,16 @@ class _Receivers(PortArrays):
             calm = retrained[~(self.risen.active | self.noticed.active)[retrained]]
             self.baseline.relearn(calm, self._was_healthy(step, calm))
         if sample:
-            self._take(step, sample)
+            self._add_sample(step, sample)
 
-    def _take(self, step: Step, sample: ErrorSample) -> None:
+    def _add_sample(self, step: Step, sample: ErrorSample) -> None:
         rule, steady = self._rule, step.steady(sample)
         level = np.log10((sample.errors + np.float32(0.5)) / sample.bits)
         level[~steady] = np.nan
         excess = level - self.baseline.level.astype(np.float32)
         copy_where(self.excess, excess, steady)
         celsius = step.readings.latest("temperature_celsius")
-        rise = excess - self._surroundings(celsius)
+        rise = excess - self._ambient_rise(celsius)
         judged = ~np.isnan(rise)
 
         # With few errors, only the lower confidence bound counts as evidence of a rise.
@@ -114,7 +114,7 @@ class _Receivers(PortArrays):
         suspect = self.risen.credit > 0
         self.baseline.learn(steady & ~suspect, sample, celsius)
         self.baseline.age(step.now, self.rise, suspect | self.noticed.active)
-        self._follow_suspects(steady, level, sample)
+        self._update_trends(steady, level, sample)
 
     def _was_healthy(self, step: Step, ports: Indices) -> Bools:
         """Whether the baseline is low enough for drift to warn before the BER reaches its limit."""
@@ -136,10 +136,10 @@ class _Receivers(PortArrays):
             self.jumps[ports] = np.where(judged[ports], counted, self.jumps[ports])
             self.risen.force(ports[self.jumps[ports] >= rule.samples])
 
-    def _surroundings(self, celsius: Floats) -> Floats | np.float32:
+    def _ambient_rise(self, celsius: Floats) -> Floats | np.float32:
         """The rise that a warm room explains: what most ports share, or the module's own heat."""
         rule = self._rule
-        fleet = self.excess[:: len(self.excess) // _MAX_IN_A_MEDIAN | 1]
+        fleet = self.excess[:: len(self.excess) // _MAX_MEDIAN_SAMPLE | 1]
         fleet = np.sort(fleet[~np.isnan(fleet)] if has_nan(fleet) else fleet)
         shared = 0.0
         if len(fleet) >= rule.fleet_ports:
@@ -154,7 +154,7 @@ class _Receivers(PortArrays):
         context[warm] = np.maximum(warming[warm] * rule.decades_per_degree, shared)
         return context
 
-    def _follow_suspects(self, steady: Bools, level: Floats, sample: ErrorSample) -> None:
+    def _update_trends(self, steady: Bools, level: Floats, sample: ErrorSample) -> None:
         suspects = which((self.rise > self._rule.clear_decades) | self.risen.active)
         self.trends = {port: self.trends.get(port) or Trend() for port in suspects.tolist()}
         for port in suspects[steady[suspects]].tolist():

@@ -39,9 +39,9 @@ def against_plan(wiring: Wiring) -> Iterator[Miswiring]:
             yield Miswiring(
                 tuple(sorted(links)),
                 "plan",
-                f"Not cabled as planned: {_some([wiring.link_name(x) for x in sorted(links)])}",
+                f"Not cabled as planned: {_list([wiring.link_name(x) for x in sorted(links)])}",
                 "Cables are swapped, or in the wrong port.",
-                Remedy(Verb.RECABLE_TO_PLAN, port_target(wiring, moves[0][0]), _some(wanted)),
+                Remedy(Verb.RECABLE_TO_PLAN, port_target(wiring, moves[0][0]), _list(wanted)),
             )
 
 
@@ -62,17 +62,17 @@ def against_rails(wiring: Wiring, rule: MiswiredRule) -> Iterator[Miswiring]:
         for port in ports if len(ports) > 1 else ():
             alike.setdefault((leaf_of[port], *model), []).append(port)
     following = voting = 0
-    strays: dict[int, list[tuple[int, str]]] = {}
+    misplaced: dict[int, list[tuple[int, str]]] = {}
     for ports in alike.values():
         ((rail, votes),) = Counter(wiring.ports[port].port for port in ports).most_common(1)
         if len(ports) >= rule.least_votes:
             following, voting = following + votes, voting + len(ports)
         if votes >= max(rule.least_votes, rule.leaf_share * len(ports)):
             for port in (port for port in ports if wiring.ports[port].port != rail):
-                strays.setdefault(int(wiring.node_of[port]), []).append((port, rail))
+                misplaced.setdefault(int(wiring.node_of[port]), []).append((port, rail))
     if following < rule.pattern_share * voting:
         return
-    for host, wrong in strays.items():
+    for host, wrong in misplaced.items():
         name = wiring.nodes[host].name
         found = [f"{wiring.link_name(port)}, a leaf of rail {rail}" for port, rail in wrong]
         moves = [
@@ -81,9 +81,9 @@ def against_rails(wiring: Wiring, rule: MiswiredRule) -> Iterator[Miswiring]:
         yield Miswiring(
             tuple(sorted(int(wiring.link_of[port]) for port, _ in wrong)),
             "rails",
-            f"{name} is on the wrong rails: {_some(found)}",
+            f"{name} is on the wrong rails: {_list(found)}",
             "Its cables are swapped, so its traffic takes a detour through the spines.",
-            Remedy(Verb.RECABLE_TO_RAILS, Target("node", name), _some(moves)),
+            Remedy(Verb.RECABLE_TO_RAILS, Target("node", name), _list(moves)),
         )
 
 
@@ -120,5 +120,5 @@ def odd_modules(
         )
 
 
-def _some(texts: list[str]) -> str:
+def _list(texts: list[str]) -> str:
     return list_some(texts, 4, "; ")

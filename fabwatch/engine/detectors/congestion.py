@@ -63,8 +63,8 @@ class CongestionDetector(PortArrays, Detector):
         super().__init__()
         self._rule = rules.congestion
         self.load: Floats = np.zeros(0, np.float32)
-        self._plain = Persistence(self._rule.hold, _SAMPLES)
-        self._faint = Persistence(self._rule.hold, _SAMPLES)
+        self._high_stall = Persistence(self._rule.hold, _SAMPLES)
+        self._low_stall = Persistence(self._rule.hold, _SAMPLES)
         self._usual = UsualStall(self._rule)
         self._roots: dict[int, Counter[Root]] = {}  # With what each has looked like, step by step.
         self._candidate_roots: dict[int, float] = {}  # Since when each has looked like a new root.
@@ -75,31 +75,31 @@ class CongestionDetector(PortArrays, Detector):
         self._roots = codec.value("roots", dict[int, Counter[Root]], self._roots)
 
     def parts(self) -> dict[str, Part]:
-        return {"plain": self._plain, "faint": self._faint}
+        return {"plain": self._high_stall, "faint": self._low_stall}
 
     def update(self, step: Step) -> Iterator[Finding]:
         readings, rule = step.readings, self._rule
         track = readings.counters.get("tx_stall_seconds")
         if track is None:
             return
-        for part in (self, self._plain, self._faint):
+        for part in (self, self._high_stall, self._low_stall):
             part.fit(len(step.wiring))
         self._smooth(step)
         lately_in_tree = self.in_tree_at > step.now - rule.hold - step.interval
         unusual = self.stall >= self._usual.update(
             self.stall, self.load, lately_in_tree, step.interval
         )
-        faint = unusual & (self.stall >= rule.stall / rule.tick_uncertainty)
-        plain = unusual & (self.stall >= rule.stall)
+        is_low = unusual & (self.stall >= rule.stall / rule.tick_uncertainty)
+        is_high = unusual & (self.stall >= rule.stall)
         sampled = ~np.isnan(track.delta)
-        for persistence, holds in ((self._plain, plain), (self._faint, faint)):
+        for persistence, holds in ((self._high_stall, is_high), (self._low_stall, is_low)):
             persistence.update(holds & sampled, sampled, track.span, track.at)
-        unstalled = np.where(self._faint.credit > 0, np.nan, self.load)
+        unstalled = np.where(self._low_stall.credit > 0, np.nan, self.load)
         smooth(self.load_before, unstalled, np.float32(step.interval), 10 * MINUTE)
 
-        lasting = (faint & self._faint.active) | (plain & self._plain.active)
+        lasting = (is_low & self._low_stall.active) | (is_high & self._high_stall.active)
         before, self._roots = self._roots, {}
-        pretenders, self._candidate_roots = self._candidate_roots, {}
+        candidates, self._candidate_roots = self._candidate_roots, {}
         if not anywhere(lasting):
             return
         faulty = {
@@ -112,7 +112,7 @@ class CongestionDetector(PortArrays, Detector):
             self.stall,
             self.load,
             self.pause_sent,
-            stalled=faint,
+            stalled=is_low,
             blind=track.saturated,
             saturated=rule.saturated,
             faulty={link for link in faulty if isinstance(link, int)},
@@ -121,23 +121,23 @@ class CongestionDetector(PortArrays, Detector):
         )
         for root, members in trace(traffic).items():
             ports = np.array(members)
-            proof = ports[plain[ports] & self._plain.active[ports]]
-            since = self._plain.since[proof]
+            proof = ports[is_high[ports] & self._high_stall.active[ports]]
+            since = self._high_stall.since[proof]
             if not proof.size:
-                proof = ports[self._faint.active[ports] & ~plain[ports]]
-                since = self._faint.since[proof]
+                proof = ports[self._low_stall.active[ports] & ~is_high[ports]]
+                since = self._low_stall.since[proof]
                 if not proof.size or not self._traffic_agrees(root, proof):
                     continue
             if root not in before and lately_in_tree[proof].all():
                 # A tree that fades, or meets a burst, briefly seems to have other roots.
-                self._candidate_roots[root] = pretenders.get(root, step.now)
+                self._candidate_roots[root] = candidates.get(root, step.now)
                 waited = step.now - self._candidate_roots[root]
                 if waited < max(rule.hold / 2, (_SAMPLES - 1) * step.interval):
                     continue
             self.in_tree_at[ports] = step.now
-            looks = self._roots[root] = before.get(root) or Counter()
-            looks[classify(traffic, root)] += 1
-            yield self._finding(step, root, looks.most_common(1)[0][0], ports, smallest(since))
+            votes = self._roots[root] = before.get(root) or Counter()
+            votes[classify(traffic, root)] += 1
+            yield self._finding(step, root, votes.most_common(1)[0][0], ports, smallest(since))
 
     def _smooth(self, step: Step) -> None:
         readings = step.readings
@@ -149,9 +149,9 @@ class CongestionDetector(PortArrays, Detector):
             if track := readings.counters.get(name):
                 smooth(average, track.delta / track.span, track.span, LOAD_SMOOTHING)
                 # A port that is blind or silent is not known to be stalled any more.
-                patience = max(self._rule.hold, _SAMPLES * step.interval)
-                if step.now - smallest(track.at) > patience or anywhere(track.saturated):
-                    average[track.saturated | (step.now - track.at > patience)] = np.nan
+                max_age = max(self._rule.hold, _SAMPLES * step.interval)
+                if step.now - smallest(track.at) > max_age or anywhere(track.saturated):
+                    average[track.saturated | (step.now - track.at > max_age)] = np.nan
 
     def _traffic_agrees(self, root: int, stalled: Indices) -> bool:
         full = max(self._rule.saturated, min(_STANDS_OUT * self._usual.load, _FULL_LOAD))

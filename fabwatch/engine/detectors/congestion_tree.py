@@ -14,7 +14,7 @@ _EXPLAINS = 0.25  # A port downstream explains a stall if it stalls at least thi
 _UNEVEN = 0.75  # Parallel links below this share of the root's load have room to spare.
 _FROZEN = 0.05  # The load of a port that is paused for good.
 _STANDS_OUT = 1.5  # Times the median load of its switch.
-_STICKY = 0.05  # Another port must be this much fuller to take over as the root.
+_HYSTERESIS = 0.05  # Another port must be this much fuller to take over as the root.
 
 
 class Root(StrEnum):
@@ -76,9 +76,9 @@ def classify(traffic: Traffic, root: int) -> Root:
     far = int(wiring.far[root])
     if wiring.link_of[root] in traffic.faulty:
         return Root.BAD_LINK
-    if traffic.blind[root] and not load >= traffic.saturated - _STICKY:
+    if traffic.blind[root] and not load >= traffic.saturated - _HYSTERESIS:
         return Root.BLIND
-    if load >= traffic.saturated - _STICKY or not traffic.stalled[root]:
+    if load >= traffic.saturated - _HYSTERESIS or not traffic.stalled[root]:
         if far != root and wiring.on_host[far]:
             return Root.INCAST
         parallel = wiring.parallel(root)
@@ -102,7 +102,7 @@ class _Hops:
         self._stall = dict(zip(self.stalled, traffic.stall[ports].tolist(), strict=True))
         self._climb = dict(zip(self.stalled, wiring.climb[ports].tolist(), strict=True))
         self._on_node: dict[int, list[int]] = {}  # The likeliest first.
-        for port in sorted(self.stalled, key=self._unlikeliness):
+        for port in sorted(self.stalled, key=self._root_sort_key):
             self._on_node.setdefault(wiring.node_of.item(port), []).append(port)
         self._is_root, self._is_faulty, self._is_down = (
             _marked(each, len(wiring)) for each in (traffic.roots, traffic.faulty, traffic.down)
@@ -141,9 +141,9 @@ class _Hops:
             return port
         # The switch holds traffic back for no visible reason: its feeders make one incident.
         feeders = wiring.peer[wiring.ports_of(node)].tolist()
-        return min((x for x in feeders if x in self._stall), key=self._unlikeliness, default=port)
+        return min((x for x in feeders if x in self._stall), key=self._root_sort_key, default=port)
 
-    def _unlikeliness(self, port: int) -> tuple[bool, float]:
+    def _root_sort_key(self, port: int) -> tuple[bool, float]:
         """A root stays one while it can. After that, the most stalled port comes first."""
         return port not in self._traffic.roots, -self._stall[port]
 
@@ -152,7 +152,7 @@ class _Hops:
         if not egress.size:
             return None
         links, load = wiring.link_of[egress], np.fmax(traffic.load[egress], 0)
-        load[self._is_root[egress]] += _STICKY
+        load[self._is_root[egress]] += _HYSTERESIS
         faulty, down = self._is_faulty[links], self._is_down[links]
         full = load >= traffic.saturated
         if count := np.count_nonzero(full):
@@ -162,9 +162,9 @@ class _Hops:
                 missing = egress[down & faulty & (wiring.climb[egress] > 0)]
                 return int(missing[0]) if missing.size else fullest
             return fullest
-        limping = egress[faulty & ~down]
-        if limping.size:
-            return int(limping[0])
+        degraded = egress[faulty & ~down]
+        if degraded.size:
+            return int(degraded[0])
         # Traffic comes in bursts at line rate, so a bottleneck's average can be well below it.
         busiest, busy = int(np.argmax(load)), load[load > BUSY]
         stands_out = busy.size > 1 and load[busiest] >= _STANDS_OUT * np.median(busy)

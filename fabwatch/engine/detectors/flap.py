@@ -144,11 +144,11 @@ def _boot_bounces(history: LinkDownHistory, rule: NodeDownRule) -> set[LinkDownE
     """A few brief losses soon after a long one: firmware and driver each retrain the link."""
     bounces: set[LinkDownEvent] = set()
     until, left = -math.inf, 0
-    for loss in sorted(history.losses, key=lambda each: each.by):
-        if loss.seconds_seen_down >= rule.shortest_reboot:
-            until, left = (loss.ended or loss.by) + rule.boot_grace, rule.boot_downs - loss.times
-        elif loss.by <= until and (left := left - loss.times) >= 0:
-            bounces.add(loss)
+    for event in sorted(history.losses, key=lambda each: each.by):
+        if event.seconds_seen_down >= rule.shortest_reboot:
+            until, left = (event.ended or event.by) + rule.boot_grace, rule.boot_downs - event.times
+        elif event.by <= until and (left := left - event.times) >= 0:
+            bounces.add(event)
     return bounces
 
 
@@ -156,25 +156,25 @@ def _latest_episode(
     history: LinkDownHistory, rule: FlapRule, booting: Container[LinkDownEvent]
 ) -> _Episode | None:
     """Replay a link's losses. A verdict can be revised, so nothing is carried between calls."""
-    most = max(window.downs for window in rule.windows)
+    max_downs = max(window.downs for window in rule.windows)
     losses = [x for x in history.losses if x.verdict is DownVerdict.UNEXPLAINED and x.times]
     episode: _Episode | None = None
     times: list[float] = []
-    for loss in sorted(losses, key=lambda each: each.by):
-        moments = _moments(loss, most)
+    for event in sorted(losses, key=lambda each: each.by):
+        down_times = _down_times(event, max_downs)
         if episode:
-            episode.penalty *= 0.5 ** ((loss.by - episode.last) / rule.half_life)
+            episode.penalty *= 0.5 ** ((event.by - episode.last) / rule.half_life)
         if not episode or episode.penalty < rule.clear_below:
-            episode = _Episode(moments[0], loss.by, downs=0 if episode else history.dropped)
-        if loss in booting:
-            episode.boot_bounces += loss.times
+            episode = _Episode(down_times[0], event.by, downs=0 if episode else history.dropped)
+        if event in booting:
+            episode.boot_bounces += event.times
         else:
-            times = sorted(times + moments)[-most:]
-        points = loss.times + loss.seconds_seen_down / rule.time_down_per_point
+            times = sorted(times + down_times)[-max_downs:]
+        points = event.times + event.seconds_seen_down / rule.time_down_per_point
         episode.penalty = min(episode.penalty + points, rule.max_penalty)
-        episode.last_after, episode.last = loss.after, loss.by
-        episode.downs += loss.times
-        episode.seconds_down += loss.seconds_seen_down
+        episode.last_after, episode.last = event.after, event.by
+        episode.downs += event.times
+        episode.seconds_down += event.seconds_seen_down
         for window in () if episode.flapping else rule.windows:
             counted = [time for time in times if times[-1] - time <= window.within]
             if not episode.flapping and len(counted) >= window.downs:
@@ -184,7 +184,9 @@ def _latest_episode(
     return episode
 
 
-def _moments(loss: LinkDownEvent, most: int) -> list[float]:
+def _down_times(event: LinkDownEvent, max_downs: int) -> list[float]:
     """Downs that a counter reports together are taken as spread evenly between its samples."""
-    apart = (loss.by - loss.after) / loss.times
-    return [loss.by - (back + 0.5) * apart for back in reversed(range(min(loss.times, most)))]
+    apart = (event.by - event.after) / event.times
+    return [
+        event.by - (back + 0.5) * apart for back in reversed(range(min(event.times, max_downs)))
+    ]

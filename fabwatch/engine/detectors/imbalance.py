@@ -24,7 +24,7 @@ class ImbalanceDetector(Detector):
     def __init__(self, rules: Rules) -> None:
         self._rule = rules.imbalance
         self._uneven = Persistence(self._rule.hold, _SAMPLES)
-        self._looked_at, self._found = -np.inf, list[Finding]()
+        self._evaluated_at, self._found = -np.inf, list[Finding]()
         self._cabling, self._bundle = IdentityWatcher(), np.zeros(0, np.intp)
 
     def parts(self) -> dict[str, Part]:
@@ -32,13 +32,13 @@ class ImbalanceDetector(Detector):
 
     def update(self, step: Step) -> list[Finding]:
         """It is slow to build and never urgent, so it is looked for once a minute."""
-        if step.now - self._looked_at >= 0.99 * MINUTE and anywhere(step.readings.loaded):
-            self._looked_at, self._found = step.now, list(self._look(step))
-        elif step.now - self._looked_at > self._rule.hold + step.interval:
+        if step.now - self._evaluated_at >= 0.99 * MINUTE and anywhere(step.readings.loaded):
+            self._evaluated_at, self._found = step.now, list(self._evaluate(step))
+        elif step.now - self._evaluated_at > self._rule.hold + step.interval:
             self._found = []
         return self._found
 
-    def _look(self, step: Step) -> Iterator[Finding]:
+    def _evaluate(self, step: Step) -> Iterator[Finding]:
         wiring, rule, readings = step.wiring, self._rule, step.readings
         if self._cabling.changed(wiring):
             self._bundle = _bundles(wiring)

@@ -19,7 +19,7 @@ class LinkDownDetector(Detector):
 
     def update(self, step: Step) -> Iterator[Finding]:
         # While its node is down, a link is part of that incident. Its own clock starts after.
-        excused = {
+        suppressed = {
             link: outage.down_until
             for outage in step.down_log.restarts.outages.values()
             for link in outage.downs
@@ -27,7 +27,7 @@ class LinkDownDetector(Detector):
         for link, downtime in step.down_log.state.down.items():
             if link in step.down_log.state.inactive:  # For the subnet manager's detector.
                 continue
-            start = max(downtime.since, excused.get(link, -np.inf))
+            start = max(downtime.since, suppressed.get(link, -np.inf))
             # A polled link must be seen to stay down. A log of events is silent until it changes.
             polled = step.readings.heard[list(step.wiring.ends(link))].max() > -np.inf
             if (downtime.seen if polled else step.now) - start >= 0.99 * self._after:

@@ -20,7 +20,9 @@ from fabwatch.util.units import rounded
 
 _MEMORY_SAMPLES = 12
 _CLEAR_SHARE = 0.5  # Of the limit.
-_SWAMPED = 100  # Times the limit: a counter that fills this fast needs no further samples.
+_SATURATION_FACTOR = (
+    100  # Times the limit: a counter that fills this fast needs no further samples.
+)
 
 
 class _Measure(NamedTuple):
@@ -95,7 +97,9 @@ class _Runs(PortArrays):
         if counter and anywhere(counter.saturated):
             filled = ports[counter.change[ports] == Change.SATURATED]
             limit = step.readings.limits(self._measure.limit)[filled]
-            self.warned[filled] |= self.errors[filled] / self.bits[filled] > _SWAMPED * limit
+            self.warned[filled] |= (
+                self.errors[filled] / self.bits[filled] > _SATURATION_FACTOR * limit
+            )
         self.forget(ports[at - last > np.maximum(rule.quiet, rule.samples * span)])
 
     def _judge(self, step: Step, ports: Indices) -> Iterator[_Excess]:
@@ -112,12 +116,12 @@ class _Runs(PortArrays):
         self.warned[ports] = np.where(
             self.warned[ports], ratio > limit * _CLEAR_SHARE, sure > limit
         )
-        shown = self.warned[ports] | ((sure > notice) & (measure.limit == "symbol"))
+        reported = self.warned[ports] | ((sure > notice) & (measure.limit == "symbol"))
         counter = step.readings.counters.get(measure.counter)
         blind = counter.saturated if counter else np.zeros(self.size, np.bool_)
         apart = (self.last[ports] - self.since[ports]) / self.samples[ports]
-        patience = rule.samples * np.maximum(apart, step.interval)
-        for row in which(shown).tolist():
+        timeout = rule.samples * np.maximum(apart, step.interval)
+        for row in which(reported).tolist():
             port = int(ports[row])
             yield _Excess(
                 warns=bool(self.warned[port]),
@@ -128,7 +132,7 @@ class _Runs(PortArrays):
                 since=float(self.since[port]),
                 label=measure.label,
                 # The sums fade slowly, but traffic suffers only while errors are still coming.
-                ongoing=bool(blind[port] or step.now - self.last[port] <= patience[row]),
+                ongoing=bool(blind[port] or step.now - self.last[port] <= timeout[row]),
                 evidence={
                     "measure": measure.counter,
                     "lower_bound": rounded(float(sure[row])),
@@ -161,7 +165,7 @@ class LinkErrorsDetector(Detector):
         self._raw.forget(step.renewed)
         latest = step.readings.latest("raw_ber")
         if sample := step.readings.raw_ber.get(None):
-            self._follow_raw(step, sample, latest)
+            self._update_raw(step, sample, latest)
         ports = which(self._raw.active)
         if ports.size:
             raw_limits = step.readings.limits("raw")[ports].tolist()
@@ -173,7 +177,7 @@ class LinkErrorsDetector(Detector):
                         True, ratio / limit, port, ratio, limit, since, "raw bit errors", evidence
                     )
 
-    def _follow_raw(self, step: Step, sample: ErrorSample, latest: Floats) -> None:
+    def _update_raw(self, step: Step, sample: ErrorSample, latest: Floats) -> None:
         high = latest > self._may_be_over
         if not anywhere(high) and not largest(self._raw.credit) > 0:
             return

@@ -28,7 +28,7 @@ class MiswiredDetector(PortArrays, Detector):
         self._rule = rules.miswired
         self._disagreeing = Persistence(self._rule.disagree_for, _SAMPLES)
         self._cabling = IdentityWatcher()
-        self._standing: list[Miswiring] = []
+        self._miswirings: list[Miswiring] = []
         self._since: dict[tuple[int, ...], float] = {}
 
     def sync_state(self, codec: StateCodec) -> None:
@@ -43,8 +43,8 @@ class MiswiredDetector(PortArrays, Detector):
         if self._cabling.changed(wiring, parts):
             planned = wiring.misplaced is not None
             wrong = against_plan(wiring) if planned else against_rails(wiring, self._rule)
-            self._standing = [*wrong, *odd_modules(wiring, parts, self._rule)]
-        found = [*self._standing, *self._disagreements(step)]
+            self._miswirings = [*wrong, *odd_modules(wiring, parts, self._rule)]
+        found = [*self._miswirings, *self._disagreements(step)]
         self._since = {each.links: self._since.get(each.links, step.now) for each in found}
         for each in found:
             yield Finding(

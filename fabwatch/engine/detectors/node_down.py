@@ -16,7 +16,7 @@ from fabwatch.util.units import DAY, MINUTE, duration_text
 
 
 @dataclass(slots=True)
-class _Watch:
+class _OutageState:
     was_working: bool | None = None  # None until the scheduler has been asked.
     rounds_priced: int = 0
     abort_priced: bool = False
@@ -25,23 +25,23 @@ class _Watch:
 class NodeDownDetector(Detector):
     def __init__(self, rules: Rules) -> None:
         self._rules = rules
-        self._watches: dict[tuple[str, float], _Watch] = {}
+        self._states: dict[tuple[str, float], _OutageState] = {}
         self._blips: dict[str, list[NodeOutage]] = {}  # Recent outages, by node.
 
     def sync_state(self, codec: StateCodec) -> None:
-        self._watches = codec.pairs("watches", tuple[str, float], _Watch, self._watches)
+        self._states = codec.pairs("watches", tuple[str, float], _OutageState, self._states)
         self._blips = codec.value("blips", dict[str, list[NodeOutage]], self._blips)
 
     def update(self, step: Step) -> Iterator[Finding]:
-        known, self._watches = self._watches, {}
+        known, self._states = self._states, {}
         for outage in step.down_log.restarts.outages.values():
             node = step.wiring.node_index.get(outage.node)
             if node is None:  # It has been renamed.
                 continue
-            watch = self._watches[outage.key] = known.get(outage.key) or _Watch()
-            has_waited = watch.was_working is None and outage.key in known
-            if watch.was_working is None and not step.awaits_jobs(outage.after):
-                watch.was_working = step.placement.was_working(node, outage.after)
+            tracked = self._states[outage.key] = known.get(outage.key) or _OutageState()
+            has_waited = tracked.was_working is None and outage.key in known
+            if tracked.was_working is None and not step.awaits_jobs(outage.after):
+                tracked.was_working = step.placement.was_working(node, outage.after)
             earlier = (x for x in self._blips.get(outage.node, ()) if 0 < outage.by - x.by < DAY)
             self._blips[outage.node] = [*earlier, outage]
             # A host can be back before its scheduler answers.
@@ -64,7 +64,7 @@ class NodeDownDetector(Detector):
         repeats = max(self._flapping(outage), rounds if rounds > rule.boot_downs + 1 else 0)
         # Without a job source, a planned reboot and a crash look the same until it stays away.
         overdue = outage.is_down and elapsed >= rule.longest_reboot
-        crashed = outage.restarted and self._watches[outage.key].was_working
+        crashed = outage.restarted and self._states[outage.key].was_working
         matters = not is_host or repeats or (crashed and (step.placement.knows_jobs or overdue))
 
         summary = f"{outage.node} lost {len(links)} of its {outage.total} links together"
@@ -104,12 +104,12 @@ class NodeDownDetector(Detector):
         )
 
     def _harm(self, outage: NodeOutage, links: tuple[int, ...], rounds: int) -> TrafficEffect:
-        watch, times, lasted = self._watches[outage.key], 0, self._rules.impact.retrain
-        if outage.restarted and rounds and not watch.abort_priced:
+        tracked, times, lasted = self._states[outage.key], 0, self._rules.impact.retrain
+        if outage.restarted and rounds and not tracked.abort_priced:
             # No restart fits in a retry budget.
-            watch.abort_priced, times, lasted = True, 1, Range.exactly(math.inf)
+            tracked.abort_priced, times, lasted = True, 1, Range.exactly(math.inf)
         elif not outage.restarted and not outage.is_down:
-            times, watch.rounds_priced = rounds - watch.rounds_priced, rounds
+            times, tracked.rounds_priced = rounds - tracked.rounds_priced, rounds
         by = outage.by if outage.restarted else outage.last_active
         outages = (Outage(link, outage.after, by, times, lasted) for link in links)
         return TrafficEffect(

@@ -26,7 +26,7 @@ _COOLED = 2  # Degrees below the limit at which it clears.
 _WORDS = {RX: "receives", TX: "sends"}
 
 
-class _Trouble(NamedTuple):
+class _Fault(NamedTuple):
     port: int
     gauge: str
     since: float
@@ -49,7 +49,7 @@ class OpticsDetector(Detector):
             part.erase(ports)
 
     def update(self, step: Step) -> Iterator[Finding]:
-        troubles = []
+        faults = []
         for name, gauge in step.readings.gauges.items():
             value = split_lane(name)[0]
             if value not in (RX, TX, HEAT):
@@ -64,12 +64,12 @@ class OpticsDetector(Detector):
                 bad, clears = judge(step, name)
                 watch.update(bad, gauge.fresh, gauge.span, gauge.at, clears)
             ports = which(watch.active).tolist()
-            troubles += [_Trouble(port, name, float(watch.since[port])) for port in ports]
+            faults += [_Fault(port, name, float(watch.since[port])) for port in ports]
         # The earliest trouble speaks for the link, and a lane is more exact than the whole port.
-        troubles.sort(key=lambda each: (-each.since, split_lane(each.gauge)[1] is not None))
-        for link, trouble in {int(step.wiring.link_of[x.port]): x for x in troubles}.items():
+        faults.sort(key=lambda each: (-each.since, split_lane(each.gauge)[1] is not None))
+        for link, fault in {int(step.wiring.link_of[x.port]): x for x in faults}.items():
             if link not in step.down_log.state.down:
-                yield self._finding(step, link, trouble)
+                yield self._finding(step, link, fault)
 
     def _heat(self, step: Step, name: str) -> tuple[Bools, Callable[[Indices], Bools]]:
         gauge = step.readings.gauges[name]
@@ -89,8 +89,8 @@ class OpticsDetector(Detector):
         bad &= level.sampled
         return bad, lambda x: level.sampled[x] & (level.change[x] > -self._rule.clear_db)
 
-    def _finding(self, step: Step, link: int, trouble: _Trouble) -> Finding:
-        wiring, (port, name, since) = step.wiring, trouble
+    def _finding(self, step: Step, link: int, fault: _Fault) -> Finding:
+        wiring, (port, name, since) = step.wiring, fault
         value, lane = split_lane(name)
         reading = float(step.readings.gauges[name].value[port])
         where = f"{wiring.ports[port]}" + ("" if lane is None else f" lane {lane}")

@@ -44,11 +44,11 @@ class SourceDownDetector(Detector):
     def update(self, step: Step) -> Iterator[Finding]:
         # Offline there are no sources, and nobody to page for what a trace lacks.
         severity = Severity.WARNING if step.inputs.sources else Severity.INFO
-        patience = self._rules.source_down.intervals * step.interval
+        timeout = self._rules.source_down.intervals * step.interval
         partly_failing, self._partly_failing = self._partly_failing, set()
         for source in step.inputs.sources:
             last = source.last_success or source.started_at
-            if step.now - last >= patience + 2 * (source.duration or 0) and (
+            if step.now - last >= timeout + 2 * (source.duration or 0) and (
                 source.error or step.now - last >= self._rules.source_down.node_silence
             ):
                 yield _failed(step, source, last)
@@ -60,25 +60,25 @@ class SourceDownDetector(Detector):
         absences = [x for source in step.inputs.sources if source.up for x in source.absences]
         overdue = sorted((x for x in absences if self._is_overdue(step, x)), key=lambda x: x.agent)
         ports = self._silent_ports(step, {node for x in absences for node in x.nodes})
-        agents = [absence for absence in overdue if not absence.collector]
+        agents = [failure for failure in overdue if not failure.collector]
         if ports.size or agents:
             silent = _silent(step, severity, ports, agents)
             self._known_silent = np.array(silent.affected_ports, np.intp)
             yield silent
         else:
             self._known_silent = ports
-        if failing := [absence for absence in overdue if absence.collector]:
+        if failing := [failure for failure in overdue if failure.collector]:
             yield _failing(step, failing)
         yield from self._saturated(step, severity)
 
-    def _is_overdue(self, step: Step, absence: AgentFailure) -> bool:
-        patience = self._rules.source_down.intervals * max(step.interval, absence.interval)
-        if absence.announced:
-            patience = max(patience, self._rules.node_down.longest_reboot)
-        if step.now - absence.since < patience:
+    def _is_overdue(self, step: Step, failure: AgentFailure) -> bool:
+        timeout = self._rules.source_down.intervals * max(step.interval, failure.interval)
+        if failure.announced:
+            timeout = max(timeout, self._rules.node_down.longest_reboot)
+        if step.now - failure.since < timeout:
             return False
         outages = step.down_log.restarts.outages  # A host that is seen to be down has its incident.
-        return not any(node in outages and outages[node].is_down for node in absence.nodes)
+        return not any(node in outages and outages[node].is_down for node in failure.nodes)
 
     def _is_missed(self, step: Step, target: DeadTarget) -> bool:
         """Whether it is overdue, and no incident of its node tells of it."""
@@ -103,17 +103,17 @@ class SourceDownDetector(Detector):
             return np.zeros(0, np.intp)
         # What a port said before fabwatch restarted is remembered, but no one was listening since.
         listening = max((source.started_at for source in step.inputs.sources), default=-np.inf)
-        witness = _witnesses(step)
-        heard = readings.heard[witness]
+        reporter = _reporting_ports(step)
+        heard = readings.heard[reporter]
         silence = step.now - np.maximum(heard, listening)
         silence[self._known_silent] = step.now - heard[self._known_silent]
         quiet = which(silence > rule.node_silence)
-        quiet = quiet[silence[quiet] > rule.node_samples * readings.heard_every[witness[quiet]]]
+        quiet = quiet[silence[quiet] > rule.node_samples * readings.heard_every[reporter[quiet]]]
         quiet = quiet[step.now - heard[quiet] < self._rules.incident.forget_after]
-        quiet = quiet[~readings.excluded[quiet] & ~readings.excluded[witness[quiet]]]
+        quiet = quiet[~readings.excluded[quiet] & ~readings.excluded[reporter[quiet]]]
         if len(working := [x.name for x in step.inputs.sources if x.up]) < len(step.inputs.sources):
             # A failing source has its own incident, but does not end this one.
-            is_read = readings.read_by(witness[quiet], working)
+            is_read = readings.read_by(reporter[quiet], working)
             quiet = quiet[is_read | np.isin(quiet, self._known_silent)]
         if not quiet.size:
             return quiet
@@ -124,7 +124,7 @@ class SourceDownDetector(Detector):
         answers = np.zeros(len(wiring.nodes), np.bool_)
         answers[wiring.node_of[silence <= rule.node_silence]] = True
         # A silent switch says nothing of its hosts, and a link that left alone is missing.
-        by = witness[quiet]
+        by = reporter[quiet]
         quiet = quiet[
             (by == quiet) | (answers[wiring.node_of[by]] & (readings.presence.misses[by] == 0))
         ]
@@ -168,7 +168,7 @@ class SourceDownDetector(Detector):
             )
 
 
-def _witnesses(step: Step) -> Indices:
+def _reporting_ports(step: Step) -> Indices:
     """For each port, itself, or its switch's port if it is a host's and was never read."""
     wiring = step.wiring
     unread = wiring.on_host & (step.readings.heard == -np.inf)
@@ -252,12 +252,12 @@ def _silent(
 ) -> Finding:
     wiring = step.wiring
     names = [wiring.nodes[node].name for node in np.unique(wiring.node_of[ports]).tolist()]
-    names = list(dict.fromkeys([*names, *(absence.agent for absence in agents)]))
-    heard = step.readings.heard[_witnesses(step)[ports]]
+    names = list(dict.fromkeys([*names, *(failure.agent for failure in agents)]))
+    heard = step.readings.heard[_reporting_ports(step)[ports]]
     since = min([float(heard.min(initial=np.inf)), *(x.since for x in agents)])
     cause = "Their links are not known to be down, but they have stopped answering."
     if agents:
-        reasons = Counter(absence.reason for absence in agents)
+        reasons = Counter(failure.reason for failure in agents)
         said = (f"on {plural(count, 'node')} it {why}" for why, count in reasons.items())
         cause = f"The agent does not report: {', '.join(said)}."
         theirs = [
@@ -279,8 +279,8 @@ def _silent(
 
 
 def _failing(step: Step, failing: Sequence[AgentFailure]) -> Finding:
-    names = [f"{absence.collector} on {absence.agent}" for absence in failing]
-    since = min(absence.since for absence in failing)
+    names = [f"{failure.collector} on {failure.agent}" for failure in failing]
+    since = min(failure.since for failure in failing)
     return Finding(
         kind=Kind.SOURCE_DOWN,
         severity=Severity.WARNING,
@@ -288,7 +288,7 @@ def _failing(step: Step, failing: Sequence[AgentFailure]) -> Finding:
         ports=(),
         began_at=since,
         summary=f"Agents have {plural(len(names), 'failing collector')}: {list_some(names)}",
-        cause=Counter(absence.reason for absence in failing).most_common(1)[0][0],
+        cause=Counter(failure.reason for failure in failing).most_common(1)[0][0],
         remedies=(Remedy(Verb.READ_AGENT_LOG),),
         evidence={"collectors": len(names), "seconds_silent": round(step.now - since)},
     )

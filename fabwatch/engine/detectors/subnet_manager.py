@@ -27,7 +27,7 @@ _WILL_NOT_RETURN = (
 
 
 @dataclass(slots=True)
-class _Watch:
+class _SubnetState:
     subnet: Subnet
     polled_at: float
     polled_every: float = 0.0
@@ -44,7 +44,7 @@ class SubnetManagerDetector(PortArrays, Detector):
     def __init__(self, rules: Rules) -> None:
         super().__init__()
         self._rules, self._rule = rules, rules.subnet_manager
-        self._watches: dict[str, _Watch] = {}  # By source.
+        self._states: dict[str, _SubnetState] = {}  # By source.
         self._ports: dict[str, Selection] = {}
         self._was_down: set[int] = set()
         self._activated_at = -np.inf  # When a link last became Active, which proves a manager.
@@ -53,34 +53,34 @@ class SubnetManagerDetector(PortArrays, Detector):
 
     def sync_state(self, codec: StateCodec) -> None:
         super().sync_state(codec)
-        self._watches = codec.value("watches", dict[str, _Watch], self._watches)
+        self._states = codec.value("watches", dict[str, _SubnetState], self._states)
         self._activated_at = codec.value("activated_at", float, self._activated_at)
         self._unmanaged_at = codec.value("unmanaged_at", float, self._unmanaged_at)
 
     def update(self, step: Step) -> Iterator[Finding]:
         self.fit(step.readings.size)
         self.forget(step.recabled)
-        yield from self._take_polls(step)
+        yield from self._read_polls(step)
         waiting = {x for x in step.down_log.state.inactive if not step.readings.ignored[x]}
         unasked = set(waiting)
         subnets, missed = [], set[int | str]()
-        for source, watch in self._watches.items():
+        for source, tracked in self._states.items():
             inside = self._links_of(step, source, waiting)
-            if watch.overdue and not watch.masters:
-                last = watch.subnet.last_master  # Two collectors may watch one subnet.
+            if tracked.overdue and not tracked.masters:
+                last = tracked.subnet.last_master  # Two collectors may watch one subnet.
                 if (subnet := last.guid if last else source) not in missed:
                     missed.add(subnet)
-                    yield self._no_master(step, watch, inside)
+                    yield self._no_master(step, tracked, inside)
                 yield from (self._stuck(step, link) for link in inside)
                 waiting -= inside
-            elif watch.overdue:
-                yield self._several_masters(watch)
-            elif step.now - watch.returned_at < self._rule.init_timeout:
+            elif tracked.overdue:
+                yield self._several_masters(tracked)
+            elif step.now - tracked.returned_at < self._rule.init_timeout:
                 waiting -= inside  # Its first sweep has not reached them yet.
-            is_fresh = step.now - watch.polled_at <= GAP_INTERVALS * max(
-                watch.polled_every, step.interval
+            is_fresh = step.now - tracked.polled_at <= GAP_INTERVALS * max(
+                tracked.polled_every, step.interval
             )
-            subnets.append(watch.subnet if is_fresh else replace(watch.subnet, managers=None))
+            subnets.append(tracked.subnet if is_fresh else replace(tracked.subnet, managers=None))
             unasked -= inside
         stuck = {link for link in waiting if self._has_timed_out(step, link)}
         if "active" in step.readings.gauges:
@@ -92,38 +92,42 @@ class SubnetManagerDetector(PortArrays, Detector):
         yield from (self._stuck(step, link) for link in stuck)
         self.subnets = tuple(subnets)
 
-    def _take_polls(self, step: Step) -> Iterator[Finding]:
+    def _read_polls(self, step: Step) -> Iterator[Finding]:
         for batch, rows in step.batches:
             if batch.managers is not None:
                 source, time = batch.source.name, float(np.max(batch.time))
                 self._ports[source] = rows
-                watch = self._watches.setdefault(source, _Watch(Subnet(source), time))
-                before = watch.subnet.last_master
-                self._take(watch, time, batch.managers)
-                if before and (after := watch.subnet.last_master) and after.guid != before.guid:
-                    watch.subnet = replace(watch.subnet, handovers=watch.subnet.handovers + 1)
+                tracked = self._states.setdefault(source, _SubnetState(Subnet(source), time))
+                before = tracked.subnet.last_master
+                self._record_poll(tracked, time, batch.managers)
+                if before and (after := tracked.subnet.last_master) and after.guid != before.guid:
+                    tracked.subnet = replace(tracked.subnet, handovers=tracked.subnet.handovers + 1)
                     yield self._handover(source, time, str(before), str(after))
         configured = {each.name for each in step.inputs.sources}
-        for source, watch in list(self._watches.items()):
-            forgotten = step.now - watch.polled_at > self._rules.incident.forget_after
+        for source, tracked in list(self._states.items()):
+            forgotten = step.now - tracked.polled_at > self._rules.incident.forget_after
             if forgotten or (configured and source not in configured):
-                del self._watches[source]
+                del self._states[source]
 
-    def _take(self, watch: _Watch, time: float, managers: tuple[Manager, ...]) -> None:
-        subnet = watch.subnet = replace(watch.subnet, managers=managers)
+    def _record_poll(
+        self, tracked: _SubnetState, time: float, managers: tuple[Manager, ...]
+    ) -> None:
+        subnet = tracked.subnet = replace(tracked.subnet, managers=managers)
         masters, last = subnet.masters, subnet.last_master
         if masters:
             same = (each for each in masters if last and each.guid == last.guid)
             master = next(same, masters[0])
-            watch.subnet = replace(subnet, last_master=master, last_master_at=time)
-        if (count := min(len(masters), 2)) != watch.masters:
-            watch.returned_at = watch.returned_at if watch.masters else time
-            watch.masters, watch.since = count, time
-            watch.may_take_over = watch.overdue = False
-        watch.may_take_over |= bool(subnet.in_state(ManagerState.STANDBY, ManagerState.DISCOVERING))
-        wait = self._rule.takeover_timeout if watch.may_take_over else self._rule.after
-        watch.overdue |= count != 1 and time - watch.since >= 0.9 * wait
-        watch.polled_every, watch.polled_at = time - watch.polled_at, time
+            tracked.subnet = replace(subnet, last_master=master, last_master_at=time)
+        if (count := min(len(masters), 2)) != tracked.masters:
+            tracked.returned_at = tracked.returned_at if tracked.masters else time
+            tracked.masters, tracked.since = count, time
+            tracked.may_take_over = tracked.overdue = False
+        tracked.may_take_over |= bool(
+            subnet.in_state(ManagerState.STANDBY, ManagerState.DISCOVERING)
+        )
+        wait = self._rule.takeover_timeout if tracked.may_take_over else self._rule.after
+        tracked.overdue |= count != 1 and time - tracked.since >= 0.9 * wait
+        tracked.polled_every, tracked.polled_at = time - tracked.polled_at, time
 
     def _links_of(self, step: Step, source: str, links: set[int]) -> set[int]:
         if not links or source not in self._ports:
@@ -165,7 +169,7 @@ class SubnetManagerDetector(PortArrays, Detector):
         if (lid := readings.gauges.get("sm_lid")) and lid.sampled:
             named = lid.value > 0
             changed = named & (self._sm_lid > 0) & (lid.value != self._sm_lid)
-            for source in self._watches:
+            for source in self._states:
                 changed[self._ports.get(source, slice(None))] = False
             if (moved := which(changed)).size:
                 before, after = (f"LID {x[moved[0]]:.0f}" for x in (self._sm_lid, lid.value))
@@ -176,8 +180,8 @@ class SubnetManagerDetector(PortArrays, Detector):
         lids = step.readings.latest("sm_lid")
         return tuple(map(int, np.unique(lids[(lids > 0) & step.wiring.current])))
 
-    def _no_master(self, step: Step, watch: _Watch, stuck: set[int]) -> Finding:
-        subnet = watch.subnet
+    def _no_master(self, step: Step, tracked: _SubnetState, stuck: set[int]) -> Finding:
+        subnet = tracked.subnet
         cause = "The subnet manager has stopped, hangs or is cut off."
         master = subnet.last_master
         remedy = Remedy(Verb.START_MANAGER, _node(master), f" on {master}" if master else "")
@@ -185,13 +189,13 @@ class SubnetManagerDetector(PortArrays, Detector):
             states = list_some([f"{each} is {each.state.replace('_', ' ')}" for each in others])
             cause = f"No manager has taken over: {states}."
             remedy = Remedy(Verb.RESTART_MANAGER, _node(others[0]), str(others[0]))
-        elif lost := _lost_with_master(step, watch):
+        elif lost := _lost_with_master(step, tracked):
             cause = f"The subnet manager is off or cut off: {list_some(lost, 2)} went down with it."
             remedy = Remedy(Verb.RECONNECT_MANAGER, _node(master), str(master))
         return self._finding(
             subnet.source,
             Severity.CRITICAL,
-            subnet.last_master_at or watch.since,
+            subnet.last_master_at or tracked.since,
             f"No master subnet manager; {subnet.last_seen_text}{_stuck_text(stuck)}",
             f"{cause} {_WILL_NOT_RETURN}",
             (remedy,),
@@ -215,12 +219,12 @@ class SubnetManagerDetector(PortArrays, Detector):
             stuck_links=len(stuck),
         )
 
-    def _several_masters(self, watch: _Watch) -> Finding:
-        masters = watch.subnet.masters
+    def _several_masters(self, tracked: _SubnetState) -> Finding:
+        masters = tracked.subnet.masters
         return self._finding(
-            watch.subnet.source,
+            tracked.subnet.source,
             Severity.WARNING,
-            watch.since,
+            tracked.since,
             f"{len(masters)} subnet managers are master at once: "
             f"{list_some(list(map(str, masters)))}",
             "They do not recognise each other, usually because their SM_Keys differ. Each rewrites"
@@ -295,23 +299,23 @@ class SubnetManagerDetector(PortArrays, Detector):
 
 def with_stuck_links(findings: Iterable[Finding]) -> list[Finding]:
     """A missing master's finding stands for those of the links that wait for it."""
-    rest = list(findings)
-    for manager in [x for x in rest if x.kind is Kind.SUBNET_MANAGER and x.affected_ports]:
+    remaining = list(findings)
+    for manager in [x for x in remaining if x.kind is Kind.SUBNET_MANAGER and x.affected_ports]:
         ports, members, others = set(manager.affected_ports), list[Finding](), list[Finding]()
-        for each in rest:
+        for each in remaining:
             # One bounce is how a link came to wait. Flapping is a fault of its own.
             waits = each.kind is Kind.LINK_DOWN or (
                 each.kind is Kind.FLAP and each.evidence["downs"] == 1
             )
             if each is not manager:
                 (members if waits and ports.issuperset(each.ports) else others).append(each)
-        rest = [replace(manager, members=tuple(members)), *others]
-    return rest
+        remaining = [replace(manager, members=tuple(members)), *others]
+    return remaining
 
 
-def _lost_with_master(step: Step, watch: _Watch) -> list[str]:
+def _lost_with_master(step: Step, tracked: _SubnetState) -> list[str]:
     """The links of the last master's node that have been down since it fell silent."""
-    wiring, state, master = step.wiring, step.down_log.state, watch.subnet.last_master
+    wiring, state, master = step.wiring, step.down_log.state, tracked.subnet.last_master
     if not master or (node := wiring.find_node(master.node or "")) is None:
         return []
     return [
@@ -319,7 +323,7 @@ def _lost_with_master(step: Step, watch: _Watch) -> list[str]:
         for link in wiring.link_of[wiring.ports_of(node)].tolist()
         if link in state.down
         and link not in state.inactive
-        and abs(state.down[link].since - watch.since) <= GAP_INTERVALS * step.interval
+        and abs(state.down[link].since - tracked.since) <= GAP_INTERVALS * step.interval
     ]
 
 

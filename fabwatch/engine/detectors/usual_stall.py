@@ -40,13 +40,13 @@ class UsualStall:
             waits.sort()
             self.load, now = loads.item(count // 2), waits[[count // 2, count * 99 // 100]]
             usual = now if self._median_and_tail is None else self._median_and_tail
-            pace = interval / (interval + np.where(now > usual, _RISES_IN, _FALLS_IN))
-            self._median_and_tail = (usual + (now - usual) * pace).astype(np.float32)
+            weight = interval / (interval + np.where(now > usual, _RISES_IN, _FALLS_IN))
+            self._median_and_tail = (usual + (now - usual) * weight).astype(np.float32)
         if self._median_and_tail is None:
             return np.zeros_like(stall)
         rule, (median, tail) = self._rule, self._median_and_tail
         # The cap is for a tree that was there before fabwatch was, and is itself the tail.
-        bar = max(rule.times_tail * tail, rule.times_usual * median)
-        bar = min(bar, rule.most_times_usual * median)
-        bars: Floats = np.fmax(load, np.float32(_MIN_LOAD)) * np.float32(bar)
-        return bars
+        threshold = max(rule.times_tail * tail, rule.times_usual * median)
+        threshold = min(threshold, rule.most_times_usual * median)
+        thresholds: Floats = np.fmax(load, np.float32(_MIN_LOAD)) * np.float32(threshold)
+        return thresholds

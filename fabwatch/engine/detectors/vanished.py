@@ -45,7 +45,7 @@ class VanishedDetector(Detector):
         overdue &= wiring.current & ~readings.excluded
         overdue &= step.now - readings.heard < rules.incident.forget_after
         outages = step.down_log.restarts.outages.values()
-        excused = {link for outage in outages if outage.is_down for link in outage.downs}
+        suppressed = {link for outage in outages if outage.is_down for link in outage.downs}
         for port in which(overdue).tolist():
             link, far = wiring.link_of.item(port), wiring.far.item(port)
             needed = presence.misses_needed(
@@ -60,7 +60,7 @@ class VanishedDetector(Detector):
                 and (is_fabric or is_adapter(wiring.ports[port]))
                 and (readings.not_down[port] or link in state.down)
                 and max(state.disabled_until[port], state.disabled_until[far]) < np.inf
-                and link not in excused
+                and link not in suppressed
             ):
                 yield port
 

@@ -12,8 +12,8 @@ from fabwatch.engine.impact.removal import (
     Safety,
     Situation,
     assess,
+    assumed_traffic,
     disabled_ends,
-    everywhere,
     flapping_links,
     has_no_master,
     lossy_links,
@@ -47,7 +47,7 @@ class Advice:
         self._rules = rules
         self._hardware = IdentityWatcher()
         self._work: dict[tuple[tuple[int, ...], bool], _Work] = {}
-        self._asked: object = None
+        self._cache_key: object = None
         self._cautions: list[Caution] = []
 
     def add_to(
@@ -60,9 +60,9 @@ class Advice:
         rows.sort(key=lambda row: (findings[row].severity is Severity.INFO, findings[row].began_at))
         tasks = self._tasks(step, [findings[row] for row in rows])
         situation = self._situation(step, subnets, findings)
-        asked = tasks, _fingerprint(step, situation)
-        if asked != self._asked:
-            self._asked, self._cautions = asked, list(self._advise(step, situation, tasks))
+        cache_key = tasks, _fingerprint(step, situation)
+        if cache_key != self._cache_key:
+            self._cache_key, self._cautions = cache_key, list(self._advise(step, situation, tasks))
         advised = list(findings)
         for row, caution in zip(rows, self._cautions, strict=True):
             finding, is_back_up = findings[row], _is_back(step, findings[row])
@@ -77,7 +77,8 @@ class Advice:
         keys = [(_worked_on(step, x), stopped_by(x.remedies) is Stops.HOST) for x in findings]
         self._work = {key: known.get(key) or _work(step, *key) for key in keys}
         return [
-            (self._work[key], _worse_up(step, x)) for key, x in zip(keys, findings, strict=True)
+            (self._work[key], _link_to_disable(step, x))
+            for key, x in zip(keys, findings, strict=True)
         ]
 
     def _situation(
@@ -104,7 +105,7 @@ class Advice:
     ) -> Iterator[Caution]:
         rules, wiring = self._rules, step.wiring
         if not situation.has_job_source and not situation.traffic.jobs:
-            assumed = everywhere(rules, situation.traffic.paths, step.now)
+            assumed = assumed_traffic(rules, situation.traffic.paths, step.now)
             situation = replace(situation, traffic=assumed)
         drained = set(map(wiring.find_node, step.inputs.unschedulable))
         removals: dict[tuple[int, ...], Removal] = {}
@@ -141,10 +142,8 @@ class Advice:
             approved.append(link)
             if removal.safety is Safety.SAFE:
                 return f"Until then it is safe to disable {port}: other paths can take its load."
-            most = max(loss.high for loss in removal.losses.values())
-            return (
-                f"Until then you can disable {port}, if a loss of up to {most:.0%} is acceptable."
-            )
+            max_loss = max(loss.high for loss in removal.losses.values())
+            return f"Until then you can disable {port}, if a loss of up to {max_loss:.0%} is acceptable."
         if approved:
             return f"Do not disable it as well as other faulty links: {removal.reasons[0]}."
         return "Do not disable it meanwhile."
@@ -187,7 +186,7 @@ def _fingerprint(step: Step, situation: Situation) -> object:
     )
 
 
-def _worse_up(step: Step, finding: Finding) -> int | None:
+def _link_to_disable(step: Step, finding: Finding) -> int | None:
     scope, link = finding.subject
     harms = finding.kind.traits.better_disabled and finding.severity is not Severity.INFO
     if harms and scope == "link" and step.placement.traffic.paths.is_trunk[int(link)]:
@@ -285,8 +284,8 @@ def _between_switches(situation: Situation, removal: Removal, links: int) -> str
         return f"This takes {what} down, and the effect on jobs is unknown: {reasons}."
     if removal.safety is Safety.PROBABLY:
         return f"{assumed}Taking {what} down is probably safe: {reasons}."
-    most = max((loss.high for loss in removal.losses.values()), default=0)
-    effect = f"lose more than {most:.1%}" if most else "be slowed"
+    max_loss = max((loss.high for loss in removal.losses.values()), default=0)
+    effect = f"lose more than {max_loss:.1%}" if max_loss else "be slowed"
     return f"{assumed}Taking {what} down is safe, with no others: no running job would {effect}."
 
 

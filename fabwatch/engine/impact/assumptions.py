@@ -21,7 +21,7 @@ _ROUTING = {
 }
 
 
-class _Lasting(NamedTuple):
+class _LastingEffect(NamedTuple):
     """What sort of harm it is."""
 
     down: bool
@@ -34,7 +34,7 @@ class Assumptions:
 
     def __init__(self, rules: Rules) -> None:
         self._rules, self._setting = rules, IdentityWatcher()
-        self._said: dict[object, tuple[str, ...]] = {}
+        self._cache: dict[object, tuple[str, ...]] = {}
 
     def of(
         self, step: Step, harms: Sequence[TrafficEffect], jobs: Sequence[PlacedJob], has_cost: bool
@@ -42,23 +42,23 @@ class Assumptions:
         """`jobs` is ordered by size, and the largest stands for the rest."""
         placement, largest = step.placement, jobs[0] if jobs else None
         if self._setting.changed(placement.traffic, placement.knows_jobs, step.inputs.jobs_stale):
-            self._said = {}
+            self._cache = {}
         link = next((link for harm in harms for link in harm.links), None)
         lasting = tuple(
-            _Lasting(harm.down, harm.blocked.high > 0, harm.error_ratio > 0)
+            _LastingEffect(harm.down, harm.blocked.high > 0, harm.error_ratio > 0)
             for harm in harms
             if harm.since is not None
         )
         case = link, link is not None and placement.can_price(link), largest, has_cost, lasting
-        if case not in self._said:
-            said = list(_of_jobs(step, link, largest, has_cost))
+        if case not in self._cache:
+            sentences = list(_job_assumptions(step, link, largest, has_cost))
             if largest and link is not None:
-                said += _of_cost(self._rules, step, lasting, link, largest)
-            self._said[case] = tuple(said)
-        return self._said[case]
+                sentences += _cost_assumptions(self._rules, step, lasting, link, largest)
+            self._cache[case] = tuple(sentences)
+        return self._cache[case]
 
 
-def _of_jobs(
+def _job_assumptions(
     step: Step, link: int | None, largest: PlacedJob | None, has_cost: bool
 ) -> Iterator[str]:
     placement, wiring = step.placement, step.wiring
@@ -88,8 +88,8 @@ def _of_jobs(
         yield f"No known port belongs to {list_some(largest.unmatched)}, of {largest.job.name}."
 
 
-def _of_cost(
-    rules: Rules, step: Step, lasting: Sequence[_Lasting], link: int, largest: PlacedJob
+def _cost_assumptions(
+    rules: Rules, step: Step, lasting: Sequence[_LastingEffect], link: int, largest: PlacedJob
 ) -> Iterator[str]:
     wiring, workload = step.wiring, largest.workload
     on_host = wiring.reaches_host(link)

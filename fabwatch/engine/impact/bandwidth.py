@@ -92,17 +92,17 @@ class Bandwidth:
         patterns = placed.workload.profile.patterns
         others = self._neighbours(placed, link)
         loads = [self._gbps_over(x, cut, x.workload.profile.patterns[0]) for x in others]
-        crowds = _crowds(others, loads, self._wiring.tier(link))
+        backgrounds = _background_loads(others, loads, self._wiring.tier(link))
         spread = _span(
             [
                 [
                     _slowing(
                         self._floor(placed, pattern),
-                        self._gbps_over(placed, cut, pattern) + crowd,
+                        self._gbps_over(placed, cut, pattern) + background,
                         healthy.sum(),
                         faulty.sum(),
                     )
-                    for crowd in crowds
+                    for background in backgrounds
                 ]
                 for pattern in patterns
             ]
@@ -115,11 +115,13 @@ class Bandwidth:
             high = worst if trunk.direct else full
             return Range(spread.low, spread.expected, max(high, spread.high))
         if self._routing == "static":
-            expected = self._dealt_out(placed, cut, healthy, faulty)
+            expected = self._static_routing_loss(placed, cut, healthy, faulty)
             return Range(min(spread.low, expected), expected, max(worst, expected))
         return Range(min(spread.low, full), full, worst)
 
-    def _dealt_out(self, placed: PlacedJob, cut: Cut, healthy: Doubles, faulty: Doubles) -> float:
+    def _static_routing_loss(
+        self, placed: PlacedJob, cut: Cut, healthy: Doubles, faulty: Doubles
+    ) -> float:
         """Static routes that are not known: each stream is on one link, as evenly as can be."""
         pattern = placed.workload.profile.patterns[0]
         streams = self.traffic.demand(placed, cut, pattern).streams
@@ -146,17 +148,17 @@ class Bandwidth:
         self, placed: PlacedJob, lost: Range, routed: list[dict[int, float]]
     ) -> Range:
         """The tables tell how slow the job is now, though not how much of that it always was."""
-        most = []
+        limits = []
         for pattern, loads in zip(placed.workload.profile.patterns, routed, strict=True):
             ports, sent = self._sent(placed, loads)
             now = _times(sent, self._rates_of(ports)[1])
-            most.append((1 - self._floor(placed, pattern) / now).clip(min=0))
-        limit = _span(most)
+            limits.append((1 - self._floor(placed, pattern) / now).clip(min=0))
+        limit = _span(limits)
         expected = min(lost.expected, limit.expected) or limit.expected / 2
         return Range(min(lost.low, limit.low, expected), expected, limit.high)
 
     def _sent(self, placed: PlacedJob, loads: dict[int, float]) -> tuple[Indices, Doubles]:
-        """A job's ports, and their Gb/s in a row for each of `_crowds`."""
+        """A job's ports, and their Gb/s in a row for each of `_background_loads`."""
         others = self._beside(placed)
         theirs = [(self.traffic.loads(x) or [{}])[0] for x in others]
         beside = [
@@ -164,8 +166,10 @@ class Bandwidth:
             for each, other in zip(theirs, others, strict=True)
         ]
         own = np.fromiter(loads.values(), float) * self._adapter_gbps(placed)
-        crowds = _crowds(others, beside, Tier.SCALE_OUT)
-        return np.fromiter(loads, np.intp), np.array([own + crowd for crowd in crowds])
+        backgrounds = _background_loads(others, beside, Tier.SCALE_OUT)
+        return np.fromiter(loads, np.intp), np.array(
+            [own + background for background in backgrounds]
+        )
 
     def _beside(self, placed: PlacedJob) -> list[PlacedJob]:
         """The running jobs that it shares a leaf with."""
@@ -182,7 +186,7 @@ class Bandwidth:
             leaves = self.traffic.leaves(placed)
             sample = leaves[:: math.ceil(len(leaves) / _LEAVES_SAMPLED) or 1].tolist()
             times = [
-                (gbps + (self._crowd_over(placed, cut) if crowded else 0)) / rate
+                (gbps + (self._background_over(placed, cut) if crowded else 0)) / rate
                 for cut in {cut for leaf in sample for cut in paths.cuts_above(leaf)}
                 if (gbps := self._gbps_over(placed, cut, pattern))
                 and (rate := float(self._rates_of(cut.ports)[0].sum()))
@@ -190,7 +194,7 @@ class Bandwidth:
             self._floors[key] = max([1.0, *times])
         return self._floors[key]
 
-    def _crowd_over(self, placed: PlacedJob, cut: Cut) -> float:
+    def _background_over(self, placed: PlacedJob, cut: Cut) -> float:
         others = self._neighbours(placed, int(self._wiring.link_of[cut.ports[0]]))
         return sum(self._gbps_over(x, cut, x.workload.profile.patterns[0]) for x in others)
 
@@ -230,7 +234,9 @@ def _widened(lost: Range, factor: float) -> Range:
     return Range(min(low, lost.expected), lost.expected, max(high, lost.expected))
 
 
-def _crowds(jobs: Sequence[PlacedJob], gbps: Sequence[_Load], tier: Tier) -> list[_Load | float]:
+def _background_loads(
+    jobs: Sequence[PlacedJob], gbps: Sequence[_Load], tier: Tier
+) -> list[_Load | float]:
     """Other jobs' traffic beside a job's own: on average, if they never overlap, and if always."""
     shares = (placed.workload.comm_share(tier).expected for placed in jobs)
     return [sum(share * each for share, each in zip(shares, gbps, strict=True)), 0, sum(gbps)]

@@ -14,7 +14,7 @@ from fabwatch.util.arrays import Bytes, Indices, which
 _NONE = -1
 _MAX_HOPS = 16
 _MAX_FLOWS = 2_000_000  # Past this, an all-to-all is sampled.
-_MAX_ASTRAY = 0.1
+_MAX_UNROUTED_SHARE = 0.1
 
 
 class Forwarding:
@@ -54,7 +54,7 @@ class Forwarding:
             row = self._row[wiring.node_of[wiring.far[port]]]
             port = self._port[row, self._out[row, self._address[target]]]
             port, target = port[port != _NONE], target[port != _NONE]
-        if not flows or arrived < flows * (1 - _MAX_ASTRAY):
+        if not flows or arrived < flows * (1 - _MAX_UNROUTED_SHARE):
             return None
         return {port: count / len(steps) for port, count in counts.items()}
 

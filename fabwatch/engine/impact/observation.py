@@ -7,8 +7,8 @@ from fabwatch.model.cost import Observation
 from fabwatch.model.estimate import Range
 from fabwatch.model.job import Measure
 
-_KEPT, _RECENT, _ENOUGH = 240, 12, 3  # Samples.
-_LEEWAY = 0.02  # Of throughput: a smaller difference is not worth a word.
+_BASELINE_SAMPLES, _RECENT_SAMPLES, _MIN_SAMPLES = 240, 12, 3  # Samples.
+_TOLERANCE = 0.02  # Of throughput: a smaller difference is not worth a word.
 _STANDARD_ERRORS = 3
 
 
@@ -17,12 +17,12 @@ class PaceRecord:
 
     def __init__(self, job: str, measure: Measure) -> None:
         self._job, self._measure = job, measure
-        self._usual: deque[tuple[float, float]] = deque(maxlen=_KEPT)
-        self._recent: deque[tuple[float, float]] = deque(maxlen=_RECENT)
+        self._usual: deque[tuple[float, float]] = deque(maxlen=_BASELINE_SAMPLES)
+        self._recent: deque[tuple[float, float]] = deque(maxlen=_RECENT_SAMPLES)
         self._slowed_since: float | None = None
 
     def add(self, time: float, value: float) -> None:
-        if len(self._recent) == _RECENT and self._slowed_since is None:
+        if len(self._recent) == _RECENT_SAMPLES and self._slowed_since is None:
             self._usual.append(self._recent[0])
         self._recent.append((time, value))
 
@@ -32,12 +32,12 @@ class PaceRecord:
             self._recent.clear()
         elif slowed_since is not None and self._slowed_since is None:
             samples = [*self._usual, *self._recent]
-            self._usual = deque((x for x in samples if x[0] < slowed_since), _KEPT)
-            self._recent = deque((x for x in samples if x[0] >= slowed_since), _RECENT)
+            self._usual = deque((x for x in samples if x[0] < slowed_since), _BASELINE_SAMPLES)
+            self._recent = deque((x for x in samples if x[0] >= slowed_since), _RECENT_SAMPLES)
         self._slowed_since = slowed_since
 
     def compare(self, estimate: Range) -> Observation | None:
-        if min(len(self._usual), len(self._recent)) < _ENOUGH:
+        if min(len(self._usual), len(self._recent)) < _MIN_SAMPLES:
             return None
         usual, recent = ([value for _, value in each] for each in (self._usual, self._recent))
         before, now = statistics.median(usual), statistics.fmean(recent)
@@ -47,6 +47,6 @@ class PaceRecord:
         loss = 1 - (before / now if timed else now / before)
         spread = 1.4826 * statistics.median(abs(value - before) for value in usual) / before
         noise = spread * (1 / len(usual) + 1 / len(recent)) ** 0.5
-        slack = _LEEWAY + _STANDARD_ERRORS * noise
+        slack = _TOLERANCE + _STANDARD_ERRORS * noise
         agrees = estimate.low - slack <= loss <= estimate.high + slack
         return Observation(self._job, self._measure, before, now, loss, estimate, agrees)

@@ -89,7 +89,7 @@ def assess(rules: Rules, situation: Situation, links: Collection[int]) -> Remova
     aborted = [placed for placed, loss in losses.items() if loss.low == 1]
     survivors = {placed: loss for placed, loss in losses.items() if loss.low < 1}
 
-    objections = [f"it would abort {named(aborted)}"] if aborted else []
+    objections = [f"it would abort {job_names(aborted)}"] if aborted else []
     if situation.lack_a_manager(used):
         objections.append(NO_MANAGER)
     dead = removed.copy()
@@ -105,8 +105,8 @@ def assess(rules: Rules, situation: Situation, links: Collection[int]) -> Remova
         objections.append(f"it would leave only links that {fault}: {_names(wiring, faulty)}")
     if slowed := [x for x, loss in survivors.items() if loss.expected > rules.impact.safe_loss]:
         worst = max((losses[placed] for placed in slowed), key=lambda loss: loss.expected)
-        most = range_text(worst.to_json(), 100, "%")
-        objections.append(f"it would slow {named(slowed)} by up to {most}")
+        max_loss = range_text(worst.to_json(), 100, "%")
+        objections.append(f"it would slow {job_names(slowed)} by up to {max_loss}")
     unknowns = [*_unknown_links(situation, links), *_unknown_jobs(situation, used, cut_off)]
     found = {
         Safety.UNSAFE: objections,
@@ -192,7 +192,7 @@ def in_maintenance(wiring: Wiring, names: Names | None, ports: Indices) -> list[
     ]
 
 
-def everywhere(rules: Rules, paths: Paths, now: float) -> Traffic:
+def assumed_traffic(rules: Rules, paths: Paths, now: float) -> Traffic:
     """The cautious assumption where nothing says what runs: one job on every host."""
     wiring = paths.wiring
     adapters = wiring.on_host & ~wiring.inside_host & wiring.current  # Even with no known cable.
@@ -201,7 +201,7 @@ def everywhere(rules: Rules, paths: Paths, now: float) -> Traffic:
     return Traffic(paths, [PlacedJob(job, workload_of(rules, job), hosts, now)])
 
 
-def named(jobs: Sequence[PlacedJob]) -> str:
+def job_names(jobs: Sequence[PlacedJob]) -> str:
     if any(placed.assumed for placed in jobs):
         return "any job that runs there"
     return list_some([job_text(placed.job.name, placed.job.title) for placed in jobs], 3)
@@ -235,7 +235,7 @@ def _risks(rules: Rules, losses: dict[PlacedJob, Range]) -> Iterator[str]:
     }
     narrows = " or ".join(what for what, is_missing in missing.items() if is_missing)
     yield (
-        f"{named(jobs)} would lose {range_text(worst.to_json(), 100, '%')}, against a limit of"
+        f"{job_names(jobs)} would lose {range_text(worst.to_json(), 100, '%')}, against a limit of"
         f" {limit * 100:g}%; a gap between jobs would settle it"
         + (f", and so might {narrows}" if narrows else "")
     )
@@ -279,11 +279,11 @@ def _unknown_jobs(situation: Situation, links: list[int], cut_off: Indices) -> I
         yield "there is no job source to say that its host is idle"
     if lost := _unplaced(situation, links, cut_off):
         absent = list_some(sorted({host for placed in lost for host in placed.unmatched}))
-        yield f"it may carry {named(lost)}: no known port belongs to {absent}"
+        yield f"it may carry {job_names(lost)}: no known port belongs to {absent}"
     front = [x for link in links if wiring.tier(link) is Tier.FRONT_END for x in wiring.ends(link)]
     users = [x for port in front for x in traffic.on_host.get(wiring.node_of.item(port), ())]
     if users := [x for x in dict.fromkeys(users) if x.ended > situation.now]:
-        yield f"{named(users)} may need its host's front-end link, as for storage"
+        yield f"{job_names(users)} may need its host's front-end link, as for storage"
 
 
 def _unplaced(situation: Situation, links: list[int], cut_off: Indices) -> list[PlacedJob]:
@@ -324,13 +324,13 @@ def _cut_off(paths: Paths, up: Bools, removed: Bools) -> Indices:
     usable = up[paths.adapters]
     adapters, leaves = paths.adapters[usable], paths.leaf_of[usable]
     trunks, kept = paths.edges[0], ~removed[adapters]
-    before, after = (paths.graph.islands(x) for x in (up[trunks], up[trunks] & ~removed[trunks]))
+    before, after = (paths.graph.components(x) for x in (up[trunks], up[trunks] & ~removed[trunks]))
     if before.max(initial=0) == after.max(initial=0):  # Nothing has come apart.
         return adapters[~kept]
     before, after = before[leaves], after[leaves]
     size = np.bincount(after[kept], minlength=len(paths.wiring.nodes))[after]
     order = np.lexsort((after, size))
-    mainland = np.zeros(len(paths.wiring.nodes), np.intp)
-    mainland[before[order]] = after[order]  # The last, and so the largest, stays.
-    lost: Bools = ~kept | (after != mainland[before])
+    largest_component = np.zeros(len(paths.wiring.nodes), np.intp)
+    largest_component[before[order]] = after[order]  # The last, and so the largest, stays.
+    lost: Bools = ~kept | (after != largest_component[before])
     return adapters[lost]

@@ -56,9 +56,9 @@ class Slowdowns:
                 lost = self._bandwidth_lost(step, harm, placed, link, between_switches)
                 if priced.get(case := (placed, tier, between_switches)) is not lost:
                     priced[case], loss = lost, job_loss(wiring, placed, link, lost)
-                    worst, most = losses.get(placed, (link, loss))
-                    worst = link if loss.expected > most.expected else worst
-                    losses[placed] = worst, worse(loss, most)
+                    worst, worst_loss = losses.get(placed, (link, loss))
+                    worst = link if loss.expected > worst_loss.expected else worst
+                    losses[placed] = worst, worse(loss, worst_loss)
         return losses
 
     def _bandwidth_lost(

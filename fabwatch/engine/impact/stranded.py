@@ -10,7 +10,7 @@ from fabwatch.model.finding import TrafficEffect
 class Stranded:
     def __init__(self) -> None:
         self._gpus: dict[str, int] = {}  # By host: the most that a job has had of it.
-        self._most = 0
+        self._max_gpus = 0
         self._traffic: Traffic | None = None
         self._refused: set[int | None] = set()
         self._counted: set[int] = set()
@@ -24,7 +24,7 @@ class Stranded:
                 shares = (each.job.gpus // len(each.job.nodes) for each in jobs)
                 name = step.wiring.nodes[host].name
                 self._gpus[name] = max(self._gpus.get(name, 0), *shares)
-            self._most = max(self._gpus.values(), default=0)
+            self._max_gpus = max(self._gpus.values(), default=0)
 
     def claim(self, step: Step, harms: Iterable[TrafficEffect]) -> int:
         """A host counts for the first incident that claims it."""
@@ -46,7 +46,7 @@ class Stranded:
         """A host that has never had a job is taken to be like the others."""
         wiring, on_host = step.wiring, step.placement.traffic.on_host
         return sum(
-            self._gpus.get(wiring.nodes[host].name, self._most)
+            self._gpus.get(wiring.nodes[host].name, self._max_gpus)
             or int((~wiring.inside_host[wiring.ports_of(host)]).sum())
             for host in hosts
             if not wiring.nodes[host].nameless

@@ -9,7 +9,7 @@ UNREACHED = 127
 
 Hops = NDArray[np.int8]
 
-_AT_ONCE = 64  # Searches, one to each bit of a word.
+_SEARCHES_PER_BLOCK = 64  # Searches, one to each bit of a word.
 
 
 class SwitchGraph:
@@ -27,9 +27,9 @@ class SwitchGraph:
         """By node."""
         hops = np.full(len(self._rank), UNREACHED, np.int8)
         if (rank := int(self._rank[node])) >= 0:
-            block, row = divmod(rank, _AT_ONCE)
+            block, row = divmod(rank, _SEARCHES_PER_BLOCK)
             if block not in self._blocks:
-                self._blocks[block] = self._search(block * _AT_ONCE)
+                self._blocks[block] = self._search(block * _SEARCHES_PER_BLOCK)
             hops[self._switches] = self._blocks[block][row]
         hops[node] = 0
         return hops
@@ -40,7 +40,7 @@ class SwitchGraph:
         ends = np.append(self._first_edge[1:], len(self._target))
         return self._target[ranges(self._first_edge[ranks], ends[ranks])]
 
-    def islands(self, up: Bools) -> Indices:
+    def components(self, up: Bools) -> Indices:
         """By node, given which links are up."""
         from scipy.sparse import coo_array
         from scipy.sparse.csgraph import connected_components
@@ -53,10 +53,10 @@ class SwitchGraph:
         return connected_components(graph, directed=False)[1].astype(np.intp)
 
     def _search(self, first: int) -> Hops:
-        count = min(_AT_ONCE, len(self._switches) - first)
+        count = min(_SEARCHES_PER_BLOCK, len(self._switches) - first)
         reached = np.zeros(len(self._switches), "<u8")
         reached[first : first + count] = np.uint64(1) << np.arange(count, dtype=np.uint64)
-        hops = np.full((len(reached), _AT_ONCE), UNREACHED, np.int8)
+        hops = np.full((len(reached), _SEARCHES_PER_BLOCK), UNREACHED, np.int8)
         front, neighbour = reached, self._rank[self._target]
         for hop in range(UNREACHED):
             bits = np.unpackbits(front.view(np.uint8), bitorder="little")

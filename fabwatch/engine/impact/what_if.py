@@ -13,7 +13,7 @@ from fabwatch.engine.impact.removal import (
     Safety,
     Situation,
     assess,
-    everywhere,
+    assumed_traffic,
     flapping_links,
     has_no_master,
     lossy_links,
@@ -46,7 +46,7 @@ def what_if(
     ]
     paths = Paths(wiring)
     known = running or snapshot.schedule is not None
-    traffic = Traffic(paths, running) if known else everywhere(rules, paths, now)
+    traffic = Traffic(paths, running) if known else assumed_traffic(rules, paths, now)
     findings = [each for incident in snapshot.incidents for each in incident.findings]
     # Even while a standby may still take over.
     no_master = any(x.managers is not None and not x.masters for x in snapshot.subnets)

@@ -40,7 +40,7 @@ def workload_of(rules: Rules, job: Job) -> Workload:
     return Workload(name, rules.profile[name], given, rules.impact.comm_share, unknown)
 
 
-def partners(pattern: Pattern, hosts: int, most: int = _MAX_PARTNERS) -> Indices:
+def partners(pattern: Pattern, hosts: int, max_partners: int = _MAX_PARTNERS) -> Indices:
     """How far along the host list a host's partners are. Each gets an equal part of its data."""
     match pattern:
         case "ring":
@@ -51,7 +51,7 @@ def partners(pattern: Pattern, hosts: int, most: int = _MAX_PARTNERS) -> Indices
             side = max(round(hosts**0.5), 1)
             steps = [1, -1, side, -side]
         case "all-to-all":
-            steps = np.linspace(1, hosts - 1, min(hosts - 1, most)).round().tolist()
+            steps = np.linspace(1, hosts - 1, min(hosts - 1, max_partners)).round().tolist()
     return np.array(steps or [0], np.intp)
 
 

@@ -59,10 +59,10 @@ class SharedCauses(Part):
             group.members &= of_subject.keys()
             held = [each for member in sorted(group.members) for each in of_subject.pop(member)]
             before = group.warned
-            hidden = self._follow(step, group, held, warning)
+            hidden = self._update_warnings(step, group, held, warning)
             # Once it names only hidden links, the incident waits by itself, and says why.
             held += [] if before == hidden == group.warned else hidden
-            result += self._stand_for(subject, group, held)
+            result += self._group_findings(subject, group, held)
             group.members |= {each.subject for each in hidden}
             if not group.members:
                 del self._groups[subject]
@@ -107,7 +107,7 @@ class SharedCauses(Part):
                 group.members |= {each.subject for each in joining}
                 taken |= group.members
 
-    def _follow(
+    def _update_warnings(
         self, step: Step, group: _Group, held: list[Finding], warning: set[Subject]
     ) -> list[Finding]:
         """Return the last warnings of the links that are quiet only for being off or unseen."""
@@ -125,8 +125,10 @@ class SharedCauses(Part):
         group.warned = live * (group.has_warned or len({x.subject for x in live}) > 1) + hidden
         return hidden
 
-    def _stand_for(self, subject: Subject, group: _Group, held: list[Finding]) -> list[Finding]:
-        warning = {each.subject for each in held if _warns(each) and not _is_blip(each)}
+    def _group_findings(
+        self, subject: Subject, group: _Group, held: list[Finding]
+    ) -> list[Finding]:
+        warning = {each.subject for each in held if _warns(each) and not _is_single_down(each)}
         alone = []
         # One link that gets worse by itself, after a shared blip, is its own fault again.
         if len(warning) == 1 and not group.has_warned:
@@ -135,9 +137,9 @@ class SharedCauses(Part):
             group.members -= warning
         group.has_warned |= len(warning) > 1
         alike: dict[tuple[Kind, Severity], list[Finding]] = {}
-        blip = next((each for each in held if _is_blip(each) and _warns(each)), None)
+        single_down = next((each for each in held if _is_single_down(each) and _warns(each)), None)
         for finding in sorted(held, key=lambda each: not _warns(each)):
-            like = blip if blip and _is_blip(finding) else finding
+            like = single_down if single_down and _is_single_down(finding) else finding
             alike.setdefault((like.kind, like.severity), []).append(finding)
         merged = (_merged(subject, each) for each in alike.values())
         return alone + [replace(each, recovered=tuple(group.recovered)) for each in merged]
@@ -147,7 +149,7 @@ def _warns(finding: Finding) -> bool:
     return finding.severity is not Severity.INFO
 
 
-def _is_blip(finding: Finding) -> bool:
+def _is_single_down(finding: Finding) -> bool:
     """One down warns when a job ends with it, but it is still the down that the others had."""
     return finding.kind is Kind.FLAP and finding.evidence.get("downs") == 1
 

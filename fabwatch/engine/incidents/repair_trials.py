@@ -79,7 +79,7 @@ class RepairTrials(Part):
         self, now: float, commands: Sequence[Command], readings: Readings, light: OpticalLevels
     ) -> tuple[list[int], list[int]]:
         """Apply the commands. Return the ports just repaired, and those due for new baselines."""
-        self._begin_unasked(now, readings, light)
+        self._begin_implicit_trials(now, readings, light)
         repaired: list[int] = []
         for command in commands:
             if command.verb == "ack":
@@ -118,7 +118,7 @@ class RepairTrials(Part):
                 del self._trials[incident]
         return findings
 
-    def _begin_unasked(self, now: float, readings: Readings, light: OpticalLevels) -> None:
+    def _begin_implicit_trials(self, now: float, readings: Readings, light: OpticalLevels) -> None:
         """Test a faulty link that has a new module, and a repair whose checkpoint was lost."""
         is_first, swapped = self._last_step is None, set(readings.inventory.swapped)
         if not is_first and not swapped:
@@ -187,7 +187,7 @@ class RepairTrials(Part):
         trial.judged_at = step.now
         trial.relapsed = bounce_counts and any(findings[x].kind is Kind.FLAP for x in relapses)
         for index in relapses:
-            findings[index] = _advised(step, trial, findings[index], bool(poor))
+            findings[index] = _with_next_step(step, trial, findings[index], bool(poor))
         return True
 
     def _test(self, step: Step, incident: int, trial: _Trial, elapsed: float) -> None:
@@ -282,7 +282,7 @@ def _is_idle(step: Step, port: int, within: float) -> bool:
     return bool(is_measured and placement.busy_at[ends].max() < step.now - within)
 
 
-def _advised(step: Step, trial: _Trial, finding: Finding, is_poor: bool) -> Finding:
+def _with_next_step(step: Step, trial: _Trial, finding: Finding, is_poor: bool) -> Finding:
     """Keep the diagnosis unless the light gives a new one, and go on from what was tried."""
     if not (trial.is_physical and is_hardware_fault(finding)):
         return finding

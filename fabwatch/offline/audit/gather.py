@@ -11,7 +11,7 @@ from fabwatch.model.batch import Batch, Row, Source
 from fabwatch.model.snapshot import Inputs
 from fabwatch.model.source_health import SourceHealth
 from fabwatch.model.topology import Topology
-from fabwatch.offline.audit.survey import AuditData, survey_look, survey_trace
+from fabwatch.offline.audit.data import AuditData, data_from_reading, data_from_trace
 from fabwatch.offline.captures.identity import reference, tied
 from fabwatch.offline.captures.missing import unlisted_adapters
 from fabwatch.offline.inspection import inspect
@@ -38,7 +38,7 @@ def gather(
             span = f"{iso_time(replay.start)} to {iso_time(replay.end)}"
             raise InputError(f"--since is after the trace; give a time from {span}")
         if replay.end > replay.start:
-            return survey_trace(config.rules, replay, inputs, since)
+            return data_from_trace(config.rules, replay, inputs, since)
         (now, batches), plan = next(replay.steps()), inputs.plan
     else:
         topology = topology or config.topology
@@ -63,7 +63,7 @@ def gather(
     if since and since >= now:
         raise InputError("--since must be in the past")
     seconds, partial = now - since if since else None, bool(contents and contents.partial)
-    return survey_look(config.rules, batches, Inputs(plan), seconds, partial)
+    return data_from_reading(config.rules, batches, Inputs(plan), seconds, partial)
 
 
 async def _sweep(config: Config, warn: files.Warn) -> list[Batch]:

@@ -12,8 +12,8 @@ from fabwatch.model.finding import Kind, Severity
 from fabwatch.model.remedy import Remedy, Verb, at_port
 from fabwatch.model.rules import Rules
 from fabwatch.model.wiring import NO_PEER, Wiring
-from fabwatch.offline.audit.standing import AuditFinding, Check, listed
-from fabwatch.offline.audit.survey import ERRORS, AuditData
+from fabwatch.offline.audit.data import ERRORS, AuditData
+from fabwatch.offline.audit.finding import AuditFinding, Check, listed
 from fabwatch.offline.inactive import no_manager
 from fabwatch.util.arrays import Floats
 from fabwatch.util.units import plural
@@ -21,12 +21,12 @@ from fabwatch.util.units import plural
 _CHECKS = {Kind.DEGRADED: Check.SLOW_LINK, Kind.MISWIRED: Check.MISWIRED}
 
 
-def from_detectors(survey: AuditData) -> Iterator[AuditFinding]:
-    down = links_down(survey).union(survey.snapshot.inactive_links)
-    for incident in survey.incidents:
+def from_detectors(data: AuditData) -> Iterator[AuditFinding]:
+    down = links_down(data).union(data.snapshot.inactive_links)
+    for incident in data.incidents:
         over = "" if incident.cleared_at is None else " (it has since cleared)"
         for finding in (each for whole in incident.findings for each in whole.members or (whole,)):
-            links = tuple(dict.fromkeys(survey.wiring.link_of[list(finding.ports)].tolist()))
+            links = tuple(dict.fromkeys(data.wiring.link_of[list(finding.ports)].tolist()))
             warns, kind = finding.severity is not Severity.INFO, finding.kind
             if kind.traits.drops_link and down.issuperset(links):
                 continue
@@ -37,18 +37,18 @@ def from_detectors(survey: AuditData) -> Iterator[AuditFinding]:
                     check, size, finding.summary + over, finding.remedies, links=links
                 )
             elif kind is Kind.FLAP:  # One bounce pages no one, but new hardware should have none.
-                retest = at_port(survey.wiring, finding.ports[0], Verb.CLEAN_AND_RETEST)
+                retest = at_port(data.wiring, finding.ports[0], Verb.CLEAN_AND_RETEST)
                 yield AuditFinding(Check.FAULT, 0, finding.summary, retest, links=links)
 
 
-def inactive_links(survey: AuditData) -> Iterator[AuditFinding]:
+def inactive_links(data: AuditData) -> Iterator[AuditFinding]:
     """Links in Init or Armed: one finding for them all if no subnet manager is master."""
-    wiring, subnets = survey.wiring, survey.snapshot.subnets
-    links = tuple(sorted(set(survey.snapshot.inactive_links) - links_down(survey)))
+    wiring, subnets = data.wiring, data.snapshot.subnets
+    links = tuple(sorted(set(data.snapshot.inactive_links) - links_down(data)))
     for subnet in (each for each in subnets if len(each.masters) > 1):
         stop = (Remedy(Verb.STOP_EXTRA_MANAGER),)
         yield AuditFinding(Check.SUBNET_MANAGER, 0, f"Subnet managers: {subnet.summary}", stop)
-    summary = no_manager(survey.gauge("active"), survey.gauge("sm_lid"), len(links))
+    summary = no_manager(data.gauge("active"), data.gauge("sm_lid"), len(links))
     if asked := [each for each in subnets if each.managers is not None]:
         summary = None if all(x.masters for x in asked) else "No subnet manager is master"
     if summary:
@@ -68,15 +68,15 @@ def inactive_links(survey: AuditData) -> Iterator[AuditFinding]:
         )
 
 
-def raw_ber(rules: Rules, survey: AuditData) -> Iterator[AuditFinding]:
+def raw_ber(rules: Rules, data: AuditData) -> Iterator[AuditFinding]:
     """For a single reading, which gives the detectors no increments."""
-    if survey.watched:
+    if data.watched:
         return
-    wiring, bits = survey.wiring, survey.lifetime["rx_bits"]
-    if survey.seconds:
-        bits = np.where(bits > 0, bits, survey.bit_rate * survey.seconds)
-    counted = survey.lifetime["corrected_bits"] / np.where(bits > 0, bits, np.nan)
-    ratio, limit = np.fmax(counted, survey.gauge("raw_ber")), _limits(rules, survey, "raw")
+    wiring, bits = data.wiring, data.lifetime["rx_bits"]
+    if data.seconds:
+        bits = np.where(bits > 0, bits, data.bit_rate * data.seconds)
+    counted = data.lifetime["corrected_bits"] / np.where(bits > 0, bits, np.nan)
+    ratio, limit = np.fmax(counted, data.gauge("raw_ber")), _limits(rules, data, "raw")
     over = np.flatnonzero(ratio > limit)
     for link, port in {int(wiring.link_of[x]): x for x in over[np.argsort(ratio[over])]}.items():
         yield AuditFinding(
@@ -89,14 +89,14 @@ def raw_ber(rules: Rules, survey: AuditData) -> Iterator[AuditFinding]:
         )
 
 
-def _limits(rules: Rules, survey: AuditData, measure: str) -> Floats:
-    gbps, lanes = (x.astype(np.float32) for x in (survey.bit_rate / 1e9, survey.gauge("lanes")))
-    return error_limits(rules, survey.wiring, gbps, lanes, measure)
+def _limits(rules: Rules, data: AuditData, measure: str) -> Floats:
+    gbps, lanes = (x.astype(np.float32) for x in (data.bit_rate / 1e9, data.gauge("lanes")))
+    return error_limits(rules, data.wiring, gbps, lanes, measure)
 
 
-def down_links(survey: AuditData) -> Iterator[AuditFinding]:
-    wiring, enabled = survey.wiring, survey.gauge("enabled")
-    for link in sorted(links_down(survey)):
+def down_links(data: AuditData) -> Iterator[AuditFinding]:
+    wiring, enabled = data.wiring, data.gauge("enabled")
+    for link in sorted(links_down(data)):
         ends = wiring.ends(link)
         if wiring.inside_host[link]:
             yield _lost_device(wiring, link)
@@ -123,31 +123,31 @@ def _lost_device(wiring: Wiring, link: int) -> AuditFinding:
     )
 
 
-def links_down(survey: AuditData) -> set[int]:
-    wiring, up = survey.wiring, survey.gauge("up")
+def links_down(data: AuditData) -> set[int]:
+    wiring, up = data.wiring, data.gauge("up")
     up = np.fmin(up, up[wiring.far])
-    down = ((up == 0) | (np.isnan(up) & survey.discovered)) & (wiring.peer != NO_PEER)
+    down = ((up == 0) | (np.isnan(up) & data.discovered)) & (wiring.peer != NO_PEER)
     # A port with no cable may be unused, but a device that is listed always has a PCIe link.
     lost = filter(wiring.is_pcie, np.flatnonzero((up == 0) & wiring.inside_host).tolist())
     return {*wiring.links[down[wiring.links]].tolist(), *lost}
 
 
-def lifetime_errors(rules: Rules, survey: AuditData) -> Iterator[AuditFinding]:
+def lifetime_errors(rules: Rules, data: AuditData) -> Iterator[AuditFinding]:
     """Old errors have no dates, so they are set against all the bits known to have come."""
-    wiring = survey.wiring
-    bits = 8 * np.nan_to_num(survey.lifetime["rx_bytes"])
-    if survey.seconds and not survey.watched:
-        bits = np.fmax(bits, survey.bit_rate * survey.seconds)
+    wiring = data.wiring
+    bits = 8 * np.nan_to_num(data.lifetime["rx_bytes"])
+    if data.seconds and not data.watched:
+        bits = np.fmax(bits, data.bit_rate * data.seconds)
     worst: dict[int, AuditFinding] = {}
     for measure in MEASURES:
-        counts, full = survey.lifetime[measure.counter], survey.saturated[measure.counter]
-        limit = _limits(rules, survey, measure.limit)
+        counts, full = data.lifetime[measure.counter], data.saturated[measure.counter]
+        limit = _limits(rules, data, measure.limit)
         ports = np.flatnonzero(counts >= rules.audit.errors)
         over = poisson_lower(counts[ports].astype(np.float32)) > limit[ports] * bits[ports]
         for port in ports[over | full[ports]].tolist():
             link, count = int(wiring.link_of[port]), int(counts[port])
             stuck = " or more" * bool(full[port])
-            standing = AuditFinding(
+            finding = AuditFinding(
                 Check.ERRORS,
                 count,
                 f"{wiring.link_name(link)} has counted {count:,}{stuck} {measure.label}"
@@ -155,25 +155,25 @@ def lifetime_errors(rules: Rules, survey: AuditData) -> Iterator[AuditFinding]:
                 at_port(wiring, port, Verb.CLEAR_AND_WATCH, Verb.CLEAN_AND_RESEAT),
                 links=(link,),
             )
-            worst[link] = max(standing, worst.get(link, standing), key=lambda each: each.size)
+            worst[link] = max(finding, worst.get(link, finding), key=lambda each: each.size)
     yield from worst.values()
 
 
-def lifetime_downs(rules: Rules, survey: AuditData) -> Iterator[AuditFinding]:
+def lifetime_downs(rules: Rules, data: AuditData) -> Iterator[AuditFinding]:
     """A node's links all drop when it restarts, so only what one has beyond the rest counts."""
-    wiring, downs = survey.wiring, survey.lifetime["link_downs"]
+    wiring, downs = data.wiring, data.lifetime["link_downs"]
     either = np.fmax(downs, downs[wiring.far])
-    since_clear = survey.seconds is not None and not survey.watched
-    least = 1 if since_clear else rules.audit.extra_downs
+    since_clear = data.seconds is not None and not data.watched
+    minimum = 1 if since_clear else rules.audit.extra_downs
     verbs = Verb.CLEAR_AND_WATCH, Verb.RESEAT_CABLE, Verb.REPLACE_CABLE
-    for link in wiring.links[either[wiring.links] >= least].tolist():
+    for link in wiring.links[either[wiring.links] >= minimum].tolist():
         usual = 0.0
         for end in wiring.ends(link):
             ports = wiring.ports_of(wiring.node_of[end])
             others = either[ports[ports != end]]
             if (others := others[~np.isnan(others)]).size:
                 usual = max(usual, float(np.median(others)))
-        if either[link] - usual >= max(least, 0 if since_clear else usual):
+        if either[link] - usual >= max(minimum, 0 if since_clear else usual):
             yield AuditFinding(
                 Check.DOWNS,
                 either[link] - usual,
@@ -184,9 +184,9 @@ def lifetime_downs(rules: Rules, survey: AuditData) -> Iterator[AuditFinding]:
             )
 
 
-def saturated(survey: AuditData) -> Iterator[AuditFinding]:
-    wiring = survey.wiring
-    stuck = np.logical_or.reduce([survey.saturated[name] for name in (*ERRORS, "link_downs")])
+def saturated(data: AuditData) -> Iterator[AuditFinding]:
+    wiring = data.wiring
+    stuck = np.logical_or.reduce([data.saturated[name] for name in (*ERRORS, "link_downs")])
     if ports := np.flatnonzero(stuck).tolist():
         yield AuditFinding(
             Check.SATURATED,

@@ -14,9 +14,9 @@ from fabwatch.model.remedy import Remedy, Verb
 from fabwatch.model.rules import Rules
 from fabwatch.model.topology import Link, Topology
 from fabwatch.model.wiring import NO_PEER
-from fabwatch.offline.audit import beside_peers, link_checks
-from fabwatch.offline.audit.standing import AuditFinding, Check, listed
-from fabwatch.offline.audit.survey import ERRORS, AuditData
+from fabwatch.offline.audit import link_checks, peer_checks
+from fabwatch.offline.audit.data import ERRORS, AuditData
+from fabwatch.offline.audit.finding import AuditFinding, Check, listed
 from fabwatch.offline.verdict import (
     DEAD_CABLE,
     FAIL,
@@ -34,7 +34,7 @@ CAUTION = (
     "Reseating a cable or resetting a GPU takes links down, and an audit cannot see running jobs."
     " Drain the host, or ask `fabwatch what-if`, first."
 )
-_HARMLESS_TO_MEND = Check.ABSENT, Check.SUBNET_MANAGER, Check.SATURATED
+_REPAIRED_WITHOUT_DOWNTIME = Check.ABSENT, Check.SUBNET_MANAGER, Check.SATURATED
 
 
 class NodeFilter:
@@ -50,60 +50,62 @@ class NodeFilter:
 
 
 def audit(
-    rules: Rules, survey: AuditData, chosen: NodeFilter, warnings: Sequence[str] = ()
+    rules: Rules, data: AuditData, selector: NodeFilter, warnings: Sequence[str] = ()
 ) -> dict[str, Any]:
-    wiring = survey.wiring
-    standing = sorted(_standing(rules, survey), key=lambda each: each.rank)
-    standing = [
+    wiring = data.wiring
+    findings = sorted(_all_findings(rules, data), key=lambda each: each.rank)
+    findings = [
         each
-        for each in standing
-        if each.check is Check.SUBNET_MANAGER or any(map(chosen, each.all_nodes(wiring)))
+        for each in findings
+        if each.check is Check.SUBNET_MANAGER or any(map(selector, each.all_nodes(wiring)))
     ]
-    if absent := sorted(chosen.exact - wiring.node_index.keys()):
+    if absent := sorted(selector.exact - wiring.node_index.keys()):
         summary = f"Not found in the fabric: {listed(absent)}"
         remedies = (Remedy(Verb.FIND_NODES),)
-        standing.insert(
+        findings.insert(
             0, AuditFinding(Check.ABSENT, len(absent), summary, remedies, tuple(absent))
         )
     silent = {
         port
-        for incident in survey.incidents
+        for incident in data.incidents
         if incident.lead.subject == SILENT_NODES
         for port in incident.lead.affected_ports
     }
     against: dict[int, list[AuditFinding]] = {}
-    for each in standing:
+    for each in findings:
         for link in each.links:
             against.setdefault(link, []).append(each)
-    up = survey.gauge("up")
+    up = data.gauge("up")
     in_scope = [
         link
         for link in wiring.links.tolist()
-        if any(chosen(wiring.ports[end].node) for end in wiring.ends(link))
+        if any(selector(wiring.ports[end].node) for end in wiring.ends(link))
     ]
     # The rest are empty ports.
     links = [x for x in in_scope if wiring.peer[x] != NO_PEER or up[x] != 0 or x in against]
-    cables = [_cable(rules, survey, link, against.get(link, []), silent) for link in links]
+    cables = [_cable(rules, data, link, against.get(link, []), silent) for link in links]
     verdicts = Counter(cable["verdict"] for cable in cables)
-    doubts = gaps_among(warnings)
+    unknowns = gaps_among(warnings)
     if verdicts[UNPROVEN] or not cables:
         unproven = f"too little evidence on {plural(verdicts[UNPROVEN], 'cable')}"
-        doubts.insert(0, unproven if cables else "no link is up")
+        unknowns.insert(0, unproven if cables else "no link is up")
     # A cable that is missing altogether has no verdict, but its host or leaf shows it.
-    has_faults = bool(verdicts[FAIL]) or any(not each.links for each in standing)
+    has_faults = bool(verdicts[FAIL]) or any(not each.links for each in findings)
     return {
-        **verdict_json(has_faults, doubts),
-        "cannot_show": list(_cannot_show(survey, links, sorted(set(in_scope) - set(links)))),
-        "caution": CAUTION if any(x.check not in _HARMLESS_TO_MEND for x in standing) else None,
-        "findings": [each.to_json(wiring) for each in standing],
+        **verdict_json(has_faults, unknowns),
+        "cannot_show": list(_cannot_show(data, links, sorted(set(in_scope) - set(links)))),
+        "caution": CAUTION
+        if any(x.check not in _REPAIRED_WITHOUT_DOWNTIME for x in findings)
+        else None,
+        "findings": [each.to_json(wiring) for each in findings],
         "verdicts": {verdict: verdicts[verdict] for verdict in (PASS, FAIL, UNPROVEN)},
         "cables": cables,
         "warnings": list(warnings),
     }
 
 
-def _cannot_show(survey: AuditData, links: list[int], empty: list[int]) -> Iterator[dict[str, Any]]:
-    wiring, gauge, counted = survey.wiring, survey.gauge, survey.lifetime
+def _cannot_show(data: AuditData, links: list[int], empty: list[int]) -> Iterator[dict[str, Any]]:
+    wiring, gauge, counted = data.wiring, data.gauge, data.lifetime
 
     def unread(*values: Doubles) -> Bools:
         """At both ends."""
@@ -122,25 +124,25 @@ def _cannot_show(survey: AuditData, links: list[int], empty: list[int]) -> Itera
         (Check.ERRORS, "error counters at each end", no_errors | no_errors[wiring.far]),
         (Check.DOWNS, "a count of link downs", unread(*downs)),
     )
-    down = link_checks.links_down(survey).union(survey.snapshot.down_links)
-    in_use = [x for x in links if x not in down and survey.snapshot.working_gbps[x] > 0]
+    down = link_checks.links_down(data).union(data.snapshot.down_links)
+    in_use = [x for x in links if x not in down and data.snapshot.working_gbps[x] > 0]
     for check, what, lacking in needs:
         if count := int(np.count_nonzero(lacking[in_use])):
             yield {"kind": check, "links": count, "reason": f"it needs {what}"}
-    is_asked = any(each.managers is not None for each in survey.snapshot.subnets)
+    is_asked = any(each.managers is not None for each in data.snapshot.subnets)
     if not is_asked and (count := int(np.count_nonzero(~unread(gauge("active"))[in_use]))):
         yield {"kind": Check.SUBNET_MANAGER, "links": count, "reason": NOT_ASKED}
     # A list of cables leaves out the ports that are down, so they cannot even be counted.
     count = int(np.count_nonzero(~wiring.inside_host[empty]))
-    if (count or survey.discovered) and not survey.has_plan:
+    if (count or data.discovered) and not data.has_plan:
         yield {"kind": DEAD_CABLE, "links": count, "reason": NO_PLAN}
 
 
-def cabling(survey: AuditData) -> Topology:
+def cabling(data: AuditData) -> Topology:
     """As a plan. A slow link gets no planned speed, so that its fault does not become the rule."""
-    wiring, speed = survey.wiring, survey.gauge("speed_gbps")
+    wiring, speed = data.wiring, data.gauge("speed_gbps")
     speed = np.fmax(speed, speed[wiring.far])
-    slow = {link for each in _slow_links(survey) for link in each.links}
+    slow = {link for each in _slow_links(data) for link in each.links}
     links = []
     for link in wiring.links[wiring.peer[wiring.links] != NO_PEER].tolist():
         a, b = (wiring.ports[end] for end in wiring.ends(link))
@@ -150,50 +152,50 @@ def cabling(survey: AuditData) -> Topology:
     return Topology(wiring.nodes, tuple(links))
 
 
-def _slow_links(survey: AuditData) -> list[AuditFinding]:
-    found = [each for each in link_checks.from_detectors(survey) if each.check is Check.SLOW_LINK]
+def _slow_links(data: AuditData) -> list[AuditFinding]:
+    found = [each for each in link_checks.from_detectors(data) if each.check is Check.SLOW_LINK]
     known = {link for each in found for link in each.links}
-    return [*found, *beside_peers.slower_than_peers(survey, known)]
+    return [*found, *peer_checks.slower_than_peers(data, known)]
 
 
-def _standing(rules: Rules, survey: AuditData) -> Iterator[AuditFinding]:
-    if not survey.partial:
-        yield from beside_peers.short_of_rails(survey)
-        yield from beside_peers.short_of_uplinks(survey)
-    yield from _slow_links(survey)
-    detected = [x for x in link_checks.from_detectors(survey) if x.check is not Check.SLOW_LINK]
+def _all_findings(rules: Rules, data: AuditData) -> Iterator[AuditFinding]:
+    if not data.partial:
+        yield from peer_checks.short_of_rails(data)
+        yield from peer_checks.short_of_uplinks(data)
+    yield from _slow_links(data)
+    detected = [x for x in link_checks.from_detectors(data) if x.check is not Check.SLOW_LINK]
     faulty = {each.links for each in detected if each.check is Check.FAULT}
     yield from detected
-    yield from link_checks.down_links(survey)
-    yield from link_checks.inactive_links(survey)
-    yield from link_checks.raw_ber(rules, survey)
-    yield from (x for x in link_checks.lifetime_errors(rules, survey) if x.links not in faulty)
-    yield from link_checks.lifetime_downs(rules, survey)
-    yield from link_checks.saturated(survey)
+    yield from link_checks.down_links(data)
+    yield from link_checks.inactive_links(data)
+    yield from link_checks.raw_ber(rules, data)
+    yield from (x for x in link_checks.lifetime_errors(rules, data) if x.links not in faulty)
+    yield from link_checks.lifetime_downs(rules, data)
+    yield from link_checks.saturated(data)
 
 
 def _cable(
-    rules: Rules, survey: AuditData, link: int, against: list[AuditFinding], silent: set[int]
+    rules: Rules, data: AuditData, link: int, against: list[AuditFinding], silent: set[int]
 ) -> dict[str, Any]:
-    wiring, ends = survey.wiring, list(survey.wiring.ends(link))
+    wiring, ends = data.wiring, list(data.wiring.ends(link))
     # In a trace, what was counted before the test is not held against a cable.
-    past = (Check.ERRORS, Check.DOWNS) if survey.watched else ()
+    past = (Check.ERRORS, Check.DOWNS) if data.watched else ()
     faults = [x.summary for x in against if x.check not in (*past, Check.SATURATED)]
-    seconds = float(np.nan_to_num(survey.under_traffic[ends]).max())
-    doubts = ["one end stopped reporting"] if silent.intersection(ends) else []
+    seconds = float(np.nan_to_num(data.under_traffic[ends]).max())
+    unknowns = ["one end stopped reporting"] if silent.intersection(ends) else []
     if any(each.check is Check.SATURATED for each in against):
-        doubts.append("a counter is stuck at its maximum")
+        unknowns.append("a counter is stuck at its maximum")
     # Each end counts the errors of one direction only.
-    if unread := [x for x in ends if all(np.isnan(survey.counted[name][x]) for name in ERRORS)]:
+    if unread := [x for x in ends if all(np.isnan(data.counted[name][x]) for name in ERRORS)]:
         where = f" at {wiring.ports[unread[0]]}" if unread != ends else ""
-        doubts.append(f"no error counter was read{where}")
+        unknowns.append(f"no error counter was read{where}")
     if seconds < rules.audit.under_traffic:
         needed = duration_text(rules.audit.under_traffic)
-        doubts.append(f"{duration_text(seconds)} under traffic, of the {needed} needed")
+        unknowns.append(f"{duration_text(seconds)} under traffic, of the {needed} needed")
     return {
         "a": wiring.ports[ends[0]].to_json(),
         "b": wiring.ports[ends[1]].to_json() if len(ends) == 2 else None,
-        "verdict": FAIL if faults else UNPROVEN if doubts else PASS,
-        "reasons": faults or doubts,
+        "verdict": FAIL if faults else UNPROVEN if unknowns else PASS,
+        "reasons": faults or unknowns,
         "hours_under_traffic": rounded(seconds / HOUR),
     }

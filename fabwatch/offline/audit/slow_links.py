@@ -35,12 +35,12 @@ class SlowLink(NamedTuple):
 def slow_links(
     wiring: Wiring, gauge: Callable[[str], Floats | Doubles], live: Bools
 ) -> Iterator[SlowLink]:
-    speed, lanes, most = (
+    speed, lanes, max_speed = (
         np.fmin(each, each[wiring.far])
         for each in map(gauge, ("speed_gbps", "lanes", "max_speed_gbps"))
     )
-    split = (lanes == _SPLIT_LANES) & (speed >= most)
-    groups = _alike(wiring, (speed > 0) & live & ~split & ~wiring.inside_host)
+    split = (lanes == _SPLIT_LANES) & (speed >= max_speed)
+    groups = _peer_groups(wiring, (speed > 0) & live & ~split & ~wiring.inside_host)
     everyone = [link for links in groups for link in links]
     commonest = Counter(speed[everyone].tolist()).most_common(1)
     mostly_four = _mostly(lanes[everyone] == 4)
@@ -72,7 +72,7 @@ def _mostly(holds: Bools) -> bool:
     return 2 * int(np.count_nonzero(holds)) >= len(holds)
 
 
-def _alike(wiring: Wiring, chosen: Bools) -> list[list[int]]:
+def _peer_groups(wiring: Wiring, chosen: Bools) -> list[list[int]]:
     patterns = [name_pattern(node.name) for node in wiring.nodes]
     alike: dict[tuple[str, ...], list[int]] = {}
     for link in wiring.links[chosen[wiring.links]].tolist():

@@ -47,8 +47,10 @@ class ErrorsBetween:
         notice = allowed * (self._rules.link_errors.notice_share if limit == "symbol" else 1)
         warns = (sure > allowed) & (sample.errors[ports] >= self._rules.audit.errors)
         for row in np.flatnonzero(sure > notice).tolist():
-            port, most = int(ports[row]), float(allowed[row])
-            self._found[name, port] = _finding(step, sample, port, most, warns[row], name, label)
+            port, allowed_ratio = int(ports[row]), float(allowed[row])
+            self._found[name, port] = _finding(
+                step, sample, port, allowed_ratio, warns[row], name, label
+            )
 
 
 def _finding(

@@ -8,7 +8,7 @@ from fabwatch.model.remedy import Remedies, action_text
 from fabwatch.model.wiring import Wiring
 from fabwatch.util.units import list_some
 
-_NAMED = 12
+_MAX_NAMES = 12
 
 
 class Check(StrEnum):
@@ -56,4 +56,4 @@ class AuditFinding:
 
 
 def listed(names: list[str]) -> str:
-    return list_some(names, _NAMED)
+    return list_some(names, _MAX_NAMES)

@@ -18,7 +18,7 @@ from fabwatch.util.arrays import Bools, Doubles
 
 ERRORS = tuple(measure.counter for measure in MEASURES)
 _DOWNS = ("link_downs", "link_transitions")
-_KEPT = (*ERRORS, *_DOWNS, "rx_bytes", "tx_bytes", "corrected_bits", "rx_bits")
+_COUNTERS = (*ERRORS, *_DOWNS, "rx_bytes", "tx_bytes", "corrected_bits", "rx_bits")
 
 _Step = tuple[float, list[Batch]]
 
@@ -52,7 +52,7 @@ class AuditData:
         return 1e9 * np.fmax(own, np.fmax(own[self.wiring.far], self.wiring.planned_gbps))
 
 
-def survey_look(
+def data_from_reading(
     rules: Rules, batches: list[Batch], inputs: Inputs, seconds: float | None, partial: bool = False
 ) -> AuditData:
     """From one reading. `seconds` is the time since its counters were cleared."""
@@ -62,10 +62,10 @@ def survey_look(
     # The same reading twice, since one sample never makes a link degraded.
     steps = [(time, [replace(batch, time=time) for batch in batches]) for time in (1.0, 2.0)]
     analysis = run_analysis(rules, Engine(rules, 1), steps, inputs)
-    tally = _Tally(rules)
-    tally.add(batches)
-    lifetime, saturated = tally.counters(analysis.last.wiring)
-    survey = AuditData(
+    recorder = _CounterRecorder(rules)
+    recorder.add(batches)
+    lifetime, saturated = recorder.counters(analysis.last.wiring)
+    data = AuditData(
         snapshot=analysis.last,
         incidents=analysis.incidents,
         lifetime=lifetime,
@@ -80,8 +80,8 @@ def survey_look(
     )
     # Bytes prove at least the time that they take at line rate.
     moved = np.fmax(lifetime["rx_bytes"], lifetime["tx_bytes"])
-    rate = np.nan_to_num(survey.bit_rate, nan=rules.link_errors.assumed_gbps * 1e9)
-    return replace(survey, under_traffic=np.minimum(moved * 8 / rate, seconds or np.inf))
+    rate = np.nan_to_num(data.bit_rate, nan=rules.link_errors.assumed_gbps * 1e9)
+    return replace(data, under_traffic=np.minimum(moved * 8 / rate, seconds or np.inf))
 
 
 def _up_since_listed(batches: list[Batch]) -> Iterator[Batch]:
@@ -98,22 +98,26 @@ def _up_since_listed(batches: list[Batch]) -> Iterator[Batch]:
             yield Batch.from_rows(batch.source, 0, rows)
 
 
-def survey_trace(rules: Rules, replay: Steps, inputs: Inputs, since: float | None) -> AuditData:
-    tally, start = _Tally(rules), max(since or replay.start, replay.start)
+def data_from_trace(rules: Rules, replay: Steps, inputs: Inputs, since: float | None) -> AuditData:
+    recorder, start = _CounterRecorder(rules), max(since or replay.start, replay.start)
     steps = ((now, batches) for now, batches in replay.steps() if now >= start)
     analysis = run_analysis(
-        rules, Engine(rules, replay.interval), tally.through(steps), inputs, tally.see
+        rules,
+        Engine(rules, replay.interval),
+        recorder.record_steps(steps),
+        inputs,
+        recorder.count_traffic,
     )
-    lifetime, saturated = tally.counters(analysis.last.wiring)
+    lifetime, saturated = recorder.counters(analysis.last.wiring)
     unknown = np.full(len(analysis.last.wiring), np.nan)
     return AuditData(
         snapshot=analysis.last,
         incidents=analysis.incidents,
         lifetime=lifetime,
         saturated=saturated,
-        counted={name: analysis.last.totals.get(name, unknown) for name in _KEPT},
+        counted={name: analysis.last.totals.get(name, unknown) for name in _COUNTERS},
         seconds=replay.end - start,
-        under_traffic=tally.under_traffic,
+        under_traffic=recorder.under_traffic,
         watched=True,
         discovered=False,
         has_plan=inputs.plan is not None,
@@ -121,29 +125,29 @@ def survey_trace(rules: Rules, replay: Steps, inputs: Inputs, since: float | Non
 
 
 @dataclass(eq=False)
-class _Tally:
+class _CounterRecorder:
     """Keeps what the engine does not: the counters as shown, and the time under traffic."""
 
     rules: Rules
     under_traffic: Doubles = field(default_factory=lambda: np.zeros(0))
-    _shown: dict[tuple[str, str], Batch] = field(default_factory=dict)
+    _latest: dict[tuple[str, str], Batch] = field(default_factory=dict)
     _before: Snapshot | None = None
 
-    def through(self, steps: Iterable[_Step]) -> Iterator[_Step]:
+    def record_steps(self, steps: Iterable[_Step]) -> Iterator[_Step]:
         for step in steps:
             self.add(step[1])
             yield step
 
     def add(self, batches: list[Batch]) -> None:
         for batch in batches:
-            for name in batch.counters.keys() & _KEPT:
+            for name in batch.counters.keys() & _COUNTERS:
                 counter, key = batch.counters[name], (batch.source.name, name)
-                if earlier := self._shown.get(key):
+                if earlier := self._latest.get(key):
                     raw = np.where(counter.raw == MISSING, earlier.counters[name].raw, counter.raw)
                     counter = replace(counter, raw=raw)
-                self._shown[key] = replace(batch, counters={name: counter})
+                self._latest[key] = replace(batch, counters={name: counter})
 
-    def see(self, snapshot: Snapshot) -> None:
+    def count_traffic(self, snapshot: Snapshot) -> None:
         before, self._before = self._before, snapshot
         size = len(snapshot.wiring)
         self.under_traffic = np.pad(self.under_traffic, (0, size - len(self.under_traffic)))
@@ -160,9 +164,9 @@ class _Tally:
         index = {
             key: at for at, port in enumerate(wiring.ports) for key in (port.identity, str(port))
         }
-        lifetime = {name: np.full(len(wiring), np.nan) for name in _KEPT}
-        saturated = {name: np.zeros(len(wiring), np.bool_) for name in _KEPT}
-        for (_, name), batch in self._shown.items():
+        lifetime = {name: np.full(len(wiring), np.nan) for name in _COUNTERS}
+        saturated = {name: np.zeros(len(wiring), np.bool_) for name in _COUNTERS}
+        for (_, name), batch in self._latest.items():
             counter = batch.counters[name]
             known = counter.raw != MISSING
             rows = np.array([index[port.identity] for port in batch.ports], np.intp)[known]

@@ -7,9 +7,9 @@ import numpy as np
 
 from fabwatch.model.remedy import Remedy, Target, Verb
 from fabwatch.model.wiring import NO_PEER, Wiring, name_pattern
+from fabwatch.offline.audit.data import AuditData
+from fabwatch.offline.audit.finding import AuditFinding, Check, listed
 from fabwatch.offline.audit.slow_links import MIN_PEERS, slow_links
-from fabwatch.offline.audit.standing import AuditFinding, Check, listed
-from fabwatch.offline.audit.survey import AuditData
 from fabwatch.util.arrays import Bools, Indices
 from fabwatch.util.units import plural
 
@@ -17,8 +17,8 @@ _USUAL_SHARE = 0.4  # Of peers. On a neglected fabric, the whole ones can be a m
 _BY_DESIGN = 0.6  # Several leaves with this share of the usual uplinks were built that way.
 
 
-def short_of_rails(survey: AuditData) -> Iterator[AuditFinding]:
-    wiring, live = survey.wiring, _live(survey)
+def short_of_rails(data: AuditData) -> Iterator[AuditFinding]:
+    wiring, live = data.wiring, _live(data)
     cabled = (wiring.peer != NO_PEER).any()
     for hosts in _peers(wiring, np.flatnonzero(wiring.is_host), pool_the_rest=False):
         ports = {host: wiring.ports_of(host)[live[wiring.ports_of(host)]] for host in hosts}
@@ -45,9 +45,9 @@ def short_of_rails(survey: AuditData) -> Iterator[AuditFinding]:
             )
 
 
-def short_of_uplinks(survey: AuditData) -> Iterator[AuditFinding]:
-    wiring = survey.wiring
-    trunks = _live(survey) & (wiring.peer != NO_PEER) & ~wiring.on_host[wiring.far]
+def short_of_uplinks(data: AuditData) -> Iterator[AuditFinding]:
+    wiring = data.wiring
+    trunks = _live(data) & (wiring.peer != NO_PEER) & ~wiring.on_host[wiring.far]
     uplinks = np.bincount(wiring.node_of[trunks], minlength=len(wiring.nodes)).tolist()
     for leaves in _peers(wiring, np.flatnonzero(wiring.levels == 1), pool_the_rest=True):
         counts = Counter(uplinks[leaf] for leaf in leaves)
@@ -64,18 +64,18 @@ def short_of_uplinks(survey: AuditData) -> Iterator[AuditFinding]:
                 )
 
 
-def slower_than_peers(survey: AuditData, known: set[int]) -> Iterator[AuditFinding]:
+def slower_than_peers(data: AuditData, known: set[int]) -> Iterator[AuditFinding]:
     """`known` are the links that are already known to be slow."""
-    for slow in slow_links(survey.wiring, survey.gauge, _live(survey)):
+    for slow in slow_links(data.wiring, data.gauge, _live(data)):
         if slow.link not in known:
             yield AuditFinding(
                 Check.SLOW_LINK, slow.shortfall, slow.summary, slow.remedies, links=(slow.link,)
             )
 
 
-def _live(survey: AuditData) -> Bools:
-    up, wiring = survey.gauge("up"), survey.wiring
-    if survey.discovered:  # A port that only the plan knows has no state.
+def _live(data: AuditData) -> Bools:
+    up, wiring = data.gauge("up"), data.wiring
+    if data.discovered:  # A port that only the plan knows has no state.
         return np.greater(np.fmin(up, up[wiring.far]), 0)
     return np.not_equal(np.fmin(up, up[wiring.far]), 0)
 
