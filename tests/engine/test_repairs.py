@@ -2,6 +2,7 @@
 
 import pytest
 
+from fabwatch.engine.detectors.base import Detector
 from fabwatch.engine.engine import Engine
 from fabwatch.model.controls import Command, Remark, Repair
 from fabwatch.model.state_codec import decode
@@ -146,7 +147,7 @@ def test_a_repair_of_the_light_does_not_pass_until_the_light_is_read():
 
 
 def test_a_repair_does_not_pass_while_a_detector_that_would_fail_it_is_broken():
-    class Broken:
+    class Broken(Detector):
         def update(self, step):
             raise ValueError
 

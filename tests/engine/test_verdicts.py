@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from fabwatch.engine.detectors.base import Detector
 from fabwatch.engine.engine import Engine
 from fabwatch.model.controls import Remark, Silence
 from fabwatch.model.job import Outcome
@@ -508,7 +509,7 @@ def test_a_checkpoint_of_format_1_keeps_its_jobs_faults():
 
 
 def test_no_job_is_cleared_while_a_detector_fails():
-    class Broken:
+    class Broken(Detector):
         def update(self, step):
             raise ValueError
 
