@@ -1,6 +1,67 @@
 """Per-port history in Parquet: every sample at first, and coarser with age."""
 
-from fabwatch.store.history.history import History
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fabwatch.model.snapshot import Snapshot
+from fabwatch.model.topology import Port
 from fabwatch.store.history.settings import HistorySettings
 
 __all__ = ["History", "HistorySettings"]
+
+if TYPE_CHECKING:
+    from fabwatch.store.history.workers import Workers
+
+
+class History:
+    """The history of one engine's ports, in a folder that no other process writes to."""
+
+    def __init__(self, folder: Path, settings: HistorySettings) -> None:
+        self._workers: Workers | None = None
+        if settings.budget:
+            from fabwatch.store.history import workers  # It imports pyarrow, which takes 0.2 s.
+
+            self._workers = workers.Workers(folder, settings)
+
+    @property
+    def error(self) -> str | None:
+        """Why it cannot write now."""
+        return self._workers.trouble if self._workers else None
+
+    @property
+    def bytes_used(self) -> int:
+        """Without the files that are damaged or newer, which are never deleted."""
+        return self._workers.archive.size if self._workers else 0
+
+    @property
+    def skipped(self) -> int:
+        """Samples that came too fast, or were dropped while nothing could be written."""
+        return self._workers.skipped if self._workers else 0
+
+    def offer(self, snapshot: Snapshot, wait: bool = False, age_limit: float = math.inf) -> None:
+        """Returns at once. With `wait` it blocks rather than skip, and `series` will show it.
+
+        The counts of a skipped snapshot are not lost: they join the next one's.
+        """
+        if self._workers:
+            self._workers.offer(snapshot, age_limit, wait)
+
+    def series(
+        self, ports: Sequence[Port], start: float, end: float, points: int = 600
+    ) -> list[dict[str, Any]]:
+        """For each port, `time` and the `values` that are known of it. This blocks.
+
+        All ports get the same times. A point stands for the time since the one before: it has a
+        counter's rate per second over that time, and a gauge's worst value in it.
+        """
+        if not (self._workers and ports and start <= end):
+            return [{"time": [], "values": {}} for _ in ports]
+        identities = [port.identity.encode(errors="replace").decode() for port in ports]
+        return self._workers.series(identities, start, end, max(points, 1))
+
+    def close(self) -> None:
+        """Write what is held, waiting for that for two seconds at most."""
+        if self._workers:
+            self._workers.close()

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fabwatch.store.history.columns import COUNTERS, GAUGES, TIMES, since
-from fabwatch.store.history.rows import Columns, join
+from fabwatch.store.history.rows import COUNTERS, GAUGES, TIMES, Columns, join, since
 from fabwatch.util.arrays import Doubles
 from fabwatch.util.units import rounded
 

@@ -15,8 +15,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from fabwatch.store.history.columns import COUNTERS, GAUGES, GRADES, TIMES, since
-from fabwatch.store.history.rows import Columns, Rows, locate, regroup
+from fabwatch.store.history.rows import (
+    COUNTERS,
+    GAUGES,
+    GRADES,
+    TIMES,
+    Columns,
+    Rows,
+    locate,
+    regroup,
+    since,
+)
 from fabwatch.util.arrow import to_arrow, to_numpy
 
 FORMAT = 1

@@ -1,21 +1,176 @@
-"""Adds samples up into rows, and holds those until they are written."""
+"""Turns snapshots into rows of history, and holds the rows until they are written."""
 
 import itertools
+import operator
 from collections import deque
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from statistics import median_low
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from fabwatch.store.history.columns import GAUGES, GRADES, since
-from fabwatch.store.history.increments import MAX_STILL, Increments
-from fabwatch.store.history.labels import Labels
-from fabwatch.store.history.rows import Columns, Rows, locate, unknown
-from fabwatch.store.history.sample import Sample
+from fabwatch.model.incident import Incident
+from fabwatch.model.snapshot import Snapshot
+from fabwatch.model.topology import Port
+from fabwatch.model.wiring import Wiring
+from fabwatch.store.history.rows import (
+    COUNTERS,
+    GAUGES,
+    GRADES,
+    Columns,
+    Rows,
+    locate,
+    since,
+    unknown,
+)
 from fabwatch.store.history.settings import HistorySettings
-from fabwatch.util.arrays import Bools, Floats, Indices, grown
+from fabwatch.util.arrays import Bools, Doubles, Floats, Indices, grown
+from fabwatch.util.arrow import texts, to_numpy
 from fabwatch.util.units import HOUR
+
+
+class Sample(NamedTuple):
+    time: float
+    wiring: Wiring
+    totals: Mapping[str, Doubles]
+    gauges: Mapping[str, Floats]
+    incidents: tuple[Incident, ...]
+    silent_ports: Indices
+    age_limit: float  # Files are aged by this, which a jump of the clock does not move.
+
+    @classmethod
+    def of(cls, snapshot: Snapshot, age_limit: float) -> "Sample":
+        totals = {name: x for name, x in snapshot.totals.items() if name in NEEDED}
+        gauges = {name: x for name, x in snapshot.gauges.items() if name in GAUGES}
+        time = round(snapshot.time * 1000) / 1000  # As the files hold it.
+        rest = snapshot.incidents, snapshot.silent_ports, min(age_limit, time)
+        return cls(time, snapshot.wiring, totals, gauges, *rest)
+
+
+MAX_STILL = 2 * HOUR  # A port that is still for longer is idle, not waiting to be read.
+
+_FEC = ("uncorrected_codewords",)  # Often from another source than the traffic, and a slower one.
+# The counters that always move on a live link, and those that are read with them.
+_READ_TOGETHER = {
+    ("tx_bytes", "rx_bytes"): tuple(name for name in COUNTERS if name not in _FEC),
+    ("rx_bits", "corrected_bits"): _FEC,
+}
+# Times a port's usual gap between samples, before stillness is taken for zero. By then the engine
+# has said whether the port is silent.
+_PATIENCE = 3.5
+
+NEEDED = frozenset(name for beats, rest in _READ_TOGETHER.items() for name in (*beats, *rest))
+
+
+class _Pulse:
+    """When each port's counters last moved."""
+
+    def __init__(self) -> None:
+        self._moved_at: Doubles = np.zeros(0)
+        self._told_at: Doubles = np.zeros(0)  # Its increments up to here have been given out.
+        self._gap: Floats = np.zeros(0, np.float32)
+
+    def update(
+        self, now: float, beat: Bools, moved: Bools, silent: Bools, new: Bools
+    ) -> tuple[Bools, float | Doubles]:
+        """The ports that were not read now, and when the others were read before."""
+        moved_at = self._moved_at = grown(self._moved_at, len(beat), now)
+        told_at = self._told_at = grown(self._told_at, len(beat), now)
+        gap = self._gap = grown(self._gap, len(beat), 0)
+        np.copyto(moved_at, now, where=new)  # Its index may have been another port's.
+        np.copyto(gap, 0, where=new)
+        still = now - moved_at
+        unread = ~moved & (silent | (still < np.minimum(_PATIENCE * gap, MAX_STILL)))
+        before = np.where(beat, np.maximum(moved_at, told_at - MAX_STILL), told_at)
+        np.copyto(gap, still, where=beat)
+        np.copyto(moved_at, now, where=moved)
+        np.copyto(told_at, now, where=~unread)
+        return unread, before
+
+
+class Increments:
+    def __init__(self) -> None:
+        self._totals: dict[str, Doubles] = {}
+        self._sampled_at: dict[str, float] = {}
+        self._pulses = {beats: _Pulse() for beats in _READ_TOGETHER}
+
+    def any_sampled(self, totals: Mapping[str, Doubles]) -> bool:
+        return any(total is not self._totals.get(name) for name, total in totals.items())
+
+    def take(
+        self, now: float, totals: Mapping[str, Doubles], down: Bools, silent: Bools
+    ) -> Iterator[tuple[str, Floats, Doubles]]:
+        """Each sampled counter's increments and their starts, both NaN for an unread port."""
+        for beats, counters in _READ_TOGETHER.items():
+            sampled = [
+                name
+                for name in dict.fromkeys((*beats, *counters))
+                if name in totals and totals[name] is not self._totals.get(name)
+            ]
+            if not sampled:
+                continue
+            new = self._never_read((*beats, *counters), len(down))
+            deltas = {name: self._subtract(name, totals[name]) for name in sampled}
+            beat, moved = np.zeros_like(down), down & ~silent  # A down link truly carries nothing.
+            for name, delta in deltas.items():
+                moved |= delta > 0
+                if name in beats:
+                    beat |= delta > 0
+            unread, before = self._pulses[beats].update(now, beat, moved, silent, new)
+            for name, delta in deltas.items():
+                last, self._sampled_at[name] = self._sampled_at.get(name), now
+                if name in counters and last is not None:
+                    starts = np.minimum(before, last)
+                    missing = unread | np.isnan(delta)
+                    delta[missing] = starts[missing] = np.nan
+                    yield name, delta, starts
+
+    def _never_read(self, names: Iterable[str], ports: int) -> Bools:
+        never = np.ones(ports, np.bool_)
+        for name in self._totals.keys() & names:
+            never[: len(self._totals[name])] &= np.isnan(self._totals[name])
+        return never
+
+    def _subtract(self, name: str, total: Doubles) -> Floats:
+        old = grown(self._totals.get(name, total[:0]), len(total), np.nan)
+        self._totals[name] = total
+        delta: Floats = np.subtract(total, old, out=np.empty(len(total), np.float32))
+        delta[delta < 0] = np.nan  # The engine has gone back to a checkpoint.
+        return delta
+
+
+_BLOCK = 8192
+
+
+@dataclass(frozen=True, slots=True)
+class Labels:
+    ports: tuple[Port, ...] = ()
+    sorted: Rows = field(default_factory=lambda: Rows(texts(()), texts(()), {}))
+    order: Indices = field(default_factory=lambda: np.zeros(0, np.intp))  # Each one's port index.
+
+    def updated(self, ports: tuple[Port, ...]) -> "Labels":
+        """Only new and renamed ports are spelt out again, which takes a second for a fabric."""
+        if ports is self.ports:
+            return self
+        same = np.zeros(len(ports), np.bool_)
+        same[: len(self.ports)] = np.fromiter(map(operator.eq, ports, self.ports), np.bool_)
+        if same.all():
+            return Labels(ports, self.sorted, self.order)
+        kept, changed = np.flatnonzero(same[self.order]), np.flatnonzero(~same)
+        old = self.sorted.labelled(kept, {})
+        identities, names = [old.identities], [old.names]
+        for first in range(0, len(changed), _BLOCK):
+            block = [ports[index] for index in changed[first : first + _BLOCK].tolist()]
+            identities.append(texts(port.identity for port in block))
+            names.append(texts(map(str, block)))
+        every = Rows(pa.concat_arrays(identities), pa.concat_arrays(names), {})
+        order = to_numpy(pc.sort_indices(every.identities), np.intp)
+        indices = np.concatenate([self.order[kept], changed])
+        return Labels(ports, every.labelled(order, {}), indices[order])
+
 
 _ROW_BYTES = 20  # On disk, with every value noisy.
 _WORTH_WRITING = 12 * HOUR  # Every port's every sample is written only if this much of it fits.

@@ -1,18 +1,66 @@
-"""Rows of history in memory, in order of port and then time, and how they are merged."""
+"""The columns of history, and how rows in memory are sorted, merged and downsampled."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from fabwatch.store.history.columns import GAUGES, GRADES, TIMES
 from fabwatch.util.arrays import Bools, Indices
 from fabwatch.util.arrow import to_arrow, to_numpy
+from fabwatch.util.units import DAY, HOUR, MINUTE
+
+# A row holds each counter's increment, from its own `since` to the row's time.
+COUNTERS = (
+    "tx_bytes",
+    "rx_bytes",
+    "tx_stall_seconds",
+    "link_downs",
+    "link_transitions",
+    "symbol_errors",
+    "rx_errors",
+    "uncorrected_codewords",
+)
+
+# A row holds each gauge's worst value.
+GAUGES: dict[str, np.ufunc] = {
+    "up": np.fmin,
+    "speed_gbps": np.fmin,
+    "raw_ber": np.fmax,
+    "effective_ber": np.fmax,
+    "rx_power_dbm": np.fmin,
+    "tx_power_dbm": np.fmin,
+    "temperature_celsius": np.fmax,
+}
+
+
+def since(counter: str) -> str:
+    return f"{counter}_since"
+
+
+TIMES: dict[str, np.ufunc] = {"time": np.fmax, "since": np.fmin}
+TIMES |= {since(name): np.fmin for name in COUNTERS}
+
+
+class Resolution(NamedTuple):
+    """A resolution. Ports with an incident keep that of the grade before."""
+
+    name: str
+    seconds: float  # 0: every sample.
+    share: float  # Of the budget, once that is tight.
+
+
+GRADES = (
+    Resolution("full", 0, 0.5),
+    Resolution("5m", 5 * MINUTE, 0.2),
+    Resolution("1h", HOUR, 0.15),
+    Resolution("1d", DAY, 0.15),
+)
+
 
 # Times are in seconds, and unknown is NaN. A column of which nothing is known may be left out.
 Columns = dict[str, NDArray[Any]]

@@ -10,13 +10,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from fabwatch.model.snapshot import Snapshot
 from fabwatch.store.history import parquet
-from fabwatch.store.history.archive import Archive, StoppedError
+from fabwatch.store.history.archive import Archive, StoppedError, next_task
 from fabwatch.store.history.chart import chart
-from fabwatch.store.history.columns import GRADES
-from fabwatch.store.history.recorder import Recorder
-from fabwatch.store.history.retention import next_task
-from fabwatch.store.history.sample import Sample
+from fabwatch.store.history.recorder import Recorder, Sample
+from fabwatch.store.history.rows import GRADES
 from fabwatch.store.history.settings import HistorySettings
 from fabwatch.util.units import MINUTE
 
@@ -57,7 +56,8 @@ class Workers:
     def skipped(self) -> int:
         return self._refused + self._dropped
 
-    def offer(self, sample: Sample, wait: bool) -> None:
+    def offer(self, snapshot: Snapshot, age_limit: float, wait: bool) -> None:
+        sample = Sample.of(snapshot, age_limit)
         most = min(max(_MAX_ROWS // max(len(sample.wiring), 1), _FEW_WAITING), _MANY_WAITING)
         with self._progress:
             if wait:
