@@ -7,7 +7,7 @@ stay, and their counts are subtracted from what the engine finds.
 
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from fabwatch.model.run import Bounce
@@ -69,7 +69,7 @@ class LinkEvents:
                 yield _row(link, bounce.at, bounce._replace(times=times).to_json())
 
 
-def _row(link: str, at: float, document: dict[str, Any]) -> Row:
+def _row(link: str, at: float, document: Mapping[str, Any]) -> Row:
     return Row("link_events", {"link": link, "at": at}, {"json": json.dumps(document)})
 
 
