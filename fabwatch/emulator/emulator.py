@@ -10,7 +10,7 @@ from fabwatch.emulator.link_physics import LinkPhysics, Signal
 from fabwatch.emulator.placing import Placer
 from fabwatch.emulator.scenario import Scenario
 from fabwatch.emulator.shapes import build_fabric
-from fabwatch.emulator.workload import Workload
+from fabwatch.emulator.workload import EmulatedWorkload
 from fabwatch.model.batch import MISSING, Batch, Counter, Source
 from fabwatch.model.catalogue import FEC_BINS
 from fabwatch.model.topology import Port, Topology
@@ -30,7 +30,7 @@ class Emulator:
         self.fabric = build_fabric(scenario.fabric)
         ports = len(self.fabric.wiring)
         placing, physics, self._random = np.random.default_rng(seed).spawn(3)
-        self._workload = Workload(self.fabric, scenario.job, start)
+        self._workload = EmulatedWorkload(self.fabric, scenario.job, start)
         self._faults = list(map(Placer(self.fabric, self._workload, placing).place, scenario.fault))
         self._physics = LinkPhysics(self.fabric.wiring, physics)
         self._ports, self.cabling = self._as_cabled()
@@ -55,7 +55,7 @@ class Emulator:
         signal = self._physics.advance(now, bits)
         for fault in self._faults:
             started = fault.spec.start <= elapsed and fault.first_uncorrected is None
-            if started and fault.spec.kind in _RAMPS and signal.overwhelmed[fault.ports].any():
+            if started and fault.spec.kind in _RAMPS and signal.ber_failures[fault.ports].any():
                 fault.first_uncorrected = elapsed
         counters = self._count(now, self._increments(now, signal, bits, seconds_up))
         gauges = _gauges(now, signal, self.fabric.lanes)

@@ -16,7 +16,7 @@ NO_POOL = -1
 _HOSTS_PER_RACK, _SWITCHES_PER_RACK = 4, 8
 
 
-class Cable(NamedTuple):
+class EmulatedCable(NamedTuple):
     lower: Port
     upper: Port
     pool: int = NO_POOL
@@ -32,7 +32,7 @@ class Stage(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Fabric:
+class EmulatedFabric:
     """The emulated cabling, as arrays by port.
 
     A cable's lower end has an even index, and its upper end the next one. Host cables come first.
@@ -53,7 +53,9 @@ class Fabric:
         return 2 * (hosts[:, None] * self.rails + np.arange(self.rails))
 
 
-def assemble(cables: Sequence[Cable], hosts: Sequence[str], stages: Sequence[Stage]) -> Fabric:
+def assemble(
+    cables: Sequence[EmulatedCable], hosts: Sequence[str], stages: Sequence[Stage]
+) -> EmulatedFabric:
     nodes = {
         name: Node(name, Role.HOST, f"R{index // _HOSTS_PER_RACK + 1:02}")
         for index, name in enumerate(hosts)
@@ -78,7 +80,9 @@ def assemble(cables: Sequence[Cable], hosts: Sequence[str], stages: Sequence[Sta
         cables={2 * index: link for index, link in enumerate(links)},
     )
     topology = Topology(wiring.nodes, links)
-    return Fabric(topology, wiring, tuple(hosts), rails, pool, tuple(stages), gpus_per_host=rails)
+    return EmulatedFabric(
+        topology, wiring, tuple(hosts), rails, pool, tuple(stages), gpus_per_host=rails
+    )
 
 
 def numbered(prefix: str, count: int, width: int = 2) -> list[str]:

@@ -56,10 +56,10 @@ class Fault:
         match spec:
             case scenario.Flap():
                 self._flap(spec, now)
-            case scenario.Outage():
+            case scenario.LinkOutageSpec():
                 now.outage(ports, start, self.end)
                 now.disabled[ports] |= spec.kind == "shutdown" and self.end > now.by
-            case scenario.NodeOutage():
+            case scenario.NodeOutageSpec():
                 self._node_outage(now)
             case scenario.Degraded() if self.end > now.by:
                 now.width[ports] = now.width[ports ^ 1] = spec.width

@@ -31,7 +31,7 @@ class Signal:
     rx_dbm: Doubles
     bias_ma: Doubles
     corrected_bits: Counts
-    overwhelmed: Counts  # Codewords lost to the raw BER itself.
+    ber_failures: Counts  # Codewords lost to the raw BER itself.
     uncorrected_codewords: Counts  # The above, plus the rare ones that healthy links have.
     symbol_errors: Counts
 
@@ -54,7 +54,9 @@ class LinkPhysics:
         self._path_db = random.uniform(0.5, 2, ports)
         self._spare_db = random.uniform(3, 4.5, ports)
         self._bias_ma = random.normal(8, 0.4, ports)
-        self._stray = np.where(random.random(ports) < 0.5, 0, 10 ** random.uniform(-17, -14, ports))
+        self._background_error_ratio = np.where(
+            random.random(ports) < 0.5, 0, 10 ** random.uniform(-17, -14, ports)
+        )
         self._wander = random.normal(0, _WANDER, ports)
         self._trained = np.zeros(ports)
 
@@ -64,12 +66,14 @@ class LinkPhysics:
         warmer = _DAILY_SWING * math.sin(2 * math.pi * now.by / DAY) + now.warming
         log_ber = self._raw_ber(now, warmer, noise)
 
-        overwhelmed = np.zeros(ports, np.uint64)
+        ber_failures = np.zeros(ports, np.uint64)
         equivalent = log_ber - _COHERENT_DECADES * self._coherent
         poor = np.flatnonzero((equivalent > -6) | now.bursty)
         lost = _chances(equivalent[poor], now.bursty[poor], _CORRECTABLE + 1)
-        overwhelmed[poor] = random.poisson(lost * bits[poor] / CODEWORD_BITS)
-        uncorrected = overwhelmed + random.poisson(self._stray * bits).astype(np.uint64)
+        ber_failures[poor] = random.poisson(lost * bits[poor] / CODEWORD_BITS)
+        uncorrected = ber_failures + random.poisson(self._background_error_ratio * bits).astype(
+            np.uint64
+        )
         symbols = uncorrected * _PAST_RETRANSMISSION + now.symbol_error_ratio * bits
         symbols += now.downs * 200.0  # A link makes errors as it drops.
 
@@ -83,7 +87,7 @@ class LinkPhysics:
             rx_dbm=rx_dbm + sensor,
             bias_ma=self._bias_ma * (1 + 0.003 * warmer + 0.08 * now.laser_loss) + sensor,
             corrected_bits=random.poisson(10**log_ber * bits).astype(np.uint64),
-            overwhelmed=overwhelmed,
+            ber_failures=ber_failures,
             uncorrected_codewords=uncorrected,
             symbol_errors=random.poisson(symbols).astype(np.uint64),
         )
@@ -126,8 +130,8 @@ def wrong_symbols(ber: float, burstiness: float = _BURSTINESS) -> list[float]:
     chances = [math.exp(-bursts)]
     for wrong in range(1, 60):
         chances.append(bursts / wrong * float(np.dot(weights[:wrong], chances[::-1])))
-    mended, tail = chances[: _CORRECTABLE + 1], sum(chances[_CORRECTABLE + 1 :])
-    return [*mended, max(tail, 1 - sum(mended)) if tail > 1e-9 else tail]
+    correctable, tail = chances[: _CORRECTABLE + 1], sum(chances[_CORRECTABLE + 1 :])
+    return [*correctable, max(tail, 1 - sum(correctable)) if tail > 1e-9 else tail]
 
 
 @cache

@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from fabwatch.emulator import scenario
-from fabwatch.emulator.fabric import Fabric
+from fabwatch.emulator.fabric import EmulatedFabric
 from fabwatch.emulator.faults import HARMLESS, Fault
-from fabwatch.emulator.workload import Workload
+from fabwatch.emulator.workload import EmulatedWorkload
 from fabwatch.model.topology import Medium
 from fabwatch.model.wiring import Wiring
 from fabwatch.util.arrays import Doubles, Indices
@@ -22,7 +22,9 @@ _MAX_HOPS = 3.5
 class Placer:
     """Places faults. Random ones go to different hosts and links until those run out."""
 
-    def __init__(self, fabric: Fabric, workload: Workload, random: np.random.Generator) -> None:
+    def __init__(
+        self, fabric: EmulatedFabric, workload: EmulatedWorkload, random: np.random.Generator
+    ) -> None:
         self._fabric, self._wiring, self._workload = fabric, fabric.wiring, workload
         self._random = random
         self._host_uses = np.zeros(len(fabric.hosts))
@@ -45,7 +47,7 @@ class Placer:
 
     def _spread(self, spec: scenario.AnyFault, port: int) -> Indices:
         wiring = self._wiring
-        if isinstance(spec, scenario.NodeOutage):
+        if isinstance(spec, scenario.NodeOutageSpec):
             return wiring.ports_of(wiring.node_of[port])
         if isinstance(spec, scenario.Miswired):
             if not wiring.on_host[port] or self._fabric.rails < 2:

@@ -41,11 +41,11 @@ class Flap(FaultSpec):
     down_for: Period = 8.0
 
 
-class Outage(FaultSpec):
+class LinkOutageSpec(FaultSpec):
     kind: Literal["link_down", "bounce", "shutdown"]
 
 
-class NodeOutage(FaultSpec):
+class NodeOutageSpec(FaultSpec):
     kind: Literal["node_down", "reboot"]
 
 
@@ -131,8 +131,8 @@ class Everywhere(FaultSpec):
 
 AnyFault = Annotated[
     Flap
-    | Outage
-    | NodeOutage
+    | LinkOutageSpec
+    | NodeOutageSpec
     | Degraded
     | BerDrift
     | LinkErrors

@@ -8,7 +8,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from fabwatch.emulator.fabric import NO_POOL, Cable, Fabric, Stage, assemble, numbered
+from fabwatch.emulator.fabric import (
+    NO_POOL,
+    EmulatedCable,
+    EmulatedFabric,
+    Stage,
+    assemble,
+    numbered,
+)
 from fabwatch.model.topology import Medium, Port, Tier
 from fabwatch.util.errors import InputError
 
@@ -16,7 +23,7 @@ _DEFAULTS = {"hosts": 127, "rails": 8, "radix": 64, "levels": 2}
 _MAX_ADAPTERS = 1_000_000
 
 
-def _dragonfly() -> Fabric:
+def _dragonfly() -> EmulatedFabric:
     """Build nine groups of eight switches, with copper inside groups and fibre between them."""
     groups, size, rails = 9, 8, 4
     switches = numbered("switch", groups * size)
@@ -31,15 +38,17 @@ def _dragonfly() -> Fabric:
     first = np.arange(len(hosts))[:, None]
     switch_of = first // size * size + (first + np.arange(rails)) % size
     cables = [
-        Cable(Port(hosts[host], f"mlx5_{rail}"), free_port(int(switch)))
+        EmulatedCable(Port(hosts[host], f"mlx5_{rail}"), free_port(int(switch)))
         for (host, rail), switch in np.ndenumerate(switch_of)
     ]
     for group in range(groups):
         for a, b in itertools.combinations(range(group * size, (group + 1) * size), 2):
-            cables.append(Cable(free_port(a), free_port(b), group, Medium.COPPER))
+            cables.append(EmulatedCable(free_port(a), free_port(b), group, Medium.COPPER))
     for a, b in itertools.combinations(range(groups), 2):
         for _ in range(2):
-            cables.append(Cable(free_port(a * size + b - 1), free_port(b * size + a), groups))
+            cables.append(
+                EmulatedCable(free_port(a * size + b - 1), free_port(b * size + a), groups)
+            )
     stages = [
         Stage(switch_of, np.arange(len(switches)) // size),
         Stage(switch_of // size, np.full(groups, groups)),
@@ -47,11 +56,11 @@ def _dragonfly() -> Fabric:
     return assemble(cables, hosts, stages)
 
 
-def _nvlink_rack() -> Fabric:
+def _nvlink_rack() -> EmulatedFabric:
     """Build 18 trays of 4 GPUs. Each GPU has a two-lane copper link to each of 18 switch chips."""
     trays, switches = numbered("node", 18, 3), numbered("nvswitch", 18)
     cables = [
-        Cable(
+        EmulatedCable(
             Port(tray, f"gpu{gpu}/link{link}"),
             Port(switch, str(place * 4 + gpu + 1)),
             NO_POOL,
@@ -65,7 +74,7 @@ def _nvlink_rack() -> Fabric:
     return replace(assemble(cables, trays, ()), gpus_per_host=4, lanes=2)
 
 
-NAMED: Mapping[str, Callable[[], Fabric]] = {
+NAMED: Mapping[str, Callable[[], EmulatedFabric]] = {
     "default": lambda: build_fabric("hosts=127"),
     "small": lambda: fat_tree(16, 4, 16, 2),
     "three-level": lambda: fat_tree(512, 8, 64, 3),
@@ -76,7 +85,7 @@ NAMED: Mapping[str, Callable[[], Fabric]] = {
 }
 
 
-def build_fabric(name: str) -> Fabric:
+def build_fabric(name: str) -> EmulatedFabric:
     """Build a fabric from a name in NAMED, or a shape such as "hosts=1024,rails=8,levels=3"."""
     if name in NAMED:
         return NAMED[name]()
@@ -97,8 +106,8 @@ def build_fabric(name: str) -> Fabric:
         )
     if hosts * rails > _MAX_ADAPTERS:
         raise InputError(f"fabric {name!r}: the limit is {_MAX_ADAPTERS:,} adapters")
-    most_leaves = radix if levels == 2 else radix * radix // 2
-    if radix // 2 % rails or leaves_needed(hosts, rails, radix, levels) > most_leaves:
+    max_leaves = radix if levels == 2 else radix * radix // 2
+    if radix // 2 % rails or leaves_needed(hosts, rails, radix, levels) > max_leaves:
         raise InputError(
             f"fabric {name!r} cannot be built: half the radix must be a multiple of the rails,"
             f" and {hosts:,} hosts may need levels=3 or a larger radix"
@@ -115,7 +124,7 @@ def leaves_needed(hosts: int, rails: int, radix: int, levels: int) -> int:
 
 def fat_tree(
     hosts: int, rails: int, radix: int, levels: int, between_sites: bool = False
-) -> Fabric:
+) -> EmulatedFabric:
     """Build a rail-optimised fat tree, where adapter i of each host in a pod goes to its leaf i.
 
     With `between_sites`, the two blocks are two sites, whose spines are joined by coherent links.
@@ -124,7 +133,9 @@ def fat_tree(
     host_names, leaves = numbered("node", hosts, 3), numbered("leaf", count)
     leaf_of = (np.arange(hosts) // half * rails)[:, None] + np.arange(rails)
     cables = [
-        Cable(Port(host_names[host], f"mlx5_{rail}"), Port(leaves[leaf], str(host % half + 1)))
+        EmulatedCable(
+            Port(host_names[host], f"mlx5_{rail}"), Port(leaves[leaf], str(host % half + 1))
+        )
         for (host, rail), leaf in np.ndenumerate(leaf_of)
     ]
     stages = [Stage(leaf_of, np.arange(count))]
@@ -139,7 +150,9 @@ def fat_tree(
     if between_sites:
         ends = [Port(spine, str(half + 1)) for spine in spines]
         long_haul = count, Medium.COHERENT, Tier.SCALE_ACROSS
-        cables += [Cable(a, b, *long_haul) for a, b in zip(ends[:half], ends[half:], strict=True)]
+        cables += [
+            EmulatedCable(a, b, *long_haul) for a, b in zip(ends[:half], ends[half:], strict=True)
+        ]
         return assemble(cables, host_names, [*stages, Stage(leaf_of // half, np.full(2, count))])
     per_plane = _uppers(len(pools), radix)
     cores = numbered("core", half * per_plane)
@@ -155,9 +168,11 @@ def _uppers(lowers: int, radix: int) -> int:
     return next(n for n in range(2, half + 1) if half % n == 0 and lowers * (half // n) <= radix)
 
 
-def _trunks(lowers: list[str], uppers: list[str], half: int, pools: range) -> Iterator[Cable]:
+def _trunks(
+    lowers: list[str], uppers: list[str], half: int, pools: range
+) -> Iterator[EmulatedCable]:
     trunk = half // len(uppers)
     for place, (lower, pool) in enumerate(zip(lowers, pools, strict=True)):
         for uplink in range(half):
             upper = Port(uppers[uplink // trunk], str(place * trunk + uplink % trunk + 1))
-            yield Cable(Port(lower, str(half + uplink + 1)), upper, pool)
+            yield EmulatedCable(Port(lower, str(half + uplink + 1)), upper, pool)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fabwatch.emulator.conditions import Conditions
-from fabwatch.emulator.fabric import Fabric
+from fabwatch.emulator.fabric import EmulatedFabric
 from fabwatch.emulator.scenario import JobSpec
 from fabwatch.formats import hostlist
 from fabwatch.model.job import Job
@@ -36,8 +36,10 @@ class _Running:
     crossing: Doubles  # The job's traffic through each pool, in multiples of one host link's.
 
 
-class Workload:
-    def __init__(self, fabric: Fabric, specs: tuple[JobSpec, ...] | None, start: float) -> None:
+class EmulatedWorkload:
+    def __init__(
+        self, fabric: EmulatedFabric, specs: tuple[JobSpec, ...] | None, start: float
+    ) -> None:
         self._fabric, self._start = fabric, start
         self._upward = np.flatnonzero(fabric.pool >= 0)
         self._pools = int(fabric.pool.max()) + 1

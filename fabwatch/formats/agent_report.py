@@ -109,7 +109,7 @@ class _Layout(_Json):
     topology: tuple[list[_Node], list[_Link]] | None
 
 
-class Column(NamedTuple):
+class CounterSpec(NamedTuple):
     name: str
     scale: float
     narrow: bool  # It has ceilings below 64 bits.
@@ -124,7 +124,7 @@ class Layout:
     kind: str  # The collector's type, which is the same on every agent.
     rank: int
     ports: tuple[Port, ...]
-    counters: tuple[Column, ...]
+    counters: tuple[CounterSpec, ...]
     gauges: tuple[str, ...]
     details: Mapping[int, Details]
     topology: Topology | None
@@ -245,7 +245,10 @@ def _layout(digest: bytes, text: bytes) -> Layout:
         row: Details(**vars(x))._replace(module=Module(**vars(x.module)) if x.module else None)
         for row, x in given.details
     }
-    ports, counters = tuple(map(Port._make, given.ports)), tuple(map(Column._make, given.counters))
+    ports, counters = (
+        tuple(map(Port._make, given.ports)),
+        tuple(map(CounterSpec._make, given.counters)),
+    )
     named = given.source, given.kind, given.rank
     return Layout(digest, *named, ports, counters, tuple(given.gauges), details, topology)
 

@@ -14,7 +14,7 @@ from fabwatch.util.errors import ParseError
 from fabwatch.util.hostnames import short_host
 from fabwatch.util.units import plural
 
-_LOOKED_AT = 1 << 16  # Characters.
+_SNIFF_CHARACTERS = 1 << 16  # Characters.
 # Prefixes and headings that are not host names: titles, numbers, devices, files and tools.
 _NO_HOST = (
     r"(?i:(?-i:[A-Z][A-Za-z]++)|\d++(?:\.\d++)?|mlx\d_\w++|(?:eth|bond|swp|en[ops]|ibp)\d\w*+|ib\d"
@@ -36,7 +36,7 @@ class _Line(NamedTuple):
     text: str
 
 
-class Output(NamedTuple):
+class HostOutput(NamedTuple):
     """The output that all of these hosts printed."""
 
     hosts: list[str]
@@ -50,7 +50,7 @@ def unlabelled(head: str) -> str:
     A list of `name: value` lines looks the same, so the caller must recognise the text that
     remains.
     """
-    start = head[:_LOOKED_AT]
+    start = head[:_SNIFF_CHARACTERS]
     if not _HEADER.search(start):
         labelled = len(_PREFIX.findall(start))
         if not labelled or 2 * labelled <= sum(map(bool, without_prompts(start).split("\n"))):
@@ -66,13 +66,13 @@ def is_one_block(text: str) -> bool:
     return len(_HEADER.findall(text)) == 1
 
 
-def split(text: str) -> tuple[list[Output], list[str]]:
+def split(text: str) -> tuple[list[HostOutput], list[str]]:
     """Return each distinct output with its hosts, and any warnings."""
     by_host: dict[str, list[_Line]] = {}
     lines, expanded = _expanded(list(_lines(text)))
     command = None
     errors: list[_Line] = []
-    strays: list[_Line] = []
+    unlabelled_lines: list[_Line] = []
     for line in lines:
         if _SHELL.fullmatch(line.label):
             errors += [line] if line.text.strip() else []
@@ -83,13 +83,15 @@ def split(text: str) -> tuple[list[Output], list[str]]:
                     own.append(command)
                 own.append(line)
         elif without_prompts(line.text).strip():
-            strays.append(line)
+            unlabelled_lines.append(line)
         elif line.text.strip():
             # The command may name the port, which ethtool -S and mlxlink do not.
             plain = line._replace(text=re.sub("['\"]", " ", line.text[:1000]))
             command = plain if _ONE_COMMAND.fullmatch(plain.text) else None
     warnings = _summary(errors, "the parallel shell reported {}, so hosts may be missing", "error")
-    return _outputs(by_host), warnings + _summary(strays, "skipped {} with no host name", "line")
+    return _outputs(by_host), warnings + _summary(
+        unlabelled_lines, "skipped {} with no host name", "line"
+    )
 
 
 def _expanded(lines: list[_Line]) -> tuple[list[_Line], dict[str, tuple[str, ...]]]:
@@ -116,7 +118,7 @@ def _expanded(lines: list[_Line]) -> tuple[list[_Line], dict[str, tuple[str, ...
 
 
 def _lines(text: str) -> Iterator[_Line]:
-    is_ruled = bool(_HEADER.search(text, 0, _LOOKED_AT))
+    is_ruled = bool(_HEADER.search(text, 0, _SNIFF_CHARACTERS))
     lines, block, header_end = text.split("\n"), "", 0
     for number, line in enumerate(lines, 1):
         if number <= header_end:
@@ -147,14 +149,14 @@ def _hosts(label: str) -> tuple[str, ...]:
     return hosts
 
 
-def _outputs(by_host: dict[str, list[_Line]]) -> list[Output]:
+def _outputs(by_host: dict[str, list[_Line]]) -> list[HostOutput]:
     short = {host: short_host(host.rpartition("@")[2]) or host for host in by_host}
     uses = Counter(short.values())
-    outputs: dict[tuple[int, ...], Output] = {}
+    outputs: dict[tuple[int, ...], HostOutput] = {}
     for host in sorted(by_host):
         numbers = tuple(line.number for line in by_host[host])
         if numbers not in outputs:
-            outputs[numbers] = Output([], tuple(line.text for line in by_host[host]), numbers)
+            outputs[numbers] = HostOutput([], tuple(line.text for line in by_host[host]), numbers)
         outputs[numbers].hosts.append(short[host] if uses[short[host]] == 1 else host)
     return list(outputs.values())
 

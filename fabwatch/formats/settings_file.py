@@ -16,7 +16,7 @@ from fabwatch.util.errors import ParseError
 _Model = TypeVar("_Model", bound=BaseModel)
 
 # Common mistakes in a TOML line, each with its fix.
-_SLIPS = (
+_COMMON_MISTAKES = (
     (r"^```", "remove the code fence"),
     (r"[\u00a0\u202f\u200b]", "it holds a no-break space; type a plain one"),
     (r"[\u2018\u2019\u201c\u201d]", "it holds curly quotes; type straight ones"),
@@ -39,7 +39,11 @@ def parse_toml(text: str) -> dict[str, Any]:
     found = re.match(r"line (\d+)", place)
     number = int(found[1]) if found else text.rstrip().count("\n") + 1
     # The line itself is not shown, since it may hold a secret.
-    fixes = (f"; {fix}" for slip, fix in _SLIPS if re.search(slip, lines[number - 1][:1000]))
+    fixes = (
+        f"; {fix}"
+        for pattern, fix in _COMMON_MISTAKES
+        if re.search(pattern, lines[number - 1][:1000])
+    )
     raise ParseError(f"not valid TOML at line {number}: {reason}{next(fixes, '')}")
 
 

@@ -149,7 +149,7 @@ def normalize_name(name: str) -> str:
     return re.sub(r"[\W_]+", "", name.lower())
 
 
-def _spellings() -> dict[str, CounterAlias]:
+def _build_aliases() -> dict[str, CounterAlias]:
     known = {
         name: CounterAlias(value) for value, names in (ETHERNET | RDMA).items() for name in names
     }
@@ -167,18 +167,18 @@ def _spellings() -> dict[str, CounterAlias]:
             known[name] = narrow
             for suffix in ("Extended", "Ext", "64"):
                 known[name + suffix] = CounterAlias(narrow.value, narrow.scale)
-    return {normalize_name(name): spelling for name, spelling in known.items()}
+    return {normalize_name(name): alias for name, alias in known.items()}
 
 
-_SPELLINGS = _spellings()
+_ALIASES = _build_aliases()
 
 
 def lookup(name: str) -> CounterAlias | None:
     """Find the value that a column or counter name stands for, however it is spelt."""
-    if spelling := _SPELLINGS.get(normalize_name(name)):
-        return spelling
+    if alias := _ALIASES.get(normalize_name(name)):
+        return alias
     if lane := _LANE.fullmatch(normalize_name(name)):
-        whole = _SPELLINGS.get(lane[1])
+        whole = _ALIASES.get(lane[1])
         if whole and whole.value in _PER_LANE:
             return CounterAlias(f"{whole.value}_lane{int(lane[2])}")
     return None

@@ -14,7 +14,7 @@ from fabwatch.util.arrays import Bools, Doubles, Floats, Indices
 _MISSING = int(MISSING)
 
 
-class Modules(NamedTuple):
+class ModuleColumn(NamedTuple):
     """The module that each row of a trace reports."""
 
     place: Indices  # Into `named`, or -1.
@@ -30,7 +30,7 @@ class Trace:
     port: Indices  # Into `ports`.
     counters: Mapping[str, Counter]
     gauges: Mapping[str, Floats]
-    modules: Modules | None
+    modules: ModuleColumn | None
     warnings: Sequence[str]
 
     def known(self, name: str) -> Bools:
@@ -60,7 +60,7 @@ class Trace:
             self.port[which],
             {name: Counter(x.raw[which], x.scale, x.ceiling) for name, x in self.counters.items()},
             {name: values[which] for name, values in self.gauges.items()},
-            self.modules and Modules(self.modules.place[which], self.modules.named),
+            self.modules and ModuleColumn(self.modules.place[which], self.modules.named),
             self.warnings,
         )
 
@@ -98,7 +98,7 @@ def joined(parts: Sequence[Trace]) -> Trace:
     modules = next((part.modules for part in parts if part.modules), None)
     if modules:
         places = (part.modules and part.modules.place for part in parts)
-        modules = Modules(column(places, -1), modules.named)
+        modules = ModuleColumn(column(places, -1), modules.named)
     time, port = np.concatenate([x.time for x in parts]), np.concatenate([x.port for x in parts])
     return Trace(parts[0].ports, time, port, counters, gauges, modules, ()).in_time_order()
 
@@ -110,20 +110,20 @@ class ModuleLog:
         self._last = np.full(ports, -1, np.intp)
         self._known: dict[int, Module] = {}
 
-    def changes(self, port: Indices, modules: Modules) -> dict[int, Module]:
+    def changes(self, port: Indices, modules: ModuleColumn) -> dict[int, Module]:
         """Apply the rows of one sweep, and return the modules that changed, by port."""
-        news = (modules.place != self._last[port]) & (modules.place >= 0)
-        self._last[port[news]] = modules.place[news]
-        said: dict[int, Module] = {}
-        for at, place in zip(port[news].tolist(), modules.place[news].tolist(), strict=True):
-            said[at] = _over(modules.named[place], said.get(at, Module()))
-        merged = {at: _over(new, self._known.get(at, Module())) for at, new in said.items()}
+        is_new = (modules.place != self._last[port]) & (modules.place >= 0)
+        self._last[port[is_new]] = modules.place[is_new]
+        reported: dict[int, Module] = {}
+        for at, place in zip(port[is_new].tolist(), modules.place[is_new].tolist(), strict=True):
+            reported[at] = _overlay(modules.named[place], reported.get(at, Module()))
+        merged = {at: _overlay(new, self._known.get(at, Module())) for at, new in reported.items()}
         changed = {at: x for at, x in merged.items() if x != self._known.get(at, Module())}
         self._known |= changed
         return changed
 
 
-def _over(new: Module, old: Module) -> Module:
+def _overlay(new: Module, old: Module) -> Module:
     if new.serial and old.serial and new.serial != old.serial:
         return new  # The module was replaced, so the old fields no longer apply.
     return Module(new.vendor or old.vendor, new.part or old.part, new.serial or old.serial)

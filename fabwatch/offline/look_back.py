@@ -11,7 +11,7 @@ from fabwatch.config.schema import Config
 from fabwatch.formats.prometheus.exposition import Series
 from fabwatch.formats.prometheus.layout import Layout
 from fabwatch.formats.prometheus.meanings import meaning_of
-from fabwatch.formats.prometheus.promql import History
+from fabwatch.formats.prometheus.promql import RangeSeries
 from fabwatch.model.batch import Batch, Source
 from fabwatch.model.topology import Port
 from fabwatch.offline.history import Server
@@ -36,7 +36,7 @@ class LookBack:
         self.start, spacing = self._first_samples(round(start, 3))
         shortest = step or (self.end - self.start) / _USUAL_MAX_STEPS
         self.interval = round(max(shortest, spacing, 1.0), 3)
-        self._looked_at = max(_STALE, 2 * spacing)  # Of a longer step, only this much is fetched.
+        self._max_fetch = max(_STALE, 2 * spacing)  # Of a longer step, only this much is fetched.
         self.warnings = server.warnings  # It grows as the steps are read.
         if step and step < 0.9 * spacing:
             self.warnings.append(f"samples are {duration_text(spacing)} apart, so that is the step")
@@ -54,7 +54,7 @@ class LookBack:
 
     def _first_samples(self, start: float) -> tuple[float, float]:
         """Find the time of the first sample, and the sample spacing of the slowest exporter."""
-        after, span, found = start - 0.001, _STALE, list[History]()
+        after, span, found = start - 0.001, _STALE, list[RangeSeries]()
         names = [name for name in self._names if meaning_of(name)]
         while names and after < self.end and not found:
             until = min(after + span, self.end)
@@ -96,18 +96,18 @@ class LookBack:
             if found:
                 count = min(max(1, count * _SAMPLES_AT_ONCE // samples), _MAX_STEPS_AT_ONCE)
 
-    def _fetch(self, edges: Doubles) -> list[History]:
+    def _fetch(self, edges: Doubles) -> list[RangeSeries]:
         spans = [(edges[0], edges[-1])]
-        if self.interval > 2 * self._looked_at:
+        if self.interval > 2 * self._max_fetch:
             ends = np.unique(np.maximum(edges[1:], self.start))
-            spans = [(end - self._looked_at, end) for end in ends]
+            spans = [(end - self._max_fetch, end) for end in ends]
         return [x for span in spans for x in self._server.samples(self._names, *map(float, span))]
 
-    def _cut(self, found: list[History], edges: Doubles) -> Iterator[tuple[float, list[Batch]]]:
-        by_source: dict[Source, dict[Series, list[History]]] = defaultdict(dict)
+    def _cut(self, found: list[RangeSeries], edges: Doubles) -> Iterator[tuple[float, list[Batch]]]:
+        by_source: dict[Source, dict[Series, list[RangeSeries]]] = defaultdict(dict)
         # By their last samples, so that of two cablings of one port the later wins.
         for each in sorted(found, key=lambda x: x.times[-1]):
-            series = Series.of(each.labels.get("__name__", ""), each.labels)
+            series = Series.from_labels(each.labels.get("__name__", ""), each.labels)
             pieces = by_source[source := _source(each)].pop(series, [])
             by_source[source][series] = [*pieces, each]
         tables = []
@@ -132,14 +132,14 @@ class LookBack:
         return section.layout(namer) if section else Layout(namer, {})
 
 
-def _source(series: History) -> Source:
+def _source(series: RangeSeries) -> Source:
     """Give each fabwatch daemon its own source, since each counts from its own start."""
     if series.labels.get("__name__", "").startswith("fabwatch_"):
         return Source(f"fabwatch at {series.labels.get('instance')}")
     return _EXPORTERS
 
 
-def _last_in_each_step(series: list[list[History]], edges: Doubles) -> tuple[Doubles, Doubles]:
+def _last_in_each_step(series: list[list[RangeSeries]], edges: Doubles) -> tuple[Doubles, Doubles]:
     """Return values and times by step and series, with NaN where a step has no sample."""
     values, times = np.full((2, len(edges) - 1, len(series)), np.nan)
     for column, pieces in enumerate(series):

@@ -48,13 +48,13 @@ def load_recording(
         replay = open_replay(list(dict.fromkeys(paths)), warnings.append)
         return with_inputs(config, replay, warnings, topology, jobs, pace, routes)
     # These import every parser there is.
-    from fabwatch.offline.captures.given import read_given
+    from fabwatch.offline.captures.given import read_input_files
     from fabwatch.offline.captures.identity import reference
     from fabwatch.offline.captures.judging import SparseEngine
     from fabwatch.offline.captures.series import Series, arrange
 
     namer = config.namer(lambda _: None)  # Its warnings come with the topology's.
-    given = read_given(paths, namer, warnings.append)
+    given = read_input_files(paths, namer, warnings.append)
     topology, jobs = topology or given.topology, jobs or given.jobs
     rest = warnings, topology, jobs, pace, routes or given.routes
     traced = None

@@ -61,7 +61,7 @@ class Replay:
             limit = first + _SAME_SWEEP * self.interval
             ahead = [(x, x.peek(limit)) for x in cursors if x.next_time < limit]
             limit = min(limit, *(repeats_at(rows) for _, rows in ahead))
-            taken = [cursor.take(rows, limit) for cursor, rows in ahead if rows.time[0] < limit]
+            taken = [cursor.consume(rows, limit) for cursor, rows in ahead if rows.time[0] < limit]
             for rows in taken:
                 if rows.modules and (changed := modules.changes(rows.port, rows.modules)):
                     details = {**details, **{port: Details(x) for port, x in changed.items()}}
@@ -91,7 +91,7 @@ class _Cursor:
             self._held.append(replace(part, port=self._ports[part.port]))
         return joined([part.before(limit) for part in self._held if part.time[0] < limit])
 
-    def take(self, peeked: Trace, limit: float) -> Trace:
+    def consume(self, peeked: Trace, limit: float) -> Trace:
         self._held = [part.since(limit) for part in self._held if part.time[-1] >= limit]
         self.next_time = float(self._held[0].time[0]) if self._held else math.inf
         return peeked.before(limit)

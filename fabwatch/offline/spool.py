@@ -23,12 +23,12 @@ from fabwatch.runtime import files
 from fabwatch.util.errors import FabwatchError, InputError, ParseError
 
 IN_MEMORY = 128 << 20  # Bytes of parts that are kept as they are. The rest go to disk.
-_TELLS_A_TRACE = 1 << 18  # Characters.
+_SNIFF_CHARACTERS = 1 << 18  # Characters.
 _CODEC = pa.Codec("lz4_raw")
 
 
-class _Place(NamedTuple):
-    outline: bytes  # The part without its arrays.
+class _SpooledPart(NamedTuple):
+    pickled: bytes  # The part without its arrays.
     offset: int
     sizes: list[tuple[int, int]]  # Of each array, packed and not.
 
@@ -39,7 +39,7 @@ class Spool:
     def __init__(self) -> None:
         # /tmp is often held in memory.
         large = "/var/tmp" if os.access("/var/tmp", os.W_OK) else None
-        self._folder, self._room = os.environ.get("TMPDIR") or large, IN_MEMORY
+        self._folder, self._free_bytes = os.environ.get("TMPDIR") or large, IN_MEMORY
 
     @cached_property
     def _file(self) -> IO[bytes]:
@@ -47,11 +47,11 @@ class Spool:
         weakref.finalize(self, file.close)
         return file
 
-    def put(self, part: Trace) -> _Place | Trace:
+    def put(self, part: Trace) -> _SpooledPart | Trace:
         arrays: list[pickle.PickleBuffer] = []
-        outline = pickle.dumps(part, protocol=5, buffer_callback=arrays.append)
-        self._room -= sum(array.raw().nbytes for array in arrays)
-        if self._room >= 0:
+        pickled = pickle.dumps(part, protocol=5, buffer_callback=arrays.append)
+        self._free_bytes -= sum(array.raw().nbytes for array in arrays)
+        if self._free_bytes >= 0:
             return part
         try:
             offset = self._file.seek(0, io.SEEK_END)
@@ -63,14 +63,14 @@ class Spool:
                 f"cannot keep the trace in {self._folder or 'a temporary file'}:"
                 f" {error.strerror}; set TMPDIR to a folder with room"
             ) from None
-        return _Place(outline, offset, sizes)
+        return _SpooledPart(pickled, offset, sizes)
 
-    def get(self, place: _Place | Trace) -> Trace:
+    def get(self, place: _SpooledPart | Trace) -> Trace:
         if isinstance(place, Trace):
             return place
         self._file.seek(place.offset)
         arrays = [_CODEC.decompress(self._file.read(packed), size) for packed, size in place.sizes]
-        part: Trace = pickle.loads(place.outline, buffers=arrays)
+        part: Trace = pickle.loads(place.pickled, buffers=arrays)
         return part
 
 
@@ -79,7 +79,7 @@ class SpooledTrace:
 
     def __init__(self, path: Path, spool: Spool, warn: files.Warn) -> None:
         self._spool, self._parser = spool, trace.TraceParser()
-        self._places: list[_Place | Trace] = []
+        self._places: list[_SpooledPart | Trace] = []
         starts, has_values = [], False
         with files.naming(path), path.open("rb") as file:
             tables = table.parse_parts(_opened(file, path), trace.REQUIRED, trace.expected_type)
@@ -119,7 +119,7 @@ def is_trace(path: Path) -> bool:
         return False
     with files.naming(path), path.open("rb") as file:
         try:
-            next(table.parse_parts(_opened(file, path), trace.REQUIRED, first=_TELLS_A_TRACE))
+            next(table.parse_parts(_opened(file, path), trace.REQUIRED, first=_SNIFF_CHARACTERS))
         except ParseError:  # Whatever reads it next will say what is wrong.
             return False
     return True

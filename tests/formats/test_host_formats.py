@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from fabwatch.formats import pcie
 from fabwatch.model.topology import Port
 from fabwatch.offline.inspection import ethernet, inspect, scale_up
-from fabwatch.offline.inspection.contents import File
+from fabwatch.offline.inspection.contents import InputFile
 from fabwatch.offline.inspection.readers import READERS
 from fabwatch.util.errors import InputError
 from tests.support.ethtool import FEC, LINK, NO_CABLE, STATISTICS, module
@@ -158,7 +158,7 @@ def test_garbled_output_parses_or_is_refused_with_its_line(
     text = TEXTS[name][0]
     at %= len(text)
     text = text[:at] + junk + text[at + length :]
-    file = File(tmp_path_factory.getbasetemp() / "file", text.encode(), text, 0)
+    file = InputFile(tmp_path_factory.getbasetemp() / "file", text.encode(), text, 0)
     for reader in READERS:
         if reader.read.__module__ not in (scale_up.__name__, ethernet.__name__):
             continue

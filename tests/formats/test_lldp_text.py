@@ -100,7 +100,7 @@ def test_damage_is_named(text, message):
 def test_garbled_text_gives_whole_neighbours_or_a_line(at, gap, junk):
     try:
         heard = parse_plain_lldp(TEXT[:at] + junk + TEXT[at + gap :])
-        sound = all(each.node and each.port for each in heard.values())
+        valid = all(each.node and each.port for each in heard.values())
     except ParseError as error:
-        sound = str(error).startswith("line ")
-    assert sound
+        valid = str(error).startswith("line ")
+    assert valid

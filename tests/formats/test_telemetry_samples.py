@@ -12,7 +12,7 @@ from fabwatch.formats.prometheus.exposition import parse_exposition
 from fabwatch.formats.prometheus.file_sd import parse_file_sd
 from fabwatch.formats.prometheus.promql import parse_matrix
 from fabwatch.offline.inspection import inspect, telemetry
-from fabwatch.offline.inspection.contents import File
+from fabwatch.offline.inspection.contents import InputFile
 from fabwatch.offline.inspection.readers import READERS
 from fabwatch.util.errors import InputError, ParseError
 from fabwatch.util.units import iso_time
@@ -123,7 +123,10 @@ def garbled(text, at, length, junk):
 @given(**CUTS)
 def test_a_garbled_file_is_read_or_refused_with_a_line(tmp_path_factory, name, at, length, junk):
     text = garbled(FILES[name], at, length, junk)
-    file, refusal = File(tmp_path_factory.getbasetemp(), text.encode(), text, 0), "line 1: none"
+    file, refusal = (
+        InputFile(tmp_path_factory.getbasetemp(), text.encode(), text, 0),
+        "line 1: none",
+    )
     try:
         readers = (x for x in READERS if x.read in (telemetry.read_gnmi, telemetry.read_exposition))
         for contents in filter(None, (x.try_read(file) for x in readers)):

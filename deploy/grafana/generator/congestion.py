@@ -3,7 +3,7 @@
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
 from .frame import Row, frame
-from .panels import LEVEL, Column, chart, incidents, worst_ports
+from .panels import LEVEL, TableColumn, chart, incidents, worst_ports
 from .promql import once, rate, worst_lines
 
 _TICK = (
@@ -69,8 +69,8 @@ def _switches() -> Row:
 
 def _ports() -> Row:
     sent = rate("fabwatch_port_tx_bytes_total")
-    load = Column("Load", f"{sent} / fabwatch_port_speed_bytes_per_second", "percentunit", 0)
-    stall = Column("Stalled", rate("fabwatch_port_tx_stall_seconds_total"), "percentunit", 1)
+    load = TableColumn("Load", f"{sent} / fabwatch_port_speed_bytes_per_second", "percentunit", 0)
+    stall = TableColumn("Stalled", rate("fabwatch_port_tx_stall_seconds_total"), "percentunit", 1)
     return [
         worst_ports(
             "Most stalled ports", "The ports that are stalled the most now." + _TICK, [stall, load]
@@ -78,6 +78,6 @@ def _ports() -> Row:
         worst_ports(
             "Busiest ports",
             "The ports with the highest load now.",
-            [load, stall, Column("Sent", f"8 * {sent}", "bps")],
+            [load, stall, TableColumn("Sent", f"8 * {sent}", "bps")],
         ),
     ]

@@ -50,7 +50,7 @@ def frame(
         board.with_row(dashboard.Row(title))
         for panel in panels:
             board.with_panel(panel)
-    return _tidied(board.build())
+    return _finalize(board.build())
 
 
 def choice(name: str, label: str, query: str) -> dashboard.QueryVariable:
@@ -70,7 +70,7 @@ def _variable(name: str, label: str, query: str) -> dashboard.QueryVariable:
     )
 
 
-def _tidied(board: model.Dashboard) -> model.Dashboard:
+def _finalize(board: model.Dashboard) -> model.Dashboard:
     """Number the panels, and remove SDK defaults that Grafana rejects or that hide the links."""
     for number, panel in enumerate(board.panels, 1):
         panel.id_val = number

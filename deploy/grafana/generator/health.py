@@ -3,7 +3,7 @@
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
 from .frame import Row, frame
-from .panels import WARN_FROM_ONE, Column, bars, chart, dashed, listing, number
+from .panels import WARN_FROM_ONE, TableColumn, bars, chart, dashed, listing, number
 from .promql import DAEMONS, DAEMONS_IN_RANGE, each, once, per_bar, rate, seen
 
 _DAEMON, _SOURCE, _RECEIVER = "{{instance}}", "{{instance}} {{source}}", "{{instance}} {{receiver}}"
@@ -67,8 +67,8 @@ def _sources() -> Row:
 
     last_read = "1000 * fabwatch_source_last_success_timestamp_seconds"
     sources = [
-        Column("Up", source("fabwatch_source_up"), "bool_yes_no"),
-        Column("Last read", source(last_read), "dateTimeFromNow"),
+        TableColumn("Up", source("fabwatch_source_up"), "bool_yes_no"),
+        TableColumn("Last read", source(last_read), "dateTimeFromNow"),
     ]
     missed = {
         f"{_SOURCE} failed": each(per_bar("fabwatch_source_failures_total")),
@@ -110,7 +110,7 @@ def _receivers() -> Row:
     def counted(name: str) -> str:
         return receiver(per_bar(f"fabwatch_notifications_{name}_total"))
 
-    trouble = {
+    failures = {
         f"{_RECEIVER} failed": counted("failures"),
         f"{_RECEIVER} dropped": counted("dropped"),
     }
@@ -130,7 +130,7 @@ def _receivers() -> Row:
                 "Failures",
                 "A failed attempt is retried. A dropped event is lost.",
                 "none",
-                trouble,
+                failures,
                 8,
             )
         ),

@@ -7,7 +7,7 @@ from grafana_foundation_sdk.models.dashboard import Dashboard, VariableHide
 
 from .frame import Row, choice, frame
 from .panels import bars, chart, dashed, incidents
-from .promql import DAEMONS_IN_RANGE, UNMENDED, each, once, per_bar, rate
+from .promql import DAEMONS_IN_RANGE, UNCORRECTED, each, once, per_bar, rate
 
 _NEAR = '{node="$node", port="$port"}'
 _FAR = '{node="$far_node", port="$far_port"}'
@@ -95,7 +95,7 @@ def _errors() -> Row:
         f"{_END} baseline": _ends("raw_ber_baseline_ratio"),
     }
     errors = {
-        f"{_END} {name}": _ends(f"{counter}_total", rate) for name, counter in UNMENDED.items()
+        f"{_END} {name}": _ends(f"{counter}_total", rate) for name, counter in UNCORRECTED.items()
     }
     return [
         dashed(

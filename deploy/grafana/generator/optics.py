@@ -3,8 +3,8 @@
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
 from .frame import Row, frame
-from .panels import LEVEL, Column, chart, incidents, worst_ports
-from .promql import UNMENDED, once, rate, worst_lines
+from .panels import LEVEL, TableColumn, chart, incidents, worst_ports
+from .promql import UNCORRECTED, once, rate, worst_lines
 
 _BER, _USUAL_BER = "fabwatch_port_raw_ber_ratio", "fabwatch_port_raw_ber_baseline_ratio"
 _LIGHT, _USUAL_LIGHT = "fabwatch_port_rx_power_dbm", "fabwatch_port_rx_power_baseline_dbm"
@@ -23,12 +23,15 @@ def board() -> Dashboard:
 
 def _errors() -> Row:
     ber = f"{worst_lines('fabwatch_switch_max_raw_ber_ratio', 'node')} > 0"
-    unmended = {
+    uncorrected = {
         f"{LEVEL} {name}": once(rate(f"fabwatch_tier_{counter}_total"), "tier, level")
-        for name, counter in UNMENDED.items()
+        for name, counter in UNCORRECTED.items()
     }
-    now, usual = Column("Raw BER", _BER, "sci", 1), Column("Baseline", _USUAL_BER, "sci", 1)
-    rise = Column("Decades over", f"log10(({_BER} > 0) / {_USUAL_BER})", decimals=1)
+    now, usual = (
+        TableColumn("Raw BER", _BER, "sci", 1),
+        TableColumn("Baseline", _USUAL_BER, "sci", 1),
+    )
+    rise = TableColumn("Decades over", f"log10(({_BER} > 0) / {_USUAL_BER})", decimals=1)
     return [
         chart(
             "Switches with the worst raw BER",
@@ -40,7 +43,7 @@ def _errors() -> Row:
             "Uncorrected errors",
             "Errors that FEC did not correct, by tier. Level 1-2 is leaf to spine.",
             "cps",
-            unmended,
+            uncorrected,
         ),
         worst_ports(
             "Furthest over their baseline",
@@ -55,13 +58,13 @@ def _modules() -> Row:
     light = worst_lines("fabwatch_switch_min_rx_power_dbm", "node", "min")
     heat = worst_lines("fabwatch_switch_max_temperature_celsius", "node")
     fade = [
-        Column("Change", f"{_LIGHT} - {_USUAL_LIGHT}", "dB", 1),
-        Column("Received", _LIGHT, "dBm", 1),
-        Column("Baseline", _USUAL_LIGHT, "dBm", 1),
+        TableColumn("Change", f"{_LIGHT} - {_USUAL_LIGHT}", "dB", 1),
+        TableColumn("Received", _LIGHT, "dBm", 1),
+        TableColumn("Baseline", _USUAL_LIGHT, "dBm", 1),
     ]
     hottest = [
-        Column("Temperature", "fabwatch_port_temperature_celsius", "celsius", 1),
-        Column("Laser bias", "fabwatch_port_bias_amperes", "amp", 1),
+        TableColumn("Temperature", "fabwatch_port_temperature_celsius", "celsius", 1),
+        TableColumn("Laser bias", "fabwatch_port_bias_amperes", "amp", 1),
     ]
     return [
         chart(

@@ -7,7 +7,7 @@ from .panels import (
     GPU_HOURS,
     LEVEL,
     WARN_FROM_ONE,
-    Column,
+    TableColumn,
     bars,
     chart,
     dashed,
@@ -85,10 +85,10 @@ def _cost() -> Row:
         return once(f"fabwatch_workload_{metric}", "workload")
 
     jobs = [
-        Column("GPUs lost", f"{job('utilization_loss_ratio')} * {job('gpus')}", decimals=1),
-        Column("Throughput lost", job("utilization_loss_ratio"), "percentunit", 1),
-        Column("GPUs", job("gpus")),
-        Column("So far", f"{job('gpu_lost_seconds_total')} / 3600", GPU_HOURS, 1),
+        TableColumn("GPUs lost", f"{job('utilization_loss_ratio')} * {job('gpus')}", decimals=1),
+        TableColumn("Throughput lost", job("utilization_loss_ratio"), "percentunit", 1),
+        TableColumn("GPUs", job("gpus")),
+        TableColumn("So far", f"{job('gpu_lost_seconds_total')} / 3600", GPU_HOURS, 1),
     ]
     slowed = worst_lines("fabwatch_workload_utilization_loss_ratio", "workload")
     return [
@@ -124,10 +124,10 @@ def _fabric() -> Row:
         return f"max by (fabric) ({expression} * on (job, instance) group_left (fabric) {fabrics})"
 
     fabrics = [
-        Column("GPUs lost", by_fabric("fabwatch_gpus_lost"), decimals=1),
-        Column("At risk", by_fabric("fabwatch_gpus_at_risk")),
-        Column("Links", by_fabric("fabwatch_links")),
-        Column("Daemons", "count by (fabric) (fabwatch_build_info)"),
+        TableColumn("GPUs lost", by_fabric("fabwatch_gpus_lost"), decimals=1),
+        TableColumn("At risk", by_fabric("fabwatch_gpus_at_risk")),
+        TableColumn("Links", by_fabric("fabwatch_links")),
+        TableColumn("Daemons", "count by (fabric) (fabwatch_build_info)"),
     ]
     return [
         stacked(

@@ -30,7 +30,7 @@ _TO_LINK = (
 )
 
 
-class Column(NamedTuple):
+class TableColumn(NamedTuple):
     title: str
     query: str
     unit: str = "none"
@@ -94,7 +94,7 @@ def listing(
     title: str,
     about: str,
     labels: dict[str, str],
-    columns: Sequence[Column],
+    columns: Sequence[TableColumn],
     width: int = 12,
     descending: bool = True,
 ) -> table.Panel:
@@ -131,7 +131,7 @@ def listing(
 
 
 def worst_ports(
-    title: str, about: str, columns: Sequence[Column], descending: bool = True
+    title: str, about: str, columns: Sequence[TableColumn], descending: bool = True
 ) -> table.Panel:
     """Build a table of the ports that rank worst by the first column."""
     first, *others = (x._replace(query=once(x.query, "node, port")) for x in columns)
@@ -151,13 +151,13 @@ def incidents(title: str, about: str, *selectors: str) -> table.Panel:
         return f"max by ({by}) (fabwatch_incident_{metric} and on (job, instance, key) {rows})"
 
     columns = [
-        Column("", f"max by (key, {', '.join(labels)}) ({rows})"),
-        Column("GPUs lost", of_rows("gpus_lost"), decimals=1),
-        Column("At risk", of_rows("gpus_at_risk")),
-        Column("So far", f"{of_rows('gpu_lost_seconds_total')} / 3600", GPU_HOURS, 1),
-        Column("Opened", f"{of_rows('opened_timestamp_seconds')} * 1000", "dateTimeFromNow"),
-        Column("Silenced", of_rows("silenced"), "bool_yes_no"),
-        Column("", of_rows("action_info", "key, action")),
+        TableColumn("", f"max by (key, {', '.join(labels)}) ({rows})"),
+        TableColumn("GPUs lost", of_rows("gpus_lost"), decimals=1),
+        TableColumn("At risk", of_rows("gpus_at_risk")),
+        TableColumn("So far", f"{of_rows('gpu_lost_seconds_total')} / 3600", GPU_HOURS, 1),
+        TableColumn("Opened", f"{of_rows('opened_timestamp_seconds')} * 1000", "dateTimeFromNow"),
+        TableColumn("Silenced", of_rows("silenced"), "bool_yes_no"),
+        TableColumn("", of_rows("action_info", "key, action")),
     ]
     panel = listing(title, about, labels | {"action": "Action"}, columns, width=24)
     return panel.height(7)

@@ -3,7 +3,7 @@
 DAEMONS = 'fabwatch_build_info{fabric="$fabric"}'
 DAEMONS_IN_RANGE = f"last_over_time({DAEMONS}[$__range] @ end())"
 MAX_LINES, MAX_ROWS = 8, 20
-UNMENDED = {
+UNCORRECTED = {
     "symbols": "symbol_errors",
     "codewords": "uncorrected_codewords",
     "packets": "rx_errors",

@@ -63,32 +63,32 @@ def parse_interface(port: Port, statistics: Mapping[str, int], files: Mapping[st
 
 def is_known(name: str) -> bool:
     """Tell whether fabwatch uses a statistic."""
-    folded, part_of = _meaning(name)
-    return bool(part_of) or any(folded in names for names in _NAMES.values())
+    normalized, part_of = _meaning(name)
+    return bool(part_of) or any(normalized in names for names in _NAMES.values())
 
 
 def _count(row: Row, statistics: Mapping[str, int]) -> None:
     counts: dict[str, int] = {}
     sums: dict[CounterAlias, int] = {}
     for name, count in statistics.items():
-        folded, part_of = _meaning(name)
-        if part_of and folded not in counts:
+        normalized, part_of = _meaning(name)
+        if part_of and normalized not in counts:
             sums[part_of] = sums.get(part_of, 0) + count
-        counts.setdefault(folded, count)
+        counts.setdefault(normalized, count)
     for value, names in _NAMES.items():
         if name := next((name for name in names if name in counts), ""):
             row.count(CounterAlias(value), counts[name])
-    for spelling, count in sums.items():
-        row.count(spelling, count)
+    for alias, count in sums.items():
+        row.count(alias, count)
 
 
 @lru_cache(maxsize=1 << 15)  # A large adapter prints thousands of names, the same each time.
 def _meaning(name: str) -> tuple[str, CounterAlias | None]:
     """Return the normalized name, and the value that a per-lane or per-priority count adds to."""
-    folded = normalize_name(name)
-    if lane := _LANE_ERRORS.fullmatch(folded):
-        return folded, CounterAlias(f"corrected_bits_lane{int(lane[1])}")
+    normalized = normalize_name(name)
+    if lane := _LANE_ERRORS.fullmatch(normalized):
+        return normalized, CounterAlias(f"corrected_bits_lane{int(lane[1])}")
     for pattern, values, scale in _SUMMED:
-        if found := pattern.fullmatch(folded):
-            return folded, CounterAlias(values["".join(found.groups(""))], scale)
-    return folded, None
+        if found := pattern.fullmatch(normalized):
+            return normalized, CounterAlias(values["".join(found.groups(""))], scale)
+    return normalized, None

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from fabwatch.util.errors import ParseError
 
 
-class Field(NamedTuple):
+class TextField(NamedTuple):
     line: int
     name: str  # In lower case, with single spaces. Empty on a line that continues the last.
     value: str
@@ -22,11 +22,11 @@ class Field(NamedTuple):
         return int(self.value)
 
 
-def fields(text: str, first_line: int = 1) -> Iterator[Field]:
+def fields(text: str, first_line: int = 1) -> Iterator[TextField]:
     """Split each line into a name and a value at its first colon. Values can hold colons too."""
     for number, line in enumerate(text.split("\n"), first_line):
         name, colon, value = line.partition(":")
         if colon:
-            yield Field(number, " ".join(name.lower().split()), value.strip())
+            yield TextField(number, " ".join(name.lower().split()), value.strip())
         elif line.strip():
-            yield Field(number, "", line.strip())
+            yield TextField(number, "", line.strip())

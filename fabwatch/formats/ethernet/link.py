@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from fabwatch.formats.ethernet.fields import Field, fields
+from fabwatch.formats.ethernet.fields import TextField, fields
 
 _MODE = re.compile(r"\b([0-9]{1,7})base\w{1,20}/Full")
 _SPEED = re.compile(r"([0-9]{1,10}) ?Mb/s")
@@ -18,7 +18,7 @@ class LinkSettings(NamedTuple):
 
 
 def parse_link(text: str, first_line: int = 1) -> LinkSettings:
-    found: dict[str, Field] = {}
+    found: dict[str, TextField] = {}
     modes: dict[str, set[int]] = {}
     name = ""
     for field in fields(text, first_line):

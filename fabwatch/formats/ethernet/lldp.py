@@ -41,19 +41,19 @@ def parse_lldp(text: str, warn: Callable[[str], None] = lambda _: None) -> dict[
     if not isinstance(document, dict) or "lldp" not in document:
         raise ParseError("no 'lldp' key: this is not the output of lldpctl -f json")
     interfaces = _named(_first(document, "lldp"), "interface", "chassis")
-    return _clearest(((name, interface, None) for name, interface in interfaces), warn)
+    return _best_neighbours(((name, interface, None) for name, interface in interfaces), warn)
 
 
 def parse_plain_lldp(
     text: str, warn: Callable[[str], None] = lambda _: None
 ) -> dict[str, Neighbour]:
-    return _clearest(_plain_interfaces(text), warn)
+    return _best_neighbours(_plain_interfaces(text), warn)
 
 
-def _clearest(
+def _best_neighbours(
     interfaces: Iterable[tuple[str, _Object, int | None]], warn: Callable[[str], None]
 ) -> dict[str, Neighbour]:
-    heard: dict[str, dict[Neighbour, tuple[bool, bool]]] = {}
+    found: dict[str, dict[Neighbour, tuple[bool, bool]]] = {}
     for name, interface, line in interfaces:
         if not name:
             raise ParseError("an interface has no name")
@@ -61,10 +61,10 @@ def _clearest(
         # Virtual machines and adapter firmware also send LLDP, and CDP repeats it under other
         # names. So prefer switches, and then LLDP.
         rank = neighbour.is_switch, interface.get("via", "LLDP") == "LLDP"
-        ranks = heard.setdefault(name, {})
+        ranks = found.setdefault(name, {})
         ranks[neighbour] = max(rank, ranks.get(neighbour, rank))
     neighbours = {}
-    for name, ranks in heard.items():
+    for name, ranks in found.items():
         best = [each for each, rank in ranks.items() if rank == max(ranks.values())]
         if len(best) == 1:
             neighbours[name] = best[0]
@@ -137,30 +137,30 @@ def _plain_interfaces(text: str) -> Iterator[tuple[str, dict[str, Any], int]]:
     lines = enumerate(text.split("\n"), 1)
     for first, line in lines:
         if start := _INTERFACE.match(line):
-            heard = _block(lines, len(start[1]) + _FIELD_INDENT, first)
-            yield start[2], heard | {"via": start[3]}, first
+            found = _block(lines, len(start[1]) + _FIELD_INDENT, first)
+            yield start[2], found | {"via": start[3]}, first
         elif line.lstrip().startswith(("Interface:", "ChassisID:")):
             raise ParseError("expected a neighbour, as in 'Interface: eth0, via: LLDP'", first)
 
 
 def _block(lines: Iterator[tuple[int, str]], deepest: int, first: int) -> dict[str, Any]:
-    heard: dict[str, Any] = {"chassis": {"capability": []}, "port": {}}
+    found: dict[str, Any] = {"chassis": {"capability": []}, "port": {}}
     section = None
     for _, line in lines:
         if len(line) - len(line.lstrip()) > deepest:
             continue
         key, _, value = (each.strip() for each in line.partition(":"))
         if key.startswith("-" * 20):
-            return heard
+            return found
         if key == "Interface":
             break
         section = _SECTIONS.get(key, section)
         if section and key in ("ChassisID", "PortID"):
             kind, _, name = value.partition(" ")
-            heard[section]["id"] = {"type": kind, "value": name}
+            found[section]["id"] = {"type": kind, "value": name}
         elif section and key in ("SysName", "PortDescr"):
-            heard[section]["name" if key == "SysName" else "descr"] = value
+            found[section]["name" if key == "SysName" else "descr"] = value
         elif section == "chassis" and key == "Capability":
             role, _, state = value.partition(", ")
-            heard[section]["capability"].append({"type": role, "enabled": state == "on"})
+            found[section]["capability"].append({"type": role, "enabled": state == "on"})
     raise ParseError("no line of dashes ends this neighbour; is the file cut off?", first)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
-from fabwatch.formats.ethernet.fields import Field, fields
+from fabwatch.formats.ethernet.fields import TextField, fields
 from fabwatch.model.topology import Medium, Module
 
 _RX, _TX, _BIAS = "rx_power_dbm", "tx_power_dbm", "bias_ma"
@@ -72,7 +72,7 @@ class ModuleReading:
 
 def parse_module(text: str, first_line: int = 1) -> ModuleReading | None:
     """Parse a module's readings. Return None if there are none, as in a hex dump."""
-    found: dict[str, Field] = {}
+    found: dict[str, TextField] = {}
     lanes: dict[int | None, dict[str, float]] = {}
     kinds = []
     for field in fields(text, first_line):
@@ -102,13 +102,13 @@ def parse_module(text: str, first_line: int = 1) -> ModuleReading | None:
     return reading
 
 
-def _number(field: Field, unit: str) -> float:
+def _number(field: TextField, unit: str) -> float:
     if not (found := _UNITS[unit].fullmatch(" ".join(field.value.split()))):
         raise field.broken(f"a value in {unit}")
     return max(float(found[1]), _NO_LIGHT) if unit == "dBm" else float(found[1])
 
 
-def _limits(found: Mapping[str, Field]) -> dict[str, float]:
+def _limits(found: Mapping[str, TextField]) -> dict[str, float]:
     limits: dict[str, float] = {}
     for value, (stem, levels) in _LIMITS.items():
         unit, unset = ("dBm", _NO_LIGHT) if value.endswith("dbm") else ("degrees C", 0)
@@ -119,7 +119,7 @@ def _limits(found: Mapping[str, Field]) -> dict[str, float]:
     return limits
 
 
-def _medium(found: Mapping[str, Field], kinds: list[str], part: str | None) -> Medium | None:
+def _medium(found: Mapping[str, TextField], kinds: list[str], part: str | None) -> Medium | None:
     """Find the medium, trusting the transmitter over compliance codes, which are often wrong."""
     if technology := found.get("transmitter technology"):
         kinds = [technology.value]

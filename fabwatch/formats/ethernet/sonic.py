@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from fabwatch.formats.ethernet.fields import Field
+from fabwatch.formats.ethernet.fields import TextField
 from fabwatch.model.batch import Row
 from fabwatch.model.catalogue import FEC_BINS, CounterAlias, normalize_name
 from fabwatch.model.topology import Port
@@ -59,7 +59,7 @@ def parse_sonic(text: str, switch: str, unnamed: str) -> list[Row]:
     return list(rows.values())
 
 
-def _table(lines: list[str], heading: int) -> Iterator[list[Field]]:
+def _table(lines: list[str], heading: int) -> Iterator[list[TextField]]:
     """Yield a table's rows. Two or more spaces separate cells, since a cell can hold one."""
     names = re.split(r"\s{2,}", lines[heading].strip())
     for index in range(heading + 1, len(lines)):
@@ -72,10 +72,10 @@ def _table(lines: list[str], heading: int) -> Iterator[list[Field]]:
             return
         if len(cells) != len(names) or len(cells) < 2:
             raise ParseError(f"{len(cells)} cells under {len(names)} headings", index + 1)
-        yield [Field(index + 1, name, cell) for name, cell in zip(names, cells, strict=True)]
+        yield [TextField(index + 1, name, cell) for name, cell in zip(names, cells, strict=True)]
 
 
-def _read(row: Row, cell: Field, wrong_symbols: int | None) -> None:
+def _read(row: Row, cell: TextField, wrong_symbols: int | None) -> None:
     heading, value = normalize_name(cell.name), _COUNTERS.get(normalize_name(cell.name))
     if wrong_symbols is not None and wrong_symbols < len(FEC_BINS):
         value = FEC_BINS[wrong_symbols]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from fabwatch.formats.ethernet import ethtool
 from fabwatch.formats.ethernet.fec import parse_fec
-from fabwatch.formats.ethernet.fields import Field
+from fabwatch.formats.ethernet.fields import TextField
 from fabwatch.formats.ethernet.link import parse_link
 from fabwatch.formats.ethernet.module import parse_module
 from fabwatch.model.batch import Row
@@ -24,14 +24,14 @@ _COMMAND = re.compile(
     rf"(?:^|[\s/$#>])ethtool(?: +--?[\w-]+){{0,4}} +(?!version)(\w{_NAME})(?:\s|$)"
 )
 # Lines that identify output which has lost its header, as through grep.
-_TELLING_LINES = {
+_IDENTIFYING_LINES = {
     "link": re.compile(r"Link detected: "),
     "module": re.compile(r"(Vendor PN|Module temperature|Rcvr signal|Receiver signal|Laser).* : "),
 }
 _MAX_LINE = 400
 
 
-class _Output(NamedTuple):
+class _Section(NamedTuple):
     kind: str  # Empty if it has no header.
     interface: str | None
     first_line: int
@@ -88,37 +88,37 @@ def _read(row: Row, kind: str, text: str, first_line: int) -> str | None:
         name, _, value = line.rpartition(":")
         # Raise on a bad value, or a less accurate counter would silently replace it.
         if ethtool.is_known(name):
-            Field(number, name.strip(), value.strip()).as_count()
+            TextField(number, name.strip(), value.strip()).as_count()
     counters = ethtool.parse_interface(row.port, ethtool.parse_statistics(text), {}).counters
     row.counters |= counters
     return None if counters else "this driver gives no counter of the physical port"
 
 
-def _outputs(text: str) -> Iterator[_Output]:
+def _outputs(text: str) -> Iterator[_Section]:
     for output in _split(text):
         if kind := output.kind or _guess_kind(output.lines):
             yield output._replace(kind=kind)
 
 
 def _guess_kind(lines: list[str]) -> str:
-    for kind, pattern in _TELLING_LINES.items():
+    for kind, pattern in _IDENTIFYING_LINES.items():
         if any(pattern.match(line.strip()[:_MAX_LINE]) for line in lines):
             return kind
     return "statistics" if ethtool.recognise("\n".join(lines)) else ""
 
 
-def _split(text: str) -> Iterator[_Output]:
-    current = _Output("", None, 1, [])
+def _split(text: str) -> Iterator[_Section]:
+    current = _Section("", None, 1, [])
     for number, line in enumerate(text.split("\n"), 1):
         short = line.strip()[:_MAX_LINE]
         if command := _COMMAND.search(short):
             yield current
-            current = _Output("", command[1], number + 1, [])
+            current = _Section("", command[1], number + 1, [])
             continue
         for kind, pattern in _HEADERS.items():
             if header := pattern.fullmatch(short):
                 yield current
                 name = header[1] if header.groups() else current.interface
-                current = _Output(kind, name, number, [])
+                current = _Section(kind, name, number, [])
         current.lines.append(line)
     yield current

@@ -3,14 +3,14 @@
 from typing import Any, NamedTuple
 
 from fabwatch.formats.gnmi.messages import Notification, leaves
-from fabwatch.formats.gnmi.paths import Meaning, PathTable
+from fabwatch.formats.gnmi.paths import LeafMapping, PathTable
 
 MAX_LEAVES = 500_000
 _KEYLESS = "interfaces/interface/"
 
 
 class Leaf(NamedTuple):
-    meaning: Meaning
+    meaning: LeafMapping
     value: Any
     heard: float  # The arrival time. The switch's own timestamp can be days old if nothing changed.
 

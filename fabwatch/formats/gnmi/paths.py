@@ -21,7 +21,7 @@ _WORDS = ("hostname", "type", "transceiver", "cage", "own_lanes", "parent")
 
 _PLACES = ("port", "component", "channel", "lane", "neighbour")
 _OTHER_KEYS = r"(?:\[[^\]]*+\])*"
-_MAX_REMEMBERED = 200_000
+_CACHE_SIZE = 200_000
 
 
 class PathRule(Settings):
@@ -47,7 +47,7 @@ class PathRule(Settings):
         return self
 
 
-class Meaning(NamedTuple):
+class LeafMapping(NamedTuple):
     value: str
     rank: int  # If several rules give one value, the lowest rank is used.
     scale: float
@@ -74,7 +74,7 @@ class PathTable:
             for elements, (_, value, scale) in zip(parsed, lines, strict=True)
         ]
         self.key_names = {bare(key) for each in parsed for _, keys in each for key in keys}
-        self.meaning = lru_cache(_MAX_REMEMBERED)(self._meaning)
+        self.meaning = lru_cache(_CACHE_SIZE)(self._meaning)
 
     def subscriptions(self, vendor: str | None, origin: str = "") -> list[Subscription]:
         """List the paths to subscribe to. `origin` is applied to the OpenConfig ones."""
@@ -86,12 +86,12 @@ class PathTable:
         ]
         return [*found, *(_subscription(rule.path) for rule in self._own)]
 
-    def _meaning(self, path: str) -> Meaning | None:
+    def _meaning(self, path: str) -> LeafMapping | None:
         for rank, (pattern, value, scale) in enumerate(self._lines):
             if match := pattern.fullmatch(path):
                 port, component, channel, lane, neighbour = map(match.groupdict().get, _PLACES)
                 part = f"logical channel {channel}" if channel else component
-                return Meaning(
+                return LeafMapping(
                     value, rank, scale, port, part, int(lane) if lane else None, neighbour
                 )
         return None

@@ -82,7 +82,7 @@ def parse_port(port: Port, leaves: list[Leaf]) -> Row:
         row.gauges["up"] = 1
     if row.gauges.get("up") == 0:
         row.gauges.pop("speed_gbps", None)
-    settle_light(row.gauges)
+    normalize_light(row.gauges)
     row.details = Details(module_in(leaves, row.gauges))
     return row
 
@@ -155,7 +155,7 @@ def _number(value: Any) -> float | None:
         return None
 
 
-def settle_light(gauges: dict[str, float]) -> None:
+def normalize_light(gauges: dict[str, float]) -> None:
     """Drop unused lanes and unset limits, and give the whole port its worst lane's values."""
     lanes: dict[int | None, dict[str, str]] = {}
     for name in gauges:

@@ -6,7 +6,7 @@ from typing import Any
 from fabwatch.formats.gnmi.messages import Notification, from_bytes, from_json, joined, path_text
 from fabwatch.util.errors import ParseError
 
-_MAX_REMEMBERED = 200_000
+_CACHE_SIZE = 200_000
 _texts: dict[bytes, str] = {}  # The same paths come in every sample, from every switch.
 
 
@@ -24,7 +24,7 @@ def _path(path: Any) -> str:
     wire = path.SerializeToString()
     text = _texts.get(wire)
     if text is None:
-        if len(_texts) > _MAX_REMEMBERED:
+        if len(_texts) > _CACHE_SIZE:
             _texts.clear()
         text = _texts[wire] = path_text((each.name, each.key) for each in path.elem)
     return text

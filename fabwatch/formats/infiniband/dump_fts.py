@@ -35,11 +35,11 @@ def parse_dump_fts(text: str) -> Routes:
         raise _error("dump_fts could not read a table; run it again", text, failure.start())
     descriptions, tables, position = {}, {}, 0
     while header := _HEADER.search(text, position):
-        _refuse_strays(text, position, header.start())
+        _check_between_tables(text, position, header.start())
         guid = int(header[2], 16)
         descriptions[guid] = header[3] or header[4] or ""
         tables[guid], position = _table(text, header)
-    _refuse_strays(text, position, len(text))
+    _check_between_tables(text, position, len(text))
     if not tables:
         raise ParseError("no 'Unicast lids' line: this is not the output of dump_fts or ibroute")
     names = switch_names(descriptions)
@@ -84,13 +84,13 @@ def _entries(text: str, begin: int, end: int) -> tuple[Indices, Indices]:
     columns = np.lib.stride_tricks.sliding_window_view(data, _ENTRY_WIDTH)[starts].T
     lid_digits, port_digits = _DIGIT[columns[2:6]], _DIGIT[columns[7:10]]
     lids, ports = _number(lid_digits, 16), _number(port_digits, 10)
-    sound = (columns[0] == ord("0")) & (columns[1] == ord("x")) & (columns[6] == ord(" "))
-    sound &= (columns[10] <= ord(" ")) & (ports <= NO_ROUTE)
+    valid = (columns[0] == ord("0")) & (columns[1] == ord("x")) & (columns[6] == ord(" "))
+    valid &= (columns[10] <= ord(" ")) & (ports <= NO_ROUTE)
     for digits, base in ((lid_digits, 16), (port_digits, 10)):
         for digit in digits:
-            sound &= digit < base
-    if not sound.all():
-        at = begin + int(starts[sound.argmin()])
+            valid &= digit < base
+    if not valid.all():
+        at = begin + int(starts[valid.argmin()])
         line = text[at : at + 80].partition("\n")[0]
         raise _error(f"expected an entry such as '0x001f 033', got {line!r}", text, at)
     return lids, ports
@@ -103,7 +103,7 @@ def _number(digits: Bytes, base: int) -> Indices:
     return number
 
 
-def _refuse_strays(text: str, begin: int, end: int) -> None:
+def _check_between_tables(text: str, begin: int, end: int) -> None:
     """Raise if the text between two tables holds part of a damaged unicast table."""
     for mark in (TABLE_START, _TABLE_END):
         if (at := text.find(mark, begin, end)) >= 0:

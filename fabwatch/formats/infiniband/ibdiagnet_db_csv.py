@@ -23,7 +23,7 @@ _SPEEDS = {1: "SDR", 2: "DDR", 4: "QDR", 1 << 16: "FDR10", 1 << 24: "XDR"} | {
 }
 
 
-class _Record:
+class _CsvRow:
     def __init__(self, cells: Mapping[str, str], line: int) -> None:
         self.cells, self._line = cells, line
 
@@ -46,7 +46,7 @@ class _Record:
         column = "portnumber" if "portnumber" in self.cells else f"portnum{suffix}"
         end = self.required(f"nodeguid{suffix}"), self.required(column)
         if end[0] not in scan.fabric.devices or not scan.fabric.devices[end[0]].ports:
-            scan.mention(end, "", 0)
+            scan.add_device(end, "", 0)
         return end
 
 
@@ -62,7 +62,7 @@ def parse_db_csv(text: str) -> Scan:
     return scan
 
 
-def _records(text: str, section: str) -> Iterator[_Record]:
+def _records(text: str, section: str) -> Iterator[_CsvRow]:
     if not (start := re.search(rf"^START_{section}[ \t,]*$", text, re.MULTILINE)):
         return
     first = text.count("\n", 0, start.start()) + 1
@@ -81,10 +81,10 @@ def _records(text: str, section: str) -> Iterator[_Record]:
         elif len(cells) < len(columns):
             raise ParseError(f"expected {len(columns)} cells, got {len(cells)}", number)
         else:
-            yield _Record(dict(zip(columns, cells, strict=False)), number)
+            yield _CsvRow(dict(zip(columns, cells, strict=False)), number)
 
 
-def _node(scan: Scan, record: _Record) -> None:
+def _node(scan: Scan, record: _CsvRow) -> None:
     scan.fabric.devices[record.required("nodeguid")] = Device(
         record.text("nodedesc") or "",
         record.number("nodetype") == _SWITCH,
@@ -92,7 +92,7 @@ def _node(scan: Scan, record: _Record) -> None:
     )
 
 
-def _port(scan: Scan, record: _Record) -> None:
+def _port(scan: Scan, record: _CsvRow) -> None:
     end, fabric = record.end(scan), scan.fabric
     is_switch = fabric.devices[end[0]].is_switch
     if (lid := record.number("lid")) and not (is_switch and end[1]):
@@ -117,27 +117,27 @@ def _fastest(mask: int | None) -> float | None:
     return max((LANE_GBPS[x] for bit, x in _SPEEDS.items() if (mask or 0) & bit), default=None)
 
 
-def _link(scan: Scan, record: _Record) -> None:
+def _link(scan: Scan, record: _CsvRow) -> None:
     near, far = record.end(scan, "1"), record.end(scan, "2")
     scan.row(near).gauges.setdefault("up", 1)
     scan.connect(near, far)
 
 
-def _counters(scan: Scan, record: _Record) -> None:
+def _counters(scan: Scan, record: _CsvRow) -> None:
     row = scan.row(record.end(scan))
     for name in record.cells:
-        if (spelling := _lookup(name)) and (raw := record.number(name)) is not None:
-            count(row, spelling, raw)
+        if (alias := _lookup(name)) and (raw := record.number(name)) is not None:
+            count(row, alias, raw)
 
 
-def _module(scan: Scan, record: _Record) -> None:
+def _module(scan: Scan, record: _CsvRow) -> None:
     module = Module(record.text("vendor"), record.text("pn"), record.text("sn"))
     if any(module):
         scan.row(record.end(scan)).details = Details(module)
 
 
 _lookup = lru_cache(maxsize=1024)(lookup)
-_SECTIONS: dict[str, Callable[[Scan, _Record], None]] = {
+_SECTIONS: dict[str, Callable[[Scan, _CsvRow], None]] = {
     "NODES": _node,
     "PORTS": _port,
     "LINKS": _link,

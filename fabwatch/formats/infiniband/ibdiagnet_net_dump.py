@@ -41,10 +41,10 @@ def parse_net_dump(text: str) -> Scan:
             if own:
                 end = int(own[1], 16), int(cells["IB#"])
                 description = _unquoted(cells.get("Node Desc", ""))
-                scan.mention(end, description, _lid(cells.get("LID")), cells.get("Ty") == "SW")
+                scan.add_device(end, description, _lid(cells.get("LID")), cells.get("Ty") == "SW")
             elif node:
                 end = int(node[2], 16), int(cells["IB#"])
-                scan.mention(end, node[1], int(node[3]))
+                scan.add_device(end, node[1], int(node[3]))
             else:
                 raise unreadable(line, number)
             scan.row(end).gauges = _gauges(cells)
@@ -65,7 +65,7 @@ def _connect(scan: Scan, cabled: list[tuple[End, int, _Cells]]) -> None:
         label = cells.get("N#", "")
         far = guid, numbers.get((guid, label)) or port_number(label, guid in split) or 1
         description = _unquoted(cells.get("Neighbor Description", ""))
-        scan.mention(far, description, _lid(cells.get("NLID")))
+        scan.add_device(far, description, _lid(cells.get("NLID")))
         labels.setdefault(far, label)
         scan.connect(near, far)
 

@@ -32,15 +32,15 @@ def parse_pm(text: str) -> Scan:
             description, label = _described(header[5], is_switch)
             if device_id == _AGGREGATION_NODE_ID:
                 description = AGGREGATION_NODE
-            scan.mention(end, description, int(header[2], 16), is_switch)
+            scan.add_device(end, description, int(header[2], 16), is_switch)
             scan.fabric.labels |= {end: label} if label != str(end[1]) and label else {}
             row = scan.row(end)
         elif name == "Port":
             raise unreadable(line, number)
-        elif row and (spelling := lookup(name)) and value not in _UNKNOWN:
+        elif row and (alias := lookup(name)) and value not in _UNKNOWN:
             if not re.fullmatch(GUID, value):
                 raise unreadable(line, number)
-            count(row, spelling, int(value, 16))
+            count(row, alias, int(value, 16))
     return scan
 
 

@@ -21,7 +21,7 @@ _HEADER = re.compile(rf"(?:Switch:? {GUID}|CA:|Router:) ?(.*):")
 _MARK = re.compile(r"\] {1,4}==\([^\n]{0,100}\)==>")
 _COULD_BE_LANES = re.compile(r"Could be (\d{1,2})X")
 _COULD_BE_GBPS = re.compile(r"Could be (\d{1,3}(?:\.\d+)?) Gbps")
-_WIDEST = 4  # Some ports say that they could be 8X or 12X, which no cable of theirs can carry.
+_MAX_LANES = 4  # Some ports say that they could be 8X or 12X, which no cable of theirs can carry.
 _NO_LID = (0, 65535)
 
 
@@ -73,7 +73,7 @@ def parse_saved_iblinkinfo(text: str) -> Scan:
             near.guid = int(header[1], 16) if is_switch else near.guid
         elif near.guid is None:  # Through grep, which left out the headers.
             near.guid, near.description, is_switch = -near.lid, f"lid-{near.lid}", True
-        scan.mention(_end(near, set()), near.description, near.lid, is_switch)
+        scan.add_device(_end(near, set()), near.description, near.lid, is_switch)
         parsed.append(link)
     add_links(scan, parsed)
     scan.count_ports()
@@ -136,7 +136,7 @@ def add_links(scan: Scan, parsed: list[LinkLine]) -> None:
 
 def _add_side(scan: Scan, side: _Side, split: set[int | None]) -> End:
     end = _end(side, split)
-    scan.mention(end, side.description, side.lid)
+    scan.add_device(end, side.description, side.lid)
     if label := side.external or (side.port != str(end[1]) and side.port):
         scan.fabric.labels[end] = label
     return end
@@ -158,6 +158,6 @@ def _guid(digits: str | None) -> int | None:
 
 def _could_be(remark: str, lanes: int, lane_gbps: float) -> float | None:
     wider, faster = _COULD_BE_LANES.search(remark), _COULD_BE_GBPS.search(remark)
-    best = max(lanes, min(int(wider[1]), _WIDEST) if wider else 0)
+    best = max(lanes, min(int(wider[1]), _MAX_LANES) if wider else 0)
     best_gbps = best * (nominal(float(faster[1])) if faster else lane_gbps)
     return best_gbps if best_gbps > lanes * lane_gbps else None

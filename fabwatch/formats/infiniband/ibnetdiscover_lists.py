@@ -32,13 +32,13 @@ def parse_port_report(text: str) -> Scan:
             raise unreadable(line, number)
         end = int(near[4], 16), int(near[3])
         description = far[5] if far else near[7].removeprefix("'").removesuffix("'")
-        scan.mention(end, description, int(near[2]), near[1] == "SW")
+        scan.add_device(end, description, int(near[2]), near[1] == "SW")
         # The rate that is printed for a port with no peer means nothing.
         scan.row(end).gauges = {"up": float(bool(far))}
         if far:
             scan.row(end).gauges |= rate_gauges(int(near[5] or 0), LANE_GBPS.get(near[6]))
             far_end = int(far[4], 16), int(far[3])
-            scan.mention(far_end, far[6], int(far[2]), far[1] == "SW")
+            scan.add_device(far_end, far[6], int(far[2]), far[1] == "SW")
             scan.connect(end, far_end)
     scan.count_ports()
     return scan

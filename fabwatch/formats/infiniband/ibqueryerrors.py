@@ -20,7 +20,7 @@ _ERRORS = (
     "PortXmitDiscards",
     "PortXmitWait",
 )
-ERROR_SPELLINGS = tuple(spelling for spelling in map(lookup, _ERRORS) if spelling)
+ERROR_SPELLINGS = tuple(alias for alias in map(lookup, _ERRORS) if alias)
 
 _PORT = re.compile(r"GUID 0x([0-9a-fA-F]{1,16}) port (\d{1,3}|ALL):(.*)")
 _VALUE = re.compile(r"\[(\w+) == (\d{1,20})( \([^)]*\))?\]")
@@ -60,7 +60,7 @@ def parse_ibqueryerrors(stdout: str, stderr: str) -> Report:
     return report
 
 
-def parse_saved_ibqueryerrors(text: str, complaints: list[str]) -> Scan:
+def parse_saved_ibqueryerrors(text: str, tool_errors: list[str]) -> Scan:
     scan, links, header, end = Scan(), [], None, None
     for number, line in lines(text):
         if match := _HEADER.fullmatch(line):
@@ -70,10 +70,10 @@ def parse_saved_ibqueryerrors(text: str, complaints: list[str]) -> Scan:
             end = port[0]
             # With --counters, an adapter's header has a GUID too.
             is_switch = bool(header[2]) if header and header[1] == "Errors" else None
-            scan.mention(end, header[3] if header else "", 0, is_switch)
+            scan.add_device(end, header[3] if header else "", 0, is_switch)
             row = scan.row(end)
-            for spelling, raw in port[1]:
-                count(row, spelling, raw)
+            for alias, raw in port[1]:
+                count(row, alias, raw)
         elif line.startswith(_LINK_INFO) and end and end[1]:
             if not (link := parse_link_line(line.removeprefix(_LINK_INFO))):
                 raise unreadable(line, number)
@@ -81,7 +81,7 @@ def parse_saved_ibqueryerrors(text: str, complaints: list[str]) -> Scan:
             links.append(link)
     add_links(scan, links)
     if not scan.variant:
-        _read_summary(scan, text, complaints)
+        _read_summary(scan, text, tool_errors)
     return scan
 
 
@@ -95,10 +95,10 @@ def _port_line(line: str, number: int) -> tuple[End, list[tuple[CounterAlias, in
         raise unreadable(line, number)
     values = []
     for name, value, suffix in _VALUE.findall(match[3]):
-        if spelling := lookup(name):
+        if alias := lookup(name):
             # Traffic counters always have the suffix. The others have it only if they are 64-bit.
-            wide = suffix and (spelling.bits < 32 or spelling.value == "tx_wait_ticks")
-            values.append((replace(spelling, bits=64) if wide else spelling, int(value)))
+            wide = suffix and (alias.bits < 32 or alias.value == "tx_wait_ticks")
+            values.append((replace(alias, bits=64) if wide else alias, int(value)))
     return (int(match[1], 16), int(match[2])), values
 
 
@@ -107,13 +107,13 @@ def _failures(text: str) -> int:
     return int(counted[1]) if counted else 0
 
 
-def _read_summary(scan: Scan, text: str, complaints: list[str]) -> None:
+def _read_summary(scan: Scan, text: str, tool_errors: list[str]) -> None:
     """Use the summary to decide which unlisted counters are known to be zero."""
     summary = text.partition("## Summary")[2]
     suppressed = summary.partition("Suppressed:")[2].partition("\n")[0].split()
     unsure = {x.value for x in map(lookup, (*_THRESHOLD.findall(summary), *suppressed)) if x}
-    failed = tuple(match[1] for match in map(_FAILURE.search, complaints) if match)
-    unreached = any("DR path" in each for each in complaints)
+    failed = tuple(match[1] for match in map(_FAILURE.search, tool_errors) if match)
+    unreached = any("DR path" in each for each in tool_errors)
     everywhere = bool(summary) and _failures(summary) <= len(failed) and not unreached
     sure = tuple(each for each in ERROR_SPELLINGS if each.value not in unsure)
     scan.zeros = Zeros(sure, everywhere, failed)

@@ -26,7 +26,7 @@ def parse_ibswinfo(text: str) -> Scan:
         elif key == "GUID":
             if not (guid := re.fullmatch(GUID, value)):
                 raise unreadable(line, number)
-            scan.mention((int(guid[1], 16), 0), description, 0, is_switch=True)
+            scan.add_device((int(guid[1], 16), 0), description, 0, is_switch=True)
             row = scan.row((int(guid[1], 16), 0))
         elif key == "temperature (C)" and row:
             if not re.fullmatch(r"-?[0-9]{1,3}", value):

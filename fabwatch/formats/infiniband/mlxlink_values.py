@@ -11,12 +11,12 @@ from fabwatch.model.topology import Details, Medium, Module, Port
 from fabwatch.util.errors import ParseError
 
 
-class Field(NamedTuple):
+class MlxlinkField(NamedTuple):
     text: str
     line: int
 
 
-Fields = dict[str, Field]
+MlxlinkFields = dict[str, MlxlinkField]
 _Number = TypeVar("_Number", int, float)
 
 NO_ERRORS_BELOW = 1e-30  # A link with no errors prints 15E-255.
@@ -53,12 +53,12 @@ _LIMITS = re.compile(rf"({_DECIMAL}|-inf) ?\.\. ?({_DECIMAL}|-inf)\]")
 _BIN = re.compile(r"\[(\d{1,2})(:\d{1,2})?\][ ,]*(\S*)")
 
 
-def describe_pcie(fields: Fields) -> str | None:
+def describe_pcie(fields: MlxlinkFields) -> str | None:
     """Describe the PCIe link that `--port_type PCIE` reports. Return None for a network port."""
     return ", ".join(_text(fields, key) or "unknown" for key in _PCIE if key in fields) or None
 
 
-def parse_port(port: Port, fields: Fields) -> Row:
+def parse_port(port: Port, fields: MlxlinkFields) -> Row:
     """Convert one port's fields to a row. BERs are averages since the counters were cleared."""
     row = Row(port, gauges=_state(fields))
     lanes = int(row.gauges.get("lanes", _MAX_LANES))
@@ -88,7 +88,7 @@ def medium_of(description: str) -> Medium | None:
     return None if copper == optical else Medium.COPPER if copper else Medium.OPTICAL
 
 
-def _state(fields: Fields) -> dict[str, float]:
+def _state(fields: MlxlinkFields) -> dict[str, float]:
     gauges: dict[str, float] = {}
     if state := _text(fields, "State").lower():
         gauges["up"] = float(state in ("active", "physical linkup"))
@@ -115,18 +115,20 @@ def _add_raw_errors(row: Row, counts: list[int | None]) -> None:
         row.gauges.setdefault("lanes", len(known))
 
 
-def _add_histogram(row: Row, fields: Fields) -> None:
+def _add_histogram(row: Row, fields: MlxlinkFields) -> None:
     for key, (text, line) in fields.items():
         if key.startswith("Bin "):
             if not (match := _BIN.fullmatch(text)):
                 raise ParseError(f"{key}: expected a range and a count, got {text[:40]!r}", line)
-            count = _number({key: Field(match[3], line)}, key, _count)
+            count = _number({key: MlxlinkField(match[3], line)}, key, _count)
             # Some devices pool several symbol counts in one bin, which cannot be taken apart.
             if count is not None and not match[2] and int(match[1]) < len(FEC_BINS):
                 row.count(CounterAlias(FEC_BINS[int(match[1])]), count)
 
 
-def _sensor(fields: Fields, key: str, names: tuple[str, str, str], lanes: int) -> dict[str, float]:
+def _sensor(
+    fields: MlxlinkFields, key: str, names: tuple[str, str, str], lanes: int
+) -> dict[str, float]:
     value, low, high = names
     readings = _lanes(fields, key, _level)[:lanes]
     known = [each for each in readings if each is not None]
@@ -140,7 +142,7 @@ def _sensor(fields: Fields, key: str, names: tuple[str, str, str], lanes: int) -
     return gauges | (_by_lane(value, readings) if value != "temperature_celsius" else {})
 
 
-def _module(fields: Fields) -> Module | None:
+def _module(fields: MlxlinkFields) -> Module | None:
     vendor, part, serial = (_text(fields, key)[:64] or None for key in _MODULE)
     technology, kind = (medium_of(_text(fields, key)) for key in _CABLE)
     module = Module(vendor, part, serial, technology or kind)
@@ -151,19 +153,19 @@ def _by_lane(value: str, readings: list[float | None]) -> dict[str, float]:
     return {f"{value}_lane{lane}": x for lane, x in enumerate(readings) if x is not None}
 
 
-def _text(fields: Fields, key: str) -> str:
+def _text(fields: MlxlinkFields, key: str) -> str:
     text = fields[key].text if key in fields else ""
     return "" if text.lower() in _UNKNOWN else text
 
 
-def _number(fields: Fields, key: str, read: Callable[[str], _Number]) -> _Number | None:
+def _number(fields: MlxlinkFields, key: str, read: Callable[[str], _Number]) -> _Number | None:
     first, *others = _lanes(fields, key, read)
     if others:
         raise ParseError(f"{key}: expected one number", fields[key].line)
     return first
 
 
-def _lanes(fields: Fields, key: str, read: Callable[[str], _Number]) -> list[_Number | None]:
+def _lanes(fields: MlxlinkFields, key: str, read: Callable[[str], _Number]) -> list[_Number | None]:
     cells = [cell.strip() for cell in _text(fields, key).partition("[")[0].split(",")]
     try:
         return [None if cell.lower() in _UNKNOWN else read(cell) for cell in cells]

@@ -41,15 +41,15 @@ def parse_perfquery(text: str, unnamed: Port) -> tuple[list[Row], str]:
         elif line.startswith("# Port"):
             row = None  # Settings, such as those that -c prints.
         elif row and (field := _FIELD.match(line)):
-            spelling = _FEC.get(field[1]) or lookup(field[1])
-            if spelling and not re.fullmatch(r"[0-9]{1,20}", field[2]):
+            alias = _FEC.get(field[1]) or lookup(field[1])
+            if alias and not re.fullmatch(r"[0-9]{1,20}", field[2]):
                 raise unreadable(line, number)
-            if spelling and row.port is unnamed:
+            if alias and row.port is unnamed:
                 if field[1] in seen:
                     raise ParseError(f"{field[1]} repeats; keep each port's '# Port' line", number)
                 seen.add(field[1])
-            if spelling:
-                count(row, replace(spelling, bits=64) if wide else spelling, int(field[2]))
+            if alias:
+                count(row, replace(alias, bits=64) if wide else alias, int(field[2]))
     return list(rows.values()), ", ".join(sorted(asked))
 
 

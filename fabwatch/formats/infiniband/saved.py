@@ -16,7 +16,7 @@ from fabwatch.formats.infiniband import (
 )
 from fabwatch.formats.infiniband.ib_names import Namer
 from fabwatch.formats.infiniband.scan import Scan
-from fabwatch.formats.infiniband.transcript import complaint_warnings, without_complaints
+from fabwatch.formats.infiniband.transcript import split_tool_errors, tool_error_warnings
 from fabwatch.model.topology import Port, Role, Topology
 
 
@@ -26,21 +26,21 @@ class _Format(NamedTuple):
     parse: Callable[[str, list[str]], Scan]  # Takes the text and the tool's error lines.
 
 
-def _ibnetdiscover(text: str, complaints: list[str]) -> Scan:
+def _ibnetdiscover(text: str, tool_errors: list[str]) -> Scan:
     found = ibnetdiscover.parse_ibnetdiscover(text)
     scan = Scan(found, has_node_guids=True)
     for end, cable in found.cables.items():
         gauges = {"up": 1, "speed_gbps": cable.speed_gbps, "lanes": cable.lanes}
         scan.row(end).gauges = {name: value for name, value in gauges.items() if value}
-    if not complaints:  # After a timeout, the tool omits the link as if it were down.
+    if not tool_errors:  # After a timeout, the tool omits the link as if it were down.
         scan.complete = {guid for guid, x in found.devices.items() if x.is_switch and x.ports}
     return scan
 
 
-def _port_report(text: str, complaints: list[str]) -> Scan:
+def _port_report(text: str, tool_errors: list[str]) -> Scan:
     scan = ibnetdiscover_lists.parse_port_report(text)
     for end, row in scan.rows.items():
-        if complaints and end not in scan.fabric.cables:
+        if tool_errors and end not in scan.fabric.cables:
             row.gauges = {}
     return scan
 
@@ -85,10 +85,10 @@ def parse_scan(head: str, whole: Callable[[], str] | None = None) -> tuple[str, 
         head = text()
     if not (saved := next((each for each in _FORMATS if each.recognise(head)), None)):
         return None
-    output, complaints = without_complaints(text())
-    scan = saved.parse(output, complaints)
-    scan.warnings += complaint_warnings(complaints)
-    scan.tidy()
+    output, tool_errors = split_tool_errors(text())
+    scan = saved.parse(output, tool_errors)
+    scan.warnings += tool_error_warnings(tool_errors)
+    scan.finalize()
     return saved.name, scan
 
 

@@ -47,7 +47,9 @@ class Scan:
     def row(self, end: End) -> Row:
         return self.rows.setdefault(end, Row(_UNNAMED))
 
-    def mention(self, end: End, description: str, lid: int, is_switch: bool | None = None) -> None:
+    def add_device(
+        self, end: End, description: str, lid: int, is_switch: bool | None = None
+    ) -> None:
         """Record a port's device, guessing whether it is a switch if the tool does not say."""
         guid, number = end
         known = self.fabric.devices.get(guid)
@@ -85,7 +87,7 @@ class Scan:
                 counts[guid] = number
         devices |= {guid: devices[guid]._replace(ports=n) for guid, n in counts.items()}
 
-    def absorb(self, other: "Scan") -> None:
+    def merge(self, other: "Scan") -> None:
         """Add what is missing here from another file of the same run."""
         ours, theirs = self.fabric, other.fabric
         other._rekey({port_guid: end[0] for end, port_guid in ours.port_guids.items()})
@@ -98,7 +100,7 @@ class Scan:
             own.counters, own.gauges = row.counters | own.counters, row.gauges | own.gauges
         self.warnings += other.warnings
 
-    def tidy(self) -> None:
+    def finalize(self) -> None:
         """Drop aggregation nodes and inconsistent cables. Call it once all lines are parsed."""
         fabric = self.fabric
         if not self.has_node_guids:
@@ -148,9 +150,9 @@ class Scan:
         self.rows = {key(end): x for end, x in self.rows.items()}
 
 
-def count(row: Row, spelling: CounterAlias | None, raw: int) -> None:
+def count(row: Row, alias: CounterAlias | None, raw: int) -> None:
     """Add a counter to a row, preferring the 64-bit version unless the device leaves that at 0."""
-    if spelling and spelling.is_counter and raw != _UNSUPPORTED:
-        old, was = row.counters.get(spelling.value, (0, spelling))
-        if was.bits == spelling.bits or (raw > 0, spelling.bits) > (old > 0, was.bits):
-            row.count(spelling, raw)
+    if alias and alias.is_counter and raw != _UNSUPPORTED:
+        old, was = row.counters.get(alias.value, (0, alias))
+        if was.bits == alias.bits or (raw > 0, alias.bits) > (old > 0, was.bits):
+            row.count(alias, raw)

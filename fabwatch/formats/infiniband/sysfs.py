@@ -39,15 +39,15 @@ def parse_port(port: Port, files: Mapping[str, str]) -> Row:
     """Parse the port's readable files into a row, skipping counters that say N/A."""
     row = Row(port)
     for path in _PORT_FILES:
-        text, spelling = files.get(path, "").strip(), lookup(path.partition("/")[2])
-        if spelling and _NUMBER.fullmatch(text):
-            narrow = row.counters.get(spelling.value)
+        text, alias = files.get(path, "").strip(), lookup(path.partition("/")[2])
+        if alias and _NUMBER.fullmatch(text):
+            narrow = row.counters.get(alias.value)
             if narrow is None or int(text) >= narrow[0]:  # mlx4's 64-bit versions can read 0.
-                row.count(spelling, int(text))
-    for spelling, names in _HARDWARE:
+                row.count(alias, int(text))
+    for alias, names in _HARDWARE:
         texts = (files.get(f"hw_counters/{name}", "").strip() for name in names)
         if count := next(filter(_NUMBER.fullmatch, texts), None):
-            row.count(spelling, int(count))
+            row.count(alias, int(count))
 
     is_infiniband = files.get("link_layer", "InfiniBand").strip() != "Ethernet"
     physical, logical = (files.get(name, "").partition(":")[2] for name in ("phys_state", "state"))

@@ -11,7 +11,7 @@ from fabwatch.util.units import plural
 GUID = r"0x([0-9a-fA-F]{1,16})"
 
 _MAX_LINE = 4096  # No tool prints one this long, and it bounds the cost of a pattern.
-_COMPLAINT = re.compile(
+_TOOL_ERROR = re.compile(
     r"ib(?:warn|panic): \[\d+\] "
     r"|(?:(?:^|/(?:build|home|root|tmp|usr|var)\w*)/\S{0,200}/|\.{0,2}/?libibnetdisc/|src/|^)"
     r"(?:query_smp|ibnetdisc)\.c:\d+; "
@@ -22,29 +22,29 @@ _STAMPED = re.compile(
 )
 
 
-def without_complaints(text: str) -> tuple[str, list[str]]:
+def split_tool_errors(text: str) -> tuple[str, list[str]]:
     """Separate the tool's error lines from its output, keeping line numbers.
 
     With `2>&1`, an error can land in the middle of a line.
     """
     if ".c:" not in text and "ibwarn" not in text and "ibpanic" not in text:
         return text, []
-    kept, complaints, begun = [], [], ""
+    kept, tool_errors, begun = [], [], ""
     for line in text.split("\n"):
-        if match := _COMPLAINT.search(line, 0, _MAX_LINE):
+        if match := _TOOL_ERROR.search(line, 0, _MAX_LINE):
             begun += line[: match.start()]
-            complaints.append(line[match.start() :])
+            tool_errors.append(line[match.start() :])
             kept.append("")
         else:
             kept.append(begun + line)
             begun = ""
-    return "\n".join(kept) + begun, complaints
+    return "\n".join(kept) + begun, tool_errors
 
 
-def complaint_warnings(complaints: list[str]) -> list[str]:
-    if not complaints:
+def tool_error_warnings(tool_errors: list[str]) -> list[str]:
+    if not tool_errors:
         return []
-    count, first = plural(len(complaints), "error"), complaints[0][:160]
+    count, first = plural(len(tool_errors), "error"), tool_errors[0][:160]
     return [f"the tool reported {count}, so some ports may be missing. The first: {first}"]
 
 

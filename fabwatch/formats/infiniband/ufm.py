@@ -18,7 +18,7 @@ from fabwatch.formats.infiniband.ib_rates import (
 )
 from fabwatch.formats.infiniband.ibnetdiscover import AGGREGATION_NODE
 from fabwatch.formats.infiniband.mlxlink_values import NO_ERRORS_BELOW
-from fabwatch.formats.infiniband.ufm_fields import Layout, find_header
+from fabwatch.formats.infiniband.ufm_fields import UfmHeader, find_header
 from fabwatch.formats.json_document import parse_json
 from fabwatch.formats.text import decode, to_utf8
 from fabwatch.model.batch import MISSING
@@ -45,7 +45,7 @@ class Telemetry:
     """The rows read so far, as columns. A bad row is skipped and counted."""
 
     def __init__(self) -> None:
-        self.layout: Layout | None = None
+        self.layout: UfmHeader | None = None
         self.described: list[Any] = []  # In Arrow arrays.
         self.rows = self.skipped = 0
         self._columns: dict[str, list[Any]] = {}
@@ -74,10 +74,10 @@ class Telemetry:
         size, header = len(cells["guid"]), self.layout.header[self.layout.places["guid"]]
         guid = _counts(pc.replace_substring_regex(cells["guid"], "^(?:0[xX])?(.+)$", r"0x\1"))
         number, time = _counts(cells["number"]), _seconds(cells["time"])
-        sound = (guid != MISSING) & (guid > 0) & (number < 255) & ~np.isnan(time)
+        valid = (guid != MISSING) & (guid > 0) & (number < 255) & ~np.isnan(time)
         headers = pc.sum(pc.equal(cells["guid"], header)).as_py() or 0  # Appended downloads.
-        self.skipped += int(np.count_nonzero(~sound)) - headers
-        wanted = sound & (number > 0)
+        self.skipped += int(np.count_nonzero(~valid)) - headers
+        wanted = valid & (number > 0)
         # The ports of an XDR link's planes are listed once each, and once more together.
         if "port_type" in cells:
             wanted &= _each(cells["port_type"], lambda text: text.lower() == "aggregated") != 1
@@ -88,7 +88,7 @@ class Telemetry:
         if self.rows > MAX_ROWS:
             raise ParseError(f"more than the limit of {MAX_ROWS:,} rows", self._line)
         columns = {"guid": guid, "number": number, "time": time, **_gauges(cells)}
-        columns |= {name: _counts(cells[name]) for name in self.layout.spellings}
+        columns |= {name: _counts(cells[name]) for name in self.layout.aliases}
         for name, values in columns.items():
             self._columns.setdefault(name, []).append(values[wanted])
         texts = [cells.get(name, pa.nulls(size, pa.string())).fill_null("") for name in DESCRIBED]
@@ -99,11 +99,11 @@ class Telemetry:
     def names(self) -> list[str]:
         return list(self._columns)
 
-    def take(self, name: str) -> Any:
+    def pop_column(self, name: str) -> Any:
         """Remove and return one column, so that the rows are never held twice."""
         return np.concatenate(self._columns.pop(name))
 
-    def _split(self, layout: Layout, data: bytes) -> dict[str, Any]:
+    def _split(self, layout: UfmHeader, data: bytes) -> dict[str, Any]:
         def skip(_: object) -> str:
             self.skipped += 1
             return "skip"
@@ -143,7 +143,7 @@ def parse_forwarded(text: str) -> Telemetry:
     values = document.get("values") if isinstance(document, dict) else None
     rows = [x for x in (values if isinstance(values, list) else [values]) if isinstance(x, dict)]
     telemetry = Telemetry()
-    telemetry.layout = layout = Layout(list(dict.fromkeys(name for row in rows for name in row)))
+    telemetry.layout = layout = UfmHeader(list(dict.fromkeys(name for row in rows for name in row)))
     if not layout.is_complete:
         raise ParseError("expected values with a timestamp, node_guid and port_num", 1)
     cells = {}

@@ -18,12 +18,12 @@ from fabwatch.util.arrays import Counts, Indices
 from fabwatch.util.errors import ParseError
 
 _MAX_ADAPTER_PORTS = 2
-_AT_ONCE = 20_000  # Rows that are Python objects at one time.
+_CHUNK_ROWS = 20_000  # Rows that are Python objects at one time.
 _GUID = re.compile(r"(?:0[xX])?[0-9a-fA-F]{1,16}")
 _NUMBER = re.compile(r"([0-9]{1,3})(?:\.0)?")
 
 
-class _Said(NamedTuple):
+class _RowText(NamedTuple):
     """The descriptive fields of one row."""
 
     end: End
@@ -52,7 +52,7 @@ class Fabric:
         """Build a batch of each port's latest values and changed details, emptying `telemetry`."""
         if not telemetry.rows:
             raise ParseError("no row has a time, a node GUID and a port number", 2)
-        guids, numbers, times = map(telemetry.take, ("guid", "number", "time"))
+        guids, numbers, times = map(telemetry.pop_column, ("guid", "number", "time"))
         keys, order = _keys(guids, numbers), np.argsort(times, kind="stable")
         described = pa.chunked_array(telemetry.described)
         words = pc.binary_join_element_wise(keys, described, SEPARATOR)
@@ -60,10 +60,10 @@ class Fabric:
         repeat, self._repeat = self._repeat, False
         fresh = order if repeat else order[~np.asarray(pc.is_in(words, self._words))[order]]
         details, changed = {}, False
-        for row, said in _read(words, fresh):
-            changed |= self._learn(said)
-            if any(said.details):
-                details[row] = said.details
+        for row, parsed in _read(words, fresh):
+            changed |= self._update(parsed)
+            if any(parsed.details):
+                details[row] = parsed.details
         self._words = words
         if changed:
             self._name()
@@ -78,10 +78,10 @@ class Fabric:
 
         assert telemetry.layout
         counters = {
-            name: Counter(latest(telemetry.take(name), MISSING), spelling.scale, spelling.ceiling)
-            for name, spelling in telemetry.layout.spellings.items()
+            name: Counter(latest(telemetry.pop_column(name), MISSING), alias.scale, alias.ceiling)
+            for name, alias in telemetry.layout.aliases.items()
         }
-        gauges = {name: latest(telemetry.take(name), np.nan) for name in telemetry.names}
+        gauges = {name: latest(telemetry.pop_column(name), np.nan) for name in telemetry.names}
         by_port = {int(ports[row]): each for row, each in details.items() if ports[row] >= 0}
         time, counters = latest(times, 0), counters | _all_lanes(counters)
         return Batch(source, self._ports, time, counters, gauges, self._topology, by_port)
@@ -90,20 +90,20 @@ class Fabric:
         """Make the next batch carry every port's details again, after a batch was lost."""
         self._repeat = True
 
-    def _learn(self, said: _Said) -> bool:
+    def _update(self, parsed: _RowText) -> bool:
         """Record a row's names and cable, and return whether any of them changed."""
-        end, far, changed = said.end, said.far, said.end not in self._far
+        end, far, changed = parsed.end, parsed.far, parsed.end not in self._far
         self._far.setdefault(end, end)
-        if said.description and said.description != self._descriptions.get(end[0]):
-            self._descriptions[end[0]], changed = said.description, True
-        if said.label and said.label != self._labels.get(end):
-            self._labels[end], changed = said.label, True
+        if parsed.description and parsed.description != self._descriptions.get(end[0]):
+            self._descriptions[end[0]], changed = parsed.description, True
+        if parsed.label and parsed.label != self._labels.get(end):
+            self._labels[end], changed = parsed.label, True
         if far and far != self._far[end]:
             for former in (self._far[end], self._far.get(far, far)):
                 self._far[former] = former
             self._far[end], self._far[far], changed = far, end, True
-        if far and said.far_description:
-            self._descriptions.setdefault(far[0], said.far_description)
+        if far and parsed.far_description:
+            self._descriptions.setdefault(far[0], parsed.far_description)
         return changed
 
     def _name(self) -> None:
@@ -132,15 +132,15 @@ def _keys(guids: Counts, numbers: Counts) -> Any:
     )
 
 
-def _read(words: Any, rows: Indices) -> Iterator[tuple[int, _Said]]:
-    for start in range(0, len(rows), _AT_ONCE):
-        some = rows[start : start + _AT_ONCE]
+def _read(words: Any, rows: Indices) -> Iterator[tuple[int, _RowText]]:
+    for start in range(0, len(rows), _CHUNK_ROWS):
+        some = rows[start : start + _CHUNK_ROWS]
         for row, text in zip(some.tolist(), words.take(some).to_pylist(), strict=True):
             key, *cells = text.split(SEPARATOR)
-            yield row, _said(key, dict(zip(DESCRIBED, cells, strict=True)))
+            yield row, _parse_row(key, dict(zip(DESCRIBED, cells, strict=True)))
 
 
-def _said(key: str, cell: dict[str, str]) -> _Said:
+def _parse_row(key: str, cell: dict[str, str]) -> _RowText:
     guid, number = map(int, key.split(":"))
     far, far_number = None, _NUMBER.fullmatch(cell["far_number"])
     if far_number and _GUID.fullmatch(cell["far_guid"]):
@@ -153,7 +153,7 @@ def _said(key: str, cell: dict[str, str]) -> _Said:
     reason = f"reason code {reason}" if reason.isdecimal() else reason
     details = Details(module if any(module) else None, reason or None)
     far = far if far and all(far) else None
-    return _Said(
+    return _RowText(
         (guid, number), cell["description"], cell["label"], far, cell["far_description"], details
     )
 

@@ -51,10 +51,10 @@ _COUNTERS = {
     **{f"corrected_bits_lane{n}": f"Raw_Errors_Lane_{n} phy_raw_errors_lane{n}" for n in range(8)},
     **{name: f"hist{wrong}" for wrong, name in enumerate(FEC_BINS)},
 }
-_OWN_SPELLINGS = {"SymbolErrors": 64, "Link_Down": 8, "Link_Down_IB": 8}  # Bits.
+_OWN_BITS = {"SymbolErrors": 64, "Link_Down": 8, "Link_Down_IB": 8}  # Bits.
 
 
-class Layout:
+class UfmHeader:
     """The position in a header of each field that fabwatch reads."""
 
     def __init__(self, header: Sequence[str]) -> None:
@@ -65,29 +65,27 @@ class Layout:
         if "hist15" not in places:  # With fewer bins, one may pool several symbol counts.
             places = {name: place for name, place in places.items() if not name.startswith("hist")}
         self.places: dict[str, int] = {}
-        self.spellings: dict[str, CounterAlias] = {}
+        self.aliases: dict[str, CounterAlias] = {}
         for ours, theirs in (_OTHERS | _COUNTERS).items():
             if name := next(
                 (each for each in theirs.split() if normalize_name(each) in places), None
             ):
                 self.places[ours] = places[normalize_name(name)]
                 if ours in _COUNTERS:
-                    known = None if name in _OWN_SPELLINGS else lookup(name)
-                    self.spellings[ours] = known or CounterAlias(
-                        ours, 1, _OWN_SPELLINGS.get(name, 64)
-                    )
+                    known = None if name in _OWN_BITS else lookup(name)
+                    self.aliases[ours] = known or CounterAlias(ours, 1, _OWN_BITS.get(name, 64))
 
     @property
     def is_complete(self) -> bool:
         return self.places.keys() >= _REQUIRED
 
 
-def find_header(text: str) -> tuple[Layout, int] | None:
+def find_header(text: str) -> tuple[UfmHeader, int] | None:
     """Find the CSV's header and its line number. A prompt or curl's progress may precede it."""
     for number, line in enumerate(text.split("\n", _HEADER_WITHIN)[:_HEADER_WITHIN], 1):
         if "guid" in line.lower():
             try:
-                layout = Layout(next(csv.reader([line.strip()])))
+                layout = UfmHeader(next(csv.reader([line.strip()])))
             except csv.Error:
                 continue
             if layout.is_complete:

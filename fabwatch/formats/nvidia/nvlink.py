@@ -129,11 +129,11 @@ def _state(text: str, line: int) -> dict[str, float]:
 def _read_value(row: Row, name: str, text: str, line: int) -> None:
     if _UNKNOWN.match(text):
         return
-    if spelling := _COUNTERS.get(normalize_name(name)):
+    if alias := _COUNTERS.get(normalize_name(name)):
         count = _COUNT.fullmatch(text.replace(",", ""))
         if not count or (name.startswith(("Data", "Raw Tx", "Raw Rx")) and not count[2]):
             raise ParseError(f"{name[:40]}: expected a count, got {text[:40]!r}", line)
-        row.count(spelling, int(count[1]) * (_KIB if count[2] else 1))
+        row.count(alias, int(count[1]) * (_KIB if count[2] else 1))
     elif value := _RATIOS.get(normalize_name(name)):
         if (ratio := _ratio(text)) is None or ratio > 1:
             raise ParseError(f"{name[:40]}: expected a ratio, got {text[:40]!r}", line)

@@ -26,7 +26,7 @@ class Gpu(NamedTuple):
     serial: str | None
     minor: int | None
     generation: int | None
-    most_generation: int | None  # The highest that both the GPU and its slot allow.
+    max_generation: int | None  # The highest that both the GPU and its slot allow.
     lanes: int | None
     most_lanes: int | None
     replays: int | None
@@ -60,10 +60,10 @@ class Gpu(NamedTuple):
         if self.is_lost:
             row.gauges = {"up": 0}
             return row
-        row.gauges = pcie.gauges(self.generation, self.lanes, self.most_generation, self.most_lanes)
+        row.gauges = pcie.gauges(self.generation, self.lanes, self.max_generation, self.most_lanes)
         if not self.is_busy:
             row.gauges.pop("speed_gbps", None)
-            working = when_busy or self.most_generation
+            working = when_busy or self.max_generation
             if working and (speed := pcie.gbps(max(working, self.generation or 0), self.lanes)):
                 row.gauges["speed_gbps"] = speed
         if self.replays is not None:
@@ -71,7 +71,7 @@ class Gpu(NamedTuple):
         return row
 
 
-class Query(NamedTuple):
+class GpuQuery(NamedTuple):
     attached: int  # Above len(gpus) if only one GPU was queried, or one could not be read.
     gpus: list[Gpu]
 
@@ -84,7 +84,7 @@ def recognise(text: str) -> bool:
     return "<nvidia_smi_log>" in text
 
 
-def parse_query(text: str) -> Query:
+def parse_query(text: str) -> GpuQuery:
     # Starting at the root leaves out any DOCTYPE, so no entity can be defined or fetched.
     xml = _without_processes(document(text, "<nvidia_smi_log>", "</nvidia_smi_log>"))
     if not xml.lstrip().startswith("<nvidia_smi_log>"):
@@ -95,7 +95,7 @@ def parse_query(text: str) -> Query:
         reason = str(error).partition(":")[0]
         raise ParseError(f"broken or cut-off XML: {reason}", error.position[0]) from None
     gpus = [_gpu(each) for each in root.findall("gpu")]
-    return Query(_number(root, "attached_gpus") or len(gpus), gpus)
+    return GpuQuery(_number(root, "attached_gpus") or len(gpus), gpus)
 
 
 def _without_processes(xml: str) -> str:
@@ -117,7 +117,7 @@ def _gpu(gpu: ElementTree.Element) -> Gpu:
         serial=_text(gpu, "serial"),
         minor=_number(gpu, "minor_number"),
         generation=_number(gpu, f"{_LINK}/pcie_gen/current_link_gen"),
-        most_generation=_number(gpu, f"{_LINK}/pcie_gen/max_link_gen"),
+        max_generation=_number(gpu, f"{_LINK}/pcie_gen/max_link_gen"),
         lanes=pcie.width(_text(gpu, f"{_LINK}/link_widths/current_link_width") or ""),
         most_lanes=pcie.width(_text(gpu, f"{_LINK}/link_widths/max_link_width") or ""),
         replays=_number(gpu, "pci/replay_counter"),

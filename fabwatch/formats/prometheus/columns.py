@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fabwatch.formats.infiniband.ib_rates import ACTIVE, DOWN, LANE_GBPS
-from fabwatch.formats.prometheus.meanings import Meaning
+from fabwatch.formats.prometheus.meanings import SeriesMapping
 from fabwatch.model.batch import MISSING, Counter
 from fabwatch.util.arrays import Doubles, Floats
 
@@ -18,8 +18,8 @@ _NANOSECOND = 1e-9
 _MAX_GAUGE = 1e30
 
 
-class Column:
-    def __init__(self, ports: int, members: Sequence[tuple[int, int, Meaning]]) -> None:
+class ColumnBuilder:
+    def __init__(self, ports: int, members: Sequence[tuple[int, int, SeriesMapping]]) -> None:
         """`members` are each series' place, its port's row, and its meaning."""
         self._ports, self._unit = ports, _NANOSECOND if "_seconds" in members[0][2].value else 1
         slots: dict[tuple[int, str], int] = {}

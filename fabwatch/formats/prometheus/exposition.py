@@ -29,18 +29,18 @@ class Series(NamedTuple):
     labels: tuple[tuple[str, str], ...]
 
     @classmethod
-    def of(cls, name: str, labels: Mapping[str, str]) -> "Series":
+    def from_labels(cls, name: str, labels: Mapping[str, str]) -> "Series":
         return cls(name, tuple(sorted(x for x in labels.items() if x[0] in _KEPT and x[1])))
 
 
-class Exposition(NamedTuple):
+class ParsedScrape(NamedTuple):
     series: tuple[Series, ...]
     values: list[float]
     not_numbers: list[int]  # The lines that were skipped, since their value is text.
     time: float | None  # Of the latest sample, if they have timestamps.
 
 
-def parse_exposition(text: str, wanted: Callable[[str], bool]) -> Exposition:
+def parse_exposition(text: str, wanted: Callable[[str], bool]) -> ParsedScrape:
     series, values, not_numbers, times = [], [], [], []
     text = f"\n{text}"
     line = counted_to = 0
@@ -64,13 +64,13 @@ def parse_exposition(text: str, wanted: Callable[[str], bool]) -> Exposition:
         values.append(value)
         times.append(time / 1000 if time > _LAST_SECOND else time)
     latest = max(times, default=0)
-    return Exposition(tuple(series), values, not_numbers, latest if 0 < latest < 1e10 else None)
+    return ParsedScrape(tuple(series), values, not_numbers, latest if 0 < latest < 1e10 else None)
 
 
 @lru_cache(1 << 16)  # Hosts of one kind have the same series.
 def _series(name: str, labels: str) -> Series:
     pairs = re.findall(_LABEL, labels)
-    return Series.of(name, {label: _ESCAPE.sub(_unescaped, text) for label, text in pairs})
+    return Series.from_labels(name, {label: _ESCAPE.sub(_unescaped, text) for label, text in pairs})
 
 
 def _unescaped(escape: re.Match[str]) -> str:

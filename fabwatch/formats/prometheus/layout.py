@@ -7,10 +7,10 @@ import numpy as np
 
 from fabwatch.formats.infiniband.ib_names import Namer
 from fabwatch.formats.prometheus.cabling import Cabling, own_port
-from fabwatch.formats.prometheus.columns import Column
+from fabwatch.formats.prometheus.columns import ColumnBuilder
 from fabwatch.formats.prometheus.exposition import Series
 from fabwatch.formats.prometheus.hosts import ALL_LINKS, HostNames
-from fabwatch.formats.prometheus.meanings import Meaning, is_counter, meaning_of
+from fabwatch.formats.prometheus.meanings import SeriesMapping, is_counter, meaning_of
 from fabwatch.model.batch import Batch, Source
 from fabwatch.model.topology import Node, Port, Role, Topology
 from fabwatch.util.arrays import Doubles
@@ -30,7 +30,7 @@ class Layout:
         self._ranks: dict[tuple[str, str, str], int] = {}
         self.ports: tuple[Port, ...] = ()
         self.topology = Topology((), ())
-        self._columns: dict[str, Column] = {}
+        self._columns: dict[str, ColumnBuilder] = {}
         self._places = self._rows = np.zeros(0, np.intp)
 
     def arrange(self, series: Sequence[tuple[str, Series]]) -> None:
@@ -43,10 +43,10 @@ class Layout:
             if port.guid or port[:2] not in ports:
                 ports[port[:2]] = port
         rows = {name: row for row, name in enumerate(sorted(ports))}
-        members: dict[str, list[tuple[int, int, Meaning]]] = defaultdict(list)
+        members: dict[str, list[tuple[int, int, SeriesMapping]]] = defaultdict(list)
         for place, port, meaning in self._chosen([x for x in placed if x[2].value]):
             members[meaning.value].append((place, rows[port[:2]], meaning))
-        self._columns = {value: Column(len(rows), each) for value, each in members.items()}
+        self._columns = {value: ColumnBuilder(len(rows), each) for value, each in members.items()}
         self._places = np.array([x[0] for each in members.values() for x in each], np.intp)
         self._rows = np.array([x[1] for each in members.values() for x in each], np.intp)
 
@@ -89,7 +89,9 @@ class Layout:
         time[time == 0] = time.max(initial=0)
         return Batch(source, self.ports, time, counters, gauges, self.topology)
 
-    def _placed(self, series: Sequence[tuple[str, Series]]) -> Iterator[tuple[int, Port, Meaning]]:
+    def _placed(
+        self, series: Sequence[tuple[str, Series]]
+    ) -> Iterator[tuple[int, Port, SeriesMapping]]:
         ports: dict[object, Port | None] = {}
         for place, (instance, each) in enumerate(series):
             if meaning := meaning_of(each.name):
@@ -101,7 +103,7 @@ class Layout:
                 if port := ports[key]:
                     yield place, port, meaning
 
-    def _port(self, instance: str, series: Series, meaning: Meaning) -> Port | None:
+    def _port(self, instance: str, series: Series, meaning: SeriesMapping) -> Port | None:
         labels = dict(series.labels)
         if meaning.kind == "own":
             return own_port(labels)
@@ -116,8 +118,8 @@ class Layout:
         return not any(map(self._is_excluded, names))
 
     def _chosen(
-        self, placed: list[tuple[int, Port, Meaning]]
-    ) -> Iterator[tuple[int, Port, Meaning]]:
+        self, placed: list[tuple[int, Port, SeriesMapping]]
+    ) -> Iterator[tuple[int, Port, SeriesMapping]]:
         best: dict[tuple[str, str, str], int] = {}
         by_link = set()
         for _, port, meaning in placed:

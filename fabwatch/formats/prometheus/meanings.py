@@ -24,7 +24,7 @@ _GBPS = 8e-9  # Gb/s in one byte per second.
 _KERNEL, _RDMA, _FABRIC = 100, 200, 300
 
 
-class Meaning(NamedTuple):
+class SeriesMapping(NamedTuple):
     kind: Kind
     value: str
     rank: int = 0  # If several series give one value, the lowest rank is used.
@@ -127,7 +127,7 @@ def is_wanted(name: str) -> bool:
 
 
 @lru_cache(1 << 15)
-def meaning_of(name: str) -> Meaning | None:
+def meaning_of(name: str) -> SeriesMapping | None:
     for start, explain in _FAMILIES.items():
         if name.startswith(start):
             return explain(name.removeprefix(start))
@@ -138,69 +138,71 @@ def is_counter(value: str) -> bool:
     return CounterAlias(value).is_counter
 
 
-def _node_infiniband(name: str) -> Meaning | None:
+def _node_infiniband(name: str) -> SeriesMapping | None:
     if name == "physical_state_id":
-        return Meaning("rdma", "up", _RDMA, code="physical state")
+        return SeriesMapping("rdma", "up", _RDMA, code="physical state")
     if name == "state_id":
-        return Meaning("rdma", "active", _RDMA, code="logical state")
+        return SeriesMapping("rdma", "active", _RDMA, code="logical state")
     if name == "rate_bytes_per_second":
-        return Meaning("rdma", "speed_gbps", _RDMA, _GBPS)
+        return SeriesMapping("rdma", "speed_gbps", _RDMA, _GBPS)
     return _infiniband_counter("rdma", _NODE_INFINIBAND.get(name), _RDMA)
 
 
-def _infiniband_exporter(name: str) -> Meaning | None:
+def _infiniband_exporter(name: str) -> SeriesMapping | None:
     name = name.removeprefix("port_")
     if name in ("raw_rate_bytes_per_second", "rate_bytes_per_second"):
         rank = _FABRIC + name.startswith("rate")  # The plain rate excludes encoding overhead.
-        return Meaning("fabric", "speed_gbps", rank, _GBPS, code="signalling rate")
+        return SeriesMapping("fabric", "speed_gbps", rank, _GBPS, code="signalling rate")
     return _infiniband_counter("fabric", _INFINIBAND_EXPORTER.get(name), _FABRIC)
 
 
-def _infiniband_counter(kind: Kind, native: str | None, rank: int) -> Meaning | None:
+def _infiniband_counter(kind: Kind, native: str | None, rank: int) -> SeriesMapping | None:
     """Map an InfiniBand counter. The exporters have already converted words to bytes."""
-    if not (spelling := lookup(native or "")):
+    if not (alias := lookup(native or "")):
         return None
-    ceiling = int(spelling.ceiling * spelling.scale) if spelling.bits < 64 else None
-    return Meaning(kind, spelling.value, rank, ceiling=ceiling)
+    ceiling = int(alias.ceiling * alias.scale) if alias.bits < 64 else None
+    return SeriesMapping(kind, alias.value, rank, ceiling=ceiling)
 
 
-def _network(name: str) -> Meaning | None:
+def _network(name: str) -> SeriesMapping | None:
     if name == "flags":
-        return Meaning("netdev", "enabled", _KERNEL, code="flags")
+        return SeriesMapping("netdev", "enabled", _KERNEL, code="flags")
     if name == "speed_bytes":
-        return Meaning("netdev", "speed_gbps", _KERNEL, _GBPS)
-    return Meaning("netdev", _NETWORK[name], _KERNEL) if name in _NETWORK else None
+        return SeriesMapping("netdev", "speed_gbps", _KERNEL, _GBPS)
+    return SeriesMapping("netdev", _NETWORK[name], _KERNEL) if name in _NETWORK else None
 
 
-def _ethtool(name: str) -> Meaning | None:
+def _ethtool(name: str) -> SeriesMapping | None:
     """Map a node_exporter ethtool series by restoring the driver's own name for it."""
     native = re.sub(r"^((?:received|transmitted)_(?:bytes|packets))_total$", r"\1", name)
     native = native.replace("received", "rx").replace("transmitted", "tx")
     for value, names in ETHERNET.items():
-        if normalize_name(native) in (folded := [normalize_name(each) for each in names]):
-            return Meaning("netdev", value, folded.index(normalize_name(native)))
-    for _, spelling in parse_interface(Port("", ""), {native: 0}, {}).counters.values():
-        return Meaning("netdev", spelling.value, scale=spelling.scale, part=native)
+        if normalize_name(native) in (normalized := [normalize_name(each) for each in names]):
+            return SeriesMapping("netdev", value, normalized.index(normalize_name(native)))
+    for _, alias in parse_interface(Port("", ""), {native: 0}, {}).counters.values():
+        return SeriesMapping("netdev", alias.value, scale=alias.scale, part=native)
     return None
 
 
-def _dcgm(name: str) -> Meaning | None:
+def _dcgm(name: str) -> SeriesMapping | None:
     if name in _PCIE:
-        return Meaning("pcie", _PCIE[name], code="dcgm")
+        return SeriesMapping("pcie", _PCIE[name], code="dcgm")
     if name == "NVLINK_BANDWIDTH_TOTAL":  # It mixes both directions, so it only names the port.
-        return Meaning("nvlink", "")
+        return SeriesMapping("nvlink", "")
     field = NVLINK_ENDING.sub("", name)
     if field in _NVLINK:
-        return Meaning("nvlink", _NVLINK[field], list(_NVLINK).index(field), code="dcgm")
+        return SeriesMapping("nvlink", _NVLINK[field], list(_NVLINK).index(field), code="dcgm")
     return None
 
 
-def _own(name: str) -> Meaning | None:
+def _own(name: str) -> SeriesMapping | None:
     value, scale = _OWN.get(name) or (name.removesuffix("_total"), 1)
-    return Meaning("own", value, scale=scale) if value in COUNTERS or value in GAUGES else None
+    return (
+        SeriesMapping("own", value, scale=scale) if value in COUNTERS or value in GAUGES else None
+    )
 
 
-_FAMILIES: dict[str, Callable[[str], Meaning | None]] = {
+_FAMILIES: dict[str, Callable[[str], SeriesMapping | None]] = {
     "node_infiniband_": _node_infiniband,
     "node_network_": _network,
     "node_ethtool_": _ethtool,

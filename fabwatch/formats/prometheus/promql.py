@@ -17,7 +17,7 @@ class Sample(NamedTuple):
     value: float  # NaN for anything that is not a number, such as a histogram.
 
 
-class History(NamedTuple):
+class RangeSeries(NamedTuple):
     labels: dict[str, str]
     times: Doubles
     values: Doubles
@@ -31,7 +31,7 @@ def parse_vector(body: bytes) -> list[Sample]:
         raise ParseError(_NOT_THE_API) from None
 
 
-def parse_matrix(body: bytes) -> tuple[list[History], list[str]]:
+def parse_matrix(body: bytes) -> tuple[list[RangeSeries], list[str]]:
     """Return a range query's series, and the server's warnings that they may be incomplete."""
     reply = _success(body)
     try:
@@ -73,10 +73,10 @@ def _labels(series: dict[str, Any]) -> dict[str, str]:
     return {name: str(text) for name, text in series["metric"].items()}
 
 
-def _history(series: dict[str, Any]) -> History:
+def _history(series: dict[str, Any]) -> RangeSeries:
     points = series.get("values", ())
     times, values = (np.array([float(x[at]) for x in points], np.float64) for at in (0, 1))
-    return History(_labels(series), times, values)
+    return RangeSeries(_labels(series), times, values)
 
 
 def _load(body: bytes) -> dict[str, Any]:

@@ -68,8 +68,8 @@ class _Answer(Record):
     def error_text(self) -> str | None:
         if not self.errors:
             return None
-        said = ": ".join(filter(None, (self.errors[0].description, self.errors[0].error)))
-        return f"Slurm reports {said[:200]!r}"
+        message = ": ".join(filter(None, (self.errors[0].description, self.errors[0].error)))
+        return f"Slurm reports {message[:200]!r}"
 
 
 def recognise(head: str) -> bool:

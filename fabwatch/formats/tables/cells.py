@@ -47,7 +47,7 @@ def numbers(column: Column, quantity: Quantity = _ANY) -> Doubles:
         cells = _as_text(column)
     if (values := _cast(cells, pa.float64())) is not None:
         plain = np.asarray(values, np.float64)
-        if _is_number(cells) or not _holds(cells, number_text.IN_DOUBT, abs(plain) < 1000):
+        if _is_number(cells) or not _holds(cells, number_text.AMBIGUOUS, abs(plain) < 1000):
             return plain
     place, distinct = _each(column, _known(cells), _number_reader(column, quantity), np.nan)
     return np.array(distinct, np.float64)[place]
@@ -61,7 +61,7 @@ def counts(column: Column, unit: float = 1) -> Counts:
         return _supported(np.asarray(exact.fill_null(unknown) if exact.null_count else exact))
     quantity = Quantity(whole=unit == 1)
     values = numbers(column, quantity) / unit
-    _refuse(column, (values < 0) | (values > 2.0**64), total)
+    _reject_rows(column, (values < 0) | (values > 2.0**64), total)
     raw = np.where(values < 2.0**64, values, 0).round().astype(np.uint64)
     raw[~(values < 2.0**64)] = MISSING
     if unit == 1 and pa.types.is_string(cells.type):
@@ -88,7 +88,7 @@ def times(column: Column) -> Doubles:
         seconds = _from_numbers(column, numbers(column))
     else:
         seconds = _from_text(column)
-    _refuse(column, (seconds < 0) | (seconds >= _LAST_SECOND), time_text.EXPECTED)
+    _reject_rows(column, (seconds < 0) | (seconds >= _LAST_SECOND), time_text.EXPECTED)
     return seconds
 
 
@@ -117,7 +117,7 @@ def _from_numbers(column: Column, values: Doubles) -> Doubles:
         inside = (values >= low) & (values < high)
         # A time counted from 0 passes through these too, but does not start there.
         if inside.any() and (inside == known).all() and _is_first_part(column, known):
-            _refuse(column, known, f"{time_text.EXPECTED}, not a date written as a number")
+            _reject_rows(column, known, f"{time_text.EXPECTED}, not a date written as a number")
     for _ in range(3):
         if (finer := values >= _LAST_SECOND).any():
             values = np.where(finer, values / 1000, values)
@@ -192,6 +192,6 @@ def _holds(cells: Any, pattern: str, among: Any) -> bool:
     return bool(pc.any(pc.match_substring_regex(cells.filter(among), pattern)).as_py())
 
 
-def _refuse(column: Column, bad: np.ndarray[Any, Any], expected: str) -> None:
+def _reject_rows(column: Column, bad: np.ndarray[Any, Any], expected: str) -> None:
     if bad.any():
         raise column.error(int(bad.argmax()), expected)

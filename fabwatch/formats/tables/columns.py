@@ -89,8 +89,10 @@ class Table:
 
     def left_out(self, known: Sequence[str]) -> list[str]:
         """Return the warnings from parsing, plus one for each column that is not `known`."""
-        folded = set(map(normalize_name, known))
-        unknown = [skipped(each.name) for name, each in self.columns.items() if name not in folded]
+        normalized = set(map(normalize_name, known))
+        unknown = [
+            skipped(each.name) for name, each in self.columns.items() if name not in normalized
+        ]
         return unknown + self.warnings
 
 

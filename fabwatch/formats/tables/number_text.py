@@ -11,7 +11,7 @@ PLACEHOLDERS = (
 )
 
 # These three are also searched for by pyarrow, in whole columns.
-IN_DOUBT = r"^[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}$"  # 1.234: a fraction, or over a thousand?
+AMBIGUOUS = r"^[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}$"  # 1.234: a fraction, or over a thousand?
 # Excel saves a long number in a CSV file as it shows it, with six digits.
 ROUNDED = r"^[1-9][.,][0-9]{4}[1-9]E\+1[1-9]$"
 _PROOF = (
@@ -28,7 +28,7 @@ _WORDS = {"true": 1, "yes": 1, "up": 1, "false": 0, "no": 0, "down": 0}
 _SIGNS = str.maketrans({"\N{MINUS SIGN}": "-", "\N{RIGHT SINGLE QUOTATION MARK}": "'"})
 _PLAIN = re.compile(r"[+-]?(?:(?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:e[+-]?[0-9]+)?|inf|infinity)")
 _GROUPED = re.compile(r"([+-]?[1-9][0-9]{0,2}([., '])[0-9]{3}(?:\2[0-9]{3})*)(?!\2)([.,][0-9]+)?")
-_LONGEST = 400  # Characters.
+_MAX_LENGTH = 400  # Characters.
 _NUMBER = "a number such as 12, -0.5 or 1e-9"
 _ONE_WAY = (
     "a number that reads only one way (leave out a thousands separator, or add a 0 to decimals)"
@@ -58,13 +58,15 @@ def read_number(text: str, quantity: Quantity, mark: str | None, localised: bool
     text = unicodedata.normalize("NFKC", text).translate(_SIGNS).lower()
     if text in _WORDS:
         return _WORDS[text]
-    if len(text) > _LONGEST:
+    if len(text) > _MAX_LENGTH:
         raise ValueError(_NUMBER)
     factor: float = 1
     if unit := max(filter(text.endswith, quantity.units), key=len, default=None):
         text, factor = text.removesuffix(unit).rstrip(), quantity.units[unit]
-    if re.match(IN_DOUBT, text):
-        text = _settled(text, quantity._replace(usual=quantity.usual / factor), mark, localised)
+    if re.match(AMBIGUOUS, text):
+        text = _disambiguate(
+            text, quantity._replace(usual=quantity.usual / factor), mark, localised
+        )
     elif grouped := _GROUPED.fullmatch(text):
         text = grouped[1].replace(grouped[2], "") + (grouped[3] or "")
     elif re.fullmatch(r"0x[0-9a-f]{1,16}", text):
@@ -75,7 +77,7 @@ def read_number(text: str, quantity: Quantity, mark: str | None, localised: bool
     return (int(whole[1]) if whole else float(text.replace(",", "."))) * factor
 
 
-def _settled(text: str, quantity: Quantity, mark: str | None, localised: bool) -> str:
+def _disambiguate(text: str, quantity: Quantity, mark: str | None, localised: bool) -> str:
     separator, thousands = text[-4], text[:-4] + text[-3:]
     too_large = abs(int(thousands)) > quantity.usual
     if mark == separator or (too_large and not mark):

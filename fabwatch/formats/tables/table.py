@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from fabwatch.formats.tables.columns import Column, Origin, Table
 from fabwatch.formats.tables.containers import delimited, json_lines, parquet, part, workbook
-from fabwatch.formats.tables.containers.part import Part, Types, read_lines
+from fabwatch.formats.tables.containers.part import TablePart, Types, read_lines
 from fabwatch.formats.tables.stray_rows import data_rows
 from fabwatch.formats.text import Content, open_content, text_stream
 from fabwatch.model.catalogue import normalize_name
@@ -72,7 +72,9 @@ def parse_parts(
         cells = {normalize_name(name): column for name, column in named.items()}
         if starts and each.sample:
             written = dict(zip(map(normalize_name, each.names), each.sample, strict=True))
-            cells = {x: y if y.type == pa.string() else _tidy(written[x]) for x, y in cells.items()}
+            cells = {
+                x: y if y.type == pa.string() else _trimmed(written[x]) for x, y in cells.items()
+            }
         origin = origin or Origin(cells, each.localised, each.sheets, each.file_rows)
         table = _table(named, each.lines, origin, warnings)
         keep = data_rows(table, required, starts)
@@ -87,7 +89,7 @@ def needs_seeking(stream: Any) -> bool:
     return bool(stream.peek(4).startswith((parquet.MARK, workbook.MARK)))
 
 
-def _parts(stream: Any, required: Sequence[str], types: Types, first: int) -> Iterator[Part]:
+def _parts(stream: Any, required: Sequence[str], types: Types, first: int) -> Iterator[TablePart]:
     start = stream.peek(4)
     if start.startswith(parquet.MARK):
         yield from parquet.parts(stream, required)
@@ -104,9 +106,9 @@ def _parts(stream: Any, required: Sequence[str], types: Types, first: int) -> It
                 yield from delimited.parts(block, text, required, types)
 
 
-def _named(part: Part) -> tuple[dict[str, Any], list[str]]:
+def _named(part: TablePart) -> tuple[dict[str, Any], list[str]]:
     named, taken, warnings = {}, set(), list(part.warnings)
-    for at, (name, cells) in enumerate(zip(part.names, map(_tidy, part.columns), strict=True)):
+    for at, (name, cells) in enumerate(zip(part.names, map(_trimmed, part.columns), strict=True)):
         if normalize_name(name) in taken:
             raise ParseError(f"the header has two columns named {name!r}; remove one")
         if normalize_name(name):
@@ -124,7 +126,7 @@ def _table(named: dict[str, Any], lines: Any, origin: Origin, warnings: list[str
     return Table(columns, lines, origin, warnings)
 
 
-def _tidy(cells: Any) -> Any:
+def _trimmed(cells: Any) -> Any:
     """Return the cells as one array, with text trimmed and blanks as null."""
     cells = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
     cells = cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells

@@ -18,7 +18,7 @@ _CLOCK = re.compile(
     r"(?:t|\b)(?P<hour>[0-9]{1,2}):(?P<rest>[0-9]{2}(?::[0-9]{2}(?:[.,][0-9]+)?)?)"
     r" ?(?P<half>[ap]m)? ?(?:z|utc|gmt)? ?(?P<offset>[+-][0-9]{2}(?::?[0-9]{2})?)?(?: utc)?"
 )
-_LONGEST = 80  # Characters.
+_MAX_LENGTH = 80  # Characters.
 
 
 def read_time(text: str, day_first: bool | None) -> float:
@@ -26,7 +26,7 @@ def read_time(text: str, day_first: bool | None) -> float:
 
     `day_first` says how to read 01/02/2026, if the table's other dates reveal the order.
     """
-    if len(text) > _LONGEST:
+    if len(text) > _MAX_LENGTH:
         raise ValueError(EXPECTED)
     with suppress(ValueError):
         return _seconds(text)

@@ -45,11 +45,11 @@ def parse_topology(table: Table) -> Topology:
         elif link.a not in cabled:  # Plans often list each cable from both ends.
             cabled[link.a], cabled[link.b] = (link.b, line), (link.a, line)
             links.append(link)
-    table.warnings.extend(_near_twins(nodes))
+    table.warnings.extend(_case_conflicts(nodes))
     return Topology(tuple(nodes.values()), tuple(links))
 
 
-def _near_twins(names: Iterable[str]) -> Iterator[str]:
+def _case_conflicts(names: Iterable[str]) -> Iterator[str]:
     first: dict[str, str] = {}
     for name in names:
         if (other := first.setdefault(name.lower(), name)) != name:

@@ -14,7 +14,7 @@ from fabwatch.formats.tables.states import StateReader
 from fabwatch.model.batch import Counter
 from fabwatch.model.catalogue import CounterAlias, lookup, normalize_name
 from fabwatch.model.topology import Module, Port
-from fabwatch.model.trace import Modules, Trace
+from fabwatch.model.trace import ModuleColumn, Trace
 from fabwatch.util.arrays import Floats, Indices
 from fabwatch.util.errors import ParseError
 
@@ -25,7 +25,7 @@ _MODULE = tuple(map(normalize_name, ("module_vendor", "module_part", "module_ser
 _NANOSECOND = 1e-9
 _SMALL = Quantity(usual=999)
 
-_Thing = TypeVar("_Thing")
+_Item = TypeVar("_Item")
 _Names = tuple[Indices, Sequence[str | None]]
 
 
@@ -35,16 +35,16 @@ def parse_trace(table: Table) -> Trace:
 
 
 def expected_type(name: str) -> Any:
-    if (spelling := lookup(name)) is None:
+    if (alias := lookup(name)) is None:
         return None
-    return pa.uint64() if spelling.is_counter and _unit(spelling) == 1 else pa.float64()
+    return pa.uint64() if alias.is_counter and _unit(alias) == 1 else pa.float64()
 
 
 class TraceParser:
     """Parses the parts of one table in turn, and gives a port the same number in all."""
 
     def __init__(self) -> None:
-        self._ports, self._modules = _Numbering(Port), _Numbering(Module)
+        self._ports, self._modules = _Interner(Port), _Interner(Module)
         self._chosen: dict[str, tuple[CounterAlias, str]] = {}  # For each value, its column.
         self._warnings: dict[str, None] = {}
         self._states = StateReader()
@@ -67,14 +67,14 @@ class TraceParser:
         )
         self._choose_columns(table := self._states.as_gauges(table))
         counters, gauges = {}, {}
-        for spelling, name in self._chosen.values():
+        for alias, name in self._chosen.values():
             if name not in table.columns:  # A part may have no state in words.
                 continue
-            if spelling.is_counter:
-                raw = cells.counts(table.columns[name], unit := _unit(spelling))
-                counters[name] = Counter(raw, spelling.scale * unit, spelling.ceiling)
+            if alias.is_counter:
+                raw = cells.counts(table.columns[name], unit := _unit(alias))
+                counters[name] = Counter(raw, alias.scale * unit, alias.ceiling)
             else:
-                gauges[name] = _gauge(spelling.value, table.columns[name])
+                gauges[name] = _gauge(alias.value, table.columns[name])
         trace = Trace((), time, port, counters, gauges, self._module_of_rows(table), ())
         return trace.in_time_order()
 
@@ -86,12 +86,12 @@ class TraceParser:
             )
         named = {value: name for value, (_, name) in self._chosen.items()}
         return Trace(
-            self._ports.things(),
+            self._ports.items(),
             part.time,
             part.port,
             {value: part.counters[x] for value, x in named.items() if x in part.counters},
             {value: part.gauges[x] for value, x in named.items() if x in part.gauges},
-            part.modules and Modules(part.modules.place, self._modules.things()),
+            part.modules and ModuleColumn(part.modules.place, self._modules.items()),
             self.warnings,
         )
 
@@ -99,36 +99,36 @@ class TraceParser:
         chosen: dict[str, tuple[CounterAlias, str]] = {}
         warnings = []
         for name, column in table.columns.items():
-            spelling = lookup(name)
-            if spelling is None:
+            alias = lookup(name)
+            if alias is None:
                 warnings += [] if name in (*REQUIRED, *_MODULE) else [skipped(column.name)]
-            elif spelling.value in chosen:
+            elif alias.value in chosen:
                 # Of two columns for one counter, prefer the wider, which does not saturate.
-                pair = sorted([chosen[spelling.value], (spelling, name)], key=lambda x: -x[0].bits)
-                chosen[spelling.value] = pair[0]
+                pair = sorted([chosen[alias.value], (alias, name)], key=lambda x: -x[0].bits)
+                chosen[alias.value] = pair[0]
                 kept, other = (table.columns[name].name for _, name in pair)
                 warnings.append(f"skipped the column {other!r}, which repeats {kept!r}")
             else:
-                chosen[spelling.value] = spelling, name
+                chosen[alias.value] = alias, name
         self._chosen |= chosen
         self._warnings |= dict.fromkeys(warnings + table.warnings)
 
-    def _module_of_rows(self, table: Table) -> Modules | None:
+    def _module_of_rows(self, table: Table) -> ModuleColumn | None:
         columns = [table.columns.get(name) for name in _MODULE]
         if not any(columns):
             return None
         unknown: _Names = np.zeros(len(table.lines), np.intp), [None]
         names = (cells.names(x, name_text.optional_name) if x else unknown for x in columns)
-        return Modules(self._modules.number(*names), ())
+        return ModuleColumn(self._modules.number(*names), ())
 
 
-class _Numbering(Generic[_Thing]):
+class _Interner(Generic[_Item]):
     """Numbers each distinct combination of several columns, in order of first appearance."""
 
-    def __init__(self, make: Callable[..., _Thing]) -> None:
+    def __init__(self, make: Callable[..., _Item]) -> None:
         self._make = make
         self._numbers: dict[tuple[str | None, ...], int] = {}
-        self._things: tuple[_Thing, ...] = ()
+        self._items: tuple[_Item, ...] = ()
 
     def number(self, *columns: _Names) -> Indices:
         combined = columns[0][0]
@@ -141,14 +141,14 @@ class _Numbering(Generic[_Thing]):
         numbers = [self._numbers.setdefault(key, len(self._numbers)) for key in keys]
         return np.array(numbers, np.intp)[combined]
 
-    def things(self) -> tuple[_Thing, ...]:
-        if len(self._things) < len(self._numbers):
-            self._things = tuple(self._make(*key) for key in self._numbers)
-        return self._things
+    def items(self) -> tuple[_Item, ...]:
+        if len(self._items) < len(self._numbers):
+            self._items = tuple(self._make(*key) for key in self._numbers)
+        return self._items
 
 
-def _unit(spelling: CounterAlias) -> float:
-    return _NANOSECOND if spelling.value.endswith("_seconds") else 1
+def _unit(alias: CounterAlias) -> float:
+    return _NANOSECOND if alias.value.endswith("_seconds") else 1
 
 
 def _gauge(name: str, column: Column) -> Floats:

@@ -33,23 +33,23 @@ class InputFiles:
     routes: Path | None = None
 
 
-def read_given(paths: Sequence[Path], namer: Namer, warn: files.Warn) -> InputFiles:
-    given = InputFiles()
+def read_input_files(paths: Sequence[Path], namer: Namer, warn: files.Warn) -> InputFiles:
+    inputs = InputFiles()
     for path in dict.fromkeys(paths):
         if path.is_dir() and (trace := _inside(path, "trace", warn)):
-            given.topology = given.topology or _inside(path, "topology", warn)
-            given.jobs = given.jobs or _inside(path, "jobs", warn)
+            inputs.topology = inputs.topology or _inside(path, "topology", warn)
+            inputs.jobs = inputs.jobs or _inside(path, "jobs", warn)
             path = trace
         try:
-            _add(given, path, namer, warn)
+            _add(inputs, path, namer, warn)
         except UnknownFormatError:
             if _TABLES.intersection(path.suffixes) and path.is_file():
                 files.load_trace(path)  # This raises an error that names the missing column.
-            if not path.is_dir() or not _add_folder(given, path, namer, warn):
+            if not path.is_dir() or not _add_folder(inputs, path, namer, warn):
                 raise
-    if not (given.trace_files or given.traces or given.snapshots):
+    if not (inputs.trace_files or inputs.traces or inputs.snapshots):
         raise InputError(f"{paths[0]}: it has no port values or discovered links to analyse")
-    return given
+    return inputs
 
 
 def _inside(folder: Path, stem: str, warn: files.Warn) -> Path | None:
@@ -60,17 +60,17 @@ def _inside(folder: Path, stem: str, warn: files.Warn) -> Path | None:
     return found[0] if found else None
 
 
-def _add_folder(given: InputFiles, folder: Path, namer: Namer, warn: files.Warn) -> bool:
+def _add_folder(inputs: InputFiles, folder: Path, namer: Namer, warn: files.Warn) -> bool:
     """Add a folder's entries, and return whether any was recognised."""
     with files.naming(folder):
         entries = sorted(each for each in folder.iterdir() if not each.name.startswith("."))
     unknown = []
     for path in entries:
         try:
-            _add(given, path, namer, warn)
+            _add(inputs, path, namer, warn)
         except UnknownFormatError:
             # A symbolic link could lead back to a parent folder.
-            if path.is_symlink() or not (path.is_dir() and _add_folder(given, path, namer, warn)):
+            if path.is_symlink() or not (path.is_dir() and _add_folder(inputs, path, namer, warn)):
                 unknown.append(path)
     if len(unknown) == len(entries):
         return False
@@ -79,25 +79,25 @@ def _add_folder(given: InputFiles, folder: Path, namer: Namer, warn: files.Warn)
     return True
 
 
-def _add(given: InputFiles, path: Path, namer: Namer, warn: files.Warn) -> None:
+def _add(inputs: InputFiles, path: Path, namer: Namer, warn: files.Warn) -> None:
     if is_trace(path):
-        given.trace_files.append(path)
+        inputs.trace_files.append(path)
         return
     contents = inspect(path, time.time(), namer, whole_trace=True)
     if trace := contents.trace:
         if not any(trace.known(name).any() for name in (*trace.counters, *trace.gauges)):
             raise InputError(f"{path}: it has a header, but no values")
-        given.traces.append(trace)
-    elif contents.format == "topology" and not given.topology:
-        given.topology = path
+        inputs.traces.append(trace)
+    elif contents.format == "topology" and not inputs.topology:
+        inputs.topology = path
         return
-    elif (contents.format == "jobs" or contents.jobs) and not given.jobs:
-        given.jobs = path
+    elif (contents.format == "jobs" or contents.jobs) and not inputs.jobs:
+        inputs.jobs = path
         return
-    elif contents.format == "dump_fts" and not given.routes:
-        given.routes = path
+    elif contents.format == "dump_fts" and not inputs.routes:
+        inputs.routes = path
     elif (contents.ports or contents.zeros) and not contents.format.endswith("topology"):
-        given.snapshots.append(Saved(path, contents))
+        inputs.snapshots.append(Saved(path, contents))
     else:
         warn(f"{path}: skipped, since a {contents.format} file is not a snapshot of ports")
     files.warn_about(path, contents.warnings, warn)

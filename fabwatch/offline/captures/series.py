@@ -126,14 +126,14 @@ def _fill_zeros(
     if not (zeros := contents.zeros):
         return
     nodes = {port.node for port in contents.ports}
-    vouched = listed | np.array(
+    known_zero = listed | np.array(
         [(zeros.everywhere or x.node in nodes) and not _among(x, zeros.failed) for x in ports],
         np.bool_,
     )
-    for spelling in zeros.counters:
-        counter = counters.get(spelling.value) or Counter(np.full(len(ports), MISSING))
-        counters[spelling.value] = replace(
-            counter, raw=np.where(vouched & (counter.raw == MISSING), np.uint64(0), counter.raw)
+    for alias in zeros.counters:
+        counter = counters.get(alias.value) or Counter(np.full(len(ports), MISSING))
+        counters[alias.value] = replace(
+            counter, raw=np.where(known_zero & (counter.raw == MISSING), np.uint64(0), counter.raw)
         )
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from fabwatch.formats.infiniband.ib_names import Namer
 from fabwatch.formats.text import head
 from fabwatch.offline.inspection import infiniband
-from fabwatch.offline.inspection.contents import Contents, File
+from fabwatch.offline.inspection.contents import Contents, InputFile
 from fabwatch.offline.inspection.many_hosts import read_many_hosts
 from fabwatch.offline.inspection.readers import READERS, Reader
 from fabwatch.runtime.files import content_of, naming
@@ -40,7 +40,7 @@ def inspect(
         )
     data = content_of(path)
     with naming(path):
-        file = File(path, data, head(data), now, namer, whole_trace)
+        file = InputFile(path, data, head(data), now, namer, whole_trace)
         # Parallel shell output is tried first, since the other readers would also match it.
         for reader in (_MANY_HOSTS, *READERS):
             if contents := reader.try_read(file):

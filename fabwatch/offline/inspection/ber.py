@@ -8,14 +8,14 @@ from fabwatch.formats.infiniband.ib_names import Namer
 from fabwatch.formats.text import read_content
 from fabwatch.model.batch import Batch, Row
 from fabwatch.model.topology import Node, Port, Role
-from fabwatch.offline.inspection.contents import HOST, SOURCE, Contents, File
+from fabwatch.offline.inspection.contents import HOST, SOURCE, Contents, InputFile
 from fabwatch.util.errors import ParseError
 from fabwatch.util.units import plural
 
 _AVERAGES = "raw_ber and effective_ber are averages since the counters were last cleared"
 
 
-def read_mlxlink(file: File) -> Contents:
+def read_mlxlink(file: InputFile) -> Contents:
     output = mlxlink.parse_mlxlink(file.text())
     if not output.readings and not output.failures:
         raise ParseError("the tool's output is cut off before its first value", 1)
@@ -40,7 +40,7 @@ def read_mlxlink(file: File) -> Contents:
     )
 
 
-def read_ufm(file: File) -> Contents | None:
+def read_ufm(file: InputFile) -> Contents | None:
     is_forwarded = ufm_fields.is_forwarded(file.head)
     if not is_forwarded and not ufm_fields.find_header(file.head):
         return None

@@ -22,7 +22,7 @@ SOURCE = Source("file")
 HOST, SWITCH = "host", "switch"  # For a file that does not say which machine it came from.
 
 
-class File(NamedTuple):
+class InputFile(NamedTuple):
     path: Path
     data: Content
     head: str  # The start of the text, which is enough to recognise its format.

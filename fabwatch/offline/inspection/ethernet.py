@@ -11,12 +11,12 @@ from fabwatch.offline.inspection.contents import (
     SOURCE,
     SWITCH,
     Contents,
-    File,
+    InputFile,
     one_host,
 )
 
 
-def read_lldp(file: File) -> Contents:
+def read_lldp(file: InputFile) -> Contents:
     warnings: list[str] = []
     if lldp.recognise(file.head):
         neighbours = lldp.parse_lldp(json_in(file.text()), warnings.append)
@@ -28,7 +28,7 @@ def read_lldp(file: File) -> Contents:
     return Contents("lldp", topology.nodes, topology.links, warnings=warnings)
 
 
-def read_fec_json(file: File) -> Contents:
+def read_fec_json(file: InputFile) -> Contents:
     rows = []
     for name, counts in fec.parse_fec_json(json_in(file.text())).items():
         rows.append(Row(Port(HOST, name)))
@@ -37,18 +37,18 @@ def read_fec_json(file: File) -> Contents:
     return one_host("ethtool-fec", HOST, rows)
 
 
-def read_sonic(file: File) -> Contents:
+def read_sonic(file: InputFile) -> Contents:
     rows = sonic.parse_sonic(file.text(), SWITCH, file.stem)
     return Contents("sonic", [Node(SWITCH, Role.SWITCH)], values=Batch.from_rows(SOURCE, 0, rows))
 
 
-def read_rdma_dump(file: File) -> Contents:
+def read_rdma_dump(file: InputFile) -> Contents:
     ports = rdma_dump.parse_rdma_dump(file.text())
     rows = [sysfs.parse_port(Port(HOST, adapter_port_name(*x)), ports[x]) for x in ports]
     return one_host("rdma-counters", HOST, rows)
 
 
-def read_ethtool(file: File) -> Contents:
+def read_ethtool(file: InputFile) -> Contents:
     kinds, rows, warnings = transcript.parse_transcript(file.text(), HOST, file.stem)
     contents = one_host(f"ethtool-{kinds[0]}" if len(kinds) == 1 else "ethtool", HOST, rows)
     contents.warnings = warnings

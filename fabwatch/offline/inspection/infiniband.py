@@ -9,10 +9,10 @@ from fabwatch.formats.infiniband.ib_names import Namer
 from fabwatch.formats.infiniband.node_name_map import parse_node_name_map
 from fabwatch.formats.infiniband.saved import parse_scan
 from fabwatch.formats.infiniband.scan import Scan
-from fabwatch.formats.infiniband.transcript import complaint_warnings, taken_at, without_complaints
+from fabwatch.formats.infiniband.transcript import split_tool_errors, taken_at, tool_error_warnings
 from fabwatch.model.batch import Batch, Row
 from fabwatch.model.topology import Node, Port, Role
-from fabwatch.offline.inspection.contents import HOST, SOURCE, Contents, File, one_host
+from fabwatch.offline.inspection.contents import HOST, SOURCE, Contents, InputFile, one_host
 from fabwatch.runtime.files import naming, read_text
 from fabwatch.util.errors import ParseError, SourceError
 
@@ -20,7 +20,7 @@ from fabwatch.util.errors import ParseError, SourceError
 _IBDIAGNET_FILES = ("db_csv", "ibnetdiscover", "net_dump", "net_dump_ext", "pm")
 
 
-def read_scan(file: File) -> Contents | None:
+def read_scan(file: InputFile) -> Contents | None:
     if not (saved := parse_scan(file.head, file.text)):
         return None
     return _named(*saved, file.namer, taken_at(file.head))
@@ -34,13 +34,13 @@ def read_ibdiagnet_folder(path: Path, namer: Namer | None) -> Contents | None:
             with naming(each):
                 saved = parse_scan(text)
             if saved and whole:
-                whole.absorb(saved[1])
+                whole.merge(saved[1])
             elif saved:
                 whole = saved[1]
             time = time or taken_at(text)
     if whole is None:
         return None
-    whole.tidy()
+    whole.finalize()
     return _named("ibdiagnet", whole, namer, time)
 
 
@@ -71,10 +71,10 @@ def _named(format: str, scan: Scan, namer: Namer | None, time: float | None) -> 
     )
 
 
-def read_perfquery(file: File) -> Contents:
-    text, complaints = without_complaints(file.text())
+def read_perfquery(file: InputFile) -> Contents:
+    text, tool_errors = split_tool_errors(file.text())
     rows, asked = perfquery.parse_perfquery(text, Port(HOST, file.stem))
-    warnings = complaint_warnings(complaints)
+    warnings = tool_error_warnings(tool_errors)
     if not any(row.counters for row in rows):
         warnings.append("fabwatch uses none of these counters; save plain perfquery, or with -x")
     nodes = [Node(name) for name in dict.fromkeys(row.port.node for row in rows)]
@@ -82,24 +82,24 @@ def read_perfquery(file: File) -> Contents:
     return Contents("perfquery", nodes, (), values, warnings=warnings, variant=asked, partial=True)
 
 
-def read_ibstat(file: File) -> Contents:
-    text, complaints = without_complaints(file.text())
+def read_ibstat(file: InputFile) -> Contents:
+    text, tool_errors = split_tool_errors(file.text())
     rows, port_guids = ibstat.parse_ibstat(text, HOST)
     return Contents(
         "ibstatus" if "Infiniband device '" in file.head else "ibstat",
         [Node(name, Role.HOST) for name in dict.fromkeys(row.port.node for row in rows)],
         values=Batch.from_rows(SOURCE, 0, rows),
-        warnings=complaint_warnings(complaints),
+        warnings=tool_error_warnings(tool_errors),
         port_guids=port_guids,
     )
 
 
-def read_dump_fts(file: File) -> Contents:
+def read_dump_fts(file: InputFile) -> Contents:
     tables = dump_fts.parse_dump_fts(file.text()).tables
     return Contents("dump_fts", [Node(table.switch, Role.SWITCH) for table in tables])
 
 
-def read_node_name_map(file: File) -> Contents | None:
+def read_node_name_map(file: InputFile) -> Contents | None:
     try:
         names = parse_node_name_map(file.head)
     except ParseError:

@@ -9,11 +9,11 @@ import numpy as np
 
 from fabwatch.formats import parallel_shell
 from fabwatch.formats.infiniband import saved
-from fabwatch.formats.parallel_shell import Output
+from fabwatch.formats.parallel_shell import HostOutput
 from fabwatch.model.batch import MISSING, Batch, Counter
 from fabwatch.model.topology import Details, Node, Port, Role
 from fabwatch.offline.inspection import scale_up, telemetry
-from fabwatch.offline.inspection.contents import HOST, SOURCE, Contents, File
+from fabwatch.offline.inspection.contents import HOST, SOURCE, Contents, InputFile
 from fabwatch.offline.inspection.readers import READERS
 from fabwatch.offline.verdict import MAY_BE_MISSING
 from fabwatch.util.errors import ParseError
@@ -22,7 +22,7 @@ from fabwatch.util.units import list_some
 _LINE = re.compile(r"line (\d+): ")
 
 
-def read_many_hosts(file: File) -> Contents | None:
+def read_many_hosts(file: InputFile) -> Contents | None:
     if not (sample := parallel_shell.unlabelled(file.head)):
         return None
     if saved.recognise(sample) or telemetry.exporter(sample):
@@ -36,7 +36,7 @@ def read_many_hosts(file: File) -> Contents | None:
         return None
     outputs, warnings = parallel_shell.split(file.text())
     found: dict[str, Contents] = {}
-    unread: list[Output] = []
+    unread: list[HostOutput] = []
     notes: dict[str, tuple[str, list[str]]] = {}  # A thousand hosts give one warning.
     for output in outputs:
         text = "\n".join(output.lines) + "\n"
@@ -62,7 +62,7 @@ def read_many_hosts(file: File) -> Contents | None:
     return _merged([_of_host(host, found[host]) for host in sorted(found)], warnings)
 
 
-def _placed(message: str, output: Output) -> tuple[str, str]:
+def _placed(message: str, output: HostOutput) -> tuple[str, str]:
     """Convert a line number in one host's output to the line number in the whole file."""
     if not (line := _LINE.match(message)):
         return "", message
@@ -70,7 +70,7 @@ def _placed(message: str, output: Output) -> tuple[str, str]:
     return f"line {number}: ", message[line.end() :]
 
 
-def _left_out(unread: list[Output]) -> list[str]:
+def _left_out(unread: list[HostOutput]) -> list[str]:
     if not unread:
         return []
     hosts, first = list_some([host for each in unread for host in each.hosts]), unread[0]

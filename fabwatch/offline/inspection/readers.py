@@ -17,16 +17,16 @@ from fabwatch.offline.inspection import (
     tables,
     telemetry,
 )
-from fabwatch.offline.inspection.contents import Contents, File
+from fabwatch.offline.inspection.contents import Contents, InputFile
 
 
 class Reader(NamedTuple):
     description: str
-    read: Callable[[File], Contents | None]  # Returns None for a file of another format.
+    read: Callable[[InputFile], Contents | None]  # Returns None for a file of another format.
     recognise: Callable[[str], object] = lambda head: True  # A quick test of the file's start.
     per_host: bool = False  # The tool reports on one host, so pdsh or clush may collect it.
 
-    def try_read(self, file: File) -> Contents | None:
+    def try_read(self, file: InputFile) -> Contents | None:
         return self.read(file) if self.recognise(file.head) else None
 
 

@@ -7,10 +7,10 @@ from fabwatch.formats.nvidia import matrix, nvlink, query
 from fabwatch.formats.nvidia.siblings import add_expectations, all_links_inactive
 from fabwatch.model.batch import Row
 from fabwatch.model.topology import Details, Port
-from fabwatch.offline.inspection.contents import HOST, Contents, File, one_host
+from fabwatch.offline.inspection.contents import HOST, Contents, InputFile, one_host
 
 
-def read_nvlink(file: File) -> Contents:
+def read_nvlink(file: InputFile) -> Contents:
     text = file.text()
     gpus = nvlink.parse_nvlink(text, HOST)
     add_expectations(gpus, HOST)
@@ -24,7 +24,7 @@ def read_nvlink(file: File) -> Contents:
     return contents
 
 
-def read_query(file: File) -> Contents:
+def read_query(file: InputFile) -> Contents:
     text = file.text()
     attached, listed = query.parse_query(text)
     lost = nvlink.lost_gpus(text)
@@ -41,7 +41,7 @@ def read_query(file: File) -> Contents:
     return contents
 
 
-def read_lost_gpus(file: File) -> Contents | None:
+def read_lost_gpus(file: InputFile) -> Contents | None:
     """Read the error that older drivers print in place of all output once a GPU is lost."""
     lost = nvlink.lost_gpus(file.head)
     return _with_lost("nvidia-smi-query", [], lost, ()) if lost else None
@@ -66,7 +66,7 @@ def _free_numbers(taken: Collection[int | None]) -> Iterator[int]:
     return (index for index in itertools.count() if index not in taken)
 
 
-def read_matrix(file: File) -> Contents:
+def read_matrix(file: InputFile) -> Contents:
     served = matrix.served_gpus(matrix.parse_matrix(file.text()))
     rows = [Row(Port(HOST, name), details=Details(gpu=gpu)) for name, gpu in served.items()]
     contents = one_host("nvidia-smi-topo", HOST, rows)

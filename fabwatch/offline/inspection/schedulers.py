@@ -2,7 +2,7 @@
 
 from fabwatch.formats.schedulers import topology_conf
 from fabwatch.formats.schedulers.saved import job_format
-from fabwatch.offline.inspection.contents import Contents, File, running_jobs
+from fabwatch.offline.inspection.contents import Contents, InputFile, running_jobs
 
 _NO_PORTS = (
     "topology.conf has no port numbers: a link says only which switch or block a node belongs to,"
@@ -10,7 +10,7 @@ _NO_PORTS = (
 )
 
 
-def read_jobs(file: File) -> Contents | None:
+def read_jobs(file: InputFile) -> Contents | None:
     if not (saved := job_format(file.head)):
         return None
     listing = saved.parse(file.text())
@@ -19,6 +19,6 @@ def read_jobs(file: File) -> Contents | None:
     return contents
 
 
-def read_topology_conf(file: File) -> Contents:
+def read_topology_conf(file: InputFile) -> Contents:
     topology = topology_conf.parse_topology_conf(file.text())
     return Contents("slurm-topology", topology.nodes, topology.links, warnings=[_NO_PORTS])

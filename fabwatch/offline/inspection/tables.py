@@ -15,12 +15,12 @@ from fabwatch.formats.tables.table import limited_parts, parse_table
 from fabwatch.model.batch import MISSING, Batch
 from fabwatch.model.job import Measure
 from fabwatch.model.topology import Details, Module, Node, Role
-from fabwatch.model.trace import ModuleLog, Modules, Trace, joined
-from fabwatch.offline.inspection.contents import SOURCE, Contents, File, running_jobs
+from fabwatch.model.trace import ModuleColumn, ModuleLog, Trace, joined
+from fabwatch.offline.inspection.contents import SOURCE, Contents, InputFile, running_jobs
 from fabwatch.util.units import iso_time, list_some, plural
 
 
-def read_table(file: File) -> Contents | None:
+def read_table(file: InputFile) -> Contents | None:
     readers: Sequence[Callable[[], Contents]] = (
         partial(_whole_trace if file.whole_trace else _trace, file),
         partial(_whole, file, topology_table, _topology),
@@ -39,18 +39,18 @@ def read_table(file: File) -> Contents | None:
     return None
 
 
-def _whole(file: File, module: Any, read: Callable[[Table], Contents], *more: str) -> Contents:
+def _whole(file: InputFile, module: Any, read: Callable[[Table], Contents], *more: str) -> Contents:
     contents = read(table := parse_table(file.data, (*module.REQUIRED, *more)))
     contents.warnings += table.left_out([*module.REQUIRED, *module.OPTIONAL])
     return contents
 
 
-def _whole_trace(file: File) -> Contents:
+def _whole_trace(file: InputFile) -> Contents:
     parsed = trace.parse_trace(parse_table(file.data, trace.REQUIRED, trace.MAX_ROWS))
     return Contents("trace", warnings=list(parsed.warnings), trace=parsed)
 
 
-def _trace(file: File) -> Contents:
+def _trace(file: InputFile) -> Contents:
     """Find each port's latest values, reading the trace in parts to bound memory."""
     parser = trace.TraceParser()
     kept: list[Trace] = []
@@ -87,9 +87,9 @@ def _latest_modules(parsed: Trace) -> dict[int, Details]:
         return {}
     log = ModuleLog(len(parsed.ports))
     latest: dict[int, Module] = {}
-    news = np.flatnonzero(pd.Series(parsed.modules.place).groupby(parsed.port).diff() != 0)
-    for rows in np.split(news, np.flatnonzero(np.diff(parsed.time[news])) + 1):
-        modules = Modules(parsed.modules.place[rows], parsed.modules.named)
+    changes = np.flatnonzero(pd.Series(parsed.modules.place).groupby(parsed.port).diff() != 0)
+    for rows in np.split(changes, np.flatnonzero(np.diff(parsed.time[changes])) + 1):
+        modules = ModuleColumn(parsed.modules.place[rows], parsed.modules.named)
         latest |= log.changes(parsed.port[rows], modules)
     return {port: Details(module) for port, module in latest.items()}
 

@@ -17,7 +17,7 @@ from fabwatch.formats.prometheus.layout import Layout
 from fabwatch.formats.targets import host_of
 from fabwatch.model.batch import Batch, Row
 from fabwatch.model.topology import Port
-from fabwatch.offline.inspection.contents import HOST, SOURCE, SWITCH, Contents, File
+from fabwatch.offline.inspection.contents import HOST, SOURCE, SWITCH, Contents, InputFile
 from fabwatch.util.errors import ParseError
 from fabwatch.util.hostnames import short_host
 from fabwatch.util.units import plural
@@ -37,7 +37,7 @@ _EXPOSITION = {
 }
 
 
-def read_gnmi(file: File) -> Contents:
+def read_gnmi(file: InputFile) -> Contents:
     notifications = saved.parse_saved(file.text())
     by_source: dict[str, list[Notification]] = {}
     for each in notifications:
@@ -72,7 +72,7 @@ def exporter(head: str) -> str | None:
     return next((name for name, mark in _EXPOSITION.items() if mark.search(head)), None)
 
 
-def read_exposition(file: File) -> Contents | None:
+def read_exposition(file: InputFile) -> Contents | None:
     if not (format := exporter(file.head)):
         return None
     found = parse_exposition(file.text(), lambda name: True)

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from fabwatch.formats.tables.containers import part
-from fabwatch.formats.tables.containers.part import Part, Types, lacking, no_header, read_lines
+from fabwatch.formats.tables.containers.part import TablePart, Types, lacking, no_header, read_lines
 from fabwatch.formats.tables.number_text import PLACEHOLDERS
 from fabwatch.util.arrays import Indices
 from fabwatch.util.errors import ParseError
@@ -26,7 +26,7 @@ _LINES_IN_A_ROW = 100  # A quoted cell may hold line breaks.
 csv.field_size_limit(part.MAX_LINE)
 
 
-def parts(block: str, text: IO[str], required: Sequence[str], types: Types) -> Iterator[Part]:
+def parts(block: str, text: IO[str], required: Sequence[str], types: Types) -> Iterator[TablePart]:
     """Yield the parts of a CSV file. `block` is its first lines, and `text` is the rest."""
     names, separator, above = _header(block, required)
     block, first = "".join(block.split("\n", above)[above:]), above + 1
@@ -48,7 +48,7 @@ def parts(block: str, text: IO[str], required: Sequence[str], types: Types) -> I
             columns, lines = _irregular(block, separator, len(names), needed, first, warnings)
         else:
             lines = np.arange(first, first + len(columns[0]))
-        yield Part(names, columns, lines, separator == ";", warnings=warnings, sample=sample)
+        yield TablePart(names, columns, lines, separator == ";", warnings=warnings, sample=sample)
         first = int(lines[-1]) + 1 if len(lines) else first
         if not (block := read_lines(text, part.PART_CHARACTERS, first)):
             return
@@ -105,14 +105,16 @@ def _regular(block: str, separator: str, width: int, typed: dict[int, Any]) -> l
 
 def _plain(columns: Sequence[Any], expected: dict[int, Any], separator: str) -> dict[int, Any]:
     """Return the expected types that the columns can be cast to without ambiguity, as in 1.600."""
-    plain, doubt = {}, separator == ";"
+    plain, ambiguous = {}, separator == ";"
     for at, kind in expected.items():
         cells = columns[at]
         with suppress(pa.ArrowInvalid):
             pc.if_else(pc.is_in(cells, pa.array(["", *PLACEHOLDERS])), None, cells).cast(kind)
             plain[at] = kind
-        doubt = doubt or (at not in plain and pc.any(pc.match_substring(cells, ",")).as_py())
-    return {at: kind for at, kind in plain.items() if not doubt or pa.types.is_integer(kind)}
+        ambiguous = ambiguous or (
+            at not in plain and pc.any(pc.match_substring(cells, ",")).as_py()
+        )
+    return {at: kind for at, kind in plain.items() if not ambiguous or pa.types.is_integer(kind)}
 
 
 def _irregular(

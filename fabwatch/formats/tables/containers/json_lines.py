@@ -11,7 +11,7 @@ import pyarrow as pa
 from fabwatch.formats.tables.containers import part
 from fabwatch.formats.tables.containers.part import (
     NoHeaderError,
-    Part,
+    TablePart,
     lacking,
     no_header,
     read_lines,
@@ -30,7 +30,7 @@ def recognise(block: str) -> bool:
     return bool(_START.match(block))
 
 
-def parts(block: str, text: IO[str], required: Sequence[str]) -> Iterator[Part]:
+def parts(block: str, text: IO[str], required: Sequence[str]) -> Iterator[TablePart]:
     """Yield the parts of a file. `block` is its first lines, and `text` is the rest.
 
     Each part also has the keys of the parts before it.
@@ -58,7 +58,7 @@ def parts(block: str, text: IO[str], required: Sequence[str]) -> Iterator[Part]:
         part.check_cells(len(rows), len(keys), first)
         names = [key.encode(errors="replace").decode() for key in keys]
         columns = [_column([row.get(key) for row in rows]) for key in keys]
-        yield Part(names, columns, np.array(lines, np.intp))
+        yield TablePart(names, columns, np.array(lines, np.intp))
         first = number
         block = read_lines(text, part.PART_CHARACTERS, first)
 

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fabwatch.formats.tables.containers.part import Part, lacking, no_header
+from fabwatch.formats.tables.containers.part import TablePart, lacking, no_header
 from fabwatch.util.errors import ParseError
 
 MARK = b"PAR1"
@@ -15,7 +15,7 @@ PART_ROWS = 1 << 16
 MAX_PART_BYTES = 128 << 20
 
 
-def parts(stream: IO[bytes], required: Sequence[str]) -> Iterator[Part]:
+def parts(stream: IO[bytes], required: Sequence[str]) -> Iterator[TablePart]:
     from pyarrow import parquet
 
     try:
@@ -36,10 +36,10 @@ def parts(stream: IO[bytes], required: Sequence[str]) -> Iterator[Part]:
             batch.validate(full=True)
             _check_size(sum(map(_decoded_bytes, batch.columns)), len(batch))
             lines = np.arange(first, first + len(batch))
-            yield Part(names, batch.columns, lines, file_rows=metadata.num_rows)
+            yield TablePart(names, batch.columns, lines, file_rows=metadata.num_rows)
             first += len(batch)
         if first == 1:
-            yield Part(names, file.schema_arrow.empty_table().columns, np.arange(0))
+            yield TablePart(names, file.schema_arrow.empty_table().columns, np.arange(0))
     except (pa.ArrowException, OSError, ValueError) as error:
         reason = str(error).partition("\n")[0]
         raise ParseError(f"damaged Parquet: {reason}") from None

@@ -21,7 +21,7 @@ Types = Callable[[str], Any]
 
 
 @dataclass(frozen=True, slots=True)
-class Part:
+class TablePart:
     names: Sequence[str]
     columns: Sequence[Any]  # pyarrow arrays.
     lines: Indices

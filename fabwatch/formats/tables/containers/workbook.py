@@ -14,7 +14,7 @@ import pyarrow as pa
 from fabwatch.formats.tables.containers.part import (
     HEADER_WITHIN,
     SHEET_ROWS,
-    Part,
+    TablePart,
     lacking,
     no_header,
 )
@@ -29,14 +29,14 @@ MAX_CELLS = 20_000_000
 
 _MAX_COLUMNS = 1000
 _MERGED = re.compile(rb"""mergeCell\s+ref=["']([A-Z]+[0-9]+:[A-Z]+[0-9]+)""")
-_NEVER_WORKED_OUT = re.compile(
+_UNCALCULATED = re.compile(
     rb'<c r="([A-Z]+[0-9]+)"(?: s="[0-9]+")?><f>[^<]*</f>(?:<v ?/>|<v></v>)?</c>'
 )
 
 _Rows = dict[int, list[Any]]  # By number.
 
 
-def read(stream: IO[bytes], required: Sequence[str]) -> Part:
+def read(stream: IO[bytes], required: Sequence[str]) -> TablePart:
     try:
         with warnings.catch_warnings(action="ignore"):  # Of the features that openpyxl lacks.
             sheets = dict(_sheets(stream, required))
@@ -49,8 +49,8 @@ def read(stream: IO[bytes], required: Sequence[str]) -> Part:
     records, lines = [], []
     for place, rows in enumerate(sheets.values()):
         header = [_text(cell) or "" for cell in rows.pop(min(rows))]
-        folded = list(map(normalize_name, header))
-        keys = [(name, folded[:at].count(name)) for at, name in enumerate(folded)]
+        normalized = list(map(normalize_name, header))
+        keys = [(name, normalized[:at].count(name)) for at, name in enumerate(normalized)]
         names |= zip(keys, header, strict=True)
         records += [dict(zip(keys, row, strict=True)) for row in rows.values()]
         lines += [place * SHEET_ROWS + number for number in rows]
@@ -58,7 +58,9 @@ def read(stream: IO[bytes], required: Sequence[str]) -> Part:
     joined = (
         [f"read these sheets as one table: {list_some(list(sheets))}"] if len(sheets) > 1 else []
     )
-    return Part(list(names.values()), columns, np.array(lines, np.intp), True, list(sheets), joined)
+    return TablePart(
+        list(names.values()), columns, np.array(lines, np.intp), True, list(sheets), joined
+    )
 
 
 def _sheets(stream: IO[bytes], required: Sequence[str]) -> Iterator[tuple[str, _Rows]]:
@@ -117,7 +119,7 @@ def _rows(sheet: Any, header: int, width: int, room: int) -> _Rows:
     # openpyxl's read-only mode reports neither uncalculated formulas nor merged cells.
     with sheet._get_source() as source:
         xml = source.read()
-    for cell in map(bytes.decode, _NEVER_WORKED_OUT.findall(xml)):
+    for cell in map(bytes.decode, _UNCALCULATED.findall(xml)):
         row_number, column = coordinate_to_tuple(cell)
         if row_number in rows and column <= width:
             raise ParseError(
