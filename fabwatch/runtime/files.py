@@ -20,7 +20,7 @@ from fabwatch.model.topology import HostEntry, Topology
 from fabwatch.util.errors import InputError, ParseError
 
 if TYPE_CHECKING:  # The table parsers load pandas, which a daemon with no tables never needs.
-    from fabwatch.formats.tables.columns import Table
+    from fabwatch.formats.tables.columns import ParsedTable
     from fabwatch.model.trace import Trace
 
 MAX_BYTES = 8 << 30
@@ -172,7 +172,7 @@ def _load_table(
     data: Content,
     required: Sequence[str],
     optional: Sequence[str],
-    parse: Callable[["Table"], _Parsed],
+    parse: Callable[["ParsedTable"], _Parsed],
     warn: Warn,
 ) -> _Parsed:
     from fabwatch.formats.tables.table import parse_table

@@ -72,7 +72,7 @@ class Column:
 
 
 @dataclass(frozen=True, slots=True)
-class Table:
+class ParsedTable:
     columns: Mapping[str, Column]  # By normalized name.
     lines: Indices
     origin: Origin

@@ -5,7 +5,7 @@ import re
 import pyarrow as pa
 
 from fabwatch.formats.tables import rows
-from fabwatch.formats.tables.columns import Table
+from fabwatch.formats.tables.columns import ParsedTable
 from fabwatch.model.topology import HostEntry
 
 REQUIRED = ("guid", "host")
@@ -14,7 +14,7 @@ OPTIONAL = ("device", "rail", "rack")
 _GUID = re.compile(r"(?:0x)?([0-9a-f]{1,16})", re.IGNORECASE)
 
 
-def parse_hosts(table: Table) -> dict[int, HostEntry]:
+def parse_hosts(table: ParsedTable) -> dict[int, HostEntry]:
     """Return the hosts by node or port GUID."""
     hosts = rows.required(table, "host")
     entries = map(HostEntry, hosts, rows.names(table, "device"), rows.names(table, "rack"))
@@ -25,7 +25,7 @@ def parse_hosts(table: Table) -> dict[int, HostEntry]:
     return by_guid
 
 
-def _guids(table: Table) -> list[int]:
+def _guids(table: ParsedTable) -> list[int]:
     cells = table.require("guid").cells
     if pa.types.is_integer(cells.type) and not table.origin.sheets:  # From Parquet.
         return [guid % 2**64 for guid in cells.to_pylist()]

@@ -6,7 +6,7 @@ from fabwatch.formats import hostlist
 from fabwatch.formats.schedulers import slurm_fields
 from fabwatch.formats.schedulers.listing import Phase
 from fabwatch.formats.tables import rows
-from fabwatch.formats.tables.columns import Table
+from fabwatch.formats.tables.columns import ParsedTable
 from fabwatch.formats.tables.name_text import job_name
 from fabwatch.formats.tables.number_text import Quantity
 from fabwatch.model.job import Job, Outcome
@@ -22,7 +22,7 @@ OPTIONAL = ("start", "end", *_NUMBERS, *_NAMES, *_TEXTS)
 _OUTCOMES = {outcome.value: outcome for outcome in Outcome}
 
 
-def parse_jobs(table: Table) -> tuple[Job, ...]:
+def parse_jobs(table: ParsedTable) -> tuple[Job, ...]:
     """Return the jobs that run or have run. The `state` column overrides the times."""
     jobs, host_lists = [], rows.names(table, "nodes")
     places = map(table.origin.place, table.lines.tolist())

@@ -1,7 +1,7 @@
 """The pace table: how fast a job, or a host's GPUs, ran at some time."""
 
 from fabwatch.formats.tables import rows
-from fabwatch.formats.tables.columns import Table
+from fabwatch.formats.tables.columns import ParsedTable
 from fabwatch.formats.tables.name_text import job_name
 from fabwatch.model.catalogue import normalize_name
 from fabwatch.model.job import JobThroughput, Measure
@@ -11,7 +11,7 @@ REQUIRED = ("time",)
 OPTIONAL = ("job", "host", "step_seconds", "tensor_activity")
 
 
-def parse_pace(table: Table) -> tuple[JobThroughput, ...]:
+def parse_pace(table: ParsedTable) -> tuple[JobThroughput, ...]:
     """Return the measurements in time order, skipping empty cells."""
     for either in (("job", "host"), tuple(Measure)):
         if not any(normalize_name(name) in table.columns for name in either):

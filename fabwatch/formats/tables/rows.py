@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import TypeVar
 
 from fabwatch.formats.tables import cells, name_text
-from fabwatch.formats.tables.columns import Column, Table
+from fabwatch.formats.tables.columns import Column, ParsedTable
 from fabwatch.formats.tables.number_text import Quantity
 from fabwatch.model.catalogue import normalize_name
 from fabwatch.util.arrays import Doubles
@@ -14,16 +14,22 @@ from fabwatch.util.arrays import Doubles
 _Choice = TypeVar("_Choice", bound=StrEnum)
 
 
-def required(table: Table, name: str, read: Callable[[str], str] = name_text.name) -> list[str]:
+def required(
+    table: ParsedTable, name: str, read: Callable[[str], str] = name_text.name
+) -> list[str]:
     return [text or "" for text in cells.texts(table.require(name), read)]
 
 
-def texts(table: Table, name: str, read: Callable[[str], str | None] = str) -> list[str | None]:
+def texts(
+    table: ParsedTable, name: str, read: Callable[[str], str | None] = str
+) -> list[str | None]:
     column = table.columns.get(normalize_name(name))
     return cells.texts(column, read) if column else [None] * len(table.lines)
 
 
-def names(table: Table, name: str, read: Callable[[str], str] = name_text.name) -> list[str | None]:
+def names(
+    table: ParsedTable, name: str, read: Callable[[str], str] = name_text.name
+) -> list[str | None]:
     return texts(table, name, lambda text: name_text.optional_name(text, read))
 
 
@@ -33,7 +39,7 @@ def as_text(cell: str) -> str:
 
 
 def numbers(
-    table: Table, name: str, low: float, high: float = 1e9, quantity: Quantity | None = None
+    table: ParsedTable, name: str, low: float, high: float = 1e9, quantity: Quantity | None = None
 ) -> list[float | None]:
     quantity = quantity or Quantity(usual=high, units={"%": 0.01} if high == 1 else {})
     values = _optional(table, name, lambda column: cells.numbers(column, quantity))
@@ -45,11 +51,11 @@ def numbers(
     return values
 
 
-def times(table: Table, name: str) -> list[float | None]:
+def times(table: ParsedTable, name: str) -> list[float | None]:
     return _optional(table, name, cells.times)
 
 
-def choices(table: Table, name: str, options: type[_Choice]) -> list[_Choice | None]:
+def choices(table: ParsedTable, name: str, options: type[_Choice]) -> list[_Choice | None]:
     known = {normalize_name(option): option for option in options}
     typed = names(table, name)
     for row, text in enumerate(typed):
@@ -58,7 +64,9 @@ def choices(table: Table, name: str, options: type[_Choice]) -> list[_Choice | N
     return [known[normalize_name(text)] if text else None for text in typed]
 
 
-def _optional(table: Table, name: str, read: Callable[[Column], Doubles]) -> list[float | None]:
+def _optional(
+    table: ParsedTable, name: str, read: Callable[[Column], Doubles]
+) -> list[float | None]:
     column = table.columns.get(normalize_name(name))
     values = read(column).tolist() if column else [math.nan] * len(table.lines)
     return [None if math.isnan(value) else value for value in values]

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from fabwatch.formats.tables import cells
-from fabwatch.formats.tables.columns import Column, Table, skipped
+from fabwatch.formats.tables.columns import Column, ParsedTable, skipped
 from fabwatch.formats.tables.number_text import PLACEHOLDERS
 from fabwatch.util.arrays import Doubles
 
@@ -34,7 +34,7 @@ class StateReader:
         self._is_state: dict[str, bool] = {}  # By column, once its words have decided it.
         self._given: set[tuple[str, str]] = set()  # Each column, with a gauge that it gives.
 
-    def as_gauges(self, table: Table) -> Table:
+    def as_gauges(self, table: ParsedTable) -> ParsedTable:
         """Replace the columns of states. Where they disagree, the worse state holds."""
         columns = dict(table.columns)
         # A column named "active" could mean in use, or a bond's active leg, so it is skipped.
@@ -52,7 +52,7 @@ class StateReader:
                 columns[gauge] = Column(gauge, worst, table.lines, table.origin)
         return replace(table, columns=columns)
 
-    def _read(self, table: Table, name: str) -> Doubles | None:
+    def _read(self, table: ParsedTable, name: str) -> Doubles | None:
         """Return an array with a row for each gauge, or None if the column holds no port states."""
         column = table.columns[name]
         if not self._is_state.get(name, pa.types.is_string(column.cells.type)):

@@ -8,14 +8,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fabwatch.formats.tables.columns import Table
+from fabwatch.formats.tables.columns import ParsedTable
 from fabwatch.model.catalogue import normalize_name
 from fabwatch.util.arrays import Bools
 
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum):?", re.IGNORECASE)
 
 
-def data_rows(table: Table, required: Sequence[str], starts: bool) -> Bools:
+def data_rows(table: ParsedTable, required: Sequence[str], starts: bool) -> Bools:
     """Select the rows that hold data. `starts` is true for the first part of a file."""
     filled = np.zeros(len(table.lines), np.int32)
     needed = [table.columns[normalize_name(name)].cells for name in required]
@@ -47,7 +47,7 @@ def _reason(cells: dict[str, str], required: Sequence[str], is_first: bool) -> s
     return None
 
 
-def _headers(table: Table, name: str) -> Iterator[int]:
+def _headers(table: ParsedTable, name: str) -> Iterator[int]:
     """Yield the rows that repeat the header, as in files that were concatenated."""
     column = table.columns[normalize_name(name)]
     if not pa.types.is_string(column.cells.type):
@@ -61,7 +61,7 @@ def _headers(table: Table, name: str) -> Iterator[int]:
             raise table.origin.error(message, int(table.lines[row]))
 
 
-def _texts(table: Table, row: int) -> dict[str, str]:
+def _texts(table: ParsedTable, row: int) -> dict[str, str]:
     return {name: _text(column.cells[row]) for name, column in table.columns.items()}
 
 

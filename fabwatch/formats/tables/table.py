@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fabwatch.formats.tables.columns import Column, Origin, Table
+from fabwatch.formats.tables.columns import Column, Origin, ParsedTable
 from fabwatch.formats.tables.containers import delimited, json_lines, parquet, part, workbook
 from fabwatch.formats.tables.containers.part import TablePart, Types, read_lines
 from fabwatch.formats.tables.stray_rows import data_rows
@@ -21,9 +21,9 @@ MAX_ROWS = 20_000_000  # Of a table whose rows become objects.
 MEASURE_ABOVE = 256 << 20  # Bytes of cells. A larger table is measured before it is kept.
 
 
-def parse_table(data: Content, required: Sequence[str], max_rows: int = MAX_ROWS) -> Table:
+def parse_table(data: Content, required: Sequence[str], max_rows: int = MAX_ROWS) -> ParsedTable:
     """Read a table whole. One that is over a limit is refused before it fills memory."""
-    parts: list[Table] = []
+    parts: list[ParsedTable] = []
     size = 0
     for each in limited_parts(data, required, max_rows):
         size += _size(each)
@@ -38,10 +38,10 @@ def parse_table(data: Content, required: Sequence[str], max_rows: int = MAX_ROWS
         for name, column in parts[-1].columns.items()
     }
     warnings = dict.fromkeys(warning for each in parts for warning in each.warnings)
-    return Table(columns, lines, parts[0].origin, list(warnings))
+    return ParsedTable(columns, lines, parts[0].origin, list(warnings))
 
 
-def limited_parts(data: Content, required: Sequence[str], max_rows: int) -> Iterator[Table]:
+def limited_parts(data: Content, required: Sequence[str], max_rows: int) -> Iterator[ParsedTable]:
     rows = size = 0
     with open_content(data) as stream:
         for each in parse_parts(stream, required):
@@ -54,13 +54,13 @@ def limited_parts(data: Content, required: Sequence[str], max_rows: int) -> Iter
             yield each
 
 
-def _size(table: Table) -> int:
+def _size(table: ParsedTable) -> int:
     return table.lines.nbytes + sum(int(column.cells.nbytes) for column in table.columns.values())
 
 
 def parse_parts(
     stream: Any, required: Sequence[str], types: Types = lambda _: None, first: int | None = None
-) -> Iterator[Table]:
+) -> Iterator[ParsedTable]:
     """Yield a table of any size as small tables. The stream must support `peek`.
 
     `first` sets the approximate size in characters of a text file's first part.
@@ -119,11 +119,11 @@ def _named(part: TablePart) -> tuple[dict[str, Any], list[str]]:
     return named, warnings
 
 
-def _table(named: dict[str, Any], lines: Any, origin: Origin, warnings: list[str]) -> Table:
+def _table(named: dict[str, Any], lines: Any, origin: Origin, warnings: list[str]) -> ParsedTable:
     columns = {
         normalize_name(name): Column(name, cells, lines, origin) for name, cells in named.items()
     }
-    return Table(columns, lines, origin, warnings)
+    return ParsedTable(columns, lines, origin, warnings)
 
 
 def _trimmed(cells: Any) -> Any:
@@ -137,7 +137,7 @@ def _trimmed(cells: Any) -> Any:
     return pc.if_else(blank, None, cells) if pc.any(blank).as_py() else cells
 
 
-def _joined(parts: Sequence[Table], name: str, kind: Any) -> Any:
+def _joined(parts: Sequence[ParsedTable], name: str, kind: Any) -> Any:
     return pa.chunked_array(
         each.columns[name].cells if name in each.columns else pa.nulls(len(each.lines), kind)
         for each in parts

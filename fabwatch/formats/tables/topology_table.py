@@ -5,7 +5,7 @@ import io
 from collections.abc import Iterable, Iterator
 
 from fabwatch.formats.tables import rows
-from fabwatch.formats.tables.columns import Table
+from fabwatch.formats.tables.columns import ParsedTable
 from fabwatch.formats.tables.name_text import port_name
 from fabwatch.formats.tables.number_text import SPEED
 from fabwatch.model.topology import Link, Medium, Node, Port, Role, Tier, Topology
@@ -14,7 +14,7 @@ REQUIRED = ("node_a", "port_a", "node_b", "port_b")
 OPTIONAL = ("role_a", "role_b", "speed_gbps", "tier", "medium", "cable", "rack_a", "rack_b")
 
 
-def parse_topology(table: Table) -> Topology:
+def parse_topology(table: ParsedTable) -> Topology:
     nodes: dict[str, Node] = {}
     ends = []
     for side in "ab":

@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 
 from fabwatch.formats.tables import cells, name_text
-from fabwatch.formats.tables.columns import Column, Table, skipped
+from fabwatch.formats.tables.columns import Column, ParsedTable, skipped
 from fabwatch.formats.tables.number_text import SPEED, Quantity
 from fabwatch.formats.tables.states import StateReader
 from fabwatch.model.batch import Counter
@@ -29,7 +29,7 @@ _Item = TypeVar("_Item")
 _Names = tuple[Indices, Sequence[str | None]]
 
 
-def parse_trace(table: Table) -> Trace:
+def parse_trace(table: ParsedTable) -> Trace:
     parser = TraceParser()
     return parser.finished(parser.parse(table))
 
@@ -53,7 +53,7 @@ class TraceParser:
     def warnings(self) -> list[str]:
         return list(self._warnings)
 
-    def parse(self, table: Table) -> Trace:
+    def parse(self, table: ParsedTable) -> Trace:
         """Parse one part into arrays. Call `finished` on it after the last part.
 
         A later part may add ports, or a better column for a value.
@@ -95,7 +95,7 @@ class TraceParser:
             self.warnings,
         )
 
-    def _choose_columns(self, table: Table) -> None:
+    def _choose_columns(self, table: ParsedTable) -> None:
         chosen: dict[str, tuple[CounterAlias, str]] = {}
         warnings = []
         for name, column in table.columns.items():
@@ -113,7 +113,7 @@ class TraceParser:
         self._chosen |= chosen
         self._warnings |= dict.fromkeys(warnings + table.warnings)
 
-    def _module_of_rows(self, table: Table) -> ModuleColumn | None:
+    def _module_of_rows(self, table: ParsedTable) -> ModuleColumn | None:
         columns = [table.columns.get(name) for name in _MODULE]
         if not any(columns):
             return None

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from fabwatch.formats.tables import hosts_table, jobs_table, pace_table, topology_table, trace
-from fabwatch.formats.tables.columns import Table
+from fabwatch.formats.tables.columns import ParsedTable
 from fabwatch.formats.tables.containers.part import NoHeaderError
 from fabwatch.formats.tables.table import limited_parts, parse_table
 from fabwatch.model.batch import MISSING, Batch
@@ -39,7 +39,9 @@ def read_table(file: InputFile) -> Contents | None:
     return None
 
 
-def _whole(file: InputFile, module: Any, read: Callable[[Table], Contents], *more: str) -> Contents:
+def _whole(
+    file: InputFile, module: Any, read: Callable[[ParsedTable], Contents], *more: str
+) -> Contents:
     contents = read(table := parse_table(file.data, (*module.REQUIRED, *more)))
     contents.warnings += table.left_out([*module.REQUIRED, *module.OPTIONAL])
     return contents
@@ -94,22 +96,22 @@ def _latest_modules(parsed: Trace) -> dict[int, Details]:
     return {port: Details(module) for port, module in latest.items()}
 
 
-def _topology(table: Table) -> Contents:
+def _topology(table: ParsedTable) -> Contents:
     topology = topology_table.parse_topology(table)
     return Contents("topology", topology.nodes, topology.links)
 
 
-def _jobs(table: Table, now: float) -> Contents:
+def _jobs(table: ParsedTable, now: float) -> Contents:
     running = [x for x in jobs_table.parse_jobs(table) if x.runs_at(now) and x.outcome is None]
     return running_jobs("jobs", running, len(table.lines))
 
 
-def _hosts(table: Table) -> Contents:
+def _hosts(table: ParsedTable) -> Contents:
     hosts = {entry.host: entry.rack for entry in hosts_table.parse_hosts(table).values()}
     return Contents("hosts", [Node(name, Role.HOST, rack) for name, rack in hosts.items()])
 
 
-def _pace(table: Table) -> Contents:
+def _pace(table: ParsedTable) -> Contents:
     """Summarise a pace table in a warning, since `Contents` has no field for throughput."""
     paces = pace_table.parse_pace(table)
     hosts = dict.fromkeys(pace.host for pace in paces if pace.host)
