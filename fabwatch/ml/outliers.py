@@ -14,7 +14,7 @@ from fabwatch.runtime.failures import Failures
 from fabwatch.util.arrays import Doubles, Indices
 from fabwatch.util.units import DAY
 
-# The least spread that a measure is given, so that identical peers make no trifle stand out.
+# Each measure's minimum spread, so that a tiny difference from identical peers is no outlier.
 _MIN_SPREAD = {
     "raw_ber": 0.3,
     "rx_power_dbm": 0.3,
@@ -38,7 +38,7 @@ class WatchList:
         self._fitted_at = -np.inf
         self._failures = Failures()
         self.outliers: tuple[Outlier, ...] = ()
-        self.failed: dict[str, str] = {}  # In the latest comparison.
+        self.failed: dict[str, str] = {}  # Errors of the latest comparison.
 
     def offer(self, snapshot: Snapshot) -> None:
         """Compare in a thread of its own, so that no sweep waits for it."""
@@ -76,7 +76,7 @@ def _find_outliers(rule: OutlierRule, snapshot: Snapshot, models: _Models) -> tu
 
 
 def _peer_groups(snapshot: Snapshot, size: int) -> Iterator[Indices]:
-    """Adapters and switches take different modules, and cool them differently."""
+    """Group the ports by medium, speed and lanes, and by whether they are on a host."""
     wiring = snapshot.wiring
     traits = [snapshot.gauges.get(name) for name in ("speed_gbps", "lanes")]
     kinds = wiring.on_host.astype(np.intp)
@@ -98,7 +98,7 @@ def _outliers_in_group(
     suspects = np.flatnonzero(standing_out.sum(axis=1) >= rule.measures)
     # A measure that is better than usual is no reason to watch a link.
     badness = np.maximum(scores[suspects], 0)
-    # The model can only excuse a link, whose measures are poor together as its peers' tend to be.
+    # The model only removes suspects, whose measures are correlated as their peers' are.
     far_out = chance_beyond((badness**2).sum(axis=1), len(names)) < rule.chance
     if not (suspects := suspects[far_out]).size:
         return []
@@ -127,7 +127,7 @@ def chance_beyond(squared: Doubles, measures: int) -> Doubles:
 
 
 def _fit(scores: Doubles) -> Any:
-    """A robust covariance knows that warm modules err more, and is not fooled by bad links."""
+    """Fit a robust covariance, which learns that warm modules err more, and ignores bad links."""
     from sklearn.covariance import MinCovDet  # Slow to import.
 
     random = np.random.default_rng(0)

@@ -34,7 +34,7 @@ class Subject(NamedTuple):
 
 
 class Outage(NamedTuple):
-    """Losses of one link that happened between two times."""
+    """The downs of one link that happened between `after` and `by`."""
 
     link: int
     after: float
@@ -49,7 +49,7 @@ class TrafficEffect:
 
     links: tuple[int, ...] = ()
     since: float | None = None  # When the lasting effects below began. None if there are none.
-    capacity_lost: Range = NOTHING  # Of each link; adaptive routing can spread around it.
+    capacity_lost: Range = NOTHING  # Per link. Adaptive routing can spread traffic around it.
     blocked: Range = NOTHING  # The share of time that traffic is held back, whatever the routing.
     error_ratio: float = 0.0  # Errors that reach packets, per bit.
     down: bool = False
@@ -57,7 +57,7 @@ class TrafficEffect:
 
 
 class CostInput(NamedTuple):
-    """What there is to price of one unresolved incident."""
+    """What the pricing stage needs to know about one unresolved incident."""
 
     harms: list[TrafficEffect]
     warns: bool
@@ -76,13 +76,13 @@ class Finding:
     evidence: Mapping[str, Any]
     harm: TrafficEffect | None = None
     affected_ports: tuple[int, ...] = ()
-    magnitude: float = 0.0  # How bad it is, to compare it with itself at another time.
+    magnitude: float = 0.0  # The fault's size, for comparison with itself at another time.
     members: tuple["Finding", ...] = ()  # The findings that this one stands for.
-    clear_after: float | None = None  # If its incident should clear sooner than others do.
+    clear_after: float | None = None  # Set if its incident should clear sooner than others.
     caution: Caution | None = None  # Set if a remedy takes something down.
     is_back_up: bool = False  # Its link works again, so the remedies are not needed for now.
     failed_repairs: int = 0  # How many repairs in a row did not hold, if that chose the remedies.
-    recovered: tuple["Finding", ...] = ()  # Earlier members that work again, with no repair marked.
+    recovered: tuple["Finding", ...] = ()  # Earlier members that recovered with no repair.
 
     @classmethod
     def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> Any:

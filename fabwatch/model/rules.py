@@ -1,4 +1,4 @@
-"""The shape of the thresholds. Their values and reasons are in `rules/fabwatch_rules/`."""
+"""The schema of the thresholds. Their values and reasons are in `rules/fabwatch_rules/`."""
 
 from collections.abc import Mapping
 from typing import Literal, Self
@@ -214,7 +214,7 @@ class Profile(Settings):
 
 
 class WorkloadRule(Settings):
-    """Shell patterns, all of which must match."""
+    """Gives a profile to the jobs that match all of these shell patterns."""
 
     profile: str
     name: str | None = None

@@ -1,4 +1,4 @@
-"""What one look at ports' logical states says of the subnet manager."""
+"""Infers a missing subnet manager from one reading of the ports' logical states."""
 
 import numpy as np
 

@@ -108,7 +108,7 @@ def test_probably_says_what_would_settle_it():
     rig = Rig(hosts=8, pods=2, jobs=(job(nodes=EVERY_HOST, comm_share=None),)).step()
     rig.rules = rules(impact={"safe_loss": 0.2})
     (reason,) = ask(rig, "l0:51")["reasons"]
-    assert "against a limit of 20%; a gap between jobs would settle it" in reason
+    assert "against a limit of 20%; a gap between jobs would avoid that" in reason
     assert reason.endswith("setting rules.impact.routing or the job's comm_share")
 
 
@@ -178,7 +178,7 @@ def test_a_flapping_link_is_not_free_to_pull_while_it_happens_to_be_down():
 def test_a_failing_list_of_jobs_is_not_an_empty_one():
     rig = fabric(nodes=())
     rig.snapshot = replace(rig.snapshot, failed_parts=("jobs",))
-    assert ask(rig, "l0:51")["reasons"] == ["a part of fabwatch fails: jobs"]
+    assert ask(rig, "l0:51")["reasons"] == ["part of fabwatch is failing: jobs"]
 
 
 def test_with_no_job_source_a_quiet_host_is_not_known_to_be_idle():

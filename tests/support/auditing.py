@@ -12,7 +12,7 @@ from fabwatch.offline.audit.gather import gather
 def audit(path, topology=None, since=None, nodes=None, warn=pytest.fail):
     config = load_config(None)
     survey = gather(config, path, topology, since, warn)
-    return report.audit(config.rules, survey, report.NodeFilter(nodes))
+    return report.audit(config.rules, survey, report.select_nodes(nodes))
 
 
 def kinds(found):

@@ -1,4 +1,4 @@
-"""Each receiver's own normal raw BER, as log10."""
+"""Learns each receiver's normal raw BER, as log10."""
 
 import numpy as np
 
@@ -15,10 +15,10 @@ _MIN_BUCKETS = 3
 
 
 class Baseline(PortArrays):
-    """The median of a dozen buckets, each of which is all its errors over all its bits.
+    """A baseline per port: the median of a dozen buckets, each its errors divided by its bits.
 
-    Pooling suits small counts, and the median ignores a bucket that holds a spike. Once learnt,
-    the baseline all but stands still, so that no ramp is absorbed.
+    Pooling errors suits small counts, and the median ignores a bucket that holds a spike. Once
+    learnt, the baseline moves very slowly, so that it does not absorb a slow rise.
     """
 
     level = column(np.float64, np.nan)  # A float32 would round the slow ageing away.
@@ -71,9 +71,9 @@ class Baseline(PortArrays):
             self.ceiling[done] = np.minimum(self.ceiling[done], highest)
 
     def relearn(self, ports: Indices, healthy: Bools) -> None:
-        """Start again, with the old level in force meanwhile.
+        """Start learning again, and keep the old level in force meanwhile.
 
-        A `healthy` level falls only a little, or a return to it would look like drift.
+        A `healthy` level may fall only a little, or a return to it would look like drift.
         """
         if ports.size:
             first = ports[healthy & ~self.learning[ports] & (self.lowest[ports] == -np.inf)]

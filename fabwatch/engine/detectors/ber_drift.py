@@ -1,4 +1,4 @@
-"""A raw BER that has risen above the link's own baseline."""
+"""Detects a raw BER that has risen above the link's own baseline."""
 
 import math
 from collections.abc import Iterator
@@ -26,7 +26,7 @@ _SPARSE_SAMPLES = 12
 _LASTING = 7 * DAY  # Longer than the weekly cycle of load and heat.
 _MAX_MEDIAN_SAMPLE = 4096
 _LARGE_FLEET = 100
-_MAX_WARMING = 25  # Degrees. Beyond this, heat is a fault and no excuse.
+_MAX_WARMING = 25  # Degrees. More warming than this is a fault, and excuses no rise.
 
 
 class _Drift(NamedTuple):
@@ -40,8 +40,8 @@ class _Receivers(PortArrays):
     """The state of every port's receiver, or of one lane of each. Levels are log10."""
 
     excess = column(np.float32, np.nan)  # The latest sample over the baseline.
-    rise = column(np.float32, np.nan)  # The same smoothed, less what the surroundings explain.
-    level = column(np.float32, np.nan)  # At its last elevated sample.
+    rise = column(np.float32, np.nan)  # `excess`, smoothed, less the ambient rise.
+    level = column(np.float32, np.nan)  # The level at the last elevated sample.
     calm_at = column(np.float64, np.nan)
     jumps = column(np.int32, 0)
 
@@ -137,14 +137,14 @@ class _Receivers(PortArrays):
             self.risen.force(ports[self.jumps[ports] >= rule.samples])
 
     def _ambient_rise(self, celsius: Floats) -> Floats | np.float32:
-        """The rise that a warm room explains: what most ports share, or the module's own heat."""
+        """Return the rise that heat explains: what most ports share, or the module's own."""
         rule = self._rule
         fleet = self.excess[:: len(self.excess) // _MAX_MEDIAN_SAMPLE | 1]
         fleet = np.sort(fleet[~np.isnan(fleet)] if has_nan(fleet) else fleet)
         shared = 0.0
         if len(fleet) >= rule.fleet_ports:
             shared = max(shared, fleet[(len(fleet) - 1) // 2])
-        if len(fleet) >= _LARGE_FLEET:  # Copper ignores heat, and can be half of a fabric.
+        if len(fleet) >= _LARGE_FLEET:  # Heat does not affect copper, which can be half the links.
             shared = max(shared, fleet[len(fleet) * 7 // 10] - rule.clear_decades / 2)
         shared = min(shared, rule.fleet_decades)
         warming = np.minimum(celsius - self.baseline.celsius, _MAX_WARMING)
@@ -169,7 +169,7 @@ class BerDriftDetector(Detector):
 
     @property
     def baseline(self) -> Doubles | None:
-        """Of whole ports, as log10."""
+        """The baselines of whole ports, not of lanes, as log10."""
         return self._lanes[None].baseline.level if None in self._lanes else None
 
     def sync_state(self, codec: StateCodec) -> None:

@@ -1,4 +1,4 @@
-"""When a rising BER will reach its limit."""
+"""Forecasts when a rising BER will reach its limit."""
 
 from dataclasses import dataclass, field
 
@@ -17,7 +17,7 @@ _WANDER = 0.2
 
 @dataclass(slots=True)
 class Trend:
-    """One suspect's log10 BER over time, coarser as it grows."""
+    """One suspect port's log10 BER over time. The points thin out as the series grows."""
 
     times: list[float] = field(default_factory=list)
     levels: list[float] = field(default_factory=list)
@@ -35,7 +35,7 @@ class Trend:
             self.spacing *= 2
 
     def seconds_until(self, level: float, limit: float) -> Range | None:
-        """None unless it is surely rising and still below the limit."""
+        """Return the time to the limit, or None unless the BER is below it and clearly rising."""
         if len(self.times) < _MIN_POINTS or level >= limit:
             return None
         if self._fitted_to != self.times[-1]:

@@ -1,4 +1,4 @@
-"""Cables that are not where the plan, or the pattern of the others, says they belong."""
+"""Finds cables that are not where the plan, or the pattern of the other cables, puts them."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -22,7 +22,7 @@ class Miswiring(NamedTuple):
 
 
 def against_plan(wiring: Wiring) -> Iterator[Miswiring]:
-    """A swap displaces two planned cables, and is still one mistake."""
+    """Find cables that differ from the plan. A swap of two cables counts as one mistake."""
     mistakes: list[tuple[set[int], list[tuple[int, int]]]] = []
     of_link: dict[int, int] = {}
     for planned in wiring.misplaced or ():
@@ -46,7 +46,7 @@ def against_plan(wiring: Wiring) -> Iterator[Miswiring]:
 
 
 def against_rails(wiring: Wiring, rule: MiswiredRule) -> Iterator[Miswiring]:
-    """In a rail-optimised fabric, a leaf has the same adapter of each of its hosts."""
+    """Find adapters on the wrong rail. With rails, a leaf has the same adapter of each host."""
     cabled = which(wiring.on_host & (wiring.peer != NO_PEER) & ~wiring.on_host[wiring.far])
     adapters: dict[int, list[int]] = {}
     for port, host in zip(cabled.tolist(), wiring.node_of[cabled].tolist(), strict=True):
@@ -90,7 +90,7 @@ def against_rails(wiring: Wiring, rule: MiswiredRule) -> Iterator[Miswiring]:
 def odd_modules(
     wiring: Wiring, parts: Mapping[int, str], rule: MiswiredRule
 ) -> Iterator[Miswiring]:
-    """Ends often differ by design, so a pair is odd only beside how that part is usually paired."""
+    """Find modules paired with an unusual part. Two ends often differ by design."""
     pairs = {
         port: (part, parts[far])
         for port, part in parts.items()

@@ -1,4 +1,4 @@
-"""Stalls that last, blamed on their root."""
+"""Detects lasting stalls, and reports each tree of them at its root."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -48,10 +48,10 @@ _CAUSES = {
 
 
 class CongestionDetector(PortArrays, Detector):
-    """The length of a PortXmitWait tick is uncertain, so a stall is judged in two ways.
+    """Judges a stall in two ways, because the length of a PortXmitWait tick is uncertain.
 
-    One that reads high must stand out from the other busy ports. One that reads low counts only
-    if the traffic agrees: a full bottleneck, or throughput that fell when the stall began.
+    A stall that reads high must stand out from the other busy ports. One that reads low counts
+    only if the traffic agrees: a full bottleneck, or throughput that fell when the stall began.
     """
 
     stall = column(np.float32, np.nan)
@@ -66,8 +66,8 @@ class CongestionDetector(PortArrays, Detector):
         self._high_stall = Persistence(self._rule.hold, _SAMPLES)
         self._low_stall = Persistence(self._rule.hold, _SAMPLES)
         self._usual = UsualStall(self._rule)
-        self._roots: dict[int, Counter[Root]] = {}  # With what each has looked like, step by step.
-        self._candidate_roots: dict[int, float] = {}  # Since when each has looked like a new root.
+        self._roots: dict[int, Counter[Root]] = {}  # Each root's classifications so far.
+        self._candidate_roots: dict[int, float] = {}  # When each first looked like a root.
 
     def sync_state(self, codec: StateCodec) -> None:
         super().sync_state(codec)
@@ -141,7 +141,10 @@ class CongestionDetector(PortArrays, Detector):
 
     def _smooth(self, step: Step) -> None:
         readings = step.readings
-        self.load, self.stall = readings.smooth_load, self.stall.copy()  # A snapshot has the old.
+        self.load, self.stall = (
+            readings.smooth_load,
+            self.stall.copy(),
+        )  # Snapshots hold the old one.
         for name, average in (
             ("tx_stall_seconds", self.stall),
             ("tx_pause_seconds", self.pause_sent),
@@ -163,7 +166,7 @@ class CongestionDetector(PortArrays, Detector):
         return max(0.0, 1 - float(np.median(kept))) if ports.size else 0.0
 
     def _blocked(self, ports: Indices) -> Range:
-        """The true share of time stalled, given that the tick may be wrong either way."""
+        """Estimate the true share of time stalled. The tick may be wrong in either direction."""
         rule, stall = self._rule, largest(self.stall[ports])
         low, expected, high = stall / 2, stall, stall * 1.25
         if stall > 1.05:
@@ -179,7 +182,7 @@ class CongestionDetector(PortArrays, Detector):
         worst = largest(self.stall[ports])
         ports = ports[self.stall[ports] >= worst / self._rule.tick_uncertainty]
         victims = ports[wiring.link_of[ports] != wiring.link_of[root]]
-        # Jobs feel a tree where their hosts cannot send.
+        # A tree slows the jobs whose hosts cannot send.
         senders = ports[wiring.on_host[ports]]
         if senders.size:
             senders = senders[self.stall[senders] >= largest(self.stall[senders]) / 2]

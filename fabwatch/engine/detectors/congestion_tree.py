@@ -30,22 +30,22 @@ class Root(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Traffic:
-    """By port, in the sending direction. Shares of time, and NaN where unknown."""
+    """Traffic by port, in the sending direction, as shares of time. NaN is unknown."""
 
     wiring: Wiring
     stall: Floats
     load: Floats
     pause_sent: Floats
     stalled: Bools
-    blind: Bools  # Its wait counter is full, as the worst port's soonest is.
+    blind: Bools  # The wait counter is saturated. The worst port's saturates first.
     saturated: float  # The load at which a port is a bottleneck.
     faulty: Collection[int]  # Links that have some other finding.
     down: Collection[int]
-    roots: Collection[int]  # As of the last step.
+    roots: Collection[int]  # The roots that the last step found.
 
 
 def trace(traffic: Traffic) -> dict[int, list[int]]:
-    """The stalled ports, grouped under the egress port at the root of their tree."""
+    """Group the stalled ports under the egress port at the root of their tree."""
     hops = _Hops(traffic)
     root_of: dict[int, int] = {}
     trees: dict[int, list[int]] = {}
@@ -61,7 +61,7 @@ def trace(traffic: Traffic) -> dict[int, list[int]]:
         for passed in path:
             root_of[passed] = root_of[port]
         trees.setdefault(root_of[port], []).append(start)
-    # Among equal switches a trail can loop. If another tree leaves the same switch, it is that one.
+    # Between peer switches a trail can loop. Merge it into a tree that leaves the same switch.
     wiring = traffic.wiring
     for root in [x for x in trees if traffic.stalled[x] and not wiring.on_host[wiring.far[x]]]:
         onward = wiring.ports_of(wiring.node_of[wiring.far[root]]).tolist()
@@ -93,7 +93,7 @@ def classify(traffic: Traffic, root: int) -> Root:
 
 
 class _Hops:
-    """Routes are unknown, so the next hop is whichever egress best explains the wait."""
+    """Guesses each stall's next hop: routes are unknown, so it takes the likeliest egress."""
 
     def __init__(self, traffic: Traffic) -> None:
         self._traffic, wiring = traffic, traffic.wiring
@@ -110,7 +110,7 @@ class _Hops:
         self._bottlenecks: dict[tuple[int, int, int], int | None] = {}
 
     def after(self, port: int) -> int:
-        """The port that this one waits for, or itself if the trail ends here."""
+        """Return the port that this one waits for, or the port itself at the end of a trail."""
         traffic, wiring = self._traffic, self._traffic.wiring
         far = wiring.peer.item(port)
         if port not in self._stall or (far != NO_PEER and wiring.on_host.item(far)):
@@ -144,7 +144,7 @@ class _Hops:
         return min((x for x in feeders if x in self._stall), key=self._root_sort_key, default=port)
 
     def _root_sort_key(self, port: int) -> tuple[bool, float]:
-        """A root stays one while it can. After that, the most stalled port comes first."""
+        """Sort the last step's roots first, and then the most stalled ports."""
         return port not in self._traffic.roots, -self._stall[port]
 
     def _bottleneck(self, egress: Indices) -> int | None:
@@ -171,7 +171,7 @@ class _Hops:
         if stands_out:
             return int(egress[busiest])
         blind = egress[traffic.blind[egress] & ~down]
-        # Where most counters are full, they single nothing out.
+        # If most counters are saturated, saturation does not point to any one port.
         return (
             int(blind[np.argmin(traffic.load[blind])]) if 0 < blind.size < len(egress) / 2 else None
         )

@@ -1,4 +1,4 @@
-"""A link that runs narrower or slower than it should, or a GPU that is short of links."""
+"""Detects a link that runs narrower or slower than it should, and a GPU with inactive links."""
 
 from collections.abc import Iterator
 
@@ -15,7 +15,7 @@ from fabwatch.util.arrays import Bools, Floats, anywhere, which
 from fabwatch.util.identity import IdentityWatcher
 from fabwatch.util.units import plural, rounded
 
-# One speed has several spellings (400 or 425; 54.5 or 56), and no real step down is this small.
+# Sources give one speed differently (400 or 425, 54.5 or 56). Every real step down is larger.
 SAME_SPEED = 0.9
 _COMPARED = "speed_gbps", "lanes", "max_speed_gbps", "expected_speed_gbps", "expected_lanes"
 
@@ -52,7 +52,7 @@ class DegradedDetector(PortArrays, Detector):
             yield from self._inactive(step)
 
     def _inactive(self, step: Step) -> Iterator[Finding]:
-        """Links that their siblings vouch for. One that has been seen up is `link_down`'s."""
+        """Find GPU links that were never up, though other GPUs of the host have theirs up."""
         readings, wiring = step.readings, step.wiring
         if not (up := readings.gauges.get("up")):
             return
@@ -107,7 +107,7 @@ class DegradedDetector(PortArrays, Detector):
         narrow = lanes < self.best_lanes[port]
         if narrow:
             summary += f", on {lanes:g} of {plural(int(self.best_lanes[port]), 'lane')}"
-        cause = "It trained below its rate: a poor signal, the wrong cable, or a port setting."
+        cause = "The link trained below its rate: a poor signal, the wrong cable, or a setting."
         since = float(self.since[port])
         return Finding(
             kind=Kind.DEGRADED,
@@ -140,7 +140,7 @@ def _short_of_links(step: Step, device: str, ports: list[int], since: float) -> 
         ports=tuple(ports),
         began_at=since,
         summary=f"{what}, where the host's other GPUs have more links up",
-        cause="It has not been seen up: it failed to train.",
+        cause="The link has never been seen up, so it failed to train.",
         remedies=at_port(step.wiring, ports[0], Verb.RESET_GPU),
         evidence={"inactive_links": len(ports)},
         magnitude=len(ports),

@@ -1,4 +1,4 @@
-"""How near FEC is to its limit, from how many wrong symbols its codewords have.
+"""Estimates how near FEC is to its limit, from the number of wrong symbols per codeword.
 
 Errors come in bursts, so a link can be close to losing codewords at a harmless raw BER.
 """
@@ -22,7 +22,7 @@ _CLEAR_SHARE = 0.1  # Of the limit: the prediction is good only to an order of m
 
 
 def predict_uncorrectable(bins: Floats) -> Doubles:
-    """Extend each row's line, through the logarithms of bins 1 to 15, to the bins beyond them."""
+    """Predict uncorrectable codewords, by extending a line through the logs of bins 1 to 15."""
     used = bins > 0
     points = np.maximum(used.sum(axis=1), 1)
     logs = np.log10(np.where(used, bins, 1), dtype=np.float64)
@@ -82,7 +82,7 @@ class Histograms(PortArrays):
         return {"highest_fec_bin": int(self.highest[port]), "predicted_effective_ber": predicted}
 
     def findings(self, step: Step) -> dict[int, Finding]:
-        """By link."""
+        """Return the findings, by link."""
         ports = which(self._over.active).tolist()
         return {int(step.wiring.link_of[port]): self._finding(step, port) for port in ports}
 
@@ -97,7 +97,7 @@ class Histograms(PortArrays):
             began_at=float(self._over.since[port]),
             summary=(
                 f"{wiring.link_name(port)} has codewords with {self.highest[port]} wrong symbols,"
-                " of the 15 that FEC can mend"
+                " of the 15 that FEC can correct"
             ),
             cause=f"Errors come in bursts into {receiver}: a reflection or a bad contact.",
             remedies=at_port(wiring, port, Verb.CLEAN_AND_RESEAT),

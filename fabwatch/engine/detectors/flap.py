@@ -1,4 +1,4 @@
-"""A link that keeps going down."""
+"""Detects a link that keeps going down."""
 
 import math
 from collections.abc import Container, Iterator
@@ -21,12 +21,12 @@ from fabwatch.util.units import duration_text, iso_time, rounded
 
 @dataclass(slots=True)
 class _Episode:
-    """A link's losses since its penalty was last below the clearing level."""
+    """A link's downs since its penalty was last below the clearing level."""
 
     began: float
     last: float
-    last_after: float = 0.0  # The last loss came between this and `last`.
-    killed: set[str] = field(default_factory=set)  # Jobs.
+    last_after: float = 0.0  # The last down came between this and `last`.
+    killed: set[str] = field(default_factory=set)  # Names of the jobs that ended with a down.
     downs: int = 0
     seconds_down: float = 0.0
     penalty: float = 0.0
@@ -63,7 +63,7 @@ class FlapDetector(Detector):
                 yield self._finding(step, link, episode, penalty)
 
     def _killed_jobs(self, step: Step, link: int, episode: _Episode) -> set[str]:
-        """Those that ended as their host's link dropped."""
+        """Return the jobs that ended just as their host's link went down."""
         until = episode.last + self._rules.flap.job_fails_within
         if step.now > until + 3 * step.interval or not step.wiring.reaches_host(link):
             return set()
@@ -136,12 +136,12 @@ class FlapDetector(Detector):
 
 
 def _may_reboot(step: Step, link: int) -> bool:
-    """Whether the other end may be a host, whose counters and other links nothing shows."""
+    """Whether the other end is unknown, and so may be a host that reboots unseen."""
     return bool(step.wiring.peer[link] == NO_PEER and not step.wiring.on_host[link])
 
 
 def _boot_bounces(history: LinkDownHistory, rule: NodeDownRule) -> set[LinkDownEvent]:
-    """A few brief losses soon after a long one: firmware and driver each retrain the link."""
+    """Return the brief downs soon after a long one: firmware and driver each retrain a link."""
     bounces: set[LinkDownEvent] = set()
     until, left = -math.inf, 0
     for event in sorted(history.losses, key=lambda each: each.by):
@@ -155,7 +155,7 @@ def _boot_bounces(history: LinkDownHistory, rule: NodeDownRule) -> set[LinkDownE
 def _latest_episode(
     history: LinkDownHistory, rule: FlapRule, booting: Container[LinkDownEvent]
 ) -> _Episode | None:
-    """Replay a link's losses. A verdict can be revised, so nothing is carried between calls."""
+    """Replay a link's downs from the start, since an earlier verdict may have been revised."""
     max_downs = max(window.downs for window in rule.windows)
     losses = [x for x in history.losses if x.verdict is DownVerdict.UNEXPLAINED and x.times]
     episode: _Episode | None = None
@@ -185,7 +185,7 @@ def _latest_episode(
 
 
 def _down_times(event: LinkDownEvent, max_downs: int) -> list[float]:
-    """Downs that a counter reports together are taken as spread evenly between its samples."""
+    """Spread the downs that a counter reported together evenly between its two samples."""
     apart = (event.by - event.after) / event.times
     return [
         event.by - (back + 0.5) * apart for back in reversed(range(min(event.times, max_downs)))

@@ -1,4 +1,4 @@
-"""Parallel links that carry very unequal load."""
+"""Detects parallel links that carry very unequal load."""
 
 from collections.abc import Iterator
 
@@ -31,7 +31,7 @@ class ImbalanceDetector(Detector):
         return {"uneven": self._uneven}
 
     def update(self, step: Step) -> list[Finding]:
-        """It is slow to build and never urgent, so it is looked for once a minute."""
+        """Evaluate only once a minute, since imbalance builds slowly and is never urgent."""
         if step.now - self._evaluated_at >= 0.99 * MINUTE and anywhere(step.readings.loaded):
             self._evaluated_at, self._found = step.now, list(self._evaluate(step))
         elif step.now - self._evaluated_at > self._rule.hold + step.interval:
@@ -84,7 +84,7 @@ class ImbalanceDetector(Detector):
 
 
 def _bundles(wiring: Wiring) -> Indices:
-    """By port, from 1: all of a switch's uplinks, or else its links to one other switch."""
+    """Number each port's bundle from 1: a switch's uplinks, or its links to one other switch."""
     trunk = (wiring.peer != NO_PEER) & ~wiring.on_host & ~wiring.on_host[wiring.far]
     towards = np.where(wiring.climb > 0, len(wiring.nodes), wiring.node_of[wiring.far])
     keys = np.where(trunk, wiring.node_of * (len(wiring.nodes) + 1) + towards, -1)

@@ -1,4 +1,4 @@
-"""A link that should be up and has stayed down."""
+"""Detects a link that should be up and has stayed down."""
 
 from collections.abc import Iterator
 
@@ -18,14 +18,14 @@ class LinkDownDetector(Detector):
         self._after = rules.link_down.after
 
     def update(self, step: Step) -> Iterator[Finding]:
-        # While its node is down, a link is part of that incident. Its own clock starts after.
+        # While its node is down, a link belongs to that incident. Its own timer starts after.
         suppressed = {
             link: outage.down_until
             for outage in step.down_log.restarts.outages.values()
             for link in outage.downs
         }
         for link, downtime in step.down_log.state.down.items():
-            if link in step.down_log.state.inactive:  # For the subnet manager's detector.
+            if link in step.down_log.state.inactive:  # The subnet manager's detector reports it.
                 continue
             start = max(downtime.since, suppressed.get(link, -np.inf))
             # A polled link must be seen to stay down. A log of events is silent until it changes.
@@ -39,7 +39,7 @@ class LinkDownDetector(Detector):
         was_up = step.down_log.state.up_at[list(ends)].max() > -np.inf
         cause = "A failed or unplugged cable or module."
         if not was_up:
-            cause = "It has not been seen up: the cable may be missing, dead or in the wrong port."
+            cause = "The link was never seen up: the cable may be missing, dead or misplaced."
         elif wiring.on_host[ends[0]] and len(wiring.ports_of(wiring.node_of[ends[0]])) == 1:
             cause = "A failed or unplugged cable or module, or the host is off."
         return Finding(

@@ -1,4 +1,4 @@
-"""Errors that get past FEC, or a raw BER that stays over its limit."""
+"""Detects errors that get past FEC, and a raw BER that stays over its limit."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -20,9 +20,7 @@ from fabwatch.util.units import rounded
 
 _MEMORY_SAMPLES = 12
 _CLEAR_SHARE = 0.5  # Of the limit.
-_SATURATION_FACTOR = (
-    100  # Times the limit: a counter that fills this fast needs no further samples.
-)
+_SATURATION_FACTOR = 100  # Times the limit. At this rate one sample is enough.
 
 
 class _Measure(NamedTuple):
@@ -52,7 +50,7 @@ class _Excess(NamedTuple):
 
 
 class _Runs(PortArrays):
-    """Each port's current run of errors of one measure, as sums that fade."""
+    """Each port's current run of errors of one measure, as exponentially decaying sums."""
 
     errors = column(np.float32, 0)
     worst = column(np.float32, 0)  # The largest sample among them.
@@ -111,7 +109,7 @@ class _Runs(PortArrays):
         if not anywhere(near):
             return
         ports, limit, ratio, notice = ports[near], limit[near], ratio[near], notice[near]
-        # Leaving out the worst sample keeps one burst and two strays from looking like a rate.
+        # Without the worst sample, one burst and two stray errors cannot look like a rate.
         sure = poisson_lower(self.errors[ports] - self.worst[ports]) / self.bits[ports]
         self.warned[ports] = np.where(
             self.warned[ports], ratio > limit * _CLEAR_SHARE, sure > limit
@@ -155,7 +153,7 @@ class LinkErrorsDetector(Detector):
     def update(self, step: Step) -> Iterator[Finding]:
         excesses = [excess for runs in self._runs for excess in runs.update(step)]
         excesses += self._raw_over_limit(step)
-        # One fault raises several counters, and can show at both ends: the worst speaks for all.
+        # One fault raises several counters, and can show at both ends. Report the worst.
         excesses.sort(key=lambda each: (each.warns, each.ongoing, each.over))
         for link, excess in {int(step.wiring.link_of[x.port]): x for x in excesses}.items():
             yield _finding(step, link, excess)

@@ -1,4 +1,4 @@
-"""Cabling that is not what it should be."""
+"""Detects wrong cabling."""
 
 from collections.abc import Iterator
 
@@ -21,7 +21,7 @@ _SAMPLES = 3
 
 
 class MiswiredDetector(PortArrays, Detector):
-    agreed = column(np.bool_, False)  # Ends that once agreed are one cable, whatever came later.
+    agreed = column(np.bool_, False)  # Ends whose speeds once agreed are known to share a cable.
 
     def __init__(self, rules: Rules) -> None:
         super().__init__()
@@ -78,13 +78,13 @@ class MiswiredDetector(PortArrays, Detector):
                 (int(wiring.link_of[port]),),
                 "ends",
                 f"{wiring.link_name(port)} has a different speed or width at each end",
-                "Two ends of one cable train alike, so these ports are not cabled to each other.",
+                "Both ends of a cable run at one speed, so these ports are not on one cable.",
                 Remedy(Verb.TRACE_CABLE, port_target(wiring, port)),
             )
 
 
 def _to_far_end(step: Step, ports: Indices) -> Floats:
-    """A gearbox can put one speed on different lanes, so lanes count only without speeds."""
+    """Divide each port's speed by its peer's. A gearbox changes lanes, so those are a fallback."""
     far, measures = step.wiring.far[ports], map(step.readings.latest, ("speed_gbps", "lanes"))
     by_speed, by_lanes = (each[ports] / each[far] for each in measures)
     return np.where(np.isnan(by_speed), by_lanes, by_speed)

@@ -1,4 +1,4 @@
-"""A switch or host that lost most of its links together."""
+"""Detects a switch or host that lost most of its links together."""
 
 import math
 from collections.abc import Iterator
@@ -49,7 +49,7 @@ class NodeDownDetector(Detector):
                 yield self._finding(step, node, outage)
 
     def _flapping(self, outage: NodeOutage) -> int:
-        """How often its links have gone together with no restart, if that is often enough."""
+        """Count the node's outages with no restart, or return 0 if they are too few to flap."""
         times = [each.by for each in self._blips[outage.node] if not each.restarted]
         for window in self._rules.flap.windows:
             count = sum(outage.by - time <= window.within for time in times)

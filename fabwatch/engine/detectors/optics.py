@@ -1,4 +1,4 @@
-"""Light that has faded, or power or heat beyond a module's limits."""
+"""Detects faded light, and power or heat beyond a module's limits."""
 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -33,7 +33,7 @@ class _Fault(NamedTuple):
 
 
 class OpticsDetector(Detector):
-    """It only finds the trouble. The diagnosis names its cause from both ends."""
+    """Finds optical faults. `diagnosis` later names their causes from both ends' light."""
 
     def __init__(self, rules: Rules) -> None:
         self._rule = rules.optics
@@ -65,7 +65,7 @@ class OpticsDetector(Detector):
                 watch.update(bad, gauge.fresh, gauge.span, gauge.at, clears)
             ports = which(watch.active).tolist()
             faults += [_Fault(port, name, float(watch.since[port])) for port in ports]
-        # The earliest trouble speaks for the link, and a lane is more exact than the whole port.
+        # Report a link's earliest fault, and prefer a lane's to the whole port's.
         faults.sort(key=lambda each: (-each.since, split_lane(each.gauge)[1] is not None))
         for link, fault in {int(step.wiring.link_of[x.port]): x for x in faults}.items():
             if link not in step.down_log.state.down:
@@ -124,7 +124,7 @@ class OpticsDetector(Detector):
 
 
 def heat_limit(step: Step, otherwise: float, ports: Selection = slice(None)) -> Floats:
-    """Coherent modules are built to run hotter, so only their own limit counts."""
+    """Return each module's heat limit. Coherent modules run hotter, so they get no default."""
     stated = step.readings.latest(_MAX_HEAT)[ports]
     assumed = np.where(
         step.wiring.has_medium[Medium.COHERENT][ports], np.float32(np.nan), otherwise

@@ -1,4 +1,4 @@
-"""The watch list. The engine's caller does the comparing, and hands in the result."""
+"""Reports the watch list. The engine's caller compares the links, and passes in the result."""
 
 from collections.abc import Iterator
 

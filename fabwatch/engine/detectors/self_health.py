@@ -1,4 +1,4 @@
-"""fabwatch's own trouble: it cannot write its state, or a part of it raises."""
+"""Detects fabwatch's own failures: it cannot write its state, or a part raises an exception."""
 
 from collections.abc import Iterator
 
@@ -26,7 +26,7 @@ class SelfHealthDetector(Detector):
                 subject=Subject("source", "state"),
                 ports=(),
                 began_at=self._since,
-                summary="fabwatch cannot write its state, so a restart would lose what is new",
+                summary="fabwatch cannot write its state, so a restart would lose recent changes",
                 cause=f"It {trouble}." if trouble.startswith("cannot") else trouble,
                 remedies=(Remedy(Verb.FREE_DISK_SPACE),),
                 evidence={"source": "state"},

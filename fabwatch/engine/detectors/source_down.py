@@ -1,4 +1,4 @@
-"""What fabwatch cannot see. Silence must never pass for a healthy fabric."""
+"""Detects blind spots, so that silence never passes for a healthy fabric."""
 
 import re
 import shlex
@@ -42,7 +42,7 @@ class SourceDownDetector(Detector):
         self._known_silent = codec.array("known_silent", self._known_silent)
 
     def update(self, step: Step) -> Iterator[Finding]:
-        # Offline there are no sources, and nobody to page for what a trace lacks.
+        # Offline analysis has no sources, and a gap in a trace should page no one.
         severity = Severity.WARNING if step.inputs.sources else Severity.INFO
         timeout = self._rules.source_down.intervals * step.interval
         partly_failing, self._partly_failing = self._partly_failing, set()
@@ -81,7 +81,7 @@ class SourceDownDetector(Detector):
         return not any(node in outages and outages[node].is_down for node in failure.nodes)
 
     def _is_missed(self, step: Step, target: DeadTarget) -> bool:
-        """Whether it is overdue, and no incident of its node tells of it."""
+        """Whether a target is overdue, and no incident of its node covers it."""
         rule, wiring = self._rules.source_down, step.wiring
         if step.now - target.since < max(rule.node_silence, rule.node_samples * step.interval):
             return False
@@ -97,11 +97,11 @@ class SourceDownDetector(Detector):
         )
 
     def _silent_ports(self, step: Step, accounted_for: set[str]) -> Indices:
-        """The live ports of nodes that answer nothing."""
+        """Return the ports that were up on nodes that no longer answer."""
         rule, readings, wiring = self._rules.source_down, step.readings, step.wiring
         if step.now - smallest(readings.heard) <= rule.node_silence:
             return np.zeros(0, np.intp)
-        # What a port said before fabwatch restarted is remembered, but no one was listening since.
+        # Time while fabwatch itself was stopped does not count as silence.
         listening = max((source.started_at for source in step.inputs.sources), default=-np.inf)
         reporter = _reporting_ports(step)
         heard = readings.heard[reporter]
@@ -123,7 +123,7 @@ class SourceDownDetector(Detector):
         quiet = quiet[~np.isin(wiring.link_of[quiet], explained)]
         answers = np.zeros(len(wiring.nodes), np.bool_)
         answers[wiring.node_of[silence <= rule.node_silence]] = True
-        # A silent switch says nothing of its hosts, and a link that left alone is missing.
+        # A silent switch says nothing about its hosts. One port that vanishes is `vanished`'s.
         by = reporter[quiet]
         quiet = quiet[
             (by == quiet) | (answers[wiring.node_of[by]] & (readings.presence.misses[by] == 0))
@@ -169,7 +169,7 @@ class SourceDownDetector(Detector):
 
 
 def _reporting_ports(step: Step) -> Indices:
-    """For each port, itself, or its switch's port if it is a host's and was never read."""
+    """Return the port that reports on each port: itself, or its switch's if it is never read."""
     wiring = step.wiring
     unread = wiring.on_host & (step.readings.heard == -np.inf)
     return np.where(unread, wiring.far, np.arange(len(wiring)))
@@ -241,7 +241,7 @@ def _failed(step: Step, source: SourceHealth, last: float) -> Finding:
         ports=(),
         began_at=last,
         summary=f"Source {source.name} has given nothing for {duration_text(step.now - last)}",
-        cause=source.error or "It has not answered.",
+        cause=source.error or "The source has not answered.",
         remedies=(Remedy(Verb.RESTORE_SOURCE, Target("source", source.name)),),
         evidence={"source": source.name, "seconds_silent": round(step.now - last)},
     )

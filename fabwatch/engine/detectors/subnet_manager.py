@@ -1,4 +1,4 @@
-"""A subnet with no master or several, a handover, and links that no manager makes Active."""
+"""Detects a subnet with no master or several, a handover, and links stuck in Init."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -31,8 +31,8 @@ class _SubnetState:
     subnet: Subnet
     polled_at: float
     polled_every: float = 0.0
-    masters: int = 1  # 0, 1, or 2 for several...
-    since: float = -np.inf  # ...since then.
+    masters: int = 1  # 0, 1, or 2 for several.
+    since: float = -np.inf  # When `masters` last changed.
     may_take_over: bool = False
     overdue: bool = False
     returned_at: float = -np.inf
@@ -151,7 +151,7 @@ class SubnetManagerDetector(PortArrays, Detector):
         return (waited.seen if polled else step.now) - waited.since >= 0.99 * timeout
 
     def _from_ports(self, step: Step, stuck: set[int]) -> Iterator[Finding]:
-        """What ports alone can show, where no collector asks the managers."""
+        """Infer a missing master or a handover from ports, where no collector asks managers."""
         state, wiring, readings = step.down_log.state, step.wiring, step.readings
         active = readings.latest("active")
         returned = self._was_down - state.down.keys()
@@ -298,12 +298,12 @@ class SubnetManagerDetector(PortArrays, Detector):
 
 
 def with_stuck_links(findings: Iterable[Finding]) -> list[Finding]:
-    """A missing master's finding stands for those of the links that wait for it."""
+    """Make the findings of links that wait for a missing master members of its finding."""
     remaining = list(findings)
     for manager in [x for x in remaining if x.kind is Kind.SUBNET_MANAGER and x.affected_ports]:
         ports, members, others = set(manager.affected_ports), list[Finding](), list[Finding]()
         for each in remaining:
-            # One bounce is how a link came to wait. Flapping is a fault of its own.
+            # One down is how a link came to wait for the manager. Flapping is a separate fault.
             waits = each.kind is Kind.LINK_DOWN or (
                 each.kind is Kind.FLAP and each.evidence["downs"] == 1
             )
@@ -314,7 +314,7 @@ def with_stuck_links(findings: Iterable[Finding]) -> list[Finding]:
 
 
 def _lost_with_master(step: Step, tracked: _SubnetState) -> list[str]:
-    """The links of the last master's node that have been down since it fell silent."""
+    """Name the links of the last master's node that have been down since it fell silent."""
     wiring, state, master = step.wiring, step.down_log.state, tracked.subnet.last_master
     if not master or (node := wiring.find_node(master.node or "")) is None:
         return []

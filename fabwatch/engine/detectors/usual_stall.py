@@ -1,4 +1,4 @@
-"""How much a fabric's busy ports normally wait, in whatever tick its devices count."""
+"""Learns how much a fabric's busy ports normally wait, in whatever tick the devices count."""
 
 import numpy as np
 
@@ -11,12 +11,12 @@ BUSY = 0.05  # Of line rate.
 
 _MIN_BUSY = 16
 _MAX_SAMPLED = 4096
-_MIN_LOAD = 0.25  # A stalled port sends little, which must not lower its own bar to nothing.
+_MIN_LOAD = 0.25  # A stalled port sends little, which must not bring its threshold to zero.
 _RISES_IN, _FALLS_IN = 3 * HOUR, 20 * MINUTE  # Slowly, so that a spreading tree stands out.
 
 
 class UsualStall:
-    """Waiting grows with traffic, so it is reckoned per unit of load."""
+    """The usual stall per unit of load, since waiting grows with traffic."""
 
     def __init__(self, rule: CongestionRule) -> None:
         self._rule = rule
@@ -45,7 +45,7 @@ class UsualStall:
         if self._median_and_tail is None:
             return np.zeros_like(stall)
         rule, (median, tail) = self._rule, self._median_and_tail
-        # The cap is for a tree that was there before fabwatch was, and is itself the tail.
+        # A tree that predates fabwatch is itself the tail, so the threshold needs a cap.
         threshold = max(rule.times_tail * tail, rule.times_usual * median)
         threshold = min(threshold, rule.most_times_usual * median)
         thresholds: Floats = np.fmax(load, np.float32(_MIN_LOAD)) * np.float32(threshold)

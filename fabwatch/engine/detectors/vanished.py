@@ -1,4 +1,4 @@
-"""An adapter, GPU or link that a source used to report, and leaves out while its node answers."""
+"""Detects an adapter, GPU or link that a source stops reporting while its node still answers."""
 
 from collections.abc import Iterator
 
@@ -51,9 +51,9 @@ class VanishedDetector(Detector):
             needed = presence.misses_needed(
                 presence.reader.item(port), rules.source_down.node_samples
             )
-            # By the port's own spacing too, for a source that reads a node's ports in turn.
+            # Count in the port's own samples too, since some sources read ports in turn.
             samples = 1.1 + presence.missing_for.item(port) / readings.heard_every.item(port)
-            # Not the interface of a container, which comes and goes.
+            # Skip containers' interfaces, which come and go.
             is_fabric = wiring.peer[port] != NO_PEER or not wiring.on_host[port]
             if (
                 min(presence.misses.item(port), samples) >= needed
@@ -72,7 +72,7 @@ def _device(step: Step, port: int) -> tuple[int, str]:
 
 
 def _only_pcie_is_unread(step: Step, device: tuple[int, str], ports: list[int]) -> bool:
-    """A device whose other ports answer is still on the bus."""
+    """Whether only the PCIe link is unread. A device whose other ports answer is on the bus."""
     if not all(map(step.wiring.is_pcie, ports)):
         return False
     own = [x for x in step.wiring.ports_of(device[0]).tolist() if _device(step, x) == device]

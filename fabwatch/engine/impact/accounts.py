@@ -15,7 +15,7 @@ from fabwatch.model.finding import Outage, TrafficEffect
 from fabwatch.model.job import Measure
 from fabwatch.model.run import Bounce
 
-_MAX_DOWNS = 500  # For one job. The oldest go first, and explained ones before any other.
+_MAX_DOWNS = 500  # For one job. Explained downs are dropped first, then the oldest.
 
 
 class Interruption(NamedTuple):
@@ -39,26 +39,30 @@ class Share(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class JobPast:
-    """What outlives a restart."""
+    """The part of a job's account that is saved across restarts."""
 
     timeline: Timeline
     slowed_until: float
     hours: Mapping[Waste, Range] = field(default_factory=dict)
     hours_by_incident: dict[int, Range] = field(default_factory=dict)
     interruptions: list[Interruption] = field(default_factory=list)  # Within the window.
-    doubts: list[tuple[int, Outage]] = field(default_factory=list)  # May yet prove to be aborts.
+    doubts: list[tuple[int, Outage]] = field(
+        default_factory=list
+    )  # Outages that may prove to be aborts.
     downs: dict[str, Down] = field(default_factory=dict)
     harm_by_link: dict[int, float] = field(default_factory=dict)  # Seconds that each costs alone.
-    abort_charged: bool = False  # For its end.
+    abort_charged: bool = False  # Whether the job's end has been charged as an abort.
     signs: FailureEvidence = field(default_factory=FailureEvidence)
-    held: list[tuple[int, Outage]] = field(default_factory=list)  # Until the scheduler answers.
+    held: list[tuple[int, Outage]] = field(
+        default_factory=list
+    )  # Outages that wait for the scheduler.
 
 
 @dataclass(eq=False, slots=True, kw_only=True)
 class JobAccount(JobPast):
     placed: PlacedJob
     loss: Range = NOTHING
-    recent_loss: Range = NOTHING  # The same, with the stalls of incidents that have resolved.
+    recent_loss: Range = NOTHING  # `loss`, plus the stalls of incidents that have resolved.
     losing_since: float | None = None
     killer: Down | None = None
     slowdowns: dict[int, Slowdown] = field(default_factory=dict)  # By incident, in this step.
@@ -91,7 +95,7 @@ class JobAccount(JobPast):
             del self.downs[min(self.downs, key=lambda x: not self.downs[x].explained)]
 
     def drop_later_downs(self) -> None:
-        """A scheduler may tell of a job's end long after it."""
+        """Drop the downs after the job's end, which a scheduler may report long afterwards."""
         own = {name: down for name, down in self.downs.items() if touches(down, self.placed)}
         if len(own) < len(self.downs):
             self.downs, self._bounces = own, None
@@ -104,7 +108,7 @@ class JobAccount(JobPast):
             self.harm_by_link[link] = self.harm_by_link.get(link, 0) + seconds
 
     def slowed(self) -> dict[int, Range]:
-        """The worst bottleneck rules, and the incidents share it in proportion to their own."""
+        """Share the job's worst slowdown among its incidents, in proportion to their own."""
         losses = {incident: each.loss for incident, each in self.slowdowns.items()}
         return _share_out(reduce(worse, losses.values(), NOTHING), losses)
 
@@ -134,7 +138,7 @@ class JobAccount(JobPast):
     def observe(self) -> None:
         for record in self.paces.values():
             record.follow(self.losing_since)
-        # Step time comes first: it is the very thing that is estimated.
+        # Prefer step time, since that is what the estimate predicts.
         found = (self.paces[each].compare(self.loss) for each in Measure if each in self.paces)
         self.observed = next(filter(None, found), None)
 
@@ -146,11 +150,11 @@ class IncidentAccount:
     # In this step:
     harms: list[TrafficEffect] = field(default_factory=list)
     shares: dict[JobAccount, Share] = field(default_factory=dict)
-    touched: list[JobAccount] = field(default_factory=list)  # Those at risk too, largest first.
+    touched: list[JobAccount] = field(default_factory=list)  # Jobs hit or at risk, largest first.
 
 
 def _both(slowdown: Range, stalled: Range) -> Range:
-    """A job that is stalled part of the time is slowed in the rest."""
+    """Combine two losses: a job that is stalled part of the time is slowed in the rest."""
     return Range.across(lambda slow, stall: 1 - (1 - slow) * (1 - min(stall, 1)), slowdown, stalled)
 
 
@@ -163,7 +167,7 @@ def _share_out(whole: Range, claims: Mapping[int, Range]) -> dict[int, Range]:
 
 
 def distinct_gpus(jobs: Collection[JobAccount], now: float) -> int:
-    """A job that has ended is still charged for a while, when its GPUs may be another run's."""
+    """Count the jobs' GPUs once each. An ended job's GPUs may since be another job's."""
     runs, total = [each.placed for each in jobs], 0
     for run in runs:
         later = (

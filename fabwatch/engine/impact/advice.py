@@ -31,15 +31,15 @@ from fabwatch.util.identity import IdentityWatcher
 from fabwatch.util.units import list_some
 
 _UNKNOWN_EFFECT = Caution("fabwatch cannot tell what this would do to running jobs.")
-_MAX_ASSESSED = 16  # Each costs a walk over the fabric. The rest are referred to `what-if`.
+_MAX_ASSESSED = 16  # Each needs a search of the fabric. The rest refer to `what-if`.
 _MAX_BREAKOUT = 8  # A label or serial on more ports than this is a placeholder.
 
 
 class _Work(NamedTuple):
-    """What an action takes down."""
+    """The links and hosts that a finding's remedies take down."""
 
     links: tuple[int, ...]
-    hosts: tuple[int, ...]  # Those that stop altogether, with jobs that use no link.
+    hosts: tuple[int, ...]  # Hosts that stop altogether, which aborts even one-GPU jobs.
 
 
 class Advice:
@@ -53,7 +53,7 @@ class Advice:
     def add_to(
         self, step: Step, subnets: Sequence[Subnet], findings: list[Finding]
     ) -> list[Finding]:
-        """A finding may have been here before: its advice is then brought up to date."""
+        """Return the findings, with their cautions added or brought up to date."""
         rows = [row for row, x in enumerate(findings) if _needs_caution(x)]
         if not rows:
             return findings
@@ -71,7 +71,7 @@ class Advice:
         return advised
 
     def _tasks(self, step: Step, findings: list[Finding]) -> list[tuple[_Work, int | None]]:
-        """For each finding, the work, and the link that it would be better to disable meanwhile."""
+        """For each finding, return its work, and any link that is better disabled meanwhile."""
         changed = self._hardware.changed(step.wiring, step.readings.inventory.details)
         known = {} if changed else self._work
         keys = [(_worked_on(step, x), stopped_by(x.remedies) is Stops.HOST) for x in findings]
@@ -134,7 +134,7 @@ class Advice:
                 yield Caution(_between_switches(situation, removals[used], len(used)), after)
 
     def _disabling(self, situation: Situation, link: int, approved: list[int]) -> str:
-        """Each of two parallel links may be safe to disable alone, and not both."""
+        """Say whether to disable a link, given the links already `approved` for disabling."""
         wiring = situation.traffic.paths.wiring
         port = wiring.ports[wiring.ends(link)[0]]
         removal = assess(self._rules, situation, [*approved, link])
@@ -142,15 +142,17 @@ class Advice:
             approved.append(link)
             if removal.safety is Safety.SAFE:
                 return f"Until then it is safe to disable {port}: other paths can take its load."
-            max_loss = max(loss.high for loss in removal.losses.values())
-            return f"Until then you can disable {port}, if a loss of up to {max_loss:.0%} is acceptable."
+            loss = max(each.high for each in removal.losses.values())
+            return (
+                f"Until then you can disable {port}, if a loss of up to {loss:.0%} is acceptable."
+            )
         if approved:
             return f"Do not disable it as well as other faulty links: {removal.reasons[0]}."
         return "Do not disable it meanwhile."
 
 
 def _is_back(step: Step, finding: Finding) -> bool:
-    """While its incident waits to clear, a link that is up again needs no work."""
+    """Whether a link that was down is up again, while its incident waits to clear."""
     if finding.kind is not Kind.LINK_DOWN:
         return False
     ports, readings = list(finding.ports), step.readings
@@ -170,7 +172,7 @@ def _needs_caution(finding: Finding) -> bool:
 
 
 def _fingerprint(step: Step, situation: Situation) -> object:
-    """All that the advice depends on, but the findings."""
+    """Return everything that the cautions depend on, other than the findings."""
     arrays = situation.gbps, *map(step.readings.setting, ("up", "enabled"))
     return (
         situation.traffic,
@@ -195,7 +197,7 @@ def _link_to_disable(step: Step, finding: Finding) -> int | None:
 
 
 def _worked_on(step: Step, finding: Finding) -> tuple[int, ...]:
-    """The part that a node's faulty links share may carry its other links too."""
+    """Return the ports that the work touches. A shared part may carry all of a node's links."""
     wiring, (scope, name) = step.wiring, finding.subject
     node = wiring.find_node(str(name)) if scope == "node" and "shared" in finding.evidence else None
     others = [] if node is None else wiring.ports_of(node).tolist()
@@ -210,7 +212,7 @@ def _work(step: Step, ports: tuple[int, ...], stops_host: bool) -> _Work:
 
 
 def _same_part(step: Step, port: int) -> list[int]:
-    """The ports that go down with it: a director's board, a breakout cable or a twin module."""
+    """Return the ports on the same director board, breakout cable or twin module."""
     wiring, details = step.wiring, step.readings.inventory.details
     beside: list[int] = wiring.ports_of(wiring.node_of[port]).tolist()
     if wiring.chassis(port):
@@ -233,7 +235,7 @@ def _same_part(step: Step, port: int) -> list[int]:
 
 
 def _on_hosts(step: Step, situation: Situation, work: _Work, drained: set[int | None]) -> str:
-    """Draining is right whatever is unknown, so the fabric need not be assessed."""
+    """Word the caution for work on hosts. Draining is always right, so nothing is assessed."""
     wiring, traffic, used = step.wiring, situation.traffic, situation.in_use(work.links)
     ends = (end for link in used or work.links for end in wiring.ends(link) if wiring.on_host[end])
     hosts = sorted({*work.hosts, *map(wiring.node_of.item, ends)})

@@ -1,4 +1,4 @@
-"""What an estimate rests on, in words."""
+"""Words the assumptions behind an incident's cost estimate."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -22,7 +22,7 @@ _ROUTING = {
 
 
 class _LastingEffect(NamedTuple):
-    """What sort of harm it is."""
+    """What a lasting fault does to traffic."""
 
     down: bool
     blocks: bool
@@ -30,7 +30,7 @@ class _LastingEffect(NamedTuple):
 
 
 class Assumptions:
-    """An incident's seldom change, so they are worded once."""
+    """Words each incident's assumptions, and caches them because they seldom change."""
 
     def __init__(self, rules: Rules) -> None:
         self._rules, self._setting = rules, IdentityWatcher()
@@ -39,7 +39,7 @@ class Assumptions:
     def of(
         self, step: Step, harms: Sequence[TrafficEffect], jobs: Sequence[PlacedJob], has_cost: bool
     ) -> tuple[str, ...]:
-        """`jobs` is ordered by size, and the largest stands for the rest."""
+        """Return the assumptions. `jobs` is ordered by size, and the largest stands for all."""
         placement, largest = step.placement, jobs[0] if jobs else None
         if self._setting.changed(placement.traffic, placement.knows_jobs, step.inputs.jobs_stale):
             self._cache = {}
@@ -79,7 +79,7 @@ def _job_assumptions(
     elif placement.matches_no_job:
         yield "No host of any job has a known port, so no job can be tied to it. Check their names."
     elif not placement.can_price(link):
-        yield "Its traffic is not measured either, so no job can be tied to it."
+        yield "The link's traffic is not measured, so no job can be tied to it."
     elif not largest:
         yield "No running job sends traffic over this link."
     if step.inputs.jobs_stale:
@@ -109,9 +109,9 @@ def _cost_assumptions(
     if any(harm.errs for harm in lasting):
         yield "Lost packets are resent by go-back-N, and an unknown share waits for the timeout."
     if any(harm.blocks for harm in lasting):
-        yield "Time stalled is bandwidth lost."
+        yield "The time that a port is stalled counts as lost bandwidth."
     if on_host and not workload.profile.lockstep:
-        yield "Its hosts work apart, so only this one is held up."
+        yield "The job's hosts work independently, so only this host is slowed."
     elif on_host and (not lasting or any(harm.down for harm in lasting)):
         checkpoint, restart = checkpoint_and_restart(rules.impact, largest)
         abort = (checkpoint * 0.5 + restart) * (largest.job.gpus / HOUR)

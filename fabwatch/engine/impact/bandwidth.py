@@ -1,6 +1,7 @@
-"""The share of a job's bandwidth that slow and dead links take.
+"""Estimates the share of a job's bandwidth that slow and dead links take.
 
-Times are for a job's communication, with 1 for when only its own adapters hold it back.
+A "time" here is a job's communication time, scaled so that 1 means that only the job's own
+adapters limit it.
 """
 
 import math
@@ -24,7 +25,11 @@ _Load = TypeVar("_Load", float, Doubles)
 
 
 class Bandwidth:
-    """`gbps` is each port's rate without the faults, and `remaining` what they leave, by link."""
+    """Estimates jobs' bandwidth losses under one set of faults.
+
+    `gbps` is each port's rate without the faults. `remaining` is the share that they leave of
+    each faulty link.
+    """
 
     def __init__(
         self,
@@ -46,7 +51,7 @@ class Bandwidth:
         self._rates: dict[PlacedJob, float] = {}
 
     def lost(self, placed: PlacedJob, link: int) -> Range:
-        """Through this link's fault, with those of the links that share its work."""
+        """Return the share lost to this link's fault, and to faults on its parallel links."""
         if (placed, link) not in self._lost:
             self._lost[placed, link] = self._estimate(placed, link)
         return self._lost[placed, link]
@@ -58,7 +63,7 @@ class Bandwidth:
             healthy, faulty = self._rates_of(wiring.same_device(end))
             return Range.exactly(1 - float(faulty.sum() / max(healthy.sum(), _MIN_GBPS)))
         if wiring.on_host[end]:
-            # With no link the job aborts, which is charged apart. It may then limp on without it.
+            # A dead link aborts the job, which is charged separately. It may restart without it.
             return self._on_host(placed, left) if left else Range(0, 0, SHARED_LINK)
         routed = self.traffic.routed(placed, link)
         if left and routed:
@@ -77,7 +82,7 @@ class Bandwidth:
         return lost if alone else _widened(lost, self._rule.interplay)
 
     def _on_host(self, placed: PlacedJob, left: float) -> Range:
-        """It costs less if the fabric was holding the job back already."""
+        """Estimate the loss on a host's link, which is less if the fabric already limits it."""
         held_back = max(self._floor(placed, x, True) for x in placed.workload.profile.patterns)
         for loads in self.traffic.loads(placed) or ():
             ports, sent = self._sent(placed, loads)
@@ -122,7 +127,7 @@ class Bandwidth:
     def _static_routing_loss(
         self, placed: PlacedJob, cut: Cut, healthy: Doubles, faulty: Doubles
     ) -> float:
-        """Static routes that are not known: each stream is on one link, as evenly as can be."""
+        """Estimate the loss under unknown static routes, with streams spread evenly on links."""
         pattern = placed.workload.profile.patterns[0]
         streams = self.traffic.demand(placed, cut, pattern).streams
         if not streams:
@@ -147,7 +152,7 @@ class Bandwidth:
     def _after_rerouting(
         self, placed: PlacedJob, lost: Range, routed: list[dict[int, float]]
     ) -> Range:
-        """The tables tell how slow the job is now, though not how much of that it always was."""
+        """Cap a dead link's loss by how slow the forwarding tables show the job to be now."""
         limits = []
         for pattern, loads in zip(placed.workload.profile.patterns, routed, strict=True):
             ports, sent = self._sent(placed, loads)
@@ -158,7 +163,7 @@ class Bandwidth:
         return Range(min(lost.low, limit.low, expected), expected, limit.high)
 
     def _sent(self, placed: PlacedJob, loads: dict[int, float]) -> tuple[Indices, Doubles]:
-        """A job's ports, and their Gb/s in a row for each of `_background_loads`."""
+        """Return a job's ports, and their Gb/s in one row for each of `_background_loads`."""
         others = self._beside(placed)
         theirs = [(self.traffic.loads(x) or [{}])[0] for x in others]
         beside = [
@@ -172,14 +177,14 @@ class Bandwidth:
         )
 
     def _beside(self, placed: PlacedJob) -> list[PlacedJob]:
-        """The running jobs that it shares a leaf with."""
+        """Return the running jobs that share a leaf with this one."""
         return [x for x in self.traffic.on_leaves_of(placed) if x.ended > self._now]
 
     def _neighbours(self, placed: PlacedJob, link: int) -> list[PlacedJob]:
         return [x for x in self.traffic.crossing(link) if x is not placed and x.ended > self._now]
 
     def _floor(self, placed: PlacedJob, pattern: Pattern, crowded: bool = False) -> float:
-        """Its healthy time. A fault costs nothing until it is worse than that bottleneck."""
+        """Return the job's healthy time. A fault costs nothing until it is the bottleneck."""
         key = placed, pattern, crowded
         if key not in self._floors:
             paths = self.traffic.paths
@@ -208,7 +213,7 @@ class Bandwidth:
         return self._rates[placed]
 
     def _rates_of(self, ports: Indices) -> tuple[Doubles, Doubles]:
-        """Without the faults, and with them."""
+        """Return the ports' rates without the faults, and with them."""
         healthy = self._gbps[ports].astype(np.float64)
         return healthy, healthy * self._left[ports]
 
@@ -219,13 +224,13 @@ def _slowing(floor: float, gbps: float, healthy: float, faulty: float) -> float:
 
 
 def _times(gbps: Doubles, rates: Doubles) -> Doubles:
-    """For each row of loads, by its slowest port."""
+    """Return the time for each row of loads, which its slowest port decides."""
     times: Doubles = (gbps / np.where(rates > 0, rates, np.inf)).max(axis=1, initial=1)
     return times
 
 
 def _widened(lost: Range, factor: float) -> Range:
-    """The time that a fault adds may be that many times less, or more."""
+    """Widen a range, so that the time that the fault adds may be off by `factor` either way."""
 
     def scaled(share: float, by: float) -> float:
         return share * by / (1 - share + share * by)
@@ -237,11 +242,11 @@ def _widened(lost: Range, factor: float) -> Range:
 def _background_loads(
     jobs: Sequence[PlacedJob], gbps: Sequence[_Load], tier: Tier
 ) -> list[_Load | float]:
-    """Other jobs' traffic beside a job's own: on average, if they never overlap, and if always."""
+    """Return other jobs' load in three cases: average, never overlapping, always overlapping."""
     shares = (placed.workload.comm_share(tier).expected for placed in jobs)
     return [sum(share * each for share, each in zip(shares, gbps, strict=True)), 0, sum(gbps)]
 
 
 def _span(cases: Sequence[Sequence[float]] | Sequence[Doubles]) -> Range:
-    """The very first case is the likeliest."""
+    """Return the range of all the cases, with the very first as the expected value."""
     return Range(float(np.min(cases)), float(cases[0][0]), float(np.max(cases)))

@@ -1,4 +1,4 @@
-"""How much a fabric can carry: its bisection bandwidth, and each switch's oversubscription."""
+"""Computes a fabric's bisection bandwidth, and each switch's oversubscription."""
 
 import numpy as np
 
@@ -32,7 +32,7 @@ def bisection_gbps(paths: Paths, gbps: Floats) -> float:
 
 
 def oversubscription(paths: Paths, gbps: Floats) -> Doubles:
-    """By node: its bandwidth towards the hosts over that away from them. NaN for a top switch."""
+    """Divide each node's bandwidth towards the hosts by its uplinks'. NaN for a top switch."""
     wiring, (ports, source, _) = paths.wiring, paths.edges
     size, down = len(wiring.nodes), wiring.climb[ports] < 0
     below = np.bincount(paths.leaf_of, gbps[paths.adapters], size)

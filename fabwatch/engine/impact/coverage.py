@@ -1,4 +1,4 @@
-"""What fabwatch saw: which stretches of time, and which jobs' links."""
+"""Tracks what fabwatch could see: which periods of time, and which jobs' links."""
 
 import math
 from collections.abc import Iterable
@@ -18,7 +18,7 @@ _TRUNKS_TRACED = 32  # Each costs a search of the fabric.
 
 
 class Uptime:
-    """Tells a step on time from one after a gap: a stop, a hang or a jump of the clock."""
+    """Detects gaps between steps: a stop, a hang or a jump of the clock."""
 
     def __init__(self) -> None:
         self.last_step: float | None = None

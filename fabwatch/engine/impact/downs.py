@@ -1,7 +1,7 @@
-"""The times that a job's own links went down, and whether one of them killed it.
+"""Tracks the downs of a job's own links, and decides whether one of them killed the job.
 
-They come from the outage ledger and not from findings, so no detector's threshold or merging of
-incidents can change them.
+The downs come from the link down log and not from findings, so no detector's threshold or merging
+of incidents can change them.
 """
 
 import math
@@ -24,11 +24,11 @@ from fabwatch.util.units import MINUTE, duration_text, iso_time
 
 
 class Down(NamedTuple):
-    """A link went down `times` times in (`after`, `by`]. 0 times: nothing saw it go."""
+    """A link went down `times` times in (`after`, `by`]. With 0, it was only found down."""
 
     link: int
     ports: tuple[Port, ...]
-    on_host: bool  # Or `cut_off`: either way, no other route takes its traffic.
+    on_host: bool  # A host's link, or `cut_off`: no other route takes its traffic.
     after: float
     by: float
     times: int
@@ -64,14 +64,14 @@ class Down(NamedTuple):
 
 
 class FailureEvidence(NamedTuple):
-    """What shows when a job really stopped."""
+    """Evidence of when a job really stopped."""
 
-    sent_at: float = -math.inf  # Followed from its first down.
-    stale_since: float = math.inf  # The scheduler has not told of it since.
+    sent_at: float = -math.inf  # When it last sent traffic. Tracked from its first down.
+    stale_since: float = math.inf  # When the scheduler stopped answering.
 
 
 def changed_downs(step: Step, since: float) -> Iterator[tuple[str, Down]]:
-    """Those that may have changed in this step, and all since a time, each with a lasting name."""
+    """Yield the downs that changed in this step or came after `since`, with stable names."""
     down_log, wiring = step.down_log, step.wiring
     histories, state = down_log.histories, down_log.state
     whole = down_log.changed & histories.keys()
@@ -108,7 +108,7 @@ def changed_downs(step: Step, since: float) -> Iterator[tuple[str, Down]]:
 
 
 def _cut_offs(step: Step) -> Iterator[tuple[str, Down]]:
-    """Of each set of uplinks that are all dead, the last to go."""
+    """Yield the last link to go down from each set of uplinks that are all dead."""
     down, last = step.down_log.state.down, dict[Cut, int]()
     for link in sorted(down, key=lambda each: (down[each].since, -each)):
         if trunk := step.placement.traffic.paths.trunk(link):
@@ -122,7 +122,7 @@ def _cut_offs(step: Step) -> Iterator[tuple[str, Down]]:
 
 
 def _disabled_until(step: Step) -> dict[int, float]:
-    """By link that has been up and then disabled. The ledger does not count those as down."""
+    """Return until when each link was disabled. The link down log does not count that as down."""
     state, until = step.down_log.state, step.down_log.state.disabled_until
     shut = which(until == np.inf)
     shut = shut[(state.up_at[shut] > -np.inf) & (state.changed_at[shut] > -np.inf)]
@@ -143,14 +143,14 @@ def _down(
 
 
 def touches(down: Down, placed: PlacedJob) -> bool:
-    """Whether it came while the job ran, or left one of its hosts without the link."""
+    """Whether a down came while the job ran, or left one of its hosts without the link."""
     return placed.ran_in(down.after, max(down.by, down.until) if down.on_host else down.by)
 
 
 def killer(
     rules: Rules, step: Step, placed: PlacedJob, downs: Collection[Down], signs: FailureEvidence
 ) -> Down | None:
-    """The down that best explains a job's end: a host's link first, a long one, then the latest."""
+    """Return the down that best explains a job's end: a host's link, a long one, the latest."""
     outcome, ended = placed.job.outcome, placed.ended
     if ended > step.now or outcome is Outcome.COMPLETED or has_vanished(rules, placed, signs):
         return None
@@ -168,7 +168,7 @@ def killer(
         soon = ended - (last if may_hang else down.by) <= within
         # With no outcome it may have ended well, so only a new fault of a host's link counts.
         is_new = down.on_host and down.after < down.by and down.by >= start
-        # Its traffic tells better than the clock: it stopped for good with the link, or went on.
+        # Traffic is better evidence than timing: it stopped with the link, or it went on.
         stopped = sent_at <= min(down.by + rules.impact.retry_budget + slack, ended - within)
         never_back = placed.job.failed and down.until >= ended - slack
         hung = is_new and stopped and (sent_at >= down.after - slack or never_back)
@@ -185,7 +185,7 @@ def killer(
 def doubt(
     rules: Rules, step: Step, placed: PlacedJob, downs: Collection[Down], signs: FailureEvidence
 ) -> str | None:
-    """Why a job that no down is blamed for cannot be cleared either."""
+    """Say why the fabric cannot be cleared for a job, although no down is blamed for its end."""
     running, last = placed.ended > step.now, min(placed.ended, step.now)
     start, vanished = placed.job.start or -math.inf, has_vanished(rules, placed, signs)
     for down in downs:

@@ -35,11 +35,11 @@ class Forwarding:
                 self._learn(row, node, table.out_port)
 
     def knows(self, link: int) -> bool:
-        """A link that is down is in no table, though traffic did cross it and will again."""
+        """Whether the tables route over a link. A link that is down is in no table."""
         return bool(self._routed[link] or self._routed[self._paths.wiring.far[link]])
 
     def loads(self, hosts: Indices, pattern: Pattern) -> dict[int, float] | None:
-        """What each port sends, in adapters' worth. None if the tables do not fit the fabric."""
+        """Return each port's load, in adapters. None if the tables do not fit the fabric."""
         wiring, rails = self._paths.wiring, self._rails(hosts)
         steps = partners(pattern, len(hosts), max(8, _MAX_FLOWS // max(rails.size, 1)))
         source = np.tile(rails.ravel(), len(steps))
@@ -72,7 +72,7 @@ class Forwarding:
         self._address[wiring.far[ports[last]]] = last
 
     def _rails(self, hosts: Indices) -> Indices:
-        """Adapters by host and rail."""
+        """Return the hosts' adapters, with a row for each host and a column for each rail."""
         wiring = self._paths.wiring
 
         def natural(port: int) -> str:

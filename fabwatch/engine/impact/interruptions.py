@@ -1,4 +1,4 @@
-"""The time that a job loses to outages: stalls, and aborts with their lost work."""
+"""Estimates the time that a job loses to outages: stalls, and aborts with their lost work."""
 
 import math
 from dataclasses import dataclass

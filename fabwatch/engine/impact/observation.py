@@ -1,4 +1,4 @@
-"""Sets a job's measured pace beside the estimate of its loss."""
+"""Compares a job's measured throughput with the estimate of its loss."""
 
 import statistics
 from collections import deque
@@ -8,12 +8,12 @@ from fabwatch.model.estimate import Range
 from fabwatch.model.job import Measure
 
 _BASELINE_SAMPLES, _RECENT_SAMPLES, _MIN_SAMPLES = 240, 12, 3  # Samples.
-_TOLERANCE = 0.02  # Of throughput: a smaller difference is not worth a word.
+_TOLERANCE = 0.02  # Of throughput. A smaller difference counts as agreement.
 _STANDARD_ERRORS = 3
 
 
 class PaceRecord:
-    """One measure of one job."""
+    """The usual and the recent samples of one measure of one job."""
 
     def __init__(self, job: str, measure: Measure) -> None:
         self._job, self._measure = job, measure
@@ -27,7 +27,7 @@ class PaceRecord:
         self._recent.append((time, value))
 
     def follow(self, slowed_since: float | None) -> None:
-        """Take when the job's present loss began. Samples taken under it are never its usual."""
+        """Set when the job's present loss began. Later samples stay out of its baseline."""
         if slowed_since is None and self._slowed_since is not None:
             self._recent.clear()
         elif slowed_since is not None and self._slowed_since is None:

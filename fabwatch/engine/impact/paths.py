@@ -1,4 +1,4 @@
-"""The part that a link plays in a fabric of any shape, from shortest paths between its switches."""
+"""Finds each link's role in a fabric of any shape, from shortest paths between its switches."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -25,14 +25,14 @@ class Cut:
 class Trunk(NamedTuple):
     """A link between switches."""
 
-    near: Cut  # Round the leaves nearest to it: a leaf's uplinks, or a block's links to the core.
-    wide: Cut  # Round every leaf on its side. In a regular tree that is the same cut.
+    near: Cut  # Around the nearest leaves: a leaf's uplinks, or a block's links to the core.
+    wide: Cut  # Around every leaf on its side. In a regular tree this equals `near`.
     ends: tuple[int, int]  # The switches, that on the side of the cuts first.
     direct: bool  # It joins two leaves, as in a dragonfly or a torus.
 
 
 class Paths:
-    """Hosts do not forward, and NVLink and front-end links belong to other networks."""
+    """Shortest paths between switches. Hosts, NVLink and front-end links are on no path."""
 
     def __init__(self, wiring: Wiring) -> None:
         self.wiring = wiring
@@ -53,7 +53,7 @@ class Paths:
 
     @cached_property
     def leaf_of(self) -> Indices:
-        """By adapter."""
+        """The leaf of each of `adapters`."""
         return self.wiring.node_of[self.wiring.far[self.adapters]]
 
     @cached_property
@@ -87,7 +87,7 @@ class Paths:
         return np.bincount(self.leaf_of, minlength=len(self.wiring.nodes)) > 0
 
     def trunk(self, link: int) -> Trunk | None:
-        """None unless it lies on a shortest path between two leaves."""
+        """Describe a link between switches, or None if no shortest path between leaves uses it."""
         if not self.is_trunk[link]:
             return None
         one, other = sorted(self.wiring.node_of[[link, self.wiring.far[link]]].tolist())
@@ -96,7 +96,7 @@ class Paths:
         return self._trunks[one, other]
 
     def joins(self, trunk: Trunk, leaves: Indices) -> bool:
-        """Whether it lies on a shortest path between two of these leaves."""
+        """Whether a trunk lies on a shortest path between two of these leaves."""
         to_end, from_far = map(self.graph.hops_from, trunk.ends)
         lean = to_end[leaves] - from_far[leaves]
         near, beyond = leaves[lean < 0], leaves[lean > 0]
@@ -110,7 +110,7 @@ class Paths:
         )
 
     def cuts_above(self, leaf: int) -> list[Cut]:
-        """Those on the way from a leaf to the top of the fabric."""
+        """Return the cuts on the way from a leaf to the top of the fabric."""
         if leaf not in self._above:
             self._above[leaf] = self._climb(leaf)
         return self._above[leaf]

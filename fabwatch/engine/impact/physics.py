@@ -1,4 +1,4 @@
-"""How a link's trouble turns into a job's lost time."""
+"""The formulas that turn a link's fault into a job's lost time."""
 
 import math
 
@@ -8,7 +8,7 @@ _MIN_BANDWIDTH = 1e-6
 
 
 def throughput_loss(comm_share: float, bandwidth_lost: float) -> float:
-    """Every GPU waits for the slowest link, which stretches the exposed part of each step."""
+    """Return the throughput lost when every GPU waits for the slowest link in each step."""
     remaining = max(1 - bandwidth_lost, _MIN_BANDWIDTH)
     return 1 - 1 / (1 + comm_share * (1 / remaining - 1))
 
@@ -23,5 +23,5 @@ def goodput(rule: ImpactRule, error_ratio: float, timeout_share: float, gbps: fl
 
 
 def stall_seconds(rule: ImpactRule, outage: float) -> float:
-    """A connection resumes only at its next retry."""
+    """Round an outage up to the connection's next retry, which is when it resumes."""
     return math.ceil(outage / rule.retry_timeout) * rule.retry_timeout

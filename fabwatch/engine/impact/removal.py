@@ -1,4 +1,4 @@
-"""What taking links out of service would do. `what-if` and the advice in alerts both ask here."""
+"""Assesses what taking links out of service would do, for `what-if` and for alerts' cautions."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from fabwatch.engine.impact.paths import Paths
 from fabwatch.engine.impact.slowdown import job_loss
 from fabwatch.engine.impact.traffic import ASSUMED_JOB, PlacedJob, Traffic
 from fabwatch.engine.impact.workloads import workload_of
-from fabwatch.model.controls import Names, Silence
+from fabwatch.model.controls import Silence
 from fabwatch.model.estimate import NOTHING, Range, worse
 from fabwatch.model.finding import Finding, Kind, Severity
 from fabwatch.model.job import Job
@@ -22,6 +22,7 @@ from fabwatch.model.topology import Tier
 from fabwatch.model.wiring import NO_PEER, Wiring
 from fabwatch.model.wording import job_text, range_text
 from fabwatch.util.arrays import Bools, Floats, Indices, which
+from fabwatch.util.hostnames import NodeSelector
 from fabwatch.util.units import list_some, plural
 
 NO_MANAGER = "with no master subnet manager, nothing would be rerouted and no link would return"
@@ -58,16 +59,16 @@ class Situation:
         return any(not np.isnan(self.unmanaged[[x, far[x]]]).all() for x in links)
 
     def in_use(self, links: Iterable[int]) -> list[int]:
-        """A job can ride out a flap, so a flapping link counts even while it is down."""
+        """Return the links that jobs use. A flapping link counts even while it is down."""
         return [link for link in links if self.gbps[link] > 0 or link in self.flapping]
 
 
 @dataclass(frozen=True, slots=True)
 class Removal:
-    losses: dict[PlacedJob, Range]  # Of every running job that it touches.
+    losses: dict[PlacedJob, Range]  # For every running job that it touches.
     aborted: list[PlacedJob]
     adapters_cut_off: Indices
-    hosts_cut_off: list[str]  # Those with no adapter left.
+    hosts_cut_off: list[str]  # Hosts with no adapter left.
     safety: Safety
     reasons: list[str]  # Why it is not safe.
 
@@ -122,7 +123,7 @@ def has_no_master(findings: Iterable[Finding]) -> bool:
 
 
 def managers_lost(situation: Situation, dead: Bools) -> tuple[list[str], list[str]]:
-    """A reason for each master behind these ports: those with no standby left, and the others."""
+    """Describe each master behind these ports: first those with no standby, then the rest."""
     alone, relieved = [], []
     for subnet in situation.subnets:
         able = subnet.in_state(ManagerState.MASTER, ManagerState.STANDBY)
@@ -130,7 +131,7 @@ def managers_lost(situation: Situation, dead: Bools) -> tuple[list[str], list[st
         for master in (each for each in subnet.masters if each not in left):
             text = f"it would cut off the master subnet manager, {master}"
             if left:
-                relieved.append(f"{text}; handing over to {left[0]} first would settle it")
+                relieved.append(f"{text}; handing over to {left[0]} first would avoid that")
             else:
                 alone.append(f"{text}, and leave no standby")
     return alone, relieved
@@ -157,7 +158,7 @@ def lossy_links(wiring: Wiring, findings: Iterable[Finding]) -> set[int]:
 
 
 def flapping_links(wiring: Wiring, findings: Iterable[Finding], enabled: Floats | None) -> set[int]:
-    """Those that are expected back: not the ones that have stayed down, or were disabled."""
+    """Return the flapping links, except those that have stayed down or were disabled."""
     links: dict[Kind, set[int]] = {Kind.FLAP: set(), Kind.LINK_DOWN: set()}
     for finding in findings:
         if finding.kind in links and finding.severity is not Severity.INFO:
@@ -171,29 +172,31 @@ def disabled_ends(wiring: Wiring, enabled: Floats | None, link: int) -> list[int
 
 
 def unread(wiring: Wiring, up: Floats, unseen: Indices, ports: Indices) -> Indices:
-    """Those of the ports whose link's state neither end gives now."""
+    """Return the ports whose link's state is not being read at either end."""
     stateless = np.isnan(up[ports]) & np.isnan(up[wiring.far[ports]]) & ~wiring.inside_host[ports]
     return ports[stateless | np.isin(ports, unseen)]
 
 
-def maintenance_names(silences: Iterable[Silence], now: float) -> Names | None:
-    """What the open maintenance windows cover. No fault is raised there."""
+def maintenance_names(silences: Iterable[Silence], now: float) -> NodeSelector | None:
+    """Return a selector for the open maintenance windows, in which no fault is raised."""
     patterns = [
         x for each in silences if each.maintenance and each.holds_at(now) for x in each.patterns
     ]
-    return Names(patterns) if patterns else None
+    return NodeSelector(patterns, ignore_case=True) if patterns else None
 
 
-def in_maintenance(wiring: Wiring, names: Names | None, ports: Indices) -> list[int]:
+def in_maintenance(wiring: Wiring, names: NodeSelector | None, ports: Indices) -> list[int]:
     if names is None:
         return []
     return [
-        x for x in ports.tolist() if any(names.has_port(wiring.ports[y]) for y in wiring.ends(x))
+        x
+        for x in ports.tolist()
+        if any(names.matches_port(*wiring.ports[y][:2]) for y in wiring.ends(x))
     ]
 
 
 def assumed_traffic(rules: Rules, paths: Paths, now: float) -> Traffic:
-    """The cautious assumption where nothing says what runs: one job on every host."""
+    """Assume one job on every host, which is the cautious choice with no job source."""
     wiring = paths.wiring
     adapters = wiring.on_host & ~wiring.inside_host & wiring.current  # Even with no known cable.
     job = Job(ASSUMED_JOB, (), len(paths.adapters) or int(np.count_nonzero(adapters)))
@@ -236,8 +239,8 @@ def _risks(rules: Rules, losses: dict[PlacedJob, Range]) -> Iterator[str]:
     narrows = " or ".join(what for what, is_missing in missing.items() if is_missing)
     yield (
         f"{job_names(jobs)} would lose {range_text(worst.to_json(), 100, '%')}, against a limit of"
-        f" {limit * 100:g}%; a gap between jobs would settle it"
-        + (f", and so might {narrows}" if narrows else "")
+        f" {limit * 100:g}%; a gap between jobs would avoid that"
+        + (f", and {narrows} would narrow the estimate" if narrows else "")
     )
 
 
@@ -325,7 +328,7 @@ def _cut_off(paths: Paths, up: Bools, removed: Bools) -> Indices:
     adapters, leaves = paths.adapters[usable], paths.leaf_of[usable]
     trunks, kept = paths.edges[0], ~removed[adapters]
     before, after = (paths.graph.components(x) for x in (up[trunks], up[trunks] & ~removed[trunks]))
-    if before.max(initial=0) == after.max(initial=0):  # Nothing has come apart.
+    if before.max(initial=0) == after.max(initial=0):  # The fabric is not partitioned.
         return adapters[~kept]
     before, after = before[leaves], after[leaves]
     size = np.bincount(after[kept], minlength=len(paths.wiring.nodes))[after]

@@ -1,4 +1,4 @@
-"""The share of a job's throughput that a lasting harm takes."""
+"""Estimates the share of a job's throughput that a lasting fault takes."""
 
 from collections.abc import Iterable, Mapping
 
@@ -24,7 +24,7 @@ class Slowdowns:
         self._down: frozenset[int] = frozenset()
 
     def update(self, step: Step, harms: Iterable[TrafficEffect]) -> None:
-        """Take every lasting harm: the links of one cut fail together, whatever their incidents."""
+        """Record every lasting effect. Faults in one cut add up, whatever their incidents."""
         remaining: dict[int, float] = {}
         for harm in harms:
             for link in harm.links if harm.capacity_lost.high else ():
@@ -43,7 +43,7 @@ class Slowdowns:
         self._down = down
 
     def of(self, step: Step, harm: TrafficEffect) -> dict[PlacedJob, tuple[int, Range]]:
-        """For each running job that crosses a harmed link, the worst of them and its loss."""
+        """For each running job that crosses an affected link, return the worst link and loss."""
         wiring, placement = step.wiring, step.placement
         losses: dict[PlacedJob, tuple[int, Range]] = {}
         priced: dict[tuple[PlacedJob, Tier, bool], Range] = {}  # A tree's links are mostly alike.
@@ -94,7 +94,7 @@ def job_loss(wiring: Wiring, placed: PlacedJob, link: int, bandwidth_lost: Range
 
 
 def held_up(wiring: Wiring, placed: PlacedJob, link: int) -> float:
-    """The share of a job's GPUs that wait for a link: all, unless its hosts work apart."""
+    """Return the share of a job's GPUs that wait for a link: all, if its hosts are in lockstep."""
     apart = not placed.workload.profile.lockstep and wiring.reaches_host(link)
     return 1 / max(len(placed.job.nodes), 1) if apart else 1
 
@@ -106,7 +106,7 @@ def waste_of(harm: TrafficEffect) -> Waste:
 
 
 def _without_faults(step: Step, remaining: Mapping[int, float]) -> Floats:
-    """A link that is shut down on purpose is no fault, and carries nothing either way."""
+    """Return each port's rate without the faults. A link that was shut down stays at 0."""
     far, rates = step.wiring.far, step.readings.bit_rate / np.float32(1e9)
     gbps = step.readings.working_gbps.copy()
     for link, left in remaining.items():

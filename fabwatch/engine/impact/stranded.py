@@ -1,4 +1,4 @@
-"""GPUs on idle hosts that a fault keeps from being scheduled."""
+"""Counts the GPUs on idle hosts that a fault keeps from being scheduled."""
 
 from collections.abc import Collection, Iterable
 
@@ -9,7 +9,7 @@ from fabwatch.model.finding import TrafficEffect
 
 class Stranded:
     def __init__(self) -> None:
-        self._gpus: dict[str, int] = {}  # By host: the most that a job has had of it.
+        self._gpus: dict[str, int] = {}  # By host, the most GPUs that any job has used on it.
         self._max_gpus = 0
         self._traffic: Traffic | None = None
         self._refused: set[int | None] = set()
@@ -27,7 +27,7 @@ class Stranded:
             self._max_gpus = max(self._gpus.values(), default=0)
 
     def claim(self, step: Step, harms: Iterable[TrafficEffect]) -> int:
-        """A host counts for the first incident that claims it."""
+        """Count an incident's stranded GPUs. Each host counts only for the first that claims it."""
         if not step.placement.knows_jobs:
             return 0
         wiring = step.wiring
@@ -43,7 +43,7 @@ class Stranded:
         return self.idle_gpus(step, hosts) if hosts else 0
 
     def idle_gpus(self, step: Step, hosts: Collection[int]) -> int:
-        """A host that has never had a job is taken to be like the others."""
+        """Count the GPUs of the idle hosts. One that never had a job is assumed like the rest."""
         wiring, on_host = step.wiring, step.placement.traffic.on_host
         return sum(
             self._gpus.get(wiring.nodes[host].name, self._max_gpus)

@@ -9,11 +9,11 @@ UNREACHED = 127
 
 Hops = NDArray[np.int8]
 
-_SEARCHES_PER_BLOCK = 64  # Searches, one to each bit of a word.
+_SEARCHES_PER_BLOCK = 64  # One search for each bit of a word.
 
 
 class SwitchGraph:
-    """Nodes are the wiring's. `source` and `target` are by link, in both directions."""
+    """A graph on the wiring's nodes. `source` and `target` list each link in both directions."""
 
     def __init__(self, nodes: int, source: Indices, target: Indices) -> None:
         pairs, self._edge_of = np.unique(source * nodes + target, return_inverse=True)
@@ -24,7 +24,7 @@ class SwitchGraph:
         self._blocks: dict[int, Hops] = {}
 
     def hops_from(self, node: int) -> Hops:
-        """By node."""
+        """Return the number of hops from this node to every node."""
         hops = np.full(len(self._rank), UNREACHED, np.int8)
         if (rank := int(self._rank[node])) >= 0:
             block, row = divmod(rank, _SEARCHES_PER_BLOCK)
@@ -41,7 +41,7 @@ class SwitchGraph:
         return self._target[ranges(self._first_edge[ranks], ends[ranks])]
 
     def components(self, up: Bools) -> Indices:
-        """By node, given which links are up."""
+        """Return each node's connected component, given which links are up."""
         from scipy.sparse import coo_array
         from scipy.sparse.csgraph import connected_components
 

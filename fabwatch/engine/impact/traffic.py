@@ -1,4 +1,4 @@
-"""Which jobs send traffic over a link, and how much."""
+"""Finds which jobs send traffic over a link, and how much."""
 
 import math
 from collections.abc import Sequence
@@ -34,7 +34,7 @@ class PlacedJob:
 
     @property
     def ended_by(self) -> float:
-        """Schedulers round times down to the second, and a job can fail sooner than that."""
+        """The latest that the job may have ended. Schedulers round times down to the second."""
         return self.ended + (1 if self.job.failed and self.ended % 1 == 0 else 0)
 
     def ran_in(self, after: float, by: float) -> bool:
@@ -49,7 +49,7 @@ class Demand(NamedTuple):
 
 
 class Traffic:
-    """Make a new one when the jobs, the cabling or the routes change."""
+    """Jobs' traffic on the fabric. Make a new one when the jobs, cabling or routes change."""
 
     def __init__(
         self, paths: Paths, jobs: Sequence[PlacedJob], forwarding: Forwarding | None = None
@@ -82,7 +82,7 @@ class Traffic:
         return self._crossing[link]
 
     def _spanning(self, cut: Cut) -> list[PlacedJob]:
-        """Hosts talk rail to rail, so those with as many adapters inside a cut do not cross it."""
+        """Return the jobs whose hosts differ in their adapters inside a cut, and so cross it."""
         if cut not in self._spans:
             hosts = np.flatnonzero(cut.inside).tolist()
             jobs = dict.fromkeys(x for host in hosts for x in self.on_host.get(host, ()))
@@ -111,7 +111,7 @@ class Traffic:
         return self._leaves[placed]
 
     def on_leaves_of(self, placed: PlacedJob) -> list[PlacedJob]:
-        """The other jobs there that send beyond the leaf."""
+        """Return the other jobs that send beyond any of this job's leaves."""
         found = (x for leaf in self.leaves(placed).tolist() for x in self.on_leaf.get(leaf, ()))
         return [x for x in dict.fromkeys(found) if x is not placed]
 
@@ -128,7 +128,7 @@ class Traffic:
         return jobs
 
     def routed(self, placed: PlacedJob, link: int) -> list[dict[int, float]] | None:
-        """Its `loads`, if the tables have that link in them."""
+        """Return the job's `loads`, if the forwarding tables route over this link."""
         return self.loads(placed) if self.forwarding and self.forwarding.knows(link) else None
 
     def loads(self, placed: PlacedJob) -> list[dict[int, float]] | None:

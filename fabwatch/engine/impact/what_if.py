@@ -36,7 +36,7 @@ _RELIED_ON = frozenset({"pricing", "jobs", "flap"})
 def what_if(
     rules: Rules, snapshot: Snapshot, targets: Sequence[str], is_plan: bool = False
 ) -> dict[str, Any]:
-    """`is_plan`: the snapshot is of a cabling file, and nothing has been read."""
+    """Assess taking the targets down. With `is_plan`, the snapshot is only a cabling file."""
     wiring, now, gbps = snapshot.wiring, snapshot.time, snapshot.working_gbps
     links = sorted({link for target in targets for link in links_of(wiring, target)})
     running = [
@@ -48,7 +48,7 @@ def what_if(
     known = running or snapshot.schedule is not None
     traffic = Traffic(paths, running) if known else assumed_traffic(rules, paths, now)
     findings = [each for incident in snapshot.incidents for each in incident.findings]
-    # Even while a standby may still take over.
+    # This counts even while a standby may still take over.
     no_master = any(x.managers is not None and not x.masters for x in snapshot.subnets)
     situation = Situation(
         now=now,
@@ -66,9 +66,12 @@ def what_if(
     )
     removal, notes = assess(rules, situation, links), _notes(snapshot, links, running)
     safety, reasons = removal.safety, removal.reasons
-    # Such a part leaves the list of jobs, or of flapping links, as it was.
+    # While one of these parts fails, the list of jobs or of flapping links is out of date.
     if safety is not Safety.UNSAFE and (failed := _RELIED_ON.intersection(snapshot.failed_parts)):
-        safety, reasons = Safety.UNKNOWN, [f"a part of fabwatch fails: {list_some(sorted(failed))}"]
+        safety, reasons = (
+            Safety.UNKNOWN,
+            [f"part of fabwatch is failing: {list_some(sorted(failed))}"],
+        )
     if is_plan:
         notes.append("No link was read: all are taken to be up, and at their planned speeds.")
     if removal.adapters_cut_off.size and safety is not Safety.UNSAFE:
@@ -111,7 +114,7 @@ def what_if(
 
 
 def links_of(wiring: Wiring, target: str) -> list[int]:
-    """Those of a node, of `NODE:PORT`, or of a cable's label. A GUID can stand for the node."""
+    """Return the links of a node, a `NODE:PORT` or a cable's label. A GUID can name a node."""
     if (ports := _ports_of(wiring, target)).size:
         cabled = ports[wiring.peer[ports] != NO_PEER]
         return list(wiring.link_of[cabled if cabled.size else ports].tolist())
@@ -161,7 +164,7 @@ def _notes(snapshot: Snapshot, links: list[int], running: list[PlacedJob]) -> li
 
 
 def _worst_oversubscription(paths: Paths, gbps: Floats, after: Floats) -> dict[str, Any] | None:
-    """Of the switches that would be worse off or, if there is none, of all."""
+    """Describe the most oversubscribed switch, among those that get worse if any do."""
     before, then = (oversubscription(paths, each) for each in (gbps, after))
     candidates = then > before if (then > before).any() else ~np.isnan(then)
     if not candidates.any():

@@ -1,4 +1,4 @@
-"""Which profile a job has, and what that says of its traffic."""
+"""Chooses each job's workload profile, which describes its traffic."""
 
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -41,7 +41,7 @@ def workload_of(rules: Rules, job: Job) -> Workload:
 
 
 def partners(pattern: Pattern, hosts: int, max_partners: int = _MAX_PARTNERS) -> Indices:
-    """How far along the host list a host's partners are. Each gets an equal part of its data."""
+    """Return the offsets of a host's partners in the host list. Each gets an equal share."""
     match pattern:
         case "ring":
             steps = [1]
@@ -56,7 +56,7 @@ def partners(pattern: Pattern, hosts: int, max_partners: int = _MAX_PARTNERS) ->
 
 
 def _named(rules: Rules, asked: str) -> str | None:
-    """However it is spelt, or by its first word: `expert`, `Halo` and `data_parallel` all do."""
+    """Find a profile by any spelling or by its first word: `expert`, `Halo`, `data_parallel`."""
     names = {normalize_name(name): name for name in rules.profile}
     if normalize_name(asked) in names:
         return names[normalize_name(asked)]

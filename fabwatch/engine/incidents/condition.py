@@ -1,4 +1,4 @@
-"""How well a port works, to compare it before and after someone has worked on it."""
+"""Measures how well a port works, to compare it before and after someone has worked on it."""
 
 import math
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from fabwatch.util.arrays import Indices
 
 
 class Condition(NamedTuple):
-    """NaN is unknown."""
+    """A port's speed, raw BER and received light. NaN is unknown."""
 
     gbps: float = math.nan
     raw_ber: float = math.nan
@@ -26,7 +26,7 @@ def conditions(readings: Readings, ports: Indices) -> dict[int, Condition]:
 
 
 def worsening(rules: Rules, before: Condition, now: Condition) -> tuple[Kind, str] | None:
-    """How a link that is up is worse than it was. What is unknown at either time is not."""
+    """Say how a link that is up has got worse, if it has. Unknown values are not compared."""
     if now.gbps == 0:
         return None
     if now.gbps < before.gbps * SAME_SPEED:

@@ -61,7 +61,7 @@ _EXPLANATIONS: dict[Cause, tuple[str, tuple[Verb, ...]]] = {
 
 
 class _Direction(NamedTuple):
-    """The worst lane's changes in decibels. NaN is unknown."""
+    """One direction of a link, with its worst lane's changes in decibels. NaN is unknown."""
 
     sender: int
     receiver: int
@@ -74,7 +74,7 @@ class _Direction(NamedTuple):
 
 
 def diagnose(rule: OpticsRule, step: Step) -> Iterator[Finding]:
-    """The step's findings, with a better cause and action wherever the optics give one."""
+    """Yield the step's findings, with a better cause and remedies where the optics give them."""
     ends = [end for finding in step.findings if _has_a_cause(finding) for end in finding.ports]
     hot = set[int]()
     if ends and HEAT in step.readings.gauges:
@@ -86,7 +86,7 @@ def diagnose(rule: OpticsRule, step: Step) -> Iterator[Finding]:
 
 
 def is_hardware_fault(finding: Finding) -> bool:
-    """Whether a cable or module can be its cause. A link in Init or a lost device has its own."""
+    """Whether a cable or module can be the cause. It cannot for Init, or a missing device."""
     return finding.kind.traits.physical and finding.evidence.get("state") not in ("init", "missing")
 
 

@@ -1,4 +1,4 @@
-"""Links of one cable, node or rack that fail alike and together make one incident."""
+"""Groups links of one cable, node or rack that fail in the same way at the same time."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -28,7 +28,7 @@ class _Group:
     onsets: dict[Kind, float]
     members: set[Subject]
     has_warned: bool = False
-    warned: list[Finding] = field(default_factory=list)  # Of each link not yet seen to recover.
+    warned: list[Finding] = field(default_factory=list)  # Last warnings of unrecovered links.
     recovered: list[Finding] = field(default_factory=list)
 
 
@@ -40,7 +40,7 @@ class SharedCauses(Part):
 
     def sync_state(self, codec: StateCodec) -> None:
         self._groups = codec.pairs("groups", Subject, _Group, self._groups)
-        seen = None if codec.loading else self._seen  # Older state has none: nothing is new then.
+        seen = None if codec.loading else self._seen  # Older checkpoints lack it.
         self._seen = codec.value("seen", set[tuple[Subject, Kind]] | None, seen)
 
     def group(self, step: Step, findings: Iterable[Finding]) -> list[Finding]:
@@ -60,7 +60,7 @@ class SharedCauses(Part):
             held = [each for member in sorted(group.members) for each in of_subject.pop(member)]
             before = group.warned
             hidden = self._update_warnings(step, group, held, warning)
-            # Once it names only hidden links, the incident waits by itself, and says why.
+            # If only hidden links are left, the tracker holds the incident open and says why.
             held += [] if before == hidden == group.warned else hidden
             result += self._group_findings(subject, group, held)
             group.members |= {each.subject for each in hidden}
@@ -69,11 +69,11 @@ class SharedCauses(Part):
         return result + [finding for each in of_subject.values() for finding in each]
 
     def group_of(self, subject: Subject) -> Subject:
-        """The subject itself, unless it has been taken into a group."""
+        """Return the group that a subject belongs to, or else the subject itself."""
         return next((x for x, group in self._groups.items() if subject in group.members), subject)
 
     def _form(self, step: Step, findings: list[Finding], new: set[tuple[Subject, Kind]]) -> None:
-        """Only a new finding makes or joins a group, so a longer interval regroups nothing."""
+        """Form or extend groups. Only new findings do so, so a new interval regroups nothing."""
         within = self._rule.intervals * step.interval * 1.05
         taken = {member for group in self._groups.values() for member in group.members}
         sharing: dict[tuple[Subject, Kind], list[Finding]] = {}
@@ -110,7 +110,7 @@ class SharedCauses(Part):
     def _update_warnings(
         self, step: Step, group: _Group, held: list[Finding], warning: set[Subject]
     ) -> list[Finding]:
-        """Return the last warnings of the links that are quiet only for being off or unseen."""
+        """Update who has recovered. Return the last warnings of links that are down or unseen."""
         view, hidden = Visibility(step.now, step.interval, step.readings), list[Finding]()
         for last in (each for each in group.warned if each.subject not in warning):
             if not view.is_gone(last.ports[0], self._forget_after):
@@ -130,7 +130,7 @@ class SharedCauses(Part):
     ) -> list[Finding]:
         warning = {each.subject for each in held if _warns(each) and not _is_single_down(each)}
         alone = []
-        # One link that gets worse by itself, after a shared blip, is its own fault again.
+        # A link that gets worse alone, after one shared down, leaves the group.
         if len(warning) == 1 and not group.has_warned:
             alone = [each for each in held if each.subject in warning]
             held = [each for each in held if each.subject not in warning]
@@ -150,7 +150,7 @@ def _warns(finding: Finding) -> bool:
 
 
 def _is_single_down(finding: Finding) -> bool:
-    """One down warns when a job ends with it, but it is still the down that the others had."""
+    """Whether it is a single down. One that ended a job warns, but still belongs to the group."""
     return finding.kind is Kind.FLAP and finding.evidence.get("downs") == 1
 
 
@@ -167,7 +167,7 @@ def _shared_parts(step: Step, finding: Finding) -> Iterator[Subject]:
 
 
 def _together(findings: list[Finding], within: float) -> list[Finding]:
-    """The most that began within that time of each other. They come in order of onset."""
+    """Return the longest run of findings that began close together. They are sorted by onset."""
     best, first = slice(0, 0), 0
     for last, finding in enumerate(findings):
         while finding.began_at - findings[first].began_at > within:

@@ -1,4 +1,4 @@
-"""Fits a physical fault's cause and action to what the link is made of. Not all are cables."""
+"""Fits a physical fault's cause and remedies to links with no cable: PCIe, NVLink, midplanes."""
 
 from dataclasses import replace
 

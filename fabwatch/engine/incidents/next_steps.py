@@ -1,4 +1,4 @@
-"""What to try once a repair has failed: never the step that was just tried."""
+"""Chooses the remedy to try after a repair has failed, never the one that was just tried."""
 
 from fabwatch.engine.incidents.diagnosis import Cause
 from fabwatch.engine.incidents.grouping import shared_target

@@ -1,4 +1,4 @@
-"""Which links of an incident a repair covers, and what each was like before and in its fault."""
+"""Finds the links that a repair covers, and their levels before and during the fault."""
 
 import math
 from collections.abc import Collection, Sequence
@@ -17,7 +17,7 @@ from fabwatch.model.topology import Port
 
 
 class Scope(NamedTuple):
-    """Each maps the name of a link or node to its findings."""
+    """The findings that a repair covers and leaves open, each by the name of a link or node."""
 
     covered: dict[str, list[Finding]]
     left_open: dict[str, list[Finding]]
@@ -30,7 +30,7 @@ def scope_of(
     incident: Incident,
     named: Collection[Port],
 ) -> Scope:
-    """Of a shared incident, cover the links that are named, else all that may have been mended."""
+    """Split a shared incident: cover the named links, or else all that may now be repaired."""
     wiring, parts = readings.wiring, dict[Subject, list[Finding]]()
     for finding in incident.findings if incident.lead.ports else ():
         for part in finding.members or (finding,):
@@ -56,7 +56,7 @@ def scope_of(
 def levels(
     rules: Rules, readings: Readings, light: OpticalLevels, findings: Sequence[Finding]
 ) -> tuple[dict[int, Condition], dict[int, Condition]]:
-    """By port, its light and BER before the fault and during it. What was not at fault is NaN."""
+    """Return each port's light and BER before the fault and during it. Healthy values are NaN."""
     healthy = {port: Condition() for finding in findings for port in finding.ports}
     faulty, rx = dict(healthy), light.levels.get(RX)
     for finding in findings:

@@ -1,7 +1,7 @@
-"""Whether a repair has held, once the link has been seen under traffic for long enough.
+"""Judges whether a repair has held, once the link has been under traffic for long enough.
 
 The old baselines stay in force until then, so a link that is still poor is found and diagnosed as
-before. A new module starts new baselines at once, so each trial also has the old levels itself.
+before. A new module starts new baselines at once, so each trial also keeps the old levels itself.
 """
 
 from collections.abc import Iterable, Sequence
@@ -41,10 +41,10 @@ class _Trial:
     judged_at: float | None = None  # Once it has failed, when the fault last showed.
     relapsed: bool = False  # It has failed, and goes on bouncing.
     faulty: dict[int, Condition] = field(default_factory=dict)
-    lead: Finding | None = None  # Of the incident, as it was.
+    lead: Finding | None = None  # The incident's leading finding when the repair was made.
     settled_at: float = 0.0
     poor_for: float = 0.0  # Seconds for which its light or BER has been no better.
-    failures: int = 0  # Of this repair and of those just before it.
+    failures: int = 0  # Failed repairs in a row, this one included.
     is_marked: bool = True  # False: a module was changed, and no one has called it a repair.
 
     @property
@@ -87,7 +87,7 @@ class RepairTrials(Part):
             elif incident := self._tracker.get(command.incident):
                 scope = scope_of(self._rules, readings, light, incident, command.ports)
                 covered = [finding for each in scope.covered.values() for finding in each]
-                # If none looks mended, the work may be newer than the readings: all are tested.
+                # If no link looks repaired, the work may be newer than the readings, so test all.
                 tested = covered or [x for each in scope.left_open.values() for x in each]
                 trial = self._begin(now, incident, *levels(self._rules, readings, light, tested))
                 ports = [port for finding in covered for port in finding.ports]
@@ -102,7 +102,7 @@ class RepairTrials(Part):
         return repaired, proven
 
     def judge(self, step: Step, findings: Iterable[Finding]) -> list[Finding]:
-        """Give the verdicts that are due, and return the findings with advice that heeds them."""
+        """Give the verdicts that are due. Return the findings, with new remedies after failures."""
         elapsed = min(step.now - (self._last_step or step.now), GAP_INTERVALS * step.interval)
         self._last_step, findings = step.now, list(findings)
         for incident, trial in list(self._trials.items()):
@@ -150,7 +150,7 @@ class RepairTrials(Part):
             if number == incident.id or (again and earlier.has_failed):
                 del self._trials[number]
                 trial.failures = max(trial.failures, earlier.failures if again else 0)
-                # Its levels are from before any new module. Other links' tests start again too.
+                # Keep the levels from before any new module. Other links' tests restart too.
                 for port in again if earlier.has_failed else earlier.healthy:
                     if port not in healthy or not np.isnan(earlier.healthy[port]).all():
                         healthy[port] = earlier.healthy[port]
@@ -237,7 +237,7 @@ class RepairTrials(Part):
         return None
 
     def _still_poor(self, step: Step, trial: _Trial) -> Finding | None:
-        """Modules differ, so a link is poor only if it is also no better than in its fault."""
+        """Find a link that is worse than before its fault, and no better than during it."""
         wiring, lead = step.wiring, trial.lead
         view = Visibility(step.now, step.interval, step.readings)
         for port, now in conditions(step.readings, np.fromiter(trial.healthy, np.intp)).items():
@@ -258,7 +258,7 @@ class RepairTrials(Part):
                 ports=wiring.ends(port),
                 began_at=own.began_at if own else step.now,
                 summary=f"{wiring.link_name(port)} still {found[1]}",
-                cause=own.cause if own else "The repair did not reach the fault.",
+                cause=own.cause if own else "The repair did not fix the fault.",
                 remedies=own.remedies if own else at_port(wiring, port, Verb.REPLACE_CABLE),
                 failed_repairs=own.failed_repairs if own else 0,
                 evidence={"receiver": str(wiring.ports[port]), **kept},
@@ -268,7 +268,7 @@ class RepairTrials(Part):
 
 
 def _is_old_flap(step: Step, trial: _Trial, finding: Finding) -> bool:
-    """A link that a repair left open keeps its flap history, which says nothing of that repair."""
+    """Whether a flap's downs all predate the repair, and so say nothing about it."""
     if finding.kind is not Kind.FLAP or trial.has_failed:
         return False
     ports = [port for port in finding.ports if port in trial.healthy]
@@ -276,7 +276,7 @@ def _is_old_flap(step: Step, trial: _Trial, finding: Finding) -> bool:
 
 
 def _is_idle(step: Step, port: int, within: float) -> bool:
-    """Whether a link has sent nothing for that long. Where nothing measures traffic, none is."""
+    """Whether a link has sent nothing for that long. False if its traffic is not measured."""
     placement, ends = step.placement, list(step.wiring.ends(port))
     is_measured = placement.measured_at[ends].max() > -np.inf
     return bool(is_measured and placement.busy_at[ends].max() < step.now - within)

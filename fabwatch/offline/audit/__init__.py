@@ -1,1 +1,1 @@
-"""The faults that already stand in a fabric, and whether each cable is fit to accept."""
+"""Audits a fabric: its existing faults, and whether each cable is fit to accept."""

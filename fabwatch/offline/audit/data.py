@@ -1,4 +1,4 @@
-"""What is known of a fabric, from a trace or from a single look at it."""
+"""Builds the data for an audit, from a trace or from a single reading."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -25,15 +25,15 @@ _Step = tuple[float, list[Batch]]
 
 @dataclass(frozen=True, eq=False)
 class AuditData:
-    """Arrays are by port, and NaN where unknown."""
+    """All that an audit judges. Arrays are by port, and NaN where unknown."""
 
     snapshot: Snapshot
     incidents: tuple[Incident, ...]
-    lifetime: Mapping[str, Doubles]  # As the devices show them.
+    lifetime: Mapping[str, Doubles]  # Counters as the devices show them.
     saturated: Mapping[str, Bools]
-    counted: Mapping[str, Doubles]  # In the period under test.
+    counted: Mapping[str, Doubles]  # Increments in the period under test.
     seconds: float | None  # That period's length, if it is known.
-    under_traffic: Doubles  # Seconds of it.
+    under_traffic: Doubles  # Seconds of that period.
     watched: bool  # Whether fabwatch saw the period pass, or only its end.
     discovered: bool  # Whether a cable that is not listed is known to be absent.
     has_plan: bool
@@ -55,7 +55,7 @@ class AuditData:
 def data_from_reading(
     rules: Rules, batches: list[Batch], inputs: Inputs, seconds: float | None, partial: bool = False
 ) -> AuditData:
-    """From one reading. `seconds` is the time since its counters were cleared."""
+    """Build the data from one reading. `seconds` is the time since its counters were cleared."""
     batches = [*batches, *_up_since_listed(batches)]
     optics = rules.optics.model_copy(update={"samples": 1, "hold": 0})
     rules = rules.model_copy(update={"optics": optics})
@@ -85,7 +85,7 @@ def data_from_reading(
 
 
 def _up_since_listed(batches: list[Batch]) -> Iterator[Batch]:
-    """A cable can be discovered only while it is up, even if its ends then answer no query."""
+    """Mark discovered cables as up, even if their ends answer no query. Only those are found."""
     stated = {
         batch.ports[row][:2]
         for batch in batches
@@ -126,7 +126,7 @@ def data_from_trace(rules: Rules, replay: Steps, inputs: Inputs, since: float | 
 
 @dataclass(eq=False)
 class _CounterRecorder:
-    """Keeps what the engine does not: the counters as shown, and the time under traffic."""
+    """Records what the engine does not: the counters' raw values, and the time under traffic."""
 
     rules: Rules
     under_traffic: Doubles = field(default_factory=lambda: np.zeros(0))

@@ -12,7 +12,7 @@ _MAX_NAMES = 12
 
 
 class Check(StrEnum):
-    """In the order in which they are worth mending."""
+    """The audit's checks, with the most urgent to repair first."""
 
     ABSENT = "absent"
     SUBNET_MANAGER = "subnet_manager"
@@ -31,7 +31,7 @@ class Check(StrEnum):
 @dataclass(frozen=True, slots=True)
 class AuditFinding:
     check: Check
-    size: float  # Orders those of one check.
+    size: float  # Sorts the findings of one check, largest first.
     summary: str
     remedies: Remedies
     nodes: tuple[str, ...] = ()

@@ -67,7 +67,7 @@ def gather(
 
 
 async def _sweep(config: Config, warn: files.Warn) -> list[Batch]:
-    """One unreadable source leaves the others to be audited."""
+    """Read every source once. One that fails leaves the others to be audited."""
     context = config.context(time.time, warn)
     batches, failures = [], []
     for name, settings in named(config.collector or detect()[0]):

@@ -1,4 +1,4 @@
-"""What each link's own state and counters show."""
+"""Checks each link's own state and counters."""
 
 from collections.abc import Iterator
 
@@ -42,7 +42,7 @@ def from_detectors(data: AuditData) -> Iterator[AuditFinding]:
 
 
 def inactive_links(data: AuditData) -> Iterator[AuditFinding]:
-    """Links in Init or Armed: one finding for them all if no subnet manager is master."""
+    """Report links in Init or Armed, as one finding if no subnet manager is master."""
     wiring, subnets = data.wiring, data.snapshot.subnets
     links = tuple(sorted(set(data.snapshot.inactive_links) - links_down(data)))
     for subnet in (each for each in subnets if len(each.masters) > 1):
@@ -69,7 +69,7 @@ def inactive_links(data: AuditData) -> Iterator[AuditFinding]:
 
 
 def raw_ber(rules: Rules, data: AuditData) -> Iterator[AuditFinding]:
-    """For a single reading, which gives the detectors no increments."""
+    """Check raw BER in a single reading, which gives the detectors no increments."""
     if data.watched:
         return
     wiring, bits = data.wiring, data.lifetime["rx_bits"]
@@ -133,7 +133,7 @@ def links_down(data: AuditData) -> set[int]:
 
 
 def lifetime_errors(rules: Rules, data: AuditData) -> Iterator[AuditFinding]:
-    """Old errors have no dates, so they are set against all the bits known to have come."""
+    """Check lifetime error counts. They have no dates, so divide by all the bits received."""
     wiring = data.wiring
     bits = 8 * np.nan_to_num(data.lifetime["rx_bytes"])
     if data.seconds and not data.watched:
@@ -160,7 +160,7 @@ def lifetime_errors(rules: Rules, data: AuditData) -> Iterator[AuditFinding]:
 
 
 def lifetime_downs(rules: Rules, data: AuditData) -> Iterator[AuditFinding]:
-    """A node's links all drop when it restarts, so only what one has beyond the rest counts."""
+    """Check lifetime downs beyond those of the node's other links, which share its restarts."""
     wiring, downs = data.wiring, data.lifetime["link_downs"]
     either = np.fmax(downs, downs[wiring.far])
     since_clear = data.seconds is not None and not data.watched

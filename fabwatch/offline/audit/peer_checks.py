@@ -1,4 +1,4 @@
-"""With no plan, a dead cable looks like an unused port. Only a node's peers show what it lacks."""
+"""Compares each node with its peers, since with no plan a dead cable looks like an unused port."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from fabwatch.offline.audit.slow_links import MIN_PEERS, slow_links
 from fabwatch.util.arrays import Bools, Indices
 from fabwatch.util.units import plural
 
-_USUAL_SHARE = 0.4  # Of peers. On a neglected fabric, the whole ones can be a minority.
+_USUAL_SHARE = 0.4  # Of peers. On a neglected fabric, complete nodes can be a minority.
 _BY_DESIGN = 0.6  # Several leaves with this share of the usual uplinks were built that way.
 
 
@@ -65,7 +65,7 @@ def short_of_uplinks(data: AuditData) -> Iterator[AuditFinding]:
 
 
 def slower_than_peers(data: AuditData, known: set[int]) -> Iterator[AuditFinding]:
-    """`known` are the links that are already known to be slow."""
+    """Find links that are slower than their peers, other than those already `known` to be slow."""
     for slow in slow_links(data.wiring, data.gauge, _live(data)):
         if slow.link not in known:
             yield AuditFinding(

@@ -1,9 +1,7 @@
-"""An audit: what stands, ranked, and a verdict on each cable."""
+"""Builds an audit's report: its findings, ranked, and a verdict on each cable."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from fnmatch import fnmatchcase
 from typing import Any
 
 import numpy as np
@@ -28,6 +26,7 @@ from fabwatch.offline.verdict import (
     verdict_json,
 )
 from fabwatch.util.arrays import Bools, Doubles
+from fabwatch.util.hostnames import NodeSelector
 from fabwatch.util.units import HOUR, duration_text, plural, rounded
 
 CAUTION = (
@@ -37,29 +36,30 @@ CAUTION = (
 _REPAIRED_WITHOUT_DOWNTIME = Check.ABSENT, Check.SUBNET_MANAGER, Check.SATURATED
 
 
-class NodeFilter:
-    """A host list, whose names may hold * and ?. With none, every node."""
+def select_nodes(pattern: str | None) -> NodeSelector:
+    """Select by a host list, whose names may hold * and ?. With none, select every node."""
+    return NodeSelector(hostlist.expand("*" if pattern is None else pattern))
 
+
+class NodeFilter(NodeSelector):
     def __init__(self, pattern: str | None) -> None:
-        names = hostlist.expand("*" if pattern is None else pattern)
-        self._wild = [name for name in names if re.search(r"[*?]", name)]
-        self.exact = set(names) - set(self._wild)
+        super().__init__(hostlist.expand("*" if pattern is None else pattern))
 
     def __call__(self, name: str) -> bool:
-        return name in self.exact or any(fnmatchcase(name, each) for each in self._wild)
+        return self.matches(name)
 
 
 def audit(
-    rules: Rules, data: AuditData, selector: NodeFilter, warnings: Sequence[str] = ()
+    rules: Rules, data: AuditData, selector: NodeSelector, warnings: Sequence[str] = ()
 ) -> dict[str, Any]:
     wiring = data.wiring
     findings = sorted(_all_findings(rules, data), key=lambda each: each.rank)
     findings = [
         each
         for each in findings
-        if each.check is Check.SUBNET_MANAGER or any(map(selector, each.all_nodes(wiring)))
+        if each.check is Check.SUBNET_MANAGER or any(map(selector.matches, each.all_nodes(wiring)))
     ]
-    if absent := sorted(selector.exact - wiring.node_index.keys()):
+    if absent := sorted(selector.literals - wiring.node_index.keys()):
         summary = f"Not found in the fabric: {listed(absent)}"
         remedies = (Remedy(Verb.FIND_NODES),)
         findings.insert(
@@ -79,7 +79,7 @@ def audit(
     in_scope = [
         link
         for link in wiring.links.tolist()
-        if any(selector(wiring.ports[end].node) for end in wiring.ends(link))
+        if any(selector.matches(wiring.ports[end].node) for end in wiring.ends(link))
     ]
     # The rest are empty ports.
     links = [x for x in in_scope if wiring.peer[x] != NO_PEER or up[x] != 0 or x in against]
@@ -108,7 +108,7 @@ def _cannot_show(data: AuditData, links: list[int], empty: list[int]) -> Iterato
     wiring, gauge, counted = data.wiring, data.gauge, data.lifetime
 
     def unread(*values: Doubles) -> Bools:
-        """At both ends."""
+        """Mark the links on which neither end has any of these values."""
         ports: Bools = np.isnan(np.fmax.reduce(values))
         return ports & ports[wiring.far]
 
@@ -139,7 +139,7 @@ def _cannot_show(data: AuditData, links: list[int], empty: list[int]) -> Iterato
 
 
 def cabling(data: AuditData) -> Topology:
-    """As a plan. A slow link gets no planned speed, so that its fault does not become the rule."""
+    """Return the cabling as a plan. A slow link gets no speed, so its fault is not planned."""
     wiring, speed = data.wiring, data.gauge("speed_gbps")
     speed = np.fmax(speed, speed[wiring.far])
     slow = {link for each in _slow_links(data) for link in each.links}

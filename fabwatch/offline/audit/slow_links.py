@@ -1,4 +1,4 @@
-"""A link that has no past and no plan is slow only beside the links like it."""
+"""Finds links that are slower than their peers, for use where there is no history or plan."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator

@@ -1,4 +1,4 @@
-"""Errors between two snapshots. As in an audit, their count makes up for the lack of samples."""
+"""Detects errors between two captures. A high count makes up for the lack of samples."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""Ports that an earlier snapshot or the plan has, and that a snapshot leaves out."""
+"""Finds ports that a capture leaves out, although an earlier capture or the plan has them."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -30,7 +30,7 @@ class Missing(NamedTuple):
 
 
 def missing_over_time(moments: Sequence[Sequence[Saved]]) -> Iterator[list[Missing]]:
-    """For each moment. A port is missing from when its tool leaves it out until it returns."""
+    """Yield each moment's missing ports: those that their tool listed before, and now omits."""
     earlier: list[tuple[Scope, dict[_Name, Port]]] = []
     missing: dict[tuple[tuple[str, str], _Name], Missing] = {}
     for moment in moments:
@@ -53,13 +53,13 @@ def missing_over_time(moments: Sequence[Sequence[Saved]]) -> Iterator[list[Missi
 
 
 def _lists_every_port(contents: Contents) -> bool:
-    """A scan's switches tell of their own cables. A tool that failed may have missed any port."""
+    """Whether a port that a capture omits is missing. In a scan or a failed run, it may not be."""
     failed = gaps_among(contents.warnings) and not contents.names_hosts
     return not (contents.partial or contents.complete or failed)
 
 
 def _in_use(contents: Contents) -> dict[_Name, Port]:
-    """Not ports that are down, nor a container's interfaces, which come and go."""
+    """Return a capture's ports, except those that are down and containers' interfaces."""
     cabled = {link.a for link in contents.links}
     if not (values := contents.values):
         return {port[:2]: port for port in cabled}
@@ -84,7 +84,7 @@ def unlisted_adapters(contents: Contents, links: Sequence[Link]) -> set[Port]:
 
 
 def findings(step: Step, missing: Sequence[Missing], known: Sequence[Finding]) -> list[Finding]:
-    """One for each device, unless a `known` finding has it down, and one for whole nodes."""
+    """Make a finding for each device that no `known` finding has down, and one for whole nodes."""
     wiring = step.wiring
     index = {port[:2]: at for at, port in enumerate(wiring.ports)}
 
@@ -109,10 +109,10 @@ def _missing_device(step: Step, device: tuple[str, str], ports: Mapping[int, Mis
     name = (
         wiring.link_name(port) if len(links) == 1 else f"{len(links)} links of {':'.join(device)}"
     )
-    cause = "Its link is down, and the tool leaves it out."
+    cause = "The link is down, and the tool leaves it out."
     verb = Verb.CHECK_CABLE
     if wiring.on_host[port] and is_adapter(first.port):
-        cause = "It has fallen off the PCIe bus, lost its driver, or been removed."
+        cause = "The device has fallen off the PCIe bus, lost its driver, or been removed."
         verb = Verb.CHECK_DEVICE
     return Finding(
         kind=Kind.LINK_DOWN,
