@@ -49,8 +49,7 @@ class Daemon:
         folder = config.state_dir or default_folder()
         self._lock = lock(folder)
         self.access = Access(config.access, config.listen, folder)
-        self.monitor = Monitor(config, folder, clock.now, self.sources)
-        self.monitor.on_step = self._publish
+        self.monitor = Monitor(config, folder, clock.now, self.sources, on_step=self._publish)
         if isinstance(clock, SteadyClock):
             clock.not_before(self.monitor.checkpoint.time)
         self._watch_list = WatchList(config.rules.outlier)
@@ -130,14 +129,7 @@ class Daemon:
         return [port for x in incidents if x.kind.traits.suspects_links for port in x.ports]
 
     def _health(self) -> DaemonHealth:
-        monitor = self.monitor
-        own = (
-            monitor.step_seconds,
-            monitor.dispatcher.health,
-            monitor.trouble,
-            monitor.history.bytes_used,
-        )
-        return DaemonHealth(self._version, self._config.fabric, self._config.interval, *own)
+        return self.monitor.health(self._version)
 
     async def _serve(self, started: Callable[[str], Awaitable[None]]) -> None:
         config, scheme = self._config, "https" if self.access.tls else "http"
@@ -164,7 +156,7 @@ class Daemon:
         config = self._config
         self.access.external_url = config.external_url
         page = page_url(config.external_url, self._address, bool(self.access.tls))
-        await self.monitor.dispatcher.start(self._receivers, config.fabric, page)
+        await self.monitor.start_sending(self._receivers, page)
 
     async def _tick_forever(self) -> None:
         loop = asyncio.get_running_loop()

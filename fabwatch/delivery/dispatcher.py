@@ -6,6 +6,7 @@ import logging
 import time
 import uuid
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import aiohttp
 
@@ -17,6 +18,7 @@ from fabwatch.model.incident import Event
 from fabwatch.model.snapshot import ReceiverHealth, Snapshot
 from fabwatch.store.database import Database
 from fabwatch.util.errors import FabwatchError
+from fabwatch.util.threads import DaemonThreadExecutor
 from fabwatch_exporters.receivers.base import Receiver, ReceiverSettings
 
 _FLUSH_TIMEOUT, _CANCEL_AGAIN = 1.5, 0.5  # Seconds.
@@ -38,15 +40,16 @@ class Dispatcher:
 
     async def start(self, receivers: Receivers, fabric: str, page: str) -> None:
         """Call it again to change them. One that keeps its name keeps its queue."""
-        await self._stop_sending()
-        self._fabric, self._page, known, self._routers = fabric, page, self._routers, {}
+        routers, thread = {}, DaemonThreadExecutor()
         for name, (settings, receiver) in receivers.items():
-            router = known.get(name) or Router(
-                Outbox(name, receiver, self._database), settings, self._database
-            )
-            router.outbox.receiver, self._routers[name] = receiver, router
-            router.configure(settings)
-        self._senders = [asyncio.create_task(_send(x.outbox)) for x in self._routers.values()]
+            load = partial(self._load_router, name, settings, receiver)
+            routers[name] = self._routers.get(name) or await thread.call(load)
+        await self._stop_sending()
+        for name, (settings, receiver) in receivers.items():
+            routers[name].outbox.receiver = receiver
+            routers[name].configure(settings)
+        self._fabric, self._page, self._routers = fabric, page, routers
+        self._senders = [asyncio.create_task(_send(x.outbox)) for x in routers.values()]
 
     async def route(
         self, snapshot: Snapshot, events: Sequence[Event], ended_windows: Sequence[Silence] = ()
@@ -70,6 +73,10 @@ class Dispatcher:
         await self._stop_sending()
         for health in (each for each in self.health if each.queued):
             log.warning("%s: %d alerts wait for the next start", health.name, health.queued)
+
+    def _load_router(self, name: str, settings: ReceiverSettings, receiver: Receiver) -> Router:
+        """Restore a receiver's queue and what it has been sent. This blocks on the database."""
+        return Router(Outbox(name, receiver, self._database), settings, self._database)
 
     async def _stop_sending(self) -> None:
         # Libraries use Python 3.11's `wait_for`, which can lose a cancellation.

@@ -36,11 +36,12 @@ log = logging.getLogger(__name__)
 class Outbox:
     def __init__(self, name: str, receiver: Receiver, database: Database) -> None:
         self.name, self.receiver, self._database = name, receiver, database
-        own = "FROM outbox WHERE receiver = ? ORDER BY place"
-        places = (place for (place,) in database.rows(f"SELECT place {own}", name))
-        alerts: list[Alert] = database.records(Alert, f"SELECT record {own}", name)
-        self._queue = deque(zip(places, alerts, strict=True))
-        self._last_place = self._released = self._queue[-1][0] if self._queue else 0
+        own = "FROM outbox WHERE receiver = ?"
+        query = f"SELECT place, record {own} ORDER BY place"
+        self._queue: deque[_Entry] = deque(database.decoded_rows(Alert, query, name))
+        # A row that cannot be decoded is skipped, and must not be overwritten.
+        [(last,)] = database.rows(f"SELECT max(place) {own}", name)
+        self._last_place = self._released = last or 0
         self._wake, self.empty = asyncio.Event(), asyncio.Event()
         self._sent = self._failures = self._dropped = 0
         self._error: str | None = None
@@ -68,7 +69,8 @@ class Outbox:
                 self._drop(oldest)
         self._last_place += 1
         self._queue.append((self._last_place, alert))
-        self._database.put("outbox", self.name, self._last_place, alert.time, encode(Alert, alert))
+        key = {"receiver": self.name, "place": self._last_place}
+        self._database.write("outbox", key, {"at": alert.time, "record": encode(Alert, alert)})
         self.empty.clear()
 
     def release(self) -> None:
@@ -223,7 +225,7 @@ class Outbox:
 
     def _remove(self, entry: _Entry) -> None:
         self._sent_when_rejected.pop(entry[0], None)
-        self._database.delete("outbox", self.name, entry[0])
+        self._database.remove("outbox", {"receiver": self.name, "place": entry[0]})
 
 
 def _subject(alert: Alert) -> Hashable:

@@ -64,11 +64,8 @@ class AlertFactory:
 class Router:
     def __init__(self, outbox: Outbox, settings: ReceiverSettings, database: Database) -> None:
         self.outbox, self._database = outbox, database
-        query = "SELECT incident, severity, acknowledged FROM told WHERE receiver = ?"
-        rows = database.rows(query, outbox.name)
-        self._notified = {
-            number: _NotifiedState(Severity(level), bool(ack)) for number, level, ack in rows
-        }
+        query = "SELECT incident, json_array(severity, acknowledged) FROM told WHERE receiver = ?"
+        self._notified = dict(database.decoded_rows(_NotifiedState, query, outbox.name))
         self._factory: AlertFactory | None = None
         self._logged: set[int] = set()
         outbox.firing = self._firing
@@ -88,7 +85,7 @@ class Router:
                         was = self._notified[number].severity
                         self._put(factory.alert(AlertType.RESOLVED, ended[number], was))
                     del self._notified[number]
-                    self._database.delete("told", self.outbox.name, number)
+                    self._database.remove("told", self._row_key(number))
         async for incident in _yield_every(factory.snapshot.incidents):
             if incident.severity.level >= self._settings.min_severity.level:
                 with self._catch_errors(incident.id):
@@ -127,7 +124,10 @@ class Router:
         if now.acknowledged:
             self._put(factory.alert(AlertType.ACKNOWLEDGED, incident, now.severity))
         self._notified[incident.id] = now
-        self._database.put("told", self.outbox.name, incident.id, *now)
+        self._database.write("told", self._row_key(incident.id), now._asdict())
+
+    def _row_key(self, incident: int) -> dict[str, Any]:
+        return {"receiver": self.outbox.name, "incident": incident}
 
     def _passes_filters(self, incident: Incident) -> bool:
         """Apply the receiver's filters. `nodes` passes any incident that names no port."""
