@@ -104,12 +104,12 @@ def test_it_is_safe_only_if_the_high_estimate_is(routing, comm_share):
     assert answer["safe"] == (comm_share in (0.02, 0.05))
 
 
-def test_probably_says_what_would_settle_it():
+def test_probably_says_what_would_make_it_safe():
     rig = Rig(hosts=8, pods=2, jobs=(job(nodes=EVERY_HOST, comm_share=None),)).step()
     rig.rules = rules(impact={"safe_loss": 0.2})
     (reason,) = ask(rig, "l0:51")["reasons"]
     assert "against a limit of 20%; a gap between jobs would avoid that" in reason
-    assert reason.endswith("setting rules.impact.routing or the job's comm_share")
+    assert "setting rules.impact.routing or the job's comm_share would narrow" in reason
 
 
 def stale_scheduler(rig):
