@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from enum import IntEnum, StrEnum, auto
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
+from weakref import WeakKeyDictionary
 
 from fabwatch.model.topology import Port
 
@@ -218,10 +219,17 @@ def port_target(wiring: "Wiring", index: int) -> Target:
     return Target("port", str(port), wiring.place(index), port, far, wiring.cable_name(index))
 
 
+# A lasting fault needs the same remedies in every step, until the wiring changes.
+_AT_PORT = WeakKeyDictionary["Wiring", dict[tuple[int, tuple[Verb, ...]], Remedies]]()
+
+
 def at_port(wiring: "Wiring", index: int, *verbs: Verb) -> Remedies:
     """Return one remedy for each verb, all at the same end of a link."""
-    target = port_target(wiring, index)
-    return tuple([Remedy(verb, target) for verb in verbs])
+    cache = _AT_PORT.setdefault(wiring, {})
+    if (remedies := cache.get((index, verbs))) is None:
+        target = port_target(wiring, index)
+        remedies = cache[index, verbs] = tuple(Remedy(verb, target) for verb in verbs)
+    return remedies
 
 
 def stopped_by(remedies: Sequence[Remedy]) -> Stops:
