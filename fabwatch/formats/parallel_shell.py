@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from fabwatch.formats import hostlist
 from fabwatch.formats.excerpt import without_prompts
+from fabwatch.formats.text import at_line
 from fabwatch.util.errors import ParseError
 from fabwatch.util.hostnames import short_host
 from fabwatch.util.units import plural
@@ -105,10 +106,8 @@ def _expanded(lines: list[_Line]) -> tuple[list[_Line], dict[str, tuple[str, ...
         if (prefix := _PREFIX.match(line.text)) and prefix[1] in known:
             line = lines[at] = _Line(line.number, prefix[1], line.text[prefix.end() :])
         if line.label and line.label not in expanded and not _SHELL.fullmatch(line.label):
-            try:
+            with at_line(line.number):
                 expanded[line.label] = _hosts(line.label)
-            except ParseError as error:
-                raise ParseError(str(error), line.number) from None
             known.update(expanded[line.label])
             if len(known) > hostlist.MAX_HOSTS:
                 raise ParseError(f"the file names over {hostlist.MAX_HOSTS:,} hosts", line.number)

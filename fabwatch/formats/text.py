@@ -3,8 +3,11 @@
 import io
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import IO
+
+from fabwatch.util.errors import ParseError
 
 _COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 # The bytes themselves, or a function that opens them anew as a stream with `peek`.
@@ -62,3 +65,12 @@ def head(content: Content) -> str:
     """Return the start of a file as text, which is enough to recognise its format."""
     start = read_content(content, _HEAD_BYTES)
     return "" if start.startswith(b"PAR1") else decode(start)
+
+
+@contextmanager
+def at_line(line: int | None) -> Iterator[None]:
+    """Add a line number to any ParseError raised in the block."""
+    try:
+        yield
+    except ParseError as error:
+        raise ParseError(str(error), line) from None

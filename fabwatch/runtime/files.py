@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, TypeVar, cast
 
 from fabwatch.formats.infiniband.dump_fts import parse_dump_fts
-from fabwatch.formats.infiniband.ib_names import Namer
-from fabwatch.formats.infiniband.node_name_map import parse_node_name_map
+from fabwatch.formats.infiniband.ib_names import Namer, parse_node_name_map
 from fabwatch.formats.infiniband.saved import as_plan, parse_scan
 from fabwatch.formats.text import Content, decode, head, read_content, read_up_to
 from fabwatch.model.job import Job, JobThroughput

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from fabwatch.config.schema import Config
 from fabwatch.formats import hostlist, parallel_shell
-from fabwatch.formats.infiniband.node_name_map import parse_node_name_map
+from fabwatch.formats.infiniband.ib_names import parse_node_name_map
 from fabwatch.formats.schedulers import kubernetes, slurm_json, squeue
 from fabwatch.formats.settings_file import parse_toml, validate
 from fabwatch.formats.tables import hosts_table, jobs_table, pace_table, topology_table, trace

@@ -3,9 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from fabwatch.formats.infiniband.ib_names import Namer
+from fabwatch.formats.infiniband.ib_names import Namer, parse_node_name_map
 from fabwatch.formats.infiniband.ibnetdiscover import parse_ibnetdiscover
-from fabwatch.formats.infiniband.node_name_map import parse_node_name_map
 from fabwatch.formats.text import decode
 from fabwatch.model.topology import HostEntry
 from fabwatch.runtime.files import load_node_name_map, load_topology

@@ -11,10 +11,12 @@ from fabwatch.formats.infiniband.ibnetdiscover import Discovery, End
 from fabwatch.formats.infiniband.panel import MANAGED_SWITCH, chassis_names, panel_labels
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.topology import HostEntry, Link, Node, Port, Role, Topology, adapter_port_name
+from fabwatch.util.errors import ParseError
 from fabwatch.util.hostnames import short_host
 
 _FACTORY = re.compile(r"Mellanox Technologies|ConnectX|^MT\d{4}|^(localhost|\(none\))(\W|$)|^$")
 _AS_SHIPPED = re.compile(r"MT\d+ .*Mellanox Technologies")
+_ENTRY = re.compile(r'(0[xX][0-9a-fA-F]{1,16})(?:\s++(?:"([^"]*)"|([^#"]*+)))?\s*+(?:#.*)?')
 
 
 def _compile(text: object) -> object:
@@ -159,3 +161,16 @@ def _adapter_name(description: str) -> _Name:
     if host.startswith("localhost"):
         return _Name("localhost", device, real=False)
     return _Name(text or "adapter", real=False)
+
+
+def parse_node_name_map(text: str) -> dict[int, str]:
+    names = {}
+    for number, raw in enumerate(text.split("\n"), 1):
+        line = raw.strip()
+        if line and not line.startswith("#"):
+            match = _ENTRY.fullmatch(line)
+            if not match:
+                raise ParseError(f'expected 0xGUID "name", got {line[:80]!r}', number)
+            if name := (match[2] or match[3] or "").strip():
+                names[int(match[1], 16)] = name
+    return names

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from fabwatch.formats.json_document import Record, check, parse_json
 from fabwatch.formats.targets import MAX_TARGETS, Target, parse_targets
+from fabwatch.formats.text import at_line
 from fabwatch.util.errors import ParseError
 
 
@@ -23,13 +24,11 @@ class _TargetGroup(Record):
 def parse_file_sd(text: str, default_port: int) -> list[Target]:
     targets: list[Target] = []
     for line, item in _items(text):
-        try:
+        with at_line(line):
             for target in _targets(check(_TargetGroup, item, "a group"), default_port):
                 targets.append(target)
                 if len(targets) > MAX_TARGETS:
                     raise ParseError(f"more than {MAX_TARGETS:,} targets")
-        except ParseError as error:
-            raise ParseError(str(error), line) from None
     return targets
 
 

@@ -7,6 +7,7 @@ from fabwatch.formats import hostlist
 from fabwatch.formats.schedulers import slurm_fields
 from fabwatch.formats.schedulers.listing import Entry, Listing
 from fabwatch.formats.schedulers.slurm_fields import gpus_in, optional, parse_hosts, parse_time
+from fabwatch.formats.text import at_line
 from fabwatch.model.job import Job
 from fabwatch.util.errors import ParseError
 
@@ -35,10 +36,8 @@ def parse_jobs(text: str) -> Listing:
         (f"line {line}", hosts) for line, record in placed for hosts in _HOSTS.findall(record)
     )
     for line, record in placed:
-        try:
+        with at_line(line):
             entries.append(_entry(record, warnings))
-        except ParseError as error:
-            raise ParseError(str(error), line) from None
     return Listing(entries, warnings)
 
 

@@ -8,6 +8,7 @@ from fabwatch.formats.excerpt import without_prompts
 from fabwatch.formats.schedulers import slurm_fields
 from fabwatch.formats.schedulers.listing import Entry, Listing, Phase
 from fabwatch.formats.schedulers.slurm_fields import optional, parse_hosts, parse_time, phase_of
+from fabwatch.formats.text import at_line
 from fabwatch.model.job import Job, Outcome
 from fabwatch.util.errors import ParseError
 
@@ -70,10 +71,8 @@ def parse_jobs(text: str) -> Listing:
             rows[number] = row
     hostlist.check_total((f"line {number}", row["NODELIST"]) for number, row in rows.items())
     for number, row in rows.items():
-        try:
+        with at_line(number):
             entries.append(_entry(row))
-        except ParseError as error:
-            raise ParseError(str(error), number) from None
     if set(names).isdisjoint(_GPU_COLUMNS):
         warning = "the file has no column for GPUs, so every job counts 0; use squeue --json"
         return Listing(entries, [warning])
@@ -91,10 +90,8 @@ def parse_unschedulable(text: str) -> frozenset[str]:
             lists[number] = cells[0]
     hostlist.check_total((f"line {number}", listed) for number, listed in lists.items())
     for number, listed in lists.items():
-        try:
+        with at_line(number):
             hosts.update(parse_hosts(listed))
-        except ParseError as error:
-            raise ParseError(str(error), number) from None
     return frozenset(hosts)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from fabwatch.formats import hostlist
 from fabwatch.formats.excerpt import without_prompts
+from fabwatch.formats.text import at_line
 from fabwatch.model.topology import Link, Node, Port, Role, Topology
 from fabwatch.util.errors import ParseError
 
@@ -28,12 +29,10 @@ def parse_topology_conf(text: str) -> Topology:
         for key in ("switches", "nodes")
     )
     for number, fields in statements.items():
-        try:
+        with at_line(number):
             below, members = (hostlist.expand(fields.get(key, "")) for key in ("switches", "nodes"))
             if below and "level" in fields:  # scontrol lists every host under an upper switch.
                 members = ()
-        except ParseError as error:
-            raise ParseError(str(error), number) from None
         if fields.keys() == {"blocksizes"}:
             continue
         name = fields.get("switchname") or fields.get("blockname")

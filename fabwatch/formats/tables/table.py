@@ -1,5 +1,6 @@
 """Users' tables (CSV, JSON Lines, Parquet and Excel) as named columns with line numbers."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,14 +12,15 @@ import pyarrow.compute as pc
 from fabwatch.formats.tables.columns import Column, Origin, ParsedTable
 from fabwatch.formats.tables.containers import delimited, json_lines, parquet, part, workbook
 from fabwatch.formats.tables.containers.part import TablePart, Types, read_lines
-from fabwatch.formats.tables.stray_rows import data_rows
 from fabwatch.formats.text import Content, open_content, text_stream
 from fabwatch.model.catalogue import normalize_name
+from fabwatch.util.arrays import Bools
 from fabwatch.util.errors import ParseError
 
 MAX_BYTES = 8 << 30  # In memory. Parquet can hold far more than its own size.
 MAX_ROWS = 20_000_000  # Of a table whose rows become objects.
 MEASURE_ABOVE = 256 << 20  # Bytes of cells. A larger table is measured before it is kept.
+_TOTAL = re.compile(r"(grand |sub)?(totals?|sum):?", re.IGNORECASE)
 
 
 def parse_table(data: Content, required: Sequence[str], max_rows: int = MAX_ROWS) -> ParsedTable:
@@ -142,3 +144,62 @@ def _joined(parts: Sequence[ParsedTable], name: str, kind: Any) -> Any:
         each.columns[name].cells if name in each.columns else pa.nulls(len(each.lines), kind)
         for each in parts
     )
+
+
+def data_rows(table: ParsedTable, required: Sequence[str], starts: bool) -> Bools:
+    """Select the rows that hold data, and not blanks, units, totals, notes or headers.
+
+    `starts` is true for the first part of a file.
+    """
+    filled = np.zeros(len(table.lines), np.int32)
+    needed = [table.columns[normalize_name(name)].cells for name in required]
+    if any(cells.null_count for cells in needed):
+        for column in table.columns.values():
+            filled += np.asarray(column.cells.is_valid())
+        keep: Bools = filled > 0
+    else:
+        keep = np.ones(len(table.lines), np.bool_)
+    keep[list(_headers(table, required[0]))] = False
+    rows = np.flatnonzero(keep)
+    for row in sorted({*rows[:1].tolist(), *rows[-1:].tolist(), *np.flatnonzero(filled == 1)}):
+        if reason := _skip_reason(_row_texts(table, row), required, starts and row == rows[0]):
+            table.skip(int(table.lines[row]), reason)
+            keep[row] = False
+    return keep
+
+
+def _skip_reason(cells: dict[str, str], required: Sequence[str], is_first: bool) -> str | None:
+    written = list(filter(None, cells.values()))
+    if len(written) == 1 and written[0].startswith(("#", "```")):
+        return "it is a note"
+    if not written or all(cells[normalize_name(name)].strip("-:") for name in required):
+        return None
+    if _TOTAL.fullmatch(written[0]):
+        return "it holds totals"
+    if is_first and not re.search(r"\d", "".join(written)):
+        return "it holds units, not data"
+    return None
+
+
+def _headers(table: ParsedTable, name: str) -> Iterator[int]:
+    """Yield the rows that repeat the header, as in files that were concatenated."""
+    column = table.columns[normalize_name(name)]
+    if not pa.types.is_string(column.cells.type):
+        return
+    for row in pc.indices_nonzero(pc.ends_with(column.cells, column.name)).to_pylist():
+        names = {key: normalize_name(text) for key, text in _row_texts(table, row).items()}
+        if all(key == text for key, text in names.items()):
+            yield row
+        elif sum(text in table.columns for text in names.values()) > 1:
+            message = "a second header, with other columns; give each table its own file"
+            raise table.origin.error(message, int(table.lines[row]))
+
+
+def _row_texts(table: ParsedTable, row: int) -> dict[str, str]:
+    return {name: _text(column.cells[row]) for name, column in table.columns.items()}
+
+
+def _text(cell: Any) -> str:
+    if not cell.is_valid:
+        return ""
+    return str(cell.as_py()) if pa.types.is_string(cell.type) else "0"

@@ -6,14 +6,7 @@ from fabwatch.formats.infiniband import sysfs
 from fabwatch.model.batch import Batch, Row
 from fabwatch.model.catalogue import CounterAlias
 from fabwatch.model.topology import Node, Port, Role, adapter_port_name
-from fabwatch.offline.inspection.contents import (
-    HOST,
-    SOURCE,
-    SWITCH,
-    Contents,
-    InputFile,
-    one_host,
-)
+from fabwatch.offline.inspection.contents import HOST, SOURCE, SWITCH, Contents, InputFile, one_host
 
 
 def read_lldp(file: InputFile) -> Contents:

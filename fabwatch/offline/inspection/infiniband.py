@@ -5,8 +5,7 @@ from pathlib import Path
 
 from fabwatch.collectors import sysfs
 from fabwatch.formats.infiniband import dump_fts, ibstat, perfquery
-from fabwatch.formats.infiniband.ib_names import Namer
-from fabwatch.formats.infiniband.node_name_map import parse_node_name_map
+from fabwatch.formats.infiniband.ib_names import Namer, parse_node_name_map
 from fabwatch.formats.infiniband.saved import parse_scan
 from fabwatch.formats.infiniband.scan import Scan
 from fabwatch.formats.infiniband.transcript import split_tool_errors, taken_at, tool_error_warnings
