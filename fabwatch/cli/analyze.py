@@ -1,10 +1,9 @@
 """`fabwatch analyze`"""
 
 import time
-from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -29,6 +28,7 @@ from fabwatch.util.units import parse_duration, parse_moment, plural
 
 if TYPE_CHECKING:
     from fabwatch.config.fabric import FabricConfig
+    from fabwatch.offline.analysis import AnalysisJson
 
 
 def analyze(
@@ -118,14 +118,20 @@ def analyze(
         replay, inputs, warnings, engine = recording
         count = (replay.end - replay.start) / replay.interval
         steps = with_progress(replay.steps(), "Analysing", count)
-        analysis = run_analysis(settings.rules, engine, steps, inputs, *[log.note] * bool(html))
-    report: dict[str, Any] = analysis.to_json() | {"warnings": [*warnings, *analysis.doubts()]}
-    report |= analysis.verdict(engine.coverage, warnings)
+        analysis = run_analysis(settings.rules, engine, steps, inputs, *[log.add] * bool(html))
+    report: AnalysisJson = {
+        **analysis.to_json(),
+        "warnings": [*warnings, *analysis.warnings()],
+        **analysis.verdict(engine.coverage, warnings),
+    }
     if html:
         notes = [verdict_text(report)] * (report["verdict"] == UNPROVEN)
         notes += cannot_show_lines(report, report["links"])
-        noted = report | {"warnings": [*report["warnings"], *notes]}
-        save(html, period_page(log.report(settings.fabric, noted)))
+        notes = [*report["warnings"], *notes]
+        save(
+            html,
+            period_page(log.report(settings.fabric, analysis.start, report["incidents"], notes)),
+        )
     if as_json:
         print_json(report)
     elif html != STDOUT:
@@ -160,7 +166,7 @@ def _times(
     return first, last, seconds
 
 
-def _show(report: Mapping[str, Any]) -> None:
+def _show(report: "AnalysisJson") -> None:
     for warning in report["warnings"]:
         warn(warning)
     incidents = report["incidents"]

@@ -4,11 +4,14 @@ import argparse
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from fabwatch.cli.client import TOKEN_FILE_HELP, URL_HELP, Client
 from fabwatch.util.errors import FabwatchError, InputError
 from fabwatch.util.units import plural, printable
+
+if TYPE_CHECKING:
+    from fabwatch.model.api import HostCheckJson
 
 SUMMARY = (
     "Say whether hosts' links are fit for a job: exit 0 fine, 1 warning, 2 critical, 3 unknown."
@@ -34,7 +37,7 @@ def check(arguments: Sequence[str]) -> int:
     parser.add_argument("--token-file", type=Path, metavar="FILE", help=TOKEN_FILE_HELP)
     parser.add_argument("--timeout", type=seconds, default=5, metavar="S", help="Default: 5.")
     parser.add_argument("--json", action="store_true", help="Print JSON, and nothing else.")
-    hosts: list[dict[str, Any]] = []
+    hosts: list[HostCheckJson] = []
     failure = None
     try:
         options = parser.parse_intermixed_args(arguments)
@@ -59,7 +62,7 @@ def seconds(text: str) -> float:
     return float(text)
 
 
-def _lines(hosts: list[dict[str, Any]], failure: str | None) -> list[str]:
+def _lines(hosts: list["HostCheckJson"], failure: str | None) -> list[str]:
     """The first can serve as the reason for draining a host. The Slurm script reads both."""
     unfit = [x for status in _EXIT for x in hosts if x["status"] == status and status != "ok"]
     lines = [f"{host['status'].upper()} {host['host']}: {host['summary']}" for host in unfit]

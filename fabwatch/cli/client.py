@@ -71,7 +71,7 @@ class Client:
             raise (InputError if status in (400, 404) else FabwatchError)(str(answer["error"]))
         raise FabwatchError(f"{self._url} is not a fabwatch daemon; give its address with --url")
 
-    def every(self, name: str) -> list[dict[str, Any]]:
+    def every(self, name: str) -> list[Any]:
         """A list, page after page."""
         items, offset = [], 0
         while offset is not None:

@@ -10,7 +10,9 @@ import typer
 from fabwatch.cli.client import Client
 from fabwatch.cli.options import Json, TokenFile, Url
 from fabwatch.cli.terminal import print_json, say
+from fabwatch.model.controls import SilenceJson
 from fabwatch.model.finding import Kind
+from fabwatch.model.incident import IncidentJson
 from fabwatch.report.words import minute
 from fabwatch.util.errors import InputError
 from fabwatch.util.units import list_some, parse_duration
@@ -34,8 +36,10 @@ def ack(
 
     Example: fabwatch ack 12 -m "technician on the way"
     """
-    answer = _tell(Client(url, token_file=token_file), "ack", incident, _remark(by, comment))
-    _answer(answer, as_json, f"Acknowledged #{answer['id']}: {answer['summary']}")
+    answer = _send_command(
+        Client(url, token_file=token_file), "ack", incident, _remark(by, comment)
+    )
+    _print_answer(answer, as_json, f"Acknowledged #{answer['id']}: {answer['summary']}")
 
 
 def repaired(
@@ -59,8 +63,8 @@ def repaired(
     Example: fabwatch repaired 12 -m "replaced the cable"
     """
     body = _remark(by, comment) | ({"links": link} if link else {})
-    answer = _tell(Client(url, token_file=token_file), "repaired", incident, body)
-    _answer(answer, as_json, *_repair_lines(answer))
+    answer = _send_command(Client(url, token_file=token_file), "repaired", incident, body)
+    _print_answer(answer, as_json, *_repair_lines(answer))
 
 
 def silence(
@@ -107,17 +111,22 @@ def silence(
     else:
         silences = client.every("silences")
         lines = [line for each in silences for line in _lines(each)] or ["There is no silence."]
-        _answer({"silences": silences}, as_json, *lines)
+        _print_answer({"silences": silences}, as_json, *lines)
         return
-    _answer(answer, as_json, *_lines(answer))
+    _print_answer(answer, as_json, *_lines(answer))
 
 
-def _tell(client: Client, verb: str, incident: str, remark: Mapping[str, Any]) -> Any:
-    return client.send("POST", f"incidents/{_number(incident)}/{verb}", remark)
+def _send_command(
+    client: Client, verb: str, incident: str, body: Mapping[str, object]
+) -> IncidentJson:
+    answer: IncidentJson = client.send("POST", f"incidents/{_number(incident)}/{verb}", body)
+    return answer
 
 
-def _repair_lines(incident: Mapping[str, Any]) -> Iterator[str]:
-    covers, left_open = (incident["repair"].get(name) for name in ("covers", "left_open"))
+def _repair_lines(incident: IncidentJson) -> Iterator[str]:
+    repair = incident["repair"]
+    assert repair
+    covers, left_open = repair.get("covers"), repair.get("left_open")
     yield f"#{incident['id']} stays open." if left_open else f"Resolved #{incident['id']}."
     if covers:
         yield f"The repair covers {list_some(covers, _MAX_NAMED)}."
@@ -127,7 +136,7 @@ def _repair_lines(incident: Mapping[str, Any]) -> Iterator[str]:
         yield "They stay open until the repair has held. To close some now, name them with --link."
     elif left_open:
         yield f"Still faulty: {list_some(left_open, _MAX_NAMED)}."
-    if reason := incident["repair"].get("reason"):
+    if reason := repair.get("reason"):
         yield f"It cannot be tested yet: {reason}."
     yield "After some time under traffic, fabwatch will say whether the repair held."
 
@@ -150,14 +159,14 @@ def _seconds(duration: str) -> float:
         raise InputError(f"--for: {error}") from None
 
 
-def _lines(silence: Mapping[str, Any]) -> list[str]:
+def _lines(silence: SilenceJson) -> list[str]:
     what = [f"incident #{silence['incident']}"] if silence["incident"] else []
     what += [*silence["nodes"], *silence["kinds"]]
-    said = ": ".join(filter(None, (silence["by"], silence["comment"])))
+    remark = ": ".join(filter(None, (silence["by"], silence["comment"])))
     heading = (
         f"{'Maintenance' if silence['maintenance'] else 'Silence'} {silence['id']},"
         f" {silence['state']}: {', '.join(what)}, from {minute(silence['starts_at'])} to"
-        f" {minute(silence['ends_at'])}" + (f" ({said})" if said else "")
+        f" {minute(silence['ends_at'])}" + (f" ({remark})" if remark else "")
     )
     if (worse := silence["came_back_worse"]) is None:
         is_due = silence["maintenance"] and silence["state"] == "ended"
@@ -186,7 +195,7 @@ def _remark(by: str | None, comment: str | None) -> dict[str, Any]:
     return {"by": by, "comment": comment}
 
 
-def _answer(answer: Mapping[str, Any], as_json: bool, *lines: str) -> None:
+def _print_answer(answer: Mapping[str, Any], as_json: bool, *lines: str) -> None:
     if as_json:
         print_json(answer)
     else:

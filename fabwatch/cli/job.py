@@ -1,7 +1,7 @@
 """`fabwatch job`"""
 
-from collections.abc import Mapping, Sequence
-from typing import Annotated, Any
+from collections.abc import Sequence
+from typing import Annotated
 from urllib.parse import quote
 
 import typer
@@ -9,6 +9,8 @@ import typer
 from fabwatch.cli.client import Client
 from fabwatch.cli.options import Json, TokenFile, Url
 from fabwatch.cli.terminal import print_json, say
+from fabwatch.model.api import JobDetailJson
+from fabwatch.model.run import BounceJson, RunJson
 from fabwatch.model.wording import job_text, observed_text, range_text, total_text
 from fabwatch.report.words import minute
 from fabwatch.util.units import list_some, plural
@@ -27,7 +29,7 @@ def job(
     Example: fabwatch job 8401413
     """
     client = Client(url, token_file=token_file)
-    answer = client.get(f"jobs/{quote(name, safe='', errors='replace')}", "verdict")
+    answer: JobDetailJson = client.get(f"jobs/{quote(name, safe='', errors='replace')}", "verdict")
     if as_json:
         print_json(answer)
         return
@@ -40,10 +42,10 @@ def job(
             say(f"  {run['summary']}")
 
 
-def _show(run: Mapping[str, Any], label: str) -> None:
+def _show(run: RunJson, label: str) -> None:
     since = f" from {minute(run['start'])}" if run["start"] else ""
     until = "still running" + (" when the scheduler last answered" if run["stale"] else "")
-    if not run["running"]:
+    if run["end"]:
         until = f"{run['outcome'] or 'ended'} at {minute(run['end'])}"
     hosts = f" on {list_some(run['nodes'], 4)}" if run["nodes"] else ""
     say(f"{label}{since}, {until}: {plural(run['gpus'], 'GPU')}{hosts}")
@@ -63,7 +65,7 @@ def _show(run: Mapping[str, Any], label: str) -> None:
     if run["observed"]:
         say(f"  {observed_text(run['observed'])}")
     events = run["events"]
-    bounces = [event for event in events if event["kind"] == "bounce"]
+    bounces = [event for event in events if "times" in event]
     _show_bounces([each for each in bounces if not each["explained"]], "bounce")
     culprit = {(port["node"], port["port"]) for port in run["ports"]}
     for event in (each for each in events if "incident" in each):
@@ -76,7 +78,7 @@ def _show(run: Mapping[str, Any], label: str) -> None:
         say("  No event was seen on its links." if blind else "  No event on its links.")
 
 
-def _show_bounces(bounces: Sequence[Mapping[str, Any]], name: str) -> None:
+def _show_bounces(bounces: Sequence[BounceJson], name: str) -> None:
     if (hidden := len(bounces) - _MAX_BOUNCES) > 0:
         say(f"  {plural(hidden, f'earlier {name}')} left out: use --json to see them all.")
     for event in bounces[-_MAX_BOUNCES:]:

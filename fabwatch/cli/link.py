@@ -7,6 +7,7 @@ import typer
 from fabwatch.cli.client import Client
 from fabwatch.cli.options import HtmlFile, Json, TokenFile, Url
 from fabwatch.cli.terminal import check_page_path, print_json, save, show
+from fabwatch.model.api import LinkDetailJson
 from fabwatch.report.link_page import link_page
 from fabwatch.report.link_text import link_lines
 
@@ -35,7 +36,7 @@ def link(
     if html:
         check_page_path(html, as_json)
     client = Client(url, token_file=token_file)
-    answer = client.get("link", "ends", [("name", name), ("hours", hours)])
+    answer: LinkDetailJson = client.get("link", "ends", [("name", name), ("hours", hours)])
     if html:
         save(html, link_page(answer, hours))
     if as_json:

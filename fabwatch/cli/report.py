@@ -9,6 +9,7 @@ import typer
 from fabwatch.cli.client import Client
 from fabwatch.cli.options import HtmlFile, Json, TokenFile, Url
 from fabwatch.cli.terminal import STDOUT, check_page_path, print_json, save, show, working
+from fabwatch.model.api import ReportJson
 from fabwatch.report.period_page import period_page
 from fabwatch.report.period_text import report_lines
 from fabwatch.report.sheet import work_csv
@@ -50,7 +51,7 @@ def report(
     # "7d" is sent as typed, since it is the daemon's clock that counts.
     query = [(name, text) for name, text in (("start", since), ("end", until)) if text]
     with working("Asking the daemon"):
-        answer = Client(url, token_file=token_file).get("report", "period", query)
+        answer: ReportJson = Client(url, token_file=token_file).get("report", "period", query)
     if html:
         save(html, period_page(answer))
     if csv:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import groupby
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from rich.console import Console
@@ -17,14 +17,15 @@ from rich.text import Text
 from fabwatch.cli.client import Client
 from fabwatch.cli.options import Json, TokenFile, Url
 from fabwatch.cli.terminal import print_json, show, wrapped
-from fabwatch.report.status import heading_lines, status_lines
+from fabwatch.model.api import IncidentPageJson, LinkPageJson
+from fabwatch.report.status import StatusJson, heading_lines, status_lines
 from fabwatch.report.text import MAX_SHOWN, Line, incident_lines
 from fabwatch.util.errors import FabwatchError
 
-_PAUSE, _PATIENCE = 2, 10  # Seconds, in a watch.
+_POLL_INTERVAL, _POLL_TIMEOUT = 2, 10  # Seconds, for --watch.
 
 # The last answer, and why there is no newer one.
-_Look = tuple[dict[str, Any] | None, str | None]
+_Poll = tuple[StatusJson | None, str | None]
 
 
 def status(
@@ -40,30 +41,30 @@ def status(
     Example: fabwatch status --watch --url http://mgmt01:10490
     """
     if watch:
-        looks = _looks(Client(url, _PATIENCE, token_file), as_json)
+        polls = _poll(Client(url, _POLL_TIMEOUT, token_file), as_json)
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # To give the screen back.
         with suppress(KeyboardInterrupt):
             console = Console()
             if sys.stdout.isatty() and not (as_json or console.is_dumb_terminal):
-                _redraw(console, looks)
+                _redraw(console, polls)
             elif as_json:
-                _append_json(looks)
+                _append_json(polls)
             else:
-                _append(looks)
+                _append(polls)
         return
-    answer = _ask(Client(url, token_file=token_file), every_incident=as_json)
+    answer = _fetch(Client(url, token_file=token_file), every_incident=as_json)
     if as_json:
         print_json(answer)
     else:
         show(status_lines(answer))
 
 
-def _ask(client: Client, every_incident: bool) -> dict[str, Any]:
-    page = client.get("incidents", "total", [("limit", MAX_SHOWN)])
+def _fetch(client: Client, every_incident: bool) -> StatusJson:
+    page: IncidentPageJson = client.get("incidents", "total", [("limit", MAX_SHOWN)])
     incidents, total = page["incidents"], page["total"]
     if every_incident and total > len(incidents):
         total = len(incidents := client.every("incidents"))
-    links = client.get("links", "unseen", [("limit", 1)])
+    links: LinkPageJson = client.get("links", "unseen", [("limit", 1)])
     return {
         "links": links["total"],
         "links_unseen": links["unseen"],
@@ -76,44 +77,44 @@ def _ask(client: Client, every_incident: bool) -> dict[str, Any]:
     }
 
 
-def _looks(client: Client, every_incident: bool) -> Iterator[_Look]:
+def _poll(client: Client, every_incident: bool) -> Iterator[_Poll]:
     answer = None
     while True:
         try:
-            answer, error = _ask(client, every_incident), None
+            answer, error = _fetch(client, every_incident), None
         except FabwatchError as failure:
             error = str(failure)
         yield answer, error
-        time.sleep(_PAUSE)
+        time.sleep(_POLL_INTERVAL)
 
 
-def _append(looks: Iterator[_Look]) -> None:
-    """Where nothing can be redrawn, each change is printed after the last."""
+def _append(polls: Iterator[_Poll]) -> None:
+    """Print each change after the last, for output that cannot be redrawn."""
     texts = (
         list(status_lines(answer)) if answer and not error else [_retrying(error)]
-        for answer, error in looks
+        for answer, error in polls
     )
     for lines, _ in groupby(texts):
         show([*lines, Line()])
 
 
-def _append_json(looks: Iterator[_Look]) -> None:
-    for document, _ in groupby({"error": error} if error else answer for answer, error in looks):
+def _append_json(polls: Iterator[_Poll]) -> None:
+    for document, _ in groupby({"error": error} if error else answer for answer, error in polls):
         print(json.dumps(document), flush=True)
 
 
-def _redraw(console: Console, looks: Iterator[_Look]) -> None:
+def _redraw(console: Console, polls: Iterator[_Poll]) -> None:
     with console.screen() as screen:
         screen.update("Asking the daemon...")
-        for look in looks:
+        for poll in polls:
             with console:  # One write, so that it does not flicker.
                 console.control(Control.home())
-                screen.update(Text("\n").join(_frame(look, *console.size)))
+                screen.update(Text("\n").join(_frame(poll, *console.size)))
 
 
-def _frame(look: _Look, width: int, height: int) -> list[Text]:
-    """As many whole incidents as fit."""
-    answer, error = look
+def _frame(poll: _Poll, width: int, height: int) -> list[Text]:
+    """Lay out one screen, with as many whole incidents as fit."""
+    answer, error = poll
 
     def rows(lines: list[Line]) -> list[Text]:
         return [row for line in lines for row in wrapped(line, width)]

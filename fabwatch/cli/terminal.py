@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from rich.console import Console
 from rich.text import Text
 
+from fabwatch.model.incident import IncidentJson
 from fabwatch.report.text import Line, incident_lines
 from fabwatch.util.errors import InputError
 from fabwatch.util.units import printable
@@ -57,8 +58,7 @@ def warn(text: str) -> None:
     print(f"fabwatch: warning: {printable(text)}", file=sys.stderr)
 
 
-def show_incidents(incidents: Sequence[Mapping[str, Any]], ongoing: bool = True) -> None:
-    """Take incidents as JSON."""
+def show_incidents(incidents: Sequence[IncidentJson], ongoing: bool = True) -> None:
     show(line for incident in incidents for line in incident_lines(incident, ongoing))
 
 

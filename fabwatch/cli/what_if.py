@@ -1,15 +1,15 @@
 """`fabwatch what-if`"""
 
 import time
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, cast
 
 import typer
 
 from fabwatch.cli.client import Client
 from fabwatch.cli.options import ConfigFile, JobsFile, Json, TokenFile, Url
 from fabwatch.cli.terminal import print_json, say, warn
+from fabwatch.model.api import WhatIfJson
 from fabwatch.model.wording import job_text, range_text
 from fabwatch.util.errors import InputError
 from fabwatch.util.units import list_some, plural
@@ -57,7 +57,7 @@ def what_if(
 
 def _of_files(
     targets: list[str], topology: Path, jobs: Path | None, config: Path | None
-) -> dict[str, Any]:
+) -> WhatIfJson:
     from fabwatch.config.schema import load_config
     from fabwatch.engine.engine import Engine
     from fabwatch.engine.impact import what_if
@@ -69,10 +69,13 @@ def _of_files(
     plan = files.load_topology(topology, warn, settings.namer(warn))
     inputs = Inputs(plan, files.load_jobs(jobs, warn) if jobs else None)
     snapshot, _ = Engine(settings.rules, settings.interval).step(time.time(), (), inputs)
-    return what_if.what_if(settings.rules, snapshot, expand_bracketed(targets), is_plan=True)
+    return cast(
+        WhatIfJson,
+        what_if.what_if(settings.rules, snapshot, expand_bracketed(targets), is_plan=True),
+    )
 
 
-def _show(answer: Mapping[str, Any]) -> None:
+def _show(answer: WhatIfJson) -> None:
     what = f"{list_some(answer['targets'])} ({plural(answer['links'], 'link')})"
     # A daemon of an earlier release gives only `safe`.
     words, style = _VERDICTS[answer.get("verdict", "safe" if answer["safe"] else "unsafe")]
@@ -95,9 +98,9 @@ def _show(answer: Mapping[str, Any]) -> None:
     if ratio := answer["oversubscription"]:
         before, after = (_ratio(ratio[when]) for when in ("before", "after"))
         say(f"  Oversubscription:  {before} -> {after}, at {ratio['switch']}")
-    before, after = (answer["bisection_gbps"][when] for when in ("before", "after"))
-    if before:  # With no cabling known, there is none to speak of.
-        say(f"  Bisection:         {before:,.0f} -> {after:,.0f} Gb/s")
+    gbps = answer["bisection_gbps"]
+    if gbps["before"]:  # It is zero if no cabling is known.
+        say(f"  Bisection:         {gbps['before']:,.0f} -> {gbps['after']:,.0f} Gb/s")
     for note in answer["notes"]:
         say(f"  {note}")
 

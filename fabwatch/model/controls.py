@@ -1,15 +1,24 @@
-"""What people tell a running daemon: acknowledgements, repairs, silences and maintenance."""
+"""Operators' commands to a running daemon: acknowledgements, repairs, silences and maintenance."""
 
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 from fnmatch import translate
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple, NotRequired
+
+from typing_extensions import TypedDict
 
 from fabwatch.model.finding import Kind
+from fabwatch.model.json_types import Doc, SchemaOf, Time
 from fabwatch.model.topology import Port
 from fabwatch.util.units import iso_time, plural
+
+
+class RemarkJson(TypedDict):
+    at: Time
+    by: str | None
+    comment: str | None
 
 
 class Remark(NamedTuple):
@@ -17,7 +26,7 @@ class Remark(NamedTuple):
     by: str | None = None
     comment: str | None = None
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> RemarkJson:
         return {"at": iso_time(self.at), "by": self.by, "comment": self.comment}
 
 
@@ -25,7 +34,7 @@ class Command(NamedTuple):
     verb: Literal["ack", "repaired"]
     incident: int
     remark: Remark
-    ports: tuple[Port, ...] = ()  # Of a shared incident, those that were repaired, if it says.
+    ports: tuple[Port, ...] = ()  # The repaired ports of a shared incident, if any were named.
 
 
 class RepairState(StrEnum):
@@ -35,14 +44,21 @@ class RepairState(StrEnum):
     UNTESTED = "untested"  # Its links were removed first.
 
 
+class RepairJson(RemarkJson):
+    state: Annotated[str, SchemaOf(RepairState)]
+    covers: NotRequired[list[str]]
+    left_open: NotRequired[list[str]]
+    reason: NotRequired[str | None]
+
+
 class Repair(NamedTuple):
     state: RepairState
     remark: Remark
-    covers: tuple[str, ...] = ()  # The links or nodes that it is taken to have mended.
-    left_open: tuple[str, ...] = ()  # The others of a shared incident.
+    covers: tuple[str, ...] = ()  # The links or nodes that the repair is assumed to have fixed.
+    left_open: tuple[str, ...] = ()  # The other links or nodes of a shared incident.
     reason: str | None = None  # Why it cannot be tested.
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> RepairJson:
         return {
             "state": self.state,
             **self.remark.to_json(),
@@ -67,17 +83,34 @@ class WindowReport(NamedTuple):
             "could not be checked": len(self.unchecked),
         }
         links = plural(self.links, "link")
-        said = [
+        parts = [
             f"{links} {text}" if count == self.links else f"{count:,} of {links} {text}"
             for text, count in counts.items()
             if count
         ]
-        return "; ".join(said) or (f"{links} as before" if self.links else "no link to check")
+        return "; ".join(parts) or (f"{links} as before" if self.links else "no link to check")
+
+
+class SilenceJson(TypedDict):
+    id: int
+    state: Literal["pending", "active", "ended"]
+    starts_at: Time
+    ends_at: Time
+    incident: int | None
+    key: str | None
+    kinds: list[Annotated[str, SchemaOf(Kind)]]
+    nodes: list[str]
+    maintenance: bool
+    by: str | None
+    comment: str | None
+    came_back_worse: Annotated[list[str] | None, Doc("Set once a maintenance window is checked.")]
+    not_checked: list[str] | None
+    verdict: str | None
 
 
 @dataclass(frozen=True, slots=True)
 class Silence:
-    """It covers an incident that fits all of `key`, `kinds` and `nodes` that are given."""
+    """Mutes alerts for incidents that match all of the given `key`, `kinds` and `nodes`."""
 
     id: int
     starts: float
@@ -89,13 +122,13 @@ class Silence:
     patterns: tuple[str, ...] = ()  # The same, with host lists expanded.
     maintenance: bool = False
     report: WindowReport | None = None
-    incident: int | None = None  # The one that `key` was taken from.
-    moved: bool = False  # Its times have followed a jump of the clock.
+    incident: int | None = None  # The incident that `key` was taken from.
+    moved: bool = False  # Its times were shifted after a jump of the clock.
 
     def holds_at(self, time: float) -> bool:
         return self.starts <= time < self.ends
 
-    def to_json(self, now: float) -> dict[str, Any]:
+    def to_json(self, now: float) -> SilenceJson:
         return {
             "id": self.id,
             "state": "ended" if now >= self.ends else "pending" if now < self.starts else "active",
@@ -108,9 +141,9 @@ class Silence:
             "maintenance": self.maintenance,
             "by": self.remark.by,
             "comment": self.remark.comment,
-            "came_back_worse": self.report and list(self.report.worse),
-            "not_checked": self.report and list(self.report.unchecked),
-            "verdict": self.report and self.report.verdict,
+            "came_back_worse": list(self.report.worse) if self.report else None,
+            "not_checked": list(self.report.unchecked) if self.report else None,
+            "verdict": self.report.verdict if self.report else None,
         }
 
 

@@ -3,11 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import Annotated, NamedTuple
 
-from fabwatch.model.estimate import NOTHING, Range
+from typing_extensions import TypedDict
+
+from fabwatch.model.estimate import NOTHING, Range, RangeJson
 from fabwatch.model.job import Measure
-from fabwatch.util.units import rounded
+from fabwatch.model.json_types import Doc, SchemaOf, rounded_known
 
 
 class Waste(StrEnum):
@@ -23,9 +25,38 @@ class Price(NamedTuple):
     currency: str
 
 
+class LostMoneyJson(TypedDict):
+    currency: str
+    lost: RangeJson
+
+
+class MoneyJson(LostMoneyJson):
+    per_hour: RangeJson
+
+
+class TotalCostJson(TypedDict):
+    gpu_hours_lost: RangeJson
+    gpu_hours_lost_to: dict[str, RangeJson]
+    money: MoneyJson | None
+
+
+class CostJson(TotalCostJson):
+    gpus_lost: Annotated[RangeJson, Doc("The work being lost now, in GPUs.")]
+
+
+class ObservationJson(TypedDict):
+    job: str
+    measure: Annotated[str, SchemaOf(Measure)]
+    before: float
+    now: float
+    utilization_loss: float
+    estimate: RangeJson
+    agrees: bool
+
+
 @dataclass(frozen=True, slots=True)
 class Cost:
-    """Of an incident, a job or the cluster: the rate now, and the running total."""
+    """The cost of an incident, a job or the cluster: the rate now, and the running total."""
 
     gpus_lost: Range = NOTHING
     hours_by_waste: Mapping[Waste, Range] = field(default_factory=dict)
@@ -35,8 +66,12 @@ class Cost:
     def gpu_hours_lost(self) -> Range:
         return sum(self.hours_by_waste.values(), NOTHING)
 
-    def to_json(self) -> dict[str, Any]:
-        hours, money = self.gpu_hours_lost, None
+    def to_json(self) -> CostJson:
+        return {"gpus_lost": self.gpus_lost.to_json(), **self.total_json()}
+
+    def total_json(self) -> TotalCostJson:
+        hours = self.gpu_hours_lost
+        money: MoneyJson | None = None
         if self.price:
             money = {
                 "currency": self.price.currency,
@@ -44,7 +79,6 @@ class Cost:
                 "per_hour": (self.gpus_lost * self.price.per_gpu_hour).to_json(),
             }
         return {
-            "gpus_lost": self.gpus_lost.to_json(),
             "gpu_hours_lost": hours.to_json(),
             "gpu_hours_lost_to": {x: each.to_json() for x, each in self.hours_by_waste.items()},
             "money": money,
@@ -57,7 +91,7 @@ def added(one: Mapping[Waste, Range], other: Mapping[Waste, Range]) -> dict[Wast
 
 @dataclass(frozen=True, slots=True)
 class Observation:
-    """A job's measured pace beside the estimate of its loss."""
+    """A job's measured throughput, compared with its estimated loss."""
 
     job: str
     measure: Measure
@@ -67,13 +101,13 @@ class Observation:
     estimate: Range
     agrees: bool
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> ObservationJson:
         return {
             "job": self.job,
             "measure": self.measure,
-            "before": rounded(self.before, 4),
-            "now": rounded(self.now, 4),
-            "utilization_loss": rounded(self.loss),
+            "before": rounded_known(self.before, 4),
+            "now": rounded_known(self.now, 4),
+            "utilization_loss": rounded_known(self.loss),
             "estimate": self.estimate.to_json(),
             "agrees": self.agrees,
         }

@@ -1,9 +1,25 @@
-"""An estimate is always a range."""
+"""Estimates, which are always ranges."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from fabwatch.util.units import rounded
+from typing_extensions import TypedDict
+
+from fabwatch.model.json_types import rounded_known
+
+
+class RangeJson(TypedDict):
+    low: float
+    expected: float
+    high: float
+
+
+def range_json(low: float, expected: float, high: float) -> RangeJson:
+    return {
+        "low": rounded_known(low, 7),
+        "expected": rounded_known(expected, 7),
+        "high": rounded_known(high, 7),
+    }
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,13 +38,13 @@ class Range:
 
     @classmethod
     def across(cls, function: Callable[..., float], *ranges: "Range") -> "Range":
-        """A function's results at the ranges' lows, at their expected values and at their highs."""
+        """Apply a function to the ranges' lows, to their expected values and to their highs."""
         expected = function(*[each.expected for each in ranges])
         ends = function(*[each.low for each in ranges]), function(*[each.high for each in ranges])
         return cls(min(*ends, expected), expected, max(*ends, expected))
 
     def __add__(self, other: "Range") -> "Range":
-        if self is NOTHING or other is NOTHING:  # So are most terms of most sums.
+        if self is NOTHING or other is NOTHING:  # A fast path: most terms are zero.
             return other if self is NOTHING else self
         return Range(self.low + other.low, self.expected + other.expected, self.high + other.high)
 
@@ -37,8 +53,10 @@ class Range:
             return self
         return Range(self.low * factor, self.expected * factor, self.high * factor)
 
-    def to_json(self) -> dict[str, float | None]:
-        return {name: rounded(getattr(self, name), 7) for name in ("low", "expected", "high")}
+    def to_json(self) -> RangeJson:
+        if self is NOTHING:
+            return {"low": 0.0, "expected": 0.0, "high": 0.0}
+        return range_json(self.low, self.expected, self.high)
 
 
 NOTHING = Range()

@@ -1,18 +1,71 @@
-"""What users see: incidents, their cost, and the events of their lives."""
+"""Incidents, their impact on jobs, and the events that alerts are made from."""
 
 import hashlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from itertools import zip_longest
-from typing import Any
+from itertools import chain, repeat
+from typing import Annotated, Any, Literal, NotRequired
 
-from fabwatch.model.controls import Remark, Repair
-from fabwatch.model.cost import Cost, Observation
-from fabwatch.model.estimate import NOTHING, Range
+from typing_extensions import TypedDict
+
+from fabwatch.model.controls import Remark, RemarkJson, Repair, RepairJson
+from fabwatch.model.cost import Cost, CostJson, Observation, ObservationJson
+from fabwatch.model.estimate import NOTHING, Range, RangeJson
 from fabwatch.model.finding import Finding, Kind, Severity
-from fabwatch.model.topology import NO_DETAILS, Details, Port
-from fabwatch.util.units import iso_time, rounded
+from fabwatch.model.json_types import Doc, SchemaOf, Time, rounded_known
+from fabwatch.model.topology import NO_DETAILS, Details, Port, PortJson
+from fabwatch.util.units import iso_time
+
+IncidentState = Literal["open", "acknowledged", "resolved"]
+
+
+class LossJson(CostJson):
+    gpus_affected: int
+    gpus_at_risk: int
+    utilization_loss: Annotated[RangeJson, Doc("The share of the affected GPUs' throughput.")]
+    gpus_stranded: int
+    gpu_hours_stranded: float
+
+
+class ImpactJson(LossJson):
+    jobs: list[str]
+    jobs_ended: NotRequired[Annotated[list[str], Doc("The jobs that lost work and have ended.")]]
+    job_titles: dict[str, str]
+    observed: list[ObservationJson]
+    priced: Annotated[bool, Doc("If false, the cost is unknown, and zero does not mean no loss.")]
+    assumptions: list[str]
+
+
+class FindingJson(TypedDict):
+    kind: Annotated[str, SchemaOf(Kind)]
+    evidence: dict[str, Any]
+
+
+class IncidentJson(TypedDict):
+    id: Annotated[int, Doc("Local to this daemon. It survives restarts.")]
+    key: Annotated[str, Doc("Made from the fabric's name and the subject, so two daemons agree.")]
+    kind: Annotated[str, SchemaOf(Kind)]
+    severity: Annotated[str, SchemaOf(Severity)]
+    state: IncidentState
+    began_at: Annotated[Time, Doc("The estimated onset.")]
+    opened_at: Time
+    resolved_at: Time | None
+    merged_into: int | None
+    acknowledged: RemarkJson | None
+    repair: RepairJson | None
+    silenced_until: Time | None
+    unverified: NotRequired[
+        Annotated[str | None, Doc("Why a fault that no longer shows may still be there.")]
+    ]
+    cable: str | None
+    ports: Annotated[list[PortJson], Doc("The ends of the links to act on.")]
+    affected_ports: Annotated[list[PortJson], Doc("Other ports that suffer from the fault.")]
+    summary: str
+    cause: str
+    action: str
+    findings: list[FindingJson]
+    impact: ImpactJson
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,8 +80,8 @@ class Impact:
     gpu_hours_stranded: float = 0.0
     observed: tuple[Observation, ...] = ()
     assumptions: tuple[str, ...] = ()
-    priced: bool = True  # False: too little is known to tie any job to it, so zero says nothing.
-    jobs_ended: tuple[str, ...] = ()  # Those of `jobs` that lost work to it and have ended.
+    priced: bool = True  # If false, no job can be tied to the fault, and its cost is unknown.
+    jobs_ended: tuple[str, ...] = ()  # The `jobs` that lost work and have ended.
 
     @property
     def gpus_lost(self) -> Range:
@@ -39,7 +92,7 @@ class Impact:
         return self.cost.gpu_hours_lost
 
     def with_totals(self, latest: "Impact") -> "Impact":
-        """Whom it hit then, with what it has cost by now."""
+        """Keep the affected jobs and GPUs, and take the cost from a later impact."""
         return replace(
             self,
             cost=latest.cost,
@@ -50,7 +103,7 @@ class Impact:
     def ended(self) -> "Impact":
         return replace(self, cost=replace(self.cost, gpus_lost=NOTHING), gpus_stranded=0)
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> ImpactJson:
         return {
             "gpus_affected": self.gpus_affected,
             "gpus_at_risk": self.gpus_at_risk,
@@ -60,7 +113,7 @@ class Impact:
             "utilization_loss": self.utilization_loss.to_json(),
             **self.cost.to_json(),
             "gpus_stranded": self.gpus_stranded,
-            "gpu_hours_stranded": rounded(self.gpu_hours_stranded, 7),
+            "gpu_hours_stranded": rounded_known(self.gpu_hours_stranded, 7),
             "observed": [each.to_json() for each in self.observed],
             "priced": self.priced,
             "assumptions": list(self.assumptions),
@@ -79,7 +132,7 @@ class Incident:
     affected_ports: tuple[Port, ...]
     findings: tuple[Finding, ...]  # The leading one first.
     impact: Impact
-    details: tuple[Details, ...] = ()  # Of each of `ports`.
+    details: tuple[Details, ...] = ()  # One for each of `ports`.
     cable: str | None = None
     cleared_at: float | None = None  # When its leading finding stopped, if it has.
     merged_into: int | None = None  # It turned out to be part of that incident.
@@ -99,22 +152,24 @@ class Incident:
     @property
     def summary(self) -> str:
         if self.unverified:
-            doubt = "not seen to recover" if self.resolved_at else "cannot tell if it has recovered"
-            return f"{self.lead.summary} ({doubt}: {self.unverified})"
+            caveat = (
+                "not seen to recover" if self.resolved_at else "cannot tell if it has recovered"
+            )
+            return f"{self.lead.summary} ({caveat}: {self.unverified})"
         cleared = (
             "" if self.cleared_at is None else f" (cleared at {iso_time(round(self.cleared_at))})"
         )
         return self.lead.summary + cleared
 
     @property
-    def state(self) -> str:
+    def state(self) -> IncidentState:
         if self.resolved_at is not None:
             return "resolved"
         return "acknowledged" if self.acknowledged else "open"
 
     @property
     def urgency(self) -> tuple[float, ...]:
-        """Sorts the costliest first, and what is only `info` last."""
+        """A sort key that puts the costliest incident first, and `info` incidents last."""
         impact = self.impact
         return (
             self.severity is Severity.INFO,
@@ -126,7 +181,7 @@ class Incident:
             self.id,
         )
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> IncidentJson:
         return {
             "id": self.id,
             "key": self.key,
@@ -137,14 +192,16 @@ class Incident:
             "opened_at": iso_time(self.opened_at),
             "resolved_at": None if self.resolved_at is None else iso_time(self.resolved_at),
             "merged_into": self.merged_into,
-            "acknowledged": self.acknowledged and self.acknowledged.to_json(),
-            "repair": self.repair and self.repair.to_json(),
-            "silenced_until": self.silenced_until and iso_time(self.silenced_until),
+            "acknowledged": self.acknowledged.to_json() if self.acknowledged else None,
+            "repair": self.repair.to_json() if self.repair else None,
+            "silenced_until": iso_time(self.silenced_until) if self.silenced_until else None,
             "unverified": self.unverified,
             "cable": self.cable,
             "ports": [
-                port.to_json() | details.to_json()
-                for port, details in zip_longest(self.ports, self.details, fillvalue=NO_DETAILS)
+                {**port.to_json(), **details.to_json()}
+                for port, details in zip(
+                    self.ports, chain(self.details, repeat(NO_DETAILS)), strict=False
+                )
             ],
             "affected_ports": [port.to_json() for port in self.affected_ports],
             "summary": self.summary,
@@ -159,7 +216,7 @@ class Incident:
 
 
 def incident_key(fabric: str, subject: str, names: Iterable[str]) -> str:
-    """Nothing local goes into it, so two daemons agree on it."""
+    """Hash an incident's subject. Nothing local is included, so two daemons agree on the key."""
     text = "\0".join([fabric, subject, *sorted(names)])
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
 

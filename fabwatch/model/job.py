@@ -1,4 +1,4 @@
-"""What schedulers say: jobs, the hosts that cannot take one, and how fast jobs run."""
+"""Jobs, the hosts that cannot take one, and measurements of jobs' throughput."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -16,13 +16,13 @@ class Outcome(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Job:
-    """One run. A job that is requeued keeps its name, and has a new start."""
+    """One run of a job. A job that is requeued keeps its name, and has a new start."""
 
     name: str  # What the scheduler knows it by: in Slurm, the job's number.
     nodes: tuple[str, ...]
     gpus: int
     start: float | None = None
-    end: float | None = None  # Never a time limit.
+    end: float | None = None  # When it ended. This is never its time limit.
     comm_share: float | None = None  # The part of a healthy step spent waiting on the fabric.
     checkpoint_seconds: float | None = None
     restart_seconds: float | None = None
@@ -40,7 +40,7 @@ class Job:
 
     @property
     def names(self) -> tuple[str, ...]:
-        """What someone might ask for it by, the most exact first."""
+        """The names that a user can look it up by, the most exact first."""
         return tuple(filter(None, (self.name, self.alias, self.title)))
 
     @property

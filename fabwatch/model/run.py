@@ -2,26 +2,28 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import Annotated, Literal, NamedTuple, NotRequired, final
 
 import numpy as np
+from typing_extensions import TypedDict
 
-from fabwatch.model.cost import Cost, Observation, Waste
-from fabwatch.model.estimate import NOTHING, Range
+from fabwatch.model.cost import Cost, CostJson, Observation, ObservationJson, Waste
+from fabwatch.model.estimate import NOTHING, Range, RangeJson
 from fabwatch.model.finding import Finding, Kind, Severity
 from fabwatch.model.incident import Incident
-from fabwatch.model.job import Job
-from fabwatch.model.topology import Port
+from fabwatch.model.job import Job, Outcome
+from fabwatch.model.json_types import Doc, SchemaOf, Time
+from fabwatch.model.topology import Port, PortJson
 from fabwatch.model.wording import range_text
 from fabwatch.util.arrays import Indices
 from fabwatch.util.units import HOUR, duration_text, iso_time, list_some, plural
 
-_NOTICEABLE = 0.01  # Of a job's throughput. Less is lost in the noise of its step time.
-TOO_BLIND = 0.1  # Of the time that it was watched.
-_TOO_FEW_TO_PRINT = 0.05  # GPU-hours.
+_NOTICEABLE = 0.01  # The share of a job's throughput. A smaller loss is within the noise.
+TOO_BLIND = 0.1  # The share of a job's watched time for which its links may be unreadable.
+_MIN_PRINTED_HOURS = 0.05  # GPU-hours.
 _EXPLAINED = ", in a restart, shutdown or maintenance"
 
 
@@ -31,6 +33,59 @@ class Blame(StrEnum):
     BLIND = "blind"
 
 
+class EventJson(TypedDict):
+    time: Time
+    ports: list[PortJson]
+    summary: str
+
+
+@final
+class BounceJson(EventJson):
+    kind: Literal["bounce"]
+    times: int
+    explained: bool
+
+
+@final
+class ExposureJson(EventJson):
+    kind: Annotated[str, SchemaOf(Kind)]
+    incident: int
+    severity: Annotated[str, SchemaOf(Severity)]
+    action: str
+    gpu_hours_lost: RangeJson
+
+
+class VerdictJson(TypedDict):
+    verdict: Annotated[str, SchemaOf(Blame)]
+    effect: Literal["killed", "slowed"] | None
+    summary: str
+    incident: int | None
+    ports: list[PortJson]
+
+
+class JobJson(CostJson):
+    job: str
+    title: str | None
+    gpus: int
+    running: bool
+    stale: bool
+    start: Time | None
+    end: Time | None
+    outcome: Annotated[str, SchemaOf(Outcome)] | None
+    profile: str | None
+    unmatched_hosts: list[str]
+    priced: NotRequired[Annotated[bool, Doc("If false, the job may have lost more than this.")]]
+    utilization_loss: RangeJson
+    observed: ObservationJson | None
+
+
+class RunJson(JobJson, VerdictJson):
+    nodes: list[str]
+    watched_seconds: int
+    blind_seconds: int
+    events: list[ExposureJson | BounceJson]
+
+
 class Bounce(NamedTuple):
     ports: tuple[Port, ...]
     at: float  # The first sample that showed it.
@@ -38,7 +93,7 @@ class Bounce(NamedTuple):
     explained: bool  # By a shutdown, a restart or planned work.
     after: float = math.inf  # The last sample before it.
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> BounceJson:
         often = "once" if self.times == 1 else f"{self.times:,} times"
         why = _EXPLAINED if self.explained else ""
         return {
@@ -53,7 +108,7 @@ class Bounce(NamedTuple):
 
 class Culprit(NamedTuple):
     summary: str
-    ports: tuple[Port, ...]  # Only of links that the job crossed.
+    ports: tuple[Port, ...]  # Only the ports of links that the job crossed.
     incident: int | None
 
 
@@ -68,18 +123,18 @@ class Exposure(NamedTuple):
     action: str
     ports: tuple[Port, ...]
     cleared_at: float | None = None
-    gpu_hours_lost: Range = NOTHING  # By this job.
+    gpu_hours_lost: Range = NOTHING  # Lost by this job.
 
     @classmethod
     def of(cls, incident: Incident, finding: Finding, ports: Iterable[Port]) -> "Exposure":
-        told = finding.began_at, finding.summary, incident.lead.action
-        return cls(incident.id, finding.kind, incident.severity, *told, tuple(ports))
+        details = finding.began_at, finding.summary, incident.lead.action
+        return cls(incident.id, finding.kind, incident.severity, *details, tuple(ports))
 
     def as_culprit(self) -> Culprit:
         cleared = f" (cleared at {iso_time(round(self.cleared_at))})" if self.cleared_at else ""
         return Culprit(self.summary + cleared, self.ports, self.incident)
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> ExposureJson:
         return {
             "time": iso_time(self.began_at),
             "kind": self.kind,
@@ -95,15 +150,15 @@ class Exposure(NamedTuple):
 class Verdict(NamedTuple):
     blame: Blame
     summary: str
-    effect: str | None = None  # "killed" or "slowed".
+    effect: Literal["killed", "slowed"] | None = None
     culprit: Culprit | None = None
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> VerdictJson:
         return {
             "verdict": self.blame,
             "effect": self.effect,
             "summary": self.summary,
-            "incident": self.culprit and self.culprit.incident,
+            "incident": self.culprit.incident if self.culprit else None,
             "ports": [port.to_json() for port in self.culprit.ports] if self.culprit else [],
         }
 
@@ -141,10 +196,10 @@ class Run:
 
     @property
     def priced(self) -> bool:
-        """If false, its losses may be more than were seen, and zero says nothing."""
-        return not self._blindness() and bool(not self.doubt or self._blamed())
+        """Whether the cost is complete. If not, the job may have lost more than was seen."""
+        return not self._blind_reason() and bool(not self.doubt or self._blamed())
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> JobJson:
         job = self.job
         return {
             "job": job.name,
@@ -160,10 +215,10 @@ class Run:
             "priced": self.priced,
             "utilization_loss": self.utilization_loss.to_json(),
             **self.cost.to_json(),
-            "observed": self.observed and self.observed.to_json(),
+            "observed": self.observed.to_json() if self.observed else None,
         }
 
-    def timeline_json(self) -> dict[str, Any]:
+    def timeline_json(self) -> RunJson:
         return {
             **self.to_json(),
             "nodes": list(self.job.nodes),
@@ -173,15 +228,17 @@ class Run:
             "events": sorted(self._events(), key=lambda event: event["time"].rstrip("Z")),
         }
 
-    def _events(self) -> Iterator[dict[str, Any]]:
-        """A node's restart is one event, however many links it took."""
+    def _events(self) -> Iterator[ExposureJson | BounceJson]:
+        """List the faults and link downs. A node's restart is one event for all of its links."""
         yield from map(Exposure.to_json, self.exposures)
         yield from (each.to_json() for each in self.bounces if not each.explained)
-        told = {port for x in self.exposures if x.kind is Kind.NODE_DOWN for port in x.ports}
-        rest = [each for each in self.bounces if each.explained and each.ports[0] not in told]
-        counts = Counter(port.node for each in rest for port in each.ports)
+        reported = {port for x in self.exposures if x.kind is Kind.NODE_DOWN for port in x.ports}
+        explained = [
+            each for each in self.bounces if each.explained and each.ports[0] not in reported
+        ]
+        counts = Counter(port.node for each in explained for port in each.ports)
         by_node: dict[str, list[Bounce]] = {}
-        for each in rest:
+        for each in explained:
             node = max((port.node for port in each.ports), key=counts.__getitem__)
             by_node.setdefault(node, []).append(each)
         for node, bounces in by_node.items():
@@ -202,20 +259,20 @@ class Run:
         slowed = self.recent_loss.expected >= _NOTICEABLE
         # One stall does not slow a short job, but a fault that lasts through it does.
         stalls = self.cost.hours_by_waste.get(Waste.STALLS, NOTHING)
-        had = self.job.gpus * seen / HOUR
-        lasted = hours.expected - stalls.expected >= _NOTICEABLE * had > 0
+        gpu_hours = self.job.gpus * seen / HOUR
+        lasted = hours.expected - stalls.expected >= _NOTICEABLE * gpu_hours > 0
         if culprit and (slowed or lasted or hours.expected >= noticeable > 0):
             text = f"cost it {range_text(hours.to_json())} GPU-hours"
-            if slowed and hours.expected < _TOO_FEW_TO_PRINT:
+            if slowed and hours.expected < _MIN_PRINTED_HOURS:
                 share = range_text(self.recent_loss.to_json(), 100, "%")
                 text = f"is costing it {share} of its throughput"
-            elif lasted and hours.expected < _TOO_FEW_TO_PRINT:
-                text = f"cost it {range_text(hours.to_json(), 100 / had, '%')} of its time"
+            elif lasted and hours.expected < _MIN_PRINTED_HOURS:
+                text = f"cost it {range_text(hours.to_json(), 100 / gpu_hours, '%')} of its time"
             text = f"The network {text}: {culprit.summary}."
             return Verdict(Blame.NETWORK, text, "slowed", culprit)
         return None
 
-    def _blindness(self) -> str | None:
+    def _blind_reason(self) -> str | None:
         if self.watched_from is None:
             return "it ended before fabwatch knew of it"
         if self.unmatched and len(self.job.nodes) > 1:
@@ -224,17 +281,17 @@ class Run:
             when = "cannot be read now" if self.running else "could not be read as it ended"
             return f"some of its links {when}"
         if self.blind_seconds > TOO_BLIND * self.watched_seconds:
-            return self._unread()
+            return self._unread_text()
         if not self.cabled and self.job.failed:
             return "no cabling is known, so the links between its switches were not checked"
         return None
 
-    def _unread(self) -> str:
+    def _unread_text(self) -> str:
         spans = duration_text(self.blind_seconds), duration_text(self.watched_seconds)
         return "some of its links could not be read for {} of {}".format(*spans)
 
     def _undecided(self) -> Verdict | None:
-        if reason := self._blindness():
+        if reason := self._blind_reason():
             count = len(list(self._events()))
             seen = f" It did see {plural(count, 'event')}, too small to blame." * bool(count)
             return Verdict(Blame.BLIND, f"Cannot tell, because fabwatch was blind: {reason}.{seen}")
@@ -251,13 +308,20 @@ class Run:
         if not self.cabled:
             text += ". No cabling is known, so the links between its switches were not checked"
         if self.blind_seconds:
-            text += f". But {self._unread()}"
+            text += f". But {self._unread_text()}"
         return Verdict(Blame.NO_EVIDENCE, f"{text}.")
 
 
-def verdict_on(runs: Sequence[Run] | Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """The gravest of a requeued job's, and of those the latest. It takes stored stories too."""
-    gravity = {Blame.NO_EVIDENCE: 0, Blame.BLIND: 1, Blame.NETWORK: 2}
-    verdicts = [run.verdict.to_json() if isinstance(run, Run) else run for run in reversed(runs)]
-    gravest = max(verdicts, key=lambda each: (gravity[each["verdict"]], each["effect"] == "killed"))
-    return {name: gravest[name] for name in ("verdict", "effect", "summary", "incident", "ports")}
+def worst_verdict(verdicts: Sequence[VerdictJson]) -> VerdictJson:
+    """Choose the worst verdict among a requeued job's runs. The latest wins a tie."""
+    order: list[str] = [Blame.NO_EVIDENCE, Blame.BLIND, Blame.NETWORK]
+    worst = max(
+        reversed(verdicts), key=lambda x: (order.index(x["verdict"]), x["effect"] == "killed")
+    )
+    return {
+        "verdict": worst["verdict"],
+        "effect": worst["effect"],
+        "summary": worst["summary"],
+        "incident": worst["incident"],
+        "ports": worst["ports"],
+    }

@@ -3,9 +3,12 @@
 from dataclasses import dataclass
 from enum import StrEnum
 from fnmatch import fnmatchcase
-from typing import Any, NamedTuple
+from typing import Annotated, NamedTuple
+
+from typing_extensions import TypedDict
 
 from fabwatch.model.finding import Severity
+from fabwatch.model.json_types import SchemaOf, Time
 from fabwatch.model.topology import Port
 from fabwatch.util.units import iso_time, rounded
 
@@ -20,14 +23,14 @@ class SourceState(StrEnum):
 
 
 class AgentFailure(NamedTuple):
-    """An agent that is in trouble."""
+    """An agent that has stopped reporting, or that has a failing collector."""
 
     agent: str
-    nodes: frozenset[str]  # Those whose ports it reports.
-    interval: float  # Its own.
-    since: float  # Never earlier than it could have been heard.
+    nodes: frozenset[str]  # The nodes whose ports it reports.
+    interval: float  # The agent's own reporting interval.
+    since: float  # Never before the daemon began to listen for it.
     reason: str
-    announced: bool = False  # It said goodbye, as before a reboot.
+    announced: bool = False  # It announced that it was stopping, as before a reboot.
     collector: str | None = None  # If set, the agent reports, and this collector of it fails.
 
 
@@ -73,6 +76,18 @@ class Exclusion(NamedTuple):
         return cls(devices=devices, nodes=frozenset({host}))
 
 
+class SourceJson(TypedDict):
+    name: str
+    up: bool
+    state: Annotated[str, SchemaOf(SourceState)]
+    targets: int | None
+    failing: int | None
+    last_success: Time | None
+    error: str | None
+    note: str | None
+    duration_seconds: float | None
+
+
 @dataclass(frozen=True, slots=True)
 class SourceHealth:
     name: str
@@ -84,9 +99,9 @@ class SourceHealth:
     sweeps: int = 0
     failures: int = 0
     skipped: int = 0
-    absences: tuple[AgentFailure, ...] = ()  # Of a source that agents feed.
+    absences: tuple[AgentFailure, ...] = ()  # Only for a source that agents feed.
     stalled: bool = False  # The running sweep is overdue, but has not timed out yet.
-    # Of a source that has many exporters, switches, agents, GPUs or ports to ask:
+    # These are for a source that queries many exporters, switches, agents, GPUs or ports.
     targets: int | None = None
     failing: int | None = None
     dead_targets: tuple[DeadTarget, ...] = ()
@@ -110,7 +125,7 @@ class SourceHealth:
         """Whether its sweeps succeed. Some of its targets may still be failing."""
         return self.last_success is not None and self.error is None and not self.stalled
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> SourceJson:
         return {
             "name": self.name,
             "up": self.up,

@@ -2,13 +2,16 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import Annotated, NamedTuple, cast
 
+from typing_extensions import TypedDict
+
+from fabwatch.model.json_types import Doc, SchemaOf, Time
 from fabwatch.util.units import iso_time, list_some
 
 
 class ManagerState(StrEnum):
-    """In the order of their codes in SMInfo."""
+    """A manager's states, in the order of their codes in SMInfo."""
 
     NOT_ACTIVE = "not_active"
     DISCOVERING = "discovering"
@@ -16,8 +19,26 @@ class ManagerState(StrEnum):
     MASTER = "master"
 
 
+class ManagerJson(TypedDict):
+    guid: str
+    lid: int
+    priority: int
+    state: Annotated[str, SchemaOf(ManagerState)]
+    node: str | None
+
+
+class SubnetJson(TypedDict):
+    source: Annotated[str | None, Doc("The collector that queries its managers, if one does.")]
+    ok: Annotated[bool | None, Doc("Whether it has exactly one master. Null if that is unknown.")]
+    summary: str
+    managers: Annotated[list[ManagerJson], Doc("The managers that answer.")]
+    last_master: ManagerJson | None
+    last_master_at: Time | None
+    handovers: int
+
+
 class Manager(NamedTuple):
-    guid: int  # Its port's.
+    guid: int  # The GUID of its port.
     lid: int
     priority: int
     state: ManagerState
@@ -26,14 +47,14 @@ class Manager(NamedTuple):
     def __str__(self) -> str:
         return f"{self.node or f'{self.guid:#018x}'} (LID {self.lid})"
 
-    def to_json(self) -> dict[str, Any]:
-        return self._asdict() | {"guid": f"{self.guid:#018x}"}
+    def to_json(self) -> ManagerJson:
+        return cast(ManagerJson, self._asdict() | {"guid": f"{self.guid:#018x}"})
 
 
 @dataclass(frozen=True, slots=True)
 class Subnet:
-    source: str | None  # None: no collector asks the managers, and only ports tell of them.
-    managers: tuple[Manager, ...] | None = None  # Those that answer. None: that is unknown.
+    source: str | None  # None if no collector queries the managers.
+    managers: tuple[Manager, ...] | None = None  # The managers that answer. None if unknown.
     last_master: Manager | None = None
     last_master_at: float | None = None
     handovers: int = 0
@@ -76,7 +97,7 @@ class Subnet:
         lead = f"{masters} are each master" if masters else f"no master; {self.last_seen_text}"
         return "; ".join([lead, *others])
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> SubnetJson:
         at = self.last_master_at
         return {
             "source": self.source,

@@ -2,7 +2,11 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import Annotated, NamedTuple, NotRequired, cast
+
+from typing_extensions import TypedDict
+
+from fabwatch.model.json_types import Doc, SchemaOf
 
 
 class Role(StrEnum):
@@ -23,6 +27,36 @@ class Medium(StrEnum):
     COHERENT = "coherent"
 
 
+class ModuleJson(TypedDict, total=False):
+    vendor: str
+    part: str
+    serial: str
+    medium: Annotated[str, SchemaOf(Medium)]
+
+
+class DetailsJson(TypedDict, total=False):
+    module: ModuleJson
+    down_reason: str
+    gpu: str
+    rack: str
+
+
+class PortJson(DetailsJson):
+    node: str
+    port: str
+    guid: NotRequired[str]
+    label: NotRequired[Annotated[str, Doc("On the front panel, where that differs from `port`.")]]
+
+
+class CableJson(TypedDict):
+    a: PortJson
+    b: Annotated[PortJson | None, Doc("Null where the far end is unknown.")]
+    speed_gbps: float | None
+    tier: NotRequired[Annotated[str, SchemaOf(Tier)]]
+    medium: NotRequired[Annotated[str, SchemaOf(Medium)]]
+    cable: NotRequired[str]
+
+
 class Port(NamedTuple):
     node: str
     port: str
@@ -37,10 +71,13 @@ class Port(NamedTuple):
     def identity(self) -> str:
         return str(self) if self.guid is None else f"{self.guid:#018x}:{self.number}"
 
-    def to_json(self) -> dict[str, Any]:
-        guid = {} if self.guid is None else {"guid": f"{self.guid:#018x}"}
-        label = {"label": self.label} if self.label else {}
-        return {"node": self.node, "port": self.port, **guid, **label}
+    def to_json(self) -> PortJson:
+        port: PortJson = {"node": self.node, "port": self.port}
+        if self.guid is not None:
+            port["guid"] = f"{self.guid:#018x}"
+        if self.label:
+            port["label"] = self.label
+        return port
 
 
 class Module(NamedTuple):
@@ -53,11 +90,11 @@ class Module(NamedTuple):
 
 
 class Details(NamedTuple):
-    """What a source knows of a port beside its numbers. None leaves what was known."""
+    """What a source knows of a port besides its readings. None keeps the earlier value."""
 
     module: Module | None = None
-    down_reason: str | None = None  # Of its last loss of link, in the device's words.
-    gpu: str | None = None  # The one that an adapter serves.
+    down_reason: str | None = None  # Why its link last went down, in the device's words.
+    gpu: str | None = None  # The GPU that an adapter serves.
     rack: str | None = None
 
     def over(self, older: "Details") -> "Details":
@@ -68,10 +105,10 @@ class Details(NamedTuple):
             self.rack or older.rack,
         )
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> DetailsJson:
         module = self.module and {name: x for name, x in self.module._asdict().items() if x}
         known = self._asdict() | {"module": module}
-        return {name: value for name, value in known.items() if value}
+        return cast(DetailsJson, {name: value for name, value in known.items() if value})
 
 
 NO_DETAILS = Details()
@@ -93,22 +130,22 @@ class Link(NamedTuple):
     medium: Medium | None = None
     cable: str | None = None
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> CableJson:
         known = {"tier": self.tier, "medium": self.medium, "cable": self.cable}
         ends = {"a": self.a.to_json(), "b": self.b.to_json(), "speed_gbps": self.speed_gbps}
-        return ends | {name: value for name, value in known.items() if value is not None}
+        return cast(CableJson, ends | {name: x for name, x in known.items() if x is not None})
 
 
 @dataclass(frozen=True, slots=True)
 class Topology:
-    """Each cable once. A source hands over the same object until something changes."""
+    """Nodes and cables, each listed once. A source returns the same object until one changes."""
 
     nodes: tuple[Node, ...]
     links: tuple[Link, ...]
 
 
 class HostEntry(NamedTuple):
-    """A row of the hosts table: whose adapter a GUID is."""
+    """A row of the hosts table, which maps an adapter's GUID to its host."""
 
     host: str
     device: str | None = None

@@ -1,14 +1,16 @@
-"""Costs in words, the same in chat, on the page and in the terminal. Each takes JSON."""
+"""Describes costs in the same words for chat, the page and the terminal."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
+from fabwatch.model.cost import LostMoneyJson, ObservationJson, TotalCostJson
+from fabwatch.model.estimate import RangeJson
+from fabwatch.model.incident import ImpactJson, LossJson
 from fabwatch.util.units import list_some, plural
 
 _JOBS_NAMED = 3
 
 
-def cost_text(impact: Mapping[str, Any], ongoing: bool = True) -> str:
+def cost_text(impact: ImpactJson, ongoing: bool = True) -> str:
     if not impact["priced"]:
         return (
             "Unknown: that needs the cabling, and either jobs on known hosts or traffic counters."
@@ -32,17 +34,17 @@ def cost_text(impact: Mapping[str, Any], ongoing: bool = True) -> str:
     return " ".join([*sentences, *map(observed_text, impact["observed"][:1])])
 
 
-def brief_cost_text(impact: Mapping[str, Any], ongoing: bool = True) -> str:
-    """For one line of a list. It is empty if there is nothing to tell."""
+def brief_cost_text(impact: ImpactJson, ongoing: bool = True) -> str:
+    """Describe a cost in a few words, for a list. The text is empty if there is no cost."""
     loss, hours = impact["utilization_loss"], impact["gpu_hours_lost"]["expected"]
     if not ongoing or _has_stopped(impact):
-        return f"{_number(hours)} GPU-hours lost" if hours else ""
+        return f"{number_text(hours)} GPU-hours lost" if hours else ""
     if impact.get("jobs_ended") and impact["gpus_lost"]["expected"]:
         return _rate_text(impact)
     jobs = [job_text(name) for name in impact["jobs"]]
     whose = f" of {list_some(jobs, 1)}" if jobs else ""
     if impact["gpus_affected"] and loss["high"]:
-        share = _number(loss["expected"] * 100)
+        share = number_text(loss["expected"] * 100)
         return f"{plural(impact['gpus_affected'], 'GPU')}{whose} losing {share}%"
     if impact["gpus_at_risk"]:
         return f"{plural(impact['gpus_at_risk'], 'GPU')}{whose} at risk"
@@ -50,44 +52,49 @@ def brief_cost_text(impact: Mapping[str, Any], ongoing: bool = True) -> str:
     return f"{plural(stranded, 'GPU')} cannot be scheduled" if stranded else ""
 
 
-def summed_cost_text(impacts: Sequence[Mapping[str, Any]]) -> str:
-    """Incidents share out a job's loss, so losses add up. The GPUs that they touch do not."""
+def summed_cost_text(impacts: Sequence[ImpactJson]) -> str:
+    """Describe several incidents' total cost. Losses add up, but counts of affected GPUs do not."""
     priced = [each for each in impacts if each["priced"]]
     if not priced:
         return cost_text(impacts[0])
     gpus, hours = (_sum([each[x] for each in priced]) for x in ("gpus_lost", "gpu_hours_lost"))
     sums = [each["money"] for each in priced if each["money"]]
-    money = sums and {"currency": sums[0]["currency"], "lost": _sum([x["lost"] for x in sums])}
-    total = total_text({"gpu_hours_lost": hours, "money": money})
+    lost = _sum([x["lost"] for x in sums])
+    total = _lost_text(hours, {"currency": sums[0]["currency"], "lost": lost} if sums else None)
     if gpus["high"]:
         total = f"the work of {range_text(gpus)} GPUs is being lost; {total} so far"
     unpriced = len(impacts) - len(priced)
     return total + (f"; {unpriced:,} not priced." if unpriced else ".")
 
 
-def total_text(cost: Mapping[str, Any]) -> str:
-    hours, money = cost["gpu_hours_lost"], cost["money"]
+def total_text(cost: TotalCostJson) -> str:
+    return _lost_text(cost["gpu_hours_lost"], cost["money"])
+
+
+def _lost_text(hours: RangeJson, money: LostMoneyJson | None) -> str:
     if not hours["high"]:
         return "no GPU-hours lost"
-    worth = f", about {_number(money['lost']['expected'])} {money['currency']}," if money else ""
+    worth = (
+        f", about {number_text(money['lost']['expected'])} {money['currency']}," if money else ""
+    )
     return f"{range_text(hours)} GPU-hours{worth} lost"
 
 
-def stranded_text(cost: Mapping[str, Any]) -> str:
-    gpus, hours = cost["gpus_stranded"], _number(cost["gpu_hours_stranded"])
+def stranded_text(cost: LossJson) -> str:
+    gpus, hours = cost["gpus_stranded"], number_text(cost["gpu_hours_stranded"])
     if gpus:
         return f"{plural(gpus, 'GPU')} cannot be scheduled ({hours} GPU-hours so far)."
     return f"{hours} GPU-hours could not be scheduled." if hours != "0" else ""
 
 
-def observed_text(observed: Mapping[str, Any]) -> str:
+def observed_text(observed: ObservationJson) -> str:
     before, now, loss = observed["before"], observed["now"], observed["utilization_loss"]
     change = f"step time went from {before:.3g} to {now:.3g} s"
     if observed["measure"] == "tensor_activity":
         change = f"tensor activity went from {before:.3g} to {now:.3g}"
     estimate = range_text(observed["estimate"], 100, "%")
     verdict = "as estimated" if observed["agrees"] else f"which disagrees with {estimate}"
-    amount = f"{'a loss' if loss >= 0 else 'a gain'} of {_number(abs(loss) * 100)}%"
+    amount = f"{'a loss' if loss >= 0 else 'a gain'} of {number_text(abs(loss) * 100)}%"
     return f"Measured: {job_text(observed['job'])}'s {change}, {amount}, {verdict}."
 
 
@@ -96,23 +103,26 @@ def job_text(name: str, title: str | None = None) -> str:
     return f"{named} ({title})" if title and title != name else named
 
 
-def range_text(estimate: Mapping[str, Any], scale: float = 1, unit: str = "") -> str:
-    low, expected, high = (_number(estimate[x] * scale) + unit for x in ("low", "expected", "high"))
+def range_text(estimate: RangeJson, scale: float = 1, unit: str = "") -> str:
+    low, expected, high = (
+        number_text(estimate[x] * scale) + unit for x in ("low", "expected", "high")
+    )
     return expected if low == high else f"{expected} ({low} to {high})"
 
 
-def _rate_text(impact: Mapping[str, Any]) -> str:
-    return f"the work of {_number(impact['gpus_lost']['expected'])} GPUs is still being lost"
+def _rate_text(impact: ImpactJson) -> str:
+    return f"the work of {number_text(impact['gpus_lost']['expected'])} GPUs is still being lost"
 
 
-def _has_stopped(impact: Mapping[str, Any]) -> bool:
-    """While an incident waits to resolve, it keeps saying whom it hit and how hard."""
+def _has_stopped(impact: ImpactJson) -> bool:
+    """Whether the loss is over. An incident keeps its last `utilization_loss` until it ends."""
     return bool(impact["utilization_loss"]["expected"] and not impact["gpus_lost"]["expected"])
 
 
-def _sum(ranges: Sequence[Mapping[str, float]]) -> dict[str, float]:
-    return {x: sum(each[x] for each in ranges) for x in ("low", "expected", "high")}
+def _sum(ranges: Sequence[RangeJson]) -> RangeJson:
+    low, expected, high = (sum(each[x] for each in ranges) for x in ("low", "expected", "high"))
+    return {"low": low, "expected": expected, "high": high}
 
 
-def _number(value: float) -> str:
+def number_text(value: float) -> str:
     return f"{value:,.0f}" if value >= 10 else f"{round(value, 1):g}"

@@ -1,7 +1,9 @@
-"""The answer of `audit` and `analyze`: a fault, no fault, or "cannot tell, because"."""
+"""The verdict of `audit` and `analyze`: a fault, no fault, or "cannot tell, because"."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
+
+from typing_extensions import TypedDict
 
 from fabwatch.util.units import plural
 
@@ -9,17 +11,22 @@ PASS, FAIL, UNPROVEN = "pass", "fail", "insufficient_evidence"
 DEAD_CABLE = "dead_cable"
 NO_PLAN = "with no --topology, one that was never up looks like an unused port"
 NOT_ASKED = "ports stay Active after their manager stops, and no manager was asked"
-# How a reader's warning says that the input is not the whole of what was asked for.
+# A reader's warning includes these words if the input is incomplete.
 MAY_BE_MISSING = "may be missing"
+
+
+class OutcomeJson(TypedDict):
+    verdict: str
+    reasons: list[str]
 
 
 def gaps_among(warnings: Iterable[str]) -> list[str]:
     return [warning for warning in warnings if MAY_BE_MISSING in warning]
 
 
-def verdict_json(has_faults: bool, doubts: Sequence[str]) -> dict[str, Any]:
-    verdict = FAIL if has_faults else UNPROVEN if doubts else PASS
-    return {"verdict": verdict, "reasons": list(doubts)}
+def verdict_json(has_faults: bool, reasons: Sequence[str]) -> OutcomeJson:
+    verdict = FAIL if has_faults else UNPROVEN if reasons else PASS
+    return {"verdict": verdict, "reasons": list(reasons)}
 
 
 def verdict_text(report: Mapping[str, Any]) -> str:

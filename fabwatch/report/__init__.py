@@ -1,1 +1,4 @@
-"""Reports: from documents to JSON, and from JSON to text, CSV and HTML. It does no I/O."""
+"""Builds reports and renders them as text, CSV and HTML, with no I/O.
+
+Reports are made from the API's JSON, so that a daemon and a trace give the same report.
+"""

@@ -3,10 +3,14 @@
 import statistics
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
-from typing import Any
+from typing import cast
 
+from fabwatch.model.api import DurationsJson, OffenderJson, PlaceJson, RepairTimesJson, WorkItemJson
 from fabwatch.model.finding import PHYSICAL, Kind
-from fabwatch.report.documents import Document, link_name, seconds
+from fabwatch.model.incident import IncidentJson
+from fabwatch.model.run import BounceJson
+from fabwatch.model.topology import PortJson
+from fabwatch.report.words import link_name, seconds
 from fabwatch.util.units import rounded
 
 _HARDWARE = PHYSICAL | {Kind.NODE_DOWN, Kind.MISWIRED}
@@ -14,13 +18,14 @@ _HARDWARE = PHYSICAL | {Kind.NODE_DOWN, Kind.MISWIRED}
 _COMES_BACK = PHYSICAL - {Kind.LINK_DOWN}
 # What a cleared incident says of jobs, even that none runs, was true only then.
 _OUT_OF_DATE = "Ask `fabwatch what-if` first, as jobs may have changed. When it cleared: "
+_NOWHERE = cast(PlaceJson, dict.fromkeys(PlaceJson.__annotations__))
 
 
-def is_hardware_fault(incident: Document) -> bool:
+def is_hardware_fault(incident: IncidentJson) -> bool:
     return incident["kind"] in _HARDWARE and incident["severity"] != "info"
 
 
-def work_list(faults: Iterable[Document]) -> list[dict[str, Any]]:
+def work_list(faults: Iterable[IncidentJson]) -> list[WorkItemJson]:
     """One item for each link, cable, node or rack that still needs a visit, the costliest first."""
     items = [_item(each) for each in _by_subject(faults).values() if _needs_a_visit(each[-1])]
     return sorted(
@@ -30,8 +35,8 @@ def work_list(faults: Iterable[Document]) -> list[dict[str, Any]]:
 
 
 def offenders(
-    faults: Iterable[Document], earlier: Iterable[Document], bounces: Iterable[Document]
-) -> list[dict[str, Any]]:
+    faults: Iterable[IncidentJson], earlier: Iterable[IncidentJson], bounces: Iterable[BounceJson]
+) -> list[OffenderJson]:
     """`earlier` are the faults that were over before the period began."""
     now, before = _by_subject(faults), _by_subject(earlier)
     downs: Counter[Hashable] = Counter()
@@ -39,7 +44,7 @@ def offenders(
     for bounce in (each for each in bounces if not each["explained"]):
         downs[_link(bounce["ports"])] += bounce["times"]
         ports.setdefault(_link(bounce["ports"]), bounce["ports"])
-    found = []
+    found: list[OffenderJson] = []
     for subject, ends in ports.items():
         own, past = now.get(subject, []), len(before.get(subject, ()))
         failed = sum(_repair(each) == "failed" for each in own)
@@ -58,24 +63,27 @@ def offenders(
     return sorted(found, key=lambda x: (-x["incidents"] - x["incidents_before"], -x["downs"]))
 
 
-def repairs(faults: Iterable[Document], start: float, end: float) -> dict[str, Any]:
+def repairs(faults: Iterable[IncidentJson], start: float, end: float) -> RepairTimesJson:
     """Times run from when a fault became a warning, and count in the period in which they end."""
     times: dict[str, list[float]] = {"acknowledged": [], "repaired": [], "cleared": [], "open": []}
     failed = 0
     for fault in faults:
         opened = seconds(fault["opened_at"])
-        resolved = fault["resolved_at"] and seconds(fault["resolved_at"])
+        resolved = seconds(fault["resolved_at"]) if fault["resolved_at"] else None
         if fault["acknowledged"] and start < (at := seconds(fault["acknowledged"]["at"])) <= end:
             times["acknowledged"].append(max(at - opened, 0))
         if resolved and start < resolved <= end:
             times["repaired" if fault["repair"] else "cleared"].append(resolved - opened)
         elif opened <= end and (not resolved or resolved > end):
             times["open"].append(end - opened)
-        failed += _repair(fault) == "failed" and start < seconds(fault["repair"]["at"]) <= end
-    return {name: _spread(each) for name, each in times.items()} | {"failed": failed}
+        if (repair := fault["repair"]) and repair["state"] == "failed":
+            failed += start < seconds(repair["at"]) <= end
+    return cast(
+        RepairTimesJson, {name: _spread(x) for name, x in times.items()} | {"failed": failed}
+    )
 
 
-def _spread(times: Sequence[float]) -> dict[str, int | None]:
+def _spread(times: Sequence[float]) -> DurationsJson:
     return {
         "count": len(times),
         "median_seconds": round(statistics.median(times)) if times else None,
@@ -83,47 +91,47 @@ def _spread(times: Sequence[float]) -> dict[str, int | None]:
     }
 
 
-def _by_subject(faults: Iterable[Document]) -> dict[Hashable, list[Document]]:
-    subjects: dict[Hashable, list[Document]] = {}
+def _by_subject(faults: Iterable[IncidentJson]) -> dict[Hashable, list[IncidentJson]]:
+    subjects: dict[Hashable, list[IncidentJson]] = {}
     for fault in sorted(faults, key=lambda each: seconds(each["opened_at"])):
         subject = _link(fault["ports"]) if _is_one_link(fault) else fault["key"]
         subjects.setdefault(subject, []).append(fault)
     return subjects
 
 
-def _is_one_link(fault: Document) -> bool:
+def _is_one_link(fault: IncidentJson) -> bool:
     return 0 < len(fault["ports"]) <= 2
 
 
-def _link(ports: Iterable[Document]) -> Hashable:
+def _link(ports: Iterable[PortJson]) -> Hashable:
     return frozenset((port.get("guid") or port["node"], port["port"]) for port in ports)
 
 
-def _name(fault: Document) -> str:
+def _name(fault: IncidentJson) -> str:
     if _is_one_link(fault):
         return link_name(fault["ports"])
-    shared: str = fault["findings"][0]["evidence"].get("shared") or _ends(fault)[0]["node"]
+    shared: str = fault["findings"][0]["evidence"].get("shared") or _places(fault)[0]["node"] or ""
     return shared
 
 
-def _repair(fault: Document) -> str | None:
+def _repair(fault: IncidentJson) -> str | None:
     return fault["repair"]["state"] if fault["repair"] else None
 
 
-def _needs_a_visit(fault: Document) -> bool:
+def _needs_a_visit(fault: IncidentJson) -> bool:
     if fault["resolved_at"] is None:
         return True
     return fault["kind"] in _COMES_BACK and _repair(fault) in (None, "failed")
 
 
-def _hours(faults: Iterable[Document]) -> float | None:
+def _hours(faults: Iterable[IncidentJson]) -> float | None:
     hours = [x["impact"]["gpu_hours_lost"]["expected"] for x in faults if x["impact"]["priced"]]
     return rounded(sum(hours), 7) if hours else None
 
 
-def _item(faults: Sequence[Document]) -> dict[str, Any]:
+def _item(faults: Sequence[IncidentJson]) -> WorkItemJson:
     fault = faults[-1]
-    near, *far = map(_place, _ends(fault))
+    near, *far = _places(fault)
     return {
         "incident": fault["id"],
         "state": "cleared" if fault["resolved_at"] else fault["state"],
@@ -132,28 +140,35 @@ def _item(faults: Sequence[Document]) -> dict[str, Any]:
         "gpus_at_risk": fault["impact"]["gpus_at_risk"],
         "at": near,
         "far_end": far[0] if far else None,
-        **{name: fault[name] for name in ("severity", "kind", "cable", "summary")},
+        "severity": fault["severity"],
+        "kind": fault["kind"],
+        "cable": fault["cable"],
+        "summary": fault["summary"],
         "action": (_OUT_OF_DATE if fault["resolved_at"] else "") + fault["action"],
     }
 
 
-def _ends(fault: Document) -> list[Document]:
-    """Where to go first, and the far end if the fault is one link's."""
+def _places(fault: IncidentJson) -> list[PlaceJson]:
+    """Return where to go first, and then the far end if the fault is on one link."""
     ports, evidence = fault["ports"], fault["findings"][0]["evidence"]
     if _is_one_link(fault):
         suspect = evidence.get("act_at") or evidence.get("receiver") or evidence.get("port")
-        return sorted(ports, key=lambda port: link_name([port]) != suspect)
+        return [_place(x) for x in sorted(ports, key=lambda port: link_name([port]) != suspect)]
     if (shared := evidence.get("shared", "")).startswith("rack "):
-        return [{"rack": shared.removeprefix("rack ")}]
+        return [{**_NOWHERE, "rack": shared.removeprefix("rack ")}]
     nodes = Counter((port["node"], port.get("rack")) for port in ports)
     node, rack = nodes.most_common(1)[0][0] if nodes else (None, None)
-    return [{"node": node, "rack": rack}]
+    return [{**_NOWHERE, "node": node, "rack": rack}]
 
 
-def _place(port: Document) -> dict[str, str | None]:
+def _place(port: PortJson) -> PlaceJson:
     module = port.get("module", {})
     return {
-        **{name: port.get(name) for name in ("rack", "node", "port")},
-        "panel": port.get("label") or port.get("port"),
-        **{name: module.get(name) for name in ("vendor", "part", "serial")},
+        "rack": port.get("rack"),
+        "node": port["node"],
+        "port": port["port"],
+        "panel": port.get("label") or port["port"],
+        "vendor": module.get("vendor"),
+        "part": module.get("part"),
+        "serial": module.get("serial"),
     }

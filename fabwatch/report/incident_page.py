@@ -1,18 +1,21 @@
 """An incident with its evidence, as HTML."""
 
 from collections.abc import Iterator, Mapping
+from typing import cast
 
+from fabwatch.model.api import WorkItemJson
+from fabwatch.model.estimate import RangeJson
+from fabwatch.model.incident import IncidentJson
 from fabwatch.model.wording import cost_text, range_text
-from fabwatch.report.documents import Document
 from fabwatch.report.markup import Content, Html, tag
 from fabwatch.report.words import incident_times
 
 
-def severity(incident: Document) -> Html:
+def severity(incident: IncidentJson | WorkItemJson) -> Html:
     return tag(f"b.{incident['severity']}", incident["severity"].upper())
 
 
-def cost_rows(incident: Document, ongoing: bool) -> dict[str, Content]:
+def cost_rows(incident: IncidentJson, ongoing: bool) -> dict[str, Content]:
     impact = incident["impact"]
     return {
         "Cost": cost_text(impact, ongoing and not incident["resolved_at"]),
@@ -20,12 +23,12 @@ def cost_rows(incident: Document, ongoing: bool) -> dict[str, Content]:
     }
 
 
-def incident_card(incident: Document, more: Mapping[str, Content]) -> Html:
+def incident_card(incident: IncidentJson, more: Mapping[str, Content]) -> Html:
     repair = incident["repair"]
-    told: dict[str, Content] = {
+    rows: dict[str, Content] = {
         "Cause": incident["cause"],
         "Action": incident["action"],
-        "Repair": repair and ": ".join(filter(None, (repair["by"], repair["comment"]))),
+        "Repair": ": ".join(filter(None, (repair["by"], repair["comment"]))) if repair else None,
         "Evidence": [
             tag(
                 "div.facts",
@@ -41,12 +44,12 @@ def incident_card(incident: Document, more: Mapping[str, Content]) -> Html:
         tag("h3", severity(incident), f" {incident['kind']} #{incident['id']}"),
         tag("small", incident_times(incident)),
         tag("p", incident["summary"]),
-        tag("dl", ((tag("dt", name), tag("dd", text)) for name, text in told.items() if text)),
+        tag("dl", ((tag("dt", name), tag("dd", text)) for name, text in rows.items() if text)),
         id=f"incident-{incident['id']}",
     )
 
 
-def _facts(evidence: Document) -> Iterator[str]:
+def _facts(evidence: Mapping[str, object]) -> Iterator[str]:
     for name, value in evidence.items():
         if text := _value(value):
             # A key can be a port's name, which must stay as it is.
@@ -56,7 +59,7 @@ def _facts(evidence: Document) -> Iterator[str]:
 def _value(value: object) -> str:
     if isinstance(value, Mapping):
         if value.keys() == {"low", "expected", "high"} and None not in value.values():
-            return range_text(value)
+            return range_text(cast(RangeJson, value))
         return f"({facts})" if (facts := ", ".join(_facts(value))) else ""
     if isinstance(value, list | tuple):
         return ", ".join(map(_value, value))

@@ -4,7 +4,9 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from fabwatch.report.documents import Document, seconds
+from fabwatch.model.api import LinkDetailJson, LinkEndJson
+from fabwatch.model.run import BounceJson
+from fabwatch.report.words import seconds
 from fabwatch.util.units import HOUR, plural
 
 NO_MEASURES = "No source gives its BER or light."
@@ -68,7 +70,7 @@ class Reading(NamedTuple):
         return self.now < self.limit if self.measure.lower_is_worse else self.now > self.limit
 
 
-def readings(end: Document) -> Iterator[Reading]:
+def readings(end: LinkEndJson) -> Iterator[Reading]:
     for measure in MEASURES:
         name, values = measure.value, end["values"]
         limit = values.get(measure.limit) if measure.limit else end["limits"].get(name)
@@ -77,7 +79,7 @@ def readings(end: Document) -> Iterator[Reading]:
             yield Reading(measure, values.get(name), end["baseline"].get(name), limit, past)
 
 
-def counts(end: Document) -> dict[str, list[float | None]]:
+def counts(end: LinkEndJson) -> dict[str, list[float | None]]:
     """By title: how many fell to each point of the history."""
     times, values = end["history"]["time"], end["history"]["values"]
     lengths = [after - before for before, after in zip(times[:1] + times, times, strict=False)]
@@ -93,14 +95,14 @@ def total_text(counted: Sequence[float | None]) -> str:
     return (f"{total:,.0f}" if total < 1e6 else f"{total:.1e}") + " in all"
 
 
-def none_text(end: Document) -> list[str]:
+def none_text(end: LinkEndJson) -> list[str]:
     quiet = [title.lower() for title, counted in counts(end).items() if not any(counted)]
     return [f"Counted none of: {', '.join(quiet)}."] * bool(quiet)
 
 
-def state_text(answer: Document) -> str:
+def state_text(answer: LinkDetailJson) -> str:
     link = answer["link"]
-    state = {None: "State unknown", 0: "DOWN"}.get(link["up"], "Up")
+    state = "State unknown" if link["up"] is None else "Up" if link["up"] else "DOWN"
     if any(end["values"].get("enabled") == 0 for end in answer["ends"]):
         state = "Shut down"
     if link["up"] and link.get("active") == 0:
@@ -113,7 +115,7 @@ def state_text(answer: Document) -> str:
     return ", ".join(filter(None, (state, cable, link.get("medium"), link.get("tier"), lone)))
 
 
-def hardware(end: Document) -> dict[str, str | None]:
+def hardware(end: LinkEndJson) -> dict[str, str | None]:
     module = end.get("module", {})
     return {
         "Rack": end.get("rack"),
@@ -126,12 +128,12 @@ def hardware(end: Document) -> dict[str, str | None]:
     }
 
 
-def bounce_text(bounce: Document) -> str:
+def bounce_text(bounce: BounceJson) -> str:
     why = ", in a restart, shutdown or maintenance" if bounce["explained"] else ""
     return plural(bounce["times"], "down") + why
 
 
-def bounces_text(bounces: Sequence[Document], hours: float) -> str:
+def bounces_text(bounces: Sequence[BounceJson], hours: float) -> str:
     downs = sum(each["times"] for each in bounces)
     explained = sum(each["times"] for each in bounces if each["explained"])
     why = f", {explained:,} of them in a restart, shutdown or maintenance" if explained else ""
@@ -139,7 +141,7 @@ def bounces_text(bounces: Sequence[Document], hours: float) -> str:
     return f"{often} in the last {hours:g} h{why}."
 
 
-def window(answer: Document, hours: float) -> tuple[float, float]:
+def window(answer: LinkDetailJson, hours: float) -> tuple[float, float]:
     """The time that charts cover: as asked, or as much of it as there is history for."""
     now = seconds(answer["time"])
     firsts = [end["history"]["time"][0] for end in answer["ends"] if end["history"]["time"]]

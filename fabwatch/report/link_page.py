@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
+from fabwatch.model.api import LinkDetailJson, LinkEndJson
 from fabwatch.report import link, words
 from fabwatch.report.charts import Plot, key, level_text, round_levels
-from fabwatch.report.documents import Document, link_name
 from fabwatch.report.incident_page import incident_card
 from fabwatch.report.markup import Content, Html, document, notes, section, table, tag
+from fabwatch.report.words import link_name
 from fabwatch.util.units import iso_time
 
 _STYLES = ("first", "second")  # Of the two ends.
@@ -21,7 +22,7 @@ _SWAPS = "These are the modules in place now. The history is the ports', and may
 _Window = tuple[float, float]
 
 
-def link_page(answer: Document, hours: float) -> str:
+def link_page(answer: LinkDetailJson, hours: float) -> str:
     ends, window, bounces = answer["ends"], link.window(answer, hours), answer["bounces"]
     charts = [*_gauge_charts(ends, window), *_count_charts(ends, window)]
     downs = [(words.minute(x["time"]), link.bounce_text(x)) for x in reversed(bounces)]
@@ -52,7 +53,7 @@ def link_page(answer: Document, hours: float) -> str:
     )
 
 
-def _hardware(ends: Sequence[Document]) -> Html:
+def _hardware(ends: Sequence[LinkEndJson]) -> Html:
     known = [link.hardware(end) for end in ends]
     rows = [
         [name, *(each[name] or words.UNKNOWN for each in known)]
@@ -62,18 +63,18 @@ def _hardware(ends: Sequence[Document]) -> Html:
     return table(["", *(link_name([end]) for end in ends)], rows)
 
 
-def _measures(end: Document) -> Content:
+def _measures(end: LinkEndJson) -> Content:
     rows: list[list[Content]] = []
     for each in link.readings(end):
-        now, *rest = map(each.measure.text, (each.now, each.worst, each.baseline, each.limit))
+        now, *others = map(each.measure.text, (each.now, each.worst, each.baseline, each.limit))
         marked = tag("b.critical", f"! {now}") if each.is_past_limit else now
-        rows.append([each.measure.title, marked, *rest])
+        rows.append([each.measure.title, marked, *others])
     rows += ([x, link.total_text(y), "", "", ""] for x, y in link.counts(end).items() if any(y))
     listed = table(("", "Now", "Worst", "Baseline", "Limit"), rows, (1, 2, 3, 4))
     return listed if rows else tag("p", link.NO_MEASURES), notes(link.none_text(end))
 
 
-def _gauge_charts(ends: Sequence[Document], window: _Window) -> Iterator[Html]:
+def _gauge_charts(ends: Sequence[LinkEndJson], window: _Window) -> Iterator[Html]:
     for measure in link.MEASURES:
         drawn = [
             (style, end, each)
@@ -86,7 +87,7 @@ def _gauge_charts(ends: Sequence[Document], window: _Window) -> Iterator[Html]:
 
 
 def _gauge_chart(
-    measure: link.Measure, drawn: Sequence[tuple[str, Document, link.Reading]], window: _Window
+    measure: link.Measure, drawn: Sequence[tuple[str, LinkEndJson, link.Reading]], window: _Window
 ) -> Html:
     values = (x for _, _, each in drawn for x in (*each.past, each.baseline, each.limit))
     heights = [x for x in map(measure.height, values) if x is not None]
@@ -105,7 +106,7 @@ def _gauge_chart(
     return plot.figure(measure.title, label, [keys, lines.values()], marks)
 
 
-def _count_charts(ends: Sequence[Document], window: _Window) -> Iterator[Html]:
+def _count_charts(ends: Sequence[LinkEndJson], window: _Window) -> Iterator[Html]:
     """As running totals, since the points are not evenly spaced."""
     counted = [link.counts(end) for end in ends]
     for title in link.COUNTS.values():

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
+from fabwatch.model.api import LinkDetailJson, LinkEndJson
 from fabwatch.report import link, words
-from fabwatch.report.documents import Document, link_name
 from fabwatch.report.text import Line, heading, incident_lines, indented, table_lines
+from fabwatch.report.words import link_name
 from fabwatch.util.units import duration_text
 
 _LEVELS = "▁▂▃▄▅▆▇█"
@@ -12,7 +13,7 @@ _CELLS = 20
 _MAX_INCIDENTS = _MAX_BOUNCES = 5
 
 
-def link_lines(answer: Document, hours: float) -> Iterator[Line]:
+def link_lines(answer: LinkDetailJson, hours: float) -> Iterator[Line]:
     yield Line(link_name(answer["ends"]), "bold")
     yield Line(link.state_text(answer), "bold red" if answer["link"]["up"] == 0 else "")
     for end in answer["ends"]:
@@ -34,7 +35,7 @@ def link_lines(answer: Document, hours: float) -> Iterator[Line]:
     yield from indented(words.left_out(len(bounces), _MAX_BOUNCES))
 
 
-def _measures(end: Document, window: tuple[float, float]) -> words.Table:
+def _measures(end: LinkEndJson, window: tuple[float, float]) -> words.Table:
     times, rows = end["history"]["time"], []
     for each in link.readings(end):
         measure = each.measure

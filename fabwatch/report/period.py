@@ -4,12 +4,15 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
 
-from fabwatch.model.cost import Price
+from fabwatch.model.api import PeriodJson, ReportJson
+from fabwatch.model.cost import LostMoneyJson, Price
+from fabwatch.model.estimate import RangeJson, range_json
+from fabwatch.model.incident import IncidentJson
+from fabwatch.model.run import BounceJson
 from fabwatch.report import hardware
-from fabwatch.report.documents import Document, seconds
 from fabwatch.report.totals import Totals
+from fabwatch.report.words import seconds
 from fabwatch.util.units import DAY, HOUR, MINUTE, iso_time, rounded
 
 WELL_SEEN = 0.9  # Of a period. With less, its total says too little to be set beside another.
@@ -24,14 +27,14 @@ class Past:
 
     fabric: str
     totals: Totals
-    incidents: Sequence[Document]
-    bounces: Sequence[Document]  # The period's own.
+    incidents: Sequence[IncidentJson]
+    bounces: Sequence[BounceJson]  # The period's own.
     price: Price | None = None
     warnings: Sequence[str] = ()
     is_trace: bool = False  # Then there is no period before, and totals are finer than hours.
 
 
-def period_report(past: Past, start: float, end: float, most_incidents: int) -> dict[str, Any]:
+def period_report(past: Past, start: float, end: float, max_incidents: int) -> ReportJson:
     known = [each for each in past.incidents if each["merged_into"] is None]
     first = start if past.is_trace else 2 * start - end
     own = known if past.is_trace else _during(known, start, end)
@@ -45,18 +48,24 @@ def period_report(past: Past, start: float, end: float, most_incidents: int) -> 
     previous = None if past.is_trace else _period(past, before, first, start, width)
     return {
         "fabric": past.fabric,
-        "records_begin": past.totals.first and iso_time(round(past.totals.first)),
+        "records_begin": iso_time(round(past.totals.first)) if past.totals.first else None,
         "period": period,
         "previous": previous,
-        "change": previous and _change(period, previous),
+        "change": _change(period, previous) if previous else None,
         "work": hardware.work_list(faults),
         "offenders": hardware.offenders(faults, earlier, past.bounces),
-        "incidents": sorted(own, key=_costliest_first)[:most_incidents],
+        "incidents": sorted(own, key=_costliest_first)[:max_incidents],
         "warnings": list(past.warnings),
     }
 
 
-def _during(incidents: Iterable[Document], start: float, end: float) -> list[Document]:
+def modelled(period: PeriodJson) -> RangeJson | None:
+    """Return a period's loss, or None if it is zero only because no incident could be priced."""
+    hours = period["modelled"]
+    return hours if hours and (hours["high"] or not period["unpriced"]) else None
+
+
+def _during(incidents: Iterable[IncidentJson], start: float, end: float) -> list[IncidentJson]:
     return [
         each
         for each in incidents
@@ -66,15 +75,18 @@ def _during(incidents: Iterable[Document], start: float, end: float) -> list[Doc
 
 
 def _period(
-    past: Past, incidents: Sequence[Document], start: float, end: float, width: float
-) -> dict[str, Any]:
-    figures, money = past.totals.between(start, end), None
+    past: Past, incidents: Sequence[IncidentJson], start: float, end: float, width: float
+) -> PeriodJson:
+    figures = past.totals.between(start, end)
+    money: LostMoneyJson | None = None
     if past.price and (hours := figures["modelled"]):
-        lost = {name: rounded(each * past.price.per_gpu_hour, 7) for name, each in hours.items()}
+        price = past.price.per_gpu_hour
+        lost = range_json(hours["low"] * price, hours["expected"] * price, hours["high"] * price)
         money = {"currency": past.price.currency, "lost": lost}
     severities = [each["severity"] for each in incidents]
     edges = _edges(max(start, past.totals.first or end), end, width)
-    return figures | {
+    return {
+        **figures,
         "money": money,
         "incidents": {name: severities.count(name) for name in ("critical", "warning", "info")},
         "unpriced": sum(not each["impact"]["priced"] for each in incidents),
@@ -93,16 +105,15 @@ def _edges(start: float, end: float, width: float) -> list[float]:
     return [start, *(place * width for place in inner), end] if end > start else []
 
 
-def _change(period: Document, previous: Document) -> float | None:
+def _change(period: PeriodJson, previous: PeriodJson) -> float | None:
     """In modelled GPU-hours, if both periods were seen well enough to be compared."""
-    if min(period["seen"], previous["seen"]) < WELL_SEEN:
+    now, before = modelled(period), modelled(previous)
+    if not (now and before) or min(period["seen"], previous["seen"]) < WELL_SEEN:
         return None
-    if any(each["unpriced"] and not each["modelled"]["high"] for each in (period, previous)):
-        return None
-    return rounded(period["modelled"]["expected"] - previous["modelled"]["expected"], 7)
+    return rounded(now["expected"] - before["expected"], 7)
 
 
-def _costliest_first(incident: Document) -> tuple[float, ...]:
+def _costliest_first(incident: IncidentJson) -> tuple[float, ...]:
     impact = incident["impact"]
     hours = impact["gpu_hours_lost"]["expected"]
     return -hours, incident["severity"] == "info", -impact["gpus_at_risk"], incident["id"]

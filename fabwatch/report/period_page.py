@@ -2,19 +2,21 @@
 
 from collections.abc import Iterator
 
+from fabwatch.model.api import HoursJson, PeriodJson, PlaceJson, ReportJson, WorkItemJson
+from fabwatch.model.incident import IncidentJson
 from fabwatch.report import period_words, words
 from fabwatch.report.charts import Plot, bar, key, level_text, round_levels
-from fabwatch.report.documents import Document, seconds
 from fabwatch.report.incident_page import cost_rows, incident_card, severity
 from fabwatch.report.markup import Content, Html, document, notes, section, table, tag
-from fabwatch.report.period import WELL_SEEN
+from fabwatch.report.period import WELL_SEEN, modelled
+from fabwatch.report.words import seconds
 from fabwatch.util.units import duration_text
 
 _MAX_OFFENDERS = 100
 _MAX_IN_TIMELINE = 20
 
 
-def period_page(report: Document) -> str:
+def period_page(report: ReportJson) -> str:
     period, incidents = report["period"], report["incidents"]
     offenders = period_words.offenders(report, _MAX_OFFENDERS)
     return document(
@@ -46,19 +48,21 @@ def period_page(report: Document) -> str:
     )
 
 
-def _none(report: Document, all_clear: str) -> Html:
+def _none(report: ReportJson, all_clear: str) -> Html:
     return tag("p", period_words.if_seen(report, all_clear))
 
 
-def _unlisted(report: Document) -> list[str]:
+def _unlisted(report: ReportJson) -> list[str]:
     more = sum(report["period"]["incidents"].values()) - len(report["incidents"])
     return [f"And {more:,} more, which cost no more than these."] * bool(more)
 
 
-def _cards(report: Document) -> Html:
+def _cards(report: ReportJson) -> Html:
     period = report["period"]
-    modelled = period_words.modelled(period) or {}
-    low, expected, high = (words.amount(modelled.get(x)) for x in ("low", "expected", "high"))
+    hours = modelled(period)
+    low, expected, high = (
+        words.amount(hours[x] if hours else None) for x in ("low", "expected", "high")
+    )
     cards = (
         ("Lost, modelled", expected, "GPU-hours" + f", {low} to {high}" * (low != high)),
         ("Lost, observed", words.amount(period["observed"]), "GPU-hours, by jobs' pace"),
@@ -68,13 +72,17 @@ def _cards(report: Document) -> Html:
     return tag("div.cards", (tag("div", x, tag("strong", y), tag("small", z)) for x, y, z in cards))
 
 
-def _chart(report: Document) -> Content:
+def _chart(report: ReportJson) -> Content:
     period, previous = report["period"], report["previous"]
     series = [x for each in (previous, period) if each for x in each["series"]]
     series = [x for x in series if x["start"] != x["end"]]
     if not (known := [each for each in series if each["modelled"]]):
         return None
-    top = max(max(x["modelled"]["high"], x["observed"] or 0, x["planned"]) for x in known)
+    top = max(
+        max(x["modelled"]["high"], x["observed"] or 0, x["planned"] or 0)
+        for x in known
+        if x["modelled"]
+    )
     plot = Plot(
         seconds(series[0]["start"]), seconds(period["end"]), round_levels(0, top or 1, 0.01)
     )
@@ -93,34 +101,34 @@ def _chart(report: Document) -> Content:
     return plot.figure(title, level_text, keys, marks, divide or None)
 
 
-def _stretch(plot: Plot, figures: Document, has_planned: bool) -> Iterator[Html]:
+def _stretch(plot: Plot, figures: HoursJson, has_planned: bool) -> Iterator[Html]:
     start, end = seconds(figures["start"]), seconds(figures["end"])
     if figures["seen"] < WELL_SEEN:
         yield plot.box("unseen", start, end, plot.levels[-1], opacity=f"{1 - figures['seen']:.2f}")
-    if not (modelled := figures["modelled"]):
+    if not (hours := figures["modelled"]):
         return
     left, right = start + 0.1 * (end - start), end - 0.1 * (end - start)
     split = left + (right - left) * (0.6 if has_planned else 1)
     middle = (left + split) / 2
-    yield plot.box("first", left, split, modelled["expected"])
-    yield plot.upright("edge", middle, modelled["low"], modelled["high"])
+    yield plot.box("first", left, split, hours["expected"])
+    yield plot.upright("edge", middle, hours["low"], hours["high"])
     if figures["planned"]:
         yield plot.box("third", split, right, figures["planned"])
     if figures["observed"] is not None:
         yield tag("circle.second", cx=f"{plot.x(middle)}%", cy=plot.y(figures["observed"]), r=4)
 
 
-def _work(report: Document) -> Content:
-    def end(place: Document) -> list[Content]:
+def _work(report: ReportJson) -> Content:
+    def end(place: PlaceJson) -> list[Content]:
         module = " ".join(filter(None, (place["vendor"], place["part"])))
         *where, serial = (tag("b", place[x] or "-") for x in ("rack", "node", "panel", "serial"))
         return [*where, [serial, tag("small", module)]]
 
-    def action(item: Document) -> Content:
-        far = item["far_end"] or {}
-        known = [f"{x} {far[x]}" for x in ("rack", "panel", "serial") if far.get(x)]
+    def action(item: WorkItemJson) -> Content:
+        far = item["far_end"]
+        known = [f"{x} {far[x]}" for x in ("rack", "panel", "serial") if far and far[x]]
         cable = f"Cable {item['cable']}. " if item["cable"] else ""
-        other = f"Far end: {', '.join([far['node'], *known])}." if far else ""
+        other = f"Far end: {', '.join([far['node'] or '', *known])}." if far else ""
         return item["action"], tag("small", cable, other)
 
     rows = [
@@ -138,20 +146,20 @@ def _work(report: Document) -> Content:
     )
 
 
-def _causes(period: Document) -> Content:
+def _causes(period: PeriodJson) -> Content:
     causes = sorted(period["modelled_by_cause"].items(), key=lambda each: -each[1])
     rows = [(x.capitalize(), words.amount(y), bar("first", 0, y / causes[0][1])) for x, y in causes]
     listed = tag("div.bars", table(("Lost to", "GPU-hours", ""), rows, [1]))
     return section("Where the modelled loss went", listed) if rows else None
 
 
-def _timeline(report: Document) -> Content:
-    period, shown = report["period"], report["incidents"][:_MAX_IN_TIMELINE]
-    began = min((each["began_at"] for each in shown), key=seconds)
+def _timeline(report: ReportJson) -> Content:
+    period, listed = report["period"], report["incidents"][:_MAX_IN_TIMELINE]
+    began = min((each["began_at"] for each in listed), key=seconds)
     began = max(began, period["start"], key=seconds)
     start, length = seconds(began), max(seconds(period["end"]) - seconds(began), 1)
 
-    def row(each: Document) -> list[Content]:
+    def row(each: IncidentJson) -> list[Content]:
         times = each["began_at"], each["resolved_at"] or period["end"]
         impact = each["impact"]
         return [
@@ -162,4 +170,4 @@ def _timeline(report: Document) -> Content:
         ]
 
     header = "Incident", "Severity", "GPU-hours", words.span_text(began, period["end"])
-    return tag("div.bars", table(header, map(row, shown), [2]))
+    return tag("div.bars", table(header, map(row, listed), [2]))

@@ -1,11 +1,13 @@
 """A period's sentences and tables, the same in the terminal and in HTML."""
 
 from collections.abc import Callable, Iterator
+from typing import Literal
 
+from fabwatch.model.api import OffenderJson, PeriodJson, ReportJson
+from fabwatch.model.estimate import RangeJson
 from fabwatch.model.wording import range_text
-from fabwatch.report.documents import Document, seconds
-from fabwatch.report.period import WELL_SEEN
-from fabwatch.report.words import UNKNOWN, Table, amount, minute, percent
+from fabwatch.report.period import WELL_SEEN, modelled
+from fabwatch.report.words import UNKNOWN, Table, amount, minute, percent, seconds
 from fabwatch.util.units import DAY, duration_text, plural
 
 NO_WORK = "Nothing needs a technician."
@@ -13,7 +15,7 @@ NO_OFFENDER = "No link or node failed more than once."
 NO_INCIDENT = "There was none."
 
 
-def if_seen(report: Document, all_clear: str) -> str:
+def if_seen(report: ReportJson, all_clear: str) -> str:
     """An empty list is good news only of a period that was watched."""
     period = report["period"]
     if period["seen"] >= WELL_SEEN or not (report["previous"] or period["seen"]):
@@ -24,16 +26,11 @@ def if_seen(report: Document, all_clear: str) -> str:
     return f"Cannot tell: none was found, but fabwatch saw only {share} of this period."
 
 
-def modelled(period: Document) -> Document | None:
-    """Its loss, unless that is zero only because no incident could be priced."""
-    hours: Document | None = period["modelled"]
-    return hours if hours and (hours["high"] or not period["unpriced"]) else None
-
-
-def comparison(report: Document) -> str:
+def comparison(report: ReportJson) -> str:
     now, before, change = report["period"], report["previous"], report["change"]
-    if change is not None:
-        was = before["modelled"]["expected"]
+    hours, earlier = modelled(now), modelled(before) if before else None
+    if change is not None and earlier:
+        was = earlier["expected"]
         if amount(abs(change)) == "0":
             return "The modelled loss is the same as in the period before."
         share = f" ({abs(change) / was:,.0%})" if was >= 1 else ""
@@ -51,17 +48,18 @@ def comparison(report: Document) -> str:
     if not before["seen"]:
         return f"{saw} and none of the one before, so there is nothing to compare it with."
     text = f"{saw} and {percent(before['seen'])} of the one before, so the totals do not compare."
-    if now["seen"] and modelled(now) and modelled(before):
-        text += f" A day seen lost {_daily(now)} GPU-hours, against {_daily(before)} before."
+    if now["seen"] and hours and earlier:
+        daily, daily_before = _daily(now, hours), _daily(before, earlier)
+        text += f" A day seen lost {daily} GPU-hours, against {daily_before} before."
     return text
 
 
-def _daily(period: Document) -> str:
+def _daily(period: PeriodJson, hours: RangeJson) -> str:
     days = period["seen"] * (seconds(period["end"]) - seconds(period["start"])) / DAY
-    return amount(period["modelled"]["expected"] / days)
+    return amount(hours["expected"] / days)
 
 
-def notes(report: Document) -> Iterator[str]:
+def notes(report: ReportJson) -> Iterator[str]:
     if report["period"]["observed"] is None:
         yield "Observed is unknown: no job's pace was measured while a fault slowed it."
     else:
@@ -77,10 +75,12 @@ def notes(report: Document) -> Iterator[str]:
     yield from (f"Warning: {each}" for each in report["warnings"])
 
 
-def _beside(report: Document, title: str, *rows: tuple[str, Callable[[Document], str]]) -> Table:
+def _beside(
+    report: ReportJson, title: str, *rows: tuple[str, Callable[[PeriodJson], str]]
+) -> Table:
     periods = [each for each in (report["period"], report["previous"]) if each]
 
-    def cell(period: Document, text: Callable[[Document], str]) -> str:
+    def cell(period: PeriodJson, text: Callable[[PeriodJson], str]) -> str:
         return text(period) if period["modelled"] or any(period["incidents"].values()) else "unseen"
 
     header = (title, "This period", "Period before")[: 1 + len(periods)]
@@ -88,12 +88,12 @@ def _beside(report: Document, title: str, *rows: tuple[str, Callable[[Document],
     return Table(header, cells, (1, 2))
 
 
-def losses(report: Document) -> Table:
-    def money(period: Document) -> str:
-        worth = modelled(period) and period["money"]
+def losses(report: ReportJson) -> Table:
+    def money(period: PeriodJson) -> str:
+        worth = period["money"] if modelled(period) else None
         return f"{amount(worth['lost']['expected'])} {worth['currency']}" if worth else UNKNOWN
 
-    def incidents(period: Document) -> str:
+    def incidents(period: PeriodJson) -> str:
         counts = period["incidents"]
         return f"{counts['critical']:,} / {counts['warning']:,} / {counts['info']:,}"
 
@@ -101,7 +101,7 @@ def losses(report: Document) -> Table:
     return _beside(
         report,
         "GPU-hours",
-        ("Lost, modelled", lambda x: range_text(x["modelled"]) if modelled(x) else UNKNOWN),
+        ("Lost, modelled", lambda x: range_text(hours) if (hours := modelled(x)) else UNKNOWN),
         *[("Worth, as modelled", money)] * priced,
         ("Lost, observed", lambda x: amount(x["observed"])),
         ("Planned maintenance", lambda x: amount(x["planned"])),
@@ -111,10 +111,14 @@ def losses(report: Document) -> Table:
     )
 
 
-def repair_times(report: Document) -> Table:
-    def times(name: str) -> Callable[[Document], str]:
-        def text(period: Document) -> str:
-            count, median, longest = period["repairs"][name].values()
+def repair_times(report: ReportJson) -> Table:
+    def times(
+        name: Literal["acknowledged", "repaired", "cleared", "open"],
+    ) -> Callable[[PeriodJson], str]:
+        def text(period: PeriodJson) -> str:
+            durations = period["repairs"][name]
+            count, median = durations["count"], durations["median_seconds"] or 0
+            longest = durations["longest_seconds"] or 0
             if count < 2:
                 return f"{duration_text(median)} (1)" if count else "none"
             return f"{duration_text(median)} / {duration_text(longest)} ({count:,})"
@@ -132,8 +136,8 @@ def repair_times(report: Document) -> Table:
     )
 
 
-def offenders(report: Document, most: int) -> Table:
-    def incidents(each: Document) -> str:
+def offenders(report: ReportJson, limit: int) -> Table:
+    def incidents(each: OffenderJson) -> str:
         before = f" +{each['incidents_before']:,} before" if each["incidents_before"] else ""
         repairs = each["failed_repairs"]
         failed = f", {plural(repairs, 'failed repair')}" if repairs else ""
@@ -141,6 +145,6 @@ def offenders(report: Document, most: int) -> Table:
 
     rows = [
         (x["name"], incidents(x), f"{x['downs']:,}", amount(x["gpu_hours_lost"]))
-        for x in report["offenders"][:most]
+        for x in report["offenders"][:limit]
     ]
     return Table(("Link or node", "Incidents", "Downs", "GPU-hours"), rows, (1, 2, 3))

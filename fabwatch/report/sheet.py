@@ -3,11 +3,12 @@
 import csv
 import io
 import re
+from typing import Final
 
-from fabwatch.report.documents import Document
+from fabwatch.model.api import ReportJson
 from fabwatch.util.units import printable
 
-_PLACE = ("rack", "node", "port", "panel", "vendor", "part", "serial")
+_PLACE: Final = ("rack", "node", "port", "panel", "vendor", "part", "serial")
 _HEADER = (
     *("rank", "incident", "state", "severity", "kind", "since_utc"),
     *("gpu_hours_lost", "gpus_at_risk", *_PLACE, "action", "cable"),
@@ -21,14 +22,14 @@ _CONVERTED = re.compile(rf"(true|false|nan|inf(inity)?)\s*|({_MONTHS})[a-z]*[\W\
 _FORMULA_AFTER_SEMICOLON = re.compile(r""";(?=[\s"]*[=+\-@])""")
 
 
-def work_csv(report: Document) -> str:
+def work_csv(report: ReportJson) -> str:
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(_HEADER)
     for rank, item in enumerate(report["work"], 1):
-        hours, far = item["gpu_hours_lost"], item["far_end"] or {}
-        words = [*map(item["at"].get, _PLACE), item["action"], item["cable"]]
-        words += [*map(far.get, _PLACE), item["summary"]]
+        hours, far = item["gpu_hours_lost"], item["far_end"]
+        words = [*(item["at"][x] for x in _PLACE), item["action"], item["cable"]]
+        words += [*(far[x] if far else None for x in _PLACE), item["summary"]]
         writer.writerow(
             [
                 *(rank, item["incident"], item["state"], item["severity"], item["kind"]),

@@ -2,8 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
+from typing_extensions import TypedDict
+
+from fabwatch.model.api import ClusterImpactJson, HealthJson
+from fabwatch.model.incident import IncidentJson
+from fabwatch.model.source_health import SourceJson
+from fabwatch.model.subnet import SubnetJson
 from fabwatch.model.wording import range_text, stranded_text, total_text
-from fabwatch.report.documents import Document
 from fabwatch.report.text import Line, incident_lines
 from fabwatch.report.words import left_out
 from fabwatch.util.units import list_some, plural
@@ -18,7 +23,20 @@ _SOURCE_STATES = {
 }
 
 
-def status_lines(answer: Document) -> Iterator[Line]:
+class StatusJson(TypedDict):
+    """What `fabwatch status --json` prints."""
+
+    links: int
+    links_unseen: int
+    unresolved: int
+    sources: list[SourceJson]
+    subnets: list[SubnetJson]
+    incidents: list[IncidentJson]
+    impact: ClusterImpactJson
+    health: HealthJson
+
+
+def status_lines(answer: StatusJson) -> Iterator[Line]:
     yield from heading_lines(answer)
     for incident in answer["incidents"]:
         yield from incident_lines(incident)
@@ -26,7 +44,7 @@ def status_lines(answer: Document) -> Iterator[Line]:
         yield from (Line(), Line(text))
 
 
-def heading_lines(answer: Document) -> Iterator[Line]:
+def heading_lines(answer: StatusJson) -> Iterator[Line]:
     health, links = answer["health"], plural(answer["links"], "link")
     incidents = plural(answer["unresolved"], "unresolved incident")
     yield Line(f"{health['fabric']}: {incidents} on {links}", "bold")
@@ -48,10 +66,10 @@ def heading_lines(answer: Document) -> Iterator[Line]:
         elif dropped:
             yield Line(f"Receiver {each['name']}: {queue}", "yellow")
     if health["trouble"]:
-        yield Line(f"State: NOT SAVED ({health['trouble']}); a restart would lose it", _ALARM)
+        yield Line(f"State: NOT SAVED ({health['trouble']}); a othersart would lose it", _ALARM)
 
 
-def _sources(sources: Sequence[Document]) -> Iterator[Line]:
+def _sources(sources: Sequence[SourceJson]) -> Iterator[Line]:
     worst_first = sorted(sources, key=lambda each: list(_SOURCE_STATES).index(each["state"]))
     for source in worst_first[:_MAX_SOURCES]:
         state, style = _SOURCE_STATES[source["state"]]
@@ -60,12 +78,12 @@ def _sources(sources: Sequence[Document]) -> Iterator[Line]:
         detail = source["error"] or source["note"]
         text = f"Source {source['name']}: {state}" + (f" ({detail})" if detail else "")
         yield Line(text, style)
-    if rest := worst_first[_MAX_SOURCES:]:
-        up = sum(each["state"] == "up" for each in rest)
-        yield Line(f"And {plural(len(rest), 'more source')}, {up:,} of them up")
+    if others := worst_first[_MAX_SOURCES:]:
+        up = sum(each["state"] == "up" for each in others)
+        yield Line(f"And {plural(len(others), 'more source')}, {up:,} of them up")
 
 
-def _impact(impact: Document) -> Iterator[str]:
+def _impact(impact: ClusterImpactJson) -> Iterator[str]:
     if impact["gpu_hours_lost"]["high"] or impact["gpus_at_risk"] or impact["gpus_stranded"]:
         yield (
             f"Losing {range_text(impact['gpus_lost'])} GPUs' worth now, with"

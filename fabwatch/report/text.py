@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from fabwatch.model.incident import IncidentJson
 from fabwatch.model.wording import cost_text
 from fabwatch.report import words
-from fabwatch.report.documents import Document
 
 MAX_SHOWN = 50
 
@@ -38,16 +38,16 @@ def heading(text: str) -> list[Line]:
     return [Line(), Line(text, "bold")]
 
 
-def incident_lines(incident: Document, ongoing: bool = True) -> list[Line]:
+def incident_lines(incident: IncidentJson, ongoing: bool = True) -> list[Line]:
     title = f"{incident['severity'].upper()} {incident['kind']}  "
     when = f"#{incident['id']}, {words.incident_times(incident)}"
     cost = cost_text(incident["impact"], ongoing and not incident["resolved_at"])
-    told = {"Cost:": cost, "Cause:": incident["cause"], "Action:": incident["action"]}
+    rows = {"Cost:": cost, "Cause:": incident["cause"], "Action:": incident["action"]}
     return [
         Line(),
         Line(when, "dim", title, _STYLES.get(incident["severity"], "")),
         Line(incident["summary"], lead="  "),
-        *(Line(text, lead=f"  {label:8}") for label, text in told.items()),
+        *(Line(text, lead=f"  {label:8}") for label, text in rows.items()),
     ]
 
 

@@ -5,13 +5,16 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from fabwatch.model.api import HoursJson
 from fabwatch.model.cost import Waste
-from fabwatch.report.documents import Document
+from fabwatch.model.estimate import range_json
+from fabwatch.model.json_types import rounded_known
 from fabwatch.util.units import HOUR, iso_time, rounded
 
-_ENDS = ("low", "expected", "high")
 _UNBROKEN = 2 * HOUR  # The rows of two hours in succession are never further apart.
 _DIGITS = 7
+
+TotalsRow = Mapping[str, Any]  # As `Snapshot.running_totals` makes it.
 
 
 class _Span(NamedTuple):
@@ -23,12 +26,12 @@ class _Span(NamedTuple):
 
 
 class Totals:
-    def __init__(self, rows: Iterable[Document]) -> None:
+    def __init__(self, rows: Iterable[TotalsRow]) -> None:
         self._spans = list(_spans(sorted(rows, key=lambda row: row["time"])))
         self._ends = [span.end for span in self._spans]
         self.first = self._spans[0].start if self._spans else None
 
-    def between(self, start: float, end: float) -> dict[str, Any]:
+    def between(self, start: float, end: float) -> HoursJson:
         """What fabwatch did not see is unknown, and not zero."""
         added: dict[str, float] = defaultdict(float)
         paced = scheduled = False
@@ -48,16 +51,18 @@ class Totals:
         return {
             "start": iso_time(start),
             "end": iso_time(end),
-            "seen": rounded(min(added["seen"] / (end - start), 1), 4) if end > start else 0.0,
-            "modelled": {name: hours(name) for name in _ENDS} if known else None,
-            "modelled_by_cause": {waste: hours(waste) for waste in Waste if added[waste]},
+            "seen": rounded_known(min(added["seen"] / (end - start), 1), 4) if end > start else 0.0,
+            "modelled": range_json(added["low"], added["expected"], added["high"])
+            if known
+            else None,
+            "modelled_by_cause": {x: rounded_known(added[x], _DIGITS) for x in Waste if added[x]},
             "observed": hours("observed") if paced else None,
             "planned": hours("planned"),
             "stranded": hours("stranded") if scheduled else None,
         }
 
 
-def _spans(rows: list[Document]) -> Iterator[_Span]:
+def _spans(rows: list[TotalsRow]) -> Iterator[_Span]:
     reached: dict[str, float] = {}
     before = None
     for row in rows:
@@ -85,7 +90,7 @@ def _started_again(before: Mapping[str, float], now: Mapping[str, float], gap: f
     return fell and now["seen"] <= gap
 
 
-def _flat(row: Document) -> dict[str, float]:
+def _flat(row: TotalsRow) -> dict[str, float]:
     return {
         **row["gpu_hours_lost"],
         **row["gpu_hours_lost_to"],

@@ -1,11 +1,11 @@
 """Keeps what a report needs of a run of the engine over the past."""
 
-from typing import Any
-
+from fabwatch.model.api import ReportJson
+from fabwatch.model.incident import IncidentJson
+from fabwatch.model.run import BounceJson
 from fabwatch.model.snapshot import Snapshot
-from fabwatch.report.documents import Document, seconds
 from fabwatch.report.period import Past, period_report
-from fabwatch.report.totals import Totals
+from fabwatch.report.totals import Totals, TotalsRow
 from fabwatch.util.units import MINUTE
 
 _MAX_INCIDENTS = 200
@@ -13,19 +13,19 @@ _MAX_INCIDENTS = 200
 
 class TraceLog:
     def __init__(self) -> None:
-        self._rows: dict[float, Document] = {}
-        self._bounces: list[Document] = []
+        self._rows: dict[float, TotalsRow] = {}
+        self._bounces: list[BounceJson] = []
         self._last: Snapshot | None = None
 
-    def note(self, snapshot: Snapshot) -> None:
+    def add(self, snapshot: Snapshot) -> None:
         minute = snapshot.time // MINUTE if self._last else -1  # The first row is the start.
         self._rows[minute], self._last = snapshot.running_totals(), snapshot
         self._bounces += (bounce.to_json() for bounce in snapshot.bounces)
 
-    def report(self, fabric: str, analysis: Document) -> dict[str, Any]:
-        """`analysis` is what `analyze --json` prints."""
-        price = self._last.impact.cost.price if self._last else None
-        known = Totals(self._rows.values()), analysis["incidents"], self._bounces
-        past = Past(fabric, *known, price, analysis["warnings"], is_trace=True)
-        times = seconds(analysis["start"]), seconds(analysis["end"])
-        return period_report(past, *times, _MAX_INCIDENTS)
+    def report(
+        self, fabric: str, start: float, incidents: list[IncidentJson], warnings: list[str]
+    ) -> ReportJson:
+        assert self._last
+        known = Totals(self._rows.values()), incidents, self._bounces
+        past = Past(fabric, *known, self._last.impact.cost.price, warnings, is_trace=True)
+        return period_report(past, round(start, 3), round(self._last.time, 3), _MAX_INCIDENTS)

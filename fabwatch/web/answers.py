@@ -1,46 +1,167 @@
-"""The API's answers about the cluster, one incident and one job."""
+"""Builds the API's lists, and its responses for the cluster, one incident and one job."""
 
-from typing import Any
+from dataclasses import asdict
+from typing import Any, cast
 
-from fabwatch.model.run import Run, verdict_on
-from fabwatch.model.snapshot import Snapshot
+import numpy as np
+
+from fabwatch.model.api import (
+    ClusterImpactJson,
+    HealthJson,
+    IncidentDetailJson,
+    IncidentPageJson,
+    JobDetailJson,
+    JobPageJson,
+    LinkJson,
+    LinkPageJson,
+    PageJson,
+    ReceiverJson,
+    SilencePageJson,
+    SourcePageJson,
+    SubnetPageJson,
+)
+from fabwatch.model.incident import Incident, IncidentJson
+from fabwatch.model.json_types import rounded_known
+from fabwatch.model.run import Run, worst_verdict
+from fabwatch.model.snapshot import DaemonHealth, Snapshot
+from fabwatch.model.topology import Link, PortJson
 from fabwatch.store.records import Records
 from fabwatch.util.errors import NotFoundError
-from fabwatch.util.units import iso_time
+from fabwatch.util.units import iso_time, rounded
+from fabwatch.web.requests import IncidentsQuery, ListQuery
 
-_PER_INCIDENT = ("jobs", "jobs_ended", "job_titles", "observed", "priced", "assumptions")
+
+def incidents(
+    snapshot: Snapshot, query: IncidentsQuery, records: Records | None = None
+) -> IncidentPageJson:
+    """List incidents. With `records`, the resolved ones come from the store, which keeps more."""
+    live = snapshot.incidents
+    if query.state != "unresolved":
+        live = tuple(x for x in (*live, *snapshot.resolved) if query.state in (x.state, "all"))
+    stored: list[Any] = []
+    total = 0
+    if records and query.state in ("resolved", "all"):
+        live = tuple(each for each in live if each.resolved_at is None)
+        skipped = max(query.offset - len(live), 0)
+        stored, total = records.resolved(skipped, max(query.rows.stop - len(live), 0) - skipped)
+    listed = [*(each.to_json() for each in live[query.rows]), *stored]
+    return {"incidents": listed, **_page(snapshot, query, len(live) + total)}
 
 
-def impact(snapshot: Snapshot) -> dict[str, Any]:
-    whole = snapshot.impact.to_json()
+def links(snapshot: Snapshot, query: ListQuery) -> LinkPageJson:
+    every = snapshot.wiring.links
+    return {
+        "links": [link(snapshot, each) for each in every[query.rows].tolist()],
+        **_page(snapshot, query, len(every)),
+        "unseen": len(snapshot.unseen_links),
+    }
+
+
+def jobs(snapshot: Snapshot, query: ListQuery) -> JobPageJson:
+    runs = [run for run in snapshot.jobs if run.running]
+    return {"jobs": [x.to_json() for x in runs[query.rows]], **_page(snapshot, query, len(runs))}
+
+
+def sources(snapshot: Snapshot, query: ListQuery) -> SourcePageJson:
+    listed = [each.to_json() for each in snapshot.sources[query.rows]]
+    return {"sources": listed, **_page(snapshot, query, len(snapshot.sources))}
+
+
+def subnets(snapshot: Snapshot, query: ListQuery) -> SubnetPageJson:
+    listed = [each.to_json() for each in snapshot.subnets[query.rows]]
+    return {"subnets": listed, **_page(snapshot, query, len(snapshot.subnets))}
+
+
+def silences(snapshot: Snapshot, query: ListQuery) -> SilencePageJson:
+    listed = [each.to_json(snapshot.time) for each in snapshot.silences[::-1][query.rows]]
+    return {"silences": listed, **_page(snapshot, query, len(snapshot.silences))}
+
+
+def _page(snapshot: Snapshot, query: ListQuery, total: int) -> PageJson:
+    next_offset = query.rows.stop if query.rows.stop < total else None
+    return {"total": total, "next_offset": next_offset, "time": iso_time(snapshot.time)}
+
+
+def link(snapshot: Snapshot, lead: int) -> LinkJson:
+    wiring, gauges, ends = snapshot.wiring, snapshot.gauges, list(snapshot.wiring.ends(lead))
+
+    def lowest(name: str) -> float | None:
+        return rounded(float(np.fmin.reduce(gauges[name][ends])), 6) if name in gauges else None
+
+    a, b = wiring.ports[ends[0]], wiring.ports[ends[-1]]
+    return {
+        **wiring.cables.get(lead, Link(a, b)).to_json(),
+        "a": port(snapshot, ends[0]),
+        "b": port(snapshot, ends[1]) if len(ends) == 2 else None,
+        "speed_gbps": lowest("speed_gbps"),
+        "up": lowest("up"),
+        "active": lowest("active"),
+        "lanes": lowest("lanes"),
+    }
+
+
+def port(snapshot: Snapshot, index: int) -> PortJson:
+    wiring = snapshot.wiring
+    return {**wiring.ports[index].to_json(), **wiring.details(index, snapshot.details).to_json()}
+
+
+def health(daemon: DaemonHealth) -> HealthJson:
+    return {
+        "version": daemon.version,
+        "fabric": daemon.fabric,
+        "interval": daemon.interval,
+        "step_seconds": daemon.step_seconds,
+        "receivers": [cast(ReceiverJson, asdict(each)) for each in daemon.receivers],
+        "trouble": daemon.trouble,
+        "history_bytes": daemon.history_bytes,
+    }
+
+
+def impact(snapshot: Snapshot) -> ClusterImpactJson:
+    whole = snapshot.impact
     return {
         "time": iso_time(snapshot.time),
-        **{name: value for name, value in whole.items() if name not in _PER_INCIDENT},
+        "gpus_affected": whole.gpus_affected,
+        "gpus_at_risk": whole.gpus_at_risk,
+        "utilization_loss": whole.utilization_loss.to_json(),
+        **whole.cost.to_json(),
+        "gpus_stranded": whole.gpus_stranded,
+        "gpu_hours_stranded": rounded_known(whole.gpu_hours_stranded, 7),
         "unmatched_hosts": snapshot.unmatched_hosts,
         "nameless_adapters": snapshot.nameless_adapters,
     }
 
 
-def incident(snapshot: Snapshot, number: int, records: Records | None = None) -> dict[str, Any]:
-    live = (
-        each.to_json() for each in (*snapshot.incidents, *snapshot.resolved) if each.id == number
-    )
-    if found := next(live, None) or (records and records.incident(number)):
-        return found
+def find_incident(snapshot: Snapshot, number: int | None) -> Incident | None:
+    """Find an incident that is unresolved, or that can still reopen."""
+    return next((x for x in (*snapshot.incidents, *snapshot.resolved) if x.id == number), None)
+
+
+def incident(snapshot: Snapshot, number: int, records: Records | None = None) -> IncidentJson:
+    if live := find_incident(snapshot, number):
+        return live.to_json()
+    stored: Any = records.incident(number) if records else None
+    if stored:
+        return cast(IncidentJson, stored)
     raise NotFoundError(f"there is no incident {number}")
 
 
-def job(snapshot: Snapshot, name: str, records: Records | None = None) -> dict[str, Any]:
-    """By its id or, failing that, the latest job with that title."""
+def incident_detail(snapshot: Snapshot, number: int, records: Records) -> IncidentDetailJson:
+    return {**incident(snapshot, number, records), "timeline": None}
+
+
+def job(snapshot: Snapshot, name: str, records: Records | None = None) -> JobDetailJson:
+    """Find a job by its id or, if none has that id, the latest job with that title."""
     listed = (x for x in snapshot.schedule or () if x.end is not None and x.end <= snapshot.time)
-    # Each knows more of a run than the one before it.
-    stories = [Run(each, each.end).timeline_json() for each in listed if name in each.names]
-    stories += records.runs(name) if records else []
-    stories += [
+    # The scheduler, the store and the engine each know more of a run than the one before.
+    found = [Run(each, each.end).timeline_json() for each in listed if name in each.names]
+    stored: list[Any] = records.runs(name) if records else []
+    found += stored
+    found += [
         x.timeline_json() for x in (*snapshot.finished_jobs, *snapshot.jobs) if name in x.job.names
     ]
     runs = sorted(
-        {(x["job"], x["start"]): x for x in stories}.values(), key=lambda x: x["start"] or ""
+        {(x["job"], x["start"]): x for x in found}.values(), key=lambda x: x["start"] or ""
     )
     if not runs:
         reason = "it has not started, or ran before the daemon did"
@@ -49,4 +170,4 @@ def job(snapshot: Snapshot, name: str, records: Records | None = None) -> dict[s
         raise NotFoundError(f"fabwatch has not seen job {name!r}: {reason}")
     chosen = min(reversed(runs), key=lambda run: run["job"] != name)["job"]
     runs = [run for run in runs if run["job"] == chosen]
-    return {"job": chosen, **verdict_on(runs), "runs": runs}
+    return {"job": chosen, **worst_verdict(runs), "runs": runs}

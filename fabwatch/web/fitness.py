@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from fabwatch.engine.detectors.degraded import SAME_SPEED
 from fabwatch.engine.impact.removal import in_maintenance, maintenance_names, unread
 from fabwatch.formats import hostlist
+from fabwatch.model.api import CheckJson, HostCheckJson
 from fabwatch.model.controls import RepairState
 from fabwatch.model.finding import PHYSICAL, Finding, Kind, Severity
 from fabwatch.model.snapshot import Snapshot
@@ -34,7 +35,7 @@ class _Fault(NamedTuple):
     incident: int | None = None
 
 
-def check(snapshot: Snapshot, lists: Sequence[str]) -> dict[str, Any]:
+def check(snapshot: Snapshot, lists: Sequence[str]) -> CheckJson:
     names = dict.fromkeys(name for each in lists for name in hostlist.expand(each, MAX_HOSTS))
     if not 0 < len(names) <= MAX_HOSTS:
         raise InputError(f"give from 1 to {MAX_HOSTS:,} hosts")
@@ -44,7 +45,8 @@ def check(snapshot: Snapshot, lists: Sequence[str]) -> dict[str, Any]:
             faults.setdefault(end, []).append(fault)
     nodes = {name: wiring.find_node(name) for name in names}
     known = np.fromiter({node for node in nodes.values() if node is not None}, np.intp)
-    common, blindness, hosts = _widespread(snapshot, faults), _blindness(snapshot, known), []
+    common, blindness = _widespread(snapshot, faults), _blindness(snapshot, known)
+    hosts: list[HostCheckJson] = []
     for name, node in nodes.items():
         status, summary = "ok", "no fault on its links would harm a new job"
         found = sorted(faults.get(node, ()), key=lambda x: (-x.severity.level, not x.aborts))

@@ -24,19 +24,19 @@ _HEADERS = {
     "Content-Security-Policy": _POLICY,
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "no-referrer",
-    "Cache-Control": "no-cache",  # After an upgrade, old modules must not meet new ones.
+    "Cache-Control": "no-cache",  # After an upgrade, old modules must not mix with new ones.
 }
 
 
 def page_url(external_url: str | None, listen: Address, tls: bool) -> str:
-    """Where the links in alerts lead."""
+    """Return the page's base URL, for the links in alerts."""
     if listen.host in ("0.0.0.0", "::"):
         listen = listen._replace(host=socket.gethostname())
     return (external_url or f"{'https' if tls else 'http'}://{listen}").rstrip("/")
 
 
 class Page:
-    """It is read once, so that an upgrade cannot give a running daemon a newer page."""
+    """The page's files, read once so that an upgrade cannot change them under a daemon."""
 
     def __init__(self) -> None:
         self._files = {
@@ -45,14 +45,8 @@ class Page:
             if path.suffix in _TYPES
         }
 
-    async def index(self, request: web.Request) -> web.Response:
-        return self._response("index.html")
-
-    async def static(self, request: web.Request) -> web.Response:
-        if request.match_info["name"] not in self._files:
+    def response(self, name: str) -> web.Response:
+        if name not in self._files:
             raise web.HTTPNotFound
-        return self._response(request.match_info["name"])
-
-    def _response(self, name: str) -> web.Response:
         body, kind = self._files[name]
         return web.Response(body=body, content_type=kind, charset="utf-8", headers=_HEADERS)

@@ -4,10 +4,9 @@ import asyncio
 import json
 import time
 from collections.abc import Callable, Hashable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Literal, get_args
-
-from aiohttp import web
+from typing import Literal, TypeVar, get_args
 
 from fabwatch.model.rules import Rules
 from fabwatch.model.snapshot import DaemonHealth, Snapshot
@@ -15,12 +14,14 @@ from fabwatch.util.errors import FabwatchError
 from fabwatch.util.units import duration_text
 from fabwatch_exporters.metrics.exposition import Exposition, MetricsSettings
 
-# A scrape or a quick answer never waits for a slow one, such as one that reads the disk.
-Lane = Literal["metrics", "quick", "slow"]
+# Each lane has one thread of its own, so a scrape, a check or a write never waits for a slow query.
+# More threads would only compete with the event loop and the step for the interpreter.
+Lane = Literal["metrics", "check", "write", "status", "incident", "quick", "slow"]
+_Result = TypeVar("_Result")
 
 _MAX_CACHED, _MAX_CACHED_BYTES = 256, 128 << 20
-_PIECE = 200
-_FIRST_STEP_TIMEOUT = 8.0  # Seconds: less than clients wait.
+_CHUNK_ITEMS = 200
+_FIRST_STEP_TIMEOUT = 8.0  # Seconds. It is shorter than clients' timeouts.
 
 _dumps = partial(json.dumps, allow_nan=False, separators=(",", ":"))
 
@@ -36,8 +37,8 @@ class Published:
         self.configure(metrics, rules)
         self.snapshot, self.health = snapshot, health
         self._rendered: dict[Hashable, bytes] = {}
-        # Threads share one interpreter, so renders in parallel would only starve the event loop.
-        self._turns = {lane: asyncio.Lock() for lane in get_args(Lane)}
+        self._locks = {lane: asyncio.Lock() for lane in get_args(Lane)}
+        self._threads = {lane: ThreadPoolExecutor(1, f"web-{lane}") for lane in get_args(Lane)}
         self.ready = self.stalled = False
         self._stepped = asyncio.Event()
         self.updated_at = time.monotonic()
@@ -50,31 +51,29 @@ class Published:
         self.updated_at = time.monotonic()
         self._stepped.set()
 
-    async def _need_a_step(self) -> None:
-        """Until the first, the snapshot lacks the stored incidents, and would read as all clear."""
+    async def _wait_for_first_step(self) -> None:
+        """Wait for the first step. Before it, the snapshot lacks the stored incidents."""
         try:
             async with asyncio.timeout(_FIRST_STEP_TIMEOUT):
                 await self._stepped.wait()
         except TimeoutError:
             raise FabwatchError("the daemon has not read any source yet") from None
 
-    def need_a_sweep(self) -> None:
+    def require_ready(self) -> None:
         if self.stalled:
             raise FabwatchError("the daemon fails in every step; its log says why")
         if not self.ready:
             raise FabwatchError("the daemon has not read any source yet")
 
     def need_a_fresh_sweep(self) -> None:
-        """For a verdict, which a daemon that has stopped stepping cannot give."""
-        self.need_a_sweep()
+        """Raise FabwatchError if the snapshot is too old to base a verdict on."""
+        self.require_ready()
         if (age := time.monotonic() - self.updated_at) > stale_after(self.health()):
             raise FabwatchError(f"the daemon's last sweep was {duration_text(age)} ago")
 
-    async def json(
-        self, key: Hashable, make: Callable[[Snapshot], object], lane: Lane = "quick"
-    ) -> web.Response:
-        body = await self.render(key, lambda snapshot, _: _encoded(make(snapshot)).encode(), lane)
-        return web.Response(body=body, content_type="application/json")
+    async def run(self, lane: Lane, work: Callable[[], _Result]) -> _Result:
+        """Run `work` in the lane's thread, after the work that is already queued there."""
+        return await asyncio.get_running_loop().run_in_executor(self._threads[lane], work)
 
     async def metrics(self, zipped: bool) -> bytes:
         make = partial(self._exposition.render, zipped=zipped)
@@ -83,13 +82,13 @@ class Published:
     async def render(
         self, key: Hashable, make: Callable[[Snapshot, DaemonHealth], bytes], lane: Lane = "quick"
     ) -> bytes:
-        """Once per snapshot and key, off the event loop."""
+        """Call `make` in a thread, and cache its result until the next snapshot."""
         if key not in self._rendered:
-            await self._need_a_step()
-            async with self._turns[lane]:
+            await self._wait_for_first_step()
+            async with self._locks[lane]:
                 cache = self._rendered
                 if (body := cache.get(key)) is None:
-                    body = await asyncio.to_thread(make, self.snapshot, self.health())
+                    body = await self.run(lane, partial(make, self.snapshot, self.health()))
                 has_room = sum(map(len, cache.values())) < _MAX_CACHED_BYTES
                 if (has_room and len(cache) < _MAX_CACHED) or lane == "metrics":
                     cache[key] = body
@@ -98,15 +97,21 @@ class Published:
 
 
 def stale_after(health: DaemonHealth) -> float:
-    """The age in seconds at which a snapshot no longer tells the present."""
+    """Return the age, in seconds, at which a snapshot is out of date."""
     return 3 * health.interval + 2 * health.step_seconds + 10
 
 
+def encode_json(answer: object) -> bytes:
+    return _encoded(answer).encode()
+
+
 def _encoded(answer: object, depth: int = 0) -> str:
-    """A long list is written in pieces, since nothing else runs during one call of `dumps`."""
+    """Encode long lists in chunks, since no other thread runs during one call of `dumps`."""
     if depth == 0 and isinstance(answer, dict):
         return "{" + ",".join(f"{_dumps(x)}:{_encoded(y, 1)}" for x, y in answer.items()) + "}"
-    if isinstance(answer, list) and len(answer) > _PIECE:
-        pieces = (_dumps(answer[x : x + _PIECE])[1:-1] for x in range(0, len(answer), _PIECE))
-        return f"[{','.join(pieces)}]"
+    if isinstance(answer, list) and len(answer) > _CHUNK_ITEMS:
+        chunks = (
+            _dumps(answer[x : x + _CHUNK_ITEMS])[1:-1] for x in range(0, len(answer), _CHUNK_ITEMS)
+        )
+        return f"[{','.join(chunks)}]"
     return _dumps(answer)

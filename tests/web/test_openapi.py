@@ -8,8 +8,7 @@ from openapi_spec_validator import validate
 from fabwatch.model.job import Outcome
 from fabwatch.model.snapshot import ReceiverHealth, SourceHealth
 from fabwatch.model.topology import Details, Medium, Module
-from fabwatch.web.controls import RemarkBody, RepairBody, SilenceBody
-from fabwatch.web.openapi import bodies, description
+from fabwatch.web.routes import description
 from fabwatch.web.server import application
 from tests.support.openapi import check_answer
 from tests.support.rig import HALF, START, Rig, job
@@ -27,12 +26,6 @@ def test_it_describes_every_route_and_no_other(tmp_path):
     served = {(x.method.lower(), x.resource.canonical) for x in routes if x.method != "HEAD"}
     paths = description("1")["paths"]
     assert {(method, path) for path in paths for method in paths[path]} == served
-
-
-def test_it_names_the_fields_that_writes_take():
-    assert bodies.REMARK["properties"].keys() == RemarkBody.model_fields.keys()
-    assert bodies.REPAIR["properties"].keys() == RepairBody.model_fields.keys()
-    assert bodies.NEW_SILENCE["properties"].keys() == SilenceBody.model_fields.keys()
 
 
 @pytest.mark.parametrize("plan", [True, False], ids=["cabled", "far ends unknown"])

@@ -8,8 +8,8 @@ import pytest
 from fabwatch.emulator.shapes import build_fabric
 from fabwatch.model.topology import Details, Link, Module, Node, Port, Role, Topology
 from fabwatch.runtime.files import load_topology
+from fabwatch.web.requests import MapQuery
 from fabwatch.web.views import fabric_map, incidents
-from fabwatch.web.views.fabric_map import Focus
 from tests.support.processes import get
 from tests.support.rig import HALF, Rig, job
 from tests.support.stage import Stage, snapshot_of
@@ -125,7 +125,7 @@ def test_a_link_recalls_incidents_and_bounces_that_only_the_store_has(tmp_path):
 def test_the_map_blames_a_dead_switch_and_not_its_neighbours():
     rig = Rig(jobs=(job(),)).step(3)
     rig.power_off("l1")
-    drawn = fabric_map.fabric_map(rig.minutes(10).snapshot, Focus())
+    drawn = fabric_map.fabric_map(rig.minutes(10).snapshot, MapQuery())
     assert [tier["name"] for tier in drawn["tiers"]] == ["Spine switches", "Leaf switches", "Hosts"]
     health = {name: cell["health"] for name, cell in cells(drawn).items()}
     assert health["l1"] == "critical"
@@ -137,7 +137,7 @@ def test_what_is_not_read_is_not_shown_as_healthy():
     rig = Rig().step(3)
     rig.silent = {end for name in rig.ports_of("h1") for end in rig.ends(name)}
     snapshot = rig.minutes(30).snapshot
-    assert cells(fabric_map.fabric_map(snapshot, Focus()))["h1"]["health"] == "unread"
+    assert cells(fabric_map.fabric_map(snapshot, MapQuery()))["h1"]["health"] == "unread"
     overview = incidents.overview(snapshot, "", 0, 50)
     assert overview["links"] - overview["links_read"] == 4
 
@@ -190,11 +190,11 @@ def test_a_large_tier_shares_cells_and_hides_no_fault():
     topology = build_fabric("hosts=2048,rails=1,radix=128").topology
     last = max(range(len(topology.links)), key=lambda x: topology.links[x].a.node.startswith("no"))
     snapshot = snapshot_of(topology, down=[last])
-    hosts = fabric_map.fabric_map(snapshot, Focus())["tiers"][-1]
+    hosts = fabric_map.fabric_map(snapshot, MapQuery())["tiers"][-1]
     assert hosts["nodes"] == 2048
     assert len(hosts["cells"]) <= fabric_map.MAX_CELLS
     (faulty,) = (cell for cell in hosts["cells"] if cell["health"] != "ok")
-    inside = cells(fabric_map.fabric_map(snapshot, Focus(cell=faulty["id"])))
+    inside = cells(fabric_map.fabric_map(snapshot, MapQuery(cell=faulty["id"])))
     assert len(inside) == 3
     assert [x for x in inside if inside[x]["health"] != "ok"] == [topology.links[last].a.node]
 
@@ -210,6 +210,6 @@ def test_the_overview_of_5000_incidents_is_one_small_page():
 
 def test_every_switch_of_a_real_fabric_has_a_cell_under_a_caption(samples):
     path = samples / "infiniband/ibnetdiscover/hdr-selene-compute.txt.gz"
-    *switches, _ = fabric_map.fabric_map(snapshot_of(load_topology(path)), Focus())["tiers"]
+    *switches, _ = fabric_map.fabric_map(snapshot_of(load_topology(path)), MapQuery())["tiers"]
     assert sum(len(tier["cells"]) for tier in switches) == 666
     assert all(cell["block"] for tier in switches[1:] for cell in tier["cells"])

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from fabwatch.model.snapshot import Snapshot
 from fabwatch.util.arrays import Bools, Floats, Indices
 from fabwatch.util.errors import NotFoundError
 from fabwatch.util.units import rounded
+from fabwatch.web.answers import find_incident
+from fabwatch.web.requests import MapQuery
 from fabwatch.web.views.incidents import brief, ports_at_fault
 from fabwatch.web.views.layout import Tier, tiers
 from fabwatch.web.views.lists import find_node
@@ -25,15 +27,7 @@ _HEALTH = ("ok", "partly", "unread", "info", "down", "affected", "warning", "cri
 _LISTED = 12  # And drawn: more lines would hide the cells.
 
 
-class Focus(NamedTuple):
-    """What to draw lines for: an incident, a node's links, or else the costliest faults."""
-
-    incident: int | None = None
-    node: str | None = None
-    cell: int | None = None  # Show only the nodes that this cell of the whole map stands for.
-
-
-def fabric_map(snapshot: Snapshot, focus: Focus) -> dict[str, Any]:
+def fabric_map(snapshot: Snapshot, focus: MapQuery) -> dict[str, Any]:
     wiring, shown = snapshot.wiring, tiers(snapshot.wiring)
     cell_of = _cells(shown, len(wiring.nodes))
     if focus.cell is not None:
@@ -53,8 +47,7 @@ def fabric_map(snapshot: Snapshot, focus: Focus) -> dict[str, Any]:
         "health": [_HEALTH[level] for level in health[:-1]],
         **{name: worst(column) for name, column in measures(snapshot).items()},
     }
-    every = (*snapshot.incidents, *snapshot.resolved)
-    chosen = next((each for each in every if each.id == focus.incident), None)
+    chosen = find_incident(snapshot, focus.incident)
     lines = {
         (int(at[port]), int(at[wiring.far[port]]), kind): None
         for port, kind in islice(_lines(snapshot, focus, chosen), MAX_LINES)
@@ -141,7 +134,9 @@ def _victims(incident: Incident) -> list[int]:
     return [port for tree in trees for port in tree.affected_ports]
 
 
-def _lines(snapshot: Snapshot, focus: Focus, chosen: Incident | None) -> Iterator[tuple[int, str]]:
+def _lines(
+    snapshot: Snapshot, focus: MapQuery, chosen: Incident | None
+) -> Iterator[tuple[int, str]]:
     """Each goes from a port to its peer: for a victim, the way that its traffic waits to go."""
     wiring = snapshot.wiring
     if focus.node is not None:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, Final
 
 from fabwatch.engine.impact.what_if import links_of
 from fabwatch.model.finding import PHYSICAL, Kind, Severity
@@ -59,7 +59,7 @@ def overview(snapshot: Snapshot, which: str, offset: int, limit: int) -> dict[st
     ]
     urgent = [each for each in incidents if each.severity is not Severity.INFO]
     cable = next((each for each in urgent if each.kind in PHYSICAL), None)
-    impact = answers.impact(snapshot)
+    impact: dict[str, Any] = dict(answers.impact(snapshot))
     return {
         "time": impact.pop("time"),
         "impact": impact | {x: len(impact[x]) for x in ("unmatched_hosts", "nameless_adapters")},
@@ -83,14 +83,13 @@ def overview(snapshot: Snapshot, which: str, offset: int, limit: int) -> dict[st
 
 def one_incident(snapshot: Snapshot, number: int, records: Records) -> dict[str, Any]:
     """With `link`, the name to ask for, if it is about one link that still exists."""
-    every = (*snapshot.incidents, *snapshot.resolved)
     cut: dict[str, Any]
-    if live := next((each for each in every if each.id == number), None):
+    if live := answers.find_incident(snapshot, number):
         cut = _cut(live, MAX_PORTS) | {"title": title(live)}
     else:
         whole = answers.incident(snapshot, number, records)
-        lists = ("ports", "affected_ports")
-        cut = whole | {x: whole[x][:MAX_PORTS] for x in lists}
+        lists: Final = ("ports", "affected_ports")
+        cut = {**whole, **{x: whole[x][:MAX_PORTS] for x in lists}}
         cut |= {f"{x}_total": len(whole[x]) for x in lists}
         cut["title"] = _title_of([f"{x['node']}:{x['port']}" for x in whole["ports"]])
     return cut | {

@@ -2,23 +2,24 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from fabwatch.engine.common.limits import error_limits
 from fabwatch.engine.impact.what_if import links_of
+from fabwatch.model.api import HistoryJson, LinkDetailJson, LinkEndJson
 from fabwatch.model.finding import Kind
-from fabwatch.model.incident import incident_key
+from fabwatch.model.incident import IncidentJson, incident_key
 from fabwatch.model.rules import Rules
 from fabwatch.model.snapshot import Snapshot
 from fabwatch.model.topology import Port
-from fabwatch.store.records import Document, Records
+from fabwatch.store.records import Records
 from fabwatch.util.arrays import Doubles, Floats
 from fabwatch.util.errors import InputError, NotFoundError
 from fabwatch.util.units import HOUR, iso_time, list_some, plural, rounded
-from fabwatch.web import answers, api
-from fabwatch.web.backend import Backend
+from fabwatch.web import answers
+from fabwatch.web.routing import Backend
 from fabwatch.web.views.states import is_read, link_state
 
 MAX_INCIDENTS, MAX_BOUNCES = 100, 1000
@@ -28,27 +29,26 @@ _NUMBER = re.compile(r"#?([0-9]{1,15})")
 
 def link(
     rules: Rules, fabric: str, backend: Backend, snapshot: Snapshot, name: str, hours: float
-) -> dict[str, Any]:
+) -> LinkDetailJson:
     wiring, now, records = snapshot.wiring, snapshot.time, backend.records
     lead = _resolve(snapshot, name, records)
     ends = wiring.ends(lead)
     ports, start = [wiring.ports[end] for end in ends], now - hours * HOUR
     histories = backend.history.series(ports, start, now)
-    _, as_listed = api.LISTS["links"](snapshot, api.parse_query("links", {}))
+    stored: list[Any] = records.incidents_of(
+        incident_key(fabric, "link", [x.identity for x in ports])
+    )
+    bounces: list[Any] = records.link_events(start, now + 1, ports)
     return {
-        "link": as_listed(lead),
+        "link": answers.link(snapshot, lead),
         "state": link_state(snapshot, lead),
         "is_read": bool(is_read(snapshot)[lead]),
         "ends": [
-            _end(rules, snapshot, end) | {"history": history}
+            _end(rules, snapshot, end, cast(HistoryJson, history))
             for end, history in zip(ends, histories, strict=True)
         ],
-        "incidents": _incidents(
-            snapshot,
-            ports,
-            records.incidents_of(incident_key(fabric, "link", [x.identity for x in ports])),
-        ),
-        "bounces": records.link_events(start, now + 1, ports)[-MAX_BOUNCES:],
+        "incidents": _incidents(snapshot, ports, stored),
+        "bounces": bounces[-MAX_BOUNCES:],
         "time": iso_time(now),
     }
 
@@ -58,7 +58,7 @@ def value_at(column: Floats | Doubles | None, port: int) -> float:
 
 
 def _resolve(snapshot: Snapshot, name: str, records: Records) -> int:
-    """A cable may be labelled with a bare number, so `#12` is always the incident."""
+    """Find the link that `name` means. `12` may be a cable's label, but `#12` is an incident."""
     wiring = snapshot.wiring
     try:
         links = set(links_of(wiring, name))
@@ -76,7 +76,7 @@ def _resolve(snapshot: Snapshot, name: str, records: Records) -> int:
     return links.pop()
 
 
-def _end(rules: Rules, snapshot: Snapshot, port: int) -> dict[str, Any]:
+def _end(rules: Rules, snapshot: Snapshot, port: int, history: HistoryJson) -> LinkEndJson:
     wiring, gauges = snapshot.wiring, snapshot.gauges
     columns = {**gauges, "load": snapshot.load, "stall": snapshot.stall}
     values = {name: rounded(value_at(column, port), 6) for name, column in columns.items()}
@@ -86,8 +86,7 @@ def _end(rules: Rules, snapshot: Snapshot, port: int) -> dict[str, Any]:
         gbps = np.where(np.isnan(gbps), fallback, gbps)
     lanes = np.where(lanes > 0, lanes, unknown)
     return {
-        **wiring.ports[port].to_json(),
-        **wiring.details(port, snapshot.details).to_json(),
+        **answers.port(snapshot, port),
         "values": {name: value for name, value in values.items() if value is not None},
         "baseline": {
             "raw_ber": rounded(10 ** value_at(snapshot.log_ber_baseline, port)),
@@ -97,11 +96,14 @@ def _end(rules: Rules, snapshot: Snapshot, port: int) -> dict[str, Any]:
             f"{x}_ber": rounded(error_limits(rules, wiring, gbps, lanes, x, np.array([port]))[0])
             for x in ("raw", "effective")
         },
+        "history": history,
     }
 
 
-def _incidents(snapshot: Snapshot, ends: Sequence[Port], stored: list[Document]) -> list[Document]:
-    """Those of a node or a rack that it is part of are known only while they can reopen."""
+def _incidents(
+    snapshot: Snapshot, ends: Sequence[Port], stored: list[IncidentJson]
+) -> list[IncidentJson]:
+    """List the link's incidents. One of its node or rack is found only while it can reopen."""
     wanted = {end.identity for end in ends}
     live = [
         incident.to_json()

@@ -2,13 +2,14 @@
 
 import numpy as np
 
+from fabwatch.model.api import LinkState
 from fabwatch.model.snapshot import Snapshot
 from fabwatch.model.source_health import SourceState
 from fabwatch.util.arrays import Bools, Floats
 from fabwatch.util.units import list_some, plural
 
 
-def link_state(snapshot: Snapshot, port: int) -> str:
+def link_state(snapshot: Snapshot, port: int) -> LinkState:
     """By both ends, since one may be up while the other is not Active."""
     wiring, gauges = snapshot.wiring, snapshot.gauges
     link, ends = int(wiring.link_of[port]), [port, int(wiring.far[port])]

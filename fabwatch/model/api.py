@@ -1,0 +1,285 @@
+"""The API's responses. The JSON of a domain type, such as `IncidentJson`, is beside that type."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from typing_extensions import TypedDict
+
+from fabwatch.model.controls import SilenceJson
+from fabwatch.model.cost import LostMoneyJson
+from fabwatch.model.estimate import RangeJson
+from fabwatch.model.event_log import EntryType
+from fabwatch.model.finding import Kind, Severity
+from fabwatch.model.incident import IncidentJson, LossJson
+from fabwatch.model.json_types import Doc, SchemaOf, Time
+from fabwatch.model.run import BounceJson, JobJson, RunJson, VerdictJson
+from fabwatch.model.source_health import SourceJson
+from fabwatch.model.subnet import SubnetJson
+from fabwatch.model.topology import CableJson, PortJson
+
+
+class ErrorJson(TypedDict):
+    error: str
+
+
+class LogEntryJson(TypedDict):
+    time: Time
+    type: Annotated[str, SchemaOf(EntryType)]
+    by: Annotated[str | None, Doc("The person who did it, if one is known.")]
+    text: Annotated[str | None, Doc("The person's comment, or the incident's summary then.")]
+    silence: int | None
+    ports: list[PortJson]
+    before: Annotated[Mapping[str, Any] | None, Doc("The old values of what changed.")]
+    after: Annotated[Mapping[str, Any] | None, Doc("The new values.")]
+
+
+class IncidentDetailJson(IncidentJson):
+    timeline: Annotated[
+        list[LogEntryJson] | None,
+        Doc("What happened to it, the oldest first. Null if the event log cannot be read."),
+    ]
+
+
+class WriteStatusJson(TypedDict):
+    stored: Annotated[bool, Doc("If false, the change is in effect but a restart would lose it.")]
+    warning: Annotated[str | None, Doc("Why it is not stored.")]
+
+
+class WrittenIncidentJson(IncidentJson, WriteStatusJson):
+    """The incident that a write changed."""
+
+
+class WrittenSilenceJson(SilenceJson, WriteStatusJson):
+    """The silence that a write added or ended."""
+
+
+class LinkJson(CableJson):
+    up: float | None
+    active: float | None
+    lanes: float | None
+
+
+class PageJson(TypedDict):
+    total: int
+    next_offset: Annotated[int | None, Doc("Null on the last page.")]
+    time: Time
+
+
+class IncidentPageJson(PageJson):
+    incidents: list[IncidentJson]
+
+
+class LinkPageJson(PageJson):
+    links: list[LinkJson]
+    unseen: Annotated[int, Doc("The number of links on which a fault would go unnoticed.")]
+
+
+class JobPageJson(PageJson):
+    jobs: list[JobJson]
+
+
+class SourcePageJson(PageJson):
+    sources: list[SourceJson]
+
+
+class SubnetPageJson(PageJson):
+    subnets: list[SubnetJson]
+
+
+class SilencePageJson(PageJson):
+    silences: list[SilenceJson]
+
+
+class ClusterImpactJson(LossJson):
+    time: Time
+    unmatched_hosts: list[str]
+    nameless_adapters: list[str]
+
+
+class JobDetailJson(VerdictJson):
+    job: str
+    runs: list[RunJson]
+
+
+class ReceiverJson(TypedDict):
+    name: str
+    sent: int
+    failures: int
+    dropped: int
+    queued: int
+    error: str | None
+
+
+class HealthJson(TypedDict):
+    version: str
+    fabric: str
+    interval: float
+    step_seconds: float
+    receivers: list[ReceiverJson]
+    trouble: Annotated[str | None, Doc("Why state cannot be written.")]
+    history_bytes: int
+
+
+class HostCheckJson(TypedDict):
+    host: str
+    status: Annotated[str, Doc(enum=["ok", *map(str, Severity), "unknown"])]
+    summary: str
+    incidents: list[int]
+    aborts_jobs: bool | None
+    widespread: bool
+
+
+class CheckJson(TypedDict):
+    time: Time
+    hosts: list[HostCheckJson]
+
+
+class AffectedJobJson(TypedDict):
+    job: str
+    title: str | None
+    gpus: int
+    aborted: bool
+    utilization_loss: RangeJson
+
+
+class MoneyRateJson(TypedDict):
+    currency: str
+    per_hour: RangeJson
+
+
+class ChangeJson(TypedDict):
+    before: float | None
+    after: float | None
+
+
+class OversubscriptionJson(ChangeJson):
+    switch: str
+
+
+class WhatIfJson(TypedDict):
+    time: Time
+    targets: list[str]
+    links: int
+    safe: bool
+    verdict: Annotated[str, Doc(enum=["safe", "probably", "unknown", "unsafe"])]
+    reasons: list[str]
+    jobs: list[AffectedJobJson]
+    gpus_lost: RangeJson
+    money: MoneyRateJson | None
+    hosts_cut_off: list[str]
+    adapters_cut_off: list[PortJson]
+    oversubscription: OversubscriptionJson | None
+    bisection_gbps: ChangeJson
+    notes: list[str]
+
+
+class HistoryJson(TypedDict):
+    """A point covers the time since the point before it.
+
+    It holds a counter's rate per second over that time, or a gauge's worst value.
+    """
+
+    time: Annotated[list[float], Doc("Unix seconds.")]
+    values: dict[str, list[float | None]]
+
+
+class LinkEndJson(PortJson):
+    values: Annotated[dict[str, float], Doc("The latest gauges, and `load` and `stall` as shares.")]
+    baseline: Annotated[dict[str, float | None], Doc("The normal `raw_ber` and `rx_power_dbm`.")]
+    limits: Annotated[dict[str, float | None], Doc("The limits of `raw_ber` and `effective_ber`.")]
+    history: HistoryJson
+
+
+LinkState = Literal["up", "not active", "down", "shut down", "unknown"]
+
+
+class LinkDetailJson(TypedDict):
+    link: LinkJson
+    state: LinkState
+    is_read: Annotated[bool, Doc("Whether a source reports its state or its link downs.")]
+    ends: list[LinkEndJson]
+    incidents: Annotated[list[IncidentJson], Doc("The latest 100, the latest first.")]
+    bounces: Annotated[list[BounceJson], Doc("The latest 1,000 in the range, the oldest first.")]
+    time: Time
+
+
+class HoursJson(TypedDict):
+    start: Time
+    end: Time
+    seen: Annotated[float, Doc("The share of links and time that fabwatch could see.")]
+    modelled: RangeJson | None
+    modelled_by_cause: dict[str, float]
+    observed: float | None
+    planned: float | None
+    stranded: float | None
+
+
+class DurationsJson(TypedDict):
+    count: int
+    median_seconds: float | None
+    longest_seconds: float | None
+
+
+class RepairTimesJson(TypedDict):
+    acknowledged: DurationsJson
+    repaired: DurationsJson
+    cleared: DurationsJson
+    open: DurationsJson
+    failed: int
+
+
+class PeriodJson(HoursJson):
+    money: LostMoneyJson | None
+    incidents: Annotated[dict[str, int], Doc("How many there were of each severity.")]
+    unpriced: int
+    repairs: RepairTimesJson
+    series: list[HoursJson]
+
+
+class PlaceJson(TypedDict):
+    rack: str | None
+    node: str | None
+    port: str | None
+    panel: str | None
+    vendor: str | None
+    part: str | None
+    serial: str | None
+
+
+class WorkItemJson(TypedDict):
+    incident: int
+    state: str
+    since: Time
+    gpu_hours_lost: float | None
+    gpus_at_risk: int
+    at: PlaceJson
+    far_end: PlaceJson | None
+    severity: Annotated[str, SchemaOf(Severity)]
+    kind: Annotated[str, SchemaOf(Kind)]
+    cable: str | None
+    summary: str
+    action: str
+
+
+class OffenderJson(TypedDict):
+    name: str
+    kinds: list[Annotated[str, SchemaOf(Kind)]]
+    incidents: int
+    incidents_before: int
+    downs: int
+    failed_repairs: int
+    gpu_hours_lost: float | None
+
+
+class ReportJson(TypedDict):
+    fabric: str
+    records_begin: Time | None
+    period: Annotated[PeriodJson, Doc("Its losses are in GPU-hours.")]
+    previous: PeriodJson | None
+    change: Annotated[
+        float | None, Doc("In modelled GPU-hours, if both periods were seen well enough.")
+    ]
+    work: list[WorkItemJson]
+    offenders: list[OffenderJson]
+    incidents: Annotated[list[IncidentJson], Doc("The costliest.")]
+    warnings: list[str]

@@ -1,0 +1,238 @@
+"""Every HTTP route. The server and the OpenAPI description are both built from this table."""
+
+from functools import cache
+from typing import Any, cast
+
+from aiohttp import web
+
+from fabwatch.engine.impact.what_if import what_if
+from fabwatch.formats import hostlist
+from fabwatch.model import api
+from fabwatch.model.controls import Command, Remark
+from fabwatch.model.snapshot import Snapshot
+from fabwatch.util.errors import InputError
+from fabwatch.web import answers, controls, fitness, openapi, reports, requests
+from fabwatch.web.published import Lane
+from fabwatch.web.requests import IdQuery, ListQuery, PageQuery
+from fabwatch.web.routing import Context, Json, RouteTable
+from fabwatch.web.views import fabric_map, incidents, link, lists, search
+
+ROUTES = RouteTable()
+
+_ID = "{id:[0-9]{1,15}}"
+_MAX_QUICK_PAGE = 500
+_METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+_View = Json[dict[str, Any]]
+
+
+@cache
+def description(version: str) -> dict[str, Any]:
+    return openapi.describe(ROUTES, version)
+
+
+def _lane(query: ListQuery) -> Lane:
+    return "slow" if query.limit > _MAX_QUICK_PAGE else "quick"
+
+
+@ROUTES.add("Reads", "GET /api/v1/incidents", "Incidents, the costliest first")
+async def _incidents(ctx: Context, query: requests.IncidentsQuery) -> Json[api.IncidentPageJson]:
+    # While the disk is full, the store lacks the latest incidents.
+    records = None if ctx.published.health().trouble else ctx.backend.records
+    lane = _lane(query) if query.state == "unresolved" else "slow"
+    return await ctx.cached(lambda x: answers.incidents(x, query, records), lane)
+
+
+@ROUTES.add("Reads", "GET /api/v1/links", "Links, each cable once")
+async def _links(ctx: Context, query: ListQuery) -> Json[api.LinkPageJson]:
+    return await ctx.cached(lambda x: answers.links(x, query), _lane(query))
+
+
+@ROUTES.add("Reads", "GET /api/v1/jobs", "Running jobs")
+async def _jobs(ctx: Context, query: ListQuery) -> Json[api.JobPageJson]:
+    return await ctx.cached(lambda x: answers.jobs(x, query), _lane(query))
+
+
+@ROUTES.add("Reads", "GET /api/v1/sources", "The sources' health")
+async def _sources(ctx: Context, query: ListQuery) -> Json[api.SourcePageJson]:
+    return await ctx.cached(lambda x: answers.sources(x, query))
+
+
+@ROUTES.add("Reads", "GET /api/v1/subnets", "InfiniBand subnets and their managers")
+async def _subnets(ctx: Context, query: ListQuery) -> Json[api.SubnetPageJson]:
+    return await ctx.cached(lambda x: answers.subnets(x, query))
+
+
+@ROUTES.add("Reads", "GET /api/v1/silences", "Silences and maintenance windows, the latest first")
+async def _silences(ctx: Context, query: ListQuery) -> Json[api.SilencePageJson]:
+    return await ctx.cached(lambda x: answers.silences(x, query))
+
+
+@ROUTES.add("Reads", f"GET /api/v1/incidents/{_ID}", "One incident, with its timeline")
+async def _incident(ctx: Context, query: IdQuery) -> Json[api.IncidentDetailJson]:
+    records = ctx.backend.records
+    return await ctx.cached(lambda x: answers.incident_detail(x, query.id, records), "incident")
+
+
+@ROUTES.add("Reads", "GET /api/v1/link", "One link, with its history, incidents and bounces")
+async def _link(ctx: Context, query: requests.LinkQuery) -> Json[api.LinkDetailJson]:
+    ctx.published.require_ready()
+    daemon = ctx.published.rules, ctx.published.health().fabric, ctx.backend
+    return await ctx.cached(lambda x: link.link(*daemon, x, query.name, query.hours), "slow")
+
+
+@ROUTES.add("Reads", "GET /api/v1/impact", "What the whole cluster is losing")
+async def _impact(ctx: Context) -> Json[api.ClusterImpactJson]:
+    return await ctx.cached(answers.impact)
+
+
+@ROUTES.add("Reads", "GET /api/v1/jobs/{name:.+}", "Whether the network harmed a job")
+async def _job(ctx: Context, query: requests.JobQuery) -> Json[api.JobDetailJson]:
+    return await ctx.cached(lambda x: answers.job(x, query.name, ctx.backend.records), "slow")
+
+
+@ROUTES.add("Reads", "GET /api/v1/check", "Whether hosts are fit for a new job")
+async def _check(ctx: Context, query: requests.CheckQuery) -> Json[api.CheckJson]:
+    ctx.published.need_a_fresh_sweep()
+    return await ctx.json(lambda: fitness.check(ctx.published.snapshot, query.host), "check")
+
+
+@ROUTES.add("Reads", "GET /api/v1/what-if", "Whether it is safe to take switches or links down now")
+async def _what_if(ctx: Context, query: requests.WhatIfQuery) -> Json[api.WhatIfJson]:
+    def answer(snapshot: Snapshot) -> api.WhatIfJson:
+        if not (targets := hostlist.expand_bracketed(query.target)):
+            raise InputError("give a switch, NODE:PORT or a cable as ?target=")
+        return cast(api.WhatIfJson, what_if(ctx.published.rules, snapshot, targets))
+
+    ctx.published.need_a_fresh_sweep()
+    return await ctx.cached(answer, "slow")
+
+
+@ROUTES.add("Reads", "GET /api/v1/report", "Losses in a period and the one before, and a work list")
+async def _report(ctx: Context, query: requests.ReportQuery) -> Json[api.ReportJson]:
+    health, records, period = ctx.published.health(), ctx.backend.records, query.model_dump()
+    return await ctx.cached(lambda x: reports.report(x, health, records, period), "slow")
+
+
+@ROUTES.add("Reads", "GET /api/v1/health", "The daemon's and its receivers' health")
+async def _health(ctx: Context) -> Json[api.HealthJson]:
+    health = ctx.published.health()
+    return await ctx.json(lambda: answers.health(health), "status")
+
+
+@ROUTES.add("Reads", "GET /api/v1/openapi.json", "This description")
+async def _openapi(ctx: Context) -> Json[dict[str, Any]]:
+    version = ctx.published.health().version
+    return await ctx.json(lambda: description(version), "quick")
+
+
+@ROUTES.add("Writes", f"POST /api/v1/incidents/{_ID}/ack", "Acknowledge an incident")
+async def _ack(
+    ctx: Context, query: IdQuery, body: requests.RemarkBody
+) -> Json[api.WrittenIncidentJson]:
+    ctx.published.require_ready()
+    remark = Remark(ctx.backend.now(), body.by, body.comment)
+    return await controls.run_command(ctx, Command("ack", query.id, remark))
+
+
+@ROUTES.add("Writes", f"POST /api/v1/incidents/{_ID}/repaired", "Record a repair, and test it")
+async def _repaired(
+    ctx: Context, query: IdQuery, body: requests.RepairBody
+) -> Json[api.WrittenIncidentJson]:
+    ctx.published.require_ready()
+    ports = await ctx.published.run(
+        "write", lambda: controls.repaired_ports(ctx.published.snapshot, query.id, body.links)
+    )
+    remark = Remark(ctx.backend.now(), body.by, body.comment)
+    return await controls.run_command(ctx, Command("repaired", query.id, remark, ports))
+
+
+@ROUTES.add("Writes", "POST /api/v1/silences", "Add a silence or a maintenance window", 201)
+async def _add_silence(ctx: Context, body: requests.SilenceBody) -> Json[api.WrittenSilenceJson]:
+    ctx.published.require_ready()
+    snapshot, now = ctx.published.snapshot, ctx.backend.now()
+    silence = await ctx.published.run("write", lambda: controls.new_silence(snapshot, body, now))
+    return await controls.silence_response(ctx, await ctx.backend.add_silence(silence), now)
+
+
+@ROUTES.add("Writes", f"DELETE /api/v1/silences/{_ID}", "End a silence now")
+async def _end_silence(
+    ctx: Context, query: IdQuery, body: requests.AuthorBody
+) -> Json[api.WrittenSilenceJson]:
+    ctx.published.require_ready()
+    silence = await ctx.backend.end_silence(query.id)
+    return await controls.silence_response(ctx, silence, ctx.backend.now())
+
+
+@ROUTES.add("Probes", "GET /healthz", "Whether the daemon answers")
+async def _healthz(ctx: Context) -> web.Response:
+    return web.Response(text="ok\n")
+
+
+@ROUTES.add("Probes", "GET /readyz", "Whether a source has been read")
+async def _readyz(ctx: Context) -> web.Response:
+    if ctx.published.stalled:
+        raise web.HTTPServiceUnavailable(text="every step fails; the log says why\n")
+    if not ctx.published.ready:
+        raise web.HTTPServiceUnavailable(text="no source has been read yet\n")
+    return web.Response(text="ok\n")
+
+
+@ROUTES.add("Probes", "GET /metrics", "Metrics for Prometheus")
+async def _metrics(ctx: Context) -> web.Response:
+    zipped = "gzip" in ctx.request.headers.get("Accept-Encoding", "")
+    headers = {"Content-Type": _METRICS_TYPE, "Vary": "Accept-Encoding"}
+    headers |= {"Content-Encoding": "gzip"} if zipped else {}
+    return web.Response(body=await ctx.published.metrics(zipped), headers=headers)
+
+
+@ROUTES.add("Page", "GET /", "The page, which holds no data", media_type="text/html")
+async def _index(ctx: Context) -> web.Response:
+    return ctx.page.response("index.html")
+
+
+@ROUTES.add("Page", "GET /static/{name:.+}", "A file of the page", media_type="*/*")
+async def _static(ctx: Context, query: requests.FileQuery) -> web.Response:
+    return ctx.page.response(query.name)
+
+
+@ROUTES.add("Page", "GET /api/v1/views/status", "How fresh the data is, and what is failing")
+async def _status_view(ctx: Context) -> _View:
+    state = ctx.published.snapshot, ctx.published.health(), ctx.backend.now(), ctx.published.ready
+    return await ctx.json(lambda: incidents.status(*state), "status")
+
+
+@ROUTES.add("Page", "GET /api/v1/views/overview", "Totals, and incidents in brief")
+async def _overview(ctx: Context, query: requests.OverviewQuery) -> _View:
+    return await ctx.cached(lambda x: incidents.overview(x, query.which, query.offset, query.limit))
+
+
+@ROUTES.add("Page", "GET /api/v1/views/incident", "One incident, with long lists cut short")
+async def _incident_view(ctx: Context, query: IdQuery) -> _View:
+    records = ctx.backend.records
+    return await ctx.cached(lambda x: incidents.one_incident(x, query.id, records), "incident")
+
+
+@ROUTES.add("Page", "GET /api/v1/views/map", "The fabric by tier")
+async def _map_view(ctx: Context, query: requests.MapQuery) -> _View:
+    return await ctx.cached(lambda x: fabric_map.fabric_map(x, query))
+
+
+@ROUTES.add("Page", "GET /api/v1/views/node", "A node's links")
+async def _node_view(ctx: Context, query: requests.NodeQuery) -> _View:
+    return await ctx.cached(lambda x: lists.node(x, query.name, query.offset, query.limit))
+
+
+@ROUTES.add("Page", "GET /api/v1/views/jobs", "Jobs with their verdicts")
+async def _jobs_view(ctx: Context, query: PageQuery) -> _View:
+    return await ctx.cached(lambda x: lists.jobs(x, query.offset, query.limit))
+
+
+@ROUTES.add("Page", "GET /api/v1/views/silences", "Silences with their incidents")
+async def _silences_view(ctx: Context, query: PageQuery) -> _View:
+    return await ctx.cached(lambda x: lists.silences(x, query.offset, query.limit))
+
+
+@ROUTES.add("Page", "GET /api/v1/views/search", "Nodes, links, jobs and incidents")
+async def _search_view(ctx: Context, query: requests.SearchQuery) -> _View:
+    return await ctx.cached(lambda x: search.search(x, query.q))

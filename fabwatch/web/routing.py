@@ -1,0 +1,105 @@
+"""Routes as data. A handler's type hints define its parameters, its body and its response."""
+
+from collections.abc import Awaitable, Callable, Hashable
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar, get_args
+
+from aiohttp import web
+
+from fabwatch.model.controls import Command, Silence
+from fabwatch.model.snapshot import Snapshot
+from fabwatch.store.history import History
+from fabwatch.store.records import Records
+from fabwatch.web.page import Page
+from fabwatch.web.published import Lane, Published, encode_json
+from fabwatch.web.requests import parse_body, parse_query
+
+_Body = TypeVar("_Body")
+_Handler = Callable[..., Awaitable[web.Response]]
+
+
+class Backend(Protocol):
+    """What the routes need from the daemon, besides the published snapshot."""
+
+    records: Records
+    history: History
+
+    @property
+    def write_error(self) -> str | None:
+        """Why a restart would lose the latest writes. None if they are on disk."""
+
+    def now(self) -> float: ...
+
+    async def command(self, command: Command) -> None: ...
+
+    async def add_silence(self, silence: Silence) -> Silence: ...
+
+    async def end_silence(self, number: int) -> Silence: ...
+
+
+class Json(web.Response, Generic[_Body]):
+    """A JSON response. Its type parameter is checked by mypy, and described in OpenAPI."""
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    """What a handler works with. It does its work through `cached` or `json`, in a thread."""
+
+    published: Published
+    backend: Backend
+    page: Page
+    request: web.Request
+    cache_key: Hashable
+
+    async def cached(self, make: Callable[[Snapshot], _Body], lane: Lane = "quick") -> Json[_Body]:
+        """Build the response once for each snapshot, path and query."""
+        body = await self.published.render(self.cache_key, lambda x, _: encode_json(make(x)), lane)
+        return Json(body=body, content_type="application/json")
+
+    async def json(self, make: Callable[[], _Body], lane: Lane) -> Json[_Body]:
+        body = await self.published.run(lane, lambda: encode_json(make()))
+        return Json(body=body, content_type="application/json")
+
+
+class Route(NamedTuple):
+    tag: str
+    method: str
+    pattern: str  # The path, with aiohttp's regular expressions.
+    summary: str
+    status: int
+    media_type: str
+    handler: _Handler
+
+    @property
+    def query(self) -> Any:
+        return self.handler.__annotations__.get("query")
+
+    @property
+    def body(self) -> Any:
+        return self.handler.__annotations__.get("body")
+
+    @property
+    def response(self) -> Any:
+        """The type of its JSON. None if it serves something else."""
+        return next(iter(get_args(self.handler.__annotations__["return"])), None)
+
+    def bind(self, published: Published, backend: Backend, page: Page) -> web.RouteDef:
+        async def handle(request: web.Request) -> web.Response:
+            given = {"query": parse_query(self.query, request)} if self.query else {}
+            key = self.pattern, *given.values()
+            if self.body:
+                given["body"] = await parse_body(self.body, request)
+            response = await self.handler(Context(published, backend, page, request, key), **given)
+            response.set_status(self.status)
+            return response
+
+        return web.route(self.method, self.pattern, handle)  # A GET route also serves HEAD.
+
+
+class RouteTable(list[Route]):
+    def add(
+        self, tag: str, route: str, summary: str, status: int = 200, media_type: str = "text/plain"
+    ) -> Callable[[_Handler], None]:
+        """Register the decorated handler. `route` is a method and a path, as in "GET /healthz"."""
+        method, pattern = route.split()
+        return lambda x: self.append(Route(tag, method, pattern, summary, status, media_type, x))
