@@ -1,4 +1,4 @@
-"""Asks a running daemon. It uses the standard library alone, so that `check` starts quickly."""
+"""The API's client. It uses only the standard library, so that `check` starts quickly."""
 
 import http.client
 import json
@@ -7,11 +7,13 @@ import ssl
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import urlencode
 
 from fabwatch.model.address import DEFAULT_ADDRESS
 from fabwatch.model.state_folder import SYSTEM, TOKEN, default_folder
 from fabwatch.util.errors import FabwatchError, InputError
+from fabwatch.util.net import explain_error, parse_url
+from fabwatch.util.secret import clean_secret, read_secret_file
 
 URL_HELP = f"The daemon's address. Default: $FABWATCH_URL, or http://{DEFAULT_ADDRESS}."
 TOKEN_FILE_HELP = (
@@ -26,25 +28,21 @@ class _Token(NamedTuple):
 
 
 class Client:
-    """It ignores a site's web proxy, which is for the internet and not for a management node."""
+    """Calls a daemon directly. A site's web proxy is for the internet, so it is ignored."""
 
     def __init__(
-        self, url: str | None, seconds: float = 60, token_file: Path | None = None
+        self, url: str | None, timeout: float = 60, token_file: Path | None = None
     ) -> None:
         url = url or os.environ.get("FABWATCH_URL") or str(DEFAULT_ADDRESS)
         url, _, fragment = url.partition("#")  # An address from the demo or an alert has one.
         self._token = _given_token(token_file, fragment)
-        self._url, self._seconds = (url if "://" in url else f"http://{url}").rstrip("/"), seconds
-        try:
-            self._parts = urlsplit(self._url)
-            self._address = self._parts.hostname or "", self._parts.port
-        except ValueError:
-            self._address = "", None
-        if not self._address[0] or self._parts.scheme not in ("http", "https"):
+        self._url, self._timeout = (url if "://" in url else f"http://{url}").rstrip("/"), timeout
+        if not (parts := parse_url(self._url)):
             raise InputError("--url must be http://HOST:PORT or https://HOST:PORT")
+        self._parts, self._address = parts, (parts.hostname or "", parts.port)
 
     def get(self, route: str, field: str, query: Iterable[tuple[str, object]] = ()) -> Any:
-        """`field` is one that a real answer has."""
+        """Fetch a route. A response that lacks `field` is not from a fabwatch daemon."""
         return self._call("GET", f"{route}?{urlencode(list(query), errors='replace')}", field)
 
     def send(self, method: str, route: str, content: Mapping[str, Any] | None = None) -> Any:
@@ -72,7 +70,7 @@ class Client:
         raise FabwatchError(f"{self._url} is not a fabwatch daemon; give its address with --url")
 
     def every(self, name: str) -> list[Any]:
-        """A list, page after page."""
+        """Fetch every page of a list."""
         items, offset = [], 0
         while offset is not None:
             page = self.get(name, "next_offset", [("offset", offset)])
@@ -81,7 +79,7 @@ class Client:
         return items
 
     def _local_token(self) -> _Token | None:
-        """This host's token is for this host's daemon alone."""
+        """Read the token in the default state folder, but only for a daemon on this host."""
         if self._address[0] in ("localhost", "127.0.0.1", "::1"):
             for path in (default_folder() / TOKEN, SYSTEM / TOKEN):
                 if os.access(path, os.R_OK):
@@ -93,7 +91,7 @@ class Client:
         secure = self._parts.scheme == "https"
         kind = http.client.HTTPSConnection if secure else http.client.HTTPConnection
         try:
-            connection = kind(*self._address, timeout=self._seconds)
+            connection = kind(*self._address, timeout=self._timeout)
             try:
                 connection.request(method, f"{self._parts.path}/api/v1/{route}", content, headers)
                 reply = connection.getresponse()
@@ -106,25 +104,24 @@ class Client:
             return 0, b""
 
     def _advice(self, error: OSError) -> str:
-        if isinstance(error, ssl.SSLCertVerificationError):
-            return (
-                f"its certificate is not trusted ({error.verify_message.rstrip('.')}); use a name"
-                " that is in it, and set SSL_CERT_FILE if its authority is your own"
-            )
         if isinstance(error, ssl.SSLError):
-            return "TLS failed; unless its config has a tls_cert, use http://"
+            return explain_error(
+                error,
+                trust_hint="use a name that is in it, and set SSL_CERT_FILE for a private CA",
+                tls_hint="unless its config has a tls_cert, use http://",
+            )
         if isinstance(error, TimeoutError):
-            return f"no answer in {self._seconds:g} s; check its address, and that it is running"
+            return f"no answer in {self._timeout:g} s; check its address, and that it is running"
         if isinstance(error, ConnectionResetError) and self._parts.scheme == "http":
             return "it closed the connection; if its config has a tls_cert, use https://"
         return (
-            f"{error.strerror or error}; start the daemon with `fabwatch run`, or give its address"
+            f"{explain_error(error)}; start the daemon with `fabwatch run`, or give its address"
             " with --url"
         )
 
 
 def _given_token(file: Path | None, fragment: str) -> _Token | None:
-    """What is on the command line goes before the environment."""
+    """Find the token that the user gave. The command line overrides the environment."""
     if file:
         return _read(file)
     if fragment.startswith("token="):
@@ -135,13 +132,9 @@ def _given_token(file: Path | None, fragment: str) -> _Token | None:
 
 
 def _read(path: Path) -> _Token | None:
-    try:
-        return _checked(path.read_text(errors="replace"), str(path))
-    except OSError as error:
-        raise InputError(f"cannot read the token in {path}: {error.strerror}") from None
+    return _checked(read_secret_file(path, f"the token in {path}"), str(path))
 
 
 def _checked(text: str, origin: str) -> _Token | None:
-    if not ((text := text.strip()).isascii() and text.isprintable()):
-        raise InputError(f"the token in {origin} must be one line of ASCII text")
+    text = clean_secret(text, f"the token in {origin}")
     return _Token(text, origin) if text else None

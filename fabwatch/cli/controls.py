@@ -11,8 +11,8 @@ from fabwatch.cli.client import Client
 from fabwatch.cli.options import Json, TokenFile, Url
 from fabwatch.cli.terminal import print_json, say
 from fabwatch.model.controls import SilenceJson
-from fabwatch.model.finding import Kind
 from fabwatch.model.incident import IncidentJson
+from fabwatch.model.kinds import Kind
 from fabwatch.report.words import minute
 from fabwatch.util.errors import InputError
 from fabwatch.util.units import list_some, parse_duration
@@ -99,12 +99,12 @@ def silence(
     Example: fabwatch silence leaf07 'gpu[01-04]' --for 2h --maintenance -m "firmware"
     """
     client = Client(url, token_file=token_file)
-    is_new = targets or duration or start or kind or maintenance or comment or by
+    is_new = targets or duration or start or kind or maintenance or comment
     if end is not None:
         if is_new:
-            raise InputError("--end takes a silence's number, and nothing else")
-        answer = client.send("DELETE", f"silences/{end}")
-    elif is_new:
+            raise InputError("--end takes a silence's number, and no other option but --by")
+        answer = client.send("DELETE", f"silences/{end}", {"by": _author(by)})
+    elif is_new or by:
         covers = _covers(targets or [], kind or []) | {"maintenance": maintenance}
         times = {"starts_at": start, "duration": _seconds(duration or "1h")}
         answer = client.send("POST", "silences", covers | times | _remark(by, comment))
@@ -189,10 +189,14 @@ def _number(text: str) -> int:
     return int(digits)
 
 
-def _remark(by: str | None, comment: str | None) -> dict[str, Any]:
+def _author(by: str | None) -> str | None:
     with contextlib.suppress(OSError, KeyError):
         by = by or getpass.getuser()
-    return {"by": by, "comment": comment}
+    return by
+
+
+def _remark(by: str | None, comment: str | None) -> dict[str, Any]:
+    return {"by": _author(by), "comment": comment}
 
 
 def _print_answer(answer: Mapping[str, Any], as_json: bool, *lines: str) -> None:

@@ -6,12 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
-from fabwatch.collectors.base import (
-    Collector,
-    CollectorContext,
-    CollectorSettings,
-    read_files,
-)
+from fabwatch.collectors.base import Collector, CollectorContext, CollectorSettings, read_files
 from fabwatch.formats.infiniband.sysfs import COUNTER_FILES, STATE_FILES, parse_guid, parse_port
 from fabwatch.model.batch import Batch, Row, Source
 from fabwatch.model.settings import ConfigPath

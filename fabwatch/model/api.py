@@ -9,9 +9,10 @@ from fabwatch.model.controls import SilenceJson
 from fabwatch.model.cost import LostMoneyJson
 from fabwatch.model.estimate import RangeJson
 from fabwatch.model.event_log import EntryType
-from fabwatch.model.finding import Kind, Severity
+from fabwatch.model.finding import Severity
 from fabwatch.model.incident import IncidentJson, LossJson
 from fabwatch.model.json_types import Doc, SchemaOf, Time
+from fabwatch.model.kinds import Kind
 from fabwatch.model.run import BounceJson, JobJson, RunJson, VerdictJson
 from fabwatch.model.source_health import SourceJson
 from fabwatch.model.subnet import SubnetJson
@@ -27,8 +28,9 @@ class LogEntryJson(TypedDict):
     type: Annotated[str, SchemaOf(EntryType)]
     by: Annotated[str | None, Doc("The person who did it, if one is known.")]
     text: Annotated[str | None, Doc("The person's comment, or the incident's summary then.")]
+    incident: Annotated[int | None, Doc("This incident, or one that was merged into it.")]
     silence: int | None
-    ports: list[PortJson]
+    ports: Annotated[list[PortJson], Doc("Where the fabric changed. Empty in other entries.")]
     before: Annotated[Mapping[str, Any] | None, Doc("The old values of what changed.")]
     after: Annotated[Mapping[str, Any] | None, Doc("The new values.")]
 

@@ -9,8 +9,8 @@ from typing import Annotated, Literal, NamedTuple, NotRequired
 
 from typing_extensions import TypedDict
 
-from fabwatch.model.finding import Kind
 from fabwatch.model.json_types import Doc, SchemaOf, Time
+from fabwatch.model.kinds import Kind
 from fabwatch.model.topology import Port
 from fabwatch.util.units import iso_time, plural
 

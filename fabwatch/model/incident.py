@@ -12,8 +12,9 @@ from typing_extensions import TypedDict
 from fabwatch.model.controls import Remark, RemarkJson, Repair, RepairJson
 from fabwatch.model.cost import Cost, CostJson, Observation, ObservationJson
 from fabwatch.model.estimate import NOTHING, Range, RangeJson
-from fabwatch.model.finding import Finding, Kind, Severity
+from fabwatch.model.finding import Finding, Severity
 from fabwatch.model.json_types import Doc, SchemaOf, Time, rounded_known
+from fabwatch.model.kinds import Kind
 from fabwatch.model.topology import NO_DETAILS, Details, Port, PortJson
 from fabwatch.util.units import iso_time
 

@@ -12,10 +12,11 @@ from typing_extensions import TypedDict
 
 from fabwatch.model.cost import Cost, CostJson, Observation, ObservationJson, Waste
 from fabwatch.model.estimate import NOTHING, Range, RangeJson
-from fabwatch.model.finding import Finding, Kind, Severity
+from fabwatch.model.finding import Finding, Severity
 from fabwatch.model.incident import Incident
 from fabwatch.model.job import Job, Outcome
 from fabwatch.model.json_types import Doc, SchemaOf, Time
+from fabwatch.model.kinds import Kind
 from fabwatch.model.topology import Port, PortJson
 from fabwatch.model.wording import range_text
 from fabwatch.util.arrays import Indices

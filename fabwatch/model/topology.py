@@ -1,5 +1,6 @@
 """Ports, nodes and the cables between them."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Annotated, NamedTuple, NotRequired, cast
@@ -78,6 +79,11 @@ class Port(NamedTuple):
         if self.label:
             port["label"] = self.label
         return port
+
+
+def link_key(ends: Iterable[Port]) -> str:
+    """Identify a link by its ends, in either order. These keys are stored."""
+    return " ".join(sorted(port.identity for port in ends))
 
 
 class Module(NamedTuple):

@@ -13,10 +13,11 @@ from fabwatch.engine.engine import Engine
 from fabwatch.ml.outliers import WatchList
 from fabwatch.model.batch import Batch
 from fabwatch.model.cost import TotalCostJson, added
-from fabwatch.model.finding import Finding, Kind, Severity
+from fabwatch.model.finding import Finding, Severity
 from fabwatch.model.incident import Impact, Incident, IncidentJson
 from fabwatch.model.job import RunKey
 from fabwatch.model.json_types import rounded_known
+from fabwatch.model.kinds import Kind
 from fabwatch.model.rules import Rules
 from fabwatch.model.run import Run, VerdictJson, worst_verdict
 from fabwatch.model.snapshot import Inputs, Snapshot
@@ -71,7 +72,7 @@ class Analysis:
 
     def blind_spots(self) -> list[str]:
         """Describe the nodes that stopped reporting, and the counters that are saturated."""
-        return [x.lead.summary for x in self.incidents if x.lead.kind is Kind.SOURCE_DOWN]
+        return [x.lead.summary for x in self.incidents if x.kind.traits.blind_spot]
 
     def verdict(self, coverage: Coverage, warnings: Iterable[str]) -> AnalysisVerdictJson:
         cannot_show = list(coverage.cannot_show(self.last, self.last.time - self.start))
@@ -82,7 +83,7 @@ class Analysis:
             reasons.append(f"it ends with {list_some(names)} down or not Active")
         if not np.any(self.last.working_gbps > 0):
             reasons.append("no link is up")
-        faults = (x for x in self.incidents if x.lead.kind is not Kind.SOURCE_DOWN)
+        faults = (x for x in self.incidents if not x.kind.traits.blind_spot)
         has_faults = any(each.severity is not Severity.INFO for each in faults)
         return {**verdict_json(has_faults, reasons), "cannot_show": cannot_show}
 

@@ -1,32 +1,29 @@
-"""What incidents say of hardware: what to mend, what keeps failing, and how long repairs take."""
+"""The work list and the repeat offenders: which hardware to fix, and which keeps failing."""
 
-import statistics
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import cast
 
-from fabwatch.model.api import DurationsJson, OffenderJson, PlaceJson, RepairTimesJson, WorkItemJson
-from fabwatch.model.finding import PHYSICAL, Kind
+from fabwatch.model.api import OffenderJson, PlaceJson, WorkItemJson
 from fabwatch.model.incident import IncidentJson
+from fabwatch.model.kinds import Kind
 from fabwatch.model.run import BounceJson
-from fabwatch.model.topology import PortJson
+from fabwatch.model.topology import Port, PortJson, link_key
+from fabwatch.report.repair_times import IncidentHistory
 from fabwatch.report.words import link_name, seconds
 from fabwatch.util.units import rounded
 
-_HARDWARE = PHYSICAL | {Kind.NODE_DOWN, Kind.MISWIRED}
-# When a link is back or a cable is in its place, someone has mended it. These only pause.
-_COMES_BACK = PHYSICAL - {Kind.LINK_DOWN}
-# What a cleared incident says of jobs, even that none runs, was true only then.
+# A cleared incident's advice about running jobs may no longer be true.
 _OUT_OF_DATE = "Ask `fabwatch what-if` first, as jobs may have changed. When it cleared: "
 _NOWHERE = cast(PlaceJson, dict.fromkeys(PlaceJson.__annotations__))
 
 
 def is_hardware_fault(incident: IncidentJson) -> bool:
-    return incident["kind"] in _HARDWARE and incident["severity"] != "info"
+    return Kind(incident["kind"]).traits.hardware and incident["severity"] != "info"
 
 
 def work_list(faults: Iterable[IncidentJson]) -> list[WorkItemJson]:
-    """One item for each link, cable, node or rack that still needs a visit, the costliest first."""
+    """List each link, cable, node or rack that still needs a visit, the costliest first."""
     items = [_item(each) for each in _by_subject(faults).values() if _needs_a_visit(each[-1])]
     return sorted(
         items,
@@ -35,11 +32,14 @@ def work_list(faults: Iterable[IncidentJson]) -> list[WorkItemJson]:
 
 
 def offenders(
-    faults: Iterable[IncidentJson], earlier: Iterable[IncidentJson], bounces: Iterable[BounceJson]
+    faults: Iterable[IncidentJson],
+    earlier: Iterable[IncidentJson],
+    bounces: Iterable[BounceJson],
+    history: Mapping[int, IncidentHistory],
 ) -> list[OffenderJson]:
-    """`earlier` are the faults that were over before the period began."""
+    """List what failed more than once. `earlier` faults ended before the period began."""
     now, before = _by_subject(faults), _by_subject(earlier)
-    downs: Counter[Hashable] = Counter()
+    downs: Counter[str] = Counter()
     ports = {subject: each[-1]["ports"] for subject, each in now.items()}
     for bounce in (each for each in bounces if not each["explained"]):
         downs[_link(bounce["ports"])] += bounce["times"]
@@ -47,7 +47,7 @@ def offenders(
     found: list[OffenderJson] = []
     for subject, ends in ports.items():
         own, past = now.get(subject, []), len(before.get(subject, ()))
-        failed = sum(_repair(each) == "failed" for each in own)
+        failed = sum(len(history[each["id"]].failed_repairs) for each in own)
         if len(own) + past > 1 or downs[subject] + past > 1 or failed:
             found.append(
                 {
@@ -63,36 +63,8 @@ def offenders(
     return sorted(found, key=lambda x: (-x["incidents"] - x["incidents_before"], -x["downs"]))
 
 
-def repairs(faults: Iterable[IncidentJson], start: float, end: float) -> RepairTimesJson:
-    """Times run from when a fault became a warning, and count in the period in which they end."""
-    times: dict[str, list[float]] = {"acknowledged": [], "repaired": [], "cleared": [], "open": []}
-    failed = 0
-    for fault in faults:
-        opened = seconds(fault["opened_at"])
-        resolved = seconds(fault["resolved_at"]) if fault["resolved_at"] else None
-        if fault["acknowledged"] and start < (at := seconds(fault["acknowledged"]["at"])) <= end:
-            times["acknowledged"].append(max(at - opened, 0))
-        if resolved and start < resolved <= end:
-            times["repaired" if fault["repair"] else "cleared"].append(resolved - opened)
-        elif opened <= end and (not resolved or resolved > end):
-            times["open"].append(end - opened)
-        if (repair := fault["repair"]) and repair["state"] == "failed":
-            failed += start < seconds(repair["at"]) <= end
-    return cast(
-        RepairTimesJson, {name: _spread(x) for name, x in times.items()} | {"failed": failed}
-    )
-
-
-def _spread(times: Sequence[float]) -> DurationsJson:
-    return {
-        "count": len(times),
-        "median_seconds": round(statistics.median(times)) if times else None,
-        "longest_seconds": round(max(times)) if times else None,
-    }
-
-
-def _by_subject(faults: Iterable[IncidentJson]) -> dict[Hashable, list[IncidentJson]]:
-    subjects: dict[Hashable, list[IncidentJson]] = {}
+def _by_subject(faults: Iterable[IncidentJson]) -> dict[str, list[IncidentJson]]:
+    subjects: dict[str, list[IncidentJson]] = {}
     for fault in sorted(faults, key=lambda each: seconds(each["opened_at"])):
         subject = _link(fault["ports"]) if _is_one_link(fault) else fault["key"]
         subjects.setdefault(subject, []).append(fault)
@@ -103,8 +75,8 @@ def _is_one_link(fault: IncidentJson) -> bool:
     return 0 < len(fault["ports"]) <= 2
 
 
-def _link(ports: Iterable[PortJson]) -> Hashable:
-    return frozenset((port.get("guid") or port["node"], port["port"]) for port in ports)
+def _link(ports: Iterable[PortJson]) -> str:
+    return link_key(Port(port.get("guid") or port["node"], port["port"]) for port in ports)
 
 
 def _name(fault: IncidentJson) -> str:
@@ -114,14 +86,12 @@ def _name(fault: IncidentJson) -> str:
     return shared
 
 
-def _repair(fault: IncidentJson) -> str | None:
-    return fault["repair"]["state"] if fault["repair"] else None
-
-
 def _needs_a_visit(fault: IncidentJson) -> bool:
     if fault["resolved_at"] is None:
         return True
-    return fault["kind"] in _COMES_BACK and _repair(fault) in (None, "failed")
+    return Kind(fault["kind"]).traits.recurs and (
+        not fault["repair"] or fault["repair"]["state"] == "failed"
+    )
 
 
 def _hours(faults: Iterable[IncidentJson]) -> float | None:

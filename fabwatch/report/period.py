@@ -8,9 +8,11 @@ from itertools import pairwise
 from fabwatch.model.api import PeriodJson, ReportJson
 from fabwatch.model.cost import LostMoneyJson, Price
 from fabwatch.model.estimate import RangeJson, range_json
+from fabwatch.model.event_log import LogEntry
 from fabwatch.model.incident import IncidentJson
 from fabwatch.model.run import BounceJson
 from fabwatch.report import hardware
+from fabwatch.report.repair_times import histories, repair_times
 from fabwatch.report.totals import Totals
 from fabwatch.report.words import seconds
 from fabwatch.util.units import DAY, HOUR, MINUTE, iso_time, rounded
@@ -32,6 +34,7 @@ class Past:
     price: Price | None = None
     warnings: Sequence[str] = ()
     is_trace: bool = False  # Then there is no period before, and totals are finer than hours.
+    log: Sequence[LogEntry] = ()  # The incidents' entries of `repair_times.ENTRY_TYPES`.
 
 
 def period_report(past: Past, start: float, end: float, max_incidents: int) -> ReportJson:
@@ -53,7 +56,7 @@ def period_report(past: Past, start: float, end: float, max_incidents: int) -> R
         "previous": previous,
         "change": _change(period, previous) if previous else None,
         "work": hardware.work_list(faults),
-        "offenders": hardware.offenders(faults, earlier, past.bounces),
+        "offenders": hardware.offenders(faults, earlier, past.bounces, histories(faults, past.log)),
         "incidents": sorted(own, key=_costliest_first)[:max_incidents],
         "warnings": list(past.warnings),
     }
@@ -83,6 +86,7 @@ def _period(
         price = past.price.per_gpu_hour
         lost = range_json(hours["low"] * price, hours["expected"] * price, hours["high"] * price)
         money = {"currency": past.price.currency, "lost": lost}
+    faults = filter(hardware.is_hardware_fault, incidents)
     severities = [each["severity"] for each in incidents]
     edges = _edges(max(start, past.totals.first or end), end, width)
     return {
@@ -90,7 +94,7 @@ def _period(
         "money": money,
         "incidents": {name: severities.count(name) for name in ("critical", "warning", "info")},
         "unpriced": sum(not each["impact"]["priced"] for each in incidents),
-        "repairs": hardware.repairs(filter(hardware.is_hardware_fault, incidents), start, end),
+        "repairs": repair_times(histories(faults, past.log), start, end),
         "series": [past.totals.between(*each) for each in pairwise(edges)],
     }
 

@@ -1,4 +1,4 @@
-"""Who may read and write: the token, and TLS."""
+"""Access control: the token that guards reads and writes, and TLS."""
 
 import contextlib
 import ipaddress
@@ -15,18 +15,19 @@ from aiohttp import web
 from pydantic import model_validator
 
 from fabwatch.model.address import Address
-from fabwatch.model.settings import ConfigPath, Settings
+from fabwatch.model.secret_settings import SecretFile, SecretSettings, SecretVariable
+from fabwatch.model.settings import ConfigPath
 from fabwatch.model.state_folder import TOKEN
 from fabwatch.util.errors import InputError
-from fabwatch_exporters.receivers.secret import SecretVariable, file_text, variable_text
+from fabwatch.util.secret import read_secret_file, safe_path
 
 _PROBES = ("/healthz", "/readyz")
 
 log = logging.getLogger(__name__)
 
 
-class AccessSettings(Settings):
-    token_file: ConfigPath | None = None  # Holds the token. By default one is made in `state_dir`.
+class AccessSettings(SecretSettings):
+    token_file: SecretFile | None = None  # Holds the token. By default one is made in `state_dir`.
     token_env: SecretVariable | None = None  # Or a variable that holds it.
     open_reads: bool = False  # Reads need no token, beyond loopback too.
     protect_metrics: bool = False  # `/metrics` and the probes need the token.
@@ -35,8 +36,6 @@ class AccessSettings(Settings):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.token_file and self.token_env:
-            raise ValueError("give token_file or token_env, not both")
         if self.tls_key and not self.tls_cert:
             raise ValueError("tls_key needs tls_cert")
         return self
@@ -60,7 +59,7 @@ class Access:
         return matches and scheme.lower() == "bearer"
 
     def is_other_host(self, request: web.Request) -> bool:
-        """Whether a daemon on loopback is asked by a name that is not its own.
+        """Whether a request to a daemon on loopback names a host other than this one.
 
         Any web page can point its own name at loopback (DNS rebinding), and then read the answers.
         """
@@ -88,8 +87,7 @@ class Access:
 
 def check_access(settings: AccessSettings) -> None:
     """Raise InputError for a token or certificate that cannot be read. Generate nothing."""
-    if settings.token_file or settings.token_env:
-        _token(settings, Path())
+    settings.secret("token").read()
     if settings.tls_cert:
         _tls(settings.tls_cert, settings.tls_key)
 
@@ -102,25 +100,13 @@ def is_loopback(host: str) -> bool:
 
 
 def _token(settings: AccessSettings, folder: Path) -> tuple[str, str]:
-    """With where it is."""
-    path = settings.token_file or folder / TOKEN
-    if settings.token_env:
-        token = os.environ.get(settings.token_env, "")
-        origin = variable_text(settings.token_env, "token_env")
-    else:
-        token, origin = "", str(path)
-        try:
-            if settings.token_file or path.exists():
-                token = path.read_text(errors="replace")
-        except OSError as error:
-            raise InputError(
-                f"cannot read the token in {file_text(path)}: {error.strerror}"
-            ) from None
-        if not token.strip() and not settings.token_file:
-            token = _generate(path)
-    if not (token.strip() and token.isascii() and token.strip().isprintable()):
-        raise InputError(f"{origin} must hold a token, on one line")
-    return token.strip(), origin
+    """Return the token and where it is kept. Generate one if none is configured or stored."""
+    secret = settings.secret("token")
+    if token := secret.read():
+        return token, str(secret.file or secret.origin)
+    path = folder / TOKEN
+    token = read_secret_file(path, f"the token in {path}") if os.path.lexists(path) else ""
+    return token or _generate(path), str(path)
 
 
 def _generate(path: Path) -> str:
@@ -143,7 +129,7 @@ def _tls(certificate: Path, key: Path | None) -> ssl.SSLContext:
         try:
             path.open("rb").close()  # OpenSSL does not say which of the two it could not read.
         except OSError as error:
-            raise InputError(f"{name} {file_text(path)}: {error.strerror}") from None
+            raise InputError(f"{name} {safe_path(path)}: {error.strerror}") from None
     try:
         context.load_cert_chain(certificate, key, password="")
     except OSError:

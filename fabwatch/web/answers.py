@@ -1,6 +1,8 @@
 """Builds the API's lists, and its responses for the cluster, one incident and one job."""
 
+import math
 from dataclasses import asdict
+from heapq import merge
 from typing import Any, cast
 
 import numpy as np
@@ -14,21 +16,25 @@ from fabwatch.model.api import (
     JobPageJson,
     LinkJson,
     LinkPageJson,
+    LogEntryJson,
     PageJson,
     ReceiverJson,
     SilencePageJson,
     SourcePageJson,
     SubnetPageJson,
 )
+from fabwatch.model.event_log import EntryType, LogEntry
 from fabwatch.model.incident import Incident, IncidentJson
 from fabwatch.model.json_types import rounded_known
 from fabwatch.model.run import Run, worst_verdict
 from fabwatch.model.snapshot import DaemonHealth, Snapshot
 from fabwatch.model.topology import Link, PortJson
 from fabwatch.store.records import Records
-from fabwatch.util.errors import NotFoundError
+from fabwatch.util.errors import FabwatchError, NotFoundError
 from fabwatch.util.units import iso_time, rounded
 from fabwatch.web.requests import IncidentsQuery, ListQuery
+
+_NOTES = (EntryType.ACKNOWLEDGED, EntryType.REPAIRED, EntryType.SILENCE_ADDED)
 
 
 def incidents(
@@ -147,7 +153,41 @@ def incident(snapshot: Snapshot, number: int, records: Records | None = None) ->
 
 
 def incident_detail(snapshot: Snapshot, number: int, records: Records) -> IncidentDetailJson:
-    return {**incident(snapshot, number, records), "timeline": None}
+    return {**incident(snapshot, number, records), "timeline": timeline(number, records)}
+
+
+def timeline(number: int, records: Records) -> list[LogEntryJson] | None:
+    """List an incident's log entries, with people's notes on the incidents that it absorbed.
+
+    Return None if the log cannot be read, so that a live incident can still be shown.
+    """
+    try:
+        entries = records.timeline(number)
+        absorbed = {x.after.get("absorbed") for x in entries if x.after} - {None}
+        notes = records.log_between(-math.inf, math.inf, _NOTES) if absorbed else []
+    except FabwatchError:
+        return None
+    notes = [each for each in notes if each.incident in absorbed and each.text]
+    return [_entry_json(each) for each in merge(notes, entries, key=lambda each: each.time)]
+
+
+def _entry_json(entry: LogEntry) -> LogEntryJson:
+    before, after = (
+        values and {x: iso_time(y) if x in ("starts", "ends") else y for x, y in values.items()}
+        for values in (entry.before, entry.after)
+    )
+    return {
+        "time": iso_time(entry.time),
+        "type": entry.type,
+        "by": entry.by,
+        "text": entry.text,
+        "incident": entry.incident,
+        "silence": entry.silence,
+        # An incident's own entries would each repeat its ports, which may be thousands.
+        "ports": [] if entry.incident else [each.to_json() for each in entry.ports],
+        "before": before,
+        "after": after,
+    }
 
 
 def job(snapshot: Snapshot, name: str, records: Records | None = None) -> JobDetailJson:

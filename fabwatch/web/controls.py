@@ -8,13 +8,14 @@ from contextlib import suppress
 import numpy as np
 
 from fabwatch.engine.impact.what_if import links_of
-from fabwatch.formats.name_patterns import parse_patterns
+from fabwatch.formats.hostlist import parse_patterns
 from fabwatch.model.api import WriteStatusJson, WrittenIncidentJson, WrittenSilenceJson
-from fabwatch.model.controls import Command, Names, Remark, Silence
+from fabwatch.model.controls import Command, Remark, Silence
 from fabwatch.model.snapshot import Snapshot
 from fabwatch.model.topology import Port
 from fabwatch.model.wiring import Wiring
 from fabwatch.util.errors import InputError, NotFoundError
+from fabwatch.util.hostnames import NodeSelector
 from fabwatch.util.units import DAY, parse_duration, parse_moment
 from fabwatch.web import answers
 from fabwatch.web.requests import SilenceBody
@@ -71,7 +72,9 @@ def new_silence(snapshot: Snapshot, body: SilenceBody, now: float) -> Silence:
     if body.nodes:
         _require_matches(snapshot.wiring, body.nodes)
     covers = key, body.kinds, body.nodes, patterns, body.maintenance
-    return Silence(0, starts, ends, Remark(now, body.by, body.comment), *covers, incident=body.incident)
+    return Silence(
+        0, starts, ends, Remark(now, body.by, body.comment), *covers, incident=body.incident
+    )
 
 
 def _require_matches(wiring: Wiring, names: Sequence[str]) -> None:
@@ -88,7 +91,7 @@ def _matches(pattern: str, ordered: list[str]) -> bool:
     """Test only the names that share the pattern's literal prefix, which keeps many names quick."""
     prefix = re.split(r"[*?[]", pattern.lower())[0]
     first, end = bisect_left(ordered, prefix), bisect_left(ordered, prefix + "\U0010ffff")
-    return any(map(Names([pattern]).has, ordered[first:end]))
+    return any(map(NodeSelector([pattern], ignore_case=True).matches, ordered[first:end]))
 
 
 def _times(body: SilenceBody, now: float) -> tuple[float, float]:

@@ -11,7 +11,8 @@ from fabwatch.engine.impact.removal import in_maintenance, maintenance_names, un
 from fabwatch.formats import hostlist
 from fabwatch.model.api import CheckJson, HostCheckJson
 from fabwatch.model.controls import RepairState
-from fabwatch.model.finding import PHYSICAL, Finding, Kind, Severity
+from fabwatch.model.finding import Finding, Severity
+from fabwatch.model.kinds import Kind
 from fabwatch.model.snapshot import Snapshot
 from fabwatch.model.wiring import NO_PEER, Wiring
 from fabwatch.util.arrays import Indices, which
@@ -76,7 +77,7 @@ def _blindness(snapshot: Snapshot, nodes: Indices) -> dict[int | None, str]:
     wiring, why = snapshot.wiring, dict[int | None, str]()
     for incident in snapshot.incidents:
         is_live = incident.cleared_at is None and incident.severity is not Severity.INFO
-        if incident.kind is Kind.SOURCE_DOWN and is_live:
+        if incident.kind.traits.blind_spot and is_live:
             hidden = wiring.node_of[list(incident.lead.affected_ports)].tolist()
             why |= dict.fromkeys(hidden, incident.summary)
     if failed := sorted(set(snapshot.failed_parts) - _CANNOT_HIDE_A_FAULT):
@@ -179,5 +180,4 @@ def _would_harm_a_new_job(finding: Finding) -> bool:
     """Congestion that a job's own traffic causes goes with that job."""
     if finding.kind is Kind.CONGESTION:
         return finding.evidence["root"] in _HOSTS_OWN_CONGESTION
-    lasting = finding.kind in PHYSICAL or finding.kind in (Kind.NODE_DOWN, Kind.MISWIRED)
-    return lasting and finding.severity is not Severity.INFO
+    return finding.kind.traits.hardware and finding.severity is not Severity.INFO

@@ -7,7 +7,9 @@ from typing import Any
 from fabwatch.model.api import ReportJson
 from fabwatch.model.snapshot import DaemonHealth, Snapshot
 from fabwatch.report.period import Past, period_report
+from fabwatch.report.repair_times import ENTRY_TYPES
 from fabwatch.report.totals import Totals
+from fabwatch.report.words import seconds
 from fabwatch.store.records import Records
 from fabwatch.util.errors import InputError
 from fabwatch.util.units import DAY, parse_moment
@@ -29,6 +31,7 @@ def report(
     rows = records.totals(-math.inf, math.inf)
     if snapshot.tally.seen_seconds:  # Until its first step, a daemon shows an empty snapshot.
         rows.append(snapshot.running_totals())
+    first_opened = min((seconds(x["opened_at"]) for x in incidents.values()), default=end)
     past = Past(
         health.fabric,
         Totals(rows),
@@ -36,6 +39,7 @@ def report(
         bounces,
         snapshot.impact.cost.price,
         [f"{health.trouble}, so the latest events may be missing."] if health.trouble else [],
+        log=records.log_between(first_opened - 1, math.inf, ENTRY_TYPES),
     )
     return period_report(past, start, end, _MAX_INCIDENTS)
 

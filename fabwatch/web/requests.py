@@ -8,8 +8,9 @@ from aiohttp import web
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from fabwatch.formats.settings_file import validate
-from fabwatch.model.finding import Kind, Severity
+from fabwatch.model.finding import Severity
 from fabwatch.model.json_types import Doc
+from fabwatch.model.kinds import Kind
 from fabwatch.model.settings import Period, Settings
 from fabwatch.store.records import KEPT_FOR
 from fabwatch.util.errors import InputError

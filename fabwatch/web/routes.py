@@ -160,7 +160,7 @@ async def _end_silence(
     ctx: Context, query: IdQuery, body: requests.AuthorBody
 ) -> Json[api.WrittenSilenceJson]:
     ctx.published.require_ready()
-    silence = await ctx.backend.end_silence(query.id)
+    silence = await ctx.backend.end_silence(query.id, body.by)
     return await controls.silence_response(ctx, silence, ctx.backend.now())
 
 

@@ -11,14 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fabwatch.collectors.sysfs import this_host
-from fabwatch.formats.agent_report import (
-    MAX_BYTES,
-    MAX_READINGS,
-    MAX_TEXT,
-    Head,
-    encode,
-    pack,
-)
+from fabwatch.formats.agent_report import MAX_BYTES, MAX_READINGS, MAX_TEXT, Head, encode, pack
 from fabwatch.model.batch import Batch
 from fabwatch.model.source_health import SourceHealth
 from fabwatch.mqtt.connection import BrokerError, Connection, keep_connected

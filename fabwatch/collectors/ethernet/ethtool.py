@@ -8,12 +8,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from fabwatch.collectors import commands
-from fabwatch.collectors.base import (
-    Collector,
-    CollectorContext,
-    CollectorSettings,
-    read_files,
-)
+from fabwatch.collectors.base import Collector, CollectorContext, CollectorSettings, read_files
 from fabwatch.collectors.ethernet.lldp import Neighbours
 from fabwatch.collectors.ethernet.modules import Modules
 from fabwatch.collectors.sysfs import this_host

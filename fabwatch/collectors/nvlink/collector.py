@@ -8,12 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from fabwatch.collectors import sysfs
-from fabwatch.collectors.base import (
-    Collector,
-    CollectorContext,
-    CollectorSettings,
-    read_files,
-)
+from fabwatch.collectors.base import Collector, CollectorContext, CollectorSettings, read_files
 from fabwatch.collectors.nvlink.smi import Answers, Smi
 from fabwatch.collectors.periodic import Periodic
 from fabwatch.formats import pcie

@@ -16,15 +16,7 @@ from fabwatch.model.batch import Batch
 from fabwatch.model.catalogue import split_lane
 from fabwatch.model.rules import Rules
 from fabwatch.model.wiring import Wiring
-from fabwatch.util.arrays import (
-    Bools,
-    Doubles,
-    Floats,
-    Indices,
-    has_nan,
-    smallest,
-    which,
-)
+from fabwatch.util.arrays import Bools, Doubles, Floats, Indices, has_nan, smallest, which
 from fabwatch.util.identity import IdentityWatcher
 
 LOAD_SMOOTHING = 30.0  # Seconds: longer than a training step, whose traffic comes in bursts.

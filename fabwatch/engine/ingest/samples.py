@@ -19,15 +19,7 @@ from fabwatch.model.rules import Rules
 from fabwatch.model.source_health import SourceHealth
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.wiring import Wiring
-from fabwatch.util.arrays import (
-    Bools,
-    Floats,
-    Indices,
-    anywhere,
-    grown,
-    smallest,
-    which,
-)
+from fabwatch.util.arrays import Bools, Floats, Indices, anywhere, grown, smallest, which
 from fabwatch.util.identity import IdentityWatcher
 
 ONLY_WHILE_UP = frozenset({"speed_gbps", "max_speed_gbps", "lanes"})

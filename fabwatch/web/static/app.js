@@ -2,7 +2,7 @@
 
 import { get, token } from "./api.js";
 import { h, update } from "./dom.js";
-import { clock, seconds, sentence } from "./format.js";
+import { clock, kinds, seconds, sentence } from "./format.js";
 import { address, empty, link } from "./parts.js";
 import { showStatus } from "./shell.js";
 import * as health from "./views/health.js";
@@ -137,6 +137,7 @@ async function refresh() {
     const latest = await get("views/status");
     if (!current()) return;
     status = latest;
+    Object.assign(kinds, status.kinds);
     answeredAt = Date.now();
     // Until the view is drawn too, what is on the page is still stale.
     if (!clock.outdated) waitingSince = answeredAt;

@@ -2,7 +2,7 @@
 
 import { get, remembered, send, token } from "./api.js";
 import { h, update } from "./dom.js";
-import { KINDS, estimate, few, percent, plural, sentence } from "./format.js";
+import { estimate, few, kindName, kinds, percent, plural, sentence } from "./format.js";
 import { badge, button, field, muted, notice } from "./parts.js";
 
 const LENGTHS = {
@@ -36,9 +36,12 @@ const select = (name, options, chosen) =>
     ),
   );
 
+const authorField = () =>
+  field("Your name", h("input", { name: "by", maxlength: 200, value: author.get() }));
+
 const remark = () => [
   field("Comment", h("input", { name: "comment", maxlength: 2000, autocomplete: "off" })),
-  field("Your name", h("input", { name: "by", maxlength: 200, value: author.get() })),
+  authorField(),
 ];
 
 function open(title, ...content) {
@@ -165,6 +168,7 @@ export function silenceNodes(maintenance, name = "") {
     autocomplete: "off",
     spellcheck: "false",
   });
+  const labels = Object.keys(kinds).map((kind) => [kind, kindName(kind)]);
   ask({
     title: maintenance ? "Plan a maintenance window" : "New silence",
     text: maintenance
@@ -172,7 +176,7 @@ export function silenceNodes(maintenance, name = "") {
       : "No alerts are sent for what matches, until the silence ends. It is still watched, shown and costed.",
     fields: [
       field("Nodes or ports", nodes, "Separated by spaces, such as leaf07 node[001-016] spine*:12"),
-      !maintenance && field("Kind", select("kind", { "": "Any", ...KINDS })),
+      !maintenance && field("Kind", select("kind", { "": "Any", ...Object.fromEntries(labels) })),
       h(
         "div.pair",
         field(
@@ -201,9 +205,10 @@ export const endSilence = (silence) =>
   ask({
     title: `End ${silence.maintenance ? "maintenance window" : "silence"} ${silence.id}`,
     text: "Alerts for what it covers are sent again.",
+    fields: authorField(),
     verb: "End now",
     done: "Ended.",
-    submit: () => send("DELETE", `silences/${silence.id}`),
+    submit: (values) => send("DELETE", `silences/${silence.id}`, values),
   });
 
 export async function whatIf(target) {

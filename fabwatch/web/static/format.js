@@ -2,21 +2,8 @@
 
 export const UNKNOWN = "–";
 
-export const KINDS = {
-  subnet_manager: "Subnet manager",
-  node_down: "Node down",
-  link_down: "Link down",
-  flap: "Flapping",
-  degraded: "Degraded",
-  optics: "Optics",
-  link_errors: "Link errors",
-  ber_drift: "BER drift",
-  congestion: "Congestion",
-  miswired: "Miswired",
-  source_down: "Blind spot",
-  imbalance: "Imbalance",
-  outlier: "Outlier",
-};
+// The daemon's table of incident kinds: { label, charts, blind_spot } for each. Its status fills it.
+export const kinds = {};
 
 const known =
   (format) =>
@@ -27,7 +14,8 @@ const known =
 export const clock = { now: Date.now() / 1000, outdated: false };
 
 export const seconds = (iso) => Date.parse(iso) / 1000;
-export const kindName = (kind) => KINDS[kind] ?? words(kind);
+export const kindName = (kind) => words(kinds[kind]?.label ?? kind);
+export const isBlindSpot = (kind) => Boolean(kinds[kind]?.blind_spot);
 export const words = (name) => name.charAt(0).toUpperCase() + name.slice(1).replaceAll("_", " ");
 export const portName = (port) => `${port.node}:${port.port}`;
 export const sentence = (text) =>

@@ -4,6 +4,7 @@ import { chart, setZoom } from "./chart.js";
 import { h } from "./dom.js";
 import {
   clock,
+  kinds,
   duration,
   fixed,
   number,
@@ -146,16 +147,6 @@ const CHARTS = {
   },
 };
 
-const FIRST_FOR = {
-  congestion: ["traffic", "stall"],
-  imbalance: ["traffic"],
-  flap: ["downs", "transitions"],
-  link_down: ["up", "downs"],
-  degraded: ["speed"],
-  optics: ["rx_power_dbm", "heat"],
-  link_errors: ["symbols", "codewords", "packets", "effective_ber"],
-};
-
 /** As asked, or else the shortest range that shows the time before the incident. */
 export function hoursFor(asked, incident) {
   const needed = incident ? ((clock.now - seconds(incident.began_at)) / HOUR) * 1.2 : 24;
@@ -164,7 +155,7 @@ export function hoursFor(asked, incident) {
 
 export function historySection({ ends, time: iso }, hours, incident) {
   const [now, { time }] = [seconds(iso), ends[0].history];
-  const order = new Set([...(FIRST_FOR[incident?.kind] ?? []), ...Object.keys(CHARTS)]);
+  const order = new Set([...(kinds[incident?.kind]?.charts ?? []), ...Object.keys(CHARTS)]);
   const forecast = forecastOf(incident, now);
   const marks = incident ? [{ label: "began", time: seconds(incident.began_at) }] : [];
   const models = [...order].flatMap((name) => {

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from fabwatch.model.finding import Kind, Severity
+from fabwatch.model.finding import Severity
 from fabwatch.model.incident import Incident
+from fabwatch.model.kinds import Kind
 from fabwatch.model.snapshot import Snapshot
 from fabwatch.util.arrays import Bools, Floats, Indices
 from fabwatch.util.errors import NotFoundError

@@ -6,8 +6,9 @@ from dataclasses import replace
 from typing import Any, Final
 
 from fabwatch.engine.impact.what_if import links_of
-from fabwatch.model.finding import PHYSICAL, Kind, Severity
+from fabwatch.model.finding import Severity
 from fabwatch.model.incident import Incident
+from fabwatch.model.kinds import Kind
 from fabwatch.model.snapshot import DaemonHealth, Snapshot
 from fabwatch.model.source_health import SourceState
 from fabwatch.model.wiring import Wiring
@@ -21,7 +22,11 @@ from fabwatch.web.views.states import doubts, is_read
 
 MAX_PORTS = 400
 
-_FEW = 5
+_MAX_RESOLVED = 5
+_KINDS = {
+    x: {"label": x.traits.label, "charts": x.traits.charts, "blind_spot": x.traits.blind_spot}
+    for x in Kind
+}
 
 
 def status(snapshot: Snapshot, daemon: DaemonHealth, now: float, ready: bool) -> dict[str, Any]:
@@ -46,6 +51,7 @@ def status(snapshot: Snapshot, daemon: DaemonHealth, now: float, ready: bool) ->
         "receivers_failing": [receiver.name for receiver in daemon.receivers if receiver.error],
         "incidents": {severity: severities[severity] for severity in Severity},
         "silences": sum(silence.holds_at(now) for silence in snapshot.silences),
+        "kinds": _KINDS,
     }
 
 
@@ -58,7 +64,7 @@ def overview(snapshot: Snapshot, which: str, offset: int, limit: int) -> dict[st
         if which in ("", each.severity, each.kind)
     ]
     urgent = [each for each in incidents if each.severity is not Severity.INFO]
-    cable = next((each for each in urgent if each.kind in PHYSICAL), None)
+    cable = next((each for each in urgent if each.kind.traits.physical), None)
     impact: dict[str, Any] = dict(answers.impact(snapshot))
     return {
         "time": impact.pop("time"),
@@ -71,13 +77,13 @@ def overview(snapshot: Snapshot, which: str, offset: int, limit: int) -> dict[st
         "links_read": int(is_read(snapshot)[wiring.links].sum()),
         "doubts": doubts(snapshot),
         "pricing_failed": "pricing" in snapshot.failed_parts,
-        "unpriced": sum(not x.impact.priced for x in urgent if x.kind is not Kind.SOURCE_DOWN),
+        "unpriced": sum(not x.impact.priced for x in urgent if not x.kind.traits.blind_spot),
         "kinds": Counter(incident.kind for incident in incidents),
         "first": brief(urgent[0]) if urgent else None,
         "first_cable": brief(cable) if cable else None,
         "incidents": [brief(x) | {"rank": rank} for rank, x in chosen[offset : offset + limit]],
         "total": len(chosen),
-        "resolved": [brief(each) for each in snapshot.resolved[:_FEW]],
+        "resolved": [brief(each) for each in snapshot.resolved[:_MAX_RESOLVED]],
     }
 
 
@@ -96,6 +102,7 @@ def one_incident(snapshot: Snapshot, number: int, records: Records) -> dict[str,
         "cost": cost_text(cut["impact"], cut["resolved_at"] is None),
         "link": _link_name(snapshot.wiring, cut["ports"]),
         "can_repair": bool(live and live.ports and live.merged_into is None),
+        "timeline": answers.timeline(number, records),
     }
 
 
@@ -115,7 +122,7 @@ def title(incident: Incident) -> str:
     kind, name = incident.lead.subject
     if kind == "link":
         return _title_of([str(port) for port in incident.ports])
-    if incident.kind is Kind.SUBNET_MANAGER:
+    if incident.kind.traits.fabric_wide:
         return f"The {name}"
     return str(name) if kind == "node" else f"{kind.title()} {name}"
 

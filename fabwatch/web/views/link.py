@@ -9,7 +9,6 @@ import numpy as np
 from fabwatch.engine.common.limits import error_limits
 from fabwatch.engine.impact.what_if import links_of
 from fabwatch.model.api import HistoryJson, LinkDetailJson, LinkEndJson
-from fabwatch.model.finding import Kind
 from fabwatch.model.incident import IncidentJson, incident_key
 from fabwatch.model.rules import Rules
 from fabwatch.model.snapshot import Snapshot
@@ -110,7 +109,7 @@ def _incidents(
         for incident in (*snapshot.resolved, *snapshot.incidents)
         if any(port.identity in wanted for port in incident.ports)
         or (
-            incident.kind is Kind.SUBNET_MANAGER
+            incident.kind.traits.fabric_wide
             and any(port.identity in wanted for port in incident.affected_ports)
         )
     ]

@@ -5,7 +5,17 @@ import { bouncesSection, cableCard } from "../cable.js";
 import { incidentButtons, whatIf } from "../dialogs.js";
 import { h } from "../dom.js";
 import { evidenceCard } from "../evidence.js";
-import { age, estimate, few, kindName, number, percent, plural, symptom, words } from "../format.js";
+import {
+  age,
+  estimate,
+  isBlindSpot,
+  kindName,
+  number,
+  percent,
+  plural,
+  symptom,
+  words,
+} from "../format.js";
 import { historySection, hoursFor } from "../history.js";
 import {
   address,
@@ -25,6 +35,7 @@ import {
   tags,
   time,
 } from "../parts.js";
+import { notesSection, timelineSection } from "../timeline.js";
 import { excerpt } from "./map.js";
 
 const NODES_LISTED = 40;
@@ -65,6 +76,7 @@ export function render({ incident, cable, map, hours }) {
       actions: actions(incident),
     }),
     notices(incident),
+    notesSection(incident),
     advice(incident),
     cable && cableCard(cable, actAt),
     cable && historySection(cable, hours, incident),
@@ -86,8 +98,8 @@ export function render({ incident, cable, map, hours }) {
       ),
       h(
         "div",
-        incident.kind !== "source_down" && section("Cost and assumptions", cost(incident.impact)),
-        section("Timeline", timeline(incident)),
+        !isBlindSpot(incident.kind) && section("Cost and assumptions", cost(incident.impact)),
+        timelineSection(incident),
         others.length > 0 && section("Other incidents on this link", incidentList(others)),
       ),
     ),
@@ -130,7 +142,7 @@ function notices({ merged_into: whole, silenced_until: until, resolved_at: resol
 
 function advice(incident) {
   const part = (label, text) => h("div", h("div.eyebrow", label), h("p", text));
-  const blind = incident.kind === "source_down";
+  const blind = isBlindSpot(incident.kind);
   return h(
     `div.card.advice.${incidentState(incident)[0]}`,
     { key: "advice" },
@@ -185,30 +197,6 @@ function cost(impact) {
       impact.assumptions.map((each) => h("li", each)),
     );
   return card(h("div.padded", impact.priced ? facts(figures) : unknown, assumed));
-}
-
-function timeline({
-  began_at: began,
-  opened_at: opened,
-  acknowledged,
-  repair,
-  resolved_at: resolved,
-}) {
-  const said = (remark) => [
-    time(remark.at),
-    remark.by && ` by ${remark.by}`,
-    remark.comment && muted(` “${remark.comment}”`),
-  ];
-  const events = [
-    ["Began, by estimate", time(began)],
-    ["Raised", time(opened)],
-    acknowledged && ["Acknowledged", said(acknowledged)],
-    repair && ["Repaired", said(repair)],
-    repair?.covers && ["The repair covers", few(repair.covers)],
-    repair?.left_open && ["Still faulty", few(repair.left_open)],
-    resolved && ["Resolved", time(resolved)],
-  ];
-  return card(h("div.padded", facts(events)));
 }
 
 function portsSection(name, ports, total) {

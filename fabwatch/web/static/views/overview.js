@@ -8,6 +8,7 @@ import {
   age,
   clock,
   few,
+  isBlindSpot,
   kindName,
   number,
   percent,
@@ -207,7 +208,7 @@ function incidents(data) {
   const priced =
     (cell) =>
     ({ impact, kind }) =>
-      impact.priced && kind !== "source_down" ? cell(impact) : UNKNOWN;
+      impact.priced && !isBlindSpot(kind) ? cell(impact) : UNKNOWN;
   const what = (each) => [
     h(
       "div.line",
