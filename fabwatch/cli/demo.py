@@ -16,12 +16,12 @@ from fabwatch.util.units import HOUR, duration_text, plural
 
 _HISTORY = 3 * HOUR
 _INTERVAL = 20.0
-_STEPS_TO_A_POINT = 9  # Of the past, in charts. Storing them all would double the wait.
-_FASTEST = 1000
+_STEPS_PER_POINT = 9  # Storing every replayed step in the history would double the wait.
+_MAX_SPEED = 1000
 
 
 class _DemoClock:
-    """Stands still in the past while history is replayed, then runs."""
+    """A clock that is set by hand while the past is replayed, and then runs."""
 
     def __init__(self, speed: float) -> None:
         self.speed, self.at = speed, time.time() - _HISTORY
@@ -47,8 +47,8 @@ def demo(
     from fabwatch.daemon.app import Daemon
     from fabwatch.model.incident import Event, EventType
 
-    if not 0 < speed <= _FASTEST:
-        raise InputError(f"--speed must be above 0 and at most {_FASTEST}")
+    if not 0 < speed <= _MAX_SPEED:
+        raise InputError(f"--speed must be above 0 and at most {_MAX_SPEED}")
     address = listen_address(listen, DEFAULT_ADDRESS)
     source = EmulatorSettings(seed=seed)
     clock = _DemoClock(speed)
@@ -69,13 +69,11 @@ def demo(
             f" {plural(len(fabric.topology.links), 'link')}."
             f" Running the detectors over the last {duration_text(_HISTORY)}..."
         )
-        daemon.monitor.replaying = True
-        for step in range(round(_HISTORY / _INTERVAL)):
-            await daemon.tick()
-            if step % _STEPS_TO_A_POINT == 0:
-                daemon.monitor.history.offer(daemon.monitor.snapshot, wait=True)
-            clock.at += _INTERVAL
-        clock.released, daemon.monitor.replaying = time.monotonic(), False
+        with daemon.monitor.fast_forward(history_every=_STEPS_PER_POINT):
+            for _ in range(round(_HISTORY / _INTERVAL)):
+                await daemon.tick()
+                clock.at += _INTERVAL
+        clock.released = time.monotonic()
         daemon.on_event = announce
         show_incidents([incident.to_json() for incident in daemon.published.snapshot.incidents])
         say()

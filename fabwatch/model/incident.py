@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from itertools import chain, repeat
-from typing import Annotated, Any, Literal, NotRequired
+from typing import Annotated, Any, Literal, NotRequired, cast
 
 from typing_extensions import TypedDict
 
@@ -43,6 +43,16 @@ class FindingJson(TypedDict):
     evidence: dict[str, Any]
 
 
+class TargetJson(TypedDict):
+    type: Literal["port", "node", "cable", "rack", "source"]
+    name: str
+
+
+class RemedyJson(TypedDict):
+    verb: Annotated[str, Doc("Such as `reseat_cable`. Any release may add verbs.")]
+    target: Annotated[TargetJson | None, Doc("Null if it acts on no single thing.")]
+
+
 class IncidentJson(TypedDict):
     id: Annotated[int, Doc("Local to this daemon. It survives restarts.")]
     key: Annotated[str, Doc("Made from the fabric's name and the subject, so two daemons agree.")]
@@ -67,6 +77,9 @@ class IncidentJson(TypedDict):
     action: str
     findings: list[FindingJson]
     impact: ImpactJson
+    remedies: NotRequired[
+        Annotated[list[RemedyJson], Doc("`action` as data, in the order to try.")]
+    ]
 
 
 @dataclass(frozen=True, slots=True)
@@ -213,6 +226,7 @@ class Incident:
                 for finding in self.findings
             ],
             "impact": self.impact.to_json(),
+            "remedies": [cast(RemedyJson, each.to_json()) for each in self.lead.current_remedies],
         }
 
 

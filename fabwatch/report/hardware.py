@@ -82,8 +82,23 @@ def _link(ports: Iterable[PortJson]) -> str:
 def _name(fault: IncidentJson) -> str:
     if _is_one_link(fault):
         return link_name(fault["ports"])
-    shared: str = fault["findings"][0]["evidence"].get("shared") or _places(fault)[0]["node"] or ""
-    return shared
+    kind, name = _target(fault)
+    if kind in ("cable", "rack"):
+        return f"{kind} {name}"
+    return name if kind == "node" else _places(fault)[0]["node"] or ""
+
+
+def _target(fault: IncidentJson) -> tuple[str, str]:
+    """Return the type and the name of what to go to first, or two empty strings."""
+    if target := next((each["target"] for each in fault.get("remedies", ())), None):
+        return target["type"], target["name"]
+    # An incident that was stored in format 1 names it only in its evidence.
+    evidence = fault["findings"][0]["evidence"]
+    if shared := evidence.get("shared"):
+        kind, _, name = shared.partition(" ")
+        return (kind, name) if name and kind in ("cable", "rack") else ("node", shared)
+    port = evidence.get("act_at") or evidence.get("receiver") or evidence.get("port")
+    return ("port", port) if port else ("", "")
 
 
 def _needs_a_visit(fault: IncidentJson) -> bool:
@@ -120,12 +135,11 @@ def _item(faults: Sequence[IncidentJson]) -> WorkItemJson:
 
 def _places(fault: IncidentJson) -> list[PlaceJson]:
     """Return where to go first, and then the far end if the fault is on one link."""
-    ports, evidence = fault["ports"], fault["findings"][0]["evidence"]
+    ports, (kind, name) = fault["ports"], _target(fault)
     if _is_one_link(fault):
-        suspect = evidence.get("act_at") or evidence.get("receiver") or evidence.get("port")
-        return [_place(x) for x in sorted(ports, key=lambda port: link_name([port]) != suspect)]
-    if (shared := evidence.get("shared", "")).startswith("rack "):
-        return [{**_NOWHERE, "rack": shared.removeprefix("rack ")}]
+        return [_place(x) for x in sorted(ports, key=lambda port: link_name([port]) != name)]
+    if kind == "rack":
+        return [{**_NOWHERE, "rack": name}]
     nodes = Counter((port["node"], port.get("rack")) for port in ports)
     node, rack = nodes.most_common(1)[0][0] if nodes else (None, None)
     return [{**_NOWHERE, "node": node, "rack": rack}]

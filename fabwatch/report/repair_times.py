@@ -67,6 +67,9 @@ def _history(incident: IncidentJson, entries: Iterable[LogEntry]) -> IncidentHis
         last.resolved = seconds(resolved_at)
     elif not resolved_at and last.resolved is not None:
         episodes.append(Episode(last.resolved))
+    repair = incident["repair"]
+    if repair and repair["state"] == "failed" and seconds(repair["at"]) not in failed:
+        failed.append(seconds(repair["at"]))
     return IncidentHistory(episodes, failed)
 
 

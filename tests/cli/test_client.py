@@ -49,17 +49,17 @@ def test_a_wrong_token_is_traced_to_where_it_came_from(stage, monkeypatch):
     with pytest.raises(FabwatchError, match=r"refused the token in \$FABWATCH_TOKEN"):
         health(stage.url)
     monkeypatch.setenv("FABWATCH_TOKEN", "“quoted”")
-    with pytest.raises(InputError, match=r"\$FABWATCH_TOKEN must be one line of ASCII"):
+    with pytest.raises(InputError, match=r"\$FABWATCH_TOKEN must hold one line of ASCII"):
         health(stage.url)
     monkeypatch.setenv("FABWATCH_TOKEN", f"{stage.access.token}\n")
     assert health(stage.url)
 
 
 def test_a_daemon_that_is_there_is_not_said_to_need_starting(stage):
-    with pytest.raises(FabwatchError, match=r"TLS failed.*use http://"):
+    with pytest.raises(FabwatchError, match=r"TLS handshake failed.*use http://"):
         health(stage.url.replace("http:", "https:"))
     with (
         socket.create_server(("127.0.0.1", 0)) as mute,
         pytest.raises(FabwatchError, match=r"no answer in 0\.05 s"),
     ):
-        health(f"127.0.0.1:{mute.getsockname()[1]}", seconds=0.05)
+        health(f"127.0.0.1:{mute.getsockname()[1]}", timeout=0.05)

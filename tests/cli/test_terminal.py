@@ -186,7 +186,7 @@ def test_bad_input(lab, arguments, words):
         (["gpu01", "--for", "5"], "--for: expected a duration"),
         (["--kind", "flop"], "--kind: expected one of .*flap"),
         (["1", "gpu01"], "one incident, or else nodes"),
-        (["--end", "1", "--for", "2h"], "nothing else"),
+        (["--end", "1", "--for", "2h"], "no other option"),
         (["-m", "why"], "say what to silence"),
     ],
 )

@@ -53,6 +53,10 @@ def test_commands_act_at_once_and_outlive_a_restart(adapters, tmp_path):
         assert incident["acknowledged"]["by"] == "ana"
         assert incident["silenced_until"] == daemon.api("silences")[-1]["ends_at"]
         assert "Came back worse: gpu01:mlx5_1 runs at 200 of 400" in run("silence", "--end", 2)
+        run("silence", "--end", 1, "--by", "bo")
+        ended = json.loads(get(f"{daemon.url}/api/v1/incidents/1")[1])["timeline"][-1]
+        assert ended["type"] == "silence_ended"
+        assert ended["by"] == "bo"
         assert "Resolved #1" in run("repaired", 1)
         assert daemon.api("incidents", "state=resolved")[0]["repair"]["state"] == "testing"
         assert "there is no unresolved incident 1" in run("ack", 1)

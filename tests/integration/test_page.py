@@ -106,7 +106,8 @@ def test_by_keyboard_alone_and_with_the_token_typed_in(page, demo):
     for text, key in (("on it", "Tab"), ("oncall", "Tab"), (demo.token, "Enter")):
         page.keyboard.type(text)
         page.keyboard.press(key)
-    expect(page.get_by_role("region", name="Timeline")).to_contain_text("by oncall “on it”")
+    expect(page.get_by_role("region", name="Timeline")).to_contain_text("Acknowledged by oncall")
+    expect(page.get_by_role("region", name="Notes")).to_contain_text("on it")
 
     visit(page, "/map")
     cut = "names => names.filter(x => x.scrollWidth > x.clientWidth).map(x => x.textContent)"
@@ -149,7 +150,7 @@ def test_every_view_fits_a_phone_in_the_dark(page, demo):
         "/health": "Alerts go nowhere",
         "/search?q=llm": "512 GPUs, running",
         "/nowhere": "No such page",
-        "/?which=flap": f"Flapping #{incident_of(demo, 'flap')['id']}",
+        "/?which=flap": f"Flapping link #{incident_of(demo, 'flap')['id']}",
     }
     for address, words in views.items():
         visit(page, address)

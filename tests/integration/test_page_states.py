@@ -11,6 +11,7 @@ from fabwatch.util.units import DAY
 from tests.support.browser import chromium, tab, visit
 from tests.support.rig import HALF, START, Rig, job
 from tests.support.stage import Stage, snapshot_of
+from tests.support.timelines import NOTE, reopened
 
 expect = pytest.importorskip("playwright.sync_api").expect
 
@@ -45,6 +46,18 @@ def test_a_node_named_in_markup_shows_as_text(page, tmp_path):
             assert page.locator("main img").count() == 0
         page.get_by_role("link", name="a/?#%", exact=True).click()
         expect(page.locator("h1")).to_have_text(f"{MARKUP}:a/?#% ↔ leaf:a/?#%")
+        page.close()
+
+
+def test_an_earlier_note_stays_above_the_advice_as_text(page, tmp_path):
+    with reopened(tmp_path) as stage:
+        page.goto(f"{stage.url}/#/incident/1")
+        notes = page.get_by_role("region", name="Notes")
+        expect(notes.locator("b")).to_have_text(["back again", "on my way", NOTE])
+        expect(notes).to_contain_text("Acknowledged by ana")
+        assert notes.bounding_box()["y"] < page.locator(".advice").bounding_box()["y"]
+        expect(page.get_by_role("region", name="Timeline")).to_contain_text("Reopened")
+        assert page.locator("main img").count() == 0
         page.close()
 
 

@@ -69,7 +69,7 @@ def test_a_generated_token_lasts_and_a_given_one_must_be_there(tmp_path, monkeyp
         ({"tls_cert": "absent", "tls_key": "junk"}, "^tls_cert .*absent: No such file"),
         ({"tls_cert": "junk", "tls_key": "absent"}, "^tls_key .*absent: No such file"),
         ({"tls_cert": "junk"}, "key in the same file, or in tls_key$"),
-        ({"token_env": "pasted_s3cret"}, "^the variable that token_env names must hold a token"),
+        ({"token_env": "pasted_s3cret"}, "^the variable that token_env names is unset or empty"),
         ({"token_file": "pasted-s3cret"}, "No such file"),
         ({"token_env": "pasted-s3cret"}, "name of an environment variable, not its value$"),
     ],

@@ -1,5 +1,6 @@
 """The description of the API. The demo's answers are held to it in integration/test_page.py."""
 
+import shutil
 from dataclasses import replace
 
 import pytest
@@ -8,9 +9,12 @@ from openapi_spec_validator import validate
 from fabwatch.model.job import Outcome
 from fabwatch.model.snapshot import ReceiverHealth, SourceHealth
 from fabwatch.model.topology import Details, Medium, Module
+from fabwatch.report.period_page import period_page
 from fabwatch.web.routes import description
 from fabwatch.web.server import application
+from tests.store.format_1 import FOLDER, rig_at_the_end
 from tests.support.openapi import check_answer
+from tests.support.pages import Page
 from tests.support.rig import HALF, START, Rig, job
 from tests.support.stage import Stage
 
@@ -53,3 +57,19 @@ def test_it_fits_what_the_demo_never_shows(tmp_path, plan):
             assert status == 200
             check_answer(description("1"), "get", f"/api/v1/{path}", status, answer)
         check_answer(description("1"), "get", "/api/v1/jobs/{name}", *stage.ask("jobs/42"))
+
+
+def test_documents_stored_in_format_1_are_served_and_reported(tmp_path):
+    shutil.copytree(FOLDER, tmp_path, dirs_exist_ok=True)
+    empty = replace(Rig().step().snapshot, time=rig_at_the_end().now + 60)
+    with Stage(tmp_path, empty) as stage:
+        status, incident = stage.ask("incidents/1")
+        check_answer(description("1"), "get", "/api/v1/incidents/{id}", status, incident)
+        assert "remedies" not in incident
+        assert incident["timeline"][0]["type"] == "opened"
+        check_answer(description("1"), "get", "/api/v1/jobs/{name}", *stage.ask("jobs/short"))
+        status, report = stage.ask("report")
+        check_answer(description("1"), "get", "/api/v1/report", status, report)
+        assert report["period"]["repairs"]["acknowledged"]["count"] == 1
+        assert report["period"]["repairs"]["repaired"]["count"] == 1
+        assert report["work"][0]["action"] in Page(period_page(report)).text
