@@ -53,7 +53,7 @@ def audit(
     from fabwatch.offline.audit import report
     from fabwatch.offline.audit.gather import gather
 
-    settings, chosen = load_config(config), report.NodeFilter(nodes)
+    settings, chosen = load_config(config), report.select_nodes(nodes)
     try:
         began = None if since is None else parse_moment(since, time.time())
     except ValueError as error:
@@ -63,7 +63,7 @@ def audit(
     warnings: list[str] = []
     with working("Reading" if path else "Sweeping the fabric"):
         survey = gather(settings, path, topology, began, warnings.append)
-    if not any(chosen(node.name) for node in survey.wiring.nodes):
+    if not any(chosen.matches(node.name) for node in survey.wiring.nodes):
         raise InputError(
             f"--nodes {nodes} matches no node" if nodes else "there is nothing to audit"
         )

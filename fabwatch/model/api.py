@@ -185,10 +185,20 @@ class HistoryJson(TypedDict):
     values: dict[str, list[float | None]]
 
 
+class BaselineJson(TypedDict):
+    raw_ber: float | None
+    rx_power_dbm: float | None
+
+
+class LimitsJson(TypedDict):
+    raw_ber: float | None
+    effective_ber: float | None
+
+
 class LinkEndJson(PortJson):
     values: Annotated[dict[str, float], Doc("The latest gauges, and `load` and `stall` as shares.")]
-    baseline: Annotated[dict[str, float | None], Doc("The normal `raw_ber` and `rx_power_dbm`.")]
-    limits: Annotated[dict[str, float | None], Doc("The limits of `raw_ber` and `effective_ber`.")]
+    baseline: Annotated[dict[str, float | None], SchemaOf(BaselineJson)]
+    limits: Annotated[dict[str, float | None], SchemaOf(LimitsJson)]
     history: HistoryJson
 
 
@@ -230,9 +240,15 @@ class RepairTimesJson(TypedDict):
     failed: int
 
 
+class SeverityCountsJson(TypedDict):
+    critical: int
+    warning: int
+    info: int
+
+
 class PeriodJson(HoursJson):
     money: LostMoneyJson | None
-    incidents: Annotated[dict[str, int], Doc("How many there were of each severity.")]
+    incidents: Annotated[dict[str, int], SchemaOf(SeverityCountsJson)]
     unpriced: int
     repairs: RepairTimesJson
     series: list[HoursJson]

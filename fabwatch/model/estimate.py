@@ -1,11 +1,13 @@
 """Estimates, which are always ranges."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import cast
 
 from typing_extensions import TypedDict
 
-from fabwatch.model.json_types import rounded_known
+from fabwatch.util.units import rounded
 
 
 class RangeJson(TypedDict):
@@ -15,11 +17,15 @@ class RangeJson(TypedDict):
 
 
 def range_json(low: float, expected: float, high: float) -> RangeJson:
-    return {
-        "low": rounded_known(low, 7),
-        "expected": rounded_known(expected, 7),
-        "high": rounded_known(high, 7),
-    }
+    """Round to 7 significant digits. This is the costliest part of a long list of incidents."""
+    if math.isfinite(low + expected + high):
+        return {
+            "low": float(f"{low:.7g}"),
+            "expected": float(f"{expected:.7g}"),
+            "high": float(f"{high:.7g}"),
+        }
+    ends = {"low": rounded(low, 7), "expected": rounded(expected, 7), "high": rounded(high, 7)}
+    return cast(RangeJson, ends)  # Only a finding's evidence has such a range.
 
 
 @dataclass(frozen=True, slots=True)

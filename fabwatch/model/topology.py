@@ -112,6 +112,8 @@ class Details(NamedTuple):
         )
 
     def to_json(self) -> DetailsJson:
+        if not any(self):
+            return {}
         module = self.module and {name: x for name, x in self.module._asdict().items() if x}
         known = self._asdict() | {"module": module}
         return cast(DetailsJson, {name: value for name, value in known.items() if value})

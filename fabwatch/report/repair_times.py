@@ -67,6 +67,8 @@ def _history(incident: IncidentJson, entries: Iterable[LogEntry]) -> IncidentHis
         last.resolved = seconds(resolved_at)
     elif not resolved_at and last.resolved is not None:
         episodes.append(Episode(last.resolved))
+    if (remark := incident["acknowledged"]) and all(x.acknowledged is None for x in episodes):
+        episodes[-1].acknowledged = max(seconds(remark["at"]), episodes[-1].opened)
     repair = incident["repair"]
     if repair and repair["state"] == "failed" and seconds(repair["at"]) not in failed:
         failed.append(seconds(repair["at"]))

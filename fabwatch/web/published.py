@@ -23,7 +23,7 @@ _MAX_CACHED, _MAX_CACHED_BYTES = 256, 128 << 20
 _CHUNK_ITEMS = 200
 _FIRST_STEP_TIMEOUT = 8.0  # Seconds. It is shorter than clients' timeouts.
 
-_dumps = partial(json.dumps, allow_nan=False, separators=(",", ":"))
+_dumps = partial(json.dumps, allow_nan=False, check_circular=False, separators=(",", ":"))
 
 
 class Published:

@@ -46,7 +46,7 @@ def test_a_misspelt_key(tmp_path):
         ),
         ('[[collector]]\nroot = "/"', r"'collector\[1\].type' is required"),
         ('[collector]\ntype = "sysfs"', r"written \[\[collector\]\]"),
-        ('[[notify]]\ntype = "slack"', r"notify\[1\]: give exactly one of url"),
+        ('[[notify]]\ntype = "slack"', r"notify\[1\]: give one of url"),
         ('[[scheduler]]\ntype = "file"\npth = "j"', "did you mean 'path'"),
         ("[rules.flap]\nhalflife = 5", "'rules.flap.halflife'; did you mean 'half_life'"),
         ("[rules.impact]\ncomm_share = {low = 0.9}", "rules.impact.comm_share: a range needs"),

@@ -134,7 +134,7 @@ def test_the_list_of_commands_cuts_no_line_short():
 
 
 def test_status_fetches_only_what_it_shows_and_tells_of_a_failing_receiver(lab):
-    assert len(status_command._ask(Client(lab.url), every_incident=False)["incidents"]) == 50
+    assert len(status_command._fetch(Client(lab.url), every_incident=False)["incidents"]) == 50
     text = until(lambda: "FAILING" in (x := run("status", "--url", lab.url)) and x, "a failure")
     answer = json.loads(run("status", "--url", lab.url, "--json"))
     total = len(answer["incidents"])
@@ -210,7 +210,7 @@ def test_a_silence_starts_after_a_duration_and_one_that_is_late_keeps_its_end(la
 
 
 def test_a_watch_into_a_pipe_prints_only_what_changed(lab, capsys):
-    answer = status_command._ask(Client(lab.url), every_incident=False)
+    answer = status_command._fetch(Client(lab.url), every_incident=False)
     later = answer | {"impact": answer["impact"] | {"time": "2100-01-01T00:00:00Z"}}
     status_command._append(iter([(answer, None), (later, None), (later, "gone"), (later, None)]))
     firsts = re.findall(r"^(default|No answer)", capsys.readouterr().out, re.M)
