@@ -1,1 +1,1 @@
-"""fabwatch's outputs, one module each."""
+"""fabwatch's outputs: Prometheus metrics and alert receivers."""

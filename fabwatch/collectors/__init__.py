@@ -1,1 +1,1 @@
-"""The I/O that reads sources, one module each."""
+"""Sources: the code that reads counters, cabling and jobs from the outside world."""

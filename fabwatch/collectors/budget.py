@@ -1,4 +1,4 @@
-"""The one budget that all sources share, so that none can take the daemon's memory."""
+"""Limits on HTTP answers and on ports, so that no source can use up the daemon's memory."""
 
 import itertools
 from collections.abc import Iterator
@@ -14,10 +14,10 @@ from fabwatch.model.topology import Port, Topology
 from fabwatch.util.errors import SourceError
 from fabwatch.util.units import DAY, list_some, plural
 
-MAX_ANSWER_BYTES = 512 << 20  # Of all the HTTP answers that are held at one time.
+MAX_ANSWER_BYTES = 512 << 20  # For all the HTTP answers that are held at one time.
 MAX_PORTS = 4_000_000
-MAX_PORTS_PER_NODE = 4096  # Twice those of the largest chassis.
-MAX_FORMER_PORTS = 10_000  # Of one source, beyond as many as it reports now.
+MAX_PORTS_PER_NODE = 4096  # Twice as many as the largest chassis has.
+MAX_FORMER_PORTS = 10_000  # For one source, on top of twice the number that it reports now.
 _GENERATION = 7 * DAY  # The engine keeps a port that has left for about as long.
 
 _Names = dict[str, set[str]]  # Ports, by node.
@@ -36,7 +36,8 @@ class Answer:
             self.budget.charge(self, len(piece))
         if self.is_dropped:
             raise SourceError(
-                f"its answer was the largest when all sources' passed {self.budget.limit >> 20} MiB"
+                "its answer was dropped: it was the largest when the answers of all sources"
+                f" together passed {self.budget.limit >> 20} MiB"
             )
 
     def body(self) -> bytes:
@@ -46,7 +47,7 @@ class Answer:
 
 
 class AnswerBudget:
-    """When it is spent the largest answer is dropped, so an endless one starves no other."""
+    """Limits the bytes of all answers. Over the limit, the largest answer is dropped."""
 
     def __init__(self, limit: int) -> None:
         self.limit, self._spent = limit, 0
@@ -54,7 +55,7 @@ class AnswerBudget:
 
     @contextmanager
     def hold(self) -> Iterator[Answer]:
-        """An answer counts until the block ends, so parse it inside."""
+        """Open an answer that counts against the budget until the block ends. Parse it inside."""
         answer = Answer(self)
         self._answers.add(answer)
         try:
@@ -81,7 +82,7 @@ ANSWERS = AnswerBudget(MAX_ANSWER_BYTES)
 
 @dataclass(slots=True)
 class _Admitted:
-    """What one source's latest ports and cabling came to. Both are reused until they change."""
+    """The admitted part of one source's ports and cabling, cached until they change."""
 
     given: tuple[tuple[Port, ...], Topology | None]
     ports: tuple[Port, ...]
@@ -91,7 +92,7 @@ class _Admitted:
 
 
 class PortBudget:
-    """Admits one collector's ports. Those that it knows go on, whatever new ones are refused."""
+    """Limits one collector's ports. Known ports always pass, and only new ones are refused."""
 
     def __init__(self, all_budgets: list["PortBudget"]) -> None:
         self._all_budgets = all_budgets
@@ -189,8 +190,9 @@ def _over_budget(refused: _Names, since: float) -> SourceWarning:
         since=since,
         summary=f"too many port names; not watching {plural(count, 'new port')} of {nodes}",
         cause=(
-            f"The names keep changing, or there are more than the budget of {MAX_PORTS_PER_NODE:,}"
-            f" for a node, {MAX_FORMER_PORTS:,} former ones for a source and {MAX_PORTS:,} in all."
+            "The port names keep changing, or there are too many ports. The limits are"
+            f" {MAX_PORTS_PER_NODE:,} ports for a node, {MAX_FORMER_PORTS:,} former ports for a"
+            f" source, and {MAX_PORTS:,} ports in all."
         ),
         action="Add the devices that come and go to the source's `exclude`, and reload.",
     )

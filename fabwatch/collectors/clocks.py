@@ -1,7 +1,7 @@
-"""Times that a source gives, checked against the daemon's clock.
+"""Checks a source's timestamps against the daemon's clock.
 
-The engine takes only samples that are later than the last, so one from the future would shut out
-the true ones of every source until then.
+The engine accepts only samples that are later than the last. One sample from the future would
+therefore block the true samples of every source until that time.
 """
 
 import math
@@ -16,13 +16,13 @@ from fabwatch.model.source_health import SourceWarning
 from fabwatch.model.topology import Port
 from fabwatch.util.units import MINUTE, duration_text, list_some
 
-MAX_AHEAD = 20.0  # Seconds. Less is not worth a word.
+MAX_AHEAD = 20.0  # Seconds. A smaller error is not reported.
 _MAX_LAG = 10 * MINUTE  # From taking a sample to serving it, for a source that sweeps slowly.
 _FAULT_LASTS = 10 * MINUTE
 
 
 class ClockFault:
-    """When a clock was found wrong. One bad date is remembered long enough to be seen."""
+    """Records when a clock was found wrong. One bad time stays visible for some minutes."""
 
     def __init__(self) -> None:
         self._first = self._last = -math.inf
@@ -35,7 +35,7 @@ class ClockFault:
 
 
 class SourceClock:
-    """Dates a new sample by its arrival if its own time cannot be true. A repeat stays one."""
+    """Replaces the impossible timestamps of a source's new samples with their arrival time."""
 
     def __init__(self) -> None:
         self.fault, self.error = ClockFault(), ""
@@ -44,7 +44,7 @@ class SourceClock:
         self._read_at = -math.inf
 
     def redate(self, batch: Batch, now: float) -> Batch:
-        """A row that has no sample has the time 0."""
+        """Correct a batch's times. A repeated sample keeps its time, and a row with none has 0."""
         stated = np.broadcast_to(batch.time, len(batch.ports))
         before, given = self._stated, self._given
         if batch.ports is not self._ports:
@@ -71,6 +71,6 @@ def wrong_clock(names: Sequence[str], since: float, error: str = "wrong") -> Sou
         severity=Severity.INFO,
         since=since,
         summary=f"the clock of {list_some(names)} is {error}",
-        cause="Its times cannot be true, so its samples are dated by their arrival.",
+        cause="Its timestamps are wrong, so fabwatch dates its samples by when they arrive.",
         action=f"Check NTP on {list_some(names)}.",
     )

@@ -1,4 +1,4 @@
-"""Runs other programs: with no shell, with a timeout, and leaving no child behind."""
+"""Runs other programs with a timeout and no shell, and leaves no child process behind."""
 
 import asyncio
 import contextlib
@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from fabwatch.util.errors import SetupError, SourceError
 
-_GRACE = 0.5  # Seconds between asking a process to end and ending it.
+_GRACE = 0.5  # Seconds between SIGTERM and SIGKILL.
 
 
 class Output(NamedTuple):

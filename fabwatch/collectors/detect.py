@@ -1,4 +1,4 @@
-"""What to watch when the config names no collector."""
+"""Chooses collectors for this host when the config names none."""
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
@@ -21,7 +21,7 @@ DetectedSettings = (
 def detect(
     rdma_root: Path = sysfs.ROOT, net_root: Path = ethtool.ROOT, *, whole_fabric: bool = True
 ) -> tuple[list[DetectedSettings], list[str]]:
-    """The collectors that suit this host, and a sentence on each choice."""
+    """Return the collectors that suit this host, and a sentence that explains each choice."""
     missing: list[str] = []
     found, notes = _network(rdma_root, net_root, whole_fabric, missing)
     with ThreadPoolExecutor(1) as thread:  # The caller may be inside an event loop.

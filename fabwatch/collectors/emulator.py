@@ -1,4 +1,4 @@
-"""The emulator as a source."""
+"""Collects from the emulator."""
 
 from typing import Literal
 

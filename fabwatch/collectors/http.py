@@ -1,4 +1,4 @@
-"""GET over HTTP, for every source that needs it. No error holds an address or a token."""
+"""The HTTP client that sources share. No error quotes an address or a token."""
 
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import aclosing, asynccontextmanager
@@ -11,7 +11,6 @@ from pydantic import AfterValidator
 from fabwatch.collectors.budget import ANSWERS
 from fabwatch.util.errors import InputError, SourceError
 from fabwatch.util.net import explain_error, explain_status, parse_url, tls_context
-from fabwatch.util.secret import Secret
 
 MAX_BYTES = 1 << 30
 _MAX_ERROR_BYTES = 1 << 20
@@ -27,22 +26,15 @@ HttpUrl = Annotated[str, AfterValidator(_check_url)]
 
 
 class StatusError(SourceError):
-    """The server answered, with anything but success."""
+    """The server answered with a status other than success."""
 
     def __init__(self, server: str, status: int, body: bytes) -> None:
         super().__init__(explain_status(server, status))
         self.status, self.body = status, body
 
 
-def read_token(file: Path | None) -> str | None:
-    try:
-        return Secret("token", file).read()
-    except InputError as error:
-        raise SourceError(str(error)) from None
-
-
 class HttpClient:
-    """Keeps its connections between sweeps. `server` is what errors call the other end."""
+    """A client that keeps its connections between sweeps. Errors call the other end `server`."""
 
     def __init__(
         self,
@@ -65,13 +57,13 @@ class HttpClient:
         token: str | None = None,
         headers: Mapping[str, str] | None = None,
     ) -> bytes:
-        """The body, unzipped. `token` is sent as a bearer token."""
+        """Return the decompressed body. `token` is sent as a bearer token."""
         async with self.hold(self.stream(url, params=params, token=token, headers=headers)) as body:
             return body
 
     @asynccontextmanager
     async def hold(self, pieces: AsyncGenerator[bytes, None]) -> AsyncIterator[bytes]:
-        """The whole of a `stream`, which counts against all sources' budget within the block."""
+        """Read a whole `stream`. The body counts against the memory budget inside the block."""
         with ANSWERS.hold() as answer:
             async with aclosing(pieces):
                 async for piece in pieces:
@@ -86,7 +78,7 @@ class HttpClient:
         token: str | None = None,
         headers: Mapping[str, str] | None = None,
     ) -> AsyncGenerator[bytes, None]:
-        """The same as it arrives, for a body too large to hold. Close it if you stop early."""
+        """Yield the body in pieces as it arrives. Close the generator if you stop early."""
         self._session = self._session or self._open()
         sent = {**(headers or {}), **({"Authorization": f"Bearer {token}"} if token else {})}
         error_body, size = [], 0

@@ -1,4 +1,4 @@
-"""This host's InfiniBand and RoCE ports, from sysfs."""
+"""Collects this host's InfiniBand and RoCE ports from sysfs."""
 
 import os
 import socket
@@ -22,7 +22,7 @@ _RANK = 2  # Its error counters are narrow, and on RoCE it sees only RDMA traffi
 
 class SysfsSettings(CollectorSettings):
     type: Literal["sysfs"] = "sysfs"  # This host's InfiniBand and RoCE ports.
-    root: ConfigPath = ROOT  # Where the devices are listed.
+    root: ConfigPath = ROOT  # The sysfs folder that lists the devices.
     host: str | None = None  # This host's name. The default is its short name.
     exclude: tuple[str, ...] = ()  # Names or patterns of devices to leave unopened.
 
@@ -42,14 +42,14 @@ class SysfsCollector(Collector):
     async def collect(self) -> Batch:
         root, exclude = self._settings.root, self._settings.exclude
         rows = await self._reader.call(lambda: read_ports(root, self._host, exclude))
-        # They come and go with their pods, so they are measured and raise nothing.
+        # Virtual functions come and go with their pods, so they are read but raise no incident.
         self._virtual |= await self._reader.call(lambda: _virtual_functions(root))
         self.exclusion = Exclusion.on_host(self._host, (*exclude, *sorted(self._virtual)))
         return Batch.from_rows(self.source, self._clock(), rows, self._topology)
 
 
 def _virtual_functions(root: Path) -> set[str]:
-    """None in a virtual machine, where they are all that there is."""
+    """List the virtual functions. In a virtual machine, which has nothing else, list none."""
     virtual = {link.parent.parent.name for link in root.glob("*/device/physfn")}
     return virtual if len(virtual) < len(list(root.glob("*"))) else set()
 
@@ -59,7 +59,7 @@ def this_host() -> str:
 
 
 def port_folders(root: Path, exclude: tuple[str, ...] = ()) -> Iterator[tuple[str, int, Path]]:
-    """Each port's device, number and folder."""
+    """Yield each port's device, number and folder."""
     for device in sorted(os.listdir(root)):  # noqa: PTH208
         if not matches_any(exclude, device):
             try:
@@ -71,7 +71,7 @@ def port_folders(root: Path, exclude: tuple[str, ...] = ()) -> Iterator[tuple[st
 
 
 def find_ports(root: Path, host: str, exclude: tuple[str, ...] = ()) -> dict[Port, Path]:
-    """Each port and its folder."""
+    """Map each port to its folder."""
     try:
         folders = list(port_folders(root, exclude))
     except PermissionError:

@@ -1,4 +1,4 @@
-"""Every port that UFM Telemetry watches, from its CSV endpoint."""
+"""Collects every port that UFM Telemetry watches, from its CSV endpoint."""
 
 import importlib
 from contextlib import aclosing
@@ -36,11 +36,12 @@ _MAX_BEHIND = HOUR  # Seconds, of the newest sample.
 
 class UfmSettings(NamingSettings):
     type: Literal["ufm"] = "ufm"  # UFM Telemetry.
-    url: HttpUrl  # A CSV endpoint.
-    every: Period = MINUTE  # Time between downloads.
-    token_file: SecretFile | None = None  # Holds a bearer token, for a proxy in front of it.
-    token_env: SecretVariable | None = None  # Or a variable that holds it.
-    ca_file: ConfigPath | None = None  # The PEM certificates to trust, not the system's.
+    url: HttpUrl  # The address of a CSV endpoint.
+    every: Period = MINUTE  # The time between two downloads.
+    # A file that holds a bearer token, for a proxy in front of UFM.
+    token_file: SecretFile | None = None
+    token_env: SecretVariable | None = None  # Or an environment variable that holds it.
+    ca_file: ConfigPath | None = None  # PEM certificates to trust in place of the system's.
 
     def build(self, name: str, context: CollectorContext) -> Collector:
         return UfmCollector(name, self, context)
@@ -64,7 +65,7 @@ class UfmCollector(Collector):
     async def collect(self) -> Batch:
         began = self._clock()
         if not self._timer.is_due():
-            return Batch(self.source, self._ports, began)  # The same ports keep their lookup.
+            return Batch(self.source, self._ports, began)  # The engine caches these ports.
         try:
             telemetry = await self._download()
             batch = await self._thread.call(partial(self._batch, telemetry))
@@ -94,7 +95,8 @@ class UfmCollector(Collector):
         await self._client.close()
 
     async def _download(self) -> "Telemetry":
-        await self._thread.call(partial(importlib.import_module, "pyarrow.compute"))  # It is slow.
+        # A slow import.
+        await self._thread.call(partial(importlib.import_module, "pyarrow.compute"))
         from fabwatch.formats.infiniband.ufm import PIECE_BYTES, Telemetry
 
         token = self._settings.secret("token").read()

@@ -1,4 +1,4 @@
-"""The part of the config that describes the fabric, and imports no source or receiver."""
+"""The config keys that describe the fabric. Loading them imports no source or receiver."""
 
 import tomllib
 from collections.abc import Mapping
@@ -29,11 +29,12 @@ def _merged(base: object, over: object) -> object:
 
 
 class FabricConfig(Settings):
-    # Its name in alerts, and part of every incident's `key`.
+    # The fabric's name, which is shown in alerts and is part of every incident's `key`.
     fabric: str = Field(default="default", min_length=1)
     topology: ConfigPath | None = None  # The cabling plan.
     hosts: ConfigPath | None = None  # The hosts table, which names adapters by their GUIDs.
-    host_pattern: HostPattern | None = None  # Finds the host in an adapter's description.
+    # A regular expression that finds the host's name in an adapter's description.
+    host_pattern: HostPattern | None = None
     routes: ConfigPath | None = None  # Saved forwarding tables, for when no collector reads them.
     # Thresholds and cost assumptions.
     rules: Rules = Field(default_factory=dict, validate_default=True)

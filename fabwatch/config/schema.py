@@ -1,4 +1,4 @@
-"""The config file. A new source or receiver is one more type in a list here."""
+"""The config file's schema. To add a source or receiver, add its settings class to a union."""
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
@@ -57,13 +57,13 @@ _Section = TypeVar("_Section", bound=AnyCollector | AnyScheduler | AnyPace | Any
 
 
 class Config(FabricConfig):
-    # `--listen` overrides it. Port 0 takes any free one.
+    # The address of the page and the API. `--listen` overrides it, and port 0 picks a free port.
     listen: Annotated[Address, BeforeValidator(parse_address)] = DEFAULT_ADDRESS
-    external_url: HttpUrl | None = None  # Of the page, for the links in alerts.
+    external_url: HttpUrl | None = None  # The page's address, for the links in alerts.
     access: AccessSettings = AccessSettings()  # The token, and TLS.
     history: HistorySettings = HistorySettings()  # Each port's past values, for charts.
-    state_dir: ConfigPath | None = None  # Where state, history and the token are kept.
-    interval: Period = Field(default=10.0, ge=0.1)  # Time between sweeps.
+    state_dir: ConfigPath | None = None  # The folder for state, history and the token.
+    interval: Period = Field(default=10.0, ge=0.1)  # The time between two sweeps.
     # A source of ports' counters and cabling.
     collector: tuple[Annotated[AnyCollector, Field(discriminator="type")], ...] = ()
     # A source of which jobs run on which hosts.

@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 
 def on_this_host(rdma_root: Path = sysfs.ROOT, net_root: Path = ethtool.ROOT) -> list[AnyCollector]:
-    """What the daemon would choose, but never the whole fabric, which one reader is enough for."""
+    """Detect this host's collectors. An agent never reads the whole fabric unless told to."""
     return list(detect(rdma_root, net_root, whole_fabric=False)[0])
 
 
@@ -43,7 +43,7 @@ class Agent:
             self._runners.append((each.type, runner))
 
     async def run(self) -> None:
-        """Until SIGTERM or SIGINT."""
+        """Run until SIGTERM or SIGINT."""
         self._publisher.start()
         ticking = asyncio.create_task(self._tick_forever())
         for number in (signal.SIGTERM, signal.SIGINT):
@@ -51,7 +51,7 @@ class Agent:
         log.info("Watching with %s", ", ".join(x.health.name for _, x in self._runners))
         notify("READY=1")
         await asyncio.wait([ticking])
-        # After a crash it says no goodbye, so that the broker sends its will.
+        # After a crash no goodbye is sent, so that the broker publishes the agent's will.
         stopping = [runner.stop() for _, runner in self._runners]
         await asyncio.gather(self._publisher.stop(goodbye=ticking.cancelled()), *stopping)
         await asyncio.gather(*(collector.close() for collector in self._collectors))
@@ -59,7 +59,7 @@ class Agent:
             ticking.result()
 
     def _now(self) -> float:
-        """It never steps, whatever is done to the host's clock."""
+        """Return a time that never jumps, even if the host's clock is changed."""
         return self._epoch + time.monotonic()
 
     async def _tick_forever(self) -> None:

@@ -31,16 +31,15 @@ from fabwatch.web.server import serve
 
 _WAIT_FOR_SWEEPS = 0.8  # Of an interval. What comes later joins the next step.
 _NEED_A_RESTART = ("listen", "state_dir", "access", "history")
-_SWITCH_INTERVAL = (
-    0.001  # Seconds. After each system call, the event loop waits this long for a busy thread.
-)
-_WATCHDOG_INTERVAL = 5.0  # Seconds between tellings to systemd's watchdog.
+# Seconds. After each system call, the event loop waits this long for a busy thread.
+_SWITCH_INTERVAL = 0.001
+_WATCHDOG_INTERVAL = 5.0  # Seconds between pings of systemd's watchdog.
 
 log = logging.getLogger(__name__)
 
 
 class Daemon:
-    """`reread` gives the config anew, on SIGHUP."""
+    """The running daemon. On SIGHUP it calls `reread` for the new config."""
 
     def __init__(self, config: Config, clock: Clock, reread: Callable[[], Config] | None = None):
         self._config, self._clock, self._reread = config, clock, reread
@@ -62,10 +61,11 @@ class Daemon:
         self.on_event: Callable[[Event], None] = _log_event
 
     async def run(self, started: Callable[[str], Awaitable[None]]) -> None:
-        """Until SIGTERM or SIGINT. `started` is given the address, before the first sweep."""
+        """Run until SIGTERM or SIGINT. `started` gets the address before the first sweep."""
         sys.setswitchinterval(_SWITCH_INTERVAL)
         loop, work = asyncio.get_running_loop(), asyncio.create_task(self._serve(started))
-        # Only once, to spare the last save. `cancelling()` cannot tell: a timeout sets it too.
+        # Cancel only once, so that a second signal cannot interrupt the last save.
+        # `cancelling()` cannot be used for this, because a timeout sets it too.
         stop = cache(work.cancel)
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, stop)
@@ -93,11 +93,11 @@ class Daemon:
         self._ticked_at = time.monotonic()
 
     async def _check_clock(self) -> None:
-        """A jump that lasts is crossed as a restart is, since sources hold times too."""
+        """Follow a lasting jump of the clock. Sources hold times too, so they are restarted."""
         clock, old = self._clock, self.sources
         if not isinstance(clock, SteadyClock) or (lasted := clock.check()) is None:
             return
-        # It need not last if it undoes a gap, as when the clock was wrong at the start.
+        # A jump that undoes a gap is followed at once, as when the clock was wrong at the start.
         if lasted < HOLD and not self.monitor.checkpoint.undoes_fresh_gap(clock.wall()):
             return
 
@@ -117,7 +117,7 @@ class Daemon:
 
     def _publish(self, snapshot: Snapshot, events: list[Event]) -> None:
         if snapshot.wiring is not self.published.snapshot.wiring:
-            # Its millions of objects would make every full collection stop the daemon for a second.
+            # The wiring's millions of objects would make each full GC take a second.
             heap.settle()
         self.published.update(snapshot)
         self._watch_list.offer(snapshot)
@@ -200,7 +200,7 @@ class Daemon:
         log.info("Reloaded the config")
 
     async def _feed_watchdog(self) -> None:
-        """It stops if the ticks do, however long the interval is."""
+        """Ping systemd's watchdog for as long as ticks keep finishing, whatever the interval."""
         while True:
             if (
                 time.monotonic() - self._ticked_at

@@ -1,4 +1,4 @@
-"""Tries what the daemon or an agent would do, once, and touches none of its state."""
+"""Checks a config by doing once what the daemon or agent would do, without touching its state."""
 
 import asyncio
 import os
@@ -61,15 +61,17 @@ async def examine(config: Config, notify: bool) -> list[Check]:
     except SetupError as error:
         checks.append(Check("collectors", "failed", str(error)))
     if not (receivers or config.agent):
-        checks.append(Check("alerts", "note", "there is no [[notify]], so no one will be told"))
+        checks.append(Check("alerts", "note", "there is no [[notify]], so no alerts will be sent"))
     if notify:
         tests = (_test(config, name, each) for name, (_, each) in receivers.items())
         return checks + await asyncio.gather(*tests)
-    return checks + [Check(name, "note", "not tried: --notify sends a test") for name in receivers]
+    return checks + [
+        Check(name, "note", "not tried; add --notify to send a test alert") for name in receivers
+    ]
 
 
 async def _broker(settings: PublishSettings) -> Check:
-    """It publishes nothing, which the daemon would take for the agent's own report."""
+    """Connect to the broker. Publish nothing, or the daemon would take it for an agent's report."""
     try:
         await (await Connection.open(settings)).close()
     except BrokerError as error:
@@ -84,13 +86,16 @@ def _state(config: Config) -> Check:
         return Check("state", "failed", f"{folder} cannot be written; set state_dir")
     space = os.statvfs(nearest)
     free, budget = space.f_bavail * space.f_frsize, config.history.budget
-    text = f"{folder} has {free / 2**30:,.1f} GiB free, and history may use {budget / 2**30:,.1f}"
+    text = (
+        f"{folder} has {free / 2**30:,.1f} GiB free, and history may use {budget / 2**30:,.1f} GiB"
+    )
     return Check("state", "ok" if free > budget else "note", text)
 
 
 async def _sources(config: Config) -> list[Check]:
     sources = Sources(config, time.time, tuple)
-    sources.has_read = True  # So that each source's own failure is told.
+    # This reports each source's failure, where a SetupError would be raised.
+    sources.has_read = True
     for collector in sources.collectors:
         collector.expect_one_sweep()
     try:
@@ -155,12 +160,12 @@ def _jobs(snapshot: Snapshot) -> Iterator[Check]:
         yield Check("jobs", "ok", f"{running:,} running, with every host matched to its ports")
     if adapters := snapshot.nameless_adapters:
         yield Check(
-            "hosts", "note", f"nothing ties these adapters to a host: {list_some(adapters, 3)}"
+            "hosts", "note", f"the hosts of these adapters are unknown: {list_some(adapters, 3)}"
         )
 
 
 def _unmatched_filters(config: Config, snapshot: Snapshot) -> Iterator[Check]:
-    """A typing error would otherwise show only as alerts that never came."""
+    """Report `nodes` filters that match nothing, since a typo there would silently drop alerts."""
     for number, receiver in enumerate(config.notify, 1):
         for name in receiver.nodes:
             if not covered(snapshot.wiring, parse_patterns([name])).any():
@@ -174,4 +179,4 @@ async def _test(config: Config, name: str, receiver: Receiver) -> Check:
         await send_test(receiver, config.fabric, page)
     except FabwatchError as error:
         return Check(name, "failed", str(error))
-    return Check(name, "ok", "it accepted a test alert")
+    return Check(name, "ok", "the receiver accepted a test alert")

@@ -1,1 +1,1 @@
-"""Which receiver hears of what, and getting it there."""
+"""Routes alerts to receivers, and delivers them."""

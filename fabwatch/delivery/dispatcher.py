@@ -1,4 +1,4 @@
-"""Every receiver, each with a router, an outbox and a task of its own."""
+"""Runs the receivers. Each has its own router, outbox and sending task."""
 
 import asyncio
 import contextlib
@@ -39,7 +39,7 @@ class Dispatcher:
         return tuple(router.outbox.health for router in self._routers.values())
 
     async def start(self, receivers: Receivers, fabric: str, page: str) -> None:
-        """Call it again to change them. One that keeps its name keeps its queue."""
+        """Start sending, or change the receivers. One that keeps its name keeps its queue."""
         routers, thread = {}, DaemonThreadExecutor()
         for name, (settings, receiver) in receivers.items():
             load = partial(self._load_router, name, settings, receiver)
@@ -72,7 +72,11 @@ class Dispatcher:
                 await self.emptied()
         await self._stop_sending()
         for health in (each for each in self.health if each.queued):
-            log.warning("%s: %d alerts wait for the next start", health.name, health.queued)
+            log.warning(
+                "%s: %d alerts are unsent, and will be sent after the next start",
+                health.name,
+                health.queued,
+            )
 
     def _load_router(self, name: str, settings: ReceiverSettings, receiver: Receiver) -> Router:
         """Restore a receiver's queue and what it has been sent. This blocks on the database."""
@@ -89,8 +93,8 @@ class Dispatcher:
 async def send_test(receiver: Receiver, fabric: str, page: str) -> None:
     """Send one test alert, or raise FabwatchError.
 
-    It has a real one's link and lines, which are what a service may refuse. It has no incident,
-    since a site's automation would act on that.
+    The alert has the link and the lines of a real one, since a service may reject those. It has no
+    incident, because a site's automation would act on that.
     """
     text = (
         "A test from fabwatch doctor",

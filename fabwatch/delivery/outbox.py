@@ -1,7 +1,8 @@
-"""One receiver's queue: on disk, in order, at least once, and at that receiver's own pace.
+"""One receiver's queue of alerts, stored on disk and delivered in order, at least once.
 
-A failure holds the whole queue. Only alerts that may be at fault themselves are set aside, so that
-later ones get through. They stay on disk, and are retried until they are accepted or replaced.
+A failure blocks the whole queue until a retry succeeds. If the alerts themselves may be the cause,
+they are deferred so that later ones get through. Deferred alerts stay on disk, and are retried
+until they are accepted or replaced.
 """
 
 import asyncio
@@ -20,13 +21,14 @@ from fabwatch.model.snapshot import ReceiverHealth
 from fabwatch.model.state_codec import encode
 from fabwatch.store.database import Database
 from fabwatch.util.backoff import Backoff
+from fabwatch.util.units import plural
 from fabwatch_exporters.receivers.base import DeliveryError, Receiver
 
 MAX_QUEUED = 50_000
 _FIRST_BACKOFF, _MAX_BACKOFF, _MAX_WAIT = 1.0, 60.0, 600.0  # Seconds.
 # A chat gets up to five messages at once, and then one every 15 s: at most nine in any minute.
 _CHAT_BURST, _CHAT_REFILL, _CHAT_GAP = 5, 15.0, 1.0
-_MAX_CRASHES = 5  # In a row, of a receiver's own code, before the alerts are set aside.
+_MAX_CRASHES = 5  # Exceptions in a row from a receiver's code, before its alerts are deferred.
 
 _Entry = tuple[int, Alert]  # With its place in the queue.
 
@@ -59,7 +61,7 @@ class Outbox:
         return ReceiverHealth(self.name, *counts, error)
 
     def put(self, alert: Alert) -> None:
-        """It is not sent before `release`, which follows the commit."""
+        """Queue an alert. It is not sent until `release` is called, after the commit."""
         if len(self._queue) >= MAX_QUEUED:
             oldest = self._queue.popleft()
             self._drop_replaced(oldest)
@@ -78,9 +80,9 @@ class Outbox:
         self._wake.set()
 
     async def drain(self, session: aiohttp.ClientSession) -> None:
-        """Runs until cancelled."""
+        """Send the queued alerts until cancelled."""
         backoff, is_retrying, repeated_at = Backoff(_FIRST_BACKOFF, _MAX_BACKOFF), False, -math.inf
-        self._requeue(len(self._deferred))  # The config may have been mended.
+        self._requeue(len(self._deferred))  # The config may have been fixed.
         while True:
             self._wake.clear()
             now, every = time.monotonic(), self.receiver.repeat_every
@@ -103,7 +105,9 @@ class Outbox:
             except Exception as error:  # No fault, here or in a receiver, may end the queue.
                 self._failed(error)
                 if not is_retrying:
-                    log.warning("%s: %s; retrying until it accepts", self.name, self._error)
+                    log.warning(
+                        "%s: %s; retrying until the alert is accepted", self.name, self._error
+                    )
                 is_retrying = True
                 asked = error.wait if isinstance(error, DeliveryError) else None
                 await asyncio.sleep(min(max(asked or 0, backoff.next_delay()), _MAX_WAIT))
@@ -135,7 +139,7 @@ class Outbox:
             await asyncio.sleep(_CHAT_GAP)
 
     async def _wait_for_chat_credit(self) -> int:
-        """Wait for it, and return how many alerts to send: one, or in a storm all, as a digest."""
+        """Wait for the rate limit. Return how many alerts to send: one, or all as a digest."""
         while True:
             now = time.monotonic()
             self._credit = min(self._credit + (now - self._credited_at) / _CHAT_REFILL, _CHAT_BURST)
@@ -152,7 +156,7 @@ class Outbox:
     async def _send(
         self, session: aiohttp.ClientSession, alerts: Sequence[Alert]
     ) -> Exception | None:
-        """Return a failure that these alerts may have caused, and raise any other."""
+        """Send alerts. Return an error that they may have caused, and raise any other."""
         try:
             await self.receiver.send(session, alerts)
         except (OSError, MemoryError):
@@ -184,14 +188,18 @@ class Outbox:
 
     def _rejected(self, entries: Sequence[_Entry], by_receiver: bool) -> None:
         if any(place not in self._sent_when_rejected for place, _ in entries):
-            log.error("%s: %s; %d set aside, to retry", self.name, self._error, len(entries))
+            log.error(
+                "%s: %s; will retry %s later", self.name, self._error, plural(len(entries), "alert")
+            )
         self._rejection = self._error
         for entry in entries:
             self._drop_replaced(entry)
-            # PagerDuty answers 400 to a wrong key too, so only accepting others shows the fault.
+            # PagerDuty answers 400 to a wrong key too, so blame an alert only if others succeed.
             works = self._sent > self._sent_when_rejected.setdefault(entry[0], self._sent)
             if by_receiver and works and len(entries) == 1 and not _is_open(entry[1]):
-                log.error("%s: %s, though it accepts others; 1 dropped", self.name, self._error)
+                log.error(
+                    "%s: %s; dropped the alert, as others get through", self.name, self._error
+                )
                 self._drop(entry)
                 self._error = None
             else:
@@ -211,7 +219,7 @@ class Outbox:
             self.empty.clear()
 
     def _drop_replaced(self, entry: _Entry) -> None:
-        """Sent after this one, an older alert of its incident would undo it."""
+        """Drop the deferred alerts that this one replaces. Sent later, they would undo it."""
         alert = entry[1]
         subjects = {_subject(alert)}
         if alert.incident and alert.type is AlertType.RESOLVED:
@@ -229,7 +237,7 @@ class Outbox:
 
 
 def _subject(alert: Alert) -> Hashable:
-    """Of two alerts with one subject, the later says all that matters."""
+    """Return an alert's subject. A later alert with the same subject replaces an earlier one."""
     if alert.incident is None or alert.type is AlertType.REPORT:
         return alert.id
     key: str = alert.incident["key"]  # Not its id: a pager knows an incident by this.

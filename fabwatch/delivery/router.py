@@ -1,4 +1,4 @@
-"""Sets what one receiver has been told beside what is so, and queues the difference."""
+"""Compares the incidents with what one receiver has been sent, and queues the difference."""
 
 import asyncio
 import logging
@@ -33,7 +33,7 @@ class _NotifiedState(NamedTuple):
 
 
 class AlertFactory:
-    """One step's, for every receiver. `page` is the address of the daemon's page."""
+    """Builds one step's alerts for all receivers. `page` is the address of the daemon's page."""
 
     def __init__(self, fabric: str, page: str, snapshot: Snapshot, events: Sequence[Event]) -> None:
         self._fabric, self._page, self.snapshot, self.events = fabric, page, snapshot, events
@@ -102,7 +102,7 @@ class Router:
 
     @contextmanager
     def _catch_errors(self, number: int) -> Iterator[None]:
-        """An alert that cannot be built stops no other, and the next step tries it again."""
+        """Log an error in building an alert, so that others go on. The next step tries again."""
         try:
             yield
         except Exception:
@@ -114,7 +114,7 @@ class Router:
         notified = self._notified.get(incident.id)
         if not notified and (incident.silenced_until or not self._passes_filters(incident)):
             return
-        # A silence holds back a change of severity, but not the word that stops a pager.
+        # A silence holds back a change of severity, but not an acknowledgement.
         severity = notified.severity if notified and incident.silenced_until else incident.severity
         if notified == (now := _NotifiedState(severity, bool(incident.acknowledged))):
             return
@@ -156,7 +156,7 @@ class Router:
 
 
 async def _yield_every(items: Iterable[_Item]) -> AsyncIterator[_Item]:
-    """A storm's alerts take seconds to write, and the probes must be answered meanwhile."""
+    """Iterate, yielding to the event loop now and then. A storm's alerts take seconds to build."""
     for count, item in enumerate(items, 1):
         yield item
         if count % _YIELD_EVERY == 0:

@@ -1,4 +1,4 @@
-"""Slurm host lists, such as `node[001-004,010],login1`."""
+"""Parses Slurm host lists, such as `node[001-004,010],login1`."""
 
 import itertools
 import math
@@ -41,7 +41,7 @@ def count(text: str) -> int:
 def check_total(lists: Iterable[tuple[str, str]], free: int = 0) -> None:
     """Refuse a file whose host lists would fill memory, before any of them is expanded.
 
-    Each comes after its place, such as "line 3". `free` hosts of each do not count.
+    Each list is paired with its place, such as "line 3". Its first `free` hosts do not count.
     """
     total, counted = 0, cache(count)
     for place, text in lists:
@@ -53,7 +53,7 @@ def check_total(lists: Iterable[tuple[str, str]], free: int = 0) -> None:
 
 
 def _items(text: str, limit: int) -> Iterator[tuple[list[str], list[_Group], int]]:
-    """Each item's pieces, its bracketed groups, and the number of hosts that it names."""
+    """Yield each item's pieces, its bracketed groups, and the number of hosts that it names."""
     if _ITEM.sub("", text).replace(",", "").strip():
         raise ParseError(f"unbalanced brackets in the host list {text[:80]!r}")
     if ";" in text:
@@ -72,7 +72,7 @@ def _items(text: str, limit: int) -> Iterator[tuple[list[str], list[_Group], int
 
 
 def expand_bracketed(names: Iterable[str], limit: int = 1000) -> tuple[str, ...]:
-    """Names among which some are host lists. The others may hold spaces, commas or brackets."""
+    """Expand the names that are host lists. The others may hold spaces, commas or brackets."""
     expanded: list[str] = []
     for name in names:
         expanded += expand(name, limit) if _BRACKETED.search(name) else [name]

@@ -1,1 +1,1 @@
-"""The one MQTT client. No error holds the broker's address or a password."""
+"""The MQTT client. No error quotes the broker's address or a password."""

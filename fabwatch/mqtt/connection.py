@@ -1,4 +1,4 @@
-"""A connection to a broker, and staying connected."""
+"""Connects to an MQTT broker, and reconnects with backoff."""
 
 import asyncio
 import functools
@@ -33,8 +33,8 @@ class BrokerError(FabwatchError):
 class Connection:
     """One connection, which never reconnects. Every failure is a BrokerError.
 
-    It reaches into asyncio-mqtt, whose last release this is, for what that has no call for:
-    learning of a loss while idle, and letting go of a broker that does not answer.
+    It uses private parts of asyncio-mqtt, which is pinned to its final release. The public API
+    cannot notice a lost connection while idle, or abandon a broker that does not answer.
     """
 
     def __init__(self, client: "asyncio_mqtt.Client") -> None:
@@ -68,7 +68,7 @@ class Connection:
         return connection
 
     async def publish(self, topic: str, payload: bytes) -> None:
-        """Return once the broker has acknowledged it."""
+        """Publish a message, and wait until the broker acknowledges it."""
         await self.run_until_lost(
             self._client.publish(topic, payload, qos=1, timeout=2 * _KEEPALIVE)
         )
@@ -79,7 +79,7 @@ class Connection:
         subscribed: Callable[[], None],
         receive: Callable[[str, bytes], None],
     ) -> None:
-        """Until the connection is lost."""
+        """Subscribe, and pass each message to `receive` until the connection is lost."""
 
         async def read() -> None:
             async with self._client.messages(queue_maxsize=_MAX_UNREAD) as messages:
@@ -110,7 +110,7 @@ class Connection:
         return self._ended.done()
 
     async def close(self) -> None:
-        """Leave in good order, so that the broker drops the will."""
+        """Disconnect cleanly, so that the broker does not publish the will."""
         try:
             with suppress(BrokerError):
                 await self.run_until_lost(self._client.disconnect(timeout=1))
@@ -118,7 +118,7 @@ class Connection:
             self.abort()
 
     def abort(self) -> None:
-        if self._paho.on_socket_open:  # Else the socket is still the dialling thread's.
+        if self._paho.on_socket_open:  # Otherwise the connecting thread still owns the socket.
             self._paho._sock_close()
         self._end()
 
@@ -170,7 +170,7 @@ class Connection:
             raise BrokerError("the broker refused the connection: check the username and password")
 
     def _read(self, socket: Any) -> None:
-        """One TLS record can hold several packets, and only the first wakes the event loop."""
+        """Read every waiting packet. One TLS record can hold several, but wakes the loop once."""
         try:
             self._paho.loop_read()
             while isinstance(socket, ssl.SSLSocket) and not self.is_lost and socket.pending():
@@ -182,7 +182,7 @@ class Connection:
 
 
 def max_backoff(interval: float) -> float:
-    """The most seconds between two attempts to connect."""
+    """Return the longest wait, in seconds, between two attempts to connect."""
     return min(max(2 * interval, 1), 30)
 
 
@@ -218,7 +218,7 @@ async def _first(*futures: asyncio.Future[Any], seconds: float | None = None) ->
 
 @functools.cache
 def _library() -> Any:
-    # It announces its new name on import, and logs failures that we report ourselves.
+    # The library logs its new name on import, and failures that we report ourselves.
     logging.getLogger("mqtt").disabled = True
     import asyncio_mqtt
 

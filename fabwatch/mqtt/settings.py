@@ -1,4 +1,4 @@
-"""Where a broker is, how to log in to it, and what a topic may be."""
+"""Settings for an MQTT broker's address, credentials and topics."""
 
 import ssl
 from typing import Annotated, Self
@@ -42,7 +42,7 @@ TopicPrefix = Annotated[str, AfterValidator(_check_prefix)]
 
 
 def topic_under(prefix: str, *names: str) -> str:
-    """Each name is one level, whatever it holds."""
+    """Build a topic. Each name is escaped, so that it is exactly one level."""
     levels = (quote(name[:_MAX_LEVEL], safe="", errors="replace") for name in names)
     return "/".join([prefix, *levels])
 
@@ -50,12 +50,14 @@ def topic_under(prefix: str, *names: str) -> str:
 class BrokerSettings(SecretSettings):
     # The broker: `mqtt://HOST` (port 1883) or, for TLS, `mqtts://HOST` (8883). `:PORT` may follow.
     url: Annotated[str, AfterValidator(_check_url)]
-    username: str | None = None  # At the broker.
-    password_file: SecretFile | None = None  # Holds the password. Without TLS it travels in clear.
-    password_env: SecretVariable | None = None  # Or a variable that holds it.
-    ca_file: ConfigPath | None = None  # The PEM certificates to trust, not the system's.
+    username: str | None = None  # The username at the broker.
+    # A file that holds the password. Without TLS it is sent unencrypted.
+    password_file: SecretFile | None = None
+    password_env: SecretVariable | None = None  # Or an environment variable that holds it.
+    ca_file: ConfigPath | None = None  # PEM certificates to trust in place of the system's.
     cert_file: ConfigPath | None = None  # A client certificate, in PEM.
-    key_file: ConfigPath | None = None  # Its unencrypted key, if that is in another file.
+    # The client certificate's unencrypted key, if that is in another file.
+    key_file: ConfigPath | None = None
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:
@@ -83,6 +85,7 @@ class BrokerSettings(SecretSettings):
 class PublishSettings(BrokerSettings):
     """The config's [agent] section."""
 
-    name: str | None = None  # Each agent needs its own. The default is the short host name.
+    # The agent's name, which must be unique. The default is the short host name.
+    name: str | None = None
     topic: TopicPrefix = AGENTS_TOPIC  # Reports go to `TOPIC/FABRIC/NAME`.
-    buffer: Count = 30  # Reports kept while the broker is away.
+    buffer: Count = 30  # How many reports to keep while the broker cannot be reached.

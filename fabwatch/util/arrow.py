@@ -1,6 +1,6 @@
-"""Between NumPy and Arrow by their buffers, since Arrow's own conversions import pandas.
+"""Converts between NumPy and Arrow through their buffers.
 
-That would make a small daemon a quarter larger.
+Arrow's own conversions import pandas, which would make a small daemon a quarter larger.
 """
 
 from collections.abc import Iterable
@@ -29,7 +29,7 @@ def to_arrow(values: NDArray[Any], missing: Bools | None = None) -> pa.Array:
 
 
 def to_numpy(column: pa.Array | pa.ChunkedArray, dtype: type) -> NDArray[Any]:
-    """Null becomes NaN. `dtype` is that of the column's buffer."""
+    """Convert a column whose buffer has that `dtype`. Null becomes NaN."""
     array = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
     valid, data = array.buffers()
     if dtype is np.bool_:
@@ -39,7 +39,7 @@ def to_numpy(column: pa.Array | pa.ChunkedArray, dtype: type) -> NDArray[Any]:
 
 
 def texts(values: Iterable[str | None], large: bool = False) -> pa.Array:
-    """`large` ones may come to more than 2 GiB when they are joined to others."""
+    """Build a string array. Set `large` if it may pass 2 GiB when it is joined to others."""
     given = list(values)
     encoded = [value.encode(errors="replace") if value else b"" for value in given]
     offsets = np.zeros(len(encoded) + 1, np.int64 if large else np.int32)

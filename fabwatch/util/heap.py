@@ -1,4 +1,4 @@
-"""How the process manages its memory, which decides a large daemon's size and its pauses."""
+"""Tunes malloc and the garbage collector, to limit a large daemon's size and pauses."""
 
 import ctypes
 import gc
@@ -12,7 +12,7 @@ _FULL_EVERY = 240.0  # Seconds.
 
 
 def tune() -> None:
-    """Call it before any thread starts."""
+    """Set the allocator's and the collector's limits. Call this before any thread starts."""
     # glibc gives each thread an arena, and each keeps the largest step that it ever held: 1.5 KiB
     # a port in all. Threads take turns at the interpreter anyway, so one arena does not slow them.
     if mallopt := getattr(_LIBC, "mallopt", None):
@@ -21,21 +21,22 @@ def tune() -> None:
 
 
 def settle() -> None:
-    """Leave all that is alive now out of later collections. Counting references still frees it."""
+    """Exclude every live object from later collections. Reference counting still frees them."""
     gc.collect(1)
     gc.freeze()
 
 
 def release_memory() -> None:
-    """glibc keeps the holes that a step's arrays leave, which grow to a quarter of the heap."""
+    """Return freed memory to the system. glibc would keep up to a quarter of the heap."""
     if malloc_trim := getattr(_LIBC, "malloc_trim", None):
         malloc_trim(0)
 
 
 class FullCollections:
-    """Each stops every thread, for as long as it takes to visit every object.
+    """Runs full garbage collections only between steps, because each one pauses every thread.
 
-    With thousands of incidents Python would start one in every step, when there are twice as many.
+    With thousands of incidents, Python would start one inside every step, when there are twice as
+    many objects to visit.
     """
 
     def __init__(self) -> None:

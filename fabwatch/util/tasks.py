@@ -1,11 +1,11 @@
-"""Ends the work that collectors do in the background."""
+"""Cancels background tasks."""
 
 import asyncio
 from typing import Any
 
 
 async def cancel(*tasks: asyncio.Task[Any] | None) -> None:
-    """Return once they have all ended, so that their processes and connections have too."""
+    """Cancel the tasks, and wait until they and their processes and connections have ended."""
     started = [task for task in tasks if task]
     for task in started:
         task.cancel()

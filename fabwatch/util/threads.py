@@ -1,4 +1,4 @@
-"""Blocking work off the event loop, in a way that cannot hold up the daemon's exit."""
+"""Runs blocking work off the event loop, in a way that cannot delay the daemon's exit."""
 
 import asyncio
 import threading
@@ -12,7 +12,7 @@ _Result = TypeVar("_Result")
 
 
 class DaemonThreadExecutor:
-    """A read of a wedged device or mount may never return.
+    """Runs one call at a time in a daemon thread, since a read of a stuck device may never return.
 
     asyncio's own pool would join such a thread at exit, and start another on every attempt.
     """

@@ -1,4 +1,4 @@
-"""Durations, times and quantities, as people write and read them."""
+"""Parses and formats durations, times and quantities."""
 
 import math
 import re
@@ -17,7 +17,7 @@ _PART = re.compile(
 
 
 def parse_duration(value: object) -> float:
-    """Seconds, from a number or from text such as "90s" or "1h30m"."""
+    """Parse a number of seconds, or text such as "90s" or "1h30m"."""
     if isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < 1e20:
         return float(value)
     if isinstance(value, str) and (text := value.strip().lower()) and not _PART.sub("", text):
@@ -47,7 +47,7 @@ def iso_time(seconds: float) -> str:
 
 
 def rounded(value: float, digits: int = 3) -> float | None:
-    """A measurement cut to significant digits for JSON, in which unknown is null."""
+    """Round to significant digits for JSON. An unknown value becomes None."""
     return float(f"{value:.{digits}g}") if math.isfinite(value) else None
 
 
@@ -56,18 +56,18 @@ def plural(count: int, noun: str) -> str:
 
 
 def printable(text: str) -> str:
-    """Names from a fabric or a file must not steer a terminal."""
+    """Replace control characters, so that a name from a fabric or file cannot steer a terminal."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", "?", text)
 
 
 def list_some(names: Sequence[str], most: int = 5, between: str = ", ") -> str:
-    """The first few, and how many more there are."""
+    """Join the first few names, and say how many more there are."""
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return between.join(names[:most]) + more
 
 
 def parse_moment(text: str, now: float) -> float:
-    """Unix seconds, an ISO 8601 time (in UTC unless it says otherwise), or a duration ago."""
+    """Parse Unix seconds, an ISO 8601 time (UTC by default), or a duration before `now`."""
     if re.fullmatch(r"\d{9,10}(\.\d+)?", text):
         return float(text)
     with suppress(ValueError):

@@ -96,9 +96,7 @@ async def test_one_bad_adapter_hides_no_other_and_an_excluded_one_is_never_asked
     tool.set("mlx5_0", output())
     async with local(tmp_path, exclude=["*_2"]) as collector:
         batch = await collector.collect()
-        assert (
-            "raw BER of 2 of 2 ports is in reach, each visited about every 60 s" in collector.note
-        )
+        assert "raw BER of 2 of 2 ports can be read, each about every 60 s" in collector.note
         async with asyncio.timeout(PATIENCE):
             while "cannot read" not in collector.note:
                 await collector.collect()
@@ -107,7 +105,7 @@ async def test_one_bad_adapter_hides_no_other_and_an_excluded_one_is_never_asked
     assert batch.details[0].module.serial == "S1"
     assert not {*batch.counters, *batch.gauges} & {"up", "link_downs", "raw_ber"}
     assert (
-        "1 gave error counts on their last visit; cannot read gpu01:mlx5_1: Fail" in collector.note
+        "1 gave error counts on their last poll; cannot read gpu01:mlx5_1: Fail" in collector.note
     )
     assert not any("mlx5_2" in call for call in tool.calls)
 
@@ -158,5 +156,5 @@ async def test_the_real_tool_takes_every_flag_and_its_complaint_is_passed_on():
 
 async def test_with_no_readable_port_the_first_call_says_why(tmp_path, tool):
     async with local(tmp_path) as collector:
-        with pytest.raises(SourceError, match=r"of 3 in reach: gpu01:mlx5_\d: Failed to open"):
+        with pytest.raises(SourceError, match=r"of the 3 to poll: gpu01:mlx5_\d: Failed to open"):
             await collector.collect()

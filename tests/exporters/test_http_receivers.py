@@ -49,7 +49,7 @@ def test_a_server_that_hangs_or_has_gone_is_retried():
     gone = failure(server.url)
     assert str(hung) == "no answer in 0.05 s"
     assert hung.retry is True
-    assert str(gone) == "cannot reach it: Connection refused"
+    assert str(gone) == "cannot reach the receiver: Connection refused"
     assert gone.retry is True
 
 
@@ -246,7 +246,7 @@ def test_pagerduty_needs_no_address():
         ("webhook", {"url": UNUSED, "secret_file": "a", "secret_env": "A"}, "only one of"),
         ("pagerduty", {"routing_key": ROUTING_KEY, "routing_key_env": "A"}, "one of"),
         ("alertmanager", {"url": UNUSED, "labels": {"key": "a"}}, "sets the label 'key' itself"),
-        ("alertmanager", {"url": UNUSED, "labels": {"a-b": "c"}}, "no label name"),
+        ("alertmanager", {"url": UNUSED, "labels": {"a-b": "c"}}, "not a valid label name"),
         ("alertmanager", {"url": "http://a:secret@127.0.0.1", "token_env": "PATH"}, "not both"),
     ],
 )

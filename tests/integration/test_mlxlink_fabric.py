@@ -107,7 +107,7 @@ async def test_one_call_reads_a_suspect_and_states_the_coverage(lab, site):
         batch = await collector.collect()
     assert [str(port) for port in batch.ports] == ["leaf02:2"]
     assert collector.note == (
-        "raw BER of 26 of 26 ports is in reach, each visited about every 83 min and suspects every"
+        "raw BER of 26 of 26 ports can be read, each about every 83 min and suspect links every"
         " 3 min; the first round is under way, and leaf02:2 gave error counts"
     )
 

@@ -227,7 +227,7 @@ async def test_an_excluded_host_is_never_asked(bench, exporters):
 
 
 def test_a_section_needs_targets():
-    with pytest.raises(ParseError, match="needs targets"):
+    with pytest.raises(ParseError, match="give targets"):
         Bench().add(type="prometheus")
 
 

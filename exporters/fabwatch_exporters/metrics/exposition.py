@@ -1,4 +1,4 @@
-"""The text of `/metrics`."""
+"""Renders `/metrics`."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -33,7 +33,7 @@ _Samples = Iterable[tuple[Sequence[str], float | None]]
 
 
 class MetricsSettings(Settings):
-    ports: Literal["auto", "all", "incidents", "none"] = "auto"  # Which ports have series.
+    ports: Literal["auto", "all", "incidents", "none"] = "auto"  # Which ports get their own series.
 
 
 class Exposition:
@@ -106,8 +106,10 @@ def _single(name: str, text: str, number: float | None) -> Metric:
 
 def _fabric(snapshot: Snapshot) -> Iterator[Metric]:
     wiring = snapshot.wiring
-    yield _single("ports", "Ports that are known.", int(wiring.current.sum()))
-    yield _single("links", "Links that are known, one-ended ones included.", len(wiring.links))
+    yield _single("ports", "Number of known ports.", int(wiring.current.sum()))
+    yield _single(
+        "links", "Number of known links, including those with one known end.", len(wiring.links)
+    )
     inactive = len(snapshot.inactive_links)
     yield _single("links_inactive", "Links that are trained, but in Init or Armed.", inactive)
 
@@ -116,7 +118,7 @@ def _subnets(subnets: Sequence[Subnet]) -> Iterator[Metric]:
     asked = [(each.source, each) for each in subnets if each.source]
     yield _family(
         "subnet_managers",
-        "Subnet managers that answer. Absent while they cannot be asked.",
+        "Subnet managers that answer. Absent while they cannot be queried.",
         ("source", "state"),
         (
             ((source, state), len(subnet.in_state(state)))
@@ -135,7 +137,12 @@ def _subnets(subnets: Sequence[Subnet]) -> Iterator[Metric]:
         ),
     )
     handovers = (((source,), subnet.handovers) for source, subnet in asked)
-    yield _family("subnet_manager_handovers_total", "Changes of master.", ("source",), handovers)
+    yield _family(
+        "subnet_manager_handovers_total",
+        "Times that the master subnet manager changed.",
+        ("source",),
+        handovers,
+    )
 
 
 def _incidents(incidents: Sequence[Incident]) -> Iterator[Metric]:
@@ -149,44 +156,58 @@ def _incidents(incidents: Sequence[Incident]) -> Iterator[Metric]:
 def _impact(snapshot: Snapshot) -> Iterator[Metric]:
     whole = snapshot.impact
     now, so_far = whole.gpus_lost, whole.gpu_hours_lost * HOUR
-    yield _single("gpus_lost", "GPUs' worth of throughput being lost, as expected.", now.expected)
-    yield _family("gpus_lost_bound", "The range of the GPUs lost.", ("bound",), _bounds(now))
-    yield _single("gpu_lost_seconds_total", "GPU time lost, as expected.", so_far.expected)
+    yield _single("gpus_lost", "Estimated throughput being lost, in GPUs.", now.expected)
     yield _family(
-        "gpu_lost_bound_seconds_total", "The range of the time lost.", ("bound",), _bounds(so_far)
+        "gpus_lost_bound",
+        "Low and high bounds of the throughput being lost, in GPUs.",
+        ("bound",),
+        _bounds(now),
+    )
+    yield _single("gpu_lost_seconds_total", "Estimated GPU time lost.", so_far.expected)
+    yield _family(
+        "gpu_lost_bound_seconds_total",
+        "Low and high bounds of the GPU time lost.",
+        ("bound",),
+        _bounds(so_far),
     )
     hours = whole.cost.hours_by_waste
     yield _family(
         "gpu_lost_by_cause_seconds_total",
-        "GPU time lost, as expected, by what it was lost to.",
+        "Estimated GPU time lost, by cause.",
         ("cause",),
         (((waste,), hours.get(waste, NOTHING).expected * HOUR) for waste in Waste),
     )
     yield _single("gpus_at_risk", "GPUs whose jobs use a faulty link.", whole.gpus_at_risk)
-    yield _single("gpus_stranded", "Idle GPUs that faults keep from a job.", whole.gpus_stranded)
     yield _single(
-        "gpu_stranded_seconds_total", "GPU time stranded.", whole.gpu_hours_stranded * HOUR
+        "gpus_stranded", "Idle GPUs that cannot run a job because of a fault.", whole.gpus_stranded
+    )
+    yield _single(
+        "gpu_stranded_seconds_total",
+        "GPU time spent idle because of a fault.",
+        whole.gpu_hours_stranded * HOUR,
     )
     if price := whole.cost.price:
         lost = whole.gpu_hours_lost.expected * price.per_gpu_hour + snapshot.money_offset
         samples = [((price.currency,), lost)]
-        yield _family("money_lost_total", "The price of the GPU time lost.", ("currency",), samples)
+        yield _family(
+            "money_lost_total", "Estimated cost of the GPU time lost.", ("currency",), samples
+        )
 
 
 def _workloads(snapshot: Snapshot) -> Iterator[Metric]:
     runs = {run.job.name: run for run in snapshot.jobs if run.running}
     measures: Mapping[str, tuple[str, Callable[[Run], float | None]]] = {
-        "gpus": ("A running job's GPUs.", lambda run: run.job.gpus),
+        "gpus": ("Number of GPUs of a running job.", lambda run: run.job.gpus),
         "utilization_loss_ratio": (
-            "Expected share of a job's throughput being lost.",
+            "Estimated share of a job's throughput being lost.",
             lambda run: run.utilization_loss.expected or (0 if run.priced else None),
         ),
         "observed_loss_ratio": (
-            "Share of its throughput that a job is measured to have lost, to any cause.",
+            "Measured share of a job's throughput being lost, to any cause.",
             lambda run: run.observed.loss if run.observed else None,
         ),
         "gpu_lost_seconds_total": (
-            "Expected GPU time that a job has lost.",
+            "Estimated GPU time that a job has lost.",
             lambda run: run.cost.gpu_hours_lost.expected * HOUR,
         ),
     }
@@ -195,7 +216,7 @@ def _workloads(snapshot: Snapshot) -> Iterator[Metric]:
         yield _family(f"workload_{name}", text, ("workload",), samples)
     for name, text, hosts in (
         ("unmatched_hosts", "Jobs' hosts with no known port.", snapshot.unmatched_hosts),
-        ("nameless_adapters", "Adapters that nothing ties to a host.", snapshot.nameless_adapters),
+        ("nameless_adapters", "Adapters whose host is unknown.", snapshot.nameless_adapters),
     ):
         yield _single(name, text, len(hosts))
 
@@ -207,11 +228,11 @@ def _bounds(estimate: Range) -> _Samples:
 def _sources(snapshot: Snapshot) -> Iterator[Metric]:
     for name, field, text in (
         ("up", "up", "Whether the last sweep of a source succeeded."),
-        ("targets", "targets", "The exporters, switches, agents or devices that a source asks."),
-        ("targets_failing", "failing", "Those of them that do not answer."),
+        ("targets", "targets", "Exporters, switches, agents or devices that a source reads."),
+        ("targets_failing", "failing", "Targets of a source that do not answer."),
         ("last_success_timestamp_seconds", "last_success", "When a source was last read."),
-        ("sweep_duration_seconds", "duration", "How long its last good sweep took."),
-        ("sweeps_total", "sweeps", "Sweeps that ended, well or badly."),
+        ("sweep_duration_seconds", "duration", "Duration of a source's last successful sweep."),
+        ("sweeps_total", "sweeps", "Sweeps that finished, including those that failed."),
         ("failures_total", "failures", "Sweeps that failed."),
         ("skipped_sweeps_total", "skipped", "Sweeps skipped because the last was still running."),
     ):
@@ -232,11 +253,17 @@ def _daemon(snapshot: Snapshot, daemon: DaemonHealth) -> Iterator[Metric]:
     yield _single("state_ok", "Whether state is being written to disk.", not daemon.trouble)
     yield _single("history_bytes", "Disk space that per-port history takes.", daemon.history_bytes)
     seen = snapshot.tally.seen_seconds
-    yield _single("seen_seconds_total", "Time, weighed by the share of links being read.", seen)
+    yield _single(
+        "seen_seconds_total", "Time monitored, weighted by the share of links being read.", seen
+    )
     for name, field, text in (
         ("sent_total", "sent", "Events that a receiver accepted."),
         ("failures_total", "failures", "Attempts to send that failed."),
-        ("dropped_total", "dropped", "Events given up: refused for good, or the queue was full."),
+        (
+            "dropped_total",
+            "dropped",
+            "Events dropped because they were rejected or the queue was full.",
+        ),
         ("queued", "queued", "Events waiting to be sent."),
     ):
         samples = (((each.name,), getattr(each, field)) for each in daemon.receivers)

@@ -1,4 +1,4 @@
-"""Totals and extremes of each switch and each tier, which are there whatever ports are shown."""
+"""Renders totals and extremes for each switch and tier, whichever ports have their own series."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -29,13 +29,18 @@ _EXTREMES = (
     ("max_load_ratio", "load", np.fmax, "Share of its line rate that the busiest port sends."),
     ("max_stall_ratio", "stall", np.fmax, "Share of time that the most stalled port cannot send."),
     ("max_raw_ber_ratio", "raw_ber", np.fmax, "The worst port's bit error ratio before FEC."),
-    ("min_rx_power_dbm", "rx_power_dbm", np.fmin, "The weakest light received."),
-    ("max_temperature_celsius", "temperature_celsius", np.fmax, "The hottest module."),
+    ("min_rx_power_dbm", "rx_power_dbm", np.fmin, "The lowest received optical power."),
+    (
+        "max_temperature_celsius",
+        "temperature_celsius",
+        np.fmax,
+        "The temperature of the hottest module.",
+    ),
 )
 
 
 class GroupRenderer:
-    """A total grows by what its ports of the moment have counted since the last scrape.
+    """Renders the groups. A total grows by what its current ports counted since the last scrape.
 
     A plain sum of ports' totals would fall when one of them was replaced or recabled.
     """
@@ -76,7 +81,7 @@ class GroupRenderer:
 class _Scope:
     def __init__(self, name: str, keys: Sequence[str], group: Callable[[Wiring], _Grouping]):
         self._name, self._label_names, self._group = name, keys, group
-        self._rows: dict[_Key, int] = {}  # Of every group that there has been, in the totals.
+        self._rows: dict[_Key, int] = {}  # Each group's row in the totals, even after it has gone.
         self._totals: dict[str, Doubles] = {}
         self._ports = self._starts = self._present = np.zeros(0, np.intp)
         self._labels: Texts = None
@@ -103,7 +108,7 @@ class _Scope:
         return family(f"{self._name}_{name}", text, self._labels, values)
 
     def sums(self, column: NDArray[Any]) -> NDArray[Any]:
-        """Unknown only where it is for every port."""
+        """Sum a column by group. A sum is unknown only if every port's value is."""
         values = column[self._ports]
         unknown = np.isnan(values)
         values[unknown] = 0
@@ -119,7 +124,7 @@ def _by_switch(wiring: Wiring) -> _Grouping:
 
 
 def _by_tier(wiring: Wiring) -> _Grouping:
-    """Both ends of a link are in one group."""
+    """Group ports by tier and level. Both ends of a link are in the same group."""
     near = wiring.levels[wiring.node_of]
     low, high = np.minimum(near, near[wiring.far]), np.maximum(near, near[wiring.far])
     placed = (low > 0) & (wiring.peer != NO_PEER)

@@ -1,4 +1,4 @@
-"""The series of each unresolved incident. There may be thousands."""
+"""Renders the series of each unresolved incident. There may be thousands."""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -10,18 +10,24 @@ from fabwatch_exporters.metrics.text import Chunks, family, info, labels, texts
 
 _SUBJECT = ("node", "port", "peer_node", "peer_port", "source")
 _MEASURES: Mapping[str, tuple[str, Callable[[Incident], float]]] = {
-    "opened_timestamp_seconds": ("When it opened.", lambda each: each.opened_at),
-    "gpus_affected": ("GPUs that it slows.", lambda each: each.impact.gpus_affected),
-    "gpus_at_risk": ("GPUs whose jobs use its links.", lambda each: each.impact.gpus_at_risk),
+    "opened_timestamp_seconds": ("When the incident opened.", lambda each: each.opened_at),
+    "gpus_affected": ("GPUs that the incident slows.", lambda each: each.impact.gpus_affected),
+    "gpus_at_risk": (
+        "GPUs whose jobs use the incident's links.",
+        lambda each: each.impact.gpus_at_risk,
+    ),
     "utilization_loss_ratio": (
-        "Expected share of the affected GPUs' throughput lost.",
+        "Estimated share of the affected GPUs' throughput lost.",
         lambda each: each.impact.utilization_loss.expected,
     ),
-    "silenced": ("Whether a silence covers it.", lambda each: bool(each.silenced_until)),
-    "acknowledged": ("Whether someone is on it.", lambda each: bool(each.acknowledged)),
-    "gpus_lost": ("GPUs' worth that it costs now.", lambda each: each.impact.gpus_lost.expected),
+    "silenced": ("Whether a silence covers the incident.", lambda each: bool(each.silenced_until)),
+    "acknowledged": ("Whether the incident is acknowledged.", lambda each: bool(each.acknowledged)),
+    "gpus_lost": (
+        "Estimated throughput that the incident is costing, in GPUs.",
+        lambda each: each.impact.gpus_lost.expected,
+    ),
     "gpu_lost_seconds_total": (
-        "Expected GPU time that it has cost.",
+        "Estimated GPU time that the incident has cost.",
         lambda each: sum(x.expected for x in each.impact.cost.hours_by_waste.values()) * HOUR,
     ),
 }
@@ -37,9 +43,9 @@ def render_incidents(incidents: Sequence[Incident]) -> Chunks:
     )
     text = "An unresolved incident, and the link, node or source that it is about."
     yield from info("incident", text, about)
-    # Apart, since the advice changes while the incident stays the same.
+    # This is a separate series, since the advice can change while the incident stays the same.
     actions = labels(key=key, action=texts([each.lead.action for each in incidents]))
-    yield from info("incident_action", "What to do about it.", actions)
+    yield from info("incident_action", "The recommended action for an incident.", actions)
     rows = labels(key=key)
     for name, (text, read) in _MEASURES.items():
         values = np.fromiter(map(read, incidents), np.float64, len(incidents))

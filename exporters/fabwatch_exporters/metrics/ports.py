@@ -1,4 +1,4 @@
-"""Per-port and per-link series."""
+"""Renders the series of each port and link."""
 
 from typing import NamedTuple
 
@@ -22,7 +22,9 @@ class _Series(NamedTuple):
 # promtool refuses "bits" in a name, and wants base units.
 _COUNTERS = {name: _Series(f"{name}_total", text) for name, text in COUNTERS.items()} | {
     "corrected_bits": _Series("fec_corrections_total", COUNTERS["corrected_bits"]),
-    "rx_bits": _Series("rx_wire_bytes_total", "Bytes received on the wire, idle too.", 1 / 8),
+    "rx_bits": _Series(
+        "rx_wire_bytes_total", "Bytes received on the wire, including idle time.", 1 / 8
+    ),
 }
 _GAUGES = {
     "up": _Series("up", GAUGES["up"]),
@@ -42,7 +44,7 @@ _GAUGES = {
 
 
 class PortRenderer:
-    """Labels change only with the cabling and the ports shown, so they are kept between scrapes."""
+    """Renders ports. Labels are cached until the cabling or the selection of ports changes."""
 
     def __init__(self) -> None:
         self._wiring: Wiring | None = None
@@ -63,7 +65,8 @@ class PortRenderer:
                 if value in columns:
                     values = columns[value][ports]
                     if (behind := snapshot.totals_behind.get(value)) is not None:
-                        values = np.where(behind[ports], np.nan, values)  # Else it is a reset.
+                        # A fall would look like a reset.
+                        values = np.where(behind[ports], np.nan, values)
                     scaled = values if scale == 1 else values.astype(np.float64) * scale
                     yield from family(f"port_{name}", text, self._port_labels, scaled)
         yield from self._baselines(snapshot)
@@ -73,9 +76,11 @@ class PortRenderer:
         size, ports, rows = len(snapshot.wiring), self._ports, self._port_labels
         if (log_ber := snapshot.log_ber_baseline) is not None and len(log_ber) >= size:
             ber = (10 ** log_ber[ports]).astype(np.float32)
-            yield from family("port_raw_ber_baseline_ratio", "Its normal raw BER.", rows, ber)
+            yield from family(
+                "port_raw_ber_baseline_ratio", "The port's normal raw BER.", rows, ber
+            )
         if (dbm := snapshot.rx_dbm_baseline) is not None and len(dbm) >= size:
-            text = "Its normal received power."
+            text = "The port's normal received power."
             yield from family("port_rx_power_baseline_dbm", text, rows, dbm[ports])
 
 
@@ -85,7 +90,7 @@ def _names(wiring: Wiring, ports: Indices) -> tuple[Texts, Texts]:
 
 
 def _link_labels(wiring: Wiring, links: Indices) -> Texts:
-    """The ends are in the order of `Wiring.ends`, which is too slow to ask for each link."""
+    """Label links with their ends in the order of `Wiring.ends`, which is too slow to call here."""
     far = wiring.far[links]
     (node, port), (far_node, far_port) = _names(wiring, links), _names(wiring, far)
     by_name = pc.if_else(pc.equal(node, far_node), pc.less(far_port, port), pc.less(far_node, node))

@@ -1,4 +1,4 @@
-"""Prometheus text, written column by column: prometheus-client is too slow for many series."""
+"""Writes Prometheus text column by column, since prometheus-client is slow with many series."""
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
@@ -23,7 +23,7 @@ def texts(values: Sequence[str | None]) -> Texts:
 
 
 def labels(**columns: Texts) -> Texts:
-    """Each row's `{name="value",...} `. A null leaves its label out."""
+    """Format each row's `{name="value",...} `. A null leaves its label out."""
     pairs = []
     for name, values in columns.items():
         for plain, escaped in _ESCAPES:
@@ -34,7 +34,7 @@ def labels(**columns: Texts) -> Texts:
 
 
 def family(name: str, text: str, rows: Texts, values: NDArray[Any]) -> Chunks:
-    """`rows` are from `labels`. A value that is unknown has no series."""
+    """Render one metric, with `rows` from `labels`. An unknown value has no series."""
     known = np.isfinite(values)
     if not known.any():
         return

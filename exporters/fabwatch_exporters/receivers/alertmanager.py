@@ -1,7 +1,7 @@
-"""Alertmanager's API v2.
+"""Sends alerts to Alertmanager's API v2.
 
-The labels are an alert's identity there. So they hold only what two daemons agree on, and what
-lasts as long as the incident, apart from its severity. The rest goes in annotations.
+Alertmanager identifies an alert by its labels. They therefore hold only the severity, and values
+that two daemons agree on and that last as long as the incident. The rest goes in annotations.
 """
 
 import re
@@ -25,17 +25,17 @@ from fabwatch_exporters.receivers.message import message
 
 _PATH = "/api/v2/alerts"
 _OWN_LABELS = ("alertname", "fabric", "key", "severity")
-_REPEATS_AHEAD = 4  # As Prometheus has it: a lost repeat or a restart ends nothing.
+_REPEATS_AHEAD = 4  # As in Prometheus, so that a lost repeat or a restart ends no alert.
 _MAX_SKEW = 5.0  # Seconds, from Alertmanager's clock.
 _TEST_LASTS = 5 * MINUTE  # Longer than a usual group_wait.
 
 
 class AlertmanagerSettings(HttpSettings):
     type: Literal["alertmanager"]  # One Alertmanager.
-    repeat_every: Period = MINUTE  # How often what is firing is sent again.
-    labels: dict[str, str] = Field(default_factory=dict)  # Added to every alert.
-    token_file: SecretFile | None = None  # Holds a bearer token.
-    token_env: SecretVariable | None = None  # Or a variable that holds it.
+    repeat_every: Period = MINUTE  # How often firing alerts are sent again.
+    labels: dict[str, str] = Field(default_factory=dict)  # Labels to add to every alert.
+    token_file: SecretFile | None = None  # A file that holds a bearer token.
+    token_env: SecretVariable | None = None  # Or an environment variable that holds it.
 
     @field_validator("labels")
     @classmethod
@@ -44,7 +44,7 @@ class AlertmanagerSettings(HttpSettings):
             if name in _OWN_LABELS:
                 raise ValueError(f"fabwatch sets the label {name!r} itself; choose another name")
             if not re.fullmatch(r"[a-zA-Z_][a-zA-Z0-9_]*", name):
-                raise ValueError(f"{name!r} is no label name; use letters, digits and _")
+                raise ValueError(f"{name!r} is not a valid label name; use letters, digits and _")
         return labels
 
     def build(self) -> Receiver:
@@ -73,7 +73,7 @@ class Alertmanager(Receiver):
         self._epoch = time.time() - time.monotonic()  # Of Alertmanager's clock.
 
     async def send(self, session: aiohttp.ClientSession, alerts: Sequence[Alert]) -> None:
-        """It ends alerts by its own clock, so if ours is wrong they go again, dated by that."""
+        """Send the alerts. If our clock differs from Alertmanager's, resend them with its time."""
         began = time.monotonic()
         date, ended = (await self._post(session, alerts)).date, time.monotonic()
         if date and not began - _MAX_SKEW < date - self._epoch < ended + _MAX_SKEW:

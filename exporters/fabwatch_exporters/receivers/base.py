@@ -1,4 +1,4 @@
-"""What a receiver of alerts is. It only sends: the outbox owns order, retries and storms."""
+"""The interface of an alert receiver. The outbox adds ordering, retries and rate limits."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -13,9 +13,9 @@ from fabwatch.util.errors import FabwatchError
 
 
 class DeliveryError(FabwatchError):
-    """Its text never holds an address or a secret.
+    """A failure to send. The text never quotes an address or a secret.
 
-    Without `retry`, the fault may be in these alerts, so later ones must not wait behind them.
+    If `retry` is false, these alerts may be the cause, so later ones must not wait behind them.
     """
 
     def __init__(self, message: str, retry: bool = True, wait: float | None = None) -> None:
@@ -26,24 +26,25 @@ class DeliveryError(FabwatchError):
 class Receiver(ABC):
     wants = frozenset(AlertType) - {AlertType.ACKNOWLEDGED}
     max_in_flight = 1
-    is_chat = False  # People read it, so it is sent few messages, and several alerts are a digest.
-    repeat_every: float | None = None  # If set, what is firing is sent again that often, as opened.
+    is_chat = False  # A chat is rate-limited, and gets several alerts as one digest.
+    repeat_every: float | None = None  # If set, firing alerts are sent again this often.
 
     @abstractmethod
     async def send(self, session: aiohttp.ClientSession, alerts: Sequence[Alert]) -> None:
-        """They come oldest first. Raise DeliveryError unless all were accepted."""
+        """Send the alerts, oldest first. Raise DeliveryError unless all were accepted."""
 
     async def close(self) -> None:  # noqa: B027
-        """End any connection of its own."""
+        """Close any connection that the receiver opened itself."""
 
 
 class ReceiverSettings(SecretSettings):
-    name: str | None = None  # In logs and metrics. The default is the type.
-    min_severity: Severity = Severity.WARNING  # The least severity to send.
-    kinds: tuple[Kind, ...] = ()  # The kinds to send. With none, all.
-    nodes: tuple[str, ...] = ()  # Patterns or host lists. With none, all.
-    timeout: Period = 10.0  # For one attempt.
+    name: str | None = None  # The name in logs and metrics. The default is the type.
+    min_severity: Severity = Severity.WARNING  # The lowest severity to send.
+    kinds: tuple[Kind, ...] = ()  # The kinds of incident to send. The default is all.
+    # Patterns or host lists of the nodes whose incidents to send. The default is all.
+    nodes: tuple[str, ...] = ()
+    timeout: Period = 10.0  # The time allowed for one attempt to send.
 
     def build(self) -> Receiver:
-        """Raise InputError if a secret cannot be read."""
+        """Create the receiver. Raise InputError if a secret cannot be read."""
         raise NotImplementedError

@@ -1,4 +1,4 @@
-"""What chat receivers share: one message for each send, made to fit the service."""
+"""The base class of chat receivers, which send one message at a time within a size limit."""
 
 from abc import abstractmethod
 from bisect import bisect_left
@@ -36,7 +36,7 @@ class Chat(Receiver):
         return encoded(self.body(self._fit(digest(alerts))))
 
     def _fit(self, message: Message) -> Message:
-        """Escapes lengthen text, so each try is measured as it would be sent."""
+        """Shorten a message until it fits. Each try is measured after escaping."""
         if len(message.items) <= _MAX_ITEMS and self.fits(message):
             return message
         counts = range(min(len(message.items), _MAX_ITEMS))

@@ -1,4 +1,4 @@
-"""Several alerts as one message, the costliest first."""
+"""Combines several alerts into one message, with the costliest incident first."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -17,7 +17,7 @@ _MAX_SUMMARY = 200
 
 
 def digest(alerts: Sequence[Alert]) -> Message:
-    """Each incident appears once, as it was last. If that leaves one alert, it is told in full."""
+    """Build a message with the latest state of each incident. A single alert is shown in full."""
     latest: dict[int, Alert] = {}
     reports = []
     for alert in alerts:
@@ -30,7 +30,7 @@ def digest(alerts: Sequence[Alert]) -> Message:
 
     incidents = sorted((x.incident for x in latest.values() if x.incident), key=_urgency)
     ongoing = [each for each in incidents if each["state"] != "resolved"]
-    # A report is told only once and asks for attention, so it goes before what is over.
+    # A report is sent only once and needs attention, so it goes before resolved incidents.
     items = [*map(_line, ongoing), *map(_report_line, reports)]
     items += map(_line, incidents[len(ongoing) :])
     worst = max((Severity(x["severity"]) for x in ongoing), key=lambda x: x.level, default=None)
@@ -46,7 +46,7 @@ def digest(alerts: Sequence[Alert]) -> Message:
 
 
 def _urgency(incident: Mapping[str, Any]) -> tuple[float, ...]:
-    """The order of `Incident.urgency`, with what is over last."""
+    """Return a sort key like `Incident.urgency`, with resolved incidents last."""
     impact, severity = incident["impact"], Severity(incident["severity"])
     return (
         incident["state"] == "resolved",

@@ -1,4 +1,4 @@
-"""Discord's webhooks."""
+"""Sends alerts to a Discord webhook."""
 
 import json
 import re
@@ -19,7 +19,7 @@ from fabwatch_exporters.receivers.message import LINK_TEXT, Message
 
 _TITLE_LIMIT, _DESCRIPTION_LIMIT = 256, 4096
 _MAX_WAIT = 5 * MINUTE  # Old versions of the API count in milliseconds.
-# It refuses the whole message if an embed's link has a host such as `mgmt01`.
+# Discord rejects the whole message if an embed's link has a host such as `mgmt01`.
 _EMBEDDABLE = re.compile(
     r"https?://([a-z0-9-]+\.)+([a-z]{2,}|[0-9]+)(:[0-9]+)?(/.*)?", re.IGNORECASE
 )
@@ -35,11 +35,11 @@ class DiscordSettings(HttpSettings):
 
 
 class Discord(Chat):
-    _limited_until = 0.0  # It bans a sender that keeps running into its limit.
+    _limited_until = 0.0  # Discord bans a sender that keeps running into its rate limit.
 
     async def send(self, session: aiohttp.ClientSession, alerts: Sequence[Alert]) -> None:
         if (wait := self._limited_until - time.monotonic()) > 0:
-            raise DeliveryError("its rate limit is used up", wait=wait)
+            raise DeliveryError("waiting for Discord's rate limit to reset", wait=wait)
         reply = await self._endpoint.exchange(session, self.render(alerts))
         if reply.status < 300 and reply.headers.get("X-RateLimit-Remaining") == "0":
             self._limited_until = time.monotonic() + (_reset(reply) or 0)
@@ -75,7 +75,7 @@ def _reset(reply: Reply) -> float | None:
 
 
 def _wait(reply: Reply) -> float | None:
-    """The header is rounded up, and the body may be in milliseconds, so the lesser is right."""
+    """Return the shorter requested wait: the header is rounded up, and the body may be in ms."""
     waits = [reply.wait]
     with suppress(ValueError, KeyError, TypeError, RecursionError):
         waits.append(seconds(json.loads(reply.body)["retry_after"]))

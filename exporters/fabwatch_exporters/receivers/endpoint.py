@@ -1,4 +1,4 @@
-"""What HTTP receivers share: their settings, and one POST. No error holds the address."""
+"""The settings and the POST request that HTTP receivers share. No error quotes the address."""
 
 import json
 import math
@@ -21,7 +21,7 @@ from fabwatch.util.units import HOUR
 from fabwatch_exporters.receivers.base import DeliveryError, ReceiverSettings
 from fabwatch_exporters.receivers.proxy import proxy_for
 
-_BAD_MESSAGE = (400, 409, 413, 422)  # Any other refusal would meet the next alert too.
+_BAD_MESSAGE = (400, 409, 413, 422)  # Any other error status would also meet the next alert.
 _MAX_WAIT = HOUR
 _MAX_BYTES_READ = 4096
 
@@ -29,10 +29,10 @@ _MAX_BYTES_READ = 4096
 class HttpSettings(ReceiverSettings):
     default_url: ClassVar[str] = ""
 
-    url: SecretStr | None = None  # The address.
+    url: SecretStr | None = None  # The address to send to.
     url_file: SecretFile | None = None  # Or a file that holds it.
-    url_env: SecretVariable | None = None  # Or a variable that holds it.
-    ca_file: ConfigPath | None = None  # The PEM certificates to trust, not the system's.
+    url_env: SecretVariable | None = None  # Or an environment variable that holds it.
+    ca_file: ConfigPath | None = None  # PEM certificates to trust in place of the system's.
     # A web proxy, as `http://HOST:PORT`, or `none`. By default `$HTTPS_PROXY` or `$HTTP_PROXY`.
     proxy: SecretStr | None = None
 
@@ -61,8 +61,8 @@ class HttpSettings(ReceiverSettings):
 class Reply(NamedTuple):
     status: int
     headers: Mapping[str, str]
-    body: bytes  # Only of a 429. It is never shown, since a server may quote the request.
-    sender: str = "it"
+    body: bytes  # Read only after a 429. It is never shown, since a server may quote the request.
+    sender: str = "the receiver"
 
     @property
     def date(self) -> float | None:
@@ -101,7 +101,8 @@ class Endpoint:
         self, session: aiohttp.ClientSession, body: bytes, headers: Mapping[str, str] | None = None
     ) -> Reply:
         via = " through the proxy" if self._proxy else ""
-        sender = "it, or the proxy," if self._proxy and self._url.scheme == "http" else "it"
+        is_relayed = self._proxy and self._url.scheme == "http"
+        sender = "the receiver or the proxy" if is_relayed else "the receiver"
         try:
             async with session.post(
                 self._url,
@@ -110,7 +111,8 @@ class Endpoint:
                 timeout=self._timeout,
                 ssl=self._trust or True,
                 proxy=self._proxy,
-                allow_redirects=False,  # It would turn the POST into a GET, and lose the alert.
+                # A redirect would turn the POST into a GET, and lose the alert.
+                allow_redirects=False,
             ) as reply:
                 text = await reply.content.read(_MAX_BYTES_READ) if reply.status == 429 else b""
                 return Reply(reply.status, reply.headers, text, sender)
@@ -121,8 +123,8 @@ class Endpoint:
         except aiohttp.ClientProxyConnectionError as error:
             reason = f"cannot reach the proxy: {explain_error(error)}"
         except (aiohttp.ClientError, OSError, ValueError) as error:
-            reason = f"cannot reach it{via}: {explain_error(error)}"
-        raise DeliveryError(reason)  # Out here, it keeps no hold on an error that has the address.
+            reason = f"cannot reach the receiver{via}: {explain_error(error)}"
+        raise DeliveryError(reason)  # Raised here so that it has no chained error with the address.
 
 
 def encoded(body: object) -> bytes:
@@ -130,7 +132,7 @@ def encoded(body: object) -> bytes:
 
 
 def seconds(value: object) -> float | None:
-    """A wait that a server asks for, if it makes sense."""
+    """Parse the wait that a server asks for, or return None if it is not a valid one."""
     with suppress(ValueError):
         if 0 <= (wait := float(str(value))) < math.inf:
             return min(wait, _MAX_WAIT)

@@ -1,4 +1,4 @@
-"""Names come from the fabric and the scheduler. These keep them text wherever they are shown."""
+"""Escapes and shortens text, so that names from the fabric or a scheduler never act as markup."""
 
 import re
 from collections.abc import Callable
@@ -31,7 +31,7 @@ _LIST_NUMBER = re.compile(r"^(\d+)([.)])(?= |$)")
 
 
 def escape_mentions(text: str) -> str:
-    """One line that mentions nobody, links nowhere, and looks as it did."""
+    """Make one line that looks the same, but mentions nobody and links nowhere."""
     line = printable(_DIRECTION_MARKS.sub("?", " ".join(text.split())))
     return _TRIGGERS.sub(rf"\g<0>{_ZERO_WIDTH_SPACE}", line)
 
@@ -45,11 +45,11 @@ def cut(text: str, limit: int) -> str:
 
 
 def escaped_within(text: str, escape: Callable[[str], str], limit: int) -> str:
-    """It is cut before it is escaped, so that no escape is cut in two."""
+    """Escape text and keep it within a limit. It is cut first, so that no escape is split."""
     tries = (escape(cut(text, size)) for size in range(min(len(text), limit) + 1, 0, -1))
     return next(each for each in tries if length(each) <= limit)
 
 
 def length(text: str) -> int:
-    """In UTF-16 units, which is never less than a service's own count of characters."""
+    """Count UTF-16 units, which is never less than a service's own count of characters."""
     return len(text.encode("utf-16-le")) // 2

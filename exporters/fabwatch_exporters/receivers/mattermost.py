@@ -1,4 +1,4 @@
-"""Mattermost's incoming webhooks."""
+"""Sends alerts to a Mattermost incoming webhook."""
 
 from typing import Any, Literal
 

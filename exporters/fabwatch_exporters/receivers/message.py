@@ -1,4 +1,4 @@
-"""What people are told of one alert, the same in every receiver."""
+"""Builds the text of an alert, which is the same for every receiver."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -19,7 +19,7 @@ _MAX_TITLE, _MAX_URL = 150, 500
 
 @dataclass(frozen=True, slots=True)
 class Message:
-    """Each text is one inert line. A receiver has only its own markup to escape."""
+    """An alert's text, as lines with no mentions or links. A receiver escapes its own markup."""
 
     title: str
     head: tuple[str, ...]
@@ -32,7 +32,7 @@ class Message:
     def create(
         cls, title: str, head: Sequence[str], items: Sequence[str], tone: str, url: str | None
     ) -> "Message":
-        url = quote(url or "", safe="%/:?#[]@=&+,;", errors="replace")  # It cannot end its markup.
+        url = quote(url or "", safe="%/:?#[]@=&+,;", errors="replace")  # It must not end a link.
         return cls(
             cut(escape_mentions(title), _MAX_TITLE),
             _lines(head),
@@ -74,7 +74,7 @@ def message(alert: Alert) -> Message:
 
 
 def state_of(incident: Mapping[str, Any]) -> str:
-    """In one word: merged, resolved, closed (not seen to recover), or else its severity."""
+    """Return "merged", "resolved", "closed" (recovery was not seen), or else the severity."""
     if incident.get("merged_into") is not None:
         return "merged"
     if incident["state"] != "resolved":
@@ -95,7 +95,7 @@ def _lines(texts: Sequence[str]) -> tuple[str, ...]:
 
 def _status_lines(incident: Mapping[str, Any]) -> Iterator[str]:
     if (whole := incident.get("merged_into")) is not None:
-        yield f"Other links share this fault, so it goes on as part of incident {whole}."
+        yield f"Other links share this fault, so it continues as part of incident {whole}."
         return
     ongoing = incident["state"] != "resolved"
     if not ongoing:
@@ -107,7 +107,7 @@ def _status_lines(incident: Mapping[str, Any]) -> Iterator[str]:
         yield _remark("Acknowledged{by}", incident.get("acknowledged") or {})
     if not Kind(incident["kind"]).traits.blind_spot:
         yield f"Cost: {cost_text(incident['impact'], ongoing)}"
-    elif ongoing:  # What cannot be seen cannot be priced.
+    elif ongoing:  # A blind spot has no known cost, so its cause is given instead.
         yield f"Cause: {incident['cause']}"
     if ongoing:
         yield f"Action: {incident['action']}"

@@ -1,4 +1,4 @@
-"""Alerts as JSON on an MQTT broker, each incident under a topic of its own."""
+"""Publishes alerts as JSON to an MQTT broker, with one topic for each incident."""
 
 import json
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ class MqttReceiver(Receiver):
         self._connection: Connection | None = None
 
     async def send(self, session: aiohttp.ClientSession, alerts: Sequence[Alert]) -> None:
-        # It is kept only after a success, so that a timeout starts afresh too.
+        # The connection is kept only after a success, so that a timeout also reconnects.
         connection, self._connection = self._connection, None
         try:
             if not connection or connection.is_lost:

@@ -1,4 +1,4 @@
-"""PagerDuty's Events API v2. The incident's key joins the events of a pair of daemons."""
+"""Sends alerts to PagerDuty's Events API v2. The incident's key deduplicates two daemons."""
 
 from collections.abc import Sequence
 from typing import Any, ClassVar, Literal, Self
@@ -23,9 +23,9 @@ class PagerDutySettings(HttpSettings):
     default_url: ClassVar[str] = "https://events.pagerduty.com/v2/enqueue"
 
     type: Literal["pagerduty"]  # A PagerDuty service.
-    routing_key: SecretStr | None = None  # That of an Events API v2 integration.
+    routing_key: SecretStr | None = None  # The key of an Events API v2 integration.
     routing_key_file: SecretFile | None = None  # Or a file that holds it.
-    routing_key_env: SecretVariable | None = None  # Or a variable that holds it.
+    routing_key_env: SecretVariable | None = None  # Or an environment variable that holds it.
 
     @model_validator(mode="after")
     def _check_routing_key_is_given(self) -> Self:

@@ -1,4 +1,4 @@
-"""Which web proxy a receiver is reached through.
+"""Chooses the web proxy for a receiver.
 
 aiohttp's `trust_env` would also send the passwords in `~/.netrc`, and proxy the cluster's hosts.
 """

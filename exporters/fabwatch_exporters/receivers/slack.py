@@ -1,4 +1,4 @@
-"""Slack's incoming webhooks. Only the link is markup: the rest goes in plain text blocks."""
+"""Sends alerts to a Slack incoming webhook, as plain text blocks and one link."""
 
 import html
 from typing import Any, Literal

@@ -1,4 +1,4 @@
-"""Microsoft Teams, by a workflow's webhook. A text run, unlike a text block, is not Markdown."""
+"""Sends alerts to a Microsoft Teams workflow, as text runs, which are not parsed as Markdown."""
 
 from typing import Any, Literal
 

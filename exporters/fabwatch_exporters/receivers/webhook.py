@@ -1,4 +1,4 @@
-"""Each alert as JSON, for a site's own automation."""
+"""Posts each alert as JSON, for a site's own automation."""
 
 import hmac
 import time
@@ -16,8 +16,9 @@ from fabwatch_exporters.receivers.endpoint import Endpoint, HttpSettings, encode
 
 class WebhookSettings(HttpSettings):
     type: Literal["webhook"]  # A POST of JSON.
-    secret_file: SecretFile | None = None  # Holds a secret that signs each request.
-    secret_env: SecretVariable | None = None  # Or a variable that holds it.
+    # A file that holds a secret, with which each request is signed.
+    secret_file: SecretFile | None = None
+    secret_env: SecretVariable | None = None  # Or an environment variable that holds it.
 
     def build(self) -> Receiver:
         return Webhook(self.endpoint(), self.secret("secret").read())
@@ -36,7 +37,7 @@ class Webhook(Receiver):
     def _signature(self, body: bytes) -> dict[str, str]:
         if self._secret is None:
             return {}
-        now = str(int(time.time()))  # Of this attempt, so that a late retry is not a replay.
+        now = str(int(time.time()))  # Each attempt is signed anew, so a retry is not a replay.
         key, signed = self._secret.get_secret_value().encode(), f"{now}.".encode() + body
         return {
             "X-Fabwatch-Timestamp": now,

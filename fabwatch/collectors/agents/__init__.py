@@ -1,1 +1,1 @@
-"""Both ends of the path from host agents, through an MQTT broker, to the daemon."""
+"""Carries host agents' reports through an MQTT broker to the daemon."""

@@ -1,4 +1,4 @@
-"""One agent as the daemon knows it: which of its reports are news, and what its times mean."""
+"""Tracks one agent: the order of its reports, its clock offset and its failures."""
 
 from collections import deque
 from collections.abc import Iterator
@@ -24,15 +24,15 @@ class AgentState:
         self.head, self.last_seen = head, arrived
         self.places: dict[str, Place] = {}  # By source.
         self.nodes: frozenset[str] = frozenset()
-        self.offset = arrived - head.sent  # From its clock to ours.
+        self.offset = arrived - head.sent  # Add this to the agent's times to get ours.
         self._delays = deque([self.offset], _DELAYS_KEPT)
         self._farewell = head.farewell
-        self.rows = 0  # That its ports have taken in the tables, those it has dropped included.
+        self.rows = 0  # The table rows that its ports use, including ports that have gone.
         self.clock_fault = ClockFault()
         self._check_clock()
 
     def redate(self, reading: Reading) -> Reading:
-        """No sample is later than its report. One that was would shut out all until then."""
+        """Limit sample times to the report's time. A future sample would block the true ones."""
         ahead = largest(reading.time) - self.head.sent
         if ahead > _SKEW:
             self.clock_fault.record(self.last_seen)
@@ -43,9 +43,9 @@ class AgentState:
         )
 
     def reason_to_ignore(self, head: Head, arrived: float) -> str | None:
-        """Why a report is no news, if it is none."""
+        """Return "late" or "repeated" for a report that should be ignored, else None."""
         last = self.head
-        if head.run < last.run:  # Unless the clock went back as the agent restarted.
+        if head.run < last.run:  # An older run is late, unless the clock went back at a restart.
             replaced = arrived - self.last_seen > _OVERDUE * last.interval and not head.farewell
             return None if replaced else "late"
         if head.run > last.run or head.sequence > last.sequence or head.farewell == "will":
@@ -53,7 +53,7 @@ class AgentState:
         return "repeated" if head.sequence == last.sequence else "late"
 
     def update(self, head: Head, arrived: float) -> None:
-        if head.farewell == "will":  # It was written at the start, so its times say nothing.
+        if head.farewell == "will":  # The will was written at the start, so its times are stale.
             self._farewell = self._farewell or head.farewell
             return
         if head.run != self.head.run or head.sent < self.head.sent:
@@ -67,7 +67,7 @@ class AgentState:
         self._check_clock()
 
     def failures(self, now: float, reconnected_by: float) -> Iterator[AgentFailure]:
-        """`reconnected_by` is when every agent has had time to find the broker again."""
+        """List what is failing. Every agent has had time to reconnect by `reconnected_by`."""
         who = self.name, self.nodes, self.head.interval
         if self._farewell or now - self.last_seen > _OVERDUE * self.head.interval:
             reason = _FAREWELL_REASONS.get(self._farewell or "", "has fallen silent")

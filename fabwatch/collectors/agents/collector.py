@@ -1,4 +1,4 @@
-"""What host agents publish to an MQTT broker."""
+"""Collects the reports that host agents publish to an MQTT broker."""
 
 import asyncio
 from collections import deque
@@ -25,8 +25,9 @@ _WAIT_FOR_AGENTS = 5 * MINUTE
 
 
 class AgentsSettings(CollectorSettings, BrokerSettings):
-    type: Literal["mqtt"] = "mqtt"  # What agents publish.
-    topics: tuple[TopicFilter, ...] = Field((f"{AGENTS_TOPIC}/#",), min_length=1)  # Topic filters.
+    type: Literal["mqtt"] = "mqtt"  # The reports that host agents publish.
+    # The topic filters to subscribe to.
+    topics: tuple[TopicFilter, ...] = Field((f"{AGENTS_TOPIC}/#",), min_length=1)
 
     def build(self, name: str, context: CollectorContext) -> Collector:
         self.credentials()
@@ -101,7 +102,7 @@ class AgentsCollector(Collector):
         self._inbox_bytes += _size(self._inbox[-1])
         while self._inbox_bytes > _INBOX_BYTES:
             self._inbox_bytes -= _size(self._inbox.popleft())
-            self._drop("for want of room")
+            self._drop("over the memory limit")
 
     def _drop(self, why: str) -> None:
         self._dropped[why] = self._dropped.get(why, 0) + 1

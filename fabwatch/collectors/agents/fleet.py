@@ -1,4 +1,4 @@
-"""From every agent's messages to a few batches. It does no I/O and reads no clock."""
+"""Turns all agents' messages into a few batches. It does no I/O and reads no clock."""
 
 import itertools
 from collections import Counter
@@ -52,7 +52,7 @@ class Fleet:
         return len(self._agents)
 
     def gather(self, messages: Iterable[Message]) -> list[Batch]:
-        """The latest of each port, and nothing for those with no news."""
+        """Return batches with the latest new sample of each port."""
         waiting, self._postponed = self._postponed, []
         new_topics = set()
         for message in itertools.chain(waiting, messages):
@@ -89,7 +89,7 @@ class Fleet:
         )
 
     def _read(self, message: Message) -> bool:
-        """Return whether it held its agent's first samples."""
+        """Read one message, and return whether it held its agent's first samples."""
         topic, payload, arrived = message
         agent = self._agents.get(topic)
         known = {x.layout.digest: x.layout for x in agent.places.values()} if agent else {}
@@ -126,7 +126,7 @@ class Fleet:
         if not new:
             return True
         listed = sum(len(reading.layout.ports) for reading in readings)
-        if agent and agent.rows > listed + MAX_PORTS_PER_NODE:  # Its names keep changing.
+        if agent and agent.rows > listed + MAX_PORTS_PER_NODE:  # Its port names keep changing.
             return False
         tables = self._tables.keys() | {(layout.rank, layout.kind) for layout in new}
         ports = sum(map(len, self._tables.values())) + sum(len(layout.ports) for layout in new)
@@ -149,7 +149,7 @@ class Fleet:
 
 
 def _exclusions(agents: Iterable[AgentState]) -> tuple[Exclusion, ...]:
-    """One for each set of patterns, with the nodes of all the agents that have it."""
+    """Make one exclusion for each set of patterns, covering the nodes of the agents that use it."""
     nodes: dict[tuple[tuple[str, ...], tuple[str, ...]], set[str]] = {}
     for agent in agents:
         for patterns in agent.head.exclude:

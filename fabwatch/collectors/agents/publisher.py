@@ -1,4 +1,4 @@
-"""The agent's end: it turns sweeps into reports, and keeps them until the broker has them."""
+"""Turns an agent's sweeps into reports, and buffers them until the broker accepts them."""
 
 import asyncio
 import logging
@@ -19,7 +19,7 @@ from fabwatch.mqtt.settings import PublishSettings, topic_under
 from fabwatch.util.arrays import Counts
 from fabwatch.util.tasks import cancel
 
-_MAX_READING_BYTES = MAX_BYTES - (1 << 20)  # The rest is for the head.
+_MAX_READING_BYTES = MAX_BYTES - (1 << 20)  # The remainder is for the report's head.
 _MAX_BUFFERED = 4 * MAX_BYTES
 _FLUSH_TIMEOUT = 2.0  # Seconds.
 _TOO_LARGE = "its ports do not fit in one report: read them from the daemon instead"
@@ -39,7 +39,7 @@ class _Report(NamedTuple):
 
 
 class _DownCounter:
-    """Counts the losses of link that `up` shows, since the daemon does not get every sample."""
+    """Counts the link downs that `up` shows, since the daemon may not get every sample."""
 
     def __init__(self) -> None:
         self._seen: dict[tuple[str, str, str], tuple[bool, int]] = {}
@@ -80,9 +80,9 @@ class Publisher:
         self._task = asyncio.create_task(sending)
 
     def offer(self, sweeps: Sequence[Sweep]) -> None:
-        """Make a report. A full buffer drops its oldest, whose totals the later ones include."""
+        """Queue a report. A full buffer drops its oldest, whose totals the later ones include."""
         if self._task and self._task.done():
-            self._task.result()  # A fault of ours must end the agent, not mute it.
+            self._task.result()  # A bug in the sender must end the agent, not leave it silent.
         parts: list[bytes] = []
         health = []
         for kind, source, batches in sweeps:
@@ -104,7 +104,7 @@ class Publisher:
         self._wake.set()
 
     async def stop(self, goodbye: bool = True) -> None:
-        """Send what is left and a goodbye, if the broker takes them promptly."""
+        """Send the buffered reports and a goodbye, if the broker accepts them promptly."""
         if self._task and goodbye and self.connected:
             self._stopping = True
             self._wake.set()
@@ -135,7 +135,7 @@ class Publisher:
         await self._publish(connection, _Report(goodbye, []))
 
     async def _publish(self, connection: Connection, report: _Report) -> None:
-        # It is stamped now, so that the daemon can tell how long it waited here.
+        # The report is stamped now, so that the daemon can tell how long it waited here.
         head = report.head.model_copy(update={"sent": self._clock(), "wall": time.time()})
         await connection.publish(self.topic, encode(head, report.parts))
 

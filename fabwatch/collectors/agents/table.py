@@ -1,4 +1,4 @@
-"""Many agents' readings of one kind, gathered into one batch whose ports never move."""
+"""Gathers many agents' readings of one kind into one batch, with a fixed row for each port."""
 
 from collections.abc import Hashable, Iterator, Sequence
 from functools import lru_cache
@@ -19,7 +19,7 @@ _POLLED_RANK = 100  # After every real counter.
 
 
 class _Block:
-    """Named columns over the table's rows. It grows by doubling."""
+    """Named columns over the table's rows, which grow by doubling."""
 
     def __init__(self, blank: np.generic, names: Sequence[Hashable] = ()) -> None:
         self._blank = blank
@@ -38,7 +38,7 @@ class _Block:
         return self._values
 
     def drain(self, rows: int) -> dict[Any, NDArray[Any]]:
-        """Hand the columns over, and start blank."""
+        """Return the columns, and start again with blank ones."""
         values, self._values = self.sized(rows), np.full((0, 0), self._blank)
         return {name: values[index, :rows] for name, index in self.names.items()}
 
@@ -65,7 +65,7 @@ class Table:
         self._gauges = _Block(np.float32(np.nan))
         self._time = _Block(np.float64(0), ["time"])
         self._downs = _Block(np.uint64(0), ["agent", "run", "counted", "total", "given"])
-        self._details: dict[int, Details] = {}  # Since the last batch: the engine keeps the rest.
+        self._details: dict[int, Details] = {}  # Only those that are new since the last batch.
         self._topologies: dict[tuple[int, str], Topology] = {}
         self._topology: Topology | None = None
         self._has_changes = False
@@ -94,7 +94,7 @@ class Table:
         )
 
     def put(self, place: Place, reading: Reading, agent: int, run: int, offset: float) -> None:
-        """A later reading replaces an earlier. `offset` turns the agent's times into ours."""
+        """Store a reading over any earlier one. `offset` turns the agent's times into ours."""
         rows, size = place.rows, len(self)
         self._time.sized(size)[0, rows] = reading.time + offset
         for block, (ours, theirs), values in (
@@ -149,7 +149,7 @@ class Table:
         return scale in scales
 
     def _add_downs(self, rows: slice | Indices, downs: Counts, agent: int, run: int) -> None:
-        """The total goes on through an agent's restart, where a fall would pass for a reboot."""
+        """Add to each port's total of link downs. It must not fall when an agent restarts."""
         agents, runs, counted, total, _ = self._downs.sized(len(self))
         if downs.any():
             before = np.where(runs[rows] == run, np.minimum(counted[rows], downs), np.uint64(0))
@@ -158,11 +158,11 @@ class Table:
         agents[rows], runs[rows], counted[rows] = agent, run, downs
 
     def _transitions(self, sampled: NDArray[np.bool_]) -> Counter:
-        """The agents' tally as a witness of its own, which the engine merges with the others."""
+        """Return the agents' count of link downs as a counter, to merge with other signals."""
         *_, total, given = self._downs.sized(len(self))[:, : len(self)]
         raw = np.where(sampled, 2 * total, MISSING)
-        # The engine may remember a total from before this collector started. Giving the first one
-        # as stuck lets it count a rise, and keeps it from taking a fall for a reboot.
+        # The engine may remember a total from before this collector started. Marking the first
+        # value as saturated lets the engine count a rise, but not read a fall as a reboot.
         ceiling = np.where(given == 0, raw, MISSING)
         given[sampled] = 1
         return Counter(raw, 1, ceiling)
@@ -175,7 +175,7 @@ def _columns(block: _Block, names: Sequence[Hashable]) -> tuple[Indices, Indices
 
 @lru_cache(4096)
 def _is_known(name: str, counter: bool) -> bool:
-    """A later agent may know values that this daemon does not."""
+    """Whether this daemon knows a value. A newer agent may send some that it does not."""
     alias = lookup(name)
     if not alias or (split_lane(name)[1] or 0) > _MAX_LANES:
         return False

@@ -1,4 +1,4 @@
-"""This host's Ethernet ports, from `ethtool` and sysfs, with their modules and cabling."""
+"""Collects this host's Ethernet ports, modules and cabling from `ethtool` and sysfs."""
 
 import asyncio
 import re
@@ -25,9 +25,9 @@ from fabwatch.util.hostnames import matches_any
 from fabwatch.util.threads import DaemonThreadExecutor
 
 ROOT = Path("/sys/class/net")
-_RANK = 0  # It reads the physical port, where sysfs sees only RDMA traffic.
+_RANK = 0  # ethtool reads the physical port, while sysfs sees only RDMA traffic.
 _ETHERNET = "1"
-_REPRESENTOR = re.compile(r"(c\d+)?pf\d")  # Its phys_port_name. The uplink's is like `p0`.
+_REPRESENTOR = re.compile(r"(c\d+)?pf\d")  # Matches phys_port_name. An uplink's is like `p0`.
 _NETDEV = "gid_attrs/ndevs/0"  # Under an RDMA port.
 _MAX_CONCURRENT = 4
 _TIMEOUT = 10
@@ -36,13 +36,14 @@ _RDMA_FILES = tuple(name for names in RDMA.values() for name in names)
 
 class EthtoolSettings(CollectorSettings):
     type: Literal["ethtool"] = "ethtool"  # This host's Ethernet ports.
-    root: ConfigPath = ROOT  # Where the interfaces are listed.
+    root: ConfigPath = ROOT  # The sysfs folder that lists the interfaces.
     host: str | None = None  # This host's name. The default is its short name.
-    interfaces: tuple[str, ...] = ()  # Names or patterns. With none, the physical ones, else all.
-    exclude: tuple[str, ...] = ()  # Names or patterns of interfaces or RDMA devices.
-    lldp: bool = True  # Ask lldpd for cabling.
-    modules: bool = True  # Read the modules.
-    modules_every: Period = 60.0  # Time between reads of a module.
+    # Names or patterns to watch. The default is the physical interfaces, or else all.
+    interfaces: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()  # Names or patterns of interfaces or RDMA devices to leave out.
+    lldp: bool = True  # Whether to ask lldpd for the cabling.
+    modules: bool = True  # Whether to read the optical modules.
+    modules_every: Period = 60.0  # The time between two reads of a module.
 
     def build(self, name: str, context: CollectorContext) -> Collector:
         return EthtoolCollector(name, self, context)
@@ -76,7 +77,7 @@ class EthtoolCollector(Collector):
         self._has_statistics: set[str] = set()
         self._is_only_sweep = False
         self._numbers: dict[tuple[str, str], int] = {}  # By interface and RDMA device.
-        self._unmapped: set[str] = set()  # Physical interfaces that have gone by their own names.
+        self._unmapped: set[str] = set()  # Physical interfaces reported under their own names.
         self.exclusion = Exclusion.on_host(self._host, settings.exclude)
 
     async def collect(self) -> Batch:
@@ -108,7 +109,7 @@ class EthtoolCollector(Collector):
         counted, fec, settings = await asyncio.gather(*(self._query(tool, *x) for x in queries))
         if statistics := parse_statistics(counted):
             self._has_statistics.add(name)
-        # The kernel's counts are other numbers than the driver's: they must not stand in.
+        # The kernel's counts differ from the driver's, so they cannot replace them.
         if failed := not statistics and name in self._has_statistics:
             interface.state.pop("carrier_down_count", None)
         row = parse_interface(interface.port, statistics | interface.rdma_counters, interface.state)
@@ -123,7 +124,7 @@ class EthtoolCollector(Collector):
         return row
 
     async def _query(self, *argv: str) -> str:
-        """What it printed counts whatever its status: it fails if any one part is unsupported."""
+        """Run ethtool and ignore its exit status, which is an error if any part is unsupported."""
         async with self._slots:
             try:
                 return (await commands.run(*argv, seconds=_TIMEOUT)).stdout
@@ -136,7 +137,7 @@ class EthtoolCollector(Collector):
         representors = {folder.name for folder in folders if _is_representor(folder)}
         found = {x: self._rdma_port(x, representors) for x in folders}
         claims = Counter(rdma.name for rdma in found.values() if rdma)
-        # Of two rows for one port the last would win, and hide the other's faults.
+        # Two interfaces must not share a port name, or one would hide the other's faults.
         interfaces = {
             x.name: _read_interface(
                 self._host, x, rdma if rdma and claims[rdma.name] == 1 else None
@@ -154,7 +155,7 @@ class EthtoolCollector(Collector):
         if len(siblings) <= 1:
             return _RdmaPort(device, 1)
         ports = [x for x in device.glob("ports/*") if x.name.isdecimal()]
-        # It is remembered, since a port's table of GIDs can be empty while it is down.
+        # The port number is cached, since a port's GID table can be empty while it is down.
         for port in () if key in self._numbers else ports:
             if read_files(port, (_NETDEV,)).get(_NETDEV, "").strip() == folder.name:
                 self._numbers[key] = int(port.name)
@@ -166,7 +167,7 @@ class EthtoolCollector(Collector):
         return _RdmaPort(device, int(index) + 1) if fits else None
 
     def _update_exclusion(self, interfaces: dict[str, _Interface]) -> None:
-        """A port that is left out, or has taken its RDMA device's name, has not vanished."""
+        """Exclude ports that are filtered out or renamed, so they are not reported as missing."""
         read = {each.port.port for each in interfaces.values()}
         folders = [x for x in self._settings.root.glob("*") if _is_physical(x)]
         self._unmapped |= read & {folder.name for folder in folders}
@@ -190,7 +191,7 @@ def _add_fec(row: Row, counts: dict[str, int]) -> None:
 def find_interfaces(
     root: Path, patterns: tuple[str, ...] = (), exclude: tuple[str, ...] = ()
 ) -> list[Path]:
-    """Those named, else the physical ones, else whatever a container or a namespace has."""
+    """Find the interfaces that match the patterns, else the physical ones, else all."""
     folders = [
         folder
         for folder in sorted(root.glob("*"))
@@ -208,7 +209,7 @@ def _is_physical(folder: Path) -> bool:
 
 
 def _is_representor(folder: Path) -> bool:
-    """In switchdev mode, each virtual function has a stand-in on the physical port's device."""
+    """Whether an interface stands for a virtual function, as it does in switchdev mode."""
     name = read_files(folder, ("phys_port_name",)).get("phys_port_name", "")
     return bool(_REPRESENTOR.match(name))
 
@@ -221,7 +222,7 @@ def _rdma_devices(folder: Path) -> list[Path]:
 
 
 def _read_interface(host: str, folder: Path, rdma: _RdmaPort | None) -> _Interface:
-    """It goes by its RDMA device, which is what sysfs and the cabling plan call the port."""
+    """Read an interface. It is named after its RDMA device, as in sysfs and the cabling plan."""
     state = read_files(folder, STATE_FILES)
     if not rdma:
         return _Interface(Port(host, folder.name), state, {})

@@ -1,4 +1,4 @@
-"""Which switch port each of this host's interfaces is cabled to, as lldpd has heard it."""
+"""Asks lldpd which switch port each of this host's interfaces is cabled to."""
 
 from collections.abc import Callable, Mapping
 
@@ -17,18 +17,19 @@ _FORGET_AFTER = 10 * MINUTE
 
 
 class Neighbours:
-    """lldpd forgets a neighbour when its link goes down, which is just when it is wanted."""
+    """Remembers LLDP neighbours, because lldpd forgets one as soon as its link goes down."""
 
     def __init__(self, host: str, clock: Callable[[], float]) -> None:
         self._host, self._clock = host, clock
         self._timer = Periodic(clock, _EVERY)
         self._known: dict[str, Neighbour] = {}
-        self._confirmed_at: dict[str, float] = {}  # When it was last heard, or its link was down.
+        # When each was last listed, or its link was down.
+        self._confirmed_at: dict[str, float] = {}
         self._topology = cabling(host, {})
         self.note: str | None = None
 
     async def cabling(self, interfaces: Mapping[str, Row]) -> Topology:
-        """The same object until something changes."""
+        """Return the cabling, as the same object until something changes."""
         now = self._clock()
         self._confirmed_at |= {
             name: now for name, x in interfaces.items() if x.gauges.get("up") == 0
@@ -64,6 +65,6 @@ async def _query() -> dict[str, Neighbour]:
         raise SourceError("lldpctl is not installed, or this user may not run it") from None
     output = await commands.run(tool, "-f", "json", seconds=_TIMEOUT)
     if output.status:
-        # Its complaints begin with the time, which would make each one news.
+        # Its errors begin with the time, which would make each one look new.
         raise SourceError(f"lldpctl failed: {output.error_text.rpartition('] ')[2]}")
     return parse_lldp(output.stdout)

@@ -1,4 +1,4 @@
-"""The modules in this host's Ethernet ports. Their bus is slow, so no sweep waits for them."""
+"""Reads this host's Ethernet modules in the background, because their bus is slow."""
 
 from collections.abc import Callable, Mapping
 
@@ -23,7 +23,7 @@ class Modules:
         return next(iter(self._errors.values()), None)
 
     def add_to(self, rows: Mapping[str, Row]) -> None:
-        """Each reading goes into one sweep, or the detectors would take it for several."""
+        """Add the modules to a sweep. Each reading is added once, or it would count as several."""
         for name in rows.keys() & self._known.keys():
             rows[name].gauges |= self._unreported.pop(name, {})
             rows[name].details = rows[name].details._replace(module=self._known[name][0])

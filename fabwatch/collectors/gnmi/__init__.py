@@ -1,1 +1,1 @@
-"""Switches, over gNMI subscriptions."""
+"""Collects from switches over gNMI subscriptions."""

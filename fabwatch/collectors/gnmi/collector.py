@@ -1,4 +1,4 @@
-"""Switches' ports, modules and cabling, from gNMI subscriptions that stay open."""
+"""Collects switches' ports, modules and cabling from gNMI subscriptions that stay open."""
 
 import asyncio
 import os

@@ -23,14 +23,14 @@ from fabwatch.util.units import MINUTE
 SLOW_INTERVAL = MINUTE
 
 _ENCODINGS = ("PROTO", "JSON_IETF", "JSON")
-# Some switches never say that the first sample is complete. It is then taken to be at a pause.
+# Some switches never mark the end of the first sample, so a pause also counts as its end.
 _FIRST_SAMPLE_WAITS = (30, *[2] * 60)
 _OPTIONS = (
     ("grpc.max_receive_message_length", 64 << 20),
     ("grpc.enable_http_proxy", 0),
     ("grpc.use_local_subchannel_pool", 1),  # Or a new channel inherits the last one's backoff.
 )
-# A switch's own words are never shown, since they may quote the password.
+# A switch's own error text is never shown, since it may quote the password.
 _UNAVAILABLE = {
     "certificate|handshake|verif": "the TLS handshake failed: check ca_file and server_name",
     "refused": "connection refused",
@@ -62,7 +62,7 @@ class Connection:
         self._messages = 0
 
     async def subscribe(self, wanted: Sequence[Subscription]) -> list[str]:
-        """Return, once the first sample is in, the paths that the switch refused."""
+        """Subscribe and wait for the first sample. Return the paths that the switch refused."""
         accepted: list[Subscription] = []
         rejection = None
         for origin in dict.fromkeys(each.origin for each in wanted):  # Few switches mix them.
@@ -78,7 +78,7 @@ class Connection:
         return [each.path for each in wanted if each not in accepted]
 
     async def follow(self, seconds: float) -> None:
-        """Wait this long, unless a stream ends."""
+        """Wait this many seconds, or raise as soon as a stream ends."""
         done, _ = await asyncio.wait(self._readers, timeout=seconds, return_when="FIRST_COMPLETED")
         for reader in done:
             reader.result()
@@ -90,7 +90,7 @@ class Connection:
     async def _subscribe_group(
         self, group: list[Subscription], encoding: str
     ) -> list[Subscription]:
-        """One unknown path fails a whole request, so then each is tried alone."""
+        """Subscribe to the paths. One unknown path fails them all, so then each is tried alone."""
         with suppress(_RefusedError):
             await self._start(group, encoding)
             return group
@@ -122,7 +122,8 @@ class Connection:
     async def _read(self, request: Any, synced: asyncio.Future[None]) -> None:
         call = self._stub.Subscribe(metadata=self._metadata)
         try:
-            with suppress(asyncio.InvalidStateError, grpc.aio.AioRpcError):  # Reading says why.
+            # The read reports the error.
+            with suppress(asyncio.InvalidStateError, grpc.aio.AioRpcError):
                 await call.write(request)
             async for reply in call:
                 self._messages += 1

@@ -1,4 +1,4 @@
-"""What the switches have said, as one batch with their cabling."""
+"""Turns the switches' latest values into one batch, with their cabling."""
 
 import re
 from collections import Counter
@@ -49,7 +49,7 @@ class Fabric:
             stated = short_host(best_text(updates.leaves, "hostname"))
             self._stated[target] = stated or self._stated.get(target) or host_of(str(target))
         uses = Counter(self._stated.values())
-        # Switches that still have their factory name go by their addresses.
+        # Switches that share a name, such as the factory's, are named by their addresses.
         names = {x: name if uses[name] == 1 else str(x) for x, name in self._stated.items()}
         self.names = names
         rows, times = [], []
@@ -60,7 +60,7 @@ class Fabric:
                     rows.append(row := parse_port(port, leaves))
                     times.append(self._sampled_at(leaves, updates.last))
                     self._record_far_end(row, leaves, updates.last, reported)
-        # A switch forgets a neighbour when its link goes down, which is just when it is wanted.
+        # Old neighbours are kept, because a switch forgets one as soon as its link goes down.
         taken = {*reported, *reported.values()}
         kept = {
             near: far
@@ -82,7 +82,7 @@ class Fabric:
         )
 
     def _sampled_at(self, leaves: list[Leaf], last: float) -> float:
-        """When its counters came, unless they were not sent again because none had changed."""
+        """Return when a port's counters arrived. Unchanged counters count as sent just now."""
         counted = max((leaf.heard for leaf in leaves if is_counter(leaf)), default=last)
         return counted if counted > last - _SAME_ROUND * self._interval else last
 

@@ -12,24 +12,28 @@ from fabwatch.model.settings import ConfigPath
 
 
 class SwitchSettings(CollectorSettings):
-    type: Literal["gnmi"] = "gnmi"  # Ethernet switches.
+    type: Literal["gnmi"] = "gnmi"  # Ethernet switches, over gNMI.
     # Host lists of `HOST` or `HOST:PORT`. The default port is 9339.
     targets: tuple[TargetList, ...] = Field(min_length=1)
-    tls: bool = True  # Without it, everything is sent in the clear, the password too.
-    ca_file: ConfigPath | None = None  # The PEM certificates to trust, not the system's.
+    tls: bool = True  # Whether to use TLS. Without it, even the password is sent unencrypted.
+    ca_file: ConfigPath | None = None  # PEM certificates to trust in place of the system's.
     cert_file: ConfigPath | None = None  # A client certificate, in PEM.
-    key_file: ConfigPath | None = None  # Its unencrypted key.
+    key_file: ConfigPath | None = None  # The client certificate's unencrypted key.
     server_name: str | None = None  # The name in the certificates, if it is not the target's.
-    username: str | None = Field(default=None, pattern=r"^[ -~]+$")  # A user who may read.
-    password_file: SecretFile | None = None  # Holds the password.
-    password_env: SecretVariable | None = None  # Or a variable that holds it.
-    vendor: str | None = None  # `cumulus`, `junos` or `nvos`, to ask for its paths as well.
-    origin: str = ""  # Of the OpenConfig paths, for a switch that wants `openconfig`.
-    suppress_redundant: bool = False  # Ask only for what changed. Some switches refuse it.
-    path: tuple[PathRule, ...] = ()  # A gNMI path of your own.
-    # Hosts' interfaces, each with the name of its RDMA device.
+    # A user who may read the switches.
+    username: str | None = Field(default=None, pattern=r"^[ -~]+$")
+    password_file: SecretFile | None = None  # A file that holds the password.
+    password_env: SecretVariable | None = None  # Or an environment variable that holds it.
+    # `cumulus`, `junos` or `nvos`, to subscribe to that vendor's own paths too.
+    vendor: str | None = None
+    origin: str = ""  # The origin of the OpenConfig paths, for a switch that needs `openconfig`.
+    # Whether to ask only for values that changed. Some switches refuse this.
+    suppress_redundant: bool = False
+    path: tuple[PathRule, ...] = ()  # An extra gNMI path to subscribe to.
+    # Maps each host interface's name to the name of its RDMA device.
     adapters: dict[str, str] = Field(default_factory=dict)
-    exclude: tuple[str, ...] = ()  # Patterns for a switch, an interface or `switch:interface`.
+    # Patterns of switches, interfaces or `switch:interface` to leave out.
+    exclude: tuple[str, ...] = ()
 
     @field_validator("targets")
     @classmethod

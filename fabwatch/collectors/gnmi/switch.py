@@ -1,4 +1,4 @@
-"""One switch's subscription, kept alive between sweeps."""
+"""Keeps one switch's subscription open between sweeps, and reconnects when it fails."""
 
 import asyncio
 import logging
@@ -51,7 +51,7 @@ class Switch:
                 await self._subscribe()
             except FabwatchError as error:
                 self.error = str(error)
-            except Exception as error:  # One switch must not end for good, or end the others.
+            except Exception as error:  # A bug must not stop this switch's retries, or the others.
                 if not self.error:
                     log.exception("%s: unexpected failure", self.target)
                 self.error = f"unexpected failure: {type(error).__name__}"
@@ -63,14 +63,14 @@ class Switch:
             await asyncio.sleep(backoff.next_delay())
 
     async def _subscribe(self) -> None:
-        self.leaves = Leaves(self._table)  # What it said before it went away may no longer hold.
+        self.leaves = Leaves(self._table)  # Values from before the reconnection may be stale.
         wanted = self._table.subscriptions(self._settings.vendor, self._settings.origin)
         connection = Connection(self.target, self._settings, self._interval, self._on_update)
         try:
             self.refused = await connection.subscribe(wanted)
             self.live, self.error, self._last_message_at = True, None, time.monotonic()
             self._on_change()
-            # A switch that loses power closes nothing.
+            # A switch that loses power does not close the connection, so silence must time out.
             timeout = _SILENT_SAMPLES * max(SLOW_INTERVAL, self._interval)
             while (left := self._last_message_at + timeout - time.monotonic()) > 0:
                 await connection.follow(left)

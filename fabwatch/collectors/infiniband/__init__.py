@@ -1,1 +1,1 @@
-"""A whole InfiniBand fabric, read in-band from one node."""
+"""Collects a whole InfiniBand fabric in-band, from one node."""

@@ -1,4 +1,4 @@
-"""Why the fabric cannot be reached, in terms of what to do about it."""
+"""Explains why the fabric cannot be reached, and what to do about it."""
 
 import os
 from pathlib import Path
@@ -9,7 +9,7 @@ DEVICES = Path("/dev/infiniband")
 
 
 def explain(stderr: str, device: str | None, devices: Path = DEVICES) -> SourceError:
-    """The tools say only that they cannot open the port."""
+    """Find the cause of a failed scan. The tools say only that they cannot open the port."""
     nodes = sorted(devices.glob("umad*"))
     denied = [node for node in nodes if not os.access(node, os.R_OK | os.W_OK, effective_ids=True)]
     if "UMAD port" not in stderr and "ABI version" not in stderr:

@@ -1,4 +1,4 @@
-"""Every switch and adapter port of an InfiniBand fabric, from one management node."""
+"""Collects every switch and adapter port of an InfiniBand fabric, from one management node."""
 
 import logging
 from dataclasses import replace
@@ -32,14 +32,16 @@ log = logging.getLogger(__name__)
 
 class InfinibandSettings(FabricSettings):
     type: Literal["infiniband"] = "infiniband"  # A whole InfiniBand fabric, in band.
-    # Datagrams or commands. `auto` takes the first that works.
+    # Whether to send datagrams directly or run commands. `auto` uses the first that works.
     method: Literal["auto", "direct", "commands"] = "auto"
-    library: str = "libibumad.so.3"  # Its name or absolute path.
-    in_flight: int = Field(default=32, ge=1, le=256)  # The most unanswered datagrams.
-    in_flight_per_switch: int = Field(default=4, ge=1, le=256)  # The same for one switch.
-    query_timeout: Period = Field(default=0.2, ge=0.001, le=60)  # For each datagram.
-    retries: int = Field(default=1, ge=0, le=10)  # For each datagram.
-    forwarding_tables: bool = False  # Read the switches' routes too.
+    library: str = "libibumad.so.3"  # The name or absolute path of libibumad.
+    # The most datagrams that may be unanswered at once.
+    in_flight: int = Field(default=32, ge=1, le=256)
+    # The most datagrams that may be unanswered by one switch.
+    in_flight_per_switch: int = Field(default=4, ge=1, le=256)
+    query_timeout: Period = Field(default=0.2, ge=0.001, le=60)  # The timeout of a datagram.
+    retries: int = Field(default=1, ge=0, le=10)  # How often a datagram is retried.
+    forwarding_tables: bool = False  # Whether to read the switches' routes too.
 
     def build(self, name: str, context: CollectorContext) -> Collector:
         return InfinibandCollector(name, self, context)
@@ -111,7 +113,7 @@ class InfinibandCollector(Collector):
             return health
         nodes = len(np.unique(watch.targets.lids[watch.targets.lids > 0])) or 1
         failing = nodes if self._awaits_manager else watch.silent_lids
-        # The daemon knows such nodes from an earlier scan, and has counted them already.
+        # Only a single sweep adds these. The daemon has counted them from an earlier scan.
         unknown = self._discoverer.unanswered if self._is_only_sweep else 0
         return replace(health, targets=nodes + unknown, failing=failing + unknown)
 
@@ -158,14 +160,14 @@ class InfinibandCollector(Collector):
         counters = await reader.counters(targets, watch.reachable)
         time = (began + self._clock()) / 2
         answered = np.logical_or.reduce([each.raw != MISSING for each in counters.values()])
-        # Its own port answers regardless.
+        # This node's own port answers even when the fabric does not.
         is_silent = np.count_nonzero(answered) <= (len(targets) - len(targets.excluded) > 2)
         waited, self._awaits_manager = self._awaits_manager, False
         if is_silent:
             self._discoverer.suspects_change = True
             if not await self._diags.own_port_awaits_manager():
                 raise SourceError("the fabric does not answer; is this node's own link up?")
-            # Nothing has an address, but a scan needs none.
+            # With no subnet manager there are no LIDs, but a scan does not need them.
             self._awaits_manager, nobody = True, np.zeros(len(targets), np.bool_)
             gauges = await self._diags.states(targets, nobody, watch.turn if waited else 0)
             counters = {}

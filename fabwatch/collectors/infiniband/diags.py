@@ -1,4 +1,4 @@
-"""Counters and port states through the infiniband-diags commands: slower, but no library."""
+"""Reads counters and port states with the infiniband-diags commands, which need no library."""
 
 import asyncio
 import os
@@ -48,7 +48,7 @@ class Tools:
         return await commands.run(tool, *self._options, *arguments, seconds=self._seconds)
 
     async def start(self, name: str, *arguments: str) -> Process:
-        """For output too large to hold. The caller reads it, and ends the process."""
+        """Start a command whose output is too large to hold. The caller reads it and ends it."""
         tool = commands.find_tool(name, "infiniband-diags")
         return await commands.start(tool, *self._options, *arguments)
 

@@ -1,4 +1,4 @@
-"""Counters and port states by management datagrams, sent from a worker process."""
+"""Reads counters and port states with management datagrams, sent from a worker process."""
 
 import asyncio
 import pickle
@@ -32,7 +32,7 @@ class DirectReader:
         self._process: Process | None = None
         self._targets: Targets | None = None
         self._capabilities: Bytes = np.zeros(0, np.uint8)
-        self.manager_lids: set[int] = set()  # Of the ports that say that they run a manager.
+        self.manager_lids: set[int] = set()  # The ports that advertise a subnet manager.
 
     async def open(self) -> None:
         if self._process is None:
@@ -64,7 +64,7 @@ class DirectReader:
         return counters
 
     async def states(self, targets: Targets, urgent: Bools, turn: int) -> dict[str, Floats]:
-        # Both ends of a cable take the same turn, so that they tell one story.
+        # Both ends of a cable are queried in the same sweep, so that their states agree.
         due = np.minimum(np.arange(len(targets)), targets.far) % STATE_SWEEPS == turn % STATE_SWEEPS
         answered, data = await self._query(Attribute.PORT_INFO, targets, urgent | due)
         self._record_managers(targets, answered & ~targets.on_switch, data)
@@ -104,7 +104,7 @@ class DirectReader:
         for start in range(0, len(rows), _CHUNK):
             chunk = rows[start : start + _CHUNK]
             lids = targets.lids[chunk]
-            # As long as it takes if every node is dead.
+            # The timeout allows for every node being dead.
             rounds = 4 * len(np.unique(lids)) / limits.in_flight + 4
             seconds = 10 + rounds * limits.timeout_ms * (limits.retries + 1) / 1000
             await self.open()
@@ -113,7 +113,7 @@ class DirectReader:
         return answered, data
 
     async def _call_worker(self, request: object, seconds: float) -> Any:
-        """On any failure the worker is ended, and the next query starts a new one."""
+        """Send the worker a request. Any failure ends it, and the next query starts a new one."""
         process = self._process
         assert process
         assert process.stdin

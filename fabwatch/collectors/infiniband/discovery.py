@@ -1,4 +1,4 @@
-"""Runs ibnetdiscover in the background, and no more often than the fabric should have to bear."""
+"""Runs ibnetdiscover in the background, at a limited rate to spare the fabric."""
 
 import asyncio
 import logging
@@ -40,12 +40,12 @@ class Discoverer:
         self._targets: Targets | None = None
         self._whole: Targets | None = None  # The same with nothing excluded.
         self.cache = Path(self._folder.name) / "fabric"  # Saves ibqueryerrors a scan of its own.
-        self.switches: dict[int, Device] = {}  # By GUID, those that have told a scan their model.
+        self.switches: dict[int, Device] = {}  # By GUID, the switches whose model is known.
         self.suspects_change = False
-        self.unanswered = 0  # Ports of the last scan whose neighbour did not say what it is.
+        self.unanswered = 0  # The number of neighbours that did not answer the last scan.
 
     async def targets(self) -> Targets:
-        """The latest cabling. Only the first call waits for a scan."""
+        """Return the latest cabling. Only the first call waits for a scan."""
         if self._targets is None:
             self._targets = await self._scan()
         if self.refresh.is_due(after=self._min_gap if self.suspects_change else None):
@@ -67,7 +67,7 @@ class Discoverer:
         self.suspects_change = False
         fresh = self.cache.with_suffix(".new")
         fresh.unlink(missing_ok=True)
-        # It exits 0 even when nodes time out, which the inventory allows for.
+        # ibnetdiscover exits 0 even when nodes time out. The inventory allows for that.
         output = await self._tools.run("ibnetdiscover", "--cache", str(fresh))
         if output.status:
             raise explain(output.stderr + output.stdout + output.error_text, self._device)

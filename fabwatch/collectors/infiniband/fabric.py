@@ -1,4 +1,4 @@
-"""The way into a fabric. Collectors that share these settings name its ports alike."""
+"""Settings that the InfiniBand collectors share, so that they all name ports alike."""
 
 import re
 
@@ -18,7 +18,7 @@ from fabwatch.util.units import DAY, MINUTE
 
 
 class NamingSettings(CollectorSettings):
-    node_name_map: ConfigPath | None = None  # A node name map of infiniband-diags.
+    node_name_map: ConfigPath | None = None  # A node name map, in the format of infiniband-diags.
 
     def namer(self, context: CollectorContext) -> Namer:
         names = load_node_name_map(self.node_name_map) if self.node_name_map else {}
@@ -26,15 +26,16 @@ class NamingSettings(CollectorSettings):
 
 
 class FabricSettings(NamingSettings):
-    # The adapter to work through. By default the library chooses.
+    # The adapter that connects to the fabric. By default the library chooses one.
     device: str | None = Field(default=None, pattern=r"^\w[\w.-]*$")
-    port: int | None = Field(default=None, ge=1, le=254)  # That adapter's port.
+    port: int | None = Field(default=None, ge=1, le=254)  # The port of that adapter.
     exclude: tuple[str, ...] = ()  # Names or patterns of nodes, ports or GUIDs to leave out.
-    m_key_file: SecretFile | None = None  # Holds the M_Key, as `0x` and hex digits.
-    m_key_env: SecretVariable | None = None  # Or a variable that holds it.
-    discover_every: Period = 5 * MINUTE  # Time between full scans.
-    discover_at_most_every: Period = 0.5 * MINUTE  # The same after a change.
-    forget_after: Period = 7 * DAY  # When a cable that no scan has seen is dropped.
+    m_key_file: SecretFile | None = None  # A file that holds the M_Key, as `0x` and hex digits.
+    m_key_env: SecretVariable | None = None  # Or an environment variable that holds it.
+    discover_every: Period = 5 * MINUTE  # The time between full scans.
+    # The time between scans while the cabling is changing.
+    discover_at_most_every: Period = 0.5 * MINUTE
+    forget_after: Period = 7 * DAY  # How long to remember a cable that scans no longer see.
 
     def m_key(self) -> int:
         """Read the M_Key, which is 0 if none is configured."""

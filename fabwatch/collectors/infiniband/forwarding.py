@@ -1,4 +1,4 @@
-"""Runs dump_fts in the background: it takes one datagram for every 64 addresses of every switch."""
+"""Reads the switches' forwarding tables in the background, since dump_fts is slow."""
 
 import asyncio
 import logging
@@ -43,7 +43,7 @@ class RouteReader:
         self._settled_at = self._clock() + _REROUTING
 
     def latest(self, targets: Targets) -> Routes | None:
-        """Never waits, and gives the same object until a table changes."""
+        """Return the last routes without waiting, as the same object until a table changes."""
         if self._targets is not None and targets is not self._targets:
             self.expect_change()
         self._targets = targets
@@ -96,7 +96,7 @@ class RouteReader:
         return tables
 
     async def _pieces(self, output: asyncio.StreamReader) -> AsyncIterator[str]:
-        """Whole tables, a few at a time. It can take minutes, so only silence times out."""
+        """Yield a few whole tables at a time. A dump can take minutes: only silence times out."""
         held = bytearray()
         while True:
             async with asyncio.timeout(self._timeout):
@@ -111,7 +111,7 @@ class RouteReader:
 
 
 def _merge(before: Routes | None, fresh: _Tables, targets: Targets) -> tuple[Routes | None, str]:
-    """The tables under the cabling's names, and a note. A silent switch keeps its last table."""
+    """Merge new tables into the routes, and add a note. A silent switch keeps its last table."""
     on_switch = zip(targets.ports, targets.on_switch.tolist(), strict=True)
     names = {port.guid: port.node for port, is_switch in on_switch if is_switch}
     old = {table.guid: table for table in before.tables} if before else {}

@@ -1,4 +1,4 @@
-"""The fabric's cabling, built up from scans that may each be partial."""
+"""Builds up the fabric's cabling from scans that may each be partial."""
 
 from collections.abc import Mapping
 
@@ -13,7 +13,7 @@ from fabwatch.model.topology import Port, Topology
 
 
 class Inventory:
-    """A scan omits a link that is down and a node that timed out, so absence proves nothing.
+    """The known cables. A scan omits links that are down and nodes that time out, so they are kept.
 
     A cable is dropped when one of its ends is seen cabled elsewhere, or after a long absence.
     """
@@ -27,7 +27,7 @@ class Inventory:
         self._targets: Targets | None = None
 
     def sync_state(self, codec: StateCodec) -> None:
-        """Without it, a link that went down during a restart would never be asked about."""
+        """Save or restore the cables, so that a link that fails during a restart is noticed."""
         self._namer.sync_state(codec)
         known, seen_at = self._known, self._seen_at
         scanned_at = codec.value("scanned_at", float, max(seen_at.values(), default=0))
@@ -45,14 +45,13 @@ class Inventory:
             self._seen_at = {end: absent.get(end, scanned_at) for end in known.cables}
 
     def merge(self, scan: Discovery, now: float) -> Targets:
-        """Return the same object as before unless something has changed."""
+        """Add a scan, and return the ports to query: the same object until something changes."""
         old = self._known
-        if self._targets is None:  # The time that fabwatch was stopped is no cable's absence.
+        if self._targets is None:  # Time while fabwatch was stopped does not count as absence.
             stopped = now - max(self._seen_at.values(), default=now)
             self._seen_at = {end: time + stopped for end, time in self._seen_at.items()}
-        self._seen_at = self._seen_at | dict.fromkeys(
-            scan.cables, now
-        )  # `sync_state` may be reading it.
+        # The dict is replaced, not updated, because `sync_state` may be reading it.
+        self._seen_at = self._seen_at | dict.fromkeys(scan.cables, now)
         kept = {
             end: cable
             for end, cable in old.cables.items()
@@ -68,7 +67,7 @@ class Inventory:
         guids = {guid for guid, _ in cables}
         taken = set(scan.lids.values())  # An absent node's address may have been given away.
         lids = {end: lid for end, lid in old.lids.items() if lid not in taken} | scan.lids
-        # Of a node that timed out, a scan has only what its neighbours say.
+        # For a node that timed out, a scan has only what its neighbours report.
         whole = {guid: each for guid, each in scan.devices.items() if each.ports}
         kept_whole = {guid: each for guid, each in old.devices.items() if each.ports}
         devices = old.devices | scan.devices | kept_whole | whole
@@ -90,7 +89,7 @@ class Inventory:
         return self._targets
 
     def _empty_ports(self, known: Discovery, cabled: Mapping[End, Port]) -> list[End]:
-        """The switch ports where the plan has a cable, and no scan has seen one."""
+        """List the switch ports where the plan has a cable that no scan has seen."""
         names = {guid: port.node for (guid, _), port in cabled.items()} if self._planned else {}
         return [
             (guid, number)

@@ -1,4 +1,4 @@
-"""Asks which subnet managers there are, and their states."""
+"""Finds the subnet managers and reads their states."""
 
 import asyncio
 import logging
@@ -35,10 +35,10 @@ class ManagerReader:
     async def read(
         self, targets: Targets, flagged: set[int], in_init: bool
     ) -> tuple[Manager, ...] | None:
-        """Those that answer. None if they cannot be asked, or if timeouts would hold up a sweep.
+        """Return the managers that answer, or None if the poll failed or is still running.
 
-        `flagged` are the LIDs that say that they run one, which a master may not have noticed yet.
-        `in_init` is about this node's own port.
+        `flagged` are the LIDs that advertise a manager, which the master may not have noticed yet.
+        `in_init` says that this node's own port is in Init.
         """
         if not self._is_pending:
             self.refresh.start(self._poll(targets, set(flagged), in_init))
@@ -76,7 +76,7 @@ class ManagerReader:
         return managers
 
     async def _read_by_route(self, targets: Targets, flagged: set[int]) -> list[Manager]:
-        """A port in Init reaches no LID, so silence there would not show that they have gone."""
+        """Query the managers by directed route, because a port in Init cannot reach any LID."""
         output = await self._tools.run("smpquery", "--Direct", "portinfo", "0")
         own, named = parse_port_lids(output.stdout)
         routes, managers = await asyncio.to_thread(targets.routes_from, own), []
@@ -86,7 +86,7 @@ class ManagerReader:
         return sorted(managers)
 
     async def _query(self, *address: str) -> Manager | None:
-        # Never an argument after the address: with one, sminfo sets the manager's state.
+        # Never pass an argument after the address: sminfo would then set the manager's state.
         output = await self._tools.run("sminfo", *_TIMEOUT, *address)
         manager = parse_sminfo(output.stdout)
         if not manager and _NO_ANSWER not in output.stdout + output.stderr:

@@ -1,4 +1,4 @@
-"""What the direct path and the fallback have in common."""
+"""The ports to query, and the interface of the direct reader and the command reader."""
 
 from dataclasses import dataclass, replace
 from typing import Protocol
@@ -22,7 +22,8 @@ class Targets:
     far: Indices  # Its own row, for a port whose cable no scan has seen.
     on_switch: Bools
     port_guids: tuple[int, ...]  # A switch's ports have its node GUID.
-    excluded: tuple[int, ...] = ()  # Rows. They have no address, so nothing asks them.
+    # The rows of excluded ports. Their LID is 0, so nothing queries them.
+    excluded: tuple[int, ...] = ()
 
     def __len__(self) -> int:
         return len(self.ports)
@@ -31,7 +32,7 @@ class Targets:
         return next((self.ports[row].node for row in which(self.lids == lid)), None)
 
     def routes_from(self, lid: int) -> dict[int, str]:
-        """A shortest directed route from the port with that LID to each other LID."""
+        """Find a shortest directed route from the port with that LID to each other LID."""
         lids, far = self.lids.tolist(), self.far.tolist()
         rows: dict[int, list[int]] = {}
         for row in which(self.lids > 0).tolist():
@@ -53,9 +54,9 @@ class Targets:
 
 
 class Reader(Protocol):
-    """Both calls return whole columns, unknown wherever a port was not asked or did not answer."""
+    """Reads whole columns, in which a port that was not queried or did not answer is unknown."""
 
     async def counters(self, targets: Targets, wanted: Bools) -> dict[str, Counter]: ...
 
     async def states(self, targets: Targets, urgent: Bools, turn: int) -> dict[str, Floats]:
-        """Ask the urgent ports now, and every port once in `STATE_SWEEPS` turns."""
+        """Query the urgent ports now, and every port once in `STATE_SWEEPS` sweeps."""

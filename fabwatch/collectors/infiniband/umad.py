@@ -1,4 +1,4 @@
-"""Pipelined management datagrams through libibumad. It blocks, so only the worker uses it."""
+"""Sends pipelined management datagrams through libibumad. It blocks, so only the worker uses it."""
 
 import ctypes
 import errno
@@ -29,7 +29,7 @@ class Limits(NamedTuple):
 
 
 class Pipeline:
-    """Chooses which query goes next, within a cap in all and a cap per node."""
+    """Chooses the next query, within a total limit and a limit for each node."""
 
     def __init__(self, lids: list[int], in_flight: int, per_node: int) -> None:
         self._lids, self._cap = lids, in_flight
@@ -86,7 +86,7 @@ class UmadPort:
         self._header = self._library.umad_size()  # It grows when the port is opened.
 
     def query(self, attribute: Attribute, lids: Indices, ports: Indices) -> tuple[Bools, Bytes]:
-        """Ask each LID about a port. Return which answered, and a row of data for each."""
+        """Query one port at each LID. Return which answered, and a row of data for each."""
         management_class, _, size = attribute.value
         limits, header, fd = self._limits, self._header, self._fd
         is_subnet = management_class == SUBNET_CLASS
@@ -133,7 +133,7 @@ class UmadPort:
 
 
 def build_request(attribute: Attribute, header: int, m_key: int) -> ctypes.Array[ctypes.c_char]:
-    """All but the address. The datagram comes after `header` bytes of the library's own."""
+    """Build a request with no address yet. The datagram follows the library's `header` bytes."""
     management_class, attribute_id, _ = attribute.value
     request = ctypes.create_string_buffer(header + _MAD_SIZE)
     struct.pack_into(">BBBB12xH", request, header, 1, management_class, 1, _GET, attribute_id)

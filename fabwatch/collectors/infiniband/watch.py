@@ -1,4 +1,4 @@
-"""Decides whose state cannot wait for its turn."""
+"""Chooses the ports whose state must be queried now, ahead of the regular rotation."""
 
 from collections.abc import Mapping
 
@@ -40,7 +40,7 @@ class StateWatch:
 
     @property
     def reachable(self) -> Bools:
-        """An adapter whose link is down or in Init would only time out, and such are many."""
+        """The ports worth querying. An adapter whose link is down or in Init would time out."""
         reachable: Bools = self.targets.on_switch | ~self._out_of_service[self.targets.far]
         return reachable
 
@@ -58,17 +58,17 @@ class StateWatch:
         return out
 
     def urgent(self, counters: Mapping[str, Counter]) -> Bools:
-        """Both ends of each link that moved, fell silent, came back, or is down or in Init."""
+        """Select both ends of each link that bounced, began or ceased to answer, or is down."""
         missing = np.full(len(self.targets), MISSING)
         counts = np.array([counters[x].raw if x in counters else missing for x in _LINK_COUNTERS])
         known = counts != MISSING
-        # A fall is a clear, which tells nothing of the link.
+        # A counter that fell was cleared, which says nothing about the link.
         rose = known & (counts > self._counts)
         moved, self._bounced = rose.any(axis=0), bool(rose[0].any())
         answered = known.any(axis=0)
         urgent = moved | (answered != self._answered) | self._unsettled | self._out_of_service
         stuck = counters.get("link_downs")
-        if stuck:  # It has stopped counting, so only its state can show a bounce.
+        if stuck:  # A saturated counter has stopped, so only the port's state can show a bounce.
             urgent |= answered & (stuck.raw == stuck.ceiling)
         self._fell_silent = bool(np.any(self._answered & ~answered & self.reachable))
         self._misses = (self._misses + 1) * (~answered & self.reachable)
@@ -77,7 +77,7 @@ class StateWatch:
         return either_end
 
     def record(self, gauges: Mapping[str, Floats]) -> bool:
-        """Take the states that were read, and say whether the cabling may have changed."""
+        """Record the states that were read, and return whether the cabling may have changed."""
         unknown = np.full(len(self.targets), np.nan, np.float32)
         state = np.array([gauges.get(name, unknown) for name in _STATE])
         differs = (state != self._state) & ~np.isnan(state) & ~np.isnan(self._state)

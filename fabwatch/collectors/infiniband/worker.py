@@ -1,4 +1,4 @@
-"""The process that holds libibumad, so that a crash or a hang in it spares the daemon.
+"""The worker process that calls libibumad, so that a crash or a hang cannot stop the daemon.
 
 It reads pickled requests from its parent on stdin, and answers each with a result or an error.
 """

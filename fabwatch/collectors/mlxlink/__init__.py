@@ -1,1 +1,1 @@
-"""Raw BER and modules through mlxlink, a port at a time."""
+"""Collects raw BER and module data with mlxlink, one port at a time."""

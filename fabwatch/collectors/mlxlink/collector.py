@@ -1,4 +1,4 @@
-"""Raw BER, lanes, FEC histograms and modules, read a port at a time in the background."""
+"""Collects raw BER, lanes, FEC histograms and modules, one port at a time in the background."""
 
 from dataclasses import replace
 from typing import Literal
@@ -23,7 +23,7 @@ from fabwatch.util.units import MINUTE
 
 _RANK = 4  # Its samples are the sparsest.
 _POLL_TIMEOUT = 30
-# Seen once an hour, state and downs would only confuse the sources that see them every sweep.
+# A port may be polled only once an hour, so its state and downs are left to faster sources.
 # The printed ratios are averages since the last clear; the counts give the present ones.
 _LEFT_OUT = (
     *("up", "enabled", "link_downs", "link_recoveries", "symbol_errors"),
@@ -33,12 +33,15 @@ _LEFT_OUT = (
 
 class MlxlinkSettings(FabricSettings):
     type: Literal["mlxlink"] = "mlxlink"  # Raw BER and modules of InfiniBand ports, in turn.
-    scope: Literal["fabric", "local"] = "fabric"  # Every port, or only this host's adapters.
-    command: tuple[str, ...] = ()  # What to run. With none, `mlxlink`, else `mstlink`.
-    ports_per_second: float = Field(default=2, ge=0.001, le=1000)  # The most visits begun.
-    parallel: int = Field(default=4, ge=1, le=64)  # The most visits at once.
-    revisit: Period = MINUTE  # The least time between two visits to a port.
-    root: ConfigPath = sysfs.ROOT  # For `local`: where the devices are listed.
+    # Whether to poll every port, or only this host's adapters.
+    scope: Literal["fabric", "local"] = "fabric"
+    # The command to run. The default is `mlxlink`, or else `mstlink`.
+    command: tuple[str, ...] = ()
+    # The most polls to start in a second.
+    ports_per_second: float = Field(default=2, ge=0.001, le=1000)
+    parallel: int = Field(default=4, ge=1, le=64)  # The most polls to run at once.
+    revisit: Period = MINUTE  # The least time between two polls of a port.
+    root: ConfigPath = sysfs.ROOT  # For `local`: the sysfs folder that lists the devices.
     host: str | None = None  # For `local`: this host's name, by default its short one.
 
     def build(self, name: str, context: CollectorContext) -> Collector:
@@ -57,7 +60,7 @@ class MlxlinkCollector(Collector):
         self._poller: Poller | None = None
 
     async def collect(self) -> Batch:
-        """What has arrived since the last call. Only the first waits, for one port."""
+        """Return the readings since the last call. Only the first call waits, for one port."""
         settings = self._settings
         if self._poller is None:
             tool = Tool(find_command(settings.command), min(settings.timeout, _POLL_TIMEOUT))
@@ -89,7 +92,7 @@ class MlxlinkCollector(Collector):
         self._tools.close()
 
     async def _find_ports(self) -> ReachablePorts:
-        """The same object until something changes."""
+        """Return the ports to poll, as the same object until something changes."""
         settings, known = self._settings, self._reachable
         if settings.scope == "local":
             host = settings.host or sysfs.this_host()

@@ -1,4 +1,4 @@
-"""Whose turn it is. Suspects go first, but never take two turns running from the others."""
+"""Chooses the next port to poll. Suspect links go first, but get at most every other poll."""
 
 import math
 import zlib
@@ -12,7 +12,7 @@ from fabwatch.model.topology import Port
 class PollQueue:
     def __init__(self, revisit: float) -> None:
         self._revisit = revisit
-        # By identity, the longest unvisited first: each stop, and when it was last visited.
+        # Each target and when it was last polled, by identity and oldest first.
         self._queue: OrderedDict[str, tuple[PollTarget, float]] = OrderedDict()
         self._suspects: list[str] = []
         self._suspects_turn = True
@@ -26,7 +26,7 @@ class PollQueue:
         return len(self._suspects)
 
     def set_targets(self, targets: Iterable[PollTarget]) -> None:
-        """Take new cabling. A port keeps its place, and new ones are mixed to spread the load."""
+        """Replace the targets. A known port keeps its place, and new ones are shuffled."""
         visited = {key: at for key, (_, at) in self._queue.items()}
         fresh = {target.port.identity: target for target in targets}
         order = sorted(fresh, key=lambda x: (visited.get(x, -math.inf), zlib.crc32(x.encode())))
@@ -38,7 +38,7 @@ class PollQueue:
         self._suspects = [key for key in keys if key in self._queue]
 
     def next(self, now: float) -> PollTarget | None:
-        """None if no port is due on a device that is free. Give the stop back to `done`."""
+        """Return a port that is due and whose device is free, if any. Pass it to `done` later."""
         suspect, regular = self._due_suspect(now), self._due_regular(now)
         key = suspect if suspect and (self._suspects_turn or not regular) else regular
         if key is None:

@@ -1,4 +1,4 @@
-"""Runs the tool over the rota in the background, within a cap on its rate and on runs at once."""
+"""Polls the queued ports in the background, within limits on rate and concurrency."""
 
 import asyncio
 import logging
@@ -15,7 +15,7 @@ from fabwatch.util.tasks import cancel
 from fabwatch.util.units import duration_text, plural, printable
 
 _FIRST_TRIES = 4  # Failures after which the first call stops waiting.
-_MAX_FAILURES = 40  # Failures running. Ports come in mixed order, so this is no single dead node.
+_MAX_FAILURES = 40  # Failures in a row. Ports are shuffled, so this is more than one dead node.
 _MAX_IDLE = 1.0  # Seconds.
 
 log = logging.getLogger(__name__)
@@ -34,25 +34,25 @@ class Poller:
         self._tasks: set[asyncio.Task[None]] = set()
         self._slots, self._tried = asyncio.Semaphore(limit.parallel), asyncio.Event()
         self._arrived: dict[str, tuple[Row, float]] = {}
-        self._has_ber: dict[str, bool] = {}  # Each port's last visit.
-        self._failed: dict[str, str] = {}  # Why, where it failed.
+        self._has_ber: dict[str, bool] = {}  # Whether each port's last poll gave error counts.
+        self._failed: dict[str, str] = {}  # The error of each port whose last poll failed.
         self._failures = 0
-        self._seconds: float | None = None  # That a visit takes.
+        self._seconds: float | None = None  # The average duration of a poll.
         self._first_read: str | None = None
 
     @property
     def failing(self) -> int:
-        """The number of ports whose last visit failed."""
+        """The number of ports whose last poll failed."""
         return len(self._failed)
 
     async def begin(self) -> None:
-        """Start, if need be, and wait until it is known whether the tool works."""
+        """Start polling if it has not begun, and wait until it is known whether the tool works."""
         if not self._tasks:
             self._tasks.add(asyncio.create_task(self._dispatch()))
         await self._tried.wait()
 
     def drain(self) -> list[tuple[Row, float]]:
-        """Each port's latest reading since the last call, with its time."""
+        """Return each port's latest reading since the last call, with its time."""
         arrived, self._arrived = list(self._arrived.values()), {}
         if (
             not arrived
@@ -60,22 +60,24 @@ class Poller:
             and (not self._first_read or self._is_failing(_MAX_FAILURES))
         ):
             reason = next(reversed(self._failed.values()))
-            raise SourceError(f"no port could be read, of {len(self.queue):,} in reach: {reason}")
+            raise SourceError(
+                f"no port could be read, of the {len(self.queue):,} to poll: {reason}"
+            )
         return arrived
 
     def describe(self, ports: int) -> str:
-        """In round terms, since the daemon logs a note whenever it changes."""
-        in_reach, suspects, revisit = len(self.queue), self.queue.suspects, self._limit.revisit
+        """Describe the progress in round numbers, since every change of the note is logged."""
+        count, suspects, revisit = len(self.queue), self.queue.suspects, self._limit.revisit
         rate = min(self._limit.per_second, self._limit.parallel / max(self._seconds or 1, 1e-3))
         to_suspects = min(suspects / revisit, rate / 2)
-        apart = max((in_reach - suspects) / (rate - to_suspects), revisit)
+        apart = max((count - suspects) / (rate - to_suspects), revisit)
         often = max(suspects / to_suspects if suspects else 2 / rate, revisit)
         note = (
-            f"raw BER of {in_reach:,} of {plural(ports, 'port')} is in reach, each visited about"
-            f" every {_roughly(apart)} and suspects every {_roughly(often)}"
+            f"raw BER of {count:,} of {plural(ports, 'port')} can be read, each about"
+            f" every {_roughly(apart)} and suspect links every {_roughly(often)}"
         )
-        if len(self._has_ber) >= in_reach:
-            note += f"; {sum(self._has_ber.values()):,} gave error counts on their last visit"
+        if len(self._has_ber) >= count:
+            note += f"; {sum(self._has_ber.values()):,} gave error counts on their last poll"
         elif self._first_read:
             note += f"; the first round is under way, and {self._first_read}"
         if self._failed:
@@ -92,14 +94,14 @@ class Poller:
         await cancel(*self._tasks)
 
     def _is_failing(self, times: int) -> bool:
-        """The same few suspects failing again and again are not the whole fabric."""
+        """Whether that many different ports have failed, and that many polls in a row."""
         return min(self._failures, len(self._failed)) >= min(times, len(self.queue))
 
     async def _dispatch(self) -> None:
         gap = 1 / self._limit.per_second
         while True:
             await self._slots.acquire()
-            # What it waits for is mostly the clock, which sets no event.
+            # A port becomes due as time passes, so there is no event to wait for.
             while (target := self.queue.next(self._clock())) is None:  # noqa: ASYNC110
                 await asyncio.sleep(min(gap, _MAX_IDLE))
             task = asyncio.create_task(self._poll(target))
@@ -111,7 +113,7 @@ class Poller:
         key, began = target.port.identity, time.monotonic()
         try:
             row = await self._tool.read(target)
-        except Exception as error:  # One port must not end the visits to the others.
+        except Exception as error:  # One port must not stop the polls of the others.
             if not isinstance(error, SourceError) and not self._failures:
                 log.exception("mlxlink: unexpected failure on %s", target.port)
             self._failures += 1

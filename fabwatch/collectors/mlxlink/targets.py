@@ -1,4 +1,4 @@
-"""The ports that the tool can be pointed at, and how it wants each one named."""
+"""Finds the ports that mlxlink can read, and the arguments that address each."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -22,11 +22,11 @@ class PollTarget(NamedTuple):
 class ReachablePorts(NamedTuple):
     targets: tuple[PollTarget, ...]
     topology: Topology
-    ports: int  # All that are not excluded, in reach or not.
+    ports: int  # The number of ports that are not excluded, whether reachable or not.
 
 
 def in_band(targets: Targets, switches: Mapping[int, Device], via: str) -> ReachablePorts:
-    """`via` follows each LID: the adapter and port to work through, if any."""
+    """List a fabric's ports. `via` is the suffix of each LID that names the local adapter."""
     reachable = []
     for port, lid, on_switch in zip(
         targets.ports, targets.lids.tolist(), targets.on_switch.tolist(), strict=True
@@ -40,7 +40,7 @@ def in_band(targets: Targets, switches: Mapping[int, Device], via: str) -> Reach
 
 
 def panel_place(switch: Device, number: int) -> str | None:
-    """-p takes the place on the panel, not the port's number. A guess would blame another cable."""
+    """Return the panel position that -p takes. An unknown model gives None, not a wrong cable."""
     if switch.device_id not in UNSPLIT_PORTS:
         return str(number) if switch.device_id in _SWITCH_IB else None
     second_half = ""
@@ -52,7 +52,7 @@ def panel_place(switch: Device, number: int) -> str | None:
 
 
 def local(root: Path, host: str, exclude: tuple[str, ...]) -> ReachablePorts:
-    """Named as the sysfs collector names them."""
+    """List this host's ports, named as the sysfs collector names them."""
     ports = sysfs.find_ports(root, host, exclude)
     reachable = tuple(
         PollTarget(port, port.port) for port in ports if port.port.startswith("mlx5_")

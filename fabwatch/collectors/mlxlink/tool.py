@@ -1,4 +1,4 @@
-"""One run of mlxlink, or of its open-source twin mstlink. It is only ever asked to show."""
+"""Runs mlxlink, or its open-source twin mstlink, with options that only read."""
 
 import contextlib
 import os
@@ -27,7 +27,7 @@ def find_command(configured: tuple[str, ...]) -> tuple[str, ...]:
 class Tool:
     def __init__(self, command: tuple[str, ...], seconds: float) -> None:
         self._command, self._seconds = command, seconds
-        self._no_histogram: set[str] = set()  # Devices on which asking for it spoils the rest.
+        self._no_histogram: set[str] = set()  # Devices that fail when asked for a histogram.
 
     async def read(self, target: PollTarget) -> Row:
         if target.device not in self._no_histogram:
@@ -45,7 +45,7 @@ class Tool:
         address = "-d", target.device, *(("-p", target.place) if target.place else ())
         output = await commands.run(*self._command, *address, *_SHOW, *more, seconds=self._seconds)
         try:
-            # It exits 1 if any part failed, and prints the others all the same.
+            # The tool exits 1 if any part failed, but still prints the other parts.
             parsed = mlxlink.parse_mlxlink(decode(output.stdout.encode()))
             if parsed.readings:
                 return parse_port(target.port, parsed.readings[0].fields)

@@ -1,1 +1,1 @@
-"""This host's NVLink and PCIe links."""
+"""Collects this host's NVLink and PCIe links."""

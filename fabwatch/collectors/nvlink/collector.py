@@ -1,4 +1,4 @@
-"""NVLink and the GPUs' PCIe links from nvidia-smi, and the adapters' PCIe links from sysfs."""
+"""Collects NVLink and GPU PCIe links from nvidia-smi, and adapter PCIe links from sysfs."""
 
 import math
 from collections.abc import Iterator
@@ -28,9 +28,10 @@ _MATRIX_EVERY = HOUR
 
 class NvlinkSettings(CollectorSettings):
     type: Literal["nvlink"] = "nvlink"  # This host's NVLinks and PCIe links.
-    root: ConfigPath = sysfs.ROOT  # Where the adapters are listed.
+    root: ConfigPath = sysfs.ROOT  # The sysfs folder that lists the adapters.
     host: str | None = None  # This host's name. The default is its short name.
-    exclude: tuple[str, ...] = ()  # Names or patterns of GPUs (`gpu7`) and RDMA devices.
+    # Names or patterns of GPUs (`gpu7`) and RDMA devices to leave out.
+    exclude: tuple[str, ...] = ()
 
     def build(self, name: str, context: CollectorContext) -> Collector:
         return NvlinkCollector(name, self, context)
@@ -103,7 +104,7 @@ class NvlinkCollector(Collector):
         return gpu.row(self._host, index, known.get(index))
 
     async def _refresh_matrix(self) -> None:
-        # It cannot be told to leave a device out.
+        # `nvidia-smi topo` opens every device, including those that are excluded.
         if self._matrix_timer.is_due() and not self._settings.exclude:
             self._matrix_timer.restart()
             with suppress(SourceError, ParseError):
@@ -125,7 +126,7 @@ class NvlinkCollector(Collector):
 
 
 def _adapters(root: Path, exclude: tuple[str, ...]) -> Iterator[tuple[str, Path]]:
-    """One for each PCIe link: a card's functions share theirs, and a virtual one has none."""
+    """List one device for each PCIe link, skipping a card's other and virtual functions."""
     cards = set()
     for folder in sorted(root.glob("*")):
         if not matches_any(exclude, folder.name):
@@ -136,7 +137,7 @@ def _adapters(root: Path, exclude: tuple[str, ...]) -> Iterator[tuple[str, Path]
 
 
 def _within_slot(gpu: Gpu, devices: Path) -> Gpu:
-    """nvidia-smi can give the GPU's own width as the most, in a slot that has fewer lanes."""
+    """Limit a GPU's maximum PCIe width to its slot's, which nvidia-smi may ignore."""
     slot = read_files((devices / gpu.address).resolve().parent, ("max_link_width",))
     lanes = pcie.width(slot.get("max_link_width", ""))
     if lanes and gpu.most_lanes and (gpu.lanes or 0) <= lanes < gpu.most_lanes:

@@ -1,4 +1,4 @@
-"""Asks nvidia-smi: about all the GPUs at once where it can, else about each."""
+"""Runs nvidia-smi for all the GPUs at once where it can, and otherwise for each in turn."""
 
 import asyncio
 import re
@@ -13,16 +13,16 @@ from fabwatch.formats.nvidia.query import Gpu, parse_query
 from fabwatch.util.errors import ParseError, SourceError
 
 _TIMEOUT = 20
-_MAX_TIMEOUTS = 3  # In a sweep. More questions to a stuck driver would only pile up.
+_MAX_TIMEOUTS = 3  # In one sweep. More calls to a stuck driver would only pile up.
 _LOST = re.compile(r"GPU is lost|Unable to determine the device handle")
-_MAX_GPUS = 32  # Tried by number, until one says how many there are.
+_MAX_GPUS = 32  # The numbers to try until an answer gives the count of GPUs.
 _NVLINK_QUERIES = (("-s",), ("-e",), ("-gt", "d"))
 
 
 class Answers(NamedTuple):
     gpus: dict[int, Gpu]
     links: dict[int, GpuLinks]
-    lost: list[int]  # They have fallen off the bus.
+    lost: list[int]  # GPUs that have fallen off the bus.
     errors: list[str]
 
 
@@ -41,7 +41,7 @@ async def count_gpus() -> int:
 class Smi:
     def __init__(self, host: str, is_excluded: Callable[[int], bool]) -> None:
         self._host, self._is_excluded = host, is_excluded
-        self._attached = 0  # The most that it has counted.
+        self._attached = 0  # The highest count of GPUs seen so far.
         self._timeouts = 0
         self._numbers: dict[str, int] = {}  # By address, as each GPU was first numbered.
 
@@ -51,7 +51,7 @@ class Smi:
         return {index for index in range(self._attached) if not self._is_excluded(index)}
 
     async def read(self) -> Answers:
-        _tool()  # Its lack is a matter of setup, and no GPU's trouble.
+        _tool()  # A missing tool is a setup error, not a GPU failure.
         answers, self._timeouts = Answers({}, {}, [], []), 0
         if not any(map(self._is_excluded, range(self._attached or _MAX_GPUS))):
             with suppress(SourceError):
@@ -67,7 +67,7 @@ class Smi:
         return self._as_first_numbered(answers)
 
     def _as_first_numbered(self, answers: Answers) -> Answers:
-        """Once the driver drops a GPU, it gives that one's number to the next."""
+        """Restore the original GPU numbers. The driver renumbers the GPUs after it drops one."""
         gpus = answers.gpus
         if all(gpu.address in self._numbers for gpu in gpus.values()):
             numbers = {index: self._numbers[gpu.address] for index, gpu in gpus.items()}
@@ -80,7 +80,7 @@ class Smi:
         for index, each in links.items():
             for link, row in each.links.items():
                 row.port = link_port(self._host, index, link)
-        # With a GPU excluded, one that has moved into its place is unread, and may be well.
+        # With a GPU excluded, one that has moved into its place is unread, and may be healthy.
         gone = sorted(self.expected - set(numbers.values()))
         lost = gone if len(self.expected) == self._attached and not self._timeouts else []
         errors = [f"gpu{index}: nvidia-smi does not list it" for index in gone]

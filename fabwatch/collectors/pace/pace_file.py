@@ -1,4 +1,4 @@
-"""Paces from a table that a job, or a site's own script, appends to or rewrites."""
+"""Reads job throughput from a table that a job or a site's script appends to or rewrites."""
 
 import math
 from collections.abc import Callable
@@ -18,7 +18,7 @@ _Series = tuple[Measure, str | None, str | None]
 
 class PaceFileSettings(SourceSettings):
     type: Literal["file"]  # A pace table.
-    path: ConfigPath  # It is read whenever it changes.
+    path: ConfigPath  # The file, which is read whenever it changes.
 
     def build(self, name: str, context: CollectorContext) -> "PaceFile":
         return PaceFile(self.path, context.clock)
@@ -49,7 +49,7 @@ class PaceFile(Source[tuple[JobThroughput, ...]]):
         now = self._clock()
         latest = {series: time for series, time in self._latest.items() if time > now - DAY}
         paces = load_pace(self._path, warnings.append)
-        # Rows from the future are followed apart, or one would shut out the true ones after it.
+        # Rows from the future are tracked separately, or one would block the true rows after it.
         ahead = {pace for pace in paces if pace.time > now + MAX_AHEAD}
         new = []
         for pace in paces:

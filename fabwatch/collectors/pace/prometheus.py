@@ -1,4 +1,4 @@
-"""Step times and tensor activity, by PromQL from a site's own Prometheus."""
+"""Reads step times and tensor activity from a site's Prometheus, with PromQL."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -34,14 +34,15 @@ _Label = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 
 class PrometheusPaceSettings(SourceSettings):
     type: Literal["prometheus"]  # Queries to a Prometheus server.
-    url: HttpUrl = Field(repr=False)  # The server.
-    token_file: SecretFile | None = None  # Holds a bearer token.
-    ca_file: ConfigPath | None = None  # The PEM certificates to trust, not the system's.
-    every: Period = 30.0  # Time between readings.
+    url: HttpUrl = Field(repr=False)  # The server's address.
+    token_file: SecretFile | None = None  # A file that holds a bearer token.
+    ca_file: ConfigPath | None = None  # PEM certificates to trust in place of the system's.
+    every: Period = 30.0  # The time between two readings.
     step_seconds: str | None = None  # PromQL for a job's step time.
-    tensor_activity: str | None = None  # PromQL. The default is DCGM's, and "" asks for none.
+    # PromQL for tensor activity. The default reads DCGM's metric, and "" turns it off.
+    tensor_activity: str | None = None
     job_label: _Label | None = None  # The label that names a series' job.
-    host_label: _Label | None = None  # The label that names its host.
+    host_label: _Label | None = None  # The label that names a series' host.
 
     @model_validator(mode="after")
     def _asks_something(self) -> Self:
@@ -108,7 +109,7 @@ class PrometheusPace(Source[tuple[JobThroughput, ...]]):
     def _paces(
         self, now: float, measure: Measure, samples: list[Sample]
     ) -> tuple[list[JobThroughput], str]:
-        """One for each job and host, however many ranks report it, and a note."""
+        """Average the samples of each job and host over its ranks, and add a note."""
         low, high = _PLAUSIBLE[measure]
         values: dict[tuple[str | None, str | None], list[float]] = {}
         junk = unlabelled = 0

@@ -1,1 +1,1 @@
-"""Where jobs come from."""
+"""Sources that list which jobs run on which hosts."""

@@ -1,4 +1,4 @@
-"""What Slurm and Kubernetes share: a list of jobs that must be read, and one of hosts that may."""
+"""The base of the Slurm and Kubernetes sources. Jobs are required, and host states optional."""
 
 import asyncio
 import time
@@ -41,7 +41,7 @@ class ClusterScheduler(Scheduler):
     @property
     @abstractmethod
     def method(self) -> str:
-        """How it reads, for the note."""
+        """How the scheduler is being read, for the source's note."""
 
     @abstractmethod
     async def list_jobs(self) -> Listing: ...

@@ -26,7 +26,7 @@ class _Listed(NamedTuple):
 class _Run(NamedTuple):
     listed: _Listed
     job: Job  # As reported.
-    widest: Job  # A job is taken apart host by host, but it ended on all of them.
+    widest: Job  # The job at its largest, since its hosts are released one by one as it ends.
 
 
 class RunHistory:
@@ -36,7 +36,7 @@ class RunHistory:
         self._lock = threading.Lock()  # Readings and checkpoints each have a thread.
 
     def sync_state(self, codec: StateCodec) -> None:
-        """Without it a restart would give a run a new start, or miss that it was requeued."""
+        """Save or restore the runs, so that a restart keeps their start times and requeues."""
         with self._lock:
             self._runs = codec.pairs("runs", str, _Run, self._runs)
             self._past = list(codec.rows("past", tuple[float, Job], self._past))
@@ -60,7 +60,7 @@ class RunHistory:
                 self._runs[name] = _Run(_Listed.from_entry(entry), entry.job, entry.job)
         for run in before.values():
             self._retire(run, now, now)
-        # A run that ended untold, and whose job is listed again, was requeued.
+        # A run that ended with no outcome, and whose job is listed again, was requeued.
         self._past = [
             (since, replace(job, outcome=Outcome.REQUEUED))
             if job.outcome is None and job.name in listed

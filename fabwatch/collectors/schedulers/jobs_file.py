@@ -1,4 +1,4 @@
-"""Jobs from a file that a site's own script keeps up to date."""
+"""Reads jobs from a file that a site's own script keeps up to date."""
 
 from typing import Literal
 
@@ -12,7 +12,7 @@ from fabwatch.util.threads import DaemonThreadExecutor
 
 class JobsFileSettings(SchedulerSettings):
     type: Literal["file"] = "file"  # A jobs table, or a scheduler's saved output.
-    path: ConfigPath  # It is read whenever it changes.
+    path: ConfigPath  # The file, which is read whenever it changes.
 
     def build(self, name: str, context: CollectorContext) -> Scheduler:
         return JobsFile(self)
@@ -25,7 +25,7 @@ class JobsFile(Scheduler):
         self._reader = DaemonThreadExecutor()
         self._version: Version | None = None
         self._loaded = Schedule()
-        self._load()  # A bad table at start is bad config. Later, it leaves the last jobs in place.
+        self._load()  # A bad table is a config error now. Later, the last good jobs are kept.
 
     async def read(self) -> Schedule:
         return await self._reader.call(self._load)

@@ -1,4 +1,4 @@
-"""Jobs from the Kubernetes API: the pods that hold GPUs."""
+"""Reads jobs from the Kubernetes API: the pods that hold GPUs."""
 
 import os
 from collections.abc import Callable
@@ -32,13 +32,15 @@ _Item = TypeVar("_Item")
 class KubernetesSettings(SchedulerSettings):
     type: Literal["kubernetes"] = "kubernetes"  # Pods that hold GPUs.
     every: Duration = 30.0  # The least time between two readings.
-    url: HttpUrl | None = None  # Of the API. With none, the pod's service account is used.
-    token_file: SecretFile | None = None  # Holds a bearer token.
+    # The API's address. By default the pod's own cluster and service account are used.
+    url: HttpUrl | None = None
+    token_file: SecretFile | None = None  # A file that holds a bearer token.
     ca_file: ConfigPath | None = None  # The PEM certificates to trust.
-    namespaces: tuple[Annotated[str, Field(pattern=r"^[a-z0-9-]+$")], ...] = ()  # With none, all.
+    # The namespaces to read. The default is all.
+    namespaces: tuple[Annotated[str, Field(pattern=r"^[a-z0-9-]+$")], ...] = ()
     job_label: str | None = None  # A label whose value names a pod's job.
     gpu_resources: tuple[str, ...] = kubernetes.GPU_RESOURCES  # The limits that count as GPUs.
-    page_size: Count = 500  # Items in one answer.
+    page_size: Count = 500  # The number of items to ask for in one request.
 
     def build(self, name: str, context: CollectorContext) -> Scheduler:
         return Kubernetes(self, context.clock)

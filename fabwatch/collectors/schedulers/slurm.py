@@ -1,4 +1,4 @@
-"""Jobs from Slurm, through squeue or slurmrestd."""
+"""Reads jobs from Slurm, through squeue or slurmrestd."""
 
 import base64
 import json
@@ -26,12 +26,14 @@ _NOT_FOUND = 404
 class SlurmSettings(SchedulerSettings):
     type: Literal["slurm"] = "slurm"  # Slurm, by its commands or by slurmrestd.
     every: Duration = 10.0  # The least time between two readings.
-    url: HttpUrl | None = None  # Of slurmrestd. With no `url` or `socket`, commands are run.
-    socket: ConfigPath | None = None  # Or its Unix socket.
-    token_file: SecretFile | None = None  # Holds a JWT, with or without `SLURM_JWT=` before it.
-    token_env: SecretVariable | None = None  # Or a variable that holds it.
+    # The address of slurmrestd. With no `url` or `socket`, Slurm's commands are run.
+    url: HttpUrl | None = None
+    socket: ConfigPath | None = None  # The Unix socket of slurmrestd, in place of `url`.
+    # A file that holds a JWT, with or without `SLURM_JWT=` before it.
+    token_file: SecretFile | None = None
+    token_env: SecretVariable | None = None  # Or an environment variable that holds it.
     user: str | None = None  # Sent as `X-SLURM-USER-NAME`. The default is the token's.
-    ca_file: ConfigPath | None = None  # The PEM certificates to trust, not the system's.
+    ca_file: ConfigPath | None = None  # PEM certificates to trust in place of the system's.
     # The default is the newest served, from `v0.0.44` back to `v0.0.37`.
     api_version: str | None = Field(default=None, pattern=r"^v0\.0\.[0-9]+$")
 
@@ -86,7 +88,7 @@ class SlurmRest(ClusterScheduler):
         return f"through slurmrestd {self._version}"
 
     async def list_jobs(self) -> Listing:
-        # The last that worked comes first. An upgrade of Slurm can take it away.
+        # Try the last working version first. An upgrade of Slurm can remove it.
         for version in dict.fromkeys((self._version, *self._versions)):
             if (body := await self._get(version, "jobs")) is not None:
                 self._version = version
@@ -105,7 +107,7 @@ class SlurmRest(ClusterScheduler):
         await self._client.close()
 
     async def _get(self, version: str, what: str) -> bytes | None:
-        """None if there is no such path."""
+        """Fetch a resource, or return None if this version has no such path."""
         try:
             url = f"{self._url}/slurm/{version}/{what}"
             return await self._client.get(url, headers=self._credentials())
@@ -125,7 +127,7 @@ class SlurmRest(ClusterScheduler):
 
 
 def _owner(token: str) -> str:
-    """Older versions want the user's name beside the token, although the token holds it."""
+    """Read the user's name from a JWT. Older versions of slurmrestd need it in a header too."""
     with suppress(ValueError, LookupError, TypeError):
         return str(json.loads(base64.urlsafe_b64decode(token.split(".")[1] + "=="))["sun"])
     return ""

@@ -1,1 +1,1 @@
-"""Exporters that a site already runs."""
+"""Scrapes the Prometheus exporters that a site already runs."""

@@ -1,4 +1,4 @@
-"""Hosts' and switches' ports, from node_exporter, dcgm-exporter and infiniband_exporter."""
+"""Collects ports from node_exporter, dcgm-exporter and infiniband_exporter."""
 
 import asyncio
 from dataclasses import dataclass, replace
@@ -29,7 +29,7 @@ RANK = 9  # After every source that reads a device itself.
 _MAX_CONCURRENT, _MAX_CONCURRENT_RETRIES = (
     64,
     32,
-)  # Dead hosts queue apart, so that they hold up no others.
+)  # Failing hosts have their own limit, so that they cannot delay the others.
 _MAX_BYTES = 256 << 20
 _WAIT_FOR_SCRAPES = 0.5  # Of an interval. A slower exporter's answer joins the next sweep.
 
@@ -38,16 +38,17 @@ class ScrapeSettings(CollectorSettings):
     type: Literal["prometheus"] = "prometheus"  # Exporters that are already installed.
     targets: tuple[TargetList, ...] = ()  # Host lists of `HOST`, `HOST:PORT` or a whole URL.
     file_sd: ConfigPath | None = None  # A Prometheus file_sd file of more targets.
-    token_file: SecretFile | None = None  # Holds a bearer token, which every target is sent.
+    # A file that holds a bearer token, which is sent to every target.
+    token_file: SecretFile | None = None
     ca_file: ConfigPath | None = None  # The PEM certificates to trust. With it, `https` is used.
-    # Hosts' interfaces, each with the name of its RDMA device.
+    # Maps each host interface's name to the name of its RDMA device.
     adapters: dict[str, str] = Field(default_factory=dict)
-    exclude: tuple[str, ...] = ()  # Patterns for a host, a device or `host:device`.
+    exclude: tuple[str, ...] = ()  # Patterns of hosts, devices or `host:device` to leave out.
 
     @model_validator(mode="after")
     def _has_targets(self) -> Self:
         if not self.targets and not self.file_sd:
-            raise ValueError('it needs targets, such as ["gpu[01-64]:9100"], or file_sd')
+            raise ValueError('give targets, such as ["gpu[01-64]:9100"], or file_sd')
         return self
 
     def build(self, name: str, context: CollectorContext) -> Collector:

@@ -1,4 +1,4 @@
-"""The exporters to scrape: those in the config, and those in a file_sd file."""
+"""Lists the exporters to scrape, from the config and from a file_sd file."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -21,7 +21,7 @@ class Targets:
         self.problem: str | None = None
 
     def current(self) -> list[Target]:
-        """A file that is missing or half written leaves the last targets in place."""
+        """Return the targets. If the file is missing or half written, the last ones are kept."""
         if self._file:
             try:
                 self._reread(self._file)
