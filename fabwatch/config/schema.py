@@ -35,8 +35,15 @@ from fabwatch.store.history import HistorySettings
 from fabwatch.util.errors import InputError
 from fabwatch.web.access import AccessSettings
 from fabwatch_exporters.metrics.exposition import MetricsSettings
+from fabwatch_exporters.receivers.alertmanager import AlertmanagerSettings
 from fabwatch_exporters.receivers.base import Receiver, ReceiverSettings
-from fabwatch_exporters.receivers.choice import AnyReceiver
+from fabwatch_exporters.receivers.discord import DiscordSettings
+from fabwatch_exporters.receivers.mattermost import MattermostSettings
+from fabwatch_exporters.receivers.mqtt import MqttReceiverSettings
+from fabwatch_exporters.receivers.pagerduty import PagerDutySettings
+from fabwatch_exporters.receivers.slack import SlackSettings
+from fabwatch_exporters.receivers.teams import TeamsSettings
+from fabwatch_exporters.receivers.webhook import WebhookSettings
 
 AnyCollector = (
     InfinibandSettings
@@ -52,6 +59,18 @@ AnyCollector = (
 )
 AnyScheduler = SlurmSettings | KubernetesSettings | JobsFileSettings
 AnyPace = PrometheusPaceSettings | PaceFileSettings
+
+AnyReceiver = (
+    WebhookSettings
+    | SlackSettings
+    | TeamsSettings
+    | DiscordSettings
+    | MattermostSettings
+    | PagerDutySettings
+    | AlertmanagerSettings
+    | MqttReceiverSettings
+)
+
 
 _Section = TypeVar("_Section", bound=AnyCollector | AnyScheduler | AnyPace | AnyReceiver)
 

@@ -1,13 +1,19 @@
-"""The base class of sources that list jobs."""
+"""The base classes of sources that list jobs."""
 
+import asyncio
 import time
 from abc import abstractmethod
+from collections.abc import Callable
 
 from fabwatch.collectors.base import Source, SourceSettings
 from fabwatch.collectors.periodic import Periodic
+from fabwatch.collectors.schedulers.history import RunHistory
+from fabwatch.formats.schedulers.listing import Listing
 from fabwatch.model.job import Schedule
 from fabwatch.model.settings import Duration
+from fabwatch.model.state_codec import StateCodec
 from fabwatch.util.errors import FabwatchError, SourceError
+from fabwatch.util.threads import DaemonThreadExecutor
 
 _EARLY = 0.02  # The share of `every` by which a tick may be early and still start a reading.
 
@@ -52,3 +58,41 @@ class Scheduler(Source[Schedule]):
 
 class SchedulerSettings(SourceSettings):
     every: Duration = 0.0  # The least time between two readings.
+
+
+class ClusterScheduler(Scheduler):
+    """Slurm or Kubernetes. The jobs must be read, but the hosts' states are optional."""
+
+    def __init__(self, settings: SchedulerSettings, clock: Callable[[], float]) -> None:
+        super().__init__(settings.every)
+        self._timeout, self._clock = settings.timeout, clock
+        self._history = RunHistory()
+        self._parser, self._history_thread = DaemonThreadExecutor(), DaemonThreadExecutor()
+        self._unschedulable: frozenset[str] = frozenset()
+
+    def sync_state(self, codec: StateCodec) -> None:
+        self._history.sync_state(codec)
+
+    async def read(self) -> Schedule:
+        deadline = time.monotonic() + self._timeout
+        entries, warnings = await self.list_jobs()
+        now, notes = self._clock(), [self.method, *warnings[:1]]
+        jobs = await self._history_thread.call(lambda: self._history.update(entries, now))
+        try:
+            async with asyncio.timeout((deadline - time.monotonic()) / 2):
+                self._unschedulable = await self.list_unschedulable()
+        except (FabwatchError, TimeoutError) as error:
+            notes.append(f"cannot tell which hosts are out of service: {str(error) or 'no answer'}")
+        self.note = "; ".join(notes)
+        return Schedule(jobs, self._unschedulable)
+
+    @property
+    @abstractmethod
+    def method(self) -> str:
+        """How the scheduler is being read, for the source's note."""
+
+    @abstractmethod
+    async def list_jobs(self) -> Listing: ...
+
+    @abstractmethod
+    async def list_unschedulable(self) -> frozenset[str]: ...

@@ -11,8 +11,7 @@ from yarl import URL
 
 from fabwatch.collectors.base import CollectorContext
 from fabwatch.collectors.http import HttpClient, HttpUrl, StatusError
-from fabwatch.collectors.schedulers.base import Scheduler, SchedulerSettings
-from fabwatch.collectors.schedulers.cluster import ClusterScheduler
+from fabwatch.collectors.schedulers.base import ClusterScheduler, Scheduler, SchedulerSettings
 from fabwatch.formats.schedulers import kubernetes
 from fabwatch.formats.schedulers.kubernetes import Page
 from fabwatch.formats.schedulers.listing import Listing

@@ -11,8 +11,7 @@ from pydantic import Field, model_validator
 from fabwatch.collectors import commands
 from fabwatch.collectors.base import CollectorContext
 from fabwatch.collectors.http import HttpClient, HttpUrl, StatusError
-from fabwatch.collectors.schedulers.base import Scheduler, SchedulerSettings
-from fabwatch.collectors.schedulers.cluster import ClusterScheduler
+from fabwatch.collectors.schedulers.base import ClusterScheduler, Scheduler, SchedulerSettings
 from fabwatch.formats.schedulers import slurm_json, squeue
 from fabwatch.formats.schedulers.listing import Listing
 from fabwatch.model.secret_settings import SecretFile, SecretVariable

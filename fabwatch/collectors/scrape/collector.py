@@ -1,7 +1,9 @@
 """Collects ports from node_exporter, dcgm-exporter and infiniband_exporter."""
 
 import asyncio
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Literal, Self
 
 import numpy as np
@@ -9,17 +11,18 @@ from pydantic import Field, model_validator
 
 from fabwatch.collectors.base import Collector, CollectorContext, CollectorSettings
 from fabwatch.collectors.http import HttpClient
-from fabwatch.collectors.scrape.targets import Targets
 from fabwatch.formats.infiniband.ib_names import Namer
 from fabwatch.formats.prometheus.exposition import Series, parse_exposition
+from fabwatch.formats.prometheus.file_sd import parse_file_sd
 from fabwatch.formats.prometheus.layout import Layout
 from fabwatch.formats.prometheus.meanings import is_wanted
-from fabwatch.formats.targets import Target, TargetList
+from fabwatch.formats.targets import Target, TargetList, host_of, parse_targets
 from fabwatch.model.batch import Batch, Source
 from fabwatch.model.secret_settings import SecretFile
 from fabwatch.model.settings import ConfigPath
 from fabwatch.model.source_health import DeadTarget, Exclusion, SourceHealth
-from fabwatch.util.errors import ParseError, SourceError
+from fabwatch.runtime.files import Version, naming, read_text, version_of
+from fabwatch.util.errors import InputError, ParseError, SourceError
 from fabwatch.util.hostnames import matches_any
 from fabwatch.util.tasks import cancel
 from fabwatch.util.threads import DaemonThreadExecutor
@@ -30,6 +33,7 @@ _MAX_CONCURRENT, _MAX_CONCURRENT_RETRIES = (
     64,
     32,
 )  # Failing hosts have their own limit, so that they cannot delay the others.
+_NODE_EXPORTER = 9100
 _MAX_BYTES = 256 << 20
 _WAIT_FOR_SCRAPES = 0.5  # Of an interval. A slower exporter's answer joins the next sweep.
 
@@ -56,6 +60,42 @@ class ScrapeSettings(CollectorSettings):
 
     def layout(self, namer: Namer) -> Layout:
         return Layout(namer, self.adapters, lambda name: matches_any(self.exclude, name))
+
+
+class Targets:
+    """The exporters to scrape, from the config and from a file_sd file."""
+
+    def __init__(self, listed: Sequence[str], file: Path | None, exclude: tuple[str, ...]) -> None:
+        self._listed = [each for text in listed for each in parse_targets(text, _NODE_EXPORTER)]
+        self._file, self._exclude = file, exclude
+        self._version: Version | None = None
+        self._current = self._kept([])
+        self.problem: str | None = None
+
+    def current(self) -> list[Target]:
+        """Return the targets. If the file is missing or half written, the last ones are kept."""
+        if self._file:
+            try:
+                self._reread(self._file)
+                self.problem = None
+            except InputError as error:
+                self.problem = str(error)
+        return self._current
+
+    def _reread(self, file: Path) -> None:
+        if (version := version_of(file)) != self._version:
+            if not (text := read_text(file)).strip():
+                raise InputError(f"{file}: it is empty; for no targets, write []")
+            with naming(file):
+                self._current = self._kept(parse_file_sd(text, _NODE_EXPORTER))
+            self._version = version
+
+    def _kept(self, found: list[Target]) -> list[Target]:
+        return [
+            target
+            for target in dict.fromkeys((*self._listed, *found))
+            if not matches_any(self._exclude, target.host, host_of(str(target)), str(target))
+        ]
 
 
 @dataclass(slots=True)
