@@ -2,7 +2,7 @@
 
 import time
 from pathlib import Path
-from typing import Annotated, cast
+from typing import Annotated
 
 import typer
 
@@ -69,10 +69,7 @@ def _of_files(
     plan = files.load_topology(topology, warn, settings.namer(warn))
     inputs = Inputs(plan, files.load_jobs(jobs, warn) if jobs else None)
     snapshot, _ = Engine(settings.rules, settings.interval).step(time.time(), (), inputs)
-    return cast(
-        WhatIfJson,
-        what_if.what_if(settings.rules, snapshot, expand_bracketed(targets), is_plan=True),
-    )
+    return what_if.what_if(settings.rules, snapshot, expand_bracketed(targets), is_plan=True)
 
 
 def _show(answer: WhatIfJson) -> None:

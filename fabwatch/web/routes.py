@@ -1,7 +1,7 @@
 """Every HTTP route. The server and the OpenAPI description are both built from this table."""
 
 from functools import cache
-from typing import Any, cast
+from typing import Any
 
 from aiohttp import web
 
@@ -102,7 +102,7 @@ async def _what_if(ctx: Context, query: requests.WhatIfQuery) -> Json[api.WhatIf
     def answer(snapshot: Snapshot) -> api.WhatIfJson:
         if not (targets := hostlist.expand_bracketed(query.target)):
             raise InputError("give a switch, NODE:PORT or a cable as ?target=")
-        return cast(api.WhatIfJson, what_if(ctx.published.rules, snapshot, targets))
+        return what_if(ctx.published.rules, snapshot, targets)
 
     ctx.published.need_a_fresh_sweep()
     return await ctx.cached(answer, "slow")

@@ -3,7 +3,6 @@
 import difflib
 import re
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -20,6 +19,7 @@ from fabwatch.engine.impact.removal import (
 )
 from fabwatch.engine.impact.traffic import PlacedJob, Traffic
 from fabwatch.engine.impact.workloads import workload_of
+from fabwatch.model.api import OversubscriptionJson, WhatIfJson
 from fabwatch.model.cost import Cost
 from fabwatch.model.estimate import NOTHING
 from fabwatch.model.rules import Rules
@@ -35,7 +35,7 @@ _RELIED_ON = frozenset({"pricing", "jobs", "flap"})
 
 def what_if(
     rules: Rules, snapshot: Snapshot, targets: Sequence[str], is_plan: bool = False
-) -> dict[str, Any]:
+) -> WhatIfJson:
     """Assess taking the targets down. With `is_plan`, the snapshot is only a cabling file."""
     wiring, now, gbps = snapshot.wiring, snapshot.time, snapshot.working_gbps
     links = sorted({link for target in targets for link in links_of(wiring, target)})
@@ -82,6 +82,7 @@ def what_if(
     after = np.where(np.isin(wiring.link_of, links), np.float32(0), gbps)
     lost = sum((loss * placed.job.gpus for placed, loss in removal.losses.items()), NOTHING)
     cost = Cost(lost, price=rules.impact.price).to_json()
+    money = cost["money"]
     ranked = sorted(removal.losses.items(), key=lambda x: -x[1].expected * x[0].job.gpus)
     return {
         "time": iso_time(now),
@@ -101,7 +102,7 @@ def what_if(
             for placed, loss in ranked
         ],
         "gpus_lost": cost["gpus_lost"],
-        "money": cost["money"] and {x: cost["money"][x] for x in ("currency", "per_hour")},
+        "money": money and {"currency": money["currency"], "per_hour": money["per_hour"]},
         "hosts_cut_off": removal.hosts_cut_off,
         "adapters_cut_off": [wiring.ports[port].to_json() for port in removal.adapters_cut_off],
         "oversubscription": _worst_oversubscription(paths, gbps, after),
@@ -163,7 +164,9 @@ def _notes(snapshot: Snapshot, links: list[int], running: list[PlacedJob]) -> li
     return notes
 
 
-def _worst_oversubscription(paths: Paths, gbps: Floats, after: Floats) -> dict[str, Any] | None:
+def _worst_oversubscription(
+    paths: Paths, gbps: Floats, after: Floats
+) -> OversubscriptionJson | None:
     """Describe the most oversubscribed switch, among those that get worse if any do."""
     before, then = (oversubscription(paths, each) for each in (gbps, after))
     candidates = then > before if (then > before).any() else ~np.isnan(then)
