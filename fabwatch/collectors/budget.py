@@ -9,6 +9,7 @@ import numpy as np
 
 from fabwatch.model.batch import Batch, Counter
 from fabwatch.model.finding import Severity
+from fabwatch.model.remedy import Remedy, Verb
 from fabwatch.model.source_health import SourceWarning
 from fabwatch.model.topology import Port, Topology
 from fabwatch.util.errors import SourceError
@@ -194,5 +195,5 @@ def _over_budget(refused: _Names, since: float) -> SourceWarning:
             f" {MAX_PORTS_PER_NODE:,} ports for a node, {MAX_FORMER_PORTS:,} former ports for a"
             f" source, and {MAX_PORTS:,} ports in all."
         ),
-        action="Add the devices that come and go to the source's `exclude`, and reload.",
+        remedy=Remedy(Verb.EXCLUDE_TRANSIENT_DEVICES),
     )

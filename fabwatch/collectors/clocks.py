@@ -12,6 +12,7 @@ import numpy as np
 
 from fabwatch.model.batch import Batch
 from fabwatch.model.finding import Severity
+from fabwatch.model.remedy import Remedy, Verb
 from fabwatch.model.source_health import SourceWarning
 from fabwatch.model.topology import Port
 from fabwatch.util.units import MINUTE, duration_text, list_some
@@ -72,5 +73,5 @@ def wrong_clock(names: Sequence[str], since: float, error: str = "wrong") -> Sou
         since=since,
         summary=f"the clock of {list_some(names)} is {error}",
         cause="Its timestamps are wrong, so fabwatch dates its samples by when they arrive.",
-        action=f"Check NTP on {list_some(names)}.",
+        remedy=Remedy(Verb.CHECK_NTP, detail=list_some(names)),
     )

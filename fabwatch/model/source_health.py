@@ -9,6 +9,7 @@ from typing_extensions import TypedDict
 
 from fabwatch.model.finding import Severity
 from fabwatch.model.json_types import SchemaOf, Time
+from fabwatch.model.remedy import Remedy
 from fabwatch.model.topology import Port
 from fabwatch.util.units import iso_time, rounded
 
@@ -51,7 +52,7 @@ class SourceWarning(NamedTuple):
     since: float
     summary: str
     cause: str
-    action: str
+    remedy: Remedy
 
 
 class Exclusion(NamedTuple):

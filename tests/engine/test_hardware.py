@@ -1,4 +1,4 @@
-"""What a technician is told: labels, modules, and links that are not cables."""
+"""What an incident gives a technician: labels, modules, and links that are not cables."""
 
 import numpy as np
 import pytest

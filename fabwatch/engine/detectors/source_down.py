@@ -209,7 +209,7 @@ def _warning(source: SourceHealth, warning: SourceWarning) -> Finding:
         began_at=warning.since,
         summary=f"Source {source.name}: {warning.summary}",
         cause=warning.cause,
-        remedies=(Remedy(Verb.STORED_TEXT, Target("source", source.name), warning.action),),
+        remedies=(warning.remedy._replace(target=Target("source", source.name)),),
         evidence={"source": source.name},
     )
 

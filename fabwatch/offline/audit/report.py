@@ -41,14 +41,6 @@ def select_nodes(pattern: str | None) -> NodeSelector:
     return NodeSelector(hostlist.expand("*" if pattern is None else pattern))
 
 
-class NodeFilter(NodeSelector):
-    def __init__(self, pattern: str | None) -> None:
-        super().__init__(hostlist.expand("*" if pattern is None else pattern))
-
-    def __call__(self, name: str) -> bool:
-        return self.matches(name)
-
-
 def audit(
     rules: Rules, data: AuditData, selector: NodeSelector, warnings: Sequence[str] = ()
 ) -> dict[str, Any]:
