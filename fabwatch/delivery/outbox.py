@@ -240,7 +240,7 @@ def _subject(alert: Alert) -> Hashable:
     """Return an alert's subject. A later alert with the same subject replaces an earlier one."""
     if alert.incident is None or alert.type is AlertType.REPORT:
         return alert.id
-    key: str = alert.incident["key"]  # Not its id: a pager knows an incident by this.
+    key = alert.incident["key"]  # Not its id: a pager knows an incident by this.
     return (key, alert.type) if alert.type is AlertType.ACKNOWLEDGED else key
 
 

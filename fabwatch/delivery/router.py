@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import uuid
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
 
@@ -12,7 +12,7 @@ from fabwatch.formats.hostlist import parse_patterns
 from fabwatch.model.alert import Alert, AlertType
 from fabwatch.model.controls import Silence
 from fabwatch.model.finding import Severity
-from fabwatch.model.incident import Event, EventType, Incident
+from fabwatch.model.incident import Event, EventType, Incident, IncidentJson
 from fabwatch.model.snapshot import Snapshot
 from fabwatch.store.database import Database
 from fabwatch.util.hostnames import NodeSelector
@@ -38,7 +38,7 @@ class AlertFactory:
     def __init__(self, fabric: str, page: str, snapshot: Snapshot, events: Sequence[Event]) -> None:
         self._fabric, self._page, self.snapshot, self.events = fabric, page, snapshot, events
         self.unresolved = {incident.id: incident for incident in snapshot.incidents}
-        self._made: dict[tuple[int, AlertType], tuple[str, Mapping[str, Any]]] = {}
+        self._made: dict[tuple[int, AlertType], tuple[str, IncidentJson]] = {}
 
     def ended(self, numbers: set[int]) -> dict[int, Incident]:
         known = (*self.snapshot.resolved, *(event.incident for event in self.events))

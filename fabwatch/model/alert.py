@@ -1,11 +1,12 @@
 """What receivers are sent. It is plain JSON inside, so that it can wait on disk."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any
+from typing import Annotated, Any
 
 from fabwatch.model.finding import Severity
+from fabwatch.model.incident import IncidentJson
+from fabwatch.model.json_types import SchemaOf
 from fabwatch.util.units import iso_time
 
 
@@ -24,7 +25,9 @@ class Alert:
     type: AlertType
     time: float
     fabric: str
-    incident: Mapping[str, Any] | None = None  # None in a test, and in a window's report.
+    # None in a test, and in a window's report. It is stored and loaded without validation, so an
+    # alert that another release queued keeps its fields.
+    incident: Annotated[IncidentJson, SchemaOf(dict[str, Any])] | None = None
     text: tuple[str, ...] = ()  # Of a report or a test: its title, then its lines.
     url: str | None = None  # Where the page shows it.
     was: Severity | None = None  # What this receiver was last told of the incident.

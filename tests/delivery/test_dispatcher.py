@@ -8,7 +8,8 @@ import pytest
 
 from fabwatch.delivery.router import AlertFactory
 from fabwatch.model.controls import Command, Remark, Silence
-from fabwatch.web import api
+from fabwatch.web import answers
+from fabwatch.web.requests import IncidentsQuery
 from fabwatch_exporters.receivers.base import Receiver, ReceiverSettings
 from tests.support.alerts import ROUTING_KEY
 from tests.support.monitoring import monitoring, until
@@ -268,7 +269,7 @@ async def test_500_faults_at_once_are_one_digest_in_every_chat_and_all_in_the_ap
             rig.set_link(f"h{host}:mlx5_0", **HALF)
         await monitor.steps(3)
         await monitor.delivered()
-        listed = api.listing(monitor.snapshot, api.parse_query("incidents", {}), monitor.records)
+        listed = answers.incidents(monitor.snapshot, IncidentsQuery(), monitor.records)
     assert len(listed["incidents"]) == 500
     for server in servers.values():
         server.__exit__()

@@ -55,7 +55,7 @@ def test_every_env_key_refuses_a_pasted_value():
         f"{section.__name__}.{key}": field.annotation
         for section in sections(Config)
         for key, field in section.model_fields.items()
-        if key.endswith("_env") and section.__name__ != "AccessSettings"
+        if key.endswith("_env")
     }
     assert "UfmSettings.token_env" in fields
     assert [key for key, kind in fields.items() if kind != SecretVariable | None] == []

@@ -1,12 +1,12 @@
 """Combines several alerts into one message, with the costliest incident first."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 from urllib.parse import urldefrag
 
 from fabwatch.model.alert import Alert, AlertType
 from fabwatch.model.finding import Severity
+from fabwatch.model.incident import IncidentJson
 from fabwatch.model.wording import brief_cost_text, summed_cost_text
 from fabwatch.util.units import plural
 from fabwatch_exporters.receivers.escaping import cut
@@ -45,26 +45,28 @@ def digest(alerts: Sequence[Alert]) -> Message:
     )
 
 
-def _urgency(incident: Mapping[str, Any]) -> tuple[float, ...]:
+def _urgency(incident: IncidentJson) -> tuple[float, ...]:
     """Return a sort key like `Incident.urgency`, with resolved incidents last."""
     impact, severity = incident["impact"], Severity(incident["severity"])
     return (
         incident["state"] == "resolved",
         severity is Severity.INFO,
-        *(-impact[cost]["expected"] for cost in ("gpus_lost", "gpu_hours_lost")),
+        -impact["gpus_lost"]["expected"],
+        -impact["gpu_hours_lost"]["expected"],
         -severity.level,
-        *(-impact[gpus] for gpus in ("gpus_stranded", "gpus_at_risk")),
+        -impact["gpus_stranded"],
+        -impact["gpus_at_risk"],
         incident["id"],
     )
 
 
-def _totals(incidents: Sequence[Mapping[str, Any]]) -> tuple[str, str]:
+def _totals(incidents: Sequence[IncidentJson]) -> tuple[str, str]:
     states = Counter(map(state_of, incidents))
     counts = ", ".join(f"{states[state]:,} {state}" for state in _STATES if states[state])
     return f"{counts}.", f"Cost: {summed_cost_text([each['impact'] for each in incidents])}"
 
 
-def _line(incident: Mapping[str, Any]) -> str:
+def _line(incident: IncidentJson) -> str:
     state = state_of(incident)
     notes = [
         cut(incident["summary"], _MAX_SUMMARY),

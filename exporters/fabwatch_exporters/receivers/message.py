@@ -1,13 +1,15 @@
 """Builds the text of an alert, which is the same for every receiver."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Any
 from urllib.parse import quote
 
 from fabwatch.model.alert import Alert, AlertType
+from fabwatch.model.controls import RemarkJson
+from fabwatch.model.incident import IncidentJson
 from fabwatch.model.kinds import Kind
+from fabwatch.model.topology import PortJson
 from fabwatch.model.wording import cost_text
 from fabwatch.util.units import duration_text, list_some, plural
 from fabwatch_exporters.receivers.escaping import cut, escape_mentions
@@ -73,19 +75,18 @@ def message(alert: Alert) -> Message:
     return Message.create(f"{title} (incident {incident['id']})", lines, (), tone, alert.url)
 
 
-def state_of(incident: Mapping[str, Any]) -> str:
+def state_of(incident: IncidentJson) -> str:
     """Return "merged", "resolved", "closed" (recovery was not seen), or else the severity."""
     if incident.get("merged_into") is not None:
         return "merged"
     if incident["state"] != "resolved":
-        return str(incident["severity"])
+        return incident["severity"]
     return "closed" if incident.get("unverified") else "resolved"
 
 
-def repair_failed(incident: Mapping[str, Any]) -> bool:
-    return (
-        incident["state"] != "resolved" and (incident.get("repair") or {}).get("state") == "failed"
-    )
+def repair_failed(incident: IncidentJson) -> bool:
+    repair = incident.get("repair")
+    return incident["state"] != "resolved" and repair is not None and repair["state"] == "failed"
 
 
 def _lines(texts: Sequence[str]) -> tuple[str, ...]:
@@ -93,18 +94,18 @@ def _lines(texts: Sequence[str]) -> tuple[str, ...]:
     return tuple(line for line in lines if line)
 
 
-def _status_lines(incident: Mapping[str, Any]) -> Iterator[str]:
+def _status_lines(incident: IncidentJson) -> Iterator[str]:
     if (whole := incident.get("merged_into")) is not None:
         yield f"Other links share this fault, so it continues as part of incident {whole}."
         return
     ongoing = incident["state"] != "resolved"
-    if not ongoing:
-        opened, ended = (datetime.fromisoformat(incident[x]) for x in ("opened_at", "resolved_at"))
+    if not ongoing and (resolved_at := incident["resolved_at"]):
+        opened, ended = map(datetime.fromisoformat, (incident["opened_at"], resolved_at))
         yield f"It was open for {duration_text((ended - opened).total_seconds())}."
     if repair_failed(incident):
         yield _remark("The repair{by} did not hold", incident["repair"])
     if incident["state"] == "acknowledged":
-        yield _remark("Acknowledged{by}", incident.get("acknowledged") or {})
+        yield _remark("Acknowledged{by}", incident.get("acknowledged"))
     if not Kind(incident["kind"]).traits.blind_spot:
         yield f"Cost: {cost_text(incident['impact'], ongoing)}"
     elif ongoing:  # A blind spot has no known cost, so its cause is given instead.
@@ -113,15 +114,15 @@ def _status_lines(incident: Mapping[str, Any]) -> Iterator[str]:
         yield f"Action: {incident['action']}"
 
 
-def _remark(words: str, remark: Mapping[str, Any]) -> str:
-    by = f" by {remark['by']}" if remark.get("by") else ""
-    return words.format(by=by) + (f" ({remark['comment']})." if remark.get("comment") else ".")
+def _remark(words: str, remark: RemarkJson | None) -> str:
+    by, comment = (remark.get("by"), remark.get("comment")) if remark else (None, None)
+    return words.format(by=f" by {by}" if by else "") + (f" ({comment})." if comment else ".")
 
 
-def _where(incident: Mapping[str, Any]) -> str:
+def _where(incident: IncidentJson) -> str:
     ports, cable = incident["ports"], incident.get("cable")
     if len(ports) > 2:
-        racks = sorted({port["rack"] for port in ports if port.get("rack")})
+        racks = sorted({rack for port in ports if (rack := port.get("rack"))})
         inside = f" in rack{'s' * (len(racks) > 1)} {list_some(racks, 4)}" if racks else ""
         place = plural(len(ports), "port") + inside if racks or cable else ""
     else:
@@ -132,7 +133,7 @@ def _where(incident: Mapping[str, Any]) -> str:
     return f"Where: {', '.join(known)}" if known else ""
 
 
-def _end(port: Mapping[str, Any]) -> str:
-    words = {"rack": "rack", "label": "panel"}
-    notes = ", ".join(f"{word} {port[key]}" for key, word in words.items() if port.get(key))
+def _end(port: PortJson) -> str:
+    places = {"rack": port.get("rack"), "panel": port.get("label")}
+    notes = ", ".join(f"{word} {place}" for word, place in places.items() if place)
     return f"{port['node']}:{port['port']}" + (f" ({notes})" if notes else "")

@@ -38,18 +38,18 @@ class Neighbours:
             return self._topology
         self._timer.restart()
         try:
-            heard = await _query()
+            listed = await _query()
         except (SourceError, ParseError) as error:
             self.note = f"{'keeping the last' if self._known else 'no'} cabling from LLDP: {error}"
             return self._topology
-        self._confirmed_at |= dict.fromkeys(heard, now)
-        moved = set(heard.values())
+        self._confirmed_at |= dict.fromkeys(listed, now)
+        moved = set(listed.values())
         kept = {
             name: neighbour
             for name, neighbour in self._known.items()
             if neighbour not in moved and now - self._confirmed_at[name] < _FORGET_AFTER
         }
-        self._known = {name: x for name, x in sorted((kept | heard).items()) if name in interfaces}
+        self._known = {name: x for name, x in sorted((kept | listed).items()) if name in interfaces}
         self._confirmed_at = {name: self._confirmed_at[name] for name in self._known}
         by_port = {interfaces[name].port.port: x for name, x in self._known.items()}
         if (topology := cabling(self._host, by_port)) != self._topology:
