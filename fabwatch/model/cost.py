@@ -71,6 +71,7 @@ class Cost:
 
     def total_json(self) -> TotalCostJson:
         hours = self.gpu_hours_lost
+        total = hours.to_json()
         money: MoneyJson | None = None
         if self.price:
             money = {
@@ -79,8 +80,11 @@ class Cost:
                 "per_hour": (self.gpus_lost * self.price.per_gpu_hour).to_json(),
             }
         return {
-            "gpu_hours_lost": hours.to_json(),
-            "gpu_hours_lost_to": {x: each.to_json() for x, each in self.hours_by_waste.items()},
+            "gpu_hours_lost": total,
+            "gpu_hours_lost_to": {
+                x: total if each is hours else each.to_json()
+                for x, each in self.hours_by_waste.items()
+            },
             "money": money,
         }
 
