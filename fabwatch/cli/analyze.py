@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fabwatch.cli.options import ConfigFile, HtmlFile, JobsFile, Json
+from fabwatch.cli.options import ConfigFile, HtmlFile, JobsFile, Json, parsing
 from fabwatch.cli.terminal import (
     STDOUT,
     check_page_path,
@@ -71,13 +71,13 @@ def analyze(
         typer.Option(metavar="LABELS", help="""Only series that match, as in 'cluster="a"'."""),
     ] = None,
     token_file: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Holds a bearer token.")
+        Path | None, typer.Option(metavar="FILE", help="A file with the server's bearer token.")
     ] = None,
     ca_file: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The server's CA, in PEM.")
     ] = None,
 ) -> None:
-    """Run the daemon's engine over the past, and report what it would have raised.
+    """Find the incidents that the daemon would have raised in recorded data.
 
     Example: fabwatch analyze trace.csv --topology cabling.csv --jobs jobs.csv
 
@@ -139,7 +139,7 @@ def analyze(
 
 
 def _fabric_config(path: Path | None) -> "FabricConfig":
-    """Only a file can name sources and receivers, and they take a quarter of a second to import."""
+    """Load the config. With no file, skip the slow import of sources and receivers."""
     if path is None:
         from fabwatch.config.fabric import FabricConfig
 
@@ -154,13 +154,13 @@ def _times(
 ) -> tuple[float, float, float | None]:
     if not start:
         raise InputError("--prometheus needs --start, such as --start 7d")
-    now, flag = time.time(), "--start"
-    try:
-        first, flag = parse_moment(start, now), "--end"
-        last, flag = min(parse_moment(end, now), now) if end else now, "--step"
+    now = time.time()
+    with parsing("--start"):
+        first = parse_moment(start, now)
+    with parsing("--end"):
+        last = min(parse_moment(end, now), now) if end else now
+    with parsing("--step"):
         seconds = parse_duration(step) if step else None
-    except ValueError as error:
-        raise InputError(f"{flag}: {error}") from None
     if not 0 <= first < last:
         raise InputError("--start must be in the past, and before --end; 7d is seven days ago")
     return first, last, seconds

@@ -32,7 +32,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-# Each with a line that is short enough for the list in `--help`.
+# Each command has a summary that is short enough for the list in `--help`.
 _COMMANDS: dict[Callable[..., None], str] = {
     demo: "Run the daemon on an emulated cluster.",
     run: "Run the daemon.",
@@ -43,10 +43,10 @@ _COMMANDS: dict[Callable[..., None], str] = {
     job: "Say whether the network killed or slowed a job.",
     report: "Show what a period cost, and a technician's work list.",
     what_if: "Say whether links or switches can go down safely now.",
-    ack: "Say that someone is on an incident.",
-    silence: "Hold back alerts, or open a maintenance window.",
-    repaired: "Say that a link was repaired.",
-    audit: "Rank the faults that already stand in a fabric.",
+    ack: "Acknowledge an incident.",
+    silence: "Mute alerts, or open a maintenance window.",
+    repaired: "Record a repair, and test whether it holds.",
+    audit: "Find and rank the faults that a fabric has now.",
     inspect: "Recognise a file, and show what it holds.",
     analyze: "Find incidents in traces, saved output or Prometheus.",
     emulate: "Write an emulated trace, with its cabling and jobs.",
@@ -84,7 +84,7 @@ def _options(
 
 
 def dispatch() -> int:
-    """Run the command that was asked for. A mistake in it is told in a line, like any bad input."""
+    """Run the command that was asked for. A usage error becomes a one-line InputError."""
     try:
         return int(app(prog_name="fabwatch", standalone_mode=False) or 0)
     except _UsageError as error:

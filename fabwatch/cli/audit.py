@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from fabwatch.cli.options import ConfigFile, Json
+from fabwatch.cli.options import ConfigFile, Json, parsing
 from fabwatch.cli.terminal import print_json, say, warn, working
 from fabwatch.offline.verdict import PASS, cannot_show_lines, verdict_text
 from fabwatch.util.errors import FabwatchError, InputError
@@ -19,13 +19,14 @@ _MAX_SHOWN = 100
 def audit(
     path: Annotated[
         Path | None,
-        typer.Argument(help="Anything with ports that inspect reads. Default: the live fabric."),
+        typer.Argument(help="Any file with ports that `inspect` reads. Default: the live fabric."),
     ] = None,
     topology: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The cabling plan to compare with.")
     ] = None,
     nodes: Annotated[
-        str | None, typer.Option(metavar="PATTERN", help="Only these, such as 'gpu[01-16],leaf*'.")
+        str | None,
+        typer.Option(metavar="PATTERN", help="Only these nodes, such as 'gpu[01-16],leaf*'."),
     ] = None,
     since: Annotated[
         str | None,
@@ -44,7 +45,7 @@ def audit(
     config: ConfigFile = None,
     as_json: Json = False,
 ) -> None:
-    """Rank the faults that already stand in a fabric, and judge each cable. It pages no one.
+    """Find and rank the faults that a fabric has now, and judge each cable. It sends no alerts.
 
     Example: fabwatch audit --nodes 'gpu[01-16]' --since 6h --strict
     """
@@ -54,10 +55,8 @@ def audit(
     from fabwatch.offline.audit.gather import gather
 
     settings, chosen = load_config(config), report.select_nodes(nodes)
-    try:
+    with parsing("--since"):
         began = None if since is None else parse_moment(since, time.time())
-    except ValueError as error:
-        raise InputError(f"--since: {error}") from None
     if save_topology and save_topology.exists():
         raise InputError(f"{save_topology} already exists; remove it, or choose another name")
     warnings: list[str] = []

@@ -17,7 +17,7 @@ SUMMARY = (
     "Say whether hosts' links are fit for a job: exit 0 fine, 1 warning, 2 critical, 3 unknown."
 )
 
-_EXIT = {"critical": 2, "warning": 1, "unknown": 3, "ok": 0}  # The gravest first.
+_EXIT = {"critical": 2, "warning": 1, "unknown": 3, "ok": 0}  # The most severe first.
 _PER_REQUEST = 100  # Arguments, to keep within the length of a URL.
 
 
@@ -63,7 +63,7 @@ def seconds(text: str) -> float:
 
 
 def _lines(hosts: list["HostCheckJson"], failure: str | None) -> list[str]:
-    """The first can serve as the reason for draining a host. The Slurm script reads both."""
+    """Format the result. The Slurm script reads the first two lines, and drains with the first."""
     unfit = [x for status in _EXIT for x in hosts if x["status"] == status and status != "ok"]
     lines = [f"{host['status'].upper()} {host['host']}: {host['summary']}" for host in unfit]
     if len(hosts) == 1 and hosts[0]["status"] in ("warning", "critical"):

@@ -17,8 +17,8 @@ from fabwatch.util.secret import clean_secret, read_secret_file
 
 URL_HELP = f"The daemon's address. Default: $FABWATCH_URL, or http://{DEFAULT_ADDRESS}."
 TOKEN_FILE_HELP = (
-    "Holds the daemon's token. Default: $FABWATCH_TOKEN_FILE, $FABWATCH_TOKEN, or the one in the"
-    " default state folder."
+    "A file with the daemon's token. Default: $FABWATCH_TOKEN_FILE, $FABWATCH_TOKEN, or the"
+    " one in the default state folder."
 )
 
 

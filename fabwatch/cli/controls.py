@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from fabwatch.cli.client import Client
-from fabwatch.cli.options import Json, TokenFile, Url
+from fabwatch.cli.options import Json, TokenFile, Url, parsing
 from fabwatch.cli.terminal import print_json, say
 from fabwatch.model.controls import SilenceJson
 from fabwatch.model.incident import IncidentJson
@@ -20,7 +20,9 @@ from fabwatch.util.units import list_some, parse_duration
 _MAX_NAMED = 8
 
 Number = Annotated[str, typer.Argument(metavar="INCIDENT", help="Its number, from `status`.")]
-Comment = Annotated[str | None, typer.Option("--comment", "-m", metavar="TEXT", help="Why.")]
+Comment = Annotated[
+    str | None, typer.Option("--comment", "-m", metavar="TEXT", help="A note for others.")
+]
 By = Annotated[str | None, typer.Option(metavar="NAME", help="Default: your user name.")]
 
 
@@ -32,7 +34,7 @@ def ack(
     token_file: TokenFile = None,
     as_json: Json = False,
 ) -> None:
-    """Say that someone is on an incident. It stays so until it gets worse or resolves.
+    """Acknowledge an incident, until it gets worse or resolves. Your note stays on its timeline.
 
     Example: fabwatch ack 12 -m "technician on the way"
     """
@@ -49,7 +51,7 @@ def repaired(
         typer.Option(
             "--link",
             metavar="LINK",
-            help="Of a shared incident, only this NODE:PORT, node or cable.",
+            help="The NODE:PORT, node or cable that was repaired, if the incident has several.",
         ),
     ] = None,
     comment: Comment = None,
@@ -58,7 +60,7 @@ def repaired(
     token_file: TokenFile = None,
     as_json: Json = False,
 ) -> None:
-    """Say that a link was repaired. fabwatch tests it, and reports whether the repair held.
+    """Record a repair. fabwatch then watches the link, and reports whether the repair held.
 
     Example: fabwatch repaired 12 -m "replaced the cable"
     """
@@ -82,7 +84,7 @@ def silence(
         ),
     ] = None,
     kind: Annotated[
-        list[str] | None, typer.Option("--kind", metavar="KIND", help="Only these, such as flap.")
+        list[str] | None, typer.Option("--kind", metavar="KIND", help="Only this kind, as in flap.")
     ] = None,
     maintenance: Annotated[
         bool, typer.Option("--maintenance", help="Planned work: no flap history and no cost.")
@@ -94,7 +96,7 @@ def silence(
     token_file: TokenFile = None,
     as_json: Json = False,
 ) -> None:
-    """Hold back alerts for a while, or open a maintenance window. With nothing, list them.
+    """Mute alerts for a while, or open a maintenance window. With no arguments, list them.
 
     Example: fabwatch silence leaf07 'gpu[01-04]' --for 2h --maintenance -m "firmware"
     """
@@ -106,7 +108,8 @@ def silence(
         answer = client.send("DELETE", f"silences/{end}", {"by": _author(by)})
     elif is_new or by:
         covers = _covers(targets or [], kind or []) | {"maintenance": maintenance}
-        times = {"starts_at": start, "duration": _seconds(duration or "1h")}
+        with parsing("--for"):
+            times = {"starts_at": start, "duration": parse_duration(duration or "1h")}
         answer = client.send("POST", "silences", covers | times | _remark(by, comment))
     else:
         silences = client.every("silences")
@@ -152,13 +155,6 @@ def _covers(targets: list[str], kinds: list[str]) -> dict[str, Any]:
     return {"incident": _number(targets[0]), "kinds": kinds}
 
 
-def _seconds(duration: str) -> float:
-    try:
-        return parse_duration(duration)
-    except ValueError as error:
-        raise InputError(f"--for: {error}") from None
-
-
 def _lines(silence: SilenceJson) -> list[str]:
     what = [f"incident #{silence['incident']}"] if silence["incident"] else []
     what += [*silence["nodes"], *silence["kinds"]]
@@ -171,7 +167,7 @@ def _lines(silence: SilenceJson) -> list[str]:
     if (worse := silence["came_back_worse"]) is None:
         is_due = silence["maintenance"] and silence["state"] == "ended"
         is_due = is_due and silence["starts_at"] < silence["ends_at"]
-        return [heading, *["  Its report waits for its links to be read again."] * is_due]
+        return [heading, *["  Its report comes once its links have been read again."] * is_due]
     unchecked = silence.get("not_checked") or ()
     return [
         heading,

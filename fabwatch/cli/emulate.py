@@ -12,7 +12,7 @@ from fabwatch.util.errors import FabwatchError, InputError
 from fabwatch.util.units import DAY, HOUR, plural
 
 _START = datetime(2026, 1, 1, tzinfo=UTC).timestamp()  # Fixed, so that a seed fixes every byte.
-_LONGEST = 366 * DAY
+_MAX_DURATION = 366 * DAY
 
 
 def emulate(
@@ -42,8 +42,8 @@ def emulate(
 
     chosen = load_scenario(scenario, fabric)
     seconds = chosen.duration if hours is None else hours * HOUR
-    if not 0 < seconds <= _LONGEST:
-        raise InputError(f"--hours must be above 0 and at most {_LONGEST / HOUR:.0f}")
+    if not 0 < seconds <= _MAX_DURATION:
+        raise InputError(f"--hours must be above 0 and at most {_MAX_DURATION / HOUR:.0f}")
     with working("Building the fabric"):
         emulator = Emulator(chosen, seed, _START)
     samples = int(seconds / chosen.interval) + 1

@@ -1,5 +1,7 @@
 """Options that several commands share."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -27,8 +29,15 @@ Listen = Annotated[
 ]
 
 
-def listen_address(text: str | None, otherwise: Address) -> Address:
+@contextmanager
+def parsing(flag: str) -> Iterator[None]:
+    """Turn a ValueError into an InputError that names the flag."""
     try:
-        return otherwise if text is None else parse_address(text)
+        yield
     except ValueError as error:
-        raise InputError(f"--listen: {error}") from None
+        raise InputError(f"{flag}: {error}") from None
+
+
+def listen_address(text: str | None, default: Address) -> Address:
+    with parsing("--listen"):
+        return default if text is None else parse_address(text)

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from fabwatch.cli.client import Client
-from fabwatch.cli.options import HtmlFile, Json, TokenFile, Url
+from fabwatch.cli.options import HtmlFile, Json, TokenFile, Url, parsing
 from fabwatch.cli.terminal import STDOUT, check_page_path, print_json, save, show, working
 from fabwatch.model.api import ReportJson
 from fabwatch.report.period_page import period_page
@@ -35,7 +35,7 @@ def report(
     ] = None,
     html: HtmlFile = None,
 ) -> None:
-    """What a period cost beside the one before, repeat offenders, time to repair and a work list.
+    """Compare a period's cost with the one before, and list repeat offenders and repairs to do.
 
     Example: fabwatch report --since 30d --html month.html --csv work.csv
     """
@@ -44,10 +44,8 @@ def report(
     if html:
         check_page_path(html, as_json)
     for flag, text in (("--since", since), ("--until", until)):
-        try:
+        with parsing(flag):
             parse_moment(text or "0s", time.time())
-        except ValueError as error:
-            raise InputError(f"{flag}: {error}") from None
     # "7d" is sent as typed, since it is the daemon's clock that counts.
     query = [(name, text) for name, text in (("start", since), ("end", until)) if text]
     with working("Asking the daemon"):

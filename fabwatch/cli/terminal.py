@@ -20,7 +20,7 @@ _Item = TypeVar("_Item")
 
 STDOUT = Path("-")
 
-_NARROWEST = 20  # Columns. With less room for its text, a line is left to the terminal.
+_MIN_WRAP_WIDTH = 20  # Columns. With less room, the terminal wraps the line.
 
 
 def say(text: str = "", style: str = "") -> None:
@@ -29,7 +29,7 @@ def say(text: str = "", style: str = "") -> None:
 
 
 def show(lines: Iterable[Line]) -> None:
-    """A terminal gets lines wrapped between words. A pipe gets them whole, for grep."""
+    """Print lines, wrapped between words on a terminal, and whole in a pipe, for grep."""
     console = Console(soft_wrap=True)
     width = console.width if sys.stdout.isatty() else 0
     with console.capture() as styled:
@@ -42,7 +42,7 @@ def show(lines: Iterable[Line]) -> None:
 def wrapped(line: Line, width: int) -> list[Text]:
     lead, text = printable(line.lead), printable(line.text)
     room, parts = width - len(lead), [text]
-    if _NARROWEST <= room < len(text):
+    if _MIN_WRAP_WIDTH <= room < len(text):
         parts = textwrap.wrap(text, room, break_long_words=False, break_on_hyphens=False)
     return [
         Text.assemble(" " * len(lead) if place else (lead, line.lead_style), (part, line.style))
@@ -63,7 +63,7 @@ def show_incidents(incidents: Sequence[IncidentJson], ongoing: bool = True) -> N
 
 
 def check_page_path(path: Path, stdout_is_taken: bool) -> None:
-    """`--html` is easily taken for a flag, and would then write over the file named after it."""
+    """Refuse to overwrite a file that is not HTML, since `--html` is easily taken for a flag."""
     if path == STDOUT and stdout_is_taken:
         raise InputError("only one output can go to stdout; give --html a file")
     try:
@@ -90,7 +90,7 @@ def save(path: Path, text: str, encoding: str = "utf-8") -> None:
 
 
 def with_progress(items: Iterable[_Item], label: str, total: float) -> Iterator[_Item]:
-    """A bar on a terminal, and nothing anywhere else."""
+    """Show a progress bar while iterating, if stderr is a terminal."""
     if not sys.stderr.isatty():
         return iter(items)
     from rich.progress import track
@@ -100,7 +100,7 @@ def with_progress(items: Iterable[_Item], label: str, total: float) -> Iterator[
 
 @contextmanager
 def working(label: str) -> Iterator[None]:
-    """The same, for work of unknown length: a spinner and the time so far."""
+    """Show a spinner and the elapsed time, if stderr is a terminal."""
     if not sys.stderr.isatty():
         yield
         return

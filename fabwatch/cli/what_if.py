@@ -30,7 +30,7 @@ def what_if(
     url: Url = None,
     token_file: TokenFile = None,
     topology: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Ask of this cabling, and not a daemon.")
+        Path | None, typer.Option(metavar="FILE", help="Use this cabling table, not a daemon.")
     ] = None,
     jobs: JobsFile = None,
     config: ConfigFile = None,
@@ -43,7 +43,7 @@ def what_if(
     if topology and url:
         raise InputError("give --url or --topology, not both")
     if topology:
-        answer = _of_files(targets, topology, jobs, config)
+        answer = _from_files(targets, topology, jobs, config)
     elif jobs or config:
         raise InputError("--jobs and --config go with --topology; a daemon has its own")
     else:
@@ -55,7 +55,7 @@ def what_if(
         _show(answer)
 
 
-def _of_files(
+def _from_files(
     targets: list[str], topology: Path, jobs: Path | None, config: Path | None
 ) -> WhatIfJson:
     from fabwatch.config.schema import load_config

@@ -1,4 +1,4 @@
-"""Charts as inline SVG. Places across are percentages, so that text keeps its size at any width."""
+"""Charts as inline SVG. X positions are percentages, so text keeps its size at any width."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -19,7 +19,7 @@ _TICKS = (
 
 
 class Plot(NamedTuple):
-    """Time across, and a value from `levels[0]` to `levels[-1]` upwards."""
+    """A chart with time on the x axis, and `levels[0]` to `levels[-1]` on the y axis."""
 
     start: float
     end: float
@@ -40,12 +40,12 @@ class Plot(NamedTuple):
     def level(self, style: str, value: float) -> Html:
         return tag(f"line.{style}", x1=0, x2="100%", y1=self.y(value), y2=self.y(value))
 
-    def upright(self, style: str, time: float, low: float, high: float) -> Html:
+    def vertical(self, style: str, time: float, low: float, high: float) -> Html:
         across = f"{self.x(time)}%"
         return tag(f"line.{style}", x1=across, x2=across, y1=self.y(low), y2=self.y(high))
 
     def curve(self, style: str, times: Sequence[float], values: Sequence[float | None]) -> Html:
-        """It breaks where a value is unknown."""
+        """Draw a line, with gaps where a value is unknown."""
         moves = [
             ("M{} {}h0" if before is None else "L{} {}").format(self.x(time), self.y(value))
             for time, before, value in zip(times, [None, *values], values, strict=False)
@@ -67,8 +67,8 @@ class Plot(NamedTuple):
         )
 
     def _times(self) -> Iterator[Html]:
-        least = (self.end - self.start) / _MAX_TICKS
-        step = next((x for x in _TICKS if x >= least), math.ceil(least / DAY) * DAY)
+        min_step = (self.end - self.start) / _MAX_TICKS
+        step = next((x for x in _TICKS if x >= min_step), math.ceil(min_step / DAY) * DAY)
         for place, tick in enumerate(range(math.ceil(self.start / step), int(self.end / step) + 1)):
             time, across = datetime.fromtimestamp(tick * step, UTC), self.x(tick * step)
             text = f"{time:%H:%M}" if tick * step % DAY else f"{time.day} {time:%b}"
@@ -79,10 +79,10 @@ class Plot(NamedTuple):
 
 
 def round_levels(low: float, high: float, finest: float) -> list[float]:
-    """A few round values that take in both."""
-    least = max((high - low) / 4, finest)
-    power = 10.0 ** math.floor(math.log10(least))
-    step = next(x * power for x in (1, 2, 5, 10) if x * power >= least)
+    """Choose a few round grid values that span `low` to `high`."""
+    min_step = max((high - low) / 4, finest)
+    power = 10.0 ** math.floor(math.log10(min_step))
+    step = next(x * power for x in (1, 2, 5, 10) if x * power >= min_step)
     first = math.floor(low / step)
     return [x * step for x in range(first, max(math.ceil(high / step), first + 1) + 1)]
 
@@ -95,7 +95,7 @@ def level_text(value: float) -> str:
 
 
 def key(shape: str, text: str) -> Html:
-    """An entry of a legend. `shape` is a rect, a circle or a line, with its classes."""
+    """Draw a legend's entry. `shape` is a rect, a circle or a line, with its classes."""
     sizes: dict[str, dict[str, object]] = {
         "rect": {"x": 8, "width": 14, "height": 10},
         "circle": {"cx": 16, "cy": 5, "r": 4.5},
@@ -105,7 +105,7 @@ def key(shape: str, text: str) -> Html:
 
 
 def bar(style: str, left: float, right: float) -> Html:
-    """For a cell of a table, between two shares of its width."""
+    """Draw a bar in a table's cell, between two fractions of its width."""
     left, right = (100 * min(max(each, 0), 1) for each in (left, right))
     across = {"x": f"{min(left, 99):.2f}%", "width": f"{max(right - left, 1):.2f}%"}
     track = tag("rect.unseen.faded", width="100%", height=12)

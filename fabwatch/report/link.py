@@ -1,4 +1,4 @@
-"""One link's measures and words, the same in the terminal and in HTML."""
+"""One link's measurements and sentences, shared by the terminal and HTML reports."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -17,7 +17,7 @@ class Measure(NamedTuple):
     value: str
     title: str
     form: str
-    min_span: float  # Of a chart, so that noise looks flat. In decades where it is logarithmic.
+    min_span: float  # A chart's least range, so that noise looks flat. In decades if logarithmic.
     limit: str | None = None  # The value that holds the module's own limit.
     logarithmic: bool = False
     lower_is_worse: bool = False
@@ -80,7 +80,7 @@ def readings(end: LinkEndJson) -> Iterator[Reading]:
 
 
 def counts(end: LinkEndJson) -> dict[str, list[float | None]]:
-    """By title: how many fell to each point of the history."""
+    """Return, for each counter's title, its count at each point of the history."""
     times, values = end["history"]["time"], end["history"]["values"]
     lengths = [after - before for before, after in zip(times[:1] + times, times, strict=False)]
     return {
@@ -97,7 +97,7 @@ def total_text(counted: Sequence[float | None]) -> str:
 
 def none_text(end: LinkEndJson) -> list[str]:
     quiet = [title.lower() for title, counted in counts(end).items() if not any(counted)]
-    return [f"Counted none of: {', '.join(quiet)}."] * bool(quiet)
+    return [f"These counters stayed at zero: {', '.join(quiet)}."] * bool(quiet)
 
 
 def state_text(answer: LinkDetailJson) -> str:
@@ -142,7 +142,7 @@ def bounces_text(bounces: Sequence[BounceJson], hours: float) -> str:
 
 
 def window(answer: LinkDetailJson, hours: float) -> tuple[float, float]:
-    """The time that charts cover: as asked, or as much of it as there is history for."""
+    """Return the time that charts cover: the part of the requested time that has history."""
     now = seconds(answer["time"])
     firsts = [end["history"]["time"][0] for end in answer["ends"] if end["history"]["time"]]
     return min(min(firsts, default=now - hours * HOUR), now - 1), now

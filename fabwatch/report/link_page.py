@@ -17,7 +17,7 @@ _METHOD = (
     " a BER of zero. A baseline is the port's own normal. Limits on light and heat are the"
     " module's own, and those on BER are fabwatch's rules for the link's technology."
 )
-_SWAPS = "These are the modules in place now. The history is the ports', and may predate them."
+_MODULES_NOTE = "These are the modules in place now. The history may predate them."
 
 _Window = tuple[float, float]
 
@@ -30,7 +30,7 @@ def link_page(answer: LinkDetailJson, hours: float) -> str:
         f"Link evidence: {link_name(ends)}",
         f"{words.span_text(*map(iso_time, window))}, as recorded by fabwatch",
         tag("p.lead", f"{link.state_text(answer)}. {link.bounces_text(bounces, hours)}"),
-        section("Hardware", _hardware(ends), notes([_SWAPS])),
+        section("Hardware", _hardware(ends), notes([_MODULES_NOTE])),
         tag("div.beside.measures", (section(link_name([end]), _measures(end)) for end in ends)),
         section(
             "History, in UTC",
@@ -38,13 +38,12 @@ def link_page(answer: LinkDetailJson, hours: float) -> str:
         ),
         section(
             "Incidents, latest first",
-            # It goes to a vendor, so jobs and their costs stay out.
-            # The action names jobs, which are not a vendor's to see.
+            # This goes to a vendor, so it leaves out the cost and the action, which name jobs.
             [incident_card(x, {"Action": ""}) for x in answer["incidents"]]
-            or tag("p", "It has had none."),
+            or tag("p", "This link has had no incident."),
         ),
         section(
-            "Losses of link, latest first",
+            "Link downs, latest first",
             table(("Seen at", "What"), downs[:_MAX_BOUNCES]),
             notes(words.left_out(len(downs), _MAX_BOUNCES)),
         )
@@ -107,7 +106,7 @@ def _gauge_chart(
 
 
 def _count_charts(ends: Sequence[LinkEndJson], window: _Window) -> Iterator[Html]:
-    """As running totals, since the points are not evenly spaced."""
+    """Chart the counters as running totals, since the points are not evenly spaced."""
     counted = [link.counts(end) for end in ends]
     for title in link.COUNTS.values():
         if top := max(sum(filter(None, each.get(title, ()))) for each in counted):

@@ -60,7 +60,7 @@ def _cells(
     window: tuple[float, float],
     combine: Callable[[list[float]], float],
 ) -> list[float | None]:
-    """A point stands for the time since the one before, so it may fill several cells."""
+    """Bin values into cells. A point covers the time since the last, so it may fill several."""
     start, end = window
     places = [min(int((time - start) / (end - start) * _CELLS), _CELLS - 1) for time in times]
     cells: list[list[float]] = [[] for _ in range(_CELLS)]

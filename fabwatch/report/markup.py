@@ -18,7 +18,7 @@ Content: TypeAlias = "str | Iterable[Content] | None"
 
 
 def tag(name: str, /, *content: Content, **attributes: object) -> Html:
-    """`name` may end in classes, as in "p.note". In attributes, "_" stands for "-"."""
+    """Make an element. `name` may have classes, as in "p.note". In attributes, "_" becomes "-"."""
     name, *classes = name.split(".")
     attributes |= {"class": " ".join(classes)} if classes else {}
     given = "".join(f' {x.replace("_", "-")}="{_joined(str(y))}"' for x, y in attributes.items())

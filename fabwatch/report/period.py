@@ -17,7 +17,7 @@ from fabwatch.report.totals import Totals
 from fabwatch.report.words import seconds
 from fabwatch.util.units import DAY, HOUR, MINUTE, iso_time, rounded
 
-WELL_SEEN = 0.9  # Of a period. With less, its total says too little to be set beside another.
+WELL_SEEN = 0.9  # The share of a period that must be seen to compare it with another.
 
 _MAX_BARS = 40  # In a period.
 _WIDTHS = (MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, 3 * HOUR, 6 * HOUR, DAY, 7 * DAY)
@@ -99,18 +99,18 @@ def _period(
     }
 
 
-def _width(least: float) -> float:
-    return next((each for each in _WIDTHS if each >= least), math.ceil(least / DAY) * DAY)
+def _width(minimum: float) -> float:
+    return next((each for each in _WIDTHS if each >= minimum), math.ceil(minimum / DAY) * DAY)
 
 
 def _edges(start: float, end: float, width: float) -> list[float]:
-    """At round times in UTC, so that the first and the last stretch may be short."""
+    """Split a period at round times in UTC. The first and the last part may be short."""
     inner = range(math.floor(start / width) + 1, math.ceil(end / width))
     return [start, *(place * width for place in inner), end] if end > start else []
 
 
 def _change(period: PeriodJson, previous: PeriodJson) -> float | None:
-    """In modelled GPU-hours, if both periods were seen well enough to be compared."""
+    """Return the change in modelled GPU-hours, if both periods were seen well enough."""
     now, before = modelled(period), modelled(previous)
     if not (now and before) or min(period["seen"], previous["seen"]) < WELL_SEEN:
         return None

@@ -65,7 +65,7 @@ def _cards(report: ReportJson) -> Html:
     )
     cards = (
         ("Lost, modelled", expected, "GPU-hours" + f", {low} to {high}" * (low != high)),
-        ("Lost, observed", words.amount(period["observed"]), "GPU-hours, by jobs' pace"),
+        ("Lost, observed", words.amount(period["observed"]), "GPU-hours, as measured in jobs"),
         ("Planned", words.amount(period["planned"]), "GPU-hours of maintenance"),
         ("Seen", words.percent(period["seen"]), "of the links and the time"),
     )
@@ -93,15 +93,15 @@ def _chart(report: ReportJson) -> Content:
     keys += [key("rect.third", "Planned")] * has_planned
     keys += [key("rect.unseen", "Unseen")] * any(x["seen"] < WELL_SEEN for x in series)
     divide = began > plot.start and [
-        plot.upright("edge.baseline", began, 0, plot.levels[-1]),
+        plot.vertical("edge.baseline", began, 0, plot.levels[-1]),
         tag("text", "period before", x=f"{plot.x(began)}%", y=-4, dx=-6, text_anchor="end"),
     ]
-    marks = (_stretch(plot, each, has_planned) for each in series)
+    marks = (_bars(plot, each, has_planned) for each in series)
     title = f"GPU-hours in each {duration_text(width)}, UTC"
     return plot.figure(title, level_text, keys, marks, divide or None)
 
 
-def _stretch(plot: Plot, figures: HoursJson, has_planned: bool) -> Iterator[Html]:
+def _bars(plot: Plot, figures: HoursJson, has_planned: bool) -> Iterator[Html]:
     start, end = seconds(figures["start"]), seconds(figures["end"])
     if figures["seen"] < WELL_SEEN:
         yield plot.box("unseen", start, end, plot.levels[-1], opacity=f"{1 - figures['seen']:.2f}")
@@ -111,7 +111,7 @@ def _stretch(plot: Plot, figures: HoursJson, has_planned: bool) -> Iterator[Html
     split = left + (right - left) * (0.6 if has_planned else 1)
     middle = (left + split) / 2
     yield plot.box("first", left, split, hours["expected"])
-    yield plot.upright("edge", middle, hours["low"], hours["high"])
+    yield plot.vertical("edge", middle, hours["low"], hours["high"])
     if figures["planned"]:
         yield plot.box("third", split, right, figures["planned"])
     if figures["observed"] is not None:

@@ -12,11 +12,11 @@ from fabwatch.util.units import DAY, duration_text, plural
 
 NO_WORK = "Nothing needs a technician."
 NO_OFFENDER = "No link or node failed more than once."
-NO_INCIDENT = "There was none."
+NO_INCIDENT = "There was no incident."
 
 
 def if_seen(report: ReportJson, all_clear: str) -> str:
-    """An empty list is good news only of a period that was watched."""
+    """Return `all_clear` if the period was watched, or else say that fabwatch cannot tell."""
     period = report["period"]
     if period["seen"] >= WELL_SEEN or not (report["previous"] or period["seen"]):
         return all_clear  # A trace of under a minute has no totals.
@@ -50,7 +50,7 @@ def comparison(report: ReportJson) -> str:
     text = f"{saw} and {percent(before['seen'])} of the one before, so the totals do not compare."
     if now["seen"] and hours and earlier:
         daily, daily_before = _daily(now, hours), _daily(before, earlier)
-        text += f" A day seen lost {daily} GPU-hours, against {daily_before} before."
+        text += f" Each observed day lost {daily} GPU-hours, against {daily_before} before."
     return text
 
 
@@ -61,9 +61,9 @@ def _daily(period: PeriodJson, hours: RangeJson) -> str:
 
 def notes(report: ReportJson) -> Iterator[str]:
     if report["period"]["observed"] is None:
-        yield "Observed is unknown: no job's pace was measured while a fault slowed it."
+        yield "Observed is unknown: no job's speed was measured while a fault slowed it."
     else:
-        yield "Observed covers jobs whose pace is measured. It overlaps modelled: never add them."
+        yield "Observed covers jobs whose speed is measured. It overlaps modelled: never add them."
     if unpriced := report["period"]["unpriced"]:
         yield (
             f"Modelled leaves out {plural(unpriced, 'incident')} of unknown cost: that needs the"
@@ -75,7 +75,7 @@ def notes(report: ReportJson) -> Iterator[str]:
     yield from (f"Warning: {each}" for each in report["warnings"])
 
 
-def _beside(
+def _comparison_table(
     report: ReportJson, title: str, *rows: tuple[str, Callable[[PeriodJson], str]]
 ) -> Table:
     periods = [each for each in (report["period"], report["previous"]) if each]
@@ -98,7 +98,7 @@ def losses(report: ReportJson) -> Table:
         return f"{counts['critical']:,} / {counts['warning']:,} / {counts['info']:,}"
 
     priced = any(each and each["money"] for each in (report["period"], report["previous"]))
-    return _beside(
+    return _comparison_table(
         report,
         "GPU-hours",
         ("Lost, modelled", lambda x: range_text(hours) if (hours := modelled(x)) else UNKNOWN),
@@ -125,7 +125,7 @@ def repair_times(report: ReportJson) -> Table:
 
         return text
 
-    return _beside(
+    return _comparison_table(
         report,
         "Median / longest (count)",
         ("Acknowledged", times("acknowledged")),

@@ -42,6 +42,6 @@ def work_csv(report: ReportJson) -> str:
 
 
 def _as_text(value: str | None) -> str:
-    """Quotes do not stop a spreadsheet from converting a cell. An apostrophe does."""
+    """Add an apostrophe to text that a spreadsheet would convert. Quotes do not prevent that."""
     text = _FORMULA_AFTER_SEMICOLON.sub(";'", printable(value or ""))
     return f"'{text}" if text and (not text[0].isalpha() or _CONVERTED.fullmatch(text)) else text

@@ -95,6 +95,6 @@ def _impact(impact: ClusterImpactJson) -> Iterator[str]:
         yield f"No known port belongs to {count} with a job: {list_some(hosts)}"
     if adapters := impact["nameless_adapters"]:
         yield (
-            f"Nothing ties {plural(len(adapters), 'adapter')} to a host; add them to the hosts"
+            f"No host is known for {plural(len(adapters), 'adapter')}; add them to the hosts"
             f" table: {list_some(adapters, 2)}"
         )

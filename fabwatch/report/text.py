@@ -13,7 +13,7 @@ _STYLES = {"critical": "bold red", "warning": "bold yellow", "info": "bold"}
 
 
 class Line(NamedTuple):
-    """Where `text` has to wrap, it hangs after `lead`."""
+    """A line of output. If `text` wraps, its later lines are indented to the end of `lead`."""
 
     text: str = ""
     style: str = ""

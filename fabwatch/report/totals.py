@@ -11,7 +11,7 @@ from fabwatch.model.estimate import range_json
 from fabwatch.model.json_types import rounded_known
 from fabwatch.util.units import HOUR, iso_time, rounded
 
-_UNBROKEN = 2 * HOUR  # The rows of two hours in succession are never further apart.
+_MAX_ROW_GAP = 2 * HOUR  # The rows of two hours in succession are never further apart.
 _DIGITS = 7
 
 TotalsRow = Mapping[str, Any]  # As `Snapshot.running_totals` makes it.
@@ -32,7 +32,7 @@ class Totals:
         self.first = self._spans[0].start if self._spans else None
 
     def between(self, start: float, end: float) -> HoursJson:
-        """What fabwatch did not see is unknown, and not zero."""
+        """Sum the losses between two times. What fabwatch did not see is unknown, not zero."""
         added: dict[str, float] = defaultdict(float)
         paced = scheduled = False
         for span in self._spans[bisect_left(self._ends, start) :]:
@@ -68,24 +68,24 @@ def _spans(rows: list[TotalsRow]) -> Iterator[_Span]:
     for row in rows:
         now, totals = row["time"], _flat(row)
         if before is None:
-            # One that has seen more than its own hour follows rows that are gone.
-            reached = totals if totals["seen"] > _UNBROKEN else {}
-        elif _started_again(reached, totals, now - before):
+            # A first row that has seen more than its own hour follows rows that were pruned.
+            reached = totals if totals["seen"] > _MAX_ROW_GAP else {}
+        elif _restarted(reached, totals, now - before):
             reached = {}
         # After a crash, totals go back to the last checkpoint. What is counted again counts once.
         added = {name: max(total - reached.get(name, 0), 0) for name, total in totals.items()}
         reached = reached | {name: reached.get(name, 0) + added[name] for name in totals}
         start = now - max(added["seen"], 1)
         if before is not None and before < now:
-            start = before if now - before <= _UNBROKEN else max(start, before)
+            start = before if now - before <= _MAX_ROW_GAP else max(start, before)
         if any(added.values()):
             paced = bool(row.get("paced") or added["observed"])
             yield _Span(start, now, added, paced, bool(row.get("scheduled") or added["stranded"]))
         before = now
 
 
-def _started_again(before: Mapping[str, float], now: Mapping[str, float], gap: float) -> bool:
-    """A new count cannot have seen more than the time since the last row of the old one."""
+def _restarted(before: Mapping[str, float], now: Mapping[str, float], gap: float) -> bool:
+    """Whether the totals restarted: they fell, and cover no more than the gap between rows."""
     fell = any(now.get(name, 0) < total * (1 - 1e-5) for name, total in before.items())
     return fell and now["seen"] <= gap
 

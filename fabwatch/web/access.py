@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 
 class AccessSettings(SecretSettings):
-    token_file: SecretFile | None = None  # Holds the token. By default one is made in `state_dir`.
+    token_file: SecretFile | None = None  # Holds the token. By default, one is made in `state_dir`.
     token_env: SecretVariable | None = None  # Or a variable that holds it.
     open_reads: bool = False  # Reads need no token, beyond loopback too.
     protect_metrics: bool = False  # `/metrics` and the probes need the token.
@@ -35,7 +35,7 @@ class AccessSettings(SecretSettings):
     tls_key: ConfigPath | None = None  # Its unencrypted key, if that is in another file.
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _check_tls_key(self) -> Self:
         if self.tls_key and not self.tls_cert:
             raise ValueError("tls_key needs tls_cert")
         return self

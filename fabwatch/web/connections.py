@@ -27,7 +27,7 @@ TIMEOUT = 25.0
 MAX_CONNECTIONS = 1024
 
 _TIMEOUT_WHEN_FULL = 0.5
-_PAUSE = 0.02  # Seconds without accepting. New clients wait in the kernel's backlog.
+_BACKOFF = 0.02  # Seconds without accepting. New clients wait in the kernel's backlog.
 _CHUNK = 256 << 10
 
 log = logging.getLogger(__name__)
@@ -37,7 +37,7 @@ log = logging.getLogger(__name__)
 class _Client:
     socket: socket.socket
     task: asyncio.Task[None]
-    waiting_since: float  # Infinite while it is the daemon's turn.
+    waiting_since: float  # Infinite while the daemon is working on its request.
 
 
 class Connections:
@@ -111,7 +111,7 @@ class Connections:
     ) -> None:
         while True:
             await _readable(listener)
-            self._forget_closed()
+            self._prune_closed()
             try:
                 while len(self._clients) < self._max:
                     start(listener.accept()[0])
@@ -121,15 +121,15 @@ class Connections:
             except OSError as error:
                 self._warn(f"cannot accept a connection: {error.strerror}")
             self._close_slow(_TIMEOUT_WHEN_FULL, self._max // 4 + 1)
-            await asyncio.sleep(_PAUSE)
+            await asyncio.sleep(_BACKOFF)
 
     async def _expire(self) -> None:
         while True:
             await asyncio.sleep(self._timeout / 10)
-            self._forget_closed()
+            self._prune_closed()
             self._close_slow(self._timeout, len(self._clients))
 
-    def _forget_closed(self) -> None:
+    def _prune_closed(self) -> None:
         self._clients = {x: each for x, each in self._clients.items() if each.socket.fileno() >= 0}
 
     def _close_slow(self, timeout: float, count: int) -> None:

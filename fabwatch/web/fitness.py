@@ -24,7 +24,7 @@ _HOSTS_OWN_CONGESTION = ("slow_receiver", "pause_storm")
 _CANNOT_HIDE_A_FAULT = frozenset(
     {"advice", "diagnosis", "grouping", "imbalance", "jobs", "outlier", "pricing", "totals"}
 )
-_MIN_WIDESPREAD = 3  # Hosts. Fewer are no pattern, however small the cluster.
+_MIN_WIDESPREAD = 3  # Hosts. Fewer are not a pattern, however small the cluster is.
 
 
 class _Fault(NamedTuple):
@@ -41,22 +41,26 @@ def check(snapshot: Snapshot, lists: Sequence[str]) -> CheckJson:
     if not 0 < len(names) <= MAX_HOSTS:
         raise InputError(f"give from 1 to {MAX_HOSTS:,} hosts")
     wiring, faults = snapshot.wiring, dict[int | None, list[_Fault]]()
-    for fault in (*_raised(snapshot), *_unconfirmed(snapshot), *_stranded(snapshot)):
+    for fault in (
+        *_incident_faults(snapshot),
+        *_unconfirmed_faults(snapshot),
+        *_isolated_leaves(snapshot),
+    ):
         for end in {wiring.node_of.item(port) for port in fault.ports}:
             faults.setdefault(end, []).append(fault)
     nodes = {name: wiring.find_node(name) for name in names}
     known = np.fromiter({node for node in nodes.values() if node is not None}, np.intp)
-    common, blindness = _widespread(snapshot, faults), _blindness(snapshot, known)
+    common, blind_spots = _widespread(snapshot, faults), _blind_spots(snapshot, known)
     hosts: list[HostCheckJson] = []
     for name, node in nodes.items():
         status, summary = "ok", "no fault on its links would harm a new job"
         found = sorted(faults.get(node, ()), key=lambda x: (-x.severity.level, not x.aborts))
-        blind = blindness.get(node)
+        blind = blind_spots.get(node)
         if found:
             status, summary = found[0].severity, found[0].summary
         elif blind:
             status, summary = "unknown", blind
-        grave = [x for x in found if x.aborts or x.severity is Severity.CRITICAL] or found
+        serious = [x for x in found if x.aborts or x.severity is Severity.CRITICAL] or found
         # A lesser fault is no proof that the host has no worse one where fabwatch cannot see.
         aborts = any(x.aborts for x in found) or (None if blind else False)
         hosts.append(
@@ -66,14 +70,14 @@ def check(snapshot: Snapshot, lists: Sequence[str]) -> CheckJson:
                 "summary": summary,
                 "incidents": list(dict.fromkeys(x.incident for x in found if x.incident)),
                 "aborts_jobs": aborts,
-                "widespread": bool(grave) and all(x.symptom in common for x in grave),
+                "widespread": bool(serious) and all(x.symptom in common for x in serious),
             }
         )
     return {"time": iso_time(snapshot.time), "hosts": hosts}
 
 
-def _blindness(snapshot: Snapshot, nodes: Indices) -> dict[int | None, str]:
-    """By node, why fabwatch might not know of a fault on its links. Later reasons win."""
+def _blind_spots(snapshot: Snapshot, nodes: Indices) -> dict[int | None, str]:
+    """Return, for each node, why fabwatch might miss a fault on its links. Later reasons win."""
     wiring, why = snapshot.wiring, dict[int | None, str]()
     for incident in snapshot.incidents:
         is_live = incident.cleared_at is None and incident.severity is not Severity.INFO
@@ -106,7 +110,7 @@ def _by_node(wiring: Wiring, ports: list[int]) -> dict[int, list[str]]:
     return names
 
 
-def _raised(snapshot: Snapshot) -> Iterator[_Fault]:
+def _incident_faults(snapshot: Snapshot) -> Iterator[_Fault]:
     gbps = snapshot.working_gbps
     for incident in snapshot.incidents:
         # One link of a shared fault may be only `info` by itself, and is still part of it.
@@ -126,8 +130,8 @@ def _raised(snapshot: Snapshot) -> Iterator[_Fault]:
             yield _Fault(ports, incident.severity, summary, symptom, aborts, incident.id)
 
 
-def _unconfirmed(snapshot: Snapshot) -> Iterator[_Fault]:
-    """An incident waits to be sure, and waits again after a repair. A new job would not."""
+def _unconfirmed_faults(snapshot: Snapshot) -> Iterator[_Fault]:
+    """Yield faults that have no open incident yet, or that remain after a repair."""
     wiring = snapshot.wiring
     states = dict.fromkeys(snapshot.down_links, "is down")
     states |= dict.fromkeys(snapshot.inactive_links, "is not Active, and carries no data")
@@ -139,8 +143,8 @@ def _unconfirmed(snapshot: Snapshot) -> Iterator[_Fault]:
         text = f"{wiring.link_name(link)} {state}"
         yield _Fault(wiring.ends(link), Severity.WARNING, text, Kind.LINK_DOWN)
     for incident in snapshot.resolved:
-        on_test = incident.repair and incident.repair.state is RepairState.TESTING
-        for finding in incident.findings if on_test else ():
+        is_testing = incident.repair and incident.repair.state is RepairState.TESTING
+        for finding in incident.findings if is_testing else ():
             expected = finding.evidence.get("expected_gbps") or 0
             for port in finding.ports:
                 if 0 < (gbps := snapshot.working_gbps.item(port)) < expected * SAME_SPEED:
@@ -148,8 +152,8 @@ def _unconfirmed(snapshot: Snapshot) -> Iterator[_Fault]:
                     yield _Fault((port,), Severity.WARNING, text, finding.kind, False, incident.id)
 
 
-def _stranded(snapshot: Snapshot) -> Iterator[_Fault]:
-    """A host's own link can be up, and lead to a leaf that reaches nothing."""
+def _isolated_leaves(snapshot: Snapshot) -> Iterator[_Fault]:
+    """Yield a fault for the hosts of each leaf that has no working link to another switch."""
     wiring, dead = snapshot.wiring, which(snapshot.working_gbps == 0)
     dead = dead[(wiring.peer[dead] != NO_PEER) & ~wiring.on_host[dead]]
     dead = dead[~wiring.on_host[wiring.far[dead]]]
@@ -165,7 +169,7 @@ def _stranded(snapshot: Snapshot) -> Iterator[_Fault]:
 
 
 def _widespread(snapshot: Snapshot, faults: dict[int | None, list[_Fault]]) -> set[str]:
-    """The symptoms that most hosts have. Draining them all would only stop the cluster."""
+    """Find the symptoms that most hosts have. Draining them all would only stop the cluster."""
     wiring, counts = snapshot.wiring, Counter[str]()
     for node, found in faults.items():
         if node is not None and wiring.is_host[node]:
@@ -177,7 +181,7 @@ def _widespread(snapshot: Snapshot, faults: dict[int | None, list[_Fault]]) -> s
 
 
 def _would_harm_a_new_job(finding: Finding) -> bool:
-    """Congestion that a job's own traffic causes goes with that job."""
+    # Congestion that a job's own traffic causes ends with that job.
     if finding.kind is Kind.CONGESTION:
         return finding.evidence["root"] in _HOSTS_OWN_CONGESTION
     return finding.kind.traits.hardware and finding.severity is not Severity.INFO

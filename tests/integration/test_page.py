@@ -99,7 +99,7 @@ def test_by_keyboard_alone_and_with_the_token_typed_in(page, demo):
     page.keyboard.press("ArrowDown")
     page.keyboard.press("Enter")
     expect(page).to_have_url(f"{demo.url}/#/incident/{flap['id']}")
-    expect(page.get_by_role("figure", name="Losses of link")).to_be_visible()
+    expect(page.get_by_role("figure", name="Link downs")).to_be_visible()
     page.keyboard.press("Tab")
     page.keyboard.press("Enter")
     expect(page.get_by_role("dialog", name="Acknowledge")).to_be_visible()

@@ -59,7 +59,8 @@ def test_measures_stand_beside_baseline_and_limit_with_their_past():
     assert len(set(light[-len(spark) :])) == 2  # A flat line with a gap.
     assert " " * 8 in light[-len(spark) :]
     assert "3 in all" in downs
-    assert {"  Panel 17/1, Serial MT123", "  Counted none of: symbol errors."} <= set(lines)
+    assert "  Panel 17/1, Serial MT123" in lines
+    assert "  These counters stayed at zero: symbol errors." in lines
     assert max(map(len, lines)) <= 80
 
 

@@ -81,7 +81,7 @@ def test_observed_is_unknown_without_a_measured_pace(last, observed):
         (steady(0, 48), 0, "the same as in the period before"),
         (steady(0, 36) + [row(x, 360, x) for x in range(37, 49)], -120, "120 GPU-hours (50%) less"),
         (steady(24, 48), None, "100% of this period and none of the one before"),
-        (steady(18, 48), None, "25% of the one before, so the totals do not compare. A day seen"),
+        (steady(18, 48), None, "25% of the one before, so the totals do not compare. Each"),
         (steady(0, 24), None, "saw none of this period"),
     ],
 )

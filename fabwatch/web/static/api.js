@@ -1,8 +1,8 @@
-// Asks the daemon. Addresses are relative, so that the page works under a proxy's prefix.
+// The API's client. Addresses are relative, so that the page works under a proxy's prefix.
 
-const PATIENCE = 30_000;
+const TIMEOUT = 30_000;
 
-class Refusal extends Error {
+class ApiError extends Error {
   /** `status` is 0 if nothing answered. */
   constructor(message, status) {
     super(message);
@@ -10,14 +10,14 @@ class Refusal extends Error {
   }
 }
 
-/** Kept for this tab, or only in memory where storage is blocked. */
+/** Returns a value that is stored for this tab, or in memory if storage is blocked. */
 export function remembered(name) {
   const key = `fabwatch-${name} ${location.pathname}`;
   let value = null;
   try {
     value = sessionStorage.getItem(key);
   } catch {
-    // Then it starts empty.
+    // Storage is blocked, so the value starts empty.
   }
   return {
     get: () => value,
@@ -26,7 +26,7 @@ export function remembered(name) {
       try {
         sessionStorage.setItem(key, text);
       } catch {
-        // It lasts until the page is loaded again.
+        // Storage is blocked, so the value lasts until the page is loaded again.
       }
     },
   };
@@ -47,15 +47,15 @@ export async function send(method, path, body) {
   if (token.get()) headers.Authorization = `Bearer ${token.get().replace(/[^ -~]/g, "?")}`;
   let reply, answer;
   try {
-    const signal = AbortSignal.timeout(PATIENCE);
+    const signal = AbortSignal.timeout(TIMEOUT);
     reply = await fetch(`api/v1/${path}`, { method, headers, signal, body: JSON.stringify(body) });
     answer = await reply.json();
   } catch {
     const why = reply
-      ? `The daemon, or a proxy before it, gave no data (HTTP ${reply.status}).`
+      ? `The daemon, or a proxy in front of it, sent no data (HTTP ${reply.status}).`
       : "";
-    throw new Refusal(why || "The daemon cannot be reached.", 0);
+    throw new ApiError(why || "The daemon cannot be reached.", 0);
   }
-  if (!reply.ok) throw new Refusal(answer.error ?? `HTTP ${reply.status}`, reply.status);
+  if (!reply.ok) throw new ApiError(answer.error ?? `HTTP ${reply.status}`, reply.status);
   return answer;
 }

@@ -30,27 +30,27 @@ const VIEWS = {
   health,
   search,
 };
-const POLL = 2000;
-const SILENT_AFTER = 5000; // Of waiting for an answer.
-const TYPING = 200;
+const POLL_INTERVAL = 2000;
+const SILENCE_TIMEOUT = 5000; // After this long with no answer, the data is marked stale.
+const SEARCH_DELAY = 200;
 
 const main = document.getElementById("view");
 const searchBox = document.querySelector("#search input");
 let status = null;
-let shown = {}; // The path, the address and the time of what is on the page.
-let failure = null; // Of the last refresh.
+let displayed = {}; // The path, the address and the time of what is on the page.
+let failure = null; // The last refresh's error.
 let answeredAt; // When `status` came, by this browser's clock.
-let waitingSince = null; // For an answer that has not come.
+let waitingSince = null; // When the unanswered request was sent.
 let redraw = null; // Shows the view's data again.
-let turn = 0;
-let timer; // Of the next refresh.
-let typing; // The timer of a search that waits for more letters.
+let latestRefresh = 0;
+let refreshTimer;
+let searchTimer;
 
 function route() {
   const { hash } = location;
-  const [path, rest] = hash.replace(/^#\/?/, "").split("?");
+  const [path, queryText] = hash.replace(/^#\/?/, "").split("?");
   const [view, ...name] = path.split("/");
-  const parameters = Object.fromEntries(new URLSearchParams(rest));
+  const parameters = Object.fromEntries(new URLSearchParams(queryText));
   try {
     return { hash, path, view, name: decodeURIComponent(name.join("/")), parameters };
   } catch {
@@ -58,7 +58,7 @@ function route() {
   }
 }
 
-function takeToken() {
+function readTokenFromAddress() {
   const given = location.hash.match(/^#token=([^&]*)/);
   if (!given) return;
   token.set(new URLSearchParams(`t=${given[1].replaceAll("+", "%2B")}`).get("t"));
@@ -67,13 +67,13 @@ function takeToken() {
 
 function staleness() {
   if (!status?.ready) return null;
-  if (waitingSince !== null && Date.now() - waitingSince > SILENT_AFTER) return "silent";
+  if (waitingSince !== null && Date.now() - waitingSince > SILENCE_TIMEOUT) return "silent";
   const age = status.age_seconds + (Date.now() - answeredAt) / 1000;
   return age > status.stale_after_seconds ? "late" : null;
 }
 
-/** It also runs on a timer, since a daemon that hangs gives no answer and no error. */
-function showTrust() {
+/** Shows whether the data is fresh. It also runs on a timer, since a hung daemon gives no error. */
+function showFreshness() {
   const stale = staleness();
   const outdated = Boolean(stale || failure);
   if (outdated !== clock.outdated) {
@@ -87,19 +87,19 @@ function show(path, title, content) {
   redraw = null;
   const counts = status?.incidents.critical + status?.incidents.warning;
   document.title = `${counts ? `(${counts}) ` : ""}${title} · fabwatch`;
-  if (path === shown.path) return update(main, content);
+  if (path === displayed.path) return update(main, content);
   main.replaceChildren();
   update(main, content);
   scrollTo(0, 0);
-  const wanted = main.querySelector("input") ?? (shown.path !== undefined && main);
+  const wanted = main.querySelector("input") ?? (displayed.path !== undefined && main);
   if (wanted && document.activeElement !== searchBox) wanted.focus({ preventScroll: true });
-  shown = { path };
+  displayed = { path };
 }
 
 async function draw(current, { hash, path, view, name, parameters }) {
   const module = Object.hasOwn(VIEWS, view) && VIEWS[view];
   const { time } = status;
-  const fresh = shown.hash === hash && (shown.time === time || module?.still);
+  const fresh = displayed.hash === hash && (displayed.time === time || module?.noRefresh);
   if (fresh) return;
   const back = h("p.centre", link("", undefined, "Back to the overview"));
   try {
@@ -122,15 +122,15 @@ async function draw(current, { hash, path, view, name, parameters }) {
     if (!current()) return;
     show(path, "Not found", [empty("Nothing to show", sentence(error.message)), back]);
   }
-  shown = { path, hash, time };
+  displayed = { path, hash, time };
 }
 
-/** Its answers are void after a newer call, or a new address, which `hashchange` tells of late. */
+/** Fetches and draws the view. Answers are dropped after a newer call or a change of address. */
 async function refresh() {
-  const mine = ++turn;
+  const thisRefresh = ++latestRefresh;
   const wanted = route();
-  const current = () => mine === turn && location.hash === wanted.hash;
-  clearTimeout(timer);
+  const current = () => thisRefresh === latestRefresh && location.hash === wanted.hash;
+  clearTimeout(refreshTimer);
   waitingSince ??= Date.now();
   let problem = null;
   try {
@@ -142,7 +142,7 @@ async function refresh() {
     // Until the view is drawn too, what is on the page is still stale.
     if (!clock.outdated) waitingSince = answeredAt;
     clock.now = seconds(status.time) + status.age_seconds;
-    showTrust();
+    showFreshness();
     await draw(current, wanted);
   } catch (error) {
     problem = error;
@@ -151,21 +151,21 @@ async function refresh() {
   if (!current()) return;
   main.removeAttribute("aria-busy");
   [failure, waitingSince] = [problem, null];
-  showTrust();
+  showFreshness();
   if (failure?.status === 401) return show("token", "Token", signIn.render());
-  if (failure && shown.path !== wanted.path) {
+  if (failure && displayed.path !== wanted.path) {
     show(
       "failed",
       "No answer",
       empty("Nothing to show yet", "The page keeps trying, and fills in when it can."),
     );
   }
-  timer = setTimeout(refresh, document.hidden ? 10 * POLL : POLL);
+  refreshTimer = setTimeout(refresh, document.hidden ? 10 * POLL_INTERVAL : POLL_INTERVAL);
 }
 
 function navigate() {
-  clearTimeout(typing);
-  takeToken();
+  clearTimeout(searchTimer);
+  readTokenFromAddress();
   const { view, parameters } = route();
   if (document.activeElement !== searchBox)
     searchBox.value = view === "search" ? (parameters.q ?? "") : "";
@@ -181,8 +181,8 @@ function find() {
 }
 
 searchBox.addEventListener("input", () => {
-  clearTimeout(typing);
-  typing = setTimeout(find, TYPING);
+  clearTimeout(searchTimer);
+  searchTimer = setTimeout(find, SEARCH_DELAY);
 });
 searchBox.addEventListener("keydown", (event) => {
   if (event.key === "Escape") main.focus();
@@ -193,7 +193,7 @@ searchBox.addEventListener("keydown", (event) => {
 searchBox.form.addEventListener("submit", async (event) => {
   event.preventDefault();
   await find();
-  if (shown.path === "search") main.querySelector(".list a")?.focus();
+  if (displayed.path === "search") main.querySelector(".list a")?.focus();
 });
 addEventListener("keydown", (event) => {
   const busy = event.target.closest?.("input, select, textarea, dialog");
@@ -205,12 +205,12 @@ addEventListener("keydown", (event) => {
 document.getElementById("skip").addEventListener("click", () => main.focus());
 document.addEventListener(
   "visibilitychange",
-  () => document.hidden || shown.path === "token" || refresh(),
+  () => document.hidden || displayed.path === "token" || refresh(),
 );
 addEventListener("hashchange", navigate);
 addEventListener("changed", () => {
-  shown.hash = null;
+  displayed.hash = null;
   refresh();
 });
-setInterval(showTrust, 1000);
+setInterval(showFreshness, 1000);
 navigate();

@@ -1,4 +1,4 @@
-// <fw-chart>: one uPlot chart, which outlives updates of the view. All on a page zoom together.
+// <fw-chart>: one uPlot chart, which outlives updates of the view. A page's charts zoom together.
 
 import uPlot from "./vendor/uPlot.esm.js";
 import { h } from "./dom.js";
@@ -150,7 +150,7 @@ class Chart extends HTMLElement {
     return { values, splits, filter: (_, ticks) => ticks };
   }
 
-  /** It always holds the baseline and the limit, and is never so narrow that noise looks grave. */
+  /** The value range includes the baseline and the limit, and is wide enough to flatten noise. */
   #range(low, high) {
     const { rules, log, least, centred } = this.#model;
     const held = [low, high, ...rules.map((rule) => rule.value)].filter(Number.isFinite);
@@ -237,7 +237,7 @@ function zoomToSelection(plot) {
   const { left, width } = plot.select;
   const range = [plot.posToVal(left, "x"), plot.posToVal(left + width, "x")];
   plot.setSelect({ left: 0, width: 0 }, false);
-  // Later, since every chart reads its own copy of the selection against the scale as it is now.
+  // Deferred, since every chart reads its own copy of the selection against the scale as it is now.
   if (width >= MIN_DRAG && range[1] - range[0] >= 10) setTimeout(() => setZoom(range));
 }
 

@@ -1,4 +1,4 @@
-// The dialogs. They stand outside the view, so that an update cannot disturb them.
+// The dialogs. They are outside the view, so that an update cannot disturb them.
 
 import { get, remembered, send, token } from "./api.js";
 import { h, update } from "./dom.js";
@@ -19,7 +19,7 @@ const VERDICTS = {
   unknown: ["unread", "Cannot tell"],
   unsafe: ["critical", "Not safe now"],
 };
-const TOAST_FOR = 5000;
+const TOAST_DURATION = 5000;
 
 const author = remembered("author");
 let toastTimer;
@@ -54,7 +54,7 @@ function open(title, ...content) {
 
 const closer = (text) => button(text, (event) => event.target.closest("dialog").close());
 
-/** `submit` is given the fields that were filled in. A refusal is shown, and loses nothing typed. */
+/** Opens a form, and passes its filled fields to `submit`. After an error, the form stays open. */
 function ask({ title, text, fields = [], verb, done, submit }) {
   const [credentials, problem] = [h("div"), h("div", { role: "alert" })];
   const confirm = h("button.primary", verb);
@@ -105,10 +105,10 @@ function toast(text, warning) {
   const place = document.getElementById("toast");
   update(place, warning ? notice("warning", `${text} ${warning}`) : notice("ok", text));
   clearTimeout(toastTimer);
-  toastTimer = setTimeout(() => update(place), TOAST_FOR * (warning ? 4 : 1));
+  toastTimer = setTimeout(() => update(place), TOAST_DURATION * (warning ? 4 : 1));
 }
 
-/** What can be done about an incident in its present state. A repair covers only `link`, if given. */
+/** Returns the buttons for an incident's state. A repair covers only `link`, if that is given. */
 export const incidentButtons = (incident, canRepair, link) => [
   incident.state === "open" && button("Acknowledge", () => acknowledge(incident), "primary"),
   !incident.resolved_at && button("Silence", () => silenceIncident(incident)),
@@ -152,14 +152,14 @@ const markRepaired = (incident, link) =>
 const silenceIncident = (incident) =>
   ask({
     title: `Silence incident ${incident.id}`,
-    text: "No alerts are sent for it until the silence ends. It is still watched, shown and costed.",
+    text: "No alerts are sent for it until the silence ends. fabwatch still shows it, and counts its cost.",
     fields: [field("For", select("duration", LENGTHS, "2h")), remark()],
     verb: "Silence",
     done: "Silenced.",
     submit: (values) => send("POST", "silences", { ...values, incident: incident.id }),
   });
 
-/** A silence of nodes or of a kind, or else a maintenance window. */
+/** Opens the form for a maintenance window, or for a silence of nodes or of a kind. */
 export function silenceNodes(maintenance, name = "") {
   const nodes = h("input", {
     name: "nodes",
@@ -172,8 +172,8 @@ export function silenceNodes(maintenance, name = "") {
   ask({
     title: maintenance ? "Plan a maintenance window" : "New silence",
     text: maintenance
-      ? "Work on these links pages no one and is not counted as loss. At the end, fabwatch says which came back worse."
-      : "No alerts are sent for what matches, until the silence ends. It is still watched, shown and costed.",
+      ? "Work on these links pages no one and is not counted as loss. At the end, fabwatch says which links came back worse."
+      : "No alerts are sent for what matches, until the silence ends. fabwatch still shows it, and counts its cost.",
     fields: [
       field("Nodes or ports", nodes, "Separated by spaces, such as leaf07 node[001-016] spine*:12"),
       !maintenance && field("Kind", select("kind", { "": "Any", ...Object.fromEntries(labels) })),
@@ -190,9 +190,9 @@ export function silenceNodes(maintenance, name = "") {
     ],
     verb: maintenance ? "Plan window" : "Silence",
     done: maintenance ? "The window is planned." : "Silenced.",
-    submit: ({ nodes: typed, kind, from, ...rest }) =>
+    submit: ({ nodes: typed, kind, from, ...others }) =>
       send("POST", "silences", {
-        ...rest,
+        ...others,
         maintenance,
         nodes: typed === name ? [name] : (typed?.split(/\s+/) ?? []), // A switch's name can hold spaces.
         kinds: kind ? [kind] : [],

@@ -18,21 +18,21 @@ export function h(selector, ...children) {
       element.style.cssText = value; // The policy forbids the attribute.
     else element.setAttribute(name, value === true ? "" : value);
   }
-  element.append(...shown(children));
+  element.append(...visible(children));
   return element;
 }
 
 /** Make `parent` show `children`, keeping the elements that it has: and so focus and scroll. */
 export function update(parent, ...children) {
   const focused = document.activeElement;
-  const nodes = shown(children).map((each) => (each instanceof Node ? each : new Text(each)));
+  const nodes = visible(children).map((each) => (each instanceof Node ? each : new Text(each)));
   patchChildren(parent, nodes);
   if (focused?.isConnected && focused !== document.activeElement) {
     focused.focus({ preventScroll: true }); // Its row has moved.
   }
 }
 
-function shown(children) {
+function visible(children) {
   return children.flat(Infinity).filter((each) => ![undefined, null, false, ""].includes(each));
 }
 

@@ -40,7 +40,7 @@ function quantity(name, value) {
   return value && Math.abs(value) < 1e-3 ? ratio(value) : value.toLocaleString("en-US");
 }
 
-function shown(name, value) {
+function formatValue(name, value) {
   if (value === null) return null;
   if (typeof value === "number") return quantity(name, value);
   if (typeof value === "boolean") return value ? "Yes" : "No";
@@ -57,8 +57,8 @@ function shown(name, value) {
     .slice(0, MAX_ITEMS)
     .map(([key, each]) =>
       Array.isArray(value)
-        ? shown(name, each)
-        : [h("span.muted", `${label(key)} `), shown(key, each)],
+        ? formatValue(name, each)
+        : [h("span.muted", `${label(key)} `), formatValue(key, each)],
     );
   if (entries.length > MAX_ITEMS) items.push(`and ${entries.length - MAX_ITEMS} more`);
   return items.length
@@ -69,7 +69,7 @@ function shown(name, value) {
 export function evidenceCard(findings) {
   const one = ({ kind, evidence }) => [
     findings.length > 1 && h("h3", kindName(kind)),
-    facts(Object.entries(evidence).map(([name, value]) => [label(name), shown(name, value)])),
+    facts(Object.entries(evidence).map(([name, value]) => [label(name), formatValue(name, value)])),
   ];
   return card(h("div.padded", findings.map(one)));
 }

@@ -10,7 +10,7 @@ const known =
   (value, ...more) =>
     (value ?? null) === null ? UNKNOWN : format(value, ...more);
 
-// `now` is the daemon's, which in the demo runs apart. While `outdated`, nothing is shown as healthy.
+// `now` is the daemon's, which differs in the demo. While `outdated`, nothing looks healthy.
 export const clock = { now: Date.now() / 1000, outdated: false };
 
 export const seconds = (iso) => Date.parse(iso) / 1000;
@@ -34,8 +34,8 @@ export const speed = known((gbps) => `${number(gbps)} Gb/s`);
 export const plural = (count, one, many = `${one}s`) =>
   `${number(count)} ${count === 1 ? one : many}`;
 
-export const few = (names, most = 5) =>
-  names.slice(0, most).join(", ") + (names.length > most ? ` and ${names.length - most} more` : "");
+export const few = (names, limit = 5) =>
+  names.slice(0, limit).join(", ") + (names.length > limit ? ` and ${names.length - limit} more` : "");
 
 export function span(range, format = number) {
   const [low, high] = [format(range.low), format(range.high)];
@@ -66,9 +66,9 @@ export function moment(time, withSeconds = false) {
   return date.toLocaleString("en-GB", parts);
 }
 
-/** An incident's summary without the link's name, for where that stands just above it. */
+/** Returns an incident's summary without the link's name, for use under that name. */
 export function symptom({ summary, title }) {
-  const rest = summary.startsWith(`${title} `) ? summary.slice(title.length + 1) : null;
-  const text = rest ? words(rest.charAt(0)) + rest.slice(1) : summary;
+  const remainder = summary.startsWith(`${title} `) ? summary.slice(title.length + 1) : null;
+  const text = remainder ? words(remainder.charAt(0)) + remainder.slice(1) : summary;
   return text.replace(/\(cleared at (\S+Z)\)$/, (_, iso) => `(cleared at ${moment(seconds(iso))})`);
 }

@@ -1,4 +1,4 @@
-// A link's charts. Those that bear on its incident come first.
+// A link's charts. The charts that are relevant to its incident come first.
 
 import { chart, setZoom } from "./chart.js";
 import { h } from "./dom.js";
@@ -47,7 +47,7 @@ const count =
     );
   };
 
-// One with `ifAny` is left out while it has only zeros, and one with `ifVaried` while it is flat.
+// A chart with `ifAny` is hidden while it has only zeros, and one with `ifVaried` while it is flat.
 const CHARTS = {
   raw_ber: {
     title: "Raw BER",
@@ -81,7 +81,7 @@ const CHARTS = {
     format: (x) => fixed(x, "dBm"),
   },
   downs: {
-    title: "Losses of link",
+    title: "Link downs",
     note: "count",
     of: count("link_downs"),
     bars: true,
@@ -147,7 +147,7 @@ const CHARTS = {
   },
 };
 
-/** As asked, or else the shortest range that shows the time before the incident. */
+/** Returns the requested range, or the shortest one that starts before the incident. */
 export function hoursFor(asked, incident) {
   const needed = incident ? ((clock.now - seconds(incident.began_at)) / HOUR) * 1.2 : 24;
   return asked ?? (RANGES.slice(1).find(([hours]) => hours >= needed) ?? RANGES.at(-1))[0];

@@ -17,7 +17,7 @@ import {
 
 const PAGE = 50;
 
-// Each state has a shape of its own, so that none is told by colour alone.
+// Each state has a shape of its own, so that colour is never the only cue.
 const ICONS = {
   critical: ["M5 1h6l4 4v6l-4 4H5l-4-4V5z", "M5.6 5.6l4.8 4.8m0-4.8l-4.8 4.8"],
   warning: ["M8 1l7.5 13.5H.5z", "M8 6v3.5M8 12v.1"],
@@ -27,8 +27,8 @@ const ICONS = {
 };
 
 export function address(view, name, parameters = {}) {
-  const rest = name === undefined ? "" : `/${encodeURIComponent(name)}`;
-  return `#/${view}${rest}${query(parameters)}`;
+  const suffix = name === undefined ? "" : `/${encodeURIComponent(name)}`;
+  return `#/${view}${suffix}${query(parameters)}`;
 }
 
 /** This view's address, with some parameters changed. */
@@ -45,17 +45,17 @@ export const joined = (items, between = ", ") =>
 export const time = (iso) =>
   iso ? h("time", { datetime: iso, title: iso }, moment(seconds(iso))) : UNKNOWN;
 
-const vouched = (state) => (state === "ok" && clock.outdated ? "unread" : state);
+const unlessOutdated = (state) => (state === "ok" && clock.outdated ? "unread" : state);
 
 export function icon(given) {
-  const state = vouched(given);
+  const state = unlessOutdated(given);
   const [shape, mark] = ICONS[state];
   const paths = [h("path.shape", { d: shape }), h("path.mark", { d: mark })];
   return h(`svg.icon.${state}`, { viewBox: "0 0 16 16", "aria-hidden": "true" }, paths);
 }
 
 export const badge = (state, text = words(state)) =>
-  h(`span.badge.${vouched(state)}`, icon(state), text);
+  h(`span.badge.${unlessOutdated(state)}`, icon(state), text);
 
 export const button = (text, onclick, style = "") =>
   h(`button.${style}`, { type: "button", onclick, key: text }, text);
@@ -161,7 +161,7 @@ export function meter(share, text) {
 
 export function tags(incident) {
   const repair = {
-    testing: "Repair on test",
+    testing: "Testing the repair",
     held: "Repair held",
     failed: "Repair failed",
     untested: "Repair not tested",
@@ -173,7 +173,7 @@ export function tags(incident) {
   ].map((text) => text && h("span.tag", text));
 }
 
-/** A tone and a word. Only a fault that was seen to end is green. */
+/** Returns a badge's style and text. Only a fault that was seen to end is green. */
 export function incidentState({ resolved_at: ended, merged_into: whole, unverified, severity }) {
   if (!ended) return [severity];
   if (whole) return ["unread", "Merged"];
@@ -182,7 +182,7 @@ export function incidentState({ resolved_at: ended, merged_into: whole, unverifi
 
 export const stateBadge = (incident) => badge(...incidentState(incident));
 
-/** Incidents as a short list. One with no `title` is about the link that is on show. */
+/** Lists incidents briefly. One with no `title` is about the link that the view shows. */
 export function incidentList(incidents) {
   const item = (each) =>
     h(

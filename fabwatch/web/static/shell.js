@@ -1,4 +1,4 @@
-// What stands around every view: the tabs, and whether what is shown can be trusted.
+// The frame around every view: the tabs, and the banners about stale data and failures.
 
 import { h, update } from "./dom.js";
 import { duration, few, moment, number, plural, seconds, sentence } from "./format.js";
@@ -83,7 +83,7 @@ function banners(status, failure, stale, when) {
       notice(
         "warning",
         h("b", `Part of fabwatch is failing: ${few(status.failed_parts)}.`),
-        " What it had found is held, and may be out of date.",
+        " Its last findings are kept, and may be out of date.",
       ),
     receivers.length > 0 &&
       notice("warning", h("b", `Alerts are not reaching ${few(receivers)}.`), " ", details()),

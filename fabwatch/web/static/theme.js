@@ -23,7 +23,7 @@
 
   const toggle = () => {
     const other = document.documentElement.dataset.theme === "dark" ? "light" : "dark";
-    chosen = other === system() ? null : other; // Back at the system's, it follows that again.
+    chosen = other === system() ? null : other; // Choosing the system's theme clears the choice.
     apply();
     try {
       if (chosen) localStorage.setItem(KEY, chosen);

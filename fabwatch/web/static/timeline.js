@@ -9,6 +9,9 @@ const MAX_LATEST = 30;
 // The text of these entries is a person's comment. In the others, fabwatch wrote it.
 const BY_PEOPLE = new Set(["acknowledged", "repaired", "silence_added", "silence_ended"]);
 
+// The text of these entries describes the fault that has ended.
+const ENDINGS = new Set(["cleared", "resolved", "repair_held"]);
+
 // Any other type is shown by its name.
 const TITLES = {
   began: () => "Began, by estimate",
@@ -66,8 +69,9 @@ export function timelineSection({ began_at: began, timeline }) {
 
 function row(entry) {
   const { covers, left_open: open, reason, skipped } = entry.after ?? {};
+  const prefix = ENDINGS.has(entry.type) ? "It was: " : "";
   const details = [
-    entry.text && (BY_PEOPLE.has(entry.type) ? `“${entry.text}”` : entry.text),
+    entry.text && (BY_PEOPLE.has(entry.type) ? `“${entry.text}”` : prefix + entry.text),
     covers?.length > 0 && `The repair covers ${few(covers)}.`,
     open?.length > 0 && `Still faulty: ${few(open)}.`,
     reason && `It was not seen to recover: ${reason}.`,

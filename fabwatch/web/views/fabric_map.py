@@ -21,19 +21,19 @@ from fabwatch.web.views.layout import Tier, tiers
 from fabwatch.web.views.lists import find_node
 from fabwatch.web.views.states import is_read, measures
 
-MAX_CELLS, MAX_LINES = 800, 400  # In a tier, and in all.
+MAX_CELLS, MAX_LINES = 800, 400  # Cells in one tier, and lines in the whole map.
 
-# The later hides the earlier, in a cell that has both.
+# A cell with several of these states shows the latest in this list.
 _HEALTH = ("ok", "partly", "unread", "info", "down", "affected", "warning", "critical")
-_LISTED = 12  # And drawn: more lines would hide the cells.
+_MAX_INCIDENTS = 12  # More lines would hide the cells.
 
 
 def fabric_map(snapshot: Snapshot, focus: MapQuery) -> dict[str, Any]:
-    wiring, shown = snapshot.wiring, tiers(snapshot.wiring)
-    cell_of = _cells(shown, len(wiring.nodes))
+    wiring, visible = snapshot.wiring, tiers(snapshot.wiring)
+    cell_of = _cells(visible, len(wiring.nodes))
     if focus.cell is not None:
-        shown = _within(shown, cell_of == focus.cell)
-        cell_of = _cells(shown, len(wiring.nodes))
+        visible = _within(visible, cell_of == focus.cell)
+        cell_of = _cells(visible, len(wiring.nodes))
     count, at = int(cell_of.max(initial=-1)) + 1, cell_of[wiring.node_of]
 
     def worst(column: Floats | None) -> list[float | None]:
@@ -61,14 +61,14 @@ def fabric_map(snapshot: Snapshot, focus: MapQuery) -> dict[str, Any]:
                 "nodes": len(tier.nodes),
                 "cells": [
                     cell | {name: values[cell["id"]] for name, values in columns.items()}
-                    for cell in _described(snapshot, tier, cell_of)
+                    for cell in _describe_cells(snapshot, tier, cell_of)
                 ],
             }
-            for tier in shown
+            for tier in visible
         ],
         "lines": [{"from": a, "to": b, "kind": kind} for a, b, kind in lines if min(a, b) >= 0],
         "incident": chosen and brief(chosen) | {"victims": len(_victims(chosen))},
-        "incidents": [brief(each) for each in islice(drawable, _LISTED)],
+        "incidents": [brief(each) for each in islice(drawable, _MAX_INCIDENTS)],
     }
 
 
@@ -76,10 +76,10 @@ def _run_length(tier: Tier) -> int:
     return math.ceil(len(tier.nodes) / MAX_CELLS)
 
 
-def _cells(shown: list[Tier], nodes: int) -> Indices:
-    """By node, and -1 for one that is not shown."""
+def _cells(visible: list[Tier], nodes: int) -> Indices:
+    """Return each node's cell, or -1 for a node that is not shown."""
     cell_of, first = np.full(nodes, -1, np.intp), 0
-    for tier in shown:
+    for tier in visible:
         cell_of[tier.nodes] = first + np.arange(len(tier.nodes)) // _run_length(tier)
         first = int(cell_of[tier.nodes[-1]]) + 1
     return cell_of
@@ -92,7 +92,7 @@ def _within(whole: list[Tier], wanted: Bools) -> list[Tier]:
     raise NotFoundError("the map has no such cell")
 
 
-def _described(snapshot: Snapshot, tier: Tier, cell_of: Indices) -> Iterator[dict[str, Any]]:
+def _describe_cells(snapshot: Snapshot, tier: Tier, cell_of: Indices) -> Iterator[dict[str, Any]]:
     length = _run_length(tier)
     for start in range(0, len(tier.nodes), length):
         run = tier.nodes[start : start + length]
@@ -106,7 +106,7 @@ def _described(snapshot: Snapshot, tier: Tier, cell_of: Indices) -> Iterator[dic
 
 
 def _health(snapshot: Snapshot) -> Indices:
-    """By node, as places in _HEALTH. A link that is read at either end counts for both."""
+    """Return each node's index in _HEALTH. A link that is read at one end counts for both."""
     wiring = snapshot.wiring
     health = np.full(len(wiring.nodes), _HEALTH.index("unread"))
     health[wiring.node_of[is_read(snapshot)]] = _HEALTH.index("ok")
@@ -138,7 +138,7 @@ def _victims(incident: Incident) -> list[int]:
 def _lines(
     snapshot: Snapshot, focus: MapQuery, chosen: Incident | None
 ) -> Iterator[tuple[int, str]]:
-    """Each goes from a port to its peer: for a victim, the way that its traffic waits to go."""
+    """Yield the lines to draw, from a port to its peer. A victim's follows its stalled traffic."""
     wiring = snapshot.wiring
     if focus.node is not None:
         faults = dict(reversed(list(ports_at_fault(snapshot.incidents))))
@@ -146,7 +146,7 @@ def _lines(
             yield port, faults[port].severity if port in faults else "link"
         return
     urgent = (each for each in snapshot.incidents if each.severity is not Severity.INFO)
-    for port, incident in ports_at_fault([chosen] if chosen else islice(urgent, _LISTED)):
+    for port, incident in ports_at_fault([chosen] if chosen else islice(urgent, _MAX_INCIDENTS)):
         yield int(wiring.link_of[port]), incident.severity
     if chosen:
         yield from ((port, "stalled") for port in _victims(chosen))

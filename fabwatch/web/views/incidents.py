@@ -1,4 +1,4 @@
-"""Incidents, cut to what a page can show of thousands."""
+"""The page's status, overview and incident views, with long lists cut short."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -18,7 +18,7 @@ from fabwatch.util.errors import NotFoundError
 from fabwatch.util.units import iso_time, rounded
 from fabwatch.web import answers
 from fabwatch.web.published import stale_after
-from fabwatch.web.views.states import doubts, is_read
+from fabwatch.web.views.states import is_read, monitoring_gaps
 
 MAX_PORTS = 400
 
@@ -30,7 +30,7 @@ _KINDS = {
 
 
 def status(snapshot: Snapshot, daemon: DaemonHealth, now: float, ready: bool) -> dict[str, Any]:
-    """Small and never cached: the page asks for more only when `time` has moved."""
+    """Build the status that the page polls. The page fetches a view only when `time` changes."""
     severities = Counter(incident.severity for incident in snapshot.incidents)
     return {
         "fabric": daemon.fabric,
@@ -56,7 +56,7 @@ def status(snapshot: Snapshot, daemon: DaemonHealth, now: float, ready: bool) ->
 
 
 def overview(snapshot: Snapshot, which: str, offset: int, limit: int) -> dict[str, Any]:
-    """`which` is a severity, a kind, or empty for all."""
+    """Build the overview. `which` filters by a severity or a kind, unless it is empty."""
     wiring, incidents = snapshot.wiring, snapshot.incidents
     chosen = [
         (rank, each)
@@ -75,7 +75,7 @@ def overview(snapshot: Snapshot, which: str, offset: int, limit: int) -> dict[st
         "switches": int((~wiring.is_host).sum()),
         "links": len(wiring.links),
         "links_read": int(is_read(snapshot)[wiring.links].sum()),
-        "doubts": doubts(snapshot),
+        "doubts": monitoring_gaps(snapshot),
         "pricing_failed": "pricing" in snapshot.failed_parts,
         "unpriced": sum(not x.impact.priced for x in urgent if not x.kind.traits.blind_spot),
         "kinds": Counter(incident.kind for incident in incidents),
@@ -88,7 +88,7 @@ def overview(snapshot: Snapshot, which: str, offset: int, limit: int) -> dict[st
 
 
 def one_incident(snapshot: Snapshot, number: int, records: Records) -> dict[str, Any]:
-    """With `link`, the name to ask for, if it is about one link that still exists."""
+    """Build an incident's view. `link` names its link, if it has one that still exists."""
     cut: dict[str, Any]
     if live := answers.find_incident(snapshot, number):
         cut = _cut(live, MAX_PORTS) | {"title": title(live)}
@@ -133,10 +133,10 @@ def ports_at_fault(incidents: Iterable[Incident]) -> Iterator[tuple[int, Inciden
             yield from ((port, incident) for port in finding.ports)
 
 
-def _cut(incident: Incident, most: int) -> dict[str, Any]:
+def _cut(incident: Incident, limit: int) -> dict[str, Any]:
     ports, affected, details = incident.ports, incident.affected_ports, incident.details
     cut = replace(
-        incident, ports=ports[:most], details=details[:most], affected_ports=affected[:most]
+        incident, ports=ports[:limit], details=details[:limit], affected_ports=affected[:limit]
     )
     return cut.to_json() | {"ports_total": len(ports), "affected_ports_total": len(affected)}
 

@@ -22,23 +22,23 @@ class Tier(NamedTuple):
     blocks: list[str]  # For each node, the caption that it stands under. Empty for none.
 
 
-_made: WeakKeyDictionary[Wiring, list[Tier]] = WeakKeyDictionary()
+_cache: WeakKeyDictionary[Wiring, list[Tier]] = WeakKeyDictionary()
 
 
 def tiers(wiring: Wiring) -> list[Tier]:
-    """The farthest from the hosts first."""
-    if wiring not in _made:
+    """Group the nodes by tier, the farthest from the hosts first."""
+    if wiring not in _cache:
         levels = np.minimum(wiring.levels, len(_TIERS) - 1)
         present = np.bincount(wiring.node_of[wiring.current], minlength=len(levels)) > 0
-        _made[wiring] = [
+        _cache[wiring] = [
             _tier(wiring, _TIERS[level] if level >= 0 else _UNPLACED, present & (levels == level))
             for level in np.unique(levels[present])[::-1].tolist()
         ]
-    return _made[wiring]
+    return _cache[wiring]
 
 
 def natural(name: str) -> list[str | int]:
-    """Sorts leaf2 before leaf10."""
+    """Return a sort key that puts leaf2 before leaf10."""
     return [int(x) if odd % 2 else x for odd, x in enumerate(_DIGITS.split(name.lower()))]
 
 

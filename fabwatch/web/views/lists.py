@@ -13,7 +13,7 @@ from fabwatch.web.views.layout import natural
 from fabwatch.web.views.link import value_at
 from fabwatch.web.views.states import link_state, measures
 
-_MAX_BESIDE = 50
+_MAX_RELATED = 50
 
 
 def find_node(wiring: Wiring, name: str) -> int:
@@ -50,13 +50,13 @@ def node(snapshot: Snapshot, name: str, offset: int, limit: int) -> dict[str, An
         **wiring.nodes[index]._asdict(),
         "ports": [row(port) for port in ports[offset : offset + limit]],
         "total": len(ports),
-        "incidents": [brief(each) for each in islice(incidents, _MAX_BESIDE)],
-        "jobs": list(islice(jobs, _MAX_BESIDE)),
+        "incidents": [brief(each) for each in islice(incidents, _MAX_RELATED)],
+        "jobs": list(islice(jobs, _MAX_RELATED)),
     }
 
 
 def jobs(snapshot: Snapshot, offset: int, limit: int) -> dict[str, Any]:
-    """Those that run, the worst hit first, and then those that ended, the latest first."""
+    """List running jobs, the worst hit first, and then ended jobs, the latest first."""
 
     def order(run: Run) -> tuple[float, ...]:
         if run.ended is None:
@@ -75,7 +75,7 @@ def jobs(snapshot: Snapshot, offset: int, limit: int) -> dict[str, Any]:
 
 
 def silences(snapshot: Snapshot, offset: int, limit: int) -> dict[str, Any]:
-    """Those that have ended come last. Each names its incident, if that is still in memory."""
+    """List silences, the ended ones last. Each names its incident, if that is still in memory."""
     about = {each.key: each for each in (*reversed(snapshot.resolved), *snapshot.incidents)}
     ordered = sorted(snapshot.silences, key=lambda x: (x.ends <= snapshot.time, -x.id))
     rows = []

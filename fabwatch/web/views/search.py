@@ -14,20 +14,20 @@ from fabwatch.util.units import plural
 from fabwatch.web.views.incidents import title
 from fabwatch.web.views.lists import known_runs
 
-MAX_FOUND = 25  # Of each type.
+MAX_FOUND = 25  # For each type of object.
 
 _HEX = re.compile(r"(?:0x)?([0-9a-f]{4,16})")
 
 
 def search(snapshot: Snapshot, text: str) -> dict[str, Any]:
-    """Of each type, exact matches come first."""
+    """Search every type of object. Within a type, exact matches come first."""
     wanted, found, more = text.strip().lower(), [], False
     for kind, finder in _FINDERS.items():
         matches = list(islice(finder(snapshot, wanted), MAX_FOUND + 1))
         more |= len(matches) > MAX_FOUND
         found += [
-            {"type": kind, "name": name, "title": shown, "detail": detail}
-            for name, shown, detail in matches[:MAX_FOUND]
+            {"type": kind, "name": name, "title": label, "detail": detail}
+            for name, label, detail in matches[:MAX_FOUND]
         ]
     return {"found": found, "more": more}
 

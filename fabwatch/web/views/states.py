@@ -1,4 +1,4 @@
-"""What the page may claim: a link's state, which links are read, and whether all is well."""
+"""Links' states, which links are being read, and the gaps in monitoring."""
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from fabwatch.util.units import list_some, plural
 
 
 def link_state(snapshot: Snapshot, port: int) -> LinkState:
-    """By both ends, since one may be up while the other is not Active."""
+    """Judge a link by both ends, since one may be up while the other is not Active."""
     wiring, gauges = snapshot.wiring, snapshot.gauges
     link, ends = int(wiring.link_of[port]), [port, int(wiring.far[port])]
     up, enabled, active = (
@@ -30,7 +30,7 @@ def link_state(snapshot: Snapshot, port: int) -> LinkState:
 
 
 def is_read(snapshot: Snapshot) -> Bools:
-    """By port: whether a source tells its link's state or its downs now, at either end."""
+    """Return, for each port, whether a source reports either end's state or link downs now."""
     read = np.zeros(len(snapshot.wiring), np.bool_)
     for column in snapshot.totals.values():
         read |= ~np.isnan(column)
@@ -43,7 +43,7 @@ def is_read(snapshot: Snapshot) -> Bools:
 
 
 def measures(snapshot: Snapshot) -> dict[str, Floats | None]:
-    """Load, stall and raw BER, without the last values of links whose sources have gone quiet."""
+    """Return load, stall and raw BER, without stale values of links that are no longer read."""
     columns = {
         "load": snapshot.load,
         "stall": snapshot.stall,
@@ -57,8 +57,8 @@ def measures(snapshot: Snapshot) -> dict[str, Floats | None]:
     }
 
 
-def doubts(snapshot: Snapshot) -> list[str]:
-    """Why having no incident does not show that all is well."""
+def monitoring_gaps(snapshot: Snapshot) -> list[str]:
+    """List the reasons why having no incident does not prove that all is well."""
     findings = (each for incident in snapshot.incidents for each in incident.findings)
     filed = {port for each in findings for port in (*each.ports, *each.affected_ports)}
     down = set(snapshot.down_links) - filed
@@ -68,10 +68,10 @@ def doubts(snapshot: Snapshot) -> list[str]:
         "down": len(down - inactive),
         "not active": len(inactive),
     }
-    said = [f"{plural(count, 'link')} {text}" for text, count in counts.items() if count]
-    said += [f"{x.name} is {x.state}" for x in snapshot.sources if x.state is not SourceState.UP]
+    gaps = [f"{plural(count, 'link')} {text}" for text, count in counts.items() if count]
+    gaps += [f"{x.name} is {x.state}" for x in snapshot.sources if x.state is not SourceState.UP]
     if any(subnet.source and not subnet.is_sound for subnet in snapshot.subnets):
-        said.append("the subnet is not known to have one master")
+        gaps.append("the subnet is not known to have one master")
     if snapshot.failed_parts:
-        said.append(f"part of fabwatch is failing ({list_some(list(snapshot.failed_parts))})")
-    return said
+        gaps.append(f"part of fabwatch is failing ({list_some(list(snapshot.failed_parts))})")
+    return gaps

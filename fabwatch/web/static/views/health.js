@@ -1,4 +1,4 @@
-// fabwatch's own health: can it see, and can it tell anyone?
+// fabwatch's own health: its sources, the subnet managers and its receivers.
 
 import { get } from "../api.js";
 import { h } from "../dom.js";

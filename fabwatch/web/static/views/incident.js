@@ -183,13 +183,13 @@ function cost(impact) {
     ["GPU-hours lost", estimate(impact.gpu_hours_lost)],
     ["Lost to", wastes.length > 1 && wastes.join(", ")],
     ["Worth", money && `${estimate(money.lost)} ${money.currency}`],
-    ["GPUs stranded", impact.gpus_stranded > 0 && number(impact.gpus_stranded)],
+    ["GPUs that cannot be scheduled", impact.gpus_stranded > 0 && number(impact.gpus_stranded)],
     ...impact.observed.map((x) => [
       `Measured in ${x.job}`,
       `${percent(x.utilization_loss)} lost, ${x.agrees ? "as estimated" : "unlike the estimate"}`,
     ]),
   ];
-  const unknown = h("p", "Too little is known to tie a job to this, so it has no price.");
+  const unknown = h("p", "Too little is known to tie a job to this, so its cost is unknown.");
   const assumed =
     impact.assumptions.length > 0 &&
     h(
@@ -216,9 +216,9 @@ function portsSection(name, ports, total) {
     (a, b) => b[1].length - a[1].length || a[0].localeCompare(b[0], "en", { numeric: true }),
   );
   const list = (some) => h("div.card.padded", h("div.ports", some.map(row)));
-  const rest = rows.slice(NODES_LISTED);
+  const hidden = rows.slice(NODES_LISTED);
   const more =
-    rest.length > 0 && h("details", h("summary", plural(rest.length, "more node")), list(rest));
+    hidden.length > 0 && h("details", h("summary", plural(hidden.length, "more node")), list(hidden));
   const count =
     total > ports.length
       ? `The first ${number(ports.length)} of ${number(total)}`

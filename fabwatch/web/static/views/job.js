@@ -88,7 +88,7 @@ function figures(run) {
       "Watched for",
       duration(unseen ? null : run.watched_seconds - run.blind_seconds),
       "",
-      run.blind_seconds ? `And blind to some of its links for ${duration(run.blind_seconds)}` : "",
+      run.blind_seconds ? `Some of its links could not be read for ${duration(run.blind_seconds)}` : "",
     ),
   );
 }

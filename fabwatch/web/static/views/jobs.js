@@ -24,18 +24,18 @@ export function jobState(run) {
   return `${words(run.outcome ?? "ended")} ${age(run.end)} ago`;
 }
 
-// Zero says nothing of a job that was not wholly seen.
+// For a job that was only partly seen, a loss of zero is shown as unknown.
 export function lost(run, field) {
   const { expected } = run[field];
   return expected || (run.priced ?? run.verdict !== "blind") ? expected : null;
 }
 
 export function render({ jobs, total, has_scheduler: known }, { offset }) {
-  const most = Math.max(...jobs.map((run) => run.utilization_loss.expected), 0.1);
+  const maxLoss = Math.max(...jobs.map((run) => run.utilization_loss.expected), 0.1);
   const loss = (run) => {
     const share = lost(run, "utilization_loss");
     if (!run.running) return null;
-    return share === null ? percent(null) : meter(share / most, percent(share));
+    return share === null ? percent(null) : meter(share / maxLoss, percent(share));
   };
   const columns = [
     [
@@ -54,14 +54,14 @@ export function render({ jobs, total, has_scheduler: known }, { offset }) {
     ["GPU-hours lost", (run) => number(lost(run, "gpu_hours_lost")), "wide.number"],
   ];
   const none = known
-    ? empty("No jobs", "The scheduler lists none that run.")
+    ? empty("No jobs", "The scheduler lists no running job.")
     : empty(
         "No scheduler is configured",
         "Add a [[scheduler]] to the config, and each fault is tied to the jobs that it slows.",
       );
   return [
     heading("Jobs", {
-      below: "Is it the network? The worst hit come first, and those that have ended last.",
+      below: "Is it the network? The jobs that lose the most come first, and ended jobs come last.",
     }),
     jobs.some((run) => run.stale) &&
       notice(

@@ -60,11 +60,11 @@ export function render(data, { which = "", offset }) {
         [incidents(data), pager(data.total, offset)],
         filters(data.kinds, which),
       ),
-    resolved.length > 0 && section("Resolved lately", incidentList(resolved)),
+    resolved.length > 0 && section("Recently resolved", incidentList(resolved)),
   ];
 }
 
-const doubtsOf = ({ doubts }) => (clock.outdated ? ["the data is out of date", ...doubts] : doubts);
+const gapsIn = ({ doubts }) => (clock.outdated ? ["the data is out of date", ...doubts] : doubts);
 
 function figures(data) {
   const { impact, unpriced, gpus_in_jobs: busy, links, links_read: read, hosts, switches } = data;
@@ -72,19 +72,19 @@ function figures(data) {
   const worth = (range, per = "") =>
     money ? ` · ${number(range.expected)} ${money.currency}${per}` : "";
   const share = busy ? ` · ${percent(lost.expected / busy)} of ${number(busy)} in jobs` : "";
-  // A loss that was seen is at least that much, but zero needs the whole picture.
-  const blind = !read || unpriced > 0 || doubtsOf(data).length > 0;
-  const shown = (label, value, unit, note) =>
+  // A loss that was seen is a lower bound, but zero is true only if everything was seen.
+  const blind = !read || unpriced > 0 || gapsIn(data).length > 0;
+  const costFigure = (label, value, unit, note) =>
     data.pricing_failed || (blind && !value)
       ? figure(label, UNKNOWN, "", "Unknown")
       : figure(label, number(value), unit, note);
-  const stranded = impact.gpus_stranded
+  const atRiskNote = impact.gpus_stranded
     ? `${number(impact.gpus_stranded)} more cannot be scheduled`
-    : "";
+    : "In jobs that cross a faulty link";
   return h(
     "div.card.figures",
     { key: "figures" },
-    shown(
+    costFigure(
       "Throughput lost now",
       lost.expected,
       "GPUs",
@@ -92,8 +92,8 @@ function figures(data) {
         ? `Range ${span(lost)}` + share + worth(money?.per_hour, " an hour")
         : "No job is known to be slowed",
     ),
-    shown("At risk", impact.gpus_at_risk, "GPUs", stranded || "In jobs that cross a faulty link"),
-    shown(
+    costFigure("At risk", impact.gpus_at_risk, "GPUs", atRiskNote),
+    costFigure(
       "Lost so far",
       hours.expected,
       "GPU-hours",
@@ -108,9 +108,9 @@ function figures(data) {
   );
 }
 
-function caveats({ impact, has_scheduler: known, unpriced, first, doubts }) {
+function caveats({ impact, has_scheduler: known, unpriced, first, doubts: gaps }) {
   return [
-    first && doubts.length > 0 && notice("info", `There may be more: ${few(doubts)}.`),
+    first && gaps.length > 0 && notice("info", `There may be more: ${few(gaps)}.`),
     unpriced > 0 &&
       notice(
         "info",
@@ -131,23 +131,23 @@ function caveats({ impact, has_scheduler: known, unpriced, first, doubts }) {
 }
 
 function allClear(data, any) {
-  const [read, doubts] = [data.links_read, doubtsOf(data)];
+  const [read, gaps] = [data.links_read, gapsIn(data)];
   if (!read)
     return empty(
       "No link is being read",
-      ["This is not a clean bill of health. ", link("health", undefined, "Check the sources.")],
+      ["Faults would go unnoticed. ", link("health", undefined, "Check the sources.")],
       "unread",
     );
-  if (doubts.length)
+  if (gaps.length)
     return empty(
       "Cannot tell that all is well",
-      [`There is no warning, but: ${few(doubts)}. `, link("health", undefined, "Check the sources.")],
+      [`There is no warning, but: ${few(gaps)}. `, link("health", undefined, "Check the sources.")],
       "unread",
     );
-  const rest = any ? " What is listed below is only for information." : "";
+  const infoNote = any ? " What is listed below is only for information." : "";
   return empty(
     "Nothing needs fixing",
-    `There is no warning on the ${plural(read, "link")} being read.${rest}`,
+    `There is no warning on the ${plural(read, "link")} being read.${infoNote}`,
     "ok",
   );
 }
@@ -200,8 +200,8 @@ function filters(kinds, which) {
 
 function incidents(data) {
   if (!data.incidents.length)
-    return empty("None here", "They may have resolved since this address was made.");
-  const most =
+    return empty("None here", "The incidents may have resolved since this link was made.");
+  const maxLost =
     Math.max(
       ...[data.first, ...data.incidents].map((each) => each?.impact.gpus_lost.expected ?? 0),
     ) || 1;
@@ -226,7 +226,7 @@ function incidents(data) {
     ["Cable", (each) => each.cable, "wide.tight"],
     [
       "GPUs lost now",
-      priced(({ gpus_lost: x }) => meter(x.expected / most, number(x.expected))),
+      priced(({ gpus_lost: x }) => meter(x.expected / maxLost, number(x.expected))),
       "wide.number",
     ],
     ["GPUs at risk", priced((x) => number(x.gpus_at_risk)), "wide.number"],

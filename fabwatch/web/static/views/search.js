@@ -8,7 +8,7 @@ const TYPES = { node: "Hosts and switches", link: "Links", job: "Jobs", incident
 const HINT =
   "Try part of a host's or switch's name, a rack, NODE:PORT, a GUID, a cable's label, a module's serial or a job.";
 
-export const still = true; // Results that moved would be hard to choose from.
+export const noRefresh = true; // Results that move would be hard to choose from.
 
 export const title = () => "Search";
 
