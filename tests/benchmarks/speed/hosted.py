@@ -4,6 +4,7 @@ import asyncio
 from typing import Any
 
 from fabwatch.collectors.base import Collector, CollectorSettings
+from fabwatch.collectors.schedulers.base import Scheduler
 from fabwatch.config.schema import Config
 from fabwatch.daemon.app import Daemon
 from fabwatch.model.batch import Source
@@ -13,7 +14,6 @@ from fabwatch.util import heap
 
 class _Fed(Collector):
     source = Source("emulator")
-    age = 0.0  # As a scheduler.
 
     def __init__(self, read):
         self._read = read
@@ -22,12 +22,21 @@ class _Fed(Collector):
         return await asyncio.to_thread(self._read)
 
 
+class _Jobs(Scheduler):
+    def __init__(self, read):
+        super().__init__(every=0)
+        self._read = read
+
+    async def read(self):
+        return self._read()
+
+
 class _Section(CollectorSettings):
     type: str
     read: Any
 
     def build(self, *context):
-        return _Fed(self.read)
+        return (_Jobs if self.type == "jobs" else _Fed)(self.read)
 
 
 def daemon_on(cluster, clock, folder, **keys):
