@@ -63,7 +63,7 @@ class Monitor:
         sources: Checkpointable,
         on_step: Callable[[Snapshot, list[Event]], None] = lambda snapshot, events: None,
     ):
-        self._config, self.now, self._folder, self.on_step = config, clock, folder, on_step
+        self._config, self.now, self._folder, self._on_step = config, clock, folder, on_step
         self.checkpoint = Checkpoint(folder)  # First, so that a refused folder is not migrated.
         self._database, self.failures = Database(folder), Failures()
         self._costs = CostTotals(self._database)
@@ -81,10 +81,6 @@ class Monitor:
         self.step_seconds = 0.0
         self.stalled = False  # The last step failed, so the snapshot is out of date.
         self.replaying = False
-
-    @property
-    def trouble(self) -> str | None:
-        return self.storage_error
 
     @property
     def storage_error(self) -> str | None:
@@ -245,7 +241,7 @@ class Monitor:
             with self.failures.catch("routing alerts"):
                 await self.dispatcher.route(snapshot, events, windows)
         with self.failures.catch("publishing a step"):
-            self.on_step(snapshot, events)
+            self._on_step(snapshot, events)
         self.dispatcher.release()
         if self.replaying:
             return

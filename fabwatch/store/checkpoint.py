@@ -200,7 +200,7 @@ def _migrate(arrays: Arrays, path: Path, version: int) -> None:
     for number, migration in enumerate(migrations.CHECKPOINT[version - 1 :], version + 1):
         try:
             migration(arrays)
-        except Exception as error:  # The file's checksums were right, so it is not damaged.
+        except Exception as error:  # The file's checksums were right, so the migration is at fault.
             raise FabwatchError(
                 f"cannot upgrade {path} to format {number}: {error}. The file has not been"
                 " changed. Keep it, and report this as a bug in fabwatch"

@@ -8,6 +8,7 @@ import asyncio
 import errno
 import logging
 import mmap
+import os
 import sqlite3
 import tempfile
 import uuid
@@ -75,17 +76,6 @@ class Database:
 
     def remove_where(self, table: str, condition: str, *values: object) -> None:
         self._enqueue((table, condition), f"DELETE FROM {table} WHERE {condition}", values)
-
-    def put(self, table: str, receiver: str, number: int, first: object, second: object) -> None:
-        key, *names = {
-            "outbox": ("place", "at", "record"),
-            "told": ("incident", "severity", "acknowledged"),
-        }[table]
-        self.write(table, {"receiver": receiver, key: number}, {names[0]: first, names[1]: second})
-
-    def delete(self, table: str, receiver: str, number: int) -> None:
-        key = "place" if table == "outbox" else "incident"
-        self.remove(table, {"receiver": receiver, key: number})
 
     async def commit(self) -> None:
         """Write everything that is queued, in one transaction. A failure only sets `error`."""
@@ -193,6 +183,8 @@ class Database:
                     # A short log leaves the room on a small disk to the data.
                     "PRAGMA wal_autocheckpoint = 64; PRAGMA journal_size_limit = 1000000;"
                 )
+                # SQLite opens a file that it cannot write as read-only, and never tries again.
+                connection.executescript("BEGIN; PRAGMA user_version = 0; ROLLBACK;")
                 _migrate(connection, self._path, version)
             except BaseException:
                 connection.close()
@@ -209,10 +201,10 @@ class Database:
         """
         logs = (Path(f"{self._path}-{suffix}") for suffix in ("wal", "journal"))
         is_whole = not any(path.exists() and path.stat().st_size for path in logs)
-        # Neither way needs room for the shared index that WAL mode otherwise creates.
         uri = self._path.as_uri() + ("?immutable=1" if is_whole else "?mode=rw")
         with closing(_connect(uri if self._path.exists() else ":memory:")) as source:
-            source.execute("PRAGMA locking_mode = EXCLUSIVE")
+            if os.access(self._path, os.W_OK):  # A full disk has no room for WAL's shared index.
+                source.execute("PRAGMA locking_mode = EXCLUSIVE")
             version = _check(source, self._path)
             if is_whole and version == len(migrations.DATABASE):
                 self._read_uri = uri

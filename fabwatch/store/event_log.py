@@ -7,8 +7,9 @@ database. The engine then reports a logged change again, and `EventLog` leaves i
 
 import json
 import math
-from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import replace
+from typing import Any
 
 from fabwatch.model.controls import Silence
 from fabwatch.model.event_log import EntryType, LogEntry
@@ -20,6 +21,8 @@ from fabwatch.util.units import DAY
 
 _REPLAY_WINDOW = DAY  # After a restore, the slowest source has reported again within this time.
 _CABLING = (EntryType.LINK_ADDED, EntryType.LINK_REMOVED, EntryType.LINK_RECABLED)
+
+_States = dict[Hashable, Any]
 
 _ON_PORTS = """id IN (
     SELECT event FROM event_ports WHERE port IN (SELECT value FROM json_each(?{}))
@@ -58,38 +61,30 @@ AND (incident IS NOT NULL OR NOT EXISTS (
 class EventLog:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._latest: dict[Hashable, LogEntry] = {}  # Fabric changes that may be reported again.
+        self._logged: _States = {}  # The results of the fabric changes that may be reported again.
         self._replay_after = 0  # The id of the last entry that the checkpoint reflects.
-        self._replay_until = -math.inf
+        self._replay_until: float | None = None
 
     def sync_state(self, codec: StateCodec) -> None:
         """Save or load the checkpoint's place in the log. To save, commit every entry first."""
-        if not codec.loading and self._replay_until == -math.inf:
-            self._latest, self._replay_after = {}, self._database.last("id", "events") or 0
+        if not codec.loading and self._replay_until is None:
+            self._logged, self._replay_after = {}, self._database.last("id", "events") or 0
         self._replay_after = codec.value("last_id", int, 0 if codec.loading else self._replay_after)
 
     def resume(self, now: float) -> None:
         """Find the fabric changes that were logged after the checkpoint that was just loaded."""
         query = "SELECT record FROM events WHERE id > ? AND +incident IS NULL ORDER BY id"
         entries = self._database.records(LogEntry, query, self._replay_after)
+        stored = {key: state for entry in entries for key, state in _states(entry).items()}
         # Those in memory are newer, and on a full disk they are not in the database yet.
-        self._latest = {_subject(x): x for x in entries if x.silence is None} | self._latest
-        self._replay_until = now + _REPLAY_WINDOW if self._latest else -math.inf
+        self._logged = stored | self._logged
+        self._replay_until = now + _REPLAY_WINDOW if self._logged else None
 
-    def rows_for(self, now: float, entries: Iterable[LogEntry]) -> Iterator[Row]:
-        """Yield the rows for a step's entries, without the fabric changes that are logged."""
-        if now >= self._replay_until:
-            self._replay_until = -math.inf
-        for entry in entries:
-            if entry.incident is None:
-                last = self._latest.get(_subject(entry))
-                if last and self._replay_until > now:
-                    if _outcome(last) == _outcome(entry):
-                        continue
-                    if last.type is entry.type:  # The engine's `before` may be from the checkpoint.
-                        entry = replace(entry, before=last.after)
-                self._latest[_subject(entry)] = entry
-            yield _row(entry)
+    def rows_for(self, now: float, entries: Iterable[LogEntry]) -> list[Row]:
+        """Build the rows for a step's entries, without the fabric changes that are logged."""
+        if self._replay_until and now >= self._replay_until:
+            self._replay_until = None
+        return [_row(entry) for entry in map(self._unless_logged, entries) if entry]
 
     def silence_added(self, now: float, silence: Silence) -> None:
         names = "starts", "ends", "kinds", "nodes", "maintenance"
@@ -144,6 +139,17 @@ class EventLog:
         query = f"SELECT record FROM events WHERE {' AND '.join(conditions)} ORDER BY id"
         return self._database.records(LogEntry, query, *values)
 
+    def _unless_logged(self, entry: LogEntry) -> LogEntry | None:
+        states = _states(entry)
+        logged = {key: self._logged[key] for key in states if key in self._logged}
+        self._logged |= states
+        if not (logged and self._replay_until):
+            return entry
+        if logged == states:
+            return None
+        # It has changed once more. The engine's `before` may be the checkpoint's, which is stale.
+        return replace(entry, before=logged.get(_subject(entry), entry.before))
+
 
 def _row(entry: LogEntry) -> Row:
     values = {"at": entry.time, "type": entry.type, "incident": entry.incident}
@@ -156,12 +162,19 @@ def _identities(ports: Iterable[Port]) -> str:
 
 
 def _subject(entry: LogEntry) -> Hashable:
-    """What a fabric change is about, such as one link's speed."""
-    return "cabling" if entry.type in _CABLING else entry.type, _identities(entry.ports)
+    return entry.type, frozenset(map(str, entry.ports))  # A new adapter has new identities.
 
 
-def _outcome(entry: LogEntry) -> object:
-    """The state in which a fabric change leaves its subject."""
+def _states(entry: LogEntry) -> _States:
+    """Return the state in which a fabric change leaves each thing that it touches."""
+    if entry.incident is not None or entry.silence is not None:
+        return {}
+    before, after = entry.before or {}, entry.after or {}
     if entry.type in _CABLING:
-        return entry.type is not EntryType.LINK_REMOVED
-    return json.loads(encode(object, entry.after))
+        link = None if entry.type is EntryType.LINK_REMOVED else _identities(entry.ports)
+        return {("link", port.identity): link for port in entry.ports}
+    if entry.type is EntryType.MODULE_REPLACED:
+        return {("module", str(each["port"])): each for each in after.get("modules", ())}
+    if entry.type is EntryType.MASTER_CHANGED:
+        return {("master", x.get("guid") or x.get("lid")): x is after for x in (before, after)}
+    return {_subject(entry): after}

@@ -183,8 +183,20 @@ def _event_row(entry: dict[str, Any]) -> tuple[float, str, int | None, str, str]
     return float(entry["time"]), entry["type"], entry["incident"], *texts
 
 
+def _time_repairs_by_port(arrays: Arrays) -> None:
+    """Keep the progress of a repair's test, which was one number for all its ports."""
+
+    def change(trials: dict[str, Any]) -> dict[str, Any]:
+        for trial in trials.values():
+            if "seconds" in trial:  # Port -1 stands for a repair that names no port.
+                trial["loaded"] = dict.fromkeys(trial["healthy"] or ["-1"], trial.pop("seconds"))
+        return trials
+
+    update_arrays(arrays, "engine/repairs/trials", change)
+
+
 # Each runs in a transaction of its own. The first makes format 1 out of an empty file.
 DATABASE: list[Callable[[Connection], None]] = [_create_tables, _add_event_log]
 
 # Each changes the named arrays in place, as they are loaded. The first makes format 2 out of 1.
-CHECKPOINT: list[Callable[[Arrays], None]] = []
+CHECKPOINT: list[Callable[[Arrays], None]] = [_time_repairs_by_port]

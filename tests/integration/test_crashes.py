@@ -242,5 +242,5 @@ def test_with_its_disk_full_it_goes_on_and_says_so(tmp_path, full_from_the_start
                 shutil.copytree(inside / "state", tmp_path / "copy")
         with Daemon(tmp_path, config=adapters.config(state_dir=tmp_path / "copy")) as daemon:
             (flap,) = (each for each in daemon.api("incidents") if each["kind"] == "flap")
-            told = flap["state"] == "acknowledged", len(daemon.api("silences")) == 1
-            assert told == (not full_from_the_start,) * 2
+            assert flap["state"] == ("open" if full_from_the_start else "acknowledged")
+            assert len(daemon.api("silences")) == (0 if full_from_the_start else 1)

@@ -1,4 +1,7 @@
-"""The story behind the stored fixture of format 1. Running this wrote it, and must not again."""
+"""The scenario behind the stored fixtures. Never write them again: users' folders are like them.
+
+`b408a0f` is from that release. `format-1` is a little older, so its records have fewer fields.
+"""
 
 import asyncio
 from dataclasses import replace
@@ -36,25 +39,3 @@ def rig_at_the_end():
     _break(rig)
     rig.now, rig.jobs = START + _STEPS * 300, rig.jobs[:1]
     return rig
-
-
-async def _write(folder):
-    rig = _rig()
-    monitor = Driven(rig, folder, [{"type": "webhook", "url": "http://unsent.invalid"}])
-    await monitor.dispatcher.start(monitor.config.receivers(), "east", "http://page.example")
-    monitor.dispatcher.release = lambda: None
-    await monitor.steps(24)
-    await monitor.add_silence(Silence(0, rig.now, START + 86400, Remark(0), kinds=("optics",)))
-    _break(rig)
-    rig.set_link("l1:1", **HALF)
-    await monitor.steps(_STEPS - 24)
-    rig.set_link("l1:1", lanes=4, speed_gbps=400)
-    numbers = {incident.kind: incident.id for incident in monitor.snapshot.incidents}
-    for verb, kind in (("ack", "flap"), ("repaired", "degraded")):
-        await monitor.command(Command(verb, numbers[kind], Remark(rig.now, "ana")))
-    await monitor.close()
-
-
-if __name__ == "__main__":
-    FOLDER.mkdir()
-    asyncio.run(_write(FOLDER))

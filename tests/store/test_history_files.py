@@ -5,6 +5,8 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,10 +18,10 @@ import pytest
 from fabwatch.model.batch import Batch, Counter, Source
 from fabwatch.model.snapshot import Inputs
 from fabwatch.model.topology import Port
-from fabwatch.store.history import History, HistorySettings
+from fabwatch.store.history import History, HistorySettings, parquet
 from fabwatch.util.units import DAY, HOUR
 from tests.store.recorded import NIC, OTHER, Recorded, known, total
-from tests.support.processes import until
+from tests.support.processes import PATIENCE, until
 from tests.support.rig import START, Rig, port
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "history-format-1"
@@ -79,7 +81,9 @@ def test_a_year_and_more_is_a_bounded_number_of_files(tmp_path):
     rig = Recorded(tmp_path, interval=4 * DAY)
     rig.load(0.5)
     rig.step(130)
-    until(lambda: len(rig.files) < 35 and rig.chart()["time"][0] > rig.now - 450 * DAY, "tidying")
+    until(
+        lambda: len(rig.files) < 35 and rig.chart()["time"][0] > rig.now - 450 * DAY, "compaction"
+    )
     chart = rig.chart(start=rig.now - 396 * DAY)
     rig.history.close()
     assert known(chart, "tx_bytes") == pytest.approx([25e9] * 99)
@@ -219,10 +223,10 @@ rig.reopen(), state()
         [*UNSHARE, sys.executable, "-c", script, tmp_path], capture_output=True, text=True
     )
     assert ran.returncode == 0, ran.stderr
-    trouble = f"cannot write history to {tmp_path}/history: No space left on device"
+    error = f"cannot write history to {tmp_path}/history: No space left on device"
     states = [json.loads(line) for line in ran.stdout.splitlines()]
-    assert states == [[trouble, 0, 11], [None, 1, 16], [None, 2, 16]]
-    assert ran.stderr == trouble + "\n"
+    assert states == [[error, 0, 11], [None, 1, 16], [None, 2, 16]]
+    assert ran.stderr == error + "\n"
 
 
 def test_what_cannot_be_written_is_not_held_without_bound(tmp_path):
@@ -256,6 +260,87 @@ def test_format_1_reads_whole(tmp_path, caplog):
     assert chart["values"].keys() == expected.keys()
     for name, value in expected.items():
         assert chart["values"][name] == [None, *[pytest.approx(value, rel=1e-6, abs=0)] * 3]
+
+
+def rewrite(path, change):
+    about = {"fabwatch_history": pq.read_metadata(path).metadata[b"fabwatch_history"]}
+    pq.write_table(change(pq.read_table(path)).replace_schema_metadata(about), path)
+
+
+def test_a_column_that_old_files_lack_is_unknown_there_through_downsampling(tmp_path, caplog):
+    rig = Recorded(tmp_path)
+    rig.load(0.5)
+    rig.rate(NIC, symbol_errors=1)
+    rig.step(14).reopen()
+    old_files, old_end = rig.files, rig.now
+    lacking = ["symbol_errors", "symbol_errors_since", "speed_gbps"]
+    for path in old_files:
+        rewrite(path, lambda table: table.drop_columns(lacking))
+    assert rig.reopen().history.bytes_used == sum(path.stat().st_size for path in old_files)
+    assert rig.chart()["values"].keys().isdisjoint(lacking)
+    rig.step(20).reopen(full_resolution="1m")
+    rig.now += 2 * HOUR
+    rig.step(6)
+    until(lambda: grades(tmp_path)[0] == "5m", "downsampling")
+    old, whole = rig.chart(end=old_end - 300), rig.chart()
+    rig.history.close()
+
+    assert old["values"].keys().isdisjoint(lacking)
+    assert set(known(old, "tx_bytes")) == {25e9}
+    assert set(known(whole, "symbol_errors")) == {1}
+    assert set(known(whole, "speed_gbps")) == {400}
+    assert not caplog.text
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda table: table.add_column(0, "from_the_future", table["port"]),
+        lambda table: table.drop_columns(["incident", "tx_bytes_since"]),
+    ],
+    ids=["an extra column", "no flag and no start"],
+)
+def test_a_file_with_other_columns_is_read_and_merged(tmp_path, caplog, change):
+    rig = three_files(tmp_path)
+    before, old_files = rig.chart(), rig.files
+    for path in old_files:
+        rewrite(path, change)
+    assert rig.reopen().chart() == before
+    rig.step(40)
+    until(lambda: not any(path.exists() for path in old_files), "a merge")
+    assert rig.chart(end=before["time"][-1]) == before
+    rig.history.close()
+    assert not caplog.text
+
+
+def test_a_file_with_no_times_is_damaged(tmp_path, caplog):
+    rig = three_files(tmp_path)
+    rig.history.close()
+    rewrite(rig.files[0], lambda table: table.drop_columns("time"))
+    History(tmp_path, HistorySettings()).close()
+    assert "is damaged (it has no column time)" in caplog.text
+
+
+def test_a_slow_query_does_not_delay_recording(tmp_path, monkeypatch):
+    rig, reading, finish = three_files(tmp_path), threading.Event(), threading.Event()
+    read_ports, files = parquet.read_ports, set(rig.files)
+
+    def slow(*arguments):
+        reading.set()
+        finish.wait()
+        return read_ports(*arguments)
+
+    monkeypatch.setattr(parquet, "read_ports", slow)
+    with ThreadPoolExecutor(1) as pool:
+        query = pool.submit(rig.chart)
+        try:
+            assert reading.wait(PATIENCE)
+            rig.step(12)
+            until(lambda: set(rig.files) - files, "a new file")
+        finally:
+            finish.set()
+    rig.history.close()
+    assert known(query.result(), "tx_bytes") == pytest.approx([25e9] * 13)
 
 
 def test_the_folder_opens_in_plain_pandas(tmp_path):

@@ -38,7 +38,7 @@ def stored_bounces(monitor):
 
 
 def checkpoint(monitor, due):
-    monitor.checkpoint.is_due = lambda news: due
+    monitor.checkpoint.is_due = lambda changed: due
 
 
 def inputs(rig):
@@ -345,7 +345,7 @@ async def test_a_daemon_whose_steps_all_fail_gives_that_as_the_reason(tmp_path, 
     [
         ("recording history", "history", "offer"),
         ("saving the checkpoint", "_stepper", "_gather"),
-        ("publishing a step", None, "on_step"),
+        ("publishing a step", None, "_on_step"),
         ("storing link events", "records.bounces", "rows"),
     ],
 )

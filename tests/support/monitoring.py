@@ -29,7 +29,7 @@ class Driven(Monitor):
             await self.step([self.rig.batch()], Inputs(self.rig.plan, self.rig.jobs))
 
     def crash(self):
-        """As SIGKILL does: nothing more is written."""
+        """Stop writing, as SIGKILL would."""
         self._database.close()
 
     async def delivered(self):

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class History:
-    """The history of one engine's ports, in a folder that no other process writes to."""
+    """Records one engine's ports, in a folder that no other process writes to."""
 
     def __init__(self, folder: Path, settings: HistorySettings) -> None:
         self._workers: Workers | None = None
@@ -27,23 +27,23 @@ class History:
 
     @property
     def error(self) -> str | None:
-        """Why it cannot write now."""
-        return self._workers.trouble if self._workers else None
+        """Why history cannot be written now."""
+        return self._workers.error if self._workers else None
 
     @property
     def bytes_used(self) -> int:
-        """Without the files that are damaged or newer, which are never deleted."""
+        """The size on disk, not counting damaged or newer files, which are never deleted."""
         return self._workers.archive.size if self._workers else 0
 
     @property
     def skipped(self) -> int:
-        """Samples that came too fast, or were dropped while nothing could be written."""
+        """How many samples came too fast, or were dropped while nothing could be written."""
         return self._workers.skipped if self._workers else 0
 
     def offer(self, snapshot: Snapshot, wait: bool = False, age_limit: float = math.inf) -> None:
-        """Returns at once. With `wait` it blocks rather than skip, and `series` will show it.
+        """Queue a snapshot for recording. If the queue is full, skip it, or block if `wait`.
 
-        The counts of a skipped snapshot are not lost: they join the next one's.
+        A skipped snapshot's counts join the next one's. `series` sees all that was waited for.
         """
         if self._workers:
             self._workers.offer(snapshot, age_limit, wait)
@@ -51,7 +51,7 @@ class History:
     def series(
         self, ports: Sequence[Port], start: float, end: float, points: int = 600
     ) -> list[dict[str, Any]]:
-        """For each port, `time` and the `values` that are known of it. This blocks.
+        """Return each port's `time` and known `values`. This blocks.
 
         All ports get the same times. A point stands for the time since the one before: it has a
         counter's rate per second over that time, and a gauge's worst value in it.
@@ -62,6 +62,6 @@ class History:
         return self._workers.series(identities, start, end, max(points, 1))
 
     def close(self) -> None:
-        """Write what is held, waiting for that for two seconds at most."""
+        """Write the rows that are in memory, waiting two seconds at most."""
         if self._workers:
             self._workers.close()

@@ -20,7 +20,7 @@ _MAX_FILE = 1 / 32  # Of the budget.
 _SMALL_FILE = 32 * 1024  # Under this size, a file is mostly footer.
 _FIVE_MINUTES_FOR = 30 * DAY
 _FILES_PER_AGE = 10  # A file spans at most this share of the time that its grade is kept.
-_GROWTH = 4.5  # A file is rewritten only into one this much larger, so a row seldom is...
+_GROWTH = 4.5  # A file is rewritten only into one this much larger, so that rewrites are rare...
 _LAST_GROWTH = 1.4  # ...or this much, if that one will be complete.
 _MAX_INPUTS = 8
 
@@ -33,6 +33,7 @@ class RetentionTask(NamedTuple):
 
 
 def next_task(files: Sequence[File], now: float, settings: HistorySettings) -> RetentionTask | None:
+    """Choose the files to merge, downsample or drop next. This does no I/O."""
     if expired := [file for file in files if file.end < now - settings.keep]:
         return RetentionTask(expired, None)
     by_age = sorted(files, key=lambda file: file.end)
@@ -69,7 +70,7 @@ def _worth_merging(files: Sequence[File], largest: float, longest: float) -> lis
 
 
 class StoppedError(Exception):
-    """A rewrite was given up, because the daemon is stopping."""
+    """A rewrite was abandoned, because the daemon is stopping."""
 
 
 class Archive:
@@ -84,7 +85,7 @@ class Archive:
         return sum(file.size for file in self.files)
 
     def write(self, streams: Iterable[Iterator[Rows]], rows: int) -> File:
-        """A new file, which counts once it is given to `swap`."""
+        """Write a new file. Readers see it once it has been given to `swap`."""
         return parquet.write(self._folder, merge(streams), rows, grade=0)
 
     def swap(self, old: Sequence[File], new: Sequence[File]) -> None:
@@ -100,8 +101,8 @@ class Archive:
         while self.size > budget:
             self.drop(sorted(self.files, key=lambda file: file.end)[:1])
 
-    def do(self, chore: RetentionTask, stopping: threading.Event) -> None:
-        files, grade = chore
+    def run_task(self, task: RetentionTask, stopping: threading.Event) -> None:
+        files, grade = task
         if grade is None:
             self.drop(files)
             return
@@ -114,11 +115,11 @@ class Archive:
 
         new = parquet.write(self._folder, blocks(), sum(x.rows for x in files), grade, files)
         self.swap(files, [new])
-        sync(self._folder)  # The new name must outlast a power cut before the old ones go.
+        sync(self._folder)  # The new name must survive a power cut before the old ones go.
         self.drop(files)
 
-    def give_up(self, error: UnreadableError) -> bool:
-        """Stop using a file that is damaged or gone. False for one that may be readable later."""
+    def discard(self, error: UnreadableError) -> bool:
+        """Stop using a file that is damaged or gone. Return False if it may be readable later."""
         if not error.damaged and os.path.lexists(error.path):
             return False
         if listed := [file for file in self.files if file.path == error.path]:

@@ -1,4 +1,4 @@
-"""From ports' rows to the points of a chart. A point stands for the time since the one before."""
+"""Turns ports' rows into the points of a chart. A point covers the time since the one before."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -16,14 +16,14 @@ _INSTANT = 0.001
 def chart(
     ports: Sequence[Sequence[Columns]], start: float, end: float, points: int
 ) -> list[dict[str, Any]]:
-    """Every port gets the same times, so that the two ends of a link share an axis."""
+    """Build a series for each port. All get the same times, so a link's ends share an axis."""
     every = [_within(join(parts), start, end) for parts in ports]
     edges = _edges(every, start, end, points)
     return [{"time": edges.tolist(), "values": _values(rows, edges)} for rows in every]
 
 
 def _within(rows: Columns, start: float, end: float) -> Columns:
-    """The rows that say anything about this time, in order, with when each first does."""
+    """Select and sort the rows that overlap this time, and add where each starts as `reach`."""
     reach = np.fmin.reduce([rows[name] for name in TIMES if name in rows])
     chosen = np.flatnonzero((rows["time"] >= start) & (reach <= end))
     chosen = chosen[rows["time"][chosen].argsort(kind="stable")]
@@ -32,7 +32,7 @@ def _within(rows: Columns, start: float, end: float) -> Columns:
 
 
 def _edges(ports: Sequence[Columns], start: float, end: float, points: int) -> Doubles:
-    """Times at which rows end, so that no sample is split, and at which they begin after a gap."""
+    """Choose the points' times: where rows end, so that none is split, or begin after a gap."""
     ends = np.concatenate([rows["time"] for rows in ports])
     if not ends.size:
         return ends
@@ -86,7 +86,7 @@ def _worst(rows: Columns, name: str, edges: Doubles) -> Doubles:
 
 
 def _spread(amounts: Doubles, starts: Doubles, ends: Doubles, edges: Doubles) -> Doubles:
-    """How much falls to each point, if each amount is even over its time."""
+    """Divide the amounts among the points, spreading each evenly over its time."""
     row, point = _overlaps(starts, ends, edges)
     after = np.maximum(starts[row], edges[np.maximum(point - 1, 0)])
     seconds = (np.minimum(ends[row], edges[point]) - after).clip(min=0)
@@ -95,7 +95,7 @@ def _spread(amounts: Doubles, starts: Doubles, ends: Doubles, edges: Doubles) ->
 
 
 def _overlaps(starts: Doubles, ends: Doubles, edges: Doubles) -> tuple[Any, Any]:
-    """Every pair of a row and a point whose times overlap."""
+    """Find every pair of a row and a point whose times overlap."""
     first = edges.searchsorted(starts, "right")
     count = (np.minimum(edges.searchsorted(ends), len(edges) - 1) - first + 1).clip(min=0)
     row = np.repeat(np.arange(len(starts)), count)
@@ -103,7 +103,7 @@ def _overlaps(starts: Doubles, ends: Doubles, edges: Doubles) -> tuple[Any, Any]
 
 
 def _union(starts: Doubles, ends: Doubles) -> tuple[Doubles, Doubles]:
-    """The separate stretches of time that these cover."""
+    """Merge overlapping intervals."""
     order = starts.argsort()
     starts, ends = starts[order], np.maximum.accumulate(ends[order])
     gap = starts[1:] > ends[:-1]

@@ -1,4 +1,8 @@
-"""The files of history: Parquet, sorted by port, so that one port lies in one row group."""
+"""The files of history: Parquet, sorted by port, so that one port lies in one row group.
+
+A column can be added with no change of format: in a file that lacks it, its values are unknown.
+A column that this version does not know is ignored, and left out when the file is rewritten.
+"""
 
 import json
 import math
@@ -44,6 +48,7 @@ _SCHEMA = pa.schema(
         *((since(name), _TIME) for name in COUNTERS),
     ]
 )
+_REQUIRED = {"identity", "port", "since", "time"}
 _NUMBERS = (*TIMES, *GAUGES, *COUNTERS)
 _NOISY = ("tx_bytes", "rx_bytes", "tx_stall_seconds", "raw_ber")
 _NOISY_OPTICS = ("rx_power_dbm", "tx_power_dbm", "temperature_celsius")
@@ -66,7 +71,7 @@ class File:
     reach: float  # The earliest time that any increment in it was counted from.
     start: float  # The times of its first and last rows.
     end: float
-    replaces: tuple[str, ...]  # The files that it was made of, which a crash may have left.
+    replaces: tuple[str, ...]  # The files that were merged into it. A crash may leave them.
 
 
 def describe(path: Path) -> File:
@@ -77,8 +82,7 @@ def describe(path: Path) -> File:
         if about["format"] > FORMAT:
             formats = f"format {about['format']}, and this one reads {FORMAT}"
             raise UnreadableError(path, f"is from a newer fabwatch ({formats})")
-        if not file.schema_arrow.equals(_SCHEMA):
-            raise ValueError("it has the wrong columns")
+        _check_columns(file.schema_arrow)
         grade = [each.name for each in GRADES].index(about["resolution"])
         reach, start, end = (float(about[name]) for name in ("reach", "start", "end"))
         size, rows = path.stat().st_size, file.metadata.num_rows
@@ -89,7 +93,9 @@ def read_all(path: Path) -> Iterator[Rows]:
     with _opened(path) as file:
         for group in range(file.num_row_groups):
             table = file.read_row_group(group, use_threads=False)
-            columns = _columns(table) | {"incident": to_numpy(table["incident"], np.bool_)}
+            columns = _columns(table) | {"incident": np.zeros(len(table), np.bool_)}
+            if "incident" in table.column_names:
+                columns["incident"] = to_numpy(table["incident"], np.bool_)
             yield Rows(table["identity"].combine_chunks(), table["port"].combine_chunks(), columns)
 
 
@@ -97,15 +103,17 @@ def read_ports(path: Path, identities: Iterable[str]) -> dict[str, Columns]:
     found = {}
     with _opened(path) as file:
         footer, groups = file.metadata, range(file.num_row_groups)
+        stored = file.schema_arrow.names
+        key, names = stored.index("identity"), [x for x in ("identity", *_NUMBERS) if x in stored]
         wanted: dict[int, list[str]] = {}
         for identity in identities:
             group = bisect_left(
-                groups, identity, key=lambda x: footer.row_group(x).column(0).statistics.max
+                groups, identity, key=lambda x: footer.row_group(x).column(key).statistics.max
             )
             if group in groups:
                 wanted.setdefault(group, []).append(identity)
         for group, in_group in wanted.items():
-            table = file.read_row_group(group, ["identity", *_NUMBERS], use_threads=False)
+            table = file.read_row_group(group, names, use_threads=False)
             for identity in in_group:
                 if rows := table[locate(table["identity"], identity)]:
                     found[identity] = {name: x.copy() for name, x in _columns(rows).items()}
@@ -115,7 +123,7 @@ def read_ports(path: Path, identities: Iterable[str]) -> dict[str, Columns]:
 def write(
     folder: Path, blocks: Iterable[Rows], rows: int, grade: int, replaces: Sequence[File] = ()
 ) -> File:
-    """All of it or none. `rows` is how many to expect, at most."""
+    """Write a new file, whole or not at all. `rows` is an upper bound on its number of rows."""
     token = secrets.token_hex(4)
     unfinished = folder / UNFINISHED.replace("*", token)
     # A lookup reads a footer, which grows with the groups, and one group. This balances the two.
@@ -133,7 +141,7 @@ def write(
     finally:
         with suppress(OSError):
             unfinished.unlink()
-        pa.default_memory_pool().release_unused()  # Or each thread keeps its peak for good.
+        pa.default_memory_pool().release_unused()  # Otherwise each thread keeps its peak.
     return File(path, size, written, grade, reach, start, end, replaced)
 
 
@@ -176,12 +184,24 @@ def _table(rows: Rows) -> pa.Table:
     return pa.Table.from_arrays(every, schema=_SCHEMA)
 
 
+def _check_columns(schema: pa.Schema) -> None:
+    if missing := _REQUIRED - set(schema.names):
+        raise ValueError(f"it has no column {min(missing)}")
+    for field in schema:
+        if field.name in _SCHEMA.names and field.type != _SCHEMA.field(field.name).type:
+            raise ValueError(f"its column {field.name} has the wrong type")
+
+
 def _columns(table: pa.Table) -> Columns:
-    return {
+    columns: Columns = {
         name: to_numpy(column, np.int64) / 1000 if name in TIMES else to_numpy(column, np.float32)
-        for name in _NUMBERS
-        if (column := table[name]).null_count < len(table)
+        for name, column in zip(table.column_names, table.columns, strict=True)
+        if name in _NUMBERS and column.null_count < len(table)
     }
+    for name in COUNTERS:
+        if name in columns and since(name) not in columns:
+            columns[since(name)] = np.where(np.isnan(columns[name]), np.nan, columns["since"])
+    return columns
 
 
 @contextmanager
@@ -202,7 +222,7 @@ def _opened(path: Path) -> Iterator[pq.ParquetFile]:
         TypeError,
         AttributeError,
     ) as error:
-        if number := getattr(error, "errno", None):  # The system's refusal is no fault of the file.
+        if number := getattr(error, "errno", None):  # An error of the system is not damage.
             raise UnreadableError(path, f"cannot be read ({os.strerror(number)})") from error
         reason = str(error).partition("\n")[0]
         raise UnreadableError(path, f"is damaged ({reason})", damaged=True) from error

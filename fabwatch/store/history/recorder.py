@@ -33,6 +33,8 @@ from fabwatch.util.units import HOUR
 
 
 class Sample(NamedTuple):
+    """What history needs of a snapshot, so that the rest can be freed while this is queued."""
+
     time: float
     wiring: Wiring
     totals: Mapping[str, Doubles]
@@ -42,12 +44,12 @@ class Sample(NamedTuple):
     age_limit: float  # Files are aged by this, which a jump of the clock does not move.
 
     @classmethod
-    def of(cls, snapshot: Snapshot, age_limit: float) -> "Sample":
-        totals = {name: x for name, x in snapshot.totals.items() if name in NEEDED}
+    def from_snapshot(cls, snapshot: Snapshot, age_limit: float) -> "Sample":
+        totals = {name: x for name, x in snapshot.totals.items() if name in _NEEDED}
         gauges = {name: x for name, x in snapshot.gauges.items() if name in GAUGES}
         time = round(snapshot.time * 1000) / 1000  # As the files hold it.
-        rest = snapshot.incidents, snapshot.silent_ports, min(age_limit, time)
-        return cls(time, snapshot.wiring, totals, gauges, *rest)
+        others = snapshot.incidents, snapshot.silent_ports, min(age_limit, time)
+        return cls(time, snapshot.wiring, totals, gauges, *others)
 
 
 MAX_STILL = 2 * HOUR  # A port that is still for longer is idle, not waiting to be read.
@@ -58,68 +60,77 @@ _READ_TOGETHER = {
     ("tx_bytes", "rx_bytes"): tuple(name for name in COUNTERS if name not in _FEC),
     ("rx_bits", "corrected_bits"): _FEC,
 }
-# Times a port's usual gap between samples, before stillness is taken for zero. By then the engine
-# has said whether the port is silent.
-_PATIENCE = 3.5
+# Counters that stand still for this many of a port's usual gaps between samples count as zero.
+# By then, the engine has said whether the port is silent.
+_GAPS_UNTIL_IDLE = 3.5
 
-NEEDED = frozenset(name for beats, rest in _READ_TOGETHER.items() for name in (*beats, *rest))
+_NEEDED = frozenset(
+    name for heartbeats, others in _READ_TOGETHER.items() for name in (*heartbeats, *others)
+)
 
 
-class _Pulse:
-    """When each port's counters last moved."""
+class _ReadTimes:
+    """Infers when each port was read, from when its counters moved."""
 
     def __init__(self) -> None:
         self._moved_at: Doubles = np.zeros(0)
-        self._told_at: Doubles = np.zeros(0)  # Its increments up to here have been given out.
+        self._emitted_at: Doubles = np.zeros(0)  # Its increments up to here have been given out.
         self._gap: Floats = np.zeros(0, np.float32)
 
     def update(
         self, now: float, beat: Bools, moved: Bools, silent: Bools, new: Bools
     ) -> tuple[Bools, float | Doubles]:
-        """The ports that were not read now, and when the others were read before."""
+        """Return the ports that were not read now, and when each was last read before."""
         moved_at = self._moved_at = grown(self._moved_at, len(beat), now)
-        told_at = self._told_at = grown(self._told_at, len(beat), now)
+        emitted_at = self._emitted_at = grown(self._emitted_at, len(beat), now)
         gap = self._gap = grown(self._gap, len(beat), 0)
         np.copyto(moved_at, now, where=new)  # Its index may have been another port's.
         np.copyto(gap, 0, where=new)
         still = now - moved_at
-        unread = ~moved & (silent | (still < np.minimum(_PATIENCE * gap, MAX_STILL)))
-        before = np.where(beat, np.maximum(moved_at, told_at - MAX_STILL), told_at)
+        unread = ~moved & (silent | (still < np.minimum(_GAPS_UNTIL_IDLE * gap, MAX_STILL)))
+        before = np.where(beat, np.maximum(moved_at, emitted_at - MAX_STILL), emitted_at)
         np.copyto(gap, still, where=beat)
         np.copyto(moved_at, now, where=moved)
-        np.copyto(told_at, now, where=~unread)
+        np.copyto(emitted_at, now, where=~unread)
         return unread, before
 
 
 class Increments:
+    """Turns snapshots' totals into increments, each with the time that it was counted from.
+
+    A snapshot does not say when a port was read, so that is inferred. If no port had a sample of a
+    counter, its array is the same object as before. A live link always carries some traffic, so
+    when its counter stands still and then moves, the increment covers all of the still time.
+    """
+
     def __init__(self) -> None:
         self._totals: dict[str, Doubles] = {}
         self._sampled_at: dict[str, float] = {}
-        self._pulses = {beats: _Pulse() for beats in _READ_TOGETHER}
+        self._read_times = {heartbeats: _ReadTimes() for heartbeats in _READ_TOGETHER}
 
     def any_sampled(self, totals: Mapping[str, Doubles]) -> bool:
         return any(total is not self._totals.get(name) for name, total in totals.items())
 
-    def take(
+    def update(
         self, now: float, totals: Mapping[str, Doubles], down: Bools, silent: Bools
     ) -> Iterator[tuple[str, Floats, Doubles]]:
-        """Each sampled counter's increments and their starts, both NaN for an unread port."""
-        for beats, counters in _READ_TOGETHER.items():
+        """Yield each sampled counter's increments and their starts. Unread ports get NaN."""
+        for heartbeats, counters in _READ_TOGETHER.items():
             sampled = [
                 name
-                for name in dict.fromkeys((*beats, *counters))
+                for name in dict.fromkeys((*heartbeats, *counters))
                 if name in totals and totals[name] is not self._totals.get(name)
             ]
             if not sampled:
                 continue
-            new = self._never_read((*beats, *counters), len(down))
+            new = self._never_read((*heartbeats, *counters), len(down))
             deltas = {name: self._subtract(name, totals[name]) for name in sampled}
             beat, moved = np.zeros_like(down), down & ~silent  # A down link truly carries nothing.
             for name, delta in deltas.items():
                 moved |= delta > 0
-                if name in beats:
+                if name in heartbeats:
                     beat |= delta > 0
-            unread, before = self._pulses[beats].update(now, beat, moved, silent, new)
+            unread, before = self._read_times[heartbeats].update(now, beat, moved, silent, new)
             for name, delta in deltas.items():
                 last, self._sampled_at[name] = self._sampled_at.get(name), now
                 if name in counters and last is not None:
@@ -147,12 +158,14 @@ _BLOCK = 8192
 
 @dataclass(frozen=True, slots=True)
 class Labels:
+    """Ports' identities and names, in the order in which files hold them."""
+
     ports: tuple[Port, ...] = ()
     sorted: Rows = field(default_factory=lambda: Rows(texts(()), texts(()), {}))
     order: Indices = field(default_factory=lambda: np.zeros(0, np.intp))  # Each one's port index.
 
     def updated(self, ports: tuple[Port, ...]) -> "Labels":
-        """Only new and renamed ports are spelt out again, which takes a second for a fabric."""
+        """Return the labels of these ports. Only new names are formatted, since that is slow."""
         if ports is self.ports:
             return self
         same = np.zeros(len(ports), np.bool_)
@@ -174,7 +187,7 @@ class Labels:
 
 _ROW_BYTES = 20  # On disk, with every value noisy.
 _WORTH_WRITING = 12 * HOUR  # Every port's every sample is written only if this much of it fits.
-_INCIDENT_SHARE = 1 / 12  # Else this share of as many ports, those with the most urgent incidents.
+_INCIDENT_SHARE = 1 / 12  # Otherwise, ports with urgent incidents get this share of the rows.
 _USUAL_INTERVAL = 10.0
 _BLOCK = 16384
 
@@ -196,14 +209,14 @@ class Chunk:
             columns = {name: values[rows] for name, values in self.columns.items()}
             yield self.labels.labelled(self.places[rows], columns)
 
-    def of(self, identity: str) -> Columns:
+    def rows_of(self, identity: str) -> Columns:
         place = locate(self.labels.identities, identity)
         rows = slice(*self.places.searchsorted([place.start, place.stop]))
         return {name: values[rows].copy() for name, values in self.columns.items()}
 
 
 class Recorder:
-    """Each port has one open row, which takes in samples until it is closed into a chunk."""
+    """Adds samples to one open row per port, and closes those rows into chunks."""
 
     def __init__(self, settings: HistorySettings) -> None:
         span = min(settings.full_resolution, _WORTH_WRITING)
@@ -219,8 +232,8 @@ class Recorder:
         self.chunks: list[Chunk] = []
 
     def add(self, sample: Sample) -> None:
-        regauged = any(x is not self._gauges.get(name) for name, x in sample.gauges.items())
-        sampled = regauged or self._increments.any_sampled(sample.totals)
+        new_gauges = any(x is not self._gauges.get(name) for name, x in sample.gauges.items())
+        sampled = new_gauges or self._increments.any_sampled(sample.totals)
         if sample.time <= self._time or not sampled or not len(sample.wiring):
             return
         now, size = sample.time, len(sample.wiring)
@@ -244,7 +257,7 @@ class Recorder:
             return
         indices = order[places]
         if ports is None:
-            # Each column is let go as it is copied, or a large fabric's rows would be held twice.
+            # Each column is freed as it is copied, or a large fabric's rows would be held twice.
             counted = {name: self._open.pop(name)[indices] for name in list(self._open)}
             rows = counted | self._stamps(indices)
             self._open["since"], self._incident[:] = unknown("since", len(due)), False
@@ -257,7 +270,7 @@ class Recorder:
     def unwritten(self, identity: str) -> list[Columns]:
         indices = self._labels.order[locate(self._labels.sorted.identities, identity)]
         still_open = self._rows(indices[~np.isnan(self._open["since"][indices])])
-        return [*(chunk.of(identity) for chunk in self.chunks), still_open]
+        return [*(chunk.rows_of(identity) for chunk in self.chunks), still_open]
 
     def _rows(self, ports: Indices) -> Columns:
         return {name: values[ports] for name, values in self._open.items()} | self._stamps(ports)
@@ -272,7 +285,7 @@ class Recorder:
         np.copyto(self._state_at, now, where=~np.isnan(up))
         silent, gone = self._state_at < now, self._state_at < now - MAX_STILL
         silent[sample.silent_ports] = True
-        for name, delta, starts in self._increments.take(now, sample.totals, up == 0, silent):
+        for name, delta, starts in self._increments.update(now, sample.totals, up == 0, silent):
             counts, first = self._column(name), self._column(since(name))
             np.fmax(counts + delta, np.fmax(counts, delta), out=counts)  # A sum that skips NaN.
             np.fmin(first, starts, out=first)
@@ -291,9 +304,9 @@ class Recorder:
         return self._open[name]
 
     @staticmethod
-    def _urgent(sample: Sample, most: int) -> Bools:
+    def _urgent(sample: Sample, limit: int) -> Bools:
         named = (port for x in sample.incidents for found in x.findings for port in found.ports)
-        ports = np.fromiter(itertools.islice(named, most), np.intp)
+        ports = np.fromiter(itertools.islice(named, limit), np.intp)
         urgent = np.zeros(len(sample.wiring), np.bool_)
         urgent[ports] = urgent[sample.wiring.far[ports]] = True
         return urgent

@@ -47,7 +47,7 @@ TIMES |= {since(name): np.fmin for name in COUNTERS}
 
 
 class Resolution(NamedTuple):
-    """A resolution. Ports with an incident keep that of the grade before."""
+    """One grade of history. A port with an incident is kept at the next finer grade."""
 
     name: str
     seconds: float  # 0: every sample.
@@ -71,7 +71,7 @@ def unknown(name: str, rows: int) -> NDArray[Any]:
 
 
 def locate(identities: pa.Array, identity: str) -> slice:
-    """Where a port's rows are, among sorted ones."""
+    """Find a port's rows among sorted identities."""
     first = bisect_left(identities, identity, key=pa.StringScalar.as_py)
     return slice(first, bisect_right(identities, identity, first, key=pa.StringScalar.as_py))
 
@@ -107,7 +107,7 @@ class Rows:
         )
 
     def labelled(self, rows: Indices, columns: Columns) -> "Rows":
-        """These columns, under the ports of these rows."""
+        """Build rows from these columns, with the ports at these indices."""
         chosen = to_arrow(rows)
         return Rows(self.identities.take(chosen), self.names.take(chosen), columns)
 
@@ -147,7 +147,7 @@ def _combine(name: str, values: NDArray[Any], firsts: Indices) -> NDArray[Any]:
 
 
 def merge(streams: Iterable[Iterator[Rows]]) -> Iterator[Rows]:
-    """One sorted stream from several, holding a block of each. No block may split a port."""
+    """Merge sorted streams, holding one block of each. No block may split a port's rows."""
     heads = {stream: head for stream in streams if (head := next(stream, None))}
     while heads:
         last = min(head.identities[-1].as_py() for head in heads.values())
@@ -163,7 +163,7 @@ def merge(streams: Iterable[Iterator[Rows]]) -> Iterator[Rows]:
 
 
 def regroup(blocks: Iterable[Rows], size: int) -> Iterator[Rows]:
-    """Blocks of about this size, which split no port."""
+    """Yield blocks of about this size, without splitting a port's rows."""
     held: list[Rows] = []
     for block in blocks:
         held.append(block)

@@ -1,4 +1,4 @@
-"""The two threads behind history. One records, and one tidies, which can take a minute a file."""
+"""History's two threads: one records, and one compacts, which can take a minute for a file."""
 
 import logging
 import os
@@ -20,11 +20,11 @@ from fabwatch.store.history.settings import HistorySettings
 from fabwatch.util.units import MINUTE
 
 _WINDOW = GRADES[1].seconds  # Everything is written this often...
-_LULL = 2 * MINUTE  # ...and when no sample comes for this long.
-_FEW_WAITING, _MANY_WAITING = 3, 16  # Samples, of a large fabric and of a small one.
+_IDLE_TIMEOUT = 2 * MINUTE  # ...and when no sample comes for this long.
+_MIN_QUEUE, _MAX_QUEUE = 3, 16  # Samples. A larger fabric gets a shorter queue.
 _MAX_ROWS = 50_000  # Held in memory, beside each port's open row.
-_WAIT_FOR_ROOM = 30.0  # Seconds that downsampling gets, before the oldest files are dropped.
-_WAIT_TO_CLOSE = 2.0
+_COMPACTION_TIMEOUT = 30.0  # Seconds that downsampling gets, before the oldest files are dropped.
+_CLOSE_TIMEOUT = 2.0
 
 log = logging.getLogger(__name__)
 
@@ -35,48 +35,48 @@ class Workers:
         self.archive, self._recorder = Archive(folder), Recorder(settings)
         self._samples: queue.SimpleQueue[Sample | None] = queue.SimpleQueue()
         self._lock = threading.Lock()  # Under it, a row is either in the recorder or in a file.
-        self._stopping, self._untidy = threading.Event(), threading.Event()
+        self._stopping, self._compaction_due = threading.Event(), threading.Event()
         self._progress = threading.Condition()
         self._now: float | None = None
         self._age_limit = 0.0
-        self._offered = self._promised = self._recorded = self._refused = self._dropped = 0
-        self._troubles: dict[str, str | None] = {"record": None, "write": None, "tidy": None}
+        self._offered = self._awaited = self._recorded = self._refused = self._dropped = 0
+        self._errors: dict[str, str | None] = {"record": None, "write": None, "compact": None}
         self._threads = [
             threading.Thread(target=work, name="history", daemon=True)
-            for work in (self._record_forever, self._tidy_forever)
+            for work in (self._record_forever, self._compact_forever)
         ]
         for thread in self._threads:
             thread.start()
 
     @property
-    def trouble(self) -> str | None:
-        return next(filter(None, self._troubles.values()), None)
+    def error(self) -> str | None:
+        return next(filter(None, self._errors.values()), None)
 
     @property
     def skipped(self) -> int:
         return self._refused + self._dropped
 
     def offer(self, snapshot: Snapshot, age_limit: float, wait: bool) -> None:
-        sample = Sample.of(snapshot, age_limit)
-        most = min(max(_MAX_ROWS // max(len(sample.wiring), 1), _FEW_WAITING), _MANY_WAITING)
+        sample = Sample.from_snapshot(snapshot, age_limit)
+        limit = min(max(_MAX_ROWS // max(len(sample.wiring), 1), _MIN_QUEUE), _MAX_QUEUE)
         with self._progress:
             if wait:
-                self._progress.wait_for(lambda: self._offered - self._recorded < most)
+                self._progress.wait_for(lambda: self._offered - self._recorded < limit)
             if self._stopping.is_set():
                 return
-            if self._offered - self._recorded >= most:
+            if self._offered - self._recorded >= limit:
                 self._refused += 1
                 return
             self._offered += 1
-            self._promised = self._offered if wait else self._promised
+            self._awaited = self._offered if wait else self._awaited
             self._samples.put(sample)
 
     def series(
         self, identities: Sequence[str], start: float, end: float, points: int
     ) -> list[dict[str, Any]]:
         with self._progress:
-            promised = self._promised
-            self._progress.wait_for(lambda: self._recorded >= promised)
+            awaited = self._awaited
+            self._progress.wait_for(lambda: self._recorded >= awaited)
         while True:
             with self._lock:
                 parts = {identity: self._recorder.unwritten(identity) for identity in identities}
@@ -88,7 +88,7 @@ class Workers:
                 except parquet.UnreadableError as error:
                     if file not in self.archive.files:
                         break  # It has just been merged into another, so start again.
-                    if not self.archive.give_up(error):
+                    if not self.archive.discard(error):
                         log.warning("history: %s", error)
             else:
                 return chart([parts[identity] for identity in identities], start, end, points)
@@ -99,15 +99,15 @@ class Workers:
                 self._stopping.set()
                 self._samples.put(None)
             self._progress.notify_all()
-        self._untidy.set()
-        deadline = time.monotonic() + _WAIT_TO_CLOSE
+        self._compaction_due.set()
+        deadline = time.monotonic() + _CLOSE_TIMEOUT
         for thread in self._threads:
             thread.join(max(deadline - time.monotonic(), 0))
 
     def _record_forever(self) -> None:
         while True:
             try:
-                sample = self._samples.get(timeout=_LULL)
+                sample = self._samples.get(timeout=_IDLE_TIMEOUT)
             except queue.Empty:
                 self._write(everything=True)
                 continue
@@ -117,7 +117,7 @@ class Workers:
             try:
                 self._record(sample)
                 self._report("record", None)
-            except Exception as error:  # History is never worth the daemon.
+            except Exception as error:  # A failure in history must not stop the daemon.
                 self._dropped += 1
                 self._report("record", error)
             del sample
@@ -148,8 +148,8 @@ class Workers:
                 while sum(map(len, chunks)) >= _MAX_ROWS:
                     del chunks[0]
                     self._dropped += 1
-        self._untidy.set()
-        with suppress(OSError):  # A folder that refuses this refuses writes too, which is reported.
+        self._compaction_due.set()
+        with suppress(OSError):  # Writes to that folder fail too, and those are reported.
             self._keep_to_budget()
 
     def _write_chunks(self) -> None:
@@ -167,48 +167,48 @@ class Workers:
         budget = self._settings.budget
         with self._progress:
             self._progress.wait_for(
-                lambda: self.archive.size <= budget or self._stopping.is_set() or self.trouble,
-                _WAIT_FOR_ROOM,
+                lambda: self.archive.size <= budget or self._stopping.is_set() or self.error,
+                _COMPACTION_TIMEOUT,
             )
         self.archive.drop_oldest(budget)
 
-    def _tidy_forever(self) -> None:
+    def _compact_forever(self) -> None:
         while not self._stopping.is_set():
-            self._untidy.wait()
-            self._untidy.clear()
+            self._compaction_due.wait()
+            self._compaction_due.clear()
             more = True
             while more and not self._stopping.is_set():
-                more = self._tidy_once()
+                more = self._compact_once()
                 with self._progress:
                     self._progress.notify_all()
 
-    def _tidy_once(self) -> bool:
-        """Whether there may be more to do."""
+    def _compact_once(self) -> bool:
+        """Run one retention task, and return whether there may be more."""
         try:
-            if chore := next_task(self.archive.files, self._age_limit, self._settings):
-                self.archive.do(chore, self._stopping)
-            self._report("tidy", None)
+            if task := next_task(self.archive.files, self._age_limit, self._settings):
+                self.archive.run_task(task, self._stopping)
+            self._report("compact", None)
         except parquet.UnreadableError as error:
-            if self.archive.give_up(error):
+            if self.archive.discard(error):
                 return True
-            self._report("tidy", error)
+            self._report("compact", error)
             return False
         except StoppedError:
             return False
         except Exception as error:
-            self._report("tidy", error)
+            self._report("compact", error)
             return False
-        return chore is not None
+        return task is not None
 
     def _report(self, work: str, error: Exception | None) -> None:
-        before, trouble = self.trouble, None
+        before, message = self.error, None
         if error:
             number = getattr(error, "errno", None)
             reason = os.strerror(number) if number else str(error) or type(error).__name__
-            trouble = f"cannot write history to {self._folder}: {reason}"
-        self._troubles[work] = trouble
-        if error and self.trouble != before:
-            foreseen = isinstance(error, OSError | parquet.UnreadableError)
-            log.warning("%s", self.trouble, exc_info=None if foreseen else error)
-        elif before and not self.trouble:
+            message = f"cannot write history to {self._folder}: {reason}"
+        self._errors[work] = message
+        if error and self.error != before:
+            expected = isinstance(error, OSError | parquet.UnreadableError)
+            log.warning("%s", self.error, exc_info=None if expected else error)
+        elif before and not self.error:
             log.info("history is being written again")
