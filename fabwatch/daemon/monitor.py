@@ -80,7 +80,6 @@ class Monitor:
         self.snapshot = self._stepper.empty_snapshot(clock())
         self.step_seconds = 0.0
         self.stalled = False  # The last step failed, so the snapshot is out of date.
-        self.replaying = False
 
     @property
     def storage_error(self) -> str | None:
@@ -243,8 +242,6 @@ class Monitor:
         with self.failures.catch("publishing a step"):
             self._on_step(snapshot, events)
         self.dispatcher.release()
-        if self.replaying:
-            return
         if self._fast_forward:
             if next(self._fast_forward) == 0:
                 self.history.offer(snapshot, wait=True)
@@ -264,7 +261,7 @@ class Monitor:
         self.step_seconds = time.monotonic() - began
         rows = self.records.rows_for(snapshot, events)
         with self.failures.catch("storing totals"):
-            rows += () if self.replaying or self._fast_forward else self._costs.rows_for(snapshot)
+            rows += () if self._fast_forward else self._costs.rows_for(snapshot)
         return _StepResult(snapshot, events, rows, _ports_read(snapshot))
 
     def _complete_inputs(self, now: float, inputs: Inputs) -> Inputs:

@@ -12,7 +12,7 @@ from typing import Any
 
 from fabwatch.model.run import Bounce
 from fabwatch.model.state_codec import StateCodec
-from fabwatch.model.topology import Port
+from fabwatch.model.topology import link_key
 from fabwatch.store.database import Database, Row
 from fabwatch.util.units import DAY, iso_time
 
@@ -51,7 +51,7 @@ class LinkEvents:
     def rows(self, now: float, bounces: Sequence[Bounce]) -> Iterator[Row]:
         if now >= self._forget_at:
             self._ahead, self._subtracted, self._forget_at = {}, {}, math.inf
-        named = [(link_name(bounce.ports), bounce) for bounce in bounces]
+        named = [(link_key(bounce.ports), bounce) for bounce in bounces]
         for link, bounce in named:  # These were pending in the checkpoint, and replace their rows.
             self._ahead.pop((link, bounce.at), None)
         stored: dict[str, list[float]] = {}
@@ -71,7 +71,3 @@ class LinkEvents:
 
 def _row(link: str, at: float, document: Mapping[str, Any]) -> Row:
     return Row("link_events", {"link": link, "at": at}, {"json": json.dumps(document)})
-
-
-def link_name(ends: Sequence[Port]) -> str:
-    return " ".join(sorted(port.identity for port in ends))

@@ -11,16 +11,16 @@ from pydantic import AfterValidator
 from fabwatch.model.controls import RepairState, Silence
 from fabwatch.model.event_log import EntryType, LogEntry
 from fabwatch.model.finding import Kind
-from fabwatch.model.incident import Event, Incident
+from fabwatch.model.incident import Event, Incident, IncidentJson
 from fabwatch.model.job import RunKey
-from fabwatch.model.run import Run
+from fabwatch.model.run import BounceJson, Run, RunJson
 from fabwatch.model.snapshot import Snapshot
 from fabwatch.model.state_codec import encode
-from fabwatch.model.topology import Port
+from fabwatch.model.topology import Port, link_key
 from fabwatch.runtime.failures import Failures
 from fabwatch.store.database import Database, Row
 from fabwatch.store.event_log import EventLog
-from fabwatch.store.link_events import LinkEvents, link_name
+from fabwatch.store.link_events import LinkEvents
 from fabwatch.util.units import DAY, HOUR, MINUTE
 
 KEPT_FOR = 397 * DAY  # 13 months, so that a month can be compared with the same one a year ago.
@@ -129,28 +129,28 @@ class Records:
         found = self._database.records(Incident, f"{query} ORDER BY at, id", resolved_after)
         return [incident for incident in found if incident.merged_into is None]
 
-    def incident(self, number: int) -> Document | None:
+    def incident(self, number: int) -> IncidentJson | None:
         return next(iter(self._incidents("id = ?", number)), None)
 
-    def resolved(self, offset: int, limit: int) -> tuple[list[Document], int]:
+    def resolved(self, offset: int, limit: int) -> tuple[list[IncidentJson], int]:
         """Return a page of resolved incidents, the latest first, and their total number."""
         page = self._incidents("resolved = 1 ORDER BY at DESC, id LIMIT ? OFFSET ?", limit, offset)
         return page, self._database.rows("SELECT count(*) FROM incidents WHERE resolved = 1")[0][0]
 
-    def incidents_between(self, start: float, end: float) -> list[Document]:
+    def incidents_between(self, start: float, end: float) -> list[IncidentJson]:
         return self._incidents("began_at < ? AND (at >= ? OR NOT resolved) ORDER BY id", end, start)
 
-    def incidents_of(self, key: str) -> list[Document]:
+    def incidents_of(self, key: str) -> list[IncidentJson]:
         return self._incidents("key = ? ORDER BY id DESC", key)
 
-    def link_events(self, start: float, end: float, ends: Sequence[Port] = ()) -> list[Document]:
+    def link_events(self, start: float, end: float, ends: Sequence[Port] = ()) -> list[BounceJson]:
         """Return the times that a link went down, or that any did if `ends` is empty."""
-        which, link = ("link = ? AND", [link_name(ends)]) if ends else ("", [])
+        which, link = ("link = ? AND", [link_key(ends)]) if ends else ("", [])
         return self._documents(
             f"link_events WHERE {which} at >= ? AND at < ? ORDER BY at", *link, start, end
         )
 
-    def runs(self, name: str) -> list[Document]:
+    def runs(self, name: str) -> list[RunJson]:
         """Return the latest 100 finished jobs with that id, alias or title."""
         which = "runs WHERE job = ?1 OR alias = ?1 OR title = ?1 ORDER BY at DESC LIMIT 100"
         return self._documents(which, name)
@@ -159,10 +159,10 @@ class Records:
         """Return the running totals at the end of each hour. They restart if state is lost."""
         return self._documents("totals WHERE at >= ? AND at <= ? ORDER BY at", start, end)
 
-    def _documents(self, which: str, *values: object) -> list[Document]:
+    def _documents(self, which: str, *values: object) -> list[Any]:
         return self._database.records(Document, f"SELECT json FROM {which}", *values)
 
-    def _incidents(self, where: str, *values: object) -> list[Document]:
+    def _incidents(self, where: str, *values: object) -> list[IncidentJson]:
         query = f"SELECT json FROM incidents WHERE {where}"
         return self._database.records(_IncidentDocument, query, *values)
 

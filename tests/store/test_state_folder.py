@@ -11,7 +11,8 @@ import pytest
 
 from fabwatch.util.errors import FabwatchError
 from fabwatch.util.units import DAY
-from fabwatch.web import answers, api
+from fabwatch.web import answers
+from fabwatch.web.requests import IncidentsQuery
 from tests.store import format_1
 from tests.support.monitoring import Driven, monitoring
 from tests.support.receivers import Service
@@ -26,8 +27,8 @@ def stored(tmp_path):
 
 
 def incidents(monitor, **query):
-    query = api.parse_query("incidents", {"state": "all", **query})
-    return api.listing(monitor.snapshot, query, monitor.records)
+    query = IncidentsQuery(**{"state": "all", **query})
+    return answers.incidents(monitor.snapshot, query, monitor.records)
 
 
 async def test_format_1_opens_whole_and_goes_on(stored):
