@@ -1,4 +1,4 @@
-"""What receivers are sent. It is plain JSON inside, so that it can wait on disk."""
+"""The alerts that receivers are sent. They hold plain JSON, so that they can be queued on disk."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -28,9 +28,9 @@ class Alert:
     # None in a test, and in a window's report. It is stored and loaded without validation, so an
     # alert that another release queued keeps its fields.
     incident: Annotated[IncidentJson, SchemaOf(dict[str, Any])] | None = None
-    text: tuple[str, ...] = ()  # Of a report or a test: its title, then its lines.
+    text: tuple[str, ...] = ()  # The title and then the lines of a report or a test.
     url: str | None = None  # Where the page shows it.
-    was: Severity | None = None  # What this receiver was last told of the incident.
+    was: Severity | None = None  # The severity that this receiver was last sent.
 
     def to_json(self) -> dict[str, Any]:
         return {
