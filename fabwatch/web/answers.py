@@ -3,7 +3,7 @@
 import math
 from dataclasses import asdict
 from heapq import merge
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
@@ -44,7 +44,7 @@ def incidents(
     live = snapshot.incidents
     if query.state != "unresolved":
         live = tuple(x for x in (*live, *snapshot.resolved) if query.state in (x.state, "all"))
-    stored: list[Any] = []
+    stored: list[IncidentJson] = []
     total = 0
     if records and query.state in ("resolved", "all"):
         live = tuple(each for each in live if each.resolved_at is None)
@@ -146,9 +146,8 @@ def find_incident(snapshot: Snapshot, number: int | None) -> Incident | None:
 def incident(snapshot: Snapshot, number: int, records: Records | None = None) -> IncidentJson:
     if live := find_incident(snapshot, number):
         return live.to_json()
-    stored: Any = records.incident(number) if records else None
-    if stored:
-        return cast(IncidentJson, stored)
+    if records and (stored := records.incident(number)):
+        return stored
     raise NotFoundError(f"there is no incident {number}")
 
 
@@ -195,8 +194,7 @@ def job(snapshot: Snapshot, name: str, records: Records | None = None) -> JobDet
     listed = (x for x in snapshot.schedule or () if x.end is not None and x.end <= snapshot.time)
     # The scheduler, the store and the engine each know more of a run than the one before.
     found = [Run(each, each.end).timeline_json() for each in listed if name in each.names]
-    stored: list[Any] = records.runs(name) if records else []
-    found += stored
+    found += records.runs(name) if records else []
     found += [
         x.timeline_json() for x in (*snapshot.finished_jobs, *snapshot.jobs) if name in x.job.names
     ]

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
 
 from fabwatch.model.api import ReportJson
 from fabwatch.model.snapshot import DaemonHealth, Snapshot
@@ -23,9 +22,7 @@ def report(
 ) -> ReportJson:
     start, end = _period(period, snapshot.time)
     # The store is some minutes behind the snapshot.
-    stored: list[Any] = records.incidents_between(2 * start - end, end)
-    bounces: list[Any] = records.link_events(start, math.nextafter(end, math.inf))
-    incidents = {each["id"]: each for each in stored}
+    incidents = {each["id"]: each for each in records.incidents_between(2 * start - end, end)}
     incidents |= {each.id: each.to_json() for each in (*snapshot.resolved, *snapshot.incidents)}
     # Read every row, since the last one before the period may be from long before it.
     rows = records.totals(-math.inf, math.inf)
@@ -36,7 +33,7 @@ def report(
         health.fabric,
         Totals(rows),
         list(incidents.values()),
-        bounces,
+        records.link_events(start, math.nextafter(end, math.inf)),
         snapshot.impact.cost.price,
         [f"{health.trouble}, so the latest events may be missing."] if health.trouble else [],
         log=records.log_between(first_opened - 1, math.inf, ENTRY_TYPES),

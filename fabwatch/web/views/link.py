@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
@@ -34,10 +34,7 @@ def link(
     ends = wiring.ends(lead)
     ports, start = [wiring.ports[end] for end in ends], now - hours * HOUR
     histories = backend.history.series(ports, start, now)
-    stored: list[Any] = records.incidents_of(
-        incident_key(fabric, "link", [x.identity for x in ports])
-    )
-    bounces: list[Any] = records.link_events(start, now + 1, ports)
+    stored = records.incidents_of(incident_key(fabric, "link", [x.identity for x in ports]))
     return {
         "link": answers.link(snapshot, lead),
         "state": link_state(snapshot, lead),
@@ -47,7 +44,7 @@ def link(
             for end, history in zip(ends, histories, strict=True)
         ],
         "incidents": _incidents(snapshot, ports, stored),
-        "bounces": bounces[-MAX_BOUNCES:],
+        "bounces": records.link_events(start, now + 1, ports)[-MAX_BOUNCES:],
         "time": iso_time(now),
     }
 
