@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from isal import isal_zlib
@@ -73,12 +73,8 @@ class Exposition:
         return selected
 
 
-class _Families:
-    def __init__(self, collect: Callable[[], Iterable[Metric]]) -> None:
-        self._collect = collect
-
-    def collect(self) -> Iterable[Metric]:
-        return self._collect()
+class _Families(NamedTuple):
+    collect: Callable[[], Iterable[Metric]]
 
 
 def _families(snapshot: Snapshot, daemon: DaemonHealth) -> Iterator[Metric]:

@@ -1,6 +1,5 @@
 """Reads step times and tensor activity from a site's Prometheus, with PromQL."""
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from statistics import fmean
 from typing import Annotated, Literal, Self
@@ -12,11 +11,11 @@ from fabwatch.collectors.base import CollectorContext, Source, SourceSettings
 from fabwatch.collectors.http import HttpClient, HttpUrl, StatusError
 from fabwatch.collectors.periodic import Periodic
 from fabwatch.formats.prometheus.promql import Sample, complaint, parse_vector
+from fabwatch.formats.targets import host_of
 from fabwatch.model.job import JobThroughput, Measure
 from fabwatch.model.secret_settings import SecretFile
 from fabwatch.model.settings import ConfigPath, Period
 from fabwatch.util.errors import ParseError, SourceError
-from fabwatch.util.hostnames import short_host
 from fabwatch.util.units import DAY, plural
 
 # The first that a series has is used. Prometheus's own `job` names the scrape, not the workload.
@@ -25,7 +24,6 @@ _HOST_LABELS = ("Hostname", "hostname", "host", "node", "instance")
 # By GPU first, since MIG and shared GPUs repeat one. DCGM marks a blank with a huge number.
 _DCGM = "avg by ({0}) (avg by ({0}, gpu, UUID) (DCGM_FI_PROF_PIPE_TENSOR_ACTIVE >= 0 <= 1))"
 _PLAUSIBLE = {Measure.STEP_SECONDS: (1e-6, DAY), Measure.TENSOR_ACTIVITY: (0, 1)}
-_WITH_PORT = re.compile(r"\[(.*)\](?::\d+)?|([^:]*):\d+")
 _BAD_QUERY = (400, 422)
 _MAX_BYTES = 64 << 20
 
@@ -118,7 +116,7 @@ class PrometheusPace(Source[tuple[JobThroughput, ...]]):
             if not job and not host:
                 unlabelled += 1
             elif low <= value <= high:
-                values.setdefault((job, host and _host_name(host)), []).append(value)
+                values.setdefault((job, host and host_of(host)), []).append(value)
             else:
                 junk += 1
         note = plural(len(values), "sample")
@@ -133,8 +131,3 @@ class PrometheusPace(Source[tuple[JobThroughput, ...]]):
 
 def _first(labels: Mapping[str, str], names: Sequence[str]) -> str | None:
     return next((labels[name] for name in names if labels.get(name)), None)
-
-
-def _host_name(text: str) -> str:
-    address = _WITH_PORT.fullmatch(text)
-    return short_host(address[1] or address[2] or text if address else text)
