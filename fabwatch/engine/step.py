@@ -22,7 +22,7 @@ from fabwatch.util.units import MINUTE
 _MAX_JOBS_WAIT = MINUTE  # Then the last list stands, so that a crash is still told.
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Step:
     now: float
     interval: float

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeVar
 
@@ -31,6 +31,8 @@ class Wiring:
     cables: Mapping[int, Link]  # By lead port. Their speed is the plan's.
     # The ends of planned cables that discovery contradicts. None if there is nothing to compare.
     misplaced: tuple[tuple[int, int], ...] | None = None
+    # By source, the lead ports of the links that it has discovered.
+    discovered: Mapping[str, Indices] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.ports)

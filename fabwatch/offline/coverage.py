@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fabwatch.engine.common.port_arrays import PortArrays, column
+from fabwatch.engine.common.port_arrays import Part, PortArrays, column
+from fabwatch.engine.detectors.base import Detector
 from fabwatch.engine.detectors.link_errors import MEASURES
-from fabwatch.engine.engine import Detector, Engine
+from fabwatch.engine.engine import Engine
 from fabwatch.engine.step import Step
 from fabwatch.model.catalogue import FEC_BINS, split_lane
 from fabwatch.model.finding import Finding, Kind
@@ -61,13 +62,16 @@ class _Samples(PortArrays):
     count = column(np.int32, 0)
 
 
-class Coverage:
+class Coverage(Detector):
     """Counts each port's samples as a detector would see them. It raises nothing."""
 
     def __init__(self, rules: Rules, at_once: bool) -> None:
         self._samples = {need: _Samples() for need in _needs(rules, at_once)}
         self._met: set[_Need] = set()  # By every port, so they need no more counting.
         self._has_cabling = self._has_plan = False
+
+    def parts(self) -> dict[str, Part]:
+        return {need.kind: samples for need, samples in self._samples.items()}
 
     def update(self, step: Step) -> Iterable[Finding]:
         self._has_plan = step.inputs.plan is not None

@@ -189,8 +189,8 @@ def test_a_node_renamed_during_its_outage_is_not_judged_by_another():
     rig = Rig().step(2)
     for name in rig.ports_of("h2"):
         rig.bounce(name)
-    (outage,) = rig.step().engine._down_log.restarts.outages.values()
-    rig.engine._down_log.restarts.outages = {"renamed": outage}
+    (outage,) = rig.step().engine._ingest._down_log.restarts.outages.values()
+    rig.engine._ingest._down_log.restarts.outages = {"renamed": outage}
     rig.power_on("h1")
     rig.step()
     assert not outage.restarted

@@ -2,16 +2,25 @@
 
 import pytest
 
-from fabwatch.engine import engine
+from fabwatch.engine.common.failures import StageFailures
+from fabwatch.engine.detectors.master_changes import MasterChanges
+from fabwatch.engine.detectors.stage import DetectStage
+from fabwatch.engine.engine import Engine
 from fabwatch.engine.impact.advice import Advice
 from fabwatch.engine.impact.job_timeline import JobTimeline
 from fabwatch.engine.impact.placement import Placement
 from fabwatch.engine.impact.pricing import Pricing
 from fabwatch.engine.incidents.grouping import SharedCauses
+from fabwatch.engine.incidents.incident_log import IncidentLog
+from fabwatch.engine.ingest.cabling_changes import CablingChanges
 from fabwatch.engine.ingest.optical_levels import OpticalLevels
-from tests.support.rig import HALF, Rig, job
+from tests.support.rig import HALF, Rig, job, rules
 
-PARTS = {name: (kind, "update") for name, kind in engine._DETECTORS.items()} | {
+DETECTORS = DetectStage(rules(), StageFailures(None), {}).detectors
+PARTS = {name: (type(each), "update") for name, each in DETECTORS.items()} | {
+    "fabric changes": (CablingChanges, "update"),
+    "master changes": (MasterChanges, "update"),
+    "incident log": (IncidentLog, "update"),
     "pricing": (Pricing, "update"),
     "jobs": (JobTimeline, "update"),
     "placement": (Placement, "update"),
@@ -24,8 +33,8 @@ del PARTS["own_trouble"]
 
 class Forgiving(Rig):
     def new_engine(self):
-        self.told = []
-        return engine.Engine(self.rules, self.interval, on_failure=self.told.append)
+        self.failed = []
+        return Engine(self.rules, self.interval, on_failure=self.failed.append)
 
 
 def broken(*arguments):
@@ -43,7 +52,7 @@ def test_the_rest_goes_on_its_findings_stand_and_one_incident_says_so(part, monk
     with monkeypatch.context() as patch:
         patch.setattr(*PARTS[part], broken)
         assert part in rig.minutes(7).snapshot.failed_parts
-        assert rig.told.count(part) == 1
+        assert rig.failed.count(part) == 1
         rig.restart().bounce("h4:mlx5_2", 3)
         new = [each for each in rig.minutes(7).snapshot.incidents if each.id not in before]
         assert {each.kind for each in new} == {"source_down"} | ({"flap"} - {part})

@@ -48,7 +48,7 @@ def test_a_source_that_reads_no_serial_does_not_hide_a_change_of_module():
     rig, swapped = Rig(), []
     for module in (Module(serial="S1"), Module(part="X"), Module(serial="S2")):
         rig.details[LINK] = Details(module)
-        swapped.append(bool(rig.step().engine._readings.inventory.swapped))
+        swapped.append(any(x.type == "module_replaced" for x in rig.step().snapshot.log_entries))
     assert swapped == [False, False, True]
 
 

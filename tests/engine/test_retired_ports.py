@@ -5,6 +5,7 @@ import random
 import numpy as np
 import pytest
 
+from fabwatch.engine.common.port_arrays import PortArrays
 from fabwatch.engine.engine import Engine
 from fabwatch.engine.ingest.retired_ports import RetiredPorts
 from fabwatch.model.batch import Batch, Row, Source
@@ -38,6 +39,7 @@ def stored_by_port(rig):
     arrays, order = {}, [index for _, index in sorted(rig.indices.items())]
     rig.engine.sync_state(StateCodec(arrays, loading=False))
     size = len(rig.snapshot.wiring)
+    del arrays["cabling_changes/peer"]  # Its values are indices.
     return {name: x[order] for name, x in arrays.items() if len(x) == size and "json" not in name}
 
 
@@ -69,6 +71,45 @@ def test_reusing_indices_changes_nothing_but_the_size(seed):
     assert len(kinds) >= 3
     # Two ports leave a day, and an index is free again within nine days.
     assert len(rigs[0].snapshot.wiring) <= 24 + 2 * 9 < len(rigs[1].snapshot.wiring) == 24 + 2 * 20
+
+
+def arrays_within(whole):
+    """Find every PortArrays by reflection, which the engine itself does not use."""
+    found, pending = {}, [whole]
+    while pending:
+        if id(each := pending.pop()) in found:
+            continue
+        found[id(each)] = each
+        if isinstance(each, dict):
+            pending += each.values()
+        elif isinstance(each, list | tuple | set):
+            pending += each
+        elif type(each).__module__.startswith("fabwatch.engine"):
+            pending += getattr(each, "__dict__", {}).values()
+    return [each for each in found.values() if isinstance(each, PortArrays)]
+
+
+@pytest.mark.parametrize("method", ["erase", "sync_state"])
+def test_no_per_port_array_is_overlooked(method, monkeypatch):
+    rig = Churning()
+    rig.set("h1:mlx5_0", raw_ber_lane0=1e-10, temperature_celsius=40, active=1, sm_lid=1)
+    unvisited = {id(each): type(each).__name__ for each in arrays_within(rig.step(2).engine)}
+    assert {"_Runs", "_Receivers", "Level", "Persistence"} <= set(unvisited.values())
+
+    def spy(original):
+        def visit(self, argument):
+            unvisited.pop(id(self), None)
+            original(self, argument)
+
+        return visit
+
+    for kind in {type(each) for each in arrays_within(rig.engine)}:
+        monkeypatch.setattr(kind, method, spy(getattr(kind, method)))
+    if method == "erase":
+        rig.replace_host("h1", "h5").days(9)
+    else:
+        rig.restart()
+    assert not unvisited
 
 
 def test_a_host_that_is_back_within_a_week_has_its_old_state():

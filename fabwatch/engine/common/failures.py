@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
+from fabwatch.engine.common.port_arrays import Part
 from fabwatch.model.finding import Finding
 from fabwatch.model.state_codec import StateCodec
 
@@ -15,7 +16,7 @@ class Failure(NamedTuple):
     error: str
 
 
-class StageFailures:
+class StageFailures(Part):
     def __init__(self, on_failure: Callable[[str], None] | None) -> None:
         self._on_failure = on_failure
         self.current: dict[str, Failure] = {}  # By part, those that raised when last run.

@@ -1,6 +1,6 @@
 """Base classes for the engine's state: parts that are checkpointed, and per-port arrays."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import numpy as np
@@ -66,9 +66,6 @@ class PortArrays(Part):
         self.fit(codec.value("size", int, self.size))
         for name in self._initial:
             setattr(self, name, codec.array(name.lstrip("_"), getattr(self, name)))
-        for name, part in vars(self).items():
-            if isinstance(part, PortArrays):
-                part.sync_state(codec.within(name.lstrip("_")))
 
     def forget(self, ports: Indices) -> None:
         """Reset these ports to their initial values, in place."""
@@ -81,22 +78,3 @@ class PortArrays(Part):
         for name in self._initial:  # Copy first, since a snapshot may hold the old arrays.
             setattr(self, name, getattr(self, name).copy())
         self.forget(ports[ports < self.size])
-
-
-def arrays_within(whole: object) -> Iterator[PortArrays]:
-    """Those that a part of the engine holds, however deep, so that none can be overlooked."""
-    seen, parts = set(), [whole]
-    while parts:
-        if id(part := parts.pop()) in seen:
-            continue
-        seen.add(id(part))
-        if isinstance(part, PortArrays):
-            yield part
-        if isinstance(part, dict) and _is_part(next(iter(part.values()), None)):
-            parts += part.values()
-        elif _is_part(part):
-            parts += vars(part).values()
-
-
-def _is_part(value: object) -> bool:
-    return type(value).__module__.startswith("fabwatch.engine") and hasattr(value, "__dict__")

@@ -4,6 +4,7 @@ from collections import Counter, deque
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
+from fabwatch.engine.common.port_arrays import Part
 from fabwatch.engine.impact.accounts import JobAccount
 from fabwatch.engine.impact.coverage import DOWN_COUNTERS, unseen_jobs
 from fabwatch.engine.impact.downs import doubt
@@ -28,7 +29,8 @@ MAX_FINISHED = 2000  # In memory. The store has the rest.
 _BRIDGED = (
     5 * MINUTE
 )  # Counters tell of the downs in a gap, and in one this short little is missed.
-_NOT_NEEDED = {"advice", "totals", "jobs"}  # Parts whose failure takes nothing from a verdict.
+# A job's verdict stands even if these parts fail.
+_NOT_NEEDED = {"advice", "totals", "jobs", "fabric changes", "master changes", "incident log"}
 
 
 @dataclass(slots=True)
@@ -48,7 +50,7 @@ class _Page:
     killed_by: int | None = None
 
 
-class JobTimeline:
+class JobTimeline(Part):
     def __init__(self, rules: Rules) -> None:
         self._rules = rules
         self._pages: dict[RunKey, _Page] = {}

@@ -5,6 +5,7 @@ import statistics
 from collections.abc import Container, Mapping
 from dataclasses import replace
 
+from fabwatch.engine.common.port_arrays import Part
 from fabwatch.engine.impact.accounts import (
     IncidentAccount,
     Interruption,
@@ -42,7 +43,7 @@ _NO_INCIDENT = 0  # What is charged to it counts for the job and the cluster.
 _CONFIRMED_WITHIN = 5 * MINUTE
 
 
-class Pricing:
+class Pricing(Part):
     def __init__(self, rules: Rules) -> None:
         self._rules, self._price = rules, rules.impact.price
         self._slowdowns, self.stranded = Slowdowns(rules), Stranded()
@@ -70,7 +71,7 @@ class Pricing:
             self._pasts = pasts
             self.incidents = {x: IncidentAccount(*each[:2]) for x, each in totals.items()}
 
-    def restore_incidents(self, incident: Incident) -> None:
+    def restore(self, incident: Incident) -> None:
         """What it has cost since the checkpoint is charged again, so that is not taken over."""
         if incident.opened_at <= (self.uptime.last_step or math.inf):
             cost, stranded = incident.impact.cost, incident.impact.gpu_hours_stranded

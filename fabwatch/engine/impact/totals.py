@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fabwatch.engine.common.port_arrays import Part
 from fabwatch.engine.impact.pricing import Pricing
 from fabwatch.engine.step import Step
 from fabwatch.model.snapshot import Tally
@@ -10,7 +11,7 @@ from fabwatch.util.arrays import Doubles, which
 from fabwatch.util.units import HOUR, MINUTE
 
 
-class RunningTotals:
+class RunningTotals(Part):
     def __init__(self) -> None:
         self.tally = Tally()
         self._seconds = 0.0  # Not yet counted.

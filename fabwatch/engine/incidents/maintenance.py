@@ -39,7 +39,6 @@ class Maintenance(PortArrays):
         self._before: dict[int, dict[int, Condition]] = {}  # By window, then by port.
         self._peers: dict[int, dict[int, int]] = {}
         self._ever = False
-        self.reports: list[WindowReport] = []  # Of those that ended in this step.
 
     def sync_state(self, codec: StateCodec) -> None:
         super().sync_state(codec)
@@ -53,7 +52,7 @@ class Maintenance(PortArrays):
         for peers in self._peers.values():
             yield from (*peers, *peers.values())
 
-    def begin(self, readings: Readings, silences: Silences) -> None:
+    def open_windows(self, readings: Readings, silences: Silences) -> None:
         """Call it before the step's batches are taken, which may already show the work."""
         for window in (each for each in silences.active if each.maintenance):
             if window.id not in self._before:
@@ -63,18 +62,20 @@ class Maintenance(PortArrays):
                 peers = readings.wiring.peer[ports].tolist() if ports.size else []
                 self._peers[window.id] = dict(zip(ports.tolist(), peers, strict=True))
 
-    def update(self, now: float, readings: Readings, silences: Silences) -> None:
+    def update(self, now: float, readings: Readings, silences: Silences) -> list[WindowReport]:
+        """Mark the ports that are being worked on. Return the reports of windows that ended."""
         self.fit(readings.size)
         windows = {each.id: each for each in silences.active if each.maintenance}
         for window in windows.values():
             self.suppress_until(which(silences.ports(window)), now)
-        self._started, self.reports = self._started or now, []
+        self._started, reports = self._started or now, []
         for over in [each for each in self._before if each not in windows]:
             ended = min(silences.ends.get(over, -np.inf), now)
             if not self._awaits_samples(now, over, ended, readings):
-                self.reports.append(self._report(now, over, ended, readings))
+                reports.append(self._report(now, over, ended, readings))
                 for known in (self._before, self._peers, self._began):
                     known.pop(over, None)
+        return reports
 
     def suppress_until(self, ports: Indices, until: float) -> None:
         self.until[ports], self._ever = np.maximum(self.until[ports], until), True

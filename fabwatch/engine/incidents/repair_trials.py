@@ -4,7 +4,7 @@ The old baselines stay in force until then, so a link that is still poor is foun
 before. A new module starts new baselines at once, so each trial also keeps the old levels itself.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -76,10 +76,15 @@ class RepairTrials(Part):
         self._proven = codec.value("proven", list[int], self._proven)
 
     def apply(
-        self, now: float, commands: Sequence[Command], readings: Readings, light: OpticalLevels
+        self,
+        now: float,
+        commands: Sequence[Command],
+        readings: Readings,
+        light: OpticalLevels,
+        swapped: Collection[int],
     ) -> tuple[list[int], list[int]]:
         """Apply the commands. Return the ports just repaired, and those due for new baselines."""
-        self._begin_implicit_trials(now, readings, light)
+        self._begin_implicit_trials(now, readings, light, set(swapped))
         repaired: list[int] = []
         for command in commands:
             if command.verb == "ack":
@@ -118,9 +123,11 @@ class RepairTrials(Part):
                 del self._trials[incident]
         return findings
 
-    def _begin_implicit_trials(self, now: float, readings: Readings, light: OpticalLevels) -> None:
+    def _begin_implicit_trials(
+        self, now: float, readings: Readings, light: OpticalLevels, swapped: set[int]
+    ) -> None:
         """Test a faulty link that has a new module, and a repair whose checkpoint was lost."""
-        is_first, swapped = self._last_step is None, set(readings.inventory.swapped)
+        is_first = self._last_step is None
         if not is_first and not swapped:
             return
         for incident in (*self._tracker.unresolved, *self._tracker.resolved):

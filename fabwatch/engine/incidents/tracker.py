@@ -3,19 +3,20 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
+from fabwatch.engine.common.port_arrays import Part
 from fabwatch.engine.incidents.silences import Silences
 from fabwatch.engine.incidents.visibility import Visibility
 from fabwatch.engine.step import Step
 from fabwatch.model.controls import Remark, Repair, RepairState
-from fabwatch.model.finding import PHYSICAL, CostInput, Finding, Kind, Severity, Subject
+from fabwatch.model.finding import CostInput, Finding, Severity, Subject
 from fabwatch.model.incident import Event, EventType, Impact, Incident, incident_key
+from fabwatch.model.kinds import Kind
 from fabwatch.model.rules import IncidentRule
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.wiring import Wiring
 
-_HIDING = frozenset({Kind.LINK_DOWN, Kind.FLAP})
 _GONE = "its link was removed, or is no longer monitored"
 _RECABLED = "its link was cabled elsewhere"
 
@@ -30,14 +31,18 @@ class _Record:
     shown: Incident | None = None
 
 
-class IncidentTracker:
+class Assigned(NamedTuple):
+    cost_inputs: dict[int, CostInput]  # By id, for every unresolved incident.
+    merged: list[tuple[int, int]]  # The id of an incident, and of the one that it just joined.
+
+
+class IncidentTracker(Part):
     def __init__(self, fabric: str, rule: IncidentRule) -> None:
         self._fabric, self._rule = fabric, rule
         self._open: dict[Subject, _Record] = {}
         self._resolved: dict[Subject, _Record] = {}  # The oldest first.
         self._last_id = 0
         self._retired: list[Event] = []
-        self.merged: list[tuple[int, int]] = []  # In this step: an incident, and the one it joined.
 
     @property
     def unresolved(self) -> tuple[Incident, ...]:
@@ -119,28 +124,27 @@ class IncidentTracker:
                     self._retired.append(Event(EventType.RESOLVED, record.shown))
                 self._resolved[Subject("link", -record.id)] = record  # Where nothing reopens it.
 
-    def assign_findings(
-        self, now: float, wiring: Wiring, findings: Iterable[Finding]
-    ) -> dict[int, CostInput]:
-        """Put findings under their incidents; return each unresolved one's harms, by id."""
+    def assign_findings(self, now: float, wiring: Wiring, findings: Iterable[Finding]) -> Assigned:
+        """Put each finding under its incident, and return what pricing needs to know."""
         for record in self._open.values():
             record.live = []
         for finding in findings:
             if home := self._record_for(finding, wiring):
                 home.live.append(finding)
                 home.held[finding.kind, finding.severity] = finding, now
-        self.merged = []
+        merged = []
         for record in list(self._open.values()):
             for member in (each for finding in record.live for each in finding.members):
-                if not self._has_own_fault(member):
-                    self._absorb(now, member.subject, record)
-        return {
+                if not self._has_own_fault(member) and (part := self._absorb(now, member, record)):
+                    merged.append((part, record.id))
+        cost_inputs = {
             record.id: CostInput(
                 [each.harm for x in record.live for each in x.members or (x,) if each.harm],
                 any(each.severity is not Severity.INFO for each in record.live),
             )
             for record in self._open.values()
         }
+        return Assigned(cost_inputs, merged)
 
     def revise(self, revised: Callable[[list[Finding]], list[Finding]]) -> None:
         """Rewrite every finding of the unresolved incidents, those that have stopped included."""
@@ -155,7 +159,8 @@ class IncidentTracker:
         """Bring every incident up to date, now that it has been priced."""
         events, self._retired = self._retired, []
         for subject, record in list(self._open.items()):
-            if event := self._advance(step, silences, record, impacts[record.id]):
+            impact = impacts.get(record.id) or _last_impact(record)
+            if event := self._advance(step, silences, record, impact):
                 events.append(event)
                 if event.type is EventType.RESOLVED:
                     self._resolved[subject] = self._open.pop(subject)
@@ -204,20 +209,22 @@ class IncidentTracker:
         shown = part.shown if part else None
         return bool(
             shown
-            and member.kind in _HIDING
-            and shown.kind in PHYSICAL - _HIDING
+            and member.kind.traits.drops_link
+            and shown.kind.traits.physical
+            and not shown.kind.traits.drops_link
             and shown.severity is not Severity.INFO
             and not shown.cleared_at
         )
 
-    def _absorb(self, now: float, subject: Subject, whole: _Record) -> None:
-        """A link that was found first, alone, turns out to share its fault with others."""
-        part = self._open.get(subject)
-        if part and part.shown and not part.live:
-            del self._open[subject]
-            self.merged.append((part.id, whole.id))
-            ended = replace(part.shown, resolved_at=now, merged_into=whole.id, impact=Impact())
-            self._retired.append(Event(EventType.RESOLVED, ended))
+    def _absorb(self, now: float, member: Finding, whole: _Record) -> int | None:
+        """Merge a link's own incident into a shared one. Return its id, if it had one."""
+        part = self._open.get(member.subject)
+        if not part or not part.shown or part.live:
+            return None
+        del self._open[member.subject]
+        ended = replace(part.shown, resolved_at=now, merged_into=whole.id, impact=Impact())
+        self._retired.append(Event(EventType.RESOLVED, ended))
+        return part.id
 
     def _key(self, subject: Subject, wiring: Wiring) -> str:
         names = [str(subject.name)]
@@ -237,7 +244,7 @@ class IncidentTracker:
         ports = [x for x in shown.lead.ports if not view.is_gone(x, self._rule.forget_after)]
         if not (links := dict.fromkeys(wiring.link_of[ports].tolist())):
             return _GONE
-        if kind in PHYSICAL:
+        if kind.traits.physical:
             return next(
                 filter(None, (view.why_untestable(x, kind is Kind.FLAP) for x in links)), None
             )
@@ -322,6 +329,12 @@ class IncidentTracker:
         if was is None:
             return Event(EventType.OPENED, record.shown)
         return Event(EventType.ESCALATED, record.shown) if severity is not was else None
+
+
+def _last_impact(record: _Record) -> Impact:
+    """Stand in for pricing, when that has failed."""
+    shown = record.shown
+    return shown.impact if shown else Impact(priced=False)
 
 
 def _cable(wiring: Wiring, subject: Subject) -> str | None:

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from fabwatch.engine.ingest.port_index import Selection
 from fabwatch.model.batch import Batch
 from fabwatch.model.state_codec import StateCodec
-from fabwatch.model.topology import NO_DETAILS, Details
+from fabwatch.model.topology import NO_DETAILS, Details, Module
+from fabwatch.util.arrays import Indices
 
 
 class Inventory:
@@ -14,18 +15,19 @@ class Inventory:
     def __init__(self) -> None:
         self.details: dict[int, Details] = {}
         self.parts: dict[int, str] = {}
-        self.swapped: list[int] = []  # In this step, the ports that showed another serial.
         self._given: dict[str, object] = {}
 
     def sync_state(self, codec: StateCodec) -> None:
         self.details = codec.pairs("details", int, Details, self.details, frozen=True)
         self.parts = codec.pairs("parts", int, str, self.parts, frozen=True)
 
-    def erase(self, ports: set[int]) -> None:
-        self.details = {port: x for port, x in self.details.items() if port not in ports}
-        self.parts = {port: x for port, x in self.parts.items() if port not in ports}
+    def erase(self, ports: Indices) -> None:
+        gone = set(ports.tolist())
+        self.details = {port: x for port, x in self.details.items() if port not in gone}
+        self.parts = {port: x for port, x in self.parts.items() if port not in gone}
 
-    def take(self, batches: Sequence[tuple[Batch, Selection]]) -> None:
+    def update(self, batches: Sequence[tuple[Batch, Selection]]) -> dict[int, Module]:
+        """Merge in the batches' details. Return, by port, the modules that were taken out."""
         changed: dict[int, Details] = {}
         for batch, rows in batches:
             if batch.details and batch.details is not self._given.get(batch.source.name):
@@ -35,16 +37,18 @@ class Inventory:
                     known = changed.get(port) or self.details.get(port, NO_DETAILS)
                     if (merged := _merged(details, known)) != known:
                         changed[port] = merged
-        self.swapped = [
-            port
+        replaced = {
+            port: old
             for port, details in changed.items()
-            if _serial(self.details.get(port, NO_DETAILS)) not in (None, _serial(details))
-        ]
+            if (old := self.details.get(port, NO_DETAILS).module)
+            and old.serial not in (None, _serial(details))
+        }
         if changed:
             self.details = {**self.details, **changed}
             parts = {port: x.module.part for port, x in changed.items() if x.module}
             if any(part and part != self.parts.get(port) for port, part in parts.items()):
                 self.parts = {**self.parts, **{port: x for port, x in parts.items() if x}}
+        return replaced
 
 
 def _merged(new: Details, known: Details) -> Details:

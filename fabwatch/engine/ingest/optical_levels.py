@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from fabwatch.engine.common.port_arrays import PortArrays, column
+from fabwatch.engine.common.port_arrays import Part, PortArrays, column
 from fabwatch.engine.common.statistics import add_where, copy_where
 from fabwatch.engine.ingest.gauges import GaugeTrack
 from fabwatch.engine.ingest.link_downs.log import LinkDownLog
@@ -65,7 +65,7 @@ class Level(PortArrays):
             self.baseline[ports] = np.median(self.first[ports], axis=1)
 
 
-class OpticalLevels:
+class OpticalLevels(Part):
     def __init__(self, rule: OpticsRule, interval: float) -> None:
         self._rule, self._interval = rule, interval
         self.levels: dict[str, Level] = {}  # By gauge.
@@ -73,6 +73,14 @@ class OpticalLevels:
 
     def sync_state(self, codec: StateCodec) -> None:
         codec.parts("levels", str, self.levels, lambda _: Level())
+
+    def erase(self, ports: Indices) -> None:
+        for level in self.levels.values():
+            level.erase(ports)
+
+    @property
+    def rx_baseline(self) -> Floats | None:
+        return self.levels[RX].baseline if RX in self.levels else None
 
     def update(self, readings: Readings, down_log: LinkDownLog, renewed: Indices) -> None:
         names = [name for name in readings.gauges if split_lane(name)[0] in (RX, TX, BIAS)]

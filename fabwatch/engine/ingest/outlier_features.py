@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from fabwatch.engine.common.port_arrays import Part
 from fabwatch.engine.common.statistics import smooth
 from fabwatch.engine.step import Step
 from fabwatch.model.rules import OutlierRule
@@ -14,7 +15,7 @@ _SAMPLES_IN_AN_AVERAGE = 6
 _LOWEST_BER = 1e-13
 
 
-class OutlierFeatures:
+class OutlierFeatures(Part):
     def __init__(self, rule: OutlierRule) -> None:
         self._rule = rule
         self._averages: dict[str, Floats] = {}

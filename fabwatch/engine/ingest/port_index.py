@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from fabwatch.engine.common.port_arrays import Part
 from fabwatch.engine.ingest.retired_ports import RetiredPorts
 from fabwatch.model.batch import Batch
 from fabwatch.model.state_codec import StateCodec
@@ -30,7 +31,7 @@ def ports_at(selection: Selection, rows: Indices) -> Indices:
     return selection.start + rows if isinstance(selection, slice) else selection[rows]
 
 
-class PortIndex:
+class PortIndex(Part):
     def __init__(self) -> None:
         self._ports: list[Port] = []
         self._by_guid: dict[tuple[int, int | None], int] = {}
@@ -183,25 +184,26 @@ class PortIndex:
         cables: dict[int, Link] = {}
         # What a source has said since the restart comes before what is only remembered.
         sources = sorted(self._discovered, key=lambda source: source not in self._given)
-        seen, is_read = (
-            [x for each in sources for x in self._discovered[each].links],
-            self._is_read(),
-        )
+        seen = [(link, source) for source in sources for link in self._discovered[source].links]
+        is_read = self._is_read()
         if len(self._discovered) > 1:
             # A switch knows a host's port by its interface, and the host by its RDMA device.
-            seen.sort(key=lambda x: not (is_read[self._index(x.a)] and is_read[self._index(x.b)]))
-        overruled = {
-            self._index(port)
-            for link in seen
-            if not self._connect(link, link._replace(speed_gbps=None), peers, cables)
-            for port in link[:2]
-        }
+            seen.sort(
+                key=lambda x: not (is_read[self._index(x[0].a)] and is_read[self._index(x[0].b)])
+            )
+        overruled: set[int] = set()
+        accepted: dict[str, list[int]] = {source: [] for source in sources}
+        for link, source in seen:
+            if (lead := self._connect(link, link._replace(speed_gbps=None), peers, cables)) is None:
+                overruled.update(map(self._index, link[:2]))
+            else:
+                accepted[source].append(lead)
         # What is seen overrules the plan, which adds its labels wherever the two agree.
         compared = bool(peers and self._plan and self._plan.links)
         misplaced = [
             (self._index(link.a), self._index(link.b))
             for link in (self._plan.links if self._plan else ())
-            if not self._connect(link, link, peers, cables)
+            if self._connect(link, link, peers, cables) is None
         ]
         peer = np.full(len(self._ports), NO_PEER, np.intp)
         peer[list(peers)] = list(peers.values())
@@ -219,6 +221,7 @@ class PortIndex:
             current=np.array(current, np.bool_),
             cables=cables,
             misplaced=tuple(misplaced) if compared else None,
+            discovered={source: np.array(x, np.intp) for source, x in accepted.items()},
         )
 
     def _is_read(self) -> Bools:
@@ -229,13 +232,14 @@ class PortIndex:
 
     def _connect(
         self, link: Link, cable: Link, peers: dict[int, int], cables: dict[int, Link]
-    ) -> bool:
+    ) -> int | None:
+        """Add a link and return its lead port, or None if an end already leads elsewhere."""
         a, b = self._index(link.a), self._index(link.b)
         if a == b or peers.get(a, b) != b or peers.get(b, a) != a:
-            return False
+            return None
         peers[a], peers[b] = b, a
         cables[min(a, b)] = cable
-        return True
+        return min(a, b)
 
     def _nodes(self) -> dict[str, Node]:
         nodes = {port.node: Node(port.node) for port in self._ports}

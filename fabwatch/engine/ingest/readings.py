@@ -44,8 +44,8 @@ class Readings(Samples):
         self._speeds = IdentityWatcher()
         self._limits: dict[str, Floats] = {}
 
-    def take(self, wiring: Wiring, batches: Sequence[tuple[Batch, Selection]]) -> None:
-        super().take(wiring, batches)
+    def add(self, wiring: Wiring, batches: Sequence[tuple[Batch, Selection]]) -> None:
+        super().add(wiring, batches)
         if self._speeds.changed(wiring, self.setting("speed_gbps"), self.setting("lanes")):
             self._limits = {}
             self._derive_anew("gbps", "bit_rate", "_link_gbps")

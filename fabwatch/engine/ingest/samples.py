@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fabwatch.engine.common.port_arrays import PortArrays, column
+from fabwatch.engine.common.port_arrays import Part, PortArrays, column
 from fabwatch.engine.common.statistics import copy_where
 from fabwatch.engine.ingest.counters import GAP_INTERVALS, Change, CounterTrack
 from fabwatch.engine.ingest.exclusions import Exclusions
@@ -19,7 +19,7 @@ from fabwatch.model.rules import Rules
 from fabwatch.model.source_health import SourceHealth
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.wiring import Wiring
-from fabwatch.util.arrays import Bools, Floats, Indices, anywhere, grown, smallest, which
+from fabwatch.util.arrays import Bools, Doubles, Floats, Indices, anywhere, grown, smallest, which
 from fabwatch.util.identity import IdentityWatcher
 
 ONLY_WHILE_UP = frozenset({"speed_gbps", "max_speed_gbps", "lanes"})
@@ -47,6 +47,9 @@ class Samples(PortArrays):
         self.counters: dict[str, CounterTrack] = {}
         self.gauges: dict[str, GaugeTrack] = {}
 
+    def parts(self) -> dict[str, Part]:
+        return {"presence": self.presence}
+
     def sync_state(self, codec: StateCodec) -> None:
         super().sync_state(codec)
         self.inventory.sync_state(codec)
@@ -54,7 +57,7 @@ class Samples(PortArrays):
         codec.parts("counters", str, self.counters, lambda _: CounterTrack(0, self._interval))
         codec.parts("gauges", str, self.gauges, lambda _: GaugeTrack(0, self._interval))
 
-    def take(self, wiring: Wiring, batches: Sequence[tuple[Batch, Selection]]) -> None:
+    def add(self, wiring: Wiring, batches: Sequence[tuple[Batch, Selection]]) -> None:
         """Begin a step with these batches."""
         self.wiring = wiring
         self.fit(len(wiring))
@@ -74,7 +77,6 @@ class Samples(PortArrays):
             self._derive_anew("not_down", "down")
         for batch, rows, sweep in swept:
             self._take_gauges(batch, rows, sweep)
-        self.inventory.take(batches)
 
     def exclude(self, sources: Sequence[SourceHealth]) -> None:
         """Apply the sources' `exclude` lists. Call it after `take`."""
@@ -111,8 +113,19 @@ class Samples(PortArrays):
         super().fit(ports)
 
     def erase(self, ports: Indices) -> None:
-        self.inventory.erase(set(ports.tolist()))
         super().erase(ports)
+        self.inventory.erase(ports)
+        for track in (*self.counters.values(), *self.gauges.values()):
+            track.erase(ports)
+
+    def totals(self) -> dict[str, Doubles]:
+        return {name: track.total for name, track in self.counters.items()}
+
+    def totals_behind(self) -> dict[str, Bools]:
+        """Return, by counter, the ports whose totals a crash may have set back."""
+        return {
+            name: x for name, track in self.counters.items() if (x := track.behind()) is not None
+        }
 
     def sampled(self, name: str) -> CounterTrack | None:
         """A counter, if any port had a sample of it in this step."""

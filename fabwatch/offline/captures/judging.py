@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from fabwatch.engine.detectors.base import Detector
 from fabwatch.engine.detectors.degraded import DegradedDetector
 from fabwatch.engine.detectors.link_down import LinkDownDetector
 from fabwatch.engine.detectors.optics import OpticsDetector
@@ -54,7 +55,7 @@ def _changed(rules: Rules, **sections: dict[str, float]) -> Rules:
     return rules.model_copy(update=changed)
 
 
-class _SingleSampleDetector:
+class _SingleSampleDetector(Detector):
     def __init__(self, rules: Rules, series: Series | None) -> None:
         no_debounce = _changed(
             rules,

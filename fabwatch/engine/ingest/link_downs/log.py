@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fabwatch.engine.common.port_arrays import PortArrays, column
+from fabwatch.engine.common.port_arrays import Part, PortArrays, column
 from fabwatch.engine.ingest.link_downs.history import DownVerdict, LinkDownEvent, LinkDownHistory
 from fabwatch.engine.ingest.link_downs.link_state import LinkState
 from fabwatch.engine.ingest.link_downs.restarts import Restarts
@@ -29,13 +29,14 @@ class LinkDownLog(PortArrays):
         self.restarts = Restarts(rules.node_down, self._together)
         self.histories: dict[int, LinkDownHistory] = {}
         self.changed: set[int] = set()  # Links whose history changed in this step.
-        self.judged: list[LinkDownEvent] = []  # In this step.
         self.outages: dict[int, list[Outage]] = {}  # Unexplained, and ready to be priced.
         self.retrained: Indices = np.zeros(0, np.intp)  # Ports, in this step.
 
+    def parts(self) -> dict[str, Part]:
+        return {"state": self.state, "restarts": self.restarts}
+
     def sync_state(self, codec: StateCodec) -> None:
         super().sync_state(codec)
-        self.restarts.sync_state(codec.within("restarts"))
         self.histories = codec.pairs("histories", int, LinkDownHistory, self.histories)
         recent = codec.value("recent", set[tuple[int, float]], {x.key for x in self._recent})
         if codec.loading:
@@ -44,8 +45,11 @@ class LinkDownLog(PortArrays):
 
     def update(
         self, now: float, readings: Readings, recabled: Indices, renewed: Indices, planned: Doubles
-    ) -> None:
-        """`planned` is, by port, until when someone was working on it."""
+    ) -> list[LinkDownEvent]:
+        """Record this step's link downs, and return those that got a verdict.
+
+        `planned` is, by port, the end of its latest maintenance or repair.
+        """
         self.fit(readings.size)
         was_down = self.state.down.keys() - recabled.tolist()  # Those are other links now.
         self.state.forget(recabled)
@@ -66,7 +70,7 @@ class LinkDownLog(PortArrays):
             if loss.verdict is DownVerdict.PENDING and planned[loss.link] >= loss.after:
                 loss.verdict = DownVerdict.EXPLAINED
         self.restarts.update(now, readings, self.state, self._recent)
-        self.changed, self.outages, self.judged = set(renewed.tolist()), {}, []
+        self.changed, self.outages, judged = set(renewed.tolist()), {}, []
         for loss, verdict in before.items():
             if loss.verdict is DownVerdict.PENDING:
                 self._judge(now, loss, readings)
@@ -75,9 +79,10 @@ class LinkDownLog(PortArrays):
             if loss.verdict is not verdict or loss.ended == now:
                 self.changed.add(loss.link)
             if loss.verdict is not verdict and loss.times:
-                self.judged.append(loss)
+                judged.append(loss)
         self._note_disturbances(now, readings, was_down | self.state.down.keys())
         self._tidy(now)
+        return judged
 
     def _note_down(self, now: float, link: int) -> None:
         history = self.histories.setdefault(link, LinkDownHistory())

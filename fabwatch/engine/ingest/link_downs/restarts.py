@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from fabwatch.engine.common.port_arrays import Part
 from fabwatch.engine.ingest.link_downs.history import DownVerdict, LinkDownEvent
 from fabwatch.engine.ingest.link_downs.link_state import LinkState
 from fabwatch.engine.ingest.readings import Readings
@@ -30,7 +31,7 @@ class NodeOutage:
         return self.node, self.by
 
 
-class Restarts:
+class Restarts(Part):
     def __init__(self, rule: NodeDownRule, together: float) -> None:
         self._rule, self._together = rule, together
         self.outages: dict[str, NodeOutage] = {}

@@ -1,0 +1,100 @@
+"""The second stage: runs every detector, and collects the findings."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from fabwatch.engine.common.failures import StageFailures
+from fabwatch.engine.common.port_arrays import Part
+from fabwatch.engine.detectors.base import Detector
+from fabwatch.engine.detectors.ber_drift import BerDriftDetector
+from fabwatch.engine.detectors.congestion import CongestionDetector
+from fabwatch.engine.detectors.degraded import DegradedDetector
+from fabwatch.engine.detectors.flap import FlapDetector
+from fabwatch.engine.detectors.imbalance import ImbalanceDetector
+from fabwatch.engine.detectors.link_down import LinkDownDetector
+from fabwatch.engine.detectors.link_errors import LinkErrorsDetector
+from fabwatch.engine.detectors.master_changes import MasterChanges
+from fabwatch.engine.detectors.miswired import MiswiredDetector
+from fabwatch.engine.detectors.node_down import NodeDownDetector
+from fabwatch.engine.detectors.optics import OpticsDetector
+from fabwatch.engine.detectors.outlier import OutlierDetector
+from fabwatch.engine.detectors.self_health import SelfHealthDetector
+from fabwatch.engine.detectors.source_down import SourceDownDetector
+from fabwatch.engine.detectors.subnet_manager import SubnetManagerDetector
+from fabwatch.engine.detectors.vanished import VanishedDetector
+from fabwatch.engine.step import Step
+from fabwatch.model.event_log import LogEntry
+from fabwatch.model.finding import Finding
+from fabwatch.model.rules import Rules
+from fabwatch.model.subnet import Subnet
+from fabwatch.util.arrays import Doubles, Floats
+
+
+class Detected(NamedTuple):
+    findings: list[Finding]
+    stall: Floats | None
+    log_ber_baseline: Doubles | None
+    subnets: tuple[Subnet, ...]
+    log_entries: Sequence[LogEntry]
+
+
+class DetectStage(Part):
+    def __init__(
+        self, rules: Rules, failures: StageFailures, extra: Mapping[str, Detector]
+    ) -> None:
+        self._rules, self._failures = rules, failures
+        self._master_changes = MasterChanges()
+        # The snapshot shows some of the state of these three.
+        self._subnet_manager = SubnetManagerDetector(rules)
+        self._ber_drift = BerDriftDetector(rules)
+        self._congestion = CongestionDetector(rules)
+        # To add a detector, add a row. They run in this order, and each sees the findings of
+        # those above it. Checkpoints store the names, so do not change them.
+        self.detectors: dict[str, Detector] = {
+            "node_down": NodeDownDetector(rules),
+            "link_down": LinkDownDetector(rules),
+            "vanished": VanishedDetector(rules),
+            "subnet_manager": self._subnet_manager,
+            "flap": FlapDetector(rules),
+            "degraded": DegradedDetector(rules),
+            "optics": OpticsDetector(rules),
+            "link_errors": LinkErrorsDetector(rules),
+            "ber_drift": self._ber_drift,
+            "congestion": self._congestion,
+            "miswired": MiswiredDetector(rules),
+            "imbalance": ImbalanceDetector(rules),
+            "outlier": OutlierDetector(rules),
+            "source_down": SourceDownDetector(rules),
+            "own_trouble": SelfHealthDetector(rules),
+            **extra,
+        }
+
+    def parts(self) -> dict[str, Part]:
+        return {"failures": self._failures, "masters": self._master_changes, **self.detectors}
+
+    def run(self, step: Step) -> Detected:
+        for name, detector in self.detectors.items():
+            found = self._failures.detect(step.now, name, partial(detector.update, step))
+            step.findings.extend([each for each in found if self._is_monitored(step, each)])
+        subnets, congestion = self._subnet_manager.subnets, self._congestion
+        changes = partial(self._master_changes.update, step, subnets)
+        return Detected(
+            findings=step.findings,
+            stall=congestion.stall if congestion.size == len(step.wiring) else None,
+            log_ber_baseline=self._ber_drift.baseline,
+            subnets=subnets,
+            log_entries=self._failures.run(step.now, "master changes", changes) or (),
+        )
+
+    def _is_monitored(self, step: Step, finding: Finding) -> bool:
+        """False for an excluded, replaced or vanished link, whose recovery could not be seen."""
+        if step.readings.are_ignored(finding.ports):
+            return False
+        if finding.subject.type != "link":
+            return True
+        oldest = step.now - self._rules.incident.forget_after
+        return any(
+            step.wiring.current[port] and step.readings.seen_since(port, oldest)
+            for port in finding.ports
+        )
