@@ -35,9 +35,9 @@ class Row:
     gauges: dict[str, float] = field(default_factory=dict)
     details: Details = NO_DETAILS
 
-    def count(self, spelling: CounterAlias, raw: int) -> None:
+    def count(self, alias: CounterAlias, raw: int) -> None:
         if 0 <= raw < int(MISSING):
-            self.counters[spelling.value] = raw, spelling
+            self.counters[alias.value] = raw, alias
 
 
 class Source(NamedTuple):
@@ -72,9 +72,9 @@ class Batch:
             ceiling = raw.copy()
             for index, row in enumerate(rows):
                 if name in row.counters:
-                    raw[index], spelling = row.counters[name]
-                    ceiling[index] = spelling.ceiling
-            counters[name] = Counter(raw, spelling.scale, ceiling)
+                    raw[index], alias = row.counters[name]
+                    ceiling[index] = alias.ceiling
+            counters[name] = Counter(raw, alias.scale, ceiling)
         for name in dict.fromkeys(name for row in rows for name in row.gauges):
             gauges[name] = np.array([row.gauges.get(name, np.nan) for row in rows], np.float32)
         details = {index: row.details for index, row in enumerate(rows) if any(row.details)}

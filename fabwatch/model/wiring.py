@@ -117,11 +117,11 @@ class Wiring:
         return near.chassis if near is not far and near.chassis == far.chassis else None
 
     def _masks(
-        self, choices: Iterable[_Choice], of: Callable[[Link], _Choice | None]
+        self, choices: Iterable[_Choice], choice_of: Callable[[Link], _Choice | None]
     ) -> dict[_Choice, Bools]:
         masks = {choice: np.zeros(len(self), np.bool_) for choice in choices}
         for link, cable in self.cables.items():
-            if choice := of(cable):
+            if choice := choice_of(cable):
                 masks[choice][link] = True
         return {choice: mask[self.link_of] for choice, mask in masks.items()}
 

@@ -15,7 +15,7 @@ def feed(samples, ceiling=GONE, scale=1):
     for time, value, *source in samples:
         track.begin_step()
         counter = Counter(np.array([value], np.uint64), scale, ceiling)
-        track.take(slice(0, 1), counter, float(time), *(source or [5]))
+        track.add(slice(0, 1), counter, float(time), *(source or [5]))
     delta = None if np.isnan(track.delta[0]) else track.delta[0]
     return Change(track.change[0]), delta, track.total[0]
 
@@ -54,7 +54,7 @@ def test_huge_counters_subtract_exactly():
 def test_two_samples_in_one_step_add_up():
     track = CounterTrack(1, interval=10)
     for time, value in ((0.0, 1), (10.0, 3), (20.0, 10)):
-        track.take(slice(0, 1), Counter(np.array([value], np.uint64)), time, 1)
+        track.add(slice(0, 1), Counter(np.array([value], np.uint64)), time, 1)
     assert track.delta[0] == 9
     assert track.span[0] == 20
 
@@ -71,7 +71,7 @@ def test_a_source_that_visits_seldom_keeps_its_counter_beside_a_lesser_one():
     for time in range(0, 4000, 10):
         track.begin_step()
         if time % 600 == 0:
-            track.take(rows, Counter(np.uint64([time])), float(time), 1)
+            track.add(rows, Counter(np.uint64([time])), float(time), 1)
         elif time > 600:
-            track.take(rows, Counter(np.uint64([5 * time])), float(time), 2)
+            track.add(rows, Counter(np.uint64([5 * time])), float(time), 2)
     assert track.total[0] == 3600

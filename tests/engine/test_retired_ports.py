@@ -20,7 +20,7 @@ from tests.support.rig import HALF, START, restarted, rules
 PER_DAY = round(DAY / INTERVAL)
 
 
-def spoil(rig, name, how):
+def inject_fault(rig, name, how):
     if how == "flap":
         rig.bounce(name, 5)
     elif how == "down":
@@ -43,7 +43,7 @@ def stored_by_port(rig):
     return {name: x[order] for name, x in arrays.items() if len(x) == size and "json" not in name}
 
 
-def told(rig):
+def visible_state(rig):
     details = {name: rig.snapshot.details.get(index) for name, index in rig.indices.items()}
     return details, sorted((x.key, x.severity, x.lead.summary) for x in rig.snapshot.incidents)
 
@@ -58,13 +58,13 @@ def test_reusing_indices_changes_nothing_but_the_size(seed):
         for step in range(PER_DAY):
             for rig in rigs:
                 if step == 1:
-                    spoil(rig, f"{hosts[slot]}:mlx5_0", how)
+                    inject_fault(rig, f"{hosts[slot]}:mlx5_0", how)
                 if step == PER_DAY - 1:
                     rig.replace_host(hosts[slot], f"h{100 + day}")
                 rig.step()
                 if step == restart_at:
                     rig.restart()
-            assert told(rigs[0]) == told(rigs[1]), (day, step)
+            assert visible_state(rigs[0]) == visible_state(rigs[1]), (day, step)
             kinds |= {kind for kind, _ in rigs[0].open}
         hosts[slot] = f"h{100 + day}"
         np.testing.assert_equal(*map(stored_by_port, rigs))
@@ -164,12 +164,12 @@ def test_a_replaced_adapter_keeps_its_name_across_a_restart_whatever_its_index()
 
 
 def test_a_port_that_was_stored_without_a_time_gets_its_whole_week():
-    departures, stored = RetiredPorts(), {}
+    retired, stored = RetiredPorts(), {}
     StateCodec(stored, loading=False).value("retired", set[int], {3})
-    departures.sync_state(StateCodec(stored, loading=True))
-    assert not departures.note(START, [3])
-    assert departures.release_indices(START + 6 * DAY, ()) == []
-    assert departures.release_indices(START + 7 * DAY, ()) == [3]
+    retired.sync_state(StateCodec(stored, loading=True))
+    assert not retired.update(START, [3])
+    assert retired.release_indices(START + 6 * DAY, ()) == []
+    assert retired.release_indices(START + 7 * DAY, ()) == [3]
 
 
 def test_erasing_leaves_earlier_snapshots_alone():

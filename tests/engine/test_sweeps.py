@@ -35,14 +35,14 @@ def test_a_sweep_changes_nothing_but_the_speed(seed):
     counters = CounterTrack(PORTS, 10), CounterTrack(PORTS, 10)
     gauges = GaugeTrack(PORTS, 10), GaugeTrack(PORTS, 10)
     for source, rows, time, raw, values, begins_a_step in mishaps(seed):
-        sweep = sweeps.of(str(source), rows, time, PORTS)
+        sweep = sweeps.match(str(source), rows, time, PORTS)
         for counter, gauge, given in zip(counters, gauges, (None, sweep), strict=True):
             if begins_a_step:
                 counter.begin_step()
                 gauge.begin_step()
-            fresh = counter.take(rows, Counter(raw, 4, CEILING), time, source, given)
-            gauge.take(rows, values, time, given)
-        followed += bool(sweep) and fresh is sweep.everyone
+            fresh = counter.add(rows, Counter(raw, 4, CEILING), time, source, given)
+            gauge.add(rows, values, time, given)
+        followed += bool(sweep) and fresh is sweep.all_ports
         for name in ("last", "at", "owner", "saturated", "total", "change", "delta", "span"):
             np.testing.assert_array_equal(*(getattr(each, name) for each in counters), name)
         for name in ("value", "at", "span", "fresh"):
@@ -54,7 +54,7 @@ def test_a_setting_is_one_object_until_it_changes():
     gauge, seen = GaugeTrack(2, 10), []
     for time, speed in enumerate((400, 400, np.nan, 200)):
         gauge.begin_step()
-        gauge.take(slice(0, 2), np.float32([speed, np.nan]), float(time), None)
+        gauge.add(slice(0, 2), np.float32([speed, np.nan]), float(time), None)
         seen.append(gauge.setting)
     assert seen[0] is seen[1] is seen[2] is not seen[3]
     assert [each[0] for each in seen] == [400, 400, 400, 200]

@@ -133,10 +133,10 @@ class Rig:
             if name not in self.silent:
                 row.gauges = dict(self.gauges[name])
                 for counter, total in self.counters[name].items():
-                    spelling = lookup(counter)
+                    alias = lookup(counter)
                     if counter.endswith("_seconds"):
-                        spelling = type(spelling)(counter, 1e-9)
-                    row.count(spelling, min(int(total / spelling.scale), spelling.ceiling))
+                        alias = type(alias)(counter, 1e-9)
+                    row.count(alias, min(int(total / alias.scale), alias.ceiling))
             rows.append(row)
         batch = Batch.from_rows(Source("rig"), self.now, rows, self.discovered)
         known = {name: Details(Module(part=part)) for name, part in self.parts.items()}
@@ -190,13 +190,13 @@ class OnCall:
     """Is told of warnings and worse."""
 
     def __init__(self):
-        self._told = set()
+        self._notified = set()
 
     def hears(self, events):
         for kind, incident in ((event.type, event.incident) for event in events):
             if incident.severity != "info" and kind in ("opened", "escalated", "resolved"):
-                yield kind if incident.id in self._told else "opened", incident
-                (self._told.discard if kind == "resolved" else self._told.add)(incident.id)
+                yield kind if incident.id in self._notified else "opened", incident
+                (self._notified.discard if kind == "resolved" else self._notified.add)(incident.id)
 
 
 def restarted(old, snapshot, new):

@@ -26,7 +26,7 @@ from fabwatch.util.arrays import Doubles
 from fabwatch.util.units import MINUTE, list_some
 
 MAX_FINISHED = 2000  # In memory. The store has the rest.
-_BRIDGED = (
+_MAX_BRIDGED_GAP = (
     5 * MINUTE
 )  # Counters tell of the downs in a gap, and in one this short little is missed.
 # A job's verdict stands even if these parts fail.
@@ -34,7 +34,7 @@ _NOT_NEEDED = {"advice", "totals", "jobs", "fabric changes", "master changes", "
 
 
 @dataclass(slots=True)
-class _Page:
+class _JobRecord:
     watched_from: float
     watched_until: float
     blind_seconds: float = 0.0  # In the gaps that are over.
@@ -53,9 +53,9 @@ class _Page:
 class JobTimeline(Part):
     def __init__(self, rules: Rules) -> None:
         self._rules = rules
-        self._pages: dict[RunKey, _Page] = {}
+        self._records: dict[RunKey, _JobRecord] = {}
         self._began: float | None = None
-        self._filed: deque[Run] = deque(maxlen=MAX_FINISHED)
+        self._finished: deque[Run] = deque(maxlen=MAX_FINISHED)
         self._traffic: Traffic | None = None
         self._uncabled: set[PlacedJob] = set()
         self.runs: tuple[Run, ...] = ()  # Those that run, or did until lately.
@@ -63,7 +63,7 @@ class JobTimeline(Part):
 
     def sync_state(self, codec: StateCodec) -> None:
         self._began = codec.value("began", float | None, self._began)
-        self._pages = codec.pairs("pages", RunKey, _Page, self._pages)
+        self._records = codec.pairs("pages", RunKey, _JobRecord, self._records)
 
     def update(
         self, step: Step, pricing: Pricing, worked_on_until: Doubles, incidents: Iterable[Incident]
@@ -71,19 +71,21 @@ class JobTimeline(Part):
         """`incidents` are the unresolved ones, and those that this step resolved."""
         self._began = self._began or step.now
         if gone := [x for x in self.runs if x.job.key not in pricing.jobs and x.job.nodes]:
-            self._filed += gone
-            self.finished = tuple(self._filed)
-        before, self._pages = self._pages, {}
+            self._finished += gone
+            self.finished = tuple(self._finished)
+        before, self._records = self._records, {}
         for key, job in pricing.jobs.items():
             start = max(self._began, job.placed.job.start or job.placed.first_seen)
-            self._pages[key] = before.get(key) or _Page(start, start)
-        if self._pages:
-            self._note_incidents(step, pricing, incidents)
-            self._note_sight(step, pricing)
-            self._note_maintenance(step, pricing, worked_on_until)
+            self._records[key] = before.get(key) or _JobRecord(start, start)
+        if self._records:
+            self._record_incidents(step, pricing, incidents)
+            self._record_coverage(step, pricing)
+            self._record_maintenance(step, pricing, worked_on_until)
         self.runs = tuple(self._run(step, job) for job in pricing.jobs.values())
 
-    def _note_incidents(self, step: Step, pricing: Pricing, incidents: Iterable[Incident]) -> None:
+    def _record_incidents(
+        self, step: Step, pricing: Pricing, incidents: Iterable[Incident]
+    ) -> None:
         live: dict[RunKey, dict[str, Exposure]] = {}
         merged: dict[int, int] = {}
         for incident in incidents:
@@ -98,53 +100,53 @@ class JobTimeline(Part):
                             exposure = Exposure.of(incident, finding, ports)
                             found = live.setdefault(job.placed.job.key, {})
                             found.setdefault(_key(incident.id, finding), exposure)
-        for run, page in self._pages.items():
+        for run, record in self._records.items():
             found, job = live.get(run, {}), pricing.jobs[run]
-            while page.incidents:
-                _, old = page.incidents.popitem()
+            while record.incidents:
+                _, old = record.incidents.popitem()
                 links = step.wiring.link_of[list(old.lead.ports)].tolist()
                 is_own = any(job.placed in step.placement.crossing(link) for link in links)
                 if is_own and all(each.incident != old.id for each in found.values()):
-                    page.exposures[_key(old.id, old.lead)] = Exposure.of(old, old.lead, old.ports)
-            for key in [x for x in page.exposures if x not in found]:
-                each = page.exposures[key]
+                    record.exposures[_key(old.id, old.lead)] = Exposure.of(old, old.lead, old.ports)
+            for key in [x for x in record.exposures if x not in found]:
+                each = record.exposures[key]
                 if each.began_at > job.placed.ended and not _lost_any(job, each.ports):
-                    del page.exposures[key]  # The scheduler told of its end late.
+                    del record.exposures[key]  # The scheduler told of its end late.
                     continue
                 if each.cleared_at is None:
-                    each = page.exposures[key] = each._replace(cleared_at=step.now)
+                    each = record.exposures[key] = each._replace(cleared_at=step.now)
                 if whole := merged.get(each.incident):
-                    del page.exposures[key]
+                    del record.exposures[key]
                     moved = f"{whole} {key.partition(' ')[2]}"
-                    page.exposures[moved] = each._replace(incident=whole)
-            page.exposures |= found
+                    record.exposures[moved] = each._replace(incident=whole)
+            record.exposures |= found
 
-    def _note_sight(self, step: Step, pricing: Pricing) -> None:
+    def _record_coverage(self, step: Step, pricing: Pricing) -> None:
         now, unseen, traffic = step.now, unseen_jobs(step), step.placement.traffic
         if traffic is not self._traffic:
             self._traffic, peer = traffic, step.wiring.peer
             many = (placed for placed in traffic.jobs if len(placed.hosts) > 1)
             self._uncabled = {x for x in many if (peer[traffic.ports(x)] == NO_PEER).all()}
         counts_downs = bool(step.readings.counters.keys() & DOWN_COUNTERS)
-        bridged = max(_BRIDGED * counts_downs, GAP_INTERVALS * step.interval)
+        bridged = max(_MAX_BRIDGED_GAP * counts_downs, GAP_INTERVALS * step.interval)
         for key, job in pricing.jobs.items():
-            page, ended = self._pages[key], job.placed.ended
+            record, ended = self._records[key], job.placed.ended
             until = min(ended, now)
-            was_away = page.watched_until < min(until, pricing.uptime.since)
+            was_away = record.watched_until < min(until, pricing.uptime.since)
             # A source that fell silent just before the end is missed only some intervals later.
             missed_by = job.placed.ended_by + (GAP_INTERVALS + 1) * step.interval
-            is_due = until > page.watched_until or now <= missed_by
+            is_due = until > record.watched_until or now <= missed_by
             is_unseen = job.placed in unseen
-            if page.blind_since is None and is_due:
-                page.blind = is_unseen or was_away
-                page.blind_since = page.watched_until if page.blind else None
-            if page.blind_since is not None and not is_unseen:
-                is_long = now - page.blind_since > bridged
-                page.blind_seconds += max(0, until - page.blind_since) * is_long
-                page.blind, page.blind_since = is_long and ended <= now, None
-            page.watched_until = until
+            if record.blind_since is None and is_due:
+                record.blind = is_unseen or was_away
+                record.blind_since = record.watched_until if record.blind else None
+            if record.blind_since is not None and not is_unseen:
+                is_long = now - record.blind_since > bridged
+                record.blind_seconds += max(0, until - record.blind_since) * is_long
+                record.blind, record.blind_since = is_long and ended <= now, None
+            record.watched_until = until
 
-    def _note_maintenance(self, step: Step, pricing: Pricing, worked_on_until: Doubles) -> None:
+    def _record_maintenance(self, step: Step, pricing: Pricing, worked_on_until: Doubles) -> None:
         excused = {
             job
             for each in step.findings
@@ -154,27 +156,27 @@ class JobTimeline(Part):
         }
         for key, job in pricing.jobs.items():
             if job.runs(step.now):
-                page = self._pages[key]
-                page.excused = job in excused
-                page.excused_seconds += pricing.uptime.elapsed * page.excused
+                record = self._records[key]
+                record.excused = job in excused
+                record.excused_seconds += pricing.uptime.elapsed * record.excused
 
     def _run(self, step: Step, job: JobAccount) -> Run:
-        placed, page = job.placed, self._pages[job.placed.job.key]
+        placed, record = job.placed, self._records[job.placed.job.key]
         running, loss = placed.ended > step.now, job.loss
         if job.harm_by_link and (job.slowdowns or job.interruptions):
             link = max(sorted(job.harm_by_link), key=job.harm_by_link.__getitem__)
-            page.worst_link = tuple(step.wiring.ports[end] for end in step.wiring.ends(link))
-        exposures = _with_costs(job, page.exposures.values()) if page.exposures else ()
-        bounces = {**page.bounces, **job.bounces} if page.bounces else job.bounces
+            record.worst_link = tuple(step.wiring.ports[end] for end in step.wiring.ends(link))
+        exposures = _with_costs(job, record.exposures.values()) if record.exposures else ()
+        bounces = {**record.bounces, **job.bounces} if record.bounces else job.bounces
         unsure = doubt(self._rules, step, placed, job.downs.values(), job.signs)
-        watched = max(0, page.watched_until - page.watched_from)
-        if page.excused or page.excused_seconds > TOO_BLIND * watched:
+        watched = max(0, record.watched_until - record.watched_from)
+        if record.excused or record.excused_seconds > TOO_BLIND * watched:
             unsure = unsure or "a fault on its links came in a maintenance window, and has no price"
         # What it was charged while it was only thought to run is not its loss.
         hours = job.hours if running or exposures or bounces or job.downs else {}
         if running and (failed := sorted(set(step.failures) - _NOT_NEEDED)):
             unsure = f"a part of fabwatch is failing: {list_some(failed)}"
-        gap = 0 if page.blind_since is None else max(0, page.watched_until - page.blind_since)
+        gap = 0 if record.blind_since is None else max(0, record.watched_until - record.blind_since)
         return Run(
             job=placed.job,
             ended=None if running else placed.ended,
@@ -188,14 +190,14 @@ class JobTimeline(Part):
             observed=job.observed,
             exposures=exposures,
             bounces=tuple(bounces.values()),
-            killed_by=_killed_by(job, page, exposures),
-            slowed_by=_slowed_by(page.worst_link, exposures),
+            killed_by=_killed_by(job, record, exposures),
+            slowed_by=_slowed_by(record.worst_link, exposures),
             doubt=unsure,
             cabled=placed not in self._uncabled,
-            watched_from=page.watched_from,
+            watched_from=record.watched_from,
             watched_seconds=watched,
-            blind_seconds=page.blind_seconds + gap,
-            blind_at_last=page.blind,
+            blind_seconds=record.blind_seconds + gap,
+            blind_at_last=record.blind,
         )
 
 
@@ -225,14 +227,16 @@ def _with_costs(job: JobAccount, exposures: Collection[Exposure]) -> tuple[Expos
     return tuple(each._replace(gpu_hours_lost=hours[each.incident]) for each in exposures)
 
 
-def _killed_by(job: JobAccount, page: _Page, exposures: Collection[Exposure]) -> Culprit | None:
+def _killed_by(
+    job: JobAccount, record: _JobRecord, exposures: Collection[Exposure]
+) -> Culprit | None:
     if not (down := job.killer):
-        return next((x.as_culprit() for x in exposures if x.incident == page.killed_by), None)
+        return next((x.as_culprit() for x in exposures if x.incident == record.killed_by), None)
     own = (x for x in exposures if down.ports[0] in x.ports and x.kind is not Kind.CONGESTION)
     if not (fault := max(own, key=lambda x: (x.began_at, x.cleared_at is None), default=None)):
         return Culprit(down.summary, down.ports, None)
     cause = f", when {fault.summary}" * (fault.kind is Kind.NODE_DOWN)
-    if f"{fault.incident} node {down.ports[0].node}" in page.exposures and not down.cut_off:
+    if f"{fault.incident} node {down.ports[0].node}" in record.exposures and not down.cut_off:
         cause += ". The host itself may have crashed" * (fault.kind is Kind.NODE_DOWN)
     return Culprit(down.summary + cause, down.ports, fault.incident)
 

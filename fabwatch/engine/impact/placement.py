@@ -21,7 +21,7 @@ from fabwatch.util.arrays import Indices, largest, which
 from fabwatch.util.units import MINUTE
 
 # A job that a fault kills is gone before the fault is confirmed, so it is remembered for a while.
-_REMEMBERED = 20 * MINUTE
+_RETENTION = 20 * MINUTE
 
 
 class Placement(PortArrays):
@@ -116,7 +116,7 @@ class Placement(PortArrays):
 
     def is_avoided(self, link: int) -> bool:
         """Whether a link carries nothing while those beside it do: no flow is routed over it."""
-        wiring, lately = self._wiring, self._now - max(_REMEMBERED / 2, 2 * self._interval)
+        wiring, lately = self._wiring, self._now - max(_RETENTION / 2, 2 * self._interval)
         ends = list(wiring.ends(link))
         return bool(
             self.busy_at[ends].max() < lately <= self.measured_at[ends].min()
@@ -128,12 +128,12 @@ class Placement(PortArrays):
         for key, placed in list(self._placed.items()):
             if key not in listed:
                 placed.ended = min(placed.ended, now)
-            if placed.ended < now - _REMEMBERED or placed.assumed:
+            if placed.ended < now - _RETENTION or placed.assumed:
                 del self._placed[key]
             elif rewired:
                 placed.hosts, placed.unmatched = self._hosts(placed.job)
         # A scheduler may first tell of a short job when it is over.
-        oldest = max(self._began, min(before, now - _REMEMBERED / 2))
+        oldest = max(self._began, min(before, now - _RETENTION / 2))
         for key, job in listed.items():
             known = self._placed.get(key)
             if not known and ((job.start or now) > now or (job.end or math.inf) <= oldest):
@@ -145,7 +145,7 @@ class Placement(PortArrays):
             known.ended = math.inf if job.runs_at(now) else job.end or now
             self._placed[key] = known
         changes = [time for job in jobs for time in (job.start, job.end) if time and time > now]
-        self._next_change = min([now + _REMEMBERED, *changes])
+        self._next_change = min([now + _RETENTION, *changes])
 
     def _hosts(self, job: Job) -> tuple[Indices, tuple[str, ...]]:
         found = {name: self._wiring.find_node(name) for name in job.nodes}
@@ -157,7 +157,7 @@ class Placement(PortArrays):
         """Return whether it has changed."""
         wiring = self._wiring
         adapters = wiring.on_host & ~wiring.inside_host
-        busy = adapters & (self.busy_at > now - max(_REMEMBERED / 2, 2 * self._interval))
+        busy = adapters & (self.busy_at > now - max(_RETENTION / 2, 2 * self._interval))
         working = np.bincount(wiring.node_of[busy], minlength=len(wiring.nodes)) > 0
         hosts = which(working)
         placed = next(iter(self._placed.values()), None)

@@ -77,13 +77,15 @@ class Pricing(Part):
             cost, stranded = incident.impact.cost, incident.impact.gpu_hours_stranded
             self.incidents.setdefault(incident.id, IncidentAccount(cost.hours_by_waste, stranded))
 
-    def update(self, step: Step, claims: Mapping[int, CostInput]) -> dict[int, Impact]:
+    def update(self, step: Step, cost_inputs: Mapping[int, CostInput]) -> dict[int, Impact]:
         """Take the present harms of every unresolved incident, by id."""
         self.uptime.update(step)
-        self._follow_jobs(step)
-        harms = [(incident, harm) for incident, claim in claims.items() for harm in claim.harms]
+        self._update_jobs(step)
+        harms = [
+            (incident, harm) for incident, claim in cost_inputs.items() for harm in claim.harms
+        ]
         self._slowdowns.update(step, (harm for _, harm in harms))
-        for incident, claim in claims.items():
+        for incident, claim in cost_inputs.items():
             self.incidents[incident] = account = self.incidents.get(incident) or IncidentAccount()
             account.shares, account.harms = {}, claim.harms
         slowed_at = {x: at for x, at in self._slowed_at.items() if 0 <= step.now - at < DAY}
@@ -100,12 +102,12 @@ class Pricing(Part):
         for job in self.jobs.values():
             if job.slowdowns or job.interruptions or job.recent_loss is not NOTHING:
                 if job.doubts:
-                    self._resolve_doubts(step, job)
+                    self._confirm_aborts(step, job)
                 self._settle(step.now, job, uncleared)
         self._observe(step)
         self.stranded.begin_step(step)
-        impacts = {x: self._impact(step, x, claim) for x, claim in sorted(claims.items())}
-        self.cluster = self._whole(step, claims, impacts)
+        impacts = {x: self._impact(step, x, claim) for x, claim in sorted(cost_inputs.items())}
+        self.cluster = self._cluster_impact(step, cost_inputs, impacts)
         return impacts
 
     def merge(self, part: int, whole: int) -> None:
@@ -127,18 +129,18 @@ class Pricing(Part):
     def close(self, incident: int) -> None:
         self.incidents.pop(incident, None)
 
-    def _follow_jobs(self, step: Step) -> None:
-        before, self.jobs, news_since = self.jobs, {}, math.inf
+    def _update_jobs(self, step: Step) -> None:
+        before, self.jobs, earliest_start = self.jobs, {}, math.inf
         for placed in step.placement.traffic.jobs:
             if not (job := before.get(placed.job.key)):
                 start = placed.first_seen if placed.job.start is None else placed.job.start
                 past = self._pasts.pop(placed.job.key, JobPast(Timeline.of(placed.job), start))
                 job = JobAccount.resumed(placed, past)
-                news_since = min(news_since, start)
+                earliest_start = min(earliest_start, start)
             job.placed, job.slowdowns = placed, {}
             self.jobs[placed.job.key] = job
         self._pasts = {}
-        for name, down in changed_downs(step, news_since) if self.jobs else ():
+        for name, down in changed_downs(step, earliest_start) if self.jobs else ():
             for placed in step.placement.crossing(down.link):
                 if touches(down, placed):
                     self.jobs[placed.job.key].note_down(name, down)
@@ -155,7 +157,7 @@ class Pricing(Part):
             job.killer = killer(self._rules, step, job.placed, job.downs.values(), job.signs)
             held, job.held = job.held, []
             for incident, outage in held:
-                self._hit(step, job, incident, outage)
+                self._apply_outage(step, job, incident, outage)
 
     def _charge_the_rest(self, step: Step, harms: list[tuple[int, TrafficEffect]]) -> None:
         """Charge the outages and aborts that no finding has brought to their link's incident."""
@@ -179,7 +181,9 @@ class Pricing(Part):
             is_due = incident != _NO_INCIDENT or step.now > job.placed.ended + _CONFIRMED_WITHIN
             if down.on_host and is_due and not job.abort_charged:
                 at = max(down.by, job.placed.job.start or down.by)
-                self._lose(step, job, incident, Outage(down.link, down.after, at, 1, _ABORT), True)
+                self._charge_outage(
+                    step, job, incident, Outage(down.link, down.after, at, 1, _ABORT), True
+                )
                 job.abort_charged = True
 
     def _interrupt(self, step: Step, incident: int, harm: TrafficEffect) -> None:
@@ -190,9 +194,9 @@ class Pricing(Part):
                 job = self.jobs[placed.job.key]
                 if placed.ran_in(outage.after, outage.by) and (job, outage.by) not in hit:
                     hit.add((job, outage.by))
-                    self._hit(step, job, incident, outage)
+                    self._apply_outage(step, job, incident, outage)
 
-    def _hit(self, step: Step, job: JobAccount, incident: int, outage: Outage) -> None:
+    def _apply_outage(self, step: Step, job: JobAccount, incident: int, outage: Outage) -> None:
         placed, seconds, budget = job.placed, outage.seconds, self._rules.impact.retry_budget
         # No job completes through an outage, so that one was over first.
         was_done = placed.job.outcome is Outcome.COMPLETED and placed.ended <= outage.by + budget
@@ -205,7 +209,7 @@ class Pricing(Part):
             if on_host and self._will_show(step, job, outage):
                 job.doubts.append((incident, outage))
                 seconds = replace(seconds, high=budget)
-            self._lose(step, job, incident, outage._replace(seconds=seconds), on_host)
+            self._charge_outage(step, job, incident, outage._replace(seconds=seconds), on_host)
 
     def _will_show(self, step: Step, job: JobAccount, outage: Outage) -> bool:
         """Whether the job's traffic will soon tell if an outage of unknown length aborted it."""
@@ -217,15 +221,17 @@ class Pricing(Part):
             and bool(step.placement.is_sending(job.placed, 2))
         )
 
-    def _resolve_doubts(self, step: Step, job: JobAccount) -> None:
+    def _confirm_aborts(self, step: Step, job: JobAccount) -> None:
         gave_up_by = step.now - step.interval - self._rules.impact.retry_budget
         due = [each for each in job.doubts if each[1].by <= gave_up_by]
         job.doubts = [each for each in job.doubts if each not in due]
         if due and not step.placement.is_sending(job.placed, 0):
             for incident, outage in due:
-                self._lose(step, job, incident, outage._replace(seconds=_ABORT_AT_WORST), True)
+                self._charge_outage(
+                    step, job, incident, outage._replace(seconds=_ABORT_AT_WORST), True
+                )
 
-    def _lose(
+    def _charge_outage(
         self, step: Step, job: JobAccount, incident: int, outage: Outage, on_host: bool
     ) -> None:
         rule = self._rules.impact
@@ -343,11 +349,13 @@ class Pricing(Part):
             assumptions=self._assumptions.of(step, claim.harms, jobs, bool(account.hours)),
         )
 
-    def _whole(
-        self, step: Step, claims: Mapping[int, CostInput], impacts: Mapping[int, Impact]
+    def _cluster_impact(
+        self, step: Step, cost_inputs: Mapping[int, CostInput], impacts: Mapping[int, Impact]
     ) -> Impact:
         """The cluster's, in which a job counts once however many incidents touch it."""
-        touched = {job for x in claims if claims[x].warns for job in self.incidents[x].touched}
+        touched = {
+            job for x in cost_inputs if cost_inputs[x].warns for job in self.incidents[x].touched
+        }
         affected = sum(
             x.placed.job.gpus for x in self.jobs.values() if x.loss.high and x.runs(step.now)
         )

@@ -28,7 +28,7 @@ class _Record:
     held: dict[tuple[Kind, Severity], tuple[Finding, float]] = field(default_factory=dict)
     live: list[Finding] = field(default_factory=list)
     has_warned: bool = False
-    shown: Incident | None = None
+    incident: Incident | None = None
 
 
 class Assigned(NamedTuple):
@@ -42,16 +42,18 @@ class IncidentTracker(Part):
         self._open: dict[Subject, _Record] = {}
         self._resolved: dict[Subject, _Record] = {}  # The oldest first.
         self._last_id = 0
-        self._retired: list[Event] = []
+        self._pending_events: list[Event] = []
 
     @property
     def unresolved(self) -> tuple[Incident, ...]:
-        shown = (record.shown for record in self._open.values() if record.shown)
-        return tuple(sorted(shown, key=lambda incident: incident.urgency))
+        incident = (record.incident for record in self._open.values() if record.incident)
+        return tuple(sorted(incident, key=lambda incident: incident.urgency))
 
     @property
     def resolved(self) -> tuple[Incident, ...]:
-        return tuple(record.shown for record in reversed(self._resolved.values()) if record.shown)
+        return tuple(
+            record.incident for record in reversed(self._resolved.values()) if record.incident
+        )
 
     def sync_state(self, codec: StateCodec) -> None:
         self._last_id = codec.value("last_id", int, self._last_id)
@@ -67,7 +69,7 @@ class IncidentTracker(Part):
         self._last_id = max(self._last_id, last)
         for incident in incidents:
             subject, record = incident.lead.subject, _Record(incident.id, incident.key)
-            record.shown, record.has_warned = incident, incident.severity is not Severity.INFO
+            record.incident, record.has_warned = incident, incident.severity is not Severity.INFO
             if incident.resolved_at is None:
                 # The detectors get as long to find it again as a fault gets to come back.
                 seen = incident.cleared_at or now
@@ -80,7 +82,7 @@ class IncidentTracker(Part):
 
     def get(self, incident: int) -> Incident | None:
         _, record = self._find(incident)
-        return record.shown if record else None
+        return record.incident if record else None
 
     def acknowledge(self, incident: int, remark: Remark) -> None:
         if record := self._find(incident)[1]:
@@ -91,19 +93,19 @@ class IncidentTracker(Part):
         subject, record = self._find(incident)
         assert subject
         assert record
-        assert record.shown
-        if record.shown.resolved_at is not None or repair.left_open:
+        assert record.incident
+        if record.incident.resolved_at is not None or repair.left_open:
             self._change(record, EventType.CHANGED, repair=repair)
             return
         record.held, self._resolved[subject] = {}, self._open.pop(subject)
-        ended = {"resolved_at": repair.remark.at, "impact": record.shown.impact.ended()}
+        ended = {"resolved_at": repair.remark.at, "impact": record.incident.impact.ended()}
         self._change(record, EventType.RESOLVED, repair=repair, unverified=None, **ended)
 
     def judge_repair(self, incident: int, state: RepairState, reason: str | None = None) -> None:
         _, record = self._find(incident)
-        if record and record.shown and (before := record.shown.repair):
+        if record and record.incident and (before := record.incident.repair):
             repair = before._replace(state=state, reason=reason)
-            record.shown = replace(record.shown, repair=repair)
+            record.incident = replace(record.incident, repair=repair)
             if state is not before.state:
                 event = EventType.REPAIR_HELD if state is RepairState.HELD else EventType.CHANGED
                 self._change(record, event)
@@ -112,16 +114,16 @@ class IncidentTracker(Part):
         """These ports have new peers. Their old links are gone, and so are their incidents."""
         for subject in (Subject("link", port) for port in ports):
             record = self._open.pop(subject, None) or self._resolved.pop(subject, None)
-            if record and record.shown:
-                if record.shown.resolved_at is None:
-                    record.shown = replace(
-                        record.shown,
+            if record and record.incident:
+                if record.incident.resolved_at is None:
+                    record.incident = replace(
+                        record.incident,
                         resolved_at=now,
                         cleared_at=now,
-                        impact=record.shown.impact.ended(),
-                        unverified=None if record.shown.cleared_at else _RECABLED,
+                        impact=record.incident.impact.ended(),
+                        unverified=None if record.incident.cleared_at else _RECABLED,
                     )
-                    self._retired.append(Event(EventType.RESOLVED, record.shown))
+                    self._pending_events.append(Event(EventType.RESOLVED, record.incident))
                 self._resolved[Subject("link", -record.id)] = record  # Where nothing reopens it.
 
     def assign_findings(self, now: float, wiring: Wiring, findings: Iterable[Finding]) -> Assigned:
@@ -157,7 +159,7 @@ class IncidentTracker(Part):
         self, step: Step, silences: Silences, impacts: Mapping[int, Impact]
     ) -> list[Event]:
         """Bring every incident up to date, now that it has been priced."""
-        events, self._retired = self._retired, []
+        events, self._pending_events = self._pending_events, []
         for subject, record in list(self._open.items()):
             impact = impacts.get(record.id) or _last_impact(record)
             if event := self._advance(step, silences, record, impact):
@@ -170,10 +172,13 @@ class IncidentTracker(Part):
         """Forget the incidents that can no longer reopen, and return their ids."""
         expired = []
         for subject, record in list(self._resolved.items()):
-            assert record.shown
-            if now - (record.shown.resolved_at or now) <= self._rule.reopen_within:
+            assert record.incident
+            if now - (record.incident.resolved_at or now) <= self._rule.reopen_within:
                 break
-            if not record.shown.repair or record.shown.repair.state is not RepairState.TESTING:
+            if (
+                not record.incident.repair
+                or record.incident.repair.state is not RepairState.TESTING
+            ):
                 expired.append(self._resolved.pop(subject).id)
         return expired
 
@@ -182,17 +187,17 @@ class IncidentTracker(Part):
         return next((each for each in records if each[1].id == incident), (None, None))
 
     def _change(self, record: _Record, event: EventType, **changes: Any) -> None:
-        assert record.shown
-        record.shown = replace(record.shown, **changes)
-        self._retired.append(Event(event, record.shown))
+        assert record.incident
+        record.incident = replace(record.incident, **changes)
+        self._pending_events.append(Event(event, record.incident))
 
     def _record_for(self, finding: Finding, wiring: Wiring) -> _Record | None:
         subject = finding.subject
         if subject not in self._open:
             earlier = self._resolved.get(subject)
-            if earlier and earlier.shown and earlier.shown.severity is not Severity.INFO:
+            if earlier and earlier.incident and earlier.incident.severity is not Severity.INFO:
                 # What lingers of a fault that has cleared is not news.
-                ended = earlier.shown.resolved_at or 0
+                ended = earlier.incident.resolved_at or 0
                 fresh = finding.began_at > ended or (finding.harm and finding.harm.outages)
                 if finding.severity is Severity.INFO and not fresh:
                     return None
@@ -206,24 +211,24 @@ class IncidentTracker(Part):
     def _has_own_fault(self, member: Finding) -> bool:
         """Whether the link had another warning, which going down with the others only hides."""
         part = self._open.get(member.subject)
-        shown = part.shown if part else None
+        incident = part.incident if part else None
         return bool(
-            shown
+            incident
             and member.kind.traits.drops_link
-            and shown.kind.traits.physical
-            and not shown.kind.traits.drops_link
-            and shown.severity is not Severity.INFO
-            and not shown.cleared_at
+            and incident.kind.traits.physical
+            and not incident.kind.traits.drops_link
+            and incident.severity is not Severity.INFO
+            and not incident.cleared_at
         )
 
     def _absorb(self, now: float, member: Finding, whole: _Record) -> int | None:
         """Merge a link's own incident into a shared one. Return its id, if it had one."""
         part = self._open.get(member.subject)
-        if not part or not part.shown or part.live:
+        if not part or not part.incident or part.live:
             return None
         del self._open[member.subject]
-        ended = replace(part.shown, resolved_at=now, merged_into=whole.id, impact=Impact())
-        self._retired.append(Event(EventType.RESOLVED, ended))
+        ended = replace(part.incident, resolved_at=now, merged_into=whole.id, impact=Impact())
+        self._pending_events.append(Event(EventType.RESOLVED, ended))
         return part.id
 
     def _key(self, subject: Subject, wiring: Wiring) -> str:
@@ -234,14 +239,19 @@ class IncidentTracker(Part):
 
     def _why_unverified(self, step: Step, record: _Record) -> str | None:
         """Why the end of an incident's warnings does not show that it has recovered."""
-        shown = record.shown
-        if not shown or shown.resolved_at or shown.cleared_at or shown.severity is Severity.INFO:
+        incident = record.incident
+        if (
+            not incident
+            or incident.resolved_at
+            or incident.cleared_at
+            or incident.severity is Severity.INFO
+        ):
             return None
-        if not shown.lead.ports or any(x.severity is not Severity.INFO for x in record.live):
+        if not incident.lead.ports or any(x.severity is not Severity.INFO for x in record.live):
             return None
-        wiring, kind = step.wiring, shown.kind
+        wiring, kind = step.wiring, incident.kind
         view = Visibility(step.now, step.interval, step.readings)
-        ports = [x for x in shown.lead.ports if not view.is_gone(x, self._rule.forget_after)]
+        ports = [x for x in incident.lead.ports if not view.is_gone(x, self._rule.forget_after)]
         if not (links := dict.fromkeys(wiring.link_of[ports].tolist())):
             return _GONE
         if kind.traits.physical:
@@ -268,7 +278,7 @@ class IncidentTracker(Part):
     def _advance(
         self, step: Step, silences: Silences, record: _Record, impact: Impact
     ) -> Event | None:
-        now, wiring, before = step.now, step.wiring, record.shown
+        now, wiring, before = step.now, step.wiring, record.incident
         was = before.severity if before and before.resolved_at is None else None
         unverified = self._why_unverified(step, record)
         self._hold(now, record, unverified)
@@ -285,10 +295,10 @@ class IncidentTracker(Part):
             record.held = {}
             final = before.impact.with_totals(impact).ended()
             cleared_at = before.cleared_at or now
-            record.shown = replace(
+            record.incident = replace(
                 before, resolved_at=now, cleared_at=cleared_at, impact=final, unverified=unverified
             )
-            return Event(EventType.RESOLVED, record.shown)
+            return Event(EventType.RESOLVED, record.incident)
 
         lead = findings[0]
         severity = lead.severity
@@ -302,7 +312,7 @@ class IncidentTracker(Part):
         record.has_warned |= warns
         if before and was and not record.live:  # While it waits to clear, keep saying whom it hit.
             impact = before.impact.with_totals(impact)
-        record.shown = Incident(
+        record.incident = Incident(
             id=record.id,
             key=record.key,
             severity=severity,
@@ -327,14 +337,14 @@ class IncidentTracker(Part):
             unverified=unverified,
         )
         if was is None:
-            return Event(EventType.OPENED, record.shown)
-        return Event(EventType.ESCALATED, record.shown) if severity is not was else None
+            return Event(EventType.OPENED, record.incident)
+        return Event(EventType.ESCALATED, record.incident) if severity is not was else None
 
 
 def _last_impact(record: _Record) -> Impact:
     """Stand in for pricing, when that has failed."""
-    shown = record.shown
-    return shown.impact if shown else Impact(priced=False)
+    incident = record.incident
+    return incident.impact if incident else Impact(priced=False)
 
 
 def _cable(wiring: Wiring, subject: Subject) -> str | None:

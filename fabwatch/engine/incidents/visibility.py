@@ -10,7 +10,7 @@ from fabwatch.engine.ingest.readings import Readings
 from fabwatch.util.units import iso_time
 
 _LOGGED = ("up", "enabled")  # All that a log of events gives.
-_GAUGES_LAST = 20  # Intervals, for a port that has no counters to show its pace.
+_GAUGE_MAX_AGE = 20  # Intervals, for a port that has no counters to show its pace.
 
 
 class Visibility:
@@ -34,7 +34,7 @@ class Visibility:
         given = [name for name, x in readings.gauges.items() if x.at.item(port) > -math.inf]
         if given and all(name in _LOGGED for name in given):
             return True  # A log is silent until something changes.
-        return self.last_seen(port) >= self._now - _GAUGES_LAST * self._interval
+        return self.last_seen(port) >= self._now - _GAUGE_MAX_AGE * self._interval
 
     def is_older(self, port: int, time: float) -> bool:
         """Whether the port is polled, and was last read before then."""

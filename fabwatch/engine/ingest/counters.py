@@ -13,7 +13,7 @@ from fabwatch.util.arrays import Bools, Counts, Doubles, Floats, Indices, anywhe
 
 GAP_INTERVALS = 3
 
-_VAST = 1 << 62
+_MAX_INCREMENT = 1 << 62
 _NO_CEILING = int(MISSING)
 
 
@@ -49,7 +49,7 @@ class CounterTrack(PortArrays):
         self._gap = GAP_INTERVALS * interval
         self._before_zero: Counts | None = None
         self._spacing: dict[int, float] = {}  # By source: between its latest samples.
-        self._swept = 0  # The sweep that gave every port its last sample, if one did.
+        self._last_sweep = 0  # The sweep that gave every port its last sample, if one did.
         self._behind_until = -np.inf  # A crash set back the totals of ports last read by then.
         self.sampled = False
         self.fell = False  # Whether it was reset on some port, in this step.
@@ -88,7 +88,7 @@ class CounterTrack(PortArrays):
             self.span.fill(np.nan)
             self.sampled = self.fell = False
 
-    def take(
+    def add(
         self,
         rows: Selection,
         counter: Counter,
@@ -98,26 +98,31 @@ class CounterTrack(PortArrays):
     ) -> Bools:
         """Add a column of samples, and return which rows had a new one."""
         again = self.sampled
-        if sweep and sweep.follows == self._swept and not again and self._follow(sweep, counter):
-            return sweep.everyone
-        self._swept = 0
+        if (
+            sweep
+            and sweep.previous == self._last_sweep
+            and not again
+            and self._add_sweep(sweep, counter)
+        ):
+            return sweep.all_ports
+        self._last_sweep = 0
         if not again:
             self.total = self.total.copy()  # The last snapshot holds the old one.
             self.sampled = True
         if len(counter.raw) <= BLOCK:
-            return self._take_block(rows, counter, time, source, again, sweep)
+            return self._add_block(rows, counter, time, source, again, sweep)
         fresh = np.empty(len(counter.raw), np.bool_)
         for start in range(0, len(fresh), BLOCK):
             block = slice(start, min(start + BLOCK, len(fresh)))
             own = _shifted(block, rows.start) if isinstance(rows, slice) else rows[block]
-            fresh[block] = self._take_block(own, *_part(counter, time, block), source, again)
+            fresh[block] = self._add_block(own, *_part(counter, time, block), source, again)
         return fresh
 
-    def _follow(self, sweep: Sweep, counter: Counter) -> bool:
+    def _add_sweep(self, sweep: Sweep, counter: Counter) -> bool:
         """Take a sweep, unless some sample in it is not ordinary."""
         gained = counter.raw - self.last
         most = largest(gained)
-        if most >= _VAST or sweep.longest > self._gap:
+        if most >= _MAX_INCREMENT or sweep.max_span > self._gap:
             return False
         if _can_stick(counter) and anywhere(counter.raw == counter.ceiling):
             return False
@@ -130,10 +135,10 @@ class CounterTrack(PortArrays):
         self.span[:], self.at[:] = sweep.span, sweep.at
         self.change.fill(_COUNTED)
         self._spacing[self.owner.item(0)] = sweep.span.item(0)
-        self._swept, self.sampled = sweep.number, True
+        self._last_sweep, self.sampled = sweep.number, True
         return True
 
-    def _take_block(
+    def _add_block(
         self,
         rows: Selection,
         counter: Counter,
@@ -146,7 +151,7 @@ class CounterTrack(PortArrays):
         raw = counter.raw
         span = np.subtract(time, self.at[rows]).astype(np.float32)
         gained = raw - self.last[rows]  # A fall, or MISSING, wraps round to something vast.
-        ordinary: Bools = (gained < _VAST) & (span > 0) & (self.owner[rows] == source)
+        ordinary: Bools = (gained < _MAX_INCREMENT) & (span > 0) & (self.owner[rows] == source)
         if _can_stick(counter):
             ordinary &= raw != counter.ceiling
         if again:
@@ -155,16 +160,16 @@ class CounterTrack(PortArrays):
             ordinary &= self._before_zero[rows] == 0
         others = which(~ordinary)
         if not others.size:
-            self._take_ordinary(rows, counter, time, gained, span)
+            self._add_ordinary(rows, counter, time, gained, span)
             self._spacing[source] = span.item(0) if span.size else 0
-            self._swept = sweep.number if sweep else 0
+            self._last_sweep = sweep.number if sweep else 0
             return ordinary
         fresh: Bools = (raw != MISSING) & (span > 0)
         if 2 * len(others) < len(raw):
             ports = ports_at(rows, others)
             columns = self.total, self.delta, self.span, self.change, self.last, self.at
             kept = [(each, each[ports]) for each in (*columns, self.saturated)]
-            self._take_ordinary(rows, counter, time, gained, span)
+            self._add_ordinary(rows, counter, time, gained, span)
             self._spacing[source] = span.item(ordinary.argmax())
             for each, values in kept:
                 each[ports] = values
@@ -172,10 +177,10 @@ class CounterTrack(PortArrays):
         else:
             others = which(fresh)
         if others.size:
-            self._take_any(ports_at(rows, others), *_part(counter, time, others), source)
+            self._add_unusual(ports_at(rows, others), *_part(counter, time, others), source)
         return fresh
 
-    def _take_ordinary(
+    def _add_ordinary(
         self, rows: Selection, counter: Counter, time: float | Doubles, gained: Counts, span: Floats
     ) -> None:
         delta = _in_units(gained, counter)
@@ -184,7 +189,7 @@ class CounterTrack(PortArrays):
         self.change[rows] = (span > self._gap).view(np.uint8) + _COUNTED
         self.last[rows], self.at[rows], self.saturated[rows] = counter.raw, time, False
 
-    def _take_any(
+    def _add_unusual(
         self, ports: Indices, counter: Counter, time: float | Doubles, source: int
     ) -> None:
         stuck = counter.raw == counter.ceiling

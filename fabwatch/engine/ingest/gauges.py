@@ -19,7 +19,7 @@ class GaugeTrack(PortArrays):
     def __init__(self, ports: int, interval: float) -> None:
         super().__init__(ports)
         self._interval = interval
-        self._swept = 0  # The sweep that gave every port its last sample, if one did.
+        self._last_sweep = 0  # The sweep that gave every port its last sample, if one did.
         self._fresh: Bools | None = None
         self._setting = self._compared = self.value[:0]
         self.sampled = False
@@ -52,13 +52,13 @@ class GaugeTrack(PortArrays):
             self.span.fill(np.nan)
             self.sampled = False
 
-    def take(
+    def add(
         self, rows: Selection, values: Floats, time: float | Doubles, sweep: Sweep | None
     ) -> None:
-        if sweep and sweep.follows == self._swept and not has_nan(values):
-            self.value, self._fresh = values.astype(np.float32), sweep.everyone
+        if sweep and sweep.previous == self._last_sweep and not has_nan(values):
+            self.value, self._fresh = values.astype(np.float32), sweep.all_ports
             self.span[:], self.at[:] = sweep.span, sweep.at
-            self._swept, self.sampled = sweep.number, True
+            self._last_sweep, self.sampled = sweep.number, True
             return
         if not self.sampled:
             self.value = self.value.copy()  # The last snapshot holds the old one.
@@ -69,4 +69,4 @@ class GaugeTrack(PortArrays):
         kept = self.value[ports], self.at[ports], self.span[ports]
         self.value[rows], self.at[rows], self.span[rows] = values, time, span
         self.value[ports], self.at[ports], self.span[ports] = kept
-        self._swept, self._fresh = sweep.number if sweep and not ports.size else 0, None
+        self._last_sweep, self._fresh = sweep.number if sweep and not ports.size else 0, None

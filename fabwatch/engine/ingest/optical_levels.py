@@ -33,7 +33,7 @@ class Level(PortArrays):
     seconds = column(np.float32, 0)
     sampled = column(np.bool_, False)  # In this step.
 
-    def take(self, value: str, gauge: GaugeTrack, usable: Bools, steady_db: float) -> None:
+    def add(self, value: str, gauge: GaugeTrack, usable: Bools, steady_db: float) -> None:
         level = gauge.value
         if value == BIAS:
             level = 10 * np.log10(np.maximum(level, np.float32(1e-3)))
@@ -102,7 +102,7 @@ class OpticalLevels(Part):
                 # State is polled apart from light, so a bounce can show as darkness on a live link.
                 settled = usable.copy()
                 settled[dark] &= down_log.disturbed_at[dark] < gauge.at[dark] - self._interval
-            level.take(split_lane(name)[0], gauge, settled, self._rule.changed_db)
+            level.add(split_lane(name)[0], gauge, settled, self._rule.changed_db)
 
     def changes(self, value: str, port: int) -> list[float]:
         """Of each lane that is known, in decibels from the baseline."""

@@ -37,7 +37,7 @@ class PortIndex(Part):
         self._by_guid: dict[tuple[int, int | None], int] = {}
         self._by_name: dict[tuple[str, str], int] = {}
         self._retired_ports = RetiredPorts()
-        self._contested: set[int] = set()  # Ends of the links that lost to others.
+        self._conflicting: set[int] = set()  # Ends of the links that lost to others.
         self._other_names: dict[tuple[str, str], int] = {}  # Those that `_ports` does not imply.
         self._selections: dict[str, tuple[tuple[Port, ...], Selection]] = {}
         self._discovered: dict[str, Topology] = {}
@@ -49,10 +49,10 @@ class PortIndex(Part):
     def sync_state(self, codec: StateCodec) -> None:
         ports = codec.rows("ports", Port, self._ports, self._wiring)
         discovered = {
-            source: _kept(codec.within(f"seen/{source}"), self._discovered.get(source))
+            source: _sync_topology(codec.within(f"seen/{source}"), self._discovered.get(source))
             for source in codec.value("sources", list[str], list(self._discovered))
         }
-        plan = _kept(codec.within("plan"), self._plan)
+        plan = _sync_topology(codec.within("plan"), self._plan)
         self._retired_ports.sync_state(codec)
         if codec.loading:
             self._ports, self._discovered = list(ports), discovered
@@ -90,12 +90,12 @@ class PortIndex(Part):
                 self._wiring = None
         alone = self.wiring().peer[: len(stale)] == NO_PEER
         gone = which(stale & alone & ~self._is_read()[: len(stale)])
-        if self._retired_ports.note(now, gone.tolist()):
+        if self._retired_ports.update(now, gone.tolist()):
             self._wiring = None
 
     def release_indices(self, now: float, needed: Iterable[int]) -> Indices:
         """Forget the ports that left long ago and are not `needed`, and return their indices."""
-        emptied = self._retired_ports.release_indices(now, self._contested.union(needed))
+        emptied = self._retired_ports.release_indices(now, self._conflicting.union(needed))
         for index in emptied:
             port = self._ports[index]
             if port.guid is not None:
@@ -169,7 +169,7 @@ class PortIndex(Part):
 
     def _add(self, port: Port) -> int:
         name, self._wiring = (port.node, port.port), None
-        if (index := self._retired_ports.take_free()) is None:
+        if (index := self._retired_ports.pop_free()) is None:
             index = len(self._ports)
             self._ports.append(port)
             self._other_names.pop(name, None)
@@ -210,7 +210,7 @@ class PortIndex(Part):
         nodes = self._nodes()
         place = {name: index for index, name in enumerate(nodes)}
         current = [self._by_name.get((p.node, p.port)) == i for i, p in enumerate(self._ports)]
-        self._contested = overruled.union(*misplaced)
+        self._conflicting = overruled.union(*misplaced)
         for port in overruled.union(self._retired_ports.retired):
             current[port] &= port in peers or bool(is_read[port])
         return Wiring(
@@ -255,7 +255,7 @@ class PortIndex(Part):
         return nodes
 
 
-def _kept(codec: StateCodec, topology: Topology | None) -> Topology:
+def _sync_topology(codec: StateCodec, topology: Topology | None) -> Topology:
     nodes, links = (topology.nodes, topology.links) if topology else ((), ())
     return Topology(
         tuple(codec.rows("nodes", Node, nodes, topology)),

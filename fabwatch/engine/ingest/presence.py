@@ -14,7 +14,7 @@ from fabwatch.util.arrays import Bools, Floats, Indices, anywhere, largest, whic
 
 # A source with none of these visits ports in turn, so its silence says nothing.
 _POLLED = frozenset({"tx_bytes", "rx_bytes", "link_downs", "link_transitions", "link_replays"})
-_CHANCE = 1e-9  # That random losses make a given port look gone.
+_FALSE_ALARM_RATE = 1e-9  # That random losses make a given port look gone.
 _MIN_MISSES = 2
 _REMEMBERED_SWEEPS = 200
 _DECAY = 0.7  # Each sweep.
@@ -31,22 +31,26 @@ class Presence(PortArrays):
 
     def __init__(self) -> None:
         super().__init__()
-        self._record: dict[int, tuple[int, int]] = {}  # By source: samples, and gaps that ended.
-        self._lately: dict[int, float] = {}  # Their ratio's recent peak: losses come in spells.
+        self._sample_counts: dict[
+            int, tuple[int, int]
+        ] = {}  # By source: samples, and gaps that ended.
+        self._recent_loss_rate: dict[
+            int, float
+        ] = {}  # Their ratio's recent peak: losses come in spells.
 
     def sync_state(self, codec: StateCodec) -> None:
         super().sync_state(codec)
-        self._record = codec.pairs("record", int, tuple[int, int], self._record)
+        self._sample_counts = codec.pairs("record", int, tuple[int, int], self._sample_counts)
 
     def misses_needed(self, source: int, limit: int) -> int:
         """How many misses in a row this source's random losses cannot explain."""
-        samples, gaps = self._record.get(source, (0, 0))
-        if not (rate := max(gaps / (samples + 1), self._lately.get(source, 0))):
+        samples, gaps = self._sample_counts.get(source, (0, 0))
+        if not (rate := max(gaps / (samples + 1), self._recent_loss_rate.get(source, 0))):
             return _MIN_MISSES
-        needed = math.ceil(math.log(_CHANCE) / math.log(rate))
+        needed = math.ceil(math.log(_FALSE_ALARM_RATE) / math.log(rate))
         return max(_MIN_MISSES, min(needed, limit))
 
-    def take(
+    def add(
         self,
         wiring: Wiring,
         batch: Batch,
@@ -60,12 +64,12 @@ class Presence(PortArrays):
         count = int(np.count_nonzero(answered))
         if not count or _POLLED.isdisjoint(batch.counters):
             return
-        samples, gaps = self._record.get(source, (0, 0))
+        samples, gaps = self._sample_counts.get(source, (0, 0))
         if samples > _REMEMBERED_SWEEPS * self.size:  # A source can start to lose rows any day.
             samples, gaps = samples // 2, gaps // 2
-        self._lately[source] = _DECAY * self._lately.get(source, 0)
+        self._recent_loss_rate[source] = _DECAY * self._recent_loss_rate.get(source, 0)
         if count == self.size and not largest(self.misses):
-            self._record[source] = samples + count, gaps
+            self._sample_counts[source] = samples + count, gaps
             self.reader.fill(source)
             return
         fresh = np.zeros(self.size, np.bool_)
@@ -75,8 +79,8 @@ class Presence(PortArrays):
             listed[rows] |= ~np.isnan(up)
         back = which(listed & (self.misses > 0))
         ended = int(np.count_nonzero(fresh[back]))
-        self._record[source] = samples + count, gaps + ended
-        self._lately[source] = max(self._lately[source], ended / (count + 1))
+        self._sample_counts[source] = samples + count, gaps + ended
+        self._recent_loss_rate[source] = max(self._recent_loss_rate[source], ended / (count + 1))
         self.restart(back)
         self.restart(which(listed[wiring.far] & (self.misses > 0) & (self.reader == source)))
         self.reader[fresh] = source

@@ -22,7 +22,7 @@ from fabwatch.util.identity import IdentityWatcher
 LOAD_SMOOTHING = 30.0  # Seconds: longer than a training step, whose traffic comes in bursts.
 
 _STATE = ONLY_WHILE_UP | {"up", "active", "sm_lid", "enabled"}
-_STATE_LASTS = 20  # Intervals. A fabric's ports are asked once in six.
+_STATE_MAX_AGE = 20  # Intervals. A fabric's ports are asked once in six.
 
 
 class ErrorSample(NamedTuple):
@@ -48,9 +48,9 @@ class Readings(Samples):
         super().add(wiring, batches)
         if self._speeds.changed(wiring, self.setting("speed_gbps"), self.setting("lanes")):
             self._limits = {}
-            self._derive_anew("gbps", "bit_rate", "_link_gbps")
-        self._derive_anew("measured_bit_rate", "working_gbps", "load", "loaded", "raw_ber")
-        self._derive_anew("inactive")
+            self._invalidate("gbps", "bit_rate", "_link_gbps")
+        self._invalidate("measured_bit_rate", "working_gbps", "load", "loaded", "raw_ber")
+        self._invalidate("inactive")
         if active := self.gauges.get("active"):
             waiting = (active.value == 0) & self.not_down
             self.inactive_since[~waiting] = np.nan
@@ -80,7 +80,7 @@ class Readings(Samples):
         """For readers, who must not take a silent port's last state for its present one."""
         gauges = {name: self.latest(name) for name in (*self.gauges, "raw_ber")}
         for name in _STATE & self.gauges.keys():
-            at, oldest = self.gauges[name].at, now - _STATE_LASTS * self._interval
+            at, oldest = self.gauges[name].at, now - _STATE_MAX_AGE * self._interval
             if smallest(at) < oldest:
                 gauges[name] = np.where(at < oldest, np.float32(np.nan), gauges[name])
             if (unlisted := self.presence.misses > 1).any():  # Its source has left it out.

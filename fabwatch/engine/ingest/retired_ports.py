@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.util.units import DAY
 
-_REMEMBERED = 7 * DAY  # A host that is back from repair within this still has its baselines.
+_RETENTION = 7 * DAY  # A host that is back from repair within this still has its baselines.
 
 
 class RetiredPorts:
@@ -20,7 +20,7 @@ class RetiredPorts:
     def sync_state(self, codec: StateCodec) -> None:
         ports = codec.value("retired", set[int], set(self.retired))
         times = codec.pairs("retired_at", int, float, self.retired)
-        # A port that was stored without a time gets one at the next `note`.
+        # A port that was stored without a time gets one at the next `update`.
         self.retired = {port: times.get(port, math.inf) for port in ports}
         self._emptied = codec.value("emptied", list[int], self._emptied)
         self._free = codec.value("free", list[int], self._free)
@@ -29,7 +29,7 @@ class RetiredPorts:
     def vacant(self) -> set[int]:
         return {*self._emptied, *self._free}
 
-    def note(self, now: float, gone: Iterable[int]) -> bool:
+    def update(self, now: float, gone: Iterable[int]) -> bool:
         """Given all that are gone now, say whether any is news."""
         before = self.retired
         self.retired = {port: min(before.get(port, now), now) for port in set(gone) - self.vacant}
@@ -44,11 +44,11 @@ class RetiredPorts:
     def release_indices(self, now: float, needed: Collection[int]) -> list[int]:
         """Begin a round, and return the indices that it empties."""
         self._free = sorted(self.vacant, reverse=True)
-        overdue = (port for port, since in self.retired.items() if now - since >= _REMEMBERED)
+        overdue = (port for port, since in self.retired.items() if now - since >= _RETENTION)
         self._emptied = [port for port in overdue if port not in needed]
         for port in self._emptied:
             del self.retired[port]
         return self._emptied
 
-    def take_free(self) -> int | None:
+    def pop_free(self) -> int | None:
         return self._free.pop() if self._free else None

@@ -66,20 +66,20 @@ class Samples(PortArrays):
             track.fit(self.size)
             track.begin_step()
         swept = [
-            (batch, rows, self._sweeps.of(batch.source.name, rows, batch.time, self.size))
+            (batch, rows, self._sweeps.match(batch.source.name, rows, batch.time, self.size))
             for batch, rows in batches
         ]
         for batch, rows, sweep in swept:
-            self._take_counters(batch, rows, sweep)
+            self._add_counters(batch, rows, sweep)
             if "up" in batch.gauges:
-                self._gauge("up").take(rows, batch.gauges["up"], batch.time, sweep)
+                self._gauge("up").add(rows, batch.gauges["up"], batch.time, sweep)
         if self._states.changed(self.setting("up")):
-            self._derive_anew("not_down", "down")
+            self._invalidate("not_down", "down")
         for batch, rows, sweep in swept:
-            self._take_gauges(batch, rows, sweep)
+            self._add_gauges(batch, rows, sweep)
 
     def exclude(self, sources: Sequence[SourceHealth]) -> None:
-        """Apply the sources' `exclude` lists. Call it after `take`."""
+        """Apply the sources' `exclude` lists. Call it after `add`."""
         self._exclusions.update(self.wiring, sources, self.read_by, self._is_unread)
 
     def _is_unread(self, ports: Indices) -> Bools:
@@ -197,11 +197,11 @@ class Samples(PortArrays):
         """The ports that last said so."""
         return which(~self.not_down)
 
-    def _derive_anew(self, *names: str) -> None:
+    def _invalidate(self, *names: str) -> None:
         for name in names:
             vars(self).pop(name, None)
 
-    def _take_counters(self, batch: Batch, rows: Selection, sweep: Sweep | None) -> None:
+    def _add_counters(self, batch: Batch, rows: Selection, sweep: Sweep | None) -> None:
         if not batch.counters:
             return
         source = self._sources.setdefault(
@@ -211,7 +211,7 @@ class Samples(PortArrays):
         for name, counter in batch.with_derived(self._rules.congestion.wait_tick).items():
             if name not in self.counters:
                 self.counters[name] = CounterTrack(self.size, self._interval)
-            answered |= self.counters[name].take(rows, counter, batch.time, source, sweep)
+            answered |= self.counters[name].add(rows, counter, batch.time, source, sweep)
         heard = self.heard[rows]
         later = answered & (batch.time > heard)
         for name in _FALL_ON_RESTART:
@@ -224,16 +224,16 @@ class Samples(PortArrays):
         copy_where(heard, batch.time, later)
         self.heard_every[rows], self.heard[rows] = every, heard
         spacing = self.heard_every, self._interval
-        self.presence.take(self.wiring, batch, rows, source, answered, *spacing)
+        self.presence.add(self.wiring, batch, rows, source, answered, *spacing)
 
-    def _take_gauges(self, batch: Batch, rows: Selection, sweep: Sweep | None) -> None:
+    def _add_gauges(self, batch: Batch, rows: Selection, sweep: Sweep | None) -> None:
         for name, values in batch.gauges.items():
             # A down port's speed and width mean nothing.
             if name in ONLY_WHILE_UP and (self.down.size or not smallest(values) > 0):
                 values = values.copy()
                 values[which(~self.not_down[rows] | (values <= 0))] = np.nan
             if name != "up":
-                self._gauge(name).take(rows, values, batch.time, sweep)
+                self._gauge(name).add(rows, values, batch.time, sweep)
 
     def _gauge(self, name: str) -> GaugeTrack:
         if name not in self.gauges:

@@ -13,15 +13,15 @@ BLOCK = 32768  # Rows whose working arrays fit in a core's cache.
 class Sweep(NamedTuple):
     """Its columns share their timing, so that is worked out once.
 
-    A column that the sweep numbered `follows` filled has nothing to check but its values.
+    A column that the sweep numbered `previous` filled has nothing to check but its values.
     """
 
     number: int
-    follows: int
+    previous: int
     at: Doubles
     span: Floats
-    longest: float
-    everyone: Bools
+    max_span: float
+    all_ports: Bools
 
 
 class Sweeps:
@@ -29,7 +29,9 @@ class Sweeps:
         self._latest: dict[str, Sweep] = {}  # By source.
         self._count = 0
 
-    def of(self, source: str, rows: Selection, time: float | Doubles, ports: int) -> Sweep | None:
+    def match(
+        self, source: str, rows: Selection, time: float | Doubles, ports: int
+    ) -> Sweep | None:
         before = self._latest.pop(source, None)
         if not (isinstance(rows, slice) and 0 < rows.stop - rows.start == ports <= BLOCK):
             return None
@@ -39,7 +41,7 @@ class Sweeps:
         if not before or len(before.at) != ports:
             before = Sweep(-1, -1, at, np.zeros(0, np.float32), 0, np.ones(ports, np.bool_))
         span = (at - before.at).astype(np.float32)
-        follows = before.number if smallest(span) > 0 else -1
-        sweep = Sweep(self._count, follows, at, span, largest(span), before.everyone)
+        previous = before.number if smallest(span) > 0 else -1
+        sweep = Sweep(self._count, previous, at, span, largest(span), before.all_ports)
         self._latest[source] = sweep
         return sweep

@@ -45,8 +45,8 @@ class SparseEngine(OfflineEngine):
         saved = [
             x for x in batches if self._is_one_sweep or x.source.name.startswith(SOURCE_PREFIX)
         ]
-        self._at_once.shown |= {port[:2] for batch in saved for port in batch.ports}
-        self._at_once.is_moment = bool(saved)
+        self._at_once.captured |= {port[:2] for batch in saved for port in batch.ports}
+        self._at_once.has_capture = bool(saved)
         return super().step(now, batches, inputs)
 
 
@@ -75,23 +75,23 @@ class _SingleSampleDetector(Detector):
             ErrorsBetween(rules),
         )
         self._slow: list[Finding] = []
-        self.shown: set[tuple[str, str]] = set()
-        self.is_moment = False
+        self.captured: set[tuple[str, str]] = set()
+        self.has_capture = False
 
     def update(self, step: Step) -> Iterator[Finding]:
-        if self.is_moment:
+        if self.has_capture:
             since = {each.subject: each.began_at for each in self._slow}
             self._slow = list(_slower_than_peers(step, since))
         found = [each for detector in self._detectors for each in detector.update(step)]
-        told = {(x.subject, x.kind) for x in step.findings if x.severity is not Severity.INFO}
+        reported = {(x.subject, x.kind) for x in step.findings if x.severity is not Severity.INFO}
         down = [*self._down_links(step), *self._inactive_links(step)]
         if self._series and (gone := self._series.missing_at(step.now)):
             down += missing.findings(step, gone, [*step.findings, *down])
         for finding in (*down, *found, *self._slow):
             ports = finding.ports or finding.affected_ports
-            is_shown = any(step.wiring.ports[port][:2] in self.shown for port in ports)
-            if is_shown and (finding.subject, finding.kind) not in told:
-                told.add((finding.subject, finding.kind))
+            is_captured = any(step.wiring.ports[port][:2] in self.captured for port in ports)
+            if is_captured and (finding.subject, finding.kind) not in reported:
+                reported.add((finding.subject, finding.kind))
                 yield finding
 
     def _down_links(self, step: Step) -> Iterator[Finding]:

@@ -9,7 +9,7 @@ from fabwatch.engine.ingest.link_downs.link_state import DownObservation, Downti
 from fabwatch.model.run import Bounce
 from fabwatch.model.wiring import Wiring
 
-_KEPT_PER_LINK = 64
+_MAX_EVENTS_PER_LINK = 64
 
 
 class DownVerdict(StrEnum):
@@ -58,30 +58,30 @@ class LinkDownHistory:
     dropped: int = 0  # Unexplained downs among the losses that no longer fit.
 
     def merge(
-        self, link: int, sighting: DownObservation, now: float, slack: float
+        self, link: int, observation: DownObservation, now: float, slack: float
     ) -> list[LinkDownEvent]:
         """Record a sighting, and return the losses that it is about.
 
         Both ends count a down, and a poll may catch it too, each at its own moment. Only what
         a witness reports beyond the losses that it has not yet reported is new.
         """
-        witness, left = f"{sighting.port} {sighting.witness}", sighting.times
+        signal, left = f"{observation.port} {observation.signal}", observation.times
         about = []
-        for loss in self.losses:
-            until = math.inf if loss.ended is None else max(loss.by, loss.ended)
-            overlaps = sighting.after < until + slack and loss.after - slack < sighting.by
-            if overlaps and (same := min(left, loss.times - loss.reported.get(witness, 0))) > 0:
-                loss.reported[witness] = loss.reported.get(witness, 0) + same
+        for event in self.losses:
+            until = math.inf if event.ended is None else max(event.by, event.ended)
+            overlaps = observation.after < until + slack and event.after - slack < observation.by
+            if overlaps and (same := min(left, event.times - event.reported.get(signal, 0))) > 0:
+                event.reported[signal] = event.reported.get(signal, 0) + same
                 left -= same
-                about.append(loss)
+                about.append(event)
         if left:
-            about.append(LinkDownEvent(link, sighting.after, sighting.by, left, now))
-            about[-1].reported[witness] = left
+            about.append(LinkDownEvent(link, observation.after, observation.by, left, now))
+            about[-1].reported[signal] = left
             self.add(about[-1])
         return about
 
-    def add(self, loss: LinkDownEvent) -> None:
-        self.losses.append(loss)
-        if len(self.losses) > _KEPT_PER_LINK:
+    def add(self, event: LinkDownEvent) -> None:
+        self.losses.append(event)
+        if len(self.losses) > _MAX_EVENTS_PER_LINK:
             oldest = self.losses.pop(0)
             self.dropped += oldest.times * (oldest.verdict is DownVerdict.UNEXPLAINED)

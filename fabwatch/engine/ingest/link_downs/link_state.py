@@ -17,7 +17,7 @@ class DownObservation(NamedTuple):
     """One witness says that a link went down `times` times in (`after`, `by`]."""
 
     port: int
-    witness: str
+    signal: str
     after: float
     by: float
     times: int
@@ -48,16 +48,16 @@ class LinkState(PortArrays):
 
     def update(self, now: float, readings: Readings) -> list[DownObservation]:
         self.fit(readings.size)
-        self._note_shutdowns(readings)
-        sightings = list(self._polled(readings))
+        self._record_shutdowns(readings)
+        observations = list(self._polled(readings))
         if downs := readings.sampled("link_downs"):
-            sightings += _counted("link_downs", readings, downs.delta)
+            observations += _counted("link_downs", readings, downs.delta)
         if readings.sampled("link_transitions"):
-            sightings += _counted("link_transitions", readings, self._downs_among(readings))
+            observations += _counted("link_transitions", readings, self._downs_among(readings))
         self._find_down_links(now, readings)
-        return sightings
+        return observations
 
-    def _note_shutdowns(self, readings: Readings) -> None:
+    def _record_shutdowns(self, readings: Readings) -> None:
         enabled = readings.gauges.get("enabled")
         if (
             enabled

@@ -24,7 +24,7 @@ class LinkDownLog(PortArrays):
         self._rules = rules
         self._together = max(rules.node_down.together, 2.5 * interval)
         self._recent: dict[LinkDownEvent, None] = {}  # Those whose verdict or end may still change.
-        self._tidied_at = -np.inf
+        self._pruned_at = -np.inf
         self.state = LinkState(rules.incident.forget_after)
         self.restarts = Restarts(rules.node_down, self._together)
         self.histories: dict[int, LinkDownHistory] = {}
@@ -40,8 +40,8 @@ class LinkDownLog(PortArrays):
         self.histories = codec.pairs("histories", int, LinkDownHistory, self.histories)
         recent = codec.value("recent", set[tuple[int, float]], {x.key for x in self._recent})
         if codec.loading:
-            losses = (loss for history in self.histories.values() for loss in history.losses)
-            self._recent = dict.fromkeys(loss for loss in losses if loss.key in recent)
+            losses = (event for history in self.histories.values() for event in history.losses)
+            self._recent = dict.fromkeys(event for event in losses if event.key in recent)
 
     def update(
         self, now: float, readings: Readings, recabled: Indices, renewed: Indices, planned: Doubles
@@ -56,35 +56,35 @@ class LinkDownLog(PortArrays):
         for port in renewed.tolist():
             self.histories.pop(port, None)
         if renewed.size:
-            self._recent = {loss: None for loss in self._recent if loss.link in self.histories}
-        for sighting in self.state.update(now, readings):
-            link = int(readings.wiring.link_of[sighting.port])
+            self._recent = {event: None for event in self._recent if event.link in self.histories}
+        for observation in self.state.update(now, readings):
+            link = int(readings.wiring.link_of[observation.port])
             history = self.histories.setdefault(link, LinkDownHistory())
-            self._recent |= dict.fromkeys(history.merge(link, sighting, now, self._together / 2))
+            self._recent |= dict.fromkeys(history.merge(link, observation, now, self._together / 2))
         for link in self.state.down.keys() - was_down:
-            self._note_down(now, link)
-        before = {loss: loss.verdict for loss in self._recent}
-        for loss in self._recent:
-            self._follow(now, loss)
-            self._excuse_shutdown(loss, readings)
-            if loss.verdict is DownVerdict.PENDING and planned[loss.link] >= loss.after:
-                loss.verdict = DownVerdict.EXPLAINED
+            self._record_down(now, link)
+        before = {event: event.verdict for event in self._recent}
+        for event in self._recent:
+            self._track_downtime(now, event)
+            self._explain_by_shutdown(event, readings)
+            if event.verdict is DownVerdict.PENDING and planned[event.link] >= event.after:
+                event.verdict = DownVerdict.EXPLAINED
         self.restarts.update(now, readings, self.state, self._recent)
         self.changed, self.outages, judged = set(renewed.tolist()), {}, []
-        for loss, verdict in before.items():
-            if loss.verdict is DownVerdict.PENDING:
-                self._judge(now, loss, readings)
-            if loss.verdict is DownVerdict.UNEXPLAINED and not loss.charged:
-                self._charge(loss)
-            if loss.verdict is not verdict or loss.ended == now:
-                self.changed.add(loss.link)
-            if loss.verdict is not verdict and loss.times:
-                judged.append(loss)
-        self._note_disturbances(now, readings, was_down | self.state.down.keys())
-        self._tidy(now)
+        for event, verdict in before.items():
+            if event.verdict is DownVerdict.PENDING:
+                self._judge(now, event, readings)
+            if event.verdict is DownVerdict.UNEXPLAINED and not event.charged:
+                self._charge(event)
+            if event.verdict is not verdict or event.ended == now:
+                self.changed.add(event.link)
+            if event.verdict is not verdict and event.times:
+                judged.append(event)
+        self._record_disturbances(now, readings, was_down | self.state.down.keys())
+        self._prune(now)
         return judged
 
-    def _note_down(self, now: float, link: int) -> None:
+    def _record_down(self, now: float, link: int) -> None:
         history = self.histories.setdefault(link, LinkDownHistory())
         if history.losses and history.losses[-1] in self._recent:
             history.losses[-1].ended = None  # A counter told of it before the state did.
@@ -93,33 +93,33 @@ class LinkDownLog(PortArrays):
             history.add(LinkDownEvent(link, since, since, 0, now))
             self._recent[history.losses[-1]] = None
 
-    def _follow(self, now: float, loss: LinkDownEvent) -> None:
-        if loss.ended is None:
-            history = self.histories.get(loss.link)
-            if loss.link in self.state.down and history and history.losses[-1] is loss:
-                loss.downtime = self.state.down[loss.link]
+    def _track_downtime(self, now: float, event: LinkDownEvent) -> None:
+        if event.ended is None:
+            history = self.histories.get(event.link)
+            if event.link in self.state.down and history and history.losses[-1] is event:
+                event.downtime = self.state.down[event.link]
             else:
-                loss.ended = now
+                event.ended = now
 
-    def _excuse_shutdown(self, loss: LinkDownEvent, readings: Readings) -> None:
-        ends = loss.link, readings.wiring.far.item(loss.link)
+    def _explain_by_shutdown(self, event: LinkDownEvent, readings: Readings) -> None:
+        ends = event.link, readings.wiring.far.item(event.link)
         # A port that is being enabled can bounce once more as it trains.
-        shut = max(map(self.state.disabled_until.item, ends)) > loss.after - self._together / 2
+        shut = max(map(self.state.disabled_until.item, ends)) > event.after - self._together / 2
         if shut and (
-            loss.verdict is DownVerdict.PENDING or loss.seconds_seen_down < self._together
+            event.verdict is DownVerdict.PENDING or event.seconds_seen_down < self._together
         ):
-            loss.verdict = DownVerdict.EXPLAINED
+            event.verdict = DownVerdict.EXPLAINED
 
-    def _judge(self, now: float, loss: LinkDownEvent, readings: Readings) -> None:
-        if self._follows_restart(loss, readings):
-            loss.verdict = DownVerdict.EXPLAINED
-        elif not self._awaits_evidence(now, loss, readings):
-            loss.verdict = DownVerdict.UNEXPLAINED
+    def _judge(self, now: float, event: LinkDownEvent, readings: Readings) -> None:
+        if self._follows_restart(event, readings):
+            event.verdict = DownVerdict.EXPLAINED
+        elif not self._awaits_evidence(now, event, readings):
+            event.verdict = DownVerdict.UNEXPLAINED
 
-    def _follows_restart(self, loss: LinkDownEvent, readings: Readings) -> bool:
+    def _follows_restart(self, event: LinkDownEvent, readings: Readings) -> bool:
         """One end's counters started again. If both did, someone cleared them."""
         rule, wiring = self._rules.node_down, readings.wiring
-        ends = wiring.ends(loss.link)
+        ends = wiring.ends(event.link)
         for end in ends:
             far = wiring.far[end]
             reset = readings.reset_by[end]
@@ -127,45 +127,47 @@ class LinkDownLog(PortArrays):
             # A clear while no one was looking wipes out the signs of a reboot too.
             if cleared and not (readings.was_silent(end) and readings.was_silent(far)):
                 continue
-            if reset > loss.after or readings.was_silent(end):
+            if reset > event.after or readings.was_silent(end):
                 self.booted_at[end] = reset
         booted = self.booted_at[list(ends)].max()
-        if loss.after > booted + rule.boot_grace:
+        if event.after > booted + rule.boot_grace:
             return False
-        history = self.histories.get(loss.link, LinkDownHistory())
+        history = self.histories.get(event.link, LinkDownHistory())
         since_boot = [each for each in history.losses if each.by > booted - rule.boot_grace]
         return sum(each.times for each in since_boot) <= rule.boot_downs
 
-    def _awaits_evidence(self, now: float, loss: LinkDownEvent, readings: Readings) -> bool:
+    def _awaits_evidence(self, now: float, event: LinkDownEvent, readings: Readings) -> bool:
         wiring, rule = readings.wiring, self._rules.node_down
-        ends = list(wiring.ends(loss.link))
-        waited = now - loss.noticed
-        told = self.state.up_at[ends].max() >= loss.by and loss.link not in self.state.down
+        ends = list(wiring.ends(event.link))
+        waited = now - event.noticed
+        is_confirmed = (
+            self.state.up_at[ends].max() >= event.by and event.link not in self.state.down
+        )
         if wiring.on_host[ends[0]]:
             ports = wiring.ports_of(wiring.node_of[ends[0]])
             heard = np.maximum(readings.heard[ports], readings.heard[wiring.far[ports]])
-            told = told and 2 * np.count_nonzero(heard >= loss.by) > len(ports)
+            is_confirmed = is_confirmed and 2 * np.count_nonzero(heard >= event.by) > len(ports)
             # A host with one link can show that it rebooted only once it answers again.
-            if len(ports) == 1 and -np.inf < readings.heard[ends[0]] < loss.by:
-                history = self.histories.get(loss.link, LinkDownHistory())
+            if len(ports) == 1 and -np.inf < readings.heard[ends[0]] < event.by:
+                history = self.histories.get(event.link, LinkDownHistory())
                 pending = [each for each in history.losses if each.verdict is DownVerdict.PENDING]
                 return (
                     sum(each.times for each in pending) <= rule.boot_downs
                     and waited < rule.longest_reboot
-                    and loss.seconds_seen_down < self._rules.link_down.after
+                    and event.seconds_seen_down < self._rules.link_down.after
                 )
-        return not told and (waited == 0 or waited < 0.9 * self._rules.flap.settle)
+        return not is_confirmed and (waited == 0 or waited < 0.9 * self._rules.flap.settle)
 
-    def _charge(self, loss: LinkDownEvent) -> None:
-        rule, seen = self._rules.impact, loss.seconds_seen_down
-        if loss.times and (loss.ended is not None or seen > rule.retry_budget):
-            at_most = np.inf if loss.ended is None else (loss.ended - loss.after) / loss.times
+    def _charge(self, event: LinkDownEvent) -> None:
+        rule, seen = self._rules.impact, event.seconds_seen_down
+        if event.times and (event.ended is not None or seen > rule.retry_budget):
+            at_most = np.inf if event.ended is None else (event.ended - event.after) / event.times
             seconds = Range.across(lambda unseen: min(seen + unseen, at_most), rule.retrain)
-            outage = Outage(loss.link, loss.after, loss.by, loss.times, seconds)
-            self.outages.setdefault(loss.link, []).append(outage)
-            loss.charged = True
+            outage = Outage(event.link, event.after, event.by, event.times, seconds)
+            self.outages.setdefault(event.link, []).append(outage)
+            event.charged = True
 
-    def _note_disturbances(self, now: float, readings: Readings, down: set[int]) -> None:
+    def _record_disturbances(self, now: float, readings: Readings, down: set[int]) -> None:
         far = readings.wiring.far
         lost = np.array([*down, *(x.link for x in self._recent if x.noticed == now)], np.intp)
         if lost.size:
@@ -174,16 +176,16 @@ class LinkDownLog(PortArrays):
             lost = np.concatenate([lost, which(recoveries.delta > 0)])
         self.retrained = np.concatenate([lost, far[lost]]) if lost.size else lost
 
-    def _tidy(self, now: float) -> None:
+    def _prune(self, now: float) -> None:
         self._recent = {
-            loss: None
-            for loss in self._recent
-            if loss.verdict is DownVerdict.PENDING
-            or loss.ended is None
-            or now - loss.noticed <= self._together
+            event: None
+            for event in self._recent
+            if event.verdict is DownVerdict.PENDING
+            or event.ended is None
+            or now - event.noticed <= self._together
         }
-        if now - self._tidied_at > HOUR:
-            self._tidied_at = now
+        if now - self._pruned_at > HOUR:
+            self._pruned_at = now
             oldest = now - max(window.within for window in self._rules.flap.windows)
             self.histories = {
                 link: history

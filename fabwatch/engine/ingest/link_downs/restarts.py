@@ -35,23 +35,23 @@ class Restarts(Part):
     def __init__(self, rule: NodeDownRule, together: float) -> None:
         self._rule, self._together = rule, together
         self.outages: dict[str, NodeOutage] = {}
-        self._forgiven: Counter[tuple[str, int]] = Counter()
+        self._boot_downs: Counter[tuple[str, int]] = Counter()
 
     def sync_state(self, codec: StateCodec) -> None:
         self.outages = codec.value("outages", dict[str, NodeOutage], self.outages)
-        self._forgiven = Counter(codec.pairs("forgiven", tuple[str, int], int, self._forgiven))
+        self._boot_downs = Counter(codec.pairs("forgiven", tuple[str, int], int, self._boot_downs))
 
     def update(
         self, now: float, readings: Readings, state: LinkState, recent: Iterable[LinkDownEvent]
     ) -> None:
         """Explain the losses that belong to a node's outage or to its boot."""
         lost: dict[int, list[LinkDownEvent]] = {}
-        for loss in recent:
+        for event in recent:
             # A link that was trained when first seen says nothing against its node.
-            waiting = not loss.times and loss.link in state.inactive
-            if now - loss.noticed <= self._together and not waiting:
-                lost.setdefault(loss.link, []).append(loss)
-        if any(loss.verdict is DownVerdict.PENDING for each in lost.values() for loss in each):
+            waiting = not event.times and event.link in state.inactive
+            if now - event.noticed <= self._together and not waiting:
+                lost.setdefault(event.link, []).append(event)
+        if any(event.verdict is DownVerdict.PENDING for each in lost.values() for event in each):
             self._attribute(now, readings, state, lost)
         for name, outage in list(self.outages.items()):
             links = np.array(list(outage.downs))
@@ -68,7 +68,7 @@ class Restarts(Part):
             elif now - outage.last_active > self._rule.boot_grace + self._together:
                 del self.outages[name]
                 for link in outage.downs:
-                    self._forgiven.pop((name, link), None)
+                    self._boot_downs.pop((name, link), None)
 
     def _attribute(
         self, now: float, readings: Readings, state: LinkState, lost: dict[int, list[LinkDownEvent]]
@@ -85,7 +85,7 @@ class Restarts(Part):
             links = free & suspect.lost
             if suspect.went_away(links):
                 free -= links
-                losses = [loss for link in links for loss in lost[link]]
+                losses = [event for link in links for event in lost[link]]
                 self._attribute_to_node(now, wiring.nodes[suspect.node].name, suspect, losses)
         for link in free:
             for end in wiring.ends(link):
@@ -94,29 +94,29 @@ class Restarts(Part):
     def _attribute_to_node(
         self, now: float, node: str, suspect: "_Suspect", losses: list[LinkDownEvent]
     ) -> None:
-        new = [loss for loss in losses if loss.verdict is not DownVerdict.EXPLAINED]
+        new = [event for event in losses if event.verdict is not DownVerdict.EXPLAINED]
         if not new:
             return
         if node not in self.outages:
-            after, by = max(loss.after for loss in new), min(loss.by for loss in new)
+            after, by = max(event.after for event in new), min(event.by for event in new)
             self.outages[node] = NodeOutage(node, min(after, by), by, len(suspect.live))
         outage = self.outages[node]
         outage.last_active = now
         outage.restarted |= suspect.interrupted
         outage.downs.update(dict.fromkeys(suspect.dark, 0))
-        for loss in new:
-            loss.verdict = DownVerdict.EXPLAINED
-            outage.downs[loss.link] += loss.times
+        for event in new:
+            event.verdict = DownVerdict.EXPLAINED
+            outage.downs[event.link] += event.times
 
     def _suppress_boot_downs(self, node: str, losses: list[LinkDownEvent]) -> None:
         """Drivers bring adapters up one by one, so a boot's later downs can come alone."""
         outage = self.outages.get(node)
-        for loss in losses:
-            if outage and loss.verdict is DownVerdict.PENDING and loss.link in outage.downs:
-                downs = self._forgiven[node, loss.link] + loss.times
+        for event in losses:
+            if outage and event.verdict is DownVerdict.PENDING and event.link in outage.downs:
+                downs = self._boot_downs[node, event.link] + event.times
                 if downs < self._rule.boot_downs:
-                    self._forgiven[node, loss.link] = downs
-                    loss.verdict = DownVerdict.EXPLAINED
+                    self._boot_downs[node, event.link] = downs
+                    event.verdict = DownVerdict.EXPLAINED
 
 
 class _Suspect:
@@ -141,15 +141,15 @@ class _Suspect:
         self._has_peers = bool((wiring.peer[ports] >= 0).any())
         trunks = (wiring.peer[ports] >= 0) & ~wiring.on_host[wiring.far[ports]]
         self._trunks = set(links[trunks].tolist()) & self.live
-        losses = [loss for link in self.lost for loss in lost[link]]
+        losses = [event for link in self.lost for event in lost[link]]
         heard, far_heard = readings.heard[ports], readings.heard[wiring.far[ports]]
-        latest = max(far_heard.max(), *(loss.by for loss in losses))
+        latest = max(far_heard.max(), *(event.by for event in losses))
         silent = -np.inf < heard.max() < latest  # Not a switch that only its neighbours tell of.
         # In-band, nothing reports a dead leaf's host links down: both their ends just fall silent.
         dark = links[(far_heard < latest) & (far_heard > -np.inf)].tolist() if silent else []
         self.dark = set() if self._is_host else (set(dark) & self.live) - self.lost - self._trunks
-        reset = readings.reset_by[ports].max() > min(loss.after for loss in losses)
-        self._seen_to_go = any(loss.times for loss in losses)
+        reset = readings.reset_by[ports].max() > min(event.after for event in losses)
+        self._seen_to_go = any(event.times for event in losses)
         self.interrupted = bool(silent or reset)
 
     def order(self) -> tuple[int, float]:
