@@ -1,4 +1,4 @@
-"""All that a detector is given."""
+"""The state of the fabric in one step: what ingest hands to the later stages."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -19,7 +19,7 @@ from fabwatch.model.wiring import Wiring
 from fabwatch.util.arrays import Bools, Indices, which
 from fabwatch.util.units import MINUTE
 
-_MAX_JOBS_WAIT = MINUTE  # Then the last list stands, so that a crash is still told.
+_MAX_JOBS_WAIT = MINUTE  # After this the last job list is used, so that a crash is still reported.
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,17 +33,19 @@ class Step:
     light: OpticalLevels
     inputs: Inputs
     recabled: Indices  # Ports that have a new peer.
-    renewed: Indices  # Those, and links with a new module or a repair: their past says nothing.
-    relearnt: Indices  # Those whose baselines start afresh: a repair's do once it has held.
+    # Ports whose fault history is reset: they were recabled or repaired, or have a new module.
+    renewed: Indices
+    # Ports whose baselines are reset: the same, except that a repair counts only once it has held.
+    relearnt: Indices
     batches: Sequence[tuple[Batch, Selection]]
-    failures: Mapping[str, Failure]  # By part of the engine, those that raised when last run.
+    failures: Mapping[str, Failure]  # The parts of the engine that raised when last run, by name.
     findings: list[Finding] = field(default_factory=list)  # From the detectors that ran earlier.
 
     def subject(self, port: int) -> Subject:
         return Subject("link", self.wiring.link_of.item(port))
 
     def steady(self, sample: ErrorSample) -> Bools:
-        """The ports that were up throughout a sample. A link that trains makes errors."""
+        """Return the ports that were up throughout a sample. Link training causes errors."""
         steady: Bools = ~np.isnan(sample.errors) & self.readings.not_down
         if (ports := self._ever_down).size:
             began = sample.at[ports] - sample.span[ports] + self.interval / 2
@@ -52,7 +54,7 @@ class Step:
 
     @cached_property
     def unseen_ports(self) -> Indices:
-        """Those whose link is not known to be down, and whose downs neither end would show."""
+        """The ports of working links that could go down without either end showing it."""
         wiring, readings = self.wiring, self.readings
         if readings.all_watched(self.now):
             return np.zeros(0, np.intp)
@@ -73,6 +75,6 @@ class Step:
         return which(self.down_log.disturbed_at > -np.inf)
 
     def awaits_jobs(self, since: float) -> bool:
-        """Whether a scheduler should soon say which jobs still ran at that time."""
+        """Whether the job list is older than `since`, and a newer one is expected soon."""
         age = self.inputs.jobs_age
         return not self.inputs.jobs_stale and self.now - since < age <= _MAX_JOBS_WAIT

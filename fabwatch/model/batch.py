@@ -47,7 +47,7 @@ class Source(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Batch:
-    """Columns in the order of `ports`. Unknown is MISSING in a counter and NaN in a gauge.
+    """Columns in the order of `ports`. An unknown counter is MISSING, and an unknown gauge NaN.
 
     A large source passes the same `ports` object every time, so that its lookup is cached.
     """

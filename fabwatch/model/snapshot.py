@@ -1,4 +1,4 @@
-"""What the engine is told, and the immutable picture that it gives to readers."""
+"""The engine's inputs, and the immutable snapshot that it returns from each step."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
@@ -21,26 +21,26 @@ class Outlier(NamedTuple):
     port: int
     distance: float  # From its peers, in standard deviations, over all measures at once.
     peers: int
-    measures: Mapping[str, float]  # Those that stand out, each in standard deviations.
+    measures: Mapping[str, float]  # The measures that stand out, in standard deviations.
 
 
 @dataclass(frozen=True, slots=True)
 class Inputs:
-    """Everything but counters. Pass the same objects until they change."""
+    """The engine's inputs other than batches. Pass the same objects until they change."""
 
     plan: Topology | None = None
     jobs: tuple[Job, ...] | None = None  # None: there is no job source.
     sources: tuple[SourceHealth, ...] = ()
     outliers: tuple[Outlier, ...] = ()
-    jobs_stale: bool = False  # A scheduler does not answer, so some jobs are as it last gave them.
+    jobs_stale: bool = False  # A scheduler does not answer, so its last job list is used.
     jobs_age: float = 0.0  # Seconds since the schedulers were asked. A job may have ended since.
     unschedulable: frozenset[str] = frozenset()
-    paces: tuple[JobThroughput, ...] = ()  # Those that are new since the last step.
-    routes: Routes | None = None  # From a file. A batch's are newer.
+    paces: tuple[JobThroughput, ...] = ()  # New since the last step.
+    routes: Routes | None = None  # From a file. Routes in a batch take precedence.
     trouble: str | None = None  # Why the daemon cannot write its state.
     failures: Mapping[str, str] = field(default_factory=dict)  # The daemon's parts that raise.
     silences: tuple[Silence, ...] = ()
-    commands: tuple[Command, ...] = ()  # Those that are new since the last step.
+    commands: tuple[Command, ...] = ()  # New since the last step.
 
 
 class Tally(NamedTuple):
@@ -48,7 +48,7 @@ class Tally(NamedTuple):
 
     observed_hours: float = 0.0  # By jobs' measured pace, while an incident was slowing them.
     planned_hours: float = 0.0  # Of idle hosts with a link in a maintenance window.
-    seen_seconds: float = 0.0  # Time, weighed by the share of links that could be read.
+    seen_seconds: float = 0.0  # Time, weighted by the share of links that could be read.
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,28 +60,28 @@ class Snapshot:
     gauges: Mapping[str, Floats]
     load: Floats  # The share of its line rate that a port sends, smoothed.
     stall: Floats | None  # The share of time that it cannot send, if the tick is as assumed.
-    # Each port's normal. They change slowly, so these alone are the engine's own, and not copies.
+    # Each port's baselines. They change slowly, so these two are the engine's arrays, not copies.
     log_ber_baseline: Doubles | None
     rx_dbm_baseline: Floats | None
     profiles: Mapping[str, Floats]  # Slow averages for the watch list. Higher is worse in each.
     incidents: tuple[Incident, ...]  # Unresolved, the most urgent first.
-    resolved: tuple[Incident, ...]  # Those that can still reopen, the latest first.
+    resolved: tuple[Incident, ...]  # Incidents that can still reopen, the latest first.
     working_gbps: Floats  # What each port can carry now.
-    down_links: tuple[int, ...]  # They should be up, but may not have an incident yet.
+    down_links: tuple[int, ...]  # Links that should be up. Some may have no incident yet.
     unseen_host_ports: Indices
     unseen_ports: Indices  # A fault on their links would go unnoticed.
     silent_ports: Indices  # No longer read, though their last gauges are held for a while.
     schedule: tuple[Job, ...] | None  # As the schedulers list them. None: there is no job source.
-    jobs: tuple[Run, ...]  # Those that run, or did until lately.
-    finished_jobs: tuple[Run, ...]  # The older ones, the latest last.
+    jobs: tuple[Run, ...]  # Running and recently ended jobs.
+    finished_jobs: tuple[Run, ...]  # Jobs that ended earlier, the latest last.
     impact: Impact  # The whole cluster's.
     tally: Tally
-    bounces: tuple[Bounce, ...]  # Those that were judged in this step.
-    window_reports: tuple[WindowReport, ...]  # Of those that ended in this step.
+    bounces: tuple[Bounce, ...]  # The link downs that got a verdict in this step.
+    window_reports: tuple[WindowReport, ...]  # Of maintenance that ended in this step.
     silences: tuple[Silence, ...]
     sources: tuple[SourceHealth, ...]
-    inactive_links: tuple[int, ...] = ()  # Those of `down_links` that are in Init or Armed.
-    failed_parts: tuple[str, ...] = ()  # Detectors, or pricing, that raised in this step.
+    inactive_links: tuple[int, ...] = ()  # The `down_links` that are in Init or Armed.
+    failed_parts: tuple[str, ...] = ()  # The parts of the engine that raised when last run.
     jobs_stale: bool = False
     subnets: tuple[Subnet, ...] = ()
     totals_behind: Mapping[str, Bools] = field(default_factory=dict)  # Set back by a crash.
@@ -89,7 +89,7 @@ class Snapshot:
     money_offset: float = 0.0  # Keeps the total of money level when the price changes.
 
     def running_totals(self) -> dict[str, Any]:
-        """A row of what reports are made from."""
+        """Return the row of totals that is stored for reports."""
         cost = self.impact.cost
         return {
             "time": self.time,
@@ -107,7 +107,7 @@ class Snapshot:
 
     @property
     def unmatched_hosts(self) -> list[str]:
-        """Those of running jobs that no known port belongs to."""
+        """The hosts of running jobs that have no known port."""
         return sorted({host for run in self.jobs if run.running for host in run.unmatched})
 
     @property

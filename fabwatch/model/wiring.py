@@ -10,6 +10,7 @@ import numpy as np
 
 from fabwatch.model.topology import NO_DETAILS, Details, Link, Medium, Node, Port, Role, Tier
 from fabwatch.util.arrays import Bools, Bytes, Floats, Indices, ranges
+from fabwatch.util.hostnames import short_host
 
 NO_PEER = -1
 
@@ -21,14 +22,14 @@ _Choice = TypeVar("_Choice")
 
 @dataclass(frozen=True, eq=False)
 class Wiring:
-    """Immutable: a change of cabling makes a new one. A port with no peer is a one-ended link."""
+    """An immutable view of the cabling. A port with no peer is a link with one end."""
 
     ports: tuple[Port, ...]
     nodes: tuple[Node, ...]
     node_of: Indices
     peer: Indices
     current: Bools  # False once it has left, or another port has taken its name.
-    cables: Mapping[int, Link]  # By lead port. Their speed is the plan's.
+    cables: Mapping[int, Link]  # By lead port, with the planned speed.
     # The ends of planned cables that discovery contradicts. None if there is nothing to compare.
     misplaced: tuple[tuple[int, int], ...] | None = None
     # By source, the lead ports of the links that it has discovered.
@@ -59,14 +60,15 @@ class Wiring:
     def _by_short_name(self) -> Mapping[str, int | None]:
         nodes: dict[str, int | None] = {}
         for name, index in self.node_index.items():
-            nodes[short_name(name)] = None if short_name(name) in nodes else index
+            short = short_host(name).lower()
+            nodes[short] = None if short in nodes else index
         return nodes
 
     def find_node(self, name: str) -> int | None:
-        """A scheduler and a fabric may differ on a host's domain, and on its case."""
+        """Find a node by name. A scheduler may omit a host's domain, or change its case."""
         if name in self.node_index:
             return self.node_index[name]
-        found = self._by_short_name.get(short_name(name))
+        found = self._by_short_name.get(short_host(name).lower())
         other = "" if found is None else self.nodes[found].name
         # Two names with different domains are two nodes.
         return (
@@ -75,7 +77,7 @@ class Wiring:
 
     @cached_property
     def is_host(self) -> Bools:
-        """By node."""
+        """Whether each node is a host."""
         return np.array([node.role is Role.HOST for node in self.nodes], np.bool_)
 
     @cached_property
@@ -216,10 +218,6 @@ class Wiring:
         return f"{self.ports[port]} ({where})" if where else str(self.ports[port])
 
 
-def short_name(name: str) -> str:
-    return name.partition(".")[0].lower()
-
-
 def name_pattern(name: str) -> str:
-    """Nodes whose names differ only in their numbers are taken to be built alike."""
+    """Replace a name's numbers by #. Nodes with the same pattern are taken to be built alike."""
     return re.sub(r"\d+", "#", re.sub(r"-[0-9a-f]{16}$", "", name.lower()))

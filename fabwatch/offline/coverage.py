@@ -63,11 +63,11 @@ class _Samples(PortArrays):
 
 
 class Coverage(Detector):
-    """Counts each port's samples as a detector would see them. It raises nothing."""
+    """Counts each port's samples as a detector would see them. It returns no findings."""
 
     def __init__(self, rules: Rules, at_once: bool) -> None:
         self._samples = {need: _Samples() for need in _needs(rules, at_once)}
-        self._met: set[_Need] = set()  # By every port, so they need no more counting.
+        self._met: set[_Need] = set()  # Met by every port, so no longer counted.
         self._has_cabling = self._has_plan = False
 
     def parts(self) -> dict[str, Part]:
@@ -92,7 +92,7 @@ class Coverage(Detector):
         return ()
 
     def cannot_show(self, last: Snapshot, seconds: float) -> Iterator[dict[str, Any]]:
-        """Each kind that would go unnoticed on some link, over an input of that length."""
+        """Yield each kind of fault that an input of that length would miss on some link."""
         wiring = last.wiring
         in_use, cabled = last.working_gbps > 0, ~wiring.inside_host
         applies = {
@@ -133,7 +133,7 @@ class OfflineEngine(Engine):
     def __init__(
         self, rules: Rules, interval: float, fabric: str, at_once: Detector | None = None
     ) -> None:
-        """`at_once` judges snapshots, for which one sample is enough."""
+        """Pass `at_once`, a detector that needs only one sample, to judge captures."""
         self.coverage = Coverage(rules, at_once is not None)
         more = {"at_once": at_once} if at_once else {}
         super().__init__(rules, interval, fabric, False, None, **more, coverage=self.coverage)

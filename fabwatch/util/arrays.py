@@ -27,12 +27,12 @@ def anywhere(mask: Bools) -> bool:
 
 
 def largest(values: NDArray[Any]) -> float:
-    """NaN if any value is."""
+    """Return the maximum, or NaN if any value is NaN."""
     return values.item(values.argmax()) if values.size else -math.inf
 
 
 def smallest(values: NDArray[Any]) -> float:
-    """NaN if any value is."""
+    """Return the minimum, or NaN if any value is NaN."""
     return values.item(values.argmin()) if values.size else math.inf
 
 
@@ -47,7 +47,7 @@ def grown(values: NDArray[Any], size: int, fill: float) -> NDArray[Any]:
 
 
 def ranges(starts: Indices, ends: Indices) -> Indices:
-    """Each start up to its end, one after the other."""
+    """Concatenate `arange(start, end)` for each start and end."""
     lengths = ends - starts
     every: Indices = np.arange(lengths.sum()) + np.repeat(
         starts - (lengths.cumsum() - lengths), lengths

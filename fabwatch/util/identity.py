@@ -1,4 +1,4 @@
-"""Much of a step's work gives what it gave last time, and identity tells when."""
+"""Detects changes by object identity, so that unchanged inputs need no work."""
 
 import operator
 
@@ -10,6 +10,6 @@ class IdentityWatcher:
         self._seen: tuple[object, ...] = ()
 
     def changed(self, *objects: object) -> bool:
-        """Whether any is another object than it was at the last call."""
+        """Whether any argument is a different object from the one in the last call."""
         seen, self._seen = self._seen, objects
         return not seen or any(map(operator.is_not, seen, objects))

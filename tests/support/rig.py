@@ -64,7 +64,7 @@ class Rig:
         self.jobs, self.sources, self.discovered, self.parts = jobs, (), None, {}
         self.details = {}
         self.interval, self.now = interval, START
-        self.inputs = {}  # Any others. Paces and commands are given once.
+        self.inputs = {}  # Other fields of Inputs. Paces and commands are given once.
         self.rules = rules(**overrides)
         self.engine = self.new_engine()
         healthy = {"up": 1, "enabled": 1, "speed_gbps": 400, "lanes": 4}
@@ -182,12 +182,12 @@ class Rig:
 
     @property
     def pages(self):
-        """What a person on call would have been told."""
+        """The alerts that a person on call would have received."""
         return [(kind, incident.kind) for kind, incident in OnCall().hears(self.events)]
 
 
 class OnCall:
-    """Is told of warnings and worse."""
+    """Receives warnings and worse."""
 
     def __init__(self):
         self._notified = set()

@@ -1,4 +1,4 @@
-"""The real routes over a snapshot of the test's choosing, on loopback. They cannot write."""
+"""Serves the real routes, read-only and on loopback, over a snapshot that the test chooses."""
 
 import asyncio
 import json
@@ -74,7 +74,7 @@ class Stage:
 
 
 def snapshot_of(topology, down=()):
-    """After ten minutes in which the links at these places in the topology were down."""
+    """Return a snapshot after ten minutes in which the links at these positions were down."""
     engine, dead = Engine(rules(), 300), set(down)
     rows = [
         Row(port, gauges={"up": place not in dead})

@@ -17,10 +17,12 @@ class Failure(NamedTuple):
 
 
 class StageFailures(Part):
+    """Runs parts by name. Without `on_failure`, their exceptions are not caught."""
+
     def __init__(self, on_failure: Callable[[str], None] | None) -> None:
         self._on_failure = on_failure
-        self.current: dict[str, Failure] = {}  # By part, those that raised when last run.
-        self._findings: dict[str, list[Finding]] = {}  # Each detector's last.
+        self.current: dict[str, Failure] = {}  # The parts that raised when last run.
+        self._findings: dict[str, list[Finding]] = {}  # Each detector's latest findings.
 
     def sync_state(self, codec: StateCodec) -> None:
         pairs = [(name, each) for name, found in list(self._findings.items()) for each in found]
@@ -29,7 +31,7 @@ class StageFailures(Part):
             self._findings.setdefault(name, []).append(finding)
 
     def run(self, now: float, part: str, call: Callable[[], _Result]) -> _Result | None:
-        """None if it raised."""
+        """Return the result of the call, or None if it raised."""
         try:
             result = call()
         except Exception as error:
@@ -44,7 +46,7 @@ class StageFailures(Part):
         return result
 
     def detect(self, now: float, name: str, call: Callable[[], Iterable[Finding]]) -> list[Finding]:
-        """While a detector fails its last findings stand, since nothing says that they ended."""
+        """Run a detector. If it raises, repeat its last findings: nothing says they ended."""
         if (found := self.run(now, name, lambda: list(call()))) is None:
             found = list(map(_already_charged, self._findings.get(name, ())))
         self._findings[name] = found
@@ -57,6 +59,7 @@ class StageFailures(Part):
         stage: Callable[[list[Finding]], Iterable[Finding]],
         findings: list[Finding],
     ) -> list[Finding]:
+        """Run a revision of the findings. If it raises, return them unchanged."""
         revised = self.run(now, name, lambda: list(stage(findings)))
         return findings if revised is None else revised
 

@@ -18,7 +18,7 @@ def error_limits(
     measure: str,
     ports: Indices | slice = slice(None),
 ) -> Floats:
-    """For "raw", "effective" or "symbol". What is unknown gets the most lenient limit."""
+    """Return the "raw", "effective" or "symbol" BER limits, the most lenient where in doubt."""
     known = sorted(rules.technology.values(), key=lambda each: each.lane_gbps)
     speeds = gbps[ports]
     lane_gbps = speeds / lanes[ports]
@@ -28,7 +28,7 @@ def error_limits(
     row[unknown] += 1 + (speeds[unknown] >= _PAM4_FROM)
 
     def by_row(limit: str) -> Floats:
-        """The rows: too slow for any technology; each in turn; any; any but the slowest."""
+        """Look up a table: too slow; each technology; lanes unknown; the same on a fast port."""
         own = [getattr(each, limit) for each in known]
         fast = [getattr(each, limit) for each in known if each.lane_gbps]
         return np.array([0, *own, max(own, default=0), max(fast, default=0)], np.float32)[row]

@@ -24,7 +24,7 @@ def poisson_lower(counts: Floats) -> Floats:
 
 
 def theil_sen(times: Doubles, values: Doubles) -> Range:
-    """The median slope, in its 95 % interval. scipy.stats has it, but takes a second to import."""
+    """Return the median slope and its 95 % interval. scipy.stats takes a second to import."""
     apart = times[:, None] - times
     slopes = np.sort((values[:, None] - values)[apart > 0] / apart[apart > 0])
     count, pairs = len(times), len(slopes)
@@ -47,7 +47,7 @@ def smooth(average: Floats, sample: Floats, span: Floats | np.float32, seconds: 
 
 
 def add_where(total: NDArray[Any], values: NDArray[Any], where: Bools) -> None:
-    """Twice as fast as NumPy's `where=`, if it holds nearly everywhere."""
+    """Add in place where the mask is true. If it mostly is, this beats NumPy's `where=`."""
     others = which(~where)
     kept = total[others]
     total += values
@@ -66,8 +66,8 @@ def copy_where(target: NDArray[Any], values: NDArray[Any] | float, where: Bools)
 class Persistence(PortArrays):
     """Whether a condition has held for long enough, and in enough samples.
 
-    Time for it adds credit and time against takes it away. This is a CUSUM on the sign alone, so
-    neither a spike nor a dropout, however large, counts for more than its duration.
+    A port gains credit while the condition holds, and loses it while it does not. This is a CUSUM
+    on the sign alone, so a spike or a dropout counts only for its duration, however large it is.
     """
 
     credit = column(np.float32, 0)
@@ -88,9 +88,9 @@ class Persistence(PortArrays):
         at: Doubles | float,
         clears: Callable[[Indices], Bools] | None = None,
     ) -> None:
-        """Time counts against it where it was `judged` and does not hold.
+        """Add credit where the condition `holds`, and remove it from the other `judged` ports.
 
-        Once it is active on a port, `clears` says instead whether it does, so that it cannot flap.
+        An active port loses credit only where `clears` is true, which gives hysteresis.
         """
         self.fit(len(holds))
         if not anywhere(holds) and largest(self.credit) <= 0:

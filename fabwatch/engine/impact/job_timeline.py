@@ -26,9 +26,8 @@ from fabwatch.util.arrays import Doubles
 from fabwatch.util.units import MINUTE, list_some
 
 MAX_FINISHED = 2000  # In memory. The store has the rest.
-_MAX_BRIDGED_GAP = (
-    5 * MINUTE
-)  # Counters tell of the downs in a gap, and in one this short little is missed.
+# Counters still show the downs in a gap, so one this short does not count as blind time.
+_MAX_BRIDGED_GAP = 5 * MINUTE
 # A job's verdict stands even if these parts fail.
 _NOT_NEEDED = {"advice", "totals", "jobs", "fabric changes", "master changes", "incident log"}
 
@@ -58,7 +57,7 @@ class JobTimeline(Part):
         self._finished: deque[Run] = deque(maxlen=MAX_FINISHED)
         self._traffic: Traffic | None = None
         self._uncabled: set[PlacedJob] = set()
-        self.runs: tuple[Run, ...] = ()  # Those that run, or did until lately.
+        self.runs: tuple[Run, ...] = ()  # Running and recently ended jobs.
         self.finished: tuple[Run, ...] = ()
 
     def sync_state(self, codec: StateCodec) -> None:
@@ -68,7 +67,7 @@ class JobTimeline(Part):
     def update(
         self, step: Step, pricing: Pricing, worked_on_until: Doubles, incidents: Iterable[Incident]
     ) -> None:
-        """`incidents` are the unresolved ones, and those that this step resolved."""
+        """Update each job's record. `incidents` are unresolved, or were resolved just now."""
         self._began = self._began or step.now
         if gone := [x for x in self.runs if x.job.key not in pricing.jobs and x.job.nodes]:
             self._finished += gone
@@ -92,7 +91,7 @@ class JobTimeline(Part):
             if incident.merged_into is not None:
                 merged[incident.id] = incident.merged_into
             elif incident.resolved_at is None and (account := pricing.incidents.get(incident.id)):
-                # An incident may stand for many links. A job is told only of those that it crosses.
+                # An incident may stand for many links. A job lists only those that it crosses.
                 harms = set(map(id, account.harms))
                 for finding in (x for each in incident.findings for x in each.members or (each,)):
                     if id(finding.harm) in harms:
@@ -111,7 +110,7 @@ class JobTimeline(Part):
             for key in [x for x in record.exposures if x not in found]:
                 each = record.exposures[key]
                 if each.began_at > job.placed.ended and not _lost_any(job, each.ports):
-                    del record.exposures[key]  # The scheduler told of its end late.
+                    del record.exposures[key]  # The scheduler reported its end late.
                     continue
                 if each.cleared_at is None:
                     each = record.exposures[key] = each._replace(cleared_at=step.now)
@@ -221,7 +220,7 @@ def _lost_any(job: JobAccount, ports: Collection[Port]) -> bool:
 
 
 def _with_costs(job: JobAccount, exposures: Collection[Exposure]) -> tuple[Exposure, ...]:
-    """Those of one incident share its cost evenly."""
+    """Share each incident's cost evenly among its exposures."""
     parts = Counter(each.incident for each in exposures)
     hours = {x: job.hours_by_incident.get(x, NOTHING) * (1 / parts[x]) for x in parts}
     return tuple(each._replace(gpu_hours_lost=hours[each.incident]) for each in exposures)

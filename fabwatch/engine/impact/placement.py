@@ -36,7 +36,7 @@ class Placement(PortArrays):
         self._placed: dict[RunKey, PlacedJob] = {}
         self._now = self._next_change = self._began = -math.inf
         self.matches_no_job = False  # Then the scheduler probably has other names for the hosts.
-        self.traffic = Traffic(Paths(wiring), ())  # Its jobs run, or did until lately.
+        self.traffic = Traffic(Paths(wiring), ())  # Of running and recently ended jobs.
 
     def sync_state(self, codec: StateCodec) -> None:
         super().sync_state(codec)
@@ -132,7 +132,7 @@ class Placement(PortArrays):
                 del self._placed[key]
             elif rewired:
                 placed.hosts, placed.unmatched = self._hosts(placed.job)
-        # A scheduler may first tell of a short job when it is over.
+        # A scheduler may first list a short job when it is over.
         oldest = max(self._began, min(before, now - _RETENTION / 2))
         for key, job in listed.items():
             known = self._placed.get(key)
@@ -154,7 +154,7 @@ class Placement(PortArrays):
         return np.fromiter(hosts, np.intp), unmatched
 
     def _assume_one_job(self, now: float) -> bool:
-        """Return whether it has changed."""
+        """With no job source, treat the busy hosts as one job. Return whether they changed."""
         wiring = self._wiring
         adapters = wiring.on_host & ~wiring.inside_host
         busy = adapters & (self.busy_at > now - max(_RETENTION / 2, 2 * self._interval))
@@ -172,7 +172,7 @@ class Placement(PortArrays):
 
 
 def _by_run(jobs: tuple[Job, ...]) -> dict[RunKey, Job]:
-    """Rows with one name and start, on different hosts, are the parts of one job."""
+    """Join the rows that share a name and a start, on different hosts, into one job."""
     runs: dict[RunKey, Job] = {}
     for job in jobs:
         part = runs.get(job.key)

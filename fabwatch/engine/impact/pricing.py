@@ -72,13 +72,13 @@ class Pricing(Part):
             self.incidents = {x: IncidentAccount(*each[:2]) for x, each in totals.items()}
 
     def restore(self, incident: Incident) -> None:
-        """What it has cost since the checkpoint is charged again, so that is not taken over."""
+        """Restore a stored incident's cost. One newer than the checkpoint is charged afresh."""
         if incident.opened_at <= (self.uptime.last_step or math.inf):
             cost, stranded = incident.impact.cost, incident.impact.gpu_hours_stranded
             self.incidents.setdefault(incident.id, IncidentAccount(cost.hours_by_waste, stranded))
 
     def update(self, step: Step, cost_inputs: Mapping[int, CostInput]) -> dict[int, Impact]:
-        """Take the present harms of every unresolved incident, by id."""
+        """Charge this step's losses, and return each unresolved incident's impact by its id."""
         self.uptime.update(step)
         self._update_jobs(step)
         harms = [
@@ -111,7 +111,7 @@ class Pricing(Part):
         return impacts
 
     def merge(self, part: int, whole: int) -> None:
-        """Move what one incident has cost to the incident that has taken it in."""
+        """Move what one incident has cost to the incident that it was merged into."""
         old = self.incidents.pop(part, IncidentAccount())
         account = self.incidents.setdefault(whole, IncidentAccount())
         account.hours = added(account.hours, old.hours)
@@ -160,7 +160,7 @@ class Pricing(Part):
                 self._apply_outage(step, job, incident, outage)
 
     def _charge_the_rest(self, step: Step, harms: list[tuple[int, TrafficEffect]]) -> None:
-        """Charge the outages and aborts that no finding has brought to their link's incident."""
+        """Charge the outages and aborts that no finding includes, to their link's incident."""
         brought = {outage for _, harm in harms for outage in harm.outages}
         outages = [x for each in step.down_log.outages.values() for x in each if x not in brought]
         killed = [job for job in self.jobs.values() if job.killer and not job.abort_charged]
@@ -244,7 +244,7 @@ class Pricing(Part):
         self._charge(job, incident, Waste.STALLS if stalled else Waste.ABORTS, lost)
 
     def _unpaid_from(self, step: Step, links: tuple[int, ...], since: float) -> float:
-        """A fault is charged from its onset, even if confirmed later, but only while it is seen."""
+        """Return when to charge a fault from: its onset, but only for as long as it was seen."""
         if not is_read(step, links):
             return step.now
         if any(self._slowed_at.get(link, -math.inf) >= since for link in links):
@@ -352,7 +352,7 @@ class Pricing(Part):
     def _cluster_impact(
         self, step: Step, cost_inputs: Mapping[int, CostInput], impacts: Mapping[int, Impact]
     ) -> Impact:
-        """The cluster's, in which a job counts once however many incidents touch it."""
+        """Return the cluster's impact. A job counts once, however many incidents touch it."""
         touched = {
             job for x in cost_inputs if cost_inputs[x].warns for job in self.incidents[x].touched
         }

@@ -1,4 +1,4 @@
-"""Planned work: it is no flap and no loss, and it ends with a list of what came back worse."""
+"""Maintenance windows: suppresses faults during planned work, and reports what came back worse."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
@@ -48,12 +48,12 @@ class Maintenance(PortArrays):
         self._ever = bool((self.until > -np.inf).any())
 
     def compared_ports(self) -> Iterator[int]:
-        """Those that the open windows' reports may name."""
+        """Yield the ports that the open windows' reports may name."""
         for peers in self._peers.values():
             yield from (*peers, *peers.values())
 
     def open_windows(self, readings: Readings, silences: Silences) -> None:
-        """Call it before the step's batches are taken, which may already show the work."""
+        """Record the condition of the ports in each window that has just started."""
         for window in (each for each in silences.active if each.maintenance):
             if window.id not in self._before:
                 self._began[window.id] = window.starts
@@ -83,7 +83,7 @@ class Maintenance(PortArrays):
     def drop_in_maintenance(
         self, now: float, findings: Iterable[Finding], is_open: Callable[[Finding], bool]
     ) -> Iterator[Finding]:
-        """Nothing opens on links that are being worked on, and what was open costs nothing."""
+        """Drop new findings on links that are being worked on. Open ones stay, at no cost."""
         for finding in findings:
             ports = list(finding.scope) if self._ever else []
             until = float(self.until[ports].min()) if ports else -np.inf

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fabwatch.model.controls import Names, Silence
+from fabwatch.model.controls import Silence
 from fabwatch.model.finding import Finding
 from fabwatch.model.wiring import Wiring
 from fabwatch.util.arrays import Bools
+from fabwatch.util.hostnames import NodeSelector
 
 
 class Silences:
@@ -18,6 +19,7 @@ class Silences:
         self._covered: dict[int, Bools] = {}
 
     def update(self, now: float, wiring: Wiring, silences: Sequence[Silence]) -> None:
+        """Find the active silences. Their ports are cached until the wiring changes."""
         known = self._covered if wiring is self._wiring else {}
         self.active, self._wiring = [each for each in silences if each.holds_at(now)], wiring
         self.ends = {each.id: each.ends for each in silences}
@@ -31,7 +33,7 @@ class Silences:
         return self._covered[silence.id]
 
     def until(self, key: str, lead: Finding) -> float | None:
-        """A switch that fails is not silenced by one of its hosts: every link must be covered."""
+        """Return when an incident's silence ends. A silence must cover all of its links."""
         ports = list(lead.scope)
         ends = [
             each.ends
@@ -44,11 +46,11 @@ class Silences:
 
 
 def covered(wiring: Wiring, patterns: Sequence[str]) -> Bools:
-    """Both ends of every link that has an end of such a name."""
-    names = Names(patterns)
+    """Return both ends of every link that has an end whose name matches."""
+    names = NodeSelector(patterns, ignore_case=True)
     if names.has_ports:
-        named = np.fromiter(map(names.has_port, wiring.ports), np.bool_, len(wiring))
+        named = np.array([names.matches_port(x.node, x.port) for x in wiring.ports], np.bool_)
     else:
-        named = np.array([names.has(node.name) for node in wiring.nodes], np.bool_)[wiring.node_of]
+        named = np.array([names.matches(x.name) for x in wiring.nodes], np.bool_)[wiring.node_of]
     ports: Bools = (named | named[wiring.far]) & wiring.current
     return ports

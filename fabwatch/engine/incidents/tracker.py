@@ -1,4 +1,4 @@
-"""One incident per subject: it opens, escalates, clears, and reopens if the fault returns."""
+"""Keeps one incident per subject: opens, escalates and resolves it, and reopens it."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -25,10 +25,11 @@ _RECABLED = "its link was cabled elsewhere"
 class _Record:
     id: int
     key: str
+    # The latest finding of each kind and severity, and when it last showed.
     held: dict[tuple[Kind, Severity], tuple[Finding, float]] = field(default_factory=dict)
-    live: list[Finding] = field(default_factory=list)
+    live: list[Finding] = field(default_factory=list)  # The findings of this step.
     has_warned: bool = False
-    incident: Incident | None = None
+    incident: Incident | None = None  # None until the end of its first step.
 
 
 class Assigned(NamedTuple):
@@ -65,7 +66,7 @@ class IncidentTracker(Part):
     def restore_incidents(
         self, now: float, wiring: Wiring, incidents: Iterable[Incident], last: int
     ) -> None:
-        """Take over the incidents of an earlier run, the oldest first, and its last id."""
+        """Restore the incidents of an earlier run, given oldest first, and its last id."""
         self._last_id = max(self._last_id, last)
         for incident in incidents:
             subject, record = incident.lead.subject, _Record(incident.id, incident.key)
@@ -89,7 +90,7 @@ class IncidentTracker(Part):
             self._change(record, EventType.CHANGED, acknowledged=remark)
 
     def mark_repaired(self, incident: int, repair: Repair) -> None:
-        """It resolves the incident, unless the repair leaves some of its links open."""
+        """Record a repair, and resolve the incident unless some of its links are left open."""
         subject, record = self._find(incident)
         assert subject
         assert record
@@ -111,7 +112,7 @@ class IncidentTracker(Part):
                 self._change(record, event)
 
     def end_links(self, now: float, ports: Iterable[int]) -> None:
-        """These ports have new peers. Their old links are gone, and so are their incidents."""
+        """Resolve, for good, the incidents on the old links of ports that were recabled."""
         for subject in (Subject("link", port) for port in ports):
             record = self._open.pop(subject, None) or self._resolved.pop(subject, None)
             if record and record.incident:
@@ -124,7 +125,7 @@ class IncidentTracker(Part):
                         unverified=None if record.incident.cleared_at else _RECABLED,
                     )
                     self._pending_events.append(Event(EventType.RESOLVED, record.incident))
-                self._resolved[Subject("link", -record.id)] = record  # Where nothing reopens it.
+                self._resolved[Subject("link", -record.id)] = record  # No finding has this subject.
 
     def assign_findings(self, now: float, wiring: Wiring, findings: Iterable[Finding]) -> Assigned:
         """Put each finding under its incident, and return what pricing needs to know."""
@@ -196,7 +197,7 @@ class IncidentTracker(Part):
         if subject not in self._open:
             earlier = self._resolved.get(subject)
             if earlier and earlier.incident and earlier.incident.severity is not Severity.INFO:
-                # What lingers of a fault that has cleared is not news.
+                # The last traces of a resolved fault do not reopen its incident.
                 ended = earlier.incident.resolved_at or 0
                 fresh = finding.began_at > ended or (finding.harm and finding.harm.outages)
                 if finding.severity is Severity.INFO and not fresh:
@@ -278,6 +279,7 @@ class IncidentTracker(Part):
     def _advance(
         self, step: Step, silences: Silences, record: _Record, impact: Impact
     ) -> Event | None:
+        """Rebuild one incident from its findings. Return an event if it is one to alert on."""
         now, wiring, before = step.now, step.wiring, record.incident
         was = before.severity if before and before.resolved_at is None else None
         unverified = self._why_unverified(step, record)
@@ -310,7 +312,7 @@ class IncidentTracker(Part):
         if before and (record.has_warned or not warns):
             began_at, opened_at = before.began_at, before.opened_at
         record.has_warned |= warns
-        if before and was and not record.live:  # While it waits to clear, keep saying whom it hit.
+        if before and was and not record.live:  # Keep naming the jobs while it clears.
             impact = before.impact.with_totals(impact)
         record.incident = Incident(
             id=record.id,
@@ -326,7 +328,7 @@ class IncidentTracker(Part):
             findings=findings,
             details=tuple(wiring.details(x, step.readings.inventory.details) for x in lead.ports),
             cable=_cable(wiring, lead.subject),
-            # It is someone's until it gets worse.
+            # An acknowledgement lasts until the incident escalates.
             acknowledged=before.acknowledged if before and severity is was else None,
             repair=before.repair if before else None,
             silenced_until=silences.until(record.key, lead) if silences.active else None,

@@ -10,11 +10,11 @@ from fabwatch.engine.ingest.readings import Readings
 from fabwatch.util.units import iso_time
 
 _LOGGED = ("up", "enabled")  # All that a log of events gives.
-_GAUGE_MAX_AGE = 20  # Intervals, for a port that has no counters to show its pace.
+_GAUGE_MAX_AGE = 20  # Intervals, for a port that has no counters to show its period.
 
 
 class Visibility:
-    """Each `why_*` returns a clause that names the link or port, or None if nothing is amiss."""
+    """Each `why_*` returns a clause that names the link or port, or None if all is well."""
 
     def __init__(self, now: float, interval: float, readings: Readings) -> None:
         self._now, self._interval, self._readings = now, interval, readings
@@ -46,7 +46,7 @@ class Visibility:
         return not (current and self._readings.seen_since(port, self._now - forget_after))
 
     def why_unseen(self, ends: Sequence[int]) -> str | None:
-        """Any one of these ends of a link is enough to see it."""
+        """Check that at least one of these ends of a link is being read."""
         if any(map(self.is_seen, ends)):
             return None
         wiring, last = self._readings.wiring, max(map(self.last_seen, ends))
@@ -56,7 +56,7 @@ class Visibility:
         return f"{name} has not been read since {iso_time(round(last))}"
 
     def why_stale(self, port: int, since: float) -> str | None:
-        """Light and BER are often read far less often than a port's state."""
+        """Check that light and BER were read since then. They are read less often than state."""
         readings = self._readings
         measures: dict[str, list[GaugeTrack | CounterTrack | None]] = {
             "light": [readings.gauges.get(RX)],
@@ -81,7 +81,7 @@ class Visibility:
         return f"{wiring.link_name(port)} is {state}"
 
     def why_untestable(self, port: int, counts_downs: bool = False) -> str | None:
-        """`counts_downs` is for a fault that shows only in the count of link losses."""
+        """Check that a link is read and up and, with `counts_downs`, that it counts downs."""
         readings, ends = self._readings, self._readings.wiring.ends(port)
         if reason := self.why_unseen(ends) or self.why_not_up(port):
             return reason

@@ -1,4 +1,4 @@
-"""From running totals to increments. Missing, reset, saturated and zero are different things."""
+"""Turns running totals into increments, and tells missing, reset and saturated counters apart."""
 
 from enum import IntEnum
 
@@ -11,7 +11,7 @@ from fabwatch.model.batch import MISSING, Counter
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.util.arrays import Bools, Counts, Doubles, Floats, Indices, anywhere, largest, which
 
-GAP_INTERVALS = 3
+GAP_INTERVALS = 3  # A sample that comes more intervals than this after the last follows a gap.
 
 _MAX_INCREMENT = 1 << 62
 _NO_CEILING = int(MISSING)
@@ -56,8 +56,9 @@ class CounterTrack(PortArrays):
 
     def sync_state(self, codec: StateCodec) -> None:
         self.fit(codec.value("size", int, self.size))
-        for name in ("last", "at", "owner", "saturated", "total"):
-            setattr(self, name, codec.array(name, getattr(self, name)))
+        self.last, self.at = codec.array("last", self.last), codec.array("at", self.at)
+        self.owner, self.total = codec.array("owner", self.owner), codec.array("total", self.total)
+        self.saturated = codec.array("saturated", self.saturated)
         self._behind_until = codec.value("behind_until", float, self._behind_until)
         if codec.crashed:
             self._behind_until = float(self.at.max(initial=-np.inf))
@@ -119,7 +120,7 @@ class CounterTrack(PortArrays):
         return fresh
 
     def _add_sweep(self, sweep: Sweep, counter: Counter) -> bool:
-        """Take a sweep, unless some sample in it is not ordinary."""
+        """Add a sweep by the fast path. Return False, and do nothing, if a sample is unusual."""
         gained = counter.raw - self.last
         most = largest(gained)
         if most >= _MAX_INCREMENT or sweep.max_span > self._gap:
@@ -147,10 +148,10 @@ class CounterTrack(PortArrays):
         again: bool,
         sweep: Sweep | None = None,
     ) -> Bools:
-        """Nearly every sample is ordinary: all are taken as such, and the few others put right."""
+        """Add all the samples as if they were ordinary, then redo the few that are not."""
         raw = counter.raw
         span = np.subtract(time, self.at[rows]).astype(np.float32)
-        gained = raw - self.last[rows]  # A fall, or MISSING, wraps round to something vast.
+        gained = raw - self.last[rows]  # A fall, or MISSING, wraps round to a huge number.
         ordinary: Bools = (gained < _MAX_INCREMENT) & (span > 0) & (self.owner[rows] == source)
         if _can_stick(counter):
             ordinary &= raw != counter.ceiling
@@ -192,13 +193,14 @@ class CounterTrack(PortArrays):
     def _add_unusual(
         self, ports: Indices, counter: Counter, time: float | Doubles, source: int
     ) -> None:
+        """Add samples that may be first, reset, saturated or from another source."""
         stuck = counter.raw == counter.ceiling
         owner, was_stuck = self.owner[ports], self.saturated[ports]
         since = time - self.at[ports]
         if (own := since[owner == source]).size:
             self._spacing[source] = float(own.max())
         silent = since > self._gap
-        for other, spacing in self._spacing.items():  # One that visits seldom has not gone away.
+        for other, spacing in self._spacing.items():  # A slow source is not a silent one.
             if spacing > self._gap and other != source:
                 silent &= (owner != other) | (since > GAP_INTERVALS * spacing)
         better = ~stuck & (was_stuck | (source < owner))
@@ -229,7 +231,7 @@ class CounterTrack(PortArrays):
         self.last[ports], self.at[ports], self.owner[ports] = raw, at, source
 
     def _last_before_glitch(self, ports: Indices, raw: Counts, same: Bools) -> Counts:
-        """Some sources print 0 for a failed read. Coming back from that is not an increment."""
+        """Return the values to subtract, skipping a 0 that a source printed for a failed read."""
         last = self.last[ports]
         zeroed = same & (raw == 0) & (last > 1)
         if self._before_zero is None and not zeroed.any():

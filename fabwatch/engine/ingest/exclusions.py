@@ -1,4 +1,4 @@
-"""The ports that sources were told to leave out, and the links that nobody is told about."""
+"""Applies the sources' `exclude` lists: which ports are not read, and which links never alert."""
 
 from collections.abc import Callable, Sequence
 
@@ -13,7 +13,7 @@ class Exclusions:
     def __init__(self) -> None:
         self._wiring: Wiring | None = None
         self._covered: dict[Exclusion, tuple[Indices, Indices]] = {}
-        self.excluded: Bools = np.zeros(0, np.bool_)  # Their silence is expected.
+        self.excluded: Bools = np.zeros(0, np.bool_)  # Ports that are expected to be silent.
         self.ignored: Bools = self.excluded  # Both ends of the links that raise nothing.
         self.in_use = False
 
@@ -24,7 +24,7 @@ class Exclusions:
         read_by: Callable[[Indices, Sequence[str]], Bools],
         is_unread: Callable[[Indices], Bools],
     ) -> None:
-        """A port that another source reads is not excluded."""
+        """Work out `excluded` and `ignored`. A port that another source reads is in neither."""
         given = {source.name: source.exclusions for source in sources if source.exclusions}
         known, self._covered = self._covered if wiring is self._wiring else {}, {}
         self._wiring, self.in_use = wiring, bool(given)
@@ -38,7 +38,7 @@ class Exclusions:
             others = [source.name for source in sources if source.name != name]
             self.excluded[ports[~read_by(ports, others)]] = True
             named[by_name[~read_by(by_name, others)]] = True
-        # A switch port speaks for an excluded host, but a host still needs its excluded switch.
+        # An excluded host's links are ignored. An excluded switch's still matter to its hosts.
         left_out = wiring.is_host.copy()
         left_out[wiring.node_of[wiring.current & ~named]] = False
         on_host = left_out[wiring.node_of] & named
@@ -49,7 +49,7 @@ class Exclusions:
 
 
 def _covered(wiring: Wiring, exclusion: Exclusion) -> tuple[Indices, Indices]:
-    """The ports that it covers, and those of them that it covers by name."""
+    """Return the ports that an exclusion covers, and those of them that it covers by name."""
     ports = which(wiring.current)
     if exclusion.nodes is not None and not exclusion.names:
         nodes = [wiring.node_index[x] for x in exclusion.nodes if x in wiring.node_index]

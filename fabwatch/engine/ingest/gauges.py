@@ -12,7 +12,7 @@ from fabwatch.util.arrays import Bools, Doubles, Floats, anywhere, has_nan, whic
 class GaugeTrack(PortArrays):
     """One gauge of every port."""
 
-    value = column(np.float32, np.nan)  # The last one known.
+    value = column(np.float32, np.nan)  # The last known value.
     at = column(np.float64, -np.inf)
     span = column(np.float32, np.nan)  # NaN unless the latest step had a sample.
 
@@ -33,9 +33,9 @@ class GaugeTrack(PortArrays):
 
     @property
     def setting(self) -> Floats:
-        """The values, as one object for as long as none of them changes."""
+        """The values, as an array that stays the same object until one of them changes."""
         if self._compared is not self.value:
-            # As bits, so that NaN equals NaN.
+            # Compare the bits, so that NaN equals NaN.
             old, new = self._setting.view(np.uint32), self.value.view(np.uint32)
             if len(old) != len(new) or anywhere(old != new):
                 self._setting = self.value

@@ -10,7 +10,7 @@ from fabwatch.util.arrays import Indices
 
 
 class Inventory:
-    """Its mappings are by port. They are replaced, never changed in place."""
+    """Details and part numbers by port. Snapshots share these dicts, so changes make copies."""
 
     def __init__(self) -> None:
         self.details: dict[int, Details] = {}
@@ -52,7 +52,7 @@ class Inventory:
 
 
 def _merged(new: Details, known: Details) -> Details:
-    """A source that reads no serial says nothing against one that does."""
+    """Merge new details over known ones, but keep a module whose serial only `known` has."""
     if _serial(known) and not _serial(new):
         new = new._replace(module=None)
     return new.over(known)

@@ -1,4 +1,4 @@
-"""Each lane's optical power and laser bias, beside its own past."""
+"""Compares each lane's optical power and laser bias with its own baseline."""
 
 import math
 
@@ -50,7 +50,7 @@ class Level(PortArrays):
             add_where(self.seconds, gauge.span, learning)
             moved = np.divide(self.change, self.samples.astype(np.float32) + ~learning)
             add_where(self.baseline, moved, learning)
-        # More light, or less bias, is a repair, and slowly becomes the standard to keep.
+        # More light, or less bias, is a repair, and slowly becomes the new baseline.
         better = self.change < -steady_db if value == BIAS else self.change > steady_db
         if anywhere(better):
             ports = which(self.sampled & better)
@@ -58,7 +58,7 @@ class Level(PortArrays):
             self.baseline[ports] += self.change[ports] * share
 
     def _start(self, ports: Indices, level: Floats) -> None:
-        """From a median, so that one bad read cannot set the baseline."""
+        """Start the baselines from a median, so that one bad read cannot set them."""
         if ports.size:
             self.first[ports, self.samples[ports]] = level[ports]
             self.samples[ports] += 1
@@ -105,12 +105,12 @@ class OpticalLevels(Part):
             level.add(split_lane(name)[0], gauge, settled, self._rule.changed_db)
 
     def changes(self, value: str, port: int) -> list[float]:
-        """Of each lane that is known, in decibels from the baseline."""
+        """Return each known lane's change from its baseline, in decibels."""
         changes = [level.change.item(port) for level in self._of_value.get(value, ())]
         return [change for change in changes if not math.isnan(change)]
 
     def worst(self, value: str, port: int) -> float:
-        """NaN if no lane is known."""
+        """Return the lowest of a port's `changes`, or NaN if no lane is known."""
         levels = self._of_value.get(value, ())
         if len(levels) == 1:
             return levels[0].change.item(port)

@@ -29,7 +29,7 @@ class OutlierFeatures(Part):
             average = self._averages.get(name, np.zeros(0, np.float32))
             self._averages[name] = codec.array(name, average)
         if codec.loading and self._due_at is not None:
-            self._due_at -= self._rule.every  # The watch list is not kept, so it is due now.
+            self._due_at -= self._rule.every  # The watch list is not stored, so it is due now.
 
     def update(self, step: Step) -> None:
         rule = self._rule

@@ -37,8 +37,8 @@ class PortIndex(Part):
         self._by_guid: dict[tuple[int, int | None], int] = {}
         self._by_name: dict[tuple[str, str], int] = {}
         self._retired_ports = RetiredPorts()
-        self._conflicting: set[int] = set()  # Ends of the links that lost to others.
-        self._other_names: dict[tuple[str, str], int] = {}  # Those that `_ports` does not imply.
+        self._conflicting: set[int] = set()  # Ends of links that another link overruled.
+        self._other_names: dict[tuple[str, str], int] = {}  # Names that `_ports` does not imply.
         self._selections: dict[str, tuple[tuple[Port, ...], Selection]] = {}
         self._discovered: dict[str, Topology] = {}
         self._given: dict[str, Topology] = {}
@@ -68,11 +68,11 @@ class PortIndex(Part):
         self._by_name |= self._other_names
 
     def find(self, port: Port) -> int:
-        """It is added if it is new."""
+        """Return a port's index, adding the port if it is new."""
         return self._index(port)
 
     def learn_cabling(self, source: str, topology: Topology, down: Iterable[int] = ()) -> None:
-        """A source that has just started cannot see the links that are `down`, so those stay."""
+        """Replace a source's cabling. Links that are `down` stay, as a scan cannot see them."""
         if topology is not self._given.get(source):
             self._given[source] = topology
             self._discovered[source] = self._with_down_links(source, topology, set(down))
@@ -82,7 +82,7 @@ class PortIndex(Part):
             self._wiring = None
 
     def retire(self, now: float, stale: Bools) -> None:
-        """Drop what a source that is gone left behind, given the ports long unheard of."""
+        """Drop the cabling and ports of sources that are gone. `stale` ports are long unread."""
         for source in self._discovered.keys() - self._given.keys():
             links = self._discovered[source].links
             if all(stale[self._index(port)] for link in links for port in link[:2]):
@@ -112,14 +112,14 @@ class PortIndex(Part):
             self._plan, self._wiring = plan, None
 
     def learn_hosts(self, names: Iterable[str]) -> None:
-        """Whatever a job runs on is a host, even if no topology says so."""
+        """Mark the nodes that jobs run on as hosts, even if no topology says so."""
         new = set(names) - self._job_hosts
         self._job_hosts |= new
         if self._wiring and any(n.role is None and n.name in new for n in self._wiring.nodes):
             self._wiring = None
 
     def select(self, batch: Batch) -> Selection:
-        """Where a batch's rows go: a slice if they are in index order, which is much faster."""
+        """Return the indices of a batch's ports: as a slice if possible, which is much faster."""
         cached = self._selections.get(batch.source.name)
         if cached and (cached[0] is batch.ports or cached[0] == batch.ports):
             return cached[1]

@@ -22,7 +22,7 @@ _LATE = 1.5  # Of a port's usual spacing.
 
 
 class Presence(PortArrays):
-    """A miss counts only while the port's siblings answer, so a dead or booting node has none."""
+    """Counts missed samples, but only while other ports of the same node answer."""
 
     reader = column(np.uint32, 0)  # The source that last gave its counters.
     misses = column(np.uint32, 0)  # In a row.
@@ -31,12 +31,9 @@ class Presence(PortArrays):
 
     def __init__(self) -> None:
         super().__init__()
-        self._sample_counts: dict[
-            int, tuple[int, int]
-        ] = {}  # By source: samples, and gaps that ended.
-        self._recent_loss_rate: dict[
-            int, float
-        ] = {}  # Their ratio's recent peak: losses come in spells.
+        # By source: how many samples it gave, and how many gaps ended with the port coming back.
+        self._sample_counts: dict[int, tuple[int, int]] = {}
+        self._recent_loss_rate: dict[int, float] = {}  # A decaying peak, as losses come in bursts.
 
     def sync_state(self, codec: StateCodec) -> None:
         super().sync_state(codec)
@@ -60,7 +57,7 @@ class Presence(PortArrays):
         spacing: Floats,
         interval: float,
     ) -> None:
-        """`answered` has the rows with a new counter, and `spacing` is by port."""
+        """Count one batch. `answered` is by row, and `spacing` is each port's sampling period."""
         count = int(np.count_nonzero(answered))
         if not count or _POLLED.isdisjoint(batch.counters):
             return
@@ -98,6 +95,7 @@ class Presence(PortArrays):
         self.misses[ports], self.missing_for[ports] = 0, 0
 
     def _left_out(self, wiring: Wiring, absent: Bools, listed: Bools, fresh: Bools) -> Indices:
+        """Return the absent ports that a dead node or a failed tool does not explain."""
         # Cables, PCIe links and NVLinks come from different tools, each of which can fail alone.
         nvlink = wiring.inside_host & wiring.has_tier[Tier.SCALE_UP]
         family = 3 * wiring.node_of + wiring.inside_host + nvlink

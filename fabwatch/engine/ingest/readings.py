@@ -22,7 +22,7 @@ from fabwatch.util.identity import IdentityWatcher
 LOAD_SMOOTHING = 30.0  # Seconds: longer than a training step, whose traffic comes in bursts.
 
 _STATE = ONLY_WHILE_UP | {"up", "active", "sm_lid", "enabled"}
-_STATE_MAX_AGE = 20  # Intervals. A fabric's ports are asked once in six.
+_STATE_MAX_AGE = 20  # Intervals. An InfiniBand fabric's states are read every sixth interval.
 
 
 class ErrorSample(NamedTuple):
@@ -36,7 +36,7 @@ class ErrorSample(NamedTuple):
 
 class Readings(Samples):
     smooth_load = column(np.float32, np.nan)  # Replaced, never changed in place.
-    _raw_ber = column(np.float32, np.nan)  # The latest, whether printed or derived.
+    _raw_ber = column(np.float32, np.nan)  # The latest, whether reported or derived from counters.
     inactive_since = column(np.float64, np.nan)  # Since when the port has been in Init or Armed.
 
     def __init__(self, rules: Rules, interval: float) -> None:
@@ -77,7 +77,7 @@ class Readings(Samples):
         return self._limits[measure]
 
     def current_gauges(self, now: float) -> dict[str, Floats]:
-        """For readers, who must not take a silent port's last state for its present one."""
+        """Return the gauges for a snapshot. The state of a port that went silent is NaN."""
         gauges = {name: self.latest(name) for name in (*self.gauges, "raw_ber")}
         for name in _STATE & self.gauges.keys():
             at, oldest = self.gauges[name].at, now - _STATE_MAX_AGE * self._interval
@@ -172,7 +172,7 @@ class Readings(Samples):
 
     @cached_property
     def raw_ber(self) -> dict[int | None, ErrorSample]:
-        """By lane, and under None for the whole port."""
+        """This step's raw BER samples, by lane. The whole port's are under None."""
         samples = {}
         for lane in _ber_lanes((*self.counters, *self.gauges)):
             suffix = "" if lane is None else f"_lane{lane}"

@@ -11,9 +11,9 @@ _RETENTION = 7 * DAY  # A host that is back from repair within this still has it
 
 class RetiredPorts:
     def __init__(self) -> None:
-        self.retired: dict[int, float] = {}  # Since when.
+        self.retired: dict[int, float] = {}  # When each port left.
         # Readers that subtract one snapshot from another must see an index empty before it is
-        # given away, so it waits here for one round.
+        # given away, so it waits here until the next release.
         self._emptied: list[int] = []
         self._free: list[int] = []
 
@@ -30,7 +30,7 @@ class RetiredPorts:
         return {*self._emptied, *self._free}
 
     def update(self, now: float, gone: Iterable[int]) -> bool:
-        """Given all that are gone now, say whether any is news."""
+        """Record all the ports that are gone now. Return whether any of them is new."""
         before = self.retired
         self.retired = {port: min(before.get(port, now), now) for port in set(gone) - self.vacant}
         return bool(self.retired.keys() - before.keys())
@@ -42,7 +42,7 @@ class RetiredPorts:
         return bool(back)
 
     def release_indices(self, now: float, needed: Collection[int]) -> list[int]:
-        """Begin a round, and return the indices that it empties."""
+        """Free the indices that the last call emptied. Return those that are emptied now."""
         self._free = sorted(self.vacant, reverse=True)
         overdue = (port for port, since in self.retired.items() if now - since >= _RETENTION)
         self._emptied = [port for port in overdue if port not in needed]

@@ -30,9 +30,9 @@ _SOURCES_PER_RANK = 1 << 20
 
 class Samples(PortArrays):
     heard = column(np.float64, -np.inf)  # When any counter of the port was last read.
-    heard_every = column(np.float32, np.inf)
-    reset_after = column(np.float64, -np.inf)  # Its counters last started again between...
-    reset_by = column(np.float64, -np.inf)  # ...these two times.
+    heard_every = column(np.float32, np.inf)  # Seconds between its last two reads.
+    reset_after = column(np.float64, -np.inf)  # Its counters were last reset after this time...
+    reset_by = column(np.float64, -np.inf)  # ...and by this one.
 
     wiring: Wiring
 
@@ -87,7 +87,7 @@ class Samples(PortArrays):
         return unread
 
     def read_by(self, ports: Indices, collectors: Sequence[str]) -> Bools:
-        """Whether one of these gave the ports' last counters. `mqtt` gives `mqtt/sysfs/2`."""
+        """Whether one of the collectors last read each port. `mqtt` covers `mqtt/sysfs/2`."""
         starts = tuple(f"{name}/" for name in collectors)
         theirs = [x for source, x in self._sources.items() if f"{source.name}/".startswith(starts)]
         return np.isin(self.presence.reader[ports], theirs)
@@ -142,7 +142,7 @@ class Samples(PortArrays):
         return track.value if track else self._unknown
 
     def setting(self, name: str) -> Floats:
-        """The same, of one that seldom changes. It is one object until it does."""
+        """A gauge's last known values, as the same object until one of them changes."""
         track = self.gauges.get(name)
         return track.setting if track else self._unknown
 
@@ -157,7 +157,7 @@ class Samples(PortArrays):
         return unseen
 
     def all_watched(self, now: float) -> bool:
-        """True only if `is_watched` holds for every port, and much quicker."""
+        """A quick check that `is_watched` holds for every port. It may give a false no."""
         downs = self.counters.get("link_downs")
         on_time = now - smallest(self.heard) <= GAP_INTERVALS * self._interval
         return on_time and not (anywhere(self.ignored) or (downs and anywhere(downs.saturated)))
@@ -172,7 +172,7 @@ class Samples(PortArrays):
         return watched & ~self.ignored[ports]
 
     def silent_ports(self, now: float) -> Indices:
-        """Those whose counters were being read, and are overdue."""
+        """Return the ports whose counters were being read, and are now overdue."""
         late = np.flatnonzero(self.heard < now - GAP_INTERVALS * self._interval)
         late = late[self.heard[late] > -np.inf]
         return late[~self._is_on_time(late, now)]
@@ -194,10 +194,11 @@ class Samples(PortArrays):
 
     @cached_property
     def down(self) -> Indices:
-        """The ports that last said so."""
+        """The ports whose last known state is down."""
         return which(~self.not_down)
 
     def _invalidate(self, *names: str) -> None:
+        """Clear these cached properties."""
         for name in names:
             vars(self).pop(name, None)
 

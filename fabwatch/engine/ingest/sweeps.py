@@ -1,4 +1,10 @@
-"""The usual batch of a small fabric: every port, and nothing out of the ordinary."""
+"""A fast path for small fabrics, where a step's time goes on the number of NumPy calls.
+
+A sweep is a batch that has every port of the fabric, in index order. All its counters and gauges
+were read at the same times, so the time since the last sample is worked out once, here. A counter
+or gauge whose last samples all came from the previous sweep can then skip its per-port checks.
+Any other batch takes the general path, which gives the same results.
+"""
 
 from typing import NamedTuple
 
@@ -11,17 +17,12 @@ BLOCK = 32768  # Rows whose working arrays fit in a core's cache.
 
 
 class Sweep(NamedTuple):
-    """Its columns share their timing, so that is worked out once.
-
-    A column that the sweep numbered `previous` filled has nothing to check but its values.
-    """
-
     number: int
-    previous: int
-    at: Doubles
-    span: Floats
+    previous: int  # The number of the source's sweep just before this one, or -1.
+    at: Doubles  # When each port was read.
+    span: Floats  # Seconds since the previous sweep, by port.
     max_span: float
-    all_ports: Bools
+    all_ports: Bools  # All true. It is kept to save an allocation.
 
 
 class Sweeps:
@@ -32,6 +33,7 @@ class Sweeps:
     def match(
         self, source: str, rows: Selection, time: float | Doubles, ports: int
     ) -> Sweep | None:
+        """Return the batch's timing if it is a sweep of all the `ports`, or else None."""
         before = self._latest.pop(source, None)
         if not (isinstance(rows, slice) and 0 < rows.stop - rows.start == ports <= BLOCK):
             return None

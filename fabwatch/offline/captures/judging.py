@@ -1,4 +1,4 @@
-"""The daemon's detectors wait for more samples. With snapshots, no more are coming."""
+"""Judges captured tool output from one sample, where the daemon would wait for more."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -30,10 +30,10 @@ from fabwatch.util.units import list_some, rounded
 
 
 class SparseEngine(OfflineEngine):
-    """It also judges at first sight the links that snapshots show. A trace's are left alone."""
+    """An engine that judges captured links at once. Links in a trace are judged as usual."""
 
     def __init__(self, rules: Rules, series: Series | Replay, fabric: str) -> None:
-        """A `Replay` is a trace of one sweep, and so a snapshot."""
+        """Pass a `Replay` only for a trace of one sweep, which counts as a capture."""
         self._is_one_sweep = isinstance(series, Replay)
         self._at_once = _SingleSampleDetector(rules, series if isinstance(series, Series) else None)
         no_debounce = _changed(rules, flap={"settle": 0})
@@ -95,7 +95,7 @@ class _SingleSampleDetector(Detector):
                 yield finding
 
     def _down_links(self, step: Step) -> Iterator[Finding]:
-        """How long they had been down is unknown."""
+        """Yield the links that are down, without a duration, which is unknown."""
         of_nodes = {link for x in step.down_log.restarts.outages.values() for link in x.downs}
         for finding in self._down.update(step):
             if finding.subject.name not in of_nodes:

@@ -1,4 +1,4 @@
-"""One link's record of losses, with each witness's reports merged."""
+"""One link's history of downs. Several observations of the same down become one event."""
 
 import math
 from dataclasses import dataclass, field
@@ -55,15 +55,16 @@ class LinkDownEvent:
 @dataclass(slots=True)
 class LinkDownHistory:
     losses: list[LinkDownEvent] = field(default_factory=list)
-    dropped: int = 0  # Unexplained downs among the losses that no longer fit.
+    dropped: int = 0  # Unexplained downs among the events that no longer fit.
 
     def merge(
         self, link: int, observation: DownObservation, now: float, slack: float
     ) -> list[LinkDownEvent]:
-        """Record a sighting, and return the losses that it is about.
+        """Record an observation, and return the events that it is about.
 
-        Both ends count a down, and a poll may catch it too, each at its own moment. Only what
-        a witness reports beyond the losses that it has not yet reported is new.
+        Both ends count a down, and a poll may catch it too, each at its own moment. So the
+        observed downs first go to overlapping events that this port and signal have not yet
+        reported. Only those left over make a new event.
         """
         signal, left = f"{observation.port} {observation.signal}", observation.times
         about = []

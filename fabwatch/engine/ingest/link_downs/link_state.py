@@ -1,4 +1,4 @@
-"""Which links are down now, and each port's own testimony that its link went down."""
+"""Which links are down now, and the downs that each port's state and counters show."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from fabwatch.util.identity import IdentityWatcher
 
 
 class DownObservation(NamedTuple):
-    """One witness says that a link went down `times` times in (`after`, `by`]."""
+    """One counter or state shows that a link went down `times` times in (`after`, `by`]."""
 
     port: int
     signal: str
@@ -40,7 +40,7 @@ class LinkState(PortArrays):
         self._forget_after = forget_after
         self._shutdowns = IdentityWatcher()
         self.down: dict[int, Downtime] = {}  # Links that should carry data and cannot.
-        self.inactive: dict[int, Downtime] = {}  # Those of them that are trained, and since when.
+        self.inactive: dict[int, Downtime] = {}  # Down links that are trained but not Active.
 
     def sync_state(self, codec: StateCodec) -> None:
         super().sync_state(codec)
@@ -84,11 +84,11 @@ class LinkState(PortArrays):
         copy_where(self.up_at, up.at, (up.value > 0) & ~is_down)
 
     def _downs_among(self, readings: Readings) -> Floats:
-        """Transitions alternate, so which of them are downs depends on where they start."""
+        """Count the downs among transitions, which alternate between down and up."""
         track = readings.counters["link_transitions"]
         downs: Floats = np.floor((track.delta + ~self.between_transitions) / 2)
         self.between_transitions ^= track.delta % 2 == 1
-        # State and counters are read at different moments: trust the state once both are calm.
+        # State and counters are read at different moments: trust the state once both are steady.
         calm = (track.delta == 0) & (self.changed_at < track.at - track.span)
         calm &= ~np.isnan(readings.latest("up"))
         self.between_transitions[calm] = ~np.isnan(self.down_since[calm])

@@ -1,4 +1,4 @@
-"""Every loss of link, once, with a verdict on whether anything innocent explains it."""
+"""Records each link down once, and whether a reboot, a shutdown or planned work explains it."""
 
 import numpy as np
 
@@ -23,7 +23,7 @@ class LinkDownLog(PortArrays):
         super().__init__()
         self._rules = rules
         self._together = max(rules.node_down.together, 2.5 * interval)
-        self._recent: dict[LinkDownEvent, None] = {}  # Those whose verdict or end may still change.
+        self._recent: dict[LinkDownEvent, None] = {}  # Events whose verdict or end may change.
         self._pruned_at = -np.inf
         self.state = LinkState(rules.incident.forget_after)
         self.restarts = Restarts(rules.node_down, self._together)
@@ -87,7 +87,7 @@ class LinkDownLog(PortArrays):
     def _record_down(self, now: float, link: int) -> None:
         history = self.histories.setdefault(link, LinkDownHistory())
         if history.losses and history.losses[-1] in self._recent:
-            history.losses[-1].ended = None  # A counter told of it before the state did.
+            history.losses[-1].ended = None  # A counter showed it before the state did.
         else:
             since = self.state.down[link].since
             history.add(LinkDownEvent(link, since, since, 0, now))
@@ -117,7 +117,7 @@ class LinkDownLog(PortArrays):
             event.verdict = DownVerdict.UNEXPLAINED
 
     def _follows_restart(self, event: LinkDownEvent, readings: Readings) -> bool:
-        """One end's counters started again. If both did, someone cleared them."""
+        """Whether one end has just rebooted. A reset at both ends means counters were cleared."""
         rule, wiring = self._rules.node_down, readings.wiring
         ends = wiring.ends(event.link)
         for end in ends:

@@ -1,4 +1,4 @@
-"""Recognises a node that went away from its links going together."""
+"""Recognises a node's outage by its links going down together."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -44,7 +44,7 @@ class Restarts(Part):
     def update(
         self, now: float, readings: Readings, state: LinkState, recent: Iterable[LinkDownEvent]
     ) -> None:
-        """Explain the losses that belong to a node's outage or to its boot."""
+        """Explain the link downs that belong to a node's outage or to its boot."""
         lost: dict[int, list[LinkDownEvent]] = {}
         for event in recent:
             # A link that was trained when first seen says nothing against its node.
@@ -109,7 +109,7 @@ class Restarts(Part):
             outage.downs[event.link] += event.times
 
     def _suppress_boot_downs(self, node: str, losses: list[LinkDownEvent]) -> None:
-        """Drivers bring adapters up one by one, so a boot's later downs can come alone."""
+        """Explain a boot's later downs, which come singly as drivers start each adapter."""
         outage = self.outages.get(node)
         for event in losses:
             if outage and event.verdict is DownVerdict.PENDING and event.link in outage.downs:
@@ -144,7 +144,7 @@ class _Suspect:
         losses = [event for link in self.lost for event in lost[link]]
         heard, far_heard = readings.heard[ports], readings.heard[wiring.far[ports]]
         latest = max(far_heard.max(), *(event.by for event in losses))
-        silent = -np.inf < heard.max() < latest  # Not a switch that only its neighbours tell of.
+        silent = -np.inf < heard.max() < latest  # False if the node is never read itself.
         # In-band, nothing reports a dead leaf's host links down: both their ends just fall silent.
         dark = links[(far_heard < latest) & (far_heard > -np.inf)].tolist() if silent else []
         self.dark = set() if self._is_host else (set(dark) & self.live) - self.lost - self._trunks
@@ -153,7 +153,7 @@ class _Suspect:
         self.interrupted = bool(silent or reset)
 
     def order(self) -> tuple[int, float]:
-        """A switch that lost its trunks comes before its hosts; one that has none, after them."""
+        """Sort key: switches with trunks or a restart, then hosts, then the other switches."""
         place = 1 if self._is_host else 0 if self._trunks or self.interrupted else 2
         return place, -(len(self.lost) + len(self.dark)) / len(self.live) - self.interrupted
 
