@@ -1,10 +1,7 @@
 """Operators' commands to a running daemon: acknowledgements, repairs, silences and maintenance."""
 
-import re
-from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
-from fnmatch import translate
 from typing import Annotated, Literal, NamedTuple, NotRequired
 
 from typing_extensions import TypedDict
@@ -145,19 +142,3 @@ class Silence:
             "not_checked": list(self.report.unchecked) if self.report else None,
             "verdict": self.report.verdict if self.report else None,
         }
-
-
-class Names:
-    """Shell patterns for nodes, or for ports as NODE:PORT. Case does not matter."""
-
-    def __init__(self, patterns: Iterable[str]) -> None:
-        self._exact = {pattern.lower() for pattern in patterns}
-        wild = [translate(x) for x in self._exact if "*" in x or "?" in x or "[" in x]
-        self._wild = re.compile("|".join(wild) or "(?!)")
-        self.has_ports = any(":" in pattern for pattern in self._exact)
-
-    def has(self, name: str) -> bool:
-        return name.lower() in self._exact or bool(self._wild.match(name.lower()))
-
-    def has_port(self, port: Port) -> bool:
-        return self.has(port.node) or (self.has_ports and self.has(str(port)))

@@ -91,5 +91,5 @@ def test_a_finding_of_format_1_gets_a_new_caution_in_place_of_its_old_one():
     old = in_format_1(action=f"Drain h1 first; job 7 would abort. {RESEAT}", bare_action=RESEAT)
     rig = slow_rig()
     rig.set_link(LINK, lanes=4, speed_gbps=400)
-    rig.step().engine._tracker.revise(lambda _: [replace(old, members=())])
+    rig.step().engine._track._tracker.revise(lambda _: [replace(old, members=())])
     assert rig.step().incident.lead.action == f"{ABORTS} {RESEAT}"
