@@ -1,12 +1,15 @@
 """The event log keeps everything once, in order, whatever happens to the daemon."""
 
 import math
+import random
 import sqlite3
+from collections import Counter
 from contextlib import closing
 from dataclasses import replace
 
 import pytest
 
+from fabwatch.engine.engine import Engine
 from fabwatch.model.controls import Command, Remark, Silence
 from fabwatch.model.event_log import EntryType, LogEntry
 from fabwatch.model.state_codec import StateCodec
@@ -15,6 +18,7 @@ from fabwatch.store.database import Database
 from fabwatch.store.event_log import EventLog
 from fabwatch.store.records import KEPT_FOR
 from fabwatch.util.units import DAY, HOUR
+from tests.support.host_clock import Host
 from tests.support.monitoring import Driven, monitoring
 from tests.support.rig import HALF, START, Rig, port
 
@@ -198,6 +202,49 @@ async def test_after_a_restore_only_what_the_log_lacks_is_added(tmp_path, logged
         assert log.between(0, math.inf, (), ()) == logged + new
 
 
+@pytest.mark.parametrize("seed", range(3))
+async def test_no_crash_rollback_reload_or_full_disk_doubles_or_loses_an_entry(
+    tmp_path, monkeypatch, seed
+):
+    draw, rig, step, failures = random.Random(seed), Rig(), Engine.step, []
+
+    def sometimes_failing(*arguments):
+        result = step(*arguments)
+        if failures:
+            raise failures.pop()
+        return result
+
+    monkeypatch.setattr(Engine, "step", sometimes_failing)
+    monitor = await flapping(rig, tmp_path)
+    links = [f"l{leaf}:{leaf + 1}" for leaf in (1, 2, 3)] + ["l1:51", "l2:52", "l3:1"]
+    for link in links:
+        monitor.checkpoint.is_due = lambda changed: draw.random() < 0.2
+        if draw.random() < 0.4:
+            fail_writes(monitor)
+        rig.set_link(link, **HALF)
+        await monitor.steps(4)
+        if draw.random() < 0.3:
+            await monitor.command(Command("ack", 1, Remark(rig.now, link)))
+        fault = draw.choice(["crash", "crash", "rollback", "reload"])
+        if fault == "crash":
+            monitor.crash()
+            monitor = Driven(rig, tmp_path)
+        elif fault == "rollback":
+            failures.append(ZeroDivisionError())
+        else:
+            await monitor.reconfigure(monitor.config, monitor._stepper.sources)
+        await monitor.steps(4)
+        vars(monitor._database).pop("_write", None)
+    await monitor.steps()
+    changes = Counter(frozenset(map(str, x.ports)) for x in whole_log(monitor, "speed_changed"))
+    assert changes == {frozenset(rig.ends(link)): 1 for link in links}
+    stored = [each["id"] for each in monitor.records.incidents_between(0, math.inf)]
+    assert sorted(each.incident for each in whole_log(monitor, "opened")) == stored
+    notes = [each.by for each in whole_log(monitor, "acknowledged")]
+    assert len(notes) == len(set(notes))
+    await monitor.close()
+
+
 async def test_an_incident_that_cleared_just_before_a_crash_clears_once(tmp_path):
     rig = Rig()
     async with monitoring(rig, tmp_path) as monitor:
@@ -214,3 +261,21 @@ async def test_an_incident_that_cleared_just_before_a_crash_clears_once(tmp_path
         await monitor.steps(2)
         types = [each.type for each in monitor.records.timeline(1) if each.incident]
     assert types == ["opened", "cleared"]
+
+
+@pytest.mark.parametrize("jump", [730 * DAY, -730 * DAY])
+async def test_a_clock_jump_doubles_and_loses_no_entry(tmp_path, jump):
+    host = Host(tmp_path)
+    async with host.running():
+        await host.gather_a_past()
+        past = whole_log(host.monitor)
+        host.error = jump
+        await host.run(90)
+        host.adapters.train(3, 2)
+        await host.run(60)
+        host.error = 0
+        await host.run(180)
+        later = whole_log(host.monitor)[len(past) :]
+        assert whole_log(host.monitor)[: len(past)] == past
+    changes = [each.ports[0].port for each in later if each.type == "speed_changed"]
+    assert changes == ["mlx5_3"]
