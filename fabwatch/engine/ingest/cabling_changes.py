@@ -32,7 +32,7 @@ class CablingChanges(PortArrays):
         self._forget_after = forget_after
         self._sources: dict[str, float] = {}  # When each first reported cabling.
         self._missing: dict[int, float] = {}  # By link: since when no source has reported it.
-        self._check_at = -np.inf
+        self._check_at: dict[str, float] = {}  # By source: when to look for removed links again.
 
     def sync_state(self, codec: StateCodec) -> None:
         super().sync_state(codec)
@@ -46,9 +46,11 @@ class CablingChanges(PortArrays):
     def update(self, step: Step, old: Wiring) -> Iterator[LogEntry]:
         if step.wiring is not old or self.size < len(old):
             yield from self._compare(step, old)
-        if self._missing and step.now >= self._check_at:
-            self._check_at = step.now + HOUR
-            yield from self._removed(step)
+        # Only a source that answers can remove a link: a silent one's last scan may be partial.
+        for name in (batch.source.name for batch, _ in step.batches) if self._missing else ():
+            if name in self._sources and step.now >= self._check_at.get(name, step.now):
+                self._check_at[name] = step.now + HOUR
+                yield from self._removed(step, list(self._sources).index(name))
 
     def _compare(self, step: Step, old: Wiring) -> Iterator[LogEntry]:
         now, wiring = step.now, step.wiring
@@ -59,14 +61,15 @@ class CablingChanges(PortArrays):
         for source, (name, since) in enumerate(self._sources.items()):
             if (links := wiring.discovered.get(name)) is None:
                 continue
-            changed = links[self.peer[links] != wiring.peer[links]]
-            is_free = (self.peer[changed] == NO_PEER) & (self.peer[wiring.far[changed]] == NO_PEER)
-            yield from self._recabled(step, changed[~is_free], source)
-            found = changed[is_free]
-            for link in found[self._is_new(step, old, found, since)].tolist():
-                after = _ends(wiring, link)
-                yield _entry(now, EntryType.LINK_ADDED, f"{_name(after)} was added.", [], [after])
-            self._connect(wiring, found, source)
+            if (changed := links[self.peer[links] != wiring.peer[links]]).size:
+                ends = np.array([changed, wiring.far[changed]])
+                is_free = (self.peer[ends] == NO_PEER).all(axis=0)
+                yield from self._recabled(step, changed[~is_free], source)
+                found = changed[is_free]
+                self._connect(wiring, found, source)
+                for link in found[self._is_new(step, old, found, since)].tolist():
+                    new = _ends(wiring, link)
+                    yield _entry(now, EntryType.LINK_ADDED, f"{_name(new)} was added.", [], [new])
             reported[links] = self.peer[links] == wiring.peer[links]
         # The links of a source that was taken out of the config are forgotten, not removed.
         dropped = [at for at, name in enumerate(self._sources) if name not in wiring.discovered]
@@ -106,20 +109,17 @@ class CablingChanges(PortArrays):
             text = f"{_name(after)} was cabled in place of {' and '.join(map(_name, before))}."
             yield _entry(step.now, EntryType.LINK_RECABLED, text, before, [after])
 
-    def _removed(self, step: Step) -> Iterator[LogEntry]:
+    def _removed(self, step: Step, source: int) -> Iterator[LogEntry]:
         """Log the links that have long been missing, and whose ports are gone or shut down.
 
         A port that still reads as down may have lost its cable, or may only have a fault.
         """
         wiring, state, oldest = step.wiring, step.down_log.state, step.now - self._forget_after
-        names, answered = list(self._sources), {batch.source.name for batch, _ in step.batches}
-        for link in [link for link, since in self._missing.items() if since <= oldest]:
+        overdue = np.array([x for x, since in self._missing.items() if since <= oldest], np.intp)
+        for link in overdue[self.source[overdue] == source].tolist():
             ends = [link, self.peer.item(link)]
             is_shut_down = state.disabled_until[ends].max() == np.inf
             if not is_shut_down and any(step.readings.seen_since(end, oldest) for end in ends):
-                continue
-            if names[self.source[link]] not in answered:  # Its last scan may have been partial.
-                self._check_at = step.now
                 continue
             self._disconnect(np.array(ends, np.intp))
             before = tuple(wiring.ports[x] for x in sorted(ends, key=lambda x: ~wiring.on_host[x]))
