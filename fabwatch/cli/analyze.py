@@ -102,12 +102,12 @@ def analyze(
     with ExitStack() as stack:
         if prometheus:
             from fabwatch.config.schema import load_config
-            from fabwatch.offline.history import Server
+            from fabwatch.offline.history import PrometheusServer
             from fabwatch.offline.look_back import LookBack
 
             times = _times(start, end, step)
             server = stack.enter_context(
-                closing(Server(prometheus, select or "", token_file, ca_file))
+                closing(PrometheusServer(prometheus, select or "", token_file, ca_file))
             )
             with working("Asking Prometheus"):
                 past = LookBack(server, load_config(config), *times)

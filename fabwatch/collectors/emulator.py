@@ -7,7 +7,7 @@ from pydantic import Field
 from fabwatch.collectors.base import Collector, CollectorContext, CollectorSettings
 from fabwatch.emulator.emulator import Emulator
 from fabwatch.emulator.scenario import load_scenario
-from fabwatch.model.batch import Batch, Source
+from fabwatch.model.batch import Batch, SourceInfo
 from fabwatch.model.job import Schedule
 from fabwatch.model.settings import ConfigPath
 from fabwatch.util.threads import DaemonThreadExecutor
@@ -29,7 +29,7 @@ class EmulatorCollector(Collector):
     note = "emulated, not a real fabric"
 
     def __init__(self, emulator: Emulator, context: CollectorContext) -> None:
-        self.source = Source(emulator.source.name)
+        self.source = SourceInfo(emulator.source.name)
         self.emulator, self._clock = emulator, context.clock
         self.plan, self.schedule = emulator.fabric.topology, Schedule(emulator.jobs)
         self._reader = DaemonThreadExecutor()

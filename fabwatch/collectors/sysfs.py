@@ -8,7 +8,7 @@ from typing import Literal
 
 from fabwatch.collectors.base import Collector, CollectorContext, CollectorSettings, read_files
 from fabwatch.formats.infiniband.sysfs import COUNTER_FILES, STATE_FILES, parse_guid, parse_port
-from fabwatch.model.batch import Batch, Row, Source
+from fabwatch.model.batch import Batch, Row, SourceInfo
 from fabwatch.model.settings import ConfigPath
 from fabwatch.model.source_health import Exclusion
 from fabwatch.model.topology import Node, Port, Role, Topology, adapter_port_name
@@ -32,7 +32,7 @@ class SysfsSettings(CollectorSettings):
 
 class SysfsCollector(Collector):
     def __init__(self, name: str, settings: SysfsSettings, context: CollectorContext) -> None:
-        self.source = Source(name, _RANK)
+        self.source = SourceInfo(name, _RANK)
         self._settings, self._clock = settings, context.clock
         self._host = settings.host or this_host()
         self._topology = Topology((Node(self._host, Role.HOST),), ())

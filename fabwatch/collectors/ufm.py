@@ -14,7 +14,7 @@ from fabwatch.collectors.clocks import SourceClock, wrong_clock
 from fabwatch.collectors.http import HttpClient, HttpUrl
 from fabwatch.collectors.infiniband.fabric import NamingSettings
 from fabwatch.collectors.periodic import Periodic
-from fabwatch.model.batch import MISSING, Batch, Source
+from fabwatch.model.batch import MISSING, Batch, SourceInfo
 from fabwatch.model.secret_settings import SecretFile, SecretVariable
 from fabwatch.model.settings import ConfigPath, Period
 from fabwatch.model.source_health import SourceHealth
@@ -25,7 +25,7 @@ from fabwatch.util.units import HOUR, MINUTE, duration_text, plural
 
 if TYPE_CHECKING:
     from fabwatch.formats.infiniband.ufm import Telemetry
-    from fabwatch.formats.infiniband.ufm_fabric import Fabric
+    from fabwatch.formats.infiniband.ufm_fabric import UfmFabric
 
 _RANK = 3  # Its samples can be minutes old.
 _SERVER = "UFM Telemetry"
@@ -49,7 +49,7 @@ class UfmSettings(NamingSettings):
 
 class UfmCollector(Collector):
     def __init__(self, name: str, settings: UfmSettings, context: CollectorContext) -> None:
-        self.source = Source(name, _RANK)
+        self.source = SourceInfo(name, _RANK)
         self._settings, self._clock = settings, context.clock
         url = URL(settings.url)
         self._url = str(url.with_path(_DEFAULT_PATH)) if url.path_qs in ("", "/") else settings.url
@@ -57,7 +57,7 @@ class UfmCollector(Collector):
             _SERVER, settings.timeout, max_bytes=_MAX_BYTES, ca_file=settings.ca_file
         )
         self._namer, self._thread = settings.namer(context), DaemonThreadExecutor()
-        self._fabric: Fabric | None = None
+        self._fabric: UfmFabric | None = None
         self._ports: tuple[Port, ...] = ()
         self._timer = Periodic(context.clock, settings.every)
         self._own_clock = SourceClock()
@@ -111,9 +111,9 @@ class UfmCollector(Collector):
         return telemetry
 
     def _batch(self, telemetry: "Telemetry") -> Batch:
-        from fabwatch.formats.infiniband.ufm_fabric import Fabric
+        from fabwatch.formats.infiniband.ufm_fabric import UfmFabric
 
-        self._fabric = self._fabric or Fabric(self._namer)
+        self._fabric = self._fabric or UfmFabric(self._namer)
         return self._fabric.batch(self.source, telemetry)
 
     def _check_age(self, newest: float) -> None:

@@ -13,7 +13,7 @@ from importlib.metadata import version
 
 from fabwatch.config.schema import Config
 from fabwatch.daemon import systemd
-from fabwatch.daemon.clock import HOLD, Clock, SteadyClock
+from fabwatch.daemon.clock import FOLLOW_JUMP_AFTER, Clock, SteadyClock
 from fabwatch.daemon.monitor import Monitor
 from fabwatch.daemon.sources import Sources
 from fabwatch.ml.outliers import WatchList
@@ -98,7 +98,9 @@ class Daemon:
         if not isinstance(clock, SteadyClock) or (lasted := clock.check()) is None:
             return
         # A jump that undoes a gap is followed at once, as when the clock was wrong at the start.
-        if lasted < HOLD and not self.monitor.checkpoint.undoes_fresh_gap(clock.wall()):
+        if lasted < FOLLOW_JUMP_AFTER and not self.monitor.checkpoint.undoes_fresh_gap(
+            clock.wall()
+        ):
             return
 
         def jump() -> Sources:

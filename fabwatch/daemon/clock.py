@@ -11,7 +11,7 @@ from fabwatch.model.incident import Incident
 from fabwatch.store.checkpoint import CLOCK_SLACK, ClockChange
 from fabwatch.util.units import MINUTE, duration_text, iso_time
 
-HOLD = MINUTE  # A jump is followed only once it has lasted this long.
+FOLLOW_JUMP_AFTER = MINUTE  # A jump is followed only once it has lasted this long.
 _TOLERANCE = 2.0  # Seconds. A leap second does not count as a jump.
 _SLEW = 0.05  # The clock runs this much slow to lose a lead: one minute in twenty minutes.
 
@@ -80,7 +80,7 @@ class SteadyClock:
                 "forward" if host.target > self._offset.target else "back",
                 iso_time(round(host.since + host.target)),
             )
-        if host.since - jump.since >= HOLD and -_TOLERANCE <= lead <= CLOCK_SLACK:
+        if host.since - jump.since >= FOLLOW_JUMP_AFTER and -_TOLERANCE <= lead <= CLOCK_SLACK:
             log.warning("the host's clock has stayed there: running slow until they agree")
             self._slew_to(host)
             return None

@@ -274,8 +274,8 @@ class Monitor:
             log.info("state is being written again")
         self._had_storage_error = bool(error)
         silences = tuple(self._silences.values())
-        failures = {**inputs.failures, **self.failures.take()}
-        return replace(inputs, silences=silences, trouble=error, failures=failures)
+        failures = {**inputs.failures, **self.failures.pop_recent()}
+        return replace(inputs, silences=silences, storage_error=error, failures=failures)
 
     def _attach_report(self, report: WindowReport) -> Silence | None:
         """Store a report on its window and return that, unless it got one before a crash."""

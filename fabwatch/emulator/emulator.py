@@ -11,7 +11,7 @@ from fabwatch.emulator.placing import Placer
 from fabwatch.emulator.scenario import Scenario
 from fabwatch.emulator.shapes import build_fabric
 from fabwatch.emulator.workload import EmulatedWorkload
-from fabwatch.model.batch import MISSING, Batch, Counter, Source
+from fabwatch.model.batch import MISSING, Batch, Counter, SourceInfo
 from fabwatch.model.catalogue import FEC_BINS
 from fabwatch.model.topology import Port, Topology
 from fabwatch.util.arrays import Doubles, Floats
@@ -26,7 +26,7 @@ _RAMPS = ("ber_drift", "optics")
 
 class Emulator:
     def __init__(self, scenario: Scenario, seed: int, start: float, name: str = "emulator") -> None:
-        self.source, self.scenario, self._start = Source(name), scenario, start
+        self.source, self.scenario, self._start = SourceInfo(name), scenario, start
         self.fabric = build_fabric(scenario.fabric)
         ports = len(self.fabric.wiring)
         placing, physics, self._random = np.random.default_rng(seed).spawn(3)

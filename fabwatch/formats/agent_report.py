@@ -116,7 +116,7 @@ class CounterSpec(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class Layout:
+class BatchLayout:
     """Everything in a batch except its numbers. A layout rarely changes, so it is cached."""
 
     digest: bytes
@@ -130,10 +130,10 @@ class Layout:
     topology: Topology | None
 
 
-class Reading(NamedTuple):
+class DecodedBatch(NamedTuple):
     """A decoded batch. Its arrays are indexed by column and then by port."""
 
-    layout: Layout
+    layout: BatchLayout
     time: Doubles
     downs: Counts  # The link downs that the `up` gauge has shown since the agent started.
     counters: Counts
@@ -170,7 +170,7 @@ def encode(head: Head, parts: Sequence[bytes] = ()) -> bytes:
     return _MAGIC + bytes([VERSION]) + zlib.compress(body)
 
 
-def decode(payload: bytes, known: Mapping[bytes, Layout]) -> tuple[Head, list[Reading]]:
+def decode(payload: bytes, known: Mapping[bytes, BatchLayout]) -> tuple[Head, list[DecodedBatch]]:
     """Decode a report. `known` caches the layouts already parsed, by digest."""
     frames = list(_frames(_unzipped(payload)))
     if len(frames) % 2 == 0:
@@ -232,7 +232,7 @@ def _frames(body: bytes) -> Iterator[memoryview]:
         raise ParseError("the report's parts do not add up to its length")
 
 
-def _layout(digest: bytes, text: bytes) -> Layout:
+def _layout(digest: bytes, text: bytes) -> BatchLayout:
     given = _Layout.model_validate_json(text)
     if any(row >= len(given.ports) for row, _ in given.details):
         raise ParseError("the report has details for a port that it does not list")
@@ -250,10 +250,10 @@ def _layout(digest: bytes, text: bytes) -> Layout:
         tuple(map(CounterSpec._make, given.counters)),
     )
     named = given.source, given.kind, given.rank
-    return Layout(digest, *named, ports, counters, tuple(given.gauges), details, topology)
+    return BatchLayout(digest, *named, ports, counters, tuple(given.gauges), details, topology)
 
 
-def _reading(layout: Layout, numbers: memoryview) -> Reading:
+def _reading(layout: BatchLayout, numbers: memoryview) -> DecodedBatch:
     size, counters = len(layout.ports), len(layout.counters)
     wide = 2 + counters + sum(column.narrow for column in layout.counters)
     if len(numbers) != size * (8 * wide + 4 * len(layout.gauges)):
@@ -265,6 +265,6 @@ def _reading(layout: Layout, numbers: memoryview) -> Reading:
         if not (np.abs(time) < _LATEST).all():
             raise ParseError("a sample has no valid time")
         gauges = np.where(np.isfinite(gauges), gauges, np.float32(np.nan))
-    return Reading(
+    return DecodedBatch(
         layout, time, wholes[1], wholes[2 : 2 + counters], wholes[2 + counters :], gauges
     )

@@ -29,7 +29,7 @@ def gbps(generation: int | None, lanes: int | None) -> float | None:
 
 
 def gauges(
-    generation: int | None, lanes: int | None, max_generation: int | None, most_lanes: int | None
+    generation: int | None, lanes: int | None, max_generation: int | None, max_lanes: int | None
 ) -> dict[str, float]:
     """Build a PCIe link's gauges. The maximums are what both ends allow."""
     values = {
@@ -37,8 +37,8 @@ def gauges(
         "pcie_generation": generation,
         "lanes": lanes,
         "speed_gbps": gbps(generation, lanes),
-        "expected_lanes": most_lanes,
-        "expected_speed_gbps": gbps(max_generation, most_lanes),
+        "expected_lanes": max_lanes,
+        "expected_speed_gbps": gbps(max_generation, max_lanes),
     }
     return {name: value for name, value in values.items() if value}
 

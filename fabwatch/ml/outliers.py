@@ -53,7 +53,7 @@ class WatchList:
             self._models, self._fitted_at = {}, snapshot.time
         with self._failures.catch("the watch list"):
             self.outliers = _find_outliers(self.rule, snapshot, self._models)
-        self.failed = self._failures.take()
+        self.failed = self._failures.pop_recent()
 
 
 def _find_outliers(rule: OutlierRule, snapshot: Snapshot, models: _Models) -> tuple[Outlier, ...]:

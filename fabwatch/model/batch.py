@@ -40,7 +40,7 @@ class Row:
             self.counters[alias.value] = raw, alias
 
 
-class Source(NamedTuple):
+class SourceInfo(NamedTuple):
     name: str
     rank: int = 0  # Where two sources see one counter, the lower rank is used.
 
@@ -52,7 +52,7 @@ class Batch:
     A large source passes the same `ports` object every time, so that its lookup is cached.
     """
 
-    source: Source
+    source: SourceInfo
     ports: tuple[Port, ...]
     time: float | Doubles
     counters: Mapping[str, Counter] = field(default_factory=dict)
@@ -64,7 +64,7 @@ class Batch:
 
     @classmethod
     def from_rows(
-        cls, source: Source, time: float, rows: Sequence[Row], topology: Topology | None = None
+        cls, source: SourceInfo, time: float, rows: Sequence[Row], topology: Topology | None = None
     ) -> "Batch":
         counters, gauges = {}, {}
         for name in dict.fromkeys(name for row in rows for name in row.counters):

@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import Any, Literal, NamedTuple
 
 from fabwatch.model.estimate import NOTHING, Range
-from fabwatch.model.kinds import Kind as Kind
+from fabwatch.model.kinds import Kind
 from fabwatch.model.remedy import Caution, Remedies, action_text, stored_remedy
 
 
@@ -19,9 +19,6 @@ class Severity(StrEnum):
     def level(self) -> int:
         return _LEVELS[self]
 
-
-# The kinds that a cable, a connector or a module can cause.
-PHYSICAL = frozenset(kind for kind in Kind if kind.traits.physical)
 
 _LEVELS = {severity: level for level, severity in enumerate(Severity)}
 

@@ -127,7 +127,9 @@ class Exposure(NamedTuple):
     gpu_hours_lost: Range = NOTHING  # Lost by this job.
 
     @classmethod
-    def of(cls, incident: Incident, finding: Finding, ports: Iterable[Port]) -> "Exposure":
+    def from_finding(
+        cls, incident: Incident, finding: Finding, ports: Iterable[Port]
+    ) -> "Exposure":
         details = finding.began_at, finding.summary, incident.lead.action
         return cls(incident.id, finding.kind, incident.severity, *details, tuple(ports))
 

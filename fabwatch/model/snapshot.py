@@ -37,7 +37,7 @@ class Inputs:
     unschedulable: frozenset[str] = frozenset()
     paces: tuple[JobThroughput, ...] = ()  # New since the last step.
     routes: Routes | None = None  # From a file. Routes in a batch take precedence.
-    trouble: str | None = None  # Why the daemon cannot write its state.
+    storage_error: str | None = None  # Why the daemon cannot write its state.
     failures: Mapping[str, str] = field(default_factory=dict)  # The daemon's parts that raise.
     silences: tuple[Silence, ...] = ()
     commands: tuple[Command, ...] = ()  # New since the last step.
@@ -132,5 +132,5 @@ class DaemonHealth:
     interval: float
     step_seconds: float
     receivers: tuple[ReceiverHealth, ...] = ()
-    trouble: str | None = None
+    storage_error: str | None = None
     history_bytes: int = 0

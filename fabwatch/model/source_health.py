@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
-from fnmatch import fnmatchcase
 from typing import Annotated, NamedTuple
 
 from typing_extensions import TypedDict
@@ -11,6 +10,7 @@ from fabwatch.model.finding import Severity
 from fabwatch.model.json_types import SchemaOf, Time
 from fabwatch.model.remedy import Remedy
 from fabwatch.model.topology import Port
+from fabwatch.util.hostnames import matches_any
 from fabwatch.util.units import iso_time, rounded
 
 _STALLED = "its sweep is taking far longer than usual"
@@ -65,12 +65,12 @@ class Exclusion(NamedTuple):
     def covers(self, port: Port) -> bool:
         if self.names:
             guid = port.identity.partition(":")[0]
-            if any(fnmatchcase(x, y) for x in (port.node, str(port), guid) for y in self.names):
+            if matches_any(self.names, port.node, str(port), guid):
                 return True
         if self.nodes is not None and port.node not in self.nodes:
             return False
         devices = port.port, port.port.partition("/")[0]
-        return any(fnmatchcase(x, y) for x in devices for y in self.devices)
+        return matches_any(self.devices, *devices)
 
     @classmethod
     def on_host(cls, host: str, devices: tuple[str, ...]) -> "Exclusion":

@@ -22,7 +22,7 @@ from fabwatch.model.rules import Rules
 from fabwatch.model.run import Run, VerdictJson, worst_verdict
 from fabwatch.model.snapshot import Inputs, Snapshot
 from fabwatch.model.wiring import NO_PEER
-from fabwatch.offline.coverage import BASIC_KINDS, Coverage
+from fabwatch.offline.coverage import Coverage
 from fabwatch.offline.verdict import OutcomeJson, gaps_among, verdict_json
 from fabwatch.util.units import iso_time, list_some
 
@@ -77,7 +77,7 @@ class Analysis:
     def verdict(self, coverage: Coverage, warnings: Iterable[str]) -> AnalysisVerdictJson:
         cannot_show = list(coverage.cannot_show(self.last, self.last.time - self.start))
         reasons = [*self.blind_spots(), *gaps_among(warnings)]
-        if basic := [each["kind"] for each in cannot_show if each["kind"] in BASIC_KINDS]:
+        if basic := [each["kind"] for each in cannot_show if Kind(each["kind"]).traits.basic]:
             reasons.insert(0, f"the input cannot show {', '.join(basic)}")
         if names := [self.last.wiring.link_name(link) for link in self.last.down_links]:
             reasons.append(f"it ends with {list_some(names)} down or not Active")

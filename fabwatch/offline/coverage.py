@@ -11,7 +11,8 @@ from fabwatch.engine.detectors.link_errors import MEASURES
 from fabwatch.engine.engine import Engine
 from fabwatch.engine.step import Step
 from fabwatch.model.catalogue import FEC_BINS, split_lane
-from fabwatch.model.finding import Finding, Kind
+from fabwatch.model.finding import Finding
+from fabwatch.model.kinds import Kind
 from fabwatch.model.rules import Rules
 from fabwatch.model.snapshot import Snapshot
 from fabwatch.model.topology import Medium
@@ -19,9 +20,6 @@ from fabwatch.model.wiring import NO_PEER
 from fabwatch.offline.verdict import DEAD_CABLE, NO_PLAN, NOT_ASKED
 from fabwatch.util.arrays import Bools
 from fabwatch.util.units import duration_text
-
-# With one of these unseen, finding nothing says little.
-BASIC_KINDS = (Kind.LINK_DOWN, Kind.FLAP, Kind.DEGRADED, Kind.LINK_ERRORS)
 
 _RAW_BER = ("raw_ber", "corrected_bits", *FEC_BINS[1:])
 _ERRORS = (*(measure.counter for measure in MEASURES), "effective_ber", *_RAW_BER)

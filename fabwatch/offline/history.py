@@ -15,7 +15,7 @@ from fabwatch.collectors.http import HttpClient, StatusError
 from fabwatch.formats.prometheus.meanings import is_wanted
 from fabwatch.formats.prometheus.promql import (
     RangeSeries,
-    complaint,
+    error_message,
     parse_label_values,
     parse_matrix,
 )
@@ -32,7 +32,7 @@ _SELECTOR = re.compile(rf"{_MATCHER}(?:,{_MATCHER})*")
 _TOO_MUCH = re.compile(r"too many|limit|exceed|more than|timed out", re.IGNORECASE)
 
 
-class Server:
+class PrometheusServer:
     def __init__(
         self, url: str, select: str, token_file: Path | None, ca_file: Path | None
     ) -> None:
@@ -100,6 +100,6 @@ class Server:
         try:
             return self._loop.run(self._client.get(url, params=params, token=self._token))
         except StatusError as error:
-            if reason := complaint(error.body):
+            if reason := error_message(error.body):
                 raise SourceError(f"Prometheus refused the query: {reason}") from None
             raise

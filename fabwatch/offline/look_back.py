@@ -8,13 +8,13 @@ import numpy as np
 
 from fabwatch.collectors.scrape.collector import RANK, ScrapeSettings
 from fabwatch.config.schema import Config
-from fabwatch.formats.prometheus.exposition import Series
-from fabwatch.formats.prometheus.layout import Layout
+from fabwatch.formats.prometheus.exposition import SeriesKey
+from fabwatch.formats.prometheus.layout import ScrapeLayout
 from fabwatch.formats.prometheus.meanings import meaning_of
 from fabwatch.formats.prometheus.promql import RangeSeries
-from fabwatch.model.batch import Batch, Source
+from fabwatch.model.batch import Batch, SourceInfo
 from fabwatch.model.topology import Port
-from fabwatch.offline.history import Server
+from fabwatch.offline.history import PrometheusServer
 from fabwatch.util.arrays import Doubles
 from fabwatch.util.errors import InputError
 from fabwatch.util.units import HOUR, MINUTE, duration_text, iso_time
@@ -23,15 +23,15 @@ _SAMPLES_AT_ONCE = 1_000_000
 _MAX_STEPS_AT_ONCE, _FIRST_STEPS = 240, 4
 _USUAL_MAX_STEPS = 10_000
 _STALE = 5 * MINUTE  # Prometheus itself expects a sample this often.
-_EXPORTERS = Source("exporters", RANK)
+_EXPORTERS = SourceInfo("exporters", RANK)
 
 
 class LookBack:
     def __init__(
-        self, server: Server, config: Config, start: float, end: float, step: float | None
+        self, server: PrometheusServer, config: Config, start: float, end: float, step: float | None
     ) -> None:
         self._server, self._config, self.end = server, config, round(end, 3)
-        self._layouts: dict[Source, Layout] = {}
+        self._layouts: dict[SourceInfo, ScrapeLayout] = {}
         self._names = server.names(start, end)
         self.start, spacing = self._first_samples(round(start, 3))
         shortest = step or (self.end - self.start) / _USUAL_MAX_STEPS
@@ -104,10 +104,10 @@ class LookBack:
         return [x for span in spans for x in self._server.samples(self._names, *map(float, span))]
 
     def _cut(self, found: list[RangeSeries], edges: Doubles) -> Iterator[tuple[float, list[Batch]]]:
-        by_source: dict[Source, dict[Series, list[RangeSeries]]] = defaultdict(dict)
+        by_source: dict[SourceInfo, dict[SeriesKey, list[RangeSeries]]] = defaultdict(dict)
         # By their last samples, so that of two cablings of one port the later wins.
         for each in sorted(found, key=lambda x: x.times[-1]):
-            series = Series.from_labels(each.labels.get("__name__", ""), each.labels)
+            series = SeriesKey.from_labels(each.labels.get("__name__", ""), each.labels)
             pieces = by_source[source := _source(each)].pop(series, [])
             by_source[source][series] = [*pieces, each]
         tables = []
@@ -124,18 +124,18 @@ class LookBack:
             batches = [each for each in batches if np.any(each.time)]
             yield max((float(np.max(each.time)) for each in batches), default=0.0), batches
 
-    def _layout(self) -> Layout:
+    def _layout(self) -> ScrapeLayout:
         """Create a layout that names and excludes ports as the configured scraper would."""
         sections = (x for x in self._config.collector if isinstance(x, ScrapeSettings))
         namer = self._config.namer(lambda warning: None)
         section = next(sections, None)
-        return section.layout(namer) if section else Layout(namer, {})
+        return section.layout(namer) if section else ScrapeLayout(namer, {})
 
 
-def _source(series: RangeSeries) -> Source:
+def _source(series: RangeSeries) -> SourceInfo:
     """Give each fabwatch daemon its own source, since each counts from its own start."""
     if series.labels.get("__name__", "").startswith("fabwatch_"):
-        return Source(f"fabwatch at {series.labels.get('instance')}")
+        return SourceInfo(f"fabwatch at {series.labels.get('instance')}")
     return _EXPORTERS
 
 

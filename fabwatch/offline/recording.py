@@ -48,10 +48,10 @@ def load_recording(
         replay = open_replay(list(dict.fromkeys(paths)), warnings.append)
         return with_inputs(config, replay, warnings, topology, jobs, pace, routes)
     # These import every parser there is.
-    from fabwatch.offline.captures.given import read_input_files
-    from fabwatch.offline.captures.identity import reference
+    from fabwatch.offline.captures.identity import read_plan
+    from fabwatch.offline.captures.input_files import read_input_files
     from fabwatch.offline.captures.judging import SparseEngine
-    from fabwatch.offline.captures.series import Series, arrange
+    from fabwatch.offline.captures.series import CaptureSeries, arrange
 
     namer = config.namer(lambda _: None)  # Its warnings come with the topology's.
     given = read_input_files(paths, namer, warnings.append)
@@ -62,8 +62,8 @@ def load_recording(
         traced = open_replay(given.trace_files, warnings.append, given.traces)
     if traced and not given.snapshots:
         return with_inputs(config, traced, *rest)
-    plan = reference(topology or config.topology, namer)
-    series = Series(arrange(given.snapshots, plan, warnings.append), traced, warnings.append)
+    plan = read_plan(topology or config.topology, namer)
+    series = CaptureSeries(arrange(given.snapshots, plan, warnings.append), traced, warnings.append)
     inputs = with_inputs(config, series, *rest).inputs
     series.plan = inputs.plan
     engine = SparseEngine(config.rules, series, config.fabric)

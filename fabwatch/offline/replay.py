@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fabwatch.model.batch import MISSING, Batch, Counter, Source
+from fabwatch.model.batch import MISSING, Batch, Counter, SourceInfo
 from fabwatch.model.topology import Details, Port
 from fabwatch.model.trace import ModuleLog, Trace, joined
 from fabwatch.offline.spool import Spool, SpooledTrace
@@ -20,7 +20,7 @@ from fabwatch.util.units import MINUTE
 _MIN_INTERVAL, _LONE_SAMPLE_INTERVAL = 1.0, MINUTE
 _SAME_SWEEP = 0.9  # Of an interval: the next sweep may come a little early.
 _DIGITS = 5  # Spacings are rounded, so that there are only so many to count.
-_SOURCE = Source("trace")
+_SOURCE = SourceInfo("trace")
 
 # Value names, each with the rows that hold it.
 _Held = dict[str, Bools | slice]

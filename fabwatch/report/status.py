@@ -66,7 +66,7 @@ def heading_lines(answer: StatusJson) -> Iterator[Line]:
         elif dropped:
             yield Line(f"Receiver {each['name']}: {queue}", "yellow")
     if health["trouble"]:
-        yield Line(f"State: NOT SAVED ({health['trouble']}); a othersart would lose it", _ALARM)
+        yield Line(f"State: NOT SAVED ({health['trouble']}); a restart would lose it", _ALARM)
 
 
 def _sources(sources: Sequence[SourceJson]) -> Iterator[Line]:

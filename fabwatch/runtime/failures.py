@@ -52,7 +52,7 @@ class Failures:
             self._logged.add((part, type(error)))
             log.error("%s failed; the rest goes on", part, exc_info=error)
 
-    def take(self) -> dict[str, str]:
+    def pop_recent(self) -> dict[str, str]:
         """Return and forget the error of each part that has raised since the last call."""
         recent, self._recent = self._recent, {}
         return recent

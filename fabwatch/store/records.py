@@ -10,9 +10,9 @@ from pydantic import AfterValidator
 
 from fabwatch.model.controls import RepairState, Silence
 from fabwatch.model.event_log import EntryType, LogEntry
-from fabwatch.model.finding import Kind
 from fabwatch.model.incident import Event, Incident, IncidentJson
 from fabwatch.model.job import RunKey
+from fabwatch.model.kinds import Kind
 from fabwatch.model.run import BounceJson, Run, RunJson
 from fabwatch.model.snapshot import Snapshot
 from fabwatch.model.state_codec import encode

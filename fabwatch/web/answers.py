@@ -118,7 +118,7 @@ def health(daemon: DaemonHealth) -> HealthJson:
         "interval": daemon.interval,
         "step_seconds": daemon.step_seconds,
         "receivers": [cast(ReceiverJson, asdict(each)) for each in daemon.receivers],
-        "trouble": daemon.trouble,
+        "trouble": daemon.storage_error,
         "history_bytes": daemon.history_bytes,
     }
 

@@ -65,7 +65,7 @@ class Published:
         if not self.ready:
             raise FabwatchError("the daemon has not read any source yet")
 
-    def need_a_fresh_sweep(self) -> None:
+    def require_fresh(self) -> None:
         """Raise FabwatchError if the snapshot is too old to base a verdict on."""
         self.require_ready()
         if (age := time.monotonic() - self.updated_at) > stale_after(self.health()):

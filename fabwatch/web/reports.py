@@ -35,7 +35,9 @@ def report(
         list(incidents.values()),
         records.link_events(start, math.nextafter(end, math.inf)),
         snapshot.impact.cost.price,
-        [f"{health.trouble}, so the latest events may be missing."] if health.trouble else [],
+        [f"{health.storage_error}, so the latest events may be missing."]
+        if health.storage_error
+        else [],
         log=records.log_between(first_opened - 1, math.inf, ENTRY_TYPES),
     )
     return period_report(past, start, end, _MAX_INCIDENTS)

@@ -38,7 +38,7 @@ def _lane(query: ListQuery) -> Lane:
 @ROUTES.add("Reads", "GET /api/v1/incidents", "Incidents, the costliest first")
 async def _incidents(ctx: Context, query: requests.IncidentsQuery) -> Json[api.IncidentPageJson]:
     # While the disk is full, the store lacks the latest incidents.
-    records = None if ctx.published.health().trouble else ctx.backend.records
+    records = None if ctx.published.health().storage_error else ctx.backend.records
     lane = _lane(query) if query.state == "unresolved" else "slow"
     return await ctx.cached(lambda x: answers.incidents(x, query, records), lane)
 
@@ -93,7 +93,7 @@ async def _job(ctx: Context, query: requests.JobQuery) -> Json[api.JobDetailJson
 
 @ROUTES.add("Reads", "GET /api/v1/check", "Whether hosts are fit for a new job")
 async def _check(ctx: Context, query: requests.CheckQuery) -> Json[api.CheckJson]:
-    ctx.published.need_a_fresh_sweep()
+    ctx.published.require_fresh()
     return await ctx.json(lambda: fitness.check(ctx.published.snapshot, query.host), "check")
 
 
@@ -104,7 +104,7 @@ async def _what_if(ctx: Context, query: requests.WhatIfQuery) -> Json[api.WhatIf
             raise InputError("give a switch, NODE:PORT or a cable as ?target=")
         return what_if(ctx.published.rules, snapshot, targets)
 
-    ctx.published.need_a_fresh_sweep()
+    ctx.published.require_fresh()
     return await ctx.cached(answer, "slow")
 
 

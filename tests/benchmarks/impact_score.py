@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fabwatch.engine.engine import Engine
-from fabwatch.model.batch import Batch, Source
+from fabwatch.model.batch import Batch, SourceInfo
 from fabwatch.model.estimate import Range
 from fabwatch.model.job import Job
 from fabwatch.model.snapshot import Inputs
@@ -72,7 +72,7 @@ def estimates(case, told):
     for turn, share in enumerate([np.ones_like(left), left, left]):
         now = START + turn * INTERVAL
         gauges = {"up": np.float32(share > 0), "speed_gbps": rated * share}
-        snapshot, _ = engine.step(now, [Batch(Source("flows"), ports, now, {}, gauges)], inputs)
+        snapshot, _ = engine.step(now, [Batch(SourceInfo("flows"), ports, now, {}, gauges)], inputs)
     # The fault is there to stay, so the stall when it began is left out, as the simulation does.
     snapshot, _ = engine.step(now + 3600, [], inputs)
     return {run.job.name: run.utilization_loss for run in snapshot.jobs}

@@ -8,7 +8,7 @@ import pytest
 
 from fabwatch.collectors.agents.fleet import Fleet, Message
 from fabwatch.formats.agent_report import MAX_BYTES, Head, encode, pack
-from fabwatch.model.batch import Batch, Source
+from fabwatch.model.batch import Batch, SourceInfo
 from fabwatch.model.source_health import SourceHealth
 from fabwatch.model.topology import Details, Link, Module, Port, Topology
 from tests.support.agents import INTERVAL, Host, Judge
@@ -262,7 +262,9 @@ def test_a_silent_agent_shows_even_if_another_source_reads_its_ports():
     site = Site()
     silent = site.hosts.pop()
     for _ in range(6):
-        site.run().step([replace(silent.batch(site.now), source=Source("fabric"))], site.absences)
+        site.run().step(
+            [replace(silent.batch(site.now), source=SourceInfo("fabric"))], site.absences
+        )
     assert site.incidents("source_down")[0].lead.summary == "No counters from 1 node: h1"
 
 
@@ -303,7 +305,7 @@ def test_an_agent_that_was_removed_is_forgotten_after_a_day():
 
 def test_agents_cannot_make_batches_without_end():
     fleet, head = Fleet("mqtt"), Head(run=1, sequence=1, sent=0, wall=0, interval=1)
-    batch = Batch(Source("x"), (Port("h", "p"),), 0.0)
+    batch = Batch(SourceInfo("x"), (Port("h", "p"),), 0.0)
     reports = (encode(head, [pack(f"kind{n}", batch, np.uint64([0]))]) for n in range(70))
     assert len(fleet.gather(Message(str(n), x, 0) for n, x in enumerate(reports))) == 64
     assert "6 beyond this daemon's limits" in fleet.check_heartbeats(0, 0)[0]

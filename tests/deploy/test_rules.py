@@ -2,7 +2,7 @@ import re
 
 import yaml
 
-from fabwatch.model.finding import Kind
+from fabwatch.model.kinds import Kind
 from tests.support.deployment import ROOT, RULES, output
 from tests.support.processes import need
 

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from fabwatch.engine.engine import Engine
-from fabwatch.model.batch import Batch, Row, Source
+from fabwatch.model.batch import Batch, Row, SourceInfo
 from fabwatch.model.snapshot import Inputs
 from fabwatch.model.topology import Link, Topology
 from tests.support.rig import Rig, names, port, rules
@@ -82,7 +82,7 @@ def test_a_host_port_that_its_switch_knows_by_another_name_is_one_link(order):
     def batch(source, read, host_port):
         links = (Link(port("sw:Ethernet1"), port(host_port)),)
         rows = [Row(port(read), {}, {"up": 1})]
-        return Batch.from_rows(Source(source), 0, rows, Topology((), links))
+        return Batch.from_rows(SourceInfo(source), 0, rows, Topology((), links))
 
     batches = [batch("gnmi", "sw:Ethernet1", "h1:ens1"), batch("ethtool", *["h1:mlx5_0"] * 2)]
     wiring = Engine(rules(), 10).step(0, batches[::order], Inputs())[0].wiring

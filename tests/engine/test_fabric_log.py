@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from fabwatch.engine.engine import Engine
-from fabwatch.model.batch import Batch, Row, Source
+from fabwatch.model.batch import Batch, Row, SourceInfo
 from fabwatch.model.snapshot import Inputs
 from fabwatch.model.subnet import Manager, ManagerState
 from fabwatch.model.topology import Details, Link, Module, Node, Port, Role, Topology
@@ -40,7 +40,7 @@ class Fabric:
         cables = self.cables if cables is None else cables
         states = dict.fromkeys([*cables, *cables.values()], 1) | self.states
         rows = [Row(self.port(name), {}, {"up": up}) for name, up in states.items()]
-        batch = Batch.from_rows(Source(source), self.now + 1, rows, self.topology(cables))
+        batch = Batch.from_rows(SourceInfo(source), self.now + 1, rows, self.topology(cables))
         return replace(batch, **more)
 
     def step(self, *batches, wait=60):

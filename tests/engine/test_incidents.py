@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from fabwatch.engine.engine import Engine
-from fabwatch.model.batch import Batch, Counter, Source
+from fabwatch.model.batch import Batch, Counter, SourceInfo
 from fabwatch.model.job import Job
 from fabwatch.model.snapshot import Inputs
 from fabwatch.model.topology import Link, Port, Topology
@@ -157,7 +157,7 @@ class Fabric:
         counters = {"link_downs": Counter(np.array(downs, np.uint64))}
         gauges = {"up": np.ones(2, np.float32)}
         batch = Batch(
-            Source("ib", 1), ports, self.now, counters, gauges, Topology((), (Link(*ports),))
+            SourceInfo("ib", 1), ports, self.now, counters, gauges, Topology((), (Link(*ports),))
         )
         return self.engine.step(self.now, [batch, *others], Inputs())[0]
 
@@ -185,7 +185,7 @@ def test_a_port_seen_by_two_sources_is_counted_once():
     fabric = Fabric()
     for downs in (0, 1):
         counters = {"link_downs": Counter(np.array([downs + 50], np.uint64))}
-        local = Batch(Source("sysfs", 2), (Port("gpu01", "mlx5_0"),), fabric.now + 11, counters)
+        local = Batch(SourceInfo("sysfs", 2), (Port("gpu01", "mlx5_0"),), fabric.now + 11, counters)
         snapshot = fabric.step("gpu01", 7, [downs, downs], local)
     assert snapshot.totals["link_downs"].tolist() == [1, 1]
     assert snapshot.incidents[0].lead.evidence["downs"] == 1

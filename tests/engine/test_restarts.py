@@ -7,7 +7,7 @@ import pytest
 
 from fabwatch.emulator.emulator import Emulator
 from fabwatch.engine.engine import Engine
-from fabwatch.model.batch import Batch, Row, Source
+from fabwatch.model.batch import Batch, Row, SourceInfo
 from fabwatch.model.job import Outcome
 from fabwatch.model.snapshot import Inputs, SourceHealth
 from fabwatch.model.topology import Port
@@ -110,7 +110,7 @@ def test_what_a_source_that_is_gone_left_behind_is_dropped_after_a_day():
 
     def links(hours, name="eth0"):
         now = rig.now + 3600 * hours
-        batch = Batch.from_rows(Source("other"), now, [Row(Port("h1", name), {}, {"up": 1})])
+        batch = Batch.from_rows(SourceInfo("other"), now, [Row(Port("h1", name), {}, {"up": 1})])
         return len(engine.step(now, [batch], Inputs())[0].wiring.links)
 
     assert [links(hours) for hours in (0, 23, 25)] == [25, 25, 1]

@@ -8,7 +8,7 @@ import pytest
 from fabwatch.engine.common.port_arrays import PortArrays
 from fabwatch.engine.engine import Engine
 from fabwatch.engine.ingest.retired_ports import RetiredPorts
-from fabwatch.model.batch import Batch, Row, Source
+from fabwatch.model.batch import Batch, Row, SourceInfo
 from fabwatch.model.controls import Remark, Silence
 from fabwatch.model.snapshot import Inputs
 from fabwatch.model.state_codec import StateCodec
@@ -150,7 +150,7 @@ def test_a_long_maintenance_window_reports_what_a_port_was_cabled_to():
 def test_a_replaced_adapter_keeps_its_name_across_a_restart_whatever_its_index():
     def step(engine, hour, *ports):
         now, rows = START + hour * HOUR, [Row(x, {}, {"up": 1}) for x in ports]
-        return engine.step(now, [Batch.from_rows(Source("x"), now, rows)], Inputs())
+        return engine.step(now, [Batch.from_rows(SourceInfo("x"), now, rows)], Inputs())
 
     engine, old = Engine(rules(), DAY, reuse_indices=True), Port("h1", "mlx5_0", guid=1, number=1)
     step(engine, 0, Port("gone", "1"), old)

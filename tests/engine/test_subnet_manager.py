@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from fabwatch.engine.impact.what_if import what_if
-from fabwatch.model.batch import Source
+from fabwatch.model.batch import SourceInfo
 from fabwatch.model.controls import Remark, Silence
 from fabwatch.model.snapshot import Inputs
 from fabwatch.model.subnet import Manager, ManagerState
@@ -223,6 +223,6 @@ def test_two_collectors_miss_one_master_once(other, incidents):
     for theirs in ((other,), (), (), ()):
         rig.now += rig.interval
         rig.managers = (A,) if theirs else ()
-        second = replace(rig.batch(), source=Source("second"), managers=theirs)
+        second = replace(rig.batch(), source=SourceInfo("second"), managers=theirs)
         rig.snapshot, _ = rig.engine.step(rig.now, [rig.batch(), second], Inputs(rig.plan))
     assert rig.open == [NO_MASTER] * incidents

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from fabwatch.engine.engine import Engine
-from fabwatch.model.batch import Batch, Row, Source
+from fabwatch.model.batch import Batch, Row, SourceInfo
 from fabwatch.model.catalogue import CounterAlias
 from fabwatch.model.snapshot import Inputs
 from fabwatch.model.source_health import Exclusion, SourceHealth
@@ -35,7 +35,7 @@ class Host:
                 Row(Port("h1", name), {self.counter: (7, CounterAlias(""))}) for name in self.ports
             ]
             health = SourceHealth("host", START, self.now, exclusions=self.exclusions)
-            batch = Batch.from_rows(Source("host"), self.now, rows)
+            batch = Batch.from_rows(SourceInfo("host"), self.now, rows)
             self.snapshot, events = self.engine.step(self.now, [batch], Inputs(sources=(health,)))
             self.events += events
         return [

@@ -17,13 +17,13 @@ from fabwatch.formats.agent_report import (
     encode,
     pack,
 )
-from fabwatch.model.batch import MISSING, Batch, Counter, Source
+from fabwatch.model.batch import MISSING, Batch, Counter, SourceInfo
 from fabwatch.model.topology import Details, Link, Medium, Module, Node, Port, Role, Tier, Topology
 from fabwatch.util.errors import ParseError
 
 PORTS = (Port("gpu01", "mlx5_0", 2**64 - 2, 1, "1/ü"), Port("gpu01", "eth0"))
 BATCH = Batch(
-    Source("rdma", 2),
+    SourceInfo("rdma", 2),
     PORTS,
     np.array([100.25, 99.5]),
     {

@@ -5,19 +5,19 @@ import pytest
 
 from fabwatch.formats.infiniband.ib_names import Namer
 from fabwatch.formats.prometheus.exposition import parse_exposition
-from fabwatch.formats.prometheus.layout import Layout
+from fabwatch.formats.prometheus.layout import ScrapeLayout
 from fabwatch.formats.prometheus.meanings import is_wanted
 from fabwatch.formats.targets import Target, parse_targets
-from fabwatch.model.batch import Source
+from fabwatch.model.batch import SourceInfo
 from fabwatch.model.topology import HostEntry
 from fabwatch.util.errors import InputError, ParseError
 from tests.support.telemetry import inspected, links_of, ports_of
 
 
 def read(text, layout=None, instance="h1.example.org:9100"):
-    layout, found = layout or Layout(Namer(), {}), parse_exposition(text, is_wanted)
+    layout, found = layout or ScrapeLayout(Namer(), {}), parse_exposition(text, is_wanted)
     layout.arrange([(instance, each) for each in found.series])
-    return layout.batch(Source("test"), np.array(found.values), np.ones(len(found.values)))
+    return layout.batch(SourceInfo("test"), np.array(found.values), np.ones(len(found.values)))
 
 
 def values(text, *more):
@@ -72,7 +72,7 @@ def test_ethtools_statistics_mean_what_they_do_natively():
 
 def test_a_counter_never_falls_back_on_another_series():
     kernel = lines("node_network_", 'device="ens1"', carrier_down_changes_total=40)
-    layout = Layout(Namer(), {})
+    layout = ScrapeLayout(Namer(), {})
     both = kernel + lines("node_ethtool_", 'device="ens1"', link_down_events_phy=3)
     assert values(both, layout) == {"h1:ens1": {"link_downs": 3}}
     assert values(kernel, layout) == {"h1:ens1": {}}
@@ -85,7 +85,7 @@ def test_a_roce_adapter_is_one_port_and_no_link_is_no_shutdown(device, adapters)
     rdma = {"physical_state_id": 3, "np_cnp_packets_sent_total": 6, "link_downed_total": 0}
     text = lines("node_infiniband_", f'device="{device}",port="1"', **rdma)
     text += lines("node_network_", 'device="enp24s0np0"', carrier_down_changes_total=2)
-    assert values(text, Layout(Namer(), adapters)) == {
+    assert values(text, ScrapeLayout(Namer(), adapters)) == {
         f"h1:{device}": {"up": 0, "cnp_sent": 6, "link_downs": 2}
     }
 
@@ -96,7 +96,7 @@ def test_infiniband_ports_get_the_native_names_guids_and_speeds(raw, gbps):
     for port in (7, 41):
         rates = {"raw_rate_bytes_per_second": raw * 1e9 / 8, "link_downed_total": 255}
         text += lines("infiniband_switch_port_", f'guid="0x10",port="{port}"', **rates)
-    batch = read(text, Layout(Namer(hosts={0x20: HostEntry("gpu01", "mlx5_0")}), {}))
+    batch = read(text, ScrapeLayout(Namer(hosts={0x20: HostEntry("gpu01", "mlx5_0")}), {}))
     assert [port[:4] for port in batch.ports] == [("leaf1", "7", 0x10, 7)]
     assert links_of(batch.topology) == {frozenset({"leaf1:7", "gpu01:mlx5_0"})}
     assert links_of(read(text).topology) == {frozenset({"leaf1:7", 'a:"b" # c'})}
@@ -106,7 +106,7 @@ def test_infiniband_ports_get_the_native_names_guids_and_speeds(raw, gbps):
 
 
 def test_a_cable_outlives_its_series_until_it_is_moved():
-    layout = Layout(Namer(), {})
+    layout = ScrapeLayout(Namer(), {})
     first = read(uplink(1, "a mlx5_0", "0x20") + uplink(2, "b mlx5_0", "0x30"), layout).topology
     assert read(uplink(1, "a mlx5_0", "0x20"), layout).topology is first
     assert links_of(read(uplink(3, "a mlx5_0", "0x20"), layout).topology) == {

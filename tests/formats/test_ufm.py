@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from fabwatch.formats.infiniband.ib_names import Namer
 from fabwatch.formats.infiniband.ufm import Telemetry, parse_csv, parse_forwarded
-from fabwatch.formats.infiniband.ufm_fabric import Fabric
+from fabwatch.formats.infiniband.ufm_fabric import UfmFabric
 from fabwatch.formats.text import decode
 from fabwatch.offline.inspection import inspect
 from fabwatch.offline.inspection.contents import SOURCE, Contents
@@ -32,7 +32,7 @@ def shown(batch):
 
 
 def read(data):
-    return shown(Fabric(Namer()).batch(SOURCE, parse_csv(data)))
+    return shown(UfmFabric(Namer()).batch(SOURCE, parse_csv(data)))
 
 
 @pytest.mark.parametrize(
@@ -71,7 +71,7 @@ def test_pieces_may_be_cut_anywhere(size):
     for start in range(0, len(SAVED), size):
         telemetry.feed(SAVED[start : start + size])
     telemetry.feed(b"", last=True)
-    assert shown(Fabric(Namer()).batch(SOURCE, telemetry)) == read(SAVED)
+    assert shown(UfmFabric(Namer()).batch(SOURCE, telemetry)) == read(SAVED)
 
 
 def test_of_appended_downloads_the_latest_counts():
@@ -96,7 +96,7 @@ def test_xdr_planes_are_not_counted_twice():
 
 
 def test_a_cable_outlasts_a_down_link_until_its_end_is_seen_elsewhere():
-    fabric = Fabric(Namer())
+    fabric = UfmFabric(Namer())
 
     def sweep(*rows):
         return fabric.batch(SOURCE, parse_csv(table(*rows)))
@@ -113,7 +113,7 @@ def test_a_cable_outlasts_a_down_link_until_its_end_is_seen_elsewhere():
 
 
 def test_the_forwarder_counts_bytes_and_its_short_histogram_is_left_out():
-    (port,) = shown(Fabric(Namer()).batch(SOURCE, parse_forwarded(FORWARDED))).values()
+    (port,) = shown(UfmFabric(Namer()).batch(SOURCE, parse_forwarded(FORWARDED))).values()
     assert port["values"] == {"tx_bytes": 288}
 
 
@@ -128,7 +128,7 @@ def test_garbled_input_parses_or_names_a_line(data, at, length, junk):
     garbled = data[: at % len(data)] + junk + data[at % len(data) + length :]
     try:
         telemetry = parse_csv(garbled) if data is SAVED else parse_forwarded(decode(garbled))
-        batch = Fabric(Namer()).batch(SOURCE, telemetry)
+        batch = UfmFabric(Namer()).batch(SOURCE, telemetry)
     except ParseError as error:
         assert re.match(r"line \d+: ", str(error))  # noqa: PT017
     else:

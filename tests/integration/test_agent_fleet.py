@@ -14,7 +14,7 @@ from fabwatch.collectors.agents.publisher import Publisher, Sweep
 from fabwatch.collectors.base import CollectorContext
 from fabwatch.collectors.runner import Runner
 from fabwatch.formats.agent_report import decode
-from fabwatch.model.batch import Batch, Source
+from fabwatch.model.batch import Batch, SourceInfo
 from fabwatch.model.source_health import SourceHealth
 from fabwatch.model.topology import Port
 from fabwatch.mqtt.connection import Connection
@@ -199,14 +199,14 @@ async def test_a_shutdown_or_an_unreadable_sample_is_no_loss_of_link(broker):
         agent = site.add(Host("h"))
         for up, enabled in states:
             gauges = {"up": np.float32([up]), "enabled": np.float32([enabled])}
-            batch = Batch(Source("x"), (Port("h", "p"),), 0.0, gauges=gauges)
+            batch = Batch(SourceInfo("x"), (Port("h", "p"),), 0.0, gauges=gauges)
             agent.offer([Sweep("x", SourceHealth("x", 0.0), [batch])])
         await eventually(lambda: len(heard) == len(states))
     assert [decode(x, {})[1][0].downs[0] for _, x in heard] == [0, 0, 0, 0, 0, 0, 1, 1]
 
 
 async def test_a_collector_too_large_for_a_report_says_so_and_the_others_go_on(broker):
-    huge = Batch(Source("fabric"), (Port("n" * 1000, "p"),) * 17_000, 0.0)
+    huge = Batch(SourceInfo("fabric"), (Port("n" * 1000, "p"),) * 17_000, 0.0)
     async with running(broker) as site, broker.overheard() as heard:
         batches = {"fabric": huge, "sysfs": Host("h").batch(0.0)}
         sweeps = [Sweep(name, SourceHealth(name, 0.0), [x]) for name, x in batches.items()]

@@ -8,7 +8,7 @@ import pytest
 from fabwatch.collectors.gnmi import connection
 from fabwatch.collectors.gnmi import switch as codec
 from fabwatch.formats.ethernet.lldp import Neighbour, cabling
-from fabwatch.model.batch import Batch, Row, Source
+from fabwatch.model.batch import Batch, Row, SourceInfo
 from fabwatch.model.catalogue import CounterAlias
 from fabwatch.model.source_health import SourceHealth
 from fabwatch.model.topology import Port
@@ -216,7 +216,7 @@ async def test_a_port_that_the_host_also_hears_is_one_link(bench, start, name, a
     row = Row(Port("gpu01", name))
     row.count(CounterAlias("link_downs"), 0)
     topology = cabling("gpu01", {name: Neighbour("leaf1", "swp1", True)})
-    bench.step(await collector.collect(), Batch.from_rows(Source("host"), 1, [row], topology))
+    bench.step(await collector.collect(), Batch.from_rows(SourceInfo("host"), 1, [row], topology))
     wiring = bench.snapshot.wiring
     assert len(wiring.links) == 1
     assert set(map(str, wiring.ports)) == {"leaf1:swp1", f"gpu01:{name}"}

@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 
 from fabwatch.cli.app import app
 from fabwatch.config.schema import Config
-from fabwatch.offline.history import Server
+from fabwatch.offline.history import PrometheusServer
 from fabwatch.offline.look_back import LookBack
 from fabwatch.util.errors import InputError, SourceError
 from fabwatch.util.units import iso_time
@@ -87,7 +87,7 @@ def analyze(*arguments):
 
 
 def steps(url, cluster, step=None):
-    with closing(Server(url, f'cluster="{cluster}"', None, None)) as server:
+    with closing(PrometheusServer(url, f'cluster="{cluster}"', None, None)) as server:
         past = LookBack(server, Config(), BEGAN - 30, BEGAN + 7200, step)
         return past, list(past.steps())
 

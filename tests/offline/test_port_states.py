@@ -152,7 +152,7 @@ def test_a_column_that_may_mean_something_else_is_skipped(tmp_path, column, befo
     assert contents["ports"][0]["values"] == {"up": 1}
     skipped, *why = contents["warnings"]
     assert skipped == f"skipped the unknown column '{column}'"
-    assert [f"'{before}' is no port's state" in x for x in why] == [True] * (column == "state")
+    assert [f"'{before}' is not a port state" in x for x in why] == [True] * (column == "state")
     assert raised(analyze(path)) == set()
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
-from fabwatch.model.batch import MISSING, Batch, Counter, Source
+from fabwatch.model.batch import MISSING, Batch, Counter, SourceInfo
 from fabwatch.model.snapshot import Inputs
 from fabwatch.model.topology import Port
 from fabwatch.store.history import History, HistorySettings
@@ -112,7 +112,9 @@ def test_a_counter_from_an_hourly_source_has_an_even_rate(rig):
         batches = [rig.batch()]
         if step % 60 == 0:
             codewords = {"uncorrected_codewords": Counter(np.uint64([step * 60 * 3, MISSING]))}
-            batches.append(Batch(Source("hourly"), (port(NIC), port(OTHER)), rig.now, codewords))
+            batches.append(
+                Batch(SourceInfo("hourly"), (port(NIC), port(OTHER)), rig.now, codewords)
+            )
         rig.history.offer(rig.engine.step(rig.now, batches, Inputs(rig.plan))[0], wait=True)
         rig.now += 60
     assert known(rig.chart(), "uncorrected_codewords") == pytest.approx([3] * 120)
@@ -143,7 +145,7 @@ def test_a_restart_leaves_a_gap_and_follows_a_renamed_port(tmp_path):
         engine, history = Rig().engine, History(tmp_path, HistorySettings())
         for step in range(3):
             sent = np.uint64([step * 60 * (5 if each is other else 9) for each in ports])
-            batch = Batch(Source("sm"), ports, began + step * 60, {"tx_bytes": Counter(sent)})
+            batch = Batch(SourceInfo("sm"), ports, began + step * 60, {"tx_bytes": Counter(sent)})
             history.offer(engine.step(batch.time, [batch], Inputs())[0], wait=True)
         history.close()
     (chart,) = history.series([new], START, START + 4000)
@@ -156,7 +158,7 @@ def test_ports_that_arrive_later_join_in(rig):
     for step in range(9):
         rig.now += 60
         sent = {"tx_bytes": Counter(np.uint64([step * 600]))}
-        batches = [rig.batch(), Batch(Source("agent"), (port("a1:eth0"),), rig.now, sent)]
+        batches = [rig.batch(), Batch(SourceInfo("agent"), (port("a1:eth0"),), rig.now, sent)]
         rig.history.offer(rig.engine.step(rig.now, batches, Inputs(rig.plan))[0], wait=True)
     assert known(rig.chart("a1:eth0"), "tx_bytes") == [10] * 8
     assert known(rig.chart(), "tx_bytes") == pytest.approx([25e9] * 11)

@@ -15,7 +15,7 @@ import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 
-from fabwatch.model.batch import Batch, Counter, Source
+from fabwatch.model.batch import Batch, Counter, SourceInfo
 from fabwatch.model.snapshot import Inputs
 from fabwatch.model.topology import Port
 from fabwatch.store.history import History, HistorySettings, parquet
@@ -99,7 +99,7 @@ def test_a_large_fabric_in_a_small_budget(tmp_path):
         downs[7] += step % 10 == 1
         counters = {"tx_bytes": Counter(sent), "link_downs": Counter(downs.copy())}
         gauges = {"temperature_celsius": 40 + random.random(len(ports), np.float32)}
-        batch = Batch(Source("sm"), ports, START + 120 * step, counters, gauges)
+        batch = Batch(SourceInfo("sm"), ports, START + 120 * step, counters, gauges)
         history.offer(engine.step(batch.time, [batch], Inputs())[0], wait=True)
         if step == 0:
             first = sent

@@ -14,7 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from fabwatch.engine.detectors.degraded import DegradedDetector
 from fabwatch.engine.engine import Engine
-from fabwatch.model.batch import Batch, Row, Source
+from fabwatch.model.batch import Batch, Row, SourceInfo
 from fabwatch.model.controls import Command, Remark
 from fabwatch.model.incident import Incident
 from fabwatch.model.snapshot import DaemonHealth, Inputs
@@ -189,7 +189,7 @@ def failing(monitor):
 
 
 def bad_batch(now):
-    batch = Batch.from_rows(Source("odd"), now, [Row(port("x:1"), gauges={"up": 1})])
+    batch = Batch.from_rows(SourceInfo("odd"), now, [Row(port("x:1"), gauges={"up": 1})])
     return replace(batch, gauges={"up": np.ones(3, np.float32)})
 
 
@@ -337,7 +337,7 @@ async def test_a_daemon_whose_steps_all_fail_gives_that_as_the_reason(tmp_path, 
         raise_if(monkeypatch, Engine, "step")
         await host.run(10)
         with pytest.raises(FabwatchError, match="fails in every step"):
-            host.daemon.published.need_a_fresh_sweep()
+            host.daemon.published.require_fresh()
 
 
 @pytest.mark.parametrize(

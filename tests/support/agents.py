@@ -1,7 +1,7 @@
 """Scripted hosts for the tests of agents, and the real engine to judge them."""
 
 from fabwatch.engine.engine import Engine
-from fabwatch.model.batch import Batch, Row, Source
+from fabwatch.model.batch import Batch, Row, SourceInfo
 from fabwatch.model.catalogue import CounterAlias
 from fabwatch.model.snapshot import Inputs, SourceHealth
 from fabwatch.model.topology import Node, Port, Role, Topology
@@ -30,7 +30,7 @@ class Host:
             if self.counts:
                 rows[-1].count(CounterAlias("link_downs", bits=8), downs)
         topology = Topology((Node(self.name, Role.HOST),), ())
-        return Batch.from_rows(Source("sysfs", 2), time, rows, topology)
+        return Batch.from_rows(SourceInfo("sysfs", 2), time, rows, topology)
 
 
 class Judge:

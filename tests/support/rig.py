@@ -7,7 +7,7 @@ from pathlib import Path
 from fabwatch.config.schema import Config
 from fabwatch.engine.engine import Engine
 from fabwatch.formats.settings_file import validate
-from fabwatch.model.batch import Batch, Row, Source
+from fabwatch.model.batch import Batch, Row, SourceInfo
 from fabwatch.model.catalogue import lookup
 from fabwatch.model.controls import Command, Remark
 from fabwatch.model.incident import Incident
@@ -138,7 +138,7 @@ class Rig:
                         alias = type(alias)(counter, 1e-9)
                     row.count(alias, min(int(total / alias.scale), alias.ceiling))
             rows.append(row)
-        batch = Batch.from_rows(Source("rig"), self.now, rows, self.discovered)
+        batch = Batch.from_rows(SourceInfo("rig"), self.now, rows, self.discovered)
         known = {name: Details(Module(part=part)) for name, part in self.parts.items()}
         known |= self.details
         return replace(

@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 
 from fabwatch.engine.engine import Engine
 from fabwatch.model.address import Address
-from fabwatch.model.batch import Batch, Row, Source
+from fabwatch.model.batch import Batch, Row, SourceInfo
 from fabwatch.model.snapshot import DaemonHealth, Inputs
 from fabwatch.store.database import Database
 from fabwatch.store.history import History, HistorySettings
@@ -82,6 +82,6 @@ def snapshot_of(topology, down=()):
         for port in link[:2]
     ]
     for now in (START, START + 300, START + 600):
-        batch = Batch.from_rows(Source("stage"), now, rows)
+        batch = Batch.from_rows(SourceInfo("stage"), now, rows)
         snapshot, _ = engine.step(now, [batch], Inputs(topology))
     return snapshot

@@ -12,8 +12,9 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 
 from fabwatch.model.cost import Waste
 from fabwatch.model.estimate import NOTHING, Range
-from fabwatch.model.finding import Kind, Severity
+from fabwatch.model.finding import Severity
 from fabwatch.model.incident import Incident
+from fabwatch.model.kinds import Kind
 from fabwatch.model.run import Run
 from fabwatch.model.settings import Settings
 from fabwatch.model.snapshot import DaemonHealth, Snapshot
@@ -246,7 +247,7 @@ def _daemon(snapshot: Snapshot, daemon: DaemonHealth) -> Iterator[Metric]:
         "step_duration_seconds", "How long the engine's last step took.", daemon.step_seconds
     )
     yield _single("interval_seconds", "How often the engine should run.", daemon.interval)
-    yield _single("state_ok", "Whether state is being written to disk.", not daemon.trouble)
+    yield _single("state_ok", "Whether state is being written to disk.", not daemon.storage_error)
     yield _single("history_bytes", "Disk space that per-port history takes.", daemon.history_bytes)
     seen = snapshot.tally.seen_seconds
     yield _single(

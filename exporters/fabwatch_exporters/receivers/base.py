@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import aiohttp
 
 from fabwatch.model.alert import Alert, AlertType
-from fabwatch.model.finding import Kind, Severity
+from fabwatch.model.finding import Severity
+from fabwatch.model.kinds import Kind
 from fabwatch.model.secret_settings import SecretSettings
 from fabwatch.model.settings import Period
 from fabwatch.util.errors import FabwatchError

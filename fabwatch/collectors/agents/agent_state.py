@@ -7,7 +7,7 @@ import numpy as np
 
 from fabwatch.collectors.agents.table import Place
 from fabwatch.collectors.clocks import ClockFault
-from fabwatch.formats.agent_report import Head, Reading
+from fabwatch.formats.agent_report import DecodedBatch, Head
 from fabwatch.model.source_health import AgentFailure
 from fabwatch.util.arrays import largest
 from fabwatch.util.units import printable
@@ -31,7 +31,7 @@ class AgentState:
         self.clock_fault = ClockFault()
         self._check_clock()
 
-    def redate(self, reading: Reading) -> Reading:
+    def redate(self, reading: DecodedBatch) -> DecodedBatch:
         """Limit sample times to the report's time. A future sample would block the true ones."""
         ahead = largest(reading.time) - self.head.sent
         if ahead > _SKEW:

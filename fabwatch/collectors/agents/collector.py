@@ -10,7 +10,7 @@ from pydantic import Field
 from fabwatch.collectors.agents.fleet import Fleet, HeartbeatCheck, Message
 from fabwatch.collectors.base import Collector, CollectorContext, CollectorSettings
 from fabwatch.formats.agent_report import MAX_BYTES
-from fabwatch.model.batch import Batch, Source
+from fabwatch.model.batch import Batch, SourceInfo
 from fabwatch.model.source_health import SourceHealth
 from fabwatch.mqtt.connection import BrokerError, Connection, keep_connected, max_backoff
 from fabwatch.mqtt.settings import AGENTS_TOPIC, BrokerSettings, TopicFilter
@@ -36,7 +36,7 @@ class AgentsSettings(CollectorSettings, BrokerSettings):
 
 class AgentsCollector(Collector):
     def __init__(self, name: str, settings: AgentsSettings, context: CollectorContext) -> None:
-        self.source = Source(name)
+        self.source = SourceInfo(name)
         self._settings, self._clock = settings, context.clock
         self._interval = context.interval
         self._fleet, self._reader = Fleet(name), DaemonThreadExecutor()

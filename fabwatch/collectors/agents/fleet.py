@@ -10,8 +10,8 @@ from fabwatch.collectors.agents.agent_state import AgentState
 from fabwatch.collectors.agents.table import Table
 from fabwatch.collectors.budget import MAX_PORTS, MAX_PORTS_PER_NODE
 from fabwatch.collectors.clocks import wrong_clock
-from fabwatch.formats.agent_report import NewerVersionError, OversizedError, Reading, decode
-from fabwatch.model.batch import Batch, Source
+from fabwatch.formats.agent_report import DecodedBatch, NewerVersionError, OversizedError, decode
+from fabwatch.model.batch import Batch, SourceInfo
 from fabwatch.model.source_health import AgentFailure, Exclusion, SourceWarning
 from fabwatch.util.errors import ParseError
 from fabwatch.util.units import DAY, list_some, plural, printable
@@ -118,7 +118,7 @@ class Fleet:
             self._put(agent, reading)
         return is_first
 
-    def _has_room(self, agent: AgentState | None, readings: Sequence[Reading]) -> bool:
+    def _has_room(self, agent: AgentState | None, readings: Sequence[DecodedBatch]) -> bool:
         if not agent and len(self._agents) >= _MAX_AGENTS:
             return False
         placed = [place.layout for place in agent.places.values()] if agent else []
@@ -132,14 +132,14 @@ class Fleet:
         ports = sum(map(len, self._tables.values())) + sum(len(layout.ports) for layout in new)
         return len(tables) <= _MAX_TABLES and ports <= MAX_PORTS
 
-    def _put(self, agent: AgentState, reading: Reading) -> None:
+    def _put(self, agent: AgentState, reading: DecodedBatch) -> None:
         layout = reading.layout
         place = agent.places.get(layout.source)
         if not place or place.layout is not layout:
             key = layout.rank, layout.kind
             if key not in self._tables:
                 self._tables[key] = Table(
-                    Source(f"{self._name}/{layout.kind}/{layout.rank}", layout.rank)
+                    SourceInfo(f"{self._name}/{layout.kind}/{layout.rank}", layout.rank)
                 )
             table, before = self._tables[key], len(self._tables[key])
             place = agent.places[layout.source] = table.place(agent.number, layout)

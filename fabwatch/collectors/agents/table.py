@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fabwatch.formats.agent_report import Layout, Reading
-from fabwatch.model.batch import MISSING, Batch, Counter, Source
+from fabwatch.formats.agent_report import BatchLayout, DecodedBatch
+from fabwatch.model.batch import MISSING, Batch, Counter, SourceInfo
 from fabwatch.model.catalogue import lookup, split_lane
 from fabwatch.model.topology import Details, Port, Topology
 from fabwatch.util.arrays import Counts, Indices
@@ -46,7 +46,7 @@ class _Block:
 class Place(NamedTuple):
     """Where the readings of one layout go. Each pair is the block's columns and the reading's."""
 
-    layout: Layout
+    layout: BatchLayout
     table: "Table"
     rows: slice | Indices
     counters: tuple[Indices, Indices]
@@ -55,7 +55,7 @@ class Place(NamedTuple):
 
 
 class Table:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: SourceInfo) -> None:
         self._source = source
         self._rows: dict[tuple[str, str], int] = {}
         self._ports: list[Port] = []
@@ -73,7 +73,7 @@ class Table:
     def __len__(self) -> int:
         return len(self._ports)
 
-    def place(self, agent: int, layout: Layout) -> Place:
+    def place(self, agent: int, layout: BatchLayout) -> Place:
         rows = [self._row(port) for port in layout.ports]
         self._details |= {rows[row]: details for row, details in layout.details.items()}
         if layout.topology and layout.topology != self._topologies.get((agent, layout.source)):
@@ -93,7 +93,7 @@ class Table:
             _columns(self._gauges, gauges),
         )
 
-    def put(self, place: Place, reading: Reading, agent: int, run: int, offset: float) -> None:
+    def put(self, place: Place, reading: DecodedBatch, agent: int, run: int, offset: float) -> None:
         """Store a reading over any earlier one. `offset` turns the agent's times into ours."""
         rows, size = place.rows, len(self)
         self._time.sized(size)[0, rows] = reading.time + offset
@@ -129,10 +129,10 @@ class Table:
         name, rank = self._source
         yield Batch(self._source, ports, time, by_unit.pop(0, {}), gauges, self._topology, details)
         for unit, counters in by_unit.items():
-            yield Batch(Source(f"{name}/unit{unit}", rank), ports, time, counters)
+            yield Batch(SourceInfo(f"{name}/unit{unit}", rank), ports, time, counters)
         if "up" in gauges:
             polled = {"link_transitions": self._transitions(~np.isnan(gauges["up"]))}
-            yield Batch(Source(f"{name}/polled", _POLLED_RANK + rank), ports, time, polled)
+            yield Batch(SourceInfo(f"{name}/polled", _POLLED_RANK + rank), ports, time, polled)
 
     def _row(self, port: Port) -> int:
         row = self._rows.setdefault((port.node, port.port), len(self._ports))

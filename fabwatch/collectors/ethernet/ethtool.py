@@ -15,7 +15,7 @@ from fabwatch.collectors.sysfs import this_host
 from fabwatch.formats.ethernet.ethtool import STATE_FILES, parse_interface, parse_statistics
 from fabwatch.formats.ethernet.fec import parse_fec
 from fabwatch.formats.ethernet.link import parse_link
-from fabwatch.model.batch import Batch, Row, Source
+from fabwatch.model.batch import Batch, Row, SourceInfo
 from fabwatch.model.catalogue import FEC_BINS, RDMA, CounterAlias
 from fabwatch.model.settings import ConfigPath, Period
 from fabwatch.model.source_health import Exclusion
@@ -66,7 +66,7 @@ class _RdmaPort(NamedTuple):
 
 class EthtoolCollector(Collector):
     def __init__(self, name: str, settings: EthtoolSettings, context: CollectorContext) -> None:
-        self.source = Source(name, _RANK)
+        self.source = SourceInfo(name, _RANK)
         self._settings, self._clock = settings, context.clock
         self._host = settings.host or this_host()
         self._topology = Topology((Node(self._host, Role.HOST),), ())

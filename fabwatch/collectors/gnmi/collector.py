@@ -11,7 +11,7 @@ from fabwatch.collectors.gnmi.fabric import Fabric, SwitchUpdates
 from fabwatch.collectors.gnmi.settings import SwitchSettings
 from fabwatch.formats.gnmi.paths import PathTable
 from fabwatch.formats.targets import host_of, parse_targets
-from fabwatch.model.batch import Batch, Source
+from fabwatch.model.batch import Batch, SourceInfo
 from fabwatch.model.source_health import DeadTarget, Exclusion, SourceHealth
 from fabwatch.util.errors import SetupError, SourceError
 from fabwatch.util.hostnames import matches_any
@@ -34,7 +34,7 @@ class GnmiSettings(SwitchSettings):
 
 class GnmiCollector(Collector):
     def __init__(self, name: str, settings: GnmiSettings, context: CollectorContext) -> None:
-        self.source = Source(name, _RANK)
+        self.source = SourceInfo(name, _RANK)
         self._settings, self._context = settings, context
         self._fabric = Fabric(self.source, settings, context.interval)
         self._switches: list[Switch] = []

@@ -13,7 +13,7 @@ from fabwatch.formats.gnmi.leaves import Leaf, best_text
 from fabwatch.formats.gnmi.neighbours import cabling, far_end
 from fabwatch.formats.gnmi.ports import by_port, is_counter, parse_port
 from fabwatch.formats.targets import Target, host_of
-from fabwatch.model.batch import Batch, Row, Source
+from fabwatch.model.batch import Batch, Row, SourceInfo
 from fabwatch.model.topology import Medium, Port, Topology
 from fabwatch.util.hostnames import matches_any, short_host
 from fabwatch.util.units import MINUTE
@@ -35,7 +35,7 @@ class SwitchUpdates(NamedTuple):
 
 
 class Fabric:
-    def __init__(self, source: Source, settings: SwitchSettings, interval: float) -> None:
+    def __init__(self, source: SourceInfo, settings: SwitchSettings, interval: float) -> None:
         self._source, self._settings, self._interval = source, settings, interval
         self._stated: dict[Target, str] = {}
         self.names: dict[Target, str] = {}  # Replaced whole, since another thread reads it.

@@ -80,4 +80,4 @@ class Switch:
 
     def _on_update(self, notification: Notification) -> None:
         self.last_update, self._last_message_at = self._clock(), time.monotonic()
-        self.leaves.take(notification, self.last_update)
+        self.leaves.apply(notification, self.last_update)

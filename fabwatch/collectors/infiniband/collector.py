@@ -16,7 +16,7 @@ from fabwatch.collectors.infiniband.managers import ManagerReader
 from fabwatch.collectors.infiniband.reader import Reader, Targets
 from fabwatch.collectors.infiniband.umad import Limits
 from fabwatch.collectors.infiniband.watch import StateWatch
-from fabwatch.model.batch import MISSING, Batch, Source
+from fabwatch.model.batch import MISSING, Batch, SourceInfo
 from fabwatch.model.settings import Period
 from fabwatch.model.source_health import Exclusion, SourceHealth
 from fabwatch.model.state_codec import StateCodec
@@ -49,7 +49,7 @@ class InfinibandSettings(FabricSettings):
 
 class InfinibandCollector(Collector):
     def __init__(self, name: str, settings: InfinibandSettings, context: CollectorContext) -> None:
-        self.source = Source(name, _RANK)
+        self.source = SourceInfo(name, _RANK)
         self._method, self._clock = settings.method, context.clock
         m_key = settings.m_key()
         self._tools = tools = Tools(settings.device, settings.port, settings.timeout, m_key)

@@ -13,12 +13,12 @@ from fabwatch.collectors.infiniband.reader import STATE_SWEEPS, Targets
 from fabwatch.formats.infiniband.iblinkinfo import parse_iblinkinfo
 from fabwatch.formats.infiniband.ibqueryerrors import (
     ALL_PORTS,
-    ERROR_SPELLINGS,
+    ERROR_COUNTERS,
     Report,
     parse_ibqueryerrors,
 )
 from fabwatch.formats.infiniband.smpquery import parse_portinfo
-from fabwatch.model.batch import Batch, Counter, Row, Source
+from fabwatch.model.batch import Batch, Counter, Row, SourceInfo
 from fabwatch.util.arrays import Bools, Floats
 from fabwatch.util.errors import ParseError, SourceError
 
@@ -64,7 +64,7 @@ class DiagsReader:
         rows = await asyncio.to_thread(_rows, targets, errors, traffic)
         for index in targets.excluded:  # ibqueryerrors cannot be told to leave them out.
             rows[index].counters = {}
-        return dict(Batch.from_rows(Source(""), 0, rows).counters)
+        return dict(Batch.from_rows(SourceInfo(""), 0, rows).counters)
 
     async def states(self, targets: Targets, urgent: Bools, turn: int) -> dict[str, Floats]:
         rows = [Row(port) for port in targets.ports]
@@ -80,7 +80,7 @@ class DiagsReader:
                 rows[index].gauges = parse_portinfo(output.stdout)
         for index in targets.excluded:  # iblinkinfo cannot be told to leave them out.
             rows[index].gauges = {}
-        return dict(Batch.from_rows(Source(""), 0, rows).gauges)
+        return dict(Batch.from_rows(SourceInfo(""), 0, rows).gauges)
 
     async def own_port_awaits_manager(self) -> bool:
         output = await self._tools.run("smpquery", "--Direct", "portinfo", "0")
@@ -106,7 +106,7 @@ def _rows(targets: Targets, errors: Report, traffic: Report) -> list[Row]:
         values = traffic.ports.get((port.guid or 0, number))
         # A port that the error report leaves out is clean only if it is known to have answered.
         if values and not {(lid, number), (lid, ALL_PORTS)} & errors.failed:
-            for alias in ERROR_SPELLINGS:
+            for alias in ERROR_COUNTERS:
                 row.count(alias, 0)
         for alias, raw in (*errors.ports.get((port_guid, number), ()), *(values or ())):
             row.count(alias, raw)

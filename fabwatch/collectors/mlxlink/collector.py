@@ -14,7 +14,7 @@ from fabwatch.collectors.infiniband.reader import Targets
 from fabwatch.collectors.mlxlink.poller import Poller, RateLimit
 from fabwatch.collectors.mlxlink.targets import ReachablePorts, in_band, local
 from fabwatch.collectors.mlxlink.tool import Tool, find_command
-from fabwatch.model.batch import Batch, Row, Source
+from fabwatch.model.batch import Batch, Row, SourceInfo
 from fabwatch.model.settings import ConfigPath, Period
 from fabwatch.model.source_health import SourceHealth
 from fabwatch.util.errors import SourceError
@@ -50,7 +50,7 @@ class MlxlinkSettings(FabricSettings):
 
 class MlxlinkCollector(Collector):
     def __init__(self, name: str, settings: MlxlinkSettings, context: CollectorContext) -> None:
-        self.source = Source(name, _RANK)
+        self.source = SourceInfo(name, _RANK)
         self._settings, self._context = settings, context
         self._tools = Tools(settings.device, settings.port, settings.timeout, settings.m_key())
         self._discoverer = settings.discoverer(self._tools, context)

@@ -14,7 +14,7 @@ from fabwatch.collectors.periodic import Periodic
 from fabwatch.formats import pcie
 from fabwatch.formats.nvidia.query import Gpu, pcie_port
 from fabwatch.formats.nvidia.siblings import add_expectations, add_inactive
-from fabwatch.model.batch import Batch, Row, Source
+from fabwatch.model.batch import Batch, Row, SourceInfo
 from fabwatch.model.settings import ConfigPath
 from fabwatch.model.source_health import Exclusion, SourceHealth
 from fabwatch.model.topology import Details, Node, Port, Role, Topology
@@ -39,7 +39,7 @@ class NvlinkSettings(CollectorSettings):
 
 class NvlinkCollector(Collector):
     def __init__(self, name: str, settings: NvlinkSettings, context: CollectorContext) -> None:
-        self.source = Source(name)
+        self.source = SourceInfo(name)
         self._settings, self._clock = settings, context.clock
         self._host = settings.host or sysfs.this_host()
         self._topology = Topology((Node(self._host, Role.HOST),), ())
@@ -72,7 +72,7 @@ class NvlinkCollector(Collector):
         if not rows:
             raise SourceError("every GPU is excluded, and there is no adapter to watch")
         fabric = [
-            f"gpu{index}: {x.fabric_trouble}" for index, x in gpus.items() if x.fabric_trouble
+            f"gpu{index}: {x.fabric_problem}" for index, x in gpus.items() if x.fabric_problem
         ]
         self.note = list_some(answers.errors + fabric, 3, "; ") or None
         return Batch.from_rows(self.source, time, rows, self._topology)
@@ -140,6 +140,6 @@ def _within_slot(gpu: Gpu, devices: Path) -> Gpu:
     """Limit a GPU's maximum PCIe width to its slot's, which nvidia-smi may ignore."""
     slot = read_files((devices / gpu.address).resolve().parent, ("max_link_width",))
     lanes = pcie.width(slot.get("max_link_width", ""))
-    if lanes and gpu.most_lanes and (gpu.lanes or 0) <= lanes < gpu.most_lanes:
-        return gpu._replace(most_lanes=lanes)
+    if lanes and gpu.max_lanes and (gpu.lanes or 0) <= lanes < gpu.max_lanes:
+        return gpu._replace(max_lanes=lanes)
     return gpu

@@ -10,7 +10,7 @@ from yarl import URL
 from fabwatch.collectors.base import CollectorContext, Source, SourceSettings
 from fabwatch.collectors.http import HttpClient, HttpUrl, StatusError
 from fabwatch.collectors.periodic import Periodic
-from fabwatch.formats.prometheus.promql import Sample, complaint, parse_vector
+from fabwatch.formats.prometheus.promql import InstantSample, error_message, parse_vector
 from fabwatch.formats.targets import host_of
 from fabwatch.model.job import JobThroughput, Measure
 from fabwatch.model.secret_settings import SecretFile
@@ -95,17 +95,17 @@ class PrometheusPace(Source[tuple[JobThroughput, ...]]):
     async def close(self) -> None:
         await self._client.close()
 
-    async def _query(self, query: str, token: str | None) -> list[Sample]:
+    async def _query(self, query: str, token: str | None) -> list[InstantSample]:
         try:
             body = await self._client.get(self._url, params={"query": query}, token=token)
         except StatusError as error:
-            if error.status in _BAD_QUERY and (reason := complaint(error.body)):
+            if error.status in _BAD_QUERY and (reason := error_message(error.body)):
                 raise SourceError(f"Prometheus refused the query: {reason}") from None
             raise
         return parse_vector(body)
 
     def _paces(
-        self, now: float, measure: Measure, samples: list[Sample]
+        self, now: float, measure: Measure, samples: list[InstantSample]
     ) -> tuple[list[JobThroughput], str]:
         """Average the samples of each job and host over its ranks, and add a note."""
         low, high = _PLAUSIBLE[measure]

@@ -13,7 +13,7 @@ from fabwatch.collectors.base import CollectorContext
 from fabwatch.collectors.http import HttpClient, HttpUrl, StatusError
 from fabwatch.collectors.schedulers.base import ClusterScheduler, Scheduler, SchedulerSettings
 from fabwatch.formats.schedulers import kubernetes
-from fabwatch.formats.schedulers.kubernetes import Page
+from fabwatch.formats.schedulers.kubernetes import ListPage
 from fabwatch.formats.schedulers.listing import Listing
 from fabwatch.formats.schedulers.pod_groups import group_pods
 from fabwatch.model.secret_settings import SecretFile
@@ -75,7 +75,9 @@ class Kubernetes(ClusterScheduler):
     async def close(self) -> None:
         await self._client.close()
 
-    async def _list(self, path: str, parse: Callable[[bytes], Page[_Item]]) -> list[Page[_Item]]:
+    async def _list(
+        self, path: str, parse: Callable[[bytes], ListPage[_Item]]
+    ) -> list[ListPage[_Item]]:
         for _ in range(_ATTEMPTS):
             try:
                 return await self._pages(path, parse)
@@ -84,7 +86,9 @@ class Kubernetes(ClusterScheduler):
                     raise SourceError(f"listing {path}: {error}") from None
         raise SourceError(f"the list of {path} keeps expiring while it is read; raise page_size")
 
-    async def _pages(self, path: str, parse: Callable[[bytes], Page[_Item]]) -> list[Page[_Item]]:
+    async def _pages(
+        self, path: str, parse: Callable[[bytes], ListPage[_Item]]
+    ) -> list[ListPage[_Item]]:
         url = f"{(self._settings.url or _own_cluster()).rstrip('/')}/api/v1/{path}"
         token, query = (
             Secret("token", self._token_file).read(),

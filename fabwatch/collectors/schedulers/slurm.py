@@ -66,7 +66,7 @@ class SlurmCommands(ClusterScheduler):
         tool = commands.find_tool(name, "slurm-client")
         output = await commands.run(tool, *arguments, seconds=self._timeout)
         if output.status:
-            message = await self._parser.call(lambda: slurm_json.parse_complaint(output.stdout))
+            message = await self._parser.call(lambda: slurm_json.parse_error_message(output.stdout))
             raise SourceError(f"{name} failed: {message or output.error_text}")
         return output.stdout
 
@@ -113,7 +113,7 @@ class SlurmRest(ClusterScheduler):
         except StatusError as error:
             if error.status == _NOT_FOUND:
                 return None
-            if message := slurm_json.parse_complaint(error.body):
+            if message := slurm_json.parse_error_message(error.body):
                 raise SourceError(f"{error}; {message}. Check the token, and slurmctld") from None
             raise
 

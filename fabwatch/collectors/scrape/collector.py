@@ -12,12 +12,12 @@ from pydantic import Field, model_validator
 from fabwatch.collectors.base import Collector, CollectorContext, CollectorSettings
 from fabwatch.collectors.http import HttpClient
 from fabwatch.formats.infiniband.ib_names import Namer
-from fabwatch.formats.prometheus.exposition import Series, parse_exposition
+from fabwatch.formats.prometheus.exposition import SeriesKey, parse_exposition
 from fabwatch.formats.prometheus.file_sd import parse_file_sd
-from fabwatch.formats.prometheus.layout import Layout
+from fabwatch.formats.prometheus.layout import ScrapeLayout
 from fabwatch.formats.prometheus.meanings import is_wanted
 from fabwatch.formats.targets import Target, TargetList, host_of, parse_targets
-from fabwatch.model.batch import Batch, Source
+from fabwatch.model.batch import Batch, SourceInfo
 from fabwatch.model.secret_settings import SecretFile
 from fabwatch.model.settings import ConfigPath
 from fabwatch.model.source_health import DeadTarget, Exclusion, SourceHealth
@@ -58,8 +58,8 @@ class ScrapeSettings(CollectorSettings):
     def build(self, name: str, context: CollectorContext) -> Collector:
         return ScrapeCollector(name, self, context)
 
-    def layout(self, namer: Namer) -> Layout:
-        return Layout(namer, self.adapters, lambda name: matches_any(self.exclude, name))
+    def layout(self, namer: Namer) -> ScrapeLayout:
+        return ScrapeLayout(namer, self.adapters, lambda name: matches_any(self.exclude, name))
 
 
 class Targets:
@@ -100,7 +100,7 @@ class Targets:
 
 @dataclass(slots=True)
 class _Exporter:
-    series: tuple[Series, ...] = ()
+    series: tuple[SeriesKey, ...] = ()
     values: list[float] | None = None  # Until a batch takes them.
     time: float = np.nan
     error: str | None = None
@@ -110,11 +110,11 @@ class _Exporter:
 
 class ScrapeCollector(Collector):
     def __init__(self, name: str, settings: ScrapeSettings, context: CollectorContext) -> None:
-        self.source = Source(name, RANK)
+        self.source = SourceInfo(name, RANK)
         self._settings, self._context = settings, context
         self._targets = Targets(settings.targets, settings.file_sd, settings.exclude)
         self._layout = settings.layout(Namer(None, context.hosts, context.host_pattern))
-        self._arranged: dict[Target, tuple[Series, ...]] = {}
+        self._arranged: dict[Target, tuple[SeriesKey, ...]] = {}
         self._exporters: dict[Target, _Exporter] = {}
         self._client = HttpClient(
             "it", settings.timeout / 4, max_bytes=_MAX_BYTES, ca_file=settings.ca_file

@@ -14,7 +14,8 @@ from fabwatch.engine.detectors.ber_forecast import Trend
 from fabwatch.engine.detectors.fec_histogram import Histograms
 from fabwatch.engine.ingest.readings import ErrorSample
 from fabwatch.engine.step import Step
-from fabwatch.model.finding import Finding, Kind, Severity, TrafficEffect
+from fabwatch.model.finding import Finding, Severity, TrafficEffect
+from fabwatch.model.kinds import Kind
 from fabwatch.model.remedy import Remedy, Verb, at_port
 from fabwatch.model.rules import BerDriftRule, Rules
 from fabwatch.model.state_codec import StateCodec

@@ -13,7 +13,8 @@ from fabwatch.engine.detectors.usual_stall import BUSY, UsualStall
 from fabwatch.engine.ingest.readings import LOAD_SMOOTHING
 from fabwatch.engine.step import Step
 from fabwatch.model.estimate import Range
-from fabwatch.model.finding import Finding, Kind, Severity, TrafficEffect
+from fabwatch.model.finding import Finding, Severity, TrafficEffect
+from fabwatch.model.kinds import Kind
 from fabwatch.model.remedy import Remedy, Target, Verb, port_target
 from fabwatch.model.rules import Rules
 from fabwatch.model.state_codec import StateCodec

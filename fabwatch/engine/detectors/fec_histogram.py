@@ -9,7 +9,8 @@ from fabwatch.engine.common.port_arrays import Part, PortArrays, column
 from fabwatch.engine.common.statistics import Persistence
 from fabwatch.engine.step import Step
 from fabwatch.model.catalogue import FEC_BINS
-from fabwatch.model.finding import Finding, Kind, Severity, TrafficEffect
+from fabwatch.model.finding import Finding, Severity, TrafficEffect
+from fabwatch.model.kinds import Kind
 from fabwatch.model.remedy import Verb, at_port
 from fabwatch.model.rules import Rules
 from fabwatch.util.arrays import Doubles, Floats, which

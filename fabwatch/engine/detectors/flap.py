@@ -9,8 +9,9 @@ from fabwatch.engine.impact.downs import is_undated
 from fabwatch.engine.ingest.link_downs.history import DownVerdict, LinkDownEvent, LinkDownHistory
 from fabwatch.engine.step import Step
 from fabwatch.model.estimate import Range
-from fabwatch.model.finding import Finding, Kind, Severity, TrafficEffect
+from fabwatch.model.finding import Finding, Severity, TrafficEffect
 from fabwatch.model.job import Outcome
+from fabwatch.model.kinds import Kind
 from fabwatch.model.remedy import Remedy, Verb, port_target
 from fabwatch.model.rules import FlapRule, NodeDownRule, Rules
 from fabwatch.model.state_codec import StateCodec

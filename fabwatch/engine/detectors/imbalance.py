@@ -8,7 +8,8 @@ from fabwatch.engine.common.port_arrays import Part
 from fabwatch.engine.common.statistics import Persistence
 from fabwatch.engine.detectors.base import Detector
 from fabwatch.engine.step import Step
-from fabwatch.model.finding import Finding, Kind, Severity
+from fabwatch.model.finding import Finding, Severity
+from fabwatch.model.kinds import Kind
 from fabwatch.model.remedy import Remedy, Target, Verb
 from fabwatch.model.rules import Rules
 from fabwatch.model.wiring import NO_PEER, Wiring

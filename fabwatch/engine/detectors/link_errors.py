@@ -12,7 +12,8 @@ from fabwatch.engine.detectors.base import Detector
 from fabwatch.engine.ingest.counters import Change
 from fabwatch.engine.ingest.readings import ErrorSample
 from fabwatch.engine.step import Step
-from fabwatch.model.finding import Finding, Kind, Severity, TrafficEffect
+from fabwatch.model.finding import Finding, Severity, TrafficEffect
+from fabwatch.model.kinds import Kind
 from fabwatch.model.remedy import Remedy, Verb, at_port
 from fabwatch.model.rules import Rules
 from fabwatch.util.arrays import Floats, Indices, anywhere, largest, which

@@ -10,7 +10,8 @@ from fabwatch.engine.detectors.base import Detector
 from fabwatch.engine.detectors.cabling import Miswiring, against_plan, against_rails, odd_modules
 from fabwatch.engine.detectors.degraded import SAME_SPEED
 from fabwatch.engine.step import Step
-from fabwatch.model.finding import Finding, Kind, Severity
+from fabwatch.model.finding import Finding, Severity
+from fabwatch.model.kinds import Kind
 from fabwatch.model.remedy import Remedy, Verb, port_target
 from fabwatch.model.rules import Rules
 from fabwatch.model.state_codec import StateCodec

@@ -8,7 +8,8 @@ from fabwatch.engine.detectors.base import Detector
 from fabwatch.engine.ingest.link_downs.restarts import NodeOutage
 from fabwatch.engine.step import Step
 from fabwatch.model.estimate import Range
-from fabwatch.model.finding import Finding, Kind, Outage, Severity, Subject, TrafficEffect
+from fabwatch.model.finding import Finding, Outage, Severity, Subject, TrafficEffect
+from fabwatch.model.kinds import Kind
 from fabwatch.model.remedy import Remedy, Target, Verb
 from fabwatch.model.rules import Rules
 from fabwatch.model.state_codec import StateCodec

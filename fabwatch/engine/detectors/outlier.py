@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from fabwatch.engine.detectors.base import Detector
 from fabwatch.engine.step import Step
-from fabwatch.model.finding import Finding, Kind, Severity
+from fabwatch.model.finding import Finding, Severity
+from fabwatch.model.kinds import Kind
 from fabwatch.model.remedy import Verb, at_port
 from fabwatch.model.rules import Rules
 from fabwatch.model.state_codec import StateCodec

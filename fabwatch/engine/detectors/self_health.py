@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from fabwatch.engine.common.failures import Failure
 from fabwatch.engine.detectors.base import Detector
 from fabwatch.engine.step import Step
-from fabwatch.model.finding import Finding, Kind, Severity, Subject
+from fabwatch.model.finding import Finding, Severity, Subject
+from fabwatch.model.kinds import Kind
 from fabwatch.model.remedy import Remedy, Verb
 from fabwatch.model.rules import Rules
 from fabwatch.util.units import list_some
@@ -17,9 +18,9 @@ class SelfHealthDetector(Detector):
         self._failed_at: float | None = None
 
     def update(self, step: Step) -> Iterator[Finding]:
-        trouble = step.inputs.trouble
-        self._since = (self._since or step.now) if trouble else None
-        if trouble and self._since:
+        storage_error = step.inputs.storage_error
+        self._since = (self._since or step.now) if storage_error else None
+        if storage_error and self._since:
             yield Finding(
                 kind=Kind.SOURCE_DOWN,
                 severity=Severity.WARNING,
@@ -27,7 +28,9 @@ class SelfHealthDetector(Detector):
                 ports=(),
                 began_at=self._since,
                 summary="fabwatch cannot write its state, so a restart would lose recent changes",
-                cause=f"It {trouble}." if trouble.startswith("cannot") else trouble,
+                cause=f"It {storage_error}."
+                if storage_error.startswith("cannot")
+                else storage_error,
                 remedies=(Remedy(Verb.FREE_DISK_SPACE),),
                 evidence={"source": "state"},
             )

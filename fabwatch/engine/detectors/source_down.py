@@ -9,7 +9,8 @@ import numpy as np
 
 from fabwatch.engine.detectors.base import Detector
 from fabwatch.engine.step import Step
-from fabwatch.model.finding import Finding, Kind, Severity, Subject
+from fabwatch.model.finding import Finding, Severity, Subject
+from fabwatch.model.kinds import Kind
 from fabwatch.model.remedy import Remedy, Target, Verb, port_target
 from fabwatch.model.rules import Rules
 from fabwatch.model.source_health import AgentFailure, DeadTarget, SourceHealth, SourceWarning

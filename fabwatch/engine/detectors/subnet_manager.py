@@ -12,7 +12,8 @@ from fabwatch.engine.ingest.counters import GAP_INTERVALS
 from fabwatch.engine.ingest.port_index import Selection
 from fabwatch.engine.step import Step
 from fabwatch.model.estimate import Range
-from fabwatch.model.finding import Finding, Kind, Severity, Subject, TrafficEffect
+from fabwatch.model.finding import Finding, Severity, Subject, TrafficEffect
+from fabwatch.model.kinds import Kind
 from fabwatch.model.remedy import Remedies, Remedy, Target, Verb, at_port
 from fabwatch.model.rules import Rules
 from fabwatch.model.state_codec import StateCodec

@@ -86,7 +86,7 @@ class JobAccount(JobPast):
             self._bounces = {name: x.as_bounce() for name, x in self.downs.items() if x.times}
         return self._bounces
 
-    def note_down(self, name: str, down: Down) -> None:
+    def record_down(self, name: str, down: Down) -> None:
         old = self.downs.get(name)
         if old and old.until >= self.placed.ended:  # It stays as it was when the job ended.
             down = down._replace(until=old.until, inactive=old.inactive, disabled=old.disabled)
@@ -103,7 +103,7 @@ class JobAccount(JobPast):
     def lost(self, link: int) -> bool:
         return any(down.link == link for down in self.downs.values())
 
-    def note_harm(self, link: int, seconds: float) -> None:
+    def record_harm(self, link: int, seconds: float) -> None:
         if seconds > 0:
             self.harm_by_link[link] = self.harm_by_link.get(link, 0) + seconds
 

@@ -21,7 +21,8 @@ from fabwatch.engine.impact.removal import (
 )
 from fabwatch.engine.impact.traffic import PlacedJob
 from fabwatch.engine.step import Step
-from fabwatch.model.finding import Finding, Kind, Severity
+from fabwatch.model.finding import Finding, Severity
+from fabwatch.model.kinds import Kind
 from fabwatch.model.remedy import Caution, Stops, stopped_by
 from fabwatch.model.rules import Rules
 from fabwatch.model.subnet import Subnet

@@ -36,7 +36,7 @@ class Assumptions:
         self._rules, self._setting = rules, IdentityWatcher()
         self._cache: dict[object, tuple[str, ...]] = {}
 
-    def of(
+    def describe(
         self, step: Step, harms: Sequence[TrafficEffect], jobs: Sequence[PlacedJob], has_cost: bool
     ) -> tuple[str, ...]:
         """Return the assumptions. `jobs` is ordered by size, and the largest stands for all."""

@@ -147,7 +147,7 @@ def touches(down: Down, placed: PlacedJob) -> bool:
     return placed.ran_in(down.after, max(down.by, down.until) if down.on_host else down.by)
 
 
-def killer(
+def fatal_down(
     rules: Rules, step: Step, placed: PlacedJob, downs: Collection[Down], signs: FailureEvidence
 ) -> Down | None:
     """Return the down that best explains a job's end: a host's link, a long one, the latest."""
@@ -182,7 +182,7 @@ def killer(
     return max(found, key=lambda each: each[0])[1] if found else None
 
 
-def doubt(
+def why_uncertain(
     rules: Rules, step: Step, placed: PlacedJob, downs: Collection[Down], signs: FailureEvidence
 ) -> str | None:
     """Say why the fabric cannot be cleared for a job, although no down is blamed for its end."""

@@ -33,7 +33,7 @@ class Timeline:
     restarted_at: list[float]
 
     @classmethod
-    def of(cls, job: Job) -> "Timeline":
+    def for_job(cls, job: Job) -> "Timeline":
         return cls([-math.inf] * 3, [-math.inf if job.start is None else job.start] * 3)
 
     def is_restarting(self, now: float) -> bool:

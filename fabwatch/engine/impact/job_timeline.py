@@ -7,16 +7,17 @@ from dataclasses import dataclass, field
 from fabwatch.engine.common.port_arrays import Part
 from fabwatch.engine.impact.accounts import JobAccount
 from fabwatch.engine.impact.coverage import DOWN_COUNTERS, unseen_jobs
-from fabwatch.engine.impact.downs import doubt
+from fabwatch.engine.impact.downs import why_uncertain
 from fabwatch.engine.impact.pricing import Pricing
 from fabwatch.engine.impact.traffic import PlacedJob, Traffic
 from fabwatch.engine.ingest.counters import GAP_INTERVALS
 from fabwatch.engine.step import Step
 from fabwatch.model.cost import Cost
 from fabwatch.model.estimate import NOTHING
-from fabwatch.model.finding import Finding, Kind
+from fabwatch.model.finding import Finding
 from fabwatch.model.incident import Incident
 from fabwatch.model.job import RunKey
+from fabwatch.model.kinds import Kind
 from fabwatch.model.rules import Rules
 from fabwatch.model.run import TOO_BLIND, Bounce, Culprit, Exposure, Run
 from fabwatch.model.state_codec import StateCodec
@@ -96,7 +97,7 @@ class JobTimeline(Part):
                 for finding in (x for each in incident.findings for x in each.members or (each,)):
                     if id(finding.harm) in harms:
                         for job, ports in _crossed(step, pricing, finding).items():
-                            exposure = Exposure.of(incident, finding, ports)
+                            exposure = Exposure.from_finding(incident, finding, ports)
                             found = live.setdefault(job.placed.job.key, {})
                             found.setdefault(_key(incident.id, finding), exposure)
         for run, record in self._records.items():
@@ -106,7 +107,9 @@ class JobTimeline(Part):
                 links = step.wiring.link_of[list(old.lead.ports)].tolist()
                 is_own = any(job.placed in step.placement.crossing(link) for link in links)
                 if is_own and all(each.incident != old.id for each in found.values()):
-                    record.exposures[_key(old.id, old.lead)] = Exposure.of(old, old.lead, old.ports)
+                    record.exposures[_key(old.id, old.lead)] = Exposure.from_finding(
+                        old, old.lead, old.ports
+                    )
             for key in [x for x in record.exposures if x not in found]:
                 each = record.exposures[key]
                 if each.began_at > job.placed.ended and not _lost_any(job, each.ports):
@@ -167,7 +170,7 @@ class JobTimeline(Part):
             record.worst_link = tuple(step.wiring.ports[end] for end in step.wiring.ends(link))
         exposures = _with_costs(job, record.exposures.values()) if record.exposures else ()
         bounces = {**record.bounces, **job.bounces} if record.bounces else job.bounces
-        unsure = doubt(self._rules, step, placed, job.downs.values(), job.signs)
+        unsure = why_uncertain(self._rules, step, placed, job.downs.values(), job.signs)
         watched = max(0, record.watched_until - record.watched_from)
         if record.excused or record.excused_seconds > TOO_BLIND * watched:
             unsure = unsure or "a fault on its links came in a maintenance window, and has no price"

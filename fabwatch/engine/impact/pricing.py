@@ -20,13 +20,13 @@ from fabwatch.engine.impact.coverage import Uptime, is_read
 from fabwatch.engine.impact.downs import (
     FailureEvidence,
     changed_downs,
+    fatal_down,
     has_vanished,
-    killer,
     touches,
 )
 from fabwatch.engine.impact.interruptions import Timeline, checkpoint_and_restart
 from fabwatch.engine.impact.observation import PaceRecord
-from fabwatch.engine.impact.slowdown import Slowdowns, held_up, waste_of
+from fabwatch.engine.impact.slowdown import Slowdowns, waiting_share, waste_of
 from fabwatch.engine.impact.stranded import Stranded
 from fabwatch.engine.step import Step
 from fabwatch.model.cost import Cost, Waste, added
@@ -134,7 +134,7 @@ class Pricing(Part):
         for placed in step.placement.traffic.jobs:
             if not (job := before.get(placed.job.key)):
                 start = placed.first_seen if placed.job.start is None else placed.job.start
-                past = self._pasts.pop(placed.job.key, JobPast(Timeline.of(placed.job), start))
+                past = self._pasts.pop(placed.job.key, JobPast(Timeline.for_job(placed.job), start))
                 job = JobAccount.resumed(placed, past)
                 earliest_start = min(earliest_start, start)
             job.placed, job.slowdowns = placed, {}
@@ -143,7 +143,7 @@ class Pricing(Part):
         for name, down in changed_downs(step, earliest_start) if self.jobs else ():
             for placed in step.placement.crossing(down.link):
                 if touches(down, placed):
-                    self.jobs[placed.job.key].note_down(name, down)
+                    self.jobs[placed.job.key].record_down(name, down)
         for job in self.jobs.values():
             stale, sent_at = step.inputs.jobs_stale, job.signs.sent_at
             if not job.runs(step.now):
@@ -154,7 +154,7 @@ class Pricing(Part):
                 job.signs = FailureEvidence(
                     step.placement.sent_at(job.placed) if job.downs else sent_at
                 )
-            job.killer = killer(self._rules, step, job.placed, job.downs.values(), job.signs)
+            job.killer = fatal_down(self._rules, step, job.placed, job.downs.values(), job.signs)
             held, job.held = job.held, []
             for incident, outage in held:
                 self._apply_outage(step, job, incident, outage)
@@ -236,9 +236,9 @@ class Pricing(Part):
     ) -> None:
         rule = self._rules.impact
         lost = job.timeline.interrupt(rule, job.placed, outage, on_host)
-        lost *= held_up(step.wiring, job.placed, outage.link)
+        lost *= waiting_share(step.wiring, job.placed, outage.link)
         aborted = on_host and outage.seconds.expected > rule.retry_budget
-        job.note_harm(outage.link, lost.expected)
+        job.record_harm(outage.link, lost.expected)
         job.interruptions.append(Interruption(outage.by, incident, lost, aborted))
         stalled = not aborted and outage.seconds is not _ABORT_AT_WORST
         self._charge(job, incident, Waste.STALLS if stalled else Waste.ABORTS, lost)
@@ -254,7 +254,7 @@ class Pricing(Part):
     def _slow(
         self, step: Step, incident: int, harm: TrafficEffect, times: tuple[float, float]
     ) -> None:
-        for placed, (link, loss) in self._slowdowns.of(step, harm).items():
+        for placed, (link, loss) in self._slowdowns.job_losses(step, harm).items():
             job = self.jobs[placed.job.key]
             new = Slowdown(loss, waste_of(harm), *times)
             # Traffic is routed round any link but a host's, and a short outage is charged apart.
@@ -265,7 +265,7 @@ class Pricing(Part):
             if waiting and step.placement.is_sending(job.placed, 2) is False:
                 new = Slowdown(Range(loss.low, 1, 1), Waste.STALLS, *times)
             unpaid = step.now - max(new.unpaid_from, placed.job.start or -math.inf)
-            job.note_harm(link, new.loss.expected * unpaid)
+            job.record_harm(link, new.loss.expected * unpaid)
             if old := job.slowdowns.get(incident):
                 leading = max(old, new, key=lambda each: each.loss.expected)
                 new = leading._replace(loss=worse(old.loss, new.loss))
@@ -346,7 +346,7 @@ class Pricing(Part):
             gpu_hours_stranded=account.hours_stranded,
             observed=tuple(job.observed for job in account.touched if job.observed),
             priced=not links or any(map(step.placement.can_price, links)),
-            assumptions=self._assumptions.of(step, claim.harms, jobs, bool(account.hours)),
+            assumptions=self._assumptions.describe(step, claim.harms, jobs, bool(account.hours)),
         )
 
     def _cluster_impact(

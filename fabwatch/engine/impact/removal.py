@@ -14,8 +14,9 @@ from fabwatch.engine.impact.traffic import ASSUMED_JOB, PlacedJob, Traffic
 from fabwatch.engine.impact.workloads import workload_of
 from fabwatch.model.controls import Silence
 from fabwatch.model.estimate import NOTHING, Range, worse
-from fabwatch.model.finding import Finding, Kind, Severity
+from fabwatch.model.finding import Finding, Severity
 from fabwatch.model.job import Job
+from fabwatch.model.kinds import Kind
 from fabwatch.model.rules import Rules
 from fabwatch.model.subnet import Manager, ManagerState, Subnet
 from fabwatch.model.topology import Tier

@@ -42,7 +42,7 @@ class Slowdowns:
             self._bandwidth = Bandwidth(self._rules.impact, traffic, step.now, gbps, remaining)
         self._down = down
 
-    def of(self, step: Step, harm: TrafficEffect) -> dict[PlacedJob, tuple[int, Range]]:
+    def job_losses(self, step: Step, harm: TrafficEffect) -> dict[PlacedJob, tuple[int, Range]]:
         """For each running job that crosses an affected link, return the worst link and loss."""
         wiring, placement = step.wiring, step.placement
         losses: dict[PlacedJob, tuple[int, Range]] = {}
@@ -90,10 +90,10 @@ def job_loss(wiring: Wiring, placed: PlacedJob, link: int, bandwidth_lost: Range
     loss = Range.across(
         throughput_loss, placed.workload.comm_share(wiring.tier(link)), bandwidth_lost
     )
-    return loss * held_up(wiring, placed, link)
+    return loss * waiting_share(wiring, placed, link)
 
 
-def held_up(wiring: Wiring, placed: PlacedJob, link: int) -> float:
+def waiting_share(wiring: Wiring, placed: PlacedJob, link: int) -> float:
     """Return the share of a job's GPUs that wait for a link: all, if its hosts are in lockstep."""
     apart = not placed.workload.profile.lockstep and wiring.reaches_host(link)
     return 1 / max(len(placed.job.nodes), 1) if apart else 1

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from fabwatch.engine.detectors.degraded import SAME_SPEED
 from fabwatch.engine.ingest.optical_levels import RX
 from fabwatch.engine.ingest.readings import Readings
-from fabwatch.model.finding import Kind
+from fabwatch.model.kinds import Kind
 from fabwatch.model.rules import Rules
 from fabwatch.util.arrays import Indices
 

@@ -8,7 +8,8 @@ import numpy as np
 from fabwatch.engine.common.port_arrays import Part
 from fabwatch.engine.incidents.visibility import Visibility
 from fabwatch.engine.step import Step
-from fabwatch.model.finding import Finding, Kind, Severity, Subject
+from fabwatch.model.finding import Finding, Severity, Subject
+from fabwatch.model.kinds import Kind
 from fabwatch.model.remedy import Remedy, Target, Verb
 from fabwatch.model.rules import Rules
 from fabwatch.model.state_codec import StateCodec

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 from fabwatch.engine.common.rate_limit import RateLimit
 from fabwatch.model.controls import Remark, Repair, RepairState
 from fabwatch.model.event_log import EntryType, LogEntry
-from fabwatch.model.finding import Kind, Severity
+from fabwatch.model.finding import Severity
 from fabwatch.model.incident import Event, Incident
+from fabwatch.model.kinds import Kind
 from fabwatch.util.units import HOUR, MINUTE
 
 _VERDICTS = {RepairState.HELD: EntryType.REPAIR_HELD, RepairState.FAILED: EntryType.REPAIR_FAILED}

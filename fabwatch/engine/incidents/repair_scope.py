@@ -10,8 +10,9 @@ from fabwatch.engine.incidents.condition import Condition, conditions, worsening
 from fabwatch.engine.incidents.diagnosis import Cause
 from fabwatch.engine.ingest.optical_levels import RX, OpticalLevels
 from fabwatch.engine.ingest.readings import Readings
-from fabwatch.model.finding import Finding, Kind, Severity, Subject
+from fabwatch.model.finding import Finding, Severity, Subject
 from fabwatch.model.incident import Incident
+from fabwatch.model.kinds import Kind
 from fabwatch.model.rules import Rules
 from fabwatch.model.topology import Port
 

@@ -22,8 +22,9 @@ from fabwatch.engine.ingest.optical_levels import OpticalLevels
 from fabwatch.engine.ingest.readings import Readings
 from fabwatch.engine.step import Step
 from fabwatch.model.controls import Command, Repair, RepairState
-from fabwatch.model.finding import Finding, Kind, Severity, Subject, TrafficEffect
+from fabwatch.model.finding import Finding, Severity, Subject, TrafficEffect
 from fabwatch.model.incident import Incident
+from fabwatch.model.kinds import Kind
 from fabwatch.model.remedy import Verb, at_port
 from fabwatch.model.rules import Rules
 from fabwatch.model.state_codec import StateCodec

@@ -14,7 +14,7 @@ from fabwatch.engine.ingest.inventory import Inventory
 from fabwatch.engine.ingest.port_index import Selection, ports_at
 from fabwatch.engine.ingest.presence import Presence
 from fabwatch.engine.ingest.sweeps import Sweep, Sweeps
-from fabwatch.model.batch import Batch, Source
+from fabwatch.model.batch import Batch, SourceInfo
 from fabwatch.model.rules import Rules
 from fabwatch.model.source_health import SourceHealth
 from fabwatch.model.state_codec import StateCodec
@@ -39,7 +39,7 @@ class Samples(PortArrays):
     def __init__(self, rules: Rules, interval: float) -> None:
         super().__init__()
         self._rules, self._interval = rules, interval
-        self._sources: dict[Source, int] = {}
+        self._sources: dict[SourceInfo, int] = {}
         self._unknown: Floats = np.zeros(0, np.float32)
         self._sweeps, self._states = Sweeps(), IdentityWatcher()
         self._exclusions = Exclusions()
@@ -53,7 +53,7 @@ class Samples(PortArrays):
     def sync_state(self, codec: StateCodec) -> None:
         super().sync_state(codec)
         self.inventory.sync_state(codec)
-        self._sources = codec.pairs("sources", Source, int, self._sources)
+        self._sources = codec.pairs("sources", SourceInfo, int, self._sources)
         codec.parts("counters", str, self.counters, lambda _: CounterTrack(0, self._interval))
         codec.parts("gauges", str, self.gauges, lambda _: GaugeTrack(0, self._interval))
 

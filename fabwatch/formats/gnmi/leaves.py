@@ -24,7 +24,7 @@ class Leaves:
         self._table = table
         self._by_path: dict[str, Leaf] = {}
 
-    def take(self, notification: Notification, now: float) -> None:
+    def apply(self, notification: Notification, now: float) -> None:
         for gone in filter(None, notification.deletes):
             below = (f"{gone}/", f"{gone}[")
             for path in [x for x in self._by_path if x == gone or x.startswith(below)]:

@@ -20,7 +20,7 @@ _ERRORS = (
     "PortXmitDiscards",
     "PortXmitWait",
 )
-ERROR_SPELLINGS = tuple(alias for alias in map(lookup, _ERRORS) if alias)
+ERROR_COUNTERS = tuple(alias for alias in map(lookup, _ERRORS) if alias)
 
 _PORT = re.compile(r"GUID 0x([0-9a-fA-F]{1,16}) port (\d{1,3}|ALL):(.*)")
 _VALUE = re.compile(r"\[(\w+) == (\d{1,20})( \([^)]*\))?\]")
@@ -115,7 +115,7 @@ def _read_summary(scan: Scan, text: str, tool_errors: list[str]) -> None:
     failed = tuple(match[1] for match in map(_FAILURE.search, tool_errors) if match)
     unreached = any("DR path" in each for each in tool_errors)
     everywhere = bool(summary) and _failures(summary) <= len(failed) and not unreached
-    sure = tuple(each for each in ERROR_SPELLINGS if each.value not in unsure)
+    sure = tuple(each for each in ERROR_COUNTERS if each.value not in unsure)
     scan.zeros = Zeros(sure, everywhere, failed)
     if not everywhere:
         why = "some queries failed" if summary else "the file has no summary"

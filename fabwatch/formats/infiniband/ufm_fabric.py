@@ -12,7 +12,7 @@ from fabwatch.formats.infiniband.ib_names import Namer
 from fabwatch.formats.infiniband.ibnetdiscover import Cable, Device, Discovery, End
 from fabwatch.formats.infiniband.mlxlink_values import medium_of
 from fabwatch.formats.infiniband.ufm import DESCRIBED, SEPARATOR, Telemetry
-from fabwatch.model.batch import MISSING, Batch, Counter, Source
+from fabwatch.model.batch import MISSING, Batch, Counter, SourceInfo
 from fabwatch.model.topology import Details, Module, Port, Topology
 from fabwatch.util.arrays import Counts, Indices
 from fabwatch.util.errors import ParseError
@@ -34,7 +34,7 @@ class _RowText(NamedTuple):
     details: Details
 
 
-class Fabric:
+class UfmFabric:
     """Tracks UFM's port names and cabling. Only rows whose text has changed are parsed again."""
 
     def __init__(self, namer: Namer) -> None:
@@ -48,7 +48,7 @@ class Fabric:
         self._topology = Topology((), ())
         self._repeat = False
 
-    def batch(self, source: Source, telemetry: Telemetry) -> Batch:
+    def batch(self, source: SourceInfo, telemetry: Telemetry) -> Batch:
         """Build a batch of each port's latest values and changed details, emptying `telemetry`."""
         if not telemetry.rows:
             raise ParseError("no row has a time, a node GUID and a port number", 2)

@@ -28,7 +28,7 @@ class Gpu(NamedTuple):
     generation: int | None
     max_generation: int | None  # The highest that both the GPU and its slot allow.
     lanes: int | None
-    most_lanes: int | None
+    max_lanes: int | None
     replays: int | None
     is_busy: bool
     has_mig: bool  # MIG turns a GPU's NVLinks off.
@@ -38,7 +38,7 @@ class Gpu(NamedTuple):
     needs_reset: bool = False
 
     @property
-    def fabric_trouble(self) -> str | None:
+    def fabric_problem(self) -> str | None:
         """Describe what is wrong with the GPU or its NVLink fabric, if anything."""
         if self.is_lost:
             return LOST_TEXT
@@ -60,7 +60,7 @@ class Gpu(NamedTuple):
         if self.is_lost:
             row.gauges = {"up": 0}
             return row
-        row.gauges = pcie.gauges(self.generation, self.lanes, self.max_generation, self.most_lanes)
+        row.gauges = pcie.gauges(self.generation, self.lanes, self.max_generation, self.max_lanes)
         if not self.is_busy:
             row.gauges.pop("speed_gbps", None)
             working = when_busy or self.max_generation
@@ -119,7 +119,7 @@ def _gpu(gpu: ElementTree.Element) -> Gpu:
         generation=_number(gpu, f"{_LINK}/pcie_gen/current_link_gen"),
         max_generation=_number(gpu, f"{_LINK}/pcie_gen/max_link_gen"),
         lanes=pcie.width(_text(gpu, f"{_LINK}/link_widths/current_link_width") or ""),
-        most_lanes=pcie.width(_text(gpu, f"{_LINK}/link_widths/max_link_width") or ""),
+        max_lanes=pcie.width(_text(gpu, f"{_LINK}/link_widths/max_link_width") or ""),
         replays=_number(gpu, "pci/replay_counter"),
         is_busy=_text(gpu, "performance_state") in _WORKING_STATES
         and _text(gpu, "utilization/gpu_util") != "0 %"

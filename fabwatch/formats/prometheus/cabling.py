@@ -11,7 +11,7 @@ from fabwatch.formats.infiniband.ibnetdiscover import (
     Discovery,
     End,
 )
-from fabwatch.formats.prometheus.exposition import Series
+from fabwatch.formats.prometheus.exposition import SeriesKey
 from fabwatch.model.topology import Link, Port, Topology
 
 _GUID = re.compile(r"(?:0x)?([0-9a-fA-F]{1,16})")
@@ -32,7 +32,7 @@ class Cabling:
         self._ports: dict[End, Port] = {}
         self.topology = Topology((), ())
 
-    def learn(self, series: Iterable[Series]) -> None:
+    def learn(self, series: Iterable[SeriesKey]) -> None:
         """Update names and cables from the series. A later series overrides an earlier one."""
         for name, labels in series:
             if name == "fabwatch_link_info":

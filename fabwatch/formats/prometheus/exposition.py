@@ -24,17 +24,17 @@ _KEPT = frozenset(
 )
 
 
-class Series(NamedTuple):
+class SeriesKey(NamedTuple):
     name: str
     labels: tuple[tuple[str, str], ...]
 
     @classmethod
-    def from_labels(cls, name: str, labels: Mapping[str, str]) -> "Series":
+    def from_labels(cls, name: str, labels: Mapping[str, str]) -> "SeriesKey":
         return cls(name, tuple(sorted(x for x in labels.items() if x[0] in _KEPT and x[1])))
 
 
 class ParsedScrape(NamedTuple):
-    series: tuple[Series, ...]
+    series: tuple[SeriesKey, ...]
     values: list[float]
     not_numbers: list[int]  # The lines that were skipped, since their value is text.
     time: float | None  # Of the latest sample, if they have timestamps.
@@ -68,9 +68,11 @@ def parse_exposition(text: str, wanted: Callable[[str], bool]) -> ParsedScrape:
 
 
 @lru_cache(1 << 16)  # Hosts of one kind have the same series.
-def _series(name: str, labels: str) -> Series:
+def _series(name: str, labels: str) -> SeriesKey:
     pairs = re.findall(_LABEL, labels)
-    return Series.from_labels(name, {label: _ESCAPE.sub(_unescaped, text) for label, text in pairs})
+    return SeriesKey.from_labels(
+        name, {label: _ESCAPE.sub(_unescaped, text) for label, text in pairs}
+    )
 
 
 def _unescaped(escape: re.Match[str]) -> str:

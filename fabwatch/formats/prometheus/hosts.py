@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
-from fabwatch.formats.prometheus.exposition import Series
+from fabwatch.formats.prometheus.exposition import SeriesKey
 from fabwatch.formats.prometheus.meanings import NVLINK_ENDING, Kind
 from fabwatch.formats.targets import host_of
 from fabwatch.model.topology import adapter_port_name
@@ -35,7 +35,7 @@ class HostNames:
         self._rdma: set[tuple[str, str]] = set()
         self._virtual: set[tuple[str, str]] = set()
 
-    def learn(self, series: Iterable[tuple[str, Series]]) -> None:
+    def learn(self, series: Iterable[tuple[str, SeriesKey]]) -> None:
         virtual, has_physical = set[tuple[str, str]](), set[str]()
         for instance, (name, labels) in series:
             if name == "node_uname_info" or name.startswith("DCGM_"):

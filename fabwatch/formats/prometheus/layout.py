@@ -8,10 +8,10 @@ import numpy as np
 from fabwatch.formats.infiniband.ib_names import Namer
 from fabwatch.formats.infiniband.ib_rates import ACTIVE, DOWN, LANE_GBPS
 from fabwatch.formats.prometheus.cabling import Cabling, own_port
-from fabwatch.formats.prometheus.exposition import Series
+from fabwatch.formats.prometheus.exposition import SeriesKey
 from fabwatch.formats.prometheus.hosts import ALL_LINKS, HostNames
 from fabwatch.formats.prometheus.meanings import SeriesMapping, is_counter, meaning_of
-from fabwatch.model.batch import MISSING, Batch, Counter, Source
+from fabwatch.model.batch import MISSING, Batch, Counter, SourceInfo
 from fabwatch.model.topology import Node, Port, Role, Topology
 from fabwatch.util.arrays import Doubles, Floats
 
@@ -25,7 +25,7 @@ _NANOSECOND = 1e-9
 _MAX_GAUGE = 1e30
 
 
-class Layout:
+class ScrapeLayout:
     def __init__(
         self,
         namer: Namer,
@@ -40,7 +40,7 @@ class Layout:
         self._columns: dict[str, ColumnBuilder] = {}
         self._places = self._rows = np.zeros(0, np.intp)
 
-    def arrange(self, series: Sequence[tuple[str, Series]]) -> None:
+    def arrange(self, series: Sequence[tuple[str, SeriesKey]]) -> None:
         """Rebuild the map from the series, each paired with its scrape address."""
         self._hosts.learn(series)
         self._cabling.learn(each for _, each in series)
@@ -73,7 +73,7 @@ class Layout:
         """Return the name of the host that is scraped at an address."""
         return self._hosts.host(instance)
 
-    def batch(self, source: Source, values: Doubles, times: Doubles) -> Batch:
+    def batch(self, source: SourceInfo, values: Doubles, times: Doubles) -> Batch:
         """Build a batch from each series' value and sample time, with NaN for no sample."""
         counters, gauges = {}, {}
         for name, column in self._columns.items():
@@ -97,7 +97,7 @@ class Layout:
         return Batch(source, self.ports, time, counters, gauges, self.topology)
 
     def _placed(
-        self, series: Sequence[tuple[str, Series]]
+        self, series: Sequence[tuple[str, SeriesKey]]
     ) -> Iterator[tuple[int, Port, SeriesMapping]]:
         ports: dict[object, Port | None] = {}
         for place, (instance, each) in enumerate(series):
@@ -110,7 +110,7 @@ class Layout:
                 if port := ports[key]:
                     yield place, port, meaning
 
-    def _port(self, instance: str, series: Series, meaning: SeriesMapping) -> Port | None:
+    def _port(self, instance: str, series: SeriesKey, meaning: SeriesMapping) -> Port | None:
         labels = dict(series.labels)
         if meaning.kind == "own":
             return own_port(labels)

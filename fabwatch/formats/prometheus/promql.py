@@ -12,7 +12,7 @@ from fabwatch.util.errors import ParseError
 _NOT_THE_API = "the reply is not from Prometheus's query API"
 
 
-class Sample(NamedTuple):
+class InstantSample(NamedTuple):
     labels: dict[str, str]
     value: float  # NaN for anything that is not a number, such as a histogram.
 
@@ -23,10 +23,10 @@ class RangeSeries(NamedTuple):
     values: Doubles
 
 
-def parse_vector(body: bytes) -> list[Sample]:
+def parse_vector(body: bytes) -> list[InstantSample]:
     data = _success(body).get("data")
     try:
-        return [Sample(_labels(each), _value(each)) for each in _result(data, "vector")]
+        return [InstantSample(_labels(each), _value(each)) for each in _result(data, "vector")]
     except (AttributeError, KeyError, TypeError):
         raise ParseError(_NOT_THE_API) from None
 
@@ -49,7 +49,7 @@ def parse_label_values(body: bytes) -> list[str]:
     return [each for each in values if isinstance(each, str)]
 
 
-def complaint(body: bytes) -> str | None:
+def error_message(body: bytes) -> str | None:
     """Return the error message in a reply, if it has one."""
     error = _load(body).get("error")
     return " ".join(error.split())[:200] if isinstance(error, str) else None
@@ -58,7 +58,7 @@ def complaint(body: bytes) -> str | None:
 def _success(body: bytes) -> dict[str, Any]:
     reply = _load(body)
     if reply.get("status") != "success":
-        raise ParseError(complaint(body) or _NOT_THE_API)
+        raise ParseError(error_message(body) or _NOT_THE_API)
     return reply
 
 

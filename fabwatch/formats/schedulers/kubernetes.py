@@ -39,7 +39,7 @@ class Pod(NamedTuple):
     outcome: Outcome | None
 
 
-class Page(NamedTuple, Generic[_Item]):
+class ListPage(NamedTuple, Generic[_Item]):
     items: list[_Item]
     next: str  # The token for the next page, or nothing.
     uncounted: int = 0  # Running pods with resource claims, which do not say what they hold.
@@ -131,7 +131,7 @@ def recognise(head: str) -> bool:
     return bool(json_opener(head) == "{" and re.search(pods, head) and '"metadata"' in head)
 
 
-def parse_pods(text: str | bytes, resources: Collection[str] = GPU_RESOURCES) -> Page[Pod]:
+def parse_pods(text: str | bytes, resources: Collection[str] = GPU_RESOURCES) -> ListPage[Pod]:
     listed = _parse_list(text, "Pod")
     pods, uncounted = [], 0
     for item in listed.items:
@@ -140,10 +140,10 @@ def parse_pods(text: str | bytes, resources: Collection[str] = GPU_RESOURCES) ->
             pods.append(_pod(item, gpus))
         elif item.spec.resource_claims and item.status.phase == "Running":
             uncounted += 1
-    return Page(pods, listed.next, uncounted)
+    return ListPage(pods, listed.next, uncounted)
 
 
-def parse_unschedulable(text: str | bytes) -> Page[str]:
+def parse_unschedulable(text: str | bytes) -> ListPage[str]:
     """List the nodes that are cordoned or not ready."""
     listed = _parse_list(text, "Node")
     names = [
@@ -152,17 +152,19 @@ def parse_unschedulable(text: str | bytes) -> Page[str]:
         if node.spec.unschedulable
         or any(each.type == "Ready" and each.status != "True" for each in node.status.conditions)
     ]
-    return Page(names, listed.next)
+    return ListPage(names, listed.next)
 
 
-def _parse_list(text: str | bytes, kind: str) -> Page[_Resource]:
+def _parse_list(text: str | bytes, kind: str) -> ListPage[_Resource]:
     document = parse_json(text, _BULKY)
     if isinstance(document, dict) and document.get("kind") == kind:
         document = {"items": [document]}
     listed = check(_List, document)
     if listed.kind not in ("List", f"{kind}List") or "items" not in document:
         raise ParseError(f"expected a {kind}List with its items")
-    return Page([each for each in listed.items if each.kind in (None, kind)], listed.metadata.next)
+    return ListPage(
+        [each for each in listed.items if each.kind in (None, kind)], listed.metadata.next
+    )
 
 
 def _gpus(pod: _Resource, container: _Container, resources: Collection[str]) -> float:

@@ -105,7 +105,7 @@ def parse_unschedulable(text: str | bytes) -> frozenset[str]:
     )
 
 
-def parse_complaint(text: str | bytes) -> str | None:
+def parse_error_message(text: str | bytes) -> str | None:
     """Return the error message in the body of a failed slurmrestd request, if it is JSON."""
     try:
         return check(_Answer, parse_json(text)).error_text

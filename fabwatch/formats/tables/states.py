@@ -65,7 +65,7 @@ class StateReader:
         # Slurm's nodes and BGP's sessions share some of the words.
         if name == "state" and odd and not self._is_state.setdefault(name, False) and any(states):
             table.warnings.append(
-                f"{odd[0][:40]!r} is no port's state; to read its column, name it port_state"
+                f"{odd[0][:40]!r} is not a port state; to read its column, name it port_state"
             )
         if any(states):
             self._is_state.setdefault(name, True)

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from fabwatch.collectors.detect import detect
 from fabwatch.config.schema import Config, named
-from fabwatch.model.batch import Batch, Row, Source
+from fabwatch.model.batch import Batch, Row, SourceInfo
 from fabwatch.model.snapshot import Inputs
 from fabwatch.model.source_health import SourceHealth
 from fabwatch.model.topology import Topology
 from fabwatch.offline.audit.data import AuditData, data_from_reading, data_from_trace
-from fabwatch.offline.captures.identity import reference, tied
+from fabwatch.offline.captures.identity import read_plan, unify_port_names
 from fabwatch.offline.captures.missing import unlisted_adapters
 from fabwatch.offline.inspection import inspect
 from fabwatch.offline.recording import load_recording
@@ -50,14 +50,14 @@ def gather(
         elif contents.ports and contents.format != "slurm-topology":
             for warning in contents.warnings:
                 warn(f"{path}: {warning}")
-            (contents,) = tied([contents], reference(topology, namer))
+            (contents,) = unify_port_names([contents], read_plan(topology, namer))
             seen = Topology(tuple(contents.nodes), tuple(contents.links))
             if plan and not {node.name for node in plan.nodes} & {node.name for node in seen.nodes}:
                 warn(f"{topology} and {path} have no node in common")
-            batches = [replace(contents.values or Batch(Source("file"), (), 0), topology=seen)]
+            batches = [replace(contents.values or Batch(SourceInfo("file"), (), 0), topology=seen)]
             if absent := unlisted_adapters(contents, plan.links if plan else ()):
                 rows = [Row(port, {}, {"up": 0}) for port in sorted(absent, key=str)]
-                batches.append(Batch.from_rows(Source("plan"), 0, rows))
+                batches.append(Batch.from_rows(SourceInfo("plan"), 0, rows))
         else:
             raise InputError(f"{path}: it holds no links or ports to audit")
     if since and since >= now:

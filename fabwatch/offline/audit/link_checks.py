@@ -8,7 +8,8 @@ from fabwatch.engine.common.limits import error_limits
 from fabwatch.engine.common.statistics import poisson_lower
 from fabwatch.engine.detectors.link_errors import MEASURES
 from fabwatch.engine.detectors.source_down import clear_counters
-from fabwatch.model.finding import Kind, Severity
+from fabwatch.model.finding import Severity
+from fabwatch.model.kinds import Kind
 from fabwatch.model.remedy import Remedy, Verb, at_port
 from fabwatch.model.rules import Rules
 from fabwatch.model.wiring import NO_PEER, Wiring

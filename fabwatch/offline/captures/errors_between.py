@@ -8,7 +8,8 @@ from fabwatch.engine.common.statistics import poisson_lower
 from fabwatch.engine.detectors.link_errors import MEASURES
 from fabwatch.engine.ingest.readings import ErrorSample
 from fabwatch.engine.step import Step
-from fabwatch.model.finding import Finding, Kind, Severity, TrafficEffect
+from fabwatch.model.finding import Finding, Severity, TrafficEffect
+from fabwatch.model.kinds import Kind
 from fabwatch.model.remedy import Verb, at_port
 from fabwatch.model.rules import Rules
 from fabwatch.util.units import rounded

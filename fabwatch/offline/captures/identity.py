@@ -15,7 +15,7 @@ from fabwatch.util.errors import InputError
 _LID = re.compile(r"(?:.*,)?lid-(0x[0-9a-fA-F]{1,4}|[1-9][0-9]{0,4})(?:,.*)?")
 
 
-def reference(topology: Path | None, namer: Namer) -> Contents | None:
+def read_plan(topology: Path | None, namer: Namer) -> Contents | None:
     """Read a plan for its GUIDs and LIDs. Errors in it are reported later, when it is loaded."""
     if topology and topology.is_file():
         with suppress(InputError):
@@ -23,7 +23,7 @@ def reference(topology: Path | None, namer: Namer) -> Contents | None:
     return None
 
 
-def tied(snapshots: Sequence[Contents], plan: Contents | None) -> list[Contents]:
+def unify_port_names(snapshots: Sequence[Contents], plan: Contents | None) -> list[Contents]:
     """Rename ports consistently, preferring the plan's names and then the largest file's."""
     directory = _Directory()
     for contents in filter(None, (plan, *sorted(snapshots, key=_authority))):

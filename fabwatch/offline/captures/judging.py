@@ -13,8 +13,9 @@ from fabwatch.engine.detectors.subnet_manager import SubnetManagerDetector
 from fabwatch.engine.step import Step
 from fabwatch.model.batch import Batch
 from fabwatch.model.estimate import Range
-from fabwatch.model.finding import Finding, Kind, Severity, Subject, TrafficEffect
+from fabwatch.model.finding import Finding, Severity, Subject, TrafficEffect
 from fabwatch.model.incident import Event
+from fabwatch.model.kinds import Kind
 from fabwatch.model.remedy import Remedy, Verb
 from fabwatch.model.rules import Rules
 from fabwatch.model.snapshot import Inputs, Snapshot
@@ -22,7 +23,7 @@ from fabwatch.model.wiring import NO_PEER
 from fabwatch.offline.audit.slow_links import slow_links
 from fabwatch.offline.captures import missing
 from fabwatch.offline.captures.errors_between import ErrorsBetween
-from fabwatch.offline.captures.series import SOURCE_PREFIX, Series
+from fabwatch.offline.captures.series import SOURCE_PREFIX, CaptureSeries
 from fabwatch.offline.coverage import OfflineEngine
 from fabwatch.offline.inactive import no_manager
 from fabwatch.offline.replay import Replay
@@ -32,10 +33,12 @@ from fabwatch.util.units import list_some, rounded
 class SparseEngine(OfflineEngine):
     """An engine that judges captured links at once. Links in a trace are judged as usual."""
 
-    def __init__(self, rules: Rules, series: Series | Replay, fabric: str) -> None:
+    def __init__(self, rules: Rules, series: CaptureSeries | Replay, fabric: str) -> None:
         """Pass a `Replay` only for a trace of one sweep, which counts as a capture."""
         self._is_one_sweep = isinstance(series, Replay)
-        self._at_once = _SingleSampleDetector(rules, series if isinstance(series, Series) else None)
+        self._at_once = _SingleSampleDetector(
+            rules, series if isinstance(series, CaptureSeries) else None
+        )
         no_debounce = _changed(rules, flap={"settle": 0})
         super().__init__(no_debounce, series.interval, fabric, self._at_once)
 
@@ -56,7 +59,7 @@ def _changed(rules: Rules, **sections: dict[str, float]) -> Rules:
 
 
 class _SingleSampleDetector(Detector):
-    def __init__(self, rules: Rules, series: Series | None) -> None:
+    def __init__(self, rules: Rules, series: CaptureSeries | None) -> None:
         no_debounce = _changed(
             rules,
             degraded={"samples": 1},

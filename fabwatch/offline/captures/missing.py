@@ -7,12 +7,13 @@ from typing import NamedTuple
 from fabwatch.engine.ingest.port_index import is_adapter
 from fabwatch.engine.step import Step
 from fabwatch.model.estimate import Range
-from fabwatch.model.finding import Finding, Kind, Severity, Subject, TrafficEffect
+from fabwatch.model.finding import Finding, Severity, Subject, TrafficEffect
+from fabwatch.model.kinds import Kind
 from fabwatch.model.remedy import Remedy, Verb, at_port
 from fabwatch.model.topology import Link, Port, Role
 from fabwatch.model.wiring import name_pattern
-from fabwatch.offline.captures.given import Saved
-from fabwatch.offline.captures.timing import Scope
+from fabwatch.offline.captures.input_files import Capture
+from fabwatch.offline.captures.timing import CaptureScope
 from fabwatch.offline.inspection.contents import Contents
 from fabwatch.offline.verdict import gaps_among
 from fabwatch.util.units import list_some, plural
@@ -29,12 +30,16 @@ class Missing(NamedTuple):
     node_answers: bool
 
 
-def missing_over_time(moments: Sequence[Sequence[Saved]]) -> Iterator[list[Missing]]:
+def missing_over_time(moments: Sequence[Sequence[Capture]]) -> Iterator[list[Missing]]:
     """Yield each moment's missing ports: those that their tool listed before, and now omits."""
-    earlier: list[tuple[Scope, dict[_Name, Port]]] = []
+    earlier: list[tuple[CaptureScope, dict[_Name, Port]]] = []
     missing: dict[tuple[tuple[str, str], _Name], Missing] = {}
     for moment in moments:
-        scopes = [(Scope.of(each), each) for each in moment if _lists_every_port(each.contents)]
+        scopes = [
+            (CaptureScope.from_capture(each), each)
+            for each in moment
+            if _lists_every_port(each.contents)
+        ]
         listed = {(scope.source, x[:2]) for scope, each in scopes for x in each.contents.ports}
         answering = {(source, node) for source, (node, _) in listed}
         for scope, each in scopes:

@@ -13,9 +13,9 @@ import numpy as np
 from fabwatch.model.batch import MISSING
 from fabwatch.model.topology import Port
 from fabwatch.offline.captures.file_names import devices_and_hosts, subject
-from fabwatch.offline.captures.given import Saved
 from fabwatch.offline.captures.identity import renamed
-from fabwatch.offline.captures.timing import Scope
+from fabwatch.offline.captures.input_files import Capture
+from fabwatch.offline.captures.timing import CaptureScope
 from fabwatch.offline.inspection.contents import HOST, SWITCH
 from fabwatch.runtime.files import Warn
 from fabwatch.util.units import list_some
@@ -24,13 +24,13 @@ _PLACEHOLDERS = (HOST, SWITCH)
 _SYSFS = "sys/class/infiniband"
 
 
-def name_after_files(ordered: Sequence[Saved], warn: Warn) -> None:
+def name_after_files(ordered: Sequence[Capture], warn: Warn) -> None:
     """Name the unnamed ports after their files.
 
     eth0-before and eth0-after are one port. So are files a and b, unless their counters rule it
     out.
     """
-    formats: dict[str, list[Saved]] = {}
+    formats: dict[str, list[Capture]] = {}
     for each in ordered:
         if _lacks_names(each):
             formats.setdefault(each.contents.format, []).append(each)
@@ -57,17 +57,17 @@ def name_after_files(ordered: Sequence[Saved], warn: Warn) -> None:
             each.contents = renamed(each.contents, rename)
 
 
-def _lacks_names(saved: Saved) -> bool:
+def _lacks_names(saved: Capture) -> bool:
     own, ports = _own_names(saved.path), saved.contents.ports
     if saved.contents.names_hosts:
         return any(_renamed_on_host(own, "", port) != port for port in ports)
     return any(port.node in (*own, *_PLACEHOLDERS) or port.port in own for port in ports)
 
 
-def _names_collide(by_subject: Mapping[str, Saved]) -> bool:
+def _names_collide(by_subject: Mapping[str, Capture]) -> bool:
     """Tell whether files about different things have the same values on ports of the same name."""
     scopes = [
-        replace(Scope.of(each), ports=frozenset(map(str, each.contents.ports)))
+        replace(CaptureScope.from_capture(each), ports=frozenset(map(str, each.contents.ports)))
         for each in by_subject.values()
     ]
     return any(a.repeats(b) for a, b in combinations(scopes, 2))
@@ -94,7 +94,7 @@ def _renamed_on_host(own: tuple[str, ...], name: str, port: Port) -> Port:
     return port
 
 
-def _could_be_one(group: Sequence[Saved]) -> bool:
+def _could_be_one(group: Sequence[Capture]) -> bool:
     """Tell whether the files could be of one device: their GUIDs agree, and no counter falls."""
     for earlier, later in pairwise(each.contents for each in group):
         guids = [{port.guid for port in each.ports} - {None} for each in (earlier, later)]

@@ -10,13 +10,13 @@ from itertools import pairwise
 
 import numpy as np
 
-from fabwatch.model.batch import MISSING, Batch, Counter, Row, Source
+from fabwatch.model.batch import MISSING, Batch, Counter, Row, SourceInfo
 from fabwatch.model.topology import Link, Node, Port, Topology
-from fabwatch.offline.captures.given import Saved
-from fabwatch.offline.captures.identity import tied
+from fabwatch.offline.captures.identity import unify_port_names
+from fabwatch.offline.captures.input_files import Capture
 from fabwatch.offline.captures.missing import Missing, missing_over_time, unlisted_adapters
 from fabwatch.offline.captures.nameless import name_after_files
-from fabwatch.offline.captures.timing import Scope, in_order, moments
+from fabwatch.offline.captures.timing import CaptureScope, in_order, moments
 from fabwatch.offline.inspection.contents import Contents
 from fabwatch.offline.replay import Replay
 from fabwatch.runtime.files import Warn
@@ -24,28 +24,34 @@ from fabwatch.util.arrays import Bools, Indices
 from fabwatch.util.units import MINUTE, list_some, plural
 
 SOURCE_PREFIX = "saved "
-_CABLING = Source(f"{SOURCE_PREFIX}cabling", 1)
+_CABLING = SourceInfo(f"{SOURCE_PREFIX}cabling", 1)
 _INSTANT = 1e-4  # Too short to show in a time.
 
 
-def arrange(snapshots: Sequence[Saved], plan: Contents | None, warn: Warn) -> list[list[Saved]]:
+def arrange(snapshots: Sequence[Capture], plan: Contents | None, warn: Warn) -> list[list[Capture]]:
     """Group captures into moments, with one name for each port."""
     ordered = in_order(snapshots, warn)
     name_after_files(ordered, warn)
-    for each, contents in zip(ordered, tied([x.contents for x in ordered], plan), strict=True):
+    for each, contents in zip(
+        ordered, unify_port_names([x.contents for x in ordered], plan), strict=True
+    ):
         each.contents = contents
     grouped = moments(ordered, warn)
-    counted = [Scope.of(x) for x in ordered if x.contents.values and x.contents.values.counters]
+    counted = [
+        CaptureScope.from_capture(x)
+        for x in ordered
+        if x.contents.values and x.contents.values.counters
+    ]
     if len(counted) > 1 and len({scope.source for scope in counted}) == len(counted):
         warn("counters are compared only between two files of one tool, and there is no such pair")
     return grouped
 
 
-class Series:
-    def __init__(self, grouped: list[list[Saved]], traced: Replay | None, warn: Warn) -> None:
+class CaptureSeries:
+    def __init__(self, grouped: list[list[Capture]], traced: Replay | None, warn: Warn) -> None:
         self._moments, self._traced = grouped, traced
         self.plan: Topology | None = None
-        self._listed: dict[Source, dict[Port, None]] = {}
+        self._listed: dict[SourceInfo, dict[Port, None]] = {}
         for each in (each for moment in grouped for each in moment):
             ports = (port for port in each.contents.ports if port.number != 0)
             self._listed.setdefault(_source(each), {}).update(dict.fromkeys(ports))
@@ -94,11 +100,11 @@ class Series:
             yield now, []  # The engine judges a link down only in the step after it sees it.
 
 
-def _source(saved: Saved) -> Source:
-    return Source(f"{SOURCE_PREFIX}{saved.contents.format} {saved.contents.variant}", 1)
+def _source(saved: Capture) -> SourceInfo:
+    return SourceInfo(f"{SOURCE_PREFIX}{saved.contents.format} {saved.contents.variant}", 1)
 
 
-def as_batch(saved: Saved, source: Source, ever_listed: Iterable[Port]) -> Batch:
+def as_batch(saved: Capture, source: SourceInfo, ever_listed: Iterable[Port]) -> Batch:
     """Build a capture's batch. `ever_listed` are the ports in any capture by the same tool."""
     batch = saved.contents.values or Batch(source, (), saved.time)
     # Port 0 is a switch's own, and has no link.
@@ -142,7 +148,7 @@ def _among(port: Port, names: Sequence[str]) -> bool:
     return port.node in names or port.node.rpartition("-")[0] in names
 
 
-def vanished(moment: Sequence[Saved], links: Sequence[Link]) -> set[Port]:
+def vanished(moment: Sequence[Capture], links: Sequence[Link]) -> set[Port]:
     """Find the cabled ports that a switch would have listed if they were up."""
     complete = {name for each in moment for name in each.contents.complete}
     if not complete:
@@ -152,7 +158,7 @@ def vanished(moment: Sequence[Saved], links: Sequence[Link]) -> set[Port]:
     return {port for name, port in ends.items() if port.node in complete and name not in listed}
 
 
-def cabling_over_time(grouped: Sequence[Sequence[Saved]], warn: Warn) -> Iterator[Topology]:
+def cabling_over_time(grouped: Sequence[Sequence[Capture]], warn: Warn) -> Iterator[Topology]:
     """Yield the cabling at each moment. A down cable stays until an end is seen elsewhere."""
     nodes: dict[str, Node] = {}
     by_end: dict[str, Link] = {}

@@ -8,7 +8,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from fabwatch.offline.captures.file_names import stage, time_in
-from fabwatch.offline.captures.given import Saved
+from fabwatch.offline.captures.input_files import Capture
 from fabwatch.runtime.files import Warn
 from fabwatch.util.units import DAY, HOUR, MINUTE, duration_text, list_some
 
@@ -18,7 +18,7 @@ _ASSUMED_APART = HOUR
 
 
 @dataclass(frozen=True, slots=True)
-class Scope:
+class CaptureScope:
     """The tool, ports and values that a capture covers."""
 
     source: tuple[str, str]
@@ -26,7 +26,7 @@ class Scope:
     values: frozenset[str]
 
     @classmethod
-    def of(cls, saved: Saved) -> "Scope":
+    def from_capture(cls, saved: Capture) -> "CaptureScope":
         contents, batch = saved.contents, saved.contents.values
         source = contents.format, contents.variant
         if contents.zeros:
@@ -34,7 +34,7 @@ class Scope:
         values = frozenset((*batch.counters, *batch.gauges) if batch else ())
         return cls(source, frozenset(port.identity for port in contents.ports), values)
 
-    def repeats(self, other: "Scope") -> bool:
+    def repeats(self, other: "CaptureScope") -> bool:
         return (
             self.source == other.source
             and (not self.ports or not other.ports or not self.ports.isdisjoint(other.ports))
@@ -42,7 +42,7 @@ class Scope:
         )
 
 
-def in_order(snapshots: Sequence[Saved], warn: Warn) -> list[Saved]:
+def in_order(snapshots: Sequence[Capture], warn: Warn) -> list[Capture]:
     """Date and sort the captures. Ties go by names such as "before", and then by argument order."""
     named, modified = [], []
     for each in snapshots:
@@ -69,11 +69,11 @@ def in_order(snapshots: Sequence[Saved], warn: Warn) -> list[Saved]:
     return sorted(snapshots, key=lambda each: (tie[id(each)], stage(each.path)))
 
 
-def moments(ordered: Sequence[Saved], warn: Warn) -> list[list[Saved]]:
+def moments(ordered: Sequence[Capture], warn: Warn) -> list[list[Capture]]:
     """Group captures into moments, in each of which nothing is measured twice."""
-    scopes = {id(each): Scope.of(each) for each in ordered}
+    scopes = {id(each): CaptureScope.from_capture(each) for each in ordered}
     _spread(ordered, scopes, warn)
-    groups: list[list[Saved]] = []
+    groups: list[list[Capture]] = []
     for each in sorted(ordered, key=lambda each: each.time):
         group = groups[-1] if groups else []
         repeated = any(scopes[id(each)].repeats(scopes[id(other)]) for other in group)
@@ -84,7 +84,7 @@ def moments(ordered: Sequence[Saved], warn: Warn) -> list[list[Saved]]:
     return groups
 
 
-def _spread(ordered: Sequence[Saved], scopes: dict[int, Scope], warn: Warn) -> None:
+def _spread(ordered: Sequence[Capture], scopes: dict[int, CaptureScope], warn: Warn) -> None:
     """Move apart repeated captures that have the same time, so that rates can be computed."""
     pairs = []
     for place, each in enumerate(ordered):
@@ -116,5 +116,5 @@ def _modified(path: Path) -> float:
         return time.time()
 
 
-def _listed(snapshots: Sequence[Saved]) -> str:
+def _listed(snapshots: Sequence[Capture]) -> str:
     return list_some(list(dict.fromkeys(str(each.path) for each in snapshots)))

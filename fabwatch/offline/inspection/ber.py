@@ -50,7 +50,7 @@ def read_ufm(file: InputFile) -> Contents | None:
         telemetry = ufm.parse_forwarded(json_in(file.text()))
     else:
         telemetry = ufm.parse_csv(read_content(file.data))
-    values = ufm_fabric.Fabric(Namer()).batch(SOURCE, telemetry)
+    values = ufm_fabric.UfmFabric(Namer()).batch(SOURCE, telemetry)
     assert values.topology
     broken = [f"left out {plural(telemetry.skipped, 'broken row')}"] if telemetry.skipped else []
     return Contents(

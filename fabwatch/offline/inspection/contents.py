@@ -11,14 +11,14 @@ import numpy as np
 from fabwatch.formats.infiniband.ib_names import Namer
 from fabwatch.formats.infiniband.scan import Zeros
 from fabwatch.formats.text import Content, decode, read_content
-from fabwatch.model.batch import MISSING, Batch, Row, Source
+from fabwatch.model.batch import MISSING, Batch, Row, SourceInfo
 from fabwatch.model.job import Job
 from fabwatch.model.topology import NO_DETAILS, Link, Node, Port, Role
 from fabwatch.model.trace import Trace
 from fabwatch.offline.inactive import no_manager
 from fabwatch.util.units import list_some, rounded
 
-SOURCE = Source("file")
+SOURCE = SourceInfo("file")
 HOST, SWITCH = "host", "switch"  # For a file that does not say which machine it came from.
 
 

@@ -34,7 +34,7 @@ def read_query(file: InputFile) -> Contents:
         if len(by_minor) == len(listed) and by_minor.keys().isdisjoint(lost.values()):
             gpus = by_minor
         warnings.append(f"only {len(listed)} of {attached} GPUs are listed, so numbers are a guess")
-    warnings += [f"gpu{index}: {x.fabric_trouble}" for index, x in gpus.items() if x.fabric_trouble]
+    warnings += [f"gpu{index}: {x.fabric_problem}" for index, x in gpus.items() if x.fabric_problem]
     rows = [gpu.row(HOST, index) for index, gpu in gpus.items()]
     contents = _with_lost("nvidia-smi-query", rows, lost, gpus)
     contents.warnings += warnings

@@ -13,7 +13,7 @@ from fabwatch.formats.gnmi.paths import PathTable
 from fabwatch.formats.gnmi.ports import by_port, modules_alone, parse_port
 from fabwatch.formats.infiniband.ib_names import Namer
 from fabwatch.formats.prometheus.exposition import parse_exposition
-from fabwatch.formats.prometheus.layout import Layout
+from fabwatch.formats.prometheus.layout import ScrapeLayout
 from fabwatch.formats.targets import host_of
 from fabwatch.model.batch import Batch, Row
 from fabwatch.model.topology import Port
@@ -48,7 +48,7 @@ def read_gnmi(file: InputFile) -> Contents:
     for source, own in by_source.items():
         leaves = Leaves(table)
         for each in own:
-            leaves.take(each, 0)
+            leaves.apply(each, 0)
         name = short_host(best_text(leaves.latest(), "hostname")) or host_of(source)
         name = names[source] = source if name in names.values() else name
         for interface, found in _interfaces(own, leaves.latest()).items():
@@ -79,7 +79,7 @@ def read_exposition(file: InputFile) -> Contents | None:
     skipped = found.not_numbers
     if skipped and not found.series:
         raise ParseError("the value is missing, or is not a number", skipped[0])
-    layout = Layout(Namer(), {})
+    layout = ScrapeLayout(Namer(), {})
     # Prometheus's own /federate says where each series came from.
     layout.arrange([(dict(x.labels).get("instance", HOST), x) for x in found.series])
     batch = layout.batch(SOURCE, np.array(found.values), np.zeros(len(found.values)))

@@ -39,7 +39,7 @@ def status(snapshot: Snapshot, daemon: DaemonHealth, now: float, ready: bool) ->
         "interval": daemon.interval,
         "stale_after_seconds": rounded(stale_after(daemon)),
         "ready": ready,
-        "trouble": daemon.trouble,
+        "trouble": daemon.storage_error,
         "sources_failing": [x.name for x in snapshot.sources if x.state is SourceState.FAILING],
         "sources_partly_failing": [
             {"name": x.name, "failing": x.failing, "targets": x.targets}

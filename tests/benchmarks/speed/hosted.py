@@ -7,13 +7,13 @@ from fabwatch.collectors.base import Collector, CollectorSettings
 from fabwatch.collectors.schedulers.base import Scheduler
 from fabwatch.config.schema import Config
 from fabwatch.daemon.app import Daemon
-from fabwatch.model.batch import Source
+from fabwatch.model.batch import SourceInfo
 from fabwatch.model.job import Schedule
 from fabwatch.util import heap
 
 
 class _Fed(Collector):
-    source = Source("emulator")
+    source = SourceInfo("emulator")
 
     def __init__(self, read):
         self._read = read

@@ -17,7 +17,7 @@ _TABLES = {".csv", ".tsv", ".jsonl", ".parquet", ".xlsx"}
 
 
 @dataclass(slots=True)
-class Saved:
+class Capture:
     path: Path
     contents: Contents
     time: float = 0.0
@@ -27,7 +27,7 @@ class Saved:
 class InputFiles:
     traces: list[Trace] = field(default_factory=list)
     trace_files: list[Path] = field(default_factory=list)
-    snapshots: list[Saved] = field(default_factory=list)
+    snapshots: list[Capture] = field(default_factory=list)
     topology: Path | None = None
     jobs: Path | None = None
     routes: Path | None = None
@@ -97,7 +97,7 @@ def _add(inputs: InputFiles, path: Path, namer: Namer, warn: files.Warn) -> None
     elif contents.format == "dump_fts" and not inputs.routes:
         inputs.routes = path
     elif (contents.ports or contents.zeros) and not contents.format.endswith("topology"):
-        inputs.snapshots.append(Saved(path, contents))
+        inputs.snapshots.append(Capture(path, contents))
     else:
         warn(f"{path}: skipped, since a {contents.format} file is not a snapshot of ports")
     files.warn_about(path, contents.warnings, warn)
