@@ -1,5 +1,6 @@
 """Config keys that give a secret."""
 
+import os
 from typing import Annotated, Self
 
 from pydantic import AfterValidator, BeforeValidator, SecretStr, model_validator
@@ -15,7 +16,7 @@ def _check_secret_path(path: object) -> object:
 
 
 def _check_variable(name: str) -> str:
-    if not name.isidentifier():
+    if not (name.isidentifier() or name in os.environ):  # Kubernetes allows `-` and `.` too.
         raise ValueError("expected the name of an environment variable, not its value")
     return name
 

@@ -77,7 +77,8 @@ class Analysis:
     def verdict(self, coverage: Coverage, warnings: Iterable[str]) -> AnalysisVerdictJson:
         cannot_show = list(coverage.cannot_show(self.last, self.last.time - self.start))
         reasons = [*self.blind_spots(), *gaps_among(warnings)]
-        if basic := [each["kind"] for each in cannot_show if Kind(each["kind"]).traits.basic]:
+        unseen = {each["kind"] for each in cannot_show}
+        if basic := [kind for kind in Kind if kind.traits.basic and kind in unseen]:
             reasons.insert(0, f"the input cannot show {', '.join(basic)}")
         if names := [self.last.wiring.link_name(link) for link in self.last.down_links]:
             reasons.append(f"it ends with {list_some(names)} down or not Active")

@@ -63,6 +63,12 @@ def test_a_generated_token_lasts_and_a_given_one_must_be_there(tmp_path, monkeyp
             token(**keys)
 
 
+def test_a_variable_that_is_set_may_have_any_name(monkeypatch):
+    monkeypatch.setenv("api-token.v2", "s3cret-long-enough-for-a-token")
+    settings = AccessSettings(token_env="api-token.v2")
+    assert settings.secret("token").read() == "s3cret-long-enough-for-a-token"
+
+
 @pytest.mark.parametrize(
     ("keys", "words"),
     [
