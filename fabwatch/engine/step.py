@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from fabwatch.engine.common.failures import Failure
-from fabwatch.engine.impact.placement import Placement
+from fabwatch.engine.impact.traffic.placement import Placement
 from fabwatch.engine.ingest.link_downs.log import LinkDownLog
 from fabwatch.engine.ingest.optical_levels import OpticalLevels
 from fabwatch.engine.ingest.port_index import Selection

@@ -7,9 +7,9 @@ from fabwatch.engine.detectors.master_changes import MasterChanges
 from fabwatch.engine.detectors.stage import DetectStage
 from fabwatch.engine.engine import Engine
 from fabwatch.engine.impact.advice import Advice
-from fabwatch.engine.impact.job_timeline import JobTimeline
-from fabwatch.engine.impact.placement import Placement
-from fabwatch.engine.impact.pricing import Pricing
+from fabwatch.engine.impact.cost.pricing import Pricing
+from fabwatch.engine.impact.jobs.timeline import JobTimeline
+from fabwatch.engine.impact.traffic.placement import Placement
 from fabwatch.engine.incidents.grouping import SharedCauses
 from fabwatch.engine.incidents.incident_log import IncidentLog
 from fabwatch.engine.ingest.cabling_changes import CablingChanges

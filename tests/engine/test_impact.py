@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from fabwatch.engine.impact.physics import goodput, throughput_loss
+from fabwatch.engine.impact.cost.losses import goodput, throughput_loss
 from fabwatch.model.cost import Waste
 from fabwatch.model.job import JobThroughput, Measure
 from fabwatch.model.topology import Topology

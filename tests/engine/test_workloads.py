@@ -1,6 +1,6 @@
 import pytest
 
-from fabwatch.engine.impact.workloads import workload_of
+from fabwatch.engine.impact.traffic.workloads import workload_of
 from fabwatch.model.topology import Tier
 from fabwatch.util.errors import ParseError
 from tests.support.rig import HALF, Rig, job, rules, triple

@@ -5,7 +5,7 @@ from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 
 from fabwatch.engine.detectors.base import Detector
-from fabwatch.engine.impact.downs import is_undated
+from fabwatch.engine.impact.jobs.downs import is_undated
 from fabwatch.engine.ingest.link_downs.history import DownVerdict, LinkDownEvent, LinkDownHistory
 from fabwatch.engine.step import Step
 from fabwatch.model.estimate import Range

@@ -19,7 +19,7 @@ from fabwatch.engine.impact.removal import (
     lossy_links,
     managers_lost,
 )
-from fabwatch.engine.impact.traffic import PlacedJob
+from fabwatch.engine.impact.traffic.flows import PlacedJob
 from fabwatch.engine.step import Step
 from fabwatch.model.finding import Finding, Severity
 from fabwatch.model.kinds import Kind

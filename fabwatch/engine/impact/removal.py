@@ -7,11 +7,11 @@ from functools import reduce
 
 import numpy as np
 
-from fabwatch.engine.impact.bandwidth import Bandwidth
-from fabwatch.engine.impact.paths import Paths
-from fabwatch.engine.impact.slowdown import job_loss
-from fabwatch.engine.impact.traffic import ASSUMED_JOB, PlacedJob, Traffic
-from fabwatch.engine.impact.workloads import workload_of
+from fabwatch.engine.impact.cost.bandwidth import Bandwidth
+from fabwatch.engine.impact.cost.losses import job_loss
+from fabwatch.engine.impact.traffic.flows import ASSUMED_JOB, PlacedJob, Traffic
+from fabwatch.engine.impact.traffic.paths import Paths
+from fabwatch.engine.impact.traffic.workloads import workload_of
 from fabwatch.model.controls import Silence
 from fabwatch.model.estimate import NOTHING, Range, worse
 from fabwatch.model.finding import Finding, Severity

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from fabwatch.engine.common.failures import StageFailures
 from fabwatch.engine.common.port_arrays import Part
-from fabwatch.engine.impact.job_timeline import JobTimeline
-from fabwatch.engine.impact.pricing import Pricing
-from fabwatch.engine.impact.totals import RunningTotals
+from fabwatch.engine.impact.cost.pricing import Pricing
+from fabwatch.engine.impact.cost.totals import RunningTotals
+from fabwatch.engine.impact.jobs.timeline import JobTimeline
 from fabwatch.engine.incidents.stage import Tracked
 from fabwatch.engine.incidents.tracker import Assigned
 from fabwatch.engine.ingest.stage import Ingested
@@ -34,7 +34,7 @@ class PriceStage(Part):
     def __init__(self, rules: Rules, failures: StageFailures) -> None:
         self._failures = failures
         self._pricing, self._timeline = Pricing(rules), JobTimeline(rules)
-        self._totals = RunningTotals()
+        self._totals = RunningTotals(self._pricing.stranded)
 
     def parts(self) -> dict[str, Part]:
         return {"pricing": self._pricing, "journal": self._timeline, "tallies": self._totals}
@@ -58,7 +58,8 @@ class PriceStage(Part):
         ended = [event.incident for event in tracked.events if event.type is EventType.RESOLVED]
         incidents = (*tracked.unresolved, *ended)
         contained("jobs", lambda: timeline.update(step, pricing, worked_on, incidents))
-        contained("totals", lambda: self._totals.update(step, pricing, worked_on))
+        elapsed, jobs = pricing.uptime.elapsed, pricing.jobs.values()
+        contained("totals", lambda: self._totals.update(step, elapsed, jobs, worked_on))
         for incident in tracked.expired:
             contained("closing of costs", partial(pricing.close, incident))
         return Accounted(pricing.cluster, timeline.runs, timeline.finished, self._totals.tally)

@@ -3,9 +3,8 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from fabwatch.engine.incidents.maintenance import Maintenance
 from fabwatch.engine.incidents.repair_trials import RepairTrials
-from fabwatch.engine.incidents.silences import Silences
+from fabwatch.engine.incidents.silences import Maintenance, Silences
 from fabwatch.engine.incidents.tracker import IncidentTracker
 from fabwatch.engine.ingest.optical_levels import OpticalLevels
 from fabwatch.engine.ingest.readings import Readings

@@ -1,6 +1,6 @@
-"""Names the cause of a physical fault, and the end at which to act, from both ends' optics.
+"""Names the cause of a physical fault, the end at which to act, and the remedies to try.
 
-The signatures follow the CorrOpt study (Zhuo et al., SIGCOMM 2017).
+The optical signatures follow the CorrOpt study (Zhuo et al., SIGCOMM 2017).
 """
 
 import math
@@ -13,11 +13,14 @@ from typing import NamedTuple
 import numpy as np
 
 from fabwatch.engine.detectors.optics import HEAT, heat_limit
+from fabwatch.engine.incidents.grouping import shared_target
 from fabwatch.engine.ingest.optical_levels import BIAS, RX, TX
 from fabwatch.engine.step import Step
 from fabwatch.model.finding import Finding, Severity
-from fabwatch.model.remedy import Verb, at_port
+from fabwatch.model.remedy import Remedies, Remedy, Verb, at_port, port_target
 from fabwatch.model.rules import OpticsRule
+from fabwatch.model.topology import NO_DETAILS
+from fabwatch.model.wiring import Wiring
 from fabwatch.util.units import rounded
 
 _DEAD_DB = 15  # No fade is this deep on a lane that still works.
@@ -57,6 +60,30 @@ _EXPLANATIONS: dict[Cause, tuple[str, tuple[Verb, ...]]] = {
         "Loose or bad module: the light is normal in both directions.",
         (Verb.RESEAT_MODULES, Verb.REPLACE_MODULES),
     ),
+}
+
+_SPARE, _MODULES = Remedy(Verb.MOVE_TO_SPARE_PORT), Remedy(Verb.REPLACE_MODULES)
+
+# By diagnosis or by hardware: the steps that follow the finding's own remedies, in order.
+_STEPS: dict[str | None, Remedies] = {
+    Cause.DIRTY_CONNECTOR: (
+        Remedy(Verb.REPLACE_CABLE, detail=": an end face may be scratched"),
+        _MODULES,
+        _SPARE,
+    ),
+    Cause.DAMAGED_FIBRE: (
+        Remedy(Verb.REPLACE_CABLE, detail=", by another route and past any patch panel"),
+        _MODULES,
+    ),
+    Cause.FAILING_LASER: (_SPARE,),
+    Cause.DEAD_LANE: (_SPARE,),
+    Cause.OVERHEATING: (Remedy(Verb.REPLACE_MODULE), _SPARE),
+    "shared_component": (Remedy(Verb.REPLACE_SHARED_PART),),
+    "rack": (Remedy(Verb.REPLACE_EACH_CABLE),),
+    "chassis": (),
+    "pcie": (Remedy(Verb.RESEAT_CARD), Remedy(Verb.REPLACE_CARD)),
+    "nvlink": (Remedy(Verb.RESEAT_TRAY),),
+    None: (Remedy(Verb.REPLACE_CABLE_AND_MODULES), _SPARE),
 }
 
 
@@ -152,3 +179,65 @@ def _direction(step: Step, receiver: int) -> _Direction:
 
 def _by_loss(direction: _Direction) -> float:
     return -direction.path_loss
+
+
+def tailor_to_link_type(step: Step, finding: Finding) -> Finding:
+    if not is_hardware_fault(finding):
+        return finding
+    if uncabled := _without_cable(step, finding.ports):
+        cause, remedies = uncabled
+        waits = finding.severity is Severity.INFO
+        finding = replace(finding, cause=cause, remedies=finding.remedies if waits else remedies)
+    if finding.kind.traits.drops_link:
+        for end in finding.ports:
+            if reason := step.readings.inventory.details.get(end, NO_DETAILS).down_reason:
+                said = f"{finding.cause} The last reason that {step.wiring.ports[end]} gave:"
+                evidence = {**finding.evidence, "down_reason": reason}
+                return replace(finding, cause=f"{said} {reason}.", evidence=evidence)
+    return finding
+
+
+def _without_cable(step: Step, ends: tuple[int, ...]) -> tuple[str, Remedies] | None:
+    wiring, port = step.wiring, step.wiring.ports[ends[0]]
+    if chassis := wiring.chassis(ends[0]):
+        near, far = wiring.ends(ends[0])
+        target = port_target(wiring, near)
+        return (
+            f"A board or the midplane of director {chassis}: this link is internal.",
+            (
+                Remedy(Verb.RESEAT_BOARDS, target, wiring.ports[far].node),
+                Remedy(Verb.CALL_VENDOR, target),
+            ),
+        )
+    if not wiring.inside_host[ends[0]]:
+        return None
+    device = f"{port.port.rpartition('/')[0]} of {port.node}"
+    if wiring.is_pcie(ends[0]):
+        gpu = step.readings.inventory.details.get(ends[0], NO_DETAILS).gpu
+        return (
+            f"The PCIe link of {device}{f', which serves {gpu}' if gpu else ''}: a badly seated"
+            " card, a riser, a retimer or a BIOS setting.",
+            at_port(wiring, ends[0], Verb.POWER_CYCLE, Verb.RESEAT_CARD),
+        )
+    return (
+        f"An NVLink of {device}: the GPU, its board or its switch.",
+        at_port(wiring, ends[0], Verb.RESET_GPU, Verb.RESEAT_TRAY),
+    )
+
+
+def next_step(wiring: Wiring, finding: Finding, failures: int) -> Remedy:
+    """Return the remedy for a physical fault that has outlasted `failures` repairs."""
+    evidence = finding.evidence
+    named = evidence.get("act_at") or evidence.get("receiver")
+    end = next((x for x in finding.ports if str(wiring.ports[x]) == named), finding.ports[0])
+    case = evidence.get("diagnosis")
+    if "shared" not in evidence and wiring.chassis(end):
+        case = "chassis"
+    elif finding.subject.type == "rack" and "shared" in evidence:
+        case = "rack"
+    elif wiring.inside_host[end]:
+        case = "pcie" if wiring.is_pcie(end) else "nvlink"
+    steps = (*_STEPS.get(case, _STEPS[None]), Remedy(Verb.CALL_VENDOR))
+    is_shared = case in ("shared_component", "rack") and finding.subject.type != "link"
+    target = shared_target(finding.subject) if is_shared else port_target(wiring, end)
+    return steps[min(failures, len(steps)) - 1]._replace(target=target)

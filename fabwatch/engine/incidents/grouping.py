@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from fabwatch.engine.common.port_arrays import Part
-from fabwatch.engine.incidents.visibility import Visibility
+from fabwatch.engine.incidents.condition import Visibility
 from fabwatch.engine.step import Step
 from fabwatch.model.finding import Finding, Severity, Subject
 from fabwatch.model.kinds import Kind

@@ -10,13 +10,11 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from fabwatch.engine.common.port_arrays import Part
-from fabwatch.engine.incidents.condition import Condition, conditions, worsening
-from fabwatch.engine.incidents.diagnosis import Cause, is_hardware_fault
-from fabwatch.engine.incidents.maintenance import Maintenance
-from fabwatch.engine.incidents.next_steps import next_step
+from fabwatch.engine.incidents.condition import Condition, Visibility, conditions, worsening
+from fabwatch.engine.incidents.diagnosis import Cause, is_hardware_fault, next_step
 from fabwatch.engine.incidents.repair_scope import levels, scope_of
+from fabwatch.engine.incidents.silences import Maintenance
 from fabwatch.engine.incidents.tracker import IncidentTracker
-from fabwatch.engine.incidents.visibility import Visibility
 from fabwatch.engine.ingest.counters import GAP_INTERVALS
 from fabwatch.engine.ingest.optical_levels import OpticalLevels
 from fabwatch.engine.ingest.readings import Readings

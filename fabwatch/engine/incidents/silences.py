@@ -1,13 +1,24 @@
-"""Which links and incidents the silences cover."""
+"""Applies silences and maintenance windows.
 
-from collections.abc import Sequence
+A window also suppresses faults during planned work, and reports the links that came back worse.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
+from enum import IntEnum
 
 import numpy as np
 
-from fabwatch.model.controls import Silence
-from fabwatch.model.finding import Finding
+from fabwatch.engine.common.port_arrays import PortArrays, column
+from fabwatch.engine.incidents.condition import Condition, Visibility, conditions, worsening
+from fabwatch.engine.ingest.counters import GAP_INTERVALS
+from fabwatch.engine.ingest.readings import Readings
+from fabwatch.model.controls import Silence, WindowReport
+from fabwatch.model.finding import Finding, TrafficEffect
+from fabwatch.model.rules import Rules
+from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.wiring import Wiring
-from fabwatch.util.arrays import Bools
+from fabwatch.util.arrays import Bools, Indices, which
 from fabwatch.util.hostnames import NodeSelector
 
 
@@ -54,3 +65,155 @@ def covered(wiring: Wiring, patterns: Sequence[str]) -> Bools:
         named = np.array([names.matches(x.name) for x in wiring.nodes], np.bool_)[wiring.node_of]
     ports: Bools = (named | named[wiring.far]) & wiring.current
     return ports
+
+
+class _Outcome(IntEnum):
+    """Where a link's two ends differ, the first of these counts."""
+
+    MISSING = 0
+    WORSE = 1
+    UNCHECKED = 2
+
+
+class Maintenance(PortArrays):
+    until = column(np.float64, -np.inf)  # The last moment at which the port was worked on.
+
+    def __init__(self, rules: Rules, interval: float) -> None:
+        super().__init__()
+        self._rules, self._interval = rules, interval
+        self._started: float | None = None
+        self._began: dict[int, float] = {}  # By window.
+        self._before: dict[int, dict[int, Condition]] = {}  # By window, then by port.
+        self._peers: dict[int, dict[int, int]] = {}
+        self._ever = False
+
+    def sync_state(self, codec: StateCodec) -> None:
+        super().sync_state(codec)
+        self._before = codec.value("before", dict[int, dict[int, Condition]], self._before)
+        self._peers = codec.value("peers", dict[int, dict[int, int]], self._peers)
+        self._began = codec.value("began", dict[int, float], self._began)
+        self._ever = bool((self.until > -np.inf).any())
+
+    def compared_ports(self) -> Iterator[int]:
+        """Yield the ports that the open windows' reports may name."""
+        for peers in self._peers.values():
+            yield from (*peers, *peers.values())
+
+    def open_windows(self, readings: Readings, silences: Silences) -> None:
+        """Record the condition of the ports in each window that has just started."""
+        for window in (each for each in silences.active if each.maintenance):
+            if window.id not in self._before:
+                self._began[window.id] = window.starts
+                ports = which(silences.ports(window)[: readings.size])
+                self._before[window.id] = conditions(readings, ports) if ports.size else {}
+                peers = readings.wiring.peer[ports].tolist() if ports.size else []
+                self._peers[window.id] = dict(zip(ports.tolist(), peers, strict=True))
+
+    def update(self, now: float, readings: Readings, silences: Silences) -> list[WindowReport]:
+        """Mark the ports that are being worked on. Return the reports of windows that ended."""
+        self.fit(readings.size)
+        windows = {each.id: each for each in silences.active if each.maintenance}
+        for window in windows.values():
+            self.suppress_until(which(silences.ports(window)), now)
+        self._started, reports = self._started or now, []
+        for over in [each for each in self._before if each not in windows]:
+            ended = min(silences.ends.get(over, -np.inf), now)
+            if not self._awaits_samples(now, over, ended, readings):
+                reports.append(self._report(now, over, ended, readings))
+                for known in (self._before, self._peers, self._began):
+                    known.pop(over, None)
+        return reports
+
+    def suppress_until(self, ports: Indices, until: float) -> None:
+        self.until[ports], self._ever = np.maximum(self.until[ports], until), True
+
+    def drop_in_maintenance(
+        self, now: float, findings: Iterable[Finding], is_open: Callable[[Finding], bool]
+    ) -> Iterator[Finding]:
+        """Drop new findings on links that are being worked on. Open ones stay, at no cost."""
+        for finding in findings:
+            ports = list(finding.scope) if self._ever else []
+            until = float(self.until[ports].min()) if ports else -np.inf
+            harm = finding.harm
+            if until >= now:
+                at_risk = TrafficEffect(harm.links) if harm else None
+                yield from [replace(finding, harm=at_risk)] if is_open(finding) else []
+            elif harm and harm.since is not None and harm.since < until:
+                yield replace(finding, harm=replace(harm, since=until))
+            else:
+                yield finding
+
+    def _awaits_samples(self, now: float, window: int, ended: float, readings: Readings) -> bool:
+        """Whether a port has not been read since the end, and is not yet overdue."""
+        assert self._started
+        timeout = self._rules.source_down.intervals * self._interval
+        if now - max(ended, self._started) >= max(timeout, self._rules.link_down.after):
+            return False
+        view = Visibility(now, self._interval, readings)
+        return any(
+            view.is_older(port, ended) and (view.is_seen(port) or now - self._started < timeout)
+            for port in _successors(readings.wiring, self._before[window]).values()
+        )
+
+    def _report(self, now: float, window: int, ended: float, readings: Readings) -> WindowReport:
+        wiring, before, peers = readings.wiring, self._before[window], self._peers[window]
+        view = Visibility(now, self._interval, readings)
+        # Light and BER from before the window say nothing of the work, unless it was that short.
+        since = min(self._began.get(window, -np.inf), now - GAP_INTERVALS * self._interval)
+        present = _successors(wiring, before)
+        after = conditions(readings, np.fromiter(present.values(), np.intp))
+        links, found = set[int](), dict[int, tuple[_Outcome, str]]()
+        for old, port in present.items():
+            was, peer = peers[old], wiring.peer.item(port)
+            is_unused = max(was, peer) < 0 and not before[old].gbps > 0
+            if is_unused or readings.are_ignored((port,)):
+                continue
+            link, name = wiring.link_of.item(port), wiring.link_name(port)
+            links.add(link)
+            outcome: tuple[_Outcome, str] | None
+            if min(was, peer) >= 0 and str(wiring.ports[was]) != str(wiring.ports[peer]):
+                text = f"{name} is new: {wiring.ports[port]} was cabled to {wiring.ports[was]}"
+                outcome = _Outcome.WORSE, text
+            else:
+                outcome = self._compare(view, wiring, port, before[old], after[port], since)
+            if not outcome and view.is_older(port, ended):
+                outcome = _Outcome.UNCHECKED, f"{wiring.ports[port]} was last read before the end"
+            if outcome and (link not in found or outcome[0] < found[link][0]):
+                found[link] = outcome
+        worse = sorted(text for x, text in found.values() if x is not _Outcome.UNCHECKED)
+        unchecked = sorted(text for x, text in found.values() if x is _Outcome.UNCHECKED)
+        missing = sum(x is _Outcome.MISSING for x, _ in found.values())
+        return WindowReport(window, len(links), tuple(worse), missing, tuple(unchecked))
+
+    def _compare(
+        self,
+        view: Visibility,
+        wiring: Wiring,
+        port: int,
+        before: Condition,
+        now: Condition,
+        since: float,
+    ) -> tuple[_Outcome, str] | None:
+        """Judge one end of a link. None means that it is as before."""
+        ends = wiring.ends(port)
+        if unseen := view.why_unseen(ends):
+            was_working = before.gbps > 0 and max(map(view.last_seen, ends)) > -np.inf
+            return _Outcome.MISSING if was_working else _Outcome.UNCHECKED, unseen
+        if not_up := view.why_not_up(port):
+            if before.gbps > 0:
+                return _Outcome.MISSING, not_up
+            return _Outcome.UNCHECKED, f"{not_up}, and was not up before"
+        if found := worsening(self._rules, before, now):
+            return _Outcome.WORSE, f"{wiring.link_name(port)} {found[1]}"
+        is_read = view.last_seen(port) > -np.inf  # Many links are only ever read at one end.
+        if is_read and (reason := view.why_unseen((port,)) or view.why_stale(port, since)):
+            return _Outcome.UNCHECKED, reason
+        return None
+
+
+def _successors(wiring: Wiring, ports: Collection[int]) -> dict[int, int]:
+    """Map each port to itself or, if its device was replaced, to the one that took its name."""
+    if all(wiring.current[port] for port in ports):
+        return {port: port for port in ports}
+    named = {str(wiring.ports[port]): port for port in which(wiring.current).tolist()}
+    return {port: named.get(str(wiring.ports[port]), port) for port in ports}

@@ -10,9 +10,8 @@ from fabwatch.engine.detectors.stage import Detected
 from fabwatch.engine.detectors.subnet_manager import with_stuck_links
 from fabwatch.engine.impact.advice import Advice, with_unknown_effect
 from fabwatch.engine.incidents.controls import Controls
-from fabwatch.engine.incidents.diagnosis import diagnose
+from fabwatch.engine.incidents.diagnosis import diagnose, tailor_to_link_type
 from fabwatch.engine.incidents.grouping import SharedCauses
-from fabwatch.engine.incidents.hardware import tailor_to_link_type
 from fabwatch.engine.incidents.incident_log import IncidentLog
 from fabwatch.engine.incidents.tracker import Assigned, IncidentTracker
 from fabwatch.engine.ingest.port_index import PortIndex

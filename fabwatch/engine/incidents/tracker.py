@@ -6,8 +6,8 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from fabwatch.engine.common.port_arrays import Part
+from fabwatch.engine.incidents.condition import Visibility
 from fabwatch.engine.incidents.silences import Silences
-from fabwatch.engine.incidents.visibility import Visibility
 from fabwatch.engine.step import Step
 from fabwatch.model.controls import Remark, Repair, RepairState
 from fabwatch.model.finding import CostInput, Finding, Severity, Subject

@@ -8,7 +8,7 @@ import numpy as np
 
 from fabwatch.engine.common.failures import StageFailures
 from fabwatch.engine.common.port_arrays import Part
-from fabwatch.engine.impact.placement import Placement
+from fabwatch.engine.impact.traffic.placement import Placement
 from fabwatch.engine.incidents.controls import Controls
 from fabwatch.engine.ingest.cabling_changes import CablingChanges
 from fabwatch.engine.ingest.hardware_changes import HardwareChanges, Speeds

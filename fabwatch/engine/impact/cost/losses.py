@@ -1,20 +1,24 @@
-"""Estimates the share of a job's throughput that a lasting fault takes."""
+"""Estimates the time that a job loses to a fault: slowdowns, stalls, and aborts."""
 
+import math
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
-from fabwatch.engine.impact.bandwidth import Bandwidth
-from fabwatch.engine.impact.physics import goodput, throughput_loss
-from fabwatch.engine.impact.traffic import PlacedJob
+from fabwatch.engine.impact.cost.bandwidth import Bandwidth
+from fabwatch.engine.impact.traffic.flows import PlacedJob
 from fabwatch.engine.step import Step
 from fabwatch.model.cost import Waste
 from fabwatch.model.estimate import NOTHING, Range, worse
-from fabwatch.model.finding import TrafficEffect
-from fabwatch.model.rules import Rules
+from fabwatch.model.finding import Outage, TrafficEffect
+from fabwatch.model.job import Job
+from fabwatch.model.rules import ImpactRule, Rules
 from fabwatch.model.topology import Tier
 from fabwatch.model.wiring import Wiring
 from fabwatch.util.arrays import Floats
+
+_MIN_BANDWIDTH = 1e-6
 
 
 class Slowdowns:
@@ -114,3 +118,86 @@ def _without_faults(step: Step, remaining: Mapping[int, float]) -> Floats:
         known = left and not np.isnan(step.readings.latest("speed_gbps")[ends]).all()
         gbps[ends] = rates[ends].min() / left if known else rates[ends].max()
     return gbps
+
+
+def throughput_loss(comm_share: float, bandwidth_lost: float) -> float:
+    """Return the throughput lost when every GPU waits for the slowest link in each step."""
+    remaining = max(1 - bandwidth_lost, _MIN_BANDWIDTH)
+    return 1 - 1 / (1 + comm_share * (1 / remaining - 1))
+
+
+def goodput(rule: ImpactRule, error_ratio: float, timeout_share: float, gbps: float) -> float:
+    """The share of bandwidth left by go-back-N, when some losses also wait for the timeout."""
+    packet_bits = rule.packet_bytes * 8
+    loss = -math.expm1(-error_ratio * packet_bits)
+    resending = (1 - loss) / (1 + (rule.packets_in_flight - 1) * loss)
+    packet_seconds = packet_bits / (gbps * 1e9)
+    return resending / (1 + loss * timeout_share * rule.retry_timeout / packet_seconds)
+
+
+def stall_seconds(rule: ImpactRule, outage: float) -> float:
+    """Round an outage up to the connection's next retry, which is when it resumes."""
+    return math.ceil(outage / rule.retry_timeout) * rule.retry_timeout
+
+
+def checkpoint_and_restart(rule: ImpactRule, placed: PlacedJob) -> tuple[Range, Range]:
+    checkpoint, restart = placed.job.checkpoint_seconds, placed.job.restart_seconds
+    if checkpoint is None and not placed.workload.profile.lockstep:
+        checkpoint = 0
+    return (
+        rule.checkpoint if checkpoint is None else Range.exactly(checkpoint),
+        rule.restart if restart is None else Range.exactly(restart),
+    )
+
+
+@dataclass(slots=True)
+class Timeline:
+    """When one job can next lose time, in the low, the expected and the high case.
+
+    A job that is already waiting or restarting loses nothing more to another outage, and a second
+    abort can undo only the work done since the first.
+    """
+
+    resumes_at: list[float]
+    restarted_at: list[float]
+
+    @classmethod
+    def for_job(cls, job: Job) -> "Timeline":
+        return cls([-math.inf] * 3, [-math.inf if job.start is None else job.start] * 3)
+
+    def is_restarting(self, now: float) -> bool:
+        return now < self.resumes_at[1]
+
+    def interrupt(self, rule: ImpactRule, job: PlacedJob, outage: Outage, on_host: bool) -> Range:
+        """The seconds that an outage costs the job."""
+        seconds = outage.seconds
+        if not on_host:  # Traffic waits only until it is routed another way.
+            rerouted = min(seconds.expected, rule.retry_timeout)
+            seconds = Range(0, rerouted, min(seconds.high, rule.retry_budget))
+        ranges = seconds, *checkpoint_and_restart(rule, job)
+        cases = zip(*((x.low, x.expected, x.high) for x in ranges), strict=True)
+        low, expected, high = (
+            self._lose(rule, case, outage, *values) for case, values in enumerate(cases)
+        )
+        return Range(min(low, expected), expected, max(expected, high))
+
+    def _lose(
+        self,
+        rule: ImpactRule,
+        case: int,
+        outage: Outage,
+        seconds: float,
+        checkpoint: float,
+        restart: float,
+    ) -> float:
+        if seconds > rule.retry_budget:
+            if outage.by < self.restarted_at[case]:
+                return 0
+            undone = min(checkpoint / 2, outage.by - self.restarted_at[case])
+            self.resumes_at[case] = self.restarted_at[case] = outage.by + restart
+            return undone + restart
+        stall = stall_seconds(rule, seconds)
+        start = max(outage.after, self.resumes_at[case])
+        lost = max(0.0, min(outage.times * stall, outage.by + stall - start))
+        self.resumes_at[case] = start + lost
+        return lost

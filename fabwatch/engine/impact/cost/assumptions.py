@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from fabwatch.engine.impact.interruptions import checkpoint_and_restart
-from fabwatch.engine.impact.traffic import PlacedJob
+from fabwatch.engine.impact.cost.losses import checkpoint_and_restart
+from fabwatch.engine.impact.traffic.flows import PlacedJob
 from fabwatch.engine.step import Step
 from fabwatch.model.estimate import Range
 from fabwatch.model.finding import TrafficEffect

@@ -10,8 +10,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from fabwatch.engine.impact.paths import Cut, Trunk
-from fabwatch.engine.impact.traffic import PlacedJob, Traffic
+from fabwatch.engine.impact.traffic.flows import PlacedJob, Traffic
+from fabwatch.engine.impact.traffic.paths import Cut, Trunk
 from fabwatch.model.estimate import NOTHING, Range, worse
 from fabwatch.model.rules import ImpactRule, Pattern
 from fabwatch.model.topology import Tier

@@ -5,11 +5,11 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
 from fabwatch.engine.common.port_arrays import Part
-from fabwatch.engine.impact.accounts import JobAccount
-from fabwatch.engine.impact.coverage import DOWN_COUNTERS, unseen_jobs
-from fabwatch.engine.impact.downs import why_uncertain
-from fabwatch.engine.impact.pricing import Pricing
-from fabwatch.engine.impact.traffic import PlacedJob, Traffic
+from fabwatch.engine.impact.cost.accounts import JobAccount
+from fabwatch.engine.impact.cost.pricing import Pricing
+from fabwatch.engine.impact.jobs.coverage import DOWN_COUNTERS, unseen_jobs
+from fabwatch.engine.impact.jobs.downs import why_uncertain
+from fabwatch.engine.impact.traffic.flows import PlacedJob, Traffic
 from fabwatch.engine.ingest.counters import GAP_INTERVALS
 from fabwatch.engine.step import Step
 from fabwatch.model.cost import Cost

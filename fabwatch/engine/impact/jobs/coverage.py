@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from fabwatch.engine.impact.traffic import PlacedJob
+from fabwatch.engine.impact.traffic.flows import PlacedJob
 from fabwatch.engine.ingest.counters import GAP_INTERVALS
 from fabwatch.engine.step import Step
 from fabwatch.model.state_codec import StateCodec

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fabwatch.engine.impact.paths import Cut
-from fabwatch.engine.impact.traffic import PlacedJob
+from fabwatch.engine.impact.traffic.flows import PlacedJob
+from fabwatch.engine.impact.traffic.paths import Cut
 from fabwatch.engine.ingest.counters import GAP_INTERVALS
 from fabwatch.engine.ingest.link_downs.history import DownVerdict
 from fabwatch.engine.step import Step

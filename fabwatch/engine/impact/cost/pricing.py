@@ -6,28 +6,33 @@ from collections.abc import Container, Mapping
 from dataclasses import replace
 
 from fabwatch.engine.common.port_arrays import Part
-from fabwatch.engine.impact.accounts import (
+from fabwatch.engine.impact.cost.accounts import (
     IncidentAccount,
     Interruption,
     JobAccount,
     JobPast,
+    PaceRecord,
     Slowdown,
     distinct_gpus,
     share_of,
 )
-from fabwatch.engine.impact.assumptions import Assumptions
-from fabwatch.engine.impact.coverage import Uptime, is_read
-from fabwatch.engine.impact.downs import (
+from fabwatch.engine.impact.cost.assumptions import Assumptions
+from fabwatch.engine.impact.cost.losses import (
+    Slowdowns,
+    Timeline,
+    checkpoint_and_restart,
+    waiting_share,
+    waste_of,
+)
+from fabwatch.engine.impact.cost.totals import Stranded
+from fabwatch.engine.impact.jobs.coverage import Uptime, is_read
+from fabwatch.engine.impact.jobs.downs import (
     FailureEvidence,
     changed_downs,
     fatal_down,
     has_vanished,
     touches,
 )
-from fabwatch.engine.impact.interruptions import Timeline, checkpoint_and_restart
-from fabwatch.engine.impact.observation import PaceRecord
-from fabwatch.engine.impact.slowdown import Slowdowns, waiting_share, waste_of
-from fabwatch.engine.impact.stranded import Stranded
 from fabwatch.engine.step import Step
 from fabwatch.model.cost import Cost, Waste, added
 from fabwatch.model.estimate import NOTHING, Range, worse

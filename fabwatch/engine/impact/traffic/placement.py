@@ -7,10 +7,9 @@ import numpy as np
 
 from fabwatch.engine.common.port_arrays import PortArrays, column
 from fabwatch.engine.common.statistics import copy_where
-from fabwatch.engine.impact.forwarding import Forwarding
-from fabwatch.engine.impact.paths import Paths
-from fabwatch.engine.impact.traffic import ASSUMED_JOB, PlacedJob, Traffic
-from fabwatch.engine.impact.workloads import workload_of
+from fabwatch.engine.impact.traffic.flows import ASSUMED_JOB, Forwarding, PlacedJob, Traffic
+from fabwatch.engine.impact.traffic.paths import Paths
+from fabwatch.engine.impact.traffic.workloads import workload_of
 from fabwatch.engine.ingest.readings import Readings
 from fabwatch.model.job import Job, Outcome, RunKey
 from fabwatch.model.routes import Routes

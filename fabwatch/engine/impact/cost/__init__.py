@@ -1,0 +1,1 @@
+"""Turns faults on a job's links into lost GPU-hours."""

@@ -1,0 +1,1 @@
+"""Records what happened to each job, and decides whether the fabric killed it."""
