@@ -1,1 +1,1 @@
-"""The commands, one module each. They import what is heavy only when they run."""
+"""The commands. They import what is heavy only when they run."""

@@ -21,8 +21,7 @@ from fabwatch.cli.terminal import (
 )
 from fabwatch.model.wording import job_text, range_text, total_text
 from fabwatch.offline.verdict import UNPROVEN, cannot_show_lines, verdict_text
-from fabwatch.report.text import MAX_SHOWN
-from fabwatch.report.words import left_out, span_text
+from fabwatch.report.text import MAX_SHOWN, left_out, span_text
 from fabwatch.util.errors import InputError
 from fabwatch.util.units import parse_duration, parse_moment, plural
 
@@ -87,8 +86,8 @@ def analyze(
     """
     from fabwatch.offline.analysis import run_analysis
     from fabwatch.offline.recording import load_recording, with_inputs
+    from fabwatch.report.period import TraceLog
     from fabwatch.report.period_page import period_page
-    from fabwatch.report.trace import TraceLog
 
     if bool(paths) == bool(prometheus):
         raise InputError("give either files to analyse, or --prometheus URL --start TIME")

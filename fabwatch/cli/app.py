@@ -8,18 +8,13 @@ from typing import Annotated, Any
 import typer
 
 from fabwatch.cli import check
-from fabwatch.cli.agent import agent
 from fabwatch.cli.analyze import analyze
 from fabwatch.cli.audit import audit
 from fabwatch.cli.controls import ack, repaired, silence
-from fabwatch.cli.demo import demo
-from fabwatch.cli.doctor import doctor
-from fabwatch.cli.emulate import emulate
+from fabwatch.cli.daemon import agent, doctor, run
+from fabwatch.cli.emulation import demo, emulate
 from fabwatch.cli.inspect import inspect
-from fabwatch.cli.job import job
-from fabwatch.cli.link import link
-from fabwatch.cli.report import report
-from fabwatch.cli.run import run
+from fabwatch.cli.reports import job, link, report
 from fabwatch.cli.status import status
 from fabwatch.cli.what_if import what_if
 from fabwatch.util.errors import InputError

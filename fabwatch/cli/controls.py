@@ -13,7 +13,7 @@ from fabwatch.cli.terminal import print_json, say
 from fabwatch.model.controls import SilenceJson
 from fabwatch.model.incident import IncidentJson
 from fabwatch.model.kinds import Kind
-from fabwatch.report.words import minute
+from fabwatch.report.text import minute
 from fabwatch.util.errors import InputError
 from fabwatch.util.units import list_some, parse_duration
 

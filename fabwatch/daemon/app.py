@@ -24,8 +24,7 @@ from fabwatch.model.topology import Port
 from fabwatch.store.folder import lock
 from fabwatch.util import heap
 from fabwatch.util.errors import FabwatchError, SetupError
-from fabwatch.web.access import Access
-from fabwatch.web.page import page_url
+from fabwatch.web.access import Access, page_url
 from fabwatch.web.published import Published
 from fabwatch.web.server import serve
 

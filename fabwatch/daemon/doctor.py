@@ -23,8 +23,7 @@ from fabwatch.mqtt.connection import BrokerError, Connection
 from fabwatch.mqtt.settings import PublishSettings
 from fabwatch.util.errors import FabwatchError, SetupError
 from fabwatch.util.units import list_some, plural
-from fabwatch.web.access import check_access
-from fabwatch.web.page import page_url
+from fabwatch.web.access import check_access, page_url
 from fabwatch_exporters.receivers.base import Receiver
 
 # What each group of detectors needs of a port.

@@ -3,11 +3,19 @@
 from collections.abc import Iterator, Sequence
 
 from fabwatch.model.api import LinkDetailJson, LinkEndJson
-from fabwatch.report import link, words
+from fabwatch.report import link
 from fabwatch.report.charts import Plot, key, level_text, round_levels
-from fabwatch.report.incident_page import incident_card
-from fabwatch.report.markup import Content, Html, document, notes, section, table, tag
-from fabwatch.report.words import link_name
+from fabwatch.report.markup import (
+    Content,
+    Html,
+    document,
+    incident_card,
+    notes,
+    section,
+    table,
+    tag,
+)
+from fabwatch.report.text import UNKNOWN, left_out, link_name, minute, span_text
 from fabwatch.util.units import iso_time
 
 _STYLES = ("first", "second")  # Of the two ends.
@@ -25,10 +33,10 @@ _Window = tuple[float, float]
 def link_page(answer: LinkDetailJson, hours: float) -> str:
     ends, window, bounces = answer["ends"], link.window(answer, hours), answer["bounces"]
     charts = [*_gauge_charts(ends, window), *_count_charts(ends, window)]
-    downs = [(words.minute(x["time"]), link.bounce_text(x)) for x in reversed(bounces)]
+    downs = [(minute(x["time"]), link.bounce_text(x)) for x in reversed(bounces)]
     return document(
         f"Link evidence: {link_name(ends)}",
-        f"{words.span_text(*map(iso_time, window))}, as recorded by fabwatch",
+        f"{span_text(*map(iso_time, window))}, as recorded by fabwatch",
         tag("p.lead", f"{link.state_text(answer)}. {link.bounces_text(bounces, hours)}"),
         section("Hardware", _hardware(ends), notes([_MODULES_NOTE])),
         tag("div.beside.measures", (section(link_name([end]), _measures(end)) for end in ends)),
@@ -45,7 +53,7 @@ def link_page(answer: LinkDetailJson, hours: float) -> str:
         section(
             "Link downs, latest first",
             table(("Seen at", "What"), downs[:_MAX_BOUNCES]),
-            notes(words.left_out(len(downs), _MAX_BOUNCES)),
+            notes(left_out(len(downs), _MAX_BOUNCES)),
         )
         if downs
         else None,
@@ -55,7 +63,7 @@ def link_page(answer: LinkDetailJson, hours: float) -> str:
 def _hardware(ends: Sequence[LinkEndJson]) -> Html:
     known = [link.hardware(end) for end in ends]
     rows = [
-        [name, *(each[name] or words.UNKNOWN for each in known)]
+        [name, *(each[name] or UNKNOWN for each in known)]
         for name in known[0]
         if name == "Serial" or any(each[name] for each in known)
     ]
@@ -86,7 +94,9 @@ def _gauge_charts(ends: Sequence[LinkEndJson], window: _Window) -> Iterator[Html
 
 
 def _gauge_chart(
-    measure: link.Measure, drawn: Sequence[tuple[str, LinkEndJson, link.Reading]], window: _Window
+    measure: link.Measure,
+    drawn: Sequence[tuple[str, LinkEndJson, link.Reading]],
+    window: _Window,
 ) -> Html:
     values = (x for _, _, each in drawn for x in (*each.past, each.baseline, each.limit))
     heights = [x for x in map(measure.height, values) if x is not None]

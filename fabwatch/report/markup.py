@@ -1,10 +1,15 @@
-"""HTML in which text is escaped unless this module made it."""
+"""HTML that the reports share. Text is escaped unless this module made it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from html import escape
 from importlib.resources import files
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
+from fabwatch.model.api import WorkItemJson
+from fabwatch.model.estimate import RangeJson
+from fabwatch.model.incident import IncidentJson
+from fabwatch.model.wording import cost_text, range_text
+from fabwatch.report.text import incident_times
 from fabwatch.util.units import printable
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
@@ -61,3 +66,60 @@ def document(title: str, subtitle: str, *content: Content) -> str:
         f"{tag('body', tag('header', tag('h1', title), tag('p', subtitle)), tag('main', content))}"
         "</html>\n"
     )
+
+
+def severity(incident: IncidentJson | WorkItemJson) -> Html:
+    return tag(f"b.{incident['severity']}", incident["severity"].upper())
+
+
+def cost_rows(incident: IncidentJson, ongoing: bool) -> dict[str, Content]:
+    impact = incident["impact"]
+    return {
+        "Cost": cost_text(impact, ongoing and not incident["resolved_at"]),
+        "Assumes": [tag("small", each) for each in impact["assumptions"]],
+    }
+
+
+def incident_card(incident: IncidentJson, more: Mapping[str, Content]) -> Html:
+    repair = incident["repair"]
+    rows: dict[str, Content] = {
+        "Cause": incident["cause"],
+        "Action": incident["action"],
+        "Repair": ": ".join(filter(None, (repair["by"], repair["comment"]))) if repair else None,
+        "Evidence": [
+            tag(
+                "div.facts",
+                tag("b", each["kind"]),
+                (tag("span", x) for x in _facts(each["evidence"])),
+            )
+            for each in incident["findings"]
+        ],
+        **more,
+    }
+    return tag(
+        "article",
+        tag("h3", severity(incident), f" {incident['kind']} #{incident['id']}"),
+        tag("small", incident_times(incident)),
+        tag("p", incident["summary"]),
+        tag("dl", ((tag("dt", name), tag("dd", text)) for name, text in rows.items() if text)),
+        id=f"incident-{incident['id']}",
+    )
+
+
+def _facts(evidence: Mapping[str, object]) -> Iterator[str]:
+    for name, value in evidence.items():
+        if text := _value(value):
+            # A key can be a port's name, which must stay as it is.
+            yield f"{name if ':' in name else name.replace('_', ' ')}: {text}"
+
+
+def _value(value: object) -> str:
+    if isinstance(value, Mapping):
+        if value.keys() == {"low", "expected", "high"} and None not in value.values():
+            return range_text(cast(RangeJson, value))
+        return f"({facts})" if (facts := ", ".join(_facts(value))) else ""
+    if isinstance(value, list | tuple):
+        return ", ".join(map(_value, value))
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return "" if value is None else f"{value:g}" if isinstance(value, float) else str(value)

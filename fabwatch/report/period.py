@@ -1,4 +1,4 @@
-"""A period's report, as JSON."""
+"""Builds a period's report as JSON, from a daemon's records or from an offline run."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -11,16 +11,18 @@ from fabwatch.model.estimate import RangeJson, range_json
 from fabwatch.model.event_log import LogEntry
 from fabwatch.model.incident import IncidentJson
 from fabwatch.model.run import BounceJson
+from fabwatch.model.snapshot import Snapshot
 from fabwatch.report import hardware
-from fabwatch.report.repair_times import histories, repair_times
-from fabwatch.report.totals import Totals
-from fabwatch.report.words import seconds
+from fabwatch.report.repair_times import ENTRY_TYPES, histories, repair_times
+from fabwatch.report.text import seconds
+from fabwatch.report.totals import Totals, TotalsRow
 from fabwatch.util.units import DAY, HOUR, MINUTE, iso_time, rounded
 
 WELL_SEEN = 0.9  # The share of a period that must be seen to compare it with another.
 
 _MAX_BARS = 40  # In a period.
 _WIDTHS = (MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, 3 * HOUR, 6 * HOUR, DAY, 7 * DAY)
+_MAX_TRACE_INCIDENTS = 200
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,3 +123,27 @@ def _costliest_first(incident: IncidentJson) -> tuple[float, ...]:
     impact = incident["impact"]
     hours = impact["gpu_hours_lost"]["expected"]
     return -hours, incident["severity"] == "info", -impact["gpus_at_risk"], incident["id"]
+
+
+class TraceLog:
+    def __init__(self) -> None:
+        self._rows: dict[float, TotalsRow] = {}
+        self._bounces: list[BounceJson] = []
+        self._log: list[LogEntry] = []
+        self._last: Snapshot | None = None
+
+    def add(self, snapshot: Snapshot) -> None:
+        minute = snapshot.time // MINUTE if self._last else -1  # The first row is the start.
+        self._rows[minute], self._last = snapshot.running_totals(), snapshot
+        self._bounces += (bounce.to_json() for bounce in snapshot.bounces)
+        self._log += (entry for entry in snapshot.log_entries if entry.type in ENTRY_TYPES)
+
+    def report(
+        self, fabric: str, start: float, incidents: list[IncidentJson], warnings: list[str]
+    ) -> ReportJson:
+        assert self._last
+        known = Totals(self._rows.values()), incidents, self._bounces
+        past = Past(
+            fabric, *known, self._last.impact.cost.price, warnings, is_trace=True, log=self._log
+        )
+        return period_report(past, round(start, 3), round(self._last.time, 3), _MAX_TRACE_INCIDENTS)

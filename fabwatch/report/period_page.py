@@ -4,12 +4,22 @@ from collections.abc import Iterator
 
 from fabwatch.model.api import HoursJson, PeriodJson, PlaceJson, ReportJson, WorkItemJson
 from fabwatch.model.incident import IncidentJson
-from fabwatch.report import period_words, words
+from fabwatch.report import period_text
 from fabwatch.report.charts import Plot, bar, key, level_text, round_levels
-from fabwatch.report.incident_page import cost_rows, incident_card, severity
-from fabwatch.report.markup import Content, Html, document, notes, section, table, tag
+from fabwatch.report.markup import (
+    Content,
+    Html,
+    cost_rows,
+    document,
+    incident_card,
+    notes,
+    section,
+    severity,
+    table,
+    tag,
+)
 from fabwatch.report.period import WELL_SEEN, modelled
-from fabwatch.report.words import seconds
+from fabwatch.report.text import amount, left_out, percent, seconds, span_text
 from fabwatch.util.units import duration_text
 
 _MAX_OFFENDERS = 100
@@ -18,30 +28,28 @@ _MAX_IN_TIMELINE = 20
 
 def period_page(report: ReportJson) -> str:
     period, incidents = report["period"], report["incidents"]
-    offenders = period_words.offenders(report, _MAX_OFFENDERS)
+    offenders = period_text.offenders(report, _MAX_OFFENDERS)
     return document(
         f"Fabric report: {report['fabric']}",
-        words.span_text(period["start"], period["end"]),
+        span_text(period["start"], period["end"]),
         _cards(report),
-        tag("p.lead", period_words.comparison(report)),
+        tag("p.lead", period_text.comparison(report)),
         _chart(report),
         section("Work list, costliest first", _work(report)),
         tag(
             "div.beside",
-            section(
-                "Losses", table(*period_words.losses(report)), notes(period_words.notes(report))
-            ),
-            section("Time to repair", table(*period_words.repair_times(report))),
+            section("Losses", table(*period_text.losses(report)), notes(period_text.notes(report))),
+            section("Time to repair", table(*period_text.repair_times(report))),
         ),
         _causes(period),
         section(
             "Repeat offenders",
-            table(*offenders) if offenders.rows else _none(report, period_words.NO_OFFENDER),
-            notes(words.left_out(len(report["offenders"]), _MAX_OFFENDERS)),
+            table(*offenders) if offenders.rows else _none(report, period_text.NO_OFFENDER),
+            notes(left_out(len(report["offenders"]), _MAX_OFFENDERS)),
         ),
         section(
             "Incidents, costliest first",
-            _timeline(report) if incidents else _none(report, period_words.NO_INCIDENT),
+            _timeline(report) if incidents else _none(report, period_text.NO_INCIDENT),
             (incident_card(x, cost_rows(x, bool(report["previous"]))) for x in incidents),
             notes(_unlisted(report)),
         ),
@@ -49,7 +57,7 @@ def period_page(report: ReportJson) -> str:
 
 
 def _none(report: ReportJson, all_clear: str) -> Html:
-    return tag("p", period_words.if_seen(report, all_clear))
+    return tag("p", period_text.if_seen(report, all_clear))
 
 
 def _unlisted(report: ReportJson) -> list[str]:
@@ -60,14 +68,12 @@ def _unlisted(report: ReportJson) -> list[str]:
 def _cards(report: ReportJson) -> Html:
     period = report["period"]
     hours = modelled(period)
-    low, expected, high = (
-        words.amount(hours[x] if hours else None) for x in ("low", "expected", "high")
-    )
+    low, expected, high = (amount(hours[x] if hours else None) for x in ("low", "expected", "high"))
     cards = (
         ("Lost, modelled", expected, "GPU-hours" + f", {low} to {high}" * (low != high)),
-        ("Lost, observed", words.amount(period["observed"]), "GPU-hours, as measured in jobs"),
-        ("Planned", words.amount(period["planned"]), "GPU-hours of maintenance"),
-        ("Seen", words.percent(period["seen"]), "of the links and the time"),
+        ("Lost, observed", amount(period["observed"]), "GPU-hours, as measured in jobs"),
+        ("Planned", amount(period["planned"]), "GPU-hours of maintenance"),
+        ("Seen", percent(period["seen"]), "of the links and the time"),
     )
     return tag("div.cards", (tag("div", x, tag("strong", y), tag("small", z)) for x, y, z in cards))
 
@@ -134,21 +140,19 @@ def _work(report: ReportJson) -> Content:
     rows = [
         (
             [severity(x), tag("small", x["kind"]), tag("small", f"#{x['incident']}, {x['state']}")],
-            words.amount(x["gpu_hours_lost"]),
+            amount(x["gpu_hours_lost"]),
             *end(x["at"]),
             action(x),
         )
         for x in report["work"]
     ]
     header = "Fault", "GPU-hours", "Rack", "Node", "Panel", "Serial", "Action"
-    return (
-        tag("div.work", table(header, rows, [1])) if rows else _none(report, period_words.NO_WORK)
-    )
+    return tag("div.work", table(header, rows, [1])) if rows else _none(report, period_text.NO_WORK)
 
 
 def _causes(period: PeriodJson) -> Content:
     causes = sorted(period["modelled_by_cause"].items(), key=lambda each: -each[1])
-    rows = [(x.capitalize(), words.amount(y), bar("first", 0, y / causes[0][1])) for x, y in causes]
+    rows = [(x.capitalize(), amount(y), bar("first", 0, y / causes[0][1])) for x, y in causes]
     listed = tag("div.bars", table(("Lost to", "GPU-hours", ""), rows, [1]))
     return section("Where the modelled loss went", listed) if rows else None
 
@@ -165,9 +169,9 @@ def _timeline(report: ReportJson) -> Content:
         return [
             tag("a", f"#{each['id']} {each['kind']}", href=f"#incident-{each['id']}"),
             severity(each),
-            words.amount(impact["gpu_hours_lost"]["expected"] if impact["priced"] else None),
+            amount(impact["gpu_hours_lost"]["expected"] if impact["priced"] else None),
             bar(each["severity"], *((seconds(time) - start) / length for time in times)),
         ]
 
-    header = "Incident", "Severity", "GPU-hours", words.span_text(began, period["end"])
+    header = "Incident", "Severity", "GPU-hours", span_text(began, period["end"])
     return tag("div.bars", table(header, map(row, listed), [2]))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from fabwatch.model.api import DurationsJson, RepairTimesJson
 from fabwatch.model.event_log import EntryType, LogEntry
 from fabwatch.model.incident import IncidentJson
-from fabwatch.report.words import seconds
+from fabwatch.report.text import seconds
 
 ENTRY_TYPES = (
     EntryType.REOPENED,

@@ -9,8 +9,7 @@ from fabwatch.model.incident import IncidentJson
 from fabwatch.model.source_health import SourceJson
 from fabwatch.model.subnet import SubnetJson
 from fabwatch.model.wording import range_text, stranded_text, total_text
-from fabwatch.report.text import Line, incident_lines
-from fabwatch.report.words import left_out
+from fabwatch.report.text import Line, incident_lines, left_out
 from fabwatch.util.units import list_some, plural
 
 _MAX_SOURCES = 8

@@ -1,15 +1,61 @@
-"""Lines for a terminal: tables, headings and incidents."""
+"""Formats times, names and amounts, and lays out tables and incidents for a terminal."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from datetime import datetime
 from typing import NamedTuple
 
 from fabwatch.model.incident import IncidentJson
-from fabwatch.model.wording import cost_text
-from fabwatch.report import words
+from fabwatch.model.topology import PortJson
+from fabwatch.model.wording import cost_text, number_text
 
+UNKNOWN = "unknown"
 MAX_SHOWN = 50
 
 _STYLES = {"critical": "bold red", "warning": "bold yellow", "info": "bold"}
+
+
+class Table(NamedTuple):
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    numbers: Sequence[int] = ()  # The columns to align right.
+
+
+def seconds(iso_time: str) -> float:
+    return datetime.fromisoformat(iso_time).timestamp()
+
+
+def link_name(ports: Iterable[PortJson]) -> str:
+    return " ↔ ".join(f"{port['node']}:{port['port']}" for port in ports)
+
+
+def minute(iso_time: str) -> str:
+    return f"{iso_time[:10]} {iso_time[11:16]} UTC"
+
+
+def span_text(start: str, end: str) -> str:
+    return f"{minute(start).removesuffix(' UTC')} to {minute(end)}"
+
+
+def amount(value: float | None) -> str:
+    return UNKNOWN if value is None else number_text(value)
+
+
+def percent(share: float) -> str:
+    return "under 1%" if 0 < share < 0.01 else f"{share:.0%}"
+
+
+def incident_times(incident: IncidentJson) -> str:
+    resolved, began = incident["resolved_at"], incident["began_at"]
+    when = f"{span_text(began, resolved)}, resolved" if resolved else f"since {minute(began)}"
+    if incident["acknowledged"] and not resolved:
+        when += f", acknowledged by {incident['acknowledged']['by'] or 'someone'}"
+    if incident["silenced_until"] and not resolved:
+        when += f", silenced until {minute(incident['silenced_until'])}"
+    return when + (f", repair {incident['repair']['state']}" if incident["repair"] else "")
+
+
+def left_out(count: int, listed: int, see: str = "--json") -> list[str]:
+    return [f"And {count - listed:,} more: use {see} to see them all."] * (count > listed)
 
 
 class Line(NamedTuple):
@@ -21,7 +67,7 @@ class Line(NamedTuple):
     lead_style: str = "dim"
 
 
-def table_lines(table: words.Table) -> list[Line]:
+def table_lines(table: Table) -> list[Line]:
     rows = [table.header, *table.rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = [
@@ -40,7 +86,7 @@ def heading(text: str) -> list[Line]:
 
 def incident_lines(incident: IncidentJson, ongoing: bool = True) -> list[Line]:
     title = f"{incident['severity'].upper()} {incident['kind']}  "
-    when = f"#{incident['id']}, {words.incident_times(incident)}"
+    when = f"#{incident['id']}, {incident_times(incident)}"
     cost = cost_text(incident["impact"], ongoing and not incident["resolved_at"])
     rows = {"Cost:": cost, "Cause:": incident["cause"], "Action:": incident["action"]}
     return [

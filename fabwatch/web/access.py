@@ -1,4 +1,4 @@
-"""Access control: the token that guards reads and writes, and TLS."""
+"""How clients reach the daemon: its URL, TLS, and the token that guards reads and writes."""
 
 import contextlib
 import ipaddress
@@ -90,6 +90,13 @@ def check_access(settings: AccessSettings) -> None:
     settings.secret("token").read()
     if settings.tls_cert:
         _tls(settings.tls_cert, settings.tls_key)
+
+
+def page_url(external_url: str | None, listen: Address, tls: bool) -> str:
+    """Return the page's base URL, for the links in alerts."""
+    if listen.host in ("0.0.0.0", "::"):
+        listen = listen._replace(host=socket.gethostname())
+    return (external_url or f"{'https' if tls else 'http'}://{listen}").rstrip("/")
 
 
 def is_loopback(host: str) -> bool:

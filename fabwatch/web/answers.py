@@ -1,6 +1,7 @@
-"""Builds the API's lists, and its responses for the cluster, one incident and one job."""
+"""Builds the API's lists, and its responses for the cluster, an incident, a job and a period."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import asdict
 from heapq import merge
 from typing import cast
@@ -19,6 +20,7 @@ from fabwatch.model.api import (
     LogEntryJson,
     PageJson,
     ReceiverJson,
+    ReportJson,
     SilencePageJson,
     SourcePageJson,
     SubnetPageJson,
@@ -29,12 +31,18 @@ from fabwatch.model.json_types import rounded_known
 from fabwatch.model.run import Run, worst_verdict
 from fabwatch.model.snapshot import DaemonHealth, Snapshot
 from fabwatch.model.topology import Link, PortJson
+from fabwatch.report.period import Past, period_report
+from fabwatch.report.repair_times import ENTRY_TYPES
+from fabwatch.report.text import seconds
+from fabwatch.report.totals import Totals
 from fabwatch.store.records import Records
-from fabwatch.util.errors import FabwatchError, NotFoundError
-from fabwatch.util.units import iso_time, rounded
+from fabwatch.util.errors import FabwatchError, InputError, NotFoundError
+from fabwatch.util.units import DAY, iso_time, parse_moment, rounded
 from fabwatch.web.requests import IncidentsQuery, ListQuery
 
 _NOTES = (EntryType.ACKNOWLEDGED, EntryType.REPAIRED, EntryType.SILENCE_ADDED)
+_DEFAULT_PERIOD = 7 * DAY
+_MAX_REPORT_INCIDENTS = 20
 
 
 def incidents(
@@ -209,3 +217,43 @@ def job(snapshot: Snapshot, name: str, records: Records | None = None) -> JobDet
     chosen = min(reversed(runs), key=lambda run: run["job"] != name)["job"]
     runs = [run for run in runs if run["job"] == chosen]
     return {"job": chosen, **worst_verdict(runs), "runs": runs}
+
+
+def report(
+    snapshot: Snapshot, health: DaemonHealth, records: Records, period: Mapping[str, str]
+) -> ReportJson:
+    start, end = _period(period, snapshot.time)
+    # The store is some minutes behind the snapshot.
+    incidents = {each["id"]: each for each in records.incidents_between(2 * start - end, end)}
+    incidents |= {each.id: each.to_json() for each in (*snapshot.resolved, *snapshot.incidents)}
+    # Read every row, since the last one before the period may be from long before it.
+    rows = records.totals(-math.inf, math.inf)
+    if snapshot.tally.seen_seconds:  # Until its first step, a daemon shows an empty snapshot.
+        rows.append(snapshot.running_totals())
+    first_opened = min((seconds(x["opened_at"]) for x in incidents.values()), default=end)
+    past = Past(
+        health.fabric,
+        Totals(rows),
+        list(incidents.values()),
+        records.link_events(start, math.nextafter(end, math.inf)),
+        snapshot.impact.cost.price,
+        [f"{health.storage_error}, so the latest events may be missing."]
+        if health.storage_error
+        else [],
+        log=records.log_between(first_opened - 1, math.inf, ENTRY_TYPES),
+    )
+    return period_report(past, start, end, _MAX_REPORT_INCIDENTS)
+
+
+def _period(period: Mapping[str, str], now: float) -> tuple[float, float]:
+    times: dict[str, float] = {}
+    for name, text in period.items():
+        try:
+            times |= {name: parse_moment(text, now)} if text else {}
+        except ValueError as error:
+            raise InputError(f"{name}: {error}") from None
+    end = min(times.get("end", now), now)
+    start = times.get("start", end - _DEFAULT_PERIOD)
+    if not 0 <= start < end:
+        raise InputError("the period must start in the past, after 1970 and before its end")
+    return start, end

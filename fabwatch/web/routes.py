@@ -11,11 +11,11 @@ from fabwatch.model import api
 from fabwatch.model.controls import Command, Remark
 from fabwatch.model.snapshot import Snapshot
 from fabwatch.util.errors import InputError
-from fabwatch.web import answers, controls, fitness, openapi, reports, requests
+from fabwatch.web import answers, controls, fitness, openapi, requests
 from fabwatch.web.published import Lane
 from fabwatch.web.requests import IdQuery, ListQuery, PageQuery
 from fabwatch.web.routing import Context, Json, RouteTable
-from fabwatch.web.views import fabric_map, incidents, link, lists, search
+from fabwatch.web.views import fabric_map, incidents, link, lists
 
 ROUTES = RouteTable()
 
@@ -111,7 +111,7 @@ async def _what_if(ctx: Context, query: requests.WhatIfQuery) -> Json[api.WhatIf
 @ROUTES.add("Reads", "GET /api/v1/report", "Losses in a period and the one before, and a work list")
 async def _report(ctx: Context, query: requests.ReportQuery) -> Json[api.ReportJson]:
     health, records, period = ctx.published.health(), ctx.backend.records, query.model_dump()
-    return await ctx.cached(lambda x: reports.report(x, health, records, period), "slow")
+    return await ctx.cached(lambda x: answers.report(x, health, records, period), "slow")
 
 
 @ROUTES.add("Reads", "GET /api/v1/health", "The daemon's and its receivers' health")
@@ -235,4 +235,4 @@ async def _silences_view(ctx: Context, query: PageQuery) -> _View:
 
 @ROUTES.add("Page", "GET /api/v1/views/search", "Nodes, links, jobs and incidents")
 async def _search_view(ctx: Context, query: requests.SearchQuery) -> _View:
-    return await ctx.cached(lambda x: search.search(x, query.q))
+    return await ctx.cached(lambda x: lists.search(x, query.q))

@@ -14,10 +14,9 @@ from fabwatch.model.address import Address
 from fabwatch.util.errors import FabwatchError, InputError, NotFoundError
 from fabwatch.web.access import Access
 from fabwatch.web.connections import Connections
-from fabwatch.web.page import Page
 from fabwatch.web.published import Published
 from fabwatch.web.routes import ROUTES
-from fabwatch.web.routing import Backend
+from fabwatch.web.routing import Backend, Page
 
 MAX_BODY_BYTES = 256 << 10
 

@@ -20,7 +20,7 @@ from fabwatch.cli.app import app
 from fabwatch.cli.check import check
 from fabwatch.cli.client import Client
 from fabwatch.report.status import status_lines
-from fabwatch.report.words import seconds
+from fabwatch.report.text import seconds
 from fabwatch.util.errors import InputError
 from tests.support.pages import Page
 from tests.support.processes import FABWATCH, Daemon, free_port, until

@@ -2,8 +2,8 @@
 
 import pytest
 
+from fabwatch.report.link import link_lines
 from fabwatch.report.link_page import link_page
-from fabwatch.report.link_text import link_lines
 from fabwatch.util.units import iso_time
 from tests.support.pages import Page
 from tests.support.rig import HALF, START, Rig, job

@@ -3,7 +3,7 @@
 import pytest
 
 from fabwatch.report.period import Past, period_report
-from fabwatch.report.period_words import comparison, losses
+from fabwatch.report.period_text import comparison, losses
 from fabwatch.report.totals import Totals
 from fabwatch.util.units import DAY, HOUR
 

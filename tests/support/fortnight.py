@@ -10,7 +10,7 @@ from fabwatch.model.topology import Details, Module
 from fabwatch.store.database import Database
 from fabwatch.store.records import Records
 from fabwatch.util.units import DAY, HOUR
-from fabwatch.web.reports import report
+from fabwatch.web.answers import report
 from tests.support.rig import HALF, Rig, job
 
 SERIAL = "1E5"

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from fabwatch.model.event_log import EntryType, LogEntry
-from fabwatch.report.trace import TraceLog
+from fabwatch.report.period import TraceLog
 from fabwatch.util.errors import FabwatchError
 from fabwatch.util.units import MINUTE
 from fabwatch.web.routes import description

@@ -1,9 +1,13 @@
-"""The map: a cell for each node or, in a large tier, for a run of nodes, and a few lines."""
+"""The map: a cell for each node or, in a large tier, for a run of nodes, and a few lines.
+
+Nodes are ordered by tier, then by rack or by the stem of their names.
+"""
 
 import math
 from collections.abc import Iterator
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -11,21 +15,63 @@ from fabwatch.model.finding import Severity
 from fabwatch.model.incident import Incident
 from fabwatch.model.kinds import Kind
 from fabwatch.model.snapshot import Snapshot
+from fabwatch.model.topology import Node
+from fabwatch.model.wiring import Wiring
 from fabwatch.util.arrays import Bools, Floats, Indices
 from fabwatch.util.errors import NotFoundError
 from fabwatch.util.units import rounded
 from fabwatch.web.answers import find_incident
 from fabwatch.web.requests import MapQuery
 from fabwatch.web.views.incidents import brief, ports_at_fault
-from fabwatch.web.views.layout import Tier, tiers
-from fabwatch.web.views.lists import find_node
+from fabwatch.web.views.lists import find_node, natural
 from fabwatch.web.views.states import is_read, measures
 
+_TIERS = ("Hosts", "Leaf switches", "Spine switches", "Core switches", "Switches further out")
+_UNPLACED = "Switches with no known path to a host"
+_MAX_BLOCKS = 80
 MAX_CELLS, MAX_LINES = 800, 400  # Cells in one tier, and lines in the whole map.
 
 # A cell with several of these states shows the latest in this list.
 _HEALTH = ("ok", "partly", "unread", "info", "down", "affected", "warning", "critical")
 _MAX_INCIDENTS = 12  # More lines would hide the cells.
+
+
+class Tier(NamedTuple):
+    name: str
+    nodes: Indices
+    blocks: list[str]  # For each node, the caption that it stands under. Empty for none.
+
+
+_cache: WeakKeyDictionary[Wiring, list[Tier]] = WeakKeyDictionary()
+
+
+def tiers(wiring: Wiring) -> list[Tier]:
+    """Group the nodes by tier, the farthest from the hosts first."""
+    if wiring not in _cache:
+        levels = np.minimum(wiring.levels, len(_TIERS) - 1)
+        present = np.bincount(wiring.node_of[wiring.current], minlength=len(levels)) > 0
+        _cache[wiring] = [
+            _tier(wiring, _TIERS[level] if level >= 0 else _UNPLACED, present & (levels == level))
+            for level in np.unique(levels[present])[::-1].tolist()
+        ]
+    return _cache[wiring]
+
+
+def _tier(wiring: Wiring, name: str, members: Bools) -> Tier:
+    indices = np.flatnonzero(members).tolist()
+    nodes = [wiring.nodes[index] for index in indices]
+    blocks = [""] * len(nodes)
+    for caption in (lambda node: node.chassis or node.rack or "", _stem):
+        captions = [caption(node) for node in nodes]
+        if 1 < len(set(captions)) <= min(_MAX_BLOCKS, len(nodes) / 2):
+            blocks = captions
+            break
+    order = sorted(range(len(nodes)), key=lambda x: (natural(blocks[x]), natural(nodes[x].name)))
+    return Tier(name, np.array(indices, np.intp)[order], [blocks[x] for x in order])
+
+
+def _stem(node: Node) -> str:
+    return "unnamed" if node.nameless else node.name.rstrip("0123456789").rstrip("-_")
 
 
 def fabric_map(snapshot: Snapshot, focus: MapQuery) -> dict[str, Any]:
