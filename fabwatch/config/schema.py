@@ -37,12 +37,14 @@ from fabwatch.web.access import AccessSettings
 from fabwatch_exporters.metrics.exposition import MetricsSettings
 from fabwatch_exporters.receivers.alertmanager import AlertmanagerSettings
 from fabwatch_exporters.receivers.base import Receiver, ReceiverSettings
-from fabwatch_exporters.receivers.discord import DiscordSettings
-from fabwatch_exporters.receivers.mattermost import MattermostSettings
+from fabwatch_exporters.receivers.chat import (
+    DiscordSettings,
+    MattermostSettings,
+    SlackSettings,
+    TeamsSettings,
+)
 from fabwatch_exporters.receivers.mqtt import MqttReceiverSettings
 from fabwatch_exporters.receivers.pagerduty import PagerDutySettings
-from fabwatch_exporters.receivers.slack import SlackSettings
-from fabwatch_exporters.receivers.teams import TeamsSettings
 from fabwatch_exporters.receivers.webhook import WebhookSettings
 
 AnyCollector = (

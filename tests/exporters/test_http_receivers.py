@@ -18,8 +18,8 @@ from yarl import URL
 from fabwatch.delivery.dispatcher import send_test
 from fabwatch.util.errors import InputError
 from fabwatch_exporters.receivers.base import DeliveryError
+from fabwatch_exporters.receivers.endpoint import proxy_for
 from fabwatch_exporters.receivers.pagerduty import PagerDutySettings
-from fabwatch_exporters.receivers.proxy import proxy_for
 from tests.support.alerts import ROUTING_KEY, alert, life, receiver, send, settings, slow_link
 from tests.support.processes import need
 from tests.support.receivers import CHATS, HANG, PagerDutyServer, Service

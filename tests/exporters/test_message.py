@@ -3,9 +3,8 @@ import pytest
 from fabwatch.model.estimate import Range
 from fabwatch.model.finding import Severity
 from fabwatch.model.snapshot import SourceHealth
-from fabwatch_exporters.receivers.digest import digest
 from fabwatch_exporters.receivers.escaping import escape_mentions
-from fabwatch_exporters.receivers.message import message
+from fabwatch_exporters.receivers.message import digest, message
 from tests.support.alerts import PAGE, alert, life, slow_link
 from tests.support.rig import START, Rig, job
 

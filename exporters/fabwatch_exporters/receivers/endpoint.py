@@ -7,7 +7,9 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
+from ipaddress import ip_address, ip_network
 from typing import ClassVar, NamedTuple, Self
+from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 from pydantic import SecretStr, model_validator
@@ -19,11 +21,11 @@ from fabwatch.util.errors import InputError
 from fabwatch.util.net import explain_error, explain_status, parse_url, tls_context
 from fabwatch.util.units import HOUR
 from fabwatch_exporters.receivers.base import DeliveryError, ReceiverSettings
-from fabwatch_exporters.receivers.proxy import proxy_for
 
 _BAD_MESSAGE = (400, 409, 413, 422)  # Any other error status would also meet the next alert.
 _MAX_WAIT = HOUR
 _MAX_BYTES_READ = 4096
+_LOCAL = ("127.0.0.0/8", "10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "::1/128", "fc00::/7")
 
 
 class HttpSettings(ReceiverSettings):
@@ -143,3 +145,34 @@ def _http_date(text: str) -> float | None:
     with suppress(ValueError, OverflowError):
         return parsedate_to_datetime(text).timestamp()
     return None
+
+
+def proxy_for(url: URL, setting: str | None) -> URL | None:
+    """Choose the web proxy for a receiver.
+
+    aiohttp's `trust_env` would also send the passwords in `~/.netrc`, and proxy cluster hosts.
+    """
+    if setting == "none":
+        return None
+    if setting:
+        if proxy := _parse_proxy(setting):
+            return proxy
+        raise InputError('proxy must be an address such as http://HOST:PORT, or "none"')
+    host = url.host or ""
+    if _is_local(host) or proxy_bypass(f"{host}:{url.port}"):
+        return None
+    return _parse_proxy(getproxies().get(url.scheme, ""))
+
+
+def _parse_proxy(text: str) -> URL | None:
+    text = text if "://" in text else f"http://{text}"
+    with suppress(ValueError):
+        return URL(text) if parse_url(text) else None
+    return None
+
+
+def _is_local(host: str) -> bool:
+    try:
+        return any(ip_address(host) in ip_network(each) for each in _LOCAL)
+    except ValueError:
+        return "." not in host or host.endswith(".localhost")

@@ -1,22 +1,25 @@
-"""Builds the text of an alert, which is the same for every receiver."""
+"""Builds the text of an alert, or of a digest of several. It is the same for every receiver."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
-from urllib.parse import quote
+from urllib.parse import quote, urldefrag
 
 from fabwatch.model.alert import Alert, AlertType
 from fabwatch.model.controls import RemarkJson
+from fabwatch.model.finding import Severity
 from fabwatch.model.incident import IncidentJson
 from fabwatch.model.kinds import Kind
 from fabwatch.model.topology import PortJson
-from fabwatch.model.wording import cost_text
+from fabwatch.model.wording import brief_cost_text, cost_text, summed_cost_text
 from fabwatch.util.units import duration_text, list_some, plural
 from fabwatch_exporters.receivers.escaping import cut, escape_mentions
 
 LINK_TEXT = "Open in fabwatch"
 MAX_LINE = 600
-_MAX_TITLE, _MAX_URL = 150, 500
+_MAX_TITLE, _MAX_SUMMARY, _MAX_URL = 150, 200, 500
+_STATES = (*reversed(Severity), "resolved", "closed", "merged")
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,8 +69,8 @@ def message(alert: Alert) -> Message:
         head = [title] if len(title) >= _MAX_TITLE else []
         title = title if alert.fabric in title.split() else f"{title} ({alert.fabric})"
         return Message.create(title, head, lines, "info", alert.url)
-    state = alert.type if alert.type is AlertType.ACKNOWLEDGED else state_of(incident)
-    tone = {"merged": "info", "closed": "info"}.get(state_of(incident), state_of(incident))
+    state = alert.type if alert.type is AlertType.ACKNOWLEDGED else _state(incident)
+    tone = {"merged": "info", "closed": "info"}.get(_state(incident), _state(incident))
     rose = alert.type is AlertType.ESCALATED and state == incident["severity"]
     kind = Kind(incident["kind"]).traits.label
     title = f"{f'Now {state}' if rose else state.title()}: {kind} on {alert.fabric}"
@@ -75,7 +78,7 @@ def message(alert: Alert) -> Message:
     return Message.create(f"{title} (incident {incident['id']})", lines, (), tone, alert.url)
 
 
-def state_of(incident: IncidentJson) -> str:
+def _state(incident: IncidentJson) -> str:
     """Return "merged", "resolved", "closed" (recovery was not seen), or else the severity."""
     if incident.get("merged_into") is not None:
         return "merged"
@@ -84,7 +87,7 @@ def state_of(incident: IncidentJson) -> str:
     return "closed" if incident.get("unverified") else "resolved"
 
 
-def repair_failed(incident: IncidentJson) -> bool:
+def _repair_failed(incident: IncidentJson) -> bool:
     repair = incident.get("repair")
     return incident["state"] != "resolved" and repair is not None and repair["state"] == "failed"
 
@@ -102,7 +105,7 @@ def _status_lines(incident: IncidentJson) -> Iterator[str]:
     if not ongoing and (resolved_at := incident["resolved_at"]):
         opened, ended = map(datetime.fromisoformat, (incident["opened_at"], resolved_at))
         yield f"It was open for {duration_text((ended - opened).total_seconds())}."
-    if repair_failed(incident):
+    if _repair_failed(incident):
         yield _remark("The repair{by} did not hold", incident["repair"])
     if incident["state"] == "acknowledged":
         yield _remark("Acknowledged{by}", incident.get("acknowledged"))
@@ -137,3 +140,71 @@ def _end(port: PortJson) -> str:
     places = {"rack": port.get("rack"), "panel": port.get("label")}
     notes = ", ".join(f"{word} {place}" for word, place in places.items() if place)
     return f"{port['node']}:{port['port']}" + (f" ({notes})" if notes else "")
+
+
+def digest(alerts: Sequence[Alert]) -> Message:
+    """List each incident's latest state, the costliest first. A single alert is shown in full."""
+    latest: dict[int, Alert] = {}
+    reports = []
+    for alert in alerts:
+        if alert.incident is None or alert.type in (AlertType.REPORT, AlertType.TEST):
+            reports.append(alert)
+        else:
+            latest[alert.incident["id"]] = alert
+    if len(latest) + len(reports) == 1:
+        return message(alerts[-1])
+
+    incidents = sorted((x.incident for x in latest.values() if x.incident), key=_urgency)
+    ongoing = [each for each in incidents if each["state"] != "resolved"]
+    # A report is sent only once and needs attention, so it goes before resolved incidents.
+    items = [*map(_digest_line, ongoing), *map(_report_line, reports)]
+    items += map(_digest_line, incidents[len(ongoing) :])
+    worst = max((Severity(x["severity"]) for x in ongoing), key=lambda x: x.level, default=None)
+    counts = (len(incidents), "incident"), (len(reports), "report")
+    subject = " and ".join(plural(count, noun) for count, noun in counts if count)
+    return Message.create(
+        f"{subject} on {alerts[-1].fabric}",
+        _totals(incidents) if incidents else (),
+        items,
+        worst or ("resolved" if incidents else "info"),
+        next((urldefrag(x.url).url for x in reversed(alerts) if x.url), None),
+    )
+
+
+def _urgency(incident: IncidentJson) -> tuple[float, ...]:
+    """Return a sort key like `Incident.urgency`, with resolved incidents last."""
+    impact, severity = incident["impact"], Severity(incident["severity"])
+    return (
+        incident["state"] == "resolved",
+        severity is Severity.INFO,
+        -impact["gpus_lost"]["expected"],
+        -impact["gpu_hours_lost"]["expected"],
+        -severity.level,
+        -impact["gpus_stranded"],
+        -impact["gpus_at_risk"],
+        incident["id"],
+    )
+
+
+def _totals(incidents: Sequence[IncidentJson]) -> tuple[str, str]:
+    states = Counter(map(_state, incidents))
+    counts = ", ".join(f"{states[state]:,} {state}" for state in _STATES if states[state])
+    return f"{counts}.", f"Cost: {summed_cost_text([each['impact'] for each in incidents])}"
+
+
+def _digest_line(incident: IncidentJson) -> str:
+    state = _state(incident)
+    notes = [
+        cut(incident["summary"], _MAX_SUMMARY),
+        incident.get("cable") and f"cable {incident['cable']}",
+        incident["state"] == "acknowledged" and "acknowledged",
+        _repair_failed(incident) and "the repair did not hold",
+        state == "merged" and f"now part of incident {incident['merged_into']}",
+        brief_cost_text(incident["impact"], ongoing=incident["state"] != "resolved"),
+    ]
+    return f"• {state.title()}: {'; '.join(note for note in notes if note)}"
+
+
+def _report_line(alert: Alert) -> str:
+    title, *lines = alert.text or (alert.type.title(),)
+    return f"• {title}" + (f": {' '.join(lines)}" if lines else "")
