@@ -76,10 +76,8 @@ class Slack(Chat):
     def body(self, message: Message) -> dict[str, Any]:
         title = escaped_within(message.title, _slack_escape, _SLACK_HEADER_LIMIT)
         blocks = [{"type": "header", "text": _plain_text(title)}]
-        if message.lines:
-            blocks.append(
-                {"type": "section", "text": _plain_text(_slack_escape("\n".join(message.lines)))}
-            )
+        if section := _slack_escape("\n".join(message.lines)):
+            blocks.append({"type": "section", "text": _plain_text(section)})
         if message.url:
             link = {"type": "mrkdwn", "text": f"<{_slack_escape(message.url)}|{LINK_TEXT}>"}
             blocks.append({"type": "section", "text": link})
@@ -115,7 +113,7 @@ class Teams(Chat):
             "type": "AdaptiveCard",
             "version": "1.2",
             "msteams": {"width": "Full"},
-            "body": [title, *map(_block, message.lines)],
+            "body": [title, *map(_text_run, message.lines)],
             "actions": [link] if message.url else [],
         }
         kind = "application/vnd.microsoft.card.adaptive"
