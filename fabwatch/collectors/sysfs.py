@@ -11,7 +11,7 @@ from fabwatch.formats.infiniband.sysfs import COUNTER_FILES, STATE_FILES, parse_
 from fabwatch.model.batch import Batch, Row, SourceInfo
 from fabwatch.model.settings import ConfigPath
 from fabwatch.model.source_health import Exclusion
-from fabwatch.model.topology import Node, Port, Role, Topology, adapter_port_name
+from fabwatch.model.topology import Node, Port, PortType, Role, Topology, adapter_port_name
 from fabwatch.util.errors import SetupError, SourceError
 from fabwatch.util.hostnames import matches_any, short_host
 from fabwatch.util.threads import DaemonThreadExecutor
@@ -82,10 +82,10 @@ def find_ports(root: Path, host: str, exclude: tuple[str, ...] = ()) -> dict[Por
     for device, number, folder in folders:
         guid = parse_guid(read_files(root / device, ("node_guid",)).get("node_guid", ""))
         name = adapter_port_name(device, number)
-        ports[Port(host, name, guid, number if guid else None)] = folder
+        ports[Port(host, name, guid, number if guid else None, type=PortType.ADAPTER)] = folder
     # Cloned or virtual devices can share a GUID, and are still different ports.
     if len({port.identity for port in ports}) < len(ports):
-        return {Port(port.node, port.port): folder for port, folder in ports.items()}
+        return {port._replace(guid=None, number=None): folder for port, folder in ports.items()}
     return ports
 
 

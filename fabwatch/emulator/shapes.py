@@ -16,7 +16,7 @@ from fabwatch.emulator.fabric import (
     assemble,
     numbered,
 )
-from fabwatch.model.topology import Medium, Port, Tier
+from fabwatch.model.topology import Medium, Port, PortType, Tier
 from fabwatch.util.errors import InputError
 
 _DEFAULTS = {"hosts": 127, "rails": 8, "radix": 64, "levels": 2}
@@ -38,7 +38,9 @@ def _dragonfly() -> EmulatedFabric:
     first = np.arange(len(hosts))[:, None]
     switch_of = first // size * size + (first + np.arange(rails)) % size
     cables = [
-        EmulatedCable(Port(hosts[host], f"mlx5_{rail}"), free_port(int(switch)))
+        EmulatedCable(
+            Port(hosts[host], f"mlx5_{rail}", type=PortType.ADAPTER), free_port(int(switch))
+        )
         for (host, rail), switch in np.ndenumerate(switch_of)
     ]
     for group in range(groups):
@@ -61,7 +63,7 @@ def _nvlink_rack() -> EmulatedFabric:
     trays, switches = numbered("node", 18, 3), numbered("nvswitch", 18)
     cables = [
         EmulatedCable(
-            Port(tray, f"gpu{gpu}/link{link}"),
+            Port(tray, f"gpu{gpu}/link{link}", type=PortType.NVLINK),
             Port(switch, str(place * 4 + gpu + 1)),
             NO_POOL,
             Medium.COPPER,
@@ -134,7 +136,8 @@ def fat_tree(
     leaf_of = (np.arange(hosts) // half * rails)[:, None] + np.arange(rails)
     cables = [
         EmulatedCable(
-            Port(host_names[host], f"mlx5_{rail}"), Port(leaves[leaf], str(host % half + 1))
+            Port(host_names[host], f"mlx5_{rail}", type=PortType.ADAPTER),
+            Port(leaves[leaf], str(host % half + 1)),
         )
         for (host, rail), leaf in np.ndenumerate(leaf_of)
     ]

@@ -9,6 +9,7 @@ import struct
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
@@ -16,7 +17,19 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from fabwatch.model.batch import MISSING, Batch
-from fabwatch.model.topology import Details, Link, Medium, Module, Node, Port, Role, Tier, Topology
+from fabwatch.model.topology import (
+    Details,
+    Link,
+    Medium,
+    Module,
+    Node,
+    Port,
+    PortType,
+    Role,
+    Tier,
+    Topology,
+    port_from_name,
+)
 from fabwatch.util.arrays import Counts, Doubles, Floats
 from fabwatch.util.errors import ParseError
 
@@ -92,6 +105,7 @@ class _Node(_Json):
 class _Link(_Json):
     a: _Port
     b: _Port
+    port_types: tuple[PortType | None, PortType | None] = (None, None)
     speed_gbps: Annotated[float, Field(ge=0)] | None = None
     tier: Tier | None = None
     medium: Medium | None = None
@@ -103,6 +117,7 @@ class _Layout(_Json):
     kind: _Text
     rank: int = Field(ge=0, lt=100)
     ports: list[_Port]
+    port_types: list[PortType] | None = None  # Older agents send none.
     counters: list[tuple[_Text, _Size, bool]] = Field(max_length=1024)
     gauges: list[_Text] = Field(max_length=1024)
     details: list[tuple[_Whole, _Details]]
@@ -153,11 +168,13 @@ def pack(kind: str, batch: Batch, downs: Counts) -> bytes:
         "source": batch.source.name,
         "kind": kind,
         "rank": batch.source.rank,
-        "ports": batch.ports,
+        "ports": list(map(_untyped, batch.ports)),
+        "port_types": [port.type for port in batch.ports],
         "counters": [(x, float(each.scale), x in ceilings) for x, each in batch.counters.items()],
         "gauges": list(batch.gauges),
         "details": [(row, _known(details)) for row, details in batch.details.items()],
-        "topology": cabling and [list(map(_known, x)) for x in (cabling.nodes, cabling.links)],
+        "topology": cabling
+        and [list(map(_known, cabling.nodes)), list(map(_cable, cabling.links))],
     }
     wholes = downs, *(counter.raw for counter in batch.counters.values()), *ceilings.values()
     numbers = [np.full(size, batch.time, "<f8"), *(np.asarray(each, "<u8") for each in wholes)]
@@ -190,6 +207,25 @@ def decode(payload: bytes, known: Mapping[bytes, BatchLayout]) -> tuple[Head, li
 def _known(record: Details | Module | Node | Link) -> dict[str, object]:
     given = ((x, value) for x, value in record._asdict().items() if value not in (None, False))
     return {name: _known(x) if isinstance(x, Module) else x for name, x in given}
+
+
+def _cable(link: Link) -> dict[str, object]:
+    ends = {"a": _untyped(link.a), "b": _untyped(link.b), "port_types": [link.a.type, link.b.type]}
+    return _known(link) | ends
+
+
+def _untyped(port: Port) -> _Port:
+    """Leave out a port's type, which has its own key, since older daemons refuse a sixth item."""
+    return port.node, port.port, port.guid, port.number, port.label
+
+
+def _typed(port: _Port, port_type: PortType | None) -> Port:
+    return Port(*port, port_type or port_from_name(*port[:2]).type)
+
+
+def _link(given: _Link) -> Link:
+    a, b = map(_typed, (given.a, given.b), given.port_types)
+    return Link(a, b, given.speed_gbps, given.tier, given.medium, given.cable)
 
 
 def _json(value: object) -> bytes:
@@ -236,19 +272,18 @@ def _layout(digest: bytes, text: bytes) -> BatchLayout:
     given = _Layout.model_validate_json(text)
     if any(row >= len(given.ports) for row, _ in given.details):
         raise ParseError("the report has details for a port that it does not list")
+    if given.port_types and len(given.port_types) != len(given.ports):
+        raise ParseError("the report does not have one type for each port")
     topology = None
     if given.topology:
         nodes, links = given.topology
-        cables = (Link(**vars(x))._replace(a=Port(*x.a), b=Port(*x.b)) for x in links)
-        topology = Topology(tuple(Node(**vars(x)) for x in nodes), tuple(cables))
+        topology = Topology(tuple(Node(**vars(x)) for x in nodes), tuple(map(_link, links)))
     details = {
         row: Details(**vars(x))._replace(module=Module(**vars(x.module)) if x.module else None)
         for row, x in given.details
     }
-    ports, counters = (
-        tuple(map(Port._make, given.ports)),
-        tuple(map(CounterSpec._make, given.counters)),
-    )
+    ports = tuple(map(_typed, given.ports, given.port_types or repeat(None)))
+    counters = tuple(map(CounterSpec._make, given.counters))
     named = given.source, given.kind, given.rank
     return BatchLayout(digest, *named, ports, counters, tuple(given.gauges), details, topology)
 

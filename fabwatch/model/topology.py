@@ -1,5 +1,6 @@
 """Ports, nodes and the cables between them."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
@@ -20,6 +21,15 @@ class Tier(StrEnum):
     SCALE_OUT = "scale-out"
     SCALE_ACROSS = "scale-across"
     FRONT_END = "front-end"
+
+
+class PortType(StrEnum):
+    """The sort of link that a port has, as its source states it."""
+
+    NETWORK = "network"  # A switch's port, or any interface that is not known to be an adapter's.
+    ADAPTER = "adapter"  # The network port of a host's adapter.
+    NVLINK = "nvlink"
+    PCIE = "pcie"
 
 
 class Medium(StrEnum):
@@ -64,6 +74,7 @@ class Port(NamedTuple):
     guid: int | None = None  # The node GUID. With `number` it is the identity, since names change.
     number: int | None = None
     label: str | None = None  # On the front panel, where that differs from `port`.
+    type: PortType = PortType.NETWORK
 
     def __str__(self) -> str:
         return f"{self.node}:{self.port}"
@@ -72,6 +83,11 @@ class Port(NamedTuple):
     def identity(self) -> str:
         return str(self) if self.guid is None else f"{self.guid:#018x}:{self.number}"
 
+    @property
+    def is_host_device(self) -> bool:
+        """Whether it belongs to an adapter or a GPU, which only a host has."""
+        return self.type is not PortType.NETWORK
+
     def to_json(self) -> PortJson:
         port: PortJson = {"node": self.node, "port": self.port}
         if self.guid is not None:
@@ -79,6 +95,20 @@ class Port(NamedTuple):
         if self.label:
             port["label"] = self.label
         return port
+
+
+_CONVENTIONAL_NAMES = re.compile(
+    r"(?P<nvlink>gpu\d+/link(s|\d+)$)"
+    r"|(?P<pcie>.+/pcie$)"
+    r"|(?P<adapter>(?i:mlx\d|ib[\dops]|roce|bnxt_re|irdma|hfi1|efa|rdma|hca-|nic\d|eth\d+$"
+    r"|en[osp]\d|gpu\d+/))"
+)
+
+
+def port_from_name(node: str, name: str) -> Port:
+    """Make a port whose type is guessed from its name. Only for formats that state no type."""
+    match = _CONVENTIONAL_NAMES.match(name)
+    return Port(node, name, type=PortType(match.lastgroup or "") if match else PortType.NETWORK)
 
 
 def link_key(ends: Iterable[Port]) -> str:

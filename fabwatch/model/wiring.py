@@ -8,14 +8,23 @@ from typing import TypeVar
 
 import numpy as np
 
-from fabwatch.model.topology import NO_DETAILS, Details, Link, Medium, Node, Port, Role, Tier
+from fabwatch.model.topology import (
+    NO_DETAILS,
+    Details,
+    Link,
+    Medium,
+    Node,
+    Port,
+    PortType,
+    Role,
+    Tier,
+)
 from fabwatch.util.arrays import Bools, Bytes, Floats, Indices, ranges
 from fabwatch.util.hostnames import short_host
 
 NO_PEER = -1
 
 _TIERS = tuple(Tier)
-_INSIDE_HOST = re.compile(r"gpu\d+/link(s|\d+)|.+/pcie")
 
 _Choice = TypeVar("_Choice")
 
@@ -104,14 +113,14 @@ class Wiring:
 
     @cached_property
     def inside_host(self) -> Bools:
-        """NVLink and PCIe ports, as their collectors name them. No cable ends there."""
+        """NVLink and PCIe ports, except those that a known cable ends at."""
         inside = np.zeros(len(self), np.bool_)
         alone = np.flatnonzero(self.peer == NO_PEER).tolist()
-        inside[[x for x in alone if _INSIDE_HOST.fullmatch(self.ports[x].port)]] = True
+        inside[[x for x in alone if self.ports[x].type in (PortType.NVLINK, PortType.PCIE)]] = True
         return inside
 
     def is_pcie(self, port: int) -> bool:
-        return self.ports[port].port.endswith("/pcie")
+        return self.ports[port].type is PortType.PCIE
 
     def chassis(self, port: int) -> str | None:
         """The director that a link lies inside, between two of its boards."""

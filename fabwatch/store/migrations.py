@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from fabwatch.model.state_codec import Arrays
+from fabwatch.model.topology import port_from_name
 
 _DAMAGED = (ValueError, TypeError, LookupError, AttributeError)
 
@@ -183,6 +184,25 @@ def _event_row(entry: dict[str, Any]) -> tuple[float, str, int | None, str, str]
     return float(entry["time"]), entry["type"], entry["incident"], *texts
 
 
+def _checkpoint_format_2(arrays: Arrays) -> None:
+    _time_repairs_by_port(arrays)
+    update_arrays(arrays, "engine/(ports|journal|pricing)/.+", _with_port_types)
+
+
+def _with_port_types(value: Any) -> Any:
+    """Add a type to every port in a JSON value. Format 1 knew it only by the port's name."""
+    match value:
+        case [str(node), str(name), None | int(), None | int() as number, None | str()] if (
+            not isinstance(number, bool)  # That would be a node, which also has five fields.
+        ):
+            return [*value, port_from_name(node, name).type]
+        case list():
+            return list(map(_with_port_types, value))
+        case dict():
+            return {key: _with_port_types(each) for key, each in value.items()}
+    return value
+
+
 def _time_repairs_by_port(arrays: Arrays) -> None:
     """Keep the progress of a repair's test, which was one number for all its ports."""
 
@@ -199,4 +219,4 @@ def _time_repairs_by_port(arrays: Arrays) -> None:
 DATABASE: list[Callable[[Connection], None]] = [_create_tables, _add_event_log]
 
 # Each changes the named arrays in place, as they are loaded. The first makes format 2 out of 1.
-CHECKPOINT: list[Callable[[Arrays], None]] = [_time_repairs_by_port]
+CHECKPOINT: list[Callable[[Arrays], None]] = [_checkpoint_format_2]

@@ -10,7 +10,7 @@ from fabwatch.collectors.agents.fleet import Fleet, Message
 from fabwatch.formats.agent_report import MAX_BYTES, Head, encode, pack
 from fabwatch.model.batch import Batch, SourceInfo
 from fabwatch.model.source_health import SourceHealth
-from fabwatch.model.topology import Details, Link, Module, Port, Topology
+from fabwatch.model.topology import Details, Link, Module, Port, PortType, Topology
 from tests.support.agents import INTERVAL, Host, Judge
 from tests.support.rig import START
 
@@ -99,7 +99,7 @@ def test_a_port_that_comes_later_goes_at_the_end():
     site = Site()
     site.host.up, site.host.downs, site.host.tally = [1] * 9, [3] * 9, np.zeros(9, np.uint64)
     site.run().host.bounce(8)
-    assert site.run(4).batches[0].ports[-1] == Port("h0", "mlx5_8")
+    assert site.run(4).batches[0].ports[-1] == Port("h0", "mlx5_8", type=PortType.ADAPTER)
     assert site.downs == {"h0:mlx5_8": 1}
 
 

@@ -13,7 +13,7 @@ from fabwatch.collectors.mlxlink.poll_queue import PollQueue
 from fabwatch.collectors.mlxlink.targets import PollTarget, panel_place
 from fabwatch.collectors.mlxlink.tool import Tool
 from fabwatch.formats.infiniband.ibnetdiscover import Device
-from fabwatch.model.topology import Port
+from fabwatch.model.topology import Port, PortType
 from fabwatch.util.errors import SetupError, SourceError
 from tests.support.mlxlink import StandIn, gather, output
 from tests.support.processes import PATIENCE, need
@@ -100,7 +100,7 @@ async def test_one_bad_adapter_hides_no_other_and_an_excluded_one_is_never_asked
         async with asyncio.timeout(PATIENCE):
             while "cannot read" not in collector.note:
                 await collector.collect()
-    assert batch.ports == (Port("gpu01", "mlx5_0", 0x10, 1),)
+    assert batch.ports == (Port("gpu01", "mlx5_0", 0x10, 1, type=PortType.ADAPTER),)
     assert batch.counters["corrected_bits"].raw[0] == 100
     assert batch.details[0].module.serial == "S1"
     assert not {*batch.counters, *batch.gauges} & {"up", "link_downs", "raw_ber"}

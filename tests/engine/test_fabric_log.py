@@ -9,7 +9,15 @@ from fabwatch.engine.engine import Engine
 from fabwatch.model.batch import Batch, Row, SourceInfo
 from fabwatch.model.snapshot import Inputs
 from fabwatch.model.subnet import Manager, ManagerState
-from fabwatch.model.topology import Details, Link, Module, Node, Port, Role, Topology
+from fabwatch.model.topology import (
+    Details,
+    Link,
+    Module,
+    Node,
+    Role,
+    Topology,
+    port_from_name,
+)
 from fabwatch.util.units import DAY, HOUR
 from tests.support.rig import HALF, START, Rig, names, restarted, rules
 
@@ -28,7 +36,8 @@ class Fabric:
     def port(self, name):
         node, port = name.split(":")
         guid = self.guids.get(node)
-        return Port(node, port, guid, guid and int(port.rpartition("_")[2]))
+        number = guid and int(port.rpartition("_")[2])
+        return port_from_name(node, port)._replace(guid=guid, number=number)
 
     def topology(self, cables):
         links = tuple(Link(self.port(a), self.port(b)) for a, b in cables.items())

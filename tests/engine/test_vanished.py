@@ -9,7 +9,7 @@ from fabwatch.model.batch import Batch, Row, SourceInfo
 from fabwatch.model.catalogue import CounterAlias
 from fabwatch.model.snapshot import Inputs
 from fabwatch.model.source_health import Exclusion, SourceHealth
-from fabwatch.model.topology import Port
+from fabwatch.model.topology import port_from_name
 from tests.support.rig import START, Rig, names, rules
 
 ADAPTERS = [f"mlx5_{number}" for number in range(4)]
@@ -32,7 +32,8 @@ class Host:
         for _ in range(count):
             self.now += 60
             rows = [
-                Row(Port("h1", name), {self.counter: (7, CounterAlias(""))}) for name in self.ports
+                Row(port_from_name("h1", name), {self.counter: (7, CounterAlias(""))})
+                for name in self.ports
             ]
             health = SourceHealth("host", START, self.now, exclusions=self.exclusions)
             batch = Batch.from_rows(SourceInfo("host"), self.now, rows)

@@ -1,4 +1,5 @@
 import json
+import re
 import struct
 import zlib
 from contextlib import suppress
@@ -18,10 +19,24 @@ from fabwatch.formats.agent_report import (
     pack,
 )
 from fabwatch.model.batch import MISSING, Batch, Counter, SourceInfo
-from fabwatch.model.topology import Details, Link, Medium, Module, Node, Port, Role, Tier, Topology
+from fabwatch.model.topology import (
+    Details,
+    Link,
+    Medium,
+    Module,
+    Node,
+    Port,
+    PortType,
+    Role,
+    Tier,
+    Topology,
+)
 from fabwatch.util.errors import ParseError
 
-PORTS = (Port("gpu01", "mlx5_0", 2**64 - 2, 1, "1/ü"), Port("gpu01", "eth0"))
+PORTS = (
+    Port("gpu01", "mlx5_0", 2**64 - 2, 1, "1/ü", PortType.ADAPTER),
+    Port("gpu01", "eth0", type=PortType.ADAPTER),
+)
 BATCH = Batch(
     SourceInfo("rdma", 2),
     PORTS,
@@ -85,7 +100,11 @@ def test_version_1_is_read_exactly():
 
 def test_what_is_written_is_still_version_1():
     assert REPORT[:3] == VERSION_1[:3]
-    assert zlib.decompress(VERSION_1[3:]) == BODY
+    old = zlib.decompress(VERSION_1[3:])
+    start = old.index(b'{"source"')
+    without_types = re.sub(rb',"port_types":\[.*?\]', b"", BODY)  # Older daemons ignore this key.
+    assert without_types[: start - 4] == old[: start - 4]  # The layout's length comes between.
+    assert without_types[start:] == old[start:]
 
 
 def test_a_known_layout_is_not_read_again():

@@ -4,7 +4,7 @@ from fabwatch.engine.engine import Engine
 from fabwatch.model.batch import Batch, Row, SourceInfo
 from fabwatch.model.catalogue import CounterAlias
 from fabwatch.model.snapshot import Inputs, SourceHealth
-from fabwatch.model.topology import Node, Port, Role, Topology
+from fabwatch.model.topology import Node, Port, PortType, Role, Topology
 from tests.support.rig import START, rules
 
 INTERVAL = 10
@@ -25,7 +25,9 @@ class Host:
         self.sent += 1000
         rows = []
         for number, (up, downs) in enumerate(zip(self.up, self.downs, strict=True)):
-            rows.append(Row(Port(self.name, f"mlx5_{number}"), gauges={"up": up}))
+            rows.append(
+                Row(Port(self.name, f"mlx5_{number}", type=PortType.ADAPTER), gauges={"up": up})
+            )
             rows[-1].count(CounterAlias("tx_bytes", unit), self.sent)
             if self.counts:
                 rows[-1].count(CounterAlias("link_downs", bits=8), downs)

@@ -14,7 +14,15 @@ from fabwatch.model.incident import Incident
 from fabwatch.model.job import Job
 from fabwatch.model.snapshot import Inputs
 from fabwatch.model.state_codec import StateCodec, decode, encode
-from fabwatch.model.topology import Details, Link, Module, Node, Port, Role, Topology
+from fabwatch.model.topology import (
+    Details,
+    Link,
+    Module,
+    Node,
+    Role,
+    Topology,
+    port_from_name,
+)
 
 START = 1_800_000_000.0
 HALF = {"lanes": 2, "speed_gbps": 200}
@@ -35,7 +43,7 @@ def triple(estimate):
 
 
 def port(name):
-    return Port(*name.split(":"))
+    return port_from_name(*name.split(":"))
 
 
 class Rig:

@@ -19,7 +19,7 @@ from fabwatch.model.batch import Batch, Row, SourceInfo
 from fabwatch.model.catalogue import FEC_BINS, RDMA, CounterAlias
 from fabwatch.model.settings import ConfigPath, Period
 from fabwatch.model.source_health import Exclusion
-from fabwatch.model.topology import Node, Port, Role, Topology, adapter_port_name
+from fabwatch.model.topology import Node, Port, PortType, Role, Topology, adapter_port_name
 from fabwatch.util.errors import ParseError, SourceError
 from fabwatch.util.hostnames import matches_any
 from fabwatch.util.threads import DaemonThreadExecutor
@@ -225,7 +225,8 @@ def _read_interface(host: str, folder: Path, rdma: _RdmaPort | None) -> _Interfa
     """Read an interface. It is named after its RDMA device, as in sysfs and the cabling plan."""
     state = read_files(folder, STATE_FILES)
     if not rdma:
-        return _Interface(Port(host, folder.name), state, {})
+        port_type = PortType.ADAPTER if _is_physical(folder) else PortType.NETWORK
+        return _Interface(Port(host, folder.name, type=port_type), state, {})
     texts = read_files(rdma.device / f"ports/{rdma.number}/hw_counters", _RDMA_FILES)
     counters = {name: int(text) for name, text in texts.items() if text.strip().isdecimal()}
-    return _Interface(Port(host, rdma.name), state, counters)
+    return _Interface(Port(host, rdma.name, type=PortType.ADAPTER), state, counters)

@@ -17,7 +17,7 @@ from fabwatch.formats.nvidia.siblings import add_expectations, add_inactive
 from fabwatch.model.batch import Batch, Row, SourceInfo
 from fabwatch.model.settings import ConfigPath
 from fabwatch.model.source_health import Exclusion, SourceHealth
-from fabwatch.model.topology import Details, Node, Port, Role, Topology
+from fabwatch.model.topology import Details, Node, Port, PortType, Role, Topology
 from fabwatch.util.errors import ParseError, SourceError
 from fabwatch.util.hostnames import matches_any
 from fabwatch.util.threads import DaemonThreadExecutor
@@ -117,7 +117,8 @@ class NvlinkCollector(Collector):
                 read_files(device, pcie.FILES),
                 read_files(device.parent, pcie.LIMIT_FILES),
             )
-            row = pcie.parse_device(Port(self._host, f"{name}/pcie"), files, slot)
+            port = Port(self._host, f"{name}/pcie", type=PortType.PCIE)
+            row = pcie.parse_device(port, files, slot)
             row.details = Details(gpu=self._served.get(name))
             if row.gauges:
                 rows.append(row)

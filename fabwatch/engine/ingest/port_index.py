@@ -1,6 +1,5 @@
 """Gives every port a lasting index, and merges what sources and the plan say about cabling."""
 
-import re
 from collections.abc import Iterable
 
 import numpy as np
@@ -15,16 +14,9 @@ from fabwatch.util.arrays import Bools, Indices, which
 
 Selection = slice | Indices
 
-_ADAPTER_NAME = re.compile(
-    r"mlx\d|ib[\dops]|roce|bnxt_re|irdma|hfi1|efa|rdma|hca-|nic\d|eth\d+$|en[osp]\d"
-    r"|gpu\d+/",
-    re.IGNORECASE,
-)
-
 
 def is_adapter(port: Port) -> bool:
-    """Whether it is named as a host's adapters and GPUs are."""
-    return bool(_ADAPTER_NAME.match(port.port))
+    return port.is_host_device
 
 
 def ports_at(selection: Selection, rows: Indices) -> Indices:
@@ -123,7 +115,7 @@ class PortIndex(Part):
         cached = self._selections.get(batch.source.name)
         if cached and (cached[0] is batch.ports or cached[0] == batch.ports):
             return cached[1]
-        indices = np.fromiter(map(self._index, batch.ports), np.intp, len(batch.ports))
+        indices = np.fromiter(map(self._index_read, batch.ports), np.intp, len(batch.ports))
         if self._retired_ports.retired and self._retired_ports.reactivate(indices.tolist()):
             self._wiring = None
         selection: Selection = indices
@@ -165,6 +157,13 @@ class PortIndex(Part):
             self._ports[index], self._wiring = port, None
         if self._by_name.get(name) != index and (rename or name not in self._by_name):
             self._by_name[name] = self._other_names[name] = index
+        return index
+
+    def _index_read(self, port: Port) -> int:
+        """Index a port that a source reads. Its type overrules one from a plan or a checkpoint."""
+        index = self._index(port)
+        if self._ports[index].type is not port.type:
+            self._ports[index], self._wiring = self._ports[index]._replace(type=port.type), None
         return index
 
     def _add(self, port: Port) -> int:
@@ -243,7 +242,7 @@ class PortIndex(Part):
 
     def _nodes(self) -> dict[str, Node]:
         nodes = {port.node: Node(port.node) for port in self._ports}
-        hosts = {port.node for port in self._ports if is_adapter(port)}
+        hosts = {port.node for port in self._ports if port.is_host_device}
         for name in (hosts | self._job_hosts) & nodes.keys():
             nodes[name] = Node(name, Role.HOST)
         for topology in filter(None, (*self._discovered.values(), self._plan)):

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from fabwatch.formats.json_document import parse_json
-from fabwatch.model.topology import Link, Node, Port, Role, Topology
+from fabwatch.model.topology import Link, Node, Port, Role, Topology, port_from_name
 from fabwatch.util.errors import ParseError
 from fabwatch.util.hostnames import short_host
 from fabwatch.util.units import list_some
@@ -81,7 +81,10 @@ def cabling(host: str, neighbours: Mapping[str, Neighbour]) -> Topology:
     nodes = {
         x.node: Node(x.node, Role.SWITCH if x.is_switch else None) for x in neighbours.values()
     }
-    links = (Link(Port(host, name), Port(x.node, x.port)) for name, x in neighbours.items())
+    links = (
+        Link(port_from_name(host, name), (Port if x.is_switch else port_from_name)(x.node, x.port))
+        for name, x in neighbours.items()
+    )
     return Topology(tuple((nodes | {host: Node(host, Role.HOST)}).values()), tuple(links))
 
 

@@ -11,7 +11,7 @@ from fabwatch.formats.ethernet.link import parse_link
 from fabwatch.formats.ethernet.module import parse_module
 from fabwatch.model.batch import Row
 from fabwatch.model.catalogue import CounterAlias
-from fabwatch.model.topology import Port
+from fabwatch.model.topology import port_from_name
 
 _NAME = r"[\w.@:-]{1,32}"
 _HEADERS = {
@@ -59,7 +59,7 @@ def parse_transcript(text: str, host: str, unnamed: str) -> Transcript:
         if times > 1:
             name = f"{name}-{times}"
             warnings.append(f"line {first_line}: more output of the same kind is shown as {name}")
-        row = rows.setdefault(name, Row(Port(host, name)))
+        row = rows.setdefault(name, Row(port_from_name(host, name)))
         if warning := _read(row, kind, "\n".join(lines), first_line):
             warnings.append(f"line {first_line}: {warning}")
     kinds = list(dict.fromkeys(kind for kind, _ in seen))

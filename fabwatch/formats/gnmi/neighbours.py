@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 
 from fabwatch.formats.ethernet.lldp import INTERFACE_NAME
 from fabwatch.formats.gnmi.leaves import Leaf, best_text
-from fabwatch.model.topology import Link, Medium, Node, Port, Role, Topology
+from fabwatch.model.topology import Link, Medium, Node, Port, Role, Topology, port_from_name
 from fabwatch.util.hostnames import short_host
 
 _OPAQUE = re.compile(r"[0-9.]+|(?:[0-9a-fA-F]{2}[:.-]?){6}")
@@ -42,7 +42,8 @@ def cabling(
     for near, far in ends.items():
         if claims[far] == 1 and near != far and ends.get(far, near) == near:
             medium = media.get(near) or media.get(far)
-            links.setdefault(frozenset((near, far)), Link(near, far, medium=medium))
+            end = far if far.node in switches else port_from_name(far.node, far.port)
+            links.setdefault(frozenset((near, far)), Link(near, end, medium=medium))
     nodes = {link.b.node: Node(link.b.node) for link in links.values()}
     nodes = {name: Node(name, Role.SWITCH) for name in switches} | {
         name: node for name, node in nodes.items() if name not in switches

@@ -10,7 +10,16 @@ from pydantic import BeforeValidator
 from fabwatch.formats.infiniband.ibnetdiscover import Discovery, End
 from fabwatch.formats.infiniband.panel import MANAGED_SWITCH, chassis_names, panel_labels
 from fabwatch.model.state_codec import StateCodec
-from fabwatch.model.topology import HostEntry, Link, Node, Port, Role, Topology, adapter_port_name
+from fabwatch.model.topology import (
+    HostEntry,
+    Link,
+    Node,
+    Port,
+    PortType,
+    Role,
+    Topology,
+    adapter_port_name,
+)
 from fabwatch.util.errors import ParseError
 from fabwatch.util.hostnames import short_host
 
@@ -93,8 +102,9 @@ class Namer:
             guid, number = end
             adapter = names[guid].device
             port = adapter_port_name(adapter, number) if adapter else str(number)
+            port_type = PortType.ADAPTER if adapter else PortType.NETWORK
             ports[end] = Port(
-                unique[guid], port, guid if guid >= 0 else None, number, labels.get(end)
+                unique[guid], port, guid if guid >= 0 else None, number, labels.get(end), port_type
             )
         links = (
             Link(ports[end], ports[cable.far], cable.speed_gbps)

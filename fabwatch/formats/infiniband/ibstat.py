@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from fabwatch.formats.infiniband.sysfs import parse_guid, parse_port
 from fabwatch.formats.infiniband.transcript import lines, unreadable
 from fabwatch.model.batch import Row
-from fabwatch.model.topology import Port, adapter_port_name
+from fabwatch.model.topology import Port, PortType, adapter_port_name
 from fabwatch.util.errors import ParseError
 
 _DEVICE = r"(?:CA:?|Infiniband device) '([^'\s]{1,64})'(?: port (\d{1,3}) status:)?"
@@ -60,9 +60,8 @@ def _read_line(host: _Host, line: str, number: int) -> None:
     if device:
         host.device, host.node_guid, host.port = device[1], None, None
     if host.device and (digits := (device and device[2]) or (port and port[1])):
-        host.port = Port(
-            host.name, adapter_port_name(host.device, int(digits)), host.node_guid, int(digits)
-        )
+        name = adapter_port_name(host.device, int(digits))
+        host.port = Port(host.name, name, host.node_guid, int(digits), type=PortType.ADAPTER)
         if any(each[:2] == host.port[:2] for each in host.files):
             raise ParseError(
                 f"{host.port.port} appears again; save each host and time in a file of its own",

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from fabwatch.model.batch import Row
 from fabwatch.model.catalogue import FEC_BINS, CounterAlias, normalize_name
-from fabwatch.model.topology import Port
+from fabwatch.model.topology import Port, PortType
 from fabwatch.util.errors import ParseError
 
 _KIB = 1024
@@ -69,7 +69,7 @@ class GpuLinks:
 
 
 def link_port(host: str, gpu: int, link: int) -> Port:
-    return Port(host, f"gpu{gpu}/link{link}")
+    return Port(host, f"gpu{gpu}/link{link}", type=PortType.NVLINK)
 
 
 def recognise(text: str) -> bool:

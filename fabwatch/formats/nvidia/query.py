@@ -8,7 +8,7 @@ from fabwatch.formats import pcie
 from fabwatch.formats.excerpt import document
 from fabwatch.model.batch import Row
 from fabwatch.model.catalogue import CounterAlias
-from fabwatch.model.topology import Details, Module, Port
+from fabwatch.model.topology import Details, Module, Port, PortType
 from fabwatch.util.errors import ParseError
 
 LOST_TEXT = "it is lost, and has probably fallen off the PCIe bus"
@@ -77,7 +77,7 @@ class GpuQuery(NamedTuple):
 
 
 def pcie_port(host: str, gpu: int) -> Port:
-    return Port(host, f"gpu{gpu}/pcie")
+    return Port(host, f"gpu{gpu}/pcie", type=PortType.PCIE)
 
 
 def recognise(text: str) -> bool:

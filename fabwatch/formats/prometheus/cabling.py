@@ -12,7 +12,7 @@ from fabwatch.formats.infiniband.ibnetdiscover import (
     End,
 )
 from fabwatch.formats.prometheus.exposition import SeriesKey
-from fabwatch.model.topology import Link, Port, Topology
+from fabwatch.model.topology import Link, Port, Topology, port_from_name
 
 _GUID = re.compile(r"(?:0x)?([0-9a-fA-F]{1,16})")
 _NUMBER = re.compile(r"[0-9]{1,3}")
@@ -74,7 +74,8 @@ class Cabling:
             self._counted.add(near)
 
     def _learn_own(self, labels: Mapping[str, str]) -> None:
-        near, far = own_port(labels), Port(labels.get("peer_node", ""), labels.get("peer_port", ""))
+        near = own_port(labels)
+        far = port_from_name(labels.get("peer_node", ""), labels.get("peer_port", ""))
         if near and far.node and far.port:
             for old in filter(None, (self._own.get(near), self._own.get(far))):
                 self._own.pop(old.a, None)
@@ -88,7 +89,7 @@ def own_port(labels: Mapping[str, str]) -> Port | None:
     Prometheus renames `node` to `exported_node` if the scrape has its own, as in Kubernetes.
     """
     node, port = labels.get("exported_node") or labels.get("node"), labels.get("port")
-    return Port(node, port) if node and port else None
+    return port_from_name(node, port) if node and port else None
 
 
 def _end(guid: str | None, port: str | None) -> End | None:

@@ -7,11 +7,12 @@ from collections.abc import Iterable, Mapping
 from fabwatch.formats.prometheus.exposition import SeriesKey
 from fabwatch.formats.prometheus.meanings import NVLINK_ENDING, Kind
 from fabwatch.formats.targets import host_of
-from fabwatch.model.topology import adapter_port_name
+from fabwatch.model.topology import Port, PortType, adapter_port_name, port_from_name
 from fabwatch.util.hostnames import short_host
 
 ALL_LINKS = "/links"
 
+_PORT_TYPES = {"rdma": PortType.ADAPTER, "nvlink": PortType.NVLINK, "pcie": PortType.PCIE}
 # Twelve hexadecimal digits are a container's id.
 _NOT_A_HOST = re.compile(r"^(localhost|\(none\)|[0-9a-f]{12})$|exporter")
 # Interfaces with no cable of their own. IPoIB's only repeats the RDMA port.
@@ -62,7 +63,16 @@ class HostNames:
         beside = self._by_address.get(address, set())
         return min(beside) if len(beside) == 1 else address
 
-    def port(self, kind: Kind, instance: str, name: str, labels: Mapping[str, str]) -> str | None:
+    def port(self, kind: Kind, instance: str, name: str, labels: Mapping[str, str]) -> Port | None:
+        if not (port := self._port_name(kind, instance, name, labels)):
+            return None
+        if kind == "netdev":  # These series do not say whether an interface is an adapter's.
+            return port_from_name(self.host(instance), port)
+        return Port(self.host(instance), port, type=_PORT_TYPES[kind])
+
+    def _port_name(
+        self, kind: Kind, instance: str, name: str, labels: Mapping[str, str]
+    ) -> str | None:
         device, number = labels.get("device"), labels.get("port", "1")
         if kind == "rdma":
             is_port = _NUMBER.fullmatch(number) and (instance, device) not in self._virtual

@@ -116,8 +116,7 @@ class ScrapeLayout:
             return own_port(labels)
         if meaning.kind == "fabric":
             return self._cabling.port(labels)
-        name = self._hosts.port(meaning.kind, instance, series.name, labels)
-        return Port(self._hosts.host(instance), name) if name else None
+        return self._hosts.port(meaning.kind, instance, series.name, labels)
 
     def _keeps(self, port: Port, device: str = "") -> bool:
         devices = {port.port, port.port.partition("/")[0], device or port.port}

@@ -8,7 +8,7 @@ from fabwatch.formats.tables import rows
 from fabwatch.formats.tables.columns import ParsedTable
 from fabwatch.formats.tables.name_text import port_name
 from fabwatch.formats.tables.number_text import SPEED
-from fabwatch.model.topology import Link, Medium, Node, Port, Role, Tier, Topology
+from fabwatch.model.topology import Link, Medium, Node, Port, Role, Tier, Topology, port_from_name
 
 REQUIRED = ("node_a", "port_a", "node_b", "port_b")
 OPTIONAL = ("role_a", "role_b", "speed_gbps", "tier", "medium", "cable", "rack_a", "rack_b")
@@ -19,7 +19,8 @@ def parse_topology(table: ParsedTable) -> Topology:
     ends = []
     for side in "ab":
         names = rows.required(table, f"node_{side}")
-        ends.append(list(map(Port, names, rows.required(table, f"port_{side}", port_name))))
+        ports = rows.required(table, f"port_{side}", port_name)
+        ends.append(list(map(port_from_name, names, ports)))
         roles, racks = rows.choices(table, f"role_{side}", Role), rows.names(table, f"rack_{side}")
         for name, role, rack in zip(names, roles, racks, strict=True):
             known = nodes.get(name, Node(name))

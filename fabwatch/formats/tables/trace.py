@@ -13,7 +13,7 @@ from fabwatch.formats.tables.number_text import SPEED, Quantity
 from fabwatch.formats.tables.states import StateReader
 from fabwatch.model.batch import Counter
 from fabwatch.model.catalogue import CounterAlias, lookup, normalize_name
-from fabwatch.model.topology import Module, Port
+from fabwatch.model.topology import Module, port_from_name
 from fabwatch.model.trace import ModuleColumn, Trace
 from fabwatch.util.arrays import Floats, Indices
 from fabwatch.util.errors import ParseError
@@ -44,7 +44,7 @@ class TraceParser:
     """Parses the parts of one table in turn, and gives a port the same number in all."""
 
     def __init__(self) -> None:
-        self._ports, self._modules = _Interner(Port), _Interner(Module)
+        self._ports, self._modules = _Interner(port_from_name), _Interner(Module)
         self._chosen: dict[str, tuple[CounterAlias, str]] = {}  # For each value, its column.
         self._warnings: dict[str, None] = {}
         self._states = StateReader()

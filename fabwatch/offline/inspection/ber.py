@@ -7,7 +7,7 @@ from fabwatch.formats.infiniband import mlxlink, mlxlink_values, ufm_fields
 from fabwatch.formats.infiniband.ib_names import Namer
 from fabwatch.formats.text import read_content
 from fabwatch.model.batch import Batch, Row
-from fabwatch.model.topology import Node, Port, Role
+from fabwatch.model.topology import Node, Port, Role, port_from_name
 from fabwatch.offline.inspection.contents import HOST, SOURCE, Contents, InputFile
 from fabwatch.util.errors import ParseError
 from fabwatch.util.units import plural
@@ -32,7 +32,7 @@ def read_mlxlink(file: InputFile) -> Contents:
             unnamed = file.stem + f"-{index}" * (len(output.readings) > 1)
             name = "/".join(filter(None, (reading.device or unnamed, reading.port)))
             node = Node(HOST, Role.HOST)
-        nodes[node.name], port = node, Port(node.name, name)
+        nodes[node.name], port = node, port_from_name(node.name, name)
         rows[port] = mlxlink_values.parse_port(port, reading.fields)
     values = Batch.from_rows(SOURCE, 0, list(rows.values()))
     return Contents(

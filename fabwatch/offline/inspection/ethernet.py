@@ -5,7 +5,7 @@ from fabwatch.formats.excerpt import json_in
 from fabwatch.formats.infiniband import sysfs
 from fabwatch.model.batch import Batch, Row
 from fabwatch.model.catalogue import CounterAlias
-from fabwatch.model.topology import Node, Port, Role, adapter_port_name
+from fabwatch.model.topology import Node, Port, PortType, Role, adapter_port_name, port_from_name
 from fabwatch.offline.inspection.contents import HOST, SOURCE, SWITCH, Contents, InputFile, one_host
 
 
@@ -24,7 +24,7 @@ def read_lldp(file: InputFile) -> Contents:
 def read_fec_json(file: InputFile) -> Contents:
     rows = []
     for name, counts in fec.parse_fec_json(json_in(file.text())).items():
-        rows.append(Row(Port(HOST, name)))
+        rows.append(Row(port_from_name(HOST, name)))
         for value, count in counts.items():
             rows[-1].count(CounterAlias(value), count)
     return one_host("ethtool-fec", HOST, rows)
@@ -37,7 +37,10 @@ def read_sonic(file: InputFile) -> Contents:
 
 def read_rdma_dump(file: InputFile) -> Contents:
     ports = rdma_dump.parse_rdma_dump(file.text())
-    rows = [sysfs.parse_port(Port(HOST, adapter_port_name(*x)), ports[x]) for x in ports]
+    rows = [
+        sysfs.parse_port(Port(HOST, adapter_port_name(*x), type=PortType.ADAPTER), ports[x])
+        for x in ports
+    ]
     return one_host("rdma-counters", HOST, rows)
 
 

@@ -10,7 +10,7 @@ from fabwatch.formats.infiniband.saved import parse_scan
 from fabwatch.formats.infiniband.scan import Scan
 from fabwatch.formats.infiniband.transcript import split_tool_errors, taken_at, tool_error_warnings
 from fabwatch.model.batch import Batch, Row
-from fabwatch.model.topology import Node, Port, Role
+from fabwatch.model.topology import Node, Role, port_from_name
 from fabwatch.offline.inspection.contents import HOST, SOURCE, Contents, InputFile, one_host
 from fabwatch.runtime.files import naming, read_text
 from fabwatch.util.errors import ParseError, SourceError
@@ -72,7 +72,7 @@ def _named(format: str, scan: Scan, namer: Namer | None, time: float | None) -> 
 
 def read_perfquery(file: InputFile) -> Contents:
     text, tool_errors = split_tool_errors(file.text())
-    rows, asked = perfquery.parse_perfquery(text, Port(HOST, file.stem))
+    rows, asked = perfquery.parse_perfquery(text, port_from_name(HOST, file.stem))
     warnings = tool_error_warnings(tool_errors)
     if not any(row.counters for row in rows):
         warnings.append("fabwatch uses none of these counters; save plain perfquery, or with -x")

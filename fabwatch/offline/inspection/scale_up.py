@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from fabwatch.formats.nvidia import matrix, nvlink, query
 from fabwatch.formats.nvidia.siblings import add_expectations, all_links_inactive
 from fabwatch.model.batch import Row
-from fabwatch.model.topology import Details, Port
+from fabwatch.model.topology import Details, Port, PortType
 from fabwatch.offline.inspection.contents import HOST, Contents, InputFile, one_host
 
 
@@ -68,7 +68,10 @@ def _free_numbers(taken: Collection[int | None]) -> Iterator[int]:
 
 def read_matrix(file: InputFile) -> Contents:
     served = matrix.served_gpus(matrix.parse_matrix(file.text()))
-    rows = [Row(Port(HOST, name), details=Details(gpu=gpu)) for name, gpu in served.items()]
+    rows = [
+        Row(Port(HOST, name, type=PortType.ADAPTER), details=Details(gpu=gpu))
+        for name, gpu in served.items()
+    ]
     contents = one_host("nvidia-smi-topo", HOST, rows)
     if not any(served.values()):
         contents.warnings.append("no adapter is nearer to one GPU than to the others")
