@@ -43,6 +43,7 @@ class Row:
 class SourceInfo(NamedTuple):
     name: str
     rank: int = 0  # Where two sources see one counter, the lower rank is used.
+    final: bool = False  # No more samples are coming, as with saved output, so nothing waits.
 
 
 @dataclass(frozen=True, slots=True)

@@ -126,7 +126,7 @@ class Table:
         for (name, scale), raw in self._counters.drain(size).items():
             counter = Counter(raw, scale, ceilings.get((name, scale), int(MISSING)))
             by_unit.setdefault(self._scales[name].index(scale), {})[name] = counter
-        name, rank = self._source
+        name, rank = self._source.name, self._source.rank
         yield Batch(self._source, ports, time, by_unit.pop(0, {}), gauges, self._topology, details)
         for unit, counters in by_unit.items():
             yield Batch(SourceInfo(f"{name}/unit{unit}", rank), ports, time, counters)
