@@ -31,7 +31,7 @@ from fabwatch.model.address import DEFAULT_ADDRESS, Address, parse_address
 from fabwatch.model.settings import ConfigPath, Period
 from fabwatch.mqtt.settings import PublishSettings
 from fabwatch.runtime.files import Warn, load_hosts, log_warning, naming, read_text
-from fabwatch.store.history import HistorySettings
+from fabwatch.store.history.settings import HistorySettings
 from fabwatch.util.errors import InputError
 from fabwatch.web.access import AccessSettings
 from fabwatch_exporters.metrics.exposition import MetricsSettings

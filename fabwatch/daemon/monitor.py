@@ -27,7 +27,7 @@ from fabwatch.runtime.failures import COMMANDS, Failures
 from fabwatch.store.checkpoint import CLOCK_SLACK, Checkpoint, ClockChange
 from fabwatch.store.cost_totals import CostTotals
 from fabwatch.store.database import Database, Row
-from fabwatch.store.history import History
+from fabwatch.store.history.history import History
 from fabwatch.store.records import Records
 from fabwatch.util.errors import FabwatchError, NotFoundError
 from fabwatch.util.threads import DaemonThreadExecutor

@@ -19,7 +19,7 @@ import numpy as np
 
 from fabwatch.model.state_codec import Arrays, StateCodec
 from fabwatch.store import migrations
-from fabwatch.store.folder import newer_format_error, set_aside, sync
+from fabwatch.store.folder import refuse_newer, set_aside, sync
 from fabwatch.util.errors import FabwatchError
 from fabwatch.util.units import DAY, HOUR, MINUTE, duration_text, iso_time
 
@@ -70,7 +70,7 @@ class Checkpoint:
         version = 0
         with suppress(Exception), self._path.open("rb") as file:  # `load` reports any damage.
             version = int(np.load(file, allow_pickle=False)["format"])
-        _refuse_newer(self._path, version)
+        refuse_newer(self._path, version, _format())
 
     @property
     def time(self) -> float:
@@ -132,7 +132,7 @@ class Checkpoint:
         """Migrate the arrays and pass them to `restore`. On False, discard whatever it did."""
         try:
             with self._path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
-                _refuse_newer(self._path, version := int(stored["format"]))
+                refuse_newer(self._path, version := int(stored["format"]), _format())
                 arrays = dict(stored)
             _migrate(arrays, self._path, version)
             if self._is_ahead:
@@ -189,11 +189,6 @@ class Checkpoint:
 
 def _format() -> int:
     return 1 + len(migrations.CHECKPOINT)
-
-
-def _refuse_newer(path: Path, version: int) -> None:
-    if version > _format():
-        raise newer_format_error(path, version, _format())
 
 
 def _migrate(arrays: Arrays, path: Path, version: int) -> None:

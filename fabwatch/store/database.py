@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 
 from fabwatch.model.state_codec import decode
 from fabwatch.store import migrations
-from fabwatch.store.folder import newer_format_error, set_aside
+from fabwatch.store.folder import refuse_newer, set_aside
 from fabwatch.util.errors import FabwatchError
 
 _MAX_PENDING = 500_000
@@ -97,10 +97,8 @@ class Database:
                 async with asyncio.timeout(_COMMIT_TIMEOUT):
                     await asyncio.wrap_future(work)
             except (sqlite3.Error, OSError, FabwatchError) as error:
-                reason = (
-                    getattr(error, "strerror", None) or str(error) or "the disk does not answer"
-                )
-                self.error = f"cannot write {self._path}: {reason}"
+                reason = getattr(error, "strerror", None) or str(error)
+                self.error = f"cannot write {self._path}: {reason or 'the disk does not answer'}"
                 return
             self.error = None
             self._pending = {x: y for x, y in self._pending.items() if sent.get(x) is not y}
@@ -242,8 +240,7 @@ def _check(connection: sqlite3.Connection, path: Path) -> int:
     """Return the file's format, after checking that it is sound and not too new."""
     try:
         version: int = connection.execute("PRAGMA user_version").fetchone()[0]
-        if version > len(migrations.DATABASE):
-            raise newer_format_error(path, version, len(migrations.DATABASE))
+        refuse_newer(path, version, len(migrations.DATABASE))
         if (verdict := connection.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
             raise _DamagedError(verdict.splitlines()[-1])
         if version <= 0 and connection.execute("SELECT 1 FROM sqlite_master").fetchone():

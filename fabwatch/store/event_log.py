@@ -7,7 +7,7 @@ database. The engine then reports a logged change again, and `EventLog` leaves i
 
 import json
 import math
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -24,16 +24,14 @@ _CABLING = (EntryType.LINK_ADDED, EntryType.LINK_REMOVED, EntryType.LINK_RECABLE
 
 _States = dict[Hashable, Any]
 
-_ON_PORTS = """id IN (
-    SELECT event FROM event_ports WHERE port IN (SELECT value FROM json_each(?{}))
-)"""
-
 # A fabric change belongs to an incident's life by its time. If the clock has jumped, its place
 # among the incident's own entries still shows that.
-_TIMELINE = f"""
+_TIMELINE = """
 SELECT id, record FROM events WHERE incident = ?1
 UNION ALL
-SELECT id, record FROM events WHERE +incident IS NULL AND {_ON_PORTS.format(2)} AND (
+SELECT id, record FROM events WHERE +incident IS NULL AND id IN (
+    SELECT event FROM event_ports WHERE port IN (SELECT value FROM json_each(?2))
+) AND (
     at BETWEEN ?3 AND ?4 OR (
         id > (SELECT min(id) FROM events WHERE incident = ?1)
         AND (?5 OR id < (
@@ -127,17 +125,6 @@ class EventLog:
         life = incident.began_at, incident.resolved_at or math.inf, incident.resolved_at is None
         rows = database.decoded_rows(LogEntry, _TIMELINE, number, ports, *life)
         return [entry for _, entry in rows]
-
-    def between(
-        self, start: float, end: float, types: Collection[EntryType], ports: Sequence[Port]
-    ) -> list[LogEntry]:
-        conditions = ["at >= ?1 AND at < ?2 AND type IN (SELECT value FROM json_each(?3))"]
-        values = [start, end, json.dumps(list(types or EntryType))]
-        if ports:
-            conditions.append(_ON_PORTS.format(4))
-            values.append(_identities(ports))
-        query = f"SELECT record FROM events WHERE {' AND '.join(conditions)} ORDER BY id"
-        return self._database.records(LogEntry, query, *values)
 
     def _unless_logged(self, entry: LogEntry) -> LogEntry | None:
         states = _states(entry)

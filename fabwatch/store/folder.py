@@ -44,11 +44,12 @@ def sync(folder: Path) -> None:
         os.close(descriptor)
 
 
-def newer_format_error(path: Path, version: int, known: int) -> FabwatchError:
-    return FabwatchError(
-        f"{path} has format {version}, from a newer fabwatch; this one reads up to {known}."
-        " Upgrade it, or give it another state_dir"
-    )
+def refuse_newer(path: Path, version: int, known: int) -> None:
+    if version > known:
+        raise FabwatchError(
+            f"{path} has format {version}, from a newer fabwatch; this one reads up to {known}."
+            " Upgrade it, or give it another state_dir"
+        )
 
 
 def set_aside(path: Path, reason: object, loss: str) -> None:

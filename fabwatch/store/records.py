@@ -57,9 +57,8 @@ class Records:
         changed = {event.incident.id: event.incident for event in events}
         # An incident's row must be as new as its log, or a restart would log its changes again.
         if logged := {entry.incident for entry in entries}:
-            changed |= {
-                x.id: x for x in (*snapshot.resolved, *snapshot.incidents) if x.id in logged
-            }
+            known = (*snapshot.resolved, *snapshot.incidents)
+            changed |= {each.id: each for each in known if each.id in logged}
         rows = self._incident_rows(now, changed.values())
         if abs(now - self._refreshed_at) >= _REFRESH_INTERVAL:
             rows += self.refreshed_rows(snapshot, skip=changed)
@@ -103,15 +102,11 @@ class Records:
         """Return an incident's log, in order, with its silences and the changes to its ports."""
         return self.event_log.timeline(incident_id)
 
-    def log_between(
-        self,
-        start: float,
-        end: float,
-        types: Collection[EntryType] = (),
-        ports: Sequence[Port] = (),
-    ) -> list[LogEntry]:
-        """Return the entries from `start` up to `end`, in order. An empty filter allows all."""
-        return self.event_log.between(start, end, types, ports)
+    def log_between(self, start: float, end: float, types: Iterable[EntryType]) -> list[LogEntry]:
+        """Return the entries of these types from `start` up to `end`, in order."""
+        where = "at >= ? AND at < ? AND type IN (SELECT value FROM json_each(?))"
+        query = f"SELECT record FROM events WHERE {where} ORDER BY id"
+        return self._database.records(LogEntry, query, start, end, json.dumps(list(types)))
 
     def silences(self, ending_after: float) -> list[Silence]:
         query = "SELECT record FROM silences WHERE at > ?"

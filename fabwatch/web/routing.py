@@ -9,7 +9,7 @@ from aiohttp import web
 
 from fabwatch.model.controls import Command, Silence
 from fabwatch.model.snapshot import Snapshot
-from fabwatch.store.history import History
+from fabwatch.store.history.history import History
 from fabwatch.store.records import Records
 from fabwatch.web.published import Lane, Published, encode_json
 from fabwatch.web.requests import parse_body, parse_query

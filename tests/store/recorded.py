@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from fabwatch.store.history import History, HistorySettings
+from fabwatch.store.history.history import History
+from fabwatch.store.history.settings import HistorySettings
 from tests.support.rig import START, Rig, port
 
 NIC, OTHER = "h1:mlx5_0", "h2:mlx5_0"

@@ -24,7 +24,7 @@ from tests.support.rig import HALF, START, Rig, port
 
 
 def whole_log(monitor, *types):
-    return monitor.records.log_between(0, math.inf, types)
+    return monitor.records.log_between(0, math.inf, types or EntryType)
 
 
 def fail_writes(monitor):
@@ -126,7 +126,6 @@ async def test_a_timeline_has_the_changes_to_its_ports_during_its_life(tmp_path)
     await monitor.command(Command("repaired", 1, Remark(rig.now)))
     await append(monitor, speed(rig.now + 1, "l0:1", 3, 4))
     assert [x for x in monitor.records.timeline(1) if x.incident is None] == [during, misdated]
-    assert monitor.records.log_between(START, START + 1, ports=[port("l0:1")]) == [early]
     await monitor.close()
 
 

@@ -18,7 +18,9 @@ import pytest
 from fabwatch.model.batch import Batch, Counter, SourceInfo
 from fabwatch.model.snapshot import Inputs
 from fabwatch.model.topology import Port
-from fabwatch.store.history import History, HistorySettings, parquet
+from fabwatch.store.history import parquet
+from fabwatch.store.history.history import History
+from fabwatch.store.history.settings import HistorySettings
 from fabwatch.util.units import DAY, HOUR
 from tests.store.recorded import NIC, OTHER, Recorded, known, total
 from tests.support.processes import PATIENCE, until
@@ -109,7 +111,6 @@ def test_a_large_fabric_in_a_small_budget(tmp_path):
     history.close()
 
     assert history.error is None
-    assert history.skipped == 0
     assert sum(path.stat().st_size for path in tmp_path.iterdir()) == history.bytes_used <= budget
     assert "1h" in grades(tmp_path)
     assert [total(x, "tx_bytes") for x in charts] == pytest.approx((sent - first)[7::499], 1e-5)
@@ -239,7 +240,7 @@ def test_what_cannot_be_written_is_not_held_without_bound(tmp_path):
     (chart,) = history.series([port(NIC)], 0, 2e9)
     history.close()
     assert history.error.endswith("Not a directory")
-    assert history.skipped > 20
+    assert len(chart["time"]) < 20
     assert chart["time"][-1] == START + 39
 
 

@@ -21,7 +21,8 @@ from fabwatch.model.topology import Port
 from fabwatch.store import migrations
 from fabwatch.store.checkpoint import Checkpoint
 from fabwatch.store.database import Database
-from fabwatch.store.history import History, HistorySettings
+from fabwatch.store.history.history import History
+from fabwatch.store.history.settings import HistorySettings
 from fabwatch.store.records import Records
 from fabwatch.util.errors import FabwatchError
 from tests.store import format_1
@@ -174,8 +175,9 @@ def test_the_backfill_indexes_ports_by_guid_and_skips_a_damaged_row(folder):
     query(folder, change, json.dumps(named))
     query(folder, "UPDATE incidents SET record = 'damaged' WHERE id = 2")
     with closing(Database(folder)) as database:
-        entries = Records(database).log_between(0, math.inf, ports=[named._replace(node="new")])
-    assert [(x.incident, x.type) for x in entries] == [(1, "opened"), (1, "acknowledged")]
+        indexed = "SELECT incident, type FROM events JOIN event_ports ON id = event WHERE port = ?"
+        entries = database.rows(f"{indexed} ORDER BY id", named._replace(node="new").identity)
+    assert entries == [(1, "opened"), (1, "acknowledged")]
 
 
 def test_a_new_database_has_the_same_schema_as_a_migrated_one(folder, tmp_path):

@@ -8,8 +8,7 @@ import fabwatch.cli.app
 import fabwatch.collectors.detect
 import fabwatch.daemon.app
 import fabwatch.offline.analysis
-import fabwatch.offline.audit.gather
-import fabwatch.store.history.workers  # noqa: F401
+import fabwatch.offline.audit.gather  # noqa: F401
 from fabwatch.cli.main import main
 
 

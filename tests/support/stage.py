@@ -11,7 +11,8 @@ from fabwatch.model.address import Address
 from fabwatch.model.batch import Batch, Row, SourceInfo
 from fabwatch.model.snapshot import DaemonHealth, Inputs
 from fabwatch.store.database import Database
-from fabwatch.store.history import History, HistorySettings
+from fabwatch.store.history.history import History
+from fabwatch.store.history.settings import HistorySettings
 from fabwatch.store.records import Records
 from fabwatch.web.access import Access, AccessSettings
 from fabwatch.web.published import Published

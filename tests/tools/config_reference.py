@@ -17,7 +17,7 @@ from fabwatch.config.schema import Config
 from fabwatch.model.address import Address
 from fabwatch.model.rules import Rules
 from fabwatch.model.settings import Settings
-from fabwatch.store.history import HistorySettings
+from fabwatch.store.history.settings import HistorySettings
 from fabwatch.util.units import DAY, HOUR, MINUTE, parse_duration
 
 PAGE = Path(__file__).parents[2] / "docs/configure.md"

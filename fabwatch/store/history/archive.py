@@ -3,7 +3,7 @@
 import logging
 import os
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -77,16 +77,10 @@ class Archive:
     def __init__(self, folder: Path) -> None:
         self._folder, self._lock = folder, threading.Lock()
         self.files: tuple[File, ...] = ()  # Replaced whole, so that readers need no lock.
-        with suppress(OSError):  # The first write will say what is wrong with the folder.
-            self._scan()
 
     @property
     def size(self) -> int:
         return sum(file.size for file in self.files)
-
-    def write(self, streams: Iterable[Iterator[Rows]], rows: int) -> File:
-        """Write a new file. Readers see it once it has been given to `swap`."""
-        return parquet.write(self._folder, merge(streams), rows, grade=0)
 
     def swap(self, old: Sequence[File], new: Sequence[File]) -> None:
         with self._lock:
@@ -127,7 +121,8 @@ class Archive:
             _set_aside(error)
         return True
 
-    def _scan(self) -> None:
+    def scan(self) -> None:
+        """List the folder's files, and delete those that a crash left behind."""
         found = []
         for path in sorted(self._folder.glob("*.parquet")):
             try:

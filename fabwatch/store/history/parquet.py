@@ -54,6 +54,7 @@ _NOISY = ("tx_bytes", "rx_bytes", "tx_stall_seconds", "raw_ber")
 _NOISY_OPTICS = ("rx_power_dbm", "tx_power_dbm", "temperature_celsius")
 _ENCODINGS = dict.fromkeys((*_NOISY, *_NOISY_OPTICS), "BYTE_STREAM_SPLIT")
 _ENCODINGS |= dict.fromkeys(("identity", "port"), "DELTA_BYTE_ARRAY")
+_READ_ERRORS = (OSError, pa.ArrowException, ValueError, LookupError, TypeError, AttributeError)
 
 
 class UnreadableError(Exception):
@@ -214,14 +215,7 @@ def _opened(path: Path) -> Iterator[pq.ParquetFile]:
             yield file
     except MemoryError:
         raise
-    except (
-        OSError,
-        pa.ArrowException,
-        ValueError,
-        LookupError,
-        TypeError,
-        AttributeError,
-    ) as error:
+    except _READ_ERRORS as error:
         if number := getattr(error, "errno", None):  # An error of the system is not damage.
             raise UnreadableError(path, f"cannot be read ({os.strerror(number)})") from error
         reason = str(error).partition("\n")[0]

@@ -31,6 +31,28 @@ from fabwatch.util.arrays import Bools, Doubles, Floats, Indices, grown
 from fabwatch.util.arrow import texts, to_numpy
 from fabwatch.util.units import HOUR
 
+_MAX_STILL = 2 * HOUR  # A port that is still for longer is idle, not waiting to be read.
+
+_FEC = ("uncorrected_codewords",)  # Often from another source than the traffic, and a slower one.
+# The counters that always move on a live link, and those that are read with them.
+_READ_TOGETHER = {
+    ("tx_bytes", "rx_bytes"): tuple(name for name in COUNTERS if name not in _FEC),
+    ("rx_bits", "corrected_bits"): _FEC,
+}
+# Counters that stand still for this many of a port's usual gaps between samples count as zero.
+# By then, the engine has said whether the port is silent.
+_GAPS_UNTIL_IDLE = 3.5
+
+_NEEDED = frozenset(
+    name for heartbeats, others in _READ_TOGETHER.items() for name in (*heartbeats, *others)
+)
+
+_ROW_BYTES = 20  # On disk, with every value noisy.
+_WORTH_WRITING = 12 * HOUR  # Every port's every sample is written only if this much of it fits.
+_INCIDENT_SHARE = 1 / 12  # Otherwise, ports with urgent incidents get this share of the rows.
+_USUAL_INTERVAL = 10.0
+_BLOCK = 16384  # Rows that are formatted or copied at a time.
+
 
 class Sample(NamedTuple):
     """What history needs of a snapshot, so that the rest can be freed while this is queued."""
@@ -52,23 +74,6 @@ class Sample(NamedTuple):
         return cls(time, snapshot.wiring, totals, gauges, *others)
 
 
-MAX_STILL = 2 * HOUR  # A port that is still for longer is idle, not waiting to be read.
-
-_FEC = ("uncorrected_codewords",)  # Often from another source than the traffic, and a slower one.
-# The counters that always move on a live link, and those that are read with them.
-_READ_TOGETHER = {
-    ("tx_bytes", "rx_bytes"): tuple(name for name in COUNTERS if name not in _FEC),
-    ("rx_bits", "corrected_bits"): _FEC,
-}
-# Counters that stand still for this many of a port's usual gaps between samples count as zero.
-# By then, the engine has said whether the port is silent.
-_GAPS_UNTIL_IDLE = 3.5
-
-_NEEDED = frozenset(
-    name for heartbeats, others in _READ_TOGETHER.items() for name in (*heartbeats, *others)
-)
-
-
 class _ReadTimes:
     """Infers when each port was read, from when its counters moved."""
 
@@ -87,8 +92,8 @@ class _ReadTimes:
         np.copyto(moved_at, now, where=new)  # Its index may have been another port's.
         np.copyto(gap, 0, where=new)
         still = now - moved_at
-        unread = ~moved & (silent | (still < np.minimum(_GAPS_UNTIL_IDLE * gap, MAX_STILL)))
-        before = np.where(beat, np.maximum(moved_at, emitted_at - MAX_STILL), emitted_at)
+        unread = ~moved & (silent | (still < np.minimum(_GAPS_UNTIL_IDLE * gap, _MAX_STILL)))
+        before = np.where(beat, np.maximum(moved_at, emitted_at - _MAX_STILL), emitted_at)
         np.copyto(gap, still, where=beat)
         np.copyto(moved_at, now, where=moved)
         np.copyto(emitted_at, now, where=~unread)
@@ -153,9 +158,6 @@ class Increments:
         return delta
 
 
-_BLOCK = 8192
-
-
 @dataclass(frozen=True, slots=True)
 class Labels:
     """Ports' identities and names, in the order in which files hold them."""
@@ -183,13 +185,6 @@ class Labels:
         order = to_numpy(pc.sort_indices(every.identities), np.intp)
         indices = np.concatenate([self.order[kept], changed])
         return Labels(ports, every.labelled(order, {}), indices[order])
-
-
-_ROW_BYTES = 20  # On disk, with every value noisy.
-_WORTH_WRITING = 12 * HOUR  # Every port's every sample is written only if this much of it fits.
-_INCIDENT_SHARE = 1 / 12  # Otherwise, ports with urgent incidents get this share of the rows.
-_USUAL_INTERVAL = 10.0
-_BLOCK = 16384
 
 
 @dataclass(frozen=True, slots=True)
@@ -283,7 +278,7 @@ class Recorder:
         up = sample.gauges["up"] if "up" in sample.gauges else unknown("up", size)
         self._state_at = grown(self._state_at, size, np.nan)
         np.copyto(self._state_at, now, where=~np.isnan(up))
-        silent, gone = self._state_at < now, self._state_at < now - MAX_STILL
+        silent, gone = self._state_at < now, self._state_at < now - _MAX_STILL
         silent[sample.silent_ports] = True
         for name, delta, starts in self._increments.update(now, sample.totals, up == 0, silent):
             counts, first = self._column(name), self._column(since(name))

@@ -1,6 +1,7 @@
-"""History's two threads: one records, and one compacts, which can take a minute for a file."""
+"""Records and reads history. One thread records, and one compacts, which can take a minute."""
 
 import logging
+import math
 import os
 import queue
 import threading
@@ -11,11 +12,12 @@ from pathlib import Path
 from typing import Any
 
 from fabwatch.model.snapshot import Snapshot
+from fabwatch.model.topology import Port
 from fabwatch.store.history import parquet
 from fabwatch.store.history.archive import Archive, StoppedError, next_task
 from fabwatch.store.history.chart import chart
 from fabwatch.store.history.recorder import Recorder, Sample
-from fabwatch.store.history.rows import GRADES
+from fabwatch.store.history.rows import GRADES, merge
 from fabwatch.store.history.settings import HistorySettings
 from fabwatch.util.units import MINUTE
 
@@ -29,71 +31,91 @@ _CLOSE_TIMEOUT = 2.0
 log = logging.getLogger(__name__)
 
 
-class Workers:
+class History:
+    """Records one engine's ports, in a folder that no other process writes to."""
+
     def __init__(self, folder: Path, settings: HistorySettings) -> None:
         self._folder, self._settings = folder, settings
-        self.archive, self._recorder = Archive(folder), Recorder(settings)
+        self._archive, self._recorder = Archive(folder), Recorder(settings)
         self._samples: queue.SimpleQueue[Sample | None] = queue.SimpleQueue()
         self._lock = threading.Lock()  # Under it, a row is either in the recorder or in a file.
         self._stopping, self._compaction_due = threading.Event(), threading.Event()
         self._progress = threading.Condition()
         self._now: float | None = None
         self._age_limit = 0.0
-        self._offered = self._awaited = self._recorded = self._refused = self._dropped = 0
+        self._offered = self._awaited = self._recorded = 0
         self._errors: dict[str, str | None] = {"record": None, "write": None, "compact": None}
         self._threads = [
             threading.Thread(target=work, name="history", daemon=True)
             for work in (self._record_forever, self._compact_forever)
+            if settings.budget
         ]
+        if settings.budget:
+            with suppress(OSError):  # The first write will say what is wrong with the folder.
+                self._archive.scan()
         for thread in self._threads:
             thread.start()
 
     @property
     def error(self) -> str | None:
+        """Why history cannot be written now."""
         return next(filter(None, self._errors.values()), None)
 
     @property
-    def skipped(self) -> int:
-        return self._refused + self._dropped
+    def bytes_used(self) -> int:
+        """The size on disk, not counting damaged or newer files, which are never deleted."""
+        return self._archive.size
 
-    def offer(self, snapshot: Snapshot, age_limit: float, wait: bool) -> None:
+    def offer(self, snapshot: Snapshot, wait: bool = False, age_limit: float = math.inf) -> None:
+        """Queue a snapshot for recording. If the queue is full, skip it, or block if `wait`.
+
+        A skipped snapshot's counts join the next one's. `series` sees all that was waited for.
+        """
+        if not self._settings.budget:
+            return
         sample = Sample.from_snapshot(snapshot, age_limit)
         limit = min(max(_MAX_ROWS // max(len(sample.wiring), 1), _MIN_QUEUE), _MAX_QUEUE)
         with self._progress:
             if wait:
                 self._progress.wait_for(lambda: self._offered - self._recorded < limit)
-            if self._stopping.is_set():
-                return
-            if self._offered - self._recorded >= limit:
-                self._refused += 1
+            if self._stopping.is_set() or self._offered - self._recorded >= limit:
                 return
             self._offered += 1
             self._awaited = self._offered if wait else self._awaited
             self._samples.put(sample)
 
     def series(
-        self, identities: Sequence[str], start: float, end: float, points: int
+        self, ports: Sequence[Port], start: float, end: float, points: int = 600
     ) -> list[dict[str, Any]]:
+        """Return each port's `time` and known `values`. This blocks.
+
+        All ports get the same times. A point stands for the time since the one before: it has a
+        counter's rate per second over that time, and a gauge's worst value in it.
+        """
+        if not (self._settings.budget and ports and start <= end):
+            return [{"time": [], "values": {}} for _ in ports]
+        identities = [port.identity.encode(errors="replace").decode() for port in ports]
         with self._progress:
             awaited = self._awaited
             self._progress.wait_for(lambda: self._recorded >= awaited)
         while True:
             with self._lock:
                 parts = {identity: self._recorder.unwritten(identity) for identity in identities}
-                files = [x for x in self.archive.files if x.end >= start and x.reach <= end]
+                files = [x for x in self._archive.files if x.end >= start and x.reach <= end]
             for file in files:
                 try:
                     for identity, rows in parquet.read_ports(file.path, parts).items():
                         parts[identity].append(rows)
                 except parquet.UnreadableError as error:
-                    if file not in self.archive.files:
+                    if file not in self._archive.files:
                         break  # It has just been merged into another, so start again.
-                    if not self.archive.discard(error):
+                    if not self._archive.discard(error):
                         log.warning("history: %s", error)
             else:
-                return chart([parts[identity] for identity in identities], start, end, points)
+                return chart([parts[each] for each in identities], start, end, max(points, 1))
 
     def close(self) -> None:
+        """Write the rows that are in memory, waiting two seconds at most."""
         with self._progress:
             if not self._stopping.is_set():
                 self._stopping.set()
@@ -118,7 +140,6 @@ class Workers:
                 self._record(sample)
                 self._report("record", None)
             except Exception as error:  # A failure in history must not stop the daemon.
-                self._dropped += 1
                 self._report("record", error)
             del sample
             with self._progress:
@@ -147,19 +168,19 @@ class Workers:
             with self._lock:  # The newest rows wait for the next try.
                 while sum(map(len, chunks)) >= _MAX_ROWS:
                     del chunks[0]
-                    self._dropped += 1
         self._compaction_due.set()
         with suppress(OSError):  # Writes to that folder fail too, and those are reported.
             self._keep_to_budget()
 
     def _write_chunks(self) -> None:
         chunks = self._recorder.chunks
-        file = self.archive.write([chunk.blocks() for chunk in chunks], sum(map(len, chunks)))
+        blocks = merge(chunk.blocks() for chunk in chunks)
+        file = parquet.write(self._folder, blocks, sum(map(len, chunks)), grade=0)
         with self._lock:
-            self.archive.swap((), [file])
+            self._archive.swap((), [file])
             chunks.clear()
         if file.size > self._settings.budget:
-            self.archive.drop([file])
+            self._archive.drop([file])
             raise OSError("history.budget is too small for five minutes of it")
         self._report("write", None)
 
@@ -167,10 +188,10 @@ class Workers:
         budget = self._settings.budget
         with self._progress:
             self._progress.wait_for(
-                lambda: self.archive.size <= budget or self._stopping.is_set() or self.error,
+                lambda: self._archive.size <= budget or self._stopping.is_set() or self.error,
                 _COMPACTION_TIMEOUT,
             )
-        self.archive.drop_oldest(budget)
+        self._archive.drop_oldest(budget)
 
     def _compact_forever(self) -> None:
         while not self._stopping.is_set():
@@ -185,20 +206,17 @@ class Workers:
     def _compact_once(self) -> bool:
         """Run one retention task, and return whether there may be more."""
         try:
-            if task := next_task(self.archive.files, self._age_limit, self._settings):
-                self.archive.run_task(task, self._stopping)
+            if task := next_task(self._archive.files, self._age_limit, self._settings):
+                self._archive.run_task(task, self._stopping)
             self._report("compact", None)
-        except parquet.UnreadableError as error:
-            if self.archive.discard(error):
-                return True
-            self._report("compact", error)
-            return False
+            return task is not None
         except StoppedError:
             return False
         except Exception as error:
+            if isinstance(error, parquet.UnreadableError) and self._archive.discard(error):
+                return True
             self._report("compact", error)
             return False
-        return task is not None
 
     def _report(self, work: str, error: Exception | None) -> None:
         before, message = self.error, None
