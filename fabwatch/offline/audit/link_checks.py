@@ -7,6 +7,7 @@ import numpy as np
 from fabwatch.engine.common.limits import error_limits
 from fabwatch.engine.common.statistics import poisson_lower
 from fabwatch.engine.detectors.link_errors import MEASURES
+from fabwatch.engine.detectors.no_manager import no_manager
 from fabwatch.engine.detectors.source_down import clear_counters
 from fabwatch.model.finding import Severity
 from fabwatch.model.kinds import Kind
@@ -15,7 +16,6 @@ from fabwatch.model.rules import Rules
 from fabwatch.model.wiring import NO_PEER, Wiring
 from fabwatch.offline.audit.data import ERRORS, AuditData
 from fabwatch.offline.audit.finding import AuditFinding, Check, listed
-from fabwatch.offline.inactive import no_manager
 from fabwatch.util.arrays import Floats
 from fabwatch.util.units import plural
 

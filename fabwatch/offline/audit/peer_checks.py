@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from fabwatch.engine.detectors.slow_links import MIN_PEERS, slow_links
 from fabwatch.model.remedy import Remedy, Target, Verb
 from fabwatch.model.wiring import NO_PEER, Wiring, name_pattern
 from fabwatch.offline.audit.data import AuditData
 from fabwatch.offline.audit.finding import AuditFinding, Check, listed
-from fabwatch.offline.audit.slow_links import MIN_PEERS, slow_links
 from fabwatch.util.arrays import Bools, Indices
 from fabwatch.util.units import plural
 

@@ -8,7 +8,9 @@ import numpy as np
 from fabwatch.engine.detectors.base import Detector
 from fabwatch.engine.detectors.degraded import DegradedDetector
 from fabwatch.engine.detectors.link_down import LinkDownDetector
+from fabwatch.engine.detectors.no_manager import no_manager
 from fabwatch.engine.detectors.optics import OpticsDetector
+from fabwatch.engine.detectors.slow_links import slow_links
 from fabwatch.engine.detectors.subnet_manager import SubnetManagerDetector
 from fabwatch.engine.step import Step
 from fabwatch.model.batch import Batch
@@ -20,12 +22,10 @@ from fabwatch.model.remedy import Remedy, Verb
 from fabwatch.model.rules import Rules
 from fabwatch.model.snapshot import Inputs, Snapshot
 from fabwatch.model.wiring import NO_PEER
-from fabwatch.offline.audit.slow_links import slow_links
 from fabwatch.offline.captures import missing
 from fabwatch.offline.captures.errors_between import ErrorsBetween
 from fabwatch.offline.captures.series import SOURCE_PREFIX, CaptureSeries
 from fabwatch.offline.coverage import OfflineEngine
-from fabwatch.offline.inactive import no_manager
 from fabwatch.offline.replay import Replay
 from fabwatch.util.units import list_some, rounded
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fabwatch.engine.detectors.no_manager import no_manager
 from fabwatch.formats.infiniband.ib_names import Namer
 from fabwatch.formats.infiniband.scan import Zeros
 from fabwatch.formats.text import Content, decode, read_content
@@ -15,7 +16,6 @@ from fabwatch.model.batch import MISSING, Batch, Row, SourceInfo
 from fabwatch.model.job import Job
 from fabwatch.model.topology import NO_DETAILS, Link, Node, Port, Role
 from fabwatch.model.trace import Trace
-from fabwatch.offline.inactive import no_manager
 from fabwatch.util.units import list_some, rounded
 
 SOURCE = SourceInfo("file")
