@@ -12,11 +12,7 @@ from fabwatch.engine.impact.removal import (
     Safety,
     Situation,
     assess,
-    assumed_traffic,
-    disabled_ends,
-    flapping_links,
     has_no_master,
-    lossy_links,
     managers_lost,
 )
 from fabwatch.engine.impact.traffic.flows import PlacedJob
@@ -60,7 +56,7 @@ class Advice:
             return findings
         rows.sort(key=lambda row: (findings[row].severity is Severity.INFO, findings[row].began_at))
         tasks = self._tasks(step, [findings[row] for row in rows])
-        situation = self._situation(step, subnets, findings)
+        situation = _situation(step, subnets, findings)
         cache_key = tasks, _fingerprint(step, situation)
         if cache_key != self._cache_key:
             self._cache_key, self._cautions = cache_key, list(self._advise(step, situation, tasks))
@@ -82,53 +78,30 @@ class Advice:
             for key, x in zip(keys, findings, strict=True)
         ]
 
-    def _situation(
-        self, step: Step, subnets: Sequence[Subnet], findings: list[Finding]
-    ) -> Situation:
-        placement, readings = step.placement, step.readings
-        return Situation(
-            now=step.now,
-            traffic=placement.traffic,
-            gbps=readings.working_gbps,
-            up=readings.setting("up"),
-            unseen=step.unseen_ports,
-            flapping=flapping_links(step.wiring, findings, readings.latest("enabled")),
-            lossy=lossy_links(step.wiring, findings),
-            subnets=subnets,
-            silences=step.inputs.silences,
-            has_job_source=placement.knows_jobs,
-            jobs_stale=step.inputs.jobs_stale,
-            unmanaged=readings.latest("active") if has_no_master(findings) else None,
-        )
-
     def _advise(
         self, step: Step, situation: Situation, tasks: list[tuple[_Work, int | None]]
     ) -> Iterator[Caution]:
-        rules, wiring = self._rules, step.wiring
-        if not situation.has_job_source and not situation.traffic.jobs:
-            assumed = assumed_traffic(rules, situation.traffic.paths, step.now)
-            situation = replace(situation, traffic=assumed)
+        wiring, situation = step.wiring, situation.with_assumed_job(self._rules)
         drained = set(map(wiring.find_node, step.inputs.unschedulable))
         removals: dict[tuple[int, ...], Removal] = {}
         meanwhile: dict[int, str] = {}
         approved: list[int] = []
         for work, link in tasks:
             used = tuple(situation.in_use(work.links))
-            if situation.lack_a_manager(used):
+            if situation.lacks_manager(used):
                 yield Caution(f"Wait: {NO_MANAGER}.")
             elif work.hosts or any(map(wiring.reaches_host, used or work.links)):
-                before = _on_hosts(step, situation, work, drained)
-                yield Caution(_on_managers(step, situation, work) + before, _enabling(step, work))
+                before = _on_managers(situation, work) + _on_hosts(step, situation, work, drained)
+                yield Caution(before, _enabling(situation, work))
             elif not used:
-                yield Caution(f"The {_idle(step, work)}.", _enabling(step, work))
+                yield Caution(f"The {_idle(situation, work)}.", _enabling(situation, work))
             elif used not in removals and len(removals) >= _MAX_ASSESSED:
                 port = wiring.ports[wiring.ends(used[0])[0]]
-                yield Caution(
-                    f"The effect on jobs is unknown: run `fabwatch what-if {port}` first."
-                )
+                command = f"fabwatch what-if {port}"
+                yield Caution(f"The effect on jobs is unknown: run `{command}` first.")
             else:
                 if used not in removals:
-                    removals[used] = assess(rules, situation, used)
+                    removals[used] = assess(self._rules, situation, used)
                 if link is not None and link in used and link not in meanwhile:
                     meanwhile[link] = self._disabling(situation, link, approved)
                 after = "" if link is None else meanwhile.get(link, "")
@@ -136,7 +109,7 @@ class Advice:
 
     def _disabling(self, situation: Situation, link: int, approved: list[int]) -> str:
         """Say whether to disable a link, given the links already `approved` for disabling."""
-        wiring = situation.traffic.paths.wiring
+        wiring = situation.wiring
         port = wiring.ports[wiring.ends(link)[0]]
         removal = assess(self._rules, situation, [*approved, link])
         if removal.safety in (Safety.SAFE, Safety.PROBABLY):
@@ -150,6 +123,24 @@ class Advice:
         if approved:
             return f"Do not disable it as well as other faulty links: {removal.reasons[0]}."
         return "Do not disable it meanwhile."
+
+
+def _situation(step: Step, subnets: Sequence[Subnet], findings: list[Finding]) -> Situation:
+    placement, readings = step.placement, step.readings
+    return Situation(
+        now=step.now,
+        traffic=placement.traffic,
+        gbps=readings.working_gbps,
+        up=readings.setting("up"),
+        unseen=step.unseen_ports,
+        enabled=readings.latest("enabled"),
+        findings=findings,
+        subnets=subnets,
+        silences=step.inputs.silences,
+        has_job_source=placement.knows_jobs,
+        jobs_stale=step.inputs.jobs_stale,
+        unmanaged=readings.latest("active") if has_no_master(findings) else None,
+    )
 
 
 def _is_back(step: Step, finding: Finding) -> bool:
@@ -191,8 +182,8 @@ def _fingerprint(step: Step, situation: Situation) -> object:
 
 def _link_to_disable(step: Step, finding: Finding) -> int | None:
     scope, link = finding.subject
-    harms = finding.kind.traits.better_disabled and finding.severity is not Severity.INFO
-    if harms and scope == "link" and step.placement.traffic.paths.is_trunk[int(link)]:
+    is_harmful = finding.kind.traits.better_disabled and finding.severity is not Severity.INFO
+    if is_harmful and scope == "link" and step.placement.traffic.paths.is_trunk[int(link)]:
         return int(link)
     return None
 
@@ -215,9 +206,9 @@ def _work(step: Step, ports: tuple[int, ...], stops_host: bool) -> _Work:
 def _same_part(step: Step, port: int) -> list[int]:
     """Return the ports on the same director board, breakout cable or twin module."""
     wiring, details = step.wiring, step.readings.inventory.details
-    beside: list[int] = wiring.ports_of(wiring.node_of[port]).tolist()
+    beside = [x for x in wiring.ports_of(wiring.node_of[port]).tolist() if wiring.far[x] != x]
     if wiring.chassis(port):
-        return [port, *(x for x in beside if wiring.far[x] != x)]
+        return [port, *beside]
 
     def label(port: int) -> str | None:
         cable = wiring.cables.get(wiring.link_of.item(port))
@@ -230,7 +221,7 @@ def _same_part(step: Step, port: int) -> list[int]:
     same = [port]
     for mark in (label, serial):
         if own := mark(port):
-            alike = [x for x in beside if mark(x) == own and wiring.far[x] != x]
+            alike = [x for x in beside if mark(x) == own]
             same += alike if len(alike) <= _MAX_BREAKOUT else []
     return same
 
@@ -244,7 +235,7 @@ def _on_hosts(step: Step, situation: Situation, work: _Work, drained: set[int | 
     hit = [x for link in used if wiring.reaches_host(link) for x in traffic.crossing(link)]
     hit += [x for host in work.hosts for x in traffic.on_host.get(host, ())]
     if not used and not work.hosts:
-        effect = f"the {_idle(step, work)}"
+        effect = f"the {_idle(situation, work)}"
     elif not situation.has_job_source:
         effect = "any job there would abort, and with no job source it is unknown if one runs"
     elif aborted := _running(step, hit):
@@ -262,8 +253,8 @@ def _on_hosts(step: Step, situation: Situation, work: _Work, drained: set[int | 
     return f"Drain {names} first; {effect}."
 
 
-def _on_managers(step: Step, situation: Situation, work: _Work) -> str:
-    wiring, links = step.wiring, situation.in_use(work.links)
+def _on_managers(situation: Situation, work: _Work) -> str:
+    wiring, links = situation.wiring, situation.in_use(work.links)
     hosts = {*work.hosts, *(wiring.node_of.item(x) for link in links for x in wiring.ends(link))}
     masters = (x.node or "" for subnet in situation.subnets for x in subnet.masters)
     if hosts.isdisjoint(map(wiring.find_node, masters)):
@@ -292,22 +283,15 @@ def _between_switches(situation: Situation, removal: Removal, links: int) -> str
     return f"{assumed}Taking {what} down is safe, with no others: no running job would {effect}."
 
 
-def _disabled(step: Step, work: _Work) -> str:
-    wiring, enabled = step.wiring, step.readings.latest("enabled")
-    ends = (end for link in work.links for end in disabled_ends(wiring, enabled, link)[:1])
-    return list_some([str(wiring.ports[end]) for end in ends], 3)
-
-
-def _idle(step: Step, work: _Work) -> str:
-    enabled = step.readings.latest("enabled")
-    is_disabled = all(disabled_ends(step.wiring, enabled, link) for link in work.links)
-    one, many = (
-        ("is disabled", "are disabled") if is_disabled else ("carries nothing", "carry nothing")
-    )
-    state = f"link {one}" if len(work.links) == 1 else f"links {many}"
+def _idle(situation: Situation, work: _Work) -> str:
+    if all(map(situation.disabled_ends, work.links)):
+        state = "link is disabled" if len(work.links) == 1 else "links are disabled"
+    else:
+        state = "link carries nothing" if len(work.links) == 1 else "links carry nothing"
     return f"{state}, so no running job would notice"
 
 
-def _enabling(step: Step, work: _Work) -> str:
-    ports = _disabled(step, work)
+def _enabling(situation: Situation, work: _Work) -> str:
+    ends = (end for link in work.links for end in situation.disabled_ends(link)[:1])
+    ports = list_some([str(situation.wiring.ports[end]) for end in ends], 3)
     return f"Then enable {ports} again." if ports else ""

@@ -1,9 +1,9 @@
 """Assesses what taking links out of service would do, for `what-if` and for alerts' cautions."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
-from functools import reduce
+from functools import cached_property
 
 import numpy as np
 
@@ -36,7 +36,7 @@ class Safety(StrEnum):
     UNSAFE = "unsafe"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Situation:
     """The fabric and its jobs, and how well they are known."""
 
@@ -45,19 +45,51 @@ class Situation:
     gbps: Floats  # Each port's present rate, which is 0 for one that is down.
     up: Floats | None  # NaN is unknown. None: this is a plan, and its links are taken to be up.
     unseen: Indices  # Ports that are no longer read.
-    flapping: set[int]
-    lossy: set[int]  # Links whose errors reach packets.
+    enabled: Floats | None
+    findings: Sequence[Finding]
     subnets: Sequence[Subnet]
     silences: Sequence[Silence]
     has_job_source: bool
     jobs_stale: bool
     unmanaged: Floats | None  # The `active` gauge, while a subnet has no master.
 
-    def lack_a_manager(self, links: Iterable[int]) -> bool:
-        if self.unmanaged is None:
-            return False
-        far = self.traffic.paths.wiring.far
-        return any(not np.isnan(self.unmanaged[[x, far[x]]]).all() for x in links)
+    @property
+    def wiring(self) -> Wiring:
+        return self.traffic.paths.wiring
+
+    @cached_property
+    def flapping(self) -> set[int]:
+        """The flapping links, except those that have stayed down or were disabled."""
+        links = self._links_with(Kind.FLAP) - self._links_with(Kind.LINK_DOWN)
+        return {link for link in links if not self.disabled_ends(link)}
+
+    @cached_property
+    def lossy(self) -> set[int]:
+        """The links whose errors reach packets."""
+        return self._links_with(Kind.LINK_ERRORS)
+
+    def _links_with(self, kind: Kind) -> set[int]:
+        found = (x for x in self.findings if x.kind is kind and x.severity is not Severity.INFO)
+        return set(self.wiring.link_of[[port for x in found for port in x.ports]].tolist())
+
+    def with_assumed_job(self, rules: Rules) -> "Situation":
+        """If nothing says which jobs run, assume one on every host. That is the cautious choice."""
+        if self.has_job_source or self.traffic.jobs:
+            return self
+        paths, wiring = self.traffic.paths, self.wiring
+        adapters = wiring.on_host & ~wiring.inside_host & wiring.current  # Even with no cable.
+        job = Job(ASSUMED_JOB, (), len(paths.adapters) or int(np.count_nonzero(adapters)))
+        placed = PlacedJob(job, workload_of(rules, job), which(wiring.is_host), self.now)
+        return replace(self, traffic=Traffic(paths, [placed]))
+
+    def disabled_ends(self, link: int) -> list[int]:
+        enabled = self.enabled
+        return [] if enabled is None else [x for x in self.wiring.ends(link) if enabled[x] == 0]
+
+    def lacks_manager(self, links: Iterable[int]) -> bool:
+        """Whether any of these links needs a subnet manager, and has no master."""
+        active, far = self.unmanaged, self.wiring.far
+        return active is not None and any(not np.isnan(active[[x, far[x]]]).all() for x in links)
 
     def in_use(self, links: Iterable[int]) -> list[int]:
         """Return the links that jobs use. A flapping link counts even while it is down."""
@@ -75,7 +107,7 @@ class Removal:
 
 
 def assess(rules: Rules, situation: Situation, links: Collection[int]) -> Removal:
-    paths, wiring = situation.traffic.paths, situation.traffic.paths.wiring
+    paths, wiring = situation.traffic.paths, situation.wiring
     used, gbps = situation.in_use(links), situation.gbps.copy()
     for link in (link for link in used if not gbps[link]):
         beside = gbps[wiring.ports_of(wiring.node_of[link])].max(initial=0)
@@ -83,16 +115,15 @@ def assess(rules: Rules, situation: Situation, links: Collection[int]) -> Remova
     removed = _both_ends(wiring, used)
     cut_off = _cut_off(paths, gbps > 0, removed)
     own = paths.adapters_of(np.unique(wiring.node_of[cut_off]))
-    gone = np.setdiff1d(
-        wiring.node_of[cut_off], wiring.node_of[np.setdiff1d(own[gbps[own] > 0], cut_off)]
-    )
+    still_connected = wiring.node_of[np.setdiff1d(own[gbps[own] > 0], cut_off)]
+    gone = np.setdiff1d(wiring.node_of[cut_off], still_connected)
     hosts = [wiring.nodes[host].name for host in gone.tolist()]
     losses = _losses(rules, situation, gbps, used)
     aborted = [placed for placed, loss in losses.items() if loss.low == 1]
     survivors = {placed: loss for placed, loss in losses.items() if loss.low < 1}
 
-    objections = [f"it would abort {job_names(aborted)}"] if aborted else []
-    if situation.lack_a_manager(used):
+    objections = [f"it would abort {_job_names(aborted)}"] if aborted else []
+    if situation.lacks_manager(used):
         objections.append(NO_MANAGER)
     dead = removed.copy()
     dead[cut_off] = True
@@ -104,11 +135,11 @@ def assess(rules: Rules, situation: Situation, links: Collection[int]) -> Remova
         objections.append(f"{plural(isolated, 'adapter')} would have no path to the rest")
     elif faulty := _only_faulty_left(situation, gbps, used):
         fault = "flap" if situation.flapping.issuperset(faulty) else "flap or lose packets"
-        objections.append(f"it would leave only links that {fault}: {_names(wiring, faulty)}")
+        objections.append(f"it would leave only links that {fault}: {_link_names(wiring, faulty)}")
     if slowed := [x for x, loss in survivors.items() if loss.expected > rules.impact.safe_loss]:
         worst = max((losses[placed] for placed in slowed), key=lambda loss: loss.expected)
         max_loss = range_text(worst.to_json(), 100, "%")
-        objections.append(f"it would slow {job_names(slowed)} by up to {max_loss}")
+        objections.append(f"it would slow {_job_names(slowed)} by up to {max_loss}")
     unknowns = [*_unknown_links(situation, links), *_unknown_jobs(situation, used, cut_off)]
     found = {
         Safety.UNSAFE: objections,
@@ -139,7 +170,7 @@ def managers_lost(situation: Situation, dead: Bools) -> tuple[list[str], list[st
 
 
 def _is_cut_off(situation: Situation, manager: Manager, dead: Bools) -> bool:
-    wiring = situation.traffic.paths.wiring
+    wiring = situation.wiring
     if (node := wiring.find_node(manager.node or "")) is None:
         return False
     ports = wiring.ports_of(node)
@@ -151,25 +182,6 @@ def _is_cut_off(situation: Situation, manager: Manager, dead: Bools) -> bool:
     own = [x for x, (guid, number) in guids.items() if guid == manager.guid]
     own = own or [x for x, (guid, number) in guids.items() if guid == manager.guid - number]
     return bool(dead[own or ports].any())
-
-
-def lossy_links(wiring: Wiring, findings: Iterable[Finding]) -> set[int]:
-    lossy = (x for x in findings if x.kind is Kind.LINK_ERRORS and x.severity is not Severity.INFO)
-    return {wiring.link_of.item(port) for finding in lossy for port in finding.ports}
-
-
-def flapping_links(wiring: Wiring, findings: Iterable[Finding], enabled: Floats | None) -> set[int]:
-    """Return the flapping links, except those that have stayed down or were disabled."""
-    links: dict[Kind, set[int]] = {Kind.FLAP: set(), Kind.LINK_DOWN: set()}
-    for finding in findings:
-        if finding.kind in links and finding.severity is not Severity.INFO:
-            links[finding.kind].update(map(wiring.link_of.item, finding.ports))
-    flapping = links[Kind.FLAP] - links[Kind.LINK_DOWN]
-    return {link for link in flapping if not disabled_ends(wiring, enabled, link)}
-
-
-def disabled_ends(wiring: Wiring, enabled: Floats | None, link: int) -> list[int]:
-    return [] if enabled is None else [end for end in wiring.ends(link) if enabled[end] == 0]
 
 
 def unread(wiring: Wiring, up: Floats, unseen: Indices, ports: Indices) -> Indices:
@@ -189,23 +201,11 @@ def maintenance_names(silences: Iterable[Silence], now: float) -> NodeSelector |
 def in_maintenance(wiring: Wiring, names: NodeSelector | None, ports: Indices) -> list[int]:
     if names is None:
         return []
-    return [
-        x
-        for x in ports.tolist()
-        if any(names.matches_port(*wiring.ports[y][:2]) for y in wiring.ends(x))
-    ]
+    ends = {port: (wiring.ports[end] for end in wiring.ends(port)) for port in ports.tolist()}
+    return [port for port in ends if any(names.matches_port(x.node, x.port) for x in ends[port])]
 
 
-def assumed_traffic(rules: Rules, paths: Paths, now: float) -> Traffic:
-    """Assume one job on every host, which is the cautious choice with no job source."""
-    wiring = paths.wiring
-    adapters = wiring.on_host & ~wiring.inside_host & wiring.current  # Even with no known cable.
-    job = Job(ASSUMED_JOB, (), len(paths.adapters) or int(np.count_nonzero(adapters)))
-    hosts = which(wiring.is_host)
-    return Traffic(paths, [PlacedJob(job, workload_of(rules, job), hosts, now)])
-
-
-def job_names(jobs: Sequence[PlacedJob]) -> str:
+def _job_names(jobs: Sequence[PlacedJob]) -> str:
     if any(placed.assumed for placed in jobs):
         return "any job that runs there"
     return list_some([job_text(placed.job.name, placed.job.title) for placed in jobs], 3)
@@ -214,17 +214,17 @@ def job_names(jobs: Sequence[PlacedJob]) -> str:
 def _losses(
     rules: Rules, situation: Situation, gbps: Floats, links: list[int]
 ) -> dict[PlacedJob, Range]:
-    traffic, now, wiring = situation.traffic, situation.now, situation.traffic.paths.wiring
+    traffic, now, wiring = situation.traffic, situation.now, situation.wiring
     bandwidth = Bandwidth(rules.impact, traffic, now, gbps, dict.fromkeys(links, 0))
-    claims: dict[PlacedJob, list[Range]] = {}
+    losses: dict[PlacedJob, Range] = {}
     for link in links:
         fatal = wiring.reaches_host(link)
         for placed in traffic.crossing(link):
             if placed.ended > now:
                 lost = Range.exactly(1) if fatal else bandwidth.lost(placed, link)
                 loss = lost if lost.low == 1 else job_loss(wiring, placed, link, lost)
-                claims.setdefault(placed, []).append(loss)
-    return {placed: reduce(worse, each, NOTHING) for placed, each in claims.items()}
+                losses[placed] = worse(losses.get(placed, NOTHING), loss)
+    return losses
 
 
 def _risks(rules: Rules, losses: dict[PlacedJob, Range]) -> Iterator[str]:
@@ -239,15 +239,15 @@ def _risks(rules: Rules, losses: dict[PlacedJob, Range]) -> Iterator[str]:
     }
     narrows = " or ".join(what for what, is_missing in missing.items() if is_missing)
     yield (
-        f"{job_names(jobs)} would lose {range_text(worst.to_json(), 100, '%')}, against a limit of"
+        f"{_job_names(jobs)} would lose {range_text(worst.to_json(), 100, '%')}, against a limit of"
         f" {limit * 100:g}%; a gap between jobs would avoid that"
         + (f", and {narrows} would narrow the estimate" if narrows else "")
     )
 
 
 def _only_faulty_left(situation: Situation, gbps: Floats, links: list[int]) -> list[int]:
-    """The flapping or lossy links that would be some adapter's only way to the rest."""
-    paths, wiring = situation.traffic.paths, situation.traffic.paths.wiring
+    """Return the flapping or lossy links that would be some adapter's only way to the rest."""
+    paths, wiring = situation.traffic.paths, situation.wiring
     others = set(situation.in_use(_sharing_the_load(paths, links).tolist()))
     # Jobs that already lose packets on these links would be no worse off.
     lossy = set() if situation.lossy.issuperset(links) else situation.lossy
@@ -259,22 +259,22 @@ def _only_faulty_left(situation: Situation, gbps: Floats, links: list[int]) -> l
 
 
 def _unknown_links(situation: Situation, links: Collection[int]) -> Iterator[str]:
-    paths, wiring = situation.traffic.paths, situation.traffic.paths.wiring
+    paths, wiring = situation.traffic.paths, situation.wiring
     if uncabled := [link for link in links if wiring.peer[link] == NO_PEER]:
-        yield f"the far end of {_names(wiring, uncabled)} is unknown"
+        yield f"the far end of {_link_names(wiring, uncabled)} is unknown"
     others = _sharing_the_load(paths, situation.in_use(links))
     others = others[situation.gbps[others] > 0]
     if situation.up is not None:
         asked = np.concatenate([np.fromiter(links, np.intp), others])
         if blind := unread(wiring, situation.up, situation.unseen, asked).tolist():
-            yield f"the state of {_names(wiring, blind)} is not being read"
+            yield f"the state of {_link_names(wiring, blind)} is not being read"
     windows = maintenance_names(situation.silences, situation.now)
     if worked_on := in_maintenance(wiring, windows, others):
-        yield f"its load would go to links in maintenance: {_names(wiring, worked_on)}"
+        yield f"its load would go to links in maintenance: {_link_names(wiring, worked_on)}"
 
 
 def _unknown_jobs(situation: Situation, links: list[int], cut_off: Indices) -> Iterator[str]:
-    traffic, wiring = situation.traffic, situation.traffic.paths.wiring
+    traffic, wiring = situation.traffic, situation.wiring
     if not links:
         return
     if situation.jobs_stale:
@@ -283,16 +283,16 @@ def _unknown_jobs(situation: Situation, links: list[int], cut_off: Indices) -> I
         yield "there is no job source to say that its host is idle"
     if lost := _unplaced(situation, links, cut_off):
         absent = list_some(sorted({host for placed in lost for host in placed.unmatched}))
-        yield f"it may carry {job_names(lost)}: no known port belongs to {absent}"
+        yield f"it may carry {_job_names(lost)}: no known port belongs to {absent}"
     front = [x for link in links if wiring.tier(link) is Tier.FRONT_END for x in wiring.ends(link)]
     users = [x for port in front for x in traffic.on_host.get(wiring.node_of.item(port), ())]
     if users := [x for x in dict.fromkeys(users) if x.ended > situation.now]:
-        yield f"{job_names(users)} may need its host's front-end link, as for storage"
+        yield f"{_job_names(users)} may need its host's front-end link, as for storage"
 
 
 def _unplaced(situation: Situation, links: list[int], cut_off: Indices) -> list[PlacedJob]:
-    """The running jobs that could be using these links from hosts that match no port."""
-    paths, wiring = situation.traffic.paths, situation.traffic.paths.wiring
+    """Return the running jobs that could be using these links from hosts that match no port."""
+    paths, wiring = situation.traffic.paths, situation.wiring
     running = [placed for placed in situation.traffic.jobs if placed.ended > situation.now]
     unplaced = [placed for placed in running if placed.unmatched and len(placed.job.nodes) > 1]
     if not unplaced or not any(placed.hosts.size for placed in running):
@@ -307,7 +307,7 @@ def _unplaced(situation: Situation, links: list[int], cut_off: Indices) -> list[
 
 
 def _sharing_the_load(paths: Paths, links: Collection[int]) -> Indices:
-    """The other links that would take the traffic of those that are between switches."""
+    """Return the other links that would take the traffic of those that are between switches."""
     cuts = {trunk.near for link in links if (trunk := paths.trunk(link))}
     ports = np.concatenate([np.zeros(0, np.intp), *(cut.ports for cut in cuts)])
     return np.setdiff1d(paths.wiring.link_of[ports], list(links))
@@ -319,12 +319,12 @@ def _both_ends(wiring: Wiring, links: list[int]) -> Bools:
     return ports
 
 
-def _names(wiring: Wiring, links: list[int]) -> str:
+def _link_names(wiring: Wiring, links: list[int]) -> str:
     return list_some([wiring.link_name(link) for link in links], 3)
 
 
 def _cut_off(paths: Paths, up: Bools, removed: Bools) -> Indices:
-    """The adapters that lose their link, or their way to most of those that they could reach."""
+    """Return the adapters that lose their link, or their path to most of the fabric."""
     usable = up[paths.adapters]
     adapters, leaves = paths.adapters[usable], paths.leaf_of[usable]
     trunks, kept = paths.edges[0], ~removed[adapters]

@@ -61,5 +61,5 @@ class PriceStage(Part):
         elapsed, jobs = pricing.uptime.elapsed, pricing.jobs.values()
         contained("totals", lambda: self._totals.update(step, elapsed, jobs, worked_on))
         for incident in tracked.expired:
-            contained("closing of costs", partial(pricing.close, incident))
+            pricing.incidents.pop(incident, None)
         return Accounted(pricing.cluster, timeline.runs, timeline.finished, self._totals.tally)

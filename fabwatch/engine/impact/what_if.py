@@ -6,15 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fabwatch.engine.impact.removal import (
-    Safety,
-    Situation,
-    assess,
-    assumed_traffic,
-    flapping_links,
-    has_no_master,
-    lossy_links,
-)
+from fabwatch.engine.impact.removal import Safety, Situation, assess, has_no_master
 from fabwatch.engine.impact.traffic.flows import PlacedJob, Traffic
 from fabwatch.engine.impact.traffic.paths import Paths
 from fabwatch.engine.impact.traffic.workloads import workload_of
@@ -44,33 +36,29 @@ def what_if(
         if run.running
     ]
     paths = Paths(wiring)
-    known = running or snapshot.schedule is not None
-    traffic = Traffic(paths, running) if known else assumed_traffic(rules, paths, now)
     findings = [each for incident in snapshot.incidents for each in incident.findings]
-    # This counts even while a standby may still take over.
+    # A subnet with no master counts as unmanaged even while a standby may still take over.
     no_master = any(x.managers is not None and not x.masters for x in snapshot.subnets)
     situation = Situation(
         now=now,
-        traffic=traffic,
+        traffic=Traffic(paths, running),
         gbps=gbps,
         up=None if is_plan else snapshot.gauges.get("up", np.full_like(gbps, np.nan)),
         unseen=snapshot.unseen_ports,
-        flapping=flapping_links(wiring, findings, snapshot.gauges.get("enabled")),
-        lossy=lossy_links(wiring, findings),
+        enabled=snapshot.gauges.get("enabled"),
+        findings=findings,
         subnets=snapshot.subnets,
         silences=snapshot.silences,
         has_job_source=snapshot.schedule is not None,
         jobs_stale=snapshot.jobs_stale,
         unmanaged=snapshot.gauges.get("active") if no_master or has_no_master(findings) else None,
-    )
+    ).with_assumed_job(rules)
     removal, notes = assess(rules, situation, links), _notes(snapshot, links, running)
     safety, reasons = removal.safety, removal.reasons
     # While one of these parts fails, the list of jobs or of flapping links is out of date.
     if safety is not Safety.UNSAFE and (failed := _RELIED_ON.intersection(snapshot.failed_parts)):
-        safety, reasons = (
-            Safety.UNKNOWN,
-            [f"part of fabwatch is failing: {list_some(sorted(failed))}"],
-        )
+        safety = Safety.UNKNOWN
+        reasons = [f"part of fabwatch is failing: {list_some(sorted(failed))}"]
     if is_plan:
         notes.append("No link was read: all are taken to be up, and at their planned speeds.")
     if removal.adapters_cut_off.size and safety is not Safety.UNSAFE:
@@ -106,8 +94,8 @@ def what_if(
         "adapters_cut_off": [wiring.ports[port].to_json() for port in removal.adapters_cut_off],
         "oversubscription": _worst_oversubscription(paths, gbps, after),
         "bisection_gbps": {
-            "before": bisection_gbps(paths, gbps),
-            "after": bisection_gbps(paths, after),
+            "before": _bisection_gbps(paths, gbps),
+            "after": _bisection_gbps(paths, after),
         },
         "notes": notes,
     }
@@ -167,7 +155,7 @@ def _worst_oversubscription(
     paths: Paths, gbps: Floats, after: Floats
 ) -> OversubscriptionJson | None:
     """Describe the most oversubscribed switch, among those that get worse if any do."""
-    before, then = (oversubscription(paths, each) for each in (gbps, after))
+    before, then = (_oversubscription(paths, each) for each in (gbps, after))
     candidates = then > before if (then > before).any() else ~np.isnan(then)
     if not candidates.any():
         return None
@@ -176,8 +164,8 @@ def _worst_oversubscription(
     return {"switch": name, "before": rounded(before[node]), "after": rounded(then[node])}
 
 
-def bisection_gbps(paths: Paths, gbps: Floats) -> float:
-    """The most that one half of the hosts can send to the other.
+def _bisection_gbps(paths: Paths, gbps: Floats) -> float:
+    """Return the most that one half of the hosts can send to the other.
 
     The worst of all halvings cannot be found in reasonable time. This one keeps the hosts of a leaf
     together, which in a tree is the worst.
@@ -201,7 +189,7 @@ def bisection_gbps(paths: Paths, gbps: Floats) -> float:
     return float(maximum_flow(graph.tocsr(), start, end).flow_value)
 
 
-def oversubscription(paths: Paths, gbps: Floats) -> Doubles:
+def _oversubscription(paths: Paths, gbps: Floats) -> Doubles:
     """Divide each node's bandwidth towards the hosts by its uplinks'. NaN for a top switch."""
     wiring, (ports, source, _) = paths.wiring, paths.edges
     size, down = len(wiring.nodes), wiring.climb[ports] < 0

@@ -46,10 +46,11 @@ def worsening(rules: Rules, before: Condition, now: Condition) -> tuple[Kind, st
 
 
 class Visibility:
-    """Each `why_*` returns a clause that names the link or port, or None if all is well."""
+    """Finds why a link may hide a fault. Each `why_*` returns a clause, or None if all is well."""
 
     def __init__(self, now: float, interval: float, readings: Readings) -> None:
         self._now, self._interval, self._readings = now, interval, readings
+        self.wiring = readings.wiring
 
     def last_seen(self, port: int) -> float:
         gauges = self._readings.gauges.values()
@@ -74,14 +75,14 @@ class Visibility:
 
     def is_gone(self, port: int, forget_after: float) -> bool:
         """Whether the port was replaced or excluded, or no source has read it for that long."""
-        current = self._readings.wiring.current[port] and not self._readings.are_ignored((port,))
+        current = self.wiring.current[port] and not self._readings.are_ignored((port,))
         return not (current and self._readings.seen_since(port, self._now - forget_after))
 
     def why_unseen(self, ends: Sequence[int]) -> str | None:
         """Check that at least one of these ends of a link is being read."""
         if any(map(self.is_seen, ends)):
             return None
-        wiring, last = self._readings.wiring, max(map(self.last_seen, ends))
+        wiring, last = self.wiring, max(map(self.last_seen, ends))
         name = wiring.ports[ends[0]] if len(ends) == 1 else wiring.link_name(ends[0])
         if last == -math.inf:
             return f"{name} has never been read"
@@ -97,27 +98,26 @@ class Visibility:
         for measure, tracks in measures.items():
             read = max((x.at.item(port) for x in tracks if x), default=-math.inf)
             if -math.inf < read < since:
-                name = readings.wiring.ports[port]
+                name = self.wiring.ports[port]
                 return f"the {measure} of {name} has not been read since {iso_time(round(read))}"
         return None
 
     def why_not_up(self, port: int) -> str | None:
-        readings, wiring = self._readings, self._readings.wiring
-        ends = list(wiring.ends(port))
+        readings, ends = self._readings, list(self.wiring.ends(port))
         if (readings.latest("enabled")[ends] == 0).any():
             state = "disabled"
         elif readings.working_gbps[port] > 0:
             return None
         else:
             state = "trained but not Active" if readings.not_down[ends].all() else "down"
-        return f"{wiring.link_name(port)} is {state}"
+        return f"{self.wiring.link_name(port)} is {state}"
 
     def why_untestable(self, port: int, counts_downs: bool = False) -> str | None:
         """Check that a link is read and up and, with `counts_downs`, that it counts downs."""
-        readings, ends = self._readings, self._readings.wiring.ends(port)
+        readings, ends = self._readings, self.wiring.ends(port)
         if reason := self.why_unseen(ends) or self.why_not_up(port):
             return reason
         downs = readings.counters.get("link_downs")
         if counts_downs and downs and all(downs.saturated[x] for x in ends if self.is_seen(x)):
-            return f"{readings.wiring.link_name(port)} has a saturated count of link losses"
+            return f"{self.wiring.link_name(port)} has a saturated count of link losses"
         return None

@@ -64,7 +64,7 @@ _EXPLANATIONS: dict[Cause, tuple[str, tuple[Verb, ...]]] = {
 
 _SPARE, _MODULES = Remedy(Verb.MOVE_TO_SPARE_PORT), Remedy(Verb.REPLACE_MODULES)
 
-# By diagnosis or by hardware: the steps that follow the finding's own remedies, in order.
+# By diagnosis or by hardware: the remedies to try, in order, after each failed repair.
 _STEPS: dict[str | None, Remedies] = {
     Cause.DIRTY_CONNECTOR: (
         Remedy(Verb.REPLACE_CABLE, detail=": an end face may be scratched"),
@@ -101,15 +101,18 @@ class _Direction(NamedTuple):
 
 
 def diagnose(rule: OpticsRule, step: Step) -> Iterator[Finding]:
-    """Yield the step's findings, with a better cause and remedies where the optics give them."""
-    ends = [end for finding in step.findings if _has_a_cause(finding) for end in finding.ports]
+    """Yield the step's findings, with a better cause and remedies for each hardware fault."""
+    warnings = (x for x in step.findings if x.severity is not Severity.INFO)
+    ends = [end for finding in warnings if is_hardware_fault(finding) for end in finding.ports]
     hot = set[int]()
     if ends and HEAT in step.readings.gauges:
         ports = np.array(ends)
         over = step.readings.latest(HEAT)[ports] > heat_limit(step, rule.max_celsius, ports)
         hot = set(compress(ends, over))
     for finding in step.findings:
-        yield _explain(rule, step, finding, hot) if _has_a_cause(finding) else finding
+        if is_hardware_fault(finding):
+            finding = _tailor_to_link(step, _explain(rule, step, finding, hot))
+        yield finding
 
 
 def is_hardware_fault(finding: Finding) -> bool:
@@ -117,11 +120,10 @@ def is_hardware_fault(finding: Finding) -> bool:
     return finding.kind.traits.physical and finding.evidence.get("state") not in ("init", "missing")
 
 
-def _has_a_cause(finding: Finding) -> bool:
-    return is_hardware_fault(finding) and finding.severity is not Severity.INFO
-
-
 def _explain(rule: OpticsRule, step: Step, finding: Finding, hot: set[int]) -> Finding:
+    """Give a warning the cause and remedies that both ends' optics point to, if any."""
+    if finding.severity is Severity.INFO:
+        return finding
     wiring, ends = step.wiring, finding.ports
     receiver = finding.evidence.get("receiver")
     suspect = next((end for end in ends if str(wiring.ports[end]) == receiver), ends[0])
@@ -157,8 +159,8 @@ def _verdict(
     for each in directions:
         if each.sent <= -rule.changed_db and not each.path_loss > -each.sent:
             return Cause.FAILING_LASER, each.sender
-    lossy = sorted((x for x in directions if x.path_loss >= rule.changed_db), key=_by_loss)
-    if lossy:
+    faded = (x for x in directions if x.path_loss >= rule.changed_db)
+    if lossy := sorted(faded, key=lambda each: -each.path_loss):
         both_ways = len(lossy) == 2 and lossy[1].path_loss >= lossy[0].path_loss / 3
         broken = both_ways or lossy[0].path_loss >= _DEAD_DB
         return Cause.DAMAGED_FIBRE if broken else Cause.DIRTY_CONNECTOR, lossy[0].receiver
@@ -177,13 +179,8 @@ def _direction(step: Step, receiver: int) -> _Direction:
     return _Direction(sender, receiver, sent, step.light.worst(RX, receiver))
 
 
-def _by_loss(direction: _Direction) -> float:
-    return -direction.path_loss
-
-
-def tailor_to_link_type(step: Step, finding: Finding) -> Finding:
-    if not is_hardware_fault(finding):
-        return finding
+def _tailor_to_link(step: Step, finding: Finding) -> Finding:
+    """Fit a finding to a link with no cable, and add the reason that a port gave for its down."""
     if uncabled := _without_cable(step, finding.ports):
         cause, remedies = uncabled
         waits = finding.severity is Severity.INFO

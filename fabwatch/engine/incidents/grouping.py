@@ -55,7 +55,7 @@ class SharedCauses(Part):
         of_subject: dict[Subject, list[Finding]] = {}
         for finding in candidates:
             of_subject.setdefault(finding.subject, []).append(finding)
-        warning = {each.subject for each in candidates if each.severity is not Severity.INFO}
+        warning = {each.subject for each in candidates if _warns(each)}
         for subject, group in list(self._groups.items()):
             group.members &= of_subject.keys()
             held = [each for member in sorted(group.members) for each in of_subject.pop(member)]
@@ -95,11 +95,8 @@ class SharedCauses(Part):
             if not fresh:
                 continue
             joining = [x for x in fresh if onset and abs(x.began_at - onset) <= max(within, blur)]
-            near = [
-                x
-                for x in free
-                if fresh[0].began_at - within <= x.began_at <= fresh[-1].began_at + within
-            ]
+            earliest, latest = fresh[0].began_at - within, fresh[-1].began_at + within
+            near = [x for x in free if earliest <= x.began_at <= latest]
             if not joining and len(cluster := _together(near, within)) >= self._rule.links:
                 joining, onset = cluster, cluster[len(cluster) // 2].began_at
             if joining and onset is not None:
@@ -111,7 +108,7 @@ class SharedCauses(Part):
     def _update_warnings(
         self, step: Step, group: _Group, held: list[Finding], warning: set[Subject]
     ) -> list[Finding]:
-        """Update who has recovered. Return the last warnings of links that are down or unseen."""
+        """Record which links recovered. Return the last warnings of those down or unseen."""
         view, hidden = Visibility(step.now, step.interval, step.readings), list[Finding]()
         for last in (each for each in group.warned if each.subject not in warning):
             if not view.is_gone(last.ports[0], self._forget_after):
@@ -122,7 +119,7 @@ class SharedCauses(Part):
         group.recovered = [
             x for x in group.recovered if x.subject not in repaired and x.subject not in warning
         ]
-        live = [x for x in held if x.kind.traits.physical and x.severity is not Severity.INFO]
+        live = [x for x in held if x.kind.traits.physical and _warns(x)]
         group.warned = live * (group.has_warned or len({x.subject for x in live}) > 1) + hidden
         return hidden
 

@@ -4,19 +4,20 @@ The old baselines stay in force until then, so a link that is still poor is foun
 before. A new module starts new baselines at once, so each trial also keeps the old levels itself.
 """
 
+import math
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from fabwatch.engine.common.port_arrays import Part
 from fabwatch.engine.incidents.condition import Condition, Visibility, conditions, worsening
 from fabwatch.engine.incidents.diagnosis import Cause, is_hardware_fault, next_step
-from fabwatch.engine.incidents.repair_scope import levels, scope_of
 from fabwatch.engine.incidents.silences import Maintenance
 from fabwatch.engine.incidents.tracker import IncidentTracker
 from fabwatch.engine.ingest.counters import GAP_INTERVALS
-from fabwatch.engine.ingest.optical_levels import OpticalLevels
+from fabwatch.engine.ingest.optical_levels import RX, OpticalLevels
 from fabwatch.engine.ingest.readings import Readings
 from fabwatch.engine.step import Step
 from fabwatch.model.controls import Command, Repair, RepairState
@@ -26,20 +27,23 @@ from fabwatch.model.kinds import Kind
 from fabwatch.model.remedy import Verb, at_port
 from fabwatch.model.rules import Rules
 from fabwatch.model.state_codec import StateCodec
+from fabwatch.model.topology import Port
 
 _PHYSICAL_DETECTORS = frozenset(kind for kind in Kind if kind.traits.physical)
 _NO_PORT = -1  # Stands for a subject that has none, such as a source.
 _DIAGNOSIS = ("diagnosis", "act_at")
 
+_Levels = dict[int, Condition]  # By port.
+
 
 @dataclass(slots=True)
 class _Trial:
     subject: Subject
-    healthy: dict[int, Condition]  # By port, as it was before the fault.
+    healthy: _Levels  # Before the fault.
     loaded: dict[int, float] = field(default_factory=dict)  # By port, seconds under traffic.
     judged_at: float | None = None  # Once it has failed, when the fault last showed.
     relapsed: bool = False  # It has failed, and goes on bouncing.
-    faulty: dict[int, Condition] = field(default_factory=dict)
+    faulty: _Levels = field(default_factory=dict)  # During the fault.
     lead: Finding | None = None  # The incident's leading finding when the repair was made.
     settled_at: float = 0.0
     poor_for: float = 0.0  # Seconds for which its light or BER has been no better.
@@ -58,6 +62,78 @@ class _Trial:
     @property
     def is_physical(self) -> bool:
         return self.lead.kind.traits.physical if self.lead else self.subject.type == "link"
+
+
+class _Scope(NamedTuple):
+    """The findings that a repair covers and leaves open, each by the name of a link or node."""
+
+    covered: dict[str, list[Finding]]
+    left_open: dict[str, list[Finding]]
+
+
+class _Faults:
+    """Compares an incident's findings with the latest readings, as a repair is recorded."""
+
+    def __init__(self, rules: Rules, readings: Readings, light: OpticalLevels) -> None:
+        self._rules, self._readings, self._light = rules, readings, light
+
+    def scope(self, incident: Incident, named: Collection[Port]) -> _Scope:
+        """Split a shared incident: cover the named links, or else all that may now be repaired."""
+        wiring, parts = self._readings.wiring, dict[Subject, list[Finding]]()
+        for finding in incident.findings if incident.lead.ports else ():
+            for part in finding.members or (finding,):
+                parts.setdefault(part.subject, []).append(part)
+        recovered = {each.subject for each in incident.lead.recovered}
+        for part in incident.lead.recovered:
+            parts.setdefault(part.subject, []).append(part)
+        scope = _Scope({}, {})
+        for (kind, name), findings in parts.items():
+            if len(parts) == 1:
+                is_covered = True
+            elif named:
+                is_covered = any(wiring.ports[port] in named for x in findings for port in x.ports)
+            else:
+                is_ongoing = incident.resolved_at is None and not incident.cleared_at
+                is_ongoing &= (kind, name) not in recovered
+                is_covered = not (is_ongoing and self._is_faulty(findings))
+            label = wiring.link_name(findings[0].ports[0]) if kind == "link" else str(name)
+            (scope.covered if is_covered else scope.left_open)[label] = findings
+        return scope
+
+    def levels(self, findings: Sequence[Finding]) -> tuple[_Levels, _Levels]:
+        """Return the light and BER before the fault and during it. Unaffected values are NaN."""
+        healthy = {port: Condition() for finding in findings for port in finding.ports}
+        faulty, rx = dict(healthy), self._light.levels.get(RX)
+        for finding in findings:
+            evidence = finding.evidence
+            for port in finding.ports:
+                name = str(self._readings.wiring.ports[port])
+                whole = evidence.get("receiver") == name and evidence.get("lane") is None
+                if whole and evidence.get("baseline_ber"):
+                    healthy[port] = healthy[port]._replace(raw_ber=evidence["baseline_ber"])
+                    faulty[port] = faulty[port]._replace(raw_ber=evidence["raw_ber"])
+                change = evidence.get("light", {}).get(name, {}).get("rx_change_db") or 0
+                if change <= -self._rules.optics.changed_db and rx and port < rx.size:
+                    healthy[port] = healthy[port]._replace(rx_dbm=rx.baseline.item(port))
+                    faulty[port] = faulty[port]._replace(rx_dbm=rx.baseline.item(port) + change)
+        return healthy, faulty
+
+    def _is_faulty(self, findings: list[Finding]) -> bool:
+        """Whether the latest readings still show the fault, or cannot show that it has gone."""
+        healthy, _ = self.levels(findings)
+        expected = max(x.evidence.get("expected_gbps") or 0 for x in findings) or math.nan
+        now = conditions(self._readings, np.fromiter(healthy, np.intp))
+        return any(
+            now[port].gbps == 0
+            or self._readings.presence.misses[port]
+            or worsening(self._rules, before._replace(gbps=expected), now[port])
+            for port, before in healthy.items()
+        ) or any(
+            x.evidence.get("diagnosis") in (Cause.OVERHEATING, Cause.DEAD_LANE)
+            or (x.kind is Kind.FLAP and x.severity is not Severity.INFO)
+            or (x.kind is Kind.LINK_ERRORS and x.harm and x.harm.since is not None)
+            for x in findings
+        )
 
 
 class RepairTrials(Part):
@@ -83,17 +159,18 @@ class RepairTrials(Part):
         swapped: Collection[int],
     ) -> tuple[list[int], list[int]]:
         """Apply the commands. Return the ports just repaired, and those due for new baselines."""
-        self._begin_implicit_trials(now, readings, light, set(swapped))
+        faults = _Faults(self._rules, readings, light)
+        self._begin_implicit_trials(now, faults, set(swapped))
         repaired: list[int] = []
         for command in commands:
             if command.verb == "ack":
                 self._tracker.acknowledge(command.incident, command.remark)
             elif incident := self._tracker.get(command.incident):
-                scope = scope_of(self._rules, readings, light, incident, command.ports)
+                scope = faults.scope(incident, command.ports)
                 covered = [finding for each in scope.covered.values() for finding in each]
                 # If no link looks repaired, the work may be newer than the readings, so test all.
                 tested = covered or [x for each in scope.left_open.values() for x in each]
-                trial = self._begin(now, incident, *levels(self._rules, readings, light, tested))
+                trial = self._begin(now, incident, *faults.levels(tested))
                 ports = [port for finding in covered for port in finding.ports]
                 self._maintenance.suppress_until(np.array(ports, np.intp), trial.settled_at)
                 repaired += ports
@@ -101,30 +178,29 @@ class RepairTrials(Part):
                 view = Visibility(now, self._interval, readings)
                 reason = next(filter(None, map(view.why_not_up, ports)), None)
                 repair = Repair(RepairState.TESTING, command.remark, *names, reason)
-                self._tracker.mark_repaired(incident.id, repair)
+                self._tracker.mark_repaired(incident, repair)
         proven, self._proven = self._proven, []
         return repaired, proven
 
     def judge(self, step: Step, findings: Iterable[Finding]) -> list[Finding]:
         """Give the verdicts that are due. Return the findings, with new remedies after failures."""
-        elapsed = min(step.now - (self._last_step or step.now), GAP_INTERVALS * step.interval)
+        since_last = max(step.now - (self._last_step or step.now), 0)
+        elapsed = min(since_last, GAP_INTERVALS * step.interval)
         self._last_step, findings = step.now, list(findings)
         for incident, trial in list(self._trials.items()):
             for port in trial.healthy.keys() & step.recabled.tolist():
                 trial.healthy[port] = Condition()  # It is another link now.
             if trial.healthy and step.now <= trial.settled_at:
                 continue
-            if self._find_relapse(step, incident, trial, findings, max(elapsed, 0)):
+            if self._find_relapse(step, incident, trial, findings, elapsed):
                 continue
             if not trial.has_failed:
-                self._test(step, incident, trial, max(elapsed, 0))
+                self._test(step, incident, trial, elapsed)
             elif step.now - (trial.judged_at or 0) > self._rules.incident.reopen_within:
                 del self._trials[incident]
         return findings
 
-    def _begin_implicit_trials(
-        self, now: float, readings: Readings, light: OpticalLevels, swapped: set[int]
-    ) -> None:
+    def _begin_implicit_trials(self, now: float, faults: _Faults, swapped: set[int]) -> None:
         """Test a faulty link that has a new module, and a repair whose checkpoint was lost."""
         is_first = self._last_step is None
         if not is_first and not swapped:
@@ -136,18 +212,12 @@ class RepairTrials(Part):
             is_due = is_marked or (is_faulty and not swapped.isdisjoint(incident.lead.ports))
             if is_due and incident.id not in self._trials:
                 parts = [part for x in incident.findings for part in x.members or (x,)]
-                trial = self._begin(now, incident, *levels(self._rules, readings, light, parts))
+                trial = self._begin(now, incident, *faults.levels(parts))
                 trial.is_marked = is_marked
                 if not is_marked:  # It was poor until now, so there is nothing to wait for.
                     trial.settled_at, trial.poor_for = now - 1, self._rules.ber_drift.hold
 
-    def _begin(
-        self,
-        now: float,
-        incident: Incident,
-        healthy: dict[int, Condition],
-        faulty: dict[int, Condition],
-    ) -> _Trial:
+    def _begin(self, now: float, incident: Incident, healthy: _Levels, faulty: _Levels) -> _Trial:
         settled_at = now + max(self._rules.repair.settle, 2 * self._interval)
         lead = replace(incident.lead, harm=None, members=())
         trial = _Trial(lead.subject, healthy, faulty=faulty, lead=lead, settled_at=settled_at)
@@ -294,7 +364,7 @@ def _with_next_step(step: Step, trial: _Trial, finding: Finding, is_poor: bool) 
         return finding
     lead, diagnosis = trial.lead, finding.evidence.get("diagnosis")
     before = lead.evidence.get("diagnosis") if lead else None
-    if lead and before and is_poor and diagnosis == Cause.LOOSE_MODULE:  # By a new baseline.
+    if lead and before and is_poor and diagnosis == Cause.LOOSE_MODULE:  # Baselines are new.
         kept = {x: lead.evidence[x] for x in _DIAGNOSIS if x in lead.evidence}
         finding = replace(finding, cause=lead.cause, evidence={**finding.evidence, **kept})
     elif diagnosis and diagnosis != (before or Cause.LOOSE_MODULE):

@@ -23,6 +23,8 @@ from fabwatch.util.hostnames import NodeSelector
 
 
 class Silences:
+    """Finds which links and incidents the silences cover."""
+
     def __init__(self) -> None:
         self.active: list[Silence] = []
         self.ends: dict[int, float] = {}
@@ -68,7 +70,7 @@ def covered(wiring: Wiring, patterns: Sequence[str]) -> Bools:
 
 
 class _Outcome(IntEnum):
-    """Where a link's two ends differ, the first of these counts."""
+    """How a link came back from a window. If its two ends differ, the lower value counts."""
 
     MISSING = 0
     WORSE = 1
@@ -85,14 +87,14 @@ class Maintenance(PortArrays):
         self._began: dict[int, float] = {}  # By window.
         self._before: dict[int, dict[int, Condition]] = {}  # By window, then by port.
         self._peers: dict[int, dict[int, int]] = {}
-        self._ever = False
+        self._any_worked_on = False
 
     def sync_state(self, codec: StateCodec) -> None:
         super().sync_state(codec)
         self._before = codec.value("before", dict[int, dict[int, Condition]], self._before)
         self._peers = codec.value("peers", dict[int, dict[int, int]], self._peers)
         self._began = codec.value("began", dict[int, float], self._began)
-        self._ever = bool((self.until > -np.inf).any())
+        self._any_worked_on = bool((self.until > -np.inf).any())
 
     def compared_ports(self) -> Iterator[int]:
         """Yield the ports that the open windows' reports may name."""
@@ -125,14 +127,14 @@ class Maintenance(PortArrays):
         return reports
 
     def suppress_until(self, ports: Indices, until: float) -> None:
-        self.until[ports], self._ever = np.maximum(self.until[ports], until), True
+        self.until[ports], self._any_worked_on = np.maximum(self.until[ports], until), True
 
     def drop_in_maintenance(
         self, now: float, findings: Iterable[Finding], is_open: Callable[[Finding], bool]
     ) -> Iterator[Finding]:
         """Drop new findings on links that are being worked on. Open ones stay, at no cost."""
         for finding in findings:
-            ports = list(finding.scope) if self._ever else []
+            ports = list(finding.scope) if self._any_worked_on else []
             until = float(self.until[ports].min()) if ports else -np.inf
             harm = finding.harm
             if until >= now:
@@ -175,7 +177,7 @@ class Maintenance(PortArrays):
                 text = f"{name} is new: {wiring.ports[port]} was cabled to {wiring.ports[was]}"
                 outcome = _Outcome.WORSE, text
             else:
-                outcome = self._compare(view, wiring, port, before[old], after[port], since)
+                outcome = self._compare(view, port, before[old], after[port], since)
             if not outcome and view.is_older(port, ended):
                 outcome = _Outcome.UNCHECKED, f"{wiring.ports[port]} was last read before the end"
             if outcome and (link not in found or outcome[0] < found[link][0]):
@@ -186,16 +188,10 @@ class Maintenance(PortArrays):
         return WindowReport(window, len(links), tuple(worse), missing, tuple(unchecked))
 
     def _compare(
-        self,
-        view: Visibility,
-        wiring: Wiring,
-        port: int,
-        before: Condition,
-        now: Condition,
-        since: float,
+        self, view: Visibility, port: int, before: Condition, now: Condition, since: float
     ) -> tuple[_Outcome, str] | None:
         """Judge one end of a link. None means that it is as before."""
-        ends = wiring.ends(port)
+        ends = view.wiring.ends(port)
         if unseen := view.why_unseen(ends):
             was_working = before.gbps > 0 and max(map(view.last_seen, ends)) > -np.inf
             return _Outcome.MISSING if was_working else _Outcome.UNCHECKED, unseen
@@ -204,7 +200,7 @@ class Maintenance(PortArrays):
                 return _Outcome.MISSING, not_up
             return _Outcome.UNCHECKED, f"{not_up}, and was not up before"
         if found := worsening(self._rules, before, now):
-            return _Outcome.WORSE, f"{wiring.link_name(port)} {found[1]}"
+            return _Outcome.WORSE, f"{view.wiring.link_name(port)} {found[1]}"
         is_read = view.last_seen(port) > -np.inf  # Many links are only ever read at one end.
         if is_read and (reason := view.why_unseen((port,)) or view.why_stale(port, since)):
             return _Outcome.UNCHECKED, reason

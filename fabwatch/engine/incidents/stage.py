@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from fabwatch.engine.common.failures import StageFailures
@@ -10,7 +11,7 @@ from fabwatch.engine.detectors.stage import Detected
 from fabwatch.engine.detectors.subnet_manager import with_stuck_links
 from fabwatch.engine.impact.advice import Advice, with_unknown_effect
 from fabwatch.engine.incidents.controls import Controls
-from fabwatch.engine.incidents.diagnosis import diagnose, tailor_to_link_type
+from fabwatch.engine.incidents.diagnosis import diagnose
 from fabwatch.engine.incidents.grouping import SharedCauses
 from fabwatch.engine.incidents.incident_log import IncidentLog
 from fabwatch.engine.incidents.tracker import Assigned, IncidentTracker
@@ -52,10 +53,7 @@ class TrackStage(Part):
         now, tracker = step.now, self._tracker
         tracker.end_links(now, step.recabled.tolist())
         assigned = tracker.assign_findings(now, step.wiring, self._refine(step, detected.findings))
-
-        def advise(findings: list[Finding]) -> list[Finding]:
-            return self._advice.add_to(step, detected.subnets, findings)
-
+        advise = partial(self._advice.add_to, step, detected.subnets)
         self._failures.run(now, "advice", lambda: tracker.revise(advise))
         if "advice" in step.failures:
             tracker.revise(with_unknown_effect)
@@ -92,7 +90,7 @@ class TrackStage(Part):
         """Pass the findings through each revision in turn. One that raises is skipped."""
         maintenance, optics = self._controls.maintenance, self._rules.optics
         revisions: dict[str, Callable[[list[Finding]], Iterable[Finding]]] = {
-            "diagnosis": lambda _: (tailor_to_link_type(step, x) for x in diagnose(optics, step)),
+            "diagnosis": lambda _: diagnose(optics, step),
             "maintenance": lambda x: maintenance.drop_in_maintenance(step.now, x, self._is_open),
             "grouping": lambda x: self._shared_causes.group(step, with_stuck_links(x)),
             "repairs": lambda x: self._controls.repairs.judge(step, x),

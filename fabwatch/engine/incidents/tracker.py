@@ -31,6 +31,10 @@ class _Record:
     has_warned: bool = False
     incident: Incident | None = None  # None until the end of its first step.
 
+    @property
+    def warns(self) -> bool:
+        return any(each.severity is not Severity.INFO for each in self.live)
+
 
 class Assigned(NamedTuple):
     cost_inputs: dict[int, CostInput]  # By id, for every unresolved incident.
@@ -47,14 +51,12 @@ class IncidentTracker(Part):
 
     @property
     def unresolved(self) -> tuple[Incident, ...]:
-        incident = (record.incident for record in self._open.values() if record.incident)
-        return tuple(sorted(incident, key=lambda incident: incident.urgency))
+        incidents = (record.incident for record in self._open.values() if record.incident)
+        return tuple(sorted(incidents, key=lambda each: each.urgency))
 
     @property
     def resolved(self) -> tuple[Incident, ...]:
-        return tuple(
-            record.incident for record in reversed(self._resolved.values()) if record.incident
-        )
+        return tuple(x.incident for x in reversed(self._resolved.values()) if x.incident)
 
     def sync_state(self, codec: StateCodec) -> None:
         self._last_id = codec.value("last_id", int, self._last_id)
@@ -72,7 +74,7 @@ class IncidentTracker(Part):
             subject, record = incident.lead.subject, _Record(incident.id, incident.key)
             record.incident, record.has_warned = incident, incident.severity is not Severity.INFO
             if incident.resolved_at is None:
-                # The detectors get as long to find it again as a fault gets to come back.
+                # Detectors have `clear_after` to find the fault again before it resolves.
                 seen = incident.cleared_at or now
                 record.held = {(x.kind, x.severity): (x, seen) for x in incident.findings}
                 self._open[subject] = record
@@ -82,28 +84,25 @@ class IncidentTracker(Part):
                 self._resolved[Subject("link", -record.id)] = record
 
     def get(self, incident: int) -> Incident | None:
-        _, record = self._find(incident)
+        record = self._find(incident)
         return record.incident if record else None
 
     def acknowledge(self, incident: int, remark: Remark) -> None:
-        if record := self._find(incident)[1]:
+        if record := self._find(incident):
             self._change(record, EventType.CHANGED, acknowledged=remark)
 
-    def mark_repaired(self, incident: int, repair: Repair) -> None:
+    def mark_repaired(self, incident: Incident, repair: Repair) -> None:
         """Record a repair, and resolve the incident unless some of its links are left open."""
-        subject, record = self._find(incident)
-        assert subject
+        subject, record = incident.lead.subject, self._find(incident.id)
         assert record
-        assert record.incident
-        if record.incident.resolved_at is not None or repair.left_open:
+        if incident.resolved_at is not None or repair.left_open:
             self._change(record, EventType.CHANGED, repair=repair)
-            return
-        record.held, self._resolved[subject] = {}, self._open.pop(subject)
-        ended = {"resolved_at": repair.remark.at, "impact": record.incident.impact.ended()}
-        self._change(record, EventType.RESOLVED, repair=repair, unverified=None, **ended)
+        else:
+            record.held, self._resolved[subject] = {}, self._open.pop(subject)
+            self._resolve(record, repair.remark.at, repair=repair, unverified=None)
 
     def judge_repair(self, incident: int, state: RepairState, reason: str | None = None) -> None:
-        _, record = self._find(incident)
+        record = self._find(incident)
         if record and record.incident and (before := record.incident.repair):
             repair = before._replace(state=state, reason=reason)
             record.incident = replace(record.incident, repair=repair)
@@ -117,14 +116,8 @@ class IncidentTracker(Part):
             record = self._open.pop(subject, None) or self._resolved.pop(subject, None)
             if record and record.incident:
                 if record.incident.resolved_at is None:
-                    record.incident = replace(
-                        record.incident,
-                        resolved_at=now,
-                        cleared_at=now,
-                        impact=record.incident.impact.ended(),
-                        unverified=None if record.incident.cleared_at else _RECABLED,
-                    )
-                    self._pending_events.append(Event(EventType.RESOLVED, record.incident))
+                    unverified = None if record.incident.cleared_at else _RECABLED
+                    self._resolve(record, now, cleared_at=now, unverified=unverified)
                 self._resolved[Subject("link", -record.id)] = record  # No finding has this subject.
 
     def assign_findings(self, now: float, wiring: Wiring, findings: Iterable[Finding]) -> Assigned:
@@ -132,21 +125,18 @@ class IncidentTracker(Part):
         for record in self._open.values():
             record.live = []
         for finding in findings:
-            if home := self._record_for(finding, wiring):
-                home.live.append(finding)
-                home.held[finding.kind, finding.severity] = finding, now
+            if owner := self._record_for(finding, wiring):
+                owner.live.append(finding)
+                owner.held[finding.kind, finding.severity] = finding, now
         merged = []
         for record in list(self._open.values()):
             for member in (each for finding in record.live for each in finding.members):
                 if not self._has_own_fault(member) and (part := self._absorb(now, member, record)):
                     merged.append((part, record.id))
-        cost_inputs = {
-            record.id: CostInput(
-                [each.harm for x in record.live for each in x.members or (x,) if each.harm],
-                any(each.severity is not Severity.INFO for each in record.live),
-            )
-            for record in self._open.values()
-        }
+        cost_inputs = {}
+        for record in self._open.values():
+            harms = [each.harm for x in record.live for each in x.members or (x,) if each.harm]
+            cost_inputs[record.id] = CostInput(harms, record.warns)
         return Assigned(cost_inputs, merged)
 
     def revise(self, revised: Callable[[list[Finding]], list[Finding]]) -> None:
@@ -173,19 +163,21 @@ class IncidentTracker(Part):
         """Forget the incidents that can no longer reopen, and return their ids."""
         expired = []
         for subject, record in list(self._resolved.items()):
-            assert record.incident
-            if now - (record.incident.resolved_at or now) <= self._rule.reopen_within:
+            incident = record.incident
+            assert incident
+            if now - (incident.resolved_at or now) <= self._rule.reopen_within:
                 break
-            if (
-                not record.incident.repair
-                or record.incident.repair.state is not RepairState.TESTING
-            ):
+            if not incident.repair or incident.repair.state is not RepairState.TESTING:
                 expired.append(self._resolved.pop(subject).id)
         return expired
 
-    def _find(self, incident: int) -> tuple[Subject | None, _Record | None]:
-        records = chain(self._open.items(), self._resolved.items())
-        return next((each for each in records if each[1].id == incident), (None, None))
+    def _find(self, incident: int) -> _Record | None:
+        records = chain(self._open.values(), self._resolved.values())
+        return next((record for record in records if record.id == incident), None)
+
+    def _resolve(self, record: _Record, at: float, **changes: Any) -> None:
+        impact = _last_impact(record).ended()
+        self._change(record, EventType.RESOLVED, resolved_at=at, impact=impact, **changes)
 
     def _change(self, record: _Record, event: EventType, **changes: Any) -> None:
         assert record.incident
@@ -239,16 +231,11 @@ class IncidentTracker(Part):
         return incident_key(self._fabric, subject.type, names)
 
     def _why_unverified(self, step: Step, record: _Record) -> str | None:
-        """Why the end of an incident's warnings does not show that it has recovered."""
+        """Say why the end of an incident's warnings does not show that it has recovered."""
         incident = record.incident
-        if (
-            not incident
-            or incident.resolved_at
-            or incident.cleared_at
-            or incident.severity is Severity.INFO
-        ):
+        if not incident or incident.resolved_at or incident.cleared_at or not incident.lead.ports:
             return None
-        if not incident.lead.ports or any(x.severity is not Severity.INFO for x in record.live):
+        if incident.severity is Severity.INFO or record.warns:
             return None
         wiring, kind = step.wiring, incident.kind
         view = Visibility(step.now, step.interval, step.readings)
@@ -256,9 +243,8 @@ class IncidentTracker(Part):
         if not (links := dict.fromkeys(wiring.link_of[ports].tolist())):
             return _GONE
         if kind.traits.physical:
-            return next(
-                filter(None, (view.why_untestable(x, kind is Kind.FLAP) for x in links)), None
-            )
+            untestable = (view.why_untestable(x, kind is Kind.FLAP) for x in links)
+            return next(filter(None, untestable), None)
         # A node is back, and congestion or wrong cabling is over, if any of its links shows it.
         reasons = [
             view.why_untestable(x) if kind is Kind.NODE_DOWN else view.why_unseen(wiring.ends(x))
@@ -266,7 +252,7 @@ class IncidentTracker(Part):
         ]
         return reasons[0] if all(reasons) else None
 
-    def _hold(self, now: float, record: _Record, unverified: str | None) -> None:
+    def _drop_stopped(self, now: float, record: _Record, unverified: str | None) -> None:
         """Drop the findings that stopped long enough ago, but no warning that may be hidden."""
         for key, (finding, seen) in list(record.held.items()):
             wait = self._rule.clear_after
@@ -283,7 +269,7 @@ class IncidentTracker(Part):
         now, wiring, before = step.now, step.wiring, record.incident
         was = before.severity if before and before.resolved_at is None else None
         unverified = self._why_unverified(step, record)
-        self._hold(now, record, unverified)
+        self._drop_stopped(now, record, unverified)
         ranked = sorted(
             record.held.values(), key=lambda held: (held[0].rank[0], held[1] != now, held[0].rank)
         )
@@ -314,6 +300,7 @@ class IncidentTracker(Part):
         record.has_warned |= warns
         if before and was and not record.live:  # Keep naming the jobs while it clears.
             impact = before.impact.with_totals(impact)
+        is_ongoing = unverified or any(x.kind is lead.kind for x in record.live)
         record.incident = Incident(
             id=record.id,
             key=record.key,
@@ -322,9 +309,7 @@ class IncidentTracker(Part):
             opened_at=opened_at,
             resolved_at=None,
             ports=tuple(wiring.ports[port] for port in lead.ports),
-            affected_ports=tuple(
-                wiring.ports[port] for finding in findings for port in finding.affected_ports
-            ),
+            affected_ports=tuple(wiring.ports[port] for x in findings for port in x.affected_ports),
             findings=findings,
             details=tuple(wiring.details(x, step.readings.inventory.details) for x in lead.ports),
             cable=_cable(wiring, lead.subject),
@@ -332,9 +317,7 @@ class IncidentTracker(Part):
             acknowledged=before.acknowledged if before and severity is was else None,
             repair=before.repair if before else None,
             silenced_until=silences.until(record.key, lead) if silences.active else None,
-            cleared_at=None
-            if unverified or any(x.kind is lead.kind for x in record.live)
-            else (before and before.cleared_at) or now,
+            cleared_at=None if is_ongoing else (before and before.cleared_at) or now,
             impact=impact,
             unverified=unverified,
         )
@@ -344,9 +327,8 @@ class IncidentTracker(Part):
 
 
 def _last_impact(record: _Record) -> Impact:
-    """Stand in for pricing, when that has failed."""
-    incident = record.incident
-    return incident.impact if incident else Impact(priced=False)
+    """Return the impact as of the last step. It stands in for this step's if pricing fails."""
+    return record.incident.impact if record.incident else Impact(priced=False)
 
 
 def _cable(wiring: Wiring, subject: Subject) -> str | None:

@@ -16,10 +16,12 @@ from fabwatch.model.finding import Outage, TrafficEffect
 from fabwatch.model.job import Measure
 from fabwatch.model.run import Bounce
 
-_BASELINE_SAMPLES, _RECENT_SAMPLES, _MIN_SAMPLES = 240, 12, 3  # Samples.
+_BASELINE_SAMPLES, _RECENT_SAMPLES, _MIN_SAMPLES = 240, 12, 3
 _TOLERANCE = 0.02  # Of throughput. A smaller difference counts as agreement.
 _STANDARD_ERRORS = 3
 _MAX_DOWNS = 500  # For one job. Explained downs are dropped first, then the oldest.
+
+_IncidentOutage = tuple[int, Outage]
 
 
 class PaceRecord:
@@ -36,7 +38,7 @@ class PaceRecord:
             self._usual.append(self._recent[0])
         self._recent.append((time, value))
 
-    def follow(self, slowed_since: float | None) -> None:
+    def set_onset(self, slowed_since: float | None) -> None:
         """Set when the job's present loss began. Later samples stay out of its baseline."""
         if slowed_since is None and self._slowed_since is not None:
             self._recent.clear()
@@ -90,16 +92,12 @@ class JobPast:
     hours: Mapping[Waste, Range] = field(default_factory=dict)
     hours_by_incident: dict[int, Range] = field(default_factory=dict)
     interruptions: list[Interruption] = field(default_factory=list)  # Within the window.
-    doubts: list[tuple[int, Outage]] = field(
-        default_factory=list
-    )  # Outages that may prove to be aborts.
+    doubts: list[_IncidentOutage] = field(default_factory=list)  # They may prove to be aborts.
     downs: dict[str, Down] = field(default_factory=dict)
     harm_by_link: dict[int, float] = field(default_factory=dict)  # Seconds that each costs alone.
     abort_charged: bool = False  # Whether the job's end has been charged as an abort.
     signs: FailureEvidence = field(default_factory=FailureEvidence)
-    held: list[tuple[int, Outage]] = field(
-        default_factory=list
-    )  # Outages that wait for the scheduler.
+    held: list[_IncidentOutage] = field(default_factory=list)  # Waiting for the scheduler.
 
 
 @dataclass(eq=False, slots=True, kw_only=True)
@@ -181,7 +179,7 @@ class JobAccount(JobPast):
 
     def observe(self) -> None:
         for record in self.paces.values():
-            record.follow(self.losing_since)
+            record.set_onset(self.losing_since)
         # Prefer step time, since that is what the estimate predicts.
         found = (self.paces[each].compare(self.loss) for each in Measure if each in self.paces)
         self.observed = next(filter(None, found), None)
@@ -214,11 +212,8 @@ def distinct_gpus(jobs: Collection[JobAccount], now: float) -> int:
     """Count the jobs' GPUs once each. An ended job's GPUs may since be another job's."""
     runs, total = [each.placed for each in jobs], 0
     for run in runs:
-        later = (
-            [x for x in runs if x.first_seen >= run.ended and x.ended > run.ended]
-            if run.ended <= now
-            else []
-        )
+        successors = runs if run.ended <= now else ()
+        later = [x for x in successors if x.first_seen >= run.ended and x.ended > run.ended]
         if not later:
             total += run.job.gpus
         elif all(x.job.name != run.job.name for x in later):

@@ -33,7 +33,7 @@ class Assumptions:
     """Words each incident's assumptions, and caches them because they seldom change."""
 
     def __init__(self, rules: Rules) -> None:
-        self._rules, self._setting = rules, IdentityWatcher()
+        self._rules, self._inputs = rules, IdentityWatcher()
         self._cache: dict[object, tuple[str, ...]] = {}
 
     def describe(
@@ -41,7 +41,7 @@ class Assumptions:
     ) -> tuple[str, ...]:
         """Return the assumptions. `jobs` is ordered by size, and the largest stands for all."""
         placement, largest = step.placement, jobs[0] if jobs else None
-        if self._setting.changed(placement.traffic, placement.knows_jobs, step.inputs.jobs_stale):
+        if self._inputs.changed(placement.traffic, placement.knows_jobs, step.inputs.jobs_stale):
             self._cache = {}
         link = next((link for harm in harms for link in harm.links), None)
         lasting = tuple(
@@ -49,7 +49,7 @@ class Assumptions:
             for harm in harms
             if harm.since is not None
         )
-        case = link, link is not None and placement.can_price(link), largest, has_cost, lasting
+        case = link, link is None or placement.why_unpriced(link), largest, has_cost, lasting
         if case not in self._cache:
             sentences = list(_job_assumptions(step, link, largest, has_cost))
             if largest and link is not None:
@@ -61,25 +61,15 @@ class Assumptions:
 def _job_assumptions(
     step: Step, link: int | None, largest: PlacedJob | None, has_cost: bool
 ) -> Iterator[str]:
-    placement, wiring = step.placement, step.wiring
-    if not placement.knows_jobs and (link is not None or has_cost):
+    if not step.placement.knows_jobs and (link is not None or has_cost):
         yield (
             "There is no job source: one job is assumed across the hosts that carry traffic,"
             " with one GPU for each adapter."
         )
     if link is None:
         return
-    if not placement.is_placed(link):
-        yield "The link's place in the fabric is unknown, so no job can be tied to it."
-    elif placement.is_nameless(link):
-        yield (
-            f"Nothing says which host {wiring.ports[wiring.ends(link)[0]]} is in, so no job can be"
-            " tied to it. Add it to the hosts table."
-        )
-    elif placement.matches_no_job:
-        yield "No host of any job has a known port, so no job can be tied to it. Check their names."
-    elif not placement.can_price(link):
-        yield "The link's traffic is not measured, so no job can be tied to it."
+    if unpriced := step.placement.why_unpriced(link):
+        yield unpriced
     elif not largest:
         yield "No running job sends traffic over this link."
     if step.inputs.jobs_stale:

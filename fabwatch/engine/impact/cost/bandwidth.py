@@ -16,8 +16,9 @@ from fabwatch.model.estimate import NOTHING, Range, worse
 from fabwatch.model.rules import ImpactRule, Pattern
 from fabwatch.model.topology import Tier
 from fabwatch.util.arrays import Doubles, Floats, Indices
+from fabwatch.util.memoize import memoized
 
-SHARED_LINK = 0.5  # What two flows lose when routing puts both on one link.
+_SHARED_LINK = 0.5  # What two flows lose when routing puts both on one link.
 _LEAVES_SAMPLED = 16
 _MIN_GBPS = 1e-6
 
@@ -39,52 +40,45 @@ class Bandwidth:
         gbps: Floats,
         remaining: Mapping[int, float],
     ) -> None:
-        self.traffic, self.remaining, self._now, self._gbps = traffic, remaining, now, gbps
+        self._traffic, self._remaining, self._now, self._gbps = traffic, remaining, now, gbps
         self._rule, self._wiring = rule, traffic.paths.wiring
         self._routing = "static" if traffic.forwarding else rule.routing
         self._left = np.ones(len(gbps))
         links = np.fromiter(remaining, np.intp)
         self._left[links] = self._left[self._wiring.far[links]] = list(remaining.values())
         self._by_cut: dict[tuple[PlacedJob, Cut, bool, Tier], Range] = {}
-        self._lost: dict[tuple[PlacedJob, int], Range] = {}
-        self._floors: dict[tuple[PlacedJob, Pattern, bool], float] = {}
-        self._rates: dict[PlacedJob, float] = {}
 
+    @memoized
     def lost(self, placed: PlacedJob, link: int) -> Range:
         """Return the share lost to this link's fault, and to faults on its parallel links."""
-        if (placed, link) not in self._lost:
-            self._lost[placed, link] = self._estimate(placed, link)
-        return self._lost[placed, link]
-
-    def _estimate(self, placed: PlacedJob, link: int) -> Range:
-        wiring, left = self._wiring, self.remaining[link]
+        wiring, left = self._wiring, self._remaining[link]
         end = wiring.ends(link)[0]
         if wiring.tier(link) is Tier.SCALE_UP:  # A GPU stripes its data over all its links.
             healthy, faulty = self._rates_of(wiring.same_device(end))
             return Range.exactly(1 - float(faulty.sum() / max(healthy.sum(), _MIN_GBPS)))
         if wiring.on_host[end]:
             # A dead link aborts the job, which is charged separately. It may restart without it.
-            return self._on_host(placed, left) if left else Range(0, 0, SHARED_LINK)
-        routed = self.traffic.routed(placed, link)
+            return self._on_host(placed, left) if left else Range(0, 0, _SHARED_LINK)
+        routed = self._traffic.routed(placed, link)
         if left and routed:
             lost = self._by_tables(placed, link, routed)
-        elif trunk := self.traffic.paths.trunk(link):
+        elif trunk := self._traffic.paths.trunk(link):
             lost = NOTHING
             for cut in (trunk.near, trunk.wide):
                 if (key := (placed, cut, trunk.direct, wiring.tier(link))) not in self._by_cut:
                     self._by_cut[key] = self._over_cut(placed, link, trunk, cut)
                 lost = worse(lost, self._by_cut[key])
-            if not left and not routed and (rerouted := self.traffic.loads(placed)):
+            if not left and not routed and (rerouted := self._traffic.loads(placed)):
                 lost = self._after_rerouting(placed, lost, rerouted)
         else:
             return NOTHING
-        alone = len(self.remaining) == 1 and not self._beside(placed)
+        alone = len(self._remaining) == 1 and not self._beside(placed)
         return lost if alone else _widened(lost, self._rule.interplay)
 
     def _on_host(self, placed: PlacedJob, left: float) -> Range:
         """Estimate the loss on a host's link, which is less if the fabric already limits it."""
         held_back = max(self._floor(placed, x, True) for x in placed.workload.profile.patterns)
-        for loads in self.traffic.loads(placed) or ():
+        for loads in self._traffic.loads(placed) or ():
             ports, sent = self._sent(placed, loads)
             held_back = max(held_back, _times(sent, self._rates_of(ports)[0]).max())
         return Range(_slowing(held_back, 1, 1, left), 1 - left, 1 - left)
@@ -94,27 +88,13 @@ class Bandwidth:
         healthy, faulty = healthy[healthy > 0], faulty[healthy > 0]
         if not faulty.any():
             return Range.exactly(healthy.size > 0)
-        patterns = placed.workload.profile.patterns
-        others = self._neighbours(placed, link)
-        loads = [self._gbps_over(x, cut, x.workload.profile.patterns[0]) for x in others]
-        backgrounds = _background_loads(others, loads, self._wiring.tier(link))
-        spread = _span(
-            [
-                [
-                    _slowing(
-                        self._floor(placed, pattern),
-                        self._gbps_over(placed, cut, pattern) + background,
-                        healthy.sum(),
-                        faulty.sum(),
-                    )
-                    for background in backgrounds
-                ]
-                for pattern in patterns
-            ]
-        )
+        patterns, rates = placed.workload.profile.patterns, (healthy.sum(), faulty.sum())
+        own = [(self._floor(placed, x), self._gbps_over(placed, cut, x)) for x in patterns]
+        others = _background_loads(self._others_gbps(placed, link, cut), self._wiring.tier(link))
+        spread = _span([[_slowing(floor, gbps + x, *rates) for x in others] for floor, gbps in own])
         full = 1 - float(faulty.sum() / healthy.sum())  # If the cut has no capacity to spare.
         slowest = 1 - float((faulty / healthy)[faulty > 0].min())
-        worst = max(full, slowest, SHARED_LINK * (not faulty.all()))
+        worst = max(full, slowest, _SHARED_LINK * (not faulty.all()))
         if self._routing == "adaptive":
             # Between leaves, the other ways round are longer, and routing is slow to take them.
             high = worst if trunk.direct else full
@@ -129,7 +109,7 @@ class Bandwidth:
     ) -> float:
         """Estimate the loss under unknown static routes, with streams spread evenly on links."""
         pattern = placed.workload.profile.patterns[0]
-        streams = self.traffic.demand(placed, cut, pattern).streams
+        streams = self._traffic.demand(placed, cut, pattern).streams
         if not streams:
             return 0
         each, rate = self._gbps_over(placed, cut, pattern) / streams, float(healthy.mean())
@@ -164,53 +144,46 @@ class Bandwidth:
 
     def _sent(self, placed: PlacedJob, loads: dict[int, float]) -> tuple[Indices, Doubles]:
         """Return a job's ports, and their Gb/s in one row for each of `_background_loads`."""
-        others = self._beside(placed)
-        theirs = [(self.traffic.loads(x) or [{}])[0] for x in others]
-        beside = [
-            np.array([each.get(port, 0) for port in loads]) * self._adapter_gbps(other)
-            for each, other in zip(theirs, others, strict=True)
-        ]
+        others = {}
+        for other in self._beside(placed):
+            theirs = (self._traffic.loads(other) or [{}])[0]
+            others[other] = np.array([theirs.get(x, 0) for x in loads]) * self._adapter_gbps(other)
         own = np.fromiter(loads.values(), float) * self._adapter_gbps(placed)
-        backgrounds = _background_loads(others, beside, Tier.SCALE_OUT)
-        return np.fromiter(loads, np.intp), np.array(
-            [own + background for background in backgrounds]
-        )
+        sent = [own + background for background in _background_loads(others, Tier.SCALE_OUT)]
+        return np.fromiter(loads, np.intp), np.array(sent)
 
     def _beside(self, placed: PlacedJob) -> list[PlacedJob]:
-        """Return the running jobs that share a leaf with this one."""
-        return [x for x in self.traffic.on_leaves_of(placed) if x.ended > self._now]
+        """Return the other running jobs that send beyond any of this job's leaves."""
+        leaves, on_leaf = self._traffic.leaves(placed).tolist(), self._traffic.on_leaf
+        found = dict.fromkeys(x for leaf in leaves for x in on_leaf.get(leaf, ()))
+        return [x for x in found if x is not placed and x.ended > self._now]
 
-    def _neighbours(self, placed: PlacedJob, link: int) -> list[PlacedJob]:
-        return [x for x in self.traffic.crossing(link) if x is not placed and x.ended > self._now]
+    def _others_gbps(self, placed: PlacedJob, link: int, cut: Cut) -> dict[PlacedJob, float]:
+        """Return what each other running job that crosses a link sends over its cut."""
+        others = (
+            x for x in self._traffic.crossing(link) if x is not placed and x.ended > self._now
+        )
+        return {x: self._gbps_over(x, cut, x.workload.profile.patterns[0]) for x in others}
 
+    @memoized
     def _floor(self, placed: PlacedJob, pattern: Pattern, crowded: bool = False) -> float:
         """Return the job's healthy time. A fault costs nothing until it is the bottleneck."""
-        key = placed, pattern, crowded
-        if key not in self._floors:
-            paths = self.traffic.paths
-            leaves = self.traffic.leaves(placed)
-            sample = leaves[:: math.ceil(len(leaves) / _LEAVES_SAMPLED) or 1].tolist()
-            times = [
-                (gbps + (self._background_over(placed, cut) if crowded else 0)) / rate
-                for cut in {cut for leaf in sample for cut in paths.cuts_above(leaf)}
-                if (gbps := self._gbps_over(placed, cut, pattern))
-                and (rate := float(self._rates_of(cut.ports)[0].sum()))
-            ]
-            self._floors[key] = max([1.0, *times])
-        return self._floors[key]
-
-    def _background_over(self, placed: PlacedJob, cut: Cut) -> float:
-        others = self._neighbours(placed, int(self._wiring.link_of[cut.ports[0]]))
-        return sum(self._gbps_over(x, cut, x.workload.profile.patterns[0]) for x in others)
+        leaves, floor = self._traffic.leaves(placed), 1.0
+        sample = leaves[:: math.ceil(len(leaves) / _LEAVES_SAMPLED) or 1].tolist()
+        for cut in {cut for leaf in sample for cut in self._traffic.paths.cuts_above(leaf)}:
+            gbps = self._gbps_over(placed, cut, pattern)
+            if gbps and (rate := float(self._rates_of(cut.ports)[0].sum())):
+                link = self._wiring.link_of.item(cut.ports[0])
+                gbps += sum(self._others_gbps(placed, link, cut).values()) if crowded else 0
+                floor = max(floor, gbps / rate)
+        return floor
 
     def _gbps_over(self, placed: PlacedJob, cut: Cut, pattern: Pattern) -> float:
-        return self.traffic.demand(placed, cut, pattern).adapters * self._adapter_gbps(placed)
+        return self._traffic.demand(placed, cut, pattern).adapters * self._adapter_gbps(placed)
 
+    @memoized
     def _adapter_gbps(self, placed: PlacedJob) -> float:
-        if placed not in self._rates:
-            own = self.traffic.paths.adapters_of(placed.hosts)
-            self._rates[placed] = float(self._gbps[own].max(initial=0))
-        return self._rates[placed]
+        return float(self._gbps[self._traffic.paths.adapters_of(placed.hosts)].max(initial=0))
 
     def _rates_of(self, ports: Indices) -> tuple[Doubles, Doubles]:
         """Return the ports' rates without the faults, and with them."""
@@ -239,12 +212,10 @@ def _widened(lost: Range, factor: float) -> Range:
     return Range(min(low, lost.expected), lost.expected, max(high, lost.expected))
 
 
-def _background_loads(
-    jobs: Sequence[PlacedJob], gbps: Sequence[_Load], tier: Tier
-) -> list[_Load | float]:
+def _background_loads(gbps: Mapping[PlacedJob, _Load], tier: Tier) -> list[_Load | float]:
     """Return other jobs' load in three cases: average, never overlapping, always overlapping."""
-    shares = (placed.workload.comm_share(tier).expected for placed in jobs)
-    return [sum(share * each for share, each in zip(shares, gbps, strict=True)), 0, sum(gbps)]
+    average = sum(job.workload.comm_share(tier).expected * load for job, load in gbps.items())
+    return [average, 0, sum(gbps.values())]
 
 
 def _span(cases: Sequence[Sequence[float]] | Sequence[Doubles]) -> Range:

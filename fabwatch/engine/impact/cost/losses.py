@@ -22,10 +22,12 @@ _MIN_BANDWIDTH = 1e-6
 
 
 class Slowdowns:
+    """Estimates the share of each job's throughput that a lasting fault takes."""
+
     def __init__(self, rules: Rules) -> None:
         self._rules = rules
         self._bandwidth: Bandwidth | None = None
-        self._down: frozenset[int] = frozenset()
+        self._cache_key: object = None
 
     def update(self, step: Step, harms: Iterable[TrafficEffect]) -> None:
         """Record every lasting effect. Faults in one cut add up, whatever their incidents."""
@@ -33,18 +35,14 @@ class Slowdowns:
         for harm in harms:
             for link in harm.links if harm.capacity_lost.high else ():
                 remaining[link] = min(1 - harm.capacity_lost.expected, remaining.get(link, 1))
-        traffic, known = step.placement.traffic, self._bandwidth
-        down = frozenset(step.down_log.state.down)
+        traffic = step.placement.traffic
+        cache_key = traffic, remaining, set(step.down_log.state.down)
         if not remaining:
             self._bandwidth = None
-        elif not known or (traffic, remaining, down) != (
-            known.traffic,
-            known.remaining,
-            self._down,
-        ):
+        elif cache_key != self._cache_key:
             gbps = _without_faults(step, remaining)
             self._bandwidth = Bandwidth(self._rules.impact, traffic, step.now, gbps, remaining)
-        self._down = down
+        self._cache_key = cache_key
 
     def job_losses(self, step: Step, harm: TrafficEffect) -> dict[PlacedJob, tuple[int, Range]]:
         """For each running job that crosses an affected link, return the worst link and loss."""
@@ -78,9 +76,8 @@ class Slowdowns:
             # Adaptive routing gives every flow a few of the errors, and static routing one all.
             sprayed = 1 / len(trunk.near.ports)
             exposed = Range(0, sprayed, sprayed if rule.routing == "adaptive" else 1)
-        gbps = float(
-            np.nan_to_num(step.readings.gbps[link], nan=self._rules.link_errors.assumed_gbps)
-        )
+        assumed_gbps = self._rules.link_errors.assumed_gbps
+        gbps = float(np.nan_to_num(step.readings.gbps[link], nan=assumed_gbps))
         return Range.across(
             lambda share, timeouts: 1 - goodput(rule, harm.error_ratio * share, timeouts, gbps),
             exposed,
@@ -91,9 +88,8 @@ class Slowdowns:
 def job_loss(wiring: Wiring, placed: PlacedJob, link: int, bandwidth_lost: Range) -> Range:
     if not bandwidth_lost.high:
         return NOTHING
-    loss = Range.across(
-        throughput_loss, placed.workload.comm_share(wiring.tier(link)), bandwidth_lost
-    )
+    comm_share = placed.workload.comm_share(wiring.tier(link))
+    loss = Range.across(throughput_loss, comm_share, bandwidth_lost)
     return loss * waiting_share(wiring, placed, link)
 
 
@@ -127,17 +123,12 @@ def throughput_loss(comm_share: float, bandwidth_lost: float) -> float:
 
 
 def goodput(rule: ImpactRule, error_ratio: float, timeout_share: float, gbps: float) -> float:
-    """The share of bandwidth left by go-back-N, when some losses also wait for the timeout."""
+    """Return the share of bandwidth left by go-back-N, when some losses wait for the timeout."""
     packet_bits = rule.packet_bytes * 8
     loss = -math.expm1(-error_ratio * packet_bits)
     resending = (1 - loss) / (1 + (rule.packets_in_flight - 1) * loss)
     packet_seconds = packet_bits / (gbps * 1e9)
     return resending / (1 + loss * timeout_share * rule.retry_timeout / packet_seconds)
-
-
-def stall_seconds(rule: ImpactRule, outage: float) -> float:
-    """Round an outage up to the connection's next retry, which is when it resumes."""
-    return math.ceil(outage / rule.retry_timeout) * rule.retry_timeout
 
 
 def checkpoint_and_restart(rule: ImpactRule, placed: PlacedJob) -> tuple[Range, Range]:
@@ -169,35 +160,26 @@ class Timeline:
         return now < self.resumes_at[1]
 
     def interrupt(self, rule: ImpactRule, job: PlacedJob, outage: Outage, on_host: bool) -> Range:
-        """The seconds that an outage costs the job."""
+        """Record an outage, and return the seconds that it costs the job."""
+
+        def lose(case: int, seconds: float, checkpoint: float, restart: float) -> float:
+            if seconds > rule.retry_budget:
+                if outage.by < self.restarted_at[case]:
+                    return 0
+                undone = min(checkpoint / 2, outage.by - self.restarted_at[case])
+                self.resumes_at[case] = self.restarted_at[case] = outage.by + restart
+                return undone + restart
+            # A connection resumes only at its next retry.
+            stall = math.ceil(seconds / rule.retry_timeout) * rule.retry_timeout
+            start = max(outage.after, self.resumes_at[case])
+            lost = max(0.0, min(outage.times * stall, outage.by + stall - start))
+            self.resumes_at[case] = start + lost
+            return lost
+
         seconds = outage.seconds
         if not on_host:  # Traffic waits only until it is routed another way.
             rerouted = min(seconds.expected, rule.retry_timeout)
             seconds = Range(0, rerouted, min(seconds.high, rule.retry_budget))
         ranges = seconds, *checkpoint_and_restart(rule, job)
-        cases = zip(*((x.low, x.expected, x.high) for x in ranges), strict=True)
-        low, expected, high = (
-            self._lose(rule, case, outage, *values) for case, values in enumerate(cases)
-        )
+        low, expected, high = map(lose, range(3), *((x.low, x.expected, x.high) for x in ranges))
         return Range(min(low, expected), expected, max(expected, high))
-
-    def _lose(
-        self,
-        rule: ImpactRule,
-        case: int,
-        outage: Outage,
-        seconds: float,
-        checkpoint: float,
-        restart: float,
-    ) -> float:
-        if seconds > rule.retry_budget:
-            if outage.by < self.restarted_at[case]:
-                return 0
-            undone = min(checkpoint / 2, outage.by - self.restarted_at[case])
-            self.resumes_at[case] = self.restarted_at[case] = outage.by + restart
-            return undone + restart
-        stall = stall_seconds(rule, seconds)
-        start = max(outage.after, self.resumes_at[case])
-        lost = max(0.0, min(outage.times * stall, outage.by + stall - start))
-        self.resumes_at[case] = start + lost
-        return lost

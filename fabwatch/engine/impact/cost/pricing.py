@@ -86,9 +86,7 @@ class Pricing(Part):
         """Charge this step's losses, and return each unresolved incident's impact by its id."""
         self.uptime.update(step)
         self._update_jobs(step)
-        harms = [
-            (incident, harm) for incident, claim in cost_inputs.items() for harm in claim.harms
-        ]
+        harms = [(x, harm) for x, claim in cost_inputs.items() for harm in claim.harms]
         self._slowdowns.update(step, (harm for _, harm in harms))
         for incident, claim in cost_inputs.items():
             self.incidents[incident] = account = self.incidents.get(incident) or IncidentAccount()
@@ -98,11 +96,10 @@ class Pricing(Part):
             if harm.outages:
                 self._interrupt(step, incident, harm)
             if harm.since is not None:
-                times = harm.since, self._unpaid_from(step, harm.links, harm.since)
-                self._slow(step, incident, harm, times)
+                self._slow(step, incident, harm, harm.since)
                 slowed_at |= dict.fromkeys(harm.links, step.now)
         self._slowed_at = slowed_at
-        self._charge_the_rest(step, harms)
+        self._charge_unclaimed(step, harms)
         uncleared = {incident for incident, _ in harms}
         for job in self.jobs.values():
             if job.slowdowns or job.interruptions or job.recent_loss is not NOTHING:
@@ -131,9 +128,6 @@ class Pricing(Part):
                 for each in job.interruptions
             ]
 
-    def close(self, incident: int) -> None:
-        self.incidents.pop(incident, None)
-
     def _update_jobs(self, step: Step) -> None:
         before, self.jobs, earliest_start = self.jobs, {}, math.inf
         for placed in step.placement.traffic.jobs:
@@ -156,19 +150,18 @@ class Pricing(Part):
             elif stale:
                 job.signs = FailureEvidence(sent_at, min(job.signs.stale_since, step.now))
             else:
-                job.signs = FailureEvidence(
-                    step.placement.sent_at(job.placed) if job.downs else sent_at
-                )
+                sent_at = step.placement.sent_at(job.placed) if job.downs else sent_at
+                job.signs = FailureEvidence(sent_at)
             job.killer = fatal_down(self._rules, step, job.placed, job.downs.values(), job.signs)
             held, job.held = job.held, []
             for incident, outage in held:
                 self._apply_outage(step, job, incident, outage)
 
-    def _charge_the_rest(self, step: Step, harms: list[tuple[int, TrafficEffect]]) -> None:
+    def _charge_unclaimed(self, step: Step, harms: list[tuple[int, TrafficEffect]]) -> None:
         """Charge the outages and aborts that no finding includes, to their link's incident."""
-        brought = {outage for _, harm in harms for outage in harm.outages}
-        outages = [x for each in step.down_log.outages.values() for x in each if x not in brought]
-        killed = [job for job in self.jobs.values() if job.killer and not job.abort_charged]
+        claimed = {outage for _, harm in harms for outage in harm.outages}
+        outages = [x for each in step.down_log.outages.values() for x in each if x not in claimed]
+        killed = {x: x.killer for x in self.jobs.values() if x.killer and not x.abort_charged}
         if not outages and not killed:
             return
         # An incident that only slows a link, such as congestion, did not take it down.
@@ -177,18 +170,15 @@ class Pricing(Part):
         for outage in outages:
             incident = incident_of.get(outage.link, _NO_INCIDENT)
             self._interrupt(step, incident, TrafficEffect(outages=(outage,)))
-        for job in killed:
-            down = job.killer
-            assert down
+        for job, down in killed.items():
             job.abort_charged = any(each.aborted for each in job.interruptions)
             incident = incident_of.get(down.link, _NO_INCIDENT)
             # A fault may yet be confirmed, and then its incident should pay.
             is_due = incident != _NO_INCIDENT or step.now > job.placed.ended + _CONFIRMED_WITHIN
             if down.on_host and is_due and not job.abort_charged:
                 at = max(down.by, job.placed.job.start or down.by)
-                self._charge_outage(
-                    step, job, incident, Outage(down.link, down.after, at, 1, _ABORT), True
-                )
+                abort = Outage(down.link, down.after, at, 1, _ABORT)
+                self._charge_outage(step, job, incident, abort, on_host=True)
                 job.abort_charged = True
 
     def _interrupt(self, step: Step, incident: int, harm: TrafficEffect) -> None:
@@ -205,18 +195,18 @@ class Pricing(Part):
         placed, seconds, budget = job.placed, outage.seconds, self._rules.impact.retry_budget
         # No job completes through an outage, so that one was over first.
         was_done = placed.job.outcome is Outcome.COMPLETED and placed.ended <= outage.by + budget
-        was_gone = has_vanished(self._rules, placed, job.signs)  # Or may have been.
+        was_gone = has_vanished(self._rules, placed, job.signs)  # It may have ended first.
         is_early = seconds.expected > budget and step.awaits_jobs(outage.after)
         if (step.inputs.jobs_stale or is_early) and job.runs(step.now):  # It may have ended before.
             job.held.append((incident, outage))
         elif placed.ran_in(outage.after, outage.by) and not was_done and not was_gone:
             on_host = step.wiring.reaches_host(outage.link)
-            if on_host and self._will_show(step, job, outage):
+            if on_host and self._will_confirm(step, job, outage):
                 job.doubts.append((incident, outage))
                 seconds = replace(seconds, high=budget)
             self._charge_outage(step, job, incident, outage._replace(seconds=seconds), on_host)
 
-    def _will_show(self, step: Step, job: JobAccount, outage: Outage) -> bool:
+    def _will_confirm(self, step: Step, job: JobAccount, outage: Outage) -> bool:
         """Whether the job's traffic will soon tell if an outage of unknown length aborted it."""
         rule = self._rules.impact
         _, restart = checkpoint_and_restart(rule, job.placed)
@@ -232,9 +222,8 @@ class Pricing(Part):
         job.doubts = [each for each in job.doubts if each not in due]
         if due and not step.placement.is_sending(job.placed, 0):
             for incident, outage in due:
-                self._charge_outage(
-                    step, job, incident, outage._replace(seconds=_ABORT_AT_WORST), True
-                )
+                abort = outage._replace(seconds=_ABORT_AT_WORST)
+                self._charge_outage(step, job, incident, abort, on_host=True)
 
     def _charge_outage(
         self, step: Step, job: JobAccount, incident: int, outage: Outage, on_host: bool
@@ -256,20 +245,19 @@ class Pricing(Part):
             return step.now - self.uptime.elapsed
         return max(since, self.uptime.since)
 
-    def _slow(
-        self, step: Step, incident: int, harm: TrafficEffect, times: tuple[float, float]
-    ) -> None:
+    def _slow(self, step: Step, incident: int, harm: TrafficEffect, since: float) -> None:
+        unpaid_from = self._unpaid_from(step, harm.links, since)
         for placed, (link, loss) in self._slowdowns.job_losses(step, harm).items():
             job = self.jobs[placed.job.key]
-            new = Slowdown(loss, waste_of(harm), *times)
+            new = Slowdown(loss, waste_of(harm), since, unpaid_from)
             # Traffic is routed round any link but a host's, and a short outage is charged apart.
             waiting = harm.down and not placed.assumed and step.wiring.reaches_host(link)
-            aborted_by = new.since + self._rules.impact.retry_budget + 2 * step.interval
+            aborted_by = since + self._rules.impact.retry_budget + 2 * step.interval
             waiting = waiting and step.now > aborted_by
             waiting = waiting and not job.timeline.is_restarting(step.now)
             if waiting and step.placement.is_sending(job.placed, 2) is False:
-                new = Slowdown(Range(loss.low, 1, 1), Waste.STALLS, *times)
-            unpaid = step.now - max(new.unpaid_from, placed.job.start or -math.inf)
+                new = Slowdown(Range(loss.low, 1, 1), Waste.STALLS, since, unpaid_from)
+            unpaid = step.now - max(unpaid_from, placed.job.start or -math.inf)
             job.record_harm(link, new.loss.expected * unpaid)
             if old := job.slowdowns.get(incident):
                 leading = max(old, new, key=lambda each: each.loss.expected)
@@ -299,7 +287,7 @@ class Pricing(Part):
 
     def _observe(self, step: Step) -> None:
         samples: dict[tuple[JobAccount, Measure, float], list[float]] = {}
-        running = [x for x in self.jobs.values() if step.inputs.paces and x.placed.ended > step.now]
+        running = [x for x in self.jobs.values() if step.inputs.paces and x.runs(step.now)]
         by_name = {name: x for x in running for name in x.placed.job.names}
         by_host = {host: x for x in running for host in x.placed.hosts.tolist()}
         for time, measure, value, name, host in step.inputs.paces:
@@ -312,7 +300,7 @@ class Pricing(Part):
                 job.paces[measure] = PaceRecord(job.placed.job.name, measure)
             job.paces[measure].add(time, statistics.fmean(values))
         for job in self.jobs.values():
-            if job.paces and job.placed.ended > step.now:
+            if job.paces and job.runs(step.now):
                 job.observe()
 
     def _impact(self, step: Step, incident: int, claim: CostInput) -> Impact:
@@ -350,7 +338,7 @@ class Pricing(Part):
             gpus_stranded=stranded,
             gpu_hours_stranded=account.hours_stranded,
             observed=tuple(job.observed for job in account.touched if job.observed),
-            priced=not links or any(map(step.placement.can_price, links)),
+            priced=not links or not all(map(step.placement.why_unpriced, links)),
             assumptions=self._assumptions.describe(step, claim.harms, jobs, bool(account.hours)),
         )
 
@@ -358,16 +346,14 @@ class Pricing(Part):
         self, step: Step, cost_inputs: Mapping[int, CostInput], impacts: Mapping[int, Impact]
     ) -> Impact:
         """Return the cluster's impact. A job counts once, however many incidents touch it."""
-        touched = {
-            job for x in cost_inputs if cost_inputs[x].warns for job in self.incidents[x].touched
-        }
-        affected = sum(
-            x.placed.job.gpus for x in self.jobs.values() if x.loss.high and x.runs(step.now)
-        )
+        warning = (self.incidents[x] for x, claim in cost_inputs.items() if claim.warns)
+        touched = {job for account in warning for job in account.touched}
+        running = (job for job in self.jobs.values() if job.runs(step.now))
+        affected = sum(job.placed.job.gpus for job in running if job.loss.high)
         lost = sum((impact.gpus_lost for impact in impacts.values()), NOTHING)
         return Impact(
             gpus_affected=affected,
-            gpus_at_risk=sum(x.placed.job.gpus for x in touched if x.placed.ended > step.now),
+            gpus_at_risk=sum(x.placed.job.gpus for x in touched if x.runs(step.now)),
             utilization_loss=share_of(affected, lost),
             cost=Cost(lost, self._hours, self._price),
             gpus_stranded=sum(impact.gpus_stranded for impact in impacts.values()),

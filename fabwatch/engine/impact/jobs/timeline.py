@@ -1,4 +1,4 @@
-"""What happened on each job's links, and how much of that fabwatch could see."""
+"""Records what happened on each job's links, and how much of that fabwatch could see."""
 
 from collections import Counter, deque
 from collections.abc import Collection, Iterable
@@ -9,7 +9,6 @@ from fabwatch.engine.impact.cost.accounts import JobAccount
 from fabwatch.engine.impact.cost.pricing import Pricing
 from fabwatch.engine.impact.jobs.coverage import DOWN_COUNTERS, unseen_jobs
 from fabwatch.engine.impact.jobs.downs import why_uncertain
-from fabwatch.engine.impact.traffic.flows import PlacedJob, Traffic
 from fabwatch.engine.ingest.counters import GAP_INTERVALS
 from fabwatch.engine.step import Step
 from fabwatch.model.cost import Cost
@@ -22,7 +21,6 @@ from fabwatch.model.rules import Rules
 from fabwatch.model.run import TOO_BLIND, Bounce, Culprit, Exposure, Run
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.topology import Port
-from fabwatch.model.wiring import NO_PEER
 from fabwatch.util.arrays import Doubles
 from fabwatch.util.units import MINUTE, list_some
 
@@ -44,7 +42,7 @@ class _JobRecord:
     excused: bool = False  # Now, or as the job ended.
     exposures: dict[str, Exposure] = field(default_factory=dict)  # By incident and subject.
     worst_link: tuple[Port, ...] = ()  # The one that has cost the job most.
-    # Only state from before `exposures` has these:
+    # Only checkpoints from before `exposures` existed have these:
     incidents: dict[int, Incident] = field(default_factory=dict)
     bounces: dict[str, Bounce] = field(default_factory=dict)
     killed_by: int | None = None
@@ -56,8 +54,6 @@ class JobTimeline(Part):
         self._records: dict[RunKey, _JobRecord] = {}
         self._began: float | None = None
         self._finished: deque[Run] = deque(maxlen=MAX_FINISHED)
-        self._traffic: Traffic | None = None
-        self._uncabled: set[PlacedJob] = set()
         self.runs: tuple[Run, ...] = ()  # Running and recently ended jobs.
         self.finished: tuple[Run, ...] = ()
 
@@ -107,9 +103,8 @@ class JobTimeline(Part):
                 links = step.wiring.link_of[list(old.lead.ports)].tolist()
                 is_own = any(job.placed in step.placement.crossing(link) for link in links)
                 if is_own and all(each.incident != old.id for each in found.values()):
-                    record.exposures[_key(old.id, old.lead)] = Exposure.from_finding(
-                        old, old.lead, old.ports
-                    )
+                    exposure = Exposure.from_finding(old, old.lead, old.ports)
+                    record.exposures[_key(old.id, old.lead)] = exposure
             for key in [x for x in record.exposures if x not in found]:
                 each = record.exposures[key]
                 if each.began_at > job.placed.ended and not _lost_any(job, each.ports):
@@ -124,11 +119,7 @@ class JobTimeline(Part):
             record.exposures |= found
 
     def _record_coverage(self, step: Step, pricing: Pricing) -> None:
-        now, unseen, traffic = step.now, unseen_jobs(step), step.placement.traffic
-        if traffic is not self._traffic:
-            self._traffic, peer = traffic, step.wiring.peer
-            many = (placed for placed in traffic.jobs if len(placed.hosts) > 1)
-            self._uncabled = {x for x in many if (peer[traffic.ports(x)] == NO_PEER).all()}
+        now, unseen = step.now, unseen_jobs(step)
         counts_downs = bool(step.readings.counters.keys() & DOWN_COUNTERS)
         bridged = max(_MAX_BRIDGED_GAP * counts_downs, GAP_INTERVALS * step.interval)
         for key, job in pricing.jobs.items():
@@ -164,7 +155,7 @@ class JobTimeline(Part):
 
     def _run(self, step: Step, job: JobAccount) -> Run:
         placed, record = job.placed, self._records[job.placed.job.key]
-        running, loss = placed.ended > step.now, job.loss
+        running, loss = job.runs(step.now), job.loss
         if job.harm_by_link and (job.slowdowns or job.interruptions):
             link = max(sorted(job.harm_by_link), key=job.harm_by_link.__getitem__)
             record.worst_link = tuple(step.wiring.ports[end] for end in step.wiring.ends(link))
@@ -174,7 +165,7 @@ class JobTimeline(Part):
         watched = max(0, record.watched_until - record.watched_from)
         if record.excused or record.excused_seconds > TOO_BLIND * watched:
             unsure = unsure or "a fault on its links came in a maintenance window, and has no price"
-        # What it was charged while it was only thought to run is not its loss.
+        # A job that nothing touched lost nothing, even if it was charged before its end was known.
         hours = job.hours if running or exposures or bounces or job.downs else {}
         if running and (failed := sorted(set(step.failures) - _NOT_NEEDED)):
             unsure = f"a part of fabwatch is failing: {list_some(failed)}"
@@ -195,7 +186,7 @@ class JobTimeline(Part):
             killed_by=_killed_by(job, record, exposures),
             slowed_by=_slowed_by(record.worst_link, exposures),
             doubt=unsure,
-            cabled=placed not in self._uncabled,
+            cabled=placed not in step.placement.traffic.uncabled,
             watched_from=record.watched_from,
             watched_seconds=watched,
             blind_seconds=record.blind_seconds + gap,

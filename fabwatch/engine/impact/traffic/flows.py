@@ -16,7 +16,9 @@ from fabwatch.model.job import Job
 from fabwatch.model.routes import NO_ROUTE, Routes
 from fabwatch.model.rules import Pattern
 from fabwatch.model.topology import Tier
+from fabwatch.model.wiring import NO_PEER
 from fabwatch.util.arrays import Bytes, Indices, which
+from fabwatch.util.memoize import memoized
 
 _NONE = -1
 _MAX_HOPS = 16
@@ -26,6 +28,8 @@ ASSUMED_JOB = "(assumed)"
 
 
 class Forwarding:
+    """Follows a job's flows through the switches' own forwarding tables."""
+
     def __init__(self, paths: Paths, routes: Routes) -> None:
         self._paths, wiring = paths, paths.wiring
         by_guid = dict(zip((port.guid for port in wiring.ports), wiring.node_of, strict=True))
@@ -40,7 +44,7 @@ class Forwarding:
             node = by_guid.get(table.guid) if table.guid else None
             node = wiring.node_index.get(table.switch) if node is None else node
             if node is not None:
-                self._learn(row, node, table.out_port)
+                self._add_table(row, node, table.out_port)
 
     def knows(self, link: int) -> bool:
         """Whether the tables route over a link. A link that is down is in no table."""
@@ -66,7 +70,7 @@ class Forwarding:
             return None
         return {port: count / len(steps) for port, count in counts.items()}
 
-    def _learn(self, row: int, node: int, out_port: Bytes) -> None:
+    def _add_table(self, row: int, node: int, out_port: Bytes) -> None:
         wiring = self._paths.wiring
         self._row[node], self._out[row, : len(out_port)] = row, out_port
         for port in wiring.ports_of(node).tolist():
@@ -130,12 +134,6 @@ class Traffic:
         self, paths: Paths, jobs: Sequence[PlacedJob], forwarding: Forwarding | None = None
     ) -> None:
         self.paths, self.jobs, self.forwarding = paths, jobs, forwarding
-        self._crossing: dict[int, list[PlacedJob]] = {}
-        self._spans: dict[Cut, list[PlacedJob]] = {}
-        self._ports: dict[PlacedJob, Indices] = {}
-        self._leaves: dict[PlacedJob, Indices] = {}
-        self._demands: dict[tuple[PlacedJob, Cut, Pattern], Demand] = {}
-        self._loads: dict[tuple[PlacedJob, Pattern], dict[int, float] | None] = {}
 
     @cached_property
     def on_host(self) -> dict[int, list[PlacedJob]]:
@@ -151,44 +149,60 @@ class Traffic:
         running = ([x for x in jobs if x.ended == math.inf] for jobs in self.on_host.values())
         return {placed for jobs in running if len(jobs) > 1 for placed in jobs}
 
-    def crossing(self, link: int) -> list[PlacedJob]:
-        if link not in self._crossing:
-            self._crossing[link] = self._find(link) if self.jobs else []
-        return self._crossing[link]
+    @cached_property
+    def uncabled(self) -> set[PlacedJob]:
+        """The jobs on several hosts that have no known cable."""
+        many = (placed for placed in self.jobs if len(placed.hosts) > 1)
+        return {x for x in many if (self.paths.wiring.peer[self.ports(x)] == NO_PEER).all()}
 
+    @memoized
+    def crossing(self, link: int) -> list[PlacedJob]:
+        """Return the jobs that send over a link."""
+        wiring = self.paths.wiring
+        if not self.jobs or (tier := wiring.tier(link)) is Tier.FRONT_END:
+            return []
+        ends = wiring.ends(link)
+        if wiring.on_host[ends[0]]:
+            jobs = self.on_host.get(int(wiring.node_of[ends[0]]), [])
+            if tier is Tier.SCALE_UP:
+                return [placed for placed in jobs if placed.job.gpus > 1]
+            return [placed for placed in jobs if len(placed.job.nodes) != 1]
+        trunk = self.paths.trunk(link)
+        spanning = self._spanning(trunk.wide) if trunk else []
+        by_shape = [x for x in spanning if trunk and self.paths.joins(trunk, self.leaves(x))]
+        if not (self.forwarding and self.forwarding.knows(link)):
+            return by_shape
+
+        def sends(placed: PlacedJob) -> bool:
+            if routed := self.loads(placed):
+                return any(end in loads for loads in routed for end in ends)
+            return placed in by_shape
+
+        return [placed for placed in self.jobs if len(placed.hosts) > 1 and sends(placed)]
+
+    @memoized
     def _spanning(self, cut: Cut) -> list[PlacedJob]:
         """Return the jobs whose hosts differ in their adapters inside a cut, and so cross it."""
-        if cut not in self._spans:
-            hosts = np.flatnonzero(cut.inside).tolist()
-            jobs = dict.fromkeys(x for host in hosts for x in self.on_host.get(host, ()))
-            self._spans[cut] = [x for x in jobs if np.ptp(cut.inside[x.hosts])]
-        return self._spans[cut]
+        hosts = np.flatnonzero(cut.inside).tolist()
+        jobs = dict.fromkeys(x for host in hosts for x in self.on_host.get(host, ()))
+        return [x for x in jobs if np.ptp(cut.inside[x.hosts])]
 
+    @memoized
     def demand(self, placed: PlacedJob, cut: Cut, pattern: Pattern) -> Demand:
-        key = placed, cut, pattern
-        if key not in self._demands:
-            inside = cut.inside[placed.hosts].astype(np.int16)
-            place = np.flatnonzero(inside)
-            theirs = inside[(place + partners(pattern, len(inside))[:, None]) % len(inside)]
-            surplus = np.maximum(inside[place] - theirs, 0)
-            self._demands[key] = Demand(surplus.mean(axis=0).sum(), surplus.max(axis=0).sum())
-        return self._demands[key]
+        inside = cut.inside[placed.hosts].astype(np.int16)
+        place = np.flatnonzero(inside)
+        theirs = inside[(place + partners(pattern, len(inside))[:, None]) % len(inside)]
+        surplus = np.maximum(inside[place] - theirs, 0)
+        return Demand(surplus.mean(axis=0).sum(), surplus.max(axis=0).sum())
 
+    @memoized
     def ports(self, placed: PlacedJob) -> Indices:
-        if placed not in self._ports:
-            self._ports[placed] = self.paths.wiring.ports_of_all(placed.hosts)
-        return self._ports[placed]
+        return self.paths.wiring.ports_of_all(placed.hosts)
 
+    @memoized
     def leaves(self, placed: PlacedJob) -> Indices:
-        if placed not in self._leaves:
-            wiring, own = self.paths.wiring, self.paths.adapters_of(placed.hosts)
-            self._leaves[placed] = np.unique(wiring.node_of[wiring.far[own]])
-        return self._leaves[placed]
-
-    def on_leaves_of(self, placed: PlacedJob) -> list[PlacedJob]:
-        """Return the other jobs that send beyond any of this job's leaves."""
-        found = (x for leaf in self.leaves(placed).tolist() for x in self.on_leaf.get(leaf, ()))
-        return [x for x in dict.fromkeys(found) if x is not placed]
+        wiring = self.paths.wiring
+        return np.unique(wiring.node_of[wiring.far[self.paths.adapters_of(placed.hosts)]])
 
     @cached_property
     def on_leaf(self) -> dict[int, list[PlacedJob]]:
@@ -206,41 +220,14 @@ class Traffic:
         """Return the job's `loads`, if the forwarding tables route over this link."""
         return self.loads(placed) if self.forwarding and self.forwarding.knows(link) else None
 
+    @memoized
     def loads(self, placed: PlacedJob) -> list[dict[int, float]] | None:
         """For each of the job's patterns, every port's load by the tables, if they can tell."""
         if not self.forwarding:
             return None
         found = []
         for pattern in placed.workload.profile.patterns:
-            if (placed, pattern) not in self._loads:
-                self._loads[placed, pattern] = self.forwarding.loads(placed.hosts, pattern)
-            if (loads := self._loads[placed, pattern]) is None:
+            if (loads := self.forwarding.loads(placed.hosts, pattern)) is None:
                 return None
             found.append(loads)
         return found
-
-    def _find(self, link: int) -> list[PlacedJob]:
-        wiring = self.paths.wiring
-        ends, tier = wiring.ends(link), wiring.tier(link)
-        if tier is Tier.FRONT_END:
-            return []
-        if wiring.on_host[ends[0]]:
-            jobs = self.on_host.get(int(wiring.node_of[ends[0]]), [])
-            if tier is Tier.SCALE_UP:
-                return [placed for placed in jobs if placed.job.gpus > 1]
-            return [placed for placed in jobs if len(placed.job.nodes) != 1]
-        trunk = self.paths.trunk(link)
-        spanning = self._spanning(trunk.wide) if trunk else []
-        by_shape = [x for x in spanning if trunk and self.paths.joins(trunk, self.leaves(x))]
-        if not (self.forwarding and self.forwarding.knows(link)):
-            return by_shape
-        return [
-            placed
-            for placed in self.jobs
-            if len(placed.hosts) > 1
-            and (
-                any(end in loads for loads in routed for end in ends)
-                if (routed := self.loads(placed))
-                else placed in by_shape
-            )
-        ]

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from fabwatch.model.topology import Tier
 from fabwatch.model.wiring import NO_PEER, Wiring
 from fabwatch.util.arrays import Bools, Bytes, Indices, ranges, which
-
-UNREACHED = 127
+from fabwatch.util.memoize import memoized
 
 Hops = NDArray[np.int8]
 
+_UNREACHED = 127
 _SEARCHES_PER_BLOCK = 64  # One search for each bit of a word.
 _STARTS_TRIED = 8
 
@@ -28,16 +28,13 @@ class SwitchGraph:
         self._switches, self._first_edge = np.unique(self._source, return_index=True)
         self._rank = np.full(nodes, -1, np.intp)
         self._rank[self._switches] = np.arange(len(self._switches))
-        self._blocks: dict[int, Hops] = {}
 
     def hops_from(self, node: int) -> Hops:
         """Return the number of hops from this node to every node."""
-        hops = np.full(len(self._rank), UNREACHED, np.int8)
+        hops = np.full(len(self._rank), _UNREACHED, np.int8)
         if (rank := int(self._rank[node])) >= 0:
             block, row = divmod(rank, _SEARCHES_PER_BLOCK)
-            if block not in self._blocks:
-                self._blocks[block] = self._search(block * _SEARCHES_PER_BLOCK)
-            hops[self._switches] = self._blocks[block][row]
+            hops[self._switches] = self._search(block * _SEARCHES_PER_BLOCK)[row]
         hops[node] = 0
         return hops
 
@@ -59,13 +56,15 @@ class SwitchGraph:
         graph = coo_array((np.ones(len(ends[0])), ends), shape=(size, size))
         return connected_components(graph, directed=False)[1].astype(np.intp)
 
+    @memoized
     def _search(self, first: int) -> Hops:
+        """Search breadth first from a block of switches at once. Return a row for each."""
         count = min(_SEARCHES_PER_BLOCK, len(self._switches) - first)
         reached = np.zeros(len(self._switches), "<u8")
         reached[first : first + count] = np.uint64(1) << np.arange(count, dtype=np.uint64)
-        hops = np.full((len(reached), _SEARCHES_PER_BLOCK), UNREACHED, np.int8)
+        hops = np.full((len(reached), _SEARCHES_PER_BLOCK), _UNREACHED, np.int8)
         front, neighbour = reached, self._rank[self._target]
-        for hop in range(UNREACHED):
+        for hop in range(_UNREACHED):
             bits = np.unpackbits(front.view(np.uint8), bitorder="little")
             hops[bits.view(np.bool_).reshape(hops.shape)] = hop
             front = np.bitwise_or.reduceat(front[neighbour], self._first_edge) & ~reached
@@ -97,9 +96,7 @@ class Paths:
 
     def __init__(self, wiring: Wiring) -> None:
         self.wiring = wiring
-        self._above: dict[int, list[Cut]] = {}
         self._cuts: dict[tuple[bytes, int], Cut] = {}
-        self._trunks: dict[tuple[int, int], Trunk | None] = {}
 
     @cached_property
     def _in_fabric(self) -> Bools:
@@ -151,10 +148,7 @@ class Paths:
         """Describe a link between switches, or None if no shortest path between leaves uses it."""
         if not self.is_trunk[link]:
             return None
-        one, other = sorted(self.wiring.node_of[[link, self.wiring.far[link]]].tolist())
-        if (one, other) not in self._trunks:
-            self._trunks[one, other] = self._find(one, other)
-        return self._trunks[one, other]
+        return self._between(*sorted(self.wiring.node_of[[link, self.wiring.far[link]]].tolist()))
 
     def joins(self, trunk: Trunk, leaves: Indices) -> bool:
         """Whether a trunk lies on a shortest path between two of these leaves."""
@@ -170,13 +164,9 @@ class Paths:
             for start in starts
         )
 
-    def cuts_above(self, leaf: int) -> list[Cut]:
+    @memoized
+    def cuts_above(self, node: int) -> list[Cut]:
         """Return the cuts on the way from a leaf to the top of the fabric."""
-        if leaf not in self._above:
-            self._above[leaf] = self._climb(leaf)
-        return self._above[leaf]
-
-    def _climb(self, node: int) -> list[Cut]:
         wiring, cuts = self.wiring, list[Cut]()
         while True:
             ports = wiring.ports_of(node)
@@ -190,7 +180,8 @@ class Paths:
                 return cuts
             node = int(wiring.node_of[wiring.far[port]])
 
-    def _find(self, one: int, other: int) -> Trunk | None:
+    @memoized
+    def _between(self, one: int, other: int) -> Trunk | None:
         # A shortest path can use the link only between a leaf nearer one end and a leaf nearer
         # the other.
         sides, hops = [], {end: self.graph.hops_from(end) for end in (one, other)}

@@ -1,4 +1,4 @@
-"""Which jobs run on which hosts, and whether they are seen to send."""
+"""Tracks which jobs run on which hosts, and whether they are seen to send."""
 
 import math
 from dataclasses import replace
@@ -21,6 +21,7 @@ from fabwatch.util.units import MINUTE
 
 # A job that a fault kills is gone before the fault is confirmed, so it is remembered for a while.
 _RETENTION = 20 * MINUTE
+_NO_JOB = "so no job can be tied to it"
 
 
 class Placement(PortArrays):
@@ -77,21 +78,20 @@ class Placement(PortArrays):
     def crossing(self, link: int) -> list[PlacedJob]:
         return self.traffic.crossing(link)
 
-    def is_placed(self, link: int) -> bool:
-        """Whether the link's place in the fabric is known."""
-        wiring = self._wiring
+    def why_unpriced(self, link: int) -> str | None:
+        """Say why no job can be tied to a link, if none can."""
+        wiring, end = self._wiring, self._wiring.ends(link)[0]
         cabled = wiring.peer[link] != NO_PEER and wiring.levels[wiring.node_of[link]] >= 0
-        return bool(cabled or wiring.on_host[link])
-
-    def is_nameless(self, link: int) -> bool:
-        """Whether it leads to an adapter that may well be in one of the jobs' hosts."""
-        wiring = self._wiring
-        return self.knows_jobs and wiring.nodes[wiring.node_of[wiring.ends(link)[0]]].nameless
-
-    def can_price(self, link: int) -> bool:
-        sees_work = self.knows_jobs or self.measured_at[link] > -np.inf or bool(self._placed)
-        is_named = not (self.is_nameless(link) or self.matches_no_job)
-        return bool(sees_work) and self.is_placed(link) and is_named
+        if not cabled and not wiring.on_host[link]:
+            return f"The link's place in the fabric is unknown, {_NO_JOB}."
+        if self.knows_jobs and wiring.nodes[wiring.node_of[end]].nameless:
+            port = wiring.ports[end]
+            return f"Nothing says which host {port} is in, {_NO_JOB}. Add it to the hosts table."
+        if self.matches_no_job:
+            return f"No host of any job has a known port, {_NO_JOB}. Check their names."
+        if not (self.knows_jobs or self.measured_at[link] > -np.inf or self._placed):
+            return f"The link's traffic is not measured, {_NO_JOB}."
+        return None
 
     def was_working(self, node: int, at: float) -> bool:
         """Whether a host had a job at that time or, with no job source, carried traffic."""
