@@ -38,6 +38,7 @@ class Readings(Samples):
     smooth_load = column(np.float32, np.nan)  # Replaced, never changed in place.
     _raw_ber = column(np.float32, np.nan)  # The latest, whether reported or derived from counters.
     inactive_since = column(np.float64, np.nan)  # Since when the port has been in Init or Armed.
+    final = column(np.bool_, False)  # A final source has read either end of the port's link.
 
     def __init__(self, rules: Rules, interval: float) -> None:
         super().__init__(rules, interval)
@@ -46,6 +47,9 @@ class Readings(Samples):
 
     def add(self, wiring: Wiring, batches: Sequence[tuple[Batch, Selection]]) -> None:
         super().add(wiring, batches)
+        for batch, rows in batches:
+            if batch.source.final:
+                self.final[rows] = self.final[wiring.far[rows]] = True
         if self._speeds.changed(wiring, self.setting("speed_gbps"), self.setting("lanes")):
             self._limits = {}
             self._invalidate("gbps", "bit_rate", "_link_gbps")

@@ -156,6 +156,7 @@ class LinkDownLog(PortArrays):
                     and waited < rule.longest_reboot
                     and event.seconds_seen_down < self._rules.link_down.after
                 )
+        is_confirmed = is_confirmed or bool(readings.final[event.link])
         return not is_confirmed and (waited == 0 or waited < 0.9 * self._rules.flap.settle)
 
     def _charge(self, event: LinkDownEvent) -> None:
