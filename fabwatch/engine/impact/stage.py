@@ -33,7 +33,8 @@ class Accounted(NamedTuple):
 class PriceStage(Part):
     def __init__(self, rules: Rules, failures: StageFailures) -> None:
         self._failures = failures
-        self._pricing, self._timeline = Pricing(rules), JobTimeline(rules)
+        self._pricing = Pricing(rules)
+        self._timeline = JobTimeline(rules, self._pricing)
         self._totals = RunningTotals(self._pricing.stranded)
 
     def parts(self) -> dict[str, Part]:
@@ -57,7 +58,7 @@ class PriceStage(Part):
         contained, worked_on = partial(self._failures.run, step.now), ingested.worked_on_until
         ended = [event.incident for event in tracked.events if event.type is EventType.RESOLVED]
         incidents = (*tracked.unresolved, *ended)
-        contained("jobs", lambda: timeline.update(step, pricing, worked_on, incidents))
+        contained("jobs", lambda: timeline.update(step, worked_on, incidents))
         elapsed, jobs = pricing.uptime.elapsed, pricing.jobs.values()
         contained("totals", lambda: self._totals.update(step, elapsed, jobs, worked_on))
         for incident in tracked.expired:

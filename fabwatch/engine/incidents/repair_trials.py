@@ -15,7 +15,7 @@ from fabwatch.engine.common.port_arrays import Part
 from fabwatch.engine.incidents.condition import Condition, Visibility, conditions, worsening
 from fabwatch.engine.incidents.diagnosis import Cause, is_hardware_fault, next_step
 from fabwatch.engine.incidents.silences import Maintenance
-from fabwatch.engine.incidents.tracker import IncidentTracker
+from fabwatch.engine.incidents.tracker import LINK_GONE, IncidentTracker
 from fabwatch.engine.ingest.counters import GAP_INTERVALS
 from fabwatch.engine.ingest.optical_levels import RX, OpticalLevels
 from fabwatch.engine.ingest.readings import Readings
@@ -273,7 +273,7 @@ class RepairTrials(Part):
         ports = [x for x in ports if step.wiring.peer[x] >= 0] or ports
         state, reason = RepairState.TESTING, self._why_untestable(step, view, trial, ports)
         if trial.healthy and not ports:
-            state, reason = RepairState.UNTESTED, "its link was removed, or is no longer monitored"
+            state, reason = RepairState.UNTESTED, LINK_GONE
         elif not reason:
             unproven = self._unproven(step, trial, ports, elapsed)
             lately = max(self._rules.incident.clear_after, 2 * step.interval)

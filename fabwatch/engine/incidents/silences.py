@@ -29,21 +29,18 @@ class Silences:
         self.active: list[Silence] = []
         self.ends: dict[int, float] = {}
         self._wiring: Wiring | None = None
-        self._covered: dict[int, Bools] = {}
+        self.ports: dict[int, Bools] = {}  # By silence, the ports that it covers.
 
     def update(self, now: float, wiring: Wiring, silences: Sequence[Silence]) -> None:
         """Find the active silences. Their ports are cached until the wiring changes."""
-        known = self._covered if wiring is self._wiring else {}
+        known = self.ports if wiring is self._wiring else {}
         self.active, self._wiring = [each for each in silences if each.holds_at(now)], wiring
         self.ends = {each.id: each.ends for each in silences}
-        self._covered = {
+        self.ports = {
             each.id: known[each.id] if each.id in known else covered(wiring, each.patterns)
             for each in self.active
             if each.patterns
         }
-
-    def ports(self, silence: Silence) -> Bools:
-        return self._covered[silence.id]
 
     def until(self, key: str, lead: Finding) -> float | None:
         """Return when an incident's silence ends. A silence must cover all of its links."""
@@ -53,7 +50,7 @@ class Silences:
             for each in self.active
             if each.key in (None, key)
             and (not each.kinds or lead.kind in each.kinds)
-            and (not each.patterns or (ports and self._covered[each.id][ports].all()))
+            and (not each.patterns or (ports and self.ports[each.id][ports].all()))
         ]
         return max(ends, default=None)
 
@@ -106,7 +103,7 @@ class Maintenance(PortArrays):
         for window in (each for each in silences.active if each.maintenance):
             if window.id not in self._before:
                 self._began[window.id] = window.starts
-                ports = which(silences.ports(window)[: readings.size])
+                ports = which(silences.ports[window.id][: readings.size])
                 self._before[window.id] = conditions(readings, ports) if ports.size else {}
                 peers = readings.wiring.peer[ports].tolist() if ports.size else []
                 self._peers[window.id] = dict(zip(ports.tolist(), peers, strict=True))
@@ -116,7 +113,7 @@ class Maintenance(PortArrays):
         self.fit(readings.size)
         windows = {each.id: each for each in silences.active if each.maintenance}
         for window in windows.values():
-            self.suppress_until(which(silences.ports(window)), now)
+            self.suppress_until(which(silences.ports[window.id]), now)
         self._started, reports = self._started or now, []
         for over in [each for each in self._before if each not in windows]:
             ended = min(silences.ends.get(over, -np.inf), now)

@@ -17,7 +17,7 @@ from fabwatch.model.rules import IncidentRule
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.wiring import Wiring
 
-_GONE = "its link was removed, or is no longer monitored"
+LINK_GONE = "its link was removed, or is no longer monitored"
 _RECABLED = "its link was cabled elsewhere"
 
 
@@ -241,7 +241,7 @@ class IncidentTracker(Part):
         view = Visibility(step.now, step.interval, step.readings)
         ports = [x for x in incident.lead.ports if not view.is_gone(x, self._rule.forget_after)]
         if not (links := dict.fromkeys(wiring.link_of[ports].tolist())):
-            return _GONE
+            return LINK_GONE
         if kind.traits.physical:
             untestable = (view.why_untestable(x, kind is Kind.FLAP) for x in links)
             return next(filter(None, untestable), None)
@@ -257,7 +257,7 @@ class IncidentTracker(Part):
         for key, (finding, seen) in list(record.held.items()):
             wait = self._rule.clear_after
             wait = wait if finding.clear_after is None else min(wait, finding.clear_after)
-            if unverified not in (None, _GONE) and finding.severity is not Severity.INFO:
+            if unverified not in (None, LINK_GONE) and finding.severity is not Severity.INFO:
                 record.held[key] = finding, now
             elif seen != now and now - seen >= wait:
                 del record.held[key]

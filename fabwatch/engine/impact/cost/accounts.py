@@ -1,19 +1,22 @@
 """The account of one job or incident: what it has lost, and what it is measured to lose."""
 
+import math
 import statistics
 from collections import deque
-from collections.abc import Collection, Container, Mapping
+from collections.abc import Collection, Container, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from functools import reduce
 from typing import NamedTuple
 
 from fabwatch.engine.impact.cost.losses import Timeline
-from fabwatch.engine.impact.jobs.downs import Down, FailureEvidence, touches
+from fabwatch.engine.impact.jobs.downs import Down, FailureEvidence, fatal_down, touches
 from fabwatch.engine.impact.traffic.flows import PlacedJob
+from fabwatch.engine.step import Step
 from fabwatch.model.cost import Observation, Waste
 from fabwatch.model.estimate import NOTHING, Range, worse
 from fabwatch.model.finding import Outage, TrafficEffect
 from fabwatch.model.job import Measure
+from fabwatch.model.rules import Rules
 from fabwatch.model.run import Bounce
 
 _BASELINE_SAMPLES, _RECENT_SAMPLES, _MIN_SAMPLES = 240, 12, 3
@@ -24,7 +27,7 @@ _MAX_DOWNS = 500  # For one job. Explained downs are dropped first, then the old
 _IncidentOutage = tuple[int, Outage]
 
 
-class PaceRecord:
+class _PaceRecord:
     """The usual and the recent samples of one measure of one job."""
 
     def __init__(self, job: str, measure: Measure) -> None:
@@ -108,12 +111,16 @@ class JobAccount(JobPast):
     losing_since: float | None = None
     killer: Down | None = None
     slowdowns: dict[int, Slowdown] = field(default_factory=dict)  # By incident, in this step.
-    paces: dict[Measure, PaceRecord] = field(default_factory=dict)
+    paces: dict[Measure, _PaceRecord] = field(default_factory=dict)
     observed: Observation | None = None
     _bounces: dict[str, Bounce] | None = None
 
     @classmethod
-    def resumed(cls, placed: PlacedJob, past: JobPast) -> "JobAccount":
+    def open(cls, placed: PlacedJob, past: JobPast | None) -> "JobAccount":
+        """Open a job's account, or continue the one that was saved before a restart."""
+        if not past:
+            start = -math.inf if placed.job.start is None else placed.job.start
+            past = JobPast(Timeline([-math.inf] * 3, [start] * 3), placed.started)
         return cls(*(getattr(past, each.name) for each in fields(JobPast)), placed=placed)
 
     def past(self) -> JobPast:
@@ -136,11 +143,20 @@ class JobAccount(JobPast):
         if len(self.downs) > _MAX_DOWNS:
             del self.downs[min(self.downs, key=lambda x: not self.downs[x].explained)]
 
-    def drop_later_downs(self) -> None:
-        """Drop the downs after the job's end, which a scheduler may report long afterwards."""
-        own = {name: down for name, down in self.downs.items() if touches(down, self.placed)}
-        if len(own) < len(self.downs):
-            self.downs, self._bounces = own, None
+    def find_killer(self, rules: Rules, step: Step) -> None:
+        """Update the evidence of when the job stopped, and find the down that ended it, if any."""
+        sent_at, stale_since = self.signs
+        if not self.runs(step.now):
+            # A scheduler may report an end long afterwards. Downs since then are not the job's.
+            own = {name: down for name, down in self.downs.items() if touches(down, self.placed)}
+            if len(own) < len(self.downs):
+                self.downs, self._bounces = own, None
+        elif step.inputs.jobs_stale:
+            self.signs = FailureEvidence(sent_at, min(stale_since, step.now))
+        else:
+            sent_at = step.placement.sent_at(self.placed) if self.downs else sent_at
+            self.signs = FailureEvidence(sent_at)
+        self.killer = fatal_down(rules, step, self.placed, self.downs.values(), self.signs)
 
     def lost(self, link: int) -> bool:
         return any(down.link == link for down in self.downs.values())
@@ -177,13 +193,6 @@ class JobAccount(JobPast):
             shares[incident] = Share(_both(own, stalled.get(incident, NOTHING)), part)
         return shares
 
-    def observe(self) -> None:
-        for record in self.paces.values():
-            record.set_onset(self.losing_since)
-        # Prefer step time, since that is what the estimate predicts.
-        found = (self.paces[each].compare(self.loss) for each in Measure if each in self.paces)
-        self.observed = next(filter(None, found), None)
-
 
 @dataclass(slots=True)
 class IncidentAccount:
@@ -193,6 +202,29 @@ class IncidentAccount:
     harms: list[TrafficEffect] = field(default_factory=list)
     shares: dict[JobAccount, Share] = field(default_factory=dict)
     touched: list[JobAccount] = field(default_factory=list)  # Jobs hit or at risk, largest first.
+
+
+def observe_paces(step: Step, jobs: Iterable[JobAccount]) -> None:
+    """Add the step's measurements to the running jobs, and compare each with its estimate."""
+    samples: dict[tuple[JobAccount, Measure, float], list[float]] = {}
+    running = [x for x in jobs if (step.inputs.paces or x.paces) and x.runs(step.now)]
+    by_name = {name: x for x in running for name in x.placed.job.names}
+    by_host = {host: x for x in running if step.inputs.paces for host in x.placed.hosts.tolist()}
+    for time, measure, value, name, host in step.inputs.paces:
+        node = step.wiring.find_node(host) if host else None
+        job = by_name.get(name or "") or (None if node is None else by_host.get(node))
+        if job and time >= (job.placed.job.start or time):
+            samples.setdefault((job, measure, time), []).append(value)
+    for (job, measure, time), values in samples.items():
+        if measure not in job.paces:
+            job.paces[measure] = _PaceRecord(job.placed.job.name, measure)
+        job.paces[measure].add(time, statistics.fmean(values))
+    for job in (x for x in running if x.paces):
+        for record in job.paces.values():
+            record.set_onset(job.losing_since)
+        # Prefer step time, since that is what the estimate predicts.
+        found = (job.paces[each].compare(job.loss) for each in Measure if each in job.paces)
+        job.observed = next(filter(None, found), None)
 
 
 def _both(slowdown: Range, stalled: Range) -> Range:

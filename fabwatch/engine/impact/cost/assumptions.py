@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from fabwatch.engine.impact.cost.losses import checkpoint_and_restart
 from fabwatch.engine.impact.traffic.flows import PlacedJob
 from fabwatch.engine.step import Step
 from fabwatch.model.estimate import Range
@@ -103,7 +102,7 @@ def _cost_assumptions(
     if on_host and not workload.profile.lockstep:
         yield "The job's hosts work independently, so only this host is slowed."
     elif on_host and (not lasting or any(harm.down for harm in lasting)):
-        checkpoint, restart = checkpoint_and_restart(rules.impact, largest)
+        checkpoint, restart = largest.checkpoint_and_restart(rules.impact)
         abort = (checkpoint * 0.5 + restart) * (largest.job.gpus / HOUR)
         yield (
             f"An outage under {rules.impact.retry_budget:.0f} s stalls the job. A longer one aborts"

@@ -160,9 +160,8 @@ class Bandwidth:
 
     def _others_gbps(self, placed: PlacedJob, link: int, cut: Cut) -> dict[PlacedJob, float]:
         """Return what each other running job that crosses a link sends over its cut."""
-        others = (
-            x for x in self._traffic.crossing(link) if x is not placed and x.ended > self._now
-        )
+        crossing = self._traffic.crossing(link)
+        others = (x for x in crossing if x is not placed and x.ended > self._now)
         return {x: self._gbps_over(x, cut, x.workload.profile.patterns[0]) for x in others}
 
     @memoized

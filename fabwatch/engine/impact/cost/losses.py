@@ -12,7 +12,6 @@ from fabwatch.engine.step import Step
 from fabwatch.model.cost import Waste
 from fabwatch.model.estimate import NOTHING, Range, worse
 from fabwatch.model.finding import Outage, TrafficEffect
-from fabwatch.model.job import Job
 from fabwatch.model.rules import ImpactRule, Rules
 from fabwatch.model.topology import Tier
 from fabwatch.model.wiring import Wiring
@@ -50,12 +49,12 @@ class Slowdowns:
         losses: dict[PlacedJob, tuple[int, Range]] = {}
         priced: dict[tuple[PlacedJob, Tier, bool], Range] = {}  # A tree's links are mostly alike.
         for link in harm.links:
-            jobs = [placed for placed in placement.crossing(link) if placed.ended > step.now]
+            jobs = [x for x in placement.traffic.crossing(link) if x.ended > step.now]
             between_switches, tier = not wiring.reaches_host(link), wiring.tier(link)
             if jobs and between_switches and not harm.down and placement.is_avoided(link):
                 continue
             for placed in jobs:
-                lost = self._bandwidth_lost(step, harm, placed, link, between_switches)
+                lost = self._bandwidth_lost(step, harm, placed, link)
                 if priced.get(case := (placed, tier, between_switches)) is not lost:
                     priced[case], loss = lost, job_loss(wiring, placed, link, lost)
                     worst, worst_loss = losses.get(placed, (link, loss))
@@ -64,7 +63,7 @@ class Slowdowns:
         return losses
 
     def _bandwidth_lost(
-        self, step: Step, harm: TrafficEffect, placed: PlacedJob, link: int, between_switches: bool
+        self, step: Step, harm: TrafficEffect, placed: PlacedJob, link: int
     ) -> Range:
         if harm.capacity_lost.high and self._bandwidth:
             return self._bandwidth.lost(placed, link)
@@ -72,7 +71,7 @@ class Slowdowns:
             return harm.blocked
         rule, exposed = self._rules.impact, Range.exactly(1)
         trunk = step.placement.traffic.paths.trunk(link)
-        if between_switches and trunk and not step.placement.traffic.routed(placed, link):
+        if trunk and not step.placement.traffic.routed(placed, link):
             # Adaptive routing gives every flow a few of the errors, and static routing one all.
             sprayed = 1 / len(trunk.near.ports)
             exposed = Range(0, sprayed, sprayed if rule.routing == "adaptive" else 1)
@@ -131,16 +130,6 @@ def goodput(rule: ImpactRule, error_ratio: float, timeout_share: float, gbps: fl
     return resending / (1 + loss * timeout_share * rule.retry_timeout / packet_seconds)
 
 
-def checkpoint_and_restart(rule: ImpactRule, placed: PlacedJob) -> tuple[Range, Range]:
-    checkpoint, restart = placed.job.checkpoint_seconds, placed.job.restart_seconds
-    if checkpoint is None and not placed.workload.profile.lockstep:
-        checkpoint = 0
-    return (
-        rule.checkpoint if checkpoint is None else Range.exactly(checkpoint),
-        rule.restart if restart is None else Range.exactly(restart),
-    )
-
-
 @dataclass(slots=True)
 class Timeline:
     """When one job can next lose time, in the low, the expected and the high case.
@@ -151,10 +140,6 @@ class Timeline:
 
     resumes_at: list[float]
     restarted_at: list[float]
-
-    @classmethod
-    def for_job(cls, job: Job) -> "Timeline":
-        return cls([-math.inf] * 3, [-math.inf if job.start is None else job.start] * 3)
 
     def is_restarting(self, now: float) -> bool:
         return now < self.resumes_at[1]
@@ -180,6 +165,6 @@ class Timeline:
         if not on_host:  # Traffic waits only until it is routed another way.
             rerouted = min(seconds.expected, rule.retry_timeout)
             seconds = Range(0, rerouted, min(seconds.high, rule.retry_budget))
-        ranges = seconds, *checkpoint_and_restart(rule, job)
+        ranges = seconds, *job.checkpoint_and_restart(rule)
         low, expected, high = map(lose, range(3), *((x.low, x.expected, x.high) for x in ranges))
         return Range(min(low, expected), expected, max(expected, high))

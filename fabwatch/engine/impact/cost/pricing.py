@@ -1,9 +1,10 @@
 """Prices every incident, sharing each job's loss among those that cause it."""
 
 import math
-import statistics
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import replace
+
+import numpy as np
 
 from fabwatch.engine.common.port_arrays import Part
 from fabwatch.engine.impact.cost.accounts import (
@@ -11,34 +12,22 @@ from fabwatch.engine.impact.cost.accounts import (
     Interruption,
     JobAccount,
     JobPast,
-    PaceRecord,
     Slowdown,
     distinct_gpus,
+    observe_paces,
     share_of,
 )
 from fabwatch.engine.impact.cost.assumptions import Assumptions
-from fabwatch.engine.impact.cost.losses import (
-    Slowdowns,
-    Timeline,
-    checkpoint_and_restart,
-    waiting_share,
-    waste_of,
-)
+from fabwatch.engine.impact.cost.losses import Slowdowns, waiting_share, waste_of
 from fabwatch.engine.impact.cost.totals import Stranded
-from fabwatch.engine.impact.jobs.coverage import Uptime, is_read
-from fabwatch.engine.impact.jobs.downs import (
-    FailureEvidence,
-    changed_downs,
-    fatal_down,
-    has_vanished,
-    touches,
-)
+from fabwatch.engine.impact.jobs.downs import changed_downs, has_vanished, touches
+from fabwatch.engine.ingest.counters import GAP_INTERVALS
 from fabwatch.engine.step import Step
 from fabwatch.model.cost import Cost, Waste, added
 from fabwatch.model.estimate import NOTHING, Range, worse
 from fabwatch.model.finding import CostInput, Outage, TrafficEffect
 from fabwatch.model.incident import Impact, Incident
-from fabwatch.model.job import Measure, Outcome, RunKey
+from fabwatch.model.job import Outcome, RunKey
 from fabwatch.model.rules import Rules
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.util.units import DAY, HOUR, MINUTE
@@ -46,6 +35,27 @@ from fabwatch.util.units import DAY, HOUR, MINUTE
 _ABORT, _ABORT_AT_WORST = Range.exactly(math.inf), Range(0, 0, math.inf)
 _NO_INCIDENT = 0  # What is charged to it counts for the job and the cluster.
 _CONFIRMED_WITHIN = 5 * MINUTE
+
+
+class Uptime:
+    """Detects gaps between steps: a stop, a hang or a jump of the clock."""
+
+    def __init__(self) -> None:
+        self.last_step: float | None = None
+        self.since = -math.inf  # The end of the latest gap.
+        self.elapsed = 0.0  # Since the step before. 0 after a gap.
+
+    def sync_state(self, codec: StateCodec) -> None:
+        self.last_step = codec.value("last_step", float | None, self.last_step)
+        self.since = codec.value("up_since", float, self.since)
+
+    def update(self, step: Step) -> None:
+        elapsed, self.last_step = step.now - (self.last_step or step.now), step.now
+        # A replay spaces its steps ever wider through a quiet log of events.
+        if 0 <= elapsed <= max(MINUTE, GAP_INTERVALS * max(step.interval, self.elapsed)):
+            self.elapsed = elapsed
+        else:
+            self.elapsed, self.since = 0.0, step.now
 
 
 class Pricing(Part):
@@ -106,7 +116,7 @@ class Pricing(Part):
                 if job.doubts:
                     self._confirm_aborts(step, job)
                 self._settle(step.now, job, uncleared)
-        self._observe(step)
+        observe_paces(step, self.jobs.values())
         self.stranded.begin_step(step)
         impacts = {x: self._impact(step, x, claim) for x, claim in sorted(cost_inputs.items())}
         self.cluster = self._cluster_impact(step, cost_inputs, impacts)
@@ -132,27 +142,17 @@ class Pricing(Part):
         before, self.jobs, earliest_start = self.jobs, {}, math.inf
         for placed in step.placement.traffic.jobs:
             if not (job := before.get(placed.job.key)):
-                start = placed.first_seen if placed.job.start is None else placed.job.start
-                past = self._pasts.pop(placed.job.key, JobPast(Timeline.for_job(placed.job), start))
-                job = JobAccount.resumed(placed, past)
-                earliest_start = min(earliest_start, start)
+                job = JobAccount.open(placed, self._pasts.pop(placed.job.key, None))
+                earliest_start = min(earliest_start, placed.started)
             job.placed, job.slowdowns = placed, {}
             self.jobs[placed.job.key] = job
         self._pasts = {}
         for name, down in changed_downs(step, earliest_start) if self.jobs else ():
-            for placed in step.placement.crossing(down.link):
+            for placed in step.placement.traffic.crossing(down.link):
                 if touches(down, placed):
                     self.jobs[placed.job.key].record_down(name, down)
         for job in self.jobs.values():
-            stale, sent_at = step.inputs.jobs_stale, job.signs.sent_at
-            if not job.runs(step.now):
-                job.drop_later_downs()
-            elif stale:
-                job.signs = FailureEvidence(sent_at, min(job.signs.stale_since, step.now))
-            else:
-                sent_at = step.placement.sent_at(job.placed) if job.downs else sent_at
-                job.signs = FailureEvidence(sent_at)
-            job.killer = fatal_down(self._rules, step, job.placed, job.downs.values(), job.signs)
+            job.find_killer(self._rules, step)
             held, job.held = job.held, []
             for incident, outage in held:
                 self._apply_outage(step, job, incident, outage)
@@ -185,7 +185,7 @@ class Pricing(Part):
         # A switch that takes host links with it aborts jobs, which makes its other links moot.
         hit: set[tuple[JobAccount, float]] = set()
         for outage in sorted(harm.outages, key=lambda x: not step.wiring.reaches_host(x.link)):
-            for placed in step.placement.crossing(outage.link):
+            for placed in step.placement.traffic.crossing(outage.link):
                 job = self.jobs[placed.job.key]
                 if placed.ran_in(outage.after, outage.by) and (job, outage.by) not in hit:
                     hit.add((job, outage.by))
@@ -209,7 +209,7 @@ class Pricing(Part):
     def _will_confirm(self, step: Step, job: JobAccount, outage: Outage) -> bool:
         """Whether the job's traffic will soon tell if an outage of unknown length aborted it."""
         rule = self._rules.impact
-        _, restart = checkpoint_and_restart(rule, job.placed)
+        _, restart = job.placed.checkpoint_and_restart(rule)
         return (
             outage.seconds.expected <= rule.retry_budget < outage.seconds.high
             and rule.retry_budget + 2 * step.interval < restart.low
@@ -239,7 +239,7 @@ class Pricing(Part):
 
     def _unpaid_from(self, step: Step, links: tuple[int, ...], since: float) -> float:
         """Return when to charge a fault from: its onset, but only for as long as it was seen."""
-        if not is_read(step, links):
+        if not _is_read(step, links):
             return step.now
         if any(self._slowed_at.get(link, -math.inf) >= since for link in links):
             return step.now - self.uptime.elapsed
@@ -285,31 +285,13 @@ class Pricing(Part):
             job.hours_by_incident[incident] = job.hours_by_incident.get(incident, NOTHING) + hours
             account.hours = added(account.hours, {waste: hours})
 
-    def _observe(self, step: Step) -> None:
-        samples: dict[tuple[JobAccount, Measure, float], list[float]] = {}
-        running = [x for x in self.jobs.values() if step.inputs.paces and x.runs(step.now)]
-        by_name = {name: x for x in running for name in x.placed.job.names}
-        by_host = {host: x for x in running for host in x.placed.hosts.tolist()}
-        for time, measure, value, name, host in step.inputs.paces:
-            node = step.wiring.find_node(host) if host else None
-            job = by_name.get(name or "") or (None if node is None else by_host.get(node))
-            if job and time >= (job.placed.job.start or time):
-                samples.setdefault((job, measure, time), []).append(value)
-        for (job, measure, time), values in samples.items():
-            if measure not in job.paces:
-                job.paces[measure] = PaceRecord(job.placed.job.name, measure)
-            job.paces[measure].add(time, statistics.fmean(values))
-        for job in self.jobs.values():
-            if job.paces and job.runs(step.now):
-                job.observe()
-
     def _impact(self, step: Step, incident: int, claim: CostInput) -> Impact:
         account = self.incidents[incident]
         links = [link for harm in claim.harms for link in harm.links]
         exposed = {
             self.jobs[placed.job.key]
             for link in links
-            for placed in step.placement.crossing(link)
+            for placed in step.placement.traffic.crossing(link)
             if placed.ended > step.now
         }
         account.touched = sorted(
@@ -324,7 +306,7 @@ class Pricing(Part):
         parts = (x.part * gpus[job] for job, x in account.shares.items() if job.runs(step.now))
         ended = (x.job.name for x in jobs if x.ended <= step.now and not x.assumed)
         stranded = self.stranded.claim(step, claim.harms) if claim.warns else 0
-        if stranded and is_read(step, links):
+        if stranded and _is_read(step, links):
             account.hours_stranded += stranded * self.uptime.elapsed / HOUR
             self._hours_stranded += stranded * self.uptime.elapsed / HOUR
         return Impact(
@@ -359,3 +341,11 @@ class Pricing(Part):
             gpus_stranded=sum(impact.gpus_stranded for impact in impacts.values()),
             gpu_hours_stranded=self._hours_stranded,
         )
+
+
+def _is_read(step: Step, links: Iterable[int]) -> bool:
+    """Whether a source still reports an end of any of these links."""
+    ends = [end for link in links for end in step.wiring.ends(link)]
+    lately = step.now - 2 * GAP_INTERVALS * step.interval
+    is_recent = any(step.readings.seen_since(end, lately) for end in ends)
+    return is_recent or bool(step.readings.is_watched(np.array(ends, np.intp), step.now).any())

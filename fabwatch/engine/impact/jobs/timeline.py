@@ -1,14 +1,17 @@
 """Records what happened on each job's links, and how much of that fabwatch could see."""
 
+import math
 from collections import Counter, deque
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from fabwatch.engine.common.port_arrays import Part
 from fabwatch.engine.impact.cost.accounts import JobAccount
 from fabwatch.engine.impact.cost.pricing import Pricing
-from fabwatch.engine.impact.jobs.coverage import DOWN_COUNTERS, unseen_jobs
 from fabwatch.engine.impact.jobs.downs import why_uncertain
+from fabwatch.engine.impact.traffic.flows import PlacedJob
 from fabwatch.engine.ingest.counters import GAP_INTERVALS
 from fabwatch.engine.step import Step
 from fabwatch.model.cost import Cost
@@ -21,10 +24,12 @@ from fabwatch.model.rules import Rules
 from fabwatch.model.run import TOO_BLIND, Bounce, Culprit, Exposure, Run
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.topology import Port
-from fabwatch.util.arrays import Doubles
+from fabwatch.util.arrays import Bools, Doubles, has_nan, which
 from fabwatch.util.units import MINUTE, list_some
 
 MAX_FINISHED = 2000  # In memory. The store has the rest.
+_DOWN_COUNTERS = ("link_downs", "link_transitions")
+_TRUNKS_TRACED = 32  # Each costs a search of the fabric.
 # Counters still show the downs in a gap, so one this short does not count as blind time.
 _MAX_BRIDGED_GAP = 5 * MINUTE
 # A job's verdict stands even if these parts fail.
@@ -49,8 +54,8 @@ class _JobRecord:
 
 
 class JobTimeline(Part):
-    def __init__(self, rules: Rules) -> None:
-        self._rules = rules
+    def __init__(self, rules: Rules, pricing: Pricing) -> None:
+        self._rules, self._pricing = rules, pricing
         self._records: dict[RunKey, _JobRecord] = {}
         self._began: float | None = None
         self._finished: deque[Run] = deque(maxlen=MAX_FINISHED)
@@ -61,11 +66,9 @@ class JobTimeline(Part):
         self._began = codec.value("began", float | None, self._began)
         self._records = codec.pairs("pages", RunKey, _JobRecord, self._records)
 
-    def update(
-        self, step: Step, pricing: Pricing, worked_on_until: Doubles, incidents: Iterable[Incident]
-    ) -> None:
+    def update(self, step: Step, worked_on_until: Doubles, incidents: Iterable[Incident]) -> None:
         """Update each job's record. `incidents` are unresolved, or were resolved just now."""
-        self._began = self._began or step.now
+        self._began, pricing = self._began or step.now, self._pricing
         if gone := [x for x in self.runs if x.job.key not in pricing.jobs and x.job.nodes]:
             self._finished += gone
             self.finished = tuple(self._finished)
@@ -74,34 +77,32 @@ class JobTimeline(Part):
             start = max(self._began, job.placed.job.start or job.placed.first_seen)
             self._records[key] = before.get(key) or _JobRecord(start, start)
         if self._records:
-            self._record_incidents(step, pricing, incidents)
-            self._record_coverage(step, pricing)
-            self._record_maintenance(step, pricing, worked_on_until)
+            self._record_incidents(step, incidents)
+            self._record_coverage(step)
+            self._record_maintenance(step, worked_on_until)
         self.runs = tuple(self._run(step, job) for job in pricing.jobs.values())
 
-    def _record_incidents(
-        self, step: Step, pricing: Pricing, incidents: Iterable[Incident]
-    ) -> None:
+    def _record_incidents(self, step: Step, incidents: Iterable[Incident]) -> None:
         live: dict[RunKey, dict[str, Exposure]] = {}
-        merged: dict[int, int] = {}
+        merged, accounts = dict[int, int](), self._pricing.incidents
         for incident in incidents:
             if incident.merged_into is not None:
                 merged[incident.id] = incident.merged_into
-            elif incident.resolved_at is None and (account := pricing.incidents.get(incident.id)):
+            elif incident.resolved_at is None and (account := accounts.get(incident.id)):
                 # An incident may stand for many links. A job lists only those that it crosses.
                 harms = set(map(id, account.harms))
                 for finding in (x for each in incident.findings for x in each.members or (each,)):
                     if id(finding.harm) in harms:
-                        for job, ports in _crossed(step, pricing, finding).items():
+                        for job, ports in _crossed(step, self._pricing, finding).items():
                             exposure = Exposure.from_finding(incident, finding, ports)
                             found = live.setdefault(job.placed.job.key, {})
                             found.setdefault(_key(incident.id, finding), exposure)
         for run, record in self._records.items():
-            found, job = live.get(run, {}), pricing.jobs[run]
+            found, job = live.get(run, {}), self._pricing.jobs[run]
             while record.incidents:
                 _, old = record.incidents.popitem()
                 links = step.wiring.link_of[list(old.lead.ports)].tolist()
-                is_own = any(job.placed in step.placement.crossing(link) for link in links)
+                is_own = any(job.placed in step.placement.traffic.crossing(x) for x in links)
                 if is_own and all(each.incident != old.id for each in found.values()):
                     exposure = Exposure.from_finding(old, old.lead, old.ports)
                     record.exposures[_key(old.id, old.lead)] = exposure
@@ -118,14 +119,14 @@ class JobTimeline(Part):
                     record.exposures[moved] = each._replace(incident=whole)
             record.exposures |= found
 
-    def _record_coverage(self, step: Step, pricing: Pricing) -> None:
-        now, unseen = step.now, unseen_jobs(step)
-        counts_downs = bool(step.readings.counters.keys() & DOWN_COUNTERS)
+    def _record_coverage(self, step: Step) -> None:
+        now, unseen = step.now, _unseen_jobs(step)
+        counts_downs = bool(step.readings.counters.keys() & _DOWN_COUNTERS)
         bridged = max(_MAX_BRIDGED_GAP * counts_downs, GAP_INTERVALS * step.interval)
-        for key, job in pricing.jobs.items():
+        for key, job in self._pricing.jobs.items():
             record, ended = self._records[key], job.placed.ended
             until = min(ended, now)
-            was_away = record.watched_until < min(until, pricing.uptime.since)
+            was_away = record.watched_until < min(until, self._pricing.uptime.since)
             # A source that fell silent just before the end is missed only some intervals later.
             missed_by = job.placed.ended_by + (GAP_INTERVALS + 1) * step.interval
             is_due = until > record.watched_until or now <= missed_by
@@ -139,19 +140,19 @@ class JobTimeline(Part):
                 record.blind, record.blind_since = is_long and ended <= now, None
             record.watched_until = until
 
-    def _record_maintenance(self, step: Step, pricing: Pricing, worked_on_until: Doubles) -> None:
+    def _record_maintenance(self, step: Step, worked_on_until: Doubles) -> None:
         excused = {
             job
             for each in step.findings
             if each.harm and each.harm.since is not None and each.scope
             if worked_on_until[list(each.scope)].min() >= step.now
-            for job in _crossed(step, pricing, each)
+            for job in _crossed(step, self._pricing, each)
         }
-        for key, job in pricing.jobs.items():
+        for key, job in self._pricing.jobs.items():
             if job.runs(step.now):
                 record = self._records[key]
                 record.excused = job in excused
-                record.excused_seconds += pricing.uptime.elapsed * record.excused
+                record.excused_seconds += self._pricing.uptime.elapsed * record.excused
 
     def _run(self, step: Step, job: JobAccount) -> Run:
         placed, record = job.placed, self._records[job.placed.job.key]
@@ -194,6 +195,33 @@ class JobTimeline(Part):
         )
 
 
+def _unseen_jobs(step: Step) -> set[PlacedJob]:
+    """Return the jobs that cross a link which could go down unnoticed."""
+    wiring, readings, traffic = step.wiring, step.readings, step.placement.traffic
+    if readings.all_watched(step.now) and not has_nan(readings.latest("up")):
+        return set()
+    seen = _shows_downs(step)
+    unseen = ~(seen | seen[wiring.far]) & wiring.current & (readings.working_gbps > 0)
+    hosts = set(wiring.node_of[unseen & wiring.on_host & ~wiring.inside_host].tolist())
+    jobs = {x for host in hosts & traffic.on_host.keys() for x in traffic.on_host[host]}
+    if (trunks := which(unseen & traffic.paths.is_trunk)).size:
+        leaves = set(wiring.node_of[trunks].tolist()) & traffic.on_leaf.keys()
+        jobs.update(x for leaf in leaves for x in traffic.on_leaf[leaf])
+        traced = wiring.link_of[trunks[:: math.ceil(len(trunks) / _TRUNKS_TRACED)]]
+        jobs.update(x for link in traced.tolist() for x in traffic.crossing(link))
+    return {placed for placed in jobs if len(placed.hosts) > 1}
+
+
+def _shows_downs(step: Step) -> Bools:
+    readings = step.readings
+    shows: Bools = ~np.isnan(readings.latest("up"))
+    for name in readings.counters.keys() & _DOWN_COUNTERS:
+        shows |= readings.counters[name].at > -np.inf
+    if not readings.all_watched(step.now):
+        shows &= readings.is_watched(np.arange(len(shows)), step.now)
+    return shows
+
+
 def _key(incident: int, finding: Finding) -> str:
     return f"{incident} {finding.subject.type} {finding.subject.name}"
 
@@ -202,7 +230,7 @@ def _crossed(step: Step, pricing: Pricing, finding: Finding) -> dict[JobAccount,
     """The jobs that a finding's links carried, each with the ports of its own among them."""
     wiring, found = step.wiring, dict[JobAccount, list[Port]]()
     for link in finding.harm.links if finding.harm else ():
-        for placed in step.placement.crossing(link):
+        for placed in step.placement.traffic.crossing(link):
             job = pricing.jobs.get(placed.job.key)
             if job and (placed.ended > finding.began_at or job.lost(link)):
                 found.setdefault(job, []).extend(wiring.ports[end] for end in wiring.ends(link))

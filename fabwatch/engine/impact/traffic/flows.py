@@ -12,9 +12,10 @@ import numpy as np
 
 from fabwatch.engine.impact.traffic.paths import Cut, Paths
 from fabwatch.engine.impact.traffic.workloads import Workload, partners
+from fabwatch.model.estimate import Range
 from fabwatch.model.job import Job
 from fabwatch.model.routes import NO_ROUTE, Routes
-from fabwatch.model.rules import Pattern
+from fabwatch.model.rules import ImpactRule, Pattern
 from fabwatch.model.topology import Tier
 from fabwatch.model.wiring import NO_PEER
 from fabwatch.util.arrays import Bytes, Indices, which
@@ -112,12 +113,26 @@ class PlacedJob:
         return not self.job.nodes
 
     @property
+    def started(self) -> float:
+        return self.first_seen if self.job.start is None else self.job.start
+
+    @property
     def ended_by(self) -> float:
         """The latest that the job may have ended. Schedulers round times down to the second."""
         return self.ended + (1 if self.job.failed and self.ended % 1 == 0 else 0)
 
     def ran_in(self, after: float, by: float) -> bool:
         return self.ended_by > after and (self.job.start is None or self.job.start <= by)
+
+    def checkpoint_and_restart(self, rule: ImpactRule) -> tuple[Range, Range]:
+        """Return the seconds between the job's checkpoints, and that a restart takes."""
+        checkpoint, restart = self.job.checkpoint_seconds, self.job.restart_seconds
+        if checkpoint is None and not self.workload.profile.lockstep:
+            checkpoint = 0
+        return (
+            rule.checkpoint if checkpoint is None else Range.exactly(checkpoint),
+            rule.restart if restart is None else Range.exactly(restart),
+        )
 
 
 class Demand(NamedTuple):

@@ -21,12 +21,12 @@ _MAX_PARTNERS = 128
 class Workload:
     name: str
     profile: Profile
-    given: Range | None
-    otherwise: Range
-    unknown_name: str | None = None  # It asked for a profile that does not exist.
+    given: Range | None  # The job's own communication share.
+    default: Range  # For a tier that its profile does not list.
+    unknown_name: str | None = None  # The profile that the job asked for, if none has that name.
 
     def comm_share(self, tier: Tier) -> Range:
-        return self.given or self.profile.comm_share.get(tier, self.otherwise)
+        return self.given or self.profile.comm_share.get(tier, self.default)
 
 
 def workload_of(rules: Rules, job: Job) -> Workload:
@@ -58,12 +58,9 @@ def partners(pattern: Pattern, hosts: int, max_partners: int = _MAX_PARTNERS) ->
 def _named(rules: Rules, asked: str) -> str | None:
     """Find a profile by any spelling or by its first word: `expert`, `Halo`, `data_parallel`."""
     names = {normalize_name(name): name for name in rules.profile}
-    if normalize_name(asked) in names:
-        return names[normalize_name(asked)]
-    first = normalize_name(asked).removesuffix("parallel")
-    return next(
-        (name for name in rules.profile if normalize_name(name.partition("-")[0]) == first), None
-    )
+    by_first_word = {normalize_name(x.partition("-")[0]): x for x in reversed(list(rules.profile))}
+    wanted = normalize_name(asked)
+    return names.get(wanted) or by_first_word.get(wanted.removesuffix("parallel"))
 
 
 def _matches(rule: WorkloadRule, job: Job) -> bool:
