@@ -66,9 +66,9 @@ class Engine:
         step = ingested.step
         detected = self._detect.run(step)
         assigned = self._track.assign(step, detected)
-        priced = self._price.price(step, assigned)
+        impacts = self._price.price(step, assigned)
         # An incident's severity depends on its cost, so tracking finishes after pricing.
-        tracked = self._track.update(step, priced.impacts)
+        tracked = self._track.update(step, impacts)
         accounted = self._price.account(ingested, tracked)
         return _snapshot(ingested, detected, tracked, accounted), tracked.events
 

@@ -19,10 +19,6 @@ from fabwatch.model.run import Run
 from fabwatch.model.snapshot import Tally
 
 
-class Priced(NamedTuple):
-    impacts: Mapping[int, Impact]  # By incident. If pricing raised, this is empty.
-
-
 class Accounted(NamedTuple):
     cluster: Impact
     jobs: tuple[Run, ...]
@@ -44,13 +40,15 @@ class PriceStage(Part):
         for incident in incidents:
             self._pricing.restore(incident)
 
-    def price(self, step: Step, assigned: Assigned) -> Priced:
+    def price(self, step: Step, assigned: Assigned) -> Mapping[int, Impact]:
+        """Return each incident's impact by its id, or nothing if pricing raised."""
+
         def update() -> dict[int, Impact]:
             for part, whole in assigned.merged:
                 self._pricing.merge(part, whole)
             return self._pricing.update(step, assigned.cost_inputs)
 
-        return Priced(self._failures.run(step.now, "pricing", update) or {})
+        return self._failures.run(step.now, "pricing", update) or {}
 
     def account(self, ingested: Ingested, tracked: Tracked) -> Accounted:
         """Update the jobs' timelines and the running totals with this step's incidents."""
