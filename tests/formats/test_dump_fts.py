@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fabwatch.formats.infiniband.dump_fts import parse_dump_fts, recognise
+from fabwatch.formats.infiniband.dump_fts import HEADER, parse_dump_fts
 from fabwatch.util.errors import ParseError
 
 BRIEF = """\
@@ -35,7 +35,7 @@ def tables(text):
     ids=["brief", "opensm", "crlf", "prompts", "twice"],
 )
 def test_a_table_is_indexed_by_address(text):
-    assert recognise(text)
+    assert HEADER.search(text)
     assert tables(text) == [("leaf01", 0x10, [255, 0, 17, *[255] * 8, 129])]
 
 

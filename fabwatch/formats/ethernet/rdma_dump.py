@@ -13,12 +13,8 @@ _ASSIGNED = re.compile(rf"({_FILE}) ?[=:](.*)")
 _GREPPED = re.compile(
     rf"(?:[\w./:-]{{0,200}}/)?([\w.-]{{1,64}})/ports/([0-9]{{1,3}})/({_FILE}|\w{{1,40}}):(.*)"
 )
-_MARK = re.compile(rf"(?:^[ \t]*|/ports/[0-9]{{1,3}}/){_FILE} ?[=:]", re.MULTILINE)
+DUMP_MARK = re.compile(rf"(?:^[ \t]*|/ports/[0-9]{{1,3}}/){_FILE} ?[=:]", re.MULTILINE)
 _VALUE = re.compile(r"[0-9]{1,20}|N/A.*|")
-
-
-def recognise(text: str) -> bool:
-    return bool(_MARK.search(text))
 
 
 def parse_rdma_dump(text: str) -> dict[tuple[str, int], dict[str, str]]:

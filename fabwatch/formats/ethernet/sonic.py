@@ -26,7 +26,7 @@ _STATES: dict[str, dict[str, dict[str, float]]] = {
     "oper": {"up": {"up": 1}, "down": {"up": 0}},
     "admin": {"up": {"enabled": 1}, "down": {"enabled": 0}},
 }
-_HEADING = re.compile(
+HEADING = re.compile(
     r"^[ \t]*(IFACE +STATE +\w|Interface +Flap Count|Symbol Errors Per Codeword +Codewords)",
     re.MULTILINE,
 )
@@ -36,10 +36,6 @@ _RATIO = re.compile(r"[0-9]{1,3}(\.[0-9]{1,20})?([eE][-+]?[0-9]{1,3})?")
 _UNKNOWN = ("N/A", "Never")
 
 
-def recognise(text: str) -> bool:
-    return bool(_HEADING.search(text))
-
-
 def parse_sonic(text: str, switch: str, unnamed: str) -> list[Row]:
     """Parse every table. A histogram's port is `unnamed`, unless the command above it names one."""
     rows: dict[str, Row] = {}
@@ -47,7 +43,7 @@ def parse_sonic(text: str, switch: str, unnamed: str) -> list[Row]:
     for index, line in enumerate(lines):
         if command := _HISTOGRAM_OF.search(line):
             unnamed = command[1]
-        if _HEADING.match(line):
+        if HEADING.match(line):
             for first, *cells in _table(lines, index):
                 wrong = _BIN.fullmatch(first.value)
                 name = unnamed if wrong else first.value

@@ -17,7 +17,7 @@ from fabwatch.formats.gnmi.messages import (
 )
 from fabwatch.util.errors import ParseError
 
-_MARKS = re.compile(
+MARK = re.compile(
     r'"updates"\s*:\s*\[\s*\{\s*"Path"'
     r'|"elem"\s*:\s*\[\s*\{\s*"(?:name|key)"'
     r'|"values"\s*:\s*\{\s*"(?:[\w-]+:)?/?[\w:-]+/'
@@ -26,10 +26,6 @@ _MARKS = re.compile(
 _DOCUMENT = re.compile(r'^[ \t]*+(?=\{\s*+["}]|\[\s*+\{)', re.MULTILINE)
 _NEXT_DOCUMENT = re.compile(r"[ \t,]*+(?=\{)")
 _NANOSECOND = 1e-9
-
-
-def recognise(text: str) -> bool:
-    return bool(_MARKS.search(text))
 
 
 def parse_saved(text: str) -> list[Notification]:

@@ -11,7 +11,7 @@ from fabwatch.util.errors import ParseError
 
 TABLE_START = "Unicast lids ["
 
-_HEADER = re.compile(
+HEADER = re.compile(
     r"Unicast lids \[\w+-(0x[0-9a-f]{1,4}|[0-9]{1,5})\] of switch .*?guid 0x([0-9a-f]{1,16})"
     r"(?: \((?:'(.*)'|(.*))\))?:[ \t\r]*"
     r"(?:\s*Lid\s+Out\s+Destination\s+Port\s+Info)?"
@@ -25,16 +25,12 @@ _DIGIT = np.full(256, 99, np.uint8)
 _DIGIT[list(b"0123456789abcdef")] = range(16)
 
 
-def recognise(text: str) -> bool:
-    return bool(_HEADER.search(text))
-
-
 def parse_dump_fts(text: str) -> Routes:
     """Parse each switch's forwarding table. If a switch has several, the last is used."""
     if failure := _UNREAD.search(text):
         raise _error("dump_fts could not read a table; run it again", text, failure.start())
     descriptions, tables, position = {}, {}, 0
-    while header := _HEADER.search(text, position):
+    while header := HEADER.search(text, position):
         _check_between_tables(text, position, header.start())
         guid = int(header[2], 16)
         descriptions[guid] = header[3] or header[4] or ""

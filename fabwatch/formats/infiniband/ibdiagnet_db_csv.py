@@ -11,7 +11,7 @@ from fabwatch.model.catalogue import lookup, normalize_name
 from fabwatch.model.topology import Details, Module
 from fabwatch.util.errors import ParseError
 
-_MARK = re.compile(r"^START_(?:NODES|PORTS|LINKS|PM_INFO)[ \t,]*$", re.MULTILINE)
+DB_CSV_MARK = re.compile(r"^START_(?:NODES|PORTS|LINKS|PM_INFO)[ \t,]*$", re.MULTILINE)
 _CELL = re.compile(r'(?:^|,)(?:"(.*?)"(?=,|$)|([^,]*))')  # Quotes inside quotes are not doubled.
 _INTEGER = re.compile(r"0x[0-9a-fA-F]{1,16}|[0-9]{1,20}")
 _MAX_ROW = 1 << 16
@@ -48,10 +48,6 @@ class _CsvRow:
         if end[0] not in scan.fabric.devices or not scan.fabric.devices[end[0]].ports:
             scan.add_device(end, "", 0)
         return end
-
-
-def recognise(text: str) -> bool:
-    return bool(_MARK.search(text))
 
 
 def parse_db_csv(text: str) -> Scan:

@@ -9,7 +9,7 @@ from fabwatch.formats.infiniband.panel import port_number, shows_split
 from fabwatch.formats.infiniband.scan import Scan
 from fabwatch.formats.infiniband.transcript import GUID, lines, unreadable
 
-_COLUMNS = re.compile(r": (?:IB#|#IB) *:[^\n]{0,100}: PhysSta")
+NET_DUMP_MARK = re.compile(r": (?:IB#|#IB) *:[^\n]{0,100}: PhysSta")
 _NODE = re.compile(rf'"(.*)", [^,]*, {GUID}, LID (\d{{1,5}})')
 _NUMBER = re.compile(r"[0-9]{1,5}")
 _RATIOS = {"Raw BER": "raw_ber", "Effective BER": "effective_ber"}
@@ -17,15 +17,11 @@ _RATIOS = {"Raw BER": "raw_ber", "Effective BER": "effective_ber"}
 _Cells = dict[str, str]
 
 
-def recognise(text: str) -> bool:
-    return bool(_COLUMNS.search(text))
-
-
 def parse_net_dump(text: str) -> Scan:
     scan, node, columns = Scan(), None, list[str]()
     cabled: list[tuple[End, int, _Cells]] = []
     for number, line in lines(text):
-        if _COLUMNS.search(line):
+        if NET_DUMP_MARK.search(line):
             columns = [name.strip().replace("#IB", "IB#") for name in line.split(":")]
         elif match := _NODE.match(line):
             node = match

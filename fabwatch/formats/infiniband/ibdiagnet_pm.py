@@ -7,7 +7,7 @@ from fabwatch.formats.infiniband.scan import Scan, count
 from fabwatch.formats.infiniband.transcript import GUID, lines, unreadable
 from fabwatch.model.catalogue import lookup
 
-_MARK = re.compile(r"Port=\S{1,30} Lid=0x[0-9a-fA-F]+ GUID=0x")
+PM_MARK = re.compile(r"Port=\S{1,30} Lid=0x[0-9a-fA-F]+ GUID=0x")
 _HEADER = re.compile(
     rf"Port=(\d{{1,3}}) Lid=0x([0-9a-fA-F]{{1,4}}) GUID={GUID} Device=(\d{{1,5}}) Port Name=(.*)"
 )
@@ -16,10 +16,6 @@ _NAMELESS = re.compile(r"[SH][0-9a-f]{16}")
 _AGGREGATION_NODE_ID = 0xCF09
 _FIRST_SWITCH_ID = 0xA000  # Adapters' device IDs are all lower.
 _UNKNOWN = ("NA", "N/A", "ERR", "-1")
-
-
-def recognise(text: str) -> bool:
-    return bool(_MARK.search(text))
 
 
 def parse_pm(text: str) -> Scan:

@@ -18,7 +18,7 @@ _STATE = re.compile(r"(?:(\d{1,2})X\s+(?:(\d{1,3}(?:\.\d+)?) Gbps)?)?([^/]*)/\s*
 _FAR = re.compile(rf'(?:{GUID}\s+)?{_PORT}\s+"(.*)"(?:\s*\((.*)\))?')
 _NO_PEER = re.compile(r'\[ *\]\s+""|"Port not')
 _HEADER = re.compile(rf"(?:Switch:? {GUID}|CA:|Router:) ?(.*):")
-_MARK = re.compile(r"\] {1,4}==\([^\n]{0,100}\)==>")
+MARK = re.compile(r"\] {1,4}==\([^\n]{0,100}\)==>")
 _COULD_BE_LANES = re.compile(r"Could be (\d{1,2})X")
 _COULD_BE_GBPS = re.compile(r"Could be (\d{1,3}(?:\.\d+)?) Gbps")
 _MAX_LANES = 4  # Some ports say that they could be 8X or 12X, which no cable of theirs can carry.
@@ -43,10 +43,6 @@ class LinkLine(NamedTuple):
     far: _Side | None
     gauges: dict[str, float]
     could_be_gbps: float | None
-
-
-def recognise(text: str) -> bool:
-    return bool(_MARK.search(text))
 
 
 def parse_iblinkinfo(text: str) -> dict[End, dict[str, float]]:

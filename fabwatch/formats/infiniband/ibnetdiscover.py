@@ -19,7 +19,7 @@ _PORT = re.compile(rf"{_NUMBER}{_ID}{_NUMBER}(?:#(.*))?")
 _DAMAGED = r'\[\d+\].*"|(Switch|Ca)\s*\d'
 _LID = re.compile(r"\blid (\d{1,5})\b")
 _RATE = re.compile(r"\b(\d{1,2})x(\w+)")
-_STARTS_NODE = re.compile(r'^[ \t]*(?:Switch|Ca|Rt)\s*\d+\s*"[SHR]-', re.MULTILINE)
+MARK = re.compile(r'^[ \t]*(?:Switch|Ca|Rt)\s*\d+\s*"[SHR]-', re.MULTILINE)
 AGGREGATION_NODE = "Aggregation Node"
 
 
@@ -64,10 +64,6 @@ class Discovery:
             if end[0] not in internal and end not in inner
         }
         return inner
-
-
-def recognise(text: str) -> bool:
-    return bool(_STARTS_NODE.search(text))
 
 
 def parse_ibnetdiscover(text: str) -> Discovery:

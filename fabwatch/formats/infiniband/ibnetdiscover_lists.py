@@ -8,23 +8,19 @@ from fabwatch.formats.infiniband.scan import Scan
 from fabwatch.formats.infiniband.transcript import GUID, lines, unreadable
 
 _END = rf"(SW|CA|RT)\s+(\d{{1,5}})\s+(\d{{1,3}})\s+{GUID}"
-_START = re.compile(r"^[ \t]*(?:SW|CA|RT)[ \t]+\d+[ \t]+\d+[ \t]+0x", re.MULTILINE)
+PORTS_MARK = re.compile(r"^[ \t]*(?:SW|CA|RT)[ \t]+\d+[ \t]+\d+[ \t]+0x", re.MULTILINE)
 _NEAR = re.compile(rf"{_END}\s+(?:(\d{{1,2}})x|\?+)\s+(\S+)\s+(.*)")
 _FAR = re.compile(rf"- {_END}\s+\( '(.*?)' - '(.*)' \)")
-_LIST_START = re.compile(
+NODE_LIST_MARK = re.compile(
     r"^[ \t]*(?:Switch|Ca|Rt|Router)[ \t]*: 0x[0-9a-fA-F]+ ports ", re.MULTILINE
 )
 _LISTED_NODE = re.compile(rf'(\w+)\s*: {GUID} ports (\d{{1,3}}) [^"]*"(.*)"')
 
 
-def recognise(text: str) -> bool:
-    return bool(_START.search(text))
-
-
 def parse_port_report(text: str) -> Scan:
     scan = Scan()
     for number, line in lines(text):
-        if not _START.match(line):
+        if not PORTS_MARK.match(line):
             continue
         near = _NEAR.fullmatch(line)
         far = near and _FAR.fullmatch(near[7])
@@ -44,14 +40,10 @@ def parse_port_report(text: str) -> Scan:
     return scan
 
 
-def recognise_node_list(text: str) -> bool:
-    return bool(_LIST_START.search(text))
-
-
 def parse_node_list(text: str) -> Scan:
     scan = Scan(has_node_guids=True)
     for number, line in lines(text):
-        if _LIST_START.match(line):
+        if NODE_LIST_MARK.match(line):
             if not (match := _LISTED_NODE.match(line)):
                 raise unreadable(line, number)
             device = Device(match[4], match[1] == "Switch", int(match[3]))

@@ -27,7 +27,7 @@ _VALUE = re.compile(r"\[(\w+) == (\d{1,20})( \([^)]*\))?\]")
 _FAILURE = re.compile(r"query failed on (.*), Lid (\d{1,5}) port (\d{1,3})")
 _FAILURES = re.compile(r"(\d{1,9}) PMA query failures")
 _HEADER = re.compile(rf'(Errors|Data Counters) for (?:{GUID} )?"?(.*?)"?')
-_MARK = re.compile(r"GUID 0x[0-9a-fA-F]+ port \w+: \[|## Summary: \d+ nodes checked")
+MARK = re.compile(r"GUID 0x[0-9a-fA-F]+ port \w+: \[|## Summary: \d+ nodes checked")
 _THRESHOLD = re.compile(r"\[(\w+) = 0*[1-9]")
 _LINK_INFO = "Link info:"
 
@@ -39,10 +39,6 @@ class Report:
     # By GUID and port. For an adapter, that is its port GUID, or its node GUID with `--counters`.
     ports: dict[tuple[int, int], list[tuple[CounterAlias, int]]] = field(default_factory=dict)
     failed: set[tuple[int, int]] = field(default_factory=set)  # By LID and port, or ALL_PORTS.
-
-
-def recognise(text: str) -> bool:
-    return bool(_MARK.search(text))
 
 
 def parse_ibqueryerrors(stdout: str, stderr: str) -> Report:

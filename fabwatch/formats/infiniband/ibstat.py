@@ -10,7 +10,7 @@ from fabwatch.model.topology import Port, PortType, adapter_port_name
 from fabwatch.util.errors import ParseError
 
 _DEVICE = r"(?:CA:?|Infiniband device) '([^'\s]{1,64})'(?: port (\d{1,3}) status:)?"
-_MARK = re.compile(rf"^[ \t]*{_DEVICE}[ \t]*$", re.MULTILINE)
+MARK = re.compile(rf"^[ \t]*{_DEVICE}[ \t]*$", re.MULTILINE)
 _PORT = re.compile(r"Port (\d{1,3}):")
 _RATE = re.compile(r"\d{1,5}(\.\d+)?( Gb/sec.*| \(\w+\))?|invalid.*|unknown.*")
 _AS_IN_SYSFS = {
@@ -33,10 +33,6 @@ class _Host:
     files: dict[Port, dict[str, str]] = field(default_factory=dict)
 
 
-def recognise(text: str) -> bool:
-    return bool(_MARK.search(text))
-
-
 def parse_ibstat(text: str, host: str) -> tuple[list[Row], dict[Port, int]]:
     """Return the ports and their port GUIDs."""
     found = _Host(host)
@@ -56,7 +52,7 @@ def parse_ibstat(text: str, host: str) -> tuple[list[Row], dict[Port, int]]:
 
 
 def _read_line(host: _Host, line: str, number: int) -> None:
-    device, port = _MARK.fullmatch(line), _PORT.fullmatch(line)
+    device, port = MARK.fullmatch(line), _PORT.fullmatch(line)
     if device:
         host.device, host.node_guid, host.port = device[1], None, None
     if host.device and (digits := (device and device[2]) or (port and port[1])):

@@ -22,7 +22,7 @@ from fabwatch.model.topology import Port, Role, Topology
 
 class _Format(NamedTuple):
     name: str
-    recognise: Callable[[str], bool]
+    recognise: Callable[[str], object]
     parse: Callable[[str, list[str]], Scan]  # Takes the text and the tool's error lines.
 
 
@@ -51,20 +51,24 @@ def _plain(parse: Callable[[str], Scan]) -> Callable[[str, list[str]], Scan]:
 
 # ibqueryerrors can print the lines of iblinkinfo, so it comes before it.
 _FORMATS = (
-    _Format("ibnetdiscover", ibnetdiscover.recognise, _ibnetdiscover),
-    _Format("ibnetdiscover-ports", ibnetdiscover_lists.recognise, _port_report),
-    _Format("ibqueryerrors", ibqueryerrors.recognise, ibqueryerrors.parse_saved_ibqueryerrors),
-    _Format("iblinkinfo", iblinkinfo.recognise, _plain(iblinkinfo.parse_saved_iblinkinfo)),
-    _Format("ibdiagnet-db-csv", ibdiagnet_db_csv.recognise, _plain(ibdiagnet_db_csv.parse_db_csv)),
+    _Format("ibnetdiscover", ibnetdiscover.MARK.search, _ibnetdiscover),
+    _Format("ibnetdiscover-ports", ibnetdiscover_lists.PORTS_MARK.search, _port_report),
+    _Format("ibqueryerrors", ibqueryerrors.MARK.search, ibqueryerrors.parse_saved_ibqueryerrors),
+    _Format("iblinkinfo", iblinkinfo.MARK.search, _plain(iblinkinfo.parse_saved_iblinkinfo)),
+    _Format(
+        "ibdiagnet-db-csv",
+        ibdiagnet_db_csv.DB_CSV_MARK.search,
+        _plain(ibdiagnet_db_csv.parse_db_csv),
+    ),
     _Format(
         "ibdiagnet-net-dump",
-        ibdiagnet_net_dump.recognise,
+        ibdiagnet_net_dump.NET_DUMP_MARK.search,
         _plain(ibdiagnet_net_dump.parse_net_dump),
     ),
-    _Format("ibdiagnet-pm", ibdiagnet_pm.recognise, _plain(ibdiagnet_pm.parse_pm)),
+    _Format("ibdiagnet-pm", ibdiagnet_pm.PM_MARK.search, _plain(ibdiagnet_pm.parse_pm)),
     _Format(
         "ibswitches",
-        ibnetdiscover_lists.recognise_node_list,
+        ibnetdiscover_lists.NODE_LIST_MARK.search,
         _plain(ibnetdiscover_lists.parse_node_list),
     ),
     _Format("ibswinfo", ibswinfo.recognise, _plain(ibswinfo.parse_ibswinfo)),

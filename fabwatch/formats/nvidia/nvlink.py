@@ -46,7 +46,7 @@ _NO_ERRORS = 1e-200  # A link with no errors prints 15e-255.
 _GPU = re.compile(r"GPU (?:([0-9]{1,3}):(?: (.*))?|[0-9A-Fa-f]{4,8}:[0-9A-Fa-f:.]{7})")
 _LINK = re.compile(r"Link ([0-9]{1,3}): (.*)")
 _ALL_INACTIVE = "all links are inactive"
-_MARK = re.compile(
+MARK = re.compile(
     rf"^[ \t]*GPU [0-9].*\n\s*+(Link [0-9]+: |.*({_ALL_INACTIVE}|support nvlink))",
     re.MULTILINE | re.IGNORECASE,
 )
@@ -70,10 +70,6 @@ class GpuLinks:
 
 def link_port(host: str, gpu: int, link: int) -> Port:
     return Port(host, f"gpu{gpu}/link{link}", type=PortType.NVLINK)
-
-
-def recognise(text: str) -> bool:
-    return bool(_MARK.search(text))
 
 
 def lost_gpus(text: str) -> dict[str, int | None]:

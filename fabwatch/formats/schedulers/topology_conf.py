@@ -9,12 +9,8 @@ from fabwatch.formats.text import at_line
 from fabwatch.model.topology import Link, Node, Port, Role, Topology
 from fabwatch.util.errors import ParseError
 
-_START = re.compile(r"^[ \t]*(?:Switch|Block)Name *=", re.IGNORECASE | re.MULTILINE)
+MARK = re.compile(r"^[ \t]*(?:Switch|Block)Name *=", re.IGNORECASE | re.MULTILINE)
 _KEYS = {"switchname", "switches", "nodes", "linkspeed", "level", "blockname", "blocksizes"}
-
-
-def recognise(head: str) -> bool:
-    return bool(_START.search(head))
 
 
 def parse_topology_conf(text: str) -> Topology:

@@ -38,19 +38,21 @@ READERS = (
         infiniband.read_scan,
     ),
     Reader("perfquery output", infiniband.read_perfquery, perfquery.recognise, True),
-    Reader("ibstat or ibstatus output", infiniband.read_ibstat, ibstat.recognise, True),
-    Reader("dump_fts or ibroute output", infiniband.read_dump_fts, dump_fts.recognise),
+    Reader("ibstat or ibstatus output", infiniband.read_ibstat, ibstat.MARK.search, True),
+    Reader("dump_fts or ibroute output", infiniband.read_dump_fts, dump_fts.HEADER.search),
     Reader("jobs from squeue, sacct -P, slurmrestd, scontrol or Kubernetes", schedulers.read_jobs),
-    Reader("Slurm's topology.conf", schedulers.read_topology_conf, topology_conf.recognise),
+    Reader("Slurm's topology.conf", schedulers.read_topology_conf, topology_conf.MARK.search),
     Reader("mlxlink or mstlink output (text or JSON)", ber.read_mlxlink, mlxlink.recognise, True),
     Reader("UFM Telemetry's CSV, or its forwarder's JSON", ber.read_ufm),
-    Reader("gNMI replies as JSON, from gnmic or protobuf", telemetry.read_gnmi, gnmi.recognise),
+    Reader("gNMI replies as JSON, from gnmic or protobuf", telemetry.read_gnmi, gnmi.MARK.search),
     Reader(
         "a scrape of node_exporter, dcgm-exporter, infiniband_exporter or fabwatch",
         telemetry.read_exposition,
     ),
     Reader("nvidia-smi -q -x output", scale_up.read_query, query.recognise, True),
-    Reader("nvidia-smi nvlink -s, -e and -gt output", scale_up.read_nvlink, nvlink.recognise, True),
+    Reader(
+        "nvidia-smi nvlink -s, -e and -gt output", scale_up.read_nvlink, nvlink.MARK.search, True
+    ),
     Reader("nvidia-smi topo -m output", scale_up.read_matrix, matrix.recognise, True),
     Reader(
         "trace, topology, jobs, hosts or pace tables (CSV, JSON Lines, Parquet or .xlsx)",
@@ -62,10 +64,13 @@ READERS = (
     Reader(
         "SONiC's show interfaces counters, fec-stats, fec-histogram and flap",
         ethernet.read_sonic,
-        sonic.recognise,
+        sonic.HEADING.search,
     ),
     Reader(
-        "RDMA counters saved from sysfs as text", ethernet.read_rdma_dump, rdma_dump.recognise, True
+        "RDMA counters saved from sysfs as text",
+        ethernet.read_rdma_dump,
+        rdma_dump.DUMP_MARK.search,
+        True,
     ),
     Reader(
         "the output of ethtool, and of its -S, -m and -I --show-fec",
