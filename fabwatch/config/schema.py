@@ -16,8 +16,7 @@ from fabwatch.collectors.http import HttpUrl
 from fabwatch.collectors.infiniband.collector import InfinibandSettings
 from fabwatch.collectors.mlxlink.collector import MlxlinkSettings
 from fabwatch.collectors.nvlink.collector import NvlinkSettings
-from fabwatch.collectors.pace.pace_file import PaceFileSettings
-from fabwatch.collectors.pace.prometheus import PrometheusPaceSettings
+from fabwatch.collectors.pace import PaceFileSettings, PrometheusPaceSettings
 from fabwatch.collectors.schedulers.jobs_file import JobsFileSettings
 from fabwatch.collectors.schedulers.kubernetes import KubernetesSettings
 from fabwatch.collectors.schedulers.slurm import SlurmSettings

@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fabwatch.emulator.conditions import Conditions
-from fabwatch.emulator.fabric import GBPS
+from fabwatch.emulator.fabric import GBPS, Conditions
 from fabwatch.emulator.link_physics import LinkPhysics, Signal
 from fabwatch.emulator.placing import Placer
 from fabwatch.emulator.scenario import Scenario

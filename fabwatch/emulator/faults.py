@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fabwatch.emulator import scenario
-from fabwatch.emulator.conditions import Conditions
+from fabwatch.emulator.fabric import Conditions
 from fabwatch.model.topology import Port
 from fabwatch.util.arrays import Doubles, Indices
 from fabwatch.util.units import HOUR, MINUTE, iso_time

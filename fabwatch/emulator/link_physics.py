@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 
-from fabwatch.emulator.conditions import Conditions
+from fabwatch.emulator.fabric import Conditions
 from fabwatch.model.catalogue import CODEWORD_BITS
 from fabwatch.model.topology import Medium
 from fabwatch.model.wiring import Wiring

@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fabwatch.emulator.conditions import Conditions
-from fabwatch.emulator.fabric import EmulatedFabric
+from fabwatch.emulator.fabric import Conditions, EmulatedFabric
 from fabwatch.emulator.scenario import JobSpec
 from fabwatch.formats import hostlist
 from fabwatch.model.job import Job

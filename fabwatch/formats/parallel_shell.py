@@ -9,8 +9,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from fabwatch.formats import hostlist
-from fabwatch.formats.excerpt import without_prompts
-from fabwatch.formats.text import at_line
+from fabwatch.formats.text import at_line, without_prompts
 from fabwatch.util.errors import ParseError
 from fabwatch.util.hostnames import short_host
 from fabwatch.util.units import plural

@@ -1,4 +1,4 @@
-"""Reads a file's content, and decodes it to text however an editor or a terminal saved it."""
+"""Decodes a file however an editor or a terminal saved it, and finds a tool's output in it."""
 
 import io
 import json
@@ -15,6 +15,10 @@ Content = bytes | Callable[[], IO[bytes]]
 
 _CHUNK = 4 << 20
 _HEAD_BYTES = 1 << 20
+_JSON_START = re.compile(r"^[ \t]*+(\{|\[\s*+\{)", re.MULTILINE)
+_PROMPT = re.compile(
+    r"^(?:\(\S+\) )?(?:\[[\w.-]+@[^\]\n]*\]|[\w.-]+@[\w.-]+:\S*|)[#$](?: .*)?$", re.MULTILINE
+)
 
 
 def text_stream(stream: IO[bytes], start: bytes) -> IO[str]:
@@ -74,3 +78,31 @@ def at_line(line: int | None) -> Iterator[None]:
         yield
     except ParseError as error:
         raise ParseError(str(error), line) from None
+
+
+def document(text: str, opens: str, closes: str) -> str:
+    """Cut out the text from the first `opens` line to the last `closes`, keeping line numbers."""
+    first = re.search(rf"^[ \t]*({opens})", text, re.MULTILINE)
+    start = first.start(1) if first else 0
+    lasts = re.finditer(
+        rf"{re.escape(closes)}(?=[ \t]*$|\[?\w{{1,32}}@)", text[start:], re.MULTILINE
+    )
+    end = start + max((each.end() for each in lasts), default=len(text))
+    return "\n" * text.count("\n", 0, start) + text[start:end]
+
+
+def json_opener(text: str) -> str:
+    """Return the `{` or `[` of the first line that starts an object or a list of them, or ""."""
+    first = _JSON_START.search(text)
+    return first[1][0] if first else ""
+
+
+def json_in(text: str) -> str:
+    if json_opener(text) == "[":
+        return document(text, r"\[\s*\{", "]")
+    return document(text, r"\{", "}")
+
+
+def without_prompts(text: str) -> str:
+    """Blank out shell prompts, keeping line numbers."""
+    return _PROMPT.sub("", text)

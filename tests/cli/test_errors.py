@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from fabwatch.collectors.infiniband.access import explain
+from fabwatch.collectors.infiniband.discovery import explain
 from fabwatch.config.schema import load_config
 from fabwatch.util.errors import InputError, SetupError
 from tests.support.processes import Daemon, fabwatch, free_port, get

@@ -9,8 +9,8 @@ from fabwatch.collectors.infiniband.collector import InfinibandSettings
 from fabwatch.collectors.infiniband.direct import DirectReader
 from fabwatch.collectors.infiniband.discovery import Discoverer
 from fabwatch.collectors.infiniband.inventory import Inventory
-from fabwatch.collectors.infiniband.umad import Limits, Pipeline, build_request
 from fabwatch.collectors.infiniband.watch import StateWatch
+from fabwatch.collectors.infiniband.worker import Limits, Pipeline, build_request
 from fabwatch.formats.infiniband.ib_mad import Attribute
 from fabwatch.formats.infiniband.ib_names import Namer
 from fabwatch.formats.infiniband.ibnetdiscover import parse_ibnetdiscover

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from fabwatch.collectors.base import CollectorContext
-from fabwatch.collectors.schedulers.history import KEPT_FOR
+from fabwatch.collectors.schedulers.base import KEPT_FOR
 from fabwatch.collectors.schedulers.kubernetes import KubernetesSettings
 from fabwatch.model.job import Outcome
 from fabwatch.util.errors import SourceError

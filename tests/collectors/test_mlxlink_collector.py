@@ -9,9 +9,8 @@ import pytest
 
 from fabwatch.collectors.base import CollectorContext
 from fabwatch.collectors.mlxlink.collector import MlxlinkSettings
-from fabwatch.collectors.mlxlink.poll_queue import PollQueue
-from fabwatch.collectors.mlxlink.targets import PollTarget, panel_place
-from fabwatch.collectors.mlxlink.tool import Tool
+from fabwatch.collectors.mlxlink.poller import PollQueue
+from fabwatch.collectors.mlxlink.tool import PollTarget, Tool, panel_place
 from fabwatch.formats.infiniband.ibnetdiscover import Device
 from fabwatch.model.topology import Port, PortType
 from fabwatch.util.errors import SetupError, SourceError

@@ -2,7 +2,7 @@
 
 import pytest
 
-from fabwatch.collectors.schedulers.history import RunHistory
+from fabwatch.collectors.schedulers.base import RunHistory
 from fabwatch.formats.schedulers.listing import Entry, Phase
 from fabwatch.model.job import Job, Outcome
 from fabwatch.model.state_codec import StateCodec

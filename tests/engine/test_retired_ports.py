@@ -7,7 +7,7 @@ import pytest
 
 from fabwatch.engine.common.port_arrays import PortArrays
 from fabwatch.engine.engine import Engine
-from fabwatch.engine.ingest.retired_ports import RetiredPorts
+from fabwatch.engine.ingest.port_index import RetiredPorts
 from fabwatch.model.batch import Batch, Row, SourceInfo
 from fabwatch.model.controls import Remark, Silence
 from fabwatch.model.snapshot import Inputs

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from fabwatch.config.schema import Config
 from fabwatch.formats import hostlist, parallel_shell
 from fabwatch.formats.infiniband.ib_names import parse_node_name_map
-from fabwatch.formats.schedulers import kubernetes, slurm_json, squeue
+from fabwatch.formats.schedulers import kubernetes, slurm_json, slurm_text
 from fabwatch.formats.settings_file import parse_toml, validate
 from fabwatch.formats.tables import hosts_table, jobs_table, pace_table, topology_table, trace
 from fabwatch.formats.text import decode
@@ -48,10 +48,13 @@ TEXTS = {
     ),
     "TOML": (of_text(parse_toml), 'a = "b"\n[[c]]\nd = [1, 2.5e3]\ne = 2026-01-01T00:00:00Z\n'),
     "node name map": (of_text(parse_node_name_map), '# Names\n0x10 "leaf"\n'),
-    "squeue": (of_text(squeue.parse_jobs), "JOBID ST START_TIME NODELIST\n7 R 2026-01-01 n[1-2]\n"),
+    "squeue": (
+        of_text(slurm_text.parse_jobs),
+        "JOBID ST START_TIME NODELIST\n7 R 2026-01-01 n[1-2]\n",
+    ),
     "pdsh": (of_text(parallel_shell.split), "a: x\nn[1-2]: y\npdsh@login: b: command timeout\n"),
     "clush -b": (of_text(parallel_shell.split), f"{'-' * 15}\nn[1-2],m (3)\n{'-' * 15}\nx\n"),
-    "sinfo": (of_text(squeue.parse_unschedulable), "a[1-2] draining\nb down*\n"),
+    "sinfo": (of_text(slurm_text.parse_unschedulable), "a[1-2] draining\nb down*\n"),
 }
 # These have no lines, or name a key instead.
 OTHERS = {

@@ -7,8 +7,8 @@ import pytest
 from google.protobuf.json_format import MessageToJson
 from pygnmi.spec.v080 import gnmi_pb2
 
+from fabwatch.formats.gnmi.messages import parse_notification
 from fabwatch.formats.gnmi.paths import PathRule, PathTable
-from fabwatch.formats.gnmi.protobuf import parse_notification
 from fabwatch.formats.gnmi.saved import parse_saved
 from fabwatch.util.errors import InputError
 from tests.support.gnmi import interface, neighbour, path_message

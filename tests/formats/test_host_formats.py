@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from fabwatch.formats import pcie
 from fabwatch.model.topology import Port
-from fabwatch.offline.inspection import ethernet, inspect, scale_up
+from fabwatch.offline.inspection import host_tools, inspect
 from fabwatch.offline.inspection.contents import InputFile
 from fabwatch.offline.inspection.readers import READERS
 from fabwatch.util.errors import InputError
@@ -160,7 +160,7 @@ def test_garbled_output_parses_or_is_refused_with_its_line(
     text = text[:at] + junk + text[at + length :]
     file = InputFile(tmp_path_factory.getbasetemp() / "file", text.encode(), text, 0)
     for reader in READERS:
-        if reader.read.__module__ not in (scale_up.__name__, ethernet.__name__):
+        if reader.read.__module__ != host_tools.__name__:
             continue
         try:
             outcome = (
@@ -171,7 +171,7 @@ def test_garbled_output_parses_or_is_refused_with_its_line(
         except InputError as error:
             outcome = str(error)
         # JSON that is well formed but of the wrong shape is refused by key.
-        assert outcome.startswith(("{", "line ")) or reader.read is ethernet.read_fec_json
+        assert outcome.startswith(("{", "line ")) or reader.read is host_tools.read_fec_json
 
 
 @given(

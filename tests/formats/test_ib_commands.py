@@ -2,8 +2,7 @@ import pytest
 
 from fabwatch.formats.infiniband.iblinkinfo import parse_iblinkinfo
 from fabwatch.formats.infiniband.ibqueryerrors import parse_ibqueryerrors
-from fabwatch.formats.infiniband.sminfo import parse_manager_lids, parse_sminfo
-from fabwatch.formats.infiniband.smpquery import parse_portinfo
+from fabwatch.formats.infiniband.smpquery import parse_manager_lids, parse_portinfo, parse_sminfo
 from fabwatch.util.errors import ParseError
 
 ERRORS = """Errors for 0x10 "leaf"

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fabwatch.collectors.schedulers.history import RunHistory
-from fabwatch.formats.schedulers import pod_groups, scontrol, slurm_json, squeue, topology_conf
+from fabwatch.collectors.schedulers.base import RunHistory
+from fabwatch.formats.schedulers import kubernetes, slurm_json, slurm_text, topology_conf
 from fabwatch.formats.schedulers.slurm_fields import gpus_in
 from fabwatch.model.job import Outcome
 from fabwatch.offline.inspection import inspect
@@ -154,11 +154,11 @@ def test_hosts_out_of_service():
     nodes = [{"name": name, "state": state} for name, state in states.items()]
     assert slurm_json.parse_unschedulable(json.dumps({"nodes": nodes})) == {"a", "b"}
     sinfo = "a[1-2] draining\nb down*\nc idle~\n n/a\n"
-    assert squeue.parse_unschedulable(sinfo) == {"a1", "a2", "b"}
+    assert slurm_text.parse_unschedulable(sinfo) == {"a1", "a2", "b"}
 
 
 def test_scontrol_keeps_free_text_apart_from_its_fields():
-    (job,) = scontrol.parse_jobs(SCONTROL).running()
+    (job,) = slurm_text.parse_scontrol(SCONTROL).running()
     assert job.title == "my JobState=PENDING run"
     assert job.comment == "profile=moe please"
 
@@ -191,14 +191,14 @@ def _group(index):
 )
 def test_pods_that_work_together_are_one_job(owners, labels, names):
     items = [pod(f"p{at}", owner=x, labels=labels[at]) for at, x in enumerate(owners)]
-    assert [x.name for x in pod_groups.parse_jobs(pods(*items)).runs()] == [
+    assert [x.name for x in kubernetes.parse_jobs(pods(*items)).runs()] == [
         f"ml/{x}" for x in names
     ]
 
 
 def test_a_job_has_the_labels_that_its_pods_share():
     items = [pod(name, labels={"env": "prod", "rank": name}) for name in "ab"]
-    (job,) = pod_groups.parse_jobs(pods(*items)).runs()
+    (job,) = kubernetes.parse_jobs(pods(*items)).runs()
     assert job.labels == (("env", "prod"),)
     assert job.partition == "ml"
     assert job.title == "train"
@@ -213,7 +213,7 @@ def test_a_job_has_the_labels_that_its_pods_share():
     ],
 )
 def test_a_slice_counts_as_its_part_of_a_gpu(limits, gpus):
-    assert [x.gpus for x in pod_groups.parse_jobs(pods(pod("a", limits=limits))).runs()] == gpus
+    assert [x.gpus for x in kubernetes.parse_jobs(pods(pod("a", limits=limits))).runs()] == gpus
 
 
 @pytest.mark.parametrize(
@@ -226,7 +226,7 @@ def test_a_slice_counts_as_its_part_of_a_gpu(limits, gpus):
 )
 def test_the_last_attempt_gives_the_outcome(last, outcome):
     attempts = pod("a", phase="Failed", end=200), pod("b", start=200, end=300, **last)
-    (job,) = pod_groups.parse_jobs(pods(*attempts)).runs()
+    (job,) = kubernetes.parse_jobs(pods(*attempts)).runs()
     assert job.start == 200
     assert job.end == 300
     assert job.gpus == 8
@@ -302,9 +302,9 @@ JUNK = [
     ("parse", "text"),
     [
         (slurm_json.parse_jobs, JOBS["slurm-json"]),
-        (scontrol.parse_jobs, SCONTROL),
-        (squeue.parse_jobs, JOBS["squeue"]),
-        (pod_groups.parse_jobs, JOBS["kubernetes-pods"]),
+        (slurm_text.parse_scontrol, SCONTROL),
+        (slurm_text.parse_jobs, JOBS["squeue"]),
+        (kubernetes.parse_jobs, JOBS["kubernetes-pods"]),
         (topology_conf.parse_topology_conf, TREE),
     ],
     ids=[*JOBS, "topology"],
@@ -428,6 +428,6 @@ def test_scontrols_topology_puts_hosts_only_under_their_own_switch():
 
 def test_squeue_of_one_cluster_and_of_two():
     text = "CLUSTER: a\nJOBID ST NODELIST\n7 R n1\n"
-    assert [job.name for job in squeue.parse_jobs(text).running()] == ["7"]
+    assert [job.name for job in slurm_text.parse_jobs(text).running()] == ["7"]
     with pytest.raises(ParseError, match="line 5: a second cluster"):
-        squeue.parse_jobs(f"{text}\n{text}")
+        slurm_text.parse_jobs(f"{text}\n{text}")

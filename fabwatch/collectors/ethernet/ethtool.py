@@ -9,12 +9,15 @@ from typing import Literal, NamedTuple
 
 from fabwatch.collectors import commands
 from fabwatch.collectors.base import Collector, CollectorContext, CollectorSettings, read_files
-from fabwatch.collectors.ethernet.lldp import Neighbours
-from fabwatch.collectors.ethernet.modules import Modules
+from fabwatch.collectors.ethernet.slow_reads import Modules, Neighbours
 from fabwatch.collectors.sysfs import this_host
-from fabwatch.formats.ethernet.ethtool import STATE_FILES, parse_interface, parse_statistics
-from fabwatch.formats.ethernet.fec import parse_fec
-from fabwatch.formats.ethernet.link import parse_link
+from fabwatch.formats.ethernet.ethtool import (
+    STATE_FILES,
+    parse_fec,
+    parse_interface,
+    parse_link,
+    parse_statistics,
+)
 from fabwatch.model.batch import Batch, Row, SourceInfo
 from fabwatch.model.catalogue import FEC_BINS, RDMA, CounterAlias
 from fabwatch.model.settings import ConfigPath, Period

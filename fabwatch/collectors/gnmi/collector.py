@@ -20,7 +20,7 @@ from fabwatch.util.threads import DaemonThreadExecutor
 from fabwatch.util.units import list_some, plural
 
 if TYPE_CHECKING:
-    from fabwatch.collectors.gnmi.switch import Switch
+    from fabwatch.collectors.gnmi.connection import Switch
 
 _RANK = 1
 _PORT = 9339  # Assigned to gNMI, though few vendors use it.
@@ -125,7 +125,7 @@ def _switch_class() -> type["Switch"]:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     try:
-        from fabwatch.collectors.gnmi.switch import Switch
+        from fabwatch.collectors.gnmi.connection import Switch
     except ImportError as error:
         raise SetupError(
             f"gNMI needs {error.name or 'gRPC'}: install it with pip install 'fabwatch[gnmi]'"

@@ -10,8 +10,7 @@ import numpy as np
 
 from fabwatch.collectors.gnmi.settings import SwitchSettings
 from fabwatch.formats.gnmi.leaves import Leaf, best_text
-from fabwatch.formats.gnmi.neighbours import cabling, far_end
-from fabwatch.formats.gnmi.ports import by_port, is_counter, parse_port
+from fabwatch.formats.gnmi.ports import by_port, cabling, far_end, is_counter, parse_port
 from fabwatch.formats.targets import Target, host_of
 from fabwatch.model.batch import Batch, Row, SourceInfo
 from fabwatch.model.topology import Medium, Port, Topology

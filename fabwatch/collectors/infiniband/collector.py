@@ -14,8 +14,8 @@ from fabwatch.collectors.infiniband.fabric import FabricSettings
 from fabwatch.collectors.infiniband.forwarding import RouteReader
 from fabwatch.collectors.infiniband.managers import ManagerReader
 from fabwatch.collectors.infiniband.reader import Reader, Targets
-from fabwatch.collectors.infiniband.umad import Limits
 from fabwatch.collectors.infiniband.watch import StateWatch
+from fabwatch.collectors.infiniband.worker import Limits
 from fabwatch.model.batch import MISSING, Batch, SourceInfo
 from fabwatch.model.settings import Period
 from fabwatch.model.source_health import Exclusion, SourceHealth

@@ -12,7 +12,7 @@ import numpy as np
 from fabwatch.collectors import commands
 from fabwatch.collectors.infiniband import worker
 from fabwatch.collectors.infiniband.reader import STATE_SWEEPS, Targets
-from fabwatch.collectors.infiniband.umad import Limits
+from fabwatch.collectors.infiniband.worker import Limits
 from fabwatch.formats.infiniband import ib_mad
 from fabwatch.formats.infiniband.ib_mad import Attribute
 from fabwatch.model.batch import Counter

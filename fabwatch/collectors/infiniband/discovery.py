@@ -2,21 +2,22 @@
 
 import asyncio
 import logging
+import os
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from fabwatch.collectors.infiniband.access import explain
 from fabwatch.collectors.infiniband.diags import Tools
 from fabwatch.collectors.infiniband.inventory import Inventory
 from fabwatch.collectors.infiniband.reader import Targets
 from fabwatch.collectors.periodic import Periodic
 from fabwatch.formats.infiniband.ibnetdiscover import Device, parse_ibnetdiscover
-from fabwatch.util.errors import ParseError, SourceError
+from fabwatch.util.errors import ParseError, SetupError, SourceError
 
 _NO_NODE_INFO = "Attr 0x11:0) bad status"
 
 log = logging.getLogger(__name__)
+DEVICES = Path("/dev/infiniband")
 
 
 class Discoverer:
@@ -87,3 +88,25 @@ class Discoverer:
         targets = await asyncio.to_thread(whole.without, self._exclude) if self._exclude else whole
         self._whole = whole
         return targets
+
+
+def explain(stderr: str, device: str | None, devices: Path = DEVICES) -> SourceError:
+    """Find the cause of a failed scan. The tools say only that they cannot open the port."""
+    nodes = sorted(devices.glob("umad*"))
+    denied = [node for node in nodes if not os.access(node, os.R_OK | os.W_OK, effective_ids=True)]
+    if "UMAD port" not in stderr and "ABI version" not in stderr:
+        return SourceError(f"ibnetdiscover failed: {stderr.strip().splitlines()[0][:200]}")
+    if denied:
+        return SetupError(
+            f"no permission to open {denied[0]}; run as root, or give fabwatch's user read and"
+            f" write access to {devices}/umad*"
+        )
+    if not nodes and "ABI version" in stderr:
+        return SetupError(
+            f"{devices}/umad* is missing; check that this host has an InfiniBand adapter,"
+            " and run `modprobe ib_umad`"
+        )
+    return SetupError(
+        f"cannot open the InfiniBand port{f' on {device}' if device else ''}; check `device` and"
+        f" `port` against `ibstat`, and that fabwatch has permission to use {devices}/umad*"
+    )

@@ -7,7 +7,7 @@ import time
 from fabwatch.collectors.infiniband.diags import Tools
 from fabwatch.collectors.infiniband.reader import STATE_SWEEPS, Targets
 from fabwatch.collectors.periodic import Periodic
-from fabwatch.formats.infiniband.sminfo import parse_manager_lids, parse_port_lids, parse_sminfo
+from fabwatch.formats.infiniband.smpquery import parse_manager_lids, parse_port_lids, parse_sminfo
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.subnet import Manager, ManagerState
 from fabwatch.util.errors import SourceError

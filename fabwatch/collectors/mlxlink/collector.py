@@ -12,8 +12,7 @@ from fabwatch.collectors.infiniband.diags import Tools
 from fabwatch.collectors.infiniband.fabric import FabricSettings
 from fabwatch.collectors.infiniband.reader import Targets
 from fabwatch.collectors.mlxlink.poller import Poller, RateLimit
-from fabwatch.collectors.mlxlink.targets import ReachablePorts, in_band, local
-from fabwatch.collectors.mlxlink.tool import Tool, find_command
+from fabwatch.collectors.mlxlink.tool import ReachablePorts, Tool, find_command, in_band, local
 from fabwatch.model.batch import Batch, Row, SourceInfo
 from fabwatch.model.settings import ConfigPath, Period
 from fabwatch.model.source_health import SourceHealth

@@ -12,8 +12,8 @@ from fabwatch.collectors.base import Collector, CollectorContext, CollectorSetti
 from fabwatch.collectors.nvlink.smi import Answers, Smi
 from fabwatch.collectors.periodic import Periodic
 from fabwatch.formats import pcie
+from fabwatch.formats.nvidia.nvlink import add_expectations, add_inactive
 from fabwatch.formats.nvidia.query import Gpu, pcie_port
-from fabwatch.formats.nvidia.siblings import add_expectations, add_inactive
 from fabwatch.model.batch import Batch, Row, SourceInfo
 from fabwatch.model.settings import ConfigPath
 from fabwatch.model.source_health import Exclusion, SourceHealth

@@ -13,9 +13,8 @@ from fabwatch.collectors.base import CollectorContext
 from fabwatch.collectors.http import HttpClient, HttpUrl, StatusError
 from fabwatch.collectors.schedulers.base import ClusterScheduler, Scheduler, SchedulerSettings
 from fabwatch.formats.schedulers import kubernetes
-from fabwatch.formats.schedulers.kubernetes import ListPage
+from fabwatch.formats.schedulers.kubernetes import ListPage, group_pods
 from fabwatch.formats.schedulers.listing import Listing
-from fabwatch.formats.schedulers.pod_groups import group_pods
 from fabwatch.model.secret_settings import SecretFile
 from fabwatch.model.settings import ConfigPath, Count, Duration
 from fabwatch.util.errors import SourceError

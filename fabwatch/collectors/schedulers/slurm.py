@@ -12,7 +12,7 @@ from fabwatch.collectors import commands
 from fabwatch.collectors.base import CollectorContext
 from fabwatch.collectors.http import HttpClient, HttpUrl, StatusError
 from fabwatch.collectors.schedulers.base import ClusterScheduler, Scheduler, SchedulerSettings
-from fabwatch.formats.schedulers import slurm_json, squeue
+from fabwatch.formats.schedulers import slurm_json, slurm_text
 from fabwatch.formats.schedulers.listing import Listing
 from fabwatch.model.secret_settings import SecretFile, SecretVariable
 from fabwatch.model.settings import ConfigPath, Duration
@@ -59,8 +59,10 @@ class SlurmCommands(ClusterScheduler):
         return await self._parser.call(lambda: slurm_json.parse_jobs(text))
 
     async def list_unschedulable(self) -> frozenset[str]:
-        text = await self._run("sinfo", "--all", "--noheader", f"--format={squeue.SINFO_FORMAT}")
-        return squeue.parse_unschedulable(text)
+        text = await self._run(
+            "sinfo", "--all", "--noheader", f"--format={slurm_text.SINFO_FORMAT}"
+        )
+        return slurm_text.parse_unschedulable(text)
 
     async def _run(self, name: str, *arguments: str) -> str:
         tool = commands.find_tool(name, "slurm-client")

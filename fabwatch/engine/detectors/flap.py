@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from fabwatch.engine.detectors.base import Detector
 from fabwatch.engine.impact.jobs.downs import is_undated
-from fabwatch.engine.ingest.link_downs.history import DownVerdict, LinkDownEvent, LinkDownHistory
+from fabwatch.engine.ingest.link_downs.link_state import DownVerdict, LinkDownEvent, LinkDownHistory
 from fabwatch.engine.step import Step
 from fabwatch.model.estimate import Range
 from fabwatch.model.finding import Finding, Severity, TrafficEffect

@@ -8,11 +8,10 @@ import numpy as np
 from fabwatch.engine.common.port_arrays import Part, PortArrays, column
 from fabwatch.engine.common.statistics import copy_where
 from fabwatch.engine.ingest.counters import GAP_INTERVALS, Change, CounterTrack
-from fabwatch.engine.ingest.exclusions import Exclusions
 from fabwatch.engine.ingest.gauges import GaugeTrack
 from fabwatch.engine.ingest.inventory import Inventory
 from fabwatch.engine.ingest.port_index import Selection, ports_at
-from fabwatch.engine.ingest.presence import Presence
+from fabwatch.engine.ingest.presence import Exclusions, Presence
 from fabwatch.engine.ingest.sweeps import Sweep, Sweeps
 from fabwatch.model.batch import Batch, SourceInfo
 from fabwatch.model.rules import Rules

@@ -1,12 +1,17 @@
-"""The output of `ethtool -S`, and a network interface's state files in sysfs."""
+"""The output of `ethtool`, `ethtool -S` and `--show-fec`, and an interface's state in sysfs."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
+from typing import NamedTuple
 
+from pydantic import NonNegativeInt
+
+from fabwatch.formats.json_document import Record, check, parse_json
 from fabwatch.model.batch import Row
-from fabwatch.model.catalogue import ETHERNET, RDMA, CounterAlias, normalize_name
+from fabwatch.model.catalogue import ETHERNET, FEC_BINS, RDMA, CounterAlias, normalize_name
 from fabwatch.model.topology import Port
+from fabwatch.util.errors import ParseError
 
 STATE_FILES = ("flags", "carrier", "speed", "carrier_down_count")
 
@@ -27,6 +32,45 @@ _SUMMED = (
     (_PAUSE_FRAMES, {"rx": "rx_pause_frames", "tx": "tx_pause_frames"}, 1),
 )
 _NAMES = {value: tuple(map(normalize_name, names)) for value, names in (ETHERNET | RDMA).items()}
+_MODE = re.compile(r"\b([0-9]{1,7})base\w{1,20}/Full")
+_SPEED = re.compile(r"([0-9]{1,10}) ?Mb/s")
+_UNKNOWN_SPEEDS = (0, 0xFFFF, 0xFFFFFFFF)  # How old versions print it.
+_DETECTED = re.compile(r"(yes|no)(?: \((.*)\))?")
+_MEGABITS = 1000
+_FEC_VALUES = {
+    "corrected_blocks": "corrected_codewords",
+    "uncorrectable_blocks": "uncorrected_codewords",
+    "corrected_bits": "corrected_bits",
+}
+# A bin for a range, such as fec_bit_err_1_to_3, has no place in the catalogue.
+_BINS = {f"fec_bit_err_{wrong}": value for wrong, value in enumerate(FEC_BINS)}
+_LANE = re.compile(r"lane ([0-9]{1,2})")
+_MAX_LANES = 16
+
+
+class TextField(NamedTuple):
+    line: int
+    name: str  # In lower case, with single spaces. Empty on a line that continues the last.
+    value: str
+
+    def broken(self, expected: str) -> ParseError:
+        found = self.value[:40]
+        return ParseError(f"{self.name[:60]}: expected {expected}, got {found!r}", self.line)
+
+    def as_count(self) -> int:
+        if not re.fullmatch(r"[0-9]{1,20}", self.value):
+            raise self.broken("a count")
+        return int(self.value)
+
+
+def fields(text: str, first_line: int = 1) -> Iterator[TextField]:
+    """Split each line into a name and a value at its first colon. Values can hold colons too."""
+    for number, line in enumerate(text.split("\n"), first_line):
+        name, colon, value = line.partition(":")
+        if colon:
+            yield TextField(number, " ".join(name.lower().split()), value.strip())
+        elif line.strip():
+            yield TextField(number, "", line.strip())
 
 
 def parse_statistics(text: str) -> dict[str, int]:
@@ -92,3 +136,102 @@ def _meaning(name: str) -> tuple[str, CounterAlias | None]:
         if found := pattern.fullmatch(normalized):
             return normalized, CounterAlias(values["".join(found.groups(""))], scale)
     return normalized, None
+
+
+class LinkSettings(NamedTuple):
+    gauges: dict[str, float]
+    down_reason: str | None = None
+
+
+def parse_link(text: str, first_line: int = 1) -> LinkSettings:
+    found: dict[str, TextField] = {}
+    modes: dict[str, set[int]] = {}
+    name = ""
+    for field in fields(text, first_line):
+        name = field.name or name
+        found.setdefault(field.name, field)
+        modes.setdefault(name, set()).update(map(int, _MODE.findall(field.value)))
+
+    gauges: dict[str, float] = {}
+    if detected := found.get("link detected"):
+        if not (state := _DETECTED.fullmatch(detected.value)):
+            raise detected.broken("yes or no")
+        if state[1] == "no":  # Without a link, the speed is only the one that the port would try.
+            return LinkSettings({"up": 0}, state[2])
+        gauges["up"] = 1
+    if (speed := found.get("speed")) and not speed.value.startswith("Unknown"):
+        if not (megabits := _SPEED.fullmatch(speed.value)):
+            raise speed.broken("a speed in Mb/s")
+        if int(megabits[1]) not in _UNKNOWN_SPEEDS:
+            gauges["speed_gbps"] = int(megabits[1]) / _MEGABITS
+    if (lanes := found.get("lanes")) and not lanes.value.startswith("Unknown") and lanes.as_count():
+        gauges["lanes"] = lanes.as_count()
+    # With the speed set by hand, what is advertised means nothing.
+    if (negotiation := found.get("auto-negotiation")) and negotiation.value == "on":
+        own = modes.get("advertised link modes", set())
+        common = own & modes.get("link partner advertised link modes", set())
+        limits = {"max_speed_gbps": own, "expected_speed_gbps": common}
+        gauges |= {name: max(speeds) / _MEGABITS for name, speeds in limits.items() if speeds}
+    return LinkSettings(gauges)
+
+
+class _Count(Record):
+    total: NonNegativeInt | None = None
+    lanes: tuple[NonNegativeInt, ...] = ()
+
+
+class _Bin(_Count):
+    bin_low: int
+    bin_high: int
+
+
+class _FecStatistics(Record):
+    corrected_blocks: _Count = _Count()
+    uncorrectable_blocks: _Count = _Count()
+    corrected_bits: _Count = _Count()
+    hist: tuple[_Bin, ...] = ()
+
+
+class _Interface(Record):
+    ifname: str
+    statistics: _FecStatistics = _FecStatistics()
+
+
+def parse_fec(text: str, first_line: int = 1) -> dict[str, int]:
+    """Return the counters that the driver provides, under the catalogue's names."""
+    counts: dict[str, int] = {}
+    above = None
+    for field in fields(text, first_line):
+        if lane := _LANE.fullmatch(field.name):
+            if above:
+                counts[f"{above}_lane{int(lane[1])}"] = field.as_count()
+        elif above := _FEC_VALUES.get(field.name):
+            counts[above] = field.as_count()
+        elif value := _BINS.get(field.name):
+            counts[value] = field._replace(value=field.value.partition("[")[0].strip()).as_count()
+    return counts
+
+
+def recognise_fec_json(text: str) -> bool:
+    return '"ifname"' in text and bool(re.search(r'"(config|active)"\s*:\s*\[', text))
+
+
+def parse_fec_json(text: str) -> dict[str, dict[str, int]]:
+    """Return each interface's counters, under the catalogue's names."""
+    document = parse_json(text)
+    if not isinstance(document, list):
+        raise ParseError("expected a list of interfaces, as ethtool --json prints", 1)
+    interfaces = (check(_Interface, each) for each in document)
+    return {each.ifname: _fec_counts(each.statistics) for each in interfaces}
+
+
+def _fec_counts(statistics: _FecStatistics) -> dict[str, int]:
+    counts: dict[str, int | None] = {}
+    for name, value in _FEC_VALUES.items():
+        count: _Count = getattr(statistics, name)
+        counts[value] = count.total
+        counts |= {f"{value}_lane{n}": x for n, x in enumerate(count.lanes[:_MAX_LANES])}
+    for each in statistics.hist:
+        if 0 <= each.bin_low == each.bin_high < len(FEC_BINS):
+            counts[FEC_BINS[each.bin_low]] = each.total
+    return {value: count for value, count in counts.items() if count is not None}

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
-from fabwatch.formats.ethernet.fields import TextField, fields
+from fabwatch.formats.ethernet.ethtool import TextField, fields
 from fabwatch.model.topology import Medium, Module
 
 _RX, _TX, _BIAS = "rx_power_dbm", "tx_power_dbm", "bias_ma"

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from fabwatch.formats.ethernet.fields import TextField
+from fabwatch.formats.ethernet.ethtool import TextField
 from fabwatch.model.batch import Row
 from fabwatch.model.catalogue import FEC_BINS, CounterAlias, normalize_name
 from fabwatch.model.topology import Port

@@ -5,9 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from fabwatch.formats.ethernet import ethtool
-from fabwatch.formats.ethernet.fec import parse_fec
-from fabwatch.formats.ethernet.fields import TextField
-from fabwatch.formats.ethernet.link import parse_link
+from fabwatch.formats.ethernet.ethtool import TextField, parse_fec, parse_link
 from fabwatch.formats.ethernet.module import parse_module
 from fabwatch.model.batch import Row
 from fabwatch.model.catalogue import CounterAlias

@@ -7,6 +7,7 @@ A path is text with no origin, module prefixes or leading slash, and with its ke
 import re
 import struct
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from fabwatch.formats.json_document import parse_json
@@ -18,6 +19,8 @@ _ELEMENT = re.compile(r"([^/\[\]]*+)((?:\[[^=\]]++=[^\]]*+\])*+)(?:/|\Z)")
 _KEY = re.compile(r"\[([^=\]]+)=([^\]]*)\]")
 
 Element = tuple[str, Mapping[str, str]]
+_CACHE_SIZE = 200_000
+_texts: dict[bytes, str] = {}  # The same paths come in every sample, from every switch.
 
 
 class Notification(NamedTuple):
@@ -91,3 +94,41 @@ def leaves(path: str, value: Any, key_names: Collection[str]) -> Iterator[tuple[
 
 def _keys_text(keys: Mapping[str, str]) -> str:
     return "".join(f"[{bare(name)}={keys[name].replace(']', ')')}]" for name in sorted(keys))
+
+
+def parse_notification(message: Any) -> Notification:
+    """Decode a protobuf Notification, without importing the protobuf library."""
+    prefix = _path(message.prefix)
+    updates = []
+    for update in message.update:
+        with suppress(ParseError):  # One bad value must not lose the others.
+            updates.append((joined(prefix, _path(update.path)), _value(update.val)))
+    deletes = [joined(prefix, _path(path)) for path in message.delete]
+    return Notification(updates, deletes)
+
+
+def _path(path: Any) -> str:
+    wire = path.SerializeToString()
+    text = _texts.get(wire)
+    if text is None:
+        if len(_texts) > _CACHE_SIZE:
+            _texts.clear()
+        text = _texts[wire] = path_text((each.name, each.key) for each in path.elem)
+    return text
+
+
+def _value(typed: Any) -> Any:
+    match kind := typed.WhichOneof("value"):
+        case "uint_val" | "string_val" | "double_val" | "float_val" | "int_val" | "bool_val":
+            return getattr(typed, kind)
+        case "json_val" | "json_ietf_val":
+            return from_json(getattr(typed, kind))
+        case "ascii_val":
+            return typed.ascii_val
+        case "decimal_val":
+            return f"{typed.decimal_val.digits}e-{typed.decimal_val.precision}"
+        case "leaflist_val":
+            return [_value(each) for each in typed.leaflist_val.element]
+        case "bytes_val":
+            return from_bytes(typed.bytes_val)
+    return None

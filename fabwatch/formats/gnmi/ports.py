@@ -1,17 +1,29 @@
-"""From a switch's leaves to its ports, each with the readings of the module in it."""
+"""Turns a switch's leaves into its ports' values, modules and LLDP neighbours."""
 
 import math
 import re
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
+from fabwatch.formats.ethernet.lldp import INTERFACE_NAME
 from fabwatch.formats.gnmi.leaves import Leaf, best_text
 from fabwatch.formats.gnmi.messages import bare
 from fabwatch.formats.infiniband.ib_rates import ACTIVE, DOWN, logical_state
 from fabwatch.model.batch import Row
 from fabwatch.model.catalogue import COUNTERS, FEC_BINS, GAUGES, CounterAlias, split_lane
-from fabwatch.model.topology import Details, Medium, Module, Port
+from fabwatch.model.topology import (
+    Details,
+    Link,
+    Medium,
+    Module,
+    Node,
+    Port,
+    Role,
+    Topology,
+    port_from_name,
+)
+from fabwatch.util.hostnames import short_host
 
 _STATES = {"up": 1.0, "true": 1.0, "1": 1.0, "0": 0.0} | dict.fromkeys(
     ("down", "false", "lower_layer_down", "not_present", "dormant", "testing"), 0.0
@@ -28,6 +40,7 @@ _MEDIA = (
     (Medium.OPTICAL, re.compile(r"[_-][ADEFLSVZ]R\d{0,2}$|AOC|CWDM|PSM|(LC|SC|MPO)_CONNECTOR")),
 )
 _BLANK = ("n/a", "na", "none", "unknown")
+_OPAQUE = re.compile(r"[0-9.]+|(?:[0-9a-fA-F]{2}[:.-]?){6}")
 
 
 def by_port(leaves: list[Leaf]) -> dict[str, list[Leaf]]:
@@ -203,3 +216,51 @@ def _medium(leaves: list[Leaf], gauges: dict[str, float]) -> Medium | None:
         if any(map(pattern.search, kinds)):
             return medium
     return Medium.OPTICAL if gauges.get("rx_power_dbm", _DARK) > _DARK else None
+
+
+def far_end(leaves: list[Leaf], outlived: float) -> Port | None:
+    """Return the far end of a port, or None unless it has exactly one neighbour.
+
+    Not every switch reports that a neighbour has gone, so a neighbour is dropped once another has
+    been heard `outlived` seconds later.
+    """
+    neighbours: dict[str, list[Leaf]] = defaultdict(list)
+    for leaf in leaves:
+        if leaf.meaning.neighbour:
+            neighbours[leaf.meaning.neighbour].append(leaf)
+    heard = [(max(x.heard for x in own), _end(own)) for own in neighbours.values()]
+    latest = max((time for time, _ in heard), default=0)
+    ends = {
+        end: named for time, (end, named) in heard if all(end[:2]) and time >= latest - outlived
+    }
+    # An adapter's firmware can send LLDP as well as its host, but gives no system name.
+    chosen = [end for end, named in ends.items() if named] or list(ends)
+    return chosen[0] if len(chosen) == 1 else None
+
+
+def cabling(
+    switches: Collection[str], ends: Mapping[Port, Port], media: Mapping[Port, Medium]
+) -> Topology:
+    """Build the cabling, listing each cable once even if both ends report it."""
+    # Hosts that all call themselves "localhost" are not one host.
+    claims = Counter(ends.values())
+    links: dict[frozenset[Port], Link] = {}
+    for near, far in ends.items():
+        if claims[far] == 1 and near != far and ends.get(far, near) == near:
+            medium = media.get(near) or media.get(far)
+            end = far if far.node in switches else port_from_name(far.node, far.port)
+            links.setdefault(frozenset((near, far)), Link(near, end, medium=medium))
+    nodes = {link.b.node: Node(link.b.node) for link in links.values()}
+    nodes = {name: Node(name, Role.SWITCH) for name in switches} | {
+        name: node for name, node in nodes.items() if name not in switches
+    }
+    return Topology(tuple(nodes.values()), tuple(links.values()))
+
+
+def _end(leaves: list[Leaf]) -> tuple[Port, bool]:
+    """Return a neighbour's port, named as the host collector would, and whether it has a name."""
+    name = short_host(best_text(leaves, "peer_name"))
+    port, description = best_text(leaves, "peer_port"), best_text(leaves, "peer_description")
+    if _OPAQUE.fullmatch(port) and INTERFACE_NAME.fullmatch(description):
+        port = description
+    return Port(name or best_text(leaves, "peer_chassis").lower(), port), bool(name)

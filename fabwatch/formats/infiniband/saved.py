@@ -5,9 +5,7 @@ from functools import cache
 from typing import NamedTuple
 
 from fabwatch.formats.infiniband import (
-    ibdiagnet_db_csv,
-    ibdiagnet_net_dump,
-    ibdiagnet_pm,
+    ibdiagnet,
     iblinkinfo,
     ibnetdiscover,
     ibnetdiscover_lists,
@@ -57,15 +55,15 @@ _FORMATS = (
     _Format("iblinkinfo", iblinkinfo.MARK.search, _plain(iblinkinfo.parse_saved_iblinkinfo)),
     _Format(
         "ibdiagnet-db-csv",
-        ibdiagnet_db_csv.DB_CSV_MARK.search,
-        _plain(ibdiagnet_db_csv.parse_db_csv),
+        ibdiagnet.DB_CSV_MARK.search,
+        _plain(ibdiagnet.parse_db_csv),
     ),
     _Format(
         "ibdiagnet-net-dump",
-        ibdiagnet_net_dump.NET_DUMP_MARK.search,
-        _plain(ibdiagnet_net_dump.parse_net_dump),
+        ibdiagnet.NET_DUMP_MARK.search,
+        _plain(ibdiagnet.parse_net_dump),
     ),
-    _Format("ibdiagnet-pm", ibdiagnet_pm.PM_MARK.search, _plain(ibdiagnet_pm.parse_pm)),
+    _Format("ibdiagnet-pm", ibdiagnet.PM_MARK.search, _plain(ibdiagnet.parse_pm)),
     _Format(
         "ibswitches",
         ibnetdiscover_lists.NODE_LIST_MARK.search,

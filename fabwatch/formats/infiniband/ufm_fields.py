@@ -4,7 +4,7 @@ import csv
 import re
 from collections.abc import Sequence
 
-from fabwatch.formats.excerpt import json_opener
+from fabwatch.formats.text import json_opener
 from fabwatch.model.catalogue import FEC_BINS, CounterAlias, lookup, normalize_name
 
 _REQUIRED = frozenset({"time", "guid", "number"})

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from xml.etree import ElementTree
 
 from fabwatch.formats import pcie
-from fabwatch.formats.excerpt import document
+from fabwatch.formats.text import document
 from fabwatch.model.batch import Row
 from fabwatch.model.catalogue import CounterAlias
 from fabwatch.model.topology import Details, Module, Port, PortType

@@ -7,10 +7,9 @@ import numpy as np
 
 from fabwatch.formats.infiniband.ib_names import Namer
 from fabwatch.formats.infiniband.ib_rates import ACTIVE, DOWN, LANE_GBPS
-from fabwatch.formats.prometheus.cabling import Cabling, own_port
 from fabwatch.formats.prometheus.exposition import SeriesKey
-from fabwatch.formats.prometheus.hosts import ALL_LINKS, HostNames
 from fabwatch.formats.prometheus.meanings import SeriesMapping, is_counter, meaning_of
+from fabwatch.formats.prometheus.naming import ALL_LINKS, Cabling, HostNames, own_port
 from fabwatch.model.batch import MISSING, Batch, Counter, SourceInfo
 from fabwatch.model.topology import Node, Port, Role, Topology
 from fabwatch.util.arrays import Doubles, Floats

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from fabwatch.formats.excerpt import json_in
-from fabwatch.formats.schedulers import kubernetes, pod_groups, scontrol, slurm_json, squeue
+from fabwatch.formats.schedulers import kubernetes, slurm_json, slurm_text
 from fabwatch.formats.schedulers.listing import Listing
+from fabwatch.formats.text import json_in
 
 
 class JobFormat(NamedTuple):
@@ -16,9 +16,9 @@ class JobFormat(NamedTuple):
 
 _FORMATS = (
     JobFormat("slurm-json", slurm_json.recognise, lambda x: slurm_json.parse_jobs(json_in(x))),
-    JobFormat("kubernetes-pods", kubernetes.recognise, lambda x: pod_groups.parse_jobs(json_in(x))),
-    JobFormat("scontrol-jobs", scontrol.recognise, scontrol.parse_jobs),
-    JobFormat("squeue", squeue.recognise, squeue.parse_jobs),
+    JobFormat("kubernetes-pods", kubernetes.recognise, lambda x: kubernetes.parse_jobs(json_in(x))),
+    JobFormat("scontrol-jobs", slurm_text.recognise_scontrol, slurm_text.parse_scontrol),
+    JobFormat("squeue", slurm_text.recognise, slurm_text.parse_jobs),
 )
 
 

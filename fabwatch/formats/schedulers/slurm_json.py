@@ -6,10 +6,10 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field
 
 from fabwatch.formats import hostlist
-from fabwatch.formats.excerpt import json_opener
 from fabwatch.formats.json_document import Record, check, parse_json
 from fabwatch.formats.schedulers import slurm_fields
 from fabwatch.formats.schedulers.listing import Entry, Listing
+from fabwatch.formats.text import json_opener
 from fabwatch.model.job import Job
 from fabwatch.util.errors import ParseError
 

@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterator
 
 from fabwatch.formats import hostlist
-from fabwatch.formats.excerpt import without_prompts
-from fabwatch.formats.text import at_line
+from fabwatch.formats.text import at_line, without_prompts
 from fabwatch.model.topology import Link, Node, Port, Role, Topology
 from fabwatch.util.errors import ParseError
 

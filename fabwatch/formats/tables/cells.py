@@ -9,10 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fabwatch.formats.tables import number_text, time_text
+from fabwatch.formats.tables import cell_text
+from fabwatch.formats.tables.cell_text import PLACEHOLDERS, Quantity, cleaned, read_number
 from fabwatch.formats.tables.columns import Column
-from fabwatch.formats.tables.name_text import cleaned
-from fabwatch.formats.tables.number_text import PLACEHOLDERS, Quantity, read_number
 from fabwatch.model.batch import MISSING
 from fabwatch.model.catalogue import normalize_name
 from fabwatch.util.arrays import Counts, Doubles, Indices
@@ -47,7 +46,7 @@ def numbers(column: Column, quantity: Quantity = _ANY) -> Doubles:
         cells = _as_text(column)
     if (values := _cast(cells, pa.float64())) is not None:
         plain = np.asarray(values, np.float64)
-        if _is_number(cells) or not _holds(cells, number_text.AMBIGUOUS, abs(plain) < 1000):
+        if _is_number(cells) or not _holds(cells, cell_text.AMBIGUOUS, abs(plain) < 1000):
             return plain
     place, distinct = _each(column, _known(cells), _number_reader(column, quantity), np.nan)
     return np.array(distinct, np.float64)[place]
@@ -65,8 +64,8 @@ def counts(column: Column, unit: float = 1) -> Counts:
     raw = np.where(values < 2.0**64, values, 0).round().astype(np.uint64)
     raw[~(values < 2.0**64)] = MISSING
     if unit == 1 and pa.types.is_string(cells.type):
-        if _holds(cells, number_text.ROUNDED, values > 1e11):
-            row = pc.index(pc.match_substring_regex(cells, number_text.ROUNDED), True).as_py()
+        if _holds(cells, cell_text.ROUNDED, values > 1e11):
+            row = pc.index(pc.match_substring_regex(cells, cell_text.ROUNDED), True).as_py()
             raise column.error(row, "every digit of a total (a spreadsheet has rounded it)")
         read, large = _number_reader(column, quantity), np.flatnonzero(values >= _EXACT)
         exact = [min(int(read(text)), int(MISSING)) for text in cells.take(large).to_pylist()]
@@ -88,7 +87,7 @@ def times(column: Column) -> Doubles:
         seconds = _from_numbers(column, numbers(column))
     else:
         seconds = _from_text(column)
-    _reject_rows(column, (seconds < 0) | (seconds >= _LAST_SECOND), time_text.EXPECTED)
+    _reject_rows(column, (seconds < 0) | (seconds >= _LAST_SECOND), cell_text.EXPECTED_TIME)
     return seconds
 
 
@@ -105,7 +104,7 @@ def _from_text(column: Column) -> Doubles:
         with suppress(ValueError):
             if re.search(r"\d", text):
                 return read_number(text, _ANY, origin.decimal_mark, origin.localised)
-        return time_text.read_time(text, origin.day_first)
+        return cell_text.read_time(text, origin.day_first)
 
     place, seconds = _each(column, _known(cells), read, np.nan)
     return _from_numbers(column, np.array(seconds, np.float64)[place])
@@ -117,7 +116,9 @@ def _from_numbers(column: Column, values: Doubles) -> Doubles:
         inside = (values >= low) & (values < high)
         # A time counted from 0 passes through these too, but does not start there.
         if inside.any() and (inside == known).all() and _is_first_part(column, known):
-            _reject_rows(column, known, f"{time_text.EXPECTED}, not a date written as a number")
+            _reject_rows(
+                column, known, f"{cell_text.EXPECTED_TIME}, not a date written as a number"
+            )
     for _ in range(3):
         if (finer := values >= _LAST_SECOND).any():
             values = np.where(finer, values / 1000, values)

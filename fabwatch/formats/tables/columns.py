@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fabwatch.formats.tables import number_text, time_text
+from fabwatch.formats.tables import cell_text
 from fabwatch.formats.tables.containers.part import SHEET_ROWS
 from fabwatch.model.catalogue import normalize_name
 from fabwatch.util.arrays import Indices
@@ -29,12 +29,12 @@ class Origin:
 
     @cached_property
     def decimal_mark(self) -> str | None:
-        marks = [mark for mark, proof in number_text.PROOFS.items() if self._holds(proof)]
+        marks = [mark for mark, proof in cell_text.PROOFS.items() if self._holds(proof)]
         return marks[0] if len(marks) == 1 else None
 
     @cached_property
     def day_first(self) -> bool | None:
-        day, month = self._holds(time_text.DAY_FIRST), self._holds(time_text.MONTH_FIRST)
+        day, month = self._holds(cell_text.DAY_FIRST), self._holds(cell_text.MONTH_FIRST)
         return None if day == month else day
 
     def place(self, line: int) -> str:

@@ -6,9 +6,8 @@ from fabwatch.formats import hostlist
 from fabwatch.formats.schedulers import slurm_fields
 from fabwatch.formats.schedulers.listing import Phase
 from fabwatch.formats.tables import rows
+from fabwatch.formats.tables.cell_text import Quantity, job_name
 from fabwatch.formats.tables.columns import ParsedTable
-from fabwatch.formats.tables.name_text import job_name
-from fabwatch.formats.tables.number_text import Quantity
 from fabwatch.model.job import Job, Outcome
 from fabwatch.util.errors import ParseError
 from fabwatch.util.units import MINUTE

@@ -1,8 +1,8 @@
 """The pace table: how fast a job, or a host's GPUs, ran at some time."""
 
 from fabwatch.formats.tables import rows
+from fabwatch.formats.tables.cell_text import job_name
 from fabwatch.formats.tables.columns import ParsedTable
-from fabwatch.formats.tables.name_text import job_name
 from fabwatch.model.catalogue import normalize_name
 from fabwatch.model.job import JobThroughput, Measure
 from fabwatch.util.errors import ParseError

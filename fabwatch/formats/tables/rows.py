@@ -5,9 +5,9 @@ from collections.abc import Callable
 from enum import StrEnum
 from typing import TypeVar
 
-from fabwatch.formats.tables import cells, name_text
+from fabwatch.formats.tables import cell_text, cells
+from fabwatch.formats.tables.cell_text import Quantity
 from fabwatch.formats.tables.columns import Column, ParsedTable
-from fabwatch.formats.tables.number_text import Quantity
 from fabwatch.model.catalogue import normalize_name
 from fabwatch.util.arrays import Doubles
 
@@ -15,7 +15,7 @@ _Choice = TypeVar("_Choice", bound=StrEnum)
 
 
 def required(
-    table: ParsedTable, name: str, read: Callable[[str], str] = name_text.name
+    table: ParsedTable, name: str, read: Callable[[str], str] = cell_text.name
 ) -> list[str]:
     return [text or "" for text in cells.texts(table.require(name), read)]
 
@@ -28,14 +28,14 @@ def texts(
 
 
 def names(
-    table: ParsedTable, name: str, read: Callable[[str], str] = name_text.name
+    table: ParsedTable, name: str, read: Callable[[str], str] = cell_text.name
 ) -> list[str | None]:
-    return texts(table, name, lambda text: name_text.optional_name(text, read))
+    return texts(table, name, lambda text: cell_text.optional_name(text, read))
 
 
 def as_text(cell: str) -> str:
     """Escape a cell so that a spreadsheet will not run it as a formula. `texts` undoes this."""
-    return f"'{cell}" if name_text.FORMULA.match(cell) else cell
+    return f"'{cell}" if cell_text.FORMULA.match(cell) else cell
 
 
 def numbers(

@@ -5,9 +5,8 @@ import io
 from collections.abc import Iterable, Iterator
 
 from fabwatch.formats.tables import rows
+from fabwatch.formats.tables.cell_text import SPEED, port_name
 from fabwatch.formats.tables.columns import ParsedTable
-from fabwatch.formats.tables.name_text import port_name
-from fabwatch.formats.tables.number_text import SPEED
 from fabwatch.model.topology import Link, Medium, Node, Port, Role, Tier, Topology, port_from_name
 
 REQUIRED = ("node_a", "port_a", "node_b", "port_b")

@@ -1,21 +1,23 @@
 """The trace table: `time`, `node`, `port`, then any values."""
 
+import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from math import isnan, nan
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from fabwatch.formats.tables import cells, name_text
+from fabwatch.formats.tables import cell_text, cells
+from fabwatch.formats.tables.cell_text import PLACEHOLDERS, SPEED, Quantity
 from fabwatch.formats.tables.columns import Column, ParsedTable, skipped
-from fabwatch.formats.tables.number_text import SPEED, Quantity
-from fabwatch.formats.tables.states import StateReader
 from fabwatch.model.batch import Counter
 from fabwatch.model.catalogue import CounterAlias, lookup, normalize_name
 from fabwatch.model.topology import Module, port_from_name
 from fabwatch.model.trace import ModuleColumn, Trace
-from fabwatch.util.arrays import Floats, Indices
+from fabwatch.util.arrays import Doubles, Floats, Indices
 from fabwatch.util.errors import ParseError
 
 REQUIRED = ("time", "node", "port")
@@ -27,6 +29,19 @@ _SMALL = Quantity(usual=999)
 
 _Item = TypeVar("_Item")
 _Names = tuple[Indices, Sequence[str | None]]
+_STATE_COLUMNS = ("state", "portstate", "linkstate", "logicalstate", "physstate", "physicalstate")
+_GAUGES = ("up", "active", "enabled")
+_WORDS = {
+    (1, 1, 1): "active act activedefer",
+    (1, 0, 1): "init ini initialize initializing armed arm",
+    (1, nan, 1): "up linkup linkerrorrecovery",
+    (0, nan, 1): "polling",
+    (0, nan, 0): "disabled",
+    (0, nan, nan): "down dwn sleep portconfigurationtraining lowerlayerdown",
+}
+_STATES = {word: state for state, words in _WORDS.items() for word in words.split()}
+# What stands around the word in "4: ACTIVE", "PORT_ACTIVE (4)" and "Active/LinkUp".
+_AROUND = re.compile(r"^port_|/.*|[^a-z]")
 
 
 def parse_trace(table: ParsedTable) -> Trace:
@@ -62,8 +77,8 @@ class TraceParser:
         if np.isnan(time).any():
             raise table.columns["time"].error(int(np.isnan(time).argmax()), "a time")
         port = self._ports.number(
-            cells.names(table.require("node"), name_text.name),
-            cells.names(table.require("port"), name_text.port_name),
+            cells.names(table.require("node"), cell_text.name),
+            cells.names(table.require("port"), cell_text.port_name),
         )
         self._choose_columns(table := self._states.as_gauges(table))
         counters, gauges = {}, {}
@@ -118,7 +133,7 @@ class TraceParser:
         if not any(columns):
             return None
         unknown: _Names = np.zeros(len(table.lines), np.intp), [None]
-        names = (cells.names(x, name_text.optional_name) if x else unknown for x in columns)
+        names = (cells.names(x, cell_text.optional_name) if x else unknown for x in columns)
         return ModuleColumn(self._modules.number(*names), ())
 
 
@@ -164,3 +179,64 @@ def _gauge(name: str, column: Column) -> Floats:
     # Modules print no light as -inf or as -40 dBm.
     floor = -40 if "_dbm" in name else -1e30
     return np.maximum(values, floor, out=np.empty(len(values), np.float32))
+
+
+class StateReader:
+    """Converts columns of states in words, such as Active or Polling, to gauges, part by part."""
+
+    def __init__(self) -> None:
+        self._is_state: dict[str, bool] = {}  # By column, once its words have decided it.
+        self._given: set[tuple[str, str]] = set()  # Each column, with a gauge that it gives.
+
+    def as_gauges(self, table: ParsedTable) -> ParsedTable:
+        """Replace the columns of states. Where they disagree, the worse state holds."""
+        columns = dict(table.columns)
+        # A column named "active" could mean in use, or a bond's active leg, so it is skipped.
+        if flag := columns.pop("active", None):
+            table.warnings.append(skipped(flag.name))
+        read = {}
+        for name in ("up", *_STATE_COLUMNS):
+            if name in columns and (states := self._read(table, name)) is not None:
+                del columns[name]
+                read[name] = states
+        for at, gauge in enumerate(_GAUGES):
+            if values := [x[at] for name, x in read.items() if (name, gauge) in self._given]:
+                values += [cells.numbers(columns[gauge])] if gauge in columns else []
+                worst = pa.array(np.fmin.reduce(values), from_pandas=True)
+                columns[gauge] = Column(gauge, worst, table.lines, table.origin)
+        return replace(table, columns=columns)
+
+    def _read(self, table: ParsedTable, name: str) -> Doubles | None:
+        """Return an array with a row for each gauge, or None if the column holds no port states."""
+        column = table.columns[name]
+        if not self._is_state.get(name, pa.types.is_string(column.cells.type)):
+            return None
+        place, texts = cells.names(column)
+        states = [_STATES.get(_AROUND.sub("", (text or "").lower())) for text in texts]
+        odd = [
+            x for x, y in zip(texts, states, strict=True) if x and not y and x not in PLACEHOLDERS
+        ]
+        # Slurm's nodes and BGP's sessions share some of the words.
+        if name == "state" and odd and not self._is_state.setdefault(name, False) and any(states):
+            table.warnings.append(
+                f"{odd[0][:40]!r} is not a port state; to read its column, name it port_state"
+            )
+        if any(states):
+            self._is_state.setdefault(name, True)
+        if not self._is_state.get(name):
+            return None
+        known = list(filter(None, states))
+        self._given.add((name, "up"))
+        if any(not isnan(active) for _, active, _ in known):
+            self._given.add((name, "active"))
+        if any(enabled == 0 for _, _, enabled in known):
+            self._given.add((name, "enabled"))
+        values = np.array([x or (nan,) * 3 for x in states], np.float64).reshape(-1, 3).T[:, place]
+        if name == "up":  # It also takes 1, 0, yes and no.
+            other = np.isnan(values[0])
+            rest = replace(column, cells=column.cells.filter(other), lines=column.lines[other])
+            values[0, other] = cells.numbers(rest)
+        elif odd:
+            table.warnings.append(f"took {odd[0][:40]!r} in the column {column.name!r} as unknown")
+        values[1:][np.isnan(values[1:]) & (values[0] == 1)] = 1
+        return values

@@ -3,20 +3,12 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from fabwatch.formats.ethernet import fec, lldp, rdma_dump, sonic, transcript
+from fabwatch.formats.ethernet import ethtool, lldp, sonic, transcript
 from fabwatch.formats.gnmi import saved as gnmi
-from fabwatch.formats.infiniband import dump_fts, ibstat, mlxlink, perfquery
+from fabwatch.formats.infiniband import dump_fts, ibstat, mlxlink, perfquery, sysfs
 from fabwatch.formats.nvidia import matrix, nvlink, query
 from fabwatch.formats.schedulers import topology_conf
-from fabwatch.offline.inspection import (
-    ber,
-    ethernet,
-    infiniband,
-    scale_up,
-    schedulers,
-    tables,
-    telemetry,
-)
+from fabwatch.offline.inspection import host_tools, infiniband, tables, telemetry
 from fabwatch.offline.inspection.contents import Contents, InputFile
 
 
@@ -40,44 +32,51 @@ READERS = (
     Reader("perfquery output", infiniband.read_perfquery, perfquery.recognise, True),
     Reader("ibstat or ibstatus output", infiniband.read_ibstat, ibstat.MARK.search, True),
     Reader("dump_fts or ibroute output", infiniband.read_dump_fts, dump_fts.HEADER.search),
-    Reader("jobs from squeue, sacct -P, slurmrestd, scontrol or Kubernetes", schedulers.read_jobs),
-    Reader("Slurm's topology.conf", schedulers.read_topology_conf, topology_conf.MARK.search),
-    Reader("mlxlink or mstlink output (text or JSON)", ber.read_mlxlink, mlxlink.recognise, True),
-    Reader("UFM Telemetry's CSV, or its forwarder's JSON", ber.read_ufm),
+    Reader("jobs from squeue, sacct -P, slurmrestd, scontrol or Kubernetes", tables.read_jobs),
+    Reader("Slurm's topology.conf", tables.read_topology_conf, topology_conf.MARK.search),
+    Reader(
+        "mlxlink or mstlink output (text or JSON)", infiniband.read_mlxlink, mlxlink.recognise, True
+    ),
+    Reader("UFM Telemetry's CSV, or its forwarder's JSON", infiniband.read_ufm),
     Reader("gNMI replies as JSON, from gnmic or protobuf", telemetry.read_gnmi, gnmi.MARK.search),
     Reader(
         "a scrape of node_exporter, dcgm-exporter, infiniband_exporter or fabwatch",
         telemetry.read_exposition,
     ),
-    Reader("nvidia-smi -q -x output", scale_up.read_query, query.recognise, True),
+    Reader("nvidia-smi -q -x output", host_tools.read_query, query.recognise, True),
     Reader(
-        "nvidia-smi nvlink -s, -e and -gt output", scale_up.read_nvlink, nvlink.MARK.search, True
+        "nvidia-smi nvlink -s, -e and -gt output", host_tools.read_nvlink, nvlink.MARK.search, True
     ),
-    Reader("nvidia-smi topo -m output", scale_up.read_matrix, matrix.recognise, True),
+    Reader("nvidia-smi topo -m output", host_tools.read_matrix, matrix.recognise, True),
     Reader(
         "trace, topology, jobs, hosts or pace tables (CSV, JSON Lines, Parquet or .xlsx)",
         tables.read_table,
     ),
-    Reader("lldpctl -f json output", ethernet.read_lldp, lldp.recognise, True),
-    Reader("plain lldpctl output", ethernet.read_lldp, lldp.recognise_plain, True),
-    Reader("ethtool --json -I --show-fec output", ethernet.read_fec_json, fec.recognise_json, True),
+    Reader("lldpctl -f json output", host_tools.read_lldp, lldp.recognise, True),
+    Reader("plain lldpctl output", host_tools.read_lldp, lldp.recognise_plain, True),
+    Reader(
+        "ethtool --json -I --show-fec output",
+        host_tools.read_fec_json,
+        ethtool.recognise_fec_json,
+        True,
+    ),
     Reader(
         "SONiC's show interfaces counters, fec-stats, fec-histogram and flap",
-        ethernet.read_sonic,
+        host_tools.read_sonic,
         sonic.HEADING.search,
     ),
     Reader(
         "RDMA counters saved from sysfs as text",
-        ethernet.read_rdma_dump,
-        rdma_dump.DUMP_MARK.search,
+        host_tools.read_rdma_dump,
+        sysfs.DUMP_MARK.search,
         True,
     ),
     Reader(
         "the output of ethtool, and of its -S, -m and -I --show-fec",
-        ethernet.read_ethtool,
+        host_tools.read_ethtool,
         transcript.recognise,
         True,
     ),
-    Reader("nvidia-smi's error for a lost GPU", scale_up.read_lost_gpus, nvlink.lost_gpus, True),
+    Reader("nvidia-smi's error for a lost GPU", host_tools.read_lost_gpus, nvlink.lost_gpus, True),
     Reader("a node name map", infiniband.read_node_name_map),
 )

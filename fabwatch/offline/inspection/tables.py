@@ -1,4 +1,4 @@
-"""Users' tables."""
+"""Users' tables, and the schedulers' lists of jobs and nodes."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fabwatch.formats.schedulers import topology_conf
+from fabwatch.formats.schedulers.saved import job_format
 from fabwatch.formats.tables import hosts_table, jobs_table, pace_table, topology_table, trace
 from fabwatch.formats.tables.columns import ParsedTable
 from fabwatch.formats.tables.containers.part import NoHeaderError
@@ -18,6 +20,11 @@ from fabwatch.model.topology import Details, Module, Node, Role
 from fabwatch.model.trace import ModuleColumn, ModuleLog, Trace, joined
 from fabwatch.offline.inspection.contents import SOURCE, Contents, InputFile, running_jobs
 from fabwatch.util.units import iso_time, list_some, plural
+
+_NO_PORTS = (
+    "topology.conf has no port numbers: a link says only which switch or block a node belongs to,"
+    " and each port is named after its far end"
+)
 
 
 def read_table(file: InputFile) -> Contents | None:
@@ -120,3 +127,17 @@ def _pace(table: ParsedTable) -> Contents:
     note += f" from {iso_time(paces[0].time)} to {iso_time(paces[-1].time)}" if paces else ""
     note += f", of the jobs {list_some(jobs)}" if jobs else ""
     return Contents("pace", [Node(host, Role.HOST) for host in hosts], warnings=[note])
+
+
+def read_jobs(file: InputFile) -> Contents | None:
+    if not (saved := job_format(file.head)):
+        return None
+    listing = saved.parse(file.text())
+    contents = running_jobs(saved.name, listing.running(), len(listing.entries))
+    contents.warnings += listing.warnings
+    return contents
+
+
+def read_topology_conf(file: InputFile) -> Contents:
+    topology = topology_conf.parse_topology_conf(file.text())
+    return Contents("slurm-topology", topology.nodes, topology.links, warnings=[_NO_PORTS])

@@ -13,7 +13,7 @@ import numpy as np
 from fabwatch.engine.impact.traffic.flows import PlacedJob
 from fabwatch.engine.impact.traffic.paths import Cut
 from fabwatch.engine.ingest.counters import GAP_INTERVALS
-from fabwatch.engine.ingest.link_downs.history import DownVerdict
+from fabwatch.engine.ingest.link_downs.link_state import DownVerdict
 from fabwatch.engine.step import Step
 from fabwatch.model.job import Outcome
 from fabwatch.model.rules import Rules

@@ -3,8 +3,12 @@
 import numpy as np
 
 from fabwatch.engine.common.port_arrays import Part, PortArrays, column
-from fabwatch.engine.ingest.link_downs.history import DownVerdict, LinkDownEvent, LinkDownHistory
-from fabwatch.engine.ingest.link_downs.link_state import LinkState
+from fabwatch.engine.ingest.link_downs.link_state import (
+    DownVerdict,
+    LinkDownEvent,
+    LinkDownHistory,
+    LinkState,
+)
 from fabwatch.engine.ingest.link_downs.restarts import Restarts
 from fabwatch.engine.ingest.readings import Readings
 from fabwatch.model.estimate import Range

@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from fabwatch.formats.tables.cell_text import PLACEHOLDERS
 from fabwatch.formats.tables.containers import part
 from fabwatch.formats.tables.containers.part import TablePart, Types, lacking, no_header, read_lines
-from fabwatch.formats.tables.number_text import PLACEHOLDERS
 from fabwatch.util.arrays import Indices
 from fabwatch.util.errors import ParseError
 

@@ -1,1 +1,0 @@
-"""Sources that measure how fast jobs run."""
