@@ -198,7 +198,7 @@ async def test_after_a_restore_only_what_the_log_lacks_is_added(tmp_path, logged
             for row in log.rows_for(START, entries):
                 store.write(*row)
             await store.commit()
-        assert log.between(0, math.inf, (), ()) == logged + new
+        assert store.records(LogEntry, "SELECT record FROM events ORDER BY id") == logged + new
 
 
 @pytest.mark.parametrize("seed", range(3))
