@@ -199,6 +199,7 @@ class Monitor:
                     records.put_silence(self._silences[number])
         live = (x for x in incidents.values() if (x.resolved_at or now) <= now + CLOCK_SLACK)
         by_end = sorted(live, key=lambda x: x.resolved_at or math.inf)
+        records.event_log.load_notes(incidents)
         self._stepper.restore(now, by_end, now - change.was if change and change.undone else 0)
 
     async def _set_silence(self, silence: Silence) -> Silence:
@@ -238,7 +239,9 @@ class Monitor:
             self.snapshot = snapshot = replace(snapshot, silences=tuple(self._silences.values()))
             self.records.put(age_limit, rows)
             with self.failures.catch("routing alerts"):
-                await self.dispatcher.route(snapshot, events, windows)
+                notes = self.records.event_log.notes
+                notes.update(snapshot)
+                await self.dispatcher.route(snapshot, events, notes.by_incident, windows)
         with self.failures.catch("publishing a step"):
             self._on_step(snapshot, events)
         self.dispatcher.release()

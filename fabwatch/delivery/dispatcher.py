@@ -11,7 +11,7 @@ from functools import partial
 import aiohttp
 
 from fabwatch.delivery.outbox import Outbox
-from fabwatch.delivery.router import AlertFactory, Router
+from fabwatch.delivery.router import AlertFactory, Notes, Router
 from fabwatch.model.alert import Alert, AlertType
 from fabwatch.model.controls import Silence
 from fabwatch.model.incident import Event
@@ -52,9 +52,13 @@ class Dispatcher:
         self._senders = [asyncio.create_task(_send(x.outbox)) for x in routers.values()]
 
     async def route(
-        self, snapshot: Snapshot, events: Sequence[Event], ended_windows: Sequence[Silence] = ()
+        self,
+        snapshot: Snapshot,
+        events: Sequence[Event],
+        notes: Notes,
+        ended_windows: Sequence[Silence],
     ) -> None:
-        factory = AlertFactory(self._fabric, self._page, snapshot, events)
+        factory = AlertFactory(self._fabric, self._page, snapshot, events, notes)
         for router in self._routers.values():
             await router.route(factory, ended_windows)
 

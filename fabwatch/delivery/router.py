@@ -3,14 +3,14 @@
 import asyncio
 import logging
 import uuid
-from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
 
 from fabwatch.delivery.outbox import Outbox
 from fabwatch.formats.hostlist import parse_patterns
 from fabwatch.model.alert import Alert, AlertType
-from fabwatch.model.controls import Silence
+from fabwatch.model.controls import Remark, Silence
 from fabwatch.model.finding import Severity
 from fabwatch.model.incident import Event, EventType, Incident, IncidentJson
 from fabwatch.model.snapshot import Snapshot
@@ -23,6 +23,7 @@ _MAX_LISTED = 20
 _YIELD_EVERY = 50
 
 _Item = TypeVar("_Item")
+Notes = Mapping[int, tuple[Remark, ...]]  # By incident.
 
 log = logging.getLogger(__name__)
 
@@ -35,8 +36,11 @@ class _NotifiedState(NamedTuple):
 class AlertFactory:
     """Builds one step's alerts for all receivers. `page` is the address of the daemon's page."""
 
-    def __init__(self, fabric: str, page: str, snapshot: Snapshot, events: Sequence[Event]) -> None:
+    def __init__(
+        self, fabric: str, page: str, snapshot: Snapshot, events: Sequence[Event], notes: Notes
+    ) -> None:
         self._fabric, self._page, self.snapshot, self.events = fabric, page, snapshot, events
+        self._notes = notes
         self.unresolved = {incident.id: incident for incident in snapshot.incidents}
         self._made: dict[tuple[int, AlertType], tuple[str, IncidentJson]] = {}
 
@@ -49,7 +53,8 @@ class AlertFactory:
             self._made[incident.id, kind] = uuid.uuid4().hex, incident.to_json()
         event, document = self._made[incident.id, kind]
         url = f"{self._page}/#/incident/{incident.id}"
-        return Alert(event, kind, self.snapshot.time, self._fabric, document, text, url, was)
+        now, notes = self.snapshot.time, self._notes.get(incident.id, ())
+        return Alert(event, kind, now, self._fabric, document, text, url, was, notes)
 
     def window_report(self, window: Silence) -> Alert:
         assert window.report

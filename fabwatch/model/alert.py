@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Annotated, Any
 
+from fabwatch.model.controls import Remark
 from fabwatch.model.finding import Severity
 from fabwatch.model.incident import IncidentJson
 from fabwatch.model.json_types import SchemaOf
@@ -31,6 +32,7 @@ class Alert:
     text: tuple[str, ...] = ()  # The title and then the lines of a report or a test.
     url: str | None = None  # Where the page shows it.
     was: Severity | None = None  # The severity that this receiver was last sent.
+    notes: tuple[Remark, ...] = ()  # People's latest comments on the incident, oldest first.
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -41,4 +43,5 @@ class Alert:
             "incident": self.incident,
             "text": "\n".join(self.text) or None,
             "url": self.url,
+            "notes": [note.to_json() for note in self.notes],
         }

@@ -35,6 +35,10 @@ class EntryType(StrEnum):
     MASTER_CHANGED = "master_changed"
 
 
+# The entries whose text is a person's comment.
+NOTE_TYPES = (EntryType.ACKNOWLEDGED, EntryType.REPAIRED, EntryType.SILENCE_ADDED)
+
+
 @dataclass(frozen=True, slots=True)
 class LogEntry:
     time: float

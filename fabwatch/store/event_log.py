@@ -11,15 +11,17 @@ from collections.abc import Hashable, Iterable
 from dataclasses import replace
 from typing import Any
 
-from fabwatch.model.controls import Silence
-from fabwatch.model.event_log import EntryType, LogEntry
+from fabwatch.model.controls import Remark, Silence
+from fabwatch.model.event_log import NOTE_TYPES, EntryType, LogEntry
 from fabwatch.model.incident import Incident
+from fabwatch.model.snapshot import Snapshot
 from fabwatch.model.state_codec import StateCodec, encode
 from fabwatch.model.topology import Port
 from fabwatch.store.database import Database, Row
 from fabwatch.util.units import DAY
 
 _REPLAY_WINDOW = DAY  # After a restore, the slowest source has reported again within this time.
+_MAX_NOTES = 5
 _CABLING = (EntryType.LINK_ADDED, EntryType.LINK_REMOVED, EntryType.LINK_RECABLED)
 
 _States = dict[Hashable, Any]
@@ -55,6 +57,49 @@ AND (incident IS NOT NULL OR NOT EXISTS (
     WHERE own.event = events.id AND incidents.began_at <= events.at
 ))"""
 
+# The entries of some types, on some incidents and on those that they absorbed.
+_WITH_ABSORBED = """
+WITH RECURSIVE wanted(number) AS (
+    SELECT value FROM json_each(?1)
+    UNION
+    SELECT json_extract(record, '$.after.absorbed') FROM events JOIN wanted ON incident = number
+    WHERE type = 'merged' AND json_valid(record)
+)
+SELECT record FROM events
+WHERE incident IN wanted AND type IN (SELECT value FROM json_each(?2)) ORDER BY id"""
+
+
+class RecentNotes:
+    """People's latest comments on each incident that can still alert, oldest first.
+
+    They are kept in memory, so that an alert never waits for a query.
+    """
+
+    def __init__(self, entries: Iterable[LogEntry] = ()) -> None:
+        self.by_incident: dict[int, tuple[Remark, ...]] = {}
+        for entry in entries:
+            self.add(entry)
+
+    def add(self, entry: LogEntry) -> None:
+        if entry.incident is None:
+            return
+        notes = list(self.by_incident.get(entry.incident, ()))
+        if entry.type in NOTE_TYPES and entry.text:
+            # A script that repeats one comment must not push out the others.
+            notes = [x for x in notes if (x.by, x.comment) != (entry.by, entry.text)]
+            notes.append(Remark(entry.time, entry.by, entry.text))
+        elif absorbed := (entry.after or {}).get("absorbed"):
+            notes = sorted([*notes, *self.by_incident.get(absorbed, ())], key=lambda x: x.at)
+        if notes:
+            self.by_incident[entry.incident] = tuple(notes[-_MAX_NOTES:])
+
+    def update(self, snapshot: Snapshot) -> None:
+        """Add a step's notes, and forget the incidents that can no longer reopen."""
+        for entry in snapshot.log_entries:
+            self.add(entry)
+        live = {each.id for each in (*snapshot.incidents, *snapshot.resolved)}
+        self.by_incident = {x: notes for x, notes in self.by_incident.items() if x in live}
+
 
 class EventLog:
     def __init__(self, database: Database) -> None:
@@ -62,6 +107,7 @@ class EventLog:
         self._logged: _States = {}  # The results of the fabric changes that may be reported again.
         self._replay_after = 0  # The id of the last entry that the checkpoint reflects.
         self._replay_until: float | None = None
+        self.notes = RecentNotes()
 
     def sync_state(self, codec: StateCodec) -> None:
         """Save or load the checkpoint's place in the log. To save, commit every entry first."""
@@ -77,6 +123,12 @@ class EventLog:
         # Those in memory are newer, and on a full disk they are not in the database yet.
         self._logged = stored | self._logged
         self._replay_until = now + _REPLAY_WINDOW if self._logged else None
+
+    def load_notes(self, incidents: Iterable[int]) -> None:
+        """Read these incidents' notes. Those in memory stay, since a full disk may lack them."""
+        values = json.dumps(list(incidents)), json.dumps([*NOTE_TYPES, EntryType.MERGED])
+        stored = RecentNotes(self._database.records(LogEntry, _WITH_ABSORBED, *values))
+        self.notes.by_incident = stored.by_incident | self.notes.by_incident
 
     def rows_for(self, now: float, entries: Iterable[LogEntry]) -> list[Row]:
         """Build the rows for a step's entries, without the fabric changes that are logged."""
@@ -95,6 +147,7 @@ class EventLog:
             text=silence.remark.comment,
             after={name: getattr(silence, name) for name in names},
         )
+        self.notes.add(entry)
         self._database.write(*_row(entry))
 
     def silence_ended(self, now: float, silence: Silence, by: str | None) -> None:

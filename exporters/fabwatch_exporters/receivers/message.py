@@ -4,21 +4,23 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
+from itertools import starmap
 from urllib.parse import quote, urldefrag
 
 from fabwatch.model.alert import Alert, AlertType
-from fabwatch.model.controls import RemarkJson
+from fabwatch.model.controls import Remark, RemarkJson
 from fabwatch.model.finding import Severity
 from fabwatch.model.incident import IncidentJson
 from fabwatch.model.kinds import Kind
 from fabwatch.model.topology import PortJson
 from fabwatch.model.wording import brief_cost_text, cost_text, summed_cost_text
-from fabwatch.util.units import duration_text, list_some, plural
+from fabwatch.util.units import duration_text, iso_time, list_some, plural
 from fabwatch_exporters.receivers.escaping import cut, escape_mentions
 
 LINK_TEXT = "Open in fabwatch"
 MAX_LINE = 600
-_MAX_TITLE, _MAX_SUMMARY, _MAX_URL = 150, 200, 500
+_MAX_TITLE, _MAX_SUMMARY, _MAX_URL, _MAX_AUTHOR = 150, 200, 500, 40
+_MAX_NOTE, _MAX_NOTE_IN_DIGEST = 300, 100  # Short enough that notes leave room for the advice.
 _STATES = (*reversed(Severity), "resolved", "closed", "merged")
 
 
@@ -74,7 +76,7 @@ def message(alert: Alert) -> Message:
     rose = alert.type is AlertType.ESCALATED and state == incident["severity"]
     kind = Kind(incident["kind"]).traits.label
     title = f"{f'Now {state}' if rose else state.title()}: {kind} on {alert.fabric}"
-    lines = [incident["summary"], _where(incident), *_status_lines(incident)]
+    lines = [incident["summary"], _where(incident), *_status_lines(incident, alert.notes)]
     return Message.create(f"{title} (incident {incident['id']})", lines, (), tone, alert.url)
 
 
@@ -97,7 +99,7 @@ def _lines(texts: Sequence[str]) -> tuple[str, ...]:
     return tuple(line for line in lines if line)
 
 
-def _status_lines(incident: IncidentJson) -> Iterator[str]:
+def _status_lines(incident: IncidentJson, notes: Sequence[Remark]) -> Iterator[str]:
     if (whole := incident.get("merged_into")) is not None:
         yield f"Other links share this fault, so it continues as part of incident {whole}."
         return
@@ -105,10 +107,17 @@ def _status_lines(incident: IncidentJson) -> Iterator[str]:
     if not ongoing and (resolved_at := incident["resolved_at"]):
         opened, ended = map(datetime.fromisoformat, (incident["opened_at"], resolved_at))
         yield f"It was open for {duration_text((ended - opened).total_seconds())}."
+    remarks: dict[str, RemarkJson | None] = {}
     if _repair_failed(incident):
-        yield _remark("The repair{by} did not hold", incident["repair"])
+        remarks["The repair{by} did not hold"] = incident["repair"]
     if incident["state"] == "acknowledged":
-        yield _remark("Acknowledged{by}", incident.get("acknowledged"))
+        remarks["Acknowledged{by}"] = incident.get("acknowledged")
+    quoted = {(each.get("by"), each.get("comment")) for each in remarks.values() if each}
+    for note in notes if ongoing else ():
+        if (note.by, note.comment) not in quoted:
+            line = f"Note{_author(note)} ({iso_time(round(note.at))}): {note.comment}"
+            yield cut(line, _MAX_NOTE)
+    yield from starmap(_remark, remarks.items())
     if not Kind(incident["kind"]).traits.blind_spot:
         yield f"Cost: {cost_text(incident['impact'], ongoing)}"
     elif ongoing:  # A blind spot has no known cost, so its cause is given instead.
@@ -120,6 +129,10 @@ def _status_lines(incident: IncidentJson) -> Iterator[str]:
 def _remark(words: str, remark: RemarkJson | None) -> str:
     by, comment = (remark.get("by"), remark.get("comment")) if remark else (None, None)
     return words.format(by=f" by {by}" if by else "") + (f" ({comment})." if comment else ".")
+
+
+def _author(note: Remark) -> str:
+    return f" from {cut(note.by, _MAX_AUTHOR)}" if note.by else ""
 
 
 def _where(incident: IncidentJson) -> str:
@@ -157,8 +170,8 @@ def digest(alerts: Sequence[Alert]) -> Message:
     incidents = sorted((x.incident for x in latest.values() if x.incident), key=_urgency)
     ongoing = [each for each in incidents if each["state"] != "resolved"]
     # A report is sent only once and needs attention, so it goes before resolved incidents.
-    items = [*map(_digest_line, ongoing), *map(_report_line, reports)]
-    items += map(_digest_line, incidents[len(ongoing) :])
+    items = [_digest_line(each, latest[each["id"]].notes) for each in ongoing]
+    items += [*map(_report_line, reports), *map(_digest_line, incidents[len(ongoing) :])]
     worst = max((Severity(x["severity"]) for x in ongoing), key=lambda x: x.level, default=None)
     counts = (len(incidents), "incident"), (len(reports), "report")
     subject = " and ".join(plural(count, noun) for count, noun in counts if count)
@@ -192,17 +205,18 @@ def _totals(incidents: Sequence[IncidentJson]) -> tuple[str, str]:
     return f"{counts}.", f"Cost: {summed_cost_text([each['impact'] for each in incidents])}"
 
 
-def _digest_line(incident: IncidentJson) -> str:
+def _digest_line(incident: IncidentJson, notes: Sequence[Remark] = ()) -> str:
     state = _state(incident)
-    notes = [
+    parts = [
         cut(incident["summary"], _MAX_SUMMARY),
         incident.get("cable") and f"cable {incident['cable']}",
         incident["state"] == "acknowledged" and "acknowledged",
         _repair_failed(incident) and "the repair did not hold",
         state == "merged" and f"now part of incident {incident['merged_into']}",
         brief_cost_text(incident["impact"], ongoing=incident["state"] != "resolved"),
+        *(cut(f"note{_author(x)}: {x.comment}", _MAX_NOTE_IN_DIGEST) for x in notes),
     ]
-    return f"• {state.title()}: {'; '.join(note for note in notes if note)}"
+    return f"• {state.title()}: {'; '.join(part for part in parts if part)}"
 
 
 def _report_line(alert: Alert) -> str:
