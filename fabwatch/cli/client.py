@@ -5,6 +5,7 @@ import json
 import os
 import ssl
 from collections.abc import Iterable, Mapping
+from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
@@ -91,13 +92,10 @@ class Client:
         secure = self._parts.scheme == "https"
         kind = http.client.HTTPSConnection if secure else http.client.HTTPConnection
         try:
-            connection = kind(*self._address, timeout=self._timeout)
-            try:
+            with closing(kind(*self._address, timeout=self._timeout)) as connection:
                 connection.request(method, f"{self._parts.path}/api/v1/{route}", content, headers)
                 reply = connection.getresponse()
                 return reply.status, reply.read()
-            finally:
-                connection.close()
         except OSError as error:
             raise FabwatchError(f"cannot ask {self._url}: {self._advice(error)}") from None
         except (ValueError, http.client.HTTPException):

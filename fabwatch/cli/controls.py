@@ -38,9 +38,8 @@ def ack(
 
     Example: fabwatch ack 12 -m "technician on the way"
     """
-    answer = _send_command(
-        Client(url, token_file=token_file), "ack", incident, _remark(by, comment)
-    )
+    client = Client(url, token_file=token_file)
+    answer = client.send("POST", f"incidents/{_number(incident)}/ack", _remark(by, comment))
     _print_answer(answer, as_json, f"Acknowledged #{answer['id']}: {answer['summary']}")
 
 
@@ -65,7 +64,8 @@ def repaired(
     Example: fabwatch repaired 12 -m "replaced the cable"
     """
     body = _remark(by, comment) | ({"links": link} if link else {})
-    answer = _send_command(Client(url, token_file=token_file), "repaired", incident, body)
+    client = Client(url, token_file=token_file)
+    answer = client.send("POST", f"incidents/{_number(incident)}/repaired", body)
     _print_answer(answer, as_json, *_repair_lines(answer))
 
 
@@ -117,13 +117,6 @@ def silence(
         _print_answer({"silences": silences}, as_json, *lines)
         return
     _print_answer(answer, as_json, *_lines(answer))
-
-
-def _send_command(
-    client: Client, verb: str, incident: str, body: Mapping[str, object]
-) -> IncidentJson:
-    answer: IncidentJson = client.send("POST", f"incidents/{_number(incident)}/{verb}", body)
-    return answer
 
 
 def _repair_lines(incident: IncidentJson) -> Iterator[str]:

@@ -12,6 +12,8 @@ from fabwatch.cli.terminal import print_json, say
 from fabwatch.util.errors import InputError
 from fabwatch.util.units import printable
 
+_STYLES = {"ok": "", "note": "yellow", "failed": "bold red"}
+
 log = logging.getLogger(__name__)
 
 
@@ -85,9 +87,9 @@ def doctor(
     checks = asyncio.run(examine(load_config(config), notify))
     if as_json:
         print_json({"checks": [each._asdict() for each in checks]})
-    for each in () if as_json else checks:
-        style = {"ok": "", "note": "yellow", "failed": "bold red"}[each.status]
-        say(f"{each.status.upper():7}{each.name}: {each.detail}", style)
+    else:
+        for each in checks:
+            say(f"{each.status.upper():7}{each.name}: {each.detail}", _STYLES[each.status])
     if any(each.status == "failed" for each in checks):
         raise typer.Exit(1)
 
@@ -96,13 +98,6 @@ def _start_logging() -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_OneLine("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S"))
     logging.basicConfig(level=logging.INFO, handlers=[handler])
-    # aiohttp logs a traceback for each malformed request, as from a port scan.
-    logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
-
-
-def _is_our_fault(record: logging.LogRecord) -> bool:
-    error = record.exc_info[1] if record.exc_info else None
-    return type(error).__module__ != "aiohttp.http_exceptions"
 
 
 class _OneLine(logging.Formatter):

@@ -84,11 +84,8 @@ def _chart(report: ReportJson) -> Content:
     series = [x for x in series if x["start"] != x["end"]]
     if not (known := [each for each in series if each["modelled"]]):
         return None
-    top = max(
-        max(x["modelled"]["high"], x["observed"] or 0, x["planned"] or 0)
-        for x in known
-        if x["modelled"]
-    )
+    highs = [x["modelled"]["high"] for x in known if x["modelled"]]
+    top = max(*highs, *(x[name] or 0 for x in known for name in ("observed", "planned")))
     plot = Plot(
         seconds(series[0]["start"]), seconds(period["end"]), round_levels(0, top or 1, 0.01)
     )

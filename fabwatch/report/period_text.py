@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Literal
 
-from fabwatch.model.api import OffenderJson, PeriodJson, ReportJson, WorkItemJson
+from fabwatch.model.api import DurationsJson, OffenderJson, PeriodJson, ReportJson, WorkItemJson
 from fabwatch.model.estimate import RangeJson
 from fabwatch.model.incident import IncidentJson
 from fabwatch.model.wording import range_text
@@ -29,6 +29,8 @@ _MAX_COSTLY, _MAX_OFFENDERS = 5, 10
 NO_WORK = "Nothing needs a technician."
 NO_OFFENDER = "No link or node failed more than once."
 NO_INCIDENT = "There was no incident."
+
+_Cell = Callable[[PeriodJson], str]
 
 
 def report_lines(report: ReportJson) -> Iterator[Line]:
@@ -144,12 +146,10 @@ def notes(report: ReportJson) -> Iterator[str]:
     yield from (f"Warning: {each}" for each in report["warnings"])
 
 
-def _comparison_table(
-    report: ReportJson, title: str, *rows: tuple[str, Callable[[PeriodJson], str]]
-) -> Table:
+def _comparison_table(report: ReportJson, title: str, *rows: tuple[str, _Cell]) -> Table:
     periods = [each for each in (report["period"], report["previous"]) if each]
 
-    def cell(period: PeriodJson, text: Callable[[PeriodJson], str]) -> str:
+    def cell(period: PeriodJson, text: _Cell) -> str:
         return text(period) if period["modelled"] or any(period["incidents"].values()) else "unseen"
 
     header = (title, "This period", "Period before")[: 1 + len(periods)]
@@ -181,18 +181,8 @@ def losses(report: ReportJson) -> Table:
 
 
 def repair_times(report: ReportJson) -> Table:
-    def times(
-        name: Literal["acknowledged", "repaired", "cleared", "open"],
-    ) -> Callable[[PeriodJson], str]:
-        def text(period: PeriodJson) -> str:
-            durations = period["repairs"][name]
-            count, median = durations["count"], durations["median_seconds"] or 0
-            longest = durations["longest_seconds"] or 0
-            if count < 2:
-                return f"{duration_text(median)} (1)" if count else "none"
-            return f"{duration_text(median)} / {duration_text(longest)} ({count:,})"
-
-        return text
+    def times(name: Literal["acknowledged", "repaired", "cleared", "open"]) -> _Cell:
+        return lambda period: _durations_text(period["repairs"][name])
 
     return _comparison_table(
         report,
@@ -203,6 +193,13 @@ def repair_times(report: ReportJson) -> Table:
         ("Still open at the end", times("open")),
         ("Repairs that failed", lambda x: f"{x['repairs']['failed'] or 'none'}"),
     )
+
+
+def _durations_text(durations: DurationsJson) -> str:
+    count, median = durations["count"], duration_text(durations["median_seconds"] or 0)
+    if count < 2:
+        return f"{median} (1)" if count else "none"
+    return f"{median} / {duration_text(durations['longest_seconds'] or 0)} ({count:,})"
 
 
 def offenders(report: ReportJson, limit: int) -> Table:

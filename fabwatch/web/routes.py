@@ -13,7 +13,7 @@ from fabwatch.model.snapshot import Snapshot
 from fabwatch.util.errors import InputError
 from fabwatch.web import answers, controls, fitness, openapi, requests
 from fabwatch.web.published import Lane
-from fabwatch.web.requests import IdQuery, ListQuery, PageQuery
+from fabwatch.web.requests import IdQuery, ListQuery
 from fabwatch.web.routing import Context, Json, RouteTable
 from fabwatch.web.views import fabric_map, incidents, link, lists
 
@@ -53,19 +53,16 @@ async def _jobs(ctx: Context, query: ListQuery) -> Json[api.JobPageJson]:
     return await ctx.cached(lambda x: answers.jobs(x, query), _lane(query))
 
 
-@ROUTES.add("Reads", "GET /api/v1/sources", "The sources' health")
-async def _sources(ctx: Context, query: ListQuery) -> Json[api.SourcePageJson]:
-    return await ctx.cached(lambda x: answers.sources(x, query))
-
-
-@ROUTES.add("Reads", "GET /api/v1/subnets", "InfiniBand subnets and their managers")
-async def _subnets(ctx: Context, query: ListQuery) -> Json[api.SubnetPageJson]:
-    return await ctx.cached(lambda x: answers.subnets(x, query))
-
-
-@ROUTES.add("Reads", "GET /api/v1/silences", "Silences and maintenance windows, the latest first")
-async def _silences(ctx: Context, query: ListQuery) -> Json[api.SilencePageJson]:
-    return await ctx.cached(lambda x: answers.silences(x, query))
+ROUTES.add_cached("Reads", "GET /api/v1/sources", "The sources' health", answers.sources)
+ROUTES.add_cached(
+    "Reads", "GET /api/v1/subnets", "InfiniBand subnets and their managers", answers.subnets
+)
+ROUTES.add_cached(
+    "Reads",
+    "GET /api/v1/silences",
+    "Silences and maintenance windows, the latest first",
+    answers.silences,
+)
 
 
 @ROUTES.add("Reads", f"GET /api/v1/incidents/{_ID}", "One incident, with its timeline")
@@ -81,9 +78,7 @@ async def _link(ctx: Context, query: requests.LinkQuery) -> Json[api.LinkDetailJ
     return await ctx.cached(lambda x: link.link(*daemon, x, query.name, query.hours), "slow")
 
 
-@ROUTES.add("Reads", "GET /api/v1/impact", "What the whole cluster is losing")
-async def _impact(ctx: Context) -> Json[api.ClusterImpactJson]:
-    return await ctx.cached(answers.impact)
+ROUTES.add_cached("Reads", "GET /api/v1/impact", "What the whole cluster is losing", answers.impact)
 
 
 @ROUTES.add("Reads", "GET /api/v1/jobs/{name:.+}", "Whether the network harmed a job")
@@ -130,7 +125,6 @@ async def _openapi(ctx: Context) -> Json[dict[str, Any]]:
 async def _ack(
     ctx: Context, query: IdQuery, body: requests.RemarkBody
 ) -> Json[api.WrittenIncidentJson]:
-    ctx.published.require_ready()
     remark = Remark(ctx.backend.now(), body.by, body.comment)
     return await controls.run_command(ctx, Command("ack", query.id, remark))
 
@@ -139,7 +133,6 @@ async def _ack(
 async def _repaired(
     ctx: Context, query: IdQuery, body: requests.RepairBody
 ) -> Json[api.WrittenIncidentJson]:
-    ctx.published.require_ready()
     ports = await ctx.published.run(
         "write", lambda: controls.repaired_ports(ctx.published.snapshot, query.id, body.links)
     )
@@ -149,7 +142,6 @@ async def _repaired(
 
 @ROUTES.add("Writes", "POST /api/v1/silences", "Add a silence or a maintenance window", 201)
 async def _add_silence(ctx: Context, body: requests.SilenceBody) -> Json[api.WrittenSilenceJson]:
-    ctx.published.require_ready()
     snapshot, now = ctx.published.snapshot, ctx.backend.now()
     silence = await ctx.published.run("write", lambda: controls.new_silence(snapshot, body, now))
     return await controls.silence_response(ctx, await ctx.backend.add_silence(silence), now)
@@ -159,7 +151,6 @@ async def _add_silence(ctx: Context, body: requests.SilenceBody) -> Json[api.Wri
 async def _end_silence(
     ctx: Context, query: IdQuery, body: requests.AuthorBody
 ) -> Json[api.WrittenSilenceJson]:
-    ctx.published.require_ready()
     silence = await ctx.backend.end_silence(query.id, body.by)
     return await controls.silence_response(ctx, silence, ctx.backend.now())
 
@@ -202,9 +193,9 @@ async def _status_view(ctx: Context) -> _View:
     return await ctx.json(lambda: incidents.status(*state), "status")
 
 
-@ROUTES.add("Page", "GET /api/v1/views/overview", "Totals, and incidents in brief")
-async def _overview(ctx: Context, query: requests.OverviewQuery) -> _View:
-    return await ctx.cached(lambda x: incidents.overview(x, query.which, query.offset, query.limit))
+ROUTES.add_cached(
+    "Page", "GET /api/v1/views/overview", "Totals, and incidents in brief", incidents.overview
+)
 
 
 @ROUTES.add("Page", "GET /api/v1/views/incident", "One incident, with long lists cut short")
@@ -213,26 +204,12 @@ async def _incident_view(ctx: Context, query: IdQuery) -> _View:
     return await ctx.cached(lambda x: incidents.one_incident(x, query.id, records), "incident")
 
 
-@ROUTES.add("Page", "GET /api/v1/views/map", "The fabric by tier")
-async def _map_view(ctx: Context, query: requests.MapQuery) -> _View:
-    return await ctx.cached(lambda x: fabric_map.fabric_map(x, query))
-
-
-@ROUTES.add("Page", "GET /api/v1/views/node", "A node's links")
-async def _node_view(ctx: Context, query: requests.NodeQuery) -> _View:
-    return await ctx.cached(lambda x: lists.node(x, query.name, query.offset, query.limit))
-
-
-@ROUTES.add("Page", "GET /api/v1/views/jobs", "Jobs with their verdicts")
-async def _jobs_view(ctx: Context, query: PageQuery) -> _View:
-    return await ctx.cached(lambda x: lists.jobs(x, query.offset, query.limit))
-
-
-@ROUTES.add("Page", "GET /api/v1/views/silences", "Silences with their incidents")
-async def _silences_view(ctx: Context, query: PageQuery) -> _View:
-    return await ctx.cached(lambda x: lists.silences(x, query.offset, query.limit))
-
-
-@ROUTES.add("Page", "GET /api/v1/views/search", "Nodes, links, jobs and incidents")
-async def _search_view(ctx: Context, query: requests.SearchQuery) -> _View:
-    return await ctx.cached(lambda x: lists.search(x, query.q))
+ROUTES.add_cached("Page", "GET /api/v1/views/map", "The fabric by tier", fabric_map.fabric_map)
+ROUTES.add_cached("Page", "GET /api/v1/views/node", "A node's links", lists.node)
+ROUTES.add_cached("Page", "GET /api/v1/views/jobs", "Jobs with their verdicts", lists.jobs)
+ROUTES.add_cached(
+    "Page", "GET /api/v1/views/silences", "Silences with their incidents", lists.silences
+)
+ROUTES.add_cached(
+    "Page", "GET /api/v1/views/search", "Nodes, links, jobs and incidents", lists.search
+)

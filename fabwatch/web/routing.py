@@ -108,19 +108,9 @@ class Route(NamedTuple):
     status: int
     media_type: str
     handler: _Handler
-
-    @property
-    def query(self) -> Any:
-        return self.handler.__annotations__.get("query")
-
-    @property
-    def body(self) -> Any:
-        return self.handler.__annotations__.get("body")
-
-    @property
-    def response(self) -> Any:
-        """The type of its JSON. None if it serves something else."""
-        return next(iter(get_args(self.handler.__annotations__["return"])), None)
+    query: Any  # The model of its parameters, or None.
+    body: Any  # The model of its body, or None. Only writes have one.
+    response: Any  # The type of its JSON. None if it serves something else.
 
     def bind(self, published: Published, backend: Backend, page: Page) -> web.RouteDef:
         async def handle(request: web.Request) -> web.Response:
@@ -128,6 +118,7 @@ class Route(NamedTuple):
             key = self.pattern, *given.values()
             if self.body:
                 given["body"] = await parse_body(self.body, request)
+                published.require_ready()
             response = await self.handler(Context(published, backend, page, request, key), **given)
             response.set_status(self.status)
             return response
@@ -140,5 +131,22 @@ class RouteTable(list[Route]):
         self, tag: str, route: str, summary: str, status: int = 200, media_type: str = "text/plain"
     ) -> Callable[[_Handler], None]:
         """Register the decorated handler. `route` is a method and a path, as in "GET /healthz"."""
+
+        def register(handler: _Handler) -> None:
+            method, pattern = route.split()
+            hints = handler.__annotations__
+            response = next(iter(get_args(hints["return"])), None)
+            types = hints.get("query"), hints.get("body"), response
+            self.append(Route(tag, method, pattern, summary, status, media_type, handler, *types))
+
+        return register
+
+    def add_cached(self, tag: str, route: str, summary: str, build: Callable[..., object]) -> None:
+        """Register a quick read that `build` makes from the snapshot and an optional `query`."""
+
+        async def handler(ctx: Context, **query: object) -> web.Response:
+            return await ctx.cached(lambda snapshot: build(snapshot, **query))
+
         method, pattern = route.split()
-        return lambda x: self.append(Route(tag, method, pattern, summary, status, media_type, x))
+        types = build.__annotations__.get("query"), None, build.__annotations__["return"]
+        self.append(Route(tag, method, pattern, summary, 200, "application/json", handler, *types))

@@ -8,7 +8,7 @@ import pytest
 from fabwatch.emulator.shapes import build_fabric
 from fabwatch.model.topology import Details, Link, Module, Node, Port, Role, Topology
 from fabwatch.runtime.files import load_topology
-from fabwatch.web.requests import MapQuery
+from fabwatch.web.requests import MapQuery, OverviewQuery
 from fabwatch.web.views import fabric_map, incidents
 from tests.support.processes import get
 from tests.support.rig import HALF, Rig, job
@@ -138,7 +138,7 @@ def test_what_is_not_read_is_not_shown_as_healthy():
     rig.silent = {end for name in rig.ports_of("h1") for end in rig.ends(name)}
     snapshot = rig.minutes(30).snapshot
     assert cells(fabric_map.fabric_map(snapshot, MapQuery()))["h1"]["health"] == "unread"
-    overview = incidents.overview(snapshot, "", 0, 50)
+    overview = incidents.overview(snapshot, OverviewQuery())
     assert overview["links"] - overview["links_read"] == 4
 
 
@@ -171,9 +171,9 @@ def test_a_link_is_not_shown_up_once_it_is_not_being_read(tmp_path):
 def test_counters_that_have_stopped_do_not_count_as_read():
     rig = Rig()
     rig.gauges = {name: {} for name in rig.peer}
-    assert incidents.overview(rig.step(3).snapshot, "", 0, 50)["links_read"] == 24
+    assert incidents.overview(rig.step(3).snapshot, OverviewQuery())["links_read"] == 24
     rig.silent = set(rig.peer)
-    assert incidents.overview(rig.minutes(30).snapshot, "", 0, 50)["links_read"] == 0
+    assert incidents.overview(rig.minutes(30).snapshot, OverviewQuery())["links_read"] == 0
 
 
 @pytest.mark.parametrize("path", ["check", "what-if"])
@@ -202,7 +202,7 @@ def test_a_large_tier_shares_cells_and_hides_no_fault():
 def test_the_overview_of_5000_incidents_is_one_small_page():
     snapshot = snapshot_of(LABELLED, down=[0])
     many = tuple(replace(snapshot.incidents[0], id=number) for number in range(5000))
-    page = incidents.overview(replace(snapshot, incidents=many), "", 4990, 50)
+    page = incidents.overview(replace(snapshot, incidents=many), OverviewQuery(offset=4990))
     assert page["total"] == 5000
     assert [x["rank"] for x in page["incidents"]] == [*range(4991, 5001)]
     assert len(json.dumps(page)) < 20_000

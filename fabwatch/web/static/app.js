@@ -1,20 +1,18 @@
 // Follows the address, and keeps the view that it names up to date.
 
 import { get, token } from "./api.js";
+import { signInForm } from "./dialogs.js";
 import { h, update } from "./dom.js";
 import { clock, kinds, seconds, sentence } from "./format.js";
-import { address, empty, link } from "./parts.js";
+import { address, empty, link, sourcesLink } from "./parts.js";
 import { showStatus } from "./shell.js";
+import { node, oneLink } from "./views/hardware.js";
 import * as health from "./views/health.js";
 import * as incident from "./views/incident.js";
-import * as job from "./views/job.js";
-import * as jobs from "./views/jobs.js";
-import * as oneLink from "./views/link.js";
+import { job, jobs } from "./views/jobs.js";
 import * as map from "./views/map.js";
-import * as node from "./views/node.js";
 import * as overview from "./views/overview.js";
 import * as search from "./views/search.js";
-import * as signIn from "./views/sign_in.js";
 import * as silences from "./views/silences.js";
 
 // A view has `load(name, parameters)`, `render(data, parameters)` and `title(data)`.
@@ -106,10 +104,7 @@ async function draw(current, { hash, path, view, name, parameters }) {
     if (!module)
       show(path, "Not found", [empty("No such page", "The address may be mistyped."), back]);
     else if (!status.ready && module !== health) {
-      const text = [
-        "No source has been read yet. ",
-        link("health", undefined, "See how the sources are doing."),
-      ];
+      const text = ["No source has been read yet. ", sourcesLink("See how the sources are doing.")];
       return show("starting", "Starting", empty("Waiting for the first sweep", text, "unread"));
     } else {
       const data = await module.load(name, parameters);
@@ -152,13 +147,10 @@ async function refresh() {
   main.removeAttribute("aria-busy");
   [failure, waitingSince] = [problem, null];
   showFreshness();
-  if (failure?.status === 401) return show("token", "Token", signIn.render());
+  if (failure?.status === 401) return show("token", "Token", signInForm());
   if (failure && displayed.path !== wanted.path) {
-    show(
-      "failed",
-      "No answer",
-      empty("Nothing to show yet", "The page keeps trying, and fills in when it can."),
-    );
+    const text = "The page keeps trying, and fills in when it can.";
+    show("failed", "No answer", empty("Nothing to show yet", text));
   }
   refreshTimer = setTimeout(refresh, document.hidden ? 10 * POLL_INTERVAL : POLL_INTERVAL);
 }

@@ -166,6 +166,7 @@ class Chart extends HTMLElement {
   #annotate(plot) {
     const { rules, marks, forecast } = this.#model;
     const { ctx, bbox } = plot;
+    const [rightEdge, bottomEdge] = [bbox.left + bbox.width, bbox.top + bbox.height];
     const [x, y] = ["x", "y"].map((scale) => (value) => plot.valToPos(value, scale, true));
     const px = devicePixelRatio;
     const stroke = (colour, dash, ...points) => {
@@ -177,37 +178,29 @@ class Chart extends HTMLElement {
       ctx.stroke();
     };
     const write = (text, left, top, align) => {
-      Object.assign(ctx, {
-        textAlign: align,
-        lineWidth: 3 * px,
-        strokeStyle: this.#colour("surface"),
-      });
+      ctx.textAlign = align;
+      ctx.lineWidth = 3 * px;
+      ctx.strokeStyle = this.#colour("surface");
       ctx.setLineDash([]);
       ctx.strokeText(text, left, top);
       ctx.fillText(text, left, top);
     };
     ctx.save();
     ctx.beginPath();
-    ctx.rect(bbox.left, 0, bbox.width, bbox.top + bbox.height);
+    ctx.rect(bbox.left, 0, bbox.width, bottomEdge);
     ctx.clip();
-    Object.assign(ctx, {
-      font: FONT.replace("11", 11 * px),
-      textBaseline: "bottom",
-      lineJoin: "round",
-    });
+    ctx.font = FONT.replace("11", 11 * px);
+    ctx.textBaseline = "bottom";
+    ctx.lineJoin = "round";
     for (const { label, time } of marks) {
-      stroke("muted", [2, 3], [x(time), bbox.top], [x(time), bbox.top + bbox.height]);
+      stroke("muted", [2, 3], [x(time), bbox.top], [x(time), bottomEdge]);
       const right = x(time) > bbox.left + bbox.width / 2;
       write(label, x(time) + (right ? -5 : 5) * px, bbox.top + 5 * px, right ? "right" : "left");
     }
     let end = bbox.left;
     rules.forEach(({ label, value, colour }, index) => {
-      stroke(
-        colour,
-        colour === "critical" ? [] : [2, 3],
-        [bbox.left, y(value)],
-        [bbox.left + bbox.width, y(value)],
-      );
+      const dash = colour === "critical" ? [] : [2, 3];
+      stroke(colour, dash, [bbox.left, y(value)], [rightEdge, y(value)]);
       const crowded = rules
         .slice(0, index)
         .some((other) => Math.abs(y(other.value) - y(value)) < 14 * px);
@@ -222,12 +215,7 @@ class Chart extends HTMLElement {
       ctx.fill();
       ctx.globalAlpha = 1;
       stroke("critical", [4, 3], from, [x(forecast.expected), limit]);
-      write(
-        forecast.label,
-        Math.min(x(forecast.high), bbox.left + bbox.width),
-        limit - 4 * px,
-        "right",
-      );
+      write(forecast.label, Math.min(x(forecast.high), rightEdge), limit - 4 * px, "right");
     }
     ctx.restore();
   }

@@ -1,9 +1,9 @@
-// The dialogs. They are outside the view, so that an update cannot disturb them.
+// The forms and dialogs. Dialogs are outside the view, so that an update cannot disturb them.
 
 import { get, remembered, send, token } from "./api.js";
 import { h, update } from "./dom.js";
 import { estimate, few, kindName, kinds, percent, plural, sentence } from "./format.js";
-import { badge, button, field, muted, notice } from "./parts.js";
+import { badge, bullets, button, field, muted, notice } from "./parts.js";
 
 const LENGTHS = {
   "1h": "1 hour",
@@ -24,18 +24,38 @@ const TOAST_DURATION = 5000;
 const author = remembered("author");
 let toastTimer;
 
-export const WHERE_IS_THE_TOKEN =
+const WRONG_TOKEN = "The daemon did not accept the token.";
+const WHERE_IS_THE_TOKEN =
   "It is in the file named token in the daemon's state folder, unless its config names another place. This tab keeps it until it is closed.";
 
-const select = (name, options, chosen) =>
-  h(
-    "select",
-    { name },
-    Object.entries(options).map(([value, text]) =>
-      h("option", { value, selected: value === chosen }, text),
-    ),
-  );
+function select(name, options, chosen) {
+  const option = ([value, text]) => h("option", { value, selected: value === chosen }, text);
+  return h("select", { name }, Object.entries(options).map(option));
+}
 
+function tokenField(hint) {
+  const properties = { name: "token", type: "password", required: true, autocomplete: "off" };
+  return field("Token", h("input", properties), hint);
+}
+
+/** Returns the form that replaces the view when reads need the token. */
+export function signInForm() {
+  function onsubmit(event) {
+    event.preventDefault();
+    token.set(new FormData(event.target).get("token").trim());
+    dispatchEvent(new Event("changed"));
+  }
+  return h(
+    "form.card.sign-in",
+    { onsubmit },
+    h("h1", "This daemon needs its token"),
+    tokenField(WHERE_IS_THE_TOKEN),
+    h("div", { key: "problem", role: "alert" }, token.get() && notice("critical", WRONG_TOKEN)),
+    h("button.primary", "Continue"),
+  );
+}
+
+const durationField = () => field("For", select("duration", LENGTHS, "2h"));
 const authorField = () =>
   field("Your name", h("input", { name: "by", maxlength: 200, value: author.get() }));
 
@@ -59,14 +79,7 @@ function ask({ title, text, fields = [], verb, done, submit }) {
   const [credentials, problem] = [h("div"), h("div", { role: "alert" })];
   const confirm = h("button.primary", verb);
   const askForToken = () =>
-    update(
-      credentials,
-      field(
-        "Token",
-        h("input", { name: "token", type: "password", required: true, autocomplete: "off" }),
-        `A change needs the daemon's token. ${WHERE_IS_THE_TOKEN}`,
-      ),
-    );
+    update(credentials, tokenField(`A change needs the daemon's token. ${WHERE_IS_THE_TOKEN}`));
   if (!token.get()) askForToken();
 
   async function onsubmit(event) {
@@ -82,14 +95,9 @@ function ask({ title, text, fields = [], verb, done, submit }) {
       toast(typeof done === "function" ? done(answer) : done, answer.warning);
       dispatchEvent(new Event("changed"));
     } catch (error) {
-      if (error.status === 401) askForToken();
-      update(
-        problem,
-        notice(
-          "critical",
-          error.status === 401 ? "The daemon did not accept the token." : sentence(error.message),
-        ),
-      );
+      const refused = error.status === 401;
+      if (refused) askForToken();
+      update(problem, notice("critical", refused ? WRONG_TOKEN : sentence(error.message)));
     }
     confirm.disabled = false;
   }
@@ -153,7 +161,7 @@ const silenceIncident = (incident) =>
   ask({
     title: `Silence incident ${incident.id}`,
     text: "No alerts are sent for it until the silence ends. fabwatch still shows it, and counts its cost.",
-    fields: [field("For", select("duration", LENGTHS, "2h")), remark()],
+    fields: [durationField(), remark()],
     verb: "Silence",
     done: "Silenced.",
     submit: (values) => send("POST", "silences", { ...values, incident: incident.id }),
@@ -168,6 +176,8 @@ export function silenceNodes(maintenance, name = "") {
     autocomplete: "off",
     spellcheck: "false",
   });
+  const startInput = h("input", { name: "from", type: "datetime-local" });
+  const start = field("From", startInput, "Leave it empty to start now.");
   const labels = Object.keys(kinds).map((kind) => [kind, kindName(kind)]);
   ask({
     title: maintenance ? "Plan a maintenance window" : "New silence",
@@ -177,15 +187,7 @@ export function silenceNodes(maintenance, name = "") {
     fields: [
       field("Nodes or ports", nodes, "Separated by spaces, such as leaf07 node[001-016] spine*:12"),
       !maintenance && field("Kind", select("kind", { "": "Any", ...Object.fromEntries(labels) })),
-      h(
-        "div.pair",
-        field(
-          "From",
-          h("input", { name: "from", type: "datetime-local" }),
-          "Leave it empty to start now.",
-        ),
-        field("For", select("duration", LENGTHS, "2h")),
-      ),
+      h("div.pair", start, durationField()),
       remark(),
     ],
     verb: maintenance ? "Plan window" : "Silence",
@@ -217,22 +219,10 @@ export async function whatIf(target) {
   try {
     const { verdict, reasons, jobs, notes, links } = await get("what-if", { target });
     const slowed = jobs.filter((job) => !job.aborted).slice(0, 10); // The reasons name the others.
-    const lines = [
-      ...reasons.map(sentence),
-      ...slowed.map(
-        (job) =>
-          `${job.job} (${plural(job.gpus, "GPU")}) would lose ${estimate(job.utilization_loss, percent)}.`,
-      ),
-      ...notes,
-    ];
-    update(
-      body,
-      h("p.line", badge(...VERDICTS[verdict]), muted(plural(links, "link"))),
-      h(
-        "ul",
-        lines.map((each) => h("li", each)),
-      ),
-    );
+    const loss = (job) =>
+      `${job.job} (${plural(job.gpus, "GPU")}) would lose ${estimate(job.utilization_loss, percent)}.`;
+    const summary = h("p.line", badge(...VERDICTS[verdict]), muted(plural(links, "link")));
+    update(body, summary, bullets([...reasons.map(sentence), ...slowed.map(loss), ...notes]));
   } catch (error) {
     update(body, notice("critical", sentence(error.message)));
   }

@@ -1,7 +1,7 @@
 // Builds elements and updates them in place. Text only ever becomes a text node.
 
-const SVG_TAGS = new Set(["svg", "path", "circle"]);
-const HANDLERS = ["onclick", "onchange", "onsubmit", "onkeydown"];
+const SVG_TAGS = new Set(["svg", "path"]);
+const HANDLERS = ["onclick", "onsubmit", "onkeydown"];
 
 /** h("a.button", {href}, "text"). `model` is handed to a custom element, which draws itself. */
 export function h(selector, ...children) {
@@ -10,7 +10,7 @@ export function h(selector, ...children) {
     ? document.createElementNS("http://www.w3.org/2000/svg", tag)
     : document.createElement(tag);
   const properties = children[0]?.constructor === Object ? children.shift() : {};
-  if (classes.length) element.setAttribute("class", classes.join(" ").trim());
+  if (classes.some(Boolean)) element.setAttribute("class", classes.join(" ").trim());
   for (const [name, value] of Object.entries(properties)) {
     if (value === undefined || value === null || value === false) continue;
     if (HANDLERS.includes(name) || name === "model" || name === "key") element[name] = value;

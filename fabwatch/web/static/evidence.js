@@ -44,12 +44,10 @@ function formatValue(name, value) {
   if (value === null) return null;
   if (typeof value === "number") return quantity(name, value);
   if (typeof value === "boolean") return value ? "Yes" : "No";
-  if (typeof value === "string")
-    return /^\d{4}-\d\d-\d\dT/.test(value)
-      ? time(value)
-      : IN_WORDS.has(name)
-        ? words(value)
-        : value;
+  if (typeof value === "string") {
+    if (/^\d{4}-\d\d-\d\dT/.test(value)) return time(value);
+    return IN_WORDS.has(name) ? words(value) : value;
+  }
   if ("expected" in value && "low" in value) return estimate(value, (x) => quantity(name, x));
   const entries = Object.entries(value).filter(([, each]) => each !== null);
   const deep = entries.some(([, each]) => typeof each === "object");
@@ -71,5 +69,5 @@ export function evidenceCard(findings) {
     findings.length > 1 && h("h3", kindName(kind)),
     facts(Object.entries(evidence).map(([name, value]) => [label(name), formatValue(name, value)])),
   ];
-  return card(h("div.padded", findings.map(one)));
+  return card(findings.map(one));
 }

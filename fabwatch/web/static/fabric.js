@@ -56,11 +56,8 @@ function look(cell, by) {
 export function legend(by) {
   const key = (style, glyph, text) =>
     h("span.key", h(`span.cell.${style}`, { "aria-hidden": "true" }, glyph), text);
-  if (!MEASURES[by])
-    return h(
-      "div.legend",
-      Object.entries(HEALTH).map(([state, each]) => key(state, ...each)),
-    );
+  const healthKey = ([state, [glyph, text]]) => key(state, glyph, text);
+  if (!MEASURES[by]) return h("div.legend", Object.entries(HEALTH).map(healthKey));
   const { steps, format, about } = MEASURES[by];
   const texts = [`under ${format(steps[0])}`, ...steps.map((edge) => `from ${format(edge)}`)];
   return h(
@@ -106,10 +103,8 @@ class FabricMap extends HTMLElement {
   #draw() {
     const { tiers, lines } = this.#model;
     const joined = new Set(lines.flatMap((line) => [line.from, line.to]));
-    update(
-      this.#grid,
-      tiers.map((tier) => this.#tier(tier, joined)),
-    );
+    const rows = tiers.map((tier) => this.#tier(tier, joined));
+    update(this.#grid, rows);
     this.#connect();
   }
 
@@ -133,16 +128,8 @@ class FabricMap extends HTMLElement {
         tabindex: cell.id === stop ? 0 : -1,
       };
       const faded = dim && !joined.has(cell.id) ? ".faded" : "";
-      blocks
-        .get(cell.block)
-        .push(
-          h(
-            `a.cell.${style}${faded}`,
-            properties,
-            glyph && h("b", glyph),
-            named && h("span", cell.label),
-          ),
-        );
+      const content = [glyph && h("b", glyph), named && h("span", cell.label)];
+      blocks.get(cell.block).push(h(`a.cell.${style}${faded}`, properties, content));
     }
     const longest = Math.max(...cells.map((cell) => cell.label.length));
     const each =
@@ -175,42 +162,33 @@ class FabricMap extends HTMLElement {
     const cells = new Map(
       [...this.#grid.querySelectorAll(".cell")].map((x) => [Number(x.dataset.id), x]),
     );
-    const paths = this.#model.lines
-      .filter((line) => line.from !== line.to)
-      .reverse()
-      .map((line) => {
-        const [a, b] = [line.from, line.to].map((id) => this.#box(cells.get(id)));
-        const level = Math.abs(a.top - b.top) < 2;
-        const [from, to] = level
-          ? [a.top, b.top]
-          : a.top > b.top
-            ? [a.top, b.bottom]
-            : [a.bottom, b.top];
-        const bend = level ? from - 28 : (from + to) / 2;
-        const curve = h(`path.${line.kind}`, {
-          d: `M${a.x} ${from}C${a.x} ${bend} ${b.x} ${bend} ${b.x} ${to}`,
-        });
-        const back = to > bend ? -6 : 6;
-        return [
-          curve,
-          line.kind === "stalled" && h("path.head", { d: `M${b.x} ${to}l-3 ${back}h6z` }),
-        ];
-      });
-    const faults = this.#model.lines.filter((line) => !["link", "stalled"].includes(line.kind));
-    const ends = [...new Set(faults.flatMap((line) => [line.from, line.to]))].map((id) =>
-      cells.get(id),
-    );
-    const squares = ends.filter((cell) => cell.closest(".dense"));
+    const { lines } = this.#model;
+    const between = lines.filter((line) => line.from !== line.to).reverse();
+    const paths = between.map((x) => this.#wire(x.kind, cells.get(x.from), cells.get(x.to)));
+    const faults = lines.filter((line) => !["link", "stalled"].includes(line.kind));
+    const ends = new Set(faults.flatMap((line) => [cells.get(line.from), cells.get(line.to)]));
+    const squares = [...ends].filter((cell) => cell.closest(".dense"));
     const labels = (squares.length <= CALLOUTS ? squares : []).map((cell) => {
       const { x, bottom } = this.#box(cell);
-      return h(
-        "span.callout",
-        { style: `left: ${this.#within(x, 40)}px; top: ${bottom + 3}px` },
-        cell.dataset.name,
-      );
+      const style = `left: ${this.#within(x, 40)}px; top: ${bottom + 3}px`;
+      return h("span.callout", { style }, cell.dataset.name);
     });
     update(this.#wires, paths);
     update(this.#callouts, labels);
+  }
+
+  /** Draws a curve between the facing edges of two cells, or over their tops if they are level. */
+  #wire(kind, ...cells) {
+    const [a, b] = cells.map((cell) => this.#box(cell));
+    const level = Math.abs(a.top - b.top) < 2;
+    const from = level || a.top > b.top ? a.top : a.bottom;
+    const to = level || a.top < b.top ? b.top : b.bottom;
+    const bend = level ? from - 28 : (from + to) / 2;
+    const back = to > bend ? -6 : 6;
+    return [
+      h(`path.${kind}`, { d: `M${a.x} ${from}C${a.x} ${bend} ${b.x} ${bend} ${b.x} ${to}` }),
+      kind === "stalled" && h("path.head", { d: `M${b.x} ${to}l-3 ${back}h6z` }),
+    ];
   }
 
   #within(x, margin) {

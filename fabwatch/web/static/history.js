@@ -4,9 +4,9 @@ import { chart, setZoom } from "./chart.js";
 import { h } from "./dom.js";
 import {
   clock,
-  kinds,
   duration,
   fixed,
+  kinds,
   number,
   percent,
   portName,
@@ -27,47 +27,47 @@ const RANGES = [
   ["8760", "1 y"],
 ];
 
-const exponent = (value) => ratio(value, 0);
 const gauge =
   (name, scale = 1) =>
   ({ values }) =>
     values[name]?.map((x) => (x === null ? null : x * scale));
-const positive =
-  (name) =>
-  ({ values }) =>
-    values[name]?.map((x) => x || null);
 
-/** A rate stands for the time since the point before. */
-const count =
-  (...names) =>
-  ({ time, values }) => {
-    const rates = names.map((name) => values[name]).find(Boolean);
-    return rates?.map((rate, at) =>
+/** Describes a logarithmic chart of a bit error ratio. A ratio of zero is a gap. */
+const berChart = (name, title, note) => ({
+  title,
+  note,
+  points: ({ values }) => values[name]?.map((x) => x || null),
+  log: true,
+  format: ratio,
+  tick: (value) => ratio(value, 0),
+});
+
+/** Describes a bar chart of a counter. History has its rate since the point before. */
+const countChart = (name, title, note = "count") => ({
+  title,
+  note,
+  points: ({ time, values }) =>
+    values[name]?.map((rate, at) =>
       rate === null || !at ? null : Math.round(rate * (time[at] - time[at - 1]) * 100) / 100,
-    );
-  };
+    ),
+  bars: true,
+  least: 2,
+});
 
-// A chart with `ifAny` is hidden while it has only zeros, and one with `ifVaried` while it is flat.
+// A bar chart is hidden while it has only zeros, and one with `ifVaried` while it is flat.
 const CHARTS = {
-  raw_ber: {
-    title: "Raw BER",
-    note: "before FEC, as each end receives",
-    of: positive("raw_ber"),
-    log: true,
-    format: ratio,
-    tick: exponent,
-  },
+  raw_ber: berChart("raw_ber", "Raw BER", "before FEC, as each end receives"),
   traffic: {
     title: "Traffic sent",
     note: "Gb/s",
-    of: gauge("tx_bytes", 8e-9),
+    points: gauge("tx_bytes", 8e-9),
     least: 1,
     format: speed,
   },
   stall: {
     title: "Stall",
     note: "share of time unable to send",
-    of: gauge("tx_stall_seconds"),
+    points: gauge("tx_stall_seconds"),
     least: 0.1,
     format: percent,
     tick: percent,
@@ -75,64 +75,22 @@ const CHARTS = {
   rx_power_dbm: {
     title: "Light received",
     note: "dBm, worst lane",
-    of: gauge("rx_power_dbm"),
+    points: gauge("rx_power_dbm"),
     centred: true,
     least: 4,
     format: (x) => fixed(x, "dBm"),
   },
-  downs: {
-    title: "Link downs",
-    note: "count",
-    of: count("link_downs"),
-    bars: true,
-    least: 2,
-    ifAny: true,
-  },
-  transitions: {
-    title: "Changes of state",
-    note: "downs and ups",
-    of: count("link_transitions"),
-    bars: true,
-    least: 2,
-    ifAny: true,
-  },
-  effective_ber: {
-    title: "Effective BER",
-    note: "after FEC",
-    of: positive("effective_ber"),
-    log: true,
-    format: ratio,
-    tick: exponent,
-  },
-  symbols: {
-    title: "Symbol errors",
-    note: "count",
-    of: count("symbol_errors"),
-    bars: true,
-    least: 2,
-    ifAny: true,
-  },
-  packets: {
-    title: "Bad packets",
-    note: "count",
-    of: count("rx_errors"),
-    bars: true,
-    least: 2,
-    ifAny: true,
-  },
-  codewords: {
-    title: "Uncorrected codewords",
-    note: "count",
-    of: count("uncorrected_codewords"),
-    bars: true,
-    least: 2,
-    ifAny: true,
-  },
-  up: { title: "Link state", note: "1 is up", of: gauge("up"), least: 1, ifVaried: true },
+  downs: countChart("link_downs", "Link downs"),
+  transitions: countChart("link_transitions", "Changes of state", "downs and ups"),
+  effective_ber: berChart("effective_ber", "Effective BER", "after FEC"),
+  symbols: countChart("symbol_errors", "Symbol errors"),
+  packets: countChart("rx_errors", "Bad packets"),
+  codewords: countChart("uncorrected_codewords", "Uncorrected codewords"),
+  up: { title: "Link state", note: "1 is up", points: gauge("up"), least: 1, ifVaried: true },
   speed: {
     title: "Speed",
     note: "Gb/s, as trained",
-    of: gauge("speed_gbps"),
+    points: gauge("speed_gbps"),
     least: 1,
     format: speed,
     ifVaried: true,
@@ -140,7 +98,7 @@ const CHARTS = {
   heat: {
     title: "Module temperature",
     note: "°C",
-    of: gauge("temperature_celsius"),
+    points: gauge("temperature_celsius"),
     centred: true,
     least: 10,
     format: (x) => fixed(x, "°C"),
@@ -156,36 +114,19 @@ export function hoursFor(asked, incident) {
 export function historySection({ ends, time: iso }, hours, incident) {
   const [now, { time }] = [seconds(iso), ends[0].history];
   const order = new Set([...(kinds[incident?.kind]?.charts ?? []), ...Object.keys(CHARTS)]);
-  const forecast = forecastOf(incident, now);
   const marks = incident ? [{ label: "began", time: seconds(incident.began_at) }] : [];
   const models = [...order].flatMap((name) => {
-    const { of, ifAny, ifVaried, ...look } = CHARTS[name];
-    const lines = ends
-      .map((end) => ({ label: portName(end), values: of(end.history) }))
-      .filter((x) => x.values);
-    const seen = new Set(
-      lines.flatMap((line) => line.values).filter((x) => x !== null && !(ifAny && x === 0)),
-    );
+    const { points, ifVaried, format = number, tick = compact, ...look } = CHARTS[name];
+    const measured = ends.filter((end) => points(end.history));
+    const lines = measured.map((end) => ({ label: portName(end), values: points(end.history) }));
+    const values = lines.flatMap((line) => line.values);
+    const seen = new Set(values.filter((x) => x !== null && !(look.bars && x === 0)));
     if (seen.size < (ifVaried ? 2 : 1)) return [];
-    const ahead = name === "raw_ber" ? forecast : null;
-    const last = ahead ? Math.min(now + (ahead.high - now) * 1.15, now + (now - time[0])) : now;
-    const rules = rulesOf(
-      name,
-      ends.filter((end) => of(end.history)),
-    );
-    return [
-      {
-        format: number,
-        tick: compact,
-        ...look,
-        time,
-        lines,
-        marks,
-        rules,
-        forecast: ahead,
-        span: [Math.min(time[0], now - 60), last],
-      },
-    ];
+    const forecast = name === "raw_ber" ? forecastOf(incident, now) : null;
+    const ahead = forecast ? Math.min((forecast.high - now) * 1.15, now - time[0]) : 0;
+    const range = [Math.min(time[0], now - 60), now + ahead];
+    const rules = rulesOf(name, measured, format);
+    return { ...look, format, tick, time, lines, marks, rules, forecast, span: range };
   });
   const controls = h(
     "div.actions",
@@ -193,36 +134,23 @@ export function historySection({ ends, time: iso }, hours, incident) {
     button("Reset zoom", () => setZoom(null), "reset"),
     choices("Time range", "hours", hours, RANGES),
   );
-  const content = models.length
-    ? h(
-        "div.charts",
-        models.map((model, place) => chart({ ...model, height: place ? 150 : 240 })),
-      )
-    : empty(
-        "No history in this range",
-        "Charts fill in as samples are stored, unless history is turned off in the config.",
-      );
+  const charts = models.map((model, place) => chart({ ...model, height: place ? 150 : 240 }));
+  const hint = "Charts fill in as samples are stored, unless history is turned off in the config.";
+  const content = charts.length ? h("div.charts", charts) : empty("No history in this range", hint);
   return section("History", content, controls);
 }
 
 const compact = (value) =>
   value.toLocaleString("en-US", { notation: "compact", maximumFractionDigits: 2 });
 
-function rulesOf(name, ends) {
-  const { format = number } = CHARTS[name];
-  const baseline = ({ baseline: { [name]: value } }, index) => ({
-    label: `baseline ${format(value)}`,
-    value,
-    colour: `end-${index}`,
-  });
-  const baselines = ends.map(baseline).filter((rule) => Number.isFinite(rule.value));
-  const limits = ends.map((end) => end.limits[name]).filter(Boolean);
-  const limit = Math.min(...limits);
+/** Returns a chart's horizontal lines: the lower of the ends' limits, and each end's baseline. */
+function rulesOf(name, ends, format) {
+  const rule = (label, value, colour) =>
+    Number.isFinite(value) ? [{ label: `${label} ${format(value)}`, value, colour }] : [];
+  const limit = Math.min(...ends.map((end) => end.limits[name] || Infinity));
   return [
-    ...(limits.length
-      ? [{ label: `limit ${format(limit)}`, value: limit, colour: "critical" }]
-      : []),
-    ...baselines,
+    ...rule("limit", limit, "critical"),
+    ...ends.flatMap((end, index) => rule("baseline", end.baseline[name], `end-${index}`)),
   ];
 }
 

@@ -39,6 +39,8 @@ export function here(changes) {
 
 export const link = (view, name, text = name) => h("a", { href: address(view, name) }, text);
 export const portLink = (port, text) => link("link", portName(port), text);
+export const incidentLink = (id) => link("incident", id, `incident ${id}`);
+export const sourcesLink = (text) => link("health", undefined, text);
 export const muted = (...text) => h("span.muted", ...text);
 export const joined = (items, between = ", ") =>
   items.flatMap((x, index) => (index ? [between, x] : [x]));
@@ -59,6 +61,7 @@ export const badge = (state, text = words(state)) =>
 
 export const button = (text, onclick, style = "") =>
   h(`button.${style}`, { type: "button", onclick, key: text }, text);
+export const linkButton = (text, href, style = "") => h(`a.button.${style}`, { href }, text);
 export const field = (label, control, hint) =>
   h("div.field", h("label", h("span", label), control), hint && h("small", hint));
 
@@ -75,7 +78,16 @@ export function section(title, content, beside) {
   return h("section", { key: title, "aria-label": title }, top, content);
 }
 
-export const card = (...content) => h("div.card", ...content);
+export function twoColumns(left, right) {
+  return h("div.columns", { key: "columns" }, h("div", left), h("div", right));
+}
+
+export function bullets(texts, style = "") {
+  const items = texts.map((text) => h("li", text));
+  return h(`ul.${style}`, items);
+}
+
+export const card = (...content) => h("div.card", h("div.padded", ...content));
 export const empty = (title, text, state) =>
   h("div.card.empty", state && icon(state), h("h3", title), h("p", text));
 export const notice = (state, ...text) => h(`p.notice.${state}`, icon(state), h("span", ...text));
@@ -92,33 +104,18 @@ export function figure(label, value, unit, note) {
 /** Pairs of a name and a value. Those with no value are left out. */
 export function facts(pairs) {
   const given = pairs.filter((pair) => pair && (pair[1] || pair[1] === 0) && pair[1] !== UNKNOWN);
-  return h(
-    "dl.facts",
-    given.map(([name, value]) =>
-      h(`div.${value.length > 12 ? "long" : ""}`, h("dt", name), h("dd", value)),
-    ),
-  );
+  const fact = ([name, value]) =>
+    h(`div.${value.length > 12 ? "long" : ""}`, h("dt", name), h("dd", value));
+  return h("dl.facts", given.map(fact));
 }
 
 /** A column is [title, cell, classes]: "number" aligns right, and a phone drops "wide". */
 export function table(columns, rows, keyOf = () => undefined) {
-  const cells = (tag, content) =>
-    columns.map((each) => h(`${tag}.${each[2] ?? ""}`, content(each)));
-  const head = h(
-    "thead",
-    h(
-      "tr",
-      cells("th", ([title]) => title),
-    ),
-  );
-  const body = rows.map((row) =>
-    h(
-      "tr",
-      { key: keyOf(row) },
-      cells("td", ([, cell]) => cell(row) ?? UNKNOWN),
-    ),
-  );
-  return h("div.card.table", h("table", head, h("tbody", body)));
+  const head = columns.map(([title, , classes = ""]) => h(`th.${classes}`, title));
+  const cells = (row) =>
+    columns.map(([, cell, classes = ""]) => h(`td.${classes}`, cell(row) ?? UNKNOWN));
+  const body = rows.map((row) => h("tr", { key: keyOf(row) }, cells(row)));
+  return h("div.card.table", h("table", h("thead", h("tr", head)), h("tbody", body)));
 }
 
 /** Links that set one parameter. Each choice is [value, text]. */
@@ -134,17 +131,14 @@ export function pager(total, offset, size = PAGE) {
   const from = Number(offset ?? 0);
   if (total <= size && !from) return null;
   const step = (text, to, possible) =>
-    h(
-      "a.button",
-      { href: possible && here({ offset: to || "" }), "aria-disabled": !possible && "true" },
-      text,
-    );
+    possible
+      ? linkButton(text, here({ offset: to || "" }))
+      : h("a.button", { "aria-disabled": "true" }, text);
+  const [first, last] = [from + 1, from + size].map((x) => number(Math.min(x, total)));
   return h(
     "nav.pager",
     { "aria-label": "Pages" },
-    muted(
-      `${number(Math.min(from + 1, total))} to ${number(Math.min(from + size, total))} of ${number(total)}`,
-    ),
+    muted(`${first} to ${last} of ${number(total)}`),
     step("Previous", Math.max(Math.min(from, total) - size, 0), from > 0),
     step("Next", from + size, from + size < total),
   );
@@ -152,11 +146,8 @@ export function pager(total, offset, size = PAGE) {
 
 export function meter(share, text) {
   const width = `width: ${Math.min(share * 100, 100).toFixed(1)}%`;
-  return h(
-    "span.meter",
-    h("span", text),
-    h("span.track", share > 0 && h("span", { style: width })),
-  );
+  const track = h("span.track", share > 0 && h("span", { style: width }));
+  return h("span.meter", h("span", text), track);
 }
 
 export function tags(incident) {
@@ -202,12 +193,4 @@ export function incidentList(incidents) {
       ),
     );
   return h("ul.card.list", incidents.map(item));
-}
-
-export function verdictBadge({ verdict, effect }) {
-  if (verdict === "blind") return badge("unread", "Cannot tell");
-  if (verdict === "no_evidence") return badge("ok", "No fault seen");
-  return effect === "killed"
-    ? badge("critical", "Killed by the network")
-    : badge("warning", "Slowed by the network");
 }

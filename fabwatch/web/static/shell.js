@@ -2,7 +2,7 @@
 
 import { h, update } from "./dom.js";
 import { duration, few, moment, number, plural, seconds, sentence } from "./format.js";
-import { address, icon, link, notice } from "./parts.js";
+import { address, icon, notice, sourcesLink } from "./parts.js";
 
 const TAB_OF = { incident: "", link: "map", node: "map", job: "jobs" };
 
@@ -51,43 +51,25 @@ function banners(status, failure, stale, when) {
     return notice("critical", h("b", sentence(failure.message)), old, " Trying again.");
   }
   if (!status) return null;
-  const details = () => link("health", undefined, "Details");
   const part = ({ name, failing, targets }) =>
     failing ? `${name} (${number(failing)} of ${plural(targets, "target")})` : name;
-  const { sources_failing: sources, receivers_failing: receivers } = status;
+  const warning = (title, ...text) => notice("warning", h("b", title), " ", text);
+  const unseen = () => ["Faults may be going unseen. ", sourcesLink("Details")];
+  const { sources_failing: sources, receivers_failing: receivers, failed_parts: parts } = status;
+  const partly = status.sources_partly_failing.map(part);
+  const whyStale =
+    stale === "silent"
+      ? `The daemon is not answering. What is shown is from ${when}.`
+      : `The daemon's last step was at ${when}. It should take one every ${duration(status.interval)}.`;
+  const kept = "Its last findings are kept, and may be out of date.";
   return [
-    stale &&
-      notice(
-        "warning",
-        h("b", "The data is stale."),
-        stale === "silent"
-          ? ` The daemon is not answering. What is shown is from ${when}.`
-          : ` The daemon's last step was at ${when}. It should take one every ${duration(status.interval)}.`,
-      ),
+    stale && warning("The data is stale.", whyStale),
     status.subnets_failing.map((text) => notice("critical", h("b", "Subnet manager:"), ` ${text}.`)),
-    sources.length > 0 &&
-      notice(
-        "warning",
-        h("b", `Cannot read ${few(sources)}.`),
-        " Faults may be going unseen. ",
-        details(),
-      ),
-    status.sources_partly_failing.length > 0 &&
-      notice(
-        "warning",
-        h("b", `Partly failing: ${few(status.sources_partly_failing.map(part))}.`),
-        " Faults may be going unseen. ",
-        details(),
-      ),
-    status.failed_parts.length > 0 &&
-      notice(
-        "warning",
-        h("b", `Part of fabwatch is failing: ${few(status.failed_parts)}.`),
-        " Its last findings are kept, and may be out of date.",
-      ),
+    sources.length > 0 && warning(`Cannot read ${few(sources)}.`, unseen()),
+    partly.length > 0 && warning(`Partly failing: ${few(partly)}.`, unseen()),
+    parts.length > 0 && warning(`Part of fabwatch is failing: ${few(parts)}.`, kept),
     receivers.length > 0 &&
-      notice("warning", h("b", `Alerts are not reaching ${few(receivers)}.`), " ", details()),
-    status.trouble &&
-      notice("warning", h("b", "State is not being saved."), ` ${sentence(status.trouble)}`),
+      warning(`Alerts are not reaching ${few(receivers)}.`, sourcesLink("Details")),
+    status.trouble && warning("State is not being saved.", sentence(status.trouble)),
   ];
 }

@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import { few, kindName, plural, words } from "./format.js";
-import { link, muted, notice, section, time } from "./parts.js";
+import { incidentLink, muted, notice, section, time } from "./parts.js";
 
 const MAX_LATEST = 30;
 
@@ -23,7 +23,7 @@ const TITLES = {
   unverified: () => "Cannot tell whether it has recovered",
   merged: ({ after: { merged_into: whole, absorbed } }) => [
     whole ? "Merged into " : "Took in ",
-    link("incident", whole ?? absorbed, `incident ${whole ?? absorbed}`),
+    incidentLink(whole ?? absorbed),
   ],
   repaired: () => "Marked repaired",
   silence_added: ({ after }) => ["Silenced until ", time(after.ends)],
@@ -49,15 +49,15 @@ export function notesSection({ id, timeline, acknowledged, repair }) {
       h(
         "div.muted.small",
         [time(each.time), " · ", title(each)],
-        each.incident !== id && [" on ", link("incident", each.incident, `incident ${each.incident}`)],
+        each.incident !== id && [" on ", incidentLink(each.incident)],
       ),
     );
-  return notes.length > 0 && section("Notes", h("ul.card.list.notes", notes.reverse().map(item)));
+  return notes.length > 0 && section("Notes", h("ul.card.list", notes.reverse().map(item)));
 }
 
 export function timelineSection({ began_at: began, timeline }) {
   const entries = [{ time: began, type: "began" }, ...(timeline ?? [])];
-  const list = (some) => h("ol.card.list.notes", some.map(row));
+  const list = (some) => h("ol.card.list", some.map(row));
   const earlier = entries.slice(0, -MAX_LATEST);
   const summary = h("summary", plural(earlier.length, "earlier entry", "earlier entries"));
   return section("Timeline", [

@@ -74,11 +74,11 @@ def _stem(node: Node) -> str:
     return "unnamed" if node.nameless else node.name.rstrip("0123456789").rstrip("-_")
 
 
-def fabric_map(snapshot: Snapshot, focus: MapQuery) -> dict[str, Any]:
+def fabric_map(snapshot: Snapshot, query: MapQuery) -> dict[str, Any]:
     wiring, visible = snapshot.wiring, tiers(snapshot.wiring)
     cell_of = _cells(visible, len(wiring.nodes))
-    if focus.cell is not None:
-        visible = _within(visible, cell_of == focus.cell)
+    if query.cell is not None:
+        visible = _within(visible, cell_of == query.cell)
         cell_of = _cells(visible, len(wiring.nodes))
     count, at = int(cell_of.max(initial=-1)) + 1, cell_of[wiring.node_of]
 
@@ -94,10 +94,10 @@ def fabric_map(snapshot: Snapshot, focus: MapQuery) -> dict[str, Any]:
         "health": [_HEALTH[level] for level in health[:-1]],
         **{name: worst(column) for name, column in measures(snapshot).items()},
     }
-    chosen = find_incident(snapshot, focus.incident)
+    chosen = find_incident(snapshot, query.incident)
     lines = {
         (int(at[port]), int(at[wiring.far[port]]), kind): None
-        for port, kind in islice(_lines(snapshot, focus, chosen), MAX_LINES)
+        for port, kind in islice(_lines(snapshot, query, chosen), MAX_LINES)
     }
     drawable = (each for each in snapshot.incidents if each.ports)
     return {
@@ -182,13 +182,13 @@ def _victims(incident: Incident) -> list[int]:
 
 
 def _lines(
-    snapshot: Snapshot, focus: MapQuery, chosen: Incident | None
+    snapshot: Snapshot, query: MapQuery, chosen: Incident | None
 ) -> Iterator[tuple[int, str]]:
     """Yield the lines to draw, from a port to its peer. A victim's follows its stalled traffic."""
     wiring = snapshot.wiring
-    if focus.node is not None:
+    if query.node is not None:
         faults = dict(reversed(list(ports_at_fault(snapshot.incidents))))
-        for port in wiring.ports_of(find_node(wiring, focus.node)).tolist():
+        for port in wiring.ports_of(find_node(wiring, query.node)).tolist():
             yield port, faults[port].severity if port in faults else "link"
         return
     urgent = (each for each in snapshot.incidents if each.severity is not Severity.INFO)

@@ -18,6 +18,7 @@ from fabwatch.util.errors import NotFoundError
 from fabwatch.util.units import iso_time, rounded
 from fabwatch.web import answers
 from fabwatch.web.published import stale_after
+from fabwatch.web.requests import OverviewQuery
 from fabwatch.web.views.states import is_read, monitoring_gaps
 
 MAX_PORTS = 400
@@ -55,13 +56,13 @@ def status(snapshot: Snapshot, daemon: DaemonHealth, now: float, ready: bool) ->
     }
 
 
-def overview(snapshot: Snapshot, which: str, offset: int, limit: int) -> dict[str, Any]:
-    """Build the overview. `which` filters by a severity or a kind, unless it is empty."""
+def overview(snapshot: Snapshot, query: OverviewQuery) -> dict[str, Any]:
+    """Build the overview. `query.which` filters by a severity or a kind, unless it is empty."""
     wiring, incidents = snapshot.wiring, snapshot.incidents
     chosen = [
         (rank, each)
         for rank, each in enumerate(incidents, 1)
-        if which in ("", each.severity, each.kind)
+        if query.which in ("", each.severity, each.kind)
     ]
     urgent = [each for each in incidents if each.severity is not Severity.INFO]
     cable = next((each for each in urgent if each.kind.traits.physical), None)
@@ -81,7 +82,7 @@ def overview(snapshot: Snapshot, which: str, offset: int, limit: int) -> dict[st
         "kinds": Counter(incident.kind for incident in incidents),
         "first": brief(urgent[0]) if urgent else None,
         "first_cable": brief(cable) if cable else None,
-        "incidents": [brief(x) | {"rank": rank} for rank, x in chosen[offset : offset + limit]],
+        "incidents": [brief(x) | {"rank": rank} for rank, x in chosen[query.rows]],
         "total": len(chosen),
         "resolved": [brief(each) for each in snapshot.resolved[:_MAX_RESOLVED]],
     }

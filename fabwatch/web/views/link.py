@@ -1,4 +1,4 @@
-"""Everything that is known of one link."""
+"""Builds the response for one link: its state, its ends, its history and its incidents."""
 
 import re
 from collections.abc import Sequence

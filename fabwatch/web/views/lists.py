@@ -13,6 +13,7 @@ from fabwatch.model.wiring import NO_PEER, Wiring
 from fabwatch.model.wording import job_text
 from fabwatch.util.errors import NotFoundError
 from fabwatch.util.units import plural, rounded
+from fabwatch.web.requests import NodeQuery, PageQuery, SearchQuery
 from fabwatch.web.views.incidents import brief, ports_at_fault, title
 from fabwatch.web.views.link import value_at
 from fabwatch.web.views.states import link_state, measures
@@ -35,9 +36,9 @@ def find_node(wiring: Wiring, name: str) -> int:
     return found
 
 
-def node(snapshot: Snapshot, name: str, offset: int, limit: int) -> dict[str, Any]:
+def node(snapshot: Snapshot, query: NodeQuery) -> dict[str, Any]:
     wiring = snapshot.wiring
-    index = find_node(wiring, name)
+    index = find_node(wiring, query.name)
     ports = sorted(wiring.ports_of(index).tolist(), key=lambda x: natural(wiring.ports[x].port))
     own = set(ports)
     faults = [(port, x) for port, x in ports_at_fault(snapshot.incidents) if port in own]
@@ -61,14 +62,14 @@ def node(snapshot: Snapshot, name: str, offset: int, limit: int) -> dict[str, An
     jobs = (run.job.name for run in snapshot.jobs if run.running and index in run.hosts)
     return {
         **wiring.nodes[index]._asdict(),
-        "ports": [row(port) for port in ports[offset : offset + limit]],
+        "ports": [row(port) for port in ports[query.rows]],
         "total": len(ports),
         "incidents": [brief(each) for each in islice(incidents, _MAX_RELATED)],
         "jobs": list(islice(jobs, _MAX_RELATED)),
     }
 
 
-def jobs(snapshot: Snapshot, offset: int, limit: int) -> dict[str, Any]:
+def jobs(snapshot: Snapshot, query: PageQuery) -> dict[str, Any]:
     """List running jobs, the worst hit first, and then ended jobs, the latest first."""
 
     def order(run: Run) -> tuple[float, ...]:
@@ -80,19 +81,19 @@ def jobs(snapshot: Snapshot, offset: int, limit: int) -> dict[str, Any]:
     return {
         "jobs": [
             run.to_json() | {"verdict": run.verdict.blame, "effect": run.verdict.effect}
-            for run in runs[offset : offset + limit]
+            for run in runs[query.rows]
         ],
         "total": len(runs),
         "has_scheduler": snapshot.schedule is not None,
     }
 
 
-def silences(snapshot: Snapshot, offset: int, limit: int) -> dict[str, Any]:
+def silences(snapshot: Snapshot, query: PageQuery) -> dict[str, Any]:
     """List silences, the ended ones last. Each names its incident, if that is still in memory."""
     about = {each.key: each for each in (*reversed(snapshot.resolved), *snapshot.incidents)}
     ordered = sorted(snapshot.silences, key=lambda x: (x.ends <= snapshot.time, -x.id))
     rows = []
-    for silence in ordered[offset : offset + limit]:
+    for silence in ordered[query.rows]:
         incident = about.get(silence.key or "")
         named = incident and {"id": incident.id, "title": title(incident)}
         rows.append(silence.to_json(snapshot.time) | {"incident": named})
@@ -103,9 +104,9 @@ def _known_runs(snapshot: Snapshot) -> list[Run]:
     return list({x.job.key: x for x in (*snapshot.finished_jobs, *snapshot.jobs)}.values())
 
 
-def search(snapshot: Snapshot, text: str) -> dict[str, Any]:
+def search(snapshot: Snapshot, query: SearchQuery) -> dict[str, Any]:
     """Find nodes, links, jobs and incidents by a part of a name, with exact matches first."""
-    wanted, found, more = text.strip().lower(), [], False
+    wanted, found, more = query.q.strip().lower(), [], False
     for kind, finder in _FINDERS.items():
         matches = list(islice(finder(snapshot, wanted), MAX_FOUND + 1))
         more |= len(matches) > MAX_FOUND

@@ -28,11 +28,7 @@ const TONES = { up: "ok", "partly failing": "warning", failing: "critical", star
 const SOURCES = [
   ["State", ({ state }) => badge(TONES[state], words(state)), "tight"],
   ["Source", named, "main"],
-  [
-    "Last read",
-    (each) => (each.last_success ? `${age(each.last_success)} ago` : "Never"),
-    "number",
-  ],
+  ["Last read", ({ last_success: at }) => (at ? `${age(at)} ago` : "Never"), "number"],
   ["A sweep takes", (each) => brief(each.duration_seconds), "wide.number"],
 ];
 
@@ -48,22 +44,24 @@ const SUBNETS = [
   ["Source", ({ source }) => source, "wide"],
 ];
 
+function receiverState({ error, sent }) {
+  if (error) return badge("critical", "Failing");
+  return sent ? badge("ok", "Working") : badge("unread", "Nothing sent yet");
+}
+
 const RECEIVERS = [
-  [
-    "State",
-    (each) =>
-      each.error
-        ? badge("critical", "Failing")
-        : each.sent
-          ? badge("ok", "Working")
-          : badge("unread", "Nothing sent yet"),
-    "tight",
-  ],
+  ["State", receiverState, "tight"],
   ["Receiver", named, "main"],
   ["Sent", (each) => number(each.sent), "wide.number"],
   ["Waiting", (each) => number(each.queued), "number"],
   ["Failed tries", (each) => number(each.failures), "wide.number"],
   ["Dropped", (each) => number(each.dropped), "wide.number"],
+];
+
+const NO_SOURCES = ["No source has started", "Run fabwatch doctor to try each one."];
+const NO_RECEIVERS = [
+  "Alerts go nowhere",
+  "Add a [[notify]] to the config to send them to chat, a pager or Alertmanager.",
 ];
 
 export function render({ sources, subnets, daemon }) {
@@ -74,26 +72,15 @@ export function render({ sources, subnets, daemon }) {
     ["The last step took", brief(daemon.step_seconds)],
     ["History on disk", `${number(daemon.history_bytes / 2 ** 20)} MiB`],
   ];
-  const list = (columns, rows, ...none) =>
-    rows.length ? table(columns, rows, (each) => each.name) : empty(...none);
+  const tableSection = (name, columns, rows, none) =>
+    section(name, rows.length ? table(columns, rows, (each) => each.name) : empty(...none));
   return [
     heading("Sources and receivers", { below: "What fabwatch reads, and where its alerts go." }),
     daemon.step_seconds > daemon.interval &&
       notice("warning", "A step takes longer than the interval, so samples are being skipped."),
-    section(
-      "Sources",
-      list(SOURCES, sources, "No source has started", "Run fabwatch doctor to try each one."),
-    ),
+    tableSection("Sources", SOURCES, sources, NO_SOURCES),
     subnets.length > 0 && section("Subnet managers", table(SUBNETS, subnets)),
-    section(
-      "Receivers",
-      list(
-        RECEIVERS,
-        daemon.receivers,
-        "Alerts go nowhere",
-        "Add a [[notify]] to the config to send them to chat, a pager or Alertmanager.",
-      ),
-    ),
-    section("The daemon", card(h("div.padded", facts(own)))),
+    tableSection("Receivers", RECEIVERS, daemon.receivers, NO_RECEIVERS),
+    section("The daemon", card(facts(own))),
   ];
 }

@@ -19,10 +19,12 @@ import {
 import { historySection, hoursFor } from "../history.js";
 import {
   address,
+  bullets,
   button,
   card,
   facts,
   heading,
+  incidentLink,
   incidentList,
   incidentState,
   joined,
@@ -31,9 +33,11 @@ import {
   notice,
   portLink,
   section,
+  sourcesLink,
   stateBadge,
   tags,
   time,
+  twoColumns,
 } from "../parts.js";
 import { notesSection, timelineSection } from "../timeline.js";
 import { excerpt } from "./map.js";
@@ -64,11 +68,9 @@ export function render({ incident, cable, map, hours }) {
     `, ${age(incident.began_at)} ago`,
   );
   const congested = incident.kind === "congestion";
-  const whole = h(
-    "a",
-    { href: address("map", undefined, { incident: incident.id }) },
-    "Open in the map",
-  );
+  const mapAddress = address("map", undefined, { incident: incident.id });
+  const whole = h("a", { href: mapAddress }, "Open in the map");
+  const affected = congested ? "Victims" : "Ports affected";
   return [
     heading(incident.title, {
       above: [stateBadge(incident), h("b", kindName(incident.kind)), began, tags(incident)],
@@ -82,26 +84,18 @@ export function render({ incident, cable, map, hours }) {
     cable && historySection(cable, hours, incident),
     map?.lines.length > 0 &&
       section(congested ? "Congestion tree" : "The links involved", excerpt(map), whole),
-    h(
-      "div.columns",
-      { key: "columns" },
-      h(
-        "div",
+    twoColumns(
+      [
         section("Evidence", evidenceCard(incident.findings)),
         !cable && portsSection("Ports involved", incident.ports, incident.ports_total),
-        portsSection(
-          congested ? "Victims" : "Ports affected",
-          incident.affected_ports,
-          incident.affected_ports_total,
-        ),
+        portsSection(affected, incident.affected_ports, incident.affected_ports_total),
         cable && bouncesSection(cable),
-      ),
-      h(
-        "div",
+      ],
+      [
         !isBlindSpot(incident.kind) && section("Cost and assumptions", cost(incident.impact)),
         timelineSection(incident),
         others.length > 0 && section("Other incidents on this link", incidentList(others)),
-      ),
+      ],
     ),
   ];
 }
@@ -115,23 +109,12 @@ function actions(incident) {
 }
 
 function notices({ merged_into: whole, silenced_until: until, resolved_at: resolved, repair }) {
+  const silences = link("silences", undefined, "See the silences");
   return [
-    whole &&
-      notice(
-        "info",
-        "This turned out to be part of ",
-        link("incident", whole, `incident ${whole}`),
-        ".",
-      ),
+    whole && notice("info", "This turned out to be part of ", incidentLink(whole), "."),
     until &&
       !resolved &&
-      notice(
-        "info",
-        "Silenced until ",
-        time(until),
-        ": no alerts are sent. ",
-        link("silences", undefined, "See the silences"),
-      ),
+      notice("info", "Silenced until ", time(until), ": no alerts are sent. ", silences),
     repair?.state === "failed" &&
       notice("warning", "The last repair did not hold: the fault came back."),
     repair?.reason &&
@@ -142,18 +125,13 @@ function notices({ merged_into: whole, silenced_until: until, resolved_at: resol
 
 function advice(incident) {
   const part = (label, text) => h("div", h("div.eyebrow", label), h("p", text));
-  const blind = isBlindSpot(incident.kind);
+  const unseen = ["Faults may go unnoticed while this lasts. ", sourcesLink("See the sources.")];
   return h(
     `div.card.advice.${incidentState(incident)[0]}`,
     { key: "advice" },
     part(incident.resolved_at ? "What was advised" : "What to do", h("b", incident.action)),
     part("Likely cause", incident.cause),
-    blind
-      ? part("What it means", [
-          "Faults may go unnoticed while this lasts. ",
-          link("health", undefined, "See the sources."),
-        ])
-      : part("Cost", incident.cost),
+    isBlindSpot(incident.kind) ? part("What it means", unseen) : part("Cost", incident.cost),
   );
 }
 
@@ -165,14 +143,9 @@ function cost(impact) {
   const wastes = Object.entries(impact.gpu_hours_lost_to).map(
     ([to, hours]) => `${words(to).toLowerCase()} ${number(hours.expected)}`,
   );
+  const more = jobs.length > JOBS_LISTED && ` and ${jobs.length - JOBS_LISTED} more`;
   const figures = [
-    [
-      "Jobs",
-      named.length > 0 && [
-        joined(named),
-        jobs.length > JOBS_LISTED && ` and ${jobs.length - JOBS_LISTED} more`,
-      ],
-    ],
+    ["Jobs", named.length > 0 && [joined(named), more]],
     [
       impact.jobs_ended?.length || !impact.gpus_lost.high ? "GPUs that lost work" : "GPUs slowed",
       impact.gpus_affected > 0 &&
@@ -190,13 +163,8 @@ function cost(impact) {
     ]),
   ];
   const unknown = h("p", "Too little is known to tie a job to this, so its cost is unknown.");
-  const assumed =
-    impact.assumptions.length > 0 &&
-    h(
-      "ul.assumptions",
-      impact.assumptions.map((each) => h("li", each)),
-    );
-  return card(h("div.padded", impact.priced ? facts(figures) : unknown, assumed));
+  const assumed = impact.assumptions.length > 0 && bullets(impact.assumptions, "assumptions");
+  return card(impact.priced ? facts(figures) : unknown, assumed);
 }
 
 function portsSection(name, ports, total) {
@@ -204,14 +172,9 @@ function portsSection(name, ports, total) {
   const byNode = new Map(ports.map((port) => [port.node, []]));
   for (const port of ports) byNode.get(port.node).push(port);
   const named = (port) => portLink(port, port.label ? `${port.port} (${port.label})` : port.port);
+  const rack = (port) => port.rack && muted(`(rack ${port.rack})`);
   const row = ([node, own]) =>
-    h(
-      "div",
-      link("node", node),
-      own[0].rack && muted(`(rack ${own[0].rack})`),
-      " ",
-      joined(own.map(named)),
-    );
+    h("div", link("node", node), rack(own[0]), " ", joined(own.map(named)));
   const rows = [...byNode].sort(
     (a, b) => b[1].length - a[1].length || a[0].localeCompare(b[0], "en", { numeric: true }),
   );

@@ -1,52 +1,76 @@
-// Every job, and whether the network is holding it back.
+// The list of jobs, and one job: whether the network held it back, and what happened on its links.
 
 import { get } from "../api.js";
 import { h } from "../dom.js";
-import { age, number, percent, words } from "../format.js";
+import { age, duration, kindName, number, percent, plural, span, words } from "../format.js";
 import {
+  address,
+  badge,
   empty,
+  figure,
   heading,
+  joined,
   link,
+  linkButton,
   meter,
   muted,
   notice,
   pager,
+  portLink,
+  section,
   table,
-  verdictBadge,
+  time,
 } from "../parts.js";
 
-export const title = () => "Jobs";
+const EVENTS_LISTED = 200;
+const HOSTS_LISTED = 512;
+const EARLIER_RUNS = 10;
 
-export const load = (_, { offset }) => get("views/jobs", { offset });
+export const jobs = {
+  title: () => "Jobs",
+  load: (_, { offset }) => get("views/jobs", { offset }),
+  render: renderJobs,
+};
 
-export function jobState(run) {
+export const job = {
+  title: (data) => `Job ${data.job}`,
+  load: (name) => get(`jobs/${encodeURIComponent(name)}`),
+  render: renderJob,
+};
+
+function verdictBadge({ verdict, effect }) {
+  if (verdict === "blind") return badge("unread", "Cannot tell");
+  if (verdict === "no_evidence") return badge("ok", "No fault seen");
+  return effect === "killed"
+    ? badge("critical", "Killed by the network")
+    : badge("warning", "Slowed by the network");
+}
+
+function jobState(run) {
   if (run.running) return run.start ? `Running for ${age(run.start)}` : "Running";
   return `${words(run.outcome ?? "ended")} ${age(run.end)} ago`;
 }
 
 // For a job that was only partly seen, a loss of zero is shown as unknown.
-export function lost(run, field) {
+function lost(run, field) {
   const { expected } = run[field];
   return expected || (run.priced ?? run.verdict !== "blind") ? expected : null;
 }
 
-export function render({ jobs, total, has_scheduler: known }, { offset }) {
+function renderJobs({ jobs, total, has_scheduler: known }, { offset }) {
   const maxLoss = Math.max(...jobs.map((run) => run.utilization_loss.expected), 0.1);
   const loss = (run) => {
     const share = lost(run, "utilization_loss");
     if (!run.running) return null;
     return share === null ? percent(null) : meter(share / maxLoss, percent(share));
   };
+  const name = (run) => [
+    link("job", run.job),
+    run.title && muted(` ${run.title}`),
+    h("div.narrow", verdictBadge(run)),
+  ];
   const columns = [
-    [
-      "Job",
-      (run) => [
-        link("job", run.job),
-        run.title && muted(` ${run.title}`),
-        h("div.narrow", verdictBadge(run)),
-      ],
-      "main",
-    ],
+    ["Job", name, "main"],
     ["Verdict", verdictBadge, "wide"],
     ["State", jobState, "wide"],
     ["GPUs", (run) => number(run.gpus), "number"],
@@ -64,10 +88,91 @@ export function render({ jobs, total, has_scheduler: known }, { offset }) {
       below: "Is it the network? The jobs that lose the most come first, and ended jobs come last.",
     }),
     jobs.some((run) => run.stale) &&
-      notice(
-        "warning",
-        "The scheduler does not answer, so these are the jobs that it last listed.",
-      ),
+      notice("warning", "The scheduler does not answer, so these are the jobs that it last listed."),
     total ? [table(columns, jobs, (run) => `${run.job} ${run.start}`), pager(total, offset)] : none,
   ];
+}
+
+function renderJob(data) {
+  const [latest, ...earlier] = [...data.runs].reverse();
+  const unmatched = latest.unmatched_hosts.length;
+  const name = latest.title && latest.title !== data.job ? `${data.job} (${latest.title})` : data.job;
+  const earlierRun = (run, index) => {
+    const result = h("span.line", verdictBadge(run), muted(jobState(run)));
+    return section(`Run ${earlier.length - index}`, events(run), result);
+  };
+  return [
+    heading(name, {
+      above: [verdictBadge(data), muted(`Job · ${jobState(latest)}`)],
+      below: data.summary,
+      actions:
+        data.incident &&
+        linkButton("Open the incident", address("incident", data.incident), "primary"),
+    }),
+    unmatched > 0 &&
+      notice("info", `No known port belongs to ${plural(unmatched, "host")} of this job.`),
+    figures(latest),
+    section("On its links", events(latest)),
+    earlier.slice(0, EARLIER_RUNS).map(earlierRun),
+    section("Hosts", hosts(latest.nodes), muted(plural(latest.nodes.length, "host"))),
+  ];
+}
+
+function figures(run) {
+  const { utilization_loss: loss, gpu_hours_lost: hours, observed } = run;
+  const total = lost(run, "gpu_hours_lost");
+  const unseen = run.unmatched_hosts.length === run.nodes.length;
+  const measured = observed ? ` · measured ${percent(observed.utilization_loss)}` : "";
+  return h(
+    "div.card.figures",
+    { key: "figures" },
+    figure(
+      "Throughput lost now",
+      percent(run.running ? lost(run, "utilization_loss") : null),
+      "",
+      run.running && loss.high > 0 && `Range ${span(loss, percent)}${measured}`,
+    ),
+    figure(
+      run.running ? "Lost so far" : "Lost",
+      number(total),
+      total === null ? "" : "GPU-hours",
+      hours.high > 0 && `Range ${span(hours)}`,
+    ),
+    figure("Size", number(run.gpus), "GPUs", run.start && ["Started at ", time(run.start)]),
+    figure(
+      "Watched for",
+      duration(unseen ? null : run.watched_seconds - run.blind_seconds),
+      "",
+      run.blind_seconds ? `Some of its links could not be read for ${duration(run.blind_seconds)}` : "",
+    ),
+  );
+}
+
+function events(run) {
+  if (!run.events.length)
+    return empty("Nothing was seen", "No incident or bounce touched its links while it was watched.");
+  const kind = (each) =>
+    each.incident ? badge(each.severity, kindName(each.kind)) : muted("Bounce");
+  const what = (each) => [
+    h("div.narrow", kind(each)),
+    each.incident
+      ? link("incident", each.incident, each.summary)
+      : portLink(each.ports[0], each.summary),
+  ];
+  const columns = [
+    ["Began", (each) => time(each.time), "tight"],
+    ["Kind", kind, "wide.tight"],
+    ["What", what],
+    ["GPU-hours", (each) => number(each.gpu_hours_lost?.expected), "wide.number"],
+  ];
+  const rank = (each) => (each.incident ? 0 : each.explained ? 2 : 1);
+  const ranked = [...run.events].reverse().sort((a, b) => rank(a) - rank(b));
+  return table(columns, ranked.slice(0, EVENTS_LISTED));
+}
+
+function hosts(names) {
+  const more =
+    names.length > HOSTS_LISTED && muted(` and ${number(names.length - HOSTS_LISTED)} more`);
+  const links = names.slice(0, HOSTS_LISTED).map((name) => link("node", name));
+  return h("div.card.padded.names", joined(links, " "), more);
 }

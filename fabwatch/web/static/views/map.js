@@ -13,6 +13,7 @@ import {
   here,
   icon,
   link,
+  linkButton,
   muted,
   section,
 } from "../parts.js";
@@ -98,7 +99,7 @@ function mapCard({ tiers, lines }, options) {
 }
 
 function focusLine(incident, node, cell) {
-  const clear = h("a.button", { href: here({ incident: "", node: "", cell: "" }) }, "Show all");
+  const clear = linkButton("Show all", here({ incident: "", node: "", cell: "" }));
   let content = muted("Choose a node to see its links, or an incident to see how far it reaches.");
   if (incident) {
     const reach = incident.victims
@@ -115,50 +116,31 @@ function focusLine(incident, node, cell) {
   return h("div.line.focus", content);
 }
 
+/** Returns a row of a list beside the map, with the link that `selector` and `content` make. */
+const pick = (key, selector, ...content) => h("li", { key }, h(selector, ...content));
+const picks = (name, items, none) => section(name, items.length ? h("ul.card.picks", items) : none);
+
 function incidents({ incidents: listed, incident: chosen, tiers }) {
   const item = (each) => {
+    const { id, severity, kind } = each;
     const properties = {
-      href: here({ incident: each.id, node: "", cell: "" }),
-      "aria-current": each.id === chosen?.id && "true",
+      href: here({ incident: id, node: "", cell: "" }),
+      "aria-current": id === chosen?.id && "true",
       title: symptom(each),
     };
-    const kind = h(
-      "span.line",
-      icon(each.severity),
-      h("b", kindName(each.kind)),
-      muted(each.severity),
-    );
-    return h(
-      "li",
-      { key: each.id },
-      h("a", properties, kind, h("span", each.title), muted(each.cost)),
-    );
+    const top = h("span.line", icon(severity), h("b", kindName(kind)), muted(severity));
+    return pick(id, "a", properties, top, h("span", each.title), muted(each.cost));
   };
   const clear = tiers.every((tier) => tier.cells.every((cell) => cell.health === "ok"));
-  return section(
-    "Costliest incidents",
-    listed.length
-      ? h("ul.card.picks", listed.map(item))
-      : empty("None", "No link has an incident.", clear ? "ok" : "unread"),
-  );
+  const none = empty("None", "No link has an incident.", clear ? "ok" : "unread");
+  return picks("Costliest incidents", listed.map(item), none);
 }
 
 function worst({ tiers }, by, href) {
   const cells = tiers.flatMap((tier) => tier.cells).filter((cell) => cell[by] !== null);
   const top = cells.sort((a, b) => b[by] - a[by]).slice(0, WORST_LISTED);
+  const value = (cell) => h("b", MEASURES[by].format(cell[by]));
   const item = (cell) =>
-    h(
-      "li",
-      { key: cell.id },
-      h(
-        "a.spread",
-        { href: href(cell) },
-        h("span", cell.label),
-        h("b", MEASURES[by].format(cell[by])),
-      ),
-    );
-  return section(
-    "Highest",
-    top.length ? h("ul.card.picks", top.map(item)) : empty("Unknown", "No source reports this."),
-  );
+    pick(cell.id, "a.spread", { href: href(cell) }, h("span", cell.label), value(cell));
+  return picks("Highest", top.map(item), empty("Unknown", "No source reports this."));
 }

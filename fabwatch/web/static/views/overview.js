@@ -26,20 +26,20 @@ import {
   incidentList,
   joined,
   link,
+  linkButton,
   meter,
   muted,
   notice,
   pager,
   section,
+  sourcesLink,
   table,
   tags,
 } from "../parts.js";
 
 export const title = () => "Overview";
 
-export async function load(_, { which, offset }) {
-  return get("views/overview", { which, offset });
-}
+export const load = (_, { which, offset }) => get("views/overview", { which, offset });
 
 export function render(data, { which = "", offset }) {
   const { first, first_cable: cable, resolved } = data;
@@ -110,46 +110,26 @@ function figures(data) {
 
 function caveats({ impact, has_scheduler: known, unpriced, first, doubts: gaps }) {
   return [
-    first && gaps.length > 0 && notice("info", `There may be more: ${few(gaps)}.`),
+    first && gaps.length > 0 && `There may be more: ${few(gaps)}.`,
     unpriced > 0 &&
-      notice(
-        "info",
-        `The cost of ${plural(unpriced, "incident")} is unknown: that needs the cabling, and either jobs on known hosts or traffic counters.`,
-      ),
+      `The cost of ${plural(unpriced, "incident")} is unknown: that needs the cabling, and either jobs on known hosts or traffic counters.`,
     impact.gpus_at_risk > 0 &&
       !known &&
-      notice(
-        "info",
-        "No scheduler is configured, so costs assume one job across the hosts that carry traffic.",
-      ),
+      "No scheduler is configured, so costs assume one job across the hosts that carry traffic.",
     impact.unmatched_hosts > 0 &&
-      notice(
-        "info",
-        `No known port belongs to ${plural(impact.unmatched_hosts, "host")} of running jobs, so their losses are not counted.`,
-      ),
-  ];
+      `No known port belongs to ${plural(impact.unmatched_hosts, "host")} of running jobs, so their losses are not counted.`,
+  ].map((text) => text && notice("info", text));
 }
 
 function allClear(data, any) {
   const [read, gaps] = [data.links_read, gapsIn(data)];
-  if (!read)
-    return empty(
-      "No link is being read",
-      ["Faults would go unnoticed. ", link("health", undefined, "Check the sources.")],
-      "unread",
-    );
+  const unsure = (title, text) => empty(title, [text, sourcesLink("Check the sources.")], "unread");
+  if (!read) return unsure("No link is being read", "Faults would go unnoticed. ");
   if (gaps.length)
-    return empty(
-      "Cannot tell that all is well",
-      [`There is no warning, but: ${few(gaps)}. `, link("health", undefined, "Check the sources.")],
-      "unread",
-    );
+    return unsure("Cannot tell that all is well", `There is no warning, but: ${few(gaps)}. `);
   const infoNote = any ? " What is listed below is only for information." : "";
-  return empty(
-    "Nothing needs fixing",
-    `There is no warning on the ${plural(read, "link")} being read.${infoNote}`,
-    "ok",
-  );
+  const text = `There is no warning on the ${plural(read, "link")} being read.${infoNote}`;
+  return empty("Nothing needs fixing", text, "ok");
 }
 
 function lead(label, incident) {
@@ -158,13 +138,7 @@ function lead(label, incident) {
     incident.ports_total <= 2 &&
     ports.some(place) &&
     ports.map((port) => h("span", port.node, muted(` ${place(port)}`)));
-  const tree =
-    kind === "congestion" &&
-    h(
-      "a.button",
-      { href: address("map", undefined, { incident: incident.id }) },
-      "Show on the map",
-    );
+  const places = [cable && h("b", `Cable ${cable}`), ...(where || [])].filter(Boolean);
   return h(
     `article.card.lead.${severity}`,
     { key: label, "aria-label": label },
@@ -175,16 +149,13 @@ function lead(label, incident) {
       ["Cost", incident.cost && h("b", incident.cost)],
       ["Why", incident.cause],
       ["Do", incident.action],
-      [
-        "Where",
-        (cable || where) &&
-          joined([cable && h("b", `Cable ${cable}`), ...(where || [])].filter(Boolean), " · "),
-      ],
+      ["Where", places.length > 0 && joined(places, " · ")],
     ]),
     h(
       "div.actions",
-      h("a.button.primary", { href: address("incident", incident.id) }, "See the evidence"),
-      tree,
+      linkButton("See the evidence", address("incident", incident.id), "primary"),
+      kind === "congestion" &&
+        linkButton("Show on the map", address("map", undefined, { incident: incident.id })),
     ),
   );
 }
@@ -201,10 +172,9 @@ function filters(kinds, which) {
 function incidents(data) {
   if (!data.incidents.length)
     return empty("None here", "The incidents may have resolved since this link was made.");
-  const maxLost =
-    Math.max(
-      ...[data.first, ...data.incidents].map((each) => each?.impact.gpus_lost.expected ?? 0),
-    ) || 1;
+  const losses = [data.first, ...data.incidents].map((x) => x?.impact.gpus_lost.expected ?? 0);
+  const maxLost = Math.max(...losses) || 1;
+  const lostNow = ({ gpus_lost: lost }) => meter(lost.expected / maxLost, number(lost.expected));
   const priced =
     (cell) =>
     ({ impact, kind }) =>
@@ -224,11 +194,7 @@ function incidents(data) {
     ["Severity", (each) => badge(each.severity), "wide.tight"],
     ["Incident", what, "main"],
     ["Cable", (each) => each.cable, "wide.tight"],
-    [
-      "GPUs lost now",
-      priced(({ gpus_lost: x }) => meter(x.expected / maxLost, number(x.expected))),
-      "wide.number",
-    ],
+    ["GPUs lost now", priced(lostNow), "wide.number"],
     ["GPUs at risk", priced((x) => number(x.gpus_at_risk)), "wide.number"],
     ["GPU-hours", priced((x) => number(x.gpu_hours_lost.expected)), "wide.number"],
     ["Age", (each) => age(each.began_at), "wide.number"],

@@ -6,6 +6,7 @@ import { h } from "../dom.js";
 import { clock, duration, kindName, seconds, sentence } from "../format.js";
 import {
   badge,
+  bullets,
   button,
   empty,
   heading,
@@ -42,15 +43,12 @@ export function render({ silences, total }, { offset }) {
     outcome(each),
     h("div.narrow", state(each), when(each)),
   ];
+  const end = (each) => each.state !== "ended" && button("End", () => endSilence(each));
   const columns = [
     ["State", state, "wide.tight"],
     ["Covers", what, "main"],
     ["When", when, "wide.tight"],
-    [
-      h("span.unseen", "Action"),
-      (each) => each.state !== "ended" && button("End", () => endSilence(each)),
-      "number.tight",
-    ],
+    [h("span.unseen", "Action"), end, "number.tight"],
   ];
   return [
     heading("Silences", {
@@ -78,12 +76,6 @@ function outcome({ verdict, came_back_worse: worse, not_checked: unchecked }) {
   if (!verdict) return null;
   const listed = [...worse, ...unchecked];
   if (!listed.length) return h("div", muted(sentence(verdict)));
-  return h(
-    "div",
-    notice(worse.length ? "warning" : "unread", sentence(verdict)),
-    h(
-      "ul.assumptions",
-      listed.slice(0, 20).map((each) => h("li", each)),
-    ),
-  );
+  const summary = notice(worse.length ? "warning" : "unread", sentence(verdict));
+  return h("div", summary, bullets(listed.slice(0, 20), "assumptions"));
 }

@@ -1,0 +1,122 @@
+// The views of hardware: a switch or a host with its links, and one link.
+
+import { get } from "../api.js";
+import { bouncesSection, cableCard, linkState } from "../cable.js";
+import { incidentButtons, silenceNodes, whatIf } from "../dialogs.js";
+import { h } from "../dom.js";
+import { kindName, percent, plural, portName, ratio, speed, symptom, words } from "../format.js";
+import { historySection, hoursFor } from "../history.js";
+import {
+  address,
+  badge,
+  button,
+  empty,
+  heading,
+  incidentList,
+  joined,
+  link,
+  linkButton,
+  meter,
+  muted,
+  notice,
+  pager,
+  portLink,
+  section,
+  table,
+  tags,
+  twoColumns,
+} from "../parts.js";
+
+const ROWS = 200;
+const NO_PAST = "fabwatch has no record of an earlier fault on this link.";
+const NO_BOUNCES = "It was not seen to go down in this range.";
+
+const linkTitle = ({ ends }) => ends.map(portName).join(" ↔ ");
+
+export const node = {
+  title: ({ name }) => name,
+  load: (name, { offset }) => get("views/node", { name, offset, limit: ROWS }),
+  render: renderNode,
+};
+
+export const oneLink = {
+  title: linkTitle,
+  load: (name, { hours }) => get("link", { name, hours: hoursFor(hours) }),
+  render: renderLink,
+};
+
+function renderNode(node, { offset }) {
+  const { name, jobs, incidents } = node;
+  const guid = node.ports.find((port) => port.guid)?.guid;
+  const traits = [
+    words(node.role ?? "node"),
+    node.rack && `rack ${node.rack}`,
+    node.chassis && `in ${node.chassis}`,
+    node.role !== "host" && guid,
+  ];
+  const health = ({ incident, state }) =>
+    incident
+      ? link("incident", incident.id, badge(incident.severity, kindName(incident.kind)))
+      : linkState(state);
+  const label = (port) => port.label && muted(` ${port.label}`);
+  const columns = [
+    ["Port", (port) => [portLink({ ...port, node: name }, port.port), label(port)], "tight"],
+    ["State", health, "tight"],
+    ["Far end", ({ peer }) => peer && link("node", peer.node, portName(peer))],
+    ["Cable", (port) => port.cable, "wide"],
+    ["Speed", (port) => speed(port.speed_gbps), "wide.number"],
+    ["Load", ({ load }) => (load === null ? null : meter(load, percent(load))), "wide.number"],
+    ["Stall", (port) => percent(port.stall), "wide.number"],
+    ["Raw BER", (port) => ratio(port.raw_ber), "wide.number"],
+  ];
+  return [
+    heading(name, {
+      above: muted(traits.filter(Boolean).join(" · ")),
+      below: jobs.length > 0 && ["Running ", joined(jobs.map((job) => link("job", job)))],
+      actions: [
+        linkButton("Show on the map", address("map", undefined, { node: name })),
+        button("Plan maintenance", () => silenceNodes(true, name)),
+        button("Safe to take down?", () => whatIf(name)),
+      ],
+    }),
+    incidents.length > 0 && section("Incidents", incidentList(incidents)),
+    section(
+      "Links",
+      [table(columns, node.ports, (port) => port.port), pager(node.total, offset, ROWS)],
+      muted(plural(node.total, "port")),
+    ),
+  ];
+}
+
+function renderLink(data, { hours }) {
+  const name = portName(data.ends[0]);
+  const open = data.incidents.filter((each) => !each.resolved_at);
+  const past = data.incidents.filter((each) => each.resolved_at);
+  const warning = (each) =>
+    notice(
+      each.severity,
+      h("b", `${kindName(each.kind)}. `),
+      `${symptom({ ...each, title: linkTitle(data) })}. `,
+      link("incident", each.id, "Open the incident"),
+    );
+  return [
+    heading(linkTitle(data), {
+      above: [
+        muted("Link"),
+        open.length ? tags(open[0]) : data.state === "up" && badge("ok", "No open incident"),
+      ],
+      actions: [
+        open.length > 0 && incidentButtons(open[0], true, name),
+        button("Plan maintenance", () => silenceNodes(true, name)),
+        button("Safe to unplug?", () => whatIf(name)),
+      ],
+    }),
+    open.map(warning),
+    cableCard(data),
+    historySection(data, hoursFor(hours), open[0]),
+    twoColumns(
+      section("Past incidents", past.length ? incidentList(past) : empty("None", NO_PAST)),
+      bouncesSection(data) ?? section("Bounces", empty("None", NO_BOUNCES)),
+    ),
+  ];
+}
