@@ -14,9 +14,8 @@ from fabwatch.cli.controls import ack, repaired, silence
 from fabwatch.cli.daemon import agent, doctor, run
 from fabwatch.cli.emulation import demo, emulate
 from fabwatch.cli.inspect import inspect
-from fabwatch.cli.reports import job, link, report
+from fabwatch.cli.reports import job, link, report, what_if
 from fabwatch.cli.status import status
-from fabwatch.cli.what_if import what_if
 from fabwatch.util.errors import InputError
 
 _UsageError: Any = typer.BadParameter.__base__  # Not every typer has it under one name.

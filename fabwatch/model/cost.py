@@ -1,4 +1,4 @@
-"""What a loss is made of, what it is in money, and how it compares with a measurement."""
+"""Costs: GPU-hours lost by cause, their price, and measurements to compare them with."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""How each source is doing: what it reads, what it cannot, and what it was told to leave out."""
+"""Each source's health: its failures, its warnings, and the ports that it excludes."""
 
 from dataclasses import dataclass
 from enum import StrEnum

@@ -22,6 +22,7 @@ from fabwatch.util.units import HOUR, duration_text, plural
 
 NO_MEASURES = "No source gives its BER or light."
 NO_HISTORY = "No history is kept for this time."
+
 _LEVELS = "▁▂▃▄▅▆▇█"
 _CELLS = 20
 _MAX_INCIDENTS = _MAX_BOUNCES = 5

@@ -25,11 +25,11 @@ from fabwatch.report.text import (
 )
 from fabwatch.util.units import DAY, duration_text, plural
 
-_MAX_COSTLY, _MAX_OFFENDERS = 5, 10
 NO_WORK = "Nothing needs a technician."
 NO_OFFENDER = "No link or node failed more than once."
 NO_INCIDENT = "There was no incident."
 
+_MAX_COSTLY, _MAX_OFFENDERS = 5, 10
 _Cell = Callable[[PeriodJson], str]
 
 

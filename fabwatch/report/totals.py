@@ -1,4 +1,4 @@
-"""From running totals to what was lost, and how much was seen, between two times."""
+"""Computes the loss and the coverage between two times, from stored running totals."""
 
 from bisect import bisect_left
 from collections import defaultdict

@@ -11,7 +11,7 @@ from fabwatch.model import api
 from fabwatch.model.controls import Command, Remark
 from fabwatch.model.snapshot import Snapshot
 from fabwatch.util.errors import InputError
-from fabwatch.web import answers, controls, fitness, openapi, requests
+from fabwatch.web import answers, controls, fitness, openapi, page, requests
 from fabwatch.web.published import Lane
 from fabwatch.web.requests import IdQuery, ListQuery
 from fabwatch.web.routing import Context, Json, RouteTable
@@ -179,12 +179,12 @@ async def _metrics(ctx: Context) -> web.Response:
 
 @ROUTES.add("Page", "GET /", "The page, which holds no data", media_type="text/html")
 async def _index(ctx: Context) -> web.Response:
-    return ctx.page.response("index.html")
+    return page.response("index.html")
 
 
 @ROUTES.add("Page", "GET /static/{name:.+}", "A file of the page", media_type="*/*")
 async def _static(ctx: Context, query: requests.FileQuery) -> web.Response:
-    return ctx.page.response(query.name)
+    return page.response(query.name)
 
 
 @ROUTES.add("Page", "GET /api/v1/views/status", "How fresh the data is, and what is failing")

@@ -2,7 +2,6 @@
 
 from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar, get_args
 
 from aiohttp import web
@@ -14,47 +13,8 @@ from fabwatch.store.records import Records
 from fabwatch.web.published import Lane, Published, encode_json
 from fabwatch.web.requests import parse_body, parse_query
 
-_PAGE_FOLDER = Path(__file__).with_name("static")
-_PAGE_TYPES = {
-    ".css": "text/css",
-    ".html": "text/html",
-    ".js": "text/javascript",
-    ".svg": "image/svg+xml",
-    ".txt": "text/plain",
-}
-_PAGE_POLICY = (
-    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self';"
-    " base-uri 'none'; form-action 'none'; frame-ancestors 'none';"
-    " require-trusted-types-for 'script'"
-)
-_PAGE_HEADERS = {
-    "Content-Security-Policy": _PAGE_POLICY,
-    "X-Content-Type-Options": "nosniff",
-    "Referrer-Policy": "no-referrer",
-    "Cache-Control": "no-cache",  # After an upgrade, old modules must not mix with new ones.
-}
 _Body = TypeVar("_Body")
 _Handler = Callable[..., Awaitable[web.Response]]
-
-
-class Page:
-    """The page's files. They hold no data, since they are served without the token.
-
-    They are read once, so that an upgrade cannot change them under a daemon.
-    """
-
-    def __init__(self) -> None:
-        self._files = {
-            path.relative_to(_PAGE_FOLDER).as_posix(): (path.read_bytes(), _PAGE_TYPES[path.suffix])
-            for path in _PAGE_FOLDER.rglob("*")
-            if path.suffix in _PAGE_TYPES
-        }
-
-    def response(self, name: str) -> web.Response:
-        if name not in self._files:
-            raise web.HTTPNotFound
-        body, kind = self._files[name]
-        return web.Response(body=body, content_type=kind, charset="utf-8", headers=_PAGE_HEADERS)
 
 
 class Backend(Protocol):
@@ -86,7 +46,6 @@ class Context:
 
     published: Published
     backend: Backend
-    page: Page
     request: web.Request
     cache_key: Hashable
 
@@ -112,14 +71,14 @@ class Route(NamedTuple):
     body: Any  # The model of its body, or None. Only writes have one.
     response: Any  # The type of its JSON. None if it serves something else.
 
-    def bind(self, published: Published, backend: Backend, page: Page) -> web.RouteDef:
+    def bind(self, published: Published, backend: Backend) -> web.RouteDef:
         async def handle(request: web.Request) -> web.Response:
             given = {"query": parse_query(self.query, request)} if self.query else {}
             key = self.pattern, *given.values()
             if self.body:
                 given["body"] = await parse_body(self.body, request)
                 published.require_ready()
-            response = await self.handler(Context(published, backend, page, request, key), **given)
+            response = await self.handler(Context(published, backend, request, key), **given)
             response.set_status(self.status)
             return response
 

@@ -12,11 +12,12 @@ from aiohttp.typedefs import Handler, Middleware
 
 from fabwatch.model.address import Address
 from fabwatch.util.errors import FabwatchError, InputError, NotFoundError
+from fabwatch.web import page
 from fabwatch.web.access import Access
 from fabwatch.web.connections import Connections
 from fabwatch.web.published import Published
 from fabwatch.web.routes import ROUTES
-from fabwatch.web.routing import Backend, Page
+from fabwatch.web.routing import Backend
 
 MAX_BODY_BYTES = 256 << 10
 
@@ -30,7 +31,7 @@ log = logging.getLogger(__name__)
 log.addFilter(lambda x: not (x.exc_info and isinstance(x.exc_info[1], _BAD_REQUESTS)))
 
 
-def _guard(access: Access, page: Page) -> Middleware:
+def _guard(access: Access) -> Middleware:
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         if access.allows(request):
@@ -62,10 +63,9 @@ def _error(text: str, status: int = 400) -> web.Response:
 def application(
     published: Published, backend: Backend, access: Access, *inner: Middleware
 ) -> web.Application:
-    page = Page()
-    middlewares = [_guard(access, page), _errors_as_json, *inner]
+    middlewares = [_guard(access), _errors_as_json, *inner]
     app = web.Application(middlewares=middlewares, client_max_size=MAX_BODY_BYTES)
-    app.add_routes(route.bind(published, backend, page) for route in ROUTES)
+    app.add_routes(route.bind(published, backend) for route in ROUTES)
     return app
 
 

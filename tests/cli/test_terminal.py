@@ -19,7 +19,7 @@ from fabwatch.cli import status as status_command
 from fabwatch.cli.app import app
 from fabwatch.cli.check import check
 from fabwatch.cli.client import Client
-from fabwatch.report.status import status_lines
+from fabwatch.cli.status import status_lines
 from fabwatch.report.text import seconds
 from fabwatch.util.errors import InputError
 from tests.support.pages import Page

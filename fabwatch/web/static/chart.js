@@ -1,7 +1,7 @@
 // <fw-chart>: one uPlot chart, which outlives updates of the view. A page's charts zoom together.
 
 import uPlot from "./vendor/uPlot.esm.js";
-import { h } from "./dom.js";
+import { ModelElement, h } from "./dom.js";
 import { moment } from "./format.js";
 
 const FONT = "11px Inter, system-ui, sans-serif";
@@ -24,20 +24,10 @@ addEventListener("themechange", () => charts.forEach((chart) => chart.draw()));
  * Its model: {title, time, lines: [{label, values}], format, tick, span: [from, to], height,
  * log, bars, least, rules: [{label, value, colour}], marks: [{label, time}], forecast}.
  */
-class Chart extends HTMLElement {
-  #model;
+class Chart extends ModelElement {
   #plot;
   #shape;
   #resizes = new ResizeObserver(() => this.draw());
-
-  get model() {
-    return this.#model;
-  }
-
-  set model(model) {
-    this.#model = model;
-    this.draw();
-  }
 
   connectedCallback() {
     charts.add(this);
@@ -53,7 +43,7 @@ class Chart extends HTMLElement {
 
   draw() {
     if (!this.clientWidth) return;
-    const { time, lines, height } = this.#model;
+    const { time, lines, height } = this.model;
     const data = [time, ...lines.map((line) => line.values)];
     const shape = JSON.stringify([
       document.documentElement.dataset.theme,
@@ -77,7 +67,7 @@ class Chart extends HTMLElement {
   }
 
   #options() {
-    const { lines, height, log, bars } = this.#model;
+    const { lines, height, log, bars } = this.model;
     const axis = { font: FONT, stroke: this.#colour("muted"), ticks: { show: false }, gap: 4 };
     const grid = { stroke: this.#colour("faint"), width: 1 };
     const latest = (plot, index) => plot.data[index].findLast((value) => value !== null);
@@ -90,14 +80,14 @@ class Chart extends HTMLElement {
       paths: bars ? uPlot.paths.bars({ size: [0.4, 6, 2], align: index ? 1 : -1 }) : undefined,
       points: { show: (plot) => !bars && plot.data[0].length < 3 },
       value: (plot, value, line, point) =>
-        this.#model.format(point === null ? latest(plot, line) : value),
+        this.model.format(point === null ? latest(plot, line) : value),
     }));
     return {
       width: this.clientWidth,
       height,
       padding: [10, 12, 0, 0],
       scales: {
-        x: { range: () => zoom ?? this.#model.span },
+        x: { range: () => zoom ?? this.model.span },
         y: { distr: log ? 3 : 1, range: (_, low, high) => this.#range(low, high) },
       },
       axes: [
@@ -132,12 +122,12 @@ class Chart extends HTMLElement {
   }
 
   #yTicks() {
-    const values = (_, ticks) => ticks.map((x) => this.#model.tick(x));
-    if (!this.#model.log)
+    const values = (_, ticks) => ticks.map((x) => this.model.tick(x));
+    if (!this.model.log)
       return {
         values,
         space: 28,
-        incrs: this.#model.bars ? [1, 2, 5, 10, 50, 100, 1e3, 1e4, 1e5] : undefined,
+        incrs: this.model.bars ? [1, 2, 5, 10, 50, 100, 1e3, 1e4, 1e5] : undefined,
       };
     const splits = (_, __, low, high) => {
       const [first, last] = [low, high].map((x) => Math.round(Math.log10(x)));
@@ -152,7 +142,7 @@ class Chart extends HTMLElement {
 
   /** The value range includes the baseline and the limit, and is wide enough to flatten noise. */
   #range(low, high) {
-    const { rules, log, least, centred } = this.#model;
+    const { rules, log, least, centred } = this.model;
     const held = [low, high, ...rules.map((rule) => rule.value)].filter(Number.isFinite);
     if (!held.length) return log ? [1e-9, 1e-6] : [0, least];
     const [bottom, top] = [Math.min(...held), Math.max(...held)];
@@ -164,7 +154,7 @@ class Chart extends HTMLElement {
   }
 
   #annotate(plot) {
-    const { rules, marks, forecast } = this.#model;
+    const { rules, marks, forecast } = this.model;
     const { ctx, bbox } = plot;
     const [rightEdge, bottomEdge] = [bbox.left + bbox.width, bbox.top + bbox.height];
     const [x, y] = ["x", "y"].map((scale) => (value) => plot.valToPos(value, scale, true));
@@ -241,10 +231,6 @@ customElements.define("fw-chart", Chart);
 
 export function chart(model) {
   const caption = h("figcaption", h("b", model.title), h("span.muted", model.note));
-  return h(
-    "figure.card",
-    { key: model.title, "aria-label": model.title },
-    caption,
-    h("fw-chart", { model }),
-  );
+  const properties = { key: model.title, "aria-label": model.title };
+  return h("figure.card", properties, caption, h("fw-chart", { model }));
 }

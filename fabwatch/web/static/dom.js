@@ -71,3 +71,17 @@ function patch(old, node) {
   if (node.model) old.model = node.model;
   else patchChildren(old, [...node.childNodes]);
 }
+
+/** A custom element that calls its `draw` method whenever it is given a new model. */
+export class ModelElement extends HTMLElement {
+  #model;
+
+  get model() {
+    return this.#model;
+  }
+
+  set model(model) {
+    this.#model = model;
+    if (this.isConnected) this.draw();
+  }
+}

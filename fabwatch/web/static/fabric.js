@@ -1,6 +1,6 @@
 // <fw-map>: the fabric's tiers as cells, with lines drawn over them.
 
-import { h, update } from "./dom.js";
+import { ModelElement, h, update } from "./dom.js";
 import { clock, number, percent, ratio } from "./format.js";
 
 const NAMED_UP_TO = 130; // Cells in a tier. Beyond that they are squares, named on hover or focus.
@@ -69,30 +69,20 @@ export function legend(by) {
 }
 
 /** Its model: {tiers, lines, by, href(cell), dim, chosen}. With `dim`, cells with no line fade. */
-class FabricMap extends HTMLElement {
-  #model;
+class FabricMap extends ModelElement {
   #grid = h("div.tiers");
   #wires = h("svg.wires", { "aria-hidden": "true" });
   #callouts = h("div", { "aria-hidden": "true" });
   #tip = h("div.tip", { hidden: true });
   #stops = {}; // By tier: the one cell that Tab stops at. The arrow keys reach the others.
-  #resizes = new ResizeObserver(() => requestAnimationFrame(() => this.#draw()));
-
-  get model() {
-    return this.#model;
-  }
-
-  set model(model) {
-    this.#model = model;
-    if (this.isConnected) this.#draw();
-  }
+  #resizes = new ResizeObserver(() => requestAnimationFrame(() => this.draw()));
 
   connectedCallback() {
     this.replaceChildren(this.#grid, this.#wires, this.#callouts, this.#tip);
     this.#grid.onpointerover = (event) => this.#point(event.target.closest(".cell"));
     this.#grid.onpointerleave = () => this.#point(null);
     this.#grid.onkeydown = (event) => this.#move(event);
-    this.#draw();
+    this.draw();
     this.#resizes.observe(this);
   }
 
@@ -100,8 +90,8 @@ class FabricMap extends HTMLElement {
     this.#resizes.disconnect();
   }
 
-  #draw() {
-    const { tiers, lines } = this.#model;
+  draw() {
+    const { tiers, lines } = this.model;
     const joined = new Set(lines.flatMap((line) => [line.from, line.to]));
     const rows = tiers.map((tier) => this.#tier(tier, joined));
     update(this.#grid, rows);
@@ -109,10 +99,10 @@ class FabricMap extends HTMLElement {
   }
 
   #tier({ name, nodes, cells }, joined) {
-    const { by, href, dim, chosen } = this.#model;
+    const { by, href, dim, chosen } = this.model;
     const named =
       cells.length <=
-      (this.clientWidth < 640 && this.#model.tiers.length > 1 ? NAMED_ON_A_PHONE : NAMED_UP_TO);
+      (this.clientWidth < 640 && this.model.tiers.length > 1 ? NAMED_ON_A_PHONE : NAMED_UP_TO);
     const stop = cells.some((cell) => cell.id === this.#stops[name])
       ? this.#stops[name]
       : cells[0].id;
@@ -162,7 +152,7 @@ class FabricMap extends HTMLElement {
     const cells = new Map(
       [...this.#grid.querySelectorAll(".cell")].map((x) => [Number(x.dataset.id), x]),
     );
-    const { lines } = this.#model;
+    const { lines } = this.model;
     const between = lines.filter((line) => line.from !== line.to).reverse();
     const paths = between.map((x) => this.#wire(x.kind, cells.get(x.from), cells.get(x.to)));
     const faults = lines.filter((line) => !["link", "stalled"].includes(line.kind));

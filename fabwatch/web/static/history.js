@@ -27,6 +27,7 @@ const RANGES = [
   ["8760", "1 y"],
 ];
 
+/** Returns a function that reads a gauge's points from a history. */
 const gauge =
   (name, scale = 1) =>
   ({ values }) =>

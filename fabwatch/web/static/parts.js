@@ -175,22 +175,16 @@ export const stateBadge = (incident) => badge(...incidentState(incident));
 
 /** Lists incidents briefly. One with no `title` is about the link that the view shows. */
 export function incidentList(incidents) {
-  const item = (each) =>
-    h(
+  const item = (each) => {
+    const name = kindName(each.kind) + (each.title ? `: ${each.title}` : "");
+    const [verb, when] = each.resolved_at ? ["Ended", each.resolved_at] : ["Began", each.began_at];
+    return h(
       "li",
       { key: each.id },
-      h(
-        "div.line",
-        stateBadge(each),
-        link("incident", each.id, `${kindName(each.kind)}${each.title ? `: ${each.title}` : ""}`),
-        tags(each),
-      ),
+      h("div.line", stateBadge(each), link("incident", each.id, name), tags(each)),
       h("div.muted", symptom(each)),
-      h(
-        "div.muted.small",
-        each.resolved_at ? `Ended ${age(each.resolved_at)} ago` : `Began ${age(each.began_at)} ago`,
-        each.cost && ` · ${each.cost}`,
-      ),
+      h("div.muted.small", `${verb} ${age(when)} ago`, each.cost && ` · ${each.cost}`),
     );
+  };
   return h("ul.card.list", incidents.map(item));
 }

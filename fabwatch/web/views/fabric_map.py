@@ -26,11 +26,11 @@ from fabwatch.web.views.incidents import brief, ports_at_fault
 from fabwatch.web.views.lists import find_node, natural
 from fabwatch.web.views.states import is_read, measures
 
+MAX_CELLS, MAX_LINES = 800, 400  # Cells in one tier, and lines in the whole map.
+
 _TIERS = ("Hosts", "Leaf switches", "Spine switches", "Core switches", "Switches further out")
 _UNPLACED = "Switches with no known path to a host"
 _MAX_BLOCKS = 80
-MAX_CELLS, MAX_LINES = 800, 400  # Cells in one tier, and lines in the whole map.
-
 # A cell with several of these states shows the latest in this list.
 _HEALTH = ("ok", "partly", "unread", "info", "down", "affected", "warning", "critical")
 _MAX_INCIDENTS = 12  # More lines would hide the cells.

@@ -19,9 +19,8 @@ from fabwatch.web.views.link import value_at
 from fabwatch.web.views.states import link_state, measures
 
 _MAX_RELATED = 50
+_MAX_FOUND = 25  # For each type of object that a search finds.
 _DIGITS = re.compile(r"([0-9]{1,18})")
-MAX_FOUND = 25  # For each type of object.
-
 _HEX = re.compile(r"(?:0x)?([0-9a-f]{4,16})")
 
 
@@ -108,11 +107,11 @@ def search(snapshot: Snapshot, query: SearchQuery) -> dict[str, Any]:
     """Find nodes, links, jobs and incidents by a part of a name, with exact matches first."""
     wanted, found, more = query.q.strip().lower(), [], False
     for kind, finder in _FINDERS.items():
-        matches = list(islice(finder(snapshot, wanted), MAX_FOUND + 1))
-        more |= len(matches) > MAX_FOUND
+        matches = list(islice(finder(snapshot, wanted), _MAX_FOUND + 1))
+        more |= len(matches) > _MAX_FOUND
         found += [
             {"type": kind, "name": name, "title": label, "detail": detail}
-            for name, label, detail in matches[:MAX_FOUND]
+            for name, label, detail in matches[:_MAX_FOUND]
         ]
     return {"found": found, "more": more}
 

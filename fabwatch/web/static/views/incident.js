@@ -4,7 +4,6 @@ import { get } from "../api.js";
 import { bouncesSection, cableCard } from "../cable.js";
 import { incidentButtons, whatIf } from "../dialogs.js";
 import { h } from "../dom.js";
-import { evidenceCard } from "../evidence.js";
 import {
   age,
   estimate,
@@ -17,6 +16,7 @@ import {
   words,
 } from "../format.js";
 import { historySection, hoursFor } from "../history.js";
+import { evidenceCard, notesSection, timelineSection } from "../incident_record.js";
 import {
   address,
   bullets,
@@ -39,7 +39,6 @@ import {
   time,
   twoColumns,
 } from "../parts.js";
-import { notesSection, timelineSection } from "../timeline.js";
 import { excerpt } from "./map.js";
 
 const NODES_LISTED = 40;

@@ -90,12 +90,8 @@ function mapCard({ tiers, lines }, options) {
     ? "The thick line is the root. Each dashed arrow is a victim: a port whose traffic waits to go that way."
     : "Thick lines are the links of the costliest incidents in view.";
   const key = faults && h("p.muted.small", about);
-  return h(
-    "div.card.map",
-    legend(options.by),
-    key,
-    h("fw-map", { model: { tiers, lines, href: toNode, ...options } }),
-  );
+  const model = { tiers, lines, href: toNode, ...options };
+  return h("div.card.map", legend(options.by), key, h("fw-map", { model }));
 }
 
 function focusLine(incident, node, cell) {
@@ -105,12 +101,8 @@ function focusLine(incident, node, cell) {
     const reach = incident.victims
       ? `holds back ${plural(incident.victims, "port")}`
       : kindName(incident.kind);
-    content = [
-      badge(incident.severity),
-      link("incident", incident.id, incident.title),
-      muted(reach),
-      clear,
-    ];
+    const title = link("incident", incident.id, incident.title);
+    content = [badge(incident.severity), title, muted(reach), clear];
   } else if (node) content = [h("b", node), link("node", node, "Open its links"), clear];
   else if (cell) content = [muted("The nodes of one cell."), clear];
   return h("div.line.focus", content);
