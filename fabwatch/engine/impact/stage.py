@@ -42,12 +42,7 @@ class PriceStage(Part):
 
     def price(self, step: Step, assigned: Assigned) -> Mapping[int, Impact]:
         """Return each incident's impact by its id, or nothing if pricing raised."""
-
-        def update() -> dict[int, Impact]:
-            for part, whole in assigned.merged:
-                self._pricing.merge(part, whole)
-            return self._pricing.update(step, assigned.cost_inputs)
-
+        update = partial(self._pricing.update, step, assigned)
         return self._failures.run(step.now, "pricing", update) or {}
 
     def account(self, ingested: Ingested, tracked: Tracked) -> Accounted:

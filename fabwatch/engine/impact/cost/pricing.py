@@ -21,6 +21,7 @@ from fabwatch.engine.impact.cost.assumptions import Assumptions
 from fabwatch.engine.impact.cost.losses import Slowdowns, waiting_share, waste_of
 from fabwatch.engine.impact.cost.totals import Stranded
 from fabwatch.engine.impact.jobs.downs import changed_downs, has_vanished, touches
+from fabwatch.engine.incidents.tracker import Assigned
 from fabwatch.engine.ingest.counters import GAP_INTERVALS
 from fabwatch.engine.step import Step
 from fabwatch.model.cost import Cost, Waste, added
@@ -33,7 +34,7 @@ from fabwatch.model.state_codec import StateCodec
 from fabwatch.util.units import DAY, HOUR, MINUTE
 
 _ABORT, _ABORT_AT_WORST = Range.exactly(math.inf), Range(0, 0, math.inf)
-_NO_INCIDENT = 0  # What is charged to it counts for the job and the cluster.
+_NO_INCIDENT = 0  # A loss with no incident still counts for its job and for the cluster.
 _CONFIRMED_WITHIN = 5 * MINUTE
 
 
@@ -80,7 +81,7 @@ class Pricing(Part):
         pasts = self._pasts | {key: job.past() for key, job in self.jobs.items()}
         pasts = codec.pairs("jobs", RunKey, JobPast, pasts)
         totals = {x: (y.hours, y.hours_stranded, True) for x, y in self.incidents.items()}
-        kind = dict[int, tuple[Mapping[Waste, Range], float, bool]]  # The flag is not used.
+        kind = dict[int, tuple[Mapping[Waste, Range], float, bool]]  # Stored, with an unused flag.
         totals = codec.value("incidents", kind, totals)
         if codec.loading:
             self._pasts = pasts
@@ -92,8 +93,11 @@ class Pricing(Part):
             cost, stranded = incident.impact.cost, incident.impact.gpu_hours_stranded
             self.incidents.setdefault(incident.id, IncidentAccount(cost.hours_by_waste, stranded))
 
-    def update(self, step: Step, cost_inputs: Mapping[int, CostInput]) -> dict[int, Impact]:
+    def update(self, step: Step, assigned: Assigned) -> dict[int, Impact]:
         """Charge this step's losses, and return each unresolved incident's impact by its id."""
+        cost_inputs, merged = assigned
+        for part, whole in merged:
+            self._merge(part, whole)
         self.uptime.update(step)
         self._update_jobs(step)
         harms = [(x, harm) for x, claim in cost_inputs.items() for harm in claim.harms]
@@ -104,7 +108,7 @@ class Pricing(Part):
         slowed_at = {x: at for x, at in self._slowed_at.items() if 0 <= step.now - at < DAY}
         for incident, harm in harms:
             if harm.outages:
-                self._interrupt(step, incident, harm)
+                self._interrupt(step, incident, harm.outages)
             if harm.since is not None:
                 self._slow(step, incident, harm, harm.since)
                 slowed_at |= dict.fromkeys(harm.links, step.now)
@@ -122,7 +126,7 @@ class Pricing(Part):
         self.cluster = self._cluster_impact(step, cost_inputs, impacts)
         return impacts
 
-    def merge(self, part: int, whole: int) -> None:
+    def _merge(self, part: int, whole: int) -> None:
         """Move what one incident has cost to the incident that it was merged into."""
         old = self.incidents.pop(part, IncidentAccount())
         account = self.incidents.setdefault(whole, IncidentAccount())
@@ -168,8 +172,7 @@ class Pricing(Part):
         downs = ((x, harm) for x, harm in harms if harm.down or harm.since is None)
         incident_of = {link: x for x, harm in downs for link in harm.links}
         for outage in outages:
-            incident = incident_of.get(outage.link, _NO_INCIDENT)
-            self._interrupt(step, incident, TrafficEffect(outages=(outage,)))
+            self._interrupt(step, incident_of.get(outage.link, _NO_INCIDENT), [outage])
         for job, down in killed.items():
             job.abort_charged = any(each.aborted for each in job.interruptions)
             incident = incident_of.get(down.link, _NO_INCIDENT)
@@ -181,10 +184,10 @@ class Pricing(Part):
                 self._charge_outage(step, job, incident, abort, on_host=True)
                 job.abort_charged = True
 
-    def _interrupt(self, step: Step, incident: int, harm: TrafficEffect) -> None:
-        # A switch that takes host links with it aborts jobs, which makes its other links moot.
+    def _interrupt(self, step: Step, incident: int, outages: Iterable[Outage]) -> None:
+        # A switch's outage counts once for each job. Host links come first, since they abort it.
         hit: set[tuple[JobAccount, float]] = set()
-        for outage in sorted(harm.outages, key=lambda x: not step.wiring.reaches_host(x.link)):
+        for outage in sorted(outages, key=lambda x: not step.wiring.reaches_host(x.link)):
             for placed in step.placement.traffic.crossing(outage.link):
                 job = self.jobs[placed.job.key]
                 if placed.ran_in(outage.after, outage.by) and (job, outage.by) not in hit:
@@ -193,12 +196,12 @@ class Pricing(Part):
 
     def _apply_outage(self, step: Step, job: JobAccount, incident: int, outage: Outage) -> None:
         placed, seconds, budget = job.placed, outage.seconds, self._rules.impact.retry_budget
-        # No job completes through an outage, so that one was over first.
+        # A job that completed cannot have run through the outage, so it ended first.
         was_done = placed.job.outcome is Outcome.COMPLETED and placed.ended <= outage.by + budget
-        was_gone = has_vanished(self._rules, placed, job.signs)  # It may have ended first.
+        was_gone = has_vanished(self._rules, placed, job.signs)
         is_early = seconds.expected > budget and step.awaits_jobs(outage.after)
-        if (step.inputs.jobs_stale or is_early) and job.runs(step.now):  # It may have ended before.
-            job.held.append((incident, outage))
+        if (step.inputs.jobs_stale or is_early) and job.runs(step.now):
+            job.held.append((incident, outage))  # Until the scheduler says if it was still running.
         elif placed.ran_in(outage.after, outage.by) and not was_done and not was_gone:
             on_host = step.wiring.reaches_host(outage.link)
             if on_host and self._will_confirm(step, job, outage):

@@ -16,16 +16,18 @@ from fabwatch.util.units import HOUR, MINUTE
 
 
 class Stranded:
+    """Counts the GPUs on idle hosts that a fault keeps from being scheduled."""
+
     def __init__(self) -> None:
         self._gpus: dict[str, int] = {}  # By host, the most GPUs that any job has used on it.
         self._max_gpus = 0
         self._traffic: Traffic | None = None
-        self._refused: set[int | None] = set()
+        self._unschedulable: set[int | None] = set()
         self._counted: set[int] = set()
 
     def begin_step(self, step: Step) -> None:
         self._counted = set()
-        self._refused = set(map(step.wiring.find_node, step.inputs.unschedulable))
+        self._unschedulable = set(map(step.wiring.find_node, step.inputs.unschedulable))
         if step.placement.traffic is not self._traffic and step.placement.knows_jobs:
             self._traffic = step.placement.traffic
             for host, jobs in self._traffic.on_host.items():
@@ -42,10 +44,10 @@ class Stranded:
         hosts = {
             host
             for harm in harms
-            if harm.down or self._refused
+            if harm.down or self._unschedulable
             for link in harm.links
             if wiring.is_host[host := int(wiring.node_of[wiring.ends(link)[0]])]
-            and (harm.down or host in self._refused)
+            and (harm.down or host in self._unschedulable)
         } - self._counted
         self._counted |= hosts
         return self.idle_gpus(step, hosts) if hosts else 0
@@ -82,7 +84,7 @@ class RunningTotals(Part):
         observed = sum(
             max(job.observed.loss, 0) * job.placed.job.gpus
             for job in jobs
-            if job.observed and job.loss.high and job.placed.ended > step.now
+            if job.observed and job.loss.high and job.runs(step.now)
         )
         worked_on = which((worked_on_until >= step.now) & wiring.on_host)
         planned = self._stranded.idle_gpus(step, set(wiring.node_of[worked_on].tolist()))
