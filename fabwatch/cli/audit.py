@@ -50,7 +50,7 @@ def audit(
     Example: fabwatch audit --nodes 'gpu[01-16]' --since 6h --strict
     """
     from fabwatch.config.schema import load_config
-    from fabwatch.formats.tables.topology_table import write_topology
+    from fabwatch.formats.tables.small_tables import write_topology
     from fabwatch.offline.audit import report
     from fabwatch.offline.audit.gather import gather
 

@@ -1,12 +1,14 @@
-"""The interface of every source. The runner adds the schedule, timeout, backoff and health."""
+"""The interface of every source, and helpers to build one. The runner adds timing and health."""
 
+import asyncio
+import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from fabwatch.model.batch import Batch
 from fabwatch.model.job import JobThroughput, Schedule
@@ -15,6 +17,7 @@ from fabwatch.model.settings import Period
 from fabwatch.model.source_health import Exclusion, SourceHealth
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.topology import HostEntry, Port, Topology
+from fabwatch.util.tasks import cancel
 
 # What a source can return. `Sources.sweep` has a case for each.
 Reading = Batch | list[Batch] | Schedule | tuple[JobThroughput, ...]
@@ -94,3 +97,37 @@ def read_files(folder: Path, names: tuple[str, ...]) -> dict[str, str]:
         with suppress(OSError):
             texts[name] = (folder / name).read_text(errors="replace")
     return texts
+
+
+class Periodic:
+    """A timer for a read, which may run in the background. Two reads never overlap."""
+
+    def __init__(self, clock: Callable[[], float], every: float) -> None:
+        self._clock, self.every = clock, every
+        self._task: asyncio.Task[None] | None = None
+        self.started_at = -math.inf
+
+    @property
+    def is_running(self) -> bool:
+        return bool(self._task and not self._task.done())
+
+    def is_due(self, after: float | None = None) -> bool:
+        """Whether `every` seconds, or else `after`, have passed since the last read began."""
+        elapsed = self._clock() - self.started_at
+        return elapsed >= (self.every if after is None else after) and not self.is_running
+
+    def restart(self, at: float | None = None) -> None:
+        """Record that a read began at that time, or now."""
+        self.started_at = self._clock() if at is None else at
+
+    def start(self, read: Coroutine[Any, Any, None]) -> None:
+        """Run a read in the background."""
+        self.restart()
+        self._task = asyncio.create_task(read)
+
+    async def wait(self, seconds: float | None = None) -> None:
+        if self._task:
+            await asyncio.wait([self._task], timeout=seconds)
+
+    async def close(self) -> None:
+        await cancel(self._task)

@@ -9,10 +9,9 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 from yarl import URL
 
-from fabwatch.collectors.base import CollectorContext, Source, SourceSettings
+from fabwatch.collectors.base import CollectorContext, Periodic, Source, SourceSettings
 from fabwatch.collectors.clocks import MAX_AHEAD
 from fabwatch.collectors.http import HttpClient, HttpUrl, StatusError
-from fabwatch.collectors.periodic import Periodic
 from fabwatch.formats.prometheus.promql import InstantSample, error_message, parse_vector
 from fabwatch.formats.targets import host_of
 from fabwatch.model.job import JobThroughput, Measure

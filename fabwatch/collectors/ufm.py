@@ -9,11 +9,10 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 from yarl import URL
 
-from fabwatch.collectors.base import Collector, CollectorContext
+from fabwatch.collectors.base import Collector, CollectorContext, Periodic
 from fabwatch.collectors.clocks import SourceClock, wrong_clock
 from fabwatch.collectors.http import HttpClient, HttpUrl
-from fabwatch.collectors.infiniband.fabric import NamingSettings
-from fabwatch.collectors.periodic import Periodic
+from fabwatch.collectors.infiniband.discovery import NamingSettings
 from fabwatch.model.batch import MISSING, Batch, SourceInfo
 from fabwatch.model.secret_settings import SecretFile, SecretVariable
 from fabwatch.model.settings import ConfigPath, Period

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from fabwatch.emulator.emulator import Emulator
-from fabwatch.formats.tables.topology_table import write_topology
+from fabwatch.formats.tables.small_tables import write_topology
 from fabwatch.model.batch import MISSING, Batch
 from fabwatch.util.units import iso_time
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fabwatch.model.catalogue import FEC_BINS, CounterAlias
-from fabwatch.model.routes import Routes
 from fabwatch.model.subnet import Manager
 from fabwatch.model.topology import NO_DETAILS, Details, Port, Topology
+from fabwatch.model.wiring import Routes
 from fabwatch.util.arrays import Counts, Doubles, Floats
 
 # No 64-bit counter ever gets this far, and devices themselves use all ones for "unsupported".

@@ -1,10 +1,13 @@
-"""The fabric as columns, indexed by port. A port keeps its index until long after it has left."""
+"""The fabric as columns, indexed by port, and the switches' own forwarding tables.
+
+A port keeps its index until long after it has left.
+"""
 
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -27,6 +30,7 @@ NO_PEER = -1
 _TIERS = tuple(Tier)
 
 _Choice = TypeVar("_Choice")
+NO_ROUTE = 255
 
 
 @dataclass(frozen=True, eq=False)
@@ -230,3 +234,16 @@ class Wiring:
 def name_pattern(name: str) -> str:
     """Replace a name's numbers by #. Nodes with the same pattern are taken to be built alike."""
     return re.sub(r"\d+", "#", re.sub(r"-[0-9a-f]{16}$", "", name.lower()))
+
+
+class ForwardingTable(NamedTuple):
+    switch: str
+    guid: int | None
+    out_port: Bytes  # By destination address. 0 is the switch itself.
+
+
+@dataclass(frozen=True, eq=False)
+class Routes:
+    """All switches' forwarding tables. A source returns the same object until they change."""
+
+    tables: tuple[ForwardingTable, ...]

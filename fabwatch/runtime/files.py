@@ -14,12 +14,12 @@ from fabwatch.formats.infiniband.ib_names import Namer, parse_node_name_map
 from fabwatch.formats.infiniband.saved import as_plan, parse_scan
 from fabwatch.formats.text import Content, decode, head, read_content, read_up_to
 from fabwatch.model.job import Job, JobThroughput
-from fabwatch.model.routes import Routes
 from fabwatch.model.topology import HostEntry, Topology
+from fabwatch.model.wiring import Routes
 from fabwatch.util.errors import InputError, ParseError
 
 if TYPE_CHECKING:  # The table parsers load pandas, which a daemon with no tables never needs.
-    from fabwatch.formats.tables.columns import ParsedTable
+    from fabwatch.formats.tables.small_tables import TableFormat
     from fabwatch.model.trace import Trace
 
 MAX_BYTES = 8 << 30
@@ -123,9 +123,9 @@ def load_topology(path: Path, warn: Warn = log_warning, namer: Namer | None = No
             )
         warn_about(path, scan.warnings, warn)
         return as_plan(scan, namer or Namer())
-    from fabwatch.formats.tables.topology_table import OPTIONAL, REQUIRED, parse_topology
+    from fabwatch.formats.tables.small_tables import TOPOLOGY
 
-    return _load_table(path, data, REQUIRED, OPTIONAL, parse_topology, warn)
+    return _load_table(path, data, TOPOLOGY, warn)
 
 
 def load_jobs(path: Path, warn: Warn = log_warning) -> tuple[Job, ...]:
@@ -139,9 +139,9 @@ def load_jobs(path: Path, warn: Warn = log_warning) -> tuple[Job, ...]:
     if listing is not None:
         warn_about(path, listing.warnings, warn)
         return listing.runs()
-    from fabwatch.formats.tables.jobs_table import OPTIONAL, REQUIRED, parse_jobs
+    from fabwatch.formats.tables.small_tables import JOBS
 
-    return _load_table(path, data, REQUIRED, OPTIONAL, parse_jobs, warn)
+    return _load_table(path, data, JOBS, warn)
 
 
 def load_routes(path: Path) -> Routes:
@@ -150,15 +150,15 @@ def load_routes(path: Path) -> Routes:
 
 
 def load_pace(path: Path, warn: Warn = log_warning) -> tuple[JobThroughput, ...]:
-    from fabwatch.formats.tables.pace_table import OPTIONAL, REQUIRED, parse_pace
+    from fabwatch.formats.tables.small_tables import PACE
 
-    return _load_table(path, content_of(path), REQUIRED, OPTIONAL, parse_pace, warn)
+    return _load_table(path, content_of(path), PACE, warn)
 
 
 def load_hosts(path: Path, warn: Warn = log_warning) -> dict[int, HostEntry]:
-    from fabwatch.formats.tables.hosts_table import OPTIONAL, REQUIRED, parse_hosts
+    from fabwatch.formats.tables.small_tables import HOSTS
 
-    return _load_table(path, content_of(path), REQUIRED, OPTIONAL, parse_hosts, warn)
+    return _load_table(path, content_of(path), HOSTS, warn)
 
 
 def load_node_name_map(path: Path) -> dict[int, str]:
@@ -166,19 +166,12 @@ def load_node_name_map(path: Path) -> dict[int, str]:
         return parse_node_name_map(read_text(path))
 
 
-def _load_table(
-    path: Path,
-    data: Content,
-    required: Sequence[str],
-    optional: Sequence[str],
-    parse: Callable[["ParsedTable"], _Parsed],
-    warn: Warn,
-) -> _Parsed:
+def _load_table(path: Path, data: Content, format: "TableFormat[_Parsed]", warn: Warn) -> _Parsed:
     from fabwatch.formats.tables.table import parse_table
 
     with naming(path):
-        table = parse_table(data, required)
-        parsed = parse(table)
+        table = parse_table(data, format.required)
+        parsed = format.parse(table)
     empty = [] if len(table.lines) else ["it has a header, but no rows"]
-    warn_about(path, table.left_out([*required, *optional]) + empty, warn)
+    warn_about(path, table.left_out(format.columns) + empty, warn)
     return parsed

@@ -1,6 +1,6 @@
 import asyncio
 
-from fabwatch.collectors.periodic import Periodic
+from fabwatch.collectors.base import Periodic
 
 
 def test_a_read_is_due_at_once_and_then_once_in_each_period():

@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 
-from fabwatch.engine.ingest.counters import CounterTrack
-from fabwatch.engine.ingest.gauges import GaugeTrack
+from fabwatch.engine.ingest.counters import CounterTrack, GaugeTrack
 from fabwatch.engine.ingest.sweeps import Sweeps
 from fabwatch.model.batch import MISSING, Counter
 

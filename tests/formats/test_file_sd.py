@@ -6,8 +6,7 @@ import sys
 
 import pytest
 
-from fabwatch.formats.prometheus.file_sd import parse_file_sd
-from fabwatch.formats.targets import Target
+from fabwatch.formats.targets import Target, parse_file_sd
 from fabwatch.util.errors import ParseError
 from tests.support.processes import need
 
@@ -95,7 +94,7 @@ def test_aliases_that_double_at_each_step_are_refused():
 
 def test_json_does_not_import_pyyaml():
     code = (
-        "import sys; from fabwatch.formats.prometheus.file_sd import parse_file_sd;"
+        "import sys; from fabwatch.formats.targets import parse_file_sd;"
         " parse_file_sd('[]', 1); sys.exit('yaml' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -15,7 +15,7 @@ from fabwatch.formats import hostlist, parallel_shell
 from fabwatch.formats.infiniband.ib_names import parse_node_name_map
 from fabwatch.formats.schedulers import kubernetes, slurm_json, slurm_text
 from fabwatch.formats.settings_file import parse_toml, validate
-from fabwatch.formats.tables import hosts_table, jobs_table, pace_table, topology_table, trace
+from fabwatch.formats.tables import small_tables, trace
 from fabwatch.formats.text import decode
 from fabwatch.util.errors import ParseError
 from tests.support.tables import json_lines, parquet, parsed, workbook
@@ -26,7 +26,7 @@ TRACE = (
 )
 PLAN = [["node_a", "port_a", "node_b", "port_b", "speed_gbps"], ["h", "p0", "s", 1, 400]]
 read_trace = partial(parsed, trace, trace.parse_trace)
-read_plan = partial(parsed, topology_table, topology_table.parse_topology)
+read_plan = partial(parsed, small_tables.TOPOLOGY, small_tables.parse_topology)
 
 
 def of_text(parse):
@@ -38,12 +38,15 @@ TEXTS = {
     "trace as JSON": (read_trace, json_lines(TRACE).decode()),
     "topology": (read_plan, "Plan\nnode_a;port_a;node_b;port_b;speed_gbps\nh;p0;s;1;12,5 G\n"),
     "jobs": (
-        partial(parsed, jobs_table, jobs_table.parse_jobs),
+        partial(parsed, small_tables.JOBS, small_tables.parse_jobs),
         'job,nodes,gpus,start,end,state\n7,"n[01-04],m",32,13/01/2026 1:00 PM,2 Feb 2026,FAILED\n',
     ),
-    "hosts": (partial(parsed, hosts_table, hosts_table.parse_hosts), "guid,host\n0x20,gpu01\n"),
+    "hosts": (
+        partial(parsed, small_tables.HOSTS, small_tables.parse_hosts),
+        "guid,host\n0x20,gpu01\n",
+    ),
     "pace": (
-        partial(parsed, pace_table, pace_table.parse_pace),
+        partial(parsed, small_tables.PACE, small_tables.parse_pace),
         "time\tjob\tstep_seconds\n1767225600\t7\t1.25\n",
     ),
     "TOML": (of_text(parse_toml), 'a = "b"\n[[c]]\nd = [1, 2.5e3]\ne = 2026-01-01T00:00:00Z\n'),

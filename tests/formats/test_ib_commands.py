@@ -1,7 +1,7 @@
 import pytest
 
 from fabwatch.formats.infiniband.iblinkinfo import parse_iblinkinfo
-from fabwatch.formats.infiniband.ibqueryerrors import parse_ibqueryerrors
+from fabwatch.formats.infiniband.port_counters import parse_ibqueryerrors
 from fabwatch.formats.infiniband.smpquery import parse_manager_lids, parse_portinfo, parse_sminfo
 from fabwatch.util.errors import ParseError
 

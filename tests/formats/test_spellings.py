@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from fabwatch.config.schema import load_config
-from fabwatch.formats.tables import hosts_table, jobs_table, pace_table, topology_table, trace
+from fabwatch.formats.tables import small_tables, trace
 from fabwatch.offline.inspection import inspect
 from fabwatch.util.errors import InputError, ParseError
 from fabwatch.util.units import parse_duration
@@ -22,11 +22,11 @@ def read_trace(text):
 
 
 def read_plan(text):
-    return parsed(topology_table, topology_table.parse_topology, text)
+    return parsed(small_tables.TOPOLOGY, small_tables.parse_topology, text)
 
 
 def read_jobs(text):
-    return parsed(jobs_table, jobs_table.parse_jobs, text)[0]
+    return parsed(small_tables.JOBS, small_tables.parse_jobs, text)[0]
 
 
 def column(name, cells, separator=";"):
@@ -194,7 +194,7 @@ def test_a_long_host_list_beside_a_short_row():
 
 def test_a_guid_is_never_taken_in_the_wrong_base():
     def read(content):
-        return list(parsed(hosts_table, hosts_table.parse_hosts, content)[0])
+        return list(parsed(small_tables.HOSTS, small_tables.parse_hosts, content)[0])
 
     guid = 0x0002C90300000050
     assert read(pd.DataFrame({"guid": [guid], "host": ["a"]}).to_parquet()) == [guid]
@@ -205,7 +205,7 @@ def test_a_guid_is_never_taken_in_the_wrong_base():
 
 def test_paces():
     text = "Time;Job;Step seconds\n02.01.2026 00:00;1001.0;1,375\n02.01.2026 00:01;1001;1,5\n"
-    paces, _ = parsed(pace_table, pace_table.parse_pace, text)
+    paces, _ = parsed(small_tables.PACE, small_tables.parse_pace, text)
     assert [(pace.job, pace.value) for pace in paces] == [("1001", 1.375), ("1001", 1.5)]
 
 

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fabwatch.formats.prometheus.exposition import parse_exposition
-from fabwatch.formats.prometheus.file_sd import parse_file_sd
 from fabwatch.formats.prometheus.promql import parse_matrix
+from fabwatch.formats.targets import parse_file_sd
 from fabwatch.offline.inspection import inspect, telemetry
 from fabwatch.offline.inspection.contents import InputFile
 from fabwatch.offline.inspection.readers import READERS

@@ -2,7 +2,7 @@ from datetime import UTC, datetime, time
 
 import pytest
 
-from fabwatch.formats.tables import jobs_table, topology_table
+from fabwatch.formats.tables import small_tables
 from fabwatch.runtime import files
 from fabwatch.util.errors import ParseError
 from tests.support.tables import parsed, workbook
@@ -11,7 +11,7 @@ HEADER = ["Node A", "Port A", "Node B", "Port B", "Speed (Gbps)"]
 
 
 def cables(content):
-    plan, warnings = parsed(topology_table, topology_table.parse_topology, content)
+    plan, warnings = parsed(small_tables.TOPOLOGY, small_tables.parse_topology, content)
     return [(str(link.a), str(link.b), link.speed_gbps) for link in plan.links], warnings
 
 
@@ -54,7 +54,7 @@ def test_a_formula_that_was_never_worked_out_is_not_an_empty_cell():
 def test_dates_and_numbers_as_cells():
     start = datetime(2026, 1, 2, 13, 5)
     content = workbook(A=[["job", "nodes", "gpus", "start"], [1001, "n[1-2]", 16.0, start]])
-    (job,), _ = parsed(jobs_table, jobs_table.parse_jobs, content)
+    (job,), _ = parsed(small_tables.JOBS, small_tables.parse_jobs, content)
     assert job.name == "1001"
     assert job.gpus == 16
     assert job.start == start.replace(tzinfo=UTC).timestamp()

@@ -7,12 +7,14 @@ import json
 import openpyxl
 import pandas as pd
 
+from fabwatch.formats.tables import trace
 from fabwatch.formats.tables.table import parse_table
 
 
-def parsed(module, parse, content):
+def parsed(format, parse, content):
     """What a table parser makes of text or bytes, and its warnings."""
-    table = parse_table(content.encode() if isinstance(content, str) else content, module.REQUIRED)
+    required = trace.REQUIRED if format is trace else format.required
+    table = parse_table(content.encode() if isinstance(content, str) else content, required)
     return parse(table), table.warnings
 
 

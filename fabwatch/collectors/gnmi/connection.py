@@ -15,9 +15,8 @@ from pygnmi.spec.v080 import gnmi_pb2, gnmi_pb2_grpc
 
 from fabwatch.collectors.base import CollectorContext
 from fabwatch.collectors.gnmi.settings import SwitchSettings
-from fabwatch.formats.gnmi.leaves import Leaves
 from fabwatch.formats.gnmi.messages import Notification, parse_notification
-from fabwatch.formats.gnmi.paths import PathTable, Subscription
+from fabwatch.formats.gnmi.paths import Leaves, PathTable, Subscription
 from fabwatch.formats.targets import Target
 from fabwatch.util.backoff import Backoff
 from fabwatch.util.errors import FabwatchError, SourceError

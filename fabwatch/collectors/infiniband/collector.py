@@ -10,10 +10,10 @@ from pydantic import Field
 from fabwatch.collectors.base import Collector, CollectorContext
 from fabwatch.collectors.infiniband.diags import DiagsReader, Tools
 from fabwatch.collectors.infiniband.direct import DirectReader
-from fabwatch.collectors.infiniband.fabric import FabricSettings
+from fabwatch.collectors.infiniband.discovery import FabricSettings
 from fabwatch.collectors.infiniband.forwarding import RouteReader
+from fabwatch.collectors.infiniband.inventory import Targets
 from fabwatch.collectors.infiniband.managers import ManagerReader
-from fabwatch.collectors.infiniband.reader import Reader, Targets
 from fabwatch.collectors.infiniband.watch import StateWatch
 from fabwatch.collectors.infiniband.worker import Limits
 from fabwatch.model.batch import MISSING, Batch, SourceInfo
@@ -132,7 +132,7 @@ class InfinibandCollector(Collector):
             await self._routes.refresh.close()
         self._tools.close()
 
-    async def _choose_reader(self) -> Reader:
+    async def _choose_reader(self) -> DirectReader | DiagsReader:
         if self._fell_back and self._clock() - self._fell_back[0] > _RETRY_DIRECT_AFTER:
             self._fell_back = None
         if self._method != "commands" and not self._fell_back:
@@ -153,7 +153,7 @@ class InfinibandCollector(Collector):
             )
             self._fell_back = self._clock(), str(error)
 
-    async def _sweep(self, reader: Reader, targets: Targets) -> Batch:
+    async def _sweep(self, reader: DirectReader | DiagsReader, targets: Targets) -> Batch:
         if self._watch is None or self._watch.targets is not targets:
             self._watch = StateWatch(targets, self._watch)
         watch, began = self._watch, self._clock()

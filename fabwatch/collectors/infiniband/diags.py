@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from fabwatch.collectors import commands
-from fabwatch.collectors.infiniband.reader import STATE_SWEEPS, Targets
+from fabwatch.collectors.infiniband.inventory import STATE_SWEEPS, Targets
 from fabwatch.formats.infiniband.iblinkinfo import parse_iblinkinfo
-from fabwatch.formats.infiniband.ibqueryerrors import (
+from fabwatch.formats.infiniband.port_counters import (
     ALL_PORTS,
     ERROR_COUNTERS,
     Report,

@@ -11,7 +11,7 @@ import numpy as np
 
 from fabwatch.collectors import commands
 from fabwatch.collectors.infiniband import worker
-from fabwatch.collectors.infiniband.reader import STATE_SWEEPS, Targets
+from fabwatch.collectors.infiniband.inventory import STATE_SWEEPS, Targets
 from fabwatch.collectors.infiniband.worker import Limits
 from fabwatch.formats.infiniband import ib_mad
 from fabwatch.formats.infiniband.ib_mad import Attribute
@@ -64,6 +64,7 @@ class DirectReader:
         return counters
 
     async def states(self, targets: Targets, urgent: Bools, turn: int) -> dict[str, Floats]:
+        """Query the urgent ports now, and every port once in `STATE_SWEEPS` sweeps."""
         # Both ends of a cable are queried in the same sweep, so that their states agree.
         due = np.minimum(np.arange(len(targets)), targets.far) % STATE_SWEEPS == turn % STATE_SWEEPS
         answered, data = await self._query(Attribute.PORT_INFO, targets, urgent | due)
@@ -82,10 +83,8 @@ class DirectReader:
 
     async def _learn_capabilities(self, targets: Targets, wanted: Bools) -> None:
         if targets is not self._targets:
-            self._targets, self._capabilities = (
-                targets,
-                np.full(len(targets), _NOT_QUERIED, np.uint8),
-            )
+            self._targets = targets
+            self._capabilities = np.full(len(targets), _NOT_QUERIED, np.uint8)
         unknown = np.flatnonzero(wanted & (self._capabilities == _NOT_QUERIED))
         if unknown.size:
             _, first, device = np.unique(targets.lids[unknown], True, True)

@@ -1,23 +1,76 @@
-"""Runs ibnetdiscover in the background, at a limited rate to spare the fabric."""
+"""Scans the fabric with ibnetdiscover in the background, at a limited rate to spare it."""
 
 import asyncio
 import logging
 import os
+import re
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+from pydantic import Field
+
+from fabwatch.collectors.base import CollectorContext, CollectorSettings, Periodic
 from fabwatch.collectors.infiniband.diags import Tools
-from fabwatch.collectors.infiniband.inventory import Inventory
-from fabwatch.collectors.infiniband.reader import Targets
-from fabwatch.collectors.periodic import Periodic
+from fabwatch.collectors.infiniband.inventory import Inventory, Targets
+from fabwatch.formats.infiniband.ib_names import Namer
 from fabwatch.formats.infiniband.ibnetdiscover import Device, parse_ibnetdiscover
-from fabwatch.util.errors import ParseError, SetupError, SourceError
+from fabwatch.model.secret_settings import SecretFile, SecretVariable
+from fabwatch.model.settings import ConfigPath, Period
+from fabwatch.model.topology import Topology
+from fabwatch.runtime.files import load_node_name_map
+from fabwatch.util.errors import InputError, ParseError, SetupError, SourceError
+from fabwatch.util.units import DAY, MINUTE
 
 _NO_NODE_INFO = "Attr 0x11:0) bad status"
 
 log = logging.getLogger(__name__)
 DEVICES = Path("/dev/infiniband")
+
+
+# The InfiniBand collectors share these settings, so that they all name ports alike.
+class NamingSettings(CollectorSettings):
+    node_name_map: ConfigPath | None = None  # A node name map, in the format of infiniband-diags.
+
+    def namer(self, context: CollectorContext) -> Namer:
+        names = load_node_name_map(self.node_name_map) if self.node_name_map else {}
+        return Namer(names, context.hosts, context.host_pattern)
+
+
+class FabricSettings(NamingSettings):
+    # The adapter that connects to the fabric. By default the library chooses one.
+    device: str | None = Field(default=None, pattern=r"^\w[\w.-]*$")
+    port: int | None = Field(default=None, ge=1, le=254)  # The port of that adapter.
+    exclude: tuple[str, ...] = ()  # Names or patterns of nodes, ports or GUIDs to leave out.
+    m_key_file: SecretFile | None = None  # A file that holds the M_Key, as `0x` and hex digits.
+    m_key_env: SecretVariable | None = None  # Or an environment variable that holds it.
+    discover_every: Period = 5 * MINUTE  # The time between full scans.
+    # The time between scans while the cabling is changing.
+    discover_at_most_every: Period = 0.5 * MINUTE
+    forget_after: Period = 7 * DAY  # How long to remember a cable that scans no longer see.
+
+    def m_key(self) -> int:
+        """Read the M_Key, which is 0 if none is configured."""
+        secret = self.secret("m_key")
+        text = secret.read() or "0"
+        if not re.fullmatch(r"0[xX][0-9a-fA-F]{1,16}|0", text):
+            raise InputError(
+                f"{secret.origin}: expected 0x and up to 16 hex digits, as in opensm.conf"
+            )
+        return int(text, 16)
+
+    def discoverer(
+        self, tools: Tools, context: CollectorContext, plan: Topology | None = None
+    ) -> "Discoverer":
+        return Discoverer(
+            tools,
+            Inventory(self.namer(context), self.forget_after, plan),
+            context.clock,
+            self.device,
+            self.discover_every,
+            self.discover_at_most_every,
+            self.exclude,
+        )
 
 
 class Discoverer:
@@ -32,11 +85,8 @@ class Discoverer:
         exclude: tuple[str, ...] = (),
     ) -> None:
         self._tools, self.inventory, self._clock, self._device = tools, inventory, clock, device
-        self.refresh, self._min_gap, self._exclude = (
-            Periodic(clock, every),
-            min_gap,
-            exclude,
-        )
+        self.refresh = Periodic(clock, every)
+        self._min_gap, self._exclude = min_gap, exclude
         self._folder = tempfile.TemporaryDirectory(prefix="fabwatch-")
         self._targets: Targets | None = None
         self._whole: Targets | None = None  # The same with nothing excluded.

@@ -8,11 +8,11 @@ from collections.abc import AsyncIterator, Callable
 import numpy as np
 
 from fabwatch.collectors import commands
+from fabwatch.collectors.base import Periodic
 from fabwatch.collectors.infiniband.diags import Tools
-from fabwatch.collectors.infiniband.reader import Targets
-from fabwatch.collectors.periodic import Periodic
+from fabwatch.collectors.infiniband.inventory import Targets
 from fabwatch.formats.infiniband.dump_fts import TABLE_START, parse_dump_fts, unread_switches
-from fabwatch.model.routes import ForwardingTable, Routes
+from fabwatch.model.wiring import ForwardingTable, Routes
 from fabwatch.util.errors import ParseError, SourceError
 
 _REROUTING = 20  # Seconds. A dump begun sooner after a change may show the old routes.

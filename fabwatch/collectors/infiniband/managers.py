@@ -4,9 +4,9 @@ import asyncio
 import logging
 import time
 
+from fabwatch.collectors.base import Periodic
 from fabwatch.collectors.infiniband.diags import Tools
-from fabwatch.collectors.infiniband.reader import STATE_SWEEPS, Targets
-from fabwatch.collectors.periodic import Periodic
+from fabwatch.collectors.infiniband.inventory import STATE_SWEEPS, Targets
 from fabwatch.formats.infiniband.smpquery import parse_manager_lids, parse_port_lids, parse_sminfo
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.subnet import Manager, ManagerState

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from fabwatch.collectors.infiniband.reader import STATE_SWEEPS, Targets
+from fabwatch.collectors.infiniband.inventory import STATE_SWEEPS, Targets
 from fabwatch.model.batch import MISSING, Counter
 from fabwatch.util.arrays import Bools, Floats
 
@@ -28,15 +28,11 @@ class StateWatch:
             old = {port.identity: row for row, port in enumerate(before.targets.ports)}
             rows = np.array([old.get(port.identity, -1) for port in targets.ports], np.intp)
             kept, rows, self.turn = rows >= 0, rows[rows >= 0], before.turn
-            self._counts[:, kept], self._state[:, kept] = (
-                before._counts[:, rows],
-                before._state[:, rows],
-            )
+            self._counts[:, kept] = before._counts[:, rows]
+            self._state[:, kept] = before._state[:, rows]
             self._misses[kept] = before._misses[rows]
-            self._answered[kept], self._unsettled[kept] = (
-                before._answered[rows],
-                before._unsettled[rows],
-            )
+            self._answered[kept] = before._answered[rows]
+            self._unsettled[kept] = before._unsettled[rows]
 
     @property
     def reachable(self) -> Bools:

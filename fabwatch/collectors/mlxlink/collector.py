@@ -9,8 +9,8 @@ from pydantic import Field
 from fabwatch.collectors import sysfs
 from fabwatch.collectors.base import Collector, CollectorContext
 from fabwatch.collectors.infiniband.diags import Tools
-from fabwatch.collectors.infiniband.fabric import FabricSettings
-from fabwatch.collectors.infiniband.reader import Targets
+from fabwatch.collectors.infiniband.discovery import FabricSettings
+from fabwatch.collectors.infiniband.inventory import Targets
 from fabwatch.collectors.mlxlink.poller import Poller, RateLimit
 from fabwatch.collectors.mlxlink.tool import ReachablePorts, Tool, find_command, in_band, local
 from fabwatch.model.batch import Batch, Row, SourceInfo

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fabwatch.collectors import commands, sysfs
-from fabwatch.collectors.infiniband.reader import Targets
+from fabwatch.collectors.infiniband.inventory import Targets
 from fabwatch.formats.infiniband import mlxlink
 from fabwatch.formats.infiniband.ibnetdiscover import Device
 from fabwatch.formats.infiniband.mlxlink_values import parse_port

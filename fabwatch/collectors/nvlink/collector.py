@@ -8,9 +8,14 @@ from pathlib import Path
 from typing import Literal
 
 from fabwatch.collectors import sysfs
-from fabwatch.collectors.base import Collector, CollectorContext, CollectorSettings, read_files
+from fabwatch.collectors.base import (
+    Collector,
+    CollectorContext,
+    CollectorSettings,
+    Periodic,
+    read_files,
+)
 from fabwatch.collectors.nvlink.smi import Answers, Smi
-from fabwatch.collectors.periodic import Periodic
 from fabwatch.formats import pcie
 from fabwatch.formats.nvidia.nvlink import add_expectations, add_inactive
 from fabwatch.formats.nvidia.query import Gpu, pcie_port

@@ -8,8 +8,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
-from fabwatch.collectors.base import Source, SourceSettings
-from fabwatch.collectors.periodic import Periodic
+from fabwatch.collectors.base import Periodic, Source, SourceSettings
 from fabwatch.formats.schedulers.listing import Entry, Listing, Phase
 from fabwatch.model.job import Job, Outcome, Schedule
 from fabwatch.model.settings import Duration
@@ -154,6 +153,8 @@ class SchedulerSettings(SourceSettings):
 class ClusterScheduler(Scheduler):
     """Slurm or Kubernetes. The jobs must be read, but the hosts' states are optional."""
 
+    method: str  # How the scheduler is being read, for the source's note.
+
     def __init__(self, settings: SchedulerSettings, clock: Callable[[], float]) -> None:
         super().__init__(settings.every)
         self._timeout, self._clock = settings.timeout, clock
@@ -176,11 +177,6 @@ class ClusterScheduler(Scheduler):
             notes.append(f"cannot tell which hosts are out of service: {str(error) or 'no answer'}")
         self.note = "; ".join(notes)
         return Schedule(jobs, self._unschedulable)
-
-    @property
-    @abstractmethod
-    def method(self) -> str:
-        """How the scheduler is being read, for the source's note."""
 
     @abstractmethod
     async def list_jobs(self) -> Listing: ...

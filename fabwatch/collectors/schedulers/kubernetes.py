@@ -53,10 +53,7 @@ class Kubernetes(ClusterScheduler):
             self._token_file = self._token_file or _SERVICE_ACCOUNT / "token"
             ca_file = ca_file or _SERVICE_ACCOUNT / "ca.crt"
         self._client = HttpClient("the Kubernetes API", settings.timeout, ca_file=ca_file)
-
-    @property
-    def method(self) -> str:
-        return f"pods in {', '.join(self._settings.namespaces) or 'every namespace'}"
+        self.method = f"pods in {', '.join(settings.namespaces) or 'every namespace'}"
 
     async def list_jobs(self) -> Listing:
         settings = self._settings
@@ -89,10 +86,8 @@ class Kubernetes(ClusterScheduler):
         self, path: str, parse: Callable[[bytes], ListPage[_Item]]
     ) -> list[ListPage[_Item]]:
         url = f"{(self._settings.url or _own_cluster()).rstrip('/')}/api/v1/{path}"
-        token, query = (
-            Secret("token", self._token_file).read(),
-            {"limit": str(self._settings.page_size)},
-        )
+        token = Secret("token", self._token_file).read()
+        query = {"limit": str(self._settings.page_size)}
         pages = []
         while True:
             body = await self._client.get(url, params=query, token=token)

@@ -50,9 +50,7 @@ class SlurmSettings(SchedulerSettings):
 
 
 class SlurmCommands(ClusterScheduler):
-    @property
-    def method(self) -> str:
-        return "through squeue"
+    method = "through squeue"
 
     async def list_jobs(self) -> Listing:
         text = await self._run("squeue", "--all", "--states=all", "--json")
@@ -84,15 +82,11 @@ class SlurmRest(ClusterScheduler):
             "slurmrestd", settings.timeout, ca_file=settings.ca_file, socket=settings.socket
         )
 
-    @property
-    def method(self) -> str:
-        return f"through slurmrestd {self._version}"
-
     async def list_jobs(self) -> Listing:
         # Try the last working version first. An upgrade of Slurm can remove it.
         for version in dict.fromkeys((self._version, *self._versions)):
             if (body := await self._get(version, "jobs")) is not None:
-                self._version = version
+                self._version, self.method = version, f"through slurmrestd {version}"
                 break
         else:
             tried = " to ".join(dict.fromkeys((self._versions[-1], self._versions[0])))

@@ -13,10 +13,9 @@ from fabwatch.collectors.base import Collector, CollectorContext, CollectorSetti
 from fabwatch.collectors.http import HttpClient
 from fabwatch.formats.infiniband.ib_names import Namer
 from fabwatch.formats.prometheus.exposition import SeriesKey, parse_exposition
-from fabwatch.formats.prometheus.file_sd import parse_file_sd
 from fabwatch.formats.prometheus.layout import ScrapeLayout
 from fabwatch.formats.prometheus.meanings import is_wanted
-from fabwatch.formats.targets import Target, TargetList, host_of, parse_targets
+from fabwatch.formats.targets import Target, TargetList, host_of, parse_file_sd, parse_targets
 from fabwatch.model.batch import Batch, SourceInfo
 from fabwatch.model.secret_settings import SecretFile
 from fabwatch.model.settings import ConfigPath
@@ -29,10 +28,8 @@ from fabwatch.util.threads import DaemonThreadExecutor
 from fabwatch.util.units import list_some, plural
 
 RANK = 9  # After every source that reads a device itself.
-_MAX_CONCURRENT, _MAX_CONCURRENT_RETRIES = (
-    64,
-    32,
-)  # Failing hosts have their own limit, so that they cannot delay the others.
+_MAX_CONCURRENT = 64
+_MAX_CONCURRENT_RETRIES = 32  # Failing hosts have their own limit, so as not to delay the others.
 _NODE_EXPORTER = 9100
 _MAX_BYTES = 256 << 20
 _WAIT_FOR_SCRAPES = 0.5  # Of an interval. A slower exporter's answer joins the next sweep.
@@ -119,9 +116,8 @@ class ScrapeCollector(Collector):
         self._client = HttpClient(
             "it", settings.timeout / 4, max_bytes=_MAX_BYTES, ca_file=settings.ca_file
         )
-        self._slots, self._retry_slots = map(
-            asyncio.Semaphore, (_MAX_CONCURRENT, _MAX_CONCURRENT_RETRIES)
-        )
+        self._slots = asyncio.Semaphore(_MAX_CONCURRENT)
+        self._retry_slots = asyncio.Semaphore(_MAX_CONCURRENT_RETRIES)
         self._reader = DaemonThreadExecutor()
         devices = tuple(f"{pattern}/*" for pattern in settings.exclude if ":" in pattern)
         self.exclusion = Exclusion((*settings.exclude, *devices), settings.exclude)

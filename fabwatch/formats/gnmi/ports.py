@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from fabwatch.formats.ethernet.lldp import INTERFACE_NAME
-from fabwatch.formats.gnmi.leaves import Leaf, best_text
 from fabwatch.formats.gnmi.messages import bare
+from fabwatch.formats.gnmi.paths import Leaf, best_text
 from fabwatch.formats.infiniband.ib_rates import ACTIVE, DOWN, logical_state
 from fabwatch.model.batch import Row
 from fabwatch.model.catalogue import COUNTERS, FEC_BINS, GAUGES, CounterAlias, split_lane

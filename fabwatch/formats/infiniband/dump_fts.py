@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from fabwatch.formats.infiniband.ib_names import switch_names
-from fabwatch.model.routes import NO_ROUTE, ForwardingTable, Routes
+from fabwatch.model.wiring import NO_ROUTE, ForwardingTable, Routes
 from fabwatch.util.arrays import Bytes, Indices
 from fabwatch.util.errors import ParseError
 

@@ -2,7 +2,7 @@
 
 import re
 
-from fabwatch.formats.infiniband.ib_rates import nominal, state_gauges
+from fabwatch.formats.infiniband.ib_rates import nominal, rate_gauges, state_gauges
 from fabwatch.model.subnet import Manager, ManagerState
 
 _FIELD = re.compile(r"^(\w+):\.*(.*)$", re.MULTILINE)
@@ -24,8 +24,7 @@ def parse_portinfo(text: str) -> dict[str, float]:
     width = re.match(r"(\d{1,2})X", fields.get("LinkWidthActive", ""))
     speeds = _GBPS.findall(" ".join(fields.get(name, "") for name in _ACTIVE_SPEEDS))
     if gauges["up"] and width and speeds:
-        gauges["lanes"] = float(width[1])
-        gauges["speed_gbps"] = gauges["lanes"] * nominal(max(map(float, speeds)))
+        gauges |= rate_gauges(int(width[1]), nominal(max(map(float, speeds))))
     return gauges
 
 

@@ -11,7 +11,7 @@ from fabwatch.formats.infiniband import (
     ibstat,
     mlxlink,
     mlxlink_values,
-    perfquery,
+    port_counters,
     ufm_fields,
 )
 from fabwatch.formats.infiniband.ib_names import Namer, parse_node_name_map
@@ -84,7 +84,7 @@ def _named(format: str, scan: Scan, namer: Namer | None, time: float | None) -> 
 
 def read_perfquery(file: InputFile) -> Contents:
     text, tool_errors = split_tool_errors(file.text())
-    rows, asked = perfquery.parse_perfquery(text, port_from_name(HOST, file.stem))
+    rows, asked = port_counters.parse_perfquery(text, port_from_name(HOST, file.stem))
     warnings = tool_error_warnings(tool_errors)
     if not any(row.counters for row in rows):
         warnings.append("fabwatch uses none of these counters; save plain perfquery, or with -x")
@@ -119,25 +119,18 @@ def read_node_name_map(file: InputFile) -> Contents | None:
 
 
 def read_sysfs(path: Path) -> Contents | None:
-    if (path / "ports").is_dir():
-        return _read_device(path.absolute())
+    if (path / "ports").is_dir():  # One device's folder. The devices beside it are not opened.
+        folder = path.absolute()
+        others = tuple(glob.escape(x.name) for x in folder.parent.glob("*") if x != folder)
+        return _read_devices(folder.parent, HOST, others)
     roots = [path, path / "infiniband", path / "class/infiniband", path / "sys/class/infiniband"]
-    for root in roots:
-        try:
-            host = sysfs.this_host() if root.resolve() == sysfs.ROOT else path.resolve().name
-            return one_host("sysfs", host, sysfs.read_ports(root, host))
-        except SourceError:
-            continue
-    return None
+    return next(filter(None, (_read_devices(root, path.resolve().name) for root in roots)), None)
 
 
-def _read_device(folder: Path) -> Contents | None:
-    """Read one device's folder, without opening the devices beside it."""
-    root = folder.parent
-    others = tuple(glob.escape(each.name) for each in root.glob("*") if each != folder)
-    host = sysfs.this_host() if root.resolve() == sysfs.ROOT else HOST
+def _read_devices(root: Path, host: str, exclude: tuple[str, ...] = ()) -> Contents | None:
+    host = sysfs.this_host() if root.resolve() == sysfs.ROOT else host
     try:
-        return one_host("sysfs", host, sysfs.read_ports(root, host, others))
+        return one_host("sysfs", host, sysfs.read_ports(root, host, exclude))
     except SourceError:
         return None
 

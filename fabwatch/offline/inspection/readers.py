@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from fabwatch.formats.ethernet import ethtool, lldp, sonic, transcript
 from fabwatch.formats.gnmi import saved as gnmi
-from fabwatch.formats.infiniband import dump_fts, ibstat, mlxlink, perfquery, sysfs
+from fabwatch.formats.infiniband import dump_fts, ibstat, mlxlink, port_counters, sysfs
 from fabwatch.formats.nvidia import matrix, nvlink, query
 from fabwatch.formats.schedulers import topology_conf
 from fabwatch.offline.inspection import host_tools, infiniband, tables, telemetry
@@ -29,7 +29,7 @@ READERS = (
         " ibdiagnet2's db_csv, net_dump and pm files, or its folder",
         infiniband.read_scan,
     ),
-    Reader("perfquery output", infiniband.read_perfquery, perfquery.recognise, True),
+    Reader("perfquery output", infiniband.read_perfquery, port_counters.recognise_perfquery, True),
     Reader("ibstat or ibstatus output", infiniband.read_ibstat, ibstat.MARK.search, True),
     Reader("dump_fts or ibroute output", infiniband.read_dump_fts, dump_fts.HEADER.search),
     Reader("jobs from squeue, sacct -P, slurmrestd, scontrol or Kubernetes", tables.read_jobs),

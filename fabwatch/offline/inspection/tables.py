@@ -10,7 +10,7 @@ import pandas as pd
 
 from fabwatch.formats.schedulers import topology_conf
 from fabwatch.formats.schedulers.saved import job_format
-from fabwatch.formats.tables import hosts_table, jobs_table, pace_table, topology_table, trace
+from fabwatch.formats.tables import small_tables, trace
 from fabwatch.formats.tables.columns import ParsedTable
 from fabwatch.formats.tables.containers.part import NoHeaderError
 from fabwatch.formats.tables.table import limited_parts, parse_table
@@ -30,10 +30,10 @@ _NO_PORTS = (
 def read_table(file: InputFile) -> Contents | None:
     readers: Sequence[Callable[[], Contents]] = (
         partial(_whole_trace if file.whole_trace else _trace, file),
-        partial(_whole, file, topology_table, _topology),
-        partial(_whole, file, jobs_table, partial(_jobs, now=file.now)),
-        partial(_whole, file, hosts_table, _hosts),
-        *(partial(_whole, file, pace_table, _pace, measure.value) for measure in Measure),
+        partial(_whole, file, small_tables.TOPOLOGY, _topology),
+        partial(_whole, file, small_tables.JOBS, partial(_jobs, now=file.now)),
+        partial(_whole, file, small_tables.HOSTS, _hosts),
+        *(partial(_whole, file, small_tables.PACE, _pace, measure.value) for measure in Measure),
     )
     near_misses = []
     for read in readers:
@@ -47,10 +47,13 @@ def read_table(file: InputFile) -> Contents | None:
 
 
 def _whole(
-    file: InputFile, module: Any, read: Callable[[ParsedTable], Contents], *more: str
+    file: InputFile,
+    format: small_tables.TableFormat[Any],
+    read: Callable[[ParsedTable], Contents],
+    *more: str,
 ) -> Contents:
-    contents = read(table := parse_table(file.data, (*module.REQUIRED, *more)))
-    contents.warnings += table.left_out([*module.REQUIRED, *module.OPTIONAL])
+    contents = read(table := parse_table(file.data, (*format.required, *more)))
+    contents.warnings += table.left_out(format.columns)
     return contents
 
 
@@ -104,23 +107,23 @@ def _latest_modules(parsed: Trace) -> dict[int, Details]:
 
 
 def _topology(table: ParsedTable) -> Contents:
-    topology = topology_table.parse_topology(table)
+    topology = small_tables.parse_topology(table)
     return Contents("topology", topology.nodes, topology.links)
 
 
 def _jobs(table: ParsedTable, now: float) -> Contents:
-    running = [x for x in jobs_table.parse_jobs(table) if x.runs_at(now) and x.outcome is None]
+    running = [x for x in small_tables.parse_jobs(table) if x.runs_at(now) and x.outcome is None]
     return running_jobs("jobs", running, len(table.lines))
 
 
 def _hosts(table: ParsedTable) -> Contents:
-    hosts = {entry.host: entry.rack for entry in hosts_table.parse_hosts(table).values()}
+    hosts = {entry.host: entry.rack for entry in small_tables.parse_hosts(table).values()}
     return Contents("hosts", [Node(name, Role.HOST, rack) for name, rack in hosts.items()])
 
 
 def _pace(table: ParsedTable) -> Contents:
     """Summarise a pace table in a warning, since `Contents` has no field for throughput."""
-    paces = pace_table.parse_pace(table)
+    paces = small_tables.parse_pace(table)
     hosts = dict.fromkeys(pace.host for pace in paces if pace.host)
     jobs = list(dict.fromkeys(pace.job for pace in paces if pace.job))
     note = f"the table holds {plural(len(paces), 'measurement')}"

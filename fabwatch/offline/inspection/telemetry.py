@@ -6,9 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from fabwatch.formats.gnmi import saved
-from fabwatch.formats.gnmi.leaves import Leaf, Leaves, best_text
 from fabwatch.formats.gnmi.messages import Notification
-from fabwatch.formats.gnmi.paths import PathTable
+from fabwatch.formats.gnmi.paths import Leaf, Leaves, PathTable, best_text
 from fabwatch.formats.gnmi.ports import by_port, cabling, far_end, modules_alone, parse_port
 from fabwatch.formats.infiniband.ib_names import Namer
 from fabwatch.formats.prometheus.exposition import parse_exposition

@@ -14,10 +14,9 @@ from fabwatch.engine.impact.traffic.paths import Cut, Paths
 from fabwatch.engine.impact.traffic.workloads import Workload, partners
 from fabwatch.model.estimate import Range
 from fabwatch.model.job import Job
-from fabwatch.model.routes import NO_ROUTE, Routes
 from fabwatch.model.rules import ImpactRule, Pattern
 from fabwatch.model.topology import Tier
-from fabwatch.model.wiring import NO_PEER
+from fabwatch.model.wiring import NO_PEER, NO_ROUTE, Routes
 from fabwatch.util.arrays import Bytes, Indices, which
 from fabwatch.util.memoize import memoized
 

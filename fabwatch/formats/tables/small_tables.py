@@ -1,0 +1,286 @@
+"""The topology, jobs, hosts and pace tables, whose rows become Python objects."""
+
+import csv
+import io
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from enum import StrEnum
+from typing import Generic, NamedTuple, TypeVar
+
+import pyarrow as pa
+
+from fabwatch.formats import hostlist
+from fabwatch.formats.schedulers import slurm_fields
+from fabwatch.formats.schedulers.listing import Phase
+from fabwatch.formats.tables import cell_text, cells
+from fabwatch.formats.tables.cell_text import SPEED, Quantity, job_name, port_name
+from fabwatch.formats.tables.columns import Column, ParsedTable
+from fabwatch.model.catalogue import normalize_name
+from fabwatch.model.job import Job, JobThroughput, Measure, Outcome
+from fabwatch.model.topology import (
+    HostEntry,
+    Link,
+    Medium,
+    Node,
+    Port,
+    Role,
+    Tier,
+    Topology,
+    port_from_name,
+)
+from fabwatch.util.arrays import Doubles
+from fabwatch.util.errors import ParseError
+from fabwatch.util.units import MINUTE
+
+_Choice = TypeVar("_Choice", bound=StrEnum)
+_Parsed = TypeVar("_Parsed")
+
+_TEXTS = ("name", "comment")
+_NAMES = ("state", "profile", "partition")
+_NUMBERS = ("comm_share", "checkpoint_minutes", "restart_minutes")
+_OUTCOMES = {outcome.value: outcome for outcome in Outcome}
+_GUID = re.compile(r"(?:0x)?([0-9a-f]{1,16})", re.IGNORECASE)
+
+
+class TableFormat(NamedTuple, Generic[_Parsed]):
+    parse: Callable[[ParsedTable], _Parsed]
+    required: tuple[str, ...]
+    optional: tuple[str, ...]
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return *self.required, *self.optional
+
+
+def _required(
+    table: ParsedTable, name: str, read: Callable[[str], str] = cell_text.name
+) -> list[str]:
+    return [text or "" for text in cells.texts(table.require(name), read)]
+
+
+def _texts(
+    table: ParsedTable, name: str, read: Callable[[str], str | None] = str
+) -> list[str | None]:
+    column = table.columns.get(normalize_name(name))
+    return cells.texts(column, read) if column else [None] * len(table.lines)
+
+
+def _names(
+    table: ParsedTable, name: str, read: Callable[[str], str] = cell_text.name
+) -> list[str | None]:
+    return _texts(table, name, lambda text: cell_text.optional_name(text, read))
+
+
+def _as_text(cell: str) -> str:
+    """Escape a cell so that a spreadsheet will not run it as a formula. `_texts` undoes this."""
+    return f"'{cell}" if cell_text.FORMULA.match(cell) else cell
+
+
+def _numbers(
+    table: ParsedTable, name: str, low: float, high: float = 1e9, quantity: Quantity | None = None
+) -> list[float | None]:
+    quantity = quantity or Quantity(usual=high, units={"%": 0.01} if high == 1 else {})
+    values = _optional(table, name, lambda column: cells.numbers(column, quantity))
+    for row, value in enumerate(values):
+        if value is not None and not low <= value <= high:
+            raise table.columns[normalize_name(name)].error(
+                row, f"a number from {low:g} to {high:g}"
+            )
+    return values
+
+
+def _times(table: ParsedTable, name: str) -> list[float | None]:
+    return _optional(table, name, cells.times)
+
+
+def _choices(table: ParsedTable, name: str, options: type[_Choice]) -> list[_Choice | None]:
+    known = {normalize_name(option): option for option in options}
+    typed = _names(table, name)
+    for row, text in enumerate(typed):
+        if text and normalize_name(text) not in known:
+            raise table.columns[normalize_name(name)].error(row, f"one of {', '.join(options)}")
+    return [known[normalize_name(text)] if text else None for text in typed]
+
+
+def _optional(
+    table: ParsedTable, name: str, read: Callable[[Column], Doubles]
+) -> list[float | None]:
+    column = table.columns.get(normalize_name(name))
+    values = read(column).tolist() if column else [math.nan] * len(table.lines)
+    return [None if math.isnan(value) else value for value in values]
+
+
+def parse_topology(table: ParsedTable) -> Topology:
+    nodes: dict[str, Node] = {}
+    ends = []
+    for side in "ab":
+        names = _required(table, f"node_{side}")
+        ports = _required(table, f"port_{side}", port_name)
+        ends.append(list(map(port_from_name, names, ports)))
+        roles, racks = _choices(table, f"role_{side}", Role), _names(table, f"rack_{side}")
+        for name, role, rack in zip(names, roles, racks, strict=True):
+            known = nodes.get(name, Node(name))
+            nodes[name] = Node(name, known.role or role, known.rack or rack)
+    listed = map(
+        Link,
+        *ends,
+        _numbers(table, "speed_gbps", 0.001, 1e6, SPEED),
+        _choices(table, "tier", Tier),
+        _choices(table, "medium", Medium),
+        _names(table, "cable"),
+    )
+    links = []
+    cabled: dict[Port, tuple[Port, int]] = {}
+    for line, link in zip(table.lines.tolist(), listed, strict=True):
+        if link.a == link.b:
+            raise table.origin.error(f"{link.a} is cabled to itself", line)
+        both_ways = (link.a, link.b), (link.b, link.a)
+        taken = [end for end, far in both_ways if end in cabled and cabled[end][0] != far]
+        if taken:  # Real plans have such conflicts, so skip the row and keep the rest.
+            other, where = cabled[taken[0]]
+            table.skip(line, f"{taken[0]} is cabled to {other} on {table.origin.place(where)}")
+        elif link.a not in cabled:  # Plans often list each cable from both ends.
+            cabled[link.a], cabled[link.b] = (link.b, line), (link.a, line)
+            links.append(link)
+    table.warnings.extend(_case_conflicts(nodes))
+    return Topology(tuple(nodes.values()), tuple(links))
+
+
+def _case_conflicts(names: Iterable[str]) -> Iterator[str]:
+    first: dict[str, str] = {}
+    for name in names:
+        if (other := first.setdefault(name.lower(), name)) != name:
+            yield f"{other} and {name} differ only in letter case, but count as two nodes"
+
+
+def write_topology(topology: Topology) -> str:
+    nodes = {node.name: node for node in topology.nodes}
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(TOPOLOGY.columns)
+    for link in topology.links:
+        a, b = nodes[link.a.node], nodes[link.b.node]
+        speed = link.speed_gbps and f"{link.speed_gbps:g}"
+        details = speed, link.tier, link.medium, link.cable
+        cells = *link.a[:2], *link.b[:2], a.role, b.role, *details, a.rack, b.rack
+        writer.writerow(_as_text(cell or "") for cell in cells)
+    return text.getvalue()
+
+
+def parse_jobs(table: ParsedTable) -> tuple[Job, ...]:
+    """Return the jobs that run or have run. The `state` column overrides the times."""
+    jobs, host_lists = [], _names(table, "nodes")
+    places = map(table.origin.place, table.lines.tolist())
+    hostlist.check_total(zip(places, (each or "" for each in host_lists), strict=True))
+    columns = zip(
+        table.lines.tolist(),
+        _required(table, "job", job_name),
+        host_lists,
+        _numbers(table, "gpus", 0, quantity=Quantity(whole=True)),
+        _times(table, "start"),
+        _times(table, "end"),
+        _numbers(table, "comm_share", 0, 1),
+        zip(*(_names(table, name) for name in _NAMES), strict=True),
+        zip(*(_texts(table, name) for name in _TEXTS), strict=True),
+        _numbers(table, "checkpoint_minutes", 0),
+        _numbers(table, "restart_minutes", 0),
+        strict=True,
+    )
+    for line, name, nodes, gpus, start, end, comm_share, names, texts, *minutes in columns:
+        (state, profile, partition), (title, comment) = names, texts
+        try:
+            phase, outcome = _state(state) if state else (None, None)
+            hosts = slurm_fields.parse_hosts(nodes or "")
+        except ParseError as error:
+            raise table.origin.error(str(error), line) from None
+        over = phase in (Phase.ENDING, Phase.ENDED)
+        if phase in (Phase.WAITING, Phase.PAUSED) or (over and not hosts):
+            continue
+        if over and end is None:
+            table.skip(line, f"job {name} is over but has no end")
+            continue
+        if gpus is None or not gpus.is_integer():
+            raise table.origin.error("gpus: expected a whole number", line)
+        if start is not None and end is not None and end < start:
+            raise table.origin.error(f"job {name} ends before it starts", line)
+        if not hosts:
+            raise table.origin.error("nodes: expected a host list such as node[01-04]", line)
+        checkpoint, restart = (None if each is None else each * MINUTE for each in minutes)
+        end = None if phase is Phase.RUNNING else end  # A running job's end is only its time limit.
+        job = Job(name, hosts, int(gpus), start, end, comm_share, checkpoint, restart, profile)
+        jobs.append(
+            replace(job, outcome=outcome, title=title, partition=partition, comment=comment)
+        )
+    return tuple(jobs)
+
+
+def _state(text: str) -> slurm_fields.State:
+    if outcome := _OUTCOMES.get(text.lower()):
+        return Phase.ENDED, outcome
+    return slurm_fields.parse_state(text.replace("+", " ").split())  # Such as "CANCELLED by 1000".
+
+
+def parse_hosts(table: ParsedTable) -> dict[int, HostEntry]:
+    """Return the hosts by node or port GUID."""
+    hosts = _required(table, "host")
+    entries = map(HostEntry, hosts, _names(table, "device"), _names(table, "rack"))
+    by_guid: dict[int, HostEntry] = {}
+    for row, (guid, entry) in enumerate(zip(_guids(table), entries, strict=True)):
+        if by_guid.setdefault(guid, entry) != entry:
+            raise table.columns["guid"].error(row, "each GUID only once")
+    return by_guid
+
+
+def _guids(table: ParsedTable) -> list[int]:
+    cells = table.require("guid").cells
+    if pa.types.is_integer(cells.type) and not table.origin.sheets:  # From Parquet.
+        return [guid % 2**64 for guid in cells.to_pylist()]
+    return [int(digits, 16) for digits in _required(table, "guid", _hexadecimal)]
+
+
+def _hexadecimal(text: str) -> str:
+    match = _GUID.fullmatch(text.replace(":", ""))
+    # Digits alone may be decimal, or what is left when a spreadsheet took them for a number.
+    if not match or (text.isdecimal() and len(text) != 16):
+        raise ValueError("a GUID such as 0x0002c90300000050")
+    return match[1]
+
+
+def parse_pace(table: ParsedTable) -> tuple[JobThroughput, ...]:
+    """Return the measurements in time order, skipping empty cells."""
+    for either in (("job", "host"), tuple(Measure)):
+        if not any(normalize_name(name) in table.columns for name in either):
+            raise ParseError(f"no column named {' or '.join(either)}; the header needs one of them")
+    paces = []
+    columns = zip(
+        table.lines.tolist(),
+        _times(table, "time"),
+        _names(table, "job", job_name),
+        _names(table, "host"),
+        _numbers(table, Measure.STEP_SECONDS, 1e-6),
+        _numbers(table, Measure.TENSOR_ACTIVITY, 0, 1),
+        strict=True,
+    )
+    for line, time, job, host, step, activity in columns:
+        if time is None:
+            raise table.origin.error("time: expected a value, got nothing", line)
+        if not job and not host:
+            raise table.origin.error("expected a job or a host, got neither", line)
+        for measure, value in ((Measure.STEP_SECONDS, step), (Measure.TENSOR_ACTIVITY, activity)):
+            if value is not None:
+                paces.append(JobThroughput(time, measure, value, job, host))
+    return tuple(sorted(paces, key=lambda pace: pace.time))
+
+
+TOPOLOGY = TableFormat(
+    parse_topology,
+    ("node_a", "port_a", "node_b", "port_b"),
+    ("role_a", "role_b", "speed_gbps", "tier", "medium", "cable", "rack_a", "rack_b"),
+)
+JOBS = TableFormat(
+    parse_jobs, ("job", "nodes", "gpus"), ("start", "end", *_NUMBERS, *_NAMES, *_TEXTS)
+)
+HOSTS = TableFormat(parse_hosts, ("guid", "host"), ("device", "rail", "rack"))
+PACE = TableFormat(parse_pace, ("time",), ("job", "host", "step_seconds", "tensor_activity"))
