@@ -8,7 +8,7 @@ import sys
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import version
 
 from fabwatch.config.schema import Config
@@ -18,7 +18,7 @@ from fabwatch.daemon.monitor import Monitor
 from fabwatch.daemon.sources import Sources
 from fabwatch.ml.outliers import WatchList
 from fabwatch.model.incident import Event, EventType
-from fabwatch.model.snapshot import DaemonHealth, Inputs, Snapshot
+from fabwatch.model.snapshot import Inputs, Snapshot
 from fabwatch.model.state_folder import default_folder
 from fabwatch.model.topology import Port
 from fabwatch.store.folder import lock
@@ -51,12 +51,11 @@ class Daemon:
         if isinstance(clock, SteadyClock):
             clock.not_before(self.monitor.checkpoint.time)
         self._watch_list = WatchList(config.rules.outlier)
-        self._version, self._address = version("fabwatch"), config.listen
+        self._address = config.listen
         self._inputs, self._reload_requested = Inputs(), asyncio.Event()
         self._ticked_at = time.monotonic()
-        self.published = Published(
-            config.metrics, config.rules, self.monitor.snapshot, self._health
-        )
+        health = partial(self.monitor.health, version("fabwatch"))
+        self.published = Published(config.metrics, config.rules, self.monitor.snapshot, health)
         self.on_event: Callable[[Event], None] = _log_event
 
     async def run(self, started: Callable[[str], Awaitable[None]]) -> None:
@@ -97,9 +96,8 @@ class Daemon:
         if not isinstance(clock, SteadyClock) or (lasted := clock.check()) is None:
             return
         # A jump that undoes a gap is followed at once, as when the clock was wrong at the start.
-        if lasted < FOLLOW_JUMP_AFTER and not self.monitor.checkpoint.undoes_fresh_gap(
-            clock.wall()
-        ):
+        undoes_gap = self.monitor.checkpoint.undoes_fresh_gap
+        if lasted < FOLLOW_JUMP_AFTER and not undoes_gap(clock.wall()):
             return
 
         def jump() -> Sources:
@@ -111,7 +109,7 @@ class Daemon:
 
         self.published.ready = False
         try:
-            await self.monitor.cross_jump(jump)
+            await asyncio.shield(self.monitor.cross_jump(jump))  # A stop waits for it to finish.
         finally:
             if self.sources is not old:
                 await old.stop()
@@ -128,9 +126,6 @@ class Daemon:
     def _suspects(self) -> list[Port]:
         incidents = self.published.snapshot.incidents
         return [port for x in incidents if x.kind.traits.suspects_links for port in x.ports]
-
-    def _health(self) -> DaemonHealth:
-        return self.monitor.health(self._version)
 
     async def _serve(self, started: Callable[[str], Awaitable[None]]) -> None:
         config, scheme = self._config, "https" if self.access.tls else "http"
@@ -157,7 +152,7 @@ class Daemon:
         config = self._config
         self.access.external_url = config.external_url
         page = page_url(config.external_url, self._address, bool(self.access.tls))
-        await self.monitor.start_sending(self._receivers, page)
+        await self.monitor.dispatcher.start(self._receivers, config.fabric, page)
 
     async def _tick_forever(self) -> None:
         loop = asyncio.get_running_loop()
@@ -203,10 +198,8 @@ class Daemon:
     async def _feed_watchdog(self) -> None:
         """Ping systemd's watchdog for as long as ticks keep finishing, whatever the interval."""
         while True:
-            if (
-                time.monotonic() - self._ticked_at
-                < 3 * self._config.interval + 12 * _WATCHDOG_INTERVAL
-            ):
+            timeout = 3 * self._config.interval + 12 * _WATCHDOG_INTERVAL
+            if time.monotonic() - self._ticked_at < timeout:
                 systemd.notify("WATCHDOG=1")
             await asyncio.sleep(_WATCHDOG_INTERVAL)
 

@@ -84,17 +84,14 @@ def _state(config: Config) -> Check:
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
         return Check("state", "failed", f"{folder} cannot be written; set state_dir")
     space = os.statvfs(nearest)
-    free, budget = space.f_bavail * space.f_frsize, config.history.budget
-    text = (
-        f"{folder} has {free / 2**30:,.1f} GiB free, and history may use {budget / 2**30:,.1f} GiB"
-    )
+    free, budget = space.f_bavail * space.f_frsize / 2**30, config.history.budget / 2**30
+    text = f"{folder} has {free:,.1f} GiB free, and history may use {budget:,.1f} GiB"
     return Check("state", "ok" if free > budget else "note", text)
 
 
 async def _sources(config: Config) -> list[Check]:
     sources = Sources(config, time.time, tuple)
-    # This reports each source's failure, where a SetupError would be raised.
-    sources.has_read = True
+    sources.has_read = True  # So each source's failure is reported, and none is raised.
     for collector in sources.collectors:
         collector.expect_one_sweep()
     try:
@@ -147,20 +144,17 @@ def _coverage(snapshot: Snapshot, batches: list[Batch]) -> Check:
 
 def _jobs(snapshot: Snapshot) -> Iterator[Check]:
     if snapshot.schedule is None:
-        yield Check(
-            "jobs", "note", "no scheduler was read, so costs assume one job on every busy host"
-        )
+        text = "no scheduler was read, so costs assume one job on every busy host"
+        yield Check("jobs", "note", text)
     elif hosts := snapshot.unmatched_hosts:
-        yield Check(
-            "jobs", "note", f"no known port belongs to {list_some(hosts)}; see the hosts table"
-        )
+        text = f"no known port belongs to {list_some(hosts)}; see the hosts table"
+        yield Check("jobs", "note", text)
     else:
         running = sum(run.running for run in snapshot.jobs)
         yield Check("jobs", "ok", f"{running:,} running, with every host matched to its ports")
     if adapters := snapshot.nameless_adapters:
-        yield Check(
-            "hosts", "note", f"the hosts of these adapters are unknown: {list_some(adapters, 3)}"
-        )
+        text = f"the hosts of these adapters are unknown: {list_some(adapters, 3)}"
+        yield Check("hosts", "note", text)
 
 
 def _unmatched_filters(config: Config, snapshot: Snapshot) -> Iterator[Check]:

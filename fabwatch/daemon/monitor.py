@@ -7,17 +7,16 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import partial
 from itertools import cycle
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
 from fabwatch.config.schema import Config
 from fabwatch.daemon.clock import redate_incident, redate_silence
 from fabwatch.daemon.stepper import Stepper
-from fabwatch.delivery.dispatcher import Dispatcher, Receivers
+from fabwatch.delivery.dispatcher import Dispatcher
 from fabwatch.model.batch import Batch
 from fabwatch.model.controls import Command, Silence, WindowReport
 from fabwatch.model.incident import Event
@@ -30,14 +29,12 @@ from fabwatch.store.database import Database, Row
 from fabwatch.store.history.history import History
 from fabwatch.store.records import Records
 from fabwatch.util.errors import FabwatchError, NotFoundError
-from fabwatch.util.threads import DaemonThreadExecutor
+from fabwatch.util.threads import in_thread
 from fabwatch.util.units import DAY
 
 _ENDED_SILENCES_LISTED_FOR = 7 * DAY
 _SAVE_AT_GROWTH = 1.1  # The checkpoint is saved at once when this many times more ports are read.
 _REPORT_TIMEOUT = 25.0  # Seconds. This is less than the page waits for an answer.
-
-_Result = TypeVar("_Result")
 
 log = logging.getLogger(__name__)
 
@@ -102,10 +99,6 @@ class Monitor:
             self.history.bytes_used,
         )
 
-    async def start_sending(self, receivers: Receivers, page: str) -> None:
-        """Start or change the receivers. Alerts link to `page`, the address of the web page."""
-        await self.dispatcher.start(receivers, self._config.fabric, page)
-
     async def step(self, batches: Sequence[Batch], inputs: Inputs) -> None:
         self._inputs = replace(inputs, paces=())
         await self._step(batches, inputs)
@@ -151,29 +144,26 @@ class Monitor:
     async def reconfigure(self, config: Config, sources: Checkpointable) -> None:
         async with self._lock:
             self._config = config
-            await _in_thread(self._stepper.reconfigure, self.now(), config, sources)
-
-    async def cross_jump(self, jump: Callable[[], Checkpointable]) -> None:
-        """Save, call `jump` to step the clock and get new sources, and restore as in a restart."""
-        await asyncio.shield(self._cross_jump(jump))
+            await in_thread(self._stepper.reconfigure, self.now(), config, sources)
 
     async def close(self) -> None:
         async with self._lock:
             with self.failures.catch("stopping"):
-                await asyncio.gather(self.dispatcher.stop(), _in_thread(self.history.close))
+                await asyncio.gather(self.dispatcher.stop(), in_thread(self.history.close))
             await self._save_all()
             if self.write_error:
                 log.error("%s, so the latest changes are lost", self.write_error)
             self._database.close()
 
-    async def _cross_jump(self, jump: Callable[[], Checkpointable]) -> None:
+    async def cross_jump(self, jump: Callable[[], Checkpointable]) -> None:
+        """Save, call `jump` to step the clock and get new sources, and restore as in a restart."""
         async with self._lock:
-            await _in_thread(self.history.close)
+            await in_thread(self.history.close)
             await self._save_all()
             was, self._stepper.sources = self.now(), jump()
-            self.history = await _in_thread(History, self._folder / "history", self._config.history)
+            self.history = await in_thread(History, self._folder / "history", self._config.history)
             async with self._database.transaction():
-                await _in_thread(self._restore, was)
+                await in_thread(self._restore, was)
 
     def _restore(self, jumped_from: float | None) -> None:
         """Restore the stored state, at a start or after the clock has jumped."""
@@ -219,7 +209,7 @@ class Monitor:
             now, result = self.now(), None
             inputs = self._complete_inputs(now, inputs)
             with self.failures.catch("the engine"):
-                result = await _in_thread(self._compute, now, batches, inputs)
+                result = await in_thread(self._compute, now, batches, inputs)
             self.stalled = result is None
             if result:
                 await self._store(result, must_save)
@@ -301,12 +291,7 @@ class Monitor:
         if not self._database.error:
             self._ports_saved = _ports_read(self.snapshot)
             with self.failures.catch("saving the checkpoint"):
-                await _in_thread(self._stepper.save, self.snapshot.time, final)
-
-
-async def _in_thread(work: Callable[..., _Result], *arguments: object) -> _Result:
-    """Run blocking work in a new thread, since slow queries may fill asyncio's shared pool."""
-    return await DaemonThreadExecutor().call(partial(work, *arguments))
+                await in_thread(self._stepper.save, self.snapshot.time, final)
 
 
 def _ports_read(snapshot: Snapshot) -> int:

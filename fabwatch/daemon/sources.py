@@ -21,14 +21,8 @@ from fabwatch.util.errors import SetupError
 from fabwatch.util.threads import DaemonThreadExecutor
 
 
-def load_files(config: Config) -> Inputs:
-    """Parse the cabling plan and the saved routes, which takes seconds for a large fabric."""
-    plan = load_topology(config.topology, namer=config.namer()) if config.topology else None
-    return Inputs(plan=plan, routes=load_routes(config.routes) if config.routes else None)
-
-
 class Sources:
-    """The sources of one config. `files` is an earlier result of `load_files`, to use again."""
+    """The sources of one config. `files` is the plan and routes, if they are already parsed."""
 
     def __init__(
         self,
@@ -38,7 +32,10 @@ class Sources:
         files: Inputs | None = None,
     ) -> None:
         self._clock = clock
-        self.files = self._inputs = files or load_files(config)
+        self.files = self._inputs = files or Inputs(
+            plan=load_topology(config.topology, namer=config.namer()) if config.topology else None,
+            routes=load_routes(config.routes) if config.routes else None,
+        )
         self._sources: dict[str, Source[Reading]] = {}
         self._runners: dict[str, Runner[Reading]] = {}
         self._budgets: list[PortBudget] = []

@@ -5,8 +5,7 @@ import contextlib
 import logging
 import time
 import uuid
-from collections.abc import Mapping, Sequence
-from functools import partial
+from collections.abc import AsyncIterator, Mapping, Sequence
 
 import aiohttp
 
@@ -18,7 +17,8 @@ from fabwatch.model.incident import Event
 from fabwatch.model.snapshot import ReceiverHealth, Snapshot
 from fabwatch.store.database import Database
 from fabwatch.util.errors import FabwatchError
-from fabwatch.util.threads import DaemonThreadExecutor
+from fabwatch.util.threads import in_thread
+from fabwatch.util.units import plural
 from fabwatch_exporters.receivers.base import Receiver, ReceiverSettings
 
 _FLUSH_TIMEOUT, _CANCEL_AGAIN = 1.5, 0.5  # Seconds.
@@ -40,14 +40,13 @@ class Dispatcher:
 
     async def start(self, receivers: Receivers, fabric: str, page: str) -> None:
         """Start sending, or change the receivers. One that keeps its name keeps its queue."""
-        routers, thread = {}, DaemonThreadExecutor()
-        for name, (settings, receiver) in receivers.items():
-            load = partial(self._load_router, name, settings, receiver)
-            routers[name] = self._routers.get(name) or await thread.call(load)
+        routers = {
+            name: self._routers.get(name) or await in_thread(Router, name, receiver, self._database)
+            for name, (_, receiver) in receivers.items()
+        }
         await self._stop_sending()
         for name, (settings, receiver) in receivers.items():
-            routers[name].outbox.receiver = receiver
-            routers[name].configure(settings)
+            routers[name].configure(settings, receiver)
         self._fabric, self._page, self._routers = fabric, page, routers
         self._senders = [asyncio.create_task(_send(x.outbox)) for x in routers.values()]
 
@@ -76,15 +75,8 @@ class Dispatcher:
                 await self.emptied()
         await self._stop_sending()
         for health in (each for each in self.health if each.queued):
-            log.warning(
-                "%s: %d alerts are unsent, and will be sent after the next start",
-                health.name,
-                health.queued,
-            )
-
-    def _load_router(self, name: str, settings: ReceiverSettings, receiver: Receiver) -> Router:
-        """Restore a receiver's queue and what it has been sent. This blocks on the database."""
-        return Router(Outbox(name, receiver, self._database), settings, self._database)
+            unsent = plural(health.queued, "unsent alert")
+            log.warning("%s: %s will be sent after the next start", health.name, unsent)
 
     async def _stop_sending(self) -> None:
         # Libraries use Python 3.11's `wait_for`, which can lose a cancellation.
@@ -109,20 +101,21 @@ async def send_test(receiver: Receiver, fabric: str, page: str) -> None:
     )
     url = f"{page}/#/health"
     alert = Alert(uuid.uuid4().hex, AlertType.TEST, time.time(), fabric, None, text, url)
-    try:
-        async with aiohttp.ClientSession() as session:
-            await receiver.send(session, [alert])
-    finally:
-        with contextlib.suppress(FabwatchError):
-            await receiver.close()
+    async with _session(receiver) as session:
+        await receiver.send(session, [alert])
 
 
 async def _send(outbox: Outbox) -> None:
-    # A session each, so that one receiver that hangs cannot use up another's connections.
-    receiver = outbox.receiver
+    async with _session(outbox.receiver) as session:
+        await outbox.drain(session)
+
+
+@contextlib.asynccontextmanager
+async def _session(receiver: Receiver) -> AsyncIterator[aiohttp.ClientSession]:
+    """Give a receiver its own connections, so that one that hangs cannot use up another's."""
     try:
         async with aiohttp.ClientSession() as session:
-            await outbox.drain(session)
+            yield session
     finally:
         with contextlib.suppress(FabwatchError):
             await receiver.close()

@@ -120,22 +120,19 @@ class Outbox:
                 await self._wake.wait()
 
     async def _send_next(self, session: aiohttp.ClientSession) -> None:
-        limit = (
-            await self._wait_for_chat_credit()
-            if self.receiver.is_chat
-            else self.receiver.max_in_flight
-        )
-        taken = [each for each in islice(self._queue, limit) if each[0] <= self._released]
-        failure = await self._send(session, [alert for _, alert in taken])
+        receiver = self.receiver
+        limit = await self._wait_for_chat_credit() if receiver.is_chat else receiver.max_in_flight
+        batch = [each for each in islice(self._queue, limit) if each[0] <= self._released]
+        failure = await self._send(session, [alert for _, alert in batch])
         self._credit -= 1
-        while taken and self._queue and self._queue[0][0] <= taken[-1][0]:
+        while batch and self._queue and self._queue[0][0] <= batch[-1][0]:
             self._queue.popleft()
         if failure:
-            self._rejected(taken, isinstance(failure, DeliveryError))
+            self._rejected(batch, isinstance(failure, DeliveryError))
         else:
-            self._accepted(taken)
+            self._accepted(batch)
         await self._database.commit()
-        if self.receiver.is_chat and self._queue:
+        if receiver.is_chat and self._queue:
             await asyncio.sleep(_CHAT_GAP)
 
     async def _wait_for_chat_credit(self) -> int:
@@ -150,8 +147,8 @@ class Outbox:
 
     async def _repeat(self, session: aiohttp.ClientSession) -> None:
         alerts = iter(self.firing())
-        while some := list(islice(alerts, self.receiver.max_in_flight)):
-            await self._send(session, some)
+        while batch := list(islice(alerts, self.receiver.max_in_flight)):
+            await self._send(session, batch)
 
     async def _send(
         self, session: aiohttp.ClientSession, alerts: Sequence[Alert]

@@ -1,10 +1,8 @@
 """Compares the incidents with what one receiver has been sent, and queues the difference."""
 
 import asyncio
-import logging
 import uuid
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
 
 from fabwatch.delivery.outbox import Outbox
@@ -14,18 +12,17 @@ from fabwatch.model.controls import Remark, Silence
 from fabwatch.model.finding import Severity
 from fabwatch.model.incident import Event, EventType, Incident, IncidentJson
 from fabwatch.model.snapshot import Snapshot
+from fabwatch.runtime.failures import Failures
 from fabwatch.store.database import Database
 from fabwatch.util.hostnames import NodeSelector
 from fabwatch.util.units import list_some
-from fabwatch_exporters.receivers.base import ReceiverSettings
+from fabwatch_exporters.receivers.base import Receiver, ReceiverSettings
 
 _MAX_LISTED = 20
 _YIELD_EVERY = 50
 
 _Item = TypeVar("_Item")
 Notes = Mapping[int, tuple[Remark, ...]]  # By incident.
-
-log = logging.getLogger(__name__)
 
 
 class _NotifiedState(NamedTuple):
@@ -67,17 +64,18 @@ class AlertFactory:
 
 
 class Router:
-    def __init__(self, outbox: Outbox, settings: ReceiverSettings, database: Database) -> None:
-        self.outbox, self._database = outbox, database
+    def __init__(self, name: str, receiver: Receiver, database: Database) -> None:
+        """Restore a receiver's queue and what it has been sent. This blocks on the database."""
+        self.outbox, self._database = Outbox(name, receiver, database), database
         query = "SELECT incident, json_array(severity, acknowledged) FROM told WHERE receiver = ?"
-        self._notified = dict(database.decoded_rows(_NotifiedState, query, outbox.name))
+        self._notified = dict(database.decoded_rows(_NotifiedState, query, name))
         self._factory: AlertFactory | None = None
-        self._logged: set[int] = set()
-        outbox.firing = self._firing
-        self.configure(settings)
+        self._failures = Failures()  # An alert that cannot be built is tried in the next step.
+        self.outbox.firing = self._firing
 
-    def configure(self, settings: ReceiverSettings) -> None:
-        self._settings = settings
+    def configure(self, settings: ReceiverSettings, receiver: Receiver) -> None:
+        """Set the filters and the receiver. Call this before the first `route`."""
+        self._settings, self.outbox.receiver = settings, receiver
         self._nodes = NodeSelector(parse_patterns(settings.nodes), ignore_case=True)
 
     async def route(self, factory: AlertFactory, ended_windows: Sequence[Silence]) -> None:
@@ -85,7 +83,7 @@ class Router:
         if over := self._notified.keys() - factory.unresolved.keys():
             ended = factory.ended(over)
             async for number in _yield_every(sorted(over)):
-                with self._catch_errors(number):
+                with self._failures.catch(f"building the alert of incident {number}"):
                     if number in ended:
                         was = self._notified[number].severity
                         self._put(factory.alert(AlertType.RESOLVED, ended[number], was))
@@ -93,7 +91,7 @@ class Router:
                     self._database.remove("told", self._row_key(number))
         async for incident in _yield_every(factory.snapshot.incidents):
             if incident.severity.level >= self._settings.min_severity.level:
-                with self._catch_errors(incident.id):
+                with self._failures.catch(f"building the alert of incident {incident.id}"):
                     self._reconcile(factory, incident)
         for event in factory.events:
             if event.type is EventType.REPAIR_HELD and self._passes_filters(event.incident):
@@ -104,16 +102,6 @@ class Router:
         for window in ended_windows:
             if not self._settings.nodes or any(map(self._nodes.matches, window.patterns)):
                 self._put(factory.window_report(window))
-
-    @contextmanager
-    def _catch_errors(self, number: int) -> Iterator[None]:
-        """Log an error in building an alert, so that others go on. The next step tries again."""
-        try:
-            yield
-        except Exception:
-            if number not in self._logged:
-                self._logged.add(number)
-                log.exception("%s: cannot build the alert of incident %d", self.outbox.name, number)
 
     def _reconcile(self, factory: AlertFactory, incident: Incident) -> None:
         notified = self._notified.get(incident.id)

@@ -49,7 +49,6 @@ def grown(values: NDArray[Any], size: int, fill: float) -> NDArray[Any]:
 def ranges(starts: Indices, ends: Indices) -> Indices:
     """Concatenate `arange(start, end)` for each start and end."""
     lengths = ends - starts
-    every: Indices = np.arange(lengths.sum()) + np.repeat(
-        starts - (lengths.cumsum() - lengths), lengths
-    )
+    shifts = starts - (lengths.cumsum() - lengths)
+    every: Indices = np.arange(lengths.sum()) + np.repeat(shifts, lengths)
     return every

@@ -4,6 +4,7 @@ import asyncio
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from functools import partial
 from typing import Any, TypeVar
 
 from fabwatch.util.errors import SourceError
@@ -35,3 +36,8 @@ class DaemonThreadExecutor:
         self._result = result
         threading.Thread(target=work, daemon=True).start()
         return await asyncio.wrap_future(result)
+
+
+async def in_thread(work: Callable[..., _Result], *arguments: object) -> _Result:
+    """Run blocking work in a new thread, since slow queries may fill asyncio's shared pool."""
+    return await DaemonThreadExecutor().call(partial(work, *arguments))

@@ -60,10 +60,10 @@ def printable(text: str) -> str:
     return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", "?", text)
 
 
-def list_some(names: Sequence[str], most: int = 5, between: str = ", ") -> str:
+def list_some(names: Sequence[str], limit: int = 5, separator: str = ", ") -> str:
     """Join the first few names, and say how many more there are."""
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return between.join(names[:most]) + more
+    more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
+    return separator.join(names[:limit]) + more
 
 
 def parse_moment(text: str, now: float) -> float:

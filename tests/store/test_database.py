@@ -143,7 +143,9 @@ async def test_slow_queries_delay_no_step_alert_ack_or_receiver(tmp_path, monkey
             await until(reading.is_set)
             async with asyncio.timeout(PATIENCE):
                 await monitor.reconfigure(monitor.config, monitor._stepper.sources)
-                await monitor.start_sending(monitor.config.receivers(), "http://page.example")
+                await monitor.dispatcher.start(
+                    monitor.config.receivers(), "east", "http://page.example"
+                )
                 rig.bounce("l0:1", 3)
                 await monitor.steps(2)
                 await monitor.command(Command("ack", 1, Remark(rig.now)))

@@ -3,11 +3,12 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from typing import Literal, NamedTuple
+from itertools import product
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from isal import isal_zlib
-from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client import ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from fabwatch.model.cost import Waste
@@ -76,10 +77,7 @@ class Exposition:
         return b"".join([*(part.result() for part in parts), zipper.flush()])
 
     def _chunks(self, snapshot: Snapshot, daemon: DaemonHealth) -> Chunks:
-        registry = CollectorRegistry()
-        ProcessCollector(registry=registry)
-        registry.register(_Families(lambda: _families(snapshot, daemon)))
-        yield generate_latest(registry)
+        yield generate_latest(_Families(snapshot, daemon))
         yield from _each_incident(snapshot.incidents)
         yield from self._groups.render(snapshot)
         yield from self._ports.render(snapshot, self._selected_ports(snapshot))
@@ -97,17 +95,18 @@ class Exposition:
 
 
 class _Families(NamedTuple):
-    collect: Callable[[], Iterable[Metric]]
+    """The metrics with few series, as a collector for prometheus-client."""
 
+    snapshot: Snapshot
+    daemon: DaemonHealth
 
-def _families(snapshot: Snapshot, daemon: DaemonHealth) -> Iterator[Metric]:
-    yield from _fabric(snapshot)
-    yield from _subnets(snapshot.subnets)
-    yield from _incidents(snapshot.incidents)
-    yield from _impact(snapshot)
-    yield from _workloads(snapshot)
-    yield from _sources(snapshot)
-    yield from _daemon(snapshot, daemon)
+    def collect(self) -> Iterator[Metric]:
+        yield from ProcessCollector(registry=None).collect()
+        yield from _fabric(self.snapshot)
+        yield from _impact(self.snapshot)
+        yield from _workloads(self.snapshot)
+        yield from _sources(self.snapshot)
+        yield from _daemon(self.snapshot, self.daemon)
 
 
 def _family(name: str, text: str, labels: Sequence[str], samples: _Samples) -> Metric:
@@ -123,94 +122,64 @@ def _single(name: str, text: str, number: float | None) -> Metric:
     return _family(name, text, (), [((), number)])
 
 
+def _by(label: str, name: str, text: str, samples: Mapping[Any, float | None]) -> Metric:
+    """Build a metric that has one label."""
+    return _family(name, text, (label,), (((key,), value) for key, value in samples.items()))
+
+
 def _fabric(snapshot: Snapshot) -> Iterator[Metric]:
-    wiring = snapshot.wiring
+    wiring, inactive = snapshot.wiring, len(snapshot.inactive_links)
     yield _single("ports", "Number of known ports.", int(wiring.current.sum()))
-    yield _single(
-        "links", "Number of known links, including those with one known end.", len(wiring.links)
-    )
-    inactive = len(snapshot.inactive_links)
+    text = "Number of known links, including those with one known end."
+    yield _single("links", text, len(wiring.links))
     yield _single("links_inactive", "Links that are trained, but in Init or Armed.", inactive)
+    yield from _subnets({each.source: each for each in snapshot.subnets if each.source})
+    counts = Counter((each.kind, each.severity) for each in snapshot.incidents)
+    samples = ((each, counts[each]) for each in product(Kind, Severity))
+    yield _family("incidents", "Unresolved incidents.", ("kind", "severity"), samples)
 
 
-def _subnets(subnets: Sequence[Subnet]) -> Iterator[Metric]:
-    asked = [(each.source, each) for each in subnets if each.source]
-    yield _family(
-        "subnet_managers",
-        "Subnet managers that answer. Absent while they cannot be queried.",
-        ("source", "state"),
-        (
-            ((source, state), len(subnet.in_state(state)))
-            for source, subnet in asked
-            for state in (ManagerState if subnet.managers is not None else ())
-        ),
+def _subnets(subnets: Mapping[str, Subnet]) -> Iterator[Metric]:
+    counts = (
+        ((source, state), len(subnet.in_state(state)))
+        for source, subnet in subnets.items()
+        for state in (ManagerState if subnet.managers is not None else ())
     )
-    yield _family(
-        "subnet_manager_info",
-        "A subnet manager that answers.",
-        ("source", "guid", "lid", "node", "state"),
-        (
-            ((source, f"{x.guid:#018x}", str(x.lid), x.node or "", x.state), 1)
-            for source, subnet in asked
-            for x in subnet.managers or ()
-        ),
+    text = "Subnet managers that answer. Absent while they cannot be queried."
+    yield _family("subnet_managers", text, ("source", "state"), counts)
+    managers = (
+        ((source, f"{x.guid:#018x}", str(x.lid), x.node or "", x.state), 1)
+        for source, subnet in subnets.items()
+        for x in subnet.managers or ()
     )
-    handovers = (((source,), subnet.handovers) for source, subnet in asked)
-    yield _family(
-        "subnet_manager_handovers_total",
-        "Times that the master subnet manager changed.",
-        ("source",),
-        handovers,
-    )
-
-
-def _incidents(incidents: Sequence[Incident]) -> Iterator[Metric]:
-    counts = Counter((each.kind, each.severity) for each in incidents)
-    every = [(kind, severity) for kind in Kind for severity in Severity]
-    yield _family(
-        "incidents", "Unresolved incidents.", ("kind", "severity"), ((x, counts[x]) for x in every)
-    )
+    names = "source", "guid", "lid", "node", "state"
+    yield _family("subnet_manager_info", "A subnet manager that answers.", names, managers)
+    handovers = {source: subnet.handovers for source, subnet in subnets.items()}
+    text = "Times that the master subnet manager changed."
+    yield _by("source", "subnet_manager_handovers_total", text, handovers)
 
 
 def _impact(snapshot: Snapshot) -> Iterator[Metric]:
-    whole = snapshot.impact
+    whole, hours = snapshot.impact, snapshot.impact.cost.hours_by_waste
     now, so_far = whole.gpus_lost, whole.gpu_hours_lost * HOUR
     yield _single("gpus_lost", "Estimated throughput being lost, in GPUs.", now.expected)
-    yield _family(
-        "gpus_lost_bound",
-        "Low and high bounds of the throughput being lost, in GPUs.",
-        ("bound",),
-        _bounds(now),
-    )
+    text = "Low and high bounds of the throughput being lost, in GPUs."
+    yield _by("bound", "gpus_lost_bound", text, _bounds(now))
     yield _single("gpu_lost_seconds_total", "Estimated GPU time lost.", so_far.expected)
-    yield _family(
-        "gpu_lost_bound_seconds_total",
-        "Low and high bounds of the GPU time lost.",
-        ("bound",),
-        _bounds(so_far),
-    )
-    hours = whole.cost.hours_by_waste
-    yield _family(
-        "gpu_lost_by_cause_seconds_total",
-        "Estimated GPU time lost, by cause.",
-        ("cause",),
-        (((waste,), hours.get(waste, NOTHING).expected * HOUR) for waste in Waste),
-    )
+    text = "Low and high bounds of the GPU time lost."
+    yield _by("bound", "gpu_lost_bound_seconds_total", text, _bounds(so_far))
+    by_cause = {waste: hours.get(waste, NOTHING).expected * HOUR for waste in Waste}
+    text = "Estimated GPU time lost, by cause."
+    yield _by("cause", "gpu_lost_by_cause_seconds_total", text, by_cause)
     yield _single("gpus_at_risk", "GPUs whose jobs use a faulty link.", whole.gpus_at_risk)
-    yield _single(
-        "gpus_stranded", "Idle GPUs that cannot run a job because of a fault.", whole.gpus_stranded
-    )
-    yield _single(
-        "gpu_stranded_seconds_total",
-        "GPU time spent idle because of a fault.",
-        whole.gpu_hours_stranded * HOUR,
-    )
+    text = "Idle GPUs that cannot run a job because of a fault."
+    yield _single("gpus_stranded", text, whole.gpus_stranded)
+    text = "GPU time spent idle because of a fault."
+    yield _single("gpu_stranded_seconds_total", text, whole.gpu_hours_stranded * HOUR)
     if price := whole.cost.price:
         lost = whole.gpu_hours_lost.expected * price.per_gpu_hour + snapshot.money_offset
-        samples = [((price.currency,), lost)]
-        yield _family(
-            "money_lost_total", "Estimated cost of the GPU time lost.", ("currency",), samples
-        )
+        text = "Estimated cost of the GPU time lost."
+        yield _by("currency", "money_lost_total", text, {price.currency: lost})
 
 
 def _workloads(snapshot: Snapshot) -> Iterator[Metric]:
@@ -231,17 +200,15 @@ def _workloads(snapshot: Snapshot) -> Iterator[Metric]:
         ),
     }
     for name, (text, read) in measures.items():
-        samples = (((job,), read(run)) for job, run in runs.items())
-        yield _family(f"workload_{name}", text, ("workload",), samples)
-    for name, text, hosts in (
-        ("unmatched_hosts", "Jobs' hosts with no known port.", snapshot.unmatched_hosts),
-        ("nameless_adapters", "Adapters whose host is unknown.", snapshot.nameless_adapters),
-    ):
-        yield _single(name, text, len(hosts))
+        samples = {job: read(run) for job, run in runs.items()}
+        yield _by("workload", f"workload_{name}", text, samples)
+    hosts, adapters = snapshot.unmatched_hosts, snapshot.nameless_adapters
+    yield _single("unmatched_hosts", "Jobs' hosts with no known port.", len(hosts))
+    yield _single("nameless_adapters", "Adapters whose host is unknown.", len(adapters))
 
 
-def _bounds(estimate: Range) -> _Samples:
-    return [(("low",), estimate.low), (("high",), estimate.high)]
+def _bounds(estimate: Range) -> dict[str, float]:
+    return {"low": estimate.low, "high": estimate.high}
 
 
 def _sources(snapshot: Snapshot) -> Iterator[Metric]:
@@ -255,26 +222,21 @@ def _sources(snapshot: Snapshot) -> Iterator[Metric]:
         ("failures_total", "failures", "Sweeps that failed."),
         ("skipped_sweeps_total", "skipped", "Sweeps skipped because the last was still running."),
     ):
-        samples = (((source.name,), getattr(source, field)) for source in snapshot.sources)
-        yield _family(f"source_{name}", text, ("source",), samples)
+        samples = {source.name: getattr(source, field) for source in snapshot.sources}
+        yield _by("source", f"source_{name}", text, samples)
 
 
 def _daemon(snapshot: Snapshot, daemon: DaemonHealth) -> Iterator[Metric]:
-    identity = [((daemon.version, daemon.fabric), 1.0)]
-    yield _family(
-        "build_info", "This daemon's version and fabric.", ("version", "fabric"), identity
-    )
+    text, identity = "This daemon's version and fabric.", (daemon.version, daemon.fabric)
+    yield _family("build_info", text, ("version", "fabric"), [(identity, 1)])
     yield _single("step_timestamp_seconds", "When the engine last ran.", snapshot.time)
-    yield _single(
-        "step_duration_seconds", "How long the engine's last step took.", daemon.step_seconds
-    )
+    text = "How long the engine's last step took."
+    yield _single("step_duration_seconds", text, daemon.step_seconds)
     yield _single("interval_seconds", "How often the engine should run.", daemon.interval)
     yield _single("state_ok", "Whether state is being written to disk.", not daemon.storage_error)
     yield _single("history_bytes", "Disk space that per-port history takes.", daemon.history_bytes)
-    seen = snapshot.tally.seen_seconds
-    yield _single(
-        "seen_seconds_total", "Time monitored, weighted by the share of links being read.", seen
-    )
+    text = "Time monitored, weighted by the share of links being read."
+    yield _single("seen_seconds_total", text, snapshot.tally.seen_seconds)
     for name, field, text in (
         ("sent_total", "sent", "Events that a receiver accepted."),
         ("failures_total", "failures", "Attempts to send that failed."),
@@ -285,8 +247,8 @@ def _daemon(snapshot: Snapshot, daemon: DaemonHealth) -> Iterator[Metric]:
         ),
         ("queued", "queued", "Events waiting to be sent."),
     ):
-        samples = (((each.name,), getattr(each, field)) for each in daemon.receivers)
-        yield _family(f"notifications_{name}", text, ("receiver",), samples)
+        samples = {each.name: getattr(each, field) for each in daemon.receivers}
+        yield _by("receiver", f"notifications_{name}", text, samples)
 
 
 def _each_incident(incidents: Sequence[Incident]) -> Chunks:

@@ -1,7 +1,5 @@
 """Renders the series of each port and link."""
 
-from typing import NamedTuple
-
 import numpy as np
 import pyarrow.compute as pc
 
@@ -12,35 +10,28 @@ from fabwatch.util.arrays import Bools, Indices
 from fabwatch.util.arrow import to_arrow
 from fabwatch_exporters.metrics.text import Chunks, Texts, family, info, labels, texts
 
-
-class _Series(NamedTuple):
-    name: str
-    help: str
-    scale: float = 1
-
-
-# promtool refuses "bits" in a name, and wants base units.
-_COUNTERS = {name: _Series(f"{name}_total", text) for name, text in COUNTERS.items()} | {
-    "corrected_bits": _Series("fec_corrections_total", COUNTERS["corrected_bits"]),
-    "rx_bits": _Series(
-        "rx_wire_bytes_total", "Bytes received on the wire, including idle time.", 1 / 8
-    ),
+# For each value that is exported, the name of its metric.
+_COUNTERS = {name: f"{name}_total" for name in COUNTERS} | {
+    "corrected_bits": "fec_corrections_total",  # promtool refuses "bits" in a name.
+    "rx_bits": "rx_wire_bytes_total",
 }
 _GAUGES = {
-    "up": _Series("up", GAUGES["up"]),
-    "active": _Series("active", GAUGES["active"]),
-    "sm_lid": _Series("sm_lid", GAUGES["sm_lid"]),
-    "enabled": _Series("enabled", GAUGES["enabled"]),
-    "speed_gbps": _Series("speed_bytes_per_second", GAUGES["speed_gbps"], 1e9 / 8),
-    "lanes": _Series("lanes", GAUGES["lanes"]),
-    "pcie_generation": _Series("pcie_generation", GAUGES["pcie_generation"]),
-    "raw_ber": _Series("raw_ber_ratio", GAUGES["raw_ber"]),
-    "effective_ber": _Series("effective_ber_ratio", GAUGES["effective_ber"]),
-    "rx_power_dbm": _Series("rx_power_dbm", GAUGES["rx_power_dbm"]),
-    "tx_power_dbm": _Series("tx_power_dbm", GAUGES["tx_power_dbm"]),
-    "bias_ma": _Series("bias_amperes", GAUGES["bias_ma"], 1e-3),
-    "temperature_celsius": _Series("temperature_celsius", GAUGES["temperature_celsius"]),
+    "up": "up",
+    "active": "active",
+    "sm_lid": "sm_lid",
+    "enabled": "enabled",
+    "speed_gbps": "speed_bytes_per_second",
+    "lanes": "lanes",
+    "pcie_generation": "pcie_generation",
+    "raw_ber": "raw_ber_ratio",
+    "effective_ber": "effective_ber_ratio",
+    "rx_power_dbm": "rx_power_dbm",
+    "tx_power_dbm": "tx_power_dbm",
+    "bias_ma": "bias_amperes",
+    "temperature_celsius": "temperature_celsius",
 }
+_TO_BASE_UNIT = {"rx_bits": 1 / 8, "speed_gbps": 1e9 / 8, "bias_ma": 1e-3}
+_HELP = {**COUNTERS, **GAUGES, "rx_bits": "Bytes received on the wire, including idle time."}
 
 
 class PortRenderer:
@@ -61,14 +52,15 @@ class PortRenderer:
             self._link_labels = _link_labels(wiring, wiring.links[selected[wiring.links]])
             self._wiring, self._ports = wiring, ports
         for table, columns in ((_COUNTERS, snapshot.totals), (_GAUGES, snapshot.gauges)):
-            for value, (name, text, scale) in table.items():
+            for value, name in table.items():
                 if value in columns:
                     values = columns[value][ports]
                     if (behind := snapshot.totals_behind.get(value)) is not None:
                         # A fall would look like a reset.
                         values = np.where(behind[ports], np.nan, values)
-                    scaled = values if scale == 1 else values.astype(np.float64) * scale
-                    yield from family(f"port_{name}", text, self._port_labels, scaled)
+                    if scale := _TO_BASE_UNIT.get(value):
+                        values = values.astype(np.float64) * scale
+                    yield from family(f"port_{name}", _HELP[value], self._port_labels, values)
         yield from self._baselines(snapshot)
         yield from info("link", "The two ends of a link, the host's first.", self._link_labels)
 
@@ -76,9 +68,8 @@ class PortRenderer:
         size, ports, rows = len(snapshot.wiring), self._ports, self._port_labels
         if (log_ber := snapshot.log_ber_baseline) is not None and len(log_ber) >= size:
             ber = (10 ** log_ber[ports]).astype(np.float32)
-            yield from family(
-                "port_raw_ber_baseline_ratio", "The port's normal raw BER.", rows, ber
-            )
+            text = "The port's normal raw BER."
+            yield from family("port_raw_ber_baseline_ratio", text, rows, ber)
         if (dbm := snapshot.rx_dbm_baseline) is not None and len(dbm) >= size:
             text = "The port's normal received power."
             yield from family("port_rx_power_baseline_dbm", text, rows, dbm[ports])

@@ -52,7 +52,7 @@ class AlertmanagerSettings(HttpSettings):
         if token and (url.user or url.password):
             raise InputError("give a token or a password in the address, not both")
         path = url.raw_path.rstrip("/").removesuffix(_PATH) + _PATH
-        endpoint = self.endpoint(url.with_path(path, encoded=True).with_query(url.query))
+        endpoint = Endpoint(self, url.with_path(path, encoded=True).with_query(url.query))
         return Alertmanager(endpoint, token, self.labels, self.repeat_every)
 
 
@@ -84,9 +84,8 @@ class Alertmanager(Receiver):
         # An alert may have waited for longer than it would live.
         now = self._epoch + time.monotonic()
         body = [entry for alert in alerts for entry in self._entries(alert, now)]
-        headers = (
-            {"Authorization": f"Bearer {self._token.get_secret_value()}"} if self._token else {}
-        )
+        token = self._token and self._token.get_secret_value()
+        headers = {"Authorization": f"Bearer {token}"} if token else {}
         reply = await self._endpoint.exchange(session, encoded(body), headers)
         reply.check()
         return reply
@@ -104,9 +103,8 @@ class Alertmanager(Receiver):
 
     def _entry(self, alert: Alert, severity: str, starts: float, ends: float) -> dict[str, Any]:
         text, incident = message(alert), alert.incident
-        name, key = (
-            ("FabwatchIncident", incident["key"]) if incident else ("FabwatchTest", alert.id)
-        )
+        name = "FabwatchIncident" if incident else "FabwatchTest"
+        key = incident["key"] if incident else alert.id
         own = {"alertname": name, "fabric": alert.fabric, "key": key, "severity": severity}
         annotations = {"summary": text.headline, "description": "\n".join(text.lines)}
         return {

@@ -69,7 +69,7 @@ class SlackSettings(HttpSettings):
     type: Literal["slack"]  # A Slack channel.
 
     def build(self) -> Receiver:
-        return Slack(self.endpoint())
+        return Slack(Endpoint(self))
 
 
 class Slack(Chat):
@@ -100,7 +100,7 @@ class TeamsSettings(HttpSettings):
     type: Literal["teams"]  # A Microsoft Teams workflow.
 
     def build(self) -> Receiver:
-        return Teams(self.endpoint())
+        return Teams(Endpoint(self))
 
 
 class Teams(Chat):
@@ -135,7 +135,7 @@ class MattermostSettings(HttpSettings):
     type: Literal["mattermost"]  # A Mattermost channel.
 
     def build(self) -> Receiver:
-        return Mattermost(self.endpoint())
+        return Mattermost(Endpoint(self))
 
 
 class Mattermost(Chat):
@@ -153,7 +153,7 @@ class DiscordSettings(HttpSettings):
 
     def build(self) -> Receiver:
         # Unless told to wait, Discord answers success for a message that it then drops.
-        return Discord(self.endpoint(self.address().update_query(wait="true")))
+        return Discord(Endpoint(self, self.address().update_query(wait="true")))
 
 
 class Discord(Chat):

@@ -2,7 +2,6 @@
 
 import json
 import math
-import ssl
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -53,12 +52,6 @@ class HttpSettings(ReceiverSettings):
             f"{secret.origin} must hold an address that starts with http:// or https://"
         )
 
-    def endpoint(self, url: URL | None = None) -> "Endpoint":
-        trust = tls_context(self.ca_file) if self.ca_file else None
-        url = url or self.address()
-        proxy = proxy_for(url, self.proxy.get_secret_value() if self.proxy else None)
-        return Endpoint(url, self.timeout, trust, proxy)
-
 
 class Reply(NamedTuple):
     status: int
@@ -88,11 +81,12 @@ class Reply(NamedTuple):
 
 
 class Endpoint:
-    def __init__(
-        self, url: URL, timeout: float, trust: ssl.SSLContext | None, proxy: URL | None
-    ) -> None:
-        self._url, self._timeout, self._trust = url, aiohttp.ClientTimeout(total=timeout), trust
-        self._proxy = proxy
+    def __init__(self, settings: HttpSettings, url: URL | None = None) -> None:
+        self._trust = tls_context(settings.ca_file) if settings.ca_file else None
+        self._url = url or settings.address()
+        self._timeout = aiohttp.ClientTimeout(total=settings.timeout)
+        proxy = settings.proxy.get_secret_value() if settings.proxy else None
+        self._proxy = proxy_for(self._url, proxy)
 
     async def post(
         self, session: aiohttp.ClientSession, body: bytes, headers: Mapping[str, str] | None = None

@@ -35,7 +35,7 @@ class PagerDutySettings(HttpSettings):
     def build(self) -> Receiver:
         routing_key = self.secret("routing_key").read()
         assert routing_key is not None
-        return PagerDuty(self.endpoint(), SecretStr(routing_key))
+        return PagerDuty(Endpoint(self), SecretStr(routing_key))
 
 
 class PagerDuty(Receiver):

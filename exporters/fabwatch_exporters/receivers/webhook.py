@@ -21,7 +21,7 @@ class WebhookSettings(HttpSettings):
     secret_env: SecretVariable | None = None  # Or an environment variable that holds it.
 
     def build(self) -> Receiver:
-        return Webhook(self.endpoint(), self.secret("secret").read())
+        return Webhook(Endpoint(self), self.secret("secret").read())
 
 
 class Webhook(Receiver):

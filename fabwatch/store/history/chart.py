@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fabwatch.store.history.rows import COUNTERS, GAUGES, TIMES, Columns, join, since
-from fabwatch.util.arrays import Doubles
+from fabwatch.util.arrays import Doubles, ranges
 from fabwatch.util.units import rounded
 
 _DIGITS = 7  # All that a float32 holds.
@@ -98,8 +98,7 @@ def _overlaps(starts: Doubles, ends: Doubles, edges: Doubles) -> tuple[Any, Any]
     """Find every pair of a row and a point whose times overlap."""
     first = edges.searchsorted(starts, "right")
     count = (np.minimum(edges.searchsorted(ends), len(edges) - 1) - first + 1).clip(min=0)
-    row = np.repeat(np.arange(len(starts)), count)
-    return row, first[row] + np.arange(len(row)) - (count.cumsum() - count)[row]
+    return np.repeat(np.arange(len(starts)), count), ranges(first, first + count)
 
 
 def _union(starts: Doubles, ends: Doubles) -> tuple[Doubles, Doubles]:

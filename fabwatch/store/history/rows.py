@@ -126,9 +126,8 @@ class Rows:
         begins: Bools = np.ones(len(self), np.bool_)
         begins[1:] = (bucket[1:] != bucket[:-1]) | (incident[1:] != incident[:-1])
         if len(self) > 1:
-            begins[1:] |= to_numpy(
-                pc.not_equal(self.identities[1:], self.identities[:-1]), np.bool_
-            )
+            new_port = pc.not_equal(self.identities[1:], self.identities[:-1])
+            begins[1:] |= to_numpy(new_port, np.bool_)
         firsts = np.flatnonzero(begins)
         if len(firsts) == len(self):
             return self
