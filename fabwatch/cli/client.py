@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
 from fabwatch.model.address import DEFAULT_ADDRESS
-from fabwatch.model.state_folder import SYSTEM, TOKEN, default_folder
+from fabwatch.store.folder import SYSTEM, TOKEN, default_folder
 from fabwatch.util.errors import FabwatchError, InputError
 from fabwatch.util.net import explain_error, parse_url
 from fabwatch.util.secret import clean_secret, read_secret_file

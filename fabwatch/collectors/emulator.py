@@ -10,7 +10,7 @@ from fabwatch.emulator.scenario import load_scenario
 from fabwatch.model.batch import Batch, SourceInfo
 from fabwatch.model.job import Schedule
 from fabwatch.model.settings import ConfigPath
-from fabwatch.util.threads import DaemonThreadExecutor
+from fabwatch.util.tasks import DaemonThreadExecutor
 
 
 class EmulatorSettings(CollectorSettings):

@@ -19,7 +19,7 @@ from fabwatch.model.secret_settings import SecretFile
 from fabwatch.model.settings import ConfigPath, Period
 from fabwatch.runtime.files import Version, load_pace, version_of
 from fabwatch.util.errors import ParseError, SourceError
-from fabwatch.util.threads import DaemonThreadExecutor
+from fabwatch.util.tasks import DaemonThreadExecutor
 from fabwatch.util.units import DAY, duration_text, plural
 
 # The first that a series has is used. Prometheus's own `job` names the scrape, not the workload.

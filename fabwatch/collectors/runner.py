@@ -8,9 +8,8 @@ from dataclasses import replace
 from typing import Generic, TypeVar
 
 from fabwatch.model.source_health import SourceHealth
-from fabwatch.util.backoff import Backoff
 from fabwatch.util.errors import FabwatchError, SourceError
-from fabwatch.util.tasks import cancel
+from fabwatch.util.tasks import Backoff, cancel
 
 _Reading = TypeVar("_Reading")
 

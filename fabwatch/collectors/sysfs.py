@@ -14,7 +14,7 @@ from fabwatch.model.source_health import Exclusion
 from fabwatch.model.topology import Node, Port, PortType, Role, Topology, adapter_port_name
 from fabwatch.util.errors import SetupError, SourceError
 from fabwatch.util.hostnames import matches_any, short_host
-from fabwatch.util.threads import DaemonThreadExecutor
+from fabwatch.util.tasks import DaemonThreadExecutor
 
 ROOT = Path("/sys/class/infiniband")
 _RANK = 2  # Its error counters are narrow, and on RoCE it sees only RDMA traffic.

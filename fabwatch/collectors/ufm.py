@@ -19,7 +19,7 @@ from fabwatch.model.settings import ConfigPath, Period
 from fabwatch.model.source_health import SourceHealth
 from fabwatch.model.topology import Port
 from fabwatch.util.errors import ParseError, SourceError
-from fabwatch.util.threads import DaemonThreadExecutor
+from fabwatch.util.tasks import DaemonThreadExecutor
 from fabwatch.util.units import HOUR, MINUTE, duration_text, plural
 
 if TYPE_CHECKING:

@@ -35,6 +35,7 @@ from fabwatch.util.errors import InputError
 from fabwatch.web.access import AccessSettings
 from fabwatch_exporters.metrics.exposition import MetricsSettings
 from fabwatch_exporters.receivers.alertmanager import AlertmanagerSettings
+from fabwatch_exporters.receivers.automation import MqttReceiverSettings, WebhookSettings
 from fabwatch_exporters.receivers.base import Receiver, ReceiverSettings
 from fabwatch_exporters.receivers.chat import (
     DiscordSettings,
@@ -42,9 +43,7 @@ from fabwatch_exporters.receivers.chat import (
     SlackSettings,
     TeamsSettings,
 )
-from fabwatch_exporters.receivers.mqtt import MqttReceiverSettings
 from fabwatch_exporters.receivers.pagerduty import PagerDutySettings
-from fabwatch_exporters.receivers.webhook import WebhookSettings
 
 AnyCollector = (
     InfinibandSettings
@@ -71,7 +70,6 @@ AnyReceiver = (
     | AlertmanagerSettings
     | MqttReceiverSettings
 )
-
 
 _Section = TypeVar("_Section", bound=AnyCollector | AnyScheduler | AnyPace | AnyReceiver)
 

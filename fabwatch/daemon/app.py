@@ -19,9 +19,8 @@ from fabwatch.daemon.sources import Sources
 from fabwatch.ml.outliers import WatchList
 from fabwatch.model.incident import Event, EventType
 from fabwatch.model.snapshot import Inputs, Snapshot
-from fabwatch.model.state_folder import default_folder
 from fabwatch.model.topology import Port
-from fabwatch.store.folder import lock
+from fabwatch.store.folder import default_folder, lock
 from fabwatch.util import heap
 from fabwatch.util.errors import FabwatchError, SetupError
 from fabwatch.web.access import Access, page_url

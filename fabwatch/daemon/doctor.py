@@ -18,9 +18,9 @@ from fabwatch.formats.hostlist import parse_patterns
 from fabwatch.model.batch import MISSING, Batch
 from fabwatch.model.snapshot import Snapshot
 from fabwatch.model.source_health import SourceHealth, SourceState
-from fabwatch.model.state_folder import default_folder
 from fabwatch.mqtt.connection import BrokerError, Connection
 from fabwatch.mqtt.settings import PublishSettings
+from fabwatch.store.folder import default_folder
 from fabwatch.util.errors import FabwatchError, SetupError
 from fabwatch.util.units import list_some, plural
 from fabwatch.web.access import check_access, page_url
@@ -34,8 +34,6 @@ _NEEDS = {
     "optics": ("rx_power_dbm",),
     "stalls": ("tx_stall_seconds", "tx_wait_ticks"),
 }
-
-
 _Status = Literal["ok", "note", "failed"]
 _STATUSES: dict[SourceState, _Status] = {SourceState.UP: "ok", SourceState.PARTLY_FAILING: "note"}
 

@@ -29,7 +29,7 @@ from fabwatch.store.database import Database, Row
 from fabwatch.store.history.history import History
 from fabwatch.store.records import Records
 from fabwatch.util.errors import FabwatchError, NotFoundError
-from fabwatch.util.threads import in_thread
+from fabwatch.util.tasks import in_thread
 from fabwatch.util.units import DAY
 
 _ENDED_SILENCES_LISTED_FOR = 7 * DAY

@@ -18,7 +18,7 @@ from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.topology import Port
 from fabwatch.runtime.files import load_routes, load_topology
 from fabwatch.util.errors import SetupError
-from fabwatch.util.threads import DaemonThreadExecutor
+from fabwatch.util.tasks import DaemonThreadExecutor
 
 
 class Sources:

@@ -1,28 +1,36 @@
-"""Runs the receivers. Each has its own router, outbox and sending task."""
+"""Routes alerts to the receivers. Each has its own router, outbox and sending task."""
 
 import asyncio
 import contextlib
 import logging
 import time
 import uuid
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import aiohttp
 
 from fabwatch.delivery.outbox import Outbox
-from fabwatch.delivery.router import AlertFactory, Notes, Router
+from fabwatch.formats.hostlist import parse_patterns
 from fabwatch.model.alert import Alert, AlertType
-from fabwatch.model.controls import Silence
-from fabwatch.model.incident import Event
+from fabwatch.model.controls import Remark, Silence
+from fabwatch.model.finding import Severity
+from fabwatch.model.incident import Event, EventType, Incident, IncidentJson
 from fabwatch.model.snapshot import ReceiverHealth, Snapshot
+from fabwatch.runtime.failures import Failures
 from fabwatch.store.database import Database
 from fabwatch.util.errors import FabwatchError
-from fabwatch.util.threads import in_thread
-from fabwatch.util.units import plural
+from fabwatch.util.hostnames import NodeSelector
+from fabwatch.util.tasks import in_thread
+from fabwatch.util.units import list_some, plural
 from fabwatch_exporters.receivers.base import Receiver, ReceiverSettings
 
 _FLUSH_TIMEOUT, _CANCEL_AGAIN = 1.5, 0.5  # Seconds.
+_MAX_LISTED = 20
+_YIELD_EVERY = 50
 
+_Item = TypeVar("_Item")
+Notes = Mapping[int, tuple[Remark, ...]]  # By incident.
 Receivers = Mapping[str, tuple[ReceiverSettings, Receiver]]
 
 log = logging.getLogger(__name__)
@@ -119,3 +127,136 @@ async def _session(receiver: Receiver) -> AsyncIterator[aiohttp.ClientSession]:
     finally:
         with contextlib.suppress(FabwatchError):
             await receiver.close()
+
+
+class _NotifiedState(NamedTuple):
+    severity: Severity
+    acknowledged: bool
+
+
+class AlertFactory:
+    """Builds one step's alerts for all receivers. `page` is the address of the daemon's page."""
+
+    def __init__(
+        self, fabric: str, page: str, snapshot: Snapshot, events: Sequence[Event], notes: Notes
+    ) -> None:
+        self._fabric, self._page, self.snapshot, self.events = fabric, page, snapshot, events
+        self._notes = notes
+        self.unresolved = {incident.id: incident for incident in snapshot.incidents}
+        self._made: dict[tuple[int, AlertType], tuple[str, IncidentJson]] = {}
+
+    def ended(self, numbers: set[int]) -> dict[int, Incident]:
+        known = (*self.snapshot.resolved, *(event.incident for event in self.events))
+        return {incident.id: incident for incident in known if incident.id in numbers}
+
+    def alert(self, kind: AlertType, incident: Incident, was: Severity | None, *text: str) -> Alert:
+        if (incident.id, kind) not in self._made:
+            self._made[incident.id, kind] = uuid.uuid4().hex, incident.to_json()
+        event, document = self._made[incident.id, kind]
+        url = f"{self._page}/#/incident/{incident.id}"
+        now, notes = self.snapshot.time, self._notes.get(incident.id, ())
+        return Alert(event, kind, now, self._fabric, document, text, url, was, notes)
+
+    def window_report(self, window: Silence) -> Alert:
+        assert window.report
+        lines = (*window.report.worse, *window.report.unchecked)
+        title = f"Maintenance of {', '.join(window.nodes)} has ended: {window.report.verdict}"
+        more = [f"And {len(lines) - _MAX_LISTED:,} more."] * (len(lines) > _MAX_LISTED)
+        text, url = (title, *lines[:_MAX_LISTED], *more), f"{self._page}/#/silences"
+        now = self.snapshot.time
+        return Alert(uuid.uuid4().hex, AlertType.REPORT, now, self._fabric, None, text, url)
+
+
+class Router:
+    """Compares the incidents with what one receiver has been sent, and queues the difference."""
+
+    def __init__(self, name: str, receiver: Receiver, database: Database) -> None:
+        """Restore a receiver's queue and what it has been sent. This blocks on the database."""
+        self.outbox, self._database = Outbox(name, receiver, database), database
+        query = "SELECT incident, json_array(severity, acknowledged) FROM told WHERE receiver = ?"
+        self._notified = dict(database.decoded_rows(_NotifiedState, query, name))
+        self._factory: AlertFactory | None = None
+        self._failures = Failures()  # An alert that cannot be built is tried in the next step.
+        self.outbox.firing = self._firing
+
+    def configure(self, settings: ReceiverSettings, receiver: Receiver) -> None:
+        """Set the filters and the receiver. Call this before the first `route`."""
+        self._settings, self.outbox.receiver = settings, receiver
+        self._nodes = NodeSelector(parse_patterns(settings.nodes), ignore_case=True)
+
+    async def route(self, factory: AlertFactory, ended_windows: Sequence[Silence]) -> None:
+        self._factory = factory
+        if over := self._notified.keys() - factory.unresolved.keys():
+            ended = factory.ended(over)
+            async for number in _yield_every(sorted(over)):
+                with self._failures.catch(f"building the alert of incident {number}"):
+                    if number in ended:
+                        was = self._notified[number].severity
+                        self._put(factory.alert(AlertType.RESOLVED, ended[number], was))
+                    del self._notified[number]
+                    self._database.remove("told", self._row_key(number))
+        async for incident in _yield_every(factory.snapshot.incidents):
+            if incident.severity.level >= self._settings.min_severity.level:
+                with self._failures.catch(f"building the alert of incident {incident.id}"):
+                    self._reconcile(factory, incident)
+        for event in factory.events:
+            if event.type is EventType.REPAIR_HELD and self._passes_filters(event.incident):
+                text = ["The repair has held", f"It was: {event.incident.lead.summary}"]
+                if (repair := event.incident.repair) and repair.left_open and repair.covers:
+                    text.append(f"It covered only: {list_some(repair.covers)}")
+                self._put(factory.alert(AlertType.REPORT, event.incident, None, *text))
+        for window in ended_windows:
+            if not self._settings.nodes or any(map(self._nodes.matches, window.patterns)):
+                self._put(factory.window_report(window))
+
+    def _reconcile(self, factory: AlertFactory, incident: Incident) -> None:
+        notified = self._notified.get(incident.id)
+        if not notified and (incident.silenced_until or not self._passes_filters(incident)):
+            return
+        # A silence holds back a change of severity, but not an acknowledgement.
+        severity = notified.severity if notified and incident.silenced_until else incident.severity
+        if notified == (now := _NotifiedState(severity, bool(incident.acknowledged))):
+            return
+        if not notified or notified.severity is not now.severity:
+            kind = AlertType.ESCALATED if notified else AlertType.OPENED
+            self._put(factory.alert(kind, incident, notified and notified.severity))
+        if now.acknowledged:
+            self._put(factory.alert(AlertType.ACKNOWLEDGED, incident, now.severity))
+        self._notified[incident.id] = now
+        self._database.write("told", self._row_key(incident.id), now._asdict())
+
+    def _row_key(self, incident: int) -> dict[str, Any]:
+        return {"receiver": self.outbox.name, "incident": incident}
+
+    def _passes_filters(self, incident: Incident) -> bool:
+        """Apply the receiver's filters. `nodes` passes any incident that names no port."""
+        settings, ports = self._settings, incident.ports or incident.affected_ports
+        if incident.kind.traits.fabric_wide:
+            ports = ()
+        return (
+            incident.severity.level >= settings.min_severity.level
+            and (not settings.kinds or incident.kind in settings.kinds)
+            and (
+                not settings.nodes
+                or not ports
+                or any(self._nodes.matches_port(*x[:2]) for x in ports)
+            )
+        )
+
+    def _put(self, alert: Alert) -> None:
+        if alert.type in self.outbox.receiver.wants:
+            self.outbox.put(alert)
+
+    def _firing(self) -> Iterator[Alert]:
+        if factory := self._factory:
+            for number in list(self._notified):
+                if (incident := factory.unresolved.get(number)) and not incident.silenced_until:
+                    yield factory.alert(AlertType.OPENED, incident, None)
+
+
+async def _yield_every(items: Iterable[_Item]) -> AsyncIterator[_Item]:
+    """Iterate, yielding to the event loop now and then. A storm's alerts take seconds to build."""
+    for count, item in enumerate(items, 1):
+        yield item
+        if count % _YIELD_EVERY == 0:
+            await asyncio.sleep(0)

@@ -20,7 +20,7 @@ from fabwatch.model.alert import Alert, AlertType
 from fabwatch.model.snapshot import ReceiverHealth
 from fabwatch.model.state_codec import encode
 from fabwatch.store.database import Database
-from fabwatch.util.backoff import Backoff
+from fabwatch.util.tasks import Backoff
 from fabwatch.util.units import plural
 from fabwatch_exporters.receivers.base import DeliveryError, Receiver
 

@@ -12,9 +12,9 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from fabwatch.mqtt.settings import BrokerSettings
-from fabwatch.util.backoff import Backoff
 from fabwatch.util.errors import FabwatchError, InputError
 from fabwatch.util.net import explain_error
+from fabwatch.util.tasks import Backoff
 
 if TYPE_CHECKING:
     import asyncio_mqtt

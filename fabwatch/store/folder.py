@@ -1,4 +1,4 @@
-"""Locks the state folder, and handles the files in it that are damaged or too new."""
+"""Finds and locks the state folder, and handles the files in it that are damaged or too new."""
 
 import errno
 import fcntl
@@ -10,7 +10,19 @@ from pathlib import Path
 
 from fabwatch.util.errors import FabwatchError, InputError
 
+SYSTEM = Path("/var/lib/fabwatch")
+TOKEN = "token"
+
 log = logging.getLogger(__name__)
+
+
+def default_folder() -> Path:
+    """Return the state folder for a config that sets no `state_dir`."""
+    if base := os.environ.get("XDG_STATE_HOME"):
+        return Path(base) / "fabwatch"
+    if given := os.environ.get("STATE_DIRECTORY"):  # systemd sets this.
+        return Path(given.partition(":")[0])
+    return SYSTEM if os.geteuid() == 0 else Path("~/.local/state/fabwatch").expanduser()
 
 
 def lock(folder: Path) -> int | None:

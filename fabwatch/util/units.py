@@ -21,10 +21,9 @@ def parse_duration(value: object) -> float:
     if isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < 1e20:
         return float(value)
     if isinstance(value, str) and (text := value.strip().lower()) and not _PART.sub("", text):
-        parts = _PART.findall(text)
         return sum(
             float(number) * _SECONDS[unit if unit in _SECONDS else unit[0]]
-            for number, unit in parts
+            for number, unit in _PART.findall(text)
         )
     raise ValueError(f'expected a duration such as "10s", "5m" or "2h", got {value!r}')
 

@@ -17,7 +17,7 @@ from pydantic import model_validator
 from fabwatch.model.address import Address
 from fabwatch.model.secret_settings import SecretFile, SecretSettings, SecretVariable
 from fabwatch.model.settings import ConfigPath
-from fabwatch.model.state_folder import TOKEN
+from fabwatch.store.folder import TOKEN
 from fabwatch.util.errors import InputError
 from fabwatch.util.secret import read_secret_file, safe_path
 

@@ -9,7 +9,7 @@ from fabwatch.collectors.runner import Runner
 from fabwatch.collectors.schedulers import base
 from fabwatch.collectors.schedulers.jobs_file import JobsFile, JobsFileSettings
 from fabwatch.util.errors import SetupError, SourceError
-from fabwatch.util.threads import DaemonThreadExecutor
+from fabwatch.util.tasks import DaemonThreadExecutor
 from tests.support.processes import is_running, until
 from tests.support.stand_ins import eventually
 

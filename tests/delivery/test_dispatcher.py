@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import pytest
 
-from fabwatch.delivery.router import AlertFactory
+from fabwatch.delivery.dispatcher import AlertFactory
 from fabwatch.model.controls import Command, Remark, Silence
 from fabwatch.web import answers
 from fabwatch.web.requests import IncidentsQuery

@@ -1,4 +1,4 @@
-from fabwatch.util.backoff import Backoff
+from fabwatch.util.tasks import Backoff
 
 
 def test_delays_double_up_to_the_limit_and_start_again_after_a_reset():

@@ -15,8 +15,7 @@ from fabwatch.model.source_health import SourceHealth
 from fabwatch.mqtt.connection import BrokerError, Connection, keep_connected, max_backoff
 from fabwatch.mqtt.settings import AGENTS_TOPIC, BrokerSettings, TopicFilter
 from fabwatch.util.errors import SourceError
-from fabwatch.util.tasks import cancel
-from fabwatch.util.threads import DaemonThreadExecutor
+from fabwatch.util.tasks import DaemonThreadExecutor, cancel
 from fabwatch.util.units import MINUTE
 
 _INBOX_BYTES = 256 << 20

@@ -33,7 +33,7 @@ from fabwatch.model.source_health import Exclusion
 from fabwatch.model.topology import Module, Node, Port, PortType, Role, Topology, adapter_port_name
 from fabwatch.util.errors import ParseError, SetupError, SourceError
 from fabwatch.util.hostnames import matches_any
-from fabwatch.util.threads import DaemonThreadExecutor
+from fabwatch.util.tasks import DaemonThreadExecutor
 from fabwatch.util.units import MINUTE, plural
 
 ROOT = Path("/sys/class/net")

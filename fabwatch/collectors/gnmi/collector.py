@@ -21,8 +21,7 @@ from fabwatch.model.source_health import DeadTarget, Exclusion, SourceHealth
 from fabwatch.model.topology import Medium, Port, Topology
 from fabwatch.util.errors import SetupError, SourceError
 from fabwatch.util.hostnames import matches_any, short_host
-from fabwatch.util.tasks import cancel
-from fabwatch.util.threads import DaemonThreadExecutor
+from fabwatch.util.tasks import DaemonThreadExecutor, cancel
 from fabwatch.util.units import MINUTE, list_some, plural
 
 if TYPE_CHECKING:

@@ -18,9 +18,8 @@ from fabwatch.collectors.gnmi.settings import SwitchSettings
 from fabwatch.formats.gnmi.messages import Notification, parse_notification
 from fabwatch.formats.gnmi.paths import Leaves, PathTable, Subscription
 from fabwatch.formats.targets import Target
-from fabwatch.util.backoff import Backoff
 from fabwatch.util.errors import FabwatchError, SourceError
-from fabwatch.util.tasks import cancel
+from fabwatch.util.tasks import Backoff, cancel
 from fabwatch.util.units import MINUTE, duration_text
 
 SLOW_INTERVAL = MINUTE

@@ -17,7 +17,7 @@ from fabwatch.model.batch import Batch, Row, SourceInfo
 from fabwatch.model.settings import ConfigPath, Period
 from fabwatch.model.source_health import SourceHealth
 from fabwatch.util.errors import SourceError
-from fabwatch.util.threads import DaemonThreadExecutor
+from fabwatch.util.tasks import DaemonThreadExecutor
 from fabwatch.util.units import MINUTE
 
 _RANK = 4  # Its samples are the sparsest.

@@ -25,7 +25,7 @@ from fabwatch.model.source_health import Exclusion, SourceHealth
 from fabwatch.model.topology import Details, Node, Port, PortType, Role, Topology
 from fabwatch.util.errors import ParseError, SourceError
 from fabwatch.util.hostnames import matches_any
-from fabwatch.util.threads import DaemonThreadExecutor
+from fabwatch.util.tasks import DaemonThreadExecutor
 from fabwatch.util.units import HOUR, list_some
 
 _MATRIX_EVERY = HOUR

@@ -14,7 +14,7 @@ from fabwatch.model.job import Job, Outcome, Schedule
 from fabwatch.model.settings import Duration
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.util.errors import FabwatchError, SourceError
-from fabwatch.util.threads import DaemonThreadExecutor
+from fabwatch.util.tasks import DaemonThreadExecutor
 from fabwatch.util.units import MINUTE
 
 KEPT_FOR = 10 * MINUTE  # After a run is last listed.

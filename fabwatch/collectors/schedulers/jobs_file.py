@@ -7,7 +7,7 @@ from fabwatch.collectors.schedulers.base import Scheduler, SchedulerSettings
 from fabwatch.model.job import Schedule
 from fabwatch.model.settings import ConfigPath
 from fabwatch.runtime.files import Version, load_jobs, version_of
-from fabwatch.util.threads import DaemonThreadExecutor
+from fabwatch.util.tasks import DaemonThreadExecutor
 
 
 class JobsFileSettings(SchedulerSettings):

@@ -23,8 +23,7 @@ from fabwatch.model.source_health import DeadTarget, Exclusion, SourceHealth
 from fabwatch.runtime.files import Version, naming, read_text, version_of
 from fabwatch.util.errors import InputError, ParseError, SourceError
 from fabwatch.util.hostnames import matches_any
-from fabwatch.util.tasks import cancel
-from fabwatch.util.threads import DaemonThreadExecutor
+from fabwatch.util.tasks import DaemonThreadExecutor, cancel
 from fabwatch.util.units import list_some, plural
 
 RANK = 9  # After every source that reads a device itself.
