@@ -114,14 +114,14 @@ def analyze(
         else:
             with working("Reading"):
                 recording = load_recording(settings, paths or [], topology, jobs, pace, routes)
-        replay, inputs, warnings, engine = recording
+        replay, inputs, warnings, engine, coverage = recording
         count = (replay.end - replay.start) / replay.interval
         steps = with_progress(replay.steps(), "Analysing", count)
         analysis = run_analysis(settings.rules, engine, steps, inputs, *[log.add] * bool(html))
     report: AnalysisJson = {
         **analysis.to_json(),
         "warnings": [*warnings, *analysis.warnings()],
-        **analysis.verdict(engine.coverage, warnings),
+        **analysis.verdict(coverage, warnings),
     }
     if html:
         notes = [verdict_text(report)] * (report["verdict"] == UNPROVEN)

@@ -6,6 +6,9 @@ Once an interval, `Engine.step` runs four stages, each of which has a folder her
 2. `detectors` look for faults in those. Each fault that shows is a finding.
 3. `incidents` groups the findings into incidents, and opens and resolves them.
 4. `impact` works out how many GPU-hours each incident costs.
+
+Detectors usually wait for several samples before they report a fault. They do not wait for a source
+that is marked `final`, such as saved output, because no more samples are coming.
 """
 
 from collections.abc import Callable, Sequence

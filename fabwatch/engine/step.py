@@ -44,6 +44,11 @@ class Step:
     def subject(self, port: int) -> Subject:
         return Subject("link", self.wiring.link_of.item(port))
 
+    @cached_property
+    def is_final(self) -> bool:
+        """Whether this step's samples are the last, so that each must be judged on its own."""
+        return any(batch.source.final and batch.ports for batch, _ in self.batches)
+
     def steady(self, sample: ErrorSample) -> Bools:
         """Return the ports that were up throughout a sample. Link training causes errors."""
         steady: Bools = ~np.isnan(sample.errors) & self.readings.not_down

@@ -8,7 +8,6 @@ import numpy as np
 from fabwatch.engine.common.port_arrays import Part, PortArrays, column
 from fabwatch.engine.detectors.base import Detector
 from fabwatch.engine.detectors.link_errors import MEASURES
-from fabwatch.engine.engine import Engine
 from fabwatch.engine.step import Step
 from fabwatch.model.catalogue import FEC_BINS, split_lane
 from fabwatch.model.finding import Finding
@@ -33,9 +32,9 @@ class _Need(NamedTuple):
     seconds: float = 0
 
 
-def _needs(rules: Rules, at_once: bool) -> tuple[_Need, ...]:
+def _needs(rules: Rules, is_final: bool) -> tuple[_Need, ...]:
     def samples(usual: int) -> int:
-        return 1 if at_once else usual
+        return 1 if is_final else usual
 
     light = ("rx_power_dbm", "tx_power_dbm")
     drift, congestion = rules.ber_drift, rules.congestion
@@ -63,8 +62,8 @@ class _Samples(PortArrays):
 class Coverage(Detector):
     """Counts each port's samples as a detector would see them. It returns no findings."""
 
-    def __init__(self, rules: Rules, at_once: bool) -> None:
-        self._samples = {need: _Samples() for need in _needs(rules, at_once)}
+    def __init__(self, rules: Rules, is_final: bool) -> None:
+        self._samples = {need: _Samples() for need in _needs(rules, is_final)}
         self._met: set[_Need] = set()  # Met by every port, so no longer counted.
         self._has_cabling = self._has_plan = False
 
@@ -123,15 +122,3 @@ def _reason(need: _Need) -> str:
     often = f", read {times} times or more" if times > 1 else ""
     long = f", over {duration_text(need.seconds)}" if need.seconds else ""
     return f"it needs {need.what}{often}{long}"
-
-
-class OfflineEngine(Engine):
-    """An engine that also keeps track of what its input can show."""
-
-    def __init__(
-        self, rules: Rules, interval: float, fabric: str, at_once: Detector | None = None
-    ) -> None:
-        """Pass `at_once`, a detector that needs only one sample, to judge captures."""
-        self.coverage = Coverage(rules, at_once is not None)
-        more = {"at_once": at_once} if at_once else {}
-        super().__init__(rules, interval, fabric, False, None, **more, coverage=self.coverage)

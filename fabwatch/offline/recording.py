@@ -1,14 +1,16 @@
 """Traces and snapshots with their cabling and jobs, read and checked against each other."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from fabwatch.config.fabric import FabricConfig
+from fabwatch.engine.detectors.vanished import Missing, VanishedDetector
+from fabwatch.engine.engine import Engine
 from fabwatch.model.batch import Batch
 from fabwatch.model.snapshot import Inputs
 from fabwatch.model.topology import Port
-from fabwatch.offline.coverage import OfflineEngine
+from fabwatch.offline.coverage import Coverage
 from fabwatch.offline.replay import Replay, open_replay
 from fabwatch.offline.spool import is_trace
 from fabwatch.runtime import files
@@ -31,7 +33,8 @@ class Recording(NamedTuple):
     replay: Steps
     inputs: Inputs
     warnings: list[str]
-    engine: OfflineEngine  # Chosen to suit how sparse the data is.
+    engine: Engine
+    coverage: Coverage  # The engine fills it in as it runs.
 
 
 def load_recording(
@@ -50,7 +53,6 @@ def load_recording(
     # These import every parser there is.
     from fabwatch.offline.captures.identity import read_plan
     from fabwatch.offline.captures.input_files import read_input_files
-    from fabwatch.offline.captures.judging import SparseEngine
     from fabwatch.offline.captures.series import CaptureSeries, arrange
 
     namer = config.namer(lambda _: None)  # Its warnings come with the topology's.
@@ -64,10 +66,9 @@ def load_recording(
         return with_inputs(config, traced, *rest)
     plan = read_plan(topology or config.topology, namer)
     series = CaptureSeries(arrange(given.snapshots, plan, warnings.append), traced, warnings.append)
-    inputs = with_inputs(config, series, *rest).inputs
-    series.plan = inputs.plan
-    engine = SparseEngine(config.rules, series, config.fabric)
-    return Recording(series, inputs, warnings, engine)
+    recording = with_inputs(config, series, *rest, series.missing_at)
+    series.plan = recording.inputs.plan
+    return recording
 
 
 def with_inputs(
@@ -78,7 +79,9 @@ def with_inputs(
     jobs: Path | None,
     pace: Path | None = None,
     routes: Path | None = None,
+    missing_at: Callable[[float], Sequence[Missing]] | None = None,
 ) -> Recording:
+    """Load the other inputs, and build the engine. Only saved output has `missing_at`."""
     topology = topology or config.topology
     tables = [jobs] if jobs else config.jobs_tables()
     listed = tuple(job for table in tables for job in files.load_jobs(table, warnings.append))
@@ -97,12 +100,11 @@ def with_inputs(
         routes=files.load_routes(routes) if routes else None,
     )
     warnings += _mismatches(replay.ports, inputs, replay.start, replay.end)
-    engine = OfflineEngine(config.rules, replay.interval, config.fabric)
-    if isinstance(replay, Replay) and replay.end - replay.start < replay.interval / 2:
-        from fabwatch.offline.captures.judging import SparseEngine
-
-        engine = SparseEngine(config.rules, replay, config.fabric)
-    return Recording(replay, inputs, warnings, engine)
+    is_final = bool(missing_at) or (isinstance(replay, Replay) and replay.is_one_sweep)
+    rules, coverage = config.rules, Coverage(config.rules, is_final)
+    vanished = VanishedDetector(rules, missing_at)
+    engine = Engine(rules, replay.interval, config.fabric, vanished=vanished, coverage=coverage)
+    return Recording(replay, inputs, warnings, engine, coverage)
 
 
 def _mismatches(ports: Sequence[Port], inputs: Inputs, start: float, end: float) -> Iterator[str]:

@@ -32,6 +32,11 @@ def open_replay(paths: Sequence[Path], warn: Warn, more: Sequence[Trace] = ()) -
     return Replay([*(SpooledTrace(path, spool, warn) for path in paths), *more])
 
 
+def as_final(batches: Iterable[Batch]) -> list[Batch]:
+    """Mark batches as the last of their sources, so that the engine waits for no more."""
+    return [replace(each, source=each.source._replace(final=True)) for each in batches]
+
+
 class Replay:
     def __init__(self, traces: Sequence[Trace | Iterable[Trace]]) -> None:
         """Each trace is either whole, or an iterable that yields its parts in time order."""
@@ -50,6 +55,7 @@ class Replay:
             self.start = min(self.start, float(start))
         self.ports: tuple[Port, ...] = tuple(place)
         self.interval = max(spacings.median() or _LONE_SAMPLE_INTERVAL, _MIN_INTERVAL)
+        self.is_one_sweep = self.end - self.start < self.interval / 2
 
     def steps(self) -> Iterator[tuple[float, list[Batch]]]:
         """Yield the steps. One ends when a port's value repeats, or an interval has passed."""
@@ -67,7 +73,8 @@ class Replay:
                     details = {**details, **{port: Details(x) for port, x in changed.items()}}
             yield from ((time, []) for time in self._ticks(now, first))
             now = max(float(rows.time[-1]) for rows in taken)
-            yield now, [batch for rows in taken for batch in batches(rows, self.ports, details)]
+            found = [batch for rows in taken for batch in batches(rows, self.ports, details)]
+            yield now, as_final(found) if self.is_one_sweep else found
 
     def _ticks(self, last: float, until: float) -> Iterator[float]:
         """Yield empty steps across a gap, so that timeouts fire. In a long gap they spread out."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fabwatch.engine.detectors.degraded import SAME_SPEED
+from fabwatch.engine.detectors.slow_links import SAME_SPEED
 from fabwatch.engine.impact.removal import in_maintenance, maintenance_names, unread
 from fabwatch.formats import hostlist
 from fabwatch.model.api import CheckJson, HostCheckJson

@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import pytest
 
+from fabwatch.engine.detectors.slow_links import PeerComparison
 from tests.support.rig import Rig, names
 
 LINK = "l0:51"
@@ -22,7 +23,8 @@ def test_less_than_its_past_for_two_samples(change):
 @pytest.mark.parametrize(
     ("planned", "allowed", "expected"),
     [
-        pytest.param(None, (), [], id="a split port"),
+        pytest.param(None, (), [("degraded", "info")], id="perhaps a split port"),
+        pytest.param(None, (200, 200), [], id="a split port"),
         pytest.param(200, (400, 400), [], id="as planned"),
         pytest.param(400, (), [("degraded", "warning")], id="below the plan"),
         pytest.param(None, (400, 400), [("degraded", "warning")], id="both ends allow more"),
@@ -43,3 +45,60 @@ def test_a_down_port_has_no_speed():
     rig = Rig().step()
     rig.set_link(LINK, up=0, enabled=0, lanes=1, speed_gbps=2.5)
     assert rig.step(3).events == []
+
+
+ONE_LANE = {"lanes": 1, "speed_gbps": 100}
+
+
+def test_one_lane_among_fours_warns_after_two_samples():
+    rig = Rig()
+    rig.set_link("h1:mlx5_0", **ONE_LANE)
+    assert rig.step().open == []
+    assert rig.step().open == [("degraded", "warning")]
+    assert rig.incident.summary.endswith("100 Gb/s on 1 lane, where its peers run at 400")
+    assert rig.restart().minutes(10).open == [("degraded", "warning")]
+    rig.set_link("h1:mlx5_0", lanes=4, speed_gbps=400)
+    assert rig.minutes(6).open == []
+
+
+@pytest.mark.parametrize(
+    ("links", "values"),
+    [
+        pytest.param([f"h{x}:mlx5_3" for x in range(1, 9)], ONE_LANE, id="management ports"),
+        pytest.param(["h1:mlx5_0", "h2:mlx5_0"], ONE_LANE, id="a breakout"),
+        pytest.param([f"h1:mlx5_{x}" for x in range(4)], {"speed_gbps": 100}, id="an older host"),
+    ],
+)
+def test_a_link_that_may_be_slow_by_design_pages_no_one(links, values):
+    rig = Rig(hosts=8)
+    for link in links:
+        rig.set_link(link, **values)
+    assert rig.minutes(10).pages == []
+
+
+def test_peers_that_answer_late_page_no_one():
+    rig = Rig(hosts=8)
+    for host in range(1, 9):
+        rig.set_link(f"h{host}:mlx5_3", **ONE_LANE)
+    rig.silent = {end for host in range(2, 9) for end in rig.ends(f"h{host}:mlx5_3")}
+    rig.step(3).silent.clear()
+    assert rig.step(3).pages == []
+
+
+def test_an_older_generation_is_one_notice():
+    rig = Rig(hosts=24)
+    for link in (x for host in range(1, 6) for x in rig.ports_of(f"h{host}")):
+        rig.set_link(link, speed_gbps=200)
+    assert rig.step(3).open == [("degraded", "info")]
+    assert "So do 19 more" in rig.incident.summary
+
+
+def test_peers_are_compared_again_only_after_a_change(monkeypatch):
+    rig, calls = Rig(), []
+    rig.set_link(LINK, speed_gbps=200)
+    rig.step(3)
+    monkeypatch.setattr(PeerComparison, "slow_links", lambda *_: calls.append(rig.now) or [])
+    rig.step(3).set_link(LINK, speed_gbps=400)
+    changed_at = rig.step().now
+    rig.step(3)
+    assert calls == [changed_at]

@@ -273,15 +273,16 @@ def test_an_audit_of_ibqueryerrors_takes_no_unlisted_cable_for_missing(save):
 
 
 @pytest.mark.parametrize(
-    ("name", "slow"),
+    ("name", "severities"),
     [
-        ("ibnetdiscover/hdr-lab-loopback-lid0.txt", 2),
-        ("ibnetdiscover-ports/qdr-avakas-show.txt", 1),
-        ("iblinkinfo/edr-degraded-could-be.txt", 1),
-        ("iblinkinfo/ndr-one-switch.txt", 0),
-        ("ibstat/h100-some-down.txt", 0),
+        ("ibnetdiscover/hdr-lab-loopback-lid0.txt", ["warning"] * 2),
+        ("ibnetdiscover-ports/qdr-avakas-show.txt", ["info"]),
+        ("ibnetdiscover-ports/qdr-plafrim-show.txt", ["warning"]),
+        ("iblinkinfo/edr-degraded-could-be.txt", ["warning"]),
+        ("iblinkinfo/ndr-one-switch.txt", []),
+        ("ibstat/h100-some-down.txt", ["info"]),
     ],
 )
-def test_one_real_snapshot(samples, name, slow):
-    kinds = [each[0] for each in raised(analyze(samples / "infiniband" / name))]
-    assert kinds == ["degraded"] * slow
+def test_one_real_snapshot(samples, name, severities):
+    incidents = analyze(samples / "infiniband" / name)["incidents"]
+    assert [(x["kind"], x["severity"]) for x in incidents] == [("degraded", x) for x in severities]

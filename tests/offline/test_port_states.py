@@ -85,7 +85,7 @@ def test_active_ports_raise_nothing(tmp_path, name):
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        pytest.param(ibstat("Initializing", sm_lid=0), True, id="never reached"),
+        pytest.param(ibstat("Initializing", "Initializing", sm_lid=0), True, id="never reached"),
         pytest.param(ibstat("Initializing", "Initializing"), True, id="none is Active"),
         pytest.param(written.IBLINKINFO.replace("Active/", "Initialize/"), True, id="a scan"),
         pytest.param(ibstat("Initializing"), False, id="one port proves nothing"),

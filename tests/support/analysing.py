@@ -7,9 +7,9 @@ from fabwatch.offline.recording import load_recording
 
 def analyze(*paths, topology=None, jobs=None):
     config = load_config(None)
-    steps, inputs, warnings, engine = load_recording(config, paths, topology, jobs)
+    steps, inputs, warnings, engine, coverage = load_recording(config, paths, topology, jobs)
     analysis = run_analysis(config.rules, engine, steps.steps(), inputs)
-    return analysis.to_json() | analysis.verdict(engine.coverage, warnings) | {"warnings": warnings}
+    return analysis.to_json() | analysis.verdict(coverage, warnings) | {"warnings": warnings}
 
 
 def raised(report, info=False):

@@ -87,10 +87,12 @@ class Persistence(PortArrays):
         span: Floats | float,
         at: Doubles | float,
         clears: Callable[[Indices], Bools] | None = None,
+        is_final: bool = False,
     ) -> None:
         """Add credit where the condition `holds`, and remove it from the other `judged` ports.
 
         An active port loses credit only where `clears` is true, which gives hysteresis.
+        If the sample `is_final`, it decides alone.
         """
         self.fit(len(holds))
         if not anywhere(holds) and largest(self.credit) <= 0:
@@ -106,6 +108,8 @@ class Persistence(PortArrays):
         seconds = span[ports] if isinstance(span, np.ndarray) else np.float32(span)
         needed = np.where(active & ~rising, self._clear_hold, self._hold)
         share = np.minimum(seconds / needed, 1 / self._samples)
+        if is_final:
+            share = np.ones_like(share)
         began = (at[ports] if isinstance(at, np.ndarray) else np.float64(at)) - seconds
         self.since[ports] = np.where(credit == 0, began, self.since[ports])
         credit = np.minimum(credit + np.where(rising, share, -share), 1)

@@ -1,24 +1,26 @@
 """Detects a link that runs narrower or slower than it should, and a GPU with inactive links."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fabwatch.engine.common.port_arrays import PortArrays, column
 from fabwatch.engine.detectors.base import Detector
+from fabwatch.engine.detectors.slow_links import SAME_SPEED, PeerComparison, SlowLinks
 from fabwatch.engine.step import Step
 from fabwatch.model.estimate import Range
 from fabwatch.model.finding import Finding, Severity, TrafficEffect
 from fabwatch.model.kinds import Kind
 from fabwatch.model.remedy import Verb, at_port
 from fabwatch.model.rules import Rules
-from fabwatch.util.arrays import Bools, Floats, anywhere, which
+from fabwatch.util.arrays import Bools, Floats, Indices, anywhere, which
 from fabwatch.util.identity import IdentityWatcher
-from fabwatch.util.units import plural, rounded
+from fabwatch.util.units import list_some, plural, rounded
 
-# Sources give one speed differently (400 or 425, 54.5 or 56). Every real step down is larger.
-SAME_SPEED = 0.9
 _COMPARED = "speed_gbps", "lanes", "max_speed_gbps", "expected_speed_gbps", "expected_lanes"
+_REPAIRS = Verb.RESEAT_CABLE, Verb.REPLACE_CABLE
 
 
 class DegradedDetector(PortArrays, Detector):
@@ -33,24 +35,42 @@ class DegradedDetector(PortArrays, Detector):
     def __init__(self, rules: Rules) -> None:
         super().__init__()
         self._needed = rules.degraded.samples
-        self._settings, self._any_short = IdentityWatcher(), False
+        self._settings, self._is_counting = IdentityWatcher(), False
+        self._peers = PeerComparison()
+        self._slower: dict[int, Finding] = {}  # By link: those that are slower than their peers.
 
     def update(self, step: Step) -> Iterator[Finding]:
         self.fit(len(step.wiring))
         self.forget(step.recabled)
         tracks = map(step.readings.gauges.get, ("speed_gbps", "lanes"))
-        if (sampled := [track for track in tracks if track and track.sampled]) and (
-            self._settings.changed(step.wiring, *map(step.readings.setting, _COMPARED))
-            or self._any_short
-        ):
-            self._compare(step, sampled[0].fresh | sampled[-1].fresh)
-        if (ports := which(self.samples >= self._needed)).size:
-            worst_last = ports[np.argsort(self.remaining[ports], kind="stable")][::-1].tolist()
-            for link, port in {step.wiring.link_of.item(x): x for x in worst_last}.items():
-                if step.readings.not_down[port] and link not in step.down_log.state.down:
+        if sampled := [track for track in tracks if track and track.sampled]:
+            if changed := self._settings.changed(
+                step.wiring, *map(step.readings.setting, _COMPARED)
+            ):
+                slow = self._peers.slow_links(step.readings)
+                self._slower = {each.links[0]: _slower_than_peers(step, each) for each in slow}
+            if changed or self._is_counting:
+                self._compare(step, sampled[0].fresh | sampled[-1].fresh)
+        ports = self._confirmed(step, self.samples)
+        # NaN sorts last, so an end with no speed of its own is never chosen over the other.
+        worst_last = ports[np.argsort(self.remaining[ports], kind="stable")][::-1].tolist()
+        worst = {step.wiring.link_of.item(port): port for port in worst_last}
+        for link, port in worst.items():
+            if step.readings.not_down[port] and link not in step.down_log.state.down:
+                if self.remaining[port] < SAME_SPEED:
                     yield self._finding(step, link, port)
+                elif finding := self._slower.get(link):
+                    since = float(self.since[port])
+                    harm = finding.harm and replace(finding.harm, since=since)
+                    yield replace(finding, began_at=since, harm=harm)
         if "expected_speed_gbps" in step.readings.gauges:
             yield from self._inactive(step)
+
+    def _confirmed(self, step: Step, samples: NDArray[np.int32]) -> Indices:
+        """Return the ports that have enough bad samples in a row."""
+        ports = which(samples > 0)
+        confirmed: Indices = ports[(samples[ports] >= self._needed) | step.readings.final[ports]]
+        return confirmed
 
     def _inactive(self, step: Step) -> Iterator[Finding]:
         """Find GPU links that were never up, though other GPUs of the host have theirs up."""
@@ -63,7 +83,7 @@ class DegradedDetector(PortArrays, Detector):
         self.inactive_since[inactive & (self.inactive_samples == 0)] = step.now
         self.inactive_samples = np.where(inactive, self.inactive_samples + up.fresh, 0)
         devices: dict[str, list[int]] = {}
-        for port in which(self.inactive_samples >= self._needed).tolist():
+        for port in self._confirmed(step, self.inactive_samples).tolist():
             devices.setdefault(str(wiring.ports[port]).rpartition("/")[0], []).append(port)
         for device, ports in devices.items():
             yield _short_of_links(step, device, ports, float(self.inactive_since[ports].min()))
@@ -82,11 +102,16 @@ class DegradedDetector(PortArrays, Detector):
         by_lanes[meets_plan & (speed < self.best_gbps * SAME_SPEED)] = 1  # Split on purpose.
         self.remaining = np.fmin(by_speed, by_lanes)
         short = self.remaining < SAME_SPEED
-        self._any_short = anywhere(short)
+        self._is_counting = anywhere(short)
+        unusual = [end for finding in self._slower.values() for end in finding.ports]
+        short[unusual] = True
         self.since[short & (self.samples == 0)] = step.now
         self.samples = np.where(short, self.samples + fresh, 0)
         # An end that is polled less often must not hold the finding after the other has recovered.
         self.samples[~fresh & (fresh & ~short)[step.wiring.far]] = 0
+        # A link can be unusual for years, so stop counting once it is confirmed.
+        counted = np.maximum(self.samples[unusual], self.samples[step.wiring.far[unusual]])
+        self._is_counting |= bool(np.any(counted < self._needed))
 
     def _expected_gbps(self, step: Step) -> Floats:
         far, planned = step.wiring.far, step.wiring.planned_gbps
@@ -118,7 +143,7 @@ class DegradedDetector(PortArrays, Detector):
             began_at=since,
             summary=summary,
             cause="Lanes failed to train: a damaged or badly seated cable." if narrow else cause,
-            remedies=at_port(wiring, wiring.ends(link)[0], Verb.RESEAT_CABLE, Verb.REPLACE_CABLE),
+            remedies=at_port(wiring, wiring.ends(link)[0], *_REPAIRS),
             evidence={
                 "speed_gbps": rounded(speed),
                 "expected_gbps": rounded(expected),
@@ -128,6 +153,32 @@ class DegradedDetector(PortArrays, Detector):
             magnitude=1 - remaining,
             harm=TrafficEffect((link,), since, capacity_lost=Range.exactly(1 - remaining)),
         )
+
+
+def _slower_than_peers(step: Step, slow: SlowLinks) -> Finding:
+    wiring, (link, *others) = step.wiring, slow.links
+    expected = slow.usual_gbps or 4 * slow.gbps
+    shortfall = 1 - slow.gbps / expected
+    width = "" if np.isnan(slow.lanes) else f" on {plural(int(slow.lanes), 'lane')}"
+    peers = f"run at {expected:g}" if slow.usual_gbps else "have 4"
+    summary = f"{wiring.link_name(link)} runs at {slow.gbps:g} Gb/s{width}, where its peers {peers}"
+    if others:
+        summary += f". So do {len(others):,} more: {list_some(list(map(wiring.link_name, others)))}"
+    harm = TrafficEffect((link,), step.now, capacity_lost=Range.exactly(shortfall))
+    return Finding(
+        kind=Kind.DEGRADED,
+        severity=Severity.WARNING if slow.is_fault else Severity.INFO,
+        subject=step.subject(link),
+        ports=wiring.ends(link),
+        affected_ports=tuple(others),
+        began_at=step.now,
+        summary=summary,
+        cause="It trained below its peers: a poor signal, the wrong cable, or a port setting.",
+        remedies=at_port(wiring, wiring.ends(link)[0], Verb.CHECK_INTENDED_SPEED, *_REPAIRS),
+        evidence={"speed_gbps": rounded(slow.gbps), "expected_gbps": rounded(expected)},
+        magnitude=shortfall,
+        harm=harm if slow.is_fault else None,
+    )
 
 
 def _short_of_links(step: Step, device: str, ports: list[int], since: float) -> Finding:

@@ -70,7 +70,7 @@ class FlapDetector(Detector):
             return set()
         if is_undated(self._rules, step, episode.last_after, episode.last):
             return set()
-        jobs = step.placement.crossing(link)
+        jobs = step.placement.traffic.crossing(link)
         return {
             x.job.name
             for x in jobs

@@ -31,7 +31,9 @@ class LinkDownDetector(Detector):
             start = max(downtime.since, suppressed.get(link, -np.inf))
             # A polled link must be seen to stay down. A log of events is silent until it changes.
             polled = step.readings.heard[list(step.wiring.ends(link))].max() > -np.inf
-            if (downtime.seen if polled else step.now) - start >= 0.99 * self._after:
+            waited = (downtime.seen if polled else step.now) - start
+            is_final = step.readings.final[link] and step.now > suppressed.get(link, -np.inf)
+            if is_final or waited >= 0.99 * self._after:
                 yield self._finding(step, link, downtime.since)
 
     def _finding(self, step: Step, link: int, since: float) -> Finding:
@@ -43,15 +45,19 @@ class LinkDownDetector(Detector):
             cause = "The link was never seen up: the cable may be missing, dead or misplaced."
         elif wiring.on_host[ends[0]] and len(wiring.ports_of(wiring.node_of[ends[0]])) == 1:
             cause = "A failed or unplugged cable or module, or the host is off."
+        name, seconds = wiring.link_name(link), step.now - since
+        if wiring.is_pcie(link):
+            name = f"{name.rpartition('/')[0]} is lost: its PCIe link"
+        state = f"stayed down for {duration_text(seconds)}" if seconds >= 1 else "is down"
         return Finding(
             kind=Kind.LINK_DOWN,
             severity=Severity.WARNING,
             subject=step.subject(link),
             ports=ends,
             began_at=since,
-            summary=f"{wiring.link_name(link)} stayed down for {duration_text(step.now - since)}",
+            summary=f"{name} {state}",
             cause=cause,
             remedies=at_port(wiring, ends[0], Verb.RESEAT_CABLE, Verb.REPLACE_CABLE),
-            evidence={"down_since": iso_time(since), "seconds_down": round(step.now - since)},
+            evidence={"down_since": iso_time(since), "seconds_down": round(seconds)},
             harm=TrafficEffect((link,), since, capacity_lost=Range.exactly(1), down=True),
         )

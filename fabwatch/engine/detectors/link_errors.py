@@ -48,6 +48,7 @@ class _Excess(NamedTuple):
     label: str
     evidence: dict[str, object]
     ongoing: bool = False  # Errors are reaching packets now.
+    is_final: bool = False
 
 
 class _Runs(PortArrays):
@@ -60,6 +61,7 @@ class _Runs(PortArrays):
     since = column(np.float64, np.nan)
     last = column(np.float64, np.nan)
     warned = column(np.bool_, False)
+    is_final = column(np.bool_, False)  # The run is one sample from a final source.
 
     def __init__(self, rules: Rules, measure: _Measure) -> None:
         super().__init__()
@@ -69,7 +71,7 @@ class _Runs(PortArrays):
         self.fit(len(step.wiring))
         self.forget(step.renewed)
         if sample := step.readings.errors(self._measure.counter, self._measure.gauge):
-            self._add(step, sample)
+            (self._add_final if step.is_final else self._add)(step, sample)
         enough = self._rules.link_errors.samples
         if largest(self.samples) >= enough or anywhere(self.warned):
             yield from self._judge(step, which((self.samples >= enough) | self.warned))
@@ -101,6 +103,19 @@ class _Runs(PortArrays):
             )
         self.forget(ports[at - last > np.maximum(rule.quiet, rule.samples * span)])
 
+    def _add_final(self, step: Step, sample: ErrorSample) -> None:
+        """Make one sample a whole run. A high count makes up for the lack of other samples."""
+        enough = self._rules.link_errors.samples
+        self.forget(which(~np.isnan(sample.errors)))
+        # Training makes errors, but so much time passed that they count if the link flapped.
+        flapped = [port for x in step.findings if x.kind is Kind.FLAP for port in x.ports]
+        counts = step.steady(sample)
+        counts[flapped] = True
+        ports = which(counts & (sample.errors >= enough))
+        self.errors[ports], self.bits[ports] = sample.errors[ports], sample.bits[ports]
+        self.since[ports], self.last[ports] = (sample.at - sample.span)[ports], sample.at[ports]
+        self.samples[ports], self.is_final[ports] = enough, True
+
     def _judge(self, step: Step, ports: Indices) -> Iterator[_Excess]:
         rule, measure = self._rules.link_errors, self._measure
         limit = step.readings.limits(measure.limit)[ports]
@@ -112,10 +127,12 @@ class _Runs(PortArrays):
         ports, limit, ratio, notice = ports[near], limit[near], ratio[near], notice[near]
         # Without the worst sample, one burst and two stray errors cannot look like a rate.
         sure = poisson_lower(self.errors[ports] - self.worst[ports]) / self.bits[ports]
+        # One sample with only a few errors may be a single burst.
+        is_proven = ~self.is_final[ports] | (self.errors[ports] >= self._rules.audit.errors)
         self.warned[ports] = np.where(
-            self.warned[ports], ratio > limit * _CLEAR_SHARE, sure > limit
+            self.warned[ports], ratio > limit * _CLEAR_SHARE, (sure > limit) & is_proven
         )
-        reported = self.warned[ports] | ((sure > notice) & (measure.limit == "symbol"))
+        reported = self.warned[ports] | (sure > (notice if measure.limit == "symbol" else limit))
         counter = step.readings.counters.get(measure.counter)
         blind = counter.saturated if counter else np.zeros(self.size, np.bool_)
         apart = (self.last[ports] - self.since[ports]) / self.samples[ports]
@@ -132,10 +149,11 @@ class _Runs(PortArrays):
                 label=measure.label,
                 # The sums fade slowly, but traffic suffers only while errors are still coming.
                 ongoing=bool(blind[port] or step.now - self.last[port] <= timeout[row]),
+                is_final=bool(self.is_final[port]),
                 evidence={
                     "measure": measure.counter,
                     "lower_bound": rounded(float(sure[row])),
-                    "samples_with_errors": int(self.samples[port]),
+                    "samples_with_errors": 1 if self.is_final[port] else int(self.samples[port]),
                 },
             )
 
@@ -189,6 +207,7 @@ class LinkErrorsDetector(Detector):
             sample.span,
             sample.at,
             lambda x: steady[x] & (over[x] <= _CLEAR_SHARE),
+            step.is_final,
         )
 
 
@@ -197,6 +216,8 @@ def _finding(step: Step, link: int, excess: _Excess) -> Finding:
     receiver = wiring.ports[excess.port]
     remedies = at_port(wiring, excess.port, Verb.CLEAN_AND_RESEAT, Verb.REPLACE_CABLE)
     watch = Remedy(Verb.WATCH, remedies[0].target, "the errors pass the limit")
+    if excess.is_final:
+        watch = Remedy(Verb.CAPTURE_AGAIN, watch.target)
     return Finding(
         kind=Kind.LINK_ERRORS,
         severity=Severity.WARNING if excess.warns else Severity.INFO,

@@ -8,7 +8,7 @@ from fabwatch.engine.common.port_arrays import Part, PortArrays, column
 from fabwatch.engine.common.statistics import Persistence
 from fabwatch.engine.detectors.base import Detector
 from fabwatch.engine.detectors.cabling import Miswiring, against_plan, against_rails, odd_modules
-from fabwatch.engine.detectors.degraded import SAME_SPEED
+from fabwatch.engine.detectors.slow_links import SAME_SPEED
 from fabwatch.engine.step import Step
 from fabwatch.model.finding import Finding, Severity
 from fabwatch.model.kinds import Kind

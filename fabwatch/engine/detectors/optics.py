@@ -63,7 +63,7 @@ class OpticsDetector(Detector):
             if gauge.sampled:
                 judge = self._heat if value == HEAT else self._power
                 bad, clears = judge(step, name)
-                watch.update(bad, gauge.fresh, gauge.span, gauge.at, clears)
+                watch.update(bad, gauge.fresh, gauge.span, gauge.at, clears, step.is_final)
             ports = which(watch.active).tolist()
             faults += [_Fault(port, name, float(watch.since[port])) for port in ports]
         # Report a link's earliest fault, and prefer a lane's to the whole port's.

@@ -8,6 +8,7 @@ import numpy as np
 
 from fabwatch.engine.common.port_arrays import PortArrays, column
 from fabwatch.engine.detectors.base import Detector
+from fabwatch.engine.detectors.no_manager import no_manager
 from fabwatch.engine.ingest.counters import GAP_INTERVALS
 from fabwatch.engine.ingest.port_index import Selection
 from fabwatch.engine.step import Step
@@ -101,6 +102,7 @@ class SubnetManagerDetector(PortArrays, Detector):
                 tracked = self._states.setdefault(source, _SubnetState(Subnet(source), time))
                 before = tracked.subnet.last_master
                 self._record_poll(tracked, time, batch.managers)
+                tracked.overdue |= batch.source.final and tracked.masters != 1
                 if before and (after := tracked.subnet.last_master) and after.guid != before.guid:
                     tracked.subnet = replace(tracked.subnet, handovers=tracked.subnet.handovers + 1)
                     yield self._handover(source, time, str(before), str(after))
@@ -138,6 +140,8 @@ class SubnetManagerDetector(PortArrays, Detector):
         return {link for link in links if inside[link] or inside[step.wiring.far[link]]}
 
     def _has_timed_out(self, step: Step, link: int) -> bool:
+        if step.readings.final[link]:
+            return True
         down_log, timeout = step.down_log, self._rule.init_timeout
         waited, ends = down_log.state.inactive[link], list(step.wiring.ends(link))
         # An adapter trains at power-on, and may answer its manager only once its driver loads.
@@ -154,7 +158,7 @@ class SubnetManagerDetector(PortArrays, Detector):
     def _from_ports(self, step: Step, stuck: set[int]) -> Iterator[Finding]:
         """Infer a missing master or a handover from ports, where no collector asks managers."""
         state, wiring, readings = step.down_log.state, step.wiring, step.readings
-        active = readings.latest("active")
+        active, sm_lid = readings.latest("active"), readings.latest("sm_lid")
         returned = self._was_down - state.down.keys()
         if any(active[end] == 1 for link in returned for end in wiring.ends(link)):
             self._activated_at = step.now
@@ -163,7 +167,7 @@ class SubnetManagerDetector(PortArrays, Detector):
         late = {link for link, x in zip(stuck, since, strict=True) if x > self._activated_at}
         nodes = {wiring.node_of[wiring.ends(link)[0]] for link in late}
         if len(nodes) >= self._rules.shared.links or (
-            len(late) > 1 and not np.any((active == 1) & (readings.working_gbps > 0))
+            len(late) > 1 and no_manager(active * (readings.working_gbps > 0), sm_lid, len(late))
         ):
             self._unmanaged_at = step.now
             yield self._probably_no_master(step, stuck, min(since))
@@ -209,11 +213,12 @@ class SubnetManagerDetector(PortArrays, Detector):
     def _probably_no_master(self, step: Step, stuck: set[int], since: float) -> Finding:
         lids = self._named_lids(step)
         last = f"; the last was at LID {list_some(list(map(str, lids)))}" if lids else ""
+        names = list_some([step.wiring.link_name(link) for link in sorted(stuck)])
         return self._finding(
             None,
             Severity.CRITICAL,
             since,
-            f"No master subnet manager is making ports Active{last}{_stuck_text(stuck)}",
+            f"No master subnet manager is making ports Active{last}{_stuck_text(stuck)}: {names}",
             f"The subnet manager has probably stopped, or is cut off. {_WILL_NOT_RETURN}",
             (Remedy(Verb.START_MANAGER_IF_NONE),),
             _ends(step, stuck),
@@ -278,6 +283,8 @@ class SubnetManagerDetector(PortArrays, Detector):
         cause = "The link has trained, but no subnet manager has made it Active."
         if np.any(step.readings.latest("sm_lid")[list(ends)] == 0):
             cause = "The link has trained, but no subnet manager has ever reached this port."
+        seconds = step.now - since
+        waited = f"for {duration_text(seconds)}" if seconds >= 1 else "when it was read"
         return Finding(
             kind=Kind.LINK_DOWN,
             severity=Severity.WARNING,
@@ -285,13 +292,13 @@ class SubnetManagerDetector(PortArrays, Detector):
             ports=ends,
             began_at=since,
             summary=f"{wiring.link_name(link)} is stuck in Init and carries no data:"
-            f" not Active for {duration_text(step.now - since)}",
+            f" not Active {waited}",
             cause=cause,
             remedies=at_port(wiring, ends[0], Verb.CHECK_MANAGER),
             evidence={
                 "state": "init",
                 "down_since": iso_time(since),
-                "seconds_down": round(step.now - since),
+                "seconds_down": round(seconds),
             },
             harm=TrafficEffect((link,), state.down[link].since, Range.exactly(1), down=True),
             clear_after=self._rule.clear_after,

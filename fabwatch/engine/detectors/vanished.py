@@ -1,43 +1,62 @@
 """Detects an adapter, GPU or link that a source stops reporting while its node still answers."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from fabwatch.engine.detectors.base import Detector
-from fabwatch.engine.ingest.port_index import is_adapter
 from fabwatch.engine.step import Step
 from fabwatch.model.estimate import Range
-from fabwatch.model.finding import Finding, Severity, TrafficEffect
+from fabwatch.model.finding import Finding, Severity, Subject, TrafficEffect
 from fabwatch.model.kinds import Kind
-from fabwatch.model.remedy import Verb, at_port
+from fabwatch.model.remedy import Remedy, Verb, at_port
 from fabwatch.model.rules import Rules
+from fabwatch.model.topology import Port
 from fabwatch.model.wiring import NO_PEER
 from fabwatch.util.arrays import largest, which
-from fabwatch.util.units import duration_text, iso_time
+from fabwatch.util.units import duration_text, iso_time, list_some, plural
+
+
+class Missing(NamedTuple):
+    """A port that a file of saved output leaves out, although an earlier one listed it."""
+
+    port: Port
+    since: float
+    path: str  # The first file that lacks it.
+    node_answers: bool
 
 
 class VanishedDetector(Detector):
-    def __init__(self, rules: Rules) -> None:
-        self._rules = rules
+    def __init__(
+        self, rules: Rules, missing_at: Callable[[float], Sequence[Missing]] | None = None
+    ) -> None:
+        """Saved output is too sparse to count misses in, so `missing_at` lists what it lacks."""
+        self._rules, self._missing_at = rules, missing_at or (lambda now: ())
 
     def update(self, step: Step) -> Iterator[Finding]:
         presence, wiring = step.readings.presence, step.wiring
-        if not largest(presence.misses) > 0:
+        missing: dict[int, Missing] = {}
+        if listed := {each.port[:2]: each for each in self._missing_at(step.now)}:
+            missing = {at: listed[x[:2]] for at, x in enumerate(wiring.ports) if x[:2] in listed}
+        elif not largest(presence.misses) > 0:
             return
         presence.restart(step.renewed)
         # A host's device is one fault, with all its ports, its NVLinks and its PCIe link.
         devices: dict[tuple[int, str], list[int]] = {}
-        for port in self._gone(step):
+        for port in (*self._gone(step), *(x for x in missing if missing[x].node_answers)):
             near = wiring.ends(port)[0]
             devices.setdefault(_device(step, near), []).append(near)
-        if not devices:
-            return
         found = [port for x in step.findings if x.kind is Kind.LINK_DOWN for port in x.ports[:1]]
         known = {_device(step, port) for port in found}
         for device, ports in devices.items():
-            if device not in known and not _only_pcie_is_unread(step, device, ports):
-                yield _finding(step, device[1], ports)
+            if device not in known and (missing or not _only_pcie_is_unread(step, device, ports)):
+                yield _finding(step, device[1], ports, missing)
+        known |= devices.keys()
+        if unread := {
+            x: each for x, each in missing.items() if _device(step, wiring.ends(x)[0]) not in known
+        }:
+            yield _unread_nodes(unread)
 
     def _gone(self, step: Step) -> Iterator[int]:
         readings, rules, state = step.readings, self._rules, step.down_log.state
@@ -58,7 +77,7 @@ class VanishedDetector(Detector):
             is_fabric = wiring.peer[port] != NO_PEER or not wiring.on_host[port]
             if (
                 min(presence.misses.item(port), samples) >= needed
-                and (is_fabric or is_adapter(wiring.ports[port]))
+                and (is_fabric or wiring.ports[port].is_host_device)
                 and (readings.not_down[port] or link in state.down)
                 and max(state.disabled_until[port], state.disabled_until[far]) < np.inf
                 and link not in suppressed
@@ -82,33 +101,57 @@ def _only_pcie_is_unread(step: Step, device: tuple[int, str], ports: list[int]) 
     )
 
 
-def _finding(step: Step, device: str, ports: list[int]) -> Finding:
+def _finding(step: Step, device: str, ports: list[int], saved: Mapping[int, Missing]) -> Finding:
     wiring, readings = step.wiring, step.readings
     port = min(ports, key=lambda x: (wiring.inside_host[x], not wiring.is_pcie(x), x))
     ends = wiring.ends(port)
-    missing = [end for end in ends if readings.presence.misses[end]]
+    missing = [end for end in ends if readings.presence.misses[end] or end in saved]
     since = float(readings.heard[missing].max())
-    name = wiring.link_name(port)
+    links = tuple(dict.fromkeys(wiring.link_of.item(x) for x in ports))
     if missing == [port] and wiring.on_host[port]:
         cause = f"{device} has fallen off the PCIe bus, lost its driver, or been removed."
         remedies = at_port(wiring, port, Verb.CHECK_DEVICE, Verb.EXCLUDE_DEVICE)
     else:
         cause = "Its source has stopped listing it, as some do with a link that is down."
         remedies = at_port(wiring, ends[0], Verb.CHECK_CABLE, Verb.SILENCE)
-    links = tuple(dict.fromkeys(wiring.link_of.item(x) for x in ports))
+    name = wiring.link_name(port)
+    if len(links) > 1 and wiring.inside_host[port] and not wiring.is_pcie(port):
+        name = f"{len(links)} links of {wiring.ports[port].node}:{device}"
+    if first := saved.get(missing[0]):
+        since, cause = first.since, f"{cause} Or the later command asked about fewer ports."
+        state = f"went missing: an earlier snapshot has what {first.path} lacks"
+    else:
+        state = f"has been missing for {duration_text(step.now - since)}"
     return Finding(
         kind=Kind.LINK_DOWN,
         severity=Severity.WARNING,
         subject=step.subject(port),
         ports=ends,
         began_at=since,
-        summary=f"{name} has been missing for {duration_text(step.now - since)}",
+        summary=f"{name} {state}",
         cause=cause,
         remedies=remedies,
         evidence={
             "state": "missing",
+            "links": len(links),
             "down_since": iso_time(since),
             "seconds_down": round(step.now - since),
         },
         harm=TrafficEffect(links, since, capacity_lost=Range.exactly(1), down=True),
+    )
+
+
+def _unread_nodes(ports: Mapping[int, Missing]) -> Finding:
+    names = sorted({each.port.node for each in ports.values()})
+    return Finding(
+        kind=Kind.SOURCE_DOWN,
+        severity=Severity.INFO,
+        subject=Subject("source", "missing nodes"),
+        ports=(),
+        affected_ports=tuple(ports),
+        began_at=min(each.since for each in ports.values()),
+        summary=f"A later snapshot lacks {plural(len(names), 'node')}: {list_some(names)}",
+        cause="They were off or out of reach, or the later command left them out.",
+        remedies=(Remedy(Verb.CAPTURE_NODES),),
+        evidence={"nodes": len(names)},
     )

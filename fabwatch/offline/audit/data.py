@@ -2,25 +2,65 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from itertools import chain
 
 import numpy as np
 
 from fabwatch.engine.detectors.link_errors import MEASURES
 from fabwatch.engine.engine import Engine
-from fabwatch.model.batch import MISSING, Batch, Row
+from fabwatch.model.batch import MISSING, Batch, Row, SourceInfo
+from fabwatch.model.finding import Finding, Severity, Subject
 from fabwatch.model.incident import Incident
+from fabwatch.model.kinds import Kind
+from fabwatch.model.remedy import Remedies
 from fabwatch.model.rules import Rules
 from fabwatch.model.snapshot import Inputs, Snapshot
+from fabwatch.model.topology import Port, Topology
 from fabwatch.model.wiring import Wiring
 from fabwatch.offline.analysis import run_analysis
 from fabwatch.offline.recording import Steps
+from fabwatch.offline.replay import as_final
 from fabwatch.util.arrays import Bools, Doubles
+from fabwatch.util.units import MINUTE, list_some
 
 ERRORS = tuple(measure.counter for measure in MEASURES)
 _DOWNS = ("link_downs", "link_transitions")
 _COUNTERS = (*ERRORS, *_DOWNS, "rx_bytes", "tx_bytes", "corrected_bits", "rx_bits")
+_INSTANT = 1e-4
+_MAX_NAMES = 12
 
 _Step = tuple[float, list[Batch]]
+
+
+class Check(StrEnum):
+    """The kinds in an audit's report, with the most urgent to repair first."""
+
+    ABSENT = "absent"
+    SUBNET_MANAGER = "subnet_manager"
+    SHORT_OF_RAILS = "short_of_rails"
+    LINK_DOWN = "link_down"
+    SLOW_LINK = "slow_link"
+    MISWIRED = "miswired"
+    FAULT = "fault"
+    RAW_BER = "raw_ber"
+    ERRORS = "lifetime_errors"
+    SHORT_OF_UPLINKS = "short_of_uplinks"
+    DOWNS = "lifetime_downs"
+    SATURATED = "saturated"
+
+
+# The incident kind of each of the audit's own checks. The rest are about links that are down.
+_KINDS = {
+    Check.RAW_BER: Kind.LINK_ERRORS,
+    Check.ERRORS: Kind.LINK_ERRORS,
+    Check.DOWNS: Kind.FLAP,
+    Check.SATURATED: Kind.SOURCE_DOWN,
+}
+
+
+def listed(names: list[str]) -> str:
+    return list_some(names, _MAX_NAMES)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,17 +91,38 @@ class AuditData:
         own = self.gauge("speed_gbps")
         return 1e9 * np.fmax(own, np.fmax(own[self.wiring.far], self.wiring.planned_gbps))
 
+    def finding(
+        self,
+        check: Check,
+        magnitude: float,
+        summary: str,
+        remedies: Remedies,
+        nodes: tuple[str, ...] = (),
+        links: tuple[int, ...] = (),
+    ) -> Finding:
+        """Make a finding for one of the audit's own checks, about either nodes or links."""
+        return Finding(
+            kind=_KINDS.get(check, Kind.LINK_DOWN),
+            severity=Severity.WARNING,
+            subject=Subject("node", nodes[0]) if nodes else Subject("link", links[0]),
+            ports=tuple(end for link in links for end in self.wiring.ends(link)),
+            began_at=self.snapshot.time,
+            summary=summary,
+            cause="",
+            remedies=remedies,
+            evidence={"check": check, "nodes": nodes},
+            magnitude=magnitude,
+        )
+
 
 def data_from_reading(
     rules: Rules, batches: list[Batch], inputs: Inputs, seconds: float | None, partial: bool = False
 ) -> AuditData:
     """Build the data from one reading. `seconds` is the time since its counters were cleared."""
-    batches = [*batches, *_up_since_listed(batches)]
-    optics = rules.optics.model_copy(update={"samples": 1, "hold": 0})
-    rules = rules.model_copy(update={"optics": optics})
-    # The same reading twice, since one sample never makes a link degraded.
-    steps = [(time, [replace(batch, time=time) for batch in batches]) for time in (1.0, 2.0)]
-    analysis = run_analysis(rules, Engine(rules, 1), steps, inputs)
+    discovered = not partial and any(x.topology and x.topology.links for x in batches)
+    batches = [*batches, _implied_states(batches, inputs.plan if discovered else None)]
+    batches = as_final(replace(batch, time=1.0) for batch in batches)
+    analysis = run_analysis(rules, Engine(rules, MINUTE), [(1.0, batches)], inputs)
     recorder = _CounterRecorder(rules)
     recorder.add(batches)
     lifetime, saturated = recorder.counters(analysis.last.wiring)
@@ -74,7 +135,7 @@ def data_from_reading(
         seconds=seconds,
         under_traffic=np.zeros(0),
         watched=False,
-        discovered=not partial and any(x.topology and x.topology.links for x in batches),
+        discovered=discovered,
         has_plan=inputs.plan is not None,
         partial=partial,
     )
@@ -84,27 +145,36 @@ def data_from_reading(
     return replace(data, under_traffic=np.minimum(moved * 8 / rate, seconds or np.inf))
 
 
-def _up_since_listed(batches: list[Batch]) -> Iterator[Batch]:
-    """Mark discovered cables as up, even if their ends answer no query. Only those are found."""
+def _implied_states(batches: list[Batch], plan: Topology | None) -> Batch:
+    """Give a state to cables that have none: a discovered one is up, and a planned one is down."""
     stated = {
-        batch.ports[row][:2]
+        key
         for batch in batches
         for row in np.flatnonzero(~np.isnan(batch.gauges.get("up", []))).tolist()
+        for key in _keys(batch.ports[row])
     }
-    for batch in batches:
-        links = batch.topology.links if batch.topology else ()
-        unstated = (x for x in links if stated.isdisjoint((x.a[:2], x.b[:2])))
-        if rows := [Row(port, {}, {"up": 1}) for link in unstated for port in link[:2]]:
-            yield Batch.from_rows(batch.source, 0, rows)
+    rows = []
+    for up, topology in (*((1, batch.topology) for batch in batches), (0, plan)):
+        for link in topology.links if topology else ():
+            if stated.isdisjoint(keys := (*_keys(link.a), *_keys(link.b))):
+                stated.update(keys)
+                rows += [Row(port, {}, {"up": up}) for port in (link.a, link.b)]
+    return Batch.from_rows(SourceInfo("cabling"), 0, rows)
+
+
+def _keys(port: Port) -> tuple[str, str]:
+    return port.identity, str(port)
 
 
 def data_from_trace(rules: Rules, replay: Steps, inputs: Inputs, since: float | None) -> AuditData:
     recorder, start = _CounterRecorder(rules), max(since or replay.start, replay.start)
     steps = ((now, batches) for now, batches in replay.steps() if now >= start)
+    # The trace is over, so a link that is down or slow at its end gets no more time.
+    end = Batch(SourceInfo("end", final=True), replay.ports, replay.end)
     analysis = run_analysis(
         rules,
         Engine(rules, replay.interval),
-        recorder.record_steps(steps),
+        chain(recorder.record_steps(steps), [(replay.end + _INSTANT, [end])]),
         inputs,
         recorder.count_traffic,
     )
@@ -161,9 +231,7 @@ class _CounterRecorder:
             self.under_traffic += busy * seconds
 
     def counters(self, wiring: Wiring) -> tuple[dict[str, Doubles], dict[str, Bools]]:
-        index = {
-            key: at for at, port in enumerate(wiring.ports) for key in (port.identity, str(port))
-        }
+        index = {key: at for at, port in enumerate(wiring.ports) for key in _keys(port)}
         lifetime = {name: np.full(len(wiring), np.nan) for name in _COUNTERS}
         saturated = {name: np.zeros(len(wiring), np.bool_) for name in _COUNTERS}
         for (_, name), batch in self._latest.items():

@@ -31,7 +31,7 @@ def gather(
     if path and not is_trace(path) and not any(path.glob("trace.*")):
         contents = inspect(path, now, namer)
     if path and (contents is None or contents.format == "trace"):
-        replay, inputs, warnings, _ = load_recording(config, [path], topology, None)
+        replay, inputs, warnings, *_ = load_recording(config, [path], topology, None)
         for warning in warnings:
             warn(warning)
         if since and since > replay.end:

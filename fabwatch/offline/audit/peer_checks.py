@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fabwatch.engine.detectors.slow_links import MIN_PEERS, slow_links
+from fabwatch.engine.detectors.slow_links import MIN_PEERS
+from fabwatch.model.finding import Finding
 from fabwatch.model.remedy import Remedy, Target, Verb
 from fabwatch.model.wiring import NO_PEER, Wiring, name_pattern
-from fabwatch.offline.audit.data import AuditData
-from fabwatch.offline.audit.finding import AuditFinding, Check, listed
+from fabwatch.offline.audit.data import AuditData, Check, listed
 from fabwatch.util.arrays import Bools, Indices
 from fabwatch.util.units import plural
 
@@ -17,7 +17,7 @@ _USUAL_SHARE = 0.4  # Of peers. On a neglected fabric, complete nodes can be a m
 _BY_DESIGN = 0.6  # Several leaves with this share of the usual uplinks were built that way.
 
 
-def short_of_rails(data: AuditData) -> Iterator[AuditFinding]:
+def short_of_rails(data: AuditData) -> Iterator[Finding]:
     wiring, live = data.wiring, _live(data)
     cabled = (wiring.peer != NO_PEER).any()
     for hosts in _peers(wiring, np.flatnonzero(wiring.is_host), pool_the_rest=False):
@@ -35,7 +35,7 @@ def short_of_rails(data: AuditData) -> Iterator[AuditFinding]:
             remedy = Remedy(Verb.CHECK_MISSING_ADAPTER)
             if len(names) >= MIN_PEERS and leaves:
                 remedy = Remedy(Verb.RESTORE_LEAF, detail=listed(sorted(leaves)))
-            yield AuditFinding(
+            yield data.finding(
                 Check.SHORT_OF_RAILS,
                 len(names) * (usual - count),
                 f"{plural(len(names), 'host')} with {count} of the usual {usual} rails"
@@ -45,7 +45,7 @@ def short_of_rails(data: AuditData) -> Iterator[AuditFinding]:
             )
 
 
-def short_of_uplinks(data: AuditData) -> Iterator[AuditFinding]:
+def short_of_uplinks(data: AuditData) -> Iterator[Finding]:
     wiring = data.wiring
     trunks = _live(data) & (wiring.peer != NO_PEER) & ~wiring.on_host[wiring.far]
     uplinks = np.bincount(wiring.node_of[trunks], minlength=len(wiring.nodes)).tolist()
@@ -55,7 +55,7 @@ def short_of_uplinks(data: AuditData) -> Iterator[AuditFinding]:
         for leaf in leaves:
             count, name = uplinks[leaf], wiring.nodes[leaf].name
             if count < usual and not (count <= _BY_DESIGN * usual and counts[count] >= MIN_PEERS):
-                yield AuditFinding(
+                yield data.finding(
                     Check.SHORT_OF_UPLINKS,
                     1 - count / usual,
                     f"{name} has {count} uplinks, where its peers have {usual}",
@@ -64,19 +64,8 @@ def short_of_uplinks(data: AuditData) -> Iterator[AuditFinding]:
                 )
 
 
-def slower_than_peers(data: AuditData, known: set[int]) -> Iterator[AuditFinding]:
-    """Find links that are slower than their peers, other than those already `known` to be slow."""
-    for slow in slow_links(data.wiring, data.gauge, _live(data)):
-        if slow.link not in known:
-            yield AuditFinding(
-                Check.SLOW_LINK, slow.shortfall, slow.summary, slow.remedies, links=(slow.link,)
-            )
-
-
 def _live(data: AuditData) -> Bools:
     up, wiring = data.gauge("up"), data.wiring
-    if data.discovered:  # A port that only the plan knows has no state.
-        return np.greater(np.fmin(up, up[wiring.far]), 0)
     return np.not_equal(np.fmin(up, up[wiring.far]), 0)
 
 

@@ -2,19 +2,21 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fabwatch.engine.detectors.source_down import SILENT_NODES
 from fabwatch.formats import hostlist
-from fabwatch.model.remedy import Remedy, Verb
+from fabwatch.model.finding import Finding, Severity
+from fabwatch.model.kinds import Kind
+from fabwatch.model.remedy import Remedy, Verb, action_text, at_port
 from fabwatch.model.rules import Rules
 from fabwatch.model.topology import Link, Topology
-from fabwatch.model.wiring import NO_PEER
+from fabwatch.model.wiring import NO_PEER, Wiring
 from fabwatch.offline.audit import link_checks, peer_checks
-from fabwatch.offline.audit.data import ERRORS, AuditData
-from fabwatch.offline.audit.finding import AuditFinding, Check, listed
+from fabwatch.offline.audit.data import ERRORS, AuditData, Check, listed
 from fabwatch.offline.verdict import (
     DEAD_CABLE,
     FAIL,
@@ -33,7 +35,38 @@ CAUTION = (
     "Reseating a cable or resetting a GPU takes links down, and an audit cannot see running jobs."
     " Drain the host, or ask `fabwatch what-if`, first."
 )
+_CHECKS = {Kind.DEGRADED: Check.SLOW_LINK, Kind.MISWIRED: Check.MISWIRED}
 _REPAIRED_WITHOUT_DOWNTIME = Check.ABSENT, Check.SUBNET_MANAGER, Check.SATURATED
+
+
+class _Entry(NamedTuple):
+    """A finding as the report lists it."""
+
+    check: Check
+    finding: Finding
+    links: tuple[int, ...]
+
+    @property
+    def rank(self) -> tuple[int, int, float, str]:
+        # Faults are of many kinds, whose magnitudes cannot be compared.
+        finding = self.finding
+        size = 0 if self.check is Check.FAULT else finding.magnitude
+        return list(Check).index(self.check), -finding.severity.level, -size, finding.summary
+
+    def nodes(self, wiring: Wiring) -> list[str]:
+        own = self.finding.evidence["nodes"] if "check" in self.finding.evidence else ()
+        ends = (wiring.ports[end].node for link in self.links for end in wiring.ends(link))
+        return list(dict.fromkeys((*own, *ends)))
+
+    def to_json(self, wiring: Wiring) -> dict[str, Any]:
+        return {
+            "kind": self.check,
+            "severity": self.finding.severity,
+            "summary": self.finding.summary,
+            "action": action_text(self.finding.remedies),
+            "nodes": self.nodes(wiring),
+            "ports": [wiring.ports[x].to_json() for link in self.links for x in wiring.ends(link)],
+        }
 
 
 def select_nodes(pattern: str | None) -> NodeSelector:
@@ -45,25 +78,23 @@ def audit(
     rules: Rules, data: AuditData, selector: NodeSelector, warnings: Sequence[str] = ()
 ) -> dict[str, Any]:
     wiring = data.wiring
-    findings = sorted(_all_findings(rules, data), key=lambda each: each.rank)
+    findings = sorted(_entries(rules, data), key=lambda each: each.rank)
     findings = [
         each
         for each in findings
-        if each.check is Check.SUBNET_MANAGER or any(map(selector.matches, each.all_nodes(wiring)))
+        if each.check is Check.SUBNET_MANAGER or any(map(selector.matches, each.nodes(wiring)))
     ]
     if absent := sorted(selector.literals - wiring.node_index.keys()):
         summary = f"Not found in the fabric: {listed(absent)}"
-        remedies = (Remedy(Verb.FIND_NODES),)
-        findings.insert(
-            0, AuditFinding(Check.ABSENT, len(absent), summary, remedies, tuple(absent))
-        )
+        finding = data.finding(Check.ABSENT, 0, summary, (Remedy(Verb.FIND_NODES),), tuple(absent))
+        findings.insert(0, _Entry(Check.ABSENT, finding, ()))
     silent = {
         port
         for incident in data.incidents
         if incident.lead.subject == SILENT_NODES
         for port in incident.lead.affected_ports
     }
-    against: dict[int, list[AuditFinding]] = {}
+    against: dict[int, list[_Entry]] = {}
     for each in findings:
         for link in each.links:
             against.setdefault(link, []).append(each)
@@ -116,7 +147,7 @@ def _cannot_show(data: AuditData, links: list[int], empty: list[int]) -> Iterato
         (Check.ERRORS, "error counters at each end", no_errors | no_errors[wiring.far]),
         (Check.DOWNS, "a count of link downs", unread(*downs)),
     )
-    down = link_checks.links_down(data).union(data.snapshot.down_links)
+    down = {*link_checks.shut_links(data), *data.snapshot.down_links}
     in_use = [x for x in links if x not in down and data.snapshot.working_gbps[x] > 0]
     for check, what, lacking in needs:
         if count := int(np.count_nonzero(lacking[in_use])):
@@ -134,7 +165,7 @@ def cabling(data: AuditData) -> Topology:
     """Return the cabling as a plan. A slow link gets no speed, so its fault is not planned."""
     wiring, speed = data.wiring, data.gauge("speed_gbps")
     speed = np.fmax(speed, speed[wiring.far])
-    slow = {link for each in _slow_links(data) for link in each.links}
+    slow = {link for x in _detected(data) if x.check is Check.SLOW_LINK for link in x.links}
     links = []
     for link in wiring.links[wiring.peer[wiring.links] != NO_PEER].tolist():
         a, b = (wiring.ports[end] for end in wiring.ends(link))
@@ -144,35 +175,75 @@ def cabling(data: AuditData) -> Topology:
     return Topology(wiring.nodes, tuple(links))
 
 
-def _slow_links(data: AuditData) -> list[AuditFinding]:
-    found = [each for each in link_checks.from_detectors(data) if each.check is Check.SLOW_LINK]
-    known = {link for each in found for link in each.links}
-    return [*found, *peer_checks.slower_than_peers(data, known)]
+def _entries(rules: Rules, data: AuditData) -> Iterator[_Entry]:
+    yield from (detected := list(_detected(data)))
+    # A count of errors adds nothing to a link whose errors or other faults were detected.
+    faulty = {x.links for x in detected if x.check in (Check.FAULT, Check.RAW_BER)}
+    for finding in (
+        *(() if data.partial else peer_checks.short_of_rails(data)),
+        *(() if data.partial else peer_checks.short_of_uplinks(data)),
+        *link_checks.shut_down(data),
+        *link_checks.raw_ber(rules, data),
+        *link_checks.lifetime_errors(rules, data),
+        *link_checks.lifetime_downs(rules, data),
+        *link_checks.saturated(data),
+    ):
+        links = _links(data, finding)
+        if finding.kind is not Kind.LINK_ERRORS or links not in faulty:
+            yield _Entry(finding.evidence["check"], finding, links)
 
 
-def _all_findings(rules: Rules, data: AuditData) -> Iterator[AuditFinding]:
-    if not data.partial:
-        yield from peer_checks.short_of_rails(data)
-        yield from peer_checks.short_of_uplinks(data)
-    yield from _slow_links(data)
-    detected = [x for x in link_checks.from_detectors(data) if x.check is not Check.SLOW_LINK]
-    faulty = {each.links for each in detected if each.check is Check.FAULT}
-    yield from detected
-    yield from link_checks.down_links(data)
-    yield from link_checks.inactive_links(data)
-    yield from link_checks.raw_ber(rules, data)
-    yield from (x for x in link_checks.lifetime_errors(rules, data) if x.links not in faulty)
-    yield from link_checks.lifetime_downs(rules, data)
-    yield from link_checks.saturated(data)
+def _detected(data: AuditData) -> Iterator[_Entry]:
+    """List the engine's findings that count against the hardware, under the report's kinds."""
+    down = {*link_checks.shut_links(data), *data.snapshot.down_links}
+    for incident in data.incidents:
+        over = "" if incident.cleared_at is None else " (it has since cleared)"
+        for whole in incident.findings:
+            is_current = whole.severity is not Severity.INFO and not over
+            if whole.kind is Kind.SUBNET_MANAGER and is_current:
+                yield _Entry(Check.SUBNET_MANAGER, whole, _links(data, whole))
+                continue
+            for finding in whole.members or (whole,):
+                links = _links(data, finding)
+                if finding.kind is Kind.NODE_DOWN:
+                    links = tuple(link for link in links if link in down)
+                if links and (check := _check(data, finding, down.issuperset(links))):
+                    finding = replace(finding, summary=finding.summary + over)
+                    yield _Entry(check, _for_acceptance(data.wiring, finding), links)
+
+
+def _check(data: AuditData, finding: Finding, is_down: bool) -> Check | None:
+    kind = finding.kind
+    if is_down and kind in (Kind.LINK_DOWN, Kind.NODE_DOWN):
+        return Check.LINK_DOWN
+    if finding.evidence.get("measure") == "raw_ber" and not data.watched:
+        return Check.RAW_BER
+    if kind is Kind.FLAP:  # One bounce pages no one, but new hardware should have none.
+        return None if is_down else Check.FAULT
+    is_fault = kind.traits.physical and finding.severity is not Severity.INFO
+    return _CHECKS.get(kind, Check.FAULT if is_fault else None)
+
+
+def _for_acceptance(wiring: Wiring, finding: Finding) -> Finding:
+    """Replace the daemon's advice to wait and see, since an audit does not go on watching."""
+    verb = {Kind.FLAP: Verb.CLEAN_AND_RETEST, Kind.NODE_DOWN: Verb.CHECK_CABLE}.get(finding.kind)
+    if verb and finding.severity is Severity.INFO:
+        return replace(finding, remedies=at_port(wiring, finding.ports[0], verb))
+    return finding
+
+
+def _links(data: AuditData, finding: Finding) -> tuple[int, ...]:
+    ports = [*finding.ports, *finding.affected_ports]
+    return tuple(dict.fromkeys(data.wiring.link_of[ports].tolist()))
 
 
 def _cable(
-    rules: Rules, data: AuditData, link: int, against: list[AuditFinding], silent: set[int]
+    rules: Rules, data: AuditData, link: int, against: list[_Entry], silent: set[int]
 ) -> dict[str, Any]:
     wiring, ends = data.wiring, list(data.wiring.ends(link))
     # In a trace, what was counted before the test is not held against a cable.
     past = (Check.ERRORS, Check.DOWNS) if data.watched else ()
-    faults = [x.summary for x in against if x.check not in (*past, Check.SATURATED)]
+    faults = [x.finding.summary for x in against if x.check not in (*past, Check.SATURATED)]
     seconds = float(np.nan_to_num(data.under_traffic[ends]).max())
     unknowns = ["one end stopped reporting"] if silent.intersection(ends) else []
     if any(each.check is Check.SATURATED for each in against):

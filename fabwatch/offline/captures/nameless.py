@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from fabwatch.model.batch import MISSING
-from fabwatch.model.topology import Port
+from fabwatch.model.topology import Port, port_from_name
 from fabwatch.offline.captures.file_names import devices_and_hosts, subject
 from fabwatch.offline.captures.identity import renamed
 from fabwatch.offline.captures.input_files import Capture
@@ -60,7 +60,7 @@ def name_after_files(ordered: Sequence[Capture], warn: Warn) -> None:
 def _lacks_names(saved: Capture) -> bool:
     own, ports = _own_names(saved.path), saved.contents.ports
     if saved.contents.names_hosts:
-        return any(_renamed_on_host(own, "", port) != port for port in ports)
+        return any(_renamed_on_host(own, "", port).port != port.port for port in ports)
     return any(port.node in (*own, *_PLACEHOLDERS) or port.port in own for port in ports)
 
 
@@ -80,7 +80,9 @@ def _own_names(path: Path) -> tuple[str, ...]:
 
 def _renamed_port(own: tuple[str, ...], name: str, shared: bool, port: Port) -> Port:
     if port.port in own and port.node in _PLACEHOLDERS:
-        return port._replace(port=name or "port")
+        return port_from_name(port.node, name or "port")._replace(
+            guid=port.guid, number=port.number
+        )
     if port.node in own or (port.node in _PLACEHOLDERS and shared):
         return port._replace(node=name or HOST)
     return port
@@ -90,7 +92,8 @@ def _renamed_on_host(own: tuple[str, ...], name: str, port: Port) -> Port:
     """Rename a host's unnamed port, keeping the number that follows the file's name."""
     stem = own[0]
     if re.fullmatch(rf"{re.escape(stem)}(-\d+)?", port.port):
-        return port._replace(port=(name or "port") + port.port.removeprefix(stem))
+        name = (name or "port") + port.port.removeprefix(stem)
+        return port._replace(port=name, type=port_from_name(port.node, name).type)
     return port
 
 

@@ -10,11 +10,12 @@ from itertools import pairwise
 
 import numpy as np
 
+from fabwatch.engine.detectors.vanished import Missing
 from fabwatch.model.batch import MISSING, Batch, Counter, Row, SourceInfo
 from fabwatch.model.topology import Link, Node, Port, Topology
 from fabwatch.offline.captures.identity import unify_port_names
 from fabwatch.offline.captures.input_files import Capture
-from fabwatch.offline.captures.missing import Missing, missing_over_time, unlisted_adapters
+from fabwatch.offline.captures.missing import missing_over_time, unlisted_adapters
 from fabwatch.offline.captures.nameless import name_after_files
 from fabwatch.offline.captures.timing import CaptureScope, in_order, moments
 from fabwatch.offline.inspection.contents import Contents
@@ -23,8 +24,7 @@ from fabwatch.runtime.files import Warn
 from fabwatch.util.arrays import Bools, Indices
 from fabwatch.util.units import MINUTE, list_some, plural
 
-SOURCE_PREFIX = "saved "
-_CABLING = SourceInfo(f"{SOURCE_PREFIX}cabling", 1)
+_CABLING = SourceInfo("saved cabling", 1, final=True)
 _INSTANT = 1e-4  # Too short to show in a time.
 
 
@@ -97,11 +97,10 @@ class CaptureSeries:
             down += [Row(port, {}, {"enabled": 1}) for port in gone.values()]
             cabling = topology if topology.links else self._first_cabling()
             yield now, [*batches, Batch.from_rows(_CABLING, now, down, cabling)]
-            yield now, []  # The engine judges a link down only in the step after it sees it.
 
 
 def _source(saved: Capture) -> SourceInfo:
-    return SourceInfo(f"{SOURCE_PREFIX}{saved.contents.format} {saved.contents.variant}", 1)
+    return SourceInfo(f"saved {saved.contents.format} {saved.contents.variant}", 1, final=True)
 
 
 def as_batch(saved: Capture, source: SourceInfo, ever_listed: Iterable[Port]) -> Batch:
