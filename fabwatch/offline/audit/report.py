@@ -207,7 +207,8 @@ def _detected(data: AuditData) -> Iterator[_Entry]:
                 links = _links(data, finding)
                 if finding.kind is Kind.NODE_DOWN:
                     links = tuple(link for link in links if link in down)
-                if links and (check := _check(data, finding, down.issuperset(links))):
+                is_missing = finding.evidence.get("state") == "missing" and not over
+                if links and (check := _check(data, finding, is_missing or down.issuperset(links))):
                     finding = replace(finding, summary=finding.summary + over)
                     yield _Entry(check, _for_acceptance(data.wiring, finding), links)
 
