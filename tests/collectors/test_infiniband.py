@@ -5,11 +5,10 @@ import numpy as np
 import pytest
 
 from fabwatch.collectors.commands import Output
-from fabwatch.collectors.infiniband.collector import InfinibandSettings
+from fabwatch.collectors.infiniband.collector import InfinibandSettings, StateWatch
 from fabwatch.collectors.infiniband.direct import DirectReader
 from fabwatch.collectors.infiniband.discovery import Discoverer
 from fabwatch.collectors.infiniband.inventory import Inventory
-from fabwatch.collectors.infiniband.watch import StateWatch
 from fabwatch.collectors.infiniband.worker import Limits, Pipeline, build_request
 from fabwatch.formats.infiniband.ib_mad import Attribute
 from fabwatch.formats.infiniband.ib_names import Namer

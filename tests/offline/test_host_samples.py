@@ -2,8 +2,7 @@
 
 import pytest
 
-from fabwatch.formats.nvidia.matrix import parse_matrix
-from fabwatch.formats.nvidia.query import parse_query
+from fabwatch.formats.nvidia.query import parse_matrix, parse_query
 from fabwatch.offline.inspection import inspect
 from fabwatch.util.errors import InputError
 from tests.support.stand_ins import ports_of

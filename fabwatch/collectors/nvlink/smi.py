@@ -7,9 +7,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from fabwatch.collectors import commands
-from fabwatch.formats.nvidia.matrix import parse_matrix, served_gpus
 from fabwatch.formats.nvidia.nvlink import GpuLinks, link_port, parse_nvlink
-from fabwatch.formats.nvidia.query import Gpu, parse_query
+from fabwatch.formats.nvidia.query import Gpu, parse_matrix, parse_query, served_gpus
 from fabwatch.util.errors import ParseError, SourceError
 
 _TIMEOUT = 20

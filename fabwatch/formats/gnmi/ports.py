@@ -250,10 +250,8 @@ def cabling(
             medium = media.get(near) or media.get(far)
             end = far if far.node in switches else port_from_name(far.node, far.port)
             links.setdefault(frozenset((near, far)), Link(near, end, medium=medium))
-    nodes = {link.b.node: Node(link.b.node) for link in links.values()}
-    nodes = {name: Node(name, Role.SWITCH) for name in switches} | {
-        name: node for name, node in nodes.items() if name not in switches
-    }
+    nodes = {name: Node(name, Role.SWITCH) for name in switches}
+    nodes |= {x.b.node: Node(x.b.node) for x in links.values() if x.b.node not in switches}
     return Topology(tuple(nodes.values()), tuple(links.values()))
 
 

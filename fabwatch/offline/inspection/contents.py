@@ -88,8 +88,9 @@ class Contents:
                 yield summary[0].lower() + summary[1:]
 
 
-def one_host(format: str, host: str, rows: list[Row]) -> Contents:
-    return Contents(format, [Node(host, Role.HOST)], values=Batch.from_rows(SOURCE, 0, rows))
+def one_host(format: str, host: str, rows: list[Row], warnings: Sequence[str] = ()) -> Contents:
+    values = Batch.from_rows(SOURCE, 0, rows)
+    return Contents(format, [Node(host, Role.HOST)], values=values, warnings=list(warnings))
 
 
 def running_jobs(format: str, running: Sequence[Job], listed: int) -> Contents:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 
 from fabwatch.formats.ethernet import ethtool, lldp, sonic, transcript
 from fabwatch.formats.infiniband import sysfs
-from fabwatch.formats.nvidia import matrix, nvlink, query
+from fabwatch.formats.nvidia import nvlink, query
 from fabwatch.formats.nvidia.nvlink import add_expectations, all_links_inactive
 from fabwatch.formats.text import json_in
 from fabwatch.model.batch import Batch, Row
@@ -69,9 +69,7 @@ def _with_lost(
         down[index] = Row(query.pcie_port(HOST, index), gauges={"up": 0})
         guess = f". Its address is {address}, and its number is a guess" if number is None else ""
         warnings.append(f"gpu{index}: {query.LOST_TEXT}{guess}")
-    contents = one_host(format, HOST, [*rows, *down.values()])
-    contents.warnings = warnings
-    return contents
+    return one_host(format, HOST, [*rows, *down.values()], warnings)
 
 
 def _free_numbers(taken: Collection[int | None]) -> Iterator[int]:
@@ -79,7 +77,7 @@ def _free_numbers(taken: Collection[int | None]) -> Iterator[int]:
 
 
 def read_matrix(file: InputFile) -> Contents:
-    served = matrix.served_gpus(matrix.parse_matrix(file.text()))
+    served = query.served_gpus(query.parse_matrix(file.text()))
     rows = [
         Row(Port(HOST, name, type=PortType.ADAPTER), details=Details(gpu=gpu))
         for name, gpu in served.items()
@@ -127,6 +125,4 @@ def read_rdma_dump(file: InputFile) -> Contents:
 
 def read_ethtool(file: InputFile) -> Contents:
     kinds, rows, warnings = transcript.parse_transcript(file.text(), HOST, file.stem)
-    contents = one_host(f"ethtool-{kinds[0]}" if len(kinds) == 1 else "ethtool", HOST, rows)
-    contents.warnings = warnings
-    return contents
+    return one_host(f"ethtool-{kinds[0]}" if len(kinds) == 1 else "ethtool", HOST, rows, warnings)

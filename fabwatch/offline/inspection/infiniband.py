@@ -6,17 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from fabwatch.collectors import sysfs
-from fabwatch.formats.infiniband import (
-    dump_fts,
-    ibstat,
-    mlxlink,
-    mlxlink_values,
-    port_counters,
-    ufm_fields,
-)
+from fabwatch.formats.infiniband import dump_fts, mlxlink, mlxlink_values, port_counters, ufm_fields
 from fabwatch.formats.infiniband.ib_names import Namer, parse_node_name_map
 from fabwatch.formats.infiniband.saved import parse_scan
 from fabwatch.formats.infiniband.scan import Scan
+from fabwatch.formats.infiniband.sysfs import parse_ibstat
 from fabwatch.formats.infiniband.transcript import split_tool_errors, taken_at, tool_error_warnings
 from fabwatch.formats.text import json_in, read_content
 from fabwatch.model.batch import Batch, Row
@@ -95,7 +89,7 @@ def read_perfquery(file: InputFile) -> Contents:
 
 def read_ibstat(file: InputFile) -> Contents:
     text, tool_errors = split_tool_errors(file.text())
-    rows, port_guids = ibstat.parse_ibstat(text, HOST)
+    rows, port_guids = parse_ibstat(text, HOST)
     return Contents(
         "ibstatus" if "Infiniband device '" in file.head else "ibstat",
         [Node(name, Role.HOST) for name in dict.fromkeys(row.port.node for row in rows)],

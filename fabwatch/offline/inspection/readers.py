@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from fabwatch.formats.ethernet import ethtool, lldp, sonic, transcript
 from fabwatch.formats.gnmi import saved as gnmi
-from fabwatch.formats.infiniband import dump_fts, ibstat, mlxlink, port_counters, sysfs
-from fabwatch.formats.nvidia import matrix, nvlink, query
-from fabwatch.formats.schedulers import topology_conf
+from fabwatch.formats.infiniband import dump_fts, mlxlink, port_counters, sysfs
+from fabwatch.formats.nvidia import nvlink, query
+from fabwatch.formats.schedulers import slurm_text
 from fabwatch.offline.inspection import host_tools, infiniband, tables, telemetry
 from fabwatch.offline.inspection.contents import Contents, InputFile
 
@@ -30,10 +30,10 @@ READERS = (
         infiniband.read_scan,
     ),
     Reader("perfquery output", infiniband.read_perfquery, port_counters.recognise_perfquery, True),
-    Reader("ibstat or ibstatus output", infiniband.read_ibstat, ibstat.MARK.search, True),
+    Reader("ibstat or ibstatus output", infiniband.read_ibstat, sysfs.IBSTAT_MARK.search, True),
     Reader("dump_fts or ibroute output", infiniband.read_dump_fts, dump_fts.HEADER.search),
     Reader("jobs from squeue, sacct -P, slurmrestd, scontrol or Kubernetes", tables.read_jobs),
-    Reader("Slurm's topology.conf", tables.read_topology_conf, topology_conf.MARK.search),
+    Reader("Slurm's topology.conf", tables.read_topology_conf, slurm_text.TOPOLOGY_MARK.search),
     Reader(
         "mlxlink or mstlink output (text or JSON)", infiniband.read_mlxlink, mlxlink.recognise, True
     ),
@@ -47,7 +47,7 @@ READERS = (
     Reader(
         "nvidia-smi nvlink -s, -e and -gt output", host_tools.read_nvlink, nvlink.MARK.search, True
     ),
-    Reader("nvidia-smi topo -m output", host_tools.read_matrix, matrix.recognise, True),
+    Reader("nvidia-smi topo -m output", host_tools.read_matrix, query.recognise_matrix, True),
     Reader(
         "trace, topology, jobs, hosts or pace tables (CSV, JSON Lines, Parquet or .xlsx)",
         tables.read_table,

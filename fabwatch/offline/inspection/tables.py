@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fabwatch.formats.schedulers import topology_conf
+from fabwatch.formats.schedulers import slurm_text
 from fabwatch.formats.schedulers.saved import job_format
 from fabwatch.formats.tables import small_tables, trace
 from fabwatch.formats.tables.columns import ParsedTable
@@ -142,5 +142,5 @@ def read_jobs(file: InputFile) -> Contents | None:
 
 
 def read_topology_conf(file: InputFile) -> Contents:
-    topology = topology_conf.parse_topology_conf(file.text())
+    topology = slurm_text.parse_topology_conf(file.text())
     return Contents("slurm-topology", topology.nodes, topology.links, warnings=[_NO_PORTS])
