@@ -6,7 +6,6 @@ from contextlib import suppress
 import pytest
 
 from fabwatch.collectors.gnmi import connection
-from fabwatch.collectors.gnmi import switch as codec
 from fabwatch.formats.ethernet.lldp import Neighbour, cabling
 from fabwatch.model.batch import Batch, Row, SourceInfo
 from fabwatch.model.catalogue import CounterAlias
@@ -22,7 +21,7 @@ CABLE = frozenset({"leaf1:Ethernet1", "spine1:Ethernet7"})
 
 @pytest.fixture(autouse=True)
 def short_rests(monkeypatch):
-    monkeypatch.setattr(codec, "_FIRST_BACKOFF", 0.02)
+    monkeypatch.setattr(connection, "_FIRST_BACKOFF", 0.02)
 
 
 @pytest.fixture
@@ -146,7 +145,7 @@ async def test_a_switch_that_never_ends_its_first_sample_is_read(bench, start, m
 
 
 async def test_a_switch_that_falls_silent_is_subscribed_to_again(bench, start, monkeypatch):
-    monkeypatch.setattr(codec, "_SILENT_SAMPLES", 0.002)
+    monkeypatch.setattr(connection, "_SILENT_SAMPLES", 0.002)
     switch = await start()
     collector = watch(bench, switch)
     await once(collector, bool)
@@ -247,8 +246,7 @@ async def test_switches_with_one_factory_name_stay_apart(bench, start):
 
 async def test_without_the_extra_it_says_how_to_install_it(bench, monkeypatch):
     monkeypatch.setitem(sys.modules, "grpc", None)
-    for name in ("switch", "connection"):
-        monkeypatch.delitem(sys.modules, f"fabwatch.collectors.gnmi.{name}")
+    monkeypatch.delitem(sys.modules, "fabwatch.collectors.gnmi.connection")
     with pytest.raises(SetupError, match=r"pip install 'fabwatch\[gnmi\]'"):
         await watch(bench, targets=[f"127.0.0.1:{free_port()}"]).collect()
 
