@@ -64,10 +64,6 @@ class RetiredPorts:
         return self._free.pop() if self._free else None
 
 
-def is_adapter(port: Port) -> bool:
-    return port.is_host_device
-
-
 def ports_at(selection: Selection, rows: Indices) -> Indices:
     return selection.start + rows if isinstance(selection, slice) else selection[rows]
 
