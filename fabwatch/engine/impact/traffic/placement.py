@@ -74,9 +74,6 @@ class Placement(PortArrays):
             self.matches_no_job = bool(placed) and not any(each.hosts.size for each in placed)
         self._given, self._routes = jobs, routes
 
-    def crossing(self, link: int) -> list[PlacedJob]:
-        return self.traffic.crossing(link)
-
     def why_unpriced(self, link: int) -> str | None:
         """Say why no job can be tied to a link, if none can."""
         wiring, end = self._wiring, self._wiring.ends(link)[0]
