@@ -11,7 +11,7 @@ import pytest
 
 from fabwatch.config.schema import load_config
 from fabwatch.daemon.stepper import Stepper
-from fabwatch.formats.tables.topology_table import write_topology
+from fabwatch.formats.tables.small_tables import write_topology
 from fabwatch.model.topology import Link
 from tests.support.analysing import analyze
 from tests.support.auditing import audit
