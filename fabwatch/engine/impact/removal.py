@@ -190,23 +190,10 @@ def unread(wiring: Wiring, up: Floats, unseen: Indices, ports: Indices) -> Indic
     return ports[stateless | np.isin(ports, unseen)]
 
 
-def ports_in_maintenance(
-    wiring: Wiring, silences: Iterable[Silence], now: float, ports: Indices
-) -> list[int]:
-    """Return the ports whose links are in an open maintenance window, which hides their faults."""
-    windows = (each for each in silences if each.maintenance and each.holds_at(now))
-    if not (patterns := [pattern for each in windows for pattern in each.patterns]):
-        return []
-    names = NodeSelector(patterns, ignore_case=True)
-    ends = {port: (wiring.ports[end] for end in wiring.ends(port)) for port in ports.tolist()}
-    return [port for port in ends if any(names.matches_port(x.node, x.port) for x in ends[port])]
-
-
 def maintenance_names(silences: Iterable[Silence], now: float) -> NodeSelector | None:
     """Return a selector for the open maintenance windows, in which no fault is raised."""
-    patterns = [
-        x for each in silences if each.maintenance and each.holds_at(now) for x in each.patterns
-    ]
+    windows = (each for each in silences if each.maintenance and each.holds_at(now))
+    patterns = [pattern for each in windows for pattern in each.patterns]
     return NodeSelector(patterns, ignore_case=True) if patterns else None
 
 
@@ -280,7 +267,8 @@ def _unknown_links(situation: Situation, links: Collection[int]) -> Iterator[str
         asked = np.concatenate([np.fromiter(links, np.intp), others])
         if blind := unread(wiring, situation.up, situation.unseen, asked).tolist():
             yield f"the state of {_link_names(wiring, blind)} is not being read"
-    if worked_on := ports_in_maintenance(wiring, situation.silences, situation.now, others):
+    windows = maintenance_names(situation.silences, situation.now)
+    if worked_on := in_maintenance(wiring, windows, others):
         yield f"its load would go to links in maintenance: {_link_names(wiring, worked_on)}"
 
 
