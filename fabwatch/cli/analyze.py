@@ -101,8 +101,7 @@ def analyze(
     with ExitStack() as stack:
         if prometheus:
             from fabwatch.config.schema import load_config
-            from fabwatch.offline.history import PrometheusServer
-            from fabwatch.offline.look_back import LookBack
+            from fabwatch.offline.look_back import LookBack, PrometheusServer
 
             times = _times(start, end, step)
             server = stack.enter_context(

@@ -14,13 +14,13 @@ that is marked `final`, such as saved output, because no more samples are coming
 from collections.abc import Callable, Sequence
 
 from fabwatch.engine.common.failures import StageFailures
-from fabwatch.engine.detectors.base import Detector
 from fabwatch.engine.detectors.stage import Detected, DetectStage
 from fabwatch.engine.impact.stage import Accounted, PriceStage
 from fabwatch.engine.incidents.controls import Controls
 from fabwatch.engine.incidents.stage import Tracked, TrackStage
 from fabwatch.engine.incidents.tracker import IncidentTracker
 from fabwatch.engine.ingest.stage import Ingested, IngestStage
+from fabwatch.engine.step import Detector
 from fabwatch.model.batch import Batch
 from fabwatch.model.incident import Event, Incident
 from fabwatch.model.rules import Rules

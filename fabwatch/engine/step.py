@@ -1,12 +1,14 @@
-"""The state of the fabric in one step: what ingest hands to the later stages."""
+"""The state of the fabric in one step, and the base class of the detectors that read it."""
 
-from collections.abc import Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
 from fabwatch.engine.common.failures import Failure
+from fabwatch.engine.common.port_arrays import Part
 from fabwatch.engine.impact.traffic.placement import Placement
 from fabwatch.engine.ingest.link_downs.log import LinkDownLog
 from fabwatch.engine.ingest.optical_levels import OpticalLevels
@@ -83,3 +85,11 @@ class Step:
         """Whether the job list is older than `since`, and a newer one is expected soon."""
         age = self.inputs.jobs_age
         return not self.inputs.jobs_stale and self.now - since < age <= _MAX_JOBS_WAIT
+
+
+class Detector(Part, ABC):
+    """Looks for one kind of fault. `Part` says how to keep state across restarts."""
+
+    @abstractmethod
+    def update(self, step: Step) -> Iterable[Finding]:
+        """Return the faults that show in this step."""

@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fabwatch.engine.common.port_arrays import Part, PortArrays, column
-from fabwatch.engine.detectors.base import Detector
 from fabwatch.engine.detectors.link_errors import MEASURES
-from fabwatch.engine.step import Step
+from fabwatch.engine.step import Detector, Step
 from fabwatch.model.catalogue import FEC_BINS, split_lane
 from fabwatch.model.finding import Finding
 from fabwatch.model.kinds import Kind

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from fabwatch.config.fabric import FabricConfig
-from fabwatch.engine.detectors.vanished import Missing, VanishedDetector
+from fabwatch.engine.detectors.link_down import Missing, VanishedDetector
 from fabwatch.engine.engine import Engine
 from fabwatch.model.batch import Batch
 from fabwatch.model.snapshot import Inputs

@@ -2,8 +2,8 @@
 
 import pytest
 
-from fabwatch.engine.detectors.base import Detector
 from fabwatch.engine.engine import Engine
+from fabwatch.engine.step import Detector
 from fabwatch.model.controls import Command, Remark, Repair
 from fabwatch.model.state_codec import decode
 from fabwatch.model.topology import Details, Module

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from fabwatch.engine.detectors.base import Detector
 from fabwatch.engine.engine import Engine
+from fabwatch.engine.step import Detector
 from fabwatch.model.controls import Remark, Silence
 from fabwatch.model.job import Outcome
 from fabwatch.model.snapshot import Inputs

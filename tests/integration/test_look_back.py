@@ -12,8 +12,7 @@ from typer.testing import CliRunner
 
 from fabwatch.cli.app import app
 from fabwatch.config.schema import Config
-from fabwatch.offline.history import PrometheusServer
-from fabwatch.offline.look_back import LookBack
+from fabwatch.offline.look_back import LookBack, PrometheusServer
 from fabwatch.util.errors import InputError, SourceError
 from fabwatch.util.units import iso_time
 from fabwatch_exporters.metrics.ports import PortRenderer

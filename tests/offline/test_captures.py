@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from fabwatch.offline.captures.file_names import time_in
+from fabwatch.offline.captures.timing import time_in
 from fabwatch.util.errors import InputError
 from tests.support import ib_output as written
 from tests.support.analysing import analyze, raised

@@ -8,12 +8,10 @@ import numpy as np
 
 from fabwatch.engine.common.port_arrays import Part, PortArrays, column
 from fabwatch.engine.common.statistics import Persistence, copy_where, poisson_lower, smooth
-from fabwatch.engine.detectors.base import Detector
-from fabwatch.engine.detectors.ber_baseline import Baseline
-from fabwatch.engine.detectors.ber_forecast import Trend
+from fabwatch.engine.detectors.ber_model import Baseline, Trend
 from fabwatch.engine.detectors.fec_histogram import Histograms
 from fabwatch.engine.ingest.readings import ErrorSample
-from fabwatch.engine.step import Step
+from fabwatch.engine.step import Detector, Step
 from fabwatch.model.finding import Finding, Severity, TrafficEffect
 from fabwatch.model.kinds import Kind
 from fabwatch.model.remedy import Remedy, Verb, at_port

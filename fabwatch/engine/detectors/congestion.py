@@ -7,20 +7,18 @@ import numpy as np
 
 from fabwatch.engine.common.port_arrays import Part, PortArrays, column
 from fabwatch.engine.common.statistics import Persistence, smooth
-from fabwatch.engine.detectors.base import Detector
-from fabwatch.engine.detectors.congestion_tree import Root, Traffic, classify, trace
-from fabwatch.engine.detectors.usual_stall import BUSY, UsualStall
+from fabwatch.engine.detectors.congestion_tree import BUSY, Root, Traffic, classify, trace
 from fabwatch.engine.ingest.readings import LOAD_SMOOTHING
-from fabwatch.engine.step import Step
+from fabwatch.engine.step import Detector, Step
 from fabwatch.model.estimate import Range
 from fabwatch.model.finding import Finding, Severity, TrafficEffect
 from fabwatch.model.kinds import Kind
 from fabwatch.model.remedy import Remedy, Target, Verb, port_target
-from fabwatch.model.rules import Rules
+from fabwatch.model.rules import CongestionRule, Rules
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.wiring import NO_PEER, Wiring
-from fabwatch.util.arrays import Floats, Indices, anywhere, largest, smallest
-from fabwatch.util.units import MINUTE, duration_text, plural, rounded
+from fabwatch.util.arrays import Bools, Floats, Indices, anywhere, largest, smallest, which
+from fabwatch.util.units import HOUR, MINUTE, duration_text, plural, rounded
 
 _SAMPLES = 3
 _SLOWED = 0.75  # Of a port's load before it stalled.
@@ -46,6 +44,10 @@ _CAUSES = {
         "The stalls lead to {receiver}, and nothing that fabwatch can see there explains them."
     ),
 }
+_MIN_BUSY = 16
+_MAX_SAMPLED = 4096
+_MIN_LOAD = 0.25  # A stalled port sends little, which must not bring its threshold to zero.
+_RISES_IN, _FALLS_IN = 3 * HOUR, 20 * MINUTE  # Slowly, so that a spreading tree stands out.
 
 
 class CongestionDetector(PortArrays, Detector):
@@ -236,3 +238,40 @@ def _explain(wiring: Wiring, root: int, kind: Root) -> tuple[str, Remedy]:
     return _CAUSES[kind].format(port=egress.name, sender=sender.name, receiver=place), remedies[
         kind
     ]
+
+
+class UsualStall:
+    """Learns how long busy ports normally wait per unit of load, in whatever tick they count."""
+
+    def __init__(self, rule: CongestionRule) -> None:
+        self._rule = rule
+        self._median_and_tail: Floats | None = None
+        self.load = 0.0  # The busy ports' median.
+
+    def sync_state(self, codec: StateCodec) -> None:
+        self.load = codec.value("load", float, self.load)
+        known = np.zeros(0, np.float32) if self._median_and_tail is None else self._median_and_tail
+        known = codec.array("median_and_tail", known)
+        self._median_and_tail = known if known.size else None
+
+    def update(self, stall: Floats, load: Floats, congested: Bools, interval: float) -> Floats:
+        """Return the stall above which each port stands out."""
+        some = slice(None, None, len(stall) // _MAX_SAMPLED | 1)
+        busy = which((load[some] > BUSY) & ~np.isnan(stall[some]) & ~congested[some])
+        if (count := len(busy)) >= _MIN_BUSY:
+            loads = load[some][busy]
+            waits = stall[some][busy] / loads
+            loads.sort()
+            waits.sort()
+            self.load, now = loads.item(count // 2), waits[[count // 2, count * 99 // 100]]
+            usual = now if self._median_and_tail is None else self._median_and_tail
+            weight = interval / (interval + np.where(now > usual, _RISES_IN, _FALLS_IN))
+            self._median_and_tail = (usual + (now - usual) * weight).astype(np.float32)
+        if self._median_and_tail is None:
+            return np.zeros_like(stall)
+        rule, (median, tail) = self._rule, self._median_and_tail
+        # A tree that predates fabwatch is itself the tail, so the threshold needs a cap.
+        threshold = max(rule.times_tail * tail, rule.times_usual * median)
+        threshold = min(threshold, rule.most_times_usual * median)
+        thresholds: Floats = np.fmax(load, np.float32(_MIN_LOAD)) * np.float32(threshold)
+        return thresholds

@@ -6,9 +6,10 @@ from enum import StrEnum
 
 import numpy as np
 
-from fabwatch.engine.detectors.usual_stall import BUSY
 from fabwatch.model.wiring import NO_PEER, Wiring
 from fabwatch.util.arrays import Bools, Floats, Indices, which
+
+BUSY = 0.05  # Of line rate.
 
 _EXPLAINS = 0.25  # A port downstream explains a stall if it stalls at least this share as much.
 _UNEVEN = 0.75  # Parallel links below this share of the root's load have room to spare.

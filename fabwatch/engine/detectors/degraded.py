@@ -7,9 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fabwatch.engine.common.port_arrays import PortArrays, column
-from fabwatch.engine.detectors.base import Detector
 from fabwatch.engine.detectors.slow_links import SAME_SPEED, PeerComparison, SlowLinks
-from fabwatch.engine.step import Step
+from fabwatch.engine.step import Detector, Step
 from fabwatch.model.estimate import Range
 from fabwatch.model.finding import Finding, Severity, TrafficEffect
 from fabwatch.model.kinds import Kind

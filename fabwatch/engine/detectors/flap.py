@@ -4,10 +4,9 @@ import math
 from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 
-from fabwatch.engine.detectors.base import Detector
 from fabwatch.engine.impact.jobs.downs import is_undated
 from fabwatch.engine.ingest.link_downs.link_state import DownVerdict, LinkDownEvent, LinkDownHistory
-from fabwatch.engine.step import Step
+from fabwatch.engine.step import Detector, Step
 from fabwatch.model.estimate import Range
 from fabwatch.model.finding import Finding, Severity, TrafficEffect
 from fabwatch.model.job import Outcome

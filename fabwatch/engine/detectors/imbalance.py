@@ -6,8 +6,7 @@ import numpy as np
 
 from fabwatch.engine.common.port_arrays import Part
 from fabwatch.engine.common.statistics import Persistence
-from fabwatch.engine.detectors.base import Detector
-from fabwatch.engine.step import Step
+from fabwatch.engine.step import Detector, Step
 from fabwatch.model.finding import Finding, Severity
 from fabwatch.model.kinds import Kind
 from fabwatch.model.remedy import Remedy, Target, Verb

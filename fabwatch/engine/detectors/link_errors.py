@@ -8,10 +8,9 @@ import numpy as np
 from fabwatch.engine.common.limits import strictest_raw
 from fabwatch.engine.common.port_arrays import Part, PortArrays, column
 from fabwatch.engine.common.statistics import Persistence, poisson_lower
-from fabwatch.engine.detectors.base import Detector
 from fabwatch.engine.ingest.counters import Change
 from fabwatch.engine.ingest.readings import ErrorSample
-from fabwatch.engine.step import Step
+from fabwatch.engine.step import Detector, Step
 from fabwatch.model.finding import Finding, Severity, TrafficEffect
 from fabwatch.model.kinds import Kind
 from fabwatch.model.remedy import Remedy, Verb, at_port

@@ -4,9 +4,8 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from fabwatch.engine.detectors.base import Detector
 from fabwatch.engine.ingest.link_downs.restarts import NodeOutage
-from fabwatch.engine.step import Step
+from fabwatch.engine.step import Detector, Step
 from fabwatch.model.estimate import Range
 from fabwatch.model.finding import Finding, Outage, Severity, Subject, TrafficEffect
 from fabwatch.model.kinds import Kind

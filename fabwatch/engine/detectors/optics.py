@@ -6,10 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fabwatch.engine.common.statistics import Persistence
-from fabwatch.engine.detectors.base import Detector
 from fabwatch.engine.ingest.optical_levels import DARK_DBM, RX, TX
 from fabwatch.engine.ingest.port_index import Selection
-from fabwatch.engine.step import Step
+from fabwatch.engine.step import Detector, Step
 from fabwatch.model.catalogue import split_lane
 from fabwatch.model.finding import Finding, Severity, TrafficEffect
 from fabwatch.model.kinds import Kind

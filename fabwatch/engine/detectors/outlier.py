@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from fabwatch.engine.detectors.base import Detector
-from fabwatch.engine.step import Step
+from fabwatch.engine.step import Detector, Step
 from fabwatch.model.finding import Finding, Severity
 from fabwatch.model.kinds import Kind
 from fabwatch.model.remedy import Verb, at_port

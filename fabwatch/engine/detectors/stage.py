@@ -6,24 +6,21 @@ from typing import NamedTuple
 
 from fabwatch.engine.common.failures import StageFailures
 from fabwatch.engine.common.port_arrays import Part
-from fabwatch.engine.detectors.base import Detector
 from fabwatch.engine.detectors.ber_drift import BerDriftDetector
 from fabwatch.engine.detectors.congestion import CongestionDetector
 from fabwatch.engine.detectors.degraded import DegradedDetector
 from fabwatch.engine.detectors.flap import FlapDetector
 from fabwatch.engine.detectors.imbalance import ImbalanceDetector
-from fabwatch.engine.detectors.link_down import LinkDownDetector
+from fabwatch.engine.detectors.link_down import LinkDownDetector, VanishedDetector
 from fabwatch.engine.detectors.link_errors import LinkErrorsDetector
 from fabwatch.engine.detectors.master_changes import MasterChanges
 from fabwatch.engine.detectors.miswired import MiswiredDetector
 from fabwatch.engine.detectors.node_down import NodeDownDetector
 from fabwatch.engine.detectors.optics import OpticsDetector
 from fabwatch.engine.detectors.outlier import OutlierDetector
-from fabwatch.engine.detectors.self_health import SelfHealthDetector
-from fabwatch.engine.detectors.source_down import SourceDownDetector
+from fabwatch.engine.detectors.source_down import SelfHealthDetector, SourceDownDetector
 from fabwatch.engine.detectors.subnet_manager import SubnetManagerDetector
-from fabwatch.engine.detectors.vanished import VanishedDetector
-from fabwatch.engine.step import Step
+from fabwatch.engine.step import Detector, Step
 from fabwatch.model.event_log import LogEntry
 from fabwatch.model.finding import Finding
 from fabwatch.model.rules import Rules

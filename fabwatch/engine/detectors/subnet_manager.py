@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from fabwatch.engine.common.port_arrays import PortArrays, column
-from fabwatch.engine.detectors.base import Detector
 from fabwatch.engine.detectors.no_manager import no_manager
 from fabwatch.engine.ingest.counters import GAP_INTERVALS
 from fabwatch.engine.ingest.port_index import Selection
-from fabwatch.engine.step import Step
+from fabwatch.engine.step import Detector, Step
 from fabwatch.model.estimate import Range
 from fabwatch.model.finding import Finding, Severity, Subject, TrafficEffect
 from fabwatch.model.kinds import Kind

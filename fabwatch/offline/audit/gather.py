@@ -13,7 +13,7 @@ from fabwatch.model.source_health import SourceHealth
 from fabwatch.model.topology import Topology
 from fabwatch.offline.audit.data import AuditData, data_from_reading, data_from_trace
 from fabwatch.offline.captures.identity import read_plan, unify_port_names
-from fabwatch.offline.captures.missing import unlisted_adapters
+from fabwatch.offline.captures.series import unlisted_adapters
 from fabwatch.offline.inspection import inspect
 from fabwatch.offline.recording import load_recording
 from fabwatch.offline.spool import is_trace

@@ -15,7 +15,7 @@ from fabwatch.model.remedy import Remedy, Verb, action_text, at_port
 from fabwatch.model.rules import Rules
 from fabwatch.model.topology import Link, Topology
 from fabwatch.model.wiring import NO_PEER, Wiring
-from fabwatch.offline.audit import link_checks, peer_checks
+from fabwatch.offline.audit import checks
 from fabwatch.offline.audit.data import ERRORS, AuditData, Check, listed
 from fabwatch.offline.verdict import (
     DEAD_CABLE,
@@ -147,7 +147,7 @@ def _cannot_show(data: AuditData, links: list[int], empty: list[int]) -> Iterato
         (Check.ERRORS, "error counters at each end", no_errors | no_errors[wiring.far]),
         (Check.DOWNS, "a count of link downs", unread(*downs)),
     )
-    down = {*link_checks.shut_links(data), *data.snapshot.down_links}
+    down = {*checks.shut_links(data), *data.snapshot.down_links}
     in_use = [x for x in links if x not in down and data.snapshot.working_gbps[x] > 0]
     for check, what, lacking in needs:
         if count := int(np.count_nonzero(lacking[in_use])):
@@ -180,13 +180,13 @@ def _entries(rules: Rules, data: AuditData) -> Iterator[_Entry]:
     # A count of errors adds nothing to a link whose errors or other faults were detected.
     faulty = {x.links for x in detected if x.check in (Check.FAULT, Check.RAW_BER)}
     for finding in (
-        *(() if data.partial else peer_checks.short_of_rails(data)),
-        *(() if data.partial else peer_checks.short_of_uplinks(data)),
-        *link_checks.shut_down(data),
-        *link_checks.raw_ber(rules, data),
-        *link_checks.lifetime_errors(rules, data),
-        *link_checks.lifetime_downs(rules, data),
-        *link_checks.saturated(data),
+        *(() if data.partial else checks.short_of_rails(data)),
+        *(() if data.partial else checks.short_of_uplinks(data)),
+        *checks.shut_down(data),
+        *checks.raw_ber(rules, data),
+        *checks.lifetime_errors(rules, data),
+        *checks.lifetime_downs(rules, data),
+        *checks.saturated(data),
     ):
         links = _links(data, finding)
         if finding.kind is not Kind.LINK_ERRORS or links not in faulty:
@@ -195,7 +195,7 @@ def _entries(rules: Rules, data: AuditData) -> Iterator[_Entry]:
 
 def _detected(data: AuditData) -> Iterator[_Entry]:
     """List the engine's findings that count against the hardware, under the report's kinds."""
-    down = {*link_checks.shut_links(data), *data.snapshot.down_links}
+    down = {*checks.shut_links(data), *data.snapshot.down_links}
     for incident in data.incidents:
         over = "" if incident.cleared_at is None else " (it has since cleared)"
         for whole in incident.findings:

@@ -1,18 +1,30 @@
-"""Gives a port the same name in every capture, whichever GUID or LID each tool uses for it."""
+"""Gives a port the same name in every capture: by its GUID or LID, or else after its file."""
 
+import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+from itertools import combinations, pairwise
 from pathlib import Path
 
+import numpy as np
+
 from fabwatch.formats.infiniband.ib_names import Namer
-from fabwatch.model.topology import Port
+from fabwatch.model.batch import MISSING
+from fabwatch.model.topology import Port, port_from_name
+from fabwatch.offline.captures.input_files import Capture
+from fabwatch.offline.captures.timing import CaptureScope, devices_and_hosts, subject
 from fabwatch.offline.inspection import inspect
-from fabwatch.offline.inspection.contents import Contents
+from fabwatch.offline.inspection.contents import HOST, SWITCH, Contents
+from fabwatch.runtime.files import Warn
 from fabwatch.util.errors import InputError
+from fabwatch.util.units import list_some
 
 _LID = re.compile(r"(?:.*,)?lid-(0x[0-9a-fA-F]{1,4}|[1-9][0-9]{0,4})(?:,.*)?")
+_PLACEHOLDERS = (HOST, SWITCH)
+_SYSFS = "sys/class/infiniband"
 
 
 def read_plan(topology: Path | None, namer: Namer) -> Contents | None:
@@ -84,3 +96,91 @@ class _Directory:
         elif lid := _LID.fullmatch(port.port.partition("/")[0]):
             port = self._by_lid.get((int(lid[1], 0), port.port.partition("/")[2]), port)
         return port._replace(label=self._labels.get(port.identity, port.label))
+
+
+def name_after_files(ordered: Sequence[Capture], warn: Warn) -> None:
+    """Name the unnamed ports after their files.
+
+    eth0-before and eth0-after are one port. So are files a and b, unless their counters rule it
+    out.
+    """
+    formats: dict[str, list[Capture]] = {}
+    for each in ordered:
+        if _lacks_names(each):
+            formats.setdefault(each.contents.format, []).append(each)
+    for group in formats.values():
+        paths = [Path(str(each.path.absolute()).removesuffix(_SYSFS)) for each in group]
+        common = os.path.commonpath([path.parent for path in paths])
+        subjects = [subject(path.relative_to(common)) for path in paths]
+        if len(set(subjects)) == len(group) > 1:
+            listed = list_some([str(each.path) for each in group])
+            if len(set(map(devices_and_hosts, subjects))) == 1 and _could_be_one(group):
+                subjects = ["-".join(devices_and_hosts(subjects[0]))] * len(group)
+                warn(f"these files name no host or port, and were taken as the same: {listed}")
+            else:
+                warn(
+                    f"these files were treated as different hosts or ports: {listed}. To compare"
+                    " two, name them like eth0-before.txt and eth0-after.txt"
+                )
+        shared = _names_collide(dict(zip(subjects, group, strict=True)))
+        for name, each in zip(subjects, group, strict=True):
+            own = _own_names(each.path)
+            rename = partial(_renamed_port, own, name, shared)
+            if each.contents.names_hosts:
+                rename = partial(_renamed_on_host, own, name)
+            each.contents = renamed(each.contents, rename)
+
+
+def _lacks_names(saved: Capture) -> bool:
+    own, ports = _own_names(saved.path), saved.contents.ports
+    if saved.contents.names_hosts:
+        return any(_renamed_on_host(own, "", port).port != port.port for port in ports)
+    return any(port.node in (*own, *_PLACEHOLDERS) or port.port in own for port in ports)
+
+
+def _names_collide(by_subject: Mapping[str, Capture]) -> bool:
+    """Tell whether files about different things have the same values on ports of the same name."""
+    scopes = [
+        replace(CaptureScope.from_capture(each), ports=frozenset(map(str, each.contents.ports)))
+        for each in by_subject.values()
+    ]
+    return any(a.repeats(b) for a, b in combinations(scopes, 2))
+
+
+def _own_names(path: Path) -> tuple[str, ...]:
+    """Return the names that a reader falls back on when a file names no host or port."""
+    return path.name.partition(".")[0], path.stem, path.resolve().name
+
+
+def _renamed_port(own: tuple[str, ...], name: str, shared: bool, port: Port) -> Port:
+    if port.port in own and port.node in _PLACEHOLDERS:
+        return port_from_name(port.node, name or "port")._replace(
+            guid=port.guid, number=port.number
+        )
+    if port.node in own or (port.node in _PLACEHOLDERS and shared):
+        return port._replace(node=name or HOST)
+    return port
+
+
+def _renamed_on_host(own: tuple[str, ...], name: str, port: Port) -> Port:
+    """Rename a host's unnamed port, keeping the number that follows the file's name."""
+    stem = own[0]
+    if re.fullmatch(rf"{re.escape(stem)}(-\d+)?", port.port):
+        name = (name or "port") + port.port.removeprefix(stem)
+        return port._replace(port=name, type=port_from_name(port.node, name).type)
+    return port
+
+
+def _could_be_one(group: Sequence[Capture]) -> bool:
+    """Tell whether the files could be of one device: their GUIDs agree, and no counter falls."""
+    for earlier, later in pairwise(each.contents for each in group):
+        guids = [{port.guid for port in each.ports} - {None} for each in (earlier, later)]
+        if all(guids):
+            if guids[0].isdisjoint(guids[1]):
+                return False
+        elif (a := earlier.values) and (b := later.values) and len(a.ports) == len(b.ports):
+            for name in a.counters.keys() & b.counters.keys():
+                old, new = a.counters[name].raw, b.counters[name].raw
+                if np.any((new < old) & (old != MISSING)):
+                    return False
+    return True

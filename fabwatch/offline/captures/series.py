@@ -1,4 +1,4 @@
-"""Turns a series of captures into engine steps."""
+"""Turns a series of captures into engine steps, with the ports that each one leaves out."""
 
 import heapq
 import math
@@ -10,22 +10,25 @@ from itertools import pairwise
 
 import numpy as np
 
-from fabwatch.engine.detectors.vanished import Missing
+from fabwatch.engine.detectors.link_down import Missing
 from fabwatch.model.batch import MISSING, Batch, Counter, Row, SourceInfo
-from fabwatch.model.topology import Link, Node, Port, Topology
-from fabwatch.offline.captures.identity import unify_port_names
+from fabwatch.model.topology import Link, Node, Port, Role, Topology
+from fabwatch.model.wiring import name_pattern
+from fabwatch.offline.captures.identity import name_after_files, unify_port_names
 from fabwatch.offline.captures.input_files import Capture
-from fabwatch.offline.captures.missing import missing_over_time, unlisted_adapters
-from fabwatch.offline.captures.nameless import name_after_files
 from fabwatch.offline.captures.timing import CaptureScope, in_order, moments
 from fabwatch.offline.inspection.contents import Contents
 from fabwatch.offline.replay import Replay
+from fabwatch.offline.verdict import gaps_among
 from fabwatch.runtime.files import Warn
 from fabwatch.util.arrays import Bools, Indices
 from fabwatch.util.units import MINUTE, list_some, plural
 
 _CABLING = SourceInfo("saved cabling", 1, final=True)
 _INSTANT = 1e-4  # Too short to show in a time.
+_LIST_EVERY_ADAPTER = ("ibstat", "ibstatus", "sysfs")
+
+_Name = tuple[str, str]
 
 
 def arrange(snapshots: Sequence[Capture], plan: Contents | None, warn: Warn) -> list[list[Capture]]:
@@ -186,3 +189,61 @@ def _adds_to(known: Node | None, node: Node) -> bool:
 
 def _ends(link: Link) -> set[str]:
     return {link.a.identity, link.b.identity}
+
+
+def missing_over_time(moments: Sequence[Sequence[Capture]]) -> Iterator[list[Missing]]:
+    """Yield each moment's missing ports: those that their tool listed before, and now omits."""
+    earlier: list[tuple[CaptureScope, dict[_Name, Port]]] = []
+    missing: dict[tuple[tuple[str, str], _Name], Missing] = {}
+    for moment in moments:
+        scopes = [
+            (CaptureScope.from_capture(each), each)
+            for each in moment
+            if _lists_every_port(each.contents)
+        ]
+        listed = {(scope.source, x[:2]) for scope, each in scopes for x in each.contents.ports}
+        answering = {(source, node) for source, (node, _) in listed}
+        for scope, each in scopes:
+            expected = _in_use(each.contents)
+            for ports in (ports for old, ports in earlier if scope.repeats(old)):
+                for name, port in ports.items():
+                    if (key := (scope.source, name)) not in listed:
+                        expected[name], before = port, missing.get(key)
+                        answers = (scope.source, port.node) in answering
+                        first = before or Missing(port, each.time, str(each.path), answers)
+                        missing[key] = first._replace(node_answers=answers)
+            earlier = [(old, ports) for old, ports in earlier if not scope.repeats(old)]
+            earlier.append((scope, expected))
+        missing = {key: each for key, each in missing.items() if key not in listed}
+        yield list(missing.values())
+
+
+def _lists_every_port(contents: Contents) -> bool:
+    """Whether a port that a capture omits is missing. In a scan or a failed run, it may not be."""
+    failed = gaps_among(contents.warnings) and not contents.names_hosts
+    return not (contents.partial or contents.complete or failed)
+
+
+def _in_use(contents: Contents) -> dict[_Name, Port]:
+    """Return a capture's ports, except those that are down and containers' interfaces."""
+    cabled = {link.a for link in contents.links}
+    if not (values := contents.values):
+        return {port[:2]: port for port in cabled}
+    hosts = {node.name for node in contents.nodes if node.role is Role.HOST}
+    up = values.gauges["up"].tolist() if "up" in values.gauges else [1] * len(values.ports)
+    return {
+        port[:2]: port
+        for port, is_up in zip(values.ports, up, strict=True)
+        if is_up != 0 and (port in cabled or port.node not in hosts or port.is_host_device)
+    }
+
+
+def unlisted_adapters(contents: Contents, links: Sequence[Link]) -> set[Port]:
+    """The cabled adapters that a host's own list of its adapters lacks."""
+    # With one name only, the tool may have been asked about one adapter.
+    if contents.format not in _LIST_EVERY_ADAPTER or len({x.port for x in contents.ports}) < 2:
+        return set()
+    listed = {port[:2] for port in contents.ports}
+    kinds = {(node, name_pattern(name)) for node, name in listed}
+    ends = (port for link in links for port in (link.a, link.b))
+    return {x for x in ends if (x.node, name_pattern(x.port)) in kinds and x[:2] not in listed}
