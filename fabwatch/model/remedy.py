@@ -102,7 +102,6 @@ class Verb(StrEnum):
         "Check that they are on and cabled, and that their descriptions name them.")
 
     # Hosts, switches and racks.
-    DRAIN = auto(), _Row("Drain {node}.", then="Then")
     POWER_CYCLE = auto(), _Row("Power-cycle {node}.", _HOST)
     RESET_GPU = auto(), _Row("Reset {device} of {node}.", _HOST)
     RESEAT_CARD = auto(), _Row("Reseat the card of {place}.", _HOST, brief="Reseat the card.")

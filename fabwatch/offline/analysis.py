@@ -70,13 +70,10 @@ class Analysis:
                 " can look like flaps at its switches; give --topology"
             )
 
-    def blind_spots(self) -> list[str]:
-        """Describe the nodes that stopped reporting, and the counters that are saturated."""
-        return [x.lead.summary for x in self.incidents if x.kind.traits.blind_spot]
-
     def verdict(self, coverage: Coverage, warnings: Iterable[str]) -> AnalysisVerdictJson:
         cannot_show = list(coverage.cannot_show(self.last, self.last.time - self.start))
-        reasons = [*self.blind_spots(), *gaps_among(warnings)]
+        reasons = [x.lead.summary for x in self.incidents if x.kind.traits.blind_spot]
+        reasons += gaps_among(warnings)
         unseen = {each["kind"] for each in cannot_show}
         if basic := [kind for kind in Kind if kind.traits.basic and kind in unseen]:
             reasons.insert(0, f"the input cannot show {', '.join(basic)}")
@@ -144,10 +141,9 @@ def run_analysis(
         jobs |= {run.job.key: run for run in snapshot.jobs}
         ended = [event.incident for event in events if event.incident.resolved_at is not None]
         for incident in (*snapshot.incidents, *ended):
-            summary = summaries[incident.id] = summaries.get(incident.id) or _IncidentSummary(
-                incident
-            )
-            summary.add(incident, now - last.time if last else 0)
+            if incident.id not in summaries:
+                summaries[incident.id] = _IncidentSummary(incident)
+            summaries[incident.id].add(incident, now - last.time if last else 0)
             if incident.merged_into is not None:
                 del summaries[incident.id]
         last = snapshot

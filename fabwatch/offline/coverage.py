@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fabwatch.engine.common.port_arrays import Part, PortArrays, column
+from fabwatch.engine.common.port_arrays import PortArrays, column
 from fabwatch.engine.detectors.link_errors import MEASURES
 from fabwatch.engine.step import Detector, Step
 from fabwatch.model.catalogue import FEC_BINS, split_lane
@@ -32,22 +32,16 @@ class _Need(NamedTuple):
 
 
 def _needs(rules: Rules, is_final: bool) -> tuple[_Need, ...]:
-    def samples(usual: int) -> int:
-        return 1 if is_final else usual
-
+    debounced = rules.degraded, rules.link_errors, rules.optics
+    slow, errors, optics = (1 if is_final else rule.samples for rule in debounced)
     light = ("rx_power_dbm", "tx_power_dbm")
     drift, congestion = rules.ber_drift, rules.congestion
     return (
         _Need(Kind.LINK_DOWN, "the ports' states", ("up",)),
         _Need(Kind.FLAP, "a count of link downs", ("link_downs", "link_transitions")),
-        _Need(
-            Kind.DEGRADED,
-            "speed or lanes",
-            ("speed_gbps", "lanes"),
-            samples(rules.degraded.samples),
-        ),
-        _Need(Kind.LINK_ERRORS, "error counters", _ERRORS, samples(rules.link_errors.samples)),
-        _Need(Kind.OPTICS, "optical power", light, samples(rules.optics.samples)),
+        _Need(Kind.DEGRADED, "speed or lanes", ("speed_gbps", "lanes"), slow),
+        _Need(Kind.LINK_ERRORS, "error counters", _ERRORS, errors),
+        _Need(Kind.OPTICS, "optical power", light, optics),
         _Need(Kind.BER_DRIFT, "raw BER", _RAW_BER, drift.samples, drift.baseline_period),
         _Need(Kind.CONGESTION, "stall or wait counters", ("tx_stall_seconds",), 1, congestion.hold),
         _Need(Kind.SUBNET_MANAGER, "InfiniBand's logical states", ("active",)),
@@ -65,9 +59,6 @@ class Coverage(Detector):
         self._samples = {need: _Samples() for need in _needs(rules, is_final)}
         self._met: set[_Need] = set()  # Met by every port, so no longer counted.
         self._has_cabling = self._has_plan = False
-
-    def parts(self) -> dict[str, Part]:
-        return {need.kind: samples for need, samples in self._samples.items()}
 
     def update(self, step: Step) -> Iterable[Finding]:
         self._has_plan = step.inputs.plan is not None

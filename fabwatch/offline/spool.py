@@ -23,7 +23,7 @@ from fabwatch.runtime import files
 from fabwatch.util.errors import FabwatchError, InputError, ParseError
 
 IN_MEMORY = 128 << 20  # Bytes of parts that are kept as they are. The rest go to disk.
-_SNIFF_CHARACTERS = 1 << 18  # Characters.
+_SNIFF_CHARACTERS = 1 << 18
 _CODEC = pa.Codec("lz4_raw")
 
 

@@ -81,6 +81,32 @@ def test_a_list_of_cables_cannot_show_init_or_without_a_plan_a_dead_cable(tmp_pa
     assert unshown(short, whole) == dict.fromkeys(counters, 27)
 
 
+def two_rails(tmp_path, first, second):
+    """Audit one reading of a planned host, given `up,enabled` at each of its switch ports."""
+    plan, reading = tmp_path / "plan.csv", tmp_path / "reading.csv"
+    plan.write_text("node_a,port_a,node_b,port_b\ngpu1,mlx5_0,leaf,1\ngpu1,mlx5_1,leaf,2\n")
+    reading.write_text(f"time,node,port,up,enabled\n1,leaf,1,{first}\n1,leaf,2,{second}\n")
+    return audit(reading, plan)
+
+
+def test_a_cable_that_is_shut_down_fails_although_it_is_no_incident(tmp_path):
+    (finding,) = two_rails(tmp_path, "1,1", "0,0")["findings"]
+    assert finding["kind"] == "link_down"
+    assert finding["summary"] == "gpu1:mlx5_1 ↔ leaf:2 is shut down"
+
+
+def test_every_cable_of_a_host_that_is_off_fails(tmp_path):
+    found = two_rails(tmp_path, "0,1", "0,1")
+    assert set(kinds(found)) == {"link_down"}
+    assert failed(found) == {"gpu1:mlx5_0", "gpu1:mlx5_1"}
+
+
+def test_planned_cables_fail_if_discovery_finds_neither_of_their_nodes(tmp_path):
+    lost = [(f"gpu{host} mlx5_0", 1) for host in range(3)] + [("leaf0", x) for x in range(10, 14)]
+    found = audit(discovery(tmp_path / "now", without=lost), discovery(tmp_path / "plan"))
+    assert len(failed(found)) == len(lost)
+
+
 def test_strict_exits_1_unless_every_cable_passes(tmp_path):
     path = burn_in(tmp_path / "trace.csv")
     assert fabwatch("audit", path).returncode == 0

@@ -102,3 +102,12 @@ def test_peers_are_compared_again_only_after_a_change(monkeypatch):
     changed_at = rig.step().now
     rig.step(3)
     assert calls == [changed_at]
+
+
+def test_an_unusual_link_that_slows_further_has_a_fault_only_from_then():
+    rig = Rig()
+    rig.set_link(LINK, speed_gbps=200)
+    rig.minutes(30).set_link(LINK, speed_gbps=100)
+    slowed_at = rig.step().now
+    assert rig.pages == []
+    assert rig.step().incident.lead.began_at == slowed_at

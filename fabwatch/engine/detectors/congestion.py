@@ -144,10 +144,8 @@ class CongestionDetector(PortArrays, Detector):
 
     def _smooth(self, step: Step) -> None:
         readings = step.readings
-        self.load, self.stall = (
-            readings.smooth_load,
-            self.stall.copy(),
-        )  # Snapshots hold the old one.
+        self.load = readings.smooth_load
+        self.stall = self.stall.copy()  # Snapshots hold the old one.
         for name, average in (
             ("tx_stall_seconds", self.stall),
             ("tx_pause_seconds", self.pause_sent),
@@ -235,9 +233,8 @@ def _explain(wiring: Wiring, root: int, kind: Root) -> tuple[str, Remedy]:
         Root.BLIND: Remedy(Verb.CONFIRM_STALL, egress, place),
         Root.UNKNOWN: Remedy(Verb.CHECK_BUFFERS, receiver),
     }
-    return _CAUSES[kind].format(port=egress.name, sender=sender.name, receiver=place), remedies[
-        kind
-    ]
+    cause = _CAUSES[kind].format(port=egress.name, sender=sender.name, receiver=place)
+    return cause, remedies[kind]
 
 
 class UsualStall:

@@ -180,6 +180,5 @@ class _Hops:
 
 def _marked(ports: Collection[int], size: int) -> Bools:
     marks = np.zeros(size, np.bool_)
-    for port in ports:
-        marks[port] = True
+    marks[list(ports)] = True
     return marks

@@ -16,7 +16,7 @@ from fabwatch.model.remedy import Verb, at_port
 from fabwatch.model.rules import Rules
 from fabwatch.util.arrays import Bools, Floats, Indices, anywhere, which
 from fabwatch.util.identity import IdentityWatcher
-from fabwatch.util.units import list_some, plural, rounded
+from fabwatch.util.units import plural, rounded
 
 _COMPARED = "speed_gbps", "lanes", "max_speed_gbps", "expected_speed_gbps", "expected_lanes"
 _REPAIRS = Verb.RESEAT_CABLE, Verb.REPLACE_CABLE
@@ -99,8 +99,9 @@ class DegradedDetector(PortArrays, Detector):
         meets_plan = speed >= step.wiring.planned_gbps * SAME_SPEED
         by_lanes = lanes / self.best_lanes
         by_lanes[meets_plan & (speed < self.best_gbps * SAME_SPEED)] = 1  # Split on purpose.
-        self.remaining = np.fmin(by_speed, by_lanes)
+        was_short, self.remaining = self.remaining < SAME_SPEED, np.fmin(by_speed, by_lanes)
         short = self.remaining < SAME_SPEED
+        self.samples[short & ~was_short] = 0  # Time spent merely slower than peers does not count.
         self._is_counting = anywhere(short)
         unusual = [end for finding in self._slower.values() for end in finding.ports]
         short[unusual] = True
@@ -162,7 +163,7 @@ def _slower_than_peers(step: Step, slow: SlowLinks) -> Finding:
     peers = f"run at {expected:g}" if slow.usual_gbps else "have 4"
     summary = f"{wiring.link_name(link)} runs at {slow.gbps:g} Gb/s{width}, where its peers {peers}"
     if others:
-        summary += f". So do {len(others):,} more: {list_some(list(map(wiring.link_name, others)))}"
+        summary += f". So do {len(others):,} more, such as {wiring.link_name(others[0])}"
     harm = TrafficEffect((link,), step.now, capacity_lost=Range.exactly(shortfall))
     return Finding(
         kind=Kind.DEGRADED,

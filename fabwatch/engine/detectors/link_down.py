@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fabwatch.engine.detectors.source_down import blind_spot
 from fabwatch.engine.step import Detector, Step
 from fabwatch.model.estimate import Range
 from fabwatch.model.finding import Finding, Severity, Subject, TrafficEffect
 from fabwatch.model.kinds import Kind
-from fabwatch.model.remedy import Remedy, Verb, at_port
+from fabwatch.model.remedy import Remedies, Remedy, Verb, at_port
 from fabwatch.model.rules import Rules
 from fabwatch.model.topology import Port
 from fabwatch.model.wiring import NO_PEER
@@ -52,18 +53,34 @@ class LinkDownDetector(Detector):
         if wiring.is_pcie(link):
             name = f"{name.rpartition('/')[0]} is lost: its PCIe link"
         state = f"stayed down for {duration_text(seconds)}" if seconds >= 1 else "is down"
-        return Finding(
-            kind=Kind.LINK_DOWN,
-            severity=Severity.WARNING,
-            subject=step.subject(link),
-            ports=ends,
-            began_at=since,
-            summary=f"{name} {state}",
-            cause=cause,
-            remedies=at_port(wiring, ends[0], Verb.RESEAT_CABLE, Verb.REPLACE_CABLE),
-            evidence={"down_since": iso_time(since), "seconds_down": round(seconds)},
-            harm=TrafficEffect((link,), since, capacity_lost=Range.exactly(1), down=True),
-        )
+        remedies = at_port(wiring, ends[0], Verb.RESEAT_CABLE, Verb.REPLACE_CABLE)
+        return down_finding(step, (link,), since, f"{name} {state}", cause, remedies)
+
+
+def down_finding(
+    step: Step,
+    links: tuple[int, ...],
+    /,
+    since: float,
+    summary: str,
+    cause: str,
+    remedies: Remedies,
+    **evidence: object,
+) -> Finding:
+    """Make the finding for links that carry no data. It is about the first of them."""
+    evidence |= {"down_since": iso_time(since), "seconds_down": round(step.now - since)}
+    return Finding(
+        kind=Kind.LINK_DOWN,
+        severity=Severity.WARNING,
+        subject=step.subject(links[0]),
+        ports=step.wiring.ends(links[0]),
+        began_at=since,
+        summary=summary,
+        cause=cause,
+        remedies=remedies,
+        evidence=evidence,
+        harm=TrafficEffect(links, since, capacity_lost=Range.exactly(1), down=True),
+    )
 
 
 class Missing(NamedTuple):
@@ -155,7 +172,7 @@ def _finding(step: Step, device: str, ports: list[int], saved: Mapping[int, Miss
     ends = wiring.ends(port)
     missing = [end for end in ends if readings.presence.misses[end] or end in saved]
     since = float(readings.heard[missing].max())
-    links = tuple(dict.fromkeys(wiring.link_of.item(x) for x in ports))
+    links = tuple(dict.fromkeys(wiring.link_of.item(x) for x in (port, *ports)))
     if missing == [port] and wiring.on_host[port]:
         cause = f"{device} has fallen off the PCIe bus, lost its driver, or been removed."
         remedies = at_port(wiring, port, Verb.CHECK_DEVICE, Verb.EXCLUDE_DEVICE)
@@ -170,32 +187,15 @@ def _finding(step: Step, device: str, ports: list[int], saved: Mapping[int, Miss
         state = f"went missing: an earlier snapshot has what {first.path} lacks"
     else:
         state = f"has been missing for {duration_text(step.now - since)}"
-    return Finding(
-        kind=Kind.LINK_DOWN,
-        severity=Severity.WARNING,
-        subject=step.subject(port),
-        ports=ends,
-        began_at=since,
-        summary=f"{name} {state}",
-        cause=cause,
-        remedies=remedies,
-        evidence={
-            "state": "missing",
-            "links": len(links),
-            "down_since": iso_time(since),
-            "seconds_down": round(step.now - since),
-        },
-        harm=TrafficEffect(links, since, capacity_lost=Range.exactly(1), down=True),
-    )
+    evidence = {"state": "missing", "links": len(links)}
+    return down_finding(step, links, since, f"{name} {state}", cause, remedies, **evidence)
 
 
 def _unread_nodes(ports: Mapping[int, Missing]) -> Finding:
     names = sorted({each.port.node for each in ports.values()})
-    return Finding(
-        kind=Kind.SOURCE_DOWN,
+    return blind_spot(
         severity=Severity.INFO,
         subject=Subject("source", "missing nodes"),
-        ports=(),
         affected_ports=tuple(ports),
         began_at=min(each.since for each in ports.values()),
         summary=f"A later snapshot lacks {plural(len(names), 'node')}: {list_some(names)}",

@@ -4,6 +4,7 @@ import re
 import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -20,6 +21,8 @@ from fabwatch.util.arrays import Indices, anywhere, smallest, which
 from fabwatch.util.units import duration_text, list_some, plural
 
 SILENT_NODES = Subject("source", "silent nodes")
+# Makes a finding about a gap in monitoring, which blames no port.
+blind_spot = partial(Finding, kind=Kind.SOURCE_DOWN, severity=Severity.WARNING, ports=())
 
 _ERROR_COUNTERS = ("link_downs", "symbol_errors", "rx_errors")
 _COUNTED = {
@@ -155,11 +158,9 @@ class SourceDownDetector(Detector):
             named = list_some([str(step.wiring.ports[port]) for port in ports])
             hidden = " or ".join(_COUNTED[name] for name, each in stuck.items() if each.size)
             where = named if len(ports) == 1 else f"{len(ports):,} ports: {named}"
-            yield Finding(
-                kind=Kind.SOURCE_DOWN,
+            yield blind_spot(
                 severity=level,
                 subject=Subject("source", subject),
-                ports=(),
                 affected_ports=tuple(ports),
                 began_at=self._saturated_since.setdefault(subject, step.now),
                 summary=f"A full counter hides new {hidden} on {where}",
@@ -202,11 +203,9 @@ def _clearing_command(wiring: Wiring, index: int) -> str:
 
 
 def _warning(source: SourceHealth, warning: SourceWarning) -> Finding:
-    return Finding(
-        kind=Kind.SOURCE_DOWN,
+    return blind_spot(
         severity=warning.severity,
         subject=Subject("source", f"{source.name}: {warning.topic}"),
-        ports=(),
         began_at=warning.since,
         summary=f"Source {source.name}: {warning.summary}",
         cause=warning.cause,
@@ -220,11 +219,8 @@ def _dead_targets(step: Step, source: SourceHealth, dead: Sequence[DeadTarget]) 
     nodes = [node for target in dead if (node := wiring.find_node(target.node)) is not None]
     ports = wiring.ports_of_all(np.unique(np.array(nodes, np.intp)))
     named = list_some([target.address for target in dead])
-    return Finding(
-        kind=Kind.SOURCE_DOWN,
-        severity=Severity.WARNING,
+    return blind_spot(
         subject=Subject("source", f"{source.name}: targets"),
-        ports=(),
         affected_ports=tuple(ports[~step.readings.is_watched(ports, step.now)].tolist()),
         began_at=since,
         summary=f"Source {source.name} cannot read {len(dead):,} of its targets: {named}",
@@ -235,11 +231,8 @@ def _dead_targets(step: Step, source: SourceHealth, dead: Sequence[DeadTarget]) 
 
 
 def _failed(step: Step, source: SourceHealth, last: float) -> Finding:
-    return Finding(
-        kind=Kind.SOURCE_DOWN,
-        severity=Severity.WARNING,
+    return blind_spot(
         subject=Subject("source", source.name),
-        ports=(),
         began_at=last,
         summary=f"Source {source.name} has given nothing for {duration_text(step.now - last)}",
         cause=source.error or "The source has not answered.",
@@ -265,11 +258,9 @@ def _silent(
             wiring.node_index[x] for one in agents for x in one.nodes if x in wiring.node_index
         ]
         ports = np.union1d(ports, which(np.isin(wiring.node_of, theirs) & wiring.current))
-    return Finding(
-        kind=Kind.SOURCE_DOWN,
+    return blind_spot(
         severity=severity,
         subject=SILENT_NODES,
-        ports=(),
         affected_ports=tuple(ports.tolist()),
         began_at=since,
         summary=f"No counters from {plural(len(names), 'node')}: {list_some(names)}",
@@ -282,11 +273,8 @@ def _silent(
 def _failing(step: Step, failing: Sequence[AgentFailure]) -> Finding:
     names = [f"{failure.collector} on {failure.agent}" for failure in failing]
     since = min(failure.since for failure in failing)
-    return Finding(
-        kind=Kind.SOURCE_DOWN,
-        severity=Severity.WARNING,
+    return blind_spot(
         subject=Subject("source", "agents' collectors"),
-        ports=(),
         began_at=since,
         summary=f"Agents have {plural(len(names), 'failing collector')}: {list_some(names)}",
         cause=Counter(failure.reason for failure in failing).most_common(1)[0][0],
@@ -304,11 +292,8 @@ class SelfHealthDetector(Detector):
         storage_error = step.inputs.storage_error
         self._since = (self._since or step.now) if storage_error else None
         if storage_error and self._since:
-            yield Finding(
-                kind=Kind.SOURCE_DOWN,
-                severity=Severity.WARNING,
+            yield blind_spot(
                 subject=Subject("source", "state"),
-                ports=(),
                 began_at=self._since,
                 summary="fabwatch cannot write its state, so a restart would lose recent changes",
                 cause=f"It {storage_error}."
@@ -323,11 +308,8 @@ class SelfHealthDetector(Detector):
         }
         self._failed_at = (self._failed_at or step.now) if failed else None
         if failed := failed | dict(step.failures):
-            yield Finding(
-                kind=Kind.SOURCE_DOWN,
-                severity=Severity.WARNING,
+            yield blind_spot(
                 subject=Subject("source", "engine"),
-                ports=(),
                 began_at=min(each.since for each in failed.values()),
                 summary=f"Part of fabwatch is failing: {list_some(list(failed))}",
                 cause="A fault in fabwatch: "

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fabwatch.engine.common.port_arrays import PortArrays, column
+from fabwatch.engine.detectors.link_down import down_finding
 from fabwatch.engine.detectors.no_manager import no_manager
 from fabwatch.engine.ingest.counters import GAP_INTERVALS
 from fabwatch.engine.ingest.port_index import Selection
@@ -19,7 +20,7 @@ from fabwatch.model.rules import Rules
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.subnet import Manager, ManagerState, Subnet
 from fabwatch.util.arrays import which
-from fabwatch.util.units import duration_text, iso_time, list_some, plural
+from fabwatch.util.units import duration_text, list_some, plural
 
 _WILL_NOT_RETURN = (
     "Links that are Active keep working, but a link that bounces will not return, a host that"
@@ -284,24 +285,12 @@ class SubnetManagerDetector(PortArrays, Detector):
             cause = "The link has trained, but no subnet manager has ever reached this port."
         seconds = step.now - since
         waited = f"for {duration_text(seconds)}" if seconds >= 1 else "when it was read"
-        return Finding(
-            kind=Kind.LINK_DOWN,
-            severity=Severity.WARNING,
-            subject=step.subject(link),
-            ports=ends,
-            began_at=since,
-            summary=f"{wiring.link_name(link)} is stuck in Init and carries no data:"
-            f" not Active {waited}",
-            cause=cause,
-            remedies=at_port(wiring, ends[0], Verb.CHECK_MANAGER),
-            evidence={
-                "state": "init",
-                "down_since": iso_time(since),
-                "seconds_down": round(seconds),
-            },
-            harm=TrafficEffect((link,), state.down[link].since, Range.exactly(1), down=True),
-            clear_after=self._rule.clear_after,
-        )
+        name = wiring.link_name(link)
+        summary = f"{name} is stuck in Init and carries no data: not Active {waited}"
+        remedies = at_port(wiring, ends[0], Verb.CHECK_MANAGER)
+        finding = down_finding(step, (link,), since, summary, cause, remedies, state="init")
+        harm = TrafficEffect((link,), state.down[link].since, Range.exactly(1), down=True)
+        return replace(finding, harm=harm, clear_after=self._rule.clear_after)
 
 
 def with_stuck_links(findings: Iterable[Finding]) -> list[Finding]:

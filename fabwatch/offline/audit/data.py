@@ -18,7 +18,7 @@ from fabwatch.model.rules import Rules
 from fabwatch.model.snapshot import Inputs, Snapshot
 from fabwatch.model.topology import Port, Topology
 from fabwatch.model.wiring import Wiring
-from fabwatch.offline.analysis import run_analysis
+from fabwatch.offline.analysis import Analysis, run_analysis
 from fabwatch.offline.recording import Steps
 from fabwatch.offline.replay import as_final
 from fabwatch.util.arrays import Bools, Doubles
@@ -71,13 +71,15 @@ class AuditData:
     incidents: tuple[Incident, ...]
     lifetime: Mapping[str, Doubles]  # Counters as the devices show them.
     saturated: Mapping[str, Bools]
-    counted: Mapping[str, Doubles]  # Increments in the period under test.
-    seconds: float | None  # That period's length, if it is known.
-    under_traffic: Doubles  # Seconds of that period.
-    watched: bool  # Whether fabwatch saw the period pass, or only its end.
-    discovered: bool  # Whether a cable that is not listed is known to be absent.
+    seconds: float | None  # The length of the period under test, if it is known.
     has_plan: bool
+    busy_seconds: Doubles | None = None  # Known only if fabwatch watched that period pass.
+    discovered: bool = False  # Whether a cable that is not listed is known to be absent.
     partial: bool = False  # Only the ports with something to report are listed.
+
+    @property
+    def watched(self) -> bool:
+        return self.busy_seconds is not None
 
     @property
     def wiring(self) -> Wiring:
@@ -90,6 +92,15 @@ class AuditData:
     def bit_rate(self) -> Doubles:
         own = self.gauge("speed_gbps")
         return 1e9 * np.fmax(own, np.fmax(own[self.wiring.far], self.wiring.planned_gbps))
+
+    def under_traffic(self, rules: Rules) -> Doubles:
+        """Return the seconds under traffic. Bytes prove the time that they take at line rate."""
+        if self.busy_seconds is not None:
+            return self.busy_seconds
+        moved = np.fmax(self.lifetime["rx_bytes"], self.lifetime["tx_bytes"])
+        rate = np.nan_to_num(self.bit_rate, nan=rules.link_errors.assumed_gbps * 1e9)
+        seconds: Doubles = np.minimum(moved * 8 / rate, self.seconds or np.inf)
+        return seconds
 
     def finding(
         self,
@@ -125,24 +136,8 @@ def data_from_reading(
     analysis = run_analysis(rules, Engine(rules, MINUTE), [(1.0, batches)], inputs)
     recorder = _CounterRecorder(rules)
     recorder.add(batches)
-    lifetime, saturated = recorder.counters(analysis.last.wiring)
-    data = AuditData(
-        snapshot=analysis.last,
-        incidents=analysis.incidents,
-        lifetime=lifetime,
-        saturated=saturated,
-        counted=lifetime,
-        seconds=seconds,
-        under_traffic=np.zeros(0),
-        watched=False,
-        discovered=discovered,
-        has_plan=inputs.plan is not None,
-        partial=partial,
-    )
-    # Bytes prove at least the time that they take at line rate.
-    moved = np.fmax(lifetime["rx_bytes"], lifetime["tx_bytes"])
-    rate = np.nan_to_num(data.bit_rate, nan=rules.link_errors.assumed_gbps * 1e9)
-    return replace(data, under_traffic=np.minimum(moved * 8 / rate, seconds or np.inf))
+    data = recorder.audit_data(analysis, seconds, inputs)
+    return replace(data, discovered=discovered, partial=partial)
 
 
 def _implied_states(batches: list[Batch], plan: Topology | None) -> Batch:
@@ -178,20 +173,8 @@ def data_from_trace(rules: Rules, replay: Steps, inputs: Inputs, since: float | 
         inputs,
         recorder.count_traffic,
     )
-    lifetime, saturated = recorder.counters(analysis.last.wiring)
-    unknown = np.full(len(analysis.last.wiring), np.nan)
-    return AuditData(
-        snapshot=analysis.last,
-        incidents=analysis.incidents,
-        lifetime=lifetime,
-        saturated=saturated,
-        counted={name: analysis.last.totals.get(name, unknown) for name in _COUNTERS},
-        seconds=replay.end - start,
-        under_traffic=recorder.under_traffic,
-        watched=True,
-        discovered=False,
-        has_plan=inputs.plan is not None,
-    )
+    data = recorder.audit_data(analysis, replay.end - start, inputs)
+    return replace(data, busy_seconds=recorder.under_traffic)
 
 
 @dataclass(eq=False)
@@ -230,7 +213,8 @@ class _CounterRecorder:
                 busy |= moved > self.rules.impact.busy * line * seconds
             self.under_traffic += busy * seconds
 
-    def counters(self, wiring: Wiring) -> tuple[dict[str, Doubles], dict[str, Bools]]:
+    def audit_data(self, analysis: Analysis, seconds: float | None, inputs: Inputs) -> AuditData:
+        wiring, has_plan = analysis.last.wiring, inputs.plan is not None
         index = {key: at for at, port in enumerate(wiring.ports) for key in _keys(port)}
         lifetime = {name: np.full(len(wiring), np.nan) for name in _COUNTERS}
         saturated = {name: np.zeros(len(wiring), np.bool_) for name in _COUNTERS}
@@ -240,4 +224,4 @@ class _CounterRecorder:
             rows = np.array([index[port.identity] for port in batch.ports], np.intp)[known]
             lifetime[name][rows] = counter.raw[known] * float(counter.scale)
             saturated[name][rows] = (counter.raw == counter.ceiling)[known]
-        return lifetime, saturated
+        return AuditData(analysis.last, analysis.incidents, lifetime, saturated, seconds, has_plan)

@@ -106,7 +106,8 @@ def audit(
     ]
     # The rest are empty ports.
     links = [x for x in in_scope if wiring.peer[x] != NO_PEER or up[x] != 0 or x in against]
-    cables = [_cable(rules, data, link, against.get(link, []), silent) for link in links]
+    busy = np.nan_to_num(data.under_traffic(rules))
+    cables = [_cable(rules, data, link, against.get(link, []), silent, busy) for link in links]
     verdicts = Counter(cable["verdict"] for cable in cables)
     unknowns = gaps_among(warnings)
     if verdicts[UNPROVEN] or not cables:
@@ -239,18 +240,20 @@ def _links(data: AuditData, finding: Finding) -> tuple[int, ...]:
 
 
 def _cable(
-    rules: Rules, data: AuditData, link: int, against: list[_Entry], silent: set[int]
+    rules: Rules, data: AuditData, link: int, against: list[_Entry], silent: set[int], busy: Doubles
 ) -> dict[str, Any]:
     wiring, ends = data.wiring, list(data.wiring.ends(link))
     # In a trace, what was counted before the test is not held against a cable.
     past = (Check.ERRORS, Check.DOWNS) if data.watched else ()
     faults = [x.finding.summary for x in against if x.check not in (*past, Check.SATURATED)]
-    seconds = float(np.nan_to_num(data.under_traffic[ends]).max())
+    seconds = float(busy[ends].max())
     unknowns = ["one end stopped reporting"] if silent.intersection(ends) else []
     if any(each.check is Check.SATURATED for each in against):
         unknowns.append("a counter is stuck at its maximum")
     # Each end counts the errors of one direction only.
-    if unread := [x for x in ends if all(np.isnan(data.counted[name][x]) for name in ERRORS)]:
+    counted = data.snapshot.totals if data.watched else data.lifetime
+    read = [counted[name] for name in ERRORS if name in counted]
+    if unread := [end for end in ends if all(np.isnan(each[end]) for each in read)]:
         where = f" at {wiring.ports[unread[0]]}" if unread != ends else ""
         unknowns.append(f"no error counter was read{where}")
     if seconds < rules.audit.under_traffic:
