@@ -179,14 +179,14 @@ def _finding(step: Step, device: str, ports: list[int], saved: Mapping[int, Miss
     else:
         cause = "Its source has stopped listing it, as some do with a link that is down."
         remedies = at_port(wiring, ends[0], Verb.CHECK_CABLE, Verb.SILENCE)
-    name = wiring.link_name(port)
+    name, has = wiring.link_name(port), "has"
     if len(links) > 1 and wiring.inside_host[port] and not wiring.is_pcie(port):
-        name = f"{len(links)} links of {wiring.ports[port].node}:{device}"
+        name, has = f"{len(links)} links of {wiring.ports[port].node}:{device}", "have"
     if first := saved.get(missing[0]):
         since, cause = first.since, f"{cause} Or the later command asked about fewer ports."
         state = f"went missing: an earlier snapshot has what {first.path} lacks"
     else:
-        state = f"has been missing for {duration_text(step.now - since)}"
+        state = f"{has} been missing for {duration_text(step.now - since)}"
     evidence = {"state": "missing", "links": len(links)}
     return down_finding(step, links, since, f"{name} {state}", cause, remedies, **evidence)
 
