@@ -2,6 +2,7 @@
 
 import math
 import shutil
+from dataclasses import replace
 from datetime import datetime
 from itertools import pairwise
 
@@ -19,7 +20,7 @@ from tests.store import format_1
 from tests.support.discovery import WHOLE
 from tests.support.host_clock import Host
 from tests.support.monitoring import monitoring
-from tests.support.rig import START
+from tests.support.rig import START, Rig
 
 YEARS = 730 * DAY
 
@@ -240,3 +241,15 @@ def test_a_small_step_back_is_slewed_away(host, jump):
         times.append(clock.now())
     assert min(b - a for a, b in pairwise(times)) >= 9.5
     assert times[-1] == host.true + jump
+
+
+async def test_a_start_under_an_earlier_clock_on_new_cabling_keeps_the_checkpoint(tmp_path, caplog):
+    rig = Rig()
+    async with monitoring(rig, tmp_path) as monitor:
+        await monitor.steps(3)
+    rig.now -= 30 * DAY
+    rig.plan = replace(rig.plan, links=rig.plan.links[1:])
+    async with monitoring(rig, tmp_path) as monitor:
+        await monitor.steps(2)
+    assert "failed" not in caplog.text
+    assert not list(tmp_path.glob("*.damaged*"))

@@ -77,7 +77,8 @@ def test_every_released_row_is_there_after_each_start(folder, caplog):
     for _ in range(2):
         Driven(format_1.rig_at_the_end(), folder).crash()
         for table, rows in released.items():
-            assert contents(folder)[table] == rows, table
+            columns = len(rows[0])  # A migration may add more.
+            assert [row[:columns] for row in contents(folder)[table]] == rows, table
         assert version(folder) == LATEST
         assert query(folder, "SELECT count(*) FROM events") == [(10,)]
     assert not caplog.text

@@ -68,8 +68,9 @@ class PortArrays(Part):
             setattr(self, name, codec.array(name.lstrip("_"), getattr(self, name)))
 
     def forget(self, ports: Indices) -> None:
-        """Reset these ports to their initial values, in place."""
+        """Reset these ports to their initial values, in place. Some may have no row yet."""
         if ports.size:
+            ports = ports[ports < self.size]
             for name, initial in self._initial.items():
                 getattr(self, name)[ports] = initial
 
@@ -77,4 +78,4 @@ class PortArrays(Part):
         super().erase(ports)
         for name in self._initial:  # Copy first, since a snapshot may hold the old arrays.
             setattr(self, name, getattr(self, name).copy())
-        self.forget(ports[ports < self.size])
+        self.forget(ports)
