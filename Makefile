@@ -1,19 +1,24 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint requirements.lock --editable
+# Tests wait a good deal, so there are more workers than a small machine has cores.
+PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 TEST_PACKAGES := ibsim-utils libumad2sim0 opensm infiniband-diags prometheus ethtool iproute2 git \
 	slurmctld slurmd slurm-client slurmrestd slurm-wlm-jwt-plugin openssl lldpd mstflint \
 	prometheus-alertmanager prometheus-node-exporter mosquitto chromium gnumeric systemd
 
-.PHONY: demo test test-programs lint scorecard impact-score bench generated lock
+.PHONY: demo quick test test-programs lint scorecard impact-score bench generated lock
 
 demo: .venv/.product
 	$(BIN)/fabwatch demo
 
-# Tests wait a good deal, so there are more workers than a small machine has cores.
+quick: lint
+	FABWATCH_SKIP_PROGRAMS=1 $(PYTEST) --quiet -r fE -m "not slow" \
+		--ignore tests/benchmarks --ignore tests/deploy --ignore tests/integration
+
 test: .venv/.tools test-programs
 	@$(BIN)/python -m compileall -q fabwatch exporters rules
-	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
+	$(PYTEST) --durations 20
 
 test-programs:
 	@.ci/install-packages $(TEST_PACKAGES) || echo "The tests that need them will be skipped."

@@ -19,8 +19,13 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The slow files go first, so that no worker is left with one at the end."""
+    """Mark the tests that read real captures as slow, and run the slow folders first."""
+    for item in items:
+        if "samples" in item.fixturenames:
+            item.add_marker(pytest.mark.slow)
+    # Otherwise one worker is left with a long file at the end.
     items.sort(key=lambda item: item.path.parent.name not in SLOW_FOLDERS)
 
 

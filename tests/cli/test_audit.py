@@ -30,6 +30,7 @@ def test_what_is_missing_or_slow_shows_beside_its_peers_ranked(tmp_path):
     }
 
 
+@pytest.mark.slow
 def test_saved_cabling_becomes_the_plan_and_is_never_overwritten(tmp_path):
     plan, whole = tmp_path / "plan.csv", discovery(tmp_path / "whole")
     whole.write_text(whole.read_text().replace("spine", "=spine"))
@@ -107,6 +108,7 @@ def test_planned_cables_fail_if_discovery_finds_neither_of_their_nodes(tmp_path)
     assert len(failed(found)) == len(lost)
 
 
+@pytest.mark.slow
 def test_strict_exits_1_unless_every_cable_passes(tmp_path):
     path = burn_in(tmp_path / "trace.csv")
     assert fabwatch("audit", path).returncode == 0

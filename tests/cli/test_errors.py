@@ -76,6 +76,7 @@ def test_a_port_in_use(tmp_path):
     assert f"cannot listen on {address}: the port is already in use" in text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("source", "package"), [("infiniband", "infiniband-diags"), ("ethtool", "ethtool")]
 )
@@ -84,6 +85,7 @@ def test_a_missing_tool(tmp_path, source, package):
     assert f"is not on the PATH; install the {package} package" in message(done, 1)
 
 
+@pytest.mark.slow
 def test_a_device_that_cannot_be_opened(tmp_path):
     tool = tmp_path / "ibnetdiscover"
     tool.write_text('#!/bin/sh\necho "ibwarn: can\'t open UMAD port ((null):0)" >&2\nexit 255\n')
@@ -108,6 +110,7 @@ def test_no_permission_names_the_device(tmp_path, monkeypatch):
     assert "no permission to open umad0" in str(error)
 
 
+@pytest.mark.slow
 def test_one_unusable_source_does_not_stop_the_others(tmp_path):
     config = f'interval = "0.1s"\n{EMULATOR}[[collector]]\ntype = "infiniband"\n'
     with Daemon(tmp_path, config=config, env=without_tools(tmp_path)) as daemon:

@@ -36,6 +36,7 @@ def emulated(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_analyze_finds_what_emulate_injected_and_nothing_else(emulated):
     tables = "--topology", emulated / "topology.csv", "--jobs", emulated / "jobs.csv"
     report = as_json("analyze", emulated / "trace.parquet", *tables)
@@ -55,6 +56,7 @@ def test_analyze_finds_what_emulate_injected_and_nothing_else(emulated):
     assert sum(costs) == pytest.approx(total)
 
 
+@pytest.mark.slow
 def test_analyze_takes_the_folder_and_speaks_plainly(emulated):
     text = fabwatch("analyze", emulated).stdout
     assert "8 incidents on 128 links" in text

@@ -133,6 +133,7 @@ def test_the_list_of_commands_cuts_no_line_short():
     assert "..." not in commands
 
 
+@pytest.mark.slow
 def test_status_fetches_only_what_it_shows_and_tells_of_a_failing_receiver(lab):
     assert len(status_command._fetch(Client(lab.url), every_incident=False)["incidents"]) == 50
     text = until(lambda: "FAILING" in (x := run("status", "--url", lab.url)) and x, "a failure")
@@ -217,6 +218,7 @@ def test_a_watch_into_a_pipe_prints_only_what_changed(lab, capsys):
     assert firsts == ["default", "No answer", "default"]
 
 
+@pytest.mark.slow
 def test_watch_redraws_survives_a_restart_and_ends_cleanly(lab):
     with Terminal("status", "--watch", "--url", lab.url) as terminal:
         frame = terminal.screen(lambda text: "Ctrl-C ends it" in text)
@@ -239,6 +241,7 @@ def trace(tmp_path):
     return tmp_path / "t.csv"
 
 
+@pytest.mark.slow
 def test_analyze_writes_the_report_and_shows_progress(trace, tmp_path):
     with Terminal("analyze", trace, "--html", tmp_path / "r.html") as terminal:
         assert terminal.finish() == 0
@@ -260,6 +263,7 @@ def test_html_taken_for_a_flag_does_not_write_over_a_trace(trace):
     assert trace.read_text().startswith("time,")
 
 
+@pytest.mark.slow
 def test_a_live_audit_shows_progress(lab):
     with Terminal("audit", "--config", lab.folder / "fabwatch.toml") as terminal:
         assert terminal.finish() == 0

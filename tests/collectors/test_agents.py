@@ -242,6 +242,7 @@ def test_a_bounce_between_an_agents_first_two_reports_is_counted():
     assert site.run(4).downs == {"new:mlx5_0": 1}
 
 
+@pytest.mark.slow
 def test_a_thousand_silent_agents_are_one_incident():
     site = Site(1001)
     everyone, site.hosts = site.hosts, site.hosts[:1]

@@ -109,6 +109,7 @@ def test_a_host_with_only_ethernet_ports_has_transport_and_congestion_counters(t
     }
 
 
+@pytest.mark.slow
 def test_transport_counters_reach_the_metrics(tmp_path):
     port, files = tmp_path / "sys/mlx5_0/ports/1", ("packet_seq_err", "local_ack_timeout_err")
     write(port, ACTIVE | {f"hw_counters/{name}": 100 for name in files})

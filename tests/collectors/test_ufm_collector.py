@@ -51,6 +51,7 @@ async def test_a_reply_of_many_pieces_is_read_and_not_asked_for_again_too_soon(u
     assert ufm.asked == ["Bearer secret"]
 
 
+@pytest.mark.slow
 async def test_samples_that_repeat_between_refreshes_still_show_a_drift(ufm):
     engine, errors, kinds = Engine(rules(), 60), 0, []
     for minute in range(100):

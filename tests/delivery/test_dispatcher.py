@@ -100,6 +100,7 @@ async def test_a_receiver_that_fails_for_a_while_gets_it_all_and_delays_no_other
         assert texts == quick.texts
 
 
+@pytest.mark.slow
 async def test_what_a_receiver_that_is_down_has_missed_outlives_a_restart(rig, tmp_path, caplog):
     down = {"type": "webhook", "url": f"http://127.0.0.1:{free_port()}/secret-path"}
     async with monitoring(rig, tmp_path, down) as monitor:
@@ -113,6 +114,7 @@ async def test_what_a_receiver_that_is_down_has_missed_outlives_a_restart(rig, t
     assert heard(server) == LIFE
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("restart", [False, True])
 @pytest.mark.parametrize("status", [401, 403, 404, 302, 400])
 async def test_a_mended_receiver_hears_of_every_open_incident(rig, tmp_path, status, restart):
@@ -156,6 +158,7 @@ async def test_a_refused_alert_holds_up_no_other_and_never_undoes_a_later_one(ri
     assert health.error is None
 
 
+@pytest.mark.slow
 async def test_an_ending_is_given_up_only_once_the_receiver_accepts_others(rig, tmp_path):
     with Picky() as server:
         server.refused = "resolved"
@@ -236,6 +239,7 @@ async def test_a_full_queue_keeps_what_is_still_open(rig, tmp_path, monkeypatch)
     assert last == {1: "opened", 2: "resolved"}
 
 
+@pytest.mark.slow
 async def test_retry_after_is_heeded(rig, tmp_path):
     with Service([200, (429, {"Retry-After": "1"})]) as server:
         async with monitoring(rig, tmp_path, hook(server)) as monitor:
@@ -244,6 +248,7 @@ async def test_retry_after_is_heeded(rig, tmp_path):
     assert server.requests[1].time - server.requests[0].time >= 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("interval", [1, 10, 60])
 @pytest.mark.parametrize("switch", ["l0", "s1"])
 async def test_a_switch_failure_gives_one_message(tmp_path, switch, interval):
@@ -259,6 +264,7 @@ async def test_a_switch_failure_gives_one_message(tmp_path, switch, interval):
     assert f"{switch} lost" in slack.texts[0]
 
 
+@pytest.mark.slow
 async def test_500_faults_at_once_are_one_digest_in_every_chat_and_all_in_the_api(tmp_path):
     rig = Rig(hosts=1000, rails=1, pods=1000, jobs=(job(nodes=("h999", "h1000")),))
     servers = {kind: make(limited=True).__enter__() for kind, make in CHATS.items()}
@@ -278,6 +284,7 @@ async def test_500_faults_at_once_are_one_digest_in_every_chat_and_all_in_the_ap
         assert re.search(r"h\d+", text)[0] == "h999", "the costliest comes first"
 
 
+@pytest.mark.slow
 async def test_faults_that_keep_coming_do_not_flood_a_chat(tmp_path):
     rig, pace = Rig(hosts=100, rails=1, pods=100), 0.05
     with SlackServer() as slack:
@@ -348,6 +355,7 @@ async def test_a_reload_does_not_hang_on_a_sender_that_misses_its_cancellation(r
         assert monitor.dispatcher.health == ()
 
 
+@pytest.mark.slow
 async def test_reports_and_acknowledgements_go_to_those_that_want_them(rig, tmp_path):
     with Service() as server, PagerDutyServer() as pager:
         rig.load(0.5)

@@ -195,6 +195,7 @@ def cases():
     return [draw_case(seed) for seed in range(100)]
 
 
+@pytest.mark.slow
 def test_drawn_cases_repeat_and_mostly_hurt_between_switches(cases):
     assert draw_case(7).losses == cases[7].losses
     assert {case.shape for case in cases} == set(SHAPES)

@@ -84,6 +84,7 @@ def test_a_ramp_that_has_levelled_off_has_no_forecast():
     assert rig.incident.lead.evidence["hours_to_limit"] is None
 
 
+@pytest.mark.slow
 def test_a_few_errors_on_a_spotless_link_are_no_drift():
     assert run(step(1.2), 3, base=-14, counters=True).events == []
     assert run(step(4.5), 3, base=-14, counters=True).open == [("ber_drift", "warning")]

@@ -102,6 +102,7 @@ def test_two_trees_are_two_incidents():
     assert {x.lead.evidence["egress"] for x in rig.minutes(13).snapshot.incidents} == {ROOT, "l2:3"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("interval", [10, 60, 300])
 @pytest.mark.parametrize("error", [1, 25])
 def test_checkpoint_bursts_are_silent(interval, error):

@@ -223,6 +223,7 @@ def test_idle_hosts_in_a_window_count_as_planned():
     assert rig.minutes(90).snapshot.tally.planned_hours == pytest.approx(8)
 
 
+@pytest.mark.slow
 def test_a_repair_is_judged_only_after_time_under_traffic():
     rig = flapping().tell("repaired")
     rig.bounce(LINK, 3)  # As the cable is pushed home.

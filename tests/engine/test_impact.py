@@ -206,6 +206,7 @@ def paced(rig, measure, value, **whose):
     return give
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("measure", "whose", "before", "after", "loss", "agrees"),
     [

@@ -49,6 +49,7 @@ def test_cost_never_promotes_info():
     assert rig.incident.impact.utilization_loss.expected > 0.4
 
 
+@pytest.mark.slow
 def test_a_fault_that_returns_within_a_day_reopens_its_incident():
     rig, seen = Rig(interval=600).step(), []
     for hours_healthy in (20, 30, 1):

@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import cache
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -43,6 +44,7 @@ def with_counters(batch, change):
     return replace(batch, counters=counters)
 
 
+@pytest.mark.slow
 @few
 @given(SEEDS)
 def test_reordering_ports(seed):
@@ -57,12 +59,14 @@ def test_reordering_ports(seed):
     assert events_from(shuffle) == []
 
 
+@pytest.mark.slow
 @few
 @given(st.floats(0, 4e9))
 def test_shifting_time(shift):
     assert events_from(lambda batch: [replace(batch, time=batch.time + shift)]) == []
 
 
+@pytest.mark.slow
 @few
 @given(st.integers(300, 2**63))
 def test_adding_a_constant_to_counters(constant):
@@ -74,6 +78,7 @@ def test_adding_a_constant_to_counters(constant):
     assert events_from(add) == []
 
 
+@pytest.mark.slow
 @few
 @given(SEEDS, st.floats(0, 0.5))
 def test_dropping_and_repeating_samples(seed, share):

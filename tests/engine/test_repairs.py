@@ -55,6 +55,7 @@ def mend(rig, *links):
         rig.set_link(name, lanes=4, speed_gbps=400)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("restart_after", [0, 1, 10])
 def test_a_failed_repair_keeps_the_baselines_and_the_diagnosis(restart_after):
     rig = dirty().tell("repaired")
@@ -87,6 +88,7 @@ def test_a_repair_that_held_starts_new_baselines():
     assert baselines(rig) == pytest.approx((-0.2, -12), abs=0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_marked", [False, True])
 def test_a_new_module_on_a_connector_that_is_still_dirty_is_no_recovery(is_marked):
     rig = dirty()

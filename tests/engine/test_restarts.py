@@ -26,6 +26,7 @@ def told(snapshot, events):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fabric", ["small", "roce"])
 def test_restarts_change_nothing_in_a_run_with_every_kind_of_fault(fabric):
     emulator = Emulator(faulty(fabric, 1, INTERVAL, hours=5, each=1), 1, START)

@@ -48,6 +48,7 @@ def visible_state(rig):
     return details, sorted((x.key, x.severity, x.lead.summary) for x in rig.snapshot.incidents)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_reusing_indices_changes_nothing_but_the_size(seed):
     chance, rigs = random.Random(seed), (Churning(), Churning(reuse=False))

@@ -133,6 +133,7 @@ def test_a_port_that_was_shut_down_may_leave():
     assert rig.minutes(30).pages == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("calm", "share", "lossy"), [(0, 0.05, 200), (150, 0.2, 20)])
 def test_rows_that_are_lost_at_random_are_not_missing_links(calm, share, lossy):
     rig, draw = Rig(hosts=16, interval=300), random.Random(1)

@@ -179,6 +179,7 @@ def story(seed):
     return sorted(script, key=lambda each: each[0]), expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [*range(8), 41, 68])
 def test_merging_restarts_thresholds_and_intervals_change_no_verdict(seed):
     script, expected = story(seed)
@@ -210,6 +211,7 @@ def test_merging_restarts_thresholds_and_intervals_change_no_verdict(seed):
         assert told(rig.step(name == "0"), name) == (verdict, set(rig.ends(link) if link else ()))
 
 
+@pytest.mark.slow
 def test_a_job_that_fails_on_a_port_that_is_not_active_was_killed_by_it():
     rig = Rig(interval=10, jobs=())
     rig.set_link(LINK, active=0)
@@ -223,6 +225,7 @@ def test_a_job_that_fails_on_a_port_that_is_not_active_was_killed_by_it():
     assert run_of(rig).cost.gpu_hours_lost.expected == pytest.approx(16 * 600 / 3600)
 
 
+@pytest.mark.slow
 def test_a_job_that_ran_for_hours_beside_a_dead_link_is_neither_blamed_on_it_nor_cleared():
     rig = Rig(jobs=()).step()
     rig.down(LINK)
@@ -243,6 +246,7 @@ def test_a_port_that_was_shut_down_under_a_job_killed_it():
     assert rig.snapshot.impact.gpu_hours_lost == hours
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("hours", [1, 72])
 def test_a_port_that_was_disabled_before_a_job_started_counts_only_if_it_fails(hours):
     rig = Rig(interval=600, jobs=()).step(2)

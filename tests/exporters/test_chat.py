@@ -48,6 +48,7 @@ def delivered(service, *alerts):
     return body, server.text(body)
 
 
+@pytest.mark.slow
 @each_chat
 def test_each_service_takes_every_kind_of_alert(service):
     warning, critical, resolved = life()
@@ -108,6 +109,7 @@ def running(request):
         yield server, receiver(request.param, server.url)
 
 
+@pytest.mark.slow
 @given(name=texts, summary=texts, fabric=texts, path=texts, count=st.sampled_from([1, 1, 2, 12]))
 def test_no_text_breaks_a_limit(running, name, summary, fabric, path, count):
     server, sender = running

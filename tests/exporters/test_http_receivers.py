@@ -195,6 +195,7 @@ def test_the_manual_has_valid_sections():
     assert {settings(**section).type for section in sections} >= {"slack", "alertmanager"}
 
 
+@pytest.mark.slow
 def test_a_pair_of_daemons_pages_once_through_pagerduty():
     warning, critical, resolved = life()
     with PagerDutyServer() as server:

@@ -185,6 +185,7 @@ def test_the_reference_is_current():
     assert metric_reference.updated(page) == page, "run python -m tests.tools.metric_reference"
 
 
+@pytest.mark.slow
 def test_a_scrape_imports_no_pandas():
     script = """
 import sys

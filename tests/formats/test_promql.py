@@ -24,6 +24,7 @@ def test_another_server_is_not_mistaken_for_prometheus(body):
         parse_vector(body)
 
 
+@pytest.mark.slow
 @given(at=st.integers(0, 170), length=st.sampled_from([0, 1, 5, 999]), junk=st.binary(max_size=4))
 def test_a_garbled_reply_raises_nothing_but_a_parse_error(at, length, junk):
     with suppress(ParseError):

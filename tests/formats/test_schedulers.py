@@ -351,6 +351,7 @@ def test_real_topologies(samples, name, switches, links):
     assert len(contents.links) == links
 
 
+@pytest.mark.slow
 def test_inspect_shows_a_job_with_its_title(saved):
     assert "7  train  8 GPUs on 2 hosts" in fabwatch("inspect", saved(slurm())).stdout
 

@@ -122,6 +122,7 @@ JUNK = st.sampled_from(
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("data", [SAVED, FORWARDED.encode()], ids=["csv", "json"])
 @given(at=st.integers(0, 999), length=st.sampled_from([0, 1, 5, 9999]), junk=JUNK | st.binary())
 def test_garbled_input_parses_or_names_a_line(data, at, length, junk):

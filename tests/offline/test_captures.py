@@ -48,6 +48,7 @@ def ethtool(bad, received=10**12):
     return f"NIC statistics:\n     rx_bytes_phy: {received}\n     rx_crc_errors_phy: {bad}\n"
 
 
+@pytest.mark.slow
 def test_one_snapshot_shows_narrow_and_slow_links(save):
     path = save("fabric", fabric(RATES | {3: "1xNDR", 5: "4xHDR"}))
     report = json.loads(fabwatch("analyze", path, "--json").stdout)

@@ -129,6 +129,7 @@ def test_no_room_for_the_spool(tmp_path, monkeypatch):
         open_replay([tmp_path / "trace"], print)
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_trace(tmp_path, monkeypatch):
     monkeypatch.setattr(part, "PART_CHARACTERS", 200_000)
 

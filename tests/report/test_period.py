@@ -36,6 +36,7 @@ def report(rig):
     return json.loads(json.dumps(rig.report(), allow_nan=False))
 
 
+@pytest.mark.slow
 def test_a_week_stands_beside_the_one_before(rig, report):
     now, before = report["period"], report["previous"]
     modelled = now["modelled"]["expected"], before["modelled"]["expected"]

@@ -77,6 +77,7 @@ async def test_a_silence_ends_when_it_would_have_once_the_clock_is_back(host, ju
             assert host.monitor.snapshot.silences[0].ends == START + DAY + host.error
 
 
+@pytest.mark.slow
 async def test_a_step_back_that_lasts_keeps_baselines_and_totals(host):
     async with host.running():
         await host.gather_a_past()
@@ -140,6 +141,7 @@ async def test_a_step_back_does_not_return_to_the_state_from_before_an_old_stop(
         assert host.lost > lost
 
 
+@pytest.mark.slow
 async def test_link_events_from_under_a_wrong_clock_get_their_true_times(host):
     async with host.running():
         await host.run(10)
@@ -155,6 +157,7 @@ async def test_link_events_from_under_a_wrong_clock_get_their_true_times(host):
     assert abs(datetime.fromisoformat(event["time"]).timestamp() - bounced_at) <= 20
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("jump", "corrected"),
     [(YEARS, "at the next start"), (8 * HOUR, "while it runs"), (-YEARS, "while it runs")],

@@ -201,6 +201,7 @@ async def test_after_a_restore_only_what_the_log_lacks_is_added(tmp_path, logged
         assert store.records(LogEntry, "SELECT record FROM events ORDER BY id") == logged + new
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 async def test_no_crash_rollback_reload_or_full_disk_doubles_or_loses_an_entry(
     tmp_path, monkeypatch, seed
@@ -262,6 +263,7 @@ async def test_an_incident_that_cleared_just_before_a_crash_clears_once(tmp_path
     assert types == ["opened", "cleared"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("jump", [730 * DAY, -730 * DAY])
 async def test_a_clock_jump_doubles_and_loses_no_entry(tmp_path, jump):
     host = Host(tmp_path)

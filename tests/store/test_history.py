@@ -62,6 +62,7 @@ def test_nothing_is_made_up_for_other_ports_and_times(rig):
     assert rig.chart(start=rig.now, end=START) == nothing
 
 
+@pytest.mark.slow
 def test_a_thinned_chart_keeps_its_times_as_it_grows(rig):
     before = rig.step(200).chart(points=20)["time"]
     assert rig.step(3).chart(points=20)["time"][: len(before) - 1] == before[:-1]
@@ -204,6 +205,7 @@ def test_a_bad_size_says_what_is_expected(budget):
         HistorySettings(budget=budget)
 
 
+@pytest.mark.slow
 def test_the_config_needs_no_pyarrow_and_history_no_pandas(tmp_path):
     script = """
 import pathlib, sys
@@ -216,6 +218,7 @@ assert "pandas" not in sys.modules
     subprocess.run([sys.executable, "-c", script, tmp_path], check=True)
 
 
+@pytest.mark.slow
 def test_a_port_on_a_reused_index_has_only_its_own_history(tmp_path):
     rig, history = Churning(interval=1800), History(tmp_path, HistorySettings())
 

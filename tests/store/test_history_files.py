@@ -42,6 +42,7 @@ def three_files(folder):
     return rig
 
 
+@pytest.mark.slow
 def test_downsampling_keeps_counts_and_spikes_and_an_incidents_samples(tmp_path):
     rig = Recorded(tmp_path, full_resolution="10m")
     rig.load(0.5)
@@ -79,6 +80,7 @@ def test_a_slow_source_keeps_an_even_rate_when_downsampled(tmp_path):
     assert rates == pytest.approx([25e9] * 13)
 
 
+@pytest.mark.slow
 def test_a_year_and_more_is_a_bounded_number_of_files(tmp_path):
     rig = Recorded(tmp_path, interval=4 * DAY)
     rig.load(0.5)
@@ -91,6 +93,7 @@ def test_a_year_and_more_is_a_bounded_number_of_files(tmp_path):
     assert known(chart, "tx_bytes") == pytest.approx([25e9] * 99)
 
 
+@pytest.mark.slow
 def test_a_large_fabric_in_a_small_budget(tmp_path):
     budget, engine, random = 2_000_000, Rig().engine, np.random.default_rng(0)
     ports = tuple(Port(f"switch{index // 50}", str(index % 50)) for index in range(3000))
@@ -201,6 +204,7 @@ def test_a_kill_loses_five_minutes_at_most(tmp_path):
     rig.history.close()
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_reported_and_recovered_from(tmp_path):
     if subprocess.run([*UNSHARE, "true"], capture_output=True).returncode:
         pytest.skip("mount namespaces are not allowed here")

@@ -86,6 +86,7 @@ async def test_a_bounce_that_no_counter_shows_any_more_outlives_a_crash(tmp_path
         assert monitor.records.link_events(0, math.inf) == before != []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(2))
 async def test_each_bounce_is_stored_once_wherever_crashes_and_full_disks_fall(tmp_path, seed):
     draw, rig, bounced = random.Random(seed), Rig(), Counter()
@@ -135,6 +136,7 @@ class Scraper:
             self.highest[key] = sample.value
 
 
+@pytest.mark.slow
 async def test_no_counter_falls_after_a_crash(tmp_path):
     rig, scraper = Rig(jobs=(job(),)), Scraper()
     rig.load(0.5)

@@ -31,6 +31,9 @@ _opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 def need(program, package):
+    """Return the path of an outside program, or skip the test."""
+    if os.environ.get("FABWATCH_SKIP_PROGRAMS"):
+        pytest.skip("it needs an outside program")
     found = shutil.which(program, path=f"{os.environ['PATH']}:/usr/sbin")
     return found or pytest.skip(f"{program} is missing: install the package {package}")
 

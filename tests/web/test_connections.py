@@ -87,6 +87,7 @@ async def test_a_large_answer_arrives_whole():
         assert await reader.readline() == b"HTTP/1.1 200 OK\r\n"
 
 
+@pytest.mark.slow
 async def test_real_clients_beyond_the_limit_wait_their_turn():
     async with serving(max_connections=4) as (connect, release):
         clients = [await connect(GET % b"held") for _ in range(10)]

@@ -19,6 +19,7 @@ from tests.support.rig import HALF, START, Rig, job
 from tests.support.stage import Stage
 
 
+@pytest.mark.slow
 def test_it_is_valid_openapi():
     validate(description("1"))
 
