@@ -57,7 +57,7 @@ AND (incident IS NOT NULL OR NOT EXISTS (
     WHERE own.event = events.id AND incidents.began_at <= events.at
 ))"""
 
-# The entries of some types, on some incidents and on those that they absorbed.
+# People's notes and the merges, on some incidents and on those that they absorbed.
 _WITH_ABSORBED = """
 WITH RECURSIVE wanted(number) AS (
     SELECT value FROM json_each(?1)
@@ -65,7 +65,7 @@ WITH RECURSIVE wanted(number) AS (
     SELECT json_extract(record, '$.after.absorbed') FROM events JOIN wanted ON incident = number
     WHERE type = 'merged' AND json_valid(record)
 )
-SELECT record FROM events
+SELECT id, record FROM events
 WHERE incident IN wanted AND type IN (SELECT value FROM json_each(?2)) ORDER BY id"""
 
 
@@ -126,8 +126,7 @@ class EventLog:
 
     def load_notes(self, incidents: Iterable[int]) -> None:
         """Read these incidents' notes. Those in memory stay, since a full disk may lack them."""
-        values = json.dumps(list(incidents)), json.dumps([*NOTE_TYPES, EntryType.MERGED])
-        stored = RecentNotes(self._database.records(LogEntry, _WITH_ABSORBED, *values))
+        stored = RecentNotes(self._notes_and_merges(incidents).values())
         self.notes.by_incident = stored.by_incident | self.notes.by_incident
 
     def rows_for(self, now: float, entries: Iterable[LogEntry]) -> list[Row]:
@@ -166,6 +165,7 @@ class EventLog:
         self._database.remove_where("events", _EXPIRED, oldest, now)
 
     def timeline(self, number: int) -> list[LogEntry]:
+        """Return an incident's entries, its ports' changes and the notes that it absorbed."""
         database = self._database
         own = database.records(
             LogEntry, "SELECT record FROM events WHERE incident = ? ORDER BY id", number
@@ -176,8 +176,14 @@ class EventLog:
         (incident,) = stored
         ports = _identities(port for each in (incident, *own) for port in each.ports)
         life = incident.began_at, incident.resolved_at or math.inf, incident.resolved_at is None
-        rows = database.decoded_rows(LogEntry, _TIMELINE, number, ports, *life)
-        return [entry for _, entry in rows]
+        entries = dict(database.decoded_rows(LogEntry, _TIMELINE, number, ports, *life))
+        notes = self._notes_and_merges([number]).items()
+        entries |= {x: entry for x, entry in notes if entry.type in NOTE_TYPES and entry.text}
+        return [entries[x] for x in sorted(entries)]
+
+    def _notes_and_merges(self, incidents: Iterable[int]) -> dict[int, LogEntry]:
+        values = json.dumps(list(incidents)), json.dumps([*NOTE_TYPES, EntryType.MERGED])
+        return dict(self._database.decoded_rows(LogEntry, _WITH_ABSORBED, *values))
 
     def _unless_logged(self, entry: LogEntry) -> LogEntry | None:
         states = _states(entry)

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping
 from dataclasses import asdict
-from heapq import merge
 from typing import cast
 
 import numpy as np
@@ -25,7 +24,7 @@ from fabwatch.model.api import (
     SourcePageJson,
     SubnetPageJson,
 )
-from fabwatch.model.event_log import EntryType, LogEntry
+from fabwatch.model.event_log import LogEntry
 from fabwatch.model.incident import Incident, IncidentJson
 from fabwatch.model.json_types import rounded_known
 from fabwatch.model.run import Run, worst_verdict
@@ -40,7 +39,6 @@ from fabwatch.util.errors import FabwatchError, InputError, NotFoundError
 from fabwatch.util.units import DAY, iso_time, parse_moment, rounded
 from fabwatch.web.requests import IncidentsQuery, ListQuery
 
-_NOTES = (EntryType.ACKNOWLEDGED, EntryType.REPAIRED, EntryType.SILENCE_ADDED)
 _DEFAULT_PERIOD = 7 * DAY
 _MAX_REPORT_INCIDENTS = 20
 
@@ -164,18 +162,11 @@ def incident_detail(snapshot: Snapshot, number: int, records: Records) -> Incide
 
 
 def timeline(number: int, records: Records) -> list[LogEntryJson] | None:
-    """List an incident's log entries, with people's notes on the incidents that it absorbed.
-
-    Return None if the log cannot be read, so that a live incident can still be shown.
-    """
+    """Return None if the log cannot be read, so that a live incident can still be shown."""
     try:
-        entries = records.timeline(number)
-        absorbed = {x.after.get("absorbed") for x in entries if x.after} - {None}
-        notes = records.log_between(-math.inf, math.inf, _NOTES) if absorbed else []
+        return [_entry_json(each) for each in records.timeline(number)]
     except FabwatchError:
         return None
-    notes = [each for each in notes if each.incident in absorbed and each.text]
-    return [_entry_json(each) for each in merge(notes, entries, key=lambda each: each.time)]
 
 
 def _entry_json(entry: LogEntry) -> LogEntryJson:

@@ -23,7 +23,7 @@ from fabwatch.store.history.history import History
 from fabwatch.store.history.settings import HistorySettings
 from fabwatch.util.units import DAY, HOUR
 from tests.store.recorded import NIC, OTHER, Recorded, known, total
-from tests.support.processes import PATIENCE, until
+from tests.support.processes import PATIENCE, need, until
 from tests.support.rig import START, Rig, port
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "history-format-1"
@@ -206,6 +206,7 @@ def test_a_kill_loses_five_minutes_at_most(tmp_path):
 
 @pytest.mark.slow
 def test_a_full_disk_is_reported_and_recovered_from(tmp_path):
+    need("unshare", "util-linux")
     if subprocess.run([*UNSHARE, "true"], capture_output=True).returncode:
         pytest.skip("mount namespaces are not allowed here")
     script = """
