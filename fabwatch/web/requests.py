@@ -111,6 +111,10 @@ class AuthorBody(Settings):
     by: str | None = Field(default=None, max_length=200, description="Who is doing this.")
 
 
+class EndSilenceBody(AuthorBody, extra="ignore"):
+    """Only `by` is used. Clients may send the same body as for their other writes."""
+
+
 class RemarkBody(AuthorBody):
     comment: str | None = Field(default=None, max_length=2000)
 

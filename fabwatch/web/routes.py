@@ -149,7 +149,7 @@ async def _add_silence(ctx: Context, body: requests.SilenceBody) -> Json[api.Wri
 
 @ROUTES.add("Writes", f"DELETE /api/v1/silences/{_ID}", "End a silence now")
 async def _end_silence(
-    ctx: Context, query: IdQuery, body: requests.AuthorBody
+    ctx: Context, query: IdQuery, body: requests.EndSilenceBody
 ) -> Json[api.WrittenSilenceJson]:
     silence = await ctx.backend.end_silence(query.id, body.by)
     return await controls.silence_response(ctx, silence, ctx.backend.now())

@@ -8,6 +8,7 @@ from fabwatch.model.event_log import EntryType, LogEntry
 from fabwatch.report.period import TraceLog
 from fabwatch.util.errors import FabwatchError
 from fabwatch.util.units import MINUTE
+from fabwatch.web.requests import EndSilenceBody
 from fabwatch.web.routes import description
 from tests.support.openapi import check_answer
 from tests.support.timelines import NOTE, reopened, reopened_rig
@@ -73,3 +74,7 @@ def test_a_trace_gives_the_same_repair_times_as_the_daemon(stage):
         log.add(snapshot)
     report = log.report("lab", rig.history[0][0].time, [rig.incident.to_json()], [])
     assert report["period"]["repairs"] == stage.ask("report")[1]["period"]["repairs"]
+
+
+def test_ending_a_silence_takes_the_same_body_as_other_writes():
+    assert EndSilenceBody.model_validate({"by": "bo", "comment": "Done"}).by == "bo"
