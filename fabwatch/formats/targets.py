@@ -74,6 +74,7 @@ def parse_file_sd(text: str, default_port: int) -> list[Target]:
     targets: list[Target] = []
     for line, item in _file_sd_items(text):
         with at_line(line):
+            _check_keys(item, is_yaml=line is not None)
             for target in _group_targets(check(_TargetGroup, item, "a group"), default_port):
                 targets.append(target)
                 if len(targets) > MAX_TARGETS:
@@ -89,6 +90,13 @@ def _file_sd_items(text: str) -> list[tuple[int | None, object]]:
     from fabwatch.formats.prometheus.yaml_list import parse_yaml_list  # Slow to import.
 
     return list(parse_yaml_list(text))
+
+
+def _check_keys(group: object, is_yaml: bool) -> None:
+    """Refuse a misspelt key, which would lose targets. Generated JSON may have extra keys."""
+    if isinstance(group, dict) and (is_yaml or "targets" not in group):
+        for key in group.keys() - _TargetGroup.model_fields:
+            raise ParseError(f"unknown key {key!r}; a group has only `targets` and `labels`")
 
 
 def _group_targets(group: _TargetGroup, default_port: int) -> Iterator[Target]:

@@ -27,6 +27,8 @@ DOUBLINGS = "".join(f"  - &a{n + 1} {{<<: [*a{n}, *a{n}]}}\n" for n in range(60)
         "- {targets: [a, b:2]}\n- targets: [c]\n  labels:\n    __scheme__: >-\n      https\n",
         "- targets: [a, b:2]\n- labels: &tls {__scheme__: https}\n- {targets: [c], labels: *tls}",
         "- targets: [a, b:2]\n- &tls {labels: {__scheme__: https}}\n- {<<: *tls, targets: [c]}",
+        "- &a {targets: [a]}\n- &b {<<: *a, targets: [b:2]}\n"
+        "- {<<: *b, targets: [c], labels: {__scheme__: https}}",
         "- targets: [a, b:2]\n---\n- {targets: [c], labels: {__scheme__: https}}\n---\n",
     ],
 )
@@ -73,6 +75,9 @@ def test_a_file_may_have_no_targets(text):
         ('[\n{"targets": ["a"', "not valid YAML or JSON"),
         ("-\n  targets: *all", "undefined alias"),
         ("- targets: [a]\n- targets: b", "targets: "),
+        ("- targets: [a]\n- target: [b]", "unknown key 'target'"),
+        ("- targets: [a]\n- {targets: [b], lables: {}}", "unknown key 'lables'"),
+        ("- targets: [a]\n  targets: [b]", "the key 'targets' is repeated"),
         ("- targets: [a]\n- gpu01", "a group: expected an object"),
         ("- targets: [a]\n- targets: [b:70000]", "expected HOST or HOST:PORT"),
         ("# \N{EM DASH}\n- targets: [\0]", "control characters"),

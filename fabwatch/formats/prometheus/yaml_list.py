@@ -1,6 +1,7 @@
 """Parses a YAML list as Prometheus does: scalars such as `no`, `007` and `10:30` stay text."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
+from typing import Any
 
 import yaml
 from yaml.constructor import SafeConstructor
@@ -18,6 +19,15 @@ class _TextConstructor(SafeConstructor):
         tag: construct if tag in _KEPT_TAGS else SafeConstructor.construct_scalar
         for tag, construct in SafeConstructor.yaml_constructors.items()
     }
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        """Refuse a repeated key, as a forgotten dash gives. PyYAML would keep only the last."""
+        seen = set()
+        for key, _ in node.value if isinstance(node, yaml.MappingNode) else ():
+            if (name := str(key.value)) in seen:
+                raise ParseError(f"the key {name[:40]!r} is repeated", key.start_mark.line + 1)
+            seen.add(name)
+        return super().construct_mapping(node, deep)
 
 
 def parse_yaml_list(text: str) -> Iterator[tuple[int, object]]:
