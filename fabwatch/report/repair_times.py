@@ -61,7 +61,7 @@ def _history(incident: IncidentJson, entries: Iterable[LogEntry]) -> IncidentHis
                 last.repaired, repaired_at = True, time
             case EntryType.REPAIR_FAILED:
                 failed.append(repaired_at or time)
-    # The log thins out rapid changes, and lags while the disk is full. The incident is current.
+    # The log lags while the disk is full, and lacks what came before it. The incident is current.
     last, resolved_at = episodes[-1], incident["resolved_at"]
     if resolved_at and last.resolved is None:
         last.resolved = seconds(resolved_at)

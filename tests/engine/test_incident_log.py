@@ -116,10 +116,17 @@ def test_a_fault_that_comes_and_goes_is_logged_about_hourly_and_to_its_end():
     assert types(rig)[-1] == "resolved"
 
 
-def test_an_incident_that_reopens_every_other_step_is_bounded_too():
-    rig = flicker(Rig(hosts=1, rails=1, incident={"clear_after": 1}), 600)
-    assert types(rig).count("reopened") <= 20 + 600 / 15
-    assert types(rig).count("resolved") == types(rig).count("reopened") + 1
+def test_every_reopening_and_resolution_is_logged():
+    rig = flicker(Rig(hosts=1, rails=1, incident={"clear_after": 1}), 100)
+    assert types(rig) == ["opened", "resolved", *["reopened", "resolved"] * 49]
+
+
+def test_an_entry_that_was_held_back_has_the_time_of_its_change():
+    rig = flicker(Rig(hosts=1, rails=1), 44)
+    cleared_at = rig.now
+    held, acknowledged = entries(rig.step().tell("ack"))[-2:]
+    assert (held.type, held.time) == ("cleared", cleared_at)
+    assert acknowledged.type == "acknowledged"
 
 
 def test_an_acknowledgement_is_never_rate_limited():

@@ -10,7 +10,7 @@ from fabwatch.model.event_log import EntryType, LogEntry
 from fabwatch.model.finding import Severity
 from fabwatch.model.incident import Event, Incident
 from fabwatch.model.kinds import Kind
-from fabwatch.util.units import HOUR, MINUTE
+from fabwatch.util.units import HOUR
 
 _VERDICTS = {RepairState.HELD: EntryType.REPAIR_HELD, RepairState.FAILED: EntryType.REPAIR_FAILED}
 
@@ -27,21 +27,30 @@ class _State(NamedTuple):
 
 
 class _History:
-    """One incident's state as the log has it, and the rate limits on its entries."""
+    """One incident's state as the log has it, and the rate limit on its entries."""
 
     def __init__(self, state: _State) -> None:
         self.logged = self.latest = state
-        self.skipped = 0  # Changes since `logged` that a rate limit kept out.
-        self.reopenings, self.other_changes = RateLimit(15 * MINUTE), RateLimit(HOUR)
+        self.skipped = 0  # Changes since `logged` that the rate limit kept out.
+        self.kind_changed_at = self.fault_changed_at = 0.0  # For entries that are written late.
+        self._limit = RateLimit(HOUR)
+
+    def observe(self, now: float, new: _State) -> None:
+        self.skipped += new != self.latest
+        if new.kind is not self.latest.kind:
+            self.kind_changed_at = now
+        if new.fault is not self.latest.fault:
+            self.fault_changed_at = now
+        self.latest = new
 
     def is_due(self, now: float, new: _State) -> bool:
         """Whether to log a change now. A fault that comes and goes must not flood the log."""
         old = self.logged
         if new.repair != old.repair or new.acknowledged not in (None, old.acknowledged):
             return True
-        if not old.is_open:
-            return new.is_open and self.reopenings.allow(now)
-        return not new.is_open or new.severity is not old.severity or self.other_changes.allow(now)
+        if not (old.is_open and new.is_open):  # `incident.clear_after` already limits these.
+            return old.is_open != new.is_open
+        return new.severity is not old.severity or self._limit.allow(now)
 
 
 class IncidentLog:
@@ -77,11 +86,10 @@ class IncidentLog:
         if not (history := self._histories.get(incident.id)):
             self._histories[incident.id] = _History(new)
             return [_entry(now, EntryType.OPENED, incident, kind=new.kind, severity=new.severity)]
-        history.skipped += new != history.latest
-        history.latest = new
+        history.observe(now, new)
         if new == history.logged or not history.is_due(now, new):
             return []
-        entries = list(_changes(now, incident, history.logged, new))
+        entries = sorted(_changes(now, incident, history), key=lambda entry: entry.time)
         if entries and history.skipped > 1:  # The latest change is not skipped: this is its entry.
             after = {**(entries[0].after or {}), "skipped": history.skipped - 1}
             entries[0] = replace(entries[0], after=after)
@@ -101,19 +109,22 @@ def _state(incident: Incident) -> _State:
     )
 
 
-def _changes(now: float, incident: Incident, old: _State, new: _State) -> Iterator[LogEntry]:
+def _changes(now: float, incident: Incident, history: _History) -> Iterator[LogEntry]:
+    old, new = history.logged, history.latest
     reason = {"reason": incident.unverified} if incident.unverified else {}
     if new.is_open and not old.is_open:
         yield _entry(now, EntryType.REOPENED, incident, kind=new.kind, severity=new.severity)
     elif new.is_open:
         if new.kind is not old.kind:
-            changed = _entry(now, EntryType.KIND_CHANGED, incident, kind=new.kind)
+            changed = _entry(
+                history.kind_changed_at, EntryType.KIND_CHANGED, incident, kind=new.kind
+            )
             yield replace(changed, before={"kind": old.kind})
         if new.severity is not old.severity:
             escalated = _entry(now, EntryType.ESCALATED, incident, severity=new.severity)
             yield replace(escalated, before={"severity": old.severity})
         if new.fault is not old.fault:
-            yield _entry(now, new.fault, incident, **reason)
+            yield _entry(history.fault_changed_at, new.fault, incident, **reason)
     if new.acknowledged and new.acknowledged != old.acknowledged:
         yield _signed(_entry(now, EntryType.ACKNOWLEDGED, incident), new.acknowledged)
     if incident.repair and new.repair != old.repair:
