@@ -174,6 +174,8 @@ class Database:
         if self._writer is None:
             connection = _connect(self._path.as_uri())
             try:
+                if self._read_uri:  # Each commit retries, so fail at once if the file is locked.
+                    connection.executescript("PRAGMA busy_timeout = 0; BEGIN EXCLUSIVE; ROLLBACK;")
                 version = _check(connection, self._path)
                 mode = "WAL" if _supports_wal(self._path.parent) else "DELETE"
                 connection.executescript(
@@ -215,6 +217,9 @@ class Database:
     def _write(self, statements: list[_Statement], appends: list[_Statement], first: int) -> None:
         with self._open_writer() as connection:
             self._path.stat()  # In WAL mode, SQLite would go on writing to a deleted file.
+            # Wait for another program's lock once, and not again in every step.
+            wait = 0 if self.error else _COMMIT_TIMEOUT
+            connection.execute(f"PRAGMA busy_timeout = {wait * 1000:.0f}")
             connection.execute("BEGIN")
             # A commit that timed out may have succeeded since, so skip what it appended.
             for statement, values in (*appends[self._appends_written - first :], *statements):

@@ -139,7 +139,7 @@ def _add_event_log(connection: Connection) -> None:
                 rows += [_event_row(entry) for entry in entries(json.loads(text))]
     connection.executemany(
         "INSERT INTO events (at, type, incident, ports, record) VALUES (?, ?, ?, ?, ?)",
-        sorted(rows, key=lambda row: row[0]),
+        sorted(rows, key=lambda row: (row[0], row[1] == "merged")),  # A merge follows the opening.
     )
 
 
@@ -157,6 +157,7 @@ def _incident_entries(incident: dict[str, Any]) -> Iterator[dict[str, Any]]:
     if other := incident.get("merged_into"):
         merged = entry(incident["resolved_at"], "merged", None, summary)
         yield merged | {"after": {"merged_into": other}}
+        yield merged | {"incident": other, "after": {"absorbed": incident["id"]}}
     elif incident["resolved_at"] is not None:
         yield entry(incident["resolved_at"], "resolved", None, summary)
 

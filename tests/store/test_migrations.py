@@ -7,6 +7,7 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -168,6 +169,32 @@ def test_released_incidents_get_timelines(folder):
     assert degraded[3].time == START + 31 * 300
     assert [(x.type, x.by) for x in optics] == [("opened", None), ("silence_added", "cy")]
     assert [x.after["maintenance"] for x in silences] == [True, False]
+
+
+def test_an_incident_has_the_notes_of_one_that_the_release_merged_into_it(folder):
+    merge = "json_set(record, '$.merged_into', 3, '$.resolved_at', ?)"
+    query(folder, f"UPDATE incidents SET record = {merge} WHERE id = 1", START + 1e5)
+    with closing(Database(folder)) as database:
+        records = Records(database)
+        records.event_log.load_notes([3])
+        assert "DO NOT reseat" in [x.text for x in records.timeline(3)]
+    assert "DO NOT reseat" in [x.comment for x in records.event_log.notes.by_incident[3]]
+
+
+async def test_commits_do_not_wait_for_a_reader_that_blocks_the_upgrade(folder, monkeypatch):
+    with closing(sqlite3.connect(folder / "fabwatch.db")) as reader:
+        reader.execute("BEGIN")
+        reader.execute("SELECT * FROM incidents").fetchall()
+        with monkeypatch.context() as patch:  # The start itself may wait.
+            patch.setattr(sqlite3, "connect", partial(sqlite3.connect, timeout=0))
+            database = Database(folder)
+        monkeypatch.setattr(sqlite3, "connect", partial(sqlite3.connect, timeout=30))
+        await database.commit()
+        assert database.error.endswith("database is locked")  # And not the commit's timeout.
+    with closing(database):
+        await database.commit()
+    assert database.error is None
+    assert version(folder) == LATEST
 
 
 def test_the_backfill_indexes_ports_by_guid_and_skips_a_damaged_row(folder):
