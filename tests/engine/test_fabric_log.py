@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 from fabwatch.engine.engine import Engine
+from fabwatch.formats.nvidia.query import parse_query
 from fabwatch.model.batch import Batch, Row, SourceInfo
 from fabwatch.model.snapshot import Inputs
 from fabwatch.model.subnet import Manager, ManagerState
@@ -19,6 +20,7 @@ from fabwatch.model.topology import (
     port_from_name,
 )
 from fabwatch.util.units import DAY, HOUR
+from tests.support.nvidia import Gpu, query_xml
 from tests.support.rig import HALF, START, Rig, names, restarted, rules
 
 CABLES = {"h1:mlx5_0": "l0:1", "h1:mlx5_1": "l1:1", "h2:mlx5_0": "l0:2", "l0:51": "s1:1"}
@@ -159,6 +161,62 @@ def test_a_new_adapter_is_seen_without_any_cabling():
     assert names(entry.ports) == {"h2:mlx5_0"}
 
 
+def read_hourly(fabric, hours, cabling):
+    for _ in range(hours):
+        fabric.step(fabric.batch() if cabling else fabric.batch(topology=None), wait=HOUR)
+
+
+def guids(fabric):
+    return [[int(x["guid"], 16) for x in (each.before, each.after)] for each in changes(fabric)]
+
+
+@pytest.mark.parametrize("cabling", [False, True])
+@pytest.mark.parametrize(
+    ("fitted", "expected"),
+    [
+        pytest.param([{"h2": 3}, {"h2": 2}], [[2, 3], [3, 2]], id="put back"),
+        pytest.param([{"h1": 2, "h2": 1}], [[1, 2], [2, 1]], id="swapped"),
+    ],
+)
+def test_a_known_adapter_in_another_ones_slot_is_a_replacement(cabling, fitted, expected):
+    fabric = Fabric()
+    del fabric.cables["h1:mlx5_1"]
+    for change in ({}, *fitted):
+        fabric.guids |= change
+        read_hourly(fabric, 2, cabling)
+    read_hourly(fabric.restart(), 2, cabling)
+    assert guids(fabric) == expected
+    wiring = fabric.snapshot.wiring
+    current = {x for x, is_current in zip(wiring.ports, wiring.current, strict=True) if is_current}
+    assert {x for x in current if x.node == "h2"} == {fabric.port("h2:mlx5_0")}
+
+
+def test_an_adapter_that_is_replaced_while_its_host_is_off_for_days_is_logged():
+    fabric = Fabric()
+    read_hourly(fabric, 3, cabling=False)
+    del fabric.cables["h2:mlx5_0"]
+    read_hourly(fabric, 50, cabling=False)
+    fabric.guids["h2"], fabric.cables = 3, dict(CABLES)
+    read_hourly(fabric.restart(), 2, cabling=False)
+    assert guids(fabric) == [[2, 3]]
+
+
+@pytest.mark.parametrize("states", [{"l0:7": 0}, {}])
+def test_a_planned_cable_that_is_plugged_in_is_a_link_added(settle, states):
+    fabric, cables = Fabric(), CABLES | {"h3:mlx5_0": "l0:7"}
+    fabric.plan, fabric.states = fabric.topology(cables), states
+    fabric.hours(3).cables, fabric.states = cables, {}
+    assert links(only(settle(fabric), "link_added").after) == [["h3:mlx5_0", "l0:7"]]
+
+
+def test_a_planned_cable_that_is_read_long_before_it_is_discovered_is_no_change():
+    fabric, cables = Fabric(), CABLES | {"h3:mlx5_0": "l0:7"}
+    fabric.plan, topology = fabric.topology(cables), fabric.topology(CABLES)
+    for read in (CABLES, cables, cables, cables):
+        fabric.step(fabric.batch(cables=read, topology=topology), wait=HOUR)
+    assert changes(fabric.step(fabric.batch(cables=cables))) == []
+
+
 def test_a_restart_and_a_source_that_comes_back_are_no_change():
     fabric = Fabric().hours(3).restart().step(None).step(None, wait=HOUR)
     assert changes(fabric.hours(3)) == []
@@ -256,6 +314,52 @@ def test_a_new_master_is_seen_from_the_lid_that_ports_report():
     assert only(rig, "master_changed").after == {"guid": None, "lid": 7, "node": None}
 
 
+@pytest.mark.parametrize("away", ["down", "silent"])
+def test_the_old_lid_on_a_port_that_is_away_hides_no_change_of_master(away):
+    fabric = Fabric()
+
+    def report(lid, stale=()):
+        rows = [
+            Row(fabric.port(x), {}, {"up": x not in stale, "active": x not in stale})
+            for x in CABLES
+            if away == "down" or x not in stale
+        ]
+        for row in rows:
+            row.gauges["sm_lid"] = lid if row.gauges["up"] else 1
+        fabric.step(Batch.from_rows(SourceInfo("a"), 0, rows), wait=HOUR)
+
+    for lid, stale in ((1, ()), (2, [LINK]), (3, [LINK]), (3, ())):
+        report(lid, stale)
+    assert [(x.before["lid"], x.after["lid"]) for x in changes(fabric)] == [(1, 2), (2, 3)]
+    assert not [x for x in fabric.log if "from LID 1 to LID 3" in x.text]
+
+
+def read_gpu(fabric, generation, lanes=16, busy=True):
+    (gpu,) = parse_query(query_xml({0: Gpu(generation=generation, lanes=lanes, busy=busy)}, 1)).gpus
+    for _ in range(4):
+        fabric.step(Batch.from_rows(SourceInfo("nvlink"), 0, [gpu.row("h1", 0)]))
+    return fabric
+
+
+def test_an_idle_gpu_keeps_its_speed_under_load_across_a_restart():
+    fabric = read_gpu(read_gpu(Fabric(), 3).restart(), 1, busy=False)
+    assert changes(read_gpu(fabric, 3)) == []
+
+
+def test_an_idle_gpu_that_narrows_is_one_entry():
+    fabric = read_gpu(read_gpu(Fabric(), 3).restart(), 1, lanes=8, busy=False)
+    assert only(read_gpu(fabric, 3, 8), "speed_changed").after == {"speed_gbps": 64, "lanes": 8}
+
+
+def test_a_new_gpu_does_not_get_the_old_ones_speed():
+    fabric = read_gpu(Fabric(), 3)
+    (gpu,) = parse_query(query_xml({0: Gpu(generation=1, busy=False)}, 1)).gpus
+    for _ in range(3):
+        rows = [gpu._replace(serial="new").row("h1", 0)]
+        fabric.step(Batch.from_rows(SourceInfo("nvlink"), 0, rows))
+    assert changes(fabric)[-1].after == {"speed_gbps": 512, "lanes": 16}
+
+
 def test_a_retrained_link_is_one_entry(settle):
     rig = Rig().step()
     rig.set_link(LINK, **HALF)
@@ -284,11 +388,13 @@ def test_the_speed_of_a_link_that_is_down_is_no_change(speed):
 
 def test_a_speed_that_changes_every_step_is_rate_limited_and_ends_right():
     rig = Rig(hosts=1, rails=1).step()
-    for step in range(121):
+    for step in range(131):
         rig.set_link(LINK, **FULL if step % 2 else HALF)
         rig.step()
+    changed_at = rig.now
     assert len(changes(rig.minutes(61))) <= 20 + 3
     assert changes(rig)[-1].after == HALF
+    assert changes(rig)[-1].time == changed_at
 
 
 def test_a_new_module_has_both_vendors_parts_and_serials(settle):

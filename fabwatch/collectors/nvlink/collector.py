@@ -1,6 +1,5 @@
 """Collects NVLink and GPU PCIe links from nvidia-smi, and adapter PCIe links from sysfs."""
 
-import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -56,7 +55,6 @@ class NvlinkCollector(Collector):
         # By GPU:
         self._answering: set[int] = set()
         self._links_seen: dict[int, set[int]] = {}
-        self._generation_when_busy: dict[int, int] = {}
 
     async def collect(self) -> Batch:
         answers = await self._smi.read()
@@ -72,7 +70,7 @@ class NvlinkCollector(Collector):
             rows += adapters
         except SourceError as error:
             answers.errors.append(f"sysfs: {error}")
-        rows += [self._pcie_row(index, gpu) for index, gpu in gpus.items()]
+        rows += [gpu.row(self._host, index) for index, gpu in gpus.items()]
         rows += [Row(pcie_port(self._host, index), gauges={"up": 0}) for index in answers.lost]
         if not rows:
             raise SourceError("every GPU is excluded, and there is no adapter to watch")
@@ -101,12 +99,6 @@ class NvlinkCollector(Collector):
                 if "up" in row.gauges:
                     row.gauges["enabled"] = float(row.gauges["up"] or not has_mig)
                 yield row
-
-    def _pcie_row(self, index: int, gpu: Gpu) -> Row:
-        known = self._generation_when_busy
-        if gpu.generation and (gpu.is_busy or gpu.generation > known.get(index, math.inf)):
-            known[index] = gpu.generation
-        return gpu.row(self._host, index, known.get(index))
 
     async def _refresh_matrix(self) -> None:
         # `nvidia-smi topo` opens every device, including those that are excluded.

@@ -172,18 +172,25 @@ class SubnetManagerDetector(PortArrays, Detector):
             self._unmanaged_at = step.now
             yield self._probably_no_master(step, stuck, min(since))
         if (lid := readings.gauges.get("sm_lid")) and lid.sampled:
-            named = lid.value > 0
+            up_to_date = readings.up_to_date("sm_lid")
+            named = (lid.value > 0) & up_to_date
             changed = named & (self._sm_lid > 0) & (lid.value != self._sm_lid)
             for source in self._states:
                 changed[self._ports.get(source, slice(None))] = False
             if (moved := which(changed)).size:
                 before, after = (f"LID {x[moved[0]]:.0f}" for x in (self._sm_lid, lid.value))
                 yield self._handover(None, step.now, before, after)
+                self._sm_lid[~up_to_date] = np.nan  # Or each would show this again on its return.
             self._sm_lid[named] = lid.value[named]
 
     def _named_lids(self, step: Step) -> tuple[int, ...]:
+        """Return the managers that working ports name, or else the last that any port named."""
         lids = step.readings.latest("sm_lid")
-        return tuple(map(int, np.unique(lids[(lids > 0) & step.wiring.current])))
+        if not (named := (lids > 0) & step.wiring.current).any():
+            return ()
+        working = named & step.readings.up_to_date("sm_lid")
+        lids = lids[working if working.any() else named]
+        return tuple(map(int, lids[:1] if (lids == lids[0]).all() else np.unique(lids)))
 
     def _no_master(self, step: Step, tracked: _SubnetState, stuck: set[int]) -> Finding:
         subnet = tracked.subnet

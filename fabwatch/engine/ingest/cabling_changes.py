@@ -14,10 +14,11 @@ from fabwatch.model.event_log import EntryType, LogEntry
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.topology import Port
 from fabwatch.model.wiring import NO_PEER, Wiring
-from fabwatch.util.arrays import Bools, Indices, grown, which
-from fabwatch.util.units import HOUR
+from fabwatch.util.arrays import Bools, Indices, which
+from fabwatch.util.units import HOUR, MINUTE
 
 _DISCOVERY_TIME = HOUR  # A source may need this long to find a link that is already there.
+_NEW_PORTS_INTERVAL = 10 * MINUTE  # A planned port that starts to be read leaves the wiring as is.
 
 _Link = tuple[Port, ...]
 
@@ -33,6 +34,7 @@ class CablingChanges(PortArrays):
         self._sources: dict[str, float] = {}  # When each first reported cabling.
         self._missing: dict[int, float] = {}  # By link: since when no source has reported it.
         self._check_at: dict[str, float] = {}  # By source: when to look for removed links again.
+        self._ports_dated_at = -np.inf
 
     def sync_state(self, codec: StateCodec) -> None:
         super().sync_state(codec)
@@ -46,16 +48,25 @@ class CablingChanges(PortArrays):
     def update(self, step: Step, old: Wiring) -> Iterator[LogEntry]:
         if step.wiring is not old or self.size < len(old):
             yield from self._compare(step, old)
+        elif abs(step.now - self._ports_dated_at) >= _NEW_PORTS_INTERVAL:
+            self._date_new_ports(step)
         # Only a source that answers can remove a link: a silent one's last scan may be partial.
         for name in (batch.source.name for batch, _ in step.batches) if self._missing else ():
             if name in self._sources and step.now >= self._check_at.get(name, step.now):
                 self._check_at[name] = step.now + HOUR
                 yield from self._removed(step, list(self._sources).index(name))
 
+    def _date_new_ports(self, step: Step) -> None:
+        """Set `known_since` for the ports that a source has reported. The plan does not count."""
+        self._ports_dated_at = step.now
+        if (undated := np.isnan(self.known_since) & step.wiring.current).any():
+            is_reported = ~step.readings.unseen_since(-np.inf) | (self.peer != NO_PEER)
+            self.known_since[undated & is_reported] = step.now
+
     def _compare(self, step: Step, old: Wiring) -> Iterator[LogEntry]:
         now, wiring = step.now, step.wiring
         self.fit(len(wiring))
-        self.known_since[np.isnan(self.known_since) & wiring.current] = now
+        self._date_new_ports(step)
         self._sources |= {name: now for name in wiring.discovered if name not in self._sources}
         reported = np.zeros(self.size, np.bool_)
         for source, (name, since) in enumerate(self._sources.items()):
@@ -64,10 +75,10 @@ class CablingChanges(PortArrays):
             if (changed := links[self.peer[links] != wiring.peer[links]]).size:
                 ends = np.array([changed, wiring.far[changed]])
                 is_free = (self.peer[ends] == NO_PEER).all(axis=0)
-                yield from self._recabled(step, changed[~is_free], source)
+                yield from self._recabled(step, old, changed[~is_free], source)
                 found = changed[is_free]
                 self._connect(wiring, found, source)
-                for link in found[self._is_new(step, old, found, since)].tolist():
+                for link in found[self._is_new(step, found, since)].tolist():
                     new = _ends(wiring, link)
                     yield _entry(now, EntryType.LINK_ADDED, f"{_name(new)} was added.", [], [new])
             reported[links] = self.peer[links] == wiring.peer[links]
@@ -77,17 +88,15 @@ class CablingChanges(PortArrays):
         missing = which((self.peer > np.arange(self.size)) & ~reported)
         self._missing = {link: self._missing.get(link, now) for link in missing.tolist()}
 
-    def _is_new(self, step: Step, old: Wiring, links: Indices, source_since: float) -> Bools:
+    def _is_new(self, step: Step, links: Indices, source_since: float) -> Bools:
         """Tell links that were just plugged in from those that were only just discovered."""
         state, lately = step.down_log.state, step.now - _DISCOVERY_TIME
         ends = np.array([links, step.wiring.far[links]])
         was_down = (state.changed_at[ends] > lately) | ~np.isnan(state.down_since[ends])
-        has_new_ports = (self.known_since[ends] > lately).all(axis=0) & (source_since <= lately)
-        was_planned = grown(old.peer, self.size, NO_PEER)[links] == ends[1]
-        is_new: Bools = (was_down.any(axis=0) | has_new_ports) & ~was_planned
-        return is_new & (source_since < step.now)
+        has_new_ports = ~(self.known_since[ends] <= lately).any(axis=0) & (source_since <= lately)
+        return np.asarray((was_down.any(axis=0) | has_new_ports) & (source_since < step.now))
 
-    def _recabled(self, step: Step, links: Indices, source: int) -> Iterator[LogEntry]:
+    def _recabled(self, step: Step, old: Wiring, links: Indices, source: int) -> Iterator[LogEntry]:
         """Log the links that have an end which used to lead somewhere else."""
         if not links.size:
             return
@@ -103,6 +112,8 @@ class CablingChanges(PortArrays):
         for link, ends in moved.items():
             was, now = old_peer.item(ends[0]), wiring.peer.item(ends[0])
             if len(ends) == 1 and _is_same_socket(wiring, was, now, old_nodes):
+                continue
+            if any(_is_swapped(old, wiring, old_peer.item(end), end) for end in ends):
                 continue
             before = [(wiring.ports[end], wiring.ports[old_peer[end]]) for end in ends]
             after = _ends(wiring, link)
@@ -145,6 +156,15 @@ def _is_same_socket(wiring: Wiring, old: int, new: int, old_nodes: set[int]) -> 
         return before[:2] == after[:2] and bool(wiring.on_host[new])
     has_left = (wiring.peer[wiring.ports_of(wiring.node_of[old])] == NO_PEER).all()
     return before.port == after.port and bool(has_left) and wiring.node_of[new] not in old_nodes
+
+
+def _is_swapped(old: Wiring, wiring: Wiring, old_peer: int, port: int) -> bool:
+    """Whether a port leads to the same slot of a host, which now has an adapter from another."""
+    peer = wiring.peer.item(port)
+    if max(old_peer, port) >= len(old) or not wiring.on_host[peer]:
+        return False
+    is_same_port = old.ports[port][:2] == wiring.ports[port][:2]
+    return is_same_port and old.ports[old_peer][:2] == wiring.ports[peer][:2]
 
 
 def _ends(wiring: Wiring, link: int) -> _Link:

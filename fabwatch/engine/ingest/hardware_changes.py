@@ -1,7 +1,8 @@
 """Writes the event log's entries for new adapters, new modules, and links that change speed."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,6 +39,7 @@ class HardwareChanges(Part):
         # By link, and only for the links that have changed:
         self._logged_speeds: dict[int, dict[str, float]] = {}
         self._pending_speeds: dict[int, dict[str, float]] = {}  # Not yet logged.
+        self._changed_at: dict[int, float] = {}  # When each of those last changed.
         self._limits: dict[int, RateLimit] = {}
         self._logged_serials: dict[int, tuple[str | None, str | None]] = {}  # Old and new.
 
@@ -45,17 +47,17 @@ class HardwareChanges(Part):
         speed, serials = dict[str, float], tuple[str | None, str | None]
         self._logged_speeds = codec.pairs("speeds", int, speed, self._logged_speeds)
         self._pending_speeds = codec.pairs("pending", int, speed, self._pending_speeds)
+        self._changed_at = codec.pairs("changed_at", int, float, self._changed_at)
         self._logged_serials = codec.pairs("serials", int, serials, self._logged_serials)
 
     def update(
-        self, step: Step, old_wiring: Wiring, old_speeds: Speeds, old_modules: Mapping[int, Module]
+        self, step: Step, old_speeds: Speeds, old_modules: Mapping[int, Module]
     ) -> Iterator[LogEntry]:
         for port in step.recabled.tolist():
-            for known in (self._logged_speeds, self._pending_speeds, self._limits):
+            for known in (self._logged_speeds, self._pending_speeds, self._changed_at):
                 known.pop(port, None)
+            self._limits.pop(port, None)
             self._logged_serials.pop(port, None)
-        if step.wiring is not old_wiring:
-            yield from _new_adapters(step, old_wiring)
         if old_modules:
             yield from self._new_modules(step, old_modules)
         self._compare_speeds(step, old_speeds)
@@ -92,6 +94,7 @@ class HardwareChanges(Part):
                 known = {x: value for x, value in before.items() if not math.isnan(value)}
                 self._logged_speeds[link] = known | self._logged_speeds.get(link, {})
                 self._pending_speeds.setdefault(link, {})[name] = new.item(port)
+                self._changed_at[link] = step.now
 
     def _new_speeds(self, step: Step) -> Iterator[LogEntry]:
         for link, changes in list(self._pending_speeds.items()):
@@ -103,22 +106,22 @@ class HardwareChanges(Part):
                 name = step.wiring.link_name(link)
                 text = f"{name} changed from {_speed_text(old)} to {_speed_text(new)}."
                 values = _speed_json(old), _speed_json(new)
-                yield _entry(step, EntryType.SPEED_CHANGED, link, text, *values)
+                entry = _entry(step, EntryType.SPEED_CHANGED, link, text, *values)
+                yield replace(entry, time=self._changed_at.get(link, step.now))
             del self._pending_speeds[link]
+            self._changed_at.pop(link, None)
 
 
-def _new_adapters(step: Step, old: Wiring) -> Iterator[LogEntry]:
+def new_adapters(step: Step, replaced: Iterable[tuple[int, int]]) -> Iterator[LogEntry]:
     """Log the hosts' ports whose name has passed to a port with another GUID."""
-    wiring = step.wiring
-    for gone in which(old.current & old.on_host & ~wiring.current[: len(old)]).tolist():
-        before = wiring.ports[gone]
-        for port in wiring.ports_of(wiring.node_of[gone]).tolist():
-            after = wiring.ports[port]
-            if after.port == before.port and before.guid and after.guid:
-                was, now = f"{before.guid:#018x}", f"{after.guid:#018x}"
-                text = f"The adapter {after} was replaced: GUID {was} is now {now}."
-                values = {"guid": was}, {"guid": now}
-                yield _entry(step, EntryType.ADAPTER_REPLACED, port, text, *values)
+    for old, new in replaced:
+        before, after = step.wiring.ports[old], step.wiring.ports[new]
+        was_seen, is_seen = (step.readings.seen_since(port, -math.inf) for port in (old, new))
+        # A GUID that was never read, under a name that is read, came from an outdated plan.
+        if step.wiring.on_host[new] and before.guid and after.guid and (was_seen or not is_seen):
+            was, now = f"{before.guid:#018x}", f"{after.guid:#018x}"
+            text = f"The adapter {after} was replaced: GUID {was} is now {now}."
+            yield _entry(step, EntryType.ADAPTER_REPLACED, new, text, {"guid": was}, {"guid": now})
 
 
 def _module_text(module: Module) -> str:

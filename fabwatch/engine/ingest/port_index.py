@@ -76,6 +76,7 @@ class PortIndex(Part):
         self._retired_ports = RetiredPorts()
         self._conflicting: set[int] = set()  # Ends of links that another link overruled.
         self._other_names: dict[tuple[str, str], int] = {}  # Names that `_ports` does not imply.
+        self._previous_holders: dict[tuple[str, str], int] = {}  # Of names, since the last step.
         self._selections: dict[str, tuple[tuple[Port, ...], Selection]] = {}
         self._discovered: dict[str, Topology] = {}
         self._given: dict[str, Topology] = {}
@@ -174,6 +175,15 @@ class PortIndex(Part):
             self._wiring = self._build()
         return self._wiring
 
+    def pop_replaced(self, old: Wiring) -> list[tuple[int, int]]:
+        """Return the old and the new index for each name in `old` that another port has taken."""
+        holders, self._previous_holders = self._previous_holders, {}
+        return [
+            (index, self._by_name[name])
+            for name, index in holders.items()
+            if index < len(old) and old.ports[index][:2] == name and self._by_name[name] != index
+        ]
+
     def _with_down_links(self, source: str, topology: Topology, down: set[int]) -> Topology:
         if not down or not (old := self._discovered.get(source)):
             return topology
@@ -189,9 +199,11 @@ class PortIndex(Part):
         if port.guid is None:
             index = self._by_name.get(name)
             return self._add(port) if index is None else index
-        index = self._by_guid.get((port.guid, port.number))
+        index, holder = self._by_guid.get((port.guid, port.number)), self._by_name.get(name)
+        if holder is not None and holder != index and (rename or index is None):
+            self._previous_holders.setdefault(name, holder)
         if index is None:
-            index = self._by_name.get(name)
+            index = holder
             if index is None or self._ports[index].guid is not None:
                 index = self._add(port)  # A replaced device starts afresh under the old name.
             self._by_guid[port.guid, port.number] = index
@@ -207,9 +219,18 @@ class PortIndex(Part):
     def _index_read(self, port: Port) -> int:
         """Index a port that a source reads. Its type overrules one from a plan or a checkpoint."""
         index = self._index(port)
+        if port.guid is not None and self._has_moved(index, port[:2]):
+            self._index(port, rename=True)
         if self._ports[index].type is not port.type:
             self._ports[index], self._wiring = self._ports[index]._replace(type=port.type), None
         return index
+
+    def _has_moved(self, index: int, name: tuple[str, str]) -> bool:
+        """Whether a device was put back or changed slots. A source's own name for it is neither."""
+        if self._by_name.get(self._ports[index][:2]) != index:
+            return True
+        holder = self._ports[at := self._by_name[name]]
+        return at != index and holder.guid is not None and holder[:2] == name
 
     def _add(self, port: Port) -> int:
         name, self._wiring = (port.node, port.port), None

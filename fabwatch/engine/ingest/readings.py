@@ -16,7 +16,7 @@ from fabwatch.model.batch import Batch
 from fabwatch.model.catalogue import split_lane
 from fabwatch.model.rules import Rules
 from fabwatch.model.wiring import Wiring
-from fabwatch.util.arrays import Bools, Doubles, Floats, Indices, has_nan, smallest, which
+from fabwatch.util.arrays import Bools, Doubles, Floats, Indices, has_nan, largest, smallest, which
 from fabwatch.util.identity import IdentityWatcher
 
 LOAD_SMOOTHING = 30.0  # Seconds: longer than a training step, whose traffic comes in bursts.
@@ -79,6 +79,13 @@ class Readings(Samples):
             links = self.wiring, self.gbps, self.latest("lanes")
             self._limits[measure] = error_limits(self._rules, *links, measure)
         return self._limits[measure]
+
+    def up_to_date(self, name: str) -> Bools:
+        """The ports whose gauge can be believed: their links work, and they are not silent."""
+        believed, at = self.working_gbps > 0, self.gauges[name].at
+        if smallest(at) < (oldest := largest(at) - _STATE_MAX_AGE * self._interval):
+            believed &= at >= oldest
+        return believed
 
     def current_gauges(self, now: float) -> dict[str, Floats]:
         """Return the gauges for a snapshot. The state of a port that went silent is NaN."""

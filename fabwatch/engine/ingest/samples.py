@@ -1,6 +1,6 @@
 """Every port's latest values, increments and module, and when it was heard from."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -24,6 +24,7 @@ ONLY_WHILE_UP = frozenset({"speed_gbps", "max_speed_gbps", "lanes"})
 _FALL_ON_RESTART = ("tx_bytes", "rx_bytes", "rx_bits", "link_downs", "link_transitions")
 _RESET = np.uint8(Change.RESET)
 _SOURCES_PER_RANK = 1 << 20
+_PCIE_LANE_GBPS = np.array([np.nan, 2.5, 5, 8, 16, 32, 64, 128, np.nan])  # By generation.
 
 
 class Samples(PortArrays):
@@ -31,6 +32,7 @@ class Samples(PortArrays):
     heard_every = column(np.float32, np.inf)  # Seconds between its last two reads.
     reset_after = column(np.float64, -np.inf)  # Its counters were last reset after this time...
     reset_by = column(np.float64, -np.inf)  # ...and by this one.
+    renewed = column(np.bool_, False)  # Repaired or replaced since its PCIe speed was last read.
 
     wiring: Wiring
 
@@ -79,6 +81,10 @@ class Samples(PortArrays):
     def exclude(self, sources: Sequence[SourceHealth]) -> None:
         """Apply the sources' `exclude` lists. Call it after `add`."""
         self._exclusions.update(self.wiring, sources, self.read_by, self._is_unread)
+
+    def relearn_pcie_speeds(self, ports: Indices) -> None:
+        """After a repair or a replacement, stop assuming the speed that a GPU had under load."""
+        self.renewed[ports] = ~np.isnan(self.latest("pcie_generation")[ports])
 
     def _is_unread(self, ports: Indices) -> Bools:
         unread: Bools = (self.heard[ports] == -np.inf) & np.isnan(self.latest("up")[ports])
@@ -226,13 +232,29 @@ class Samples(PortArrays):
         self.presence.add(self.wiring, batch, rows, source, answered, *spacing)
 
     def _add_gauges(self, batch: Batch, rows: Selection, sweep: Sweep | None) -> None:
-        for name, values in batch.gauges.items():
+        gauges = batch.gauges
+        if gauges.keys() >= {"pcie_generation", "speed_gbps", "lanes"}:
+            gauges = {**gauges, "speed_gbps": self._speeds_under_load(gauges, rows)}
+        for name, values in gauges.items():
             # A down port's speed and width mean nothing.
             if name in ONLY_WHILE_UP and (self.down.size or not smallest(values) > 0):
                 values = values.copy()
                 values[which(~self.not_down[rows] | (values <= 0))] = np.nan
             if name != "up":
                 self._gauge(name).add(rows, values, batch.time, sweep)
+
+    def _speeds_under_load(self, gauges: Mapping[str, Floats], rows: Selection) -> Floats:
+        """Return a batch's speeds, with an idle GPU's lanes as fast as they last were under load.
+
+        An idle GPU lowers its PCIe generation, and its source reports the speed that it could have.
+        """
+        reported, lanes = gauges["speed_gbps"], gauges["lanes"]
+        generation = np.fmin(gauges["pcie_generation"], len(_PCIE_LANE_GBPS) - 1).astype(np.intp)
+        current = lanes * _PCIE_LANE_GBPS.take(generation, mode="clip")
+        last = lanes * self.latest("speed_gbps")[rows] / self.latest("lanes")[rows]
+        is_idle = (reported > current) & (last < reported) & ~self.renewed[rows]
+        self.renewed[rows] &= np.isnan(reported)
+        return np.where(is_idle, np.maximum(last, current), reported).astype(np.float32)
 
     def _gauge(self, name: str) -> GaugeTrack:
         if name not in self.gauges:

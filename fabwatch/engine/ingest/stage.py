@@ -11,7 +11,7 @@ from fabwatch.engine.common.port_arrays import Part
 from fabwatch.engine.impact.traffic.placement import Placement
 from fabwatch.engine.incidents.controls import Controls
 from fabwatch.engine.ingest.cabling_changes import CablingChanges
-from fabwatch.engine.ingest.hardware_changes import HardwareChanges, Speeds
+from fabwatch.engine.ingest.hardware_changes import HardwareChanges, Speeds, new_adapters
 from fabwatch.engine.ingest.link_downs.log import LinkDownLog
 from fabwatch.engine.ingest.optical_levels import OpticalLevels
 from fabwatch.engine.ingest.outlier_features import OutlierFeatures
@@ -103,6 +103,7 @@ class IngestStage(Part):
         # Index the batches before the cabling, so that a large source's ports are consecutive.
         selected = [(batch, self.index.select(batch)) for batch in batches]
         wiring = self._wiring = self._update_wiring(batches, inputs)
+        replaced = self.index.pop_replaced(old_wiring)
         readings.add(wiring, selected)
         readings.exclude(inputs.sources)
         old_modules = readings.inventory.update(selected)
@@ -111,6 +112,7 @@ class IngestStage(Part):
         recabled = self._recabled(old_wiring, wiring)
         renewed = _with_links(wiring, recabled, [*old_modules, *applied.repaired, *applied.proven])
         relearnt = _with_links(wiring, recabled, [*old_modules, *applied.proven])
+        readings.relearn_pcie_speeds(renewed)
         judged = down_log.update(now, readings, recabled, renewed, applied.worked_on_until)
         routes = self._routes or inputs.routes
         contained("placement", lambda: self._placement.update(now, readings, inputs.jobs, routes))
@@ -135,7 +137,8 @@ class IngestStage(Part):
             "fabric changes",
             lambda: [
                 *self._cabling_changes.update(step, old_wiring),
-                *self._hardware_changes.update(step, old_wiring, old_speeds, old_modules),
+                *new_adapters(step, replaced),
+                *self._hardware_changes.update(step, old_speeds, old_modules),
             ],
         )
         return Ingested(

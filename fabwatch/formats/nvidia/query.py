@@ -58,11 +58,11 @@ class Gpu(NamedTuple):
         clique = "" if self.clique is None else f" in clique {self.clique}"
         return f"its NVLink fabric{clique} is {self.fabric_health}"
 
-    def row(self, host: str, index: int, when_busy: int | None = None) -> Row:
+    def row(self, host: str, index: int) -> Row:
         """Build the row of the GPU's PCIe link.
 
-        An idle GPU lowers its PCIe generation, so the speed reported is the one that it has when
-        busy.
+        An idle GPU lowers its PCIe generation, so the speed reported is that of its highest.
+        The engine corrects that if it has seen the GPU under load.
         """
         row = Row(pcie_port(host, index))
         row.details = Details(Module("NVIDIA", self.model, self.serial))
@@ -72,7 +72,7 @@ class Gpu(NamedTuple):
         row.gauges = pcie.gauges(self.generation, self.lanes, self.max_generation, self.max_lanes)
         if not self.is_busy:
             row.gauges.pop("speed_gbps", None)
-            working = when_busy or self.max_generation
+            working = self.max_generation
             if working and (speed := pcie.gbps(max(working, self.generation or 0), self.lanes)):
                 row.gauges["speed_gbps"] = speed
         if self.replays is not None:
