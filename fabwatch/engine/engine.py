@@ -35,7 +35,7 @@ class Engine:
         daemon's memory from growing.
     on_failure: Called with the name of a part that raises, from inside the `except` block. The
         other parts then carry on. Without it, the exception reaches the caller.
-    extra_detectors: Run after the built-in detectors. One with a built-in's name replaces it.
+    extra_detectors: Detectors to add, by name. A built-in one with the same name is replaced.
     """
 
     def __init__(

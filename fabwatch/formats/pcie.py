@@ -4,14 +4,13 @@ import re
 from collections.abc import Mapping
 
 from fabwatch.model.batch import Row
-from fabwatch.model.catalogue import CounterAlias, normalize_name
+from fabwatch.model.catalogue import PCIE_LANE_GBPS, CounterAlias, normalize_name
 from fabwatch.model.topology import Port
 
 LIMIT_FILES = ("max_link_speed", "max_link_width")
 FILES = ("current_link_speed", "current_link_width", *LIMIT_FILES, "aer_dev_correctable")
 
-_LANE_GBPS = {1: 2.5, 2: 5, 3: 8, 4: 16, 5: 32, 6: 64, 7: 128}
-_GENERATIONS = {gbps: generation for generation, gbps in _LANE_GBPS.items()}
+_GENERATIONS = {gbps: generation for generation, gbps in PCIE_LANE_GBPS.items()}
 _SPEED = re.compile(r"([0-9]{1,3}(?:\.[0-9])?) GT/s")
 _WIDTH = re.compile(r"([0-9]{1,2})x?")
 _MAX_LANES = 32  # A link that is down reads 0, and a device that has gone reads all ones.
@@ -25,7 +24,7 @@ def width(text: str) -> int | None:
 
 
 def gbps(generation: int | None, lanes: int | None) -> float | None:
-    return _LANE_GBPS[generation] * lanes if lanes and generation in _LANE_GBPS else None
+    return PCIE_LANE_GBPS[generation] * lanes if lanes and generation in PCIE_LANE_GBPS else None
 
 
 def gauges(

@@ -33,6 +33,8 @@ COUNTERS = {
     "transport_timeouts": "Times that the adapter gave up waiting for an acknowledgement.",
 }
 
+PCIE_LANE_GBPS = {1: 2.5, 2: 5, 3: 8, 4: 16, 5: 32, 6: 64, 7: 128}  # By generation.
+
 GAUGES = {
     "up": "Whether the link is up.",
     "active": "Whether an InfiniBand port is Active. In Init or Armed it carries no data.",

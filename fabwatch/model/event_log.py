@@ -9,7 +9,7 @@ from fabwatch.model.topology import Port
 
 
 class EntryType(StrEnum):
-    """These values are stored, so add to them and rename none."""
+    """What an entry records. The values are stored, so add to them and rename none."""
 
     OPENED = "opened"
     REOPENED = "reopened"

@@ -112,7 +112,7 @@ class AuthorBody(Settings):
 
 
 class EndSilenceBody(AuthorBody, extra="ignore"):
-    """Only `by` is used. Clients may send the same body as for their other writes."""
+    """Who ends a silence. Other keys, such as a comment, are ignored."""
 
 
 class RemarkBody(AuthorBody):

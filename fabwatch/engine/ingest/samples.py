@@ -12,6 +12,7 @@ from fabwatch.engine.ingest.port_index import Selection, ports_at
 from fabwatch.engine.ingest.presence import Exclusions, Presence
 from fabwatch.engine.ingest.sweeps import Sweep, Sweeps
 from fabwatch.model.batch import Batch, SourceInfo
+from fabwatch.model.catalogue import PCIE_LANE_GBPS
 from fabwatch.model.rules import Rules
 from fabwatch.model.source_health import SourceHealth
 from fabwatch.model.state_codec import StateCodec
@@ -24,7 +25,7 @@ ONLY_WHILE_UP = frozenset({"speed_gbps", "max_speed_gbps", "lanes"})
 _FALL_ON_RESTART = ("tx_bytes", "rx_bytes", "rx_bits", "link_downs", "link_transitions")
 _RESET = np.uint8(Change.RESET)
 _SOURCES_PER_RANK = 1 << 20
-_PCIE_LANE_GBPS = np.array([np.nan, 2.5, 5, 8, 16, 32, 64, 128, np.nan])  # By generation.
+_PCIE_LANE_GBPS = np.array([np.nan, *PCIE_LANE_GBPS.values(), np.nan])  # By generation.
 
 
 class Samples(PortArrays):

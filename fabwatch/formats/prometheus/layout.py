@@ -148,7 +148,7 @@ class ColumnBuilder:
     """Builds one column of a batch from the values of many series, with no Python loop."""
 
     def __init__(self, ports: int, members: Sequence[tuple[int, int, SeriesMapping]]) -> None:
-        """`members` are each series' place, its port's row, and its meaning."""
+        """Take each series' position in the scrape, its port's row, and its meaning."""
         self._ports, self._unit = ports, _NANOSECOND if "_seconds" in members[0][2].value else 1
         slots: dict[tuple[int, str], int] = {}
         self._slot = np.array([slots.setdefault((r, x.part), len(slots)) for _, r, x in members])
