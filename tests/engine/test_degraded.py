@@ -3,6 +3,7 @@ from dataclasses import replace
 import pytest
 
 from fabwatch.engine.detectors.slow_links import PeerComparison
+from fabwatch.model.topology import Tier
 from tests.support.rig import Rig, names
 
 LINK = "l0:51"
@@ -74,6 +75,32 @@ def test_a_link_that_may_be_slow_by_design_pages_no_one(links, values):
     for link in links:
         rig.set_link(link, **values)
     assert rig.minutes(10).pages == []
+
+
+@pytest.mark.parametrize(
+    "values",
+    [{"speed_gbps": 25}, {"speed_gbps": 10}, {"max_speed_gbps": 100}],
+    ids=["25G", "10G", "a 100G adapter"],
+)
+def test_a_one_lane_port_of_another_design_is_a_notice(values):
+    rig = Rig()
+    rig.set_link("h1:mlx5_0", **ONE_LANE | values)
+    assert rig.step(3).open == [("degraded", "info")]
+
+
+def test_one_lane_links_too_many_for_a_usual_speed_are_notices():
+    rig = Rig(hosts=6)
+    for link in (f"h{host}:mlx5_{rail}" for host in range(1, 5) for rail in (host - 1, host % 4)):
+        rig.set_link(link, **ONE_LANE)
+    assert rig.step(3).open == [("degraded", "info")] * 8
+
+
+def test_a_scale_up_cable_is_compared_with_its_peers():
+    rig = Rig()
+    links = tuple(link._replace(tier=Tier.SCALE_UP) for link in rig.plan.links)
+    rig.plan = replace(rig.plan, links=links)
+    rig.set_link(LINK, speed_gbps=200)
+    assert rig.step(3).open == [("degraded", "info")]
 
 
 def test_peers_that_answer_late_page_no_one():

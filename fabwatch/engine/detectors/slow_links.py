@@ -12,7 +12,7 @@ import numpy as np
 from fabwatch.engine.ingest.readings import Readings
 from fabwatch.model.topology import Tier
 from fabwatch.model.wiring import Wiring, name_pattern
-from fabwatch.util.arrays import Floats, Indices, which
+from fabwatch.util.arrays import Bools, Floats, Indices, which
 from fabwatch.util.identity import IdentityWatcher
 
 # Sources give one speed differently (400 or 425, 54.5 or 56). Every real step down is larger.
@@ -49,26 +49,31 @@ class PeerComparison:
         )
         at_max = speed >= SAME_SPEED * allowed
         compared = (speed > 0) & readings.not_down & readings.not_down[wiring.far]
-        compared &= ~wiring.inside_host & ~wiring.has_tier[Tier.SCALE_UP]
-        compared &= ~(at_max & (lanes == _SPLIT_LANES))
+        compared &= ~wiring.inside_host & ~(at_max & (lanes == _SPLIT_LANES))
         links = wiring.links[compared[wiring.links]]
-        suspect = compared & ~at_max & np.isnan(wiring.planned_gbps)
+        # The maximum may be only what is enabled, so a link that runs at it is still compared.
+        suspect = compared & np.isnan(wiring.planned_gbps)
         suspect &= (speed < SAME_SPEED * speed[links].max(initial=0)) | (lanes == 1)
         if not suspect.any():
             return []
         if self._cabling.changed(wiring):
             self._groups = _peer_groups(wiring)
-        fabric = _Fabric(wiring, speed, lanes, links)
+        fabric = _Fabric(readings, speed, lanes, at_max, links)
         ordered = links[np.argsort(self._groups[links], kind="stable")]
         groups = np.split(ordered, which(np.diff(self._groups[ordered]) > 0) + 1)
         return [slow for x in groups for slow in fabric.compare(x[suspect[x]], x)]
 
 
 class _Fabric:
-    def __init__(self, wiring: Wiring, speed: Floats, lanes: Floats, links: Indices) -> None:
-        self._wiring, self._speed, self._lanes = wiring, speed, lanes
-        self._usual_gbps = _usual(speed[links])
-        self._mostly_four = 2 * np.count_nonzero(lanes[links] == 4) >= len(links)
+    def __init__(
+        self, readings: Readings, speed: Floats, lanes: Floats, at_max: Bools, links: Indices
+    ) -> None:
+        self._wiring = wiring = readings.wiring
+        self._speed, self._lanes, self._at_max = speed, lanes, at_max
+        self._has_logical_state = ~np.isnan(readings.latest("active"))
+        links = links[~wiring.has_tier[Tier.SCALE_UP][links]]  # NVLink has speeds of its own.
+        self._usual_gbps, self._usual_lane_gbps = _usual(speed[links]), self._lane_gbps(links)
+        self._mostly_four = 2 * np.count_nonzero(lanes[links] == 4) >= max(len(links), 1)
         one_lane = links[lanes[links] == 1]
         ends = np.union1d(one_lane, wiring.far[one_lane])
         self._one_lane_ports = np.bincount(wiring.node_of[ends], minlength=len(wiring.nodes))
@@ -78,32 +83,48 @@ class _Fabric:
         if len(peers) > MIN_PEERS:
             usual, share = _usual(self._speed[peers]), SAME_SPEED
         is_slow = self._speed[suspects] < share * usual
-        unusual: dict[float, list[int]] = {}
-        for link in suspects[is_slow | (self._lanes[suspects] == 1)].tolist():
+        is_narrow = (self._lanes[suspects] == 1) & self._mostly_four
+        if not (suspects := suspects[is_slow | is_narrow]).size:
+            return
+        peers_lane_gbps = self._lane_gbps(peers)
+        lane_gbps = peers_lane_gbps or self._usual_lane_gbps
+        unusual: dict[tuple[float, float | None], list[int]] = {}
+        for link in suspects.tolist():
             gbps = self._speed.item(link)
             is_slower = gbps < share * usual
-            if self._fell_back(link, is_slower) or (is_slower and self._is_lone_fault(link, peers)):
-                yield self._slow([link], usual if is_slower else None, is_fault=True)
-            elif is_slower:
-                unusual.setdefault(gbps, []).append(link)
-        for alike in unusual.values():
+            expected = usual if is_slower else None
+            # A link that lost lanes keeps its lane rate. Another lane rate is another design.
+            lost_lanes = self._lanes[link] == 1 and SAME_SPEED < lane_gbps / gbps < 1 / SAME_SPEED
+            is_lone_fault = is_slower and lost_lanes and self._is_lone_fault(link, peers)
+            if is_lone_fault or self._fell_back(link, is_slower, lost_lanes):
+                yield self._slow([link], expected, is_fault=True)
+            elif is_slower or lost_lanes or peers_lane_gbps:
+                unusual.setdefault((gbps, expected), []).append(link)
+        for (_, expected), alike in unusual.items():
             for links in [alike] if len(alike) > _MAX_ALIKE else [[link] for link in alike]:
-                yield self._slow(links, usual, is_fault=False)
+                yield self._slow(links, expected, is_fault=False)
 
-    def _fell_back(self, link: int, is_slower: bool) -> bool:
+    def _lane_gbps(self, links: Indices) -> float:
+        """Return the median lane rate of the links with over two lanes, or 0 if there are none."""
+        wide = links[self._lanes[links] > _SPLIT_LANES]
+        return float(np.median(self._speed[wide] / self._lanes[wide])) if wide.size else 0
+
+    def _fell_back(self, link: int, is_slower: bool, lost_lanes: bool) -> bool:
         """Whether InfiniBand fell back to one lane or to SDR, neither of which is ever designed."""
-        wiring, lanes = self._wiring, self._lanes[link]
-        # A RoCE adapter has a GUID too, but its switch has none.
-        if sum(wiring.ports[end].guid is not None for end in wiring.ends(link)) < 2:
-            return False
+        wiring, lanes, ends = self._wiring, self._lanes[link], list(self._wiring.ends(link))
         is_sdr = is_slower and self._speed[link] <= _SDR_GBPS * lanes
-        return bool(is_sdr or (lanes == 1 and self._mostly_four))
+        # A RoCE adapter has a GUID and a logical state too, but its switch has neither.
+        if sum(wiring.ports[end].guid is not None for end in ends) == 2:
+            return bool(is_sdr or (lanes == 1 and self._mostly_four))
+        # A trace has no GUIDs. "Active" proves less, so the rate must also rule out slow Ethernet.
+        is_fallback = (is_sdr and lanes == 4) or (lost_lanes and self._mostly_four)
+        return bool(is_fallback and self._has_logical_state[ends].sum() == 2)
 
     def _is_lone_fault(self, link: int, peers: Indices) -> bool:
-        """Whether a link is on one lane, and is neither a breakout nor a management port."""
+        """Whether a one-lane link could be wider, and is no breakout or management port."""
         wiring, ends = self._wiring, list(self._wiring.ends(link))
         # A breakout cable has several legs at one switch.
-        if self._lanes[link] != 1 or self._one_lane_ports[wiring.node_of[ends]].max() > 1:
+        if self._at_max[link] or self._one_lane_ports[wiring.node_of[ends]].max() > 1:
             return False
         if wiring.on_host[ends[0]]:  # A management port has the same name on every host.
             name = wiring.ports[ends[0]].port
@@ -122,7 +143,7 @@ class _Fabric:
 def _usual(speeds: Floats) -> float:
     """Return the speed that most links have, or 0 if they have none in common."""
     values, counts = np.unique(speeds, return_counts=True)
-    agreed = counts.max() >= max(MIN_PEERS, _USUAL_SHARE * len(speeds))
+    agreed = counts.max(initial=0) >= max(MIN_PEERS, _USUAL_SHARE * len(speeds))
     return float(values[counts.argmax()]) if agreed else 0
 
 
