@@ -148,6 +148,8 @@ CASES = {
     "one lane": Case(gauges(**ONE_LANE), "degraded"),
     "an older generation": Case(gauges(speed_gbps=200), "degraded", "info"),
     "below both ends": Case(gauges(**HALF, max_speed_gbps=400), "degraded"),
+    "one lane at its maximum": Case(gauges(**ONE_LANE, max_speed_gbps=100, active=1), "degraded"),
+    "slow at its maximum": Case(gauges(speed_gbps=200, max_speed_gbps=200), "degraded", "info"),
     "narrowed": Case(gauges(**ONE_LANE), "degraded", is_from_the_start=False),
     "never up": Case(gauges(up=0), "link_down"),
     "went down": Case(Fabric.down, "link_down", is_from_the_start=False),
@@ -230,3 +232,97 @@ def test_all_that_see_the_cabling_name_the_same_swap(tmp_path):
 def test_all_name_the_same_missing_link(tmp_path):
     gone = Case(lambda x, link: x.silent.update(x.ends(link)), "link_down", is_from_the_start=False)
     assert_all_agree(tmp_path, [(gone, LINK)])
+
+
+@pytest.mark.parametrize("hosts", ["h1 h2", "h1 h2 h3 h4 h5"])
+def test_all_warn_about_several_one_lane_infiniband_links(tmp_path, hosts):
+    links = [f"{host}:mlx5_{at // 2}" for at, host in enumerate(hosts.split())]
+    case = Case(gauges(**ONE_LANE, active=1), "degraded")
+    assert_all_agree(tmp_path, [(case, link) for link in links])
+
+
+def audit_trace(fabric, nodes=None):
+    plan = fabric.save("plan.csv", write_topology(fabric.plan))
+    return audit(fabric.trace(), plan, nodes=nodes, warn=print)
+
+
+def actions(found):
+    return [each["action"] for each in found["findings"] if each["ports"]]
+
+
+@pytest.mark.parametrize("link", [LINK, TRUNK])
+@pytest.mark.parametrize(
+    ("gbps", "lanes", "severity"),
+    [(25, 1, "info"), (10, 1, "info"), (1, 1, "info"), (10, 4, "warning")],
+)
+def test_a_trace_tells_slow_ethernet_from_sdr(tmp_path, link, gbps, lanes, severity):
+    fabric = Fabric(tmp_path)
+    fabric.set_link(link, speed_gbps=gbps, lanes=lanes)
+    found = audit_trace(fabric.step(3))
+    assert [each["severity"] for each in found["findings"]] == [severity]
+
+
+def host_down(folder, host="h1"):
+    fabric = Fabric(folder).step(3)
+    for link in fabric.ports_of(host):
+        fabric.down(link)
+    return fabric.step(3)
+
+
+@pytest.mark.parametrize("nodes", [None, "l2"])
+def test_an_audit_sends_the_reader_to_a_host_that_is_down(tmp_path, nodes):
+    assert actions(audit_trace(host_down(tmp_path), nodes)) == [
+        "Check the power and the log of h1."
+    ]
+
+
+@pytest.mark.parametrize("minutes", [1, 12])
+def test_an_audit_names_only_the_cable_that_did_not_come_back(tmp_path, minutes):
+    fabric = host_down(tmp_path)
+    for link in ("h1:mlx5_0", "h1:mlx5_1"):
+        fabric.set_link(link, up=1)
+    (action,) = actions(audit_trace(fabric.minutes(minutes)))
+    assert "the cable at h1:mlx5_2 and l2:1" in action
+
+
+def test_an_audit_does_not_call_a_recovered_link_down(tmp_path):
+    fabric = Fabric(tmp_path).step(3)
+    fabric.down(LINK)
+    fabric.minutes(10).set_link(LINK, up=1)
+    summaries = [each["summary"] for each in audit_trace(fabric.minutes(10))["findings"]]
+    assert "h1:mlx5_0 ↔ l0:1 went down once (it has since cleared)" in summaries
+
+
+def audit_with_dead_links(folder, count):
+    fabric = Fabric(folder)
+    for link in fabric.ports_of("l0")[:count]:
+        fabric.set_link(link, up=0)
+    plan = fabric.save("plan.csv", write_topology(fabric.plan))
+    return audit(fabric.step().saved_output("now")[0], plan, warn=print)
+
+
+def test_an_audit_lists_a_dead_switch_once_and_fails_each_cable(tmp_path):
+    found = audit_with_dead_links(tmp_path, 8)
+    (action,) = actions(found)
+    assert action.startswith("Check l0's log, fans and power")
+    assert found["verdicts"]["fail"] == 8
+
+
+def test_an_audit_lists_each_of_a_few_dead_cables_on_a_switch(tmp_path):
+    assert len(actions(audit_with_dead_links(tmp_path, 3))) == 3
+
+
+@pytest.mark.parametrize(("levels", "faults"), [((0, 0, -12), 1), ((0, -12, 0), 0)])
+def test_an_audit_judges_the_last_light_level_of_a_trace(tmp_path, levels, faults):
+    fabric = Fabric(tmp_path)
+    for dbm in (0, 0, 0, *levels):
+        fabric.set(LINK, rx_power_dbm=dbm, rx_power_min_dbm=-8)
+        fabric.step()
+    assert len(audit_trace(fabric)["findings"]) == faults
+
+
+def test_an_audit_keeps_the_advice_for_a_host_whose_links_are_in_init(tmp_path):
+    fabric = Fabric(tmp_path)
+    for link in fabric.ports_of("h1"):
+        fabric.set_link(link, active=0)
+    assert ["sminfo" in action for action in actions(audit_trace(fabric.step(3)))] == [True] * 3

@@ -59,10 +59,13 @@ class OpticsDetector(Detector):
             watch = self._watched[name]
             watch.fit(len(step.wiring))
             watch.forget(step.renewed)
-            if gauge.sampled:
+            if gauge.sampled or step.is_final:
                 judge = self._heat if value == HEAT else self._power
                 bad, clears = judge(step, name)
-                watch.update(bad, gauge.fresh, gauge.span, gauge.at, clears, step.is_final)
+                usable = gauge.fresh if value == HEAT else step.light.levels[name].sampled
+                watch.update(bad & usable, gauge.fresh, gauge.span, gauge.at, clears, step.is_final)
+                if step.is_final:  # A port's last sample may have come in an earlier step.
+                    watch.force(which(bad & (watch.credit > 0) & step.readings.final))
             ports = which(watch.active).tolist()
             faults += [_Fault(port, name, float(watch.since[port])) for port in ports]
         # Report a link's earliest fault, and prefer a lane's to the whole port's.
@@ -76,7 +79,7 @@ class OpticsDetector(Detector):
         if self._modules.changed(step.wiring, step.readings.setting(_MAX_HEAT)):
             self._hottest = heat_limit(step, self._rule.max_celsius)
         over = gauge.value - self._hottest
-        return gauge.fresh & (over > 0), lambda x: gauge.fresh[x] & ~(over[x] > -_COOLED)
+        return over > 0, lambda x: gauge.fresh[x] & ~(over[x] > -_COOLED)
 
     def _power(self, step: Step, name: str) -> tuple[Bools, Callable[[Indices], Bools]]:
         level, gauges = step.light.levels[name], step.readings.gauges
@@ -86,7 +89,6 @@ class OpticsDetector(Detector):
             bad |= gauges[name].value < low.value
         if high:
             bad |= gauges[name].value > high.value
-        bad &= level.sampled
         return bad, lambda x: level.sampled[x] & (level.change[x] > -self._rule.clear_db)
 
     def _finding(self, step: Step, link: int, fault: _Fault) -> Finding:

@@ -11,7 +11,7 @@ from fabwatch.engine.detectors.source_down import SILENT_NODES
 from fabwatch.formats import hostlist
 from fabwatch.model.finding import Finding, Severity
 from fabwatch.model.kinds import Kind
-from fabwatch.model.remedy import Remedy, Verb, action_text, at_port
+from fabwatch.model.remedy import Remedies, Remedy, Verb, action_text, at_port
 from fabwatch.model.rules import Rules
 from fabwatch.model.topology import Link, Topology
 from fabwatch.model.wiring import NO_PEER, Wiring
@@ -204,14 +204,30 @@ def _detected(data: AuditData) -> Iterator[_Entry]:
             if whole.kind is Kind.SUBNET_MANAGER and is_current:
                 yield _Entry(Check.SUBNET_MANAGER, whole, _links(data, whole))
                 continue
-            for finding in whole.members or (whole,):
+            is_one_repair = is_current and _is_shared_part_down(data.wiring, whole)
+            for finding in (whole,) if is_one_repair else whole.members or (whole,):
                 links = _links(data, finding)
-                if finding.kind is Kind.NODE_DOWN:
-                    links = tuple(link for link in links if link in down)
+                if finding.kind is Kind.NODE_DOWN:  # Once the node is back, its links stand alone.
+                    links = tuple(link for link in links if link in down and not over)
                 is_missing = finding.evidence.get("state") == "missing" and not over
-                if links and (check := _check(data, finding, is_missing or down.issuperset(links))):
-                    finding = replace(finding, summary=finding.summary + over)
-                    yield _Entry(check, _for_acceptance(data.wiring, finding), links)
+                is_down = is_one_repair or is_missing or down.issuperset(links)
+                if links and (check := _check(data, finding, is_down)):
+                    # A flap that is listed has come back up, whatever it said at its worst.
+                    summary = finding.summary.replace(", and is down now", "") + over
+                    entry = _Entry(check, replace(finding, summary=summary), links)
+                    yield from _for_acceptance(data, entry)
+
+
+def _is_shared_part_down(wiring: Wiring, finding: Finding) -> bool:
+    """Whether a group of down links is one breakout cable, or most of the cables of a node."""
+    if finding.kind is not Kind.LINK_DOWN or len(finding.members) < 2:
+        return False
+    if {x.remedies[0].verb for x in finding.members} - {Verb.RESEAT_CABLE, Verb.CHECK_CABLE}:
+        return False  # Links in Init, for example, have better advice of their own.
+    cabled = wiring.peer != NO_PEER
+    lost = Counter(wiring.node_of.item(port) for port in finding.ports if cabled[port])
+    most = (n > 1 and 2 * n > cabled[wiring.ports_of(node)].sum() for node, n in lost.items())
+    return finding.subject.type == "cable" or any(most)
 
 
 def _check(data: AuditData, finding: Finding, is_down: bool) -> Check | None:
@@ -226,12 +242,22 @@ def _check(data: AuditData, finding: Finding, is_down: bool) -> Check | None:
     return _CHECKS.get(kind, Check.FAULT if is_fault else None)
 
 
-def _for_acceptance(wiring: Wiring, finding: Finding) -> Finding:
+def _for_acceptance(data: AuditData, entry: _Entry) -> Iterator[_Entry]:
     """Replace the daemon's advice to wait and see, since an audit does not go on watching."""
+    check, finding, links = entry
     verb = {Kind.FLAP: Verb.CLEAN_AND_RETEST, Kind.NODE_DOWN: Verb.CHECK_CABLE}.get(finding.kind)
-    if verb and finding.severity is Severity.INFO:
-        return replace(finding, remedies=at_port(wiring, finding.ports[0], verb))
-    return finding
+    if not verb or finding.severity is not Severity.INFO:
+        yield entry
+    elif finding.kind is Kind.NODE_DOWN and links == _links(data, finding):
+        # None of its links came back, so the host is at fault and not a cable.
+        lost_all = len(links) == finding.evidence["links"]
+        verb = Verb.CHECK_POWER if lost_all else Verb.CHECK_KERNEL_LOG
+        remedies: Remedies = (Remedy(verb, finding.remedies[0].target),)
+        yield _Entry(check, replace(finding, remedies=remedies), links)
+    else:
+        for link in links:
+            remedies = at_port(data.wiring, data.wiring.ends(link)[0], verb)
+            yield _Entry(check, replace(finding, remedies=remedies), (link,))
 
 
 def _links(data: AuditData, finding: Finding) -> tuple[int, ...]:
