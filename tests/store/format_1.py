@@ -3,15 +3,12 @@
 `b408a0f` is from that release. `format-1` is a little older, so its records have fewer fields.
 """
 
-import asyncio
 from dataclasses import replace
 from pathlib import Path
 
-from fabwatch.model.controls import Command, Remark, Silence
 from fabwatch.model.job import Outcome
 from fabwatch.model.topology import Details, Module
-from tests.support.monitoring import Driven
-from tests.support.rig import HALF, START, Rig, job
+from tests.support.rig import START, Rig, job
 
 FOLDER = Path(__file__).with_name("format-1")
 FLAPPING = "h3:mlx5_1"
