@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from enum import IntEnum, StrEnum, auto
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 from weakref import WeakKeyDictionary
 
@@ -235,7 +236,8 @@ def stopped_by(remedies: Sequence[Remedy]) -> Stops:
     return max([remedy.verb.row.stops for remedy in remedies], default=Stops.NOTHING)
 
 
-def action_text(remedies: Sequence[Remedy]) -> str:
+@lru_cache(1 << 14)  # A lasting fault has the same remedies in every step.
+def action_text(remedies: Remedies) -> str:
     """Join the remedies' sentences, each later one introduced by the one before it."""
     sentences, then = [], ""
     for remedy in remedies:

@@ -13,9 +13,10 @@ def memoized(method: _Method) -> _Method:
 
     @wraps(method)
     def look_up(self: object, *arguments: object) -> Any:
-        results = self.__dict__.setdefault(name, {})
-        if arguments not in results:
-            results[arguments] = method(self, *arguments)
-        return results[arguments]
+        try:
+            return self.__dict__[name][arguments]
+        except KeyError:
+            results = self.__dict__.setdefault(name, {})
+        return results.setdefault(arguments, method(self, *arguments))
 
     return cast(_Method, look_up)

@@ -103,7 +103,9 @@ class _Hops:
         self._stall = dict(zip(self.stalled, traffic.stall[ports].tolist(), strict=True))
         self._climb = dict(zip(self.stalled, wiring.climb[ports].tolist(), strict=True))
         self._on_node: dict[int, list[int]] = {}  # The likeliest first.
-        for port in sorted(self.stalled, key=self._root_sort_key):
+        # The last step's roots sort first, and then the most stalled ports.
+        self._rank = {x: (x not in traffic.roots, -stall) for x, stall in self._stall.items()}
+        for port in sorted(self.stalled, key=self._rank.__getitem__):
             self._on_node.setdefault(wiring.node_of.item(port), []).append(port)
         self._is_root, self._is_faulty, self._is_down = (
             _marked(each, len(wiring)) for each in (traffic.roots, traffic.faulty, traffic.down)
@@ -142,11 +144,9 @@ class _Hops:
             return port
         # The switch holds traffic back for no visible reason: its feeders make one incident.
         feeders = wiring.peer[wiring.ports_of(node)].tolist()
-        return min((x for x in feeders if x in self._stall), key=self._root_sort_key, default=port)
-
-    def _root_sort_key(self, port: int) -> tuple[bool, float]:
-        """Sort the last step's roots first, and then the most stalled ports."""
-        return port not in self._traffic.roots, -self._stall[port]
+        return min(
+            (x for x in feeders if x in self._stall), key=self._rank.__getitem__, default=port
+        )
 
     def _bottleneck(self, egress: Indices) -> int | None:
         traffic, wiring = self._traffic, self._traffic.wiring

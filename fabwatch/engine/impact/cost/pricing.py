@@ -348,7 +348,7 @@ class Pricing(Part):
 
 def _is_read(step: Step, links: Iterable[int]) -> bool:
     """Whether a source still reports an end of any of these links."""
-    ends = [end for link in links for end in step.wiring.ends(link)]
+    ends = [end for link in links for end in (link, step.wiring.far.item(link))]
     lately = step.now - 2 * GAP_INTERVALS * step.interval
     is_recent = any(step.readings.seen_since(end, lately) for end in ends)
     return is_recent or bool(step.readings.is_watched(np.array(ends, np.intp), step.now).any())

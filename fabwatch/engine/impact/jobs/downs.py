@@ -19,7 +19,7 @@ from fabwatch.model.job import Outcome
 from fabwatch.model.rules import Rules
 from fabwatch.model.run import Bounce
 from fabwatch.model.topology import Port
-from fabwatch.util.arrays import which
+from fabwatch.util.arrays import largest, which
 from fabwatch.util.units import MINUTE, duration_text, iso_time
 
 
@@ -124,6 +124,8 @@ def _cut_offs(step: Step) -> Iterator[tuple[str, Down]]:
 def _disabled_until(step: Step) -> dict[int, float]:
     """Return until when each link was disabled. The link down log does not count that as down."""
     state, until = step.down_log.state, step.down_log.state.disabled_until
+    if largest(until) == -np.inf:
+        return {}
     shut = which(until == np.inf)
     shut = shut[(state.up_at[shut] > -np.inf) & (state.changed_at[shut] > -np.inf)]
     links = np.union1d(np.fromiter(step.down_log.histories, np.intp), step.wiring.link_of[shut])
@@ -188,8 +190,10 @@ def why_uncertain(
     """Say why the fabric cannot be cleared for a job, although no down is blamed for its end."""
     running, last = placed.ended > step.now, min(placed.ended, step.now)
     start, vanished = placed.job.start or -math.inf, has_vanished(rules, placed, signs)
+    failed, completed = placed.job.failed, placed.job.outcome is Outcome.COMPLETED
+    max_gap = max(MINUTE, GAP_INTERVALS * step.interval)
     for down in downs:
-        if down.disabled and down.by < start and not placed.job.failed:
+        if down.disabled and down.by < start and not failed:
             continue  # The host was put to work without it.
         if vanished and down.on_host and down.by >= signs.stale_since - rules.impact.hang:
             return f"{down.summary}, and the job ended while the scheduler did not answer"
@@ -200,12 +204,11 @@ def why_uncertain(
         if down.on_host and down.explained and down.times and lasted > rules.impact.retry_budget:
             return f"{down.summary}, in a shutdown or restart that outlasted the job's retries"
         # A gap in the readings hides how long it lasted, unless the job is seen to send again.
-        hidden = down.back_by - down.until > max(MINUTE, GAP_INTERVALS * step.interval)
-        went_on = signs.sent_at >= down.back_by or placed.job.outcome is Outcome.COMPLETED
+        hidden = down.back_by - down.until > max_gap
+        went_on = completed or signs.sent_at >= down.back_by
         if down.on_host and down.by <= down.until < last and hidden and not went_on:
             return f"{down.summary}, and fabwatch did not see when it came back"
-        is_near = placed.job.failed and down.after < placed.ended_by
-        is_near = is_near and last <= down.by + rules.impact.hang
+        is_near = failed and down.after < placed.ended_by and last <= down.by + rules.impact.hang
         if is_near and is_undated(rules, step, down.after, down.by):
             unseen = duration_text(down.by - down.after)
             return f"{down.link_name} went down at an unknown time, in {unseen} with no reading"

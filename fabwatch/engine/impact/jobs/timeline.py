@@ -94,9 +94,9 @@ class JobTimeline(Part):
                 for finding in (x for each in incident.findings for x in each.members or (each,)):
                     if id(finding.harm) in harms:
                         for job, ports in _crossed(step, self._pricing, finding).items():
-                            exposure = Exposure.from_finding(incident, finding, ports)
                             found = live.setdefault(job.placed.job.key, {})
-                            found.setdefault(_key(incident.id, finding), exposure)
+                            if (key := _key(incident.id, finding)) not in found:
+                                found[key] = Exposure.from_finding(incident, finding, ports)
         for run, record in self._records.items():
             found, job = live.get(run, {}), self._pricing.jobs[run]
             while record.incidents:
