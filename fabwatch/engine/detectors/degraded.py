@@ -67,7 +67,8 @@ class DegradedDetector(PortArrays, Detector):
 
     def _confirmed(self, step: Step, samples: NDArray[np.int32]) -> Indices:
         """Return the ports that have enough bad samples in a row."""
-        ports = which(samples > 0)
+        if not (ports := which(samples > 0)).size:
+            return ports
         confirmed: Indices = ports[(samples[ports] >= self._needed) | step.readings.final[ports]]
         return confirmed
 

@@ -16,7 +16,17 @@ from fabwatch.model.batch import Batch
 from fabwatch.model.catalogue import split_lane
 from fabwatch.model.rules import Rules
 from fabwatch.model.wiring import Wiring
-from fabwatch.util.arrays import Bools, Doubles, Floats, Indices, has_nan, largest, smallest, which
+from fabwatch.util.arrays import (
+    Bools,
+    Doubles,
+    Floats,
+    Indices,
+    anywhere,
+    has_nan,
+    largest,
+    smallest,
+    which,
+)
 from fabwatch.util.identity import IdentityWatcher
 
 LOAD_SMOOTHING = 30.0  # Seconds: longer than a training step, whose traffic comes in bursts.
@@ -94,7 +104,7 @@ class Readings(Samples):
             at, oldest = self.gauges[name].at, now - _STATE_MAX_AGE * self._interval
             if smallest(at) < oldest:
                 gauges[name] = np.where(at < oldest, np.float32(np.nan), gauges[name])
-            if (unlisted := self.presence.misses > 1).any():  # Its source has left it out.
+            if anywhere(unlisted := self.presence.misses > 1):  # Its source has left it out.
                 gauges[name] = np.where(unlisted, np.float32(np.nan), gauges[name])
         if self.down.size:
             up, down = self.gauges["up"], which(gauges["up"] == 0)

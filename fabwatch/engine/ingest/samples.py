@@ -85,7 +85,8 @@ class Samples(PortArrays):
 
     def relearn_pcie_speeds(self, ports: Indices) -> None:
         """After a repair or a replacement, stop assuming the speed that a GPU had under load."""
-        self.renewed[ports] = ~np.isnan(self.latest("pcie_generation")[ports])
+        if ports.size:
+            self.renewed[ports] = ~np.isnan(self.latest("pcie_generation")[ports])
 
     def _is_unread(self, ports: Indices) -> Bools:
         unread: Bools = (self.heard[ports] == -np.inf) & np.isnan(self.latest("up")[ports])
@@ -178,7 +179,8 @@ class Samples(PortArrays):
 
     def silent_ports(self, now: float) -> Indices:
         """Return the ports whose counters were being read, and are now overdue."""
-        late = np.flatnonzero(self.heard < now - GAP_INTERVALS * self._interval)
+        if not (late := which(self.heard < now - GAP_INTERVALS * self._interval)).size:
+            return late
         late = late[self.heard[late] > -np.inf]
         return late[~self._is_on_time(late, now)]
 
