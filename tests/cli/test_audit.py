@@ -145,6 +145,7 @@ def test_one_look_fails_a_raw_ber_over_the_limit(tmp_path):
     assert verdicts(audit(tmp_path / "t.csv")) == {"n:1": "pass", "n:2": "fail"}
 
 
+@pytest.mark.slow
 def test_a_host_that_never_came_up_or_fell_silent_is_not_accepted(tmp_path):
     rows = ["time,node,port,rx_bytes,symbol_errors"]
     for minute in range(0, 180, 2):

@@ -63,6 +63,7 @@ def test_analyze_takes_the_folder_and_speaks_plainly(emulated):
     assert ". Reseat cable C" in text
 
 
+@pytest.mark.slow
 def test_analyze_warns_when_its_files_do_not_fit_together(emulated, tmp_path):
     (tmp_path / "t.csv").write_text("time,node,port,up,colour\n1,x,1,1,red\n")
     tables = "--topology", emulated / "topology.csv", "--jobs", emulated / "jobs.csv"
@@ -71,6 +72,7 @@ def test_analyze_warns_when_its_files_do_not_fit_together(emulated, tmp_path):
         assert words in warnings
 
 
+@pytest.mark.slow
 def test_analyze_says_which_trace_it_took_and_that_it_has_no_cabling(tmp_path):
     rows = "".join(f"{60 * x},{node},1,{x}\n" for x in range(5) for node in "ab")
     (tmp_path / "trace.csv").write_text("time,node,port,link_downs\n1,old,1,0\n")
@@ -83,6 +85,7 @@ def test_analyze_says_which_trace_it_took_and_that_it_has_no_cabling(tmp_path):
     assert uncabled.startswith("no cabling is known")
 
 
+@pytest.mark.slow
 def test_what_if_takes_host_lists(emulated):
     answer = as_json("what-if", "node[001-002]", "--topology", emulated / "topology.csv")
     assert answer["targets"] == answer["hosts_cut_off"] == ["node001", "node002"]
@@ -118,6 +121,7 @@ def test_names_cannot_drive_the_terminal(tmp_path):
     assert "[bold]a?[2J:1" in fabwatch("inspect", tmp_path / "t.csv").stdout
 
 
+@pytest.mark.slow
 def test_names_that_differ_in_case_and_an_unknown_cost_are_said_so(tmp_path):
     (tmp_path / "t.csv").write_text(
         "time,node,port,link_downs\n0,Leaf1,1,0\n60,Leaf1,1,3\n120,Leaf1,1,3\n"

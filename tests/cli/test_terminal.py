@@ -146,6 +146,7 @@ def test_status_fetches_only_what_it_shows_and_tells_of_a_failing_receiver(lab):
     assert any("NOT SAVED (cannot write" in line.text for line in status_lines(answer))
 
 
+@pytest.mark.slow
 def test_report_in_every_form(lab, tmp_path):
     assert "none of the one before" in run("report", "--url", lab.url)
     files = "--csv", tmp_path / "w.csv", "--html", tmp_path / "r.html"

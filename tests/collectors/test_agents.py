@@ -142,6 +142,7 @@ def test_a_wrong_or_stepping_clock_changes_nothing(skews):
     assert site.note == "3 agents; 1 clock-skewed (late)"
 
 
+@pytest.mark.slow
 def test_a_sample_from_the_future_hides_no_flap_and_its_clock_is_named():
     site = Site()
     site.host.amend = lambda batch: replace(batch, time=batch.time + 3600)

@@ -116,6 +116,7 @@ async def test_each_row_has_the_time_of_its_own_visit(tmp_path, tool):
         assert len({at for batch in await gather(collector, 3) for at in batch.time}) == 3
 
 
+@pytest.mark.slow
 async def test_visits_come_no_faster_than_the_cap(tmp_path, tool):
     for index in range(3):
         tool.set(f"mlx5_{index}", output())

@@ -48,6 +48,7 @@ def test_a_bad_table_is_explained(tmp_path, text, message):
         load_pace(tmp_path / "pace.csv")
 
 
+@pytest.mark.slow
 @given(at=st.integers(0, 120), length=st.sampled_from([0, 1, 5, 999]), junk=st.binary(max_size=4))
 def test_a_garbled_table_raises_nothing_but_an_input_error(tmp_path_factory, at, length, junk):
     data, path = TABLE.encode(), tmp_path_factory.getbasetemp() / "garbled-pace"

@@ -91,6 +91,7 @@ async def test_blocked_reads_do_not_pile_up():
     release.set()
 
 
+@pytest.mark.slow
 async def test_a_cancelled_command_takes_its_children_with_it(tmp_path):
     marker = tmp_path / "pid"
     script = 'trap "" TERM; sleep 600 & echo $! > "$0"; wait'

@@ -75,6 +75,7 @@ async def test_no_master_reaches_a_receiver_whose_own_nodes_are_not_stuck(rig, t
     assert heard(server) == ["opened critical"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("outage", [500, (429, {"Retry-After": "0"}), HANG])
 @pytest.mark.parametrize("kind", ["webhook", "slack"])
 async def test_a_receiver_that_fails_for_a_while_gets_it_all_and_delays_no_other(
@@ -222,6 +223,7 @@ async def test_an_alert_that_cannot_be_built_stops_no_other(rig, tmp_path, monke
     assert [body["incident"]["id"] for body in server.bodies] == [2, 1]
 
 
+@pytest.mark.slow
 async def test_a_full_queue_keeps_what_is_still_open(rig, tmp_path, monkeypatch):
     monkeypatch.setattr("fabwatch.delivery.outbox.MAX_QUEUED", 2)
     with Service() as server:
@@ -299,6 +301,7 @@ async def test_faults_that_keep_coming_do_not_flood_a_chat(tmp_path):
     assert all(late - early > 60 * pace for early, late in zip(times, times[10:], strict=False))
 
 
+@pytest.mark.slow
 async def test_a_silence_holds_alerts_back_until_it_expires(rig, tmp_path):
     with Service() as server:
         async with monitoring(rig, tmp_path, hook(server)) as monitor:
@@ -336,6 +339,7 @@ async def test_a_pager_hears_of_an_acknowledgement_during_a_silence(rig, tmp_pat
     assert [x["payload"]["severity"] for x in pager.bodies[::2]] == ["warning", "critical"]
 
 
+@pytest.mark.slow
 async def test_a_reload_does_not_hang_on_a_sender_that_misses_its_cancellation(rig, tmp_path):
     class Deaf(Receiver):
         sending = asyncio.Event()

@@ -38,6 +38,7 @@ async def escalate(monitor):
     await monitor.delivered()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("restart", [False, True])
 async def test_an_escalation_has_both_acknowledgements_before_the_advice(tmp_path, restart):
     rig = Rig(jobs=(job(),))
@@ -72,6 +73,7 @@ async def test_an_escalation_has_both_acknowledgements_before_the_advice(tmp_pat
         assert expected in text.partition("Action:")[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("restart", [False, True])
 async def test_a_reopening_has_the_notes_from_before_it_resolved(tmp_path, restart):
     rig = Rig(jobs=(job(),))

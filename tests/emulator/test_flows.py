@@ -203,6 +203,7 @@ def test_drawn_cases_repeat_and_mostly_hurt_between_switches(cases):
     assert sum(not case.on_host_link for case in kept) >= len(kept) / 2 >= 10
 
 
+@pytest.mark.slow
 def test_drawn_tables_lead_to_one_adapter_an_address_over_live_links(cases):
     for case in [case for case in cases if case.routes][:12]:
         live = [k for i, k in enumerate(case.topology.links) if case.remaining.get(i, 1)]

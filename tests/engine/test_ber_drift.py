@@ -49,6 +49,7 @@ def test_two_decades_need_only_three_samples():
     assert run(step(2.5), 2).incident.opened_at - START == 1.5 * HOUR + 180
 
 
+@pytest.mark.slow
 def test_a_smaller_sure_rise_is_info():
     assert run(step(0.8), 4).open == [("ber_drift", "info")]
 
@@ -66,10 +67,12 @@ def test_what_is_no_drift(rise):
     assert run(rise, 3).events == []
 
 
+@pytest.mark.slow
 def test_the_daily_swing_is_no_drift():
     assert run(lambda t: 0.35 * math.sin(t / DAY * math.tau - 1.6), 60, interval=900).pages == []
 
 
+@pytest.mark.slow
 def test_a_warm_room_is_no_drift_but_hides_none():
     assert run(step(0), 3, everyone=step(1.3)).events == []
     assert run(step(1.5), 3, everyone=step(1.3)).open == [("ber_drift", "warning")]
@@ -90,6 +93,7 @@ def test_a_few_errors_on_a_spotless_link_are_no_drift():
     assert run(step(4.5), 3, base=-14, counters=True).open == [("ber_drift", "warning")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("days", "interval"), [(0.5, 120), (28, HOUR)], ids=["hours", "weeks"])
 def test_a_ramp_is_not_absorbed_and_its_forecast_holds(days, interval):
     start, per_second = 14 * interval + HOUR, 3.5 / (days * DAY)
@@ -100,6 +104,7 @@ def test_a_ramp_is_not_absorbed_and_its_forecast_holds(days, interval):
     assert forecast["low"] < days * 24 / 2 < forecast["high"] < 3 * forecast["low"]
 
 
+@pytest.mark.slow
 def test_recurring_episodes_are_one_incident_that_then_clears():
     rig = run(lambda t: 2.8 * (1.5 * HOUR < t < 3 * HOUR and t % 600 < 240), 4)
     assert rig.pages == [("opened", "ber_drift"), ("resolved", "ber_drift")]
@@ -124,6 +129,7 @@ def test_a_rise_past_the_old_level_after_an_improvement_warns():
     assert rig.open == [("ber_drift", "warning")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("base", "hours", "interval"), [(-5.5, 10, 300), (-8.5, 8 * 24, 1800)], ids=["poor", "a week"]
 )
@@ -134,6 +140,7 @@ def test_an_improvement_becomes_the_baseline_if_that_was_poor_or_it_lasts(base, 
     assert rig.open == [("ber_drift", "warning")]
 
 
+@pytest.mark.slow
 def test_a_shift_after_retraining_becomes_the_baseline():
     rig = run(step(0), 1.5)
     rig.bounce(PORT)

@@ -47,6 +47,7 @@ def test_a_slow_receiver(error):
     assert root_of(rig.minutes(13)) == (ROOT, "slow_receiver")
 
 
+@pytest.mark.slow
 def test_a_bottleneck_that_is_full_only_in_bursts():
     rig = busy()
     stall(rig, VICTIMS, 0.4)
@@ -68,6 +69,7 @@ def test_a_hash_collision_on_an_uplink():
     assert root_of(rig.minutes(13)) == ("l4:52", "hash_collision")
 
 
+@pytest.mark.slow
 def test_stalls_behind_a_narrow_link_join_its_incident():
     rig = busy()
     rig.set_link(ROOT, lanes=1, speed_gbps=100)
@@ -90,6 +92,7 @@ def test_a_root_whose_wait_counter_is_full_is_named_as_blind():
     assert tree.lead.evidence["root"] == "blind"
 
 
+@pytest.mark.slow
 def test_stalls_that_end_at_one_switch_for_no_visible_reason_are_one_incident():
     rig = busy()
     stall(rig, VICTIMS, 0.4)

@@ -59,6 +59,7 @@ def test_two_samples_in_one_step_add_up():
     assert track.span[0] == 20
 
 
+@pytest.mark.slow
 @given(st.lists(st.one_of(st.integers(0, 300), st.just(GONE)), min_size=2, max_size=12))
 def test_totals_never_fall(values):
     totals = [feed(enumerate(values[:length]), 255)[2] for length in range(1, len(values) + 1)]

@@ -116,6 +116,7 @@ def test_a_dead_switch_is_one_incident(switch, rails):
     assert rig.minutes(20).pages == [("opened", "node_down"), ("resolved", "node_down")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rails", [1, 4])
 def test_in_band_a_dead_leaf_takes_its_adapters_out_of_sight(rails):
     rig = Rig(rails=rails, interval=10, jobs=JOB).step(2)

@@ -97,6 +97,7 @@ def test_downs_across_a_long_gap_are_not_taken_as_close_together():
     assert rig.step(2).pages == []
 
 
+@pytest.mark.slow
 def test_an_administrative_shutdown_is_silent():
     rig = Rig(interval=10).step()
     for _ in range(3):

@@ -310,6 +310,7 @@ def totals(rig):
     return whole.gpu_hours_lost.expected, whole.gpu_hours_stranded, rig.snapshot.tally.seen_seconds
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cause", ["stop", "jump", "source"])
 def test_time_that_was_not_seen_is_not_charged(cause):
     rig = Rig(jobs=(job(),)).step()

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from fabwatch.model.controls import Command, Remark
 from tests.support.rig import HALF, Rig, job, names
 
@@ -74,6 +76,7 @@ def test_each_acknowledgement_is_kept_even_in_one_step():
     assert [(x.time, x.by, x.text) for x in entries(rig)[1:]] == remarks
 
 
+@pytest.mark.slow
 def test_a_repair_that_fails_and_one_that_holds():
     rig = degraded()
     rig.load(0.5)
@@ -109,6 +112,7 @@ def flicker(rig, steps):
     return rig
 
 
+@pytest.mark.slow
 def test_a_fault_that_comes_and_goes_is_logged_about_hourly_and_to_its_end():
     rig = flicker(Rig(hosts=1, rails=1), 600).minutes(60)
     assert 20 < len(entries(rig)) <= 1 + 20 + 11 + 1

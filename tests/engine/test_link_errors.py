@@ -56,6 +56,7 @@ def test_errors_made_as_a_link_drops_belong_to_the_flap():
     assert [finding.kind for finding in rig.incident.findings] == ["flap"]
 
 
+@pytest.mark.slow
 def test_a_counter_that_fills_keeps_its_incident_and_says_it_is_blind():
     rig = Rig().step()
     rig.add(PORT, symbol_errors=10**6)

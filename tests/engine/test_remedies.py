@@ -33,7 +33,7 @@ def in_format_1(**texts):
 @pytest.mark.parametrize("verb", Verb)
 def test_every_verb_makes_a_whole_sentence(verb):
     target = Target("port", LINK, port=port(LINK), cable="the cable")
-    text = action_text([Remedy(verb, target, "Details.")])
+    text = action_text((Remedy(verb, target, "Details."),))
     assert text[0].isupper()
     assert text.endswith(".")
 
@@ -59,7 +59,7 @@ def test_remedies_survive_a_restart():
 def test_a_name_is_neither_a_verb_nor_a_template():
     remedies = [Remedy(Verb.CHECK_POWER, Target("node", "reboot-{place}"))]
     assert stopped_by(remedies) is Stops.NOTHING
-    assert action_text(remedies) == "Check the power and the log of reboot-{place}."
+    assert action_text(tuple(remedies)) == "Check the power and the log of reboot-{place}."
 
 
 def test_a_link_that_is_up_again_has_no_current_remedies():

@@ -159,6 +159,7 @@ def test_a_repair_does_not_pass_while_a_detector_that_would_fail_it_is_broken():
     assert incident.repair[::4] == ("testing", "a part of fabwatch is failing: flap")
 
 
+@pytest.mark.slow
 def test_a_repair_whose_link_is_removed_ends_untested():
     rig = flapping().tell("repaired")
     rig.silent.update(rig.peer)
@@ -177,6 +178,7 @@ def test_a_stored_repair_with_no_links_opens():
     assert decode(Repair, '["testing", [5, "ana", null]]').to_json()["covers"] == []
 
 
+@pytest.mark.slow
 def test_repairing_one_link_of_four_leaves_the_others_open_and_charged():
     rig = four_slow()
     losing = rig.incident.impact.gpus_lost.expected
@@ -200,6 +202,7 @@ def test_repairing_all_four_resolves_the_incident():
     assert only(rig.minutes(70)).repair.state == "held"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("is_mended", "state"), [(False, "failed"), (True, "held")])
 def test_a_repair_that_shows_on_no_link_yet_resolves_none(is_mended, state):
     rig = four_slow().tell("repaired")
@@ -209,6 +212,7 @@ def test_a_repair_that_shows_on_no_link_yet_resolves_none(is_mended, state):
     assert only(rig.minutes(70)).repair.state == state
 
 
+@pytest.mark.slow
 def test_a_repair_that_names_one_flapping_link_is_not_failed_by_the_others():
     rig = Rig(hosts=8).step()
     rig.load(0.5)
@@ -221,6 +225,7 @@ def test_a_repair_that_names_one_flapping_link_is_not_failed_by_the_others():
     assert len(rig.incident.ports) == 6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bounces_again", [False, True])
 def test_a_shared_flap_stays_open_until_a_repair_that_names_no_link_has_held(bounces_again):
     rig = Rig(hosts=8).step()
@@ -235,6 +240,7 @@ def test_a_shared_flap_stays_open_until_a_repair_that_names_no_link_has_held(bou
     assert (incident.state, incident.repair.state) == expected
 
 
+@pytest.mark.slow
 def test_a_repair_covers_the_link_that_came_back_before_it_was_marked():
     rig = Rig(hosts=8).step()
     rig.load(0.5)

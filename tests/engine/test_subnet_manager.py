@@ -40,6 +40,7 @@ class Subnet(Rig):
         return [each for each in self.open if each[1] != "info"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("restarts", [False, True])
 def test_no_master_pages_once_with_the_links_that_wait_for_it(restarts):
     rig = Subnet(jobs=(job(),))
@@ -94,6 +95,7 @@ def test_two_masters_warn_unless_it_is_a_moment_of_a_handover():
     assert rig.step(3).open == []
 
 
+@pytest.mark.slow
 def test_managers_that_cannot_be_asked_are_unknown_and_end_no_incident():
     rig = Subnet()
     rig.managers = None

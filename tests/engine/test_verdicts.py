@@ -47,6 +47,7 @@ def told(rig, name="0"):
     return (verdict.blame, verdict.effect), names(verdict.culprit.ports if verdict.culprit else ())
 
 
+@pytest.mark.slow
 def test_jobs_that_one_racks_fault_killed_each_name_their_own_link():
     rig = Rig(hosts=8, interval=3, jobs=pairs(4), link_down={"after": "10s"})
     in_one_rack(rig)
@@ -105,6 +106,7 @@ def test_an_end_that_the_scheduler_rounds_down_does_not_clear_a_killed_job(
     assert run_of(rig).cost.gpu_hours_lost.expected == pytest.approx(hours, rel=0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("minutes", [17, 30])
 @pytest.mark.parametrize("late", [0, 1, 9])
 def test_a_job_that_fails_as_a_long_gap_in_its_readings_begins_is_not_cleared(late, minutes):
@@ -337,6 +339,7 @@ def test_a_job_that_vanished_while_the_scheduler_was_away_is_neither_blamed_nor_
     assert told(rig.step(2))[0] == UNKNOWN
 
 
+@pytest.mark.slow
 def test_links_that_went_down_together_stay_one_incident_as_their_jobs_fail_one_by_one():
     rig = Rig(hosts=8, interval=10, jobs=pairs(3)).minutes(20)
     for link in (LINK, "h3:mlx5_0", "h5:mlx5_0"):
@@ -428,6 +431,7 @@ def test_a_job_that_ends_as_its_source_falls_silent_is_cleared_only_if_that_is_b
     assert told(rig.step(2))[0] == verdict
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bounces", [0, 1])
 def test_a_job_that_failed_in_a_long_stop_is_neither_blamed_nor_cleared(bounces):
     rig = Rig(jobs=pairs(1)).minutes(100).restart()
@@ -437,6 +441,7 @@ def test_a_job_that_failed_in_a_long_stop_is_neither_blamed_nor_cleared(bounces)
     assert rig.pages == []
 
 
+@pytest.mark.slow
 def test_a_job_that_outlives_a_bounce_is_not_charged_its_neighbours_abort():
     rig = Rig(interval=10, jobs=(*pairs(1), job("1", gpus=16))).minutes(20)
     rig.bounce(LINK)
@@ -454,6 +459,7 @@ def test_a_short_job_that_was_slow_throughout_stays_slowed_once_it_completes(gpu
     assert "cost it 0 " not in run_of(rig).verdict.summary
 
 
+@pytest.mark.slow
 def test_a_job_is_not_cleared_while_maintenance_excuses_a_fault_on_its_link():
     rig = Rig(jobs=pairs(2)).minutes(5)
     hosts = {"patterns": ("h1", "h3"), "maintenance": True}

@@ -47,6 +47,7 @@ def test_blindness_has_a_cause_and_no_cost():
     assert [line.split()[0] for line in lines] == ["Source", "Cause:", "Action:"]
 
 
+@pytest.mark.slow
 def test_an_escalation_says_so_even_if_someone_has_acknowledged_it():
     incident = life()[1] | {"state": "acknowledged", "acknowledged": BY}
     told = message(alert(incident, "escalated", was=Severity.WARNING))
@@ -119,6 +120,7 @@ def test_one_incident_is_told_in_full_however_many_alerts_waited():
     assert digest(alerts) == message(alerts[-1])
 
 
+@pytest.mark.slow
 def test_a_digest_adds_up_the_cost_and_keeps_the_order_of_the_page():
     jobs = [job(f"j{n}", (f"h{2 * n + 1}", f"h{2 * n + 2}"), 64 * 2**n) for n in range(3)]
     rig = Rig(hosts=6, jobs=tuple(jobs)).step()

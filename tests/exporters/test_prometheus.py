@@ -180,6 +180,7 @@ def test_promtool_accepts_every_metric():
     assert done.stdout + done.stderr == ""
 
 
+@pytest.mark.slow
 def test_the_reference_is_current():
     page = metric_reference.PAGE.read_text()
     assert metric_reference.updated(page) == page, "run python -m tests.tools.metric_reference"

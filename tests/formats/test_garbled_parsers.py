@@ -119,6 +119,7 @@ def test_other_damaged_files_are_read_or_refused_in_one_line(name, damage):
     assert "\n" not in (complaint(parse, damaged(data, damage)) or "")
 
 
+@pytest.mark.slow
 @given(damage=DAMAGE)
 def test_a_damaged_sheet_in_a_sound_zip(damage):
     whole = zipfile.ZipFile(io.BytesIO(OTHERS["workbook"][1]))

@@ -66,6 +66,7 @@ def test_a_file_over_the_limit_is_refused_unread(sparse, load):
         load(sparse(b"", 9))
 
 
+@pytest.mark.slow
 def test_a_large_file_of_no_known_format_is_refused_by_its_start(sparse):
     with refused("not a format that fabwatch knows", within_mib=128):
         inspect(sparse((b"x" * 99_999 + b"\n") * 100, 7), 0)
@@ -100,6 +101,7 @@ def test_what_cannot_seek_has_a_lower_limit(tmp_path, monkeypatch):
                 files.load_jobs(path)
 
 
+@pytest.mark.slow
 def test_a_streamed_line_has_an_end(tmp_path):
     start = gzip.compress(b"time,node,port,up\n1,a,1,1\n")
     (tmp_path / "trace.gz").write_bytes(start + gzip.compress(b"x" * (1 << 20)) * 10_000)

@@ -187,6 +187,7 @@ def test_a_port_is_one_port_however_it_is_written():
     assert len(read_trace("time,node,port,up\n1,a,7,1\n2,a ,7.0,1\n").ports) == 1
 
 
+@pytest.mark.slow
 def test_a_long_host_list_beside_a_short_row():
     hosts = ",".join(f"gpu{number:06}" for number in range(20_000))
     assert len(read_jobs(f'job,nodes,gpus,end\na,"{hosts}",8\n')[0].nodes) == 20_000

@@ -214,6 +214,7 @@ def test_all_name_the_same_link_kind_and_severity(tmp_path, name, link):
     assert_all_agree(tmp_path, [(CASES[name], link)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(10))
 def test_all_agree_on_several_faults_at_once(tmp_path, seed):
     chance = random.Random(seed)
@@ -222,6 +223,7 @@ def test_all_agree_on_several_faults_at_once(tmp_path, seed):
     assert_all_agree(tmp_path, list(zip(cases, links, strict=True)))
 
 
+@pytest.mark.slow
 def test_all_that_see_the_cabling_name_the_same_swap(tmp_path):
     swap = Case(lambda fabric, link: fabric.swap(link, "h1:mlx5_1"))
     fabric, answers = run(tmp_path, [(swap, LINK)])
@@ -229,11 +231,13 @@ def test_all_that_see_the_cabling_name_the_same_swap(tmp_path):
     assert answers == {judge: set() if judge in NO_CABLING else found for judge in answers}
 
 
+@pytest.mark.slow
 def test_all_name_the_same_missing_link(tmp_path):
     gone = Case(lambda x, link: x.silent.update(x.ends(link)), "link_down", is_from_the_start=False)
     assert_all_agree(tmp_path, [(gone, LINK)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("hosts", ["h1 h2", "h1 h2 h3 h4 h5"])
 def test_all_warn_about_several_one_lane_infiniband_links(tmp_path, hosts):
     links = [f"{host}:mlx5_{at // 2}" for at, host in enumerate(hosts.split())]

@@ -264,6 +264,7 @@ def test_files_with_nothing_to_analyse(save):
         analyze(save("trace.csv", "time,port,up\n1,1,1\n"))
 
 
+@pytest.mark.slow
 def test_an_audit_of_ibqueryerrors_takes_no_unlisted_cable_for_missing(save):
     text = errors(guid=0x10031, header='"gpu16003 mlx5_0"', port=1, SymbolErrorCounter=900)
     done = fabwatch("audit", save("q", text), "--topology", save("plan", fabric()), "--json")

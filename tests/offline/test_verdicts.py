@@ -86,6 +86,7 @@ def test_a_full_counter_leaves_analyze_unable_to_tell(tmp_path):
     assert "full counter" in report["reasons"][-1]
 
 
+@pytest.mark.slow
 def test_cannot_tell_is_in_the_text_and_the_page_and_exits_0(tmp_path):
     path = trace(tmp_path / "t", {"tx_bytes": 0})
     done = fabwatch("analyze", path, "--html", tmp_path / "page.html")

@@ -30,6 +30,7 @@ def watched(rig):
     return run_analysis(rules(), rig.engine, steps(), Inputs(rig.plan)).incidents
 
 
+@pytest.mark.slow
 def test_a_link_within_every_limit_but_poor_on_several_measures():
     rig = fleet()
     rig.set("h3:mlx5_1", **WEAK)

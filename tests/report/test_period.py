@@ -53,6 +53,7 @@ def test_a_week_stands_beside_the_one_before(rig, report):
     assert sum(x["modelled"]["expected"] for x in now["series"]) == pytest.approx(modelled[0])
 
 
+@pytest.mark.slow
 def test_the_work_list_has_what_is_open_or_only_paused_but_not_what_was_repaired(report):
     work = report["work"]
     assert [(x["kind"], x["state"]) for x in work] == [("degraded", "open"), ("flap", "cleared")]
@@ -114,6 +115,7 @@ def test_a_fault_of_unknown_cost_is_not_free(tmp_path):
     assert lost.split()[2] == "unknown"
 
 
+@pytest.mark.slow
 def test_a_period_that_was_seen_in_part_gets_no_all_clear(tmp_path):
     rig = StoredRig(tmp_path, jobs=(job(),)).minutes(120)
     for start, is_clear in (("1h", True), ("7d", False)):

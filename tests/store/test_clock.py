@@ -30,6 +30,7 @@ def host(tmp_path):
     return Host(tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("jump", [YEARS, -30])
 async def test_a_short_jump_is_ignored_and_logged(host, jump, caplog):
     async with host.running():
@@ -48,6 +49,7 @@ async def test_a_short_jump_is_ignored_and_logged(host, jump, caplog):
     assert "is back after 40 s: the jump was ignored" in caplog.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("jump", [YEARS, -8 * HOUR])
 async def test_a_jump_that_lasts_is_followed_there_and_back(host, jump):
     async with host.running():
@@ -66,6 +68,7 @@ async def test_a_jump_that_lasts_is_followed_there_and_back(host, jump):
         assert lost < host.lost < 4 * lost
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("jump", [HOUR, -HOUR])
 async def test_a_silence_ends_when_it_would_have_once_the_clock_is_back(host, jump):
     async with host.running():
@@ -93,6 +96,7 @@ async def test_a_step_back_that_lasts_keeps_baselines_and_totals(host):
     assert len(slow) == 4
 
 
+@pytest.mark.slow
 async def test_a_step_back_keeps_faults_of_light_and_ber_and_no_date_ahead(tmp_path):
     folder, rig = shutil.copytree(format_1.FOLDER, tmp_path / "state"), format_1.rig_at_the_end()
     rig.now, rig.jobs = START - DAY, ()
@@ -116,6 +120,7 @@ def test_a_cable_that_is_down_is_still_asked_about_after_a_step_back(tmp_path):
     assert after.merge(Discovery(), START - HOUR).ports == ports != ()
 
 
+@pytest.mark.slow
 async def test_a_restart_is_not_taken_for_the_return_of_a_clock_that_was_fast(host, caplog):
     async with host.running():
         await host.run(10)
@@ -126,6 +131,7 @@ async def test_a_restart_is_not_taken_for_the_return_of_a_clock_that_was_fast(ho
     assert "was saved under a wrong clock" not in caplog.text
 
 
+@pytest.mark.slow
 async def test_a_step_back_does_not_return_to_the_state_from_before_an_old_stop(host):
     async with host.running():
         await host.run(10)
@@ -187,6 +193,7 @@ async def test_a_start_under_a_wrong_clock_loses_nothing(host, jump, corrected, 
     assert "was saved under a wrong clock" in caplog.text
 
 
+@pytest.mark.slow
 async def test_a_clock_that_is_corrected_just_after_the_start_is_followed_at_once(host):
     async with host.running():
         await host.run(10)
@@ -198,6 +205,7 @@ async def test_a_clock_that_is_corrected_just_after_the_start_is_followed_at_onc
         assert host.monitor.snapshot.time == host.true
 
 
+@pytest.mark.slow
 async def test_a_true_stop_is_not_undone_by_a_later_jump(host):
     async with host.running():
         await host.run(10)
@@ -212,6 +220,7 @@ async def test_a_true_stop_is_not_undone_by_a_later_jump(host):
     assert found == past
 
 
+@pytest.mark.slow
 async def test_the_file_from_before_a_gap_goes_after_a_week(host):
     for days, files in ((0, 1), (30, 2)):
         host.true += days * DAY
@@ -224,6 +233,7 @@ async def test_the_file_from_before_a_gap_goes_after_a_week(host):
     assert len(list(host.folder.glob("state/*.npz"))) == 1
 
 
+@pytest.mark.slow
 async def test_a_clock_a_little_behind_the_state_does_not_blind_it(host):
     async with host.running():
         await host.run(20)

@@ -44,6 +44,7 @@ async def flapping(rig, folder):
     return monitor
 
 
+@pytest.mark.slow
 async def test_a_timeline_has_every_note_and_silence_in_order_after_a_restart(tmp_path):
     rig = Rig()
     monitor = await flapping(rig, tmp_path)
@@ -245,6 +246,7 @@ async def test_no_crash_rollback_reload_or_full_disk_doubles_or_loses_an_entry(
     await monitor.close()
 
 
+@pytest.mark.slow
 async def test_an_incident_that_cleared_just_before_a_crash_clears_once(tmp_path):
     rig = Rig()
     async with monitoring(rig, tmp_path) as monitor:

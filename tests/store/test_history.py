@@ -68,6 +68,7 @@ def test_a_thinned_chart_keeps_its_times_as_it_grows(rig):
     assert rig.step(3).chart(points=20)["time"][: len(before) - 1] == before[:-1]
 
 
+@pytest.mark.slow
 def test_few_points_keep_every_spike_and_every_count(rig):
     rig.rate(NIC, tx_bytes=1e9)
     rig.set(NIC, raw_ber=1e-12, rx_power_dbm=0, temperature_celsius=40)
@@ -96,6 +97,7 @@ def test_steps_without_samples_leave_no_mark(rig):
     assert rig.chart()["values"]["tx_bytes"] == [None] + [1e9] * 9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("every", [2, 7, 60])
 def test_a_port_that_is_read_seldom_has_an_even_rate(rig, every):
     rig.load(0.5)
@@ -108,6 +110,7 @@ def test_a_port_that_is_read_seldom_has_an_even_rate(rig, every):
     assert known(chart, "symbol_errors") == pytest.approx([2] * 3 * every)
 
 
+@pytest.mark.slow
 def test_a_counter_from_an_hourly_source_has_an_even_rate(rig):
     rig.load(0.5)
     for step in range(150):

@@ -69,6 +69,7 @@ def test_downsampling_keeps_counts_and_spikes_and_an_incidents_samples(tmp_path)
     assert total(flapping, "link_downs") == pytest.approx(3)
 
 
+@pytest.mark.slow
 def test_a_slow_source_keeps_an_even_rate_when_downsampled(tmp_path):
     rig = Recorded(tmp_path, full_resolution=0)
     rig.load(0.5)
@@ -122,6 +123,7 @@ def test_a_large_fabric_in_a_small_budget(tmp_path):
     assert len(quiet["time"]) <= 8
 
 
+@pytest.mark.slow
 def test_a_budget_that_was_lowered_drops_the_oldest(tmp_path):
     rig = Recorded(tmp_path, interval=20 * DAY)
     rig.load(0.5)
@@ -273,6 +275,7 @@ def rewrite(path, change):
     pq.write_table(change(pq.read_table(path)).replace_schema_metadata(about), path)
 
 
+@pytest.mark.slow
 def test_a_column_that_old_files_lack_is_unknown_there_through_downsampling(tmp_path, caplog):
     rig = Recorded(tmp_path)
     rig.load(0.5)

@@ -244,6 +244,7 @@ def test_a_migration_with_a_bug_leaves_the_last_format_whole(folder, monkeypatch
     assert query(folder, "SELECT count(*) FROM incidents") == [(4,)]
 
 
+@pytest.mark.slow
 def test_a_crash_in_a_migration_leaves_the_old_format_whole(folder):
     script = """
 import os, pathlib, sys

@@ -169,6 +169,7 @@ async def test_no_counter_falls_after_a_crash(tmp_path):
     }
 
 
+@pytest.mark.slow
 async def test_a_new_price_applies_only_to_what_is_lost_from_then_on(tmp_path):
     rig, scraper, totals = Rig(jobs=(job(),)), Scraper(), []
     await (await started(rig, tmp_path)).close()
@@ -195,6 +196,7 @@ def bad_batch(now):
     return replace(batch, gauges={"up": np.ones(3, np.float32)})
 
 
+@pytest.mark.slow
 async def test_a_batch_that_raises_costs_only_its_own_source(tmp_path, caplog):
     rig = Rig()
     for life in range(2):
@@ -274,6 +276,7 @@ async def test_a_command_succeeds_with_a_sweep_waiting_behind_it(tmp_path):
     await monitor.close()
 
 
+@pytest.mark.slow
 async def test_state_from_which_every_step_raises_is_set_aside(tmp_path, monkeypatch):
     rig = Rig()
     await (await started(rig, tmp_path)).close()
@@ -297,6 +300,7 @@ async def test_state_from_which_every_step_raises_is_set_aside(tmp_path, monkeyp
     assert len(list(tmp_path.glob("engine.npz.damaged-*"))) == 1
 
 
+@pytest.mark.slow
 async def test_an_incident_that_cannot_be_restored_does_not_stop_the_start(
     tmp_path, monkeypatch, caplog
 ):
@@ -319,6 +323,7 @@ async def test_an_incident_that_cannot_be_restored_does_not_stop_the_start(
     assert "restoring incident 1 failed" in caplog.text
 
 
+@pytest.mark.slow
 async def test_while_no_step_can_succeed_it_waits_and_keeps_its_state(tmp_path, monkeypatch):
     rig = Rig()
     monitor = await started(rig, tmp_path)

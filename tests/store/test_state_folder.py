@@ -121,6 +121,7 @@ async def test_a_database_that_is_empty_or_gone_is_logged_and_no_id_is_reused(st
     assert min(each.id for each in monitor.snapshot.incidents) > 4
 
 
+@pytest.mark.slow
 async def test_a_new_folder_starts_in_silence(tmp_path, caplog):
     for _ in range(2):
         async with monitoring(Rig(), tmp_path) as monitor:
@@ -128,6 +129,7 @@ async def test_a_new_folder_starts_in_silence(tmp_path, caplog):
     assert not caplog.records
 
 
+@pytest.mark.slow
 async def test_incidents_are_listed_for_thirteen_months(tmp_path):
     rig = Rig()
     async with monitoring(rig, tmp_path) as monitor:

@@ -45,6 +45,7 @@ async def serving(**limits):
         await runner.cleanup()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("start", "drip"),
     [
@@ -67,6 +68,7 @@ async def test_a_slow_client_is_closed_though_it_keeps_sending(caplog, start, dr
     assert not [each for each in caplog.records if each.levelname == "ERROR"]
 
 
+@pytest.mark.slow
 async def test_a_client_that_stops_reading_is_closed_and_a_slow_answer_is_not():
     async with serving(timeout=0.3) as (connect, release):
         held, _ = await connect(GET % b"held")
@@ -79,6 +81,7 @@ async def test_a_client_that_stops_reading_is_closed_and_a_slow_answer_is_not():
         assert len(await stalled.read()) < len(LARGE)
 
 
+@pytest.mark.slow
 async def test_a_large_answer_arrives_whole():
     async with serving() as (connect, _):
         reader, _ = await connect(GET % b"large" + GET % b"a")
@@ -95,6 +98,7 @@ async def test_real_clients_beyond_the_limit_wait_their_turn():
         assert {await reader.readline() for reader, _ in clients} == {b"HTTP/1.1 200 OK\r\n"}
 
 
+@pytest.mark.slow
 async def test_idle_clients_make_room_for_a_real_one_and_leave_files_free(monkeypatch, caplog):
     monkeypatch.setattr("resource.getrlimit", lambda _: (16, 16))
     async with serving(timeout=2 * PATIENCE) as (connect, _):

@@ -20,6 +20,7 @@ def stage(tmp_path):
         yield stage
 
 
+@pytest.mark.slow
 def test_a_timeline_keeps_every_note_in_order(stage):
     status, incident = stage.ask("incidents/1")
     check_answer(description("1"), "get", "/api/v1/incidents/{id}", status, incident)
@@ -68,6 +69,7 @@ def test_repair_times_survive_a_second_acknowledgement_and_a_reopening(stage):
     assert repairs["open"]["longest_seconds"] == 5 * MINUTE
 
 
+@pytest.mark.slow
 def test_a_trace_gives_the_same_repair_times_as_the_daemon(stage):
     rig, log = reopened_rig(), TraceLog()
     for snapshot, _ in rig.history:
