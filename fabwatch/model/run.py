@@ -17,7 +17,7 @@ from fabwatch.model.incident import Incident
 from fabwatch.model.job import Job, Outcome
 from fabwatch.model.json_types import Doc, SchemaOf, Time
 from fabwatch.model.kinds import Kind
-from fabwatch.model.topology import Port, PortJson
+from fabwatch.model.topology import Port, PortJson, link_name
 from fabwatch.model.wording import range_text
 from fabwatch.util.arrays import Indices
 from fabwatch.util.units import HOUR, duration_text, iso_time, list_some, plural
@@ -101,7 +101,7 @@ class Bounce(NamedTuple):
             "time": iso_time(self.at),
             "kind": "bounce",
             "ports": [port.to_json() for port in self.ports],
-            "summary": f"{' ↔ '.join(map(str, self.ports))} went down {often}{why}",
+            "summary": f"{link_name(self.ports)} went down {often}{why}",
             "times": self.times,
             "explained": self.explained,
         }

@@ -111,6 +111,10 @@ def port_from_name(node: str, name: str) -> Port:
     return Port(node, name, type=PortType(match.lastgroup or "") if match else PortType.NETWORK)
 
 
+def link_name(ends: Iterable[Port]) -> str:
+    return " ↔ ".join(map(str, ends))
+
+
 def link_key(ends: Iterable[Port]) -> str:
     """Identify a link by its ends, in either order. These keys are stored."""
     return " ".join(sorted(port.identity for port in ends))

@@ -12,7 +12,7 @@ from fabwatch.engine.common.port_arrays import PortArrays, column
 from fabwatch.engine.step import Step
 from fabwatch.model.event_log import EntryType, LogEntry
 from fabwatch.model.state_codec import StateCodec
-from fabwatch.model.topology import Port
+from fabwatch.model.topology import Port, link_name
 from fabwatch.model.wiring import NO_PEER, Wiring
 from fabwatch.util.arrays import Bools, Indices, which
 from fabwatch.util.units import HOUR, MINUTE
@@ -80,7 +80,8 @@ class CablingChanges(PortArrays):
                 self._connect(wiring, found, source)
                 for link in found[self._is_new(step, found, since)].tolist():
                     new = _ends(wiring, link)
-                    yield _entry(now, EntryType.LINK_ADDED, f"{_name(new)} was added.", [], [new])
+                    text = f"{link_name(new)} was added."
+                    yield _entry(now, EntryType.LINK_ADDED, text, [], [new])
             reported[links] = self.peer[links] == wiring.peer[links]
         # The links of a source that was taken out of the config are forgotten, not removed.
         dropped = [at for at, name in enumerate(self._sources) if name not in wiring.discovered]
@@ -117,7 +118,8 @@ class CablingChanges(PortArrays):
                 continue
             before = [(wiring.ports[end], wiring.ports[old_peer[end]]) for end in ends]
             after = _ends(wiring, link)
-            text = f"{_name(after)} was cabled in place of {' and '.join(map(_name, before))}."
+            replaced = " and ".join(map(link_name, before))
+            text = f"{link_name(after)} was cabled in place of {replaced}."
             yield _entry(step.now, EntryType.LINK_RECABLED, text, before, [after])
 
     def _removed(self, step: Step, source: int) -> Iterator[LogEntry]:
@@ -134,7 +136,7 @@ class CablingChanges(PortArrays):
                 continue
             self._disconnect(np.array(ends, np.intp))
             before = tuple(wiring.ports[x] for x in sorted(ends, key=lambda x: ~wiring.on_host[x]))
-            text = f"{_name(before)} was removed."
+            text = f"{link_name(before)} was removed."
             yield _entry(step.now, EntryType.LINK_REMOVED, text, [before], [])
 
     def _connect(self, wiring: Wiring, links: Indices, source: int) -> None:
@@ -169,10 +171,6 @@ def _is_swapped(old: Wiring, wiring: Wiring, old_peer: int, port: int) -> bool:
 
 def _ends(wiring: Wiring, link: int) -> _Link:
     return tuple(wiring.ports[end] for end in wiring.ends(link))
-
-
-def _name(link: _Link) -> str:
-    return " ↔ ".join(map(str, link))
 
 
 def _entry(

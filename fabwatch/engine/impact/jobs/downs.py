@@ -18,7 +18,7 @@ from fabwatch.engine.step import Step
 from fabwatch.model.job import Outcome
 from fabwatch.model.rules import Rules
 from fabwatch.model.run import Bounce
-from fabwatch.model.topology import Port
+from fabwatch.model.topology import Port, link_name
 from fabwatch.util.arrays import largest, which
 from fabwatch.util.units import MINUTE, duration_text, iso_time
 
@@ -44,7 +44,7 @@ class Down(NamedTuple):
 
     @property
     def link_name(self) -> str:
-        return " ↔ ".join(map(str, self.ports))
+        return link_name(self.ports)
 
     @property
     def state(self) -> str:

@@ -23,7 +23,7 @@ from fabwatch.model.kinds import Kind
 from fabwatch.model.rules import Rules
 from fabwatch.model.run import TOO_BLIND, Bounce, Culprit, Exposure, Run
 from fabwatch.model.state_codec import StateCodec
-from fabwatch.model.topology import Port
+from fabwatch.model.topology import Port, link_name
 from fabwatch.util.arrays import Bools, Doubles, has_nan, which
 from fabwatch.util.units import MINUTE, list_some
 
@@ -265,4 +265,4 @@ def _killed_by(
 def _slowed_by(link: tuple[Port, ...], exposures: Collection[Exposure]) -> Culprit | None:
     if own := [each for each in exposures if not link or link[0] in each.ports]:
         return max(own, key=lambda each: each.gpu_hours_lost.expected).as_culprit()
-    return Culprit(f"{' ↔ '.join(map(str, link))} had a fault", link, None) if link else None
+    return Culprit(f"{link_name(link)} had a fault", link, None) if link else None
