@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fabwatch.model.finding import Severity
-from fabwatch.model.rules import OutlierRule
+from fabwatch.model.rules.links import OutlierRule
 from fabwatch.model.snapshot import Outlier, Snapshot
 from fabwatch.runtime.failures import Failures
 from fabwatch.util.arrays import Doubles, Indices

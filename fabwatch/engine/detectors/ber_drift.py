@@ -15,7 +15,8 @@ from fabwatch.engine.step import Detector, Step
 from fabwatch.model.finding import Finding, Severity, TrafficEffect
 from fabwatch.model.kinds import Kind
 from fabwatch.model.remedy import Remedy, Verb, at_port
-from fabwatch.model.rules import BerDriftRule, Rules
+from fabwatch.model.rules import Rules
+from fabwatch.model.rules.links import BerDriftRule
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.util.arrays import Bools, Doubles, Floats, Indices, has_nan, which
 from fabwatch.util.units import DAY, HOUR, MINUTE, duration_text, rounded

@@ -8,7 +8,7 @@ from fabwatch.engine.common.port_arrays import PortArrays, column
 from fabwatch.engine.common.statistics import add_where, theil_sen
 from fabwatch.engine.ingest.readings import ErrorSample
 from fabwatch.model.estimate import Range
-from fabwatch.model.rules import BerDriftRule
+from fabwatch.model.rules.links import BerDriftRule
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.util.arrays import Bools, Floats, Indices, anywhere, which
 from fabwatch.util.units import DAY, HOUR, MINUTE

@@ -14,7 +14,8 @@ from fabwatch.model.estimate import Range
 from fabwatch.model.finding import Finding, Severity, TrafficEffect
 from fabwatch.model.kinds import Kind
 from fabwatch.model.remedy import Remedy, Target, Verb, port_target
-from fabwatch.model.rules import CongestionRule, Rules
+from fabwatch.model.rules import Rules
+from fabwatch.model.rules.congestion import CongestionRule
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.wiring import NO_PEER, Wiring
 from fabwatch.util.arrays import Bools, Floats, Indices, anywhere, largest, smallest, which

@@ -12,7 +12,8 @@ from fabwatch.model.finding import Finding, Severity, TrafficEffect
 from fabwatch.model.job import Outcome
 from fabwatch.model.kinds import Kind
 from fabwatch.model.remedy import Remedy, Verb, port_target
-from fabwatch.model.rules import FlapRule, NodeDownRule, Rules
+from fabwatch.model.rules import Rules
+from fabwatch.model.rules.incidents import FlapRule, NodeDownRule
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.wiring import NO_PEER
 from fabwatch.model.wording import job_text

@@ -13,7 +13,8 @@ from fabwatch.engine.step import Detector, Step
 from fabwatch.model.finding import Finding, Severity
 from fabwatch.model.kinds import Kind
 from fabwatch.model.remedy import Remedy, Target, Verb, port_target
-from fabwatch.model.rules import MiswiredRule, Rules
+from fabwatch.model.rules import Rules
+from fabwatch.model.rules.links import MiswiredRule
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.wiring import NO_PEER, Wiring, name_pattern
 from fabwatch.util.arrays import Floats, Indices, which

@@ -18,7 +18,7 @@ from fabwatch.engine.ingest.optical_levels import BIAS, RX, TX
 from fabwatch.engine.step import Step
 from fabwatch.model.finding import Finding, Severity
 from fabwatch.model.remedy import Remedies, Remedy, Verb, at_port, port_target
-from fabwatch.model.rules import OpticsRule
+from fabwatch.model.rules.links import OpticsRule
 from fabwatch.model.topology import NO_DETAILS
 from fabwatch.model.wiring import Wiring
 from fabwatch.util.units import rounded

@@ -13,7 +13,7 @@ from fabwatch.model.controls import Remark, Repair, RepairState
 from fabwatch.model.finding import CostInput, Finding, Severity, Subject
 from fabwatch.model.incident import Event, EventType, Impact, Incident, incident_key
 from fabwatch.model.kinds import Kind
-from fabwatch.model.rules import IncidentRule
+from fabwatch.model.rules.incidents import IncidentRule
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.wiring import Wiring
 

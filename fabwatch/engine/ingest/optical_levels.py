@@ -10,7 +10,7 @@ from fabwatch.engine.ingest.counters import GaugeTrack
 from fabwatch.engine.ingest.link_downs.log import LinkDownLog
 from fabwatch.engine.ingest.readings import Readings
 from fabwatch.model.catalogue import split_lane
-from fabwatch.model.rules import OpticsRule
+from fabwatch.model.rules.links import OpticsRule
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.topology import Medium
 from fabwatch.util.arrays import Bools, Floats, Indices, anywhere, which

@@ -7,7 +7,7 @@ import numpy as np
 from fabwatch.engine.common.port_arrays import Part
 from fabwatch.engine.common.statistics import smooth
 from fabwatch.engine.step import Step
-from fabwatch.model.rules import OutlierRule
+from fabwatch.model.rules.links import OutlierRule
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.util.arrays import Floats, grown
 

@@ -13,7 +13,7 @@ import numpy as np
 from fabwatch.engine.impact.traffic.flows import PlacedJob, Traffic
 from fabwatch.engine.impact.traffic.paths import Cut, Trunk
 from fabwatch.model.estimate import NOTHING, Range, worse
-from fabwatch.model.rules import ImpactRule, Pattern
+from fabwatch.model.rules.impact import ImpactRule, Pattern
 from fabwatch.model.topology import Tier
 from fabwatch.util.arrays import Doubles, Floats, Indices
 from fabwatch.util.memoize import memoized

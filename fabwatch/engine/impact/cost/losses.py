@@ -12,7 +12,8 @@ from fabwatch.engine.step import Step
 from fabwatch.model.cost import Waste
 from fabwatch.model.estimate import NOTHING, Range, worse
 from fabwatch.model.finding import Outage, TrafficEffect
-from fabwatch.model.rules import ImpactRule, Rules
+from fabwatch.model.rules import Rules
+from fabwatch.model.rules.impact import ImpactRule
 from fabwatch.model.topology import Tier
 from fabwatch.model.wiring import Wiring
 from fabwatch.util.arrays import Floats

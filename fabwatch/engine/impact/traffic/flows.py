@@ -14,7 +14,7 @@ from fabwatch.engine.impact.traffic.paths import Cut, Paths
 from fabwatch.engine.impact.traffic.workloads import Workload, partners
 from fabwatch.model.estimate import Range
 from fabwatch.model.job import Job
-from fabwatch.model.rules import ImpactRule, Pattern
+from fabwatch.model.rules.impact import ImpactRule, Pattern
 from fabwatch.model.topology import Tier
 from fabwatch.model.wiring import NO_PEER, NO_ROUTE, Routes
 from fabwatch.util.arrays import Bytes, Indices, which

@@ -8,7 +8,8 @@ import numpy as np
 from fabwatch.model.catalogue import normalize_name
 from fabwatch.model.estimate import Range
 from fabwatch.model.job import Job
-from fabwatch.model.rules import Pattern, Profile, Rules, WorkloadRule
+from fabwatch.model.rules import Rules
+from fabwatch.model.rules.impact import Pattern, Profile, WorkloadRule
 from fabwatch.model.topology import Tier
 from fabwatch.util.arrays import Indices
 

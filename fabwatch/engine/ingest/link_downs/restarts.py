@@ -9,7 +9,7 @@ import numpy as np
 from fabwatch.engine.common.port_arrays import Part
 from fabwatch.engine.ingest.link_downs.link_state import DownVerdict, LinkDownEvent, LinkState
 from fabwatch.engine.ingest.readings import Readings
-from fabwatch.model.rules import NodeDownRule
+from fabwatch.model.rules.incidents import NodeDownRule
 from fabwatch.model.state_codec import StateCodec
 
 

@@ -1,0 +1,90 @@
+"""The rules for a link's signal, speed and cabling."""
+
+from pydantic import Field
+
+from fabwatch.model.settings import Count, Duration, Fraction, Period, Positive, Settings
+
+
+class DegradedRule(Settings):
+    samples: Count
+
+
+class BerDriftRule(Settings):
+    baseline_period: Period
+    floor: Positive
+    rise_decades: Positive
+    hold: Duration
+    samples: Count
+    jump_decades: Positive
+    notice_decades: Positive
+    clear_decades: Positive
+    clear_hold: Duration
+    ageing_decades_per_day: float = Field(ge=0)
+    retrain_decades: float = Field(ge=0)
+    relearn_after: Period
+    fleet_ports: Count
+    fleet_decades: float = Field(ge=0)
+    warming_celsius: Positive
+    decades_per_degree: float = Field(ge=0)
+
+
+class LinkErrorsRule(Settings):
+    samples: Count
+    memory: Period
+    quiet: Period
+    notice_share: Fraction
+    raw_hold: Duration
+    assumed_gbps: Positive
+
+
+class OpticsRule(Settings):
+    fade_db: Positive
+    clear_db: Positive
+    hold: Duration
+    samples: Count
+    max_celsius: Positive
+    changed_db: Positive
+    bias_rise: Positive
+
+
+class HistogramRule(Settings):
+    from_bin: Count
+    hold: Duration
+    samples: Count
+
+
+class MiswiredRule(Settings):
+    pattern_share: Fraction
+    leaf_share: Fraction
+    least_votes: Count
+    disagree_for: Duration
+
+
+class OutlierRule(Settings):
+    every: Period
+    average_over: Period
+    peers: Count
+    measures: Count
+    deviations: Positive
+    chance: Positive = Field(lt=1)
+    excused_from: Positive = Field(lt=1)
+
+
+class AuditRule(Settings):
+    under_traffic: Period
+    extra_downs: Count
+    errors: Count
+
+
+class Technology(Settings):
+    """Error limits, per bit, for lanes of at least `lane_gbps`."""
+
+    lane_gbps: float = Field(ge=0)
+    raw_copper: Positive
+    raw_optical: Positive
+    effective: Positive
+    symbol: Positive
+
+
+class CoherentLimits(Settings):
+    raw: Positive
