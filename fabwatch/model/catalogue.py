@@ -31,6 +31,12 @@ COUNTERS = {
     "link_replays": "Link-level retransmissions of NVLink and PCIe.",
     "transport_retries": "Times that the adapter resent after a packet was lost or out of order.",
     "transport_timeouts": "Times that the adapter gave up waiting for an acknowledgement.",
+    "vl15_dropped": "InfiniBand management packets dropped for lack of a buffer.",
+    "relay_errors": "Packets that an InfiniBand switch received and had no route for.",
+    "integrity_errors": "Times that an InfiniBand port's physical errors passed its own threshold.",
+    "buffer_overruns": "Times that an InfiniBand peer kept sending beyond its credits.",
+    "rx_constraint_errors": "Inbound InfiniBand packets refused, as for a wrong partition key.",
+    "tx_constraint_errors": "Outbound InfiniBand packets refused, as for a wrong partition key.",
 }
 
 PCIE_LANE_GBPS = {1: 2.5, 2: 5, 3: 8, 4: 16, 5: 32, 6: 64, 7: 128}  # By generation.

@@ -26,7 +26,7 @@ _LEVELS = {severity: level for level, severity in enumerate(Severity)}
 class Subject(NamedTuple):
     """What an incident is about. A link is named by the index of its lead port."""
 
-    type: Literal["link", "node", "cable", "rack", "source"]
+    type: Literal["link", "node", "cable", "rack", "source", "job", "fabric"]
     name: int | str
 
 

@@ -66,14 +66,32 @@ class Kind(StrEnum):
         group_symptom="have errors", physical=True, hardware=True, recurs=True, hurts_traffic=True,
         better_disabled=True, seen_at_one_end=True, may_be_loose=True, basic=True,
     )
+    RETRAINING = "retraining", Traits(
+        "retraining link", group_symptom="keep retraining", physical=True, hardware=True,
+        recurs=True, hurts_traffic=True, better_disabled=True, may_be_loose=True,
+    )
+    REPLAYS = "replays", Traits(
+        "link replays", group_symptom="keep replaying", physical=True, hardware=True,
+        recurs=True, hurts_traffic=True,
+    )
+    PACKET_LOSS = "packet_loss", Traits(
+        "silent packet loss", charts=("traffic",), group_symptom="lose packets", physical=True,
+        hardware=True, recurs=True, hurts_traffic=True, better_disabled=True,
+    )
     BER_DRIFT = "ber_drift", Traits(
         "rising bit errors", group_symptom="have a rising BER",
         physical=True, hardware=True, recurs=True, seen_at_one_end=True, gradual=True,
         may_be_loose=True,
     )
     CONGESTION = "congestion", Traits("congestion", charts=("traffic", "stall"))
+    DISCARDS = "discards", Traits("dropped packets", charts=("traffic",))
+    RETRANSMITS = "retransmits", Traits("retransmitting adapter", charts=("traffic",))
+    IDLE_RAIL = "idle_rail", Traits("idle rail", charts=("traffic",))
+    ROUTING = "routing", Traits("routing fault", charts=("traffic",))
+    PARTITION = "partition", Traits("refused packets")
     MISWIRED = "miswired", Traits("wrong cabling", hardware=True)
     SOURCE_DOWN = "source_down", Traits("blind spot", suspects_links=False, blind_spot=True)
+    BAD_READINGS = "bad_readings", Traits("bad readings", suspects_links=False, blind_spot=True)
     IMBALANCE = "imbalance", Traits("uneven load", charts=("traffic",))
     OUTLIER = "outlier", Traits("unusual link")
     # fmt: on

@@ -136,6 +136,20 @@ class Verb(StrEnum):
     CHECK_ROUTING = auto(), _Row(
         "None while nothing stalls. Check the hashing or routing of {name}.")
 
+    CHECK_RECEIVER = auto(), _Row(
+        "Check that {far} takes its traffic: its PCIe link, its driver and its flow control.")
+    CHECK_FLOW_CONTROL = auto(), _Row(
+        "Check that {place} and {far} agree on which priorities are lossless, and on the MTU.")
+    CHECK_ADAPTER = auto(), _Row("Check the firmware, the settings and the kernel log of {place}.")
+    CHECK_RAIL_MAP = auto(), _Row(
+        "Check which adapter each GPU of {node} uses (`NCCL_IB_HCA`, `nvidia-smi topo -m`).")
+    CHECK_ROUTES = auto(), _Row("Check the routes of {node}, and whether they use {name}.")
+    CHECK_PARTITIONS = auto(), _Row("Check the partition keys of {place} and {far}.")
+    CHECK_JOB_TRAFFIC = auto(), _Row(
+        "Leave the cables alone. Check how job {name} is placed, and its congestion control.")
+    CHECK_FABRIC_LOAD = auto(), _Row(
+        "Leave the cables alone. Check the fabric's load balancing and congestion control.")
+
     # Subnet managers.
     START_MANAGER = auto(), _Row(
         "Start the subnet manager{detail}. Until then, leave every cable and host alone.")
@@ -158,6 +172,7 @@ class Verb(StrEnum):
         "Clear the counters with {detail}. The link stays up. Other tools see the reset too.")
     CLEAR_AND_WATCH = auto(), _Row("Clear the link's counters.", then="If they rise again,")
     RESTORE_SOURCE = auto(), _Row("Restore source {name}. Until then, what it reports goes unseen.")
+    CHECK_SOURCE = auto(), _Row("Check source {name}, and that no other reports the same ports.")
     RESTORE_TARGETS = auto(), _Row(
         "Restore them, or take them out of `targets`. What they report goes unseen.")
     CHECK_NODES = auto(), _Row("Check that these nodes are running and can be reached.")
@@ -185,7 +200,7 @@ class Verb(StrEnum):
 class Target(NamedTuple):
     """What a remedy acts on. It holds names and no indices, so it survives a restart."""
 
-    type: Literal["port", "node", "cable", "rack", "source"]
+    type: Literal["port", "node", "cable", "rack", "source", "job", "fabric"]
     name: str
     place: str = ""  # Where a technician finds it, if that says more than `name`.
     port: Port | None = None
