@@ -80,6 +80,7 @@ class Finding:
     is_back_up: bool = False  # Its link works again, so the remedies are not needed for now.
     failed_repairs: int = 0  # How many repairs in a row did not hold, if that chose the remedies.
     recovered: tuple["Finding", ...] = ()  # Earlier members that recovered with no repair.
+    last_seen_at: float | None = None  # When a symptom's latest bad sample ended. None is now.
 
     @classmethod
     def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> Any:
