@@ -74,6 +74,7 @@ class Samples(PortArrays):
             self._add_counters(batch, rows, sweep)
             if "up" in batch.gauges:
                 self._gauge("up").add(rows, batch.gauges["up"], batch.time, sweep)
+        self._invalidate("spacing")
         if self._states.changed(self.setting("up")):
             self._invalidate("not_down", "down")
         for batch, rows, sweep in swept:
@@ -115,6 +116,7 @@ class Samples(PortArrays):
         if ports != len(self._unknown):
             self._unknown = np.full(ports, np.nan, np.float32)
             self._unknown.flags.writeable = False
+            self._invalidate("spacing")
         self.presence.fit(ports)
         super().fit(ports)
 
@@ -185,14 +187,19 @@ class Samples(PortArrays):
         return late[~self._is_on_time(late, now)]
 
     def _is_on_time(self, ports: Indices, now: float) -> Bools:
-        usual = np.maximum(self.heard_every[ports], self._interval)
-        usual[usual == np.inf] = self._interval
-        on_time: Bools = now - self.heard[ports] <= GAP_INTERVALS * usual
+        on_time: Bools = now - self.heard[ports] <= GAP_INTERVALS * self.spacing[ports]
         return on_time
 
     def was_silent(self, port: int) -> bool:
         """Whether the port's last reset came after missed samples, as it does in a reboot."""
         return bool(self.reset_by[port] > self.reset_after[port] + GAP_INTERVALS * self._interval)
+
+    @cached_property
+    def spacing(self) -> Floats:
+        """Each port's usual seconds between samples. It is never less than the interval."""
+        spacing: Floats = np.maximum(self.heard_every, np.float32(self._interval))
+        spacing[spacing == np.inf] = self._interval
+        return spacing
 
     @cached_property
     def not_down(self) -> Bools:
