@@ -23,6 +23,7 @@ class Traits:
     may_be_loose: bool = False  # With normal light, it points to a loose module.
     basic: bool = False  # An analysis that cannot see it cannot call a fabric healthy.
     suspects_links: bool = True  # Its ports are worth polling more closely.
+    symptom: bool = False  # Another fault can cause it. It is then evidence in that one's incident.
     fabric_wide: bool = False  # It concerns the whole fabric, whichever ports it lists.
     blind_spot: bool = False  # It is a gap in monitoring, not a fault, so it has no cost.
 
@@ -83,15 +84,22 @@ class Kind(StrEnum):
         physical=True, hardware=True, recurs=True, seen_at_one_end=True, gradual=True,
         may_be_loose=True,
     )
-    CONGESTION = "congestion", Traits("congestion", charts=("traffic", "stall"))
-    DISCARDS = "discards", Traits("dropped packets", charts=("traffic",))
-    RETRANSMITS = "retransmits", Traits("retransmitting adapter", charts=("traffic",))
-    IDLE_RAIL = "idle_rail", Traits("idle rail", charts=("traffic",))
-    ROUTING = "routing", Traits("routing fault", charts=("traffic",))
+    CONGESTION = "congestion", Traits("congestion", charts=("traffic", "stall"), symptom=True)
+    DISCARDS = "discards", Traits(
+        "dropped packets", charts=("traffic",), group_symptom="drop packets", symptom=True,
+    )
+    RETRANSMITS = "retransmits", Traits(
+        "retransmitting adapter", charts=("traffic",), group_symptom="keep retransmitting",
+        symptom=True,
+    )
+    IDLE_RAIL = "idle_rail", Traits("idle rail", charts=("traffic",), symptom=True)
+    ROUTING = "routing", Traits(
+        "routing fault", charts=("traffic",), group_symptom="cannot route packets", symptom=True,
+    )
     PARTITION = "partition", Traits("refused packets")
     MISWIRED = "miswired", Traits("wrong cabling", hardware=True)
     SOURCE_DOWN = "source_down", Traits("blind spot", suspects_links=False, blind_spot=True)
     BAD_READINGS = "bad_readings", Traits("bad readings", suspects_links=False, blind_spot=True)
-    IMBALANCE = "imbalance", Traits("uneven load", charts=("traffic",))
+    IMBALANCE = "imbalance", Traits("uneven load", charts=("traffic",), symptom=True)
     OUTLIER = "outlier", Traits("unusual link")
     # fmt: on

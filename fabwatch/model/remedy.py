@@ -67,6 +67,8 @@ class Verb(StrEnum):
     RESEAT_CABLE = auto(), _Row("Reseat {cable} at {ends}.", _LINK)
     RESEAT_BREAKOUT = auto(), _Row("Reseat {cable}.", _LINK)
     RESEAT_MODULES = auto(), _Row("Reseat the module at {place}, then the one at {far}.", _LINK)
+    RESEAT_TWIN_MODULE = auto(), _Row("Reseat {place}, and clean its connectors.", _LINK)
+    REPLACE_TWIN_MODULE = auto(), _Row("Replace {place}.", _LINK, brief="Replace it.")
     REPLACE_CABLE = auto(), _Row(
         "Replace {cable} between {place} and {far}{detail}.", _LINK, brief="Replace the cable.")
     REPLACE_CABLE_AND_MODULES = auto(), _Row(
@@ -119,6 +121,14 @@ class Verb(StrEnum):
     CHECK_SHARED_PARTS = auto(), _Row(
         "Check {name}'s log, fans and power, and any module or tray that these links share.")
     CHECK_RACK = auto(), _Row("Check {place}, and ask whether anyone has been working in it.")
+    CHECK_BOARD = auto(), _Row("Check {place}: its seating, its power and its log.")
+    CHECK_ROOM_COOLING = auto(), _Row(
+        "Check the cooling of {place}. Leave the modules and cables alone.")
+    CHECK_SHARED_POWER = auto(), _Row(
+        "Check the power that {detail} share, and ask whether anyone restarted them.")
+    CHECK_FABRIC = auto(), _Row(
+        "Check the power of the switches, and ask whether anyone is working on the whole fabric."
+        " Leave the cables alone.")
     REPLACE_SHARED_PART = auto(), _Row(
         "Replace the part that these links share, in {place}.", _LINK)
     REPLACE_EACH_CABLE = auto(), _Row("Replace the cables of these links, one at a time.", _LINK)
@@ -200,7 +210,7 @@ class Verb(StrEnum):
 class Target(NamedTuple):
     """What a remedy acts on. It holds names and no indices, so it survives a restart."""
 
-    type: Literal["port", "node", "cable", "rack", "source", "job", "fabric"]
+    type: Literal["port", "module", "node", "cable", "rack", "room", "source", "job", "fabric"]
     name: str
     place: str = ""  # Where a technician finds it, if that says more than `name`.
     port: Port | None = None
