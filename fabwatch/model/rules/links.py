@@ -5,8 +5,16 @@ from pydantic import Field
 from fabwatch.model.settings import Count, Duration, Fraction, Period, Positive, Settings
 
 
+class EpisodeWindow(Settings):
+    """A fault that comes this many times within this long keeps coming back."""
+
+    episodes: int = Field(ge=2)
+    within: Period
+
+
 class DegradedRule(Settings):
     samples: Count
+    recurs: tuple[EpisodeWindow, ...]
 
 
 class BerDriftRule(Settings):
@@ -26,6 +34,8 @@ class BerDriftRule(Settings):
     fleet_decades: float = Field(ge=0)
     warming_celsius: Positive
     decades_per_degree: float = Field(ge=0)
+    spike_decades: Positive
+    recurs: tuple[EpisodeWindow, ...]
 
 
 class LinkErrorsRule(Settings):
@@ -35,6 +45,12 @@ class LinkErrorsRule(Settings):
     notice_share: Fraction
     raw_hold: Duration
     assumed_gbps: Positive
+    burst_errors: Count
+    burst_lasts: Duration
+    recurs: tuple[EpisodeWindow, ...]
+    growth_memory: Period
+    growth_share: Positive
+    growth_chance: Positive = Field(lt=1)
 
 
 class OpticsRule(Settings):
@@ -45,6 +61,7 @@ class OpticsRule(Settings):
     max_celsius: Positive
     changed_db: Positive
     bias_rise: Positive
+    recurs: tuple[EpisodeWindow, ...]
 
 
 class HistogramRule(Settings):
