@@ -28,7 +28,7 @@ COUNTERS = {
     "cnp_handled": "Congestion notifications received, which slow the sender.",
     "tx_discards": "Outbound packets dropped.",
     "rx_discards": "Inbound packets dropped.",
-    "link_replays": "Link-level retransmissions of NVLink and PCIe.",
+    "link_replays": "Link-level retransmissions of NVLink, PCIe and InfiniBand.",
     "transport_retries": "Times that the adapter resent after a packet was lost or out of order.",
     "transport_timeouts": "Times that the adapter gave up waiting for an acknowledgement.",
     "vl15_dropped": "InfiniBand management packets dropped for lack of a buffer.",
@@ -111,6 +111,15 @@ _INFINIBAND = (
     (CounterAlias("link_downs", bits=8), "LinkDownedCounter link_downed link_down_counter"),
     (CounterAlias("rx_errors", bits=16), "PortRcvErrors RcvErrors"),
     (CounterAlias("tx_discards", bits=16), "PortXmitDiscards XmtDiscards port_xmit_discard"),
+    (CounterAlias("relay_errors", bits=16), "PortRcvSwitchRelayErrors RcvSwRelayErrors"),
+    (CounterAlias("tx_constraint_errors", bits=8), "PortXmitConstraintErrors XmtConstraintErrors"),
+    (CounterAlias("rx_constraint_errors", bits=8), "PortRcvConstraintErrors RcvConstraintErrors"),
+    (CounterAlias("integrity_errors", bits=4), "LocalLinkIntegrityErrors LinkIntegrityErrors"),
+    (
+        CounterAlias("buffer_overruns", bits=4),
+        "ExcessiveBufferOverrunErrors ExcBufOverrunErrors excessive_buffer_errors",
+    ),
+    (CounterAlias("vl15_dropped", bits=16), "VL15Dropped"),
     (CounterAlias("tx_wait_ticks", bits=32), "PortXmitWait XmtWait"),
     (CounterAlias("tx_bytes", _WORD, 32), "PortXmitData XmtData"),
     (CounterAlias("rx_bytes", _WORD, 32), "PortRcvData RcvData"),
@@ -149,6 +158,38 @@ RDMA = {
     "ecn_marks": ("np_ecn_marked_roce_packets", "rx_ecn_marked_pkts", "RxECNMrkd"),
     "cnp_sent": ("np_cnp_sent", "np_cnp_pkts", "tx_cnp_pkts", "cnpSent"),
     "cnp_handled": ("rp_cnp_handled", "rx_cnp_pkts", "cnpHandled"),
+    "transport_retries": ("packet_seq_err", "seq_err_naks_rcvd"),
+    "transport_timeouts": ("local_ack_timeout_err", "to_retransmits"),
+}
+
+# Ethernet drivers count pauses for each priority. Each row: a pattern for the normalized names, the
+# value that they add up to in each direction, and its scale.
+_PER_PRIORITY = (
+    (
+        re.compile(r"([rt]x)(?:prio\d|global)pauseduration|pfcpri\d([rt]x)durationus"),
+        {"rx": "tx_stall_seconds", "tx": "tx_pause_seconds"},  # Pause received holds back sending.
+        1e-6,
+    ),
+    (
+        re.compile(
+            r"([rt]x)(?:prio\dpause|globalpause|pfcframes|pauseframes)"  # mlx5 and bnxt_en.
+            r"|(?:port)?(?:([rt]x)priority\dxoff|linkxoff([rt]x))(?:nic)?"  # ice and i40e.
+        ),
+        {"rx": "rx_pause_frames", "tx": "tx_pause_frames"},
+        1,
+    ),
+)
+
+# Names that a table's columns may have, and that no driver's list above needs.
+_OTHER_NAMES = {
+    "link_transitions": "carrier_transitions carrier_changes",
+    "link_replays": "replay_errors PlrXmitRetryCodes",
+    "link_recoveries": "recovery_errors",
+    "tx_discards": "out_discards ifOutDiscards",
+    "rx_discards": "in_discards ifInDiscards port_rcv_discards",
+    "rx_pause_frames": "in_mac_pause_frames in_pause_pkts",
+    "tx_pause_frames": "out_mac_pause_frames out_pause_pkts",
+    "ecn_marks": "ecn_marked_pkts",
 }
 
 
@@ -164,8 +205,7 @@ def _build_aliases() -> dict[str, CounterAlias]:
     known |= {name: CounterAlias(name) for name in (*COUNTERS, *GAUGES, *FEC_BINS)}
     known |= {name.removeprefix("fec_"): CounterAlias(name) for name in FEC_BINS}
     known |= {
-        "carrier_transitions": CounterAlias("link_transitions"),
-        "carrier_changes": CounterAlias("link_transitions"),
+        x: CounterAlias(value) for value, names in _OTHER_NAMES.items() for x in names.split()
     }
     for narrow, names in _INFINIBAND:
         # A table may use fabwatch's name for a narrow counter, which still saturates.
@@ -189,6 +229,14 @@ def lookup(name: str) -> CounterAlias | None:
         whole = _ALIASES.get(lane[1])
         if whole and whole.value in _PER_LANE:
             return CounterAlias(f"{whole.value}_lane{int(lane[2])}")
+    return priority_part(name)
+
+
+def priority_part(name: str) -> CounterAlias | None:
+    """Find the value that a count of one priority's pauses adds to."""
+    for pattern, values, scale in _PER_PRIORITY:
+        if found := pattern.fullmatch(normalize_name(name)):
+            return CounterAlias(values["".join(found.groups(""))], scale)
     return None
 
 

@@ -22,7 +22,7 @@ def stuck(values):
 def test_ibqueryerrors_tells_narrow_counters_from_wide_ones():
     report = parse_ibqueryerrors(ERRORS, WARNING)
     assert {port: stuck(values) for port, values in report.ports.items()} == {
-        (0x10, 3): [("link_downs", 255, True)],
+        (0x10, 3): [("link_downs", 255, True), ("vl15_dropped", 2, False)],
         (0x10, 4): [("link_downs", 255, False), ("tx_bytes", 32, False)],
     }
     assert report.failed == {(7, 1)}

@@ -37,6 +37,25 @@ def test_the_widest_counter_that_a_device_has_is_used():
     assert read(0x1400, 2) == [70000, 2**40, 2**35]
 
 
+@pytest.mark.parametrize(
+    ("name", "narrow", "wide"),
+    [
+        ("relay_errors", (12, "H", 0xFFFF), 112),
+        ("tx_constraint_errors", (16, "B", 0xFF), 128),
+        ("rx_constraint_errors", (17, "B", 0xFF), 136),
+        ("integrity_errors", (19, "B", 0xF0), 144),
+        ("buffer_overruns", (19, "B", 0x0F), 152),
+        ("vl15_dropped", (22, "H", 0xFFFF), 160),
+    ],
+)
+def test_each_minor_counter_has_its_own_bits(name, narrow, wide):
+    replies = (YES, data(44, narrow)), (YES, data(176, (wide, "Q", 2**40)))
+    counters = ib_mad.parse_counters(np.uint8([ib_mad.HAS_WAIT]), *replies)
+    assert {x: each.raw == each.ceiling for x, each in counters.items() if each.raw} == {name: True}
+    counters = ib_mad.parse_counters(np.uint8([7]), *replies)
+    assert {x: each.raw[0] for x, each in counters.items() if each.raw} == {name: 2**40}
+
+
 def test_a_lost_wide_reply_is_not_replaced_by_the_narrow_one():
     assert read(0x1200, 2, wide_answered=NO) == [None, None, None]
 

@@ -130,7 +130,7 @@ def test_ibqueryerrors_joins_an_adapters_two_ports_and_leaves_out_the_sum(read):
     contents, rate = read(written.IBQUERYERRORS), UP | {"lanes": 4, "speed_gbps": 40}
     assert values(contents) == {
         "gpu01:mlx4_0": {"rx_errors": 5},
-        "gpu01:mlx4_0/2": {},
+        "gpu01:mlx4_0/2": {"vl15_dropped": 1},
         'leaf "A" #1:3': {"link_downs": 255} | rate,
         "spine:7": rate,
     }
@@ -190,7 +190,7 @@ def test_ibstat_of_one_host_and_of_many(read):
         ),
         pytest.param(
             "SymbolErrorCounter:......12\nVL15Dropped:......1\nLinkDownedCounter:......2\n",
-            {"host:file": {"symbol_errors": 12, "link_downs": 2}},
+            {"host:file": {"symbol_errors": 12, "vl15_dropped": 1, "link_downs": 2}},
             id="perfquery through grep",
         ),
         pytest.param(

@@ -16,6 +16,12 @@ ERRORS = {
     "LinkDownedCounter": ("link_downs", 8),
     "PortRcvErrors": ("rx_errors", 16),
     "PortXmitDiscards": ("tx_discards", 16),
+    "PortRcvSwitchRelayErrors": ("relay_errors", 16),
+    "PortXmitConstraintErrors": ("tx_constraint_errors", 8),
+    "PortRcvConstraintErrors": ("rx_constraint_errors", 8),
+    "LocalLinkIntegrityErrors": ("integrity_errors", 4),
+    "ExcessiveBufferOverrunErrors": ("buffer_overruns", 4),
+    "VL15Dropped": ("vl15_dropped", 16),
     "PortXmitWait": ("tx_wait_ticks", 32),
 }
 TRAFFIC = {

@@ -119,7 +119,7 @@ SAMPLES = {
     "sysfs/h100-node": {
         "ports": 9,
         "at 400": 8,
-        ("h100-node:mlx5_1", "saturated"): ["link_downs"],
+        ("h100-node:mlx5_1", "saturated"): ["link_downs", "buffer_overruns"],
         ("h100-node:mlx5_0", "rx_errors"): 14,
     },
     "sysfs/mlx4-i40iw": {

@@ -9,28 +9,22 @@ from pydantic import NonNegativeInt
 
 from fabwatch.formats.json_document import Record, check, parse_json
 from fabwatch.model.batch import Row
-from fabwatch.model.catalogue import ETHERNET, FEC_BINS, RDMA, CounterAlias, normalize_name
+from fabwatch.model.catalogue import (
+    ETHERNET,
+    FEC_BINS,
+    RDMA,
+    CounterAlias,
+    normalize_name,
+    priority_part,
+)
 from fabwatch.model.topology import Port
 from fabwatch.util.errors import ParseError
 
 STATE_FILES = ("flags", "carrier", "speed", "carrier_down_count")
 
 _STATISTIC = re.compile(r"^[ \t]*(\S.*):[ \t]*([0-9]{1,20})[ \t\r]*$", re.MULTILINE)
-# These three patterns match normalized names.
-_LANE_ERRORS = re.compile(r"rxerrlane([0-9]{1,2})phy")
-_PAUSE_TIME = re.compile(r"([rt]x)(?:prio\d|global)pauseduration|pfcpri\d([rt]x)durationus")
-_PAUSE_FRAMES = re.compile(
-    r"([rt]x)(?:prio\dpause|globalpause|pfcframes|pauseframes)"  # mlx5 and bnxt_en.
-    r"|(?:port)?(?:([rt]x)priority\dxoff|linkxoff([rt]x))(?:nic)?"  # ice and i40e.
-)
-_MICROSECOND = 1e-6
+_LANE_ERRORS = re.compile(r"rxerrlane([0-9]{1,2})phy")  # A normalized name.
 _IFF_UP = 0x1
-# For each direction, the value that all the priorities add up to.
-_SUMMED = (
-    # Pause received holds back what this port sends.
-    (_PAUSE_TIME, {"rx": "tx_stall_seconds", "tx": "tx_pause_seconds"}, _MICROSECOND),
-    (_PAUSE_FRAMES, {"rx": "rx_pause_frames", "tx": "tx_pause_frames"}, 1),
-)
 _NAMES = {value: tuple(map(normalize_name, names)) for value, names in (ETHERNET | RDMA).items()}
 _MODE = re.compile(r"\b([0-9]{1,7})base\w{1,20}/Full")
 _SPEED = re.compile(r"([0-9]{1,10}) ?Mb/s")
@@ -132,10 +126,7 @@ def _meaning(name: str) -> tuple[str, CounterAlias | None]:
     normalized = normalize_name(name)
     if lane := _LANE_ERRORS.fullmatch(normalized):
         return normalized, CounterAlias(f"corrected_bits_lane{int(lane[1])}")
-    for pattern, values, scale in _SUMMED:
-        if found := pattern.fullmatch(normalized):
-            return normalized, CounterAlias(values["".join(found.groups(""))], scale)
-    return normalized, None
+    return normalized, priority_part(name)
 
 
 class LinkSettings(NamedTuple):

@@ -27,18 +27,25 @@ class Attribute(Enum):
 # Flags for what a device's counters support. These values are fabwatch's own.
 WIDE_TRAFFIC, WIDE_ERRORS, HAS_WAIT, HAS_FEC = 1, 2, 4, 8
 
-# For each value: its offset and bytes in PortCounters, and its offset in PortCountersExtended.
+# For each value, in bits as libibmad gives them: its offset and width in PortCounters, and its
+# offset in PortCountersExtended.
 _FIELDS = {
-    "symbol_errors": (4, 2, 72),
-    "link_recoveries": (6, 1, 80),
-    "link_downs": (7, 1, 88),
-    "rx_errors": (8, 2, 96),
-    "tx_discards": (14, 2, 120),
-    "tx_bytes": (24, 4, 8),
-    "rx_bytes": (28, 4, 16),
-    "tx_packets": (32, 4, 24),
-    "rx_packets": (36, 4, 32),
-    "tx_wait_ticks": (40, 4, 168),
+    "symbol_errors": (32, 16, 576),
+    "link_recoveries": (48, 8, 640),
+    "link_downs": (56, 8, 704),
+    "rx_errors": (64, 16, 768),
+    "relay_errors": (96, 16, 896),
+    "tx_discards": (112, 16, 960),
+    "tx_constraint_errors": (128, 8, 1024),
+    "rx_constraint_errors": (136, 8, 1088),
+    "integrity_errors": (152, 4, 1152),
+    "buffer_overruns": (156, 4, 1216),
+    "vl15_dropped": (176, 16, 1280),
+    "tx_bytes": (192, 32, 64),
+    "rx_bytes": (224, 32, 128),
+    "tx_packets": (256, 32, 192),
+    "rx_packets": (288, 32, 256),
+    "tx_wait_ticks": (320, 32, 1344),
 }
 _WORD = 4
 _IS_SM = 2  # In the last byte of the capability mask.
@@ -54,6 +61,12 @@ _XDR_GBPS = {1: 200}
 def _field(data: Bytes, offset: int, size: int) -> Counts:
     cells = np.ascontiguousarray(data[:, offset : offset + size])
     return cells.view(f">u{size}").ravel().astype(np.uint64)
+
+
+def _bit_field(data: Bytes, offset: int, bits: int) -> Counts:
+    if bits >= 8:
+        return _field(data, offset // 8, bits // 8)
+    return (data[:, offset // 8] >> (8 - offset % 8 - bits) & (1 << bits) - 1).astype(np.uint64)
 
 
 def parse_abilities(class_port_info: Bytes) -> Bytes:
@@ -72,14 +85,16 @@ def parse_counters(
     A missing 64-bit counter is never replaced by the narrow one, which holds a different total.
     """
     counters = {}
-    for name, (offset, size, wide_offset) in _FIELDS.items():
+    for name, (offset, bits, wide_offset) in _FIELDS.items():
         is_traffic = name.endswith(("_bytes", "_packets"))
         is_wide = abilities & (WIDE_TRAFFIC if is_traffic else WIDE_ERRORS) != 0
-        raw = np.where(is_wide, _field(wide[1], wide_offset, 8), _field(narrow[1], offset, size))
+        raw = np.where(
+            is_wide, _bit_field(wide[1], wide_offset, 64), _bit_field(narrow[1], offset, bits)
+        )
         known = np.where(is_wide, wide[0], narrow[0])
         if name == "tx_wait_ticks":
             known &= abilities & HAS_WAIT != 0
-        ceiling = np.where(is_wide, MISSING, np.uint64((1 << 8 * size) - 1))
+        ceiling = np.where(is_wide, MISSING, np.uint64((1 << bits) - 1))
         scale = _WORD if name.endswith("_bytes") else 1
         counters[name] = Counter(np.where(known, raw, MISSING), scale, ceiling)
     return counters

@@ -62,11 +62,11 @@ def parse_port(port: Port, fields: MlxlinkFields) -> Row:
     """Convert one port's fields to a row. BERs are averages since the counters were cleared."""
     row = Row(port, gauges=_state(fields))
     lanes = int(row.gauges.get("lanes", _MAX_LANES))
-    # Only InfiniBand has symbol errors, and its link down counter has 8 bits.
+    # Only InfiniBand has symbol errors, and its counts of downs and recoveries have 8 bits.
     is_infiniband = "Symbol Errors" in fields or _text(fields, "Speed").startswith("IB-")
     for key, value in _COUNTERS.items():
         if (count := _number(fields, key, _count)) is not None:
-            narrow = is_infiniband and value == "link_downs"
+            narrow = is_infiniband and value in ("link_downs", "link_recoveries")
             row.count(CounterAlias(value, bits=8 if narrow else 64), count)
     _add_raw_errors(row, _lanes(fields, _LANE_ERRORS, _count)[:lanes])
     for key, value in _RATIOS.items():

@@ -19,7 +19,13 @@ _ERRORS = (
     "LinkErrorRecoveryCounter",
     "LinkDownedCounter",
     "PortRcvErrors",
+    "PortRcvSwitchRelayErrors",
     "PortXmitDiscards",
+    "PortXmitConstraintErrors",
+    "PortRcvConstraintErrors",
+    "LocalLinkIntegrityErrors",
+    "ExcessiveBufferOverrunErrors",
+    "VL15Dropped",
     "PortXmitWait",
 )
 ERROR_COUNTERS = tuple(alias for alias in map(lookup, _ERRORS) if alias)

@@ -13,14 +13,10 @@ from fabwatch.util.errors import ParseError
 
 _TRAFFIC = ("port_xmit_data", "port_rcv_data", "port_xmit_packets", "port_rcv_packets")
 _ERRORS = ("symbol_error", "link_error_recovery", "link_downed", "port_rcv_errors")
-_OTHERS = ("port_xmit_discards", "port_xmit_wait")
-
-# Each value's files in hw_counters/, mlx5's then bnxt_re's and irdma's. The first that reads is
-# used: one lost packet raises several of these counters, so they are never added up.
-_HARDWARE = (
-    (CounterAlias("transport_retries"), ("packet_seq_err", "seq_err_naks_rcvd")),
-    (CounterAlias("transport_timeouts"), ("local_ack_timeout_err", "to_retransmits")),
-    *((CounterAlias(value), names) for value, names in RDMA.items()),
+_OTHERS = (
+    *("port_xmit_discards", "port_rcv_discards", "port_xmit_wait"),
+    *("local_link_integrity_errors", "excessive_buffer_overrun_errors", "VL15_dropped"),
+    *("port_rcv_switch_relay_errors", "port_xmit_constraint_errors", "port_rcv_constraint_errors"),
 )
 
 # Nothing else is opened: each read can be a command to the adapter's firmware.
@@ -28,7 +24,7 @@ _PORT_FILES = (
     *(f"counters/{name}" for name in (*_TRAFFIC, *_ERRORS, *_OTHERS)),
     *(f"counters_ext/{name}_64" for name in _TRAFFIC),
 )
-COUNTER_FILES = (*_PORT_FILES, *(f"hw_counters/{x}" for _, names in _HARDWARE for x in names))
+COUNTER_FILES = (*_PORT_FILES, *(f"hw_counters/{x}" for names in RDMA.values() for x in names))
 STATE_FILES = ("state", "phys_state", "rate", "link_layer", "sm_lid")
 
 _NO_STATE = ("", "<unknown>", "no state change", "???")
@@ -68,10 +64,10 @@ def parse_port(port: Port, files: Mapping[str, str]) -> Row:
             narrow = row.counters.get(alias.value)
             if narrow is None or int(text) >= narrow[0]:  # mlx4's 64-bit versions can read 0.
                 row.count(alias, int(text))
-    for alias, names in _HARDWARE:
+    for value, names in RDMA.items():
         texts = (files.get(f"hw_counters/{name}", "").strip() for name in names)
         if count := next(filter(_NUMBER.fullmatch, texts), None):
-            row.count(alias, int(count))
+            row.count(CounterAlias(value), int(count))
 
     is_infiniband = files.get("link_layer", "InfiniBand").strip() != "Ethernet"
     physical, logical = (files.get(name, "").partition(":")[2] for name in ("phys_state", "state"))

@@ -41,6 +41,21 @@ _COUNTERS = {
     "link_downs": "LinkDownedCounterExtended Link_Down_IB Link_Down LinkDownedCounter LinkDowned",
     "rx_errors": "PortRcvErrorsExtended PortRcvErrors RcvErrors",
     "tx_discards": "PortXmitDiscardsExtended PortXmitDiscards XmtDiscards",
+    "relay_errors": "PortRcvSwitchRelayErrorsExtended PortRcvSwitchRelayErrors RcvSwRelayErrors",
+    "tx_constraint_errors": (
+        "PortXmitConstraintErrorsExtended PortXmitConstraintErrors XmtConstraintErrors"
+    ),
+    "rx_constraint_errors": (
+        "PortRcvConstraintErrorsExtended PortRcvConstraintErrors RcvConstraintErrors"
+    ),
+    "integrity_errors": (
+        "LocalLinkIntegrityErrorsExtended LocalLinkIntegrityErrors LinkIntegrityErrors"
+    ),
+    "buffer_overruns": (
+        "ExcessiveBufferOverrunErrorsExtended ExcessiveBufferOverrunErrors ExcBufOverrunErrors"
+    ),
+    "vl15_dropped": "VL15DroppedExtended VL15Dropped",
+    "link_replays": "PlrXmitRetryCodes",
     "tx_wait_ticks": "PortXmitWaitExtended PortXmitWait XmitWait",
     # Whatever their names say, MBOut and MBIn count bytes: 288 for each management datagram.
     "tx_bytes": "PortXmitDataExtended PortXmitData MBOut",

@@ -24,6 +24,8 @@ _COUNTERS = {
     "symbolerrors": CounterAlias("symbol_errors"),
     "effectiveerrors": CounterAlias("uncorrected_codewords"),
     "txdiscards": CounterAlias("tx_discards"),
+    "locallinkintegrityerrors": CounterAlias("integrity_errors"),
+    "bufferoverrunerrors": CounterAlias("buffer_overruns"),
     **{
         f"{way}{unit}": CounterAlias(f"{way}_{unit}")
         for way in ("tx", "rx")

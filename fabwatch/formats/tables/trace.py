@@ -13,8 +13,8 @@ import pyarrow as pa
 from fabwatch.formats.tables import cell_text, cells
 from fabwatch.formats.tables.cell_text import PLACEHOLDERS, SPEED, Quantity
 from fabwatch.formats.tables.columns import Column, ParsedTable, skipped
-from fabwatch.model.batch import Counter
-from fabwatch.model.catalogue import CounterAlias, lookup, normalize_name
+from fabwatch.model.batch import MISSING, Counter
+from fabwatch.model.catalogue import CounterAlias, lookup, normalize_name, priority_part
 from fabwatch.model.topology import Module, port_from_name
 from fabwatch.model.trace import ModuleColumn, Trace
 from fabwatch.util.arrays import Doubles, Floats, Indices
@@ -61,6 +61,7 @@ class TraceParser:
     def __init__(self) -> None:
         self._ports, self._modules = _Interner(port_from_name), _Interner(Module)
         self._chosen: dict[str, tuple[CounterAlias, str]] = {}  # For each value, its column.
+        self._added: dict[str, str] = {}  # Further priorities' columns, and the one they add to.
         self._warnings: dict[str, None] = {}
         self._states = StateReader()
 
@@ -87,6 +88,9 @@ class TraceParser:
                 continue
             if alias.is_counter:
                 raw = cells.counts(table.columns[name], unit := _unit(alias))
+                for other in (x for x, to in self._added.items() if to == name):
+                    more = cells.counts(table.columns[other])
+                    raw = np.where((raw == MISSING) | (more == MISSING), MISSING, raw + more)
                 counters[name] = Counter(raw, alias.scale * unit, alias.ceiling)
             else:
                 gauges[name] = _gauge(alias.value, table.columns[name])
@@ -112,11 +116,13 @@ class TraceParser:
 
     def _choose_columns(self, table: ParsedTable) -> None:
         chosen: dict[str, tuple[CounterAlias, str]] = {}
-        warnings = []
+        warnings, self._added = [], {}
         for name, column in table.columns.items():
             alias = lookup(name)
             if alias is None:
                 warnings += [] if name in (*REQUIRED, *_MODULE) else [skipped(column.name)]
+            elif alias.value in chosen and _is_part(name) and _is_part(chosen[alias.value][1]):
+                self._added[name] = chosen[alias.value][1]
             elif alias.value in chosen:
                 # Of two columns for one counter, prefer the wider, which does not saturate.
                 pair = sorted([chosen[alias.value], (alias, name)], key=lambda x: -x[0].bits)
@@ -162,8 +168,13 @@ class _Interner(Generic[_Item]):
         return self._items
 
 
+def _is_part(name: str) -> bool:
+    """Whether a column counts only some priorities. Under fabwatch's own name it counts all."""
+    return (alias := priority_part(name)) is not None and name != normalize_name(alias.value)
+
+
 def _unit(alias: CounterAlias) -> float:
-    return _NANOSECOND if alias.value.endswith("_seconds") else 1
+    return _NANOSECOND if alias.value.endswith("_seconds") and alias.scale == 1 else 1
 
 
 def _gauge(name: str, column: Column) -> Floats:
