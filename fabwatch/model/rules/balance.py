@@ -7,3 +7,17 @@ class ImbalanceRule(Settings):
     ratio: Positive
     least_load: Fraction
     hold: Duration
+
+
+class UnusedLinkRule(Settings):
+    idle_share: Fraction
+    most_idle: Fraction
+    hold: Duration
+
+
+class IdleRailRule(Settings):
+    idle_share: Fraction
+    least_load: Fraction
+    used_by: Fraction
+    doubled: Positive
+    hold: Duration
