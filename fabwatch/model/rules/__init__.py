@@ -4,7 +4,7 @@ from typing import Self
 
 from pydantic import model_validator
 
-from fabwatch.model.rules.balance import ImbalanceRule
+from fabwatch.model.rules.balance import IdleRailRule, ImbalanceRule, UnusedLinkRule
 from fabwatch.model.rules.congestion import CongestionRule
 from fabwatch.model.rules.impact import ImpactRule, Profile, WorkloadRule
 from fabwatch.model.rules.incidents import (
@@ -46,6 +46,8 @@ class Rules(Settings):
     optics: OpticsRule
     histogram: HistogramRule
     imbalance: ImbalanceRule
+    unused_link: UnusedLinkRule
+    idle_rail: IdleRailRule
     miswired: MiswiredRule
     shared: SharedRule
     outlier: OutlierRule

@@ -39,7 +39,7 @@ class Forwarding:
         self._port = np.full((len(self._out), NO_ROUTE + 1), _NONE, np.intp)
         self._row = np.full(len(wiring.nodes), _NONE, np.intp)
         self._address = np.full(len(wiring), _NONE, np.intp)
-        self._routed = np.zeros(len(wiring), np.bool_)
+        self.routed = np.zeros(len(wiring), np.bool_)  # The ports that some route leaves by.
         for row, table in enumerate(routes.tables):
             node = by_guid.get(table.guid) if table.guid else None
             node = wiring.node_index.get(table.switch) if node is None else node
@@ -48,7 +48,7 @@ class Forwarding:
 
     def knows(self, link: int) -> bool:
         """Whether the tables route over a link. A link that is down is in no table."""
-        return bool(self._routed[link] or self._routed[self._paths.wiring.far[link]])
+        return bool(self.routed[link] or self.routed[self._paths.wiring.far[link]])
 
     def loads(self, hosts: Indices, pattern: Pattern) -> dict[int, float] | None:
         """Return each port's load, in adapters. None if the tables do not fit the fabric."""
@@ -78,7 +78,7 @@ class Forwarding:
             if name.isdecimal() and 0 < int(name) < NO_ROUTE:
                 self._port[row, int(name)] = port
         ports = self._port[row, out_port]
-        self._routed[ports[ports != _NONE]] = True
+        self.routed[ports[ports != _NONE]] = True
         # An address belongs to the adapter that its last switch sends it to.
         last = which((ports != _NONE) & wiring.on_host[wiring.far[ports]])[::-1]
         self._address[wiring.far[ports[last]]] = last
