@@ -9,6 +9,7 @@ import numpy as np
 
 from fabwatch.engine.common.failures import Failure
 from fabwatch.engine.common.port_arrays import Part
+from fabwatch.engine.common.signals import Signal
 from fabwatch.engine.impact.traffic.placement import Placement
 from fabwatch.engine.ingest.link_downs.log import LinkDownLog
 from fabwatch.engine.ingest.optical_levels import OpticalLevels
@@ -42,6 +43,8 @@ class Step:
     batches: Sequence[tuple[Batch, Selection]]
     failures: Mapping[str, Failure]  # The parts of the engine that raised when last run, by name.
     findings: list[Finding] = field(default_factory=list)  # From the detectors that ran earlier.
+    # Pause frames, marks and CNPs, by counter, once the `rates` detector has run.
+    signals: dict[str, Signal] = field(default_factory=dict)
 
     def subject(self, port: int) -> Subject:
         return Subject("link", self.wiring.link_of.item(port))

@@ -6,6 +6,7 @@ from pydantic import model_validator
 
 from fabwatch.model.rules.balance import IdleRailRule, ImbalanceRule, UnusedLinkRule
 from fabwatch.model.rules.congestion import CongestionRule
+from fabwatch.model.rules.counters import CounterRules, PacketLossRule, RatesRule
 from fabwatch.model.rules.impact import ImpactRule, Profile, WorkloadRule
 from fabwatch.model.rules.incidents import (
     FlapRule,
@@ -42,6 +43,9 @@ class Rules(Settings):
     degraded: DegradedRule
     ber_drift: BerDriftRule
     link_errors: LinkErrorsRule
+    rates: RatesRule
+    counter: CounterRules
+    packet_loss: PacketLossRule
     congestion: CongestionRule
     optics: OpticsRule
     histogram: HistogramRule

@@ -1,0 +1,58 @@
+"""Sorts ports into classes of peers, and finds what is usual in a class."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from fabwatch.model.topology import Tier
+from fabwatch.model.wiring import Wiring
+from fabwatch.util.arrays import Bytes, Floats, Indices, which
+
+CLASSES = 16 * len(Tier)
+
+_COMMON = 0.15  # A value is common if this share of a class has it...
+_NODES = 3  # ...on links with at least this many nodes at each end. Fewer may share a fault.
+_MAX_SAMPLED = 4096
+_CLASSES = WeakKeyDictionary[Wiring, Bytes]()
+
+
+class Usual(NamedTuple):
+    median: float = 0.0
+    common: float = 0.0  # The highest value that is too widespread to be one part's fault.
+
+
+def peer_classes(wiring: Wiring) -> Bytes:
+    """Return each port's class. Peers have the same technology, tier, and role at each end."""
+    if (classes := _CLASSES.get(wiring)) is None:
+        has_guid = np.fromiter((x.guid is not None for x in wiring.ports), np.bool_, len(wiring))
+        traits = has_guid, wiring.inside_host, wiring.on_host, wiring.on_host[wiring.far]
+        classes = np.zeros(len(wiring), np.uint8)
+        for bit, trait in enumerate(traits):
+            classes[trait] |= 1 << bit
+        for number, tier in enumerate(Tier):
+            if tier is not Tier.SCALE_OUT:
+                classes[wiring.has_tier[tier]] |= 16 * number
+        _CLASSES[wiring] = classes
+    return classes
+
+
+def by_class(wiring: Wiring, ports: Indices, fewest: int) -> Iterator[tuple[int, Indices]]:
+    """Yield each class that has enough of these ports, and its ports. A large one is sampled."""
+    classes = peer_classes(wiring)[ports]
+    for each in which(np.bincount(classes) >= fewest).tolist():
+        members = ports[classes == each]
+        yield each, members[:: len(members) // _MAX_SAMPLED | 1]
+
+
+def usual_among(wiring: Wiring, ports: Indices, values: Floats) -> Usual:
+    """Return what is usual among peers, given a value for each of them."""
+    order = values.argsort()
+    median = values.item(order[(len(order) - 1) // 2])
+    top = order[-max(_NODES, int(len(order) * _COMMON) + 1) :]
+    if (common := values.item(top[0])) <= median:
+        return Usual(median, median)
+    ends = ports[top], wiring.far[ports[top]]
+    is_widespread = all(len(set(wiring.node_of[end].tolist())) >= _NODES for end in ends)
+    return Usual(median, common if is_widespread else median)
