@@ -43,7 +43,7 @@ class Step:
     batches: Sequence[tuple[Batch, Selection]]
     failures: Mapping[str, Failure]  # The parts of the engine that raised when last run, by name.
     findings: list[Finding] = field(default_factory=list)  # From the detectors that ran earlier.
-    # Pause frames, marks and CNPs, by counter, once the `rates` detector has run.
+    # Pause frames, marks and CNPs, by counter, once the `signals` detector has run.
     signals: dict[str, Signal] = field(default_factory=dict)
 
     def subject(self, port: int) -> Subject:
