@@ -1,69 +1,91 @@
 """Runs a scenario on a virtual clock, and reads out counters as real devices keep them."""
 
+from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from fabwatch.emulator.fabric import GBPS, Conditions
+from fabwatch.emulator.counters import DeviceCounters, Increments
+from fabwatch.emulator.fabric import GBPS, Conditions, EmulatedFabric
+from fabwatch.emulator.faults import Fault
 from fabwatch.emulator.link_physics import LinkPhysics, Signal
+from fabwatch.emulator.modules import module_details
+from fabwatch.emulator.packets import Packets
 from fabwatch.emulator.placing import Placer
 from fabwatch.emulator.scenario import Scenario
 from fabwatch.emulator.shapes import build_fabric
 from fabwatch.emulator.workload import EmulatedWorkload
-from fabwatch.model.batch import MISSING, Batch, Counter, SourceInfo
+from fabwatch.model.batch import Batch, SourceInfo
 from fabwatch.model.catalogue import FEC_BINS
 from fabwatch.model.topology import Port, Topology
-from fabwatch.util.arrays import Doubles, Floats
+from fabwatch.util.arrays import Doubles, Floats, Indices
 
-_NARROW_BITS = {"link_downs": 8, "symbol_errors": 16, "rx_errors": 16}
-_PACKET_BYTES = 4096
-_USUAL_STALL = 0.008  # Per unit of load: some waiting is normal.
 _DARK_DBM = -40.0
-_MICROSECOND = 1e-6
 _RAMPS = ("ber_drift", "optics")
 
 
 class Emulator:
     def __init__(self, scenario: Scenario, seed: int, start: float, name: str = "emulator") -> None:
         self.source, self.scenario, self._start = SourceInfo(name), scenario, start
-        self.fabric = build_fabric(scenario.fabric)
-        ports = len(self.fabric.wiring)
-        placing, physics, self._random = np.random.default_rng(seed).spawn(3)
-        self._workload = EmulatedWorkload(self.fabric, scenario.job, start)
-        self._faults = list(map(Placer(self.fabric, self._workload, placing).place, scenario.fault))
-        self._physics = LinkPhysics(self.fabric.wiring, physics)
+        self.fabric = fabric = _as_planned(build_fabric(scenario.fabric), scenario)
+        # A caller that narrows counters itself names those that it reads, before the first
+        # sample. It then gets only those, 64 bits wide.
+        self.wanted: Collection[str] | None = None
+        placing, physics, packets, jobs, counters = np.random.default_rng(seed).spawn(5)
+        self._workload = EmulatedWorkload(fabric, scenario, start, jobs)
+        placer = Placer(fabric, self._workload, scenario.pfc, placing)
+        self._faults = list(map(placer.place, scenario.fault))
+        self._physics = LinkPhysics(fabric.wiring, physics)
+        self._packets = Packets(fabric, scenario, self._workload, packets)
+        self._counters = DeviceCounters(fabric, counters)
         self._ports, self.cabling = self._as_cabled()
-        self._waits = _USUAL_STALL * self._random.lognormal(0, 0.5, ports)
+        self._details = module_details(fabric)
         self._elapsed = -scenario.interval
+        self._was_down = np.zeros(len(self._ports), np.bool_)
         self.jobs = self._workload.jobs
-        # Counters start above zero, as on a real fabric. Old errors must not raise alerts.
-        self._totals = {
-            "link_downs": self._random.poisson(1.5, ports // 2).repeat(2).astype(np.uint64),
-            "symbol_errors": self._random.poisson(0.5, ports).astype(np.uint64) * np.uint64(40),
-        }
 
     def sample(self, time: float) -> Batch:
-        """Advance to `time`, and read every port that answers."""
+        """Advance to `time`, and read every port that answers. The arrays must not be changed."""
         elapsed = max(time - self._start, self._elapsed + 1e-3)
         now = Conditions(len(self.fabric.wiring), self._elapsed, elapsed)
         self._elapsed = elapsed
         for fault in self._faults:
             fault.apply(now)
-        seconds_up = np.maximum(now.by - now.after - now.seconds_down, 0)
-        bits = GBPS * 1e9 * now.width * seconds_up
+        now.merge_outages()
+        bits = GBPS * 1e9 * now.width * now.seconds_up
         signal = self._physics.advance(now, bits)
         for fault in self._faults:
             started = fault.spec.start <= elapsed and fault.first_uncorrected is None
             if started and fault.spec.kind in _RAMPS and signal.ber_failures[fault.ports].any():
                 fault.first_uncorrected = elapsed
-        counters = self._count(now, self._increments(now, signal, bits, seconds_up))
+        names = self._counters.names(self.wanted)
+        increments = self._increments(now, signal, bits, FEC_BINS[1] in names)
+        wide = self.scenario.wide_counters or self.wanted is not None
+        counters = self._counters.advance(now, increments, names, wide)
         gauges = _gauges(now, signal, self.fabric.lanes)
-        return Batch(self.source, self._ports, time, counters, gauges, self.cabling)
+        return Batch(self.source, self._ports, time, counters, gauges, self.cabling, self._details)
 
     def truth(self) -> list[dict[str, Any]]:
         """List the ground truth of every fault that has begun."""
         begun = (fault for fault in self._faults if fault.spec.start <= self._elapsed)
-        return [fault.truth(self._ports, self._start, self._elapsed) for fault in begun]
+        return [
+            fault.truth(self._ports, self._start, self._elapsed, self._symptom_ports(fault))
+            for fault in begun
+        ]
+
+    def _symptom_ports(self, fault: Fault) -> Indices:
+        """Return the other links' ports that can wait, retry or time out because of a fault."""
+        own = np.zeros(len(self._ports), np.bool_)
+        own[fault.ports] = own[fault.ports ^ 1] = True
+        jobs = self._workload.during(fault.spec.start, min(fault.end, self._elapsed))
+        affected = self._workload.senders(own.astype(float), jobs) > 0
+        if fault.tree:
+            affected[fault.tree[0]] = True
+        if fault.spec.kind == "all_to_all":
+            crowded = [each for each in jobs if own[each.paths.adapters].any()]
+            affected |= self._workload.used_by(crowded)
+        return np.flatnonzero(affected & ~own)
 
     def _as_cabled(self) -> tuple[tuple[Port, ...], Topology]:
         """Return the ports and cabling, with the two cables of each miswired fault swapped."""
@@ -76,49 +98,36 @@ class Emulator:
         return tuple(ports), Topology(plan.nodes, tuple(links))
 
     def _increments(
-        self, now: Conditions, signal: Signal, bits: Doubles, seconds_up: Doubles
-    ) -> dict[str, Any]:
-        noise = 1 + 0.03 * self._random.standard_normal(len(bits))
-        load = self._workload.load(now) * noise
-        stall = np.minimum(now.stall + self._waits * load * noise**8, 1)
-        load = np.where(np.isnan(now.forced_load), load * (1 - now.stall), now.forced_load)
-        sent = np.minimum(load.clip(0) * GBPS * 1e9 * seconds_up, bits) / 8
-        received = sent[self.fabric.wiring.far]
-        waiting: dict[str, Any] = {"tx_wait_ticks": stall * seconds_up / self.scenario.wait_tick}
-        if self.fabric.ethernet:
-            waiting = {
-                "tx_stall_seconds": stall * seconds_up / _MICROSECOND,
-                "ecn_marks": sent / _PACKET_BYTES * np.maximum(load - 0.9, 0),
-                **dict(zip(FEC_BINS, self._physics.histogram(now, signal, bits), strict=True)),
-            }
-        return {
-            "tx_bytes": sent,
-            "rx_bytes": received,
-            "tx_packets": sent / _PACKET_BYTES,
-            "rx_packets": received / _PACKET_BYTES,
-            "link_downs": now.downs,
-            "symbol_errors": signal.symbol_errors,
-            "rx_errors": signal.symbol_errors * received * 8 / np.maximum(bits, 1),
+        self, now: Conditions, signal: Signal, bits: Doubles, histogram: bool
+    ) -> Increments:
+        background = self._counters.background(now.seconds)
+        counted = self._packets.count(now, signal.symbol_errors, background)
+        counted.columns |= {
             "uncorrected_codewords": signal.uncorrected_codewords,
+            "corrected_codewords": signal.corrected_codewords,
             "corrected_bits": signal.corrected_bits,
             "rx_bits": bits,
-            "tx_pause_seconds": now.pause_sent * seconds_up / _MICROSECOND,
-            **waiting,
         }
+        if histogram:
+            bins = self._physics.histogram(now, signal, bits)
+            counted.columns |= zip(FEC_BINS, bins, strict=True)
+        down = now.down_for > 0
+        ports = np.flatnonzero(self._was_down | (now.downs > 0))
+        downs = now.downs[ports].astype(np.int64)
+        counted.add("link_downs", ports, downs)
+        counted.add("link_transitions", ports, 2 * downs + self._was_down[ports] - down[ports])
+        self._was_down = down
+        return counted
 
-    def _count(self, now: Conditions, increments: dict[str, Any]) -> dict[str, Counter]:
-        counters = {}
-        for name, increment in increments.items():
-            bits = 64 if self.fabric.ethernet else _NARROW_BITS.get(name, 64)
-            ceiling = (1 << bits) - 1
-            total = increment.astype(np.uint64) + self._totals.get(name, np.uint64(0))
-            total[now.reset] = 0
-            if bits < 64:
-                total[now.saturated] = ceiling
-            self._totals[name] = total = np.minimum(total, np.uint64(ceiling))
-            scale = _MICROSECOND if name.endswith("_seconds") else 1
-            counters[name] = Counter(np.where(now.silent, MISSING, total), scale, ceiling)
-        return counters
+
+def _as_planned(fabric: EmulatedFabric, scenario: Scenario) -> EmulatedFabric:
+    """Remove from the plan what the scenario leaves out."""
+    nodes, links = fabric.topology.nodes, fabric.topology.links
+    if not scenario.plan_racks:
+        nodes = tuple(node._replace(rack=None) for node in nodes)
+    if not scenario.plan_speeds:
+        links = tuple(link._replace(speed_gbps=None) for link in links)
+    return replace(fabric, topology=Topology(nodes, links))
 
 
 def _gauges(now: Conditions, signal: Signal, lanes: int) -> dict[str, Floats]:
@@ -133,6 +142,8 @@ def _gauges(now: Conditions, signal: Signal, lanes: int) -> dict[str, Floats]:
         "rx_power_dbm": np.maximum(signal.rx_dbm - 99 * ~up, _DARK_DBM),
         "bias_ma": signal.bias_ma,
     }
-    return {
-        name: np.where(now.silent, np.nan, each).astype(np.float32) for name, each in values.items()
-    }
+    gauges = {name: each.astype(np.float32) for name, each in values.items()}
+    silent = np.flatnonzero(now.silent)
+    for gauge in gauges.values():
+        gauge[silent] = np.nan
+    return gauges

@@ -2,18 +2,28 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from fabwatch.model.topology import Link, Medium, Node, Port, Role, Tier, Topology
 from fabwatch.model.wiring import Wiring
-from fabwatch.util.arrays import Indices
+from fabwatch.util.arrays import Counts, Doubles, Indices
+from fabwatch.util.units import MINUTE
 
 GBPS = 400.0
 NO_POOL = -1
 
 _HOSTS_PER_RACK, _SWITCHES_PER_RACK = 4, 8
+_JOB_WAITS = 10 * MINUTE  # A job waits this long for a dead link, then goes on without it.
+
+
+class Technology(StrEnum):
+    INFINIBAND = "infiniband"
+    ETHERNET = "ethernet"
+    NVLINK = "nvlink"
 
 
 class EmulatedCable(NamedTuple):
@@ -38,7 +48,7 @@ class EmulatedFabric:
     A cable's lower end has an even index, and its upper end the next one. Host cables come first.
     """
 
-    topology: Topology
+    topology: Topology  # The plan, which may omit racks and speeds that the wiring has.
     wiring: Wiring
     hosts: tuple[str, ...]
     rails: int
@@ -46,7 +56,11 @@ class EmulatedFabric:
     stages: tuple[Stage, ...]
     gpus_per_host: int
     lanes: int = 4
-    ethernet: bool = False
+    technology: Technology = Technology.INFINIBAND
+
+    @property
+    def ethernet(self) -> bool:
+        return self.technology is Technology.ETHERNET
 
     def adapters(self, hosts: Indices) -> Indices:
         """Return the given hosts' ports, indexed by host and rail."""
@@ -93,10 +107,11 @@ class Conditions:
     """The faults' effects on each port during (`after`, `by`], in seconds from the start."""
 
     def __init__(self, ports: int, after: float, by: float) -> None:
-        self.after, self.by = after, by
+        self.after, self.by, self.seconds = after, by, by - after
         self.down_for = np.zeros(ports)  # Seconds down at the end of the interval. 0 means up.
         self.downs = np.zeros(ports, np.uint64)
         self.seconds_down = np.zeros(ports)
+        self.seconds_waited = np.zeros(ports)  # The part of that for which a job waits.
         self.disabled = np.zeros(ports, np.bool_)
         self.silent = np.zeros(ports, np.bool_)
         self.reset = np.zeros(ports, np.bool_)
@@ -113,14 +128,35 @@ class Conditions:
         self.symbol_error_ratio = np.zeros(ports)
         self.stall = np.zeros(ports)
         self.forced_load = np.full(ports, np.nan)
-        self.pause_sent = np.zeros(ports)
+        self.marks = np.zeros(ports)  # The share of the packets that it sends.
+        self.loss = np.zeros(ports)  # The same, for those that vanish uncounted.
+        self.crowding = np.zeros(ports)  # An adapter's stall in all-to-all exchanges.
+        self.rails_carried = np.ones(ports)  # How many rails' traffic an adapter has.
+        self.events: list[tuple[str, Indices, Counts]] = []  # A counter, ports and their counts.
+        self._outages: list[tuple[float, float, Indices]] = []
+
+    @cached_property
+    def seconds_up(self) -> Doubles:
+        return np.maximum(self.seconds - self.seconds_down, 0)
 
     def outage(self, ports: Indices, start: float, end: float) -> None:
-        """Take these ports' links down for [start, end)."""
-        if start > self.by or end <= self.after:
+        """Take these ports' links down for [start, end). It shows after `merge_outages`."""
+        if start <= self.by and end > self.after:
+            self._outages.append((start, end, np.union1d(ports, ports ^ 1)))
+
+    def merge_outages(self) -> None:
+        """Apply the outages. A link that is already down cannot go down again."""
+        if not self._outages:
             return
-        ends = np.union1d(ports, ports ^ 1)
-        self.downs[ends] += np.uint64(start > self.after)
-        self.seconds_down[ends] += min(end, self.by) - max(start, self.after)
-        if end > self.by:
-            self.down_for[ends] = max(self.by - start, 1e-3)
+        since, until = np.full((2, len(self.downs)), -np.inf)
+        for start, end, ports in sorted(self._outages, key=lambda outage: outage[0]):
+            fresh = ports[start > until[ports]]
+            self.downs[fresh] += np.uint64(start > self.after)
+            since[fresh] = start
+            first, last = np.maximum(until[ports], max(start, self.after)), min(end, self.by)
+            self.seconds_down[ports] += np.maximum(last - first, 0)
+            last_waited = np.minimum(since[ports] + _JOB_WAITS, last)
+            self.seconds_waited[ports] += np.maximum(last_waited - first, 0)
+            until[ports] = np.maximum(until[ports], end)
+        down = until > self.by
+        self.down_for[down] = np.maximum(self.by - since[down], 1e-3)

@@ -7,6 +7,7 @@ from functools import cache
 import numpy as np
 
 from fabwatch.emulator.fabric import Conditions
+from fabwatch.emulator.modules import module_of
 from fabwatch.model.catalogue import CODEWORD_BITS
 from fabwatch.model.topology import Medium
 from fabwatch.model.wiring import Wiring
@@ -31,6 +32,7 @@ class Signal:
     rx_dbm: Doubles
     bias_ma: Doubles
     corrected_bits: Counts
+    corrected_codewords: Doubles
     ber_failures: Counts  # Codewords lost to the raw BER itself.
     uncorrected_codewords: Counts  # The above, plus the rare ones that healthy links have.
     symbol_errors: Counts
@@ -49,7 +51,7 @@ class LinkPhysics:
         self._log_ber = np.clip(random.normal(-8.4, 0.7, ports), -11, -6.9) - self._copper
         self._log_ber[self._coherent] = random.uniform(-4.5, -3.7, int(self._coherent.sum()))
         self._per_degree = random.uniform(0.01, 0.06, ports) * ~self._copper
-        self._celsius = random.normal(46, 3, ports).clip(36, 54)
+        self._celsius = random.normal(46, 3, ports).clip(36, 54)[module_of(wiring)]
         self._tx_dbm = random.normal(1.5, 0.5, ports)
         self._path_db = random.uniform(0.5, 2, ports)
         self._spare_db = random.uniform(3, 4.5, ports)
@@ -80,13 +82,16 @@ class LinkPhysics:
         sensor = np.where(self._copper, np.nan, 0)
         tx_dbm = self._tx_dbm - 0.01 * warmer + 0.02 * noise[0] - now.laser_loss - now.dark_lane
         rx_dbm = tx_dbm[self._far] - self._path_db - now.path_loss + 0.03 * noise[1]
+        corrected = random.poisson(10**log_ber * bits).astype(np.uint64)
+        codewords = np.maximum(bits / CODEWORD_BITS, 1)
         return Signal(
             log_ber=log_ber,
             celsius=self._celsius + warmer + 0.1 * noise[1] + sensor,
             tx_dbm=tx_dbm + sensor,
             rx_dbm=rx_dbm + sensor,
             bias_ma=self._bias_ma * (1 + 0.003 * warmer + 0.08 * now.laser_loss) + sensor,
-            corrected_bits=random.poisson(10**log_ber * bits).astype(np.uint64),
+            corrected_bits=corrected,
+            corrected_codewords=-codewords * np.expm1(corrected / codewords * (_BURSTINESS - 1)),
             ber_failures=ber_failures,
             uncorrected_codewords=uncorrected,
             symbol_errors=random.poisson(symbols).astype(np.uint64),

@@ -5,15 +5,24 @@ import math
 import numpy as np
 
 from fabwatch.emulator import scenario
+from fabwatch.emulator.counters import ports_with
 from fabwatch.emulator.fabric import EmulatedFabric
-from fabwatch.emulator.faults import HARMLESS, Fault
-from fabwatch.emulator.workload import EmulatedWorkload
+from fabwatch.emulator.faults import HARMLESS, RISING, Fault
+from fabwatch.emulator.modules import sharing
+from fabwatch.emulator.workload import EmulatedJob, EmulatedWorkload
 from fabwatch.model.topology import Medium
 from fabwatch.model.wiring import Wiring
-from fabwatch.util.arrays import Doubles, Indices
+from fabwatch.util.arrays import Bools, Doubles, Indices
 from fabwatch.util.errors import InputError
 
 _EVERYWHERE = (scenario.WarmRoom, scenario.Everywhere, scenario.LostSamples)
+_NEED_TRAFFIC = ("discards", "timeouts", "silent_loss", "idle_rail", "unrouted")
+# The counter that a port must keep to have each of these kinds. Only adapters have rails.
+_NEED_COUNTER = {kind: counter for kind, (counter, _) in RISING.items()} | {
+    "retraining": "link_recoveries",
+    "idle_rail": "transport_retries",
+}
+_OF_A_SWITCH = ("module", "board", "switch")
 _FADE = 0.85  # Each hop from the root waits a little less.
 _BRANCHES = 2
 _MAX_HOPS = 3.5
@@ -23,36 +32,100 @@ class Placer:
     """Places faults. Random ones go to different hosts and links until those run out."""
 
     def __init__(
-        self, fabric: EmulatedFabric, workload: EmulatedWorkload, random: np.random.Generator
+        self,
+        fabric: EmulatedFabric,
+        workload: EmulatedWorkload,
+        pfc: bool,
+        random: np.random.Generator,
     ) -> None:
         self._fabric, self._wiring, self._workload = fabric, fabric.wiring, workload
-        self._random = random
+        self._pfc, self._random = pfc, random
         self._host_uses = np.zeros(len(fabric.hosts))
         self._link_uses = np.zeros(len(fabric.wiring) // 2)
+        self._by_name: dict[str, Fault] = {}
+        if not (pfc or fabric.ethernet):
+            raise InputError("pfc = false needs an Ethernet fabric, such as roce")
 
     def place(self, spec: scenario.AnyFault) -> Fault:
-        wiring, random = self._wiring, self._random.spawn(1)[0]
-        end = spec.start + (spec.duration or HARMLESS.get(spec.kind, math.inf))
-        if isinstance(spec, _EVERYWHERE):
-            return Fault(spec, np.zeros(0, np.intp), end, random)
-        port = self._named(spec) if spec.node else self._drawn(spec, random)
-        fault = Fault(spec, self._spread(spec, port), end, random)
-        self._link_uses[fault.ports // 2] += 1
-        if isinstance(spec, scenario.Optics | scenario.WeakModule):
-            self._need_optics(spec, fault.ports)
+        random = self._random.spawn(1)[0]
+        if isinstance(spec, scenario.NodeOutageSpec) and spec.after_job:
+            spec = spec.model_copy(update={"start": self._job_end(spec) + spec.start})
+        usual = math.inf if spec.period else HARMLESS.get(spec.kind, math.inf)
+        end = spec.start + (spec.duration or usual)
+        ports = self._ports(spec, random)
+        fault = Fault(spec, ports, end, random, self._fabric.ethernet, self._pfc)
+        if spec.name:
+            self._by_name[spec.name] = fault
+        self._link_uses[ports // 2] += 1
         if isinstance(spec, scenario.Congestion):
-            senders = self._workload.hosts_of(spec.job)
-            fault.tree = congestion_tree(wiring, int(fault.ports[0]), senders, spec.feeders, random)
+            fault.tree = self._tree(spec, int(ports[0]), random)
+        if spec.kind == "reboot" and len(nodes := np.unique(self._wiring.node_of[ports])) > 1:
+            fault.nodes = [(self._wiring.ports_of(node), random.random()) for node in nodes]
         return fault
+
+    def _ports(self, spec: scenario.AnyFault, random: np.random.Generator) -> Indices:
+        if isinstance(spec, _EVERYWHERE) and not spec.shared_by:
+            return np.zeros(0, np.intp)
+        if isinstance(spec, scenario.AllToAll):
+            return self._job(spec, random).paths.adapters.ravel()
+        if spec.node:
+            port = self._named(spec)
+        elif spec.same_link_as:
+            port = self._earlier(spec, spec.same_link_as)
+        elif spec.same_switch_as:
+            port = self._beside(spec, self._earlier(spec, spec.same_switch_as), random)
+        else:
+            port = self._drawn(spec, random)
+        fitting = self._fitting(spec)
+        port ^= spec.far_end
+        # A fault that only one end can have goes to that end.
+        port ^= int(not fitting[port] and fitting[port ^ 1])
+        ports = self._spread(spec, port)
+        if not fitting[ports].any():
+            ports = ports ^ 1
+        if not fitting[ports].any():
+            raise InputError(self._misfit(spec))
+        return ports[fitting[ports]]
+
+    def _fitting(self, spec: scenario.AnyFault) -> Bools:
+        """Return whether each port can have this fault."""
+        wiring = self._wiring
+        if isinstance(spec, scenario.Optics | scenario.WeakModule):
+            return ~wiring.has_medium[Medium.COPPER]
+        if spec.kind == "discards":
+            return ~wiring.on_host
+        if spec.kind == "unrouted":
+            return ~wiring.on_host & ~wiring.on_host[wiring.far]
+        if spec.kind in _NEED_COUNTER:
+            return ports_with(self._fabric, _NEED_COUNTER[spec.kind])
+        return np.ones(len(wiring), np.bool_)
+
+    def _misfit(self, spec: scenario.AnyFault) -> str:
+        if isinstance(spec, scenario.Optics | scenario.WeakModule):
+            return f"the {spec.kind} fault is on a copper link, which has no optics"
+        if not self._fitting(spec).any():
+            return f"the {spec.kind} fault cannot happen on this {self._fabric.technology} fabric"
+        needed = "a link between switches" if spec.kind == "unrouted" else "a host's link"
+        return f"the {spec.kind} fault needs {needed}"
 
     def _spread(self, spec: scenario.AnyFault, port: int) -> Indices:
         wiring = self._wiring
+        if spec.shared_by:
+            port ^= int(spec.shared_by in _OF_A_SWITCH and wiring.on_host[port])
+            ports = sharing(wiring, port, spec.shared_by)
+            return _from(ports, port, len(ports))
         if isinstance(spec, scenario.NodeOutageSpec):
-            return wiring.ports_of(wiring.node_of[port])
+            return self._node_ports(spec, int(wiring.node_of[port]))
         if isinstance(spec, scenario.Miswired):
             if not wiring.on_host[port] or self._fabric.rails < 2:
                 raise InputError("a miswired fault swaps two cables of one host")
             return _from(wiring.ports_of(wiring.node_of[port]), port, 2)
+        if isinstance(spec, scenario.IdleRail):
+            rails = wiring.ports_of(wiring.node_of[port])
+            rails = rails[self._busy(spec)[rails]]
+            if port not in rails or len(rails) < 2:
+                raise InputError("an idle_rail fault needs a host whose job uses two or more rails")
+            return _from(rails, port, 2)
         # A congestion root, and a fault that several links share, are on the switch's side.
         if isinstance(spec, scenario.Congestion | scenario.Imbalance) or spec.links > 1:
             port ^= int(wiring.on_host[port])
@@ -60,9 +133,62 @@ class Placer:
             return _from(wiring.parallel(port), port, len(wiring.parallel(port)))
         return _from(wiring.parallel(port), port, spec.links)
 
-    def _need_optics(self, spec: scenario.AnyFault, ports: Indices) -> None:
-        if self._wiring.has_medium[Medium.COPPER][ports].any():
-            raise InputError(f"the {spec.kind} fault is on a copper link, which has no optics")
+    def _node_ports(self, spec: scenario.NodeOutageSpec, node: int) -> Indices:
+        """Return the ports of a node, or of the run of `hosts` hosts that includes it."""
+        if spec.hosts == 1:
+            return self._wiring.ports_of(node)
+        hosts = np.arange(len(self._fabric.hosts))
+        if spec.job:
+            hosts = self._workload.hosts_of(spec.job, spec.start)
+        if node not in hosts or spec.hosts > len(hosts):
+            among = f" of job {spec.job}" if spec.job else ""
+            raise InputError(
+                f"the {spec.kind} fault takes {spec.hosts} hosts,"
+                f" so it must be on one of at least that many hosts{among}"
+            )
+        first = min(int(np.argmax(hosts == node)), len(hosts) - spec.hosts)
+        return self._wiring.ports_of_all(hosts[first : first + spec.hosts])
+
+    def _tree(
+        self, spec: scenario.Congestion, root: int, random: np.random.Generator
+    ) -> tuple[Indices, Doubles]:
+        if spec.root == "pause_storm" and not self._pfc:
+            raise InputError("a pause_storm cannot happen with pfc = false")
+        senders = self._workload.hosts_of(spec.job, spec.start)
+        return congestion_tree(self._wiring, root, senders, spec.feeders, random)
+
+    def _job(self, spec: scenario.AnyFault, random: np.random.Generator) -> EmulatedJob:
+        jobs = self._workload.find(spec.job, spec.start)
+        if not jobs:
+            raise InputError(f"the {spec.kind} fault needs one of the scenario's jobs")
+        return jobs[random.integers(len(jobs))]
+
+    def _job_end(self, spec: scenario.AnyFault) -> float:
+        ends = [job.end for job in self._workload.find(spec.job, -math.inf)]
+        if not spec.job or min(ends, default=math.inf) == math.inf:
+            raise InputError("after_job needs job to name a job that has a duration")
+        return min(ends)
+
+    def _busy(self, spec: scenario.AnyFault) -> Bools:
+        """Return whether each port carries the fault's job, or any, when the fault starts."""
+        return self._workload.used_by(self._workload.find(spec.job, spec.start))
+
+    def _earlier(self, spec: scenario.AnyFault, name: str) -> int:
+        if name not in self._by_name or not self._by_name[name].ports.size:
+            raise InputError(
+                f"the {spec.kind} fault refers to {name!r},"
+                " but no earlier fault on a link has that name"
+            )
+        return int(self._by_name[name].ports[0])
+
+    def _beside(self, spec: scenario.AnyFault, port: int, random: np.random.Generator) -> int:
+        """Draw another link of the switch that `port` is on, or is cabled to."""
+        wiring = self._wiring
+        ports = wiring.ports_of(wiring.node_of[port ^ int(wiring.on_host[port])])
+        ports = ports[(wiring.on_host[ports ^ 1] != _on_trunk(spec)) & (ports // 2 != port // 2)]
+        ports = _preferring(ports, self._busy(spec)[ports])
+        chosen = self._least_used_link(spec, ports, random)
+        return chosen ^ int(wiring.on_host[chosen ^ 1])
 
     def _named(self, spec: scenario.AnyFault) -> int:
         wiring = self._wiring
@@ -81,21 +207,48 @@ class Placer:
         return int(ports[0 if spec.port is None else names.index(str(spec.port))])
 
     def _drawn(self, spec: scenario.AnyFault, random: np.random.Generator) -> int:
-        wiring, hosts = self._wiring, self._workload.hosts_of(spec.job)
+        wiring, hosts = self._wiring, self._workload.hosts_of(spec.job, spec.start)
+        usable = self._usable(spec)
+        hosts = _preferring(hosts, usable[self._fabric.adapters(hosts)].sum(1) > 0)
         host = _least_used(hosts, self._host_uses[hosts], random)
         self._host_uses[host] += 1
         ports = self._fabric.adapters(np.array([host]))[0]
-        collides = getattr(spec, "root", None) == "hash_collision"
+        ports = _preferring(ports, usable[ports])
         if spec.on == "long_haul":
             ports = np.flatnonzero(wiring.has_medium[Medium.COHERENT])
-        elif spec.on == "trunk" or collides or isinstance(spec, scenario.Imbalance):
+        elif _on_trunk(spec):
             ports = wiring.ports_of(wiring.node_of[random.choice(ports) ^ 1])
             ports = ports[~wiring.on_host[ports ^ 1]]
+        return self._least_used_link(spec, _preferring(ports, usable[ports]), random)
+
+    def _usable(self, spec: scenario.AnyFault) -> Bools:
+        """Return where a random fault would show. For a trunk's, that includes the hosts below."""
+        wiring = self._wiring
+        if spec.kind not in _NEED_TRAFFIC:
+            return self._fitting(spec)
+        busy = self._busy(spec)
+        if _on_trunk(spec):
+            trunks = busy & ~wiring.on_host & ~wiring.on_host[wiring.far]
+            busy &= trunks | np.isin(wiring.node_of[wiring.far], wiring.node_of[trunks])
+        return busy
+
+    def _least_used_link(
+        self, spec: scenario.AnyFault, ports: Indices, random: np.random.Generator
+    ) -> int:
         if not ports.size:
             raise InputError(
                 f"this fabric has no link of the type that the {spec.kind} fault needs"
             )
         return _least_used(ports, self._link_uses[ports // 2], random)
+
+
+def _on_trunk(spec: scenario.AnyFault) -> bool:
+    collides = isinstance(spec, scenario.Congestion) and spec.root == "hash_collision"
+    return spec.on == "trunk" or collides or spec.kind in ("imbalance", "unrouted")
+
+
+def _preferring(choices: Indices, preferred: Bools) -> Indices:
+    return choices[preferred] if preferred.any() else choices
 
 
 def _least_used(choices: Indices, uses: Doubles, random: np.random.Generator) -> int:

@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from fabwatch.emulator.source_specs import AnySourceFault, SourceSpec
 from fabwatch.formats.settings_file import parse_toml, validate
 from fabwatch.model.settings import Count, Duration, Fraction, Period, Positive, Settings
 from fabwatch.util.errors import InputError, ParseError
@@ -245,6 +246,8 @@ class Scenario(Settings):
     plan_speeds: bool = True
     job: tuple[JobSpec, ...] | None = None  # By default, jobs of several sizes run on most hosts.
     fault: tuple[AnyFault, ...] = ()
+    source: tuple[SourceSpec, ...] = ()  # By default, every true value is read on time.
+    source_fault: tuple[AnySourceFault, ...] = ()
 
 
 def load_scenario(path: Path | None, fabric: str | None = None) -> Scenario:

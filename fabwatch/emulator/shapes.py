@@ -13,13 +13,14 @@ from fabwatch.emulator.fabric import (
     EmulatedCable,
     EmulatedFabric,
     Stage,
+    Technology,
     assemble,
     numbered,
 )
 from fabwatch.model.topology import Medium, Port, PortType, Tier
 from fabwatch.util.errors import InputError
 
-_DEFAULTS = {"hosts": 127, "rails": 8, "radix": 64, "levels": 2}
+_DEFAULTS = {"hosts": 127, "rails": 8, "radix": 64, "levels": 2, "ethernet": 0}
 _MAX_ADAPTERS = 1_000_000
 
 
@@ -73,14 +74,15 @@ def _nvlink_rack() -> EmulatedFabric:
         for gpu in range(4)
         for link, switch in enumerate(switches)
     ]
-    return replace(assemble(cables, trays, ()), gpus_per_host=4, lanes=2)
+    fabric = assemble(cables, trays, ())
+    return replace(fabric, gpus_per_host=4, lanes=2, technology=Technology.NVLINK)
 
 
 NAMED: Mapping[str, Callable[[], EmulatedFabric]] = {
     "default": lambda: build_fabric("hosts=127"),
     "small": lambda: fat_tree(16, 4, 16, 2),
     "three-level": lambda: fat_tree(512, 8, 64, 3),
-    "roce": lambda: replace(fat_tree(64, 8, 32, 2), ethernet=True),
+    "roce": lambda: build_fabric("hosts=64,radix=32,ethernet=1"),
     "dragonfly": _dragonfly,
     "nvl72": _nvlink_rack,
     "two-sites": lambda: fat_tree(32, 4, 16, 3, between_sites=True),
@@ -100,7 +102,7 @@ def build_fabric(name: str) -> EmulatedFabric:
                 " hosts=1024,rails=8,radix=64,levels=3"
             )
         shape[match[1]] = int(match[2])
-    hosts, rails, radix, levels = shape.values()
+    hosts, rails, radix, levels, ethernet = shape.values()
     if hosts < 2 or rails < 1 or not 4 <= radix <= 256 or radix % 2 or levels not in (2, 3):
         raise InputError(
             f"fabric {name!r}: it needs 2 or more hosts, an even radix from 4 to 256,"
@@ -114,7 +116,8 @@ def build_fabric(name: str) -> EmulatedFabric:
             f"fabric {name!r} cannot be built: half the radix must be a multiple of the rails,"
             f" and {hosts:,} hosts may need levels=3 or a larger radix"
         )
-    return fat_tree(hosts, rails, radix, levels)
+    fabric = fat_tree(hosts, rails, radix, levels)
+    return replace(fabric, technology=Technology.ETHERNET) if ethernet else fabric
 
 
 def leaves_needed(hosts: int, rails: int, radix: int, levels: int) -> int:

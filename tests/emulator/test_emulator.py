@@ -69,7 +69,8 @@ def test_traffic_follows_the_jobs_and_is_conserved(fabric):
     batches, wiring = run(emulated, 20), emulated.fabric.wiring
     sent, received = rise(batches, "tx_bytes"), rise(batches, "rx_bytes")
     assert np.array_equal(sent, received[wiring.far])
-    assert sent[row(batches[0], "node001:mlx5_0")] > 0 == sent[row(batches[0], "node013:mlx5_0")]
+    busy, idle = (sent[row(batches[0], f"{host}:mlx5_0")] for host in ("node001", "node013"))
+    assert 0 < idle < 1e-6 * busy  # An idle link carries only management packets.
     assert sent[wiring.levels[wiring.node_of] == wiring.levels.max()].sum() > 0
     switches = ~wiring.is_host
     into, out_of = (np.bincount(wiring.node_of, each)[switches] for each in (received, sent))
