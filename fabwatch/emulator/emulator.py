@@ -8,18 +8,18 @@ import numpy as np
 
 from fabwatch.emulator.counters import DeviceCounters, Increments
 from fabwatch.emulator.fabric import GBPS, Conditions, EmulatedFabric
-from fabwatch.emulator.faults import Fault
 from fabwatch.emulator.link_physics import LinkPhysics, Signal
 from fabwatch.emulator.modules import module_details
 from fabwatch.emulator.packets import Packets
 from fabwatch.emulator.placing import Placer
 from fabwatch.emulator.scenario import Scenario
 from fabwatch.emulator.shapes import build_fabric
+from fabwatch.emulator.truth import GroundTruth
 from fabwatch.emulator.workload import EmulatedWorkload
 from fabwatch.model.batch import Batch, SourceInfo
 from fabwatch.model.catalogue import FEC_BINS
 from fabwatch.model.topology import Port, Topology
-from fabwatch.util.arrays import Doubles, Floats, Indices
+from fabwatch.util.arrays import Doubles, Floats
 
 _DARK_DBM = -40.0
 _RAMPS = ("ber_drift", "optics")
@@ -69,23 +69,8 @@ class Emulator:
     def truth(self) -> list[dict[str, Any]]:
         """List the ground truth of every fault that has begun."""
         begun = (fault for fault in self._faults if fault.spec.start <= self._elapsed)
-        return [
-            fault.truth(self._ports, self._start, self._elapsed, self._symptom_ports(fault))
-            for fault in begun
-        ]
-
-    def _symptom_ports(self, fault: Fault) -> Indices:
-        """Return the other links' ports that can wait, retry or time out because of a fault."""
-        own = np.zeros(len(self._ports), np.bool_)
-        own[fault.ports] = own[fault.ports ^ 1] = True
-        jobs = self._workload.during(fault.spec.start, min(fault.end, self._elapsed))
-        affected = self._workload.senders(own.astype(float), jobs) > 0
-        if fault.tree:
-            affected[fault.tree[0]] = True
-        if fault.spec.kind == "all_to_all":
-            crowded = [each for each in jobs if own[each.paths.adapters].any()]
-            affected |= self._workload.used_by(crowded)
-        return np.flatnonzero(affected & ~own)
+        truth = GroundTruth(self._workload, self._ports, self._start)
+        return [truth.describe(fault, self._elapsed) for fault in begun]
 
     def _as_cabled(self) -> tuple[tuple[Port, ...], Topology]:
         """Return the ports and cabling, with the two cables of each miswired fault swapped."""

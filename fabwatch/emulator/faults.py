@@ -1,17 +1,15 @@
-"""Applies each fault to the fabric, and reports its ground truth."""
+"""Applies each fault to the fabric."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 from fabwatch.emulator import scenario
 from fabwatch.emulator.fabric import Conditions
-from fabwatch.model.topology import Port
 from fabwatch.util.arrays import Doubles, Indices
-from fabwatch.util.units import HOUR, MINUTE, iso_time
+from fabwatch.util.units import HOUR, MINUTE
 
 # The events that must not raise an alert, each with its default duration.
 HARMLESS = {
@@ -61,6 +59,7 @@ class Fault:
     ports: Indices  # The ports that it is on. Empty for an event that is everywhere.
     end: float
     random: np.random.Generator
+    cause_id: int  # Faults with one cause have the same.
     ethernet: bool = False
     pfc: bool = True
     tree: tuple[Indices, Doubles] | None = None
@@ -81,24 +80,6 @@ class Fault:
             self._apply_to_link(now, spells)
             self._apply_to_signal(now, seconds / now.seconds, lasts=spells[-1][1] > now.by)
             self._apply_to_traffic(now, seconds / now.seconds)
-
-    def truth(
-        self, names: Sequence[Port], origin: float, elapsed: float, symptoms: Indices
-    ) -> dict[str, Any]:
-        spec = self.spec
-        ports = self.ports[:1] if isinstance(spec, scenario.Imbalance) else self.ports
-        ends = dict.fromkeys(end for port in ports.tolist() for end in (port, port ^ 1))
-        first = self.first_uncorrected
-        return {
-            "kind": spec.kind,
-            "harmless": spec.kind in HARMLESS,
-            "start": iso_time(origin + spec.start),
-            "end": iso_time(origin + self.end) if self.end <= elapsed else None,
-            "ports": [names[end].to_json() for end in ends],
-            "symptom_ports": [names[port].to_json() for port in symptoms.tolist()],
-            "first_uncorrected_at": None if first is None else iso_time(origin + first),
-            "settings": spec.model_dump(exclude={"kind", *scenario.FaultSpec.model_fields}),
-        } | spec.model_dump(include={"name", "shared_by", "period", "active_for"})
 
     def _spell_from(self, start: float) -> tuple[float, float]:
         if self.spec.active_for is None:

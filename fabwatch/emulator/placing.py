@@ -1,5 +1,6 @@
 """Decides where each of a scenario's faults lands."""
 
+import itertools
 import math
 
 import numpy as np
@@ -43,6 +44,7 @@ class Placer:
         self._host_uses = np.zeros(len(fabric.hosts))
         self._link_uses = np.zeros(len(fabric.wiring) // 2)
         self._by_name: dict[str, Fault] = {}
+        self._cause_ids = itertools.count(1)
         if not (pfc or fabric.ethernet):
             raise InputError("pfc = false needs an Ethernet fabric, such as roce")
 
@@ -53,7 +55,9 @@ class Placer:
         usual = math.inf if spec.period else HARMLESS.get(spec.kind, math.inf)
         end = spec.start + (spec.duration or usual)
         ports = self._ports(spec, random)
-        fault = Fault(spec, ports, end, random, self._fabric.ethernet, self._pfc)
+        cause = spec.same_cause_as
+        cause_id = self._earlier(spec, cause).cause_id if cause else next(self._cause_ids)
+        fault = Fault(spec, ports, end, random, cause_id, self._fabric.ethernet, self._pfc)
         if spec.name:
             self._by_name[spec.name] = fault
         self._link_uses[ports // 2] += 1
@@ -71,9 +75,11 @@ class Placer:
         if spec.node:
             port = self._named(spec)
         elif spec.same_link_as:
-            port = self._earlier(spec, spec.same_link_as)
+            port = int(self._earlier(spec, spec.same_link_as).ports[0])
         elif spec.same_switch_as:
-            port = self._beside(spec, self._earlier(spec, spec.same_switch_as), random)
+            port = self._beside(
+                spec, int(self._earlier(spec, spec.same_switch_as).ports[0]), random
+            )
         else:
             port = self._drawn(spec, random)
         fitting = self._fitting(spec)
@@ -173,13 +179,13 @@ class Placer:
         """Return whether each port carries the fault's job, or any, when the fault starts."""
         return self._workload.used_by(self._workload.find(spec.job, spec.start))
 
-    def _earlier(self, spec: scenario.AnyFault, name: str) -> int:
+    def _earlier(self, spec: scenario.AnyFault, name: str) -> Fault:
         if name not in self._by_name or not self._by_name[name].ports.size:
             raise InputError(
                 f"the {spec.kind} fault refers to {name!r},"
                 " but no earlier fault on a link has that name"
             )
-        return int(self._by_name[name].ports[0])
+        return self._by_name[name]
 
     def _beside(self, spec: scenario.AnyFault, port: int, random: np.random.Generator) -> int:
         """Draw another link of the switch that `port` is on, or is cabled to."""

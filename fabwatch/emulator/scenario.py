@@ -43,6 +43,7 @@ class FaultSpec(Settings):
     name: str | None = None  # For later faults to refer to.
     same_link_as: str | None = None
     same_switch_as: str | None = None
+    same_cause_as: str | None = None  # It changes only the ground truth.
     period: Period | None = Field(default=None, ge=1)  # It comes back this often,
     active_for: Period | None = None  # and lasts this long each time.
     jitter: Fraction = Field(default=0.0, lt=1)  # How much both vary, either way.
