@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fabwatch.engine.common.episodes import Episodes, Recurrence
 from fabwatch.engine.common.port_arrays import Part, PortArrays, column
 from fabwatch.engine.common.statistics import Persistence, copy_where, poisson_lower, smooth
 from fabwatch.engine.detectors.ber_model import Baseline, Trend
@@ -26,6 +27,7 @@ _SPARSE_SAMPLES = 12
 _LASTING = 7 * DAY  # Longer than the weekly cycle of load and heat.
 _MAX_MEDIAN_SAMPLE = 4096
 _LARGE_FLEET = 100
+_SPIKE_ERRORS = 100  # On a spotless link, one cluster of wrong bits is decades above the baseline.
 _MAX_WARMING = 25  # Degrees. More warming than this is a fault, and excuses no rise.
 
 
@@ -34,6 +36,7 @@ class _Drift(NamedTuple):
     rise: float
     port: int
     lane: int | None
+    recurs: Recurrence | None = None
 
 
 class _Receivers(PortArrays):
@@ -52,6 +55,7 @@ class _Receivers(PortArrays):
         self.risen = Persistence(rule.hold, rule.samples, rule.clear_hold)
         self.noticed = Persistence(rule.baseline_period, _SPARSE_SAMPLES, rule.clear_hold)
         self._improved = Persistence(rule.relearn_after, _SPARSE_SAMPLES, rule.clear_hold)
+        self.episodes = Episodes(rule.recurs)  # Their sizes are levels.
         self.trends: dict[int, Trend] = {}
 
     def sync_state(self, codec: StateCodec) -> None:
@@ -64,6 +68,7 @@ class _Receivers(PortArrays):
             "risen": self.risen,
             "noticed": self.noticed,
             "improved": self._improved,
+            "episodes": self.episodes,
         }
 
     def update(self, step: Step, sample: ErrorSample | None) -> None:
@@ -73,11 +78,24 @@ class _Receivers(PortArrays):
         for part in (self, self.risen, self.noticed):
             part.forget(step.renewed)
         self.calm_at[step.renewed] = step.now
+        self.episodes.expire(step.now, step.renewed)
         if (retrained := step.down_log.retrained).size:
             calm = retrained[~(self.risen.active | self.noticed.active)[retrained]]
+            calm = calm[~np.isin(calm, list(self.episodes.recurring))]
             self.baseline.relearn(calm, self._was_healthy(step, calm))
         if sample:
             self._add_sample(step, sample)
+            self.episodes.excuse(step.down_log.disturbed_at)
+
+    def drifts(self, lane: int | None) -> Iterator[_Drift]:
+        recurring = self.episodes.recurring
+        for port in {*which(self.risen.active | self.noticed.active).tolist(), *recurring}:
+            warns, baseline = bool(self.risen.active[port]), self.baseline.level.item(port)
+            recurs = recurring.get(port)
+            if recurs and not (warns and self.rise[port] >= self._rule.rise_decades):
+                yield _Drift(True, recurs.peak - baseline, port, lane, recurs)
+            else:
+                yield _Drift(warns, self.level.item(port) - baseline, port, lane)
 
     def _add_sample(self, step: Step, sample: ErrorSample) -> None:
         rule, steady = self._rule, step.steady(sample)
@@ -102,6 +120,7 @@ class _Receivers(PortArrays):
         copy_where(self.calm_at, sample.at, calm)
 
         self._judge(rise, judged, sample)
+        self._add_episodes(high, rise, level, sample)
         self._improved.update(excess < -rule.rise_decades, judged, sample.span, sample.at)
         if (better := which(self._improved.active)).size:
             # A return to a healthy level is no drift, so that level stays the baseline for longer.
@@ -135,6 +154,20 @@ class _Receivers(PortArrays):
             counted = (self.jumps[ports] + 1) * jumped[ports]
             self.jumps[ports] = np.where(judged[ports], counted, self.jumps[ports])
             self.risen.force(ports[self.jumps[ports] >= rule.samples])
+
+    def _add_episodes(
+        self, high: Indices, rise: Floats, level: Floats, sample: ErrorSample
+    ) -> None:
+        rule = self._rule
+        # A sample far below the baseline is a dropout, which does not show that all is well.
+        self.episodes.end(lambda x: (rise[x] < rule.clear_decades) & (self.excess[x] > -2))
+        if high.size and (ports := high[rise[high] >= rule.rise_decades]).size:
+            at, span = sample.at[ports], sample.span[ports]
+            lasts = at - self.risen.since[ports] >= np.maximum(MINUTE, 1.5 * span)
+            is_spike = (rise[ports] >= rule.spike_decades) & (sample.errors[ports] >= _SPIKE_ERRORS)
+            up = lasts | is_spike
+            ports = ports[up]
+            self.episodes.add(ports, at[up], span[up], level[ports], self.risen.active[ports])
 
     def _ambient_rise(self, celsius: Floats) -> Floats | np.float32:
         """Return the rise that heat explains: what most ports share, or the module's own."""
@@ -187,10 +220,7 @@ class BerDriftDetector(Detector):
         drifts = []
         for lane, receivers in self._lanes.items():
             receivers.update(step, samples.get(lane))
-            for port in which(receivers.risen.active | receivers.noticed.active).tolist():
-                rise = float(receivers.level[port] - receivers.baseline.level[port])
-                if not math.isnan(rise):
-                    drifts.append(_Drift(bool(receivers.risen.active[port]), rise, port, lane))
+            drifts += [x for x in receivers.drifts(lane) if not math.isnan(x.rise)]
         drifts.sort(key=lambda drift: drift[:2])
         self._histograms.update(step)
         found = {
@@ -204,16 +234,19 @@ class BerDriftDetector(Detector):
 
     def _finding(self, step: Step, link: int, drift: _Drift) -> Finding:
         wiring, receivers, port = step.wiring, self._lanes[drift.lane], drift.port
-        level, baseline = float(receivers.level[port]), float(receivers.baseline.level[port])
+        baseline, recurs = receivers.baseline.level.item(port), drift.recurs
+        level = baseline + drift.rise
         limit = step.readings.limits("raw").item(port)
-        trend = receivers.trends.get(port)
+        trend = None if recurs else receivers.trends.get(port)
         left = trend.seconds_until(level, math.log10(limit)) if trend else None
         floored = baseline < math.log10(self._rules.ber_drift.floor) + 0.01
         lane = "" if drift.lane is None else f" on lane {drift.lane}"
         summary = (
-            f"{wiring.link_name(link)} has a raw BER of {10**level:.1e}{lane},"
-            f" {'at least ' * floored}{10**drift.rise:,.0f} times its baseline"
+            f"{wiring.link_name(link)} has a raw BER of {'up to ' * bool(recurs)}{10**level:.1e}"
+            f"{lane}, {'at least ' * floored}{10**drift.rise:,.0f} times its baseline"
         )
+        if recurs:
+            summary += f"; it rose {recurs.text}"
         if left:
             summary += (
                 f"; it reaches the limit in {duration_text(left.low)} to {duration_text(left.high)}"
@@ -224,7 +257,7 @@ class BerDriftDetector(Detector):
             severity=Severity.WARNING if drift.warns else Severity.INFO,
             subject=step.subject(link),
             ports=wiring.ends(link),
-            began_at=float(receivers.calm_at[port]),
+            began_at=recurs.since if recurs else float(receivers.calm_at[port]),
             summary=summary,
             cause=(
                 f"The signal into {wiring.ports[port]} is getting worse:"
@@ -242,6 +275,7 @@ class BerDriftDetector(Detector):
                 "limit": rounded(limit),
                 "hours_to_limit": (left * (1 / HOUR)).to_json() if left else None,
                 **self._histograms.evidence(port),
+                **(recurs.evidence if recurs else {}),
             },
             magnitude=drift.rise,
             harm=TrafficEffect((link,)),

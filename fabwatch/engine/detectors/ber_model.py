@@ -15,6 +15,8 @@ from fabwatch.util.units import DAY, HOUR, MINUTE
 
 _BUCKETS = 12
 _MIN_BUCKETS = 3
+_MANY_ERRORS = 30  # Enough to give a ratio to within a tenth of a decade.
+_FAR_APART = 3  # Times.
 _MAX_POINTS = 96
 _MIN_POINTS = 6
 # BER wanders, and the wander is correlated, so a fit's own interval is too narrow. A trend must
@@ -56,8 +58,7 @@ class Baseline(PortArrays):
         learning = usable & self.learning
         if not anywhere(learning):
             return
-        add_where(self.errors, sample.errors, learning)
-        add_where(self.bits, sample.bits, learning)
+        self._pool(learning, sample)
         add_where(self.seconds, sample.span, learning)
         due = (self.filled + np.float32(0.99)) * np.float32(self._rule.baseline_period / _BUCKETS)
         ports = which(learning & (self.seconds >= due))
@@ -77,6 +78,24 @@ class Baseline(PortArrays):
             done = ports[~self.learning[ports]]
             highest = self.level[done] + self._rule.retrain_decades
             self.ceiling[done] = np.minimum(self.ceiling[done], highest)
+
+    def _pool(self, learning: Bools, sample: ErrorSample) -> None:
+        """Add a sample to its bucket, by their geometric mean if their ratios are far apart.
+
+        Otherwise a BER that is up for part of the time would become the baseline.
+        """
+        change = sample.errors / np.maximum(self.errors, 1) * (self.bits / sample.bits)
+        ports = which(learning & ((change > _FAR_APART) | (change < 1 / _FAR_APART)))
+        ports = ports[self.errors[ports] >= _MANY_ERRORS]
+        errors, bits, added = self.errors[ports], self.bits[ports], sample.bits[ports]
+        add_where(self.errors, sample.errors, learning)
+        add_where(self.bits, sample.bits, learning)
+        if ports.size:
+            expected, counted = errors * (added / bits), sample.errors[ports]
+            # No errors, where there should be many, is a dropout and changes nothing.
+            factor = np.where(counted > 0, change[ports], 1) ** (added / (bits + added))
+            sure = np.maximum(expected, counted) >= _MANY_ERRORS
+            self.errors[ports[sure]] = ((errors + expected) * factor)[sure]
 
     def relearn(self, ports: Indices, healthy: Bools) -> None:
         """Start learning again, and keep the old level in force meanwhile.

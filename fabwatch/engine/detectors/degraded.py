@@ -6,8 +6,10 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from fabwatch.engine.common.port_arrays import PortArrays, column
+from fabwatch.engine.common.episodes import Episodes, Recurrence
+from fabwatch.engine.common.port_arrays import Part, PortArrays, column
 from fabwatch.engine.detectors.slow_links import SAME_SPEED, PeerComparison, SlowLinks
+from fabwatch.engine.ingest.counters import GaugeTrack
 from fabwatch.engine.step import Detector, Step
 from fabwatch.model.estimate import Range
 from fabwatch.model.finding import Finding, Severity, TrafficEffect
@@ -16,7 +18,7 @@ from fabwatch.model.remedy import Verb, at_port
 from fabwatch.model.rules import Rules
 from fabwatch.util.arrays import Bools, Floats, Indices, anywhere, which
 from fabwatch.util.identity import IdentityWatcher
-from fabwatch.util.units import plural, rounded
+from fabwatch.util.units import MINUTE, plural, rounded
 
 _COMPARED = "speed_gbps", "lanes", "max_speed_gbps", "expected_speed_gbps", "expected_lanes"
 _REPAIRS = Verb.RESEAT_CABLE, Verb.REPLACE_CABLE
@@ -37,10 +39,15 @@ class DegradedDetector(PortArrays, Detector):
         self._settings, self._is_counting = IdentityWatcher(), False
         self._peers = PeerComparison()
         self._slower: dict[int, Finding] = {}  # By link: those that are slower than their peers.
+        self._episodes = Episodes(rules.degraded.recurs)  # Their sizes are the shares lost.
+
+    def parts(self) -> dict[str, Part]:
+        return {"episodes": self._episodes}
 
     def update(self, step: Step) -> Iterator[Finding]:
         self.fit(len(step.wiring))
         self.forget(step.recabled)
+        self._episodes.expire(step.now, step.renewed)
         tracks = map(step.readings.gauges.get, ("speed_gbps", "lanes"))
         if sampled := [track for track in tracks if track and track.sampled]:
             if changed := self._settings.changed(
@@ -50,6 +57,7 @@ class DegradedDetector(PortArrays, Detector):
                 self._slower = {each.links[0]: _slower_than_peers(step, each) for each in slow}
             if changed or self._is_counting:
                 self._compare(step, sampled[0].fresh | sampled[-1].fresh)
+                self._add_episodes(step, sampled[0], sampled[-1])
         ports = self._confirmed(step, self.samples)
         # NaN sorts last, so an end with no speed of its own is never chosen over the other.
         worst_last = ports[np.argsort(self.remaining[ports], kind="stable")][::-1].tolist()
@@ -62,8 +70,24 @@ class DegradedDetector(PortArrays, Detector):
                     since = float(self.since[port])
                     harm = finding.harm and replace(finding.harm, since=since)
                     yield replace(finding, began_at=since, harm=harm)
+        recurring = self._episodes.recurring.items()
+        for link, recurs in {step.wiring.link_of.item(x): y for x, y in recurring}.items():
+            if link not in worst and link not in step.down_log.state.down:
+                yield _slow_at_times(step, link, recurs)
         if "expected_speed_gbps" in step.readings.gauges:
             yield from self._inactive(step)
+
+    def _add_episodes(self, step: Step, speed: GaugeTrack, lanes: GaugeTrack) -> None:
+        fresh = speed.fresh | lanes.fresh
+        self._episodes.end(lambda x: fresh[x] & (self.remaining[x] >= SAME_SPEED))
+        ports = which(fresh & (self.remaining < SAME_SPEED) & step.readings.not_down)
+        at = np.maximum(speed.at[ports], lanes.at[ports])
+        span = np.fmin(speed.span[ports], lanes.span[ports])
+        warned = self.samples[ports] >= self._needed
+        # One sample just after a down may have caught the link while it trained.
+        sure = warned | (step.down_log.disturbed_at[ports] < at - span - MINUTE)
+        lost = 1 - self.remaining[ports]
+        self._episodes.add(ports[sure], at[sure], span[sure], lost[sure], warned[sure])
 
     def _confirmed(self, step: Step, samples: NDArray[np.int32]) -> Indices:
         """Return the ports that have enough bad samples in a row."""
@@ -156,6 +180,26 @@ class DegradedDetector(PortArrays, Detector):
         )
 
 
+def _slow_at_times(step: Step, link: int, recurs: Recurrence) -> Finding:
+    wiring = step.wiring
+    return Finding(
+        kind=Kind.DEGRADED,
+        severity=Severity.WARNING,
+        subject=step.subject(link),
+        ports=wiring.ends(link),
+        began_at=recurs.since,
+        summary=(
+            f"{wiring.link_name(link)} slowed {recurs.text},"
+            f" to as little as {1 - recurs.peak:.0%} of its speed"
+        ),
+        cause="The link keeps training below its rate: a poor signal, or a badly seated cable.",
+        remedies=at_port(wiring, wiring.ends(link)[0], *_REPAIRS),
+        evidence=recurs.evidence,
+        magnitude=recurs.peak,
+        harm=TrafficEffect((link,)),
+    )
+
+
 def _slower_than_peers(step: Step, slow: SlowLinks) -> Finding:
     wiring, (link, *others) = step.wiring, slow.links
     expected = slow.usual_gbps or 4 * slow.gbps
@@ -163,8 +207,12 @@ def _slower_than_peers(step: Step, slow: SlowLinks) -> Finding:
     width = "" if np.isnan(slow.lanes) else f" on {plural(int(slow.lanes), 'lane')}"
     peers = f"run at {expected:g}" if slow.usual_gbps else "have 4"
     summary = f"{wiring.link_name(link)} runs at {slow.gbps:g} Gb/s{width}, where its peers {peers}"
+    if slow.is_assumed:
+        peers = f"{round(slow.lanes / (1 - shortfall))}"
+        summary = f"{wiring.link_name(link)} runs{width}, where its peers have {peers}"
     if others:
         summary += f". So do {len(others):,} more, such as {wiring.link_name(others[0])}"
+    speeds = {"speed_gbps": rounded(slow.gbps), "expected_gbps": rounded(expected)}
     harm = TrafficEffect((link,), step.now, capacity_lost=Range.exactly(shortfall))
     return Finding(
         kind=Kind.DEGRADED,
@@ -176,7 +224,7 @@ def _slower_than_peers(step: Step, slow: SlowLinks) -> Finding:
         summary=summary,
         cause="It trained below its peers: a poor signal, the wrong cable, or a port setting.",
         remedies=at_port(wiring, wiring.ends(link)[0], Verb.CHECK_INTENDED_SPEED, *_REPAIRS),
-        evidence={"speed_gbps": rounded(slow.gbps), "expected_gbps": rounded(expected)},
+        evidence={"lanes": rounded(slow.lanes)} if slow.is_assumed else speeds,
         magnitude=shortfall,
         harm=harm if slow.is_fault else None,
     )

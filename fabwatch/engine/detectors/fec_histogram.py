@@ -5,6 +5,7 @@ Errors come in bursts, so a link can be close to losing codewords at a harmless 
 
 import numpy as np
 
+from fabwatch.engine.common.episodes import Episodes
 from fabwatch.engine.common.port_arrays import Part, PortArrays, column
 from fabwatch.engine.common.statistics import Persistence
 from fabwatch.engine.step import Step
@@ -43,9 +44,10 @@ class Histograms(PortArrays):
         self._rules = rules
         rule = rules.histogram
         self._over = Persistence(rule.hold, rule.samples, rules.ber_drift.clear_hold)
+        self._episodes = Episodes(rules.ber_drift.recurs)  # Their sizes are the highest bins.
 
     def parts(self) -> dict[str, Part]:
-        return {"over": self._over}
+        return {"over": self._over, "episodes": self._episodes}
 
     def update(self, step: Step) -> None:
         sample = step.readings.errors(FEC_BINS[1])
@@ -54,6 +56,7 @@ class Histograms(PortArrays):
         for part in (self, self._over):
             part.fit(len(step.wiring))
             part.forget(step.renewed)
+        self._episodes.expire(step.now, step.renewed)
         if not sample:
             return
         tracks = [step.readings.sampled(name) for name in FEC_BINS[1:]]
@@ -75,6 +78,11 @@ class Histograms(PortArrays):
             sample.at,
             lambda x: steady[x] & (over[x] <= _CLEAR_SHARE),
         )
+        self._episodes.end(lambda x: steady[x] & (over[x] <= _CLEAR_SHARE))
+        if (ports := ports[over[ports] > 1 / _CLEAR_SHARE]).size:
+            highest, warned = self.highest[ports].astype(np.float32), self._over.active[ports]
+            self._episodes.add(ports, sample.at[ports], sample.span[ports], highest, warned)
+        self._episodes.excuse(step.down_log.disturbed_at)
 
     def evidence(self, port: int) -> dict[str, object]:
         if port >= self.size or not self.highest[port]:
@@ -84,24 +92,29 @@ class Histograms(PortArrays):
 
     def findings(self, step: Step) -> dict[int, Finding]:
         """Return the findings, by link."""
-        ports = which(self._over.active).tolist()
+        ports = [*self._episodes.recurring, *which(self._over.active).tolist()]
         return {int(step.wiring.link_of[port]): self._finding(step, port) for port in ports}
 
     def _finding(self, step: Step, port: int) -> Finding:
         wiring = step.wiring
-        receiver = wiring.ports[port]
+        receiver, recurs = wiring.ports[port], self._episodes.recurring.get(port)
+        highest = int(recurs.peak if recurs else self.highest[port])
         return Finding(
             kind=Kind.BER_DRIFT,
             severity=Severity.WARNING,
             subject=step.subject(port),
             ports=wiring.ends(port),
-            began_at=float(self._over.since[port]),
+            began_at=recurs.since if recurs else float(self._over.since[port]),
             summary=(
-                f"{wiring.link_name(port)} has codewords with {self.highest[port]} wrong symbols,"
-                " of the 15 that FEC can correct"
+                f"{wiring.link_name(port)} has codewords with {highest} wrong symbols,"
+                " of the 15 that FEC can correct" + (f", {recurs.text}" if recurs else "")
             ),
             cause=f"Errors come in bursts into {receiver}: a reflection or a bad contact.",
             remedies=at_port(wiring, port, Verb.CLEAN_AND_RESEAT),
-            evidence={"receiver": str(receiver), **self.evidence(port)},
+            evidence={
+                "receiver": str(receiver),
+                **self.evidence(port),
+                **(recurs.evidence if recurs else {}),
+            },
             harm=TrafficEffect((int(wiring.link_of[port]),)),
         )

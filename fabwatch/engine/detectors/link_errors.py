@@ -1,6 +1,6 @@
 """Detects errors that get past FEC, and a raw BER that stays over its limit."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from fabwatch.engine.common.limits import strictest_raw
 from fabwatch.engine.common.port_arrays import Part, PortArrays, column
 from fabwatch.engine.common.statistics import Persistence, poisson_lower
+from fabwatch.engine.detectors.error_history import Bursts, Growth
 from fabwatch.engine.ingest.counters import Change
 from fabwatch.engine.ingest.readings import ErrorSample
 from fabwatch.engine.step import Detector, Step
@@ -16,11 +17,13 @@ from fabwatch.model.kinds import Kind
 from fabwatch.model.remedy import Remedy, Verb, at_port
 from fabwatch.model.rules import Rules
 from fabwatch.util.arrays import Floats, Indices, anywhere, largest, which
-from fabwatch.util.units import rounded
+from fabwatch.util.units import MINUTE, duration_text, rounded
 
 _MEMORY_SAMPLES = 12
 _CLEAR_SHARE = 0.5  # Of the limit.
 _SATURATION_FACTOR = 100  # Times the limit. At this rate one sample is enough.
+
+_Evidence = Mapping[str, object]
 
 
 class _Measure(NamedTuple):
@@ -45,9 +48,10 @@ class _Excess(NamedTuple):
     limit: float
     since: float
     label: str
-    evidence: dict[str, object]
+    evidence: _Evidence
     ongoing: bool = False  # Errors are reaching packets now.
     is_final: bool = False
+    pattern: str = ""  # What is wrong, if that is not a ratio over the limit.
 
 
 class _Runs(PortArrays):
@@ -65,12 +69,22 @@ class _Runs(PortArrays):
     def __init__(self, rules: Rules, measure: _Measure) -> None:
         super().__init__()
         self._rules, self._measure = rules, measure
+        self._bursts = Bursts(rules.link_errors, measure.limit)
+        self._growth = Growth(rules.link_errors)
+
+    def parts(self) -> dict[str, Part]:
+        return {"bursts": self._bursts, "growth": self._growth}
 
     def update(self, step: Step) -> Iterator[_Excess]:
         self.fit(len(step.wiring))
         self.forget(step.renewed)
+        self._bursts.expire(step.now, step.renewed)
+        self._growth.forget(step.renewed)
         if sample := step.readings.errors(self._measure.counter, self._measure.gauge):
             (self._add_final if step.is_final else self._add)(step, sample)
+        self._bursts.excuse(step.down_log.disturbed_at)
+        yield from self._recurring(step)
+        yield from self._climbing(step)
         enough = self._rules.link_errors.samples
         if largest(self.samples) >= enough or anywhere(self.warned):
             yield from self._judge(step, which((self.samples >= enough) | self.warned))
@@ -79,9 +93,13 @@ class _Runs(PortArrays):
         rule = self._rules.link_errors
         erring = sample.errors >= 0.5  # A printed ratio can stand for a fraction of an error.
         ports = which(erring | (self.samples > 0))
+        if ports.size:
+            ports = ports[step.steady(sample)[ports]]
+        if self._measure.limit == "symbol":
+            self._growth.add_sample(step, sample, ports[erring[ports] & ~self.warned[ports]])
         if not ports.size:
             return
-        ports = ports[step.steady(sample)[ports]]
+        self._bursts.add_sample(step, sample, ports, ports[self.warned[ports]])
         errors, span, at = sample.errors[ports], sample.span[ports], sample.at[ports]
         hit = erring[ports]
         samples = self.samples[ports]
@@ -128,6 +146,8 @@ class _Runs(PortArrays):
         sure = poisson_lower(self.errors[ports] - self.worst[ports]) / self.bits[ports]
         # One sample with only a few errors may be a single burst.
         is_proven = ~self.is_final[ports] | (self.errors[ports] >= self._rules.audit.errors)
+        lasted = self.last[ports] - self.since[ports]
+        is_proven &= self.is_final[ports] | (lasted >= rule.burst_lasts)
         self.warned[ports] = np.where(
             self.warned[ports], ratio > limit * _CLEAR_SHARE, (sure > limit) & is_proven
         )
@@ -135,7 +155,7 @@ class _Runs(PortArrays):
         counter = step.readings.counters.get(measure.counter)
         blind = counter.saturated if counter else np.zeros(self.size, np.bool_)
         apart = (self.last[ports] - self.since[ports]) / self.samples[ports]
-        timeout = rule.samples * np.maximum(apart, step.interval)
+        timeout = rule.samples * np.maximum(apart, step.readings.spacing[ports])
         for row in which(reported).tolist():
             port = int(ports[row])
             yield _Excess(
@@ -156,6 +176,37 @@ class _Runs(PortArrays):
                 },
             )
 
+    def _recurring(self, step: Step) -> Iterator[_Excess]:
+        label = self._measure.label
+        for port, bursts in self._bursts.recurring.items():
+            bits = step.readings.bit_rate.item(port) * (bursts.last - bursts.since)
+            pattern = f"had bursts of {label} {bursts.text}, {bursts.total:,.0f} in all"
+            evidence = {"errors": round(bursts.total), **bursts.evidence}
+            yield self._pattern(step, port, bursts.total / bits, bursts.since, pattern, evidence)
+
+    def _climbing(self, step: Step) -> Iterator[_Excess]:
+        for port, climb in list(self._growth.climbing.items()):
+            ratio = float(self.errors[port] / max(self.bits[port], 1))
+            notice = step.readings.limits("symbol")[port] * self._rules.link_errors.notice_share
+            if self.warned[port] or ratio < notice * _CLEAR_SHARE:
+                self._growth.forget(np.array([port]))
+                continue
+            pattern = (
+                f"{self._measure.label} that climb tenfold in about {duration_text(climb.tenfold)},"
+                f" and are now {ratio:.1e} per bit"
+            )
+            evidence = {"tenfold_minutes": round(climb.tenfold / MINUTE)}
+            yield self._pattern(step, port, ratio, climb.since, pattern, evidence)
+
+    def _pattern(
+        self, step: Step, port: int, ratio: float, since: float, pattern: str, facts: _Evidence
+    ) -> _Excess:
+        measure = self._measure
+        limit = step.readings.limits(measure.limit).item(port)
+        evidence = {"measure": measure.counter, **facts}
+        excess = _Excess(True, ratio / limit, port, ratio, limit, since, measure.label, evidence)
+        return excess._replace(pattern=pattern)
+
 
 class LinkErrorsDetector(Detector):
     def __init__(self, rules: Rules) -> None:
@@ -172,7 +223,7 @@ class LinkErrorsDetector(Detector):
         excesses = [excess for runs in self._runs for excess in runs.update(step)]
         excesses += self._raw_over_limit(step)
         # One fault raises several counters, and can show at both ends. Report the worst.
-        excesses.sort(key=lambda each: (each.warns, each.ongoing, each.over))
+        excesses.sort(key=lambda each: (each.warns, each.ongoing, bool(each.pattern), each.over))
         for link, excess in {int(step.wiring.link_of[x.port]): x for x in excesses}.items():
             yield _finding(step, link, excess)
 
@@ -182,6 +233,9 @@ class LinkErrorsDetector(Detector):
         latest = step.readings.latest("raw_ber")
         if sample := step.readings.raw_ber.get(None):
             self._update_raw(step, sample, latest)
+        if step.is_final:  # A port's last sample may have come in an earlier step.
+            over = latest > step.readings.limits("raw")
+            self._raw.force(which(over & (self._raw.credit > 0) & step.readings.final))
         ports = which(self._raw.active)
         if ports.size:
             raw_limits = step.readings.limits("raw")[ports].tolist()
@@ -217,16 +271,14 @@ def _finding(step: Step, link: int, excess: _Excess) -> Finding:
     watch = Remedy(Verb.WATCH, remedies[0].target, "the errors pass the limit")
     if excess.is_final:
         watch = Remedy(Verb.CAPTURE_AGAIN, watch.target)
+    what = f"{excess.label} at {excess.ratio:.1e} per bit, against a limit of {excess.limit:.0e}"
     return Finding(
         kind=Kind.LINK_ERRORS,
         severity=Severity.WARNING if excess.warns else Severity.INFO,
         subject=step.subject(link),
         ports=wiring.ends(link),
         began_at=excess.since,
-        summary=(
-            f"{wiring.link_name(link)} has {excess.label} at {excess.ratio:.1e} per bit,"
-            f" against a limit of {excess.limit:.0e}"
-        ),
+        summary=f"{wiring.link_name(link)} has {excess.pattern or what}",
         cause=f"A poor signal into {receiver}: a dirty connector, or a damaged cable or module.",
         remedies=remedies if excess.warns else (watch,),
         evidence={

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fabwatch.engine.common.episodes import Episodes, Recurrence
 from fabwatch.engine.common.statistics import Persistence
 from fabwatch.engine.ingest.optical_levels import DARK_DBM, RX, TX
 from fabwatch.engine.ingest.port_index import Selection
@@ -23,6 +24,8 @@ from fabwatch.util.units import rounded
 HEAT = "temperature_celsius"
 _MAX_HEAT = "temperature_max_celsius"
 _COOLED = 2  # Degrees below the limit at which it clears.
+_CLEAN: tuple[Verb, ...] = (Verb.CLEAN_AND_CHECK_MODULE,)
+_COOL = Verb.CHECK_COOLING, Verb.REPLACE_MODULE
 _WORDS = {RX: "receives", TX: "sends"}
 
 
@@ -30,6 +33,7 @@ class _Fault(NamedTuple):
     port: int
     gauge: str
     since: float
+    recurs: Recurrence | None = None  # Set if the fault is between two of its episodes.
 
 
 class OpticsDetector(Detector):
@@ -39,40 +43,57 @@ class OpticsDetector(Detector):
         self._rule = rules.optics
         self._modules, self._hottest = IdentityWatcher(), np.zeros(0, np.float32)
         self._watched: dict[str, Persistence] = {}
+        # Their sizes are degrees, or decibels from the baseline.
+        self._episodes: dict[str, Episodes] = {}
 
     def sync_state(self, codec: StateCodec) -> None:
         rule = self._rule
         codec.parts("watched", str, self._watched, lambda _: Persistence(rule.hold, rule.samples))
+        codec.parts("episodes", str, self._episodes, lambda _: Episodes(rule.recurs))
 
     def erase(self, ports: Indices) -> None:
-        for part in self._watched.values():
+        for part in (*self._watched.values(), *self._episodes.values()):
             part.erase(ports)
 
     def update(self, step: Step) -> Iterator[Finding]:
         faults = []
-        for name, gauge in step.readings.gauges.items():
-            value = split_lane(name)[0]
-            if value not in (RX, TX, HEAT):
-                continue
-            if name not in self._watched:
-                self._watched[name] = Persistence(self._rule.hold, self._rule.samples)
-            watch = self._watched[name]
-            watch.fit(len(step.wiring))
-            watch.forget(step.renewed)
-            if gauge.sampled or step.is_final:
-                judge = self._heat if value == HEAT else self._power
-                bad, clears = judge(step, name)
-                usable = gauge.fresh if value == HEAT else step.light.levels[name].sampled
-                watch.update(bad & usable, gauge.fresh, gauge.span, gauge.at, clears, step.is_final)
-                if step.is_final:  # A port's last sample may have come in an earlier step.
-                    watch.force(which(bad & (watch.credit > 0) & step.readings.final))
-            ports = which(watch.active).tolist()
-            faults += [_Fault(port, name, float(watch.since[port])) for port in ports]
+        for name in step.readings.gauges:
+            if split_lane(name)[0] in (RX, TX, HEAT):
+                faults += self._faults(step, name)
         # Report a link's earliest fault, and prefer a lane's to the whole port's.
-        faults.sort(key=lambda each: (-each.since, split_lane(each.gauge)[1] is not None))
+        faults.sort(
+            key=lambda each: (not each.recurs, -each.since, split_lane(each.gauge)[1] is not None)
+        )
         for link, fault in {int(step.wiring.link_of[x.port]): x for x in faults}.items():
             if link not in step.down_log.state.down:
                 yield self._finding(step, link, fault)
+
+    def _faults(self, step: Step, name: str) -> list[_Fault]:
+        if name not in self._watched:
+            self._watched[name] = Persistence(self._rule.hold, self._rule.samples)
+        if name not in self._episodes:
+            self._episodes[name] = Episodes(self._rule.recurs)
+        watch, episodes = self._watched[name], self._episodes[name]
+        watch.fit(len(step.wiring))
+        watch.forget(step.renewed)
+        episodes.expire(step.now, step.renewed)
+        if step.readings.gauges[name].sampled or step.is_final:
+            self._add_sample(step, name, watch, episodes)
+        faults = [_Fault(x, name, watch.since.item(x)) for x in which(watch.active).tolist()]
+        return faults + [_Fault(x, name, y.since, y) for x, y in episodes.recurring.items()]
+
+    def _add_sample(self, step: Step, name: str, watch: Persistence, episodes: Episodes) -> None:
+        gauge, is_heat = step.readings.gauges[name], split_lane(name)[0] == HEAT
+        bad, clears = (self._heat if is_heat else self._power)(step, name)
+        holds = bad & (gauge.fresh if is_heat else step.light.levels[name].sampled)
+        watch.update(holds, gauge.fresh, gauge.span, gauge.at, clears, step.is_final)
+        if step.is_final:  # A port's last sample may have come in an earlier step.
+            watch.force(which(bad & (watch.credit > 0) & step.readings.final))
+        episodes.end(lambda x: clears(x) & ~bad[x])
+        if (ports := which(holds)).size:
+            sizes = np.abs((gauge.value if is_heat else step.light.levels[name].change)[ports])
+            episodes.add(ports, gauge.at[ports], gauge.span[ports], sizes, watch.active[ports])
+        episodes.excuse(step.down_log.disturbed_at)
 
     def _heat(self, step: Step, name: str) -> tuple[Bools, Callable[[Indices], Bools]]:
         gauge = step.readings.gauges[name]
@@ -92,7 +113,7 @@ class OpticsDetector(Detector):
         return bad, lambda x: level.sampled[x] & (level.change[x] > -self._rule.clear_db)
 
     def _finding(self, step: Step, link: int, fault: _Fault) -> Finding:
-        wiring, (port, name, since) = step.wiring, fault
+        wiring, (port, name, since, recurs) = step.wiring, fault
         value, lane = split_lane(name)
         reading = float(step.readings.gauges[name].value[port])
         where = f"{wiring.ports[port]}" + ("" if lane is None else f" lane {lane}")
@@ -109,6 +130,13 @@ class OpticsDetector(Detector):
                 what = f"{_WORDS[value]} no light"
             elif change <= -self._rule.clear_db:
                 what = f"{_WORDS[value]} {reading:.1f} dBm, {-change:.1f} dB less than it did"
+        size = reading if value == HEAT else abs(change)
+        if recurs:
+            what, size = _recurrence_text(value, recurs), recurs.peak
+            evidence |= recurs.evidence
+        cause, verbs = "The fibre or a module is out of its working range.", _CLEAN
+        if value == HEAT:
+            cause, verbs = f"The module at {wiring.ports[port]} is overheating.", _COOL
         return Finding(
             kind=Kind.OPTICS,
             severity=Severity.WARNING,
@@ -117,12 +145,18 @@ class OpticsDetector(Detector):
             began_at=since,
             summary=f"{wiring.link_name(link)}: " * bool(wiring.peer[port] >= 0)
             + f"{where} {what}",
-            cause="The fibre or a module is out of its working range.",
-            remedies=at_port(wiring, port, Verb.CLEAN_AND_CHECK_MODULE),
+            cause=cause,
+            remedies=at_port(wiring, port, *verbs),
             evidence=evidence,
-            magnitude=reading if value == HEAT else abs(change),
+            magnitude=size,
             harm=TrafficEffect((link,)),
         )
+
+
+def _recurrence_text(value: str, recurs: Recurrence) -> str:
+    if value == HEAT:
+        return f"overheated {recurs.text}, up to {recurs.peak:.1f} °C"
+    return f"{_WORDS[value]} unsteady light: off by up to {recurs.peak:.1f} dB, {recurs.text}"
 
 
 def heat_limit(step: Step, otherwise: float, ports: Selection = slice(None)) -> Floats:

@@ -12,7 +12,7 @@ import numpy as np
 from fabwatch.engine.ingest.readings import Readings
 from fabwatch.model.topology import Tier
 from fabwatch.model.wiring import Wiring, name_pattern
-from fabwatch.util.arrays import Bools, Floats, Indices, which
+from fabwatch.util.arrays import Bools, Floats, Indices, anywhere, which
 from fabwatch.util.identity import IdentityWatcher
 
 # Sources give one speed differently (400 or 425, 54.5 or 56). Every real step down is larger.
@@ -22,6 +22,8 @@ MIN_PEERS = 3
 _USUAL_SHARE = 0.75
 _FAR_SLOWER = 0.2  # A link may be a generation or two behind on purpose, but no more.
 _SPLIT_LANES = 2
+_WIDTHS = np.array([4, 8])  # The lanes of a port that is not split.
+_ASSUMED_LANE_GBPS = 100
 _SDR_GBPS = 2.5  # For each lane.
 _MAX_SAMPLED = 256  # Enough peers to show what is usual for an adapter.
 _MAX_ALIKE = 16  # More slow links than this at one speed are reported together.
@@ -33,6 +35,7 @@ class SlowLinks(NamedTuple):
     lanes: float
     usual_gbps: float | None  # None if the peers have only their four lanes in common.
     is_fault: bool
+    is_assumed: bool  # The source gives only lanes, so the speeds are in proportion to those.
 
 
 class PeerComparison:
@@ -48,6 +51,11 @@ class PeerComparison:
             for each in map(readings.latest, ("speed_gbps", "lanes", "max_speed_gbps"))
         )
         at_max = speed >= SAME_SPEED * allowed
+        if anywhere(assumed := np.isnan(speed) & (lanes > 0)):
+            rates = (speed / lanes)[(speed > 0) & (lanes > 0)]
+            speed[assumed] = lanes[assumed] * (
+                np.median(rates) if rates.size else _ASSUMED_LANE_GBPS
+            )
         compared = (speed > 0) & readings.not_down & readings.not_down[wiring.far]
         compared &= ~wiring.inside_host & ~(at_max & (lanes == _SPLIT_LANES))
         links = wiring.links[compared[wiring.links]]
@@ -58,7 +66,7 @@ class PeerComparison:
             return []
         if self._cabling.changed(wiring):
             self._groups = _peer_groups(wiring)
-        fabric = _Fabric(readings, speed, lanes, at_max, links)
+        fabric = _Fabric(readings, speed, lanes, at_max, assumed, links)
         ordered = links[np.argsort(self._groups[links], kind="stable")]
         groups = np.split(ordered, which(np.diff(self._groups[ordered]) > 0) + 1)
         return [slow for x in groups for slow in fabric.compare(x[suspect[x]], x)]
@@ -66,17 +74,22 @@ class PeerComparison:
 
 class _Fabric:
     def __init__(
-        self, readings: Readings, speed: Floats, lanes: Floats, at_max: Bools, links: Indices
+        self,
+        readings: Readings,
+        speed: Floats,
+        lanes: Floats,
+        at_max: Bools,
+        assumed: Bools,
+        links: Indices,
     ) -> None:
         self._wiring = wiring = readings.wiring
         self._speed, self._lanes, self._at_max = speed, lanes, at_max
+        self._assumed = assumed
         self._has_logical_state = ~np.isnan(readings.latest("active"))
         links = links[~wiring.has_tier[Tier.SCALE_UP][links]]  # NVLink has speeds of its own.
         self._usual_gbps, self._usual_lane_gbps = _usual(speed[links]), self._lane_gbps(links)
         self._mostly_four = 2 * np.count_nonzero(lanes[links] == 4) >= max(len(links), 1)
-        one_lane = links[lanes[links] == 1]
-        ends = np.union1d(one_lane, wiring.far[one_lane])
-        self._one_lane_ports = np.bincount(wiring.node_of[ends], minlength=len(wiring.nodes))
+        self._uncabled = links[wiring.peer[links] < 0]
 
     def compare(self, suspects: Indices, peers: Indices) -> Iterator[SlowLinks]:
         usual, share = self._usual_gbps, _FAR_SLOWER
@@ -88,6 +101,7 @@ class _Fabric:
             return
         peers_lane_gbps = self._lane_gbps(peers)
         lane_gbps = peers_lane_gbps or self._usual_lane_gbps
+        lone = self._lone_faults(peers, usual, lane_gbps) if share == SAME_SPEED else set()
         unusual: dict[tuple[float, float | None], list[int]] = {}
         for link in suspects.tolist():
             gbps = self._speed.item(link)
@@ -95,8 +109,7 @@ class _Fabric:
             expected = usual if is_slower else None
             # A link that lost lanes keeps its lane rate. Another lane rate is another design.
             lost_lanes = self._lanes[link] == 1 and SAME_SPEED < lane_gbps / gbps < 1 / SAME_SPEED
-            is_lone_fault = is_slower and lost_lanes and self._is_lone_fault(link, peers)
-            if is_lone_fault or self._fell_back(link, is_slower, lost_lanes):
+            if link in lone or self._fell_back(link, is_slower, lost_lanes):
                 yield self._slow([link], expected, is_fault=True)
             elif is_slower or lost_lanes or peers_lane_gbps:
                 unusual.setdefault((gbps, expected), []).append(link)
@@ -120,24 +133,43 @@ class _Fabric:
         is_fallback = (is_sdr and lanes == 4) or (lost_lanes and self._mostly_four)
         return bool(is_fallback and self._has_logical_state[ends].sum() == 2)
 
-    def _is_lone_fault(self, link: int, peers: Indices) -> bool:
-        """Whether a one-lane link could be wider, and is no breakout or management port."""
-        wiring, ends = self._wiring, list(self._wiring.ends(link))
+    def _has_one_lane(self, links: Indices, usual: float) -> Bools:
+        """Go by the lanes or, if those are unknown, by a speed that is one lane's share."""
+        lanes, share = self._lanes[links], self._speed[links, None] * _WIDTHS / usual
+        fits = ((share > SAME_SPEED) & (share < 1 / SAME_SPEED)).any(axis=1)
+        one_lane: Bools = (lanes == 1) | (np.isnan(lanes) & fits)
+        return one_lane
+
+    def _lone_faults(self, peers: Indices, usual: float, lane_gbps: float) -> set[int]:
+        """Return the one-lane links that could be wider, and are no breakout or management port."""
+        if not usual:
+            return set()
+        wiring, links = self._wiring, peers[self._has_one_lane(peers, usual)]
         # A breakout cable has several legs at one switch.
-        if self._at_max[link] or self._one_lane_ports[wiring.node_of[ends]].max() > 1:
-            return False
+        legs = np.bincount(wiring.node_of[np.union1d(links, wiring.far[links])])
+        lone = np.maximum(legs[wiring.node_of[links]], legs[wiring.node_of[wiring.far[links]]]) == 1
+        speed, rate = self._speed[links], lane_gbps / self._speed[links]
+        lone &= np.isnan(self._lanes[links]) | ((rate > SAME_SPEED) & (rate < 1 / SAME_SPEED))
+        lone &= (speed < SAME_SPEED * usual) & ~self._at_max[links]
+        return {x for x in links[lone].tolist() if self._should_be_wide(x, peers, usual)}
+
+    def _should_be_wide(self, link: int, peers: Indices, usual: float) -> bool:
+        wiring, ends = self._wiring, self._wiring.ends(link)
         if wiring.on_host[ends[0]]:  # A management port has the same name on every host.
             name = wiring.ports[ends[0]].port
             peers = peers[:_MAX_SAMPLED]
             peers = peers[[wiring.ports[wiring.ends(x)[0]].port == name for x in peers]]
-        elif len(ends) == 1:  # Anything may be plugged into a switch port.
-            return False
-        wide = np.count_nonzero(self._lanes[peers] > _SPLIT_LANES)
+        elif len(ends) == 1:  # Anything may be plugged in, unless another switch has the other end.
+            alike = self._uncabled[self._speed[self._uncabled] == self._speed[link]]
+            if len(alike) != 2 or wiring.on_host[alike].any():
+                return False
+        lanes, is_fast = self._lanes[peers], self._speed[peers] >= SAME_SPEED * usual
+        wide = np.count_nonzero(np.where(np.isnan(lanes), is_fast, lanes > _SPLIT_LANES))
         return bool(wide >= max(MIN_PEERS, _USUAL_SHARE * len(peers)))
 
     def _slow(self, links: list[int], usual: float | None, is_fault: bool) -> SlowLinks:
         gbps, lanes = self._speed.item(links[0]), self._lanes.item(links[0])
-        return SlowLinks(tuple(links), gbps, lanes, usual, is_fault)
+        return SlowLinks(tuple(links), gbps, lanes, usual, is_fault, self._assumed.item(links[0]))
 
 
 def _usual(speeds: Floats) -> float:

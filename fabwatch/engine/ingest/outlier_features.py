@@ -40,8 +40,8 @@ class OutlierFeatures(Part):
                 average[step.renewed[step.renewed < len(average)]] = np.nan
         apart = rule.average_over / _SAMPLES_IN_AN_AVERAGE
         if step.now - self._sampled_at >= 0.99 * apart:
+            self._sample(step, np.float32(min(step.now - self._sampled_at, rule.average_over)))
             self._sampled_at = step.now
-            self._sample(step, np.float32(max(apart, step.interval)))
         if step.now >= self._due_at:
             self._due_at = step.now + rule.every
             self.published = {name: each.copy() for name, each in self._averages.items()}
