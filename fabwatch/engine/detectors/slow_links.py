@@ -155,17 +155,25 @@ class _Fabric:
 
     def _should_be_wide(self, link: int, peers: Indices, usual: float) -> bool:
         wiring, ends = self._wiring, self._wiring.ends(link)
+        if len(ends) == 1 and not self._may_stand_alone(link):
+            return False
         if wiring.on_host[ends[0]]:  # A management port has the same name on every host.
             name = wiring.ports[ends[0]].port
             peers = peers[:_MAX_SAMPLED]
             peers = peers[[wiring.ports[wiring.ends(x)[0]].port == name for x in peers]]
-        elif len(ends) == 1:  # Anything may be plugged in, unless another switch has the other end.
-            alike = self._uncabled[self._speed[self._uncabled] == self._speed[link]]
-            if len(alike) != 2 or wiring.on_host[alike].any():
-                return False
         lanes, is_fast = self._lanes[peers], self._speed[peers] >= SAME_SPEED * usual
         wide = np.count_nonzero(np.where(np.isnan(lanes), is_fast, lanes > _SPLIT_LANES))
         return bool(wide >= max(MIN_PEERS, _USUAL_SHARE * len(peers)))
+
+    def _may_stand_alone(self, port: int) -> bool:
+        """Whether a port with no known peer is no breakout's leg, going by the others like it."""
+        wiring = self._wiring
+        alike = self._uncabled[self._speed[self._uncabled] == self._speed[port]]
+        on_switches = wiring.node_of[alike[~wiring.on_host[alike]]]
+        if wiring.on_host[port]:
+            return len(np.unique(on_switches)) == len(on_switches)
+        # Anything may be plugged into a switch, unless another switch has the other end.
+        return len(alike) == len(on_switches) == 2
 
     def _slow(self, links: list[int], usual: float | None, is_fault: bool) -> SlowLinks:
         gbps, lanes = self._speed.item(links[0]), self._lanes.item(links[0])
