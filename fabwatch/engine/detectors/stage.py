@@ -18,6 +18,7 @@ from fabwatch.engine.detectors.miswired import MiswiredDetector
 from fabwatch.engine.detectors.node_down import NodeDownDetector
 from fabwatch.engine.detectors.optics import OpticsDetector
 from fabwatch.engine.detectors.outlier import OutlierDetector
+from fabwatch.engine.detectors.signals import SignalsDetector
 from fabwatch.engine.detectors.source_down import SelfHealthDetector, SourceDownDetector
 from fabwatch.engine.detectors.subnet_manager import SubnetManagerDetector
 from fabwatch.engine.step import Detector, Step
@@ -58,6 +59,7 @@ class DetectStage(Part):
             "optics": OpticsDetector(rules),
             "link_errors": LinkErrorsDetector(rules),
             "ber_drift": self._ber_drift,
+            "signals": SignalsDetector(rules),
             "congestion": self._congestion,
             "miswired": MiswiredDetector(rules),
             "imbalance": ImbalanceDetector(rules),
