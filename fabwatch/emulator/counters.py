@@ -52,7 +52,7 @@ _COUNTERS = {
     "cnp_handled": _Kept((_ETHERNET,), "hosts"),
     "tx_discards": _Kept(bits=16, per_day=0.05, burst=20),
     "rx_discards": _Kept((_ETHERNET,), per_day=0.2, burst=5),
-    "link_replays": _Kept((_NVLINK,), per_day=2, burst=3),
+    "link_replays": _Kept((_IB, _NVLINK), per_day=2, burst=3),
     "transport_retries": _Kept((_IB, _ETHERNET), "hosts", per_day=2, burst=4),
     "transport_timeouts": _Kept((_IB, _ETHERNET), "hosts", per_day=0.3, burst=2),
     "vl15_dropped": _Kept((_IB,), bits=16, per_day=0.1, burst=10),

@@ -93,6 +93,8 @@ class Emulator:
             "corrected_bits": signal.corrected_bits,
             "rx_bits": bits,
         }
+        failed = np.flatnonzero(signal.uncorrected_codewords)
+        counted.add("link_replays", failed ^ 1, signal.uncorrected_codewords[failed])
         if histogram:
             bins = self._physics.histogram(now, signal, bits)
             counted.columns |= zip(FEC_BINS, bins, strict=True)

@@ -95,9 +95,10 @@ class Fault:
         A spell is yielded again until `lag` after its end.
         """
         spec = self.spec
-        while self._spell[0] <= now.by and self._spell[1] + lag > now.after:
-            yield self._spell
+        while self._spell[0] <= now.by:
             end = self._spell[1]
+            if end + lag > now.after:
+                yield self._spell
             if end + lag > now.by or not (spec.period and spec.active_for):
                 return
             start = end + self._varied(spec.period - spec.active_for)

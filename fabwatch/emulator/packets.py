@@ -78,14 +78,15 @@ class Packets:
     def _count_errors(
         self, counted: Increments, now: Conditions, symbol_errors: Counts, load: Doubles
     ) -> None:
-        """Count the symbol errors that hit a packet. NVLink's sender replays those."""
+        """Count the symbol errors that hit a packet."""
         ports = np.flatnonzero(symbol_errors)
         if ports.size:
             counted.add("symbol_errors", ports, symbol_errors[ports])
             occupied = load[ports ^ 1] / now.width[ports]
             hits = self._random.binomial(symbol_errors[ports].astype(np.int64), occupied)
             counted.add("rx_errors", ports, hits)
-            counted.add("link_replays", ports ^ 1, hits)
+            if self._technology is Technology.NVLINK:  # Its link layer resends bad packets.
+                counted.add("link_replays", ports ^ 1, hits)
 
     def _count_events(
         self,

@@ -1,37 +1,16 @@
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
 import pytest
 
-from fabwatch.emulator.emulator import Emulator
 from fabwatch.emulator.link_physics import wrong_symbols
-from fabwatch.emulator.scenario import Scenario
 from fabwatch.emulator.shapes import build_fabric
 from fabwatch.engine.engine import Engine
-from fabwatch.formats.settings_file import validate
 from fabwatch.model.batch import MISSING
 from fabwatch.model.snapshot import Inputs
 from fabwatch.util.errors import InputError
+from tests.emulator.emulating import emulator, rise, row, run
 from tests.support.rig import rules
-
-
-def emulator(*faults, seed=0, **keys):
-    return Emulator(
-        validate(Scenario, {"fabric": "small", "fault": faults} | keys, Path()), seed, 0
-    )
-
-
-def run(emulated, minutes):
-    return [emulated.sample(60.0 * minute) for minute in range(minutes + 1)]
-
-
-def row(batch, name):
-    return [str(port) for port in batch.ports].index(name)
-
-
-def rise(batches, counter):
-    return batches[-1].counters[counter].raw - batches[0].counters[counter].raw
 
 
 @pytest.mark.parametrize(

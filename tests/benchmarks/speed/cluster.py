@@ -21,6 +21,11 @@ FABRICS = {
 }
 _HOSTS_TO_A_JOB = 64
 _LOOKS = 3
+_COUNTERS = (
+    *("tx_bytes", "rx_bytes", "tx_packets", "rx_packets", "tx_wait_ticks", "link_downs"),
+    *("symbol_errors", "rx_errors", "uncorrected_codewords", "corrected_bits", "rx_bits"),
+    "tx_discards",
+)
 
 
 class Cluster:
@@ -29,15 +34,18 @@ class Cluster:
     def __init__(self, ports, start, interval=INTERVAL):
         hosts = int(FABRICS[ports].partition(",")[0].removeprefix("hosts="))
         digits = max(len(str(hosts)), 3)
-        everything = JobSpec(name="all", nodes=f"node[{1:0{digits}}-{hosts}]")
+        everything = JobSpec(name="all", nodes=f"node[{1:0{digits}}-{hosts}]", step=2)
         scenario = Scenario(fabric=FABRICS[ports], interval=interval, job=(everything,))
         emulator = Emulator(scenario, 0, start)
+        emulator.wanted = _COUNTERS
         looks = [emulator.sample(start + interval * turn) for turn in range(_LOOKS + 1)]
         self._last, self._gauges = looks[0], [look.gauges for look in looks[1:]]
         self._increments = [
             {name: each.raw - early.counters[name].raw for name, each in late.counters.items()}
             for early, late in pairwise(looks)
         ]
+        for increments in self._increments:  # A rare drop would be a fault if it kept recurring.
+            increments["tx_discards"][:] = 0
         names = emulator.jobs[0].nodes
         jobs = (
             Job(f"job{first}", own, 8 * len(own), start)
