@@ -1,4 +1,4 @@
-"""Detects parallel links that carry very unequal load."""
+"""Detects parallel links that carry very unequal load, or none."""
 
 from collections.abc import Iterator
 
@@ -6,15 +6,17 @@ import numpy as np
 
 from fabwatch.engine.common.port_arrays import Part
 from fabwatch.engine.common.statistics import Persistence
+from fabwatch.engine.detectors.load_samples import LoadSamples
+from fabwatch.engine.detectors.unused_links import UnusedLinks
 from fabwatch.engine.step import Detector, Step
 from fabwatch.model.finding import Finding, Severity
 from fabwatch.model.kinds import Kind
 from fabwatch.model.remedy import Remedy, Target, Verb
 from fabwatch.model.rules import Rules
 from fabwatch.model.wiring import NO_PEER, Wiring
-from fabwatch.util.arrays import Indices, anywhere, which
+from fabwatch.util.arrays import Bools, Indices, anywhere, which
 from fabwatch.util.identity import IdentityWatcher
-from fabwatch.util.units import MINUTE, plural, rounded
+from fabwatch.util.units import plural, rounded
 
 _SAMPLES = 3
 _CLEAR_SHARE = 0.75
@@ -24,26 +26,33 @@ class ImbalanceDetector(Detector):
     def __init__(self, rules: Rules) -> None:
         self._rule = rules.imbalance
         self._uneven = Persistence(self._rule.hold, _SAMPLES)
-        self._evaluated_at, self._found = -np.inf, list[Finding]()
+        self._unused, self._samples, self._found = (
+            UnusedLinks(rules),
+            LoadSamples(),
+            list[Finding](),
+        )
         self._cabling, self._bundle = IdentityWatcher(), np.zeros(0, np.intp)
 
     def parts(self) -> dict[str, Part]:
-        return {"uneven": self._uneven}
+        return {"uneven": self._uneven, "links": self._unused}
 
     def update(self, step: Step) -> list[Finding]:
-        """Evaluate only once a minute, since imbalance builds slowly and is never urgent."""
-        if step.now - self._evaluated_at >= 0.99 * MINUTE and anywhere(step.readings.loaded):
-            self._evaluated_at, self._found = step.now, list(self._evaluate(step))
-        elif step.now - self._evaluated_at > self._rule.hold + step.interval:
+        if self._samples.take(step):
+            if self._cabling.changed(step.wiring):
+                self._bundle = _bundles(step.wiring)
+            unused = self._unused.update(step, self._samples, self._bundle)
+            self._found = [
+                *self._unused.findings(step, self._bundle),
+                *self._uneven_links(step, unused),
+            ]
+        elif step.now - self._samples.taken_at > self._rule.hold + step.interval:
             self._found = []
         return self._found
 
-    def _evaluate(self, step: Step) -> Iterator[Finding]:
+    def _uneven_links(self, step: Step, unused: Bools) -> Iterator[Finding]:
         wiring, rule, readings = step.wiring, self._rule, step.readings
-        if self._cabling.changed(wiring):
-            self._bundle = _bundles(wiring)
-        bundle, judged = self._bundle, readings.loaded
-        usable = (bundle > 0) & (readings.smooth_load >= 0) & readings.not_down
+        bundle, judged = self._bundle, self._samples.fresh
+        usable = (bundle > 0) & (readings.smooth_load >= 0) & readings.not_down & ~unused
         load = np.where(usable, readings.smooth_load, np.float32(0))
         others = (np.bincount(bundle, usable) - 1)[bundle]
         mean = (np.bincount(bundle, load)[bundle] - load) / np.maximum(others, 1)
@@ -51,7 +60,7 @@ class ImbalanceDetector(Detector):
         self._uneven.update(
             judged & (ratio >= rule.ratio),
             judged,
-            max(step.interval, MINUTE),
+            self._samples.spans,
             step.now,
             lambda x: judged[x] & (ratio[x] < _CLEAR_SHARE * rule.ratio),
         )

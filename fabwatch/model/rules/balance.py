@@ -19,5 +19,7 @@ class IdleRailRule(Settings):
     idle_share: Fraction
     least_load: Fraction
     used_by: Fraction
+    like_others: Fraction
+    same_total: Fraction
     doubled: Positive
     hold: Duration

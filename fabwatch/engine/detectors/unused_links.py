@@ -1,0 +1,131 @@
+"""Finds live links between switches that carry nothing, while the links beside them are busy."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from fabwatch.engine.common.port_arrays import Part
+from fabwatch.engine.common.statistics import Persistence
+from fabwatch.engine.detectors.load_samples import LoadSamples
+from fabwatch.engine.step import Step
+from fabwatch.model.finding import Finding, Severity, Subject
+from fabwatch.model.kinds import Kind
+from fabwatch.model.remedy import Remedy, Target, Verb, at_port
+from fabwatch.model.rules import Rules
+from fabwatch.model.topology import Tier
+from fabwatch.util.arrays import Bools, Indices, anywhere, which
+from fabwatch.util.units import list_some, plural, rounded
+
+_SAMPLES = 3
+
+
+class UnusedLinks(Part):
+    def __init__(self, rules: Rules) -> None:
+        self._rule, self._busy = rules.unused_link, rules.impact.busy
+        self._least_load = rules.imbalance.least_load
+        self._unused = Persistence(self._rule.hold, _SAMPLES, rules.imbalance.hold)
+
+    def parts(self) -> dict[str, Part]:
+        return {"unused": self._unused}
+
+    def update(self, step: Step, samples: LoadSamples, bundle: Indices) -> Bools:
+        """Judge each bundle's links. Return both ends of those that look unused in this sample."""
+        wiring, readings, rule = step.wiring, step.readings, self._rule
+        live = (bundle > 0) & (wiring.climb >= 0) & (readings.working_gbps > 0)
+        live &= samples.known & samples.known[wiring.far] & ~wiring.has_tier[Tier.FRONT_END]
+        ports = which(live)
+        group = bundle[ports]
+        loads = readings.smooth_load[ports], readings.smooth_load[wiring.far[ports]]
+        size = np.bincount(group)[group]
+        means = [(np.bincount(group, x)[group] - x) / np.maximum(size - 1, 1) for x in loads]
+        mean = np.maximum(*means)
+        is_loaded = mean >= self._least_load
+        # The way back may carry only acknowledgements, so both are held against the busier way.
+        out, back = (x < rule.idle_share * mean for x in loads)
+        holds, judged = np.zeros(len(wiring), np.bool_), np.zeros(len(wiring), np.bool_)
+        if anywhere(is_loaded & (out | back)):
+            # Where hashing leaves some links empty one way, it leaves a few empty both ways.
+            one_way = (out & ~back & (means[0] >= self._least_load)) | (
+                back & ~out & (means[1] >= self._least_load)
+            )
+            by_chance, idle = (np.bincount(group, x)[group] for x in (one_way, out & back))
+            is_few = idle <= np.maximum(rule.most_idle * size, 1)
+            unused = is_loaded & out & back & is_few & (by_chance == 0)
+            if anywhere(lone := one_way & (by_chance == 1) & (idle == 0)):
+                senders = np.where(out, ports, wiring.far[ports])
+                unused[lone] = self._stopped_mid_job(step, senders[lone])
+            holds[self._routable(step, ports[unused])] = True
+        judged[ports] = samples.fresh[ports] & (is_loaded | (np.maximum(*loads) > self._busy))
+        fresh = samples.fresh
+        self._unused.update(holds & judged, judged, samples.spans, step.now, lambda x: fresh[x])
+        self._unused.forget(which((self._unused.credit > 0) & ~live))
+        return holds | holds[wiring.far]
+
+    def _stopped_mid_job(self, step: Step, senders: Indices) -> Bools:
+        """Whether ports fell silent while the jobs stayed the same. New flows are hashed anew."""
+        stopped_at, jobs = step.placement.busy_at[senders], step.placement.traffic.jobs
+        changes = np.array([time for x in jobs for time in (x.started, x.ended)])
+        near = abs(stopped_at[:, None] - changes[np.isfinite(changes)]) < self._rule.hold / 2
+        return (stopped_at > -np.inf) & ~near.any(axis=1)
+
+    def _routable(self, step: Step, ports: Indices) -> Indices:
+        """Leave out the links that the forwarding tables do use, or that lead nowhere."""
+        wiring, forwarding = step.wiring, step.placement.traffic.forwarding
+        if forwarding:
+            ports = ports[~(forwarding.routed[ports] & forwarding.routed[wiring.far[ports]])]
+        near, far = wiring.node_of[ports], wiring.node_of[wiring.far[ports]]
+        is_busy = np.zeros(len(wiring.nodes), np.bool_)
+        is_busy[wiring.node_of[step.readings.smooth_load > self._busy]] = True
+        # An idle switch that joins leaves is a spine. Any other may be a leaf with no hosts yet.
+        pairs = np.unique((far * len(is_busy) + near)[wiring.levels[near] == 1])
+        joins_leaves = np.bincount(pairs // len(is_busy), minlength=len(is_busy)) > 1
+        routable: Indices = ports[(is_busy | joins_leaves)[far]]
+        return routable
+
+    def findings(self, step: Step, bundle: Indices) -> Iterator[Finding]:
+        """Report each unused link, or its switch if that has several."""
+        wiring = step.wiring
+        by_link = {wiring.link_of.item(x): x for x in which(self._unused.active).tolist()}
+        ends = {
+            x: wiring.node_of[[wiring.far[x], x]].tolist()  # The upper switch wins a tie.
+            for x in by_link.values()
+        }
+        counts = Counter(node for nodes in ends.values() for node in nodes)
+        by_node: dict[int, list[int]] = {}
+        for port, nodes in ends.items():
+            by_node.setdefault(max(nodes, key=counts.__getitem__), []).append(port)
+        for node, ports in by_node.items():
+            yield self._finding(step, bundle, wiring.nodes[node].name, ports)
+
+    def _finding(self, step: Step, bundle: Indices, switch: str, ports: list[int]) -> Finding:
+        wiring, load, first = step.wiring, step.readings.smooth_load, ports[0]
+        beside = wiring.ports_of(wiring.node_of[first])
+        beside = beside[(bundle[beside] == bundle[first]) & ~self._unused.active[beside]]
+        loads = np.fmax(load[beside], load[wiring.far[beside]])[
+            step.readings.working_gbps[beside] > 0
+        ]
+        mean = float(np.nansum(loads) / max(len(loads), 1))
+        names = [wiring.link_name(port) for port in ports]
+        if len(ports) == 1:
+            quiet = [x for x in wiring.ends(first) if not load[x] > self._busy]
+            sender = quiet[0] if len(quiet) == 1 else first
+            subject, remedies = step.subject(first), at_port(wiring, sender, Verb.CHECK_ROUTES)
+            way = f" from {wiring.ports[sender].node}" * (len(quiet) == 1)
+            summary = f"{names[0]} is up and carries nothing{way}"
+        else:
+            subject = Subject("node", switch)
+            remedies = (Remedy(Verb.CHECK_ROUTES, Target("node", switch)),)
+            summary = f"{len(ports)} links of {switch} are up and carry nothing: {list_some(names)}"
+        return Finding(
+            kind=Kind.ROUTING,
+            severity=Severity.INFO,
+            subject=subject,
+            ports=tuple(end for port in ports for end in wiring.ends(port)),
+            began_at=float(self._unused.since[ports].min()),
+            summary=f"{summary}, against {mean:.0%} on {plural(len(loads), 'parallel link')}",
+            cause="No route uses it, or a routing session on it is down, so its capacity is idle.",
+            remedies=remedies,
+            magnitude=len(ports),
+            evidence={"unused_links": names, "parallel_load": rounded(mean)},
+        )
