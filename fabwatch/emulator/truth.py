@@ -74,6 +74,7 @@ class GroundTruth:
             "start": self._time(spec.start),
             "end": self._time(fault.end if fault.end <= elapsed else None),
             "ports": [self._names[end].to_json() for end in ends],
+            "faulty_ports": [self._names[port].to_json() for port in ports.tolist()],
             "symptom_ports": [self._names[port].to_json() for port in symptoms.tolist()],
             "jobs": [each.job.name for each in crossing],
             "first_uncorrected_at": self._time(fault.first_uncorrected),

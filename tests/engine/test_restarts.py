@@ -6,15 +6,20 @@ from dataclasses import replace
 import pytest
 
 from fabwatch.emulator.emulator import Emulator
+from fabwatch.emulator.scenario import Scenario
 from fabwatch.engine.engine import Engine
 from fabwatch.model.batch import Batch, Row, SourceInfo
 from fabwatch.model.job import Outcome
 from fabwatch.model.snapshot import Inputs, SourceHealth
 from fabwatch.model.topology import Port
-from tests.benchmarks.scenarios import faulty
 from tests.support.rig import HALF, START, Rig, job, restarted, rules
 
 INTERVAL = 180
+EVENTS = (
+    *("flap", "link_down", "degraded", "ber_drift", "link_errors", "optics", "congestion"),
+    *("discards", "timeouts", "silent_loss", "weak_module", "reboot", "burst", "warm_room"),
+    *("clear_counters", "lost_samples", "shutdown", "bounce", "spike", "retrain"),
+)
 
 
 def told(snapshot, events):
@@ -29,7 +34,9 @@ def told(snapshot, events):
 @pytest.mark.slow
 @pytest.mark.parametrize("fabric", ["small", "roce"])
 def test_restarts_change_nothing_in_a_run_with_every_kind_of_fault(fabric):
-    emulator = Emulator(faulty(fabric, 1, INTERVAL, hours=5, each=1), 1, START)
+    faults = [{"kind": kind, "start": f"{75 + 7 * n}m"} for n, kind in enumerate(EVENTS)]
+    scenario = Scenario.model_validate({"fabric": fabric, "interval": INTERVAL, "fault": faults})
+    emulator = Emulator(scenario, 1, START)
     inputs, settings = (
         Inputs(emulator.fabric.topology, emulator.jobs),
         rules(incident={"clear_after": 0}),
