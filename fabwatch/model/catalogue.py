@@ -39,6 +39,48 @@ COUNTERS = {
     "tx_constraint_errors": "Outbound InfiniBand packets refused, as for a wrong partition key.",
 }
 
+
+@dataclass(frozen=True, slots=True)
+class Charted:
+    title: str
+    unit: str = ""  # Of its rate, if it moves on a healthy link. Otherwise it is shown as a count.
+    scale: float = 1  # From a count a second to that unit.
+
+
+# The counters that history keeps, and that `link` and the charts show, in that order. The rest are
+# there in another form: wait ticks as stall time, and corrected and received bits as raw BER.
+CHARTED = {
+    "link_downs": Charted("Link downs"),
+    "link_transitions": Charted("Changes of state"),
+    "link_recoveries": Charted("Retrainings"),
+    "symbol_errors": Charted("Symbol errors"),
+    "uncorrected_codewords": Charted("Uncorrected codewords"),
+    "rx_errors": Charted("Bad packets"),
+    "integrity_errors": Charted("Integrity errors"),
+    "link_replays": Charted("Replays"),
+    "tx_discards": Charted("Outbound discards"),
+    "rx_discards": Charted("Inbound discards"),
+    "buffer_overruns": Charted("Buffer overruns"),
+    "vl15_dropped": Charted("Dropped VL15 packets"),
+    "relay_errors": Charted("Relay errors"),
+    "tx_constraint_errors": Charted("Outbound refusals"),
+    "rx_constraint_errors": Charted("Inbound refusals"),
+    "transport_retries": Charted("Transport retries"),
+    "transport_timeouts": Charted("Transport timeouts"),
+    "tx_bytes": Charted("Traffic sent", "Gb/s", 8e-9),
+    "tx_stall_seconds": Charted("Stall", "% of time", 100),
+    "tx_pause_seconds": Charted("Pause asked of peer", "% of time", 100),
+    "rx_pause_frames": Charted("Pause frames received", "per s"),
+    "tx_pause_frames": Charted("Pause frames sent", "per s"),
+    "ecn_marks": Charted("ECN marks", "per s"),
+    "cnp_sent": Charted("CNPs sent", "per s"),
+    "cnp_handled": Charted("CNPs received", "per s"),
+    "rx_bytes": Charted("Traffic received", "Gb/s", 8e-9),
+    "tx_packets": Charted("Packets sent", "per s"),
+    "rx_packets": Charted("Packets received", "per s"),
+    "corrected_codewords": Charted("Corrected codewords", "per s"),
+}
+
 PCIE_LANE_GBPS = {1: 2.5, 2: 5, 3: 8, 4: 16, 5: 32, 6: 64, 7: 128}  # By generation.
 
 GAUGES = {

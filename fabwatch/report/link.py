@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from fabwatch.model.api import LinkDetailJson, LinkEndJson
+from fabwatch.model.catalogue import CHARTED
 from fabwatch.model.run import BounceJson
 from fabwatch.report.text import (
     Line,
@@ -57,13 +58,6 @@ MEASURES = (
     Measure("tx_power_dbm", "Tx light, dBm", "{:z.1f}", 4, "tx_power_min_dbm", lower_is_worse=True),
     Measure("temperature_celsius", "Module, °C", "{:z.0f}", 20, "temperature_max_celsius"),
 )
-# History has these as rates a second.
-COUNTS = {
-    "link_downs": "Link downs",
-    "symbol_errors": "Symbol errors",
-    "uncorrected_codewords": "Uncorrected codewords",
-    "rx_errors": "Bad packets",
-}
 
 
 class Reading(NamedTuple):
@@ -94,25 +88,65 @@ def readings(end: LinkEndJson) -> Iterator[Reading]:
             yield Reading(measure, values.get(name), end["baseline"].get(name), limit, past)
 
 
-def counts(end: LinkEndJson) -> dict[str, list[float | None]]:
-    """Return, for each counter's title, its count at each point of the history."""
+class Counted(NamedTuple):
+    """One counter of one end, at each point of the history."""
+
+    name: str
+    rates: Sequence[float | None]  # In the counter's unit.
+    counts: Sequence[float | None]
+    seconds: float  # For which it is known.
+
+    @property
+    def title(self) -> str:
+        shown = CHARTED[self.name]
+        return f"{shown.title}, {shown.unit}" if shown.unit else shown.title
+
+    @property
+    def is_rate(self) -> bool:
+        return bool(CHARTED[self.name].unit)
+
+    @property
+    def text(self) -> str:
+        total = sum(filter(None, self.counts))
+        if self.is_rate:
+            return f"{_amount(total / self.seconds * CHARTED[self.name].scale)} mean"
+        return f"{_amount(round(total))} in all"
+
+
+def _amount(value: float) -> str:
+    return f"{value:.2g}" if value < 10 else f"{value:,.0f}" if value < 1e6 else f"{value:.1e}"
+
+
+def counters(end: LinkEndJson) -> Iterator[Counted]:
     times, values = end["history"]["time"], end["history"]["values"]
     lengths = [after - before for before, after in zip(times[:1] + times, times, strict=False)]
-    return {
-        title: [x and x * length for x, length in zip(values[name], lengths, strict=True)]
-        for name, title in COUNTS.items()
-        if name in values
+    for name, shown in CHARTED.items():
+        if name in values:
+            points = list(zip(values[name], lengths, strict=True))
+            yield Counted(
+                name,
+                [rate and rate * shown.scale for rate, _ in points],
+                [rate and rate * length for rate, length in points],
+                sum(length for rate, length in points if rate is not None),
+            )
+
+
+def counter_notes(end: LinkEndJson) -> list[str]:
+    """Say which counters stayed at zero, and which are unknown."""
+    known = {each.name: any(each.counts) for each in counters(end)}
+    totals = end.get("counters", {})  # An older daemon sends none.
+    absent = [name for name in CHARTED if name in totals and name not in known]
+    lists = {
+        "These counters stayed at zero": [name for name, moved in known.items() if not moved],
+        "These have no history in this time": [x for x in absent if totals[x] is not None],
+        "Unknown, since no source gives them": [x for x in absent if totals[x] is None],
     }
+    return [f"{text}: {', '.join(map(_in_sentence, x))}." for text, x in lists.items() if x]
 
 
-def total_text(counted: Sequence[float | None]) -> str:
-    total = sum(filter(None, counted))
-    return (f"{total:,.0f}" if total < 1e6 else f"{total:.1e}") + " in all"
-
-
-def none_text(end: LinkEndJson) -> list[str]:
-    quiet = [title.lower() for title, counted in counts(end).items() if not any(counted)]
-    return [f"These counters stayed at zero: {', '.join(quiet)}."] * bool(quiet)
+def _in_sentence(counter: str) -> str:
+    title = CHARTED[counter].title
+    return title if title[1].isupper() else title[0].lower() + title[1:]
 
 
 def state_text(answer: LinkDetailJson) -> str:
@@ -172,7 +206,7 @@ def link_lines(answer: LinkDetailJson, hours: float) -> Iterator[Line]:
         yield from indented([", ".join(known)])
         table = _measures(end, window(answer, hours))
         yield from table_lines(table) if table.rows else indented([NO_MEASURES])
-        yield from indented(none_text(end))
+        yield from indented(counter_notes(end))
     incidents, bounces = answer["incidents"], answer["bounces"]
     for incident in incidents[:_MAX_INCIDENTS]:
         yield from incident_lines(incident)
@@ -195,11 +229,12 @@ def _measures(end: LinkEndJson, window: tuple[float, float]) -> Table:
         spark = _spark(cells, *measure.bounds(known)) if known else ""
         now = "! " * each.is_past_limit + measure.text(each.now)
         rows.append([measure.title, now, *map(measure.text, (each.baseline, each.limit)), spark])
-    for title, counted in counts(end).items():
-        if any(counted):
-            cells = _cells(times, counted, window, sum)
+    for counted in counters(end):
+        if any(counted.counts):
+            values, combine = (counted.rates, max) if counted.is_rate else (counted.counts, sum)
+            cells = _cells(times, values, window, combine)
             spark = _spark(cells, 0, max(filter(None, cells)))
-            rows.append([title, total_text(counted), "", "", spark])
+            rows.append([counted.title, counted.text, "", "", spark])
     last = f"Last {duration_text(window[1] - window[0])}" if times else ""
     return Table(("", "Now", "Baseline", "Limit", last), rows, (1, 2, 3))
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from fabwatch.model.api import LinkDetailJson, LinkEndJson
+from fabwatch.model.catalogue import CHARTED
 from fabwatch.report import link
 from fabwatch.report.charts import Plot, key, level_text, round_levels
 from fabwatch.report.markup import (
@@ -21,9 +22,9 @@ from fabwatch.util.units import iso_time
 _STYLES = ("first", "second")  # Of the two ends.
 _MAX_BOUNCES = 100
 _METHOD = (
-    "Each point is the worst value since the point before, and a gap is time with no reading, or"
-    " a BER of zero. A baseline is the port's own normal. Limits on light and heat are the"
-    " module's own, and those on BER are fabwatch's rules for the link's technology."
+    "Each point is the worst value, or the mean rate, since the point before. A gap is time with"
+    " no reading, or a BER of zero. A baseline is the port's own normal. Limits on light and heat"
+    " are the module's own, and those on BER are fabwatch's rules for the link's technology."
 )
 _MODULES_NOTE = "These are the modules in place now. The history may predate them."
 
@@ -32,7 +33,10 @@ _Window = tuple[float, float]
 
 def link_page(answer: LinkDetailJson, hours: float) -> str:
     ends, window, bounces = answer["ends"], link.window(answer, hours), answer["bounces"]
-    charts = [*_gauge_charts(ends, window), *_count_charts(ends, window)]
+    counted = dict(_counter_charts(ends, window))
+    causes = (x["evidence"].get("counter") for y in answer["incidents"] for x in y["findings"])
+    first = [counted.pop(name) for name in causes if name in counted]
+    charts = [*first, *_gauge_charts(ends, window), *counted.values()]
     downs = [(minute(x["time"]), link.bounce_text(x)) for x in reversed(bounces)]
     return document(
         f"Link evidence: {link_name(ends)}",
@@ -76,9 +80,9 @@ def _measures(end: LinkEndJson) -> Content:
         now, *others = map(each.measure.text, (each.now, each.worst, each.baseline, each.limit))
         marked = tag("b.critical", f"! {now}") if each.is_past_limit else now
         rows.append([each.measure.title, marked, *others])
-    rows += ([x, link.total_text(y), "", "", ""] for x, y in link.counts(end).items() if any(y))
+    rows += ([x.title, x.text, "", "", ""] for x in link.counters(end) if any(x.counts))
     listed = table(("", "Now", "Worst", "Baseline", "Limit"), rows, (1, 2, 3, 4))
-    return listed if rows else tag("p", link.NO_MEASURES), notes(link.none_text(end))
+    return listed if rows else tag("p", link.NO_MEASURES), notes(link.counter_notes(end))
 
 
 def _gauge_charts(ends: Sequence[LinkEndJson], window: _Window) -> Iterator[Html]:
@@ -115,17 +119,23 @@ def _gauge_chart(
     return plot.figure(measure.title, label, [keys, lines.values()], marks)
 
 
-def _count_charts(ends: Sequence[LinkEndJson], window: _Window) -> Iterator[Html]:
-    """Chart the counters as running totals, since the points are not evenly spaced."""
-    counted = [link.counts(end) for end in ends]
-    for title in link.COUNTS.values():
-        if top := max(sum(filter(None, each.get(title, ()))) for each in counted):
-            plot, marks, keys = Plot(*window, round_levels(0, round(top), finest=1)), [], []
-            for style, end, each in zip(_STYLES, ends, counted, strict=False):
-                if title in each:
-                    marks.append(plot.curve(style, end["history"]["time"], _running(each[title])))
-                    keys.append(key(f"line.{style}", link_name([end])))
-            yield plot.figure(f"{title}, running total", level_text, keys, marks)
+def _counter_charts(ends: Sequence[LinkEndJson], window: _Window) -> Iterator[tuple[str, Html]]:
+    """Chart rates as they are, and counts as running totals, since points are unevenly spaced."""
+    counted = [{each.name: each for each in link.counters(end)} for end in ends]
+    for name in CHARTED:
+        drawn = [
+            (style, end, each.rates if each.is_rate else _running(each.counts))
+            for style, end, own in zip(_STYLES, ends, counted, strict=False)
+            if (each := own.get(name))
+        ]
+        first = next((own[name] for own in counted if name in own), None)
+        if first and (top := max((x for *_, values in drawn for x in values if x), default=0)):
+            top, finest = (top, top / 10) if first.is_rate else (round(top), 1)
+            plot = Plot(*window, round_levels(0, top, finest))
+            marks = [plot.curve(style, end["history"]["time"], x) for style, end, x in drawn]
+            keys = [key(f"line.{style}", link_name([end])) for style, end, _ in drawn]
+            title = first.title if first.is_rate else f"{first.title}, running total"
+            yield name, plot.figure(title, level_text, keys, marks)
 
 
 def _running(counted: Sequence[float | None]) -> list[float | None]:

@@ -175,7 +175,8 @@ class History:
     def _write_chunks(self) -> None:
         chunks = self._recorder.chunks
         blocks = merge(chunk.blocks() for chunk in chunks)
-        file = parquet.write(self._folder, blocks, sum(map(len, chunks)), grade=0)
+        columns = {name for chunk in chunks for name in chunk.columns}
+        file = parquet.write(self._folder, blocks, sum(map(len, chunks)), grade=0, columns=columns)
         with self._lock:
             self._archive.swap((), [file])
             chunks.clear()

@@ -23,6 +23,7 @@ from fabwatch.store.history.rows import (
     COUNTERS,
     GAUGES,
     GRADES,
+    NOISY_COUNTERS,
     TIMES,
     Columns,
     Rows,
@@ -50,7 +51,12 @@ _SCHEMA = pa.schema(
 )
 _REQUIRED = {"identity", "port", "since", "time"}
 _NUMBERS = (*TIMES, *GAUGES, *COUNTERS)
-_NOISY = ("tx_bytes", "rx_bytes", "tx_stall_seconds", "raw_ber")
+# Every file has these counters. It has another only if a source gave it.
+_ALWAYS = (
+    *("tx_bytes", "rx_bytes", "tx_stall_seconds", "link_downs", "link_transitions"),
+    *("symbol_errors", "rx_errors", "uncorrected_codewords"),
+)
+_NOISY = (*NOISY_COUNTERS, "raw_ber")
 _NOISY_OPTICS = ("rx_power_dbm", "tx_power_dbm", "temperature_celsius")
 _ENCODINGS = dict.fromkeys((*_NOISY, *_NOISY_OPTICS), "BYTE_STREAM_SPLIT")
 _ENCODINGS |= dict.fromkeys(("identity", "port"), "DELTA_BYTE_ARRAY")
@@ -73,6 +79,7 @@ class File:
     start: float  # The times of its first and last rows.
     end: float
     replaces: tuple[str, ...]  # The files that were merged into it. A crash may leave them.
+    counters: frozenset[str] = frozenset()
 
 
 def describe(path: Path) -> File:
@@ -87,7 +94,8 @@ def describe(path: Path) -> File:
         grade = [each.name for each in GRADES].index(about["resolution"])
         reach, start, end = (float(about[name]) for name in ("reach", "start", "end"))
         size, rows = path.stat().st_size, file.metadata.num_rows
-        return File(path, size, rows, grade, reach, start, end, tuple(about["replaces"]))
+        counters = frozenset(COUNTERS).intersection(file.schema_arrow.names)
+        return File(path, size, rows, grade, reach, start, end, tuple(about["replaces"]), counters)
 
 
 def read_all(path: Path) -> Iterator[Rows]:
@@ -122,9 +130,20 @@ def read_ports(path: Path, identities: Iterable[str]) -> dict[str, Columns]:
 
 
 def write(
-    folder: Path, blocks: Iterable[Rows], rows: int, grade: int, replaces: Sequence[File] = ()
+    folder: Path,
+    blocks: Iterable[Rows],
+    rows: int,
+    grade: int,
+    replaces: Sequence[File] = (),
+    columns: Iterable[str] = (),
 ) -> File:
-    """Write a new file, whole or not at all. `rows` is an upper bound on its number of rows."""
+    """Write a new file, whole or not at all. `rows` is an upper bound on its number of rows.
+
+    It has the counters of the files that it `replaces`, and those among `columns`.
+    """
+    given = {*_ALWAYS, *columns}.union(*(file.counters for file in replaces))
+    absent = {x for name in COUNTERS if name not in given for x in (name, since(name))}
+    schema = pa.schema([field for field in _SCHEMA if field.name not in absent])
     token = secrets.token_hex(4)
     unfinished = folder / UNFINISHED.replace("*", token)
     # A lookup reads a footer, which grows with the groups, and one group. This balances the two.
@@ -133,7 +152,7 @@ def write(
     folder.mkdir(parents=True, exist_ok=True)
     try:
         with pa.OSFile(os.fspath(unfinished), "w") as sink:
-            written, reach, start, end = _write_groups(sink, groups, grade, replaced)
+            written, reach, start, end = _write_groups(sink, schema, groups, grade, replaced)
             os.fsync(sink.fileno())
         stamp = strftime("%Y%m%dT%H%M%SZ", gmtime(start))
         path = folder / f"{stamp}-{GRADES[grade].name}-{token}.parquet"
@@ -143,25 +162,27 @@ def write(
         with suppress(OSError):
             unfinished.unlink()
         pa.default_memory_pool().release_unused()  # Otherwise each thread keeps its peak.
-    return File(path, size, written, grade, reach, start, end, replaced)
+    return File(
+        path, size, written, grade, reach, start, end, replaced, frozenset(COUNTERS) - absent
+    )
 
 
 def _write_groups(
-    sink: pa.OSFile, groups: Iterable[Rows], grade: int, replaces: Sequence[str]
+    sink: pa.OSFile, schema: pa.Schema, groups: Iterable[Rows], grade: int, replaces: Sequence[str]
 ) -> tuple[int, float, float, float]:
     rows, reach, start, end = 0, math.inf, math.inf, -math.inf
     with pq.ParquetWriter(
         sink,
-        _SCHEMA,
+        schema,
         compression="zstd",
         use_dictionary=False,
-        column_encoding=_ENCODINGS,
+        column_encoding={name: x for name, x in _ENCODINGS.items() if name in schema.names},
         write_statistics=["identity", "time"],
         write_page_checksum=True,
         store_schema=False,  # With it, Arrow's readers hide the metadata added below.
     ) as writer:
         for group in groups:
-            writer.write_table(_table(group), len(group))
+            writer.write_table(_table(group, schema), len(group))
             rows, times = rows + len(group), group.columns["time"]
             start, end = min(start, float(times.min())), max(end, float(times.max()))
             for name in TIMES.keys() & group.columns.keys():
@@ -172,7 +193,7 @@ def _write_groups(
     return rows, reach, start, end
 
 
-def _table(rows: Rows) -> pa.Table:
+def _table(rows: Rows, schema: pa.Schema) -> pa.Table:
     arrays = {"identity": rows.identities, "port": rows.names}
     for name, values in rows.columns.items():
         missing = np.isnan(values)
@@ -181,8 +202,8 @@ def _table(rows: Rows) -> pa.Table:
             arrays[name] = to_arrow(milliseconds, missing).view(_TIME)
         else:
             arrays[name] = to_arrow(values, missing)
-    every = [arrays.get(field.name) or pa.nulls(len(rows), field.type) for field in _SCHEMA]
-    return pa.Table.from_arrays(every, schema=_SCHEMA)
+    every = [arrays.get(field.name) or pa.nulls(len(rows), field.type) for field in schema]
+    return pa.Table.from_arrays(every, schema=schema)
 
 
 def _check_columns(schema: pa.Schema) -> None:

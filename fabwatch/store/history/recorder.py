@@ -20,6 +20,7 @@ from fabwatch.store.history.rows import (
     COUNTERS,
     GAUGES,
     GRADES,
+    NOISY_COUNTERS,
     Columns,
     Rows,
     locate,
@@ -33,7 +34,8 @@ from fabwatch.util.units import HOUR
 
 _MAX_STILL = 2 * HOUR  # A port that is still for longer is idle, not waiting to be read.
 
-_FEC = ("uncorrected_codewords",)  # Often from another source than the traffic, and a slower one.
+# Often from another source than the traffic, and a slower one.
+_FEC = ("uncorrected_codewords", "corrected_codewords")
 # The counters that always move on a live link, and those that are read with them.
 _READ_TOGETHER = {
     ("tx_bytes", "rx_bytes"): tuple(name for name in COUNTERS if name not in _FEC),
@@ -47,7 +49,8 @@ _NEEDED = frozenset(
     name for heartbeats, others in _READ_TOGETHER.items() for name in (*heartbeats, *others)
 )
 
-_ROW_BYTES = 20  # On disk, with every value noisy.
+_GAUGE_BYTES, _COUNTER_BYTES = 11, 3  # Of a row on disk: all its gauges, and each noisy counter.
+_USUAL_COUNTERS = 3
 _WORTH_WRITING = 12 * HOUR  # Every port's every sample is written only if this much of it fits.
 _INCIDENT_SHARE = 1 / 12  # Otherwise, ports with urgent incidents get this share of the rows.
 _USUAL_INTERVAL = 10.0
@@ -215,8 +218,7 @@ class Recorder:
 
     def __init__(self, settings: HistorySettings) -> None:
         span = min(settings.full_resolution, _WORTH_WRITING)
-        affordable = settings.budget * GRADES[0].share / _ROW_BYTES
-        self._rows_per_second = affordable / span if span else 0
+        self._bytes_per_second = settings.budget * GRADES[0].share / span if span else 0
         self._increments, self._labels = Increments(), Labels()
         self._gauges: Mapping[str, Floats] = {}
         self._open: Columns = {"since": unknown("since", 0)}
@@ -240,7 +242,9 @@ class Recorder:
         self._open = {name: grown(values, size, np.nan) for name, values in self._open.items()}
         self._accumulate(sample, before)
 
-        affordable = self._rows_per_second * median_low(self._gaps or [_USUAL_INTERVAL])
+        noisy = max(len(sample.totals.keys() & NOISY_COUNTERS), _USUAL_COUNTERS)
+        rows_per_second = self._bytes_per_second / (_GAUGE_BYTES + noisy * _COUNTER_BYTES)
+        affordable = rows_per_second * median_low(self._gaps or [_USUAL_INTERVAL])
         urgent = self._urgent(sample, round(affordable * _INCIDENT_SHARE))
         self._incident = grown(self._incident, size, False) | urgent
         self.close_rows(None if size <= affordable else urgent)

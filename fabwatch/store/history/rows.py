@@ -10,21 +10,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from fabwatch.model.catalogue import CHARTED
 from fabwatch.util.arrays import Bools, Indices
 from fabwatch.util.arrow import to_arrow, to_numpy
 from fabwatch.util.units import DAY, HOUR, MINUTE
 
 # A row holds each counter's increment, from its own `since` to the row's time.
-COUNTERS = (
-    "tx_bytes",
-    "rx_bytes",
-    "tx_stall_seconds",
-    "link_downs",
-    "link_transitions",
-    "symbol_errors",
-    "rx_errors",
-    "uncorrected_codewords",
-)
+COUNTERS = tuple(CHARTED)
+# These move in every sample, so they hardly compress.
+NOISY_COUNTERS = tuple(name for name, each in CHARTED.items() if each.unit)
 
 # A row holds each gauge's worst value.
 GAUGES: dict[str, np.ufunc] = {

@@ -3,7 +3,7 @@
 import { get, token } from "./api.js";
 import { signInForm } from "./dialogs.js";
 import { h, update } from "./dom.js";
-import { clock, kinds, seconds, sentence } from "./format.js";
+import { clock, counters, kinds, seconds, sentence } from "./format.js";
 import { address, empty, link, sourcesLink } from "./parts.js";
 import { showStatus } from "./shell.js";
 import { node, oneLink } from "./views/hardware.js";
@@ -133,6 +133,7 @@ async function refresh() {
     if (!current()) return;
     status = latest;
     Object.assign(kinds, status.kinds);
+    Object.assign(counters, status.counters);
     answeredAt = Date.now();
     // Until the view is drawn too, what is on the page is still stale.
     if (!clock.outdated) waitingSince = answeredAt;

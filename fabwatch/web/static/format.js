@@ -4,6 +4,8 @@ export const UNKNOWN = "–";
 
 // The daemon's table of incident kinds: { label, charts, blind_spot } for each. Its status fills it.
 export const kinds = {};
+// Likewise its table of counters: { title, unit, scale } for each.
+export const counters = {};
 
 const known =
   (format) =>

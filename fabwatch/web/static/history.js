@@ -4,6 +4,7 @@ import { chart, setZoom } from "./chart.js";
 import { h } from "./dom.js";
 import {
   clock,
+  counters,
   duration,
   fixed,
   kinds,
@@ -18,6 +19,7 @@ import {
 import { button, choices, empty, section } from "./parts.js";
 
 const HOUR = 3600;
+const FIRST = ["raw_ber", "tx_bytes", "tx_stall_seconds", "rx_power_dbm"];
 const RANGES = [
   ["1", "1 h"],
   ["6", "6 h"],
@@ -44,9 +46,9 @@ const berChart = (name, title, note) => ({
 });
 
 /** Describes a bar chart of a counter. History has its rate since the point before. */
-const countChart = (name, title, note = "count") => ({
+const countChart = (name, title) => ({
   title,
-  note,
+  note: "count",
   points: ({ time, values }) =>
     values[name]?.map((rate, at) =>
       rate === null || !at ? null : Math.round(rate * (time[at] - time[at - 1]) * 100) / 100,
@@ -55,24 +57,34 @@ const countChart = (name, title, note = "count") => ({
   least: 2,
 });
 
-// A bar chart is hidden while it has only zeros, and one with `ifVaried` while it is flat.
-const CHARTS = {
+/** Describes a line chart of a counter that moves on a healthy link. */
+const rateChart = (name, { title, unit, scale }) => ({
+  title,
+  note: unit,
+  points: gauge(name, scale),
+  least: unit.startsWith("%") ? 10 : 1,
+  ifMoved: unit === "per s",
+});
+
+// The ends are read at different times, so this is drawn only for an incident that asks for it.
+const LOSS = {
+  title: "Packets lost",
+  note: "share of those sent that the far end did not receive",
+  points: ({ values }, far) =>
+    far?.values.rx_packets &&
+    values.tx_packets?.map((sent, at) => {
+      const received = far.values.rx_packets[at];
+      return sent && received !== null ? Math.max(1 - received / sent, 0) : null;
+    }),
+  least: 0.01,
+  format: percent,
+  tick: percent,
+};
+
+// A chart with `bars` or `ifMoved` is hidden while it has only zeros, and one with `ifVaried`
+// while it is flat.
+const GAUGES = {
   raw_ber: berChart("raw_ber", "Raw BER", "before FEC, as each end receives"),
-  traffic: {
-    title: "Traffic sent",
-    note: "Gb/s",
-    points: gauge("tx_bytes", 8e-9),
-    least: 1,
-    format: speed,
-  },
-  stall: {
-    title: "Stall",
-    note: "share of time unable to send",
-    points: gauge("tx_stall_seconds"),
-    least: 0.1,
-    format: percent,
-    tick: percent,
-  },
   rx_power_dbm: {
     title: "Light received",
     note: "dBm, worst lane",
@@ -81,12 +93,7 @@ const CHARTS = {
     least: 4,
     format: (x) => fixed(x, "dBm"),
   },
-  downs: countChart("link_downs", "Link downs"),
-  transitions: countChart("link_transitions", "Changes of state", "downs and ups"),
   effective_ber: berChart("effective_ber", "Effective BER", "after FEC"),
-  symbols: countChart("symbol_errors", "Symbol errors"),
-  packets: countChart("rx_errors", "Bad packets"),
-  codewords: countChart("uncorrected_codewords", "Uncorrected codewords"),
   up: { title: "Link state", note: "1 is up", points: gauge("up"), least: 1, ifVaried: true },
   speed: {
     title: "Speed",
@@ -114,14 +121,25 @@ export function hoursFor(asked, incident) {
 
 export function historySection({ ends, time: iso }, hours, incident) {
   const [now, { time }] = [seconds(iso), ends[0].history];
-  const order = new Set([...(kinds[incident?.kind]?.charts ?? []), ...Object.keys(CHARTS)]);
+  const known = { ...GAUGES, loss: LOSS };
+  for (const [name, each] of Object.entries(counters))
+    known[name] = each.unit ? rateChart(name, each) : countChart(name, each.title);
+  const order = new Set([
+    ...(incident?.findings.map((each) => each.evidence.counter) ?? []),
+    ...(kinds[incident?.kind]?.charts ?? []),
+    ...FIRST,
+    ...Object.keys(counters).filter((name) => !counters[name].unit),
+    ...Object.keys({ ...GAUGES, ...counters }),
+  ]);
   const marks = incident ? [{ label: "began", time: seconds(incident.began_at) }] : [];
   const models = [...order].flatMap((name) => {
-    const { points, ifVaried, format = number, tick = compact, ...look } = CHARTS[name];
-    const measured = ends.filter((end) => points(end.history));
-    const lines = measured.map((end) => ({ label: portName(end), values: points(end.history) }));
+    if (!Object.hasOwn(known, name)) return [];
+    const { points, ifVaried, ifMoved, format = number, tick = compact, ...look } = known[name];
+    const pointsOf = (end) => points(end.history, ends.find((far) => far !== end)?.history);
+    const measured = ends.filter(pointsOf);
+    const lines = measured.map((end) => ({ label: portName(end), values: pointsOf(end) }));
     const values = lines.flatMap((line) => line.values);
-    const seen = new Set(values.filter((x) => x !== null && !(look.bars && x === 0)));
+    const seen = new Set(values.filter((x) => x !== null && !((look.bars || ifMoved) && x === 0)));
     if (seen.size < (ifVaried ? 2 : 1)) return [];
     const forecast = name === "raw_ber" ? forecastOf(incident, now) : null;
     const ahead = forecast ? Math.min((forecast.high - now) * 1.15, now - time[0]) : 0;
@@ -138,7 +156,22 @@ export function historySection({ ends, time: iso }, hours, incident) {
   const charts = models.map((model, place) => chart({ ...model, height: place ? 150 : 240 }));
   const hint = "Charts fill in as samples are stored, unless history is turned off in the config.";
   const content = charts.length ? h("div.charts", charts) : empty("No history in this range", hint);
-  return section("History", content, controls);
+  return section("History", [content, counterNotes(ends)], controls);
+}
+
+/** Says why a counter has no chart: it stayed at zero, or it is unknown. */
+function counterNotes(ends) {
+  const note = (text, test) => {
+    const names = Object.keys(counters).filter(test);
+    const titles = names.map((name) => counters[name].title).join(", ");
+    return names.length > 0 && h("p.muted.small", `${text}: ${titles}.`);
+  };
+  const points = (name) => ends.flatMap((end) => end.history.values[name] ?? []);
+  const isUnknown = (name) => ends.every((end) => end.counters[name] === null);
+  return [
+    note("Stayed at zero", (name) => points(name).includes(0) && !points(name).some(Boolean)),
+    note("Unknown, since no source gives them", (x) => isUnknown(x) && !points(x).length),
+  ];
 }
 
 const compact = (value) =>

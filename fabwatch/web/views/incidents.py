@@ -2,10 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any, Final
 
 from fabwatch.engine.impact.what_if import links_of
+from fabwatch.model.catalogue import CHARTED
 from fabwatch.model.finding import Severity
 from fabwatch.model.incident import Incident
 from fabwatch.model.kinds import Kind
@@ -28,6 +29,7 @@ _KINDS = {
     x: {"label": x.traits.label, "charts": x.traits.charts, "blind_spot": x.traits.blind_spot}
     for x in Kind
 }
+_COUNTERS = {name: asdict(each) for name, each in CHARTED.items()}
 
 
 def status(snapshot: Snapshot, daemon: DaemonHealth, now: float, ready: bool) -> dict[str, Any]:
@@ -53,6 +55,7 @@ def status(snapshot: Snapshot, daemon: DaemonHealth, now: float, ready: bool) ->
         "incidents": {severity: severities[severity] for severity in Severity},
         "silences": sum(silence.holds_at(now) for silence in snapshot.silences),
         "kinds": _KINDS,
+        "counters": _COUNTERS,
     }
 
 

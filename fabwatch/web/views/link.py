@@ -9,6 +9,7 @@ import numpy as np
 from fabwatch.engine.common.limits import error_limits
 from fabwatch.engine.impact.what_if import links_of
 from fabwatch.model.api import HistoryJson, LinkDetailJson, LinkEndJson
+from fabwatch.model.catalogue import COUNTERS
 from fabwatch.model.incident import IncidentJson, incident_key
 from fabwatch.model.rules import Rules
 from fabwatch.model.snapshot import Snapshot
@@ -92,6 +93,7 @@ def _end(rules: Rules, snapshot: Snapshot, port: int, history: HistoryJson) -> L
             f"{x}_ber": rounded(error_limits(rules, wiring, gbps, lanes, x, np.array([port]))[0])
             for x in ("raw", "effective")
         },
+        "counters": {x: rounded(value_at(snapshot.totals.get(x), port), 15) for x in COUNTERS},
         "history": history,
     }
 
