@@ -12,6 +12,7 @@ from fabwatch.collectors.detect import detect
 from fabwatch.config.schema import Config
 from fabwatch.daemon.sources import Sources
 from fabwatch.delivery.dispatcher import send_test
+from fabwatch.engine.coverage import live_gaps
 from fabwatch.engine.engine import Engine
 from fabwatch.engine.incidents.silences import covered
 from fabwatch.formats.hostlist import parse_patterns
@@ -101,7 +102,9 @@ async def _sources(config: Config) -> list[Check]:
     snapshot, _ = await asyncio.to_thread(engine.step, time.time(), batches, inputs)
     if len(snapshot.wiring):
         checks += _subnets(snapshot, bool(config.agent))
-        checks += [_coverage(snapshot, batches), *(() if config.agent else _jobs(snapshot))]
+        checks.append(_coverage(snapshot, batches))
+        if not config.agent:  # The daemon joins an agent's ports to others, and to the cabling.
+            checks += [*_gaps(snapshot), *_jobs(snapshot)]
         checks += _unmatched_filters(config, snapshot)
     return checks
 
@@ -138,6 +141,13 @@ def _coverage(snapshot: Snapshot, batches: list[Batch]) -> Check:
         first = list_some([wiring.link_name(link) for link in unseen[:3]])
         text += f"; a bounce would go unnoticed on {plural(len(unseen), 'link')}, such as {first}"
     return Check("coverage", "note" if unseen else "ok", text)
+
+
+def _gaps(snapshot: Snapshot) -> Iterator[Check]:
+    for gap in live_gaps(snapshot):
+        seen = "seen only in part" if gap.get("partly") else "not seen"
+        text = f"{seen} on {plural(gap['links'], 'link')}: {gap['reason']}"
+        yield Check(gap["kind"], "note", text)
 
 
 def _jobs(snapshot: Snapshot) -> Iterator[Check]:

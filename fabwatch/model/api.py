@@ -1,7 +1,7 @@
 """The API's responses. The JSON of a domain type, such as `IncidentJson`, is beside that type."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NotRequired
 
 from typing_extensions import TypedDict
 
@@ -82,6 +82,19 @@ class JobPageJson(PageJson):
 
 class SourcePageJson(PageJson):
     sources: list[SourceJson]
+
+
+class GapJson(TypedDict):
+    kind: str
+    links: Annotated[int, Doc("The number of links on which it would be missed.")]
+    reason: str
+    partly: NotRequired[Annotated[bool, Doc("It is seen, but for what `reason` says.")]]
+
+
+class CoverageJson(TypedDict):
+    time: Time
+    links: int
+    cannot_show: list[GapJson]
 
 
 class SubnetPageJson(PageJson):
@@ -199,6 +212,9 @@ class LinkEndJson(PortJson):
     values: Annotated[dict[str, float], Doc("The latest gauges, and `load` and `stall` as shares.")]
     baseline: Annotated[dict[str, float | None], SchemaOf(BaselineJson)]
     limits: Annotated[dict[str, float | None], SchemaOf(LimitsJson)]
+    counters: Annotated[
+        dict[str, float | None], Doc("Counted since first read. Null if no source gives one.")
+    ]
     history: HistoryJson
 
 

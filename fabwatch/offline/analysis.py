@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Any
 
 import numpy as np
 
 from fabwatch.engine.engine import Engine
 from fabwatch.ml.outliers import WatchList
+from fabwatch.model.api import GapJson
 from fabwatch.model.batch import Batch
 from fabwatch.model.cost import TotalCostJson, added
 from fabwatch.model.finding import Finding, Severity
@@ -46,7 +46,7 @@ class SummaryJson(TotalCostJson):
 
 
 class AnalysisVerdictJson(OutcomeJson):
-    cannot_show: list[dict[str, Any]]
+    cannot_show: list[GapJson]
 
 
 class AnalysisJson(SummaryJson, AnalysisVerdictJson):

@@ -1,51 +1,42 @@
 """Which kinds of fault an input can show, on which links."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
 
 import numpy as np
 
 from fabwatch.engine.common.port_arrays import PortArrays, column
-from fabwatch.engine.detectors.link_errors import MEASURES
+from fabwatch.engine.coverage import NEEDS, Need, gaps
 from fabwatch.engine.step import Detector, Step
-from fabwatch.model.catalogue import FEC_BINS, split_lane
+from fabwatch.model.api import GapJson
+from fabwatch.model.catalogue import COUNTERS, split_lane
 from fabwatch.model.finding import Finding
 from fabwatch.model.kinds import Kind
 from fabwatch.model.rules import Rules
 from fabwatch.model.snapshot import Snapshot
-from fabwatch.model.topology import Medium
 from fabwatch.model.wiring import NO_PEER
 from fabwatch.offline.verdict import DEAD_CABLE, NO_PLAN, NOT_ASKED
-from fabwatch.util.arrays import Bools
+from fabwatch.util.arrays import Bools, grown
 from fabwatch.util.units import duration_text
 
-_RAW_BER = ("raw_ber", "corrected_bits", *FEC_BINS[1:])
-_ERRORS = (*(measure.counter for measure in MEASURES), "effective_ber", *_RAW_BER)
 
-
-class _Need(NamedTuple):
-    kind: Kind
-    what: str
-    values: tuple[str, ...]  # Any one of them will do. A counter's sample is an increment.
-    samples: int = 1
-    seconds: float = 0
-
-
-def _needs(rules: Rules, is_final: bool) -> tuple[_Need, ...]:
-    debounced = rules.degraded, rules.link_errors, rules.optics
-    slow, errors, optics = (1 if is_final else rule.samples for rule in debounced)
-    light = ("rx_power_dbm", "tx_power_dbm")
-    drift, congestion = rules.ber_drift, rules.congestion
-    return (
-        _Need(Kind.LINK_DOWN, "the ports' states", ("up",)),
-        _Need(Kind.FLAP, "a count of link downs", ("link_downs", "link_transitions")),
-        _Need(Kind.DEGRADED, "speed or lanes", ("speed_gbps", "lanes"), slow),
-        _Need(Kind.LINK_ERRORS, "error counters", _ERRORS, errors),
-        _Need(Kind.OPTICS, "optical power", light, optics),
-        _Need(Kind.BER_DRIFT, "raw BER", _RAW_BER, drift.samples, drift.baseline_period),
-        _Need(Kind.CONGESTION, "stall or wait counters", ("tx_stall_seconds",), 1, congestion.hold),
-        _Need(Kind.SUBNET_MANAGER, "InfiniBand's logical states", ("active",)),
-    )
+def _enough(rules: Rules, is_final: bool) -> dict[Kind, tuple[int, float]]:
+    """Return the samples and the seconds that each kind needs. A counter's sample is its rise."""
+    debounced = {
+        Kind.DEGRADED: rules.degraded,
+        Kind.LINK_ERRORS: rules.link_errors,
+        Kind.OPTICS: rules.optics,
+    }
+    rates = Kind.RETRAINING, Kind.REPLAYS, Kind.DISCARDS, Kind.RETRANSMITS, Kind.PARTITION
+    return {
+        **{need.kind: (1, 0) for need in NEEDS},
+        **{kind: (1 if is_final else rule.samples, 0) for kind, rule in debounced.items()},
+        **dict.fromkeys(rates, (1, 0) if is_final else (3, rules.rates.hold)),
+        Kind.PACKET_LOSS: (3, rules.rates.hold),
+        Kind.BER_DRIFT: (rules.ber_drift.samples, rules.ber_drift.baseline_period),
+        Kind.CONGESTION: (1, rules.congestion.hold),
+        Kind.IDLE_RAIL: (3, rules.idle_rail.hold),
+        Kind.ROUTING: (3, rules.unused_link.hold),
+    }
 
 
 class _Samples(PortArrays):
@@ -56,45 +47,48 @@ class Coverage(Detector):
     """Counts each port's samples as a detector would see them. It returns no findings."""
 
     def __init__(self, rules: Rules, is_final: bool) -> None:
-        self._samples = {need: _Samples() for need in _needs(rules, is_final)}
-        self._met: set[_Need] = set()  # Met by every port, so no longer counted.
+        self._enough = _enough(rules, is_final)
+        self._most = max(samples for samples, _ in self._enough.values())
+        groups = (x for need in NEEDS for x in (need.values, need.at_far_end, need.in_part) if x)
+        self._samples = {values: _Samples() for values in groups}
+        self._met: dict[tuple[str, ...], int] = {}  # By this many ports, so no longer counted.
         self._has_cabling = self._has_plan = False
 
     def update(self, step: Step) -> Iterable[Finding]:
         self._has_plan = step.inputs.plan is not None
         self._has_cabling |= any(x.topology and x.topology.links for x, _ in step.batches)
         readings = step.readings
-        counted = {name: x.delta for name, x in readings.counters.items() if x.sampled}
-        spans = counted | {name: x.span for name, x in readings.gauges.items() if x.sampled}
-        for need, samples in self._samples.items():
-            if samples.size < readings.size:
-                samples.fit(readings.size)
-                self._met.discard(need)
-            if need in self._met:
+        counted = [(name, x.delta) for name, x in readings.counters.items() if x.sampled]
+        spans = [(name, x.span) for name, x in readings.gauges.items() if x.sampled]
+        sampled = [(split_lane(name)[0], x) for name, x in (*counted, *spans)]
+        for values, samples in self._samples.items():
+            if self._met.get(values) == readings.size:
                 continue
-            if own := [x for name, x in spans.items() if split_lane(name)[0] in need.values]:
+            if own := [x for name, x in sampled if name in values]:
+                samples.fit(readings.size)
                 samples.count += ~np.isnan(own).all(axis=0)
-                if (samples.count >= need.samples).all():
-                    self._met.add(need)
+                if (samples.count >= self._most).all():
+                    self._met[values] = readings.size
         return ()
 
-    def cannot_show(self, last: Snapshot, seconds: float) -> Iterator[dict[str, Any]]:
+    def cannot_show(self, last: Snapshot, seconds: float) -> Iterator[GapJson]:
         """Yield each kind of fault that an input of that length would miss on some link."""
         wiring = last.wiring
         in_use, cabled = last.working_gbps > 0, ~wiring.inside_host
-        applies = {
-            Kind.OPTICS: cabled & ~wiring.has_medium[Medium.COPPER],
-            Kind.CONGESTION: cabled,
-            Kind.SUBNET_MANAGER: cabled,
-        }
+
+        def given(need: Need, values: tuple[str, ...]) -> Bools:
+            samples, least_seconds = self._enough[need.kind]
+            count = grown(self._samples[values].count, len(wiring), 0)
+            enough: Bools = (count >= samples) & (seconds >= least_seconds)
+            return enough
+
+        has_states = self._samples["active",].count.any()
+        for gap in gaps(last, given, self._how):
+            if not (has_states and gap["kind"] == Kind.SUBNET_MANAGER):
+                yield gap
         blind: list[tuple[str, Bools, str]] = []
-        for need, samples in self._samples.items():
-            enough = (samples.count >= need.samples) & (seconds >= need.seconds)
-            lacking = ~(enough | enough[wiring.far]) & in_use & applies.get(need.kind, True)
-            if need.kind is Kind.SUBNET_MANAGER and enough.any():
-                blind.append((need.kind, cabled & in_use, NOT_ASKED))
-            else:
-                blind.append((need.kind, lacking, _reason(need)))
+        if has_states:
+            blind.append((Kind.SUBNET_MANAGER, cabled & in_use, NOT_ASKED))
         if not self._has_cabling:
             blind.append((Kind.MISWIRED, cabled & in_use, "it needs discovered cabling"))
         if not self._has_plan:
@@ -105,10 +99,8 @@ class Coverage(Detector):
             if links := int(np.count_nonzero(ports[wiring.links])):
                 yield {"kind": kind, "links": links, "reason": reason}
 
-
-def _reason(need: _Need) -> str:
-    is_counted = need.kind in (Kind.FLAP, Kind.LINK_ERRORS, Kind.CONGESTION)
-    times = need.samples + is_counted
-    often = f", read {times} times or more" if times > 1 else ""
-    long = f", over {duration_text(need.seconds)}" if need.seconds else ""
-    return f"it needs {need.what}{often}{long}"
+    def _how(self, need: Need) -> str:
+        samples, seconds = self._enough[need.kind]
+        times = samples + (need.values[0] in COUNTERS)
+        often = f", read {times} times or more" if times > 1 else ""
+        return often + (f", over {duration_text(seconds)}" if seconds else "")

@@ -40,4 +40,5 @@ def verdict_text(report: Mapping[str, Any]) -> str:
 def cannot_show_lines(report: Mapping[str, Any], links: int) -> Iterator[str]:
     for each in report["cannot_show"]:
         where = f" on {plural(each['links'], 'link')}" if each["links"] not in (0, links) else ""
-        yield f"This input cannot show {each['kind']}{where}: {each['reason']}."
+        shows = "shows {} only in part" if each.get("partly") else "cannot show {}"
+        yield f"This input {shows.format(each['kind'])}{where}: {each['reason']}."

@@ -7,8 +7,10 @@ from typing import cast
 
 import numpy as np
 
+from fabwatch.engine.coverage import live_gaps
 from fabwatch.model.api import (
     ClusterImpactJson,
+    CoverageJson,
     HealthJson,
     IncidentDetailJson,
     IncidentPageJson,
@@ -77,6 +79,11 @@ def jobs(snapshot: Snapshot, query: ListQuery) -> JobPageJson:
 def sources(snapshot: Snapshot, query: ListQuery) -> SourcePageJson:
     listed = [each.to_json() for each in snapshot.sources[query.rows]]
     return {"sources": listed, **_page(snapshot, query, len(snapshot.sources))}
+
+
+def coverage(snapshot: Snapshot) -> CoverageJson:
+    links = len(snapshot.wiring.links)
+    return {"time": iso_time(snapshot.time), "links": links, "cannot_show": live_gaps(snapshot)}
 
 
 def subnets(snapshot: Snapshot, query: ListQuery) -> SubnetPageJson:

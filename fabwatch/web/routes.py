@@ -55,6 +55,9 @@ async def _jobs(ctx: Context, query: ListQuery) -> Json[api.JobPageJson]:
 
 ROUTES.add_cached("Reads", "GET /api/v1/sources", "The sources' health", answers.sources)
 ROUTES.add_cached(
+    "Reads", "GET /api/v1/coverage", "The faults that the sources cannot show", answers.coverage
+)
+ROUTES.add_cached(
     "Reads", "GET /api/v1/subnets", "InfiniBand subnets and their managers", answers.subnets
 )
 ROUTES.add_cached(

@@ -39,6 +39,8 @@ def test_a_quiet_trace_passes_and_names_what_it_cannot_show(tmp_path):
     assert report["verdict"] == "pass"
     assert report["reasons"] == []
     kinds = ["optics", "ber_drift", "congestion", "subnet_manager", "miswired"]
+    kinds += ["retraining", "replays", "packet_loss", "discards", "retransmits", "idle_rail"]
+    kinds += ["routing", "partition"]
     assert unshown(report) == dict.fromkeys(kinds, 2)
 
 

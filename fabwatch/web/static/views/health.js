@@ -2,16 +2,16 @@
 
 import { get } from "../api.js";
 import { h } from "../dom.js";
-import { age, duration, number, plural, words } from "../format.js";
+import { age, duration, kindName, number, plural, sentence, words } from "../format.js";
 import { badge, card, empty, facts, heading, notice, section, table } from "../parts.js";
 
 export const title = () => "Sources";
 
 export async function load() {
-  const [{ sources }, { subnets }, daemon] = await Promise.all(
-    ["sources", "subnets", "health"].map((name) => get(name)),
+  const [{ sources }, { subnets }, daemon, coverage] = await Promise.all(
+    ["sources", "subnets", "health", "coverage"].map((name) => get(name)),
   );
-  return { sources, subnets, daemon };
+  return { sources, subnets, daemon, coverage };
 }
 
 const brief = (length) =>
@@ -30,6 +30,12 @@ const SOURCES = [
   ["Source", named, "main"],
   ["Last read", ({ last_success: at }) => (at ? `${age(at)} ago` : "Never"), "number"],
   ["A sweep takes", (each) => brief(each.duration_seconds), "wide.number"],
+];
+
+const GAPS = [
+  ["Seen", ({ partly }) => badge("unread", partly ? "In part" : "Not seen"), "tight"],
+  ["Fault", (gap) => [h("b", kindName(gap.kind)), h("div.muted", sentence(gap.reason))], "main"],
+  ["On links", ({ links }) => number(links), "number"],
 ];
 
 const MANAGED = {
@@ -64,7 +70,7 @@ const NO_RECEIVERS = [
   "Add a [[notify]] to the config to send them to chat, a pager or Alertmanager.",
 ];
 
-export function render({ sources, subnets, daemon }) {
+export function render({ sources, subnets, daemon, coverage }) {
   const own = [
     ["Version", daemon.version],
     ["Fabric", daemon.fabric],
@@ -79,6 +85,8 @@ export function render({ sources, subnets, daemon }) {
     daemon.step_seconds > daemon.interval &&
       notice("warning", "A step takes longer than the interval, so samples are being skipped."),
     tableSection("Sources", SOURCES, sources, NO_SOURCES),
+    coverage.cannot_show.length > 0 &&
+      section("What these sources cannot show", table(GAPS, coverage.cannot_show)),
     subnets.length > 0 && section("Subnet managers", table(SUBNETS, subnets)),
     tableSection("Receivers", RECEIVERS, daemon.receivers, NO_RECEIVERS),
     section("The daemon", card(facts(own))),

@@ -1,0 +1,112 @@
+"""What each kind of fault needs of the sources, and the links on which they fall short."""
+
+from collections.abc import Callable, Iterator
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from fabwatch.engine.detectors.link_errors import MEASURES
+from fabwatch.model.api import GapJson
+from fabwatch.model.catalogue import FEC_BINS, split_lane
+from fabwatch.model.kinds import Kind
+from fabwatch.model.snapshot import Snapshot
+from fabwatch.model.topology import Medium
+from fabwatch.model.wiring import NO_PEER
+from fabwatch.util.arrays import Bools
+
+_RAW_BER = ("raw_ber", "corrected_bits", *FEC_BINS[1:])
+_ERRORS = (*(measure.counter for measure in MEASURES), "effective_ber", *_RAW_BER)
+_TRAFFIC = ("tx_bytes", "rx_bytes")
+_ETHERNET = ("rx_pause_frames", "tx_pause_frames", "ecn_marks", "cnp_sent", "cnp_handled")
+
+_Links = Literal["all", "cables", "optical", "infiniband", "adapters", "trunks"]
+
+
+class Need(NamedTuple):
+    kind: Kind
+    what: str
+    values: tuple[str, ...]  # Any one of them will do, at either end of a link.
+    links: _Links = "all"  # Those that can have this fault.
+    at_far_end: tuple[str, ...] = ()  # The other end must give one of these as well.
+    in_part: tuple[str, ...] = ()  # Without `values`, these show some of it...
+    unseen: str = ""  # ...and this is what they do not.
+
+
+# fmt: off
+NEEDS = (
+    Need(Kind.LINK_DOWN, "the ports' states", ("up",)),
+    Need(Kind.FLAP, "a count of link downs", ("link_downs", "link_transitions")),
+    Need(Kind.DEGRADED, "speed or lanes", ("speed_gbps", "lanes")),
+    Need(Kind.LINK_ERRORS, "error counters", _ERRORS),
+    Need(Kind.OPTICS, "optical power", ("rx_power_dbm", "tx_power_dbm"), "optical"),
+    Need(Kind.RETRAINING, "a count of retrainings", ("link_recoveries",)),
+    Need(Kind.REPLAYS, "a count of replays", ("link_replays",)),
+    Need(
+        Kind.PACKET_LOSS, "the cabling, and packet counts at both ends", ("tx_packets",), "cables",
+        at_far_end=("rx_packets",),
+    ),
+    Need(Kind.BER_DRIFT, "raw BER", _RAW_BER),
+    Need(
+        Kind.CONGESTION, "stall or wait counters, pause frames or ECN marks",
+        ("tx_stall_seconds",), "cables", in_part=_ETHERNET[:3],
+        unseen="with no paused time, it cannot see how long ports were paused, so no cost is"
+        " measured",
+    ),
+    Need(Kind.DISCARDS, "counts of discards", ("tx_discards", "rx_discards"), "cables"),
+    Need(
+        Kind.RETRANSMITS, "the adapters' retries or timeouts",
+        ("transport_retries", "transport_timeouts"), "adapters",
+    ),
+    Need(Kind.IDLE_RAIL, "counts of bytes", _TRAFFIC, "adapters"),
+    Need(Kind.ROUTING, "the cabling, and counts of bytes", _TRAFFIC, "trunks", at_far_end=_TRAFFIC),
+    Need(
+        Kind.PARTITION, "InfiniBand's constraint errors",
+        ("rx_constraint_errors", "tx_constraint_errors"), "infiniband",
+    ),
+    Need(Kind.SUBNET_MANAGER, "InfiniBand's logical states", ("active",), "infiniband"),
+)
+# fmt: on
+
+# Returns the ports that give any of these values well enough for a need.
+Given = Callable[[Need, tuple[str, ...]], Bools]
+
+
+def gaps(snapshot: Snapshot, given: Given, how: Callable[[Need], str]) -> Iterator[GapJson]:
+    """Yield each kind that would be missed on some links. `how` says how a need must be read."""
+    wiring, far = snapshot.wiring, snapshot.wiring.far
+    cables, alone = ~wiring.inside_host, wiring.peer == NO_PEER
+    on_host, is_ethernet = wiring.on_host | wiring.on_host[far], _ever_given(snapshot, _ETHERNET)
+    applies = {
+        "all": np.ones(len(wiring), np.bool_),
+        "cables": cables,
+        "optical": cables & ~wiring.has_medium[Medium.COPPER],
+        "infiniband": cables & ~is_ethernet & ~is_ethernet[far],
+        # With no cabling, a switch's ports stand in for the adapters that nothing reads.
+        "adapters": cables & (on_host if on_host.any() else alone),
+        "trunks": cables & ~on_host,
+    }
+    for need in NEEDS:
+        seen = given(need, need.values)
+        if need.at_far_end:
+            seen = seen & given(need, need.at_far_end)[far] & ~alone
+        lacking = ~seen & ~seen[far] & applies[need.links] & (snapshot.working_gbps > 0)
+        partly = given(need, need.in_part) if need.in_part else np.zeros_like(lacking)
+        partly = lacking & (partly | partly[far])
+        if links := int(np.count_nonzero((lacking & ~partly)[wiring.links])):
+            reason = f"it needs {need.what}{how(need)}"
+            yield {"kind": need.kind, "links": links, "reason": reason}
+        if links := int(np.count_nonzero(partly[wiring.links])):
+            yield {"kind": need.kind, "links": links, "reason": need.unseen, "partly": True}
+
+
+def live_gaps(snapshot: Snapshot) -> list[GapJson]:
+    """Return the gaps of sources that go on being read, so that one sample is enough."""
+    return list(gaps(snapshot, lambda _, values: _ever_given(snapshot, values), lambda _: ""))
+
+
+def _ever_given(snapshot: Snapshot, values: tuple[str, ...]) -> Bools:
+    given = np.zeros(len(snapshot.wiring), np.bool_)
+    for name, column in (*snapshot.totals.items(), *snapshot.gauges.items()):
+        if split_lane(name)[0] in values:
+            given |= ~np.isnan(column)
+    return given
