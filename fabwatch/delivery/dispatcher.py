@@ -205,6 +205,10 @@ class Router:
                 if (repair := event.incident.repair) and repair.left_open and repair.covers:
                     text.append(f"It covered only: {list_some(repair.covers)}")
                 self._put(factory.alert(AlertType.REPORT, event.incident, None, *text))
+            elif event.type is EventType.WIDENED and event.incident.id in self._notified:
+                lead = event.incident.lead
+                text = ["It is part of a wider fault", lead.summary, f"Action: {lead.action}"]
+                self._put(factory.alert(AlertType.REPORT, event.incident, None, *text))
         for window in ended_windows:
             if not self._settings.nodes or any(map(self._nodes.matches, window.patterns)):
                 self._put(factory.window_report(window))

@@ -16,7 +16,7 @@ class AlertType(StrEnum):
     ESCALATED = "escalated"
     ACKNOWLEDGED = "acknowledged"
     RESOLVED = "resolved"
-    REPORT = "report"  # A repair has held, or a maintenance window has ended.
+    REPORT = "report"  # A repair has held, an incident has widened, or a window has ended.
     TEST = "test"
 
 

@@ -26,7 +26,19 @@ _LEVELS = {severity: level for level, severity in enumerate(Severity)}
 class Subject(NamedTuple):
     """What an incident is about. A link is named by the index of its lead port."""
 
-    type: Literal["link", "node", "cable", "rack", "source", "job", "fabric"]
+    type: Literal[
+        "link",
+        "module",
+        "cable",
+        "board",
+        "node",
+        "nodes",
+        "rack",
+        "room",
+        "job",
+        "fabric",
+        "source",
+    ]
     name: int | str
 
 

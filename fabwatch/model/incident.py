@@ -15,6 +15,7 @@ from fabwatch.model.estimate import NOTHING, Range, RangeJson
 from fabwatch.model.finding import Finding, Severity
 from fabwatch.model.json_types import Doc, SchemaOf, Time, rounded_known
 from fabwatch.model.kinds import Kind
+from fabwatch.model.remedy import TargetType
 from fabwatch.model.topology import NO_DETAILS, Details, Port, PortJson
 from fabwatch.util.units import iso_time
 
@@ -44,7 +45,7 @@ class FindingJson(TypedDict):
 
 
 class TargetJson(TypedDict):
-    type: Literal["port", "node", "cable", "rack", "source"]
+    type: TargetType
     name: str
 
 
@@ -240,6 +241,7 @@ class EventType(StrEnum):
     OPENED = "opened"
     ESCALATED = "escalated"
     RESOLVED = "resolved"
+    WIDENED = "widened"  # It turned out to be part of a wider fault, and now stands for that.
     CHANGED = "changed"  # Someone has acknowledged or repaired it.
     REPAIR_HELD = "repair_held"
 

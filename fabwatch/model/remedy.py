@@ -207,10 +207,15 @@ class Verb(StrEnum):
     # fmt: on
 
 
+TargetType = Literal[
+    "port", "module", "cable", "board", "node", "nodes", "rack", "room", "job", "fabric", "source"
+]
+
+
 class Target(NamedTuple):
     """What a remedy acts on. It holds names and no indices, so it survives a restart."""
 
-    type: Literal["port", "module", "node", "cable", "rack", "room", "source", "job", "fabric"]
+    type: TargetType
     name: str
     place: str = ""  # Where a technician finds it, if that says more than `name`.
     port: Port | None = None

@@ -128,6 +128,11 @@ class Module(NamedTuple):
     serial: str | None = None
     medium: Medium | None = None
 
+    @property
+    def has_serial(self) -> bool:
+        """Whether its serial is more than "N/A" or zeros."""
+        return bool(self.serial and re.search("[1-9]", self.serial))
+
 
 class Details(NamedTuple):
     """What a source knows of a port besides its readings. None keeps the earlier value."""

@@ -8,6 +8,7 @@ from fabwatch.engine.ingest.link_downs.restarts import NodeOutage
 from fabwatch.engine.step import Detector, Step
 from fabwatch.model.estimate import Range
 from fabwatch.model.finding import Finding, Outage, Severity, Subject, TrafficEffect
+from fabwatch.model.job import Outcome
 from fabwatch.model.kinds import Kind
 from fabwatch.model.remedy import Remedy, Target, Verb
 from fabwatch.model.rules import Rules
@@ -18,6 +19,7 @@ from fabwatch.util.units import DAY, MINUTE, duration_text
 @dataclass(slots=True)
 class _OutageState:
     was_working: bool | None = None  # None until the scheduler has been asked.
+    is_expected_back: bool = False  # It went as its job ended, or soon after.
     rounds_priced: int = 0
     abort_priced: bool = False
 
@@ -41,12 +43,43 @@ class NodeDownDetector(Detector):
             tracked = self._states[outage.key] = known.get(outage.key) or _OutageState()
             has_waited = tracked.was_working is None and outage.key in known
             if tracked.was_working is None and not step.awaits_jobs(outage.after):
-                tracked.was_working = step.placement.was_working(node, outage.after)
+                tracked.was_working = self._was_working(step, node, outage)
+                tracked.is_expected_back = self._had_just_worked(step, node, outage)
             earlier = (x for x in self._blips.get(outage.node, ()) if 0 < outage.by - x.by < DAY)
             self._blips[outage.node] = [*earlier, outage]
             # A host can be back before its scheduler answers.
             if outage.last_active == step.now or has_waited or self._flapping(outage):
                 yield self._finding(step, node, outage)
+
+    def _was_working(self, step: Step, node: int, outage: NodeOutage) -> bool | None:
+        """Whether a host took a job with it. None if it is too soon to tell."""
+        placement, rule = step.placement, self._rules.shared
+        if not placement.knows_jobs:
+            return placement.was_working(node, outage.after)
+        for placed in placement.traffic.on_host.get(node, ()):
+            job, end = placed.job, min(placed.ended, placed.job.end or math.inf)
+            if not placed.ran_in(outage.after, outage.after):
+                continue
+            if job.outcome is Outcome.COMPLETED and end <= outage.by + rule.together:
+                continue
+            if job.failed or end > outage.by:
+                return True
+            # The job ended between the same two samples, and either may have caused the other.
+            # A crash takes one host, and an epilog restarts many.
+            names = (step.wiring.nodes[host].name for host in placed.hosts.tolist())
+            outages = filter(None, map(step.down_log.restarts.outages.get, names))
+            gone = sum(each.by >= end for each in outages)
+            if gone < max(2, min(rule.links, len(placed.hosts))):
+                return None if step.now < end + rule.together and len(placed.hosts) > 1 else True
+        return False
+
+    def _had_just_worked(self, step: Step, node: int, outage: NodeOutage) -> bool:
+        placement, since = step.placement, outage.after - self._rules.node_down.after_job
+        if node in map(step.wiring.find_node, step.inputs.unschedulable):
+            return False  # It was drained, so someone may have switched it off.
+        if not placement.knows_jobs:
+            return placement.was_working(node, since)
+        return any(x.ran_in(since, outage.by) for x in placement.traffic.on_host.get(node, ()))
 
     def _flapping(self, outage: NodeOutage) -> int:
         """Count the node's outages with no restart, or return 0 if they are too few to flap."""
@@ -64,8 +97,10 @@ class NodeDownDetector(Detector):
         repeats = max(self._flapping(outage), rounds if rounds > rule.boot_downs + 1 else 0)
         # Without a job source, a planned reboot and a crash look the same until it stays away.
         overdue = outage.is_down and elapsed >= rule.longest_reboot
-        crashed = outage.restarted and self._states[outage.key].was_working
-        matters = not is_host or repeats or (crashed and (step.placement.knows_jobs or overdue))
+        tracked = self._states[outage.key]
+        crashed = outage.restarted and tracked.was_working
+        matters = not is_host or repeats or (crashed and step.placement.knows_jobs)
+        matters = matters or (overdue and (crashed or tracked.is_expected_back))
 
         summary = f"{outage.node} lost {len(links)} of its {outage.total} links together"
         if repeats:

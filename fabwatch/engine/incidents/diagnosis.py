@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fabwatch.engine.detectors.optics import HEAT, heat_limit
-from fabwatch.engine.incidents.grouping import shared_target
+from fabwatch.engine.incidents.shared_parts import is_wide, shared_target
 from fabwatch.engine.ingest.optical_levels import BIAS, RX, TX
 from fabwatch.engine.step import Step
 from fabwatch.model.finding import Finding, Severity
@@ -230,7 +230,7 @@ def next_step(wiring: Wiring, finding: Finding, failures: int) -> Remedy:
     case = evidence.get("diagnosis")
     if "shared" not in evidence and wiring.chassis(end):
         case = "chassis"
-    elif finding.subject.type == "rack" and "shared" in evidence:
+    elif is_wide(finding.subject) and "shared" in evidence:
         case = "rack"
     elif wiring.inside_host[end]:
         case = "pcie" if wiring.is_pcie(end) else "nvlink"

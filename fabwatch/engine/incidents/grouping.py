@@ -1,109 +1,248 @@
-"""Groups links of one cable, node or rack that fail in the same way at the same time."""
+"""Groups the faults that have one cause, from a twin-port module up to the whole fabric.
 
-from collections.abc import Iterable, Iterator
+A group grows as more faults show, and may be taken over by a wider one. It lasts until it has
+recovered and settled. Any member that is still broken then stands alone.
+"""
+
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from fabwatch.engine.common.port_arrays import Part
+from fabwatch.engine.incidents.clusters import OUTAGES, Cluster, clusters, is_enough
 from fabwatch.engine.incidents.condition import Visibility
+from fabwatch.engine.incidents.cooling import Cooling
+from fabwatch.engine.incidents.shared_parts import NODES, ROOM, is_wide, merged, node_name, width
 from fabwatch.engine.step import Step
 from fabwatch.model.finding import Finding, Severity, Subject
 from fabwatch.model.kinds import Kind
-from fabwatch.model.remedy import Remedy, Target, Verb
 from fabwatch.model.rules import Rules
 from fabwatch.model.state_codec import StateCodec
 
-# By the type of a group's subject, narrowest first: the suspected part, and the remedies.
-_SHARED_PARTS = {
-    "cable": ("the breakout cable or its module", (Verb.RESEAT_BREAKOUT, Verb.REPLACE_CABLE)),
-    "node": ("a shared module, board, fan or power supply of {name}", (Verb.CHECK_SHARED_PARTS,)),
-    "rack": ("the power, cooling or cable tray of rack {name}", (Verb.CHECK_RACK,)),
-}
-_NARROWEST_FIRST = list(_SHARED_PARTS)
-_RAMP_BLUR = 0.25
+_STRAGGLERS = 0.1  # A group has recovered once no more than this share of it is left.
 
 
 @dataclass(slots=True)
 class _Group:
-    onsets: dict[Kind, float]
-    members: set[Subject]
+    members: set[Subject] = field(default_factory=set)
     has_warned: bool = False
     warned: list[Finding] = field(default_factory=list)  # Last warnings of unrecovered links.
     recovered: list[Finding] = field(default_factory=list)
+    peak: int = 0  # The most members that it has had.
+    recovered_at: float | None = None
+    is_heat: bool = False
+    # In an outage of several nodes: the links that it took down, when, and its last warning.
+    links: set[int] = field(default_factory=set)
+    began_at: float = 0.0
+    outage: Finding | None = None
 
 
 class SharedCauses(Part):
     def __init__(self, rules: Rules) -> None:
         self._rule, self._forget_after = rules.shared, rules.incident.forget_after
+        self._cooling = Cooling(rules)
         self._groups: dict[Subject, _Group] = {}
+        self._group_of: dict[Subject, Subject] = {}  # By member.
         self._seen: set[tuple[Subject, Kind]] | None = set()
+        self._warning: set[Subject] | None = None  # The subjects that warned in the last step.
+        self._waiting: dict[Subject, float] = {}  # Until when each warning is held back.
+
+    def parts(self) -> dict[str, Part]:
+        return {"cooling": self._cooling}
 
     def sync_state(self, codec: StateCodec) -> None:
+        super().sync_state(codec)
         self._groups = codec.pairs("groups", Subject, _Group, self._groups)
+        self._waiting = codec.pairs("waiting", Subject, float, self._waiting)
+        self._warning = codec.value("warning", set[Subject] | None, self._warning)
         seen = None if codec.loading else self._seen  # Older checkpoints lack it.
         self._seen = codec.value("seen", set[tuple[Subject, Kind]] | None, seen)
+        self._index()
 
     def group(self, step: Step, findings: Iterable[Finding]) -> list[Finding]:
+        self._cooling.update(step)
         result: list[Finding] = []
-        candidates: list[Finding] = []
-        for finding in findings:
-            (candidates if finding.kind.traits.group_symptom else result).append(finding)
-        seen, self._seen = self._seen, {(each.subject, each.kind) for each in candidates}
-        if seen is not None and (new := self._seen - seen):
-            self._form(step, candidates, new)
         of_subject: dict[Subject, list[Finding]] = {}
-        for finding in candidates:
-            of_subject.setdefault(finding.subject, []).append(finding)
+        for finding in findings:
+            if finding.kind.traits.group_symptom and finding.ports:
+                of_subject.setdefault(finding.subject, []).append(finding)
+            else:
+                result.append(finding)
+        candidates = [finding for each in of_subject.values() for finding in each]
         warning = {each.subject for each in candidates if _warns(each)}
+        seen, self._seen = self._seen, {(each.subject, each.kind) for each in candidates}
+        worse = set() if self._warning is None else warning - self._warning
+        self._warning = warning
+        released = self._release(step, of_subject)
+        # Only a change forms groups, so a new interval regroups nothing.
+        if seen is not None and (self._seen - seen or worse or released):
+            changed = worse | released
+            new = [x for x in candidates if (x.subject, x.kind) not in seen or x.subject in changed]
+            self._form(step, candidates, new, worse)
         for subject, group in list(self._groups.items()):
             group.members &= of_subject.keys()
             held = [each for member in sorted(group.members) for each in of_subject.pop(member)]
-            before = group.warned
-            hidden = self._update_warnings(step, group, held, warning)
-            # If only hidden links are left, the tracker holds the incident open and says why.
-            held += [] if before == hidden == group.warned else hidden
-            result += self._group_findings(subject, group, held)
-            group.members |= {each.subject for each in hidden}
-            if not group.members:
+            result += self._findings_of(step, subject, group, held, warning)
+            if not (group.members or group.links or group.is_heat):
                 del self._groups[subject]
+        self._index()
+        self._waiting = {x: until for x, until in self._waiting.items() if step.now < until}
+        for subject in self._waiting.keys() & of_subject.keys():
+            of_subject[subject] = list(map(_as_info, of_subject[subject]))
         return result + [finding for each in of_subject.values() for finding in each]
 
     def group_of(self, subject: Subject) -> Subject:
         """Return the group that a subject belongs to, or else the subject itself."""
-        return next((x for x, group in self._groups.items() if subject in group.members), subject)
+        return self._group_of.get(subject, subject)
 
-    def _form(self, step: Step, findings: list[Finding], new: set[tuple[Subject, Kind]]) -> None:
-        """Form or extend groups. Only new findings do so, so a new interval regroups nothing."""
-        within = self._rule.intervals * step.interval * 1.05
-        taken = {member for group in self._groups.values() for member in group.members}
-        sharing: dict[tuple[Subject, Kind], list[Finding]] = {}
-        for finding in sorted(findings, key=lambda each: each.began_at):
-            if finding.subject not in taken:
-                for part in _shared_parts(step, finding):
-                    sharing.setdefault((part, finding.kind), []).append(finding)
+    def _index(self) -> None:
+        self._group_of = {x: part for part, group in self._groups.items() for x in group.members}
 
-        def likeliest(key: tuple[Subject, Kind]) -> tuple[int, int]:
-            return -len(_together(sharing[key], within)), _NARROWEST_FIRST.index(key[0].type)
+    def _form(
+        self, step: Step, findings: list[Finding], new: list[Finding], worse: set[Subject]
+    ) -> None:
+        new = [each for each in new if not self._join_by_place(step, each)]
+        if not new:
+            return
+        for cluster in clusters(self._rule, step, findings, new):
+            part = self._name(step, cluster)
+            mine = [x for x in cluster.findings if self._can_take(part, x.subject)]
+            cluster = cluster._replace(findings=mine)
+            is_known = any(self._group_of.get(x.subject) == part for x in mine)
+            if is_known or (len(mine) > 1 and is_enough(self._rule, step, cluster, self._group_of)):
+                self._add(step, part, mine)
+            elif not step.is_final:
+                self._hold_back(step, cluster, worse)
 
-        for part, kind in sorted(sharing, key=likeliest):
-            free = [each for each in sharing[part, kind] if each.subject not in taken]
-            onset = self._groups[part].onsets.get(kind) if part in self._groups else None
-            # A ramp has no sharp onset: the longer it took to show, the less exactly it is dated.
-            blur = _RAMP_BLUR * (step.now - (onset or step.now)) * kind.traits.gradual
-            fresh = [x for x in free if (x.subject, kind) in new]
-            if not fresh:
-                continue
-            joining = [x for x in fresh if onset and abs(x.began_at - onset) <= max(within, blur)]
-            earliest, latest = fresh[0].began_at - within, fresh[-1].began_at + within
-            near = [x for x in free if earliest <= x.began_at <= latest]
-            if not joining and len(cluster := _together(near, within)) >= self._rule.links:
-                joining, onset = cluster, cluster[len(cluster) // 2].began_at
-            if joining and onset is not None:
-                group = self._groups.setdefault(part, _Group({}, set()))
-                group.onsets[kind] = onset
-                group.members |= {each.subject for each in joining}
-                taken |= group.members
+    def _join_by_place(self, step: Step, finding: Finding) -> bool:
+        """Add a finding to a failure of cooling, or to an outage, whenever it began."""
+        if place := self._cooling.place_of(step, finding):
+            if self._can_take(place, finding.subject):
+                self._add(step, place, [finding]).is_heat = True
+                for part, group in list(self._groups.items()):  # The heat has spread.
+                    if group.is_heat and place == ROOM != part:
+                        self._take_over(place, part)
+            return True
+        if finding.kind is Kind.NODE_DOWN or finding.kind.traits.drops_link:
+            # Links bounce, and nodes restart once more, on the way back up.
+            links = _links(step, finding)
+            for part, group in self._groups.items():
+                is_later = finding.began_at >= group.began_at
+                if is_later and links <= group.links and self._can_take(part, finding.subject):
+                    self._add(step, part, [finding])
+                    return True
+        return False
+
+    def _name(self, step: Step, cluster: Cluster) -> Subject:
+        if cluster.part != NODES:
+            return cluster.part
+        groups = (self.group_of(each.subject) for each in cluster.findings)
+        first = NODES._replace(name=f"{node_name(step.wiring, cluster.findings[0])} and others")
+        return next((each for each in groups if each.type == NODES.type), first)
+
+    def _can_take(self, part: Subject, member: Subject) -> bool:
+        group = self._group_of.get(member)
+        return group is None or group == part or width(group) < width(part)
+
+    def _add(self, step: Step, part: Subject, findings: list[Finding]) -> _Group:
+        group = self._groups.setdefault(part, _Group())
+        for finding in findings:
+            if (old := self._group_of.get(finding.subject, part)) != part:
+                self._take_over(part, old)
+            group.members.add(finding.subject)
+            self._group_of[finding.subject] = part
+            if finding.kind in OUTAGES and is_wide(part):
+                group.began_at = min(group.began_at if group.links else np.inf, finding.began_at)
+                group.links |= _links(step, finding)
+        return group
+
+    def _take_over(self, part: Subject, narrower: Subject) -> None:
+        group, old = self._groups[part], self._groups.pop(narrower)
+        group.members |= old.members
+        group.has_warned |= old.has_warned
+        self._group_of |= dict.fromkeys(old.members, part)
+
+    def _hold_back(self, step: Step, cluster: Cluster, worse: set[Subject]) -> None:
+        """Let one of two warnings page. The other waits to see if a third makes them a group."""
+        warning = [x for x in cluster.findings if _warns(x) and x.subject not in self._group_of]
+        subjects = sorted(dict.fromkeys(x.subject for x in warning), key=lambda x: x in worse)
+        if len(subjects) >= self._rule.links or cluster.part.type == "fabric":
+            return
+        free = [x for x in subjects if x not in self._waiting]
+        for subject in free[1:]:
+            if subject in worse and (free[0] not in worse or subject.type == "node"):
+                self._waiting[subject] = step.now + cluster.within
+
+    def _release(self, step: Step, of_subject: dict[Subject, list[Finding]]) -> set[Subject]:
+        """Take out the members that their groups no longer explain, and return them."""
+        released = set[Subject]()
+        for part, group in list(self._groups.items()):
+            held = [x for member in group.members for x in of_subject.get(member, ())]
+            warning = {x.subject for x in held if _warns(x) and not _is_single_down(x)}
+            # A link that gets worse alone, after one shared down, leaves the group.
+            if len(warning) == 1 and not (group.has_warned or group.is_heat):
+                group.members -= warning
+                group.links -= {x for y in held if y.subject in warning for x in _links(step, y)}
+                released |= warning
+            elif not self._has_recovered(step, part, group, held):
+                group.recovered_at = None
+            elif group.recovered_at is None:
+                group.recovered_at = step.now
+            elif step.now - group.recovered_at >= self._rule.settle:
+                # The downs of an outage are no reason to call its links flapping afterwards.
+                since = group.recovered_at if group.links else -np.inf
+                left = {x.subject for x in held if not _is_quiet_flap(step, x, since)}
+                released |= left
+                group.members -= left
+                if not group.members or not group.links:
+                    del self._groups[part]
+        if released:
+            self._index()
+        return released
+
+    def _has_recovered(self, step: Step, part: Subject, group: _Group, held: list[Finding]) -> bool:
+        if group.is_heat:
+            return part not in self._cooling.warm_places(step).values()
+        group.peak = max(group.peak, len(group.members))
+        if group.links:
+            held = [each for each in held if each.kind is not Kind.FLAP]
+            down = len(group.links & step.down_log.state.down.keys())
+            if down > max(_STRAGGLERS, 1 / group.peak) * len(group.links):
+                return False
+        hidden = {each.subject for each in group.warned} - {each.subject for each in held}
+        left = len({each.subject for each in held} | hidden)
+        return left <= max(1, _STRAGGLERS * group.peak)
+
+    def _findings_of(
+        self, step: Step, part: Subject, group: _Group, held: list[Finding], warning: set[Subject]
+    ) -> list[Finding]:
+        before = group.warned
+        hidden = self._update_warnings(step, group, held, warning)
+        group.members |= {each.subject for each in hidden}
+        # If only hidden links are left, the tracker holds the incident open and says why.
+        held += [] if before == hidden == group.warned else hidden
+        if group.links and group.recovered_at is not None:
+            since = group.recovered_at
+            held = [_as_info(x) if _is_quiet_flap(step, x, since) else x for x in held]
+        group.has_warned |= (
+            len({x.subject for x in held if _warns(x) and not _is_single_down(x)}) > 1
+        )
+        alike: dict[tuple[Kind, Severity], list[Finding]] = {}
+        single_down = next((each for each in held if _is_single_down(each) and _warns(each)), None)
+        for finding in sorted(held, key=lambda each: not _warns(each)):
+            like = single_down if single_down and _is_single_down(finding) else finding
+            alike.setdefault((like.kind, like.severity), []).append(finding)
+        recovered = tuple(group.recovered)
+        found = [replace(merged(step.wiring, part, x), recovered=recovered) for x in alike.values()]
+        if found and _warns(found[0]):
+            if group.links and found[0].kind is Kind.NODE_DOWN:
+                group.outage = replace(found[0], members=(), recovered=())
+        elif group.outage and not group.links.isdisjoint(step.down_log.state.down):
+            found.append(
+                group.outage
+            )  # Its nodes are back, and their last links have no finding yet.
+        return found
 
     def _update_warnings(
         self, step: Step, group: _Group, held: list[Finding], warning: set[Subject]
@@ -123,24 +262,18 @@ class SharedCauses(Part):
         group.warned = live * (group.has_warned or len({x.subject for x in live}) > 1) + hidden
         return hidden
 
-    def _group_findings(
-        self, subject: Subject, group: _Group, held: list[Finding]
-    ) -> list[Finding]:
-        warning = {each.subject for each in held if _warns(each) and not _is_single_down(each)}
-        alone = []
-        # A link that gets worse alone, after one shared down, leaves the group.
-        if len(warning) == 1 and not group.has_warned:
-            alone = [each for each in held if each.subject in warning]
-            held = [each for each in held if each.subject not in warning]
-            group.members -= warning
-        group.has_warned |= len(warning) > 1
-        alike: dict[tuple[Kind, Severity], list[Finding]] = {}
-        single_down = next((each for each in held if _is_single_down(each) and _warns(each)), None)
-        for finding in sorted(held, key=lambda each: not _warns(each)):
-            like = single_down if single_down and _is_single_down(finding) else finding
-            alike.setdefault((like.kind, like.severity), []).append(finding)
-        merged = (_merged(subject, each) for each in alike.values())
-        return alone + [replace(each, recovered=tuple(group.recovered)) for each in merged]
+
+def _links(step: Step, finding: Finding) -> set[int]:
+    return set(map(step.wiring.link_of.item, finding.ports))
+
+
+def _as_info(finding: Finding) -> Finding:
+    return replace(finding, severity=Severity.INFO)
+
+
+def _is_quiet_flap(step: Step, finding: Finding, since: float) -> bool:
+    """Whether it is a flap, and its link has not been down since then."""
+    return finding.kind is Kind.FLAP and step.down_log.disturbed_at[finding.ports[0]] <= since
 
 
 def _warns(finding: Finding) -> bool:
@@ -150,57 +283,3 @@ def _warns(finding: Finding) -> bool:
 def _is_single_down(finding: Finding) -> bool:
     """Whether it is a single down. One that ended a job warns, but still belongs to the group."""
     return finding.kind is Kind.FLAP and finding.evidence.get("downs") == 1
-
-
-def _shared_parts(step: Step, finding: Finding) -> Iterator[Subject]:
-    wiring, (scope, name) = step.wiring, finding.subject
-    if finding.kind.traits.physical and isinstance(name, int):
-        nodes = {wiring.nodes[wiring.node_of[end]] for end in finding.ports}
-        cable = wiring.cables.get(name)
-        yield from [Subject("cable", cable.cable)] if cable and cable.cable else []
-        yield from (Subject("node", node.name) for node in sorted(nodes, key=lambda x: x.name))
-    else:
-        nodes = {wiring.nodes[wiring.node_index[str(name)]]} if scope == "node" else set()
-    yield from (Subject("rack", rack) for rack in sorted({x.rack for x in nodes if x.rack}))
-
-
-def _together(findings: list[Finding], within: float) -> list[Finding]:
-    """Return the longest run of findings that began close together. They are sorted by onset."""
-    best, first = slice(0, 0), 0
-    for last, finding in enumerate(findings):
-        while finding.began_at - findings[first].began_at > within:
-            first += 1
-        if last + 1 - first > best.stop - best.start:
-            best = slice(first, last + 1)
-    return findings[best]
-
-
-def shared_target(subject: Subject) -> Target:
-    """Return the cable, node or rack that a group is about."""
-    assert subject.type != "link"
-    place = str(subject.name) if subject.type == "node" else f"{subject.type} {subject.name}"
-    return Target(subject.type, str(subject.name), place, cable=place * (subject.type == "cable"))
-
-
-def _merged(subject: Subject, members: list[Finding]) -> Finding:
-    first = members[0]
-    if len(members) == 1:
-        return replace(first, subject=subject, harm=None, members=(first,))
-    suspect, verbs = _SHARED_PARTS[subject.type]
-    suspect, target = suspect.format(name=subject.name), shared_target(subject)
-    what = "nodes" if first.kind is Kind.NODE_DOWN else "links"
-    symptom = first.kind.traits.group_symptom
-    summary = f"{len(members)} {what} of {target.place} {symptom}. For one, {first.summary}"
-    return replace(
-        first,
-        subject=subject,
-        ports=tuple(dict.fromkeys(port for each in members for port in each.ports)),
-        began_at=min(each.began_at for each in members),
-        summary=summary,
-        cause=f"Shared component: they failed together, which points to {suspect}.",
-        remedies=tuple(Remedy(x, target) for x in verbs) if _warns(first) else first.remedies,
-        evidence={"diagnosis": "shared_component", "shared": target.place, "members": len(members)},
-        harm=None,
-        magnitude=len(members),
-        members=tuple(members),
-    )

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from fabwatch.engine.common.port_arrays import Part
 from fabwatch.engine.incidents.condition import Visibility
+from fabwatch.engine.incidents.shared_parts import width
 from fabwatch.engine.incidents.silences import Silences
 from fabwatch.engine.step import Step
 from fabwatch.model.controls import Remark, Repair, RepairState
@@ -30,6 +31,22 @@ class _Record:
     live: list[Finding] = field(default_factory=list)  # The findings of this step.
     has_warned: bool = False
     incident: Incident | None = None  # None until the end of its first step.
+    is_widened: bool = False  # It has taken a wider subject in this step.
+
+    @property
+    def is_paging(self) -> bool:
+        incident = self.incident
+        return bool(
+            incident and not incident.resolved_at and incident.severity is not Severity.INFO
+        )
+
+    @property
+    def is_untouched(self) -> bool:
+        """Whether no one has acted on it. What they did would not hold for a wider fault."""
+        incident = self.incident
+        return not (
+            incident and (incident.acknowledged or incident.repair or incident.silenced_until)
+        )
 
     @property
     def warns(self) -> bool:
@@ -48,6 +65,7 @@ class IncidentTracker(Part):
         self._resolved: dict[Subject, _Record] = {}  # The oldest first.
         self._last_id = 0
         self._pending_events: list[Event] = []
+        self._keys: set[str] = set()  # Of the open incidents.
 
     @property
     def unresolved(self) -> tuple[Incident, ...]:
@@ -124,15 +142,16 @@ class IncidentTracker(Part):
         """Put each finding under its incident, and return what pricing needs to know."""
         for record in self._open.values():
             record.live = []
+        self._keys = {record.key for record in self._open.values()}
         for finding in findings:
             if owner := self._record_for(finding, wiring):
                 owner.live.append(finding)
                 owner.held[finding.kind, finding.severity] = finding, now
-        merged = []
-        for record in list(self._open.values()):
-            for member in (each for finding in record.live for each in finding.members):
-                if not self._has_own_fault(member) and (part := self._absorb(now, member, record)):
-                    merged.append((part, record.id))
+        merged = [
+            pair
+            for whole, parts in self._parts().items()
+            for pair in self._merge(now, whole, parts)
+        ]
         cost_inputs = {}
         for record in self._open.values():
             harms = [each.harm for x in record.live for each in x.members or (x,) if each.harm]
@@ -157,6 +176,9 @@ class IncidentTracker(Part):
                 events.append(event)
                 if event.type is EventType.RESOLVED:
                     self._resolved[subject] = self._open.pop(subject)
+            if record.is_widened and record.incident:
+                record.is_widened = False
+                events.append(Event(EventType.WIDENED, record.incident))
         return events
 
     def expire(self, now: float) -> list[int]:
@@ -199,6 +221,10 @@ class IncidentTracker(Part):
             else:
                 self._last_id += 1
                 self._open[subject] = _Record(self._last_id, self._key(subject, wiring))
+            # A group keeps the key of the member that paged first, which may now be alone again.
+            while (record := self._open[subject]).key in self._keys:
+                record.key = incident_key(self._fabric, "again", [record.key])
+            self._keys.add(record.key)
         return self._open[subject]
 
     def _has_own_fault(self, member: Finding) -> bool:
@@ -214,15 +240,44 @@ class IncidentTracker(Part):
             and not incident.cleared_at
         )
 
-    def _absorb(self, now: float, member: Finding, whole: _Record) -> int | None:
-        """Merge a link's own incident into a shared one. Return its id, if it had one."""
-        part = self._open.get(member.subject)
-        if not part or not part.incident or part.live:
-            return None
-        del self._open[member.subject]
-        ended = replace(part.incident, resolved_at=now, merged_into=whole.id, impact=Impact())
-        self._pending_events.append(Event(EventType.RESOLVED, ended))
-        return part.id
+    def _parts(self) -> dict[Subject, list[Subject]]:
+        """Find the incidents whose findings have all become members of another, by that one."""
+        whole_of = {
+            member.subject: subject
+            for subject, record in self._open.items()
+            for finding in record.live
+            for member in finding.members
+            if not self._has_own_fault(member)
+        }
+        parts: dict[Subject, list[Subject]] = {}
+        for subject, record in self._open.items() if whole_of else ():
+            if record.incident and not record.live:
+                lead, whole = record.incident.lead, whole_of.get(subject)
+                for member in () if whole else lead.members:
+                    other = whole_of.get(member.subject)
+                    if other and (lead.kind.traits.symptom or width(other) > width(subject)):
+                        whole = other
+                if whole:
+                    parts.setdefault(whole, []).append(subject)
+        return parts
+
+    def _merge(self, now: float, subject: Subject, parts: list[Subject]) -> list[tuple[int, int]]:
+        """Merge incidents into a wider one. If one has paged, it goes on, so none pages again."""
+        whole, records = self._open[subject], [self._open.pop(each) for each in parts]
+        heir = next((each for each in records if each.is_paging and each.is_untouched), None)
+        if heir and whole.warns and not whole.is_paging:
+            heir.held, heir.live, heir.is_widened = whole.held, whole.live, True
+            records.remove(heir)
+            if whole.incident and whole.incident.resolved_at is None:
+                records.append(whole)
+            elif whole.incident:
+                self._resolved[Subject("link", -whole.id)] = whole
+            whole = self._open[subject] = heir
+        for part in records:
+            assert part.incident
+            ended = replace(part.incident, resolved_at=now, merged_into=whole.id, impact=Impact())
+            self._pending_events.append(Event(EventType.RESOLVED, ended))
+        return [(part.id, whole.id) for part in records]
 
     def _key(self, subject: Subject, wiring: Wiring) -> str:
         names = [str(subject.name)]
@@ -237,6 +292,9 @@ class IncidentTracker(Part):
             return None
         if incident.severity is Severity.INFO or record.warns:
             return None
+        members = [self._open.get(each.subject) for each in incident.lead.members]
+        if members and all(each and each is not record and each.warns for each in members):
+            return None  # What is left of it has incidents of its own.
         wiring, kind = step.wiring, incident.kind
         view = Visibility(step.now, step.interval, step.readings)
         ports = [x for x in incident.lead.ports if not view.is_gone(x, self._rule.forget_after)]

@@ -49,8 +49,17 @@ class NodeDownRule(Settings):
     boot_downs: Count
     shortest_reboot: Period
     longest_reboot: Period
+    after_job: Duration
 
 
 class SharedRule(Settings):
     links: int = Field(ge=2)
+    legs: int = Field(ge=2)
     intervals: Positive
+    together: Duration
+    fabric_share: Fraction
+    settle: Duration
+    warmer_by: Positive
+    usual_heat_over: Period
+    symptoms_begin_within: Duration
+    symptoms_end_within: Duration

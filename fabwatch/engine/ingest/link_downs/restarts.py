@@ -11,6 +11,7 @@ from fabwatch.engine.ingest.link_downs.link_state import DownVerdict, LinkDownEv
 from fabwatch.engine.ingest.readings import Readings
 from fabwatch.model.rules.incidents import NodeDownRule
 from fabwatch.model.state_codec import StateCodec
+from fabwatch.model.topology import NO_DETAILS
 
 
 @dataclass(eq=False, slots=True)
@@ -146,10 +147,15 @@ class _Suspect:
         silent = -np.inf < heard.max() < latest  # False if the node is never read itself.
         # In-band, nothing reports a dead leaf's host links down: both their ends just fall silent.
         dark = links[(far_heard < latest) & (far_heard > -np.inf)].tolist() if silent else []
-        self.dark = set() if self._is_host else (set(dark) & self.live) - self.lost - self._trunks
+        self.dark = set() if self._is_host else (set(dark) & self.live) - self.lost
+        # Silent trunks may only mean that no switch is read, unless its hosts have lost it too.
+        if 2 * len(self.lost - self._trunks) <= len(self.live - self._trunks):
+            self.dark -= self._trunks
         reset = readings.reset_by[ports].max() > min(event.after for event in losses)
         self._seen_to_go = any(event.times for event in losses)
         self.interrupted = bool(silent or reset)
+        self._answers = bool(heard.max() >= latest) and not reset
+        self._readings = readings
 
     def order(self) -> tuple[int, float]:
         """Sort key: switches with trunks or a restart, then hosts, then the other switches."""
@@ -159,9 +165,20 @@ class _Suspect:
     def went_away(self, links: set[int]) -> bool:
         if len(links) < 2 or len(links) + len(self.dark) <= len(self.live) / 2:
             return False
+        if self._answers and self._share_a_module(links):
+            return False
         if self._is_host:
             return len(links) > 2 or self._has_peers or self.interrupted
-        if self._trunks and len(links & self._trunks) <= len(self._trunks) / 2:
+        if self._trunks and len((links | self.dark) & self._trunks) <= len(self._trunks) / 2:
             return False  # Its hosts went, and it did not.
         # A switch that answers, and whose links were never seen up, has not gone anywhere.
         return self.interrupted or (len(links) > 2 and self._seen_to_go)
+
+    def _share_a_module(self, links: set[int]) -> bool:
+        """Whether these are the two links of a twin-port module, at either end."""
+        if len(links) != 2:
+            return False
+        wiring, details = self._readings.wiring, self._readings.inventory.details
+        modules = ([details.get(x, NO_DETAILS).module for x in wiring.ends(y)] for y in links)
+        one, other = ({x.serial for x in each if x and x.has_serial} for each in modules)
+        return not one.isdisjoint(other)

@@ -1,0 +1,125 @@
+"""Finds the faults that began together on a part that they share."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fabwatch.engine.incidents.shared_parts import FABRIC, is_real, is_wide, shared_parts, width
+from fabwatch.engine.step import Step
+from fabwatch.model.finding import Finding, Subject
+from fabwatch.model.kinds import Kind
+from fabwatch.model.rules.incidents import SharedRule
+
+_BLUR = 0.25
+_MIN_FABRIC_LINKS = 12  # With fewer, a few unrelated faults would be a large share of the fabric.
+OUTAGES = Kind.NODE_DOWN, Kind.LINK_DOWN
+
+
+class Cluster(NamedTuple):
+    part: Subject
+    findings: list[Finding]  # By onset.
+    within: float  # How far apart their onsets may be.
+
+
+def onset_slack(rule: SharedRule, step: Step, finding: Finding) -> float:
+    """How far from a new finding's onset that of another with the same cause may be."""
+    spacing = step.readings.spacing[list(finding.ports)].max(initial=step.interval)
+    slack = max(rule.together, rule.intervals * float(spacing) * 1.05)
+    if finding.kind.traits.drops_link or finding.kind is Kind.NODE_DOWN:
+        return slack
+    # A ramp, or a rare event, has no sharp onset: the longer it took to show, the vaguer it is.
+    return max(slack, _BLUR * (step.now - finding.began_at))
+
+
+def clusters(
+    rule: SharedRule, step: Step, findings: Sequence[Finding], new: Sequence[Finding]
+) -> list[Cluster]:
+    """Return each set of findings that has a new one and could have one cause, likeliest first."""
+    fresh: dict[tuple[Subject, Kind | None], list[Finding]] = {}
+    for finding in new:
+        for key in _keys(step, finding):
+            fresh.setdefault(key, []).append(finding)
+    slacks = {id(each): onset_slack(rule, step, each) for each in new}
+    earliest = min(each.began_at - slacks[id(each)] for each in new)
+    sharing: dict[tuple[Subject, Kind | None], list[Finding]] = {key: [] for key in fresh}
+    for finding in sorted((x for x in findings if x.began_at >= earliest), key=_onset):
+        for key in _keys(step, finding):
+            if key in sharing:
+                sharing[key].append(finding)
+    found = []
+    for key, candidates in sharing.items():
+        within = max(slacks[id(each)] for each in fresh[key])
+        first, last = (pick(map(_onset, fresh[key])) for pick in (min, max))
+        near = [x for x in candidates if first - within <= x.began_at <= last + within]
+        run = _longest_run(near, within, slacks)
+        if len({each.subject for each in run}) > 1 and is_real(step, key[0], run[0]):
+            found.append(Cluster(key[0], run, within))
+    return sorted(found, key=_likelihood)
+
+
+def is_enough(
+    rule: SharedRule, step: Step, cluster: Cluster, group_of: Mapping[Subject, Subject]
+) -> bool:
+    """Whether a cluster is too large for chance, and no narrower group explains it as well."""
+    part, subjects = cluster.part, {each.subject for each in cluster.findings}
+    if is_wide(part):
+        sizes = Counter(group_of.get(x, x) for x in subjects)
+        # One more fault, beside a group, is a coincidence.
+        if len(subjects) > 2 and len(subjects) - max(sizes.values()) < 2:
+            return False
+    if part == FABRIC:
+        return _covers_fabric(rule, step, cluster.findings)
+    if part.type == "rack" and all(each.type == "node" for each in subjects):
+        nodes = sum(node.rack == part.name for node in step.wiring.nodes)
+        return len(subjects) >= max(2, min(rule.links, nodes))
+    return len(subjects) >= (rule.legs if part.type in ("module", "cable") else rule.links)
+
+
+def _covers_fabric(rule: SharedRule, step: Step, findings: Sequence[Finding]) -> bool:
+    wiring = step.wiring
+    hosts = (wiring.find_node(str(x.subject.name)) for x in findings if x.subject.type == "node")
+    if sum(x is not None and bool(wiring.is_host[x]) for x in hosts) == len(findings):
+        return False
+    if step.is_final and findings[0].kind not in OUTAGES:  # Saved output has no onsets.
+        return False
+    links = np.unique(wiring.link_of[[port for each in findings for port in each.ports]])
+    used = (step.readings.working_gbps[wiring.links] > 0) & ~wiring.inside_host[wiring.links]
+    total = len(np.union1d(links, wiring.links[used]))
+    return len(links) >= max(_MIN_FABRIC_LINKS, rule.fabric_share * total)
+
+
+def _keys(step: Step, finding: Finding) -> Iterator[tuple[Subject, Kind | None]]:
+    """Yield each part of a finding, with the kind that others must have to be grouped with it."""
+    for part in shared_parts(step, finding):
+        if part.type in ("module", "cable"):  # A small part can fail each link in its own way.
+            yield part, None
+        elif is_wide(part) and finding.kind in OUTAGES:
+            yield part, Kind.NODE_DOWN
+        else:
+            yield part, finding.kind
+
+
+def _onset(finding: Finding) -> float:
+    return finding.began_at
+
+
+def _likelihood(cluster: Cluster) -> tuple[int, int]:
+    """A wide part must explain two more faults than a narrow one, to come before it."""
+    part, size = cluster.part, len({each.subject for each in cluster.findings})
+    if part.type == "nodes":  # It says the least, so it loses to a rack and to the fabric.
+        return 2 - size, width(FABRIC) + 1
+    return is_wide(part) + (part == FABRIC) - size, width(part)
+
+
+def _longest_run(findings: list[Finding], within: float, new: Mapping[int, float]) -> list[Finding]:
+    """Return the longest run of findings that began close together, and that has a new one."""
+    best, first, last_new = slice(0, 0), 0, -1
+    for last, finding in enumerate(findings):
+        last_new = last if id(finding) in new else last_new
+        while finding.began_at - findings[first].began_at > within:
+            first += 1
+        if last_new >= first and last + 1 - first > best.stop - best.start:
+            best = slice(first, last + 1)
+    return findings[best]

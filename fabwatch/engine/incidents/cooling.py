@@ -1,0 +1,71 @@
+"""Tells a failure of cooling from one hot module, by whether the modules around it warmed too."""
+
+import numpy as np
+
+from fabwatch.engine.common.port_arrays import PortArrays, column
+from fabwatch.engine.common.statistics import smooth
+from fabwatch.engine.detectors.optics import HEAT, heat_limit
+from fabwatch.engine.incidents.shared_parts import ROOM
+from fabwatch.engine.step import Step
+from fabwatch.model.finding import Finding, Subject
+from fabwatch.model.kinds import Kind
+from fabwatch.model.rules import Rules
+from fabwatch.util.arrays import which
+from fabwatch.util.units import MINUTE
+
+_LEARN_EVERY = 5 * MINUTE
+
+
+class Cooling(PortArrays):
+    usual_celsius = column(np.float32, np.nan)
+
+    def __init__(self, rules: Rules) -> None:
+        super().__init__()
+        self._rule, self._max_celsius = rules.shared, rules.optics.max_celsius
+        self._learnt_at = -np.inf
+        self._places: dict[int, Subject] | None = None
+
+    def update(self, step: Step) -> None:
+        self._places = None
+        if HEAT in step.readings.gauges and abs(step.now - self._learnt_at) >= _LEARN_EVERY:
+            self._learnt_at = step.now
+            self.fit(len(step.wiring))
+            span = np.float32(max(_LEARN_EVERY, step.interval))
+            smooth(self.usual_celsius, step.readings.latest(HEAT), span, self._rule.usual_heat_over)
+
+    def place_of(self, step: Step, finding: Finding) -> Subject | None:
+        """Return the node, rack or room whose cooling explains a finding, if any does."""
+        evidence, wiring = finding.evidence, step.wiring
+        is_hot = HEAT in evidence or evidence.get("diagnosis") == "overheating"
+        if not (is_hot or finding.kind is Kind.BER_DRIFT) or HEAT not in step.readings.gauges:
+            return None
+        named = evidence.get("port")
+        ends = [x for x in finding.ports if str(wiring.ports[x]) == named] or finding.ports
+        places = (self.warm_places(step).get(wiring.node_of.item(end)) for end in ends)
+        return next(filter(None, places), None)
+
+    def warm_places(self, step: Step) -> dict[int, Subject]:
+        """For each node whose modules have mostly warmed, the widest place that has."""
+        if self._places is None:
+            self._places = self._find_warm_places(step)
+        return self._places
+
+    def _find_warm_places(self, step: Step) -> dict[int, Subject]:
+        wiring, celsius = step.wiring, step.readings.latest(HEAT)
+        self.fit(len(wiring))
+        # Where it was hot from the start, being near the limit is all there is to go by.
+        near_limit = heat_limit(step, self._max_celsius) - self._rule.warmer_by / 2
+        is_warm = celsius >= np.fmin(self.usual_celsius + self._rule.warmer_by, near_limit)
+        modules, warm = (
+            np.bincount(wiring.node_of[each & wiring.current], minlength=len(wiring.nodes))
+            for each in (~np.isnan(celsius), is_warm)
+        )
+        nodes = which(2 * warm > modules).tolist()
+        # One module, or one twin module, says nothing of the air around it.
+        proof = [wiring.nodes[x] for x in nodes if warm[x] > (1 if wiring.is_host[x] else 2)]
+        racks = {node.rack for node in proof}
+        if len(proof) > 1 and len(racks) == 1 and (rack := racks.pop()):
+            return {x: Subject("rack", rack) for x in nodes if wiring.nodes[x].rack == rack}
+        if len(proof) >= self._rule.links:
+            return dict.fromkeys(nodes, ROOM)
+        return {wiring.node_index[x.name]: Subject("node", x.name) for x in proof}

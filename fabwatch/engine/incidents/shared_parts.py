@@ -1,0 +1,169 @@
+"""The parts that several faults can share, and the finding that stands for a group of faults."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple, cast
+
+from fabwatch.engine.step import Step
+from fabwatch.model.finding import Finding, Severity, Subject
+from fabwatch.model.kinds import Kind
+from fabwatch.model.remedy import Remedy, Target, TargetType, Verb
+from fabwatch.model.topology import NO_DETAILS
+from fabwatch.model.wiring import NO_PEER, Wiring
+from fabwatch.util.units import list_some
+
+MAX_BREAKOUT = 8  # A label or serial on more ports than this is a placeholder.
+FABRIC, ROOM = Subject("fabric", "outage"), Subject("room", "cooling")
+NODES = Subject("nodes", "")  # Each group of these is named after its first node.
+
+
+class _Row(NamedTuple):
+    place: str
+    suspect: str
+    verbs: tuple[Verb, ...]
+
+
+# By the type of a group's subject, narrowest first.
+_PARTS = {
+    "module": _Row("module {name}", "{place}", (Verb.RESEAT_TWIN_MODULE, Verb.REPLACE_TWIN_MODULE)),
+    "cable": _Row(
+        "cable {name}",
+        "the breakout cable or its module",
+        (Verb.RESEAT_BREAKOUT, Verb.REPLACE_CABLE),
+    ),
+    "board": _Row("board {name}", "{place}", (Verb.CHECK_BOARD,)),
+    "node": _Row(
+        "{name}",
+        "a shared module, board, fan or power supply of {place}",
+        (Verb.CHECK_SHARED_PARTS,),
+    ),
+    "rack": _Row("rack {name}", "the power, cooling or cable tray of {place}", (Verb.CHECK_RACK,)),
+    "room": _Row("the room", "the cooling of {place}", (Verb.CHECK_ROOM_COOLING,)),
+    "job": _Row("job {name}", "a peer or a path that {place} needs", (Verb.CHECK_JOB_TRAFFIC,)),
+    "nodes": _Row("{name}", "their power, or a restart of them all", (Verb.CHECK_SHARED_POWER,)),
+    "fabric": _Row("the fabric", "power, or a change to many switches", (Verb.CHECK_FABRIC,)),
+}
+_WIDTHS = {name: width for width, name in enumerate(_PARTS)}
+
+
+def width(subject: Subject) -> int:
+    """Rank a subject by how much of the fabric it covers. A link is the narrowest."""
+    return _WIDTHS.get(subject.type, -1)
+
+
+def is_wide(subject: Subject) -> bool:
+    """Whether it covers more than one node."""
+    return width(subject) > _WIDTHS["node"]
+
+
+def shared_parts(step: Step, finding: Finding) -> Iterator[Subject]:
+    """Yield the parts whose failure could cause a finding."""
+    wiring, (scope, name), traits = step.wiring, finding.subject, finding.kind.traits
+    if isinstance(name, int):
+        nodes = {wiring.nodes[wiring.node_of.item(end)] for end in finding.ports}
+        yield from (Subject("node", x) for x in sorted(node.name for node in nodes))
+        if finding.kind is Kind.RETRANSMITS:
+            jobs = step.placement.traffic.crossing(name)
+            yield from (Subject("job", x.job.name) for x in jobs if not x.assumed)
+        if not traits.physical:
+            return
+        if (cable := wiring.cables.get(name)) and cable.cable:
+            yield Subject("cable", cable.cable)
+        for end in finding.ports:
+            yield from filter(None, (module_of(step, end), _board_of(wiring, end)))
+    elif scope == "node" and name in wiring.node_index:
+        nodes = {wiring.nodes[wiring.node_index[name]]}
+    else:
+        return
+    yield from (Subject("rack", rack) for rack in sorted({x.rack for x in nodes if x.rack}))
+    yield FABRIC
+    if _may_be_power(step, finding):
+        yield NODES
+
+
+def module_of(step: Step, port: int) -> Subject | None:
+    module = step.readings.inventory.details.get(port, NO_DETAILS).module
+    if module and module.has_serial:
+        return Subject("module", f"{module.serial} in {step.wiring.ports[port].node}")
+    return None
+
+
+def _board_of(wiring: Wiring, port: int) -> Subject | None:
+    """A modular switch names its ports after their line card, as in `Ethernet3/12/1`."""
+    slot, slash, _ = wiring.ports[port].port.partition("/")
+    is_slot = slash and not wiring.on_host[port]
+    return Subject("board", f"{slot} of {wiring.ports[port].node}") if is_slot else None
+
+
+def is_real(step: Step, part: Subject, member: Finding) -> bool:
+    """Check by its size that a serial is no placeholder, and that a slot is no cage or unit."""
+    if part.type not in ("module", "board"):
+        return True
+    wiring = step.wiring
+
+    def has(port: int) -> bool:
+        return part in (module_of(step, port), _board_of(wiring, port))
+
+    ports = wiring.ports_of(wiring.node_of[next(filter(has, member.ports))]).tolist()
+    size = sum(map(has, ports))
+    return size <= MAX_BREAKOUT if part.type == "module" else MAX_BREAKOUT < size < len(ports)
+
+
+def _may_be_power(step: Step, finding: Finding) -> bool:
+    """Whether a node was seen to go away, or a link was that is all that we know of its node."""
+    wiring, port = step.wiring, finding.ports[0]
+    if finding.kind is Kind.LINK_DOWN:
+        if wiring.on_host[port]:
+            ports = wiring.ports_of(wiring.node_of[port])
+            if wiring.inside_host[port] or (~wiring.inside_host[ports]).sum() > 1:
+                return False
+        elif wiring.peer[port] != NO_PEER:
+            return False
+    elif finding.kind is not Kind.NODE_DOWN:
+        return False
+    return bool(step.down_log.state.up_at[list(finding.ports)].max() > float("-inf"))
+
+
+def node_name(wiring: Wiring, finding: Finding) -> str:
+    scope, name = finding.subject
+    return str(name) if scope == "node" else wiring.ports[finding.ports[0]].node
+
+
+def shared_target(subject: Subject) -> Target:
+    """Return the part that a group is about."""
+    place = _PARTS[subject.type].place.format(name=subject.name)
+    kind = cast(TargetType, subject.type)
+    return Target(kind, str(subject.name), place, cable=place * (kind == "cable"))
+
+
+def merged(wiring: Wiring, subject: Subject, members: Sequence[Finding]) -> Finding:
+    """Make one finding of a group's findings of one kind."""
+    first = members[0]
+    if len(members) == 1 and subject != ROOM:
+        return replace(first, subject=subject, harm=None, members=(first,))
+    row, target = _PARTS[subject.type], shared_target(subject)
+    what = "nodes" if first.kind is Kind.NODE_DOWN else "links"
+    symptom, names = first.kind.traits.group_symptom, ""
+    summary = f"{len(members)} {what} of {target.place} {symptom}"
+    cause = f"they failed together, which points to {row.suspect.format(place=target.place)}"
+    if subject.type == "nodes":
+        names = list_some(sorted({node_name(wiring, each) for each in members}))
+        summary = f"{len(members)} {what} {symptom} together: {names}"
+    elif subject == ROOM:
+        summary = "Modules have warmed up all over the room"
+        summary += f", and {len(members)} links {symptom}" * (len(members) > 1)
+        cause = "the modules of many nodes are warmer than usual, which points to the cooling"
+    remedies = tuple(Remedy(verb, target, names) for verb in row.verbs)
+    return replace(
+        first,
+        subject=subject,
+        ports=tuple(dict.fromkeys(port for each in members for port in each.ports)),
+        began_at=min(each.began_at for each in members),
+        summary=f"{summary}. For one, {first.summary}",
+        cause=f"Shared component: {cause}.",
+        remedies=first.remedies if first.severity is Severity.INFO else remedies,
+        evidence={"diagnosis": "shared_component", "shared": target.place, "members": len(members)},
+        harm=None,
+        magnitude=len(members),
+        members=tuple(members),
+    )

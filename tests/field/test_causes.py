@@ -1,0 +1,191 @@
+"""One cause pages once, however many links it takes with it."""
+
+import numpy as np
+import pytest
+
+from fabwatch.model.job import Outcome
+from tests.support.field import Field
+
+slow = pytest.mark.slow
+INTERVALS = [pytest.param(10, marks=slow), 60, 300]
+EIGHT = [f"h{number}" for number in range(1, 9)]
+
+
+def subjects(outcome):
+    """The type of each page's subject, as it was in the end."""
+    final = {x.id: x for each in outcome.snapshots for x in each.incidents if x.lead.members}
+    return [final.get(each.id, each).lead.subject.type for each in outcome.pages]
+
+
+def flap(field, names, start, every=7):
+    for minute in range(start, int((field.times[-1] - field.times[0]) / 60), every):
+        field.outage(names, minute, minute)
+
+
+@pytest.mark.parametrize("interval", INTERVALS)
+@pytest.mark.parametrize(
+    "twins", [("l0:1", "l0:2"), ("l0:51", "l0:52"), ("h1:mlx5_0", "h1:mlx5_1")]
+)
+def test_a_twin_port_module_that_flaps_is_one_incident(interval, twins):
+    field = Field(interval=interval, hours=0.6)
+    field.serials = {
+        name: f"MT{1 if name in twins else 10 + at}" for at, name in enumerate(field.names)
+    }
+    flap(field, twins, 10)
+    (page,) = field.run().pages
+    assert f"Reseat module MT1 in {twins[0][:2]}" in page.lead.action
+
+
+@pytest.mark.parametrize(("serial", "apart"), [("N/A", 0), ("123456", 0), (None, 20)])
+def test_a_placeholder_serial_or_another_onset_is_no_shared_module(serial, apart):
+    field = Field(hours=0.8)
+    field.serials = dict.fromkeys(field.names, serial) if serial else {"l0:1": "A1", "l0:2": "A1"}
+    flap(field, ["l0:1"], 5)
+    flap(field, ["l0:2"], 5 + apart)
+    assert subjects(field.run()) == ["link", "link"]
+
+
+@pytest.mark.parametrize("interval", INTERVALS)
+@pytest.mark.parametrize("late", [(0, 1, 1, 1), (0, 0, 1, 1), (0, 1, 2, 2)])
+def test_links_of_a_switch_that_slow_down_a_sample_apart_page_once(interval, late):
+    field = Field(interval=interval, hours=0.6)
+    for port, samples in enumerate(late):
+        field.gauges["speed_gbps"][field.at(10) + samples :, field.ends(f"l0:{port + 1}")] = 200
+    assert subjects(field.run()) == ["node"]
+
+
+def warm(field, ports, start, end=None, celsius=26, over=30):
+    minutes = (field.times - field.times[0]) / 60
+    ramp = np.clip(np.minimum(minutes - start, (end or np.inf) - minutes) / over, 0, 1)
+    field.gauges["temperature_celsius"][:, ports] += celsius * ramp[:, None]
+
+
+@pytest.mark.parametrize(("interval", "plan"), [(60, True), (300, False)])
+def test_a_room_that_loses_its_cooling_pages_once(interval, plan):
+    field = Field(interval=interval, hours=3).with_optics()
+    warm(field, slice(None), 20, 130)
+    outcome = field.run(plan=plan, restart_at=50)
+    (page,) = outcome.pages
+    assert page.lead.action.startswith("Check the cooling of the room")
+    assert outcome.last.incidents == ()
+
+
+def test_hot_modules_among_cool_ones_are_separate_faults():
+    field = Field(hours=1).with_optics()
+    for start, name in ((10, "l0:1"), (14, "l1:2"), (18, "h12:mlx5_0")):
+        warm(field, field.ports(name), start, celsius=35, over=5)
+    assert subjects(field.run()) == ["link"] * 3
+
+
+def test_a_switch_whose_fans_fail_is_one_incident():
+    field = Field(hours=1).with_optics()
+    warm(field, field.ports("l0"), 10, celsius=30)
+    assert subjects(field.run()) == ["node"]
+
+
+def test_a_module_that_stays_hot_after_the_room_has_cooled_gets_its_own_incident():
+    field = Field(interval=120, hours=3).with_optics()
+    warm(field, slice(None), 10, 80)
+    warm(field, field.ports("l0:1"), 40, celsius=35)
+    outcome = field.run()
+    assert subjects(outcome) == ["room", "link"]
+    assert [each.lead.subject.type for each in outcome.last.incidents] == ["link"]
+
+
+@pytest.mark.parametrize("interval", [pytest.param(1, marks=slow), 60, 300])
+@pytest.mark.parametrize("late", [(0,) * 8, (0, 0, 1, 1, 1, 1, 1, 1), (0, 1, 2, 2, 2, 2, 2, 2)])
+def test_hosts_that_lose_power_together_page_once_with_no_racks(interval, late):
+    field = Field(interval=interval, hours=0.05 if interval == 1 else 1.2)
+    start = 1 if interval == 1 else 10
+    for at, (host, samples) in enumerate(zip(EIGHT, late, strict=True)):
+        field.power_off([host], start + samples * interval / 60, None if start == 1 else 35 + at)
+    assert subjects(field.run()) == ["nodes"]
+
+
+@pytest.mark.parametrize(
+    ("rails", "plan", "jobs"),
+    [(1, True, True), (2, False, True), (2, True, False), (4, False, False)],
+)
+def test_hosts_that_lose_power_page_once_whatever_is_known(rails, plan, jobs):
+    field = Field(hosts=32, rails=rails, hours=1.2)
+    field.power_off(["h1", "h2", "h3", "h4", "h9", "h10", "h11", "h12"], 10, 40)
+    assert len(field.run(plan=plan, jobs=jobs).pages) == 1
+
+
+def test_hosts_that_die_at_other_times_stay_separate():
+    field = Field(hours=0.6)
+    for host, minute in (("h1", 5), ("h2", 12), ("h9", 19)):
+        field.power_off([host], minute)
+    assert subjects(field.run()) == ["node"] * 3
+
+
+@pytest.mark.parametrize(("racks", "expected"), [(1, ["rack", "node"]), (2, ["nodes"])])
+def test_racks_that_lose_power_with_one_more_host(racks, expected):
+    field = Field(hours=0.4)
+    field.racks = {host: f"R{at // 4}" for at, host in enumerate(field.hosts)}
+    field.power_off([*field.hosts[: 4 * racks], "h16"], 5)
+    assert sorted(subjects(field.run())) == sorted(expected)
+
+
+def test_a_host_that_stays_off_after_the_others_are_back_gets_its_own_incident():
+    field = Field(hours=1)
+    field.power_off(EIGHT[1:], 5, 15)
+    field.power_off(EIGHT[:1], 5)
+    outcome = field.run(restart_at=20)
+    assert subjects(outcome) == ["nodes", "node"]
+    assert [each.lead.subject.name for each in outcome.last.incidents] == ["h1"]
+
+
+@pytest.mark.parametrize("interval", INTERVALS)
+@pytest.mark.parametrize(("hosts", "plan"), [(8, True), (32, True), (32, False)])
+@pytest.mark.parametrize("silent", [False, True])
+def test_a_whole_fabric_that_goes_down_and_comes_back_pages_once(interval, hosts, plan, silent):
+    field = Field(hosts=hosts, interval=interval, hours=1.5)
+    switches = sorted({name.partition(":")[0] for name in field.names} - set(field.hosts))
+    for at, switch in enumerate(switches):
+        (field.power_off if silent else field.outage)([switch], 10, 30 + 2 * at)
+    field.counts["link_downs"] = field.counts["link_downs"].clip(max=1)
+    outcome = field.run(plan=plan)
+    assert len(outcome.pages) == 1
+    assert not plan or subjects(outcome) == ["fabric"]
+    assert all(each.severity == "info" for each in outcome.last.incidents)
+
+
+def test_a_link_that_does_not_come_back_with_the_fabric_gets_its_own_incident():
+    field = Field(hours=1)
+    field.outage(["l0", "l1", "l2", "l3"], 5, 15)
+    field.outage(["l2:52"], 15)
+    outcome = field.run()
+    assert subjects(outcome) == ["fabric", "link"]
+    assert [set(map(str, x.ports)) for x in outcome.last.incidents] == [field.link("l2:52")]
+
+
+@pytest.mark.parametrize("interval", INTERVALS)
+@pytest.mark.parametrize("outcome", [None, Outcome.COMPLETED])
+@pytest.mark.parametrize("hosts", [16, 48])
+def test_hosts_that_reboot_as_their_job_completes_page_no_one(interval, outcome, hosts):
+    field = Field(hosts=hosts, interval=interval, hours=0.6)
+    field.end_job("first", 9.9, outcome=outcome)
+    for at, host in enumerate(EIGHT):
+        field.power_off([host], 9.95 + at / 30, 17)
+    assert field.run().pages == []
+
+
+@pytest.mark.parametrize("jobs", [True, False])
+def test_a_host_that_never_comes_back_from_that_reboot_pages(jobs):
+    field = Field(hours=0.8)
+    field.end_job("first", 9, outcome=Outcome.COMPLETED)
+    field.power_off(EIGHT[1:], 10, 17)
+    field.power_off(EIGHT[:1], 10)
+    assert [each.lead.subject.name for each in field.run(jobs=jobs).pages] == ["h1"]
+
+
+@pytest.mark.parametrize("interval", INTERVALS)
+@pytest.mark.parametrize(
+    ("hosts", "outcome"), [(1, None), (1, Outcome.FAILED), (8, Outcome.FAILED)]
+)
+def test_hosts_that_die_and_so_end_their_job_page(interval, hosts, outcome):
+    field = Field(interval=interval, hours=0.5)
+    field.power_off(EIGHT[:hosts], 6.1, 16)
+    field.end_job("first", 6.5, outcome=outcome)
+    assert [each.kind for each in field.run().pages] == ["node_down"]
