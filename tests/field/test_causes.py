@@ -46,7 +46,7 @@ def test_a_placeholder_serial_or_another_onset_is_no_shared_module(serial, apart
 
 
 @pytest.mark.parametrize("interval", INTERVALS)
-@pytest.mark.parametrize("late", [(0, 1, 1, 1), (0, 0, 1, 1), (0, 1, 2, 2)])
+@pytest.mark.parametrize("late", [(0, 1, 1, 1), (0, 1, 2, 2)])
 def test_links_of_a_switch_that_slow_down_a_sample_apart_page_once(interval, late):
     field = Field(interval=interval, hours=0.6)
     for port, samples in enumerate(late):

@@ -15,6 +15,7 @@ from fabwatch.model.rules.incidents import SharedRule
 _BLUR = 0.25
 _MIN_FABRIC_LINKS = 12  # With fewer, a few unrelated faults would be a large share of the fabric.
 OUTAGES = Kind.NODE_DOWN, Kind.LINK_DOWN
+SHARP = *OUTAGES, Kind.FLAP, Kind.DEGRADED  # One sample dates these.
 
 
 class Cluster(NamedTuple):
@@ -23,14 +24,17 @@ class Cluster(NamedTuple):
     within: float  # How far apart their onsets may be.
 
 
-def onset_slack(rule: SharedRule, step: Step, finding: Finding) -> float:
-    """How far from a new finding's onset that of another with the same cause may be."""
+def sample_slack(rule: SharedRule, step: Step, finding: Finding) -> float:
+    """How far apart two things may seem, given the samples of a finding, and be simultaneous."""
     spacing = step.readings.spacing[list(finding.ports)].max(initial=step.interval)
-    slack = max(rule.together, rule.intervals * float(spacing) * 1.05)
-    if finding.kind.traits.drops_link or finding.kind is Kind.NODE_DOWN:
-        return slack
+    return max(rule.together, rule.intervals * float(spacing) * 1.05)
+
+
+def _onset_slack(rule: SharedRule, step: Step, finding: Finding) -> float:
     # A ramp, or a rare event, has no sharp onset: the longer it took to show, the vaguer it is.
-    return max(slack, _BLUR * (step.now - finding.began_at))
+    is_sharp = finding.kind in SHARP
+    blur = 0 if is_sharp else _BLUR * (step.now - finding.began_at)
+    return max(sample_slack(rule, step, finding), blur)
 
 
 def clusters(
@@ -41,7 +45,7 @@ def clusters(
     for finding in new:
         for key in _keys(step, finding):
             fresh.setdefault(key, []).append(finding)
-    slacks = {id(each): onset_slack(rule, step, each) for each in new}
+    slacks = {id(each): _onset_slack(rule, step, each) for each in new}
     earliest = min(each.began_at - slacks[id(each)] for each in new)
     sharing: dict[tuple[Subject, Kind | None], list[Finding]] = {key: [] for key in fresh}
     for finding in sorted((x for x in findings if x.began_at >= earliest), key=_onset):
@@ -64,11 +68,10 @@ def is_enough(
 ) -> bool:
     """Whether a cluster is too large for chance, and no narrower group explains it as well."""
     part, subjects = cluster.part, {each.subject for each in cluster.findings}
-    if is_wide(part):
-        sizes = Counter(group_of.get(x, x) for x in subjects)
-        # One more fault, beside a group, is a coincidence.
-        if len(subjects) > 2 and len(subjects) - max(sizes.values()) < 2:
-            return False
+    largest = max(Counter(group_of.get(x, x) for x in subjects).values())
+    # On a wide part, one more fault beside a group is a coincidence.
+    if len(subjects) - largest < 1 + (is_wide(part) and largest > 1):
+        return False
     if part == FABRIC:
         return _covers_fabric(rule, step, cluster.findings)
     if part.type == "rack" and all(each.type == "node" for each in subjects):

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from fabwatch.engine.common.port_arrays import Part
-from fabwatch.engine.incidents.clusters import OUTAGES, Cluster, clusters, is_enough
+from fabwatch.engine.incidents.clusters import OUTAGES, SHARP, Cluster, clusters, is_enough
 from fabwatch.engine.incidents.condition import Visibility
 from fabwatch.engine.incidents.cooling import Cooling
 from fabwatch.engine.incidents.shared_parts import NODES, ROOM, is_wide, merged, node_name, width
@@ -170,8 +170,10 @@ class SharedCauses(Part):
         if len(subjects) >= self._rule.links or cluster.part.type == "fabric":
             return
         free = [x for x in subjects if x not in self._waiting]
+        # Links that fail sharply, in one sample, have all shown by now.
+        is_whole = all(x.kind in SHARP and x.subject.type == "link" for x in warning)
         for subject in free[1:]:
-            if subject in worse and (free[0] not in worse or subject.type == "node"):
+            if subject in worse and not (is_whole and free[0] in worse):
                 self._waiting[subject] = step.now + cluster.within
 
     def _release(self, step: Step, of_subject: dict[Subject, list[Finding]]) -> set[Subject]:

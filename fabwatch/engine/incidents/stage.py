@@ -14,6 +14,7 @@ from fabwatch.engine.incidents.controls import Controls
 from fabwatch.engine.incidents.diagnosis import diagnose
 from fabwatch.engine.incidents.grouping import SharedCauses
 from fabwatch.engine.incidents.incident_log import IncidentLog
+from fabwatch.engine.incidents.symptoms import Symptoms
 from fabwatch.engine.incidents.tracker import Assigned, IncidentTracker
 from fabwatch.engine.ingest.port_index import PortIndex
 from fabwatch.engine.step import Step
@@ -37,12 +38,13 @@ class TrackStage(Part):
     ) -> None:
         self._rules, self._tracker = rules, tracker
         self._controls, self._failures = controls, failures
-        self._shared_causes = SharedCauses(rules)
+        self._shared_causes, self._symptoms = SharedCauses(rules), Symptoms(rules)
         self._advice, self._log = Advice(rules), IncidentLog()
 
     def parts(self) -> dict[str, Part]:
         return {
             "shared_causes": self._shared_causes,
+            "symptoms": self._symptoms,
             "incidents": self._tracker,
             "maintenance": self._controls.maintenance,
             "repairs": self._controls.repairs,
@@ -92,7 +94,9 @@ class TrackStage(Part):
         revisions: dict[str, Callable[[list[Finding]], Iterable[Finding]]] = {
             "diagnosis": lambda _: diagnose(optics, step),
             "maintenance": lambda x: maintenance.drop_in_maintenance(step.now, x, self._is_open),
+            "symptoms": lambda x: self._symptoms.take_explained(step, x),
             "grouping": lambda x: self._shared_causes.group(step, with_stuck_links(x)),
+            "evidence": self._symptoms.add_evidence,
             "repairs": lambda x: self._controls.repairs.judge(step, x),
         }
         for name, revision in revisions.items():

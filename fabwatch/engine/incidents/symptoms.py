@@ -1,0 +1,244 @@
+"""Puts each symptom under the fault that explains it in place and time, as evidence."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from enum import Flag, auto
+
+from fabwatch.engine.common.port_arrays import Part
+from fabwatch.engine.incidents.clusters import sample_slack
+from fabwatch.engine.step import Step
+from fabwatch.model.finding import Finding, Severity, Subject
+from fabwatch.model.kinds import Kind
+from fabwatch.model.rules import Rules
+from fabwatch.model.state_codec import StateCodec
+from fabwatch.model.wiring import NO_PEER
+from fabwatch.util.arrays import Indices
+
+
+class _Reach(Flag):
+    """Where a symptom can show, other than on its cause's own links."""
+
+    HOST = auto()  # On another link of the same host.
+    TRUNKS = auto()  # On a trunk of a switch that the cause touches.
+    PARALLEL = auto()  # The same, but only if the cause is on a trunk too.
+    SWITCH = auto()  # On any port of such a switch.
+    JOB = auto()  # Anywhere in a job that needs the cause's links.
+
+
+# Each symptom's reach, and the other symptoms that can cause it. Those are listed before it.
+_SYMPTOMS: dict[Kind, tuple[_Reach, tuple[Kind, ...]]] = {
+    Kind.CONGESTION: (_Reach.HOST | _Reach.PARALLEL, ()),
+    Kind.ROUTING: (_Reach.SWITCH | _Reach.JOB, ()),
+    Kind.DISCARDS: (_Reach.TRUNKS, (Kind.CONGESTION,)),
+    Kind.RETRANSMITS: (_Reach.JOB, (Kind.CONGESTION, Kind.ROUTING, Kind.DISCARDS)),
+    Kind.IDLE_RAIL: (_Reach.HOST, ()),
+    Kind.IMBALANCE: (_Reach.TRUNKS, ()),
+}
+_CAUSING = {cause for _, causes in _SYMPTOMS.values() for cause in causes}
+
+_Key = tuple[Subject, Kind]
+
+
+@dataclass(slots=True)
+class _Cause:
+    subject: Subject
+    kind: Kind
+    ports: tuple[int, ...]  # With those that it stalls.
+    began_at: float
+    found_at: float  # When it was first reported or, for a flap, last went down.
+    until: float  # The latest that it can have harmed traffic.
+    seen_at: float
+
+    @property
+    def key(self) -> _Key:
+        return self.subject, self.kind
+
+
+class Symptoms(Part):
+    """Remembers causes for a while, since a symptom can be found after its cause has ended."""
+
+    def __init__(self, rules: Rules) -> None:
+        self._rule, self._keep_for = rules.shared, rules.incident.reopen_within
+        self._causes: dict[_Key, _Cause] = {}
+        self._earlier: list[_Cause] = []  # Those that have ended.
+        self._explained: dict[_Key, _Key] = {}  # Each symptom's cause.
+        self._evidence: list[Finding] = []  # This step's explained symptoms.
+
+    def sync_state(self, codec: StateCodec) -> None:
+        causes = codec.rows("causes", _Cause, self._causes.values())
+        self._causes = {each.key: each for each in causes}
+        self._earlier = list(codec.rows("earlier", _Cause, self._earlier))
+        self._explained = codec.pairs("explained", _Key, _Key, self._explained)
+
+    def erase(self, ports: Indices) -> None:
+        gone = set(ports.tolist())
+        self._earlier = [each for each in self._earlier if gone.isdisjoint(each.ports)]
+
+    def take_explained(self, step: Step, findings: Iterable[Finding]) -> list[Finding]:
+        """Return the findings without the symptoms that another explains."""
+        others, symptoms = list[Finding](), dict[Kind, list[Finding]]()
+        for finding in findings:
+            if finding.kind.traits.symptom:
+                symptoms.setdefault(finding.kind, []).append(finding)
+            else:
+                others.append(finding)
+                if _harms_traffic(finding):
+                    self._record(step, finding)
+        known, self._explained, self._evidence = self._explained, {}, []
+        for kind in (each for each in _SYMPTOMS if each in symptoms):
+            search = _Search(step, kind, [*self._causes.values(), *self._earlier])
+            for symptom in symptoms[kind]:
+                key = symptom.subject, kind
+                if cause := self._cause_of(step, symptom, search, known.get(key)):
+                    self._explained[key] = cause.key
+                    self._evidence.append(symptom)
+                else:
+                    others.append(symptom)
+                if kind in _CAUSING and symptom.severity is not Severity.INFO:
+                    self._record(step, symptom)
+        ended = [key for key, each in self._causes.items() if each.seen_at != step.now]
+        self._earlier += map(self._causes.pop, ended)
+        while self._earlier and step.now - self._earlier[0].seen_at > self._keep_for:
+            del self._earlier[0]
+        return others
+
+    def add_evidence(self, findings: list[Finding]) -> list[Finding]:
+        """Put the explained symptoms under the subjects that their causes have now."""
+        if not self._evidence:
+            return findings
+        owners = {(x.subject, x.kind): y for y in findings for x in y.members or (y,)}
+        under: dict[_Key, list[Finding]] = {}
+        added = []
+        for symptom in self._evidence:
+            key = symptom.subject, symptom.kind
+            while key in self._explained:
+                key = self._explained[key]
+            if owner := owners.get(key):
+                if owner.subject == symptom.subject and owner.severity is not Severity.INFO:
+                    added.append(symptom)
+                else:
+                    under.setdefault((owner.subject, symptom.kind), []).append(symptom)
+        return [*findings, *added, *(_as_evidence(x[0], each) for x, each in under.items())]
+
+    def _record(self, step: Step, finding: Finding) -> None:
+        key, until = (finding.subject, finding.kind), finding.last_seen_at or step.now
+        cause = self._causes.get(key)
+        if cause is None:
+            cause = self._causes[key] = _Cause(*key, (), finding.began_at, step.now, 0, 0)
+        if finding.kind is Kind.FLAP:
+            until = cause.found_at = step.down_log.disturbed_at.item(finding.ports[0])
+            if finding.severity is not Severity.INFO:  # It is expected to go down again.
+                until += 2 * (until - finding.began_at) / max(finding.evidence.get("downs", 1), 1)
+        cause.ports = finding.ports + finding.affected_ports
+        cause.began_at = min(cause.began_at, finding.began_at)
+        cause.until, cause.seen_at = until, step.now
+
+    def _cause_of(
+        self, step: Step, symptom: Finding, search: "_Search", known: _Key | None
+    ) -> _Cause | None:
+        """Return the cause of a symptom's latest sample, if its first had a cause too."""
+        rule, began, last = self._rule, symptom.began_at, symptom.last_seen_at or step.now
+        slack = sample_slack(rule, step, symptom)
+
+        def covers_last(cause: _Cause) -> bool:
+            return (
+                cause.began_at - slack <= last <= cause.until + max(rule.symptoms_end_within, slack)
+            )
+
+        def covers_first(cause: _Cause, is_own: bool) -> bool:
+            # A cause that lasts for days must not hide every later fault of the same job.
+            latest = cause.until if is_own else min(cause.until, cause.found_at)
+            return (
+                cause.began_at - slack <= began <= latest + max(rule.symptoms_begin_within, slack)
+            )
+
+        if known and (cause := self._causes.get(known)) and covers_last(cause):
+            return cause
+        near = search.near(symptom)
+        firsts = [each for each in near if covers_first(*each)]
+        # A symptom that comes and goes may have had another cause each time.
+        later = [x for x in near if x[1] or last <= x[0].found_at + rule.symptoms_begin_within]
+        found = (
+            [each for each in (*firsts, *later) if covers_last(each[0])] if firsts or known else []
+        )
+        found.sort(key=lambda each: (each[0].seen_at < step.now, not each[1]))
+        return found[0][0] if found else None
+
+
+class _Search:
+    """Finds the causes that are near enough to a symptom of one kind."""
+
+    def __init__(self, step: Step, kind: Kind, causes: list[_Cause]) -> None:
+        self._step, self._causes = step, causes
+        self._reach, self._by_symptoms = _SYMPTOMS[kind]
+        self._at: dict[tuple[str, object], list[_Cause]] | None = None
+
+    def near(self, symptom: Finding) -> list[tuple[_Cause, bool]]:
+        """Return each cause in reach, and whether it is on the symptom's own link."""
+        if self._at is None:
+            self._at = {}
+            for cause in self._causes:
+                if not cause.kind.traits.symptom or cause.kind in self._by_symptoms:
+                    for place in set(self._places_of(cause)):
+                        self._at.setdefault(place, []).append(cause)
+        places = dict.fromkeys(self._places_around(symptom))
+        return [(x, place[0] == "link") for place in places for x in self._at.get(place, ())]
+
+    def _places_of(self, cause: _Cause) -> Iterator[tuple[str, object]]:
+        wiring, placement = self._step.wiring, self._step.placement
+        for port in (each for each in cause.ports if each < len(wiring)):
+            link, node = wiring.link_of.item(port), wiring.node_of.item(port)
+            yield from (("link", link), ("node", node))
+            if not wiring.reaches_host(port):
+                yield "trunk", node
+            yield from (("job", job) for job in placement.traffic.crossing(link))
+            is_unplaced = wiring.peer[port] == NO_PEER and not wiring.on_host[port]
+            if is_unplaced or not (placement.knows_jobs or placement.traffic.jobs):
+                yield "job", None
+            yield "fabric", None
+
+    def _places_around(self, symptom: Finding) -> Iterator[tuple[str, object]]:
+        wiring, traffic, reach = self._step.wiring, self._step.placement.traffic, self._reach
+        scope, name = symptom.subject
+        if scope == "fabric":
+            yield "fabric", None
+        elif scope == "job":
+            yield from (("job", job) for job in traffic.jobs if job.job.name == name)
+        for port in symptom.ports if scope in ("link", "node") else ():
+            link, node = wiring.link_of.item(port), wiring.node_of.item(port)
+            is_trunk = not wiring.reaches_host(port)
+            yield "link", link
+            if wiring.on_host[port]:
+                yield from [("node", node)] * (_Reach.HOST in reach)
+            elif _Reach.SWITCH in reach or (is_trunk and _Reach.TRUNKS in reach):
+                yield "node", node
+            elif is_trunk and _Reach.PARALLEL in reach:
+                yield "trunk", node
+            if _Reach.JOB in reach:
+                yield from (("job", job) for job in (None, *traffic.crossing(link)))
+
+
+def _harms_traffic(finding: Finding) -> bool:
+    """A reboot or a single down is only `info`, and loses packets all the same."""
+    kind = finding.kind
+    if kind is Kind.NODE_DOWN or kind.traits.drops_link:
+        return bool(finding.ports)
+    return kind.traits.hurts_traffic and finding.severity is not Severity.INFO
+
+
+def _as_evidence(subject: Subject, symptoms: list[Finding]) -> Finding:
+    first = symptoms[0]
+    ports = (port for each in symptoms for port in (*each.ports, *each.affected_ports))
+    return Finding(
+        kind=first.kind,
+        severity=Severity.INFO,
+        subject=subject,
+        ports=(),
+        affected_ports=tuple(dict.fromkeys(ports)),
+        began_at=min(each.began_at for each in symptoms),
+        summary=first.summary,
+        cause="It is a symptom of this incident's fault.",
+        remedies=(),
+        evidence={**first.evidence, "symptoms": len(symptoms), "example": first.summary},
+        members=tuple(symptoms),
+    )
