@@ -45,11 +45,11 @@ class Kind(StrEnum):
         "node down", group_symptom="went away", hardware=True, suspects_links=False,
     )
     LINK_DOWN = "link_down", Traits(
-        "link down", charts=("up", "downs"), group_symptom="are down",
-        physical=True, hardware=True, drops_link=True, hurts_traffic=True, basic=True,
+        "link down", charts=("up", "link_downs"), group_symptom="are down", physical=True,
+        hardware=True, drops_link=True, hurts_traffic=True, basic=True,
     )
     FLAP = "flap", Traits(
-        "flapping link", charts=("downs", "transitions"), group_symptom="went down",
+        "flapping link", charts=("link_downs", "link_transitions"), group_symptom="went down",
         physical=True, hardware=True, recurs=True, drops_link=True, hurts_traffic=True,
         better_disabled=True, may_be_loose=True, basic=True,
     )
@@ -63,43 +63,57 @@ class Kind(StrEnum):
         physical=True, hardware=True, recurs=True, seen_at_one_end=True,
     )
     LINK_ERRORS = "link_errors", Traits(
-        "link errors", charts=("symbols", "codewords", "packets", "effective_ber"),
+        "link errors",
+        charts=("symbol_errors", "uncorrected_codewords", "rx_errors", "effective_ber"),
         group_symptom="have errors", physical=True, hardware=True, recurs=True, hurts_traffic=True,
         better_disabled=True, seen_at_one_end=True, may_be_loose=True, basic=True,
     )
     RETRAINING = "retraining", Traits(
-        "retraining link", group_symptom="keep retraining", physical=True, hardware=True,
-        recurs=True, hurts_traffic=True, better_disabled=True, may_be_loose=True,
+        "retraining link", charts=("link_recoveries",), group_symptom="keep retraining",
+        physical=True, hardware=True, recurs=True, hurts_traffic=True, better_disabled=True,
+        may_be_loose=True,
     )
     REPLAYS = "replays", Traits(
-        "link replays", group_symptom="keep replaying", physical=True, hardware=True,
-        recurs=True, hurts_traffic=True,
+        "link replays", charts=("link_replays",), group_symptom="keep replaying", physical=True,
+        hardware=True, recurs=True, hurts_traffic=True,
     )
     PACKET_LOSS = "packet_loss", Traits(
-        "silent packet loss", charts=("traffic",), group_symptom="lose packets", physical=True,
-        hardware=True, recurs=True, hurts_traffic=True, better_disabled=True,
+        "silent packet loss", charts=("loss", "tx_packets", "rx_packets"),
+        group_symptom="lose packets", physical=True, hardware=True, recurs=True, hurts_traffic=True,
+        better_disabled=True,
     )
     BER_DRIFT = "ber_drift", Traits(
         "rising bit errors", group_symptom="have a rising BER",
         physical=True, hardware=True, recurs=True, seen_at_one_end=True, gradual=True,
         may_be_loose=True,
     )
-    CONGESTION = "congestion", Traits("congestion", charts=("traffic", "stall"), symptom=True)
-    DISCARDS = "discards", Traits(
-        "dropped packets", charts=("traffic",), group_symptom="drop packets", symptom=True,
-    )
-    RETRANSMITS = "retransmits", Traits(
-        "retransmitting adapter", charts=("traffic",), group_symptom="keep retransmitting",
+    CONGESTION = "congestion", Traits(
+        "congestion", charts=("tx_bytes", "tx_stall_seconds", "rx_pause_frames", "ecn_marks"),
         symptom=True,
     )
-    IDLE_RAIL = "idle_rail", Traits("idle rail", charts=("traffic",), symptom=True)
-    ROUTING = "routing", Traits(
-        "routing fault", charts=("traffic",), group_symptom="cannot route packets", symptom=True,
+    DISCARDS = "discards", Traits(
+        "dropped packets", charts=("tx_discards", "rx_discards", "tx_bytes"),
+        group_symptom="drop packets", symptom=True,
     )
-    PARTITION = "partition", Traits("refused packets")
+    RETRANSMITS = "retransmits", Traits(
+        "retransmitting adapter", charts=("transport_timeouts", "transport_retries", "tx_bytes"),
+        group_symptom="keep retransmitting", symptom=True,
+    )
+    IDLE_RAIL = "idle_rail", Traits(
+        "idle rail", charts=("tx_bytes",), symptom=True,
+    )
+    ROUTING = "routing", Traits(
+        "routing fault", charts=("tx_bytes", "relay_errors"), group_symptom="cannot route packets",
+        symptom=True,
+    )
+    PARTITION = "partition", Traits(
+        "refused packets", charts=("rx_constraint_errors", "tx_constraint_errors"),
+    )
     MISWIRED = "miswired", Traits("wrong cabling", hardware=True)
     SOURCE_DOWN = "source_down", Traits("blind spot", suspects_links=False, blind_spot=True)
     BAD_READINGS = "bad_readings", Traits("bad readings", suspects_links=False, blind_spot=True)
-    IMBALANCE = "imbalance", Traits("uneven load", charts=("traffic",), symptom=True)
+    IMBALANCE = "imbalance", Traits(
+        "uneven load", charts=("tx_bytes",), symptom=True,
+    )
     OUTLIER = "outlier", Traits("unusual link")
     # fmt: on

@@ -142,6 +142,7 @@ class Verb(StrEnum):
     RESET_DRIVER = auto(), _Row(
         "Reset the port or driver of {place}, and turn on the pause watchdog at {detail}.", _HOST)
     CONFIRM_STALL = auto(), _Row("Check {detail}, and clear the counters of {name} to confirm it.")
+    CHECK_LINK_SPEED = auto(), _Row("Check the speed and width of the link at {place}.")
     CHECK_BUFFERS = auto(), _Row("Check the ports and buffers of {place}.")
     CHECK_ROUTING = auto(), _Row(
         "None while nothing stalls. Check the hashing or routing of {name}.")

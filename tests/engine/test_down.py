@@ -134,7 +134,8 @@ def test_rebooting_every_host_does_not_accuse_the_switches():
     rig = Rig().step(2)
     for host in ("h1", "h2", "h3", "h4"):
         rig.power_off(host)
-    assert rig.minutes(10).open == [("node_down", "info")] * 4
+    assert rig.minutes(10).open == [("node_down", "info")]
+    assert rig.incident.summary.startswith("4 nodes went away together: h1, h2, h3, h4.")
 
 
 def test_a_host_in_a_reboot_loop_pages():

@@ -94,8 +94,9 @@ def test_a_merge_is_logged_on_both_incidents():
     rig.step()
     for host in (2, 3):
         rig.set_link(f"h{host}:mlx5_0", **HALF)
-    whole = rig.step(5).incident.id
-    assert types(rig) == types(rig, whole) == ["opened", "merged"]
+    whole = rig.step().tell("ack").step(3).incident.id
+    assert types(rig) == ["opened", "acknowledged", "merged"]
+    assert types(rig, whole) == ["opened", "merged"]
     assert entries(rig)[-1].after == {"merged_into": whole}
     assert entries(rig, whole)[-1].after == {"absorbed": 1}
 

@@ -90,7 +90,7 @@ def _covers_fabric(rule: SharedRule, step: Step, findings: Sequence[Finding]) ->
     links = np.unique(wiring.link_of[[port for each in findings for port in each.ports]])
     used = (step.readings.working_gbps[wiring.links] > 0) & ~wiring.inside_host[wiring.links]
     total = len(np.union1d(links, wiring.links[used]))
-    return len(links) >= max(_MIN_FABRIC_LINKS, rule.fabric_share * total)
+    return len(links) >= max(_MIN_FABRIC_LINKS, rule.links, rule.fabric_share * total)
 
 
 def _keys(step: Step, finding: Finding) -> Iterator[tuple[Subject, Kind | None]]:

@@ -13,7 +13,15 @@ from fabwatch.engine.common.port_arrays import Part
 from fabwatch.engine.incidents.clusters import OUTAGES, SHARP, Cluster, clusters, is_enough
 from fabwatch.engine.incidents.condition import Visibility
 from fabwatch.engine.incidents.cooling import Cooling
-from fabwatch.engine.incidents.shared_parts import NODES, ROOM, is_wide, merged, node_name, width
+from fabwatch.engine.incidents.shared_parts import (
+    FABRIC,
+    NODES,
+    ROOM,
+    is_wide,
+    merged,
+    node_name,
+    width,
+)
 from fabwatch.engine.step import Step
 from fabwatch.model.finding import Finding, Severity, Subject
 from fabwatch.model.kinds import Kind
@@ -77,9 +85,9 @@ class SharedCauses(Part):
         released = self._release(step, of_subject)
         # Only a change forms groups, so a new interval regroups nothing.
         if seen is not None and (self._seen - seen or worse or released):
-            changed = worse | released
+            changed = worse | released.keys()
             new = [x for x in candidates if (x.subject, x.kind) not in seen or x.subject in changed]
-            self._form(step, candidates, new, worse)
+            self._form(step, candidates, new, worse, released)
         for subject, group in list(self._groups.items()):
             group.members &= of_subject.keys()
             held = [each for member in sorted(group.members) for each in of_subject.pop(member)]
@@ -100,14 +108,24 @@ class SharedCauses(Part):
         self._group_of = {x: part for part, group in self._groups.items() for x in group.members}
 
     def _form(
-        self, step: Step, findings: list[Finding], new: list[Finding], worse: set[Subject]
+        self,
+        step: Step,
+        findings: list[Finding],
+        new: list[Finding],
+        worse: set[Subject],
+        released: dict[Subject, Subject],
     ) -> None:
-        new = [each for each in new if not self._join_by_place(step, each)]
+        new = [x for x in new if x.subject in released or not self._join_by_place(step, x)]
         if not new:
             return
         for cluster in clusters(self._rule, step, findings, new):
             part = self._name(step, cluster)
             mine = [x for x in cluster.findings if self._can_take(part, x.subject)]
+            group, warning = self._groups.get(part), _warning_subjects(mine)
+            if group and group.recovered_at is not None:
+                mine = [x for x in mine if released.get(x.subject) != part]
+            if len(warning) == 1 and not (group and group.has_warned):
+                mine = [x for x in mine if x.subject not in warning]
             cluster = cluster._replace(findings=mine)
             is_known = any(self._group_of.get(x.subject) == part for x in mine)
             if is_known or (len(mine) > 1 and is_enough(self._rule, step, cluster, self._group_of)):
@@ -126,10 +144,10 @@ class SharedCauses(Part):
             return True
         if finding.kind is Kind.NODE_DOWN or finding.kind.traits.drops_link:
             # Links bounce, and nodes restart once more, on the way back up.
-            links = _links(step, finding)
             for part, group in self._groups.items():
-                is_later = finding.began_at >= group.began_at
-                if is_later and links <= group.links and self._can_take(part, finding.subject):
+                if _is_in_outage(step, part, group, finding) and self._can_take(
+                    part, finding.subject
+                ):
                     self._add(step, part, [finding])
                     return True
         return False
@@ -176,29 +194,31 @@ class SharedCauses(Part):
             if subject in worse and not (is_whole and free[0] in worse):
                 self._waiting[subject] = step.now + cluster.within
 
-    def _release(self, step: Step, of_subject: dict[Subject, list[Finding]]) -> set[Subject]:
-        """Take out the members that their groups no longer explain, and return them."""
-        released = set[Subject]()
+    def _release(
+        self, step: Step, of_subject: dict[Subject, list[Finding]]
+    ) -> dict[Subject, Subject]:
+        """Take out the members that their groups no longer explain. Return each one's group."""
+        released = {}
         for part, group in list(self._groups.items()):
             held = [x for member in group.members for x in of_subject.get(member, ())]
-            warning = {x.subject for x in held if _warns(x) and not _is_single_down(x)}
-            # A link that gets worse alone, after one shared down, leaves the group.
-            if len(warning) == 1 and not (group.has_warned or group.is_heat):
-                group.members -= warning
-                group.links -= {x for y in held if y.subject in warning for x in _links(step, y)}
-                released |= warning
-            elif not self._has_recovered(step, part, group, held):
+            leaving = _warning_subjects(held)
+            if not self._has_recovered(step, part, group, held):
                 group.recovered_at = None
             elif group.recovered_at is None:
                 group.recovered_at = step.now
-            elif step.now - group.recovered_at >= self._rule.settle:
+            if group.recovered_at and step.now - group.recovered_at >= self._rule.settle:
                 # The downs of an outage are no reason to call its links flapping afterwards.
-                since = group.recovered_at if group.links else -np.inf
-                left = {x.subject for x in held if not _is_quiet_flap(step, x, since)}
-                released |= left
-                group.members -= left
-                if not group.members or not group.links:
-                    del self._groups[part]
+                since = group.recovered_at if group.began_at else -np.inf
+                leaving = {x.subject for x in held if not _is_quiet_flap(step, x, since)}
+                group.links, group.outage, group.is_heat = set(), None, False
+                group.warned = [x for x in group.warned if x.subject not in leaving]
+            # A link that gets worse alone, after one shared down, leaves the group too.
+            elif len(leaving) != 1 or group.has_warned or group.is_heat:
+                continue
+            group.members -= leaving
+            released |= dict.fromkeys(leaving, part)
+            if leaving and not group.members:
+                del self._groups[part]
         if released:
             self._index()
         return released
@@ -207,7 +227,7 @@ class SharedCauses(Part):
         if group.is_heat:
             return part not in self._cooling.warm_places(step).values()
         group.peak = max(group.peak, len(group.members))
-        if group.links:
+        if group.began_at:
             held = [each for each in held if each.kind is not Kind.FLAP]
             down = len(group.links & step.down_log.state.down.keys())
             if down > max(_STRAGGLERS, 1 / group.peak) * len(group.links):
@@ -224,12 +244,10 @@ class SharedCauses(Part):
         group.members |= {each.subject for each in hidden}
         # If only hidden links are left, the tracker holds the incident open and says why.
         held += [] if before == hidden == group.warned else hidden
-        if group.links and group.recovered_at is not None:
+        if group.began_at and group.recovered_at is not None:
             since = group.recovered_at
             held = [_as_info(x) if _is_quiet_flap(step, x, since) else x for x in held]
-        group.has_warned |= (
-            len({x.subject for x in held if _warns(x) and not _is_single_down(x)}) > 1
-        )
+        group.has_warned |= len(_warning_subjects(held)) > 1
         alike: dict[tuple[Kind, Severity], list[Finding]] = {}
         single_down = next((each for each in held if _is_single_down(each) and _warns(each)), None)
         for finding in sorted(held, key=lambda each: not _warns(each)):
@@ -267,6 +285,20 @@ class SharedCauses(Part):
 
 def _links(step: Step, finding: Finding) -> set[int]:
     return set(map(step.wiring.link_of.item, finding.ports))
+
+
+def _is_in_outage(step: Step, part: Subject, group: _Group, finding: Finding) -> bool:
+    if not (group.links and group.has_warned and finding.began_at >= group.began_at):
+        return False
+    if part == FABRIC and group.recovered_at is None:
+        return True
+    # A port that fell silent with the others is seen to be down only once its switch is back.
+    up_at = step.down_log.state.up_at[list(finding.ports)].max()
+    return -np.inf < up_at < group.began_at or _links(step, finding) <= group.links
+
+
+def _warning_subjects(findings: list[Finding]) -> set[Subject]:
+    return {x.subject for x in findings if _warns(x) and not _is_single_down(x)}
 
 
 def _as_info(finding: Finding) -> Finding:

@@ -27,11 +27,11 @@ class _Reach(Flag):
 
 # Each symptom's reach, and the other symptoms that can cause it. Those are listed before it.
 _SYMPTOMS: dict[Kind, tuple[_Reach, tuple[Kind, ...]]] = {
-    Kind.CONGESTION: (_Reach.HOST | _Reach.PARALLEL, ()),
+    Kind.IDLE_RAIL: (_Reach.HOST, ()),
+    Kind.CONGESTION: (_Reach.HOST | _Reach.PARALLEL, (Kind.IDLE_RAIL,)),
     Kind.ROUTING: (_Reach.SWITCH | _Reach.JOB, ()),
     Kind.DISCARDS: (_Reach.TRUNKS, (Kind.CONGESTION,)),
     Kind.RETRANSMITS: (_Reach.JOB, (Kind.CONGESTION, Kind.ROUTING, Kind.DISCARDS)),
-    Kind.IDLE_RAIL: (_Reach.HOST, ()),
     Kind.IMBALANCE: (_Reach.TRUNKS, ()),
 }
 _CAUSING = {cause for _, causes in _SYMPTOMS.values() for cause in causes}
@@ -190,12 +190,11 @@ class _Search:
             link, node = wiring.link_of.item(port), wiring.node_of.item(port)
             yield from (("link", link), ("node", node))
             if not wiring.reaches_host(port):
-                yield "trunk", node
+                yield from (("trunk", node), ("fabric", None))
             yield from (("job", job) for job in placement.traffic.crossing(link))
             is_unplaced = wiring.peer[port] == NO_PEER and not wiring.on_host[port]
             if is_unplaced or not (placement.knows_jobs or placement.traffic.jobs):
                 yield "job", None
-            yield "fabric", None
 
     def _places_around(self, symptom: Finding) -> Iterator[tuple[str, object]]:
         wiring, traffic, reach = self._step.wiring, self._step.placement.traffic, self._reach
@@ -204,7 +203,7 @@ class _Search:
             yield "fabric", None
         elif scope == "job":
             yield from (("job", job) for job in traffic.jobs if job.job.name == name)
-        for port in symptom.ports if scope in ("link", "node") else ():
+        for port in symptom.ports:
             link, node = wiring.link_of.item(port), wiring.node_of.item(port)
             is_trunk = not wiring.reaches_host(port)
             yield "link", link
