@@ -12,8 +12,10 @@ from fabwatch.util.arrays import Bytes, Floats, Indices, which
 
 CLASSES = 16 * len(Tier)
 
-_COMMON = 0.15  # A value is common if this share of a class has it...
-_NODES = 3  # ...on links with at least this many nodes at each end. Fewer may share a fault.
+# A value is common if a class has it on this share of its links, with this many nodes at each end.
+# The links of fewer nodes may share a fault, so it takes more of them.
+_WIDESPREAD = ((0.15, 3), (0.25, 2), (0.4, 1))
+_LINKS = 3  # However small the class is.
 _MAX_SAMPLED = 4096
 _CLASSES = WeakKeyDictionary[Wiring, Bytes]()
 
@@ -48,11 +50,13 @@ def by_class(wiring: Wiring, ports: Indices, fewest: int) -> Iterator[tuple[int,
 
 def usual_among(wiring: Wiring, ports: Indices, values: Floats) -> Usual:
     """Return what is usual among peers, given a value for each of them."""
-    order = values.argsort()
-    median = values.item(order[(len(order) - 1) // 2])
-    top = order[-max(_NODES, int(len(order) * _COMMON) + 1) :]
-    if (common := values.item(top[0])) <= median:
-        return Usual(median, median)
-    ends = ports[top], wiring.far[ports[top]]
-    is_widespread = all(len(set(wiring.node_of[end].tolist())) >= _NODES for end in ends)
-    return Usual(median, common if is_widespread else median)
+    order, count = values.argsort(), len(values)
+    median = values.item(order[(count - 1) // 2])
+    for share, nodes in _WIDESPREAD:
+        top = order[-max(_LINKS, int(count * share) + 1) :]
+        if (common := values.item(top[0])) <= median:
+            break
+        ends = ports[top], wiring.far[ports[top]]
+        if all(len(set(wiring.node_of[end].tolist())) >= nodes for end in ends):
+            return Usual(median, common)
+    return Usual(median, median)

@@ -18,6 +18,8 @@ from fabwatch.engine.detectors.miswired import MiswiredDetector
 from fabwatch.engine.detectors.node_down import NodeDownDetector
 from fabwatch.engine.detectors.optics import OpticsDetector
 from fabwatch.engine.detectors.outlier import OutlierDetector
+from fabwatch.engine.detectors.packet_loss import PacketLossDetector
+from fabwatch.engine.detectors.rates.detector import RatesDetector
 from fabwatch.engine.detectors.signals import SignalsDetector
 from fabwatch.engine.detectors.source_down import SelfHealthDetector, SourceDownDetector
 from fabwatch.engine.detectors.subnet_manager import SubnetManagerDetector
@@ -62,6 +64,8 @@ class DetectStage(Part):
             "signals": SignalsDetector(rules),
             "congestion": self._congestion,
             "miswired": MiswiredDetector(rules),
+            "rates": RatesDetector(rules),
+            "packet_loss": PacketLossDetector(rules),
             "imbalance": ImbalanceDetector(rules),
             "outlier": OutlierDetector(rules),
             "source_down": SourceDownDetector(rules),

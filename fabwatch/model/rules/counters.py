@@ -3,6 +3,7 @@
 from pydantic import Field
 
 from fabwatch.model.estimate import Range
+from fabwatch.model.rules.links import EpisodeWindow
 from fabwatch.model.settings import Count, Duration, Fraction, Period, Positive, Settings
 
 
@@ -10,7 +11,8 @@ class RatesRule(Settings):
     window: Period
     hold: Period
     quiet: Period
-    half_life: Period
+    recurs: tuple[EpisodeWindow, ...]
+    chance: Fraction
     times_usual: float = Field(ge=1)
     most_times_usual: float = Field(ge=1)
     peers: Count
@@ -26,7 +28,7 @@ class CounterRule(Settings):
     warn: float = Field(default=0, ge=0)
     always: float | None = Field(default=None, ge=0)
     always_share: Fraction | None = None
-    bursts: int = Field(default=4, ge=2)
+    recurs: tuple[EpisodeWindow, ...] | None = None
     always_bursts: Count | None = None
     stall: Range | None = None
 
@@ -44,7 +46,6 @@ class CounterRules(Settings):
     relay_errors: CounterRule
     rx_constraint_errors: CounterRule
     tx_constraint_errors: CounterRule
-    unanswered_marks: CounterRule
     rx_pause_frames: CounterRule
     tx_pause_frames: CounterRule
     ecn_marks: CounterRule
@@ -54,5 +55,9 @@ class CounterRules(Settings):
 
 class PacketLossRule(Settings):
     share: Fraction
+    share_from_start: Fraction
     share_without_peers: Fraction
+    load_for_bytes: Fraction
+    timing: Period
+    hold: Duration
     packets: Positive

@@ -1,0 +1,317 @@
+"""Detects a link that loses packets with no error counter moving.
+
+The gap between one end's sent and the other's received also moves when the ends are read at
+different moments. But that part comes back, and a loss does not. So the furthest that the gap has
+fallen measures the noise, and a loss must widen it by more than that, several times over.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from fabwatch.engine.common.peers import by_class, peer_classes, usual_among
+from fabwatch.engine.common.port_arrays import Part, PortArrays, column
+from fabwatch.engine.common.port_rows import PortRows
+from fabwatch.engine.ingest.counters import GAP_INTERVALS, Change, CounterTrack
+from fabwatch.engine.step import Detector, Step
+from fabwatch.model.finding import Finding, Severity, TrafficEffect
+from fabwatch.model.kinds import Kind
+from fabwatch.model.remedy import Verb, at_port
+from fabwatch.model.rules import Rules
+from fabwatch.util.arrays import Bools, Doubles, Floats, Indices, anywhere, which
+from fabwatch.util.units import rounded
+
+_RISES = 3
+_TIMES_NOISE = 2
+_TIMES_PEERS = 3  # Where the peers' ends differ too, they count different things.
+_SKEW_NOISE = 0.1  # Of the time between the ends' readings: what interpolation may leave.
+_SURPLUS_KEPT = 0.9  # Each window, so that a receiver that always counts more is not all noise.
+_MAX_SAMPLED = 4096
+_NOT_ONE_LINK = 0.5  # Ends that have always differed by this share are not cabled to each other.
+
+# What may account for the gap, at the sender and at the receiver.
+_AT_SENDER = ("tx_discards", "tx_pause_frames")
+_AT_RECEIVER = (
+    "rx_errors",
+    "rx_discards",
+    "symbol_errors",
+    "uncorrected_codewords",
+    "rx_pause_frames",
+    "relay_errors",
+    "rx_constraint_errors",
+)
+_EXPLAINING = Kind.LINK_ERRORS, Kind.RETRAINING, Kind.MISWIRED
+
+
+class _Windows(NamedTuple):
+    """What some senders did since they were last compared. Amounts are in packets."""
+
+    ports: Indices
+    seconds: Floats
+    sent: Floats
+    missing: Floats
+    rate: Floats  # In this window or the one before, whichever is higher.
+
+
+class _Gaps(PortArrays):
+    """Each sender's gap, in one unit: packets, or bytes taken as full packets."""
+
+    at = column(np.float64, np.nan)  # NaN if the ends must start afresh.
+    sent = column(np.float64, 0)
+    gap = column(np.float64, 0)
+    skew = column(np.float32, 0)  # How much later the receiver was read.
+    rate = column(np.float32, np.nan)
+    excess = column(np.float32, 0)  # How far the gap has risen, since it last counted as a rise.
+    surplus = column(np.float32, 0)  # How far it has fallen.
+    noise = column(np.float32, 0)  # The furthest that it fell lately, in seconds of traffic.
+    agreed = column(np.bool_, False)
+
+    def __init__(self, rules: Rules, unit: str) -> None:
+        super().__init__()
+        self._rules, self.unit = rules, unit
+        self._scale = 1 if unit == "packets" else 1 / rules.impact.packet_bytes
+
+    def note_breaks(self, far: Indices, tx: CounterTrack, rx: CounterTrack) -> None:
+        """Start afresh where either total has missed something, as across a reset."""
+        for track in (tx, rx):
+            if track.sampled and anywhere(odd := track.change != Change.COUNTED):
+                ports = which(odd & (track.change != Change.MISSING) & (track.change != Change.GAP))
+                self.at[ports if track is tx else far[ports]] = np.nan
+
+    def compare(self, step: Step, ports: Indices, tx: CounterTrack, rx: CounterTrack) -> _Windows:
+        far = step.wiring.far[ports]
+        total, at = tx.total[ports] * self._scale, tx.at[ports]
+        gap, skew = total - rx.total[far] * self._scale, (rx.at[far] - at).astype(np.float32)
+        sent, grown = total - self.sent[ports], gap - self.gap[ports]
+        seconds = (at - self.at[ports]).astype(np.float32)
+        afresh = ~(step.down_log.disturbed_at[ports] < self.at[ports] - self._rules.rates.settle)
+        # A source may repeat its last values, so wait until both ends have moved.
+        due = ~afresh & (seconds > 0) & (sent > 0) & (skew - self.skew[ports] > -seconds)
+        if anywhere(still := due & (sent - grown < 0.5 * self._scale)):
+            due[still] = self._is_alive(step, far[still])
+        moved = which(due | afresh)
+        before, earlier = self.rate[ports[due]], self.skew[ports[due]]
+        for own, values in ((self.at, at), (self.sent, total), (self.gap, gap), (self.skew, skew)):
+            own[ports[moved]] = values[moved]
+        if anywhere(afresh):
+            self.rate[ports[afresh]], self.excess[ports[afresh]] = np.nan, 0
+        ports, sent, seconds = ports[due], sent[due].astype(np.float32), seconds[due]
+        self.rate[ports] = rate = sent / seconds
+        before = np.where(np.isnan(before), rate, before)
+        missing = grown[due].astype(np.float32) + skew[due] * rate - earlier * before
+        return _Windows(ports, seconds, sent, missing, np.maximum(rate, before))
+
+    def _is_alive(self, step: Step, receivers: Indices) -> Bools:
+        """Whether ports that received nothing have just counted sending, so are truly read."""
+        alive: Bools = step.readings.counters[f"tx_{self.unit}"].delta[receivers] > 0
+        return alive
+
+    def rises(self, step: Step, windows: _Windows) -> tuple[Bools, Floats]:
+        """Add the windows. Return where the gap has risen by more than noise, and that amount."""
+        rule, (ports, seconds, sent, missing, rate) = self._rules.packet_loss, windows
+        allowed = rule.share / 2 * sent + rule.packets * seconds
+        excess = np.maximum(self.excess[ports] + missing - allowed, 0)
+        surplus = np.maximum(self.surplus[ports] * _SURPLUS_KEPT - missing - allowed, 0)
+        faded = self.noise[ports] * np.exp(-seconds / self._rules.rates.quiet)
+        self.noise[ports], self.surplus[ports] = np.maximum(faded, surplus / rate), surplus
+        self.agreed[ports] |= (np.abs(missing) < allowed) & (allowed < rule.share * sent)
+        bound = rate * np.float32(rule.timing)
+        if anywhere(excess > bound):
+            noise = np.maximum(self.noise[ports], self.noise[step.wiring.far[ports]])
+            # A link that has been lucky so far is as noisy as the upper quartile of all.
+            others = np.sort(self.noise[ports[:: len(ports) // _MAX_SAMPLED | 1]])
+            noise = np.maximum(noise, others[len(others) * 3 // 4])
+            unsure = np.maximum(_TIMES_NOISE * noise, _SKEW_NOISE * np.abs(self.skew[ports]))
+            bound = np.maximum(bound, rate * unsure)
+        rose = excess > bound
+        self.excess[ports] = np.where(rose, 0, excess)
+        return rose, bound
+
+
+class _Losses(PortRows):
+    """The senders whose gaps have risen lately. The sums start after the first rise."""
+
+    rises = column(np.int32, 0)
+    first = column(np.float64, np.nan)
+    last = column(np.float64, np.nan)
+    first_rate = column(np.float32, np.nan)
+    first_counted = column(np.float64, np.nan)  # The total of the counters that explain a gap.
+    sent = column(np.float64, 0)
+    missing = column(np.float64, 0)
+    share = column(np.float32, 0)  # As of the latest rise.
+    began = column(np.float64, np.nan)
+    reported = column(np.bool_, False)
+
+    def __init__(self, rules: Rules, unit: str) -> None:
+        super().__init__()
+        self._rules, self.gaps = rules, _Gaps(rules, unit)
+
+    def parts(self) -> dict[str, Part]:
+        return {"gaps": self.gaps}
+
+    def add(self, step: Step, windows: _Windows) -> None:
+        rose, bound = self.gaps.rises(step, windows)
+        if self.size:
+            known = np.isin(windows.ports, self.port)
+            rows = self.rows_for(windows.ports[known])
+            self.sent[rows] += windows.sent[known]
+            self.missing[rows] += windows.missing[known]
+            came_back = (self.missing[rows] < -bound[known]) & ~self.reported[rows]
+            self.forget(windows.ports[known][came_back])
+        if not anywhere(rose):
+            return
+        ports = windows.ports[rose]
+        rows, at = self.rows_for(ports), self.gaps.at[ports]
+        new = self.rises[rows] == 0
+        self.first[rows[new]], self.began[rows[new]] = at[new], (at - windows.seconds[rose])[new]
+        self.first_rate[rows[new]] = self.gaps.rate[ports[new]]
+        self.first_counted[rows[new]] = _counted(step, ports[new])
+        self.rises[rows] += 1
+        self.last[rows] = at
+        latest = windows.missing[rose] / windows.sent[rose]
+        overall = self.missing[rows] / np.maximum(self.sent[rows], 1)
+        self.share[rows] = np.clip(np.where(new, latest, overall), 0, 1)
+        ready = (self.rises[rows] >= _RISES) & ~self.reported[rows]
+        ready &= at - self.first[rows] >= self._rules.packet_loss.hold
+        if anywhere(ready):
+            self.reported[rows[ready]] = self._is_loss(step, rows[ready], bound[rose][ready])
+
+    def _is_loss(self, step: Step, rows: Indices, bound: Floats) -> Bools:
+        rule, gaps, readings = self._rules.packet_loss, self.gaps, step.readings
+        ports, missing, share = self.port[rows], self.missing[rows], self.share[rows]
+        # If one end lags unseen, the gap grows for as long as the load does.
+        lag = np.maximum(readings.spacing[ports], readings.spacing[step.wiring.far[ports]])
+        lag = np.maximum(lag, self._rules.rates.window) + np.abs(gaps.skew[ports])
+        ramp = lag * np.abs(gaps.rate[ports] - self.first_rate[rows])
+        is_loss: Bools = missing > np.maximum(ramp, (_RISES - 1) * bound)
+        is_loss &= missing > 2 * (_counted(step, ports) - self.first_counted[rows])
+        peers, agreed = self._peers_share(step, ports), gaps.agreed[ports]
+        least = np.where(np.isnan(peers), rule.share_without_peers, rule.share_from_start)
+        least[agreed] = rule.share
+        if gaps.unit == "bytes":  # Ends differ in which headers they count, most on small packets.
+            least[:] = rule.share_without_peers
+            is_loss &= agreed | (readings.smooth_load[ports] > rule.load_for_bytes)
+        is_loss &= share >= np.fmax(least, _TIMES_PEERS * peers)
+        return is_loss & (agreed | (share < _NOT_ONE_LINK))
+
+    def _peers_share(self, step: Step, ports: Indices) -> Floats:
+        """Return the share that each port's busy peers commonly miss. NaN if it has none."""
+        wiring, rule = step.wiring, self._rules.packet_loss
+        busy = which(self.gaps.rate * rule.share_without_peers > rule.packets)
+        shares = np.full(len(ports), np.nan, np.float32)
+        lately = np.where(step.now - self.last < self._rules.rates.quiet, self.share, np.float32(0))
+        for each, peers in by_class(wiring, busy, self._rules.rates.peers):
+            usual = usual_among(wiring, peers, self.of(lately, peers))
+            shares[peer_classes(wiring)[ports] == each] = usual.common
+        return shares
+
+    def expire(self) -> None:
+        """Forget what has stopped. Time counts only while the ends are compared."""
+        rule, quiet = self._rules.rates, self.gaps.at[self.port] - self.last
+        apart = (self.last - self.first) / np.maximum(self.rises - 1, 1)
+        longest = np.where(self.rises > 1, rule.memory, 2 * rule.quiet)
+        longest = np.where(self.reported, np.maximum(rule.quiet, 2 * _RISES * apart), longest)
+        self.drop(quiet > longest)
+
+
+def _counted(step: Step, senders: Indices) -> Doubles:
+    """Return the total of the counters that can explain a gap."""
+    total = np.zeros(len(senders))
+    for names, ports in ((_AT_SENDER, senders), (_AT_RECEIVER, step.wiring.far[senders])):
+        for track in filter(None, map(step.readings.counters.get, names)):
+            total += np.nan_to_num(track.total[ports])
+    return total
+
+
+class PacketLossDetector(Detector):
+    def __init__(self, rules: Rules) -> None:
+        self._rules = rules
+        self._losses = {unit: _Losses(rules, unit) for unit in ("packets", "bytes")}
+        self._compared_at = -np.inf
+
+    def parts(self) -> dict[str, Part]:
+        return {**self._losses}
+
+    def update(self, step: Step) -> Iterator[Finding]:
+        wiring, counters = step.wiring, step.readings.counters
+        age = step.now - self._compared_at
+        if is_due := not 0 <= age < self._rules.rates.window - step.interval / 2:
+            self._compared_at = step.now
+        left = wiring.peer >= 0 if is_due else None  # Bytes serve where packets are not counted.
+        for unit, losses in self._losses.items():
+            tx, rx, gaps = counters.get(f"tx_{unit}"), counters.get(f"rx_{unit}"), losses.gaps
+            if not tx or not rx:
+                continue
+            if left is not None and anywhere(left):
+                known = left & ~np.isnan(tx.total + rx.total[wiring.far])
+                left, ports = left & ~known, which(known)
+            else:
+                ports = step.renewed[:0]
+            if not ports.size and not gaps.size:
+                continue
+            gaps.fit(len(wiring))
+            if step.renewed.size:
+                renewed = np.concatenate([step.renewed, wiring.far[step.renewed]])
+                gaps.forget(renewed)
+                losses.forget(renewed)
+            gaps.note_breaks(wiring.far, tx, rx)
+            if ports.size:
+                losses.add(step, gaps.compare(step, ports, tx, rx))
+                if losses.size:
+                    losses.expire()
+        return self._findings(step)
+
+    def _findings(self, step: Step) -> Iterator[Finding]:
+        found = [
+            (losses.share.item(row), losses.port.item(row), row, losses)
+            for losses in self._losses.values()
+            for row in which(losses.reported).tolist()
+        ]
+        if not found:
+            return
+        warnings = (x for x in step.findings if x.severity is not Severity.INFO)
+        told = {x.subject for x in warnings if x.kind in _EXPLAINING}
+        shares = {port: share for share, port, _, _ in found}
+        for _, port, row, losses in sorted(found, key=lambda each: -each[0]):
+            if (subject := step.subject(port)) not in told:
+                told.add(subject)
+                yield self._finding(step, losses, row, shares.get(step.wiring.far.item(port)))
+
+    def _finding(self, step: Step, losses: _Losses, row: int, back: float | None) -> Finding:
+        wiring, port, share = step.wiring, losses.port.item(row), losses.share.item(row)
+        far, last, began = wiring.far.item(port), losses.last.item(row), losses.began.item(row)
+        sender, receiver = str(wiring.ports[port]), str(wiring.ports[far])
+        apart = max((last - began) / losses.rises.item(row), self._rules.rates.window)
+        ongoing = step.now - last <= GAP_INTERVALS * apart
+        other_way = f", and {back * 100:.2g} % the other way" if back else ""
+        return Finding(
+            kind=Kind.PACKET_LOSS,
+            severity=Severity.WARNING,
+            subject=step.subject(port),
+            ports=wiring.ends(port),
+            began_at=began,
+            summary=(
+                f"{wiring.link_name(port)} loses {rounded(share * 100, 2):g} % of the packets from"
+                f" {sender} to {receiver}{other_way}"
+            ),
+            cause=(
+                f"{receiver} receives less than {sender} sends, and no error or discard counter"
+                " accounts for it: a faulty module, cable or port."
+            ),
+            remedies=at_port(wiring, far, Verb.RESEAT_CABLE, Verb.MOVE_TO_SPARE_PORT),
+            evidence={
+                "counter": f"rx_{losses.gaps.unit}",
+                "sender": sender,
+                "receiver": receiver,
+                "share_lost": rounded(share),
+                "packets_lost": round(losses.missing.item(row)),
+            },
+            magnitude=share,
+            harm=TrafficEffect(
+                (wiring.link_of.item(port),),
+                began if ongoing else None,
+                error_ratio=share / (8 * self._rules.impact.packet_bytes),
+            ),
+            last_seen_at=last,
+        )

@@ -1,0 +1,121 @@
+"""Compares a port's rate, or its count of bursts, with its peers'."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+
+import numpy as np
+
+from fabwatch.engine.common.episodes import Episodes
+from fabwatch.engine.common.peers import Usual, by_class, peer_classes, usual_among
+from fabwatch.engine.ingest.counters import GAP_INTERVALS, CounterTrack
+from fabwatch.engine.step import Step
+from fabwatch.model.rules import Rules
+from fabwatch.util.arrays import Doubles, Floats, Indices, which
+
+_AS_BUSY = 0.75  # Of a port's load, rounded down to a power of two.
+_PRONE = 3  # A healthy port may have this many times the bursts of its average peer.
+
+Rates = Callable[[Indices], Floats]  # Returns a rate for each of the ports that it is given.
+
+
+class Peers:
+    """The ports that give one counter, in one step."""
+
+    def __init__(self, rules: Rules, step: Step, track: CounterTrack) -> None:
+        self._rules, self._step, self._track = rules, step, track
+
+    @cached_property
+    def _classes(self) -> dict[int, Indices]:
+        """The working ports of each class. Under -1 are a few of every class."""
+        readings, track = self._step.readings, self._track
+        is_read = self._step.now - track.at <= GAP_INTERVALS * np.maximum(
+            readings.spacing, self._rules.rates.window
+        )
+        ports = which(is_read & ~track.saturated & readings.not_down)
+        classes = dict(by_class(readings.wiring, ports, 1))
+        return classes | {-1: np.concatenate([ports[:0], *classes.values()])}
+
+    def _of_class(self, each: int) -> Indices:
+        members = self._classes.get(each)
+        is_enough = members is not None and len(members) >= self._rules.rates.peers
+        return self._classes[each if is_enough else -1]
+
+    def _load(self, ports: Indices) -> Floats:
+        """The load of each port's link, in its busier direction."""
+        load, far = self._step.readings.smooth_load, self._step.wiring.far
+        return np.nan_to_num(np.fmax(load[ports], load[far[ports]]))
+
+    def alike(self, ports: Indices) -> Iterator[tuple[Indices, Indices]]:
+        """Yield positions in `ports`, and their peers: as busy as they are, if enough are.
+
+        A link that has no other to compare with is left out.
+        """
+        wiring, busy = self._step.wiring, self._rules.impact.busy
+        classes = peer_classes(wiring)[ports]
+        loads = _AS_BUSY * np.exp2(np.floor(np.log2(np.maximum(self._load(ports), busy))))
+        for each, load in set(zip(classes.tolist(), loads.tolist(), strict=True)):
+            members = self._of_class(each)
+            theirs = self._load(members)
+            choices = members[theirs >= load], members[theirs >= busy]
+            peers = next((x for x in choices if self._links(x) >= self._rules.rates.peers), members)
+            if self._links(peers) > 1:
+                yield which((classes == each) & (loads == load)), peers
+
+    def _links(self, ports: Indices) -> int:
+        return len(set(self._step.wiring.link_of[ports[: 2 * self._rules.rates.peers]].tolist()))
+
+    def usual(self, peers: Indices, rates: Rates) -> Usual:
+        return usual_among(self._step.wiring, peers, rates(peers))
+
+    def limit(self, usual: Usual) -> float:
+        """Return the rate that stands out. The more the peers differ, the higher it is."""
+        rule = self._rules.rates
+        # With log-normal rates, this is about four standard deviations above the median.
+        spread = (usual.common / usual.median) ** 3 if usual.median > 1e-9 else np.inf
+        return usual.common * min(max(spread, rule.times_usual), rule.most_times_usual)
+
+    def job_limits(self, ports: Indices, since: Doubles, rates: Rates) -> Floats:
+        """Return the rate at which each adapter stands out from those that share its traffic.
+
+        Those are its job's, and the other adapters whose rates rose when its own did.
+        """
+        step, rule = self._step, self._rules.rates
+        traffic, hosts = step.placement.traffic, step.wiring.node_of[ports]
+        limits = np.zeros(len(ports), np.float32)
+        for job in {x for host in set(hosts.tolist()) for x in traffic.on_host.get(host, ())}:
+            peers = traffic.ports(job)
+            peers = peers[step.wiring.on_host[peers] & (self._track.at[peers] > -np.inf)]
+            if not job.assumed and len(set(step.wiring.node_of[peers].tolist())) > 1:
+                own = np.isin(hosts, job.hosts)
+                limits[own] = np.maximum(limits[own], self._beside_others(peers, rates))
+        margin = 1.5 * max(rule.window, float(step.readings.spacing[ports].max()))
+        slots = since // margin
+        for slot in set(slots.tolist()):
+            together = np.abs(slots - slot) <= 1
+            if len(set(hosts[together].tolist())) >= rule.peers:
+                own, usual = slots == slot, self.usual(ports[together], rates)
+                limits[own] = np.maximum(limits[own], self.limit(usual))
+        return limits
+
+    def _beside_others(self, peers: Indices, rates: Rates) -> float:
+        """Return a job's limit. The worst host is left out, as a small job has few others."""
+        hosts = self._step.wiring.node_of[peers]
+        others = peers[hosts != hosts[rates(peers).argmax()]]
+        return self.limit(self.usual(others, rates))
+
+    def chance_of_bursts(self, episodes: Episodes, port: int, watched: float) -> float:
+        """Return how likely a healthy port is to have this one's bursts, going by its peers'."""
+        from scipy.special import gammainc  # Slow to import, and a healthy run never needs it.
+
+        wiring, bursts = self._step.wiring, episodes.recurring[port]
+        peers = self._of_class(peer_classes(wiring).item(port))
+        if not (peers := peers[wiring.link_of[peers] != wiring.link_of[port]]).size:
+            return 0
+        typical = np.median(episodes.peak[episodes.port == port])
+        as_large = np.sort(episodes.port[episodes.peak * self._rules.rates.times_usual > typical])
+        counts = as_large.searchsorted(peers, "right") - as_large.searchsorted(peers)
+        sound = counts[~np.isin(peers, list(episodes.recurring))]
+        usual = (sound.sum() + 0.5) / len(peers)  # A few quiet peers do not prove a rate of 0.
+        usual = max(usual, usual_among(wiring, peers, counts.astype(np.float32)).common)
+        expected = _PRONE * usual * min((bursts.last - bursts.since) / watched, 1)
+        return float(gammainc(bursts.episodes - 1, expected))

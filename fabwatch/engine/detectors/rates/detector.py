@@ -1,0 +1,192 @@
+"""Reports the ports whose counters of retrainings, replays, drops or retries rise too fast."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from fabwatch.engine.common.port_arrays import Part
+from fabwatch.engine.detectors.rates.history import RateHistory
+from fabwatch.engine.detectors.rates.table import MEASURES
+from fabwatch.engine.ingest.counters import GAP_INTERVALS
+from fabwatch.engine.step import Detector, Step
+from fabwatch.model.estimate import Range
+from fabwatch.model.finding import Finding, Severity, Subject, TrafficEffect
+from fabwatch.model.kinds import Kind
+from fabwatch.model.remedy import Remedy, Target, Verb, at_port
+from fabwatch.model.rules import Rules
+from fabwatch.model.state_codec import StateCodec
+from fabwatch.util.arrays import which
+from fabwatch.util.identity import IdentityWatcher
+from fabwatch.util.units import HOUR, MINUTE, plural, rounded
+
+
+class RatesDetector(Detector):
+    def __init__(self, rules: Rules) -> None:
+        self._rules = rules
+        self._histories = {each.counter: RateHistory(rules, each) for each in MEASURES}
+        self._judged_at = -np.inf
+        self._wiring = IdentityWatcher()
+        self._found: list[Finding] = []  # They change only when a window closes.
+
+    def parts(self) -> dict[str, Part]:
+        return {**self._histories}
+
+    def sync_state(self, codec: StateCodec) -> None:
+        super().sync_state(codec)
+        self._judged_at = codec.value("judged_at", float, self._judged_at)
+
+    def update(self, step: Step) -> list[Finding]:
+        window, age = self._rules.rates.window, step.now - self._judged_at
+        is_due = step.is_final or not 0 <= age < window - step.interval / 2
+        for name, history in self._histories.items():
+            if not (track := step.readings.counters.get(name)):
+                continue
+            if step.renewed.size:
+                history.forget(step.renewed)
+                history.episodes.forget(step.renewed)
+            if track.sampled:
+                history.add(step, track, min(age, window))
+            if is_due and (history.size or history.episodes.size):
+                history.judge(step, track)
+        if is_due:
+            self._judged_at = step.now
+        if self._wiring.changed(step.wiring) or is_due or step.renewed.size:
+            self._found = self._findings(step)
+        if not self._found:
+            return []
+        # Symbol errors and bad packets say more of a link than its integrity errors do.
+        told = {x.subject: x.severity for x in step.findings if x.kind is Kind.LINK_ERRORS}
+        return [
+            x
+            for x in self._found
+            if x.kind is not Kind.LINK_ERRORS or told.get(x.subject) in (None, Severity.INFO)
+        ]
+
+    def _findings(self, step: Step) -> list[Finding]:
+        """Return one finding of each kind for a link: the most severe, then the table's first."""
+        found: dict[tuple[Kind, Subject], Finding] = {}
+        for history in self._histories.values():
+            for finding in self._of_counter(step, history) if history.size else ():
+                first = found.setdefault(key := (finding.kind, finding.subject), finding)
+                if finding.rank < first.rank:
+                    found[key] = finding
+        return list(found.values())
+
+    def _of_counter(self, step: Step, history: RateHistory) -> Iterator[Finding]:
+        rows = which(history.lasts | history.recurs)
+        shared = defaultdict[Subject, list[tuple[int, Finding]]](list)
+        for row in rows[np.argsort(-history.level[rows], kind="stable")].tolist():
+            port, finding = history.port.item(row), self._of_port(step, history, row)
+            if history.shared[row]:
+                shared[_job_of(step, port)].append((port, finding))
+            else:
+                yield finding
+        for subject, members in shared.items():
+            yield _of_many(history, subject, dict(members))
+
+    def _of_port(self, step: Step, history: RateHistory, row: int) -> Finding:
+        wiring, measure, port = step.wiring, history.measure, history.port.item(row)
+        rate, began, last = history.level.item(row), history.began.item(row), history.last.item(row)
+        amount, usual = _rate_text(rate, measure.events), history.usual.item(row)
+        pause = max(self._rules.rates.window, step.readings.spacing.item(port))
+        evidence: dict[str, object] = {"counter": measure.counter, "port": str(wiring.ports[port])}
+        if history.recurs[row] and (bursts := history.episodes.recurring.get(port)):
+            began = min(began, bursts.since)
+            evidence |= {"count": round(bursts.total), **bursts.evidence}
+            if history.credit[row] < 1:
+                rate, pause = bursts.total / (last - began), (last - began) / bursts.episodes
+                amount = f"{measure.events} {bursts.text}, {bursts.total:,.0f} in all"
+        if usual > 0:
+            amount += f", where its peers have {_rate_text(usual)}"
+        share = 0.0
+        if measure.packets:
+            packets = history.packet_rates(step, np.array([port])).item()
+            share = rate / (rate + packets) if packets > 0 else 0
+            evidence["share_of_packets"] = rounded(share) if share else None
+        evidence |= {"per_second": rounded(rate), "peers_per_second": rounded(usual)}
+
+        far = wiring.peer.item(port)
+        names = {
+            "port": str(wiring.ports[port]),
+            "far": str(wiring.ports[far]) if far >= 0 else "its peer",
+            "link": wiring.link_name(port),
+        }
+        if measure.kind is Kind.LINK_ERRORS:
+            evidence["receiver"] = names["port"]
+        elif measure.kind is Kind.DISCARDS and measure.packets and far >= 0:
+            ends = ("sender", "receiver") if measure.packets == "tx" else ("receiver", "sender")
+            evidence |= zip(ends, (names["port"], names["far"]), strict=True)
+        remedies = at_port(wiring, port, *measure.verbs)
+        if not (warns := history.warns[row]):
+            limit = f"it passes {_rate_text(history.rule.warn)}"
+            verb = Verb.CAPTURE_AGAIN if step.readings.final[port] else Verb.WATCH
+            remedies = (Remedy(verb, remedies[0].target, limit),)
+        is_stuck = step.readings.counters[measure.counter].saturated[port]
+        ongoing = is_stuck or step.now - last <= GAP_INTERVALS * pause
+        return Finding(
+            kind=measure.kind,
+            severity=Severity.WARNING if warns else Severity.INFO,
+            subject=step.subject(port),
+            ports=wiring.ends(port),
+            began_at=began,
+            summary=measure.summary.format(amount=amount, **names),
+            cause=measure.cause.format(**names),
+            remedies=remedies,
+            evidence=evidence,
+            magnitude=rate,
+            harm=self._harm(
+                history, wiring.link_of.item(port), began if ongoing else None, rate, share
+            ),
+            last_seen_at=last,
+        )
+
+    def _harm(
+        self, history: RateHistory, link: int, since: float | None, rate: float, share: float
+    ) -> TrafficEffect | None:
+        if stall := history.rule.stall:
+            # Events that come at random overlap, so the time held up never reaches all of it.
+            blocked = Range.across(lambda seconds: -float(np.expm1(-rate * seconds)), stall)
+            return TrafficEffect((link,), since, blocked=blocked)
+        if history.measure.loses_packets and share:
+            per_bit = share / (8 * self._rules.impact.packet_bytes)
+            return TrafficEffect((link,), since, error_ratio=per_bit)
+        is_risk = history.measure.loses_packets or history.measure.kind.traits.physical
+        return TrafficEffect((link,)) if is_risk else None
+
+
+def _job_of(step: Step, port: int) -> Subject:
+    jobs = step.placement.traffic.on_host.get(step.wiring.node_of.item(port), ())
+    known = [each for each in jobs if not each.assumed]
+    return Subject("job", known[-1].job.name) if known else Subject("fabric", "fabric")
+
+
+def _of_many(history: RateHistory, subject: Subject, members: dict[int, Finding]) -> Finding:
+    """Join the findings of adapters that all retransmit, of which none is to blame."""
+    worst, is_job = next(iter(members.values())), subject.type == "job"
+    whose = f" of job {subject.name}" if is_job else ""
+    rate = _rate_text(worst.magnitude, history.measure.events)
+    verb = Verb.CHECK_JOB_TRAFFIC if is_job else Verb.CHECK_FABRIC_LOAD
+    links = tuple(link for each in members.values() if each.harm for link in each.harm.links)
+    return replace(
+        worst,
+        subject=subject,
+        ports=(),
+        affected_ports=tuple(members),
+        began_at=min(each.began_at for each in members.values()),
+        last_seen_at=max(each.last_seen_at or 0 for each in members.values()),
+        summary=f"Retransmissions on {plural(len(members), 'adapter')}{whose}, with up to {rate}",
+        cause="No adapter stands out, so the fabric loses their packets or a peer does not answer.",
+        remedies=(Remedy(verb, Target("job" if is_job else "fabric", str(subject.name))),),
+        evidence={**worst.evidence, "adapters": len(members)},
+        harm=worst.harm and replace(worst.harm, links=links),
+    )
+
+
+def _rate_text(rate: float, events: str = "") -> str:
+    units = ((1, "a second"), (MINUTE, "a minute"), (HOUR, "an hour"))
+    seconds, unit = next((each for each in units if rate * each[0] >= 1), units[-1])
+    count = rate * seconds
+    number = f"{count:,.0f}" if count >= 9.95 else f"{count:.2g}"
+    return " ".join(filter(None, (number, events, unit)))

@@ -1,0 +1,263 @@
+"""Adds up one counter by the minute, and decides which ports count too much.
+
+A window is bad if its rate is over the floor, and far above the peers' or over an absolute limit.
+A port is reported once its bad windows have lasted, or keep coming back.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fabwatch.engine.common.episodes import Episodes
+from fabwatch.engine.common.port_arrays import Part, column
+from fabwatch.engine.common.port_rows import PortRows
+from fabwatch.engine.detectors.rates import outages
+from fabwatch.engine.detectors.rates.comparison import Peers
+from fabwatch.engine.detectors.rates.table import Measure
+from fabwatch.engine.ingest.counters import CounterTrack
+from fabwatch.engine.step import Step
+from fabwatch.model.rules import Rules
+from fabwatch.model.rules.counters import CounterRule
+from fabwatch.model.state_codec import StateCodec
+from fabwatch.util.arrays import Bools, Doubles, Floats, Indices, anywhere, which
+
+_SAMPLES = 3
+_FLOOD = 100  # A counter that fills by this many, at this many times its limit, has shown enough.
+
+
+class _Windows(NamedTuple):
+    """The windows that have just closed, one for each of some rows."""
+
+    rows: Indices
+    ports: Indices
+    opened: Doubles
+    closed: Doubles
+    counts: Floats
+    rate: Floats
+
+    @property
+    def seconds(self) -> Floats:
+        return (self.closed - self.opened).astype(np.float32)
+
+    def only(self, chosen: Bools) -> "_Windows":
+        return _Windows._make(each[chosen] for each in self)
+
+
+class RateHistory(PortRows):
+    """One counter. Only the ports where it has moved lately have a row. Rates are per second."""
+
+    count = column(np.float32, 0)  # In the open window.
+    opened = column(np.float64, np.nan)  # NaN while there is nothing to follow.
+    rate = column(np.float32, 0)  # In the latest window.
+    # What the port usually counts. The first two are as of `counted_at`, and fade from then on.
+    mean = column(np.float32, 0)
+    peak = column(np.float32, 0)
+    counted_at = column(np.float64, -np.inf)
+    past = column(np.float32, 0)
+    learnt = column(np.float32, 0)  # The seconds behind `past`.
+    # The present run of high windows.
+    high_since = column(np.float64, np.nan)  # This includes windows that were excused.
+    began = column(np.float64, np.nan)
+    last = column(np.float64, -np.inf)
+    level = column(np.float32, np.nan)  # The rate in its bad windows.
+    usual = column(np.float32, np.nan)  # The peers' rate. NaN if it has none.
+    credit = column(np.float32, 0)  # Rises in bad windows and falls in others, from 0 to 1.
+    lasts = column(np.bool_, False)
+    recurs = column(np.bool_, False)
+    warns = column(np.bool_, False)
+    shared = column(np.bool_, False)  # It is over the absolute limit, and so are its job's others.
+
+    def __init__(self, rules: Rules, measure: Measure) -> None:
+        super().__init__()
+        self._rules, self.measure = rules, measure
+        self.rule: CounterRule = getattr(rules.counter, measure.counter)
+        windows = rules.rates.recurs if self.rule.recurs is None else self.rule.recurs
+        self.episodes = Episodes(windows)
+        self._memory = max((each.within for each in windows), default=0)
+        self._watched_since = np.inf
+
+    def parts(self) -> dict[str, Part]:
+        return {"episodes": self.episodes}
+
+    def sync_state(self, codec: StateCodec) -> None:
+        super().sync_state(codec)
+        self._watched_since = codec.value("watched_since", float, self._watched_since)
+
+    def add(self, step: Step, track: CounterTrack, window_age: float) -> None:
+        """Add this step's samples to the window that opened `window_age` seconds ago."""
+        self._watched_since = min(self._watched_since, step.now)
+        if (ports := which(track.delta > 0)).size:
+            rows = self.rows_for(ports)
+            self.count[rows] += track.delta[ports]
+            opened = track.at[ports] - np.maximum(track.span[ports], window_age)
+            self.opened[rows] = np.where(np.isnan(self.opened[rows]), opened, self.opened[rows])
+
+    def judge(self, step: Step, track: CounterTrack) -> None:
+        """Close the windows of the ports that have been read, and judge them."""
+        if (rows := which(track.at[self.port] > self.opened)).size:
+            ports, opened, counts = self.port[rows], self.opened[rows], self.count[rows]
+            closed = track.at[ports]
+            rate = (counts / (closed - opened)).astype(np.float32)
+            rate[outages.on_own_link(self._rules, step, ports, opened)] = 0
+            self.rate[rows], self.count[rows] = rate, 0
+            self._judge_windows(step, track, _Windows(rows, ports, opened, closed, counts, rate))
+            self.opened[rows] = np.where((rate > 0) | (self.credit[rows] > 0), closed, np.nan)
+        self._expire(step, track)
+
+    def _judge_windows(self, step: Step, track: CounterTrack, windows: _Windows) -> None:
+        rows, peers = windows.rows, Peers(self._rules, step, track)
+        high, bad, burst = np.zeros((3, len(rows)), np.bool_)
+        over = windows.rate > self.rule.floor
+        # A stray count after a flood is not more of the flood.
+        over &= ~(windows.rate * self._rules.rates.times_usual < self.level[rows])
+        if anywhere(over):
+            high[over], bad[over], burst[over] = self._compare(step, peers, windows.only(over))
+        self._learn(windows.only(~high & (windows.rate > 0)))
+        self._remember(windows.only(windows.rate > 0))
+        self._add_credit(windows, bad)
+        self.high_since[rows[~high & (self.credit[rows] == 0)]] = np.nan
+        if anywhere(bad):
+            self._add_bad(step, track, windows.only(bad))
+        self.episodes.end(lambda ports: np.isin(ports, windows.ports[~burst]))
+        if anywhere(burst):
+            self._add_bursts(step, peers, windows.only(burst))
+
+    def _compare(self, step: Step, peers: Peers, windows: _Windows) -> tuple[Bools, Bools, Bools]:
+        """Return which windows are high, which of those are bad, and which of those are bursts."""
+        rows, ports, rate, rule = windows.rows, windows.ports, windows.rate, self._rules.rates
+        age = (step.now - self.counted_at).astype(np.float32)
+        levels = np.maximum(self.rate, self.mean * np.exp(-age / rule.learn_for))
+        peaks = np.maximum(self.rate, self.peak * np.exp(-age / rule.quiet))
+        usual, limit, burst_limit = np.full((3, len(rows)), np.nan, np.float32)
+        for chosen, alike in peers.alike(ports):
+            level = peers.usual(alike, lambda x: self.of(levels, x))
+            usual[chosen], limit[chosen] = level.common, peers.limit(level)
+            peak = peers.usual(alike, lambda x: self.of(peaks, x))
+            burst_limit[chosen] = rule.times_usual * peak.common
+        self.usual[rows] = usual
+        stands_out = (rate > limit) | self._has_risen(step, windows, usual)
+        excessive = self._is_excessive(step, ports, rate)
+        high = stands_out | excessive
+        starting = high & np.isnan(self.high_since[rows])
+        self.high_since[rows[starting]] = windows.opened[starting]
+        bad = high.copy()
+        if self.measure.follows_outages and anywhere(high):
+            since, opened = self.high_since[rows[high]], windows.opened[high]
+            bad[high] = ~outages.elsewhere(self._rules, step, ports[high], since, opened)
+        if self.measure.end_to_end and anywhere(bad):
+            since = self.high_since[rows[high]]
+            stands_out[high] &= rate[high] > peers.job_limits(
+                ports[high], since, lambda x: self.of(levels, x)
+            )
+            bad &= stands_out | excessive
+            # An adapter that was blamed stays so, if others join it.
+            fresh = bad & (stands_out | ~self.lasts[rows])
+            self.shared[rows[fresh]] = (~stands_out & ~np.isnan(usual))[fresh]
+        return high, bad, bad & (excessive | ~(rate <= burst_limit)) & ~self.shared[rows]
+
+    def _has_risen(self, step: Step, windows: _Windows, usual: Floats) -> Bools:
+        """Whether each rate is far above both the port's own past and its peers, if it has any."""
+        rule, rows = self._rules.rates, windows.rows
+        is_known = self.learnt[rows] >= rule.learn_for
+        # With no peers, there is only its silence until now to go by.
+        was_silent = np.isnan(usual) & (self.learnt[rows] == 0)
+        is_known |= was_silent & (step.now - self._watched_since > rule.learn_for)
+        risen: Bools = windows.rate > rule.times_usual * np.fmax(self.past[rows], usual)
+        return risen & is_known
+
+    def _is_excessive(self, step: Step, ports: Indices, rate: Floats) -> Bools:
+        """Whether each rate is a fault whatever the peers count."""
+        rule = self.rule
+        excessive: Bools = rate > (np.inf if rule.always is None else rule.always)
+        if rule.always_share is not None:
+            excessive |= rate > rule.always_share * self.packet_rates(step, ports)
+        return excessive
+
+    def packet_rates(self, step: Step, ports: Indices) -> Floats:
+        """Return the packets a second of which the counter counts a part. NaN if they are few."""
+        readings, impact, direction = step.readings, self._rules.impact, self.measure.packets
+        senders = ports if direction == "tx" else step.wiring.far[ports]
+        load = readings.smooth_load[senders]
+        rates = load * readings.bit_rate[senders] / np.float32(8 * impact.packet_bytes)
+        if track := readings.sampled(f"{direction}_packets"):
+            rates = np.fmax(rates, track.delta[ports] / track.span[ports])
+        return np.where(load > impact.busy, rates, np.float32(np.nan))
+
+    def _remember(self, windows: _Windows) -> None:
+        rule, rows, rate = self._rules.rates, windows.rows, windows.rate
+        age = np.maximum(windows.closed - self.counted_at[rows], 0)
+        gained = rate * -np.expm1(-windows.seconds / rule.learn_for)
+        self.mean[rows] = self.mean[rows] * np.exp(-age / rule.learn_for) + gained
+        self.peak[rows] = np.maximum(self.peak[rows] * np.exp(-age / rule.quiet), rate)
+        self.counted_at[rows] = windows.closed
+
+    def _learn(self, windows: _Windows) -> None:
+        rows, seconds = windows.rows, windows.seconds
+        self.learnt[rows] = np.minimum(self.learnt[rows] + seconds, self._rules.rates.memory)
+        weight = np.minimum(seconds / self.learnt[rows], 1)
+        self.past[rows] += (windows.rate - self.past[rows]) * weight
+
+    def _add_credit(self, windows: _Windows, bad: Bools) -> None:
+        # A path's counter waits longer, so that the link which loses its packets is found first.
+        samples = _SAMPLES + self.measure.end_to_end
+        share = np.minimum(windows.seconds * _SAMPLES / self._rules.rates.hold, 1) / samples
+        rows = windows.rows
+        starting = bad & (self.credit[rows] == 0) & ~self.lasts[rows]
+        self.began[rows[starting]] = windows.opened[starting]
+        credit = np.minimum(self.credit[rows] + np.where(bad, share, -share), 1)
+        self.credit[rows] = np.where(credit < 1e-3, 0, credit)
+        self.level[rows[(credit < 1e-3) & ~self.lasts[rows] & ~self.recurs[rows]]] = np.nan
+
+    def _add_bad(self, step: Step, track: CounterTrack, windows: _Windows) -> None:
+        rows, rate, rule = windows.rows, windows.rate, self.rule
+        level = np.where(np.isnan(self.level[rows]), rate, self.level[rows])
+        self.level[rows], self.last[rows] = level + (rate - level) / _SAMPLES, windows.closed
+        lasts = self.credit[rows] > 0.99
+        # A narrow counter can fill before the hold is over, and shows nothing after that.
+        floods = (windows.counts >= _FLOOD) & (rate >= _FLOOD * max(rule.floor, rule.warn))
+        lasts |= floods & track.saturated[windows.ports]
+        warns = lasts & (self.level[rows] >= rule.warn)
+        if step.is_final:  # One sample cannot tell a burst from a rate, so only an excess pages.
+            enough = windows.counts >= _SAMPLES
+            lasts |= enough
+            warns |= enough & self._is_excessive(step, windows.ports, rate)
+        new = lasts & ~self.lasts[rows]
+        for port, count in zip(windows.ports[new], windows.counts[new], strict=True):
+            self._drop_strays(port, count)
+        self.lasts[rows] |= lasts
+        self.warns[rows] |= warns
+
+    def _drop_strays(self, port: int, count: float) -> None:
+        """Forget the far smaller bursts before a fault, which would make it seem to recur."""
+        episodes = self.episodes
+        is_small = episodes.peak * self._rules.rates.times_usual < count
+        episodes.drop((episodes.port == port) & is_small)
+
+    def _add_bursts(self, step: Step, peers: Peers, windows: _Windows) -> None:
+        rows, ports, episodes = windows.rows, windows.ports, self.episodes
+        episodes.add(ports, windows.closed, windows.seconds, windows.counts, self.lasts[rows])
+        if not episodes.recurring:
+            return
+        watched = min(max(step.now - self._watched_since, 1), self._memory)
+        for row, port in zip(rows.tolist(), ports.tolist(), strict=True):
+            if bursts := episodes.recurring.get(port):
+                self.recurs[row] = (
+                    self.recurs[row]
+                    or self.lasts[row]
+                    or bursts.episodes >= (self.rule.always_bursts or np.inf)
+                    or peers.chance_of_bursts(episodes, port, watched) < self._rules.rates.chance
+                )
+        self.warns[rows] |= self.recurs[rows] & (self.level[rows] >= self.rule.warn)
+
+    def _expire(self, step: Step, track: CounterTrack) -> None:
+        quiet, episodes = self._rules.rates.quiet, self.episodes
+        episodes.expire(step.now, step.renewed)
+        episodes.excuse(step.down_log.disturbed_at)
+        if anywhere(self.lasts) or anywhere(self.recurs):
+            # A counter that is stuck, or is no longer read, does not show that the fault is over.
+            self.lasts &= (track.at[self.port] - self.last < quiet) | track.saturated[self.port]
+            self.recurs &= np.isin(self.port, list(episodes.recurring))
+            over = ~self.lasts & ~self.recurs
+            self.warns[over], self.level[over & (self.credit == 0)] = False, np.nan
+        if anywhere(old := self.counted_at < step.now - 2 * quiet):
+            self.drop(old & ~self.lasts & ~self.recurs & (self.count == 0))

@@ -1,0 +1,58 @@
+"""Finds the counts that a link down, or a job's start or end, accounts for."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fabwatch.engine.impact.traffic.flows import PlacedJob
+from fabwatch.engine.step import Step
+from fabwatch.model.rules import Rules
+from fabwatch.util.arrays import Bools, Doubles, Indices, which
+
+
+class _Disruption(NamedTuple):
+    start: float
+    end: float
+    job: PlacedJob | None  # The only job whose adapters notice it, if that is known.
+
+
+def on_own_link(rules: Rules, step: Step, ports: Indices, opened: Doubles) -> Bools:
+    """Whether each port's link was down in or just before the window that `opened` then."""
+    lately = step.down_log.disturbed_at[ports] > opened - rules.rates.settle
+    disturbed: Bools = lately | (step.readings.working_gbps[ports] == 0)
+    return disturbed
+
+
+def elsewhere(rules: Rules, step: Step, ports: Indices, since: Doubles, opened: Doubles) -> Bools:
+    """Whether each port's counts, high `since` then, came with a disruption that still lasts."""
+    wiring, settle = step.wiring, rules.rates.settle
+    excused = np.zeros(len(ports), np.bool_)
+    earliest = since + settle + np.maximum(step.readings.spacing[ports], rules.rates.window)
+    for start, end, job in _disruptions(rules, step, float(opened.min()) - settle):
+        follows = (start < earliest) & (opened < end + settle)
+        if job:
+            follows &= ~wiring.on_host[ports] | np.isin(wiring.node_of[ports], job.hosts)
+        excused |= follows
+    return excused
+
+
+def _disruptions(rules: Rules, step: Step, after: float) -> set[_Disruption]:
+    wiring, log, traffic = step.wiring, step.down_log, step.placement.traffic
+    jobs = {job for on_host in traffic.on_host.values() for job in on_host if not job.assumed}
+    found = {
+        _Disruption(time, time, job)
+        for job in jobs
+        for time in (job.job.start, job.ended)
+        if time and after < time <= step.now
+    }
+    for link in which(log.disturbed_at > after).tolist():
+        if not (history := log.histories.get(link)):
+            continue
+        on_host = traffic.on_host.get(wiring.node_of.item(wiring.ends(link)[0]), ())
+        for down in history.losses:
+            # A job gives up on a dead peer, so what goes on after that has another cause.
+            end = min(down.ended or step.now, down.by + rules.impact.hang)
+            if down.times and end > after:
+                own = [job for job in on_host if not job.assumed]
+                found.update(_Disruption(down.after, end, job) for job in own or [None])
+    return found

@@ -1,0 +1,102 @@
+"""A link that loses packets silently, and sound links whose two ends do not count alike."""
+
+import numpy as np
+import pytest
+
+from tests.support.field import PACKET_BYTES, Field
+
+pytestmark = pytest.mark.slow
+
+SENDER, RECEIVER = "l0:2", "h2:mlx5_0"
+
+
+def lose(field, share, during=slice(None), senders=None):
+    """Take a share of what these ports send from what their peers receive."""
+    senders = [field.port(SENDER)] if senders is None else senders
+    lost = (field.load * field.gbps * 1e9 / 8 * share)[during][:, senders]
+    field.rate("rx_bytes")[during, field.far[senders]] -= lost
+    field.rate("rx_packets")[during, field.far[senders]] -= lost / PACKET_BYTES
+    return lost[:, 0] / PACKET_BYTES
+
+
+def losses(outcome):
+    return [y for x in outcome.incidents for y in x.findings if y.kind == "packet_loss"]
+
+
+@pytest.mark.parametrize(
+    ("hosts", "interval", "lag", "share", "start", "within"),
+    [
+        (2, 10, 0, 0.03, 0, 7),
+        (16, 60, 0, 0.03, 10, 7),
+        (16, 60, 0, 0.002, 10, 20),
+        (16, 60, 0, 1, 10, 7),
+        (16, 60, 50, 0.03, 10, 30),
+        (64, 300, 250, 0.03, 0, 120),
+    ],
+)
+def test_the_link_and_the_direction_are_named(hosts, interval, lag, share, start, within):
+    field = Field(hosts=hosts, interval=interval, hours=(start + within) / 60)
+    field.lag = field.random.uniform(0, lag, len(field.names))
+    lose(field, share, field.during(start))
+    outcome = field.run(restart_at=start + 3)
+    assert outcome.warned == [("packet_loss", field.link(SENDER))]
+    evidence = outcome.pages[0].lead.evidence
+    assert (evidence["sender"], evidence["receiver"]) == (SENDER, RECEIVER)
+    assert evidence["share_lost"] == pytest.approx(share, rel=0.4)
+
+
+def test_bytes_serve_where_packets_are_not_counted(tmp_path):
+    field = Field(hours=0.5)
+    lose(field, 0.005, senders=field.ports(*field.hosts))  # Headers that switches leave out.
+    lose(field, 0.03, field.during(10))
+    del field.totals["tx_packets"], field.totals["rx_packets"]
+    assert [each["kind"] for each in field.analyze(tmp_path)["incidents"]] == ["packet_loss"]
+
+
+def test_loss_that_comes_and_goes_pages_once_and_then_resolves():
+    field = Field(interval=120, hours=7)
+    for minute in range(10, 200, 40):
+        lose(field, 0.03, field.during(minute, minute + 2))
+    outcome = field.run()
+    assert outcome.warned == [("packet_loss", field.link(SENDER))]
+
+
+@pytest.mark.parametrize("counter", ["rx_errors", "rx_discards", "rx_pause_frames"])
+def test_a_gap_that_a_counter_explains_is_not_silent_loss(counter):
+    field = Field(hours=0.4)
+    field.rate(counter)[:, field.port(RECEIVER)] = lose(field, 0.01)
+    assert losses(field.run()) == []
+
+
+@pytest.mark.parametrize("share", [-0.01, 0.0003, 0.02])
+def test_ends_that_all_count_differently_are_quiet(share):
+    field = Field(interval=120, hours=2)
+    lose(field, share, senders=field.ports(*field.hosts))
+    assert losses(field.run()) == []
+
+
+@pytest.mark.parametrize(("hosts", "interval"), [(2, 30), (32, 60), (32, 300)])
+@pytest.mark.parametrize("traffic", ["bursts", "ramp"])
+@pytest.mark.parametrize("stamped", [True, False])
+def test_ends_read_at_different_times_are_quiet(hosts, interval, traffic, stamped):
+    field = Field(hosts=hosts, interval=interval, hours=interval / 50)
+    samples = field.shape[0]
+    if traffic == "bursts":
+        field.load *= 2 * field.random.random(field.shape) ** 3
+    else:
+        field.load[:] = np.geomspace(0.001, 0.9, samples)[:, None]
+    field.lag = field.random.uniform(0, interval, len(field.names))
+    field.resets[samples // 2, field.ports("h1")] = True
+    assert field.totals
+    field.lag *= stamped
+    assert losses(field.run()) == []
+
+
+def test_a_source_that_freezes_or_refreshes_slowly_is_quiet():
+    field = Field(hours=2)
+    sample = np.arange(field.shape[0])
+    frozen = np.where((sample > 30) & (sample < 60), 30, sample)
+    for totals in field.totals.values():
+        totals[:, field.ports("h2")] = totals[frozen][:, field.ports("h2")]
+        totals[:, field.ports("h3")] = totals[sample // 5 * 5][:, field.ports("h3")]
+    assert losses(field.run()) == []

@@ -1,0 +1,149 @@
+"""Faults that show only in the rate of a counter, and the healthy noise that looks like them."""
+
+import numpy as np
+import pytest
+
+from tests.support.field import Field
+
+pytestmark = pytest.mark.slow
+
+SIZES = [
+    pytest.param({"hosts": 2, "rails": 1, "spines": 1, "interval": 10, "hours": 0.4}, id="tiny"),
+    pytest.param({"hosts": 16, "interval": 60, "hours": 0.6}, id="minutes"),
+    pytest.param({"hosts": 64, "interval": 300, "hours": 1.5}, id="five minutes"),
+]
+HOST, LEAF = "h2:mlx5_0", "l0:2"
+
+
+def adapters(field):
+    return field.ports(*field.hosts)
+
+
+def towards_hosts(field):
+    return field.far[adapters(field)]
+
+
+@pytest.mark.parametrize("size", SIZES)
+@pytest.mark.parametrize(
+    ("counter", "port", "rate", "start", "kind"),
+    [
+        ("link_replays", HOST, 30, 0, "replays"),
+        ("tx_discards", LEAF, 2, 0, "discards"),
+        ("rx_discards", HOST, 3000, 10, "discards"),
+        ("transport_timeouts", HOST, 0.3, 10, "retransmits"),
+        ("transport_retries", HOST, 200, 0, "retransmits"),
+        ("relay_errors", LEAF, 20, 10, "routing"),
+        ("integrity_errors", LEAF, 0.03, 10, "link_errors"),
+    ],
+)
+def test_one_port_that_counts_is_named(size, counter, port, rate, start, kind):
+    field = Field(**size)
+    field.rate(counter)[:] = rate / 1000
+    field.rate(counter)[field.during(start), field.port(port)] = rate
+    if counter == "integrity_errors":
+        field.rate(counter)[field.rate(counter) < rate] = 0
+    outcome = field.run(restart_at=13)
+    assert outcome.warned == [(kind, field.link(port))]
+    assert outcome.minutes_to_page() <= start + max(11, field.interval / 12)
+    assert outcome.pages[0].lead.evidence["port"] == port
+
+
+@pytest.mark.parametrize("counter", ["vl15_dropped", "rx_constraint_errors"])
+def test_drops_that_lose_no_data_page_no_one(counter):
+    field = Field(hours=0.3)
+    field.rate(counter)[:, field.port(LEAF)] = 2
+    assert [each.severity for each in field.run().incidents] == ["info"]
+
+
+@pytest.mark.parametrize(("interval", "every"), [(20, 4), (60, 4), (300, 4), (300, 90)])
+def test_a_link_that_keeps_retraining_is_named_and_priced(interval, every):
+    field = Field(interval=interval, hours=every / 10)
+    for minute in range(every, 6 * every, every):
+        field.count("link_recoveries")[field.at(minute), field.ends(HOST)] += 1
+    outcome = field.run()
+    assert outcome.warned == [("retraining", field.link(HOST))]
+    assert outcome.last.incidents[0].impact.gpu_hours_lost.expected > 0
+
+
+def test_discards_name_the_receiver_and_resolve():
+    field = Field(interval=120, hours=2)
+    field.rate("tx_discards")[field.during(10, 30), field.port(LEAF)] = 3000
+    outcome = field.run(step=40)
+    (page,) = outcome.pages
+    assert page.summary.startswith(f"{LEAF} drops packets on their way to {HOST}: 3,0")
+    assert HOST in page.lead.action
+    assert not outcome.last.incidents
+
+
+@pytest.mark.parametrize("counter", ["tx_discards", "transport_timeouts", "link_replays"])
+def test_bursts_add_up_over_hours_to_one_page(counter):
+    field = Field(interval=300, hours=9)
+    field.count(counter)[:] = field.random.poisson(0.002, field.shape) * 3
+    for minute in range(20, 500, 70):
+        field.count(counter)[field.at(minute), field.port(HOST)] = 2000
+    assert [ports for _, ports in field.run().warned] == [field.link(HOST)]
+
+
+@pytest.mark.parametrize(("hosts", "plan"), [(4, True), (8, False), (64, True)])
+@pytest.mark.parametrize("bursty", [False, True])
+def test_lossy_ethernet_is_quiet_until_one_port_drops_far_more(hosts, plan, bursty):
+    field = Field(hosts=hosts, interval=120, hours=3)
+    ports, random = towards_hosts(field), field.random
+    drops = 5 * random.lognormal(0, 1, len(ports)) * random.lognormal(0, 0.7, (field.shape[0], 1))
+    if bursty:
+        drops *= 10 * (random.random(drops.shape) < 0.1)
+    field.rate("tx_discards")[:, ports] = drops
+    field.rate("tx_discards")[field.during(160), field.port(LEAF)] = 20_000
+    outcome = field.run(plan=plan)
+    assert [LEAF in ports for _, ports in outcome.warned] == [True]
+    assert outcome.minutes_to_page() > 160
+
+
+@pytest.mark.parametrize("interval", [30, 300])
+def test_what_comes_with_reboots_and_sweeps_is_quiet(interval):
+    field = Field(interval=interval, hours=3)
+    for number, minute in enumerate(range(10, 170, 25)):
+        host = f"h{9 + number}"
+        field.power_off([host], minute, minute + 4)
+        during = field.during(minute, minute + 6)
+        field.rate("tx_discards")[during, field.far[field.ports(host)]] = 500
+        field.count("link_recoveries")[field.at(minute + 4), field.ends(host)] = 2
+        field.rate("transport_timeouts")[during, field.port("h16:mlx5_0")] = 2
+        field.rate("relay_errors")[during, field.port("l2:8")] = 50
+        field.rate("vl15_dropped")[during, field.port("l0:51")] = 50
+    kinds = {each.kind for x in field.run().incidents for each in x.findings}
+    assert not kinds & {"discards", "retraining", "retransmits", "routing"}
+
+
+@pytest.mark.parametrize("jobs", [True, False])
+def test_retries_on_all_hosts_of_a_small_job_are_quiet(jobs):
+    field = Field(hosts=64, hours=0.6)
+    field.jobs[0] = type(field.jobs[0])("small", tuple(field.hosts[:4]), 32)
+    ports = field.ports(*field.hosts[:4])
+    rates = 50 * field.random.lognormal(0, 0.5, len(ports))
+    field.rate("transport_retries")[field.during(10), ports] = rates
+    assert field.run(jobs=jobs).incidents == []
+
+
+def test_a_job_that_times_out_everywhere_is_one_incident():
+    field = Field(hours=0.5)
+    field.rate("transport_timeouts")[field.during(10), field.ports(*field.hosts[:8])] = 5
+    (page,) = field.run().pages
+    assert page.lead.subject == ("job", "first")
+
+
+def test_links_that_all_retrain_now_and_then_are_quiet():
+    field = Field(hosts=32, interval=300, hours=12)
+    retrained = field.random.poisson(2 / 288, field.shape)
+    field.count("link_recoveries")[:] = retrained[:, np.arange(len(field.names)) & ~1]
+    assert field.run().warned == []
+
+
+@pytest.mark.parametrize("plan", [True, False])
+def test_analyze_finds_discards_that_fill_a_narrow_counter(tmp_path, plan):
+    field = Field(hours=0.5)
+    field.rate("tx_discards")[field.during(10), field.port(LEAF)] = 3000
+    field.totals["tx_discards"] = np.minimum(
+        field.totals["tx_discards"] * (field.rate("tx_discards") > 0), 65535
+    )
+    assert "discards" in [each["kind"] for each in field.analyze(tmp_path, plan)["incidents"]]
