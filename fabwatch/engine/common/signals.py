@@ -71,7 +71,7 @@ class Signal(SmoothedRate):
 
     def sync_state(self, codec: StateCodec) -> None:
         super().sync_state(codec)
-        self._usual = codec.array("usual", self._usual)
+        self._usual = np.array(codec.value("usual", list[float], self._usual.tolist()))
 
     def update(self, now: float, readings: Readings, track: CounterTrack) -> None:
         self._readings = readings

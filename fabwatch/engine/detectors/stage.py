@@ -10,6 +10,7 @@ from fabwatch.engine.detectors.ber_drift import BerDriftDetector
 from fabwatch.engine.detectors.congestion import CongestionDetector
 from fabwatch.engine.detectors.degraded import DegradedDetector
 from fabwatch.engine.detectors.flap import FlapDetector
+from fabwatch.engine.detectors.idle_rail import IdleRailDetector
 from fabwatch.engine.detectors.imbalance import ImbalanceDetector
 from fabwatch.engine.detectors.link_down import LinkDownDetector, VanishedDetector
 from fabwatch.engine.detectors.link_errors import LinkErrorsDetector
@@ -67,6 +68,7 @@ class DetectStage(Part):
             "rates": RatesDetector(rules),
             "packet_loss": PacketLossDetector(rules),
             "imbalance": ImbalanceDetector(rules),
+            "idle_rail": IdleRailDetector(rules),
             "outlier": OutlierDetector(rules),
             "source_down": SourceDownDetector(rules),
             "own_trouble": SelfHealthDetector(rules),
