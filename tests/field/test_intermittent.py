@@ -223,11 +223,16 @@ def test_a_room_that_keeps_warming_by_30_degrees_is_no_fault_of_the_signal(measu
     assert field.run().pages == []
 
 
+def slow_down(field, names, lanes, gbps):
+    ends = field.ends(*names)
+    field.gauges["lanes"][:, ends], field.gauges["speed_gbps"][:, ends] = lanes, gbps
+    field.load[:, ends] *= gbps / field.gbps
+
+
 def on_one_lane(names, lacks=None, **size):
     field = Field(**{"hours": 0.1} | size)
-    field.planned_gbps, ends = None, field.ends(*names)
-    field.gauges["lanes"][:, ends], field.gauges["speed_gbps"][:, ends] = 1, field.gbps / 4
-    field.load[:, ends] /= 4
+    field.planned_gbps = None
+    slow_down(field, names, 1, field.gbps / 4)
     field.gauges.pop(lacks, None)
     return field
 
@@ -256,6 +261,30 @@ def test_one_lane_from_the_start_with_no_planned_speed(tmp_path, name, size, lac
 )
 def test_links_that_are_meant_to_be_narrow_page_no_one(names, plan, lacks):
     assert on_one_lane(names, lacks).run(plan=plan).pages == []
+
+
+@pytest.mark.parametrize("name", [PORT, "l1:52"])
+@pytest.mark.parametrize(("lanes", "gbps"), [(1, 100), (2, 200), (4, 200)])
+@pytest.mark.parametrize("storage", [(1, 100), (2, 200)])
+def test_a_lone_slow_link_is_found_beside_a_slower_class(name, lanes, gbps, storage):
+    field = Field(rails=3, hours=0.1)
+    field.planned_gbps = None
+    slow_down(field, [f"{host}:mlx5_2" for host in field.hosts], *storage)
+    slow_down(field, [name], lanes, gbps)
+    assert field.run().warned == [("degraded", field.link(name))]
+
+
+@pytest.mark.parametrize("plan", [True, False])
+@pytest.mark.parametrize(
+    ("names", "lanes"),
+    [(["h3"], 4), (["h3"], 2), (["s1"], 4), (["h1:mlx5_0", "h2:mlx5_0"], 2)],
+    ids=["an older host", "a host on split ports", "an older spine", "both legs of a split port"],
+)
+def test_half_the_speed_by_design_pages_no_one(names, lanes, plan):
+    field = Field(hosts=32, spines=16, hours=0.1)
+    field.planned_gbps = None
+    slow_down(field, names, lanes, 200)
+    assert field.run(plan=plan).pages == []
 
 
 def test_analyze_finds_each_of_them(tmp_path):

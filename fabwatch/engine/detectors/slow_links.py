@@ -3,7 +3,7 @@
 Speeds are often mixed on purpose, so a slow link is only unusual unless no design explains it.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import NamedTuple
 
@@ -25,7 +25,7 @@ _SPLIT_LANES = 2
 _WIDTHS = np.array([4, 8])  # The lanes of a port that is not split.
 _ASSUMED_LANE_GBPS = 100
 _SDR_GBPS = 2.5  # For each lane.
-_MAX_SAMPLED = 256  # Enough peers to show what is usual for an adapter.
+_RARE_SHARE = 1 / 16  # Of its peers. A speed that is more common than this may be a design.
 _MAX_ALIKE = 16  # More slow links than this at one speed are reported together.
 
 
@@ -42,7 +42,8 @@ class PeerComparison:
     """Compares peers: links that join like-named nodes, or start at like-named adapters."""
 
     def __init__(self) -> None:
-        self._cabling, self._groups = IdentityWatcher(), np.zeros(0, np.intp)
+        self._cabling = IdentityWatcher()
+        self._groups = self._roles = np.zeros(0, np.intp)
 
     def slow_links(self, readings: Readings) -> list[SlowLinks]:
         wiring = readings.wiring
@@ -65,11 +66,15 @@ class PeerComparison:
         if not suspect.any():
             return []
         if self._cabling.changed(wiring):
-            self._groups = _peer_groups(wiring)
+            self._groups = _peer_groups(wiring, name_pattern)
+            # A storage or management adapter has the very same name on every host.
+            self._roles = _peer_groups(wiring, str)
         fabric = _Fabric(readings, speed, lanes, at_max, assumed, links)
-        ordered = links[np.argsort(self._groups[links], kind="stable")]
-        groups = np.split(ordered, which(np.diff(self._groups[ordered]) > 0) + 1)
-        return [slow for x in groups for slow in fabric.compare(x[suspect[x]], x)]
+        found = list(fabric.lone_faults(_split(links, self._roles, suspect)))
+        suspect[[each.links[0] for each in found]] = False
+        for peers in _split(links, self._groups, suspect):
+            found += fabric.compare(peers[suspect[peers]], peers)
+        return found
 
 
 class _Fabric:
@@ -84,7 +89,7 @@ class _Fabric:
     ) -> None:
         self._wiring = wiring = readings.wiring
         self._speed, self._lanes, self._at_max = speed, lanes, at_max
-        self._assumed = assumed
+        self._assumed, self._links = assumed, links
         self._has_logical_state = ~np.isnan(readings.latest("active"))
         links = links[~wiring.has_tier[Tier.SCALE_UP][links]]  # NVLink has speeds of its own.
         self._usual_gbps, self._usual_lane_gbps = _usual(speed[links]), self._lane_gbps(links)
@@ -101,7 +106,6 @@ class _Fabric:
             return
         peers_lane_gbps = self._lane_gbps(peers)
         lane_gbps = peers_lane_gbps or self._usual_lane_gbps
-        lone = self._lone_faults(peers, usual, lane_gbps) if share == SAME_SPEED else set()
         unusual: dict[tuple[float, float | None], list[int]] = {}
         for link in suspects.tolist():
             gbps = self._speed.item(link)
@@ -109,7 +113,7 @@ class _Fabric:
             expected = usual if is_slower else None
             # A link that lost lanes keeps its lane rate. Another lane rate is another design.
             lost_lanes = self._lanes[link] == 1 and SAME_SPEED < lane_gbps / gbps < 1 / SAME_SPEED
-            if link in lone or self._fell_back(link, is_slower, lost_lanes):
+            if self._fell_back(link, is_slower, lost_lanes):
                 yield self._slow([link], expected, is_fault=True)
             elif is_slower or lost_lanes or peers_lane_gbps:
                 unusual.setdefault((gbps, expected), []).append(link)
@@ -133,37 +137,38 @@ class _Fabric:
         is_fallback = (is_sdr and lanes == 4) or (lost_lanes and self._mostly_four)
         return bool(is_fallback and self._has_logical_state[ends].sum() == 2)
 
-    def _has_one_lane(self, links: Indices, usual: float) -> Bools:
-        """Go by the lanes or, if those are unknown, by a speed that is one lane's share."""
-        lanes, share = self._lanes[links], self._speed[links, None] * _WIDTHS / usual
+    def lone_faults(self, roles: list[Indices]) -> Iterator[SlowLinks]:
+        """Find the links that alone at their nodes are slower than others in the same role."""
+        wiring, speed, links = self._wiring, self._speed, self._links
+        usual, one_lane = np.zeros_like(speed), np.zeros(len(speed), np.bool_)
+        rare = one_lane.copy()
+        for peers in (each for each in roles if len(each) > MIN_PEERS):
+            gbps = _usual(speed[peers])
+            if (slow := peers[speed[peers] < SAME_SPEED * gbps]).size:
+                usual[slow], one_lane[slow] = gbps, self._fell_to_one_lane(slow, peers, gbps)
+                rare[slow] = len(slow) <= _RARE_SHARE * len(peers)
+        slow, ends = which(usual > 0), np.union1d(links, wiring.far[links])
+        nodes = wiring.node_of[np.stack([slow, wiring.far[slow]])]
+        # A breakout cable has several legs at one switch, and all of an older node is slow.
+        legs = np.bincount(wiring.node_of[np.union1d(slow, wiring.far[slow])])
+        fastest = np.zeros(len(wiring.nodes), np.float32)
+        np.maximum.at(fastest, wiring.node_of[ends], speed[ends])
+        is_exception = rare[slow] & (fastest[nodes].min(axis=0) >= SAME_SPEED * usual[slow])
+        is_exception &= (self._lanes[slow] != 1) & (speed[slow] >= _FAR_SLOWER * usual[slow])
+        is_fault = (one_lane[slow] | is_exception) & (legs[nodes].max(axis=0) == 1)
+        for link in slow[is_fault & ~self._at_max[slow]].tolist():
+            if wiring.peer[link] >= 0 or self._may_stand_alone(link):
+                yield self._slow([link], usual.item(link), is_fault=True)
+
+    def _fell_to_one_lane(self, links: Indices, peers: Indices, usual: float) -> Bools:
+        """Whether each has the speed of one of its peers' lanes, and is not known to have more."""
+        lanes, speed = self._lanes[links], self._speed[links]
+        narrow = np.count_nonzero(self._lanes[peers] <= _SPLIT_LANES)
+        lane_gbps = self._lane_gbps(peers)
+        share = speed[:, None] / (lane_gbps or usual / _WIDTHS)
         fits = ((share > SAME_SPEED) & (share < 1 / SAME_SPEED)).any(axis=1)
-        one_lane: Bools = (lanes == 1) | (np.isnan(lanes) & fits)
-        return one_lane
-
-    def _lone_faults(self, peers: Indices, usual: float, lane_gbps: float) -> set[int]:
-        """Return the one-lane links that could be wider, and are no breakout or management port."""
-        if not usual:
-            return set()
-        wiring, links = self._wiring, peers[self._has_one_lane(peers, usual)]
-        # A breakout cable has several legs at one switch.
-        legs = np.bincount(wiring.node_of[np.union1d(links, wiring.far[links])])
-        lone = np.maximum(legs[wiring.node_of[links]], legs[wiring.node_of[wiring.far[links]]]) == 1
-        speed, rate = self._speed[links], lane_gbps / self._speed[links]
-        lone &= np.isnan(self._lanes[links]) | ((rate > SAME_SPEED) & (rate < 1 / SAME_SPEED))
-        lone &= (speed < SAME_SPEED * usual) & ~self._at_max[links]
-        return {x for x in links[lone].tolist() if self._should_be_wide(x, peers, usual)}
-
-    def _should_be_wide(self, link: int, peers: Indices, usual: float) -> bool:
-        wiring, ends = self._wiring, self._wiring.ends(link)
-        if len(ends) == 1 and not self._may_stand_alone(link):
-            return False
-        if wiring.on_host[ends[0]]:  # A management port has the same name on every host.
-            name = wiring.ports[ends[0]].port
-            peers = peers[:_MAX_SAMPLED]
-            peers = peers[[wiring.ports[wiring.ends(x)[0]].port == name for x in peers]]
-        lanes, is_fast = self._lanes[peers], self._speed[peers] >= SAME_SPEED * usual
-        wide = np.count_nonzero(np.where(np.isnan(lanes), is_fast, lanes > _SPLIT_LANES))
-        return bool(wide >= max(MIN_PEERS, _USUAL_SHARE * len(peers)))
+        fell: Bools = fits & ~(lanes > 1) & (narrow <= (1 - _USUAL_SHARE) * len(peers))
+        return fell
 
     def _may_stand_alone(self, port: int) -> bool:
         """Whether a port with no known peer is no breakout's leg, going by the others like it."""
@@ -187,19 +192,26 @@ def _usual(speeds: Floats) -> float:
     return float(values[counts.argmax()]) if agreed else 0
 
 
-def _peer_groups(wiring: Wiring) -> Indices:
+def _split(links: Indices, groups: Indices, suspect: Bools) -> list[Indices]:
+    """Return the links of each group that has a suspect."""
+    links = links[np.isin(groups[links], groups[suspect])]
+    ordered = links[np.argsort(groups[links], kind="stable")]
+    return np.split(ordered, which(np.diff(groups[ordered]) > 0) + 1)
+
+
+def _peer_groups(wiring: Wiring, adapter_key: Callable[[str], str]) -> Indices:
     """Return a number for each port, which its link shares with its peers."""
     patterns: dict[str, int] = {}
 
     @cache
-    def number(name: str) -> int:
-        return patterns.setdefault(name_pattern(name), len(patterns))
+    def number(name: str, key: Callable[[str], str] = name_pattern) -> int:
+        return patterns.setdefault(key(name), len(patterns))
 
     near = np.array([number(node.name) for node in wiring.nodes])[wiring.node_of]
     far = near[wiring.far]
     # A host's links are like each other, whichever switch they go to.
     hosts = which(wiring.on_host)
-    far[hosts] = [number(wiring.ports[port].port) for port in hosts.tolist()]
+    far[hosts] = [number(wiring.ports[port].port, adapter_key) for port in hosts.tolist()]
     groups: Indices = np.minimum(near, far) * len(patterns) + np.maximum(near, far)
     groups[wiring.far[hosts]] = groups[hosts]
     return groups
