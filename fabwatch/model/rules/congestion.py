@@ -2,6 +2,7 @@
 
 from pydantic import Field
 
+from fabwatch.model.rules.links import EpisodeWindow
 from fabwatch.model.settings import Duration, Fraction, Period, Positive, Settings
 
 
@@ -14,3 +15,9 @@ class CongestionRule(Settings):
     times_tail: Positive
     most_times_usual: Positive
     saturated: Fraction
+    frame_share: float = Field(gt=0, le=1)
+    marks: Fraction
+    few_marks: Fraction
+    diffuse_stall: Fraction
+    storm_hold: Duration
+    storm_recurs: tuple[EpisodeWindow, ...]

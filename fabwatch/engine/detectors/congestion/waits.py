@@ -1,0 +1,179 @@
+"""Measures how long each port waits, from paused time, wait ticks or pause frames."""
+
+import numpy as np
+
+from fabwatch.engine.common.port_arrays import PortArrays, column
+from fabwatch.engine.common.statistics import smooth
+from fabwatch.engine.detectors.congestion.traffic import BUSY, MEMBER, Measure, Traffic
+from fabwatch.engine.ingest.readings import LOAD_SMOOTHING
+from fabwatch.engine.step import Step
+from fabwatch.model.rules.congestion import CongestionRule
+from fabwatch.model.state_codec import StateCodec
+from fabwatch.model.wiring import NO_PEER
+from fabwatch.util.arrays import Bools, Bytes, Floats, Indices, anywhere, has_nan, smallest, which
+from fabwatch.util.identity import IdentityWatcher
+from fabwatch.util.units import HOUR, MINUTE
+
+SAMPLES = 3
+MAX_PAUSE_BITS = 65535 * 512  # The longest that one frame can pause a link for, by IEEE 802.1Qbb.
+
+_MIN_BUSY = 16
+_MAX_SAMPLED = 4096
+_MIN_LOAD = 0.25  # A stalled port sends little, which must not bring its threshold to zero.
+_RISES_IN, _FALLS_IN = 3 * HOUR, 20 * MINUTE  # Slowly, so that a spreading tree stands out.
+_LOAD_MEMORY = 10 * MINUTE
+
+
+class Waits(PortArrays):
+    stall = column(np.float32, np.nan)
+    pause_sent = column(np.float32, np.nan)
+    load_before = column(np.float32, np.nan)
+    received = column(np.float32, np.nan)  # These two are loads, kept for ports with no known peer.
+    received_before = column(np.float32, np.nan)
+    in_ticks = column(np.bool_, False)
+    in_tree_at = column(np.float64, -np.inf)
+
+    def __init__(self, rule: CongestionRule) -> None:
+        super().__init__()
+        self._rule, self._usual = rule, UsualStall(rule)
+        self._cabling, self._alone = IdentityWatcher(), np.zeros(0, np.intp)
+
+    def sync_state(self, codec: StateCodec) -> None:
+        super().sync_state(codec)
+        self._usual.sync_state(codec.within("usual"))
+
+    def measure(self, step: Step) -> Traffic | None:
+        """Take in this step's samples. Return None if no port waits or marks much."""
+        wiring, readings, rule = step.wiring, step.readings, self._rule
+        self.fit(len(wiring))
+        if self._cabling.changed(wiring):
+            self._alone = which((wiring.peer == NO_PEER) & ~wiring.inside_host & wiring.current)
+        self._smooth(step)
+        load = self._directed(readings.smooth_load, self.received)
+        stall, measure = self._stalls(step)
+        waiting = (measure != Measure.TICKS) & (stall >= MEMBER * rule.stall)
+        if anywhere(doubtful := measure != Measure.SECONDS):
+            in_tree = self.in_tree_at > step.now - rule.hold - step.interval
+            typical = doubtful & ~self._directed(in_tree, in_tree)
+            unusual = stall >= self._usual.update(stall, load, typical, step.interval)
+            waiting |= doubtful & unusual & (stall >= rule.stall / rule.tick_uncertainty)
+        marks = self._marks(step)
+        if not anywhere(waiting) and (marks is None or not anywhere(marks >= rule.few_marks)):
+            return None
+        track = readings.counters.get("tx_stall_seconds")
+        blind = track.saturated if track else np.zeros(self.size, np.bool_)
+        return Traffic(
+            step,
+            rule,
+            port=np.concatenate([np.arange(self.size), self._alone]),
+            stall=stall,
+            measure=measure,
+            waiting=waiting,
+            load=load,
+            load_before=self._directed(self.load_before, self.received_before),
+            marks=np.full_like(stall, np.nan) if marks is None else marks,
+            blind=np.concatenate([blind, np.zeros(len(self._alone), np.bool_)]),
+        )
+
+    def remember_loads(self, step: Step, congested: Indices) -> None:
+        """Update what each direction carries when it is not congested."""
+        load, interval = step.readings.smooth_load, np.float32(step.interval)
+        if congested.size or self._alone.size:
+            load = np.concatenate([load, self.received[self._alone]])
+            load[congested] = np.nan
+        smooth(self.load_before, load[: self.size], interval, _LOAD_MEMORY)
+        if self._alone.size:
+            before = self.received_before[self._alone]
+            smooth(before, load[self.size :], interval, _LOAD_MEMORY)
+            self.received_before[self._alone] = before
+
+    def _directed(self, sent: np.ndarray, received: np.ndarray) -> np.ndarray:
+        return np.concatenate([sent, received[self._alone]]) if self._alone.size else sent
+
+    def _smooth(self, step: Step) -> None:
+        readings = step.readings
+        for batch, rows in step.batches:
+            if "tx_stall_seconds" in batch.counters:
+                self.in_ticks[rows] = False
+            elif "tx_wait_ticks" in batch.counters:
+                self.in_ticks[rows] = self._rule.tick_uncertainty > 1
+        self.stall = self.stall.copy()  # Snapshots hold the old one.
+        averages = {"tx_stall_seconds": self.stall, "tx_pause_seconds": self.pause_sent}
+        if self._alone.size:
+            averages["rx_bytes"] = self.received
+        for name, average in averages.items():
+            if track := readings.counters.get(name):
+                share = track.delta / track.span
+                if name == "rx_bytes":
+                    share = np.minimum(share * 8 / readings.bit_rate, np.float32(1))
+                smooth(average, share, track.span, LOAD_SMOOTHING)
+                # A port that is blind or silent is not known to be stalled any more.
+                if step.now - smallest(track.at) > self._rule.hold or anywhere(track.saturated):
+                    max_age = np.maximum(self._rule.hold, SAMPLES * readings.spacing)
+                    average[track.saturated | (step.now - track.at > max_age)] = np.nan
+
+    def _stalls(self, step: Step) -> tuple[Floats, Bytes]:
+        """Take each stall from the best counter that either end of the link has."""
+        stall = self._either_end(step, self.stall, self.pause_sent)
+        in_ticks = self.in_ticks & ~np.isnan(self.stall)
+        measure = self._directed(in_ticks, np.zeros_like(in_ticks)).astype(np.uint8)
+        signals = [step.signals.get(name) for name in ("rx_pause_frames", "tx_pause_frames")]
+        if any(signals) and has_nan(stall):
+            seconds = self._rule.frame_share * MAX_PAUSE_BITS / step.readings.bit_rate
+            unknown = np.full_like(seconds, np.nan)
+            frames = self._either_end(step, *(x.rate * seconds if x else unknown for x in signals))
+            measure[np.isnan(stall) & ~np.isnan(frames)] = Measure.FRAMES
+            stall = np.where(np.isnan(stall), frames, stall)
+        return stall, measure
+
+    def _either_end(self, step: Step, at_sender: Floats, at_receiver: Floats) -> Floats:
+        if has_nan(at_sender):
+            is_cabled = step.wiring.peer != NO_PEER
+            from_far = np.where(is_cabled, at_receiver[step.wiring.far], np.float32(np.nan))
+            at_sender = np.where(np.isnan(at_sender), from_far, at_sender)
+        return self._directed(at_sender, at_receiver)
+
+    def _marks(self, step: Step) -> Floats | None:
+        """A switch counts the marks that it makes, and a host those that reach it."""
+        marks, answers = step.signals.get("ecn_marks"), step.signals.get("cnp_sent")
+        if not (known := marks or answers):
+            return None
+        on_host, unknown = step.wiring.on_host, np.float32(np.nan)
+        made = marks.share if marks else np.full(self.size, unknown)
+        arrived = np.fmax(known.share, answers.share) if answers else known.share
+        return self._either_end(
+            step, np.where(on_host, unknown, made), np.where(on_host, arrived, unknown)
+        )
+
+
+class UsualStall:
+    """Learns how long busy ports normally wait per unit of load, in whatever tick they count."""
+
+    def __init__(self, rule: CongestionRule) -> None:
+        self._rule = rule
+        self._median_and_tail: Floats | None = None
+
+    def sync_state(self, codec: StateCodec) -> None:
+        known = np.zeros(0, np.float32) if self._median_and_tail is None else self._median_and_tail
+        known = codec.array("median_and_tail", known)
+        self._median_and_tail = known if known.size else None
+
+    def update(self, stall: Floats, load: Floats, typical: Bools, interval: float) -> Floats:
+        """Return the stall above which each port stands out."""
+        some = slice(None, None, len(stall) // _MAX_SAMPLED | 1)
+        busy = which((load[some] > BUSY) & ~np.isnan(stall[some]) & typical[some])
+        if (count := len(busy)) >= _MIN_BUSY:
+            waits = stall[some][busy] / load[some][busy]
+            waits.sort()
+            now = waits[[count // 2, count * 99 // 100]]
+            usual = now if self._median_and_tail is None else self._median_and_tail
+            weight = interval / (interval + np.where(now > usual, _RISES_IN, _FALLS_IN))
+            self._median_and_tail = (usual + (now - usual) * weight).astype(np.float32)
+        if self._median_and_tail is None:
+            return np.zeros_like(stall)
+        rule, (median, tail) = self._rule, self._median_and_tail
+        # A tree that predates fabwatch is itself the tail, so the threshold needs a cap.
+        threshold = max(rule.times_tail * tail, rule.times_usual * median)
+        threshold = min(threshold, rule.most_times_usual * median)
+        thresholds: Floats = np.fmax(load, np.float32(_MIN_LOAD)) * np.float32(threshold)
+        return thresholds
