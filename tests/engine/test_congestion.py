@@ -13,7 +13,7 @@ def busy(error=1, interval=60):
     rig, draw = Rig(hosts=8, pods=2, interval=interval), random.Random(1)
     rig.load(0.5)
     for name in rig.peer:
-        rig.rate(name, tx_stall_seconds=error * draw.uniform(0, 0.01), tx_pause_seconds=0)
+        rig.rate(name, tx_stall_seconds=error * draw.uniform(0, 0.01))
     return rig.minutes(20)
 
 
@@ -58,8 +58,9 @@ def test_a_bottleneck_that_is_full_only_in_bursts():
 def test_a_pause_storm():
     rig = busy()
     stall(rig, {ROOT, *VICTIMS}, 0.98)
-    rig.rate("h1:mlx5_0", tx_pause_seconds=0.98)
-    assert root_of(rig.minutes(13)) == (ROOT, "pause_storm")
+    for name in rig.peer:
+        rig.rate(name, tx_pause_seconds=0.98 * (rig.peer[name] in {ROOT, *VICTIMS}))
+    assert root_of(rig.minutes(5)) == (ROOT, "pause_storm")
 
 
 def test_a_hash_collision_on_an_uplink():

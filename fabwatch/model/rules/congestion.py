@@ -18,6 +18,6 @@ class CongestionRule(Settings):
     frame_share: float = Field(gt=0, le=1)
     marks: Fraction
     few_marks: Fraction
-    diffuse_stall: Fraction
+    diffuse_slowdown: Fraction
     storm_hold: Duration
     storm_recurs: tuple[EpisodeWindow, ...]

@@ -32,7 +32,7 @@ def full_links(traffic: Traffic, was_root: Bools) -> tuple[Indices, Indices]:
     """Return the full links that are to blame, and those that are full along with many others."""
     load = traffic.load + _HYSTERESIS * was_root[traffic.port]
     full = which((load >= traffic.rule.saturated) & traffic.can_queue)
-    marking = _marks_stand_out(traffic, full)
+    marking = _marks_stand_out(traffic, full, load[full])
     queued = full[_holds_back(traffic, full, load[full]) | marking]
     marking = np.isin(queued, full[marking])
     # A link that was full before is not what changed, if another on its switch filled up.
@@ -85,12 +85,14 @@ def _holds_back(traffic: Traffic, full: Indices, load: Floats) -> Bools:
     )
 
 
-def _marks_stand_out(traffic: Traffic, full: Indices) -> Bools:
+def _marks_stand_out(traffic: Traffic, full: Indices, load: Floats) -> Bools:
+    """A healthy trunk can be nearly full, and mark whenever its flows' bursts meet."""
     rule, marks = traffic.rule, traffic.marks[full]
-    marking: Bools = marks >= rule.marks
+    is_pinned, rose = load >= _PINNED, traffic.load_before[full] < SLOWED * load
+    marking: Bools = (marks >= rule.marks) & (traffic.to_host[full] | is_pinned | rose)
     if (marks >= rule.few_marks).any():
         usual = max(rule.few_marks, rule.times_usual * _usual_marks(traffic, 0.5))
-        marking |= (marks >= usual) & (traffic.load[full] >= _PINNED)
+        marking |= (marks >= usual) & is_pinned
     return marking
 
 

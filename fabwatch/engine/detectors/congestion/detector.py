@@ -35,6 +35,9 @@ class CongestionDetector(Waits, Detector):
     def sync_state(self, codec: StateCodec) -> None:
         super().sync_state(codec)
         self._roots = codec.value("roots", dict[int, Counter[Root]], self._roots)
+        roots = np.array(list(self._roots), np.intp)  # Format 1 gave credit to their victims only.
+        self._root_lasts.fit(self.size)
+        self._root_lasts.force(roots[self._root_lasts.credit[roots] == 0])
 
     def parts(self) -> dict[str, Part]:
         return {"plain": self._root_lasts, "faint": self._diffuse_lasts, "storms": self._storms}
@@ -78,7 +81,9 @@ class CongestionDetector(Waits, Detector):
         hold = np.full(self.size, rule.hold, np.float32)
         hold[storms] = min(rule.hold, rule.storm_hold)
         spacing = np.maximum(step.readings.spacing, step.readings.spacing[step.wiring.far])
-        span = np.float32(step.interval * max(rule.hold, 1e-3)) / np.maximum(hold, SAMPLES * spacing)
+        span = np.float32(step.interval * max(rule.hold, 1e-3)) / np.maximum(
+            hold, SAMPLES * spacing
+        )
         began = ports[lasts.credit[ports] == 0] if lasts.size == self.size else ports
         lasts.update(holds, np.ones_like(holds), span, step.now)
         lasts.since[began] = step.now - spacing[began]

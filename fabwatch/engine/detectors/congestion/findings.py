@@ -97,7 +97,9 @@ def at_root(traffic: Traffic, trees: list[Tree], since: float) -> Finding:
     )
 
 
-def diffuse(traffic: Traffic, traced: Traced, lasting: Indices, since: Doubles) -> Iterator[Finding]:
+def diffuse(
+    traffic: Traffic, traced: Traced, lasting: Indices, since: Doubles
+) -> Iterator[Finding]:
     """Report stalls with no link to blame once for each job, or else once for the fabric."""
     stalled = _worst(traffic, traced.diffuse, STANDS_OUT)
     involved = np.union1d(stalled, traced.crowded)
@@ -136,10 +138,8 @@ def recurring_storm(step: Step, port: int, recurs: Recurrence) -> Finding:
 def _no_root(
     traffic: Traffic, job: str | None, stalled: Indices, crowded: Indices, since: float
 ) -> Finding:
-    """This is a warning only if the stalls cost throughput, and a fault may still be behind them."""
     wiring, lasted = traffic.step.wiring, duration_text(traffic.step.now - since)
     where, senders = f"job {job}" if job else "the fabric", stalled[traffic.from_host[stalled]]
-    slowed = traffic.slowdown(senders if senders.size else stalled) > 1 - SLOWED
     is_hidden = bool(stalled.size) and bool((traffic.receiver[stalled] == traffic.unseen).all())
     blocked = Range(0, 0, _MAX_CUT)
     if stalled.size:
@@ -154,7 +154,13 @@ def _no_root(
         cause = "Many links are full at once: there is more traffic than they can carry."
     else:
         cause = "No link is to blame: many senders wait alike, as they do in all-to-all traffic."
-    warns = slowed and (is_hidden or blocked.expected >= traffic.rule.diffuse_stall)
+    slowdown = traffic.slowdown(senders if senders.size else stalled)
+    warns = slowdown >= traffic.rule.diffuse_slowdown
+    if is_hidden and not job:  # Some senders wait and most do not, so there is a root.
+        some, every = traffic.hosts_by_job(traffic.sender[senders])
+        is_timed = (traffic.measure[stalled] == Measure.SECONDS).all()
+        is_high = is_timed and blocked.expected >= STANDS_OUT * traffic.rule.stall
+        warns |= 2 * some.sum() < every.sum() and (is_high or slowdown > 1 - SLOWED)
     remedy = Remedy(Verb.CHECK_FABRIC_LOAD, Target("fabric", "the fabric"))
     affected = np.unique(traffic.port[stalled if stalled.size else crowded])
     links = np.unique(wiring.link_of[traffic.port[senders] if senders.size else affected])

@@ -30,7 +30,6 @@ class Waits(PortArrays):
     load_before = column(np.float32, np.nan)
     received = column(np.float32, np.nan)  # These two are loads, kept for ports with no known peer.
     received_before = column(np.float32, np.nan)
-    in_ticks = column(np.bool_, False)
     in_tree_at = column(np.float64, -np.inf)
 
     def __init__(self, rule: CongestionRule) -> None:
@@ -92,11 +91,6 @@ class Waits(PortArrays):
 
     def _smooth(self, step: Step) -> None:
         readings = step.readings
-        for batch, rows in step.batches:
-            if "tx_stall_seconds" in batch.counters:
-                self.in_ticks[rows] = False
-            elif "tx_wait_ticks" in batch.counters:
-                self.in_ticks[rows] = self._rule.tick_uncertainty > 1
         self.stall = self.stall.copy()  # Snapshots hold the old one.
         averages = {"tx_stall_seconds": self.stall, "tx_pause_seconds": self.pause_sent}
         if self._alone.size:
@@ -115,9 +109,12 @@ class Waits(PortArrays):
     def _stalls(self, step: Step) -> tuple[Floats, Bytes]:
         """Take each stall from the best counter that either end of the link has."""
         stall = self._either_end(step, self.stall, self.pause_sent)
-        in_ticks = self.in_ticks & ~np.isnan(self.stall)
-        measure = self._directed(in_ticks, np.zeros_like(in_ticks)).astype(np.uint8)
         signals = [step.signals.get(name) for name in ("rx_pause_frames", "tx_pause_frames")]
+        # Only Ethernet times its stalls. Seconds with no count of pauses may be converted ticks.
+        in_ticks = ~np.isnan(self.stall) & (self._rule.tick_uncertainty > 1)
+        for pauses in (self.pause_sent, *(each.rate for each in signals if each)):
+            in_ticks &= np.isnan(pauses)
+        measure = self._directed(in_ticks, np.zeros_like(in_ticks)).astype(np.uint8)
         if any(signals) and has_nan(stall):
             seconds = self._rule.frame_share * MAX_PAUSE_BITS / step.readings.bit_rate
             unknown = np.full_like(seconds, np.nan)
