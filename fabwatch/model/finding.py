@@ -60,6 +60,7 @@ class TrafficEffect:
     since: float | None = None  # When the lasting effects below began. None if there are none.
     capacity_lost: Range = NOTHING  # Per link. Adaptive routing can spread traffic around it.
     blocked: Range = NOTHING  # The share of time that traffic is held back, whatever the routing.
+    resends: bool = False  # `blocked` is time spent retraining or sending again, not congestion.
     error_ratio: float = 0.0  # Errors that reach packets, per bit.
     down: bool = False
     outages: tuple[Outage, ...] = ()  # New since the last step: each is charged once.

@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import Flag, auto
+from typing import NamedTuple
 
 from fabwatch.engine.common.port_arrays import Part
-from fabwatch.engine.incidents.clusters import sample_slack
+from fabwatch.engine.incidents.clusters import OUTAGES, sample_slack
 from fabwatch.engine.step import Step
 from fabwatch.model.finding import Finding, Severity, Subject
 from fabwatch.model.kinds import Kind
@@ -13,6 +14,7 @@ from fabwatch.model.rules import Rules
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.wiring import NO_PEER
 from fabwatch.util.arrays import Indices
+from fabwatch.util.units import MINUTE
 
 
 class _Reach(Flag):
@@ -45,13 +47,19 @@ class _Cause:
     kind: Kind
     ports: tuple[int, ...]  # With those that it stalls.
     began_at: float
-    found_at: float  # When it was first reported or, for a flap, last went down.
+    felt_by: float  # The latest that its symptoms can begin, away from its own links.
     until: float  # The latest that it can have harmed traffic.
     seen_at: float
+    warns: bool = False
 
     @property
     def key(self) -> _Key:
         return self.subject, self.kind
+
+
+class _Verdict(NamedTuple):
+    cause: _Key | None  # None if the symptom has an incident of its own.
+    last_seen_at: float
 
 
 class Symptoms(Part):
@@ -59,16 +67,17 @@ class Symptoms(Part):
 
     def __init__(self, rules: Rules) -> None:
         self._rule, self._keep_for = rules.shared, rules.incident.reopen_within
+        self._longest_reboot = rules.node_down.longest_reboot
         self._causes: dict[_Key, _Cause] = {}
         self._earlier: list[_Cause] = []  # Those that have ended.
-        self._explained: dict[_Key, _Key] = {}  # Each symptom's cause.
+        self._verdicts: dict[_Key, _Verdict] = {}  # By symptom.
         self._evidence: list[Finding] = []  # This step's explained symptoms.
 
     def sync_state(self, codec: StateCodec) -> None:
         causes = codec.rows("causes", _Cause, self._causes.values())
         self._causes = {each.key: each for each in causes}
         self._earlier = list(codec.rows("earlier", _Cause, self._earlier))
-        self._explained = codec.pairs("explained", _Key, _Key, self._explained)
+        self._verdicts = codec.pairs("verdicts", _Key, _Verdict, self._verdicts)
 
     def erase(self, ports: Indices) -> None:
         gone = set(ports.tolist())
@@ -84,16 +93,14 @@ class Symptoms(Part):
                 others.append(finding)
                 if _harms_traffic(finding):
                     self._record(step, finding)
-        known, self._explained, self._evidence = self._explained, {}, []
+        known, self._verdicts, self._evidence = self._verdicts, {}, []
         for kind in (each for each in _SYMPTOMS if each in symptoms):
             search = _Search(step, kind, [*self._causes.values(), *self._earlier])
             for symptom in symptoms[kind]:
                 key = symptom.subject, kind
-                if cause := self._cause_of(step, symptom, search, known.get(key)):
-                    self._explained[key] = cause.key
-                    self._evidence.append(symptom)
-                else:
-                    others.append(symptom)
+                cause = self._cause_of(step, symptom, search, known.get(key))
+                self._verdicts[key] = _Verdict(cause, symptom.last_seen_at or step.now)
+                (self._evidence if cause else others).append(symptom)
                 if kind in _CAUSING and symptom.severity is not Severity.INFO:
                     self._record(step, symptom)
         ended = [key for key, each in self._causes.items() if each.seen_at != step.now]
@@ -111,8 +118,8 @@ class Symptoms(Part):
         added = []
         for symptom in self._evidence:
             key = symptom.subject, symptom.kind
-            while key in self._explained:
-                key = self._explained[key]
+            while (verdict := self._verdicts.get(key)) and verdict.cause:
+                key = verdict.cause
             if owner := owners.get(key):
                 if owner.subject == symptom.subject and owner.severity is not Severity.INFO:
                     added.append(symptom)
@@ -124,45 +131,45 @@ class Symptoms(Part):
         key, until = (finding.subject, finding.kind), finding.last_seen_at or step.now
         cause = self._causes.get(key)
         if cause is None:
-            cause = self._causes[key] = _Cause(*key, (), finding.began_at, step.now, 0, 0)
+            # Detectors excuse what begins with an outage for as long as a reboot takes.
+            felt_by = step.now + self._longest_reboot * (finding.kind in OUTAGES)
+            cause = self._causes[key] = _Cause(*key, (), finding.began_at, felt_by, 0, 0)
+        cause.warns = finding.severity is not Severity.INFO
         if finding.kind is Kind.FLAP:
-            until = cause.found_at = step.down_log.disturbed_at.item(finding.ports[0])
-            if finding.severity is not Severity.INFO:  # It is expected to go down again.
+            until = cause.felt_by = step.down_log.disturbed_at.item(finding.ports[0])
+            if cause.warns:  # It is expected to go down again.
                 until += 2 * (until - finding.began_at) / max(finding.evidence.get("downs", 1), 1)
         cause.ports = finding.ports + finding.affected_ports
         cause.began_at = min(cause.began_at, finding.began_at)
         cause.until, cause.seen_at = until, step.now
 
     def _cause_of(
-        self, step: Step, symptom: Finding, search: "_Search", known: _Key | None
-    ) -> _Cause | None:
+        self, step: Step, symptom: Finding, search: "_Search", known: _Verdict | None
+    ) -> _Key | None:
         """Return the cause of a symptom's latest sample, if its first had a cause too."""
-        rule, began, last = self._rule, symptom.began_at, symptom.last_seen_at or step.now
-        slack = sample_slack(rule, step, symptom)
+        began, last = symptom.began_at, symptom.last_seen_at or step.now
+        if known and known.cause and known.last_seen_at == last:
+            return known.cause
+        slack = sample_slack(self._rule, step, symptom) + MINUTE  # Rates are judged by the minute.
+        begin_within = max(self._rule.symptoms_begin_within, slack)
+        end_within = max(self._rule.symptoms_end_within, slack)
 
-        def covers_last(cause: _Cause) -> bool:
-            return (
-                cause.began_at - slack <= last <= cause.until + max(rule.symptoms_end_within, slack)
-            )
-
-        def covers_first(cause: _Cause, is_own: bool) -> bool:
+        def covers(cause: _Cause, time: float, is_own: bool, margin: float) -> bool:
             # A cause that lasts for days must not hide every later fault of the same job.
-            latest = cause.until if is_own else min(cause.until, cause.found_at)
-            return (
-                cause.began_at - slack <= began <= latest + max(rule.symptoms_begin_within, slack)
-            )
+            latest = cause.until if is_own else min(cause.until, cause.felt_by)
+            return cause.began_at - slack <= time <= latest + margin
 
-        if known and (cause := self._causes.get(known)) and covers_last(cause):
-            return cause
+        same = self._causes.get(known.cause) if known and known.cause else None
+        if same and covers(same, last, True, end_within):
+            return same.key
         near = search.near(symptom)
-        firsts = [each for each in near if covers_first(*each)]
-        # A symptom that comes and goes may have had another cause each time.
-        later = [x for x in near if x[1] or last <= x[0].found_at + rule.symptoms_begin_within]
-        found = (
-            [each for each in (*firsts, *later) if covers_last(each[0])] if firsts or known else []
-        )
-        found.sort(key=lambda each: (each[0].seen_at < step.now, not each[1]))
-        return found[0][0] if found else None
+        firsts = [cause for cause, is_own in near if covers(cause, began, is_own, begin_within)]
+        found = [cause for cause in firsts if covers(cause, last, True, end_within)]
+        if known and not known.cause:  # It has paged, so a passing cause must not end its incident.
+            found = [each for each in found if each.warns and each.seen_at == step.now]
+        elif firsts or known:  # A symptom that comes and goes may have another cause each time.
+            found += [cause for cause, is_own in near if covers(cause, last, is_own, end_within)]
+        return max(found, key=lambda each: (each.seen_at, each.warns)).key if found else None
 
 
 class _Search:
@@ -213,8 +220,9 @@ class _Search:
                 yield "node", node
             elif is_trunk and _Reach.PARALLEL in reach:
                 yield "trunk", node
-            if _Reach.JOB in reach:
-                yield from (("job", job) for job in (None, *traffic.crossing(link)))
+        for port in (symptom.ports or symptom.affected_ports) if _Reach.JOB in reach else ():
+            jobs = traffic.crossing(wiring.link_of.item(port))
+            yield from (("job", job) for job in (None, *jobs))
 
 
 def _harms_traffic(finding: Finding) -> bool:
