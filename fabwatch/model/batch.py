@@ -62,6 +62,7 @@ class Batch:
     details: Mapping[int, Details] = field(default_factory=dict)  # By row, for those with any.
     routes: Routes | None = None
     managers: tuple[Manager, ...] | None = None  # The subnet managers that answer, if it asked.
+    is_last: bool = False  # It ends a trace, so no later reading can confirm an unusual one.
 
     @classmethod
     def from_rows(

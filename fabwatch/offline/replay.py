@@ -74,6 +74,8 @@ class Replay:
             yield from ((time, []) for time in self._ticks(now, first))
             now = max(float(rows.time[-1]) for rows in taken)
             found = [batch for rows in taken for batch in batches(rows, self.ports, details)]
+            if all(cursor.next_time == math.inf for cursor in cursors):
+                found = [replace(batch, is_last=True) for batch in found]
             yield now, as_final(found) if self.is_one_sweep else found
 
     def _ticks(self, last: float, until: float) -> Iterator[float]:

@@ -73,7 +73,7 @@ def test_moving_a_cable_ends_the_old_link_s_incident():
     rig.step().discovered = swapped(replace(rig.discovered), "h1:mlx5_0", "h2:mlx5_0")
     assert rig.step().pages == [("opened", "flap"), ("resolved", "flap")]
     rig.add("l0:1", link_downs=2)
-    assert rig.step().incident.id == 2
+    assert rig.step(2).incident.id == 2
     assert names(rig.incident.ports) == {"l0:1", "h2:mlx5_0"}
 
 

@@ -3,19 +3,32 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fabwatch.engine.ingest.counters import Change, CounterTrack
-from fabwatch.model.batch import MISSING, Counter
+from fabwatch.engine.ingest.counters import Change
+from fabwatch.engine.ingest.port_index import PortIndex
+from fabwatch.engine.ingest.readings import Readings
+from fabwatch.model.batch import MISSING, Batch, Counter, SourceInfo
+from tests.support.rig import port, rules
 
 GONE = int(MISSING)
+RULES = rules()
+
+
+def read(steps, name="symbol_errors", ceiling=GONE, scale=1):
+    """Take steps, each a list of (time, value) or (time, value, rank), of one port's counter."""
+    index, readings, ports = PortIndex(), Readings(RULES, 10), (port("l0:1"),)
+    for samples in steps:
+        batches = []
+        for time, value, *rank in samples:
+            counters = {name: Counter(np.array([value], np.uint64), scale, ceiling)}
+            batch = Batch(SourceInfo(str(rank), *(rank or [5])), ports, float(time), counters)
+            batches.append((batch, index.select(batch)))
+        readings.add(float(time), index.wiring(), batches)
+    return readings
 
 
 def feed(samples, ceiling=GONE, scale=1):
-    """Take (time, value) or (time, value, source); return the last change, delta and total."""
-    track = CounterTrack(1, interval=10)
-    for time, value, *source in samples:
-        track.begin_step()
-        counter = Counter(np.array([value], np.uint64), scale, ceiling)
-        track.add(slice(0, 1), counter, float(time), *(source or [5]))
+    """Take a sample a step, and return the last change, delta and total."""
+    track = read([[x] for x in samples], ceiling=ceiling, scale=scale).counters["symbol_errors"]
     delta = None if np.isnan(track.delta[0]) else track.delta[0]
     return Change(track.change[0]), delta, track.total[0]
 
@@ -47,14 +60,45 @@ def test_what_a_sample_means(samples, expected):
     assert feed(samples, ceiling=255) == expected
 
 
+@pytest.mark.parametrize(
+    ("name", "values", "total", "bad"),
+    [
+        ("link_downs", [7, 0, 0, 7], 0, {"zero": 1}),
+        ("link_downs", [7, 0, 0, 0, 0, 0, 8], 1, {"zero": 1}),
+        ("link_downs", [7, 200, 7], 0, {"impossible": 1}),
+        ("link_downs", [7, 200, 200, 8], 1, {"impossible": 2}),
+        ("link_downs", [7, 12, 7], 0, {"spike": 1}),
+        ("link_downs", [7, 8, 7, 8], 1, {"old": 1}),
+        ("link_downs", [0, 1, 0, 1], 1, {"zero": 1}),
+        ("link_downs", [7, 42, 7, 42, 8, 43, 8], 1, {"impossible": 3}),
+        ("link_downs", [7, 12, 12], 5, {}),
+        ("link_downs", [7, 10, 13, 16, 16], 9, {}),
+        ("link_downs", [7, 0, 1, 2], 2, {}),
+        ("link_downs", [2, 0, 0, 6, 6], 6, {}),
+        ("link_downs", [7, 900, 900, 900, 901], 1, {"impossible": 2}),
+        ("symbol_errors", [90, 2**32 - 1, 2**32 - 1, 2**32 - 1, 2**32 - 1, 91], 1, {"sentinel": 4}),
+        ("symbol_errors", [90, 90 + 2**32, 92], 2, {"spike": 1}),
+        ("symbol_errors", [90, 5090, 5090], 5000, {}),
+        ("symbol_errors", [2**32 - 9, 2**32 - 5, 3], 12, {}),
+        ("tx_bytes", [10**15, 10**15 + 10**11, 10**15, 10**15 + 10**12], 10**12, {"old": 1}),
+        ("tx_bytes", [10**15, 10**16, 10**15 + 10**9], 10**9, {"impossible": 1}),
+        ("tx_bytes", [10**15, 10**9, 3 * 10**9], 2 * 10**9, {}),
+        ("tx_stall_seconds", [5, 1005, 8], 3, {"impossible": 1}),
+        ("tx_stall_seconds", [5, 25, 45, 65], 60, {}),
+    ],
+)
+def test_only_what_can_be_true_is_counted(name, values, total, bad):
+    readings = read([[(10 * step, value)] for step, value in enumerate(values)], name)
+    assert readings.counters[name].total[0] == total
+    assert readings.bad.counts.get("[]", {}) == bad
+
+
 def test_huge_counters_subtract_exactly():
-    assert feed([(0, 2**63 + 1), (10, 2**63 + 4)], scale=4) == (Change.COUNTED, 12, 12)
+    assert feed([(0, 2**63 + 1), (10, 2**63 + 3)], scale=4) == (Change.COUNTED, 8, 8)
 
 
 def test_two_samples_in_one_step_add_up():
-    track = CounterTrack(1, interval=10)
-    for time, value in ((0.0, 1), (10.0, 3), (20.0, 10)):
-        track.add(slice(0, 1), Counter(np.array([value], np.uint64)), time, 1)
+    track = read([[(0, 1), (10, 3), (20, 10)]]).counters["symbol_errors"]
     assert track.delta[0] == 9
     assert track.span[0] == 20
 
@@ -68,11 +112,6 @@ def test_totals_never_fall(values):
 
 
 def test_a_source_that_visits_seldom_keeps_its_counter_beside_a_lesser_one():
-    track, rows = CounterTrack(1, 10), slice(0, 1)
-    for time in range(0, 4000, 10):
-        track.begin_step()
-        if time % 600 == 0:
-            track.add(rows, Counter(np.uint64([time])), float(time), 1)
-        elif time > 600:
-            track.add(rows, Counter(np.uint64([5 * time])), float(time), 2)
+    samples = [(x, 5 * x, 2) if x % 600 else (x, x, 1) for x in range(0, 4000, 10)]
+    track = read([[x] for x in samples if x[0] > 600 or x[2] == 1]).counters["symbol_errors"]
     assert track.total[0] == 3600

@@ -71,14 +71,14 @@ def test_transitions_count_a_down_and_its_up_as_one():
         rig.step(2)
     assert rig.open == [("flap", "info")]
     rig.add(LINK, link_transitions=4)
-    assert rig.step().incident.lead.evidence["downs"] == 3
+    assert rig.step(2).incident.lead.evidence["downs"] == 3
 
 
 def test_the_other_end_counts_when_one_is_saturated():
     rig = Rig()
     rig.counters[LINK]["link_downs"] = 255
     rig.step().bounce(LINK, times=2)
-    assert ("flap", "warning") in rig.step().open
+    assert ("flap", "warning") in rig.step(2).open
 
 
 def test_polled_state_counts_when_both_ends_are_saturated():
@@ -122,7 +122,7 @@ def test_clearing_counters_hides_no_flap():
 def test_a_port_with_no_known_peer_is_a_link_with_one_end():
     rig = Rig(plan=False).step()
     rig.add("l0:51", link_downs=2)
-    assert names(rig.step().incident.ports) == {"l0:51"}
+    assert names(rig.step(2).incident.ports) == {"l0:51"}
 
 
 def _away(rig, name, seconds):

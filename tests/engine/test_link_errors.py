@@ -33,7 +33,8 @@ def test_a_steady_rate_is_held_to_its_limit(interval, counter, ratio, expected):
 
 def test_it_takes_three_samples_names_the_receiver_and_clears():
     rig = Rig().step()
-    assert rig.step(2, lambda: rig.add(PORT, symbol_errors=5000)).open == []
+    # The first, which is sudden, counts when the second agrees.
+    assert rig.step(3, lambda: rig.add(PORT, symbol_errors=5000)).open == []
     assert rig.step(1, lambda: rig.add(PORT, symbol_errors=5000)).open == [
         ("link_errors", "warning")
     ]

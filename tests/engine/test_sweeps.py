@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+from fabwatch.engine.ingest.claims.bounds import Bound
+from fabwatch.engine.ingest.claims.check import Check
 from fabwatch.engine.ingest.counters import CounterTrack, GaugeTrack
 from fabwatch.engine.ingest.sweeps import Sweeps
 from fabwatch.model.batch import MISSING, Counter
@@ -31,7 +33,7 @@ def mishaps(seed):
 @pytest.mark.parametrize("seed", range(6))
 def test_a_sweep_changes_nothing_but_the_speed(seed):
     sweeps, followed = Sweeps(), 0
-    counters = CounterTrack(PORTS, 10), CounterTrack(PORTS, 10)
+    counters = [CounterTrack(PORTS, 10, Check(Bound(floor=4 * 48), 0)) for _ in range(2)]
     gauges = GaugeTrack(PORTS, 10), GaugeTrack(PORTS, 10)
     for source, rows, time, raw, values, begins_a_step in mishaps(seed):
         sweep = sweeps.match(str(source), rows, time, PORTS)
@@ -40,6 +42,8 @@ def test_a_sweep_changes_nothing_but_the_speed(seed):
                 counter.begin_step()
                 gauge.begin_step()
             fresh = counter.add(rows, Counter(raw, 4, CEILING), time, source, given)
+            if counter.check.claims:
+                counter.count(*counter.check.pop_claims())
             gauge.add(rows, values, time, given)
         followed += bool(sweep) and fresh is sweep.all_ports
         for name in ("last", "at", "owner", "saturated", "total", "change", "delta", "span"):

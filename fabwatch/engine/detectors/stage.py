@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from fabwatch.engine.common.failures import StageFailures
 from fabwatch.engine.common.port_arrays import Part
+from fabwatch.engine.detectors.bad_readings import BadReadingsDetector
 from fabwatch.engine.detectors.ber_drift import BerDriftDetector
 from fabwatch.engine.detectors.congestion import CongestionDetector
 from fabwatch.engine.detectors.degraded import DegradedDetector
@@ -71,6 +72,7 @@ class DetectStage(Part):
             "idle_rail": IdleRailDetector(rules),
             "outlier": OutlierDetector(rules),
             "source_down": SourceDownDetector(rules),
+            "bad_readings": BadReadingsDetector(rules),
             "own_trouble": SelfHealthDetector(rules),
             **extra,
         }

@@ -1,13 +1,16 @@
 """Tracks one counter or one gauge of every port.
 
 A counter's running totals become increments, with missing, reset and saturated ones told apart.
+Unusual readings are not counted here: they wait in the track's `check` until they are judged.
 """
 
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
 
-from fabwatch.engine.common.port_arrays import PortArrays, column
+from fabwatch.engine.common.port_arrays import Part, PortArrays, column
+from fabwatch.engine.ingest.claims.check import Check, Claim
 from fabwatch.engine.ingest.port_index import Selection, ports_at
 from fabwatch.engine.ingest.sweeps import BLOCK, Sweep
 from fabwatch.model.batch import MISSING, Counter
@@ -28,6 +31,7 @@ GAP_INTERVALS = 3  # A sample that comes more intervals than this after the last
 
 _MAX_INCREMENT = 1 << 62
 _NO_CEILING = int(MISSING)
+_NO: Bools = np.zeros(1, np.bool_)
 
 
 class Change(IntEnum):
@@ -57,21 +61,25 @@ class CounterTrack(PortArrays):
     delta = column(np.float32, np.nan)
     span = column(np.float32, np.nan)
 
-    def __init__(self, ports: int, interval: float) -> None:
+    def __init__(self, ports: int, interval: float, check: Check) -> None:
         super().__init__(ports)
         self._gap = GAP_INTERVALS * interval
-        self._before_zero: Counts | None = None
+        self.check = check
+        check.fit(ports)
         self._spacing: dict[int, float] = {}  # By source: between its latest samples.
         self._last_sweep = 0  # The sweep that gave every port its last sample, if one did.
         self._behind_until = -np.inf  # A crash set back the totals of ports last read by then.
         self.sampled = False
-        self.fell = False  # Whether it was reset on some port, in this step.
+
+    def parts(self) -> dict[str, Part]:
+        return {"check": self.check}
 
     def sync_state(self, codec: StateCodec) -> None:
         self.fit(codec.value("size", int, self.size))
         self.last, self.at = codec.array("last", self.last), codec.array("at", self.at)
         self.owner, self.total = codec.array("owner", self.owner), codec.array("total", self.total)
         self.saturated = codec.array("saturated", self.saturated)
+        self.check.sync_state(codec.within("check"))
         self._behind_until = codec.value("behind_until", float, self._behind_until)
         if codec.crashed:
             self._behind_until = float(self.at.max(initial=-np.inf))
@@ -86,21 +94,16 @@ class CounterTrack(PortArrays):
         return behind
 
     def fit(self, ports: int) -> None:
-        if self._before_zero is not None and ports > self.size:
-            self._before_zero = np.pad(self._before_zero, (0, ports - self.size))
+        self.check.fit(ports)
         super().fit(ports)
-
-    def erase(self, ports: Indices) -> None:
-        if self._before_zero is not None:
-            self._before_zero[ports] = 0
-        super().erase(ports)
 
     def begin_step(self) -> None:
         if self.sampled:
+            self.check.end_step(self.delta)
             self.change.fill(_MISSING)
             self.delta.fill(np.nan)
             self.span.fill(np.nan)
-            self.sampled = self.fell = False
+            self.sampled = False
 
     def add(
         self,
@@ -119,18 +122,37 @@ class CounterTrack(PortArrays):
             and self._add_sweep(sweep, counter)
         ):
             return sweep.all_ports
-        self._last_sweep = 0
-        if not again:
-            self.total = self.total.copy()  # The last snapshot holds the old one.
-            self.sampled = True
+        self._begin_sample()
         if len(counter.raw) <= BLOCK:
             return self._add_block(rows, counter, time, source, again, sweep)
         fresh = np.empty(len(counter.raw), np.bool_)
         for start in range(0, len(fresh), BLOCK):
             block = slice(start, min(start + BLOCK, len(fresh)))
             own = _shifted(block, rows.start) if isinstance(rows, slice) else rows[block]
-            fresh[block] = self._add_block(own, *_part(counter, time, block), source, again)
+            fresh[block] = self._add_block(own, *part_of(counter, time, block), source, again)
         return fresh
+
+    def count(self, ports: Indices, counter: Counter, at: Doubles, wrapped: Bools = _NO) -> None:
+        """Count readings that have been judged, from the sources in use."""
+        if ports.size:
+            self._begin_sample()
+            self._take(ports, counter, at, self.owner[ports], wrapped)
+
+    def rebase(self, ports: Indices, raw: Counts, at: Doubles) -> None:
+        """Count on from these readings, which are not counted themselves."""
+        if ports.size:
+            self.last[ports], self.at[ports], self._last_sweep = raw, at, 0
+
+    def backdate(self, ports: Indices, at: Doubles, source: int) -> None:
+        """Correct the time of a source's last readings, which were repeats of older ones."""
+        own = (self.owner[ports] == source) & (self.at[ports] > at)
+        self.rebase(ports[own], self.last[ports[own]], at[own])
+
+    def _begin_sample(self) -> None:
+        self._last_sweep = 0
+        if not self.sampled:
+            self.total = self.total.copy()  # The last snapshot holds the old one.
+            self.sampled = True
 
     def _add_sweep(self, sweep: Sweep, counter: Counter) -> bool:
         """Add a sweep by the fast path. Return False, and do nothing, if a sample is unusual."""
@@ -139,6 +161,9 @@ class CounterTrack(PortArrays):
         if most >= _MAX_INCREMENT or sweep.max_span > self._gap:
             return False
         if _can_stick(counter) and anywhere(counter.raw == counter.ceiling):
+            return False
+        suspects = self.check.suspects(slice(None), gained, sweep.span, counter.scale)
+        if suspects is not None and anywhere(suspects):
             return False
         if most:
             self.delta[:] = delta = _in_units(gained, counter)
@@ -170,8 +195,8 @@ class CounterTrack(PortArrays):
             ordinary &= raw != counter.ceiling
         if again:
             ordinary &= self.change[rows] == _MISSING
-        if self._before_zero is not None:
-            ordinary &= self._before_zero[rows] == 0
+        if (suspects := self.check.suspects(rows, gained, span, counter.scale)) is not None:
+            ordinary &= ~suspects
         others = which(~ordinary)
         if not others.size:
             self._add_ordinary(rows, counter, time, gained, span)
@@ -191,7 +216,7 @@ class CounterTrack(PortArrays):
         else:
             others = which(fresh)
         if others.size:
-            self._add_unusual(ports_at(rows, others), *_part(counter, time, others), source)
+            self._add_unusual(ports_at(rows, others), *part_of(counter, time, others), source)
         return fresh
 
     def _add_ordinary(
@@ -217,17 +242,20 @@ class CounterTrack(PortArrays):
             if spacing > self._gap and other != source:
                 silent &= (owner != other) | (since > GAP_INTERVALS * spacing)
         better = ~stuck & (was_stuck | (source < owner))
-        use = which((owner == source) | silent | better)
+        at, is_own = np.broadcast_to(time, ports.shape), owner == source
+        if (rows := which(is_own)).size:
+            self.check.defer(Claim(ports[rows], part_of(counter, 0, rows)[0], at[rows]))
+        if (rows := which(~is_own & (silent | better))).size:
+            self.check.pop(ports[rows])
+            self._take(ports[rows], part_of(counter, 0, rows)[0], at[rows], source, _NO)
 
-        ports, raw, stuck, was_stuck = ports[use], counter.raw[use], stuck[use], was_stuck[use]
-        at = time if isinstance(time, float | int) else time[use]
-        span = at - self.at[ports]
-        same = owner[use] == source
-        last = self._last_before_glitch(ports, raw, same)
-        fell = same & (raw < last)
+    def _take(
+        self, ports: Indices, counter: Counter, at: Doubles, source: Any, wrapped: Bools
+    ) -> None:
+        raw, last, was_stuck = counter.raw, self.last[ports], self.saturated[ports]
+        stuck, same, span = raw == counter.ceiling, self.owner[ports] == source, at - self.at[ports]
+        fell = same & (raw < last) & ~wrapped
         counted = same & ~fell & ~(stuck & was_stuck)
-
-        self.fell |= anywhere(fell)
         moved, delta = ports[counted], (raw - last)[counted] * float(counter.scale)
         self.total[ports] = np.nan_to_num(self.total[ports])
         # What a crash lost cannot be counted again across a reset, so the total starts from 0.
@@ -243,19 +271,6 @@ class CounterTrack(PortArrays):
         self.change[ports], self.saturated[ports] = change, stuck
         self.last[ports], self.at[ports], self.owner[ports] = raw, at, source
 
-    def _last_before_glitch(self, ports: Indices, raw: Counts, same: Bools) -> Counts:
-        """Return the values to subtract, skipping a 0 that a source printed for a failed read."""
-        last = self.last[ports]
-        zeroed = same & (raw == 0) & (last > 1)
-        if self._before_zero is None and not zeroed.any():
-            return last
-        before = np.zeros(self.size, np.uint64) if self._before_zero is None else self._before_zero
-        returned = same & (before[ports] > 0) & (raw >= before[ports])
-        previous = np.where(returned, before[ports], last)
-        before[ports] = np.where(zeroed, last, np.uint64(0))
-        self._before_zero = before if before.any() else None
-        return previous
-
 
 def _can_stick(counter: Counter) -> bool:
     return isinstance(counter.ceiling, np.ndarray) or counter.ceiling != _NO_CEILING
@@ -268,7 +283,7 @@ def _in_units(gained: Counts, counter: Counter) -> Doubles:
     return delta
 
 
-def _part(
+def part_of(
     counter: Counter, time: float | Doubles, rows: Selection
 ) -> tuple[Counter, float | Doubles]:
     ceiling = counter.ceiling[rows] if isinstance(counter.ceiling, np.ndarray) else counter.ceiling

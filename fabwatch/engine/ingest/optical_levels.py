@@ -6,6 +6,7 @@ import numpy as np
 
 from fabwatch.engine.common.port_arrays import Part, PortArrays, column
 from fabwatch.engine.common.statistics import add_where, copy_where
+from fabwatch.engine.ingest.claims.gauges import DARK_DBM as DARK_DBM
 from fabwatch.engine.ingest.counters import GaugeTrack
 from fabwatch.engine.ingest.link_downs.log import LinkDownLog
 from fabwatch.engine.ingest.readings import Readings
@@ -17,7 +18,6 @@ from fabwatch.util.arrays import Bools, Floats, Indices, anywhere, which
 from fabwatch.util.units import HOUR
 
 RX, TX, BIAS = "rx_power_dbm", "tx_power_dbm", "bias_ma"
-DARK_DBM = -30.0
 
 _FIRST = 3
 _LEARNING, _RECOVERY = HOUR, 6 * HOUR

@@ -55,8 +55,8 @@ class Readings(Samples):
         self._speeds = IdentityWatcher()
         self._limits: dict[str, Floats] = {}
 
-    def add(self, wiring: Wiring, batches: Sequence[tuple[Batch, Selection]]) -> None:
-        super().add(wiring, batches)
+    def add(self, now: float, wiring: Wiring, batches: Sequence[tuple[Batch, Selection]]) -> None:
+        super().add(now, wiring, batches)
         for batch, rows in batches:
             if batch.source.final:
                 self.final[rows] = self.final[wiring.far[rows]] = True
@@ -72,7 +72,7 @@ class Readings(Samples):
             self.inactive_since[began] = active.at[began]
         if self.sampled("tx_bytes") or self.sampled("rx_bytes"):
             self.smooth_load = self.smooth_load.copy()
-            smooth(self.smooth_load, self.load, np.float32(self._interval), LOAD_SMOOTHING)
+            smooth(self.smooth_load, self.load, self.spacing, LOAD_SMOOTHING)
         if sample := self.raw_ber.get(None):
             ratio = sample.errors / sample.bits
             if has_nan(ratio):
@@ -93,17 +93,17 @@ class Readings(Samples):
     def up_to_date(self, name: str) -> Bools:
         """The ports whose gauge can be believed: their links work, and they are not silent."""
         believed, at = self.working_gbps > 0, self.gauges[name].at
-        if smallest(at) < (oldest := largest(at) - _STATE_MAX_AGE * self._interval):
-            believed &= at >= oldest
+        if smallest(at) < (latest := largest(at)) - _STATE_MAX_AGE * self._interval:
+            believed &= at >= latest - self._max_ages()
         return believed
 
     def current_gauges(self, now: float) -> dict[str, Floats]:
         """Return the gauges for a snapshot. The state of a port that went silent is NaN."""
         gauges = {name: self.latest(name) for name in (*self.gauges, "raw_ber")}
         for name in _STATE & self.gauges.keys():
-            at, oldest = self.gauges[name].at, now - _STATE_MAX_AGE * self._interval
-            if smallest(at) < oldest:
-                gauges[name] = np.where(at < oldest, np.float32(np.nan), gauges[name])
+            if smallest(at := self.gauges[name].at) < now - _STATE_MAX_AGE * self._interval:
+                is_old = at < now - self._max_ages()
+                gauges[name] = np.where(is_old, np.float32(np.nan), gauges[name])
             if anywhere(unlisted := self.presence.misses > 1):  # Its source has left it out.
                 gauges[name] = np.where(unlisted, np.float32(np.nan), gauges[name])
         if self.down.size:
@@ -117,6 +117,13 @@ class Readings(Samples):
                 self.working_gbps == 0, gauges["active"] * 0, gauges["active"]
             )
         return gauges
+
+    def _max_ages(self) -> Floats:
+        """For how long each port's state holds. A port read only once may have a slow source."""
+        ages: Floats = np.maximum(GAP_INTERVALS * self.spacing, _STATE_MAX_AGE * self._interval)
+        once = which((self.heard_every == np.inf) & (self.heard > -np.inf))
+        ages[once] = np.maximum(ages[once], self._rules.bad_readings.longest_refresh)
+        return ages
 
     @cached_property
     def gbps(self) -> Floats:
@@ -215,7 +222,7 @@ class Readings(Samples):
             return ErrorSample(counter.delta, rate * counter.span, counter.span, counter.at)
         errors, span, at = gauge.value * rate * gauge.span, gauge.span, gauge.at
         if known := self.counters.get(counter_name):
-            use = (known.at > at - GAP_INTERVALS * self._interval) & ~known.saturated
+            use = (known.at > at - GAP_INTERVALS * self.spacing) & ~known.saturated
             errors, span = np.where(use, known.delta, errors), np.where(use, known.span, span)
             at = np.where(use, known.at, at)
         return ErrorSample(errors, rate * span, span, at)

@@ -1,29 +1,47 @@
 """Every port's latest values, increments and module, and when it was heard from."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from fabwatch.engine.common.port_arrays import Part, PortArrays, column
 from fabwatch.engine.common.statistics import copy_where
-from fabwatch.engine.ingest.counters import GAP_INTERVALS, Change, CounterTrack, GaugeTrack
+from fabwatch.engine.ingest.bad_readings import BadReadings, BadReason
+from fabwatch.engine.ingest.claims.bounds import PER_DOWN, bound_of
+from fabwatch.engine.ingest.claims.check import Check
+from fabwatch.engine.ingest.claims.gauges import DARK_DBM, LIGHT, outside, range_of
+from fabwatch.engine.ingest.claims.judge import Claims, Fabric, Judge
+from fabwatch.engine.ingest.counters import GAP_INTERVALS, CounterTrack, GaugeTrack
+from fabwatch.engine.ingest.inventory import Inventory
 from fabwatch.engine.ingest.port_index import Selection, ports_at
 from fabwatch.engine.ingest.presence import Exclusions, Presence
+from fabwatch.engine.ingest.refreshes import Dates, Refreshes, has_witness
 from fabwatch.engine.ingest.sweeps import Sweep, Sweeps
-from fabwatch.model.batch import Batch, SourceInfo
-from fabwatch.model.catalogue import PCIE_LANE_GBPS
+from fabwatch.model.batch import MISSING, Batch, SourceInfo
+from fabwatch.model.catalogue import PCIE_LANE_GBPS, split_lane
 from fabwatch.model.rules import Rules
 from fabwatch.model.source_health import SourceHealth
 from fabwatch.model.state_codec import StateCodec
-from fabwatch.model.topology import NO_DETAILS, Details, Module
 from fabwatch.model.wiring import Wiring
-from fabwatch.util.arrays import Bools, Doubles, Floats, Indices, anywhere, grown, smallest, which
+from fabwatch.util.arrays import (
+    Bools,
+    Doubles,
+    Floats,
+    Indices,
+    anywhere,
+    grown,
+    largest,
+    smallest,
+    which,
+)
 from fabwatch.util.identity import IdentityWatcher
 
 ONLY_WHILE_UP = frozenset({"speed_gbps", "max_speed_gbps", "lanes"})
-_FALL_ON_RESTART = ("tx_bytes", "rx_bytes", "rx_bits", "link_downs", "link_transitions")
-_RESET = np.uint8(Change.RESET)
+_ERRORS = ("symbol_errors", "rx_errors", "uncorrected_codewords", "link_downs", "link_transitions")
+_USUAL_LANES = 4
+_NO_PORTS: Indices = np.zeros(0, np.intp)
 _SOURCES_PER_RANK = 1 << 20
 _PCIE_LANE_GBPS = np.array([np.nan, *PCIE_LANE_GBPS.values(), np.nan])  # By generation.
 
@@ -45,20 +63,26 @@ class Samples(PortArrays):
         self._sweeps, self._states = Sweeps(), IdentityWatcher()
         self._exclusions = Exclusions()
         self.inventory, self.presence = Inventory(), Presence()
+        self.bad = BadReadings(rules.bad_readings)
+        self.undone_resets = _NO_PORTS  # The ports whose reset proved false in this step.
+        self._refreshes: dict[str, Refreshes] = {}  # By source.
+        self._top_speeds, self._top_bit_rate, self._fastest = IdentityWatcher(), self._unknown, 0.0
         self.counters: dict[str, CounterTrack] = {}
         self.gauges: dict[str, GaugeTrack] = {}
 
     def parts(self) -> dict[str, Part]:
-        return {"presence": self.presence}
+        return {"presence": self.presence, "bad": self.bad}
 
     def sync_state(self, codec: StateCodec) -> None:
         super().sync_state(codec)
         self.inventory.sync_state(codec)
         self._sources = codec.pairs("sources", SourceInfo, int, self._sources)
-        codec.parts("counters", str, self.counters, lambda _: CounterTrack(0, self._interval))
+        codec.parts("counters", str, self.counters, self._new_counter)
+        longest = self._rules.bad_readings.longest_refresh
+        codec.parts("refreshes", str, self._refreshes, lambda _: Refreshes(longest))
         codec.parts("gauges", str, self.gauges, lambda _: GaugeTrack(0, self._interval))
 
-    def add(self, wiring: Wiring, batches: Sequence[tuple[Batch, Selection]]) -> None:
+    def add(self, now: float, wiring: Wiring, batches: Sequence[tuple[Batch, Selection]]) -> None:
         """Begin a step with these batches."""
         self.wiring = wiring
         self.fit(len(wiring))
@@ -66,12 +90,19 @@ class Samples(PortArrays):
         for track in tracks:
             track.fit(self.size)
             track.begin_step()
+        self._update_top_speeds()
+        batches = [(self._dated(now, batch, rows), rows) for batch, rows in batches]
         swept = [
             (batch, rows, self._sweeps.match(batch.source.name, rows, batch.time, self.size))
             for batch, rows in batches
         ]
+        claims = [self._add_counters(*each) for each in swept]
+        is_last = any(batch.is_last or batch.source.final for batch, _ in batches)
+        for row, spoilt in self._judge(claims, is_last).items():
+            batch, rows, sweep = swept[row]
+            gauges = {x: np.where(spoilt[rows], np.nan, y) for x, y in batch.gauges.items()}
+            swept[row] = replace(batch, gauges=gauges), rows, sweep
         for batch, rows, sweep in swept:
-            self._add_counters(batch, rows, sweep)
             if "up" in batch.gauges:
                 self._gauge("up").add(rows, batch.gauges["up"], batch.time, sweep)
         self._invalidate("spacing")
@@ -79,6 +110,7 @@ class Samples(PortArrays):
             self._invalidate("not_down", "down")
         for batch, rows, sweep in swept:
             self._add_gauges(batch, rows, sweep)
+        self.bad.end_step(now, wiring, self.spacing)
 
     def exclude(self, sources: Sequence[SourceHealth]) -> None:
         """Apply the sources' `exclude` lists. Call it after `add`."""
@@ -116,14 +148,14 @@ class Samples(PortArrays):
         if ports != len(self._unknown):
             self._unknown = np.full(ports, np.nan, np.float32)
             self._unknown.flags.writeable = False
-            self._invalidate("spacing")
+            self._invalidate("spacing", "not_down", "down")
         self.presence.fit(ports)
         super().fit(ports)
 
     def erase(self, ports: Indices) -> None:
         super().erase(ports)
         self.inventory.erase(ports)
-        for track in (*self.counters.values(), *self.gauges.values()):
+        for track in (*self.counters.values(), *self.gauges.values(), *self._refreshes.values()):
             track.erase(ports)
 
     def totals(self) -> dict[str, Doubles]:
@@ -190,6 +222,9 @@ class Samples(PortArrays):
         on_time: Bools = now - self.heard[ports] <= GAP_INTERVALS * self.spacing[ports]
         return on_time
 
+    def counts_downs(self, port: int) -> bool:
+        return any(x.at[port] > -np.inf for x in filter(None, map(self.counters.get, PER_DOWN)))
+
     def was_silent(self, port: int) -> bool:
         """Whether the port's last reset came after missed samples, as it does in a reboot."""
         return bool(self.reset_by[port] > self.reset_after[port] + GAP_INTERVALS * self._interval)
@@ -216,42 +251,141 @@ class Samples(PortArrays):
         for name in names:
             vars(self).pop(name, None)
 
-    def _add_counters(self, batch: Batch, rows: Selection, sweep: Sweep | None) -> None:
+    def _update_top_speeds(self) -> None:
+        """Bound each port by the fabric's fastest link, since its own speed may be out of date."""
+        if self._top_speeds.changed(self.wiring, speeds := self.setting("speed_gbps")):
+            gbps = np.fmax(np.fmax(speeds, speeds[self.wiring.far]), self.wiring.planned_gbps)
+            unknown = np.float32(self._rules.bad_readings.fastest_gbps)
+            fastest = max(np.fmax.reduce(gbps, initial=0), self._rules.link_errors.assumed_gbps)
+            self._fastest = float(fastest) * 1e9
+            self._top_bit_rate = np.where(np.isnan(gbps), max(unknown, fastest), fastest) * 1e9
+            self._top_bit_rate = self._top_bit_rate.astype(np.float32)
+            for track in self.counters.values():
+                track.check.bit_rate = self._fastest
+
+    def _dated(self, now: float, batch: Batch, rows: Selection) -> Batch:
+        """Date readings from the future as of now, or they would hide all until their time."""
+        self.bad.add_read(batch.source.name, len(batch.ports))
+        limit = now + self._interval + self._rules.bad_readings.time_error
+        latest = largest(batch.time) if isinstance(batch.time, np.ndarray) else batch.time
+        if latest <= limit or batch.source.final:
+            return batch
+        ahead = np.broadcast_to(batch.time, len(batch.ports)) > limit
+        self.bad.add(batch.source.name, BadReason.CLOCK, "the clock", ports_at(rows, which(ahead)))
+        return replace(batch, time=np.where(ahead, now, batch.time))
+
+    def _add_counters(self, batch: Batch, rows: Selection, sweep: Sweep | None) -> Claims:
+        """Count a batch's ordinary readings, and return the others."""
         if not batch.counters:
-            return
+            return Claims(batch.source, 0, {})
         source = self._sources.setdefault(
             batch.source, batch.source.rank * _SOURCES_PER_RANK + len(self._sources) + 1
         )
-        answered = np.zeros(len(batch.ports), np.bool_)
+        dates = self._real_dates(batch, rows)
+        answered, claims = np.zeros(len(batch.ports), np.bool_), {}
         for name, counter in batch.with_derived(self._rules.congestion.wait_tick).items():
-            if name not in self.counters:
-                self.counters[name] = CounterTrack(self.size, self._interval)
-            answered |= self.counters[name].add(rows, counter, batch.time, source, sweep)
-        heard = self.heard[rows]
-        later = answered & (batch.time > heard)
-        for name in _FALL_ON_RESTART:
-            if name in batch.counters and self.counters[name].fell:
-                fell = which((self.counters[name].change[rows] == _RESET) & later)
-                ports, now = ports_at(rows, fell), np.broadcast_to(batch.time, heard.shape)
-                self.reset_after[ports], self.reset_by[ports] = heard[fell], now[fell]
-        every = self.heard_every[rows]
-        copy_where(every, batch.time - heard, later)
-        copy_where(heard, batch.time, later)
-        self.heard_every[rows], self.heard[rows] = every, heard
+            if not (track := self.counters.get(name)):
+                track = self.counters[name] = self._new_counter(name)
+            if dates.leapt is not None:
+                track.backdate(*dates.leapt, source)
+            if dates.repeats is None:
+                answered |= track.add(rows, counter, batch.time, source, sweep)
+            else:
+                is_same = counter.raw == track.check.latest(track.last)[rows]
+                track.add(rows, counter, np.where(is_same, dates.repeats, batch.time), source)
+                answered |= counter.raw != MISSING
+            if track.check.claims:
+                claims[name] = track.check.pop_claims()
+        self._hear(rows, batch.time if dates.repeats is None else dates.repeats, answered)
+        if dates.leapt is not None:
+            ports, since = dates.leapt
+            self.heard_every[ports] = self.heard[ports] - since
         spacing = self.heard_every, self._interval
         self.presence.add(self.wiring, batch, rows, source, answered, *spacing)
+        return Claims(batch.source, source, claims)
+
+    def _real_dates(self, batch: Batch, rows: Selection) -> Dates:
+        if batch.source.final or not has_witness(batch):
+            return Dates()
+        if not (refreshes := self._refreshes.get(batch.source.name)):
+            refreshes = Refreshes(self._rules.bad_readings.longest_refresh)
+            self._refreshes[batch.source.name] = refreshes
+        refreshes.fit(self.size)
+        return refreshes.add(batch, rows, self._fastest)
+
+    def _hear(self, rows: Selection, time: float | Doubles, answered: Bools) -> None:
+        heard, every = self.heard[rows], self.heard_every[rows]
+        apart = time - heard
+        # A second agent's reading, just after the first's, says nothing of the spacing.
+        copy_where(every, apart, answered & (apart > np.minimum(every, self._interval) / 4))
+        copy_where(heard, time, answered & (apart > 0))
+        self.heard_every[rows], self.heard[rows] = every, heard
+
+    def _judge(self, claims: Sequence[Claims], is_last: bool) -> dict[int, Bools]:
+        """Judge the step's claims. Return, by batch, the ports whose whole reading is spoilt."""
+        self.undone_resets = _NO_PORTS
+        if not is_last and not any(each.by_counter for each in claims):
+            return {}
+        limits = self.wiring.far, self._top_bit_rate, self.spacing, self.not_down
+        fabric = Fabric(self.counters, *limits, self.reset_after, self.reset_by)
+        was_reset = which(self.reset_by > -np.inf)
+        judge = Judge(self._rules, fabric, self.bad, claims)
+        spoilt = {row: judge.judge(each) for row, each in enumerate(claims) if each.by_counter}
+        if is_last:
+            judge.release_held()
+        self.undone_resets = was_reset[self.reset_by[was_reset] == -np.inf]
+        return {row: ports for row, ports in spoilt.items() if anywhere(ports)}
+
+    def _new_counter(self, name: str) -> CounterTrack:
+        rule = self._rules.bad_readings
+        check = Check(bound_of(name, rule), rule.time_error)
+        check.bit_rate = self._fastest
+        return CounterTrack(self.size, self._interval, check)
 
     def _add_gauges(self, batch: Batch, rows: Selection, sweep: Sweep | None) -> None:
         gauges = batch.gauges
         if gauges.keys() >= {"pcie_generation", "speed_gbps", "lanes"}:
             gauges = {**gauges, "speed_gbps": self._speeds_under_load(gauges, rows)}
-        for name, values in gauges.items():
+        # Light comes last, since it is judged by the link's width.
+        for name, values in sorted(gauges.items(), key=lambda each: "_power_" in each[0]):
             # A down port's speed and width mean nothing.
             if name in ONLY_WHILE_UP and (self.down.size or not smallest(values) > 0):
                 values = values.copy()
                 values[which(~self.not_down[rows] | (values <= 0))] = np.nan
+            if (false := self._false_rows(name, rows, values)) is not None and false.size:
+                self.bad.add(batch.source.name, BadReason.IMPOSSIBLE, name, ports_at(rows, false))
+                values = values.copy()
+                values[false] = np.nan
             if name != "up":
                 self._gauge(name).add(rows, values, batch.time, sweep)
+
+    def _false_rows(self, name: str, rows: Selection, values: Floats) -> Indices | None:
+        """Return the rows where a gauge is out of range, or went dark on a link that works."""
+        if not (limits := range_of(name, self._rules.bad_readings.max_celsius)):
+            return None
+        false = outside(values, *limits)
+        if split_lane(name)[0] in LIGHT and not smallest(values) > DARK_DBM:
+            dark = which((values <= DARK_DBM) & (self.latest(name)[rows] > DARK_DBM))
+            if dark.size:
+                false = np.concatenate([false, dark[self._works(ports_at(rows, dark))]])
+        return false
+
+    def _works(self, ports: Indices) -> Bools:
+        """Whether these ports' links are up at their full width, and have no errors."""
+        works, clean = self.latest("up")[ports] == 1, np.ones(len(ports), np.bool_)
+        if tracks := list(filter(None, map(self.counters.get, ("tx_bytes", "rx_bytes")))):
+            # A link that has never carried anything has not shown that it works.
+            works &= np.fmax.reduce([track.total[ports] for track in tracks]) != 0
+            works |= np.fmax.reduce([track.delta[ports] for track in tracks]) > 0
+        for ends in (ports, self.wiring.far[ports]):
+            lanes = np.nan_to_num(self.latest("expected_lanes")[ends], nan=_USUAL_LANES)
+            gbps = np.fmax(self.latest("expected_speed_gbps")[ends], self.wiring.planned_gbps[ends])
+            speed = self.latest("speed_gbps")[ends]
+            clean &= self.not_down[ends] & ~(speed < gbps)
+            clean &= (speed >= gbps) | ~(self.latest("lanes")[ends] < lanes)
+            for track in filter(None, map(self.counters.get, _ERRORS)):
+                clean &= ~(track.delta[ends] > 0)
+        return works & clean
 
     def _speeds_under_load(self, gauges: Mapping[str, Floats], rows: Selection) -> Floats:
         """Return a batch's speeds, with an idle GPU's lanes as fast as they last were under load.
@@ -270,56 +404,3 @@ class Samples(PortArrays):
         if name not in self.gauges:
             self.gauges[name] = GaugeTrack(self.size, self._interval)
         return self.gauges[name]
-
-
-class Inventory:
-    """Details and part numbers by port. Snapshots share these dicts, so changes make copies."""
-
-    def __init__(self) -> None:
-        self.details: dict[int, Details] = {}
-        self.parts: dict[int, str] = {}
-        self._given: dict[str, object] = {}
-
-    def sync_state(self, codec: StateCodec) -> None:
-        self.details = codec.pairs("details", int, Details, self.details, frozen=True)
-        self.parts = codec.pairs("parts", int, str, self.parts, frozen=True)
-
-    def erase(self, ports: Indices) -> None:
-        gone = set(ports.tolist())
-        self.details = {port: x for port, x in self.details.items() if port not in gone}
-        self.parts = {port: x for port, x in self.parts.items() if port not in gone}
-
-    def update(self, batches: Sequence[tuple[Batch, Selection]]) -> dict[int, Module]:
-        """Merge in the batches' details. Return, by port, the modules that were taken out."""
-        changed: dict[int, Details] = {}
-        for batch, rows in batches:
-            if batch.details and batch.details is not self._given.get(batch.source.name):
-                self._given[batch.source.name] = batch.details
-                for row, details in batch.details.items():
-                    port = rows.start + row if isinstance(rows, slice) else int(rows[row])
-                    known = changed.get(port) or self.details.get(port, NO_DETAILS)
-                    if (merged := _merged(details, known)) != known:
-                        changed[port] = merged
-        replaced = {
-            port: old
-            for port, details in changed.items()
-            if (old := self.details.get(port, NO_DETAILS).module)
-            and old.serial not in (None, _serial(details))
-        }
-        if changed:
-            self.details = {**self.details, **changed}
-            parts = {port: x.module.part for port, x in changed.items() if x.module}
-            if any(part and part != self.parts.get(port) for port, part in parts.items()):
-                self.parts = {**self.parts, **{port: x for port, x in parts.items() if x}}
-        return replaced
-
-
-def _merged(new: Details, known: Details) -> Details:
-    """Merge new details over known ones, but keep a module whose serial only `known` has."""
-    if _serial(known) and not _serial(new):
-        new = new._replace(module=None)
-    return new.over(known)
-
-
-def _serial(details: Details) -> str | None:
-    return details.module.serial if details.module else None

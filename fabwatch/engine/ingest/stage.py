@@ -104,7 +104,7 @@ class IngestStage(Part):
         selected = [(batch, self.index.select(batch)) for batch in batches]
         wiring = self._wiring = self._update_wiring(batches, inputs)
         replaced = self.index.pop_replaced(old_wiring)
-        readings.add(wiring, selected)
+        readings.add(now, wiring, selected)
         readings.exclude(inputs.sources)
         old_modules = readings.inventory.update(selected)
 

@@ -29,7 +29,7 @@ from fabwatch.model.rules.links import (
     OutlierRule,
     Technology,
 )
-from fabwatch.model.rules.sources import SourceDownRule
+from fabwatch.model.rules.sources import BadReadingsRule, SourceDownRule
 from fabwatch.model.settings import Settings
 
 
@@ -57,6 +57,7 @@ class Rules(Settings):
     outlier: OutlierRule
     audit: AuditRule
     source_down: SourceDownRule
+    bad_readings: BadReadingsRule
     technology: dict[str, Technology]
     coherent: CoherentLimits
     impact: ImpactRule

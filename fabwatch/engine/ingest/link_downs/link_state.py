@@ -188,19 +188,22 @@ class LinkDownHistory:
     dropped: int = 0  # Unexplained downs among the events that no longer fit.
 
     def merge(
-        self, link: int, observation: DownObservation, now: float, slack: float
+        self, link: int, observation: DownObservation, now: float, slack: float, skew: float
     ) -> list[LinkDownEvent]:
         """Record an observation, and return the events that it is about.
 
         Both ends count a down, and a poll may catch it too, each at its own moment. So the
         observed downs first go to overlapping events that this port and signal have not yet
-        reported. Only those left over make a new event.
+        reported. Only those left over make a new event. An event that the other end saw first may
+        be dated `skew` apart, since that end has its own clock.
         """
         signal, left = f"{observation.port} {observation.signal}", observation.times
         about = []
         for event in self.losses:
             until = math.inf if event.ended is None else max(event.by, event.ended)
-            overlaps = observation.after < until + slack and event.after - slack < observation.by
+            first = next(iter(event.reported), signal)
+            apart = slack if first.startswith(f"{observation.port} ") else max(slack, skew)
+            overlaps = observation.after < until + apart and event.after - apart < observation.by
             if overlaps and (same := min(left, event.times - event.reported.get(signal, 0))) > 0:
                 event.reported[signal] = event.reported.get(signal, 0) + same
                 left -= same

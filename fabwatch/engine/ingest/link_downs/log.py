@@ -57,6 +57,8 @@ class LinkDownLog(PortArrays):
         self.fit(readings.size)
         was_down = self.state.down.keys() - recabled.tolist()  # Those are other links now.
         self.state.forget(recabled)
+        if readings.undone_resets.size:
+            self.booted_at[readings.undone_resets] = -np.inf
         for port in renewed.tolist():
             self.histories.pop(port, None)
         if renewed.size:
@@ -64,7 +66,10 @@ class LinkDownLog(PortArrays):
         for observation in self.state.update(now, readings):
             link = int(readings.wiring.link_of[observation.port])
             history = self.histories.setdefault(link, LinkDownHistory())
-            self._recent |= dict.fromkeys(history.merge(link, observation, now, self._together / 2))
+            slack = max(self._together, readings.spacing.item(observation.port)) / 2
+            # An end that counts its downs misses none, so it owes those that the other has seen.
+            skew = self._rules.bad_readings.max_skew * readings.counts_downs(observation.port)
+            self._recent |= dict.fromkeys(history.merge(link, observation, now, slack, skew))
         for link in self.state.down.keys() - was_down:
             self._record_down(now, link)
         before = {event: event.verdict for event in self._recent}

@@ -1,0 +1,124 @@
+"""Recognises a source that is polled more often than it refreshes, and dates its repeats.
+
+Its traffic counters stand still, and then leap. A port's period is learnt when a leap is more than
+the link could carry since the last poll, or when two leaps come after equal waits.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fabwatch.engine.common.port_arrays import PortArrays, column
+from fabwatch.engine.ingest.port_index import Selection, ports_at
+from fabwatch.model.batch import MISSING, Batch
+from fabwatch.util.arrays import (
+    Bools,
+    Counts,
+    Doubles,
+    Floats,
+    Indices,
+    anywhere,
+    largest,
+    smallest,
+    which,
+)
+
+# Counters that move in every sample of a working link, and the bits that one count stands for.
+_WITNESSES = (
+    (("tx_bytes", "rx_bytes"), 8),
+    (("tx_packets", "rx_packets"), 8 * 64),
+    (("rx_bits",), 1),
+    (("corrected_bits",), 0),
+)
+_MIN_LEAP = 10_000  # Counts. Less is a keep-alive on an idle link, or a stray error.
+_JITTER = 0.1  # Of a period, on top of one poll.
+_LINE_MARGIN = 1.25
+
+
+class Dates(NamedTuple):
+    """When the values of one batch were really read."""
+
+    repeats: Doubles | None = None  # By row: the time of a value that is the same as the last.
+    # The ports whose earlier repeats were taken for idle samples, and when those were read.
+    leapt: tuple[Indices, Doubles] | None = None
+
+
+class Refreshes(PortArrays):
+    """One source's refreshes."""
+
+    witness = column(np.uint64, 0)
+    moved_at = column(np.float64, -np.inf)
+    still_for = column(np.float32, 0)  # As of the latest poll.
+    period = column(np.float32, 0)  # Negative for a wait that has been seen only once.
+
+    def __init__(self, longest: float) -> None:
+        super().__init__()
+        self._longest = longest
+
+    def add(self, batch: Batch, rows: Selection, bit_rate: float) -> Dates:
+        witness, bits = _witness(batch)
+        gained = witness - self.witness[rows]
+        polled = (witness != MISSING) & (batch.time > self.moved_at[rows] + self.still_for[rows])
+        moved = polled & (gained != 0)
+        if smallest(moved) and not largest(self.still_for) and not anywhere(self.period != 0):
+            self.witness[rows], self.moved_at[rows] = witness, batch.time
+            return Dates()
+        time = np.broadcast_to(batch.time, witness.shape)
+        waited, still_for = time - self.moved_at[rows], self.still_for[rows].copy()
+        moved |= polled & (waited == np.inf)
+        period = self.period[rows].copy()
+        leapt = None
+        if (late := which(moved & (still_for > 0))).size:
+            most = bit_rate * (waited - still_for)[late] * _LINE_MARGIN
+            is_leap = (gained[late] >= _MIN_LEAP) & (gained[late] < MISSING // 2)
+            is_proven = is_leap & (gained[late] * bits > most)
+            was = period[late]
+            period[late] = self._learn(was, waited[late], still_for[late], is_leap, is_proven)
+            new = late[(period[late] > 0) & (was <= 0)]
+            leapt = (ports_at(rows, new), time[new] - period[new]) if new.size else None
+        period[moved & (still_for == 0)] = 0
+        repeats = None
+        if (same := which(~moved & (period > 0) & (witness != MISSING))).size:
+            # An unchanged value is an idle sample once its refresh is overdue.
+            poll, every = (waited - still_for)[same], period[same]
+            overdue = waited[same] - np.minimum(poll + _JITTER * every, every / 2)
+            repeats = time.astype(np.float64)
+            repeats[same] = self.moved_at[rows][same] + np.maximum(overdue // every, 0) * every
+        self.period[rows] = period
+        self.still_for[rows] = np.where(moved, 0, np.where(polled, waited, still_for))
+        ports = ports_at(rows, which(moved))
+        self.witness[ports], self.moved_at[ports] = witness[moved], time[moved]
+        return Dates(repeats, leapt)
+
+    def _learn(
+        self, period: Floats, waited: Doubles, still_for: Floats, is_leap: Bools, is_proven: Bools
+    ) -> Doubles:
+        """Return the periods of ports that have moved after standing still."""
+        slack = waited - still_for + _JITTER * waited
+        is_short = waited <= self._longest
+        is_regular = is_leap & is_short & (np.abs(waited - np.abs(period)) <= slack)
+        # A port that was idle has waited for several periods, so the source's others know better.
+        known = self.period[self.period > 0] if anywhere(is_proven) else period[:0]
+        usual = np.median(known) if known.size else self._longest
+        proven = np.where(waited > 1.5 * usual, usual, waited)
+        return np.select(
+            [is_regular, (period > 0) & (waited > period), is_proven, is_leap & is_short],
+            [waited, period, proven, -waited],
+            0,
+        )
+
+
+def has_witness(batch: Batch) -> bool:
+    return any(name in batch.counters for names, _ in _WITNESSES for name in names)
+
+
+def _witness(batch: Batch) -> tuple[Counts, float]:
+    """Return a sum that moves whenever a port's values are new, and the link's bits in a count."""
+    names, bits = next(x for x in _WITNESSES if not batch.counters.keys().isdisjoint(x[0]))
+    first, *others = (batch.counters[name] for name in names if name in batch.counters)
+    if not others:
+        return first.raw, bits * first.scale
+    total = first.raw + others[0].raw
+    if largest(first.raw) == MISSING:
+        total[(first.raw == MISSING) & (others[0].raw == MISSING)] = MISSING
+    return total, bits * first.scale / 2
