@@ -4,6 +4,7 @@ import numpy as np
 
 from fabwatch.engine.common.port_arrays import Part, PortArrays, column
 from fabwatch.engine.ingest.link_downs.link_state import (
+    DownObservation,
     DownVerdict,
     LinkDownEvent,
     LinkDownHistory,
@@ -66,6 +67,8 @@ class LinkDownLog(PortArrays):
         for observation in self.state.update(now, readings):
             link = int(readings.wiring.link_of[observation.port])
             history = self.histories.setdefault(link, LinkDownHistory())
+            if self._is_repeat(observation, history, readings):
+                continue
             slack = max(self._together, readings.spacing.item(observation.port)) / 2
             # An end that counts its downs misses none, so it owes those that the other has seen.
             skew = self._rules.bad_readings.max_skew * readings.counts_downs(observation.port)
@@ -92,6 +95,18 @@ class LinkDownLog(PortArrays):
         self._record_disturbances(now, readings, was_down | self.state.down.keys())
         self._prune(now)
         return judged
+
+    def _is_repeat(
+        self, observation: DownObservation, history: LinkDownHistory, readings: Readings
+    ) -> bool:
+        """Whether a state shows a down again that the port's own counter has already counted."""
+        port, downs = observation.port, readings.counters.get("link_downs")
+        if observation.signal != "state" or not downs or not history.losses:
+            return False
+        is_still = downs.at[port] >= observation.by and downs.delta[port] == 0
+        last, within = history.losses[-1], self._rules.bad_readings.returns_within
+        counted = last.reported.keys() >= {f"{port} link_downs", f"{port} state"}
+        return bool(is_still and counted and observation.by - last.by < within)
 
     def _record_down(self, now: float, link: int) -> None:
         history = self.histories.setdefault(link, LinkDownHistory())

@@ -1,0 +1,210 @@
+"""Sources that lie for a sample, or refresh seldom, beside the real events that look like them."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from fabwatch.engine.engine import Engine
+from fabwatch.model.snapshot import Inputs
+from tests.support.analysing import analyze
+from tests.support.field import Field, Outcome
+from tests.support.rig import rules
+
+LINK = "l0:2"
+RATES = pytest.mark.parametrize(("hosts", "interval"), [(4, 1), (8, 60), (16, 300)])
+
+
+def short(hosts=8, interval=60, samples=30, **more):
+    return Field(hosts=hosts, interval=interval, hours=samples * interval / 3600, **more)
+
+
+def zeros(field, sample, ports, samples):
+    for totals in field.totals.values():
+        totals[sample : sample + samples, ports] = 0
+
+
+def old_reading(field, sample, ports, samples):
+    for values in (*field.totals.values(), *field.gauges.values()):
+        values[sample : sample + samples, ports] = values[sample - 3, ports]
+
+
+def all_ones(field, sample, ports, samples):
+    for totals in field.totals.values():
+        totals[sample : sample + samples, ports] = 2**32 - 1
+
+
+def spike(field, sample, ports, _):
+    for totals in field.totals.values():
+        totals[sample, ports] += field.random.choice([200, 10**4, 2**32])
+
+
+def torn(field, sample, ports, _):
+    for totals in field.totals.values():
+        totals[sample, ports] = np.abs(totals[sample, ports] + field.random.choice([-1, 1]) * 2**32)
+
+
+def false_optics(field, sample, ports, _):
+    during = slice(sample, sample + field.at(20))
+    field.gauge("temperature_celsius")[during, ports] = 255
+    field.gauge("rx_power_dbm")[during, ports] = -40
+
+
+LIES = zeros, old_reading, all_ones, spike, torn, false_optics
+
+
+def run(field, batches, step):
+    """Step the engine with a list of batches each time."""
+    engine, outcome = Engine(rules(), step), Outcome([], [])
+    inputs = Inputs(field.plan, tuple(field.jobs))
+    for tick, each in enumerate(batches):
+        snapshot, events = engine.step(field.times[0] + tick * step, each, inputs)
+        outcome.snapshots.append(snapshot)
+        outcome.events += events
+    return outcome
+
+
+@RATES
+@pytest.mark.parametrize("lie", LIES)
+def test_a_lie_of_a_whole_switch_is_no_incident(lie, hosts, interval):
+    field = short(hosts, interval, 20).with_optics().with_fec()
+    field.rate("link_recoveries"), field.rate("tx_stall_seconds")
+    lie(field, 8, field.ports("l0"), 2)
+    assert field.run(plan=interval != 60).incidents == []
+
+
+@pytest.mark.parametrize("lie", LIES)
+def test_analyze_pages_no_one_for_a_lie(lie, tmp_path):
+    field = short().with_optics()
+    lie(field, 8, field.ports("l0"), 2)
+    assert field.analyze(tmp_path)["incidents"] == []
+
+
+@pytest.mark.parametrize("traffic", [True, False])
+@pytest.mark.parametrize("seen_down", [True, False])
+def test_an_old_reading_does_not_count_a_bounce_twice(traffic, seen_down):
+    field = short()
+    field.outage([LINK], 10, 11 if seen_down else 10)
+    for name in () if traffic else ("tx_bytes", "rx_bytes", "tx_packets", "rx_packets"):
+        del field.totals[name]
+    old_reading(field, 12 + seen_down, slice(None), 1)
+    assert [x.lead.evidence["downs"] for x in field.run().incidents] == [1]
+
+
+@RATES
+@pytest.mark.parametrize("ends", [1, 2])
+def test_a_real_burst_of_downs_pages_by_the_next_sample(hosts, interval, ends):
+    field = short(hosts, interval, 14)
+    field.count("link_downs")[10, field.ends(LINK)[:ends]] = 3
+    outcome = field.run()
+    assert outcome.warned == [("flap", field.link(LINK))]
+    assert outcome.minutes_to_page() * 60 == pytest.approx((12 - ends) * interval)
+
+
+def test_a_burst_in_the_last_sample_of_a_trace_counts(tmp_path):
+    field = short()
+    field.count("link_downs")[-1, field.port(LINK)] = 6
+    (incident,) = field.analyze(tmp_path)["incidents"]
+    assert "went down 6 times" in incident["summary"]
+
+
+def test_downs_after_a_real_clear_count_even_if_they_reach_the_old_total():
+    field = short()
+    field.resets[10] = True
+    field.count("link_downs")[12, field.ends(LINK)] = 7
+    assert [x.lead.evidence["downs"] for x in field.run().pages] == [7]
+
+
+def test_darkness_is_believed_on_a_link_that_has_errors():
+    field = short().with_optics()
+    field.gauge("rx_power_dbm")[10:, field.port(LINK)] = -40
+    field.rate("symbol_errors")[10:, field.port(LINK)] = 50
+    assert "optics" in {x.kind for x in field.run().last.incidents[0].findings}
+
+
+@pytest.mark.parametrize("base", [35, -5])
+@pytest.mark.parametrize("later", [0, 1])
+def test_two_agents_in_one_trace_page_no_one(base, later, tmp_path):
+    field = short()
+    trace, plan, _ = field.write(tmp_path)
+    rows = pd.read_parquet(trace)
+    second = rows[rows.node == "h2"].copy()
+    second["time"] += later
+    second[list(field.totals)] += base
+    pd.concat([rows, second]).sample(frac=1, random_state=0).sort_values("time").to_parquet(trace)
+    assert {x["severity"] for x in analyze(trace, topology=plan)["incidents"]} <= {"info"}
+
+
+@pytest.mark.parametrize("skew", [-90, 90, 3600])
+def test_a_wrong_clock_neither_doubles_a_bounce_nor_hides_a_flap(skew):
+    field = short(interval=10, samples=60)
+    field.outage([LINK], 3, 3)
+    field.outage([LINK], 8, 8)
+    wrong = np.isin(np.arange(len(field.names)), field.ports("h2")) * skew
+    outcome = run(field, ([replace(x, time=x.time + wrong)] for x in field.batches()), 10)
+    assert outcome.warned == [("flap", field.link(LINK))]
+    assert outcome.minutes_to_page() == pytest.approx(8, abs=0.2)
+
+
+@pytest.mark.parametrize("repeats", [True, False])
+@pytest.mark.parametrize(("refresh", "step", "load"), [(300, 10, 0.4), (30, 10, 0.1)])
+def test_a_slow_source_keeps_its_state_and_its_rates(repeats, refresh, step, load):
+    field, polls = short(4, refresh, 6), refresh // step
+    field.load[:], field.load[5:] = load, 0
+    batches = [
+        [replace(batch, time=batch.time + poll * step)] if repeats or not poll else []
+        for batch in field.batches()
+        for poll in range(polls)
+    ]
+    outcome = run(field, batches, step)
+    assert outcome.incidents == []
+    assert all((x.gauges["up"] == 1).all() for x in outcome.snapshots)
+    loads = [x.load[0] for x in outcome.snapshots]
+    assert loads[3 * polls : 5 * polls] == pytest.approx([load] * 2 * polls, rel=0.1)
+    assert loads[5 * polls + polls // 5 + 2] < (load / 2 if refresh < 60 else 0.01)
+
+
+def test_a_source_that_lies_often_is_reported_once():
+    field = short(samples=60)
+    for sample in range(5, 60, 7):
+        zeros(field, sample, field.ports("l0"), 1)
+    (incident,) = field.run(restart_at=20).incidents
+    assert (incident.kind, incident.severity) == ("bad_readings", "info")
+    assert incident.lead.evidence["bad_readings"] == 8 * len(field.ports("l0"))
+
+
+def test_a_source_that_mostly_lies_is_a_warning():
+    field = short(samples=70).with_optics()
+    field.gauge("temperature_celsius")[5:] = 255
+    assert field.run().warned == [("bad_readings", set())]
+
+
+def flapping(field):
+    for sample in (12, 20, 31):
+        field.count("link_downs")[sample, field.ends(LINK)] = 1
+
+
+def erring(field):
+    field.rate("symbol_errors")[15:, field.port(LINK)] = 100
+
+
+def dead_host(field):
+    field.power_off(["h3"], 15 * field.interval / 60)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_lies_do_not_change_the_pages(seed):
+    def pages(lies):
+        field = short(8, (30, 60, 300)[seed % 3], 50, seed=seed).with_optics().with_fec()
+        field.lag = field.random.uniform(0, field.interval / 2, len(field.names))
+        (flapping, erring, dead_host, Field.with_fec)[seed % 4](field)
+        draw = field.random
+        for sample in range(6, 6 + 10 * lies, 10):
+            scope = draw.choice([LINK, "l0", "h2", "s1", ""])
+            ports = field.ports(scope) if scope else slice(None)
+            draw.choice(LIES)(field, sample + draw.integers(4), ports, draw.integers(1, 3))
+        return field.run().warned
+
+    assert len(truth := pages(0)) == (seed % 4 < 3)
+    assert pages(4) == truth
