@@ -17,7 +17,7 @@ from fabwatch.util.arrays import Bools
 _RAW_BER = ("raw_ber", "corrected_bits", *FEC_BINS[1:])
 _ERRORS = (*(measure.counter for measure in MEASURES), "effective_ber", *_RAW_BER)
 _TRAFFIC = ("tx_bytes", "rx_bytes")
-_ETHERNET = ("rx_pause_frames", "tx_pause_frames", "ecn_marks", "cnp_sent", "cnp_handled")
+_SIGNALS = ("rx_pause_frames", "tx_pause_frames", "ecn_marks", "cnp_sent")  # Only on Ethernet.
 
 _Links = Literal["all", "cables", "optical", "infiniband", "adapters", "trunks"]
 
@@ -42,13 +42,13 @@ NEEDS = (
     Need(Kind.RETRAINING, "a count of retrainings", ("link_recoveries",)),
     Need(Kind.REPLAYS, "a count of replays", ("link_replays",)),
     Need(
-        Kind.PACKET_LOSS, "the cabling, and packet counts at both ends", ("tx_packets",), "cables",
-        at_far_end=("rx_packets",),
+        Kind.PACKET_LOSS, "the cabling, and counts of packets or bytes at both ends",
+        ("tx_packets", "tx_bytes"), "cables", at_far_end=("rx_packets", "rx_bytes"),
     ),
     Need(Kind.BER_DRIFT, "raw BER", _RAW_BER),
     Need(
         Kind.CONGESTION, "stall or wait counters, pause frames or ECN marks",
-        ("tx_stall_seconds",), "cables", in_part=_ETHERNET[:3],
+        ("tx_stall_seconds", "tx_pause_seconds"), "cables", in_part=_SIGNALS,
         unseen="with no paused time, it cannot see how long ports were paused, so no cost is"
         " measured",
     ),
@@ -75,7 +75,7 @@ def gaps(snapshot: Snapshot, given: Given, how: Callable[[Need], str]) -> Iterat
     """Yield each kind that would be missed on some links. `how` says how a need must be read."""
     wiring, far = snapshot.wiring, snapshot.wiring.far
     cables, alone = ~wiring.inside_host, wiring.peer == NO_PEER
-    on_host, is_ethernet = wiring.on_host | wiring.on_host[far], _ever_given(snapshot, _ETHERNET)
+    on_host, is_ethernet = wiring.on_host | wiring.on_host[far], _ever_given(snapshot, _SIGNALS)
     applies = {
         "all": np.ones(len(wiring), np.bool_),
         "cables": cables,

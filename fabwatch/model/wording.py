@@ -1,13 +1,29 @@
-"""Describes costs in the same words for chat, the page and the terminal."""
+"""Describes costs and places in the same words for chat, the page and the terminal."""
 
 from collections.abc import Sequence
 
 from fabwatch.model.cost import LostMoneyJson, ObservationJson, TotalCostJson
 from fabwatch.model.estimate import RangeJson
-from fabwatch.model.incident import ImpactJson, LossJson
+from fabwatch.model.incident import ImpactJson, IncidentJson, LossJson
 from fabwatch.util.units import list_some, plural
 
 _JOBS_NAMED = 3
+# By the type of a subject or a target. Any other is its type and its name, as in "rack 4".
+_PARTS = {"node": "{}", "nodes": "{} and other nodes", "room": "the room", "fabric": "the fabric"}
+
+
+def part_text(kind: str, name: object) -> str:
+    return _PARTS.get(kind, f"{kind} {{}}").format(name)
+
+
+def shared_part(incident: IncidentJson) -> str | None:
+    """Name the module, node, rack, job or the like that an incident is about, if it is no link."""
+    shared: str | None = incident["findings"][0]["evidence"].get("shared")
+    target = next((each["target"] for each in incident.get("remedies", ())), None)
+    is_wide = shared or not 0 < len(incident["ports"]) <= 2
+    if is_wide and target and target["type"] not in ("port", "source"):
+        return part_text(target["type"], target["name"])
+    return shared
 
 
 def cost_text(impact: ImpactJson, ongoing: bool = True) -> str:

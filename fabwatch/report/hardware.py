@@ -12,6 +12,7 @@ from fabwatch.model.incident import IncidentJson
 from fabwatch.model.kinds import Kind
 from fabwatch.model.run import BounceJson
 from fabwatch.model.topology import Port, PortJson, link_key
+from fabwatch.model.wording import shared_part
 from fabwatch.report.repair_times import IncidentHistory
 from fabwatch.report.text import link_name, seconds
 from fabwatch.util.units import printable, rounded
@@ -87,7 +88,7 @@ def _by_subject(faults: Iterable[IncidentJson]) -> dict[str, list[IncidentJson]]
 
 
 def _is_one_link(fault: IncidentJson) -> bool:
-    return 0 < len(fault["ports"]) <= 2
+    return 0 < len(fault["ports"]) <= 2 and not shared_part(fault)
 
 
 def _link(ports: Iterable[PortJson]) -> str:
@@ -97,10 +98,7 @@ def _link(ports: Iterable[PortJson]) -> str:
 def _name(fault: IncidentJson) -> str:
     if _is_one_link(fault):
         return link_name(fault["ports"])
-    kind, name = _target(fault)
-    if kind in ("cable", "rack"):
-        return f"{kind} {name}"
-    return name if kind == "node" else _places(fault)[0]["node"] or ""
+    return shared_part(fault) or _places(fault)[0]["node"] or ""
 
 
 def _target(fault: IncidentJson) -> tuple[str, str]:
@@ -155,6 +153,20 @@ def _places(fault: IncidentJson) -> list[PlaceJson]:
         return [_place(x) for x in sorted(ports, key=lambda port: link_name([port]) != name)]
     if kind == "rack":
         return [{**_NOWHERE, "rack": name}]
+    if kind in ("room", "fabric", "job", "nodes"):  # No one node is the place to go.
+        racks = {port.get("rack") for port in ports}
+        return [
+            {
+                **_NOWHERE,
+                "rack": racks.pop() if len(racks) == 1 else None,
+                "node": shared_part(fault),
+            }
+        ]
+    if kind in ("module", "board"):  # Their names end with their node's.
+        own = [port for port in ports if name.endswith(f" {port['node']}")]
+        if own and kind == "module":
+            return [_place(own[0])]
+        ports = own or ports
     nodes = Counter((port["node"], port.get("rack")) for port in ports)
     node, rack = nodes.most_common(1)[0][0] if nodes else (None, None)
     return [{**_NOWHERE, "node": node, "rack": rack}]

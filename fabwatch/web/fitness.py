@@ -22,7 +22,8 @@ from fabwatch.util.units import iso_time, list_some
 MAX_HOSTS = 50_000
 _HOSTS_OWN_CONGESTION = ("slow_receiver", "pause_storm")
 _CANNOT_HIDE_A_FAULT = frozenset(
-    {"advice", "diagnosis", "grouping", "imbalance", "jobs", "outlier", "pricing", "totals"}
+    {"advice", "diagnosis", "grouping", "jobs", "pricing", "totals"}
+    | {"idle_rail", "imbalance", "outlier"}
 )
 _MIN_WIDESPREAD = 3  # Hosts. Fewer are not a pattern, however small the cluster is.
 

@@ -13,7 +13,8 @@ _TICK = (
 
 def board() -> Dashboard:
     about = "Act on the root: the ports that stall most are often only its victims."
-    roots = incidents("Congestion and imbalance", about, '{kind=~"congestion|imbalance"}')
+    kinds = '{kind=~"congestion|discards|retransmits|idle_rail|routing|imbalance"}'
+    roots = incidents("Congestion, drops and uneven load", about, kinds)
     rows = {"Roots": [roots], "Tiers": _tiers(), "Switches": _switches(), "Ports": _ports()}
     return frame("congestion", "Where traffic waits, and which link is the root.", rows)
 

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from grafana_foundation_sdk.builders.dashboard import QueryVariable
 from grafana_foundation_sdk.models.dashboard import Dashboard, VariableHide
 
+from fabwatch.model.catalogue import CHARTED
+
 from .frame import Row, choice, frame
 from .panels import bars, chart, dashed, incidents
 from .promql import DAEMONS_IN_RANGE, UNCORRECTED, each, once, per_bar, rate
@@ -13,6 +15,32 @@ _NEAR = '{node="$node", port="$port"}'
 _FAR = '{node="$far_node", port="$far_port"}'
 _AS_PEER = '{peer_node="$node", peer_port="$port"}'
 _END = "{{node}}:{{port}}"
+# Each chart's title, description and counters.
+_COUNTERS = (
+    (
+        "Retrainings and replays",
+        "The link recovered from errors without going down.",
+        ("link_recoveries", "link_replays", "integrity_errors"),
+    ),
+    (
+        "Dropped packets",
+        "A lossless fabric drops almost none.",
+        (
+            *("tx_discards", "rx_discards", "buffer_overruns", "vl15_dropped", "relay_errors"),
+            *("tx_constraint_errors", "rx_constraint_errors"),
+        ),
+    ),
+    (
+        "Transport retries",
+        "The adapter sent again, after a loss anywhere on the path.",
+        ("transport_retries", "transport_timeouts"),
+    ),
+    (
+        "Pauses and marks",
+        "Some are normal. Compare them with those of other links.",
+        ("rx_pause_frames", "tx_pause_frames", "ecn_marks", "cnp_sent", "cnp_handled"),
+    ),
+)
 
 
 def board() -> Dashboard:
@@ -21,6 +49,7 @@ def board() -> Dashboard:
         "Errors": _errors(),
         "Modules": _modules(),
         "Traffic": _traffic(),
+        "Retries, drops and pauses": _counters(),
     }
     return frame(
         "link", "Both ends of one link. Choose the port at either end.", rows, _variables()
@@ -156,3 +185,10 @@ def _traffic() -> Row:
             {_END: stalled},
         ),
     ]
+
+
+def _counters() -> Row:
+    def lines(names: tuple[str, ...]) -> dict[str, str]:
+        return {f"{_END} {CHARTED[x].title}": _ends(f"{x}_total", rate) for x in names}
+
+    return [chart(title, about, "cps", lines(names)) for title, about, names in _COUNTERS]

@@ -14,7 +14,7 @@ def board() -> Dashboard:
     suspects = incidents(
         "Decaying links, and the watch list",
         "An outlier differs from its peers on several measures. It raises no alert.",
-        '{kind=~"ber_drift|link_errors|optics|outlier"}',
+        '{kind=~"ber_drift|link_errors|optics|retraining|replays|packet_loss|outlier"}',
     )
     rows = {"Incidents": [suspects], "Bit errors": _errors(), "Modules": _modules()}
     about = "Raw BER and light. They need a source that reads them, such as mlxlink or ethtool."

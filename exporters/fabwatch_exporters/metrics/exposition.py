@@ -20,6 +20,7 @@ from fabwatch.model.run import Run
 from fabwatch.model.settings import Settings
 from fabwatch.model.snapshot import DaemonHealth, Snapshot
 from fabwatch.model.subnet import ManagerState, Subnet
+from fabwatch.model.wording import part_text
 from fabwatch.util.arrays import Bools
 from fabwatch.util.units import HOUR
 from fabwatch_exporters.metrics.groups import GroupRenderer
@@ -277,5 +278,5 @@ def _subject(incident: Incident) -> list[str]:
         return ["", "", "", "", str(name)]
     named = [x for port in incident.ports[:2] for x in (port.node, port.port)]
     if kind != "link":
-        named = [str(name) if kind == "node" else f"{kind} {name}"]
+        named = [part_text(kind, name)]
     return [*named, *[""] * (len(_SUBJECT) - len(named))]

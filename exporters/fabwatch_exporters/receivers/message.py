@@ -13,7 +13,7 @@ from fabwatch.model.finding import Severity
 from fabwatch.model.incident import IncidentJson
 from fabwatch.model.kinds import Kind
 from fabwatch.model.topology import PortJson
-from fabwatch.model.wording import brief_cost_text, cost_text, summed_cost_text
+from fabwatch.model.wording import brief_cost_text, cost_text, shared_part, summed_cost_text
 from fabwatch.util.units import duration_text, iso_time, list_some, plural
 from fabwatch_exporters.receivers.escaping import cut, escape_mentions
 
@@ -144,7 +144,7 @@ def _where(incident: IncidentJson) -> str:
     else:
         ends = [_end(port) for port in ports]
         already_said = not cable and all(end in incident["summary"] for end in ends)
-        place = "" if already_said else " ↔ ".join(ends)
+        place = "" if already_said else (" and " if shared_part(incident) else " ↔ ").join(ends)
     known = [each for each in (place, cable and f"cable {cable}") if each]
     return f"Where: {', '.join(known)}" if known else ""
 

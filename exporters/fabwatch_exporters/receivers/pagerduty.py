@@ -9,6 +9,7 @@ from pydantic import SecretStr, model_validator
 from fabwatch.model.alert import Alert, AlertType
 from fabwatch.model.finding import Severity
 from fabwatch.model.secret_settings import SecretFile, SecretVariable
+from fabwatch.model.wording import shared_part
 from fabwatch.util.units import iso_time
 from fabwatch_exporters.receivers.base import Receiver
 from fabwatch_exporters.receivers.endpoint import Endpoint, HttpSettings, encoded
@@ -67,8 +68,9 @@ def _trigger(alert: Alert) -> dict[str, Any]:
     }
     if incident:
         payload["class"] = incident["kind"]
-        if len(ports := incident["ports"]) in (1, 2):
-            link = " ↔ ".join(f"{port['node']}:{port['port']}" for port in ports)
-            payload["component"] = cut(escape_mentions(link), _MAX_NAME)
+        ends = incident["ports"] if len(incident["ports"]) <= 2 else ()
+        link = " ↔ ".join(f"{port['node']}:{port['port']}" for port in ends)
+        if component := shared_part(incident) or link:
+            payload["component"] = cut(escape_mentions(component), _MAX_NAME)
     links = [{"href": text.url, "text": LINK_TEXT}] if text.url else []
     return {"payload": payload, "client": "fabwatch", "links": links}

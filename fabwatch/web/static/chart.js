@@ -8,6 +8,8 @@ const FONT = "11px Inter, system-ui, sans-serif";
 const DAY = 86400;
 const MIN_DRAG = 8;
 
+const WHOLE_STEPS = [...Array(15).keys()].flatMap((n) => [1, 2, 5].map((x) => x * 10 ** n));
+
 const charts = new Set();
 let zoom = null;
 
@@ -127,7 +129,7 @@ class Chart extends ModelElement {
       return {
         values,
         space: 28,
-        incrs: this.model.bars ? [1, 2, 5, 10, 50, 100, 1e3, 1e4, 1e5] : undefined,
+        incrs: this.model.bars ? WHOLE_STEPS : undefined,
       };
     const splits = (_, __, low, high) => {
       const [first, last] = [low, high].map((x) => Math.round(Math.log10(x)));

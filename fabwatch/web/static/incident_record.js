@@ -49,7 +49,7 @@ const LABELS = {
 };
 const UNITS = { gbps: " Gb/s", dbm: " dBm", db: " dB", celsius: " °C" };
 const UNIT = /_(gbps|dbm|db|celsius)$/;
-const IN_WORDS = new Set(["diagnosis", "root", "measure"]);
+const IN_WORDS = new Set(["diagnosis", "root", "measure", "counter"]);
 
 const title = (entry) => [
   TITLES[entry.type]?.(entry) ?? words(entry.type),

@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from fabwatch.model.finding import Severity
+from fabwatch.model.finding import Severity, Subject
 from fabwatch.model.incident import Incident
 from fabwatch.model.kinds import Kind
 from fabwatch.model.snapshot import Snapshot
@@ -163,10 +163,7 @@ def _health(snapshot: Snapshot) -> Indices:
     marks = [(port, "down") for link in unfiled for port in wiring.ends(link)]
     marks += [(port, "affected") for each in snapshot.incidents for port in _victims(each)]
     for port, incident in faults:
-        kind, name = incident.lead.subject
-        # The fault is one node's, so those at the far ends of its links are not to blame.
-        bystander = kind == "node" and wiring.ports[port].node != name
-        if not bystander:
+        if not _is_bystander(snapshot, port, incident.lead.subject):
             marks.append((port, incident.severity))
         elif incident.severity is not Severity.INFO:
             marks.append((port, "affected"))
@@ -174,6 +171,14 @@ def _health(snapshot: Snapshot) -> Indices:
         ports, states = zip(*marks, strict=True)
         np.maximum.at(health, wiring.node_of[list(ports)], [_HEALTH.index(x) for x in states])
     return health
+
+
+def _is_bystander(snapshot: Snapshot, port: int, subject: Subject) -> bool:
+    """Whether the fault is in another node, or in a part of one, at the far end of this link."""
+    node = snapshot.wiring.ports[port].node
+    if subject.type in ("module", "board"):  # Their names end with their node's.
+        return not str(subject.name).endswith(f" {node}")
+    return subject.type == "node" and node != subject.name
 
 
 def _victims(incident: Incident) -> list[int]:

@@ -3,17 +3,17 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, replace
-from typing import Any, Final
+from typing import Any, Final, get_args
 
 from fabwatch.engine.impact.what_if import links_of
 from fabwatch.model.catalogue import CHARTED
-from fabwatch.model.finding import Severity
+from fabwatch.model.finding import Severity, Subject
 from fabwatch.model.incident import Incident
 from fabwatch.model.kinds import Kind
 from fabwatch.model.snapshot import DaemonHealth, Snapshot
 from fabwatch.model.source_health import SourceState
 from fabwatch.model.wiring import Wiring
-from fabwatch.model.wording import brief_cost_text, cost_text
+from fabwatch.model.wording import brief_cost_text, cost_text, part_text, shared_part
 from fabwatch.store.records import Records
 from fabwatch.util.errors import NotFoundError
 from fabwatch.util.units import iso_time, rounded
@@ -25,6 +25,7 @@ from fabwatch.web.views.states import is_read, monitoring_gaps
 MAX_PORTS = 400
 
 _MAX_RESOLVED = 5
+_PART_WORDS = {"the", *get_args(Subject.__annotations__["type"])}
 _KINDS = {
     x: {"label": x.traits.label, "charts": x.traits.charts, "blind_spot": x.traits.blind_spot}
     for x in Kind
@@ -101,7 +102,8 @@ def one_incident(snapshot: Snapshot, number: int, records: Records) -> dict[str,
         lists: Final = ("ports", "affected_ports")
         cut = {**whole, **{x: whole[x][:MAX_PORTS] for x in lists}}
         cut |= {f"{x}_total": len(whole[x]) for x in lists}
-        cut["title"] = _title_of([f"{x['node']}:{x['port']}" for x in whole["ports"]])
+        ends, part = [f"{x['node']}:{x['port']}" for x in whole["ports"]], shared_part(whole)
+        cut["title"] = _heading(part) if part else _title_of(ends)
     return cut | {
         "cost": cost_text(cut["impact"], cut["resolved_at"] is None),
         "link": _link_name(snapshot.wiring, cut["ports"]),
@@ -126,9 +128,15 @@ def title(incident: Incident) -> str:
     kind, name = incident.lead.subject
     if kind == "link":
         return _title_of([str(port) for port in incident.ports])
-    if incident.kind.traits.fabric_wide:
+    if kind == "source" and incident.kind.traits.fabric_wide:
         return f"The {name}"
-    return str(name) if kind == "node" else f"{kind.title()} {name}"
+    return _heading(part_text(kind, name))
+
+
+def _heading(part: str) -> str:
+    """Capitalize a part's type, but not a node's name."""
+    is_typed = part.partition(" ")[0] in _PART_WORDS
+    return part[0].upper() + part[1:] if is_typed and " " in part else part
 
 
 def ports_at_fault(incidents: Iterable[Incident]) -> Iterator[tuple[int, Incident]]:

@@ -108,7 +108,7 @@ def _incidents(
         for incident in (*snapshot.resolved, *snapshot.incidents)
         if any(port.identity in wanted for port in incident.ports)
         or (
-            incident.kind.traits.fabric_wide
+            (incident.kind.traits.fabric_wide or incident.lead.subject.type in ("job", "fabric"))
             and any(port.identity in wanted for port in incident.affected_ports)
         )
     ]
