@@ -9,7 +9,7 @@ from fabwatch.util.units import list_some, plural
 
 _JOBS_NAMED = 3
 # By the type of a subject or a target. Any other is its type and its name, as in "rack 4".
-_PARTS = {"node": "{}", "nodes": "{} and other nodes", "room": "the room", "fabric": "the fabric"}
+_PARTS = {"node": "{}", "nodes": "{}", "room": "the room", "fabric": "the fabric"}
 
 
 def part_text(kind: str, name: object) -> str:

@@ -121,7 +121,9 @@ def _incident_faults(snapshot: Snapshot) -> Iterator[_Fault]:
             aborts = finding.kind is Kind.FLAP or finding.evidence.get("root") == "pause_storm"
             if finding.kind is Kind.NODE_DOWN:
                 # Links that are still down are found by their state. Those that blip are not.
-                aborts, symptom = not finding.evidence["restarted"], Kind.LINK_DOWN
+                nodes = finding.members or (finding,)
+                aborts = not all(each.evidence.get("restarted") for each in nodes)
+                symptom = Kind.LINK_DOWN
             elif finding.kind is Kind.LINK_DOWN:
                 # Its incident waits to clear, but a link that works again can take a job.
                 holds = finding is incident.lead and incident.cleared_at is None
@@ -184,5 +186,5 @@ def _widespread(snapshot: Snapshot, faults: dict[int | None, list[_Fault]]) -> s
 def _would_harm_a_new_job(finding: Finding) -> bool:
     # Congestion that a job's own traffic causes ends with that job.
     if finding.kind is Kind.CONGESTION:
-        return finding.evidence["root"] in _HOSTS_OWN_CONGESTION
+        return finding.evidence.get("root") in _HOSTS_OWN_CONGESTION
     return finding.kind.traits.hardware and finding.severity is not Severity.INFO

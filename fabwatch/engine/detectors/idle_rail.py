@@ -21,6 +21,7 @@ from fabwatch.model.remedy import Verb, at_port
 from fabwatch.model.rules import Rules
 from fabwatch.model.topology import Tier
 from fabwatch.model.wiring import NO_PEER, Wiring
+from fabwatch.model.wording import part_text
 from fabwatch.util.arrays import Bools, Floats, Indices, anywhere, which
 from fabwatch.util.identity import IdentityWatcher
 from fabwatch.util.units import list_some, rounded
@@ -204,6 +205,7 @@ class IdleRailDetector(Detector):
                 "doubled_adapter": doubled,
                 "hosts_using_rail": first.users,
                 "their_gbps": rounded(first.usual_gbps),
+                **({"shared": part_text(*subject)} if len(ports) > 1 else {}),
             },
         )
 
