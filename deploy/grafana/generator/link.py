@@ -18,27 +18,15 @@ _END = "{{node}}:{{port}}"
 # Each chart's title, description and counters.
 _COUNTERS = (
     (
-        "Retrainings and replays",
-        "The link recovered from errors without going down.",
-        ("link_recoveries", "link_replays", "integrity_errors"),
+        "Retrainings and retries",
+        "The link, or the adapter, recovered from errors. A healthy one seldom needs to.",
+        "link_recoveries link_replays integrity_errors transport_retries transport_timeouts",
     ),
     (
-        "Dropped packets",
-        "A lossless fabric drops almost none.",
-        (
-            *("tx_discards", "rx_discards", "buffer_overruns", "vl15_dropped", "relay_errors"),
-            *("tx_constraint_errors", "rx_constraint_errors"),
-        ),
-    ),
-    (
-        "Transport retries",
-        "The adapter sent again, after a loss anywhere on the path.",
-        ("transport_retries", "transport_timeouts"),
-    ),
-    (
-        "Pauses and marks",
-        "Some are normal. Compare them with those of other links.",
-        ("rx_pause_frames", "tx_pause_frames", "ecn_marks", "cnp_sent", "cnp_handled"),
+        "Drops, pauses and marks",
+        "A lossless fabric drops almost nothing. On Ethernet, some pauses and marks are normal.",
+        "tx_discards rx_discards buffer_overruns vl15_dropped relay_errors tx_constraint_errors"
+        " rx_constraint_errors rx_pause_frames tx_pause_frames ecn_marks cnp_sent cnp_handled",
     ),
 )
 
@@ -188,7 +176,12 @@ def _traffic() -> Row:
 
 
 def _counters() -> Row:
-    def lines(names: tuple[str, ...]) -> dict[str, str]:
-        return {f"{_END} {CHARTED[x].title}": _ends(f"{x}_total", rate) for x in names}
+    def titled(name: str) -> str:
+        rates = _ends(f"{name}_total", rate)
+        return f'label_replace({rates}, "counter", "{CHARTED[name].title}", "", "")'
 
-    return [chart(title, about, "cps", lines(names)) for title, about, names in _COUNTERS]
+    legend = _END + " {{counter}}"
+    return [
+        chart(title, about, "cps", {legend: " or ".join(map(titled, names.split()))})
+        for title, about, names in _COUNTERS
+    ]
