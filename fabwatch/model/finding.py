@@ -32,6 +32,7 @@ class Subject(NamedTuple):
         "cable",
         "board",
         "node",
+        "ports",
         "nodes",
         "rack",
         "room",

@@ -126,6 +126,8 @@ class Verb(StrEnum):
         "Check the cooling of {place}. Leave the modules and cables alone.")
     CHECK_SHARED_POWER = auto(), _Row(
         "Check the power that {detail} share, and ask whether anyone restarted them.")
+    CHECK_FAR_ENDS = auto(), _Row(
+        "Find where {detail} lead, and check what they share.", then="If it is one cable,")
     CHECK_FABRIC = auto(), _Row(
         "Check the power of the switches, and ask whether anyone is working on the whole fabric."
         " Leave the cables alone.")
@@ -209,7 +211,18 @@ class Verb(StrEnum):
 
 
 TargetType = Literal[
-    "port", "module", "cable", "board", "node", "nodes", "rack", "room", "job", "fabric", "source"
+    "port",
+    "module",
+    "cable",
+    "board",
+    "node",
+    "ports",
+    "nodes",
+    "rack",
+    "room",
+    "job",
+    "fabric",
+    "source",
 ]
 
 

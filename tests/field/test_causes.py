@@ -189,3 +189,40 @@ def test_hosts_that_die_and_so_end_their_job_page(interval, hosts, outcome):
     field.power_off(EIGHT[:hosts], 6.1, 16)
     field.end_job("first", 6.5, outcome=outcome)
     assert [each.kind for each in field.run().pages] == ["node_down"]
+
+
+@pytest.mark.parametrize("interval", [60, 300])
+@pytest.mark.parametrize(("back", "pages"), [(19, 0), (None, 1)])
+def test_with_no_plan_hosts_that_reboot_after_their_job_page_only_if_they_stay_away(
+    interval, back, pages
+):
+    field = Field(interval=interval, hours=0.8)
+    field.end_job("first", 9.9)
+    field.power_off(EIGHT, 10, back)
+    assert len(field.run(plan=False).pages) == pages
+
+
+@pytest.mark.parametrize("interval", [60, 300])
+@pytest.mark.parametrize(("links", "subject"), [(1, "ports"), (2, "module"), (5, "node")])
+def test_with_no_plan_both_ends_of_flapping_links_are_one_incident(interval, links, subject):
+    field = Field(interval=interval, hours=0.6)
+    field.serials = {"l0:1": "MT1", "l0:2": "MT1"}
+    flap(field, [f"l0:{port + 1}" for port in range(links)], 5)
+    flap(field, ["l3:4"], 21, every=6)
+    assert subjects(field.run(plan=False)) == [subject, "ports"]
+
+
+def test_a_module_that_overheats_in_a_slightly_warm_room_is_at_fault_itself():
+    field = Field(hours=1).with_optics()
+    warm(field, slice(None), 5, celsius=10, over=10)
+    warm(field, field.ports("l0:1"), 25, celsius=25, over=5)
+    assert subjects(field.run()) == ["link"]
+
+
+def test_a_link_of_a_dead_host_that_is_read_late_is_part_of_its_incident():
+    field = Field(rails=4, hours=0.6)
+    field.power_off(["h1"], 5)
+    late = field.port("l3:1")
+    field.gauges["up"][field.during(5, 15), late] = 1
+    field.counts["link_downs"][:, late] = 0
+    assert subjects(field.run()) == ["node"]

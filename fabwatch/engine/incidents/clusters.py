@@ -6,7 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fabwatch.engine.incidents.shared_parts import FABRIC, is_real, is_wide, shared_parts, width
+from fabwatch.engine.incidents.shared_parts import (
+    FABRIC,
+    PORTS,
+    is_real,
+    is_wide,
+    shared_parts,
+    width,
+)
 from fabwatch.engine.step import Step
 from fabwatch.model.finding import Finding, Subject
 from fabwatch.model.kinds import Kind
@@ -55,6 +62,15 @@ def clusters(
     found = []
     for key, candidates in sharing.items():
         within = max(slacks[id(each)] for each in fresh[key])
+        if key[0] == PORTS:  # Time is all that they are known to share, so it must fit closely.
+            within = max(rule.together, within / rule.intervals)
+            down_at = step.down_log.disturbed_at
+            latest = down_at[fresh[key][0].ports[0]]
+            candidates = [
+                x
+                for x in candidates
+                if key[1] is not Kind.FLAP or abs(down_at[x.ports[0]] - latest) <= within
+            ]
         first, last = (pick(map(_onset, fresh[key])) for pick in (min, max))
         near = [x for x in candidates if first - within <= x.began_at <= last + within]
         run = _longest_run(near, within, slacks)
@@ -72,6 +88,8 @@ def is_enough(
     # On a wide part, one more fault beside a group is a coincidence.
     if len(subjects) - largest < 1 + (is_wide(part) and largest > 1):
         return False
+    if part == PORTS:
+        return len({step.wiring.node_of[each.ports[0]] for each in cluster.findings}) > 1
     if part == FABRIC:
         return _covers_fabric(rule, step, cluster.findings)
     if part.type == "rack" and all(each.type == "node" for each in subjects):
@@ -98,7 +116,7 @@ def _keys(step: Step, finding: Finding) -> Iterator[tuple[Subject, Kind | None]]
     for part in shared_parts(step, finding):
         if part.type in ("module", "cable"):  # A small part can fail each link in its own way.
             yield part, None
-        elif is_wide(part) and finding.kind in OUTAGES:
+        elif is_wide(part) and part != PORTS and finding.kind in OUTAGES:
             yield part, Kind.NODE_DOWN
         else:
             yield part, finding.kind
@@ -108,9 +126,11 @@ def _onset(finding: Finding) -> float:
     return finding.began_at
 
 
-def _likelihood(cluster: Cluster) -> tuple[int, int]:
+def _likelihood(cluster: Cluster) -> tuple[float, int]:
     """A wide part must explain two more faults than a narrow one, to come before it."""
     part, size = cluster.part, len({each.subject for each in cluster.findings})
+    if part == PORTS:  # Half of them may be the far ends of the others.
+        return -size / 2, width(part)
     if part.type == "nodes":  # It says the least, so it loses to a rack and to the fabric.
         return 2 - size, width(FABRIC) + 1
     return is_wide(part) + (part == FABRIC) - size, width(part)

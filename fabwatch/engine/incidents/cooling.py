@@ -41,8 +41,19 @@ class Cooling(PortArrays):
             return None
         named = evidence.get("port")
         ends = [x for x in finding.ports if str(wiring.ports[x]) == named] or finding.ports
-        places = (self.warm_places(step).get(wiring.node_of.item(end)) for end in ends)
-        return next(filter(None, places), None)
+        for end in ends:
+            place = self.warm_places(step).get(wiring.node_of.item(end))
+            if place and not self._stands_out(step, end):
+                return place
+        return None
+
+    def _stands_out(self, step: Step, port: int) -> bool:
+        """Whether a module has warmed by much more than the air around it explains."""
+        ports = step.wiring.ports_of(step.wiring.node_of[port])
+        rises = step.readings.latest(HEAT)[ports] - self.usual_celsius[ports]
+        others = rises[(ports != port) & ~np.isnan(rises)]
+        own = rises[ports == port].max(initial=-np.inf)
+        return bool(others.size and own > 1.5 * max(np.median(others), self._rule.warmer_by))
 
     def warm_places(self, step: Step) -> dict[int, Subject]:
         """For each node whose modules have mostly warmed, the widest place that has."""

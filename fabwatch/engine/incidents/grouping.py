@@ -4,6 +4,7 @@ A group grows as more faults show, and may be taken over by a wider one. It last
 recovered and settled. Any member that is still broken then stands alone.
 """
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
@@ -16,6 +17,7 @@ from fabwatch.engine.incidents.cooling import Cooling
 from fabwatch.engine.incidents.shared_parts import (
     FABRIC,
     NODES,
+    PORTS,
     ROOM,
     is_wide,
     merged,
@@ -54,6 +56,7 @@ class SharedCauses(Part):
         self._group_of: dict[Subject, Subject] = {}  # By member.
         self._seen: set[tuple[Subject, Kind]] | None = set()
         self._warning: set[Subject] | None = None  # The subjects that warned in the last step.
+        self._started_at: float | None = None
         self._waiting: dict[Subject, float] = {}  # Until when each warning is held back.
 
     def parts(self) -> dict[str, Part]:
@@ -64,12 +67,14 @@ class SharedCauses(Part):
         self._groups = codec.pairs("groups", Subject, _Group, self._groups)
         self._waiting = codec.pairs("waiting", Subject, float, self._waiting)
         self._warning = codec.value("warning", set[Subject] | None, self._warning)
+        self._started_at = codec.value("started_at", float | None, self._started_at)
         seen = None if codec.loading else self._seen  # Older checkpoints lack it.
         self._seen = codec.value("seen", set[tuple[Subject, Kind]] | None, seen)
         self._index()
 
     def group(self, step: Step, findings: Iterable[Finding]) -> list[Finding]:
         self._cooling.update(step)
+        self._started_at = self._started_at or step.now
         result: list[Finding] = []
         of_subject: dict[Subject, list[Finding]] = {}
         for finding in findings:
@@ -121,6 +126,9 @@ class SharedCauses(Part):
         for cluster in clusters(self._rule, step, findings, new):
             part = self._name(step, cluster)
             mine = [x for x in cluster.findings if self._can_take(part, x.subject)]
+            if cluster.part == PORTS:  # A fault that was there from the start has no onset.
+                known = (self._started_at or 0) + self._rule.together + 2 * cluster.within
+                mine = [x for x in mine if x.kind.traits.drops_link or x.began_at > known]
             group, warning = self._groups.get(part), _warning_subjects(mine)
             if group and group.recovered_at is not None:
                 mine = [x for x in mine if released.get(x.subject) != part]
@@ -153,11 +161,20 @@ class SharedCauses(Part):
         return False
 
     def _name(self, step: Step, cluster: Cluster) -> Subject:
-        if cluster.part != NODES:
-            return cluster.part
-        groups = (self.group_of(each.subject) for each in cluster.findings)
-        first = NODES._replace(name=f"{node_name(step.wiring, cluster.findings[0])} and others")
-        return next((each for each in groups if each.type == NODES.type), first)
+        """Return the subject of the group that a cluster would join or form."""
+        part, first = cluster.part, cluster.findings[0]
+        if part not in (NODES, PORTS):
+            return part
+        for group, size in Counter(
+            self.group_of(x.subject) for x in cluster.findings
+        ).most_common():
+            has_near_ends = (
+                part == PORTS and group in self._groups and 2 * size >= len(cluster.findings)
+            )
+            if group.type == part.type or has_near_ends:
+                return group
+        name = node_name(step.wiring, first) if part == NODES else step.wiring.ports[first.ports[0]]
+        return part._replace(name=f"{name} and others")
 
     def _can_take(self, part: Subject, member: Subject) -> bool:
         group = self._group_of.get(member)

@@ -1,5 +1,6 @@
 """The parts that several faults can share, and the finding that stands for a group of faults."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple, cast
@@ -14,7 +15,9 @@ from fabwatch.util.units import list_some
 
 MAX_BREAKOUT = 8  # A label or serial on more ports than this is a placeholder.
 FABRIC, ROOM = Subject("fabric", "outage"), Subject("room", "cooling")
-NODES = Subject("nodes", "")  # Each group of these is named after its first node.
+# Each group of these is named after its first member. No cabling says where the ports lead.
+NODES, PORTS = Subject("nodes", ""), Subject("ports", "")
+_AT_BOTH_ENDS = Kind.LINK_DOWN, Kind.FLAP, Kind.DEGRADED, Kind.RETRAINING
 
 
 class _Row(NamedTuple):
@@ -36,6 +39,9 @@ _PARTS = {
         "{name}",
         "a shared module, board, fan or power supply of {place}",
         (Verb.CHECK_SHARED_PARTS,),
+    ),
+    "ports": _Row(
+        "{name}", "one cable between them, or one part at their far ends", (Verb.CHECK_FAR_ENDS,)
     ),
     "rack": _Row("rack {name}", "the power, cooling or cable tray of {place}", (Verb.CHECK_RACK,)),
     "room": _Row("the room", "the cooling of {place}", (Verb.CHECK_ROOM_COOLING,)),
@@ -67,6 +73,8 @@ def shared_parts(step: Step, finding: Finding) -> Iterator[Subject]:
             yield from (Subject("job", x.job.name) for x in jobs if not x.assumed)
         if not traits.physical:
             return
+        if finding.kind in _AT_BOTH_ENDS and _is_uncabled_warning(step, finding):
+            yield PORTS
         if (cable := wiring.cables.get(name)) and cable.cable:
             yield Subject("cable", cable.cable)
         for end in finding.ports:
@@ -109,6 +117,16 @@ def is_real(step: Step, part: Subject, member: Finding) -> bool:
     return size <= MAX_BREAKOUT if part.type == "module" else MAX_BREAKOUT < size < len(ports)
 
 
+def _is_uncabled_warning(step: Step, finding: Finding) -> bool:
+    wiring, port = step.wiring, finding.ports[0]
+    return bool(
+        wiring.peer[port] == NO_PEER
+        and not (wiring.inside_host[port] or step.readings.final[port])
+        and finding.severity is not Severity.INFO
+        and (finding.kind is not Kind.LINK_DOWN or step.down_log.state.up_at[port] > -math.inf)
+    )
+
+
 def _may_be_power(step: Step, finding: Finding) -> bool:
     """Whether a node was seen to go away, or a link was that is all that we know of its node."""
     wiring, port = step.wiring, finding.ports[0]
@@ -121,7 +139,7 @@ def _may_be_power(step: Step, finding: Finding) -> bool:
             return False
     elif finding.kind is not Kind.NODE_DOWN:
         return False
-    return bool(step.down_log.state.up_at[list(finding.ports)].max() > float("-inf"))
+    return bool(step.down_log.state.up_at[list(finding.ports)].max() > -math.inf)
 
 
 def node_name(wiring: Wiring, finding: Finding) -> str:
@@ -144,16 +162,24 @@ def merged(wiring: Wiring, subject: Subject, members: Sequence[Finding]) -> Find
     row, target = _PARTS[subject.type], shared_target(subject)
     what = "nodes" if first.kind is Kind.NODE_DOWN else "links"
     symptom, names = first.kind.traits.group_symptom, ""
-    summary = f"{len(members)} {what} of {target.place} {symptom}"
+    node = str(subject.name).rpartition(" ")[2]  # With no cabling, far ends are members too.
+    own = sum(any(wiring.ports[port].node == node for port in x.ports) for x in members)
+    count = len(members) if is_wide(subject) else own or len(members)
+    summary = f"{count} {what} of {target.place} {symptom}"
     cause = f"they failed together, which points to {row.suspect.format(place=target.place)}"
     if subject.type == "nodes":
         names = list_some(sorted({node_name(wiring, each) for each in members}))
         summary = f"{len(members)} {what} {symptom} together: {names}"
+    elif subject.type == "ports":
+        names = list_some([str(wiring.ports[each.ports[0]]) for each in members])
+        summary = f"{len(members)} ports with unknown peers {symptom} together: {names}"
     elif subject == ROOM:
         summary = "Modules have warmed up all over the room"
         summary += f", and {len(members)} links {symptom}" * (len(members) > 1)
         cause = "the modules of many nodes are warmer than usual, which points to the cooling"
     remedies = tuple(Remedy(verb, target, names) for verb in row.verbs)
+    if subject.type == "ports" and len(members) == 2:
+        remedies += first.remedies
     return replace(
         first,
         subject=subject,

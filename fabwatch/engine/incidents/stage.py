@@ -14,6 +14,7 @@ from fabwatch.engine.incidents.controls import Controls
 from fabwatch.engine.incidents.diagnosis import diagnose
 from fabwatch.engine.incidents.grouping import SharedCauses
 from fabwatch.engine.incidents.incident_log import IncidentLog
+from fabwatch.engine.incidents.reboots import UncabledReboots
 from fabwatch.engine.incidents.symptoms import Symptoms
 from fabwatch.engine.incidents.tracker import Assigned, IncidentTracker
 from fabwatch.engine.ingest.port_index import PortIndex
@@ -39,11 +40,13 @@ class TrackStage(Part):
         self._rules, self._tracker = rules, tracker
         self._controls, self._failures = controls, failures
         self._shared_causes, self._symptoms = SharedCauses(rules), Symptoms(rules)
+        self._reboots = UncabledReboots(rules)
         self._advice, self._log = Advice(rules), IncidentLog()
 
     def parts(self) -> dict[str, Part]:
         return {
             "shared_causes": self._shared_causes,
+            "reboots": self._reboots,
             "symptoms": self._symptoms,
             "incidents": self._tracker,
             "maintenance": self._controls.maintenance,
@@ -94,6 +97,7 @@ class TrackStage(Part):
         revisions: dict[str, Callable[[list[Finding]], Iterable[Finding]]] = {
             "diagnosis": lambda _: diagnose(optics, step),
             "maintenance": lambda x: maintenance.drop_in_maintenance(step.now, x, self._is_open),
+            "reboots": lambda x: self._reboots.excuse(step, x),
             "symptoms": lambda x: self._symptoms.take_explained(step, x),
             "grouping": lambda x: self._shared_causes.group(step, with_stuck_links(x)),
             "evidence": self._symptoms.add_evidence,

@@ -13,6 +13,8 @@ from fabwatch.model.rules.incidents import NodeDownRule
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.topology import NO_DETAILS
 
+_NEARLY_ALL = 0.9
+
 
 @dataclass(eq=False, slots=True)
 class NodeOutage:
@@ -89,6 +91,7 @@ class Restarts(Part):
                 self._attribute_to_node(now, wiring.nodes[suspect.node].name, suspect, losses)
         for link in free:
             for end in wiring.ends(link):
+                self._add_late_link(wiring.ports[end].node, lost[link])
                 self._suppress_boot_downs(wiring.ports[end].node, lost[link])
 
     def _attribute_to_node(
@@ -107,6 +110,15 @@ class Restarts(Part):
         for event in new:
             event.verdict = DownVerdict.EXPLAINED
             outage.downs[event.link] += event.times
+
+    def _add_late_link(self, node: str, losses: list[LinkDownEvent]) -> None:
+        """Add a link of a node that is still down. Its far end may have been read late."""
+        outage, event = self.outages.get(node), losses[-1]
+        is_new = event.verdict is DownVerdict.PENDING and event.ended is None
+        if outage and outage.is_down and is_new and event.link not in outage.downs:
+            event.verdict = DownVerdict.EXPLAINED
+            outage.downs[event.link] = event.times
+            outage.total = max(outage.total, len(outage.downs))
 
     def _suppress_boot_downs(self, node: str, losses: list[LinkDownEvent]) -> None:
         """Explain a boot's later downs, which come singly as drivers start each adapter."""
@@ -171,6 +183,8 @@ class _Suspect:
             return len(links) > 2 or self._has_peers or self.interrupted
         if self._trunks and len((links | self.dark) & self._trunks) <= len(self._trunks) / 2:
             return False  # Its hosts went, and it did not.
+        if self._answers and not self._has_peers and len(links) < _NEARLY_ALL * len(self.live):
+            return False  # The links that are left may be its trunks.
         # A switch that answers, and whose links were never seen up, has not gone anywhere.
         return self.interrupted or (len(links) > 2 and self._seen_to_go)
 
