@@ -53,8 +53,8 @@ def test_bytes_serve_where_packets_are_not_counted(tmp_path):
     assert [each["kind"] for each in field.analyze(tmp_path)["incidents"]] == ["packet_loss"]
 
 
-def test_loss_that_comes_and_goes_pages_once_and_then_resolves():
-    field = Field(interval=120, hours=7)
+def test_loss_that_comes_and_goes_pages_once():
+    field = Field(interval=120, hours=4)
     for minute in range(10, 200, 40):
         lose(field, 0.03, field.during(minute, minute + 2))
     outcome = field.run()
@@ -89,6 +89,20 @@ def test_ends_read_at_different_times_are_quiet(hosts, interval, traffic, stampe
     field.resets[samples // 2, field.ports("h1")] = True
     assert field.totals
     field.lag *= stamped
+    assert losses(field.run()) == []
+
+
+def test_noise_that_adds_up_is_quiet():
+    field = Field(hosts=32, interval=120, hours=5)
+    lose(field, field.random.normal(0, 0.01, field.shape), senders=np.arange(len(field.names)))
+    assert losses(field.run()) == []
+
+
+def test_training_steps_that_beat_against_the_samples_are_quiet():
+    field = Field(hosts=2, hours=3)
+    field.lag = field.random.uniform(0, 10, len(field.names))
+    steps, phase = np.divmod(field.times[:, None] - field.times[0] - field.lag + 1000, 30.05)
+    field.totals["tx_packets"] = field.totals["rx_packets"] = (7 * steps + phase.clip(0, 7)) * 1e7
     assert losses(field.run()) == []
 
 

@@ -27,6 +27,8 @@ _TIMES_NOISE = 2
 _TIMES_PEERS = 3  # Where the peers' ends differ too, they count different things.
 _SKEW_NOISE = 0.1  # Of the time between the ends' readings: what interpolation may leave.
 _SURPLUS_KEPT = 0.9  # Each window, so that a receiver that always counts more is not all noise.
+_MAX_BUSIER = 4  # A nearly idle direction says little about the other's timing.
+_WANDERING = 0.03
 _MAX_SAMPLED = 4096
 _NOT_ONE_LINK = 0.5  # Ends that have always differed by this share are not cabled to each other.
 
@@ -89,7 +91,8 @@ class _Gaps(PortArrays):
         # A source may repeat its last values, so wait until both ends have moved.
         due = ~afresh & (seconds > 0) & (sent > 0) & (skew - self.skew[ports] > -seconds)
         if anywhere(still := due & (sent - grown < 0.5 * self._scale)):
-            due[still] = self._is_alive(step, far[still])
+            # A port that goes on sending is truly read, even if it receives nothing.
+            due[still] = tx.total[far[still]] * self._scale > self.sent[far[still]]
         moved = which(due | afresh)
         before, earlier = self.rate[ports[due]], self.skew[ports[due]]
         for own, values in ((self.at, at), (self.sent, total), (self.gap, gap), (self.skew, skew)):
@@ -101,11 +104,6 @@ class _Gaps(PortArrays):
         before = np.where(np.isnan(before), rate, before)
         missing = grown[due].astype(np.float32) + skew[due] * rate - earlier * before
         return _Windows(ports, seconds, sent, missing, np.maximum(rate, before))
-
-    def _is_alive(self, step: Step, receivers: Indices) -> Bools:
-        """Whether ports that received nothing have just counted sending, so are truly read."""
-        alive: Bools = step.readings.counters[f"tx_{self.unit}"].delta[receivers] > 0
-        return alive
 
     def rises(self, step: Step, windows: _Windows) -> tuple[Bools, Floats]:
         """Add the windows. Return where the gap has risen by more than noise, and that amount."""
@@ -137,8 +135,10 @@ class _Losses(PortRows):
     last = column(np.float64, np.nan)
     first_rate = column(np.float32, np.nan)
     first_counted = column(np.float64, np.nan)  # The total of the counters that explain a gap.
+    windows = column(np.int32, 0)
     sent = column(np.float64, 0)
     missing = column(np.float64, 0)
+    missing_back = column(np.float64, 0)  # In the other direction.
     share = column(np.float32, 0)  # As of the latest rise.
     began = column(np.float64, np.nan)
     reported = column(np.bool_, False)
@@ -155,8 +155,12 @@ class _Losses(PortRows):
         if self.size:
             known = np.isin(windows.ports, self.port)
             rows = self.rows_for(windows.ports[known])
+            self.windows[rows] += 1
             self.sent[rows] += windows.sent[known]
             self.missing[rows] += windows.missing[known]
+            far = step.wiring.far[windows.ports]
+            back = np.isin(far, self.port)
+            self.missing_back[self.rows_for(far[back])] += windows.missing[back]
             came_back = (self.missing[rows] < -bound[known]) & ~self.reported[rows]
             self.forget(windows.ports[known][came_back])
         if not anywhere(rose):
@@ -180,11 +184,7 @@ class _Losses(PortRows):
     def _is_loss(self, step: Step, rows: Indices, bound: Floats) -> Bools:
         rule, gaps, readings = self._rules.packet_loss, self.gaps, step.readings
         ports, missing, share = self.port[rows], self.missing[rows], self.share[rows]
-        # If one end lags unseen, the gap grows for as long as the load does.
-        lag = np.maximum(readings.spacing[ports], readings.spacing[step.wiring.far[ports]])
-        lag = np.maximum(lag, self._rules.rates.window) + np.abs(gaps.skew[ports])
-        ramp = lag * np.abs(gaps.rate[ports] - self.first_rate[rows])
-        is_loss: Bools = missing > np.maximum(ramp, (_RISES - 1) * bound)
+        is_loss: Bools = missing > self._from_timing(step, rows, bound)
         is_loss &= missing > 2 * (_counted(step, ports) - self.first_counted[rows])
         peers, agreed = self._peers_share(step, ports), gaps.agreed[ports]
         least = np.where(np.isnan(peers), rule.share_without_peers, rule.share_from_start)
@@ -194,6 +194,23 @@ class _Losses(PortRows):
             is_loss &= agreed | (readings.smooth_load[ports] > rule.load_for_bytes)
         is_loss &= share >= np.fmax(least, _TIMES_PEERS * peers)
         return is_loss & (agreed | (share < _NOT_ONE_LINK))
+
+    def _from_timing(self, step: Step, rows: Indices, bound: Floats) -> Doubles:
+        """Return how many packets may only seem to be missing, because of when ends were read."""
+        gaps, spacing, ports = self.gaps, step.readings.spacing, self.port[rows]
+        far = step.wiring.far[ports]
+        # If one end lags unseen, the gap grows for as long as the load does...
+        lag = np.maximum(np.maximum(spacing[ports], spacing[far]), self._rules.rates.window)
+        ramp = (lag + np.abs(gaps.skew[ports])) * np.abs(gaps.rate[ports] - self.first_rate[rows])
+        # ...and if the lag drifts, the other direction gains what this one misses.
+        busier = np.minimum(gaps.rate[ports] / gaps.rate[far], _MAX_BUSIER)
+        mirrored = 2 * busier * -self.missing_back[rows]
+        # Where many other gaps rise too, the noise may add up like a random walk.
+        senders = np.count_nonzero(gaps.rate > self._rules.packet_loss.packets)
+        wanders = np.count_nonzero(~self.reported) - 1 > _WANDERING * senders
+        times = np.maximum(wanders * np.sqrt(self.windows[rows]), _RISES - 1)
+        most: Doubles = np.fmax(np.maximum(ramp, times * bound), mirrored)
+        return most
 
     def _peers_share(self, step: Step, ports: Indices) -> Floats:
         """Return the share that each port's busy peers commonly miss. NaN if it has none."""

@@ -19,7 +19,7 @@ from fabwatch.model.rules import Rules
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.util.arrays import which
 from fabwatch.util.identity import IdentityWatcher
-from fabwatch.util.units import HOUR, MINUTE, plural, rounded
+from fabwatch.util.units import HOUR, MINUTE, rounded
 
 
 class RatesDetector(Detector):
@@ -148,7 +148,7 @@ class RatesDetector(Detector):
         if stall := history.rule.stall:
             # Events that come at random overlap, so the time held up never reaches all of it.
             blocked = Range.across(lambda seconds: -float(np.expm1(-rate * seconds)), stall)
-            return TrafficEffect((link,), since, blocked=blocked)
+            return TrafficEffect((link,), since, blocked=blocked, resends=True)
         if history.measure.loses_packets and share:
             per_bit = share / (8 * self._rules.impact.packet_bytes)
             return TrafficEffect((link,), since, error_ratio=per_bit)
@@ -165,7 +165,7 @@ def _job_of(step: Step, port: int) -> Subject:
 def _of_many(history: RateHistory, subject: Subject, members: dict[int, Finding]) -> Finding:
     """Join the findings of adapters that all retransmit, of which none is to blame."""
     worst, is_job = next(iter(members.values())), subject.type == "job"
-    whose = f" of job {subject.name}" if is_job else ""
+    who = f"The adapters of job {subject.name}" if is_job else "Many adapters"
     rate = _rate_text(worst.magnitude, history.measure.events)
     verb = Verb.CHECK_JOB_TRAFFIC if is_job else Verb.CHECK_FABRIC_LOAD
     links = tuple(link for each in members.values() if each.harm for link in each.harm.links)
@@ -176,7 +176,7 @@ def _of_many(history: RateHistory, subject: Subject, members: dict[int, Finding]
         affected_ports=tuple(members),
         began_at=min(each.began_at for each in members.values()),
         last_seen_at=max(each.last_seen_at or 0 for each in members.values()),
-        summary=f"Retransmissions on {plural(len(members), 'adapter')}{whose}, with up to {rate}",
+        summary=f"{who} keep retransmitting. The worst, {worst.evidence['port']}, has {rate}",
         cause="No adapter stands out, so the fabric loses their packets or a peer does not answer.",
         remedies=(Remedy(verb, Target("job" if is_job else "fabric", str(subject.name))),),
         evidence={**worst.evidence, "adapters": len(members)},

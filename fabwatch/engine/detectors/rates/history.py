@@ -132,8 +132,7 @@ class RateHistory(PortRows):
         for chosen, alike in peers.alike(ports):
             level = peers.usual(alike, lambda x: self.of(levels, x))
             usual[chosen], limit[chosen] = level.common, peers.limit(level)
-            peak = peers.usual(alike, lambda x: self.of(peaks, x))
-            burst_limit[chosen] = rule.times_usual * peak.common
+            burst_limit[chosen] = peers.limit(peers.usual(alike, lambda x: self.of(peaks, x)))
         self.usual[rows] = usual
         stands_out = (rate > limit) | self._has_risen(step, windows, usual)
         excessive = self._is_excessive(step, ports, rate)

@@ -26,6 +26,7 @@ class _LastingEffect(NamedTuple):
     down: bool
     blocks: bool
     errs: bool
+    resends: bool
 
 
 class Assumptions:
@@ -44,7 +45,7 @@ class Assumptions:
             self._cache = {}
         link = next((link for harm in harms for link in harm.links), None)
         lasting = tuple(
-            _LastingEffect(harm.down, harm.blocked.high > 0, harm.error_ratio > 0)
+            _LastingEffect(harm.down, harm.blocked.high > 0, harm.error_ratio > 0, harm.resends)
             for harm in harms
             if harm.since is not None
         )
@@ -97,7 +98,9 @@ def _cost_assumptions(
         yield _ROUTING["tables" if by_tables else routing]
     if any(harm.errs for harm in lasting):
         yield "Lost packets are resent by go-back-N, and an unknown share waits for the timeout."
-    if any(harm.blocks for harm in lasting):
+    if any(harm.resends for harm in lasting):
+        yield "Each retraining, replay or timeout holds up traffic for a time that is not measured."
+    if any(harm.blocks and not harm.resends for harm in lasting):
         yield "The time that a port is stalled counts as lost bandwidth."
     if on_host and not workload.profile.lockstep:
         yield "The job's hosts work independently, so only this host is slowed."

@@ -12,6 +12,7 @@ from fabwatch.engine.step import Step
 from fabwatch.model.cost import Waste
 from fabwatch.model.estimate import NOTHING, Range, worse
 from fabwatch.model.finding import Outage, TrafficEffect
+from fabwatch.model.kinds import Kind
 from fabwatch.model.rules import Rules
 from fabwatch.model.rules.impact import ImpactRule
 from fabwatch.model.topology import Tier
@@ -102,14 +103,18 @@ def waiting_share(wiring: Wiring, placed: PlacedJob, link: int) -> float:
 def waste_of(harm: TrafficEffect) -> Waste:
     if harm.capacity_lost.high:
         return Waste.BANDWIDTH
-    return Waste.RETRANSMISSION if harm.error_ratio else Waste.CONGESTION
+    return Waste.RETRANSMISSION if harm.error_ratio or harm.resends else Waste.CONGESTION
 
 
 def _without_faults(step: Step, remaining: Mapping[int, float]) -> Floats:
     """Return each port's rate without the faults. A link that was shut down stays at 0."""
     far, rates = step.wiring.far, step.readings.bit_rate / np.float32(1e9)
     gbps = step.readings.working_gbps.copy()
+    idle = (x.harm for x in step.findings if x.kind is Kind.IDLE_RAIL and x.harm)
+    at_full_speed = {link for harm in idle for link in harm.links}
     for link, left in remaining.items():
+        if link in at_full_speed:
+            continue
         ends = [link, far[link]]
         known = left and not np.isnan(step.readings.latest("speed_gbps")[ends]).all()
         gbps[ends] = rates[ends].min() / left if known else rates[ends].max()
