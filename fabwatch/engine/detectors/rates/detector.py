@@ -188,5 +188,5 @@ def _rate_text(rate: float, events: str = "") -> str:
     units = ((1, "a second"), (MINUTE, "a minute"), (HOUR, "an hour"))
     seconds, unit = next((each for each in units if rate * each[0] >= 1), units[-1])
     count = rate * seconds
-    number = f"{count:,.0f}" if count >= 9.95 else f"{count:.2g}"
+    number = f"{rounded(count, 2):,.0f}" if count >= 9.95 else f"{count:.2g}"
     return " ".join(filter(None, (number, events, unit)))
