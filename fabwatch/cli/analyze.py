@@ -19,7 +19,7 @@ from fabwatch.cli.terminal import (
     with_progress,
     working,
 )
-from fabwatch.model.wording import job_text, range_text, total_text
+from fabwatch.model.wording import bad_readings_text, job_text, range_text, total_text
 from fabwatch.offline.verdict import UNPROVEN, cannot_show_lines, verdict_text
 from fabwatch.report.text import MAX_SHOWN, left_out, span_text
 from fabwatch.util.errors import InputError
@@ -124,7 +124,7 @@ def analyze(
     }
     if html:
         notes = [verdict_text(report)] * (report["verdict"] == UNPROVEN)
-        notes += cannot_show_lines(report, report["links"])
+        notes += _caveats(report)
         notes = [*report["warnings"], *notes]
         save(
             html,
@@ -164,6 +164,11 @@ def _times(
     return first, last, seconds
 
 
+def _caveats(report: "AnalysisJson") -> list[str]:
+    bad = [f"Source {x}: {bad_readings_text(y)}." for x, y in report["bad_readings"].items()]
+    return [*bad, *cannot_show_lines(report, report["links"])]
+
+
 def _show(report: "AnalysisJson") -> None:
     for warning in report["warnings"]:
         warn(warning)
@@ -188,5 +193,5 @@ def _show(report: "AnalysisJson") -> None:
         say(text)
     say()
     say(verdict_text(report), "bold")
-    for text in cannot_show_lines(report, report["links"]):
+    for text in _caveats(report):
         say(text, "dim")

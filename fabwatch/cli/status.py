@@ -22,7 +22,7 @@ from fabwatch.model.api import ClusterImpactJson, HealthJson, IncidentPageJson, 
 from fabwatch.model.incident import IncidentJson
 from fabwatch.model.source_health import SourceJson
 from fabwatch.model.subnet import SubnetJson
-from fabwatch.model.wording import range_text, stranded_text, total_text
+from fabwatch.model.wording import bad_readings_text, range_text, stranded_text, total_text
 from fabwatch.report.text import MAX_SHOWN, Line, incident_lines, left_out
 from fabwatch.util.errors import FabwatchError
 from fabwatch.util.units import list_some, plural
@@ -205,7 +205,8 @@ def _sources(sources: Sequence[SourceJson]) -> Iterator[Line]:
             state += f", {source['failing']:,} of {source['targets']:,} not answering"
         detail = source["error"] or source["note"]
         text = f"Source {source['name']}: {state}" + (f" ({detail})" if detail else "")
-        yield Line(text, style)
+        bad = bad_readings_text(source.get("bad_readings", {}))  # An older daemon sends none.
+        yield Line(text + f"; {bad}" * bool(bad), style)
     if others := worst_first[_MAX_SOURCES:]:
         up = sum(each["state"] == "up" for each in others)
         yield Line(f"And {plural(len(others), 'more source')}, {up:,} of them up")

@@ -106,7 +106,7 @@ def live_gaps(snapshot: Snapshot) -> list[GapJson]:
 
 def _ever_given(snapshot: Snapshot, values: tuple[str, ...]) -> Bools:
     given = np.zeros(len(snapshot.wiring), np.bool_)
-    for name, column in (*snapshot.totals.items(), *snapshot.gauges.items()):
-        if split_lane(name)[0] in values:
-            given |= ~np.isnan(column)
+    for columns in (snapshot.totals, snapshot.gauges):
+        for name in (x for x in columns if split_lane(x)[0] in values):
+            given |= ~np.isnan(columns[name])
     return given

@@ -12,6 +12,7 @@ that is marked `final`, such as saved output, because no more samples are coming
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from fabwatch.engine.common.failures import StageFailures
 from fabwatch.engine.detectors.stage import Detected, DetectStage
@@ -19,12 +20,14 @@ from fabwatch.engine.impact.stage import Accounted, PriceStage
 from fabwatch.engine.incidents.controls import Controls
 from fabwatch.engine.incidents.stage import Tracked, TrackStage
 from fabwatch.engine.incidents.tracker import IncidentTracker
+from fabwatch.engine.ingest.bad_readings import BadReadings, BadReason
 from fabwatch.engine.ingest.stage import Ingested, IngestStage
 from fabwatch.engine.step import Detector
 from fabwatch.model.batch import Batch
 from fabwatch.model.incident import Event, Incident
 from fabwatch.model.rules import Rules
 from fabwatch.model.snapshot import Inputs, Snapshot
+from fabwatch.model.source_health import SourceHealth
 from fabwatch.model.state_codec import StateCodec
 
 
@@ -95,6 +98,13 @@ class Engine:
                 stage.erase(released)
 
 
+def _with_bad_readings(source: SourceHealth, bad: BadReadings) -> SourceHealth:
+    """Add up a collector's bad readings. `mqtt` covers `mqtt/sysfs/2`."""
+    own = [x for name, x in bad.counts.items() if f"{name}/".startswith(f"{source.name}/")]
+    counts = {str(reason): sum(x.get(reason, 0) for x in own) for reason in BadReason}
+    return replace(source, bad_readings=counts)
+
+
 def _snapshot(
     ingested: Ingested, detected: Detected, tracked: Tracked, accounted: Accounted
 ) -> Snapshot:
@@ -105,7 +115,7 @@ def _snapshot(
         schedule=inputs.jobs,
         jobs_stale=inputs.jobs_stale,
         silences=inputs.silences,
-        sources=inputs.sources,
+        sources=tuple(_with_bad_readings(each, readings.bad) for each in inputs.sources),
         failed_parts=tuple(step.failures),
         log_entries=(*ingested.log_entries, *detected.log_entries, *tracked.log_entries),
         # From ingest:
@@ -113,6 +123,9 @@ def _snapshot(
         details=readings.inventory.details,
         totals=readings.totals(),
         totals_behind=readings.totals_behind(),
+        bad_readings={
+            name: {str(x): n for x, n in each.items()} for name, each in readings.bad.counts.items()
+        },
         gauges=readings.current_gauges(step.now),
         load=readings.smooth_load,
         working_gbps=readings.working_gbps,

@@ -1,13 +1,14 @@
 """Each source's health: its failures, its warnings, and the ports that it excludes."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Annotated, NamedTuple
 
 from typing_extensions import TypedDict
 
 from fabwatch.model.finding import Severity
-from fabwatch.model.json_types import SchemaOf, Time
+from fabwatch.model.json_types import Doc, SchemaOf, Time
 from fabwatch.model.remedy import Remedy
 from fabwatch.model.topology import Port
 from fabwatch.util.hostnames import matches_any
@@ -87,6 +88,7 @@ class SourceJson(TypedDict):
     error: str | None
     note: str | None
     duration_seconds: float | None
+    bad_readings: Annotated[dict[str, int], Doc("The readings that were left out, by reason.")]
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,6 +110,7 @@ class SourceHealth:
     dead_targets: tuple[DeadTarget, ...] = ()
     warnings: tuple[SourceWarning, ...] = ()
     exclusions: tuple[Exclusion, ...] = ()
+    bad_readings: Mapping[str, int] = field(default_factory=dict)  # The engine fills it in.
 
     @property
     def state(self) -> SourceState:
@@ -137,4 +140,5 @@ class SourceHealth:
             "error": self.error or (_STALLED if self.stalled else None),
             "note": self.note,
             "duration_seconds": None if self.duration is None else rounded(self.duration),
+            "bad_readings": dict(self.bad_readings),
         }

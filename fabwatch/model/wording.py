@@ -1,6 +1,6 @@
 """Describes costs and places in the same words for chat, the page and the terminal."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from fabwatch.model.cost import LostMoneyJson, ObservationJson, TotalCostJson
 from fabwatch.model.estimate import RangeJson
@@ -112,6 +112,12 @@ def observed_text(observed: ObservationJson) -> str:
     verdict = "as estimated" if observed["agrees"] else f"which disagrees with {estimate}"
     amount = f"{'a loss' if loss >= 0 else 'a gain'} of {number_text(abs(loss) * 100)}%"
     return f"Measured: {job_text(observed['job'])}'s {change}, {amount}, {verdict}."
+
+
+def bad_readings_text(counts: Mapping[str, int]) -> str:
+    """Describe the readings that were left out, by reason. The text is empty if none was."""
+    reasons = ", ".join(f"{reason} {count:,}" for reason, count in counts.items() if count)
+    return reasons and f"{plural(sum(counts.values()), 'bad reading')} left out ({reasons})"
 
 
 def job_text(name: str, title: str | None = None) -> str:

@@ -43,6 +43,7 @@ class SummaryJson(TotalCostJson):
     incidents: list[IncidentJson]
     jobs: list[JobSummaryJson]
     gpu_hours_stranded: float
+    bad_readings: dict[str, dict[str, int]]  # By source and reason.
 
 
 class AnalysisVerdictJson(OutcomeJson):
@@ -100,6 +101,7 @@ class Analysis:
             "jobs": sorted(jobs, key=lambda job: -job["gpu_hours_lost"]["expected"]),
             **whole.cost.total_json(),
             "gpu_hours_stranded": rounded_known(whole.gpu_hours_stranded, 7),
+            "bad_readings": {name: dict(x) for name, x in self.last.bad_readings.items()},
         }
 
 

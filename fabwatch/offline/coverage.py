@@ -22,14 +22,14 @@ from fabwatch.util.units import duration_text
 def _enough(rules: Rules, is_final: bool) -> dict[Kind, tuple[int, float]]:
     """Return the samples and the seconds that each kind needs. A counter's sample is its rise."""
     debounced = {
-        Kind.DEGRADED: rules.degraded,
-        Kind.LINK_ERRORS: rules.link_errors,
-        Kind.OPTICS: rules.optics,
+        Kind.DEGRADED: rules.degraded.samples,
+        Kind.LINK_ERRORS: rules.link_errors.samples,
+        Kind.OPTICS: rules.optics.samples,
     }
     rates = Kind.RETRAINING, Kind.REPLAYS, Kind.DISCARDS, Kind.RETRANSMITS, Kind.PARTITION
     return {
         **{need.kind: (1, 0) for need in NEEDS},
-        **{kind: (1 if is_final else rule.samples, 0) for kind, rule in debounced.items()},
+        **{kind: (1 if is_final else samples, 0) for kind, samples in debounced.items()},
         **dict.fromkeys(rates, (1, 0) if is_final else (3, rules.rates.hold)),
         Kind.PACKET_LOSS: (3, rules.rates.hold),
         Kind.BER_DRIFT: (rules.ber_drift.samples, rules.ber_drift.baseline_period),

@@ -1,14 +1,18 @@
-"""Every output names an incident that is about more than one link."""
+"""What the outputs say of incidents that are wider than a link, and of bad readings."""
 
 import pytest
 
+from fabwatch.cli.status import status_lines
+from fabwatch.engine.engine import Engine
 from fabwatch.model.alert import Alert, AlertType
-from fabwatch.model.snapshot import DaemonHealth
+from fabwatch.model.snapshot import DaemonHealth, Inputs
+from fabwatch.model.source_health import SourceHealth
 from fabwatch.model.wording import shared_part
 from fabwatch.report.hardware import work_list
 from fabwatch_exporters.metrics.exposition import Exposition, MetricsSettings
 from fabwatch_exporters.receivers.message import message
 from tests.support.field import Field
+from tests.support.rig import START, rules
 from tests.support.stage import Stage
 
 
@@ -68,3 +72,21 @@ def test_each_output_names_the_part(tmp_path, arrange, part):
     assert item["far_end"] is None
     text = message(Alert("1", AlertType.OPENED, 0, "default", document)).lines
     assert not any(line.startswith("Where") and "↔" in line for line in text)
+
+
+def test_bad_readings_count_against_their_collector(tmp_path):
+    field, engine = Field(hosts=4, hours=0.2), Engine(rules(), 60)
+    field.totals["link_downs"][5, :3] = 0
+    assert list(field.analyze(tmp_path)["bad_readings"].values()) == [{"zero": 3}]
+    inputs = Inputs(field.plan, sources=tuple(SourceHealth(x, START, START) for x in ("mqtt", "m")))
+    for now, batch in zip(field.times.tolist(), field.batches("mqtt/sysfs"), strict=True):
+        snapshot, _ = engine.step(now, [batch], inputs)
+    with Stage(tmp_path, snapshot) as stage:
+        sources = stage.ask("sources")[1]["sources"]
+        status = {x: stage.ask(x)[1] for x in ("impact", "health")} | {"sources": sources}
+        metrics = Exposition(MetricsSettings()).render(snapshot, stage.health)
+    assert [each["bad_readings"]["zero"] for each in sources] == [3, 0]
+    assert b'fabwatch_source_bad_readings_total{reason="zero",source="mqtt"} 3.0' in metrics
+    status |= {"links": 16, "links_unseen": 0, "unresolved": 0, "subnets": [], "incidents": []}
+    lines = [line.text for line in status_lines(status)]
+    assert lines[-2:] == ["Source mqtt: up; 3 bad readings left out (zero 3)", "Source m: up"]

@@ -70,6 +70,7 @@ def _sources() -> Row:
         TableColumn("Up", source("fabwatch_source_up"), "bool_yes_no"),
         TableColumn("Last read", source(last_read), "dateTimeFromNow"),
     ]
+    bad = {_SOURCE + " {{reason}}": each(per_bar("fabwatch_source_bad_readings_total"))}
     missed = {
         f"{_SOURCE} failed": each(per_bar("fabwatch_source_failures_total")),
         f"{_SOURCE} skipped": each(per_bar("fabwatch_source_skipped_sweeps_total")),
@@ -97,6 +98,15 @@ def _sources() -> Row:
                 "Sweeps that failed, or were skipped because the previous one was still running.",
                 "none",
                 missed,
+            )
+        ),
+        bars(
+            chart(
+                "Bad readings",
+                "Readings that could not be true, and were left out.",
+                "none",
+                bad,
+                24,
             )
         ),
     ]

@@ -225,6 +225,9 @@ def _sources(snapshot: Snapshot) -> Iterator[Metric]:
     ):
         samples = {source.name: getattr(source, field) for source in snapshot.sources}
         yield _by("source", f"source_{name}", text, samples)
+    counts = (((x.name, why), n) for x in snapshot.sources for why, n in x.bad_readings.items())
+    text = "Readings of a port that could not be true, and were left out."
+    yield _family("source_bad_readings_total", text, ("source", "reason"), counts)
 
 
 def _daemon(snapshot: Snapshot, daemon: DaemonHealth) -> Iterator[Metric]:

@@ -23,6 +23,12 @@ const named = ({ name, error, note, failing, targets }) => [
   note && h("div.muted", note),
 ];
 
+function badReadings({ bad_readings: counts }) {
+  const some = Object.entries(counts).filter(([, count]) => count);
+  const reasons = some.map(([reason, count]) => `${reason} ${number(count)}`).join(", ");
+  return [number(some.reduce((sum, [, count]) => sum + count, 0)), h("div.muted.small", reasons)];
+}
+
 const TONES = { up: "ok", "partly failing": "warning", failing: "critical", starting: "unread" };
 
 const SOURCES = [
@@ -30,6 +36,7 @@ const SOURCES = [
   ["Source", named, "main"],
   ["Last read", ({ last_success: at }) => (at ? `${age(at)} ago` : "Never"), "number"],
   ["A sweep takes", (each) => brief(each.duration_seconds), "wide.number"],
+  ["Bad readings", badReadings, "number"],
 ];
 
 const GAPS = [
