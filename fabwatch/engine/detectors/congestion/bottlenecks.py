@@ -51,7 +51,13 @@ def paused_by_hosts(traffic: Traffic) -> Indices:
     """Return the links that their hosts hold back, unless many hosts do so alike."""
     paused = which(traffic.waiting & traffic.to_host & traffic.can_queue)
     common = _widespread(traffic, paused[~traffic.is_frozen[paused]], traffic.stall)
-    return np.setdiff1d(paused[traffic.is_stalled[paused]], common)
+    # A stall that may read low is also borne out by feeders that wait as much, and have slowed.
+    slowed, worst = which(traffic.is_slowed), np.zeros(traffic.unseen + 1, np.float32)
+    np.maximum.at(worst, traffic.receiver[slowed], traffic.stall[slowed])
+    behind = worst[traffic.sender[paused]]
+    explains = (behind > 0) & (traffic.stall[paused] >= _PASSES_ON * behind)
+    explains &= traffic.measure[paused] != Measure.SECONDS
+    return np.setdiff1d(paused[traffic.is_stalled[paused] | explains], common)
 
 
 def fullest(traffic: Traffic, egress: Indices) -> int | None:

@@ -16,7 +16,7 @@ from fabwatch.engine.step import Detector, Step
 from fabwatch.model.finding import Finding
 from fabwatch.model.rules import Rules
 from fabwatch.model.state_codec import StateCodec
-from fabwatch.util.arrays import Bools, Indices, largest, smallest, which
+from fabwatch.util.arrays import Floats, Indices, largest, smallest, which
 
 _COUNTERS = frozenset({"tx_stall_seconds", "tx_pause_seconds"})
 _NONE: Indices = np.zeros(0, np.intp)
@@ -28,6 +28,7 @@ class CongestionDetector(Waits, Detector):
     def __init__(self, rules: Rules) -> None:
         super().__init__(rules.congestion)
         self._root_lasts = Persistence(self._rule.hold, SAMPLES)
+        self._switch_lasts = Persistence(self._rule.hold, SAMPLES)
         self._diffuse_lasts = Persistence(self._rule.hold, SAMPLES)
         self._storms = Episodes(self._rule.storm_recurs)
         self._roots: dict[int, Counter[Root]] = {}  # Each reported root's classifications so far.
@@ -40,7 +41,12 @@ class CongestionDetector(Waits, Detector):
         self._root_lasts.force(roots[self._root_lasts.credit[roots] == 0])
 
     def parts(self) -> dict[str, Part]:
-        return {"plain": self._root_lasts, "faint": self._diffuse_lasts, "storms": self._storms}
+        return {
+            "plain": self._root_lasts,
+            "faint": self._diffuse_lasts,
+            "switches": self._switch_lasts,
+            "storms": self._storms,
+        }
 
     def update(self, step: Step) -> Iterator[Finding]:
         if not step.signals and _COUNTERS.isdisjoint(step.readings.counters):
@@ -49,14 +55,15 @@ class CongestionDetector(Waits, Detector):
         lasts.fit(self.size)
         traced = trace(traffic, lasts.active) if traffic else Traced([], _NONE, _NONE)
         port = traffic.port if traffic else _NONE
-        roots = np.array([each.root for each in traced.trees], np.intp)
+        roots = np.array([x.root for x in traced.trees if not x.is_switch], np.intp)
         storms = np.unique(port[[x.root for x in traced.trees if x.kind is Root.PAUSE_STORM]])
         loose = traced.diffuse[traffic.is_stalled[traced.diffuse]] if traffic else _NONE
         loose = np.union1d(loose, traced.crowded)
         congested = np.concatenate([which(traffic.waiting), roots, loose]) if traffic else _NONE
         self.remember_loads(step, congested)
         self._count(step, lasts, port[roots], storms)
-        self._count(step, self._diffuse_lasts, port[loose], _NONE)
+        self._count(step, self._switch_lasts, port[[x.root for x in traced.trees if x.is_switch]])
+        self._count(step, self._diffuse_lasts, port[loose])
         self._add_storms(step, storms)
         self._roots = {root: votes for root, votes in self._roots.items() if lasts.credit[root]}
 
@@ -65,35 +72,34 @@ class CongestionDetector(Waits, Detector):
             for finding in self._at_roots(traffic, traced.trees):
                 reported.update(finding.ports)
                 yield finding
-            if (loose := loose[self._diffuse_lasts.active[port[loose]]]).size:
+            if loose.size and (loose := loose[self._diffuse_lasts.active[port[loose]]]).size:
                 since = self._diffuse_lasts.since[port[loose]]
                 yield from findings.diffuse(traffic, traced, loose, since)
         for root, recurs in self._storms.recurring.items():
             if root not in reported:
                 yield findings.recurring_storm(step, root, recurs)
 
-    def _count(self, step: Step, lasts: Persistence, ports: Indices, storms: Indices) -> None:
-        """Count this step towards the hold, which is never less than three of a port's samples."""
+    def _count(
+        self, step: Step, lasts: Persistence, ports: Indices, storms: Indices = _NONE
+    ) -> None:
+        """Count this step's samples towards the hold."""
         if not ports.size and largest(lasts.credit) <= 0:
             return
-        rule, holds = self._rule, np.zeros(self.size, np.bool_)
+        rule, span = self._rule, np.full(self.size, step.interval, np.float32)
+        # A missed sample leaves the last one in force, but is no more evidence.
+        sampled = _sample_spans(step, ports)
+        span[ports] = np.nan_to_num(sampled)
+        span[storms] *= max(1, rule.hold / max(rule.storm_hold, 1e-3))
+        holds = np.zeros(self.size, np.bool_)
         holds[ports] = True
-        hold = np.full(self.size, rule.hold, np.float32)
-        hold[storms] = min(rule.hold, rule.storm_hold)
-        spacing = np.maximum(step.readings.spacing, step.readings.spacing[step.wiring.far])
-        span = np.float32(step.interval * max(rule.hold, 1e-3)) / np.maximum(
-            hold, SAMPLES * spacing
-        )
-        began = ports[lasts.credit[ports] == 0] if lasts.size == self.size else ports
-        lasts.update(holds, np.ones_like(holds), span, step.now)
-        lasts.since[began] = step.now - spacing[began]
+        lasts.fit(self.size)
+        is_first = lasts.credit[ports] == 0
+        lasts.update(holds, ~holds, span, step.now)
+        lasts.since[ports[is_first]] = step.now - np.nan_to_num(sampled[is_first])
 
     def _add_storms(self, step: Step, storms: Indices) -> None:
-        def is_over(ports: Indices) -> Bools:
-            return ~np.isin(ports, storms)
-
         self._storms.expire(step.now, step.renewed)
-        self._storms.end(is_over)
+        self._storms.end(lambda ports: ~np.isin(ports, storms))
         if storms.size:
             at, span = np.full(len(storms), step.now), step.readings.spacing[storms]
             self._storms.add(storms, at, span, np.ones_like(span), self._root_lasts.active[storms])
@@ -101,23 +107,37 @@ class CongestionDetector(Waits, Detector):
 
     def _at_roots(self, traffic: Traffic, trees: list[Tree]) -> Iterator[Finding]:
         """The two directions of a link have one cause, and so do the adapters of a host."""
-        lasts, wiring = self._root_lasts, traffic.step.wiring
         order = {root: index for index, root in enumerate(self._roots)}
         causes: dict[tuple[str, int], list[Tree]] = {}
         for tree in sorted(trees, key=lambda x: order.get(traffic.port.item(x.root), len(order))):
+            lasts = self._switch_lasts if tree.is_switch else self._root_lasts
             if not lasts.active[port := traffic.port.item(tree.root)]:
                 continue
             self.in_tree_at[traffic.port[tree.members]] = traffic.step.now
-            votes = self._roots.setdefault(port, Counter())
-            cause = "link", wiring.link_of.item(port)
             if tree.is_switch:
-                cause = "switch", port
-            else:
-                votes[tree.kind] += 1
-                tree = tree._replace(kind=votes.most_common(1)[0][0])
-                if traffic.to_host[tree.root] and tree.kind is not Root.BAD_LINK:
-                    cause = tree.kind, traffic.receiver.item(tree.root)
-            causes.setdefault(cause, []).append(tree)
+                yield findings.at_root(traffic, [tree], lasts.since.item(port))
+                continue
+            votes = self._roots.setdefault(port, Counter())
+            votes[tree.kind] += 1
+            kind = votes.most_common(1)[0][0]
+            cause: tuple[str, int] = "link", traffic.step.wiring.link_of.item(port)
+            if traffic.to_host[tree.root] and kind is not Root.BAD_LINK:
+                cause = kind, traffic.receiver.item(tree.root)
+            causes.setdefault(cause, []).append(tree._replace(kind=kind))
         for alike in causes.values():
-            since = lasts.since[traffic.port[[each.root for each in alike]]]
+            since = self._root_lasts.since[traffic.port[[each.root for each in alike]]]
             yield findings.at_root(traffic, alike, smallest(since))
+
+
+def _sample_spans(step: Step, ports: Indices) -> Floats:
+    """The seconds that each port's sample in this step covers. One with none has its peer's."""
+    spans = np.full(len(ports), np.nan, np.float32)
+    tracks = [x for name in (*_COUNTERS, *step.signals) if (x := step.readings.counters.get(name))]
+    is_counted = np.any([(x.at[ports] > -np.inf) & ~x.saturated[ports] for x in tracks], axis=0)
+    ends = np.where(is_counted, ports, step.wiring.far[ports])
+    for track in tracks:
+        if track.sampled:
+            spans = np.fmax(spans, np.where(np.isnan(track.delta[ends]), np.nan, track.span[ends]))
+    # A saturated counter has no samples, and the stalls behind it are then the only evidence.
+    is_blind = np.any([x.saturated[ports] for x in tracks], axis=0)
+    return np.where(is_blind & np.isnan(spans), np.float32(step.interval), spans)

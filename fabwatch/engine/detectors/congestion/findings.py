@@ -244,7 +244,7 @@ def _explain(wiring: Wiring, root: int, kind: Root, is_inbound: bool) -> tuple[s
         Root.SLOW_RECEIVER: Remedy(Verb.CHECK_PCIE, receiver),
         Root.PAUSE_STORM: Remedy(Verb.RESET_DRIVER, receiver, sender.name),
         Root.BAD_LINK: Remedy(Verb.REPAIR_LINK, egress),
-        Root.SLOW_LINK: Remedy(Verb.REPAIR_LINK, egress),
+        Root.SLOW_LINK: Remedy(Verb.CHECK_LINK_SPEED, egress),
         Root.BLIND: Remedy(Verb.CONFIRM_STALL, egress, place),
         Root.UNKNOWN: Remedy(Verb.CHECK_BUFFERS, receiver),
     }

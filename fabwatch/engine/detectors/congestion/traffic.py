@@ -86,7 +86,7 @@ class Traffic:
     @cached_property
     def can_queue(self) -> Bools:
         """The directions that a switch sends on. A switch's own port stands for what it sends."""
-        can_queue = ~self.from_host & (self.to_host | (self.sender != self.unseen))
+        can_queue: Bools = ~self.from_host & (self.to_host | (self.sender != self.unseen))
         can_queue &= self.step.wiring.current[self.port]
         return can_queue
 
@@ -102,7 +102,9 @@ class Traffic:
     def is_frozen(self) -> Bools:
         """Paused for good. A wait counter cannot show that, since its tick is uncertain."""
         held = np.where(self.measure == Measure.FRAMES, self.stall > self.load, self.stall > 0.5)
-        return self.waiting & held & (self.load < BUSY) & (self.measure != Measure.TICKS)
+        is_frozen: Bools = self.waiting & held & (self.load < BUSY)
+        is_frozen &= self.measure != Measure.TICKS
+        return is_frozen
 
     @cached_property
     def is_stalled(self) -> Bools:
