@@ -9,6 +9,7 @@ import itertools
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -182,6 +183,8 @@ class LookBack:
                 if batches:  # Silence counts only between samples, not after the last.
                     yield from ((time, []) for time in silent)
                     silent = []
+                    if edge >= self.end:
+                        batches = [replace(batch, is_last=True) for batch in batches]
                     yield now, batches
                 else:
                     silent.append(float(edge))

@@ -169,12 +169,18 @@ def batches(
         yield Batch(_SOURCE, ports, rows.time, counters, gauges, details=details)
         return
 
+    is_twice = _has_a_port_twice(rows)
+
     def by_port(values: Any, which: Bools | slice, unknown: Any) -> Any:
         column = np.full(len(ports), unknown, values.dtype)
-        column[rows.port[which]] = values[which]
+        if is_twice and values.dtype == np.uint64:
+            # Rows of two agents come in any order, and the lower total is the steadier choice.
+            np.minimum.at(column, rows.port[which], values[which])
+        else:
+            column[rows.port[which]] = values[which]
         return column
 
-    groups = _read_together(rows, len(ports)) if _has_a_port_twice(rows) else None
+    groups = _read_together(rows, len(ports)) if is_twice else None
     if not groups:
         time = by_port(rows.time, slice(None), rows.time[-1])
         groups = [(time, dict.fromkeys(rows.names(), slice(None)))]

@@ -204,7 +204,7 @@ def test_lies_do_not_change_the_pages(seed):
             scope = draw.choice([LINK, "l0", "h2", "s1", ""])
             ports = field.ports(scope) if scope else slice(None)
             draw.choice(LIES)(field, sample + draw.integers(4), ports, draw.integers(1, 3))
-        return field.run().warned
+        return [each for each in field.run().warned if each[0] != "bad_readings"]
 
     assert len(truth := pages(0)) == (seed % 4 < 3)
     assert pages(4) == truth

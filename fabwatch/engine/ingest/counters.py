@@ -29,6 +29,8 @@ from fabwatch.util.arrays import (
 
 GAP_INTERVALS = 3  # A sample that comes more intervals than this after the last follows a gap.
 
+WRAP = np.uint64(2**32)  # Of a counter that is 32 bits wide, and does not stick.
+
 _MAX_INCREMENT = 1 << 62
 _NO_CEILING = int(MISSING)
 _NO: Bools = np.zeros(1, np.bool_)
@@ -255,6 +257,7 @@ class CounterTrack(PortArrays):
         raw, last, was_stuck = counter.raw, self.last[ports], self.saturated[ports]
         stuck, same, span = raw == counter.ceiling, self.owner[ports] == source, at - self.at[ports]
         fell = same & (raw < last) & ~wrapped
+        last = last - WRAP * wrapped  # The subtraction below wraps round too.
         counted = same & ~fell & ~(stuck & was_stuck)
         moved, delta = ports[counted], (raw - last)[counted] * float(counter.scale)
         self.total[ports] = np.nan_to_num(self.total[ports])

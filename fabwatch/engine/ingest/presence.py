@@ -77,9 +77,14 @@ class Presence(PortArrays):
         if (up := batch.gauges.get("up")) is not None:
             listed[rows] |= ~np.isnan(up)
         back = which(listed & (self.misses > 0))
-        ended = int(np.count_nonzero(fresh[back]))
-        self._sample_counts[source] = samples + count, gaps + ended
-        self._recent_loss_rate[source] = max(self._recent_loss_rate[source], ended / (count + 1))
+        self._sample_counts[source] = samples + count, gaps
+        # A gap is the loss of the source that left the port out, whichever ends it.
+        readers, ended = np.unique(self.reader[back[fresh[back]]], return_counts=True)
+        for reader, more in zip(readers.tolist(), ended.tolist(), strict=True):
+            samples, gaps = self._sample_counts.get(reader, (0, 0))
+            self._sample_counts[reader] = samples, gaps + more
+            recent = self._recent_loss_rate.get(reader, 0)
+            self._recent_loss_rate[reader] = max(recent, more / (count + 1))
         self.restart(back)
         self.restart(which(listed[wiring.far] & (self.misses > 0) & (self.reader == source)))
         self.reader[fresh] = source

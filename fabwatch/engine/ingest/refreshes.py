@@ -1,9 +1,11 @@
-"""Recognises a source that is polled more often than it refreshes, and dates its repeats.
+"""Works out when a source's values were really read, where its timestamps are wrong.
 
-Its traffic counters stand still, and then leap. A port's period is learnt when a leap is more than
-the link could carry since the last poll, or when two leaps come after equal waits.
+A source that is polled more often than it refreshes gives old values under new timestamps. Its
+traffic counters stand still, and then leap. A port's period is learnt when a leap is more than the
+link could carry since the last poll, or when two leaps come after equal waits.
 """
 
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +35,7 @@ _WITNESSES = (
 _MIN_LEAP = 10_000  # Counts. Less is a keep-alive on an idle link, or a stray error.
 _JITTER = 0.1  # Of a period, on top of one poll.
 _LINE_MARGIN = 1.25
+_MOST_PORTS = 0.25  # If this share of a source's ports have a period, its idle ones have one too.
 
 
 class Dates(NamedTuple):
@@ -41,6 +44,8 @@ class Dates(NamedTuple):
     repeats: Doubles | None = None  # By row: the time of a value that is the same as the last.
     # The ports whose earlier repeats were taken for idle samples, and when those were read.
     leapt: tuple[Indices, Doubles] | None = None
+    # By row: it has not moved since it was first read, so it may be idle or a repeat.
+    unproven: Bools | None = None
 
 
 class Refreshes(PortArrays):
@@ -49,11 +54,21 @@ class Refreshes(PortArrays):
     witness = column(np.uint64, 0)
     moved_at = column(np.float64, -np.inf)
     still_for = column(np.float32, 0)  # As of the latest poll.
+    has_moved = column(np.bool_, False)
     period = column(np.float32, 0)  # Negative for a wait that has been seen only once.
 
     def __init__(self, longest: float) -> None:
         super().__init__()
         self._longest = longest
+
+    def gone_back(self, batch: Batch, rows: Selection, nodes: Indices) -> Bools | None:
+        """Return the rows of the nodes whose clocks went back while their counters went on."""
+        if not anywhere(earlier := batch.time < self.moved_at[rows]):
+            return None
+        witness = _witness(batch)[0]
+        went_on = earlier & (witness > self.witness[rows]) & (witness != MISSING)
+        earlier = batch.time < self.moved_at[rows] + self.still_for[rows]
+        return earlier & np.isin(nodes[rows], nodes[rows][went_on])
 
     def add(self, batch: Batch, rows: Selection, bit_rate: float) -> Dates:
         witness, bits = _witness(batch)
@@ -61,17 +76,19 @@ class Refreshes(PortArrays):
         polled = (witness != MISSING) & (batch.time > self.moved_at[rows] + self.still_for[rows])
         moved = polled & (gained != 0)
         if smallest(moved) and not largest(self.still_for) and not anywhere(self.period != 0):
+            self.has_moved[rows] = self.moved_at[rows] > -np.inf
             self.witness[rows], self.moved_at[rows] = witness, batch.time
             return Dates()
         time = np.broadcast_to(batch.time, witness.shape)
         waited, still_for = time - self.moved_at[rows], self.still_for[rows].copy()
         moved |= polled & (waited == np.inf)
         period = self.period[rows].copy()
-        leapt = None
+        leapt, most_ports = None, _MOST_PORTS * len(period)
         if (late := which(moved & (still_for > 0))).size:
             most = bit_rate * (waited - still_for)[late] * _LINE_MARGIN
             is_leap = (gained[late] >= _MIN_LEAP) & (gained[late] < MISSING // 2)
             is_proven = is_leap & (gained[late] * bits > most)
+            is_proven |= np.count_nonzero(period > 0) + np.count_nonzero(is_proven) > most_ports
             was = period[late]
             period[late] = self._learn(was, waited[late], still_for[late], is_leap, is_proven)
             new = late[(period[late] > 0) & (was <= 0)]
@@ -87,8 +104,10 @@ class Refreshes(PortArrays):
         self.period[rows] = period
         self.still_for[rows] = np.where(moved, 0, np.where(polled, waited, still_for))
         ports = ports_at(rows, which(moved))
+        self.has_moved[ports] = self.moved_at[ports] > -np.inf
         self.witness[ports], self.moved_at[ports] = witness[moved], time[moved]
-        return Dates(repeats, leapt)
+        unproven = polled & ~moved & ~self.has_moved[rows] & (waited <= self._longest)
+        return Dates(repeats, leapt, unproven if anywhere(unproven) else None)
 
     def _learn(
         self, period: Floats, waited: Doubles, still_for: Floats, is_leap: Bools, is_proven: Bools
@@ -115,10 +134,11 @@ def has_witness(batch: Batch) -> bool:
 def _witness(batch: Batch) -> tuple[Counts, float]:
     """Return a sum that moves whenever a port's values are new, and the link's bits in a count."""
     names, bits = next(x for x in _WITNESSES if not batch.counters.keys().isdisjoint(x[0]))
-    first, *others = (batch.counters[name] for name in names if name in batch.counters)
-    if not others:
-        return first.raw, bits * first.scale
-    total = first.raw + others[0].raw
-    if largest(first.raw) == MISSING:
-        total[(first.raw == MISSING) & (others[0].raw == MISSING)] = MISSING
-    return total, bits * first.scale / 2
+    counters = [batch.counters[name] for name in names if name in batch.counters]
+    bits *= counters[0].scale / len(counters)
+    if bits and (corrected := batch.counters.get("corrected_bits")):  # It moves on idle links too.
+        counters.append(corrected)
+    total = reduce(np.add, (each.raw for each in counters))
+    if len(counters) > 1 and largest(counters[0].raw) == MISSING:
+        total[reduce(np.minimum, (each.raw for each in counters)) == MISSING] = MISSING
+    return total, bits

@@ -9,18 +9,17 @@ import numpy as np
 from fabwatch.engine.common.port_arrays import Part, PortArrays, column
 from fabwatch.engine.common.statistics import copy_where
 from fabwatch.engine.ingest.bad_readings import BadReadings, BadReason
-from fabwatch.engine.ingest.claims.bounds import PER_DOWN, bound_of
-from fabwatch.engine.ingest.claims.check import Check
-from fabwatch.engine.ingest.claims.gauges import DARK_DBM, LIGHT, outside, range_of
+from fabwatch.engine.ingest.claims.bounds import PER_DOWN
+from fabwatch.engine.ingest.claims.gauges import false_rows
 from fabwatch.engine.ingest.claims.judge import Claims, Fabric, Judge
+from fabwatch.engine.ingest.claims.screen import Screen
 from fabwatch.engine.ingest.counters import GAP_INTERVALS, CounterTrack, GaugeTrack
 from fabwatch.engine.ingest.inventory import Inventory
 from fabwatch.engine.ingest.port_index import Selection, ports_at
 from fabwatch.engine.ingest.presence import Exclusions, Presence
-from fabwatch.engine.ingest.refreshes import Dates, Refreshes, has_witness
 from fabwatch.engine.ingest.sweeps import Sweep, Sweeps
 from fabwatch.model.batch import MISSING, Batch, SourceInfo
-from fabwatch.model.catalogue import PCIE_LANE_GBPS, split_lane
+from fabwatch.model.catalogue import PCIE_LANE_GBPS
 from fabwatch.model.rules import Rules
 from fabwatch.model.source_health import SourceHealth
 from fabwatch.model.state_codec import StateCodec
@@ -32,15 +31,12 @@ from fabwatch.util.arrays import (
     Indices,
     anywhere,
     grown,
-    largest,
     smallest,
     which,
 )
 from fabwatch.util.identity import IdentityWatcher
 
 ONLY_WHILE_UP = frozenset({"speed_gbps", "max_speed_gbps", "lanes"})
-_ERRORS = ("symbol_errors", "rx_errors", "uncorrected_codewords", "link_downs", "link_transitions")
-_USUAL_LANES = 4
 _NO_PORTS: Indices = np.zeros(0, np.intp)
 _SOURCES_PER_RANK = 1 << 20
 _PCIE_LANE_GBPS = np.array([np.nan, *PCIE_LANE_GBPS.values(), np.nan])  # By generation.
@@ -65,21 +61,18 @@ class Samples(PortArrays):
         self.inventory, self.presence = Inventory(), Presence()
         self.bad = BadReadings(rules.bad_readings)
         self.undone_resets = _NO_PORTS  # The ports whose reset proved false in this step.
-        self._refreshes: dict[str, Refreshes] = {}  # By source.
-        self._top_speeds, self._top_bit_rate, self._fastest = IdentityWatcher(), self._unknown, 0.0
+        self._screen = Screen(rules, interval, self.bad)
         self.counters: dict[str, CounterTrack] = {}
         self.gauges: dict[str, GaugeTrack] = {}
 
     def parts(self) -> dict[str, Part]:
-        return {"presence": self.presence, "bad": self.bad}
+        return {"presence": self.presence, "bad": self.bad, "screen": self._screen}
 
     def sync_state(self, codec: StateCodec) -> None:
         super().sync_state(codec)
         self.inventory.sync_state(codec)
         self._sources = codec.pairs("sources", SourceInfo, int, self._sources)
         codec.parts("counters", str, self.counters, self._new_counter)
-        longest = self._rules.bad_readings.longest_refresh
-        codec.parts("refreshes", str, self._refreshes, lambda _: Refreshes(longest))
         codec.parts("gauges", str, self.gauges, lambda _: GaugeTrack(0, self._interval))
 
     def add(self, now: float, wiring: Wiring, batches: Sequence[tuple[Batch, Selection]]) -> None:
@@ -90,8 +83,8 @@ class Samples(PortArrays):
         for track in tracks:
             track.fit(self.size)
             track.begin_step()
-        self._update_top_speeds()
-        batches = [(self._dated(now, batch, rows), rows) for batch, rows in batches]
+        self._screen.begin_step(wiring, self.setting("speed_gbps"), self.counters)
+        batches = [(self._screen.with_true_clock(now, wiring, x, y), y) for x, y in batches]
         swept = [
             (batch, rows, self._sweeps.match(batch.source.name, rows, batch.time, self.size))
             for batch, rows in batches
@@ -155,7 +148,7 @@ class Samples(PortArrays):
     def erase(self, ports: Indices) -> None:
         super().erase(ports)
         self.inventory.erase(ports)
-        for track in (*self.counters.values(), *self.gauges.values(), *self._refreshes.values()):
+        for track in (*self.counters.values(), *self.gauges.values()):
             track.erase(ports)
 
     def totals(self) -> dict[str, Doubles]:
@@ -251,43 +244,26 @@ class Samples(PortArrays):
         for name in names:
             vars(self).pop(name, None)
 
-    def _update_top_speeds(self) -> None:
-        """Bound each port by the fabric's fastest link, since its own speed may be out of date."""
-        if self._top_speeds.changed(self.wiring, speeds := self.setting("speed_gbps")):
-            gbps = np.fmax(np.fmax(speeds, speeds[self.wiring.far]), self.wiring.planned_gbps)
-            unknown = np.float32(self._rules.bad_readings.fastest_gbps)
-            fastest = max(np.fmax.reduce(gbps, initial=0), self._rules.link_errors.assumed_gbps)
-            self._fastest = float(fastest) * 1e9
-            self._top_bit_rate = np.where(np.isnan(gbps), max(unknown, fastest), fastest) * 1e9
-            self._top_bit_rate = self._top_bit_rate.astype(np.float32)
-            for track in self.counters.values():
-                track.check.bit_rate = self._fastest
-
-    def _dated(self, now: float, batch: Batch, rows: Selection) -> Batch:
-        """Date readings from the future as of now, or they would hide all until their time."""
-        self.bad.add_read(batch.source.name, len(batch.ports))
-        limit = now + self._interval + self._rules.bad_readings.time_error
-        latest = largest(batch.time) if isinstance(batch.time, np.ndarray) else batch.time
-        if latest <= limit or batch.source.final:
-            return batch
-        ahead = np.broadcast_to(batch.time, len(batch.ports)) > limit
-        self.bad.add(batch.source.name, BadReason.CLOCK, "the clock", ports_at(rows, which(ahead)))
-        return replace(batch, time=np.where(ahead, now, batch.time))
-
     def _add_counters(self, batch: Batch, rows: Selection, sweep: Sweep | None) -> Claims:
         """Count a batch's ordinary readings, and return the others."""
+        self.bad.add_read(batch.source.name, len(batch.ports))
         if not batch.counters:
             return Claims(batch.source, 0, {})
         source = self._sources.setdefault(
             batch.source, batch.source.rank * _SOURCES_PER_RANK + len(self._sources) + 1
         )
-        dates = self._real_dates(batch, rows)
+        dates = self._screen.dates(batch, rows)
         answered, claims = np.zeros(len(batch.ports), np.bool_), {}
         for name, counter in batch.with_derived(self._rules.congestion.wait_tick).items():
             if not (track := self.counters.get(name)):
                 track = self.counters[name] = self._new_counter(name)
             if dates.leapt is not None:
                 track.backdate(*dates.leapt, source)
+            if dates.unproven is not None and track.check.bound.is_busy:
+                # False zeros at the start would become its baseline.
+                waits = dates.unproven & (counter.raw == track.last[rows]) & (counter.raw > 0)
+                counter = replace(counter, raw=np.where(waits, MISSING, counter.raw))
+                answered |= waits
             if dates.repeats is None:
                 answered |= track.add(rows, counter, batch.time, source, sweep)
             else:
@@ -304,15 +280,6 @@ class Samples(PortArrays):
         self.presence.add(self.wiring, batch, rows, source, answered, *spacing)
         return Claims(batch.source, source, claims)
 
-    def _real_dates(self, batch: Batch, rows: Selection) -> Dates:
-        if batch.source.final or not has_witness(batch):
-            return Dates()
-        if not (refreshes := self._refreshes.get(batch.source.name)):
-            refreshes = Refreshes(self._rules.bad_readings.longest_refresh)
-            self._refreshes[batch.source.name] = refreshes
-        refreshes.fit(self.size)
-        return refreshes.add(batch, rows, self._fastest)
-
     def _hear(self, rows: Selection, time: float | Doubles, answered: Bools) -> None:
         heard, every = self.heard[rows], self.heard_every[rows]
         apart = time - heard
@@ -326,7 +293,7 @@ class Samples(PortArrays):
         self.undone_resets = _NO_PORTS
         if not is_last and not any(each.by_counter for each in claims):
             return {}
-        limits = self.wiring.far, self._top_bit_rate, self.spacing, self.not_down
+        limits = self.wiring.far, self._screen.bit_rate, self.spacing, self.not_down
         fabric = Fabric(self.counters, *limits, self.reset_after, self.reset_by)
         was_reset = which(self.reset_by > -np.inf)
         judge = Judge(self._rules, fabric, self.bad, claims)
@@ -337,13 +304,10 @@ class Samples(PortArrays):
         return {row: ports for row, ports in spoilt.items() if anywhere(ports)}
 
     def _new_counter(self, name: str) -> CounterTrack:
-        rule = self._rules.bad_readings
-        check = Check(bound_of(name, rule), rule.time_error)
-        check.bit_rate = self._fastest
-        return CounterTrack(self.size, self._interval, check)
+        return CounterTrack(self.size, self._interval, self._screen.new_check(name))
 
     def _add_gauges(self, batch: Batch, rows: Selection, sweep: Sweep | None) -> None:
-        gauges = batch.gauges
+        gauges, max_celsius = batch.gauges, self._rules.bad_readings.max_celsius
         if gauges.keys() >= {"pcie_generation", "speed_gbps", "lanes"}:
             gauges = {**gauges, "speed_gbps": self._speeds_under_load(gauges, rows)}
         # Light comes last, since it is judged by the link's width.
@@ -352,40 +316,12 @@ class Samples(PortArrays):
             if name in ONLY_WHILE_UP and (self.down.size or not smallest(values) > 0):
                 values = values.copy()
                 values[which(~self.not_down[rows] | (values <= 0))] = np.nan
-            if (false := self._false_rows(name, rows, values)) is not None and false.size:
+            if (false := false_rows(self, name, rows, values, max_celsius)).size:
                 self.bad.add(batch.source.name, BadReason.IMPOSSIBLE, name, ports_at(rows, false))
                 values = values.copy()
                 values[false] = np.nan
             if name != "up":
                 self._gauge(name).add(rows, values, batch.time, sweep)
-
-    def _false_rows(self, name: str, rows: Selection, values: Floats) -> Indices | None:
-        """Return the rows where a gauge is out of range, or went dark on a link that works."""
-        if not (limits := range_of(name, self._rules.bad_readings.max_celsius)):
-            return None
-        false = outside(values, *limits)
-        if split_lane(name)[0] in LIGHT and not smallest(values) > DARK_DBM:
-            dark = which((values <= DARK_DBM) & (self.latest(name)[rows] > DARK_DBM))
-            if dark.size:
-                false = np.concatenate([false, dark[self._works(ports_at(rows, dark))]])
-        return false
-
-    def _works(self, ports: Indices) -> Bools:
-        """Whether these ports' links are up at their full width, and have no errors."""
-        works, clean = self.latest("up")[ports] == 1, np.ones(len(ports), np.bool_)
-        if tracks := list(filter(None, map(self.counters.get, ("tx_bytes", "rx_bytes")))):
-            # A link that has never carried anything has not shown that it works.
-            works &= np.fmax.reduce([track.total[ports] for track in tracks]) != 0
-            works |= np.fmax.reduce([track.delta[ports] for track in tracks]) > 0
-        for ends in (ports, self.wiring.far[ports]):
-            lanes = np.nan_to_num(self.latest("expected_lanes")[ends], nan=_USUAL_LANES)
-            gbps = np.fmax(self.latest("expected_speed_gbps")[ends], self.wiring.planned_gbps[ends])
-            speed = self.latest("speed_gbps")[ends]
-            clean &= self.not_down[ends] & ~(speed < gbps)
-            clean &= (speed >= gbps) | ~(self.latest("lanes")[ends] < lanes)
-            for track in filter(None, map(self.counters.get, _ERRORS)):
-                clean &= ~(track.delta[ends] > 0)
-        return works & clean
 
     def _speeds_under_load(self, gauges: Mapping[str, Floats], rows: Selection) -> Floats:
         """Return a batch's speeds, with an idle GPU's lanes as fast as they last were under load.

@@ -104,7 +104,8 @@ class Check(PortArrays):
 
     def learn(self, ports: Indices, gained: Counts) -> None:
         if self.bound.headroom is not None:
-            self.usual_bits[ports] = np.maximum(self.usual_bits[ports], self._bits(gained))
+            bits = self._bits(gained) * (gained > 0)
+            self.usual_bits[ports] = np.maximum(self.usual_bits[ports], bits)
 
     def end_step(self, delta: Floats) -> None:
         """Follow the step's gains, now and then: up at once, and down by halves."""

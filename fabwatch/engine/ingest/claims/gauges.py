@@ -1,14 +1,20 @@
 """Finds the values of gauges that cannot be true."""
 
+from collections.abc import Mapping
 from functools import lru_cache
+from typing import Protocol
 
 import numpy as np
 
+from fabwatch.engine.ingest.counters import CounterTrack
+from fabwatch.engine.ingest.port_index import Selection, ports_at
 from fabwatch.model.catalogue import split_lane
-from fabwatch.util.arrays import Floats, Indices, largest, smallest, which
+from fabwatch.model.wiring import Wiring
+from fabwatch.util.arrays import Bools, Floats, Indices, largest, smallest, which
 
 DARK_DBM = -30.0
-LIGHT = ("rx_power_dbm", "tx_power_dbm")
+
+_LIGHT = ("rx_power_dbm", "tx_power_dbm")
 
 _NONE: Indices = np.zeros(0, np.intp)
 _RANGES = {
@@ -19,15 +25,61 @@ _RANGES = {
     "lanes": (-np.inf, 64),
 }
 _COLDEST = -60
+_ERRORS = ("symbol_errors", "rx_errors", "uncorrected_codewords", "link_downs", "link_transitions")
+_USUAL_LANES = 4
+
+
+class Known(Protocol):
+    """What is known of the links so far."""
+
+    wiring: Wiring
+
+    @property
+    def counters(self) -> Mapping[str, CounterTrack]: ...
+
+    def latest(self, name: str) -> Floats: ...
+
+
+def false_rows(
+    known: Known, name: str, rows: Selection, values: Floats, max_celsius: float
+) -> Indices:
+    """Return the rows where a gauge is out of range, or went dark on a link that works."""
+    if not (limits := _range_of(name, max_celsius)):
+        return _NONE
+    false = _outside(values, *limits)
+    if split_lane(name)[0] in _LIGHT and not smallest(values) > DARK_DBM:
+        dark = which((values <= DARK_DBM) & (known.latest(name)[rows] > DARK_DBM))
+        if dark.size:
+            false = np.concatenate([false, dark[_works(known, ports_at(rows, dark))]])
+    return false
+
+
+def _works(known: Known, ports: Indices) -> Bools:
+    """Whether these ports' links are up at their full width, and have no errors."""
+    latest, counters = known.latest, known.counters
+    works: Bools = latest("up")[ports] == 1
+    if tracks := [counters[name] for name in ("tx_bytes", "rx_bytes") if name in counters]:
+        # A link that has never carried anything has not shown that it works.
+        works &= np.fmax.reduce([track.total[ports] for track in tracks]) != 0
+        works |= np.fmax.reduce([track.delta[ports] for track in tracks]) > 0
+    for ends in (ports, known.wiring.far[ports]):
+        lanes = np.nan_to_num(latest("expected_lanes")[ends], nan=_USUAL_LANES)
+        gbps = np.fmax(latest("expected_speed_gbps")[ends], known.wiring.planned_gbps[ends])
+        speed = latest("speed_gbps")[ends]
+        works &= (latest("up")[ends] != 0) & ~(speed < gbps)
+        works &= (speed >= gbps) | ~(latest("lanes")[ends] < lanes)
+        for name in counters.keys() & _ERRORS:
+            works &= ~(counters[name].delta[ends] > 0)
+    return works
 
 
 @lru_cache(1024)
-def range_of(name: str, max_celsius: float) -> tuple[float, float] | None:
+def _range_of(name: str, max_celsius: float) -> tuple[float, float] | None:
     value = split_lane(name)[0]
     return (_COLDEST, max_celsius) if value == "temperature_celsius" else _RANGES.get(value)
 
 
-def outside(values: Floats, low: float, high: float) -> Indices:
+def _outside(values: Floats, low: float, high: float) -> Indices:
     if largest(values) <= high and (low == -np.inf or smallest(values) >= low):
         return _NONE
     return which((values < low) | (values > high))

@@ -18,13 +18,12 @@ import numpy as np
 from fabwatch.engine.ingest.bad_readings import BadReadings, BadReason
 from fabwatch.engine.ingest.claims.bounds import PER_DOWN, TRAFFIC
 from fabwatch.engine.ingest.claims.check import UNLEARNT, Claim, Doubts
-from fabwatch.engine.ingest.counters import GAP_INTERVALS, CounterTrack, part_of
+from fabwatch.engine.ingest.counters import GAP_INTERVALS, WRAP, CounterTrack, part_of
 from fabwatch.model.batch import Counter, SourceInfo
 from fabwatch.model.rules import Rules
 from fabwatch.util.arrays import Bools, Counts, Doubles, Floats, Indices, anywhere, which
 
 _ALL_ONES = np.array([2**bits - 1 for bits in (16, 31, 32, 48, 63)], np.uint64)
-_WRAP = np.uint64(2**32)
 _RETURNS_WITHIN_SAMPLES = 10
 _FALL_ON_RESTART = ("tx_bytes", "rx_bytes", "rx_bits", *PER_DOWN)
 
@@ -53,9 +52,12 @@ class _Traffic:
     """What one batch's traffic counters say of each port's whole reading."""
 
     def __init__(self, ports: int) -> None:
-        self.spoilt, self.fallen, self.restarted, self.back, self.withheld = np.zeros(
-            (5, ports), np.bool_
-        )
+        self.old = np.zeros(ports, np.bool_)
+        self.ones = self.old.copy()
+        self.fallen = self.old.copy()  # It was reset, and is still below where it was.
+        self.restarted = self.old.copy()  # It has counted on since, so the reset was real.
+        self.back = self.old.copy()  # It has gone on from where it was, so the reset was false.
+        self.withheld = self.old.copy()
 
 
 class Judge:
@@ -72,7 +74,7 @@ class Judge:
         traffic = _Traffic(len(self._fabric.far))
         for name in sorted(claims.by_counter, key=lambda each: each not in TRAFFIC):
             self._judge(name, claims, traffic)
-        return traffic.spoilt
+        return traffic.old | traffic.ones
 
     def release_held(self) -> None:
         """Count the gains that wait for a next reading, since none is coming."""
@@ -92,7 +94,7 @@ class Judge:
         is_new &= (claim.at > track.at[claim.ports]) & (claim.at >= doubts["at"])
         is_new &= track.owner[claim.ports] == claims.owner
         if name in TRAFFIC:
-            traffic.spoilt[claim.ports[~is_new & _is_old(track, doubts)]] = True
+            traffic.old[claim.ports[~is_new & _is_old(track, doubts)]] = True
         if (rows := which(is_new)).size:
             counter, _ = part_of(claim.counter, 0, rows)
             new = Claim(claim.ports[rows], counter, claim.at[rows])
@@ -104,90 +106,95 @@ class Judge:
     ) -> Doubts:
         """Judge new readings, and return what is then in doubt."""
         fabric, (ports, counter, at) = self._fabric, claim
-        track, raw, scale = fabric.tracks[name], counter.raw, counter.scale
-        check, is_traffic = track.check, name in TRAFFIC
+        track, raw, scale = fabric.tracks[name], counter.raw, float(counter.scale)
+        check, is_traffic, stuck = track.check, name in TRAFFIC, raw == counter.ceiling
 
         def blame(reason: BadReason, rows: Bools) -> None:
             self._bad.add(source.name, reason, name, ports[rows])
 
-        stuck = raw == counter.ceiling
+        # Readings that say nothing.
+        last = track.last[ports]
         ones = np.isin(raw, _ALL_ONES) & ~stuck
-        ones &= check.is_unusual(ports, raw - track.last[ports], at - track.at[ports], scale)
+        ones &= check.is_unusual(ports, raw - last, at - track.at[ports], scale)
         blame(BadReason.SENTINEL, ones)
-        skipped = ones if is_traffic else ones | traffic.spoilt[ports]
+        skipped = ones | traffic.ones[ports]
+        if not is_traffic:
+            skipped |= traffic.old[ports] & (raw < last)
 
+        # What these readings show of the earlier ones that are in doubt.
         back = self._has_returned(name, claim, doubts, traffic) & ~skipped
-        blame(BadReason.ZERO, back & (track.last[ports] == 0))
+        blame(BadReason.ZERO, back & (last == 0))
         blame(BadReason.OLD, back)
         self._undo_reset(name, doubts, back)
-
         held = doubts["held"] & ~skipped
-        blame(BadReason.SPIKE, held & (raw < doubts["raw"]) & (raw >= track.last[ports]))
+        blame(BadReason.SPIKE, held & (raw < doubts["raw"]) & (raw >= last))
         waits, released = self._confirm(name, claim, doubts, held & (raw >= doubts["raw"]))
-        skipped = skipped | waits
+        skipped |= waits
+        stays, settled = self._settle(track, raw, doubts, skipped)
 
-        # A counter that stays where it jumped or went back to is followed from there.
-        last, before_at = track.last[ports], track.at[ports]
-        stays = (doubts["strikes"] > 0) & ~doubts["held"] & (raw >= doubts["raw"]) & ~skipped
-        stays &= (doubts["raw"] != last) & ~np.isin(doubts["raw"], _ALL_ONES)
-        stays &= (doubts["raw"] > last) | (raw < last)
-        settled = stays & (doubts["strikes"] + 1 >= self._rule.samples)
-        settled |= stays & (raw > doubts["raw"]) & (doubts["raw"] > last)
-        _remember(doubts, settled & (raw < last), last, before_at)
-        track.rebase(ports[settled], doubts["raw"][settled], doubts["at"][settled])
-
+        # What they are themselves.
         last, since = track.last[ports], track.at[ports]
-        wrapped = (raw > 0) & (raw < last) & (last < _WRAP) & (raw + _WRAP - last < _WRAP // 4)
+        wrapped = (raw > 0) & (raw < last) & (last < WRAP) & (raw + WRAP - last < WRAP // 4)
         wrapped &= ~traffic.fallen[ports] & ~track.saturated[ports] & ~skipped
         fell, span = (raw < last) & ~wrapped & ~skipped, at - since
-        gained = np.where(wrapped, raw + _WRAP - last, np.where(raw < last, 0, raw - last))
-        gain, possible = gained * float(scale), check.possible(span, fabric.bit_rate[ports])
-
+        gained = np.where(wrapped, raw + WRAP - last, np.maximum(raw, last) - last)
+        gain, possible = gained * scale, check.possible(span, fabric.bit_rate[ports])
         is_gap = span > GAP_INTERVALS * fabric.spacing[ports]
-        old = fell & ((raw > last // 2) | (raw * float(scale) > possible)) & (~is_gap | stays)
+        old = fell & ((raw > last // 2) | (raw * scale > possible)) & (~is_gap | stays)
         old &= ~traffic.fallen[ports] & (not source.final)
         impossible = ~skipped & ((gain > possible) | (stays & ~settled & (raw > last)))
         blame(BadReason.OLD, old)
         blame(BadReason.IMPOSSIBLE, impossible)
-
         reset = fell & ~old
         _remember(doubts, reset, last, since)
-        if name in _FALL_ON_RESTART:
-            first = reset & (fabric.reset_by[ports] < at)
-            fabric.reset_after[ports[first]], fabric.reset_by[ports[first]] = (
-                since[first],
-                at[first],
-            )
+        self._record_resets(name, ports[reset], since[reset], at[reset])
         # Zeros that end with a leap in traffic were not true, even if they came first of all.
-        baseline = (last == 0) & ~back & (impossible if is_traffic else traffic.back[ports])
-        baseline &= ~skipped & (raw > 0)
-        track.rebase(ports[baseline], raw[baseline], at[baseline])
-
-        standing = (doubts["before"] > 0) & (raw == last) & ~skipped
-        withheld = standing & self._is_withheld(name, ports, doubts, traffic)
+        is_first = (last == 0) & (raw > 0) & ~back & ~skipped
+        is_first &= impossible if is_traffic else traffic.back[ports]
+        track.rebase(ports[is_first], raw[is_first], at[is_first])
+        has_fallen = doubts["before"] > 0
+        withheld = has_fallen & (raw == last) & self._is_withheld(name, ports, doubts, traffic)
         if is_traffic:
-            traffic.spoilt[ports[old | ones]] = True
-            traffic.fallen[ports[(doubts["before"] > 0) & ~old]] = True
-            traffic.restarted[ports[(doubts["before"] > 0) & (gained > 0) & ~settled]] = True
-            traffic.back[ports[back | baseline]] = True
-            traffic.withheld[ports[withheld]] = True
+            traffic.old[ports[old]] = traffic.ones[ports[ones]] = True
+            traffic.fallen[ports[has_fallen & ~old]] = True
+            traffic.restarted[ports[has_fallen & (gained > 0) & ~settled & ~skipped]] = True
+            traffic.back[ports[back | is_first]] = traffic.withheld[ports[withheld]] = True
         doubts["before"][traffic.restarted[ports] & ~reset] = 0
 
-        refused = (skipped | old | impossible | withheld) & ~baseline
-        sudden = ~refused & ~baseline & ~wrapped & check.is_unusual(ports, gained, span, scale)
+        refused = (skipped | old | impossible | withheld) & ~is_first
+        believed = ~refused & ~is_first
+        sudden = believed & ~wrapped & check.is_unusual(ports, gained, span, scale)
         sudden &= ~self._is_expected(name, ports, gain, span) & (not source.final)
-        counts = ~refused & ~sudden & ~baseline & ~(released & (gained == 0) & ~stuck)
-        track.last[ports[counts & wrapped]] -= _WRAP  # The subtraction wraps round too.
-        rows = which(counts)
+        # A gain that has just been confirmed keeps its own time, unless this reading adds to it.
+        rows = which(believed & ~sudden & ~(released & (gained == 0) & ~stuck))
         track.count(ports[rows], part_of(counter, 0, rows)[0], at[rows], wrapped[rows])
-        check.learn(ports[counts & (gained > 0)], gained[counts & (gained > 0)])
+        check.learn(ports[rows], gained[rows])
 
-        kept = skipped & doubts["held"]  # A spoilt reading neither confirms nor denies.
-        strikes = np.minimum(doubts["strikes"], 254) + 1
-        doubts["strikes"] = np.where(refused | sudden, np.where(settled, 1, strikes), 0)
-        doubts["held"] = sudden | kept
+        kept = skipped & doubts["held"]
+        strikes = np.where(settled, 1, np.minimum(doubts["strikes"], 254) + 1)
+        doubts["strikes"], doubts["held"] = np.where(refused | sudden, strikes, 0), sudden | kept
         doubts["raw"][~kept], doubts["at"][~kept] = raw[~kept], at[~kept]
         return doubts
+
+    def _settle(
+        self, track: CounterTrack, raw: Counts, doubts: Doubts, skipped: Bools
+    ) -> tuple[Bools, Bools]:
+        """Return the counters that stay where they jumped or fell, and those now followed."""
+        ports, previous = doubts["port"], doubts["raw"]
+        last = track.last[ports]
+        stays = (doubts["strikes"] > 0) & ~doubts["held"] & ~skipped & (raw >= previous)
+        stays &= ((previous > last) | (raw < last)) & ~np.isin(previous, _ALL_ONES)
+        moves_on = (raw > previous) & (previous > last)
+        settled = stays & (moves_on | (doubts["strikes"] >= self._rule.samples - 1))
+        _remember(doubts, settled & (raw < last), last, track.at[ports])
+        track.rebase(ports[settled], previous[settled], doubts["at"][settled])
+        return stays, settled
+
+    def _record_resets(self, name: str, ports: Indices, after: Doubles, by: Doubles) -> None:
+        if name in _FALL_ON_RESTART:
+            new = self._fabric.reset_by[ports] < by
+            self._fabric.reset_after[ports[new]] = after[new]
+            self._fabric.reset_by[ports[new]] = by[new]
 
     def _has_returned(self, name: str, claim: Claim, doubts: Doubts, traffic: _Traffic) -> Bools:
         """Return the counters that fell, and now go on from where they were."""
@@ -249,26 +256,28 @@ class Judge:
         if other := fabric.tracks.get(TRAFFIC[name]):
             known = (far != ports) & ~np.isnan(other.delta[far])
             withheld = np.where(known, other.delta[far] > 0, withheld)
-        return withheld & fabric.not_down[ports]
+        withheld &= fabric.not_down[ports]
+        return withheld
 
     def _is_expected(self, name: str, ports: Indices, gain: Doubles, span: Doubles) -> Bools:
         """Whether a sudden gain needs no second reading."""
         fabric, check = self._fabric, self._fabric.tracks[name].check
         if name in PER_DOWN:
             far = fabric.far[ports]
-            seen = ((far != ports) & (self._downs[far] > 0)) | ~fabric.not_down[ports]
+            seen: Bools = ((far != ports) & (self._downs[far] > 0)) | ~fabric.not_down[ports]
             return seen & self._is_plausible(name, gain, span)
         # The first gain of a counter that moves on healthy links only shows what is usual.
         expected: Bools = (check.usual_bits[ports] == UNLEARNT) & check.bound.is_busy
-        return expected | (name in TRAFFIC)
+        expected |= name in TRAFFIC
+        return expected
 
     def _is_denied(self, name: str, ports: Indices, gain: Doubles, span: Doubles) -> Bools:
         """Whether these are more downs than links make, and the other end counted none."""
         if name not in PER_DOWN:
             return np.zeros(len(ports), np.bool_)
         far = self._fabric.far[ports]
-        quiet = (far != ports) & self._counts_downs[far] & (self._downs[far] == 0)
-        return quiet & ~self._is_plausible(name, gain, span)
+        denied: Bools = (far != ports) & self._counts_downs[far] & (self._downs[far] == 0)
+        return denied & ~self._is_plausible(name, gain, span)
 
     def _is_plausible(self, name: str, gain: Doubles, span: Doubles) -> Bools:
         most = self._rules.node_down.boot_downs + span / max(self._rules.impact.retrain.low, 1e-3)
