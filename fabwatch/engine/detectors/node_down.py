@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 from fabwatch.engine.ingest.link_downs.restarts import NodeOutage
 from fabwatch.engine.step import Detector, Step
@@ -68,8 +69,8 @@ class NodeDownDetector(Detector):
             # A crash takes one host, and an epilog restarts many.
             names = (step.wiring.nodes[host].name for host in placed.hosts.tolist())
             outages = filter(None, map(step.down_log.restarts.outages.get, names))
-            gone = sum(each.by >= end for each in outages)
-            if gone < max(2, min(rule.links, len(placed.hosts))):
+            many = max(2, min(rule.links, len(placed.hosts)))
+            if len(list(islice((each for each in outages if each.by >= end), many))) < many:
                 return None if step.now < end + rule.together and len(placed.hosts) > 1 else True
         return False
 

@@ -92,9 +92,9 @@ def is_enough(
         return len({step.wiring.node_of[each.ports[0]] for each in cluster.findings}) > 1
     if part == FABRIC:
         return _covers_fabric(rule, step, cluster.findings)
-    if part.type == "rack" and all(each.type == "node" for each in subjects):
-        nodes = sum(node.rack == part.name for node in step.wiring.nodes)
-        return len(subjects) >= max(2, min(rule.links, nodes))
+    if part.type == "rack" and len(subjects) < rule.links:  # A small rack can fail as a whole.
+        nodes = (Subject("node", x.name) for x in step.wiring.nodes if x.rack == part.name)
+        return all(each in subjects for each in nodes)
     return len(subjects) >= (rule.legs if part.type in ("module", "cable") else rule.links)
 
 

@@ -24,7 +24,7 @@ class _Reach(Flag):
     TRUNKS = auto()  # On a trunk of a switch that the cause touches.
     PARALLEL = auto()  # The same, but only if the cause is on a trunk too.
     SWITCH = auto()  # On any port of such a switch.
-    JOB = auto()  # Anywhere in a job that needs the cause's links.
+    JOB = auto()  # Anywhere in a job that needs the cause's links, or below a faulty trunk.
 
 
 # Each symptom's reach, and the other symptoms that can cause it. Those are listed before it.
@@ -131,9 +131,7 @@ class Symptoms(Part):
         key, until = (finding.subject, finding.kind), finding.last_seen_at or step.now
         cause = self._causes.get(key)
         if cause is None:
-            # Detectors excuse what begins with an outage for as long as a reboot takes.
-            felt_by = step.now + self._longest_reboot * (finding.kind in OUTAGES)
-            cause = self._causes[key] = _Cause(*key, (), finding.began_at, felt_by, 0, 0)
+            cause = self._causes[key] = _Cause(*key, (), finding.began_at, step.now, 0, 0)
         cause.warns = finding.severity is not Severity.INFO
         if finding.kind is Kind.FLAP:
             until = cause.felt_by = step.down_log.disturbed_at.item(finding.ports[0])
@@ -153,10 +151,13 @@ class Symptoms(Part):
         slack = sample_slack(self._rule, step, symptom) + MINUTE  # Rates are judged by the minute.
         begin_within = max(self._rule.symptoms_begin_within, slack)
         end_within = max(self._rule.symptoms_end_within, slack)
+        # Their detectors excuse these after an outage, for as long as a reboot takes.
+        excused = self._longest_reboot * (symptom.kind in (Kind.RETRANSMITS, Kind.ROUTING))
 
         def covers(cause: _Cause, time: float, is_own: bool, margin: float) -> bool:
             # A cause that lasts for days must not hide every later fault of the same job.
-            latest = cause.until if is_own else min(cause.until, cause.felt_by)
+            felt_by = cause.felt_by + excused * (cause.kind in OUTAGES)
+            latest = cause.until if is_own else min(cause.until, felt_by)
             return cause.began_at - slack <= time <= latest + margin
 
         same = self._causes.get(known.cause) if known and known.cause else None
@@ -200,7 +201,9 @@ class _Search:
                 yield from (("trunk", node), ("fabric", None))
             yield from (("job", job) for job in placement.traffic.crossing(link))
             is_unplaced = wiring.peer[port] == NO_PEER and not wiring.on_host[port]
-            if is_unplaced or not (placement.knows_jobs or placement.traffic.jobs):
+            if is_unplaced:
+                yield "unplaced", None
+            if is_unplaced or not placement.knows_jobs:
                 yield "job", None
 
     def _places_around(self, symptom: Finding) -> Iterator[tuple[str, object]]:
@@ -218,7 +221,8 @@ class _Search:
                 yield from [("node", node)] * (_Reach.HOST in reach)
             elif _Reach.SWITCH in reach or (is_trunk and _Reach.TRUNKS in reach):
                 yield "node", node
-            elif is_trunk and _Reach.PARALLEL in reach:
+                yield from [("unplaced", None)] * (wiring.peer.item(port) == NO_PEER)
+            elif _Reach.JOB in reach or (is_trunk and _Reach.PARALLEL in reach):
                 yield "trunk", node
         for port in (symptom.ports or symptom.affected_ports) if _Reach.JOB in reach else ():
             jobs = traffic.crossing(wiring.link_of.item(port))
