@@ -101,8 +101,10 @@ class LinkPhysics:
         """Count the codewords with each number of wrong symbols that FEC can correct."""
         bins, codewords = [], bits / CODEWORD_BITS
         ports = np.arange(len(bits))
+        # A coherent link's own FEC has no such bins. These agree with the codewords that it loses.
+        log_ber = signal.log_ber - _COHERENT_DECADES * self._coherent
         for wrong in range(_CORRECTABLE + 1):
-            mean = _chances(signal.log_ber[ports], now.bursty[ports], wrong) * codewords[ports]
+            mean = _chances(log_ber[ports], now.bursty[ports], wrong) * codewords[ports]
             bins.append(np.zeros(len(bits), np.uint64))
             bins[-1][ports] = self._random.poisson(mean)
             ports = ports[mean > 1e-6]

@@ -48,6 +48,7 @@ _RIGHT_OPTICS_KINDS = {
 }
 # These lose no traffic, so they may be reported at any severity.
 _MINOR = ("unrouted", "vl15_dropped", "rx_constraint_errors", "tx_constraint_errors")
+_MOST = 0.75
 
 
 class GroundTruth:
@@ -69,7 +70,7 @@ class GroundTruth:
             "harmless": spec.kind in HARMLESS,
             "cause_id": fault.cause_id,
             "expect": _expected(spec, hits_job=bool(crossing)),
-            "right_kinds": list(map(str, _right_kinds(spec))),
+            "right_kinds": list(map(str, _right_kinds(spec, self._fills_a_node(fault)))),
             "place": _place(spec),
             "start": self._time(spec.start),
             "end": self._time(fault.end if fault.end <= elapsed else None),
@@ -80,6 +81,14 @@ class GroundTruth:
             "first_uncorrected_at": self._time(fault.first_uncorrected),
             "settings": spec.model_dump(exclude={"kind", *scenario.FaultSpec.model_fields}),
         } | spec.model_dump(include={"name", "period", "active_for"})
+
+    def _fills_a_node(self, fault: Fault) -> bool:
+        """Return whether a shared fault takes most of a node's links."""
+        if not fault.spec.shared_by:
+            return False
+        node = self._names[fault.ports[0]].node
+        taken = sum(self._names[port].node == node for port in fault.ports.tolist())
+        return taken > _MOST * sum(port.node == node for port in self._names)
 
     def _time(self, elapsed: float | None) -> str | None:
         return None if elapsed is None else iso_time(self._origin + elapsed)
@@ -105,13 +114,13 @@ def _expected(
     return "info" if spec.kind in _MINOR else "warning"
 
 
-def _right_kinds(spec: scenario.AnyFault) -> tuple[Kind, ...]:
+def _right_kinds(spec: scenario.AnyFault, fills_a_node: bool) -> tuple[Kind, ...]:
     kinds = _RIGHT_KINDS.get(spec.kind, ())
     if isinstance(spec, scenario.Optics):
         return _RIGHT_OPTICS_KINDS.get(spec.cause, kinds)
     if spec.kind == "link_down" and spec.period:
         return (*kinds, Kind.FLAP)
-    if spec.kind == "link_down" and spec.shared_by:  # A node with no link left looks dead.
+    if spec.kind in ("link_down", "flap") and fills_a_node:  # It looks dead, or restarting.
         return (*kinds, Kind.NODE_DOWN)
     return kinds
 

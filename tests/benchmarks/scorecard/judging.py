@@ -1,6 +1,6 @@
 """Compares what the engine said with the ground truth."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
@@ -17,6 +17,7 @@ from tests.benchmarks.scorecard.visibility import Visibility
 _LATE = 15 * MINUTE  # A report that comes longer than this after a fault has ended is not of it.
 # These lose and hold up no packets, so they explain nothing on other links.
 _NO_SYMPTOMS = ("miswired", "unrouted", "vl15_dropped", "rx_constraint_errors", "weak_module")
+_MAX_LINES = 6  # In the story of a run, for each step.
 
 
 class Verdict(NamedTuple):
@@ -101,6 +102,11 @@ def judge(run, recording):
     events = [_Fault(truth, recording.row_of) for truth in emulator.truth()]
     faults = [x for x in events if x.truth["expect"] != "nothing" or x.kind == "weak_module"]
     seen = Visibility(recording.drawn, emulator.fabric, recording.sources.sources)
+    # From its other end alone, a port that was shut down is a link that has failed.
+    for event in events:
+        if event.kind == "shutdown" and not seen.reads("enabled", event.ports):
+            event.right_kinds = [Kind.LINK_DOWN]
+            faults.append(event)
     healthy = seen.links.difference(*(x.links for x in faults if x.kind != "all_to_all"))
     score = Score(run, len(healthy) * emulator.scenario.duration / DAY)
     for fault in faults:
@@ -181,8 +187,12 @@ def explain(run):
         where = "{node}:{port}".format(**lie["ports"][0]) if lie["ports"] else "every port"
         text = f"{lie['source']} lies until {_seconds(lie['end']):.0f} s: {lie['kind']} at {where}"
         lines.append((_seconds(lie["start"]), f"{text}: {lie['settings']}"))
+    said = Counter()
     for report in recording.reports:
         finding = report.finding
+        said[report.time] += 1
+        if said[report.time] > _MAX_LINES:
+            continue
         text = f"incident {report.incident}, {finding.severity} {finding.kind}: {finding.summary}"
         lines.append((report.time, f"    said: {text}"))
     yield from (f"{time:7.0f} {text}" for time, text in sorted(lines, key=lambda x: x[0]))

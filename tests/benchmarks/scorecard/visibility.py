@@ -30,6 +30,9 @@ class Visibility:
             "cabling": seen or drawn.has_plan,
         }
 
+    def reads(self, name, ports):
+        return bool(self._reads[name][ports].any())
+
     def shows(self, case, ports):
         """Return whether any reading can show this sort of fault on these ports."""
         if not all(self._inputs[need] for need in case.needs):
