@@ -126,6 +126,11 @@ def _snapshot(
         bad_readings={
             name: {str(x): n for x, n in each.items()} for name, each in readings.bad.counts.items()
         },
+        totals_in_doubt={
+            name: doubts["port"][doubts["held"]]
+            for name, track in readings.counters.items()
+            if (doubts := track.check.doubts).size
+        },
         gauges=readings.current_gauges(step.now),
         load=readings.smooth_load,
         working_gbps=readings.working_gbps,

@@ -71,7 +71,7 @@ def test_any_name_stays_text():
     rig = Rig(jobs=(Job(ODD, (ODD, "h2"), 8),))
     rig.plan = Topology((), (Link(Port(ODD, ODD), Port("l0", "1"), cable=ODD),))
     rig.step().add("l0:1", link_downs=2)
-    text = render(rig.step())
+    text = render(rig.step(2))
     samples = [x for family in text_string_to_metric_families(text) for x in family.samples]
     assert {x.name for x in samples if ODD in x.labels.values()} >= {
         "fabwatch_link_info",

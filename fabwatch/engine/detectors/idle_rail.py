@@ -44,7 +44,8 @@ class IdleRailDetector(Detector):
     def __init__(self, rules: Rules) -> None:
         self._rule, self._busy = rules.idle_rail, rules.impact.busy
         self._idle, self._samples = Persistence(self._rule.hold, _SAMPLES), LoadSamples()
-        self._cabling, self._rail = IdentityWatcher(), np.zeros(0, np.int32)
+        self._cabling = IdentityWatcher()
+        self._rail: Indices = np.zeros(0, np.intp)
         self._latest: dict[int, _IdleRail] = {}
 
     def parts(self) -> dict[str, Part]:
@@ -120,7 +121,7 @@ class IdleRailDetector(Detector):
     ) -> Iterator[tuple[Indices, Bools]]:
         """Yield hosts that should send alike, and which of them to judge."""
         if not placed.assumed:
-            yield np.arange(len(sent)), used.any(axis=1)
+            yield np.arange(len(sent)), used.sum(axis=1) > 0
             return
         # With no job list, hosts that send as much are taken to be one job. Two hosts that use
         # the same rails may be a job of their own.
@@ -223,6 +224,6 @@ def _rails(wiring: Wiring) -> Indices:
     """Number the ports by name. Those inside a host or on another network are on no rail."""
     apart = wiring.inside_host | wiring.has_tier[Tier.SCALE_UP] | wiring.has_tier[Tier.FRONT_END]
     ports = which(wiring.current & ~apart & (wiring.on_host | (wiring.peer == NO_PEER)))
-    numbers, rails = dict[str, int](), np.full(len(wiring), _NO_RAIL, np.int32)
+    numbers, rails = dict[str, int](), np.full(len(wiring), _NO_RAIL, np.intp)
     rails[ports] = [numbers.setdefault(wiring.ports[x].port, len(numbers)) for x in ports.tolist()]
     return rails

@@ -60,7 +60,8 @@ class UnusedLinks(Part):
         fresh = samples.fresh
         self._unused.update(holds & judged, judged, samples.spans, step.now, lambda x: fresh[x])
         self._unused.forget(which((self._unused.credit > 0) & ~live))
-        return holds | holds[wiring.far]
+        holds |= holds[wiring.far]
+        return holds
 
     def _stopped_mid_job(self, step: Step, senders: Indices) -> Bools:
         """Whether ports fell silent while the jobs stayed the same. New flows are hashed anew."""

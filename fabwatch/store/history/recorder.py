@@ -66,6 +66,7 @@ class Sample(NamedTuple):
     gauges: Mapping[str, Floats]
     incidents: tuple[Incident, ...]
     silent_ports: Indices
+    in_doubt: Mapping[str, Indices]
     age_limit: float  # Files are aged by this, which a jump of the clock does not move.
 
     @classmethod
@@ -73,8 +74,8 @@ class Sample(NamedTuple):
         totals = {name: x for name, x in snapshot.totals.items() if name in _NEEDED}
         gauges = {name: x for name, x in snapshot.gauges.items() if name in GAUGES}
         time = round(snapshot.time * 1000) / 1000  # As the files hold it.
-        others = snapshot.incidents, snapshot.silent_ports, min(age_limit, time)
-        return cls(time, snapshot.wiring, totals, gauges, *others)
+        others = snapshot.incidents, snapshot.silent_ports, snapshot.totals_in_doubt
+        return cls(time, snapshot.wiring, totals, gauges, *others, min(age_limit, time))
 
 
 class _ReadTimes:
@@ -114,15 +115,17 @@ class Increments:
     def __init__(self) -> None:
         self._totals: dict[str, Doubles] = {}
         self._sampled_at: dict[str, float] = {}
+        self._deferred: dict[str, dict[int, float]] = {}  # By counter and port: since when.
         self._read_times = {heartbeats: _ReadTimes() for heartbeats in _READ_TOGETHER}
 
     def any_sampled(self, totals: Mapping[str, Doubles]) -> bool:
         return any(total is not self._totals.get(name) for name, total in totals.items())
 
     def update(
-        self, now: float, totals: Mapping[str, Doubles], down: Bools, silent: Bools
+        self, sample: Sample, down: Bools, silent: Bools
     ) -> Iterator[tuple[str, Floats, Doubles]]:
         """Yield each sampled counter's increments and their starts. Unread ports get NaN."""
+        now, totals = sample.time, sample.totals
         for heartbeats, counters in _READ_TOGETHER.items():
             sampled = [
                 name
@@ -144,8 +147,19 @@ class Increments:
                 if name in counters and last is not None:
                     starts = np.minimum(before, last)
                     missing = unread | np.isnan(delta)
+                    self._defer(name, sample.in_doubt.get(name), starts, missing)
                     delta[missing] = starts[missing] = np.nan
                     yield name, delta, starts
+
+    def _defer(self, name: str, in_doubt: Indices | None, starts: Doubles, missing: Bools) -> None:
+        """Leave a gain that is in doubt unknown, and date it from here when it is counted."""
+        deferred = self._deferred.setdefault(name, {})
+        if in_doubt is not None:
+            missing[in_doubt] = True
+            for port in in_doubt.tolist():
+                deferred.setdefault(port, starts.item(port))
+        for port in [x for x in deferred if not missing[x]]:
+            starts[port] = min(starts[port], deferred.pop(port))
 
     def _never_read(self, names: Iterable[str], ports: int) -> Bools:
         never = np.ones(ports, np.bool_)
@@ -284,7 +298,7 @@ class Recorder:
         np.copyto(self._state_at, now, where=~np.isnan(up))
         silent, gone = self._state_at < now, self._state_at < now - _MAX_STILL
         silent[sample.silent_ports] = True
-        for name, delta, starts in self._increments.update(now, sample.totals, up == 0, silent):
+        for name, delta, starts in self._increments.update(sample, up == 0, silent):
             counts, first = self._column(name), self._column(since(name))
             np.fmax(counts + delta, np.fmax(counts, delta), out=counts)  # A sum that skips NaN.
             np.fmin(first, starts, out=first)
