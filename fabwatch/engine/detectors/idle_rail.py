@@ -85,7 +85,11 @@ class IdleRailDetector(Detector):
         holds, on_host = np.zeros(len(wiring), np.bool_), step.placement.traffic.on_host
         suspects = np.unique(hosts[unused & sends[hosts]]).tolist()
         for placed in {x for host in suspects for x in on_host.get(host, ())}:
-            if placed.ended == math.inf and placed.workload.profile.lockstep:
+            if (
+                placed.ended == math.inf
+                and len(placed.hosts) > 1
+                and placed.workload.profile.lockstep
+            ):
                 for each in self._idle_rails(step, placed, usable, sends):
                     holds[each.port], self._latest[each.port] = fresh[each.port], each
         # A host that sends nothing, as in a checkpoint, says nothing for or against.
@@ -101,10 +105,11 @@ class IdleRailDetector(Detector):
         if placed in traffic.sharing:
             shared = [x for x in placed.hosts.tolist() if _running(traffic.on_host[x]) > 1]
             ports = ports[~np.isin(wiring.node_of[ports], shared)]
+        ports = ports[np.bincount(self._rail[ports])[self._rail[ports]] > 1]
+        if not ports.size:  # Its hosts have no names in common.
+            return
         hosts, row = np.unique(wiring.node_of[ports], return_inverse=True)
         rails, column = np.unique(self._rail[ports], return_inverse=True)
-        if len(hosts) < 2 or len(rails) > len(ports) / 2 + 1:  # Its hosts share no names.
-            return
         index = np.zeros((len(hosts), len(rails)), np.intp)
         sent = np.full(index.shape, np.nan, np.float32)
         index[row, column] = ports
@@ -113,7 +118,7 @@ class IdleRailDetector(Detector):
         used = (sent > self._rule.idle_share * top) & sends[hosts, None]
         for peers, suspects in self._peer_groups(placed, sent, used):
             for each in self._compare(placed, index[peers], sent[peers], used[peers], suspects):
-                if each.doubled is not None or self._is_plainly_idle(step, each.port):
+                if each.doubled is not None or self._is_plainly_idle(step, each):
                     yield each
 
     def _peer_groups(
@@ -160,12 +165,14 @@ class IdleRailDetector(Detector):
                     usage = int(users[rail]), float(usual[rail])
                     yield _IdleRail(int(index[host, rail]), placed, *usage, doubled, share)
 
-    def _is_plainly_idle(self, step: Step, port: int) -> bool:
+    def _is_plainly_idle(self, step: Step, rail: _IdleRail) -> bool:
         """False if a frozen counter, a blocked link or an idle switch could explain it."""
-        wiring, load = step.wiring, step.readings.smooth_load
+        wiring, load, port = step.wiring, step.readings.smooth_load, rail.port
         if (far := wiring.peer.item(port)) != NO_PEER:
             beside = wiring.ports_of(wiring.node_of[far])
-            if load[far] > self._rule.least_load or not anywhere(load[beside] > self._busy):
+            received = load[far] * step.readings.bit_rate[far] / 1e9
+            receives = received > self._rule.idle_share * rail.usual_gbps
+            if receives or not anywhere(load[beside] > self._busy):
                 return False
         blocking = (x for x in step.findings if x.harm and x.harm.since is not None)
         return not any(wiring.link_of[port] in x.harm.links for x in blocking if x.harm)

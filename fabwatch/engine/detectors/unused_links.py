@@ -66,9 +66,12 @@ class UnusedLinks(Part):
     def _stopped_mid_job(self, step: Step, senders: Indices) -> Bools:
         """Whether ports fell silent while the jobs stayed the same. New flows are hashed anew."""
         stopped_at, jobs = step.placement.busy_at[senders], step.placement.traffic.jobs
-        changes = np.array([time for x in jobs for time in (x.started, x.ended)])
-        near = abs(stopped_at[:, None] - changes[np.isfinite(changes)]) < self._rule.hold / 2
-        return (stopped_at > -np.inf) & ~near.any(axis=1)
+        changes = np.sort([time for x in jobs for time in (x.started, x.ended)])
+        before, after = (
+            changes.searchsorted(stopped_at + x * self._rule.hold) for x in (-0.5, 0.5)
+        )
+        stopped: Bools = (stopped_at > -np.inf) & (before == after)
+        return stopped
 
     def _routable(self, step: Step, ports: Indices) -> Indices:
         """Leave out the links that the forwarding tables do use, or that lead nowhere."""
