@@ -44,8 +44,7 @@ class Dates(NamedTuple):
     repeats: Doubles | None = None  # By row: the time of a value that is the same as the last.
     # The ports whose earlier repeats were taken for idle samples, and when those were read.
     leapt: tuple[Indices, Doubles] | None = None
-    # By row: it has not moved since it was first read, so it may be idle or a repeat.
-    unproven: Bools | None = None
+    still: Bools | None = None  # By row: it has not moved of late, so it is idle or a repeat.
 
 
 class Refreshes(PortArrays):
@@ -54,7 +53,6 @@ class Refreshes(PortArrays):
     witness = column(np.uint64, 0)
     moved_at = column(np.float64, -np.inf)
     still_for = column(np.float32, 0)  # As of the latest poll.
-    has_moved = column(np.bool_, False)
     period = column(np.float32, 0)  # Negative for a wait that has been seen only once.
 
     def __init__(self, longest: float) -> None:
@@ -76,7 +74,6 @@ class Refreshes(PortArrays):
         polled = (witness != MISSING) & (batch.time > self.moved_at[rows] + self.still_for[rows])
         moved = polled & (gained != 0)
         if smallest(moved) and not largest(self.still_for) and not anywhere(self.period != 0):
-            self.has_moved[rows] = self.moved_at[rows] > -np.inf
             self.witness[rows], self.moved_at[rows] = witness, batch.time
             return Dates()
         time = np.broadcast_to(batch.time, witness.shape)
@@ -104,10 +101,9 @@ class Refreshes(PortArrays):
         self.period[rows] = period
         self.still_for[rows] = np.where(moved, 0, np.where(polled, waited, still_for))
         ports = ports_at(rows, which(moved))
-        self.has_moved[ports] = self.moved_at[ports] > -np.inf
         self.witness[ports], self.moved_at[ports] = witness[moved], time[moved]
-        unproven = polled & ~moved & ~self.has_moved[rows] & (waited <= self._longest)
-        return Dates(repeats, leapt, unproven if anywhere(unproven) else None)
+        still = polled & ~moved & (waited <= self._longest)
+        return Dates(repeats, leapt, still if anywhere(still) else None)
 
     def _learn(
         self, period: Floats, waited: Doubles, still_for: Floats, is_leap: Bools, is_proven: Bools

@@ -91,9 +91,9 @@ class Samples(PortArrays):
         ]
         claims = [self._add_counters(*each) for each in swept]
         is_last = any(batch.is_last or batch.source.final for batch, _ in batches)
-        for row, spoilt in self._judge(claims, is_last).items():
+        for row, old in self._judge(claims, is_last).items():
             batch, rows, sweep = swept[row]
-            gauges = {x: np.where(spoilt[rows], np.nan, y) for x, y in batch.gauges.items()}
+            gauges = {x: np.where(old[rows], np.nan, y) for x, y in batch.gauges.items()}
             swept[row] = replace(batch, gauges=gauges), rows, sweep
         for batch, rows, sweep in swept:
             if "up" in batch.gauges:
@@ -259,9 +259,9 @@ class Samples(PortArrays):
                 track = self.counters[name] = self._new_counter(name)
             if dates.leapt is not None:
                 track.backdate(*dates.leapt, source)
-            if dates.unproven is not None and track.check.bound.is_busy:
-                # False zeros at the start would become its baseline.
-                waits = dates.unproven & (counter.raw == track.last[rows]) & (counter.raw > 0)
+            if dates.still is not None and track.check.bound.never_rests:
+                waits = dates.still & (counter.raw == track.last[rows]) & (counter.raw > 0)
+                waits &= track.check.usually_moves(rows)
                 counter = replace(counter, raw=np.where(waits, MISSING, counter.raw))
                 answered |= waits
             if dates.repeats is None:
@@ -289,7 +289,7 @@ class Samples(PortArrays):
         self.heard_every[rows], self.heard[rows] = every, heard
 
     def _judge(self, claims: Sequence[Claims], is_last: bool) -> dict[int, Bools]:
-        """Judge the step's claims. Return, by batch, the ports whose whole reading is spoilt."""
+        """Judge the step's claims. Return, by batch, the ports whose whole reading is old."""
         self.undone_resets = _NO_PORTS
         if not is_last and not any(each.by_counter for each in claims):
             return {}
@@ -297,11 +297,11 @@ class Samples(PortArrays):
         fabric = Fabric(self.counters, *limits, self.reset_after, self.reset_by)
         was_reset = which(self.reset_by > -np.inf)
         judge = Judge(self._rules, fabric, self.bad, claims)
-        spoilt = {row: judge.judge(each) for row, each in enumerate(claims) if each.by_counter}
+        old = {row: judge.judge(each) for row, each in enumerate(claims) if each.by_counter}
         if is_last:
             judge.release_held()
         self.undone_resets = was_reset[self.reset_by[was_reset] == -np.inf]
-        return {row: ports for row, ports in spoilt.items() if anywhere(ports)}
+        return {row: ports for row, ports in old.items() if anywhere(ports)}
 
     def _new_counter(self, name: str) -> CounterTrack:
         return CounterTrack(self.size, self._interval, self._screen.new_check(name))

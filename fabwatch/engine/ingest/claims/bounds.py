@@ -31,6 +31,7 @@ class Bound(NamedTuple):
     floor_rate: float = 0
     headroom: int | None = None  # Doublings over the recent gains. None: they do not count.
     is_busy: bool = False  # It moves on healthy links.
+    never_rests: bool = False  # It moves on idle ones too, so a false gain of 0 would mislead.
 
 
 def bound_of(name: str, rule: BadReadingsRule) -> Bound:
@@ -43,9 +44,9 @@ def bound_of(name: str, rule: BadReadingsRule) -> Bound:
     if value.endswith("_seconds"):
         return Bound(per_second=_LINE_MARGIN * _PRIORITIES, floor=0, floor_rate=1.1, headroom=1)
     if value in FEC_BINS or value == "corrected_codewords":
-        return _BUSY._replace(per_bit=_LINE_MARGIN / CODEWORD_BITS)
+        return _BUSY._replace(per_bit=_LINE_MARGIN / CODEWORD_BITS, never_rests=True)
     if value in ("corrected_bits", "tx_wait_ticks"):
-        return _BUSY._replace(per_bit=1)
+        return _BUSY._replace(per_bit=1, never_rests=value == "corrected_bits")
     if value.startswith(("ecn_", "cnp_")) or value.endswith("_pause_frames"):
         return _BUSY._replace(per_bit=1 / _PACKET_BITS, floor=2**16)
     if value == "symbol_errors":

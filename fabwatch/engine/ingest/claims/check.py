@@ -15,6 +15,7 @@ from fabwatch.util.arrays import Bools, Counts, Doubles, Floats, Indices, larges
 UNLEARNT = 0
 _RELEARN_EVERY = 8  # Samples.
 _MAX_BITS = 62
+_STEADY_BITS = 5  # A Poisson count with a mean of 32 is never 0.
 
 Doubts = NDArray[Any]
 _DOUBT = np.dtype(
@@ -84,6 +85,12 @@ class Check(PortArrays):
                 in_doubt[ports] = True
             suspects = in_doubt[rows] if suspects is None else suspects | in_doubt[rows]
         return suspects
+
+    def usually_moves(self, rows: Selection) -> Bools:
+        """Whether a sample with no gain would be a surprise, or too little is known to say."""
+        bits = self.usual_bits[rows]
+        moves: Bools = (bits == UNLEARNT) | (bits > (self.bound.headroom or 0) + _STEADY_BITS)
+        return moves
 
     def defer(self, claim: Claim) -> None:
         """Keep readings to be judged. Later ones of the same ports must wait their turn."""

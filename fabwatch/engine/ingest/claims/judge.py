@@ -53,7 +53,7 @@ class _Traffic:
 
     def __init__(self, ports: int) -> None:
         self.old = np.zeros(ports, np.bool_)
-        self.ones = self.old.copy()
+        self.ones = self.old.copy()  # One of its counters, of any kind, read all ones.
         self.fallen = self.old.copy()  # It was reset, and is still below where it was.
         self.restarted = self.old.copy()  # It has counted on since, so the reset was real.
         self.back = self.old.copy()  # It has gone on from where it was, so the reset was false.
@@ -70,11 +70,13 @@ class Judge:
         self._downs, self._counts_downs = self._downs_claimed(batches)
 
     def judge(self, claims: Claims) -> Bools:
-        """Count what is true in one batch. Return the ports whose whole reading is spoilt."""
+        """Count what is true in one batch. Return the ports whose whole reading is old."""
         traffic = _Traffic(len(self._fabric.far))
+        for name, claim in claims.by_counter.items():
+            traffic.ones[claim.ports[self._is_sentinel(name, claim)]] = True
         for name in sorted(claims.by_counter, key=lambda each: each not in TRAFFIC):
             self._judge(name, claims, traffic)
-        return traffic.old | traffic.ones
+        return traffic.old
 
     def release_held(self) -> None:
         """Count the gains that wait for a next reading, since none is coming."""
@@ -113,11 +115,9 @@ class Judge:
             self._bad.add(source.name, reason, name, ports[rows])
 
         # Readings that say nothing.
-        last = track.last[ports]
-        ones = np.isin(raw, _ALL_ONES) & ~stuck
-        ones &= check.is_unusual(ports, raw - last, at - track.at[ports], scale)
+        last, ones = track.last[ports], self._is_sentinel(name, claim)
         blame(BadReason.SENTINEL, ones)
-        skipped = ones | traffic.ones[ports]
+        skipped = ones | (traffic.ones[ports] & stuck & (raw != last))
         if not is_traffic:
             skipped |= traffic.old[ports] & (raw < last)
 
@@ -154,8 +154,10 @@ class Judge:
         track.rebase(ports[is_first], raw[is_first], at[is_first])
         has_fallen = doubts["before"] > 0
         withheld = has_fallen & (raw == last) & self._is_withheld(name, ports, doubts, traffic)
+        if check.bound.never_rests:
+            withheld |= has_fallen & (raw == last) & check.usually_moves(ports)
         if is_traffic:
-            traffic.old[ports[old]] = traffic.ones[ports[ones]] = True
+            traffic.old[ports[old]] = True
             traffic.fallen[ports[has_fallen & ~old]] = True
             traffic.restarted[ports[has_fallen & (gained > 0) & ~settled & ~skipped]] = True
             traffic.back[ports[back | is_first]] = traffic.withheld[ports[withheld]] = True
@@ -175,6 +177,14 @@ class Judge:
         doubts["strikes"], doubts["held"] = np.where(refused | sudden, strikes, 0), sudden | kept
         doubts["raw"][~kept], doubts["at"][~kept] = raw[~kept], at[~kept]
         return doubts
+
+    def _is_sentinel(self, name: str, claim: Claim) -> Bools:
+        track, (ports, counter, at) = self._fabric.tracks[name], claim
+        ones: Bools = np.isin(counter.raw, _ALL_ONES) & (counter.raw != counter.ceiling)
+        if anywhere(ones):
+            gained, span = counter.raw - track.last[ports], at - track.at[ports]
+            ones &= track.check.is_unusual(ports, gained, span, counter.scale)
+        return ones
 
     def _settle(
         self, track: CounterTrack, raw: Counts, doubts: Doubts, skipped: Bools
