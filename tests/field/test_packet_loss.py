@@ -45,6 +45,15 @@ def test_the_link_and_the_direction_are_named(hosts, interval, lag, share, start
     assert evidence["share_lost"] == pytest.approx(share, rel=0.4)
 
 
+def test_another_jobs_end_hides_no_loss():
+    field = Field(hours=0.8)
+    field.lag[field.ports(*field.hosts[8:])] = 40
+    field.end_job("second", 10)
+    field.load += 1e-7
+    lose(field, 0.01, field.during(20))
+    assert field.run().warned == [("packet_loss", field.link(SENDER))]
+
+
 def test_bytes_serve_where_packets_are_not_counted(tmp_path):
     field = Field(hours=0.5)
     lose(field, 0.005, senders=field.ports(*field.hosts))  # Headers that switches leave out.

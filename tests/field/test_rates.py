@@ -139,6 +139,13 @@ def test_links_that_all_retrain_now_and_then_are_quiet():
     assert field.run().warned == []
 
 
+def test_a_loss_that_one_rail_shares_blames_no_adapter():
+    field = Field(hosts=16, rails=8, interval=120, hours=1)
+    rail = field.ports(*(f"{host}:mlx5_3" for host in field.hosts[:8]))
+    field.rate("transport_timeouts")[field.during(10), rail] = 0.01
+    assert field.run().warned == []
+
+
 @pytest.mark.parametrize("plan", [True, False])
 def test_analyze_finds_discards_that_fill_a_narrow_counter(tmp_path, plan):
     field = Field(hours=0.5)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fabwatch.engine.common.peers import by_class, peer_classes, usual_among
+from fabwatch.engine.common.peers import CLASSES, by_class, peer_classes, usual_among
 from fabwatch.engine.common.port_arrays import Part, PortArrays, column
 from fabwatch.engine.common.port_rows import PortRows
 from fabwatch.engine.ingest.counters import GAP_INTERVALS, Change, CounterTrack
@@ -19,6 +19,7 @@ from fabwatch.model.finding import Finding, Severity, TrafficEffect
 from fabwatch.model.kinds import Kind
 from fabwatch.model.remedy import Verb, at_port
 from fabwatch.model.rules import Rules
+from fabwatch.model.wiring import Wiring
 from fabwatch.util.arrays import Bools, Doubles, Floats, Indices, anywhere, which
 from fabwatch.util.units import rounded
 
@@ -26,10 +27,9 @@ _RISES = 3
 _TIMES_NOISE = 2
 _TIMES_PEERS = 3  # Where the peers' ends differ too, they count different things.
 _SKEW_NOISE = 0.1  # Of the time between the ends' readings: what interpolation may leave.
-_SURPLUS_KEPT = 0.9  # Each window, so that a receiver that always counts more is not all noise.
+_KEPT = 0.9  # Of a surplus, each window: a receiver that always counts more is not all noise.
 _MAX_BUSIER = 4  # A nearly idle direction says little about the other's timing.
 _WANDERING = 0.03
-_MAX_SAMPLED = 4096
 _NOT_ONE_LINK = 0.5  # Ends that have always differed by this share are not cabled to each other.
 
 # What may account for the gap, at the sender and at the receiver.
@@ -53,7 +53,6 @@ class _Windows(NamedTuple):
     seconds: Floats
     sent: Floats
     missing: Floats
-    rate: Floats  # In this window or the one before, whichever is higher.
 
 
 class _Gaps(PortArrays):
@@ -64,6 +63,7 @@ class _Gaps(PortArrays):
     gap = column(np.float64, 0)
     skew = column(np.float32, 0)  # How much later the receiver was read.
     rate = column(np.float32, np.nan)
+    peak = column(np.float32, 0)  # The highest rate lately. It fades as a surplus does.
     excess = column(np.float32, 0)  # How far the gap has risen, since it last counted as a rise.
     surplus = column(np.float32, 0)  # How far it has fallen.
     noise = column(np.float32, 0)  # The furthest that it fell lately, in seconds of traffic.
@@ -85,12 +85,12 @@ class _Gaps(PortArrays):
         far = step.wiring.far[ports]
         total, at = tx.total[ports] * self._scale, tx.at[ports]
         gap, skew = total - rx.total[far] * self._scale, (rx.at[far] - at).astype(np.float32)
-        sent, grown = total - self.sent[ports], gap - self.gap[ports]
+        sent, grown = (total - self.sent[ports]).astype(np.float32), gap - self.gap[ports]
         seconds = (at - self.at[ports]).astype(np.float32)
         afresh = ~(step.down_log.disturbed_at[ports] < self.at[ports] - self._rules.rates.settle)
         # A source may repeat its last values, so wait until both ends have moved.
         due = ~afresh & (seconds > 0) & (sent > 0) & (skew - self.skew[ports] > -seconds)
-        if anywhere(still := due & (sent - grown < 0.5 * self._scale)):
+        if anywhere(still := due & (total - gap < self.sent[ports] - self.gap[ports] + 0.5)):
             # A port that goes on sending is truly read, even if it receives nothing.
             due[still] = tx.total[far[still]] * self._scale > self.sent[far[still]]
         moved = which(due | afresh)
@@ -99,32 +99,43 @@ class _Gaps(PortArrays):
             own[ports[moved]] = values[moved]
         if anywhere(afresh):
             self.rate[ports[afresh]], self.excess[ports[afresh]] = np.nan, 0
-        ports, sent, seconds = ports[due], sent[due].astype(np.float32), seconds[due]
+        ports, sent, seconds = ports[due], sent[due], seconds[due]
         self.rate[ports] = rate = sent / seconds
         before = np.where(np.isnan(before), rate, before)
         missing = grown[due].astype(np.float32) + skew[due] * rate - earlier * before
-        return _Windows(ports, seconds, sent, missing, np.maximum(rate, before))
+        return _Windows(ports, seconds, sent, missing)
 
     def rises(self, step: Step, windows: _Windows) -> tuple[Bools, Floats]:
         """Add the windows. Return where the gap has risen by more than noise, and that amount."""
-        rule, (ports, seconds, sent, missing, rate) = self._rules.packet_loss, windows
+        rule, (ports, seconds, sent, missing) = self._rules.packet_loss, windows
         allowed = rule.share / 2 * sent + rule.packets * seconds
         excess = np.maximum(self.excess[ports] + missing - allowed, 0)
-        surplus = np.maximum(self.surplus[ports] * _SURPLUS_KEPT - missing - allowed, 0)
+        surplus = np.maximum(self.surplus[ports] * _KEPT - missing - allowed, 0)
+        busier = (sent - np.minimum(missing, 0)) / seconds
+        self.peak[ports] = peak = np.maximum(self.peak[ports] * _KEPT, busier)
         faded = self.noise[ports] * np.exp(-seconds / self._rules.rates.quiet)
-        self.noise[ports], self.surplus[ports] = np.maximum(faded, surplus / rate), surplus
+        self.noise[ports], self.surplus[ports] = np.maximum(faded, surplus / peak), surplus
         self.agreed[ports] |= (np.abs(missing) < allowed) & (allowed < rule.share * sent)
-        bound = rate * np.float32(rule.timing)
+        bound = peak * np.float32(rule.timing)
         if anywhere(excess > bound):
-            noise = np.maximum(self.noise[ports], self.noise[step.wiring.far[ports]])
-            # A link that has been lucky so far is as noisy as the upper quartile of all.
-            others = np.sort(self.noise[ports[:: len(ports) // _MAX_SAMPLED | 1]])
-            noise = np.maximum(noise, others[len(others) * 3 // 4])
-            unsure = np.maximum(_TIMES_NOISE * noise, _SKEW_NOISE * np.abs(self.skew[ports]))
-            bound = np.maximum(bound, rate * unsure)
-        rose = excess > bound
+            noise = _TIMES_NOISE * self._noise_of(step.wiring, ports)
+            unsure = np.maximum(noise, _SKEW_NOISE * np.abs(self.skew[ports]))
+            bound = np.maximum(bound, peak * unsure)
+        rose = (excess > bound) & (missing > allowed)
         self.excess[ports] = np.where(rose, 0, excess)
         return rose, bound
+
+    def _noise_of(self, wiring: Wiring, ports: Indices) -> Floats:
+        """Return the noise of each link. One that has been lucky takes its peers' median."""
+        noise = np.maximum(self.noise, self.noise[wiring.far])
+        usual = np.zeros((2, CLASSES), np.float32)
+        is_apart = np.abs(self.skew[ports]) > self._rules.packet_loss.timing
+        for apart in (0, 1):  # Ends that are read together have far less.
+            for each, peers in by_class(wiring, ports[is_apart == apart], 1):
+                usual[apart, each] = np.sort(noise[peers])[len(peers) // 2]
+        peers_noise = usual[is_apart.view(np.uint8), peer_classes(wiring)[ports]]
+        most: Floats = np.maximum(noise[ports], peers_noise)
+        return most
 
 
 class _Losses(PortRows):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fabwatch.engine.common.episodes import Episodes
 from fabwatch.engine.common.peers import Usual, by_class, peer_classes, usual_among
@@ -77,7 +78,7 @@ class Peers:
     def job_limits(self, ports: Indices, since: Doubles, rates: Rates) -> Floats:
         """Return the rate at which each adapter stands out from those that share its traffic.
 
-        Those are its job's, and the other adapters whose rates rose when its own did.
+        Those are its job's, its rail's in that job, and the others whose rates rose with its own.
         """
         step, rule = self._step, self._rules.rates
         traffic, hosts = step.placement.traffic, step.wiring.node_of[ports]
@@ -85,9 +86,11 @@ class Peers:
         for job in {x for host in set(hosts.tolist()) for x in traffic.on_host.get(host, ())}:
             peers = traffic.ports(job)
             peers = peers[step.wiring.on_host[peers] & (self._track.at[peers] > -np.inf)]
-            if not job.assumed and len(set(step.wiring.node_of[peers].tolist())) > 1:
-                own = np.isin(hosts, job.hosts)
-                limits[own] = np.maximum(limits[own], self._beside_others(peers, rates))
+            own = which(np.isin(hosts, job.hosts))
+            rails, own_rails = self._names(peers), self._names(ports[own])
+            groups = [(own[own_rails == rail], peers[rails == rail]) for rail in set(own_rails)]
+            for chosen, alike in groups if job.assumed else [*groups, (own, peers)]:
+                limits[chosen] = np.maximum(limits[chosen], self._beside_others(alike, rates))
         margin = 1.5 * max(rule.window, float(step.readings.spacing[ports].max()))
         slots = since // margin
         for slot in set(slots.tolist()):
@@ -100,8 +103,12 @@ class Peers:
     def _beside_others(self, peers: Indices, rates: Rates) -> float:
         """Return a job's limit. The worst host is left out, as a small job has few others."""
         hosts = self._step.wiring.node_of[peers]
-        others = peers[hosts != hosts[rates(peers).argmax()]]
-        return self.limit(self.usual(others, rates))
+        others = peers[hosts != hosts[rates(peers).argmax()]] if peers.size else peers
+        return self.limit(self.usual(others, rates)) if others.size else 0
+
+    def _names(self, ports: Indices) -> NDArray[np.str_]:
+        """The ports' names on their hosts. Adapters of one name are taken to be one rail."""
+        return np.array([self._step.wiring.ports[port].port for port in ports.tolist()], np.str_)
 
     def chance_of_bursts(self, episodes: Episodes, port: int, watched: float) -> float:
         """Return how likely a healthy port is to have this one's bursts, going by its peers'."""

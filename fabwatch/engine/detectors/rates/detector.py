@@ -98,6 +98,8 @@ class RatesDetector(Detector):
             if history.credit[row] < 1:
                 rate, pause = bursts.total / (last - began), (last - began) / bursts.episodes
                 amount = f"{measure.events} {bursts.text}, {bursts.total:,.0f} in all"
+        if step.readings.counters[measure.counter].saturated[port]:
+            amount += " until its counter filled"
         if usual > 0:
             amount += f", where its peers have {_rate_text(usual)}"
         share = 0.0
@@ -123,8 +125,7 @@ class RatesDetector(Detector):
             limit = f"it passes {_rate_text(history.rule.warn)}"
             verb = Verb.CAPTURE_AGAIN if step.readings.final[port] else Verb.WATCH
             remedies = (Remedy(verb, remedies[0].target, limit),)
-        is_stuck = step.readings.counters[measure.counter].saturated[port]
-        ongoing = is_stuck or step.now - last <= GAP_INTERVALS * pause
+        ongoing = step.now - last <= GAP_INTERVALS * pause
         return Finding(
             kind=measure.kind,
             severity=Severity.WARNING if warns else Severity.INFO,

@@ -22,7 +22,6 @@ from fabwatch.model.state_codec import StateCodec
 from fabwatch.util.arrays import Bools, Doubles, Floats, Indices, anywhere, which
 
 _SAMPLES = 3
-_FLOOD = 100  # A counter that fills by this many, at this many times its limit, has shown enough.
 
 
 class _Windows(NamedTuple):
@@ -59,6 +58,7 @@ class RateHistory(PortRows):
     high_since = column(np.float64, np.nan)  # This includes windows that were excused.
     began = column(np.float64, np.nan)
     last = column(np.float64, -np.inf)
+    run_count = column(np.float32, 0)
     level = column(np.float32, np.nan)  # The rate in its bad windows.
     usual = column(np.float32, np.nan)  # The peers' rate. NaN if it has none.
     credit = column(np.float32, 0)  # Rises in bad windows and falls in others, from 0 to 1.
@@ -114,10 +114,18 @@ class RateHistory(PortRows):
             high[over], bad[over], burst[over] = self._compare(step, peers, windows.only(over))
         self._learn(windows.only(~high & (windows.rate > 0)))
         self._remember(windows.only(windows.rate > 0))
-        self._add_credit(windows, bad)
+        # A narrow counter can fill before the hold is over, and shows nothing after that. If this
+        # run took it most of the way, the run is taken to go on.
+        filled = track.saturated[windows.ports] & (self.credit[rows] > 0)
+        if anywhere(filled):
+            filled &= self.run_count[rows] > track.last[windows.ports] / 2
+            filled &= ~outages.on_own_link(self._rules, step, windows.ports, windows.opened)
+        self._add_credit(windows, bad | filled)
         self.high_since[rows[~high & (self.credit[rows] == 0)]] = np.nan
         if anywhere(bad):
-            self._add_bad(step, track, windows.only(bad))
+            self._add_bad(windows.only(bad))
+        if anywhere(bad | filled):
+            self._confirm(step, windows.only(bad | filled))
         self.episodes.end(lambda ports: np.isin(ports, windows.ports[~burst]))
         if anywhere(burst):
             self._add_bursts(step, peers, windows.only(burst))
@@ -202,19 +210,21 @@ class RateHistory(PortRows):
         share = np.minimum(windows.seconds * _SAMPLES / self._rules.rates.hold, 1) / samples
         rows = windows.rows
         starting = bad & (self.credit[rows] == 0) & ~self.lasts[rows]
-        self.began[rows[starting]] = windows.opened[starting]
+        self.began[rows[starting]], self.run_count[rows[starting]] = windows.opened[starting], 0
         credit = np.minimum(self.credit[rows] + np.where(bad, share, -share), 1)
         self.credit[rows] = np.where(credit < 1e-3, 0, credit)
         self.level[rows[(credit < 1e-3) & ~self.lasts[rows] & ~self.recurs[rows]]] = np.nan
 
-    def _add_bad(self, step: Step, track: CounterTrack, windows: _Windows) -> None:
-        rows, rate, rule = windows.rows, windows.rate, self.rule
+    def _add_bad(self, windows: _Windows) -> None:
+        rows, rate = windows.rows, windows.rate
         level = np.where(np.isnan(self.level[rows]), rate, self.level[rows])
         self.level[rows], self.last[rows] = level + (rate - level) / _SAMPLES, windows.closed
+        self.run_count[rows] += windows.counts
+
+    def _confirm(self, step: Step, windows: _Windows) -> None:
+        """Report the ports whose bad windows have lasted."""
+        rows, rate, rule = windows.rows, windows.rate, self.rule
         lasts = self.credit[rows] > 0.99
-        # A narrow counter can fill before the hold is over, and shows nothing after that.
-        floods = (windows.counts >= _FLOOD) & (rate >= _FLOOD * max(rule.floor, rule.warn))
-        lasts |= floods & track.saturated[windows.ports]
         warns = lasts & (self.level[rows] >= rule.warn)
         if step.is_final:  # One sample cannot tell a burst from a rate, so only an excess pages.
             enough = windows.counts >= _SAMPLES

@@ -53,6 +53,6 @@ def _disruptions(rules: Rules, step: Step, after: float) -> set[_Disruption]:
             # A job gives up on a dead peer, so what goes on after that has another cause.
             end = min(down.ended or step.now, down.by + rules.impact.hang)
             if down.times and end > after:
-                own = [job for job in on_host if not job.assumed]
+                own: list[PlacedJob | None] = [job for job in on_host if not job.assumed]
                 found.update(_Disruption(down.after, end, job) for job in own or [None])
     return found
