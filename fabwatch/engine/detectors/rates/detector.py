@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from fabwatch.engine.common.episodes import Recurrence
 from fabwatch.engine.common.port_arrays import Part
 from fabwatch.engine.detectors.rates.history import RateHistory
 from fabwatch.engine.detectors.rates.table import MEASURES
@@ -19,7 +20,7 @@ from fabwatch.model.rules import Rules
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.util.arrays import which
 from fabwatch.util.identity import IdentityWatcher
-from fabwatch.util.units import HOUR, MINUTE, rounded
+from fabwatch.util.units import HOUR, MINUTE, duration_text, rounded
 
 
 class RatesDetector(Detector):
@@ -97,10 +98,10 @@ class RatesDetector(Detector):
             evidence |= {"count": round(bursts.total), **bursts.evidence}
             if history.credit[row] < 1:
                 rate, pause = bursts.total / (last - began), (last - began) / bursts.episodes
-                amount = f"{measure.events} {bursts.text}, {bursts.total:,.0f} in all"
+                amount = _bursts_text(bursts, measure.events)
         if step.readings.counters[measure.counter].saturated[port]:
             amount += " until its counter filled"
-        if usual > 0:
+        if usual * HOUR >= 1:
             amount += f", where its peers have {_rate_text(usual)}"
         share = 0.0
         if measure.packets:
@@ -183,6 +184,12 @@ def _of_many(history: RateHistory, subject: Subject, members: dict[int, Finding]
         evidence={**worst.evidence, "adapters": len(members)},
         harm=worst.harm and replace(worst.harm, links=links),
     )
+
+
+def _bursts_text(bursts: Recurrence, events: str) -> str:
+    if round(bursts.total) == bursts.episodes:
+        return f"{bursts.episodes} {events} in {duration_text(bursts.last - bursts.since)}"
+    return f"bursts of {events} {bursts.text}, {bursts.total:,.0f} in all"
 
 
 def _rate_text(rate: float, events: str = "") -> str:
