@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from fabwatch.model.catalogue import FEC_BINS
-from tests.support.analysing import raised
+from tests.support.analysing import analyze, raised
 from tests.support.field import Field
 
 pytestmark = pytest.mark.slow
@@ -301,3 +301,16 @@ def test_analyze_finds_each_of_them(tmp_path):
         ("optics", "h4:mlx5_0", "l0:4"),
         ("degraded", "l0:51", "s1:1"),
     }
+
+
+@pytest.mark.parametrize(("slow", "pages"), [(1, 1), (18, 0)], ids=["one link", "another GPU"])
+def test_an_nvlink_that_was_always_slower_than_its_hosts_others(tmp_path, slow, pages):
+    rows = [
+        f"{60 * minute},h1,gpu{link // 18}/link{link % 18},nvlink,1,{200 if link < slow else 400}"
+        for minute in range(3)
+        for link in range(36)
+    ]
+    (trace := tmp_path / "trace.csv").write_text(
+        "\n".join(["time,node,port,port_type,up,speed_gbps", *rows])
+    )
+    assert list(raised(analyze(trace))) == [("degraded", "h1:gpu0/link0")] * pages

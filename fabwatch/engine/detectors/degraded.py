@@ -16,11 +16,13 @@ from fabwatch.model.finding import Finding, Severity, TrafficEffect
 from fabwatch.model.kinds import Kind
 from fabwatch.model.remedy import Verb, at_port
 from fabwatch.model.rules import Rules
+from fabwatch.model.topology import Tier
 from fabwatch.util.arrays import Bools, Floats, Indices, anywhere, which
 from fabwatch.util.identity import IdentityWatcher
 from fabwatch.util.units import MINUTE, plural, rounded
 
 _COMPARED = "speed_gbps", "lanes", "max_speed_gbps", "expected_speed_gbps", "expected_lanes"
+_MOST = 0.75
 _REPAIRS = Verb.RESEAT_CABLE, Verb.REPLACE_CABLE
 
 
@@ -144,6 +146,8 @@ class DegradedDetector(PortArrays, Detector):
         both_allow = np.where(step.wiring.peer >= 0, np.minimum(allowed, allowed[far]), np.nan)
         if "expected_speed_gbps" in step.readings.gauges:
             both_allow = np.fmax(both_allow, step.readings.latest("expected_speed_gbps"))
+        else:
+            both_allow = np.fmax(both_allow, _usual_nvlink_gbps(step))
         seen = np.fmax(self.best_gbps, self.best_gbps[far])
         return np.where(np.isnan(planned), np.fmax(seen, both_allow), planned)
 
@@ -178,6 +182,19 @@ class DegradedDetector(PortArrays, Detector):
             magnitude=1 - remaining,
             harm=TrafficEffect((link,), since, capacity_lost=Range.exactly(1 - remaining)),
         )
+
+
+def _usual_nvlink_gbps(step: Step) -> Floats:
+    """For each NVLink with no known peer, the speed of most of its host's. It is NaN elsewhere."""
+    wiring, speed = step.wiring, step.readings.latest("speed_gbps")
+    usual = np.full_like(speed, np.nan)
+    if (ports := which(wiring.inside_host & wiring.has_tier[Tier.SCALE_UP] & (speed > 0))).size:
+        hosts, fastest = wiring.node_of[ports], np.zeros(len(wiring.nodes), np.float32)
+        np.maximum.at(fastest, hosts, speed[ports])
+        is_fast = speed[ports] >= SAME_SPEED * fastest[hosts]
+        mostly = (np.bincount(hosts, is_fast) > _MOST * np.bincount(hosts))[hosts]
+        usual[ports[mostly]] = fastest[hosts[mostly]]
+    return usual
 
 
 def _slow_at_times(step: Step, link: int, recurs: Recurrence) -> Finding:

@@ -49,15 +49,15 @@ def full_links(traffic: Traffic, was_root: Bools) -> tuple[Indices, Indices]:
 
 def paused_by_hosts(traffic: Traffic) -> Indices:
     """Return the links that their hosts hold back, unless many hosts do so alike."""
-    paused = which(traffic.waiting & traffic.to_host & traffic.can_queue)
-    common = _widespread(traffic, paused[~traffic.is_frozen[paused]], traffic.stall)
+    last_hop = traffic.to_host & traffic.can_queue
     # A stall that may read low is also borne out by feeders that wait as much, and have slowed.
     slowed, worst = which(traffic.is_slowed), np.zeros(traffic.unseen + 1, np.float32)
     np.maximum.at(worst, traffic.receiver[slowed], traffic.stall[slowed])
-    behind = worst[traffic.sender[paused]]
-    explains = (behind > 0) & (traffic.stall[paused] >= _PASSES_ON * behind)
-    explains &= traffic.measure[paused] != Measure.SECONDS
-    return np.setdiff1d(paused[traffic.is_stalled[paused] | explains], common)
+    behind = worst[traffic.sender] * np.where(traffic.waiting, _PASSES_ON, SLOWED)
+    explains = (behind > 0) & (traffic.stall >= behind) & (traffic.measure != Measure.SECONDS)
+    paused = which(last_hop & (traffic.waiting | explains))
+    common = _widespread(traffic, paused[~traffic.is_frozen[paused]], traffic.stall)
+    return np.setdiff1d(paused[(traffic.is_stalled | explains)[paused]], common)
 
 
 def fullest(traffic: Traffic, egress: Indices) -> int | None:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from fabwatch.engine.detectors.congestion.roots import Root, Traced, Tree, trace
 from fabwatch.engine.detectors.congestion.traffic import Traffic
 from fabwatch.engine.detectors.congestion.waits import SAMPLES, Waits
 from fabwatch.engine.step import Detector, Step
-from fabwatch.model.finding import Finding
+from fabwatch.model.finding import Finding, Severity
 from fabwatch.model.rules import Rules
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.util.arrays import Floats, Indices, largest, smallest, which
@@ -74,7 +75,10 @@ class CongestionDetector(Waits, Detector):
                 yield finding
             if loose.size and (loose := loose[self._diffuse_lasts.active[port[loose]]]).size:
                 since = self._diffuse_lasts.since[port[loose]]
-                yield from findings.diffuse(traffic, traced, loose, since)
+                for finding in findings.diffuse(traffic, traced, loose, since):
+                    # Where samples are missing, some of a root's victims cannot be traced to it.
+                    has_root = traced.trees or largest(lasts.credit) > 0
+                    yield replace(finding, severity=Severity.INFO) if has_root else finding
         for root, recurs in self._storms.recurring.items():
             if root not in reported:
                 yield findings.recurring_storm(step, root, recurs)

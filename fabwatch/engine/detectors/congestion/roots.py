@@ -61,7 +61,8 @@ def trace(traffic: Traffic, was_root: Bools) -> Traced:
     trees = []
     for index, root in enumerate(roots.tolist()):
         members = by_switch.get(traffic.sender.item(root), victims[:0])
-        members = np.append(members, root) if traffic.waiting[root] else members
+        if index < len(paused) or traffic.waiting[root]:
+            members = np.append(members, root)
         kind = _why_paused(traffic, root) if index < len(paused) else _why_full(traffic, root)
         trees.append(Tree(root, Root.BAD_LINK if traffic.is_faulty[root] else kind, members))
     left = waiting[label[waiting] < 0]
