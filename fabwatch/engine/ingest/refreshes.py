@@ -21,7 +21,6 @@ from fabwatch.util.arrays import (
     Indices,
     anywhere,
     largest,
-    smallest,
     which,
 )
 
@@ -30,9 +29,10 @@ _WITNESSES = (
     (("tx_bytes", "rx_bytes"), 8),
     (("tx_packets", "rx_packets"), 8 * 64),
     (("rx_bits",), 1),
-    (("corrected_bits",), 0),
+    (("corrected_bits",), 1),
 )
 _MIN_LEAP = 10_000  # Counts. Less is a keep-alive on an idle link, or a stray error.
+_INSTANT = 0.1  # Seconds. It covers the rounding of `still_for`.
 _JITTER = 0.1  # Of a period, on top of one poll.
 _LINE_MARGIN = 1.25
 _MOST_PORTS = 0.25  # If this share of a source's ports have a period, its idle ones have one too.
@@ -70,46 +70,69 @@ class Refreshes(PortArrays):
 
     def add(self, batch: Batch, rows: Selection, bit_rate: float) -> Dates:
         witness, bits = _witness(batch)
-        gained = witness - self.witness[rows]
-        polled = (witness != MISSING) & (batch.time > self.moved_at[rows] + self.still_for[rows])
-        moved = polled & (gained != 0)
-        if smallest(moved) and not largest(self.still_for) and not anywhere(self.period != 0):
-            self.witness[rows], self.moved_at[rows] = witness, batch.time
+        is_plain = (witness != self.witness[rows]) & (witness != MISSING)
+        is_plain &= (batch.time > self.moved_at[rows]) & (self.still_for[rows] == 0)
+        is_plain &= self.period[rows] == 0
+        others = which(~is_plain)
+        ports = ports_at(rows, others)
+        kept = self.witness[ports], self.moved_at[ports]
+        self.witness[rows], self.moved_at[rows] = witness, batch.time
+        if not others.size:
             return Dates()
+        self.witness[ports], self.moved_at[ports] = kept
+        known = witness[others] != MISSING
+        others, ports = others[known], ports[known]
         time = np.broadcast_to(batch.time, witness.shape)
-        waited, still_for = time - self.moved_at[rows], self.still_for[rows].copy()
-        moved |= polled & (waited == np.inf)
-        period = self.period[rows].copy()
-        leapt, most_ports = None, _MOST_PORTS * len(period)
-        if (late := which(moved & (still_for > 0))).size:
-            most = bit_rate * (waited - still_for)[late] * _LINE_MARGIN
-            is_leap = (gained[late] >= _MIN_LEAP) & (gained[late] < MISSING // 2)
-            is_proven = is_leap & (gained[late] * bits > most)
-            is_proven |= np.count_nonzero(period > 0) + np.count_nonzero(is_proven) > most_ports
-            was = period[late]
-            period[late] = self._learn(was, waited[late], still_for[late], is_leap, is_proven)
-            new = late[(period[late] > 0) & (was <= 0)]
-            leapt = (ports_at(rows, new), time[new] - period[new]) if new.size else None
-        period[moved & (still_for == 0)] = 0
-        repeats = None
-        if (same := which(~moved & (period > 0) & (witness != MISSING))).size:
-            # An unchanged value is an idle sample once its refresh is overdue.
-            poll, every = (waited - still_for)[same], period[same]
-            overdue = waited[same] - np.minimum(poll + _JITTER * every, every / 2)
+        dates = self._add_others(ports, witness[others], time[others], bit_rate / bits, len(time))
+        repeats = still = None
+        if dates.repeats is not None:
             repeats = time.astype(np.float64)
-            repeats[same] = self.moved_at[rows][same] + np.maximum(overdue // every, 0) * every
-        self.period[rows] = period
-        self.still_for[rows] = np.where(moved, 0, np.where(polled, waited, still_for))
-        ports = ports_at(rows, which(moved))
-        self.witness[ports], self.moved_at[ports] = witness[moved], time[moved]
+            repeats[others] = dates.repeats
+        if dates.still is not None:
+            still = np.zeros(len(time), np.bool_)
+            still[others] = dates.still
+        return Dates(repeats, dates.leapt, still)
+
+    def _add_others(
+        self, ports: Indices, witness: Counts, time: Doubles, line_rate: float, batch_size: int
+    ) -> Dates:
+        """Add the ports that stand still, or did, or have a period."""
+        moved_at, still_for, period = (
+            self.moved_at[ports],
+            self.still_for[ports],
+            self.period[ports],
+        )
+        gained, waited = witness - self.witness[ports], time - moved_at
+        polled = waited > still_for + _INSTANT
+        moved, poll = polled & ((gained != 0) | (waited == np.inf)), waited - still_for
+        leapt = repeats = None
+        if (late := which(moved & (still_for > 0))).size:
+            is_leap = (gained[late] >= _MIN_LEAP) & (gained[late] < MISSING // 2)
+            is_proven = is_leap & (gained[late] > line_rate * poll[late] * _LINE_MARGIN)
+            slow = np.count_nonzero(period > 0) + np.count_nonzero(is_proven)
+            is_proven |= slow > _MOST_PORTS * batch_size
+            was = period[late]
+            period[late] = self._learn(was, waited[late], poll[late], is_leap, is_proven)
+            if (new := late[(period[late] > 0) & (was <= 0)]).size:
+                leapt = ports[new], time[new] - period[new]
+        period[moved & (still_for == 0)] = 0
+        if (same := which(~moved & (period > 0))).size:
+            # An unchanged value is an idle sample once its refresh is overdue.
+            every = period[same]
+            overdue = waited[same] - np.minimum(poll[same] + _JITTER * every, every / 2)
+            repeats = time.astype(np.float64)
+            repeats[same] = moved_at[same] + np.maximum(overdue // every, 0) * every
+        self.period[ports] = period
+        self.still_for[ports] = np.where(moved, 0, np.where(polled, waited, still_for))
+        self.witness[ports[moved]], self.moved_at[ports[moved]] = witness[moved], time[moved]
         still = polled & ~moved & (waited <= self._longest)
         return Dates(repeats, leapt, still if anywhere(still) else None)
 
     def _learn(
-        self, period: Floats, waited: Doubles, still_for: Floats, is_leap: Bools, is_proven: Bools
+        self, period: Floats, waited: Doubles, poll: Doubles, is_leap: Bools, is_proven: Bools
     ) -> Doubles:
         """Return the periods of ports that have moved after standing still."""
-        slack = waited - still_for + _JITTER * waited
+        slack = poll + _JITTER * waited
         is_short = waited <= self._longest
         is_regular = is_leap & is_short & (np.abs(waited - np.abs(period)) <= slack)
         # A port that was idle has waited for several periods, so the source's others know better.
@@ -132,7 +155,9 @@ def _witness(batch: Batch) -> tuple[Counts, float]:
     names, bits = next(x for x in _WITNESSES if not batch.counters.keys().isdisjoint(x[0]))
     counters = [batch.counters[name] for name in names if name in batch.counters]
     bits *= counters[0].scale / len(counters)
-    if bits and (corrected := batch.counters.get("corrected_bits")):  # It moves on idle links too.
+    if "corrected_bits" not in names and (
+        corrected := batch.counters.get("corrected_bits")
+    ):  # It moves on idle links too.
         counters.append(corrected)
     total = reduce(np.add, (each.raw for each in counters))
     if len(counters) > 1 and largest(counters[0].raw) == MISSING:

@@ -9,7 +9,7 @@ import numpy as np
 from fabwatch.engine.common.port_arrays import Part, PortArrays, column
 from fabwatch.engine.common.statistics import copy_where
 from fabwatch.engine.ingest.bad_readings import BadReadings, BadReason
-from fabwatch.engine.ingest.claims.bounds import PER_DOWN
+from fabwatch.engine.ingest.claims.bounds import PER_DOWN, TRAFFIC
 from fabwatch.engine.ingest.claims.gauges import false_rows
 from fabwatch.engine.ingest.claims.judge import Claims, Fabric, Judge
 from fabwatch.engine.ingest.claims.screen import Screen
@@ -254,9 +254,13 @@ class Samples(PortArrays):
         )
         dates = self._screen.dates(batch, rows)
         answered, claims = np.zeros(len(batch.ports), np.bool_), {}
-        for name, counter in batch.with_derived(self._rules.congestion.wait_tick).items():
+        counters = batch.with_derived(self._rules.congestion.wait_tick)
+        for name, counter in sorted(counters.items(), key=lambda each: each[0] not in TRAFFIC):
             if not (track := self.counters.get(name)):
                 track = self.counters[name] = self._new_counter(name)
+            if name in PER_DOWN:  # Even one down is suspect beside traffic that is.
+                for traffic in claims.keys() & TRAFFIC.keys():
+                    track.check.suspect(claims[traffic].ports)
             if dates.leapt is not None:
                 track.backdate(*dates.leapt, source)
             if dates.still is not None and track.check.bound.never_rests:

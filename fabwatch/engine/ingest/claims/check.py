@@ -69,7 +69,8 @@ class Check(PortArrays):
         return (self.bound.per_second + self.bound.per_bit * bit_rate) * (span + self._time_error)
 
     def is_unusual(self, rows: Selection, gained: Counts, span: Any, scale: float) -> Bools:
-        unusual: Bools = gained > self._floor(span) / scale
+        floor = self._floor(span) / scale
+        unusual: Bools = gained > (floor if isinstance(floor, np.ndarray) else np.uint64(floor))
         if self.bound.headroom is not None:
             unusual &= gained >> self.usual_bits[rows] != 0
         return unusual
@@ -77,8 +78,10 @@ class Check(PortArrays):
     def suspects(self, rows: Selection, gained: Counts, span: Floats, scale: float) -> Bools | None:
         """Return the rows that must be judged, or None if there is plainly none."""
         suspects, self.scale = None, scale
-        if (most := largest(gained)) and most * scale > self._floor(smallest(span)):
-            suspects = self.is_unusual(rows, gained, span, scale)
+        if most := largest(gained):
+            is_usual = self.bound.headroom and not int(most) >> int(smallest(self.usual_bits[rows]))
+            if not is_usual and most * scale > self._floor(smallest(span)):
+                suspects = self.is_unusual(rows, gained, span, scale)
         if self.doubts.size or self._waiting:
             in_doubt = np.zeros(self.size, np.bool_)
             for ports in (self.doubts["port"], *self._waiting):
@@ -95,7 +98,11 @@ class Check(PortArrays):
     def defer(self, claim: Claim) -> None:
         """Keep readings to be judged. Later ones of the same ports must wait their turn."""
         self.claims.append(claim)
-        self._waiting.append(claim.ports)
+        self.suspect(claim.ports)
+
+    def suspect(self, ports: Indices) -> None:
+        """Have these ports' readings judged for the rest of this step, however they look."""
+        self._waiting.append(ports)
 
     def pop_claims(self) -> Claim:
         """Return the claims of the batch that was just added, as one."""
@@ -119,6 +126,9 @@ class Check(PortArrays):
         self._samples, self._waiting = self._samples + 1, []
         if self.bound.headroom is not None and self._samples % _RELEARN_EVERY == 1:
             lower = np.maximum(self.usual_bits, 2) - 1
+            if largest(delta) == 0:
+                self.usual_bits = lower
+                return
             bits = np.maximum(lower, self._bits(delta / np.float32(self.scale)) * (delta > 0))
             self.usual_bits = np.where(np.isnan(delta), self.usual_bits, bits).astype(np.uint8)
 

@@ -58,10 +58,8 @@ def _works(known: Known, ports: Indices) -> Bools:
     """Whether these ports' links are up at their full width, and have no errors."""
     latest, counters = known.latest, known.counters
     works: Bools = latest("up")[ports] == 1
-    if tracks := [counters[name] for name in ("tx_bytes", "rx_bytes") if name in counters]:
-        # A link that has never carried anything has not shown that it works.
-        works &= np.fmax.reduce([track.total[ports] for track in tracks]) != 0
-        works |= np.fmax.reduce([track.delta[ports] for track in tracks]) > 0
+    for name in counters.keys() & ("tx_bytes", "rx_bytes"):
+        works |= counters[name].delta[ports] > 0
     for ends in (ports, known.wiring.far[ports]):
         lanes = np.nan_to_num(latest("expected_lanes")[ends], nan=_USUAL_LANES)
         gbps = np.fmax(latest("expected_speed_gbps")[ends], known.wiring.planned_gbps[ends])

@@ -58,6 +58,7 @@ class _Traffic:
         self.restarted = self.old.copy()  # It has counted on since, so the reset was real.
         self.back = self.old.copy()  # It has gone on from where it was, so the reset was false.
         self.withheld = self.old.copy()
+        self.leapt = self.old.copy()  # It gained more than the link carries.
 
 
 class Judge:
@@ -157,7 +158,7 @@ class Judge:
         if check.bound.never_rests:
             withheld |= has_fallen & (raw == last) & check.usually_moves(ports)
         if is_traffic:
-            traffic.old[ports[old]] = True
+            traffic.old[ports[old]] = traffic.leapt[ports[impossible]] = True
             traffic.fallen[ports[has_fallen & ~old]] = True
             traffic.restarted[ports[has_fallen & (gained > 0) & ~settled & ~skipped]] = True
             traffic.back[ports[back | is_first]] = traffic.withheld[ports[withheld]] = True
@@ -165,8 +166,13 @@ class Judge:
 
         refused = (skipped | old | impossible | withheld) & ~is_first
         believed = ~refused & ~is_first
-        sudden = believed & ~wrapped & check.is_unusual(ports, gained, span, scale)
-        sudden &= ~self._is_expected(name, ports, gain, span) & (not source.final)
+        sudden = check.is_unusual(ports, gained, span, scale)
+        if name in PER_DOWN and anywhere(traffic.leapt):
+            # The other end proves nothing if the whole batch may be from another time.
+            sudden |= traffic.leapt[ports] & (gained > 0)
+        else:
+            sudden &= ~self._is_expected(name, ports, gain, span)
+        sudden &= believed & ~wrapped & (not source.final)
         # A gain that has just been confirmed keeps its own time, unless this reading adds to it.
         rows = which(believed & ~sudden & ~(released & (gained == 0) & ~stuck))
         track.count(ports[rows], part_of(counter, 0, rows)[0], at[rows], wrapped[rows])
