@@ -141,6 +141,13 @@ def test_an_unused_uplink_is_info_and_no_imbalance(size, spines):
     assert seen(field.run(restart_at=12)) == [("routing", "info", field.link("l1:52"))]
 
 
+def test_many_uplinks_need_little_load_each():
+    field = Field(hosts=32, spines=32, interval=300, hours=0.5)
+    field.load *= 0.05
+    move_rail(field, "l1:52", start=0)
+    assert seen(field.run()) == [("routing", "info", field.link("l1:52"))]
+
+
 def test_an_uplink_that_loses_its_routes_one_way():
     field = Field(hours=1)
     field.load[field.during(15), field.port("l1:52")] = 0

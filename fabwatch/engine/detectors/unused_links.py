@@ -40,15 +40,14 @@ class UnusedLinks(Part):
         size = np.bincount(group)[group]
         means = [(np.bincount(group, x)[group] - x) / np.maximum(size - 1, 1) for x in loads]
         mean = np.maximum(*means)
-        is_loaded = mean >= self._least_load
+        least = np.minimum(self._least_load, rule.least_total / np.maximum(size - 1, 1))
+        is_loaded = mean >= least
         # The way back may carry only acknowledgements, so both are held against the busier way.
         out, back = (x < rule.idle_share * mean for x in loads)
         holds, judged = np.zeros(len(wiring), np.bool_), np.zeros(len(wiring), np.bool_)
         if anywhere(is_loaded & (out | back)):
             # Where hashing leaves some links empty one way, it leaves a few empty both ways.
-            one_way = (out & ~back & (means[0] >= self._least_load)) | (
-                back & ~out & (means[1] >= self._least_load)
-            )
+            one_way = (out & ~back & (means[0] >= least)) | (back & ~out & (means[1] >= least))
             by_chance, idle = (np.bincount(group, x)[group] for x in (one_way, out & back))
             is_few = idle <= np.maximum(rule.most_idle * size, 1)
             unused = is_loaded & out & back & is_few & (by_chance == 0)

@@ -11,6 +11,7 @@ class ImbalanceRule(Settings):
 
 class UnusedLinkRule(Settings):
     idle_share: Fraction
+    least_total: Positive
     most_idle: Fraction
     hold: Duration
 
