@@ -113,3 +113,13 @@ def test_several_physical_faults_of_one_link_are_one_incident():
     rig = Scripted(*((x, "l0:51", 5, 6 + at, math.inf) for at, x in enumerate(kinds)))
     assert rig.minutes(15).paged == ["retraining"]
     assert len(rig.incident.findings) == 5
+
+
+@pytest.mark.parametrize(
+    ("adapter", "paged"), [("h2:mlx5_0", 1), ("h2:mlx5_1", 2), ("h6:mlx5_0", 2)]
+)
+def test_a_lossy_link_explains_later_retransmits_only_on_its_rail_of_its_job(adapter, paged):
+    rig = Scripted(
+        ("link_errors", "h1:mlx5_0", 2, 5, math.inf), ("retransmits", adapter, 20, 24, math.inf)
+    )
+    assert len(rig.minutes(26).paged) == paged

@@ -39,8 +39,8 @@ def test_a_twin_port_module_that_flaps_is_one_incident(interval, twins):
 @pytest.mark.parametrize(("serial", "apart"), [("N/A", 0), ("123456", 0), (None, 20)])
 def test_a_placeholder_serial_or_another_onset_is_no_shared_module(serial, apart):
     field = Field(hours=0.8)
-    field.serials = dict.fromkeys(field.names, serial) if serial else {"l0:1": "A1", "l0:2": "A1"}
-    flap(field, ["l0:1"], 5)
+    field.serials = dict.fromkeys(field.names, serial) if serial else {"l0:3": "A1", "l0:2": "A1"}
+    flap(field, ["l0:3"], 5)
     flap(field, ["l0:2"], 5 + apart)
     assert subjects(field.run()) == ["link", "link"]
 
@@ -226,3 +226,24 @@ def test_a_link_of_a_dead_host_that_is_read_late_is_part_of_its_incident():
     field.gauges["up"][field.during(5, 15), late] = 1
     field.counts["link_downs"][:, late] = 0
     assert subjects(field.run()) == ["node"]
+
+
+@pytest.mark.parametrize(
+    ("serials", "expected"), [({}, ["module"]), ({"l0:3": "A1", "l0:4": "A2"}, ["link"] * 2)]
+)
+def test_a_cage_whose_ports_flap_in_step_is_one_module_unless_serials_deny_it(serials, expected):
+    field = Field(hours=0.4)
+    field.serials = serials
+    flap(field, ["l0:3", "l0:4"], 5)
+    assert subjects(field.run()) == expected
+
+
+@pytest.mark.parametrize(("others", "pages"), [(EIGHT[1:], 0), ([], 1)])
+def test_a_reboot_that_only_some_links_show_is_excused_by_the_jobs_other_hosts(others, pages):
+    field = Field(rails=4, hours=0.6)
+    field.end_job("first", 9.5)
+    if others:
+        field.power_off(others, 10, 16)
+    for minute in (10, 13, 15):
+        field.outage(["h1:mlx5_0"], minute, minute + 1)
+    assert len(field.run().pages) == pages

@@ -9,6 +9,7 @@ import numpy as np
 from fabwatch.engine.incidents.shared_parts import (
     FABRIC,
     PORTS,
+    is_guessed,
     is_real,
     is_wide,
     shared_parts,
@@ -62,14 +63,14 @@ def clusters(
     found = []
     for key, candidates in sharing.items():
         within = max(slacks[id(each)] for each in fresh[key])
-        if key[0] == PORTS:  # Time is all that they are known to share, so it must fit closely.
+        if is_guessed(key[0]):  # Time is all that they are known to share, so it must fit closely.
             within = max(rule.together, within / rule.intervals)
             down_at = step.down_log.disturbed_at
             latest = down_at[fresh[key][0].ports[0]]
             candidates = [
                 x
                 for x in candidates
-                if key[1] is not Kind.FLAP or abs(down_at[x.ports[0]] - latest) <= within
+                if x.kind is not Kind.FLAP or abs(down_at[x.ports[0]] - latest) <= within
             ]
         first, last = (pick(map(_onset, fresh[key])) for pick in (min, max))
         near = [x for x in candidates if first - within <= x.began_at <= last + within]

@@ -5,6 +5,7 @@ import numpy as np
 from fabwatch.engine.common.port_arrays import PortArrays, column
 from fabwatch.engine.common.statistics import smooth
 from fabwatch.engine.detectors.optics import HEAT, heat_limit
+from fabwatch.engine.incidents.diagnosis import Cause
 from fabwatch.engine.incidents.shared_parts import ROOM
 from fabwatch.engine.step import Step
 from fabwatch.model.finding import Finding, Subject
@@ -14,6 +15,10 @@ from fabwatch.util.arrays import which
 from fabwatch.util.units import MINUTE
 
 _LEARN_EVERY = 5 * MINUTE
+
+
+def is_overheating(finding: Finding) -> bool:
+    return HEAT in finding.evidence or finding.evidence.get("diagnosis") == Cause.OVERHEATING
 
 
 class Cooling(PortArrays):
@@ -36,8 +41,8 @@ class Cooling(PortArrays):
     def place_of(self, step: Step, finding: Finding) -> Subject | None:
         """Return the node, rack or room whose cooling explains a finding, if any does."""
         evidence, wiring = finding.evidence, step.wiring
-        is_hot = HEAT in evidence or evidence.get("diagnosis") == "overheating"
-        if not (is_hot or finding.kind is Kind.BER_DRIFT) or HEAT not in step.readings.gauges:
+        may_be_heat = is_overheating(finding) or finding.kind is Kind.BER_DRIFT
+        if not may_be_heat or HEAT not in step.readings.gauges:
             return None
         named = evidence.get("port")
         ends = [x for x in finding.ports if str(wiring.ports[x]) == named] or finding.ports

@@ -13,7 +13,7 @@ import numpy as np
 from fabwatch.engine.common.port_arrays import Part
 from fabwatch.engine.incidents.clusters import OUTAGES, SHARP, Cluster, clusters, is_enough
 from fabwatch.engine.incidents.condition import Visibility
-from fabwatch.engine.incidents.cooling import Cooling
+from fabwatch.engine.incidents.cooling import Cooling, is_overheating
 from fabwatch.engine.incidents.shared_parts import (
     FABRIC,
     NODES,
@@ -143,7 +143,9 @@ class SharedCauses(Part):
 
     def _join_by_place(self, step: Step, finding: Finding) -> bool:
         """Add a finding to a failure of cooling, or to an outage, whenever it began."""
-        if place := self._cooling.place_of(step, finding):
+        place = self._cooling.place_of(step, finding)
+        # Heat explains a rising BER only where it has taken modules over their limits.
+        if place and (is_overheating(finding) or place in self._groups):
             if self._can_take(place, finding.subject):
                 self._add(step, place, [finding]).is_heat = True
                 for part, group in list(self._groups.items()):  # The heat has spread.

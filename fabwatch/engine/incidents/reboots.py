@@ -1,4 +1,8 @@
-"""Excuses a switch's ports while hosts reboot, where no cabling says which host is on which."""
+"""Excuses the downs of a reboot that shows only in part.
+
+Sparse samples can catch just some of a host's links. With no cabling, nothing ties a switch's port
+to its host. In both cases, other hosts that went away at the same time are the evidence.
+"""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -10,38 +14,72 @@ from fabwatch.engine.incidents.clusters import sample_slack
 from fabwatch.engine.step import Step
 from fabwatch.model.finding import Finding, Severity
 from fabwatch.model.kinds import Kind
+from fabwatch.model.remedy import Remedy, Verb, port_target
 from fabwatch.model.rules import Rules
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.wiring import NO_PEER
 from fabwatch.util.arrays import which
 
 
-class UncabledReboots(Part):
+class LikelyReboots(Part):
     def __init__(self, rules: Rules) -> None:
         self._rules = rules
-        self._is_reboot: dict[float, bool] = {}  # By the time at which ports went down.
+        # By a host, or NO_PEER for any port with no cabling, and when its links went down.
+        self._is_reboot: dict[tuple[int, float], bool] = {}
 
     def sync_state(self, codec: StateCodec) -> None:
-        self._is_reboot = codec.pairs("is_reboot", float, bool, self._is_reboot)
+        self._is_reboot = codec.pairs("is_reboot", tuple[int, float], bool, self._is_reboot)
 
     def excuse(self, step: Step, findings: Iterable[Finding]) -> Iterator[Finding]:
-        """Make a port's outage `info`, for as long as a reboot that explains it could last."""
-        known, self._is_reboot = self._is_reboot, {}
+        """Make a link's downs `info`, for as long as they fit a reboot that others show."""
+        known, self._is_reboot, wiring = self._is_reboot, {}, step.wiring
         for finding in findings:
-            began = finding.began_at
-            if (
-                finding.kind is Kind.LINK_DOWN
-                and step.now - began < self._rules.node_down.longest_reboot
-                and step.wiring.peer[finding.ports[0]] == NO_PEER
-                and not step.wiring.on_host[finding.ports[0]]
-            ):
-                if began not in known:
-                    known[began] = not step.is_final and self._idle_hosts_left(step, finding)
-                self._is_reboot[began] = known[began]
-                if known[began]:
-                    summary = f"{finding.summary}, probably as its unknown peer reboots"
-                    finding = replace(finding, severity=Severity.INFO, summary=summary)
+            if self._fits_a_boot(step, finding):
+                port = finding.ports[0]
+                host = wiring.node_of.item(port) if wiring.on_host[port] else NO_PEER
+                key = host, finding.began_at
+                if key in known:
+                    is_reboot = known[key]
+                elif host != NO_PEER:
+                    is_reboot = self._its_job_rebooted(step, host, finding)
+                else:
+                    is_reboot = self._idle_hosts_left(step, finding)
+                known[key] = self._is_reboot[key] = is_reboot
+                if is_reboot:
+                    finding = replace(
+                        finding,
+                        severity=Severity.INFO,
+                        summary=f"{finding.summary}, probably as a host rebooted",
+                        cause="Other hosts went away at that time, and no job failed.",
+                        remedies=(Remedy(Verb.IGNORE_IF_PLANNED, port_target(wiring, port)),),
+                    )
             yield finding
+
+    def _fits_a_boot(self, step: Step, finding: Finding) -> bool:
+        if not finding.kind.traits.drops_link or finding.severity is Severity.INFO or step.is_final:
+            return False
+        rule, wiring, port = self._rules.node_down, step.wiring, finding.ports[0]
+        if finding.kind is Kind.LINK_DOWN:
+            is_edge = wiring.on_host[port] or wiring.peer[port] == NO_PEER
+            return bool(is_edge and step.now - finding.began_at < rule.longest_reboot)
+        lasted = step.down_log.disturbed_at[port] - finding.began_at
+        is_brief = lasted < rule.longest_reboot + sample_slack(self._rules.shared, step, finding)
+        return bool(
+            wiring.on_host[port] and is_brief and finding.evidence["downs"] <= rule.boot_downs
+        )
+
+    def _its_job_rebooted(self, step: Step, host: int, finding: Finding) -> bool:
+        """Whether its job had just ended, and another of that job's hosts went away then."""
+        began, slack = finding.began_at, sample_slack(self._rules.shared, step, finding)
+        outages, nodes = step.down_log.restarts.outages, step.wiring.nodes
+        return any(
+            (outage := outages.get(nodes[other].name)) and abs(outage.by - began) <= slack
+            for x in step.placement.traffic.on_host.get(host, ())
+            if -slack / 2 <= began - x.ended <= self._rules.node_down.after_job + slack
+            and not x.job.failed
+            for other in x.hosts.tolist()
+            if other != host
+        )
 
     def _idle_hosts_left(self, step: Step, finding: Finding) -> bool:
         """Whether as many hosts' ports fell silent as went down then, and no job lost a host."""

@@ -17,6 +17,7 @@ MAX_BREAKOUT = 8  # A label or serial on more ports than this is a placeholder.
 FABRIC, ROOM = Subject("fabric", "outage"), Subject("room", "cooling")
 # Each group of these is named after its first member. No cabling says where the ports lead.
 NODES, PORTS = Subject("nodes", ""), Subject("ports", "")
+_CAGE = "of ports "
 _AT_BOTH_ENDS = Kind.LINK_DOWN, Kind.FLAP, Kind.DEGRADED, Kind.RETRAINING
 
 
@@ -78,7 +79,10 @@ def shared_parts(step: Step, finding: Finding) -> Iterator[Subject]:
         if (cable := wiring.cables.get(name)) and cable.cable:
             yield Subject("cable", cable.cable)
         for end in finding.ports:
-            yield from filter(None, (module_of(step, end), _board_of(wiring, end)))
+            module = module_of(step, end)
+            if not module and finding.kind is Kind.FLAP and finding.severity is not Severity.INFO:
+                module = _cage_of(wiring, end)
+            yield from filter(None, (module, _board_of(wiring, end)))
     elif scope == "node" and name in wiring.node_index:
         nodes = {wiring.nodes[wiring.node_index[name]]}
     else:
@@ -96,6 +100,15 @@ def module_of(step: Step, port: int) -> Subject | None:
     return None
 
 
+def _cage_of(wiring: Wiring, port: int) -> Subject | None:
+    """With no serial, go by the port's number: a twin-port cage has ports 1 and 2, and so on."""
+    node, name = wiring.ports[port][:2]
+    if wiring.on_host[port] or not name.isdecimal():
+        return None
+    second = int(name) + int(name) % 2
+    return Subject("module", f"{_CAGE}{second - 1} and {second} in {node}")
+
+
 def _board_of(wiring: Wiring, port: int) -> Subject | None:
     """A modular switch names its ports after their line card, as in `Ethernet3/12/1`."""
     slot, slash, _ = wiring.ports[port].port.partition("/")
@@ -103,9 +116,14 @@ def _board_of(wiring: Wiring, port: int) -> Subject | None:
     return Subject("board", f"{slot} of {wiring.ports[port].node}") if is_slot else None
 
 
+def is_guessed(part: Subject) -> bool:
+    """Whether no serial or cabling says that its links share anything."""
+    return part == PORTS or (part.type == "module" and str(part.name).startswith(_CAGE))
+
+
 def is_real(step: Step, part: Subject, member: Finding) -> bool:
     """Check by its size that a serial is no placeholder, and that a slot is no cage or unit."""
-    if part.type not in ("module", "board"):
+    if part.type not in ("module", "board") or is_guessed(part):
         return True
     wiring = step.wiring
 
@@ -157,7 +175,7 @@ def shared_target(subject: Subject) -> Target:
 def merged(wiring: Wiring, subject: Subject, members: Sequence[Finding]) -> Finding:
     """Make one finding of a group's findings of one kind."""
     first = members[0]
-    if len(members) == 1 and subject != ROOM:
+    if len(members) == 1 and not (subject == ROOM and first.kind is Kind.OPTICS):
         return replace(first, subject=subject, harm=None, members=(first,))
     row, target = _PARTS[subject.type], shared_target(subject)
     what = "nodes" if first.kind is Kind.NODE_DOWN else "links"
@@ -173,6 +191,8 @@ def merged(wiring: Wiring, subject: Subject, members: Sequence[Finding]) -> Find
     elif subject.type == "ports":
         names = list_some([str(wiring.ports[each.ports[0]]) for each in members])
         summary = f"{len(members)} ports with unknown peers {symptom} together: {names}"
+    elif is_guessed(subject):
+        cause += ", if it has two ports. No serial number confirms that"
     elif subject == ROOM:
         summary = "Modules have warmed up all over the room"
         summary += f", and {len(members)} links {symptom}" * (len(members) > 1)

@@ -14,7 +14,7 @@ from fabwatch.engine.incidents.controls import Controls
 from fabwatch.engine.incidents.diagnosis import diagnose
 from fabwatch.engine.incidents.grouping import SharedCauses
 from fabwatch.engine.incidents.incident_log import IncidentLog
-from fabwatch.engine.incidents.reboots import UncabledReboots
+from fabwatch.engine.incidents.reboots import LikelyReboots
 from fabwatch.engine.incidents.symptoms import Symptoms
 from fabwatch.engine.incidents.tracker import Assigned, IncidentTracker
 from fabwatch.engine.ingest.port_index import PortIndex
@@ -40,7 +40,7 @@ class TrackStage(Part):
         self._rules, self._tracker = rules, tracker
         self._controls, self._failures = controls, failures
         self._shared_causes, self._symptoms = SharedCauses(rules), Symptoms(rules)
-        self._reboots = UncabledReboots(rules)
+        self._reboots = LikelyReboots(rules)
         self._advice, self._log = Advice(rules), IncidentLog()
 
     def parts(self) -> dict[str, Part]:

@@ -60,6 +60,8 @@ class Restarts(Part):
             heard = np.maximum(readings.heard[links], readings.heard[readings.wiring.far[links]])
             down = np.array([x in state.down and x not in state.inactive for x in outage.downs])
             gone = down | ((heard <= outage.by) & (heard > -np.inf))
+            if outage.is_down:  # It may have come back only just now.
+                outage.down_until = now
             outage.is_down = bool(down.any() and gone.sum() > outage.total / 2)
             if (node := readings.wiring.node_index.get(name)) is not None:  # Else it was renamed.
                 resets = readings.reset_by[readings.wiring.ports_of(node)]

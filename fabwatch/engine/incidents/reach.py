@@ -1,0 +1,122 @@
+"""Finds the faults that are near enough to a symptom to have caused it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import Flag, auto
+
+from fabwatch.engine.incidents.clusters import OUTAGES, SHARP
+from fabwatch.engine.step import Step
+from fabwatch.model.finding import Finding, Subject
+from fabwatch.model.kinds import Kind
+from fabwatch.model.wiring import NO_PEER
+
+_Place = tuple[str, object]
+_CLOSE = "link", "rail"
+
+
+class _Reach(Flag):
+    """Where a symptom can show, other than on its cause's own links."""
+
+    HOST = auto()  # On another link of the same host.
+    TRUNKS = auto()  # On a trunk of a switch that the cause touches.
+    PARALLEL = auto()  # The same, but only if the cause is on a trunk too.
+    SWITCH = auto()  # On any port of such a switch.
+    JOB = auto()  # Anywhere in a job that needs the cause's links, or below a faulty trunk.
+
+
+# Each symptom's reach, and the other symptoms that can cause it. Those are listed before it.
+SYMPTOMS: dict[Kind, tuple[_Reach, tuple[Kind, ...]]] = {
+    Kind.IDLE_RAIL: (_Reach.HOST, ()),
+    Kind.CONGESTION: (_Reach.HOST | _Reach.PARALLEL, (Kind.IDLE_RAIL,)),
+    Kind.ROUTING: (_Reach.SWITCH | _Reach.JOB, ()),
+    Kind.DISCARDS: (_Reach.TRUNKS, (Kind.CONGESTION,)),
+    Kind.RETRANSMITS: (_Reach.JOB, (Kind.CONGESTION, Kind.ROUTING, Kind.DISCARDS)),
+    Kind.IMBALANCE: (_Reach.TRUNKS, ()),
+}
+CAUSING = {cause for _, causes in SYMPTOMS.values() for cause in causes}
+
+
+@dataclass(slots=True)
+class Cause:
+    subject: Subject
+    kind: Kind
+    ports: tuple[int, ...]  # With those that it stalls.
+    began_at: float
+    felt_by: float  # The latest that its symptoms can begin, away from its own links.
+    until: float  # The latest that it can have harmed traffic.
+    seen_at: float
+    warned_at: float | None = None
+    was_idle: bool = False  # Its links are known to have carried nothing before it.
+
+    @property
+    def key(self) -> tuple[Subject, Kind]:
+        return self.subject, self.kind
+
+
+class Search:
+    """Finds the causes of the symptoms of one kind."""
+
+    def __init__(self, step: Step, kind: Kind, causes: list[Cause]) -> None:
+        self._step, self._kind, self._causes = step, kind, causes
+        self._reach, self._by_symptoms = SYMPTOMS[kind]
+        self._at: dict[_Place, list[Cause]] | None = None
+
+    def near(self, symptom: Finding) -> list[tuple[Cause, bool]]:
+        """Return each cause in reach, and whether it is so close that their onsets need not fit."""
+        if self._at is None:
+            self._at = {}
+            for cause in self._causes:
+                if not cause.kind.traits.symptom or cause.kind in self._by_symptoms:
+                    for place in set(self._places_of(cause)):
+                        self._at.setdefault(place, []).append(cause)
+        places = dict.fromkeys(self._places_around(symptom))
+        return [(x, place[0] in _CLOSE) for place in places for x in self._at.get(place, ())]
+
+    def _places_of(self, cause: Cause) -> Iterator[_Place]:
+        wiring, placement = self._step.wiring, self._step.placement
+        if cause.kind is Kind.BER_DRIFT and self._kind is not Kind.RETRANSMITS:
+            return
+        # A link that only loses packets makes their senders retry, and holds up no one else.
+        spreads = self._kind is Kind.RETRANSMITS or cause.kind in (*SHARP, *self._by_symptoms)
+        for port in (each for each in cause.ports if each < len(wiring)):
+            link, node = wiring.link_of.item(port), wiring.node_of.item(port)
+            yield "link", link
+            if not spreads or cause.was_idle:
+                continue
+            yield "node", node
+            if not wiring.reaches_host(port):
+                yield from (("trunk", node), ("fabric", None))
+            is_unplaced = wiring.peer[port] == NO_PEER and not wiring.on_host[port]
+            if is_unplaced:
+                yield "unplaced", None
+            if is_unplaced or not placement.knows_jobs:
+                yield "job", None
+            for job in placement.traffic.crossing(link):
+                yield "job", job
+                if wiring.on_host[port] and cause.warned_at and cause.kind not in OUTAGES:
+                    yield "rail", (job, wiring.ports[port].port)
+
+    def _places_around(self, symptom: Finding) -> Iterator[_Place]:
+        wiring, traffic, reach = self._step.wiring, self._step.placement.traffic, self._reach
+        scope, name = symptom.subject
+        if scope == "fabric":
+            yield "fabric", None
+        elif scope == "job":
+            yield from (("job", job) for job in traffic.jobs if job.job.name == name)
+        for port in symptom.ports:
+            node, is_trunk = wiring.node_of.item(port), not wiring.reaches_host(port)
+            yield "link", wiring.link_of.item(port)
+            if wiring.on_host[port]:
+                yield from [("node", node)] * (_Reach.HOST in reach)
+            elif _Reach.SWITCH in reach or (is_trunk and _Reach.TRUNKS in reach):
+                yield "node", node
+                yield from [("unplaced", None)] * (wiring.peer.item(port) == NO_PEER)
+            elif _Reach.JOB in reach or (is_trunk and _Reach.PARALLEL in reach):
+                yield "trunk", node
+        for port in (symptom.ports or symptom.affected_ports) if _Reach.JOB in reach else ():
+            yield "job", None
+            for job in traffic.crossing(wiring.link_of.item(port)):
+                yield "job", job
+                # Each adapter sends to the same adapter of its job's other hosts.
+                if wiring.on_host[port] and self._kind is Kind.RETRANSMITS:
+                    yield "rail", (job, wiring.ports[port].port)
