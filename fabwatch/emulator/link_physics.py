@@ -71,7 +71,7 @@ class LinkPhysics:
         ber_failures = np.zeros(ports, np.uint64)
         equivalent = log_ber - _COHERENT_DECADES * self._coherent
         poor = np.flatnonzero((equivalent > -6) | now.bursty)
-        lost = _chances(equivalent[poor], now.bursty[poor], _CORRECTABLE + 1)
+        lost = _chances(_place(equivalent[poor], now.bursty[poor]), _CORRECTABLE + 1)
         ber_failures[poor] = random.poisson(lost * bits[poor] / CODEWORD_BITS)
         uncorrected = ber_failures + random.poisson(self._background_error_ratio * bits).astype(
             np.uint64
@@ -102,12 +102,14 @@ class LinkPhysics:
         bins, codewords = [], bits / CODEWORD_BITS
         ports = np.arange(len(bits))
         # A coherent link's own FEC has no such bins. These agree with the codewords that it loses.
-        log_ber = signal.log_ber - _COHERENT_DECADES * self._coherent
+        place = _place(signal.log_ber - _COHERENT_DECADES * self._coherent, now.bursty)
         for wrong in range(_CORRECTABLE + 1):
-            mean = _chances(log_ber[ports], now.bursty[ports], wrong) * codewords[ports]
             bins.append(np.zeros(len(bits), np.uint64))
-            bins[-1][ports] = self._random.poisson(mean)
-            ports = ports[mean > 1e-6]
+            if ports.size:
+                mean = _chances(place, wrong) * codewords
+                bins[-1][ports] = self._random.poisson(mean)
+                if (likely := mean > 1e-6).mean() < 0.8:  # Most links never reach the high bins.
+                    ports, place, codewords = ports[likely], place[likely], codewords[likely]
         return bins
 
     def _raw_ber(self, now: Conditions, warmer: Doubles, noise: Doubles) -> Doubles:
@@ -142,13 +144,20 @@ def wrong_symbols(ber: float, burstiness: float = _BURSTINESS) -> list[float]:
 
 
 @cache
-def _log_chances(burstiness: float) -> Doubles:
-    return np.log10([wrong_symbols(10**each, burstiness) for each in _LOG_BERS]).T
+def _log_chances() -> Doubles:
+    """Tabulate by wrong symbols, and then by `_place`."""
+    both = (_BURSTINESS, _BAD_BURSTINESS)
+    return np.log([wrong_symbols(10**ber, each) for each in both for ber in _LOG_BERS]).T.copy()
 
 
-def _chances(log_ber: Doubles, bursty: Bools, wrong: int) -> Doubles:
-    logs = np.interp(log_ber, _LOG_BERS, _log_chances(_BURSTINESS)[wrong])
-    if bursty.any():
-        logs[bursty] = np.interp(log_ber[bursty], _LOG_BERS, _log_chances(_BAD_BURSTINESS)[wrong])
-    chances: Doubles = 10**logs
+def _place(log_ber: Doubles, bursty: Bools) -> Doubles:
+    """Return where each receiver falls in the table, with a fraction."""
+    steps = (log_ber - _LOG_BERS[0]) / (_LOG_BERS[1] - _LOG_BERS[0])
+    place: Doubles = steps.clip(0, len(_LOG_BERS) - 1.001) + bursty * len(_LOG_BERS)
+    return place
+
+
+def _chances(place: Doubles, wrong: int) -> Doubles:
+    logs, below = _log_chances()[wrong], place.astype(np.intp)
+    chances: Doubles = np.exp(logs[below] + np.diff(logs)[below] * (place - below))
     return chances

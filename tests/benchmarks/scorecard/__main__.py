@@ -11,8 +11,20 @@ from tests.benchmarks.scorecard.scenarios import Run
 from tests.benchmarks.scorecard.setups import SETUPS
 
 REPORTED_SEED = 1000  # Thresholds are tuned on seeds below this, and reported on those from it up.
-# The runs of each setup, by the seconds between samples: faulty ones, and healthy ones.
-RUNS = {300: (8, 2), 60: (6, 1), 10: (1, 1), 1: (1, 0)}
+_EACH = dict.fromkeys(SETUPS, 1)
+# How many runs each setup gets, by the seconds between samples and the sort of run. Fast sampling
+# is slow to emulate, and the two InfiniBand collectors give the most link-days a second.
+RUNS = {
+    (1, "faulty"): {"infiniband+sysfs": 1, "gnmi+ethtool": 1},
+    (1, "healthy"): {"ethtool": 1},
+    (10, "faulty"): dict.fromkeys(("infiniband+mlxlink", "ufm", "ethtool", "gnmi", "nvlink"), 1),
+    (10, "healthy"): dict.fromkeys(("infiniband", "ufm", "gnmi+ethtool"), 1),
+    (60, "faulty"): dict.fromkeys(SETUPS, 2),
+    (60, "healthy"): _EACH,
+    (300, "healthy"): _EACH | {"infiniband": 7, "infiniband-narrow": 10},
+    (300, "faulty"): dict.fromkeys(SETUPS, 8),
+}
+_INTERVALS = sorted({interval for interval, _ in RUNS})
 _MAX_NOTES = 12  # For each run.
 
 
@@ -22,7 +34,7 @@ def _arguments():
     add("--seed", type=int, default=REPORTED_SEED, help="the first seed")
     add("--source", choices=SETUPS, default=SETUPS, **several, help=", ".join(SETUPS))
     add("--fault", choices=CASES, default=(), **several, help=f"inject only: {', '.join(CASES)}")
-    add("--interval", type=int, choices=RUNS, default=RUNS, nargs="+", help="seconds per sample")
+    add("--interval", type=int, choices=_INTERVALS, default=_INTERVALS, nargs="+", help="seconds")
     add("--only", choices=("faulty", "healthy"), help="one sort of run")
     add("--runs", type=int, help="how many runs of each sort, source and interval")
     add("--explain", metavar="RUN", help="tell the story of one run, such as ufm/60/faulty/3")
@@ -31,12 +43,12 @@ def _arguments():
 
 
 def _runs(arguments):
-    for interval in arguments.interval:
-        for sort, count in zip(("faulty", "healthy"), RUNS[interval], strict=True):
-            if arguments.only not in (None, sort) or (arguments.fault and sort == "healthy"):
-                continue
+    only = "faulty" if arguments.fault else arguments.only
+    for (interval, sort), counts in RUNS.items():
+        if interval in arguments.interval and only in (None, sort):
             for name in arguments.source:
-                for seed in range(arguments.seed, arguments.seed + (arguments.runs or count)):
+                for number in range(arguments.runs or counts.get(name, 0)):
+                    seed = arguments.seed + number
                     yield Run(name, interval, sort == "healthy", seed, tuple(arguments.fault))
 
 

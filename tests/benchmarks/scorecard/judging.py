@@ -185,7 +185,9 @@ def explain(run):
         lines.append((fault.start, f"{label} {fault}: {truth['settings']}"))
     for lie in recording.sources.truth():
         where = "{node}:{port}".format(**lie["ports"][0]) if lie["ports"] else "every port"
-        text = f"{lie['source']} lies until {_seconds(lie['end']):.0f} s: {lie['kind']} at {where}"
+        text = (
+            f"{lie['source']} lies, last at {_seconds(lie['end']):.0f} s: {lie['kind']} at {where}"
+        )
         lines.append((_seconds(lie["start"]), f"{text}: {lie['settings']}"))
     said = Counter()
     for report in recording.reports:

@@ -16,7 +16,7 @@ from tests.benchmarks.scorecard.setups import ETHERNET, NVLINK, SETUPS
 
 # By the seconds between samples:
 _FAULTY_HOURS = {1: 2.75, 10: 4.5, 60: 8, 300: 12}
-_HEALTHY_HOURS = {1: 2, 10: 8, 60: 24, 300: 72}
+_HEALTHY_HOURS = {1: 1.5, 10: 4, 60: 16, 300: 72}
 _LEARNING = 70 * MINUTE  # Faults begin after this, or were there from the start.
 _WIDE_LASTS = 45 * MINUTE
 _FAULTS_PER_RUN = 7
@@ -44,7 +44,7 @@ class Drawn(NamedTuple):
 def draw_run(run):
     draw, setup = random.Random(run.name), SETUPS[run.setup]
     seconds = (_HEALTHY_HOURS if run.healthy else _FAULTY_HOURS)[run.interval] * HOUR
-    large = run.healthy and run.interval >= MINUTE
+    large = run.healthy and run.interval > MINUTE
     fabrics = (setups.LARGE_FABRICS if large else setups.FABRICS)[setup.technology]
     fabric = draw.choice(fabrics[:2] if run.interval == 1 else fabrics)
     keys = {
