@@ -14,7 +14,7 @@ from fabwatch.store.history.history import History
 from fabwatch.store.history.rows import merge
 from fabwatch.store.history.settings import HistorySettings
 from tests.support.browser import chromium, tab, visit
-from tests.support.field import Field
+from tests.support.field import PACKET_BYTES, Field
 from tests.support.pages import Page
 from tests.support.rig import START, port
 from tests.support.stage import Stage
@@ -103,4 +103,21 @@ def test_the_page_charts_counters_and_says_what_it_cannot_see(tmp_path):
         assert "Retrainings" in unknown
         visit(page, "/health")
         assert "how long ports were paused" in page.inner_text("main")
+        page.close()
+
+
+@pytest.mark.slow
+def test_an_incident_s_first_chart_is_the_counter_that_caused_it(tmp_path):
+    field = Field(hosts=8, hours=0.6)
+    field.rate("link_replays")[10:, field.port(NIC)] = 1000
+    sent = field.load[10:, field.port("l0:51")] * field.gbps * 1e9 / 8
+    field.rate("rx_bytes")[10:, field.port("s1:1")] = -0.03 * sent
+    field.rate("rx_packets")[10:, field.port("s1:1")] = -0.03 * sent / PACKET_BYTES
+    with served(tmp_path, field) as stage, chromium() as browser, tab(browser) as page:
+        page.goto(stage.url)
+        first = {}
+        for incident in stage.published.snapshot.incidents:
+            visit(page, f"/incident/{incident.id}")
+            first[incident.kind] = page.locator("figcaption > *").first.inner_text()
+        assert first == {"replays": "Replays", "packet_loss": "Packets lost"}
         page.close()

@@ -124,9 +124,11 @@ export function historySection({ ends, time: iso }, hours, incident) {
   const known = { ...GAUGES, loss: LOSS };
   for (const [name, each] of Object.entries(counters))
     known[name] = each.unit ? rateChart(name, each) : countChart(name, each.title);
+  const asked = kinds[incident?.kind]?.charts ?? [];
   const order = new Set([
+    asked.find((name) => name === "loss"), // One counter alone cannot show a loss.
     ...(incident?.findings.map((each) => each.evidence.counter) ?? []),
-    ...(kinds[incident?.kind]?.charts ?? []),
+    ...asked,
     ...FIRST,
     ...Object.keys(counters).filter((name) => !counters[name].unit),
     ...Object.keys({ ...GAUGES, ...counters }),
