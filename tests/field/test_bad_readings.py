@@ -116,6 +116,23 @@ def test_downs_after_a_real_clear_count_even_if_they_reach_the_old_total():
     assert [x.lead.evidence["downs"] for x in field.run().pages] == [7]
 
 
+def test_a_reading_from_before_a_clear_is_no_burst():
+    field = short(interval=300)
+    field.resets[20] = True
+    for totals in field.totals.values():
+        totals[22] = totals[19]
+    assert field.run().incidents == []
+
+
+def test_two_agents_in_the_daemon_page_no_one():
+    field = short(interval=300)
+    batches = [[each] for each in field.batches()]
+    for step in batches[10:15]:
+        higher = {x: replace(y, raw=y.raw + np.uint64(16)) for x, y in step[0].counters.items()}
+        step.insert(0, replace(step[0], time=step[0].time - 1, counters=higher))
+    assert run(field, batches, 300).pages == []
+
+
 def test_darkness_is_believed_on_a_link_that_has_errors():
     field = short().with_optics()
     field.gauge("rx_power_dbm")[10:, field.port(LINK)] = -40

@@ -25,6 +25,7 @@ from fabwatch.util.arrays import Bools, Counts, Doubles, Floats, Indices, anywhe
 
 _ALL_ONES = np.array([2**bits - 1 for bits in (16, 31, 32, 48, 63)], np.uint64)
 _RETURNS_WITHIN_SAMPLES = 10
+_SMALL_COUNT = 1000
 _FALL_ON_RESTART = ("tx_bytes", "rx_bytes", "rx_bits", *PER_DOWN)
 
 
@@ -113,6 +114,8 @@ class Judge:
         check, is_traffic, stuck = track.check, name in TRAFFIC, raw == counter.ceiling
 
         def blame(reason: BadReason, rows: Bools) -> None:
+            if check.bound.is_busy:  # After a true clear, a small count soon passes its old value.
+                rows = rows & (np.maximum(raw, track.last[ports]) > _SMALL_COUNT)
             self._bad.add(source.name, reason, name, ports[rows])
 
         # Readings that say nothing.
@@ -154,15 +157,16 @@ class Judge:
         is_first &= impossible if is_traffic else traffic.back[ports]
         track.rebase(ports[is_first], raw[is_first], at[is_first])
         has_fallen = doubts["before"] > 0
+        counts_on = has_fallen & (gained > 0) & ~settled & ~skipped & ~impossible
         withheld = has_fallen & (raw == last) & self._is_withheld(name, ports, doubts, traffic)
         if check.bound.never_rests:
             withheld |= has_fallen & (raw == last) & check.usually_moves(ports)
         if is_traffic:
             traffic.old[ports[old]] = traffic.leapt[ports[impossible]] = True
             traffic.fallen[ports[has_fallen & ~old]] = True
-            traffic.restarted[ports[has_fallen & (gained > 0) & ~settled & ~skipped]] = True
+            traffic.restarted[ports[counts_on]] = True
             traffic.back[ports[back | is_first]] = traffic.withheld[ports[withheld]] = True
-        doubts["before"][traffic.restarted[ports] & ~reset] = 0
+        doubts["before"][(traffic.restarted[ports] | counts_on) & ~reset] = 0
 
         refused = (skipped | old | impossible | withheld) & ~is_first
         believed = ~refused & ~is_first
@@ -171,7 +175,7 @@ class Judge:
             # The other end proves nothing if the whole batch may be from another time.
             sudden |= traffic.leapt[ports] & (gained > 0)
         else:
-            sudden &= ~self._is_expected(name, ports, gain, span)
+            sudden &= ~self._is_expected(name, ports, gain)
         sudden &= believed & ~wrapped & (not source.final)
         # A gain that has just been confirmed keeps its own time, unless this reading adds to it.
         rows = which(believed & ~sudden & ~(released & (gained == 0) & ~stuck))
@@ -221,7 +225,7 @@ class Judge:
             # With no word from the traffic, it could also be a clear and then a burst.
             gain = (counter.raw - track.last[ports]) * float(counter.scale)
             likely = ~track.check.is_unusual(ports, counter.raw - before, span, counter.scale)
-            likely &= before != counter.ceiling
+            likely &= (before != counter.ceiling) | (track.last[ports] == 0)
             if name in PER_DOWN:
                 likely &= ~((self._downs[fabric.far[ports]] > 0) & (self._downs[ports] == 0))
             likely |= gain > track.check.possible(at - track.at[ports], fabric.bit_rate[ports])
@@ -275,13 +279,15 @@ class Judge:
         withheld &= fabric.not_down[ports]
         return withheld
 
-    def _is_expected(self, name: str, ports: Indices, gain: Doubles, span: Doubles) -> Bools:
-        """Whether a sudden gain needs no second reading."""
+    def _is_expected(self, name: str, ports: Indices, gain: Doubles) -> Bools:
+        """Whether a sudden gain needs no second reading, as when a reboot takes a link down."""
         fabric, check = self._fabric, self._fabric.tracks[name].check
         if name in PER_DOWN:
-            far = fabric.far[ports]
-            seen: Bools = ((far != ports) & (self._downs[far] > 0)) | ~fabric.not_down[ports]
-            return seen & self._is_plausible(name, gain, span)
+            far, at = fabric.far[ports], fabric.tracks[name].at
+            was_away = (at[far] > -np.inf) & (at[far] <= at[ports]) & ~self._counts_downs[far]
+            seen: Bools = (far != ports) & ((self._downs[far] > 0) | was_away)
+            seen |= ~fabric.not_down[ports]
+            return seen & (gain <= PER_DOWN[name] * self._rules.node_down.boot_downs)
         # The first gain of a counter that moves on healthy links only shows what is usual.
         expected: Bools = (check.usual_bits[ports] == UNLEARNT) & check.bound.is_busy
         expected |= name in TRAFFIC
@@ -293,11 +299,9 @@ class Judge:
             return np.zeros(len(ports), np.bool_)
         far = self._fabric.far[ports]
         denied: Bools = (far != ports) & self._counts_downs[far] & (self._downs[far] == 0)
-        return denied & ~self._is_plausible(name, gain, span)
-
-    def _is_plausible(self, name: str, gain: Doubles, span: Doubles) -> Bools:
         most = self._rules.node_down.boot_downs + span / max(self._rules.impact.retrain.low, 1e-3)
-        return gain <= PER_DOWN[name] * most
+        denied &= gain > PER_DOWN[name] * most
+        return denied
 
     def _downs_claimed(self, batches: Sequence[Claims]) -> tuple[Doubles, Bools]:
         """Return, by port, how far its down counter rose in this step, and whether it was read."""
