@@ -23,20 +23,17 @@ class LinkDownDetector(Detector):
         self._after = rules.link_down.after
 
     def update(self, step: Step) -> Iterator[Finding]:
-        # While its node is down, a link belongs to that incident. Its own timer starts after.
-        suppressed = {
-            link: outage.down_until
-            for outage in step.down_log.restarts.outages.values()
-            for link in outage.downs
-        }
+        # While its node is down or boots, a link belongs to that incident. Its timer starts after.
+        outages = {x: each for each in step.down_log.restarts.outages.values() for x in each.downs}
         for link, downtime in step.down_log.state.down.items():
             if link in step.down_log.state.inactive:  # The subnet manager's detector reports it.
                 continue
-            start = max(downtime.since, suppressed.get(link, -np.inf))
+            outage = outages.get(link)
+            start = max(downtime.since, outage.last_active) if outage else downtime.since
             # A polled link must be seen to stay down. A log of events is silent until it changes.
             polled = step.readings.heard[list(step.wiring.ends(link))].max() > -np.inf
             waited = (downtime.seen if polled else step.now) - start
-            is_final = step.readings.final[link] and step.now > suppressed.get(link, -np.inf)
+            is_final = step.readings.final[link] and not (outage and outage.is_down)
             if is_final or waited >= 0.99 * self._after:
                 yield self._finding(step, link, downtime.since)
 

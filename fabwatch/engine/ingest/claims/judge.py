@@ -162,7 +162,8 @@ class Judge:
         if check.bound.never_rests:
             withheld |= has_fallen & (raw == last) & check.usually_moves(ports)
         if is_traffic:
-            traffic.old[ports[old]] = traffic.leapt[ports[impossible]] = True
+            traffic.old[ports[old & ~self._has_counted_on(ports, at)]] = True
+            traffic.leapt[ports[impossible]] = True
             traffic.fallen[ports[has_fallen & ~old]] = True
             traffic.restarted[ports[counts_on]] = True
             traffic.back[ports[back | is_first]] = traffic.withheld[ports[withheld]] = True
@@ -195,6 +196,13 @@ class Judge:
             gained, span = counter.raw - track.last[ports], at - track.at[ports]
             ones &= track.check.is_unusual(ports, gained, span, counter.scale)
         return ones
+
+    def _has_counted_on(self, ports: Indices, at: Doubles) -> Bools:
+        """Whether some traffic counter rose in this reading, so that not all of it is old."""
+        rose = np.zeros(len(ports), np.bool_)
+        for track in filter(None, map(self._fabric.tracks.get, TRAFFIC)):
+            rose |= (track.delta[ports] > 0) & (track.at[ports] >= at)
+        return rose
 
     def _settle(
         self, track: CounterTrack, raw: Counts, doubts: Doubts, skipped: Bools
