@@ -48,6 +48,25 @@ def test_one_port_that_counts_is_named(size, counter, port, rate, start, kind):
     assert outcome.pages[0].lead.evidence["port"] == port
 
 
+@pytest.mark.parametrize(
+    ("before", "after", "warns"), [(0, 5, True), (5, 5, False), (5, 200, True), (900, 900, True)]
+)
+def test_a_port_with_no_peers_is_judged_by_its_past_and_the_limit(before, after, warns):
+    field = Field(hosts=2, hours=0.6)
+    field.rate("link_replays")[:] = before
+    field.rate("link_replays")[field.during(20)] = after
+    field.totals["link_replays"][:, np.array(field.names) != HOST] = np.nan
+    assert bool(field.run().warned) == warns
+
+
+@pytest.mark.parametrize(("interval", "step", "hours"), [(2, 2, 0.15), (300, 30, 0.5)])
+def test_the_pace_of_samples_and_steps_changes_no_verdict(interval, step, hours):
+    field = Field(hosts=4, interval=interval, hours=hours)
+    field.rate("tx_discards")[:, field.port(LEAF)] = 2
+    field.count("tx_discards")[1:4, field.port("l1:1")] = 1000 * (interval < 60)  # One burst.
+    assert field.run(step=step).warned == [("discards", field.link(LEAF))]
+
+
 @pytest.mark.parametrize("counter", ["vl15_dropped", "rx_constraint_errors"])
 def test_drops_that_lose_no_data_page_no_one(counter):
     field = Field(hours=0.3)
@@ -130,6 +149,13 @@ def test_a_job_that_times_out_everywhere_is_one_incident():
     field.rate("transport_timeouts")[field.during(10), field.ports(*field.hosts[:8])] = 5
     (page,) = field.run().pages
     assert page.lead.subject == ("job", "first")
+
+
+def test_an_adapter_that_timed_out_first_keeps_the_blame():
+    field = Field(hours=0.5)
+    field.rate("transport_timeouts")[field.during(14), field.ports(*field.hosts[:8])] = 0.5
+    field.rate("transport_timeouts")[field.during(10), field.port(HOST)] = 2
+    assert field.run().warned == [("retransmits", field.link(HOST))]
 
 
 def test_links_that_all_retrain_now_and_then_are_quiet():

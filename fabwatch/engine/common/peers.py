@@ -44,8 +44,12 @@ def by_class(wiring: Wiring, ports: Indices, fewest: int) -> Iterator[tuple[int,
     """Yield each class that has enough of these ports, and its ports. A large one is sampled."""
     classes = peer_classes(wiring)[ports]
     for each in which(np.bincount(classes) >= fewest).tolist():
-        members = ports[classes == each]
-        yield each, members[:: len(members) // _MAX_SAMPLED | 1]
+        yield each, sampled(ports[classes == each])
+
+
+def sampled(ports: Indices) -> Indices:
+    """Return a few thousand of the ports. The stride is odd, so that it meets every rail."""
+    return ports[:: len(ports) // _MAX_SAMPLED | 1]
 
 
 def usual_among(wiring: Wiring, ports: Indices, values: Floats) -> Usual:

@@ -28,6 +28,7 @@ _TIMES_NOISE = 2
 _TIMES_PEERS = 3  # Where the peers' ends differ too, they count different things.
 _SKEW_NOISE = 0.1  # Of the time between the ends' readings: what interpolation may leave.
 _KEPT = 0.9  # Of a surplus, each window: a receiver that always counts more is not all noise.
+_NOISE_KEPT = 0.94  # Each window, so that one job's start does not hide a small loss for hours.
 _MAX_BUSIER = 4  # A nearly idle direction says little about the other's timing.
 _WANDERING = 0.03
 _NOT_ONE_LINK = 0.5  # Ends that have always differed by this share are not cabled to each other.
@@ -113,7 +114,7 @@ class _Gaps(PortArrays):
         surplus = np.maximum(self.surplus[ports] * _KEPT - missing - allowed, 0)
         busier = (sent - np.minimum(missing, 0)) / seconds
         self.peak[ports] = peak = np.maximum(self.peak[ports] * _KEPT, busier)
-        faded = self.noise[ports] * np.exp(-seconds / self._rules.rates.quiet)
+        faded = self.noise[ports] * _NOISE_KEPT
         self.noise[ports], self.surplus[ports] = np.maximum(faded, surplus / peak), surplus
         self.agreed[ports] |= (np.abs(missing) < allowed) & (allowed < rule.share * sent)
         bound = peak * np.float32(rule.timing)

@@ -1,5 +1,6 @@
 """Compares a port's rate, or its count of bursts, with its peers'."""
 
+import math
 from collections.abc import Callable, Iterator
 from functools import cached_property
 
@@ -7,7 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fabwatch.engine.common.episodes import Episodes
-from fabwatch.engine.common.peers import Usual, by_class, peer_classes, usual_among
+from fabwatch.engine.common.peers import (
+    CLASSES,
+    Usual,
+    by_class,
+    peer_classes,
+    sampled,
+    usual_among,
+)
 from fabwatch.engine.ingest.counters import GAP_INTERVALS, CounterTrack
 from fabwatch.engine.step import Step
 from fabwatch.model.rules import Rules
@@ -53,14 +61,15 @@ class Peers:
         """
         wiring, busy = self._step.wiring, self._rules.impact.busy
         classes = peer_classes(wiring)[ports]
-        loads = _AS_BUSY * np.exp2(np.floor(np.log2(np.maximum(self._load(ports), busy))))
-        for each, load in set(zip(classes.tolist(), loads.tolist(), strict=True)):
-            members = self._of_class(each)
+        halvings = np.ceil(-np.log2(self._load(ports).clip(max(busy, 1e-9), 1))).astype(np.intp)
+        groups = halvings * CLASSES + classes
+        for group in which(np.bincount(groups) > 0).tolist():
+            members, load = self._of_class(group % CLASSES), _AS_BUSY / 2 ** (group // CLASSES)
             theirs = self._load(members)
             choices = members[theirs >= load], members[theirs >= busy]
             peers = next((x for x in choices if self._links(x) >= self._rules.rates.peers), members)
             if self._links(peers) > 1:
-                yield which((classes == each) & (loads == load)), peers
+                yield which(groups == group), peers
 
     def _links(self, ports: Indices) -> int:
         return len(set(self._step.wiring.link_of[ports[: 2 * self._rules.rates.peers]].tolist()))
@@ -71,8 +80,10 @@ class Peers:
     def limit(self, usual: Usual) -> float:
         """Return the rate that stands out. The more the peers differ, the higher it is."""
         rule = self._rules.rates
-        # With log-normal rates, this is about four standard deviations above the median.
-        spread = (usual.common / usual.median) ** 3 if usual.median > 1e-9 else np.inf
+        # Of n log-normal rates, the common one is a standard deviation above the median, and the
+        # highest about sqrt(2 ln n). The limit is one more.
+        deviations = math.sqrt(2 * math.log(max(len(self._step.wiring), 2)))
+        spread = (usual.common / usual.median) ** deviations if usual.median > 1e-9 else np.inf
         return usual.common * min(max(spread, rule.times_usual), rule.most_times_usual)
 
     def job_limits(self, ports: Indices, since: Doubles, rates: Rates) -> Floats:
@@ -84,7 +95,7 @@ class Peers:
         traffic, hosts = step.placement.traffic, step.wiring.node_of[ports]
         limits = np.zeros(len(ports), np.float32)
         for job in {x for host in set(hosts.tolist()) for x in traffic.on_host.get(host, ())}:
-            peers = traffic.ports(job)
+            peers = sampled(traffic.ports(job))
             peers = peers[step.wiring.on_host[peers] & (self._track.at[peers] > -np.inf)]
             own = which(np.isin(hosts, job.hosts))
             rails, own_rails = self._names(peers), self._names(ports[own])

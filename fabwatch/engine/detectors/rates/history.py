@@ -22,6 +22,7 @@ from fabwatch.model.state_codec import StateCodec
 from fabwatch.util.arrays import Bools, Doubles, Floats, Indices, anywhere, which
 
 _SAMPLES = 3
+_LEAD = 0.3  # Of the hold: more than one sample, since a job's hosts are not all read at once.
 
 
 class _Windows(NamedTuple):
@@ -153,13 +154,12 @@ class RateHistory(PortRows):
             bad[high] = ~outages.elsewhere(self._rules, step, ports[high], since, opened)
         if self.measure.end_to_end and anywhere(bad):
             since = self.high_since[rows[high]]
-            stands_out[high] &= rate[high] > peers.job_limits(
-                ports[high], since, lambda x: self.of(levels, x)
-            )
+            limits = peers.job_limits(ports[high], since, lambda x: self.of(levels, x))
+            stands_out[high] &= rate[high] > limits
+            # An adapter that was alone for a while keeps the blame, if others join it.
+            stands_out |= high & (self.credit[rows] > _LEAD) & ~self.shared[rows]
             bad &= stands_out | excessive
-            # An adapter that was blamed stays so, if others join it.
-            fresh = bad & (stands_out | ~self.lasts[rows])
-            self.shared[rows[fresh]] = (~stands_out & ~np.isnan(usual))[fresh]
+            self.shared[rows[bad]] = (~stands_out & ~np.isnan(usual))[bad]
         return high, bad, bad & (excessive | ~(rate <= burst_limit)) & ~self.shared[rows]
 
     def _has_risen(self, step: Step, windows: _Windows, usual: Floats) -> Bools:
@@ -265,6 +265,7 @@ class RateHistory(PortRows):
         if anywhere(self.lasts) or anywhere(self.recurs):
             # A counter that is stuck, or is no longer read, does not show that the fault is over.
             self.lasts &= (track.at[self.port] - self.last < quiet) | track.saturated[self.port]
+            self.lasts &= step.now - track.at[self.port] < self._rules.incident.forget_after
             self.recurs &= np.isin(self.port, list(episodes.recurring))
             over = ~self.lasts & ~self.recurs
             self.warns[over], self.level[over & (self.credit == 0)] = False, np.nan

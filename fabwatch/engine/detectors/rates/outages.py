@@ -38,12 +38,11 @@ def elsewhere(rules: Rules, step: Step, ports: Indices, since: Doubles, opened: 
 
 def _disruptions(rules: Rules, step: Step, after: float) -> set[_Disruption]:
     wiring, log, traffic = step.wiring, step.down_log, step.placement.traffic
-    jobs = {job for on_host in traffic.on_host.values() for job in on_host if not job.assumed}
     found = {
         _Disruption(time, time, job)
-        for job in jobs
+        for job in traffic.jobs
         for time in (job.job.start, job.ended)
-        if time and after < time <= step.now
+        if time and after < time <= step.now and not job.assumed
     }
     for link in which(log.disturbed_at > after).tolist():
         if not (history := log.histories.get(link)):
