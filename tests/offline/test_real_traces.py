@@ -14,6 +14,10 @@ CISCO_COLUMNS = {
     "interface-name": "port",
     "bytes-received": "rx_bytes",
     "bytes-sent": "tx_bytes",
+    "packets-received": "rx_packets",
+    "packets-sent": "tx_packets",
+    "input-drops": "rx_discards",
+    "output-drops": "tx_discards",
     "carrier-transitions": "link_transitions",
     "crc-errors": "rx_errors",
 }
