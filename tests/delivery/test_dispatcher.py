@@ -382,3 +382,16 @@ async def test_reports_and_acknowledgements_go_to_those_that_want_them(rig, tmp_
         ("report", "Maintenance of h1 has ended: 4 links as before"),
         ("report", "The repair has held"),
     ]
+
+
+async def test_a_receiver_is_told_when_its_incident_turns_out_to_be_wider(rig, tmp_path):
+    with Service() as server:
+        async with monitoring(rig, tmp_path, hook(server)) as monitor:
+            for links in ((), ("l0:1",), ("l0:2", "l0:3")):
+                for link in links:
+                    rig.set_link(link, **HALF)
+                await monitor.steps()
+            await monitor.steps(3)
+            await monitor.delivered()
+    assert heard(server) == ["opened critical", "report critical"]
+    assert "wider fault\n3 links of l0 run slow" in server.bodies[-1]["text"]

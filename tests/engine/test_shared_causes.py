@@ -117,3 +117,17 @@ def test_a_link_that_goes_down_with_others_keeps_its_own_earlier_fault():
         rig.down(name)
     rig.minutes(10)
     assert own in {each.id for each in rig.snapshot.incidents}
+
+
+def test_a_group_keeps_the_key_that_paged_and_its_last_link_gets_another():
+    rig = Rig(hosts=8).step()
+    slow(rig, THREE[:1])
+    slow(rig.step(), THREE[1:])
+    first = rig.step().incident
+    whole = rig.step(3).restart().step().incident
+    assert (whole.id, whole.key, whole.lead.subject.name) == (first.id, first.key, "l0")
+    for name in THREE[1:]:
+        rig.set_link(name, speed_gbps=400)
+    last = rig.minutes(30).incident
+    assert (last.lead.subject.type, names(last.ports)) == ("link", set(rig.ends("l0:1")))
+    assert last.key != first.key

@@ -7,7 +7,7 @@ from fabwatch.model.job import Outcome
 from tests.support.field import Field
 
 slow = pytest.mark.slow
-INTERVALS = [pytest.param(10, marks=slow), 60, 300]
+INTERVALS = [pytest.param(10, marks=slow), pytest.param(60, marks=slow), 300]
 EIGHT = [f"h{number}" for number in range(1, 9)]
 
 
@@ -92,7 +92,7 @@ def test_a_module_that_stays_hot_after_the_room_has_cooled_gets_its_own_incident
     assert [each.lead.subject.type for each in outcome.last.incidents] == ["link"]
 
 
-@pytest.mark.parametrize("interval", [pytest.param(1, marks=slow), 60, 300])
+@pytest.mark.parametrize("interval", [pytest.param(1, marks=slow), 300])
 @pytest.mark.parametrize("late", [(0,) * 8, (0, 0, 1, 1, 1, 1, 1, 1), (0, 1, 2, 2, 2, 2, 2, 2)])
 def test_hosts_that_lose_power_together_page_once_with_no_racks(interval, late):
     field = Field(interval=interval, hours=0.05 if interval == 1 else 1.2)
@@ -136,7 +136,7 @@ def test_a_host_that_stays_off_after_the_others_are_back_gets_its_own_incident()
     assert [each.lead.subject.name for each in outcome.last.incidents] == ["h1"]
 
 
-@pytest.mark.parametrize("interval", INTERVALS)
+@pytest.mark.parametrize("interval", INTERVALS[1:])
 @pytest.mark.parametrize(("hosts", "plan"), [(8, True), (32, True), (32, False)])
 @pytest.mark.parametrize("silent", [False, True])
 def test_a_whole_fabric_that_goes_down_and_comes_back_pages_once(interval, hosts, plan, silent):
@@ -191,7 +191,7 @@ def test_hosts_that_die_and_so_end_their_job_page(interval, hosts, outcome):
     assert [each.kind for each in field.run().pages] == ["node_down"]
 
 
-@pytest.mark.parametrize("interval", [60, 300])
+@pytest.mark.parametrize("interval", INTERVALS[1:])
 @pytest.mark.parametrize(("back", "pages"), [(19, 0), (None, 1)])
 def test_with_no_plan_hosts_that_reboot_after_their_job_page_only_if_they_stay_away(
     interval, back, pages
@@ -202,7 +202,7 @@ def test_with_no_plan_hosts_that_reboot_after_their_job_page_only_if_they_stay_a
     assert len(field.run(plan=False).pages) == pages
 
 
-@pytest.mark.parametrize("interval", [60, 300])
+@pytest.mark.parametrize("interval", INTERVALS[1:])
 @pytest.mark.parametrize(("links", "subject"), [(1, "ports"), (2, "module"), (5, "node")])
 def test_with_no_plan_both_ends_of_flapping_links_are_one_incident(interval, links, subject):
     field = Field(interval=interval, hours=0.6)

@@ -44,16 +44,16 @@ class Cooling(PortArrays):
         may_be_heat = is_overheating(finding) or finding.kind is Kind.BER_DRIFT
         if not may_be_heat or HEAT not in step.readings.gauges:
             return None
-        named = evidence.get("port")
+        if any(self._stands_out(step, end) for end in finding.ports):
+            return None
+        named = evidence.get("port") or evidence.get("act_at")
         ends = [x for x in finding.ports if str(wiring.ports[x]) == named] or finding.ports
-        for end in ends:
-            place = self.warm_places(step).get(wiring.node_of.item(end))
-            if place and not self._stands_out(step, end):
-                return place
-        return None
+        places = (self.warm_places(step).get(wiring.node_of.item(end)) for end in ends)
+        return next(filter(None, places), None)
 
     def _stands_out(self, step: Step, port: int) -> bool:
         """Whether a module has warmed by much more than the air around it explains."""
+        self.fit(len(step.wiring))
         ports = step.wiring.ports_of(step.wiring.node_of[port])
         rises = step.readings.latest(HEAT)[ports] - self.usual_celsius[ports]
         others = rises[(ports != port) & ~np.isnan(rises)]

@@ -155,9 +155,8 @@ class SharedCauses(Part):
         if finding.kind is Kind.NODE_DOWN or finding.kind.traits.drops_link:
             # Links bounce, and nodes restart once more, on the way back up.
             for part, group in self._groups.items():
-                if _is_in_outage(step, part, group, finding) and self._can_take(
-                    part, finding.subject
-                ):
+                is_free = self._can_take(part, finding.subject)
+                if is_free and _is_in_outage(step, part, group, finding):
                     self._add(step, part, [finding])
                     return True
         return False
@@ -167,13 +166,11 @@ class SharedCauses(Part):
         part, first = cluster.part, cluster.findings[0]
         if part not in (NODES, PORTS):
             return part
-        for group, size in Counter(
-            self.group_of(x.subject) for x in cluster.findings
-        ).most_common():
-            has_near_ends = (
-                part == PORTS and group in self._groups and 2 * size >= len(cluster.findings)
-            )
-            if group.type == part.type or has_near_ends:
+        sizes = Counter(self.group_of(each.subject) for each in cluster.findings)
+        for group, size in sizes.most_common():
+            # A group with half of the ports has one end of each link, and names their part.
+            is_half = group in self._groups and 2 * size >= sizes.total()
+            if group.type == part.type or (part == PORTS and is_half):
                 return group
         name = node_name(step.wiring, first) if part == NODES else step.wiring.ports[first.ports[0]]
         return part._replace(name=f"{name} and others")
@@ -217,7 +214,7 @@ class SharedCauses(Part):
         self, step: Step, of_subject: dict[Subject, list[Finding]]
     ) -> dict[Subject, Subject]:
         """Take out the members that their groups no longer explain. Return each one's group."""
-        released = {}
+        released: dict[Subject, Subject] = {}
         for part, group in list(self._groups.items()):
             held = [x for member in group.members for x in of_subject.get(member, ())]
             leaving = _warning_subjects(held)
@@ -245,7 +242,7 @@ class SharedCauses(Part):
     def _has_recovered(self, step: Step, part: Subject, group: _Group, held: list[Finding]) -> bool:
         if group.is_heat:
             return part not in self._cooling.warm_places(step).values()
-        group.peak = max(group.peak, len(group.members))
+        group.peak = max(group.peak, len(group.members), 1)
         if group.began_at:
             held = [each for each in held if each.kind is not Kind.FLAP]
             down = len(group.links & step.down_log.state.down.keys())
@@ -278,9 +275,8 @@ class SharedCauses(Part):
             if group.links and found[0].kind is Kind.NODE_DOWN:
                 group.outage = replace(found[0], members=(), recovered=())
         elif group.outage and not group.links.isdisjoint(step.down_log.state.down):
-            found.append(
-                group.outage
-            )  # Its nodes are back, and their last links have no finding yet.
+            # Its nodes are back, and their last links have no finding yet.
+            found.append(group.outage)
         return found
 
     def _update_warnings(

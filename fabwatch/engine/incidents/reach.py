@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Flag, auto
 
-from fabwatch.engine.incidents.clusters import OUTAGES, SHARP
+from fabwatch.engine.incidents.clusters import OUTAGES
 from fabwatch.engine.step import Step
 from fabwatch.model.finding import Finding, Subject
 from fabwatch.model.kinds import Kind
@@ -12,6 +12,7 @@ from fabwatch.model.wiring import NO_PEER
 
 _Place = tuple[str, object]
 _CLOSE = "link", "rail"
+_TAKE_CAPACITY = *OUTAGES, Kind.DEGRADED
 
 
 class _Reach(Flag):
@@ -76,8 +77,11 @@ class Search:
         wiring, placement = self._step.wiring, self._step.placement
         if cause.kind is Kind.BER_DRIFT and self._kind is not Kind.RETRANSMITS:
             return
-        # A link that only loses packets makes their senders retry, and holds up no one else.
-        spreads = self._kind is Kind.RETRANSMITS or cause.kind in (*SHARP, *self._by_symptoms)
+        # Lost packets make their senders retry. Only lost capacity holds up other links.
+        spreads = self._kind is Kind.RETRANSMITS or cause.kind in (
+            *_TAKE_CAPACITY,
+            *self._by_symptoms,
+        )
         for port in (each for each in cause.ports if each < len(wiring)):
             link, node = wiring.link_of.item(port), wiring.node_of.item(port)
             yield "link", link

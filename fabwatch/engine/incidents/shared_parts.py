@@ -13,7 +13,7 @@ from fabwatch.model.topology import NO_DETAILS
 from fabwatch.model.wiring import NO_PEER, Wiring
 from fabwatch.util.units import list_some
 
-MAX_BREAKOUT = 8  # A label or serial on more ports than this is a placeholder.
+_MAX_BREAKOUT = 8  # A label or serial on more ports than this is a placeholder.
 FABRIC, ROOM = Subject("fabric", "outage"), Subject("room", "cooling")
 # Each group of these is named after its first member. No cabling says where the ports lead.
 NODES, PORTS = Subject("nodes", ""), Subject("ports", "")
@@ -132,7 +132,7 @@ def is_real(step: Step, part: Subject, member: Finding) -> bool:
 
     ports = wiring.ports_of(wiring.node_of[next(filter(has, member.ports))]).tolist()
     size = sum(map(has, ports))
-    return size <= MAX_BREAKOUT if part.type == "module" else MAX_BREAKOUT < size < len(ports)
+    return size <= _MAX_BREAKOUT if part.type == "module" else _MAX_BREAKOUT < size < len(ports)
 
 
 def _is_uncabled_warning(step: Step, finding: Finding) -> bool:

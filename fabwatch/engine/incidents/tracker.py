@@ -1,13 +1,13 @@
 """Keeps one incident per subject: opens, escalates and resolves it, and reopens it."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import chain
 from typing import Any, NamedTuple
 
 from fabwatch.engine.common.port_arrays import Part
 from fabwatch.engine.incidents.condition import Visibility
-from fabwatch.engine.incidents.shared_parts import width
+from fabwatch.engine.incidents.record import Record, absorbed
 from fabwatch.engine.incidents.silences import Silences
 from fabwatch.engine.step import Step
 from fabwatch.model.controls import Remark, Repair, RepairState
@@ -22,37 +22,6 @@ LINK_GONE = "its link was removed, or is no longer monitored"
 _RECABLED = "its link was cabled elsewhere"
 
 
-@dataclass(slots=True)
-class _Record:
-    id: int
-    key: str
-    # The latest finding of each kind and severity, and when it last showed.
-    held: dict[tuple[Kind, Severity], tuple[Finding, float]] = field(default_factory=dict)
-    live: list[Finding] = field(default_factory=list)  # The findings of this step.
-    has_warned: bool = False
-    incident: Incident | None = None  # None until the end of its first step.
-    is_widened: bool = False  # It has taken a wider subject in this step.
-
-    @property
-    def is_paging(self) -> bool:
-        incident = self.incident
-        return bool(
-            incident and not incident.resolved_at and incident.severity is not Severity.INFO
-        )
-
-    @property
-    def is_untouched(self) -> bool:
-        """Whether no one has acted on it. What they did would not hold for a wider fault."""
-        incident = self.incident
-        return not (
-            incident and (incident.acknowledged or incident.repair or incident.silenced_until)
-        )
-
-    @property
-    def warns(self) -> bool:
-        return any(each.severity is not Severity.INFO for each in self.live)
-
-
 class Assigned(NamedTuple):
     cost_inputs: dict[int, CostInput]  # By id, for every unresolved incident.
     merged: list[tuple[int, int]]  # The id of an incident, and of the one that it just joined.
@@ -61,8 +30,8 @@ class Assigned(NamedTuple):
 class IncidentTracker(Part):
     def __init__(self, fabric: str, rule: IncidentRule) -> None:
         self._fabric, self._rule = fabric, rule
-        self._open: dict[Subject, _Record] = {}
-        self._resolved: dict[Subject, _Record] = {}  # The oldest first.
+        self._open: dict[Subject, Record] = {}
+        self._resolved: dict[Subject, Record] = {}  # The oldest first.
         self._last_id = 0
         self._pending_events: list[Event] = []
         self._keys: set[str] = set()  # Of the open incidents.
@@ -89,7 +58,7 @@ class IncidentTracker(Part):
         """Restore the incidents of an earlier run, given oldest first, and its last id."""
         self._last_id = max(self._last_id, last)
         for incident in incidents:
-            subject, record = incident.lead.subject, _Record(incident.id, incident.key)
+            subject, record = incident.lead.subject, Record(incident.id, incident.key)
             record.incident, record.has_warned = incident, incident.severity is not Severity.INFO
             if incident.resolved_at is None:
                 # Detectors have `clear_after` to find the fault again before it resolves.
@@ -149,7 +118,7 @@ class IncidentTracker(Part):
                 owner.held[finding.kind, finding.severity] = finding, now
         merged = [
             pair
-            for whole, parts in self._parts().items()
+            for whole, parts in absorbed(self._open).items()
             for pair in self._merge(now, whole, parts)
         ]
         cost_inputs = {}
@@ -193,20 +162,20 @@ class IncidentTracker(Part):
                 expired.append(self._resolved.pop(subject).id)
         return expired
 
-    def _find(self, incident: int) -> _Record | None:
+    def _find(self, incident: int) -> Record | None:
         records = chain(self._open.values(), self._resolved.values())
         return next((record for record in records if record.id == incident), None)
 
-    def _resolve(self, record: _Record, at: float, **changes: Any) -> None:
+    def _resolve(self, record: Record, at: float, **changes: Any) -> None:
         impact = _last_impact(record).ended()
         self._change(record, EventType.RESOLVED, resolved_at=at, impact=impact, **changes)
 
-    def _change(self, record: _Record, event: EventType, **changes: Any) -> None:
+    def _change(self, record: Record, event: EventType, **changes: Any) -> None:
         assert record.incident
         record.incident = replace(record.incident, **changes)
         self._pending_events.append(Event(event, record.incident))
 
-    def _record_for(self, finding: Finding, wiring: Wiring) -> _Record | None:
+    def _record_for(self, finding: Finding, wiring: Wiring) -> Record | None:
         subject = finding.subject
         if subject not in self._open:
             earlier = self._resolved.get(subject)
@@ -220,46 +189,12 @@ class IncidentTracker(Part):
                 self._open[subject] = self._resolved.pop(subject)
             else:
                 self._last_id += 1
-                self._open[subject] = _Record(self._last_id, self._key(subject, wiring))
+                self._open[subject] = Record(self._last_id, self._key(subject, wiring))
             # A group keeps the key of the member that paged first, which may now be alone again.
             while (record := self._open[subject]).key in self._keys:
                 record.key = incident_key(self._fabric, "again", [record.key])
             self._keys.add(record.key)
         return self._open[subject]
-
-    def _has_own_fault(self, member: Finding) -> bool:
-        """Whether the link had another warning, which going down with the others only hides."""
-        part = self._open.get(member.subject)
-        incident = part.incident if part else None
-        return bool(
-            incident
-            and member.kind.traits.drops_link
-            and incident.kind.traits.physical
-            and not incident.kind.traits.drops_link
-            and incident.severity is not Severity.INFO
-            and not incident.cleared_at
-        )
-
-    def _parts(self) -> dict[Subject, list[Subject]]:
-        """Find the incidents whose findings have all become members of another, by that one."""
-        whole_of = {
-            member.subject: subject
-            for subject, record in self._open.items()
-            for finding in record.live
-            for member in finding.members
-            if not self._has_own_fault(member)
-        }
-        parts: dict[Subject, list[Subject]] = {}
-        for subject, record in self._open.items() if whole_of else ():
-            if record.incident and not record.live:
-                lead, whole = record.incident.lead, whole_of.get(subject)
-                for member in () if whole else lead.members:
-                    other = whole_of.get(member.subject)
-                    if other and (lead.kind.traits.symptom or width(other) > width(subject)):
-                        whole = other
-                if whole:
-                    parts.setdefault(whole, []).append(subject)
-        return parts
 
     def _merge(self, now: float, subject: Subject, parts: list[Subject]) -> list[tuple[int, int]]:
         """Merge incidents into a wider one. If one has paged, it goes on, so none pages again."""
@@ -285,7 +220,7 @@ class IncidentTracker(Part):
             names = [wiring.ports[end].identity for end in wiring.ends(subject.name)]
         return incident_key(self._fabric, subject.type, names)
 
-    def _why_unverified(self, step: Step, record: _Record) -> str | None:
+    def _why_unverified(self, step: Step, record: Record) -> str | None:
         """Say why the end of an incident's warnings does not show that it has recovered."""
         incident = record.incident
         if not incident or incident.resolved_at or incident.cleared_at or not incident.lead.ports:
@@ -310,7 +245,7 @@ class IncidentTracker(Part):
         ]
         return reasons[0] if all(reasons) else None
 
-    def _drop_stopped(self, now: float, record: _Record, unverified: str | None) -> None:
+    def _drop_stopped(self, now: float, record: Record, unverified: str | None) -> None:
         """Drop the findings that stopped long enough ago, but no warning that may be hidden."""
         for key, (finding, seen) in list(record.held.items()):
             wait = self._rule.clear_after
@@ -321,7 +256,7 @@ class IncidentTracker(Part):
                 del record.held[key]
 
     def _advance(
-        self, step: Step, silences: Silences, record: _Record, impact: Impact
+        self, step: Step, silences: Silences, record: Record, impact: Impact
     ) -> Event | None:
         """Rebuild one incident from its findings. Return an event if it is one to alert on."""
         now, wiring, before = step.now, step.wiring, record.incident
@@ -384,7 +319,7 @@ class IncidentTracker(Part):
         return Event(EventType.ESCALATED, record.incident) if severity is not was else None
 
 
-def _last_impact(record: _Record) -> Impact:
+def _last_impact(record: Record) -> Impact:
     """Return the impact as of the last step. It stands in for this step's if pricing fails."""
     return record.incident.impact if record.incident else Impact(priced=False)
 
