@@ -182,6 +182,19 @@ def test_a_slow_source_keeps_its_state_and_its_rates(repeats, refresh, step, loa
     assert loads[5 * polls + polls // 5 + 2] < (load / 2 if refresh < 60 else 0.01)
 
 
+def test_nodes_that_refresh_at_different_times_have_true_rates_and_one_reboot():
+    field, polls = Field(hosts=8, interval=20, hours=0.5), 15
+    field.outage(["h3"], 16, 18)
+    field.resets[field.at(18), field.ports("h3")] = True
+    phase = np.array([7 * int(name.partition(":")[0][1:]) % polls for name in field.names])
+    read = (np.arange(len(field.times))[:, None] - phase) // polls * polls + phase
+    for values in (*field.totals.values(), *field.gauges.values()):
+        values[:] = np.take_along_axis(values, read.clip(0), axis=0)
+    outcome = field.run()
+    assert [each.kind for each in outcome.incidents if each.merged_into is None] == ["node_down"]
+    assert 0.15 < outcome.snapshots[45].load.min() < outcome.snapshots[45].load.max() < 0.5
+
+
 def test_a_source_that_lies_often_is_reported_once():
     field = short(samples=60)
     for sample in range(5, 60, 7):
@@ -210,6 +223,7 @@ def dead_host(field):
     field.power_off(["h3"], 15 * field.interval / 60)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(12))
 def test_lies_do_not_change_the_pages(seed):
     def pages(lies):

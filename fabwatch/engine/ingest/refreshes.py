@@ -113,7 +113,8 @@ class Refreshes(PortArrays):
             is_proven |= slow > _MOST_PORTS * batch_size
             was = period[late]
             period[late] = self._learn(was, waited[late], poll[late], is_leap, is_proven)
-            if (new := late[(period[late] > 0) & (was <= 0)]).size:
+            is_longer = period[late] > np.maximum(was, 0) * (1 + _JITTER) + poll[late] * (was > 0)
+            if (new := late[is_longer]).size:
                 leapt = ports[new], time[new] - period[new]
         period[moved & (still_for == 0)] = 0
         if (same := which(~moved & (period > 0))).size:
@@ -132,16 +133,19 @@ class Refreshes(PortArrays):
         self, period: Floats, waited: Doubles, poll: Doubles, is_leap: Bools, is_proven: Bools
     ) -> Doubles:
         """Return the periods of ports that have moved after standing still."""
-        slack = poll + _JITTER * waited
-        is_short = waited <= self._longest
-        is_regular = is_leap & is_short & (np.abs(waited - np.abs(period)) <= slack)
-        # A port that was idle has waited for several periods, so the source's others know better.
+        is_short, is_known = waited <= self._longest, period > 0
+        is_regular = is_known | ((period < 0) & (abs(waited + period) <= poll + _JITTER * waited))
+        # A port that was idle has waited for many periods, so the source's others know better.
         known = self.period[self.period > 0] if anywhere(is_proven) else period[:0]
         usual = np.median(known) if known.size else self._longest
-        proven = np.where(waited > 1.5 * usual, usual, waited)
         return np.select(
-            [is_regular, (period > 0) & (waited > period), is_proven, is_leap & is_short],
-            [waited, period, proven, -waited],
+            [
+                is_short & is_leap & (is_regular | is_proven),
+                is_known,
+                is_proven,
+                is_short & is_leap,
+            ],
+            [waited, period, np.minimum(waited, usual), -waited],
             0,
         )
 

@@ -27,7 +27,7 @@ class LinkDownLog(PortArrays):
     def __init__(self, rules: Rules, interval: float) -> None:
         super().__init__()
         self._rules = rules
-        self._together = max(rules.node_down.together, 2.5 * interval)
+        self._together = self._soonest = max(rules.node_down.together, 2.5 * interval)
         self._recent: dict[LinkDownEvent, None] = {}  # Events whose verdict or end may change.
         self._pruned_at = -np.inf
         self.state = LinkState(rules.incident.forget_after)
@@ -75,6 +75,7 @@ class LinkDownLog(PortArrays):
             self._recent |= dict.fromkeys(history.merge(link, observation, now, slack, skew))
         for link in self.state.down.keys() - was_down:
             self._record_down(now, link)
+        self._follow_spacing(readings)
         before = {event: event.verdict for event in self._recent}
         for event in self._recent:
             self._track_downtime(now, event)
@@ -95,6 +96,13 @@ class LinkDownLog(PortArrays):
         self._record_disturbances(now, readings, was_down | self.state.down.keys())
         self._prune(now)
         return judged
+
+    def _follow_spacing(self, readings: Readings) -> None:
+        """Let downs be as far apart as a slow source's readings, and still come together."""
+        links = np.array([event.link for event in self._recent], np.intp)
+        spacing = np.minimum(readings.spacing[links], readings.spacing[readings.wiring.far[links]])
+        slowest = min(spacing.max(initial=0), self._rules.bad_readings.longest_refresh)
+        self._together = self.restarts.together = max(self._soonest, 1.25 * float(slowest))
 
     def _is_repeat(
         self, observation: DownObservation, history: LinkDownHistory, readings: Readings
@@ -181,7 +189,9 @@ class LinkDownLog(PortArrays):
                     and event.seconds_seen_down < self._rules.link_down.after
                 )
         is_confirmed = is_confirmed or bool(readings.final[event.link])
-        return not is_confirmed and (waited == 0 or waited < 0.9 * self._rules.flap.settle)
+        spacing = min(readings.spacing[ends].min(), self._rules.bad_readings.longest_refresh)
+        settle = max(self._rules.flap.settle, spacing if spacing > self._soonest else 0)
+        return not is_confirmed and (waited == 0 or waited < 0.9 * settle)
 
     def _charge(self, event: LinkDownEvent) -> None:
         rule, seen = self._rules.impact, event.seconds_seen_down

@@ -35,7 +35,7 @@ class NodeOutage:
 
 class Restarts(Part):
     def __init__(self, rule: NodeDownRule, together: float) -> None:
-        self._rule, self._together = rule, together
+        self._rule, self.together = rule, together
         self.outages: dict[str, NodeOutage] = {}
         self._boot_downs: Counter[tuple[str, int]] = Counter()
 
@@ -51,7 +51,7 @@ class Restarts(Part):
         for event in recent:
             # A link that was trained when first seen says nothing against its node.
             waiting = not event.times and event.link in state.inactive
-            if now - event.noticed <= self._together and not waiting:
+            if now - event.noticed <= self.together and not waiting:
                 lost.setdefault(event.link, []).append(event)
         if any(event.verdict is DownVerdict.PENDING for each in lost.values() for event in each):
             self._attribute(now, readings, state, lost)
@@ -67,9 +67,9 @@ class Restarts(Part):
                 resets = readings.reset_by[readings.wiring.ports_of(node)]
                 outage.restarted |= bool(np.any(resets > outage.after))
             if outage.is_down:
-                outage.restarted |= now - outage.by > self._together / 2
+                outage.restarted |= now - outage.by > self.together / 2
                 outage.last_active = outage.down_until = now
-            elif now - outage.last_active > self._rule.boot_grace + self._together:
+            elif now - outage.last_active > self._rule.boot_grace + self.together:
                 del self.outages[name]
                 for link in outage.downs:
                     self._boot_downs.pop((name, link), None)
