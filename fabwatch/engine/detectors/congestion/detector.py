@@ -18,8 +18,20 @@ from fabwatch.model.finding import Finding, Severity
 from fabwatch.model.rules import Rules
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.util.arrays import Floats, Indices, largest, smallest, which
+from fabwatch.util.units import HOUR
 
 _COUNTERS = frozenset({"tx_stall_seconds", "tx_pause_seconds"})
+# The counters that show a port's congestion, the best first, and whether its peer counts them.
+_EVIDENCE = (
+    ("tx_stall_seconds", False),
+    ("tx_pause_seconds", True),
+    ("rx_pause_frames", False),
+    ("tx_pause_frames", True),
+    ("ecn_marks", False),
+    ("ecn_marks", True),
+    ("cnp_sent", True),
+)
+_FORGOTTEN = HOUR  # A counter that has been missing for this long gives way to the next.
 _NONE: Indices = np.zeros(0, np.intp)
 
 
@@ -134,14 +146,13 @@ class CongestionDetector(Waits, Detector):
 
 
 def _sample_spans(step: Step, ports: Indices) -> Floats:
-    """The seconds that each port's sample in this step covers. One with none has its peer's."""
-    spans = np.full(len(ports), np.nan, np.float32)
-    tracks = [x for name in (*_COUNTERS, *step.signals) if (x := step.readings.counters.get(name))]
-    is_counted = np.any([(x.at[ports] > -np.inf) & ~x.saturated[ports] for x in tracks], axis=0)
-    ends = np.where(is_counted, ports, step.wiring.far[ports])
-    for track in tracks:
-        if track.sampled:
-            spans = np.fmax(spans, np.where(np.isnan(track.delta[ends]), np.nan, track.span[ends]))
-    # A saturated counter has no samples, and the stalls behind it are then the only evidence.
-    is_blind = np.any([x.saturated[ports] for x in tracks], axis=0)
-    return np.where(is_blind & np.isnan(spans), np.float32(step.interval), spans)
+    """The seconds that this step's sample covers, of the best counter that each link has."""
+    spans, counters = np.full(len(ports), np.nan, np.float32), step.readings.counters
+    for name, at_far_end in reversed(_EVIDENCE):
+        if track := counters.get(name):
+            ends = step.wiring.far[ports] if at_far_end else ports
+            span = np.where(np.isnan(track.delta[ends]), np.nan, track.span[ends])
+            # A saturated counter has no samples, and the stalls behind it are the only evidence.
+            span[track.saturated[ends]] = step.interval
+            spans = np.where(track.at[ends] > step.now - _FORGOTTEN, span, spans)
+    return spans
