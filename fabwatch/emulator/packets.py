@@ -58,7 +58,8 @@ class Packets:
         noise = 1 + 0.03 * self._random.standard_normal(len(traffic.load))
         load = traffic.load * noise
         queueing = load * np.square(np.square(np.square(noise)))
-        load = np.where(np.isnan(now.forced_load), load * (1 - now.stall), now.forced_load)
+        # A job has already slowed to its slowest adapter's pace, so a stall only caps the load.
+        load = np.where(np.isnan(now.forced_load), np.minimum(load, 1 - now.stall), now.forced_load)
         load = np.minimum(load.clip(0), now.width)
         packets = np.floor(load * (GBPS * 1e9 / 8) * now.seconds_up / traffic.packet_bytes)
 

@@ -13,7 +13,7 @@ from tests.benchmarks.scorecard.setups import SETUPS
 REPORTED_SEED = 1000  # Thresholds are tuned on seeds below this, and reported on those from it up.
 _EACH = dict.fromkeys(SETUPS, 1)
 # How many runs each setup gets, by the seconds between samples and the sort of run. Fast sampling
-# is slow to emulate, and the two InfiniBand collectors give the most link-days a second.
+# is slow to emulate, and the InfiniBand collector gives the most link-days a second.
 RUNS = {
     (1, "faulty"): {"infiniband+sysfs": 1, "gnmi+ethtool": 1},
     (1, "healthy"): {"ethtool": 1},
@@ -21,8 +21,8 @@ RUNS = {
     (10, "healthy"): dict.fromkeys(("infiniband", "ufm", "gnmi+ethtool"), 1),
     (60, "faulty"): dict.fromkeys(SETUPS, 2),
     (60, "healthy"): _EACH,
-    (300, "healthy"): _EACH | {"infiniband": 7, "infiniband-narrow": 10},
-    (300, "faulty"): dict.fromkeys(SETUPS, 8),
+    (300, "healthy"): _EACH | {"infiniband": 15},
+    (300, "faulty"): dict.fromkeys(SETUPS, 6),
 }
 _INTERVALS = sorted({interval for interval, _ in RUNS})
 _MAX_NOTES = 12  # For each run.

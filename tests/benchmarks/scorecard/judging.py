@@ -90,6 +90,7 @@ class _Fault:
             if kind is Kind.SOURCE_DOWN:
                 return int(self.kind == "node_down")
             return int(symptom or self.is_named_by(page))
+        symptom &= kind is not Kind.IDLE_RAIL  # Only a fault of its own link idles an adapter.
         return int(symptom and bool(page.links & self.symptom_links))
 
 

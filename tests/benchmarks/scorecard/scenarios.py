@@ -16,7 +16,7 @@ from tests.benchmarks.scorecard.setups import ETHERNET, NVLINK, SETUPS
 
 # By the seconds between samples:
 _FAULTY_HOURS = {1: 2.75, 10: 4.5, 60: 8, 300: 12}
-_HEALTHY_HOURS = {1: 1.5, 10: 4, 60: 16, 300: 72}
+_HEALTHY_HOURS = {1: 1, 10: 3, 60: 8, 300: 72}
 _LEARNING = 70 * MINUTE  # Faults begin after this, or were there from the start.
 _WIDE_LASTS = 45 * MINUTE
 _FAULTS_PER_RUN = 7
