@@ -123,3 +123,12 @@ def test_a_lossy_link_explains_later_retransmits_only_on_its_rail_of_its_job(ada
         ("link_errors", "h1:mlx5_0", 2, 5, math.inf), ("retransmits", adapter, 20, 24, math.inf)
     )
     assert len(rig.minutes(26).paged) == paged
+
+
+@pytest.mark.parametrize(("root", "found"), [("h1:mlx5_0", 8), ("h1:mlx5_1", 14)])
+def test_an_idle_rail_and_congestion_do_not_hide_each_other(root, found):
+    rig = Scripted(
+        ("idle_rail", "h1:mlx5_0", 5, 10, math.inf), ("congestion", root, 5, found, math.inf)
+    )
+    assert len(rig.minutes(18).paged) == 1
+    assert len(rig.incident.findings) == 2

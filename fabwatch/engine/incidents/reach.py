@@ -25,9 +25,9 @@ class _Reach(Flag):
     JOB = auto()  # Anywhere in a job that needs the cause's links, or below a faulty trunk.
 
 
-# Each symptom's reach, and the other symptoms that can cause it. Those are listed before it.
+# Each symptom's reach, and the other symptoms that can cause it. They are judged in this order.
 SYMPTOMS: dict[Kind, tuple[_Reach, tuple[Kind, ...]]] = {
-    Kind.IDLE_RAIL: (_Reach.HOST, ()),
+    Kind.IDLE_RAIL: (_Reach.HOST, (Kind.CONGESTION,)),
     Kind.CONGESTION: (_Reach.HOST | _Reach.PARALLEL, (Kind.IDLE_RAIL,)),
     Kind.ROUTING: (_Reach.SWITCH | _Reach.JOB, ()),
     Kind.DISCARDS: (_Reach.TRUNKS, (Kind.CONGESTION,)),
@@ -82,6 +82,9 @@ class Search:
             *_TAKE_CAPACITY,
             *self._by_symptoms,
         )
+        if self._kind is Kind.IDLE_RAIL and cause.kind is Kind.CONGESTION:
+            spreads = False  # On the host's other adapters, it is the effect of the idle rail.
+        is_loss = not (cause.kind in OUTAGES or cause.kind.traits.drops_link)
         for port in (each for each in cause.ports if each < len(wiring)):
             link, node = wiring.link_of.item(port), wiring.node_of.item(port)
             yield "link", link
@@ -96,7 +99,8 @@ class Search:
             if is_unplaced or not placement.knows_jobs:
                 yield "job", None
             for job in placement.traffic.crossing(link):
-                yield "job", job
+                # One host's lossy link does not single out an adapter on another rail.
+                yield "whole job" if is_loss and wiring.reaches_host(port) else "job", job
                 if wiring.on_host[port] and cause.warned_at and cause.kind not in OUTAGES:
                     yield "rail", (job, wiring.ports[port].port)
 
@@ -106,7 +110,8 @@ class Search:
         if scope == "fabric":
             yield "fabric", None
         elif scope == "job":
-            yield from (("job", job) for job in traffic.jobs if job.job.name == name)
+            jobs = [job for job in traffic.jobs if job.job.name == name]
+            yield from ((place, job) for place in ("job", "whole job") for job in jobs)
         for port in symptom.ports:
             node, is_trunk = wiring.node_of.item(port), not wiring.reaches_host(port)
             yield "link", wiring.link_of.item(port)
@@ -121,6 +126,7 @@ class Search:
             yield "job", None
             for job in traffic.crossing(wiring.link_of.item(port)):
                 yield "job", job
+                yield from [("whole job", job)] * (scope != "link")
                 # Each adapter sends to the same adapter of its job's other hosts.
                 if wiring.on_host[port] and self._kind is Kind.RETRANSMITS:
                     yield "rail", (job, wiring.ports[port].port)

@@ -59,6 +59,8 @@ class Symptoms(Part):
             for symptom in symptoms[kind]:
                 key = symptom.subject, kind
                 cause = self._cause_of(step, symptom, search, known.get(key))
+                if cause and self._first_cause(cause) == key:  # Two cannot explain each other.
+                    cause = None
                 if cause or symptom.severity is not Severity.INFO:
                     self._verdicts[key] = _Verdict(cause, symptom.last_seen_at or step.now)
                 (self._evidence if cause else others).append(symptom)
@@ -78,15 +80,17 @@ class Symptoms(Part):
         under: dict[_Key, list[Finding]] = {}
         added = []
         for symptom in self._evidence:
-            key = symptom.subject, symptom.kind
-            while (verdict := self._verdicts.get(key)) and verdict.cause:
-                key = verdict.cause
-            if owner := owners.get(key):
+            if owner := owners.get(self._first_cause((symptom.subject, symptom.kind))):
                 if owner.subject == symptom.subject and owner.severity is not Severity.INFO:
                     added.append(symptom)
                 else:
                     under.setdefault((owner.subject, symptom.kind), []).append(symptom)
         return [*findings, *added, *(_as_evidence(x[0], each) for x, each in under.items())]
+
+    def _first_cause(self, key: _Key) -> _Key:
+        while (verdict := self._verdicts.get(key)) and verdict.cause:
+            key = verdict.cause
+        return key
 
     def _record(self, step: Step, finding: Finding) -> None:
         key, until = (finding.subject, finding.kind), finding.last_seen_at or step.now
