@@ -247,3 +247,20 @@ def test_a_reboot_that_only_some_links_show_is_excused_by_the_jobs_other_hosts(o
     for minute in (10, 13, 15):
         field.outage(["h1:mlx5_0"], minute, minute + 1)
     assert len(field.run().pages) == pages
+
+
+@pytest.mark.parametrize(("hosts", "pages"), [(EIGHT[:4], 0), (EIGHT[:1], 1)])
+def test_unread_hosts_that_bounce_together_hours_apart_may_be_rebooting(hosts, pages):
+    field = Field(rails=4, interval=300, hours=3)
+    field.silent[:, field.ports(*field.hosts)] = True
+    for minute in (10, 85, 160):
+        field.outage(hosts, minute, minute)
+    assert len(field.run(jobs=False).pages) == pages
+
+
+def test_hosts_that_have_just_rebooted_are_part_of_a_later_outage():
+    field = Field(interval=300, hours=1)
+    field.end_job("first", 9, outcome=Outcome.COMPLETED)
+    field.power_off(EIGHT[:3], 10, 15)
+    field.power_off(field.hosts, 30)
+    assert len(field.run().pages) == 1

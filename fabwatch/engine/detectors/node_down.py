@@ -14,7 +14,7 @@ from fabwatch.model.kinds import Kind
 from fabwatch.model.remedy import Remedy, Target, Verb
 from fabwatch.model.rules import Rules
 from fabwatch.model.state_codec import StateCodec
-from fabwatch.util.units import DAY, MINUTE, duration_text
+from fabwatch.util.units import DAY, HOUR, MINUTE, duration_text
 
 
 @dataclass(slots=True)
@@ -46,6 +46,8 @@ class NodeDownDetector(Detector):
             if tracked.was_working is None and not step.awaits_jobs(outage.after):
                 tracked.was_working = self._was_working(step, node, outage)
                 tracked.is_expected_back = self._had_just_worked(step, node, outage)
+            if outage.last_active == step.now and not outage.may_be_planned:
+                outage.may_be_planned = self._may_be_planned(step, node, outage, tracked)
             earlier = (x for x in self._blips.get(outage.node, ()) if 0 < outage.by - x.by < DAY)
             self._blips[outage.node] = [*earlier, outage]
             # A host can be back before its scheduler answers.
@@ -82,13 +84,28 @@ class NodeDownDetector(Detector):
             return placement.was_working(node, since)
         return any(x.ran_in(since, outage.by) for x in placement.traffic.on_host.get(node, ()))
 
+    def _may_be_planned(
+        self, step: Step, node: int, outage: NodeOutage, tracked: _OutageState
+    ) -> bool:
+        """Whether an unread host went while idle or, if jobs are unknown, with others."""
+        wiring = step.wiring
+        if not wiring.is_host[node] or step.readings.heard[wiring.ports_of(node)].max() > -math.inf:
+            return False
+        if step.placement.knows_jobs or not tracked.was_working:
+            return tracked.was_working is False
+        restarts = step.down_log.restarts
+        others = (x for x in restarts.outages.values() if x is not outage)
+        return any(abs(each.by - outage.by) <= restarts.together for each in others)
+
     def _flapping(self, outage: NodeOutage) -> int:
         """Count the node's outages with no restart, or return 0 if they are too few to flap."""
-        times = [each.by for each in self._blips[outage.node] if not each.restarted]
+        blips = [each for each in self._blips[outage.node] if not each.restarted]
         for window in self._rules.flap.windows:
-            count = sum(outage.by - time <= window.within for time in times)
+            # A host may be restarted after each job, many times a day.
+            counted = (x for x in blips if not x.may_be_planned or window.within <= HOUR)
+            count = sum(outage.by - each.by <= window.within for each in counted)
             if count >= window.downs and not outage.restarted:
-                return len(times)
+                return len(blips)
         return 0
 
     def _finding(self, step: Step, node: int, outage: NodeOutage) -> Finding:

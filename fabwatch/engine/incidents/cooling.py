@@ -21,6 +21,11 @@ def is_overheating(finding: Finding) -> bool:
     return HEAT in finding.evidence or finding.evidence.get("diagnosis") == Cause.OVERHEATING
 
 
+def has_cooled(finding: Finding) -> bool:
+    """Whether it is about heat, and its module is under the limit now."""
+    return HEAT in finding.evidence and finding.evidence.get("diagnosis") != Cause.OVERHEATING
+
+
 class Cooling(PortArrays):
     usual_celsius = column(np.float32, np.nan)
 

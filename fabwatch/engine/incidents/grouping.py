@@ -13,7 +13,7 @@ import numpy as np
 from fabwatch.engine.common.port_arrays import Part
 from fabwatch.engine.incidents.clusters import OUTAGES, SHARP, Cluster, clusters, is_enough
 from fabwatch.engine.incidents.condition import Visibility
-from fabwatch.engine.incidents.cooling import Cooling, is_overheating
+from fabwatch.engine.incidents.cooling import Cooling, has_cooled, is_overheating
 from fabwatch.engine.incidents.shared_parts import (
     FABRIC,
     NODES,
@@ -225,7 +225,8 @@ class SharedCauses(Part):
             if group.recovered_at and step.now - group.recovered_at >= self._rule.settle:
                 # The downs of an outage are no reason to call its links flapping afterwards.
                 since = group.recovered_at if group.began_at else -np.inf
-                leaving = {x.subject for x in held if not _is_quiet_flap(step, x, since)}
+                broken = (x for x in held if not (_is_quiet_flap(step, x, since) or has_cooled(x)))
+                leaving = {each.subject for each in broken}
                 group.links, group.outage, group.is_heat = set(), None, False
                 group.warned = [x for x in group.warned if x.subject not in leaving]
             # A link that gets worse alone, after one shared down, leaves the group too.

@@ -27,6 +27,7 @@ class NodeOutage:
     is_down: bool = False
     down_until: float = 0.0
     restarted: bool = False  # It fell silent, reset its counters, or stayed down.
+    may_be_planned: bool = False  # Nothing could show a restart, and it looks like one.
 
     @property
     def key(self) -> tuple[str, float]:
@@ -102,8 +103,12 @@ class Restarts(Part):
         new = [event for event in losses if event.verdict is not DownVerdict.EXPLAINED]
         if not new:
             return
-        if node not in self.outages:
-            after, by = max(event.after for event in new), min(event.by for event in new)
+        after, by = max(event.after for event in new), min(event.by for event in new)
+        last = self.outages.get(node)
+        has_booted = last and not last.is_down and by - last.last_active > self._rule.boot_grace
+        if not last or (has_booted and last.restarted):
+            for link in last.downs if last else ():
+                self._boot_downs.pop((node, link), None)
             self.outages[node] = NodeOutage(node, min(after, by), by, len(suspect.live))
         outage = self.outages[node]
         outage.last_active = now
