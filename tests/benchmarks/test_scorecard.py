@@ -33,9 +33,6 @@ def judged(monkeypatch, *changes):
     pages = [change(page) for change in changes]
     monkeypatch.setattr(recording, "reports", pages)
     monkeypatch.setattr(recording, "pages", dict(enumerate(pages)))
-    monkeypatch.setattr(
-        recording, "evidence", {(x.incident, x.finding.kind, x.finding.ports): {} for x in pages}
-    )
     return judge(RUN, recording)
 
 

@@ -149,7 +149,8 @@ def _judge_pages(score, faults, pages):
 
 def _check_diagnosis(score, fault, first, recording, seen):
     settings = fault.truth["settings"]
-    said = recording.evidence[first.incident, first.finding.kind, first.finding.ports]
+    during = [x for x in recording.reports if x.time <= fault.end and fault.is_named_by(x)]
+    said = (during or [first])[-1].finding.evidence
     if fault.case == "ber_ramp" and fault.truth["first_uncorrected_at"]:
         early = first.time < _seconds(fault.truth["first_uncorrected_at"])
         score.checks.append(("Rising BER reported before the first lost codeword", early))

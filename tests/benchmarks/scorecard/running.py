@@ -14,6 +14,7 @@ from fabwatch.model.snapshot import Inputs
 from fabwatch.offline.analysis import run_analysis
 
 START = datetime(2026, 1, 1, tzinfo=UTC).timestamp()
+_DIAGNOSIS = ("root", "diagnosis", "act_at")
 
 
 class Report(NamedTuple):
@@ -36,7 +37,6 @@ class Recording:
         self.row_of = {(end.node, end.port): row for row, end in enumerate(ends)}
         self.reports: list[Report] = []
         self.pages: dict[int, Report] = {}  # By incident: its lead when it first warned.
-        self.evidence = {}  # The latest, by incident, kind and ports.
         self._said = set()
 
     def run(self):
@@ -59,9 +59,9 @@ class Recording:
             if warns and incident.id not in self.pages:
                 self.pages[incident.id] = self._report(snapshot, incident, incident.lead)
             for finding in incident.findings:
-                key = incident.id, finding.kind, finding.ports
-                self.evidence[key] = finding.evidence
-                if (said := (*key, finding.severity, warns, incident.lead.ports)) not in self._said:
+                said = incident.id, warns, incident.lead.ports, finding.kind, finding.severity
+                said += finding.ports, *map(finding.evidence.get, _DIAGNOSIS)
+                if said not in self._said:
                     self._said.add(said)
                     self.reports.append(self._report(snapshot, incident, finding))
 
