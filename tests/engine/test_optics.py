@@ -59,7 +59,6 @@ def test_errors_are_diagnosed_from_changes_too_small_to_raise_by_themselves(chan
 def test_one_lane_that_dies_is_named_and_unused_lanes_are_not():
     rig = lit(tx_power_dbm_lane0=1, tx_power_dbm_lane1=1, tx_power_dbm_lane5=-40)
     rig.set(FAR, tx_power_dbm_lane1=-40)
-    rig.rate(NEAR, symbol_errors=1 / 60)
     assert diagnosis(rig.minutes(4)) == ("optics", "dead_lane", FAR)
     assert "lane 1 sends no light" in rig.incident.summary
     assert "co-packaged" in rig.incident.lead.action

@@ -84,7 +84,8 @@ class Presence(PortArrays):
             samples, gaps = self._sample_counts.get(reader, (0, 0))
             self._sample_counts[reader] = samples, gaps + more
             recent = self._recent_loss_rate.get(reader, 0)
-            self._recent_loss_rate[reader] = max(recent, more / (count + 1))
+            read = count if reader == source else int(np.count_nonzero(self.reader == reader))
+            self._recent_loss_rate[reader] = max(recent, more / (read + 1))
         self.restart(back)
         self.restart(which(listed[wiring.far] & (self.misses > 0) & (self.reader == source)))
         self.reader[fresh] = source

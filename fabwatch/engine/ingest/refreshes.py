@@ -158,7 +158,7 @@ def _witness(batch: Batch) -> tuple[Counts, float]:
     """Return a sum that moves whenever a port's values are new, and the link's bits in a count."""
     names, bits = next(x for x in _WITNESSES if not batch.counters.keys().isdisjoint(x[0]))
     counters = [batch.counters[name] for name in names if name in batch.counters]
-    bits *= counters[0].scale / len(counters)
+    per_count = bits * counters[0].scale / len(counters)
     if "corrected_bits" not in names and (
         corrected := batch.counters.get("corrected_bits")
     ):  # It moves on idle links too.
@@ -166,4 +166,4 @@ def _witness(batch: Batch) -> tuple[Counts, float]:
     total = reduce(np.add, (each.raw for each in counters))
     if len(counters) > 1 and largest(counters[0].raw) == MISSING:
         total[reduce(np.minimum, (each.raw for each in counters)) == MISSING] = MISSING
-    return total, bits
+    return total, per_count

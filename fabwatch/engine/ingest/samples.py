@@ -10,6 +10,7 @@ from fabwatch.engine.common.port_arrays import Part, PortArrays, column
 from fabwatch.engine.common.statistics import copy_where
 from fabwatch.engine.ingest.bad_readings import BadReadings, BadReason
 from fabwatch.engine.ingest.claims.bounds import PER_DOWN, TRAFFIC
+from fabwatch.engine.ingest.claims.check import Claim
 from fabwatch.engine.ingest.claims.gauges import false_rows
 from fabwatch.engine.ingest.claims.judge import Claims, Fabric, Judge
 from fabwatch.engine.ingest.claims.screen import Screen
@@ -253,7 +254,7 @@ class Samples(PortArrays):
             batch.source, batch.source.rank * _SOURCES_PER_RANK + len(self._sources) + 1
         )
         dates = self._screen.dates(batch, rows)
-        answered, claims = np.zeros(len(batch.ports), np.bool_), {}
+        answered, claims = np.zeros(len(batch.ports), np.bool_), dict[str, Claim]()
         counters = batch.with_derived(self._rules.congestion.wait_tick)
         for name, counter in sorted(counters.items(), key=lambda each: each[0] not in TRAFFIC):
             if not (track := self.counters.get(name)):

@@ -47,17 +47,19 @@ def false_rows(
     if not (limits := _range_of(name, max_celsius)):
         return _NONE
     false = _outside(values, *limits)
-    if split_lane(name)[0] in _LIGHT and not smallest(values) > DARK_DBM:
+    value, lane = split_lane(name)
+    if value in _LIGHT and not smallest(values) > DARK_DBM:
         dark = which((values <= DARK_DBM) & (known.latest(name)[rows] > DARK_DBM))
         if dark.size:
-            false = np.concatenate([false, dark[_works(known, ports_at(rows, dark))]])
+            false = np.concatenate([false, dark[_works(known, ports_at(rows, dark), lane)]])
     return false
 
 
-def _works(known: Known, ports: Indices) -> Bools:
+def _works(known: Known, ports: Indices, lane: int | None) -> Bools:
     """Whether these ports' links are up at their full width, and have no errors."""
     latest, counters = known.latest, known.counters
-    works: Bools = latest("up")[ports] == 1
+    # A state can outlive one lane's light, so only traffic shows that a dark lane works.
+    works: Bools = (latest("up")[ports] == 1) & (lane is None)
     for name in counters.keys() & ("tx_bytes", "rx_bytes"):
         works |= counters[name].delta[ports] > 0
     for ends in (ports, known.wiring.far[ports]):

@@ -26,6 +26,7 @@ from fabwatch.util.arrays import Bools, Counts, Doubles, Floats, Indices, anywhe
 _ALL_ONES = np.array([2**bits - 1 for bits in (16, 31, 32, 48, 63)], np.uint64)
 _RETURNS_WITHIN_SAMPLES = 10
 _SMALL_COUNT = 1000
+_ONE_READING = 2.5  # Spacings, from the reading before a single false one to the reading after.
 _FALL_ON_RESTART = ("tx_bytes", "rx_bytes", "rx_bits", *PER_DOWN)
 
 
@@ -183,7 +184,7 @@ class Judge:
         track.count(ports[rows], part_of(counter, 0, rows)[0], at[rows], wrapped[rows])
         check.learn(ports[rows], gained[rows])
 
-        kept = skipped & doubts["held"]
+        kept = skipped & doubts["held"] & (ones | (raw >= doubts["raw"]))
         strikes = np.where(settled, 1, np.minimum(doubts["strikes"], 254) + 1)
         doubts["strikes"], doubts["held"] = np.where(refused | sudden, strikes, 0), sudden | kept
         doubts["raw"][~kept], doubts["at"][~kept] = raw[~kept], at[~kept]
@@ -236,6 +237,10 @@ class Judge:
             likely &= (before != counter.ceiling) | (track.last[ports] == 0)
             if name in PER_DOWN:
                 likely &= ~((self._downs[fabric.far[ports]] > 0) & (self._downs[ports] == 0))
+                if sent := fabric.tracks.get("tx_bytes"):
+                    # A count of one that alone stayed at 0 was cleared, as when an agent restarts.
+                    is_lone = (before <= PER_DOWN[name]) & (sent.at[ports] > -np.inf)
+                    likely &= ~(is_lone & (span > _ONE_READING * fabric.spacing[ports]))
             likely |= gain > track.check.possible(at - track.at[ports], fabric.bit_rate[ports])
             denied = traffic.fallen[ports] | traffic.restarted[ports]
             back &= traffic.back[ports] | (likely & ~denied)
