@@ -30,7 +30,7 @@ _SKEW_NOISE = 0.1  # Of the time between the ends' readings: what interpolation 
 _KEPT = 0.9  # Of a surplus, each window: a receiver that always counts more is not all noise.
 _NOISE_KEPT = 0.94  # Each window, so that one job's start does not hide a small loss for hours.
 _MAX_BUSIER = 4  # A nearly idle direction says little about the other's timing.
-_WANDERING = 0.03
+_WANDERING = 0.02  # The share of senders.
 _NOT_ONE_LINK = 0.5  # Ends that have always differed by this share are not cabled to each other.
 
 # What may account for the gap, at the sender and at the receiver.
@@ -185,9 +185,7 @@ class _Losses(PortRows):
         self.first_counted[rows[new]] = _counted(step, ports[new])
         self.rises[rows] += 1
         self.last[rows] = at
-        latest = windows.missing[rose] / windows.sent[rose]
-        overall = self.missing[rows] / np.maximum(self.sent[rows], 1)
-        self.share[rows] = np.clip(np.where(new, latest, overall), 0, 1)
+        self.share[rows] = np.clip(self.missing[rows] / np.maximum(self.sent[rows], 1), 0, 1)
         ready = (self.rises[rows] >= _RISES) & ~self.reported[rows]
         ready &= at - self.first[rows] >= self._rules.packet_loss.hold
         if anywhere(ready):
@@ -202,7 +200,7 @@ class _Losses(PortRows):
         least = np.where(np.isnan(peers), rule.share_without_peers, rule.share_from_start)
         least[agreed] = rule.share
         if gaps.unit == "bytes":  # Ends differ in which headers they count, most on small packets.
-            least[:] = rule.share_without_peers
+            least = np.where(agreed, rule.share_from_start, rule.share_without_peers)
             is_loss &= agreed | (readings.smooth_load[ports] > rule.load_for_bytes)
         is_loss &= share >= np.fmax(least, _TIMES_PEERS * peers)
         return is_loss & (agreed | (share < _NOT_ONE_LINK))
@@ -219,7 +217,7 @@ class _Losses(PortRows):
         mirrored = 2 * busier * -self.missing_back[rows]
         # Where many other gaps rise too, the noise may add up like a random walk.
         senders = np.count_nonzero(gaps.rate > self._rules.packet_loss.packets)
-        wanders = np.count_nonzero(~self.reported) - 1 > _WANDERING * senders
+        wanders = np.count_nonzero((self.rises > 1) & ~self.reported) - 1 > _WANDERING * senders
         times = np.maximum(wanders * np.sqrt(self.windows[rows]), _RISES - 1)
         most: Doubles = np.fmax(np.maximum(ramp, times * bound), mirrored)
         return most
@@ -229,7 +227,7 @@ class _Losses(PortRows):
         wiring, rule = step.wiring, self._rules.packet_loss
         busy = which(self.gaps.rate * rule.share_without_peers > rule.packets)
         shares = np.full(len(ports), np.nan, np.float32)
-        lately = np.where(step.now - self.last < self._rules.rates.quiet, self.share, np.float32(0))
+        lately = np.maximum(self.missing / np.maximum(self.sent, 1), 0).astype(np.float32)
         for each, peers in by_class(wiring, busy, self._rules.rates.peers):
             usual = usual_among(wiring, peers, self.of(lately, peers))
             shares[peer_classes(wiring)[ports] == each] = usual.common

@@ -171,13 +171,15 @@ def _of_many(history: RateHistory, subject: Subject, members: dict[int, Finding]
     rate = _rate_text(worst.magnitude, history.measure.events)
     verb = Verb.CHECK_JOB_TRAFFIC if is_job else Verb.CHECK_FABRIC_LOAD
     links = tuple(link for each in members.values() if each.harm for link in each.harm.links)
+    # One adapter that goes on alone is no longer the job's fault.
+    latest = sorted(each.last_seen_at or 0 for each in members.values())[-2:]
     return replace(
         worst,
         subject=subject,
         ports=(),
         affected_ports=tuple(members),
         began_at=min(each.began_at for each in members.values()),
-        last_seen_at=max(each.last_seen_at or 0 for each in members.values()),
+        last_seen_at=min(latest),
         summary=f"{who} keep retransmitting. The worst, {worst.evidence['port']}, has {rate}",
         cause="No adapter stands out, so the fabric loses their packets or a peer does not answer.",
         remedies=(Remedy(verb, Target("job" if is_job else "fabric", str(subject.name))),),
