@@ -54,6 +54,13 @@ def test_another_jobs_end_hides_no_loss():
     assert field.run().warned == [("packet_loss", field.link(SENDER))]
 
 
+def test_a_loss_that_began_under_little_load_is_found_under_more():
+    field = Field(interval=300, hours=1.2)
+    field.load[field.during(0, 20)] /= 20
+    lose(field, 0.02, field.during(10))
+    assert field.run().warned == [("packet_loss", field.link(SENDER))]
+
+
 def test_bytes_serve_where_packets_are_not_counted(tmp_path):
     field = Field(hours=0.5)
     lose(field, 0.005, senders=field.ports(*field.hosts))  # Headers that switches leave out.

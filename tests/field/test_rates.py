@@ -158,6 +158,14 @@ def test_an_adapter_that_timed_out_first_keeps_the_blame():
     assert field.run().warned == [("retransmits", field.link(HOST))]
 
 
+def test_rare_overflows_that_fall_in_a_row_are_quiet():
+    field = Field(hosts=64, interval=300, hours=6)
+    ports = towards_hosts(field)
+    field.count("tx_discards")[:, ports] = 60 * (field.random.random((73, len(ports))) < 0.005)
+    field.count("tx_discards")[60:63, field.port(LEAF)] = 60
+    assert field.run().warned == []
+
+
 def test_links_that_all_retrain_now_and_then_are_quiet():
     field = Field(hosts=32, interval=300, hours=12)
     retrained = field.random.poisson(2 / 288, field.shape)

@@ -190,6 +190,9 @@ class _Losses(PortRows):
         ready &= at - self.first[rows] >= self._rules.packet_loss.hold
         if anywhere(ready):
             self.reported[rows[ready]] = self._is_loss(step, rows[ready], bound[rose][ready])
+            # After a large change of load, a fresh start proves a loss sooner.
+            change = np.abs(np.log2(self.gaps.rate[ports] / self.first_rate[rows]))
+            self.forget(ports[ready & ~self.reported[rows] & (change > 2)])
 
     def _is_loss(self, step: Step, rows: Indices, bound: Floats) -> Bools:
         rule, gaps, readings = self._rules.packet_loss, self.gaps, step.readings

@@ -13,6 +13,7 @@ class RatesRule(Settings):
     quiet: Period
     recurs: tuple[EpisodeWindow, ...]
     chance: Fraction
+    run_chance: Fraction
     times_usual: float = Field(ge=1)
     most_times_usual: float = Field(ge=1)
     peers: Count
@@ -26,6 +27,7 @@ class CounterRule(Settings):
 
     floor: float = Field(ge=0)
     warn: float = Field(default=0, ge=0)
+    warn_count: float = Field(default=0, ge=0)
     always: float | None = Field(default=None, ge=0)
     always_share: Fraction | None = None
     recurs: tuple[EpisodeWindow, ...] | None = None

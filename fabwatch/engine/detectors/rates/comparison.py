@@ -125,15 +125,29 @@ class Peers:
         """Return how likely a healthy port is to have this one's bursts, going by its peers'."""
         from scipy.special import gammainc  # Slow to import, and a healthy run never needs it.
 
-        wiring, bursts = self._step.wiring, episodes.recurring[port]
-        peers = self._of_class(peer_classes(wiring).item(port))
-        if not (peers := peers[wiring.link_of[peers] != wiring.link_of[port]]).size:
+        bursts, typical = episodes.recurring[port], np.median(episodes.peak[episodes.port == port])
+        peers, counts = self._bursts_of_peers(episodes, port, float(typical))
+        if not peers.size:
             return 0
-        typical = np.median(episodes.peak[episodes.port == port])
-        as_large = np.sort(episodes.port[episodes.peak * self._rules.rates.times_usual > typical])
-        counts = as_large.searchsorted(peers, "right") - as_large.searchsorted(peers)
         sound = counts[~np.isin(peers, list(episodes.recurring))]
         usual = (sound.sum() + 0.5) / len(peers)  # A few quiet peers do not prove a rate of 0.
-        usual = max(usual, usual_among(wiring, peers, counts.astype(np.float32)).common)
+        usual = max(usual, usual_among(self._step.wiring, peers, counts).common)
         expected = _PRONE * usual * min((bursts.last - bursts.since) / watched, 1)
         return float(gammainc(bursts.episodes - 1, expected))
+
+    def bursts_per_second(self, episodes: Episodes, port: int, size: float, since: float) -> float:
+        """Return how often a healthy port may have a burst like this, going by its peers'."""
+        peers, counts = self._bursts_of_peers(episodes, port, size)
+        counts = counts[~np.isin(peers, episodes.port[episodes.ongoing])]  # Those may be faults.
+        return _PRONE * float(counts.sum()) / max(len(peers) * (self._step.now - since), 1)
+
+    def _bursts_of_peers(
+        self, episodes: Episodes, port: int, size: float
+    ) -> tuple[Indices, Floats]:
+        """Return a port's peers, and how many bursts each had that were not far below this size."""
+        wiring = self._step.wiring
+        peers = self._of_class(peer_classes(wiring).item(port))
+        peers = peers[wiring.link_of[peers] != wiring.link_of[port]]
+        as_large = np.sort(episodes.port[episodes.peak * self._rules.rates.times_usual > size])
+        counts = as_large.searchsorted(peers, "right") - as_large.searchsorted(peers)
+        return peers, counts.astype(np.float32)

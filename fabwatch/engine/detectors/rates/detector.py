@@ -123,7 +123,8 @@ class RatesDetector(Detector):
             evidence |= zip(ends, (names["port"], names["far"]), strict=True)
         remedies = at_port(wiring, port, *measure.verbs)
         if not (warns := history.warns[row]):
-            limit = f"it passes {_rate_text(history.rule.warn)}"
+            is_slow = history.level[row] < history.rule.warn
+            limit = f"it passes {_rate_text(history.rule.warn)}" if is_slow else "it goes on"
             verb = Verb.CAPTURE_AGAIN if step.readings.final[port] else Verb.WATCH
             remedies = (Remedy(verb, remedies[0].target, limit),)
         ongoing = step.now - last <= GAP_INTERVALS * pause

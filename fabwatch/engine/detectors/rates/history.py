@@ -20,6 +20,7 @@ from fabwatch.model.rules import Rules
 from fabwatch.model.rules.counters import CounterRule
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.util.arrays import Bools, Doubles, Floats, Indices, anywhere, which
+from fabwatch.util.units import DAY
 
 _SAMPLES = 3
 _LEAD = 0.3  # Of the hold: more than one sample, since a job's hosts are not all read at once.
@@ -60,6 +61,7 @@ class RateHistory(PortRows):
     began = column(np.float64, np.nan)
     last = column(np.float64, -np.inf)
     run_count = column(np.float32, 0)
+    run_windows = column(np.int32, 0)
     level = column(np.float32, np.nan)  # The rate in its bad windows.
     usual = column(np.float32, np.nan)  # The peers' rate. NaN if it has none.
     credit = column(np.float32, 0)  # Rises in bad windows and falls in others, from 0 to 1.
@@ -126,7 +128,7 @@ class RateHistory(PortRows):
         if anywhere(bad):
             self._add_bad(windows.only(bad))
         if anywhere(bad | filled):
-            self._confirm(step, windows.only(bad | filled))
+            self._confirm(step, peers, windows.only(bad | filled))
         self.episodes.end(lambda ports: np.isin(ports, windows.ports[~burst]))
         if anywhere(burst):
             self._add_bursts(step, peers, windows.only(burst))
@@ -210,7 +212,9 @@ class RateHistory(PortRows):
         share = np.minimum(windows.seconds * _SAMPLES / self._rules.rates.hold, 1) / samples
         rows = windows.rows
         starting = bad & (self.credit[rows] == 0) & ~self.lasts[rows]
-        self.began[rows[starting]], self.run_count[rows[starting]] = windows.opened[starting], 0
+        self.began[rows[starting]] = windows.opened[starting]
+        self.run_count[rows[starting]] = self.run_windows[rows[starting]] = 0
+        self.run_windows[rows] += bad
         credit = np.minimum(self.credit[rows] + np.where(bad, share, -share), 1)
         self.credit[rows] = np.where(credit < 1e-3, 0, credit)
         self.level[rows[(credit < 1e-3) & ~self.lasts[rows] & ~self.recurs[rows]]] = np.nan
@@ -221,11 +225,14 @@ class RateHistory(PortRows):
         self.level[rows], self.last[rows] = level + (rate - level) / _SAMPLES, windows.closed
         self.run_count[rows] += windows.counts
 
-    def _confirm(self, step: Step, windows: _Windows) -> None:
+    def _confirm(self, step: Step, peers: Peers, windows: _Windows) -> None:
         """Report the ports whose bad windows have lasted."""
         rows, rate, rule = windows.rows, windows.rate, self.rule
         lasts = self.credit[rows] > 0.99
-        warns = lasts & (self.level[rows] >= rule.warn)
+        for each in which(lasts & ~self.lasts[rows]).tolist():
+            lasts[each] = not self._may_be_chance(step, peers, rows[each], windows.seconds[each])
+        warns = (lasts | self.lasts[rows]) & (self.level[rows] >= rule.warn)
+        warns &= self.run_count[rows] >= rule.warn_count
         if step.is_final:  # One sample cannot tell a burst from a rate, so only an excess pages.
             enough = windows.counts >= _SAMPLES
             lasts |= enough
@@ -236,14 +243,24 @@ class RateHistory(PortRows):
         self.lasts[rows] |= lasts
         self.warns[rows] |= warns
 
+    def _may_be_chance(self, step: Step, peers: Peers, row: int, seconds: float) -> bool:
+        """Whether a run of long samples may be separate bursts, such as the peers have."""
+        port, windows = self.port.item(row), self.run_windows.item(row)
+        since = max(self._watched_since, step.now - self._memory)
+        size = self.run_count.item(row) / windows
+        each = min(seconds * peers.bursts_per_second(self.episodes, port, size, since), 0.5)
+        return bool(each**windows * DAY / seconds > self._rules.rates.run_chance)
+
     def _drop_strays(self, port: int, count: float) -> None:
         """Forget the far smaller bursts before a fault, which would make it seem to recur."""
         episodes = self.episodes
         is_small = episodes.peak * self._rules.rates.times_usual < count
         episodes.drop((episodes.port == port) & is_small)
+        if np.count_nonzero(episodes.port == port) < 2:
+            episodes.recurring.pop(int(port), None)
 
     def _add_bursts(self, step: Step, peers: Peers, windows: _Windows) -> None:
-        rows, ports, episodes = windows.rows, windows.ports, self.episodes
+        rows, ports, episodes, rule = windows.rows, windows.ports, self.episodes, self.rule
         episodes.add(ports, windows.closed, windows.seconds, windows.counts, self.lasts[rows])
         if not episodes.recurring:
             return
@@ -253,10 +270,11 @@ class RateHistory(PortRows):
                 self.recurs[row] = (
                     self.recurs[row]
                     or self.lasts[row]
-                    or bursts.episodes >= (self.rule.always_bursts or np.inf)
+                    or bursts.episodes >= (rule.always_bursts or np.inf)
                     or peers.chance_of_bursts(episodes, port, watched) < self._rules.rates.chance
                 )
-        self.warns[rows] |= self.recurs[rows] & (self.level[rows] >= self.rule.warn)
+                is_large = self.level[row] >= rule.warn and bursts.total >= rule.warn_count
+                self.warns[row] |= self.recurs[row] and is_large
 
     def _expire(self, step: Step, track: CounterTrack) -> None:
         quiet, episodes = self._rules.rates.quiet, self.episodes
