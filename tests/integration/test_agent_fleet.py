@@ -140,6 +140,7 @@ async def test_a_thousand_agents_lose_and_double_no_down_across_a_brokers_restar
         for host in hosts:
             host.up = [1] * 8
         await site.run()
+        await site.run()  # Several downs at once count when the next reading agrees.
         assert truth.total() > 400
         assert site.downs == truth
         assert {event.incident.kind for event in site.events} == {"flap"}
