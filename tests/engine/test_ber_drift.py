@@ -148,6 +148,14 @@ def test_a_shift_after_retraining_becomes_the_baseline():
     assert {finding.kind for x in rig.events for finding in x.incident.findings} == {"flap"}
 
 
+@pytest.mark.parametrize(("decades", "warns"), [(1.1, False), (1.5, True)])
+def test_a_shift_after_retraining_may_come_on_top_of_the_daily_swing(decades, warns):
+    rig = run(step(0), 1.5)
+    rig.bounce(PORT)
+    run(step(decades), 1, rig=rig)
+    assert (("ber_drift", "warning") in rig.open) == warns
+
+
 def test_one_lane_is_found_while_the_port_as_a_whole_barely_moves():
     rig = Rig(hosts=2, rails=1)
     rig.set(PORT, raw_ber=1e-8, raw_ber_lane0=4e-8, raw_ber_lane1=1e-11)

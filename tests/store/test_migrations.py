@@ -105,6 +105,7 @@ def test_every_value_of_the_released_checkpoint_is_still_read(folder):
     monitor.crash()
     with np.load(RELEASED / "engine.npz") as released:
         names = [name for name in released if name.startswith("engine/")]
+        names.remove("engine/congestion/usual/load.json")  # A median that is no longer used.
         assert set(names) <= saved.keys()
         names.remove("engine/profiles/due_at.json")  # Loading brings it forward on purpose.
         names.remove("engine/pricing/incidents.json")  # Its flags are no longer used.

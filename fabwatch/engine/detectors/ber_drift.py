@@ -105,6 +105,7 @@ class _Receivers(PortArrays):
         copy_where(self.excess, excess, steady)
         celsius = step.readings.latest("temperature_celsius")
         rise = excess - self._ambient_rise(celsius)
+        self.baseline.allow_for_retraining(rise)
         judged = ~np.isnan(rise)
 
         # With few errors, only the lower confidence bound counts as evidence of a rise.

@@ -50,6 +50,11 @@ class Baseline(PortArrays):
     def learning(self) -> Bools:
         return self.filled < _BUCKETS
 
+    def allow_for_retraining(self, rise: Floats) -> None:
+        """Until a retrained link has its new level, take half of the largest shift off its rise."""
+        if (ports := which((self.filled < _MIN_BUCKETS) & (self.ceiling < np.inf))).size:
+            rise[ports] -= (self.ceiling[ports] - self.level[ports]) / 2
+
     def sync_state(self, codec: StateCodec) -> None:
         super().sync_state(codec)
         self._aged_at = codec.value("aged_at", float | None, self._aged_at)

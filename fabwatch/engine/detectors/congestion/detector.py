@@ -68,15 +68,17 @@ class CongestionDetector(Waits, Detector):
         lasts.fit(self.size)
         traced = trace(traffic, lasts.active) if traffic else Traced([], _NONE, _NONE)
         port = traffic.port if traffic else _NONE
-        roots = np.array([x.root for x in traced.trees if not x.is_switch], np.intp)
+        roots = np.array([each.root for each in traced.trees], np.intp)
         storms = np.unique(port[[x.root for x in traced.trees if x.kind is Root.PAUSE_STORM]])
         loose = traced.diffuse[traffic.is_stalled[traced.diffuse]] if traffic else _NONE
         loose = np.union1d(loose, traced.crowded)
         congested = np.concatenate([which(traffic.waiting), roots, loose]) if traffic else _NONE
         self.remember_loads(step, congested)
-        self._count(step, lasts, port[roots], storms)
-        self._count(step, self._switch_lasts, port[[x.root for x in traced.trees if x.is_switch]])
-        self._count(step, self._diffuse_lasts, port[loose])
+        spans = _tree_spans(traffic, traced.trees) if traffic else np.zeros(0, np.float32)
+        is_switch = np.array([each.is_switch for each in traced.trees], np.bool_)
+        self._count(step, lasts, port[roots[~is_switch]], spans[~is_switch], storms)
+        self._count(step, self._switch_lasts, port[roots[is_switch]], spans[is_switch])
+        self._count(step, self._diffuse_lasts, port[loose], _sample_spans(step, port[loose]))
         self._add_storms(step, storms)
         self._roots = {root: votes for root, votes in self._roots.items() if lasts.credit[root]}
 
@@ -96,14 +98,18 @@ class CongestionDetector(Waits, Detector):
                 yield findings.recurring_storm(step, root, recurs)
 
     def _count(
-        self, step: Step, lasts: Persistence, ports: Indices, storms: Indices = _NONE
+        self,
+        step: Step,
+        lasts: Persistence,
+        ports: Indices,
+        sampled: Floats,
+        storms: Indices = _NONE,
     ) -> None:
         """Count this step's samples towards the hold."""
         if not ports.size and largest(lasts.credit) <= 0:
             return
         rule, span = self._rule, np.full(self.size, step.interval, np.float32)
         # A missed sample leaves the last one in force, but is no more evidence.
-        sampled = _sample_spans(step, ports)
         span[ports] = np.nan_to_num(sampled)
         span[storms] *= max(1, rule.hold / max(rule.storm_hold, 1e-3))
         holds = np.zeros(self.size, np.bool_)
@@ -145,10 +151,21 @@ class CongestionDetector(Waits, Detector):
             yield findings.at_root(traffic, alike, smallest(since))
 
 
+def _tree_spans(traffic: Traffic, trees: list[Tree]) -> Floats:
+    """A tree has a new sample if its root has, and so has one of its worst stalled ports."""
+    spans = _sample_spans(traffic.step, traffic.port[[each.root for each in trees]])
+    for index, (_, _, members, is_switch) in enumerate(trees):
+        if members.size:
+            worst = members[traffic.stall[members] >= largest(traffic.stall[members]) / 2]
+            span = np.fmax.reduce(_sample_spans(traffic.step, traffic.port[worst]))
+            spans[index] = span if is_switch else np.minimum(span, spans[index])
+    return spans
+
+
 def _sample_spans(step: Step, ports: Indices) -> Floats:
     """The seconds that this step's sample covers, of the best counter that each link has."""
     spans, counters = np.full(len(ports), np.nan, np.float32), step.readings.counters
-    for name, at_far_end in reversed(_EVIDENCE):
+    for name, at_far_end in reversed(_EVIDENCE if ports.size else ()):
         if track := counters.get(name):
             ends = step.wiring.far[ports] if at_far_end else ports
             span = np.where(np.isnan(track.delta[ends]), np.nan, track.span[ends])

@@ -56,6 +56,8 @@ class Waits(PortArrays):
             typical = doubtful & ~self._directed(in_tree, in_tree)
             unusual = stall >= self._usual.update(stall, load, typical, step.interval)
             waiting |= doubtful & unusual & (stall >= rule.stall / rule.tick_uncertainty)
+        if anywhere(waiting):  # A link that is down has only the stall that it had before.
+            waiting[: self.size] &= readings.working_gbps > 0
         marks = self._marks(step)
         if not anywhere(waiting) and (marks is None or not anywhere(marks >= rule.few_marks)):
             return None
