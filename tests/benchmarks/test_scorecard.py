@@ -1,4 +1,4 @@
-"""The scorecard's own rules."""
+"""The scorecard's own rules, and a small slice of it that is held to its targets."""
 
 from dataclasses import replace
 from functools import cache
@@ -9,7 +9,8 @@ from fabwatch.emulator.emulator import Emulator
 from fabwatch.emulator.source_table import SOURCE_TYPES
 from fabwatch.model.kinds import Kind
 from tests.benchmarks.scorecard.cases import CASES
-from tests.benchmarks.scorecard.judging import judge
+from tests.benchmarks.scorecard.judging import judge, score_run
+from tests.benchmarks.scorecard.report import MAX_FALSE, MAX_INCIDENTS, MIN_FOUND, Total
 from tests.benchmarks.scorecard.running import Recording
 from tests.benchmarks.scorecard.scenarios import Drawn, Run, draw_run
 from tests.benchmarks.scorecard.setups import HABITS, SETUPS
@@ -83,3 +84,14 @@ def test_every_case_is_drawn_and_fits_its_fabric():
             Emulator(scenario, seed, 0)
             drawn |= {fault.name.split()[0] for fault in scenario.fault if fault.name}
     assert drawn == set(CASES)
+
+
+@pytest.mark.slow
+def test_a_slice_meets_the_targets():
+    setups = ("infiniband", "ufm", "gnmi+ethtool", "nvlink")
+    scores = [score_run(Run(name, 300, False, 20)) for name in setups]
+    total, notes = Total(scores), [note for score in scores for note in score.notes]
+    assert total.faults >= 20
+    assert total.found >= MIN_FOUND, notes
+    assert total.false_rate <= MAX_FALSE, notes
+    assert total.per_cause <= MAX_INCIDENTS, notes

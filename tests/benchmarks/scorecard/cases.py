@@ -21,7 +21,7 @@ class Case(NamedTuple):
     shown_by: tuple[tuple[str, str], ...]
     technologies: tuple = _ANY
     lasts: float = 45 * MINUTE  # At least.
-    needs: tuple[str, ...] = ()  # Other inputs: `jobs`, `plan`, `cabling` or `seen_cabling`.
+    needs: tuple[str, ...] = ()  # Other inputs: `plan`, `cabling` or `seen_cabling`.
     anywhere: bool = True  # It may be on a trunk, or at a link's far end.
     wide: bool = False  # It would hide other faults, so it comes last in its run.
 
@@ -160,9 +160,7 @@ CASES = {
         lambda x: {"kind": "silent_loss", "share": _log_uniform(x, 0.005, 0.05)},
         _at("both", "tx_packets", "tx_bytes"), _NETWORKS, needs=("cabling",),
     ),
-    "idle_rail": Case(
-        _fixed("idle_rail", job="main"), _TRAFFIC, _NETWORKS, needs=("jobs",), anywhere=False,
-    ),
+    "idle_rail": Case(_fixed("idle_rail", job="main"), _TRAFFIC, _NETWORKS, anywhere=False),
     "unrouted": Case(_fixed("unrouted", job="main"), _TRAFFIC, _NETWORKS, needs=("cabling",)),
     "miswired": Case(
         _fixed("miswired", start=0), _STATE, _NETWORKS, needs=("plan", "seen_cabling"),

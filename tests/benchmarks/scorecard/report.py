@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from fabwatch.util.units import MINUTE
 from tests.benchmarks.scorecard.cases import CASES
 
-MIN_FOUND, MAX_FALSE, MAX_INCIDENTS, MIN_LINK_DAYS = 0.99, 1.0, 1.1, 300_000
+MIN_FOUND, MAX_FALSE, MAX_INCIDENTS = 0.99, 1.0, 1.1
 _COLUMNS = ("Faults", "Found", "Median delay", "90th percentile", "Incidents per cause", "Hidden")
 
 

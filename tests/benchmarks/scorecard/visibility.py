@@ -24,7 +24,6 @@ class Visibility:
                 self._reads["wide_wait_ticks"][source.rows] = True
         seen = any(source.type.sees_cabling for source in sources)
         self._inputs = {
-            "jobs": drawn.has_jobs,
             "plan": drawn.has_plan,
             "seen_cabling": seen,
             "cabling": seen or drawn.has_plan,
