@@ -134,7 +134,7 @@ def test_an_index_is_kept_while_an_incident_names_it():
     rig = Churning(incident={"reopen_within": "30d"}).step()
     before = rig.indices["h1:mlx5_0"]
     rig.bounce("h1:mlx5_0", 5)
-    rig.step().replace_host("h1", "h5").days(9).replace_host("h2", "h6").step()
+    rig.step(2).replace_host("h1", "h5").days(9).replace_host("h2", "h6").step()
     assert str(rig.snapshot.wiring.ports[before]) == "h1:mlx5_0"
 
 

@@ -29,7 +29,9 @@ class LinkDownDetector(Detector):
             if link in step.down_log.state.inactive:  # The subnet manager's detector reports it.
                 continue
             outage = outages.get(link)
-            start = max(downtime.since, outage.last_active) if outage else downtime.since
+            start = downtime.since
+            if outage:
+                start = max(start, outage.last_active, outage.down_until)
             # A polled link must be seen to stay down. A log of events is silent until it changes.
             polled = step.readings.heard[list(step.wiring.ends(link))].max() > -np.inf
             waited = (downtime.seen if polled else step.now) - start

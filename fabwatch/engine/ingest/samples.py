@@ -11,7 +11,7 @@ from fabwatch.engine.common.statistics import copy_where
 from fabwatch.engine.ingest.bad_readings import BadReadings, BadReason
 from fabwatch.engine.ingest.claims.bounds import PER_DOWN, TRAFFIC
 from fabwatch.engine.ingest.claims.check import Claim
-from fabwatch.engine.ingest.claims.gauges import false_rows
+from fabwatch.engine.ingest.claims.gauges import DARK_DBM, false_rows
 from fabwatch.engine.ingest.claims.judge import Claims, Fabric, Judge
 from fabwatch.engine.ingest.claims.screen import Screen
 from fabwatch.engine.ingest.counters import GAP_INTERVALS, CounterTrack, GaugeTrack
@@ -277,12 +277,15 @@ class Samples(PortArrays):
                 answered |= counter.raw != MISSING
             if track.check.claims:
                 claims[name] = track.check.pop_claims()
+        # A poll with nothing new would make the source's losses look rarer than they are.
+        is_new = dates.repeats is None or anywhere(answered & (dates.repeats > self.heard[rows]))
         self._hear(rows, batch.time if dates.repeats is None else dates.repeats, answered)
         if dates.leapt is not None:
             ports, since = dates.leapt
             self.heard_every[ports] = self.heard[ports] - since
         spacing = self.heard_every, self._interval
-        self.presence.add(self.wiring, batch, rows, source, answered, *spacing)
+        if is_new:
+            self.presence.add(self.wiring, batch, rows, source, answered, *spacing)
         return Claims(batch.source, source, claims)
 
     def _hear(self, rows: Selection, time: float | Doubles, answered: Bools) -> None:
@@ -322,7 +325,9 @@ class Samples(PortArrays):
                 values = values.copy()
                 values[which(~self.not_down[rows] | (values <= 0))] = np.nan
             if (false := false_rows(self, name, rows, values, max_celsius)).size:
-                self.bad.add(batch.source.name, BadReason.IMPOSSIBLE, name, ports_at(rows, false))
+                ports = ports_at(rows, false)
+                ports = ports[~(self.latest(name)[ports] <= DARK_DBM)]  # Copper is always dark.
+                self.bad.add(batch.source.name, BadReason.IMPOSSIBLE, name, ports)
                 values = values.copy()
                 values[false] = np.nan
             if name != "up":

@@ -49,7 +49,7 @@ def false_rows(
     false = _outside(values, *limits)
     value, lane = split_lane(name)
     if value in _LIGHT and not smallest(values) > DARK_DBM:
-        dark = which((values <= DARK_DBM) & (known.latest(name)[rows] > DARK_DBM))
+        dark = which((values <= DARK_DBM) & ~np.isnan(known.latest(name)[rows]))
         if dark.size:
             false = np.concatenate([false, dark[_works(known, ports_at(rows, dark), lane)]])
     return false
