@@ -20,6 +20,7 @@ PER_DOWN = {"link_downs": 1, "link_transitions": 2}
 _PACKET_BITS = 8 * 26  # InfiniBand's bare headers. Ethernet's shortest frame is longer.
 _LINE_MARGIN = 2  # A sweep can read a port late once and early next, under even timestamps.
 _PRIORITIES = 8  # Each is paused on its own, and their times are added up.
+_SHORTER_TICK = 100  # A stall from PortXmitWait reads this high if a tick is 64 bits at 1.6 Tb/s.
 
 
 class Bound(NamedTuple):
@@ -42,7 +43,8 @@ def bound_of(name: str, rule: BadReadingsRule) -> Bound:
         bits = {"bytes": 8, "packets": _PACKET_BITS, "bits": 1}[value[3:]]
         return Bound(per_bit=_LINE_MARGIN / bits)
     if value.endswith("_seconds"):
-        return Bound(per_second=_LINE_MARGIN * _PRIORITIES, floor=0, floor_rate=1.1, headroom=1)
+        most = _SHORTER_TICK if value == "tx_stall_seconds" else _PRIORITIES
+        return Bound(per_second=_LINE_MARGIN * most, floor=0, floor_rate=1.1, headroom=1)
     if value in FEC_BINS or value == "corrected_codewords":
         return _BUSY._replace(per_bit=_LINE_MARGIN / CODEWORD_BITS, never_rests=True)
     if value in ("corrected_bits", "tx_wait_ticks"):
