@@ -29,6 +29,7 @@ _TIMES_PEERS = 3  # Where the peers' ends differ too, they count different thing
 _SKEW_NOISE = 0.1  # Of the time between the ends' readings: what interpolation may leave.
 _KEPT = 0.9  # Of a surplus, each window: a receiver that always counts more is not all noise.
 _NOISE_KEPT = 0.94  # Each window, so that one job's start does not hide a small loss for hours.
+_FALL_KEPT = 0.99
 _MAX_BUSIER = 4  # A nearly idle direction says little about the other's timing.
 _WANDERING = 0.02  # The share of senders.
 _NOT_ONE_LINK = 0.5  # Ends that have always differed by this share are not cabled to each other.
@@ -67,6 +68,7 @@ class _Gaps(PortArrays):
     peak = column(np.float32, 0)  # The highest rate lately. It fades as a surplus does.
     excess = column(np.float32, 0)  # How far the gap has risen, since it last counted as a rise.
     surplus = column(np.float32, 0)  # How far it has fallen.
+    fallen = column(np.float32, 0)  # The same over hours: what it may yet regain with no loss.
     noise = column(np.float32, 0)  # The furthest that it fell lately, in seconds of traffic.
     agreed = column(np.bool_, False)
 
@@ -112,6 +114,7 @@ class _Gaps(PortArrays):
         allowed = rule.share / 2 * sent + rule.packets * seconds
         excess = np.maximum(self.excess[ports] + missing - allowed, 0)
         surplus = np.maximum(self.surplus[ports] * _KEPT - missing - allowed, 0)
+        self.fallen[ports] = np.maximum(self.fallen[ports] * _FALL_KEPT - missing, 0)
         busier = (sent - np.minimum(missing, 0)) / seconds
         self.peak[ports] = peak = np.maximum(self.peak[ports] * _KEPT, busier)
         faded = self.noise[ports] * _NOISE_KEPT
@@ -146,10 +149,12 @@ class _Losses(PortRows):
     first = column(np.float64, np.nan)
     last = column(np.float64, np.nan)
     first_rate = column(np.float32, np.nan)
+    first_fallen = column(np.float32, 0)
     first_counted = column(np.float64, np.nan)  # The total of the counters that explain a gap.
     windows = column(np.int32, 0)
     sent = column(np.float64, 0)
     missing = column(np.float64, 0)
+    largest = column(np.float32, 0)  # The most that is missing from one window.
     missing_back = column(np.float64, 0)  # In the other direction.
     share = column(np.float32, 0)  # As of the latest rise.
     began = column(np.float64, np.nan)
@@ -170,6 +175,7 @@ class _Losses(PortRows):
             self.windows[rows] += 1
             self.sent[rows] += windows.sent[known]
             self.missing[rows] += windows.missing[known]
+            self.largest[rows] = np.maximum(self.largest[rows], windows.missing[known])
             far = step.wiring.far[windows.ports]
             back = np.isin(far, self.port)
             self.missing_back[self.rows_for(far[back])] += windows.missing[back]
@@ -183,6 +189,7 @@ class _Losses(PortRows):
         self.first[rows[new]], self.began[rows[new]] = at[new], (at - windows.seconds[rose])[new]
         self.first_rate[rows[new]] = self.gaps.rate[ports[new]]
         self.first_counted[rows[new]] = _counted(step, ports[new])
+        self.first_fallen[rows[new]] = self.gaps.fallen[ports[new]]
         self.rises[rows] += 1
         self.last[rows] = at
         self.share[rows] = np.clip(self.missing[rows] / np.maximum(self.sent[rows], 1), 0, 1)
@@ -197,7 +204,8 @@ class _Losses(PortRows):
     def _is_loss(self, step: Step, rows: Indices, bound: Floats) -> Bools:
         rule, gaps, readings = self._rules.packet_loss, self.gaps, step.readings
         ports, missing, share = self.port[rows], self.missing[rows], self.share[rows]
-        is_loss: Bools = missing > self._from_timing(step, rows, bound)
+        # One jump may be a wrong reading, so the other windows must show the loss without it.
+        is_loss: Bools = missing - self.largest[rows] > self._from_timing(step, rows, bound)
         is_loss &= missing > 2 * (_counted(step, ports) - self.first_counted[rows])
         peers, agreed = self._peers_share(step, ports), gaps.agreed[ports]
         least = np.where(np.isnan(peers), rule.share_without_peers, rule.share_from_start)
@@ -222,7 +230,7 @@ class _Losses(PortRows):
         senders = np.count_nonzero(gaps.rate > self._rules.packet_loss.packets)
         wanders = np.count_nonzero((self.rises > 1) & ~self.reported) - 1 > _WANDERING * senders
         times = np.maximum(wanders * np.sqrt(self.windows[rows]), _RISES - 1)
-        most: Doubles = np.fmax(np.maximum(ramp, times * bound), mirrored)
+        most: Doubles = np.fmax(np.maximum(ramp, times * bound + self.first_fallen[rows]), mirrored)
         return most
 
     def _peers_share(self, step: Step, ports: Indices) -> Floats:

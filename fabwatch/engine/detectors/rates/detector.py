@@ -19,7 +19,6 @@ from fabwatch.model.remedy import Remedy, Target, Verb, at_port
 from fabwatch.model.rules import Rules
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.util.arrays import which
-from fabwatch.util.identity import IdentityWatcher
 from fabwatch.util.units import HOUR, MINUTE, duration_text, rounded
 
 
@@ -28,8 +27,6 @@ class RatesDetector(Detector):
         self._rules = rules
         self._histories = {each.counter: RateHistory(rules, each) for each in MEASURES}
         self._judged_at = -np.inf
-        self._wiring = IdentityWatcher()
-        self._found: list[Finding] = []  # They change only when a window closes.
 
     def parts(self) -> dict[str, Part]:
         return {**self._histories}
@@ -53,15 +50,13 @@ class RatesDetector(Detector):
                 history.judge(step, track)
         if is_due:
             self._judged_at = step.now
-        if self._wiring.changed(step.wiring) or is_due or step.renewed.size:
-            self._found = self._findings(step)
-        if not self._found:
+        if not (found := self._findings(step)):
             return []
         # Symbol errors and bad packets say more of a link than its integrity errors do.
         told = {x.subject: x.severity for x in step.findings if x.kind is Kind.LINK_ERRORS}
         return [
             x
-            for x in self._found
+            for x in found
             if x.kind is not Kind.LINK_ERRORS or told.get(x.subject) in (None, Severity.INFO)
         ]
 
