@@ -21,7 +21,7 @@ RUNS = {
     (10, "healthy"): dict.fromkeys(("infiniband", "ufm", "gnmi+ethtool"), 1),
     (60, "faulty"): dict.fromkeys(SETUPS, 2),
     (60, "healthy"): _EACH,
-    (300, "healthy"): _EACH | {"infiniband": 15},
+    (300, "healthy"): _EACH | {"infiniband": 18},
     (300, "faulty"): dict.fromkeys(SETUPS, 6),
 }
 _INTERVALS = sorted({interval for interval, _ in RUNS})

@@ -47,6 +47,8 @@ def draw_run(run):
     large = run.healthy and run.interval > MINUTE
     fabrics = (setups.LARGE_FABRICS if large else setups.FABRICS)[setup.technology]
     fabric = draw.choice(fabrics[:2] if run.interval == 1 else fabrics)
+    if large:  # In turn, so that the link-days add up to about the same from any first seed.
+        fabric = fabrics[run.seed % len(fabrics)]
     keys = {
         "fabric": fabric,
         "interval": run.interval,
