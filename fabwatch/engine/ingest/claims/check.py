@@ -55,6 +55,7 @@ class Check(PortArrays):
     def sync_state(self, codec: StateCodec) -> None:
         super().sync_state(codec)
         self.scale = codec.value("scale", float, self.scale)
+        self._samples = codec.value("samples", int, self._samples)
         fields = {x: codec.array(x, self.doubts[x].copy()) for x in _DOUBT.names or ()}
         self.doubts = np.zeros(len(fields["port"]), _DOUBT)
         for name, values in fields.items():
