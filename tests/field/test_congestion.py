@@ -185,6 +185,39 @@ def test_a_real_root_is_found_under_all_to_all_traffic(gives):
     assert roots(field.run()) == [("incast", ROOT)]
 
 
+@pytest.mark.parametrize("gives", ["time", "marks"])
+def test_four_incasts_in_one_job_are_four_roots(gives):
+    field, names = Ethernet(gives, hours=0.6, rails=4), ["l0:1", "l0:3", "l0:5", "l0:7"]
+    for name in names:
+        field.fill(name, field.during(20), stall=0.2)
+    assert roots(field.run()) == [("incast", name) for name in names]
+
+
+def test_with_no_plan_both_ends_of_an_incast_are_one_incident():
+    field = Ethernet(hours=0.6)
+    field.fill(ROOT, field.during(20))
+    (incident,) = field.run(plan=False).incidents
+    assert set(map(str, incident.ports)) == field.link(HOST)
+
+
+def test_under_all_to_all_a_trunk_that_is_nearly_full_is_not_to_blame():
+    field = Ethernet(hosts=32)
+    all_to_all(field, 1, 0.2)
+    field.load[field.during(20), field.port("l5:52")] = 0.92
+    field.load[field.during(40, 43)] *= 0.1  # A checkpoint.
+    assert field.run().pages == []
+
+
+@pytest.mark.parametrize(("has_job", "pages"), [(True, 1), (False, 0)])
+def test_hosts_that_all_pause_for_a_few_minutes(has_job, pages):
+    field = Ethernet(hours=0.6)
+    if not has_job:
+        field.end_job("first", 19)
+    into = field.far[field.ports(*field.jobs[0].nodes)]
+    field.paused[field.during(20, 25), into], field.load[field.during(20, 25), into] = 0.99, 0
+    assert len(field.run().pages) == pages
+
+
 def test_uplinks_that_are_all_full_are_one_incident():
     field = Ethernet()
     for port in range(51, 55):

@@ -12,7 +12,8 @@ FEW = 2  # More switches than this with the same trouble have one cause.
 _PINNED = 0.95  # A load that only a standing queue keeps up.
 _HYSTERESIS = 0.05  # A root counts as this much fuller than it is.
 _PASSES_ON = 0.5  # A switch whose egress stalls this share as much is only passing the stall on.
-_MANY, _MANY_SHARE = 4, 0.25  # This many of a job's hosts, or of the switches, have one cause.
+_MANY, _MANY_SHARE = 4, 0.25  # This many of the switches have one cause, or twice as many hosts.
+_MOST_LINKS, _MOST_HOSTS = 0.4, 0.75  # So do this many of a small job's.
 _FULLER = 1.5  # Times the load of the next fullest egress.
 _BURSTY_LOAD = 0.5  # The least that a link which is full only in bursts carries, if it marks.
 
@@ -84,7 +85,13 @@ def _holds_back(traffic: Traffic, full: Indices, load: Floats) -> Bools:
         return waits | np.isin(full, some)  # Some devices count queueing as waiting.
 
     is_pinned, rose = load >= _PINNED, traffic.load_before[full] < SLOWED * load
-    return (
+    # If many switches' feeders wait alike, a trunk that is nearly full is not the reason.
+    worst = np.zeros(traffic.unseen + 1, np.float32)
+    np.maximum.at(worst, traffic.receiver[feeders[is_own]], traffic.stall[feeders[is_own]])
+    own = worst[traffic.sender[full]]
+    alike = np.count_nonzero(worst) - np.sort(worst[worst > 0]).searchsorted(own / _FULLER)
+    is_usual = (alike >= _MANY) & ~is_pinned & ~traffic.to_host[full]
+    return ~is_usual & (
         behind(is_own & traffic.is_stalled[feeders] & ~(is_high & (measure == Measure.FRAMES)))
         | (behind(is_own & (is_high | (measure != Measure.SECONDS))) & (is_pinned | rose))
         | (behind(is_high) & is_pinned)
@@ -122,7 +129,10 @@ def _widespread(traffic: Traffic, last_hops: Indices, size: Floats) -> Indices:
     """Return the links whose trouble many hosts of the same job share, at about that size."""
     some, every = traffic.hosts_by_job(traffic.receiver[last_hops])
     common, job = [last_hops[:0]], traffic.job_of[traffic.receiver[last_hops]]
-    for each in which(some >= np.maximum(_MANY, _MANY_SHARE * every)).tolist():
+    adapters = traffic.receiver[traffic.to_host & traffic.can_queue & (traffic.load > 0)]
+    links, used = (np.bincount(x, minlength=len(some)) for x in (job, traffic.job_of[adapters]))
+    is_most = (some >= _MANY) & ((links >= _MOST_LINKS * used) | (some >= _MOST_HOSTS * every))
+    for each in which(is_most | (some > np.maximum(2 * _MANY, _MANY_SHARE * every))).tolist():
         sizes = np.nan_to_num(size[last_hops[job == each]])
         common.append(last_hops[job == each][sizes <= STANDS_OUT * np.median(sizes)])
     return np.concatenate(common)

@@ -10,13 +10,15 @@ from fabwatch.engine.common.episodes import Episodes
 from fabwatch.engine.common.port_arrays import Part
 from fabwatch.engine.common.statistics import Persistence
 from fabwatch.engine.detectors.congestion import findings
+from fabwatch.engine.detectors.congestion.bottlenecks import FEW
 from fabwatch.engine.detectors.congestion.roots import Root, Traced, Tree, trace
-from fabwatch.engine.detectors.congestion.traffic import Traffic
+from fabwatch.engine.detectors.congestion.traffic import BUSY, Traffic
 from fabwatch.engine.detectors.congestion.waits import SAMPLES, Waits
 from fabwatch.engine.step import Detector, Step
-from fabwatch.model.finding import Finding, Severity
+from fabwatch.model.finding import Finding, Severity, Subject
 from fabwatch.model.rules import Rules
 from fabwatch.model.state_codec import StateCodec
+from fabwatch.model.wiring import NO_PEER
 from fabwatch.util.arrays import Floats, Indices, largest, smallest, which
 from fabwatch.util.units import HOUR
 
@@ -45,10 +47,12 @@ class CongestionDetector(Waits, Detector):
         self._diffuse_lasts = Persistence(self._rule.hold, SAMPLES)
         self._storms = Episodes(self._rule.storm_recurs)
         self._roots: dict[int, Counter[Root]] = {}  # Each reported root's classifications so far.
+        self._info_at: dict[Subject, float] = {}  # When diffuse stalls were last harmless.
 
     def sync_state(self, codec: StateCodec) -> None:
         super().sync_state(codec)
         self._roots = codec.value("roots", dict[int, Counter[Root]], self._roots)
+        self._info_at = codec.pairs("info_at", Subject, float, self._info_at)
         roots = np.array(list(self._roots), np.intp)  # Format 1 gave credit to their victims only.
         self._root_lasts.fit(self.size)
         self._root_lasts.force(roots[self._root_lasts.credit[roots] == 0])
@@ -69,7 +73,7 @@ class CongestionDetector(Waits, Detector):
         traced = trace(traffic, lasts.active) if traffic else Traced([], _NONE, _NONE)
         port = traffic.port if traffic else _NONE
         roots = np.array([each.root for each in traced.trees], np.intp)
-        storms = np.unique(port[[x.root for x in traced.trees if x.kind is Root.PAUSE_STORM]])
+        storms = _harmful_storms(traffic, traced.trees) if traffic else _NONE
         loose = traced.diffuse[traffic.is_stalled[traced.diffuse]] if traffic else _NONE
         loose = np.union1d(loose, traced.crowded)
         congested = np.concatenate([which(traffic.waiting), roots, loose]) if traffic else _NONE
@@ -89,13 +93,20 @@ class CongestionDetector(Waits, Detector):
                 yield finding
             if loose.size and (loose := loose[self._diffuse_lasts.active[port[loose]]]).size:
                 since = self._diffuse_lasts.since[port[loose]]
+                has_root = bool(traced.trees) or largest(lasts.credit) > 0
                 for finding in findings.diffuse(traffic, traced, loose, since):
-                    # Where samples are missing, some of a root's victims cannot be traced to it.
-                    has_root = traced.trees or largest(lasts.credit) > 0
-                    yield replace(finding, severity=Severity.INFO) if has_root else finding
+                    yield self._with_lasting_severity(step.now, finding, has_root)
         for root, recurs in self._storms.recurring.items():
             if root not in reported:
                 yield findings.recurring_storm(step, root, recurs)
+
+    def _with_lasting_severity(self, now: float, finding: Finding, has_root: bool) -> Finding:
+        """A dip in traffic is no slowdown. Beside a root, these may be its untraced victims."""
+        self._info_at = {x: at for x, at in self._info_at.items() if now - at < self._rule.hold}
+        if has_root or finding.severity is Severity.INFO:
+            self._info_at[finding.subject] = now
+        is_info = finding.subject in self._info_at
+        return replace(finding, severity=Severity.INFO) if is_info else finding
 
     def _count(
         self,
@@ -146,9 +157,43 @@ class CongestionDetector(Waits, Detector):
             if traffic.to_host[tree.root] and kind is not Root.BAD_LINK:
                 cause = kind, traffic.receiver.item(tree.root)
             causes.setdefault(cause, []).append(tree._replace(kind=kind))
-        for alike in causes.values():
+        for alike in self._with_shared_causes(traffic, list(causes.values())):
             since = self._root_lasts.since[traffic.port[[each.root for each in alike]]]
             yield findings.at_root(traffic, alike, smallest(since))
+
+    def _with_shared_causes(self, traffic: Traffic, causes: list[list[Tree]]) -> list[list[Tree]]:
+        """Join the storms that many hosts began together, and the two ends of an unknown link."""
+        wiring, since = traffic.step.wiring, self._root_lasts.since
+        joined: list[list[Tree]] = []
+        storms = sum(each[0].kind is Root.PAUSE_STORM for each in causes)
+
+        def is_shared(one: list[Tree], other: list[Tree]) -> bool:
+            ends = [one[0].root, other[0].root]
+            if np.ptp(since[traffic.port[ends]]) > self._rule.storm_hold:
+                return False
+            if one[0].kind is other[0].kind is Root.PAUSE_STORM:
+                return storms > FEW
+            is_pair = {x.kind for x in (*one, *other)} == {Root.INCAST, Root.OVERSUBSCRIBED}
+            is_pair &= len(one) == 1 and bool((wiring.peer[traffic.port[ends]] == NO_PEER).all())
+            return is_pair and bool(np.ptp(traffic.load[ends]) < BUSY)
+
+        for cause in causes:
+            if (first := next((each for each in joined if is_shared(each, cause)), None)) is None:
+                joined.append(cause)
+            else:
+                first += cause
+        return joined
+
+
+def _harmful_storms(traffic: Traffic, trees: list[Tree]) -> Indices:
+    """An idle host that pauses as it shuts down holds no one back."""
+    roots = [
+        root
+        for root, kind, members, _ in trees
+        if kind is Root.PAUSE_STORM
+        and (len(members) > 1 or traffic.job_of[traffic.receiver[root]] < len(traffic.jobs))
+    ]
+    return np.unique(traffic.port[roots])
 
 
 def _tree_spans(traffic: Traffic, trees: list[Tree]) -> Floats:

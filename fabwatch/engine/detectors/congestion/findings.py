@@ -71,6 +71,8 @@ def at_root(traffic: Traffic, trees: list[Tree], since: float) -> Finding:
         }
         if marks > 0:
             evidence["marked_share"] = rounded(marks)
+    if others := len({wiring.link_of.item(each) for each in roots}) - 1:
+        name += f", with {plural(others, 'other port')},"
     if stalled.size:
         summary = f"{name} has stalled {plural(len(stalled), 'port')} for {lasted}"
         summary += _how_much(traffic, stalled)

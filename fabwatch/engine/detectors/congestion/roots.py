@@ -127,16 +127,16 @@ def _faint_roots(traffic: Traffic, left: Indices) -> list[Tree]:
         is_stalled = traffic.is_stalled[own].any()
         if is_stalled and (found := _egress_to_blame(traffic, node, own)):
             trees.append(Tree(*found, members))
-    if trees or not traffic.is_stalled[ends].any():
+    if not traffic.is_stalled[ends].any() or any(each.kind is Root.BAD_LINK for each in trees):
         return trees
     if len(feeders) == 1:
-        return _unexplained(traffic, ends, left)
+        return trees or _unexplained(traffic, ends, left)
     # Both ends of a link hold traffic back. If no source gives its speed, it may be slow.
     between = which(np.isin(traffic.sender, list(feeders)) & np.isin(traffic.receiver, [*feeders]))
     speed, far = traffic.step.readings.latest("speed_gbps"), traffic.step.wiring.far
-    between = between[np.isnan(speed[traffic.port[between]] + speed[far[traffic.port[between]]])]
+    between = between[np.isnan(np.fmax(speed, speed[far])[traffic.port[between]])]
     if not between.size or traffic.unseen in feeders:
-        return []
+        return trees
     slowest = between.item(np.nan_to_num(traffic.load[between]).argmin())
     return [Tree(traffic.step.wiring.link_of.item(slowest), Root.SLOW_LINK, left)]
 
@@ -150,8 +150,8 @@ def _egress_to_blame(traffic: Traffic, node: int, feeders: Indices) -> tuple[int
         return faulty.item(0), Root.BAD_LINK
     # Traffic comes in bursts at line rate, so a bottleneck's average can be well below it. But it
     # sends for as long as its feeders have anything to send.
-    timed = np.where(traffic.measure[feeders] == Measure.SECONDS, traffic.stall[feeders], 0)
-    busy_for = largest(np.nan_to_num(traffic.load[feeders]) + timed)
+    timed = np.where(traffic.measure[feeders] == Measure.TICKS, 0, traffic.stall[feeders])
+    busy_for = min(largest(np.nan_to_num(traffic.load[feeders]) + timed), 1)
     busiest = fullest(traffic, egress)
     if busiest is not None and traffic.load[busiest] >= _FULL_ENOUGH * busy_for:
         return busiest, _why_full(traffic, busiest)
