@@ -239,3 +239,36 @@ def test_lies_do_not_change_the_pages(seed):
 
     assert len(truth := pages(0)) == (seed % 4 < 3)
     assert pages(4) == truth
+
+
+@pytest.mark.parametrize(("node", "plan"), [("l0", True), ("l0", False), ("", True)])
+def test_a_row_of_zeros_with_its_state_is_no_down(node, plan):
+    field = short(samples=16).with_optics()
+    for values in (*field.totals.values(), *field.gauges.values()):
+        values[8:10, field.ports(node) if node else slice(None)] = 0
+    assert field.run(plan=plan).incidents == []
+
+
+@pytest.mark.parametrize("is_real", [True, False])
+def test_a_port_is_not_down_while_its_traffic_flows(is_real):
+    field = short(samples=20)
+    field.gauges["up"][8:, field.port(LINK)] = 0
+    field.load[9:, field.ends(LINK)] *= not is_real
+    assert field.run().warned == [("link_down", field.link(LINK))] * is_real
+
+
+@pytest.mark.parametrize("plan", [True, False])
+@pytest.mark.parametrize(("name", "value"), [("speed_gbps", 800), ("lanes", 8)])
+def test_a_wrong_speed_is_not_a_links_best(name, value, plan):
+    field = short(samples=14)
+    field.planned_gbps = None
+    field.gauges[name][5:7, field.port(LINK)] = value
+    assert field.run(plan=plan).pages == []
+
+
+@pytest.mark.parametrize("plan", [True, False])
+def test_a_better_speed_that_lasts_is_a_links_best(plan):
+    field = short(samples=14)
+    field.planned_gbps = None
+    field.gauges["speed_gbps"][5:9, field.ends(LINK)] = 800
+    assert {kind for kind, _ in field.run(plan=plan).warned} == {"degraded"}

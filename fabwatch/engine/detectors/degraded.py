@@ -29,6 +29,7 @@ _REPAIRS = Verb.RESEAT_CABLE, Verb.REPLACE_CABLE
 class DegradedDetector(PortArrays, Detector):
     best_gbps = column(np.float32, np.nan)
     best_lanes = column(np.float32, np.nan)
+    better_samples = column(np.uint8, 0)  # In a row, above its best.
     remaining = column(np.float32, 1)
     samples = column(np.int32, 0)
     since = column(np.float64, np.nan)
@@ -37,7 +38,7 @@ class DegradedDetector(PortArrays, Detector):
 
     def __init__(self, rules: Rules) -> None:
         super().__init__()
-        self._needed = rules.degraded.samples
+        self._needed, self._needed_for_best = rules.degraded.samples, rules.bad_readings.samples
         self._settings, self._is_counting = IdentityWatcher(), False
         self._peers = PeerComparison()
         self._slower: dict[int, Finding] = {}  # By link: those that are slower than their peers.
@@ -116,12 +117,7 @@ class DegradedDetector(PortArrays, Detector):
 
     def _compare(self, step: Step, fresh: Bools) -> None:
         speed, lanes = step.readings.latest("speed_gbps"), step.readings.latest("lanes")
-        # The same speed on fewer, faster lanes is no loss.
-        faster = speed > self.best_gbps / SAME_SPEED
-        self.best_lanes = np.where(faster, lanes, np.fmax(self.best_lanes, lanes))
-        if "expected_lanes" in step.readings.gauges:
-            self.best_lanes = np.fmax(self.best_lanes, step.readings.latest("expected_lanes"))
-        self.best_gbps = np.fmax(self.best_gbps, speed)
+        self._raise_best(step, speed, lanes, fresh)
         by_speed = speed / self._expected_gbps(step)
         meets_plan = speed >= step.wiring.planned_gbps * SAME_SPEED
         by_lanes = lanes / self.best_lanes
@@ -129,7 +125,7 @@ class DegradedDetector(PortArrays, Detector):
         was_short, self.remaining = self.remaining < SAME_SPEED, np.fmin(by_speed, by_lanes)
         short = self.remaining < SAME_SPEED
         self.samples[short & ~was_short] = 0  # Time spent merely slower than peers does not count.
-        self._is_counting = anywhere(short)
+        self._is_counting = anywhere(short) or anywhere(self.better_samples > 0)
         unusual = [end for finding in self._slower.values() for end in finding.ports]
         short[unusual] = True
         self.since[short & (self.samples == 0)] = step.now
@@ -139,6 +135,22 @@ class DegradedDetector(PortArrays, Detector):
         # A link can be unusual for years, so stop counting once it is confirmed.
         counted = np.maximum(self.samples[unusual], self.samples[step.wiring.far[unusual]])
         self._is_counting |= bool(np.any(counted < self._needed))
+
+    def _raise_best(self, step: Step, speed: Floats, lanes: Floats, fresh: Bools) -> None:
+        """Raise each port's best, if the other end agrees. With no other end, it must last."""
+        far = step.wiring.far
+        is_alone = (step.wiring.peer < 0) | (np.isnan(speed[far]) & np.isnan(lanes[far]))
+        faster = speed > self.best_gbps / SAME_SPEED
+        better = faster | (lanes > self.best_lanes)
+        is_wrong = better & ((speed > speed[far] / SAME_SPEED) | (lanes > lanes[far]))
+        self.better_samples = (self.better_samples + fresh) * (better & is_alone)
+        is_wrong |= better & is_alone & (self.better_samples < self._needed_for_best)
+        speed, lanes = (np.where(is_wrong, np.float32(np.nan), x) for x in (speed, lanes))
+        # The same speed on fewer, faster lanes is no loss.
+        self.best_lanes = np.where(faster & ~is_wrong, lanes, np.fmax(self.best_lanes, lanes))
+        if "expected_lanes" in step.readings.gauges:
+            self.best_lanes = np.fmax(self.best_lanes, step.readings.latest("expected_lanes"))
+        self.best_gbps = np.fmax(self.best_gbps, speed)
 
     def _expected_gbps(self, step: Step) -> Floats:
         far, planned = step.wiring.far, step.wiring.planned_gbps

@@ -14,6 +14,7 @@ from fabwatch.engine.ingest.claims.check import Claim
 from fabwatch.engine.ingest.claims.gauges import DARK_DBM, false_rows
 from fabwatch.engine.ingest.claims.judge import Claims, Fabric, Judge
 from fabwatch.engine.ingest.claims.screen import Screen
+from fabwatch.engine.ingest.claims.states import false_downs
 from fabwatch.engine.ingest.counters import GAP_INTERVALS, CounterTrack, GaugeTrack
 from fabwatch.engine.ingest.inventory import Inventory
 from fabwatch.engine.ingest.port_index import Selection, ports_at
@@ -92,7 +93,10 @@ class Samples(PortArrays):
         ]
         claims = [self._add_counters(*each) for each in swept]
         is_last = any(batch.is_last or batch.source.final for batch, _ in batches)
-        for row, old in self._judge(claims, is_last).items():
+        doubted = list(self._judge(claims, is_last).items())
+        if not is_last:
+            doubted += false_downs(self, batches, self._rules.bad_readings.samples).items()
+        for row, old in doubted:
             batch, rows, sweep = swept[row]
             gauges = {x: np.where(old[rows], np.nan, y) for x, y in batch.gauges.items()}
             swept[row] = replace(batch, gauges=gauges), rows, sweep

@@ -23,6 +23,8 @@ _RANGES = {
     "rx_power_dbm": (-np.inf, 30),  # One watt.
     "tx_power_dbm": (-np.inf, 30),
     "lanes": (-np.inf, 64),
+    "speed_gbps": (-np.inf, 25_600),  # 64 lanes of 400 Gb/s.
+    "max_speed_gbps": (-np.inf, 25_600),
 }
 _COLDEST = -60
 _ERRORS = ("symbol_errors", "rx_errors", "uncorrected_codewords", "link_downs", "link_transitions")
