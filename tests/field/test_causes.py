@@ -264,3 +264,83 @@ def test_hosts_that_have_just_rebooted_are_part_of_a_later_outage():
     field.power_off(EIGHT[:3], 10, 15)
     field.power_off(field.hosts, 30)
     assert len(field.run().pages) == 1
+
+
+@pytest.mark.parametrize("fault", ["flap", "degraded"])
+def test_an_older_fault_stays_apart_from_a_room_that_loses_its_cooling(fault):
+    field = Field(interval=120, hours=1.2).with_optics()
+    if fault == "flap":
+        field.outage(["l0:3"], 6, 6)
+        field.outage(["l0:3"], 14, 14)
+    else:
+        field.gauges["speed_gbps"][field.during(6), field.ends("l0:3")] = 200
+    warm(field, slice(None), 30, celsius=32, over=10)
+    outcome = field.run(restart_at=34)
+    leads = {x.lead.subject.type: x.lead for x in outcome.last.incidents}
+    assert len(outcome.pages) == 2
+    assert (leads["room"].kind, leads["link"].kind) == ("optics", fault)
+    assert "overheating" not in leads["link"].cause
+
+
+def test_the_room_leads_its_incident_when_a_hot_link_flaps():
+    field = Field(interval=120, hours=1).with_optics()
+    warm(field, slice(None), 10, celsius=32, over=10)
+    flap(field, ["l0:3"], 36)
+    (incident,) = field.run().last.incidents
+    assert incident.lead.action.startswith("Check the cooling of the room")
+
+
+@pytest.mark.parametrize(("others", "expected"), [(0, ["ports"]), (8, ["link"] * 2)])
+def test_uncabled_ports_that_flap_in_step_among_many_downs_do_so_by_chance(others, expected):
+    field = Field(rails=4, hours=0.3)
+    field.silent[:] = True
+    field.silent[:, field.ports(*field.hosts)] = False
+    flap(field, ["h1:mlx5_0", "h2:mlx5_1"], 5)
+    field.outage([f"h{3 + at}:mlx5_{at % 4}" for at in range(others)], 12, 12)
+    assert subjects(field.run(plan=False)) == expected
+
+
+@pytest.mark.parametrize("interval", INTERVALS[1:])
+def test_an_outage_keeps_its_count_and_names_as_its_hosts_return(interval):
+    field = Field(interval=interval, hours=0.8)
+    for at, host in enumerate(EIGHT[:4]):
+        field.power_off([host], 5, 15 + 5 * at)
+    (incident,) = (x for x in field.run().incidents if x.severity != "info")
+    assert incident.lead.summary.startswith("4 nodes went away together: h1, h2, h3, h4. ")
+    assert {x.node for x in (*incident.ports, *incident.affected_ports)} >= set(EIGHT[:4])
+
+
+@pytest.mark.parametrize("interval", INTERVALS)
+@pytest.mark.parametrize(
+    ("nodes", "apart", "expected"),
+    [(("h1", "h2"), 0, ["nodes"]), (("s1", "s2"), 0, ["nodes"]), (("h1", "h2"), 5, ["node"] * 2)],
+)
+def test_two_nodes_that_are_lost_at_one_moment_page_once(interval, nodes, apart, expected):
+    field = Field(hosts=32, interval=interval, hours=0.5)
+    field.power_off(nodes[:1], 10)
+    field.power_off(nodes[1:], 10 + apart)
+    assert subjects(field.run()) == expected
+
+
+@pytest.mark.parametrize(("third", "expected"), [("h3", ["rack"]), ("h9", ["nodes"])])
+def test_a_pair_of_lost_hosts_grows_with_a_third(third, expected):
+    field = Field(hours=0.3)
+    field.racks = {host: f"R{at // 4}" for at, host in enumerate(field.hosts)}
+    field.power_off(["h1", "h2"], 5)
+    field.power_off([third], 6)
+    assert subjects(field.run()) == expected
+
+
+@pytest.mark.parametrize("interval", INTERVALS[1:])
+@pytest.mark.parametrize(
+    ("host", "minute", "pages"), [("h3", 25, 1), ("h3", 50, 2), ("h12", 25, 2)]
+)
+def test_a_host_that_pauses_until_it_is_reset_pages_once(interval, host, minute, pages):
+    field = Field(interval=interval, hours=1.1)
+    storm = field.during(10, 25), field.port("l0:3")
+    field.rate("tx_stall_seconds")[storm], field.load[storm] = 0.99, 0.003
+    field.power_off([host], minute)
+    outcome = field.run(restart_at=minute)
+    assert len(outcome.pages) == pages
+    (incident,) = outcome.last.incidents
+    assert [x.kind for x in incident.findings] == ["node_down", "congestion"][: 3 - pages]

@@ -16,9 +16,10 @@ from fabwatch.engine.incidents.shared_parts import (
     width,
 )
 from fabwatch.engine.step import Step
-from fabwatch.model.finding import Finding, Subject
+from fabwatch.model.finding import Finding, Severity, Subject
 from fabwatch.model.kinds import Kind
 from fabwatch.model.rules.incidents import SharedRule
+from fabwatch.model.wiring import NO_PEER
 
 _BLUR = 0.25
 _MIN_FABRIC_LINKS = 12  # With fewer, a few unrelated faults would be a large share of the fabric.
@@ -77,7 +78,31 @@ def clusters(
         run = _longest_run(near, within, slacks)
         if len({each.subject for each in run}) > 1 and is_real(step, key[0], run[0]):
             found.append(Cluster(key[0], run, within))
-    return sorted(found, key=_likelihood)
+    return sorted((x for x in found if not _is_chance(step, x, findings)), key=_likelihood)
+
+
+def _is_chance(step: Step, cluster: Cluster, findings: Sequence[Finding]) -> bool:
+    """Whether uncabled ports flap in step by chance: more went down just once at that time."""
+    if cluster.part != PORTS or cluster.findings[0].kind is not Kind.FLAP:
+        return False
+    lone = [x.ports[0] for x in findings if x.kind is Kind.FLAP and x.severity is Severity.INFO]
+    down_at = step.down_log.disturbed_at
+    apart = np.abs(down_at[lone] - down_at[cluster.findings[0].ports[0]])
+    near = (apart <= cluster.within) & (step.wiring.peer[lone] == NO_PEER)
+    return bool(near.sum() > len(cluster.findings))
+
+
+def is_pair(rule: SharedRule, step: Step, cluster: Cluster) -> bool:
+    """Whether it is two hosts, or two switches, that were lost at the same moment."""
+    lost = [x for x in cluster.findings if x.kind is Kind.NODE_DOWN]
+    if cluster.part.type not in ("rack", "nodes") or not len(lost) == len(cluster.findings) == 2:
+        return False
+    wiring = step.wiring
+    roles = {bool(wiring.is_host[wiring.node_index[str(x.subject.name)]]) for x in lost}
+    # The ports of one sample are not all read at once.
+    within = max(rule.together, cluster.within / rule.intervals / 2)
+    warn = all(x.severity is not Severity.INFO for x in lost)
+    return warn and len(roles) == 1 and lost[1].began_at - lost[0].began_at <= within
 
 
 def is_enough(
@@ -87,7 +112,8 @@ def is_enough(
     part, subjects = cluster.part, {each.subject for each in cluster.findings}
     largest = max(Counter(group_of.get(x, x) for x in subjects).values())
     # On a wide part, one more fault beside a group is a coincidence.
-    if len(subjects) - largest < 1 + (is_wide(part) and largest > 1):
+    is_group = largest > (2 if part.type == "nodes" else 1)  # A pair of nodes may be a start.
+    if len(subjects) - largest < 1 + (is_wide(part) and is_group):
         return False
     if part == PORTS:
         return len({step.wiring.node_of[each.ports[0]] for each in cluster.findings}) > 1

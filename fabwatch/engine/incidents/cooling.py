@@ -8,9 +8,10 @@ from fabwatch.engine.detectors.optics import HEAT, heat_limit
 from fabwatch.engine.incidents.diagnosis import Cause
 from fabwatch.engine.incidents.shared_parts import ROOM
 from fabwatch.engine.step import Step
-from fabwatch.model.finding import Finding, Subject
+from fabwatch.model.finding import Finding, Severity, Subject
 from fabwatch.model.kinds import Kind
 from fabwatch.model.rules import Rules
+from fabwatch.model.state_codec import StateCodec
 from fabwatch.util.arrays import which
 from fabwatch.util.units import MINUTE
 
@@ -34,20 +35,40 @@ class Cooling(PortArrays):
         self._rule, self._max_celsius = rules.shared, rules.optics.max_celsius
         self._learnt_at = -np.inf
         self._places: dict[int, Subject] | None = None
+        self._began_cool: dict[Subject, bool] = {}  # For each link that warns.
 
-    def update(self, step: Step) -> None:
+    def sync_state(self, codec: StateCodec) -> None:
+        super().sync_state(codec)
+        self._began_cool = codec.pairs("began_cool", Subject, bool, self._began_cool)
+
+    def update(self, step: Step, findings: list[Finding]) -> None:
         self._places = None
+        known, self._began_cool = self._began_cool, {}
+        for x in findings if HEAT in step.readings.gauges else ():
+            if x.severity is not Severity.INFO and x.subject.type == "link":
+                is_cool = known[x.subject] if x.subject in known else self._is_cool(step, x)
+                self._began_cool[x.subject] = is_cool
         if HEAT in step.readings.gauges and abs(step.now - self._learnt_at) >= _LEARN_EVERY:
             self._learnt_at = step.now
             self.fit(len(step.wiring))
             span = np.float32(max(_LEARN_EVERY, step.interval))
             smooth(self.usual_celsius, step.readings.latest(HEAT), span, self._rule.usual_heat_over)
 
+    def is_older(self, subject: Subject) -> bool:
+        """Whether a link has had a fault since before its modules warmed up."""
+        return self._began_cool.get(subject, False)
+
+    def _is_cool(self, step: Step, finding: Finding) -> bool:
+        self.fit(len(step.wiring))
+        ends = list(finding.ports)
+        rises = step.readings.latest(HEAT)[ends] - self.usual_celsius[ends]
+        return not (is_overheating(finding) or (rises >= self._rule.warmer_by / 2).any())
+
     def place_of(self, step: Step, finding: Finding) -> Subject | None:
         """Return the node, rack or room whose cooling explains a finding, if any does."""
         evidence, wiring = finding.evidence, step.wiring
         may_be_heat = is_overheating(finding) or finding.kind is Kind.BER_DRIFT
-        if not may_be_heat or HEAT not in step.readings.gauges:
+        if not may_be_heat or self.is_older(finding.subject) or HEAT not in step.readings.gauges:
             return None
         if any(self._stands_out(step, end) for end in finding.ports):
             return None

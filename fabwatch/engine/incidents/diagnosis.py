@@ -4,7 +4,7 @@ The optical signatures follow the CorrOpt study (Zhuo et al., SIGCOMM 2017).
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from enum import StrEnum
 from itertools import compress
@@ -16,7 +16,7 @@ from fabwatch.engine.detectors.optics import HEAT, heat_limit
 from fabwatch.engine.incidents.shared_parts import is_wide, shared_target
 from fabwatch.engine.ingest.optical_levels import BIAS, RX, TX
 from fabwatch.engine.step import Step
-from fabwatch.model.finding import Finding, Severity
+from fabwatch.model.finding import Finding, Severity, Subject
 from fabwatch.model.remedy import Remedies, Remedy, Verb, at_port, port_target
 from fabwatch.model.rules.links import OpticsRule
 from fabwatch.model.topology import NO_DETAILS
@@ -100,7 +100,9 @@ class _Direction(NamedTuple):
         return (0 if math.isnan(self.sent) else self.sent) - self.received
 
 
-def diagnose(rule: OpticsRule, step: Step) -> Iterator[Finding]:
+def diagnose(
+    rule: OpticsRule, step: Step, predates_heat: Callable[[Subject], bool]
+) -> Iterator[Finding]:
     """Yield the step's findings, with a better cause and remedies for each hardware fault."""
     warnings = (x for x in step.findings if x.severity is not Severity.INFO)
     ends = [end for finding in warnings if is_hardware_fault(finding) for end in finding.ports]
@@ -111,7 +113,9 @@ def diagnose(rule: OpticsRule, step: Step) -> Iterator[Finding]:
         hot = set(compress(ends, over))
     for finding in step.findings:
         if is_hardware_fault(finding):
-            finding = _tailor_to_link(step, _explain(rule, step, finding, hot))
+            is_older = hot and HEAT not in finding.evidence and predates_heat(finding.subject)
+            finding = _explain(rule, step, finding, set() if is_older else hot)
+            finding = _tailor_to_link(step, finding)
         yield finding
 
 

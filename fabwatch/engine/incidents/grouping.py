@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from fabwatch.engine.common.port_arrays import Part
-from fabwatch.engine.incidents.clusters import OUTAGES, SHARP, Cluster, clusters, is_enough
+from fabwatch.engine.incidents.clusters import OUTAGES, SHARP, Cluster, clusters, is_enough, is_pair
 from fabwatch.engine.incidents.condition import Visibility
 from fabwatch.engine.incidents.cooling import Cooling, has_cooled, is_overheating
 from fabwatch.engine.incidents.shared_parts import (
@@ -23,6 +23,7 @@ from fabwatch.engine.incidents.shared_parts import (
     merged,
     node_name,
     width,
+    with_peak,
 )
 from fabwatch.engine.step import Step
 from fabwatch.model.finding import Finding, Severity, Subject
@@ -73,7 +74,6 @@ class SharedCauses(Part):
         self._index()
 
     def group(self, step: Step, findings: Iterable[Finding]) -> list[Finding]:
-        self._cooling.update(step)
         self._started_at = self._started_at or step.now
         result: list[Finding] = []
         of_subject: dict[Subject, list[Finding]] = {}
@@ -83,6 +83,7 @@ class SharedCauses(Part):
             else:
                 result.append(finding)
         candidates = [finding for each in of_subject.values() for finding in each]
+        self._cooling.update(step, candidates)
         warning = {each.subject for each in candidates if _warns(each)}
         seen, self._seen = self._seen, {(each.subject, each.kind) for each in candidates}
         worse = set() if self._warning is None else warning - self._warning
@@ -109,6 +110,10 @@ class SharedCauses(Part):
         """Return the group that a subject belongs to, or else the subject itself."""
         return self._group_of.get(subject, subject)
 
+    def predates_heat(self, subject: Subject) -> bool:
+        """Whether cooling has failed, and a link had its fault before that."""
+        return self._cooling.is_older(subject) and any(x.is_heat for x in self._groups.values())
+
     def _index(self) -> None:
         self._group_of = {x: part for part, group in self._groups.items() for x in group.members}
 
@@ -123,7 +128,8 @@ class SharedCauses(Part):
         new = [x for x in new if x.subject in released or not self._join_by_place(step, x)]
         if not new:
             return
-        for cluster in clusters(self._rule, step, findings, new):
+        found = clusters(self._rule, step, findings, new)
+        for cluster in found:
             part = self._name(step, cluster)
             mine = [x for x in cluster.findings if self._can_take(part, x.subject)]
             if cluster.part == PORTS:  # A fault that was there from the start has no onset.
@@ -140,6 +146,10 @@ class SharedCauses(Part):
                 self._add(step, part, mine)
             elif not step.is_final:
                 self._hold_back(step, cluster, worse)
+        for cluster in found:  # A pair is the weakest evidence, so it gets only what is left.
+            is_free = not any(x.subject in self._group_of for x in cluster.findings)
+            if is_free and is_pair(self._rule, step, cluster):
+                self._add(step, self._name(step, cluster), cluster.findings)
 
     def _join_by_place(self, step: Step, finding: Finding) -> bool:
         """Add a finding to a failure of cooling, or to an outage, whenever it began."""
@@ -272,8 +282,12 @@ class SharedCauses(Part):
             alike.setdefault((like.kind, like.severity), []).append(finding)
         recovered = tuple(group.recovered)
         found = [replace(merged(step.wiring, part, x), recovered=recovered) for x in alike.values()]
-        if found and _warns(found[0]):
+        if part == ROOM and any(x.kind is Kind.OPTICS and _warns(x) for x in found):
+            # The heat leads the incident, whatever it has done to some of the links.
+            found = [x if x.kind is Kind.OPTICS else _as_info(x) for x in found]
+        if any(map(_warns, found)):
             if group.links and found[0].kind is Kind.NODE_DOWN:
+                found[0] = with_peak(found[0], group.outage)
                 group.outage = replace(found[0], members=(), recovered=())
         elif group.outage and not group.links.isdisjoint(step.down_log.state.down):
             # Its nodes are back, and their last links have no finding yet.

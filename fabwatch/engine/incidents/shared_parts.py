@@ -17,7 +17,7 @@ _MAX_BREAKOUT = 8  # A label or serial on more ports than this is a placeholder.
 FABRIC, ROOM = Subject("fabric", "outage"), Subject("room", "cooling")
 # Each group of these is named after its first member. No cabling says where the ports lead.
 NODES, PORTS = Subject("nodes", ""), Subject("ports", "")
-_CAGE = "of ports "
+_CAGE, _EXAMPLE = "of ports ", ". For one, "
 _AT_BOTH_ENDS = Kind.LINK_DOWN, Kind.FLAP, Kind.DEGRADED, Kind.RETRAINING
 
 
@@ -172,6 +172,21 @@ def shared_target(subject: Subject) -> Target:
     return Target(kind, str(subject.name), place, cable=place * (kind == "cable"))
 
 
+def with_peak(outage: Finding, before: Finding | None) -> Finding:
+    """Keep describing all the nodes that went away, when some of them are back."""
+    if not before or len(outage.members) >= before.evidence.get("members", 1):
+        return outage
+    back = {*before.ports, *before.affected_ports}.difference(outage.ports)
+    return replace(
+        outage,
+        summary=before.summary.partition(_EXAMPLE)[0] + _EXAMPLE + outage.members[0].summary,
+        cause=before.cause,
+        remedies=before.remedies,
+        evidence=before.evidence,
+        affected_ports=tuple(sorted(back)),
+    )
+
+
 def merged(wiring: Wiring, subject: Subject, members: Sequence[Finding]) -> Finding:
     """Make one finding of a group's findings of one kind."""
     first = members[0]
@@ -205,7 +220,7 @@ def merged(wiring: Wiring, subject: Subject, members: Sequence[Finding]) -> Find
         subject=subject,
         ports=tuple(dict.fromkeys(port for each in members for port in each.ports)),
         began_at=min(each.began_at for each in members),
-        summary=f"{summary}. For one, {first.summary}",
+        summary=summary + _EXAMPLE + first.summary,
         cause=f"Shared component: {cause}.",
         remedies=first.remedies if first.severity is Severity.INFO else remedies,
         evidence={"diagnosis": "shared_component", "shared": target.place, "members": len(members)},

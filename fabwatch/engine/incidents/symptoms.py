@@ -1,9 +1,11 @@
 """Puts each symptom under the fault that explains it in place and time, as evidence."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import NamedTuple
 
 from fabwatch.engine.common.port_arrays import Part
+from fabwatch.engine.detectors.congestion.roots import Root
 from fabwatch.engine.incidents.clusters import OUTAGES, sample_slack
 from fabwatch.engine.incidents.reach import CAUSING, SYMPTOMS, Cause, Search
 from fabwatch.engine.step import Step
@@ -15,11 +17,13 @@ from fabwatch.util.arrays import Indices
 from fabwatch.util.units import MINUTE
 
 _Key = tuple[Subject, Kind]
+_HOST_PAUSES = Root.PAUSE_STORM, Root.SLOW_RECEIVER  # They differ only in degree.
 
 
 class _Verdict(NamedTuple):
     cause: _Key | None  # None if the symptom has an incident of its own.
     last_seen_at: float
+    paged_at: float | None = None
 
 
 class Symptoms(Part):
@@ -32,16 +36,19 @@ class Symptoms(Part):
         self._earlier: list[Cause] = []  # Those that have ended.
         self._verdicts: dict[_Key, _Verdict] = {}  # By symptom.
         self._evidence: list[Finding] = []  # This step's explained symptoms.
+        self._storms: dict[Subject, Finding] = {}  # Recent pause storms, as they last showed.
 
     def sync_state(self, codec: StateCodec) -> None:
         causes = codec.rows("causes", Cause, self._causes.values())
         self._causes = {each.key: each for each in causes}
         self._earlier = list(codec.rows("earlier", Cause, self._earlier))
         self._verdicts = codec.pairs("verdicts", _Key, _Verdict, self._verdicts)
+        self._storms = codec.pairs("storms", Subject, Finding, self._storms)
 
     def erase(self, ports: Indices) -> None:
         gone = set(ports.tolist())
         self._earlier = [each for each in self._earlier if gone.isdisjoint(each.ports)]
+        self._storms = {x: y for x, y in self._storms.items() if gone.isdisjoint(y.ports)}
 
     def take_explained(self, step: Step, findings: Iterable[Finding]) -> list[Finding]:
         """Return the findings without the symptoms that another explains."""
@@ -54,15 +61,20 @@ class Symptoms(Part):
                 if _harms_traffic(finding):
                     self._record(step, finding)
         known, self._verdicts, self._evidence = self._verdicts, {}, []
+        self._take_storms(step, symptoms.get(Kind.CONGESTION, []), others)
         for kind in (each for each in SYMPTOMS if each in symptoms):
             search = Search(step, kind, [*self._causes.values(), *self._earlier])
             for symptom in symptoms[kind]:
                 key = symptom.subject, kind
+                if key in self._verdicts:
+                    continue
                 cause = self._cause_of(step, symptom, search, known.get(key))
                 if cause and self._first_cause(cause) == key:  # Two cannot explain each other.
                     cause = None
                 if cause or symptom.severity is not Severity.INFO:
-                    self._verdicts[key] = _Verdict(cause, symptom.last_seen_at or step.now)
+                    paged_at = None if cause else (key in known and known[key].paged_at) or step.now
+                    last = symptom.last_seen_at or step.now
+                    self._verdicts[key] = _Verdict(cause, last, paged_at)
                 (self._evidence if cause else others).append(symptom)
                 if kind in CAUSING and symptom.severity is not Severity.INFO:
                     self._record(step, symptom)
@@ -86,6 +98,28 @@ class Symptoms(Part):
                 else:
                     under.setdefault((owner.subject, symptom.kind), []).append(symptom)
         return [*findings, *added, *(_as_evidence(x[0], each) for x, each in under.items())]
+
+    def _take_storms(self, step: Step, congestion: list[Finding], faults: list[Finding]) -> None:
+        """Put a pause storm under its host's outage. A host that hangs pauses until it is reset."""
+        for x in congestion:
+            if x.evidence.get("root") in _HOST_PAUSES and x.severity is not Severity.INFO:
+                last = x.last_seen_at or step.now
+                self._storms[x.subject] = replace(x, harm=None, last_seen_at=last)
+        lost = {
+            x.subject.name: x
+            for x in (faults if self._storms else ())
+            if x.kind is Kind.NODE_DOWN and x.severity is not Severity.INFO
+        }
+        wiring = step.wiring
+        for subject, storm in list(self._storms.items()):
+            hosts = (wiring.ports[x].node for x in storm.ports if wiring.on_host[x])
+            outage, last = lost.get(next(hosts, "")), storm.last_seen_at or step.now
+            within = self._rule.symptoms_begin_within + sample_slack(self._rule, step, storm)
+            if outage and abs(outage.began_at - last) <= within:
+                self._verdicts[subject, storm.kind] = _Verdict((outage.subject, outage.kind), last)
+                self._evidence.append(storm)
+            elif step.now - last > within:
+                del self._storms[subject]
 
     def _first_cause(self, key: _Key) -> _Key:
         while (verdict := self._verdicts.get(key)) and verdict.cause:
@@ -136,6 +170,8 @@ class Symptoms(Part):
         found = [cause for cause in firsts if covers(cause, last, True, end_within)]
         if known and not known.cause:  # It has paged, so only a newly found cause can take it.
             found = [each for each in found if each.warned_at == step.now]
+            if step.now - (known.paged_at or step.now) > self._rule.cause_found_within:
+                found = [each for each in found if not set(symptom.ports).isdisjoint(each.ports)]
         elif firsts or known or "episodes" in symptom.evidence:
             # A symptom that comes and goes may have another cause each time.
             found += [

@@ -63,3 +63,4 @@ class SharedRule(Settings):
     usual_heat_over: Period
     symptoms_begin_within: Duration
     symptoms_end_within: Duration
+    cause_found_within: Duration
