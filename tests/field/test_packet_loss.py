@@ -61,6 +61,26 @@ def test_a_loss_that_began_under_little_load_is_found_under_more():
     assert field.run().warned == [("packet_loss", field.link(SENDER))]
 
 
+def test_a_loss_is_found_where_many_gaps_rise_and_fall_back():
+    field = Field(hosts=32, hours=2.5)
+    field.lag = field.random.uniform(0, 10, len(field.names))
+    field.load[30::37] *= 0.03  # Checkpoints.
+    field.load[field.random.random(field.shape) < 0.02] *= 2
+    lose(field, 0.02, field.during(90))
+    assert field.totals
+    field.lag[:] = 0
+    assert field.run().warned == [("packet_loss", field.link(SENDER))]
+
+
+def test_an_earlier_jump_is_no_part_of_a_loss():
+    field = Field(hours=1.2)
+    lose(field, 0.02, field.during(10, 11))
+    lose(field, 0.05, field.during(60))
+    (loss,) = losses(field.run())
+    assert loss.began_at - field.times[0] == pytest.approx(3600, abs=120)
+    assert loss.evidence["share_lost"] == pytest.approx(0.05)
+
+
 def test_bytes_serve_where_packets_are_not_counted(tmp_path):
     field = Field(hours=0.5)
     lose(field, 0.005, senders=field.ports(*field.hosts))  # Headers that switches leave out.

@@ -24,6 +24,7 @@ from fabwatch.util.arrays import Bools, Doubles, Floats, Indices, anywhere, whic
 from fabwatch.util.units import rounded
 
 _RISES = 3
+_ALONE = 5  # Times the wait between the next two rises.
 _TIMES_NOISE = 2
 _TIMES_PEERS = 3  # Where the peers' ends differ too, they count different things.
 _SKEW_NOISE = 0.1  # Of the time between the ends' readings: what interpolation may leave.
@@ -184,7 +185,9 @@ class _Losses(PortRows):
         if not anywhere(rose):
             return
         ports = windows.ports[rose]
-        rows, at = self.rows_for(ports), self.gaps.at[ports]
+        at = self.gaps.at[ports]
+        self.forget(ports[self._starts_afresh(self.rows_for(ports), bound[rose])])
+        rows = self.rows_for(ports)
         new = self.rises[rows] == 0
         self.first[rows[new]], self.began[rows[new]] = at[new], (at - windows.seconds[rose])[new]
         self.first_rate[rows[new]] = self.gaps.rate[ports[new]]
@@ -197,9 +200,19 @@ class _Losses(PortRows):
         ready &= at - self.first[rows] >= self._rules.packet_loss.hold
         if anywhere(ready):
             self.reported[rows[ready]] = self._is_loss(step, rows[ready], bound[rose][ready])
-            # After a large change of load, a fresh start proves a loss sooner.
-            change = np.abs(np.log2(self.gaps.rate[ports] / self.first_rate[rows]))
-            self.forget(ports[ready & ~self.reported[rows] & (change > 2)])
+
+    def _starts_afresh(self, rows: Indices, bound: Floats) -> Bools:
+        """Whether to drop the earlier rises of gaps that have just risen again."""
+        ports, first, last = self.port[rows], self.first[rows], self.last[rows]
+        at, missing, before = self.gaps.at[ports], self.missing[rows], self.first_rate[rows]
+        # They were noise if the gap has only regained its height, or one came alone, long ago.
+        afresh: Bools = missing < bound / 2
+        afresh |= (self.rises[rows] == 2) & (last - first > _ALONE * (at - last))
+        # After a large and lasting change of load, a fresh start proves a loss sooner.
+        rates = np.array([self.gaps.rate[ports], self.sent[rows] / (at - first)])
+        changed = (rates > 2 * before).all(axis=0) | (2 * rates < before).all(axis=0)
+        afresh |= changed & (missing < self._rules.rates.window * np.abs(rates[0] - before))
+        return afresh & (self.rises[rows] > 0) & ~self.reported[rows]
 
     def _is_loss(self, step: Step, rows: Indices, bound: Floats) -> Bools:
         rule, gaps, readings = self._rules.packet_loss, self.gaps, step.readings
