@@ -151,6 +151,23 @@ def test_a_job_that_times_out_everywhere_is_one_incident():
     assert page.lead.subject == ("job", "first")
 
 
+def test_a_job_keeps_its_timeouts_after_it_ends():
+    field = Field(interval=120, hours=1.3)
+    field.rate("transport_timeouts")[field.during(10, 30), field.ports(*field.hosts[:8])] = 5
+    field.end_job("first", 30)
+    outcome = field.run(restart_at=40)
+    assert {y.subject for x in outcome.incidents for y in x.findings} == {("job", "first")}
+
+
+def test_a_lone_adapter_is_named_though_another_job_began_to_time_out_with_it():
+    field = Field(hours=0.4)
+    ports = field.ports(*field.hosts[8:], HOST)
+    field.rate("transport_timeouts")[field.during(10), ports] = 5
+    pages = field.run().pages
+    assert {x.lead.subject.name for x in pages if not x.ports} == {"second"}
+    assert [set(map(str, x.ports)) for x in pages if x.ports] == [field.link(HOST)]
+
+
 def test_an_adapter_that_timed_out_first_keeps_the_blame():
     field = Field(hours=0.5)
     field.rate("transport_timeouts")[field.during(14), field.ports(*field.hosts[:8])] = 0.5

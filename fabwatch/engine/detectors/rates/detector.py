@@ -1,6 +1,6 @@
 """Reports the ports whose counters of retrainings, replays, drops or retries rise too fast."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -73,10 +73,13 @@ class RatesDetector(Detector):
     def _of_counter(self, step: Step, history: RateHistory) -> Iterator[Finding]:
         rows = which(history.lasts | history.recurs)
         shared = defaultdict[Subject, list[tuple[int, Finding]]](list)
+        sharing = Counter(history.jobs.values())
         for row in rows[np.argsort(-history.level[rows], kind="stable")].tolist():
             port, finding = history.port.item(row), self._of_port(step, history, row)
-            if history.shared[row]:
-                shared[_job_of(step, port)].append((port, finding))
+            job = history.jobs.get(port)
+            if history.shared[row] and (job is None or sharing[job] > 1):
+                subject = Subject("fabric", "fabric") if job is None else Subject("job", job)
+                shared[subject].append((port, finding))
             else:
                 yield finding
         for subject, members in shared.items():
@@ -152,12 +155,6 @@ class RatesDetector(Detector):
             return TrafficEffect((link,), since, error_ratio=per_bit)
         is_risk = history.measure.loses_packets or history.measure.kind.traits.physical
         return TrafficEffect((link,)) if is_risk else None
-
-
-def _job_of(step: Step, port: int) -> Subject:
-    jobs = step.placement.traffic.on_host.get(step.wiring.node_of.item(port), ())
-    known = [each for each in jobs if not each.assumed]
-    return Subject("job", known[-1].job.name) if known else Subject("fabric", "fabric")
 
 
 def _of_many(history: RateHistory, subject: Subject, members: dict[int, Finding]) -> Finding:

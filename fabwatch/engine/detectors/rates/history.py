@@ -78,6 +78,7 @@ class RateHistory(PortRows):
         self.episodes = Episodes(windows)
         self._memory = max((each.within for each in windows), default=0)
         self._watched_since = np.inf
+        self.jobs: dict[int, str] = {}  # Of the shared ports. A finding outlasts its job.
 
     def parts(self) -> dict[str, Part]:
         return {"episodes": self.episodes}
@@ -85,6 +86,7 @@ class RateHistory(PortRows):
     def sync_state(self, codec: StateCodec) -> None:
         super().sync_state(codec)
         self._watched_since = codec.value("watched_since", float, self._watched_since)
+        self.jobs = codec.pairs("jobs", int, str, self.jobs)
 
     def add(self, step: Step, track: CounterTrack, window_age: float) -> None:
         """Add this step's samples to the window that opened `window_age` seconds ago."""
@@ -162,7 +164,14 @@ class RateHistory(PortRows):
             stands_out |= high & (self.credit[rows] > _LEAD) & ~self.shared[rows]
             bad &= stands_out | excessive
             self.shared[rows[bad]] = (~stands_out & ~np.isnan(usual))[bad]
+            self._note_jobs(step, ports[bad & self.shared[rows]])
         return high, bad, bad & (excessive | ~(rate <= burst_limit)) & ~self.shared[rows]
+
+    def _note_jobs(self, step: Step, ports: Indices) -> None:
+        for port in ports.tolist():
+            for each in step.placement.traffic.on_host.get(step.wiring.node_of.item(port), ()):
+                if not each.assumed:
+                    self.jobs[port] = each.job.name
 
     def _has_risen(self, step: Step, windows: _Windows, usual: Floats) -> Bools:
         """Whether each rate is far above both the port's own past and its peers, if it has any."""
@@ -287,5 +296,8 @@ class RateHistory(PortRows):
             self.recurs &= np.isin(self.port, list(episodes.recurring))
             over = ~self.lasts & ~self.recurs
             self.warns[over], self.level[over & (self.credit == 0)] = False, np.nan
+        if self.jobs:
+            held = self.port[self.shared & (self.lasts | self.recurs | (self.credit > 0))]
+            self.jobs = {port: self.jobs[port] for port in held.tolist() if port in self.jobs}
         if anywhere(old := self.counted_at < step.now - 2 * quiet):
             self.drop(old & ~self.lasts & ~self.recurs & (self.count == 0))
