@@ -132,3 +132,17 @@ def test_an_idle_rail_and_congestion_do_not_hide_each_other(root, found):
     )
     assert len(rig.minutes(18).paged) == 1
     assert len(rig.incident.findings) == 2
+
+
+@pytest.mark.parametrize(("adapters", "paged"), [(1, 2), (2, 1)])
+def test_an_old_fault_does_not_explain_one_adapter_of_its_rail_much_later(adapters, paged):
+    fault = "link_errors", "h1:mlx5_0", 2, 5, math.inf
+    rig = Scripted(fault, *peers(60, 65)[:adapters], interval=300)
+    assert len(rig.minutes(75).paged) == paged
+
+
+@pytest.mark.parametrize(("found", "incidents"), [(25, 1), (60, 2)])
+def test_a_new_cause_leaves_a_symptom_that_paged_long_before(found, incidents):
+    fault = "link_errors", "h1:mlx5_0", 5, found, math.inf
+    rig = Scripted(fault, *peers(10, 15)[:1], interval=300)
+    assert len(rig.minutes(70).paged) == incidents

@@ -344,3 +344,27 @@ def test_a_host_that_pauses_until_it_is_reset_pages_once(interval, host, minute,
     assert len(outcome.pages) == pages
     (incident,) = outcome.last.incidents
     assert [x.kind for x in incident.findings] == ["node_down", "congestion"][: 3 - pages]
+
+
+@pytest.mark.parametrize("interval", INTERVALS[1:])
+def test_a_twin_port_module_is_one_incident_if_one_link_bounced_alone_first(interval):
+    field = Field(interval=interval, hours=0.7)
+    field.serials = {"l0:3": "A1", "l0:4": "A1"}
+    field.outage(["l0:3"], 5, 5)
+    flap(field, ["l0:3", "l0:4"], 20)
+    assert subjects(field.run()) == ["module"]
+
+
+def test_a_cage_whose_ports_stay_down_is_one_module():
+    field = Field(hours=0.3)
+    field.outage(["l0:3", "l0:4"], 5)
+    assert subjects(field.run()) == ["module"]
+
+
+@pytest.mark.parametrize(("hosts", "pages"), [(EIGHT, 0), (EIGHT[:1], 1)])
+def test_hosts_with_one_adapter_may_reboot_as_their_job_completes(hosts, pages):
+    field = Field(rails=1, hours=0.6)
+    field.end_job("first", 9.5, outcome=Outcome.COMPLETED)
+    field.power_off(hosts, 10, 17)
+    field.outage(hosts, 19, 19)
+    assert len(field.run().pages) == pages

@@ -1,7 +1,7 @@
 """Finds the faults that began together on a part that they share."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -78,7 +78,34 @@ def clusters(
         run = _longest_run(near, within, slacks)
         if len({each.subject for each in run}) > 1 and is_real(step, key[0], run[0]):
             found.append(Cluster(key[0], run, within))
+    found += _flapping_in_step(rule, step, findings, fresh.keys())
     return sorted((x for x in found if not _is_chance(step, x, findings)), key=_likelihood)
+
+
+def _flapping_in_step(
+    rule: SharedRule,
+    step: Step,
+    findings: Sequence[Finding],
+    keys: Collection[tuple[Subject, Kind | None]],
+) -> Iterator[Cluster]:
+    """Yield the links of a module or cable that now flap together, whenever each began."""
+    legs: dict[Subject, list[Finding]] = {
+        part: [] for part, kind in keys if kind is None and not is_guessed(part)
+    }
+    for finding in findings if legs else ():
+        if finding.kind is Kind.FLAP and finding.severity is not Severity.INFO:
+            for part in legs.keys() & shared_parts(step, finding):
+                legs[part].append(finding)
+    for part, flaps in legs.items():
+        if len(flaps) > 1 and is_real(step, part, flaps[0]):
+            within = _same_moment(rule, sample_slack(rule, step, flaps[0]))
+            if np.ptp(step.down_log.disturbed_at[[x.ports[0] for x in flaps]]) <= within:
+                yield Cluster(part, sorted(flaps, key=_onset), within)
+
+
+def _same_moment(rule: SharedRule, slack: float) -> float:
+    """Allow half a sample, since the ports of one sample are not all read at once."""
+    return max(rule.together, slack / rule.intervals / 2)
 
 
 def _is_chance(step: Step, cluster: Cluster, findings: Sequence[Finding]) -> bool:
@@ -99,8 +126,7 @@ def is_pair(rule: SharedRule, step: Step, cluster: Cluster) -> bool:
         return False
     wiring = step.wiring
     roles = {bool(wiring.is_host[wiring.node_index[str(x.subject.name)]]) for x in lost}
-    # The ports of one sample are not all read at once.
-    within = max(rule.together, cluster.within / rule.intervals / 2)
+    within = _same_moment(rule, cluster.within)
     warn = all(x.severity is not Severity.INFO for x in lost)
     return warn and len(roles) == 1 and lost[1].began_at - lost[0].began_at <= within
 

@@ -43,6 +43,7 @@ class _Group:
     peak: int = 0  # The most members that it has had.
     recovered_at: float | None = None
     is_heat: bool = False
+    is_symptoms: bool = False  # It began as symptoms, whose cause may show later.
     # In an outage of several nodes: the links that it took down, when, and its last warning.
     links: set[int] = field(default_factory=set)
     began_at: float = 0.0
@@ -190,7 +191,7 @@ class SharedCauses(Part):
         return group is None or group == part or width(group) < width(part)
 
     def _add(self, step: Step, part: Subject, findings: list[Finding]) -> _Group:
-        group = self._groups.setdefault(part, _Group())
+        group = self._groups.setdefault(part, _Group(is_symptoms=findings[0].kind.traits.symptom))
         for finding in findings:
             if (old := self._group_of.get(finding.subject, part)) != part:
                 self._take_over(part, old)
@@ -228,7 +229,9 @@ class SharedCauses(Part):
         for part, group in list(self._groups.items()):
             held = [x for member in group.members for x in of_subject.get(member, ())]
             leaving = _warning_subjects(held)
-            if not self._has_recovered(step, part, group, held):
+            # The others did not recover if they became this member's symptoms.
+            is_cause = group.is_symptoms and any(x.kind.traits.physical and _warns(x) for x in held)
+            if is_cause or not self._has_recovered(step, part, group, held):
                 group.recovered_at = None
             elif group.recovered_at is None:
                 group.recovered_at = step.now

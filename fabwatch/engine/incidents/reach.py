@@ -1,5 +1,6 @@
 """Finds the faults that are near enough to a symptom to have caused it."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Flag, auto
@@ -11,7 +12,6 @@ from fabwatch.model.kinds import Kind
 from fabwatch.model.wiring import NO_PEER
 
 _Place = tuple[str, object]
-_CLOSE = "link", "rail"
 _TAKE_CAPACITY = *OUTAGES, Kind.DEGRADED
 
 
@@ -57,9 +57,13 @@ class Cause:
 class Search:
     """Finds the causes of the symptoms of one kind."""
 
-    def __init__(self, step: Step, kind: Kind, causes: list[Cause]) -> None:
-        self._step, self._kind, self._causes = step, kind, causes
-        self._reach, self._by_symptoms = SYMPTOMS[kind]
+    def __init__(
+        self, step: Step, symptoms: list[Finding], causes: list[Cause], late_after: float
+    ) -> None:
+        self._step, self._symptoms, self._causes = step, symptoms, causes
+        self._kind, self._late_after = symptoms[0].kind, late_after
+        self._reach, self._by_symptoms = SYMPTOMS[self._kind]
+        self._suffering: Counter[_Place] | None = None
         self._at: dict[_Place, list[Cause]] | None = None
 
     def near(self, symptom: Finding) -> list[tuple[Cause, bool]]:
@@ -71,7 +75,25 @@ class Search:
                     for place in set(self._places_of(cause)):
                         self._at.setdefault(place, []).append(cause)
         places = dict.fromkeys(self._places_around(symptom))
-        return [(x, place[0] in _CLOSE) for place in places for x in self._at.get(place, ())]
+        near = ((x, place) for place in places for x in self._at.get(place, ()))
+        return [(x, self._is_close(x, place, symptom)) for x, place in near]
+
+    def _is_close(self, cause: Cause, place: _Place, symptom: Finding) -> bool:
+        """One adapter of a rail that starts to suffer long after the fault has its own."""
+        if place[0] != "rail":
+            return place[0] == "link"
+        link_of = self._step.wiring.link_of
+        if self._suffering is None:
+            faulty = self._at or {}
+            away = (
+                x
+                for x in self._symptoms
+                if not any(("link", link_of.item(port)) in faulty for port in x.ports)
+            )
+            self._suffering = Counter(y for x in away for y in set(self._places_around(x)))
+        jobs = self._step.placement.traffic.crossing(link_of.item(symptom.scope[0]))
+        since = max([cause.felt_by, *(x.job.start or 0 for x in jobs if not x.assumed)])
+        return self._suffering[place] > 1 or symptom.began_at <= since + self._late_after
 
     def _places_of(self, cause: Cause) -> Iterator[_Place]:
         wiring, placement = self._step.wiring, self._step.placement

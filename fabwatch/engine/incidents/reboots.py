@@ -33,6 +33,7 @@ class LikelyReboots(Part):
     def excuse(self, step: Step, findings: Iterable[Finding]) -> Iterator[Finding]:
         """Make a link's downs `info`, for as long as they fit a reboot that others show."""
         known, self._is_reboot, wiring = self._is_reboot, {}, step.wiring
+        findings = list(findings)
         for finding in findings:
             if self._fits_a_boot(step, finding):
                 port = finding.ports[0]
@@ -41,7 +42,7 @@ class LikelyReboots(Part):
                 if key in known:
                     is_reboot = known[key]
                 elif host != NO_PEER:
-                    is_reboot = self._its_job_rebooted(step, host, finding)
+                    is_reboot = self._its_job_rebooted(step, host, finding, findings)
                 else:
                     is_reboot = self._idle_hosts_left(step, finding)
                 known[key] = self._is_reboot[key] = is_reboot
@@ -68,12 +69,27 @@ class LikelyReboots(Part):
             wiring.on_host[port] and is_brief and finding.evidence["downs"] <= rule.boot_downs
         )
 
-    def _its_job_rebooted(self, step: Step, host: int, finding: Finding) -> bool:
+    def _its_job_rebooted(
+        self, step: Step, host: int, finding: Finding, findings: list[Finding]
+    ) -> bool:
         """Whether its job had just ended, and another of that job's hosts went away then."""
         began, slack = finding.began_at, sample_slack(self._rules.shared, step, finding)
-        outages, nodes = step.down_log.restarts.outages, step.wiring.nodes
+        outages, wiring = step.down_log.restarts.outages, step.wiring
+
+        def went_away(node: int) -> bool:
+            if outage := outages.get(wiring.nodes[node].name):
+                return abs(outage.by - began) <= slack
+            # A host with one link has no outage, only that link's downs.
+            ports = wiring.ports_of(node)
+            links = wiring.link_of[ports[~wiring.inside_host[ports]]].tolist()
+            if len(links) != 1:
+                return False
+            down, link = step.down_log.state.down.get(links[0]), step.subject(links[0])
+            times = [x.began_at for x in findings if x.kind is Kind.FLAP and x.subject == link]
+            return any(abs(x - began) <= slack for x in times + ([down.since] if down else []))
+
         return any(
-            (outage := outages.get(nodes[other].name)) and abs(outage.by - began) <= slack
+            went_away(other)
             for x in step.placement.traffic.on_host.get(host, ())
             if -slack / 2 <= began - x.ended <= self._rules.node_down.after_job + slack
             and not x.job.failed

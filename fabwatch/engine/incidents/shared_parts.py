@@ -80,8 +80,8 @@ def shared_parts(step: Step, finding: Finding) -> Iterator[Subject]:
             yield Subject("cable", cable.cable)
         for end in finding.ports:
             module = module_of(step, end)
-            if not module and finding.kind is Kind.FLAP and finding.severity is not Severity.INFO:
-                module = _cage_of(wiring, end)
+            if not module and traits.drops_link and finding.severity is not Severity.INFO:
+                module = None if _may_be_power(step, finding) else _cage_of(wiring, end)
             yield from filter(None, (module, _board_of(wiring, end)))
     elif scope == "node" and name in wiring.node_index:
         nodes = {wiring.nodes[wiring.node_index[name]]}

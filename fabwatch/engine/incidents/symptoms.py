@@ -63,7 +63,8 @@ class Symptoms(Part):
         known, self._verdicts, self._evidence = self._verdicts, {}, []
         self._take_storms(step, symptoms.get(Kind.CONGESTION, []), others)
         for kind in (each for each in SYMPTOMS if each in symptoms):
-            search = Search(step, kind, [*self._causes.values(), *self._earlier])
+            causes = [*self._causes.values(), *self._earlier]
+            search = Search(step, symptoms[kind], causes, self._rule.cause_found_within)
             for symptom in symptoms[kind]:
                 key = symptom.subject, kind
                 if key in self._verdicts:
