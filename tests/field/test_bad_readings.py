@@ -272,3 +272,74 @@ def test_a_better_speed_that_lasts_is_a_links_best(plan):
     field.planned_gbps = None
     field.gauges["speed_gbps"][5:9, field.ends(LINK)] = 800
     assert {kind for kind, _ in field.run(plan=plan).warned} == {"degraded"}
+
+
+@pytest.mark.parametrize("start", [0, 5])
+@pytest.mark.parametrize("where", ["l0", LINK])
+def test_long_zeros_in_error_counters_alone_are_no_burst(where, start):
+    field = short(samples=36)
+    for name in ("link_downs", "symbol_errors"):
+        field.totals[name][start:30, field.ports(where if start else "l0")] = 0
+    assert field.run().incidents == []
+
+
+def test_downs_that_are_taken_back_do_not_add_up():
+    field = short(samples=40)
+    field.totals["link_downs"][[5, 30], field.port(LINK)] += 1
+    field.totals["link_downs"][10:12, field.port("l1:2")] += 9
+    assert field.run().pages == []
+
+
+def test_all_ones_after_zeros_is_no_restart():
+    field = short(interval=300, samples=14)
+    field.totals["link_transitions"] = field.totals.pop("link_downs") * 0 + 4
+    zeros(field, 8, slice(None), 1)
+    for totals in field.totals.values():
+        totals[9, field.port(LINK)] = 2**16 - 1
+    assert field.run().incidents == []
+
+
+@pytest.mark.parametrize(("until", "kinds"), [(11, set()), (None, {"link_errors"})])
+def test_a_quiet_counter_that_reads_full_must_stay_full(until, kinds, tmp_path):
+    field = short(samples=16)
+    field.totals["symbol_errors"][8:until, field.port(LINK)] = 2**16 - 1
+    assert {x["kind"] for x in field.analyze(tmp_path)["incidents"]} - {"source_down"} == kinds
+
+
+def freeze(field, ports, start, end=None):
+    for totals in field.totals.values():
+        totals[start:end, ports] = totals[start, ports]
+
+
+@pytest.mark.parametrize(("node", "fec"), [("", True), ("l0", True), ("l0", False)])
+def test_a_frozen_source_is_a_blind_spot_and_its_thaw_pages_no_one(node, fec):
+    field = short(interval=120, samples=60)
+    freeze(field.with_fec() if fec else field, field.ports(node) if node else slice(None), 15, 45)
+    outcome = field.run()
+    assert [x.kind for x in outcome.snapshots[44].incidents] == ["source_down"]
+    assert outcome.pages == []
+
+
+@pytest.mark.parametrize("case", ["idle", "idle with FEC", "never moves"])
+def test_an_idle_fabric_is_no_blind_spot(case):
+    field = short(interval=300, samples=28)
+    field.jobs, field.load[5:] = [], 0
+    if case != "idle":
+        field.with_fec()
+    if case == "never moves":
+        freeze(field, slice(None), 0)
+    assert field.run().incidents == []
+
+
+def test_a_replica_that_lags_does_not_count_a_bounce_twice():
+    field = short(interval=30, samples=44)
+    field.outage([LINK], 10, 10)
+    for values in field.totals.values():
+        values[24:30, field.ports("l0")] = values[12:18, field.ports("l0")]
+    assert [x.lead.evidence["downs"] for x in field.run().incidents] == [1]
+
+
+def test_a_raw_ber_that_no_fec_could_mend_is_false_on_a_clean_link():
+    field = short(samples=40)
+    field.gauge("raw_ber", 1e-9)[15:, field.port(LINK)] = 0.01
+    assert field.run().pages == []

@@ -45,6 +45,7 @@ class Dates(NamedTuple):
     # The ports whose earlier repeats were taken for idle samples, and when those were read.
     leapt: tuple[Indices, Doubles] | None = None
     still: Bools | None = None  # By row: it has not moved of late, so it is idle or a repeat.
+    stuck: Bools | None = None  # By row: it has not moved for longer than any refresh takes.
 
 
 class Refreshes(PortArrays):
@@ -54,6 +55,7 @@ class Refreshes(PortArrays):
     moved_at = column(np.float64, -np.inf)
     still_for = column(np.float32, 0)  # As of the latest poll.
     period = column(np.float32, 0)  # Negative for a wait that has been seen only once.
+    frozen = column(np.bool_, False)  # It stands still, though its link is not idle.
 
     def __init__(self, longest: float) -> None:
         super().__init__()
@@ -84,14 +86,12 @@ class Refreshes(PortArrays):
         others, ports = others[known], ports[known]
         time = np.broadcast_to(batch.time, witness.shape)
         dates = self._add_others(ports, witness[others], time[others], bit_rate / bits, len(time))
-        repeats = still = None
+        repeats = None
         if dates.repeats is not None:
             repeats = time.astype(np.float64)
             repeats[others] = dates.repeats
-        if dates.still is not None:
-            still = np.zeros(len(time), np.bool_)
-            still[others] = dates.still
-        return Dates(repeats, dates.leapt, still)
+        still, stuck = (_by_row(x, others, len(time)) for x in (dates.still, dates.stuck))
+        return Dates(repeats, dates.leapt, still, stuck)
 
     def _add_others(
         self, ports: Indices, witness: Counts, time: Doubles, line_rate: float, batch_size: int
@@ -116,6 +116,12 @@ class Refreshes(PortArrays):
             is_longer = period[late] > np.maximum(was, 0) * (1 + _JITTER) + poll[late] * (was > 0)
             if (new := late[is_longer]).size:
                 leapt = ports[new], time[new] - period[new]
+        if (thawed := which(moved & self.frozen[ports])).size:
+            since = np.full(len(ports), np.nan)
+            if leapt is not None:
+                since[new] = leapt[1]
+            since[thawed], period[thawed], self.frozen[ports[thawed]] = moved_at[thawed], 0, False
+            leapt = ports[~np.isnan(since)], since[~np.isnan(since)]
         period[moved & (still_for == 0)] = 0
         if (same := which(~moved & (period > 0))).size:
             # An unchanged value is an idle sample once its refresh is overdue.
@@ -127,7 +133,7 @@ class Refreshes(PortArrays):
         self.still_for[ports] = np.where(moved, 0, np.where(polled, waited, still_for))
         self.witness[ports[moved]], self.moved_at[ports[moved]] = witness[moved], time[moved]
         still = polled & ~moved & (waited <= self._longest)
-        return Dates(repeats, leapt, still if anywhere(still) else None)
+        return Dates(repeats, leapt, still, ~moved & (waited > self._longest))
 
     def _learn(
         self, period: Floats, waited: Doubles, poll: Doubles, is_leap: Bools, is_proven: Bools
@@ -148,6 +154,14 @@ class Refreshes(PortArrays):
             [waited, period, np.minimum(waited, usual), -waited],
             0,
         )
+
+
+def _by_row(flags: Bools | None, rows: Indices, size: int) -> Bools | None:
+    if flags is None or not anywhere(flags):
+        return None
+    by_row = np.zeros(size, np.bool_)
+    by_row[rows] = flags
+    return by_row
 
 
 def has_witness(batch: Batch) -> bool:

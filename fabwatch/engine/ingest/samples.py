@@ -40,6 +40,7 @@ from fabwatch.util.identity import IdentityWatcher
 
 ONLY_WHILE_UP = frozenset({"speed_gbps", "max_speed_gbps", "lanes"})
 _NO_PORTS: Indices = np.zeros(0, np.intp)
+_KEEP_ALIVE_BYTES = 1000  # A second.
 _SOURCES_PER_RANK = 1 << 20
 _PCIE_LANE_GBPS = np.array([np.nan, *PCIE_LANE_GBPS.values(), np.nan])  # By generation.
 
@@ -49,6 +50,7 @@ class Samples(PortArrays):
     heard_every = column(np.float32, np.inf)  # Seconds between its last two reads.
     reset_after = column(np.float64, -np.inf)  # Its counters were last reset after this time...
     reset_by = column(np.float64, -np.inf)  # ...and by this one.
+    receiving = column(np.bool_, False)  # Its latest sample had more than keep-alives.
     renewed = column(np.bool_, False)  # Repaired or replaced since its PCIe speed was last read.
 
     wiring: Wiring
@@ -63,6 +65,7 @@ class Samples(PortArrays):
         self.inventory, self.presence = Inventory(), Presence()
         self.bad = BadReadings(rules.bad_readings)
         self.undone_resets = _NO_PORTS  # The ports whose reset proved false in this step.
+        self.withdrawn: list[tuple[str, int, int]] = []  # In this step: counter, port and downs.
         self._screen = Screen(rules, interval, self.bad)
         self.counters: dict[str, CounterTrack] = {}
         self.gauges: dict[str, GaugeTrack] = {}
@@ -108,6 +111,8 @@ class Samples(PortArrays):
             self._invalidate("not_down", "down")
         for batch, rows, sweep in swept:
             self._add_gauges(batch, rows, sweep)
+        if rx := self.sampled("rx_bytes"):
+            copy_where(self.receiving, rx.delta > _KEEP_ALIVE_BYTES * rx.span, rx.span > 0)
         self.bad.end_step(now, wiring, self.spacing)
 
     def exclude(self, sources: Sequence[SourceHealth]) -> None:
@@ -258,6 +263,9 @@ class Samples(PortArrays):
             batch.source, batch.source.rank * _SOURCES_PER_RANK + len(self._sources) + 1
         )
         dates = self._screen.dates(batch, rows)
+        frozen = dates.stuck
+        if frozen is not None:
+            frozen = self._screen.frozen_rows(self, batch, rows, frozen, self.receiving)
         answered, claims = np.zeros(len(batch.ports), np.bool_), dict[str, Claim]()
         counters = batch.with_derived(self._rules.congestion.wait_tick)
         for name, counter in sorted(counters.items(), key=lambda each: each[0] not in TRAFFIC):
@@ -268,6 +276,9 @@ class Samples(PortArrays):
                     track.check.suspect(claims[traffic].ports)
             if dates.leapt is not None:
                 track.backdate(*dates.leapt, source)
+            if frozen is not None:
+                repeats = frozen & (counter.raw == track.last[rows])
+                counter = replace(counter, raw=np.where(repeats, MISSING, counter.raw))
             if dates.still is not None and track.check.bound.never_rests:
                 waits = dates.still & (counter.raw == track.last[rows]) & (counter.raw > 0)
                 waits &= track.check.usually_moves(rows)
@@ -302,11 +313,11 @@ class Samples(PortArrays):
 
     def _judge(self, claims: Sequence[Claims], is_last: bool) -> dict[int, Bools]:
         """Judge the step's claims. Return, by batch, the ports whose whole reading is old."""
-        self.undone_resets = _NO_PORTS
+        self.undone_resets, self.withdrawn = _NO_PORTS, []
         if not is_last and not any(each.by_counter for each in claims):
             return {}
         limits = self.wiring.far, self._screen.bit_rate, self.spacing, self.not_down
-        fabric = Fabric(self.counters, *limits, self.reset_after, self.reset_by)
+        fabric = Fabric(self.counters, *limits, self.reset_after, self.reset_by, self.withdrawn)
         was_reset = which(self.reset_by > -np.inf)
         judge = Judge(self._rules, fabric, self.bad, claims)
         old = {row: judge.judge(each) for row, each in enumerate(claims) if each.by_counter}

@@ -27,6 +27,7 @@ _RANGES = {
     "max_speed_gbps": (-np.inf, 25_600),
 }
 _COLDEST = -60
+_UNCORRECTABLE_BER = 5e-3  # RS(544, 514) mends 15 symbols of a codeword, and this spoils 27.
 _ERRORS = ("symbol_errors", "rx_errors", "uncorrected_codewords", "link_downs", "link_transitions")
 _USUAL_LANES = 4
 
@@ -45,7 +46,7 @@ class Known(Protocol):
 def false_rows(
     known: Known, name: str, rows: Selection, values: Floats, max_celsius: float
 ) -> Indices:
-    """Return the rows where a gauge is out of range, or went dark on a link that works."""
+    """Return the rows where a gauge is out of range, or shows no signal on a link that works."""
     if not (limits := _range_of(name, max_celsius)):
         return _NONE
     false = _outside(values, *limits)
@@ -54,6 +55,10 @@ def false_rows(
         dark = which((values <= DARK_DBM) & ~np.isnan(known.latest(name)[rows]))
         if dark.size:
             false = np.concatenate([false, dark[_works(known, ports_at(rows, dark), lane)]])
+    elif value == "raw_ber" and not largest(values) <= _UNCORRECTABLE_BER:
+        high = which(values > _UNCORRECTABLE_BER)
+        if known.counters.keys() & ("symbol_errors", "rx_errors", "uncorrected_codewords"):
+            false = np.union1d(false, high[_works(known, ports_at(rows, high), lane)])
     return false
 
 

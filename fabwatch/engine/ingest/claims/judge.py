@@ -26,7 +26,11 @@ from fabwatch.util.arrays import Bools, Counts, Doubles, Floats, Indices, anywhe
 _ALL_ONES = np.array([2**bits - 1 for bits in (16, 31, 32, 48, 63)], np.uint64)
 _RETURNS_WITHIN_SAMPLES = 10
 _SMALL_COUNT = 1000
+_MANY_PORTS = 4
+_MOST_AWAITED = 10_000  # Ports. Each takes the slow path, for hours after a real clear.
 _ONE_READING = 2.5  # Spacings, from the reading before a single false one to the reading after.
+_FULL_BYTE = 255
+_PHYSICAL = ("symbol_errors", "rx_errors", "uncorrected_codewords", "link_recoveries", *PER_DOWN)
 _FALL_ON_RESTART = ("tx_bytes", "rx_bytes", "rx_bits", *PER_DOWN)
 
 
@@ -48,6 +52,7 @@ class Fabric(NamedTuple):
     not_down: Bools
     reset_after: Doubles  # These two are written to.
     reset_by: Doubles
+    withdrawn: list[tuple[str, int, int]]  # Downs that were taken back: counter, port, how many.
 
 
 class _Traffic:
@@ -70,14 +75,16 @@ class Judge:
         self, rules: Rules, fabric: Fabric, bad: BadReadings, batches: Sequence[Claims]
     ) -> None:
         self._rules, self._rule, self._fabric, self._bad = rules, rules.bad_readings, fabric, bad
+        self._boot_downs = rules.node_down.boot_downs
         self._downs, self._counts_downs = self._downs_claimed(batches)
 
     def judge(self, claims: Claims) -> Bools:
         """Count what is true in one batch. Return the ports whose whole reading is old."""
         traffic = _Traffic(len(self._fabric.far))
         for name, claim in claims.by_counter.items():
-            traffic.ones[claim.ports[self._is_sentinel(name, claim)]] = True
-        for name in sorted(claims.by_counter, key=lambda each: each not in TRAFFIC):
+            before = self._fabric.tracks[name].check.peek(claim.ports)["before"]
+            traffic.ones[claim.ports[self._is_sentinel(name, claim, before)]] = True
+        for name in sorted(claims.by_counter, key=lambda x: (x not in TRAFFIC, x not in PER_DOWN)):
             self._judge(name, claims, traffic)
         return traffic.old
 
@@ -88,7 +95,8 @@ class Judge:
             if (held := doubts[doubts["held"]]).size:
                 ports = held["port"]
                 gain = (held["raw"] - track.last[ports]).astype(np.float64)
-                held = held[~self._is_denied(name, ports, gain, held["at"] - track.at[ports])]
+                could = (held["at"] - track.at[ports]) / max(self._rules.impact.retrain.low, 1e-3)
+                held = held[~self._is_denied(name, ports, gain, self._boot_downs + could)]
                 track.check.pop(held["port"])
                 track.count(held["port"], Counter(held["raw"], track.check.scale), held["at"])
 
@@ -120,7 +128,7 @@ class Judge:
             self._bad.add(source.name, reason, name, ports[rows])
 
         # Readings that say nothing.
-        last, ones = track.last[ports], self._is_sentinel(name, claim)
+        last, ones = track.last[ports], self._is_sentinel(name, claim, doubts["before"])
         blame(BadReason.SENTINEL, ones)
         skipped = ones | (traffic.ones[ports] & stuck & (raw != last))
         if not is_traffic:
@@ -135,7 +143,7 @@ class Judge:
         blame(BadReason.SPIKE, held & (raw < doubts["raw"]) & (raw >= last))
         waits, released = self._confirm(name, claim, doubts, held & (raw >= doubts["raw"]))
         skipped |= waits
-        stays, settled = self._settle(track, raw, doubts, skipped)
+        stays, settled = self._settle(name, claim, doubts, skipped)
 
         # What they are themselves.
         last, since = track.last[ports], track.at[ports]
@@ -155,6 +163,9 @@ class Judge:
         self._record_resets(name, ports[reset], since[reset], at[reset])
         # Zeros that end with a leap in traffic were not true, even if they came first of all.
         is_first = (last == 0) & (raw > 0) & ~back & ~skipped
+        if name in PER_DOWN:  # Nor were those that end with many ports' downs, seen by no peer.
+            unseen = is_first & self._is_denied(name, ports, gain, 1)
+            traffic.back[ports[unseen]] |= np.count_nonzero(unseen) >= _MANY_PORTS
         is_first &= impossible if is_traffic else traffic.back[ports]
         track.rebase(ports[is_first], raw[is_first], at[is_first])
         has_fallen = doubts["before"] > 0
@@ -190,12 +201,14 @@ class Judge:
         doubts["raw"][~kept], doubts["at"][~kept] = raw[~kept], at[~kept]
         return doubts
 
-    def _is_sentinel(self, name: str, claim: Claim) -> Bools:
+    def _is_sentinel(self, name: str, claim: Claim, before: Counts) -> Bools:
         track, (ports, counter, at) = self._fabric.tracks[name], claim
         ones: Bools = np.isin(counter.raw, _ALL_ONES) & (counter.raw != counter.ceiling)
         if anywhere(ones):
             gained, span = counter.raw - track.last[ports], at - track.at[ports]
-            ones &= track.check.is_unusual(ports, gained, span, counter.scale)
+            ones &= track.check.is_unusual(ports, gained, span, counter.scale) | (
+                before > counter.raw
+            )
         return ones
 
     def _has_counted_on(self, ports: Indices, at: Doubles) -> Bools:
@@ -206,15 +219,25 @@ class Judge:
         return rose
 
     def _settle(
-        self, track: CounterTrack, raw: Counts, doubts: Doubts, skipped: Bools
+        self, name: str, claim: Claim, doubts: Doubts, skipped: Bools
     ) -> tuple[Bools, Bools]:
         """Return the counters that stay where they jumped or fell, and those now followed."""
+        track, raw = self._fabric.tracks[name], claim.counter.raw
         ports, previous = doubts["port"], doubts["raw"]
         last = track.last[ports]
         stays = (doubts["strikes"] > 0) & ~doubts["held"] & ~skipped & (raw >= previous)
         stays &= ((previous > last) | (raw < last)) & ~np.isin(previous, _ALL_ONES)
         moves_on = (raw > previous) & (previous > last)
         settled = stays & (moves_on | (doubts["strikes"] >= self._rule.samples - 1))
+        if (
+            name in TRAFFIC
+        ):  # A replica that lags counts on too, and may answer many polls in a row.
+            lags = (raw < last) & (raw > last // 2) & (doubts["strikes"] < _RETURNS_WITHIN_SAMPLES)
+            settled &= ~(lags & (claim.at - track.at[ports] < self._rule.returns_within))
+        elif name in PER_DOWN:
+            for row in which(settled & (raw < last)).tolist():
+                downs = int(last[row] - raw[row]) // PER_DOWN[name]
+                self._fabric.withdrawn.append((name, ports.item(row), downs))
         _remember(doubts, settled & (raw < last), last, track.at[ports])
         track.rebase(ports[settled], previous[settled], doubts["at"][settled])
         return stays, settled
@@ -240,6 +263,7 @@ class Judge:
                 if sent := fabric.tracks.get("tx_bytes"):
                     # A count of one that alone stayed at 0 was cleared, as when an agent restarts.
                     is_lone = (before <= PER_DOWN[name]) & (sent.at[ports] > -np.inf)
+                    is_lone &= ~self._is_denied(name, ports, gain, 0)
                     likely &= ~(is_lone & (span > _ONE_READING * fabric.spacing[ports]))
             likely |= gain > track.check.possible(at - track.at[ports], fabric.bit_rate[ports])
             denied = traffic.fallen[ports] | traffic.restarted[ports]
@@ -247,6 +271,9 @@ class Judge:
             before[~back & (counter.raw >= before)] = 0
         patience = _RETURNS_WITHIN_SAMPLES * fabric.spacing[ports]
         is_late = span > np.maximum(self._rule.returns_within, patience)
+        if name not in TRAFFIC and len(ports) <= _MOST_AWAITED:  # Downs, or more than one event.
+            is_large = (before > track.check.bound.floor) | (name in PER_DOWN)
+            is_late &= ~(is_large & (counter.raw == 0) & (span < self._rule.within))
         before[is_late & ~back & ~self._is_withheld(name, ports, doubts, traffic)] = 0
         return back
 
@@ -267,8 +294,12 @@ class Judge:
         if not anywhere(agree):
             return agree, agree
         track, (ports, counter, _) = self._fabric.tracks[name], claim
-        gained, span = doubts["raw"] - track.last[ports], doubts["at"] - track.at[ports]
-        waits = agree & self._is_denied(name, ports, gained.astype(np.float64), span)
+        gained = doubts["raw"] - track.last[ports]
+        waits = self._is_denied(name, ports, gained.astype(np.float64), self._boot_downs)
+        if name in _PHYSICAL and name not in PER_DOWN:  # A full counter is also all ones.
+            waits = (doubts["raw"] == counter.ceiling) & (doubts["raw"] >= _FULL_BYTE)
+            waits &= self._is_quiet(name, ports)
+        waits &= agree
         waits &= (counter.raw == doubts["raw"]) & (doubts["strikes"] < self._rule.samples)
         released = agree & ~waits
         rows = which(released)
@@ -300,19 +331,30 @@ class Judge:
             was_away = (at[far] > -np.inf) & (at[far] <= at[ports]) & ~self._counts_downs[far]
             seen: Bools = (far != ports) & ((self._downs[far] > 0) | was_away)
             seen |= ~fabric.not_down[ports]
-            return seen & (gain <= PER_DOWN[name] * self._rules.node_down.boot_downs)
+            return seen & (gain <= PER_DOWN[name] * self._boot_downs)
         # The first gain of a counter that moves on healthy links only shows what is usual.
         expected: Bools = (check.usual_bits[ports] == UNLEARNT) & check.bound.is_busy
         expected |= name in TRAFFIC
         return expected
 
-    def _is_denied(self, name: str, ports: Indices, gain: Doubles, span: Doubles) -> Bools:
-        """Whether these are more downs than links make, and the other end counted none."""
+    def _is_quiet(self, name: str, ports: Indices) -> Bools:
+        """Whether a counter had no errors of late, and its link shows no other sign of any."""
+        fabric, check = self._fabric, self._fabric.tracks[name].check
+        quiet: Bools = check.usual_bits[ports] <= (check.bound.headroom or 0)
+        for other in fabric.tracks.keys() & _PHYSICAL:
+            track = fabric.tracks[other]
+            for ends in (ports, fabric.far[ports]):
+                held = track.check.peek(ends)
+                quiet &= ~(track.delta[ends] > 0) & fabric.not_down[ends]
+                quiet &= ~held["held"] | np.isin(held["raw"], (_FULL_BYTE, *_ALL_ONES))
+        return quiet
+
+    def _is_denied(self, name: str, ports: Indices, gain: Doubles, most: float | Doubles) -> Bools:
+        """Whether these are more downs than `most`, and the other end counted none."""
         if name not in PER_DOWN:
             return np.zeros(len(ports), np.bool_)
         far = self._fabric.far[ports]
         denied: Bools = (far != ports) & self._counts_downs[far] & (self._downs[far] == 0)
-        most = self._rules.node_down.boot_downs + span / max(self._rules.impact.retrain.low, 1e-3)
         denied &= gain > PER_DOWN[name] * most
         return denied
 

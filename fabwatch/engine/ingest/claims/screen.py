@@ -8,7 +8,8 @@ import numpy as np
 from fabwatch.engine.common.port_arrays import Part
 from fabwatch.engine.ingest.bad_readings import BadReadings, BadReason
 from fabwatch.engine.ingest.claims.bounds import bound_of
-from fabwatch.engine.ingest.claims.check import Check
+from fabwatch.engine.ingest.claims.check import UNLEARNT, Check
+from fabwatch.engine.ingest.claims.gauges import Known
 from fabwatch.engine.ingest.counters import CounterTrack
 from fabwatch.engine.ingest.port_index import Selection, ports_at
 from fabwatch.engine.ingest.refreshes import Dates, Refreshes, has_witness
@@ -16,7 +17,7 @@ from fabwatch.model.batch import Batch
 from fabwatch.model.rules import Rules
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.wiring import Wiring
-from fabwatch.util.arrays import Floats, Indices, anywhere, largest, which
+from fabwatch.util.arrays import Bools, Floats, Indices, anywhere, largest, which
 from fabwatch.util.identity import IdentityWatcher
 
 
@@ -73,6 +74,24 @@ class Screen(Part):
             return batch
         self._bad.add(batch.source.name, BadReason.CLOCK, "the clock", ports_at(rows, which(wrong)))
         return replace(batch, time=np.where(wrong, now, batch.time))
+
+    def frozen_rows(
+        self, known: Known, batch: Batch, rows: Selection, stuck: Bools, receiving: Bools
+    ) -> Bools | None:
+        """Return the rows that repeat old values: FEC has stopped, or the other end receives."""
+        wiring, refreshes = known.wiring, self._refreshes[batch.source.name]
+        ports, up = ports_at(rows, which(stuck)), known.latest("up")
+        is_live = receiving[wiring.far[ports]] & (wiring.peer[ports] >= 0)
+        if "corrected_bits" in batch.counters and (fec := known.counters.get("corrected_bits")):
+            is_live |= fec.check.usually_moves(ports) & (fec.check.usual_bits[ports] != UNLEARNT)
+        is_live &= (up[ports] != 0) & (up[wiring.far[ports]] != 0)
+        if anywhere(is_live):  # All of a node's links stand still, and most of them should not.
+            nodes, is_up = wiring.node_of[rows], (up[rows] != 0) & (up[wiring.far[rows]] != 0)
+            live = np.bincount(nodes[stuck], is_live, len(wiring.nodes))
+            moving, links = (np.bincount(nodes, x, len(live)) for x in (is_up & ~stuck, is_up))
+            is_frozen = (moving == 0) & (live > np.maximum(links / 2, 1))
+            refreshes.frozen[ports] |= is_frozen[nodes[stuck]]
+        return refreshes.frozen[rows] if anywhere(refreshes.frozen[ports]) else None
 
     def dates(self, batch: Batch, rows: Selection) -> Dates:
         if batch.source.final or not has_witness(batch):

@@ -62,6 +62,7 @@ class LinkDownLog(PortArrays):
             self.booted_at[readings.undone_resets] = -np.inf
         for port in renewed.tolist():
             self.histories.pop(port, None)
+        withdrawn = {x for each in readings.withdrawn for x in self._withdraw(readings, *each)}
         if renewed.size:
             self._recent = {event: None for event in self._recent if event.link in self.histories}
         for observation in self.state.update(now, readings):
@@ -83,7 +84,7 @@ class LinkDownLog(PortArrays):
             if event.verdict is DownVerdict.PENDING and planned[event.link] >= event.after:
                 event.verdict = DownVerdict.EXPLAINED
         self.restarts.update(now, readings, self.state, self._recent)
-        self.changed, self.outages, judged = set(renewed.tolist()), {}, []
+        self.changed, self.outages, judged = withdrawn | set(renewed.tolist()), {}, []
         for event, verdict in before.items():
             if event.verdict is DownVerdict.PENDING:
                 self._judge(now, event, readings)
@@ -96,6 +97,17 @@ class LinkDownLog(PortArrays):
         self._record_disturbances(now, readings, was_down | self.state.down.keys())
         self._prune(now)
         return judged
+
+    def _withdraw(self, readings: Readings, name: str, port: int, downs: int) -> list[int]:
+        """Forget a link's last down, if only a counter that has gone back on it showed it."""
+        link = readings.wiring.link_of.item(port)
+        history = self.histories.get(link)
+        if not history or history.losses[-1].reported != {f"{port} {name}": downs}:
+            return []
+        self._recent.pop(history.losses.pop(), None)
+        if not history.losses:
+            del self.histories[link]
+        return [link]
 
     def _follow_spacing(self, readings: Readings) -> None:
         """Let downs be as far apart as a slow source's readings, and still come together."""
