@@ -85,7 +85,7 @@ def test_what_a_sample_means(samples, expected):
         ("tx_bytes", [10**15, 10**15 + 10**11, 10**15, 10**15 + 10**12], 10**12, {"old": 1}),
         ("tx_bytes", [10**15, 10**16, 10**15 + 10**9], 10**9, {"impossible": 1}),
         ("tx_bytes", [10**15, 10**9, 3 * 10**9], 2 * 10**9, {}),
-        ("tx_stall_seconds", [5, 1005, 8], 3, {"impossible": 1}),
+        ("tx_stall_seconds", [5, 100_005, 8], 3, {"impossible": 1}),
         ("tx_stall_seconds", [5, 25, 45, 65], 60, {}),
     ],
 )

@@ -39,6 +39,8 @@ def test_a_sweep_changes_nothing_but_the_speed(seed):
         sweep = sweeps.match(str(source), rows, time, PORTS)
         for counter, gauge, given in zip(counters, gauges, (None, sweep), strict=True):
             if begins_a_step:
+                if counter.sampled:
+                    counter.check.end_step(counter.delta)
                 counter.begin_step()
                 gauge.begin_step()
             fresh = counter.add(rows, Counter(raw, 4, CEILING), time, source, given)

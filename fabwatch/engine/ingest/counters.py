@@ -101,7 +101,6 @@ class CounterTrack(PortArrays):
 
     def begin_step(self) -> None:
         if self.sampled:
-            self.check.end_step(self.delta)
             self.change.fill(_MISSING)
             self.delta.fill(np.nan)
             self.span.fill(np.nan)

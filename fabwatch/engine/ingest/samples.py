@@ -111,6 +111,8 @@ class Samples(PortArrays):
             self._invalidate("not_down", "down")
         for batch, rows, sweep in swept:
             self._add_gauges(batch, rows, sweep)
+        for counter in filter(None, map(self.sampled, self.counters)):
+            counter.check.end_step(counter.delta)  # Now, since a checkpoint holds no gains.
         if rx := self.sampled("rx_bytes"):
             copy_where(self.receiving, rx.delta > _KEEP_ALIVE_BYTES * rx.span, rx.span > 0)
         self.bad.end_step(now, wiring, self.spacing)
