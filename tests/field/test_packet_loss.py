@@ -62,12 +62,11 @@ def test_a_loss_that_began_under_little_load_is_found_under_more():
 
 
 def test_a_loss_is_found_where_many_gaps_rise_and_fall_back():
-    field = Field(hosts=32, hours=2.5)
+    field = Field(hosts=32, hours=3.5)
     field.lag = field.random.uniform(0, 10, len(field.names))
     field.load[30::37] *= 0.03  # Checkpoints.
-    field.load[field.random.random(field.shape) < 0.02] *= 2
-    lose(field, 0.02, field.during(90))
-    assert field.totals
+    lose(field, 0.01, field.during(120))
+    field.totals["rx_packets"][:, field.far] += 2e7 * field.random.random(field.shape)
     field.lag[:] = 0
     assert field.run().warned == [("packet_loss", field.link(SENDER))]
 
@@ -79,6 +78,25 @@ def test_an_earlier_jump_is_no_part_of_a_loss():
     (loss,) = losses(field.run())
     assert loss.began_at - field.times[0] == pytest.approx(3600, abs=120)
     assert loss.evidence["share_lost"] == pytest.approx(0.05)
+
+
+@pytest.mark.parametrize("start", [0, 10])
+def test_most_packets_missing_is_a_loss_if_the_ends_were_once_alike(start):
+    field = Field(hours=0.4)
+    lose(field, 0.01 * (-1) ** np.arange(field.shape[0])[:, None])  # They never agree.
+    lose(field, 0.9, field.during(start))
+    assert len(losses(field.run())) == (start > 0)
+
+
+def test_a_wrong_plan_is_no_loss_when_one_job_ends():
+    field = Field(hours=0.6)
+    field.load[:] = 0.3 * field.random.normal(1, 0.02, field.shape)
+    field.end_job("second", 15)
+    field.load += 1e-7
+    swapped = np.array([field.port(SENDER), field.far[field.port("h10:mlx5_0")]])
+    for totals in field.totals.values():
+        totals[:, swapped] = totals[:, swapped[::-1]]
+    assert losses(field.run()) == []
 
 
 def test_bytes_serve_where_packets_are_not_counted(tmp_path):

@@ -34,6 +34,7 @@ _FALL_KEPT = 0.99
 _MAX_BUSIER = 4  # A nearly idle direction says little about the other's timing.
 _WANDERING = 0.02  # The share of senders.
 _NOT_ONE_LINK = 0.5  # Ends that have always differed by this share are not cabled to each other.
+_ALIKE, _ALIKE_WINDOWS = 0.2, 4  # Jitter keeps ends from agreeing, but they come this close.
 
 # What may account for the gap, at the sender and at the receiver.
 _AT_SENDER = ("tx_discards", "tx_pause_frames")
@@ -72,6 +73,7 @@ class _Gaps(PortArrays):
     fallen = column(np.float32, 0)  # The same over hours: what it may yet regain with no loss.
     noise = column(np.float32, 0)  # The furthest that it fell lately, in seconds of traffic.
     agreed = column(np.bool_, False)
+    alike = column(np.int8, 0)  # Windows that were alike, less the others. It stays at the top.
 
     def __init__(self, rules: Rules, unit: str) -> None:
         super().__init__()
@@ -121,6 +123,9 @@ class _Gaps(PortArrays):
         faded = self.noise[ports] * _NOISE_KEPT
         self.noise[ports], self.surplus[ports] = np.maximum(faded, surplus / peak), surplus
         self.agreed[ports] |= (np.abs(missing) < allowed) & (allowed < rule.share * sent)
+        if (new := which(self.alike[ports] < _ALIKE_WINDOWS)).size:
+            is_alike = np.abs(missing[new]) + allowed[new] < _ALIKE * sent[new]
+            self.alike[ports[new]] = np.maximum(self.alike[ports[new]] + 2 * is_alike - 1, 0)
         bound = peak * np.float32(rule.timing)
         if anywhere(excess > bound):
             noise = _TIMES_NOISE * self._noise_of(step.wiring, ports)
@@ -227,7 +232,7 @@ class _Losses(PortRows):
             least = np.where(agreed, rule.share_from_start, rule.share_without_peers)
             is_loss &= agreed | (readings.smooth_load[ports] > rule.load_for_bytes)
         is_loss &= share >= np.fmax(least, _TIMES_PEERS * peers)
-        return is_loss & (agreed | (share < _NOT_ONE_LINK))
+        return is_loss & (agreed | (gaps.alike[ports] == _ALIKE_WINDOWS) | (share < _NOT_ONE_LINK))
 
     def _from_timing(self, step: Step, rows: Indices, bound: Floats) -> Doubles:
         """Return how many packets may only seem to be missing, because of when ends were read."""
