@@ -368,3 +368,20 @@ def test_hosts_with_one_adapter_may_reboot_as_their_job_completes(hosts, pages):
     field.power_off(hosts, 10, 17)
     field.outage(hosts, 19, 19)
     assert len(field.run().pages) == pages
+
+
+def test_a_group_of_links_keeps_its_highest_count():
+    field = Field(hours=0.6)
+    for port in range(1, 5):
+        field.gauges["speed_gbps"][field.during(5, 10 + 2 * port), field.ends(f"l0:{port}")] = 200
+    (incident,) = field.run(restart_at=15).incidents
+    assert incident.lead.summary.endswith("At its peak, this affected 4 links")
+
+
+def test_a_storm_of_many_hosts_is_not_put_under_the_outage_of_one():
+    field = Field(hours=0.7)
+    ports = field.far[field.ports(*field.hosts[:12])][::2]
+    field.rate("tx_stall_seconds")[field.during(10), ports] = 0.995
+    field.load[field.during(10), field.ends(*field.hosts[:12])] = 0
+    field.power_off(["h1"], 25)
+    assert {x.kind for x in field.run().last.incidents} == {"congestion", "node_down"}

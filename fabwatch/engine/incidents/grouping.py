@@ -41,6 +41,7 @@ class _Group:
     warned: list[Finding] = field(default_factory=list)  # Last warnings of unrecovered links.
     recovered: list[Finding] = field(default_factory=list)
     peak: int = 0  # The most members that it has had.
+    most_links: dict[Kind, int] = field(default_factory=dict)  # That have warned at once.
     recovered_at: float | None = None
     is_heat: bool = False
     is_symptoms: bool = False  # It began as symptoms, whose cause may show later.
@@ -285,6 +286,7 @@ class SharedCauses(Part):
             alike.setdefault((like.kind, like.severity), []).append(finding)
         recovered = tuple(group.recovered)
         found = [replace(merged(step.wiring, part, x), recovered=recovered) for x in alike.values()]
+        found = [_with_most_links(group, each) for each in found]
         if part == ROOM and any(x.kind is Kind.OPTICS and _warns(x) for x in found):
             # The heat leads the incident, whatever it has done to some of the links.
             found = [x if x.kind is Kind.OPTICS else _as_info(x) for x in found]
@@ -314,6 +316,17 @@ class SharedCauses(Part):
         live = [x for x in held if x.kind.traits.physical and _warns(x)]
         group.warned = live * (group.has_warned or len({x.subject for x in live}) > 1) + hidden
         return hidden
+
+
+def _with_most_links(group: _Group, finding: Finding) -> Finding:
+    """Say how large a group was. Its last summary is the one that a resolved incident keeps."""
+    if finding.kind is Kind.NODE_DOWN or not _warns(finding):
+        return finding
+    size = len(finding.members)
+    most = group.most_links[finding.kind] = max(size, group.most_links.get(finding.kind, 0))
+    if most == size:
+        return finding
+    return replace(finding, summary=f"{finding.summary}. At its peak, this affected {most} links")
 
 
 def _links(step: Step, finding: Finding) -> set[int]:

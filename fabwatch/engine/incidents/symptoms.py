@@ -113,8 +113,9 @@ class Symptoms(Part):
         }
         wiring = step.wiring
         for subject, storm in list(self._storms.items()):
-            hosts = (wiring.ports[x].node for x in storm.ports if wiring.on_host[x])
-            outage, last = lost.get(next(hosts, "")), storm.last_seen_at or step.now
+            hosts = {wiring.ports[x].node for x in storm.ports if wiring.on_host[x]}
+            outage = lost.get(min(hosts)) if hosts and hosts <= lost.keys() else None
+            last = storm.last_seen_at or step.now
             within = self._rule.symptoms_begin_within + sample_slack(self._rule, step, storm)
             if outage and abs(outage.began_at - last) <= within:
                 self._verdicts[subject, storm.kind] = _Verdict((outage.subject, outage.kind), last)
