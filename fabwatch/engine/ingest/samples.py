@@ -40,6 +40,7 @@ from fabwatch.util.identity import IdentityWatcher
 
 ONLY_WHILE_UP = frozenset({"speed_gbps", "max_speed_gbps", "lanes"})
 _NO_PORTS: Indices = np.zeros(0, np.intp)
+_AWAY = 2.5  # Spacings: more than one lost sample.
 _KEEP_ALIVE_BYTES = 1000  # A second.
 _SOURCES_PER_RANK = 1 << 20
 _PCIE_LANE_GBPS = np.array([np.nan, *PCIE_LANE_GBPS.values(), np.nan])  # By generation.
@@ -94,11 +95,14 @@ class Samples(PortArrays):
             (batch, rows, self._sweeps.match(batch.source.name, rows, batch.time, self.size))
             for batch, rows in batches
         ]
+        spacing = np.maximum(self.heard_every, self._interval)  # Before these batches.
         claims = [self._add_counters(*each) for each in swept]
         is_last = any(batch.is_last or batch.source.final for batch, _ in batches)
         doubted = list(self._judge(claims, is_last).items())
         if not is_last:
-            doubted += false_downs(self, batches, self._rules.bad_readings.samples).items()
+            was_away = self.heard_every > _AWAY * spacing
+            patience = self._rules.bad_readings.samples
+            doubted += false_downs(self, batches, was_away, patience).items()
         for row, old in doubted:
             batch, rows, sweep = swept[row]
             gauges = {x: np.where(old[rows], np.nan, y) for x, y in batch.gauges.items()}

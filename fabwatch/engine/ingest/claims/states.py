@@ -12,12 +12,14 @@ from fabwatch.util.arrays import Bools, Floats, Indices, anywhere, which
 
 
 def false_downs(
-    known: Known, batches: Sequence[tuple[Batch, Selection]], patience: int
+    known: Known, batches: Sequence[tuple[Batch, Selection]], was_away: Bools, patience: int
 ) -> dict[int, Bools]:
     """Return, by batch, the ports that have newly read as down and are not believed."""
+    # A node that answers again after a silence may really have restarted.
     was_up, far = known.latest("up"), known.wiring.far
+    doubted = (was_up == 1) & ~was_away
     states = {row: x.gauges["up"] for row, (x, _) in enumerate(batches) if "up" in x.gauges}
-    fell = {row: which((up == 0) & (was_up[batches[row][1]] == 1)) for row, up in states.items()}
+    fell = {row: which((up == 0) & doubted[batches[row][1]]) for row, up in states.items()}
     if not any(each.size for each in fell.values()):
         return {}
     is_down, is_blank, found = was_up == 0, np.zeros(len(far), np.bool_), {}
