@@ -217,7 +217,8 @@ class _Losses(PortRows):
         rates = np.array([self.gaps.rate[ports], self.sent[rows] / (at - first)])
         changed = (rates > 2 * before).all(axis=0) | (2 * rates < before).all(axis=0)
         afresh |= changed & (missing < self._rules.rates.window * np.abs(rates[0] - before))
-        return afresh & (self.rises[rows] > 0) & ~self.reported[rows]
+        afresh &= (self.rises[rows] > 0) & ~self.reported[rows]
+        return afresh
 
     def _is_loss(self, step: Step, rows: Indices, bound: Floats) -> Bools:
         rule, gaps, readings = self._rules.packet_loss, self.gaps, step.readings
