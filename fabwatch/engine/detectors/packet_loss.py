@@ -233,7 +233,8 @@ class _Losses(PortRows):
             least = np.where(agreed, rule.share_from_start, rule.share_without_peers)
             is_loss &= agreed | (readings.smooth_load[ports] > rule.load_for_bytes)
         is_loss &= share >= np.fmax(least, _TIMES_PEERS * peers)
-        return is_loss & (agreed | (gaps.alike[ports] == _ALIKE_WINDOWS) | (share < _NOT_ONE_LINK))
+        is_loss &= agreed | (gaps.alike[ports] == _ALIKE_WINDOWS) | (share < _NOT_ONE_LINK)
+        return is_loss
 
     def _from_timing(self, step: Step, rows: Indices, bound: Floats) -> Doubles:
         """Return how many packets may only seem to be missing, because of when ends were read."""
