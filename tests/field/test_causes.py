@@ -385,3 +385,15 @@ def test_a_storm_of_many_hosts_is_not_put_under_the_outage_of_one():
     field.load[field.during(10), field.ends(*field.hosts[:12])] = 0
     field.power_off(["h1"], 25)
     assert {x.kind for x in field.run().last.incidents} == {"congestion", "node_down"}
+
+
+@pytest.mark.parametrize(
+    ("port", "minute", "pages"), [("s1:1", 10, 1), ("s1:1", 40, 2), ("l0:3", 40, 1)]
+)
+def test_a_storm_does_not_explain_a_stalled_port_that_drops_only_much_later(port, minute, pages):
+    field = Field(hours=1)
+    for stall, ports in ((0.6, field.far[field.ports("l0")]), (0.995, field.port("l0:3"))):
+        field.rate("tx_stall_seconds")[field.during(10), ports] = stall
+        field.load[field.during(10), ports] *= 1 - stall
+    field.rate("tx_discards")[field.during(minute), field.port(port)] = 600
+    assert len(field.run().pages) == pages

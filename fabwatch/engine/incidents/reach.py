@@ -48,6 +48,7 @@ class Cause:
     seen_at: float
     warned_at: float | None = None
     was_idle: bool = False  # Its links are known to have carried nothing before it.
+    roots: tuple[int, ...] = ()  # Its ports, without those that it stalls.
 
     @property
     def key(self) -> tuple[Subject, Kind]:
@@ -79,9 +80,13 @@ class Search:
         return [(x, self._is_close(x, place, symptom)) for x, place in near]
 
     def _is_close(self, cause: Cause, place: _Place, symptom: Finding) -> bool:
-        """One adapter of a rail that starts to suffer long after the fault has its own."""
+        if place[0] == "link" and self._kind is Kind.DISCARDS and cause.roots:
+            # A stalled port that only starts to drop much later has a fault of its own.
+            is_own = not set(symptom.ports).isdisjoint(cause.roots)
+            return is_own or cause.kind is not Kind.CONGESTION
         if place[0] != "rail":
             return place[0] == "link"
+        # So has one adapter of a rail that starts to suffer long after the fault.
         link_of = self._step.wiring.link_of
         if self._suffering is None:
             faulty = self._at or {}

@@ -141,7 +141,7 @@ class Symptoms(Part):
             until = cause.felt_by = step.down_log.disturbed_at.item(finding.ports[0])
             if warns:  # It is expected to go down again.
                 until += 2 * (until - finding.began_at) / max(finding.evidence.get("downs", 1), 1)
-        cause.ports = finding.ports + finding.affected_ports
+        cause.roots, cause.ports = finding.ports, finding.ports + finding.affected_ports
         cause.began_at = min(cause.began_at, finding.began_at)
         cause.until, cause.seen_at = until, step.now
 
