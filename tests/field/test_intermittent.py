@@ -71,14 +71,14 @@ def test_the_warning_clears_once_the_bursts_have_stopped():
 
 def test_bursts_that_each_warn_stay_open_from_the_second():
     field = small(60, 4)
-    field.rate("symbol_errors")[at_times(field, 10, 4, 50), field.port(PORT)] = 10
+    field.rate("symbol_errors")[at_times(field, 10, 6, 50), field.port(PORT)] = 10
     assert len(field.run().pages) == 2
 
 
 @pytest.mark.parametrize("interval", [1, 10, 60])
-def test_one_burst_pages_no_one_however_many_samples_see_it(interval):
+def test_one_burst_pages_no_one_though_two_samples_see_it(interval):
     field = small(interval, 0.1)
-    field.rate("symbol_errors")[field.during(1, 2), field.port(PORT)] = 50
+    field.count("symbol_errors")[field.at(1) : field.at(1) + 2, field.port(PORT)] = 1500
     assert field.run().pages == []
 
 

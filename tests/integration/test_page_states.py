@@ -178,7 +178,7 @@ def test_a_source_that_partly_fails_or_hangs_is_not_green(page, tmp_path, health
         shows_nothing_healthy(page)
         expect(page.locator("#banners")).to_contain_text(banner)
         visit(page, "/health")
-        assert page.locator("main .badge").all_inner_texts() == [state]
+        assert page.locator("main .badge:not(.unread)").all_inner_texts() == [state]
         page.close()
 
 
@@ -206,7 +206,7 @@ def test_a_subnet_with_no_master_has_a_banner_and_failed_pricing_no_figures(page
         expect(page.locator("#banners")).to_contain_text("Subnet manager: no master")
         expect(page.locator("#banners")).to_contain_text("Part of fabwatch is failing: pricing")
         visit(page, "/health")
-        assert page.locator("main .badge").all_inner_texts() == ["Faulty"]
+        assert page.locator("main .badge:not(.unread)").all_inner_texts() == ["Faulty"]
         page.close()
 
 

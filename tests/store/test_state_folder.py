@@ -70,7 +70,8 @@ def test_everything_in_a_format_1_checkpoint_is_still_read(stored):
     """A part that is renamed would otherwise start afresh in silence."""
     saved = Driven(format_1.rig_at_the_end(), stored)._stepper._gather(with_sources=True)
     with np.load(format_1.FOLDER / "engine.npz") as old:
-        assert set(old) - {"format", "time"} <= saved.keys()
+        unused = "engine/congestion/usual/load.json"  # A median, from which nothing follows now.
+        assert set(old) - {"format", "time", unused} <= saved.keys()
         for name in (each for each in old if each in saved and not each.endswith(".json")):
             np.testing.assert_array_equal(saved[name], old[name], name)
 

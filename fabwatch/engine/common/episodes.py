@@ -10,7 +10,7 @@ from fabwatch.engine.common.port_arrays import PortArrays, column
 from fabwatch.model.rules.links import EpisodeWindow
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.util.arrays import Bools, Doubles, Floats, Indices, anywhere, smallest, which
-from fabwatch.util.units import DAY, MINUTE, duration_text, rounded
+from fabwatch.util.units import DAY, HOUR, MINUTE, duration_text, rounded
 
 _BRIEF = 2 * MINUTE  # Episodes begin at least this far apart, so that one flicker counts once.
 _MIN_EPISODES = 3  # However long they last.
@@ -18,6 +18,7 @@ _MIN_EPISODES = 3  # However long they last.
 # after the third is longer than that 4 times in 100, and later gaps ever more rarely.
 _QUIET_GAPS = 6
 _MIN_QUIET = 30 * MINUTE
+_RELAPSE = 6 * HOUR  # A warning that returns later than this reopens its incident instead.
 
 
 class PortLog(PortArrays):
@@ -118,7 +119,7 @@ class Episodes(PortLog):
     ) -> None:
         """Record a faulty sample of each of these ports, which are in ascending order.
 
-        For a port that is `warned` of anyway, a second episode is enough: its alert would flap.
+        For a port that is `warned` of anyway, a prompt second one is enough: its alert would flap.
         """
         if not ports.size or not self._windows:
             return
@@ -146,8 +147,8 @@ class Episodes(PortLog):
             weight = np.minimum(1 + lasted // _BRIEF, window.episodes / _MIN_EPISODES)
             score = np.bincount(owner, np.maximum(weight, 1) * (age <= window.within))
             within[score >= window.episodes - 1e-6] = window.within
-        relapsed = warned & (np.bincount(owner, age <= DAY) > 1)
-        within[relapsed & (within == 0)] = DAY
+        relapsed = warned & (np.bincount(owner, age <= _RELAPSE) > 1)
+        within[relapsed & (within == 0)] = _RELAPSE
         known = np.isin(ports, list(self.recurring))
         for index in which(known | (within > 0)).tolist():
             port = ports.item(index)

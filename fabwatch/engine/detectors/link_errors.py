@@ -146,8 +146,6 @@ class _Runs(PortArrays):
         sure = poisson_lower(self.errors[ports] - self.worst[ports]) / self.bits[ports]
         # One sample with only a few errors may be a single burst.
         is_proven = ~self.is_final[ports] | (self.errors[ports] >= self._rules.audit.errors)
-        lasted = self.last[ports] - self.since[ports]
-        is_proven &= self.is_final[ports] | (lasted >= rule.burst_lasts)
         self.warned[ports] = np.where(
             self.warned[ports], ratio > limit * _CLEAR_SHARE, (sure > limit) & is_proven
         )

@@ -46,7 +46,6 @@ class LinkErrorsRule(Settings):
     raw_hold: Duration
     assumed_gbps: Positive
     burst_errors: Count
-    burst_lasts: Duration
     recurs: tuple[EpisodeWindow, ...]
     growth_memory: Period
     growth_share: Positive

@@ -117,6 +117,7 @@ class CongestionDetector(Waits, Detector):
         storms: Indices = _NONE,
     ) -> None:
         """Count this step's samples towards the hold."""
+        lasts.fit(self.size)
         if not ports.size and largest(lasts.credit) <= 0:
             return
         rule, span = self._rule, np.full(self.size, step.interval, np.float32)
@@ -125,7 +126,6 @@ class CongestionDetector(Waits, Detector):
         span[storms] *= max(1, rule.hold / max(rule.storm_hold, 1e-3))
         holds = np.zeros(self.size, np.bool_)
         holds[ports] = True
-        lasts.fit(self.size)
         is_first = lasts.credit[ports] == 0
         lasts.update(holds, ~holds, span, step.now)
         lasts.since[ports[is_first]] = step.now - np.nan_to_num(sampled[is_first])
