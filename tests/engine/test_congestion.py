@@ -128,6 +128,15 @@ def test_ports_that_always_wait_more_than_most_are_silent(error):
     assert rig.minutes(15).pages == []
 
 
+@pytest.mark.parametrize(("stall", "pages"), [(1.6, 0), (6, 1)])
+def test_the_port_that_waits_most_among_many_must_stand_well_out(stall, pages):
+    rig = Rig(hosts=32, pods=2)
+    rig.load(0.5)
+    for name in rig.peer:
+        rig.rate(name, tx_stall_seconds=stall if name == ROOT else 0.1)
+    assert len(rig.minutes(15).pages) == pages
+
+
 def test_a_little_waiting_with_no_effect_on_traffic_is_silent():
     rig = busy(error=0)
     rig.rate(ROOT, tx_stall_seconds=0.03)

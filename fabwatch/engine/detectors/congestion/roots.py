@@ -69,7 +69,12 @@ def trace(traffic: Traffic, was_root: Bools) -> Traced:
     if left.size and not crowded.size:
         trees += (faint := _faint_roots(traffic, left))
         left = np.setdiff1d(left, np.concatenate([left[:0], *(each.members for each in faint)]))
-    return Traced(trees, left, crowded)
+    trees = [each for each in trees if not _may_be_chance(traffic, each.members)]
+    return Traced(trees, left[:0] if _may_be_chance(traffic, left) else left, crowded)
+
+
+def _may_be_chance(traffic: Traffic, stalled: Indices) -> bool:
+    return 0 < len(stalled) <= FEW and bool((traffic.barely & ~traffic.is_slowed)[stalled].all())
 
 
 def _upstream(traffic: Traffic, roots: Indices, waiting: Indices, full: Indices) -> Indices:

@@ -41,6 +41,7 @@ class Traffic:
     stall: Floats
     measure: Bytes
     waiting: Bools  # Its stall is more than noise.
+    barely: Bools  # It only just stands out, in ticks. Among thousands of ports, a few always do.
     load: Floats
     load_before: Floats
     marks: Floats

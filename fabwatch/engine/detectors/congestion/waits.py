@@ -21,6 +21,7 @@ _MIN_BUSY = 16
 _MAX_SAMPLED = 4096
 _MIN_LOAD = 0.25  # A stalled port sends little, which must not bring its threshold to zero.
 _RISES_IN, _FALLS_IN = 3 * HOUR, 20 * MINUTE  # Slowly, so that a spreading tree stands out.
+_CLEARLY = 2  # Times the stall that stands out.
 _LOAD_MEMORY = 10 * MINUTE
 
 
@@ -51,11 +52,12 @@ class Waits(PortArrays):
         load = self._directed(readings.smooth_load, self.received)
         stall, measure = self._stalls(step)
         waiting = (measure != Measure.TICKS) & (stall >= MEMBER * rule.stall)
+        usual: Floats | float = 0
         if anywhere(doubtful := measure != Measure.SECONDS):
             in_tree = self.in_tree_at > step.now - rule.hold - step.interval
             typical = doubtful & ~self._directed(in_tree, in_tree)
-            unusual = stall >= self._usual.update(stall, load, typical, step.interval)
-            waiting |= doubtful & unusual & (stall >= rule.stall / rule.tick_uncertainty)
+            usual = self._usual.update(stall, load, typical, step.interval)
+            waiting |= doubtful & (stall >= usual) & (stall >= rule.stall / rule.tick_uncertainty)
         if anywhere(waiting):  # A link that is down has only the stall that it had before.
             waiting[: self.size] &= readings.working_gbps > 0
         marks = self._marks(step)
@@ -70,6 +72,7 @@ class Waits(PortArrays):
             stall=stall,
             measure=measure,
             waiting=waiting,
+            barely=(measure == Measure.TICKS) & (stall < _CLEARLY * usual),
             load=load,
             load_before=self._directed(self.load_before, self.received_before),
             marks=np.full_like(stall, np.nan) if marks is None else marks,

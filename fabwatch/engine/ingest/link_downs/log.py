@@ -191,6 +191,12 @@ class LinkDownLog(PortArrays):
             ports = wiring.ports_of(wiring.node_of[ends[0]])
             heard = np.maximum(readings.heard[ports], readings.heard[wiring.far[ports]])
             is_confirmed = is_confirmed and 2 * np.count_nonzero(heard >= event.by) > len(ports)
+            # After a gap, only the host's own counters can show that it rebooted meanwhile.
+            is_unread = (
+                -np.inf < readings.heard[ends[0]] < event.after + (event.by - event.after) / 2
+            )
+            if is_unread and waited < self._together < event.by - event.after:
+                return True
             # A host with one link can show that it rebooted only once it answers again.
             if len(ports) == 1 and -np.inf < readings.heard[ends[0]] < event.by:
                 history = self.histories.get(event.link, LinkDownHistory())
