@@ -70,6 +70,13 @@ def test_a_room_that_loses_its_cooling_pages_once(interval, plan):
     assert outcome.last.incidents == ()
 
 
+def test_with_no_temperatures_a_ber_that_rises_on_many_links_at_once_pages_once():
+    field = Field(hosts=32, hours=2).with_fec()
+    field.rate("corrected_bits")[field.during(80), ::7] *= 40
+    (page,) = field.run().pages
+    assert page.lead.action.startswith("Check the cooling of the room")
+
+
 def test_hot_modules_among_cool_ones_are_separate_faults():
     field = Field(hours=1).with_optics()
     for start, name in ((10, "l0:1"), (14, "l1:2"), (18, "h12:mlx5_0")):

@@ -168,6 +168,9 @@ class IdleRailDetector(Detector):
     def _is_plainly_idle(self, step: Step, rail: _IdleRail) -> bool:
         """False if a frozen counter, a blocked link or an idle switch could explain it."""
         wiring, load, port = step.wiring, step.readings.smooth_load, rail.port
+        stalls = step.readings.counters.get("tx_stall_seconds")
+        if stalls and stalls.saturated[port]:  # It may be waiting all the time.
+            return False
         if (far := wiring.peer.item(port)) != NO_PEER:
             beside = wiring.ports_of(wiring.node_of[far])
             received = load[far] * step.readings.bit_rate[far] / 1e9

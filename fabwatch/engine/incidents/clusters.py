@@ -9,6 +9,7 @@ import numpy as np
 from fabwatch.engine.incidents.shared_parts import (
     FABRIC,
     PORTS,
+    UNREAD_ROOM,
     is_guessed,
     is_real,
     is_wide,
@@ -143,6 +144,8 @@ def is_enough(
         return False
     if part == PORTS:
         return len({step.wiring.node_of[each.ports[0]] for each in cluster.findings}) > 1
+    if part == UNREAD_ROOM:
+        return len(subjects) >= 2 * rule.links
     if part == FABRIC:
         return _covers_fabric(rule, step, cluster.findings)
     if part.type == "rack" and len(subjects) < rule.links:  # A small rack can fail as a whole.

@@ -119,7 +119,10 @@ class Search:
                 continue
             yield "node", node
             if not wiring.reaches_host(port):
-                yield from (("trunk", node), ("fabric", None))
+                yield "fabric", None
+                # One trunk's traffic moves to the other uplinks of the switch below it.
+                is_above = cause.subject.type == "link" and wiring.climb[port] < 0
+                yield from [("trunk", node)] * (self._kind is not Kind.CONGESTION or not is_above)
             is_unplaced = wiring.peer[port] == NO_PEER and not wiring.on_host[port]
             if is_unplaced:
                 yield "unplaced", None

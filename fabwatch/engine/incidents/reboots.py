@@ -41,6 +41,8 @@ class LikelyReboots(Part):
                 key = host, finding.began_at
                 if key in known:
                     is_reboot = known[key]
+                elif host != NO_PEER and self._was_rebooting(known, *key):
+                    is_reboot = True
                 elif host != NO_PEER:
                     is_reboot = self._its_job_rebooted(step, host, finding, findings)
                 else:
@@ -55,6 +57,11 @@ class LikelyReboots(Part):
                         remedies=(Remedy(Verb.IGNORE_IF_PLANNED, port_target(wiring, port)),),
                     )
             yield finding
+
+    def _was_rebooting(self, known: dict[tuple[int, float], bool], host: int, at: float) -> bool:
+        """A link's first down can move, as later samples show more of them."""
+        within = self._rules.node_down.longest_reboot
+        return any(x == host and abs(y - at) < within for (x, y), is_so in known.items() if is_so)
 
     def _fits_a_boot(self, step: Step, finding: Finding) -> bool:
         if not finding.kind.traits.drops_link or finding.severity is Severity.INFO or step.is_final:

@@ -15,6 +15,7 @@ from fabwatch.util.units import list_some
 
 _MAX_BREAKOUT = 8  # A label or serial on more ports than this is a placeholder.
 FABRIC, ROOM = Subject("fabric", "outage"), Subject("room", "cooling")
+UNREAD_ROOM = Subject("room", "signal")  # Where no source reads temperatures, only BER shows heat.
 # Each group of these is named after its first member. No cabling says where the ports lead.
 NODES, PORTS = Subject("nodes", ""), Subject("ports", "")
 _CAGE, _EXAMPLE = "of ports ", ". For one, "
@@ -74,6 +75,9 @@ def shared_parts(step: Step, finding: Finding) -> Iterator[Subject]:
             yield from (Subject("job", x.job.name) for x in jobs if not x.assumed)
         if not traits.physical:
             return
+        if "rise_decades" in finding.evidence:
+            celsius = step.readings.latest("temperature_celsius")
+            yield from [UNREAD_ROOM] * all(math.isnan(celsius[end]) for end in finding.ports)
         if finding.kind in _AT_BOTH_ENDS and _is_uncabled_warning(step, finding):
             yield PORTS
         if (cable := wiring.cables.get(name)) and cable.cable:

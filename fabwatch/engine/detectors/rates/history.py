@@ -298,6 +298,8 @@ class RateHistory(PortRows):
             self.warns[over], self.level[over & (self.credit == 0)] = False, np.nan
         if self.jobs:
             held = self.port[self.shared & (self.lasts | self.recurs | (self.credit > 0))]
-            self.jobs = {port: self.jobs[port] for port in held.tolist() if port in self.jobs}
+            # A job's ports leave together, or the last to clear would seem to be at fault alone.
+            jobs = {self.jobs[port] for port in held.tolist() if port in self.jobs}
+            self.jobs = {port: job for port, job in self.jobs.items() if job in jobs}
         if anywhere(old := self.counted_at < step.now - 2 * quiet):
             self.drop(old & ~self.lasts & ~self.recurs & (self.count == 0))

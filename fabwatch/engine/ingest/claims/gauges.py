@@ -6,6 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
+from fabwatch.engine.ingest.claims.bounds import PER_DOWN
 from fabwatch.engine.ingest.counters import CounterTrack
 from fabwatch.engine.ingest.port_index import Selection, ports_at
 from fabwatch.model.catalogue import split_lane
@@ -30,6 +31,7 @@ _COLDEST = -60
 _UNCORRECTABLE_BER = 5e-3  # RS(544, 514) mends 15 symbols of a codeword, and this spoils 27.
 _ERRORS = ("symbol_errors", "rx_errors", "uncorrected_codewords", "link_downs", "link_transitions")
 _USUAL_LANES = 4
+_STRAY_ERRORS = 25  # A healthy link has a few now and then.
 
 
 class Known(Protocol):
@@ -76,7 +78,7 @@ def _works(known: Known, ports: Indices, lane: int | None) -> Bools:
         works &= (latest("up")[ends] != 0) & ~(speed < gbps)
         works &= (speed >= gbps) | ~(latest("lanes")[ends] < lanes)
         for name in counters.keys() & _ERRORS:
-            works &= ~(counters[name].delta[ends] > 0)
+            works &= ~(counters[name].delta[ends] > (0 if name in PER_DOWN else _STRAY_ERRORS))
     return works
 
 
