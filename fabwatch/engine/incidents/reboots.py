@@ -41,8 +41,6 @@ class LikelyReboots(Part):
                 key = host, finding.began_at
                 if key in known:
                     is_reboot = known[key]
-                elif host != NO_PEER and self._was_rebooting(known, *key):
-                    is_reboot = True
                 elif host != NO_PEER:
                     is_reboot = self._its_job_rebooted(step, host, finding, findings)
                 else:
@@ -58,11 +56,6 @@ class LikelyReboots(Part):
                     )
             yield finding
 
-    def _was_rebooting(self, known: dict[tuple[int, float], bool], host: int, at: float) -> bool:
-        """A link's first down can move, as later samples show more of them."""
-        within = self._rules.node_down.longest_reboot
-        return any(x == host and abs(y - at) < within for (x, y), is_so in known.items() if is_so)
-
     def _fits_a_boot(self, step: Step, finding: Finding) -> bool:
         if not finding.kind.traits.drops_link or finding.severity is Severity.INFO or step.is_final:
             return False
@@ -70,7 +63,10 @@ class LikelyReboots(Part):
         if finding.kind is Kind.LINK_DOWN:
             is_edge = wiring.on_host[port] or wiring.peer[port] == NO_PEER
             return bool(is_edge and step.now - finding.began_at < rule.longest_reboot)
-        lasted = step.down_log.disturbed_at[port] - finding.began_at
+        # Where samples are missing, its last down may have come long before it was seen.
+        history = step.down_log.histories.get(wiring.link_of.item(port))
+        last = history.losses[-1].after if history and history.losses else step.now
+        lasted = last - finding.began_at
         is_brief = lasted < rule.longest_reboot + sample_slack(self._rules.shared, step, finding)
         return bool(
             wiring.on_host[port] and is_brief and finding.evidence["downs"] <= rule.boot_downs
