@@ -155,6 +155,15 @@ def test_an_uplink_that_loses_its_routes_one_way():
     assert incident.lead.summary.startswith("l1:52 ↔ s2:2 is up and carries nothing from l1")
 
 
+@pytest.mark.parametrize("job_ends", [False, True])
+def test_a_switch_s_only_uplink_that_stops_while_its_jobs_go_on(job_ends):
+    field = Field(hours=1, spines=1)
+    field.load[field.during(15), field.ends("l1:51")] = 0
+    if job_ends:
+        field.end_job("first", 15)
+    assert seen(field.run()) == [("routing", "info", field.link("l1:51"))] * (not job_ends)
+
+
 def test_an_unused_spine_is_one_incident():
     field = Field(hours=0.5)
     field.load[:, field.ends("s2")] = 0

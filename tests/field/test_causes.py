@@ -77,6 +77,15 @@ def test_with_no_temperatures_a_ber_that_rises_on_many_links_at_once_pages_once(
     assert page.lead.action.startswith("Check the cooling of the room")
 
 
+def test_a_reboot_pages_no_one_though_some_of_its_links_are_read_late():
+    field = Field(rails=4, interval=300, hours=1)
+    field.count("link_downs")[field.at(20), field.ends("h3")] += 2
+    field.end_job("first", 5)
+    field.silent[:, field.ports(*field.hosts)] = True
+    field.silent[field.at(20) : field.at(20) + 2, field.ends("h3:mlx5_0", "h3:mlx5_1")] = True
+    assert field.run().pages == []
+
+
 def test_hot_modules_among_cool_ones_are_separate_faults():
     field = Field(hours=1).with_optics()
     for start, name in ((10, "l0:1"), (14, "l1:2"), (18, "h12:mlx5_0")):

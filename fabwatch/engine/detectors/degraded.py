@@ -197,10 +197,10 @@ class DegradedDetector(PortArrays, Detector):
 
 
 def _usual_nvlink_gbps(step: Step) -> Floats:
-    """For each NVLink with no known peer, the speed of most of its host's. It is NaN elsewhere."""
+    """For each GPU's NVLink, the speed of most of its host's. It is NaN elsewhere."""
     wiring, speed = step.wiring, step.readings.latest("speed_gbps")
     usual = np.full_like(speed, np.nan)
-    if (ports := which(wiring.inside_host & wiring.has_tier[Tier.SCALE_UP] & (speed > 0))).size:
+    if (ports := which(wiring.on_host & wiring.has_tier[Tier.SCALE_UP] & (speed > 0))).size:
         hosts, fastest = wiring.node_of[ports], np.zeros(len(wiring.nodes), np.float32)
         np.maximum.at(fastest, hosts, speed[ports])
         is_fast = speed[ports] >= SAME_SPEED * fastest[hosts]

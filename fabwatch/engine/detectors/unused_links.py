@@ -55,12 +55,29 @@ class UnusedLinks(Part):
                 senders = np.where(out, ports, wiring.far[ports])
                 unused[lone] = self._stopped_mid_job(step, senders[lone])
             holds[self._routable(step, ports[unused])] = True
+        is_loaded |= (stopped := self._stopped_alone(step, ports, size == 1))
+        if anywhere(stopped):
+            holds[self._routable(step, ports[stopped])] = True
         judged[ports] = samples.fresh[ports] & (is_loaded | (np.maximum(*loads) > self._busy))
         fresh = samples.fresh
         self._unused.update(holds & judged, judged, samples.spans, step.now, lambda x: fresh[x])
         self._unused.forget(which((self._unused.credit > 0) & ~live))
         holds |= holds[wiring.far]
         return holds
+
+    def _stopped_alone(self, step: Step, ports: Indices, is_alone: Bools) -> Bools:
+        """A link with no parallel one has only its past: it stopped, and no other did with it."""
+        load, busy_at = step.readings.smooth_load, step.placement.busy_at
+        idle = (
+            np.maximum(load[ports], load[step.wiring.far[ports]])
+            < self._rule.idle_share * self._busy
+        )
+        if anywhere(stopped := is_alone & idle):
+            stopped[stopped] = self._stopped_mid_job(step, ports[stopped])
+            times, own = np.sort(busy_at[ports[idle]]), busy_at[ports[stopped]]
+            first, last = (times.searchsorted(own + x * self._rule.hold) for x in (-0.5, 0.5))
+            stopped[stopped] = last - first <= 2  # Its own two ends.
+        return stopped
 
     def _stopped_mid_job(self, step: Step, senders: Indices) -> Bools:
         """Whether ports fell silent while the jobs stayed the same. New flows are hashed anew."""
@@ -109,6 +126,7 @@ class UnusedLinks(Part):
             step.readings.working_gbps[beside] > 0
         ]
         mean = float(np.nansum(loads) / max(len(loads), 1))
+        against = f", against {mean:.0%} on {plural(len(loads), 'parallel link')}"
         names = [wiring.link_name(port) for port in ports]
         if len(ports) == 1:
             quiet = [x for x in wiring.ends(first) if not load[x] > self._busy]
@@ -126,7 +144,7 @@ class UnusedLinks(Part):
             subject=subject,
             ports=tuple(end for port in ports for end in wiring.ends(port)),
             began_at=float(self._unused.since[ports].min()),
-            summary=f"{summary}, against {mean:.0%} on {plural(len(loads), 'parallel link')}",
+            summary=summary + (against if loads.size else ", though it did under the same jobs"),
             cause="No route uses it, or a routing session on it is down, so its capacity is idle.",
             remedies=remedies,
             magnitude=len(ports),

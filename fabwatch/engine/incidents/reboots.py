@@ -11,6 +11,7 @@ import numpy as np
 
 from fabwatch.engine.common.port_arrays import Part
 from fabwatch.engine.incidents.clusters import sample_slack
+from fabwatch.engine.ingest.claims.bounds import PER_DOWN
 from fabwatch.engine.step import Step
 from fabwatch.model.finding import Finding, Severity
 from fabwatch.model.kinds import Kind
@@ -54,6 +55,8 @@ class LikelyReboots(Part):
                         cause="Other hosts went away at that time, and no job failed.",
                         remedies=(Remedy(Verb.IGNORE_IF_PLANNED, port_target(wiring, port)),),
                     )
+                elif finding.kind is Kind.FLAP and _awaits_other_links(step, port):
+                    finding = replace(finding, severity=Severity.INFO)
             yield finding
 
     def _fits_a_boot(self, step: Step, finding: Finding) -> bool:
@@ -116,3 +119,18 @@ class LikelyReboots(Part):
             for x in jobs
             if not x.assumed
         )
+
+
+def _awaits_other_links(step: Step, port: int) -> bool:
+    """Whether the host may have rebooted, and its other links' counts are just late to show it."""
+    wiring, history = step.wiring, step.down_log.histories.get(step.wiring.link_of.item(port))
+    if not history or not history.losses:
+        return False
+    last, spacing = history.losses[-1], step.readings.spacing[[port, wiring.far[port]]].min()
+    if step.now - last.noticed >= spacing / 2:
+        return False
+    ports = wiring.ports_of(wiring.node_of[port])
+    ports = ports[(ports != port) & ~wiring.inside_host[ports]]
+    tracks = filter(None, map(step.readings.counters.get, PER_DOWN))
+    read_at = [track.at[end] for track in tracks for end in (ports, wiring.far[ports])]
+    return any(((at > -np.inf) & (at < last.by - spacing / 2)).any() for at in read_at)
