@@ -82,7 +82,7 @@ def test_a_reboot_pages_no_one_though_some_of_its_links_are_read_late():
     field.count("link_downs")[field.at(20), field.ends("h3")] += 2
     field.end_job("first", 5)
     field.silent[:, field.ports(*field.hosts)] = True
-    field.silent[field.at(20) : field.at(20) + 2, field.ends("h3:mlx5_0", "h3:mlx5_1")] = True
+    field.silent[field.at(20), field.ends("h3:mlx5_0", "h3:mlx5_1")] = True
     assert field.run().pages == []
 
 

@@ -127,7 +127,7 @@ def _awaits_other_links(step: Step, port: int) -> bool:
     if not history or not history.losses:
         return False
     last, spacing = history.losses[-1], step.readings.spacing[[port, wiring.far[port]]].min()
-    if step.now - last.noticed >= spacing / 2:
+    if step.now - last.noticed >= 1.5 * spacing:
         return False
     ports = wiring.ports_of(wiring.node_of[port])
     ports = ports[(ports != port) & ~wiring.inside_host[ports]]
