@@ -35,7 +35,7 @@ def test_both_ends_give_the_cause_and_where_to_act(near, far, cause, end):
     rig.set(NEAR, **near)
     rig.set(FAR, **far)
     if near.get("rx_power_dbm") == -40:  # Darkness on a link with no errors is a bad reading.
-        rig.rate(NEAR, symbol_errors=1 / 60)
+        rig.rate(NEAR, symbol_errors=1)
     assert diagnosis(rig.minutes(4)) == ("optics", cause, end)
     assert names(rig.incident.ports) == {NEAR, FAR}
     assert end in rig.incident.lead.action

@@ -126,7 +126,7 @@ def _awaits_other_links(step: Step, port: int) -> bool:
     wiring, history = step.wiring, step.down_log.histories.get(step.wiring.link_of.item(port))
     if not history or not history.losses:
         return False
-    last, spacing = history.losses[-1], step.readings.spacing[[port, wiring.far[port]]].min()
+    last, spacing = history.losses[-1], float(step.readings.spacing[[port, wiring.far[port]]].min())
     if step.now - last.noticed >= 1.5 * spacing:
         return False
     ports = wiring.ports_of(wiring.node_of[port])

@@ -128,7 +128,7 @@ class CongestionDetector(Waits, Detector):
         holds[ports] = True
         is_first = lasts.credit[ports] == 0
         lasts.update(holds, ~holds, span, step.now)
-        lasts.since[ports[is_first]] = step.now - np.nan_to_num(sampled[is_first])
+        lasts.since[ports[is_first]] = np.float64(step.now) - np.nan_to_num(sampled[is_first])
 
     def _add_storms(self, step: Step, storms: Indices) -> None:
         self._storms.expire(step.now, step.renewed)
