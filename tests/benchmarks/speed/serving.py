@@ -46,7 +46,9 @@ async def _serve(folder, pipe, receiver):
     clock = SteadyClock()
     cluster = Cluster(600_000, clock.now())
     notify = [{"type": each, "url": receiver} for each in ("alertmanager", "slack")]
-    daemon = daemon_on(cluster, clock, folder, rules={"shared": {"links": 10**6}}, notify=notify)
+    daemon = daemon_on(
+        cluster, clock, folder, rules={"shared": {"links": 10**6, "legs": 10**6}}, notify=notify
+    )
 
     async def watch(url):
         await _worst_delay(lambda: daemon.published.ready)

@@ -17,7 +17,7 @@ class _Stepping:
     def __init__(self, ports):
         self.cluster, self.now = Cluster(ports, START), START
         # Faults that begin together would be grouped, and these are meant to be many.
-        self._engine = Engine(rules(shared={"links": 10**6}), INTERVAL)
+        self._engine = Engine(rules(shared={"links": 10**6, "legs": 10**6}), INTERVAL)
 
     def step(self):
         self.now += INTERVAL
