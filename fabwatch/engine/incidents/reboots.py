@@ -131,6 +131,10 @@ def _awaits_other_links(step: Step, port: int) -> bool:
         return False
     ports = wiring.ports_of(wiring.node_of[port])
     ports = ports[(ports != port) & ~wiring.inside_host[ports]]
-    tracks = filter(None, map(step.readings.counters.get, PER_DOWN))
-    read_at = [track.at[end] for track in tracks for end in (ports, wiring.far[ports])]
-    return any(((at > -np.inf) & (at < last.by - spacing / 2)).any() for at in read_at)
+    ports = np.concatenate([ports, wiring.far[ports]])
+    for track in filter(None, map(step.readings.counters.get, PER_DOWN)):
+        doubts = track.check.peek(ports)  # A reading that is left out holds no downs to wait for.
+        read_at = np.maximum(track.at[ports], np.where(doubts["held"], -np.inf, doubts["at"]))
+        if ((read_at > -np.inf) & (read_at < last.by - spacing / 2)).any():
+            return True
+    return False
