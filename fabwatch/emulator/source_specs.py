@@ -32,7 +32,7 @@ class SourceSpec(Settings):
 
     @property
     def resolved(self) -> SourceType:
-        """Its type, with its own refresh period and without the families that it lacks."""
+        """Return the source's type, with this source's refresh period and missing counters."""
         real = SOURCE_TYPES[self.type]
         lacks = {name for family in self.without for name in FAMILIES[family]}
         return real._replace(

@@ -48,7 +48,7 @@ _RIGHT_OPTICS_KINDS = {
 }
 # These lose no traffic, so they may be reported at any severity.
 _MINOR = ("unrouted", "vl15_dropped", "rx_constraint_errors", "tx_constraint_errors")
-_MOST = 0.75
+_NODE_DOWN_SHARE = 0.75
 
 
 class GroundTruth:
@@ -88,7 +88,7 @@ class GroundTruth:
             return False
         node = self._names[fault.ports[0]].node
         taken = sum(self._names[port].node == node for port in fault.ports.tolist())
-        return taken > _MOST * sum(port.node == node for port in self._names)
+        return taken > _NODE_DOWN_SHARE * sum(port.node == node for port in self._names)
 
     def _time(self, elapsed: float | None) -> str | None:
         return None if elapsed is None else iso_time(self._origin + elapsed)

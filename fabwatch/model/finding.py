@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from fabwatch.model.estimate import NOTHING, Range
 from fabwatch.model.kinds import Kind
-from fabwatch.model.remedy import Caution, Remedies, action_text, stored_remedy
+from fabwatch.model.remedy import Caution, PartType, Remedies, action_text, stored_remedy
 
 
 class Severity(StrEnum):
@@ -26,20 +26,7 @@ _LEVELS = {severity: level for level, severity in enumerate(Severity)}
 class Subject(NamedTuple):
     """What an incident is about. A link is named by the index of its lead port."""
 
-    type: Literal[
-        "link",
-        "module",
-        "cable",
-        "board",
-        "node",
-        "ports",
-        "nodes",
-        "rack",
-        "room",
-        "job",
-        "fabric",
-        "source",
-    ]
+    type: Literal["link", PartType]
     name: int | str
 
 

@@ -210,20 +210,10 @@ class Verb(StrEnum):
     # fmt: on
 
 
-TargetType = Literal[
-    "port",
-    "module",
-    "cable",
-    "board",
-    "node",
-    "ports",
-    "nodes",
-    "rack",
-    "room",
-    "job",
-    "fabric",
-    "source",
+PartType = Literal[
+    "module", "cable", "board", "node", "ports", "nodes", "rack", "room", "job", "fabric", "source"
 ]
+TargetType = Literal["port", PartType]
 
 
 class Target(NamedTuple):

@@ -1,12 +1,12 @@
 """Adds up a fault that comes and goes, and keeps it reported between its episodes."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from fabwatch.engine.common.port_arrays import PortArrays, column
+from fabwatch.engine.common.port_arrays import column
+from fabwatch.engine.common.port_rows import PortLog
 from fabwatch.model.rules.links import EpisodeWindow
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.util.arrays import Bools, Doubles, Floats, Indices, anywhere, smallest, which
@@ -19,28 +19,6 @@ _MIN_EPISODES = 3  # However long they last.
 _QUIET_GAPS = 6
 _MIN_QUIET = 30 * MINUTE
 _RELAPSE = 6 * HOUR  # A warning that returns later than this reopens its incident instead.
-
-
-class PortLog(PortArrays):
-    """Columns with any number of rows for each port, in the order in which they were added."""
-
-    port = column(np.intp, 0)
-
-    def append(self, port: Indices, **columns: NDArray[Any]) -> None:
-        first = self.size
-        self.fit(first + len(port))
-        for name, values in (columns | {"port": port}).items():
-            getattr(self, name)[first:] = values
-
-    def drop(self, rows: Bools) -> None:
-        if anywhere(rows):
-            for name in self._initial:
-                setattr(self, name, getattr(self, name)[~rows])
-            self.size = len(self.port)
-
-    def forget(self, ports: Indices) -> None:
-        if ports.size and self.size:
-            self.drop(np.isin(self.port, ports))
 
 
 class Recurrence(NamedTuple):

@@ -5,8 +5,30 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fabwatch.engine.common.episodes import PortLog
+from fabwatch.engine.common.port_arrays import PortArrays, column
 from fabwatch.util.arrays import Bools, Indices, anywhere
+
+
+class PortLog(PortArrays):
+    """Columns with any number of rows for each port, in the order in which they were added."""
+
+    port = column(np.intp, 0)
+
+    def append(self, port: Indices, **columns: NDArray[Any]) -> None:
+        first = self.size
+        self.fit(first + len(port))
+        for name, values in (columns | {"port": port}).items():
+            getattr(self, name)[first:] = values
+
+    def drop(self, rows: Bools) -> None:
+        if anywhere(rows):
+            for name in self._initial:
+                setattr(self, name, getattr(self, name)[~rows])
+            self.size = len(self.port)
+
+    def forget(self, ports: Indices) -> None:
+        if ports.size and self.size:
+            self.drop(np.isin(self.port, ports))
 
 
 class PortRows(PortLog):

@@ -4,14 +4,12 @@ from functools import cached_property
 
 import numpy as np
 
-from fabwatch.engine.common.peers import CLASSES, by_class, peer_classes
 from fabwatch.engine.common.port_arrays import PortArrays, column
 from fabwatch.engine.common.statistics import smooth
 from fabwatch.engine.ingest.counters import GAP_INTERVALS, CounterTrack
 from fabwatch.engine.ingest.readings import LOAD_SMOOTHING, Readings
 from fabwatch.model.rules import Rules
-from fabwatch.model.state_codec import StateCodec
-from fabwatch.util.arrays import Bools, Floats, anywhere, smallest, which
+from fabwatch.util.arrays import Floats, anywhere, smallest
 
 
 class SmoothedRate(PortArrays):
@@ -57,30 +55,15 @@ class Signal(SmoothedRate):
     _readings: Readings
 
     def __init__(
-        self,
-        rules: Rules,
-        floor: float,
-        on_switch: PacketRates | None = None,
-        on_host: PacketRates | None = None,
+        self, on_switch: PacketRates | None = None, on_host: PacketRates | None = None
     ) -> None:
         super().__init__()
-        self._rules, self._floor = rules, floor
         self._on_switch, self._on_host = on_switch, on_host
-        self._usual = np.full(CLASSES, np.nan)  # By class: the busy ports' median.
-        self._learnt_at = -np.inf
-
-    def sync_state(self, codec: StateCodec) -> None:
-        super().sync_state(codec)
-        self._usual = np.array(codec.value("usual", list[float], self._usual.tolist()))
 
     def update(self, now: float, readings: Readings, track: CounterTrack) -> None:
         self._readings = readings
         vars(self).pop("share", None)
-        vars(self).pop("unusual", None)
         self.add(now, readings, track)
-        if track.sampled and not 0 <= now - self._learnt_at < self._rules.rates.window:
-            self._learn(min(abs(now - self._learnt_at), self._rules.rates.learn_for))
-            self._learnt_at = now
 
     @cached_property
     def share(self) -> Floats:
@@ -94,23 +77,3 @@ class Signal(SmoothedRate):
             packets = np.where(readings.wiring.on_host, on_host, packets)
         share: Floats = np.minimum(self.rate / np.maximum(packets, 1), 1)
         return share
-
-    @cached_property
-    def unusual(self) -> Bools:
-        """The ports whose rate is over the floor, and far above what their peers usually count."""
-        unusual: Bools = self.rate > self._floor
-        if (ports := which(unusual)).size:
-            usual = self._usual[peer_classes(self._readings.wiring)[ports]]
-            unusual[ports[self.rate[ports] < self._rules.rates.times_usual * usual]] = False
-        return unusual
-
-    def _learn(self, seconds: float) -> None:
-        """Follow the peers' median: up slowly, so that a rise on all of them stands out."""
-        readings, rule = self._readings, self._rules.rates
-        busy = which(~(readings.smooth_load <= self._rules.impact.busy) & ~np.isnan(self.rate))
-        for each, ports in by_class(readings.wiring, busy, rule.peers):
-            rates, usual = np.sort(self.rate[ports]), self._usual.item(each)
-            median = rates.item((len(rates) - 1) // 2)
-            lag = 4 * rule.memory if median > usual else rule.learn_for
-            moved = usual + (median - usual) * seconds / max(seconds + lag, 1)
-            self._usual[each] = median if np.isnan(usual) else moved

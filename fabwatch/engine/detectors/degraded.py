@@ -22,7 +22,7 @@ from fabwatch.util.identity import IdentityWatcher
 from fabwatch.util.units import MINUTE, plural, rounded
 
 _COMPARED = "speed_gbps", "lanes", "max_speed_gbps", "expected_speed_gbps", "expected_lanes"
-_MOST = 0.75
+_USUAL_SHARE = 0.75
 _REPAIRS = Verb.RESEAT_CABLE, Verb.REPLACE_CABLE
 
 
@@ -204,7 +204,7 @@ def _usual_nvlink_gbps(step: Step) -> Floats:
         hosts, fastest = wiring.node_of[ports], np.zeros(len(wiring.nodes), np.float32)
         np.maximum.at(fastest, hosts, speed[ports])
         is_fast = speed[ports] >= SAME_SPEED * fastest[hosts]
-        mostly = (np.bincount(hosts, is_fast) > _MOST * np.bincount(hosts))[hosts]
+        mostly = (np.bincount(hosts, is_fast) > _USUAL_SHARE * np.bincount(hosts))[hosts]
         usual[ports[mostly]] = fastest[hosts[mostly]]
     return usual
 

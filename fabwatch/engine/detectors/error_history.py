@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fabwatch.engine.common.episodes import Episodes, PortLog
+from fabwatch.engine.common.episodes import Episodes
 from fabwatch.engine.common.port_arrays import PortArrays, column
+from fabwatch.engine.common.port_rows import PortLog
 from fabwatch.engine.ingest.readings import ErrorSample
 from fabwatch.engine.step import Step
 from fabwatch.model.rules.links import LinkErrorsRule

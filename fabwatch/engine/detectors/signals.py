@@ -12,7 +12,6 @@ _SIGNALS = {
     "tx_pause_frames": (),
     "ecn_marks": ("tx", "rx"),  # A switch counts those that it marks, and a host those that come.
     "cnp_sent": ("rx", "rx"),
-    "cnp_handled": ("tx", "tx"),
 }
 
 
@@ -20,8 +19,7 @@ class SignalsDetector(Detector):
     def __init__(self, rules: Rules) -> None:
         self._packets = {each: PacketRates(rules, each) for each in ("tx", "rx")}
         self._signals = {
-            name: Signal(rules, getattr(rules.counter, name).floor, *map(self._packets.get, per))
-            for name, per in _SIGNALS.items()
+            name: Signal(*map(self._packets.get, per)) for name, per in _SIGNALS.items()
         }
 
     def parts(self) -> dict[str, Part]:

@@ -35,7 +35,7 @@ _MIN_LEAP = 10_000  # Counts. Less is a keep-alive on an idle link, or a stray e
 _INSTANT = 0.1  # Seconds. It covers the rounding of `still_for`.
 _JITTER = 0.1  # Of a period, on top of one poll.
 _LINE_MARGIN = 1.25
-_MOST_PORTS = 0.25  # If this share of a source's ports have a period, its idle ones have one too.
+_SLOW_SHARE = 0.25  # If this share of a source's ports have a period, its idle ones have one too.
 
 
 class Dates(NamedTuple):
@@ -110,7 +110,7 @@ class Refreshes(PortArrays):
             is_leap = (gained[late] >= _MIN_LEAP) & (gained[late] < MISSING // 2)
             is_proven = is_leap & (gained[late] > line_rate * poll[late] * _LINE_MARGIN)
             slow = np.count_nonzero(period > 0) + np.count_nonzero(is_proven)
-            is_proven |= slow > _MOST_PORTS * batch_size
+            is_proven |= slow > _SLOW_SHARE * batch_size
             was = period[late]
             period[late] = self._learn(was, waited[late], poll[late], is_leap, is_proven)
             is_longer = period[late] > np.maximum(was, 0) * (1 + _JITTER) + poll[late] * (was > 0)

@@ -48,11 +48,6 @@ class CounterRules(Settings):
     relay_errors: CounterRule
     rx_constraint_errors: CounterRule
     tx_constraint_errors: CounterRule
-    rx_pause_frames: CounterRule
-    tx_pause_frames: CounterRule
-    ecn_marks: CounterRule
-    cnp_sent: CounterRule
-    cnp_handled: CounterRule
 
 
 class PacketLossRule(Settings):

@@ -13,7 +13,8 @@ _PINNED = 0.95  # A load that only a standing queue keeps up.
 _HYSTERESIS = 0.05  # A root counts as this much fuller than it is.
 _PASSES_ON = 0.5  # A switch whose egress stalls this share as much is only passing the stall on.
 _MANY, _MANY_SHARE = 4, 0.25  # This many of the switches have one cause, or twice as many hosts.
-_MOST_LINKS, _MOST_HOSTS = 0.4, 0.75  # So do this many of a small job's.
+# A small job's trouble is widespread on this share of its links, or of its hosts.
+_JOB_LINK_SHARE, _JOB_HOST_SHARE = 0.4, 0.75
 _FULLER = 1.5  # Times the load of the next fullest egress.
 _BURSTY_LOAD = 0.5  # The least that a link which is full only in bursts carries, if it marks.
 
@@ -52,8 +53,7 @@ def paused_by_hosts(traffic: Traffic) -> Indices:
     """Return the links that their hosts hold back, unless many hosts do so alike."""
     last_hop = traffic.to_host & traffic.can_queue
     # A stall that may read low is also borne out by feeders that wait as much, and have slowed.
-    slowed, worst = which(traffic.is_slowed), np.zeros(traffic.unseen + 1, np.float32)
-    np.maximum.at(worst, traffic.receiver[slowed], traffic.stall[slowed])
+    worst = _worst_stall_into(traffic, which(traffic.is_slowed))
     behind = worst[traffic.sender] * np.where(traffic.waiting, _PASSES_ON, SLOWED)
     explains = (behind > 0) & (traffic.stall >= behind) & (traffic.measure != Measure.SECONDS)
     paused = which(last_hop & (traffic.waiting | explains))
@@ -68,6 +68,13 @@ def fullest(traffic: Traffic, egress: Indices) -> int | None:
         return None
     second, first = egress[traffic.load[egress].argsort()[-2:]].tolist()
     return first if traffic.load[first] >= _FULLER * traffic.load[second] else None
+
+
+def _worst_stall_into(traffic: Traffic, feeders: Indices) -> Floats:
+    """Return, by node, the worst stall among these feeders of it."""
+    worst = np.zeros(traffic.unseen + 1, np.float32)
+    np.maximum.at(worst, traffic.receiver[feeders], traffic.stall[feeders])
+    return worst
 
 
 def _holds_back(traffic: Traffic, full: Indices, load: Floats) -> Bools:
@@ -86,8 +93,7 @@ def _holds_back(traffic: Traffic, full: Indices, load: Floats) -> Bools:
 
     is_pinned, rose = load >= _PINNED, traffic.load_before[full] < SLOWED * load
     # If many switches' feeders wait alike, a trunk that is nearly full is not the reason.
-    worst = np.zeros(traffic.unseen + 1, np.float32)
-    np.maximum.at(worst, traffic.receiver[feeders[is_own]], traffic.stall[feeders[is_own]])
+    worst = _worst_stall_into(traffic, feeders[is_own])
     own = worst[traffic.sender[full]]
     alike = np.count_nonzero(worst) - np.sort(worst[worst > 0]).searchsorted(own / _FULLER)
     is_usual = (alike >= _MANY) & ~is_pinned & ~traffic.to_host[full]
@@ -131,8 +137,9 @@ def _widespread(traffic: Traffic, last_hops: Indices, size: Floats) -> Indices:
     common, job = [last_hops[:0]], traffic.job_of[traffic.receiver[last_hops]]
     adapters = traffic.receiver[traffic.to_host & traffic.can_queue & (traffic.load > 0)]
     links, used = (np.bincount(x, minlength=len(some)) for x in (job, traffic.job_of[adapters]))
-    is_most = (some >= _MANY) & ((links >= _MOST_LINKS * used) | (some >= _MOST_HOSTS * every))
-    for each in which(is_most | (some > np.maximum(2 * _MANY, _MANY_SHARE * every))).tolist():
+    covers_job = (links >= _JOB_LINK_SHARE * used) | (some >= _JOB_HOST_SHARE * every)
+    covers_job &= some >= _MANY
+    for each in which(covers_job | (some > np.maximum(2 * _MANY, _MANY_SHARE * every))).tolist():
         sizes = np.nan_to_num(size[last_hops[job == each]])
         common.append(last_hops[job == each][sizes <= STANDS_OUT * np.median(sizes)])
     return np.concatenate(common)

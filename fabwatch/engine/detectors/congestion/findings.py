@@ -20,6 +20,7 @@ from fabwatch.util.units import duration_text, plural, rounded
 
 _MAX_BLOCKED = 0.95
 _MAX_CUT = 0.5  # DCQCN cuts a sender's rate by half the share of its packets that are marked.
+_MAX_STALL_RATIO = 25  # A port that stalls this many times less than the worst is no victim.
 _MAX_JOBS = 3  # If more jobs than this wait, the fabric is overloaded.
 
 _CAUSES = {
@@ -49,7 +50,8 @@ def at_root(traffic: Traffic, trees: list[Tree], since: float) -> Finding:
     """Describe the trees that have one cause. The first leads."""
     wiring, (root, kind, _, is_switch) = traffic.step.wiring, trees[0]
     port, roots = traffic.port.item(root), traffic.port[[each.root for each in trees]]
-    stalled = _worst(traffic, np.unique(np.concatenate([each.members for each in trees])))
+    members = np.unique(np.concatenate([each.members for each in trees]))
+    stalled = _worst(traffic, members, _MAX_STALL_RATIO)
     ports = () if is_switch else tuple(dict.fromkeys(x for y in roots for x in wiring.ends(y)))
     victims = np.setdiff1d(traffic.port[stalled], ports)
     # A tree slows the jobs whose hosts cannot send.
@@ -182,7 +184,7 @@ def _no_root(
     )
 
 
-def _worst(traffic: Traffic, stalled: Indices, factor: float = 25) -> Indices:
+def _worst(traffic: Traffic, stalled: Indices, factor: float) -> Indices:
     """Keep the stalls that are within this factor of the worst."""
     worst: Indices = stalled[traffic.stall[stalled] >= largest(traffic.stall[stalled]) / factor]
     return worst

@@ -116,7 +116,7 @@ class Traffic:
 
     @cached_property
     def is_faulty(self) -> Bools:
-        """Its link has a warning of its own."""
+        """Whether each direction's link has a warning of another kind."""
         links = [
             each.subject.name
             for each in self.step.findings

@@ -27,7 +27,7 @@ _ALL_ONES = np.array([2**bits - 1 for bits in (16, 31, 32, 48, 63)], np.uint64)
 _RETURNS_WITHIN_SAMPLES = 10
 _SMALL_COUNT = 1000
 _MANY_PORTS = 4
-_MOST_AWAITED = 10_000  # Ports. Each takes the slow path, for hours after a real clear.
+_MAX_ZEROED_PORTS = 10_000  # Each is judged in every step, for hours after a real clear.
 _ONE_READING = 2.5  # Spacings, from the reading before a single false one to the reading after.
 _FULL_BYTE = 255
 _PHYSICAL = ("symbol_errors", "rx_errors", "uncorrected_codewords", "link_recoveries", *PER_DOWN)
@@ -271,7 +271,8 @@ class Judge:
             before[~back & (counter.raw >= before)] = 0
         patience = _RETURNS_WITHIN_SAMPLES * fabric.spacing[ports]
         is_late = span > np.maximum(self._rule.returns_within, patience)
-        if name not in TRAFFIC and len(ports) <= _MOST_AWAITED:  # Downs, or more than one event.
+        if name not in TRAFFIC and len(ports) <= _MAX_ZEROED_PORTS:
+            # Downs and large counts that sit at 0 get longer to return.
             is_large = (before > track.check.bound.floor) | (name in PER_DOWN)
             is_late &= ~(is_large & (counter.raw == 0) & (span < self._rule.within))
         before[is_late & ~back & ~self._is_withheld(name, ports, doubts, traffic)] = 0
