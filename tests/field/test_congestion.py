@@ -238,3 +238,12 @@ def test_a_restart_does_not_page_again():
     outcome = field.run(restart_at=30)
     assert roots(outcome) == [("incast", ROOT)]
     assert outcome.last.incidents[0].cleared_at is None
+
+
+def test_stalls_with_no_link_to_blame_do_not_resolve_when_the_source_falls_silent():
+    field = Ethernet(hosts=32, hours=1.2)
+    senders = [x for x, name in enumerate(field.names) if field.names[field.far[x]][0] != "h"]
+    field.hold_back(senders, 0.9, field.during(20))
+    field.silent[field.during(40)] = True
+    (incident,) = (x for x in field.run(jobs=False).last.incidents if x.kind == "congestion")
+    assert incident.unverified

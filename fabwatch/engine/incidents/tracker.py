@@ -223,16 +223,18 @@ class IncidentTracker(Part):
     def _why_unverified(self, step: Step, record: Record) -> str | None:
         """Say why the end of an incident's warnings does not show that it has recovered."""
         incident = record.incident
-        if not incident or incident.resolved_at or incident.cleared_at or not incident.lead.ports:
+        if not incident or incident.resolved_at or incident.cleared_at:
             return None
-        if incident.severity is Severity.INFO or record.warns:
+        # A symptom on a switch, a job or the fabric has only the ports that it affects.
+        shown_by = incident.lead.scope if incident.kind.traits.symptom else incident.lead.ports
+        if not shown_by or incident.severity is Severity.INFO or record.warns:
             return None
         members = [self._open.get(each.subject) for each in incident.lead.members]
         if members and all(each and each is not record and each.warns for each in members):
             return None  # What is left of it has incidents of its own.
         wiring, kind = step.wiring, incident.kind
         view = Visibility(step.now, step.interval, step.readings)
-        ports = [x for x in incident.lead.ports if not view.is_gone(x, self._rule.forget_after)]
+        ports = [x for x in shown_by if not view.is_gone(x, self._rule.forget_after)]
         if not (links := dict.fromkeys(wiring.link_of[ports].tolist())):
             return LINK_GONE
         if kind.traits.physical:
