@@ -343,3 +343,13 @@ def test_a_raw_ber_that_no_fec_could_mend_is_false_on_a_clean_link():
     field = short(samples=40)
     field.gauge("raw_ber", 1e-9)[15:, field.port(LINK)] = 0.01
     assert field.run().pages == []
+
+
+@pytest.mark.parametrize("is_cleared", [True, False])
+@pytest.mark.parametrize("interval", [10, 300])
+def test_a_full_counter_that_reads_zero_and_then_full_is_no_burst(interval, is_cleared, tmp_path):
+    field = short(interval=interval, samples=18)
+    field.resets[9] = is_cleared
+    field.totals["symbol_errors"][:, field.port(LINK)] = 2**16 - 1
+    zeros(field, 8, slice(None), 2)
+    assert {x["kind"] for x in field.analyze(tmp_path)["incidents"]} == {"source_down"}

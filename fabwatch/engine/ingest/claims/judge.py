@@ -257,7 +257,7 @@ class Judge:
             # With no word from the traffic, it could also be a clear and then a burst.
             gain = (counter.raw - track.last[ports]) * float(counter.scale)
             likely = ~track.check.is_unusual(ports, counter.raw - before, span, counter.scale)
-            likely &= (before != counter.ceiling) | (track.last[ports] == 0)
+            likely &= before != counter.ceiling
             if name in PER_DOWN:
                 likely &= ~((self._downs[fabric.far[ports]] > 0) & (self._downs[ports] == 0))
                 if sent := fabric.tracks.get("tx_bytes"):
@@ -267,7 +267,9 @@ class Judge:
                     likely &= ~(is_lone & (span > _ONE_READING * fabric.spacing[ports]))
             likely |= gain > track.check.possible(at - track.at[ports], fabric.bit_rate[ports])
             denied = traffic.fallen[ports] | traffic.restarted[ports]
-            back &= traffic.back[ports] | (likely & ~denied)
+            # Errors that could fill a counter again in one sample would not have let it read 0.
+            is_full_again = (before == counter.ceiling) & (track.last[ports] == 0)
+            back &= traffic.back[ports] | (likely & ~denied) | is_full_again
             before[~back & (counter.raw >= before)] = 0
         patience = _RETURNS_WITHIN_SAMPLES * fabric.spacing[ports]
         is_late = span > np.maximum(self._rule.returns_within, patience)
