@@ -13,7 +13,7 @@ from fabwatch.model.rules.incidents import NodeDownRule
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.topology import NO_DETAILS
 
-_NEARLY_ALL = 0.9
+_FEW = 0.1
 
 
 @dataclass(eq=False, slots=True)
@@ -103,7 +103,7 @@ class Restarts(Part):
         new = [event for event in losses if event.verdict is not DownVerdict.EXPLAINED]
         if not new:
             return
-        after, by = max(event.after for event in new), min(event.by for event in new)
+        after, by = _when_lost(new)
         last = self.outages.get(node)
         has_booted = last and not last.is_down and by - last.last_active > self._rule.boot_grace
         if not last or (has_booted and last.restarted):
@@ -119,10 +119,12 @@ class Restarts(Part):
             outage.downs[event.link] += event.times
 
     def _add_late_link(self, node: str, losses: list[LinkDownEvent]) -> None:
-        """Add a link of a node that is still down. Its far end may have been read late."""
+        """Add a link that was read late: it is down with its node, or was unread meanwhile."""
         outage, event = self.outages.get(node), losses[-1]
-        is_new = event.verdict is DownVerdict.PENDING and event.ended is None
-        if outage and outage.is_down and is_new and event.link not in outage.downs:
+        if not outage or event.verdict is not DownVerdict.PENDING or event.link in outage.downs:
+            return
+        spans_it = event.after < outage.by <= event.by and event.times <= self._rule.boot_downs
+        if spans_it or (outage.is_down and event.ended is None):
             event.verdict = DownVerdict.EXPLAINED
             outage.downs[event.link] = event.times
             outage.total = max(outage.total, len(outage.downs))
@@ -136,6 +138,16 @@ class Restarts(Part):
                 if downs < self._rule.boot_downs:
                     self._boot_downs[node, event.link] = downs
                     event.verdict = DownVerdict.EXPLAINED
+
+
+def _when_lost(losses: list[LinkDownEvent]) -> tuple[float, float]:
+    """Return the times between which links went down together. One may have bounced before."""
+    by_link: dict[int, list[LinkDownEvent]] = {}
+    for event in sorted(losses, key=lambda each: each.by):
+        by_link.setdefault(event.link, []).append(event)
+    after = max(events[0].after for events in by_link.values())
+    by = min(next((x.by for x in each if x.by > after), each[-1].by) for each in by_link.values())
+    return after, by
 
 
 class _Suspect:
@@ -174,6 +186,10 @@ class _Suspect:
         self._seen_to_go = any(event.times for event in losses)
         self.interrupted = bool(silent or reset)
         self._answers = bool(heard.max() >= latest) and not reset
+        # A port with no cabling may be unused, unless no port has any.
+        midway = (max(event.after for event in losses) + latest) / 2
+        is_read = (heard > midway) & ((wiring.peer[ports] >= 0) | (not self._has_peers))
+        self._stayed_up = (set(links[is_read].tolist()) & self.live) - self.lost
         self._readings = readings
 
     def order(self) -> tuple[int, float]:
@@ -190,8 +206,8 @@ class _Suspect:
             return len(links) > 2 or self._has_peers or self.interrupted
         if self._trunks and len((links | self.dark) & self._trunks) <= len(self._trunks) / 2:
             return False  # Its hosts went, and it did not.
-        if self._answers and not self._has_peers and len(links) < _NEARLY_ALL * len(self.live):
-            return False  # The links that are left may be its trunks.
+        if self._answers and len(self._stayed_up) > _FEW * len(self.live):
+            return False  # One of its boards went or, with no cabling, its hosts may have.
         # A switch that answers, and whose links were never seen up, has not gone anywhere.
         return self.interrupted or (len(links) > 2 and self._seen_to_go)
 
