@@ -9,6 +9,7 @@ from functools import reduce
 import numpy as np
 
 from fabwatch.engine.engine import Engine
+from fabwatch.engine.ingest.bad_readings import BadReason
 from fabwatch.ml.outliers import WatchList
 from fabwatch.model.api import GapJson
 from fabwatch.model.batch import Batch
@@ -24,7 +25,7 @@ from fabwatch.model.snapshot import Inputs, Snapshot
 from fabwatch.model.wiring import NO_PEER
 from fabwatch.offline.coverage import Coverage
 from fabwatch.offline.verdict import OutcomeJson, gaps_among, verdict_json
-from fabwatch.util.units import iso_time, list_some
+from fabwatch.util.units import iso_time, list_some, plural
 
 _NEAR_ITS_WORST = 0.8
 
@@ -80,6 +81,8 @@ class Analysis:
             reasons.insert(0, f"the input cannot show {', '.join(basic)}")
         if names := [self.last.wiring.link_name(link) for link in self.last.down_links]:
             reasons.append(f"it ends with {list_some(names)} down or not Active")
+        if ports := sum(x.get(BadReason.UNCONFIRMED, 0) for x in self.last.bad_readings.values()):
+            reasons.append(f"it ends with downs on {plural(ports, 'port')} that no other end saw")
         if not np.any(self.last.working_gbps > 0):
             reasons.append("no link is up")
         faults = (x for x in self.incidents if not x.kind.traits.blind_spot)

@@ -9,17 +9,21 @@ from typing import Any
 
 import numpy as np
 
+from fabwatch.engine.ingest.claims.bounds import TRAFFIC
 from fabwatch.model.batch import MISSING, Batch, Counter, SourceInfo
 from fabwatch.model.topology import Details, Port
 from fabwatch.model.trace import ModuleLog, Trace, joined
 from fabwatch.offline.spool import Spool, SpooledTrace
 from fabwatch.runtime.files import Warn
 from fabwatch.util.arrays import Bools, Doubles, Indices, anywhere
-from fabwatch.util.units import MINUTE
+from fabwatch.util.units import MINUTE, iso_time, list_some, plural
 
 _MIN_INTERVAL, _LONE_SAMPLE_INTERVAL = 1.0, MINUTE
 _SAME_SWEEP = 0.9  # Of an interval: the next sweep may come a little early.
 _DIGITS = 5  # Spacings are rounded, so that there are only so many to count.
+_FEW_PORTS = 1 / 8  # Fewer rows than this share of the ports are no sweep of the fabric.
+_MAX_STRAYS = 256
+_FAR_OFF = 10  # Intervals.
 _SOURCE = SourceInfo("trace")
 
 # Value names, each with the rows that hold it.
@@ -29,7 +33,11 @@ _Held = dict[str, Bools | slice]
 def open_replay(paths: Sequence[Path], warn: Warn, more: Sequence[Trace] = ()) -> "Replay":
     """Replay trace files of any size, and `more` traces in memory. Bad files raise at once."""
     spool = Spool()
-    return Replay([*(SpooledTrace(path, spool, warn) for path in paths), *more])
+    replay = Replay([*(SpooledTrace(path, spool, warn) for path in paths), *more])
+    if replay.strays:
+        times = list_some([iso_time(time) for time in sorted(set(replay.strays))])
+        warn(f"left out {plural(len(replay.strays), 'row')} dated far from all others: {times}")
+    return replay
 
 
 def as_final(batches: Iterable[Batch]) -> list[Batch]:
@@ -43,26 +51,35 @@ class Replay:
         place: dict[Port, int] = {}
         spacings = Spacings()
         self._traces: list[tuple[Iterable[Trace], Indices, float]] = []
-        self.start, self.end = math.inf, -math.inf
+        edges, is_polled = np.zeros(0), True  # The earliest and the latest rows' times.
         for parts in ([each] if isinstance(each, Trace) else each for each in traces):
             spacings.next_trace()
             start = math.inf
             for part in parts:
                 spacings.add(part)
-                start, self.end = min(start, part.time[0]), max(self.end, float(part.time[-1]))
+                start = min(start, part.time[0])
+                edges = _edges(np.sort(np.concatenate([edges, _edges(part.time)])))
+            is_polled &= not TRAFFIC.keys().isdisjoint(part.counters)
             ports = [place.setdefault(port, len(place)) for port in part.ports]
             self._traces.append((parts, np.array(ports, np.intp), float(start)))
-            self.start = min(self.start, float(start))
         self.ports: tuple[Port, ...] = tuple(place)
         self.interval = max(spacings.median() or _LONE_SAMPLE_INTERVAL, _MIN_INTERVAL)
+        # A log of events may well end with a lone row. In polled counters, its clock was wrong.
+        few = int(len(place) * _FEW_PORTS) * is_polled
+        kept = _without_strays(edges, few, _FAR_OFF * self.interval)
+        self.start, self.end = float(kept[0]), float(kept[-1])
+        self.strays: list[float] = edges[(edges < self.start) | (edges > self.end)].tolist()
         self.is_one_sweep = self.end - self.start < self.interval / 2
 
     def steps(self) -> Iterator[tuple[float, list[Batch]]]:
         """Yield the steps. One ends when a port's value repeats, or an interval has passed."""
         cursors, now = [_Cursor(*each) for each in self._traces], self.start
+        for cursor in cursors:
+            if cursor.next_time < now:
+                cursor.consume(cursor.peek(now), now)
         modules = ModuleLog(len(self.ports))
         details: Mapping[int, Details] = {}  # The same object until a module changes.
-        while cursors := [cursor for cursor in cursors if cursor.next_time < math.inf]:
+        while cursors := [cursor for cursor in cursors if cursor.next_time <= self.end]:
             first = min(cursor.next_time for cursor in cursors)
             limit = first + _SAME_SWEEP * self.interval
             ahead = [(x, x.peek(limit)) for x in cursors if x.next_time < limit]
@@ -74,7 +91,7 @@ class Replay:
             yield from ((time, []) for time in self._ticks(now, first))
             now = max(float(rows.time[-1]) for rows in taken)
             found = [batch for rows in taken for batch in batches(rows, self.ports, details)]
-            if all(cursor.next_time == math.inf for cursor in cursors):
+            if all(cursor.next_time > self.end for cursor in cursors):
                 found = [replace(batch, is_last=True) for batch in found]
             yield now, as_final(found) if self.is_one_sweep else found
 
@@ -83,6 +100,19 @@ class Replay:
         time = last
         while (time := time + max(self.interval, (time - last) / 20)) < until - self.interval / 2:
             yield time
+
+
+def _edges(times: Doubles) -> Doubles:
+    """Return enough of the first and last of these times to find the strays among them."""
+    keep = _MAX_STRAYS + 1
+    return np.concatenate([times[:keep], times[keep:][-keep:]])
+
+
+def _without_strays(times: Doubles, few: int, gap: float) -> Doubles:
+    """Drop up to `few` times from each end, if more than `gap` parts them from the rest."""
+    few, starts = min(few, (len(times) - 1) // 2), np.flatnonzero(np.diff(times) > gap) + 1
+    first = starts[starts <= few].max(initial=0)
+    return times[first : starts[starts >= len(times) - few].min(initial=len(times))]
 
 
 class _Cursor:

@@ -102,11 +102,76 @@ def test_a_real_burst_of_downs_pages_by_the_next_sample(hosts, interval, ends):
     assert outcome.minutes_to_page() * 60 == pytest.approx((12 - ends) * interval)
 
 
-def test_a_burst_in_the_last_sample_of_a_trace_counts(tmp_path):
-    field = short()
-    field.count("link_downs")[-1, field.port(LINK)] = 6
-    (incident,) = field.analyze(tmp_path)["incidents"]
-    assert "went down 6 times" in incident["summary"]
+@pytest.mark.parametrize(("interval", "downs"), [(60, 6), (300, 30)])
+@pytest.mark.parametrize("other_end", ["agrees", "is unread", "was read before", "denies"])
+def test_a_burst_in_a_last_sample_counts_unless_it_is_denied(other_end, interval, downs, tmp_path):
+    field = short(interval=interval, samples=10)
+    own, far = field.port(LINK), field.far[field.port(LINK)]
+    field.count("link_downs")[-1, [own, far]] = downs, downs * (other_end == "agrees")
+    field.silent[:, far] = other_end == "is unread"
+    field.lag[far] = 0.8 * interval * (other_end == "was read before")
+    report = field.analyze(tmp_path)
+    if other_end == "denies":
+        assert (report["verdict"], report["incidents"]) == ("insufficient_evidence", [])
+        assert report["bad_readings"] == {"trace": {"unconfirmed": 1}}
+    else:
+        assert [f"went down {downs} times" in x["summary"] for x in report["incidents"]] == [True]
+
+
+@pytest.mark.parametrize("sign", ["link_downs", "link_recoveries", "symbol_errors", "a stray"])
+def test_many_downs_at_one_end_wait_one_sample_if_the_link_shows_another_sign(sign):
+    field = short(samples=16)
+    own, far = field.port(LINK), field.far[field.port(LINK)]
+    field.count("link_downs")[10, own] = 9
+    name = "symbol_errors" if sign == "a stray" else sign
+    field.count(name)[10, far] = 500 if sign == "symbol_errors" else 1
+    assert field.run().minutes_to_page() == (13 if sign == "a stray" else 11)
+
+
+@pytest.mark.parametrize(
+    ("name", "end", "gain", "found_by"),
+    [
+        ("rx_errors", 0, 0, 13),
+        ("rx_errors", 0, 5, 11),
+        ("link_recoveries", 1, 1, 11),
+        ("corrected_bits", 0, 10**11, 11),
+        ("symbol_errors", 1, 10**6, 11),
+    ],
+)
+def test_a_full_counter_waits_one_sample_if_the_link_shows_another_sign(name, end, gain, found_by):
+    field = short(samples=16).with_fec()
+    ends = field.ends(LINK)
+    field.count("symbol_errors")[10, ends[0]] = 10**6
+    field.count(name)[10, ends[end]] = gain
+    np.minimum(field.totals["symbol_errors"], full := 2**16 - 1, out=field.totals["symbol_errors"])
+
+    def narrow(batch):
+        errors = replace(batch.counters["symbol_errors"], ceiling=full)
+        return [replace(batch, counters={**batch.counters, "symbol_errors": errors})]
+
+    snapshots = run(field, map(narrow, field.batches()), 60).snapshots
+    found = [any(x.kind == "link_errors" for x in each.incidents) for each in snapshots]
+    assert found.index(True) == found_by
+
+
+@pytest.mark.parametrize(("ends", "kinds"), [(1, []), (2, ["flap"])])
+def test_a_first_reading_of_zero_downs_is_false_if_the_other_end_denies_the_rise(ends, kinds):
+    field = short(samples=8)
+    field.totals["link_downs"][0, field.ends(LINK)[:ends]] = 0
+    assert [kind for kind, _ in field.run().warned] == kinds
+
+
+@pytest.mark.parametrize("seconds", [86400, 1500, -(10**9)])
+@pytest.mark.parametrize("rows", [1, 3])
+def test_rows_dated_far_from_the_rest_do_not_stretch_a_trace(rows, seconds, tmp_path):
+    field = short(samples=20)
+    trace, plan, _ = field.write(tmp_path)
+    truth, table = analyze(trace, topology=plan), pd.read_parquet(trace)
+    table.loc[table.index[15 * len(field.names) :][:rows], "time"] += seconds
+    table.to_parquet(trace)
+    report = analyze(trace, topology=plan)
+    assert [x for x in truth if truth[x] != report[x]] == ["warnings"]
+    assert f"left out {rows} row" in report["warnings"][0]
 
 
 def test_downs_after_a_real_clear_count_even_if_they_reach_the_old_total():
@@ -311,7 +376,7 @@ def freeze(field, ports, start, end=None):
         totals[start:end, ports] = totals[start, ports]
 
 
-@pytest.mark.parametrize(("node", "fec"), [("", True), ("l0", True), ("l0", False)])
+@pytest.mark.parametrize(("node", "fec"), [("", True), ("", False), ("l0", True), ("l0", False)])
 def test_a_frozen_source_is_a_blind_spot_and_its_thaw_pages_no_one(node, fec):
     field = short(interval=120, samples=60)
     freeze(field.with_fec() if fec else field, field.ports(node) if node else slice(None), 15, 45)
@@ -329,6 +394,23 @@ def test_an_idle_fabric_is_no_blind_spot(case):
     if case == "never moves":
         freeze(field, slice(None), 0)
     assert field.run().incidents == []
+
+
+@pytest.mark.parametrize("case", ["ended", "one host", "modules move", "keep-alives", "dead host"])
+def test_traffic_that_stops_under_a_job_is_no_blind_spot_if_it_has_a_reason(case):
+    field = short(interval=300, samples=28)
+    field.load[5:] = 0
+    if case == "ended":
+        field.end_job("first", 25), field.end_job("second", 30)
+    elif case == "one host":
+        field.jobs = [replace(job, nodes=job.nodes[:1]) for job in field.jobs]
+    elif case == "modules move":
+        field.with_optics()
+    elif case == "keep-alives":
+        field.load[5:, field.ends("s1")] = 1e-9
+    else:
+        field.power_off(["h1", "h8"], 25)
+    assert "source_down" not in {x.kind for x in field.run().incidents}
 
 
 def test_a_replica_that_lags_does_not_count_a_bounce_twice():

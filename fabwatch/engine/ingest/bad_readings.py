@@ -21,6 +21,7 @@ class BadReason(StrEnum):
     IMPOSSIBLE = auto()
     SENTINEL = auto()
     CLOCK = auto()
+    UNCONFIRMED = auto()
 
 
 _WORDS = {
@@ -30,6 +31,7 @@ _WORDS = {
     BadReason.IMPOSSIBLE: "had a value that the link cannot reach",
     BadReason.SENTINEL: "read all ones",
     BadReason.CLOCK: "was wrong",
+    BadReason.UNCONFIRMED: "jumped in its last reading, and the other end's did not",
 }
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from fabwatch.engine.common.limits import error_limits
 from fabwatch.engine.common.port_arrays import column
 from fabwatch.engine.common.statistics import smooth
+from fabwatch.engine.ingest.claims.bounds import PER_DOWN
 from fabwatch.engine.ingest.counters import GAP_INTERVALS
 from fabwatch.engine.ingest.port_index import Selection
 from fabwatch.engine.ingest.samples import ONLY_WHILE_UP, Samples
@@ -89,6 +90,49 @@ class Readings(Samples):
             links = self.wiring, self.gbps, self.latest("lanes")
             self._limits[measure] = error_limits(self._rules, *links, measure)
         return self._limits[measure]
+
+    def seen_since(self, port: int, time: float) -> bool:
+        """Whether any source has said anything about the port since then."""
+        return self.heard.item(port) > time or any(x.at[port] > time for x in self.gauges.values())
+
+    def unseen_since(self, time: float) -> Bools:
+        unseen: Bools = self.heard <= time
+        for gauge in self.gauges.values():
+            unseen &= gauge.at <= time
+        return unseen
+
+    def all_watched(self, now: float) -> bool:
+        """A quick check that `is_watched` holds for every port. It may give a false no."""
+        downs = self.counters.get("link_downs")
+        on_time = now - smallest(self.heard) <= GAP_INTERVALS * self._interval
+        return on_time and not (anywhere(self.ignored) or (downs and anywhere(downs.saturated)))
+
+    def is_watched(self, ports: Indices, now: float) -> Bools:
+        """Whether these ports are being read, with a count of downs that has not stuck."""
+        heard, watched = self.heard[ports], self._is_on_time(ports, now)
+        if downs := self.counters.get("link_downs"):
+            watched &= ~downs.saturated[ports]
+        if up := self.gauges.get("up"):  # A log of events is silent until something changes.
+            watched |= (heard == -np.inf) & (up.at[ports] > -np.inf)
+        return watched & ~self.ignored[ports]
+
+    def silent_ports(self, now: float) -> Indices:
+        """Return the ports whose counters were being read, and are now overdue."""
+        if not (late := which(self.heard < now - GAP_INTERVALS * self._interval)).size:
+            return late
+        late = late[self.heard[late] > -np.inf]
+        return late[~self._is_on_time(late, now)]
+
+    def _is_on_time(self, ports: Indices, now: float) -> Bools:
+        on_time: Bools = now - self.heard[ports] <= GAP_INTERVALS * self.spacing[ports]
+        return on_time
+
+    def counts_downs(self, port: int) -> bool:
+        return any(x.at[port] > -np.inf for x in filter(None, map(self.counters.get, PER_DOWN)))
+
+    def was_silent(self, port: int) -> bool:
+        """Whether the port's last reset came after missed samples, as it does in a reboot."""
+        return bool(self.reset_by[port] > self.reset_after[port] + GAP_INTERVALS * self._interval)
 
     def up_to_date(self, name: str) -> Bools:
         """The ports whose gauge can be believed: their links work, and they are not silent."""

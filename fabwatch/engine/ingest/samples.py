@@ -1,6 +1,6 @@
 """Every port's latest values, increments and module, and when it was heard from."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -11,17 +11,18 @@ from fabwatch.engine.common.statistics import copy_where
 from fabwatch.engine.ingest.bad_readings import BadReadings, BadReason
 from fabwatch.engine.ingest.claims.bounds import PER_DOWN, TRAFFIC
 from fabwatch.engine.ingest.claims.check import Claim
+from fabwatch.engine.ingest.claims.evidence import Claims, Fabric
 from fabwatch.engine.ingest.claims.gauges import DARK_DBM, false_rows
-from fabwatch.engine.ingest.claims.judge import Claims, Fabric, Judge
+from fabwatch.engine.ingest.claims.judge import Judge
 from fabwatch.engine.ingest.claims.screen import Screen
 from fabwatch.engine.ingest.claims.states import false_downs
-from fabwatch.engine.ingest.counters import GAP_INTERVALS, CounterTrack, GaugeTrack
+from fabwatch.engine.ingest.counters import CounterTrack, GaugeTrack
 from fabwatch.engine.ingest.inventory import Inventory
+from fabwatch.engine.ingest.pcie_speeds import speeds_under_load
 from fabwatch.engine.ingest.port_index import Selection, ports_at
 from fabwatch.engine.ingest.presence import Exclusions, Presence
 from fabwatch.engine.ingest.sweeps import Sweep, Sweeps
 from fabwatch.model.batch import MISSING, Batch, SourceInfo
-from fabwatch.model.catalogue import PCIE_LANE_GBPS
 from fabwatch.model.rules import Rules
 from fabwatch.model.source_health import SourceHealth
 from fabwatch.model.state_codec import StateCodec
@@ -43,7 +44,6 @@ _NO_PORTS: Indices = np.zeros(0, np.intp)
 _AWAY = 2.5  # Spacings: more than one lost sample.
 _KEEP_ALIVE_BYTES = 1000  # A second.
 _SOURCES_PER_RANK = 1 << 20
-_PCIE_LANE_GBPS = np.array([np.nan, *PCIE_LANE_GBPS.values(), np.nan])  # By generation.
 
 
 class Samples(PortArrays):
@@ -65,6 +65,7 @@ class Samples(PortArrays):
         self._exclusions = Exclusions()
         self.inventory, self.presence = Inventory(), Presence()
         self.bad = BadReadings(rules.bad_readings)
+        self.should_have_traffic = False  # A job runs on, though all traffic stopped long ago.
         self.undone_resets = _NO_PORTS  # The ports whose reset proved false in this step.
         self.withdrawn: list[tuple[str, int, int]] = []  # In this step: counter, port and downs.
         self._screen = Screen(rules, interval, self.bad)
@@ -98,7 +99,7 @@ class Samples(PortArrays):
         spacing = np.maximum(self.heard_every, self._interval)  # Before these batches.
         claims = [self._add_counters(*each) for each in swept]
         is_last = any(batch.is_last or batch.source.final for batch, _ in batches)
-        doubted = list(self._judge(claims, is_last).items())
+        doubted = list(self._judge(claims, spacing, is_last).items())
         if not is_last:
             was_away = self.heard_every > _AWAY * spacing
             patience = self._rules.bad_readings.samples
@@ -195,49 +196,6 @@ class Samples(PortArrays):
         track = self.gauges.get(name)
         return track.setting if track else self._unknown
 
-    def seen_since(self, port: int, time: float) -> bool:
-        """Whether any source has said anything about the port since then."""
-        return self.heard.item(port) > time or any(x.at[port] > time for x in self.gauges.values())
-
-    def unseen_since(self, time: float) -> Bools:
-        unseen: Bools = self.heard <= time
-        for gauge in self.gauges.values():
-            unseen &= gauge.at <= time
-        return unseen
-
-    def all_watched(self, now: float) -> bool:
-        """A quick check that `is_watched` holds for every port. It may give a false no."""
-        downs = self.counters.get("link_downs")
-        on_time = now - smallest(self.heard) <= GAP_INTERVALS * self._interval
-        return on_time and not (anywhere(self.ignored) or (downs and anywhere(downs.saturated)))
-
-    def is_watched(self, ports: Indices, now: float) -> Bools:
-        """Whether these ports are being read, with a count of downs that has not stuck."""
-        heard, watched = self.heard[ports], self._is_on_time(ports, now)
-        if downs := self.counters.get("link_downs"):
-            watched &= ~downs.saturated[ports]
-        if up := self.gauges.get("up"):  # A log of events is silent until something changes.
-            watched |= (heard == -np.inf) & (up.at[ports] > -np.inf)
-        return watched & ~self.ignored[ports]
-
-    def silent_ports(self, now: float) -> Indices:
-        """Return the ports whose counters were being read, and are now overdue."""
-        if not (late := which(self.heard < now - GAP_INTERVALS * self._interval)).size:
-            return late
-        late = late[self.heard[late] > -np.inf]
-        return late[~self._is_on_time(late, now)]
-
-    def _is_on_time(self, ports: Indices, now: float) -> Bools:
-        on_time: Bools = now - self.heard[ports] <= GAP_INTERVALS * self.spacing[ports]
-        return on_time
-
-    def counts_downs(self, port: int) -> bool:
-        return any(x.at[port] > -np.inf for x in filter(None, map(self.counters.get, PER_DOWN)))
-
-    def was_silent(self, port: int) -> bool:
-        """Whether the port's last reset came after missed samples, as it does in a reboot."""
-        return bool(self.reset_by[port] > self.reset_after[port] + GAP_INTERVALS * self._interval)
-
     @cached_property
     def spacing(self) -> Floats:
         """Each port's usual seconds between samples. It is never less than the interval."""
@@ -271,7 +229,8 @@ class Samples(PortArrays):
         dates = self._screen.dates(batch, rows)
         frozen = dates.stuck
         if frozen is not None:
-            frozen = self._screen.frozen_rows(self, batch, rows, frozen, self.receiving)
+            signs = self.receiving, self.should_have_traffic
+            frozen = self._screen.frozen_rows(self, batch, rows, frozen, *signs)
         answered, claims = np.zeros(len(batch.ports), np.bool_), dict[str, Claim]()
         counters = batch.with_derived(self._rules.congestion.wait_tick)
         for name, counter in sorted(counters.items(), key=lambda each: each[0] not in TRAFFIC):
@@ -317,18 +276,18 @@ class Samples(PortArrays):
         copy_where(heard, time, answered & (apart > 0))
         self.heard_every[rows], self.heard[rows] = every, heard
 
-    def _judge(self, claims: Sequence[Claims], is_last: bool) -> dict[int, Bools]:
+    def _judge(self, claims: Sequence[Claims], spacing: Floats, is_last: bool) -> dict[int, Bools]:
         """Judge the step's claims. Return, by batch, the ports whose whole reading is old."""
         self.undone_resets, self.withdrawn = _NO_PORTS, []
         if not is_last and not any(each.by_counter for each in claims):
             return {}
-        limits = self.wiring.far, self._screen.bit_rate, self.spacing, self.not_down
+        read_once = spacing == np.inf
+        limits = self.wiring.far, self._screen.bit_rate, self.spacing, self.not_down, read_once
         fabric = Fabric(self.counters, *limits, self.reset_after, self.reset_by, self.withdrawn)
         was_reset = which(self.reset_by > -np.inf)
         judge = Judge(self._rules, fabric, self.bad, claims)
         old = {row: judge.judge(each) for row, each in enumerate(claims) if each.by_counter}
-        if is_last:
-            judge.release_held()
+        judge.end_step(is_last)
         self.undone_resets = was_reset[self.reset_by[was_reset] == -np.inf]
         return {row: ports for row, ports in old.items() if anywhere(ports)}
 
@@ -338,7 +297,9 @@ class Samples(PortArrays):
     def _add_gauges(self, batch: Batch, rows: Selection, sweep: Sweep | None) -> None:
         gauges, max_celsius = batch.gauges, self._rules.bad_readings.max_celsius
         if gauges.keys() >= {"pcie_generation", "speed_gbps", "lanes"}:
-            gauges = {**gauges, "speed_gbps": self._speeds_under_load(gauges, rows)}
+            last = self.latest("speed_gbps")[rows], self.latest("lanes")[rows], self.renewed[rows]
+            gauges = {**gauges, "speed_gbps": speeds_under_load(gauges, *last)}
+            self.renewed[rows] &= np.isnan(batch.gauges["speed_gbps"])
         # Light comes last, since it is judged by the link's width.
         for name, values in sorted(gauges.items(), key=lambda each: "_power_" in each[0]):
             # A down port's speed and width mean nothing.
@@ -353,19 +314,6 @@ class Samples(PortArrays):
                 values[false] = np.nan
             if name != "up":
                 self._gauge(name).add(rows, values, batch.time, sweep)
-
-    def _speeds_under_load(self, gauges: Mapping[str, Floats], rows: Selection) -> Floats:
-        """Return a batch's speeds, with an idle GPU's lanes as fast as they last were under load.
-
-        An idle GPU lowers its PCIe generation, and its source reports the speed that it could have.
-        """
-        reported, lanes = gauges["speed_gbps"], gauges["lanes"]
-        generation = np.fmin(gauges["pcie_generation"], len(_PCIE_LANE_GBPS) - 1).astype(np.intp)
-        current = lanes * _PCIE_LANE_GBPS.take(generation, mode="clip")
-        last = lanes * self.latest("speed_gbps")[rows] / self.latest("lanes")[rows]
-        is_idle = (reported > current) & (last < reported) & ~self.renewed[rows]
-        self.renewed[rows] &= np.isnan(reported)
-        return np.where(is_idle, np.maximum(last, current), reported).astype(np.float32)
 
     def _gauge(self, name: str) -> GaugeTrack:
         if name not in self.gauges:

@@ -11,6 +11,7 @@ from fabwatch.engine.common.port_arrays import Part
 from fabwatch.engine.impact.traffic.placement import Placement
 from fabwatch.engine.incidents.controls import Controls
 from fabwatch.engine.ingest.cabling_changes import CablingChanges
+from fabwatch.engine.ingest.counters import GAP_INTERVALS
 from fabwatch.engine.ingest.hardware_changes import HardwareChanges, Speeds, new_adapters
 from fabwatch.engine.ingest.link_downs.log import LinkDownLog
 from fabwatch.engine.ingest.optical_levels import OpticalLevels
@@ -26,7 +27,7 @@ from fabwatch.model.run import Bounce
 from fabwatch.model.snapshot import Inputs
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.wiring import NO_PEER, Routes, Wiring
-from fabwatch.util.arrays import Doubles, Floats, Indices, which
+from fabwatch.util.arrays import Doubles, Floats, Indices, largest, which
 from fabwatch.util.identity import IdentityWatcher
 from fabwatch.util.units import HOUR
 
@@ -104,6 +105,7 @@ class IngestStage(Part):
         selected = [(batch, self.index.select(batch)) for batch in batches]
         wiring = self._wiring = self._update_wiring(batches, inputs)
         replaced = self.index.pop_replaced(old_wiring)
+        readings.should_have_traffic = self._job_outlasts_traffic(now)
         readings.add(now, wiring, selected)
         readings.exclude(inputs.sources)
         old_modules = readings.inventory.update(selected)
@@ -150,6 +152,24 @@ class IngestStage(Part):
             worked_on_until=applied.worked_on_until,
             window_reports=applied.window_reports,
             log_entries=entries or (),
+        )
+
+    def _job_outlasts_traffic(self, now: float) -> bool:
+        """Whether all traffic stopped long ago, under a job that runs on with its links up."""
+        placement, readings = self._placement, self._readings
+        stopped = largest(placement.busy_at)
+        if not -np.inf < stopped < now - self._rules.bad_readings.longest_refresh:
+            return False
+        traffic, is_up = placement.traffic, readings.not_down & readings.not_down[self._wiring.far]
+        is_up |= placement.busy_at == -np.inf  # It was never in use.
+        lately = stopped - GAP_INTERVALS * self._interval
+        return any(
+            len(job.hosts) > 1
+            and job.ended > now
+            and not job.assumed
+            and largest(placement.busy_at[traffic.ports(job)]) >= lately
+            and is_up[traffic.ports(job)].all()
+            for job in traffic.jobs
         )
 
     def _update_wiring(self, batches: Sequence[Batch], inputs: Inputs) -> Wiring:

@@ -16,6 +16,9 @@ TRAFFIC = {
     "rx_bits": "rx_bits",
 }
 PER_DOWN = {"link_downs": 1, "link_transitions": 2}
+PHYSICAL = ("symbol_errors", "rx_errors", "uncorrected_codewords", "link_recoveries", *PER_DOWN)
+ALL_ONES = np.array([2**bits - 1 for bits in (16, 31, 32, 48, 63)], np.uint64)
+FULL_BYTE = 255
 
 _PACKET_BITS = 8 * 26  # InfiniBand's bare headers. Ethernet's shortest frame is longer.
 _LINE_MARGIN = 2  # A sweep can read a port late once and early next, under even timestamps.

@@ -24,6 +24,7 @@ _DOUBT = np.dtype(
         ("raw", np.uint64),  # The port's latest reading...
         ("at", np.float64),
         ("held", np.bool_),  # ...which counts if the next one agrees.
+        ("backed", np.bool_),  # The link showed other signs of it.
         ("strikes", np.uint8),  # Readings in a row that were not counted.
         ("before", np.uint64),  # What the counter fell from, or 0.
         ("before_at", np.float64),
@@ -59,7 +60,7 @@ class Check(PortArrays):
         fields = {x: codec.array(x, self.doubts[x].copy()) for x in _DOUBT.names or ()}
         self.doubts = np.zeros(len(fields["port"]), _DOUBT)
         for name, values in fields.items():
-            self.doubts[name] = values
+            self.doubts[name][: len(values)] = values  # An older checkpoint may lack one.
 
     def erase(self, ports: Indices) -> None:
         super().erase(ports)

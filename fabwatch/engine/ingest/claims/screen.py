@@ -76,14 +76,23 @@ class Screen(Part):
         return replace(batch, time=np.where(wrong, now, batch.time))
 
     def frozen_rows(
-        self, known: Known, batch: Batch, rows: Selection, stuck: Bools, receiving: Bools
+        self,
+        known: Known,
+        batch: Batch,
+        rows: Selection,
+        stuck: Bools,
+        receiving: Bools,
+        should_have_traffic: bool,
     ) -> Bools | None:
-        """Return the rows that repeat old values: FEC has stopped, or the other end receives."""
+        """Return the rows that repeat old values, as FEC, the other end or a job shows."""
         wiring, refreshes = known.wiring, self._refreshes[batch.source.name]
         ports, up = ports_at(rows, which(stuck)), known.latest("up")
         is_live = receiving[wiring.far[ports]] & (wiring.peer[ports] >= 0)
         if "corrected_bits" in batch.counters and (fec := known.counters.get("corrected_bits")):
             is_live |= fec.check.usually_moves(ports) & (fec.check.usual_bits[ports] != UNLEARNT)
+        moved_at = refreshes.moved_at
+        if should_have_traffic and largest(moved_at[rows]) == largest(moved_at[ports]):
+            is_live |= not _modules_moved(known, batch, rows)
         is_live &= (up[ports] != 0) & (up[wiring.far[ports]] != 0)
         if anywhere(is_live):  # All of a node's links stand still, and most of them should not.
             nodes, is_up = wiring.node_of[rows], (up[rows] != 0) & (up[wiring.far[rows]] != 0)
@@ -100,3 +109,9 @@ class Screen(Part):
             refreshes = self._refreshes[batch.source.name] = Refreshes(self._rule.longest_refresh)
             refreshes.fit(len(self.bit_rate))
         return refreshes.add(batch, rows, self._fastest)
+
+
+def _modules_moved(known: Known, batch: Batch, rows: Selection) -> bool:
+    """Whether heat or light has changed anywhere, as it does all the time on a live source."""
+    names = batch.gauges.keys() & ("temperature_celsius", "rx_power_dbm", "tx_power_dbm")
+    return any(anywhere(abs(batch.gauges[x] - known.latest(x)[rows]) > 0) for x in names)
