@@ -117,3 +117,8 @@ def test_a_source_that_visits_seldom_keeps_its_counter_beside_a_lesser_one():
     samples = [(x, 5 * x, 2) if x % 600 else (x, x, 1) for x in range(0, 4000, 10)]
     track = read([[x] for x in samples if x[0] > 600 or x[2] == 1]).counters["symbol_errors"]
     assert track.total[0] == 3600
+
+
+def test_a_full_counter_does_not_take_over_from_a_source_that_visits_seldom():
+    samples = [(x, 255, 2) if x % 600 != 10 else (x, x // 600, 5) for x in range(0, 2000, 10)]
+    assert feed(samples, ceiling=255)[2] == 3

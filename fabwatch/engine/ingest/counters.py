@@ -238,15 +238,18 @@ class CounterTrack(PortArrays):
         since = time - self.at[ports]
         if (own := since[owner == source]).size:
             self._spacing[source] = float(own.max())
-        silent = since > self._gap
+        silent = (since > self._gap) & (~stuck | (owner == 0))  # A full counter is no stand-in.
         for other, spacing in self._spacing.items():  # A slow source is not a silent one.
             if spacing > self._gap and other != source:
                 silent &= (owner != other) | (since > GAP_INTERVALS * spacing)
         better = ~stuck & (was_stuck | (source < owner))
         at, is_own = np.broadcast_to(time, ports.shape), owner == source
-        if (rows := which(is_own)).size:
+        is_settled = is_own & stuck & was_stuck & (counter.raw == self.last[ports])
+        if (in_doubt := self.check.in_doubt(ports)) is not None:
+            is_settled &= ~in_doubt
+        if (rows := which(is_own & ~is_settled)).size:
             self.check.defer(Claim(ports[rows], part_of(counter, 0, rows)[0], at[rows]))
-        if (rows := which(~is_own & (silent | better))).size:
+        if (rows := which(is_settled | (~is_own & (silent | better)))).size:
             self.check.pop(ports[rows])
             self._take(ports[rows], part_of(counter, 0, rows)[0], at[rows], source, _NO)
 

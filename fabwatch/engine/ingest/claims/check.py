@@ -84,12 +84,18 @@ class Check(PortArrays):
             is_usual = self.bound.headroom and not int(most) >> int(smallest(self.usual_bits[rows]))
             if not is_usual and most * scale > self._floor(smallest(span)):
                 suspects = self.is_unusual(rows, gained, span, scale)
-        if self.doubts.size or self._waiting:
-            in_doubt = np.zeros(self.size, np.bool_)
-            for ports in (self.doubts["port"], *self._waiting):
-                in_doubt[ports] = True
-            suspects = in_doubt[rows] if suspects is None else suspects | in_doubt[rows]
+        if (in_doubt := self.in_doubt(rows)) is not None:
+            suspects = in_doubt if suspects is None else suspects | in_doubt
         return suspects
+
+    def in_doubt(self, rows: Selection) -> Bools | None:
+        """Return the rows with an earlier reading that is not settled, or None if no port has."""
+        if not (self.doubts.size or self._waiting):
+            return None
+        in_doubt = np.zeros(self.size, np.bool_)
+        for ports in (self.doubts["port"], *self._waiting):
+            in_doubt[ports] = True
+        return in_doubt[rows]
 
     def usually_moves(self, rows: Selection) -> Bools:
         """Whether a sample with no gain would be a surprise, or too little is known to say."""
