@@ -34,3 +34,13 @@ def test_a_bounce_just_before_a_reboot_does_not_date_it(outcome, pages):
     field.end_job("first", 23, outcome=outcome)
     field.power_off(["h2", "h3", "h4"], 24, 32)
     assert len(field.run().pages) == pages
+
+
+@pytest.mark.parametrize("interval", [60, 300])
+def test_a_host_that_has_just_booted_is_not_down_again_when_its_switches_fail(interval):
+    field = Field(hosts=8, interval=interval, hours=1)
+    field.end_job("first", 18, outcome=Outcome.COMPLETED)
+    field.power_off(["h3"], 20, 25)
+    field.power_off(["l0", "l1"], 33)
+    findings = [x for each in field.run().last.incidents for x in each.findings]
+    assert {x.subject.name for x in findings if x.severity != "info"} == {"outage"}

@@ -56,10 +56,14 @@ class Restarts(Part):
                 lost.setdefault(event.link, []).append(event)
         if any(event.verdict is DownVerdict.PENDING for each in lost.values() for event in each):
             self._attribute(now, readings, state, lost)
+        # A link that came back, and then went with the node at its other end, is that node's.
+        active = (x for x in self.outages.values() if x.is_down or x.last_active == now)
+        owner = {link: x for x in sorted(active, key=lambda each: each.by) for link in x.downs}
         for name, outage in list(self.outages.items()):
             links = np.array(list(outage.downs))
             heard = np.maximum(readings.heard[links], readings.heard[readings.wiring.far[links]])
             down = np.array([x in state.down and x not in state.inactive for x in outage.downs])
+            down &= [owner.get(x, outage).by <= outage.by for x in outage.downs]
             gone = down | ((heard <= outage.by) & (heard > -np.inf))
             if outage.is_down:  # It may have come back only just now.
                 outage.down_until = now
