@@ -55,6 +55,7 @@ def feed(samples, ceiling=GONE, scale=1):
         pytest.param([(0, 4), (10, 90, 1)], (Change.BASELINE, None, 0), id="a better one rules"),
         pytest.param([(0, 4), (60, 90, 9)], (Change.BASELINE, None, 0), id="silence hands over"),
         pytest.param([(0, 255), (10, 900, 9)], (Change.BASELINE, None, 0), id="so does sticking"),
+        pytest.param([(9, 255), (9, 900, 9)], (Change.BASELINE, None, 0), id="even at once"),
     ],
 )
 def test_what_a_sample_means(samples, expected):

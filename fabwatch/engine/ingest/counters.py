@@ -204,7 +204,9 @@ class CounterTrack(PortArrays):
             self._spacing[source] = span.item(0) if span.size else 0
             self._last_sweep = sweep.number if sweep else 0
             return ordinary
-        fresh: Bools = (raw != MISSING) & (span > 0)
+        # A full counter's readings must not shut out another source's of the same time.
+        may_take_over = self.saturated[rows] & (self.owner[rows] != source)
+        fresh: Bools = (raw != MISSING) & ((span > 0) | may_take_over)
         if 2 * len(others) < len(raw):
             ports = ports_at(rows, others)
             columns = self.total, self.delta, self.span, self.change, self.last, self.at
