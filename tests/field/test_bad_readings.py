@@ -435,3 +435,12 @@ def test_a_full_counter_that_reads_zero_and_then_full_is_no_burst(interval, is_c
     field.totals["symbol_errors"][:, field.port(LINK)] = 2**16 - 1
     zeros(field, 8, slice(None), 2)
     assert {x["kind"] for x in field.analyze(tmp_path)["incidents"]} == {"source_down"}
+
+
+@pytest.mark.parametrize(("until", "pages"), [(13, False), (None, True)])
+def test_rows_that_a_repeated_sweep_lacks_have_not_vanished(until, pages):
+    field = short(16, interval=300, samples=20)
+    field.silent[10:until, field.ends("l0:2", "l1:4", "l2:52", "l3:7")] = True
+    for totals in field.totals.values():
+        totals[11:13] = totals[10]
+    assert {kind for kind, _ in field.run().warned} == ({"link_down"} if pages else set())

@@ -18,6 +18,7 @@ from fabwatch.util.arrays import Bools, Floats, Indices, anywhere, largest, whic
 _POLLED = frozenset({"tx_bytes", "rx_bytes", "link_downs", "link_transitions", "link_replays"})
 _FALSE_ALARM_RATE = 1e-9  # That random losses make a given port look gone.
 _MIN_MISSES = 2
+_MANY_NODES = 3  # More than the two ends of a link.
 _REMEMBERED_SWEEPS = 200
 _DECAY = 0.7  # Each sweep.
 _LATE = 1.5  # Of a port's usual spacing.
@@ -98,6 +99,11 @@ class Presence(PortArrays):
             self.missing_for[missed] += np.where(self.misses[missed] > 0, elapsed, 0)
             self.misses[missed] += 1
             self.missed_at[missed] = now
+            # Ports of many nodes do not vanish at once, so these are losses before they end.
+            new = missed[self.misses[missed] == 1]
+            if len(np.unique(wiring.node_of[new])) >= _MANY_NODES:
+                rate = len(new) / (count + len(new))
+                self._recent_loss_rate[source] = max(self._recent_loss_rate[source], rate)
 
     def restart(self, ports: Indices) -> None:
         self.misses[ports], self.missing_for[ports] = 0, 0
