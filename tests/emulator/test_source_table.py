@@ -31,11 +31,9 @@ def widths(row):
 
 def infiniband(abilities):
     counters = ib_mad.parse_counters(np.uint8([abilities]), (ANSWERED, DATA), (ANSWERED, DATA))
-    bits = {name: int(np.max(x.ceiling)).bit_length() for name, x in counters.items()}
     if abilities & ib_mad.HAS_FEC:
-        full = ib_mad.parse_fec(ANSWERED, DATA * 255)
-        assert all(x.raw[0] == 2**64 - 1 for x in full.values())
-        bits |= dict.fromkeys(full, 32)
+        counters |= ib_mad.parse_fec(ANSWERED, DATA)
+    bits = {name: int(np.max(x.ceiling)).bit_length() for name, x in counters.items()}
     return bits, ib_mad.parse_port_info(ANSWERED, DATA)
 
 

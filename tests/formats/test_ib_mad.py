@@ -95,7 +95,7 @@ def test_a_trained_port_is_active_only_once_a_manager_has_made_it_so(state, expe
     [
         pytest.param(900, 0, [900, 0], id="RS-FEC"),
         pytest.param(0, 0, [MISSING, MISSING], id="reserved bytes, without it"),
-        pytest.param(2**32 - 1, 4, [MISSING, 4], id="full"),
+        pytest.param(2**32 - 1, 4, [2**32 - 1, 4], id="full"),
     ],
 )
 def test_fec_counters(corrected, uncorrected, expected):

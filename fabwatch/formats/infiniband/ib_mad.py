@@ -103,13 +103,12 @@ def parse_counters(
 def parse_fec(answered: Bools, data: Bytes) -> dict[str, Counter]:
     """Decode the FEC counters of PortExtendedSpeedsCounters, counting a bad symbol as one bit.
 
-    These bytes are reserved unless RS-FEC is active, so zero corrections means unknown. A saturated
-    counter is unknown too: 32 bits fill within weeks, and a 64-bit source should then take over.
+    These bytes are reserved unless RS-FEC is active, so zero corrections means unknown.
     """
     corrected, uncorrected = _field(data, 148, 4), _field(data, 144, 4)
     active = answered & (corrected > 0)
     return {
-        name: Counter(np.where(active & (raw < 2**32 - 1), raw, MISSING))
+        name: Counter(np.where(active, raw, MISSING), ceiling=2**32 - 1)
         for name, raw in (("corrected_bits", corrected), ("uncorrected_codewords", uncorrected))
     }
 

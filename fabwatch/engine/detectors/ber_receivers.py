@@ -1,0 +1,232 @@
+"""Judges each receiver's samples of raw BER against its baseline."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from fabwatch.engine.common.episodes import Episodes, Recurrence
+from fabwatch.engine.common.port_arrays import Part, PortArrays, column
+from fabwatch.engine.common.statistics import Persistence, copy_where, poisson_lower, smooth
+from fabwatch.engine.detectors.ber_model import Baseline, Trend
+from fabwatch.engine.ingest.readings import ErrorSample
+from fabwatch.engine.step import Step
+from fabwatch.model.rules.links import BerDriftRule
+from fabwatch.model.state_codec import StateCodec
+from fabwatch.util.arrays import Bools, Floats, Indices, anywhere, has_nan, which
+from fabwatch.util.units import DAY, MINUTE
+
+_SMOOTHING = 2 * MINUTE
+_SPARSE_SAMPLES = 12
+_LASTING = 7 * DAY  # Longer than the weekly cycle of load and heat.
+_MAX_MEDIAN_SAMPLE = 4096
+_LARGE_FLEET = 100
+_SPIKE_ERRORS = 100  # On a spotless link, one cluster of wrong bits is decades above the baseline.
+_MAX_WARMING = 25  # Degrees. More warming than this is a fault, and excuses no rise.
+
+
+class Drift(NamedTuple):
+    warns: bool
+    rise: float
+    port: int
+    lane: int | None
+    recurs: Recurrence | None = None
+
+
+class Receivers(PortArrays):
+    """The state of every port's receiver, or of one lane of each. Levels are log10."""
+
+    excess = column(np.float32, np.nan)  # The latest sample over the baseline.
+    rise = column(np.float32, np.nan)  # `excess`, smoothed, less the ambient rise.
+    level = column(np.float32, np.nan)  # The level at the last elevated sample.
+    calm_at = column(np.float64, np.nan)
+    jumps = column(np.int32, 0)
+
+    def __init__(self, rule: BerDriftRule, lane: int | None) -> None:
+        super().__init__()
+        self._rule, self._lane = rule, lane
+        self._counter = "corrected_bits" + ("" if lane is None else f"_lane{lane}")
+        self.baseline = Baseline(rule)
+        self.risen = Persistence(rule.hold, rule.samples, rule.clear_hold)
+        self.noticed = Persistence(rule.baseline_period, _SPARSE_SAMPLES, rule.clear_hold)
+        self._improved = Persistence(rule.relearn_after, _SPARSE_SAMPLES, rule.clear_hold)
+        self.episodes = Episodes(rule.recurs)  # Their sizes are levels.
+        self.trends: dict[int, Trend] = {}
+
+    def sync_state(self, codec: StateCodec) -> None:
+        super().sync_state(codec)
+        self.trends = codec.value("trends", dict[int, Trend], self.trends)
+
+    def parts(self) -> dict[str, Part]:
+        return {
+            "baseline": self.baseline,
+            "risen": self.risen,
+            "noticed": self.noticed,
+            "improved": self._improved,
+            "episodes": self.episodes,
+        }
+
+    def update(self, step: Step, sample: ErrorSample | None) -> None:
+        for part in (self, self.baseline, self.risen, self.noticed, self._improved):
+            part.fit(len(step.wiring))
+            part.forget(step.relearnt)
+        for part in (self, self.risen, self.noticed):
+            part.forget(step.renewed)
+        self.calm_at[step.renewed] = step.now
+        self.episodes.expire(step.now, step.renewed)
+        if (retrained := step.down_log.retrained).size:
+            calm = retrained[~(self.risen.active | self.noticed.active)[retrained]]
+            calm = calm[~np.isin(calm, list(self.episodes.recurring))]
+            self.baseline.relearn(calm, self._was_healthy(step, calm))
+        if sample:
+            self._add_sample(step, sample)
+            self.episodes.excuse(step.down_log.disturbed_at)
+
+    def drifts(self) -> Iterator[Drift]:
+        recurring, lane = self.episodes.recurring, self._lane
+        for port in {*which(self.risen.active | self.noticed.active).tolist(), *recurring}:
+            warns, baseline = bool(self.risen.active[port]), self.baseline.level.item(port)
+            recurs = recurring.get(port)
+            if recurs and not (warns and self.rise[port] >= self._rule.rise_decades):
+                yield Drift(True, recurs.peak - baseline, port, lane, recurs)
+            else:
+                yield Drift(warns, self.level.item(port) - baseline, port, lane)
+
+    def is_full(self, step: Step, port: int) -> bool:
+        counter = step.readings.counters.get(self._counter)
+        return bool(counter and counter.saturated[port])
+
+    def _add_sample(self, step: Step, sample: ErrorSample) -> None:
+        rule, steady = self._rule, step.steady(sample)
+        level = np.log10((sample.errors + np.float32(0.5)) / sample.bits)
+        # The gain that fills a counter is only a lower bound, so it says nothing unless it is high.
+        filled = self._just_filled(step, sample)
+        steady[filled] &= level[filled] - self.baseline.level[filled] > rule.clear_decades
+        level[~steady] = np.nan
+        excess = level - self.baseline.level.astype(np.float32)
+        copy_where(self.excess, excess, steady)
+        celsius = step.readings.latest("temperature_celsius")
+        rise = excess - self._ambient_rise(celsius)
+        self.baseline.allow_for_retraining(rise)
+        judged = ~np.isnan(rise)
+
+        # With few errors, only the lower confidence bound counts as evidence of a rise.
+        high = which(rise > rule.clear_decades)
+        earlier = self.level[filled]
+        if high.size:
+            errors = sample.errors[high]
+            rise[high] += np.log10(np.maximum(poisson_lower(errors), 1e-3) / (errors + 0.5))
+            now, span = level[high], sample.span[high]
+            before = np.where(np.isnan(self.level[high]), now, self.level[high])
+            self.level[high] = before + (now - before) * (span / (span + _SMOOTHING / 2))
+        smooth(self.rise, np.maximum(rise, -1), sample.span, _SMOOTHING)
+        if filled.size:
+            self._judge_filled(step, filled, rise, sample, earlier)
+        calm = steady & ~((self.rise > rule.clear_decades / 2) | self.risen.active)
+        copy_where(self.calm_at, sample.at, calm)
+
+        self._judge(rise, judged, sample)
+        self._add_episodes(high, rise, level, sample)
+        self._improved.update(excess < -rule.rise_decades, judged, sample.span, sample.at)
+        if (better := which(self._improved.active)).size:
+            # A return to a healthy level is no drift, so that level stays the baseline for longer.
+            lasting = sample.at[better] - self._improved.since[better] >= _LASTING
+            adopted = (lasting | ~self._was_healthy(step, better)) & (
+                excess[better] < -rule.rise_decades
+            )
+            self._improved.forget(better[adopted])
+            self.baseline.forget(better[adopted])
+        suspect = self.risen.credit > 0
+        self.baseline.learn(steady & ~suspect, sample, celsius)
+        self.baseline.age(step.now, self.rise, suspect | self.noticed.active)
+        self._update_trends(steady, level, sample)
+
+    def _just_filled(self, step: Step, sample: ErrorSample) -> Indices:
+        counter = step.readings.sampled(self._counter)
+        if not (counter and anywhere(counter.saturated)):
+            return np.zeros(0, np.intp)
+        return which(counter.saturated & (sample.errors == counter.delta))
+
+    def _judge_filled(
+        self, step: Step, ports: Indices, rise: Floats, sample: ErrorSample, earlier: Floats
+    ) -> None:
+        """Decide now on the counters that a rise has filled, since no more samples will come.
+
+        One raised reading may be a spike, and is only noticed. A second is a warning.
+        """
+        rule, episodes = self._rule, self.episodes
+        for port, level in zip(ports.tolist(), earlier.tolist(), strict=True):
+            at, span, spacing = sample.at[port], sample.span[port], step.readings.spacing[port]
+            recent = (episodes.port == port) & (episodes.last > at - span - rule.clear_hold)
+            rising = self.risen.since[port] if self.risen.credit[port] else np.inf
+            since = episodes.began[recent].min(initial=rising)
+            is_second = since < at - span and rise[port] > rule.clear_decades
+            if is_second:
+                self.level[port] = np.fmax(self.level[port], level)
+            elif rise[port] >= rule.rise_decades:
+                # A sudden gain is held for a reading, and then comes in one sample with the next.
+                since = at - span
+                is_second = span > 1.5 * spacing and since - self.calm_at[port] < spacing / 2
+            else:
+                continue
+            (self.risen if is_second and at - since >= MINUTE else self.noticed).force(
+                np.array([port])
+            )
+
+    def _was_healthy(self, step: Step, ports: Indices) -> Bools:
+        """Whether the baseline is low enough for drift to warn before the BER reaches its limit."""
+        limit = np.log10(step.readings.limits("raw")[ports])
+        healthy: Bools = self.baseline.level[ports] + self._rule.rise_decades < limit
+        return healthy
+
+    def _judge(self, rise: Floats, judged: Bools, sample: ErrorSample) -> None:
+        rule = self._rule
+        risen, noticed = rise >= rule.rise_decades, rise >= rule.notice_decades
+        noticed &= ~self.baseline.learning
+        for persistence, holds in ((self.risen, risen), (self.noticed, noticed)):
+            persistence.update(
+                holds, judged, sample.span, sample.at, lambda x: rise[x] < rule.clear_decades
+            )
+        jumped = rise >= rule.jump_decades
+        if (ports := which(jumped | (self.jumps > 0))).size:
+            counted = (self.jumps[ports] + 1) * jumped[ports]
+            self.jumps[ports] = np.where(judged[ports], counted, self.jumps[ports])
+            self.risen.force(ports[self.jumps[ports] >= rule.samples])
+
+    def _add_episodes(
+        self, high: Indices, rise: Floats, level: Floats, sample: ErrorSample
+    ) -> None:
+        rule = self._rule
+        # A sample far below the baseline is a dropout, which does not show that all is well.
+        self.episodes.end(lambda x: (rise[x] < rule.clear_decades) & (self.excess[x] > -2))
+        if high.size and (ports := high[rise[high] >= rule.rise_decades]).size:
+            at, span = sample.at[ports], sample.span[ports]
+            lasts = at - self.risen.since[ports] >= np.maximum(MINUTE, 1.5 * span)
+            is_spike = (rise[ports] >= rule.spike_decades) & (sample.errors[ports] >= _SPIKE_ERRORS)
+            up = lasts | is_spike
+            ports = ports[up]
+            self.episodes.add(ports, at[up], span[up], level[ports], self.risen.active[ports])
+
+    def _ambient_rise(self, celsius: Floats) -> Floats | np.float32:
+        """Return the rise that heat explains: what most ports share, or the module's own."""
+        rule = self._rule
+        fleet = self.excess[:: len(self.excess) // _MAX_MEDIAN_SAMPLE | 1]
+        fleet = np.sort(fleet[~np.isnan(fleet)] if has_nan(fleet) else fleet)
+        shared = 0.0
+        if len(fleet) >= rule.fleet_ports:
+            shared = max(shared, fleet[(len(fleet) - 1) // 2])
+        if len(fleet) >= _LARGE_FLEET:  # Heat does not affect copper, which can be half the links.
+            shared = max(shared, fleet[len(fleet) * 7 // 10] - rule.clear_decades / 2)
+        shared = min(shared, rule.fleet_decades)
+        warming = np.minimum(celsius - self.baseline.celsius, _MAX_WARMING)
+        if not (warm := which(warming > rule.warming_celsius)).size:
+            return np.float32(shared)
+        context = np.full(self.size, shared, np.float32)
+        context[warm] = np.maximum(warming[warm] * rule.decades_per_degree, shared)
+        return context
+
+    def _update_trends(self, steady: Bools, level: Floats, sample: ErrorSample) -> None:
+        suspects = which((self.rise > self._rule.clear_decades) | self.risen.active)
+        self.trends = {port: self.trends.get(port) or Trend() for port in suspects.tolist()}
+        for port in suspects[steady[suspects]].tolist():
+            self.trends[port].add(float(sample.at[port]), float(level[port]))
