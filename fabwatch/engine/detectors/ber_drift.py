@@ -61,7 +61,7 @@ class BerDriftDetector(Detector):
         is_full = receivers.is_full(step, port)
         trend = None if recurs or is_full else receivers.trends.get(port)
         left = trend.seconds_until(level, math.log10(limit)) if trend else None
-        floored = baseline < math.log10(self._rules.ber_drift.floor) + 0.01
+        floored = bool(receivers.baseline.is_floored(port))
         lane = "" if drift.lane is None else f" on lane {drift.lane}"
         summary = (
             f"{wiring.link_name(link)} has a raw BER of {'up to ' * bool(recurs)}{10**level:.1e}"
@@ -98,6 +98,8 @@ class BerDriftDetector(Detector):
                 "raw_ber": rounded(10**level),
                 "baseline_ber": rounded(10**baseline),
                 "rise_decades": rounded(drift.rise),
+                "latest_rise_decades": rounded(receivers.excess.item(port)),
+                "fleet_rise_decades": rounded(receivers.fleet_rise),
                 "limit": rounded(limit),
                 "hours_to_limit": (left * (1 / HOUR)).to_json() if left else None,
                 **self._histograms.evidence(port),

@@ -1,8 +1,10 @@
 """Models each receiver's raw BER, as log10: its normal level, and its trend while it rises."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fabwatch.engine.common.port_arrays import PortArrays, column
 from fabwatch.engine.common.statistics import add_where, theil_sen
@@ -50,6 +52,13 @@ class Baseline(PortArrays):
     def learning(self) -> Bools:
         return self.filled < _BUCKETS
 
+    def is_floored(self, ports: Indices | int) -> Bools:
+        return self._is_floor(self.level[ports])
+
+    def _is_floor(self, levels: NDArray[Any]) -> Bools:
+        is_floor: Bools = levels < np.log10(self._rule.floor) + 0.01
+        return is_floor
+
     def allow_for_retraining(self, rise: Floats) -> None:
         """Until a retrained link has its new level, take half of the largest shift off its rise."""
         if (ports := which((self.filled < _MIN_BUCKETS) & (self.ceiling < np.inf))).size:
@@ -78,11 +87,24 @@ class Baseline(PortArrays):
             ordered, filled = np.sort(self.buckets[ports]), self.filled[ports].astype(np.intp)
             rows = np.arange(len(ports))
             median = (ordered[rows, (filled - 1) // 2] + ordered[rows, filled // 2]) / 2
+            lowest, upper = ordered[:, 0], ordered[rows, filled // 2]
+            if (dips := which(lowest < upper - self._rule.spike_decades)).size:
+                median[dips] = self._between_spells(ports[dips], upper[dips], median[dips])
             self.level[ports] = np.clip(median, self.lowest[ports], self.ceiling[ports])
             self.celsius[ports] = celsius[ports]
             done = ports[~self.learning[ports]]
             highest = self.level[done] + self._rule.retrain_decades
             self.ceiling[done] = np.minimum(self.ceiling[done], highest)
+
+    def _between_spells(self, ports: Indices, high: Floats, median: Floats) -> Floats:
+        """Return the level that a BER has fallen to twice or more, far below `high`, or the median.
+
+        Spells can touch most buckets, if samples are far apart. No errors at all is a dropout.
+        """
+        buckets = self.buckets[ports]
+        low = (buckets < high[:, None] - self._rule.spike_decades) & ~self._is_floor(buckets)
+        dips = low[:, 0] + (low[:, 1:] & ~low[:, :-1]).sum(axis=1)
+        return np.where(dips > 1, np.where(low, buckets, -np.inf).max(axis=1), median)
 
     def _pool(self, learning: Bools, sample: ErrorSample) -> None:
         """Add a sample to its bucket, by their geometric mean if their ratios are far apart.

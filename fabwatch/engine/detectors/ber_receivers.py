@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fabwatch.engine.common.episodes import Episodes, Recurrence
-from fabwatch.engine.common.port_arrays import Part, PortArrays, column
+from fabwatch.engine.common.port_arrays import PortArrays, column
 from fabwatch.engine.common.statistics import Persistence, copy_where, poisson_lower, smooth
 from fabwatch.engine.detectors.ber_model import Baseline, Trend
 from fabwatch.engine.ingest.readings import ErrorSample
@@ -51,20 +51,28 @@ class Receivers(PortArrays):
         self.noticed = Persistence(rule.baseline_period, _SPARSE_SAMPLES, rule.clear_hold)
         self._improved = Persistence(rule.relearn_after, _SPARSE_SAMPLES, rule.clear_hold)
         self.episodes = Episodes(rule.recurs)  # Their sizes are levels.
+        self._rare = Episodes(rule.rare_recurs)  # The large ones, while few other ports have any.
         self.trends: dict[int, Trend] = {}
+        self.fleet_rise = 0.0  # While most ports have risen, the rise that a tenth have reached.
 
     def sync_state(self, codec: StateCodec) -> None:
         super().sync_state(codec)
         self.trends = codec.value("trends", dict[int, Trend], self.trends)
+        self.fleet_rise = codec.value("fleet_rise", float, self.fleet_rise)
 
-    def parts(self) -> dict[str, Part]:
+    def parts(self) -> dict[str, PortArrays]:
         return {
             "baseline": self.baseline,
             "risen": self.risen,
             "noticed": self.noticed,
             "improved": self._improved,
             "episodes": self.episodes,
+            "rare": self._rare,
         }
+
+    @property
+    def recurring(self) -> dict[int, Recurrence]:
+        return self._rare.recurring | self.episodes.recurring
 
     def update(self, step: Step, sample: ErrorSample | None) -> None:
         for part in (self, self.baseline, self.risen, self.noticed, self._improved):
@@ -73,17 +81,19 @@ class Receivers(PortArrays):
         for part in (self, self.risen, self.noticed):
             part.forget(step.renewed)
         self.calm_at[step.renewed] = step.now
-        self.episodes.expire(step.now, step.renewed)
+        for episodes in (self.episodes, self._rare):
+            episodes.expire(step.now, step.renewed)
         if (retrained := step.down_log.retrained).size:
             calm = retrained[~(self.risen.active | self.noticed.active)[retrained]]
-            calm = calm[~np.isin(calm, list(self.episodes.recurring))]
+            calm = calm[~np.isin(calm, list(self.recurring))]
             self.baseline.relearn(calm, self._was_healthy(step, calm))
         if sample:
             self._add_sample(step, sample)
-            self.episodes.excuse(step.down_log.disturbed_at)
+            for episodes in (self.episodes, self._rare):
+                episodes.excuse(step.down_log.disturbed_at)
 
     def drifts(self) -> Iterator[Drift]:
-        recurring, lane = self.episodes.recurring, self._lane
+        recurring, lane = self.recurring, self._lane
         for port in {*which(self.risen.active | self.noticed.active).tolist(), *recurring}:
             warns, baseline = bool(self.risen.active[port]), self.baseline.level.item(port)
             recurs = recurring.get(port)
@@ -139,6 +149,7 @@ class Receivers(PortArrays):
         suspect = self.risen.credit > 0
         self.baseline.learn(steady & ~suspect, sample, celsius)
         self.baseline.age(step.now, self.rise, suspect | self.noticed.active)
+        self._adopt_first_levels(level, sample)
         self._update_trends(steady, level, sample)
 
     def _just_filled(self, step: Step, sample: ErrorSample) -> Indices:
@@ -198,7 +209,8 @@ class Receivers(PortArrays):
     ) -> None:
         rule = self._rule
         # A sample far below the baseline is a dropout, which does not show that all is well.
-        self.episodes.end(lambda x: (rise[x] < rule.clear_decades) & (self.excess[x] > -2))
+        for episodes in (self.episodes, self._rare):
+            episodes.end(lambda x: (rise[x] < rule.clear_decades) & (self.excess[x] > -2))
         if high.size and (ports := high[rise[high] >= rule.rise_decades]).size:
             at, span = sample.at[ports], sample.span[ports]
             lasts = at - self.risen.since[ports] >= np.maximum(MINUTE, 1.5 * span)
@@ -206,17 +218,39 @@ class Receivers(PortArrays):
             up = lasts | is_spike
             ports = ports[up]
             self.episodes.add(ports, at[up], span[up], level[ports], self.risen.active[ports])
+            large = ports[rise[ports] >= rule.jump_decades]
+            if large.size and self._are_episodes_rare():
+                self._rare.add(large, sample.at[large], sample.span[large], level[large])
+
+    def _are_episodes_rare(self) -> bool:
+        watched = np.count_nonzero(~np.isnan(self.baseline.level))
+        others = len({*self.episodes.port.tolist()} - self.recurring.keys()) - 1
+        return watched >= self._rule.fleet_ports and others <= self._rule.rare_share * watched
+
+    def _adopt_first_levels(self, level: Floats, sample: ErrorSample) -> None:
+        """Learn again the ports that read no errors at all, and now read what their peers do.
+
+        Some devices give 0 until they have measured a BER.
+        """
+        rule, ports = self._rule, which(self.risen.active)
+        ports = ports[self.baseline.is_floored(ports) & ~np.isnan(level[ports])]
+        if not ports.size or len(fleet := _fleet(level)) < rule.fleet_ports:
+            return
+        if np.nanmedian(sample.errors) >= 1:
+            ports = ports[level[ports] < np.median(fleet) + rule.jump_decades]
+            for part in (self, *self.parts().values()):
+                part.forget(ports)
 
     def _ambient_rise(self, celsius: Floats) -> Floats | np.float32:
         """Return the rise that heat explains: what most ports share, or the module's own."""
         rule = self._rule
-        fleet = self.excess[:: len(self.excess) // _MAX_MEDIAN_SAMPLE | 1]
-        fleet = np.sort(fleet[~np.isnan(fleet)] if has_nan(fleet) else fleet)
-        shared = 0.0
+        fleet, shared = _fleet(self.excess), 0.0
         if len(fleet) >= rule.fleet_ports:
             shared = max(shared, fleet[(len(fleet) - 1) // 2])
         if len(fleet) >= _LARGE_FLEET:  # Heat does not affect copper, which can be half the links.
             shared = max(shared, fleet[len(fleet) * 7 // 10] - rule.clear_decades / 2)
+        is_general = shared > rule.clear_decades / 2
+        self.fleet_rise = fleet.item((len(fleet) - 1) * 9 // 10) if is_general else 0.0
         shared = min(shared, rule.fleet_decades)
         warming = np.minimum(celsius - self.baseline.celsius, _MAX_WARMING)
         if not (warm := which(warming > rule.warming_celsius)).size:
@@ -230,3 +264,9 @@ class Receivers(PortArrays):
         self.trends = {port: self.trends.get(port) or Trend() for port in suspects.tolist()}
         for port in suspects[steady[suspects]].tolist():
             self.trends[port].add(float(sample.at[port]), float(level[port]))
+
+
+def _fleet(values: Floats) -> Floats:
+    """Return the known values in order, or a sample of them if they are many."""
+    values = values[:: len(values) // _MAX_MEDIAN_SAMPLE | 1]
+    return np.sort(values[~np.isnan(values)] if has_nan(values) else values)

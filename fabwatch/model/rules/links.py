@@ -36,6 +36,8 @@ class BerDriftRule(Settings):
     decades_per_degree: float = Field(ge=0)
     spike_decades: Positive
     recurs: tuple[EpisodeWindow, ...]
+    rare_share: Fraction
+    rare_recurs: tuple[EpisodeWindow, ...]
 
 
 class LinkErrorsRule(Settings):
