@@ -82,3 +82,107 @@ def test_a_counter_that_fills_with_age_is_no_fault(interval, spike):
     ber(field)[field.at(70) - 1] *= spike
     fill(field, field.at(70))
     assert field.run().incidents == []
+
+
+def spells(field, decades, lasts, every, start):
+    """Raise the port's BER now and then. A sample has the mean of its seconds."""
+    seconds = np.arange(-field.interval, field.times[-1] - field.times[0]) - start * 60
+    is_up = (seconds >= 0) & (seconds % (every * 60) < lasts * 60)
+    ber(field)[:] *= np.where(is_up, 10**decades, 1).reshape(-1, field.interval).mean(axis=1)
+
+
+@pytest.mark.parametrize(
+    ("decades", "lasts", "every", "start", "found_in"),
+    [(3, 5, 60, 90, 255), (3, 4, 45, 62, 195), (2.5, 2, 8, 0, 70), (2.5, 2, 8, 20, 70)],
+)
+def test_spells_are_found_in_five_minute_samples(decades, lasts, every, start, found_in):
+    field = small(300, (start + found_in) / 60)
+    spells(field, decades, lasts, every, start)
+    assert field.run(restart_at=start + found_in / 2).warned == WARNED
+
+
+def test_five_spikes_in_hours_are_no_fault_where_other_ports_have_spikes_too():
+    field = small(300, 6)
+    field.rates["corrected_bits"][[14, 15, 17], [0, 3, 8]] *= 1000
+    spells(field, 3, 5, 60, 90)
+    assert field.run().pages == []
+
+
+@pytest.mark.parametrize(("samples", "factor"), [([4, 5], 0.01), ([2, 5, 9], 0)])
+def test_one_dip_or_some_dropouts_do_not_become_the_baseline(samples, factor):
+    field = small(300, 2)
+    field.gauges["raw_ber"] = field.rates.pop("corrected_bits") / 400e9
+    field.gauges["raw_ber"][samples, field.port(PORT)] *= factor
+    assert field.run().incidents == []
+
+
+@pytest.mark.parametrize(
+    ("interval", "zeros", "then", "warned"),
+    [
+        pytest.param(60, [PORT], 1, [], id="one port starts late"),
+        pytest.param(300, slice(None), 1, [], id="all start late"),
+        pytest.param(300, [PORT], 1000, WARNED, id="it is far worse than its peers"),
+    ],
+)
+def test_a_ber_that_reads_zero_at_first(interval, zeros, then, warned):
+    field = small(interval, 2)
+    ber(field)[:] = 1000 * then
+    ratio = field.gauges["raw_ber"] = field.rates.pop("corrected_bits") / 400e9
+    ratio[field.during(0, 45), field.ports(PORT) if zeros == [PORT] else zeros] = 0
+    assert field.run().warned == warned
+
+
+def test_a_late_starter_gets_a_baseline_and_is_then_judged_by_it():
+    field = small(300, 3)
+    ber(field)[field.during(0, 45)] = 0
+    ber(field)[field.during(140)] *= 30
+    outcome = field.run()
+    assert outcome.warned == WARNED
+    assert outcome.minutes_to_page() > 140
+
+
+@pytest.mark.parametrize(("interval", "gbps", "bits"), [(300, 400, 1000), (30, 25, 1)])
+def test_a_spotless_link_that_gets_errors_among_spotless_peers_warns(interval, gbps, bits):
+    field = Field(hosts=4, rails=1, spines=2, interval=interval, hours=1, gbps=gbps)
+    field.rate("corrected_bits")
+    ber(field)[field.during(30)] = bits
+    assert field.run().warned == WARNED
+
+
+def lose_cooling(field, start, end, over):
+    """Warm the room by 32 degrees. Some modules mind much more than others."""
+    minutes = (field.times - field.times[0]) / 60
+    warming = 32 * np.interp(minutes, [start, start + over, end, end + over], [0, 1, 1, 0])
+    per_degree = field.random.uniform(0.02, 0.045, len(field.names))
+    per_degree[[1, 6, 12, 19]] = 0.07, 0.072, 0.074, 0.076
+    field.rates["corrected_bits"] *= 10 ** (warming[:, None] * per_degree)
+
+
+@pytest.mark.parametrize(("interval", "over", "hosts"), [(60, 2, 8), (300, 40, 32)])
+def test_a_room_that_loses_its_cooling_unread_pages_once_and_clears(interval, over, hosts):
+    field = small(interval, 4.5, hosts=hosts)
+    lose_cooling(field, 70, 160, over)
+    outcome = field.run(restart_at=120)
+    assert len(outcome.pages) == 1
+    (incident,) = outcome.snapshots[field.at(155)].incidents
+    assert incident.lead.action.startswith("Check the cooling of the room")
+    assert outcome.last.incidents == ()
+
+
+@pytest.mark.parametrize(("start", "decades"), [(65, 1.5), (120, 3)], ids=["older", "far worse"])
+def test_a_link_with_a_fault_of_its_own_stays_apart_from_an_unread_room(start, decades):
+    field = small(300, 2.5, hosts=32)
+    ber(field)[:] = 40
+    lose_cooling(field, 90, 200, 5)
+    ber(field)[field.during(start)] *= 10**decades
+    assert sorted(x.lead.subject.type for x in field.run().last.incidents) == ["link", "room"]
+
+
+def test_a_room_stays_the_cause_when_most_links_overheat_beside_an_older_fault():
+    field = Field(interval=120, hours=1.2).with_optics()
+    field.gauges["speed_gbps"][field.during(6), field.ends("l0:3")] = 200
+    celsius = field.gauges["temperature_celsius"]
+    celsius[field.during(30)] += 32
+    celsius[field.during(30, 32), field.ends("l0:3")] -= 32
+    leads = {x.lead.subject.type for x in field.run().last.incidents}
+    assert leads == {"link", "room"}

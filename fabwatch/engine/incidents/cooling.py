@@ -6,7 +6,7 @@ from fabwatch.engine.common.port_arrays import PortArrays, column
 from fabwatch.engine.common.statistics import smooth
 from fabwatch.engine.detectors.optics import HEAT, heat_limit
 from fabwatch.engine.incidents.diagnosis import Cause
-from fabwatch.engine.incidents.shared_parts import ROOM
+from fabwatch.engine.incidents.shared_parts import ROOM, UNREAD_ROOM
 from fabwatch.engine.step import Step
 from fabwatch.model.finding import Finding, Severity, Subject
 from fabwatch.model.kinds import Kind
@@ -22,9 +22,13 @@ def is_overheating(finding: Finding) -> bool:
     return HEAT in finding.evidence or finding.evidence.get("diagnosis") == Cause.OVERHEATING
 
 
-def has_cooled(finding: Finding) -> bool:
-    """Whether it is about heat, and its module is under the limit now."""
-    return HEAT in finding.evidence and finding.evidence.get("diagnosis") != Cause.OVERHEATING
+def may_be_heat(finding: Finding) -> bool:
+    return is_overheating(finding) or finding.kind is Kind.BER_DRIFT
+
+
+def _decades(finding: Finding, name: str) -> float:
+    value = finding.evidence.get(name)
+    return value if isinstance(value, float) else np.nan
 
 
 class Cooling(PortArrays):
@@ -33,6 +37,7 @@ class Cooling(PortArrays):
     def __init__(self, rules: Rules) -> None:
         super().__init__()
         self._rule, self._max_celsius = rules.shared, rules.optics.max_celsius
+        self._clear_decades = rules.ber_drift.clear_decades
         self._learnt_at = -np.inf
         self._places: dict[int, Subject] | None = None
         self._began_cool: dict[Subject, bool] = {}  # For each link that warns.
@@ -67,15 +72,34 @@ class Cooling(PortArrays):
     def place_of(self, step: Step, finding: Finding) -> Subject | None:
         """Return the node, rack or room whose cooling explains a finding, if any does."""
         evidence, wiring = finding.evidence, step.wiring
-        may_be_heat = is_overheating(finding) or finding.kind is Kind.BER_DRIFT
-        if not may_be_heat or self.is_older(finding.subject) or HEAT not in step.readings.gauges:
+        if not may_be_heat(finding) or self.is_older(finding.subject):
             return None
+        if np.isnan(step.readings.latest(HEAT)[list(finding.ports)]).all():
+            return UNREAD_ROOM if self._follows_most_ports(finding) else None
         if any(self._stands_out(step, end) for end in finding.ports):
             return None
         named = evidence.get("port") or evidence.get("act_at")
         ends = [x for x in finding.ports if str(wiring.ports[x]) == named] or finding.ports
         places = (self.warm_places(step).get(wiring.node_of.item(end)) for end in ends)
         return next(filter(None, places), None)
+
+    def has_cooled(self, part: Subject, finding: Finding) -> bool:
+        """Whether heat caused it, and it is only waiting to clear."""
+        if HEAT in finding.evidence:
+            return finding.evidence.get("diagnosis") != Cause.OVERHEATING
+        is_back = _decades(finding, "latest_rise_decades") < self._clear_decades
+        return is_back and part.type == "room"
+
+    def is_warm(self, step: Step, part: Subject, findings: list[Finding]) -> bool:
+        """Whether the cooling of a place with these findings has yet to come back."""
+        if part == UNREAD_ROOM:
+            return any(map(self._follows_most_ports, findings))
+        return part in self.warm_places(step).values()
+
+    def _follows_most_ports(self, finding: Finding) -> bool:
+        """Whether most ports' BER has risen too, by enough to explain this one's."""
+        shared = _decades(finding, "fleet_rise_decades")
+        return _decades(finding, "rise_decades") <= self._rule.heat_spread * shared
 
     def _stands_out(self, step: Step, port: int) -> bool:
         """Whether a module has warmed by much more than the air around it explains."""

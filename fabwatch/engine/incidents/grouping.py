@@ -13,12 +13,13 @@ import numpy as np
 from fabwatch.engine.common.port_arrays import Part
 from fabwatch.engine.incidents.clusters import OUTAGES, SHARP, Cluster, clusters, is_enough, is_pair
 from fabwatch.engine.incidents.condition import Visibility
-from fabwatch.engine.incidents.cooling import Cooling, has_cooled, is_overheating
+from fabwatch.engine.incidents.cooling import Cooling, is_overheating, may_be_heat
 from fabwatch.engine.incidents.shared_parts import (
     FABRIC,
     NODES,
     PORTS,
     ROOM,
+    UNREAD_ROOM,
     is_wide,
     merged,
     node_name,
@@ -32,6 +33,7 @@ from fabwatch.model.rules import Rules
 from fabwatch.model.state_codec import StateCodec
 
 _STRAGGLERS = 0.1  # A group has recovered once no more than this share of it is left.
+_SIGNS_OF_HEAT = {ROOM: Kind.OPTICS, UNREAD_ROOM: Kind.BER_DRIFT}
 
 
 @dataclass(slots=True)
@@ -130,6 +132,9 @@ class SharedCauses(Part):
         new = [x for x in new if x.subject in released or not self._join_by_place(step, x)]
         if not new:
             return
+        # What heat explains is no evidence of a wider fault.
+        heated = {x for group in self._groups.values() if group.is_heat for x in group.members}
+        findings = [x for x in findings if not (x.subject in heated and may_be_heat(x))]
         found = clusters(self._rule, step, findings, new)
         for cluster in found:
             part = self._name(step, cluster)
@@ -156,8 +161,9 @@ class SharedCauses(Part):
     def _join_by_place(self, step: Step, finding: Finding) -> bool:
         """Add a finding to a failure of cooling, or to an outage, whenever it began."""
         place = self._cooling.place_of(step, finding)
-        # Heat explains a rising BER only where it has taken modules over their limits.
-        if place and (is_overheating(finding) or place in self._groups):
+        # Heat that is read explains a rising BER only where it has taken modules over their limits.
+        is_proof = _warns(finding) if place == UNREAD_ROOM else is_overheating(finding)
+        if place and (is_proof or place in self._groups):
             if self._can_take(place, finding.subject):
                 self._add(step, place, [finding]).is_heat = True
                 for part, group in list(self._groups.items()):  # The heat has spread.
@@ -239,8 +245,8 @@ class SharedCauses(Part):
             if group.recovered_at and step.now - group.recovered_at >= self._rule.settle:
                 # The downs of an outage are no reason to call its links flapping afterwards.
                 since = group.recovered_at if group.began_at else -np.inf
-                broken = (x for x in held if not (_is_quiet_flap(step, x, since) or has_cooled(x)))
-                leaving = {each.subject for each in broken}
+                broken = (x for x in held if not _is_quiet_flap(step, x, since))
+                leaving = {x.subject for x in broken if not self._cooling.has_cooled(part, x)}
                 group.links, group.outage, group.is_heat = set(), None, False
                 group.warned = [x for x in group.warned if x.subject not in leaving]
             # A link that gets worse alone, after one shared down, leaves the group too.
@@ -256,7 +262,7 @@ class SharedCauses(Part):
 
     def _has_recovered(self, step: Step, part: Subject, group: _Group, held: list[Finding]) -> bool:
         if group.is_heat:
-            return part not in self._cooling.warm_places(step).values()
+            return not self._cooling.is_warm(step, part, held)
         group.peak = max(group.peak, len(group.members), 1)
         if group.began_at:
             held = [each for each in held if each.kind is not Kind.FLAP]
@@ -287,9 +293,10 @@ class SharedCauses(Part):
         recovered = tuple(group.recovered)
         found = [replace(merged(step.wiring, part, x), recovered=recovered) for x in alike.values()]
         found = [_with_most_links(group, each) for each in found]
-        if part == ROOM and any(x.kind is Kind.OPTICS and _warns(x) for x in found):
+        sign = _SIGNS_OF_HEAT.get(part)
+        if any(x.kind is sign and _warns(x) for x in found):
             # The heat leads the incident, whatever it has done to some of the links.
-            found = [x if x.kind is Kind.OPTICS else _as_info(x) for x in found]
+            found = [x if x.kind is sign else _as_info(x) for x in found]
         if any(map(_warns, found)):
             if group.links and found[0].kind is Kind.NODE_DOWN:
                 found[0] = with_peak(found[0], group.outage)

@@ -60,6 +60,7 @@ class SharedRule(Settings):
     fabric_share: Fraction
     settle: Duration
     warmer_by: Positive
+    heat_spread: Positive
     usual_heat_over: Period
     symptoms_begin_within: Duration
     symptoms_end_within: Duration
