@@ -6,58 +6,41 @@ recovered and settled. Any member that is still broken then stands alone.
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from fabwatch.engine.common.port_arrays import Part
 from fabwatch.engine.incidents.clusters import OUTAGES, SHARP, Cluster, clusters, is_enough, is_pair
-from fabwatch.engine.incidents.condition import Visibility
 from fabwatch.engine.incidents.cooling import Cooling, is_overheating, may_be_heat
+from fabwatch.engine.incidents.group import (
+    Group,
+    as_info,
+    is_quiet_flap,
+    links_of,
+    warning_subjects,
+    warns,
+)
 from fabwatch.engine.incidents.shared_parts import (
-    FABRIC,
     NODES,
     PORTS,
     ROOM,
     UNREAD_ROOM,
     is_wide,
-    merged,
     node_name,
     width,
-    with_peak,
 )
 from fabwatch.engine.step import Step
-from fabwatch.model.finding import Finding, Severity, Subject
+from fabwatch.model.finding import Finding, Subject
 from fabwatch.model.kinds import Kind
 from fabwatch.model.rules import Rules
 from fabwatch.model.state_codec import StateCodec
-
-_STRAGGLERS = 0.1  # A group has recovered once no more than this share of it is left.
-_SIGNS_OF_HEAT = {ROOM: Kind.OPTICS, UNREAD_ROOM: Kind.BER_DRIFT}
-
-
-@dataclass(slots=True)
-class _Group:
-    members: set[Subject] = field(default_factory=set)
-    has_warned: bool = False
-    warned: list[Finding] = field(default_factory=list)  # Last warnings of unrecovered links.
-    recovered: list[Finding] = field(default_factory=list)
-    peak: int = 0  # The most members that it has had.
-    most_links: dict[Kind, int] = field(default_factory=dict)  # That have warned at once.
-    recovered_at: float | None = None
-    is_heat: bool = False
-    is_symptoms: bool = False  # It began as symptoms, whose cause may show later.
-    # In an outage of several nodes: the links that it took down, when, and its last warning.
-    links: set[int] = field(default_factory=set)
-    began_at: float = 0.0
-    outage: Finding | None = None
 
 
 class SharedCauses(Part):
     def __init__(self, rules: Rules) -> None:
         self._rule, self._forget_after = rules.shared, rules.incident.forget_after
         self._cooling = Cooling(rules)
-        self._groups: dict[Subject, _Group] = {}
+        self._groups: dict[Subject, Group] = {}
         self._group_of: dict[Subject, Subject] = {}  # By member.
         self._seen: set[tuple[Subject, Kind]] | None = set()
         self._warning: set[Subject] | None = None  # The subjects that warned in the last step.
@@ -69,7 +52,7 @@ class SharedCauses(Part):
 
     def sync_state(self, codec: StateCodec) -> None:
         super().sync_state(codec)
-        self._groups = codec.pairs("groups", Subject, _Group, self._groups)
+        self._groups = codec.pairs("groups", Subject, Group, self._groups)
         self._waiting = codec.pairs("waiting", Subject, float, self._waiting)
         self._warning = codec.value("warning", set[Subject] | None, self._warning)
         self._started_at = codec.value("started_at", float | None, self._started_at)
@@ -88,7 +71,7 @@ class SharedCauses(Part):
                 result.append(finding)
         candidates = [finding for each in of_subject.values() for finding in each]
         self._cooling.update(step, candidates)
-        warning = {each.subject for each in candidates if _warns(each)}
+        warning = {each.subject for each in candidates if warns(each)}
         seen, self._seen = self._seen, {(each.subject, each.kind) for each in candidates}
         worse = set() if self._warning is None else warning - self._warning
         self._warning = warning
@@ -101,13 +84,13 @@ class SharedCauses(Part):
         for subject, group in list(self._groups.items()):
             group.members &= of_subject.keys()
             held = [each for member in sorted(group.members) for each in of_subject.pop(member)]
-            result += self._findings_of(step, subject, group, held, warning)
+            result += group.findings(step, subject, held, warning, self._forget_after)
             if not (group.members or group.links or group.is_heat):
                 del self._groups[subject]
         self._index()
         self._waiting = {x: until for x, until in self._waiting.items() if step.now < until}
         for subject in self._waiting.keys() & of_subject.keys():
-            of_subject[subject] = list(map(_as_info, of_subject[subject]))
+            of_subject[subject] = list(map(as_info, of_subject[subject]))
         return result + [finding for each in of_subject.values() for finding in each]
 
     def group_of(self, subject: Subject) -> Subject:
@@ -142,7 +125,7 @@ class SharedCauses(Part):
             if cluster.part == PORTS:  # A fault that was there from the start has no onset.
                 known = (self._started_at or 0) + self._rule.together + 2 * cluster.within
                 mine = [x for x in mine if x.kind.traits.drops_link or x.began_at > known]
-            group, warning = self._groups.get(part), _warning_subjects(mine)
+            group, warning = self._groups.get(part), warning_subjects(mine)
             if group and group.recovered_at is not None:
                 mine = [x for x in mine if released.get(x.subject) != part]
             if len(warning) == 1 and not (group and group.has_warned):
@@ -162,7 +145,7 @@ class SharedCauses(Part):
         """Add a finding to a failure of cooling, or to an outage, whenever it began."""
         place = self._cooling.place_of(step, finding)
         # Heat that is read explains a rising BER only where it has taken modules over their limits.
-        is_proof = _warns(finding) if place == UNREAD_ROOM else is_overheating(finding)
+        is_proof = warns(finding) if place == UNREAD_ROOM else is_overheating(finding)
         if place and (is_proof or place in self._groups):
             if self._can_take(place, finding.subject):
                 self._add(step, place, [finding]).is_heat = True
@@ -174,7 +157,7 @@ class SharedCauses(Part):
             # Links bounce, and nodes restart once more, on the way back up.
             for part, group in self._groups.items():
                 is_free = self._can_take(part, finding.subject)
-                if is_free and _is_in_outage(step, part, group, finding):
+                if is_free and group.is_in_outage(step, part, finding):
                     self._add(step, part, [finding])
                     return True
         return False
@@ -197,8 +180,8 @@ class SharedCauses(Part):
         group = self._group_of.get(member)
         return group is None or group == part or width(group) < width(part)
 
-    def _add(self, step: Step, part: Subject, findings: list[Finding]) -> _Group:
-        group = self._groups.setdefault(part, _Group(is_symptoms=findings[0].kind.traits.symptom))
+    def _add(self, step: Step, part: Subject, findings: list[Finding]) -> Group:
+        group = self._groups.setdefault(part, Group(is_symptoms=findings[0].kind.traits.symptom))
         for finding in findings:
             if (old := self._group_of.get(finding.subject, part)) != part:
                 self._take_over(part, old)
@@ -206,7 +189,7 @@ class SharedCauses(Part):
             self._group_of[finding.subject] = part
             if finding.kind in OUTAGES and is_wide(part):
                 group.began_at = min(group.began_at if group.links else np.inf, finding.began_at)
-                group.links |= _links(step, finding)
+                group.links |= links_of(step, finding)
         return group
 
     def _take_over(self, part: Subject, narrower: Subject) -> None:
@@ -217,7 +200,7 @@ class SharedCauses(Part):
 
     def _hold_back(self, step: Step, cluster: Cluster, worse: set[Subject]) -> None:
         """Let one of two warnings page. The other waits to see if a third makes them a group."""
-        warning = [x for x in cluster.findings if _warns(x) and x.subject not in self._group_of]
+        warning = [x for x in cluster.findings if warns(x) and x.subject not in self._group_of]
         subjects = sorted(dict.fromkeys(x.subject for x in warning), key=lambda x: x in worse)
         if len(subjects) >= self._rule.links or cluster.part.type == "fabric":
             return
@@ -235,9 +218,9 @@ class SharedCauses(Part):
         released: dict[Subject, Subject] = {}
         for part, group in list(self._groups.items()):
             held = [x for member in group.members for x in of_subject.get(member, ())]
-            leaving = _warning_subjects(held)
+            leaving = warning_subjects(held)
             # The others did not recover if they became this member's symptoms.
-            is_cause = group.is_symptoms and any(x.kind.traits.physical and _warns(x) for x in held)
+            is_cause = group.is_symptoms and any(x.kind.traits.physical and warns(x) for x in held)
             if is_cause or not self._has_recovered(step, part, group, held):
                 group.recovered_at = None
             elif group.recovered_at is None:
@@ -245,7 +228,7 @@ class SharedCauses(Part):
             if group.recovered_at and step.now - group.recovered_at >= self._rule.settle:
                 # The downs of an outage are no reason to call its links flapping afterwards.
                 since = group.recovered_at if group.began_at else -np.inf
-                broken = (x for x in held if not _is_quiet_flap(step, x, since))
+                broken = (x for x in held if not is_quiet_flap(step, x, since))
                 leaving = {x.subject for x in broken if not self._cooling.has_cooled(part, x)}
                 group.links, group.outage, group.is_heat = set(), None, False
                 group.warned = [x for x in group.warned if x.subject not in leaving]
@@ -260,113 +243,7 @@ class SharedCauses(Part):
             self._index()
         return released
 
-    def _has_recovered(self, step: Step, part: Subject, group: _Group, held: list[Finding]) -> bool:
+    def _has_recovered(self, step: Step, part: Subject, group: Group, held: list[Finding]) -> bool:
         if group.is_heat:
             return not self._cooling.is_warm(step, part, held)
-        group.peak = max(group.peak, len(group.members), 1)
-        if group.began_at:
-            held = [each for each in held if each.kind is not Kind.FLAP]
-            down = len(group.links & step.down_log.state.down.keys())
-            if down > max(_STRAGGLERS, 1 / group.peak) * len(group.links):
-                return False
-        hidden = {each.subject for each in group.warned} - {each.subject for each in held}
-        left = len({each.subject for each in held} | hidden)
-        return left <= max(1, _STRAGGLERS * group.peak)
-
-    def _findings_of(
-        self, step: Step, part: Subject, group: _Group, held: list[Finding], warning: set[Subject]
-    ) -> list[Finding]:
-        before = group.warned
-        hidden = self._update_warnings(step, group, held, warning)
-        group.members |= {each.subject for each in hidden}
-        # If only hidden links are left, the tracker holds the incident open and says why.
-        held += [] if before == hidden == group.warned else hidden
-        if group.began_at and group.recovered_at is not None:
-            since = group.recovered_at
-            held = [_as_info(x) if _is_quiet_flap(step, x, since) else x for x in held]
-        group.has_warned |= len(_warning_subjects(held)) > 1
-        alike: dict[tuple[Kind, Severity], list[Finding]] = {}
-        single_down = next((each for each in held if _is_single_down(each) and _warns(each)), None)
-        for finding in sorted(held, key=lambda each: not _warns(each)):
-            like = single_down if single_down and _is_single_down(finding) else finding
-            alike.setdefault((like.kind, like.severity), []).append(finding)
-        recovered = tuple(group.recovered)
-        found = [replace(merged(step.wiring, part, x), recovered=recovered) for x in alike.values()]
-        found = [_with_most_links(group, each) for each in found]
-        sign = _SIGNS_OF_HEAT.get(part)
-        if any(x.kind is sign and _warns(x) for x in found):
-            # The heat leads the incident, whatever it has done to some of the links.
-            found = [x if x.kind is sign else _as_info(x) for x in found]
-        if any(map(_warns, found)):
-            if group.links and found[0].kind is Kind.NODE_DOWN:
-                found[0] = with_peak(found[0], group.outage)
-                group.outage = replace(found[0], members=(), recovered=())
-        elif group.outage and not group.links.isdisjoint(step.down_log.state.down):
-            # Its nodes are back, and their last links have no finding yet.
-            found.append(group.outage)
-        return found
-
-    def _update_warnings(
-        self, step: Step, group: _Group, held: list[Finding], warning: set[Subject]
-    ) -> list[Finding]:
-        """Record which links recovered. Return the last warnings of those down or unseen."""
-        view, hidden = Visibility(step.now, step.interval, step.readings), list[Finding]()
-        for last in (each for each in group.warned if each.subject not in warning):
-            if not view.is_gone(last.ports[0], self._forget_after):
-                is_hidden = view.why_untestable(last.ports[0])
-                (hidden if is_hidden else group.recovered).append(replace(last, harm=None))
-        repaired = set(map(step.subject, np.setdiff1d(step.renewed, step.relearnt).tolist()))
-        hidden = [each for each in hidden if each.subject not in repaired]
-        group.recovered = [
-            x for x in group.recovered if x.subject not in repaired and x.subject not in warning
-        ]
-        live = [x for x in held if x.kind.traits.physical and _warns(x)]
-        group.warned = live * (group.has_warned or len({x.subject for x in live}) > 1) + hidden
-        return hidden
-
-
-def _with_most_links(group: _Group, finding: Finding) -> Finding:
-    """Say how large a group was. Its last summary is the one that a resolved incident keeps."""
-    if finding.kind is Kind.NODE_DOWN or not _warns(finding):
-        return finding
-    size = len(finding.members)
-    most = group.most_links[finding.kind] = max(size, group.most_links.get(finding.kind, 0))
-    if most == size:
-        return finding
-    return replace(finding, summary=f"{finding.summary}. At its peak, this affected {most} links")
-
-
-def _links(step: Step, finding: Finding) -> set[int]:
-    return set(map(step.wiring.link_of.item, finding.ports))
-
-
-def _is_in_outage(step: Step, part: Subject, group: _Group, finding: Finding) -> bool:
-    if not (group.links and group.has_warned and finding.began_at >= group.began_at):
-        return False
-    if part == FABRIC and group.recovered_at is None:
-        return True
-    # A port that fell silent with the others is seen to be down only once its switch is back.
-    up_at = step.down_log.state.up_at[list(finding.ports)].max()
-    return -np.inf < up_at < group.began_at or _links(step, finding) <= group.links
-
-
-def _warning_subjects(findings: list[Finding]) -> set[Subject]:
-    return {x.subject for x in findings if _warns(x) and not _is_single_down(x)}
-
-
-def _as_info(finding: Finding) -> Finding:
-    return replace(finding, severity=Severity.INFO)
-
-
-def _is_quiet_flap(step: Step, finding: Finding, since: float) -> bool:
-    """Whether it is a flap, and its link has not been down since then."""
-    return finding.kind is Kind.FLAP and step.down_log.disturbed_at[finding.ports[0]] <= since
-
-
-def _warns(finding: Finding) -> bool:
-    return finding.severity is not Severity.INFO
-
-
-def _is_single_down(finding: Finding) -> bool:
-    """Whether it is a single down. One that ended a job warns, but still belongs to the group."""
-    return finding.kind is Kind.FLAP and finding.evidence.get("downs") == 1
+        return group.has_recovered(step, held)
