@@ -5,23 +5,17 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from fabwatch.engine.engine import Engine
+from fabwatch.model.batch import SourceInfo
+from fabwatch.model.snapshot import Inputs
 from tests.support.field import Field
+from tests.support.narrow_fec import FULL, Narrow
+from tests.support.rig import rules
 
 pytestmark = pytest.mark.slow
 
 PORT = "h3:mlx5_0"
 WARNED = [("ber_drift", {PORT, "l0:3"})]
-FULL = 2**32 - 1
-
-
-class Narrow(Field):
-    """Its count of corrected bits has 32 bits, and sticks."""
-
-    def batches(self, source="field"):
-        for batch in super().batches(source):
-            bits = batch.counters["corrected_bits"]
-            bits = replace(bits, raw=np.minimum(bits.raw, np.uint64(FULL)), ceiling=FULL)
-            yield replace(batch, counters={**batch.counters, "corrected_bits": bits})
 
 
 def small(interval, hours, kind=Field, hosts=4):
@@ -186,3 +180,22 @@ def test_a_room_stays_the_cause_when_most_links_overheat_beside_an_older_fault()
     celsius[field.during(30, 32), field.ends("l0:3")] -= 32
     leads = {x.lead.subject.type for x in field.run().last.incidents}
     assert leads == {"link", "room"}
+
+
+def test_a_slow_wide_source_takes_over_from_a_full_counter():
+    class Both(Narrow):
+        def batches(self, source="field"):
+            both = zip(super().batches(), Field.batches(self), strict=True)
+            for sample, (narrow, wide) in enumerate(both):
+                bits = {"corrected_bits": wide.counters["corrected_bits"]}
+                slow = replace(wide, source=SourceInfo("slow", 4), counters=bits, gauges={})
+                yield [narrow, slow] if sample % 10 == 5 else [narrow]
+
+    field = small(60, 2.2, Both)
+    field.totals["corrected_bits"] += FULL
+    totals = field.totals["corrected_bits"][:, field.port(PORT)]
+    totals += np.cumsum(ber(field) * 60 * 100 * (np.arange(len(totals)) > 80)).round()
+    engine = Engine(rules(), 60)
+    for time, batches in zip(field.times.tolist(), field.batches(), strict=True):
+        snapshot, _ = engine.step(time, batches, Inputs(field.plan))
+    assert [(x.kind, x.severity) for x in snapshot.incidents] == [("ber_drift", "warning")]
