@@ -413,3 +413,12 @@ def test_a_storm_does_not_explain_a_stalled_port_that_drops_only_much_later(port
         field.load[field.during(10), ports] *= 1 - stall
     field.rate("tx_discards")[field.during(minute), field.port(port)] = 600
     assert len(field.run().pages) == pages
+
+
+def test_the_last_of_a_groups_flaps_to_fade_does_not_page_again():
+    field = Field(interval=300, hours=7)
+    for minute in (10, 20):
+        field.outage(["l0:1", "l0:3", "l0:5"], minute, minute)
+    for minute in range(25, 65, 5):
+        field.outage(["l0:1"], minute, minute)
+    assert subjects(field.run()) == ["node"]

@@ -226,9 +226,8 @@ class SharedCauses(Part):
             elif group.recovered_at is None:
                 group.recovered_at = step.now
             if group.recovered_at and step.now - group.recovered_at >= self._rule.settle:
-                # The downs of an outage are no reason to call its links flapping afterwards.
-                since = group.recovered_at if group.began_at else -np.inf
-                broken = (x for x in held if not is_quiet_flap(step, x, since))
+                # A flap that is only fading is not still broken.
+                broken = (x for x in held if not is_quiet_flap(step, x, group.recovered_at))
                 leaving = {x.subject for x in broken if not self._cooling.has_cooled(part, x)}
                 group.links, group.outage, group.is_heat = set(), None, False
                 group.warned = [x for x in group.warned if x.subject not in leaving]
