@@ -223,7 +223,7 @@ class Receivers(PortArrays):
                 self._rare.add(large, sample.at[large], sample.span[large], level[large])
 
     def _are_episodes_rare(self) -> bool:
-        watched = np.count_nonzero(~np.isnan(self.baseline.level))
+        watched = int(np.count_nonzero(~np.isnan(self.baseline.level)))
         others = len({*self.episodes.port.tolist()} - self.recurring.keys()) - 1
         return watched >= self._rule.fleet_ports and others <= self._rule.rare_share * watched
 
