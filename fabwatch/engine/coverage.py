@@ -6,18 +6,26 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from fabwatch.engine.detectors.link_errors import MEASURES
+from fabwatch.engine.ingest.counters import GAP_INTERVALS, CounterTrack, GaugeTrack
+from fabwatch.engine.step import Step
 from fabwatch.model.api import GapJson
 from fabwatch.model.catalogue import FEC_BINS, split_lane
 from fabwatch.model.kinds import Kind
+from fabwatch.model.rules import Rules
 from fabwatch.model.snapshot import Snapshot
 from fabwatch.model.topology import Medium
 from fabwatch.model.wiring import NO_PEER
-from fabwatch.util.arrays import Bools
+from fabwatch.util.arrays import Bools, Indices, anywhere, smallest, which
 
 _RAW_BER = ("raw_ber", "corrected_bits", *FEC_BINS[1:])
 _ERRORS = (*(measure.counter for measure in MEASURES), "effective_ber", *_RAW_BER)
 _TRAFFIC = ("tx_bytes", "rx_bytes")
 _SIGNALS = ("rx_pause_frames", "tx_pause_frames", "ecn_marks", "cnp_sent")  # Only on Ethernet.
+
+_GAUGE_SAMPLES = 12  # An InfiniBand fabric's states are read in every sixth sweep.
+# Either end of a link shows these. For the other kinds, each end shows one direction.
+_SHOWN_AT_BOTH_ENDS = Kind.LINK_DOWN, Kind.FLAP, Kind.DEGRADED, Kind.RETRAINING, Kind.SUBNET_MANAGER
+_LAPSED = "stopped coming, or a counter is full"
 
 _Links = Literal["all", "cables", "optical", "infiniband", "adapters", "trunks"]
 
@@ -67,11 +75,15 @@ NEEDS = (
 )
 # fmt: on
 
+_GROUPS = {x for need in NEEDS for x in (need.values, need.at_far_end, need.in_part) if x}
+
 # Returns the ports that give any of these values well enough for a need.
 Given = Callable[[Need, tuple[str, ...]], Bools]
 
 
-def gaps(snapshot: Snapshot, given: Given, how: Callable[[Need], str]) -> Iterator[GapJson]:
+def gaps(
+    snapshot: Snapshot, given: Given, how: Callable[[Need], str], list_lapsed: bool = False
+) -> Iterator[GapJson]:
     """Yield each kind that would be missed on some links. `how` says how a need must be read."""
     wiring, far = snapshot.wiring, snapshot.wiring.far
     cables, alone = ~wiring.inside_host, wiring.peer == NO_PEER
@@ -89,7 +101,8 @@ def gaps(snapshot: Snapshot, given: Given, how: Callable[[Need], str]) -> Iterat
         seen = given(need, need.values)
         if need.at_far_end:
             seen = seen & given(need, need.at_far_end)[far] & ~alone
-        lacking = ~seen & ~seen[far] & applies[need.links] & (snapshot.working_gbps > 0)
+        watched = applies[need.links] & (snapshot.working_gbps > 0)
+        lacking = watched & ~seen & ~seen[far]
         partly = given(need, need.in_part) if need.in_part else np.zeros_like(lacking)
         partly = lacking & (partly | partly[far])
         if links := int(np.count_nonzero((lacking & ~partly)[wiring.links])):
@@ -97,11 +110,58 @@ def gaps(snapshot: Snapshot, given: Given, how: Callable[[Need], str]) -> Iterat
             yield {"kind": need.kind, "links": links, "reason": reason}
         if links := int(np.count_nonzero(partly[wiring.links])):
             yield {"kind": need.kind, "links": links, "reason": need.unseen, "partly": True}
+        if list_lapsed and need.kind not in _SHOWN_AT_BOTH_ENDS:
+            ends = snapshot.lapsed.get(need.values, far[:0])
+            ends = ends[(watched & seen[far])[ends]]
+            if links := len(np.unique(wiring.link_of[ends])):
+                reason = f"at one end, its readings have {_LAPSED}"
+                yield {"kind": need.kind, "links": links, "reason": reason, "partly": True}
 
 
 def live_gaps(snapshot: Snapshot) -> list[GapJson]:
     """Return the gaps of sources that go on being read, so that one sample is enough."""
-    return list(gaps(snapshot, lambda _, values: _ever_given(snapshot, values), lambda _: ""))
+
+    def given(_: Need, values: tuple[str, ...]) -> Bools:
+        ports = _ever_given(snapshot, values)
+        ports[snapshot.lapsed.get(values, [])] = False
+        return ports
+
+    def how(need: Need) -> str:
+        has_lapsed = snapshot.lapsed.keys() & (need.values, need.at_far_end, need.in_part)
+        return f", and some readings have {_LAPSED}" if has_lapsed else ""
+
+    return list(gaps(snapshot, given, how, list_lapsed=True))
+
+
+def lapsed_values(step: Step, rules: Rules) -> dict[tuple[str, ...], Indices]:
+    """Return, by group of values, the ports that gave some and now give none that can move."""
+    readings, lapsed = step.readings, {}
+    after = 2 * rules.bad_readings.longest_refresh  # A slow source may lose one sample.
+    tracks: dict[str, CounterTrack | GaugeTrack] = {**readings.counters, **readings.gauges}
+    suspects = {
+        split_lane(name)[0] for name, x in tracks.items() if _may_lapse(x, step.now - after)
+    }
+    for values in (x for x in _GROUPS if not suspects.isdisjoint(x)):
+        was_given, is_given = np.zeros((2, readings.size), np.bool_)
+        for track in (x for name, x in tracks.items() if split_lane(name)[0] in values):
+            was_given |= track.at > -np.inf
+            if isinstance(track, CounterTrack):
+                max_age, works = GAP_INTERVALS * readings.spacing, ~track.saturated
+                is_given |= works & (track.at >= step.now - np.maximum(max_age, after, dtype=float))
+            else:
+                max_age = _GAUGE_SAMPLES * readings.spacing
+                is_given |= track.at >= step.now - np.maximum(max_age, after, dtype=float)
+        if values == ("up",):  # A log of events is silent until something changes.
+            is_given |= readings.heard == -np.inf
+        if (ports := which(was_given & ~is_given)).size:
+            lapsed[values] = ports
+    return lapsed
+
+
+def _may_lapse(track: CounterTrack | GaugeTrack, oldest: float) -> bool:
+    if isinstance(track, CounterTrack) and anywhere(track.saturated):
+        return True
+    return smallest(track.at) < oldest and anywhere((track.at < oldest) & (track.at > -np.inf))
 
 
 def _ever_given(snapshot: Snapshot, values: tuple[str, ...]) -> Bools:

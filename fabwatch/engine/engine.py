@@ -15,6 +15,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from fabwatch.engine.common.failures import StageFailures
+from fabwatch.engine.coverage import lapsed_values
 from fabwatch.engine.detectors.stage import Detected, DetectStage
 from fabwatch.engine.impact.stage import Accounted, PriceStage
 from fabwatch.engine.incidents.controls import Controls
@@ -50,7 +51,7 @@ class Engine:
         on_failure: Callable[[str], None] | None = None,
         **extra_detectors: Detector,
     ) -> None:
-        self._reuse_indices = reuse_indices
+        self._rules, self._reuse_indices = rules, reuse_indices
         failures = StageFailures(on_failure)
         tracker = IncidentTracker(fabric, rules.incident)
         controls = Controls(rules, interval, tracker)
@@ -76,7 +77,7 @@ class Engine:
         # An incident's severity depends on its cost, so tracking finishes after pricing.
         tracked = self._track.update(step, impacts)
         accounted = self._price.account(ingested, tracked)
-        return _snapshot(ingested, detected, tracked, accounted), tracked.events
+        return _snapshot(self._rules, ingested, detected, tracked, accounted), tracked.events
 
     def sync_state(self, codec: StateCodec) -> None:
         """Save the state to a checkpoint, or load it from one. Incidents are stored separately."""
@@ -106,7 +107,7 @@ def _with_bad_readings(source: SourceHealth, bad: BadReadings) -> SourceHealth:
 
 
 def _snapshot(
-    ingested: Ingested, detected: Detected, tracked: Tracked, accounted: Accounted
+    rules: Rules, ingested: Ingested, detected: Detected, tracked: Tracked, accounted: Accounted
 ) -> Snapshot:
     step = ingested.step
     readings, inputs = step.readings, step.inputs
@@ -131,6 +132,7 @@ def _snapshot(
             for name, track in readings.counters.items()
             if (doubts := track.check.doubts).size
         },
+        lapsed=lapsed_values(step, rules),
         gauges=readings.current_gauges(step.now),
         load=readings.smooth_load,
         working_gbps=readings.working_gbps,

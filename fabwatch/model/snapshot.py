@@ -86,6 +86,8 @@ class Snapshot:
     totals_behind: Mapping[str, Bools] = field(default_factory=dict)  # Set back by a crash.
     # By counter, the ports whose latest gain waits for the next reading to confirm it.
     totals_in_doubt: Mapping[str, Indices] = field(default_factory=dict)
+    # By group of values, the ports whose readings have stopped coming, or whose counters are full.
+    lapsed: Mapping[tuple[str, ...], Indices] = field(default_factory=dict)
     bad_readings: Mapping[str, Mapping[str, int]] = field(default_factory=dict)  # By source.
     log_entries: tuple[LogEntry, ...] = ()  # What happened in this step, in order.
     money_offset: float = 0.0  # Keeps the total of money level when the price changes.
