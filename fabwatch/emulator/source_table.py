@@ -15,7 +15,6 @@ class SourceType(NamedTuple):
     refresh: float = 0.0  # Seconds between new values. 0: every sweep has them.
     sees_cabling: bool = False
     sees_modules: bool = False
-    unknown_when_full: tuple[str, ...] = ()  # The collector drops these once they saturate.
 
 
 def _wide(*names: str) -> dict[str, int]:
@@ -58,7 +57,7 @@ SOURCE_TYPES: Mapping[str, SourceType] = {
     ),
     "infiniband": SourceType(
         1, "all", _wide(*_TRAFFIC, *_PORT_COUNTERS) | dict.fromkeys(_FEC, 32), _INFINIBAND_STATE,
-        sees_cabling=True, unknown_when_full=_FEC,
+        sees_cabling=True,
     ),
     # The same collector, on devices with neither extended error counters nor FEC counters.
     "infiniband-narrow": SourceType(

@@ -133,7 +133,7 @@ class EmulatedSource:
         counters, gauges = {}, {}
         for name, bits in self.type.counters.items():
             if counter := true.counters.get(name):
-                counters[name] = _narrowed(counter, bits, name in self.type.unknown_when_full)
+                counters[name] = _narrowed(counter, bits)
         for name in self.type.gauges:
             values = true.gauges[name] if name in true.gauges else self._derived_gauge(name, true)
             if values is not None:
@@ -157,11 +157,9 @@ class EmulatedSource:
         return np.where((raw != MISSING) & (raw >= last), raw - last, np.nan).astype(np.float32)
 
 
-def _narrowed(counter: Counter, bits: int, unknown_when_full: bool) -> Counter:
+def _narrowed(counter: Counter, bits: int) -> Counter:
     if bits == 64:
         return counter
     ceiling, raw = np.uint64(2**bits - 1), counter.raw
-    if unknown_when_full:
-        return Counter(np.where(raw < ceiling, raw, MISSING), counter.scale)
     raw = np.where(raw == MISSING, MISSING, np.minimum(raw, ceiling))
     return Counter(raw, counter.scale, int(ceiling))

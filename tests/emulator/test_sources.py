@@ -79,10 +79,10 @@ def test_one_counter_sticks_in_a_narrow_source_and_goes_on_in_a_wide_one():
     assert series(steps, "link_downs", "node001:mlx5_0", 1)[-1] == 255
 
 
-def test_a_full_fec_counter_is_unknown_in_band():
+def test_a_full_fec_counter_sticks_in_band():
     poor = {"kind": "poor_link", "raw_ber": 3e-5} | WHERE
     counts = series(run(15, fault=[poor], source=[{"type": "infiniband"}])[0], "corrected_bits")
-    assert counts[0] < 2**32 < counts[-1] == MISSING
+    assert counts[0] < counts[-1] == 2**32 - 1
 
 
 def test_a_bounce_is_two_transitions():
