@@ -168,3 +168,29 @@ def test_a_source_that_freezes_or_refreshes_slowly_is_quiet():
         totals[:, field.ports("h2")] = totals[frozen][:, field.ports("h2")]
         totals[:, field.ports("h3")] = totals[sample // 5 * 5][:, field.ports("h3")]
     assert losses(field.run()) == []
+
+
+@pytest.mark.parametrize(("interval", "within"), [(60, 15), (300, 40)])
+def test_a_loss_is_found_though_it_slows_its_job(interval, within):
+    field = Field(interval=interval, hours=(20 + within) / 60)
+    field.load[field.at(20) + 1 :] *= 0.6
+    lose(field, 0.01, field.during(20))
+    assert field.run().warned == [("packet_loss", field.link(SENDER))]
+
+
+@pytest.mark.parametrize("share", [0, 0.03])
+def test_the_other_direction_takes_out_the_noise_of_ends_that_are_read_apart(share):
+    field = Field(interval=300, hours=3)
+    lose(field, share, field.during(120))
+    early = np.where(np.arange(len(field.names)) % 2, field.random.uniform(0, 0.07, field.shape), 0)
+    for name in ("tx_packets", "rx_packets"):
+        field.totals[name] -= np.diff(field.totals[name], axis=0, prepend=0) * early
+    assert field.run().warned == [("packet_loss", field.link(SENDER))] * (share > 0)
+
+
+def test_samples_that_one_end_misses_hide_no_loss():
+    field = Field(hours=1.2)
+    field.load *= field.random.uniform(0.5, 1.5, field.shape)
+    field.silent[:] = field.random.random(field.shape) < 0.2
+    lose(field, 0.01, field.during(40))
+    assert field.run().warned == [("packet_loss", field.link(SENDER))]

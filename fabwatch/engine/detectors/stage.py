@@ -20,7 +20,7 @@ from fabwatch.engine.detectors.miswired import MiswiredDetector
 from fabwatch.engine.detectors.node_down import NodeDownDetector
 from fabwatch.engine.detectors.optics import OpticsDetector
 from fabwatch.engine.detectors.outlier import OutlierDetector
-from fabwatch.engine.detectors.packet_loss import PacketLossDetector
+from fabwatch.engine.detectors.packet_loss.detector import PacketLossDetector
 from fabwatch.engine.detectors.rates.detector import RatesDetector
 from fabwatch.engine.detectors.signals import SignalsDetector
 from fabwatch.engine.detectors.source_down import SelfHealthDetector, SourceDownDetector

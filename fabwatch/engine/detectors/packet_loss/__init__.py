@@ -1,0 +1,1 @@
+"""Detects a link that loses packets with no error counter moving."""
