@@ -247,3 +247,31 @@ def test_stalls_with_no_link_to_blame_do_not_resolve_when_the_source_falls_silen
     field.silent[field.during(40)] = True
     (incident,) = (x for x in field.run(jobs=False).last.incidents if x.kind == "congestion")
     assert incident.unverified
+
+
+def in_long_ticks(stall, start, root_load, others_load, **size):
+    """A slow receiver on InfiniBand, whose stalls read 25 times too low."""
+    field = Field(hours=3, **size)
+    stalls = 0.008 * field.load * field.random.lognormal(0, 0.5, field.shape)
+    stalls[field.during(start), field.ports(ROOT, "h1:mlx5_0", "h2:mlx5_0", "s1:1")] = stall
+    field.load[field.during(150)] *= others_load
+    field.load[field.during(150), field.port(ROOT)] *= root_load / others_load
+    field.rates["tx_wait_ticks"] = stalls / 100e-9
+    return field
+
+
+@pytest.mark.parametrize("interval", [60, 300])
+@pytest.mark.parametrize(("stall", "root", "others"), [(0.25, 2.4, 0.97), (0.72, 0.85, 0.85)])
+def test_a_slow_receiver_whose_stalls_read_low(interval, stall, root, others):
+    field = in_long_ticks(stall, 150, root, others, interval=interval)
+    assert roots(field.run()) == [("slow_receiver", ROOT)]
+
+
+@pytest.mark.parametrize("interval", [60, 300])
+@pytest.mark.parametrize(
+    ("stall", "start", "load"),
+    [(0.7, 150, 1), (0.3, 150, 0.85), (0.7, 20, 0.6)],
+    ids=["traffic goes on as before", "the link has time to spare", "a lighter job comes later"],
+)
+def test_low_stalls_that_the_traffic_does_not_bear_out_are_silent(interval, stall, start, load):
+    assert in_long_ticks(stall, start, load, load, interval=interval).run().pages == []

@@ -15,6 +15,7 @@ _PASSES_ON = 0.5  # A switch whose egress stalls this share as much is only pass
 _MANY, _MANY_SHARE = 4, 0.25  # This many of the switches have one cause, or twice as many hosts.
 # A small job's trouble is widespread on this share of its links, or of its hosts.
 _JOB_LINK_SHARE, _JOB_HOST_SHARE = 0.4, 0.75
+_CHANGED = 0.9  # Loads in this ratio differ by more than noise.
 _FULLER = 1.5  # Times the load of the next fullest egress.
 _BURSTY_LOAD = 0.5  # The least that a link which is full only in bursts carries, if it marks.
 
@@ -56,6 +57,7 @@ def paused_by_hosts(traffic: Traffic) -> Indices:
     worst = _worst_stall_into(traffic, which(traffic.is_slowed))
     behind = worst[traffic.sender] * np.where(traffic.waiting, _PASSES_ON, SLOWED)
     explains = (behind > 0) & (traffic.stall >= behind) & (traffic.measure != Measure.SECONDS)
+    explains[_may_never_rest(traffic, which(last_hop & traffic.waiting))] = True
     paused = which(last_hop & (traffic.waiting | explains))
     common = _widespread(traffic, paused[~traffic.is_frozen[paused]], traffic.stall)
     return np.setdiff1d(paused[(traffic.is_stalled | explains)[paused]], common)
@@ -68,6 +70,31 @@ def fullest(traffic: Traffic, egress: Indices) -> int | None:
         return None
     second, first = egress[traffic.load[egress].argsort()[-2:]].tolist()
     return first if traffic.load[first] >= _FULLER * traffic.load[second] else None
+
+
+def _may_never_rest(traffic: Traffic, last_hops: Indices) -> list[int]:
+    """Return the links that a long tick would show to be always sending or waiting.
+
+    That is only possible, so a tree must have formed behind each, and changed its traffic.
+    """
+    rule, ticks = traffic.rule, traffic.step.readings.counters.get("tx_wait_ticks")
+    if not ticks:
+        return []
+    busy_for = traffic.load[last_hops] + rule.tick_uncertainty * traffic.stall[last_hops]
+    last_hops = last_hops[(busy_for >= rule.saturated) & traffic.is_new[last_hops]]
+    last_hops = last_hops[ticks.at[traffic.port[last_hops]] > -np.inf]
+    found, waiting = [], which(traffic.waiting)
+    for root in last_hops[traffic.load_before[last_hops] > BUSY].tolist():
+        feeders = waiting[traffic.receiver[waiting] == traffic.sender[root]]
+        feeders = feeders[traffic.stall[feeders] >= _PASSES_ON * traffic.stall[root]]
+        own, kept = traffic.load[root] / traffic.load_before[root], 1 - traffic.slowdown(feeders)
+        # A job's load swings on all of its links at once, so a rise must be the root's alone.
+        others = np.fmax.reduce(
+            traffic.load[feeders] / np.fmax(traffic.load_before[feeders], BUSY), initial=1
+        )
+        if len(feeders) >= FEW and min(own, kept, others / max(own, BUSY)) < _CHANGED:
+            found.append(root)
+    return found
 
 
 def _worst_stall_into(traffic: Traffic, feeders: Indices) -> Floats:
@@ -101,6 +128,7 @@ def _holds_back(traffic: Traffic, full: Indices, load: Floats) -> Bools:
         behind(is_own & traffic.is_stalled[feeders] & ~(is_high & (measure == Measure.FRAMES)))
         | (behind(is_own & (is_high | (measure != Measure.SECONDS))) & (is_pinned | rose))
         | (behind(is_high) & is_pinned)
+        | (behind(measure != Measure.SECONDS) & is_pinned & rose)
     )
 
 

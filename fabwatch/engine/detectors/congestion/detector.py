@@ -19,7 +19,7 @@ from fabwatch.model.finding import Finding, Severity, Subject
 from fabwatch.model.rules import Rules
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.wiring import NO_PEER
-from fabwatch.util.arrays import Floats, Indices, largest, smallest, which
+from fabwatch.util.arrays import Floats, Indices, largest, smallest
 from fabwatch.util.units import HOUR
 
 _COUNTERS = frozenset({"tx_stall_seconds", "tx_pause_seconds"})
@@ -76,8 +76,9 @@ class CongestionDetector(Waits, Detector):
         storms = _harmful_storms(traffic, traced.trees) if traffic else _NONE
         loose = traced.diffuse[traffic.is_stalled[traced.diffuse]] if traffic else _NONE
         loose = np.union1d(loose, traced.crowded)
-        congested = np.concatenate([which(traffic.waiting), roots, loose]) if traffic else _NONE
-        self.remember_loads(step, congested)
+        self.remember(
+            step, traffic, np.concatenate([roots, loose, *(x.members for x in traced.trees)])
+        )
         spans = _tree_spans(traffic, traced.trees) if traffic else np.zeros(0, np.float32)
         is_switch = np.array([each.is_switch for each in traced.trees], np.bool_)
         self._count(step, lasts, port[roots[~is_switch]], spans[~is_switch], storms)

@@ -42,6 +42,7 @@ class Traffic:
     measure: Bytes
     waiting: Bools  # Its stall is more than noise.
     barely: Bools  # It only just stands out, in ticks. Among thousands of ports, a few always do.
+    is_new: Bools  # It waits far more than it did while it carried `load_before`.
     load: Floats
     load_before: Floats
     marks: Floats
@@ -97,7 +98,8 @@ class Traffic:
 
     @cached_property
     def is_slowed(self) -> Bools:
-        return self.waiting & (self.load_before > BUSY) & (self.load < SLOWED * self.load_before)
+        has_fallen = (self.load_before > BUSY) & (self.load < SLOWED * self.load_before)
+        return self.waiting & self.is_new & has_fallen
 
     @cached_property
     def is_frozen(self) -> Bools:

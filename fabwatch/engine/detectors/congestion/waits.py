@@ -23,12 +23,14 @@ _MIN_LOAD = 0.25  # A stalled port sends little, which must not bring its thresh
 _RISES_IN, _FALLS_IN = 3 * HOUR, 20 * MINUTE  # Slowly, so that a spreading tree stands out.
 _CLEARLY = 2  # Times the stall that stands out.
 _LOAD_MEMORY = 10 * MINUTE
+_SLOWLY = 6  # Times that memory.
 
 
 class Waits(PortArrays):
     stall = column(np.float32, np.nan)
     pause_sent = column(np.float32, np.nan)
     load_before = column(np.float32, np.nan)
+    stall_before = column(np.float32, 0)
     received = column(np.float32, np.nan)  # These two are loads, kept for ports with no known peer.
     received_before = column(np.float32, np.nan)
     in_tree_at = column(np.float64, -np.inf)
@@ -73,22 +75,34 @@ class Waits(PortArrays):
             measure=measure,
             waiting=waiting,
             barely=(measure == Measure.TICKS) & (stall < _CLEARLY * usual),
+            is_new=stall > _CLEARLY * self._directed(self.stall_before, np.zeros_like(self.stall)),
             load=load,
             load_before=self._directed(self.load_before, self.received_before),
             marks=np.full_like(stall, np.nan) if marks is None else marks,
             blind=np.concatenate([blind, np.zeros(len(self._alone), np.bool_)]),
         )
 
-    def remember_loads(self, step: Step, congested: Indices) -> None:
-        """Update what each direction carries when it is not congested."""
-        load, interval = step.readings.smooth_load, np.float32(step.interval)
-        if congested.size or self._alone.size:
-            load = np.concatenate([load, self.received[self._alone]])
-            load[congested] = np.nan
-        smooth(self.load_before, load[: self.size], interval, _LOAD_MEMORY)
+    def remember(self, step: Step, traffic: Traffic | None, congested: Indices) -> None:
+        """Update what each direction carries, and how much it waits, when it is not congested.
+
+        One that only waits is followed slowly, so that a wait which does no harm becomes usual.
+        """
+        load, span = step.readings.smooth_load, np.full(1, step.interval, np.float32)
+        if traffic or self._alone.size:
+            load = self._directed(load, self.received).copy()
+        if traffic:
+            span = np.where(traffic.waiting, span / _SLOWLY, span)[: self.size]
+            stall = np.where(traffic.waiting, traffic.stall, np.float32(0))
+            load[congested] = stall[congested] = np.nan
+            smooth(self.stall_before, stall[: self.size], span, _LOAD_MEMORY)
+        else:
+            self.stall_before *= np.exp(-span / _LOAD_MEMORY)
+        smooth(self.load_before, load[: self.size], span, _LOAD_MEMORY)
         if self._alone.size:
-            before = self.received_before[self._alone]
-            smooth(before, load[self.size :], interval, _LOAD_MEMORY)
+            before, received = self.received_before[self._alone], load[self.size :]
+            if traffic:
+                received[traffic.waiting[self.size :]] = np.nan
+            smooth(before, received, np.float32(step.interval), _LOAD_MEMORY)
             self.received_before[self._alone] = before
 
     def _directed(self, sent: np.ndarray, received: np.ndarray) -> np.ndarray:
