@@ -59,6 +59,14 @@ def test_a_wrong_map_on_several_hosts_is_one_incident_through_checkpoints():
     assert incident.lead.evidence["idle_adapters"] == ["h2:mlx5_1", "h5:mlx5_1", "h9:mlx5_1"]
 
 
+def test_with_no_jobs_another_job_on_the_same_rails_hides_no_idle_rail():
+    field = Field(hours=0.5)
+    field.load[:, field.ends(*(f"{host}:mlx5_1" for host in field.hosts[8:]))] = 0
+    field.load[:, field.ends(*field.hosts[8:])] *= 0.5
+    move_rail(field, "h3:mlx5_1", "h3:mlx5_0")
+    assert field.run(jobs=False).warned == [("idle_rail", field.link("h3:mlx5_1"))]
+
+
 def some_rails_on_all_hosts(field):
     for host in field.hosts[:8]:
         move_rail(field, f"{host}:mlx5_1", f"{host}:mlx5_0")

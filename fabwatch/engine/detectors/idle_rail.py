@@ -75,6 +75,9 @@ class IdleRailDetector(Detector):
         if self._cabling.changed(wiring):
             self._rail = _rails(wiring)
         usable = (self._rail != _NO_RAIL) & self._samples.known & (readings.working_gbps > 0)
+        for finding in step.findings:  # Swapped cables put adapters of one name on two rails.
+            if finding.kind is Kind.MISWIRED:
+                usable[list(finding.ports)] = False
         ports = which(usable)
         gbps = readings.smooth_load[ports] * readings.bit_rate[ports] / np.float32(1e9)
         hosts, top = wiring.node_of[ports], np.zeros(len(wiring.nodes), np.float32)
@@ -128,13 +131,19 @@ class IdleRailDetector(Detector):
         if not placed.assumed:
             yield np.arange(len(sent)), used.sum(axis=1) > 0
             return
-        # With no job list, hosts that send as much are taken to be one job. Two hosts that use
+        # With no job list, hosts that send as much are taken to be one job. Two of them that use
         # the same rails may be a job of their own.
-        _, first, count = np.unique(used, axis=0, return_index=True, return_counts=True)
-        total = np.nansum(sent, axis=1)
-        for host in first[count == 1].tolist():
-            peers = which(abs(total - total[host]) < self._rule.same_total * total[host])
-            if len(peers) > 2:
+        patterns, pattern = np.unique(used, axis=0, return_inverse=True)
+        total, margin = np.nansum(sent, axis=1), self._rule.same_total
+        order = np.lexsort((total, pattern))
+        is_close = (np.diff(pattern[order]) == 0) & (
+            np.diff(total[order]) < 2 * margin * total[order[1:]]
+        )
+        for host in order[~(np.append(is_close, False) | np.append(False, is_close))].tolist():
+            uses_more = (patterns >= used[host]).all(axis=1)[pattern] & (pattern != pattern[host])
+            peers = which(uses_more & (abs(total - total[host]) < margin * total[host]))
+            if len(peers) > 1:
+                peers = np.append(peers, host)
                 yield peers, peers == host
 
     def _compare(
