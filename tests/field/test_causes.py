@@ -422,3 +422,47 @@ def test_the_last_of_a_groups_flaps_to_fade_does_not_page_again():
     for minute in range(25, 65, 5):
         field.outage(["l0:1"], minute, minute)
     assert subjects(field.run()) == ["node"]
+
+
+def test_one_port_that_drops_behind_an_incast_has_a_fault_of_its_own():
+    for dropping, pages in ((["s1:1"], 2), (["s1:1", "s2:1"], 1), (["l0:3"], 1)):
+        field, feeders = Field(hours=0.6), [f"s{spine}:1" for spine in range(1, 5)]
+        field.rate("tx_stall_seconds")[field.during(10), field.ports(*feeders)] = 0.4
+        field.load[field.during(10), field.port("l0:3")] = 0.98
+        field.rate("tx_discards")[field.during(15), field.ports(*dropping)] = 600
+        assert len(field.run().pages) == pages
+
+
+def errors_on_its_rail(field):
+    field.rate("symbol_errors")[field.during(10), field.port("h2:mlx5_0")] = 0.1
+
+
+def a_rising_ber_on_its_rail(field):
+    field.with_fec().rates["corrected_bits"][field.during(70), field.port("h2:mlx5_0")] = 2e6
+
+
+def a_flap_on_its_rail(field):
+    flap(field, ["h2:mlx5_0"], 60, every=9)
+
+
+def a_slow_receiver_that_stalls_it(field):
+    ports, during = field.ports("l0:2", "h5:mlx5_0", "h6:mlx5_0"), field.during(50)
+    field.rate("tx_stall_seconds")[during, ports] = 0.4
+    field.load[during, ports] *= 0.6
+
+
+@pytest.mark.parametrize(
+    ("other_fault", "minute"),
+    [
+        (errors_on_its_rail, 15),
+        (a_rising_ber_on_its_rail, 82),
+        (a_flap_on_its_rail, 61),
+        (a_slow_receiver_that_stalls_it, 80),
+    ],
+)
+def test_an_adapter_that_times_out_beside_a_fault_that_cannot_explain_it(other_fault, minute):
+    field = Field(hours=2)
+    other_fault(field)
+    field.rate("transport_timeouts")[field.during(minute), field.port("h5:mlx5_0")] = 3
+    warned = field.run().warned
+    assert (len(warned), ("retransmits", field.link("h5:mlx5_0")) in warned) == (2, True)

@@ -205,3 +205,15 @@ def test_analyze_finds_discards_that_fill_a_narrow_counter(tmp_path, plan):
         field.totals["tx_discards"] * (field.rate("tx_discards") > 0), 65535
     )
     assert "discards" in [each["kind"] for each in field.analyze(tmp_path, plan)["incidents"]]
+
+
+@pytest.mark.parametrize(("hosts", "minutes"), [(2, 12), (3, 60)])
+def test_the_peers_of_a_port_that_was_shut_down_are_not_blamed(hosts, minutes):
+    field = Field(hours=1.3)
+    field.jobs[0] = type(field.jobs[0])("small", tuple(field.hosts[:hosts]), 8 * hosts)
+    ends, during = field.ends("h1:mlx5_1"), field.during(10)
+    field.gauge("enabled", 1)[during, ends] = field.gauges["up"][during, ends] = 0
+    field.load[during, ends] = 0
+    peers = field.ports(*(f"{host}:mlx5_1" for host in field.hosts[1:hosts]))
+    field.rate("transport_timeouts")[field.during(10, 10 + minutes), peers] = 0.35
+    assert field.run().pages == []

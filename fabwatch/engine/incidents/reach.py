@@ -1,5 +1,6 @@
 """Finds the faults that are near enough to a symptom to have caused it."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,6 +14,8 @@ from fabwatch.model.wiring import NO_PEER
 
 _Place = tuple[str, object]
 _TAKE_CAPACITY = *OUTAGES, Kind.DEGRADED
+_TIMEOUTS_PER_LOSS = 10  # A lost packet gives one at most, but a count of errors can miss losses.
+_LOSSES = Kind.DISCARDS, Kind.RETRANSMITS
 
 
 class _Reach(Flag):
@@ -49,6 +52,8 @@ class Cause:
     warned_at: float | None = None
     was_idle: bool = False  # Its links are known to have carried nothing before it.
     roots: tuple[int, ...] = ()  # Its ports, without those that it stalls.
+    losses: float | None = None  # The most packets that it has lost a second, if that is known.
+    only_slows: bool = False  # It is congestion, and traffic still moves.
 
     @property
     def key(self) -> tuple[Subject, Kind]:
@@ -77,11 +82,23 @@ class Search:
                         self._at.setdefault(place, []).append(cause)
         places = dict.fromkeys(self._places_around(symptom))
         near = ((x, place) for place in places for x in self._at.get(place, ()))
+        near = (each for each in near if not self._is_too_mild(each[0], symptom))
         return [(x, self._is_close(x, place, symptom)) for x, place in near]
 
+    def _is_too_mild(self, cause: Cause, symptom: Finding) -> bool:
+        """Whether a fault on another link does too little to explain one port's symptom."""
+        if symptom.subject.type != "link" or not set(symptom.ports).isdisjoint(cause.roots):
+            return False
+        if symptom.evidence.get("counter") == "transport_timeouts":
+            return symptom.magnitude > _TIMEOUTS_PER_LOSS * (cause.losses or math.inf)
+        if self._kind is Kind.DISCARDS and cause.only_slows:  # It would not single out one port.
+            others = (x for x in self._symptoms if x is not symptom)
+            return all(set(x.ports).isdisjoint(cause.ports) for x in others)
+        return False
+
     def _is_close(self, cause: Cause, place: _Place, symptom: Finding) -> bool:
-        if place[0] == "link" and self._kind is Kind.DISCARDS and cause.roots:
-            # A stalled port that only starts to drop much later has a fault of its own.
+        if place[0] == "link" and self._kind in _LOSSES and cause.roots:
+            # A stalled port that only starts to lose packets much later has a fault of its own.
             is_own = not set(symptom.ports).isdisjoint(cause.roots)
             return is_own or cause.kind is not Kind.CONGESTION
         if place[0] != "rail":
@@ -109,9 +126,11 @@ class Search:
             *_TAKE_CAPACITY,
             *self._by_symptoms,
         )
+        spreads &= cause.kind is not Kind.BER_DRIFT  # Once it loses packets, it is `link_errors`.
         if self._kind is Kind.IDLE_RAIL and cause.kind is Kind.CONGESTION:
             spreads = False  # On the host's other adapters, it is the effect of the idle rail.
         is_loss = not (cause.kind in OUTAGES or cause.kind.traits.drops_link)
+        may_worsen = cause.warned_at and cause.kind not in (*OUTAGES, Kind.CONGESTION)
         for port in (each for each in cause.ports if each < len(wiring)):
             link, node = wiring.link_of.item(port), wiring.node_of.item(port)
             yield "link", link
@@ -131,12 +150,14 @@ class Search:
             for job in placement.traffic.crossing(link):
                 # One host's lossy link does not single out an adapter on another rail.
                 yield "whole job" if is_loss and wiring.reaches_host(port) else "job", job
-                if wiring.on_host[port] and cause.warned_at and cause.kind not in OUTAGES:
+                if wiring.on_host[port] and may_worsen:
                     yield "rail", (job, wiring.ports[port].port)
 
     def _places_around(self, symptom: Finding) -> Iterator[_Place]:
         wiring, traffic, reach = self._step.wiring, self._step.placement.traffic, self._reach
         scope, name = symptom.subject
+        if "unused_links" in symptom.evidence:  # Only a fault among the trunks changes routes.
+            reach = _Reach.PARALLEL
         if scope == "fabric":
             yield "fabric", None
         elif scope == "job":

@@ -142,6 +142,11 @@ class Symptoms(Part):
             if warns:  # It is expected to go down again.
                 until += 2 * (until - finding.began_at) / max(finding.evidence.get("downs", 1), 1)
         cause.roots, cause.ports = finding.ports, finding.ports + finding.affected_ports
+        root = finding.evidence.get("root")
+        cause.only_slows = bool(root and finding.ports) and root != Root.PAUSE_STORM
+        if finding.harm and finding.harm.error_ratio and finding.ports:
+            losses = finding.harm.error_ratio * step.readings.bit_rate.item(finding.ports[0])
+            cause.losses = max(losses, cause.losses or 0)
         cause.began_at = min(cause.began_at, finding.began_at)
         cause.until, cause.seen_at = until, step.now
 
@@ -161,6 +166,7 @@ class Symptoms(Part):
         def covers(cause: Cause, time: float, is_close: bool, margin: float) -> bool:
             # A cause that lasts for days must not hide every later fault of the same job.
             felt_by = cause.felt_by + excused * (cause.kind in OUTAGES)
+            is_close &= not (excused and cause.kind is Kind.FLAP)  # These end with each down.
             latest = cause.until if is_close else min(cause.until, felt_by)
             return cause.began_at - slack <= time <= latest + margin
 

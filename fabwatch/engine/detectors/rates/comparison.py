@@ -97,6 +97,7 @@ class Peers:
         for job in {x for host in set(hosts.tolist()) for x in traffic.on_host.get(host, ())}:
             peers = sampled(traffic.ports(job))
             peers = peers[step.wiring.on_host[peers] & (self._track.at[peers] > -np.inf)]
+            peers = peers[step.readings.working_gbps[peers] > 0]  # One that is down counts nothing.
             own = which(np.isin(hosts, job.hosts))
             rails, own_rails = self._names(peers), self._names(ports[own])
             groups = [(own[own_rails == rail], peers[rails == rail]) for rail in set(own_rails)]

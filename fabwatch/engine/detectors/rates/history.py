@@ -118,14 +118,20 @@ class RateHistory(PortRows):
         if anywhere(over):
             high[over], bad[over], burst[over] = self._compare(step, peers, windows.only(over))
         self._learn(windows.only(~high & (windows.rate > 0)))
-        self._remember(windows.only(windows.rate > 0))
+        # While something disturbs the fabric, a window shows neither what is usual nor a recovery.
+        unclear = np.zeros(len(rows), np.bool_)
+        if self.measure.follows_outages and anywhere(some := (windows.rate > 0) & ~bad):
+            ports, opened = windows.ports[some], windows.opened[some]
+            unclear[some] = outages.elsewhere(self._rules, step, ports, opened + np.inf, opened)
+        self._remember(windows.only((windows.rate > 0) & ~unclear))
+        self.counted_at[rows[unclear]] = windows.closed[unclear]
         # A narrow counter can fill before the hold is over, and shows nothing after that. If this
         # run took it most of the way, the run is taken to go on.
         filled = track.saturated[windows.ports] & (self.credit[rows] > 0)
         if anywhere(filled):
             filled &= self.run_count[rows] > track.last[windows.ports] / 2
             filled &= ~outages.on_own_link(self._rules, step, windows.ports, windows.opened)
-        self._add_credit(windows, bad | filled)
+        self._add_credit(windows.only(~unclear | filled), (bad | filled)[~unclear | filled])
         self.high_since[rows[~high & (self.credit[rows] == 0)]] = np.nan
         if anywhere(bad):
             self._add_bad(windows.only(bad))

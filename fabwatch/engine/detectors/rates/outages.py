@@ -1,5 +1,6 @@
 """Finds the counts that a link down, or a job's start or end, accounts for."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -37,21 +38,29 @@ def elsewhere(rules: Rules, step: Step, ports: Indices, since: Doubles, opened: 
 
 
 def _disruptions(rules: Rules, step: Step, after: float) -> set[_Disruption]:
-    wiring, log, traffic = step.wiring, step.down_log, step.placement.traffic
+    wiring, traffic = step.wiring, step.placement.traffic
     found = {
         _Disruption(time, time, job)
         for job in traffic.jobs
         for time in (job.job.start, job.ended)
         if time and after < time <= step.now and not job.assumed
     }
-    for link in which(log.disturbed_at > after).tolist():
-        if not (history := log.histories.get(link)):
-            continue
-        on_host = traffic.on_host.get(wiring.node_of.item(wiring.ends(link)[0]), ())
-        for down in history.losses:
-            # A job gives up on a dead peer, so what goes on after that has another cause.
-            end = min(down.ended or step.now, down.by + rules.impact.hang)
-            if down.times and end > after:
-                own: list[PlacedJob | None] = [job for job in on_host if not job.assumed]
-                found.update(_Disruption(down.after, end, job) for job in own or [None])
+    for port, start, by, ended in _downs(step, after):
+        # A job gives up on a dead peer, so what goes on after that has another cause.
+        if (end := min(ended, by + rules.impact.hang)) > after:
+            on_host = traffic.on_host.get(wiring.node_of.item(wiring.ends(port)[0]), ())
+            own: list[PlacedJob | None] = [job for job in on_host if not job.assumed]
+            found.update(_Disruption(start, end, job) for job in own or [None])
     return found
+
+
+def _downs(step: Step, after: float) -> Iterator[tuple[int, float, float, float]]:
+    """Yield a port of each link that went down or was shut down, between when, and until when."""
+    log, busy_at = step.down_log, step.placement.busy_at
+    for link in which(log.disturbed_at > after).tolist():
+        if history := log.histories.get(link):
+            yield from (
+                (link, x.after, x.by, x.ended or step.now) for x in history.losses if x.times
+            )
+    for port in which((log.state.disabled_until == np.inf) & (busy_at > -np.inf)).tolist():
+        yield port, busy_at.item(port), busy_at.item(port), step.now
