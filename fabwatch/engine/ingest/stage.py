@@ -160,7 +160,8 @@ class IngestStage(Part):
         stopped = largest(placement.busy_at)
         if not -np.inf < stopped < now - self._rules.bad_readings.longest_refresh:
             return False
-        traffic, is_up = placement.traffic, readings.not_down & readings.not_down[self._wiring.far]
+        far = readings.wiring.far  # The step's new ports are not in the readings yet.
+        traffic, is_up = placement.traffic, readings.not_down & readings.not_down[far]
         is_up |= placement.busy_at == -np.inf  # It was never in use.
         lately = stopped - GAP_INTERVALS * self._interval
         return any(
