@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Flag, auto
+from functools import cached_property
 
 from fabwatch.engine.incidents.clusters import OUTAGES
 from fabwatch.engine.step import Step
@@ -53,7 +54,7 @@ class Cause:
     was_idle: bool = False  # Its links are known to have carried nothing before it.
     roots: tuple[int, ...] = ()  # Its ports, without those that it stalls.
     losses: float | None = None  # The most packets that it has lost a second, if that is known.
-    only_slows: bool = False  # It is congestion, and traffic still moves.
+    only_slows: bool = False  # It is a full link, so traffic still moves.
 
     @property
     def key(self) -> tuple[Subject, Kind]:
@@ -69,17 +70,37 @@ class Search:
         self._step, self._symptoms, self._causes = step, symptoms, causes
         self._kind, self._late_after = symptoms[0].kind, late_after
         self._reach, self._by_symptoms = SYMPTOMS[self._kind]
-        self._suffering: Counter[_Place] | None = None
-        self._at: dict[_Place, list[Cause]] | None = None
+
+    @cached_property
+    def _at(self) -> dict[_Place, list[Cause]]:
+        at: dict[_Place, list[Cause]] = {}
+        for cause in self._causes:
+            if not cause.kind.traits.symptom or cause.kind in self._by_symptoms:
+                for place in set(self._places_of(cause)):
+                    at.setdefault(place, []).append(cause)
+        return at
+
+    @cached_property
+    def _suffering(self) -> Counter[_Place]:
+        """How many symptoms each place has, leaving out those on the faulty links themselves."""
+        link_of = self._step.wiring.link_of
+        away = (
+            x
+            for x in self._symptoms
+            if not any(("link", link_of.item(port)) in self._at for port in x.ports)
+        )
+        return Counter(y for x in away for y in set(self._places_around(x)))
+
+    def is_alone(self, symptom: Finding) -> bool:
+        """Whether it is of one healthy link, and no other link of its jobs suffers too."""
+        if symptom.subject.type != "link":
+            return False
+        places = set(self._places_around(symptom)) - {("job", None)}
+        is_faulty = any(x in self._at for x in places if x[0] == "link")
+        return not is_faulty and all(self._suffering[x] <= 1 for x in places)
 
     def near(self, symptom: Finding) -> list[tuple[Cause, bool]]:
         """Return each cause in reach, and whether it is so close that their onsets need not fit."""
-        if self._at is None:
-            self._at = {}
-            for cause in self._causes:
-                if not cause.kind.traits.symptom or cause.kind in self._by_symptoms:
-                    for place in set(self._places_of(cause)):
-                        self._at.setdefault(place, []).append(cause)
         places = dict.fromkeys(self._places_around(symptom))
         near = ((x, place) for place in places for x in self._at.get(place, ()))
         near = (each for each in near if not self._is_too_mild(each[0], symptom))
@@ -105,14 +126,6 @@ class Search:
             return place[0] == "link"
         # So has one adapter of a rail that starts to suffer long after the fault.
         link_of = self._step.wiring.link_of
-        if self._suffering is None:
-            faulty = self._at or {}
-            away = (
-                x
-                for x in self._symptoms
-                if not any(("link", link_of.item(port)) in faulty for port in x.ports)
-            )
-            self._suffering = Counter(y for x in away for y in set(self._places_around(x)))
         jobs = self._step.placement.traffic.crossing(link_of.item(symptom.scope[0]))
         since = max([cause.felt_by, *(x.job.start or 0 for x in jobs if not x.assumed)])
         return self._suffering[place] > 1 or symptom.began_at <= since + self._late_after

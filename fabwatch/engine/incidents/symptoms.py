@@ -17,6 +17,7 @@ from fabwatch.util.arrays import Indices
 from fabwatch.util.units import MINUTE
 
 _Key = tuple[Subject, Kind]
+_FULL_LINKS = Root.INCAST, Root.HASH_COLLISION, Root.OVERSUBSCRIBED
 _HOST_PAUSES = Root.PAUSE_STORM, Root.SLOW_RECEIVER  # They differ only in degree.
 
 
@@ -142,8 +143,7 @@ class Symptoms(Part):
             if warns:  # It is expected to go down again.
                 until += 2 * (until - finding.began_at) / max(finding.evidence.get("downs", 1), 1)
         cause.roots, cause.ports = finding.ports, finding.ports + finding.affected_ports
-        root = finding.evidence.get("root")
-        cause.only_slows = bool(root and finding.ports) and root != Root.PAUSE_STORM
+        cause.only_slows = finding.evidence.get("root") in _FULL_LINKS
         if finding.harm and finding.harm.error_ratio and finding.ports:
             losses = finding.harm.error_ratio * step.readings.bit_rate.item(finding.ports[0])
             cause.losses = max(losses, cause.losses or 0)
@@ -166,7 +166,8 @@ class Symptoms(Part):
         def covers(cause: Cause, time: float, is_close: bool, margin: float) -> bool:
             # A cause that lasts for days must not hide every later fault of the same job.
             felt_by = cause.felt_by + excused * (cause.kind in OUTAGES)
-            is_close &= not (excused and cause.kind is Kind.FLAP)  # These end with each down.
+            if excused and cause.kind is Kind.FLAP:  # Between downs, it singles out no one port.
+                is_close &= not search.is_alone(symptom)
             latest = cause.until if is_close else min(cause.until, felt_by)
             return cause.began_at - slack <= time <= latest + margin
 
