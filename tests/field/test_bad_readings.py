@@ -444,3 +444,12 @@ def test_rows_that_a_repeated_sweep_lacks_have_not_vanished(until, pages):
     for totals in field.totals.values():
         totals[11:13] = totals[10]
     assert {kind for kind, _ in field.run().warned} == ({"link_down"} if pages else set())
+
+
+@pytest.mark.parametrize(("is_shut", "pages"), [(True, 0), (False, 1)])
+def test_a_shutdown_is_no_fault_when_the_samples_that_say_so_are_lost(is_shut, pages):
+    field = Field(interval=300)
+    field.outage(["l0:51"], 30)
+    field.gauge("enabled", 1)[field.during(30), field.port("l0:51")] = not is_shut
+    field.silent[field.during(30, 40), field.port("l0:51")] = True
+    assert len(field.run().pages) == pages

@@ -163,6 +163,30 @@ def test_a_room_that_loses_its_cooling_unread_pages_once_and_clears(interval, ov
     assert outcome.last.incidents == ()
 
 
+@pytest.mark.parametrize(("interval", "hosts"), [(60, 32), (300, 48)])
+def test_a_room_pages_once_when_only_a_fifth_of_its_links_mind_the_heat(interval, hosts):
+    field = small(interval, 2.5, hosts=hosts)
+    minutes = (field.times - field.times[0]) / 60
+    for host, decades in zip(field.hosts[::3], np.linspace(1.3, 2.2, hosts // 3 + 1), strict=False):
+        ends = field.ends(f"{host}:mlx5_0")
+        rise = decades * np.interp(minutes, [90, 105], [0, 1])
+        field.rates["corrected_bits"][:, ends] *= 10 ** rise[:, None]
+    outcome = field.run()
+    assert len(outcome.pages) == 1
+    assert [x.lead.subject.type for x in outcome.last.incidents] == ["room"]
+
+
+@pytest.mark.parametrize("every", [10, 20])
+def test_a_room_pages_once_when_its_temperatures_are_read_in_turn(every):
+    field = small(60, 2.2, hosts=32).with_optics()
+    lose_cooling(field, 70, 200, 10)
+    minutes = np.arange(len(field.times))[:, None]
+    celsius = field.gauges["temperature_celsius"]
+    celsius += 32 * np.interp(minutes, [70, 80], [0, 1])
+    celsius[minutes % every != field.random.integers(every, size=len(field.names))] = np.nan
+    assert len(field.run().pages) == 1
+
+
 @pytest.mark.parametrize(("start", "decades"), [(65, 1.5), (120, 3)], ids=["older", "far worse"])
 def test_a_link_with_a_fault_of_its_own_stays_apart_from_an_unread_room(start, decades):
     field = small(300, 2.5, hosts=32)

@@ -13,6 +13,7 @@ from fabwatch.engine.ingest.readings import ErrorSample
 from fabwatch.engine.step import Step
 from fabwatch.model.rules.links import BerDriftRule
 from fabwatch.model.state_codec import StateCodec
+from fabwatch.model.wiring import Wiring
 from fabwatch.util.arrays import Bools, Floats, Indices, anywhere, has_nan, which
 from fabwatch.util.units import DAY, MINUTE
 
@@ -21,6 +22,7 @@ _SPARSE_SAMPLES = 12
 _LASTING = 7 * DAY  # Longer than the weekly cycle of load and heat.
 _MAX_MEDIAN_SAMPLE = 4096
 _LARGE_FLEET = 100
+_FEWEST_SWITCHES = 3  # Two could be one bundle of cables.
 _SPIKE_ERRORS = 100  # On a spotless link, one cluster of wrong bits is decades above the baseline.
 _MAX_WARMING = 25  # Degrees. More warming than this is a fault, and excuses no rise.
 
@@ -53,7 +55,7 @@ class Receivers(PortArrays):
         self.episodes = Episodes(rule.recurs)  # Their sizes are levels.
         self._rare = Episodes(rule.rare_recurs)  # The large ones, while few other ports have any.
         self.trends: dict[int, Trend] = {}
-        self.fleet_rise = 0.0  # While most ports have risen, the rise that a tenth have reached.
+        self.fleet_rise = 0.0  # While BER rises all over, the rise that a tenth have reached.
 
     def sync_state(self, codec: StateCodec) -> None:
         super().sync_state(codec)
@@ -116,7 +118,7 @@ class Receivers(PortArrays):
         excess = level - self.baseline.level.astype(np.float32)
         copy_where(self.excess, excess, steady)
         celsius = step.readings.latest("temperature_celsius")
-        rise = excess - self._ambient_rise(celsius)
+        rise = excess - self._ambient_rise(step.wiring, celsius)
         self.baseline.allow_for_retraining(rise)
         judged = ~np.isnan(rise)
 
@@ -241,7 +243,7 @@ class Receivers(PortArrays):
             for part in (self, *self.parts().values()):
                 part.forget(ports)
 
-    def _ambient_rise(self, celsius: Floats) -> Floats | np.float32:
+    def _ambient_rise(self, wiring: Wiring, celsius: Floats) -> Floats | np.float32:
         """Return the rise that heat explains: what most ports share, or the module's own."""
         rule = self._rule
         fleet, shared = _fleet(self.excess), 0.0
@@ -249,8 +251,11 @@ class Receivers(PortArrays):
             shared = max(shared, fleet[(len(fleet) - 1) // 2])
         if len(fleet) >= _LARGE_FLEET:  # Heat does not affect copper, which can be half the links.
             shared = max(shared, fleet[len(fleet) * 7 // 10] - rule.clear_decades / 2)
-        is_general = shared > rule.clear_decades / 2
-        self.fleet_rise = fleet.item((len(fleet) - 1) * 9 // 10) if is_general else 0.0
+        tenth = fleet.item((len(fleet) - 1) * 9 // 10) if len(fleet) else 0.0
+        is_general = shared > rule.clear_decades / 2 or (
+            tenth > rule.clear_decades and self._has_risen_all_over(wiring)
+        )
+        self.fleet_rise = tenth if is_general else 0.0
         shared = min(shared, rule.fleet_decades)
         warming = np.minimum(celsius - self.baseline.celsius, _MAX_WARMING)
         if not (warm := which(warming > rule.warming_celsius)).size:
@@ -258,6 +263,14 @@ class Receivers(PortArrays):
         context = np.full(self.size, shared, np.float32)
         context[warm] = np.maximum(warming[warm] * rule.decades_per_degree, shared)
         return context
+
+    def _has_risen_all_over(self, wiring: Wiring) -> bool:
+        risen = which(self.excess > self._rule.clear_decades)
+        switch = np.where(wiring.on_host, wiring.node_of[wiring.far], wiring.node_of)
+        read = np.unique(switch[~np.isnan(self.excess)])
+        half = max(len(read) / 2, _FEWEST_SWITCHES)
+        is_many = len(np.unique(wiring.link_of[risen])) >= self._rule.fleet_ports
+        return is_many and len(np.unique(switch[risen])) >= half
 
     def _update_trends(self, steady: Bools, level: Floats, sample: ErrorSample) -> None:
         suspects = which((self.rise > self._rule.clear_decades) | self.risen.active)

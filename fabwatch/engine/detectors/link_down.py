@@ -36,7 +36,7 @@ class LinkDownDetector(Detector):
             polled = step.readings.heard[list(step.wiring.ends(link))].max() > -np.inf
             waited = (downtime.seen if polled else step.now) - start
             is_final = step.readings.final[link] and not (outage and outage.is_down)
-            if is_final or waited >= 0.99 * self._after:
+            if is_final or waited >= 0.99 * max(self._after, _wait_for_far_end(step, link, start)):
                 yield self._finding(step, link, downtime.since)
 
     def _finding(self, step: Step, link: int, since: float) -> Finding:
@@ -54,6 +54,13 @@ class LinkDownDetector(Detector):
         state = f"stayed down for {duration_text(seconds)}" if seconds >= 1 else "is down"
         remedies = at_port(wiring, ends[0], Verb.RESEAT_CABLE, Verb.REPLACE_CABLE)
         return down_finding(step, (link,), since, f"{name} {state}", cause, remedies)
+
+
+def _wait_for_far_end(step: Step, link: int, since: float) -> float:
+    """An end that has not been read since the link went down may yet say that it was shut down."""
+    enabled = step.readings.gauges.get("enabled")
+    unread = [x for x in step.wiring.ends(link) if enabled and -np.inf < enabled.at[x] < since]
+    return 2 * float(step.readings.heard_every[unread].max(initial=0))
 
 
 def down_finding(

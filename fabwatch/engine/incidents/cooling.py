@@ -31,6 +31,13 @@ def _decades(finding: Finding, name: str) -> float:
     return value if isinstance(value, float) else np.nan
 
 
+def _is_unread(step: Step, finding: Finding) -> bool:
+    """Whether a link has no temperature, or one from before its fault was well under way."""
+    heat = step.readings.gauges.get(HEAT)
+    read_at = [heat.at[x] for x in finding.ports if heat and not np.isnan(heat.value[x])]
+    return min(read_at, default=-np.inf) < (finding.began_at + step.now) / 2
+
+
 class Cooling(PortArrays):
     usual_celsius = column(np.float32, np.nan)
 
@@ -64,6 +71,8 @@ class Cooling(PortArrays):
         return self._began_cool.get(subject, False)
 
     def _is_cool(self, step: Step, finding: Finding) -> bool:
+        if self._follows_most_ports(finding) and _is_unread(step, finding):
+            return False
         self.fit(len(step.wiring))
         ends = list(finding.ports)
         rises = step.readings.latest(HEAT)[ends] - self.usual_celsius[ends]
@@ -74,14 +83,21 @@ class Cooling(PortArrays):
         evidence, wiring = finding.evidence, step.wiring
         if not may_be_heat(finding) or self.is_older(finding.subject):
             return None
+        if self._follows_most_ports(finding) and _is_unread(step, finding):
+            return ROOM if ROOM in self.warm_places(step).values() else UNREAD_ROOM
         if np.isnan(step.readings.latest(HEAT)[list(finding.ports)]).all():
-            return UNREAD_ROOM if self._follows_most_ports(finding) else None
+            return None
         if any(self._stands_out(step, end) for end in finding.ports):
             return None
         named = evidence.get("port") or evidence.get("act_at")
         ends = [x for x in finding.ports if str(wiring.ports[x]) == named] or finding.ports
         places = (self.warm_places(step).get(wiring.node_of.item(end)) for end in ends)
         return next(filter(None, places), None)
+
+    def is_proof(self, place: Subject, finding: Finding) -> bool:
+        """Whether a finding shows that cooling failed. One rising BER in a warm place does not."""
+        is_general = place.type == "room" and self._follows_most_ports(finding)
+        return is_overheating(finding) or (is_general and finding.severity is not Severity.INFO)
 
     def has_cooled(self, part: Subject, finding: Finding) -> bool:
         """Whether heat caused it, and it is only waiting to clear."""
@@ -106,7 +122,10 @@ class Cooling(PortArrays):
         self.fit(len(step.wiring))
         ports = step.wiring.ports_of(step.wiring.node_of[port])
         rises = step.readings.latest(HEAT)[ports] - self.usual_celsius[ports]
-        others = rises[(ports != port) & ~np.isnan(rises)]
+        is_fresh = ~np.isnan(rises)
+        if heat := step.readings.gauges.get(HEAT):  # Some sources read modules in turn.
+            is_fresh &= heat.at[ports] > heat.at[port] - _LEARN_EVERY
+        others = rises[(ports != port) & is_fresh]
         own = rises[ports == port].max(initial=-np.inf)
         return bool(others.size and own > 1.5 * max(np.median(others), self._rule.warmer_by))
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from fabwatch.engine.common.port_arrays import Part
 from fabwatch.engine.incidents.clusters import OUTAGES, SHARP, Cluster, clusters, is_enough, is_pair
-from fabwatch.engine.incidents.cooling import Cooling, is_overheating, may_be_heat
+from fabwatch.engine.incidents.cooling import Cooling, may_be_heat
 from fabwatch.engine.incidents.group import (
     Group,
     as_info,
@@ -24,7 +24,6 @@ from fabwatch.engine.incidents.shared_parts import (
     NODES,
     PORTS,
     ROOM,
-    UNREAD_ROOM,
     is_wide,
     node_name,
     width,
@@ -144,9 +143,7 @@ class SharedCauses(Part):
     def _join_by_place(self, step: Step, finding: Finding) -> bool:
         """Add a finding to a failure of cooling, or to an outage, whenever it began."""
         place = self._cooling.place_of(step, finding)
-        # Heat that is read explains a rising BER only where it has taken modules over their limits.
-        is_proof = warns(finding) if place == UNREAD_ROOM else is_overheating(finding)
-        if place and (is_proof or place in self._groups):
+        if place and (place in self._groups or self._cooling.is_proof(place, finding)):
             if self._can_take(place, finding.subject):
                 self._add(step, place, [finding]).is_heat = True
                 for part, group in list(self._groups.items()):  # The heat has spread.
