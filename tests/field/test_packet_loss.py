@@ -194,3 +194,12 @@ def test_samples_that_one_end_misses_hide_no_loss():
     field.silent[:] = field.random.random(field.shape) < 0.2
     lose(field, 0.01, field.during(40))
     assert field.run().warned == [("packet_loss", field.link(SENDER))]
+
+
+@pytest.mark.parametrize("interval", [10, 60])
+def test_a_loss_still_explains_its_jobs_timeouts_while_it_cannot_be_measured(interval):
+    field = Field(interval=interval, hours=0.6)
+    lose(field, 0.01, field.during(10))
+    field.silent[field.during(22, 30), field.port(SENDER)] = True
+    field.rate("transport_timeouts")[field.during(10), field.ports(*field.hosts[:8])] = 1.3
+    assert [x.lead.kind for x in field.run().pages] == ["packet_loss"]

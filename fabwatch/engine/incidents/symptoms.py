@@ -142,6 +142,8 @@ class Symptoms(Part):
             until = cause.felt_by = step.down_log.disturbed_at.item(finding.ports[0])
             if warns:  # It is expected to go down again.
                 until += 2 * (until - finding.began_at) / max(finding.evidence.get("downs", 1), 1)
+        elif finding.kind is Kind.PACKET_LOSS:
+            until = step.now  # A steady loss stands out from the noise only now and then.
         cause.roots, cause.ports = finding.ports, finding.ports + finding.affected_ports
         cause.only_slows = finding.evidence.get("root") in _FULL_LINKS
         if finding.harm and finding.harm.error_ratio and finding.ports:
