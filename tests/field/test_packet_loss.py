@@ -203,3 +203,11 @@ def test_a_loss_still_explains_its_jobs_timeouts_while_it_cannot_be_measured(int
     field.silent[field.during(22, 30), field.port(SENDER)] = True
     field.rate("transport_timeouts")[field.during(10), field.ports(*field.hosts[:8])] = 1.3
     assert [x.lead.kind for x in field.run().pages] == ["packet_loss"]
+
+
+@pytest.mark.parametrize("interval", [10, 60])
+def test_a_loss_that_begins_on_half_of_the_host_links_is_their_switchs(interval):
+    field = Field(hosts=8, interval=interval, hours=0.6)
+    lose(field, 0.03, field.during(20), field.ports(*(f"l0:{x + 1}" for x in range(8))))
+    (incident,) = field.run().last.incidents
+    assert (incident.kind, incident.lead.subject.name) == ("packet_loss", "l0")

@@ -160,7 +160,9 @@ class Losses(PortRows):
         if gaps.unit == "bytes":  # Ends differ in which headers they count, most on small packets.
             least = np.where(agreed, rule.share_from_start, rule.share_without_peers)
             is_loss &= agreed | (readings.smooth_load[ports] > rule.load_for_bytes)
-        is_loss &= share >= np.fmax(least, _TIMES_PEERS * peers)
+        # Ends that have agreed count the same things, so a steady gap is real on peers too.
+        is_plain = agreed & self._is_steady(rows) & (share >= rule.share_without_peers)
+        is_loss &= share >= np.fmax(least, _TIMES_PEERS * peers * ~is_plain)
         is_loss &= agreed | (gaps.alike[ports] == ALIKE_WINDOWS) | (share < _NOT_ONE_LINK)
         return is_loss
 
