@@ -44,3 +44,12 @@ def test_a_host_that_has_just_booted_is_not_down_again_when_its_switches_fail(in
     field.power_off(["l0", "l1"], 33)
     findings = [x for each in field.run().last.incidents for x in each.findings]
     assert {x.subject.name for x in findings if x.severity != "info"} == {"outage"}
+
+
+@pytest.mark.parametrize(("back_at", "pages"), [(28, 0), (None, 1)])
+def test_a_host_is_overdue_only_once_it_is_seen_to_stay_down(back_at, pages):
+    field = Field(hosts=8, interval=300, hours=1.2)
+    field.end_job("first", 19, outcome=Outcome.COMPLETED)
+    field.power_off(["h3"], 20, back_at)
+    field.silent[field.during(25, 50)] = True
+    assert sum(x.kind == "node_down" for x in field.run().pages) == pages

@@ -111,7 +111,7 @@ class NodeDownDetector(Detector):
     def _finding(self, step: Step, node: int, outage: NodeOutage) -> Finding:
         wiring, rule = step.wiring, self._rules.node_down
         is_host, links = bool(wiring.is_host[node]), tuple(sorted(outage.downs))
-        elapsed, rounds = step.now - outage.by, max(outage.downs.values())
+        elapsed, rounds = _watched_until(step, node) - outage.by, max(outage.downs.values())
         repeats = max(self._flapping(outage), rounds if rounds > rule.boot_downs + 1 else 0)
         # Without a job source, a planned reboot and a crash look the same until it stays away.
         overdue = outage.is_down and elapsed >= rule.longest_reboot
@@ -172,3 +172,14 @@ class NodeDownDetector(Detector):
             down=outage.is_down,
             outages=tuple(outages) if times else (),
         )
+
+
+def _watched_until(step: Step, node: int) -> float:
+    """Return when a node's return would last have been seen: when its neighbours were read."""
+    wiring = step.wiring
+    far = wiring.far[wiring.ports_of(node)]
+    if step.readings.heard[far].max() >= step.now - step.interval:
+        return step.now
+    neighbours = set(wiring.node_of[far].tolist()) - {node}
+    heard = (step.readings.heard[wiring.ports_of(x)].max() for x in neighbours)
+    return float(max((x for x in heard if x > -math.inf), default=step.now))
