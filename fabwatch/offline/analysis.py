@@ -165,7 +165,7 @@ class _IncidentSummary:
         self._jobs: dict[str, None] = {}
         self._at_risk = 0
         self._findings: dict[Kind, tuple[Finding, Incident]] = {}
-        self._worst: dict[tuple[int, int], float] = {}
+        self._worst: dict[tuple[tuple[int, int], bool], float] = {}
         self._led_for: Counter[tuple[int, int]] = Counter()
 
     def add(self, incident: Incident, seconds: float) -> None:
@@ -177,11 +177,13 @@ class _IncidentSummary:
         self._led_for[incident.lead.rank] += round(seconds * 1000) * (incident.cleared_at is None)
         for finding in incident.findings:
             # Keep the latest finding, which has the whole duration, unless the fault was fading.
-            worst = self._worst[finding.rank] = max(
-                finding.magnitude, self._worst.get(finding.rank, 0)
-            )
+            # A group's magnitude is its size, so it does not compare with one link's.
+            is_group = len(finding.members) > 1
+            key = finding.rank, is_group
+            worst = self._worst[key] = max(finding.magnitude, self._worst.get(key, 0))
             kept, _ = self._findings.setdefault(finding.kind, (finding, incident))
-            if finding.rank <= kept.rank and finding.magnitude >= _NEAR_ITS_WORST * worst:
+            is_as_bad = (finding.rank, not is_group) <= (kept.rank, len(kept.members) <= 1)
+            if is_as_bad and finding.magnitude >= _NEAR_ITS_WORST * worst:
                 self._findings[finding.kind] = finding, incident
 
     def result(self, start: float) -> Incident:

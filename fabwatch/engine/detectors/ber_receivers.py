@@ -256,6 +256,8 @@ class Receivers(PortArrays):
             tenth > rule.clear_decades and self._has_risen_all_over(wiring)
         )
         self.fleet_rise = tenth if is_general else 0.0
+        if shared >= rule.jump_decades:  # The cooling has failed, so the usual link must warn.
+            shared = rule.jump_decades - rule.rise_decades
         shared = min(shared, rule.fleet_decades)
         warming = np.minimum(celsius - self.baseline.celsius, _MAX_WARMING)
         if not (warm := which(warming > rule.warming_celsius)).size:

@@ -80,7 +80,8 @@ def clusters(
         if len({each.subject for each in run}) > 1 and is_real(step, key[0], run[0]):
             found.append(Cluster(key[0], run, within))
     found += _flapping_in_step(rule, step, findings, fresh.keys())
-    return sorted((x for x in found if not _is_chance(step, x, findings)), key=_likelihood)
+    found = [x for x in found if not _is_chance(step, x, findings)]
+    return sorted(found, key=lambda x: (*_likelihood(x), _rack_ports(step, x.part)))
 
 
 def _flapping_in_step(
@@ -190,6 +191,12 @@ def _likelihood(cluster: Cluster) -> tuple[float, int]:
     if part.type == "nodes":  # It says the least, so it loses to a rack and to the fabric.
         return 2 - size, width(FABRIC) + 1
     return is_wide(part) + (part == FABRIC) - size, width(part)
+
+
+def _rack_ports(step: Step, part: Subject) -> int:
+    """Of two racks that the same links join, the one with fewer other links fits better."""
+    nodes = enumerate(step.wiring.nodes) if part.type == "rack" else ()
+    return sum(len(step.wiring.ports_of(at)) for at, x in nodes if x.rack == part.name)
 
 
 def _longest_run(findings: list[Finding], within: float, new: Mapping[int, float]) -> list[Finding]:

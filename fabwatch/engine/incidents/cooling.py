@@ -6,9 +6,10 @@ from fabwatch.engine.common.port_arrays import PortArrays, column
 from fabwatch.engine.common.statistics import smooth
 from fabwatch.engine.detectors.optics import HEAT, heat_limit
 from fabwatch.engine.incidents.diagnosis import Cause
+from fabwatch.engine.incidents.group import warns
 from fabwatch.engine.incidents.shared_parts import ROOM, UNREAD_ROOM
 from fabwatch.engine.step import Step
-from fabwatch.model.finding import Finding, Severity, Subject
+from fabwatch.model.finding import Finding, Subject
 from fabwatch.model.kinds import Kind
 from fabwatch.model.rules import Rules
 from fabwatch.model.state_codec import StateCodec
@@ -16,6 +17,8 @@ from fabwatch.util.arrays import which
 from fabwatch.util.units import MINUTE
 
 _LEARN_EVERY = 5 * MINUTE
+# Someone must act on these whatever the heat, so only several at once are left to the cooling.
+_BREAKS = Kind.LINK_DOWN, Kind.DEGRADED, Kind.PACKET_LOSS
 
 
 def is_overheating(finding: Finding) -> bool:
@@ -56,21 +59,27 @@ class Cooling(PortArrays):
     def update(self, step: Step, findings: list[Finding]) -> None:
         self._places = None
         known, self._began_cool = self._began_cool, {}
-        for x in findings if HEAT in step.readings.gauges else ():
-            if x.severity is not Severity.INFO and x.subject.type == "link":
-                is_cool = known[x.subject] if x.subject in known else self._is_cool(step, x)
-                self._began_cool[x.subject] = is_cool
+        warnings = [x for x in findings if warns(x) and x.subject.type == "link"]
+        for x in warnings:
+            is_cool = known[x.subject] if x.subject in known else self._is_cool(step, x)
+            self._began_cool[x.subject] = is_cool
+        since = step.now - self._rule.settle
+        broken = {x.subject for x in warnings if x.kind in _BREAKS and x.began_at > since}
+        if len(broken) < self._rule.links:
+            self._began_cool |= dict.fromkeys(broken, True)
         if HEAT in step.readings.gauges and abs(step.now - self._learnt_at) >= _LEARN_EVERY:
             self._learnt_at = step.now
             self.fit(len(step.wiring))
             span = np.float32(max(_LEARN_EVERY, step.interval))
             smooth(self.usual_celsius, step.readings.latest(HEAT), span, self._rule.usual_heat_over)
 
-    def is_older(self, subject: Subject) -> bool:
-        """Whether a link has had a fault since before its modules warmed up."""
+    def has_own_fault(self, subject: Subject) -> bool:
+        """Whether a link has had a fault since before its modules warmed up, or broke alone."""
         return self._began_cool.get(subject, False)
 
     def _is_cool(self, step: Step, finding: Finding) -> bool:
+        if HEAT not in step.readings.gauges:
+            return False
         if self._follows_most_ports(finding) and _is_unread(step, finding):
             return False
         self.fit(len(step.wiring))
@@ -81,7 +90,7 @@ class Cooling(PortArrays):
     def place_of(self, step: Step, finding: Finding) -> Subject | None:
         """Return the node, rack or room whose cooling explains a finding, if any does."""
         evidence, wiring = finding.evidence, step.wiring
-        if not may_be_heat(finding) or self.is_older(finding.subject):
+        if not may_be_heat(finding) or self.has_own_fault(finding.subject):
             return None
         if self._follows_most_ports(finding) and _is_unread(step, finding):
             return ROOM if ROOM in self.warm_places(step).values() else UNREAD_ROOM
@@ -97,7 +106,7 @@ class Cooling(PortArrays):
     def is_proof(self, place: Subject, finding: Finding) -> bool:
         """Whether a finding shows that cooling failed. One rising BER in a warm place does not."""
         is_general = place.type == "room" and self._follows_most_ports(finding)
-        return is_overheating(finding) or (is_general and finding.severity is not Severity.INFO)
+        return is_overheating(finding) or (is_general and warns(finding))
 
     def has_cooled(self, part: Subject, finding: Finding) -> bool:
         """Whether heat caused it, and it is only waiting to clear."""
@@ -127,7 +136,13 @@ class Cooling(PortArrays):
             is_fresh &= heat.at[ports] > heat.at[port] - _LEARN_EVERY
         others = rises[(ports != port) & is_fresh]
         own = rises[ports == port].max(initial=-np.inf)
-        return bool(others.size and own > 1.5 * max(np.median(others), self._rule.warmer_by))
+        if not (others.size and own > 1.5 * max(np.median(others), self._rule.warmer_by)):
+            return False
+        if ROOM not in self.warm_places(step).values():
+            return True
+        # A few neighbours do not show how much modules differ. A whole room does.
+        everywhere = step.readings.latest(HEAT) - self.usual_celsius
+        return bool(own > 1.5 * np.nanquantile(everywhere, 0.9))
 
     def warm_places(self, step: Step) -> dict[int, Subject]:
         """For each node whose modules have mostly warmed, the widest place that has."""

@@ -101,7 +101,7 @@ class _Direction(NamedTuple):
 
 
 def diagnose(
-    rule: OpticsRule, step: Step, predates_heat: Callable[[Subject], bool]
+    rule: OpticsRule, step: Step, is_apart_from_heat: Callable[[Subject], bool]
 ) -> Iterator[Finding]:
     """Yield the step's findings, with a better cause and remedies for each hardware fault."""
     warnings = (x for x in step.findings if x.severity is not Severity.INFO)
@@ -113,8 +113,8 @@ def diagnose(
         hot = set(compress(ends, over))
     for finding in step.findings:
         if is_hardware_fault(finding):
-            is_older = hot and HEAT not in finding.evidence and predates_heat(finding.subject)
-            finding = _explain(rule, step, finding, set() if is_older else hot)
+            is_own = hot and HEAT not in finding.evidence and is_apart_from_heat(finding.subject)
+            finding = _explain(rule, step, finding, set() if is_own else hot)
             finding = _tailor_to_link(step, finding)
         yield finding
 

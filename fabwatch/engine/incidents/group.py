@@ -1,6 +1,7 @@
 """One group of faults with a shared cause: its findings, and whether it has recovered."""
 
 from dataclasses import dataclass, field, replace
+from itertools import islice
 
 import numpy as np
 
@@ -85,7 +86,12 @@ class Group:
         sign = _SIGNS_OF_HEAT.get(part)
         if any(x.kind is sign and warns(x) for x in found):
             # The heat leads the incident, whatever it has done to some of the links.
-            found = [x if x.kind is sign else as_info(x) for x in found]
+            harms = (x for x in found if warns(x) and x.kind not in _SIGNS_OF_HEAT.values())
+            also = "".join(f". Also, {x.members[0].summary}" for x in islice(harms, 1))
+            found = [
+                replace(x, summary=x.summary + also) if x.kind is sign else as_info(x)
+                for x in found
+            ]
         if any(map(warns, found)):
             if self.links and found[0].kind is Kind.NODE_DOWN:
                 found[0] = with_peak(found[0], self.outage)

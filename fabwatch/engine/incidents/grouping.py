@@ -96,9 +96,10 @@ class SharedCauses(Part):
         """Return the group that a subject belongs to, or else the subject itself."""
         return self._group_of.get(subject, subject)
 
-    def predates_heat(self, subject: Subject) -> bool:
-        """Whether cooling has failed, and a link had its fault before that."""
-        return self._cooling.is_older(subject) and any(x.is_heat for x in self._groups.values())
+    def is_apart_from_heat(self, subject: Subject) -> bool:
+        """Whether cooling has failed, and a link has a fault of its own."""
+        is_own = self._cooling.has_own_fault(subject)
+        return is_own and any(x.is_heat for x in self._groups.values())
 
     def _index(self) -> None:
         self._group_of = {x: part for part, group in self._groups.items() for x in group.members}
@@ -228,8 +229,11 @@ class SharedCauses(Part):
                 leaving = {x.subject for x in broken if not self._cooling.has_cooled(part, x)}
                 group.links, group.outage, group.is_heat = set(), None, False
                 group.warned = [x for x in group.warned if x.subject not in leaving]
+            elif group.is_heat:
+                leaving = set(filter(self._cooling.has_own_fault, leaving))
+                group.warned = [x for x in group.warned if x.subject not in leaving]
             # A link that gets worse alone, after one shared down, leaves the group too.
-            elif len(leaving) != 1 or group.has_warned or group.is_heat:
+            elif len(leaving) != 1 or group.has_warned:
                 continue
             group.members -= leaving
             released |= dict.fromkeys(leaving, part)

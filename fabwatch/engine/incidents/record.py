@@ -49,9 +49,19 @@ def absorbed(records: Mapping[Subject, Record]) -> dict[Subject, list[Subject]]:
         for member in finding.members
         if not _has_own_fault(records.get(member.subject), member)
     }
+    moved = {
+        (member.subject, member.rank)
+        for record in records.values()
+        for finding in record.live
+        for member in finding.members
+        if member.severity is not Severity.INFO
+    }
     parts: dict[Subject, list[Subject]] = {}
     for subject, record in records.items() if whole_of else ():
-        if record.incident and not record.live:
+        if not record.incident or record.warns:
+            continue
+        # An incident follows its warning, even if that leaves some `info` behind.
+        if not record.live or (subject, record.incident.lead.rank) in moved:
             lead, whole = record.incident.lead, whole_of.get(subject)
             for member in () if whole else lead.members:
                 other = whole_of.get(member.subject)

@@ -95,7 +95,7 @@ class TrackStage(Part):
         """Pass the findings through each revision in turn. One that raises is skipped."""
         maintenance, optics = self._controls.maintenance, self._rules.optics
         revisions: dict[str, Callable[[list[Finding]], Iterable[Finding]]] = {
-            "diagnosis": lambda _: diagnose(optics, step, self._shared_causes.predates_heat),
+            "diagnosis": lambda _: diagnose(optics, step, self._shared_causes.is_apart_from_heat),
             "maintenance": lambda x: maintenance.drop_in_maintenance(step.now, x, self._is_open),
             "reboots": lambda x: self._reboots.excuse(step, x),
             "symptoms": lambda x: self._symptoms.take_explained(step, x),
