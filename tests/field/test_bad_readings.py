@@ -453,3 +453,33 @@ def test_a_shutdown_is_no_fault_when_the_samples_that_say_so_are_lost(is_shut, p
     field.gauge("enabled", 1)[field.during(30), field.port("l0:51")] = not is_shut
     field.silent[field.during(30, 40), field.port("l0:51")] = True
     assert len(field.run().pages) == pages
+
+
+def test_a_counter_that_stands_at_all_ones_does_not_gain_that_much_when_it_moves():
+    field = short(interval=300, samples=30)
+    field.count("link_recoveries")
+    field.totals["link_recoveries"][5:, field.port(LINK)] = 2**16 - 1
+    field.totals["link_recoveries"][20:22, field.port(LINK)] += 18
+    assert field.run().last.totals["link_recoveries"][field.port(LINK)] == 18
+
+
+def test_rows_that_a_slow_source_loses_for_two_refreshes_are_no_links_down():
+    field = short(interval=300, samples=7)
+    field.silent[3:5] = field.random.random(len(field.names)) < 0.3
+    field.silent[:, 0] = False
+    engine, events = Engine(rules(), 10), []
+    for batch in field.batches():
+        for poll in range(30):
+            now, sent = batch.time + 10 * poll, batch.counters["tx_bytes"]
+            raw = sent.raw.copy()
+            raw[0] += poll  # One row that changes makes each poll look new.
+            counters = {**batch.counters, "tx_bytes": replace(sent, raw=raw)}
+            polled = replace(batch, time=now, counters=counters)
+            events += engine.step(now, [polled], Inputs(field.plan))[1]
+    assert Outcome([], events).pages == []
+
+
+def test_dropouts_in_half_of_the_first_samples_teach_no_low_ber():
+    field = short(interval=300, samples=14).with_fec()
+    field.rates["corrected_bits"][3:5] = 0
+    assert field.run().pages == []

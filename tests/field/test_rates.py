@@ -217,3 +217,10 @@ def test_the_peers_of_a_port_that_was_shut_down_are_not_blamed(hosts, minutes):
     peers = field.ports(*(f"{host}:mlx5_1" for host in field.hosts[1:hosts]))
     field.rate("transport_timeouts")[field.during(10, 10 + minutes), peers] = 0.35
     assert field.run().pages == []
+
+
+@pytest.mark.parametrize(("each", "pages"), [(1, 0), (10, 1)])
+def test_a_handful_of_timeouts_in_a_day_pages_no_one(each, pages):
+    field = Field(interval=300, hours=12)
+    field.count("transport_timeouts")[6::12, field.port("h1:mlx5_1")] = each
+    assert len(field.run().pages) == pages

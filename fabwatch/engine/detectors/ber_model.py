@@ -102,6 +102,8 @@ class Baseline(PortArrays):
         Spells can touch most buckets, if samples are far apart. No errors at all is a dropout.
         """
         buckets = self.buckets[ports]
+        is_half_dropouts = 2 * self._is_floor(buckets).sum(axis=1) == self.filled[ports]
+        median = np.where(is_half_dropouts, high, median)
         low = (buckets < high[:, None] - self._rule.spike_decades) & ~self._is_floor(buckets)
         dips = low[:, 0] + (low[:, 1:] & ~low[:, :-1]).sum(axis=1)
         return np.where(dips > 1, np.where(low, buckets, -np.inf).max(axis=1), median)

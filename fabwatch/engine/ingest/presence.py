@@ -21,6 +21,7 @@ _MIN_MISSES = 2
 _MANY_NODES = 3  # More than the two ends of a link.
 _REMEMBERED_SWEEPS = 200
 _DECAY = 0.7  # Each sweep.
+_RECENT_SAMPLES = 5
 _LATE = 1.5  # Of a port's usual spacing.
 
 
@@ -100,9 +101,11 @@ class Presence(PortArrays):
             self.misses[missed] += 1
             self.missed_at[missed] = now
             # Ports of many nodes do not vanish at once, so these are losses before they end.
-            new = missed[self.misses[missed] == 1]
-            if len(np.unique(wiring.node_of[new])) >= _MANY_NODES:
-                rate = len(new) / (count + len(new))
+            # They fade with each port's own samples, since a source may be polled far more often.
+            samples_ago = self.missing_for[missed] / most * _LATE
+            is_new = samples_ago < _RECENT_SAMPLES
+            if len(np.unique(wiring.node_of[missed[is_new]])) >= _MANY_NODES:
+                rate = float((_DECAY ** samples_ago[is_new]).sum() / (count + is_new.sum()))
                 self._recent_loss_rate[source] = max(self._recent_loss_rate[source], rate)
 
     def restart(self, ports: Indices) -> None:

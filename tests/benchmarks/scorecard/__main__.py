@@ -10,7 +10,7 @@ from tests.benchmarks.scorecard.report import report
 from tests.benchmarks.scorecard.scenarios import Run
 from tests.benchmarks.scorecard.setups import SETUPS
 
-REPORTED_SEED = 1000  # Thresholds are tuned on seeds below this, and reported on those from it up.
+REPORTED_SEED = 3000  # Thresholds are tuned on seeds below this, and reported on those from it up.
 _EACH = dict.fromkeys(SETUPS, 1)
 # How many runs each setup gets, by the seconds between samples and the sort of run. Fast sampling
 # is slow to emulate, and the InfiniBand collector gives the most link-days a second.

@@ -195,7 +195,9 @@ class Judge:
         ports, previous = doubts["port"], doubts["raw"]
         last = track.last[ports]
         stays = (doubts["strikes"] > 0) & ~doubts["held"] & ~skipped & (raw >= previous)
-        stays &= ((previous > last) | (raw < last)) & ~np.isin(previous, ALL_ONES)
+        # All ones is no level, unless the counter stood there and now counts on from it.
+        has_stood = (doubts["strikes"] >= self._rule.samples) & (raw - previous < previous // 2)
+        stays &= ((previous > last) | (raw < last)) & (has_stood | ~np.isin(previous, ALL_ONES))
         moves_on = (raw > previous) & (previous > last)
         settled = stays & (moves_on | (doubts["strikes"] >= self._rule.samples - 1))
         if name in TRAFFIC:
