@@ -483,3 +483,12 @@ def test_dropouts_in_half_of_the_first_samples_teach_no_low_ber():
     field = short(interval=300, samples=14).with_fec()
     field.rates["corrected_bits"][3:5] = 0
     assert field.run().pages == []
+
+
+@pytest.mark.parametrize("read_at", [[0], [0, 20]], ids=["once", "after a gap"])
+def test_a_link_down_does_not_wait_long_for_an_end_that_was_seldom_read(read_at):
+    field = short(samples=32)
+    field.gauge("enabled", 1)
+    field.outage(["l0:51"], 22)
+    field.silent[:, field.port("l0:51")] = ~np.isin(range(len(field.times)), read_at)
+    assert [kind for kind, _ in field.run().warned] == ["link_down"]

@@ -58,9 +58,11 @@ class LinkDownDetector(Detector):
 
 def _wait_for_far_end(step: Step, link: int, since: float) -> float:
     """An end that has not been read since the link went down may yet say that it was shut down."""
-    enabled = step.readings.gauges.get("enabled")
-    unread = [x for x in step.wiring.ends(link) if enabled and -np.inf < enabled.at[x] < since]
-    return 2 * float(step.readings.heard_every[unread].max(initial=0))
+    enabled, ends = step.readings.gauges.get("enabled"), list(step.wiring.ends(link))
+    is_unread = enabled and any(-np.inf < enabled.at[x] < since for x in ends)
+    # The unread end's own spacing may be unknown, or a long gap.
+    spacing = float(step.readings.heard_every[ends].min())
+    return 2 * spacing if is_unread and spacing < np.inf else 0
 
 
 def down_finding(
