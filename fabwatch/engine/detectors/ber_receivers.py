@@ -22,7 +22,7 @@ _SPARSE_SAMPLES = 12
 _LASTING = 7 * DAY  # Longer than the weekly cycle of load and heat.
 _MAX_MEDIAN_SAMPLE = 4096
 _LARGE_FLEET = 100
-_FEWEST_SWITCHES = 3  # Two could be one bundle of cables.
+_MIN_SWITCHES = 3  # A rise on only two switches could come from one bundle of cables.
 _SPIKE_ERRORS = 100  # On a spotless link, one cluster of wrong bits is decades above the baseline.
 _MAX_WARMING = 25  # Degrees. More warming than this is a fault, and excuses no rise.
 
@@ -270,9 +270,9 @@ class Receivers(PortArrays):
         risen = which(self.excess > self._rule.clear_decades)
         switch = np.where(wiring.on_host, wiring.node_of[wiring.far], wiring.node_of)
         read = np.unique(switch[~np.isnan(self.excess)])
-        half = max(len(read) / 2, _FEWEST_SWITCHES)
+        needed = max(len(read) / 2, _MIN_SWITCHES)
         is_many = len(np.unique(wiring.link_of[risen])) >= self._rule.fleet_ports
-        return is_many and len(np.unique(switch[risen])) >= half
+        return is_many and len(np.unique(switch[risen])) >= needed
 
     def _update_trends(self, steady: Bools, level: Floats, sample: ErrorSample) -> None:
         suspects = which((self.rise > self._rule.clear_decades) | self.risen.active)

@@ -81,7 +81,9 @@ def clusters(
             found.append(Cluster(key[0], run, within))
     found += _flapping_in_step(rule, step, findings, fresh.keys())
     found = [x for x in found if not _is_chance(step, x, findings)]
-    return sorted(found, key=lambda x: (*_likelihood(x), _rack_ports(step, x.part)))
+    # Of two racks that the same links join, the one with fewer other links fits better.
+    sizes = _ports_by_rack(step) if any(x.part.type == "rack" for x in found) else {}
+    return sorted(found, key=lambda x: (*_likelihood(x), sizes.get(x.part, 0)))
 
 
 def _flapping_in_step(
@@ -193,10 +195,12 @@ def _likelihood(cluster: Cluster) -> tuple[float, int]:
     return is_wide(part) + (part == FABRIC) - size, width(part)
 
 
-def _rack_ports(step: Step, part: Subject) -> int:
-    """Of two racks that the same links join, the one with fewer other links fits better."""
-    nodes = enumerate(step.wiring.nodes) if part.type == "rack" else ()
-    return sum(len(step.wiring.ports_of(at)) for at, x in nodes if x.rack == part.name)
+def _ports_by_rack(step: Step) -> Mapping[Subject, int]:
+    sizes = Counter[Subject]()
+    for index, node in enumerate(step.wiring.nodes):
+        if node.rack:
+            sizes[Subject("rack", node.rack)] += len(step.wiring.ports_of(index))
+    return sizes
 
 
 def _longest_run(findings: list[Finding], within: float, new: Mapping[int, float]) -> list[Finding]:

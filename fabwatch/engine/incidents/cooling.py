@@ -50,23 +50,24 @@ class Cooling(PortArrays):
         self._clear_decades = rules.ber_drift.clear_decades
         self._learnt_at = -np.inf
         self._places: dict[int, Subject] | None = None
-        self._began_cool: dict[Subject, bool] = {}  # For each link that warns.
+        self._high_rise: float | None = None  # This step's 90th percentile, once it is needed.
+        self._is_own: dict[Subject, bool] = {}  # By link that warns: heat is not the cause.
 
     def sync_state(self, codec: StateCodec) -> None:
         super().sync_state(codec)
-        self._began_cool = codec.pairs("began_cool", Subject, bool, self._began_cool)
+        self._is_own = codec.pairs("began_cool", Subject, bool, self._is_own)
 
     def update(self, step: Step, findings: list[Finding]) -> None:
-        self._places = None
-        known, self._began_cool = self._began_cool, {}
+        self._places = self._high_rise = None
+        known, self._is_own = self._is_own, {}
         warnings = [x for x in findings if warns(x) and x.subject.type == "link"]
         for x in warnings:
             is_cool = known[x.subject] if x.subject in known else self._is_cool(step, x)
-            self._began_cool[x.subject] = is_cool
+            self._is_own[x.subject] = is_cool
         since = step.now - self._rule.settle
         broken = {x.subject for x in warnings if x.kind in _BREAKS and x.began_at > since}
         if len(broken) < self._rule.links:
-            self._began_cool |= dict.fromkeys(broken, True)
+            self._is_own |= dict.fromkeys(broken, True)
         if HEAT in step.readings.gauges and abs(step.now - self._learnt_at) >= _LEARN_EVERY:
             self._learnt_at = step.now
             self.fit(len(step.wiring))
@@ -75,7 +76,7 @@ class Cooling(PortArrays):
 
     def has_own_fault(self, subject: Subject) -> bool:
         """Whether a link has had a fault since before its modules warmed up, or broke alone."""
-        return self._began_cool.get(subject, False)
+        return self._is_own.get(subject, False)
 
     def _is_cool(self, step: Step, finding: Finding) -> bool:
         if HEAT not in step.readings.gauges:
@@ -141,8 +142,10 @@ class Cooling(PortArrays):
         if ROOM not in self.warm_places(step).values():
             return True
         # A few neighbours do not show how much modules differ. A whole room does.
-        everywhere = step.readings.latest(HEAT) - self.usual_celsius
-        return bool(own > 1.5 * np.nanquantile(everywhere, 0.9))
+        if self._high_rise is None:
+            everywhere = step.readings.latest(HEAT) - self.usual_celsius
+            self._high_rise = float(np.nanquantile(everywhere, 0.9))
+        return bool(own > 1.5 * self._high_rise)
 
     def warm_places(self, step: Step) -> dict[int, Subject]:
         """For each node whose modules have mostly warmed, the widest place that has."""

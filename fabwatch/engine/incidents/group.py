@@ -1,7 +1,6 @@
 """One group of faults with a shared cause: its findings, and whether it has recovered."""
 
 from dataclasses import dataclass, field, replace
-from itertools import islice
 
 import numpy as np
 
@@ -87,7 +86,7 @@ class Group:
         if any(x.kind is sign and warns(x) for x in found):
             # The heat leads the incident, whatever it has done to some of the links.
             harms = (x for x in found if warns(x) and x.kind not in _SIGNS_OF_HEAT.values())
-            also = "".join(f". Also, {x.members[0].summary}" for x in islice(harms, 1))
+            also = next((f". Also, {x.members[0].summary}" for x in harms), "")
             found = [
                 replace(x, summary=x.summary + also) if x.kind is sign else as_info(x)
                 for x in found
