@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fabwatch.model.catalogue import FEC_BINS, CounterAlias
+from fabwatch.model.log_line import LogLine
 from fabwatch.model.subnet import Manager
 from fabwatch.model.topology import NO_DETAILS, Details, Port, Topology
 from fabwatch.model.wiring import Routes
@@ -63,6 +64,7 @@ class Batch:
     routes: Routes | None = None
     managers: tuple[Manager, ...] | None = None  # The subnet managers that answer, if it asked.
     is_last: bool = False  # It ends a trace, so no later reading can confirm an unusual one.
+    lines: Sequence[LogLine] = ()  # From a log, in order. Each is given once.
 
     @classmethod
     def from_rows(

@@ -1,0 +1,91 @@
+"""The log lines that fabwatch recognises, and what each is about."""
+
+from dataclasses import dataclass
+from enum import StrEnum, auto
+from typing import NamedTuple
+
+
+class Origin(StrEnum):
+    """Who wrote a line."""
+
+    KERNEL = auto()  # With the host's own services, such as the NVSwitch fabric manager.
+    MANAGER = auto()  # OpenSM or UFM.
+    SWITCH = auto()
+    SCHEDULER = auto()
+    JOB = auto()  # A user's program, which can print anything.
+
+
+class LineType(StrEnum):
+    """What a line says. The values are stored and published, so rename none."""
+
+    LINK_DOWN = auto()
+    LINK_UP = auto()
+    LINK_INIT = auto()  # Trained, and waiting for the subnet manager.
+    LINK_CHANGED = auto()  # Trap 128, which names neither the port nor the direction.
+    ADMIN_DOWN = auto()
+    ADMIN_UP = auto()
+    FLAP_PROTECTION = auto()  # The switch keeps a flapping port down until a person clears it.
+    LINK_ERROR = auto()  # Such as a loss of signal or FEC lock, or traps 129 to 131.
+    PFC_STORM = auto()
+    PFC_STORM_ENDED = auto()
+    MODULE_UNPLUGGED = auto()
+    MODULE_PLUGGED = auto()
+    MODULE_ERROR = auto()
+    MODULE_HOT = auto()
+    ADAPTER_HOT = auto()
+    FIRMWARE_HUNG = auto()
+    FIRMWARE_ERROR = auto()
+    PCIE_POWER = auto()
+    PCIE_SLOW = auto()
+    PCIE_ERROR = auto()
+    PCIE_FATAL = auto()
+    GPU_LOST = auto()
+    GPU_RECOVERY = auto()  # Xid 154, which follows another Xid.
+    NVLINK_ERROR = auto()
+    NVLINK_FATAL = auto()
+    PORT_REMOVED = auto()  # The manager lost sight of it, by its own link or one further up.
+    PORT_DISCOVERED = auto()
+    NO_ANSWER = auto()
+    MANAGER_STATE = auto()
+    SWEEP_FAILED = auto()
+    DUPLICATE_GUID = auto()
+    ROUTES_CONFIGURED = auto()  # `reason` is the routing engine.
+    ROUTING_FALLBACK = auto()
+    NO_ROUTE = auto()
+    RETRY_EXCEEDED = auto()
+    FLUSH_ERROR = auto()  # It follows another error on the same connection.
+    MEMORY_ERROR = auto()  # A bad address, key or request, which is no fault of a link.
+    RECEIVER_NOT_READY = auto()
+    REREGISTRATION = auto()
+    NODE_FAILED = auto()
+    NODE_REBOOTED = auto()
+    JOB_CANCELLED = auto()  # It names the batch host, which need not be the one that failed.
+
+
+class Endpoint(NamedTuple):
+    """A node or a port as a line gives it, which may be by an address alone."""
+
+    node: str | None = None
+    port: str | None = None  # An interface, an RDMA device, a port number, or `link3` of a GPU.
+    pci: str | None = None  # Such as 0000:41:00.0.
+    guid: int | None = None  # Of a node or a port.
+    lid: int | None = None
+    ip: str | None = None
+    gid: str | None = None
+    path: tuple[int, ...] = ()  # A directed route from the subnet manager.
+
+
+@dataclass(frozen=True, slots=True)
+class LogLine:
+    type: LineType
+    origin: Origin
+    text: str  # Cut to a limit, without control characters.
+    at: Endpoint
+    peer: Endpoint | None = None
+    time: float | None = None  # None if the line has no date.
+    uptime: float | None = None  # Seconds since boot, from a kernel's prefix.
+    reason: str | None = None  # In the device's own words.
+    code: int | None = None  # An Xid, a trap or a completion status.
+    job: str | None = None
+    count: int = 1  # How many lines it stands for, in a storm.
+    last_time: float | None = None  # Of the last of those.
