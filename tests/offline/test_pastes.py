@@ -179,6 +179,7 @@ def test_two_runs_in_one_file_are_compared(save, read, first, second, span):
     report = analyze(save(text))
     assert raised(report) == {("flap", "lid-1:2")}
     assert report["end"][11:16] == span
+    assert not any("only analyze" in x for x in report["warnings"])
     assert "several readings of lid-1:2" in read(text)["warnings"][0]
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from fabwatch.formats.infiniband.ib_names import Namer
 from fabwatch.model.trace import Trace
 from fabwatch.offline.inspection import UnknownFormatError, entries, inspect, only_entry
-from fabwatch.offline.inspection.contents import Contents
+from fabwatch.offline.inspection.contents import NOT_COMPARED, Contents
 from fabwatch.offline.spool import is_trace
 from fabwatch.runtime import files
 from fabwatch.runtime.archives import ArchiveError, is_archive, unpack
@@ -113,7 +113,7 @@ def _add(inputs: InputFiles, path: Path, namer: Namer, warn: files.Warn) -> None
         _add_contents(inputs, path, contents, warn)
     # Plans and jobs give their warnings when they are loaded.
     if whole.parts or path not in (inputs.topology, inputs.jobs):
-        files.warn_about(path, whole.warnings, warn)
+        files.warn_about(path, [x for x in whole.warnings if NOT_COMPARED not in x], warn)
 
 
 def _add_contents(inputs: InputFiles, path: Path, contents: Contents, warn: files.Warn) -> None:

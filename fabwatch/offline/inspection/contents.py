@@ -22,6 +22,7 @@ from fabwatch.util.units import list_some, rounded
 SOURCE = SourceInfo("file")
 HOST, SWITCH = "host", "switch"  # For a file that does not say which machine it came from.
 PLACEHOLDERS = (HOST, SWITCH)
+NOT_COMPARED = "which only analyze compares"
 
 
 class InputFile(NamedTuple):
@@ -78,7 +79,7 @@ class Contents:
             self.parts = samples
             self.warnings = list(dict.fromkeys(x for each in samples for x in each.warnings))
         elif len(samples) > 1:
-            self.warnings.append(f"it holds {len(samples)} samples, which only analyze compares")
+            self.warnings.append(f"it holds {len(samples)} samples, {NOT_COMPARED}")
         return self
 
     def set_apart(self, path: Path) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from fabwatch.model.batch import MISSING, Batch, Counter
 from fabwatch.model.topology import NO_DETAILS, Details, Link, Node, Port
-from fabwatch.offline.inspection.contents import SOURCE, Contents
+from fabwatch.offline.inspection.contents import NOT_COMPARED, SOURCE, Contents
 from fabwatch.offline.inspection.port_names import Directory, renamed
 from fabwatch.util.arrays import Bools, Counts
 from fabwatch.util.units import list_some
@@ -73,7 +73,7 @@ def _read_twice(parts: Sequence[Contents]) -> list[str]:
         for port in compress(values.ports, was_read)
     )
     ports = list(dict.fromkeys(str(port) for (_, port, _), times in readings.items() if times > 1))
-    note = f"it holds several readings of {list_some(ports)}, which only analyze compares"
+    note = f"it holds several readings of {list_some(ports)}, {NOT_COMPARED}"
     return [note] if ports else []
 
 
