@@ -121,6 +121,7 @@ def _snapshot(
         log_entries=(*ingested.log_entries, *detected.log_entries, *tracked.log_entries),
         # From ingest:
         wiring=step.wiring,
+        addresses=step.addresses,
         details=readings.inventory.details,
         totals=readings.totals(),
         totals_behind=readings.totals_behind(),

@@ -15,6 +15,7 @@ from fabwatch.engine.ingest.link_downs.log import LinkDownLog
 from fabwatch.engine.ingest.optical_levels import OpticalLevels
 from fabwatch.engine.ingest.port_index import Selection
 from fabwatch.engine.ingest.readings import ErrorSample, Readings
+from fabwatch.model.addresses import AddressBook
 from fabwatch.model.batch import Batch
 from fabwatch.model.finding import Finding, Subject
 from fabwatch.model.snapshot import Inputs
@@ -30,6 +31,7 @@ class Step:
     now: float
     interval: float
     wiring: Wiring
+    addresses: AddressBook
     readings: Readings
     down_log: LinkDownLog
     placement: Placement

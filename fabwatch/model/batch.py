@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fabwatch.model.address_table import NO_ADDRESSES, Address, AddressTable
 from fabwatch.model.catalogue import FEC_BINS, CounterAlias
 from fabwatch.model.log_line import LogLine
 from fabwatch.model.subnet import Manager
@@ -35,6 +36,7 @@ class Row:
     counters: dict[str, tuple[int, CounterAlias]] = field(default_factory=dict)
     gauges: dict[str, float] = field(default_factory=dict)
     details: Details = NO_DETAILS
+    addresses: Sequence[Address] = ()
 
     def count(self, alias: CounterAlias, raw: int) -> None:
         if 0 <= raw < int(MISSING):
@@ -65,6 +67,8 @@ class Batch:
     managers: tuple[Manager, ...] | None = None  # The subnet managers that answer, if it asked.
     is_last: bool = False  # It ends a trace, so no later reading can confirm an unusual one.
     lines: Sequence[LogLine] = ()  # From a log, in order. Each is given once.
+    # What hosts know of their own ports, by row. A scan's addresses are in its topology.
+    addresses: AddressTable = field(default_factory=lambda: NO_ADDRESSES)
 
     @classmethod
     def from_rows(
@@ -83,7 +87,8 @@ class Batch:
             gauges[name] = np.array([row.gauges.get(name, np.nan) for row in rows], np.float32)
         details = {index: row.details for index, row in enumerate(rows) if any(row.details)}
         ports = tuple(row.port for row in rows)
-        return cls(source, ports, time, counters, gauges, topology, details)
+        addresses = AddressTable.from_ports(row.addresses for row in rows)
+        return cls(source, ports, time, counters, gauges, topology, details, addresses=addresses)
 
     def with_derived(self, tick: float) -> Mapping[str, Counter]:
         """The counters, with stall time from PortXmitWait and corrected bits from a histogram."""

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
+from fabwatch.model.addresses import AddressBook
 from fabwatch.model.controls import Command, Silence, WindowReport
 from fabwatch.model.event_log import LogEntry
 from fabwatch.model.incident import Impact, Incident
@@ -11,7 +12,7 @@ from fabwatch.model.job import Job, JobThroughput
 from fabwatch.model.run import Bounce, Run
 from fabwatch.model.source_health import SourceHealth
 from fabwatch.model.subnet import Subnet
-from fabwatch.model.topology import Details, Topology
+from fabwatch.model.topology import Details, HostsTable, Topology
 from fabwatch.model.wiring import Routes, Wiring
 from fabwatch.util.arrays import Bools, Doubles, Floats, Indices
 
@@ -40,6 +41,7 @@ class Inputs:
     failures: Mapping[str, str] = field(default_factory=dict)  # The daemon's parts that raise.
     silences: tuple[Silence, ...] = ()
     commands: tuple[Command, ...] = ()  # New since the last step.
+    hosts: HostsTable | None = None
 
 
 class Tally(NamedTuple):
@@ -54,6 +56,7 @@ class Tally(NamedTuple):
 class Snapshot:
     time: float
     wiring: Wiring
+    addresses: AddressBook
     details: Mapping[int, Details]  # By port.
     totals: Mapping[str, Doubles]  # Sums of increments, so they never fall. NaN is unknown.
     gauges: Mapping[str, Floats]

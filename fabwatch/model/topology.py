@@ -3,12 +3,14 @@
 import math
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from ipaddress import IPv6Address
 from typing import Annotated, NamedTuple, NotRequired, cast
 
 from typing_extensions import TypedDict
 
+from fabwatch.model.address_table import NO_ADDRESSES, AddressTable
 from fabwatch.model.json_types import Doc, SchemaOf
 
 
@@ -212,6 +214,9 @@ class Topology:
     nodes: tuple[Node, ...]
     links: tuple[Link, ...]
     circuit_ports: tuple[Port, ...] = ()  # Those with a fibre to a circuit switch, in use or not.
+    # The LIDs and GUIDs that a scan shows. The table's ports are positions in `addressed`.
+    addresses: AddressTable = field(default_factory=lambda: NO_ADDRESSES, compare=False, repr=False)
+    addressed: tuple[Port, ...] = field(default=(), compare=False, repr=False)
 
     def at(self, time: float) -> "Topology":
         """Leave out the cross-connects of other times."""
@@ -223,11 +228,18 @@ class Topology:
 
 
 class HostEntry(NamedTuple):
-    """A row of the hosts table, which maps an adapter's GUID to its host."""
+    """A row of the hosts table, which maps an adapter's GUID or address to its host."""
 
     host: str
     device: str | None = None
     rack: str | None = None
+
+
+class HostsTable(dict[int, HostEntry]):
+    """The hosts table by node or port GUID, and in `addresses` by IP address or GID."""
+
+    def __init__(self) -> None:
+        self.addresses: dict[IPv6Address, HostEntry] = {}
 
 
 def adapter_port_name(device: str, number: int) -> str:

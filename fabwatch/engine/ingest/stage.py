@@ -10,6 +10,7 @@ from fabwatch.engine.common.failures import StageFailures
 from fabwatch.engine.common.port_arrays import Part
 from fabwatch.engine.impact.traffic.placement import Placement
 from fabwatch.engine.incidents.controls import Controls
+from fabwatch.engine.ingest.addresses import KnownAddresses
 from fabwatch.engine.ingest.cabling_changes import CablingChanges
 from fabwatch.engine.ingest.circuits import CircuitChanges
 from fabwatch.engine.ingest.counters import GAP_INTERVALS
@@ -55,6 +56,7 @@ class IngestStage(Part):
         self._controls, self._failures = controls, failures
         self.index = PortIndex()
         self._wiring = self.index.wiring()  # As of the last step.
+        self._addresses = KnownAddresses(self.index)
         self._link_types = LinkTypes()
         self._readings = Readings(rules, interval)
         self._down_log = LinkDownLog(rules, interval)
@@ -72,6 +74,7 @@ class IngestStage(Part):
     def parts(self) -> dict[str, Part]:
         return {
             "ports": self.index,
+            "addresses": self._addresses,
             "link_types": self._link_types,
             "readings": self._readings,
             "ledger": self._down_log,
@@ -136,6 +139,7 @@ class IngestStage(Part):
             now=now,
             interval=self._interval,
             wiring=wiring,
+            addresses=self._addresses.update(wiring, selected, inputs),
             readings=readings,
             down_log=down_log,
             placement=self._placement,

@@ -23,6 +23,7 @@ from fabwatch.model.job import Job, JobThroughput, Measure, Outcome
 from fabwatch.model.plan_names import respellings
 from fabwatch.model.topology import (
     HostEntry,
+    HostsTable,
     Link,
     Medium,
     Node,
@@ -243,11 +244,11 @@ def _state(text: str) -> slurm_fields.State:
     return slurm_fields.parse_state(text.replace("+", " ").split())  # Such as "CANCELLED by 1000".
 
 
-def parse_hosts(table: ParsedTable) -> dict[int, HostEntry]:
+def parse_hosts(table: ParsedTable) -> HostsTable:
     """Return the hosts by node or port GUID."""
     hosts = _required(table, "host")
     entries = map(HostEntry, hosts, _names(table, "device"), _names(table, "rack"))
-    by_guid: dict[int, HostEntry] = {}
+    by_guid = HostsTable()
     for row, (guid, entry) in enumerate(zip(_guids(table), entries, strict=True)):
         if by_guid.setdefault(guid, entry) != entry:
             raise table.columns["guid"].error(row, "each GUID only once")
