@@ -1,6 +1,6 @@
 """One source's reading of many ports, as columns."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -67,6 +67,8 @@ class Batch:
     managers: tuple[Manager, ...] | None = None  # The subnet managers that answer, if it asked.
     is_last: bool = False  # It ends a trace, so no later reading can confirm an unusual one.
     lines: Sequence[LogLine] = ()  # From a log, in order. Each is given once.
+    # Called once the batch has been consumed, so that a log's saved position never passes it.
+    acknowledge: Callable[[], None] | None = None
     # What hosts know of their own ports, by row. A scan's addresses are in its topology.
     addresses: AddressTable = field(default_factory=lambda: NO_ADDRESSES)
 
