@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import Field, field_validator
 
 from fabwatch.formats.infiniband.ib_names import HostPattern, Namer
+from fabwatch.formats.logs.shapes import LogShape
 from fabwatch.model.rules import Rules
 from fabwatch.model.settings import ConfigPath, Settings
 from fabwatch.runtime.files import Warn, load_hosts, log_warning
@@ -36,6 +37,7 @@ class FabricConfig(Settings):
     # A regular expression that finds the host's name in an adapter's description.
     host_pattern: HostPattern | None = None
     routes: ConfigPath | None = None  # Saved forwarding tables, for when no collector reads them.
+    log_shape: tuple[LogShape, ...] = ()  # Kinds of log line that the site adds.
     # Thresholds and cost assumptions.
     rules: Rules = Field(default_factory=dict, validate_default=True)
 

@@ -42,7 +42,11 @@ def text_stream(stream: IO[bytes], start: bytes) -> IO[str]:
 
 
 def decode(data: bytes) -> str:
-    return with_plain_line_ends(_ESCAPES.sub("", _text(data)))
+    return with_plain_line_ends(without_escapes(_text(data)))
+
+
+def without_escapes(text: str) -> str:
+    return _ESCAPES.sub("", text)
 
 
 def to_utf8(data: bytes) -> bytes:

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from enum import StrEnum, auto
 from typing import NamedTuple
 
+from fabwatch.util.units import iso_time
+
 
 class Origin(StrEnum):
     """Who wrote a line."""
@@ -60,6 +62,13 @@ class LineType(StrEnum):
     NODE_FAILED = auto()
     NODE_REBOOTED = auto()
     JOB_CANCELLED = auto()  # It names the batch host, which need not be the one that failed.
+    ADDRESS = auto()  # A host's own address, by which its peers' errors name it.
+    PROCESS_DIED = auto()  # Of something else than the network, such as a lack of memory.
+    JOB_TIMEOUT = auto()
+
+
+# These say nothing of a link, but help to judge a job's log.
+CONTEXT = frozenset({LineType.ADDRESS, LineType.PROCESS_DIED, LineType.JOB_TIMEOUT})
 
 
 class Endpoint(NamedTuple):
@@ -72,7 +81,30 @@ class Endpoint(NamedTuple):
     lid: int | None = None
     ip: str | None = None
     gid: str | None = None
-    path: tuple[int, ...] = ()  # A directed route from the subnet manager.
+    path: tuple[int, ...] = ()  # A directed route from the subnet manager, without its leading 0.
+
+    def node_text(self) -> str | None:
+        """Name the node, or else give every address that the line has for it."""
+        addresses = (
+            self.ip,
+            self.lid and f"LID {self.lid}",
+            self.guid and f"0x{self.guid:016x}",
+            self.path and f"path {','.join(map(str, (0, *self.path)))}",
+        )
+        return self.node or _words(*addresses)
+
+    def port_text(self) -> str | None:
+        """Name the port. An NVLink's number means little without its device's PCI address."""
+        if self.port and not self.port.startswith("link"):
+            return self.port
+        return _words(self.pci, self.port) or self.gid
+
+    def text(self) -> str | None:
+        return _words(self.node_text(), self.port_text())
+
+
+def _words(*parts: object) -> str | None:
+    return " ".join(str(part) for part in parts if part) or None
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,3 +121,29 @@ class LogLine:
     job: str | None = None
     count: int = 1  # How many lines it stands for, in a storm.
     last_time: float | None = None  # Of the last of those.
+    year_is_guessed: bool = False
+
+    def to_json(self) -> dict[str, object]:
+        """Give the first six fields always, and the others where the line has them."""
+        always = {
+            "time": None if self.time is None else iso_time(self.time),
+            "node": self.at.node_text(),
+            "port": self.at.port_text(),
+            "type": self.type.value,
+            "peer": self.peer.text() if self.peer else None,
+            "text": self.text,
+        }
+        others = {
+            "origin": self.origin.value,
+            "reason": self.reason,
+            "code": self.code,
+            "pci": self.at.pci,
+            "lid": self.at.lid,
+            "guid": self.at.guid and f"0x{self.at.guid:016x}",
+            "gid": self.at.gid,
+            "job": self.job,
+            "uptime": self.uptime,
+            "count": self.count,
+            "last_time": None if self.last_time is None else iso_time(self.last_time),
+        }
+        return always | {key: value for key, value in others.items() if value is not None}

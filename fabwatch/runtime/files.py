@@ -2,6 +2,7 @@
 
 import gzip
 import logging
+import time
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -14,13 +15,15 @@ from fabwatch.formats.infiniband.ib_names import Namer, parse_node_name_map
 from fabwatch.formats.infiniband.saved import as_plan, parse_scan, recognise
 from fabwatch.formats.text import HEAD_BYTES, Content, decode, head, read_content, read_up_to
 from fabwatch.model.job import Job, JobThroughput
-from fabwatch.model.topology import HostEntry, Topology
+from fabwatch.model.topology import HostsTable, Topology
 from fabwatch.model.wiring import Routes
 from fabwatch.runtime.archives import starts_a_tar
 from fabwatch.util.errors import InputError, ParseError
 
 if TYPE_CHECKING:  # The table parsers load pandas, which a daemon with no tables never needs.
+    from fabwatch.formats.logs.scanner import Scanner
     from fabwatch.formats.tables.small_tables import TableFormat
+    from fabwatch.model.log_line import LogLine
     from fabwatch.model.trace import Trace
 
 MAX_BYTES = 8 << 30
@@ -106,6 +109,15 @@ def read_text(path: Path) -> str:
         return decode(read_content(content_of(path)))
 
 
+def read_log(path: Path, scanner: "Scanner") -> "Iterator[LogLine]":
+    """Stream the recognised lines of a log of any size, which may be gzipped or a pipe."""
+    with naming(path), path.open("rb") as file:
+        stream: Any = gzip.GzipFile(fileobj=file) if is_gzipped(file) else file
+        # No line is later than the file's last change, which so gives a year to those with none.
+        now = path.stat().st_mtime if path.is_file() else time.time()
+        yield from scanner.scan(stream, now)
+
+
 def _output(data: Content, tools: tuple[str, ...]) -> str:
     """Return a file's text or, from a pasted terminal, only one of these tools' output."""
     from fabwatch.formats.terminal import output_of  # Its patterns are slow to compile.
@@ -178,7 +190,7 @@ def load_pace(path: Path, warn: Warn = log_warning) -> tuple[JobThroughput, ...]
     return _load_table(path, content_of(path), PACE, warn)
 
 
-def load_hosts(path: Path, warn: Warn = log_warning) -> dict[int, HostEntry]:
+def load_hosts(path: Path, warn: Warn = log_warning) -> HostsTable:
     from fabwatch.formats.tables.small_tables import HOSTS
 
     return _load_table(path, content_of(path), HOSTS, warn)

@@ -1,0 +1,1 @@
+"""Finds the lines of a log that say something about a link."""

@@ -1,0 +1,38 @@
+"""Finds many literal words in a block of bytes at once, several times as fast as `re` can."""
+
+import re
+from collections.abc import Collection
+
+import numpy as np
+
+_STRIDE = 4
+_GRAM = 6
+_MIN_WORD = _GRAM + _STRIDE - 1  # Wherever such a word starts, it covers a gram that is looked at.
+_BITS = 16
+# Fibonacci hashing. The shift drops the bytes of a 64-bit load that are past the gram.
+_FACTOR = np.uint64((0x9E3779B97F4A7C15 << 8 * (8 - _GRAM)) % 2**64)
+_SHIFT = np.uint64(64 - _BITS)
+
+
+class WordFinder:
+    """Hashes the six bytes at every fourth offset, and looks closer only where a word's match."""
+
+    def __init__(self, words: Collection[bytes]) -> None:
+        long = [word for word in words if len(word) >= _MIN_WORD]
+        self._short = [re.compile(re.escape(word)) for word in words if len(word) < _MIN_WORD]
+        self._starts = np.unique(np.frombuffer(b"".join(word[:8] for word in long), "<u8"))
+        grams = (word[at : at + _GRAM] + b"\0\0" for word in long for at in range(_STRIDE))
+        self._table = np.zeros(1 << _BITS, np.bool_)
+        self._table[np.frombuffer(b"".join(grams), "<u8") * _FACTOR >> _SHIFT] = True
+
+    def find(self, block: bytes) -> list[int]:
+        """Return, in order, the offsets at which a word's first eight bytes are."""
+        loads = np.ndarray((len(block),), "<u8", block + bytes(8), strides=(1,))
+        hashes = loads[::_STRIDE] * _FACTOR
+        hashes >>= _SHIFT
+        near = np.flatnonzero(self._table.take(hashes.view(np.int64))) * _STRIDE
+        offsets = (near[:, None] + np.arange(1 - _STRIDE, 1)).ravel().clip(0)
+        seen = loads[offsets]
+        found = offsets[self._starts.take(self._starts.searchsorted(seen), mode="clip") == seen]
+        short = (each.start() for word in self._short for each in word.finditer(block))
+        return sorted([*found.tolist(), *short])
