@@ -40,7 +40,7 @@ _TIMELESS = re.compile(
         | maintenance/(before|peers)\.json
         | pricing/(hours|hours_stranded|incidents)\.json
     ) | link_events/last_row\.json | event_log/last_id\.json
-    | sources/.*/(names|devices|cables|lids|port_guids|labels|scanned_at|absent)\.json""",
+    | sources/.*/(names|devices|cables|lids|port_guids|labels|scanned_at|absent|positions)\.json""",
     re.VERBOSE,
 )
 

@@ -115,6 +115,17 @@ class PortIndex(Part):
         """Return a port's index, adding the port if it is new."""
         return self._index(port)
 
+    def get(self, port: Port) -> int | None:
+        """Return a port's index without adding it. The plan's name for it will do."""
+        if port.guid is not None:
+            return self._by_guid.get((port.guid, port.number))
+        return self._by_name.get(self._plan_names.get(port, port)[:2])
+
+    def learn_ports(self, ports: Iterable[Port]) -> None:
+        """Add ports that no source reads, or bring them back."""
+        if self._retired_ports.reactivate([self._index(port) for port in ports]):
+            self._wiring = None
+
     def learn_cabling(self, source: str, topology: Topology, down: Iterable[int] = ()) -> None:
         """Replace a source's cabling. Links that are `down` stay, as a scan cannot see them."""
         if topology is not self._given.get(source):
@@ -133,7 +144,7 @@ class PortIndex(Part):
                 del self._discovered[source]
                 self._wiring = None
         alone = self.wiring().peer[: len(stale)] == NO_PEER
-        gone = which(stale & alone & ~self._is_read()[: len(stale)])
+        gone = which(stale & alone & ~self.is_read()[: len(stale)])
         if self._retired_ports.update(now, gone.tolist()):
             self._wiring = None
 
@@ -277,7 +288,7 @@ class PortIndex(Part):
         if self.switching.size:  # Discovery lags behind a new cross-connect.
             stale = set(self.switching.tolist())
             seen = [x for x in seen if stale.isdisjoint(map(self._index, x[0][:2]))]
-        is_read = self._is_read()
+        is_read = self.is_read()
         if len(self._discovered) > 1:
             # A switch knows a host's port by its interface, and the host by its RDMA device.
             seen.sort(
@@ -299,7 +310,7 @@ class PortIndex(Part):
         ]
         peer = np.full(len(self._ports), NO_PEER, np.intp)
         peer[list(peers)] = list(peers.values())
-        is_read, owners = self._is_read(), list(self._ports)  # The plan may have added ports.
+        is_read, owners = self.is_read(), list(self._ports)  # The plan may have added ports.
         # A name in the plan got an index of its own if no source had answered yet.
         misnamed = []
         for written, meant in self._plan_names.items():
@@ -327,7 +338,7 @@ class PortIndex(Part):
 
     def _as_reported(self, plan: Topology, seen: Iterable[Link]) -> Topology:
         """Rename the plan's ports. Earlier matches count until the sources have answered."""
-        read = (self._ports[index] for index in which(self._is_read()).tolist())
+        read = (self._ports[index] for index in which(self.is_read()).tolist())
         cabled = (self._ports[self._index(port)] for link in seen for port in link[:2])
         earlier = self._plan_names.values()
         self._plan_names = match_ports(plan, [*earlier, *read, *cabled]) if plan.links else {}
@@ -337,7 +348,7 @@ class PortIndex(Part):
         self.switching = np.array(sorted(map(self._circuit_ports.__getitem__, switching)), np.intp)
         return with_names(plan, names)
 
-    def _is_read(self) -> Bools:
+    def is_read(self) -> Bools:
         is_read = np.zeros(len(self._ports), np.bool_)
         for _, selection in self._selections.values():
             is_read[selection] = True
