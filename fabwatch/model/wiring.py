@@ -266,6 +266,10 @@ class ForwardingTable(NamedTuple):
     switch: str
     guid: int | None
     out_port: Bytes  # By destination address. 0 is the switch itself.
+    # Whom the dump says that each address belongs to: an adapter's port, with its port GUID, or
+    # None for a switch. The tables of a subnet share one mapping.
+    owners: Mapping[int, Port | None] | None = None
+    has_planes: bool = False  # Each cable has four port numbers, as on an XDR Q3200.
 
 
 @dataclass(frozen=True, eq=False)
@@ -273,3 +277,4 @@ class Routes:
     """All switches' forwarding tables. A source returns the same object until they change."""
 
     tables: tuple[ForwardingTable, ...]
+    warnings: tuple[str, ...] = ()  # About a saved file.

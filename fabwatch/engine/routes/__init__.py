@@ -1,0 +1,1 @@
+"""Checks forwarding tables against the cabling. It keeps no state."""

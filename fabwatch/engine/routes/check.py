@@ -1,0 +1,137 @@
+"""Follows the route from every adapter to every other, and finds what is wrong with them."""
+
+from collections.abc import Generator, Iterator
+from typing import cast
+
+import numpy as np
+
+from fabwatch.engine.impact.traffic.paths import SwitchGraph
+from fabwatch.engine.routes.causes import Causes
+from fabwatch.engine.routes.destinations import find_owners
+from fabwatch.engine.routes.faults import NO_PORT, Problem, RouteCheck
+from fabwatch.engine.routes.subnets import DEAD, HOST, MISSING, UNKNOWN, Subnet, tables_by_node
+from fabwatch.engine.routes.traffic import Traffic
+from fabwatch.model.topology import Tier
+from fabwatch.model.wiring import NO_PEER, NO_ROUTE, Routes, Wiring
+from fabwatch.util.arrays import Floats, Indices, which
+from fabwatch.util.units import list_some, plural
+
+_MIN_MISMATCHES = 4  # Fewer faults than this are believed, however much of the fabric they cut off.
+
+
+def check_routes(
+    wiring: Wiring, routes: Routes, up: Floats, lids: Indices | None, imbalance: float
+) -> RouteCheck:
+    """Check the tables. By port, `up` is 1 if Active, 0 if not, or NaN, and `lids` 0 if unknown."""
+    pieces = iter_check(wiring, routes, up, lids, imbalance)
+    try:
+        while True:
+            next(pieces)
+    except StopIteration as done:
+        return cast(RouteCheck, done.value)
+
+
+def iter_check(
+    wiring: Wiring, routes: Routes, up: Floats, lids: Indices | None, imbalance: float
+) -> Generator[None, None, RouteCheck]:
+    """Do `check_routes` in pieces, and yield after each."""
+    check = RouteCheck()
+    up, tables = np.fmin(up, up[wiring.far]), tables_by_node(wiring, routes)
+    check.gaps += routes.warnings
+    used = {id(table) for table in tables.values()}
+    if unused := [table.switch for table in routes.tables if id(table) not in used]:
+        check.gaps.append(
+            f"the cabling lacks {list_some(unused)}, so {plural(len(unused), 'table')} of"
+            f" {len(routes.tables):,} went unchecked: the tables are from another time or fabric,"
+            " or of further XDR planes, or the switches have other names"
+        )
+    check.mismatched = not tables
+    cabled = wiring.current & (wiring.peer != NO_PEER) & ~wiring.on_host
+    trunks = which(cabled & ~wiring.on_host[wiring.far])
+    graph = SwitchGraph(len(wiring.nodes), *wiring.node_of[np.stack([trunks, wiring.far[trunks]])])
+    part = graph.components(np.ones(len(trunks), np.bool_))
+    other_kind = (
+        wiring.is_ethernet | wiring.has_tier[Tier.SCALE_UP] | wiring.has_tier[Tier.FRONT_END]
+    )
+    expected = set(wiring.node_of[cabled & ~other_kind & (up != 0)].tolist())
+    check.unread += sorted(expected - tables.keys())
+    for label in np.unique(part[list(tables)]).tolist():
+        net = Subnet(wiring, which(part == label), tables, up)
+        yield
+        if unnumbered := [x for x in net.nodes[~net.is_read].tolist() if x in tables]:
+            names = list_some([wiring.nodes[x].name for x in unnumbered])
+            check.gaps.append(f"the cabling must give the ports of {names} by number, as tables do")
+        yield from _check_subnet(net, lids, imbalance, check)
+    if tables and check.unread:
+        names = list_some([wiring.nodes[x].name for x in check.unread])
+        check.gaps.append(f"there is no table for {names}, so routes through there are unchecked")
+    return check
+
+
+def _check_subnet(
+    net: Subnet, known: Indices | None, imbalance: float, check: RouteCheck
+) -> Iterator[None]:
+    owner = find_owners(net, known, check)
+    yield
+    lids = which(owner != NO_PORT)
+    adapters, leaves = owner[lids], net.leaf(owner[lids])
+    numbers = net.out[leaves, lids]
+    is_told = net.is_read[leaves] & (numbers != NO_ROUTE)
+    astray = np.unique(adapters[is_told & (net.far[leaves, numbers] != adapters)])
+    if len(astray) >= max(_MIN_MISMATCHES, len(np.unique(adapters[is_told])) / 2 + 1):
+        return _mismatch(check, f"{len(astray):,} adapters are not where the tables deliver to")
+    # An adapter that works and is in no table has LID 0 here, to which there is no route.
+    lost = np.setdiff1d(net.sources[net.is_read[net.leaf(net.sources)]], adapters)
+    is_up = (net.up[lost] == 1) | (known is not None and known[lost] > 0)
+    if unsure := [str(net.wiring.ports[x]) for x in lost[~is_up].tolist()]:
+        check.gaps.append(
+            f"no table leads to {list_some(unsure)}, and the cabling does not say what is up"
+        )
+    lost = lost[is_up]
+    lids = np.concatenate([lids, np.zeros_like(lost) if known is None else known[lost]])
+    adapters = np.concatenate([adapters, lost])
+
+    is_live, causes = net.is_live(adapters), Causes(net, owner)
+    traffic, leaves = Traffic(net, lids[is_live], adapters[is_live]), which(net.weight > 0)
+    followed = failed = 0
+    for block in net.blocks(len(lids)):
+        entries, goal, live = net.entries(lids[block]), adapters[block, None], is_live[block, None]
+        entries[np.isin(adapters[block], lost)] |= NO_ROUTE
+        following, last = net.follow(entries)
+        starts = np.arange(0, entries.size, len(net))[:, None] + leaves
+        ends = last.take(starts)
+        final = entries.take(ends)
+        leads, is_there = net.next.take(final), net.far.take(final) == goal
+        senders = net.weight[leaves] - (live & (net.leaf(goal) == leaves))
+        is_sent = (senders > 0) & (leads != UNKNOWN)
+        # Routes to an adapter that is down matter only where they lead into what cut it off.
+        is_cut = (leads == DEAD) & (is_there | (net.up[goal] != 0))
+        fails = is_sent & np.where(live, (leads != HOST) | ~is_there, is_cut)
+        followed += int(senders.sum(where=is_sent & live))
+        failed += int(senders.sum(where=fails & live & (leads != MISSING)))
+        for at in which(fails.any(axis=1)).tolist():
+            lid, rows = lids[block].item(at), ends[at, fails[at]] % len(net)
+            causes.add(lid, goal.item(at), entries[at], leaves[fails[at]], rows)
+        traffic.add(entries, following, starts[(senders > 0) & live & (leads < 0)])
+        yield
+    faults = list(causes.faults())
+    # Ports that are known to be down explain themselves, however many they are.
+    odd = [x for x in faults if x.problem is not Problem.NO_ROUTE]
+    odd = [x for x in odd if x.hops[0].port == NO_PORT or net.up[x.hops[0].port] != 0]
+    if len(odd) >= _MIN_MISMATCHES and 2 * failed > followed:
+        return _mismatch(check, f"{failed / followed:.0%} of the routes go astray")
+    check.faults += [*faults, *traffic.credit_loops()]
+    yield
+    check.faults += traffic.imbalances(imbalance)
+    check.switches += int(net.is_read.sum())
+    check.destinations += len(np.unique(adapters[is_live]))
+    check.routes += followed
+    return None
+
+
+def _mismatch(check: RouteCheck, reason: str) -> None:
+    check.mismatched = True
+    check.gaps.append(
+        f"the tables and the cabling are from different times or fabrics: {reason}."
+        " Save both again, one after the other"
+    )

@@ -1,0 +1,132 @@
+"""Finds the adapter port that each LID belongs to."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+
+from fabwatch.engine.routes.faults import NO_PORT, RouteCheck
+from fabwatch.engine.routes.subnets import UNKNOWN, Subnet
+from fabwatch.model.wiring import NO_ROUTE
+from fabwatch.util.arrays import Indices, which
+from fabwatch.util.units import list_some, plural
+
+_MAX_LMC = 7
+_AGGREGATION_PORTS = 37, 41, 65, 81, 129  # A SHARP node has a LID, and is in no cabling.
+
+
+def find_owners(net: Subnet, lids: Indices | None, check: RouteCheck) -> Indices:
+    """Return each LID's adapter port, from the dump's words, the cabling or else the tables."""
+    owner = np.full(net.out.shape[1], NO_PORT, np.intp)
+    claimed = _from_dump(net, owner)
+    if lids is not None:
+        known = net.adapters[lids[net.adapters] > 0]
+        is_named = np.isin(known, owner)
+        if moved := known[is_named & (owner.take(lids[known], mode="clip") != known)].tolist():
+            check.gaps.append(
+                "the tables and the cabling are from different times: they give different LIDs to"
+                f" {list_some([str(net.wiring.ports[x]) for x in moved])}"
+            )
+        _from_cabling(net, owner, known[~is_named], lids)
+        claimed += lids[net.port[net.port != NO_PORT]].tolist()
+    is_free = (owner == NO_PORT) & ~np.isin(np.arange(len(owner)), claimed)
+    if not np.isin(net.sources, owner).all():
+        addressed = net.adapters[lids[net.adapters] > 0] if lids is not None else owner[:0]
+        _from_tables(net, owner, which(is_free), np.union1d(owner, addressed), check)
+    return owner
+
+
+def _from_dump(net: Subnet, owner: Indices) -> list[int]:
+    """Fill in the owners that the dump names. Return the LIDs that it gives to switches."""
+    wiring = net.wiring
+    ports = [(wiring.ports[x], x) for x in net.adapters.tolist()]
+    # A port's GUID is its node's, or on older adapters that plus the port's number.
+    by_guid = {port.guid + (port.number or 0): x for port, x in ports if port.guid}
+    by_guid |= {port.guid: x for port, x in ports if port.guid and port.number == 1}
+    by_name = {(wiring.node_of.item(x), port.port): x for port, x in ports}
+    switches = []
+    for owners in {id(x.owners): x.owners for x in net.tables if x and x.owners}.values():
+        for lid, port in owners.items():
+            if port is None:
+                switches.append(lid)
+            elif 0 < lid < len(owner) - 1:
+                named = by_name.get((wiring.find_node(port.node) or 0, port.port), NO_PORT)
+                is_same = wiring.find_node(port.node) is not None and not wiring.ports[named].guid
+                owner[lid] = by_guid.get(port.guid or 0, named if is_same else NO_PORT)
+    return switches
+
+
+def _from_cabling(net: Subnet, owner: Indices, adapters: Indices, lids: Indices) -> None:
+    """Fill in base LIDs, and the further ones of an LMC above 0, which only the tables show."""
+    base, leaves, count = lids[adapters], net.leaf(adapters), 1
+    for _ in range(_MAX_LMC):
+        last = np.minimum(base + 2 * count - 1, len(owner) - 1)
+        agrees = (net.far[leaves, net.out[leaves, last]] == adapters) & (base % (2 * count) == 0)
+        if 2 * agrees.sum() <= net.is_read[leaves].sum():
+            break
+        count *= 2
+    for offset in reversed(range(count)):
+        fits = base + offset < len(owner) - 1
+        fits[fits] = (owner[base[fits] + offset] == NO_PORT) | np.isin(
+            owner[base[fits] + offset], adapters
+        )
+        owner[base[fits] + offset] = adapters[fits]
+
+
+def _from_tables(
+    net: Subnet, owner: Indices, free: Indices, placed: Indices, check: RouteCheck
+) -> None:
+    """Give each LID to the adapter that it is delivered to, or that its routes fall short of."""
+    deliveries = np.zeros(len(free), np.intp)
+    for row in np.unique(net.leaf(net.adapters)).tolist():
+        numbers = net.out[row, free]
+        here = net.to_host[row, numbers]
+        deliveries += here
+        owner[free[here]] = net.far[row, numbers[here]]
+    counts = np.bincount(owner[owner != NO_PORT], minlength=len(net.wiring) + 1)
+    usual = min(Counter(counts[counts > 0].tolist()).most_common(), key=_rank, default=(1,))[0]
+    is_clear = (deliveries == 1) & (counts[owner[free]] <= usual) & ~np.isin(owner[free], placed)
+    is_routed = (net.out != NO_ROUTE).any(axis=0)[free]
+    is_switch = (net.out == 0).any(axis=0)[free] & (deliveries == 0)
+    doubtful = free[~is_clear & is_routed & ~is_switch]
+    owner[doubtful] = NO_PORT
+
+    counts = np.bincount(owner[owner != NO_PORT], minlength=len(net.wiring) + 1)
+    counts[placed] = usual
+    strays = defaultdict[int, list[int]](list)
+    for lid, entry in _where_most_routes_end(net, doubtful):
+        row, number = divmod(entry, NO_ROUTE + 1)
+        if net.to_host[row, number] and counts[net.far[row, number]] < usual:
+            owner[lid] = net.far[row, number]
+            counts[owner[lid]] += 1
+        elif net.cabled[row, number] or number not in _AGGREGATION_PORTS:
+            strays[row].append(lid)
+    for row, astray in strays.items():
+        there = net.sources[net.leaf(net.sources) == row]
+        wanting = np.repeat(there, (usual - counts[there]).clip(0))
+        owner[astray[: len(wanting)]] = wanting[: len(astray)]
+        if len(hosts := np.unique(wanting)) > 1 and len(wanting) != len(astray):
+            names = list_some([str(net.wiring.ports[x]) for x in hosts.tolist()])
+            check.notes.append(f"nothing says which of {names} has {plural(len(astray), 'LID')}")
+
+
+def _rank(count: tuple[int, int]) -> tuple[int, int]:
+    return -count[1], count[0]
+
+
+def _where_most_routes_end(net: Subnet, lids: Indices) -> Iterator[tuple[int, int]]:
+    """Yield each LID whose routes mostly end at one entry, and that entry. Others are stale."""
+    leaves = which(net.weight > 0)
+    for block in net.blocks(len(lids)):
+        entries = net.entries(lids[block])
+        following, last = net.follow(entries)
+        for lid, ends in zip(lids[block].tolist(), last.reshape(entries.shape), strict=True):
+            ends = ends[leaves][net.next.take(entries.take(ends[leaves])) != UNKNOWN]
+            # Of a loop between two switches, take the one with more hosts.
+            weights = net.weight[ends % len(net)], net.weight[following[ends] % len(net)]
+            ends = np.where(weights[1] > weights[0], following[ends], ends)
+            found, votes = np.unique(entries.take(ends), return_counts=True)
+            if 2 * votes.max(initial=0) >= max(len(ends), 1) + (len(ends) > 2):
+                best = found[votes == votes.max()]
+                if len(best) == 1 or net.to_host.take(best).any():
+                    yield lid, int(best[net.to_host.take(best).argmax()])
