@@ -27,6 +27,7 @@ class AddressType(IntEnum):
     PCI = 3
     IP = 4  # Or a GID.
     NAME = 5  # Another name on its host, such as an RDMA port's interface.
+    BRIDGE = 6  # The PCI address at the upper end of a PCIe link.
 
 
 class Address(NamedTuple):
@@ -59,12 +60,13 @@ def hashed(data: bytes) -> int:
 
 
 def host_addresses(
-    pci: str | None = None, names: Iterable[str] = (), ips: Iterable[str] = ()
+    pci: str, names: Iterable[str] = (), ips: Iterable[str] = (), bridge: str = ""
 ) -> list[Address]:
     """Convert what a host says of a port. Text that is no address is left out."""
     parsed = filter(None, map(parse_ip, ips))
     return [
-        *(Address(AddressType.PCI, x) for x in parse_pci(pci or "")[:1]),
+        *(Address(AddressType.PCI, x) for x in parse_pci(pci)[:1]),
+        *(Address(AddressType.BRIDGE, x) for x in parse_pci(bridge)[:1]),
         *(Address(AddressType.NAME, hashed(x.encode())) for x in dict.fromkeys(names)),
         *(Address(AddressType.IP, hashed(x.packed)) for x in dict.fromkeys(parsed)),
     ]
@@ -89,6 +91,14 @@ class AddressTable:
     def from_ports(cls, addresses: Iterable[Iterable[Address]]) -> "AddressTable":
         rows = [(port, *x) for port, each in enumerate(addresses) for x in each]
         return cls.from_columns(*(zip(*rows, strict=True) if rows else [()] * len(fields(cls))))
+
+    @classmethod
+    def from_subnet(cls, guids: Any, lids: Any, lmcs: Any, numbers: Any) -> "AddressTable":
+        """Take a column of each, by port. A GUID or a LID of 0 is unknown."""
+        ports, ones = np.arange(len(guids)), np.ones(len(guids), np.uint8)
+        by_guid = cls.from_columns(ports, ones * AddressType.GUID, guids, ones * 0, numbers)
+        by_lid = cls.from_columns(ports, ones * AddressType.LID, lids, lmcs, numbers)
+        return cls.join([x[x.value > 0] for x in (by_guid, by_lid)])
 
     @classmethod
     def join(cls, tables: Sequence["AddressTable"]) -> "AddressTable":

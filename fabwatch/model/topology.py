@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from ipaddress import IPv6Address
@@ -217,6 +217,17 @@ class Topology:
     # The LIDs and GUIDs that a scan shows. The table's ports are positions in `addressed`.
     addresses: AddressTable = field(default_factory=lambda: NO_ADDRESSES, compare=False, repr=False)
     addressed: tuple[Port, ...] = field(default=(), compare=False, repr=False)
+
+    def with_addresses(self, lids: Mapping[Port, int], guids: Mapping[Port, int]) -> "Topology":
+        """Add the LIDs and port GUIDs of saved output."""
+        ports = tuple(dict.fromkeys((*lids, *guids)))
+        table = AddressTable.from_subnet(
+            [guids.get(x) or x.guid or 0 for x in ports],
+            [lids.get(x, 0) for x in ports],
+            [0] * len(ports),
+            [0 if x.is_host_device else (x.number or 0) % 256 for x in ports],
+        )
+        return replace(self, addresses=table, addressed=ports)
 
     def at(self, time: float) -> "Topology":
         """Leave out the cross-connects of other times."""

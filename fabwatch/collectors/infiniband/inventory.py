@@ -84,6 +84,7 @@ class Inventory:
             codec.pairs("lids", End, int, known.lids, frozen=True),
             codec.pairs("port_guids", End, int, known.port_guids, frozen=True),
             codec.pairs("labels", End, str, known.labels, frozen=True),
+            codec.pairs("lmcs", End, int, known.lmcs, frozen=True),
         )
         if codec.loading:
             self._known = known
@@ -127,6 +128,8 @@ class Inventory:
                 if end in cables
             },
             {end: label for end, label in labels.items() if end in cables},
+            {end: x for end, x in old.lmcs.items() if end in lids and end not in scan.lids}
+            | scan.lmcs,
         )
         self._seen_at = {end: self._seen_at[end] for end in cables}
         if self._targets is None or known != old:

@@ -10,6 +10,7 @@ from pydantic import BeforeValidator
 from fabwatch.formats.infiniband.ibnetdiscover import Discovery, End
 from fabwatch.formats.infiniband.panel import MANAGED_SWITCH, chassis_names, panel_labels
 from fabwatch.formats.infiniband.planes import find_planes, internal_ends, switch_chips
+from fabwatch.model.address_table import AddressTable
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.topology import (
     HostEntry,
@@ -130,7 +131,8 @@ class Namer:
                     others = links[key].speed_gbps if key in links else 0
                     gbps = gbps + others if is_seen and gbps and others is not None else None
                 links[key] = Link(ports[end], ports[far], gbps)
-        return Topology(tuple(nodes.values()), tuple(links.values())), ports
+        addressed = _addresses(found, list(ports)), tuple(ports.values())
+        return Topology(tuple(nodes.values()), tuple(links.values()), (), *addressed), ports
 
     def possible_names(self, description: str) -> tuple[str, str]:
         """Return the names that a description would give a switch and a host, without any GUID."""
@@ -159,6 +161,16 @@ class Namer:
 def switch_names(descriptions: Mapping[int, str]) -> dict[int, str]:
     """Name switches by GUID, for a source that lists no cables."""
     return _node_names({guid: _switch_name(text) for guid, text in descriptions.items()})
+
+
+def _addresses(found: Discovery, ends: list[End]) -> AddressTable:
+    switches = {guid for guid, device in found.devices.items() if device.is_switch}
+    return AddressTable.from_subnet(
+        [found.port_guids.get(end, max(end[0], 0)) for end in ends],
+        [found.lid(end) for end in ends],
+        [found.lmcs.get((end[0], 0) if end[0] in switches else end, 0) for end in ends],
+        [number if guid in switches and number < 256 else 0 for guid, number in ends],
+    )
 
 
 def _tag(guid: int) -> str:

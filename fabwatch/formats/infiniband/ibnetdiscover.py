@@ -17,7 +17,7 @@ _NODE = re.compile(rf'(?:Switch|Ca|Rt)\s*(\d{{1,3}})\s*{_ID}\s*(?:#[^"]*"(.*)"(.
 _ATTRIBUTE = re.compile(r"(devid|sysimgguid)=0x([0-9a-fA-F]{1,16})")
 _PORT = re.compile(rf"{_NUMBER}{_ID}{_NUMBER}(?:#(.*))?")
 _DAMAGED = r'\[\d+\].*"|(Switch|Ca)\s*\d'
-_LID = re.compile(r"\blid (\d{1,5})\b")
+_LID = re.compile(r"\blid (\d{1,5})\b(?:\s+lmc ([1-7])\b)?")
 _RATE = re.compile(r"\b(\d{1,2})x(\w+)")
 MARK = re.compile(r'^[ \t]*(?:Switch|Ca|Rt)\s*\d+\s*"[SHR]-', re.MULTILINE)
 _ORIGIN = re.compile(r"# Initiated from node ([0-9a-fA-F]{1,16}) port ([0-9a-fA-F]{1,16})")
@@ -46,6 +46,7 @@ class Discovery:
     lids: dict[End, int] = field(default_factory=dict)  # A switch's is under port 0.
     port_guids: dict[End, int] = field(default_factory=dict)  # Adapters only.
     labels: dict[End, str] = field(default_factory=dict)  # As printed.
+    lmcs: dict[End, int] = field(default_factory=dict)  # Keyed like `lids`, where it is not 0.
 
     def lid(self, end: End) -> int:
         """Return a port's LID, or 0 if the subnet manager has given it no unicast address."""
@@ -61,6 +62,7 @@ class Discovery:
         self.lids |= other.lids
         self.port_guids |= other.port_guids
         self.labels |= other.labels
+        self.lmcs |= other.lmcs
 
     def drop_aggregation_nodes(self) -> set[End]:
         """Remove SHARP aggregation nodes and routers, and return the switch ports that led to them.
@@ -94,7 +96,7 @@ def parse_ibnetdiscover(text: str) -> Discovery:
             model = attributes.pop("devid", 0), attributes.pop("sysimgguid", 0)
             found.devices[guid] = Device(match[4] or "", match[2] == "S", int(match[1]), *model)
             if match[2] == "S" and (lid := _LID.search(match[5] or "")):
-                found.lids[guid, 0] = int(lid[1])
+                _add_lid(found, (guid, 0), lid)
         elif re.match(r'(Switch|Ca)\s*\d.*"' if guid is None else _DAMAGED, line):
             raise unreadable(line, number)
     if not found.devices:
@@ -109,6 +111,12 @@ def parse_origin(text: str) -> tuple[int, int]:
     return (int(origin[1], 16), int(origin[2], 16)) if origin else (0, 0)
 
 
+def _add_lid(found: Discovery, end: End, match: re.Match[str]) -> None:
+    found.lids[end] = int(match[1])
+    if match[2]:
+        found.lmcs[end] = int(match[2])
+
+
 def _add_port(found: Discovery, guid: int, match: re.Match[str]) -> None:
     port, external, port_guid = match.groups()[:3]
     far_type, far_guid, far_port, far_external, far_port_guid, comment = match.groups()[3:]
@@ -118,7 +126,7 @@ def _add_port(found: Discovery, guid: int, match: re.Match[str]) -> None:
     description, _, after = rest.rpartition('"')
     found.devices.setdefault(far[0], Device(description, far_type == "S"))
     if lid := _LID.search(before):
-        found.lids[near] = int(lid[1])
+        _add_lid(found, near, lid)
     if lid := _LID.search(after):
         found.lids.setdefault((far[0], 0) if far_type == "S" else far, int(lid[1]))
     for end, text in ((near, port_guid), (far, far_port_guid)):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
@@ -168,4 +169,4 @@ def as_plan(scan: Scan, namer: Namer) -> Topology:
         return port._replace(guid=None) if port.node in hosts else port
 
     links = (link._replace(a=named(link.a), b=named(link.b)) for link in topology.links)
-    return Topology(topology.nodes, tuple(links))
+    return replace(topology, links=tuple(links), addressed=tuple(map(named, topology.addressed)))

@@ -96,7 +96,7 @@ class Scan:
         ours.devices = theirs.devices | ours.devices
         ours.cables = ours.cables or theirs.cables
         ours.lids, ours.labels = theirs.lids | ours.lids, theirs.labels | ours.labels
-        ours.port_guids = theirs.port_guids | ours.port_guids
+        ours.port_guids, ours.lmcs = theirs.port_guids | ours.port_guids, theirs.lmcs | ours.lmcs
         for end, row in other.rows.items():
             own = self.row(end)
             own.counters, own.gauges = row.counters | own.counters, row.gauges | own.gauges
