@@ -20,11 +20,14 @@ from fabwatch.formats.infiniband.sysfs import (
     COUNTER_FILES,
     DEVICE_FILES,
     GID,
+    LID_FILES,
     NETDEV,
     STATE_FILES,
     Device,
     is_infiniband,
+    parse_guid,
 )
+from fabwatch.model.address_table import host_addresses
 from fabwatch.model.batch import Batch, SourceInfo
 from fabwatch.model.settings import ConfigPath
 from fabwatch.model.source_health import Exclusion
@@ -37,6 +40,7 @@ ROOT = Path("/sys/class/infiniband")
 _RANK = 2  # Its error counters are narrow, and on RoCE it sees only RDMA traffic.
 _INTERFACE_FILES = (*ethtool.STATE_FILES, "phys_port_name", "dev_port")
 _PCI_ADDRESS = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
+_GID_TABLE, _GID_BLOCK = 256, 8
 _NVSWITCH_MARK = "SW_MNG"  # In the vital product data, as the field SMDL.
 
 
@@ -127,7 +131,7 @@ class SysfsReader:
             folder.name,
             read_files(folder, DEVICE_FILES),
             {x: read_files(folder / f"ports/{x}", ("link_layer", NETDEV, GID)) for x in numbers},
-            function.name if _PCI_ADDRESS.fullmatch(function.name) else "",
+            pci_address(folder),
             is_virtual(folder),
         )
         if not all(map(is_infiniband, device.ports.values())):
@@ -137,10 +141,15 @@ class SysfsReader:
                 data = read_files(function, ("vpd",)).get("vpd", "")
                 self._manages_nvswitch[function] = _NVSWITCH_MARK in data
             device.manages_nvswitch = self._manages_nvswitch[function]
+        for path in folder.glob("device/net/*") if not device.interfaces else ():
+            index = read_files(path, ("dev_port",)).get("dev_port", "").strip()
+            device.ipoib[path.name] = int(index) + 1 if index.isdecimal() else 1
         # A device can have hundreds of representors, and each read is a command to its firmware.
         wanted = STATE_FILES + COUNTER_FILES * counters
         for number in physical_numbers(device, self._physical):
-            device.ports[number] |= read_files(folder / f"ports/{number}", wanted)
+            files, port = device.ports[number], folder / f"ports/{number}"
+            files |= read_files(port, wanted)
+            files |= read_files(port, LID_FILES) if is_infiniband(files) else _read_gids(port)
         return device
 
     def _add_interfaces(self, device: Device, folder: Path) -> None:
@@ -159,11 +168,19 @@ class SysfsReader:
         interfaces = [read_files(x, ("carrier_down_count",)) for x in folder.glob("device/net/*")]
         port = Port(self._host, folder.name, type=PortType.ADAPTER)
         found.rows.append(slingshot.parse_port(port, files, interfaces[0] if interfaces else {}))
+        names = (x.name for x in folder.glob("device/net/*"))
+        found.rows[-1].addresses = host_addresses(pci_address(folder), names)
         found.taken_at = slingshot.taken_at(files) or found.taken_at
 
 
 def this_host() -> str:
     return short_host(socket.gethostname())
+
+
+def pci_address(folder: Path) -> str:
+    """Return the PCI address of a device or an interface, or "" if it has none."""
+    name = Path(os.path.realpath(folder / "device")).name
+    return name if _PCI_ADDRESS.fullmatch(name) else ""
 
 
 def is_virtual(folder: Path) -> bool:
@@ -184,6 +201,17 @@ def bond_legs(interface: Path) -> dict[str, Path]:
     with_device = [leg for leg in legs.values() if any(leg.glob("device/infiniband/*"))]
     is_one_card = len(set(map(driver_name, legs.values()))) == 1
     return legs if is_one_card and len(legs) > len(with_device) == 1 else {}
+
+
+def _read_gids(port: Path) -> dict[str, str]:
+    """Read a RoCE port's GIDs. The kernel fills the table from the start, but may leave gaps."""
+    gids: dict[str, str] = {}
+    for first in range(0, _GID_TABLE, _GID_BLOCK):
+        block = read_files(port, tuple(f"gids/{first + x}" for x in range(_GID_BLOCK)))
+        if not (used := {path: text for path, text in block.items() if parse_guid(text)}):
+            break
+        gids |= used
+    return gids
 
 
 def _is_slingshot(folder: Path) -> bool:

@@ -79,11 +79,14 @@ class AddressBook:
         return endpoint._replace(node=node or None, port=port or endpoint.port)
 
     def device_ports(self, node: int, pci: str) -> list[int]:
-        """Return the ports of a GPU or an adapter function, with its PCIe link if that is read."""
-        if not (span := parse_pci(pci)):
-            return []
-        found = self._ports(x.find(AddressType.PCI, span[0], span[-1]) for x in self._live)
-        return [port for port in found if self.wiring.node_of[port] == node]
+        """Return the ports of a GPU or an adapter function, with its PCIe link if that is read.
+
+        A bridge's address gives the PCIe link below it.
+        """
+        own = self._at_pci(node, AddressType.PCI, pci)
+        card = self._at_pci(node, AddressType.PCI, pci.partition(".")[0])
+        below = self._at_pci(node, AddressType.BRIDGE, pci)
+        return sorted({*own, *filter(self.wiring.is_pcie, card + below)})
 
     def last_hop(self, start: Location, path: tuple[int, ...]) -> int | None:
         """Return the port by which a directed route, such as (0, 1, 35), takes its last step."""
@@ -274,14 +277,22 @@ class AddressBook:
         ports, name = self.wiring.ports, endpoint.port
         if name and (port := self._named(node, name)) is not None:
             return port
-        found = [
-            x for x in self.device_ports(node, endpoint.pci or "") if not self.wiring.is_pcie(x)
-        ]
+        pci, is_pcie = endpoint.pci or "", self.wiring.is_pcie
+        found = [x for x in self._at_pci(node, AddressType.PCI, pci) if not is_pcie(x)]
+        found += filter(is_pcie, self._at_pci(node, AddressType.BRIDGE, pci))
         if any(ports[x].type is PortType.NVLINK for x in found):
             found = [x for x in found if ports[x].port.rpartition("/")[2] == name]
         elif name and (number := re.search(r"(?:^|[:/])(\d+)$", name)):
             found = [x for x in found if str(ports[x].number or 1) == number[1]]
         return found[0] if len(found) == 1 else None
+
+    def _at_pci(self, node: int, type: AddressType, pci: str) -> list[int]:
+        span = parse_pci(pci)
+        return self._on_node(node, type, span[0], span[-1]) if span else []
+
+    def _on_node(self, node: int, type: AddressType, first: int, last: int) -> list[int]:
+        rows = (table.find(type, first, last) for table in self._live)
+        return self._ports(x[self.wiring.node_of[x.port] == node] for x in rows)
 
     def _numbered(self, node: int, number: int) -> int | None:
         ports = self.wiring.ports
@@ -295,8 +306,7 @@ class AddressBook:
             return exact[0]
         if wiring.is_host[node]:
             key = hashed(name.replace(":", "/").removesuffix("/1").encode(errors="replace"))
-            rows = (x.find(AddressType.NAME, key) for x in self._live)
-            if found := self._ports(x[wiring.node_of[x.port] == node] for x in rows):
+            if found := self._on_node(node, AddressType.NAME, key, key):
                 return found[0] if len(found) == 1 else None
         elif name.isdecimal() and any(port.number for port in own):
             return None  # It is a port's number, though another port's label may read the same.

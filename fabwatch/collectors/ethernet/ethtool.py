@@ -25,6 +25,7 @@ from fabwatch.formats.ethernet.ethtool import (
 from fabwatch.formats.ethernet.lldp import Neighbour, cabling, parse_lldp
 from fabwatch.formats.ethernet.module import parse_module
 from fabwatch.formats.infiniband.host_ports import unknown_drivers_warning
+from fabwatch.model.address_table import host_addresses
 from fabwatch.model.batch import Batch, Row, SourceInfo
 from fabwatch.model.catalogue import CounterAlias
 from fabwatch.model.settings import ConfigPath, Period
@@ -115,6 +116,7 @@ class EthtoolCollector(Collector):
         if failed := not statistics and name in self._has_statistics:
             interface.state.pop("carrier_down_count", None)
         row = parse_interface(interface.port, statistics, interface.state)
+        row.addresses = host_addresses(interface.pci, [name])
         for value, count in interface.rdma_counters.items():
             row.count(CounterAlias(value), count)
         with suppress(ParseError):

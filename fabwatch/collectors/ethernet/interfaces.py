@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fabwatch.collectors.base import read_files
-from fabwatch.collectors.sysfs import bond_legs, driver_name, is_virtual
+from fabwatch.collectors.sysfs import bond_legs, driver_name, is_virtual, pci_address
 from fabwatch.formats.ethernet.ethtool import STATE_FILES, is_representor
 from fabwatch.formats.infiniband.sysfs import NETDEV
 from fabwatch.model.drivers import RDMA, RDMA_ADDED, rdma_count
@@ -22,6 +22,7 @@ class Interface(NamedTuple):
     state: dict[str, str]
     rdma_counters: dict[str, int]  # By value. `ethtool -S` does not show these.
     driver: str = ""
+    pci: str = ""
     is_slingshot: bool = False  # Its link repeats what FEC cannot correct.
 
 
@@ -134,11 +135,12 @@ def _adapters(folder: Path) -> list[Path]:
 def _read_interface(host: str, folder: Path, adapter: _AdapterPort | None) -> Interface:
     """Read an interface. It is named after its adapter, as in sysfs and the cabling plan."""
     state, driver = read_files(folder, STATE_FILES), driver_name(folder)
+    pci = pci_address(folder)
     if not adapter:
         port_type = PortType.ADAPTER if _is_physical(folder) else PortType.NETWORK
-        return Interface(Port(host, folder.name, type=port_type), state, {}, driver)
+        return Interface(Port(host, folder.name, type=port_type), state, {}, driver, pci)
     texts = read_files(adapter.device / f"ports/{adapter.number}/hw_counters", _RDMA_FILES)
     counts = {name: int(text) for name, text in texts.items() if text.strip().isdecimal()}
     counters = {x: count for x in RDMA if (count := rdma_count(x, counts)) is not None}
     port = Port(host, adapter.name, type=PortType.ADAPTER)
-    return Interface(port, state, counters, driver, adapter.device.parent.name == "cxi")
+    return Interface(port, state, counters, driver, pci, adapter.device.parent.name == "cxi")

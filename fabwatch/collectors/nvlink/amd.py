@@ -11,6 +11,7 @@ from fabwatch.formats.amd.metric import parse_metric, pcie_rows
 from fabwatch.formats.amd.records import card, parse_list
 from fabwatch.formats.amd.xgmi import disabled_links, has_link_up, parse_xgmi, xgmi_links
 from fabwatch.formats.gpus import pcie_port
+from fabwatch.model.address_table import host_addresses
 from fabwatch.model.batch import Row
 from fabwatch.util.errors import ParseError, SourceError
 
@@ -59,7 +60,8 @@ class AmdGpus:
         # From the tool's numbers, which change when it drops a GPU or one is partitioned.
         first = {now: self._numbers[x] for x, now in listed.items()}
         wanted = {now: index for now, index in first.items() if not self._is_excluded(index)}
-        reading = Reading({}, [], set(), [])
+        addresses = {index: host_addresses(x) for x, index in self._numbers.items()}
+        reading = Reading({}, [], set(), [], addresses=addresses)
         for index in sorted(self.expected - set(wanted.values())):
             reading.rows.append(Row(pcie_port(self._host, index), gauges={"up": 0}))
             reading.problems.append(f"gpu{index}: amd-smi does not list it")

@@ -19,6 +19,7 @@ from fabwatch.collectors.nvlink.nvidia import NvidiaGpus
 from fabwatch.collectors.nvlink.reading import Reading
 from fabwatch.formats import pcie
 from fabwatch.formats.gpus import add_inactive
+from fabwatch.model.address_table import host_addresses
 from fabwatch.model.batch import Batch, Row, SourceInfo
 from fabwatch.model.settings import ConfigPath
 from fabwatch.model.source_health import Exclusion, SourceHealth
@@ -78,6 +79,9 @@ class NvlinkCollector(Collector):
             reading.problems.append(f"sysfs: {error}")
         if not (rows := rows + reading.rows):
             raise SourceError("every GPU is excluded, and there is no adapter to watch")
+        by_name = {f"gpu{index}": x for index, x in reading.addresses.items()}
+        for row in rows:
+            row.addresses = by_name.get(row.port.port.partition("/")[0], row.addresses)
         self.note = list_some(reading.problems, 3, "; ") or None
         return Batch.from_rows(self.source, time, rows, self._topology)
 
@@ -126,6 +130,7 @@ class NvlinkCollector(Collector):
             port = Port(self._host, f"{name}/pcie", type=PortType.PCIE)
             row = pcie.parse_device(port, files, slot)
             row.details = Details(gpu=served.get(name))
+            row.addresses = host_addresses(device.name, bridge=device.parent.name)
             if row.gauges:
                 rows.append(row)
         return rows

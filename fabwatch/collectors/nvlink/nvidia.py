@@ -12,6 +12,7 @@ from fabwatch.formats.gpus import pcie_port
 from fabwatch.formats.nvidia.nvlink import add_expectations
 from fabwatch.formats.nvidia.query import Gpu
 from fabwatch.formats.nvidia.slots import within_slots
+from fabwatch.model.address_table import host_addresses
 from fabwatch.model.batch import Row
 from fabwatch.util.errors import ParseError, SourceError
 from fabwatch.util.tasks import DaemonThreadExecutor
@@ -30,6 +31,7 @@ class NvidiaGpus:
         self._smi, self._reader = Smi(host, is_excluded), DaemonThreadExecutor()
         self._served: dict[str, str | None] = {}
         self._slots: dict[int, int | None] = {}
+        self._bridges: dict[int, str] = {}
 
     @property
     def expected(self) -> set[int]:
@@ -56,10 +58,15 @@ class NvidiaGpus:
         problems += [f"gpu{index}: {x.problem}" for index, x in gpus.items() if x.problem]
         answering = {index for index, gpu in gpus.items() if not gpu.is_lost}
         rack = next((gpu.rack for gpu in gpus.values() if gpu.rack), None)
-        return Reading(links, rows, answering, problems, self._served, rack)
+        addresses = {
+            index: host_addresses(gpu.address, bridge=self._bridges.get(index, ""))
+            for index, gpu in gpus.items()
+        }
+        return Reading(links, rows, answering, problems, self._served, rack, addresses)
 
     def _read_slots(self, gpus: dict[int, Gpu]) -> dict[int, int | None]:
         slots = {index: (self._devices / x.address).resolve().parent for index, x in gpus.items()}
+        self._bridges = {index: slot.name for index, slot in slots.items()}
         return {
             index: pcie.width(read_files(slot, ("max_link_width",)).get("max_link_width", ""))
             for index, slot in slots.items()

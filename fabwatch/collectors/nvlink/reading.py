@@ -1,9 +1,10 @@
 """What the collector needs of a GPU maker's tool."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from fabwatch.formats.gpus import GpuLinks
+from fabwatch.model.address_table import Address
 from fabwatch.model.batch import Row
 
 TIMEOUT = 20  # Seconds, for each command.
@@ -16,3 +17,4 @@ class Reading(NamedTuple):
     problems: list[str]
     served: Mapping[str, str | None] = {}  # The GPU that each adapter serves.
     rack: str | None = None
+    addresses: Mapping[int, Sequence[Address]] = {}  # By GPU.

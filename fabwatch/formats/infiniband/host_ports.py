@@ -20,6 +20,7 @@ from fabwatch.formats.infiniband.sysfs import (
     parse_lid,
     parse_port,
 )
+from fabwatch.model.address_table import MULTICAST_LIDS, Address, AddressType, host_addresses
 from fabwatch.model.batch import Row
 from fabwatch.model.topology import Port, PortType, adapter_port_name
 from fabwatch.util.units import list_some
@@ -70,6 +71,7 @@ def host_ports(host: str, devices: Sequence[Device], seen: Collection[str] = ())
             guid = parse_guid(files.get(GID, "")) if is_infiniband(files) else None
             addresses[name] = guid, parse_lid(files.get("lid", ""))
             row = _read_port(host, device, number, device.guid or guid)
+            row.addresses = _addresses(device, number, *addresses[name])
             if smi_device := planes.get(device.name):
                 _add_planes(row, [parse_port(row.port, x) for x in smi_device.ports.values()])
             if reason := others.get(device.name):
@@ -126,6 +128,23 @@ def unknown_drivers_warning(drivers: Mapping[str, str]) -> str:
     """Name the ports, and their drivers where known, that give no counter that fabwatch reads."""
     named = [f"{port} ({driver})" if driver else port for port, driver in drivers.items()]
     return f"no error counter is known for the driver of {list_some(named)}" if named else ""
+
+
+def _addresses(device: Device, number: int, guid: int | None, lid: int | None) -> list[Address]:
+    files = device.ports[number]
+    # Another source may have named the port differently, as "HCA-1".
+    names = [adapter_port_name(device.name, number), files.get(NETDEV, "").strip()]
+    names += (name for name, port in device.ipoib.items() if port == number)
+    if is_infiniband(files):
+        lmc = (parse_lid(files.get("lid_mask_count", "")) or 0) % 8
+        own = Address(AddressType.GUID, guid or 0), Address(AddressType.LID, lid or 0, lmc)
+        known = own if (lid or 0) < MULTICAST_LIDS else own[:1]
+        return [
+            *host_addresses(device.address, filter(None, names)),
+            *(x for x in known if x.value),
+        ]
+    gids = (text for path, text in files.items() if path.startswith("gids/"))
+    return host_addresses(device.address, filter(None, names), gids)
 
 
 def _is_representor(device: Device, number: int) -> bool:

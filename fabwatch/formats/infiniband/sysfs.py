@@ -31,6 +31,7 @@ _HW_FILES = tuple(
 COUNTER_FILES = (*_PORT_FILES, *(f"hw_counters/{x}" for x in _HW_FILES))
 NETDEV, GID = "gid_attrs/ndevs/0", "gids/0"
 STATE_FILES = ("state", "phys_state", "rate", "link_layer", "sm_lid")
+LID_FILES = ("lid", "lid_mask_count")
 DEVICE_FILES = ("node_guid", "sys_image_guid", "hca_type")
 
 _NO_STATE = ("", "<unknown>", "no state change", "???")
@@ -90,6 +91,7 @@ class Device:
     manages_nvswitch: bool = False
     interfaces: dict[str, dict[str, str]] = field(default_factory=dict)  # Their files, by name.
     bond_legs: tuple[str, ...] = ()
+    ipoib: dict[str, int] = field(default_factory=dict)  # Each interface's port.
 
     @property
     def guid(self) -> int | None:

@@ -38,7 +38,7 @@ SEPARATOR = "\x1f"
 DESCRIBED = (
     *("description", "label", "far_guid", "far_number", "far_description"),
     *("vendor", "part", "serial", "cable", "down_reason"),
-    *("device", "system", "chassis", "slot", "on_tray"),
+    *("device", "system", "chassis", "slot", "on_tray", "lid", "port_guid"),
 )
 
 _MAX_LINE = 1 << 20

@@ -15,6 +15,7 @@ from fabwatch.formats.infiniband.nvlink_domain import GPU, SWITCH_TRAY, Position
 from fabwatch.formats.infiniband.panel import QUANTUM_3
 from fabwatch.formats.infiniband.plane_values import PlaneCombiner, PlaneLayout
 from fabwatch.formats.infiniband.planes import correct_adapters, find_planes
+from fabwatch.formats.infiniband.sysfs import parse_lid
 from fabwatch.formats.infiniband.ufm import DESCRIBED, SEPARATOR, Telemetry
 from fabwatch.model.batch import MISSING, Batch, Counter, SourceInfo
 from fabwatch.model.topology import Details, Module, Port, Topology
@@ -46,6 +47,8 @@ class _RowText(NamedTuple):
     far_description: str
     details: Details
     hardware: _Hardware
+    lid: int | None
+    port_guid: int | None  # If it is not the node's.
 
 
 class UfmFabric:
@@ -58,6 +61,8 @@ class UfmFabric:
         self._chips, self._far_rows = np.zeros(0, np.uint64), np.zeros(0, np.intp)
         self._descriptions: dict[int, str] = {}
         self._labels: dict[End, str] = {}
+        self._lids: dict[int, int] = {}  # By port GUID, the latest last.
+        self._port_guids: dict[End, int] = {}
         # A port that is down names no partner, so a cable stays until an end is seen elsewhere.
         self._far: dict[End, End] = {}  # A port with no known partner maps to itself.
         self._words = self._keys = pa.array([], pa.string())
@@ -142,6 +147,11 @@ class UfmFabric:
             self._hardware[end[0]], changed = parsed.hardware, True
         if parsed.label and parsed.label != self._labels.get(end):
             self._labels[end], changed = parsed.label, True
+        if parsed.port_guid and parsed.port_guid != self._port_guids.get(end):
+            self._port_guids[end], changed = parsed.port_guid, True
+        if parsed.lid and parsed.lid != self._lids.get(owner := parsed.port_guid or end[0]):
+            self._lids.pop(owner, None)
+            self._lids[owner], changed = parsed.lid, True
         if far and far != self._far[end]:
             for former in (self._far[end], self._far.get(far, far)):
                 self._far[former] = former
@@ -192,7 +202,17 @@ class UfmFabric:
         correct_adapters(found, self._far)
         switches = {guid for guid, device in found.devices.items() if device.is_switch}
         found.labels = {end: label for end, label in self._labels.items() if end[0] in switches}
+        self._add_addresses(found, switches)
         return found
+
+    def _add_addresses(self, found: Discovery, switches: set[int]) -> None:
+        holders = {lid: guid for guid, lid in self._lids.items()}  # A LID can be given away.
+        self._lids = {guid: lid for lid, guid in holders.items()}
+        for end in self._far:
+            if lid := self._lids.get(self._port_guids.get(end, end[0])):
+                found.lids[(end[0], 0) if end[0] in switches else end] = lid
+            if end in self._port_guids and end[0] not in switches:
+                found.port_guids[end] = self._port_guids[end]
 
 
 def _keys(guids: Counts, numbers: Counts) -> Any:
@@ -225,9 +245,9 @@ def _parse_row(key: str, cell: dict[str, str]) -> _RowText:
     system_guid = int(cell["system"], 16) if _GUID.fullmatch(cell["system"]) else 0
     position = Position(cell["chassis"], cell["slot"], cell["on_tray"])
     texts = cell["description"], cell["label"], far, cell["far_description"]
-    return _RowText(
-        (guid, number), *texts, details, _Hardware(cell["device"], system_guid, position)
-    )
+    hardware, lid = _Hardware(cell["device"], system_guid, position), parse_lid(cell["lid"])
+    own = int(cell["port_guid"], 16) if _GUID.fullmatch(cell["port_guid"]) else guid
+    return _RowText((guid, number), *texts, details, hardware, lid, None if own == guid else own)
 
 
 def _all_lanes(counters: dict[str, Counter]) -> dict[str, Counter]:

@@ -21,6 +21,8 @@ _OTHERS = {
     "time": "timestamp",
     "guid": "node_guid",
     "number": "port_num Port_Number",
+    "port_guid": "port_guid",
+    "lid": "lid",
     "port_type": "port_type",
     "description": "node_description",
     "device": "Device_ID",

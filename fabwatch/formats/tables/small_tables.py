@@ -5,8 +5,10 @@ import io
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from enum import StrEnum
+from ipaddress import IPv6Address
 from typing import Generic, NamedTuple, TypeVar
 
 import pyarrow as pa
@@ -17,7 +19,11 @@ from fabwatch.formats.schedulers.listing import Phase
 from fabwatch.formats.tables import cell_text, cells
 from fabwatch.formats.tables.cell_text import SPEED, Quantity, job_name, port_name
 from fabwatch.formats.tables.columns import Column, ParsedTable
+from fabwatch.formats.tables.containers.part import NoHeaderError
 from fabwatch.formats.tables.cross_connects import PlanRow, join, split, unmarked_switches
+from fabwatch.formats.tables.table import MAX_ROWS, limited_parts
+from fabwatch.formats.text import Content
+from fabwatch.model.address_table import parse_ip
 from fabwatch.model.catalogue import normalize_name
 from fabwatch.model.job import Job, JobThroughput, Measure, Outcome
 from fabwatch.model.plan_names import respellings
@@ -35,7 +41,7 @@ from fabwatch.model.topology import (
 )
 from fabwatch.util.arrays import Doubles
 from fabwatch.util.errors import ParseError
-from fabwatch.util.units import MINUTE, iso_time
+from fabwatch.util.units import MINUTE, iso_time, list_some
 
 _Choice = TypeVar("_Choice", bound=StrEnum)
 _Parsed = TypeVar("_Parsed")
@@ -44,6 +50,7 @@ _SPAN = ("start", "end")  # Of a cross-connect.
 _TEXTS = ("name", "comment")
 _NAMES = ("state", "profile", "partition")
 _NUMBERS = ("comm_share", "checkpoint_minutes", "restart_minutes")
+_ADDRESSES = ("address", "ip", "gid", "ip_address", "ipv4", "ipv6")
 _OUTCOMES = {outcome.value: outcome for outcome in Outcome}
 _GUID = re.compile(r"(?:0x)?([0-9a-f]{1,16})", re.IGNORECASE)
 
@@ -245,21 +252,53 @@ def _state(text: str) -> slurm_fields.State:
 
 
 def parse_hosts(table: ParsedTable) -> HostsTable:
-    """Return the hosts by node or port GUID."""
-    hosts = _required(table, "host")
-    entries = map(HostEntry, hosts, _names(table, "device"), _names(table, "rack"))
-    by_guid = HostsTable()
+    names = _required(table, "host")
+    entries = list(map(HostEntry, names, _names(table, "device"), _names(table, "rack")))
+    columns = zip(*(_texts(table, name) for name in _ADDRESSES), strict=True)
+    written = [re.findall(r"[^\s,;]+", " ".join(filter(None, row))) for row in columns]
+    hosts = HostsTable()
     for row, (guid, entry) in enumerate(zip(_guids(table), entries, strict=True)):
-        if by_guid.setdefault(guid, entry) != entry:
+        if guid is None and not written[row] and "guid" in table.columns:
+            raise table.columns["guid"].error(row, "a value")
+        if guid is not None and hosts.setdefault(guid, entry) != entry:
             raise table.columns["guid"].error(row, "each GUID only once")
-    return by_guid
+    hosts.addresses = _by_address(table, written, entries)
+    return hosts
 
 
-def _guids(table: ParsedTable) -> list[int]:
-    cells = table.require("guid").cells
-    if pa.types.is_integer(cells.type) and not table.origin.sheets:  # From Parquet.
-        return [guid % 2**64 for guid in cells.to_pylist()]
-    return [int(digits, 16) for digits in _required(table, "guid", _hexadecimal)]
+def _by_address(
+    table: ParsedTable, written: list[list[str]], entries: list[HostEntry]
+) -> dict[IPv6Address, HostEntry]:
+    """A bad address only warns, since an inventory's column of that name may hold anything."""
+    found: dict[IPv6Address, HostEntry] = {}
+    bad, shared = [], dict[IPv6Address, str]()
+    for line, texts, entry in zip(table.lines.tolist(), written, entries, strict=True):
+        for text in texts:
+            if not (address := parse_ip(text)):
+                bad.append(f"{text[:80]!r} on {table.origin.place(line)}")
+            elif (first := found.setdefault(address, entry)).host != entry.host:
+                shared[address] = f"{text[:80]!r} ({first.host} and {entry.host})"
+            elif first != entry:  # A host's address, in the row of each of its adapters.
+                found[address] = HostEntry(entry.host, rack=entry.rack)
+    for what, texts in (("is no IP address or GID", bad), ("two hosts have", [*shared.values()])):
+        table.warnings.extend([f"skipped what {what}: {list_some(texts)}"] if texts else [])
+    return {address: entry for address, entry in found.items() if address not in shared}
+
+
+def _guids(table: ParsedTable) -> list[int | None]:
+    column = table.columns.get("guid")
+    if column and pa.types.is_integer(column.cells.type) and not table.origin.sheets:  # Parquet.
+        return [guid and guid % 2**64 for guid in column.cells.to_pylist()]
+    return [None if x is None else int(x, 16) for x in _names(table, "guid", _hexadecimal)]
+
+
+def hosts_format(data: Content) -> TableFormat[HostsTable]:
+    """Choose by the header, which needs a column of GUIDs or one of addresses."""
+    for format in (HOSTS, *HOSTS_BY_ADDRESS):
+        with suppress(NoHeaderError):
+            next(limited_parts(data, format.required, MAX_ROWS), None)
+            return format
+    return HOSTS
 
 
 def _hexadecimal(text: str) -> str:
@@ -304,5 +343,6 @@ TOPOLOGY = TableFormat(
 JOBS = TableFormat(
     parse_jobs, ("job", "nodes", "gpus"), ("start", "end", *_NUMBERS, *_NAMES, *_TEXTS)
 )
-HOSTS = TableFormat(parse_hosts, ("guid", "host"), ("device", "rail", "rack"))
+HOSTS = TableFormat(parse_hosts, ("guid", "host"), ("device", "rail", "rack", *_ADDRESSES))
+HOSTS_BY_ADDRESS = tuple(HOSTS._replace(required=(name, "host")) for name in _ADDRESSES)
 PACE = TableFormat(parse_pace, ("time",), ("job", "host", "step_seconds", "tensor_activity"))
