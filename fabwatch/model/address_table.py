@@ -89,7 +89,10 @@ class AddressTable:
 
     @classmethod
     def from_ports(cls, addresses: Iterable[Iterable[Address]]) -> "AddressTable":
-        rows = [(port, *x) for port, each in enumerate(addresses) for x in each]
+        return cls.from_rows([(port, *x) for port, each in enumerate(addresses) for x in each])
+
+    @classmethod
+    def from_rows(cls, rows: Sequence[tuple[int, ...]]) -> "AddressTable":
         return cls.from_columns(*(zip(*rows, strict=True) if rows else [()] * len(fields(cls))))
 
     @classmethod
