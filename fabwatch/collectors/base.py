@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+from fabwatch.formats.logs.shapes import LogShape
 from fabwatch.model.batch import Batch
 from fabwatch.model.job import JobThroughput, Schedule
 from fabwatch.model.secret_settings import SecretSettings
@@ -36,6 +37,7 @@ class CollectorContext:
     # The ends of links with an incident or on the watch list, the most urgent first.
     suspects: Callable[[], Sequence[Port]] = tuple
     plan: Topology | None = None  # The cabling plan.
+    log_shapes: Sequence[LogShape] = ()
 
 
 class Source(ABC, Generic[_Reading_co]):
@@ -59,6 +61,10 @@ class Source(ABC, Generic[_Reading_co]):
 
     def expect_one_sweep(self) -> None:
         """Make `collect` wait for background reads, because no second sweep will follow."""
+
+    def state_key(self, name: str) -> str:
+        """Name the source's state in the checkpoint."""
+        return self.state_prefix + name
 
     def sync_state(self, codec: StateCodec) -> None:
         """Save or restore what a restart would lose. This is called from another thread."""

@@ -14,6 +14,7 @@ from fabwatch.collectors.ethernet.ethtool import EthtoolSettings
 from fabwatch.collectors.gnmi.collector import GnmiSettings
 from fabwatch.collectors.http import HttpUrl
 from fabwatch.collectors.infiniband.collector import InfinibandSettings
+from fabwatch.collectors.log.collector import LogSettings
 from fabwatch.collectors.mlxlink.collector import MlxlinkSettings
 from fabwatch.collectors.nvlink.collector import NvlinkSettings
 from fabwatch.collectors.pace import PaceFileSettings, PrometheusPaceSettings
@@ -54,6 +55,7 @@ AnyCollector = (
     | NvlinkSettings
     | GnmiSettings
     | ScrapeSettings
+    | LogSettings
     | AgentsSettings
     | EmulatorSettings
 )
@@ -111,7 +113,9 @@ class Config(FabricConfig):
 
     def context(self, clock: Callable[[], float], warn: Warn = log_warning) -> CollectorContext:
         hosts = load_hosts(self.hosts, warn) if self.hosts else {}
-        return CollectorContext(clock, self.interval, hosts, self.host_pattern)
+        return CollectorContext(
+            clock, self.interval, hosts, self.host_pattern, log_shapes=self.log_shape
+        )
 
 
 def load_config(path: Path | None) -> Config:

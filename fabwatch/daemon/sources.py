@@ -17,7 +17,7 @@ from fabwatch.model.snapshot import Inputs
 from fabwatch.model.source_health import SourceHealth
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.topology import Port, Topology
-from fabwatch.runtime.files import load_routes, load_topology
+from fabwatch.runtime.files import load_hosts, load_routes, load_topology
 from fabwatch.util.errors import SetupError
 from fabwatch.util.tasks import DaemonThreadExecutor
 from fabwatch.util.units import MINUTE
@@ -39,6 +39,7 @@ class Sources:
         self.files = self._inputs = files or Inputs(
             plan=load_topology(config.topology, namer=config.namer()) if config.topology else None,
             routes=load_routes(config.routes) if config.routes else None,
+            hosts=load_hosts(config.hosts, lambda _: None) if config.hosts else None,
         )
         self._sources: dict[str, Source[Reading]] = {}
         self._runners: dict[str, Runner[Reading]] = {}
@@ -66,7 +67,7 @@ class Sources:
         for name, source in self._sources.items():
             if name in stored and isinstance(source, Scheduler):
                 self._set_schedule(name, stored[name])
-            source.sync_state(codec.within(source.state_prefix + name))
+            source.sync_state(codec.within(source.state_key(name)))
 
     async def sweep(
         self, seconds: float | None, quietly: bool = False
@@ -118,7 +119,8 @@ class Sources:
 
         async def read() -> list[Batch]:
             batches, now = await source.batches(), self._clock()
-            if budget.is_due(batches, now):
+            # A batch of lines must not wait here, where a timeout would lose it.
+            if any(x.ports or x.topology for x in batches) and budget.is_due(batches, now):
                 return await thread.call(lambda: budget.admit(batches, now))
             return batches
 

@@ -109,6 +109,9 @@ class Stepper:
     ) -> tuple[Snapshot, list[Event]]:
         snapshot, events = self._engine.step(now, *self.filter.apply(batches, inputs))
         snapshot = self._costs.apply_floor(snapshot)
+        for batch in batches:
+            if batch.acknowledge:
+                batch.acknowledge()
         self._needs_rollback, self.has_stepped = False, True
         self.incidents = [*reversed(snapshot.resolved), *snapshot.incidents]
         self._last_id = max([self._last_id, *(event.incident.id for event in events)])
