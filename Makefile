@@ -6,7 +6,7 @@ PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist loadfile 
 TEST_PACKAGES := ibsim-utils libumad2sim0 opensm infiniband-diags prometheus ethtool iproute2 git \
 	slurmctld slurmd slurm-client slurmrestd slurm-wlm-jwt-plugin openssl lldpd mstflint \
 	prometheus-alertmanager prometheus-node-exporter prometheus-snmp-exporter snmpsim mosquitto \
-	chromium gnumeric systemd
+	chromium gnumeric systemd logrotate rsyslog systemd-journal-remote xz-utils
 
 .PHONY: demo quick test test-programs lint scorecard impact-score bench generated lock
 

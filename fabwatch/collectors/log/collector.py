@@ -6,11 +6,11 @@ from dataclasses import replace
 from functools import partial
 from glob import has_magic
 from itertools import groupby
-from typing import Literal, NamedTuple, Self
+from typing import Annotated, Literal, NamedTuple, Self
 from urllib.parse import quote
-from zoneinfo import ZoneInfo
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from pydantic import model_validator
+from pydantic import AfterValidator, model_validator
 
 from fabwatch.collectors.base import Collector, CollectorContext, CollectorSettings
 from fabwatch.collectors.log.dating import Dater
@@ -34,6 +34,14 @@ _MAX_SCANNERS = 100
 _GAP_SHOWN_FOR = DAY
 
 
+def _check_zone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise ValueError("expected a time zone such as UTC or Europe/Oslo") from None
+    return name
+
+
 class LogSettings(CollectorSettings):
     type: Literal["log"] = "log"  # The lines about links in log files or the journal.
     path: ConfigPath | None = None  # A file, or a pattern such as `/var/log/switches/*.log`.
@@ -41,7 +49,7 @@ class LogSettings(CollectorSettings):
     journal_dir: ConfigPath | None = None  # A folder of journal files, in place of this host's.
     node: str | None = None  # The node of lines that name none. The default is this host.
     # The zone of times that give none, such as `UTC` or `Europe/Oslo`. The default is this host's.
-    timezone: ZoneInfo | None = None
+    timezone: Annotated[str, AfterValidator(_check_zone)] | None = None
     job_output: bool = False  # The files are jobs' output, so no line in them raises an incident.
     # Whose logs are the system's, besides root's and fabwatch's own: names or user ids.
     trusted_users: tuple[str | int, ...] = ("syslog", "slurm", "ufmapp", "systemd-network")
@@ -72,6 +80,7 @@ class LogCollector(Collector):
         trusted = settings.trusted_users
         self._files = settings.path and FileReader(settings.path, trusted, settings.job_output)
         self._journal = JournalReader(settings.journal_dir, trusted)
+        self._zone = ZoneInfo(settings.timezone) if settings.timezone else None
         self._dater = Dater(settings.node, settings.lookback)
         self._thread, self._scanners = DaemonThreadExecutor(), dict[tuple[str, bool], Scanner]()
         self._given = self._consumed = _Positions()
@@ -156,7 +165,7 @@ class LogCollector(Collector):
             # A log keeps its scanner, so an event whose lines span two sweeps is still one event.
             key = written.log, written.is_job
             self._scanners[key] = scanner = self._scanners.pop(key, None) or Scanner(
-                self._context.log_shapes, job=written.is_job, zone=self._settings.timezone
+                self._context.log_shapes, job=written.is_job, zone=self._zone
             )
             if len(self._scanners) > _MAX_SCANNERS:
                 del self._scanners[next(iter(self._scanners))]
@@ -194,5 +203,6 @@ class LogCollector(Collector):
         if progress.is_behind:
             yield "catching up on a backlog"
         if self._gap and self._context.clock() - self._gap[0] < _GAP_SHOWN_FOR:
-            yield f"lines may be missing from before {iso_time(round(self._gap[0]))}: {self._gap[1]}"
+            seen, why = self._gap
+            yield f"lines from just before {iso_time(round(seen))} may be missing: {why}"
         yield from self._dater.notes()

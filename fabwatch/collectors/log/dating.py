@@ -10,7 +10,7 @@ from fabwatch.model.log_line import LineType, LogLine, Origin
 from fabwatch.util.hostnames import short_host
 from fabwatch.util.units import MINUTE, duration_text, plural, printable
 
-_MAX_AHEAD = 2.0  # Seconds. A file's time is coarser than its lines'.
+_MAX_AHEAD = 2.0  # Seconds. A later time is wrong, and the line is taken to have none.
 _WRONG_CLOCK = 10 * MINUTE
 _UNTIL_REBOOT = (LineType.GPU_LOST,)
 
@@ -37,7 +37,7 @@ class Dater:
             if (moment := self._time(line, written)) is None:
                 self._undated += line.count
             elif not written.is_history or self._is_wanted(line, moment, started):
-                yield replace(line, time=moment)
+                yield line if moment == line.time else replace(line, time=moment, last_time=None)
 
     def notes(self) -> Iterator[str]:
         if self._undated:
@@ -47,13 +47,14 @@ class Dater:
 
     def _time(self, line: LogLine, written: Written) -> float | None:
         if line.time is not None:
-            ahead, behind = line.time - written.by, written.after - line.time
+            ahead, behind = line.time - time.time(), written.after - line.time
             if max(ahead, behind) > _WRONG_CLOCK and not written.is_job:
                 words = f"{duration_text(abs(ahead))} {'ahead' if ahead > 0 else 'behind'}"
                 self._wrong_times[written.log] = words
             else:
                 self._wrong_times.pop(written.log, None)
-            return written.by if ahead > _MAX_AHEAD else line.time
+            if ahead <= _MAX_AHEAD:
+                return line.time
         # The kernel's clock drifts, and the file may be of another host or boot. So uptimes are
         # counted back from the file's last line, and never forward from this host's boot.
         last = written.last_uptime

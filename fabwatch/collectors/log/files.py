@@ -118,7 +118,12 @@ class FileReader:
             found,
             key=lambda x: (
                 (self._is_job(x), backlog[x.log], x.log),
-                (not x.is_rotated, found[x].offset == 0, x.status.st_mtime_ns, x.status.st_ctime_ns),
+                (
+                    not x.is_rotated,
+                    found[x].offset == 0,
+                    x.status.st_mtime_ns,
+                    x.status.st_ctime_ns,
+                ),
             ),
         )
 
@@ -204,7 +209,9 @@ class FileReader:
             if file.error and (file.is_named or is_unread):
                 progress.errors[file.path] = file.error
                 progress.files += file.is_rotated
-                if (file.link_owner or file.status.st_uid) not in self._users and self._is_job(file):
+                if (file.link_owner or file.status.st_uid) not in self._users and self._is_job(
+                    file
+                ):
                     progress.users_errors.add(file.path)
 
 

@@ -41,7 +41,8 @@ class JournalReader:
         argv += [f"--cursor={self.cursor}"] if self.cursor else [f"--lines={_MAX_HISTORY}"]
         argv += ["_TRANSPORT=kernel", "+", *(f"_COMM={name}" for name in _SERVICES)]
         process = await commands.start(*argv)
-        assert process.stdout and process.stderr
+        assert process.stdout
+        assert process.stderr
         complaints = asyncio.create_task(process.stderr.read())
         try:
             output = await process.stdout.readexactly(_MAX_BYTES)

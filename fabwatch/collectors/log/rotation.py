@@ -81,7 +81,7 @@ class LogFile:
             descriptor = os.open(self.path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
         else:
             descriptor = os.dup(self.descriptor)
-        with open(descriptor, "rb", buffering=0) as file:
+        with os.fdopen(descriptor, "rb", buffering=0) as file:
             if not os.path.samestat(os.fstat(descriptor), self.status):
                 raise FileNotFoundError
             yield _OPENERS[Path(self.path).suffix](file) if self.is_compressed else file
@@ -130,7 +130,7 @@ def find(pattern: Path, known: Collection[str]) -> tuple[list[LogFile], dict[str
     """List the files that match, with their rotated copies, and the paths that cannot be read."""
     files, errors = [], {}
     parent, is_pattern = str(pattern.parent), has_magic(pattern.name)
-    is_one_folder = os.path.isdir(parent) or not has_magic(parent)
+    is_one_folder = not has_magic(parent) or pattern.parent.is_dir()
     for folder in [parent] if is_one_folder else sorted(glob(parent + os.sep)):  # noqa: PTH207
         try:
             names = set(os.listdir(folder))  # noqa: PTH208
@@ -141,14 +141,15 @@ def find(pattern: Path, known: Collection[str]) -> tuple[list[LogFile], dict[str
         for name in sorted(names):
             path = os.path.join(folder, name)  # noqa: PTH118
             is_named = _matches(name, pattern.name)
-            log = _rotated_from(name, pattern.name, is_named)
+            log = _rotated_from(name, pattern.name)
             full = log and path.removesuffix(name) + log
             if is_named and not (log in names or full in known or name.endswith(tuple(_OPENERS))):
                 full = None  # Such as 10.0.0.1, with no file 10.0.0.
             if not (is_named or full) or name.endswith(".zst"):
                 continue
             try:
-                link, status = os.lstat(path), os.stat(path)  # noqa: PTH116
+                link = os.lstat(path)
+                status = Path(path).stat() if stat.S_ISLNK(link.st_mode) else link
             except OSError as error:
                 if is_named and not isinstance(error, FileNotFoundError):
                     errors[path] = str(error.strerror)
@@ -169,14 +170,12 @@ def _matches(name: str, pattern: str) -> bool:
     return name == pattern or (fnmatchcase(name, pattern) and not is_hidden)
 
 
-def _rotated_from(name: str, pattern: str, is_named: bool) -> str | None:
+def _rotated_from(name: str, pattern: str) -> str | None:
     """Return the name of the log that this would be a rotated copy of."""
     parts = _ROTATED.fullmatch(name)
     assert parts
     log = parts["stem"] + (parts["extension"] or "")
-    if log != name and _matches(log, pattern):
-        return log
-    return None
+    return log if log != name and _matches(log, pattern) else None
 
 
 def match(files: Sequence[LogFile], positions: Sequence[Position]) -> dict[LogFile, Position]:
