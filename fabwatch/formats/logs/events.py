@@ -16,6 +16,7 @@ class _Event:
     line: LogLine
     is_wanted: bool
     is_open: bool
+    shapes: list[Shape]
 
 
 class Joiner:
@@ -27,7 +28,8 @@ class Joiner:
     def add(self, line: LogLine, shape: Shape, key: object) -> None:
         """Take a line. Those of one event have the same `key`."""
         earlier = self._latest.get(key) if shape.part else None
-        if earlier and shape.part != "first" and _continues(earlier.line, line, shape):
+        if earlier and shape.part != "first" and _continues(earlier, line, shape):
+            earlier.shapes.append(shape)
             earlier.line = _joined(earlier.line, line)
             if shape.part == "last":
                 self._latest.pop(key).is_open = False
@@ -36,7 +38,7 @@ class Joiner:
             return
         if earlier:
             self._latest.pop(key).is_open = False
-        event = _Event(line, shape.type is not None, shape.part in ("first", "next"))
+        event = _Event(line, shape.type is not None, shape.part in ("first", "next"), [shape])
         self._held.append(event)
         if event.is_open:
             self._latest[key] = event
@@ -52,13 +54,15 @@ class Joiner:
         return lines
 
 
-def _continues(first: LogLine, then: LogLine, shape: Shape) -> bool:
+def _continues(event: _Event, then: LogLine, shape: Shape) -> bool:
+    first = event.line
     times = ((first.time, then.time), (first.uptime, then.uptime))
     same = ((first.code, then.code), (first.at.lid, then.at.lid))
     return (
-        all(a is None or b is None or abs(a - b) <= _MAX_APART for a, b in times)
+        shape not in event.shapes
+        and all(a is None or b is None or abs(a - b) <= _MAX_APART for a, b in times)
         and all(a is None or b is None or a == b for a, b in same)
-        and (shape.type not in _STATES or first.type is shape.type)
+        and (shape.type not in _STATES or first.type is shape.type or not event.is_wanted)
     )
 
 

@@ -2,16 +2,20 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from ipaddress import IPv6Address
 from typing import Any
 
+from fabwatch.formats.hostlist import expand
 from fabwatch.formats.logs.prefixes import Record
-from fabwatch.formats.logs.shapes import Groups
+from fabwatch.formats.logs.shapes import Groups, Shape
 from fabwatch.model.log_line import Endpoint, LineType, LogLine, Origin
+from fabwatch.util.errors import ParseError
 from fabwatch.util.units import printable
 
 MAX_TEXT = 600
 _MAX_FIELD = 200
+_MAX_NODES = 256
 
 
 def _pci(text: str) -> str:
@@ -40,17 +44,27 @@ _READERS: dict[str, Callable[[str], object]] = {
 _STORED_AS = {"link": "port", "guid_in_gid": "guid"}
 
 
-def build_line(type: LineType, origin: Origin, record: Record, groups: Groups) -> LogLine:
+def build_lines(shape: Shape, record: Record, groups: Groups) -> list[LogLine]:
+    """Return one line or, where Slurm gives a list of nodes, one for each."""
+    # A row with no type only adds to another's line, so any type will do.
+    line = _line(shape.type or LineType.LINK_ERROR, shape.origin, record, groups)
+    if line.type is LineType.NODE_FAILED and (nodes := groups.get("node")):
+        with suppress(ParseError):  # A longer list stays as it is written.
+            names = expand(printable(nodes), 16 if line.origin is Origin.JOB else _MAX_NODES)
+            return [replace(line, at=Endpoint(name[:_MAX_FIELD])) for name in names] or [line]
+    return [line]
+
+
+def _line(type: LineType, origin: Origin, record: Record, groups: Groups) -> LogLine:
     own: dict[str, Any] = {}
     peer: dict[str, Any] = {}
     for group, text in groups.items():
-        if text:
+        if text and group not in ("process", "stamp"):
             name = group.removeprefix("peer_")
             with suppress(ValueError):  # The rest of the line still counts.
                 value = _READERS.get(name, str)(printable(text[:_MAX_FIELD]).strip())
                 (own if name == group else peer)[_STORED_AS.get(name, name)] = value
     reason, code, job = own.pop("reason", None), own.pop("code", None), own.pop("job", None)
-    own.pop("process", None)
     # A manager's or a scheduler's line is about other nodes than the one that logged it.
     is_local = origin not in (Origin.MANAGER, Origin.SCHEDULER) or type is LineType.MANAGER_STATE
     if is_local and record.host:

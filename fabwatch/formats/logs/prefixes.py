@@ -6,43 +6,57 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import tzinfo
 
-from fabwatch.formats.logs.times import TIME, plausible, read_time
+from fabwatch.formats.logs.times import TIME, plausible, read_time, time_in
 
 _HOST = r"[A-Za-z0-9][\w.:-]{0,252}(?<!:)"
 _FIRST_USER_ID = 1000
+_MAX_PREFIX = 400
+_TAG = r"(?P<tag>[A-Za-z/][\w./#@-]*+)(?P<pid>\[\d+\])?"
+_IOS_XR = r"(?:RP|LC)/\d+/\w+/CPU\d+:"
+_LABELS = (  # Of srun -l, torchrun, mpirun, kubectl --prefix and Ray.
+    r"(?P<label>(?:\d{1,6}: +|\[[a-z_]+\d+\]: ?|\[\d+,\d+\]<std...>: ?|\[pod/\S+\] "
+    r"|\(\w[^()]* pid=[^()]*\) )+)"
+)
+_UPTIME = re.compile(
+    r"\[ *(?P<uptime>\d{1,9}\.\d+)(?: <[ \d.]+>)?\] *(?:\[ *[TC]\d+\] *)?", re.ASCII
+)
 
 # Each is tried once, in this order, where the one before it ended.
 _BEFORE_TAG = tuple(
     re.compile(pattern, re.ASCII)
     for pattern in (
-        r"[\w./-]*(?:\.log|\.out|\.err|messages|syslog)[\w.-]*:(?:\d+:)?(?! )",  # grep
-        # srun -l, torchrun, mpirun, kubectl --prefix and Ray.
-        r"(?P<label>(?:\d{1,6}: +|\[[a-z_]+\d+\]: ?|\[\d+,\d+\]<std...>: ?|\[pod/\S+\] "
-        r"|\(\w[^()]* pid=[^()]*\) )+)",
-        r"(?!nvidia-nvswitch)(?P<host>[A-Za-z][\w.-]*\d[\w.-]*): +",  # pdsh
+        # A quotation, or grep's file name and line number.
+        r"(?:> *)+|(?:[\w./-]*(?:\.log|\.out|\.err|messages|syslog)[\w.-]*+:)?(?:\d+:(?!\d))?(?! )",
+        _LABELS,
+        r"(?!nvidia-nvswitch|slurmstepd|rank)(?P<host>(?=[\w.-]*\d)[A-Za-z][\w.-]*): +",  # pdsh
         r"<(?P<priority>\d{1,3})>(?:1 |\d+: )?",
         r"(?P<priority>\d{1,4}),\d+,(?P<microseconds>\d{1,18}),[^;]*;",  # /dev/kmsg
         r"kern +:\w+ *: ",  # dmesg -x
-        r"(?:(?P<host>[\w.-]+) )?(?:RP|LC)/\d+/\w+/CPU\d+:",  # IOS XR
-        rf"\[?{TIME}\]?(?: [A-Z]{{3,4}}(?= ?:))?(?: ?:)? *",
+        rf"(?:(?P<host>[\w.-]+) )?{_IOS_XR}",
+        rf"\[?{TIME}\]?(?: [A-Z]{{1,2}}[SDE]T\b)?(?: ?:)? *",
         r"\[?(?P<seconds>\d{10}\.\d{1,9})\]? +",  # UCX, NCCL and journalctl -o short-unix.
         r"(?P<label>std(?:out|err) [FP] )",  # A container's log.
-        r"\[ *(?P<uptime>\d{1,9}\.\d+)\] *(?:\[ *[TC]\d+\] *)?",
+        _UPTIME.pattern,
+        # dmesg -H, or dmesg -T in another language.
+        r"\[(?: *\+\d+\.\d+|[^\[\]]{3,20} \d\d:\d\d[^\[\]]{0,12})\] +",
     )
 )
+# The first that matches is taken.
 _TAGS = tuple(
     re.compile(pattern, re.ASCII)
     for pattern in (
-        # RFC 3164, with SONiC's or BusyBox's level; RFC 5424; and NX-OS, which has no tag.
-        rf"(?:(?P<host>{_HOST}) )??(?:(?:[A-Z]{{3,7}}|[a-z\d]+\.[a-z]+) )?"
-        r"(?P<tag>[A-Za-z/][\w./#@-]*)(?P<pid>\[\d+\])?: +",
-        rf"(?P<host>{_HOST}) (?=%|: \d{{4}} )(?:: [^%]{{15,40}})?",
+        # RFC 3164, where SONiC and BusyBox add a level, and journalctl may leave out the host.
+        rf"(?:(?P<host>{_HOST}) )??"
+        rf"(?:(?:DEBUG|INFO|NOTICE|WARNING|ERR|CRIT|ALERT|kern\.[a-z]+) )?{_TAG}: +",
+        # RFC 5424.
         rf"(?:-|(?P<host>{_HOST})) (?P<tag>\S+) (?:-|\d+) (?:-|(?P<id>\w+)) "
-        r"(?:-|(?:\[(?:[^\]\\]|\\.)*+\])++) +",
+        r"(?:-|(?:\[(?:[^\]\\]|\\.)*+\])++) +\ufeff?",
+        # NX-OS has no tag. As rsyslog writes its lines and IOS XR's, they have a second time.
+        rf"(?P<host>{_HOST}) (?:: \d{{4}} [\w :.]{{15,40}})?(?=%)",
+        rf"(?P<host>{_HOST}) (?:\d+: )?(?:\S+ )?{_IOS_XR}[\w :.]{{15,40}}: {_TAG}: ",
+        rf"(?P<host>{_HOST}) {_TAG} +",  # RFC 5424, as rsyslog writes it.
     )
 )
-_UPTIME = _BEFORE_TAG[-1]
-_TIME = re.compile(TIME, re.ASCII)
 _REPEATED = re.compile(r"message repeated (\d{1,9}) times: \[ ?(.*)\]$", re.ASCII)  # rsyslog
 
 
@@ -66,7 +80,7 @@ def read_records(text: str, now: float, zone: tzinfo | None) -> Iterator[Record]
         return
     record, at, facility = Record(text, text), 0, 0
     for prefix in _BEFORE_TAG:
-        if not (found := prefix.match(text, at)):
+        if not (found := prefix.match(text, at, at + _MAX_PREFIX)):
             continue
         at, parts = found.end(), found.groupdict()
         record.host = parts.get("host") or record.host
@@ -107,8 +121,7 @@ def _from_json(text: str, now: float, zone: tzinfo | None) -> Record | None:
     try:
         entry = {key: value for key, value in json.loads(text).items() if isinstance(value, str)}
         if "MESSAGE" not in entry:
-            stamp = _TIME.match(entry["time"])
-            time = read_time(stamp, now, zone) if stamp else None
+            time = time_in(entry["time"], now, zone)
             return Record(entry["log"], entry["log"].strip(), time, is_users=True)
         record = Record(entry["MESSAGE"], entry["MESSAGE"].strip(), host=entry.get("_HOSTNAME"))
         if micros := entry.get("_SOURCE_REALTIME_TIMESTAMP") or entry.get("__REALTIME_TIMESTAMP"):

@@ -4,19 +4,23 @@ import codecs
 import re
 from collections.abc import Iterator, Sequence
 from datetime import tzinfo
+from itertools import pairwise
 from typing import IO
 
 from fabwatch.formats.logs.events import Joiner
-from fabwatch.formats.logs.fields import build_line
+from fabwatch.formats.logs.fields import build_lines
 from fabwatch.formats.logs.prefixes import Record, read_records
-from fabwatch.formats.logs.shapes import LogShape, known_families
+from fabwatch.formats.logs.shapes import Groups, LogShape, Shape, known_families
+from fabwatch.formats.logs.times import time_in
 from fabwatch.formats.logs.words import WordFinder
 from fabwatch.formats.text import without_escapes
-from fabwatch.model.log_line import LineType, LogLine, Origin
+from fabwatch.model.log_line import LogLine, Origin
 
 CHUNK_BYTES = 1 << 18  # The fastest to feed, since the work on it stays in the CPU's cache.
 _REACH = 8192  # Bytes that are read before a word and after it, however long its line.
+_PREFIX = 400  # What is read before it in a line that is longer.
 _LINE_END = re.compile(rb"[\r\n]")  # A progress bar ends its lines with a carriage return.
+_NCCL = re.compile(r"(?:\[\d[\d .:T-]{9,30}\] |(?<![\w.-]))[\w.-]++:\d+:\d+ \[-?\d+\] ", re.ASCII)
 _JUNK = "\0\ufeff\ufffd \t"  # copytruncate leaves NULs at the start of a file.
 
 
@@ -62,7 +66,7 @@ class Scanner:
                 stop = _LINE_END.search(block, hit, hit + _REACH)
                 done = stop.start() if stop else hit + _REACH
                 is_cut = not start and hit >= _REACH
-                self._read(block[hit - _REACH if is_cut else start : done], is_cut, now)
+                self._read(block[hit - _PREFIX if is_cut else start : done], is_cut, now)
         self._rest, self._done = block[keep:], max(done, end) - keep
         return self._joiner.take()
 
@@ -80,30 +84,50 @@ class Scanner:
         is_utf16 = chunk.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         decoder = codecs.getincrementaldecoder("utf-16")("replace")
         while chunk:
-            yield from self.feed(decoder.decode(chunk).encode() if is_utf16 else chunk, now)
+            chunk = decoder.decode(chunk).encode() if is_utf16 else chunk
+            if b"\x1b" in chunk:  # grep --color puts its marks inside words.
+                chunk = chunk.replace(b"\x1b[01;31m\x1b[K", b"").replace(b"\x1b[m\x1b[K", b"")
+            yield from self.feed(chunk, now)
             chunk = stream.read(CHUNK_BYTES)
         yield from self.finish(now)
 
     def _read(self, data: bytes, is_cut: bool, now: float) -> None:
         text = without_escapes(data.decode(errors="replace")).strip(_JUNK)
-        places = dict.fromkeys(place for word, place in self._words if word in text)
-        if not places:
-            return
         records = [Record(text, text)] if is_cut else list(read_records(text, now, self._zone))
+        whole = records[0]
+        is_nccl = " NCCL WARN " in whole.message
+        starts = [each.start() for each in _NCCL.finditer(whole.message)] if is_nccl else []
+        if not any(starts):
+            self._match(records, is_cut, now)
+            return
+        # NCCL's threads write with no regard for what else is on the line.
+        for start, end in pairwise([*starts, None]):
+            record = next(read_records(whole.message[start:end], now, self._zone))
+            record.time = whole.time or record.time
+            self._match([record], True, now)
+
+    def _match(self, records: list[Record], only_jobs: bool, now: float) -> None:
+        """Give a line, as read without a tag and with one, to the first shape that takes it."""
+        places = dict.fromkeys(place for word, place in self._words if word in records[0].text)
         for shape in (shape for place in places for shape in self._families[place].shapes):
-            if is_cut and shape.origin is not Origin.JOB:
-                continue
-            for record in reversed(records):
+            if shape.origin is Origin.JOB:
+                readings = records[:1]
+            else:
+                readings = [] if only_jobs else records[::-1]
+            for record in readings:
                 if shape.tags and record.tag and not shape.tags.fullmatch(record.tag):
                     continue
-                if (groups := shape.match(record.message)) is None:
-                    continue
-                record.is_users |= self._job
-                # A row with no type only adds to another's line, so any type will do.
-                line = build_line(shape.type or LineType.LINK_ERROR, shape.origin, record, groups)
-                which = line.at.pci if shape.join == "pci" else groups.get(shape.join or "")
-                self._joiner.add(line, shape, (shape.family, line.origin, line.at.node, which))
-                return
+                if (groups := shape.match(record.message)) is not None:
+                    self._add(shape, record, groups, now)
+                    return
+
+    def _add(self, shape: Shape, record: Record, groups: Groups, now: float) -> None:
+        record.is_users |= self._job
+        if record.time is None and (stamp := groups.get("stamp")):
+            record.time = time_in(stamp, now, self._zone)
+        for line in build_lines(shape, record, groups):
+            which = line.at.pci if shape.join == "pci" else groups.get(shape.join or "")
+            self._joiner.add(line, shape, (shape.family, line.origin, line.at.node, which))
 
 
 def _line_start(block: bytes, low: int, high: int) -> int:

@@ -10,7 +10,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from fabwatch.model.log_line import CONTEXT, Endpoint, LineType, Origin
+from fabwatch.model.log_line import Endpoint, LineType, Origin
 from fabwatch.model.settings import Settings
 
 Groups = Mapping[str, str | None]
@@ -20,7 +20,7 @@ _GROUPS = (*Endpoint._fields, *(f"peer_{name}" for name in Endpoint._fields), "r
 _UNNAMED_GROUP = re.compile(r"(\\.|\[\^?\]?(?:\[:\w+:\]|\\.|[^\]])*+\])|\((?!\?)")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Shape:
     """A row of shapes.toml, which explains the fields."""
 
@@ -37,10 +37,7 @@ class Shape:
 class Family:
     words: tuple[str, ...]
     shapes: tuple[Shape, ...]
-
-    @property
-    def is_context(self) -> bool:
-        return self.shapes[0].type in CONTEXT
+    is_context: bool = False
 
 
 class LogShape(Settings):
@@ -107,5 +104,5 @@ def known_families() -> tuple[Family, ...]:
             shapes.append(
                 Shape(match, origin, type, tags, name, family.get("join"), row.get("part"))
             )
-        families.append(Family(tuple(family["words"]), tuple(shapes)))
+        families.append(Family(tuple(family["words"]), tuple(shapes), "context" in family))
     return tuple(families)

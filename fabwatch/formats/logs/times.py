@@ -17,6 +17,11 @@ TIME = (
     r"(?P<clock>\d\d:\d\d:\d\d)(?:(?:[.,]| (?=\d{6} \[))(?P<fraction>\d{1,9}))?"
     r"(?P<zone>Z| UTC\b| GMT\b| ?[+-]\d\d:?\d\d\b)?(?: (?P<year3>\d{4})(?=\]))?"
 )
+_TIME = re.compile(TIME, re.ASCII)
+
+
+def time_in(text: str, now: float, zone: tzinfo | None) -> float | None:
+    return read_time(found, now, zone) if (found := _TIME.match(text)) else None
 
 
 def read_time(found: re.Match[str], now: float, zone: tzinfo | None) -> float | None:

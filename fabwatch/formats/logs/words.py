@@ -15,18 +15,21 @@ _SHIFT = np.uint64(64 - _BITS)
 
 
 class WordFinder:
-    """Hashes the six bytes at every fourth offset, and looks closer only where a word's match."""
+    """Hashes the six bytes at every fourth offset, and looks closer where a word has that hash."""
 
     def __init__(self, words: Collection[bytes]) -> None:
         long = [word for word in words if len(word) >= _MIN_WORD]
         self._short = [re.compile(re.escape(word)) for word in words if len(word) < _MIN_WORD]
-        self._starts = np.unique(np.frombuffer(b"".join(word[:8] for word in long), "<u8"))
+        self._words = {
+            word[:8]: tuple(each for each in long if each[:8] == word[:8]) for word in long
+        }
+        self._starts = np.unique(np.frombuffer(b"".join(self._words), "<u8"))
         grams = (word[at : at + _GRAM] + b"\0\0" for word in long for at in range(_STRIDE))
         self._table = np.zeros(1 << _BITS, np.bool_)
         self._table[np.frombuffer(b"".join(grams), "<u8") * _FACTOR >> _SHIFT] = True
 
     def find(self, block: bytes) -> list[int]:
-        """Return, in order, the offsets at which a word's first eight bytes are."""
+        """Return, in order, the offsets at which a word starts."""
         loads = np.ndarray((len(block),), "<u8", block + bytes(8), strides=(1,))
         hashes = loads[::_STRIDE] * _FACTOR
         hashes >>= _SHIFT
@@ -34,5 +37,10 @@ class WordFinder:
         offsets = (near[:, None] + np.arange(1 - _STRIDE, 1)).ravel().clip(0)
         seen = loads[offsets]
         found = offsets[self._starts.take(self._starts.searchsorted(seen), mode="clip") == seen]
+        long = (
+            at
+            for at in found.tolist()
+            if block.startswith(self._words.get(block[at : at + 8], ()), at)
+        )
         short = (each.start() for word in self._short for each in word.finditer(block))
-        return sorted([*found.tolist(), *short])
+        return sorted([*long, *short])
