@@ -191,9 +191,12 @@ def load_pace(path: Path, warn: Warn = log_warning) -> tuple[JobThroughput, ...]
 
 
 def load_hosts(path: Path, warn: Warn = log_warning) -> HostsTable:
-    from fabwatch.formats.tables.small_tables import HOSTS
+    from fabwatch.formats.tables.small_tables import hosts_format
 
-    return _load_table(path, content_of(path), HOSTS, warn)
+    data = content_of(path)
+    with naming(path):
+        format = hosts_format(data)
+    return _load_table(path, data, format, warn)
 
 
 def load_node_name_map(path: Path) -> dict[int, str]:
