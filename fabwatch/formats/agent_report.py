@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from fabwatch.model.address_table import AddressTable
 from fabwatch.model.batch import MISSING, Batch
 from fabwatch.model.topology import (
     Details,
@@ -46,6 +47,7 @@ _Text = Annotated[str, Field(max_length=MAX_TEXT)]
 _Whole = Annotated[int, Field(ge=0, lt=2**64)]
 _Time = Annotated[float, Field(gt=-_LATEST, lt=_LATEST)]
 _Size = Annotated[float, Field(gt=0, lt=_LATEST)]
+_Byte = Annotated[int, Field(ge=0, lt=256)]
 _Patterns = tuple[_Text, ...]
 _Port = tuple[_Text, _Text, _Whole | None, _Whole | None, _Text | None]
 
@@ -122,6 +124,8 @@ class _Layout(_Json):
     gauges: list[_Text] = Field(max_length=1024)
     details: list[tuple[_Whole, _Details]]
     topology: tuple[list[_Node], list[_Link]] | None
+    # The rows of an `AddressTable`. Older agents send none.
+    addresses: list[tuple[_Whole, _Byte, _Whole, Annotated[int, Field(ge=0, lt=8)], _Byte]] = []
 
 
 class CounterSpec(NamedTuple):
@@ -143,6 +147,7 @@ class BatchLayout:
     gauges: tuple[str, ...]
     details: Mapping[int, Details]
     topology: Topology | None
+    addresses: AddressTable
 
 
 class DecodedBatch(NamedTuple):
@@ -176,6 +181,8 @@ def pack(kind: str, batch: Batch, downs: Counts) -> bytes:
         "topology": cabling
         and [list(map(_known, cabling.nodes)), list(map(_cable, cabling.links))],
     }
+    if addresses := _addresses(batch):
+        layout["addresses"] = addresses
     wholes = downs, *(counter.raw for counter in batch.counters.values()), *ceilings.values()
     numbers = [np.full(size, batch.time, "<f8"), *(np.asarray(each, "<u8") for each in wholes)]
     numbers += [np.asarray(each, "<f4") for each in batch.gauges.values()]
@@ -207,6 +214,14 @@ def decode(payload: bytes, known: Mapping[bytes, BatchLayout]) -> tuple[Head, li
 def _known(record: Details | Module | Node | Link) -> dict[str, object]:
     given = ((x, value) for x, value in record._asdict().items() if value not in (None, False))
     return {name: _known(x) if isinstance(x, Module) else x for name, x in given}
+
+
+def _addresses(batch: Batch) -> list[tuple[int, ...]]:
+    table, scan = batch.addresses, batch.topology
+    if scan and scan.addresses:
+        rows = {port: row for row, port in enumerate(batch.ports)}
+        table = scan.addresses.renumbered(np.array([rows.get(x, -1) for x in scan.addressed]))
+    return list(zip(*(x.tolist() for x in table.columns.values()), strict=True))
 
 
 def _cable(link: Link) -> dict[str, object]:
@@ -272,6 +287,8 @@ def _layout(digest: bytes, text: bytes) -> BatchLayout:
     given = _Layout.model_validate_json(text)
     if any(row >= len(given.ports) for row, _ in given.details):
         raise ParseError("the report has details for a port that it does not list")
+    if any(row >= len(given.ports) for row, *_ in given.addresses):
+        raise ParseError("the report has an address for a port that it does not list")
     if given.port_types and len(given.port_types) != len(given.ports):
         raise ParseError("the report does not have one type for each port")
     topology = None
@@ -285,7 +302,8 @@ def _layout(digest: bytes, text: bytes) -> BatchLayout:
     ports = tuple(map(_typed, given.ports, given.port_types or repeat(None)))
     counters = tuple(map(CounterSpec._make, given.counters))
     named = given.source, given.kind, given.rank
-    return BatchLayout(digest, *named, ports, counters, tuple(given.gauges), details, topology)
+    described = details, topology, AddressTable.from_rows(given.addresses)
+    return BatchLayout(digest, *named, ports, counters, tuple(given.gauges), *described)
 
 
 def _reading(layout: BatchLayout, numbers: memoryview) -> DecodedBatch:

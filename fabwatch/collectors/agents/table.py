@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fabwatch.formats.agent_report import BatchLayout, DecodedBatch
+from fabwatch.model.address_table import AddressTable
 from fabwatch.model.batch import MISSING, Batch, Counter, SourceInfo
 from fabwatch.model.catalogue import lookup, split_lane
 from fabwatch.model.topology import Details, Port, Topology
@@ -66,6 +67,7 @@ class Table:
         self._time = _Block(np.float64(0), ["time"])
         self._downs = _Block(np.uint64(0), ["agent", "run", "counted", "total", "given"])
         self._details: dict[int, Details] = {}  # Only those that are new since the last batch.
+        self._addresses: dict[tuple[int, str], AddressTable] = {}  # The same.
         self._topologies: dict[tuple[int, str], Topology] = {}
         self._topology: Topology | None = None
         self._has_changes = False
@@ -76,6 +78,7 @@ class Table:
     def place(self, agent: int, layout: BatchLayout) -> Place:
         rows = [self._row(port) for port in layout.ports]
         self._details |= {rows[row]: details for row, details in layout.details.items()}
+        self._addresses[agent, layout.source] = layout.addresses.renumbered(np.array(rows, np.intp))
         if layout.topology and layout.topology != self._topologies.get((agent, layout.source)):
             self._topologies[agent, layout.source], self._topology = layout.topology, None
         in_order = rows and rows == list(range(rows[0], rows[0] + len(rows)))
@@ -127,7 +130,9 @@ class Table:
             counter = Counter(raw, scale, ceilings.get((name, scale), int(MISSING)))
             by_unit.setdefault(self._scales[name].index(scale), {})[name] = counter
         name, rank = self._source.name, self._source.rank
-        yield Batch(self._source, ports, time, by_unit.pop(0, {}), gauges, self._topology, details)
+        addresses, self._addresses = AddressTable.join(list(self._addresses.values())), {}
+        values = by_unit.pop(0, {}), gauges, self._topology, details
+        yield Batch(self._source, ports, time, *values, addresses=addresses)
         for unit, counters in by_unit.items():
             yield Batch(SourceInfo(f"{name}/unit{unit}", rank), ports, time, counters)
         if "up" in gauges:
