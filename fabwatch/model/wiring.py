@@ -270,6 +270,7 @@ class ForwardingTable(NamedTuple):
     # None for a switch. The tables of a subnet share one mapping.
     owners: Mapping[int, Port | None] | None = None
     has_planes: bool = False  # Each cable has four port numbers, as on an XDR Q3200.
+    omits_last: bool = False  # The tool left out the last address's entry, whatever it is.
 
 
 @dataclass(frozen=True, eq=False)

@@ -52,16 +52,13 @@ def test_a_switch_that_has_no_routes_yet():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (BRIEF + BRIEF[:-25], "line 8: this table is cut short"),
-        (BRIEF + BRIEF[:30], "line 8: a table's 'Unicast lids' line is damaged"),
-        (BRIEF[20:] + BRIEF, "line 7: a table's 'Unicast lids' line is damaged"),
+        (BRIEF[:-25], "line 1: the table of leaf01 is cut short"),
         (BRIEF.replace("017", "01x"), "line 5: expected an entry .* got '0x0002 01x'"),
         (BRIEF.replace("017", "317"), "line 5: expected an entry"),
-        (BRIEF.replace("0x0002 017\n", ""), "3 entries were dumped, but 2 are here"),
-        (OPENSM.replace("0x000b", "0x000c"), "line 1: .* out of order or out of range"),
+        (OPENSM.replace("0x000b", "0x000c"), "line 1: .* repeated or out of range"),
         (
             f"SubnGet(LFT) failed on switch 'a' Node GUID 0x10 SMA\n{BRIEF}",
-            "line 1: dump_fts could",
+            "line 2: dump_fts could",
         ),
         ("Multicast mlids [0xc000-0xc3ff]\n0 valid mlids dumped\n", "not the output of dump_fts"),
     ],
@@ -69,6 +66,53 @@ def test_a_switch_that_has_no_routes_yet():
 def test_damage_is_named(text, message):
     with pytest.raises(ParseError, match=message):
         parse_dump_fts(text)
+
+
+OTHER = BRIEF.replace("0010 (MF0;leaf01", "0020 (MF0;leaf02")
+
+
+@pytest.mark.parametrize(
+    ("text", "warning"),
+    [
+        (BRIEF + OTHER[:-25], "the table of leaf02 is cut short"),
+        (OTHER[:-25] + "\n" + BRIEF, "the table of leaf02 is cut short"),
+        (BRIEF + OTHER.replace("[0x0-", "[0x2-"), "the table of leaf02 is cut short"),
+        (BRIEF + OTHER[:30], "a table's 'Unicast lids' line is damaged"),
+        (OTHER[20:] + BRIEF, "a table's 'Unicast lids' line is damaged"),
+        (f"SubnGet(LFT) failed on switch 'a' Node GUID 0x20\n{BRIEF}{OTHER}", "dump_fts could not"),
+    ],
+)
+def test_a_table_that_is_not_whole_is_left_out(text, warning):
+    assert tables(text) == tables(BRIEF)
+    assert [x[: len(warning)] for x in parse_dump_fts(text).warnings] == [warning]
+
+
+@pytest.mark.parametrize("edit", ["", "# 0x0002 017\n"])
+def test_an_edited_table_is_read_as_it_stands(edit):
+    routes = parse_dump_fts(BRIEF.replace("0x0002 017\n", edit))
+    assert routes.tables[0].out_port[:3].tolist() == [255, 0, 255]
+    assert "leaf01 has not as many entries as it counts" in routes.warnings[0]
+    assert not parse_dump_fts(BRIEF).warnings
+
+
+def test_each_subnet_has_its_own_owners():
+    second = OPENSM.replace("00010", "00030").replace("nœud", "gpu2")
+    same = OPENSM.replace("guid 0x0000000000000010 (", "guid 0x0000000000000020 (")
+    one, again, other = (x.owners for x in parse_dump_fts(OPENSM + same + second).tables)
+    assert one is again
+    assert (other[1], other[2][:3]) == (None, ("gpu2", "mlx5_0", 0x21))
+
+
+@pytest.mark.parametrize(("top", "omits"), [("0x40", True), ("0x41", False)])
+def test_dump_fts_omits_a_highest_lid_that_starts_a_block(top, omits):
+    assert parse_dump_fts(BRIEF.replace("-0xb]", f"-{top}]")).tables[0].omits_last is omits
+
+
+def test_an_fdbs_file():
+    head = "osm_ucast_mgr_dump_ucast_routes: Switch 0x{}\nLID    : Port : Hops : Optimal\n"
+    body = "0x0001 : UNREACHABLE\n0x0002 : 017  : 01   : yes\n"
+    text = head.format(10) + body + head.format(20) + body[:21]
+    assert tables(text) == [("0x0000000000000010", 0x10, [255, 255, 17])]
 
 
 @given(at=st.integers(0, 450), length=st.sampled_from([0, 1, 5, 999]), junk=st.text(max_size=4))

@@ -106,7 +106,7 @@ class Causes:
         rows, gain = ends >> 8, np.zeros((len(ends), len(ends)))
         own_lids = net.out[rows].argmin(axis=1)
         for at, (entry, cause) in enumerate(loose.items()):
-            leaves = np.unique(net.leaf(self._owner[cause.lids]))
+            leaves = np.unique(net.leaf(np.concatenate(list(cause.cut.values()))))
             hops = net.distance[:, leaves].mean(axis=1)
             gain[at] = np.where(
                 hops[rows] < hops[entry >> 8], hops[entry >> 8] - hops[rows], -np.inf

@@ -7,7 +7,7 @@ import numpy as np
 
 from fabwatch.engine.impact.traffic.paths import SwitchGraph
 from fabwatch.engine.routes.causes import Causes
-from fabwatch.engine.routes.destinations import find_owners
+from fabwatch.engine.routes.destinations import find_owners, list_destinations
 from fabwatch.engine.routes.faults import NO_PORT, Problem, RouteCheck
 from fabwatch.engine.routes.subnets import DEAD, HOST, MISSING, UNKNOWN, Subnet, tables_by_node
 from fabwatch.engine.routes.traffic import Traffic
@@ -37,7 +37,7 @@ def iter_check(
     """Do `check_routes` in pieces, and yield after each."""
     check = RouteCheck()
     up, tables = np.fmin(up, up[wiring.far]), tables_by_node(wiring, routes)
-    check.gaps += routes.warnings
+    check.notes += routes.warnings
     used = {id(table) for table in tables.values()}
     if unused := [table.switch for table in routes.tables if id(table) not in used]:
         check.gaps.append(
@@ -73,30 +73,19 @@ def _check_subnet(
 ) -> Iterator[None]:
     owner = find_owners(net, known, check)
     yield
-    lids = which(owner != NO_PORT)
-    adapters, leaves = owner[lids], net.leaf(owner[lids])
-    numbers = net.out[leaves, lids]
-    is_told = net.is_read[leaves] & (numbers != NO_ROUTE)
-    astray = np.unique(adapters[is_told & (net.far[leaves, numbers] != adapters)])
-    if len(astray) >= max(_MIN_MISMATCHES, len(np.unique(adapters[is_told])) / 2 + 1):
-        return _mismatch(check, f"{len(astray):,} adapters are not where the tables deliver to")
-    # An adapter that works and is in no table has LID 0 here, to which there is no route.
-    lost = np.setdiff1d(net.sources[net.is_read[net.leaf(net.sources)]], adapters)
-    is_up = (net.up[lost] == 1) | (known is not None and known[lost] > 0)
-    if unsure := [str(net.wiring.ports[x]) for x in lost[~is_up].tolist()]:
-        check.gaps.append(
-            f"no table leads to {list_some(unsure)}, and the cabling does not say what is up"
-        )
-    lost = lost[is_up]
-    lids = np.concatenate([lids, np.zeros_like(lost) if known is None else known[lost]])
-    adapters = np.concatenate([adapters, lost])
+    lids, adapters = list_destinations(net, owner, known, check)
+    numbers = net.out[leaves := net.leaf(adapters), lids.clip(max=len(owner) - 1)]
+    is_astray = (numbers != NO_ROUTE) & (net.far[leaves, numbers] != adapters)
+    is_astray |= (lids == 0) & (net.out.min(axis=1) != NO_ROUTE)[leaves]
+    astray, judged = (len(np.unique(adapters[x])) for x in (is_astray, net.is_read[leaves]))
+    if astray >= _MIN_MISMATCHES and 2 * astray > judged:
+        return _mismatch(check, f"{astray:,} adapters are not where the tables deliver to")
 
     is_live, causes = net.is_live(adapters), Causes(net, owner)
     traffic, leaves = Traffic(net, lids[is_live], adapters[is_live]), which(net.weight > 0)
     followed = failed = 0
     for block in net.blocks(len(lids)):
         entries, goal, live = net.entries(lids[block]), adapters[block, None], is_live[block, None]
-        entries[np.isin(adapters[block], lost)] |= NO_ROUTE
         following, last = net.follow(entries)
         starts = np.arange(0, entries.size, len(net))[:, None] + leaves
         ends = last.take(starts)

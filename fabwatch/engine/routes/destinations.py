@@ -36,6 +36,30 @@ def find_owners(net: Subnet, lids: Indices | None, check: RouteCheck) -> Indices
     return owner
 
 
+def list_destinations(
+    net: Subnet, owner: Indices, known: Indices | None, check: RouteCheck
+) -> tuple[Indices, Indices]:
+    """Return the LIDs to check, and their adapters. One that is in no table may have LID 0."""
+    lost = np.setdiff1d(net.sources[net.is_read[net.leaf(net.sources)]], owner)
+    given = np.zeros_like(lost) if known is None else known[lost]
+    is_up = (net.up[lost] == 1) | (given > 0)
+    # A LID that the dump gives to another adapter is not this one's.
+    given[owner.take(given, mode="clip") != NO_PORT] = 0
+    lids = np.concatenate([which(owner != NO_PORT), given])
+    adapters = np.concatenate([owner[owner != NO_PORT], lost])
+    is_sure = np.concatenate([np.ones(len(lids) - len(lost), np.bool_), is_up])
+    omitted = np.isin(lids, last := [len(x.out_port) - 1 for x in net.tables if x and x.omits_last])
+    if last and not omitted.any() and len(lost) == 1:
+        omitted = lids == 0
+    for mask, notes, reason in (
+        (omitted, check.notes, "dump_fts leaves out the highest LID if it is a multiple of 64"),
+        (~omitted & ~is_sure, check.gaps, "no table leads there, and it may be switched off"),
+    ):
+        if names := [str(net.wiring.ports[x]) for x in adapters[mask].tolist()]:
+            notes.append(f"routes to {list_some(names)} were not checked: {reason}")
+    return lids[is_sure & ~omitted], adapters[is_sure & ~omitted]
+
+
 def _from_dump(net: Subnet, owner: Indices) -> list[int]:
     """Fill in the owners that the dump names. Return the LIDs that it gives to switches."""
     wiring = net.wiring
@@ -43,16 +67,17 @@ def _from_dump(net: Subnet, owner: Indices) -> list[int]:
     # A port's GUID is its node's, or on older adapters that plus the port's number.
     by_guid = {port.guid + (port.number or 0): x for port, x in ports if port.guid}
     by_guid |= {port.guid: x for port, x in ports if port.guid and port.number == 1}
-    by_name = {(wiring.node_of.item(x), port.port): x for port, x in ports}
+    by_name: dict[tuple[int | None, str], int] = {
+        (wiring.node_of.item(x), port.port): x for port, x in ports if not port.guid
+    }
     switches = []
     for owners in {id(x.owners): x.owners for x in net.tables if x and x.owners}.values():
         for lid, port in owners.items():
             if port is None:
                 switches.append(lid)
             elif 0 < lid < len(owner) - 1:
-                named = by_name.get((wiring.find_node(port.node) or 0, port.port), NO_PORT)
-                is_same = wiring.find_node(port.node) is not None and not wiring.ports[named].guid
-                owner[lid] = by_guid.get(port.guid or 0, named if is_same else NO_PORT)
+                named = by_name.get((wiring.find_node(port.node), port.port), NO_PORT)
+                owner[lid] = by_guid.get(port.guid or 0, named)
     return switches
 
 

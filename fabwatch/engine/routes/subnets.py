@@ -42,11 +42,16 @@ def ports_by_number(wiring: Wiring, node: int, table: ForwardingTable | None) ->
         is_other_chip = table and table.guid and port.guid and port.guid != table.guid
         if 0 < number < NO_ROUTE and not is_other_chip:
             found[number] = index
-    if table and table.has_planes:  # The cabling names a cable by its first plane.
-        for number in range(1, NO_ROUTE):
-            if found[number] == NO_PORT and (number - 1) % _PLANES:
-                found[number] = found[number - 1]
     return found
+
+
+def _first_planes(ports: Indices) -> Indices:
+    """Map each port number to that of its cable's first plane, by which the cabling names it."""
+    first = np.arange(NO_ROUTE + 1)
+    for number in range(1, NO_ROUTE):
+        if ports[number] == NO_PORT and (number - 1) % _PLANES:
+            first[number] = first[number - 1]
+    return first
 
 
 class Subnet:
@@ -82,6 +87,8 @@ class Subnet:
         for row, table in enumerate(self.tables):
             if table and not self._has_unnumbered_cable(row):
                 self.out[row, 1 : len(table.out_port)] = table.out_port[1:]
+                if table.has_planes:
+                    self.out[row] = _first_planes(self.port[row])[self.out[row]]
             else:
                 self.next[row] = UNKNOWN
         self.is_read: Bools = self.next[:, 0] != UNKNOWN

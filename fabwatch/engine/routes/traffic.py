@@ -1,6 +1,7 @@
 """Finds credit loops and uneven links, from the routes that traffic between hosts takes."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from fabwatch.util.arrays import Bools, Indices, which
 
 _MIN_ROUTES = 4  # Fewer on a link are uneven by chance.
 _OVER_EVEN = 1.5
+_MOST = 0.7  # A missing cable puts some leaves out of a parallel link's reach.
 
 
 class Traffic:
@@ -76,40 +78,33 @@ class Traffic:
         """Find each switch's link with most routes, if it has `ratio` times its parallel links'."""
         net = self._net
         load, leaves = self._load.reshape(net.next.shape), net.leaf(self._adapters)
+        least = np.where(net.next >= 0, load, load.max()).min(axis=1, keepdims=True)
         per_adapter = len(self._lids) / max(len(np.unique(self._adapters)), 1)
-        climb = np.where(net.next >= 0, net.wiring.climb[net.port], 2)
-        for way in (1, 0, -1):
-            alike = climb == way
-            most = np.where(alike, load, 0)
-            least = np.where(alike, load, load.max()).min(axis=1, keepdims=True)
-            suspect = (most >= _MIN_ROUTES * per_adapter) & (most >= ratio * least)
-            for row in which(suspect.any(axis=1)).tolist():
-                found = self._uneven(row, which(suspect[row]), leaves, ratio)
-                if fault := next(found, None):
-                    yield fault
-
-    def _uneven(
-        self, row: int, suspects: Indices, leaves: Indices, ratio: float
-    ) -> Iterator[RouteFault]:
-        net = self._net
-        numbers, load = which(net.next[row] >= 0), self._load[row << 8 : (row + 1) << 8]
-        out, sizes = net.out[row].take(self._lids, mode="clip"), np.bincount(leaves)
-        # By port and leaf, whether the port is on a shortest path there.
-        shortest = (net.distance[net.next[row, numbers]] < net.distance[row])[:, : len(sizes)]
-        listed = np.bincount(out, minlength=256)
-        for number in suspects[np.argsort(-load[suspects], kind="stable")].tolist():
-            served = np.unique(leaves[out == number])
-            # A parallel link could take most of its routes, and by a path as short.
-            others = numbers[(shortest[:, served].mean(axis=1) > 0.9) & (numbers != number)]
-            if not others.size or load[number] < ratio * load[others].mean():
-                continue
-            # ftree spreads each leaf's hosts from the first link on, so small leaves pile up.
-            even = np.ceil(sizes[served] / shortest[:, served].sum(axis=0).clip(1)).sum()
-            if listed[number] >= max(ratio * listed[others].mean(), _OVER_EVEN * even):
-                fault = self._fault(Problem.IMBALANCE, np.array([(row << 8) + number]))
-                parallel, usual = tuple(net.port[row, others].tolist()), float(load[others].mean())
-                yield RouteFault(
-                    fault.problem, fault.hops, fault.flows, fault.lids, parallel, usual
+        suspect = (load >= max(_MIN_ROUTES * per_adapter, 1)) & (load >= ratio * least)
+        sizes = np.bincount(leaves, minlength=len(net))
+        for row in which(suspect.any(axis=1)).tolist():
+            numbers, out = which(net.next[row] >= 0), net.out[row].take(self._lids, mode="clip")
+            # By port and leaf: whether it has routes there, and whether it is on a shortest path.
+            serves = np.zeros((256, len(net)), np.bool_)
+            serves[out, leaves] = True
+            served = serves[numbers].astype(np.float32)
+            shortest = net.distance[net.next[row, numbers]] < net.distance[row]
+            # A parallel link could take most of another's routes, by paths as short.
+            parallel = served @ shortest.T > _MOST * served.sum(axis=1, keepdims=True)
+            np.fill_diagonal(parallel, val=False)
+            others = parallel / parallel.sum(axis=1, keepdims=True).clip(1)
+            used, listed = load[row, numbers], np.bincount(out, minlength=256)[numbers]
+            # ftree spreads each leaf's hosts from the first link on, so small leaves pile up there.
+            even = served @ np.ceil(sizes / shortest.sum(axis=0).clip(1))
+            over = suspect[row, numbers] & parallel.any(axis=1) & (listed >= _OVER_EVEN * even)
+            # Engines even out the entries, and not the part of them that traffic takes.
+            over &= (used >= ratio * (others @ used)) & (listed >= ratio * (others @ listed))
+            if over.any():
+                at = int((used * over).argmax())
+                yield replace(
+                    self._fault(Problem.IMBALANCE, (row << 8) + numbers[[at]]),
+                    parallel=tuple(net.port[row, numbers[parallel[at]]].tolist()),
+                    usual=float(others[at] @ used),
                 )
 
     def _fault(self, problem: Problem, channels: Indices) -> RouteFault:

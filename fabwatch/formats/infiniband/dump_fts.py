@@ -1,45 +1,129 @@
-"""Unicast forwarding tables, from `dump_fts`, `ibroute` or OpenSM's `opensm-lfts.dump`."""
+"""Unicast forwarding tables, from `dump_fts`, `ibroute`, `opensm-lfts.dump` or an `.fdbs` file."""
 
 import re
+from collections import defaultdict
 
 import numpy as np
 
-from fabwatch.formats.infiniband.ib_names import switch_names
+from fabwatch.formats.infiniband.ib_names import Namer, switch_names
+from fabwatch.formats.infiniband.planes import ONE_CHIP
+from fabwatch.model.topology import Port
 from fabwatch.model.wiring import NO_ROUTE, ForwardingTable, Routes
 from fabwatch.util.arrays import Bytes, Indices
 from fabwatch.util.errors import ParseError
+from fabwatch.util.units import list_some
 
 TABLE_START = "Unicast lids ["
 
 HEADER = re.compile(
-    r"Unicast lids \[\w+-(0x[0-9a-f]{1,4}|[0-9]{1,5})\] of switch .*?guid 0x([0-9a-f]{1,16})"
+    r"Unicast lids \[(\w+)-(0x[0-9a-f]{1,4}|[0-9]{1,5})\] of switch .*?guid 0x([0-9a-f]{1,16})"
     r"(?: \((?:'(.*)'|(.*))\))?:[ \t\r]*"
     r"(?:\s*Lid\s+Out\s+Destination\s+Port\s+Info)?"
 )
 _TABLE_END = " lids dumped"
 _TOTAL = re.compile(r"\s*([0-9]{1,5})( valid)?")
 _UNREAD = re.compile(r"SubnGet\(LFT\) failed on switch .* Node GUID 0x([0-9a-f]{1,16})")
+_OWNER = re.compile(r"(Switch )?portguid 0x([0-9a-f]{1,16})(?:: '(.*)')?")
 
-_ENTRY_WIDTH = len("0x001f 033 ")  # What follows names the destination, and is not needed.
+FDBS_HEADER = re.compile(r"dump_ucast_routes: Switch 0x([0-9a-fA-F]{1,16})")
+_FDBS_ENTRY = re.compile(r"^0x([0-9a-fA-F]{4}) : (\d{3}|UNREACHABLE)", re.MULTILINE)
+
+_BLOCK = 64  # A switch gives this many entries in one answer.
+_ENTRY_WIDTH = len("0x001f 033 ")  # What follows names the destination.
 _DIGIT = np.full(256, 99, np.uint8)
-_DIGIT[list(b"0123456789abcdef")] = range(16)
+_DIGIT[list(b"0123456789abcdef")] = _DIGIT[list(b"0123456789ABCDEF")] = range(16)
+_STARTS_NO_ENTRY = np.isin(np.arange(256), list(b"\n\r#"))
+_EDITED = "the table of {} has not as many entries as it counts: it was edited, or lines were lost"
+
+
+class _Owners:
+    """Whom each LID belongs to. Every table of a subnet repeats it, so each LID is read once."""
+
+    def __init__(self) -> None:
+        self.ports: dict[int, Port | None] = {}
+        self._guids = np.zeros(1 << 16, np.uint64)
+
+    def read(self, body: bytes, lids: Indices, starts: Indices) -> "_Owners":
+        """Add a table's words. Return the object that has them, a new one for another subnet."""
+        is_known = self._guids[lids] > 0
+        for at in np.flatnonzero(is_known)[:1].tolist():
+            if (match := _owner(body, starts[at])) and int(match[2], 16) != self._guids[lids[at]]:
+                return _Owners().read(body, lids, starts)
+        namer = Namer()
+        for lid, start in zip(lids[~is_known].tolist(), starts[~is_known].tolist(), strict=True):
+            if match := _owner(body, start):
+                self._guids[lid] = guid = int(match[2], 16)
+                if match[3] is None and lid - 1 in self.ports and self._guids[lid - 1] == guid:
+                    self.ports[lid] = self.ports[lid - 1]  # A further LID of an LMC above 0.
+                else:
+                    self.ports[lid] = None if match[1] else namer.adapter_port(guid, match[3] or "")
+        return self
+
+
+def _owner(body: bytes, start: int) -> re.Match[str] | None:
+    return _OWNER.search(body[start : body.find(b"\n", start)].decode())
 
 
 def parse_dump_fts(text: str) -> Routes:
-    """Parse each switch's forwarding table. If a switch has several, the last is used."""
-    if failure := _UNREAD.search(text):
-        raise _error("dump_fts could not read a table; run it again", text, failure.start())
-    descriptions, tables, position = {}, {}, 0
-    while header := HEADER.search(text, position):
-        _check_between_tables(text, position, header.start())
-        guid = int(header[2], 16)
-        descriptions[guid] = header[3] or header[4] or ""
-        tables[guid], position = _table(text, header)
-    _check_between_tables(text, position, len(text))
-    if not tables:
+    """Parse each switch's forwarding table. If a switch has several, the last whole one is used."""
+    if TABLE_START not in text and FDBS_HEADER.search(text):
+        return _parse_fdbs(text)
+    headers, unread, owners = list(HEADER.finditer(text)), unread_switches(text), _Owners()
+    if not headers:
         raise ParseError("no 'Unicast lids' line: this is not the output of dump_fts or ibroute")
-    names = switch_names(descriptions)
-    return Routes(tuple(ForwardingTable(names[x], x, table) for x, table in tables.items()))
+    descriptions = {int(x[3], 16): x[4] or x[5] or "" for x in headers}
+    names, tables, warnings = switch_names(descriptions), {}, defaultdict[str, list[str]](list)
+    for header, limit in zip(headers, [*(x.start() for x in headers[1:]), len(text)], strict=True):
+        guid, end = int(header[3], 16), text.find(_TABLE_END, header.end(), limit)
+        last_line = text.rfind("\n", header.end(), max(end, 0)) + 1
+        total = _TOTAL.fullmatch(text, last_line, end) if last_line else None
+        if guid in unread:
+            warnings["dump_fts could not read the table of {}"].append(names[guid])
+        elif not total or header[1] not in ("0x0", "0x1", "0", "1"):
+            warnings["the table of {} is cut short"].append(names[guid])
+        else:
+            body = text[header.end() : last_line].encode("ascii", errors="replace")  # Same length.
+            lids, ports, starts = _entries(body, text, header.end())
+            # Without "valid", OpenSM gives its highest address here, and no count.
+            if total[2] and int(total[1]) != len(lids):
+                warnings[_EDITED].append(names[guid])
+            if is_named := b"portguid" in body:
+                owners = owners.read(body, lids, starts)
+            table = _table(text, header, lids, ports)
+            # dump_fts and ibroute stop one block short if the highest LID is the first of a block.
+            is_short = header[1] == "0x0" and len(table) % _BLOCK == 1 and table[-1] == NO_ROUTE
+            tables[guid] = ForwardingTable(
+                names[guid],
+                guid,
+                table,
+                owners.ports if is_named else None,
+                has_planes=bool(ONE_CHIP.fullmatch(descriptions[guid])),
+                omits_last=bool(is_short and len(table) > 1),
+            )
+    said = tuple(message.format(list_some(each)) for message, each in warnings.items())
+    if not tables:
+        raise _error(f"{said[0]}; dump the tables again", text, headers[0].start())
+    if max(text.count(TABLE_START), text.count(_TABLE_END)) > len(headers):
+        said += ("a table's 'Unicast lids' line is damaged or missing",)
+    return Routes(tuple(tables.values()), said)
+
+
+def _parse_fdbs(text: str) -> Routes:
+    """Parse OpenSM's or ibdiagnet's list, which names no switch and marks no table's end."""
+    tables, parts = {}, FDBS_HEADER.split(text)
+    for guid, body in zip((int(x, 16) for x in parts[1::2]), parts[2::2], strict=True):
+        if "PLFT_NUM: 1" in body:
+            raise ParseError("it has several private tables for a switch; save dump_fts instead")
+        ports = {
+            int(x, 16): int(y) if y.isdecimal() else NO_ROUTE for x, y in _FDBS_ENTRY.findall(body)
+        }
+        out_port = np.full(max(ports, default=0) + 1, NO_ROUTE, np.uint8)
+        out_port[list(ports)] = np.minimum(list(ports.values()), NO_ROUTE)
+        tables[guid] = ForwardingTable(f"{guid:#018x}", guid, out_port)
+    *others, last = tables.values()
+    if others and len(last.out_port) < min(len(table.out_port) for table in others):
+        return Routes(tuple(others), (f"the table of {last.switch} is cut short",))
+    return Routes(tuple(tables.values()))
 
 
 def unread_switches(stderr: str) -> set[int]:
@@ -50,33 +134,20 @@ def unread_switches(stderr: str) -> set[int]:
     return {int(guid, 16) for guid in _UNREAD.findall(stderr)}
 
 
-def _table(text: str, header: re.Match[str]) -> tuple[Bytes, int]:
-    """Return a table's out ports, and the position in the text where it ends."""
-    end = text.find(_TABLE_END, header.end())
-    last_line = text.rfind("\n", header.end(), max(end, 0)) + 1
-    total = _TOTAL.fullmatch(text, last_line, end) if last_line else None
-    if not total:
-        raise _error("this table is cut short: it has no 'lids dumped' line", text, header.start())
-    lids, ports = _entries(text, header.end(), last_line)
-    top = int(header[1], 16 if header[1].startswith("0x") else 10)
-    if np.any(np.diff(lids) <= 0) or np.any(lids > top):
-        raise _error(
-            "this table's addresses are out of order or out of range", text, header.start()
-        )
-    # Without "valid", OpenSM gives its highest address here, and no count.
-    if total[2] and int(total[1]) != len(lids):
-        raise _error(f"{total[1]} entries were dumped, but {len(lids)} are here", text, end)
+def _table(text: str, header: re.Match[str], lids: Indices, ports: Indices) -> Bytes:
+    top = int(header[2], 16 if header[2].startswith("0x") else 10)
+    if np.any(lids > top) or np.any(np.bincount(lids) > 1):
+        raise _error("this table's addresses are repeated or out of range", text, header.start())
     table = np.full(top + 1, NO_ROUTE, np.uint8)
     table[lids] = ports
-    return table, end + len(_TABLE_END)
+    return table
 
 
-def _entries(text: str, begin: int, end: int) -> tuple[Indices, Indices]:
-    """Parse a table's LIDs and ports with NumPy, since a large fabric has tens of millions."""
-    body = text[begin:end].encode("ascii", errors="replace")  # One byte for each character.
+def _entries(body: bytes, text: str, begin: int) -> tuple[Indices, Indices, Indices]:
+    """Parse a table's LIDs, ports and line starts with NumPy: a fabric has tens of millions."""
     data = np.frombuffer(body + b"\n" * _ENTRY_WIDTH, np.uint8)
     starts = np.flatnonzero(data[: len(body)] == ord("\n")) + 1
-    starts = starts[(data[starts] != ord("\n")) & (data[starts] != ord("\r"))]
+    starts = starts[~_STARTS_NO_ENTRY[data[starts]]]
     columns = np.lib.stride_tricks.sliding_window_view(data, _ENTRY_WIDTH)[starts].T
     lid_digits, port_digits = _DIGIT[columns[2:6]], _DIGIT[columns[7:10]]
     lids, ports = _number(lid_digits, 16), _number(port_digits, 10)
@@ -89,7 +160,7 @@ def _entries(text: str, begin: int, end: int) -> tuple[Indices, Indices]:
         at = begin + int(starts[valid.argmin()])
         line = text[at : at + 80].partition("\n")[0]
         raise _error(f"expected an entry such as '0x001f 033', got {line!r}", text, at)
-    return lids, ports
+    return lids, ports, starts
 
 
 def _number(digits: Bytes, base: int) -> Indices:
@@ -97,13 +168,6 @@ def _number(digits: Bytes, base: int) -> Indices:
     for digit in digits:
         number = number * base + digit
     return number
-
-
-def _check_between_tables(text: str, begin: int, end: int) -> None:
-    """Raise if the text between two tables holds part of a damaged unicast table."""
-    for mark in (TABLE_START, _TABLE_END):
-        if (at := text.find(mark, begin, end)) >= 0:
-            raise _error("a table's 'Unicast lids' line is damaged or missing", text, at)
 
 
 def _error(message: str, text: str, position: int) -> ParseError:

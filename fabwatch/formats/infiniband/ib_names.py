@@ -138,6 +138,11 @@ class Namer:
         """Return the names that a description would give a switch and a host, without any GUID."""
         return _switch_name(description).node, self._adapter(0, description, None).node
 
+    def adapter_port(self, guid: int, description: str) -> Port:
+        """Name an adapter's first port, for a source that lists no cables."""
+        name = self._adapter(guid, description, None)
+        return Port(name.node, name.device, guid, type=PortType.ADAPTER)
+
     def _adapter(self, guid: int, description: str, entry: HostEntry | None) -> _Name:
         name = self._by_pattern(description) or _adapter_name(description)
         if guid in self._name_map:

@@ -15,7 +15,7 @@ from fabwatch.formats.infiniband.panel import QUANTUM_3, shows_split
 PLANES = 4
 
 _CHIP = re.compile(r"MF\d+;([^:]+):Q34\d\d[^/]*/U([1-4])")
-_ONE_CHIP = re.compile(r"MF\d+;[^:]+:Q32\d\d[^/]*/U\d")
+ONE_CHIP = re.compile(r"MF\d+;[^:]+:Q32\d\d[^/]*/U\d")
 _ADAPTER = re.compile(r"\b(mlx5_\d|HCA-\d|ibp?\d|ConnectX)")
 _DATA_PORTS = 144  # The ports above these are for management.
 
@@ -103,7 +103,7 @@ def correct_adapters(found: Discovery, ends: Iterable[End]) -> None:
 def find_planes(found: Discovery, uncabled: Iterable[End] = ()) -> dict[End, Plane]:
     """Return every plane of the multi-plane ports, including the planes that are not listed."""
     chips = switch_chips(found)
-    one_chip = {x for x, y in found.devices.items() if _ONE_CHIP.fullmatch(y.description.strip())}
+    one_chip = {x for x, y in found.devices.items() if ONE_CHIP.fullmatch(y.description.strip())}
     internal = internal_ends(found, chips)
 
     def slots_of(end: End) -> _Slots:
