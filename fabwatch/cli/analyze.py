@@ -1,6 +1,7 @@
 """`fabwatch analyze`"""
 
 import time
+from collections import Counter
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -14,28 +15,30 @@ from fabwatch.cli.terminal import (
     print_json,
     save,
     say,
+    show,
     show_incidents,
     warn,
     with_progress,
     working,
 )
 from fabwatch.model.wording import bad_readings_text, job_text, range_text, total_text
-from fabwatch.offline.verdict import UNPROVEN, cannot_show_lines, verdict_text
-from fabwatch.report.text import MAX_SHOWN, left_out, span_text
+from fabwatch.offline.verdict import ONLY_LOGS, UNPROVEN, cannot_show_lines, verdict_text
+from fabwatch.report.text import MAX_SHOWN, Line, left_out, span_text
 from fabwatch.util.errors import InputError
-from fabwatch.util.units import parse_duration, parse_moment, plural
+from fabwatch.util.units import list_some, parse_duration, parse_moment, plural
 
 if TYPE_CHECKING:
     from fabwatch.config.fabric import FabricConfig
-    from fabwatch.offline.analysis import AnalysisJson
+    from fabwatch.offline.analysis import Analysis, AnalysisJson
+    from fabwatch.report.period import TraceLog
 
 
 def analyze(
     paths: Annotated[
         list[Path] | None,
         typer.Argument(
-            help="Traces, a folder that emulate wrote, or saved snapshots of anything that"
-            " inspect reads.",
+            help="Traces, a folder that emulate wrote, logs, a job's output, or saved snapshots of"
+            " anything that inspect reads.",
             show_default=False,
         ),
     ] = None,
@@ -82,12 +85,13 @@ def analyze(
 
     Example: fabwatch analyze run1 --html report.html
 
+    Example: fabwatch analyze slurm-123.out
+
     Example: fabwatch analyze --prometheus http://prometheus:9090 --start 7d
     """
-    from fabwatch.offline.analysis import run_analysis
     from fabwatch.offline.recording import load_recording, with_inputs
+    from fabwatch.offline.report import analyze_recording
     from fabwatch.report.period import TraceLog
-    from fabwatch.report.period_page import period_page
 
     if bool(paths) == bool(prometheus):
         raise InputError("give either files to analyse, or --prometheus URL --start TIME")
@@ -97,7 +101,7 @@ def analyze(
         )
     if html:
         check_page_path(html, as_json)
-    settings, log = _fabric_config(config), TraceLog()
+    settings, log = fabric_config(config), TraceLog()
     with ExitStack() as stack:
         if prometheus:
             from fabwatch.config.schema import load_config
@@ -113,30 +117,20 @@ def analyze(
         else:
             with working("Reading"):
                 recording = load_recording(settings, paths or [], topology, jobs, pace, routes)
-        replay, inputs, warnings, engine, coverage = recording
+        replay = recording.replay
         count = (replay.end - replay.start) / replay.interval
         steps = with_progress(replay.steps(), "Analysing", count)
-        analysis = run_analysis(settings.rules, engine, steps, inputs, *[log.add] * bool(html))
-    report: AnalysisJson = {
-        **analysis.to_json(),
-        "warnings": [*warnings, *analysis.warnings()],
-        **analysis.verdict(coverage, warnings),
-    }
+        report, analysis = analyze_recording(settings, recording, steps, *[log.add] * bool(html))
     if html:
-        notes = [verdict_text(report)] * (report["verdict"] == UNPROVEN)
-        notes += _caveats(report)
-        notes = [*report["warnings"], *notes]
-        save(
-            html,
-            period_page(log.report(settings.fabric, analysis.start, report["incidents"], notes)),
-        )
+        has_counters = not (recording.logs and recording.logs.are_alone)
+        save(html, _page(settings.fabric, report, analysis, log if has_counters else None))
     if as_json:
         print_json(report)
     elif html != STDOUT:
         _show(report)
 
 
-def _fabric_config(path: Path | None) -> "FabricConfig":
+def fabric_config(path: Path | None) -> "FabricConfig":
     """Load the config. With no file, skip the slow import of sources and receivers."""
     if path is None:
         from fabwatch.config.fabric import FabricConfig
@@ -166,21 +160,68 @@ def _times(
 
 def _caveats(report: "AnalysisJson") -> list[str]:
     bad = [f"Source {x}: {bad_readings_text(y)}." for x, y in report["bad_readings"].items()]
-    return [*bad, *cannot_show_lines(report, report["links"])]
+    # With logs alone, the verdict says it all.
+    unseen = cannot_show_lines(report, report["links"]) if not _is_of_logs(report) else ()
+    return [*bad, *_events_text(report), *unseen]
+
+
+def _is_of_logs(report: "AnalysisJson") -> bool:
+    return ONLY_LOGS in report["reasons"]
+
+
+def _events_text(report: "AnalysisJson") -> list[str]:
+    counts = Counter[str]()
+    for event in report.get("events", ()):
+        counts[event["type"]] += event.get("count", 1)
+    listed = list_some([f"{count:,} {type}" for type, count in counts.most_common()], 8)
+    return [f"Events in the logs: {listed}. `fabwatch inspect` lists them."] * bool(counts)
+
+
+def _job_verdicts(report: "AnalysisJson") -> list[list[Line]]:
+    from fabwatch.report.job_log.verdict import verdict_lines
+
+    jobs = [report["job_log"], *report["other_job_logs"]] if "job_log" in report else []
+    return [[Line(list_some(x["files"]), "dim")] * (len(jobs) > 1) + verdict_lines(x) for x in jobs]
+
+
+def _page(fabric: str, report: "AnalysisJson", main: "Analysis", log: "TraceLog | None") -> str:
+    """With no counters there is no period to chart, and nor is there for a log's other clocks."""
+    from fabwatch.report import markup
+    from fabwatch.report.period_page import period_page
+
+    notes = [verdict_text(report)] * (report["verdict"] == UNPROVEN or not log)
+    notes = [*report["warnings"], *notes, *_caveats(report)]
+    ids = {each.id for each in main.incidents} if log else set()
+    apart = [markup.incident_card(x, {}) for x in report["incidents"] if x["id"] not in ids]
+    jobs = [markup.tag("p", x.lead, x.text) for each in _job_verdicts(report) for x in each]
+    first = [
+        *[markup.section("The job's own output", jobs)] * bool(jobs),
+        *[markup.section("Incidents in the logs alone", apart)] * bool(apart),
+    ]
+    if not log:
+        return markup.document(f"Log report: {fabric}", _span(report), first, markup.notes(notes))
+    charted = [x for x in report["incidents"] if x["id"] in ids]
+    return period_page(log.report(fabric, main.start, charted, notes), first)
+
+
+def _span(report: "AnalysisJson") -> str:
+    return span_text(report["start"], report["end"]) if report["start"] else "No dates"
 
 
 def _show(report: "AnalysisJson") -> None:
     for warning in report["warnings"]:
         warn(warning)
-    incidents = report["incidents"]
+    incidents, jobs = report["incidents"], _job_verdicts(report)
+    show(line for each in jobs[:MAX_SHOWN] for line in (*each, Line()))
+    for text in left_out(len(jobs), MAX_SHOWN):
+        say(text)
     is_priced = report["gpu_hours_lost"]["high"] or all(x["impact"]["priced"] for x in incidents)
     is_priced = is_priced and (report["verdict"] != UNPROVEN or report["gpu_hours_lost"]["high"])
-    say(
-        f"{span_text(report['start'], report['end'])}: {plural(len(incidents), 'incident')} on"
-        f" {plural(report['links'], 'link')},"
-        f" {total_text(report) if is_priced else 'cost unknown'}",
-        "bold",
-    )
+    title = f"{_span(report)}: {plural(len(incidents), 'incident')}"
+    if report["gpu_hours_lost"]["high"] or not _is_of_logs(report):
+        title += f" on {plural(report['links'], 'link')},"
+        title += f" {total_text(report) if is_priced else 'cost unknown'}"
+    say(title, "bold")
     for job in report["jobs"][:MAX_SHOWN]:
         if job["gpu_hours_lost"]["high"]:
             lost = range_text(job["gpu_hours_lost"])

@@ -8,12 +8,17 @@ from typing import Annotated, Any
 
 import typer
 
-from fabwatch.cli.options import Json
+from fabwatch.cli.analyze import fabric_config
+from fabwatch.cli.options import ConfigFile, Json
 from fabwatch.cli.terminal import print_json, say, warn
 from fabwatch.util.units import plural
 
 _MAX_SHOWN = 12
-_OTHER_INPUTS = ("many hosts' output from pdsh, clush or dshbak", "a copy of /sys/class/infiniband")
+_OTHER_INPUTS = (
+    "logs of the kernel, OpenSM, UFM, switches and Slurm, and a job's output with NCCL's or UCX's",
+    "many hosts' output from pdsh, clush or dshbak",
+    "a copy of /sys/class/infiniband",
+)
 _STATE = {"up", "active", "sm_lid", "enabled", "speed_gbps", "lanes"}
 
 
@@ -32,6 +37,11 @@ def inspect(
         Path,
         typer.Argument(help="A file, an archive, a copy of sysfs, or ibdiagnet2's folder."),
     ],
+    topology: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="ibnetdiscover output, to name a log's LIDs and GUIDs."),
+    ] = None,
+    config: ConfigFile = None,
     as_json: Json = False,
     _formats: Annotated[
         bool,
@@ -42,11 +52,15 @@ def inspect(
 
     Example: ibnetdiscover > fabric.txt; fabwatch inspect fabric.txt
     """
-    from fabwatch.config.schema import load_config
     from fabwatch.offline import inspection
+    from fabwatch.offline.logs.hosts import name_lines
+    from fabwatch.offline.logs.reading import LogReader
 
-    wait_tick = load_config(None).rules.congestion.wait_tick
-    contents = inspection.inspect(path, time.time()).to_json(wait_tick)
+    settings = fabric_config(config)
+    namer = settings.namer(warn)
+    found = inspection.inspect(path, time.time(), namer, logs=LogReader(settings.log_shape))
+    name_lines(found, path, settings, topology)
+    contents = found.to_json(settings.rules.congestion.wait_tick)
     if as_json:
         print_json(contents)
         return
@@ -66,7 +80,8 @@ def inspect(
     ]
     _list("port", ports, _port)
     _list("job", contents["jobs"], _job)
-    if not any(contents[key] for key in ("nodes", "links", "ports", "jobs")):
+    _list("event", contents["events"], _event)
+    if not found.log and not any(contents[key] for key in ("nodes", "links", "ports", "jobs")):
         say("It holds no nodes, ports or running jobs.")
 
 
@@ -95,6 +110,15 @@ def _port(port: Mapping[str, Any]) -> str:
         for name, value in port["values"].items()
     )
     return f"{_name(port)}  {' '.join(values)}"
+
+
+def _event(event: Mapping[str, Any]) -> str:
+    uptime = f"[{event['uptime']:.3f}]" if "uptime" in event else None
+    place = ":".join(filter(None, (event["node"], event["port"])))
+    peer = event["peer"] and f"peer {event['peer']}"
+    count = f"{event['count']:,} times" if event.get("count", 1) > 1 else None
+    parts = event["time"] or uptime, event["type"], place, peer, event.get("reason"), count
+    return "  ".join(filter(None, parts))
 
 
 def _job(job: Mapping[str, Any]) -> str:

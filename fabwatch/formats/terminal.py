@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from itertools import chain, groupby
 
+from fabwatch.formats import hostlist
 from fabwatch.formats.infiniband.transcript import split_tool_errors
 from fabwatch.formats.parallel_shell import BLOCK_HEADER, HOSTS
 from fabwatch.formats.shell import join_continued
@@ -43,6 +44,11 @@ _EVENTS = {
     rf"|{_HOST}:?(?=\n\s*+(?:{_ANY_MARK}))",
 }
 _NAMES = list(_EVENTS)
+_HOST_EVENT = (
+    "(?m)^[ \t]*+(?=.)(?:"
+    + "|".join(f"(?P<{x}>{_EVENTS[x]})" for x in ("block", "ansible", "prompt"))
+    + rf"|[-=#*]*+>? ?(?i:(?:host|node):? )?(?P<host>{_HOST})(?:/\S+ <==|[-=#*<: ]*)$)"
+)
 _EVENT = re.compile(
     r"^[ \t]*+(?=.)(?:"
     + "|".join(f"(?P<e{at}>{x})" for at, x in enumerate(_EVENTS.values()))
@@ -167,6 +173,22 @@ def split(text: str) -> list[Part]:
         part.lines += (lines[row] for row in each.rows)
         part.numbers += (row + 1 for row in each.rows)
     return parts
+
+
+def by_host(text: str) -> Iterator[tuple[tuple[str, ...], str]]:
+    """Divide a log where a prompt, a heading or a block names other hosts. The lines stay whole."""
+    section, start = _Section(0), 0
+    hosts: tuple[str, ...] = ()
+    for found in re.finditer(_HOST_EVENT, text):
+        yield hosts, text[start : found.start()]
+        start = found.end()
+        if found["prompt"]:
+            section = _at_prompt(section, 0, found["prompt"])
+            hosts = (section.host,) if section.host else ()
+        else:
+            label = found["host"] or found[0].split()[bool(found["block"])]
+            hosts = tuple(map(short_host, hostlist.expand(label)))
+    yield hosts, text[start:]
 
 
 def _has_output(section: _Section, lines: list[str]) -> bool:

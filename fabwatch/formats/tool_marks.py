@@ -70,24 +70,14 @@ OWN_LINES = {
     "rdma": r"\s|link ",
 }
 
-_NO_LOGS = "fabwatch reads counters and states, and no logs"
-# By what the output is: its pattern, and what to do.
 _LOGS = {
-    "a kernel log": (
-        r"(?:<\d>)?\[(?: *\d+\.\d{6}|\w{3} \w{3} [ \d]\d [\d:]{8} \d{4})\] "
-        r"|(?:[\w :.+-]{15,100} )?kernel: |NVRM: |(?:mlx\d_core|pcieport) \S+: ",
-        f"{_NO_LOGS}. Save ibstat, mlxlink -d DEVICE -c or nvidia-smi nvlink -e",
-    ),
-    "OpenSM's log": (
-        r"\w{3} [ \d]\d [\d:]{8} \d{6} \[\w+\] 0x\w\w -> ",
-        f"{_NO_LOGS}. Save ibnetdiscover and ibqueryerrors",
-    ),
-    "NCCL's log": (
-        r"\S{1,100}:\d+:\d+ \[\d+\] (?:\S+ )?NCCL (?:INFO|WARN) ",
-        f"{_NO_LOGS}. Save ibqueryerrors, or ethtool -S on the hosts that it names",
-    ),
+    "kernel log": r"(?:<\d>)?\[(?: *\d+\.\d{6}|\w{3} \w{3} [ \d]\d [\d:]{8} \d{4})\] "
+    r"|(?:[\w :.+-]{15,100} )?kernel: |NVRM: |(?:mlx\d_core|pcieport) \S+: ",
+    "OpenSM log": r"\w{3} [ \d]\d [\d:]{8} \d{6} \[\w+\] 0x\w\w -> ",
+    "NCCL log": r"\S{1,100}:\d+:\d+ \[\d+\] (?:\S+ )?NCCL (?:INFO|WARN) ",
 }
-_NOT_READ = _LOGS | {
+# By what the output is: its pattern, and what to do.
+_NOT_READ = {
     "ip's list of interfaces": (
         r"\d+: [\w.@-]+: <[A-Z,_-]+> mtu |lo +UNKNOWN ",
         "save ethtool IFACE and ethtool -S IFACE",
@@ -125,7 +115,7 @@ _NOT_READ = _LOGS | {
 }
 # A log's lines can land in the middle of another tool's output.
 LOGS = frozenset(_LOGS)
-ALL_MARKS = {name: pattern for name, (pattern, _) in _NOT_READ.items()} | MARKS
+ALL_MARKS = _LOGS | {name: pattern for name, (pattern, _) in _NOT_READ.items()} | MARKS
 
 # For a known tool's output that no reader accepts.
 _OTHER_OPTIONS = {

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
+from typing import Any, NotRequired
 
 import numpy as np
 
@@ -20,11 +21,12 @@ from fabwatch.model.job import RunKey
 from fabwatch.model.json_types import rounded_known
 from fabwatch.model.kinds import Kind
 from fabwatch.model.rules import Rules
-from fabwatch.model.run import Run, VerdictJson, worst_verdict
+from fabwatch.model.run import Bounce, Run, VerdictJson, worst_verdict
 from fabwatch.model.snapshot import Inputs, Snapshot
 from fabwatch.model.wiring import NO_PEER
 from fabwatch.offline.coverage import Coverage
 from fabwatch.offline.verdict import OutcomeJson, gaps_among, verdict_json
+from fabwatch.report.job_log.verdict import LogVerdictJson
 from fabwatch.util.units import iso_time, list_some, plural
 
 _NEAR_ITS_WORST = 0.8
@@ -51,10 +53,18 @@ class AnalysisVerdictJson(OutcomeJson):
     cannot_show: list[GapJson]
 
 
+class JobLogJson(LogVerdictJson):
+    files: list[str]
+    agrees: bool  # A trace or a system's log shows that a suspect's link went down.
+
+
 class AnalysisJson(SummaryJson, AnalysisVerdictJson):
     """What `fabwatch analyze --json` prints."""
 
     warnings: list[str]
+    events: NotRequired[list[dict[str, Any]]]
+    job_log: NotRequired[JobLogJson]
+    other_job_logs: NotRequired[list[JobLogJson]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +73,10 @@ class Analysis:
     last: Snapshot
     incidents: tuple[Incident, ...]  # The costliest first.
     jobs: tuple[Run, ...]
+    bounces: tuple[Bounce, ...]
+
+    def down_links(self) -> list[str]:
+        return [self.last.wiring.link_name(link) for link in self.last.down_links]
 
     def warnings(self) -> Iterator[str]:
         wiring = self.last.wiring
@@ -79,7 +93,7 @@ class Analysis:
         unseen = {each["kind"] for each in cannot_show}
         if basic := [kind for kind in Kind if kind.traits.basic and kind in unseen]:
             reasons.insert(0, f"the input cannot show {', '.join(basic)}")
-        if names := [self.last.wiring.link_name(link) for link in self.last.down_links]:
+        if names := self.down_links():
             reasons.append(f"it ends with {list_some(names)} down or not Active")
         if ports := sum(x.get(BadReason.UNCONFIRMED, 0) for x in self.last.bad_readings.values()):
             reasons.append(f"it ends with downs on {plural(ports, 'port')} that no other end saw")
@@ -130,6 +144,7 @@ def run_analysis(
     """Run the engine over `steps`. `inputs.paces` has every measurement, in time order."""
     summaries: dict[int, _IncidentSummary] = {}
     jobs: dict[RunKey, Run] = {}
+    bounces: list[Bounce] = []
     start, last, watch_list = 0.0, None, WatchList(rules.outlier)
     paces, sent = inputs.paces, 0
     for now, batches in steps:
@@ -144,6 +159,7 @@ def run_analysis(
             watch_list.compare(snapshot)
             inputs = replace(inputs, outliers=watch_list.outliers)
         jobs |= {run.job.key: run for run in snapshot.jobs}
+        bounces += snapshot.bounces
         ended = [event.incident for event in events if event.incident.resolved_at is not None]
         for incident in (*snapshot.incidents, *ended):
             if incident.id not in summaries:
@@ -154,7 +170,7 @@ def run_analysis(
         last = snapshot
     assert last
     incidents = sorted((summary.result(start) for summary in summaries.values()), key=_cost)
-    return Analysis(start, last, tuple(incidents), tuple(jobs.values()))
+    return Analysis(start, last, tuple(incidents), tuple(jobs.values()), tuple(bounces))
 
 
 class _IncidentSummary:

@@ -2,32 +2,26 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from fabwatch.config.fabric import FabricConfig
 from fabwatch.engine.detectors.link_down import Missing, VanishedDetector
 from fabwatch.engine.engine import Engine
-from fabwatch.model.batch import Batch
 from fabwatch.model.plan_names import as_reported
 from fabwatch.model.snapshot import Inputs
 from fabwatch.model.topology import Port
+from fabwatch.offline.captures.identity import read_plan
+from fabwatch.offline.captures.input_files import read_input_files
+from fabwatch.offline.captures.series import CaptureSeries, arrange
 from fabwatch.offline.coverage import Coverage
+from fabwatch.offline.logs.clocks import dated
+from fabwatch.offline.logs.saved import SavedLogs, arrange_logs
+from fabwatch.offline.logs.steps import LogSteps, Steps
 from fabwatch.offline.replay import Replay, open_replay
 from fabwatch.offline.spool import is_trace
 from fabwatch.runtime import files
 from fabwatch.util.hostnames import short_host
 from fabwatch.util.units import list_some
-
-
-class Steps(Protocol):
-    """Recorded data, as the steps that a daemon would have taken."""
-
-    ports: tuple[Port, ...]
-    start: float
-    end: float
-    interval: float
-
-    def steps(self) -> Iterator[tuple[float, list[Batch]]]: ...
 
 
 class Recording(NamedTuple):
@@ -36,6 +30,7 @@ class Recording(NamedTuple):
     warnings: list[str]
     engine: Engine
     coverage: Coverage  # The engine fills it in as it runs.
+    logs: SavedLogs | None = None
 
 
 def load_recording(
@@ -46,30 +41,31 @@ def load_recording(
     pace: Path | None = None,
     routes: Path | None = None,
 ) -> Recording:
-    """Load traces and captures. A folder that is not a known format stands for its files."""
+    """Load traces, captures and logs. A folder that is not a known format stands for its files."""
     warnings: list[str] = []
     if all(map(is_trace, paths)):
         replay = open_replay(list(dict.fromkeys(paths)), warnings.append)
         return with_inputs(config, replay, warnings, topology, jobs, pace, routes)
-    # These import every parser there is.
-    from fabwatch.offline.captures.identity import read_plan
-    from fabwatch.offline.captures.input_files import read_input_files
-    from fabwatch.offline.captures.series import CaptureSeries, arrange
-
     namer = config.namer(lambda _: None)  # Its warnings come with the topology's.
-    given = read_input_files(paths, namer, warnings.append)
+    given = read_input_files(paths, namer, warnings.append, config.log_shape)
     topology, jobs = topology or given.topology, jobs or given.jobs
     rest = warnings, topology, jobs, pace, routes or given.routes
-    traced = None
+    traced, cabling = None, []
     if given.trace_files or given.traces:
         traced = open_replay(given.trace_files, warnings.append, given.traces)
-    if traced and not given.snapshots:
-        return with_inputs(config, traced, *rest)
-    plan = read_plan(topology or config.topology, namer)
-    series = CaptureSeries(arrange(given.snapshots, plan, warnings.append), traced, warnings.append)
-    recording = with_inputs(config, series, *rest, series.missing_at)
-    series.plan = recording.inputs.plan and as_reported(recording.inputs.plan, series.ports)
-    return recording
+    if given.snapshots:
+        plan = read_plan(topology or config.topology, namer)
+        moments = arrange(given.snapshots, plan, warnings.append)
+        series = CaptureSeries(moments, traced, warnings.append)
+        recording, cabling = with_inputs(config, series, *rest, series.missing_at), [series.first]
+        series.plan = recording.inputs.plan and as_reported(recording.inputs.plan, series.ports)
+    else:
+        recording = with_inputs(config, traced or LogSteps(dated(given.logs)), *rest)
+    if not given.logs:
+        return recording
+    counted = recording.replay if traced or given.snapshots else None
+    logs = arrange_logs(given, recording.inputs, counted, traced, cabling, warnings.append)
+    return recording._replace(replay=logs.joined, logs=logs)
 
 
 def with_inputs(
@@ -99,8 +95,10 @@ def with_inputs(
         listed if tables else None,
         paces=tuple(sorted(paces, key=lambda each: each.time)),
         routes=files.load_routes(routes) if routes else None,
+        hosts=files.load_hosts(config.hosts, lambda _: None) if config.hosts else None,
     )
-    warnings += _mismatches(replay.ports, inputs, replay.start, replay.end)
+    if not isinstance(replay, LogSteps):
+        warnings += _mismatches(replay.ports, inputs, replay.start, replay.end)
     is_final = bool(missing_at) or (isinstance(replay, Replay) and replay.is_one_sweep)
     rules, coverage = config.rules, Coverage(config.rules, is_final)
     vanished = VanishedDetector(rules, missing_at)

@@ -5,6 +5,7 @@ import io
 import math
 import os
 import pickle
+import re
 import tempfile
 import weakref
 from collections.abc import Iterator
@@ -14,17 +15,14 @@ from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-import pyarrow as pa
-
-from fabwatch.formats.tables import table, trace
-from fabwatch.formats.text import open_content
+from fabwatch.formats.text import decode, open_content
 from fabwatch.model.trace import Trace, joined
 from fabwatch.runtime import files
 from fabwatch.util.errors import FabwatchError, InputError, ParseError
 
 IN_MEMORY = 128 << 20  # Bytes of parts that are kept as they are. The rest go to disk.
 _SNIFF_CHARACTERS = 1 << 18
-_CODEC = pa.Codec("lz4_raw")
+_HEADER_LINES = 1000
 
 
 class _SpooledPart(NamedTuple):
@@ -37,6 +35,9 @@ class Spool:
     """Holds trace parts in memory, and then in a private temporary file."""
 
     def __init__(self) -> None:
+        import pyarrow as pa  # This and pandas are slow to import, and logs need neither.
+
+        self._codec = pa.Codec("lz4_raw")
         # /tmp is often held in memory.
         large = "/var/tmp" if os.access("/var/tmp", os.W_OK) else None
         self._folder, self._free_bytes = os.environ.get("TMPDIR") or large, IN_MEMORY
@@ -56,7 +57,7 @@ class Spool:
         try:
             offset = self._file.seek(0, io.SEEK_END)
             raw = (array.raw() for array in arrays)
-            sizes = [(self._file.write(_CODEC.compress(each)), len(each)) for each in raw]
+            sizes = [(self._file.write(self._codec.compress(each)), len(each)) for each in raw]
             self._file.flush()
         except OSError as error:
             raise FabwatchError(
@@ -69,7 +70,9 @@ class Spool:
         if isinstance(place, Trace):
             return place
         self._file.seek(place.offset)
-        arrays = [_CODEC.decompress(self._file.read(packed), size) for packed, size in place.sizes]
+        arrays = [
+            self._codec.decompress(self._file.read(packed), size) for packed, size in place.sizes
+        ]
         part: Trace = pickle.loads(place.pickled, buffers=arrays)
         return part
 
@@ -78,6 +81,8 @@ class SpooledTrace:
     """One file's rows. Iterating gives them in time order, a part at a time."""
 
     def __init__(self, path: Path, spool: Spool, warn: files.Warn) -> None:
+        from fabwatch.formats.tables import table, trace
+
         self._spool, self._parser = spool, trace.TraceParser()
         self._places: list[_SpooledPart | Trace] = []
         starts, has_values = [], False
@@ -118,6 +123,10 @@ def is_trace(path: Path) -> bool:
     if not path.is_file():
         return False
     with files.naming(path), path.open("rb") as file:
+        if not _may_be_trace(file):
+            return False
+        from fabwatch.formats.tables import table, trace
+
         try:
             next(table.parse_parts(_opened(file, path), trace.REQUIRED, first=_SNIFF_CHARACTERS))
         except ParseError:  # Whatever reads it next will say what is wrong.
@@ -125,7 +134,19 @@ def is_trace(path: Path) -> bool:
     return True
 
 
+def _may_be_trace(file: io.BufferedReader) -> bool:
+    start = (gzip.GzipFile(fileobj=file) if files.is_gzipped(file) else file).read(
+        _SNIFF_CHARACTERS
+    )
+    file.seek(0)
+    lines = decode(start).lower().split("\n", _HEADER_LINES)[:_HEADER_LINES]
+    words = (set(re.findall("[a-z]+", line)) for line in lines if "port" in line)
+    return start.startswith((b"PAR1", b"PK")) or any({"time", "node", "port"} <= x for x in words)
+
+
 def _opened(file: io.BufferedReader, path: Path) -> Any:
+    from fabwatch.formats.tables import table
+
     zipped = files.is_gzipped(file)
     stream = gzip.GzipFile(fileobj=file) if zipped else file
     if zipped and table.needs_seeking(stream):

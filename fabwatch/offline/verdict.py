@@ -11,6 +11,7 @@ PASS, FAIL, UNPROVEN = "pass", "fail", "insufficient_evidence"
 DEAD_CABLE = "dead_cable"
 NO_PLAN = "with no --topology, one that was never up looks like an unused port"
 NOT_ASKED = "ports stay Active after their manager stops, and no manager was asked"
+ONLY_LOGS = "a log shows only some faults, and no error rates, speeds or light"
 # A reader's warning includes these words if the input is incomplete.
 MAY_BE_MISSING = "may be missing"
 UNJUDGED = "left unjudged"  # The same, where the output itself is whole.

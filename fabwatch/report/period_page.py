@@ -26,12 +26,13 @@ _MAX_OFFENDERS = 100
 _MAX_IN_TIMELINE = 20
 
 
-def period_page(report: ReportJson) -> str:
+def period_page(report: ReportJson, first: Content = None) -> str:
     period, incidents = report["period"], report["incidents"]
     offenders = period_text.offenders(report, _MAX_OFFENDERS)
     return document(
         f"Fabric report: {report['fabric']}",
         span_text(period["start"], period["end"]),
+        first,
         _cards(report),
         tag("p.lead", period_text.comparison(report)),
         _chart(report),

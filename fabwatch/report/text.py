@@ -46,6 +46,9 @@ def percent(share: float) -> str:
 
 def incident_times(incident: IncidentJson) -> str:
     resolved, began = incident["resolved_at"], incident["began_at"]
+    if not began:  # It is from a log with no dates.
+        uptime = incident.get("uptime")
+        return "at an unknown time" if uptime is None else f"{uptime:,.0f} s after boot"
     when = f"{span_text(began, resolved)}, resolved" if resolved else f"since {minute(began)}"
     if incident["acknowledged"] and not resolved:
         when += f", acknowledged by {incident['acknowledged']['by'] or 'someone'}"

@@ -117,7 +117,6 @@ def test_what_is_not_read_is_named(read):
         "line 7: skipped some output: it is ip's list of interfaces; sa",
         "line 11: skipped the output of 'df -h': it begins 'Filesystem ",
         "line 13: skipped the output of 'ethtool eth9': the tool failed",
-        "line 5: skipped some output: it is a kernel log; fabwatch read",
     ]
 
 
@@ -278,7 +277,6 @@ def test_runs_of_mlxlink_with_other_options_are_one_port(read, first, second):
         ("==============NVSMI LOG==============\nGPU 00000000:18:00.0\n", "add -x"),
         ("PARTITION AVAIL  TIMELIMIT  NODES  STATE NODELIST\n", "Save squeue --json"),
         ("hca_id:\tmlx5_0\n\ttransport:\tInfiniBand (0)\n", "save ibstat"),
-        ("[  12.000001] mlx5_core 0000:18:00.0: Link down\n", "a kernel log"),
         ("JobID    JobName  Partition   State ExitCode\n", "sacct -P"),
         ("18:00.0 Infiniband controller: Mellanox Technologies\n", "only with -vv"),
         ("$ ibstat\nbash: ibstat: command not found\n", "the tool failed with .*command not found"),

@@ -34,7 +34,7 @@ def analyze(tmp_path):
         if topology:
             cables.to_csv(topology, index=False)
         config = load_config(None)
-        replay, inputs, _, engine, _ = load_recording(config, paths, topology, None)
+        replay, inputs, _, engine, *_ = load_recording(config, paths, topology, None)
         return run_analysis(config.rules, engine, replay.steps(), inputs).incidents
 
     return run

@@ -1,15 +1,15 @@
 """`fabwatch analyze --json`, without the cost of a process."""
 
 from fabwatch.config.schema import load_config
-from fabwatch.offline.analysis import run_analysis
 from fabwatch.offline.recording import load_recording
+from fabwatch.offline.report import analyze_recording
 
 
 def analyze(*paths, topology=None, jobs=None):
     config = load_config(None)
-    steps, inputs, warnings, engine, coverage = load_recording(config, paths, topology, jobs)
-    analysis = run_analysis(config.rules, engine, steps.steps(), inputs)
-    return analysis.to_json() | analysis.verdict(coverage, warnings) | {"warnings": warnings}
+    recording = load_recording(config, paths, topology, jobs)
+    report, _ = analyze_recording(config, recording, recording.replay.steps())
+    return report | {"warnings": recording.warnings}
 
 
 def raised(report, info=False):

@@ -6,14 +6,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from fabwatch.formats.infiniband.ib_names import Namer
+from fabwatch.formats.logs.shapes import LogShape
 from fabwatch.model.trace import Trace
-from fabwatch.offline.inspection import UnknownFormatError, entries, inspect, only_entry
+from fabwatch.offline.inspection import LOG, UnknownFormatError, entries, inspect, only_entry
 from fabwatch.offline.inspection.contents import NOT_COMPARED, Contents
+from fabwatch.offline.logs.reading import Log, LogReader, modified_at
 from fabwatch.offline.spool import is_trace
 from fabwatch.runtime import files
 from fabwatch.runtime.archives import ArchiveError, is_archive, unpack
 from fabwatch.util.errors import InputError
-from fabwatch.util.units import DAY
 
 _TABLES = {".csv", ".tsv", ".jsonl", ".parquet", ".xlsx"}
 
@@ -28,6 +29,8 @@ class Capture:
 
 @dataclass(slots=True)
 class InputFiles:
+    log_reader: LogReader
+    logs: list[Log] = field(default_factory=list)
     traces: list[Trace] = field(default_factory=list)
     trace_files: list[Path] = field(default_factory=list)
     snapshots: list[Capture] = field(default_factory=list)
@@ -36,11 +39,13 @@ class InputFiles:
     routes: Path | None = None
 
 
-def read_input_files(paths: Sequence[Path], namer: Namer, warn: files.Warn) -> InputFiles:
-    inputs = InputFiles()
+def read_input_files(
+    paths: Sequence[Path], namer: Namer, warn: files.Warn, shapes: Sequence[LogShape] = ()
+) -> InputFiles:
+    inputs = InputFiles(LogReader(shapes))
     for path in dict.fromkeys(paths):
         _add_named(inputs, path, namer, warn)
-    if not (inputs.trace_files or inputs.traces or inputs.snapshots):
+    if not (inputs.trace_files or inputs.traces or inputs.snapshots or inputs.logs):
         raise InputError(f"{paths[0]}: it has no port values or discovered links to analyse")
     return inputs
 
@@ -63,7 +68,7 @@ def _add_archive(inputs: InputFiles, path: Path, namer: Namer, warn: files.Warn)
     """Add what an archive holds, under names such as `saved.tgz/ibstat.txt`."""
     folder, warnings = unpack(path)
     files.warn_about(path, warnings, warn)
-    entry, first = only_entry(folder), len(inputs.snapshots)
+    entry, first, first_log = only_entry(folder), len(inputs.snapshots), len(inputs.logs)
 
     def shown(text: str) -> str:
         return text.replace(str(folder if entry == folder else entry.parent), str(path))
@@ -72,7 +77,8 @@ def _add_archive(inputs: InputFiles, path: Path, namer: Namer, warn: files.Warn)
         _add_named(inputs, entry, namer, lambda text: warn(shown(text)))
     except InputError as error:
         raise type(error)(shown(str(error))) from None
-    for each in inputs.snapshots[first:]:
+    added: list[Capture | Log] = [*inputs.snapshots[first:], *inputs.logs[first_log:]]
+    for each in added:
         each.path = Path(shown(str(each.path)))
 
 
@@ -108,8 +114,15 @@ def _add(inputs: InputFiles, path: Path, namer: Namer, warn: files.Warn) -> None
     if is_trace(path):
         inputs.trace_files.append(path)
         return
-    whole = inspect(path, time.time(), namer, whole_trace=True)
-    for contents in whole.parts or [whole]:
+    whole = inspect(path, time.time(), namer, True, inputs.log_reader)
+    parts = [x for x in whole.parts or [whole] if x.format != LOG]
+    if log := whole.log:
+        inputs.logs.append(log)
+        if log.is_job and not log.has_prompts:
+            if parts:
+                warn(f"{path}: skipped its {whole.format} data, as a job's output is not trusted")
+            return
+    for contents in parts:
         _add_contents(inputs, path, contents, warn)
     # Plans and jobs give their warnings when they are loaded.
     if whole.parts or path not in (inputs.topology, inputs.jobs):
@@ -128,13 +141,6 @@ def _add_contents(inputs: InputFiles, path: Path, contents: Contents, warn: file
     elif contents.format == "dump_fts" and not inputs.routes:
         inputs.routes = path
     elif (contents.ports or contents.zeros) and not contents.format.endswith("topology"):
-        inputs.snapshots.append(Capture(path, contents, _modified(path)))
+        inputs.snapshots.append(Capture(path, contents, modified_at(path)))
     else:
         warn(f"{path}: skipped its {contents.format} data, which is not a snapshot of ports")
-
-
-def _modified(path: Path) -> float:
-    try:
-        return min(max(path.stat().st_mtime, 0), time.time() + 366 * DAY)
-    except OSError:
-        return time.time()

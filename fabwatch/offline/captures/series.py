@@ -93,6 +93,8 @@ class CaptureSeries:
         times += [traced.start, traced.end] if traced else []
         self.start, self.end = min(times), max(times)
         self._cabling = list(cabling_over_time(grouped, warn))
+        # Assume that the cabling existed from the start, whenever it was first saved.
+        self.first = Batch(_CABLING, (), self.start, topology=self._first_cabling())
         self._missing = list(missing_over_time(grouped))
 
     def missing_at(self, now: float) -> list[Missing]:
@@ -100,9 +102,7 @@ class CaptureSeries:
         return self._missing[taken - 1] if taken else []
 
     def steps(self) -> Iterator[tuple[float, list[Batch]]]:
-        last = -math.inf
-        # Assume that the cabling existed from the start, whenever it was first saved.
-        first = [Batch(_CABLING, (), self.start, topology=self._first_cabling())]
+        last, first = -math.inf, [self.first]
         traced = self._traced.steps() if self._traced else ()
         for now, batches in heapq.merge(self._own_steps(), traced, key=lambda step: step[0]):
             last = max(now, last + _INSTANT)
@@ -182,9 +182,13 @@ def cabling_over_time(grouped: Sequence[Sequence[Capture]], warn: Warn) -> Itera
     """Yield the cabling at each moment. A down cable stays until an end is seen elsewhere."""
     nodes: dict[str, Node] = {}
     by_end: dict[str, Link] = {}
+    lids: dict[Port, int] = {}
+    guids: dict[Port, int] = {}
     topology, moved = Topology((), ()), []
     for moment in grouped:
         for contents in (each.contents for each in moment):
+            lids.update(contents.lids)
+            guids.update(contents.port_guids)
             nodes |= {x.name: x for x in contents.nodes if _adds_to(nodes.get(x.name), x)}
             for link in (link._replace(speed_gbps=None) for link in contents.links):
                 for old in {by_end[end] for end in _ends(link) if end in by_end}:
@@ -193,7 +197,7 @@ def cabling_over_time(grouped: Sequence[Sequence[Capture]], warn: Warn) -> Itera
                         del by_end[end]
                 by_end |= dict.fromkeys(_ends(link), link)
         latest = Topology(tuple(nodes.values()), tuple(dict.fromkeys(by_end.values())))
-        yield (topology := topology if latest == topology else latest)
+        yield (topology := topology if latest == topology else latest.with_addresses(lids, guids))
     if moved:
         warn(
             f"{plural(len(moved), 'cable')} changed ends between snapshots: {list_some(moved)}."

@@ -7,19 +7,21 @@ To find it in a pasted terminal too, add a row to `formats.tool_marks.MARKS`.
 from pathlib import Path
 
 from fabwatch.formats.infiniband.ib_names import Namer
+from fabwatch.formats.logs.recognise import is_job_output, recognise
 from fabwatch.formats.parallel_shell import unlabelled
 from fabwatch.formats.text import head, without_prompts
 from fabwatch.formats.tool_marks import advice
-from fabwatch.offline.inspection import host_tools, infiniband
-from fabwatch.offline.inspection.contents import Contents, InputFile
-from fabwatch.offline.inspection.many_hosts import read_many_hosts
-from fabwatch.offline.inspection.paste import read_paste
-from fabwatch.offline.inspection.readers import READERS
+from fabwatch.offline.inspection.contents import PLACEHOLDERS, Contents, InputFile
+from fabwatch.offline.logs.reading import Log, LogReader
+from fabwatch.offline.spool import is_trace
+from fabwatch.offline.verdict import MAY_BE_MISSING
 from fabwatch.runtime.archives import is_archive, unpack
 from fabwatch.runtime.files import content_of, naming
-from fabwatch.util.errors import InputError
+from fabwatch.util.errors import InputError, ParseError
 from fabwatch.util.units import list_some
 
+LOG = "log"
+NO_EVENTS = "no line of this log is about a link"
 _SEE_HELP = "`fabwatch inspect --formats` lists what it reads"
 
 
@@ -28,18 +30,23 @@ class UnknownFormatError(InputError):
 
 
 def inspect(
-    path: Path, now: float, namer: Namer | None = None, whole_trace: bool = False
+    path: Path,
+    now: float,
+    namer: Namer | None = None,
+    whole_trace: bool = False,
+    logs: LogReader | None = None,
 ) -> Contents:
     """Read a file or folder of any known format.
 
     A trace gives each port's latest values or, with `whole_trace`, all its rows in
     `Contents.trace`.
     """
+    logs = logs or LogReader()
     if not is_archive(path):
-        return _inspect(path, now, namer, whole_trace)
+        return _inspect(path, now, namer, whole_trace, logs)
     folder, warnings = unpack(path)
     try:
-        contents = _inspect(only_entry(folder), now, namer, whole_trace)
+        contents = _inspect(only_entry(folder), now, namer, whole_trace, logs)
     except InputError as error:
         raise type(error)(str(error).replace(str(folder), str(path))) from None
     contents.warnings += warnings
@@ -59,10 +66,14 @@ def only_entry(folder: Path) -> Path:
 
 
 def _read_folder(path: Path, namer: Namer | None = None) -> Contents | None:
+    from fabwatch.offline.inspection import host_tools, infiniband
+
     return host_tools.read_sysfs(path) or infiniband.read_ibdiagnet_folder(path, namer)
 
 
-def _inspect(path: Path, now: float, namer: Namer | None, whole_trace: bool) -> Contents:
+def _inspect(
+    path: Path, now: float, namer: Namer | None, whole_trace: bool, logs: LogReader
+) -> Contents:
     if path.is_dir():
         if contents := _read_folder(path, namer):
             others = [x.name for x in entries(path) if not x.name.startswith("ibdiagnet2")]
@@ -74,14 +85,62 @@ def _inspect(path: Path, now: float, namer: Namer | None, whole_trace: bool) -> 
             f"{path}: it holds {names}, and no DEVICE/ports/N folders or ibdiagnet2 files."
             " Name one file, or give it to analyze"
         )
-    data = content_of(path)
-    with naming(path):
-        file = InputFile(path, data, head(data), now, namer, whole_trace)
-        # Files with several tools or hosts are tried first, since each tool's reader matches too.
-        for read in (read_paste, read_many_hosts, *(x.try_read for x in READERS)):
-            if contents := read(file):
+    if is_trace(path):
+        with naming(path):
+            data = content_of(path)
+            if contents := _read(InputFile(path, data, head(data), now, namer, whole_trace)):
                 return contents
-    raise UnknownFormatError(f"{path}: not a format that fabwatch knows: {_why(file)}")
+    with logs.scan(path) as (log, load), naming(path):
+        if log.is_alone:
+            return _with_log(None, log)
+        data = load()
+        return _read_with_log(InputFile(path, data, head(data), now, namer, whole_trace), log, logs)
+
+
+def _read(file: InputFile) -> Contents | None:
+    # These import every parser and pandas, which takes as long as scanning a gigabyte of log.
+    from fabwatch.offline.inspection.many_hosts import read_many_hosts
+    from fabwatch.offline.inspection.paste import read_paste
+    from fabwatch.offline.inspection.readers import READERS
+
+    # Files with several tools or hosts are tried first, since each tool's reader matches too.
+    readers = read_paste, read_many_hosts, *(x.try_read for x in READERS)
+    return next(filter(None, (read(file) for read in readers)), None)
+
+
+def _read_with_log(file: InputFile, log: Log, logs: LogReader) -> Contents:
+    """Read a file that may be a log, something else, or both."""
+    contents, warnings = None, []
+    try:
+        contents = _read(file)
+    except ParseError as error:
+        if not (log.is_evident or log.job or log.has_context):
+            raise
+        warnings += [f"{error}. It is read as a log, so ports {MAY_BE_MISSING}"] * (not log.is_job)
+    if contents and not log.is_evident:
+        return contents
+    if not (contents or log.lines):
+        log.is_job |= log.has_context or (is_job_output(file.head) and not advice(file.head))
+        if not (log.is_job or recognise(unlabelled(file.head) or file.head, logs.shapes)):
+            raise UnknownFormatError(f"{file.path}: not a format that fabwatch knows: {_why(file)}")
+    if not (contents or log.is_job) and log.has_prompts and (why := advice(file.head)):
+        warnings.append(f"skipped some output beside the log: {why}")
+    named = logs.with_terminal_hosts(log, file.data)
+    # Beside a tool's output, a lone host keeps the placeholder that its ports have.
+    is_unnamed = contents and any(port.node in PLACEHOLDERS for port in contents.ports)
+    if not is_unnamed or len({x.at.node for x in named} - {x.at.node for x in log.lines}) > 1:
+        log.lines = named
+    contents = _with_log(contents, log)
+    contents.warnings += warnings
+    return contents
+
+
+def _with_log(contents: Contents | None, log: Log) -> Contents:
+    if contents:
+        contents.log = log
+        return contents
+    warnings = [] if log.lines else [NO_EVENTS]
+    return Contents(LOG, warnings=warnings, log=log)
 
 
 def _why(file: InputFile) -> str:

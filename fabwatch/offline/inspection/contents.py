@@ -17,6 +17,7 @@ from fabwatch.model.batch import MISSING, Batch, Row, SourceInfo
 from fabwatch.model.job import Job
 from fabwatch.model.topology import NO_DETAILS, Link, Node, Port, Role
 from fabwatch.model.trace import Trace
+from fabwatch.offline.logs.reading import Log
 from fabwatch.util.units import list_some, rounded
 
 SOURCE = SourceInfo("file")
@@ -67,6 +68,7 @@ class Contents:
     trace: Trace | None = None
     parts: Sequence["Contents"] = ()  # Each tool's or time's reading, if the file holds several.
     addresses: frozenset[str] = frozenset()  # Where its nodes were asked, as HOST or HOST:PORT.
+    log: Log | None = None
 
     @property
     def ports(self) -> list[Port]:
@@ -101,6 +103,7 @@ class Contents:
             "links": [link.to_json() for link in self.links],
             "ports": _ports(self.values, wait_tick) if self.values else [],
             "jobs": [_job(job) for job in self.jobs],
+            "events": [x.to_json() for x in self.log.lines] if self.log else [],
             "warnings": [*self.warnings, *self._inactive_warnings()],
         }
 

@@ -7,8 +7,9 @@ from functools import partial
 from fabwatch.formats import terminal
 from fabwatch.formats.infiniband import saved
 from fabwatch.formats.line_prefixes import TASK, with_plain_prefixes
+from fabwatch.formats.logs.recognise import recognise
 from fabwatch.formats.terminal import Part
-from fabwatch.formats.tool_marks import MARKS
+from fabwatch.formats.tool_marks import LOGS, MARKS
 from fabwatch.model.topology import Port
 from fabwatch.offline.inspection import tables
 from fabwatch.offline.inspection.contents import HOST, PLACEHOLDERS, Contents, InputFile
@@ -38,7 +39,7 @@ def read_paste(file: InputFile) -> Contents | None:
     found: list[tuple[Part, Contents]] = []
     warnings: list[str] = []
     errors, unread = [], []
-    for part in parts:
+    for part in (x for x in parts if x.tool not in LOGS):  # The whole file is scanned for these.
         try:
             contents = _read(file.holding(part.text))
         except ParseError as error:
@@ -46,7 +47,7 @@ def read_paste(file: InputFile) -> Contents | None:
             errors.append((place or f"line {part.numbers[0]}: ") + message)
             continue
         if not contents:
-            unread.append(part)
+            unread += [part] * (bool(part.tool) or not recognise(part.text))
             continue
         warnings += ("".join(placed(x, part.numbers)) for x in contents.warnings)
         for each in contents.parts or [contents]:  # A parallel shell may have run several tools.

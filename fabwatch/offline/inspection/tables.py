@@ -34,6 +34,7 @@ def read_table(file: InputFile) -> Contents | None:
         partial(_whole, file, small_tables.JOBS, partial(_jobs, now=file.now)),
         partial(_whole, file, small_tables.HOSTS, _hosts),
         *(partial(_whole, file, small_tables.PACE, _pace, measure.value) for measure in Measure),
+        *(partial(_whole, file, each, _hosts) for each in small_tables.HOSTS_BY_ADDRESS),
     )
     near_misses = []
     for read in readers:
@@ -117,7 +118,10 @@ def _jobs(table: ParsedTable, now: float) -> Contents:
 
 
 def _hosts(table: ParsedTable) -> Contents:
-    hosts = {entry.host: entry.rack for entry in small_tables.parse_hosts(table).values()}
+    listed = small_tables.parse_hosts(table)
+    hosts = {entry.host: entry.rack for entry in listed.values()}
+    for entry in listed.addresses.values():
+        hosts.setdefault(entry.host, entry.rack)
     return Contents("hosts", [Node(name, Role.HOST, rack) for name, rack in hosts.items()])
 
 

@@ -1,0 +1,153 @@
+"""Puts logs' lines on the clock of the traces beside them, or else on clocks of their own."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+import numpy as np
+
+from fabwatch.model.addresses import AddressBook
+from fabwatch.model.batch import MISSING, Batch
+from fabwatch.model.log_line import Endpoint, LineType, LogLine
+from fabwatch.offline.logs.reading import Log
+from fabwatch.report.text import span_text
+from fabwatch.util.hostnames import short_host
+from fabwatch.util.units import DAY, HOUR, MINUTE, duration_text, iso_time
+
+# The engine needs dates, so lines that have none count from these. No report shows them.
+BOOT, NO_CLOCK = DAY, 5 * 365 * DAY
+
+_YEAR = 365.25 * DAY
+_ZONE_STEP, _MAX_ZONE = 15 * MINUTE, 14 * HOUR
+_SKEW = 30.0  # Seconds by which clocks that agree may differ.
+_MAX_COMPARED = 200
+_STATES = {LineType.LINK_DOWN, LineType.LINK_UP, LineType.LINK_INIT, LineType.PORT_REMOVED}
+
+Downs = Mapping[str, Sequence[tuple[float, float]]]  # By node: the samples around each link down.
+
+
+class Timeline(NamedTuple):
+    lines: list[LogLine]  # In order of time.
+    end: float
+    base: float | None = None  # BOOT or NO_CLOCK, if its dates are made up.
+
+
+def with_year_of(log: Log, end: float) -> None:
+    """Move the times that have no year to the year that is nearest a trace's end."""
+    latest = min(end + _YEAR / 2, max(log.modified, end) + DAY)
+
+    def moved(time: float | None) -> float | None:
+        if time is None:
+            return None
+        moment = datetime.fromtimestamp(time, UTC).astimezone().replace(tzinfo=None)
+        year = moment.year + int((latest - time) // _YEAR)
+        is_leap_day = (moment.month, moment.day) == (2, 29)
+        return moment.replace(year=year - year % 4 * is_leap_day).timestamp()
+
+    if log.last and log.lines and log.lines[-1].year_is_guessed:
+        log.last.time = moved(log.last.time)
+    log.lines = [
+        replace(x, time=moved(x.time), last_time=moved(x.last_time)) if x.year_is_guessed else x
+        for x in log.lines
+    ]
+
+
+def dated(logs: Sequence[Log]) -> Timeline:
+    lines = sorted((x for log in logs for x in log.lines if x.time), key=lambda x: x.time or 0)
+    ends = (log.last.time or 0 for log in logs if log.last and any(x.time for x in log.lines))
+    return Timeline(lines, max((*ends, *(x.last_time or x.time or 0 for x in lines)), default=0))
+
+
+def undated(logs: Sequence[Log]) -> Iterator[Timeline]:
+    """Yield each boot of each host, and the lines with no time at all, which keep their order."""
+    boots: dict[str | None, list[Timeline]] = {}
+    # Two dmesg files of one boot go on from each other.
+    for log in sorted(logs, key=lambda x: next((y.uptime for y in x.lines if y.uptime), 0)):
+        last = None
+        for line in (x for x in log.lines if not x.time and x.uptime is not None):
+            time, own = BOOT + (line.uptime or 0), boots.setdefault(line.at.node, [])
+            if not own or time < (own[-1].lines[-1].time or 0) - _SKEW:
+                own.append(Timeline([], 0, BOOT))
+            own[-1].lines.append(replace(line, time=time))
+            last = own
+        if last and log.last and log.last.uptime and len({x.at.node for x in log.lines}) == 1:
+            last[-1] = last[-1]._replace(end=BOOT + log.last.uptime)
+    for boot in (boot for own in boots.values() for boot in own):
+        yield boot._replace(lines=sorted(boot.lines, key=lambda x: x.time or 0))
+    hosts: dict[str | None, list[LogLine]] = {}
+    for line in (x for log in logs for x in log.lines if not x.time and x.uptime is None):
+        own_lines = hosts.setdefault(line.at.node, [])
+        own_lines.append(replace(line, time=NO_CLOCK + len(own_lines)))
+    yield from (Timeline(lines, 0, NO_CLOCK) for lines in hosts.values())
+
+
+def downs_in(steps: Iterable[tuple[float, list[Batch]]], book: AddressBook) -> Downs:
+    """List the link downs that counters and states show, for the nodes at both ends."""
+    downs: dict[str, list[tuple[float, float]]] = {}
+    last: dict[object, tuple[np.ndarray, np.ndarray]] = {}
+    for batch in (batch for _, batches in steps for batch in batches):
+        counters = (batch.counters.get(name) for name in ("link_downs", "link_transitions"))
+        columns = [x and np.where(x.raw == MISSING, np.nan, x.raw) for x in counters]
+        columns.append(-batch.gauges["up"] if "up" in batch.gauges else None)
+        time = np.broadcast_to(batch.time, len(batch.ports))
+        for place, new in ((place, x) for place, x in enumerate(columns) if x is not None):
+            old, then = last.get(key := (batch.source.name, place, len(new)), (new, time))
+            for row in np.flatnonzero(new > old).tolist():
+                for node in _nodes_of_link(book, *batch.ports[row][:2]):
+                    downs.setdefault(node, []).append((then[row], time[row]))
+            last[key] = np.where(np.isnan(new), old, new), np.where(np.isnan(new), then, time)
+    return downs
+
+
+def _nodes_of_link(book: AddressBook, node: str, port: str) -> set[str]:
+    found, wiring = book.locate(Endpoint(node, port)), book.wiring
+    far = wiring.ports[wiring.far[found.port]].node if found and found.port is not None else node
+    return {short_host(node).lower(), short_host(far).lower()}
+
+
+def check_clock(
+    log: Log, period: tuple[float, float], downs: Downs, book: AddressBook, is_trace: bool
+) -> Iterator[str]:
+    """Warn if a log's clock is not the trace's, and leave out the downs that would count twice."""
+    start, end = period
+
+    def counted(line: LogLine) -> Sequence[tuple[float, float]]:
+        is_near = line.type in _STATES and start - DAY <= (line.time or 0) <= end + DAY
+        return downs.get(short_host(book.named(line.at).node or "").lower(), ()) if is_near else ()
+
+    if not (times := [x.time for x in log.lines if x.time]):
+        return
+    fits = Counter[int]()
+    logged = [x for x in log.lines if x.type is not LineType.LINK_UP and counted(x)]
+    for line in (logged := logged[:: len(logged) // _MAX_COMPARED + 1]):
+        spans = (np.array(counted(line)) - (line.time or 0) + (-_SKEW, _SKEW)) / _ZONE_STEP
+        spans = spans.clip(-_MAX_ZONE / _ZONE_STEP - 0.5, _MAX_ZONE / _ZONE_STEP + 0.5)
+        fits.update({x for a, b in spans for x in range(int(np.ceil(a)), int(np.floor(b)) + 1)})
+    best = max(fits, key=lambda x: (fits[x], x % 4 == 0, -abs(x)), default=0)
+    is_shifted = best != 0 and 2 * fits[best] > len(logged)
+    is_shifted &= not fits[0] or fits[best] > 2 * fits[0]
+    # One down that fits by chance proves nothing against a log that covers the trace.
+    last = max((*times, log.last.time or 0 if log.last else 0))
+    misses = is_trace and (last < start - _SKEW or min(times) > end + _SKEW)
+    is_outside = not any(start <= time <= end for time in times)
+    if not (misses or (is_shifted and (is_outside or fits[best] > 1))):
+        return
+    gap = max(start - last, min(times) - end)
+    if is_shifted:
+        side = "behind" if best > 0 else "ahead of"
+        why = f"its link downs are {abs(best) / 4:g} h {side} the trace's, as in another time zone"
+    elif gap <= _MAX_ZONE:
+        why = f"it misses the trace's period by {duration_text(gap)}, perhaps by its time zone"
+    else:
+        why = f"it misses the trace's period by {duration_text(gap)}: another run's, or year's?"
+    kept = [x for x in log.lines if not counted(x)]
+    dropped = ". Its ups and downs on nodes whose downs the trace counts are left out"
+    yield (
+        f"{log.path}: {why} (the log has {span_text(iso_time(min(times)), iso_time(last))}, the"
+        f" trace {span_text(iso_time(start), iso_time(end))}){dropped * (kept != log.lines)}"
+        + ". A time with no zone is read as local: set TZ to the log's zone"
+        * (gap <= _MAX_ZONE)
+    )
+    log.lines = kept
