@@ -31,7 +31,7 @@ _LOCAL_BIT = 1 << 57  # IPoIB flips it in a port's GUID, to make the link-local 
 _DEFAULT_PREFIX = 0xFE80 << 48
 # "MF0;leaf01:MQM9700/U1", or "MF0;core1:CS7500/L01/U1" for a board of a director.
 _SWITCH = re.compile(r"MF\d+;([^:]+):[^/]*(/.*)?")
-_INTERFACE = re.compile(r"([a-z]{2,}) ?(\d[\d/:]*)")
+_INTERFACE = re.compile(r"([a-z]{2,}|(?=\d+/)) ?(\d[\d/:]*)")
 _ABBREVIATIONS = {"fh": "fourhundred", "th": "twohundred", "tf": "twentyfive", "eh": "eighthundred"}
 
 
@@ -89,7 +89,7 @@ class AddressBook:
         return sorted({*own, *filter(self.wiring.is_pcie, card + below)})
 
     def last_hop(self, start: Location, path: tuple[int, ...]) -> int | None:
-        """Return the port by which a directed route, such as (0, 1, 35), takes its last step."""
+        """Return the port by which a directed route, such as (1, 35), takes its last step."""
         wiring, port = self.wiring, None
         node: int | None = start.node
         for number in path[1:] if path[:1] == (0,) else path:
@@ -147,21 +147,21 @@ class AddressBook:
 
     def _locate(self, endpoint: Endpoint, near: Location | None) -> Location | None:
         """The most lasting clue decides the node. Any clue that agrees may add the port."""
-        node = None
-        for found in filter(None, self._clues(endpoint, near)):
-            node = found.node if node is None else node
-            if found.node == node and found.port is not None:
-                return found
-        return None if node is None else Location(node, self._port(node, endpoint))
+        clues = filter(None, self._clues(endpoint, near))
+        if not (first := next(clues, None)) or first.port is not None:
+            return first
+        if (port := self._port(first.node, endpoint)) is not None:
+            return Location(first.node, port)
+        return next((x for x in clues if x.node == first.node and x.port is not None), first)
 
     def _clues(self, endpoint: Endpoint, near: Location | None) -> Iterator[Location | None]:
         port = endpoint.port or ""
         if endpoint.guid:
             yield self._by_guid(endpoint.guid, port)
-        if endpoint.gid:
-            yield self._by_ip(endpoint.gid)
         if endpoint.node:
             yield self._by_name(endpoint.node, port)
+        if endpoint.gid:
+            yield self._by_ip(endpoint.gid)
         for text in filter(None, (endpoint.node, endpoint.ip)):
             yield (found := self._by_ip(text)) and Location(found.node)
         for entry in self._entries(endpoint):
@@ -325,7 +325,7 @@ def _guids_in(address: int) -> tuple[int, ...]:
 
 
 def _abbreviates(one: str, other: str) -> bool:
-    """Whether two names are of one interface, as Hu0/0/0/8 and HundredGigE0/0/0/8 are."""
+    """Whether two names are of one interface, as 0/0/8, Hu0/0/8 and HundredGigE0/0/8 are."""
     a, b = _INTERFACE.fullmatch(one.lower()), _INTERFACE.fullmatch(other.lower())
     if not (a and b and a[2] == b[2]):
         return False

@@ -118,6 +118,8 @@ def _port(scan: Scan, record: _CsvRow) -> None:
     is_switch = fabric.devices[end[0]].is_switch
     if (lid := record.number("lid")) and not (is_switch and end[1]):
         fabric.lids[end] = lid
+        if lmc := (record.number("lmc") or 0) % 8:
+            fabric.lmcs[end] = lmc
     if (port_guid := record.number("portguid")) and not is_switch:
         fabric.port_guids[end] = port_guid
     if not end[1] or (state := record.number("portphystate")) is None:
