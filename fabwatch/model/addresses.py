@@ -19,7 +19,7 @@ from fabwatch.model.address_table import (
 )
 from fabwatch.model.log_line import Endpoint
 from fabwatch.model.plan_names import find_port
-from fabwatch.model.topology import HostEntry, HostsTable, PortType
+from fabwatch.model.topology import HostEntry, HostsTable, Port, PortType
 from fabwatch.model.wiring import NO_PEER, Wiring
 from fabwatch.util.arrays import Bools, Bytes, Counts, Indices, which
 
@@ -177,7 +177,7 @@ class AddressBook:
             yield Location(self.wiring.node_of.item(self.wiring.peer[last]))
 
     def _entries(self, endpoint: Endpoint) -> Iterator[HostEntry]:
-        if endpoint.guid in self.hosts:
+        if endpoint.guid and endpoint.guid in self.hosts:
             yield self.hosts[endpoint.guid]
         for text, is_gid in ((endpoint.gid, True), (endpoint.ip, False), (endpoint.node, False)):
             if address := parse_ip(text or ""):
@@ -296,12 +296,12 @@ class AddressBook:
 
     def _numbered(self, node: int, number: int) -> int | None:
         ports = self.wiring.ports
-        own = self.wiring.ports_of(node).tolist()
+        own: list[int] = self.wiring.ports_of(node).tolist()
         return next((x for x in own if ports[x].port == str(number)), None)
 
     def _named(self, node: int, name: str) -> int | None:
         wiring = self.wiring
-        own = {wiring.ports[x]: x for x in wiring.ports_of(node).tolist()}
+        own: dict[Port, int] = {wiring.ports[x]: x for x in wiring.ports_of(node).tolist()}
         if exact := [index for port, index in own.items() if port.port == name]:
             return exact[0]
         if wiring.is_host[node]:
