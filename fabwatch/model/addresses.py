@@ -66,11 +66,10 @@ class AddressBook:
 
     def named(self, endpoint: Endpoint, near: Location | None = None) -> Endpoint:
         """Fill in the known names, even of a host that only the hosts table has."""
+        node, port = endpoint.node, None
         if found := self.locate(endpoint, near):
             node = self.wiring.nodes[found.node].name
             port = None if found.port is None else self.wiring.ports[found.port].port
-        else:
-            node, port = endpoint.node, None
         if port is None and (entry := next(self._entries(endpoint), None)):
             if found is None:
                 node, port = entry.host, entry.device
@@ -209,7 +208,7 @@ class AddressBook:
         if not 0 < guid < 2**64:
             return None
         rows = AddressTable.join([x.find(AddressType.GUID, guid) for x in self.tables.values()])
-        if found := self._among(rows, port):
+        if (found := self._among(rows, port)) and (found.port is not None or rows.number.any()):
             return found
         ports = which((self._node_guids == np.uint64(guid)) & self.wiring.current).tolist()
         if not (found := self._one(ports)) or not self.wiring.is_host[found.node]:

@@ -132,6 +132,11 @@ def test_a_saved_scan_names_what_it_can(given, expected):
     assert where(book_from_files(scan()), **given) == expected
 
 
+def test_a_port_number_tells_apart_ports_that_show_only_their_node_guid():
+    book = book_from_files(scan(WHOLE.replace("(21)", "").replace("(22)", "")))
+    assert (where(book, guid=0x20), where(book, guid=0x20, port="2")) == ("gpu01", "gpu01:mlx5_0/2")
+
+
 def test_lids_and_guids_are_columns_and_lmc_gives_a_range():
     book = book_from_files(scan(WHOLE.replace("lid 3 lmc 0", "lid 8 lmc 2")))
     rows = zip(book.lids, book.lmcs, book.port_guids, strict=True)
