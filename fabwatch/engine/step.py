@@ -12,6 +12,7 @@ from fabwatch.engine.common.port_arrays import Part
 from fabwatch.engine.common.signals import Signal
 from fabwatch.engine.impact.traffic.placement import Placement
 from fabwatch.engine.ingest.link_downs.log import LinkDownLog
+from fabwatch.engine.ingest.logs.recent import RecentLines
 from fabwatch.engine.ingest.optical_levels import OpticalLevels
 from fabwatch.engine.ingest.port_index import Selection
 from fabwatch.engine.ingest.readings import ErrorSample, Readings
@@ -34,6 +35,7 @@ class Step:
     addresses: AddressBook
     readings: Readings
     down_log: LinkDownLog
+    lines: RecentLines
     placement: Placement
     light: OpticalLevels
     inputs: Inputs

@@ -33,6 +33,7 @@ class EntryType(StrEnum):
     MODULE_REPLACED = "module_replaced"
     ADAPTER_REPLACED = "adapter_replaced"
     MASTER_CHANGED = "master_changed"
+    LOG_LINE = "log_line"  # A line of a device's or a program's log, at its own time.
 
 
 # The entries whose text is a person's comment.

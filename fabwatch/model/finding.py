@@ -82,6 +82,7 @@ class Finding:
     failed_repairs: int = 0  # How many repairs in a row did not hold, if that chose the remedies.
     recovered: tuple["Finding", ...] = ()  # Earlier members that recovered with no repair.
     last_seen_at: float | None = None  # When a symptom's latest bad sample ended. None is now.
+    is_dated: bool = False  # `began_at` is the time of a log line.
 
     @classmethod
     def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> Any:
@@ -110,6 +111,12 @@ class Finding:
     def scope(self) -> tuple[int, ...]:
         """The ports that the finding is confined to. A fabric-wide one has none."""
         return () if self.kind.traits.fabric_wide else self.ports or self.affected_ports
+
+    @property
+    def cut_off(self) -> tuple[int, ...]:
+        """The adapters between which wrong routes lose packets."""
+        is_blackhole = self.kind is Kind.ROUTING and self.harm and self.harm.down
+        return self.affected_ports if is_blackhole else ()
 
     @property
     def rank(self) -> tuple[int, int]:

@@ -41,6 +41,7 @@ class Kind(StrEnum):
 
     # fmt: off
     SUBNET_MANAGER = "subnet_manager", Traits("subnet manager", fabric_wide=True)
+    DEVICE_FAULT = "device_fault", Traits("failed device", hardware=True, suspects_links=False)
     NODE_DOWN = "node_down", Traits(
         "node down", group_symptom="went away", hardware=True, suspects_links=False,
     )

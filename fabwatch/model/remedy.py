@@ -87,6 +87,8 @@ class Verb(StrEnum):
         brief="Move the cable to a spare port.")
     REPAIR_LINK = auto(), _Row("Repair this link.", _LINK)
     ENABLE_LINK = auto(), _Row("Enable the link, if its repair is done.")
+    CLEAR_FLAP_PROTECTION = auto(), _Row(
+        "After the repair, clear the flap protection that keeps {place} down.", then="First,")
     SILENCE = auto(), _Row("Silence this incident.")
     CALL_VENDOR = auto(), _Row(
         "Call the vendor: the fault is in none of the parts that were tried.",
@@ -121,6 +123,11 @@ class Verb(StrEnum):
     REPLACE_INSTANCE = auto(), _Row(
         "Replace the instance {node}, and report it to the cloud provider.", _HOST)
     RESET_GPU = auto(), _Row("Reset {device} of {node}.", _HOST)
+    RESET_GPUS = auto(), _Row("Reset the GPUs of {node}, or restart it.", _HOST)
+    CHECK_ADAPTER_COOLING = auto(), _Row(
+        "Check the fans of {node}, and the airflow over {place}.", then="If they are sound,")
+    CHECK_WHAT_HOSTS_SHARE = auto(), _Row(
+        "Check what {place} share: a switch tray, power, or a change of driver or firmware.")
     CHECK_FABRIC_MANAGER = auto(), _Row(
         "Check the fabric manager of {detail}, and its log. It is `nvidia-fabricmanager` on the"
         " host, or NMX-C on an NVL72 rack's switches.")

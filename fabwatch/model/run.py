@@ -93,12 +93,13 @@ class Bounce(NamedTuple):
     times: int
     explained: bool  # By a shutdown, a restart or planned work.
     after: float = math.inf  # The last sample before it.
+    logged_at: float | None = None  # Its time in a log.
 
     def to_json(self) -> BounceJson:
         often = "once" if self.times == 1 else f"{self.times:,} times"
         why = _EXPLAINED if self.explained else ""
         return {
-            "time": iso_time(self.at),
+            "time": iso_time(self.logged_at or self.at),
             "kind": "bounce",
             "ports": [port.to_json() for port in self.ports],
             "summary": f"{link_name(self.ports)} went down {often}{why}",
@@ -254,7 +255,9 @@ class Run:
 
     def _blamed(self) -> Verdict | None:
         if culprit := self.killed_by:
-            text = f"The network probably killed it: {culprit.summary}."
+            kinds = {x.kind for x in self.exposures if x.incident == culprit.incident}
+            what = "A failed device" if Kind.DEVICE_FAULT in kinds else "The network"
+            text = f"{what} probably killed it: {culprit.summary}."
             return Verdict(Blame.NETWORK, text, "killed", culprit)
         hours, culprit = self.cost.gpu_hours_lost, self.slowed_by
         seen = self.watched_seconds - self.blind_seconds

@@ -117,7 +117,10 @@ class EventLog:
 
     def resume(self, now: float) -> None:
         """Find the fabric changes that were logged after the checkpoint that was just loaded."""
-        query = "SELECT record FROM events WHERE id > ? AND +incident IS NULL ORDER BY id"
+        query = (
+            "SELECT record FROM events WHERE id > ? AND (+incident IS NULL OR +type = 'log_line')"
+            " ORDER BY id"
+        )
         entries = self._database.records(LogEntry, query, self._replay_after)
         stored = {key: state for entry in entries for key, state in _states(entry).items()}
         # Those in memory are newer, and on a full disk they are not in the database yet.
@@ -213,6 +216,8 @@ def _subject(entry: LogEntry) -> Hashable:
 
 def _states(entry: LogEntry) -> _States:
     """Return the state in which a fabric change leaves each thing that it touches."""
+    if entry.type is EntryType.LOG_LINE:  # Logs are read again from the checkpoint's positions.
+        return {(entry.incident, entry.time, entry.text): True}
     if entry.incident is not None or entry.silence is not None:
         return {}
     before, after = entry.before or {}, entry.after or {}

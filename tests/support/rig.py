@@ -7,6 +7,7 @@ from pathlib import Path
 from fabwatch.config.schema import Config
 from fabwatch.engine.engine import Engine
 from fabwatch.formats.settings_file import validate
+from fabwatch.model.address_table import AddressTable
 from fabwatch.model.batch import Batch, Row, SourceInfo
 from fabwatch.model.catalogue import lookup
 from fabwatch.model.controls import Command, Remark
@@ -82,6 +83,7 @@ class Rig:
         self.rates = defaultdict(dict)
         self.silent = set()
         self.events, self.log = [], []
+        self.lines, self.addresses = [], {}  # Log lines are given once.
         self.snapshot = None
 
     def new_engine(self):
@@ -149,9 +151,17 @@ class Rig:
         batch = Batch.from_rows(SourceInfo("rig"), self.now, rows, self.discovered)
         known = {name: Details(Module(part=part)) for name, part in self.parts.items()}
         known |= self.details
+        if self.addresses:
+            table = AddressTable.from_ports(self.addresses.get(name, ()) for name in self.peer)
+            batch = replace(batch, addresses=table)
         return replace(
             batch, details={row: known[x] for row, x in enumerate(self.peer) if x in known}
         )
+
+    def batches(self):
+        lines, self.lines = self.lines, []
+        logged = [Batch(SourceInfo("log"), (), self.now, lines=lines)] if lines else []
+        return [self.batch(), *logged]
 
     def step(self, count=1, each=None):
         for _ in range(count):
@@ -161,7 +171,7 @@ class Rig:
             inputs = Inputs(self.plan, self.jobs, self.sources, **self.inputs)
             self.inputs.pop("paces", None)
             self.inputs.pop("commands", None)
-            self.snapshot, events = self.engine.step(self.now, [self.batch()], inputs)
+            self.snapshot, events = self.engine.step(self.now, self.batches(), inputs)
             self.events += events
             self.log += self.snapshot.log_entries
         return self

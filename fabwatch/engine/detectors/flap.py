@@ -33,6 +33,8 @@ class _Episode:
     penalty: float = 0.0
     flapping: bool = False
     boot_bounces: int = 0
+    is_dated: bool = False  # A log gave `began`.
+    last_logged: float | None = None
 
 
 class FlapDetector(Detector):
@@ -117,12 +119,13 @@ class FlapDetector(Detector):
             subject=step.subject(link),
             ports=wiring.ends(link),
             began_at=episode.began,
+            is_dated=episode.is_dated,
             summary=summary,
             cause=cause,
             remedies=tuple(remedies),
             evidence={
                 "downs": episode.downs,
-                "last_down_at": iso_time(episode.last),
+                "last_down_at": iso_time(episode.last_logged or episode.last),
                 "seconds_seen_down": rounded(episode.seconds_down),
                 "penalty": rounded(penalty),
             },
@@ -167,6 +170,8 @@ def _latest_episode(
             episode.penalty *= 0.5 ** ((event.by - episode.last) / rule.half_life)
         if not episode or episode.penalty < rule.clear_below:
             episode = _Episode(down_times[0], event.by, downs=0 if episode else history.dropped)
+            if event.logged_at:
+                episode.began, episode.is_dated = event.logged_at, True
         if event in booting:
             episode.boot_bounces += event.times
         else:
@@ -174,6 +179,7 @@ def _latest_episode(
         points = event.times + event.seconds_seen_down / rule.time_down_per_point
         episode.penalty = min(episode.penalty + points, rule.max_penalty)
         episode.last_after, episode.last = event.after, event.by
+        episode.last_logged = event.logged_at if event.times == 1 else None
         episode.downs += event.times
         episode.seconds_down += event.seconds_seen_down
         for window in () if episode.flapping else rule.windows:
@@ -182,6 +188,7 @@ def _latest_episode(
                 episode.flapping = True
                 if len(counted) > episode.downs:
                     episode.began, episode.downs = counted[0], len(counted)
+                    episode.is_dated = False
     return episode
 
 

@@ -48,6 +48,10 @@ class LinkDownDetector(Detector):
             cause = "The link was never seen up: the cable may be missing, dead or misplaced."
         elif wiring.on_host[ends[0]] and len(wiring.ports_of(wiring.node_of[ends[0]])) == 1:
             cause = "A failed or unplugged cable or module, or the host is off."
+        history = step.down_log.histories.get(link)
+        last = history.losses[-1] if history else None
+        if last and last.times == 1 and last.ended is None and last.logged_at:
+            since = min(last.logged_at, step.now)
         name, seconds = wiring.link_name(link), step.now - since
         if wiring.is_pcie(link):
             name = f"{name.rpartition('/')[0]} is lost: its PCIe link"

@@ -10,6 +10,7 @@ from fabwatch.engine.detectors.bad_readings import BadReadingsDetector
 from fabwatch.engine.detectors.ber_drift import BerDriftDetector
 from fabwatch.engine.detectors.congestion import CongestionDetector
 from fabwatch.engine.detectors.degraded import DegradedDetector
+from fabwatch.engine.detectors.device_faults import DeviceFaultDetector
 from fabwatch.engine.detectors.flap import FlapDetector
 from fabwatch.engine.detectors.gpu_fabric import GpuFabricDetector
 from fabwatch.engine.detectors.idle_rail import IdleRailDetector
@@ -63,6 +64,7 @@ class DetectStage(Part):
             "degraded": DegradedDetector(rules),
             "gpu_fabric": GpuFabricDetector(rules),
             "optics": OpticsDetector(rules),
+            "device_faults": DeviceFaultDetector(rules),
             "link_errors": LinkErrorsDetector(rules),
             "ber_drift": self._ber_drift,
             "signals": SignalsDetector(rules),

@@ -124,8 +124,9 @@ def diagnose(
 
 
 def is_hardware_fault(finding: Finding) -> bool:
-    """Whether a cable or module can be the cause. It cannot for Init, or a missing device."""
-    return finding.kind.traits.physical and finding.evidence.get("state") not in ("init", "missing")
+    """Whether a cable or module is to be diagnosed. Init, a missing device or a log rule it out."""
+    is_known = finding.evidence.get("state") in ("init", "missing", "logged")
+    return finding.kind.traits.physical and not is_known
 
 
 def _explain(rule: OpticsRule, step: Step, finding: Finding, hot: set[int]) -> Finding:

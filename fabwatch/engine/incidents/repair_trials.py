@@ -102,11 +102,17 @@ class _Faults:
 
     def levels(self, findings: Sequence[Finding]) -> tuple[_Levels, _Levels]:
         """Return the light and BER before the fault and during it. Unaffected values are NaN."""
-        healthy = {port: Condition() for finding in findings for port in finding.ports}
+        # Only the log can show a relapse of a device that no source reads.
+        healthy = {
+            port: Condition()
+            for finding in findings
+            for port in finding.ports
+            if finding.kind is not Kind.DEVICE_FAULT or self._readings.seen_since(port, -math.inf)
+        }
         faulty, rx = dict(healthy), self._light.levels.get(RX)
         for finding in findings:
             evidence = finding.evidence
-            for port in finding.ports:
+            for port in filter(healthy.__contains__, finding.ports):
                 name = str(self._readings.wiring.ports[port])
                 whole = evidence.get("receiver") == name and evidence.get("lane") is None
                 if whole and evidence.get("baseline_ber"):

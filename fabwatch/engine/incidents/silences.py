@@ -131,7 +131,8 @@ class Maintenance(PortArrays):
     ) -> Iterator[Finding]:
         """Drop new findings on links that are being worked on. Open ones stay, at no cost."""
         for finding in findings:
-            ports = list(finding.scope) if self._any_worked_on else []
+            # Routes into a link that is being worked on cut off hosts that are not.
+            ports = list(finding.cut_off or finding.scope) if self._any_worked_on else []
             until = float(self.until[ports].min()) if ports else -np.inf
             harm = finding.harm
             if until >= now:

@@ -14,6 +14,7 @@ from fabwatch.engine.incidents.controls import Controls
 from fabwatch.engine.incidents.diagnosis import diagnose
 from fabwatch.engine.incidents.grouping import SharedCauses
 from fabwatch.engine.incidents.incident_log import IncidentLog
+from fabwatch.engine.incidents.log_evidence import LogEvidence, under_device_faults
 from fabwatch.engine.incidents.reboots import LikelyReboots
 from fabwatch.engine.incidents.symptoms import Symptoms
 from fabwatch.engine.incidents.tracker import Assigned, IncidentTracker
@@ -42,6 +43,7 @@ class TrackStage(Part):
         self._shared_causes, self._symptoms = SharedCauses(rules), Symptoms(rules)
         self._reboots = LikelyReboots(rules)
         self._advice, self._log = Advice(rules), IncidentLog()
+        self._log_evidence = LogEvidence(rules)
 
     def parts(self) -> dict[str, Part]:
         return {
@@ -72,8 +74,13 @@ class TrackStage(Part):
         entries = self._failures.run(
             now, "incident log", lambda: self._log.update(now, events, unresolved)
         )
+        lines = self._failures.run(
+            now, "logged lines", lambda: list(self._log_evidence.entries(step, unresolved))
+        )
         self._log.forget(expired)
-        return Tracked(events, unresolved, tracker.resolved, expired, entries or ())
+        self._log_evidence.forget(expired)
+        entries = [*(lines or ()), *(entries or ())]
+        return Tracked(events, unresolved, tracker.resolved, expired, entries)
 
     def restore(
         self, now: float, index: PortIndex, incidents: Sequence[Incident], last_id: int
@@ -100,8 +107,10 @@ class TrackStage(Part):
             "reboots": lambda x: self._reboots.excuse(step, x),
             "symptoms": lambda x: self._symptoms.take_explained(step, x),
             "grouping": lambda x: self._shared_causes.group(step, with_stuck_links(x)),
+            "devices": lambda x: under_device_faults(step, x),
             "evidence": self._symptoms.add_evidence,
             "repairs": lambda x: self._controls.repairs.judge(step, x),
+            "log evidence": lambda x: self._log_evidence.add_to(step, x),
         }
         for name, revision in revisions.items():
             findings = self._failures.revise(step.now, name, revision, findings)

@@ -19,6 +19,7 @@ from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.wiring import Wiring
 
 LINK_GONE = "its link was removed, or is no longer monitored"
+_NO_NEWS = "only a log showed it, and nothing has shown the device working since"
 _RECABLED = "its link was cabled elsewhere"
 
 
@@ -233,6 +234,9 @@ class IncidentTracker(Part):
         if members and all(each and each is not record and each.warns for each in members):
             return None  # What is left of it has incidents of its own.
         wiring, kind = step.wiring, incident.kind
+        if incident.lead.evidence.get("state") == "logged":  # Its detector waits for proof.
+            age = step.now - (incident.lead.last_seen_at or step.now)
+            return _NO_NEWS if age >= self._rule.forget_after else None
         view = Visibility(step.now, step.interval, step.readings)
         ports = [x for x in shown_by if not view.is_gone(x, self._rule.forget_after)]
         if not (links := dict.fromkeys(wiring.link_of[ports].tolist())):
@@ -252,7 +256,10 @@ class IncidentTracker(Part):
         for key, (finding, seen) in list(record.held.items()):
             wait = self._rule.clear_after
             wait = wait if finding.clear_after is None else min(wait, finding.clear_after)
-            if unverified not in (None, LINK_GONE) and finding.severity is not Severity.INFO:
+            if (
+                unverified not in (None, LINK_GONE, _NO_NEWS)
+                and finding.severity is not Severity.INFO
+            ):
                 record.held[key] = finding, now
             elif seen != now and now - seen >= wait:
                 del record.held[key]
@@ -292,6 +299,8 @@ class IncidentTracker(Part):
         began_at, opened_at = lead.began_at, now
         if before and (record.has_warned or not warns):
             began_at, opened_at = before.began_at, before.opened_at
+            if lead.is_dated and not before.lead.is_dated and began_at == before.lead.began_at:
+                began_at = lead.began_at if lead.kind is before.kind else began_at
         record.has_warned |= warns
         if before and was and not record.live:  # Keep naming the jobs while it clears.
             impact = before.impact.with_totals(impact)

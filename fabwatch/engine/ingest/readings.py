@@ -51,6 +51,7 @@ class Readings(Samples):
     _raw_ber = column(np.float32, np.nan)  # The latest, whether reported or derived from counters.
     inactive_since = column(np.float64, np.nan)  # Since when the port has been in Init or Armed.
     final = column(np.bool_, False)  # A final source has read either end of the port's link.
+    logged = column(np.bool_, False)  # Only log lines give its state, and they may miss a fault.
 
     def __init__(self, rules: Rules, interval: float) -> None:
         super().__init__(rules, interval)
@@ -114,7 +115,7 @@ class Readings(Samples):
         if downs := self.counters.get("link_downs"):
             watched &= ~downs.saturated[ports]
         if up := self.gauges.get("up"):  # A log of events is silent until something changes.
-            watched |= (heard == -np.inf) & (up.at[ports] > -np.inf)
+            watched |= (heard == -np.inf) & (up.at[ports] > -np.inf) & ~self.logged[ports]
         return watched & ~self.ignored[ports]
 
     def silent_ports(self, now: float) -> Indices:

@@ -17,6 +17,7 @@ from fabwatch.engine.ingest.counters import GAP_INTERVALS
 from fabwatch.engine.ingest.hardware_changes import HardwareChanges, Speeds, new_adapters
 from fabwatch.engine.ingest.link_downs.log import LinkDownLog
 from fabwatch.engine.ingest.link_types import LinkTypes
+from fabwatch.engine.ingest.logs.logs import Logs
 from fabwatch.engine.ingest.optical_levels import OpticalLevels
 from fabwatch.engine.ingest.outlier_features import OutlierFeatures
 from fabwatch.engine.ingest.port_index import PortIndex
@@ -59,6 +60,7 @@ class IngestStage(Part):
         self._addresses = KnownAddresses(self.index)
         self._link_types = LinkTypes()
         self._readings = Readings(rules, interval)
+        self._logs = Logs(rules, self.index)
         self._down_log = LinkDownLog(rules, interval)
         self._placement = Placement(rules, interval, self._wiring)
         self._light = OpticalLevels(rules.optics, interval)
@@ -77,6 +79,7 @@ class IngestStage(Part):
             "addresses": self._addresses,
             "link_types": self._link_types,
             "readings": self._readings,
+            "logs": self._logs,
             "ledger": self._down_log,
             "placement": self._placement,
             "light": self._light,
@@ -101,7 +104,9 @@ class IngestStage(Part):
         if now - self._retired_at < HOUR:
             return False
         self._retired_at, oldest = now, now - self._rules.incident.forget_after
-        self.index.retire(now, self._readings.unseen_since(oldest))
+        stale = self._readings.unseen_since(oldest)
+        stale[self._logs.recent.ports_since(oldest)] = False
+        self.index.retire(now, stale)
         return True
 
     def run(self, now: float, batches: Sequence[Batch], inputs: Inputs) -> Ingested:
@@ -112,8 +117,16 @@ class IngestStage(Part):
 
         # Index the batches before the cabling, so that a large source's ports are consecutive.
         selected = [(batch, self.index.select(batch)) for batch in batches]
-        wiring = self._wiring = self._link_types.mark(
-            self._update_wiring(now, batches, inputs), selected
+        wiring = self._link_types.mark(self._update_wiring(now, batches, inputs), selected)
+        addresses = self._addresses.update(wiring, selected, inputs)
+        lines = [line for batch in batches for line in batch.lines]
+        contained("logged ports", lambda: self._logs.add_ports(lines, addresses, readings))
+        if lines:
+            wiring = self._link_types.mark(self.index.wiring(), ())
+            addresses = self._addresses.update(wiring, (), inputs)
+        self._wiring = wiring
+        selected += (
+            contained("logs", lambda: self._logs.update(now, lines, addresses, readings)) or ()
         )
         replaced = self.index.pop_replaced(old_wiring)
         readings.should_have_traffic = self._job_outlasts_traffic(now)
@@ -131,7 +144,7 @@ class IngestStage(Part):
         if self.index.switching.size:
             planned = planned.copy()
             planned[self.index.switching] = now
-        judged = down_log.update(now, readings, recabled, renewed, planned)
+        judged = down_log.update(now, readings, self._logs, recabled, renewed, planned)
         routes = self._routes or inputs.routes
         contained("placement", lambda: self._placement.update(now, readings, inputs.jobs, routes))
         contained("light", lambda: self._light.update(readings, down_log, relearnt))
@@ -139,9 +152,10 @@ class IngestStage(Part):
             now=now,
             interval=self._interval,
             wiring=wiring,
-            addresses=self._addresses.update(wiring, selected, inputs),
+            addresses=addresses,
             readings=readings,
             down_log=down_log,
+            lines=self._logs.recent,
             placement=self._placement,
             light=self._light,
             inputs=inputs,

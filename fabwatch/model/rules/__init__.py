@@ -13,6 +13,7 @@ from fabwatch.model.rules.incidents import (
     FlapRule,
     IncidentRule,
     LinkDownRule,
+    LogsRule,
     NodeDownRule,
     RepairRule,
     SharedRule,
@@ -39,6 +40,7 @@ class Rules(Settings):
     repair: RepairRule
     flap: FlapRule
     link_down: LinkDownRule
+    logs: LogsRule
     circuit: CircuitRule
     subnet_manager: SubnetManagerRule
     node_down: NodeDownRule

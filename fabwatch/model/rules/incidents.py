@@ -36,6 +36,12 @@ class LinkDownRule(Settings):
     after: Duration
 
 
+class LogsRule(Settings):
+    max_skew: Duration
+    lead_time: Duration
+    hold: Duration
+
+
 class CircuitRule(Settings):
     settle: Duration
 

@@ -26,6 +26,11 @@ const TITLES = {
     whole ? "Merged into " : "Took in ",
     incidentLink(whole ?? absorbed),
   ],
+  log_line: ({ after: { origin, node, lines } }) => [
+    origin === "job" ? "A job printed" : `The ${origin} logged`,
+    node && `, of ${node}`,
+    lines && `, ${plural(lines, "time")}`,
+  ],
   repaired: () => "Marked repaired",
   silence_added: ({ after }) => ["Silenced until ", time(after.ends)],
 };

@@ -16,6 +16,7 @@ from fabwatch.engine.ingest.counters import GAP_INTERVALS
 from fabwatch.engine.ingest.link_downs.link_state import DownVerdict
 from fabwatch.engine.step import Step
 from fabwatch.model.job import Outcome
+from fabwatch.model.kinds import Kind
 from fabwatch.model.rules import Rules
 from fabwatch.model.run import Bounce
 from fabwatch.model.topology import Port, link_name
@@ -39,9 +40,11 @@ class Down(NamedTuple):
     cut_off: bool = False  # It was the last way out of its switches.
     back_by: float = -math.inf  # The step that found it up again.
     has_detour: bool = False  # A parallel link between switches stayed up meanwhile.
+    logged_at: float | None = None
+    fault: str = ""  # What failed, if that was the link's device.
 
     def as_bounce(self) -> Bounce:
-        return Bounce(self.ports, self.by, self.times, self.explained, self.after)
+        return Bounce(self.ports, self.by, self.times, self.explained, self.after, self.logged_at)
 
     @property
     def link_name(self) -> str:
@@ -55,7 +58,9 @@ class Down(NamedTuple):
 
     @property
     def summary(self) -> str:
-        at = iso_time(round(self.by))
+        at = iso_time(self.logged_at or round(self.by))
+        if self.fault:
+            return f"{self.fault}, at {at}"
         if self.cut_off:
             return f"{self.link_name} went down at {at}, and no other uplink worked"
         if not self.times:
@@ -91,7 +96,10 @@ def changed_downs(step: Step, since: float) -> Iterator[tuple[str, Down]]:
             down = _down(step, link, (loss.after, loss.by), loss.times, explained, until)
             if loss is losses[-1] and disabled.get(link, -math.inf) > max(loss.after, until):
                 down = down._replace(until=disabled[link], disabled=True)
-            yield loss.name, down._replace(back_by=loss.ended or -math.inf)
+            yield (
+                loss.name,
+                down._replace(back_by=loss.ended or -math.inf, logged_at=loss.logged_at),
+            )
     for link in state.down.keys() - histories.keys():  # A repair wipes a link's history.
         began = state.down[link].since
         yield f"{link} {began}", _down(step, link, (began, began), 0, False, step.now)
@@ -100,12 +108,22 @@ def changed_downs(step: Step, since: float) -> Iterator[tuple[str, Down]]:
         down = _down(step, link, (began, began), 0, True, disabled[link])
         yield f"{link} disabled", down._replace(disabled=True)
     yield from _cut_offs(step)
+    yield from _failed_devices(step)
     # In-band, nothing reports a dead leaf's host links: both their ends fall silent.
     for outage in down_log.restarts.outages.values():
         for link, times in outage.downs.items() if outage.is_down else ():
             if not times and link not in state.down:
                 span = outage.after, outage.by
                 yield f"{link} {outage.key}", _down(step, link, span, 0, True, step.now)
+
+
+def _failed_devices(step: Step) -> Iterator[tuple[str, Down]]:
+    """A log shows a device's failure even where no link is seen to go down."""
+    faults = (x for x in step.findings if x.kind is Kind.DEVICE_FAULT)
+    for fault in (member for each in faults for member in each.members or (each,)):
+        if fault.harm and (at := fault.harm.since) is not None:
+            down = _down(step, fault.harm.links[0], (at - 1, at), 0, False, step.now)
+            yield f"{fault.subject.name} failed {at}", down._replace(fault=fault.summary)
 
 
 def _cut_offs(step: Step) -> Iterator[tuple[str, Down]]:
@@ -212,6 +230,8 @@ def why_uncertain(
             continue  # The host was put to work without it.
         if vanished and down.on_host and down.by >= signs.stale_since - rules.impact.hang:
             return f"{down.summary}, and the job ended while the scheduler did not answer"
+        if down.fault and down.until >= last >= down.by:
+            return f"fabwatch does not know if the job needs a failed device: {down.summary}"
         if down.on_host and down.until >= last >= down.by:
             when = f"is {down.state}" if running else f"was {down.state} as the job ended"
             return f"{down.link_name} {when}, and fabwatch does not know if the job needs it"

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,9 @@ from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.wiring import Wiring
 from fabwatch.util.arrays import Doubles, Floats, Indices, which
 from fabwatch.util.identity import IdentityWatcher
+
+if TYPE_CHECKING:
+    from fabwatch.engine.ingest.logs.logs import Logs
 
 _MAX_EVENTS_PER_LINK = 64
 
@@ -54,10 +57,10 @@ class LinkState(PortArrays):
         super().sync_state(codec)
         self.down = codec.value("down", dict[int, Downtime], self.down)
 
-    def update(self, now: float, readings: Readings) -> list[DownObservation]:
+    def update(self, now: float, readings: Readings, logs: "Logs") -> list[DownObservation]:
         self.fit(readings.size)
         self._record_shutdowns(readings)
-        observations = list(self._polled(readings))
+        observations = [*self._logged(now, readings, logs), *self._polled(readings)]
         # An XDR cable's planes count their own downs, as lanes.
         for name in (x for x in readings.counters if x.startswith("link_downs")):
             if downs := readings.sampled(name):
@@ -78,6 +81,28 @@ class LinkState(PortArrays):
             back = (self.disabled_until == np.inf) & (enabled.value != 0)
             self.disabled_until[back] = enabled.at[back]
 
+    def _logged(self, now: float, readings: Readings, logs: "Logs") -> Iterator[DownObservation]:
+        """Apply logged shutdowns, and yield the logged downs that no counter will show."""
+        enabled = readings.latest("enabled")
+        for port, at in list(logs.shut.items()):
+            ends = [port, readings.wiring.far.item(port)]
+            if not np.isnan(enabled[port]):  # A source reads that itself.
+                del logs.shut[port]
+            elif self.up_at[ends].max() > at + logs.max_skew:  # The line of its return was lost.
+                del logs.shut[port]
+                self.disabled_until[port] = self.up_at[ends].max()
+            else:
+                self.disabled_until[port] = np.inf
+        for port, at in logs.enabled.items():
+            self.disabled_until[port] = at
+        for each in logs.downs:
+            if readings.logged[each.port]:
+                self.up_at[each.port] = max(self.up_at[each.port], each.after)
+            # A late line may be of a down that a poll has shown, by another clock.
+            is_new = readings.logged[each.port] or now - each.by <= 2 * logs.max_skew
+            if is_new and not any(map(readings.counts_downs, readings.wiring.ends(each.port))):
+                yield each
+
     def _polled(self, readings: Readings) -> Iterator[DownObservation]:
         up = readings.gauges.get("up")
         if not up or not up.sampled:
@@ -87,7 +112,7 @@ class LinkState(PortArrays):
         for port in which(is_down == np.isnan(self.down_since)).tolist():
             at = self.changed_at[port] = float(np.fmax(up.at[port], readings.inactive_since[port]))
             self.down_since[port] = at if is_down[port] else np.nan
-            if is_down[port] and self.up_at[port] > -np.inf:
+            if is_down[port] and self.up_at[port] > -np.inf and not readings.logged[port]:
                 yield DownObservation(port, "state", float(self.up_at[port]), at, 1)
             elif is_down[port]:
                 self.between_transitions[port] = True
@@ -164,6 +189,7 @@ class LinkDownEvent:
     ended: float | None = None
     charged: bool = False
     reported: dict[str, int] = field(default_factory=dict)
+    logged_at: float | None = None  # When a log says that it first went down.
 
     @property
     def key(self) -> tuple[int, float]:
@@ -175,9 +201,8 @@ class LinkDownEvent:
 
     def as_bounce(self, wiring: Wiring) -> Bounce:
         ports = tuple(wiring.ports[end] for end in wiring.ends(self.link))
-        return Bounce(
-            ports, self.by, self.times, self.verdict is DownVerdict.EXPLAINED, after=self.after
-        )
+        is_explained = self.verdict is DownVerdict.EXPLAINED
+        return Bounce(ports, self.by, self.times, is_explained, self.after, self.logged_at)
 
     @property
     def seconds_seen_down(self) -> float:

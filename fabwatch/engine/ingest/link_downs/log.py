@@ -3,6 +3,7 @@
 import numpy as np
 
 from fabwatch.engine.common.port_arrays import Part, PortArrays, column
+from fabwatch.engine.ingest.link_downs.dating import date_downs
 from fabwatch.engine.ingest.link_downs.link_state import (
     DownObservation,
     DownVerdict,
@@ -11,6 +12,7 @@ from fabwatch.engine.ingest.link_downs.link_state import (
     LinkState,
 )
 from fabwatch.engine.ingest.link_downs.restarts import Restarts
+from fabwatch.engine.ingest.logs.logs import Logs
 from fabwatch.engine.ingest.readings import Readings
 from fabwatch.model.estimate import Range
 from fabwatch.model.finding import Outage
@@ -18,6 +20,8 @@ from fabwatch.model.rules import Rules
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.util.arrays import Doubles, Indices, which
 from fabwatch.util.units import HOUR
+
+_MAX_DATED = 4  # A late line is tried on this many of a link's latest downs.
 
 
 class LinkDownLog(PortArrays):
@@ -49,7 +53,13 @@ class LinkDownLog(PortArrays):
             self._recent = dict.fromkeys(event for event in losses if event.key in recent)
 
     def update(
-        self, now: float, readings: Readings, recabled: Indices, renewed: Indices, planned: Doubles
+        self,
+        now: float,
+        readings: Readings,
+        logs: Logs,
+        recabled: Indices,
+        renewed: Indices,
+        planned: Doubles,
     ) -> list[LinkDownEvent]:
         """Record this step's link downs, and return those that got a verdict.
 
@@ -65,7 +75,7 @@ class LinkDownLog(PortArrays):
         withdrawn = {x for each in readings.withdrawn for x in self._withdraw(readings, *each)}
         if renewed.size:
             self._recent = {event: None for event in self._recent if event.link in self.histories}
-        for observation in self.state.update(now, readings):
+        for observation in self.state.update(now, readings, logs):
             link = int(readings.wiring.link_of[observation.port])
             history = self.histories.setdefault(link, LinkDownHistory())
             if self._is_repeat(observation, history, readings):
@@ -85,6 +95,7 @@ class LinkDownLog(PortArrays):
                 event.verdict = DownVerdict.EXPLAINED
         self.restarts.update(now, readings, self.state, self._recent)
         self.changed, self.outages, judged = withdrawn | set(renewed.tolist()), {}, []
+        self.changed |= self._date(now, readings, logs)
         for event, verdict in before.items():
             if event.verdict is DownVerdict.PENDING:
                 self._judge(now, event, readings)
@@ -97,6 +108,19 @@ class LinkDownLog(PortArrays):
         self._record_disturbances(now, readings, was_down | self.state.down.keys())
         self._prune(now)
         return judged
+
+    def _date(self, now: float, readings: Readings, logs: Logs) -> set[int]:
+        """Give downs the times of their lines. Either may come first."""
+        if not logs.recent:
+            return set()
+        events = {x: None for x in self._recent if x.noticed == now}
+        if logs.recent.new:  # OpenSM can keep lines in its buffer for long.
+            wiring = readings.wiring
+            nodes = [wiring.node_index[x] for x in {x.node for x in logs.recent.new} if x]
+            links = wiring.link_of[wiring.ports_of_all(np.array(nodes, np.intp))].tolist()
+            known = (self.histories[x].losses for x in sorted(self.histories.keys() & links))
+            events |= {event: None for losses in known for event in losses[-_MAX_DATED:]}
+        return date_downs(events, self.histories, logs.recent, readings.wiring, logs.max_skew)
 
     def _withdraw(self, readings: Readings, name: str, port: int, downs: int) -> list[int]:
         """Forget a link's last down, if only a counter that has gone back on it showed it."""

@@ -194,7 +194,7 @@ class _Suspect:
         midway = (max(event.after for event in losses) + latest) / 2
         is_read = (heard > midway) & ((wiring.peer[ports] >= 0) | (not self._has_peers))
         self._stayed_up = (set(links[is_read].tolist()) & self.live) - self.lost
-        self._readings = readings
+        self._readings, self._logs_downs = readings, bool(readings.logged[ports].any())
 
     def order(self) -> tuple[int, float]:
         """Sort key: switches with trunks or a restart, then hosts, then the other switches."""
@@ -210,6 +210,8 @@ class _Suspect:
             return False  # A circuit switch may have moved them all, before the plan says so.
         if self._is_host:
             return len(links) > 2 or self._has_peers or self.interrupted
+        if self._logs_downs:
+            return False  # It is running, and its other links are unknown.
         if self._trunks and len((links | self.dark) & self._trunks) <= len(self._trunks) / 2:
             return False  # Its hosts went, and it did not.
         if self._answers and len(self._stayed_up) > _FEW * len(self.live):

@@ -1,0 +1,1 @@
+"""Log lines: where each belongs, and what they add to the counters."""

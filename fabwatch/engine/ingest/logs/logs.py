@@ -1,0 +1,153 @@
+"""Takes in log lines. Where no source reads a link, they also give its state and its downs."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fabwatch.engine.common.port_arrays import Part
+from fabwatch.engine.ingest.link_downs.link_state import DownObservation
+from fabwatch.engine.ingest.logs.locate import STATES, Locator
+from fabwatch.engine.ingest.logs.recent import Located, RecentLines
+from fabwatch.engine.ingest.port_index import PortIndex, Selection
+from fabwatch.engine.ingest.readings import Readings
+from fabwatch.model.addresses import AddressBook, Location
+from fabwatch.model.batch import Batch, SourceInfo
+from fabwatch.model.log_line import LineType, LogLine, Origin
+from fabwatch.model.rules import Rules
+from fabwatch.model.state_codec import StateCodec
+from fabwatch.util.arrays import Bools, Indices, grown
+
+_SOURCE = SourceInfo("log lines")
+_INSTANT = 1e-3  # Seconds.
+_SAME_MOMENT = 1.0  # Syslog gives whole seconds.
+
+
+class _State(NamedTuple):
+    is_up: bool
+    at: float
+
+
+class Logs(Part):
+    def __init__(self, rules: Rules, index: PortIndex) -> None:
+        self._rules, self._index = rules, index
+        self._states: dict[int, _State] = {}  # By port, as its lines have it.
+        self.recent = RecentLines()
+        self.shut: dict[int, float] = {}  # When each port's log said that it was shut down.
+        self.enabled: dict[int, float] = {}  # The same for those enabled again in this step.
+        self.downs: list[DownObservation] = []  # This step's.
+        self.max_skew = rules.logs.max_skew
+
+    def parts(self) -> dict[str, Part]:
+        return {"recent": self.recent}
+
+    def sync_state(self, codec: StateCodec) -> None:
+        super().sync_state(codec)
+        self._states = codec.pairs("states", int, _State, self._states)
+        self.shut = codec.pairs("shut", int, float, self.shut)
+
+    def erase(self, ports: Indices) -> None:
+        super().erase(ports)
+        for port in ports.tolist():
+            self._states.pop(port, None)
+            self.shut.pop(port, None)
+
+    def add_ports(self, lines: Sequence[LogLine], book: AddressBook, readings: Readings) -> None:
+        """Index the ports that only these lines know. Call it before `update`."""
+        if lines:
+            self._index.learn_ports(self._locator(book, readings).unknown_ports(lines))
+
+    def update(
+        self, now: float, lines: Sequence[LogLine], book: AddressBook, readings: Readings
+    ) -> list[tuple[Batch, Selection]]:
+        """Return the new states of the links that no source reads."""
+        self.downs, self.enabled = [], {}
+        self.recent.add(self._locate(now, lines, book, readings))
+        if not self._states and not self.recent.new:
+            return []
+        wiring, is_read = book.wiring, self._is_read(book, readings)
+        is_read |= is_read[wiring.far]
+        self._hand_over(book, readings, is_read)
+        changed = self._follow(book)
+        if not (ports := [x for x in changed if not is_read[x]]):
+            return []
+        readings.logged[ports] = True
+        is_up, times = np.array([self._states[x] for x in ports]).T
+        named = tuple(wiring.ports[x] for x in ports)
+        batch = Batch(_SOURCE, named, times, gauges={"up": is_up.astype(np.float32)})
+        return [(batch, np.array(ports, np.intp))]
+
+    def _locate(
+        self, now: float, lines: Sequence[LogLine], book: AddressBook, readings: Readings
+    ) -> list[Located]:
+        if not lines:
+            return []
+        locator, rules = self._locator(book, readings), self._rules
+        found = (locator.locate(now, line, rules.logs.max_skew) for line in lines)
+        kept = (x for x in found if x and now - x.last_time < rules.incident.forget_after)
+        return sorted(kept, key=lambda each: each.time)
+
+    def _is_read(self, book: AddressBook, readings: Readings) -> Bools:
+        readings.fit(size := len(book.wiring))
+        return grown(self._index.is_read(), size, False)[:size] | (readings.heard > -np.inf)
+
+    def _locator(self, book: AddressBook, readings: Readings) -> Locator:
+        """A manager's directed routes start at its own port, which every other port names."""
+        lids = readings.latest("sm_lid")
+        lids = np.unique(lids[lids > 0])
+        ports = np.flatnonzero(book.lids == lids[0]) if len(lids) == 1 else ()
+        manager = (
+            Location(book.wiring.node_of.item(ports[0]), int(ports[0])) if len(ports) else None
+        )
+        return Locator(book, self._is_read(book, readings), manager)
+
+    def _hand_over(self, book: AddressBook, readings: Readings, is_read: Bools) -> None:
+        """Drop the logged state of a link that a source now reads, perhaps by another name."""
+        wiring = book.wiring
+        hosts = np.zeros(len(wiring.nodes), np.bool_)
+        hosts[wiring.node_of[is_read & wiring.on_host & ~wiring.inside_host]] = True
+        ports = np.flatnonzero(readings.logged & (is_read | hosts[wiring.node_of]))
+        if ports.size:
+            readings.logged[ports] = False
+            readings.gauges["up"].erase(ports[readings.heard[ports] == -np.inf])
+            self._states = {x: y for x, y in self._states.items() if x not in set(ports.tolist())}
+
+    def _follow(self, book: AddressBook) -> list[int]:
+        """Apply this step's lines to their ports' states. Return the ports that have changed."""
+        lines = [x for x in self.recent.new if x.ports and x.line.origin is not Origin.JOB]
+        downs = [x for x in lines if x.line.type is LineType.LINK_DOWN]
+        before, changed = dict(self._states) if lines else {}, dict[int, None]()
+        # A storm's downs and ups overlap, and the one that ends last gives the state.
+        for each in sorted(lines, key=lambda x: x.last_time):
+            port, type = each.ports[0], each.line.type
+            old, known = self._states.get(port), before[port].at if port in before else -math.inf
+            if each.last_time < known - _SAME_MOMENT:
+                continue  # A second log of the same port is behind the first.
+            if type is LineType.ADMIN_DOWN:
+                self.shut[port] = each.time
+                self.enabled.pop(port, None)
+            elif (type is LineType.ADMIN_UP or STATES.get(type)) and self.shut.pop(port, None):
+                self.enabled[port] = each.last_time
+            is_up = False if type is LineType.ADMIN_DOWN else STATES.get(type)
+            if is_up is None or (old and old.is_up == is_up and each.line.count == 1):
+                continue
+            is_new = type is LineType.LINK_DOWN and each.last_time >= known - 10 * _INSTANT
+            if is_new and self._is_a_loss(each, old, downs):
+                span = each.time - _INSTANT, each.last_time
+                self.downs.append(DownObservation(port, "log", *span, each.line.count))
+            at = max(each.last_time, old.at + _INSTANT) if old else each.last_time
+            self._states[port], changed[port] = _State(is_up, at), None
+        return list(changed)
+
+    def _is_a_loss(self, down: Located, old: _State | None, downs: list[Located]) -> bool:
+        """A driver also logs a port as down when it loads, although that was never up."""
+        line = down.line
+        if line.origin is not Origin.KERNEL:
+            return True
+        if line.uptime is not None and line.uptime < self._rules.node_down.boot_grace:
+            return False
+        if old or line.count > 1:
+            return True
+        together = {x.node for x in downs if abs(x.time - down.time) <= _SAME_MOMENT}
+        return len(together) >= self._rules.shared.links
