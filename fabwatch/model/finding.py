@@ -52,6 +52,12 @@ class TrafficEffect:
     error_ratio: float = 0.0  # Errors that reach packets, per bit.
     down: bool = False
     outages: tuple[Outage, ...] = ()  # New since the last step: each is charged once.
+    priced: bool = True  # If false, the effect is real but its size is unknown.
+
+    @property
+    def is_blackhole(self) -> bool:
+        """Whether the links work, and routes lose the packets for them."""
+        return self.down and self.blocked.high > 0
 
 
 class CostInput(NamedTuple):
@@ -115,8 +121,12 @@ class Finding:
     @property
     def cut_off(self) -> tuple[int, ...]:
         """The adapters between which wrong routes lose packets."""
-        is_blackhole = self.kind is Kind.ROUTING and self.harm and self.harm.down
-        return self.affected_ports if is_blackhole else ()
+        return self.affected_ports if self.is_in_tables else ()
+
+    @property
+    def is_in_tables(self) -> bool:
+        """Whether it is a fault in the routes themselves, and not a symptom of one."""
+        return self.kind is Kind.ROUTING and "problem" in self.evidence
 
     @property
     def rank(self) -> tuple[int, int]:

@@ -122,7 +122,7 @@ def test_an_old_line_about_a_device_that_works_pages_no_one():
     rig.rate("h1:mlx5_0", rx_bytes=1e9)
     kernel(rig, LineType.FIRMWARE_HUNG, after=-3600)
     assert not rig.minutes(10).events
-    kernel(rig, LineType.GPU_LOST, GPU, after=-3600)
+    kernel(rig, LineType.GPU_LOST, GPU, after=-3 * 86400)
     assert rig.minutes(10).pages == [("opened", "device_fault")]
 
 

@@ -251,6 +251,15 @@ def test_a_kernels_harmless_lines_raise_nothing(lines):
     assert not rig.minutes(20).events
 
 
+def test_a_port_that_the_kernel_logs_under_two_names_is_one_link():
+    rig = LogsOnly(plan=False).step()
+    for type in (UP, DOWN, UP, DOWN, UP):
+        for name in ("h1:eth0", "h1:mlx5_0"):
+            log(rig, type, name, 1, Origin.KERNEL, "0000:01:00.0")
+        rig.step()
+    assert rig.step().incident.summary.startswith("h1:eth0 went down 2 times")
+
+
 def test_a_logged_state_is_dropped_once_a_source_reads_the_host():
     rig = LogsOnly(plan=False).step()
     log(rig, UP, "h1:ens1", 1, Origin.KERNEL, "0000:01:00.0")

@@ -125,7 +125,7 @@ class DeviceFaultDetector(Detector):
 
     def _is_over(self, step: Step, fault: _Fault) -> bool:
         readings, ports = step.readings, np.array(fault.ports)
-        if step.now - fault.last >= self._rules.incident.forget_after:
+        if step.now - max(fault.last, fault.show_from) >= self._rules.incident.forget_after:
             return True
         ends = np.union1d(ports, step.wiring.far[ports])
         up_at = step.down_log.state.up_at[ends].max()
@@ -197,7 +197,7 @@ def _finding(step: Step, subject: Subject, faults: list[_Fault]) -> Finding:
         remedies=at_port(wiring, lead.ports[0], *row.verbs),
         evidence={name: x for name, x in evidence.items() if x},
         harm=TrafficEffect(links, since=failed_at, down=failed_at is not None),
-        last_seen_at=max(x.last for x in faults),
+        last_seen_at=max(max(x.last, x.show_from) for x in faults),
         is_dated=True,
     )
 

@@ -26,10 +26,19 @@ UNKNOWN_HOST = "host"
 
 
 class Locator:
-    """Works on one step's lines. `is_read` marks the ports that another source reads."""
+    """Works on one step's lines. `is_read` marks the ports that another source reads.
 
-    def __init__(self, book: AddressBook, is_read: Bools, manager: Location | None) -> None:
-        self._book, self._wiring = book, book.wiring
+    A kernel logs one port as `eth0` and as `mlx5_0`, so `names` keeps one for each PCI address.
+    """
+
+    def __init__(
+        self,
+        book: AddressBook,
+        is_read: Bools,
+        manager: Location | None,
+        names: dict[tuple[str, str], str],
+    ) -> None:
+        self._book, self._wiring, self._names = book, book.wiring, names
         self._is_read, self._manager = is_read, manager
 
     def unknown_ports(self, lines: Sequence[LogLine]) -> Iterator[Port]:
@@ -39,6 +48,8 @@ class Locator:
                 at, found = self._find(line)
                 is_new = not found or (found.port is None and self._is_unread(found.node, line))
                 if is_new and at.node and at.port and self._may_be_in_fabric(line, found):
+                    if at.pci:
+                        self._names[at.node, at.pci] = at.port
                     yield port_from_name(self._node_name(line, found), at.port)
             elif line.type in OF_DEVICES and not self._ports(line, found := self._find(line)[1]):
                 yield _pcie_port(self._node_name(line, found), line)
@@ -55,6 +66,8 @@ class Locator:
         at, near = line.at, self._manager if line.origin is Origin.MANAGER else None
         if line.origin is Origin.KERNEL and not at.node:
             at = at._replace(node=UNKNOWN_HOST)
+        if name := self._names.get((at.node or "", at.pci or "")):
+            at = at._replace(port=name)
         if line.type is LineType.NO_ANSWER and at.path:
             port = near and self._book.last_hop(near, at.path)
             return at, None if port is None else Location(self._wiring.node_of.item(port), port)

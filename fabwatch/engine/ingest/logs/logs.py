@@ -12,9 +12,9 @@ from fabwatch.engine.ingest.logs.locate import STATES, Locator
 from fabwatch.engine.ingest.logs.recent import Located, RecentLines
 from fabwatch.engine.ingest.port_index import PortIndex, Selection
 from fabwatch.engine.ingest.readings import Readings
-from fabwatch.model.addresses import AddressBook, Location
+from fabwatch.model.addresses import AddressBook
 from fabwatch.model.batch import Batch, SourceInfo
-from fabwatch.model.log_line import LineType, LogLine, Origin
+from fabwatch.model.log_line import Endpoint, LineType, LogLine, Origin
 from fabwatch.model.rules import Rules
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.util.arrays import Bools, Indices, grown
@@ -33,6 +33,7 @@ class Logs(Part):
     def __init__(self, rules: Rules, index: PortIndex) -> None:
         self._rules, self._index = rules, index
         self._states: dict[int, _State] = {}  # By port, as its lines have it.
+        self._names: dict[tuple[str, str], str] = {}  # Of added ports, by host and PCI address.
         self.recent = RecentLines()
         self.shut: dict[int, float] = {}  # When each port's log said that it was shut down.
         self.enabled: dict[int, float] = {}  # The same for those enabled again in this step.
@@ -45,6 +46,7 @@ class Logs(Part):
     def sync_state(self, codec: StateCodec) -> None:
         super().sync_state(codec)
         self._states = codec.pairs("states", int, _State, self._states)
+        self._names = codec.pairs("names", tuple[str, str], str, self._names)
         self.shut = codec.pairs("shut", int, float, self.shut)
 
     def erase(self, ports: Indices) -> None:
@@ -85,22 +87,26 @@ class Logs(Part):
             return []
         locator, rules = self._locator(book, readings), self._rules
         found = (locator.locate(now, line, rules.logs.max_skew) for line in lines)
-        kept = (x for x in found if x and now - x.last_time < rules.incident.forget_after)
+        oldest = now - rules.incident.forget_after
+        # Only a restart brings a GPU back, and a collector gives no earlier boot's lines.
+        kept = (
+            x for x in found if x and (x.last_time > oldest or x.line.type is LineType.GPU_LOST)
+        )
         return sorted(kept, key=lambda each: each.time)
 
     def _is_read(self, book: AddressBook, readings: Readings) -> Bools:
         readings.fit(size := len(book.wiring))
-        return grown(self._index.is_read(), size, False)[:size] | (readings.heard > -np.inf)
+        is_read: Bools = grown(self._index.is_read(), size, False)[:size] | (
+            readings.heard > -np.inf
+        )
+        return is_read
 
     def _locator(self, book: AddressBook, readings: Readings) -> Locator:
         """A manager's directed routes start at its own port, which every other port names."""
         lids = readings.latest("sm_lid")
         lids = np.unique(lids[lids > 0])
-        ports = np.flatnonzero(book.lids == lids[0]) if len(lids) == 1 else ()
-        manager = (
-            Location(book.wiring.node_of.item(ports[0]), int(ports[0])) if len(ports) else None
-        )
-        return Locator(book, self._is_read(book, readings), manager)
+        manager = book.locate(Endpoint(lid=int(lids[0]))) if len(lids) == 1 else None
+        return Locator(book, self._is_read(book, readings), manager, self._names)
 
     def _hand_over(self, book: AddressBook, readings: Readings, is_read: Bools) -> None:
         """Drop the logged state of a link that a source now reads, perhaps by another name."""
