@@ -10,10 +10,11 @@ RUN python -m venv /opt/fabwatch \
 
 # Multi-plane XDR needs infiniband-diags 56, and QSFP112 modules need an ethtool newer than 6.5.
 FROM python:3.11-slim-trixie
+# systemd is here for journalctl.
 # lldpd is here for lldpctl, which Debian would make setuid and let only the group adm run.
 RUN dpkg-statoverride --add root root 0755 /usr/sbin/lldpcli \
     && apt-get update \
-    && apt-get install --yes --no-install-recommends ethtool infiniband-diags lldpd tini \
+    && apt-get install --yes --no-install-recommends ethtool infiniband-diags lldpd systemd tini \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10490 --user-group --no-create-home fabwatch \
     && install --directory --owner fabwatch --group fabwatch /var/lib/fabwatch

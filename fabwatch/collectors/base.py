@@ -76,6 +76,8 @@ class Source(ABC, Generic[_Reading_co]):
 class Collector(Source[Batch | list[Batch]]):
     """A source of ports' counters and cabling."""
 
+    may_start_later = False  # What it reads may not exist yet, and the daemon is ready without it.
+
     async def batches(self) -> list[Batch]:
         read = await self.collect()
         return read if isinstance(read, list) else [read]

@@ -50,6 +50,8 @@ async def examine(config: Config, notify: bool) -> list[Check]:
     check_access(config.access)
     checks = [Check("config", "ok", f"valid, for fabric {config.fabric}")]
     checks.append(await _broker(config.agent) if config.agent else _state(config))
+    if config.agent and any(each.type == "log" for each in config.collector):
+        checks.append(_state(config))
     try:
         collectors, choices = (
             (config.collector, []) if config.collector else detect(whole_fabric=not config.agent)
@@ -82,6 +84,8 @@ def _state(config: Config) -> Check:
     nearest = next(each for each in (folder, *folder.absolute().parents) if each.exists())
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
         return Check("state", "failed", f"{folder} cannot be written; set state_dir")
+    if config.agent:
+        return Check("state", "ok", f"{folder} will hold the positions in the logs")
     space = os.statvfs(nearest)
     free, budget = space.f_bavail * space.f_frsize / 2**30, config.history.budget / 2**30
     text = f"{folder} has {free:,.1f} GiB free, and history may use {budget:,.1f} GiB"
@@ -106,6 +110,9 @@ async def _sources(config: Config) -> list[Check]:
         if not config.agent:  # The daemon joins an agent's ports to others, and to the cabling.
             checks += [*_gaps(snapshot), *_jobs(snapshot)]
         checks += _unmatched_filters(config, snapshot)
+    if all(each.type == "log" for each in config.collector):
+        text = "only logs are read, and a quiet log does not show that a link is healthy"
+        checks.append(Check("coverage", "note", text))
     return checks
 
 

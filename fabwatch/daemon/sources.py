@@ -145,10 +145,13 @@ class Sources:
 
     def _check_collectors(self) -> None:
         """Raise SetupError if no collector can ever work, since running on would see nothing."""
-        runners = [
-            self._runners[name] for name, x in self._sources.items() if isinstance(x, Collector)
-        ]
+        runners = {
+            self._runners[name]: x for name, x in self._sources.items() if isinstance(x, Collector)
+        }
         failures = [runner.failure for runner in runners]
         if not self.has_read and all(isinstance(each, SetupError) for each in failures):
             raise SetupError("; ".join(dict.fromkeys(map(str, failures))))
-        self.has_read |= any(runner.health.last_success for runner in runners)
+        self.has_read |= any(
+            runner.health.last_success or (runner.health.sweeps and collector.may_start_later)
+            for runner, collector in runners.items()
+        )

@@ -67,6 +67,14 @@ class _Json(BaseModel):
     model_config = ConfigDict(strict=True, frozen=True, allow_inf_nan=False, defer_build=True)
 
 
+class NumberedLines(_Json):
+    """An agent's recent log lines. Each is JSON text, so that a repeat costs no parsing."""
+
+    series: _Text  # It changes when the numbers start again.
+    first: _Whole  # The number of the first line.
+    lines: tuple[Annotated[str, Field(max_length=16 * MAX_TEXT)], ...] = Field(max_length=10_000)
+
+
 class Head(_Json):
     """A report's header. Times other than `wall` are on the agent's monotonic clock."""
 
@@ -80,6 +88,7 @@ class Head(_Json):
     farewell: Literal["goodbye", "will"] | None = None
     # What each collector excludes: patterns for names, and for devices of its own nodes.
     exclude: tuple[tuple[_Patterns, _Patterns], ...] = Field((), max_length=MAX_READINGS)
+    log: NumberedLines | None = None
 
 
 class _Module(_Json):

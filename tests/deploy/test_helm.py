@@ -75,6 +75,18 @@ def test_by_default_it_is_one_daemon_with_its_config_state_and_token():
     assert pod["automountServiceAccountToken"] is False
 
 
+def test_an_agent_has_a_state_folder_and_can_be_given_the_journal():
+    agents = render(*CLUSTER)["DaemonSet"]
+    assert volume_at(agents, Path("/var/lib/fabwatch")) == {"name": "state", "emptyDir": {}}
+    assert "securityContext" not in pod_of(agents)[0]
+    values = "agent.journalGroup=999,agent.state.hostPath.path=/var/lib/fabwatch-agent"
+    agents = render(*CLUSTER, "--set", values)["DaemonSet"]
+    assert volume_at(agents, Path("/var/lib/fabwatch")).keys() == {"name", "hostPath"}
+    assert pod_of(agents)[0]["securityContext"] == {"supplementalGroups": [999]}
+    for path in ("/var/log/journal", "/run/log/journal", "/etc/machine-id"):
+        assert volume_at(agents, Path(path))["hostPath"]["path"] == path
+
+
 def test_a_cluster_has_agents_permissions_and_a_service_monitor():
     made = render(*CLUSTER)
     daemon, agents, service = made["StatefulSet"], made["DaemonSet"], made["Service"]

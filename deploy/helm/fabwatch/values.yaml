@@ -46,6 +46,9 @@ agent:
   enabled: false
   config: {}  # agent.toml, as YAML. It needs agent.url, and takes fabric and interval from above.
   runtimeClassName: ""  # For NVLink and PCIe, a class that brings nvidia-smi, such as nvidia.
+  # For a log collector with journal = true: the host's id of the group systemd-journal.
+  journalGroup: null
+  state: {}  # The volume for its positions in logs, such as a hostPath. The default is an emptyDir.
   envFrom: []
   volumes: []
   volumeMounts: []

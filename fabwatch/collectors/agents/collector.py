@@ -12,6 +12,7 @@ from fabwatch.collectors.base import Collector, CollectorContext, CollectorSetti
 from fabwatch.formats.agent_report import MAX_BYTES
 from fabwatch.model.batch import Batch, SourceInfo
 from fabwatch.model.source_health import SourceHealth
+from fabwatch.model.state_codec import StateCodec
 from fabwatch.mqtt.connection import BrokerError, Connection, keep_connected, max_backoff
 from fabwatch.mqtt.settings import AGENTS_TOPIC, BrokerSettings, TopicFilter
 from fabwatch.util.errors import SourceError
@@ -66,7 +67,10 @@ class AgentsCollector(Collector):
         if not self._fleet and now - self._subscribed_at > _WAIT_FOR_AGENTS:
             topics = ", ".join(self._settings.topics)
             raise SourceError(f"no agent publishes to {topics}: check topics and access rules")
-        return batches or [Batch(self.source, (), now)]
+        return batches + self._fleet.lines.drain(now) or [Batch(self.source, (), now)]
+
+    def sync_state(self, codec: StateCodec) -> None:
+        self._fleet.lines.sync_state(codec)
 
     def describe(self, health: SourceHealth) -> SourceHealth:
         return replace(health, **self._heartbeats._asdict()) if self._heartbeats else health

@@ -8,6 +8,7 @@ from urllib.parse import unquote
 
 import numpy as np
 
+from fabwatch.collectors.agents.lines import Inbox
 from fabwatch.collectors.agents.table import Place, Table
 from fabwatch.collectors.budget import MAX_PORTS, MAX_PORTS_PER_NODE
 from fabwatch.collectors.clocks import ClockFault, wrong_clock
@@ -128,6 +129,7 @@ class Fleet:
         self._postponed: list[Message] = []
         self._last_unreadable = ""
         self.ignored: Counter[str] = Counter()
+        self.lines = Inbox(name)
 
     def __len__(self) -> int:
         return len(self._agents)
@@ -162,6 +164,7 @@ class Fleet:
         if self.ignored:
             counts = ", ".join(f"{count:,} {why}" for why, count in sorted(self.ignored.items()))
             notes.append(f"messages ignored: {counts}{self._last_unreadable}")
+        notes += filter(None, [self.lines.note(now)])
         failing = len({absence.agent for absence in absences})
         warnings = (wrong_clock(sorted(skewed), min(skewed.values())),) if skewed else ()
         exclusions = _exclusions(agents.values())
@@ -181,6 +184,7 @@ class Fleet:
             self.ignored[kinds.get(type(error), "malformed")] += 1
             self._last_unreadable = f" (the last unreadable was on {printable(topic[:200])})"
             return False
+        lines, head = head.log, head.model_copy(update={"log": None}) if head.log else head
         reason = agent.reason_to_ignore(head, arrived) if agent else None
         if not (reason or self._has_room(agent, readings)):
             reason = _TOO_MANY
@@ -194,6 +198,9 @@ class Fleet:
         else:
             name = printable(unquote(topic.rpartition("/")[2])[:255])
             agent = self._agents[topic] = AgentState(next(self._numbers), name, head, arrived)
+        if lines:
+            skew = head.sent + agent.offset - head.wall
+            self.lines.read(topic, agent.name, lines, skew, arrived)
         is_first = bool(readings) and not agent.places
         for reading in readings:
             self._put(agent, reading)

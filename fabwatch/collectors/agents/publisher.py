@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fabwatch.collectors.agents.lines import Outbox
 from fabwatch.collectors.sysfs import this_host
 from fabwatch.formats.agent_report import MAX_BYTES, MAX_READINGS, MAX_TEXT, Head, encode, pack
 from fabwatch.model.batch import Batch
@@ -73,6 +74,7 @@ class Publisher:
         self._last_error: str | None = None
         self._task: asyncio.Task[None] | None = None
         self.connected = False
+        self.outbox = Outbox()
 
     def start(self) -> None:
         will = self.topic, encode(self._head().model_copy(update={"farewell": "will"}))
@@ -137,7 +139,15 @@ class Publisher:
     async def _publish(self, connection: Connection, report: _Report) -> None:
         # The report is stamped now, so that the daemon can tell how long it waited here.
         head = report.head.model_copy(update={"sent": self._clock(), "wall": time.time()})
+        # Buffered reports go out in a burst, which a daemon that is still reconnecting would miss.
+        lines = self.outbox.next_report(head.wall) if len(self._buffer) <= 1 else None
+        room = _MAX_READING_BYTES - sum(map(len, report.parts))
+        if lines and len(lines.model_dump_json().encode()) > room:
+            lines = None
+        head = head.model_copy(update={"log": lines})
         await connection.publish(self.topic, encode(head, report.parts))
+        if lines:
+            self.outbox.accepted(lines, head.wall)
 
     def _failed(self, error: BrokerError) -> None:
         if str(error) != self._last_error:

@@ -74,6 +74,8 @@ class _Positions(NamedTuple):
 
 
 class LogCollector(Collector):
+    may_start_later = True
+
     def __init__(self, name: str, settings: LogSettings, context: CollectorContext) -> None:
         self._source, self._settings, self._context = SourceInfo(name), settings, context
         self._where = printable(str(settings.path or settings.journal_dir or "the journal"))

@@ -209,9 +209,7 @@ class FileReader:
             if file.error and (file.is_named or is_unread):
                 progress.errors[file.path] = file.error
                 progress.files += file.is_rotated
-                if (file.link_owner or file.status.st_uid) not in self._users and self._is_job(
-                    file
-                ):
+                if (file.link_owner or file.status.st_uid) not in self._users:
                     progress.users_errors.add(file.path)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from fabwatch.collectors import commands
 from fabwatch.collectors.log.reader import Progress, Written, user_ids
 from fabwatch.util.errors import SourceError
-from fabwatch.util.units import printable
+from fabwatch.util.units import MINUTE, printable
 
 _MAX_BYTES = 8 << 20  # In one sweep.
 _MAX_HISTORY = 50_000  # Entries, at the first start.
@@ -22,8 +22,6 @@ _SERVICES = {
     "nv-fabricmanage": "nv-fabricmanager",
     "systemd-network": "systemd-networkd",
 }
-_UNREADABLE = ("No journal files", "not seeing messages")
-_ADVICE = "add this user to the group systemd-journal"
 
 
 class JournalReader:
@@ -34,9 +32,13 @@ class JournalReader:
 
     async def fetch(self, progress: Progress) -> bytes:
         """Return entries as JSON lines, from the cursor's own onwards."""
-        argv = [commands.find_tool("journalctl", "systemd"), "--no-pager", "--output=json"]
-        argv += ["--output-fields=MESSAGE,_TRANSPORT,_HOSTNAME,_COMM,_UID"]
-        argv += [f"--directory={self._folder}"] if self._folder else []
+        program = [commands.find_tool("journalctl", "systemd"), "--no-pager"]
+        program += [f"--directory={self._folder}"] if self._folder else []
+        argv = [
+            *program,
+            "--output=json",
+            "--output-fields=MESSAGE,_TRANSPORT,_HOSTNAME,_COMM,_UID",
+        ]
         # --after-cursor would skip an entry if the cursor's own has been deleted.
         argv += [f"--cursor={self.cursor}"] if self.cursor else [f"--lines={_MAX_HISTORY}"]
         argv += ["_TRANSPORT=kernel", "+", *(f"_COMM={name}" for name in _SERVICES)]
@@ -53,11 +55,14 @@ class JournalReader:
         finally:
             await commands.end(process)
             await process.stdout.read()  # Its pipes close only once they are empty.
-        said = " ".join(printable(x) for x in (await complaints).decode(errors="replace").split())
-        if "permission" in said.lower() or _UNREADABLE[1] in said:
-            raise SourceError(f"the system's journal cannot be read: {_ADVICE}")
-        if _UNREADABLE[0] in said or (process.returncode and not progress.is_behind):
-            raise SourceError(f"journalctl: {said[:200] or f'exit status {process.returncode}'}")
+        said = (await complaints).decode(errors="replace")
+        if not output:  # With JSON output, journalctl does not say that it can see nothing.
+            said += (await commands.run(*program, "--disk-usage", seconds=MINUTE)).stderr
+        if "insufficient permissions" in said or "not seeing messages" in said:
+            raise SourceError("cannot read the journal: add this user to the group systemd-journal")
+        if "No journal files" in said or (process.returncode and not progress.is_behind):
+            why = commands.Output(process.returncode or 0, "", said).error_text
+            raise SourceError(f"journalctl: {printable(why)}")
         return output[: output.rfind(b"\n") + 1]
 
     def read(

@@ -32,6 +32,10 @@ spec:
       {{- with .Values.agent.runtimeClassName }}
       runtimeClassName: {{ quote . }}
       {{- end }}
+      {{- with .Values.agent.journalGroup }}
+      securityContext:
+        supplementalGroups: [{{ int . }}]
+      {{- end }}
       imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
       nodeSelector: {{ toJson .Values.agent.nodeSelector }}
       tolerations: {{ toJson .Values.agent.tolerations }}
@@ -48,6 +52,12 @@ spec:
           securityContext: {{ toJson .Values.agent.securityContext }}
           volumeMounts:
             - {name: config, mountPath: /etc/fabwatch, readOnly: true}
+            - {name: state, mountPath: /var/lib/fabwatch}
+            {{- if .Values.agent.journalGroup }}
+            - {name: journal, mountPath: /var/log/journal, readOnly: true}
+            - {name: volatile-journal, mountPath: /run/log/journal, readOnly: true}
+            - {name: machine-id, mountPath: /etc/machine-id, readOnly: true}
+            {{- end }}
             {{- range .Values.agent.volumeMounts }}
             - {{ toJson . }}
             {{- end }}
@@ -55,6 +65,12 @@ spec:
         - name: config
           configMap:
             name: {{ include "fabwatch.name" . }}-agent
+        - {{ toJson (merge (dict "name" "state") (.Values.agent.state | default (dict "emptyDir" dict))) }}
+        {{- if .Values.agent.journalGroup }}
+        - {name: journal, hostPath: {path: /var/log/journal}}
+        - {name: volatile-journal, hostPath: {path: /run/log/journal}}
+        - {name: machine-id, hostPath: {path: /etc/machine-id, type: File}}
+        {{- end }}
         {{- range .Values.agent.volumes }}
         - {{ toJson . }}
         {{- end }}
