@@ -227,6 +227,14 @@ def test_the_journal_is_followed_across_restarts_and_files(tmp_path):
     assert "may be missing" in follower.health.note
 
 
+def test_the_journal_is_followed_when_the_clock_goes_back(tmp_path):
+    follower = Follower(journal=True, journal_dir=tmp_path)
+    write_journal(tmp_path / "a.journal", kernel(1))
+    assert follower.read() == [1]
+    write_journal(tmp_path / "a.journal", kernel(2, at=time.time() - HOUR))
+    assert (follower.read(), follower.read()) == ([2], [])
+
+
 def test_only_the_kernel_and_the_systems_services_speak_in_the_journal(tmp_path):
     follower, posing = Follower(journal=True, journal_dir=tmp_path), {"_TRANSPORT": "syslog"}
     down = "Nodes gpu01 not responding, setting DOWN"

@@ -10,6 +10,7 @@ import time
 
 import pytest
 
+from fabwatch.collectors.log import files
 from tests.support.logs import Follower, append, numbered
 from tests.support.processes import need
 
@@ -90,6 +91,20 @@ def test_a_copy_is_not_read_twice_at_any_moment_of_copytruncate(log):
     log.write_text(numbered(4))
     assert follower.read() == [4]
     assert "missing" not in follower.health.note
+
+
+def test_a_copy_that_is_compressed_during_a_sweep_is_not_read_twice(log, monkeypatch):
+    follower, rotated, find = following(log), beside(log, ".1"), files.find
+    append(log, numbered(1))
+    log.rename(rotated)
+    assert follower.read() == [1]
+    follower.stop()
+    beside(log, ".1.gz").write_bytes(gzip.compress(rotated.read_bytes()))
+    os.utime(rotated, (time.time() + 1,) * 2)
+    with monkeypatch.context() as patch:
+        patch.setattr(files, "find", lambda *arguments: (find(*arguments), rotated.unlink())[0])
+        assert follower.read() == []
+    assert follower.read() == []
 
 
 def test_a_writer_that_keeps_its_offset_leaves_a_hole_after_each_truncation(log):

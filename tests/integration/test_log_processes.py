@@ -2,12 +2,15 @@
 
 import asyncio
 import json
+import os
 import re
 import signal
 import socket
 import subprocess
 import time
 from pathlib import Path
+
+import pytest
 
 from fabwatch.collectors.agents.collector import AgentsSettings
 from fabwatch.collectors.base import CollectorContext
@@ -40,8 +43,9 @@ def test_a_daemon_with_only_a_log_starts_and_vouches_for_no_link(tmp_path):
     assert any("does not show that a link is healthy" in text for _, text in details)
 
 
+@pytest.mark.parametrize("seconds", [-7200, 86400])
 async def test_the_engine_gets_each_line_once_across_reloads_clock_jumps_and_restarts(
-    tmp_path, monkeypatch
+    tmp_path, monkeypatch, seconds
 ):
     path, log, seen, step = tmp_path / "fabwatch.toml", tmp_path / "kern.log", [], Engine.step
     jump = 0
@@ -76,10 +80,8 @@ async def test_the_engine_gets_each_line_once_across_reloads_clock_jumps_and_res
     await daemon.monitor.close()
     daemon = start()
     await log_and_tick(4)
-    jump = -7200
+    jump = seconds
     await log_and_tick(5)
-    jump = 86400
-    await log_and_tick(6)
     await daemon.sources.stop()
     await daemon.monitor.close()
 
@@ -112,7 +114,7 @@ async def test_lines_arrive_once_across_restarts_of_the_agent_broker_and_daemon(
         await hears(0)
         for number, end in ((1, signal.SIGKILL), (3, signal.SIGTERM)):
             append(log, numbered(number))
-            agent.kill() if end == signal.SIGKILL else agent.terminate()
+            os.kill(agent.pid, end)
             agent.join()
             log.rename(tmp_path / f"kern.log.{9 - number}")
             append(log, numbered(number + 1))

@@ -144,6 +144,7 @@ class Fleet:
                 self._postponed.append(message)
             elif self._read(message):
                 new_topics.add(message.topic)
+        self.lines.summarise()
         return [batch for _, table in sorted(self._tables.items()) for batch in table.drain()]
 
     def check_heartbeats(self, now: float, reconnected_by: float) -> HeartbeatCheck:

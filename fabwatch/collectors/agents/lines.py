@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from fabwatch.formats.agent_lines import decode_line, encode_line, shifted
 from fabwatch.formats.agent_report import NumberedLines
+from fabwatch.formats.logs.storms import summarise
 from fabwatch.model.batch import Batch, SourceInfo
 from fabwatch.model.log_line import LogLine
 from fabwatch.model.state_codec import StateCodec
@@ -127,6 +128,9 @@ class Inbox:
             self._lost[agent] = self._lost.get(agent, (0, now))[0] + lost, now
         self._expected[topic] = known._replace(number=end, heard=now, latest=latest)
         self._changed.add(topic)
+
+    def summarise(self) -> None:
+        self._lines = summarise(self._lines)
 
     def drain(self, now: float) -> list[Batch]:
         if not self._changed:

@@ -1,5 +1,6 @@
 """Collects the lines about links from log files or the journal."""
 
+import math
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -59,6 +60,8 @@ class LogSettings(CollectorSettings):
     def _check_together(self) -> Self:
         if bool(self.path) == self.journal:
             raise ValueError("give either path or journal = true; for both, add a second collector")
+        if self.path and self.path.suffix == ".gz":
+            raise ValueError("a compressed file cannot be followed; give it to `fabwatch analyze`")
         if self.journal_dir and not self.journal:
             raise ValueError("journal_dir needs journal = true")
         return self
@@ -71,6 +74,7 @@ class _Positions(NamedTuple):
     started: float | None = None  # The time of the first start.
     files: tuple[Position, ...] | None = None
     cursor: str | None = None
+    has_caught_up: bool = False  # No history is left, even if the clock goes back to before it.
 
 
 class LogCollector(Collector):
@@ -150,14 +154,17 @@ class LogCollector(Collector):
         if self._result:
             return
         now, files = time.time(), self._files
-        started = self._given.started or now
+        started, has_caught_up = self._given.started or now, self._given.has_caught_up
         if files:
-            seconds = min(_MAX_SECONDS, self._context.interval / 4)
+            interval = math.inf if self._is_one_sweep else self._context.interval
+            seconds = min(_MAX_SECONDS, interval / 4)
             pieces = files.read(progress, seconds, self._dater.earliest(started))
         else:
-            pieces = self._journal.read(output, progress, started, now)
+            pieces = self._journal.read(output, progress, 0 if has_caught_up else started, now)
         lines = summarise(self._scan(pieces, started, now))
-        positions = _Positions(started, files.positions if files else None, self._journal.cursor)
+        has_caught_up |= not progress.is_behind
+        offsets = files.positions if files else None
+        positions = _Positions(started, offsets, self._journal.cursor, has_caught_up)
         self._result = lines, positions, progress
 
     def _scan(

@@ -32,7 +32,10 @@ class Dater:
 
     def date(self, lines: Iterable[LogLine], written: Written, started: float) -> Iterator[LogLine]:
         for line in lines:
-            if not line.at.node and line.origin in (Origin.KERNEL, Origin.SWITCH):
+            if line.at.node in (None, "localhost") and line.origin in (
+                Origin.KERNEL,
+                Origin.SWITCH,
+            ):
                 line = replace(line, at=line.at._replace(node=self._node))
             if (moment := self._time(line, written)) is None:
                 self._undated += line.count

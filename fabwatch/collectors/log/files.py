@@ -11,7 +11,15 @@ from pathlib import Path
 from typing import IO
 
 from fabwatch.collectors.log.reader import Progress, Written, group_ids, user_ids
-from fabwatch.collectors.log.rotation import TAIL, LogFile, Position, find, is_same_start, match
+from fabwatch.collectors.log.rotation import (
+    TAIL,
+    Descriptor,
+    LogFile,
+    Position,
+    find,
+    is_same_start,
+    match,
+)
 from fabwatch.formats.logs.scanner import CHUNK_BYTES
 from fabwatch.util.units import MINUTE
 
@@ -51,19 +59,22 @@ class FileReader:
         for file, position in found.items():
             is_live = not file.is_rotated
             found[file] = position._replace(log=file.log, inode=file.status.st_ino, is_live=is_live)
-        deadline = time.monotonic() + seconds
+        deadline, has_moved = time.monotonic() + seconds, False
         for file in self._in_order(found):
-            if found[file].stamp != file.stamp and file.error is None and not progress.is_behind:
+            if found[file].stamp != file.stamp and file.error is None:
+                progress.is_behind |= has_moved and time.monotonic() > deadline
+                if progress.is_behind:
+                    break
+                offset = found[file].offset
                 with file.noting_errors(), file.open() as opened:
                     yield from self._read_file(file, opened, found, progress, deadline)
+                has_moved |= found[file].offset > offset
         self._keep(files, found, missing)
+        self._hold(files, found)
         self._report(files, found, progress)
 
     def close(self) -> None:
-        held, self._held = self._held, []
-        for file in held:
-            assert file.descriptor is not None
-            os.close(file.descriptor)
+        self._held = []
 
     def _is_job(self, file: LogFile) -> bool:
         status = file.status
@@ -82,7 +93,7 @@ class FileReader:
             if (file.status.st_dev, file.status.st_ino) not in listed:
                 assert file.descriptor is not None
                 with file.noting_errors():
-                    status = os.fstat(file.descriptor)
+                    status = os.fstat(file.descriptor.number)
                     moved.append(replace(file, status=status, error=None))
         return moved
 
@@ -93,7 +104,9 @@ class FileReader:
         heads: dict[str, list[str]] = {}
         for file in files:
             if file in found or not file.is_rotated:
-                heads.setdefault(file.log, []).append(file.head)
+                # A file that was compressed and removed since the listing has only its position's.
+                head = file.head or (found[file].head if file in found else "")
+                heads.setdefault(file.log, []).append(head)
         for file in sorted((x for x in files if x not in found), key=lambda x: x.is_compressed):
             others = heads.setdefault(file.log, [])
             is_copy = file.is_rotated and any(is_same_start(file.head, x) for x in others)
@@ -165,7 +178,8 @@ class FileReader:
             found[file] = position._replace(head=head, offset=offset, tail=zlib.crc32(tail))
             if not more:
                 break
-            if data and time.monotonic() > deadline:
+            has_more = file.is_compressed or offset + len(rest) < file.status.st_size
+            if data and has_more and time.monotonic() > deadline:
                 progress.is_behind = True
                 return
         stamp = () if rest and file.is_rotated else file.stamp  # Its last line may never end.
@@ -184,17 +198,17 @@ class FileReader:
             for x in missing[: _MAX_MISSING if files else None]
         ]
         self.positions = tuple(kept)
-        held = []
-        for file in sorted(files, key=lambda x: (self._is_job(x), -x.status.st_mtime)):
-            is_busy = time.time() - file.status.st_ctime < _SETTLED or (
-                file in found and found[file].stamp != file.stamp
-            )
-            is_wanted = (is_busy or not file.is_rotated) and not file.is_compressed
-            if is_wanted and file.error is None and len(held) < _MAX_OPEN:
+
+    def _hold(self, files: Sequence[LogFile], found: dict[LogFile, Position]) -> None:
+        held: list[LogFile] = []
+        for file in sorted(files, key=lambda x: -x.status.st_mtime):
+            is_unread = file in found and found[file].stamp != file.stamp
+            is_busy = is_unread or time.time() - file.status.st_ctime < _SETTLED
+            # On NFS, a user could not remove a folder with an open file in it.
+            is_fit = not (file.is_compressed or self._is_job(file)) and file.error is None
+            if is_fit and (is_busy or not file.is_rotated) and len(held) < _MAX_OPEN:
                 with file.noting_errors(), file.open() as opened:
-                    descriptor = os.dup(opened.fileno())
-                    held.append(replace(file, descriptor=descriptor, is_rotated=True))
-        self.close()
+                    held.append(replace(file, descriptor=Descriptor(opened), is_rotated=True))
         self._held = held
 
     def _report(

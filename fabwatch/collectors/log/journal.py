@@ -66,7 +66,7 @@ class JournalReader:
         return output[: output.rfind(b"\n") + 1]
 
     def read(
-        self, output: bytes, progress: Progress, started: float, now: float
+        self, output: bytes, progress: Progress, history_until: float, now: float
     ) -> Iterator[tuple[Written, bytes]]:
         """Yield the entries that the system wrote, as the scanner takes them."""
         entries = [json.loads(line) for line in output.split(b"\n") if line.startswith(b"{")]
@@ -83,7 +83,7 @@ class JournalReader:
                 # Early in a boot this host may be "localhost", so only a folder's names are used.
                 host = {"_HOSTNAME": _text(entry.get("_HOSTNAME"))} if self._folder else {}
                 line = json.dumps(fields | host | {"__REALTIME_TIMESTAMP": micros})
-                lines[int(micros) / 1e6 < started].append(line + "\n")
+                lines[int(micros) / 1e6 < history_until].append(line + "\n")
         for is_history, each in lines.items():
             yield Written("journal", now, is_history=is_history), "".join(each).encode()
         self.cursor = entries[-1]["__CURSOR"] if entries else self.cursor or ""

@@ -10,6 +10,7 @@ import lzma
 import os
 import re
 import stat
+import weakref
 import zlib
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -50,6 +51,14 @@ class Position(NamedTuple):
     is_replaced: bool = False  # Other content has been seen under that name since.
 
 
+class Descriptor:
+    """An open file, which closes when its last user lets go. That may be an abandoned thread."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self.number = os.dup(file.fileno())
+        weakref.finalize(self, os.close, self.number)
+
+
 @dataclass(eq=False)
 class LogFile:
     path: str
@@ -58,7 +67,7 @@ class LogFile:
     is_rotated: bool
     is_named: bool = True  # The pattern matches it, and not only the log that it was rotated from.
     link_owner: int | None = None  # If it is a symbolic link.
-    descriptor: int | None = None  # If it is open, and has no name that can be found.
+    descriptor: Descriptor | None = None  # If it is open, and has no name that can be found.
     head: str = ""
     start: int = 0  # Where the head is.
     error: str | None = None
@@ -80,7 +89,7 @@ class LogFile:
         if self.descriptor is None:  # A FIFO may have taken its place, and must not block.
             descriptor = os.open(self.path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
         else:
-            descriptor = os.dup(self.descriptor)
+            descriptor = os.dup(self.descriptor.number)
         with os.fdopen(descriptor, "rb", buffering=0) as file:
             if not os.path.samestat(os.fstat(descriptor), self.status):
                 raise FileNotFoundError
