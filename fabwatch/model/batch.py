@@ -8,6 +8,7 @@ import numpy as np
 
 from fabwatch.model.address_table import NO_ADDRESSES, Address, AddressTable
 from fabwatch.model.catalogue import FEC_BINS, CounterAlias
+from fabwatch.model.dump import Dump
 from fabwatch.model.log_line import LogLine
 from fabwatch.model.subnet import Manager
 from fabwatch.model.topology import NO_DETAILS, Details, Port, Topology
@@ -71,6 +72,7 @@ class Batch:
     acknowledge: Callable[[], None] | None = None
     # What hosts know of their own ports, by row. A scan's addresses are in its topology.
     addresses: AddressTable = field(default_factory=lambda: NO_ADDRESSES)
+    dump: Dump | None = None  # The tables to check. Only `routes` are used for prices.
 
     @classmethod
     def from_rows(

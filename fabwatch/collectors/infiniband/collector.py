@@ -1,6 +1,7 @@
 """Collects every switch and adapter port of an InfiniBand fabric, from one management node."""
 
 import logging
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Literal
@@ -14,14 +15,14 @@ from fabwatch.collectors.infiniband.direct import DirectReader
 from fabwatch.collectors.infiniband.discovery import FabricSettings
 from fabwatch.collectors.infiniband.forwarding import RouteReader
 from fabwatch.collectors.infiniband.inventory import STATE_SWEEPS, Targets
-from fabwatch.collectors.infiniband.managers import ManagerReader
+from fabwatch.collectors.infiniband.managers import ManagerReader, has_master
 from fabwatch.collectors.infiniband.worker import Limits
 from fabwatch.formats.infiniband.plane_values import PlaneCombiner
 from fabwatch.model.batch import MISSING, Batch, Counter, SourceInfo
 from fabwatch.model.settings import Period
 from fabwatch.model.source_health import Exclusion, SourceHealth
 from fabwatch.model.state_codec import StateCodec
-from fabwatch.util.arrays import Bools, Floats
+from fabwatch.util.arrays import Bools, Floats, Indices, which
 from fabwatch.util.errors import SetupError, SourceError
 from fabwatch.util.units import MINUTE, plural
 
@@ -31,7 +32,7 @@ _RETRY_DIRECT_AFTER = 30 * MINUTE
 
 log = logging.getLogger(__name__)
 _LINK_COUNTERS = ("link_downs", "link_recoveries")
-_STATE = ("up", "active", "speed_gbps", "lanes")
+_STATE = ("up", "active", "speed_gbps", "lanes", "enabled")
 _MISSES = 3  # Datagrams get lost.
 _STEADY = 30  # Sweeps in a row that a port must answer, before its silence is worth another scan.
 _NO_COMMANDS = "the infiniband-diags commands cannot read every plane of a multi-plane XDR adapter"
@@ -48,7 +49,8 @@ class InfinibandSettings(FabricSettings):
     in_flight_per_switch: int = Field(default=4, ge=1, le=256)
     query_timeout: Period = Field(default=0.25, ge=0.001, le=60)  # The timeout of a datagram.
     retries: int = Field(default=3, ge=0, le=10)  # How often a datagram is retried.
-    forwarding_tables: bool = False  # Whether to read the switches' routes too.
+    # `auto` reads the switches' routes to check them. With `true`, costs follow them as well.
+    forwarding_tables: bool | Literal["auto"] = "auto"
 
     def build(self, name: str, context: CollectorContext) -> Collector:
         return InfinibandCollector(name, self, context)
@@ -80,6 +82,8 @@ class InfinibandCollector(Collector):
                 settings.discover_at_most_every,
                 settings.timeout,
             )
+        self._follows_routes, self._timeout = settings.forwarding_tables is True, settings.timeout
+        self._had_master = False
         self._watch: StateWatch | None = None
         self._combiner = PlaneCombiner()
         self._direct_failures, self._awaits_manager = 0, False
@@ -94,6 +98,7 @@ class InfinibandCollector(Collector):
             await self._direct.close()
         self._direct.pair = self._tools.pair
         self._direct.routes = self._discoverer.routes if is_directed else None
+        self._direct.detours = self._discoverer.routes
         reader = await self._choose_reader()
         try:
             batch = await self._sweep(reader, targets)
@@ -106,7 +111,10 @@ class InfinibandCollector(Collector):
         self._direct_failures = 0
         flagged = self._direct.manager_lids
         routes = self._discoverer.routes if is_directed or self._awaits_manager else None
-        managers = await self._managers.read(targets, flagged, routes)
+        assert self._watch
+        self._managers.detours = self._discoverer.routes if self._watch.has_misses else None
+        if (managers := await self._managers.read(targets, flagged, routes)) is not None:
+            self._record_master(has_master(managers))
         batch = replace(self._combiner.combine(targets.planes, batch), managers=managers)
         how = (
             "by direct datagrams" if reader is self._direct else "by the infiniband-diags commands"
@@ -120,10 +128,24 @@ class InfinibandCollector(Collector):
         self.note = "; ".join([self.note, *targets.planes.warnings()])
         if is_directed and self._managers.error:
             self.note += f"; cannot ask the subnet managers: {self._managers.error}"
-        if self._routes:
-            batch = replace(batch, routes=self._routes.latest(targets))
+        if self._routes and (self._follows_routes or not is_directed):
+            latest = self._routes.latest(targets)
+            if self._is_only_sweep:
+                await self._routes.refresh.wait(self._timeout / 2)
+            if not is_directed:  # Each XDR plane has tables of its own, and a dump shows only one.
+                self._routes.watch(targets, self._watch.dead_ends, self._discoverer.routes)
+                batch = replace(batch, dump=self._routes.dump)
+            batch = replace(batch, routes=latest if self._follows_routes else None)
             self.note += f"; {self._routes.note}"
         return batch
+
+    def _record_master(self, answers: bool) -> None:
+        if self._had_master and not answers and self._managers.detours:
+            # The directed route to it may cross the same dead link, so scan for another at once.
+            self._discoverer.refresh.restart(-math.inf)
+        if self._routes and answers and not self._had_master and self._routes.dump.read_at:
+            self._routes.expect_change()
+        self._had_master = answers
 
     def describe(self, health: SourceHealth) -> SourceHealth:
         health = super().describe(health)
@@ -147,7 +169,7 @@ class InfinibandCollector(Collector):
         await self._managers.refresh.close()
         await self._discoverer.close()
         if self._routes:
-            await self._routes.refresh.close()
+            await self._routes.close()
         self._tools.close()
 
     async def _choose_reader(self) -> DirectReader | DiagsReader:
@@ -243,6 +265,17 @@ class StateWatch:
         if not silent.any():
             return 0
         return len(np.setdiff1d(lids[silent & (lids > 0)], lids[~silent]))
+
+    @property
+    def has_misses(self) -> bool:
+        return bool(self._misses.any())
+
+    @property
+    def dead_ends(self) -> Indices:
+        """The switch ports that no route should use: of a dead trunk, or a disabled link."""
+        far, on_switch, disabled = self.targets.far, self.targets.on_switch, self._state[4] == 0
+        dead = disabled | (self._out_of_service & on_switch & on_switch[far])
+        return which(on_switch & (dead | dead[far]))
 
     @property
     def _out_of_service(self) -> Bools:

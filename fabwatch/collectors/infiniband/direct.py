@@ -34,6 +34,7 @@ class DirectReader:
         self._process: Process | None = None
         self.pair: DevicePair | None = None
         self.routes: Routes | None = None  # If given, PortInfo goes by these instead of by LID.
+        self.detours: Routes = {}  # For a switch that does not answer PortInfo by LID.
         self._targets: Targets | None = None
         self._capabilities: Bytes = np.zeros(0, np.uint8)
         self.manager_lids: set[int] = set()  # The ports that advertise a subnet manager.
@@ -73,13 +74,19 @@ class DirectReader:
         cables = np.minimum(np.arange(len(targets)), targets.far)
         cables = cables[targets.planes.first_rows][targets.planes.port_of]
         due = cables % STATE_SWEEPS == turn % STATE_SWEEPS
-        answered, data = await self._query(Attribute.PORT_INFO, targets, urgent | due)
-        self._record_managers(targets, answered & ~targets.on_switch, data)
+        answered, data = await self._query(Attribute.PORT_INFO, targets, urgent | due, self.routes)
         switches = np.flatnonzero(answered & targets.on_switch)
+        # A route into a dead port can cut off the very switch that has that port.
+        silent = (urgent | due) & ~answered & targets.on_switch
+        if self.routes is None and silent.any():
+            late, again = await self._query(Attribute.PORT_INFO, targets, silent, self.detours)
+            answered[late], data[late] = True, again[late]
+        self._record_managers(targets, answered & ~targets.on_switch, data)
         once = np.zeros(len(targets), np.bool_)
         once[switches[np.unique(targets.lids[switches], True)[1]]] = True
         port_0 = replace(targets, numbers=np.zeros_like(targets.numbers))
-        self._record_managers(targets, *await self._query(Attribute.PORT_INFO, port_0, once))
+        own = await self._query(Attribute.PORT_INFO, port_0, once, self.routes)
+        self._record_managers(targets, *own)
         return ib_mad.parse_port_info(answered, data)
 
     def _record_managers(self, targets: Targets, answered: Bools, data: Bytes) -> None:
@@ -101,14 +108,14 @@ class DirectReader:
             self._capabilities[unknown] = abilities[unknown[first]][device]
 
     async def _query(
-        self, attribute: Attribute, targets: Targets, ask: Bools
+        self, attribute: Attribute, targets: Targets, ask: Bools, by: Routes | None = None
     ) -> tuple[Bools, Bytes]:
         answered = np.zeros(len(targets), np.bool_)
         data = np.zeros((len(targets), attribute.value[2]), np.uint8)
         rows, limits = np.flatnonzero(ask & (targets.lids > 0)), self._limits
         routes = None
-        if self.routes is not None and attribute is Attribute.PORT_INFO:
-            known = {row: targets.route(row, self.routes) for row in rows.tolist()}
+        if by is not None:
+            known = {row: targets.route(row, by) for row in rows.tolist()}
             routes = [route for route in known.values() if route is not None]
             rows = rows[np.array([route is not None for route in known.values()], np.bool_)]
         for start in range(0, len(rows), _CHUNK):

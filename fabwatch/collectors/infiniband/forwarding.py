@@ -4,6 +4,7 @@ import asyncio
 import logging
 import math
 from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
 
 import numpy as np
 
@@ -11,11 +12,17 @@ from fabwatch.collectors import commands
 from fabwatch.collectors.base import Periodic
 from fabwatch.collectors.infiniband.diags import Tools
 from fabwatch.collectors.infiniband.inventory import Targets
+from fabwatch.collectors.infiniband.local_port import Routes as DirectedRoutes
 from fabwatch.formats.infiniband.dump_fts import TABLE_START, parse_dump_fts, unread_switches
+from fabwatch.model.dump import Dump
 from fabwatch.model.wiring import ForwardingTable, Routes
+from fabwatch.util.arrays import Indices
 from fabwatch.util.errors import ParseError, SourceError
 
 _REROUTING = 20  # Seconds. A dump begun sooner after a change may show the old routes.
+# The fabric is left alone for this many times as long as a dump took: normally, and after a change.
+_REST, _REST_AFTER_CHANGE = 100, 10
+_MAX_RECHECKED = 16  # Switches at a time.
 _PIECE = 4 << 20  # The whole output can be a gigabyte, so it is parsed as it comes.
 
 log = logging.getLogger(__name__)
@@ -33,10 +40,13 @@ class RouteReader:
         timeout: float,
     ) -> None:
         self._tools, self._clock, self._timeout = tools, clock, timeout
-        self.refresh, self._min_gap = Periodic(clock, every), min_gap
+        self.refresh, self._every, self._min_gap = Periodic(clock, every), every, min_gap
+        self.recheck = Periodic(clock, _REROUTING)
         self._targets: Targets | None = None
-        self._routes: Routes | None = None
         self._next_allowed_at = self._settled_at = -math.inf
+        self._has_suspects = False
+        self._lock = asyncio.Lock()
+        self.dump = Dump(Routes(()), {}, -math.inf, is_steady=False)
         self.note = "forwarding tables not read yet"
 
     def expect_change(self) -> None:
@@ -47,27 +57,63 @@ class RouteReader:
         if self._targets is not None and targets is not self._targets:
             self.expect_change()
         self._targets = targets
-        is_stale = self.refresh.started_at < self._settled_at
+        is_torn = bool(self.dump.routes.tables) and not self.dump.is_steady
+        is_stale = is_torn or self.refresh.started_at < self._settled_at
         if (
             self.refresh.is_due(after=0 if is_stale else None)
             and self._clock() >= self._next_allowed_at
         ):
             self.refresh.start(self._refresh(targets))
-        return self._routes
+        return self.dump.routes if self.dump.routes.tables else None
+
+    def watch(self, targets: Targets, dead: Indices, paths: DirectedRoutes) -> None:
+        """Keep reading the few switches that route into these rows, however large the fabric is."""
+        tables = {table.guid: table for table in self.dump.routes.tables} if dead.size else {}
+        suspects = {
+            guid: self.dump.read_at[tables[guid].switch]
+            for guid, number in (targets.ends[row] for row in dead.tolist())
+            if guid in tables and (guid, 0) in paths and number in tables[guid].out_port
+        }
+        if not self._has_suspects:
+            self.recheck.restart()
+        self._has_suspects = bool(suspects)
+        if suspects and self.recheck.is_due():
+            oldest = sorted(suspects, key=suspects.__getitem__)[:_MAX_RECHECKED]
+            self.recheck.start(self._recheck(targets, [paths[x, 0] for x in oldest]))
+
+    async def close(self) -> None:
+        await self.refresh.close()
+        await self.recheck.close()
 
     async def _refresh(self, targets: Targets) -> None:
+        began = self.refresh.started_at
         try:
-            fresh = await self._dump()
-            self._routes, self.note = await asyncio.to_thread(_merge, self._routes, fresh, targets)
+            await self._store(await self._dump(), targets, began, is_whole=True)
+            self.note = _note(self.dump, targets)
         except SourceError as error:
-            note = f"{'keeping the last' if self._routes else 'no'} forwarding tables: {error}"
-            if note != self.note:
+            kept = "keeping the last" if self.dump.routes.tables else "no"
+            if (note := f"{kept} forwarding tables: {error}") != self.note:
                 log.warning("%s", note)
             self.note = note
         finally:
-            # However slow a dump is, the fabric is left alone for half of the time.
-            now = self._clock()
-            self._next_allowed_at = now + max(self._min_gap, now - self.refresh.started_at)
+            took = (now := self._clock()) - began
+            self._next_allowed_at = now + max(self._min_gap, _REST_AFTER_CHANGE * took)
+            self.refresh.every = max(self._every, _REST * took)
+
+    async def _recheck(self, targets: Targets, paths: list[bytes]) -> None:
+        began, fresh = self.recheck.started_at, _Tables()
+        for path in paths:
+            # A switch that fails keeps its old time, which says that it was not read.
+            with suppress(SourceError, ParseError):
+                address = ",".join(map(str, [0, *path]))
+                output = await self._tools.run("ibroute", "-n", "--Direct", address)
+                if not output.status and not output.stderr:
+                    fresh |= {x.guid: x for x in parse_dump_fts(output.stdout).tables}
+        await self._store(fresh, targets, began, is_whole=False)
+
+    async def _store(self, fresh: _Tables, targets: Targets, began: float, is_whole: bool) -> None:
+        async with self._lock:
+            self.dump = await asyncio.to_thread(_merge, self.dump, fresh, targets, began, is_whole)
 
     async def _dump(self) -> _Tables:
         process = await self._tools.start("dump_fts", "-n")
@@ -110,18 +156,33 @@ class RouteReader:
             yield held.decode(errors="replace")
 
 
-def _merge(before: Routes | None, fresh: _Tables, targets: Targets) -> tuple[Routes | None, str]:
-    """Merge new tables into the routes, and add a note. A silent switch keeps its last table."""
-    on_switch = zip(targets.ports, targets.on_switch.tolist(), strict=True)
-    names = {port.guid: port.node for port, is_switch in on_switch if is_switch}
-    old = {table.guid: table for table in before.tables} if before else {}
-    known = old | fresh
+def _merge(before: Dump, fresh: _Tables, targets: Targets, began: float, is_whole: bool) -> Dump:
+    """Merge in the tables of a reading. A switch that was silent, or read later, keeps its last."""
+    old = {table.guid: table for table in before.routes.tables}
+    times = {guid: before.read_at[table.switch] for guid, table in old.items()}
+    fresh = {guid: x for guid, x in fresh.items() if times.get(guid, began) <= began}
+    known, times = old | fresh, times | dict.fromkeys(fresh, began)
+    names = _switches(targets)
     tables = tuple(known[x]._replace(switch=name) for x, name in names.items() if x in known)
-    note = f"forwarding tables of {len(names.keys() & fresh.keys())} of {len(names)} switches read"
-    if kept := len(names.keys() & old.keys() - fresh.keys()):
-        note += f", and the last kept for {kept}"
     unchanged = len(tables) == len(old) and all(_same(x, old.get(x.guid)) for x in tables)
-    return before if unchanged else Routes(tables), note
+    return Dump(
+        before.routes if unchanged else Routes(tables),
+        {table.switch: times[table.guid] for table in tables},
+        began if is_whole else before.began_at,
+        unchanged and (is_whole or before.is_steady),
+    )
+
+
+def _switches(targets: Targets) -> dict[int | None, str]:
+    on_switch = zip(targets.ports, targets.on_switch.tolist(), strict=True)
+    return {port.guid: port.node for port, is_switch in on_switch if is_switch}
+
+
+def _note(dump: Dump, targets: Targets) -> str:
+    read = sum(time >= dump.began_at for time in dump.read_at.values())
+    note = f"forwarding tables of {read} of {len(_switches(targets))} switches read"
+    kept = len(dump.read_at) - read
+    return note + f", and the last kept for {kept}" * bool(kept)
 
 
 def _same(new: ForwardingTable, old: ForwardingTable | None) -> bool:

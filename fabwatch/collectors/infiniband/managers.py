@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Iterable
 
 from fabwatch.collectors.base import Periodic
 from fabwatch.collectors.infiniband.diags import Tools
@@ -21,6 +22,10 @@ _ONLY_SAQUERY = "a master answers saquery, but not sminfo"
 log = logging.getLogger(__name__)
 
 
+def has_master(managers: Iterable[Manager]) -> bool:
+    return any(each.state is ManagerState.MASTER for each in managers)
+
+
 class ManagerReader:
     def __init__(self, tools: Tools, interval: float) -> None:
         self._tools, self._interval = tools, interval
@@ -30,6 +35,7 @@ class ManagerReader:
         self._lids: set[int] = set()  # Only a master can list them, so they are remembered.
         self._turn = 0
         self.error: str | None = None
+        self.detours: Routes | None = None  # Given while some LIDs do not answer.
 
     def sync_state(self, codec: StateCodec) -> None:
         self._lids = codec.value("managers", set[int], self._lids)
@@ -54,7 +60,12 @@ class ManagerReader:
         self._answer = None
         try:
             read = self._read_by_route(targets, flagged, routes) if routes else self._read(flagged)
-            self._answer, self.error = await read, None
+            answer = await read
+            if self.detours and not routes and not has_master(answer):
+                # A route into a dead port can hide a master that runs.
+                again = await self._read_by_route(targets, flagged, self.detours)
+                answer = again if has_master(again) else answer
+            self._answer, self.error = answer, None
         except SourceError as error:
             if str(error) != self.error:
                 log.warning("cannot ask the subnet managers: %s", error)
@@ -63,9 +74,8 @@ class ManagerReader:
 
     async def _read(self, flagged: set[int]) -> list[Manager]:
         first = await self._query()  # The one that configured this node's port.
-        has_master = first is not None and first.state is ManagerState.MASTER
         listed: set[int] = set()
-        if not has_master or self._turn % STATE_SWEEPS == 0:
+        if not (first and has_master([first])) or self._turn % STATE_SWEEPS == 0:
             listed = await self._list()
         asked = {first.lid} if first else set()
         self._lids = (listed or self._lids) | asked
@@ -73,7 +83,7 @@ class ManagerReader:
         for lid in sorted((self._lids | flagged) - asked)[:_MAX_MANAGERS]:
             found.append(await self._query(str(lid)))
         managers = sorted({each.guid: each for each in found if each}.values())
-        if listed and not any(each.state is ManagerState.MASTER for each in managers):
+        if listed and not has_master(managers):
             raise SourceError(_ONLY_SAQUERY)
         return managers
 
@@ -94,8 +104,7 @@ class ManagerReader:
             if manager := await self._query("--Direct", path, plane=plane):
                 managers.append(manager._replace(lid=lid))
         self._lids = self._lids | {each.lid for each in managers}
-        has_master = any(each.state is ManagerState.MASTER for each in managers)
-        if targets.planes.index and not has_master and await self._list():
+        if targets.planes.index and not has_master(managers) and await self._list():
             raise SourceError(_ONLY_SAQUERY)
         return sorted({each.guid: each for each in managers}.values())
 
