@@ -210,6 +210,23 @@ class Verb(StrEnum):
         "Check with `sminfo` that a subnet manager runs, and look for this port in its log."
         " The cable is not the cause. `ibstat` shows a port's state.")
 
+    # Forwarding tables.
+    REROUTE = auto(), _Row(
+        "Have the subnet manager compute the routes again, with SIGHUP for opensm.")
+    RESTORE_PORT = auto(), _Row(
+        "Enable or repair {place}, or unplug it so that the manager sees it go down.")
+    REWRITE_TABLES = auto(), _Row(
+        "Restart the manager, so that it writes the table of {node} anew, and check its root"
+        " switches and any routes that it loads from a file.")
+    CHANGE_ENGINE = auto(), _Row(
+        "Use a routing engine that avoids credit loops, such as updn or ftree, unless virtual"
+        " lanes already break this one.")
+    RESTORE_ENGINE = auto(), _Row(
+        "Read in the manager's log why {detail} gave up, and correct the cabling or the list of"
+        " root switches.")
+    READ_TABLES = auto(), _Row(
+        "Check that `dump_fts` reads every switch. If the tables are from a file, save it again.")
+
     # Monitoring.
     CLEAR_COUNTERS = auto(), _Row(
         "Clear the counters with {detail}. The link stays up. Other tools see the reset too.")

@@ -128,6 +128,8 @@ def _incident_faults(snapshot: Snapshot) -> Iterator[_Fault]:
                 # Its incident waits to clear, but a link that works again can take a job.
                 holds = finding is incident.lead and incident.cleared_at is None
                 ports, aborts = tuple(x for x in ports if holds or not gbps[x] > 0), True
+            elif finding.cut_off:
+                ports, aborts = finding.cut_off * (incident.cleared_at is None), True
             elif finding.harm and finding.harm.down:
                 aborts = True
             yield _Fault(ports, incident.severity, summary, symptom, aborts, incident.id)
@@ -187,4 +189,5 @@ def _would_harm_a_new_job(finding: Finding) -> bool:
     # Congestion that a job's own traffic causes ends with that job.
     if finding.kind is Kind.CONGESTION:
         return finding.evidence.get("root") in _HOSTS_OWN_CONGESTION
-    return finding.kind.traits.hardware and finding.severity is not Severity.INFO
+    is_hardware = finding.kind.traits.hardware and finding.severity is not Severity.INFO
+    return is_hardware or bool(finding.cut_off)

@@ -53,7 +53,7 @@ async def test_dumps_are_periodic_and_rate_limited_and_repeated_once_rerouting_i
         if 100 <= now <= 130:
             fabric.reader.expect_change()
         assert await fabric.at(now) is first
-    assert fabric.dumps == [0, 100, 130, 160, 460]
+    assert fabric.dumps == [0, 30, 100, 130, 160, 460]
     assert [(x.switch, x.guid) for x in first.tables] == [("mapped", 0x10)]
 
 

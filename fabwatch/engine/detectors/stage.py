@@ -24,6 +24,7 @@ from fabwatch.engine.detectors.optics import OpticsDetector
 from fabwatch.engine.detectors.outlier import OutlierDetector
 from fabwatch.engine.detectors.packet_loss.detector import PacketLossDetector
 from fabwatch.engine.detectors.rates.detector import RatesDetector
+from fabwatch.engine.detectors.routing.detector import RoutingDetector
 from fabwatch.engine.detectors.signals import SignalsDetector
 from fabwatch.engine.detectors.source_down import SelfHealthDetector, SourceDownDetector
 from fabwatch.engine.detectors.subnet_manager import SubnetManagerDetector
@@ -60,6 +61,7 @@ class DetectStage(Part):
             "link_down": LinkDownDetector(rules),
             "vanished": VanishedDetector(rules),
             "subnet_manager": self._subnet_manager,
+            "routing": RoutingDetector(rules),
             "flap": FlapDetector(rules),
             "degraded": DegradedDetector(rules),
             "gpu_fabric": GpuFabricDetector(rules),

@@ -170,6 +170,7 @@ def _fingerprint(step: Step, situation: Situation) -> object:
         situation.traffic,
         situation.flapping,
         situation.lossy,
+        situation.wrong_routes and situation.wrong_routes.summary,
         [each.managers for each in situation.subnets],
         situation.jobs_stale,
         situation.unmanaged is None,

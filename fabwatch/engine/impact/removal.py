@@ -68,6 +68,15 @@ class Situation:
         """The links whose errors reach packets."""
         return self._links_with(Kind.LINK_ERRORS)
 
+    @cached_property
+    def wrong_routes(self) -> Finding | None:
+        """A fault in the routes that loses packets, while its link is still dead."""
+        lossy = (x for x in self.findings if x.cut_off)
+        return next((x for x in lossy if "state" not in x.evidence or self._has_dead_port(x)), None)
+
+    def _has_dead_port(self, finding: Finding) -> bool:
+        return not finding.ports or not self.gbps[list(finding.ports)].all()
+
     def _links_with(self, kind: Kind) -> set[int]:
         found = (x for x in self.findings if x.kind is kind and x.severity is not Severity.INFO)
         return set(self.wiring.link_of[[port for x in found for port in x.ports]].tolist())
@@ -141,6 +150,10 @@ def assess(rules: Rules, situation: Situation, links: Collection[int]) -> Remova
         max_loss = range_text(worst.to_json(), 100, "%")
         objections.append(f"it would slow {_job_names(slowed)} by up to {max_loss}")
     unknowns = [*_unknown_links(situation, links), *_unknown_jobs(situation, used, cut_off)]
+    if wrong := situation.wrong_routes:
+        unknowns.append(
+            f"the routes are wrong already, so it may not be routed round. {wrong.summary}"
+        )
     found = {
         Safety.UNSAFE: objections,
         Safety.UNKNOWN: unknowns,

@@ -55,6 +55,7 @@ class Cause:
     roots: tuple[int, ...] = ()  # Its ports, without those that it stalls.
     losses: float | None = None  # The most packets that it has lost a second, if that is known.
     only_slows: bool = False  # It is a full link, so traffic still moves.
+    is_blackhole: bool = False  # Wrong routes, which lose packets wherever those pass.
 
     @property
     def key(self) -> tuple[Subject, Kind]:
@@ -75,7 +76,11 @@ class Search:
     def _at(self) -> dict[_Place, list[Cause]]:
         at: dict[_Place, list[Cause]] = {}
         for cause in self._causes:
-            if not cause.kind.traits.symptom or cause.kind in self._by_symptoms:
+            if (
+                not cause.kind.traits.symptom
+                or cause.kind in self._by_symptoms
+                or cause.is_blackhole
+            ):
                 for place in set(self._places_of(cause)):
                     at.setdefault(place, []).append(cause)
         return at
@@ -118,6 +123,8 @@ class Search:
         return False
 
     def _is_close(self, cause: Cause, place: _Place, symptom: Finding) -> bool:
+        if cause.is_blackhole:  # It loses the packets of every job that starts while it lasts.
+            return True
         if place[0] == "link" and self._kind in _LOSSES and cause.roots:
             # A stalled port that only starts to lose packets much later has a fault of its own.
             is_own = not set(symptom.ports).isdisjoint(cause.roots)
@@ -139,6 +146,7 @@ class Search:
             *_TAKE_CAPACITY,
             *self._by_symptoms,
         )
+        spreads |= cause.is_blackhole
         spreads &= cause.kind is not Kind.BER_DRIFT  # Once it loses packets, it is `link_errors`.
         if self._kind is Kind.IDLE_RAIL and cause.kind is Kind.CONGESTION:
             spreads = False  # On the host's other adapters, it is the effect of the idle rail.

@@ -1,11 +1,12 @@
 """Puts each symptom under the fault that explains it in place and time, as evidence."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
 from fabwatch.engine.common.port_arrays import Part
 from fabwatch.engine.detectors.congestion.roots import Root
+from fabwatch.engine.detectors.source_down import SILENT_NODES
 from fabwatch.engine.incidents.clusters import OUTAGES, sample_slack
 from fabwatch.engine.incidents.reach import CAUSING, SYMPTOMS, Cause, Search
 from fabwatch.engine.step import Step
@@ -37,6 +38,7 @@ class Symptoms(Part):
         self._earlier: list[Cause] = []  # Those that have ended.
         self._verdicts: dict[_Key, _Verdict] = {}  # By symptom.
         self._evidence: list[Finding] = []  # This step's explained symptoms.
+        self._wrong_routes: list[Finding] = []  # This step's. They are never grouped as links are.
         self._storms: dict[Subject, Finding] = {}  # Recent pause storms, as they last showed.
 
     def sync_state(self, codec: StateCodec) -> None:
@@ -54,8 +56,13 @@ class Symptoms(Part):
     def take_explained(self, step: Step, findings: Iterable[Finding]) -> list[Finding]:
         """Return the findings without the symptoms that another explains."""
         others, symptoms = list[Finding](), dict[Kind, list[Finding]]()
+        self._wrong_routes = []
         for finding in findings:
-            if finding.kind.traits.symptom:
+            if finding.is_in_tables:
+                self._wrong_routes.append(finding)
+                if finding.cut_off:
+                    self._record(step, finding)
+            elif finding.kind.traits.symptom:
                 symptoms.setdefault(finding.kind, []).append(finding)
             else:
                 others.append(finding)
@@ -63,12 +70,17 @@ class Symptoms(Part):
                     self._record(step, finding)
         known, self._verdicts, self._evidence = self._verdicts, {}, []
         self._take_storms(step, symptoms.get(Kind.CONGESTION, []), others)
+        blackholes = {(x.subject, x.kind) for x in self._wrong_routes if x.cut_off}
+        if blackholes:
+            others = self._take_silence(step, others)
         for kind in (each for each in SYMPTOMS if each in symptoms):
             causes = [*self._causes.values(), *self._earlier]
             search = Search(step, symptoms[kind], causes, self._rule.cause_found_within)
             for symptom in symptoms[kind]:
                 key = symptom.subject, kind
-                if key in self._verdicts:
+                if key in blackholes:  # Relay errors on the very link.
+                    self._evidence.append(replace(symptom, severity=Severity.INFO))
+                if key in self._verdicts or key in blackholes:
                     continue
                 cause = self._cause_of(step, symptom, search, known.get(key))
                 if cause and self._first_cause(cause) == key:  # Two cannot explain each other.
@@ -88,6 +100,8 @@ class Symptoms(Part):
 
     def add_evidence(self, findings: list[Finding]) -> list[Finding]:
         """Put the explained symptoms under the subjects that their causes have now."""
+        if self._wrong_routes:
+            findings = [*findings, *_with_their_outages(self._wrong_routes, findings)]
         if not self._evidence:
             return findings
         owners = {(x.subject, x.kind): y for y in findings for x in y.members or (y,)}
@@ -100,6 +114,18 @@ class Symptoms(Part):
                 else:
                     under.setdefault((owner.subject, symptom.kind), []).append(symptom)
         return [*findings, *added, *(_as_evidence(x[0], each) for x, each in under.items())]
+
+    def _take_silence(self, step: Step, faults: list[Finding]) -> list[Finding]:
+        """Put nodes that stopped answering under the wrong routes that lose the queries too."""
+        for silence in (x for x in faults if x.subject == SILENT_NODES):
+            within = self._rule.symptoms_begin_within + sample_slack(self._rule, step, silence)
+            for cause in (x for x in self._wrong_routes if x.cut_off):
+                if abs(cause.began_at - silence.began_at) <= within:
+                    verdict = _Verdict((cause.subject, cause.kind), step.now)
+                    self._verdicts[silence.subject, silence.kind] = verdict
+                    self._evidence.append(silence)
+                    return [x for x in faults if x is not silence]
+        return faults
 
     def _take_storms(self, step: Step, congestion: list[Finding], faults: list[Finding]) -> None:
         """Put a pause storm under its host's outage. A host that hangs pauses until it is reset."""
@@ -145,6 +171,7 @@ class Symptoms(Part):
         elif finding.kind is Kind.PACKET_LOSS:
             until = step.now  # A steady loss stands out from the noise only now and then.
         cause.roots, cause.ports = finding.ports, finding.ports + finding.affected_ports
+        cause.is_blackhole = bool(finding.cut_off)
         cause.only_slows = finding.evidence.get("root") in _FULL_LINKS
         if finding.harm and finding.harm.error_ratio and finding.ports:
             losses = finding.harm.error_ratio * step.readings.bit_rate.item(finding.ports[0])
@@ -191,6 +218,17 @@ class Symptoms(Part):
         return (
             max(found, key=lambda each: (each.seen_at, bool(each.warned_at))).key if found else None
         )
+
+
+def _with_their_outages(wrong_routes: list[Finding], others: list[Finding]) -> Iterator[Finding]:
+    """Put routes into a dead link under the wider outage that the link is part of, if any."""
+    outages = (x for x in others if x.kind in OUTAGES and x.severity is not Severity.INFO)
+    subject_of = {port: x.subject for x in outages for port in x.ports}
+    for finding in wrong_routes:
+        is_own = finding.subject.type == "link" and finding.evidence["problem"] == "dead_port"
+        subject = subject_of.get(finding.ports[0], finding.subject) if is_own else finding.subject
+        is_moved = subject != finding.subject
+        yield replace(finding, subject=subject, members=(finding,)) if is_moved else finding
 
 
 def _was_idle(step: Step, finding: Finding, within: float) -> bool:

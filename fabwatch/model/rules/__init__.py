@@ -31,6 +31,7 @@ from fabwatch.model.rules.links import (
     OutlierRule,
     Technology,
 )
+from fabwatch.model.rules.routing import RoutingRule
 from fabwatch.model.rules.sources import BadReadingsRule, SourceDownRule
 from fabwatch.model.settings import Settings
 
@@ -43,6 +44,7 @@ class Rules(Settings):
     logs: LogsRule
     circuit: CircuitRule
     subnet_manager: SubnetManagerRule
+    routing: RoutingRule
     node_down: NodeDownRule
     degraded: DegradedRule
     ber_drift: BerDriftRule

@@ -12,6 +12,11 @@ from fabwatch.model.topology import Tier
 from fabwatch.util.identity import IdentityWatcher
 from fabwatch.util.units import HOUR, MINUTE, list_some
 
+_UNPRICED = "What these routes cost depends on the traffic, and is unknown."
+_BLACKHOLE = (
+    "A job with both ends of a lost route stops, unless it is seen to go on sending. It loses"
+    " nothing if it never takes that route, or if adaptive routing finds another."
+)
 _ROUTING = {
     "unknown": "The expected figure assumes adaptive routing, and the high one static routing.",
     "adaptive": "Adaptive routing spreads traffic over the links that remain.",
@@ -43,6 +48,8 @@ class Assumptions:
         placement, largest = step.placement, jobs[0] if jobs else None
         if self._inputs.changed(placement.traffic, placement.knows_jobs, step.inputs.jobs_stale):
             self._cache = {}
+        if harms and not any(harm.priced for harm in harms):
+            return (_UNPRICED,)
         link = next((link for harm in harms for link in harm.links), None)
         lasting = tuple(
             _LastingEffect(harm.down, harm.blocked.high > 0, harm.error_ratio > 0, harm.resends)
@@ -82,6 +89,9 @@ def _cost_assumptions(
     rules: Rules, step: Step, lasting: Sequence[_LastingEffect], link: int, largest: PlacedJob
 ) -> Iterator[str]:
     wiring, workload = step.wiring, largest.workload
+    if any(harm.down and harm.blocks for harm in lasting):
+        yield _BLACKHOLE
+        return
     on_host = wiring.reaches_host(link)
     sprays = workload.sprays and not on_host
     if lasting or sprays:

@@ -122,6 +122,8 @@ def waiting_share(wiring: Wiring, placed: PlacedJob, link: int) -> float:
 def waste_of(harm: TrafficEffect) -> Waste:
     if harm.capacity_lost.high:
         return Waste.BANDWIDTH
+    if harm.is_blackhole:
+        return Waste.STALLS
     return Waste.RETRANSMISSION if harm.error_ratio or harm.resends else Waste.CONGESTION
 
 

@@ -263,6 +263,8 @@ class Pricing(Part):
             waiting = waiting and not job.timeline.is_restarting(step.now)
             if waiting and step.placement.is_sending(job.placed, 2) is False:
                 new = Slowdown(Range(loss.low, 1, 1), Waste.STALLS, since, unpaid_from)
+            elif harm.is_blackhole and step.placement.is_sending(placed, 0):
+                new = new._replace(loss=Range(0, 0, loss.high))  # Its traffic goes another way.
             unpaid = step.now - max(unpaid_from, placed.job.start or -math.inf)
             job.record_harm(link, new.loss.expected * unpaid)
             if old := job.slowdowns.get(incident):
@@ -315,6 +317,7 @@ class Pricing(Part):
         if stranded and _is_read(step, links):
             account.hours_stranded += stranded * self.uptime.elapsed / HOUR
             self._hours_stranded += stranded * self.uptime.elapsed / HOUR
+        is_known = all(harm.priced for harm in claim.harms)
         return Impact(
             gpus_affected=affected,
             gpus_at_risk=sum(job.placed.job.gpus for job in exposed),
@@ -326,7 +329,8 @@ class Pricing(Part):
             gpus_stranded=stranded,
             gpu_hours_stranded=account.hours_stranded,
             observed=tuple(job.observed for job in account.touched if job.observed),
-            priced=not links or not all(map(step.placement.why_unpriced, links)),
+            priced=bool(account.shares or is_known)
+            and not (links and all(map(step.placement.why_unpriced, links))),
             assumptions=self._assumptions.describe(step, claim.harms, jobs, bool(account.hours)),
         )
 

@@ -47,6 +47,7 @@ class _JobRecord:
     excused: bool = False  # Now, or as the job ended.
     exposures: dict[str, Exposure] = field(default_factory=dict)  # By incident and subject.
     worst_link: tuple[Port, ...] = ()  # The one that has cost the job most.
+    blackholes: set[int] = field(default_factory=set)  # Incidents whose routes lost its packets.
     # Only checkpoints from before `exposures` existed have these:
     incidents: dict[int, Incident] = field(default_factory=dict)
     bounces: dict[str, Bounce] = field(default_factory=dict)
@@ -95,6 +96,8 @@ class JobTimeline(Part):
                     if id(finding.harm) in harms:
                         for job, ports in _crossed(step, self._pricing, finding).items():
                             found = live.setdefault(job.placed.job.key, {})
+                            if finding.cut_off:
+                                self._records[job.placed.job.key].blackholes.add(incident.id)
                             if (key := _key(incident.id, finding)) not in found:
                                 found[key] = Exposure.from_finding(incident, finding, ports)
         for run, record in self._records.items():
@@ -166,6 +169,8 @@ class JobTimeline(Part):
         watched = max(0, record.watched_until - record.watched_from)
         if record.excused or record.excused_seconds > TOO_BLIND * watched:
             unsure = unsure or "a fault on its links came in a maintenance window, and has no price"
+        if cut := next((x for x in exposures if x.incident in record.blackholes), None):
+            unsure = unsure or f"it may have taken a wrong route: {cut.summary}"
         # A job that nothing touched lost nothing, even if it was charged before its end was known.
         hours = job.hours if running or exposures or bounces or job.downs else {}
         if running and (failed := sorted(set(step.failures) - _NOT_NEEDED)):
@@ -252,6 +257,10 @@ def _killed_by(
     job: JobAccount, record: _JobRecord, exposures: Collection[Exposure]
 ) -> Culprit | None:
     if not (down := job.killer):
+        for x in exposures if job.placed.job.failed else ():
+            is_during = x.began_at <= job.placed.ended <= (x.cleared_at or math.inf)
+            if is_during and x.incident in record.blackholes:
+                return x.as_culprit()
         return next((x.as_culprit() for x in exposures if x.incident == record.killed_by), None)
     own = (x for x in exposures if down.ports[0] in x.ports and x.kind is not Kind.CONGESTION)
     if not (fault := max(own, key=lambda x: (x.began_at, x.cleared_at is None), default=None)):

@@ -1,0 +1,1 @@
+"""Detects wrong forwarding tables, and a routing engine that fell back."""
