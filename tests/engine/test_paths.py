@@ -73,7 +73,8 @@ def test_forwarding_tables_say_which_uplink_a_ring_takes(link, left):
     rig = two_pods("data", "unknown")
     rig.inputs["routes"] = tables(lambda host: 1 if host in (1, 5) else 2)
     assert triple(slowed(rig, link)) == pytest.approx([loss(left)] * 3)
-    assert rig.incident.impact.jobs == (("train",) if left < 1 else ())
+    (slow,) = (x for x in rig.snapshot.incidents if x.kind == "degraded")
+    assert slow.impact.jobs == (("train",) if left < 1 else ())
 
 
 def test_tables_that_do_not_fit_the_fabric_are_not_believed():

@@ -91,6 +91,8 @@ class InfinibandCollector(Collector):
         self._is_only_sweep = False
 
     async def collect(self) -> Batch:
+        if self._routes and self._routes.pop_needs_scan():
+            self._discoverer.suspects_change = True
         targets = await self._discoverer.targets()
         # On XDR, subnet management datagrams may not arrive by LID.
         is_directed = bool(self._tools.pair or targets.planes.index)
@@ -129,7 +131,7 @@ class InfinibandCollector(Collector):
         if is_directed and self._managers.error:
             self.note += f"; cannot ask the subnet managers: {self._managers.error}"
         if self._routes and (self._follows_routes or not is_directed):
-            latest = self._routes.latest(targets)
+            latest = self._routes.latest(targets, self._discoverer.refresh.is_running)
             if self._is_only_sweep:
                 await self._routes.refresh.wait(self._timeout / 2)
             if not is_directed:  # Each XDR plane has tables of its own, and a dump shows only one.
@@ -310,7 +312,7 @@ class StateWatch:
         state = np.array([gauges.get(name, unknown) for name in _STATE])
         differs = (state != self._state) & ~np.isnan(state) & ~np.isnan(self._state)
         self._unsettled = differs.any(axis=0)  # A second sample confirms a change.
-        self.link_changed = self._bounced or bool(differs[:2].any())
+        self.link_changed = self._bounced or bool(differs[[0, 1, 4]].any())
         self._state = np.where(np.isnan(state), self._state, state)
         self.turn = (self.turn + 1) % STATE_SWEEPS
         # A link that comes up may lead somewhere new, and a silent node may have a new address.

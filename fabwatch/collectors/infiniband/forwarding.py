@@ -15,8 +15,8 @@ from fabwatch.collectors.infiniband.inventory import Targets
 from fabwatch.collectors.infiniband.local_port import Routes as DirectedRoutes
 from fabwatch.formats.infiniband.dump_fts import TABLE_START, parse_dump_fts, unread_switches
 from fabwatch.model.dump import Dump
-from fabwatch.model.wiring import ForwardingTable, Routes
-from fabwatch.util.arrays import Indices
+from fabwatch.model.wiring import NO_ROUTE, ForwardingTable, Routes
+from fabwatch.util.arrays import Indices, which
 from fabwatch.util.errors import ParseError, SourceError
 
 _REROUTING = 20  # Seconds. A dump begun sooner after a change may show the old routes.
@@ -44,7 +44,7 @@ class RouteReader:
         self.recheck = Periodic(clock, _REROUTING)
         self._targets: Targets | None = None
         self._next_allowed_at = self._settled_at = -math.inf
-        self._has_suspects = False
+        self._has_suspects = self._has_unknown_cable = self._needs_scan = False
         self._lock = asyncio.Lock()
         self.dump = Dump(Routes(()), {}, -math.inf, is_steady=False)
         self.note = "forwarding tables not read yet"
@@ -52,16 +52,22 @@ class RouteReader:
     def expect_change(self) -> None:
         self._settled_at = self._clock() + _REROUTING
 
-    def latest(self, targets: Targets) -> Routes | None:
+    def pop_needs_scan(self) -> bool:
+        """Whether a dump has ended that routes over a cable which no scan has seen."""
+        needs_scan, self._needs_scan = self._needs_scan, False
+        return needs_scan
+
+    def latest(self, targets: Targets, is_scanning: bool = False) -> Routes | None:
         """Return the last routes without waiting, as the same object until a table changes."""
         if self._targets is not None and targets is not self._targets:
             self.expect_change()
         self._targets = targets
         is_torn = bool(self.dump.routes.tables) and not self.dump.is_steady
-        is_stale = is_torn or self.refresh.started_at < self._settled_at
+        is_stale = is_torn or self._has_unknown_cable or self.refresh.started_at < self._settled_at
         if (
             self.refresh.is_due(after=0 if is_stale else None)
             and self._clock() >= self._next_allowed_at
+            and not (is_scanning and self._has_unknown_cable)
         ):
             self.refresh.start(self._refresh(targets))
         return self.dump.routes if self.dump.routes.tables else None
@@ -90,6 +96,8 @@ class RouteReader:
         try:
             await self._store(await self._dump(), targets, began, is_whole=True)
             self.note = _note(self.dump, targets)
+            is_unknown = await asyncio.to_thread(_has_unknown_cable, self.dump.routes, targets)
+            self._has_unknown_cable = self._needs_scan = is_unknown
         except SourceError as error:
             kept = "keeping the last" if self.dump.routes.tables else "no"
             if (note := f"{kept} forwarding tables: {error}") != self.note:
@@ -171,6 +179,15 @@ def _merge(before: Dump, fresh: _Tables, targets: Targets, began: float, is_whol
         began if is_whole else before.began_at,
         unchanged and (is_whole or before.is_steady),
     )
+
+
+def _has_unknown_cable(routes: Routes, targets: Targets) -> bool:
+    """Whether a route to a known LID leaves by a port with no cable: a new one, or a dead one."""
+    lids, cabled = np.unique(targets.lids[targets.lids > 0]), dict[int | None, set[int]]()
+    for row in which(targets.far != np.arange(len(targets))).tolist():
+        cabled.setdefault(targets.ends[row][0], {0, NO_ROUTE}).add(targets.ends[row][1])
+    used = ((x.guid, np.bincount(x.out_port[lids[lids < len(x.out_port)]])) for x in routes.tables)
+    return any(not cabled.get(guid, set()).issuperset(which(x).tolist()) for guid, x in used)
 
 
 def _switches(targets: Targets) -> dict[int | None, str]:
