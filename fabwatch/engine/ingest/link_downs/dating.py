@@ -1,7 +1,7 @@
 """Finds the log line that gives a link down its exact time."""
 
-import math
 from collections.abc import Iterable, Mapping
+from functools import partial
 
 from fabwatch.engine.ingest.link_downs.link_state import LinkDownEvent, LinkDownHistory
 from fabwatch.engine.ingest.logs.recent import Located, RecentLines
@@ -42,9 +42,7 @@ def date_downs(
             elif _is_nearest(event, histories, each.time):
                 found.append(each)
         if found:
-            best = min(
-                found, key=lambda x: (_SIGNS.index(x.line.type), _gap(event, x.time), x.time)
-            )
+            best = min(found, key=partial(_rank, event))
             event.logged_at = best.time
             lines.attach(best, best.ports[0] if best.ports else ends[0])
             changed.add(event.link)
@@ -53,6 +51,12 @@ def date_downs(
 
 def _gap(event: LinkDownEvent, time: float) -> float:
     return max(event.after - time, time - event.by, 0)
+
+
+def _rank(event: LinkDownEvent, each: Located) -> tuple[int, float, float]:
+    """A link's return gives a trap too, so the first one is its down."""
+    is_trap = each.line.type is LineType.LINK_CHANGED
+    return _SIGNS.index(each.line.type), 0 if is_trap else _gap(event, each.time), each.time
 
 
 def _is_nearest(
@@ -68,10 +72,12 @@ def _is_alone(
 ) -> bool:
     """Whether no other down or return at these nodes could have caused a line with no port."""
     ports = wiring.ports_of_all(wiring.node_of[list(wiring.ends(event.link))])
+    start, end = event.after - _READ_LAG, event.by
     for link in histories.keys() & wiring.link_of[ports].tolist():
         for other in (each for each in histories[link].losses if each is not event):
-            went = other.after < event.by and event.after < other.by
-            back = (other.downtime.seen, other.ended or -math.inf) if other.downtime else None
-            if went or (back and back[0] < event.by and event.after < back[1]):
+            spans = [(other.after, other.by)]
+            if other.downtime and other.ended:
+                spans.append((other.downtime.seen, other.ended))
+            if any(after < end and start < by for after, by in spans):
                 return False
     return True
