@@ -10,7 +10,7 @@ from io import BufferedReader
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, TypeVar, cast
 
-from fabwatch.formats.infiniband.dump_fts import parse_dump_fts
+from fabwatch.formats.infiniband.dump_fts import TABLE_START, parse_dump_fts
 from fabwatch.formats.infiniband.ib_names import Namer, parse_node_name_map
 from fabwatch.formats.infiniband.saved import as_plan, parse_scan, recognise
 from fabwatch.formats.text import HEAD_BYTES, Content, decode, head, read_content, read_up_to
@@ -30,6 +30,8 @@ MAX_BYTES = 8 << 30
 MAX_UNSEEKABLE = 512 << 20
 _SMALL = 16 << 20  # Bytes. Up to this size, a file is read once and kept.
 _BINARY = (b"PAR1", b"PK\x03\x04")  # Parquet, and workbooks.
+# xz, zstd, bzip2, zip, and a file of systemd's journal.
+_PACKED = (b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"BZh9", b"PK\x03\x04", b"LPKSHHRH")
 _CABLE_LISTS = ("ibnetdiscover", "db_csv", "ibnetdiscover --ports", "iblinkinfo", "net_dump")
 _JOB_LISTS = ("scontrol", "squeue", "kubectl", "slurm json")
 
@@ -113,6 +115,8 @@ def read_log(path: Path, scanner: "Scanner") -> "Iterator[LogLine]":
     """Stream the recognised lines of a log of any size, which may be gzipped or a pipe."""
     with naming(path), path.open("rb") as file:
         stream: Any = gzip.GzipFile(fileobj=file) if is_gzipped(file) else file
+        if starts_a_tar(start := stream.peek(512)) or start.startswith(_PACKED):
+            raise ParseError("it is not text or gzip; unpack it, or save it as text")
         # No line is later than the file's last change, which so gives a year to those with none.
         now = path.stat().st_mtime if path.is_file() else time.time()
         yield from scanner.scan(stream, now)
@@ -181,7 +185,11 @@ def load_jobs(path: Path, warn: Warn = log_warning) -> tuple[Job, ...]:
 
 def load_routes(path: Path) -> Routes:
     with naming(path):
-        return parse_dump_fts(_output(content_of(path), ("dump_fts",)))
+        data = content_of(path)
+        # Splitting a paste takes five times as long as parsing, and a plain dump needs none.
+        is_plain = head(data).startswith(TABLE_START)
+        text = decode(read_content(data)) if is_plain else _output(data, ("dump_fts",))
+        return parse_dump_fts(text)
 
 
 def load_pace(path: Path, warn: Warn = log_warning) -> tuple[JobThroughput, ...]:
