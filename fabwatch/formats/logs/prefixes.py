@@ -57,6 +57,7 @@ _TAGS = tuple(
         rf"(?P<host>{_HOST}) {_TAG} +",  # RFC 5424, as rsyslog writes it.
     )
 )
+_OWN_TIME = re.compile(rf"^\[?{TIME}\]? +", re.ASCII)  # Of a log file that is sent on to syslog.
 _REPEATED = re.compile(r"message repeated (\d{1,9}) times: \[ ?(.*)\]$", re.ASCII)  # rsyslog
 
 
@@ -110,6 +111,7 @@ def _tagged(untagged: Record, found: re.Match[str], facility: int) -> Record:
         record.is_users |= bool(parts.get("pid") or facility)
     if repeated := _REPEATED.match(message):
         record.count, message = max(1, int(repeated[1])), repeated[2]
+    message = _OWN_TIME.sub("", message)
     if uptime := _UPTIME.match(message):
         record.uptime, message = float(uptime["uptime"]), message[uptime.end() :]
     record.message = f"{parts['id']}: {message}" if parts.get("id") else message
@@ -123,15 +125,16 @@ def _from_json(text: str, now: float, zone: tzinfo | None) -> Record | None:
         if "MESSAGE" not in entry:
             time = time_in(entry["time"], now, zone)
             return Record(entry["log"], entry["log"].strip(), time, is_users=True)
-        record = Record(entry["MESSAGE"], entry["MESSAGE"].strip(), host=entry.get("_HOSTNAME"))
+        message = _OWN_TIME.sub("", entry["MESSAGE"].strip())
+        record = Record(entry["MESSAGE"], message, host=entry.get("_HOSTNAME"))
         if micros := entry.get("_SOURCE_REALTIME_TIMESTAMP") or entry.get("__REALTIME_TIMESTAMP"):
             record.time = plausible(int(micros) / 1e6)
         if micros := entry.get("_SOURCE_MONOTONIC_TIMESTAMP"):
             record.uptime = plausible(int(micros) / 1e6)
         record.tag = entry.get("SYSLOG_IDENTIFIER") or entry.get("_COMM")
-        # The writer chooses the tag, but journald itself adds the user's id.
-        user = int(entry.get("_UID", 0))
-        record.is_users = user >= (1 if record.tag == "kernel" else _FIRST_USER_ID)
+        # The writer chooses the tag, but journald itself adds the user's id and the unit.
+        is_user = int(entry.get("_UID", 0)) >= (1 if record.tag == "kernel" else _FIRST_USER_ID)
+        record.is_users = is_user and entry.get("_SYSTEMD_UNIT") != f"{record.tag}.service"
     except (ValueError, KeyError, OverflowError, RecursionError):
         return None
     return record

@@ -33,7 +33,7 @@ class Shape:
     part: Literal["first", "next", "last"] | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Family:
     words: tuple[str, ...]
     shapes: tuple[Shape, ...]
@@ -80,8 +80,12 @@ def _extract(pattern: str, text: str) -> Groups | None:
     """Match with RE2, whose time is linear in the text whatever the pattern."""
     import pyarrow.compute as pc  # Slow to load, and most sites add no shape.
 
+    from fabwatch.util.arrow import texts
+
     named = _UNNAMED_GROUP.sub(lambda found: found[1] or "(?:", pattern)
-    groups: Groups | None = pc.extract_regex(text.encode(errors="replace").decode(), named).as_py()
+    groups: Groups | None = pc.extract_regex(
+        texts([text.encode(errors="replace").decode()]), named
+    )[0].as_py()
     return groups
 
 
