@@ -18,7 +18,7 @@ _LABELS = (  # Of srun -l, torchrun, mpirun, kubectl --prefix and Ray.
     r"|\(\w[^()]* pid=[^()]*\) )+)"
 )
 _UPTIME = re.compile(
-    r"\[ *(?P<uptime>\d{1,9}\.\d+)(?: <[ \d.]+>)?\] *(?:\[ *[TC]\d+\] *)?", re.ASCII
+    r"\[ *(?P<uptime>\d{1,9}\.\d+)(?: +<[ \d.]+>)?[ *]*\] *(?:\[ *[TC]\d+\] *)?", re.ASCII
 )
 
 # Each is tried once, in this order, where the one before it ended.
@@ -33,7 +33,7 @@ _BEFORE_TAG = tuple(
         r"(?P<priority>\d{1,4}),\d+,(?P<microseconds>\d{1,18}),[^;]*;",  # /dev/kmsg
         r"kern +:\w+ *: ",  # dmesg -x
         rf"(?:(?P<host>[\w.-]+) )?{_IOS_XR}",
-        rf"\[?{TIME}\]?(?: [A-Z]{{1,2}}[SDE]T\b)?(?: ?:)? *",
+        rf"\[?{TIME}\]?(?: ?:)? *",
         r"\[?(?P<seconds>\d{10}\.\d{1,9})\]? +",  # UCX, NCCL and journalctl -o short-unix.
         r"(?P<label>std(?:out|err) [FP] )",  # A container's log.
         _UPTIME.pattern,

@@ -13,7 +13,7 @@ from fabwatch.formats.logs.shapes import LogShape, known_families
 from fabwatch.formats.logs.words import WordFinder
 from fabwatch.model.log_line import LogLine
 
-CHUNK_BYTES = 1 << 16  # The fastest to feed. For larger ones, malloc maps fresh pages each time.
+CHUNK_BYTES = 1 << 16  # The fastest to feed.
 _REACH = 8192  # Bytes that are read before a word and after it, however long its line.
 _PREFIX = 400  # What is read before it in a line that is longer.
 _CACHED_LINES = 512

@@ -48,12 +48,14 @@ class LogShape(Settings):
     # A regular expression (RE2) for the message from its start, with groups such as `port`.
     pattern: str = Field(min_length=1, max_length=2000)
     # What the line says, as the `type` of `inspect --json`, such as `link_down`. Or `ignore`.
-    event: LineType | Literal["ignore"]
+    event: str
     origin: Origin = Origin.SWITCH  # Who writes it. A job's pattern may match anywhere in a line.
     tag: str | None = None  # The program that must have logged it, if the line names one.
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        if self.event not in (events := (*LineType, "ignore")):
+            raise ValueError(f"unknown event {self.event!r}; the events are {', '.join(events)}")
         try:
             _extract(self.pattern, "")  # Alone, since brackets around it could balance its own.
         except ValueError as error:
@@ -83,9 +85,7 @@ def _extract(pattern: str, text: str) -> Groups | None:
     from fabwatch.util.arrow import texts
 
     named = _UNNAMED_GROUP.sub(lambda found: found[1] or "(?:", pattern)
-    groups: Groups | None = pc.extract_regex(
-        texts([text.encode(errors="replace").decode()]), named
-    )[0].as_py()
+    groups: Groups | None = pc.extract_regex(texts([text]), named)[0].as_py()
     return groups
 
 

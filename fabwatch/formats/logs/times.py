@@ -7,6 +7,9 @@ _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct",
 # How far ahead a line may seem to be, from a wrong clock or zone, and still be of this year.
 _MAX_AHEAD = 26 * 3600.0
 _YEARS_BACK = 8  # The longest wait for a 29 February.
+# Hours from UTC. Names that several zones share, such as CST and IST, are taken as local.
+_ZONES = {"Z": 0, "UTC": 0, "GMT": 0, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9, "KST": 9}
+_ZONES |= {"EDT": -4, "EST": -5, "CDT": -5, "MDT": -6, "MST": -7, "PDT": -7, "PST": -8}
 
 # ISO 8601, or a month's name with the year before, within, after or missing.
 TIME = (
@@ -15,7 +18,7 @@ TIME = (
     rf"|(?:(?P<year1>\d{{4}}) )?(?P<month>{'|'.join(_MONTHS)}) {{1,2}}(?P<day>\d\d?) {{1,2}}"
     r"(?:(?P<year2>\d{4}) )?)"
     r"(?P<clock>\d\d:\d\d:\d\d)(?:(?:[.,]| (?=\d{6} \[))(?P<fraction>\d{1,9}))?"
-    r"(?P<zone>Z| UTC\b| GMT\b| ?[+-]\d\d:?\d\d\b)?(?: (?P<year3>\d{4})(?=\]))?"
+    r"(?P<zone>Z| (?:UTC|GMT|[A-Z]{1,2}[SDE]T)\b| ?[+-]\d\d:?\d\d\b)?(?: (?P<year3>\d{4})(?=\]))?"
 )
 _TIME = re.compile(TIME, re.ASCII)
 
@@ -38,7 +41,7 @@ def read_time(found: re.Match[str], now: float, zone: tzinfo | None) -> float | 
     latest = int(year) if year else datetime.fromtimestamp(now + _MAX_AHEAD, UTC).year + 1
     for each in range(latest, latest - (1 if year else _YEARS_BACK + 2), -1):
         try:
-            within = _zone(found["zone"].strip()) if found["zone"] else zone
+            within = _zone((found["zone"] or "").strip()) or zone
             time = datetime(each, month, day, hour, minute, second, tzinfo=within).timestamp()
         except (ValueError, OverflowError):
             continue
@@ -51,8 +54,8 @@ def plausible(time: float) -> float | None:
     return time if 0 <= time < 2**33 else None
 
 
-def _zone(text: str) -> tzinfo:
-    if text[0] not in "+-":
-        return UTC
+def _zone(text: str) -> tzinfo | None:
+    if not text.startswith(("+", "-")):
+        return timezone(timedelta(hours=_ZONES[text])) if text in _ZONES else None
     offset = timedelta(hours=int(text[1:3]), minutes=int(text[-2:]))
     return timezone(-offset if text[0] == "-" else offset)

@@ -27,11 +27,16 @@ class WordFinder:
         grams = (word[at : at + _GRAM] + b"\0\0" for word in long for at in range(_STRIDE))
         self._table = np.zeros(1 << _BITS, np.bool_)
         self._table[np.frombuffer(b"".join(grams), "<u8") * _FACTOR >> _SHIFT] = True
+        self._scratch = np.empty(
+            0, np.uint64
+        )  # Kept, since fresh pages cost more than the hashing.
 
     def find(self, block: bytes) -> list[int]:
         """Return, in order, the offsets at which a word starts."""
         loads = np.ndarray((len(block),), "<u8", block + bytes(8), strides=(1,))
-        hashes = loads[::_STRIDE] * _FACTOR
+        if len(self._scratch) < len(sampled := loads[::_STRIDE]):
+            self._scratch = np.empty_like(sampled)
+        hashes = np.multiply(sampled, _FACTOR, out=self._scratch[: len(sampled)])
         hashes >>= _SHIFT
         near = np.flatnonzero(self._table.take(hashes.view(np.int64))) * _STRIDE
         offsets = (near[:, None] + np.arange(1 - _STRIDE, 1)).ravel().clip(0)
