@@ -12,7 +12,7 @@ from urllib.parse import urlencode
 
 from fabwatch.model.address import DEFAULT_ADDRESS
 from fabwatch.store.folder import SYSTEM, TOKEN, default_folder
-from fabwatch.util.errors import FabwatchError, InputError
+from fabwatch.util.errors import FabwatchError, InputError, NotFoundError
 from fabwatch.util.net import explain_error, parse_url
 from fabwatch.util.secret import clean_secret, read_secret_file
 
@@ -21,6 +21,7 @@ TOKEN_FILE_HELP = (
     "A file with the daemon's token. Default: $FABWATCH_TOKEN_FILE, $FABWATCH_TOKEN, or the"
     " one in the default state folder."
 )
+_ERRORS = {400: InputError, 404: NotFoundError}
 
 
 class _Token(NamedTuple):
@@ -67,7 +68,7 @@ class Client:
         if isinstance(answer, dict) and status in (200, 201) and field in answer:
             return answer
         if isinstance(answer, dict) and status >= 400 and "error" in answer:
-            raise (InputError if status in (400, 404) else FabwatchError)(str(answer["error"]))
+            raise _ERRORS.get(status, FabwatchError)(str(answer["error"]))
         raise FabwatchError(f"{self._url} is not a fabwatch daemon; give its address with --url")
 
     def every(self, name: str) -> list[Any]:

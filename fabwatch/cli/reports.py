@@ -28,7 +28,7 @@ from fabwatch.report.link import link_lines
 from fabwatch.report.link_page import link_page
 from fabwatch.report.period_page import period_page
 from fabwatch.report.period_text import report_lines
-from fabwatch.report.text import minute
+from fabwatch.report.text import heading, minute
 from fabwatch.util.errors import InputError
 from fabwatch.util.units import list_some, parse_moment, plural
 
@@ -121,21 +121,38 @@ def report(
 
 def job(
     name: Annotated[str, typer.Argument(metavar="ID", help="The job's id, or its name.")],
+    logs: Annotated[
+        list[Path] | None,
+        typer.Option(
+            "--log", metavar="FILE", help="The job's own output. Repeat it for each file."
+        ),
+    ] = None,
     url: Url = None,
     token_file: TokenFile = None,
     as_json: Json = False,
 ) -> None:
     """Did the network kill or slow this job? List every event on its links, and conclude.
 
-    Example: fabwatch job 8401413
+    Example: fabwatch job 8401413 --log slurm-8401413.out
     """
     client = Client(url, token_file=token_file)
-    answer: JobDetailJson = client.get(f"jobs/{quote(name, safe='', errors='replace')}", "verdict")
+    route, log_lines = f"jobs/{quote(name, safe='', errors='replace')}", []
+    answer: JobDetailJson
+    if logs:
+        from fabwatch.cli.job_log import job_with_log
+        from fabwatch.report.job_log.verdict import verdict_lines
+
+        answer = joined = job_with_log(client, route, name, logs)
+        log_lines = [*heading("From the log alone"), *verdict_lines(joined["job_log"])]
+    else:
+        answer = client.get(route, "verdict")
     if as_json:
         print_json(answer)
         return
     runs = answer["runs"]
-    say(f"{job_text(answer['job'], runs[-1]['title'])}: {answer['summary']}", "bold")
+    title = runs[-1]["title"] if runs else None
+    say(f"{job_text(answer['job'], title)}: {answer['summary']}", "bold")
+    show(log_lines)
     for number, run in enumerate(runs, 1):
         say()
         _show_run(run, f"Run {number}" if len(runs) > 1 else "Run")

@@ -116,6 +116,34 @@ class JobDetailJson(VerdictJson):
     runs: list[RunJson]
 
 
+class NameJson(TypedDict):
+    node: Annotated[str | None, Doc("As it was given, if no other name is known.")]
+    port: str | None
+
+
+class NamesJson(TypedDict):
+    names: Annotated[list[NameJson], Doc("One for each `end`, in order.")]
+
+
+class BriefIncidentJson(TypedDict):
+    id: int
+    kind: Annotated[str, SchemaOf(Kind)]
+    summary: str
+
+
+class SuspectLinkJson(TypedDict):
+    ports: list[PortJson]
+    was_read: Annotated[bool, Doc("Whether history has a reading of it from that period.")]
+    is_down: Annotated[bool, Doc("Now, if the period reaches the present.")]
+    bounces: list[BounceJson]
+    incidents: list[BriefIncidentJson]
+
+
+class SuspectLinksJson(TypedDict):
+    time: Time
+    links: Annotated[list[SuspectLinkJson], Doc("At most 64, with their latest 20 events.")]
+
+
 class ReceiverJson(TypedDict):
     name: str
     sent: int

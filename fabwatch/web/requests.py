@@ -14,12 +14,13 @@ from fabwatch.model.kinds import Kind
 from fabwatch.model.settings import Period, Settings
 from fabwatch.store.records import KEPT_FOR
 from fabwatch.util.errors import InputError
-from fabwatch.util.units import HOUR
+from fabwatch.util.units import DAY, HOUR
 
 _MAX_HOURS = KEPT_FOR / HOUR
 _MAX_TEXT = 500
 _PAST = "an ISO 8601 time, Unix seconds, or a duration ago such as `30d`"
 _FUTURE = "An ISO 8601 time, Unix seconds, or a duration from now such as `2h`."
+_END = "NODE,PORT,IP,GID,LID, any of which may be empty"
 
 _Model = TypeVar("_Model", bound=BaseModel)
 _Number = Annotated[int, Field(ge=0, lt=10**15)]
@@ -78,6 +79,18 @@ class CheckQuery(Query):
 
 class WhatIfQuery(Query):
     target: tuple[str, ...] = Field(description="nodes, ports as NODE:PORT, or cables' labels")
+
+
+class NamesQuery(Query):
+    end: tuple[_Text, ...] = Field(max_length=1000, description=f"up to 1000 of {_END}")
+
+
+class SuspectsQuery(Query):
+    end: tuple[_Text, ...] = Field(max_length=8, description=f"up to 8 of {_END}")
+    seconds: float = Field(default=DAY, gt=0, lt=1e10, description="the period's length, above 0")
+    until: float | None = Field(
+        default=None, gt=-1e12, lt=1e12, description="its end in Unix seconds. The default is now"
+    )
 
 
 class ReportQuery(Query):

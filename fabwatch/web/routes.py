@@ -15,7 +15,7 @@ from fabwatch.web import answers, controls, fitness, openapi, page, requests
 from fabwatch.web.published import Lane
 from fabwatch.web.requests import IdQuery, ListQuery
 from fabwatch.web.routing import Context, Json, RouteTable
-from fabwatch.web.views import fabric_map, incidents, link, lists
+from fabwatch.web.views import fabric_map, incidents, link, lists, suspects
 
 ROUTES = RouteTable()
 
@@ -87,6 +87,16 @@ ROUTES.add_cached("Reads", "GET /api/v1/impact", "What the whole cluster is losi
 @ROUTES.add("Reads", "GET /api/v1/jobs/{name:.+}", "Whether the network harmed a job")
 async def _job(ctx: Context, query: requests.JobQuery) -> Json[api.JobDetailJson]:
     return await ctx.cached(lambda x: answers.job(x, query.name, ctx.backend.records), "slow")
+
+
+@ROUTES.add("Reads", "GET /api/v1/names", "The nodes and ports that have these addresses")
+async def _names(ctx: Context, query: requests.NamesQuery) -> Json[api.NamesJson]:
+    return await ctx.json(lambda: suspects.names(ctx.published.snapshot, query), "slow")
+
+
+@ROUTES.add("Reads", "GET /api/v1/link-events", "Bounces and incidents of some hosts or adapters")
+async def _link_events(ctx: Context, query: requests.SuspectsQuery) -> Json[api.SuspectLinksJson]:
+    return await ctx.cached(lambda x: suspects.links(x, ctx.backend, query), "slow")
 
 
 @ROUTES.add("Reads", "GET /api/v1/check", "Whether hosts are fit for a new job")

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 
+from tests.support.job_logs import bootstrap, error
 from tests.support.processes import Daemon, Webhook, fabwatch, free_port
 from tests.support.slurm import slurm_cluster
 
@@ -60,6 +61,44 @@ def test_a_cable_bounced_under_a_job_names_that_job_and_its_gpus(lab, tmp_path):
 
             slurm.stop_controller()
             daemon.until(lambda: [x["stale"] for x in daemon.api("jobs")] == [True], "a stale job")
+
+
+def test_a_failed_jobs_own_output_is_joined_with_the_bounce_that_killed_it(lab, tmp_path):
+    def fail(job, lines):
+        (tmp_path / f"{job}.txt").write_text(
+            "".join(f"{x}\n" for x in lines).replace("\nh", "\nnode00")
+        )
+        (tmp_path / f"{job}.txt").rename(tmp_path / f"{job}.go")
+        slurm.wait_for(job, "FAILED")
+
+    def ask(job):
+        arguments = "--log", str(tmp_path / f"slurm-{job}.out"), "--url", daemon.url, "--json"
+        return json.loads(fabwatch("job", job, *arguments).stdout)
+
+    go = f"{tmp_path}/$SLURM_JOB_ID.go"
+    script = f"until cat {go} 2>/dev/null; do sleep 0.1; done; exit 1"
+    with slurm_cluster() as slurm, Webhook() as hook:
+        output = f"--output={tmp_path}/slurm-%j.out"
+        cut, buggy = (slurm.submit(output, gpus=4, script=script) for _ in range(2))
+        environment = lab.env() | {"PATH": slurm.environment["PATH"]}
+        config = CONFIG.format(url=hook.url)
+        with Daemon(tmp_path, config=config, env=environment, cwd=lab.directory) as daemon:
+            daemon.until(lambda: len(daemon.api("jobs")) == 2, "the jobs")
+            lab.link_down("node002-mlx5_0", 1)
+            lab.link_up("node002-mlx5_0", 1)
+            daemon.until(lambda: daemon.api("incidents"), "the bounce")
+            start = ["step 1", *bootstrap(1, 2, 3, 4)]
+            fail(cut, [*start, error(1, 2, rail=0), error(2, 1, rail=0)])
+            fail(buggy, [*start, error(4, 3, rail=0, status=4), error(3, 4, rail=0)])
+            daemon.until(lambda: not daemon.api("jobs"), "the jobs to end")
+
+            answer = ask(cut)
+            assert (answer["verdict"], answer["effect"]) == ("network", "killed")
+            assert (answer["job_log"]["scope"], answer["job_log"]["match"]) == ("pair", "agrees")
+            assert answer["ports"][0]["node"] == "node002"
+            assert answer["incident"] == daemon.api("incidents")[0]["id"]
+            answer = ask(buggy)
+            assert (answer["verdict"], answer["job_log"]["verdict"]) == ("no_evidence", "software")
 
 
 def test_check_is_unknown_with_no_daemon_or_a_typo_and_loads_nothing_heavy():

@@ -81,7 +81,7 @@ class JobLog:
         if job and job not in self.jobs and len(self.jobs) < _MAX_JOBS:
             self.jobs.append(job)
         kept = self._kept.setdefault(line.type, {})
-        if repeats := kept.get(key := (line.at, line.peer, line.reason)):
+        if repeats := kept.get(key := (line.at, line.peer, line.reason, line.job)):
             if event.order < repeats.first.order:
                 repeats.first = event
             elif event.order > repeats.last.order:

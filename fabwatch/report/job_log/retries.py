@@ -105,7 +105,8 @@ def blame(errors: Sequence[Event]) -> Blamed:
 def _undated(errors: Sequence[Event], causes: Sequence[Event]) -> Blamed:
     root, first = _shared(causes), _shared(_opening(errors))
     by_order = "That rests on their order in the file, since the lines have no time."
-    if root and first and root.host != first.host and first.others >= _MANY:
+    is_firm = root and root.accusers and root.accused
+    if root and first and root.host != first.host and first.others >= _MANY and not is_firm:
         if len(causes) < len(errors) and len(first.errors) < len(errors):
             return first.blamed(Confidence.LOW, by_order, f"Otherwise it is {root.host}.")
         return first.blamed(Confidence.MEDIUM, by_order)
@@ -115,8 +116,9 @@ def _undated(errors: Sequence[Event], causes: Sequence[Event]) -> Blamed:
         is_chance = first.others < _MANY and not set(first.errors) <= set(causes)
         return first.blamed(Confidence.LOW if is_chance else Confidence.MEDIUM, by_order)
     if first:
-        doubt = "The lines have no time, so some may only follow from its own first error."
-        return first.blamed(Confidence.MEDIUM, doubt)
+        other = next(iter(_hosts(causes[0]) - {first.host}), "") or "its peer"
+        doubt = f"The lines have no time. If the rest followed its own error, suspect {other}."
+        return first.blamed(Confidence.MEDIUM if first.others >= _MANY else Confidence.LOW, doubt)
     return _half_named(causes) or _unshared(causes)
 
 
@@ -206,7 +208,7 @@ def _unshared(errors: Sequence[Event]) -> Blamed:
         ]
         if not is_named:
             reasons.append("With the peers unnamed, one host's fault and its cascade look alike.")
-        is_clear = is_named and len(pairs) >= _MANY
+        is_clear = is_named and len(frozenset.union(*pairs)) >= 2 * _MANY
         return Blamed(
             Scope.FABRIC, Confidence.MEDIUM if is_clear else Confidence.LOW, [], errors, reasons
         )

@@ -9,7 +9,7 @@ from fabwatch.model.json_types import Time
 from fabwatch.model.log_line import LineType
 from fabwatch.report.job_log.digest import End, Event, JobLog, Names, clean
 from fabwatch.report.job_log.retries import FIRST_WAVE, Blamed, Confidence, Scope, blame
-from fabwatch.report.text import Line
+from fabwatch.report.text import Line, minute
 from fabwatch.util.units import MINUTE, iso_time, list_some, plural
 
 # A port's failure or a crash explains errors this much later: a hung rank waits for its watchdog.
@@ -21,6 +21,7 @@ _MAX_QUOTE = 400
 
 _PORT_FAULTS = (LineType.LINK_DOWN, LineType.FIRMWARE_ERROR)
 _REQUEST_FAULTS = (LineType.MEMORY_ERROR, LineType.RECEIVER_NOT_READY)
+_VAGUE_STATUSES = (7, 11, 19, 20, 21)  # A bad response, or a remote, fatal or general error.
 _CRASHES = (LineType.PROCESS_DIED, LineType.NODE_FAILED)
 _ACTIONS = {
     Scope.ADAPTER: "Check the cable, modules and switch port of {}, and its host's kernel log."
@@ -63,7 +64,8 @@ class LogVerdictJson(TypedDict):
 
 
 def judge(log: JobLog, names: Names | None = None) -> LogVerdictJson:
-    events = log.events(names)
+    # The controller's log tells of other jobs' nodes too.
+    events = [x for x in log.events(names) if not log.jobs or x.line.job in (None, *log.jobs)]
     errors = _of(events, [LineType.RETRY_EXCEEDED])
     retries = blame(errors) if errors else None
     if retries and log.is_cut:
@@ -72,6 +74,7 @@ def judge(log: JobLog, names: Names | None = None) -> LogVerdictJson:
         confidence = Confidence.MEDIUM if is_unsure else retries.confidence
         retries = retries._replace(confidence=confidence, reasons=reasons)
     port, fault = _port_fault(events, retries), _other_fault(events, errors, retries)
+    found: Blamed | None
     if fault and not (port and _outweighs(port, fault, retries)):
         cause, found, summary, action = _not_the_network(fault, retries)
     elif found := port or retries:
@@ -139,7 +142,7 @@ def _port_fault(events: Sequence[Event], retries: Blamed | None) -> Blamed | Non
     """Find the ports whose own failure explains the errors. A job can survive a short bounce."""
     ups = {x.at: x for x in _of(events, [LineType.LINK_UP])}
     ends = {end for x in retries.events for end in (x.at, x.peer)} if retries else set()
-    hosts = {x.host for x in ends if not (x.adapter and x.has_port)}
+    hosts = {x.host for x in ends} - {x.host for x in ends if x.adapter and x.has_port}
     has_unnamed = any(not x.has_name for x in ends)
     tied, possible = [], []
     for fault in _of(events, _PORT_FAULTS):
@@ -165,9 +168,11 @@ def _port_fault(events: Sequence[Event], retries: Blamed | None) -> Blamed | Non
         return None
     suspects = list(dict.fromkeys(x.at for x in faults))
     is_one_host = len({x.host for x in suspects}) == 1
-    is_agreed = bool(retries) and {x.host for x in retries.suspects} == {suspects[0].host}
+    is_agreed = retries and {x.host for x in retries.suspects} == {suspects[0].host}
     is_sure = retries and retries.confidence is Confidence.HIGH and retries.suspects[0].has_name
-    if is_sure and not tied:
+    if is_sure and not (
+        tied and retries and retries.suspects[0].host in {x.host for x in suspects}
+    ):
         return None
     scope = Scope.HOST if is_one_host else Scope.FABRIC
     scope = Scope.ADAPTER if len(suspects) == 1 and suspects[0].adapter else scope
@@ -204,32 +209,37 @@ def _other_fault(
     faults.sort(key=_was_killed)
     faults += [x for x in _of(events, [LineType.JOB_CANCELLED]) if _is_node_failure(x)]
     if not retries:
-        has_hung = bool(
-            _of(events, [LineType.JOB_TIMEOUT, LineType.JOB_CANCELLED, LineType.FLUSH_ERROR])
-        )
-        return next((x for x in faults if not (has_hung and _was_killed(x))), None)
-    first, reporters = retries.events[0], {x.at.host for x in errors}
-    silent = {x.peer.host: x.peer for x in retries.events if x.peer.host not in reporters}
-    has_unnamed = any(not x.has_name for x in silent.values())
+        ends = _of(events, [LineType.JOB_TIMEOUT, LineType.JOB_CANCELLED, LineType.FLUSH_ERROR])
+        return next((x for x in faults if not (ends and _is_incidental(x, ends[0]))), None)
+    reporters, accused = {x.at.host for x in errors}, {x.peer.host: x.peer for x in retries.events}
+    silent = accused.keys() - reporters
+    has_unnamed = any(not x.has_name for x in accused.values())
     for fault in faults:
-        host, lead = _host(fault), _lead(fault, first)
-        may_be_peer = host not in reporters and (has_unnamed or not host) if host else bool(silent)
-        if fault.line.type in _REQUEST_FAULTS:
-            is_cause = _precedes(fault, errors[0]) or (
-                host in silent and (lead or 0) >= -FIRST_WAVE
-            )
-        elif _precedes(fault, errors[0]):
-            is_cause = (lead or 0) <= CAUSE_WITHIN and (
-                may_be_peer or host in {x.peer.host for x in retries.events}
-            )
-        else:  # Slurm tells of a death only when it has noticed, or when the step ends.
-            is_late = (
-                _is_node_failure(fault) or "oom" in _reason(fault) or "memory" in _reason(fault)
-            )
-            is_cause = (host in silent and not _was_killed(fault)) or (is_late and may_be_peer)
+        host, lead = _host(fault), _lead(fault, errors[0]) or 0
+        may_be_peer = (has_unnamed and host not in reporters) if host else bool(silent)
+        if _precedes(fault, errors[0]):
+            is_near = lead <= CAUSE_WITHIN and (may_be_peer or host in accused)
+            is_cause = is_near or fault.line.type in _REQUEST_FAULTS
+        elif _is_told_late(fault) or not _precedes(errors[0], fault):
+            is_cause = (host in silent or may_be_peer) and not _was_killed(fault)
+        else:  # Ranks interleave, so a peer that never complained may still have died first.
+            is_cause = host in silent and lead >= -FIRST_WAVE and not _was_killed(fault)
         if is_cause:
             return fault
     return None
+
+
+def _is_incidental(fault: Event, end: Event) -> bool:
+    """Whether a process died only as the job was torn down, or long before the job hung."""
+    if fault.line.type is not LineType.PROCESS_DIED:
+        return False
+    is_later = _precedes(end, fault) and not _is_told_late(fault)
+    return _was_killed(fault) or is_later or (_lead(fault, end) or 0) > CAUSE_WITHIN
+
+
+def _is_told_late(fault: Event) -> bool:
+    """Slurm tells of these only when it has noticed, or when the step ends."""
+    return _is_node_failure(fault) or _reason(fault).startswith(("oom", "out of memory"))
 
 
 def _reason(event: Event) -> str:
@@ -271,6 +281,7 @@ def _not_the_network(fault: Event, retries: Blamed | None) -> tuple[Cause, Blame
     host, reasons = _host(fault), []
     suspects = [End(host, has_name=fault.at.has_name)] if host else []
     is_sure = not _was_killed(fault) and bool(host or fault.line.type in _REQUEST_FAULTS)
+    is_sure &= fault.line.code not in _VAGUE_STATUSES
     if retries:
         is_accused = any(x.peer.host == host for x in retries.events)
         is_sure &= is_accused or (_lead(fault, retries.events[0]) or 0) > 0
@@ -291,11 +302,15 @@ def _not_the_network(fault: Event, retries: Blamed | None) -> tuple[Cause, Blame
         summary = f"A node failed ({confidence} confidence): {where}."
         action = "Find the node and the reason with `sinfo -R`, or in slurmctld's log."
         reasons.append("Slurm also gives up on a host that it cannot reach, so a link may be why.")
+    elif "nvlink" in _reason(fault):
+        cause, where = Cause.NETWORK, host or "one of its hosts"
+        summary = f"An NVLink error ({confidence} confidence), on {where}."
+        action = f"Look for Xid and SXid lines in the kernel log of {where}."
     else:
         cause, what = Cause.SOFTWARE, _what(fault)
         summary = f"Not a network fault ({confidence} confidence): {what[0].lower()}{what[1:]}."
         action = "Start from that process's own error. Replace no cable on this evidence."
-        if fault.line.type is LineType.MEMORY_ERROR:
+        if fault.line.type is LineType.MEMORY_ERROR and fault.line.code not in _VAGUE_STATUSES:
             reasons.insert(
                 0, "The adapter refused an address, key or request. No link causes that."
             )
@@ -350,9 +365,13 @@ def _cannot_tell(events: Sequence[Event]) -> tuple[str, str]:
 def _set_aside(log: JobLog, events: Sequence[Event], found: Blamed | None) -> list[str]:
     """Account for the errors that the verdict does not rest on."""
     notes, used = [], {x.place for x in found.events} if found else set()
-    if found and any(x.place not in used for x in _of(events, [LineType.RETRY_EXCEEDED])):
+    rest = [x for x in _of(events, [LineType.RETRY_EXCEEDED]) if x.place not in used]
+    if found and rest:
         total = plural(log.counts[LineType.RETRY_EXCEEDED], "retry error")
         notes.append(f"The rest of the {total} are taken to be the cascade, as ranks exited.")
+        if again := [x for x in rest if (_lead(found.events[0], x) or 0) > CAUSE_WITHIN]:
+            when = minute(iso_time(again[0].line.time or 0))
+            notes[-1] += f" But those from {when} may be a new failure: judge them apart."
     if found and (count := log.counts[LineType.FLUSH_ERROR]):
         notes.append(f"{plural(count, 'flush error')} (status 5) only followed, and blamed no one.")
     blamed = {x.at for x in _of(found.events, _PORT_FAULTS)} if found else set()
