@@ -7,6 +7,7 @@ from fabwatch.model.estimate import RangeJson
 from fabwatch.model.incident import ImpactJson, IncidentJson, LossJson
 from fabwatch.util.units import list_some, plural
 
+UNKNOWN_COST = "Unknown: what these routes cost depends on the traffic."
 _JOBS_NAMED = 3
 # By the type of a subject or a target. Any other is its type and its name, as in "rack 4".
 _PARTS = {"node": "{}", "nodes": "{}", "room": "the room", "fabric": "the fabric"}
@@ -27,6 +28,8 @@ def shared_part(incident: IncidentJson) -> str | None:
 
 
 def cost_text(impact: ImpactJson, ongoing: bool = True) -> str:
+    if UNKNOWN_COST in impact["assumptions"]:
+        return UNKNOWN_COST
     if not impact["priced"]:
         return (
             "Unknown: that needs the cabling, and either jobs on known hosts or traffic counters."

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from fabwatch.collectors.infiniband.diags import Tools
@@ -55,6 +56,23 @@ async def test_dumps_are_periodic_and_rate_limited_and_repeated_once_rerouting_i
         assert await fabric.at(now) is first
     assert fabric.dumps == [0, 30, 100, 130, 160, 460]
     assert [(x.switch, x.guid) for x in first.tables] == [("mapped", 0x10)]
+
+
+async def test_after_a_slow_dump_only_the_switch_with_a_dead_port_is_read_again(fabric):
+    row = next(row for row, (guid, number) in enumerate(TARGETS.ends) if guid == 0x10)
+    text = table(0x10, TARGETS.ends[row][1])
+    fabric.answer(text)
+    fabric.reader.latest(TARGETS)
+    fabric.now = 100  # It takes that long.
+    await fabric.reader.refresh.wait()
+    (fabric.folder / "dump_fts").rename(fabric.folder / "ibroute")
+    fabric.reader.expect_change()
+    for now in (110, 120, 130):
+        await fabric.at(now)
+        fabric.reader.watch(TARGETS, np.array([row]), {(0x10, 0): b"\1"})
+        await fabric.reader.recheck.wait()
+    assert not fabric.dumps
+    assert (fabric.reader.dump.began_at, fabric.reader.dump.read_at) == (0, {"mapped": 130})
 
 
 @pytest.mark.parametrize(

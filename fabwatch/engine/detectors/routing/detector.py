@@ -19,13 +19,14 @@ from fabwatch.model.finding import Finding, Subject
 from fabwatch.model.rules import Rules
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.subnet import ManagerState
-from fabwatch.model.wiring import Routes
+from fabwatch.model.wiring import NO_PEER, Routes
 from fabwatch.util.arrays import Bools, which
 from fabwatch.util.identity import IdentityWatcher
 
 _BLOCKS_PER_STEP = 32  # Of the check, at about 20 ms each, while live sources wait for the step.
 
 _Key = tuple[Subject, str]  # With the problem.
+_GAP = findings.TABLES, "unread"
 
 
 class RoutingDetector(PortArrays, Detector):
@@ -106,29 +107,32 @@ class RoutingDetector(PortArrays, Detector):
             self._dumps = {x: dump for x, dump in self._dumps.items() if x in configured}
 
     def _track_links(self, step: Step) -> None:
-        readings, far = step.readings, step.wiring.far
+        readings, far, known = step.readings, step.wiring.far, self.size
         self.fit(readings.size)
-        self.forget(step.recabled)
         dead = readings.working_gbps == 0
         disabled = which(readings.latest("enabled") == 0)
         dead[disabled] = dead[far[disabled]] = True
-        bounced = which(step.down_log.disturbed_at == step.now)
-        changed = np.concatenate([which(dead != self._dead), bounced[~dead[bounced]]])
-        self._dead, self._changed_at[changed] = dead, step.now
-        self._changed_at[step.recabled] = step.now
-        if self._first_at == math.inf and (far != np.arange(len(far))).any():
+        downs = readings.sampled("link_downs")
+        changed = which((dead != self._dead) | (downs.delta > 0 if downs else False))
+        self._dead = dead
+        for ports in (changed, far[changed], step.recabled):
+            self._changed_at[ports] = step.now
+        if self._first_at < math.inf:
+            self._changed_at[known:] = step.now
+        elif (step.wiring.peer != NO_PEER).any():
             self._first_at = step.now
 
     def _start(self, step: Step) -> Iterator[None] | None:
         """Return the work of a check, if there is anything new to check."""
         saved, is_final = step.inputs.routes, any(x.source.final for x, _ in step.batches)
         if saved and (is_final or not self._dumps):
-            # The links' later states say nothing about tables that were saved once.
-            has_changed = self._new_file.changed(saved, step.wiring)
-            return self._judge_saved(step, saved) if has_changed else None
+            # Of the links' later states, only a saved one can be as old as saved tables.
+            is_new = self._new_file.changed(saved, step.wiring)
+            is_new |= is_final and bool((self._changed_at == step.now).any())
+            return self._judge_saved(step, saved, is_final) if is_new else None
         dumps = [each for each in self._dumps.values() if each.routes.tables]
-        has_changed = self._new_dump.changed(len(dumps), *dumps)
-        return self._judge_live(step, dumps, is_final) if dumps and has_changed else None
+        is_new = self._new_dump.changed(len(dumps), *dumps)
+        return self._judge_live(step, dumps, is_final) if dumps and is_new else None
 
     def _run_check(
         self, step: Step, routes: Routes, unsure: Bools
@@ -138,19 +142,21 @@ class RoutingDetector(PortArrays, Detector):
         imbalance = self._rules.routing.imbalance
         return iter_check(step.wiring, routes, up, step.addresses.lids, imbalance)
 
-    def _judge_saved(self, step: Step, routes: Routes) -> Iterator[None]:
-        never_up = step.down_log.state.up_at == -np.inf
-        unsure = (self._changed_at > self._first_at) & ~(never_up & never_up[step.wiring.far])
-        dead = self._dead & ~unsure
-        check = self.check = yield from self._run_check(step, routes, unsure)
-        self._faults, self._found = {}, {}
-        for fault in filter(None, (_on_dead_links(step, x, dead) for x in check.faults)):
-            found = findings.describe(self._rules, step, fault, step.now, self._fallbacks.engine)
-            if step.inputs.sources and fault.problem not in (Problem.LOOP, Problem.CREDIT_LOOP):
+    def _judge_saved(self, step: Step, routes: Routes, is_final: bool) -> Iterator[None]:
+        was_up = step.down_log.state.up_at > -np.inf
+        unsure = (self._changed_at > self._first_at) & (was_up | was_up[step.wiring.far])
+        dead, since = self._dead & (~unsure | is_final), min(self._first_at, step.now)
+        check = yield from self._run_check(step, routes, unsure)
+        self.check, self._faults, self._found = check, {}, {}
+        for fault in _real(step, check, dead):
+            found = findings.describe(self._rules, step, fault, since, self._fallbacks.engine)
+            is_loop = fault.problem in (Problem.LOOP, Problem.CREDIT_LOOP)
+            if (step.inputs.sources and not is_loop) or unsure[list(found.ports)].any():
                 found = findings.as_stale(found)
             key = found.subject, fault.problem
             self._found[key], self._faults[key] = found, fault
-        self._gap = findings.gap(step, check, self._first_at)
+            yield
+        self._gap = findings.gap(check, [step.wiring.nodes[x].name for x in check.unread], since)
 
     def _judge_live(self, step: Step, dumps: list[Dump], is_final: bool) -> Iterator[None]:
         rule, wiring = self._rules.routing, step.wiring
@@ -168,25 +174,25 @@ class RoutingDetector(PortArrays, Detector):
         if not check or is_new or inputs != self._checked:
             self._checked = None
             check = yield from self._run_check(step, Routes(tables), unsure)
-        had_gap = is_final or (self.check and (self.check.unread or self.check.mismatched))
         self.check, self._checked = check, inputs
-        since = self._gap.began_at if self._gap else step.now
-        self._gap = findings.gap(step, check, since) if had_gap else None
 
         before, suspects, onsets = self._found, self._suspects, self._onsets
-        unread = {wiring.nodes[x].name for x in check.unread}
-        self._found = {
+        unread = self._unread(step, check, dead)
+        found = {
             key: each
             for key, each in before.items()
-            if check.mismatched or not unread.isdisjoint(each.evidence["switches"])
+            if check.mismatched or not set(unread).isdisjoint(each.evidence["switches"])
         }
-        self._faults = {key: x for key, x in self._faults.items() if key in self._found}
+        faults = {key: x for key, x in self._faults.items() if key in found}
         self._suspects, self._onsets = {}, {}
-        for fault in filter(None, (_on_dead_links(step, x, dead) for x in check.faults)):
+        if gap := findings.gap(check, unread, min(suspects.get(_GAP, began), step.now)):
+            self._suspects[_GAP] = gap.began_at
+        self._gap = gap if is_final or _GAP in suspects else None  # Datagrams get lost.
+        for fault in _real(step, check, dead):
             key, hop = (findings.subject(step, fault), fault.problem), fault.hops[0]
-            read, disturbed, onset = began, managed_at, began
+            read, disturbed, onset, is_fresh = began, managed_at, began, began > self._dumped_at
             if fault.problem is Problem.DEAD_PORT and hop.port != NO_PORT:
-                read = read_at.get(wiring.nodes[hop.switch].name, began)
+                read, is_fresh = read_at.get(wiring.nodes[hop.switch].name, began), True
                 disturbed = max(managed_at, changed_at.item(hop.port))
                 last_up = step.down_log.state.up_at[list(wiring.ends(hop.port))].min()
                 onset = max(last_up, self._dumped_at) if last_up > -np.inf else began
@@ -197,34 +203,43 @@ class RoutingDetector(PortArrays, Detector):
                     continue
                 # A reroute can tear a dump, so tables that have just changed must show it twice.
                 first = self._suspects[key] = suspects.get(key, read)
-                if not (is_final or is_steady or read >= first + wait):
+                if not ((is_steady and is_fresh) or read >= first + wait):
                     continue
                 if is_unmanaged:
                     self._unmanaged.add(key)
-            found = findings.describe(self._rules, step, fault, onset, self._fallbacks.engine)
-            self._found[key], self._faults[key] = found, fault
-        self._dumped_at = began
+            found[key] = findings.describe(self._rules, step, fault, onset, self._fallbacks.engine)
+            faults[key] = fault
+            yield
+        self._found, self._faults, self._dumped_at = found, faults, began
+
+    def _unread(self, step: Step, check: RouteCheck, dead: Bools) -> list[str]:
+        """Name the switches that gave no table, although a working trunk leads to them."""
+        wiring = step.wiring
+        own = [links for source, links in wiring.discovered.items() if source in self._dumps]
+        links = np.concatenate(own) if own else wiring.links
+        links = links[step.placement.traffic.paths.is_trunk[links] & ~dead[links]]
+        joined = wiring.node_of[np.concatenate([links, wiring.far[links]])]
+        return [wiring.nodes[x].name for x in np.intersect1d(check.unread, joined).astype(np.intp)]
 
     def _has_revived(self, finding: Finding) -> bool:
         """Whether the dead ports that routes led into work again, which needs no new tables."""
-        ports = list(finding.ports)
-        return bool(finding.evidence.get("state") in ("down", "disabled") and ports) and not (
-            self._dead[ports].any()
-        )
+        was_dead = finding.evidence.get("state") in ("down", "disabled")
+        return was_dead and not self._dead[list(finding.ports)].any()
 
 
-def _on_dead_links(step: Step, fault: RouteFault, dead: Bools) -> RouteFault | None:
-    """Drop the hops of a dead port's fault that are only unsure, or lead to a host that is off."""
-    if fault.problem is not Problem.DEAD_PORT:
-        return fault
+def _real(step: Step, check: RouteCheck, dead: Bools) -> Iterator[RouteFault]:
+    """Yield the faults, without dead ports that are only unsure, or lead to a host that is off."""
     wiring, enabled = step.wiring, step.readings.latest("enabled")
 
-    def is_real(hop: Hop) -> bool:
-        if hop.port == NO_PORT:
+    def is_dead(hop: Hop) -> bool:
+        if hop.port == NO_PORT or wiring.peer[hop.port] == NO_PEER:
             return True
-        if wiring.reaches_host(hop.port):
-            return bool(dead[hop.port] and enabled[hop.port] == 0)
-        return bool(dead[hop.port] or wiring.far[hop.port] == hop.port)
+        return bool(
+            dead[hop.port] and (enabled[hop.port] == 0 or not wiring.reaches_host(hop.port))
+        )
 
-    hops = tuple(filter(is_real, fault.hops))
-    return replace(fault, hops=hops) if hops else None
+    for fault in check.faults:
+        if fault.problem is not Problem.DEAD_PORT:
+            yield fault
+        elif hops := tuple(filter(is_dead, fault.hops)):
+            yield replace(fault, hops=hops)

@@ -83,7 +83,7 @@ class Fallbacks(Part):
             began_at=fallback.since,
             summary=f"The subnet manager fell back from {wanted} to {used}",
             cause=f'Its log says "{fallback.reason}". No host is cut off by this, but the routes'
-            " may be uneven, have credit loops, or lack adaptive routing. The cost is unknown.",
+            " may be uneven, have credit loops, or lack adaptive routing.",
             remedies=(Remedy(Verb.RESTORE_ENGINE, detail=wanted),),
             evidence={"problem": "fallback", "wanted": fallback.wanted, "engine": fallback.used},
             harm=TrafficEffect(priced=False),

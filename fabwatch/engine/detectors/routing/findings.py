@@ -1,6 +1,7 @@
 """Turns a fault in the forwarding tables into a finding: its words, its remedy and its harm."""
 
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -18,6 +19,8 @@ from fabwatch.model.wiring import Wiring
 from fabwatch.util.arrays import Indices
 from fabwatch.util.units import list_some, plural
 
+TABLES, _ALL_ROUTES = Subject("source", "forwarding tables"), Subject("fabric", "routes")
+_MAX_APART = 5  # Incidents of one problem.
 _MAX_LISTED = 100  # Hosts or LIDs in the evidence.
 # These engines break credit loops with virtual lanes, which the tables do not show.
 _USE_LANES = frozenset({"dfsssp", "lash", "nue", "torus-2QoS"})
@@ -57,13 +60,13 @@ _ROWS = {
     Problem.CREDIT_LOOP: _Row(
         "The routes through {ports} form a credit loop, which may deadlock under load",
         "Each of these links waits for the next one's buffers. The tables show neither virtual"
-        " lanes, which can break the loop, nor adaptive routing. The cost is unknown.",
+        " lanes, which can break the loop, nor adaptive routing.",
         (Verb.CHANGE_ENGINE,), Severity.WARNING,
     ),
     Problem.IMBALANCE: _Row(
         "{ports} carries the routes to {lids}, against {usual:.3g} on each link parallel to it",
         "The routes were not spread again after a change. With adaptive routing this costs"
-        " nothing. Without it, the cost is unknown, since it depends on the traffic.",
+        " nothing. Without it, this link fills before the others.",
         (Verb.REBALANCE_ROUTES,), Severity.INFO,
     ),
 }
@@ -103,7 +106,7 @@ def describe(
         is_="is" if len(names) == 1 else "are",
         has="has" if len(switches) == 1 else "have",
         state=state,
-        adapters=list_some([str(wiring.ports[x]) for x in fault.destinations.tolist()], 3),
+        adapters=list_some(sorted(str(wiring.ports[x]) for x in fault.destinations.tolist()), 4),
         sources=list_some(sources, 4),
         lids=_lids_text(fault),
         usual=fault.usual,
@@ -159,45 +162,51 @@ def harm(rules: Rules, step: Step, fault: RouteFault, finding: Finding) -> Traff
 
 
 def as_stale(finding: Finding) -> Finding:
-    """Soften a fault in saved tables, which the manager of a live fabric may have replaced."""
+    """Soften a fault in saved tables, which the manager may since have replaced."""
     return replace(
         finding,
         severity=Severity.INFO,
         summary=f"By the saved tables, which may be out of date: {finding.summary}",
-        cause="The `routes` file does not fit the fabric as it is now.",
+        cause="Either the routes are wrong, or the manager has changed them since they were saved.",
         remedies=(Remedy(Verb.READ_TABLES),),
         harm=TrafficEffect(priced=False),
         affected_ports=(),
     )
 
 
-def one_for_each_subject(found: Iterable[Finding]) -> Iterator[Finding]:
-    """An incident shows one finding of a kind, so the worst tells of the others."""
+def one_for_each_subject(found: Sequence[Finding]) -> Iterator[Finding]:
+    """Join the findings of each subject. Many of one problem have one cause, the manager."""
+    counts = Counter(x.evidence["problem"] for x in found)
     by_subject: dict[Subject, list[Finding]] = {}
-    for finding in sorted(found, key=lambda x: x.rank):
-        by_subject.setdefault(finding.subject, []).append(finding)
-    for first, *others in by_subject.values():
-        yield from others  # For their costs.
-        if others:
-            ports = dict.fromkeys(y for x in (first, *others) for y in x.affected_ports)
-            summary = ". ".join(x.summary for x in (first, *others))
-            first = replace(first, summary=summary, affected_ports=tuple(ports))
-        yield first
+    for each in sorted(found, key=lambda x: (x.rank, -x.magnitude)):
+        is_wide = counts[each.evidence["problem"]] > _MAX_APART and each.subject.type != "source"
+        by_subject.setdefault(_ALL_ROUTES if is_wide else each.subject, []).append(each)
+    for subject, (first, *others) in by_subject.items():
+        if others and first.harm:
+            alike = [x for x in (first, *others) if x.cut_off and x.harm]
+            links = {link for x in alike if x.harm for link in x.harm.links} or first.harm.links
+            first = replace(
+                first,
+                summary=list_some([x.summary for x in (first, *others)], 2, ". "),
+                affected_ports=tuple({port for x in alike for port in x.cut_off}),
+                harm=replace(first.harm, links=tuple(links)),
+                evidence={**first.evidence, "others": [x.summary for x in others[:_MAX_LISTED]]},
+            )
+        yield replace(first, subject=subject)
 
 
-def gap(step: Step, check: RouteCheck, since: float) -> Finding | None:
-    if not (check.unread or check.mismatched):
+def gap(check: RouteCheck, unread: list[str], since: float) -> Finding | None:
+    if not (unread or check.mismatched):
         return None
-    names = [step.wiring.nodes[x].name for x in check.unread]
-    where = f" through {list_some(names)}" * (not check.mismatched)
+    where = f" through {list_some(unread)}" * (not check.mismatched)
     return blind_spot(
         severity=Severity.INFO,
-        subject=Subject("source", "forwarding tables"),
-        began_at=min(since, step.now),
+        subject=TABLES,
+        began_at=since,
         summary=f"Cannot tell whether the routes{where} are right",
         cause=f"They were not checked: {list_some(check.gaps, 2, '; ')}.",
         remedies=(Remedy(Verb.READ_TABLES),),
-        evidence={"nodes": len(names)},
+        evidence={"nodes": len(unread)},
     )
 
 

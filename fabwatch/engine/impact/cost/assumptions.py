@@ -9,10 +9,10 @@ from fabwatch.model.estimate import Range
 from fabwatch.model.finding import TrafficEffect
 from fabwatch.model.rules import Rules
 from fabwatch.model.topology import Tier
+from fabwatch.model.wording import UNKNOWN_COST
 from fabwatch.util.identity import IdentityWatcher
 from fabwatch.util.units import HOUR, MINUTE, list_some
 
-_UNPRICED = "What these routes cost depends on the traffic, and is unknown."
 _BLACKHOLE = (
     "A job with both ends of a lost route stops, unless it is seen to go on sending. It loses"
     " nothing if it never takes that route, or if adaptive routing finds another."
@@ -49,7 +49,7 @@ class Assumptions:
         if self._inputs.changed(placement.traffic, placement.knows_jobs, step.inputs.jobs_stale):
             self._cache = {}
         if harms and not any(harm.priced for harm in harms):
-            return (_UNPRICED,)
+            return (UNKNOWN_COST,)
         link = next((link for harm in harms for link in harm.links), None)
         lasting = tuple(
             _LastingEffect(harm.down, harm.blocked.high > 0, harm.error_ratio > 0, harm.resends)

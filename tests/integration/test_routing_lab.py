@@ -1,0 +1,68 @@
+"""A real daemon on the tables of a real opensm."""
+
+import json
+
+import pytest
+
+from tests import iblab
+from tests.support.processes import Daemon, fabwatch, until
+
+BRISK = """interval = "0.3s"
+[rules.routing]
+after = "2s"
+clear_after = "0.5s"
+[[collector]]
+type = "infiniband"
+discover_at_most_every = "0.5s"
+"""
+UPLINK = "leaf01", 33  # The way to the manager, and to the other leaf.
+
+
+@pytest.fixture
+def engine(request, monkeypatch):
+    name = getattr(request, "param", "ftree")
+    monkeypatch.setattr(iblab, "OPENSM_CONF", f"{iblab.OPENSM_CONF}routing_engine {name}\n")
+
+
+def start(lab, tmp_path, more=""):
+    return Daemon(tmp_path, config=BRISK + more, env=lab.env(), cwd=lab.directory)
+
+
+def routing(daemon, state="unresolved"):
+    return [x for x in daemon.api("incidents", f"state={state}") if x["kind"] == "routing"]
+
+
+@pytest.mark.parametrize("method", ["direct", pytest.param("commands", marks=pytest.mark.slow)])
+def test_a_port_disabled_without_a_reroute_is_an_incident_until_routed_round(lab, tmp_path, method):
+    with start(lab, tmp_path, f'method = "{method}"') as daemon:
+        lab.disable(*UPLINK)
+        (incident,) = daemon.until(lambda: routing(daemon), "an incident")
+        assert incident["severity"] == "critical"
+        assert incident["summary"].startswith("Routes still lead into leaf01:33, which is disabled")
+        assert fabwatch("check", "node001", "--url", daemon.url).returncode == 1
+        lab.link_down(*UPLINK, count=False)
+        daemon.until(lambda: not routing(daemon), "it to resolve")
+        incidents = daemon.api("incidents", "state=all")
+        assert [x["kind"] for x in incidents if x["severity"] != "info"] == ["routing"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("engine", ["minhop", "updn", "ftree"], indirect=True)
+def test_what_the_manager_routes_round_raises_nothing(engine, lab, tmp_path):
+    with start(lab, tmp_path) as daemon:
+        daemon.sweeps(10)
+        lab.link_down(*UPLINK)
+        daemon.sweeps(15)
+        lab.link_up(*UPLINK)
+        lab.console('Unlink "spine02"')
+        daemon.sweeps(15)
+        assert not routing(daemon, "all")
+
+
+def test_the_log_shows_that_ftree_gave_up_on_a_fabric_that_is_no_fat_tree(engine, lab):
+    log = lab.directory / "opensm.log"
+    assert not json.loads(fabwatch("analyze", log, "--json").stdout)["incidents"]
+    lab.link_down(*UPLINK)
+    until(lambda: "minhop tables configured" in log.read_text(), "the fallback")
+    (incident,) = json.loads(fabwatch("analyze", log, "--json").stdout)["incidents"]
+    assert incident["summary"] == "The subnet manager fell back from ftree to minhop"
