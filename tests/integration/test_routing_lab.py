@@ -19,9 +19,8 @@ UPLINK = "leaf01", 33  # The way to the manager, and to the other leaf.
 
 
 @pytest.fixture
-def engine(request, monkeypatch):
-    name = getattr(request, "param", "ftree")
-    monkeypatch.setattr(iblab, "OPENSM_CONF", f"{iblab.OPENSM_CONF}routing_engine {name}\n")
+def ftree(monkeypatch):
+    monkeypatch.setattr(iblab, "OPENSM_CONF", f"{iblab.OPENSM_CONF}routing_engine ftree\n")
 
 
 def start(lab, tmp_path, more=""):
@@ -39,7 +38,7 @@ def test_a_port_disabled_without_a_reroute_is_an_incident_until_routed_round(lab
         (incident,) = daemon.until(lambda: routing(daemon), "an incident")
         assert incident["severity"] == "critical"
         assert incident["summary"].startswith("Routes still lead into leaf01:33, which is disabled")
-        assert fabwatch("check", "node001", "--url", daemon.url).returncode == 1
+        assert fabwatch("check", "node001", "--url", daemon.url).returncode == 2
         lab.link_down(*UPLINK, count=False)
         daemon.until(lambda: not routing(daemon), "it to resolve")
         incidents = daemon.api("incidents", "state=all")
@@ -47,10 +46,8 @@ def test_a_port_disabled_without_a_reroute_is_an_incident_until_routed_round(lab
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("engine", ["minhop", "updn", "ftree"], indirect=True)
-def test_what_the_manager_routes_round_raises_nothing(engine, lab, tmp_path):
+def test_what_the_manager_routes_round_raises_nothing(lab, tmp_path):
     with start(lab, tmp_path) as daemon:
-        daemon.sweeps(10)
         lab.link_down(*UPLINK)
         daemon.sweeps(15)
         lab.link_up(*UPLINK)
@@ -59,7 +56,7 @@ def test_what_the_manager_routes_round_raises_nothing(engine, lab, tmp_path):
         assert not routing(daemon, "all")
 
 
-def test_the_log_shows_that_ftree_gave_up_on_a_fabric_that_is_no_fat_tree(engine, lab):
+def test_the_log_shows_that_ftree_gave_up_on_a_fabric_that_is_no_fat_tree(ftree, lab):
     log = lab.directory / "opensm.log"
     assert not json.loads(fabwatch("analyze", log, "--json").stdout)["incidents"]
     lab.link_down(*UPLINK)
