@@ -188,7 +188,8 @@ class AddressBook:
         """Find a node by its name or its description."""
         name, wiring = " ".join(name.split()), self.wiring
         if switch := _SWITCH.fullmatch(name):
-            found = (wiring.find_node(x) for x in (switch[1] + (switch[2] or ""), switch[1]))
+            names = switch[1] + (switch[2] or ""), switch_name(name), switch[1]
+            found = map(wiring.find_node, names)
             return next((Location(x) for x in found if x is not None), None)
         host, _, device = name.partition(" ")
         if name in wiring.node_index or not device:
@@ -313,6 +314,12 @@ class AddressBook:
             return own[port]
         found = [x for port, x in own.items() if _abbreviates(name, port.port)]
         return found[0] if len(found) == 1 and not wiring.is_host[node] else None
+
+
+def switch_name(description: str) -> str:
+    """Return the name in a managed switch's description. Any other stays as it is."""
+    switch = _SWITCH.fullmatch(description)
+    return switch[1] + (switch[2] or "").removesuffix("/U1") if switch else description
 
 
 def _guids_in(address: int) -> tuple[int, ...]:

@@ -11,6 +11,7 @@ from fabwatch.model.wording import cost_text, number_text
 UNKNOWN = "unknown"
 MAX_SHOWN = 50
 
+_MAX_LOG_LINES = 2
 _STYLES = {"critical": "bold red", "warning": "bold yellow", "info": "bold"}
 
 
@@ -92,11 +93,13 @@ def incident_lines(incident: IncidentJson, ongoing: bool = True) -> list[Line]:
     when = f"#{incident['id']}, {incident_times(incident)}"
     cost = cost_text(incident["impact"], ongoing and not incident["resolved_at"])
     rows = {"Cost:": cost, "Cause:": incident["cause"], "Action:": incident["action"]}
+    logged = next(filter(None, (x["evidence"].get("log") for x in incident["findings"])), [])
     return [
         Line(),
         Line(when, "dim", title, _STYLES.get(incident["severity"], "")),
         Line(incident["summary"], lead="  "),
         *(Line(text, lead=f"  {label:8}") for label, text in rows.items()),
+        *(Line(x["text"], "dim", "  Log:    ") for x in logged[:_MAX_LOG_LINES]),
     ]
 
 

@@ -64,6 +64,15 @@ def test_heat_then_hung_firmware_then_a_dead_link_are_one_incident():
     assert status(rig, "h2") == "ok"
 
 
+def test_a_link_that_drops_with_an_unknown_adapters_firmware_is_its_effect():
+    rig = Rig().step(3)
+    kernel(rig, LineType.FIRMWARE_HUNG)
+    rig.down("h1:mlx5_2")
+    assert rig.minutes(20).pages == [("opened", "device_fault")]
+    rig.down("h1:mlx5_3")
+    assert rig.minutes(10).pages[1:] == [("opened", "link_down")]
+
+
 def test_another_link_of_the_host_keeps_its_own_incident():
     rig = fabric()
     kernel(rig, LineType.FIRMWARE_HUNG)
@@ -76,7 +85,7 @@ def test_a_lost_gpu_explains_its_switches_errors():
     kernel(rig, LineType.GPU_LOST, GPU)
     for switch in range(3):
         kernel(rig, LineType.NVLINK_FATAL, f"0000:0{switch}:00.0", "h1:link48", 13)
-    assert rig.step().incident.summary == f"GPU {GPU} of h1 has fallen off the bus"
+    assert rig.step().incident.summary == "GPU 0000:91:00 of h1 has fallen off the bus"
     assert len(logged(rig)) == 4
 
 

@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from fabwatch.engine.ingest.logs.locate import OF_DEVICES
 from fabwatch.model.batch import Batch, SourceInfo
 from fabwatch.model.log_line import Endpoint, LineType, LogLine, Origin
 from fabwatch.util.units import iso_time
@@ -97,8 +98,8 @@ def test_a_hosts_line_with_an_unknown_port_name_makes_no_second_link():
 
 def test_lines_that_no_counter_bears_out_raise_nothing():
     rig = Rig().step(3)
-    for type in [*set(LineType) - {LineType.FLAP_PROTECTION, LineType.MODULE_HOT}] * 2:
-        if type not in ("adapter_hot", "firmware_hung", "gpu_lost", "nvlink_fatal"):
+    for type in [*LineType] * 2:
+        if type not in {*OF_DEVICES, LineType.FLAP_PROTECTION, LineType.ROUTING_FALLBACK}:
             log(rig, type, "l0:1")
             rig.step()
     assert not rig.minutes(10).events
@@ -258,6 +259,22 @@ def test_a_port_that_the_kernel_logs_under_two_names_is_one_link():
             log(rig, type, name, 1, Origin.KERNEL, "0000:01:00.0")
         rig.step()
     assert rig.step().incident.summary.startswith("h1:eth0 went down 2 times")
+
+
+def test_hosts_that_log_a_down_in_one_second_are_one_incident():
+    rig = LogsOnly(plan=False, interval=10).step()
+    for host in ("h1", "h2", "h3"):
+        log(rig, DOWN, f"{host}:eth0", 1, Origin.KERNEL, "0000:01:00.0")
+    assert {x.node for x in rig.step(3).incident.ports} == {"h1", "h2", "h3"}
+    assert not rig.pages
+    assert rig.minutes(6).pages == [("opened", "link_down")]
+
+
+def test_a_switch_that_only_the_managers_log_names_gets_its_short_name():
+    rig = LogsOnly(plan=False).step()
+    at = Endpoint("MF0;leaf7:MQM9700/U1", "61", guid=0xB0CF0E03)
+    rig.lines = [LogLine(DOWN, Origin.MANAGER, "down", at, time=rig.now)]
+    assert rig.step(2).incident.summary.startswith("leaf7:61 went down once")
 
 
 def test_a_logged_state_is_dropped_once_a_source_reads_the_host():

@@ -37,23 +37,23 @@ class _Row(NamedTuple):
 # fmt: off
 _FAULTS = {
     LineType.ADAPTER_HOT: _Row(
-        Kind.DEVICE_FAULT, "Adapter {} is too hot",
+        Kind.DEVICE_FAULT, "Adapter {} of {} is too hot",
         "Too little air reaches the adapter. Its firmware stops if it stays this hot.",
         (Verb.CHECK_ADAPTER_COOLING, Verb.REPLACE_CARD)),
     LineType.FIRMWARE_HUNG: _Row(
-        Kind.DEVICE_FAULT, "The firmware of adapter {} has hung",
+        Kind.DEVICE_FAULT, "The firmware of adapter {} of {} has hung",
         "The adapter, and not its cable: its firmware stopped answering the driver.",
         (Verb.POWER_CYCLE, Verb.CHECK_ADAPTER, Verb.REPLACE_CARD), aborts=True),
     LineType.GPU_LOST: _Row(
-        Kind.DEVICE_FAULT, "GPU {} has fallen off the bus",
+        Kind.DEVICE_FAULT, "GPU {} of {} has fallen off the bus",
         "The GPU, its power or its PCIe link. Any NVLink errors that follow are its effects.",
         (Verb.POWER_CYCLE, Verb.RESEAT_TRAY), aborts=True),
     LineType.NVLINK_FATAL: _Row(
-        Kind.DEVICE_FAULT, "An NVLink of {} had a fatal error",
+        Kind.DEVICE_FAULT, "An NVLink of {} on {} had a fatal error",
         "The link, or the GPU or switch at either end. It needs a reset before it works again.",
         (Verb.RESET_GPUS, Verb.RESEAT_TRAY), aborts=True),
     LineType.MODULE_HOT: _Row(
-        Kind.OPTICS, "The module of {} is too hot",
+        Kind.OPTICS, "The module of {} on {} is too hot",
         "The module is overheating, and its adapter may have switched it off.",
         (Verb.CHECK_COOLING, Verb.REPLACE_MODULE)),
     LineType.FLAP_PROTECTION: _Row(
@@ -168,10 +168,9 @@ def _is_ended_by(later: Located, fault: _Fault) -> bool:
 
 
 def _device(step: Step, fault: _Fault) -> str:
-    port = step.wiring.ports[fault.ports[0]]
     if fault.type is LineType.FLAP_PROTECTION:
         return step.wiring.link_name(fault.ports[0])
-    return f"{port.port.partition('/')[0]} of {port.node}"
+    return step.wiring.ports[fault.ports[0]].port.partition("/")[0]
 
 
 def _finding(step: Step, subject: Subject, faults: list[_Fault]) -> Finding:
@@ -191,7 +190,7 @@ def _finding(step: Step, subject: Subject, faults: list[_Fault]) -> Finding:
         ports=tuple(dict.fromkeys(end for link in links for end in wiring.ends(link))),
         began_at=min(x.began for x in faults),
         summary=". ".join(
-            _FAULTS[x].summary.format(list_some(list(y))) for x, y in devices.items()
+            _FAULTS[x].summary.format(list_some(list(y)), lead.node) for x, y in devices.items()
         ),
         cause=row.cause,
         remedies=at_port(wiring, lead.ports[0], *row.verbs),

@@ -91,6 +91,7 @@ def down_finding(
         cause=cause,
         remedies=remedies,
         evidence=evidence,
+        magnitude=step.now - since,
         harm=TrafficEffect(links, since, capacity_lost=Range.exactly(1), down=True),
     )
 

@@ -1,5 +1,6 @@
 """Finds the faults that began together on a part that they share."""
 
+import math
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -73,7 +74,8 @@ def clusters(
             candidates = [
                 x
                 for x in candidates
-                if x.kind is not Kind.FLAP or abs(down_at[x.ports[0]] - latest) <= within
+                if x.kind is not Kind.FLAP
+                or math.isclose(down_at[x.ports[0]], latest, rel_tol=0, abs_tol=within)
             ]
         first, last = (pick(map(_onset, fresh[key])) for pick in (min, max))
         near = [x for x in candidates if first - within <= x.began_at <= last + within]
@@ -121,8 +123,8 @@ def _is_chance(step: Step, cluster: Cluster, findings: Sequence[Finding]) -> boo
         return False
     lone = [x.ports[0] for x in findings if x.kind is Kind.FLAP and x.severity is Severity.INFO]
     down_at = step.down_log.disturbed_at
-    apart = np.abs(down_at[lone] - down_at[cluster.findings[0].ports[0]])
-    near = (apart <= cluster.within) & (step.wiring.peer[lone] == NO_PEER)
+    near = np.isclose(down_at[lone], down_at[cluster.findings[0].ports[0]], 0, cluster.within)
+    near &= step.wiring.peer[lone] == NO_PEER
     return bool(near.sum() > len(cluster.findings))
 
 

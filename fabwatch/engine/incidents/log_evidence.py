@@ -14,6 +14,7 @@ from fabwatch.model.kinds import Kind
 from fabwatch.model.log_line import LineType, Origin
 from fabwatch.model.remedy import Remedy, Verb, port_target
 from fabwatch.model.rules import Rules
+from fabwatch.model.rules.incidents import LogsRule
 from fabwatch.util.units import MINUTE, iso_time
 
 _MAX_SHOWN = 5
@@ -30,7 +31,7 @@ _OF_MANAGERS = frozenset(
 )
 
 
-def under_device_faults(step: Step, findings: list[Finding]) -> list[Finding]:
+def under_device_faults(rule: LogsRule, step: Step, findings: list[Finding]) -> list[Finding]:
     """Give a failed device's links no incident of their own, nor a failed switch tray's GPUs."""
     faults = [x for x in findings if x.kind is Kind.DEVICE_FAULT]
     if not faults:
@@ -46,6 +47,8 @@ def under_device_faults(step: Step, findings: list[Finding]) -> list[Finding]:
             if tray := next((x for x in trays if not ports.isdisjoint(x.ports)), None):
                 moved[id(fault)] = tray.subject
                 continue
+        elif wiring.inside_host[list(ports)].all():  # Only timing shows which adapter it is.
+            ports |= set(_lost_with(rule, step, fault, findings))
         owners |= dict.fromkeys(ports, fault)
     for finding in (x for x in findings if x.kind is not Kind.DEVICE_FAULT and x.ports):
         owner = owners.get(finding.ports[0])
@@ -53,6 +56,19 @@ def under_device_faults(step: Step, findings: list[Finding]) -> list[Finding]:
         if owner and is_effect and all(owners.get(wiring.ends(x)[0]) for x in finding.ports):
             moved[id(finding)] = owner.subject
     return [_moved(x, moved.get(id(x), x.subject)) for x in findings]
+
+
+def _lost_with(
+    rule: LogsRule, step: Step, fault: Finding, findings: list[Finding]
+) -> Iterator[int]:
+    hosts = set(step.wiring.node_of[list(fault.ports)].tolist())
+    for each in (x for x in findings if x.kind.traits.drops_link and x.subject.type == "link"):
+        is_near = (
+            abs(each.began_at - ((fault.harm and fault.harm.since) or fault.began_at))
+            <= rule.lead_time
+        )
+        if is_near and step.wiring.node_of.item(each.ports[0]) in hosts:
+            yield each.ports[0]
 
 
 def _is_gpus(step: Step, port: int) -> bool:

@@ -90,7 +90,9 @@ def shared_parts(step: Step, finding: Finding) -> Iterator[Subject]:
         if "rise_decades" in finding.evidence:
             celsius = step.readings.latest("temperature_celsius")
             yield from [UNREAD_ROOM] * all(math.isnan(celsius[end]) for end in finding.ports)
-        if finding.kind in _AT_BOTH_ENDS and _is_uncabled_warning(step, finding):
+        # Hosts' logs date their downs so closely that even one each points to their switch.
+        is_logged = step.readings.logged[name] and wiring.on_host[name] and len(finding.ports) == 1
+        if finding.kind in _AT_BOTH_ENDS and (is_logged or _is_uncabled_warning(step, finding)):
             yield PORTS
         if (cable := wiring.cables.get(name)) and cable.cable:
             yield Subject("cable", cable.cable)

@@ -107,7 +107,7 @@ class TrackStage(Part):
             "reboots": lambda x: self._reboots.excuse(step, x),
             "symptoms": lambda x: self._symptoms.take_explained(step, x),
             "grouping": lambda x: self._shared_causes.group(step, with_stuck_links(x)),
-            "devices": lambda x: under_device_faults(step, x),
+            "devices": lambda x: under_device_faults(self._rules.logs, step, x),
             "evidence": self._symptoms.add_evidence,
             "repairs": lambda x: self._controls.repairs.judge(step, x),
             "log evidence": lambda x: self._log_evidence.add_to(step, x),

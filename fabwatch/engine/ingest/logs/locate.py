@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from fabwatch.engine.ingest.logs.recent import FABRIC, Located
-from fabwatch.model.addresses import AddressBook, Location
+from fabwatch.model.addresses import AddressBook, Location, switch_name
 from fabwatch.model.log_line import Endpoint, LineType, LogLine, Origin
 from fabwatch.model.topology import Port, PortType, port_from_name
 from fabwatch.util.arrays import Bools
@@ -85,6 +85,8 @@ class Locator:
         ports = [] if found.port is None else [found.port]
         if line.at.pci and (line.type in OF_DEVICES or not ports) and line.type not in STATES:
             ports += self._book.device_ports(found.node, line.at.pci)
+        if line.type in OF_DEVICES - {LineType.MODULE_HOT} and not ports:
+            ports = self._book.device_ports(found.node, _card(line))
         if line.type in OF_DEVICES and not ports:
             stand_in = _pcie_port(self._wiring.nodes[found.node].name, line)
             own = self._wiring.ports_of(found.node).tolist()
@@ -94,7 +96,7 @@ class Locator:
     def _node_name(self, line: LogLine, found: Location | None) -> str:
         if found:
             return self._wiring.nodes[found.node].name
-        return self._book.named(line.at).node or UNKNOWN_HOST
+        return switch_name(self._book.named(line.at).node or UNKNOWN_HOST)
 
     def _is_unread(self, node: int, line: LogLine) -> bool:
         """A host's port has several names, so it must have no link that is read at either end."""
@@ -121,5 +123,10 @@ class Locator:
 
 
 def _pcie_port(node: str, line: LogLine) -> Port:
-    """Stand for a device that no source knows by its PCI address."""
-    return Port(node, f"{line.at.pci or 'device'}/pcie", type=PortType.PCIE)
+    """Stand for a card that no source knows by its PCI address."""
+    return Port(node, f"{_card(line) or 'unknown card'}/pcie", type=PortType.PCIE)
+
+
+def _card(line: LogLine) -> str:
+    """Drop the function from the PCI address, since each of a card's logs the same fault."""
+    return (line.at.pci or "").partition(".")[0]

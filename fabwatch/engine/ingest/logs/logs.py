@@ -138,7 +138,7 @@ class Logs(Part):
             is_up = False if type is LineType.ADMIN_DOWN else STATES.get(type)
             if is_up is None or (old and old.is_up == is_up and each.line.count == 1):
                 continue
-            is_new = type is LineType.LINK_DOWN and each.last_time >= known - 10 * _INSTANT
+            is_new = STATES.get(type) is False and each.last_time >= known - 10 * _INSTANT
             if is_new and self._is_a_loss(each, old, downs):
                 span = each.time - _INSTANT, each.last_time
                 self.downs.append(DownObservation(port, "log", *span, each.line.count))
