@@ -209,9 +209,12 @@ def kernel(number, **fields):
 
 def test_the_journal_is_followed_across_restarts_and_files(tmp_path):
     first, follower = tmp_path / "a.journal", Follower(journal=True, journal_dir=tmp_path)
-    write_journal(first, kernel(0, at=time.time() - HOUR), kernel(1))
+    write_journal(
+        first, kernel(0, at=time.time() - HOUR), kernel(1, _SOURCE_MONOTONIC_TIMESTAMP=2_500_000)
+    )
     [line] = follower.sweep()
     assert (line.at.node, line.at.port, line.origin) == ("node1", "eth1", "kernel")
+    assert line.uptime == 2.5
     assert follower.read() == []
     write_journal(first, kernel(2))
     assert follower.read(consume=False) == [2]

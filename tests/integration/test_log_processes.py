@@ -20,9 +20,9 @@ from fabwatch.daemon.clock import SteadyClock
 from fabwatch.engine.engine import Engine
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.util.errors import SourceError
-from tests.support.logs import Follower, append, numbered, numbers
+from tests.support.logs import GPU_LOST, Follower, append, numbered, numbers, write_journal
 from tests.support.mosquitto import open_mosquitto  # noqa: F401
-from tests.support.processes import PATIENCE, Daemon, fabwatch, forked, free_port, need, until
+from tests.support.processes import PATIENCE, Daemon, fabwatch, forked, free_port, get, need, until
 
 LOG = 'interval = "0.1s"\nstate_dir = "state"\n[[collector]]\ntype = "log"\npath = "kern.log"\n'
 MANUAL = Path(__file__).parents[2] / "docs/sources/log-collector.md"
@@ -170,3 +170,35 @@ def test_the_manuals_rsyslog_lines_give_each_switch_a_log(tmp_path):
             rsyslogd.kill()
     assert set(seen) == {("leaf1", "Ethernet28"), ("leaf2", "Ethernet1"), ("leaf3", "swp2")}
     assert all(x.origin == "switch" and time.time() - x.time < PATIENCE for x in seen.values())
+
+
+def test_a_lost_gpu_in_an_agents_journal_is_one_incident_though_the_daemon_crashes(
+    broker, tmp_path
+):
+    journal, config = tmp_path / "journal/a.journal", tmp_path / "agent.toml"
+    journal.parent.mkdir()
+    write_journal(journal, {"MESSAGE": GPU_LOST, "_HOSTNAME": "old", "at": time.time() - 3600})
+    from_journal = LOG.replace('path = "kern.log"', 'journal = true\njournal_dir = "journal"')
+    config.write_text(f"{from_journal}[agent]\n{broker.toml}")
+    from_agents = LOG.replace('"log"\npath = "kern.log"\n', f'"mqtt"\n{broker.toml}')
+    agent = forked("agent", "--config", config)
+
+    def faults():
+        return [x for x in daemon.api("incidents") if x["kind"] == "device_fault"]
+
+    try:
+        with Daemon(tmp_path, config=from_agents) as daemon:
+            write_journal(journal, {"MESSAGE": GPU_LOST})
+            [first] = daemon.until(faults, "the fault")
+            assert "node1" in first["summary"]
+            daemon.process.kill()
+        with Daemon(tmp_path, config=from_agents) as daemon:
+            daemon.until(lambda: "1 agent" in daemon.api("sources")[0]["note"], "the agent")
+            daemon.sweeps(3)
+            assert [x["id"] for x in faults()] == [first["id"]]
+            timeline = json.loads(get(f"{daemon.url}/api/v1/incidents/{first['id']}")[1])[
+                "timeline"
+            ]
+            assert [x["type"] for x in timeline].count("log_line") == 1
+    finally:
+        agent.kill()

@@ -28,7 +28,7 @@ _MAX_OPEN = 100
 _MAX_MISSING = 1000  # Positions whose files have gone. They may be back, as after an NFS outage.
 _SETTLED = MINUTE  # A rotated file that has not changed for this long has lost its writer.
 _END = 1 << 62
-_JOB_OUTPUT = re.compile(r"slurm-.*\.(out|err)")
+_JOB_OUTPUT = re.compile(r"slurm-[^/]*\.(out|err)$")
 _UPTIME = re.compile(rb"^(?:(?:<\d+>)?\[ *(\d{1,9}\.\d+)\]|\d+,\d+,(\d{1,18}),)", re.MULTILINE)
 
 Pieces = Iterator[tuple[Written, bytes]]
@@ -80,7 +80,7 @@ class FileReader:
         status = file.status
         return bool(
             self._job_output
-            or _JOB_OUTPUT.fullmatch(Path(file.log).name)
+            or _JOB_OUTPUT.match(file.log, file.log.rfind("/") + 1)
             or status.st_uid not in self._users
             or status.st_mode & stat.S_IWOTH
             or (status.st_mode & stat.S_IWGRP and status.st_gid not in self._groups)

@@ -14,6 +14,8 @@ from fabwatch.util.units import MINUTE, printable
 
 _MAX_BYTES = 8 << 20  # In one sweep.
 _MAX_HISTORY = 50_000  # Entries, at the first start.
+_UPTIME = "_SOURCE_MONOTONIC_TIMESTAMP"  # It falls when the host has restarted.
+_FIELDS = ("MESSAGE", "_TRANSPORT", "_HOSTNAME", "_COMM", "_UID", _UPTIME)
 # Other services, such as sshd and container runtimes, log users' text as root. Each is given by
 # the 15 characters that the kernel keeps of its name, with the name in full.
 _SERVICES = {
@@ -34,11 +36,7 @@ class JournalReader:
         """Return entries as JSON lines, from the cursor's own onwards."""
         program = [commands.find_tool("journalctl", "systemd"), "--no-pager"]
         program += [f"--directory={self._folder}"] if self._folder else []
-        argv = [
-            *program,
-            "--output=json",
-            "--output-fields=MESSAGE,_TRANSPORT,_HOSTNAME,_COMM,_UID",
-        ]
+        argv = [*program, "--output=json", f"--output-fields={','.join(_FIELDS)}"]
         # --after-cursor would skip an entry if the cursor's own has been deleted.
         argv += [f"--cursor={self.cursor}"] if self.cursor else [f"--lines={_MAX_HISTORY}"]
         argv += ["_TRANSPORT=kernel", "+", *(f"_COMM={name}" for name in _SERVICES)]
@@ -80,6 +78,7 @@ class JournalReader:
             if tag := self._tag(entry):
                 micros = entry["__REALTIME_TIMESTAMP"]
                 fields = {"MESSAGE": _text(entry.get("MESSAGE")), "SYSLOG_IDENTIFIER": tag}
+                fields[_UPTIME] = _text(entry.get(_UPTIME))
                 # Early in a boot this host may be "localhost", so only a folder's names are used.
                 host = {"_HOSTNAME": _text(entry.get("_HOSTNAME"))} if self._folder else {}
                 line = json.dumps(fields | host | {"__REALTIME_TIMESTAMP": micros})
