@@ -24,6 +24,10 @@ def audit(
     topology: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The cabling plan to compare with.")
     ] = None,
+    routes: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Saved forwarding tables to check, as from dump_fts."),
+    ] = None,
     nodes: Annotated[
         str | None,
         typer.Option(metavar="PATTERN", help="Only these nodes, such as 'gpu[01-16],leaf*'."),
@@ -61,11 +65,13 @@ def audit(
         raise InputError(f"{save_topology} already exists; remove it, or choose another name")
     warnings: list[str] = []
     with working("Reading" if path else "Sweeping the fabric"):
-        survey = gather(settings, path, topology, began, warnings.append)
+        survey = gather(settings, path, topology, began, warnings.append, routes)
     if not any(chosen.matches(node.name) for node in survey.wiring.nodes):
         raise InputError(
             f"--nodes {nodes} matches no node" if nodes else "there is nothing to audit"
         )
+    if routes and not survey.wiring.cables:
+        raise InputError("--routes: no cabling is known; add ibnetdiscover's output, or --topology")
     with working("Judging the cables"):
         found = report.audit(settings.rules, survey, chosen, warnings)
     if save_topology:
@@ -84,6 +90,8 @@ def audit(
 
 
 def _show(found: Mapping[str, Any]) -> None:
+    from fabwatch.offline.audit.routes import routes_lines
+
     for warning in found["warnings"]:
         warn(warning)
     findings, (passed, failed, unproven) = found["findings"], found["verdicts"].values()
@@ -104,6 +112,8 @@ def _show(found: Mapping[str, Any]) -> None:
     if cable := next((x for x in found["cables"] if x["verdict"] not in ("pass", "fail")), None):
         name = "{node}:{port}".format(**cable["a"])
         say(f"For example, {name}: {'; '.join(cable['reasons'])}.")
+    for line in routes_lines(found["routes"]) if found["routes"] else ():
+        say(line)
     say(verdict_text(found), "bold")
     for text in cannot_show_lines(found, len(found["cables"])):
         say(text, "dim")

@@ -9,9 +9,9 @@ from fabwatch.offline.audit import report
 from fabwatch.offline.audit.gather import gather
 
 
-def audit(path, topology=None, since=None, nodes=None, warn=pytest.fail):
+def audit(path, topology=None, since=None, nodes=None, warn=pytest.fail, routes=None):
     config = load_config(None)
-    survey = gather(config, path, topology, since, warn)
+    survey = gather(config, path, topology, since, warn, routes)
     return report.audit(config.rules, survey, report.select_nodes(nodes))
 
 

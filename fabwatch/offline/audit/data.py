@@ -8,7 +8,9 @@ from itertools import chain
 import numpy as np
 
 from fabwatch.engine.detectors.link_errors import MEASURES
+from fabwatch.engine.detectors.routing.detector import RoutingDetector
 from fabwatch.engine.engine import Engine
+from fabwatch.engine.routes.faults import RouteCheck
 from fabwatch.model.batch import MISSING, Batch, Row, SourceInfo
 from fabwatch.model.finding import Finding, Severity, Subject
 from fabwatch.model.incident import Incident
@@ -46,6 +48,7 @@ class Check(StrEnum):
 
     ABSENT = "absent"
     SUBNET_MANAGER = "subnet_manager"
+    ROUTING = "routing"
     SHORT_OF_RAILS = "short_of_rails"
     LINK_DOWN = "link_down"
     SLOW_LINK = "slow_link"
@@ -84,6 +87,7 @@ class AuditData:
     busy_seconds: Doubles | None = None  # Known only if fabwatch watched that period pass.
     discovered: bool = False  # Whether a cable that is not listed is known to be absent.
     partial: bool = False  # Only the ports with something to report are listed.
+    routes: RouteCheck | None = None
 
     @property
     def watched(self) -> bool:
@@ -141,11 +145,13 @@ def data_from_reading(
     discovered = not partial and any(x.topology and x.topology.links for x in batches)
     batches = [*batches, _implied_states(batches, inputs.plan if discovered else None)]
     batches = as_final(replace(batch, time=1.0) for batch in batches)
-    analysis = run_analysis(rules, Engine(rules, MINUTE), [(1.0, batches)], inputs)
+    routing = RoutingDetector(rules)
+    engine = Engine(rules, MINUTE, routing=routing)
+    analysis = run_analysis(rules, engine, [(1.0, batches)], inputs)
     recorder = _CounterRecorder(rules)
     recorder.add(batches)
     data = recorder.audit_data(analysis, seconds, inputs)
-    return replace(data, discovered=discovered, partial=partial)
+    return replace(data, discovered=discovered, partial=partial, routes=routing.check)
 
 
 def _implied_states(batches: list[Batch], plan: Topology | None) -> Batch:
@@ -174,15 +180,16 @@ def data_from_trace(rules: Rules, replay: Steps, inputs: Inputs, since: float | 
     steps = ((now, batches) for now, batches in replay.steps() if now >= start)
     # The trace is over, so a link that is down or slow at its end gets no more time.
     end = Batch(SourceInfo("end", final=True), replay.ports, replay.end)
+    routing = RoutingDetector(rules)
     analysis = run_analysis(
         rules,
-        Engine(rules, replay.interval),
+        Engine(rules, replay.interval, routing=routing),
         chain(recorder.record_steps(steps), [(replay.end + _INSTANT, [end])]),
         inputs,
         recorder.count_traffic,
     )
     data = recorder.audit_data(analysis, replay.end - start, inputs)
-    return replace(data, busy_seconds=recorder.under_traffic)
+    return replace(data, busy_seconds=recorder.under_traffic, routes=routing.check)
 
 
 @dataclass(eq=False)

@@ -25,12 +25,20 @@ from fabwatch.util.units import iso_time
 
 
 def gather(
-    config: Config, path: Path | None, topology: Path | None, since: float | None, warn: files.Warn
+    config: Config,
+    path: Path | None,
+    topology: Path | None,
+    since: float | None,
+    warn: files.Warn,
+    routes: Path | None = None,
 ) -> AuditData:
     now = time.time()
+    tables = files.load_routes(routes) if routes else None
     namer, contents = config.namer(warn), None
     if path and not is_trace(path) and not any(path.glob("trace.*")):
         contents = inspect(path, now, namer)
+        if contents.log and contents.log.lines:
+            warn(f"{path}: audit skips its log lines; give the file to analyze")
     if path and (contents is None or contents.format == "trace"):
         replay, inputs, warnings, *_ = load_recording(config, [path], topology, None)
         for warning in warnings:
@@ -39,12 +47,14 @@ def gather(
             span = f"{iso_time(replay.start)} to {iso_time(replay.end)}"
             raise InputError(f"--since is after the trace; give a time from {span}")
         if replay.end > replay.start:
-            return data_from_trace(config.rules, replay, inputs, since)
+            return data_from_trace(config.rules, replay, replace(inputs, routes=tables), since)
         (now, batches), plan = next(replay.steps()), inputs.plan
     else:
         topology = topology or config.topology
         plan = files.load_topology(topology, warn, namer) if topology else None
-        if contents is None:
+        if contents is None and plan and tables and not config.collector:
+            batches = []
+        elif contents is None:
             batches = asyncio.run(_sweep(config, warn))
         elif path and contents.format == "topology" and plan is None:
             batches, plan = [], files.load_topology(path, lambda _: None, namer)
@@ -53,6 +63,7 @@ def gather(
                 warn(f"{path}: {warning}")
             (contents,) = unify_port_names([contents], read_plan(topology, namer))
             seen = Topology(tuple(contents.nodes), tuple(contents.links))
+            seen = seen.with_addresses(contents.lids, contents.port_guids)
             plan = plan and as_reported(plan.at(now), contents.ports)
             if plan and not {node.name for node in plan.nodes} & {node.name for node in seen.nodes}:
                 warn(f"{topology} and {path} have no node in common")
@@ -67,14 +78,18 @@ def gather(
     ends = (port for x in batches if x.topology for link in x.topology.links for port in link[:2])
     plan = plan and as_reported(plan.at(now), [*ends, *(port for x in batches for port in x.ports)])
     seconds, partial = now - since if since else None, bool(contents and contents.partial)
-    return data_from_reading(config.rules, batches, Inputs(plan), seconds, partial)
+    return data_from_reading(config.rules, batches, Inputs(plan, routes=tables), seconds, partial)
 
 
 async def _sweep(config: Config, warn: files.Warn) -> list[Batch]:
     """Read every source once. One that fails leaves the others to be audited."""
     context = config.context(time.time, warn)
     batches, failures = [], []
-    for name, settings in named(config.collector or detect()[0]):
+    # A log has no ports, and its empty batch would hide another source's failure.
+    collectors = [x for x in named(config.collector or detect()[0]) if x[1].type != "log"]
+    if config.collector and not collectors:
+        raise InputError("the config has only log collectors, and audit needs one that reads ports")
+    for name, settings in collectors:
         collector = settings.build(name, context)
         collector.expect_one_sweep()
         try:

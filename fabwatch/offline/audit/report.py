@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from fabwatch.model.topology import Link, Topology
 from fabwatch.model.wiring import NO_PEER, Wiring
 from fabwatch.offline.audit import checks
 from fabwatch.offline.audit.data import ERRORS, AuditData, Check, listed
+from fabwatch.offline.audit.routes import HIDDEN, NO_TABLES, routes_json
 from fabwatch.offline.verdict import (
     DEAD_CABLE,
     FAIL,
@@ -41,7 +43,7 @@ _CHECKS = {
     Kind.GPU_FABRIC: Check.FAULT,
     Kind.MISWIRED: Check.MISWIRED,
 }
-_REPAIRED_WITHOUT_DOWNTIME = Check.ABSENT, Check.SUBNET_MANAGER, Check.SATURATED
+_REPAIRED_WITHOUT_DOWNTIME = Check.ABSENT, Check.SUBNET_MANAGER, Check.ROUTING, Check.SATURATED
 
 
 class _Entry(NamedTuple):
@@ -59,18 +61,27 @@ class _Entry(NamedTuple):
         return list(Check).index(self.check), -finding.severity.level, -size, finding.summary
 
     def nodes(self, wiring: Wiring) -> list[str]:
+        if self.check is Check.ROUTING:
+            named = (self.finding.evidence.get(x, ()) for x in ("switches", "destinations"))
+            cut_off = (wiring.ports[x].node for x in self.finding.affected_ports)
+            return list(dict.fromkeys(chain(*named, cut_off)))
         own = self.finding.evidence["nodes"] if "check" in self.finding.evidence else ()
         ends = (wiring.ports[end].node for link in self.links for end in wiring.ends(link))
         return list(dict.fromkeys((*own, *ends)))
 
     def to_json(self, wiring: Wiring) -> dict[str, Any]:
+        is_routing = self.check is Check.ROUTING
+        ports = [x for link in self.links for x in wiring.ends(link)]
         return {
             "kind": self.check,
             "severity": self.finding.severity,
             "summary": self.finding.summary,
             "action": action_text(self.finding.remedies),
             "nodes": self.nodes(wiring),
-            "ports": [wiring.ports[x].to_json() for link in self.links for x in wiring.ends(link)],
+            "ports": [
+                wiring.ports[x].to_json() for x in (self.finding.ports if is_routing else ports)
+            ],
+            **({"evidence": dict(self.finding.evidence)} if is_routing else {}),
         }
 
 
@@ -87,7 +98,10 @@ def audit(
     findings = [
         each
         for each in findings
-        if each.check is Check.SUBNET_MANAGER or any(map(selector.matches, each.nodes(wiring)))
+        if each.check is Check.SUBNET_MANAGER
+        or any(
+            map(selector.matches, (*each.nodes(wiring), *each.finding.evidence.get("sources", ())))
+        )
     ]
     if absent := sorted(selector.literals - wiring.node_index.keys()):
         summary = f"Not found in the fabric: {listed(absent)}"
@@ -118,6 +132,10 @@ def audit(
     if verdicts[UNPROVEN] or not cables:
         unproven = f"too little evidence on {plural(verdicts[UNPROVEN], 'cable')}"
         unknowns.insert(0, unproven if cables else "no link is up")
+    routes = data.routes and routes_json(
+        data.routes, any(x.check is Check.ROUTING for x in findings)
+    )
+    unknowns += routes["reasons"] if routes else ()
     # A cable that is missing altogether has no verdict, but its host or leaf shows it.
     has_faults = bool(verdicts[FAIL]) or any(not each.links for each in findings)
     return {
@@ -129,6 +147,7 @@ def audit(
         "findings": [each.to_json(wiring) for each in findings],
         "verdicts": {verdict: verdicts[verdict] for verdict in (PASS, FAIL, UNPROVEN)},
         "cables": cables,
+        "routes": routes,
         "warnings": list(warnings),
     }
 
@@ -161,6 +180,11 @@ def _cannot_show(data: AuditData, links: list[int], empty: list[int]) -> Iterato
     is_asked = any(each.managers is not None for each in data.snapshot.subnets)
     if not is_asked and (count := int(np.count_nonzero(~unread(gauge("active"))[in_use]))):
         yield {"kind": Check.SUBNET_MANAGER, "links": count, "reason": NOT_ASKED}
+    between_switches = is_infiniband & ~wiring.on_host & ~wiring.on_host[wiring.far]
+    if data.routes:
+        yield {"kind": Check.ROUTING, "links": len(links), "reason": HIDDEN, "partly": True}
+    elif (between_switches & (wiring.peer != NO_PEER))[in_use].any():
+        yield {"kind": Check.ROUTING, "links": len(links), "reason": NO_TABLES}
     # A list of cables leaves out the ports that are down, so they cannot even be counted.
     count = int(np.count_nonzero(~wiring.inside_host[empty]))
     if (count or data.discovered) and not data.has_plan:
@@ -208,6 +232,9 @@ def _detected(data: AuditData) -> Iterator[_Entry]:
             is_current = whole.severity is not Severity.INFO and not over
             if whole.kind is Kind.SUBNET_MANAGER and is_current:
                 yield _Entry(Check.SUBNET_MANAGER, whole, _links(data, whole))
+                continue
+            if whole.kind is Kind.ROUTING:  # The tables are at fault, so no cable fails by it.
+                yield from () if over else [_Entry(Check.ROUTING, whole, ())]
                 continue
             is_one_repair = is_current and (
                 is_switch(whole.subject)
