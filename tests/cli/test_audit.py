@@ -77,9 +77,9 @@ def test_a_list_of_cables_cannot_show_init_or_without_a_plan_a_dead_cable(tmp_pa
 
     whole = discovery(tmp_path / "whole")
     short = discovery(tmp_path / "short", without=[("leaf1", 12)])
-    counters = ("subnet_manager", "routing", "raw_ber", "lifetime_errors", "lifetime_downs")
-    assert unshown(short) == dict.fromkeys(counters, 27) | {"dead_cable": 0}
-    assert unshown(short, whole) == dict.fromkeys(counters, 27)
+    counters = ("subnet_manager", "raw_ber", "lifetime_errors", "lifetime_downs")
+    assert unshown(short) == dict.fromkeys(counters, 27) | {"dead_cable": 0, "routing": 27}
+    assert unshown(short, whole) == dict.fromkeys(counters, 27) | {"routing": 28}
 
 
 def two_rails(tmp_path, first, second):

@@ -202,6 +202,8 @@ def test_a_leaf_that_uses_one_uplink(spines):
     assert fabric.faults() == [("imbalance", "l0:5", L0, f"h10 h11 {L1} h8 h9")]
     (fault,) = fabric.check().faults
     assert (len(fault.lids), len(fault.parallel), fault.usual) == (8, spines - 1, 0)
+    fabric.out = {x: out for x, out in fabric.out.items() if x[0] == "l" or x == "s0"}
+    assert fabric.faults() == []  # The other spines may be dead.
 
 
 def test_the_first_hosts_of_small_leaves_may_share_an_uplink():

@@ -91,7 +91,7 @@ def test_a_table_that_is_not_whole_is_left_out(text, warning):
 def test_an_edited_table_is_read_as_it_stands(edit):
     routes = parse_dump_fts(BRIEF.replace("0x0002 017\n", edit))
     assert routes.tables[0].out_port[:3].tolist() == [255, 0, 255]
-    assert "leaf01 has not as many entries as it counts" in routes.warnings[0]
+    assert "leaf01 does not match its count" in routes.warnings[0]
     assert not parse_dump_fts(BRIEF).warnings
 
 

@@ -89,6 +89,7 @@ class Traffic:
             serves[out, leaves] = True
             served = serves[numbers].astype(np.float32)
             shortest = net.distance[net.next[row, numbers]] < net.distance[row]
+            shortest &= net.is_read[net.next[row, numbers], None]  # A silent switch may be dead.
             # A parallel link could take most of another's routes, by paths as short.
             parallel = served @ shortest.T > _MOST * served.sum(axis=1, keepdims=True)
             np.fill_diagonal(parallel, val=False)

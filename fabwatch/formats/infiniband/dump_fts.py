@@ -33,7 +33,7 @@ _ENTRY_WIDTH = len("0x001f 033 ")  # What follows names the destination.
 _DIGIT = np.full(256, 99, np.uint8)
 _DIGIT[list(b"0123456789abcdef")] = _DIGIT[list(b"0123456789ABCDEF")] = range(16)
 _STARTS_NO_ENTRY = np.isin(np.arange(256), list(b"\n\r#"))
-_EDITED = "the table of {} has not as many entries as it counts: it was edited, or lines were lost"
+_EDITED = "the table of {} does not match its count of entries: it was edited, or lines were lost"
 
 
 class _Owners:
