@@ -149,6 +149,12 @@ def test_a_half_written_line_waits_for_its_end(log):
     assert follower.read() == [12]
 
 
+def test_the_lines_after_a_very_long_one_stay_whole(log):
+    follower = following(log, interval=1e-9)
+    append(log, "x" * 300_000 + "\n" + numbered(*range(2000)))
+    assert [x for _ in range(12) for x in follower.read()] == list(range(2000))
+
+
 def test_a_rotated_file_gives_up_its_unended_line_once_it_has_settled(log):
     follower = following(log)
     append(log, numbered(1).rstrip())

@@ -167,8 +167,9 @@ class FileReader:
             if not file.is_compressed and not _is_unchanged(file, opened):
                 return  # It was truncated during the read.
             block = rest + more
-            is_whole = len(rest) >= CHUNK_BYTES or (is_settled and not more)
-            cut = len(block) if is_whole else block.rfind(b"\n") + 1
+            cut = block.rfind(b"\n") + 1
+            if not cut and (len(block) > 2 * CHUNK_BYTES or (is_settled and not more)):
+                cut = len(block)
             data, rest = block[:cut], block[cut:]
             if data:
                 is_history = offset + cut <= position.history
