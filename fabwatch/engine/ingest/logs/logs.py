@@ -1,6 +1,7 @@
 """Takes in log lines. Where no source reads a link, they also give its state and its downs."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -117,12 +118,15 @@ class Logs(Part):
         if ports.size:
             readings.logged[ports] = False
             readings.gauges["up"].erase(ports[readings.heard[ports] == -np.inf])
-            self._states = {x: y for x, y in self._states.items() if x not in set(ports.tolist())}
+            for port in ports.tolist():
+                self._states.pop(port, None)
 
     def _follow(self, book: AddressBook) -> list[int]:
         """Apply this step's lines to their ports' states. Return the ports that have changed."""
         lines = [x for x in self.recent.new if x.ports and x.line.origin is not Origin.JOB]
-        downs = [x for x in lines if x.line.type is LineType.LINK_DOWN]
+        downs = defaultdict[int, set[str]](set)  # The nodes that logged one, by second.
+        for each in (x for x in lines if x.line.type is LineType.LINK_DOWN):
+            downs[int(each.time)].add(each.node)
         before, changed = dict(self._states) if lines else {}, dict[int, None]()
         # A storm's downs and ups overlap, and the one that ends last gives the state.
         for each in sorted(lines, key=lambda x: x.last_time):
@@ -146,7 +150,7 @@ class Logs(Part):
             self._states[port], changed[port] = _State(is_up, at), None
         return list(changed)
 
-    def _is_a_loss(self, down: Located, old: _State | None, downs: list[Located]) -> bool:
+    def _is_a_loss(self, down: Located, old: _State | None, downs: dict[int, set[str]]) -> bool:
         """A driver also logs a port as down when it loads, although that was never up."""
         line = down.line
         if line.origin is not Origin.KERNEL:
@@ -155,5 +159,5 @@ class Logs(Part):
             return False
         if old or line.count > 1:
             return True
-        together = {x.node for x in downs if abs(x.time - down.time) <= _SAME_MOMENT}
-        return len(together) >= self._rules.shared.links
+        seconds = range(int(down.time) - 1, int(down.time) + 2)
+        return max(len(downs[x]) for x in seconds) >= self._rules.shared.links
