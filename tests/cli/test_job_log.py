@@ -9,9 +9,11 @@ import pytest
 from typer.testing import CliRunner
 
 from fabwatch.cli.app import app
+from fabwatch.model.address_table import parse_ip
 from fabwatch.model.job import Outcome
+from fabwatch.model.topology import HostEntry, HostsTable
 from fabwatch.web.routes import description
-from tests.support.job_logs import CUDA_OOM, WATCHDOG, bootstrap, cancelled, error, port_event
+from tests.support.job_logs import CUDA_OOM, WATCHDOG, bootstrap, cancelled, error, ip, port_event
 from tests.support.openapi import check_answer
 from tests.support.rig import HALF, START, Rig, job
 from tests.support.stage import Stage
@@ -140,6 +142,15 @@ def test_the_verdict_in_the_light_of_the_log(ask, lines, fault, expected, said):
 )
 def test_a_job_that_the_daemon_never_saw(ask, lines, fault, expected):
     assert brief(ask(lines, fault, "77")) == expected
+
+
+def test_the_daemon_names_the_addresses_that_the_log_does_not(ask):
+    def name(rig):
+        rig.inputs["hosts"] = hosts = HostsTable()
+        hosts.addresses[parse_ip(ip(9))] = HostEntry("h2", "mlx5_2")
+
+    answer = ask([error(x, 9) for x in (1, 3, 4)], name)
+    assert answer["job_log"]["suspects"] == [{"node": "h2", "port": None, "address": None}]
 
 
 def test_a_job_that_completed_was_not_killed(ask):

@@ -23,6 +23,10 @@ url = "{url}"
 type = "webhook"
 url = "{url}"
 """
+UCX = """\
+[{host}:71:0:71] ib_mlx5_log.c:143  Transport retry count exceeded on mlx5_0:1/IB (synd 0x15)
+[{host}:71:0:71] ib_mlx5_log.c:143  DCI QP 0x1a wqe[4]: SEND s-e [rqpn 0x2b rlid {lid}] [inl len 20]
+"""
 
 
 def test_a_cable_bounced_under_a_job_names_that_job_and_its_gpus(lab, tmp_path):
@@ -99,6 +103,13 @@ def test_a_failed_jobs_own_output_is_joined_with_the_bounce_that_killed_it(lab, 
             assert answer["incident"] == daemon.api("incidents")[0]["id"]
             answer = ask(buggy)
             assert (answer["verdict"], answer["job_log"]["verdict"]) == ("no_evidence", "software")
+
+            lid = lab.topology.nodes["node003-mlx5_0"].lid
+            lines = (UCX.format(host=host, lid=lid) for host in ("node001", "node004"))
+            (tmp_path / "slurm-99.out").write_text("".join(lines))
+            answer = ask("99")  # No scheduler has heard of it.
+            assert answer["job_log"]["match"] == "log_only"
+            assert (answer["ports"][0]["node"], answer["ports"][0]["port"]) == ("node003", "mlx5_0")
 
 
 def test_check_is_unknown_with_no_daemon_or_a_typo_and_loads_nothing_heavy():

@@ -94,7 +94,9 @@ def blame(errors: Sequence[Event]) -> Blamed:
         is_root = bool(root) or not {x.place for x in wave}.isdisjoint(x.place for x in causes)
         if len(first.accusers) >= _MANY or (is_root and first.others >= _MANY):
             return first.blamed(Confidence.HIGH)
-        return first.blamed(_confidence(root) if root else Confidence.MEDIUM)
+        # If all else follows from one pair, a clock that is behind may have added the third host.
+        is_firm = root or (len(_pairs(causes)) > 1 and len({x.at.host for x in wave}) >= _MANY)
+        return first.blamed(_confidence(root or first) if is_firm else Confidence.MEDIUM)
     if root and all(root.host in _hosts(x) for x in wave):
         return root.blamed(Confidence.MEDIUM)
     if root and len(_pairs(wave)) > 1 and not set(wave).isdisjoint(causes):
