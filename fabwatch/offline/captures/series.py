@@ -197,7 +197,9 @@ def cabling_over_time(grouped: Sequence[Sequence[Capture]], warn: Warn) -> Itera
                         del by_end[end]
                 by_end |= dict.fromkeys(_ends(link), link)
         latest = Topology(tuple(nodes.values()), tuple(dict.fromkeys(by_end.values())))
-        yield (topology := topology if latest == topology else latest.with_addresses(lids, guids))
+        latest = latest.with_addresses(lids, guids)
+        is_same = (latest, latest.addresses) == (topology, topology.addresses)
+        yield (topology := topology if is_same else latest)
     if moved:
         warn(
             f"{plural(len(moved), 'cable')} changed ends between snapshots: {list_some(moved)}."

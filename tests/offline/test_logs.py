@@ -1,0 +1,281 @@
+"""`inspect` and `analyze` on logs, alone and beside traces and saved output."""
+
+import gzip
+import json
+import os
+import tarfile
+import tracemalloc
+from datetime import UTC, datetime
+
+import pytest
+
+from fabwatch.config.fabric import FabricConfig
+from fabwatch.offline.inspection import UnknownFormatError, inspect
+from fabwatch.offline.logs import reading
+from fabwatch.offline.recording import load_recording
+from tests.support import ib_output as written
+from tests.support.analysing import analyze, raised
+from tests.support.processes import fabwatch
+
+T0 = 1769860800  # 2026-01-31 12:00 UTC.
+HUNG = (
+    "mlx5_core 0000:18:00.0: poll_health:801:(pid 0): device's health compromised"
+    " - reached miss count"
+)
+NOISE = "usb 1-1: new high-speed USB device number 2"
+IBSTAT = "CA 'mlx5_0'\n\tPort 1:\n\t\tState: Down\n\t\tPhysical state: Polling\n\t\tRate: 10\n"
+TRAINING = "step 100 | loss 2.31 | transport ok | 512 ms\n"
+CABLES = "node,port,peer_node,peer_port\ngpu01,mlx5_0,leaf1,swp1\ngpu02,mlx5_0,leaf1,swp2\n"
+
+
+def retry(host="gpu01", peer="192.0.2.2", prefix=""):
+    return (
+        f"{prefix}{host}:71:93 [0] transport/net_ib.cc:2244 NCCL WARN NET/IB: Got completion from"
+        f" peer {peer}<4000> with status=12 opcode=0 len=0 vendor err 129 (Recv) hca mlx5_0\n"
+    )
+
+
+def syslog(seconds, message, host="gpu01", stamp="%Y-%m-%dT%H:%M:%SZ"):
+    return f"{datetime.fromtimestamp(T0 + seconds, UTC):{stamp}} {host} kernel: {message}\n"
+
+
+def dmesg(uptime, message):
+    return f"[{uptime:12.6f}] {message}\n"
+
+
+def state(word):
+    return f"mlx5_core 0000:18:00.0 mlx5_0: Port: 1 Link {word}"
+
+
+def bounces(*times, line=syslog, **options):
+    pairs = (line(x, state("DOWN"), **options) + line(x + 4, state("ACTIVE"), **options) for x in times)
+    return line(times[0] - 100, state("ACTIVE"), **options) + "".join(pairs)
+
+
+def trace(*downs, start=T0):
+    rows = (
+        f"{start + time},{port},1,400,{sum(x < time for x in downs) * ('1' in port[3:5] or 'p1' in port)},0\n"
+        for time in range(0, 1801, 30)
+        for port in ("gpu01,mlx5_0", "gpu02,mlx5_0", "leaf1,swp1", "leaf1,swp2")
+    )
+    return "time,node,port,up,speed_gbps,link_downs,symbol_errors\n" + "".join(rows)
+
+
+def downs_of(report):
+    (incident,) = report["incidents"]
+    return incident["findings"][0]["evidence"]["downs"]
+
+
+@pytest.fixture
+def save(tmp_path):
+    def save(text, name="saved.log", modified=T0 + 7200):
+        (path := tmp_path / name).parent.mkdir(exist_ok=True)
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
+        os.utime(path, (modified, modified))
+        return path
+
+    return save
+
+
+def events(path):
+    return [(x["node"], x["type"]) for x in inspect(path, 0).to_json(1)["events"]]
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        TRAINING * 30_000,
+        "step,time,node,loss\n1,2,3,4\n",
+        "time,job,step_seconds\n1769860800,7,1.5\n",
+        '{"step": 1, "loss": 2.5}\n' * 3,
+        "JobId=7 JobName=x\n   JobState=RUNNING Reason=None\n   NodeList=gpu[01-02]\n",
+        "| NVIDIA-SMI 570.1   Driver Version: 570.1 |\n",
+        IBSTAT,
+        " 45%|####      | 9/20\r" * 3,
+    ],
+    ids=["text", "near a trace", "pace", "json", "scontrol", "nvidia-smi", "ibstat", "progress"],
+)
+def test_a_job_is_recognised_whatever_it_printed_first(save, start):
+    report = analyze(save(start + retry()))
+    assert report["job_log"]["verdict"] == "network"
+    assert (report["incidents"], report["verdict"]) == ([], "insufficient_evidence")
+
+
+def test_a_table_that_quotes_a_log_stays_a_table(save):
+    jobs = save(f"job,nodes,gpus,title\n7,gpu01,8,{retry()}", "jobs.csv")
+    noted = save(f"time,node,port,up,note\n{T0},gpu01,mlx5_0,1,{HUNG}\n", "trace.csv")
+    assert [(inspect(x, 0).format, events(x)) for x in (jobs, noted)] == [("jobs", []), ("trace", [])]
+    assert inspect(save(IBSTAT, "slurm-7.out"), 0).format == "ibstat"
+
+
+def test_a_log_with_nothing_about_links_says_so_and_junk_is_refused(save):
+    report = analyze(save(syslog(0, NOISE) * 3))
+    assert (report["events"], report["verdict"]) == ([], "insufficient_evidence")
+    assert "no line of this log is about a link" in report["warnings"][0]
+    assert analyze(save(TRAINING, "slurm-7.out"))["job_log"]["verdict"] == "unknown"
+    with pytest.raises(UnknownFormatError, match="not a format that fabwatch knows"):
+        inspect(save(TRAINING), 0)
+
+
+@pytest.mark.parametrize(
+    ("name", "more"), [("slurm-7.out", ""), ("train.log", "gpu01:1:2 [0] NCCL INFO Init done\n")]
+)
+def test_a_job_cannot_raise_an_incident(save, name, more):
+    forged = syslog(0, HUNG) + bounces(100, 200, 300)
+    assert raised(analyze(save(forged)))
+    report = analyze(save(forged + more, name))
+    assert report["incidents"] == []
+    assert {x["origin"] for x in report["events"]} == {"job"}
+
+
+def test_a_system_log_is_not_a_jobs(save):
+    step = "Jan 31 12:00:01 gpu01 slurmstepd[9]: error: *** JOB 7 ON gpu01 CANCELLED AT 2026-01-31T"
+    report = analyze(save(syslog(0, HUNG) + step + "12:00:01 DUE TO NODE FAILURE ***\n"))
+    assert (len(report["incidents"]), "job_log" in report) == (1, False)
+    controller = save("[2026-01-31T12:00:00.000] Killing JobId=7 on failed node gpu02\n", "ctld")
+    assert "job_log" not in analyze(controller)
+    verdict = analyze(controller, save(TRAINING, "slurm-7.out"))["job_log"]
+    assert (verdict["verdict"], verdict["suspects"][0]["node"]) == ("node_failure", "gpu02")
+
+
+def test_files_of_one_job_are_judged_together_and_other_jobs_apart(save):
+    ranks = [save(retry(x), f"{x}.log") for x in ("gpu01", "gpu03", "gpu04")]
+    report = analyze(save(TRAINING, "slurm-8.out"), *ranks)
+    assert report["job_log"]["suspects"][0]["address"] == "192.0.2.2"
+    assert [x["verdict"] for x in report["other_job_logs"]] == ["unknown"]
+
+
+def test_rotated_files_that_overlap_count_a_line_once(save, tmp_path):
+    save(gzip.compress(bounces(100, 200).encode()), "logs/kern.log.1.gz")
+    save(bounces(100, 200, 300).split("\n", 3)[3], "logs/kern.log")
+    save(bounces(100, 200, 300, stamp="%b %d %H:%M:%S"), "logs/syslog")
+    with tarfile.open(tmp_path / "logs.tgz", "w:gz") as archive:
+        archive.add(tmp_path / "logs", "logs")
+    assert [downs_of(analyze(tmp_path / x)) for x in ("logs", "logs.tgz")] == [3, 3]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [("gpu01.dmesg", "gpu02.dmesg"), ("gpu01/dmesg", "gpu02/dmesg"), ("dmesg-gpu01", "dmesg-gpu02")],
+)
+def test_two_hosts_dmesg_files_stay_two_hosts(save, names):
+    report = analyze(*(save(dmesg(900, HUNG), name) for name in names))
+    assert [x["ports"][0]["node"] for x in report["incidents"]] == ["gpu01", "gpu02"]
+
+
+def test_one_hosts_dmesg_saved_twice_is_one_host(save):
+    before = save(bounces(1000, 1100, line=dmesg), "dmesg-before.txt")
+    after = save(bounces(1000, 1100, 1200, line=dmesg), "dmesg-after.txt")
+    assert downs_of(analyze(after, before)) == 3
+
+
+@pytest.mark.parametrize(
+    "heading",
+    [
+        "{}: ",
+        "root@{}:~# dmesg\n",
+        "$ ssh {} dmesg\n",
+        "== {} ==\n",
+        "{}\n",
+        "==> {}/dmesg <==\n",
+        "----------------\n{}\n----------------\n",
+    ],
+)
+def test_lines_take_the_host_of_their_label(save, heading):
+    text = "".join(heading.format(x) + dmesg(900, HUNG) for x in ("gpu01", "gpu02"))
+    assert events(save(text)) == [("gpu01", "firmware_hung"), ("gpu02", "firmware_hung")]
+
+
+def test_dmesg_in_a_paste_is_read_beside_the_other_tools(save):
+    path = save(f"root@gpu01:~# ibstat\n{IBSTAT}root@gpu01:~# dmesg\n{dmesg(900, HUNG)}")
+    assert inspect(path, 0).warnings == []
+    report = analyze(path)
+    assert raised(report) == {("link_down", "host:mlx5_0"), ("device_fault", "host:0000:18:00.0/pcie")}
+
+
+@pytest.mark.parametrize(
+    ("line", "uptime"), [(dmesg, 1000), (lambda _, text: f"{text}\n", None)], ids=["uptime", "none"]
+)
+def test_no_date_is_invented(save, line, uptime):
+    log = save(bounces(1000, 1100, line=line), "gpu01.txt")
+    for report in (analyze(log), analyze(log, save(trace(), "trace.csv"))):
+        (incident,) = report["incidents"]
+        assert (incident["kind"], incident["began_at"]) == ("flap", None)
+        assert incident["uptime"] == (uptime and pytest.approx(uptime, abs=1))
+        assert "197" not in json.dumps([x for key, x in incident.items() if key != "key"])
+
+
+def test_uptimes_keep_their_spacing_and_boots_stay_apart(save):
+    assert not raised(analyze(save(bounces(1000, 9000, line=dmesg))))
+    assert not raised(analyze(save(bounces(1100, line=dmesg) + bounces(1000, line=dmesg))))
+
+
+def test_a_time_with_no_year_takes_the_traces(save):
+    log = save(bounces(100, 700, stamp="%b %d %H:%M:%S"), modified=T0 + 300 * 86400)
+    earlier = 365 * 86400
+    assert analyze(log)["start"].startswith("2026-01-31")
+    report = analyze(log, save(trace(100, 700, start=T0 - earlier), "trace.csv"))
+    assert {x["time"][:4] for x in report["events"]} == {"2025"}
+    assert not any("saved.log" in x for x in report["warnings"])
+
+
+@pytest.mark.parametrize("hours", [0, -8, 1, 5.5, -0.25])
+def test_a_log_in_another_zone_does_not_double_the_bounces(save, hours):
+    times = 100, 700, 1300
+    log = save(bounces(*(x + hours * 3600 for x in times)))
+    report = analyze(log, save(trace(*times), "trace.csv"), topology=save(CABLES, "cables.csv"))
+    assert downs_of(report) == 3
+    zones = [f"{abs(hours):g} h" in x and "time zone" in x for x in report["warnings"]]
+    assert zones == [True] * bool(hours)
+
+
+def test_a_fault_after_the_trace_is_found_and_the_trace_has_not_failed(save):
+    report = analyze(save(syslog(0, NOISE) + syslog(9000, HUNG)), save(trace(), "trace.csv"))
+    assert [x["kind"] for x in report["incidents"]] == ["device_fault"]
+
+
+def test_months_take_few_steps(save):
+    path = save("".join(syslog(x * 600, state("ACTIVE")) for x in range(15_000)))
+    assert len(list(load_recording(FabricConfig(), [path], None, None).replay.steps())) < 1500
+
+
+@pytest.mark.parametrize(("prefix", "agrees"), [("", True), ("12:01:50", True), ("12:29:00", False)])
+def test_a_job_and_a_trace_agree(save, prefix, agrees):
+    prefix = prefix and f"[2026-01-31 {prefix}] "
+    job = save(retry(prefix=prefix) + retry(peer="192.0.2.3", prefix=prefix), "slurm-7.out")
+    verdict = analyze(job, save(trace(100), "trace.csv"))["job_log"]
+    assert (verdict["agrees"], "agree" in verdict["reasons"][-1]) == (agrees, agrees)
+
+
+def test_a_large_output_streams(save, monkeypatch):
+    monkeypatch.setattr(reading, "_LARGE", 1 << 20)
+    path = save(gzip.compress(IBSTAT.encode()) + gzip.compress(TRAINING.encode() * 25_000) * 100)
+    path.write_bytes(path.read_bytes() + gzip.compress(retry().encode()))
+    tracemalloc.start()
+    try:
+        assert events(path) == [("gpu01", "retry_exceeded")]
+        assert tracemalloc.get_traced_memory()[1] < 50 << 20
+    finally:
+        tracemalloc.stop()
+
+
+def test_the_commands_name_lids_and_keep_a_jobs_text_as_text(save, tmp_path):
+    scan = save(written.IBNETDISCOVER, "cables.txt")
+    lid, name = next((y, x.node) for x, y in inspect(scan, 0).lids.items() if x.is_host_device)
+    job = save(
+        "".join(
+            f"[{host}:7:0:7] ib_mlx5_log.c:143  Transport retry count exceeded on mlx5_0:1/IB"
+            " (synd 0x15 vend 0x81 hw_synd 0/0) <script>\x1b[2J\n"
+            f"[{host}:7:0:7] ib_mlx5_log.c:143  DCI QP 0x1 wqe[4]: SEND s-e [rqpn 0x2 rlid {lid}]\n"
+            for host in ("a1", "a2")
+        )
+    )
+    listed = fabwatch("inspect", "/dev/stdin", "--topology", scan, "--json", input=job.read_text())
+    assert json.loads(listed.stdout)["events"][0]["peer"].startswith(name)
+    done = fabwatch("analyze", job, scan, "--html", page := tmp_path / "page.html")
+    assert (done.returncode, "\x1b" in done.stdout) == (0, False)
+    assert name in done.stdout.splitlines()[0]
+    assert "&lt;script&gt;" in page.read_text()
+    alone = fabwatch("analyze", job, save(dmesg(900, HUNG), "dmesg"), "--html", page).stdout
+    assert "900 s after boot" in alone
+    assert not any(x in alone + page.read_text() for x in ("1970", "cannot show", "<script>"))
