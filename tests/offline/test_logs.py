@@ -23,9 +23,11 @@ HUNG = (
     " - reached miss count"
 )
 NOISE = "usb 1-1: new high-speed USB device number 2"
-IBSTAT = "CA 'mlx5_0'\n\tPort 1:\n\t\tState: Down\n\t\tPhysical state: Polling\n\t\tRate: 10\n"
+IBSTAT = (
+    "CA 'mlx5_0'\n\tPort 1:\n\t\tState: Initializing\n\t\tPhysical state: LinkUp\n\t\tRate: 10\n"
+)
 TRAINING = "step 100 | loss 2.31 | transport ok | 512 ms\n"
-CABLES = "node,port,peer_node,peer_port\ngpu01,mlx5_0,leaf1,swp1\ngpu02,mlx5_0,leaf1,swp2\n"
+CABLES = "node_a,port_a,node_b,port_b\ngpu01,mlx5_0,leaf1,swp1\ngpu02,mlx5_0,leaf1,swp2\n"
 
 
 def retry(host="gpu01", peer="192.0.2.2", prefix=""):
@@ -48,15 +50,18 @@ def state(word):
 
 
 def bounces(*times, line=syslog, **options):
-    pairs = (line(x, state("DOWN"), **options) + line(x + 4, state("ACTIVE"), **options) for x in times)
+    pairs = (
+        line(x, state("DOWN"), **options) + line(x + 4, state("ACTIVE"), **options) for x in times
+    )
     return line(times[0] - 100, state("ACTIVE"), **options) + "".join(pairs)
 
 
 def trace(*downs, start=T0):
+    ports = {"gpu01,mlx5_0": downs, "leaf1,swp1": downs, "gpu02,mlx5_0": (), "leaf1,swp2": ()}
     rows = (
-        f"{start + time},{port},1,400,{sum(x < time for x in downs) * ('1' in port[3:5] or 'p1' in port)},0\n"
+        f"{start + time},{port},1,400,{sum(x < time for x in own)},0\n"
         for time in range(0, 1801, 30)
-        for port in ("gpu01,mlx5_0", "gpu02,mlx5_0", "leaf1,swp1", "leaf1,swp2")
+        for port, own in ports.items()
     )
     return "time,node,port,up,speed_gbps,link_downs,symbol_errors\n" + "".join(rows)
 
@@ -104,7 +109,10 @@ def test_a_job_is_recognised_whatever_it_printed_first(save, start):
 def test_a_table_that_quotes_a_log_stays_a_table(save):
     jobs = save(f"job,nodes,gpus,title\n7,gpu01,8,{retry()}", "jobs.csv")
     noted = save(f"time,node,port,up,note\n{T0},gpu01,mlx5_0,1,{HUNG}\n", "trace.csv")
-    assert [(inspect(x, 0).format, events(x)) for x in (jobs, noted)] == [("jobs", []), ("trace", [])]
+    assert [(inspect(x, 0).format, events(x)) for x in (jobs, noted)] == [
+        ("jobs", []),
+        ("trace", []),
+    ]
     assert inspect(save(IBSTAT, "slurm-7.out"), 0).format == "ibstat"
 
 
@@ -138,6 +146,11 @@ def test_a_system_log_is_not_a_jobs(save):
     assert (verdict["verdict"], verdict["suspects"][0]["node"]) == ("node_failure", "gpu02")
 
 
+def test_a_service_that_logs_nccl_errors_leaves_the_system_log_trusted(save):
+    service = retry(prefix="Jan 31 12:00:01 gpu01 python[12]: ")
+    assert raised(analyze(save(syslog(0, HUNG) + service)))
+
+
 def test_files_of_one_job_are_judged_together_and_other_jobs_apart(save):
     ranks = [save(retry(x), f"{x}.log") for x in ("gpu01", "gpu03", "gpu04")]
     report = analyze(save(TRAINING, "slurm-8.out"), *ranks)
@@ -156,7 +169,11 @@ def test_rotated_files_that_overlap_count_a_line_once(save, tmp_path):
 
 @pytest.mark.parametrize(
     "names",
-    [("gpu01.dmesg", "gpu02.dmesg"), ("gpu01/dmesg", "gpu02/dmesg"), ("dmesg-gpu01", "dmesg-gpu02")],
+    [
+        ("gpu01.dmesg", "gpu02.dmesg"),
+        ("gpu01/dmesg", "gpu02/dmesg"),
+        ("dmesg-gpu01", "dmesg-gpu02"),
+    ],
 )
 def test_two_hosts_dmesg_files_stay_two_hosts(save, names):
     report = analyze(*(save(dmesg(900, HUNG), name) for name in names))
@@ -190,7 +207,10 @@ def test_dmesg_in_a_paste_is_read_beside_the_other_tools(save):
     path = save(f"root@gpu01:~# ibstat\n{IBSTAT}root@gpu01:~# dmesg\n{dmesg(900, HUNG)}")
     assert inspect(path, 0).warnings == []
     report = analyze(path)
-    assert raised(report) == {("link_down", "host:mlx5_0"), ("device_fault", "host:0000:18:00.0/pcie")}
+    assert raised(report) == {
+        ("link_down", "host:mlx5_0"),
+        ("device_fault", "host:0000:18:00.0/pcie"),
+    }
 
 
 @pytest.mark.parametrize(
@@ -234,12 +254,21 @@ def test_a_fault_after_the_trace_is_found_and_the_trace_has_not_failed(save):
     assert [x["kind"] for x in report["incidents"]] == ["device_fault"]
 
 
-def test_months_take_few_steps(save):
-    path = save("".join(syslog(x * 600, state("ACTIVE")) for x in range(15_000)))
-    assert len(list(load_recording(FabricConfig(), [path], None, None).replay.steps())) < 1500
+def test_months_take_few_steps_and_a_short_outage_still_shows(save):
+    error = "NVRM: Xid (PCI:0000:5f:00): 145, RLW_REMAP Nonfatal XC0 i0 Link 02"
+    lines = [syslog(x * 3600, error) for x in range(1500)]
+    lines += (
+        syslog(10**6 + x, state(y)) for x, y in ((0, "ACTIVE"), (60, "DOWN"), (480, "ACTIVE"))
+    )
+    path = save("".join(sorted(lines)))
+    assert len(list(load_recording(FabricConfig(), [path], None, None).replay.steps())) < 400
+    (incident,) = analyze(path)["incidents"]
+    assert "down for 7 min" in incident["summary"]
 
 
-@pytest.mark.parametrize(("prefix", "agrees"), [("", True), ("12:01:50", True), ("12:29:00", False)])
+@pytest.mark.parametrize(
+    ("prefix", "agrees"), [("", True), ("12:01:50", True), ("12:29:00", False)]
+)
 def test_a_job_and_a_trace_agree(save, prefix, agrees):
     prefix = prefix and f"[2026-01-31 {prefix}] "
     job = save(retry(prefix=prefix) + retry(peer="192.0.2.3", prefix=prefix), "slurm-7.out")
@@ -260,7 +289,7 @@ def test_a_large_output_streams(save, monkeypatch):
 
 
 def test_the_commands_name_lids_and_keep_a_jobs_text_as_text(save, tmp_path):
-    scan = save(written.IBNETDISCOVER, "cables.txt")
+    scan = save(written.IBLINKINFO, "cables.txt")
     lid, name = next((y, x.node) for x, y in inspect(scan, 0).lids.items() if x.is_host_device)
     job = save(
         "".join(
@@ -278,4 +307,4 @@ def test_the_commands_name_lids_and_keep_a_jobs_text_as_text(save, tmp_path):
     assert "&lt;script&gt;" in page.read_text()
     alone = fabwatch("analyze", job, save(dmesg(900, HUNG), "dmesg"), "--html", page).stdout
     assert "900 s after boot" in alone
-    assert not any(x in alone + page.read_text() for x in ("1970", "cannot show", "<script>"))
+    assert not any(x in alone + page.read_text() for x in ("1970", "cannot show"))

@@ -130,14 +130,16 @@ class LogReader:
         """Learn from a block and its lines whose log it is, and return those about links."""
         events = [line for line in lines if line.type not in CONTEXT]
         if not (log.is_job and log.is_evident):
-            marks = filter(None, (mark.search(block) for mark in _JOB_MARKS))
-            starts = (block[block.rfind(b"\n", 0, x.start()) + 1 : x.end()] for x in marks)
-            jobs = [x[-1000:].decode(errors="replace").lstrip("\ufeff") for x in starts]
+            marks = [x.start() for mark in _JOB_MARKS if (x := mark.search(block))]
+            # A job's line is given without what came before it, such as a table's other cells.
+            texts = [x.text for x in events if x.origin is Origin.JOB][:1]
+            jobs = [_whole_line(block, x) for x in marks]
+            jobs += (_whole_line(block, block.find(x[:40].encode())) or x for x in texts)
             jobs = [x for x in jobs if not _IN_SYSLOG.search(x)]
-            jobs += (x.text for x in events if x.origin is Origin.JOB and not _is_system(x))
+            others = (x.text for x in events if x.origin is not Origin.JOB)
             log.is_job |= bool(jobs)
-            log.is_evident |= not all(map(_IN_A_CELL.match, (*jobs, *(x.text for x in events))))
-        context = [x for x in lines if x.type in CONTEXT and not _is_system(x)]
+            log.is_evident |= not all(map(_IN_A_CELL.match, chain(jobs, others)))
+        context = [x for x in lines if x.type in CONTEXT and not _IN_SYSLOG.search(x.text)]
         log.has_context |= bool(context)
         if added := _untrusted(lines) if log.is_job else context:
             self.jobs[log.job].add(added, self._files)
@@ -159,8 +161,10 @@ def on_host(line: LogLine, host: str | None) -> LogLine:
     return replace(line, at=line.at._replace(node=host))
 
 
-def _is_system(line: LogLine) -> bool:
-    return bool(_IN_SYSLOG.search(line.text))
+def _whole_line(block: bytes, at: int) -> str:
+    start = max(block.rfind(b"\n", 0, at) + 1, at - 1000)
+    text = block[start : at + 200].partition(b"\n")[0]
+    return "" if at < 0 else text.decode("utf-8-sig", "replace")
 
 
 def _untrusted(lines: list[LogLine]) -> list[LogLine]:

@@ -1,11 +1,13 @@
 """Adds to an analysis what logs show: incidents on other clocks, and jobs' own verdicts."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from fabwatch.model.incident import IncidentJson
 from fabwatch.model.kinds import Kind
+from fabwatch.model.log_line import LineType, Origin
 from fabwatch.model.run import Bounce
 from fabwatch.offline.analysis import Analysis, AnalysisJson, JobLogJson
 from fabwatch.offline.logs.clocks import BOOT, NO_CLOCK
@@ -19,6 +21,11 @@ from fabwatch.util.units import MINUTE, iso_time, list_some, plural
 
 _MADE_UP = re.compile(r"197\d-\d\d-\d\dT[\d:.]+Z")
 _SEVERITIES = "info", "warning", "critical"
+# These raise no incident, but a fabric that logs them is not known to be well.
+_TROUBLE = {
+    *(LineType.NO_ANSWER, LineType.SWEEP_FAILED, LineType.DUPLICATE_GUID, LineType.NO_ROUTE),
+    *(LineType.ROUTING_FALLBACK, LineType.PFC_STORM, LineType.MODULE_ERROR, LineType.PCIE_FATAL),
+}
 
 
 def with_logs(
@@ -41,6 +48,11 @@ def with_logs(
     reasons = [ONLY_LOGS] if logs.are_alone else list(report["reasons"])
     reasons += [x for x in report["reasons"] if x in report["warnings"] and x not in reasons]
     reasons += [f"a log ends with {list_some(down)} down"] * bool(down)
+    if troubles := Counter(
+        x.type for x in logs.lines if x.type in _TROUBLE and x.origin != Origin.JOB
+    ):
+        listed = list_some([plural(count, f"{type} event") for type, count in troubles.items()])
+        reasons.insert(0, f"the logs have {listed}")
     if any(x["verdict"] is Cause.NETWORK for x in jobs):
         reasons.insert(0, "a job's log has network errors, which alone raise no incident")
     faults = (x for x in incidents if not Kind(x["kind"]).traits.blind_spot)

@@ -7,14 +7,22 @@ from collections.abc import Iterator, Sequence
 from typing import Protocol
 
 from fabwatch.model.batch import Batch, SourceInfo
+from fabwatch.model.log_line import LineType
 from fabwatch.model.topology import Port
 from fabwatch.offline.logs.clocks import BOOT, Timeline
-from fabwatch.util.units import MINUTE
+from fabwatch.util.units import HOUR, MINUTE
 
-INTERVAL = 10.0
+_INTERVAL = 10.0
+# A log may be full of these, and they start no timeout, so they need no step of their own.
+_EVIDENCE = {
+    *(LineType.LINK_CHANGED, LineType.LINK_ERROR, LineType.NO_ANSWER, LineType.NO_ROUTE),
+    *(LineType.PCIE_ERROR, LineType.PCIE_POWER, LineType.PCIE_SLOW, LineType.NVLINK_ERROR),
+    *(LineType.ROUTES_CONFIGURED, LineType.PORT_DISCOVERED, LineType.MODULE_PLUGGED),
+}
 
 _SOURCE = SourceInfo("saved logs")
-_MAX_STEPS = 500  # With lines in them. A log that would need more gets wider steps.
+_MAX_STEPS = 1000  # With lines in them. A log that would need more gets wider steps.
+_MAX_WIDTH = 6 * HOUR  # The engine ignores a line that is a day old.
 _SETTLE = 1.5 * MINUTE  # After the last line, for the engine to judge what it waits on.
 _INSTANT = 1e-3
 
@@ -45,7 +53,7 @@ class LogSteps:
         self._times = [line.time or 0 for line in timeline.lines]
         self._traced = (traced.start, traced.end) if traced else (math.inf, math.inf)
         self.ports: tuple[Port, ...] = counted.ports if counted else ()
-        self.interval = counted.interval if counted else INTERVAL
+        self.interval = counted.interval if counted else _INTERVAL
         edges = [counted.start, counted.end] if counted else [timeline.end] * bool(timeline.end)
         edges += self._times[:1] + self._times[-1:]
         self.start, self.end = min(edges, default=BOOT), max(edges, default=BOOT)
@@ -62,17 +70,22 @@ class LogSteps:
                 yield time, [*batches, *more]
                 sent, more = due, []
 
-    def _step_times(self) -> Iterator[float]:
-        width = INTERVAL
-        while len(groups := {time // width: time for time in self._times}) > _MAX_STEPS:
+    def _step_times(self) -> list[float]:
+        times = [x.time or 0 for x in self._lines if x.type not in _EVIDENCE]
+        width = _INTERVAL
+        while len(lasts := _last_in_each(times, width)) > _MAX_STEPS and 2 * width <= _MAX_WIDTH:
             width *= 2
-        times = list(groups.values())
         end = self.end if self._counted else max(self.end, max(times, default=0) + _SETTLE)
-        for time, until in zip(times, [*times[1:], end], strict=False):
-            yield time
-            # Timeouts need steps between lines, and they are the further apart the longer they are.
-            wait = width
-            while time + wait < until - _INSTANT:
-                yield time + wait
+        steps = {*lasts, *_last_in_each(self._times, _MAX_WIDTH), end}
+        for time in lasts:
+            following = bisect_right(times, time)
+            until, wait = times[following] if following < len(times) else end, width
+            # Timeouts need steps between lines, which may be further apart the longer the wait.
+            while time + wait < until:
+                steps |= {time + wait, until - _INSTANT}
                 wait *= 2
-        yield end
+        return sorted(steps)
+
+
+def _last_in_each(times: Sequence[float], width: float) -> list[float]:
+    return list({time // width: time for time in times}.values())
