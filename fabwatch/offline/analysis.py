@@ -214,13 +214,22 @@ class _IncidentSummary:
 
         ordered = sorted(self._findings.values(), key=order)
         then, now = ordered[0][1], self._latest.impact
+        lead, *others = (finding for finding, _ in ordered)
+        flap = next(
+            (x for x in others if x.kind is Kind.FLAP and x.severity is not Severity.INFO), None
+        )
+        if lead.is_back_up and flap and (downs := flap.evidence.get("downs")):
+            # The outage is over, but a link that flaps still needs its repair.
+            summary = f"{lead.summary}, and went down {plural(downs, 'time')}"
+            lead = replace(lead, summary=summary, is_back_up=False)
+            lead = replace(lead, remedies=flap.remedies, caution=flap.caution)
         return replace(
             self._latest,
             severity=self._severity,
             began_at=max(self._latest.began_at, min(start, self._latest.opened_at)),
             ports=then.ports,
             affected_ports=then.affected_ports,
-            findings=tuple(finding for finding, _ in ordered),
+            findings=(lead, *others),
             impact=replace(
                 self._peak.with_totals(now),
                 gpus_at_risk=self._at_risk,

@@ -121,7 +121,8 @@ def _read_with_log(file: InputFile, log: Log, logs: LogReader) -> Contents:
         return contents
     if not (contents or log.lines):
         log.is_job |= log.has_context or (is_job_output(file.head) and not advice(file.head))
-        if not (log.is_job or recognise(unlabelled(file.head) or file.head, logs.shapes)):
+        text = "" if "\0" in file.head.lstrip("\0") else unlabelled(file.head) or file.head
+        if not (log.is_job or recognise(text, logs.shapes)):
             raise UnknownFormatError(f"{file.path}: not a format that fabwatch knows: {_why(file)}")
     if not (contents or log.is_job) and log.has_prompts and (why := advice(file.head)):
         warnings.append(f"skipped some output beside the log: {why}")

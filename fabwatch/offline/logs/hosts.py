@@ -66,7 +66,8 @@ def name_hosts(
         name = _host_beside(log, captures, same_folder=False) or name
         name = name or _host_beside(log, captures, same_folder=len(set(subjects)) == 1)
         if not name:
-            name = own if len(set(subjects)) > 1 or _LIKE_A_HOST.fullmatch(own) else ""
+            likely = {x for x in own.split("/") if _LIKE_A_HOST.fullmatch(x)}
+            name = likely.pop() if len(likely) == 1 else own * (len(set(subjects)) > 1)
             guessed.append(str(log.path))
         log.lines = [
             on_host(x, name or (SWITCH if x.origin is Origin.SWITCH else HOST))
@@ -82,7 +83,7 @@ def name_hosts(
 
 
 def _subject(path: Path) -> str:
-    return subject(Path(_LOG_WORDS.sub("", str(path))))
+    return "/".join(filter(None, (subject(Path(_LOG_WORDS.sub("", x))) for x in path.parts)))
 
 
 def _host_beside(log: Log, captures: Sequence[Capture], same_folder: bool) -> str | None:

@@ -29,7 +29,7 @@ from fabwatch.util.units import DAY
 _KEPT_WHOLE = 20_000  # Lines. After these, storms are summarised.
 _LARGE = 16 << 20  # Bytes. A job's output of this size is never loaded to look for tools.
 _TAIL_LINES = 50
-_NOT_TEXT = (b"PAR1", b"PK\x03\x04")
+_NOT_TEXT = (b"PAR1", b"PK\x03\x04", b"LPKSHHRH")  # Parquet, zip, and the journal's own files.
 _JOB_NAME = re.compile(r"slurm[-_.](\d+(?:_\d+)?).*\.(?:out|err)\b")
 # Apart, each of these is searched for at the speed of its first word.
 _JOB_MARKS = (
@@ -40,6 +40,7 @@ _JOB_MARKS = (
 # A system's log may hold a job's lines too.
 _IN_SYSLOG = re.compile(r'\d\d:\d\d:\d\d\S* \S+ (?:kernel|[\w./-]+\[\d+\]): |"MESSAGE"')
 _IN_A_CELL = re.compile(r'\s*["{]|\s*[^\s%[]*[,;|=\t]|\S+ \d\d:\d\d:\d\d\S*[,;|\t](?!\d{3}\b)')
+_GREP_COLOURS = re.compile(rb"\x1b\[(?:01;31)?m\x1b\[K")  # They can be inside a word.
 _PROMPT = re.compile(rf"^(?:{PROMPT}|\$) \S", re.MULTILINE)
 
 
@@ -110,9 +111,9 @@ class LogReader:
             chunks = map(str.encode, iterdecode(chunks, "utf-16", "replace"))
         scanner, size, before, chunk = Scanner(self.shapes, context=True), 0, b"", b""
         for each in chunks:
-            before, chunk = chunk, each
+            before, chunk = chunk, _GREP_COLOURS.sub(b"", each) if b"\x1b" in each else each
             lines = scanner.feed(chunk, log.modified)
-            if size < HEAD_BYTES or lines:
+            if size < _LARGE or lines:
                 yield from self._noted(log, before + chunk, lines)
             elif not (log.is_evident or log.job or chunk[:1].strip(b"\0") or chunk.strip(b"\0")):
                 return  # A sparse file.
