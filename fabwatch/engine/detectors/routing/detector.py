@@ -51,6 +51,11 @@ class RoutingDetector(PortArrays, Detector):
         self._unmanaged: set[_Key] = set()  # The faults that came while there was no master.
         self._first_at = math.inf  # When there was first cabling to hold saved tables against.
 
+    @property
+    def found(self) -> tuple[Finding, ...]:
+        """A finding for each fault, before those of one subject are joined."""
+        return tuple(self._found.values())
+
     def parts(self) -> dict[str, Part]:
         return {"fallbacks": self._fallbacks}
 

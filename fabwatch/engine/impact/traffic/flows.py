@@ -12,6 +12,7 @@ import numpy as np
 
 from fabwatch.engine.impact.traffic.paths import Cut, Paths
 from fabwatch.engine.impact.traffic.workloads import Workload, partners
+from fabwatch.engine.routes.subnets import ports_by_number, tables_by_node
 from fabwatch.model.estimate import Range
 from fabwatch.model.job import Job
 from fabwatch.model.rules.impact import ImpactRule, Pattern
@@ -32,7 +33,6 @@ class Forwarding:
 
     def __init__(self, paths: Paths, routes: Routes) -> None:
         self._paths, wiring = paths, paths.wiring
-        by_guid = dict(zip((port.guid for port in wiring.ports), wiring.node_of, strict=True))
         addresses = max((len(table.out_port) for table in routes.tables), default=0)
         # The last row is for a switch with no table, and the last column for no address.
         self._out = np.full((len(routes.tables) + 1, addresses + 1), NO_ROUTE, np.uint8)
@@ -40,11 +40,9 @@ class Forwarding:
         self._row = np.full(len(wiring.nodes), _NONE, np.intp)
         self._address = np.full(len(wiring), _NONE, np.intp)
         self.routed = np.zeros(len(wiring), np.bool_)  # The ports that some route leaves by.
-        for row, table in enumerate(routes.tables):
-            node = by_guid.get(table.guid) if table.guid else None
-            node = wiring.node_index.get(table.switch) if node is None else node
-            if node is not None:
-                self._add_table(row, node, table.out_port)
+        for row, (node, table) in enumerate(tables_by_node(wiring, routes).items()):
+            self._port[row] = ports_by_number(wiring, node, table)
+            self._add_table(row, node, table.out_port)
 
     def knows(self, link: int) -> bool:
         """Whether the tables route over a link. A link that is down is in no table."""
@@ -73,10 +71,6 @@ class Forwarding:
     def _add_table(self, row: int, node: int, out_port: Bytes) -> None:
         wiring = self._paths.wiring
         self._row[node], self._out[row, : len(out_port)] = row, out_port
-        for port in wiring.ports_of(node).tolist():
-            name = wiring.ports[port].port
-            if name.isdecimal() and 0 < int(name) < NO_ROUTE:
-                self._port[row, int(name)] = port
         ports = self._port[row, out_port]
         self.routed[ports[ports != _NONE]] = True
         # An address belongs to the adapter that its last switch sends it to.
