@@ -1,4 +1,5 @@
 from contextlib import suppress
+from textwrap import indent
 
 import pytest
 from hypothesis import given
@@ -31,8 +32,16 @@ def tables(text):
 
 @pytest.mark.parametrize(
     "text",
-    [BRIEF, OPENSM, BRIEF.replace("\n", " \r\n"), f"$ dump_fts -n\n{BRIEF}$ ", OPENSM + BRIEF],
-    ids=["brief", "opensm", "crlf", "prompts", "twice"],
+    [
+        BRIEF,
+        OPENSM,
+        BRIEF.replace("\n", " \r\n"),
+        f"$ dump_fts -n\n{BRIEF}$ ",
+        OPENSM + BRIEF,
+        BRIEF.replace(" ", "\xa0"),
+        indent(BRIEF, "    "),
+    ],
+    ids=["brief", "opensm", "crlf", "prompts", "twice", "no-break spaces", "indented"],
 )
 def test_a_table_is_indexed_by_address(text):
     assert HEADER.search(text)

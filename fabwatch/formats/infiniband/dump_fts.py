@@ -1,12 +1,14 @@
 """Unicast forwarding tables, from `dump_fts`, `ibroute`, `opensm-lfts.dump` or an `.fdbs` file."""
 
 import re
+import textwrap
 from collections import defaultdict
 
 import numpy as np
 
 from fabwatch.formats.infiniband.ib_names import Namer, switch_names
 from fabwatch.formats.infiniband.planes import ONE_CHIP
+from fabwatch.formats.text import HEAD_BYTES
 from fabwatch.model.topology import Port
 from fabwatch.model.wiring import NO_ROUTE, ForwardingTable, Routes
 from fabwatch.util.arrays import Bytes, Indices
@@ -66,6 +68,9 @@ def _owner(body: bytes, start: int) -> re.Match[str] | None:
 
 def parse_dump_fts(text: str) -> Routes:
     """Parse each switch's forwarding table. If a switch has several, the last whole one is used."""
+    text = text.replace("\xa0", " ")
+    if f"  {TABLE_START}" in text[:HEAD_BYTES]:  # Indented, as in a ticket.
+        text = textwrap.dedent(text)
     if TABLE_START not in text and FDBS_HEADER.search(text):
         return _parse_fdbs(text)
     headers, unread, owners = list(HEADER.finditer(text)), unread_switches(text), _Owners()

@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-NAMES = ("lab_cycle", "routes", "rendering", "steps", "analysis", "memory", "serving")
+NAMES = ("lab_cycle", "routes", "log_scan", "rendering", "steps", "analysis", "memory", "serving")
 
 
 def main(names):
