@@ -64,3 +64,9 @@ def test_the_cabling_given_as_tables_is_refused(saved):
     cabling, _ = saved(Routed(fat_tree()))
     with pytest.raises(InputError, match="not the output of dump_fts"):
         audit(cabling, routes=cabling)
+
+
+def test_two_faults_of_one_switch_are_two_findings(saved):
+    cabling, routes = saved(Routed(fat_tree()).route("l0", "h4", 30).route("l0", "h9", 255))
+    problems = [x["evidence"]["problem"] for x in audit(cabling, routes=routes)["findings"]]
+    assert sorted(problems) == ["dead_port", "no_route"]

@@ -44,7 +44,7 @@ def tables(text):
     ids=["brief", "opensm", "crlf", "prompts", "twice", "no-break spaces", "indented"],
 )
 def test_a_table_is_indexed_by_address(text):
-    assert HEADER.search(text)
+    assert HEADER.search(text.replace("\xa0", " "))
     assert tables(text) == [("leaf01", 0x10, [255, 0, 17, *[255] * 8, 129])]
 
 

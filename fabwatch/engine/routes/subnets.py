@@ -127,7 +127,8 @@ class Subnet:
         They index `port`, `far` and `next` when those are flat.
         """
         numbers = self.out.take(lids, axis=1, mode="clip").T
-        return np.add(numbers, np.arange(len(self)) << 8, order="C")
+        entries: Indices = np.add(numbers, np.arange(len(self)) << 8, order="C")
+        return entries
 
     def blocks(self, count: int) -> Iterator[slice]:
         size = max(_BLOCK // len(self), 1)

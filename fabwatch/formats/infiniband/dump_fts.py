@@ -19,7 +19,7 @@ TABLE_START = "Unicast lids ["
 
 HEADER = re.compile(
     r"Unicast lids \[(\w+)-(0x[0-9a-f]{1,4}|[0-9]{1,5})\] of switch .*?guid 0x([0-9a-f]{1,16})"
-    r"(?: \((?:'(.*)'|(.*))\))?:[ \t\r]*"
+    r"(?: \((?:'(.*)'|(.*))\))?:.*"
     r"(?:\s*Lid\s+Out\s+Destination\s+Port\s+Info)?"
 )
 _TABLE_END = " lids dumped"

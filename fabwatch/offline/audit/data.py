@@ -21,7 +21,7 @@ from fabwatch.model.snapshot import Inputs, Snapshot
 from fabwatch.model.topology import Port, Topology
 from fabwatch.model.wiring import Wiring
 from fabwatch.offline.analysis import Analysis, run_analysis
-from fabwatch.offline.recording import Steps
+from fabwatch.offline.logs.steps import Steps
 from fabwatch.offline.replay import as_final
 from fabwatch.util.arrays import Bools, Doubles
 from fabwatch.util.units import MINUTE, list_some
@@ -88,6 +88,7 @@ class AuditData:
     discovered: bool = False  # Whether a cable that is not listed is known to be absent.
     partial: bool = False  # Only the ports with something to report are listed.
     routes: RouteCheck | None = None
+    route_faults: tuple[Finding, ...] = ()
 
     @property
     def watched(self) -> bool:
@@ -151,7 +152,13 @@ def data_from_reading(
     recorder = _CounterRecorder(rules)
     recorder.add(batches)
     data = recorder.audit_data(analysis, seconds, inputs)
-    return replace(data, discovered=discovered, partial=partial, routes=routing.check)
+    return replace(
+        data,
+        discovered=discovered,
+        partial=partial,
+        routes=routing.check,
+        route_faults=routing.found,
+    )
 
 
 def _implied_states(batches: list[Batch], plan: Topology | None) -> Batch:
@@ -189,7 +196,9 @@ def data_from_trace(rules: Rules, replay: Steps, inputs: Inputs, since: float | 
         recorder.count_traffic,
     )
     data = recorder.audit_data(analysis, replay.end - start, inputs)
-    return replace(data, busy_seconds=recorder.under_traffic, routes=routing.check)
+    return replace(
+        data, busy_seconds=recorder.under_traffic, routes=routing.check, route_faults=routing.found
+    )
 
 
 @dataclass(eq=False)

@@ -207,6 +207,8 @@ def cabling(data: AuditData) -> Topology:
 
 def _entries(rules: Rules, data: AuditData) -> Iterator[_Entry]:
     yield from (detected := list(_detected(data)))
+    # The tables are at fault, so no cable fails by these.
+    yield from (_Entry(Check.ROUTING, finding, ()) for finding in data.route_faults)
     # A count of errors adds nothing to a link whose errors or other faults were detected.
     faulty = {x.links for x in detected if x.check in (Check.FAULT, Check.RAW_BER)}
     for finding in (
@@ -232,9 +234,6 @@ def _detected(data: AuditData) -> Iterator[_Entry]:
             is_current = whole.severity is not Severity.INFO and not over
             if whole.kind is Kind.SUBNET_MANAGER and is_current:
                 yield _Entry(Check.SUBNET_MANAGER, whole, _links(data, whole))
-                continue
-            if whole.kind is Kind.ROUTING:  # The tables are at fault, so no cable fails by it.
-                yield from () if over else [_Entry(Check.ROUTING, whole, ())]
                 continue
             is_one_repair = is_current and (
                 is_switch(whole.subject)
