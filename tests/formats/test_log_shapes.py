@@ -186,6 +186,10 @@ CASES = {
             "memory_error|gpu07|mlx5_1|192.0.2.9|10|X",
         ],
     ),
+    "PyTorch's copy of NCCL's last error": (
+        f"[rank3]: Last error:\n[rank3]: NET/IB : {FROM}status=12 opcode=0 len=0 hca mlx5_2\n",
+        ["retry_exceeded|mlx5_2|192.0.2.9|12"],
+    ),
     "NCCL's async events by version": (
         lines(
             f"{NCCL}NET/IB : ",
