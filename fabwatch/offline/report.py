@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from typing import cast
 
 from fabwatch.config.fabric import FabricConfig
 from fabwatch.engine.engine import Engine
@@ -23,11 +24,8 @@ def analyze_recording(
     _, inputs, warnings, engine, coverage, logs = recording
     analysis = run_analysis(config.rules, engine, steps, inputs, each_step)
     more = () if logs and logs.are_alone else analysis.warnings()
-    report: AnalysisJson = {
-        **analysis.to_json(),
-        "warnings": [*warnings, *more],
-        **analysis.verdict(coverage, warnings),
-    }
+    verdict = analysis.verdict(coverage, warnings)
+    report = cast(AnalysisJson, {**analysis.to_json(), "warnings": [*warnings, *more], **verdict})
 
     def run_apart(own: Steps) -> Analysis:
         fresh = Engine(config.rules, own.interval, config.fabric)

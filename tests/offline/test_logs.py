@@ -247,6 +247,27 @@ def test_a_log_in_another_zone_does_not_double_the_bounces(save, hours):
     assert zones == [True] * bool(hours)
 
 
+@pytest.mark.parametrize(
+    ("shift", "host", "warning"), [(-3 * 86400, "gpu01", "wrong date"), (0, "", "names no host")]
+)
+def test_a_wrong_date_or_an_unnamed_host_does_not_double_them_either(save, shift, host, warning):
+    log = save(bounces(100 + shift, 700 + shift, host=host), "dmesg")
+    report = analyze(log, save(trace(100, 700), "trace.csv"), topology=save(CABLES, "cables.csv"))
+    assert downs_of(report) == 2
+    assert warning in report["warnings"][-1]
+
+
+def test_other_downs_of_an_earlier_day_still_count(save):
+    log = save(bounces(-300_000, -299_750))
+    report = analyze(log, save(trace(100, 700), "trace.csv"), topology=save(CABLES, "cables.csv"))
+    assert [x["kind"] for x in report["incidents"]] == ["flap", "flap"]
+
+
+def test_a_line_from_a_chat_beside_a_log_that_was_just_rotated(save):
+    pasted = syslog(0, HUNG).replace(" ", "\xa0").replace("'", "\u2019")
+    assert raised(analyze(save("", "kern.log"), save(pasted, "kern.log.1")))
+
+
 def test_a_storm_that_ends_in_an_outage_is_one_incident_that_needs_a_repair(save):
     outage = syslog(400, state("DOWN")) + syslog(9000, state("ACTIVE")) + syslog(9900, NOISE)
     (incident,) = analyze(save(bounces(*range(100, 300, 5)) + outage))["incidents"]

@@ -43,11 +43,20 @@ def read_input_files(
     paths: Sequence[Path], namer: Namer, warn: files.Warn, shapes: Sequence[LogShape] = ()
 ) -> InputFiles:
     inputs = InputFiles(LogReader(shapes))
-    for path in dict.fromkeys(paths):
-        _add_named(inputs, path, namer, warn)
+    # A log that was just rotated is empty, and is no reason to refuse the rest of its set.
+    for path in sorted(dict.fromkeys(paths), key=_is_empty):
+        if inputs.logs and _is_empty(path):
+            warn(f"{path}: skipped: it is empty")
+        else:
+            _add_named(inputs, path, namer, warn)
     if not (inputs.trace_files or inputs.traces or inputs.snapshots or inputs.logs):
         raise InputError(f"{paths[0]}: it has no port values or discovered links to analyse")
     return inputs
+
+
+def _is_empty(path: Path) -> bool:
+    with files.naming(path):
+        return path.is_file() and not path.stat().st_size
 
 
 def _add_named(inputs: InputFiles, path: Path, namer: Namer, warn: files.Warn) -> None:

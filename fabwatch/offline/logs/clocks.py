@@ -1,5 +1,6 @@
 """Puts logs' lines on the clock of the traces beside them, or else on clocks of their own."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -11,6 +12,7 @@ import numpy as np
 from fabwatch.model.addresses import AddressBook
 from fabwatch.model.batch import MISSING, Batch
 from fabwatch.model.log_line import Endpoint, LineType, LogLine
+from fabwatch.offline.inspection.contents import PLACEHOLDERS
 from fabwatch.offline.logs.reading import Log
 from fabwatch.report.text import span_text
 from fabwatch.util.hostnames import short_host
@@ -23,9 +25,11 @@ _YEAR = 365.25 * DAY
 _ZONE_STEP, _MAX_ZONE = 15 * MINUTE, 14 * HOUR
 _SKEW = 30.0  # Seconds by which clocks that agree may differ.
 _MAX_COMPARED = 200
+_ZONE = "as if from another time zone (set TZ to the log's, if its times have none)"
 _STATES = {LineType.LINK_DOWN, LineType.LINK_UP, LineType.LINK_INIT, LineType.PORT_REMOVED}
 
-Downs = Mapping[str, Sequence[tuple[float, float]]]  # By node: the samples around each link down.
+Spans = Sequence[tuple[float, float]]  # The times of the samples around each link down.
+Downs = Mapping[str, Spans]  # By node.
 
 
 class Timeline(NamedTuple):
@@ -89,11 +93,12 @@ def downs_in(steps: Iterable[tuple[float, list[Batch]]], book: AddressBook) -> D
     last: dict[object, tuple[np.ndarray, np.ndarray]] = {}
     for batch in (batch for _, batches in steps for batch in batches):
         counters = (batch.counters.get(name) for name in ("link_downs", "link_transitions"))
-        columns = [x and np.where(x.raw == MISSING, np.nan, x.raw) for x in counters]
+        columns = [np.where(x.raw == MISSING, np.nan, x.raw) if x else None for x in counters]
         columns.append(-batch.gauges["up"] if "up" in batch.gauges else None)
         time = np.broadcast_to(batch.time, len(batch.ports))
         for place, new in ((place, x) for place, x in enumerate(columns) if x is not None):
-            old, then = last.get(key := (batch.source.name, place, len(new)), (new, time))
+            key = batch.source.name, place, len(new), batch.ports[:1]
+            old, then = last.get(key, (new, time))
             for row in np.flatnonzero(new > old).tolist():
                 for node in _nodes_of_link(book, *batch.ports[row][:2]):
                     downs.setdefault(node, []).append((then[row], time[row]))
@@ -111,43 +116,52 @@ def check_clock(
     log: Log, period: tuple[float, float], downs: Downs, book: AddressBook, is_trace: bool
 ) -> Iterator[str]:
     """Warn if a log's clock is not the trace's, and leave out the downs that would count twice."""
-    start, end = period
-
-    def counted(line: LogLine) -> Sequence[tuple[float, float]]:
-        is_near = line.type in _STATES and start - DAY <= (line.time or 0) <= end + DAY
-        return downs.get(short_host(book.named(line.at).node or "").lower(), ()) if is_near else ()
-
     if not (times := [x.time for x in log.lines if x.time]):
         return
-    fits = Counter[int]()
-    logged = [x for x in log.lines if x.type is not LineType.LINK_UP and counted(x)]
-    for line in (logged := logged[:: len(logged) // _MAX_COMPARED + 1]):
-        spans = (np.array(counted(line)) - (line.time or 0) + (-_SKEW, _SKEW)) / _ZONE_STEP
-        spans = spans.clip(-_MAX_ZONE / _ZONE_STEP - 0.5, _MAX_ZONE / _ZONE_STEP + 0.5)
-        fits.update({x for a, b in spans for x in range(int(np.ceil(a)), int(np.floor(b)) + 1)})
-    best = max(fits, key=lambda x: (fits[x], x % 4 == 0, -abs(x)), default=0)
-    is_shifted = best != 0 and 2 * fits[best] > len(logged)
-    is_shifted &= not fits[0] or fits[best] > 2 * fits[0]
-    # One down that fits by chance proves nothing against a log that covers the trace.
-    last = max((*times, log.last.time or 0 if log.last else 0))
-    misses = is_trace and (last < start - _SKEW or min(times) > end + _SKEW)
-    is_outside = not any(start <= time <= end for time in times)
-    if not (misses or (is_shifted and (is_outside or fits[best] > 1))):
-        return
+    (start, end), last = period, max(*times, (log.last and log.last.time) or 0)
+    anywhere = [span for spans in downs.values() for span in spans]
+    counted = {}  # The lines on links' states, with the downs that they may repeat.
+    for line in (x for x in log.lines if x.time and x.type in _STATES):
+        node = short_host(book.named(line.at).node or "").lower()
+        if spans := downs.get(node, anywhere if node in PLACEHOLDERS else ()):
+            counted[line] = spans
+    near = {x: y for x, y in counted.items() if start - DAY <= (x.time or 0) <= end + DAY}
+    offset, fits = _offset(near or counted, period, _MAX_ZONE if near else math.inf)
+    # One down may fit by chance, unless the log has nothing else to say of the trace's period.
+    is_shifted = offset and fits > (not near or any(start <= x <= end for x in times))
     gap = max(start - last, min(times) - end)
-    if is_shifted:
-        side = "behind" if best > 0 else "ahead of"
-        why = f"its link downs are {abs(best) / 4:g} h {side} the trace's, as in another time zone"
-    elif gap <= _MAX_ZONE:
-        why = f"it misses the trace's period by {duration_text(gap)}, perhaps by its time zone"
+    if is_shifted and abs(offset) <= _MAX_ZONE:
+        side = "behind" if offset > 0 else "ahead of"
+        why = f"its link downs are {abs(offset) / HOUR:g} h {side} the trace's, {_ZONE}"
+    elif (is_trace or is_shifted) and gap > _SKEW:
+        cause = _ZONE if gap <= _MAX_ZONE else "as if from another run, or with a wrong date"
+        why = f"it misses the trace's period by {duration_text(gap)}, {cause}"
+    elif fits and all(x.at.node in PLACEHOLDERS and x.at.node not in downs for x in near):
+        why = "it names no host, and its link downs are at the same times as the trace's"
     else:
-        why = f"it misses the trace's period by {duration_text(gap)}: another run's, or year's?"
-    kept = [x for x in log.lines if not counted(x)]
-    dropped = ". Its ups and downs on nodes whose downs the trace counts are left out"
+        return
+    repeats = near or (counted if is_shifted else {})
+    log.lines = [x for x in log.lines if x not in repeats]
     yield (
-        f"{log.path}: {why} (the log has {span_text(iso_time(min(times)), iso_time(last))}, the"
-        f" trace {span_text(iso_time(start), iso_time(end))}){dropped * (kept != log.lines)}"
-        + ". A time with no zone is read as local: set TZ to the log's zone"
-        * (gap <= _MAX_ZONE)
+        f"{log.path}: {why}. The log has {span_text(iso_time(min(times)), iso_time(last))}, and"
+        f" the trace {span_text(iso_time(start), iso_time(end))}"
+        + ". Its ups and downs are left out where the trace counts downs"
+        * bool(repeats)
     )
-    log.lines = kept
+
+
+def _offset(
+    counted: Mapping[LogLine, Spans], period: tuple[float, float], limit: float
+) -> tuple[float, int]:
+    """Find the shift, in quarter hours, that best fits logged downs to counted ones. Count them."""
+    logged = [x for x in counted if x.type in (LineType.LINK_DOWN, LineType.PORT_REMOVED)]
+    logged, fits = logged[:: len(logged) // _MAX_COMPARED + 1], Counter[int]()
+    for line in logged:
+        spans = (np.array(counted[line]) - (line.time or 0) + (-_SKEW, _SKEW)) / _ZONE_STEP
+        steps = np.stack([np.ceil(spans[:, 0]), np.floor(spans[:, 1]) + 1], 1).astype(int)
+        found = {x for a, b in steps[steps[:, 0] < steps[:, 1]].tolist() for x in range(a, b)}
+        fits.update(x for x in found if abs(x) * _ZONE_STEP <= limit)
+    best = max(fits, key=lambda x: (fits[x], x % 4 == 0, -abs(x)), default=0)
+    best *= fits[best] > 2 * fits[0]
+    within = sum(period[0] <= (x.time or 0) + best * _ZONE_STEP <= period[1] for x in logged)
+    return (best * _ZONE_STEP, fits[best]) if 2 * fits[best] > within else (0, 0)

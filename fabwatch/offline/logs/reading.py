@@ -40,7 +40,8 @@ _JOB_MARKS = (
 # A system's log may hold a job's lines too.
 _IN_SYSLOG = re.compile(r'\d\d:\d\d:\d\d\S* \S+ (?:kernel|[\w./-]+\[\d+\]): |"MESSAGE"')
 _IN_A_CELL = re.compile(r'\s*["{]|\s*[^\s%[]*[,;|=\t]|\S+ \d\d:\d\d:\d\d\S*[,;|\t](?!\d{3}\b)')
-_GREP_COLOURS = re.compile(rb"\x1b\[(?:01;31)?m\x1b\[K")  # They can be inside a word.
+# What `grep --color` puts inside words, and what a chat or a ticket makes of a pasted line.
+_CHANGES = {"\x1b[01;31m\x1b[K": "", "\x1b[m\x1b[K": "", "\xa0": " ", "\u2019": "'", "\u2013": "-"}
 _PROMPT = re.compile(rf"^(?:{PROMPT}|\$) \S", re.MULTILINE)
 
 
@@ -92,7 +93,8 @@ class LogReader:
 
         def lines() -> Iterator[LogLine]:
             for hosts, text in by_host(decode(read_content(content))):
-                for line in Scanner(self.shapes).scan(open_content(text.encode()), log.modified):
+                stream = open_content(_as_logged(text.encode()))
+                for line in Scanner(self.shapes).scan(stream, log.modified):
                     own = (on_host(line, host) for host in hosts)
                     yield from own if hosts and lacks_host(line) else [line]
 
@@ -111,7 +113,7 @@ class LogReader:
             chunks = map(str.encode, iterdecode(chunks, "utf-16", "replace"))
         scanner, size, before, chunk = Scanner(self.shapes, context=True), 0, b"", b""
         for each in chunks:
-            before, chunk = chunk, _GREP_COLOURS.sub(b"", each) if b"\x1b" in each else each
+            before, chunk = chunk, _as_logged(each)
             lines = scanner.feed(chunk, log.modified)
             if size < _LARGE or lines:
                 yield from self._noted(log, before + chunk, lines)
@@ -160,6 +162,13 @@ def lacks_host(line: LogLine) -> bool:
 
 def on_host(line: LogLine, host: str | None) -> LogLine:
     return replace(line, at=line.at._replace(node=host))
+
+
+def _as_logged(chunk: bytes) -> bytes:
+    for changed, plain in _CHANGES.items():
+        if (old := changed.encode())[0] in chunk:  # One byte is much faster to look for.
+            chunk = chunk.replace(old, plain.encode())
+    return chunk
 
 
 def _whole_line(block: bytes, at: int) -> str:

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 from fabwatch.model.incident import IncidentJson
 from fabwatch.model.kinds import Kind
@@ -14,7 +14,8 @@ from fabwatch.offline.logs.clocks import BOOT, NO_CLOCK
 from fabwatch.offline.logs.saved import SavedLogs
 from fabwatch.offline.logs.steps import Steps
 from fabwatch.offline.verdict import FAIL, ONLY_LOGS, verdict_json
-from fabwatch.report.job_log.verdict import CAUSE_WITHIN, Cause, LogVerdictJson, judge
+from fabwatch.report.job_log.causes import CAUSE_WITHIN
+from fabwatch.report.job_log.verdict import Cause, LogVerdictJson, judge
 from fabwatch.report.text import link_name, seconds
 from fabwatch.util.hostnames import short_host
 from fabwatch.util.units import MINUTE, iso_time, list_some, plural
@@ -67,8 +68,7 @@ def with_logs(
         result["end"] = iso_time(max(*times, logs.joined.end)) if times else None
         kinds = Kind.DEGRADED, Kind.LINK_ERRORS, Kind.OPTICS, Kind.CONGESTION
         result["cannot_show"] = [{"kind": x, "links": links, "reason": ONLY_LOGS} for x in kinds]
-    report = result
-    return report
+    return cast(AnalysisJson, result)
 
 
 def _covers(known: IncidentJson, other: IncidentJson) -> bool:
