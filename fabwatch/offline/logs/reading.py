@@ -113,7 +113,7 @@ class LogReader:
             chunks = map(str.encode, iterdecode(chunks, "utf-16", "replace"))
         scanner, size, before, chunk = Scanner(self.shapes, context=True), 0, b"", b""
         for each in chunks:
-            before, chunk = chunk, _as_logged(each)
+            before, chunk = chunk, _as_logged(each) if size < _LARGE else each
             lines = scanner.feed(chunk, log.modified)
             if size < _LARGE or lines:
                 yield from self._noted(log, before + chunk, lines)
@@ -165,9 +165,9 @@ def on_host(line: LogLine, host: str | None) -> LogLine:
 
 
 def _as_logged(chunk: bytes) -> bytes:
+    """Undo `_CHANGES`. It is slower than the scan itself, so a large file has it at its start."""
     for changed, plain in _CHANGES.items():
-        if (old := changed.encode())[0] in chunk:  # One byte is much faster to look for.
-            chunk = chunk.replace(old, plain.encode())
+        chunk = chunk.replace(changed.encode(), plain.encode())
     return chunk
 
 
