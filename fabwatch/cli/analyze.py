@@ -215,6 +215,10 @@ def _show(report: "AnalysisJson") -> None:
     show(line for each in jobs[:MAX_SHOWN] for line in (*each, Line()))
     for text in left_out(len(jobs), MAX_SHOWN):
         say(text)
+    is_of_jobs = all(event["origin"] == "job" for event in report.get("events", ()))
+    if jobs and is_of_jobs and _is_of_logs(report) and not incidents:
+        say("This is the job's own account. No counter was read, so no link is cleared.", "dim")
+        return
     is_priced = report["gpu_hours_lost"]["high"] or all(x["impact"]["priced"] for x in incidents)
     is_priced = is_priced and (report["verdict"] != UNPROVEN or report["gpu_hours_lost"]["high"])
     title = f"{_span(report)}: {plural(len(incidents), 'incident')}"

@@ -1,5 +1,6 @@
 """The log lines that fabwatch recognises, and what each is about."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum, auto
 from typing import NamedTuple
@@ -61,6 +62,7 @@ class LineType(StrEnum):
     REREGISTRATION = auto()
     NODE_FAILED = auto()
     NODE_REBOOTED = auto()
+    BOOTED = auto()  # The kernel's first line. It ends faults, and is not listed as an event.
     JOB_CANCELLED = auto()  # It names the batch host, which need not be the one that failed.
     ADDRESS = auto()  # A host's own address, by which its peers' errors name it.
     PROCESS_DIED = auto()  # Of something else than the network, such as a lack of memory.
@@ -147,3 +149,8 @@ class LogLine:
             "last_time": None if self.last_time is None else iso_time(self.last_time),
         }
         return always | {key: value for key, value in others.items() if value is not None}
+
+
+def events(lines: Iterable[LogLine]) -> Iterator[LogLine]:
+    """Yield the lines that say something about a link."""
+    return (line for line in lines if line.type is not LineType.BOOTED)

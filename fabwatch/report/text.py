@@ -93,7 +93,9 @@ def incident_lines(incident: IncidentJson, ongoing: bool = True) -> list[Line]:
     when = f"#{incident['id']}, {incident_times(incident)}"
     cost = cost_text(incident["impact"], ongoing and not incident["resolved_at"])
     rows = {"Cost:": cost, "Cause:": incident["cause"], "Action:": incident["action"]}
-    logged = next(filter(None, (x["evidence"].get("log") for x in incident["findings"])), [])
+    logged: list[dict[str, str]] = next(
+        filter(None, (x["evidence"].get("log") for x in incident["findings"])), []
+    )
     return [
         Line(),
         Line(when, "dim", title, _STYLES.get(incident["severity"], "")),

@@ -109,11 +109,12 @@ def test_a_restart_of_the_host_ends_it():
     assert status(rig.minutes(20), "h1") == "ok"
 
 
-def test_a_line_of_a_new_boot_ends_it():
+@pytest.mark.parametrize(("type", "uptime"), [(LineType.PCIE_POWER, 12), (LineType.BOOTED, None)])
+def test_a_line_of_a_new_boot_ends_it(type, uptime):
     rig = LogsOnly(plan=False).step()
     kernel(rig, LineType.GPU_LOST, GPU, uptime=90_000)
     kernel(rig.minutes(10), LineType.PCIE_ERROR, uptime=90_600)
-    kernel(rig.minutes(10), LineType.PCIE_POWER, uptime=12)
+    kernel(rig.minutes(10), type, uptime=uptime)
     assert rig.step().incident.cleared_at
 
 

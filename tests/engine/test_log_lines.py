@@ -252,6 +252,29 @@ def test_a_kernels_harmless_lines_raise_nothing(lines):
     assert not rig.minutes(20).events
 
 
+def test_a_boot_explains_a_few_downs_and_no_more():
+    rig = LogsOnly(plan=False, interval=10).step()
+
+    def bounce():
+        for type in (DOWN, UP):
+            log(rig, type, "h1:eth0", 1 + (type is UP), Origin.KERNEL, "0000:01:00.0")
+
+    bounce()
+    log(rig.minutes(30), LineType.BOOTED, "h1", origin=Origin.KERNEL)
+    assert not rig.step().step(3, bounce).step().events
+    assert rig.step(3, bounce).step(2).pages == [("opened", "flap")]
+
+
+def test_every_down_of_a_storm_counts():
+    rig = LogsOnly(plan=False, interval=10).step()
+    for _ in range(3):
+        for count in range(200):
+            log(rig, DOWN, "leaf1:Ethernet4", count / 25)
+            log(rig, UP, "leaf1:Ethernet4", count / 25 + 0.02)
+        rig.step()
+    assert rig.step(2).incident.lead.evidence["downs"] == 600
+
+
 def test_a_port_that_the_kernel_logs_under_two_names_is_one_link():
     rig = LogsOnly(plan=False).step()
     for type in (UP, DOWN, UP, DOWN, UP):

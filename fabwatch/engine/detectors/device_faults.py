@@ -159,7 +159,7 @@ def _is_ended_by(later: Located, fault: _Fault) -> bool:
     line = later.line
     if later.node != fault.node or later.time <= fault.last:
         return False
-    if line.type is LineType.NODE_REBOOTED:
+    if line.type in (LineType.BOOTED, LineType.NODE_REBOOTED):
         return True
     if line.uptime is not None and fault.uptime is not None and line.origin is Origin.KERNEL:
         return line.uptime < min(fault.uptime, later.time - fault.last)

@@ -17,6 +17,9 @@ CHUNK_BYTES = 1 << 16  # The fastest to feed.
 _REACH = 8192  # Bytes that are read before a word and after it, however long its line.
 _PREFIX = 400  # What is read before it in a line that is longer.
 _CACHED_LINES = 512
+# What `grep --color` puts inside words, and what a chat or a ticket makes of a pasted line.
+_CHANGES = {"\x1b[01;31m\x1b[K": "", "\x1b[m\x1b[K": "", "\xa0": " ", "\u2019": "'", "\u2013": "-"}
+_MAX_CHANGED = 16 << 20  # Bytes. Undoing them is slower than the scan, and no paste is longer.
 _LINE_END = re.compile(rb"[\r\n]")  # A progress bar ends its lines with a carriage return.
 
 
@@ -80,13 +83,20 @@ class Scanner:
         chunk = stream.read(CHUNK_BYTES)
         is_utf16 = chunk.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         decoder = codecs.getincrementaldecoder("utf-16")("replace")
+        offset = 0
         while chunk:
             chunk = decoder.decode(chunk).encode() if is_utf16 else chunk
-            if b"\x1b" in chunk:  # grep --color puts its marks inside words.
-                chunk = chunk.replace(b"\x1b[01;31m\x1b[K", b"").replace(b"\x1b[m\x1b[K", b"")
-            yield from self.feed(chunk, now)
+            yield from self.feed(as_logged(chunk, offset), now)
+            offset += len(chunk)
             chunk = stream.read(CHUNK_BYTES)
         yield from self.finish(now)
+
+
+def as_logged(chunk: bytes, offset: int) -> bytes:
+    """Undo what saving or pasting did to the chunk of a file at this offset."""
+    for changed, plain in _CHANGES.items() if offset < _MAX_CHANGED else ():
+        chunk = chunk.replace(changed.encode(), plain.encode())
+    return chunk
 
 
 def _line_start(block: bytes, low: int, high: int) -> int:

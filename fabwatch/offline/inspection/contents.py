@@ -15,6 +15,7 @@ from fabwatch.formats.prometheus.last_change import LastChanges
 from fabwatch.formats.text import HEAD_BYTES, Content, decode, read_content
 from fabwatch.model.batch import MISSING, Batch, Row, SourceInfo
 from fabwatch.model.job import Job
+from fabwatch.model.log_line import events
 from fabwatch.model.topology import NO_DETAILS, Link, Node, Port, Role
 from fabwatch.model.trace import Trace
 from fabwatch.offline.logs.reading import Log
@@ -103,7 +104,7 @@ class Contents:
             "links": [link.to_json() for link in self.links],
             "ports": _ports(self.values, wait_tick) if self.values else [],
             "jobs": [_job(job) for job in self.jobs],
-            "events": [x.to_json() for x in self.log.lines] if self.log else [],
+            "events": [x.to_json() for x in events(self.log.lines if self.log else ())],
             "warnings": [*self.warnings, *self._inactive_warnings()],
         }
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from fabwatch.formats.logs.prefixes import Record, read_records
-from fabwatch.formats.logs.scanner import CHUNK_BYTES, Scanner
+from fabwatch.formats.logs.scanner import CHUNK_BYTES, Scanner, as_logged
 from fabwatch.formats.logs.shapes import LogShape
 from fabwatch.formats.logs.storms import summarise
 from fabwatch.formats.text import HEAD_BYTES, PROMPT, Content, decode, open_content, read_content
@@ -40,8 +40,6 @@ _JOB_MARKS = (
 # A system's log may hold a job's lines too.
 _IN_SYSLOG = re.compile(r'\d\d:\d\d:\d\d\S* \S+ (?:kernel|[\w./-]+\[\d+\]): |"MESSAGE"')
 _IN_A_CELL = re.compile(r'\s*["{]|\s*[^\s%[]*[,;|=\t]|\S+ \d\d:\d\d:\d\d\S*[,;|\t](?!\d{3}\b)')
-# What `grep --color` puts inside words, and what a chat or a ticket makes of a pasted line.
-_CHANGES = {"\x1b[01;31m\x1b[K": "", "\x1b[m\x1b[K": "", "\xa0": " ", "\u2019": "'", "\u2013": "-"}
 _PROMPT = re.compile(rf"^(?:{PROMPT}|\$) \S", re.MULTILINE)
 
 
@@ -93,7 +91,7 @@ class LogReader:
 
         def lines() -> Iterator[LogLine]:
             for hosts, text in by_host(decode(read_content(content))):
-                stream = open_content(_as_logged(text.encode()))
+                stream = open_content(text.encode())
                 for line in Scanner(self.shapes).scan(stream, log.modified):
                     own = (on_host(line, host) for host in hosts)
                     yield from own if hosts and lacks_host(line) else [line]
@@ -113,7 +111,7 @@ class LogReader:
             chunks = map(str.encode, iterdecode(chunks, "utf-16", "replace"))
         scanner, size, before, chunk = Scanner(self.shapes, context=True), 0, b"", b""
         for each in chunks:
-            before, chunk = chunk, _as_logged(each) if size < _LARGE else each
+            before, chunk = chunk, as_logged(each, size)
             lines = scanner.feed(chunk, log.modified)
             if size < _LARGE or lines:
                 yield from self._noted(log, before + chunk, lines)
@@ -162,13 +160,6 @@ def lacks_host(line: LogLine) -> bool:
 
 def on_host(line: LogLine, host: str | None) -> LogLine:
     return replace(line, at=line.at._replace(node=host))
-
-
-def _as_logged(chunk: bytes) -> bytes:
-    """Undo `_CHANGES`. It is slower than the scan itself, so a large file has it at its start."""
-    for changed, plain in _CHANGES.items():
-        chunk = chunk.replace(changed.encode(), plain.encode())
-    return chunk
 
 
 def _whole_line(block: bytes, at: int) -> str:

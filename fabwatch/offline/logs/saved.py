@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from fabwatch.engine.ingest.addresses import book_from_files
 from fabwatch.model.addresses import AddressBook
 from fabwatch.model.batch import Batch
-from fabwatch.model.log_line import LineType, LogLine, Origin
+from fabwatch.model.log_line import LineType, LogLine, Origin, events
 from fabwatch.model.snapshot import Inputs
 from fabwatch.offline.captures.input_files import InputFiles
 from fabwatch.offline.logs import clocks
@@ -28,7 +28,7 @@ class SavedLogs:
     are_alone: bool
 
     def events(self, book: AddressBook) -> Iterator[dict[str, object]]:
-        return (named(line, book).to_json() for line in self.lines)
+        return (named(line, book).to_json() for line in events(self.lines))
 
 
 def arrange_logs(

@@ -21,6 +21,7 @@ from fabwatch.model.state_codec import StateCodec
 from fabwatch.util.arrays import Bools, Indices, grown
 
 _SOURCE = SourceInfo("log lines")
+_MAX_APART = 4  # Downs of one port in one step.
 _INSTANT = 1e-3  # Seconds.
 _SAME_MOMENT = 1.0  # Syslog gives whole seconds.
 
@@ -38,8 +39,12 @@ class Logs(Part):
         self.recent = RecentLines()
         self.shut: dict[int, float] = {}  # When each port's log said that it was shut down.
         self.enabled: dict[int, float] = {}  # The same for those enabled again in this step.
-        self.downs: list[DownObservation] = []  # This step's.
+        self._downs: dict[int, list[DownObservation]] = {}  # This step's, by port.
         self.max_skew = rules.logs.max_skew
+
+    @property
+    def downs(self) -> list[DownObservation]:
+        return [down for own in self._downs.values() for down in own]
 
     def parts(self) -> dict[str, Part]:
         return {"recent": self.recent}
@@ -65,7 +70,7 @@ class Logs(Part):
         self, now: float, lines: Sequence[LogLine], book: AddressBook, readings: Readings
     ) -> list[tuple[Batch, Selection]]:
         """Return the new states of the links that no source reads."""
-        self.downs, self.enabled = [], {}
+        self._downs, self.enabled = {}, {}
         self.recent.add(self._locate(now, lines, book, readings))
         if not self._states and not self.recent.new:
             return []
@@ -145,17 +150,36 @@ class Logs(Part):
             is_new = STATES.get(type) is False and each.last_time >= known - 10 * _INSTANT
             if is_new and self._is_a_loss(each, old, downs):
                 span = each.time - _INSTANT, each.last_time
-                self.downs.append(DownObservation(port, "log", *span, each.line.count))
+                self._count(DownObservation(port, "log", *span, each.line.count))
             at = max(each.last_time, old.at + _INSTANT) if old else each.last_time
             self._states[port], changed[port] = _State(is_up, at), None
         return list(changed)
+
+    def _count(self, down: DownObservation) -> None:
+        """Join the downs of a storm, since a link's history holds only so many."""
+        own = self._downs.setdefault(down.port, [])
+        if len(own) == _MAX_APART:
+            last = own.pop()
+            down = last._replace(by=down.by, times=last.times + down.times)
+        own.append(down)
+
+    def _is_of_a_boot(self, down: Located) -> bool:
+        rule, uptime = self._rules.node_down, down.line.uptime
+        boots = (x.time for x in self.recent.at([down.node]) if x.line.type is LineType.BOOTED)
+        booted = max((x for x in boots if x <= down.time), default=-math.inf)
+        booted = booted if uptime is None else down.time - uptime
+        own = (x for x in self.recent.at(down.ports) if x.line.type is LineType.LINK_DOWN)
+        return (
+            down.time - booted < rule.boot_grace
+            and sum(x.line.count for x in own if booted <= x.time <= down.time) <= rule.boot_downs
+        )
 
     def _is_a_loss(self, down: Located, old: _State | None, downs: dict[int, set[str]]) -> bool:
         """A driver also logs a port as down when it loads, although that was never up."""
         line = down.line
         if line.origin is not Origin.KERNEL:
             return True
-        if line.uptime is not None and line.uptime < self._rules.node_down.boot_grace:
+        if self._is_of_a_boot(down):
             return False
         if old or line.count > 1:
             return True
