@@ -140,7 +140,7 @@ class Readings(Samples):
         """The ports whose gauge can be believed: their links work, and they are not silent."""
         believed, at = self.working_gbps > 0, self.gauges[name].at
         if smallest(at) < (latest := largest(at)) - _STATE_MAX_AGE * self._interval:
-            believed &= at >= latest - self._max_ages()
+            believed &= latest - at <= self._max_ages()
         return believed
 
     def current_gauges(self, now: float) -> dict[str, Floats]:
@@ -148,7 +148,7 @@ class Readings(Samples):
         gauges = {name: self.latest(name) for name in (*self.gauges, "raw_ber")}
         for name in _STATE & self.gauges.keys():
             if smallest(at := self.gauges[name].at) < now - _STATE_MAX_AGE * self._interval:
-                is_old = at < now - self._max_ages()
+                is_old = now - at > self._max_ages()  # In float32, a date is only good to 128 s.
                 gauges[name] = np.where(is_old, np.float32(np.nan), gauges[name])
             if anywhere(unlisted := self.presence.misses > 1):  # Its source has left it out.
                 gauges[name] = np.where(unlisted, np.float32(np.nan), gauges[name])
