@@ -25,8 +25,10 @@ class Fabric(Rig):
 
     def __init__(self, is_live=True, interval=10, **more):
         super().__init__(hosts=8, rails=1, pods=2, interval=interval, **more)
-        self.sources = (SourceHealth("rig", START, last_success=START + 1e6),) * is_live
-        self.dump, self.managers, self.lines = None, None, []
+        self.sources = tuple(
+            SourceHealth(x, START, last_success=START + 1e6) for x in ("rig", "log") if is_live
+        )
+        self.dump = self.managers = None
         self.route()
 
     def route(self, spine=None):
@@ -54,8 +56,7 @@ class Fabric(Rig):
         return self.step().read().read()
 
     def batch(self):
-        lines, self.lines = self.lines, []
-        return replace(super().batch(), dump=self.dump, managers=self.managers, lines=lines)
+        return replace(super().batch(), dump=self.dump, managers=self.managers)
 
     def disable(self, name):
         self.set(name, up=0, enabled=0)
@@ -122,6 +123,29 @@ def test_a_wrong_entry_needs_a_second_dump(switch, port, text):
     assert fabric.incident.summary.startswith(text)
 
 
+def test_two_faults_of_one_switch_are_both_told():
+    fabric = Fabric().settled()
+    fabric.tables["l0"][5], fabric.tables["l0"][6] = 60, 61
+    incident = fabric.read().read().incident
+    assert "l0:60" in incident.summary
+    assert "l0:61" in incident.summary
+    assert {"h5:mlx5_0", "h6:mlx5_0"} < names(incident.affected_ports)
+
+
+def test_many_faults_of_one_problem_are_one_incident():
+    fabric = Fabric().settled()
+    for lid in range(2, 8):
+        fabric.set(f"l{(lid - 1) // 4}:{lid}", up=0, enabled=0)
+    assert fabric.step(3).read().incident.lead.subject.type == "fabric"
+
+
+def test_uneven_routes_do_not_page_and_have_no_known_cost():
+    fabric = Fabric()
+    fabric.route(spine=1)
+    assert set(fabric.settled().open) == {("routing", "info")}
+    assert not fabric.snapshot.incidents[0].impact.priced
+
+
 def test_a_switch_that_cannot_be_read_resolves_nothing():
     fabric = Fabric().settled()
     fabric.tables["s1"][5] = NO_ROUTE
@@ -178,6 +202,13 @@ def test_what_a_blackhole_causes_is_its_evidence():
     fabric.step(2).read().minutes(25)
     assert fabric.pages == [("opened", "routing")]
     assert {"discards", "retransmits"} <= {x.kind for x in fabric.incident.findings}
+
+
+def test_nodes_that_a_blackhole_silences_are_its_evidence():
+    fabric = Fabric(interval=60).settled()
+    fabric.silent |= {*fabric.ports_of("l1"), *fabric.ports_of("h5")}
+    fabric.disable("l0:51").read().minutes(10)
+    assert [x.kind for x in fabric.incident.findings] == ["routing", "source_down"]
 
 
 def test_routes_into_a_dead_switch_are_one_incident_with_it():
@@ -249,3 +280,12 @@ def test_a_fallback_lasts_until_the_wanted_engine_routes(end):
 def test_a_fallback_for_one_sweep_or_in_a_job_log_raises_nothing():
     assert not Fabric().says(*FELL_BACK, (LineType.ROUTES_CONFIGURED, "ftree")).events
     assert not Fabric().says(*FELL_BACK, origin=Origin.JOB).events
+
+
+def test_a_port_that_is_no_longer_read_leaves_the_states_of_the_others_known():
+    fabric = Fabric(interval=1).step()
+    fabric.silent.add("h1:mlx5_0")
+    fabric.step(21)
+    for _ in range(9):  # Over the 128 s to which float32 rounds a date.
+        fabric.now += 15
+        assert check(fabric.step(2).snapshot, ["h2"])["hosts"][0]["status"] == "ok"

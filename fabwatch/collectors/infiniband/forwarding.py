@@ -187,7 +187,7 @@ def _has_unknown_cable(routes: Routes, targets: Targets) -> bool:
     for row in which(targets.far != np.arange(len(targets))).tolist():
         cabled.setdefault(targets.ends[row][0], {0, NO_ROUTE}).add(targets.ends[row][1])
     used = ((x.guid, np.bincount(x.out_port[lids[lids < len(x.out_port)]])) for x in routes.tables)
-    return any(not cabled.get(guid, set()).issuperset(which(x).tolist()) for guid, x in used)
+    return any(not cabled.get(guid, set()).issuperset(which(x > 0).tolist()) for guid, x in used)
 
 
 def _switches(targets: Targets) -> dict[int | None, str]:

@@ -1,6 +1,7 @@
 """Decides when to check the forwarding tables, and which of their faults to believe."""
 
 import math
+from collections import Counter
 from collections.abc import Generator, Iterator
 from dataclasses import replace
 from itertools import islice
@@ -25,8 +26,8 @@ from fabwatch.util.identity import IdentityWatcher
 
 _BLOCKS_PER_STEP = 32  # Of the check, at about 20 ms each, while live sources wait for the step.
 
-_Key = tuple[Subject, str]  # With the problem.
-_GAP = findings.TABLES, "unread"
+_Key = tuple[Subject, str, int]  # With the problem, and which of those on that subject it is.
+_GAP = findings.TABLES, "unread", 1
 
 
 class RoutingDetector(PortArrays, Detector):
@@ -153,12 +154,11 @@ class RoutingDetector(PortArrays, Detector):
         dead, since = self._dead & (~unsure | is_final), min(self._first_at, step.now)
         check = yield from self._run_check(step, routes, unsure)
         self.check, self._faults, self._found = check, {}, {}
-        for fault in _real(step, check, dead):
+        for key, fault in _real(step, check, dead):
             found = findings.describe(self._rules, step, fault, since, self._fallbacks.engine)
             is_loop = fault.problem in (Problem.LOOP, Problem.CREDIT_LOOP)
             if (step.inputs.sources and not is_loop) or unsure[list(found.ports)].any():
                 found = findings.as_stale(found)
-            key = found.subject, fault.problem
             self._found[key], self._faults[key] = found, fault
             yield
         self._gap = findings.gap(check, [step.wiring.nodes[x].name for x in check.unread], since)
@@ -193,8 +193,8 @@ class RoutingDetector(PortArrays, Detector):
         if gap := findings.gap(check, unread, min(suspects.get(_GAP, began), step.now)):
             self._suspects[_GAP] = gap.began_at
         self._gap = gap if is_final or _GAP in suspects else None  # Datagrams get lost.
-        for fault in _real(step, check, dead):
-            key, hop = (findings.subject(step, fault), fault.problem), fault.hops[0]
+        for key, fault in _real(step, check, dead):
+            hop = fault.hops[0]
             read, disturbed, onset, is_fresh = began, managed_at, began, began > self._dumped_at
             if fault.problem is Problem.DEAD_PORT and hop.port != NO_PORT:
                 read, is_fresh = read_at.get(wiring.nodes[hop.switch].name, began), True
@@ -232,7 +232,7 @@ class RoutingDetector(PortArrays, Detector):
         return was_dead and not self._dead[list(finding.ports)].any()
 
 
-def _real(step: Step, check: RouteCheck, dead: Bools) -> Iterator[RouteFault]:
+def _real(step: Step, check: RouteCheck, dead: Bools) -> Iterator[tuple[_Key, RouteFault]]:
     """Yield the faults, without dead ports that are only unsure, or lead to a host that is off."""
     wiring, enabled = step.wiring, step.readings.latest("enabled")
 
@@ -243,8 +243,10 @@ def _real(step: Step, check: RouteCheck, dead: Bools) -> Iterator[RouteFault]:
             dead[hop.port] and (enabled[hop.port] == 0 or not wiring.reaches_host(hop.port))
         )
 
+    seen = Counter[tuple[Subject, Problem]]()
     for fault in check.faults:
-        if fault.problem is not Problem.DEAD_PORT:
-            yield fault
-        elif hops := tuple(filter(is_dead, fault.hops)):
-            yield replace(fault, hops=hops)
+        hops = tuple(x for x in fault.hops if fault.problem is not Problem.DEAD_PORT or is_dead(x))
+        if hops:
+            real = replace(fault, hops=hops)
+            seen[place := (findings.subject(step, real), real.problem)] += 1
+            yield (*place, seen[place]), real

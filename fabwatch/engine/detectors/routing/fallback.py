@@ -40,6 +40,8 @@ class Fallbacks(Part):
         if any(x.kind is Kind.SUBNET_MANAGER and "after" in x.evidence for x in step.findings):
             # Another master has routed since, and the old one's log has ended.
             self._open = {x: y for x, y in self._open.items() if self._is_new(step, y)}
+        if configured := tuple(f"{each.name}/" for each in step.inputs.sources):
+            self._open = {x: y for x, y in self._open.items() if f"{x}/".startswith(configured)}
         for batch, _ in step.batches:
             for line in batch.lines:
                 if line.origin is not Origin.JOB:
