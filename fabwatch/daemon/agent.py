@@ -45,6 +45,8 @@ class Agent:
         self._has_queued = False
         context = config.context(self._now)
         for name, each in named(config.collector):
+            if each.type == "infiniband":  # Reports do not carry the tables.
+                each = each.model_copy(update={"forwarding_tables": False})
             collector = each.build(name, context)
             self._collectors.append(collector)
             runner = Runner(name, collector.batches, self._now, each.timeout, collector.describe)

@@ -175,7 +175,7 @@ def _only_pcie_is_unread(step: Step, device: tuple[int, str], ports: list[int]) 
         return False
     own = [x for x in step.wiring.ports_of(device[0]).tolist() if _device(step, x) == device]
     return bool(
-        step.readings.heard[own].max() > step.now - step.readings.presence.missing_for[ports[0]]
+        step.now - step.readings.heard[own].max() < step.readings.presence.missing_for[ports[0]]
     )
 
 
