@@ -178,7 +178,8 @@ def _widespread(snapshot: Snapshot, faults: dict[int | None, list[_Fault]]) -> s
     wiring, counts = snapshot.wiring, Counter[str]()
     for node, found in faults.items():
         if node is not None and wiring.is_host[node]:
-            counts.update({fault.symptom for fault in found})
+            # A failed device needs a reset however many others do.
+            counts.update({fault.symptom for fault in found} - {Kind.DEVICE_FAULT})
     if max(counts.values(), default=0) < _MIN_WIDESPREAD:
         return set()
     hosts = np.count_nonzero(np.bincount(wiring.node_of[wiring.on_host & wiring.current]))

@@ -66,10 +66,10 @@ def test_a_first_start_reads_recent_lines_and_a_gpu_lost_in_this_boot(log):
     assert "left out 1 undated line" in follower.health.note
 
 
-def test_an_appended_line_keeps_its_own_time_however_old(log):
+def test_an_appended_line_keeps_its_own_time_and_an_old_lost_gpu_is_left_out(log):
     follower = Follower(path=log)
     follower.sweep()
-    append(log, numbered(1, at=1_700_000_000))
+    append(log, syslog(GPU_LOST, 1_700_000_000) + numbered(1, at=1_700_000_000))
     assert [x.time for x in follower.sweep()] == [1_700_000_000]
     assert "behind: check `timezone`" in follower.health.note
 

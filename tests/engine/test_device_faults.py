@@ -89,13 +89,43 @@ def test_a_lost_gpu_explains_its_switches_errors():
     assert len(logged(rig)) == 4
 
 
+def test_the_fatal_line_is_quoted_first_whatever_storm_is_around_it():
+    rig = fabric()
+    for step in range(3):
+        for second in range(50):
+            kernel(rig, LineType.NVLINK_ERROR, GPU, after=second)
+        if step == 1:
+            kernel(rig, LineType.NVLINK_FATAL, GPU, after=55)
+        rig.step()
+    assert rig.step().incident.lead.evidence["log"][0]["text"] == "h1 nvlink_fatal"
+    assert "h1 nvlink_fatal" in dict(logged(rig))
+
+
+def test_faults_of_a_hosts_other_parts_stay_apart():
+    rig = fabric()
+    kernel(rig, LineType.GPU_LOST, GPU)
+    kernel(rig, LineType.FIRMWARE_HUNG)
+    kernel(rig, LineType.PCIE_ERROR, "0000:e1:00.0")  # A disk.
+    assert rig.step().open == [("device_fault", "warning")] * 2
+    assert sorted(dict(logged(rig))) == ["h1 firmware_hung", "h1 gpu_lost"]
+
+
+def test_a_host_that_crashes_with_its_gpu_pages_once():
+    rig = fabric(jobs=(job(),))
+    kernel(rig, LineType.GPU_LOST, GPU)
+    rig.step().power_off("h1")
+    assert {x.kind for x in rig.minutes(20).incident.findings} >= {"device_fault", "node_down"}
+    assert [x for x in rig.pages if x[0] == "opened"] == [("opened", "device_fault")]
+
+
 def test_hosts_that_fail_together_are_one_incident():
     rig = fabric()
     for host in range(1, 5):
         kernel(rig, LineType.NVLINK_FATAL, GPU, f"h{host}:link3", host)
     assert "3 other hosts" in rig.step().incident.summary
     assert rig.minutes(10).pages == [("opened", "device_fault")]
-    assert status(rig, "h4") == "warning"
+    (host,) = check(rig.snapshot, ["h4"])["hosts"]
+    assert (host["status"], host["widespread"]) == ("warning", False)
 
 
 def test_a_restart_of_the_host_ends_it():

@@ -83,6 +83,18 @@ def test_a_trap_dates_a_down_only_if_no_other_link_of_its_switch_changed():
     assert [x.logged_at for x in rig.step().snapshot.bounces] == [None, None]
 
 
+def test_an_earlier_bounce_at_the_same_switch_leaves_a_later_trap_to_its_own_down():
+    rig = Rig(interval=10).step(3)
+    for second in (7, 7.3):
+        log(rig, TRAP, "s1", second, Origin.MANAGER)
+    rig.bounce("l0:51")
+    rig.silent |= {"l1:51", "s1:2"}  # So this link's window takes in the other's traps.
+    at = log(rig.step(2), TRAP, "s1", 4, Origin.MANAGER)
+    rig.silent.clear()
+    rig.bounce("l1:51")
+    assert [x.logged_at for x in rig.step().snapshot.bounces] == [at]
+
+
 def test_a_hosts_line_with_an_unknown_port_name_makes_no_second_link():
     rig = Rig().step(3)
     ports = len(rig.snapshot.wiring)
@@ -265,12 +277,13 @@ def test_a_boot_explains_a_few_downs_and_no_more():
     assert rig.step(3, bounce).step(2).pages == [("opened", "flap")]
 
 
-def test_every_down_of_a_storm_counts():
+@pytest.mark.parametrize("apart", [0, 1e-5, 0.02])
+def test_every_down_of_a_storm_counts(apart):
     rig = LogsOnly(plan=False, interval=10).step()
     for _ in range(3):
         for count in range(200):
-            log(rig, DOWN, "leaf1:Ethernet4", count / 25)
-            log(rig, UP, "leaf1:Ethernet4", count / 25 + 0.02)
+            log(rig, DOWN, "leaf1:Ethernet4", 1 + 2 * count * apart)
+            log(rig, UP, "leaf1:Ethernet4", 1 + (2 * count + 1) * apart)
         rig.step()
     assert rig.step(2).incident.lead.evidence["downs"] == 600
 

@@ -8,7 +8,7 @@ from fabwatch.collectors.log.reader import Written
 from fabwatch.collectors.sysfs import this_host
 from fabwatch.model.log_line import LineType, LogLine, Origin
 from fabwatch.util.hostnames import short_host
-from fabwatch.util.units import MINUTE, duration_text, plural, printable
+from fabwatch.util.units import DAY, MINUTE, duration_text, plural, printable
 
 _MAX_AHEAD = 2.0  # Seconds. A later time is wrong, and the line is taken to have none.
 _WRONG_CLOCK = 10 * MINUTE
@@ -39,7 +39,10 @@ class Dater:
                 line = replace(line, at=line.at._replace(node=self._node))
             if (moment := self._time(line, written)) is None:
                 self._undated += line.count
-            elif not written.is_history or self._is_wanted(line, moment, started):
+                continue
+            # The engine ages every other line itself.
+            is_old = line.type in _UNTIL_REBOOT and moment < written.after - DAY
+            if not (written.is_history or is_old) or self._is_wanted(line, moment, started):
                 yield line if moment == line.time else replace(line, time=moment, last_time=None)
 
     def notes(self) -> Iterator[str]:

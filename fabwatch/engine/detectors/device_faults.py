@@ -62,6 +62,7 @@ _FAULTS = {
         (Verb.RESEAT_CABLE, Verb.REPLACE_CABLE)),
 }
 # fmt: on
+OF_GPUS = LineType.GPU_LOST, LineType.NVLINK_FATAL
 _ORDER = list(_FAULTS)
 
 
@@ -102,7 +103,7 @@ class DeviceFaultDetector(Detector):
                 kind, port = _FAULTS[fault.type].kind, fault.ports[0]
                 is_link = kind is not Kind.DEVICE_FAULT and not step.wiring.inside_host[port]
                 is_link &= step.readings.seen_since(port, -math.inf)
-                subject = step.subject(port) if is_link else Subject("node", fault.node)
+                subject = step.subject(port) if is_link else _part(fault)
                 by_subject.setdefault((subject, kind), []).append(fault)
         warned = {(x.subject, x.kind) for x in step.findings if x.severity is not Severity.INFO}
         found = [_finding(step, x[0], y) for x, y in by_subject.items() if x not in warned]
@@ -167,6 +168,10 @@ def _is_ended_by(later: Located, fault: _Fault) -> bool:
     return is_own and (fault.type, line.type) == (LineType.FLAP_PROTECTION, LineType.LINK_UP)
 
 
+def _part(fault: _Fault) -> Subject:
+    return Subject("node", f"{fault.node} {'GPUs' if fault.type in OF_GPUS else 'adapters'}")
+
+
 def _device(step: Step, fault: _Fault) -> str:
     if fault.type is LineType.FLAP_PROTECTION:
         return step.wiring.link_name(fault.ports[0])
@@ -202,7 +207,7 @@ def _finding(step: Step, subject: Subject, faults: list[_Fault]) -> Finding:
 
 
 def _shared(members: list[Finding]) -> Finding:
-    first, hosts = members[0], [str(each.subject.name) for each in members]
+    first, hosts = members[0], [str(x.subject.name).rpartition(" ")[0] for x in members]
     name = f"{hosts[0]} and others"
     is_heat = first.evidence["fault"] is LineType.ADAPTER_HOT
     verb = Verb.CHECK_ROOM_COOLING if is_heat else Verb.CHECK_WHAT_HOSTS_SHARE

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from fabwatch.engine.common.rate_limit import RateLimit
+from fabwatch.engine.detectors.device_faults import OF_GPUS
 from fabwatch.engine.incidents.shared_parts import is_switch
 from fabwatch.engine.ingest.logs.recent import FABRIC, Located
 from fabwatch.engine.step import Step
@@ -38,10 +39,11 @@ def under_device_faults(rule: LogsRule, step: Step, findings: list[Finding]) -> 
         return findings
     wiring, moved = step.wiring, dict[int, Subject]()
     trays = [x for x in findings if is_switch(x.subject) and x.severity is not Severity.INFO]
+    restarts = {x.subject: x for x in findings if x.kind is Kind.NODE_DOWN}
     owners: dict[int, Finding] = {}  # By port.
     for fault in faults:
         ports = set(fault.ports)
-        if fault.evidence["fault"] in (LineType.GPU_LOST, LineType.NVLINK_FATAL):
+        if fault.evidence["fault"] in OF_GPUS:
             hosts = {wiring.node_of.item(x) for x in ports if wiring.on_host[x]}
             ports |= {y for x in hosts for y in wiring.ports_of(x).tolist() if _is_gpus(step, y)}
             if tray := next((x for x in trays if not ports.isdisjoint(x.ports)), None):
@@ -50,6 +52,10 @@ def under_device_faults(rule: LogsRule, step: Step, findings: list[Finding]) -> 
         elif wiring.inside_host[list(ports)].all():  # Only timing shows which adapter it is.
             ports |= set(_lost_with(rule, step, fault, findings))
         owners |= dict.fromkeys(ports, fault)
+        # A host may crash with its device, or be restarted for it.
+        host = Subject("node", wiring.ports[fault.ports[0]].node)
+        if (lost := restarts.get(host)) and lost.began_at >= fault.began_at - rule.max_skew:
+            moved[id(lost)] = fault.subject
     for finding in (x for x in findings if x.kind is not Kind.DEVICE_FAULT and x.ports):
         owner = owners.get(finding.ports[0])
         is_effect = finding.kind.traits.hardware or finding.kind.traits.symptom
@@ -87,7 +93,7 @@ def _moved(finding: Finding, subject: Subject) -> Finding:
 class LogEvidence:
     def __init__(self, rules: Rules) -> None:
         self._rule = rules.logs
-        self._limits: dict[int, RateLimit] = {}  # By incident.
+        self._limits: dict[int, dict[LineType | None, RateLimit]] = {}  # By incident and type.
         self._skipped: dict[int, int] = {}
 
     def add_to(self, step: Step, findings: list[Finding]) -> list[Finding]:
@@ -109,7 +115,9 @@ class LogEvidence:
 
     def _entry(self, now: float, incident: Incident, each: Located) -> Iterator[LogEntry]:
         line, skipped = each.line, self._skipped.pop(incident.id, 0)
-        if not self._limits.setdefault(incident.id, RateLimit(_ENTRY_INTERVAL)).allow(now):
+        limit = self._limits.setdefault(incident.id, {})
+        kind = None if line.origin is Origin.JOB else line.type
+        if not limit.setdefault(kind, RateLimit(_ENTRY_INTERVAL)).allow(now):
             self._skipped[incident.id] = skipped + line.count
             return
         after = {"event": line.type, "origin": line.origin, "node": each.node}
@@ -138,7 +146,10 @@ class LogEvidence:
             return finding
         # A job's owner can print anything, so those lines come last and decide nothing.
         trusted = [x for x in lines if x.line.origin is not Origin.JOB]
-        shown = (trusted[:1] + trusted[1:][1 - _MAX_SHOWN :]) or lines[:_MAX_SHOWN]
+        firsts = {x.line.type: x for x in reversed(trusted)}.values()
+        fault = finding.evidence.get("fault", LineType.LINK_DOWN)
+        best = sorted(firsts, key=lambda x: (x.line.type is not fault, x.time))
+        shown = list(dict.fromkeys((*best, *reversed(trusted))) or lines)[:_MAX_SHOWN]
         log = [
             {"time": iso_time(x.time), "origin": x.line.origin, "text": x.line.text} for x in shown
         ]

@@ -24,29 +24,32 @@ def date_downs(
     changed = set()
     for event in (each for each in events if each.logged_at is None and each.times):
         ends = wiring.ends(event.link)
-        nodes = {wiring.ports[end].node for end in ends}
-        is_alone: bool | None = None
-        found: list[Located] = []
-        for each in lines.at((*ends, *nodes)):
-            if each.line.type not in _SIGNS or each.line.origin is Origin.JOB:
-                continue
-            is_own = not set(ends).isdisjoint(each.ports)
-            if each.line.time != each.time or (each.ports and not is_own):
-                continue
-            is_trap = each.line.type is LineType.LINK_CHANGED
-            if _gap(event, each.time) > (_READ_LAG if is_trap else max_skew):
-                continue
-            if is_trap or not is_own:
-                is_alone = _is_alone(event, histories, wiring) if is_alone is None else is_alone
-                found += [each] * is_alone
-            elif _is_nearest(event, histories, each.time):
-                found.append(each)
+        near = [
+            x
+            for x in lines.at((*ends, *(wiring.ports[x].node for x in ends)))
+            if _fits(event, x, max_skew)
+        ]
+        own = [x for x in near if x.ports and x.line.type is not LineType.LINK_CHANGED]
+        found = [x for x in own if x.ports[0] in ends and _is_nearest(event, histories, x.time)]
+        for end in ends:
+            portless = [x for x in near if x not in own and x.node == wiring.ports[end].node]
+            if portless:
+                links = wiring.link_of[wiring.ports_of(wiring.node_of[end])].tolist()
+                losses = (x for link in histories.keys() & links for x in histories[link].losses)
+                found += _unclaimed(portless, [x for x in losses if x is not event])
         if found:
             best = min(found, key=partial(_rank, event))
             event.logged_at = best.time
-            lines.attach(best, best.ports[0] if best.ports else ends[0])
+            lines.attach(best, best.ports[0] if best in own else ends[0])
             changed.add(event.link)
     return changed
+
+
+def _fits(event: LinkDownEvent, each: Located, max_skew: float) -> bool:
+    line = each.line
+    is_sign = line.type in _SIGNS and line.origin is not Origin.JOB and line.time == each.time
+    limit = _READ_LAG if line.type is LineType.LINK_CHANGED else max_skew
+    return is_sign and _gap(event, each.time) <= limit
 
 
 def _gap(event: LinkDownEvent, time: float) -> float:
@@ -67,17 +70,11 @@ def _is_nearest(
     return not any(x.logged_at == time or _gap(x, time) < _gap(event, time) for x in others)
 
 
-def _is_alone(
-    event: LinkDownEvent, histories: Mapping[int, LinkDownHistory], wiring: Wiring
-) -> bool:
-    """Whether no other down or return at these nodes could have caused a line with no port."""
-    ports = wiring.ports_of_all(wiring.node_of[list(wiring.ends(event.link))])
-    start, end = event.after - _READ_LAG, event.by
-    for link in histories.keys() & wiring.link_of[ports].tolist():
-        for other in (each for each in histories[link].losses if each is not event):
-            spans = [(other.after, other.by)]
-            if other.downtime and other.ended:
-                spans.append((other.downtime.seen, other.ended))
-            if any(after < end and start < by for after, by in spans):
-                return False
-    return True
+def _unclaimed(lines: list[Located], others: list[LinkDownEvent]) -> list[Located]:
+    """Of a node's lines with no port, return those that its other downs cannot have caused."""
+    spans = [(x.after - _READ_LAG, x.by, 2 * x.times) for x in others]  # A down, and a return.
+    spans += [(x.downtime.seen, x.ended, 1) for x in others if x.downtime and x.ended]
+    claimed = {x for x in lines if any(after < x.time <= by for after, by, _ in spans)}
+    expected = sum(n for after, by, n in spans if any(after < x.time <= by for x in claimed))
+    # If there are more, one of those may be this down's, and a later one only its return.
+    return [x for x in lines if x not in claimed] if len(claimed) <= expected else []

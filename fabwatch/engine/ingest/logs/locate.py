@@ -22,6 +22,7 @@ OF_DEVICES = frozenset(
     {LineType.MODULE_HOT, LineType.ADAPTER_HOT, LineType.FIRMWARE_HUNG}
     | {LineType.GPU_LOST, LineType.NVLINK_FATAL}
 )
+_OF_ANY_CARD = LineType.PCIE_ERROR, LineType.PCIE_FATAL
 UNKNOWN_HOST = "host"
 
 
@@ -59,7 +60,10 @@ class Locator:
         time = line.time if line.time is not None and line.time <= now + max_skew else now
         if found := self._find(line)[1]:
             node = self._wiring.nodes[found.node].name
-            return Located(line, time, node, self._ports(line, found))
+            ports = self._ports(line, found)
+            # Disks and bridges log PCIe errors too.
+            is_other = line.type in _OF_ANY_CARD and not ports and "mlx5_core" not in line.text
+            return None if is_other else Located(line, time, node, ports)
         return Located(line, time, FABRIC) if line.origin is Origin.MANAGER else None
 
     def _find(self, line: LogLine) -> tuple[Endpoint, Location | None]:
@@ -87,7 +91,7 @@ class Locator:
             ports += self._book.device_ports(found.node, line.at.pci)
         if line.type in OF_DEVICES - {LineType.MODULE_HOT} and not ports:
             ports = self._book.device_ports(found.node, _card(line))
-        if line.type in OF_DEVICES and not ports:
+        if (line.type in OF_DEVICES or line.at.pci) and line.type not in STATES and not ports:
             stand_in = _pcie_port(self._wiring.nodes[found.node].name, line)
             own = self._wiring.ports_of(found.node).tolist()
             ports = [x for x in own if self._wiring.ports[x] == stand_in]

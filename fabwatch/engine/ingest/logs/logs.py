@@ -151,8 +151,9 @@ class Logs(Part):
             if is_new and self._is_a_loss(each, old, downs):
                 span = each.time - _INSTANT, each.last_time
                 self._count(DownObservation(port, "log", *span, each.line.count))
-            at = max(each.last_time, old.at + _INSTANT) if old else each.last_time
-            self._states[port], changed[port] = _State(is_up, at), None
+            # A gauge takes only a later sample, and syslog's seconds repeat.
+            self._states[port] = _State(is_up, max(each.last_time, known + _INSTANT))
+            changed[port] = None
         return list(changed)
 
     def _count(self, down: DownObservation) -> None:

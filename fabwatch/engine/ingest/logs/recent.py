@@ -56,7 +56,10 @@ class RecentLines(Part):
     def add(self, lines: list[Located]) -> None:
         # Trimming waits for a step, so that every line is seen at least once.
         for place in {place for each in self.new for place in each.places} & self._at.keys():
-            del self._at[place][:-_MAX_PER_PLACE]
+            own = self._at[place]
+            if len(own) > _MAX_PER_PLACE:  # A storm of one type must not push out the others.
+                rare = {x.line.type: x for x in own[:-_MAX_PER_PLACE]}.values()
+                own[:-_MAX_PER_PLACE] = sorted(rare, key=lambda x: x.time)
         excess = sum(map(len, self._at.values())) - _MAX_LINES if self.new else 0
         while excess > 0:
             excess -= len(self._at.pop(next(iter(self._at))))
