@@ -215,6 +215,7 @@ def test_a_live_audit_blames_no_cable_for_a_switch_that_does_not_answer(lab):
     found = audit()
     assert [finding["kind"] for finding in found["findings"]] == ["subnet_manager"]
     assert found["verdicts"]["fail"] == len(found["findings"][0]["ports"]) / 2 > 0
+    assert "routes that wait for a master" in found["routes"]["reasons"]
 
 
 def test_losing_its_own_link_is_not_a_healthy_fabric(lab, tmp_path):

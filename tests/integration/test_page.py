@@ -168,6 +168,9 @@ def test_the_demos_answers_fit_the_description(page, demo):
     drift = incident_of(demo, "ber_drift")["id"]
     given = {"host": "node001", "target": "leaf01", "q": "leaf", "id": drift}
     named = {"/api/v1/link": {"name": drift}, "/api/v1/views/node": {"name": "leaf01"}}
+    named |= {
+        path: {"end": "node084,mlx5_2,,,"} for path in ("/api/v1/names", "/api/v1/link-events")
+    }
     bodies = {"/api/v1/silences": {"incident": drift, "duration": "1h"}}
     operations = [
         (method, path)

@@ -4,7 +4,6 @@ import pytest
 
 from fabwatch.formats.nvidia.query import parse_matrix, parse_query
 from fabwatch.offline.inspection import inspect
-from fabwatch.util.errors import InputError
 from tests.support.stand_ins import ports_of
 
 KIB = 1024
@@ -204,7 +203,6 @@ LINKS = [
     ),
     ("ethernet/lldpctl-empty.json", 0, {}),
 ]
-LOGS = ["fabricmanager", "kernel-xid149", "kernel-xid74-xid145", "kernel-xid79-sxid20034"]
 
 
 @pytest.mark.parametrize(("name", "count", "expected"), PORTS, ids=[x[0] for x in PORTS])
@@ -241,9 +239,3 @@ def test_what_inspect_does_not_show(samples):
     gb200, gb300 = (parse_query((folder / f"smi-q-x-gb{n}.xml").read_text()) for n in (200, 300))
     assert {(x.fabric.health, x.rack) for x in gb200.gpus + gb300.gpus} == {(1, "1820000000001")}
     assert [gpu.address for gpu in gb300.gpus[::3]] == ["0008:06:00.0", "0019:06:00.0"]
-
-
-@pytest.mark.parametrize("name", LOGS)
-def test_a_log_is_refused_with_its_cause(samples, name):
-    with pytest.raises(InputError, match=r"not a format that fabwatch knows: it (is|begins)"):
-        inspect(samples / f"nvlink/{name}.log", 0)

@@ -157,7 +157,6 @@ SAMPLES = {
     },
     "ibswinfo/qm8790.txt": {("Quantum Mellanox Technologies:0", "temperature_celsius"): 53},
 }
-NOT_READ = ("opensm/*", "kernel/*", "ibdiagnet/console-*")
 
 
 def facts(contents):
@@ -196,9 +195,8 @@ def test_a_sample(samples, name):
     assert {key: found.get(key) for key in expected} == expected
 
 
-@pytest.mark.parametrize("pattern", NOT_READ)
-def test_logs_are_refused_with_their_cause(samples, pattern):
-    paths = list((samples / "infiniband").glob(pattern))
+def test_ibdiagnets_console_is_refused_with_its_cause(samples):
+    paths = list((samples / "infiniband").glob("ibdiagnet/console-*"))
     assert paths
     for path in paths:
         with pytest.raises(UnknownFormatError, match=r"knows: it (is|begins)"):

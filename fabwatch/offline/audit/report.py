@@ -132,8 +132,9 @@ def audit(
     if verdicts[UNPROVEN] or not cables:
         unproven = f"too little evidence on {plural(verdicts[UNPROVEN], 'cable')}"
         unknowns.insert(0, unproven if cables else "no link is up")
+    checks = {each.check for each in findings}
     routes = data.routes and routes_json(
-        data.routes, any(x.check is Check.ROUTING for x in findings)
+        data.routes, Check.ROUTING in checks, Check.SUBNET_MANAGER not in checks
     )
     unknowns += routes["reasons"] if routes else ()
     # A cable that is missing altogether has no verdict, but its host or leaf shows it.

@@ -14,8 +14,9 @@ HIDDEN = (
 )
 
 
-def routes_json(check: RouteCheck, has_faults: bool) -> dict[str, Any]:
+def routes_json(check: RouteCheck, has_faults: bool, has_master: bool) -> dict[str, Any]:
     gaps = check.gaps or ([] if check.routes else ["the cabling joins no two hosts by a switch"])
+    gaps = [*gaps, *["routes that wait for a master"] * bool(check.faults and not has_master)]
     return {
         **verdict_json(has_faults, gaps),
         "switches": check.switches,

@@ -54,8 +54,8 @@ class RoutingDetector(PortArrays, Detector):
 
     @property
     def found(self) -> tuple[Finding, ...]:
-        """A finding for each fault, before those of one subject are joined."""
-        return tuple(self._found.values())
+        """A finding for each fault that the lack of a master does not explain, none joined."""
+        return tuple(x for key, x in self._found.items() if key not in self._unmanaged)
 
     def parts(self) -> dict[str, Part]:
         return {"fallbacks": self._fallbacks}
