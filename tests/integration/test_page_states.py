@@ -9,6 +9,8 @@ from fabwatch.model.subnet import Subnet
 from fabwatch.model.topology import Link, Node, Port, Role, Topology
 from fabwatch.util.units import DAY
 from tests.support.browser import chromium, tab, visit
+from tests.support.logs import GPU_LOST, append, syslog
+from tests.support.processes import Daemon
 from tests.support.rig import HALF, START, Rig, job
 from tests.support.stage import Stage, snapshot_of
 from tests.support.timelines import NOTE, reopened
@@ -243,4 +245,17 @@ def test_focus_follows_its_row_among_5000_incidents_behind_a_proxy(page, tmp_pat
         assert page.evaluate("scrollY") == scrolled > 0
         assert all("/site/a/" in url for url in page.asked)
         page.unroute_all(behavior="ignoreErrors")
+        page.close()
+
+
+def test_a_log_line_shows_as_text_in_the_evidence_and_the_timeline(page, tmp_path):
+    log = tmp_path / "kern.log"
+    append(log, syslog(GPU_LOST.replace("train", MARKUP)))
+    with Daemon(tmp_path, config=f'[[collector]]\ntype = "log"\npath = "{log}"\n') as daemon:
+        page.goto(f"{daemon.url}/#/incident/1")
+        timeline = page.get_by_role("region", name="Timeline")
+        expect(timeline).to_contain_text("The kernel's log, about node1")
+        expect(timeline).to_contain_text(MARKUP)
+        assert page.text_content("main").count(MARKUP) == 2
+        assert page.locator("main img").count() == 0
         page.close()

@@ -27,8 +27,8 @@ const TITLES = {
     incidentLink(whole ?? absorbed),
   ],
   log_line: ({ after: { origin, node, lines } }) => [
-    origin === "job" ? "A job printed" : `The ${origin} logged`,
-    node && `, of ${node}`,
+    origin === "job" ? "A job's own output" : `The ${origin}'s log`,
+    node && `, about ${node}`,
     lines && `, ${plural(lines, "time")}`,
   ],
   repaired: () => "Marked repaired",
@@ -54,7 +54,7 @@ const LABELS = {
 };
 const UNITS = { gbps: " Gb/s", dbm: " dBm", db: " dB", celsius: " °C" };
 const UNIT = /_(gbps|dbm|db|celsius)$/;
-const IN_WORDS = new Set(["diagnosis", "root", "measure", "counter"]);
+const IN_WORDS = new Set(["diagnosis", "root", "measure", "counter", "fault", "problem"]);
 
 const title = (entry) => [
   TITLES[entry.type]?.(entry) ?? words(entry.type),
@@ -128,10 +128,11 @@ function quantity(name, value) {
 
 function formatValue(name, value) {
   if (value === null) return null;
+  if (name === "log") return value.map((line) => h("div.small", line.text));
   if (typeof value === "number") return quantity(name, value);
   if (typeof value === "boolean") return value ? "Yes" : "No";
   if (typeof value === "string") {
-    if (/^\d{4}-\d\d-\d\dT/.test(value)) return time(value);
+    if (/^\d{4}-\d\d-\d\dT[\d:.]+Z$/.test(value)) return time(value);
     return IN_WORDS.has(name) ? words(value) : value;
   }
   if ("expected" in value && "low" in value) return estimate(value, (x) => quantity(name, x));

@@ -178,7 +178,7 @@ def _is_bystander(snapshot: Snapshot, port: int, subject: Subject) -> bool:
     node = snapshot.wiring.ports[port].node
     if subject.type in ("module", "board"):  # Their names end with their node's.
         return not str(subject.name).endswith(f" {node}")
-    return subject.type == "node" and node != subject.name
+    return subject.type == "node" and not f"{subject.name} ".startswith(f"{node} ")
 
 
 def _victims(incident: Incident) -> list[int]:
