@@ -153,6 +153,21 @@ def test_the_daemon_names_the_addresses_that_the_log_does_not(ask):
     assert answer["job_log"]["suspects"] == [{"node": "h2", "port": None, "address": None}]
 
 
+def test_it_cites_the_last_down_before_the_errors(ask):
+    def flap(rig):
+        step = rig.step
+        rig.step = lambda: step(each=lambda: rig.bounce(LINK[0]))
+
+    assert "at 2027-01-15 08:11 UTC" in ask(RING, flap)["summary"]
+
+
+@pytest.mark.parametrize("time", [FAILED, None])
+@pytest.mark.parametrize("rail", [1, 2])
+def test_it_says_if_the_bounce_was_on_another_rail(ask, rail, time):
+    summary = ask([error(x, 2, time=time) for x in (1, 3, 4)], bounce(f"h2:mlx5_{rail}"))["summary"]
+    assert ("errors are on mlx5_2, not mlx5_1" in summary) == (rail == 1)
+
+
 def test_a_job_that_completed_was_not_killed(ask):
     assert brief(ask([port_event(2)], outcome=Outcome.COMPLETED))[:2] == CLEAR
     assert brief(ask(RING, outcome=Outcome.COMPLETED))[:2] == ("network", None)

@@ -28,6 +28,12 @@ NAMES = bootstrap(*range(1, 21))
 RING = [error(2, 3), error(3, 4), error(3, 2), error(4, 3)]  # h3:mlx5_2 has failed.
 ACCUSED = [error(x, 3) for x in (1, 2, 4)]
 LATE = [error(x, 1, rail=x % 8, time=T + 40) for x in range(5, 20)]
+EXIT, LIMIT = srun(3, "Exited with exit code 1"), cancelled("TIME LIMIT")  # At T + 600.
+
+
+def accused_at(seconds):
+    return [error(x, 3, time=T + seconds) for x in (1, 2, 4)]
+
 
 RETRIES = {
     "many accuse one": (ACCUSED, "network host high h3"),
@@ -80,6 +86,19 @@ RETRIES = {
         + [error(a, b, time=T) for a, b in ((2, 3), (4, 3), (3, 2))],
         "network adapter medium h5:mlx5_2",
     ),
+    "an exit fails every rail": (
+        [error(3, 4, time=T), *(error(x, 3, y, T + 3) for x in (1, 2, 5, 6) for y in range(4))],
+        "network pair low h3:mlx5_2 h4",
+    ),
+    "one cable fails one": (
+        [error(3, 4, time=T), *(error(x, 3, time=T + 3) for x in (1, 2, 5, 6))],
+        "network adapter high h3:mlx5_2",
+    ),
+    "every rail at once is the host": (
+        [error(3, 4, time=T), *(error(x, 3, y, T) for x in (1, 2, 5) for y in range(4))],
+        "network host high h3",
+    ),
+    "two accuse one on two rails": ([error(1, 3, 0), error(2, 3, 1)], "network host low h3"),
     "flushes blame no one": (
         [error(x, 9, status=5) for x in range(10, 20)] + ACCUSED,
         "network host high h3",
@@ -162,6 +181,22 @@ OTHERS = {
         [cancelled(), "srun: error: Node failure on h3"],
         "node_failure host high h3",
     ),
+    "the peer had exited": ([EXIT, *ACCUSED], "software host medium h3"),
+    "it exited afterwards": ([*ACCUSED, EXIT], "network host high h3"),
+    "it exited of its own retry error": ([EXIT, *RING], "network adapter high h3:mlx5_2"),
+    "it exited in an earlier step": ([EXIT, *NAMES, *ACCUSED], "network host high h3"),
+    "another host had exited": ([srun(9, "Aborted"), *ACCUSED], "network host high h3"),
+    "an exit alone clears no link": ([EXIT], "unknown"),
+    "its watchdog ended the peer": ([WATCHDOG, srun(3, "Aborted"), *ACCUSED], "unknown"),
+    "errors after a cancellation": ([LIMIT, *accused_at(620)], "unknown"),
+    "undated ones": ([cancelled("PREEMPTION"), error(3, 2, status=10), *ACCUSED], "unknown"),
+    "errors before it, printed late": ([LIMIT, *accused_at(300)], "network host high h3"),
+    "errors on both sides": (
+        [error(1, 3, time=T + 599), LIMIT, *accused_at(601)],
+        "network host high h3",
+    ),
+    "errors of the next run": ([LIMIT, *accused_at(4000)], "network host high h3"),
+    "undated errors of the next run": ([LIMIT, *ACCUSED, *NAMES, *ACCUSED], "network host high h3"),
     "a crash after a timeout": ([WATCHDOG, srun(3, "Segmentation fault")], "unknown"),
 }
 CASES = RETRIES | PORTS | OTHERS
@@ -225,7 +260,8 @@ def test_the_order_of_files_is_no_evidence():
 @pytest.mark.parametrize(
     ("lines", "reason"),
     [
-        (["step 1 loss 2.3"], "NCCL_DEBUG"),
+        ([port_event(3), port_event(3, "port active")], "no transfer that failed"),
+        ([WATCHDOG, srun(3, "Aborted"), *ACCUSED], "h3 died (Aborted)"),
         ([WATCHDOG, srun(3, "Killed")], "watchdog"),
         ([error(1, 2, status=5)], "only flush errors"),
         ([cancelled("TIME LIMIT")], "time limit"),
@@ -236,6 +272,55 @@ def test_a_log_without_evidence_cannot_tell_and_says_why(lines, reason):
     assert brief(verdict) == "unknown"
     assert verdict["summary"].startswith("Cannot tell")
     assert reason in verdict["summary"]
+    assert "NCCL_DEBUG" in verdict["action"]
+
+
+@pytest.mark.parametrize(
+    ("line", "is_death"),
+    [
+        (f"[rank3]: {CUDA_OOM}", True),
+        (f"ERROR 01-15 08:00:00 [core.py:12] {CUDA_OOM}", True),
+        (json.dumps({"log": CUDA_OOM}), True),
+        ("  what():  CUDA error: an illegal memory access was encountered", True),
+        (
+            "[rank3]:[E x.cpp:9] watchdog thread terminated with exception: CUDA error: unknown",
+            True,
+        ),
+        ("h3:7:9 [0] enqueue.cc:115 NCCL WARN Cuda failure 'out of memory'", True),
+        (f" 45%|####  | 9/20 {srun(3, 'Bus error')}", True),
+        ("prompt: why does CUDA out of memory happen?", False),
+        ("CUDA out of memory is a common problem", False),
+        ("answer: a CUDA error: that is hard to debug", False),
+        (f"sample: '{CUDA_OOM}'", False),
+        (json.dumps({"sample": srun(3, "Bus error")}), False),
+    ],
+)
+def test_a_death_needs_its_real_shape(line, is_death):
+    assert verdict_of([line])["verdict"] == ("software" if is_death else "unknown")
+
+
+@pytest.mark.parametrize(
+    ("rails", "expected"),
+    [((0, 1, 2, 3), "network pair low"), ((0, 0, 0, 0), "network adapter high h1:mlx5_0")],
+)
+def test_unnamed_lids_on_different_rails_may_be_one_host(rails, expected):
+    start = "[h1:7:0:7] ib_mlx5_log.c:143 "
+    lines = [
+        f"{start} Transport retry count exceeded on mlx5_{rail}:1/IB (synd 0x15 vend 0x81)\n"
+        f"{start} DCI QP 0x1 wqe[4]: SEND s-e [rqpn 0x3 rlid {lid}]"
+        for lid, rail in enumerate(rails, 70)
+    ]
+    assert brief(verdict_of(lines)).startswith(expected)
+
+
+def test_a_storm_of_flushes_is_counted_and_hides_nothing():
+    flush = error(5, 6, status=5)
+    accused = [error(x, 3, roce=True) for x in (1, 2, 4)]
+    glued = [f"{flush} {accused[0]}", f"{accused[1]} {flush}"]
+    storm = [*[flush] * 3000, *glued, error(3, 2, status=5, roce=True), accused[2], flush]
+    verdict = verdict_of(storm)
+    assert brief(verdict) == "network adapter high h3:mlx5_2"
+    assert verdict["counts"] == {"flush_error": 3004, "retry_exceeded": 3}
 
 
 def retry(host, peer, time=None, text=""):
@@ -310,3 +395,5 @@ def test_it_never_names_a_wrong_end_with_high_confidence():
     results = list(outcomes(range(400)))
     assert [x[0] for x in results if x[2] == "high" and not x[3]] == []
     assert Counter(x[2] for x in results)["high"] > 70
+    medium = Counter(x[3] for x in results if x[2] == "medium")
+    assert medium[False] < medium.total() / 10

@@ -15,7 +15,7 @@ from fabwatch.offline.logs.saved import SavedLogs
 from fabwatch.offline.logs.steps import Steps
 from fabwatch.offline.verdict import FAIL, ONLY_LOGS, verdict_json
 from fabwatch.report.job_log.causes import CAUSE_WITHIN
-from fabwatch.report.job_log.verdict import Cause, LogVerdictJson, judge
+from fabwatch.report.job_log.verdict import Cause, LogVerdictJson, judge, rail_caveat
 from fabwatch.report.text import link_name, seconds
 from fabwatch.util.hostnames import short_host
 from fabwatch.util.units import MINUTE, iso_time, list_some, plural
@@ -108,15 +108,15 @@ def _agreement(verdict: LogVerdictJson, bounces: Sequence[Bounce]) -> list[str]:
     """Say so if a suspect's link went down when the job failed, or at all if it gives no time."""
     at = seconds(verdict["time"]) if verdict["time"] else None
     suspects = {(x["node"], x["port"]) for x in verdict["suspects"]}
-    downs: dict[str, int] = {}
+    downs, ports = Counter[str](), set[tuple[str, str]]()
     for each in bounces:
         ends = {(short_host(x.node), port) for x in each.ports for port in (x.port, None)}
         first = min(each.after, each.at)
         if ends & suspects and (at is None or first - MINUTE <= at <= each.at + CAUSE_WITHIN):
-            name = link_name(port.to_json() for port in each.ports)
-            downs[name] = downs.get(name, 0) + each.times
+            downs[link_name(port.to_json() for port in each.ports)] += each.times
+            ports.update(x[:2] for x in each.ports)
     if not downs:
         return []
     which = list_some([f"{name} went down {plural(x, 'time')}" for name, x in downs.items()], 3)
     when = " then" if at else ", though the job's log has no time to compare"
-    return [f"The other files agree: {which}{when}."]
+    return [f"The other files agree: {which}{when}.{rail_caveat(verdict, ports)}"]

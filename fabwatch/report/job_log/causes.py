@@ -10,6 +10,8 @@ from fabwatch.util.units import MINUTE, list_some
 # A port's failure or a crash explains errors this much later: a hung rank waits for its watchdog.
 CAUSE_WITHIN = 15 * MINUTE
 _OUTAGE_WITHIN = 2 * MINUTE  # Retries that began in an outage have run out this long after it.
+_TEARDOWN = 5 * MINUTE  # For Slurm to kill every rank, and for retries towards them to run out.
+_MAX_CANCELLATIONS = 50
 PORT_FAULTS = (LineType.LINK_DOWN, LineType.FIRMWARE_ERROR)
 REQUEST_FAULTS = (LineType.MEMORY_ERROR, LineType.RECEIVER_NOT_READY)
 CRASHES = (LineType.PROCESS_DIED, LineType.NODE_FAILED)
@@ -29,6 +31,23 @@ def lead_time(first: Event, then: Event) -> float | None:
 def _precedes(first: Event, then: Event) -> bool:
     lead = lead_time(first, then)
     return lead > 0 if lead else first.file == then.file and first.place < then.place
+
+
+def _leads_to(end: Event, then: Event) -> bool:
+    """Whether a line follows an exit or a cancellation, and is not of a later run or step."""
+    is_same_run = end.file != then.file or end.run == then.run
+    return is_same_run and _precedes(end, then) and (lead_time(end, then) or 0) <= _TEARDOWN
+
+
+def without_teardown(events: Sequence[Event]) -> Sequence[Event]:
+    """Leave out the errors after a cancellation, unless the retry errors had begun before it."""
+    cancelled = [x for x in of_type(events, [LineType.JOB_CANCELLED]) if not is_node_failure(x)]
+    types = LineType.RETRY_EXCEEDED, LineType.FLUSH_ERROR, *REQUEST_FAULTS, *PORT_FAULTS
+    errors, ends = of_type(events, types), cancelled[:_MAX_CANCELLATIONS]
+    late = {x.place for x in errors if any(_leads_to(end, x) for end in ends)}
+    if any(x.place not in late for x in of_type(events, [LineType.RETRY_EXCEEDED])[:1]):
+        return events
+    return [x for x in events if x.place not in late]
 
 
 def port_fault(events: Sequence[Event], retries: Blamed | None) -> Blamed | None:
@@ -99,10 +118,11 @@ def other_fault(
     """Find a fault that is not the network's, and that the retry errors only follow."""
     faults = of_type(events, REQUEST_FAULTS + CRASHES)
     # A launcher kills the other ranks after any failure, so that says the least.
-    faults.sort(key=was_killed)
+    faults.sort(key=lambda x: (was_killed(x), is_exit(x)))
     faults += [x for x in of_type(events, [LineType.JOB_CANCELLED]) if is_node_failure(x)]
     if not retries:
         ends = of_type(events, [LineType.JOB_TIMEOUT, LineType.JOB_CANCELLED, LineType.FLUSH_ERROR])
+        faults = [x for x in faults if not is_exit(x)]
         return next((x for x in faults if not (ends and _is_incidental(x, ends[0]))), None)
     reporters, accused = {x.at.host for x in errors}, {x.peer.host: x.peer for x in retries.events}
     silent = accused.keys() - reporters
@@ -110,7 +130,9 @@ def other_fault(
     for fault in faults:
         host, lead = failed_host(fault), lead_time(fault, errors[0]) or 0
         may_be_peer = (has_unnamed and host not in reporters) if host else bool(silent)
-        if _precedes(fault, errors[0]):
+        if is_exit(fault):
+            is_cause = _leads_to(fault, errors[0]) and (host in silent or may_be_peer)
+        elif _precedes(fault, errors[0]):
             is_near = lead <= CAUSE_WITHIN and (may_be_peer or host in accused)
             is_cause = is_near or fault.line.type in REQUEST_FAULTS
         elif _is_told_late(fault) or not _precedes(errors[0], fault):
@@ -128,6 +150,21 @@ def _is_incidental(fault: Event, end: Event) -> bool:
         return False
     is_later = _precedes(end, fault) and not _is_told_late(fault)
     return was_killed(fault) or is_later or (lead_time(fault, end) or 0) > CAUSE_WITHIN
+
+
+def follows_a_hang(fault: Event, events: Sequence[Event]) -> bool:
+    """Whether a watchdog may have ended the process, which then says nothing of the cause."""
+    return any(
+        not _precedes(fault, x)
+        if is_exit(fault)
+        else _precedes(x, fault) and _is_incidental(fault, x)
+        for x in of_type(events, [LineType.JOB_TIMEOUT])
+    )
+
+
+def is_exit(event: Event) -> bool:
+    """Whether a process ended as it does after any error, the network's included."""
+    return reason_of(event).startswith(("exited", "aborted", "terminated"))
 
 
 def _is_told_late(fault: Event) -> bool:

@@ -37,6 +37,7 @@ class Event(NamedTuple):
     line: LogLine
     file: int
     place: int  # Among the lines of all files.
+    run: int = 0  # How often the job had started again in that file.
     at: End = End("", has_name=False)
     peer: End = End("", has_name=False)
 
@@ -62,26 +63,32 @@ class JobLog:
         self._owners: dict[str, Endpoint | None] = {}  # By address. None: several hosts claim it.
         self._ips: dict[str, str] = {}  # By GID or host.
         self._place = 0
+        self._runs: Counter[int] = Counter()  # By file.
+        self._ended: set[int] = set()  # The files whose latest run has shown its end.
 
     def add(self, lines: Iterable[LogLine], file: int = 0) -> None:
         """Add lines in their file's order. Each file has its own number."""
         for line in lines:
             if line.origin is Origin.JOB or line.type is LineType.NODE_FAILED:
                 self._place += 1
-                self._add(Event(line, file, self._place))
+                self._add(Event(line, file, self._place, self._runs[file]))
 
     def _add(self, event: Event) -> None:
         line = event.line
         if line.type is LineType.ADDRESS:
+            self._runs[event.file] += event.file in self._ended
+            self._ended.discard(event.file)
             self._learn(line)
             return
+        if line.type in (LineType.JOB_CANCELLED, LineType.PROCESS_DIED):
+            self._ended.add(event.file)
         self.counts[line.type] += line.count
         # The controller's log names every job that a node's failure killed.
         job = clean(line.job) if line.job and line.origin is Origin.JOB else None
         if job and job not in self.jobs and len(self.jobs) < _MAX_JOBS:
             self.jobs.append(job)
         kept = self._kept.setdefault(line.type, {})
-        if repeats := kept.get(key := (line.at, line.peer, line.reason, line.job)):
+        if repeats := kept.get(key := (line.at, line.peer, line.reason, line.job, event.run)):
             if event.order < repeats.first.order:
                 repeats.first = event
             elif event.order > repeats.last.order:

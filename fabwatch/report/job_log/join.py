@@ -11,7 +11,7 @@ from fabwatch.model.log_line import LineType
 from fabwatch.model.run import Blame, RunJson, VerdictJson, worst_verdict
 from fabwatch.model.topology import PortJson
 from fabwatch.report.job_log.retries import Confidence, Scope
-from fabwatch.report.job_log.verdict import Cause, LogVerdictJson, SuspectJson
+from fabwatch.report.job_log.verdict import Cause, LogVerdictJson, SuspectJson, rail_caveat
 from fabwatch.report.text import link_name, minute, seconds
 from fabwatch.util.hostnames import short_host
 from fabwatch.util.units import DAY, HOUR, MINUTE, list_some
@@ -144,15 +144,16 @@ def _window(run: RunJson | None, log: LogVerdictJson) -> tuple[float | None, flo
     return end + MINUTE, MINUTE + min(_HANG, end - seconds(run["start"]) if run["start"] else _HANG)
 
 
-def _sighting(link: SuspectLinkJson) -> _Sighting | None:
+def _sighting(link: SuspectLinkJson, time: str | None) -> _Sighting | None:
     faults = [x for x in link["incidents"] if x["kind"] in _CUTS_TRAFFIC]
     if faults:
         return _Sighting(faults[-1]["summary"], link["ports"], faults[-1]["id"])
     flap = next((x["id"] for x in link["incidents"] if x["kind"] == Kind.FLAP), None)
     if bounces := link["bounces"]:
-        return _Sighting(
-            f"{bounces[-1]['summary']} at {minute(bounces[-1]['time'])}", link["ports"], flap
-        )
+        # The last before the errors or, since a slow sweep shows one late, the first after them.
+        before = [x for x in bounces if not time or seconds(x["time"]) <= seconds(time)]
+        down = before[-1] if before else bounces[0]
+        return _Sighting(f"{down['summary']} at {minute(down['time'])}", link["ports"], flap)
     return (
         _Sighting(f"{link_name(link['ports'])} is down", link["ports"], flap)
         if link["is_down"]
@@ -168,9 +169,11 @@ def _network(
     is_fatal = not run or _ended_badly(run)
     theirs = {(x["node"], x["port"]) for link in links for x in link["ports"]}
     is_same = any((x["node"], x["port"]) in theirs for x in own["ports"])
-    seen = [x for x in map(_sighting, links) if x]
-    if own["effect"] == "killed" and is_same:
-        return Match.AGREES, _adding(own, f"Its log agrees{_number(own['incident'])}.")
+    seen = [x for link in links if (x := _sighting(link, log["time"]))]
+    seen = [x for x in seen if not _caveat(log, x.ports)] or seen
+    if own["effect"] == "killed" and is_same and not (seen and log["time"]):
+        agrees = f"Its log agrees{_number(own['incident'])}.{_caveat(log, own['ports'])}"
+        return Match.AGREES, _adding(own, agrees)
     is_other = own["effect"] == "killed" and not seen
     if is_other:
         hosts = set(map(_key, run["nodes"] if run else ()))
@@ -190,10 +193,10 @@ def _network(
     }
     if seen:
         what = list_some([x.text + _number(x.incident) for x in seen], 3, "; ")
-        verdict["summary"] += f": {what}. Its log agrees."
+        verdict["ports"] = [x for each in seen for x in each.ports]
+        verdict["summary"] += f": {what}. Its log agrees.{_caveat(log, verdict['ports'])}"
         if not (run or log["time"]):
             verdict["summary"] += " But the log has no time, so check that the job ran then."
-        verdict["ports"] = [x for each in seen for x in each.ports]
         verdict["incident"] = next((x.incident for x in seen if x.incident), None)
         return Match.AGREES, verdict
 
@@ -209,6 +212,10 @@ def _network(
         match, note = Match.DIFFERS, f"{note} {_also_down(own)}, but the errors are not about it."
     verdict["summary"] = f"{verdict['summary']}, by its log. {log['summary']} {note}"
     return match, verdict
+
+
+def _caveat(log: LogVerdictJson, ports: Sequence[PortJson]) -> str:
+    return rail_caveat(log, ((x["node"], x["port"]) for x in ports))
 
 
 def _number(incident: int | None) -> str:

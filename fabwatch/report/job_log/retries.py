@@ -4,6 +4,7 @@ A rank exits after its first error, and its peers then run out of retries toward
 may be only a consequence if the accused host reported one of its own. That needs no clock.
 """
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from enum import StrEnum, auto
@@ -49,7 +50,10 @@ class _Shared(NamedTuple):
 
     @property
     def others(self) -> int:
-        return len({*self.accusers, *self.accused})
+        """Count the other hosts. Bare LIDs or GIDs on different rails may be one host's."""
+        bare = {x.peer.host: x.at.adapter for x in self.errors if x.peer.host == x.peer.adapter}
+        rails = Counter(rail for address, rail in bare.items() if address != self.host)
+        return len({*self.accusers, *self.accused} - bare.keys()) + max(rails.values(), default=0)
 
     @property
     def is_one_adapter(self) -> bool:
@@ -60,17 +64,23 @@ class _Shared(NamedTuple):
         facts = [f"{list_some(self.accusers, 3)} could not reach it"] * bool(self.accusers)
         facts += [f"it could not reach {list_some(self.accused, 3)}"] * bool(self.accused)
         reasons = [f"The earliest retry errors all have {name} at one end: {', and '.join(facts)}."]
-        rails = {x.at.adapter for x in self.errors if x.at.has_port}
-        if len(self.ends) > 1:
-            reasons.append(f"{len(self.ends)} of its adapters failed, so no one cable explains it.")
+        rails = rails_of(self.errors)
+        if not self.is_one_adapter and (count := max(len(rails), len(self.ends))) > 1:
+            reasons.append(f"They are on {count} rails, so one cable is unlikely to explain them.")
+            if confidence is Confidence.MEDIUM:  # A cascade looks just like that.
+                confidence = Confidence.LOW
         elif not self.is_one_adapter:
             reasons.append("The lines do not give its adapter.")
-            if len(rails) == 1:
-                reasons[-1] += f" The others used {rails.pop()}: start with its own on that rail."
+            if rails:
+                reasons[-1] += f" The others used {rails[0]}: start with its own on that rail."
         if not self.accused:
             reasons.append("A peer that had crashed would look the same, so check that it was up.")
         scope = Scope.ADAPTER if self.is_one_adapter else Scope.HOST
         return Blamed(scope, confidence, self.ends, self.errors, [*reasons, *doubts])
+
+
+def rails_of(errors: Sequence[Event]) -> list[str]:
+    return sorted({x.at.adapter for x in errors if x.at.adapter and x.at.has_port})
 
 
 def blame(errors: Sequence[Event]) -> Blamed:
@@ -81,7 +91,7 @@ def blame(errors: Sequence[Event]) -> Blamed:
     causes = _causes(errors)
     if (start := errors[0].line.time) is None:
         return _undated(errors, causes)
-    wave = [x for x in errors if (x.line.time or start) <= start + FIRST_WAVE]
+    wave = _before_exit([x for x in errors if (x.line.time or start) <= start + FIRST_WAVE])
     if errors[-1].line.time is None:
         return _undated(wave, _causes(wave))
     root = _shared(causes)
@@ -104,6 +114,17 @@ def blame(errors: Sequence[Event]) -> Blamed:
     return _half_named(wave) or _unshared(wave)
 
 
+def _before_exit(wave: Sequence[Event]) -> Sequence[Event]:
+    """End the wave where a host that had failed is accused on other rails: it has exited."""
+    if not (first := _shared(wave)) or first.is_one_adapter:
+        return wave
+    own = [x for x in wave if x.at.host == first.host]
+    rails = {None, *(x.at.adapter for x in own)}
+    end = next((x.order[0] for x in wave if x.at.adapter not in rails), math.inf)
+    is_exit = own and own[0].order[0] < end < math.inf
+    return [x for x in wave if x.order[0] < end] if is_exit else wave
+
+
 def _undated(errors: Sequence[Event], causes: Sequence[Event]) -> Blamed:
     root, first = _shared(causes), _shared(_opening(errors))
     by_order = "That rests on their order in the file, since the lines have no time."
@@ -120,7 +141,7 @@ def _undated(errors: Sequence[Event], causes: Sequence[Event]) -> Blamed:
     if first:
         other = next(iter(_hosts(causes[0]) - {first.host}), "") or "its peer"
         doubt = f"The lines have no time. If the rest followed its own error, suspect {other}."
-        return first.blamed(Confidence.MEDIUM if first.others >= _MANY else Confidence.LOW, doubt)
+        return first.blamed(Confidence.LOW, doubt)
     return _half_named(causes) or _unshared(causes)
 
 
@@ -161,6 +182,12 @@ def _pairs(errors: Sequence[Event]) -> set[frozenset[str]]:
 def _around(host: str, errors: Sequence[Event]) -> _Shared:
     ends = [end for x in errors for end in (x.at, x.peer) if end.host == host]
     adapters = list(dict.fromkeys(x for x in ends if x.adapter))
+    inward = [x for x in errors if x.peer.host == host and not x.peer.adapter]
+    own = {(x.peer.host, x.at.adapter) for x in errors if x.at.host == host}
+    is_answered = any((x.at.host, x.at.adapter) in own for x in inward)
+    # One cable cannot explain several rails, unless it also failed in both directions.
+    if len(adapters) == 1 and len(rails_of(inward)) > 1 and not is_answered:
+        adapters = [adapters[0]._replace(adapter=None)]
     accusers = dict.fromkeys(str(x.at._replace(adapter=None)) for x in errors if x.at.host != host)
     accused = dict.fromkeys(x.peer.host for x in errors if x.peer.host not in (host, ""))
     return _Shared(host, errors, adapters or ends[:1], list(accusers), list(accused))
@@ -203,19 +230,21 @@ def _half_named(errors: Sequence[Event]) -> Blamed | None:
 def _unshared(errors: Sequence[Event]) -> Blamed:
     pairs, first = _pairs(errors), errors[0]
     is_named = all(x.at.has_name and x.peer.has_name for x in errors)
-    if len(pairs) >= _MANY or (len(pairs) > 1 and is_named):
+    if not frozenset.intersection(*pairs) - {""} and len(pairs) >= (2 if is_named else _MANY):
         reasons = [
             f"The earliest retry errors are between {plural(len(pairs), 'pair')} of hosts with no"
             f" end in common. The first is from {first.at} to {first.peer}."
         ]
         if not is_named:
-            reasons.append("With the peers unnamed, one host's fault and its cascade look alike.")
+            reasons.append("But the unnamed peers may be one host's adapters, or its cascade.")
         is_clear = is_named and len(frozenset.union(*pairs)) >= 2 * _MANY
         return Blamed(
             Scope.FABRIC, Confidence.MEDIUM if is_clear else Confidence.LOW, [], errors, reasons
         )
     own = [x for x in errors if _hosts(x) == _hosts(first)]
-    sides = [_around(x, own).ends for x in dict.fromkeys((first.at.host, first.peer.host)) if x]
+    near = errors if all(x.at.host == first.at.host for x in errors) else own
+    hosts = dict.fromkeys(end.host for x in near for end in (x.at, x.peer) if end.host)
+    sides = [_around(x, near).ends for x in hosts]
     reasons = [f"{first.at} could not reach {first.peer}. One pair cannot tell its ends apart."]
     if any(len(ends) > 1 for ends in sides):
         reasons.append("Several adapters failed, so no one cable explains it.")

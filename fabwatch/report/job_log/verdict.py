@@ -1,6 +1,6 @@
 """Says from a job's own output whether the network failed it, where, and how sure that is."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from enum import StrEnum, auto
 
 from typing_extensions import TypedDict
@@ -13,6 +13,8 @@ from fabwatch.report.job_log.causes import (
     PORT_FAULTS,
     REQUEST_FAULTS,
     failed_host,
+    follows_a_hang,
+    is_exit,
     is_node_failure,
     lead_time,
     of_type,
@@ -21,10 +23,12 @@ from fabwatch.report.job_log.causes import (
     port_fault,
     reason_of,
     was_killed,
+    without_teardown,
 )
 from fabwatch.report.job_log.digest import End, Event, JobLog, Names, clean
-from fabwatch.report.job_log.retries import Blamed, Confidence, Scope, blame
+from fabwatch.report.job_log.retries import Blamed, Confidence, Scope, blame, rails_of
 from fabwatch.report.text import Line, minute
+from fabwatch.util.hostnames import short_host
 from fabwatch.util.units import iso_time, list_some, plural
 
 _MAX_LISTED = 50
@@ -69,12 +73,14 @@ class LogVerdictJson(TypedDict):
     lines: list[str]
     counts: dict[str, int]  # By type of line.
     jobs: list[str]
+    rails: list[str]  # The adapters that reported those lines.
     unnamed: list[str]  # The addresses in those lines that nothing names.
 
 
 def judge(log: JobLog, names: Names | None = None) -> LogVerdictJson:
     # The controller's log tells of other jobs' nodes too.
-    events = [x for x in log.events(names) if not log.jobs or x.line.job in (None, *log.jobs)]
+    whole = [x for x in log.events(names) if not log.jobs or x.line.job in (None, *log.jobs)]
+    events = without_teardown(whole)
     errors = of_type(events, [LineType.RETRY_EXCEEDED])
     retries = blame(errors) if errors else None
     if retries and log.is_cut:
@@ -83,6 +89,8 @@ def judge(log: JobLog, names: Names | None = None) -> LogVerdictJson:
         confidence = Confidence.MEDIUM if is_unsure else retries.confidence
         retries = retries._replace(confidence=confidence, reasons=reasons)
     port, fault = port_fault(events, retries), other_fault(events, errors, retries)
+    if fault and follows_a_hang(fault, events):
+        fault = retries = None
     found: Blamed | None
     if fault and not (port and outweighs(port, fault, retries)):
         cause, found, summary, action = _not_the_network(fault, retries)
@@ -98,7 +106,7 @@ def judge(log: JobLog, names: Names | None = None) -> LogVerdictJson:
     ends = [end for x in shown for end in (x.at, x.peer)]
     unnamed = list(dict.fromkeys(x.host for x in ends if x.host and not x.has_name and found))
     if unnamed and cause is Cause.NETWORK:
-        how = "run with NCCL_DEBUG=INFO, or put the address in the hosts table"
+        how = "run with NCCL_DEBUG=INFO, or give a hosts table that has the address"
         if unnamed[0].startswith("LID"):
             how = "give `ibnetdiscover`'s output too"
         action += f" To name {list_some(unnamed, 3)}, {how}, or ask a daemon with `job ID --log`."
@@ -109,14 +117,25 @@ def judge(log: JobLog, names: Names | None = None) -> LogVerdictJson:
         "scope": found.scope if found and (found.suspects or cause is Cause.NETWORK) else None,
         "suspects": [_suspect(x) for x in found.suspects[:_MAX_LISTED]] if found else [],
         "summary": summary,
-        "reasons": [*(found.reasons if found else ()), *_set_aside(log, events, found)],
+        "reasons": [*(found.reasons if found else ()), *_set_aside(log, whole, found)],
         "action": action,
         "time": None if time is None else iso_time(time),
         "lines": [clean(x.line.text, _MAX_QUOTE) for x in shown[:_MAX_QUOTED]],
         "counts": {str(type): count for type, count in log.counts.items()},
         "jobs": list(log.jobs),
+        "rails": rails_of(shown)[:_MAX_LISTED] if found else [],
         "unnamed": unnamed[:_MAX_LISTED],
     }
+
+
+def rail_caveat(verdict: LogVerdictJson, ports: Iterable[tuple[str, str]]) -> str:
+    """Say so if the ports that failed are a suspect host's, but not on the rail of its errors."""
+    hosts = {short_host(x["node"]) for x in verdict["suspects"] if x["node"] and not x["port"]}
+    failed = sorted({port for node, port in ports if short_host(node) in hosts})
+    if not (failed and verdict["rails"]) or set(failed) & set(verdict["rails"]):
+        return ""
+    rails = f"{list_some(verdict['rails'], 3)}, not {list_some(failed, 3)}"
+    return f" But the errors are on {rails}, so this may be another fault of that host."
 
 
 def verdict_lines(verdict: LogVerdictJson) -> list[Line]:
@@ -147,7 +166,7 @@ def _not_the_network(fault: Event, retries: Blamed | None) -> tuple[Cause, Blame
     host, reasons = failed_host(fault), []
     suspects = [End(host, has_name=fault.at.has_name)] if host else []
     is_sure = not was_killed(fault) and bool(host or fault.line.type in REQUEST_FAULTS)
-    is_sure &= fault.line.code not in _VAGUE_STATUSES
+    is_sure &= fault.line.code not in _VAGUE_STATUSES and not is_exit(fault)
     if retries:
         is_accused = any(x.peer.host == host for x in retries.events)
         is_sure &= is_accused or (lead_time(fault, retries.events[0]) or 0) > 0
@@ -201,7 +220,7 @@ def _names(found: Blamed, separator: str) -> str:
 
 def _network_suspect(found: Blamed) -> str:
     if found.scope is Scope.FABRIC:
-        return "the errors point at a switch, the routes or the configuration, not at one host"
+        return "the errors share no end, which suggests a switch, the routes or the configuration"
     if found.scope is Scope.PAIR:
         far = "" if len({x.host for x in found.suspects}) > 1 else " or the other end"
         return f"it is {_names(found, ' or ')}{far}, or the path between; the log cannot tell which"
@@ -213,27 +232,29 @@ def _network_summary(found: Blamed) -> str:
 
 
 def _cannot_tell(events: Sequence[Event]) -> tuple[str, str]:
-    action = (
-        "Run the job with NCCL_DEBUG=WARN or INFO, and give the output and errors of every rank."
-    )
-    cancelled = [x for x in of_type(events, [LineType.JOB_CANCELLED]) if x.line.reason]
-    if of_type(events, [LineType.FLUSH_ERROR]):
+    action = "Give the output and errors of every rank, from a run with NCCL_DEBUG=WARN or INFO."
+    types = {x.line.type for x in events}
+    if LineType.FLUSH_ERROR in types and LineType.RETRY_EXCEEDED not in types:
         why = "it has only flush errors (status 5), which follow an error that it does not show"
-    elif of_type(events, [LineType.JOB_TIMEOUT]):
+    elif LineType.JOB_TIMEOUT in types:
         why = "a watchdog timed out, as it does for a hung rank and for a dead link alike"
-    elif cancelled:
-        why = f"it shows no transport error, and Slurm ended the job ({reason_of(cancelled[0])})"
+    elif cancelled := of_type(events, [LineType.JOB_CANCELLED]):
+        reason = reason_of(cancelled[0]) or "cancelled"
+        why = f"it shows no transport error before Slurm ended the job ({reason})"
     else:
-        why = "it shows no transport error, and NCCL prints none unless NCCL_DEBUG is set"
-    return f"Cannot tell from the log: {why}.", action
+        why = "it shows no transfer that failed"
+    died = "".join(f" {_what(x)}." for x in of_type(events, [LineType.PROCESS_DIED])[:1])
+    return f"Cannot tell from the log: {why}.{died}", action
 
 
 def _set_aside(log: JobLog, events: Sequence[Event], found: Blamed | None) -> list[str]:
     """Account for the errors that the verdict does not rest on."""
     notes, used = [], {x.place for x in found.events} if found else set()
     rest = [x for x in of_type(events, [LineType.RETRY_EXCEEDED]) if x.place not in used]
-    if found and rest:
-        total = plural(log.counts[LineType.RETRY_EXCEEDED], "retry error")
+    total = plural(log.counts[LineType.RETRY_EXCEEDED], "retry error")
+    if rest and not (found and of_type(found.events, [LineType.RETRY_EXCEEDED])):
+        notes.append(f"{total} came only as the job was torn down, and blamed no one.")
+    elif found and rest:
         notes.append(f"The rest of the {total} are taken to be the cascade, as ranks exited.")
         if again := [x for x in rest if (lead_time(found.events[0], x) or 0) > CAUSE_WITHIN]:
             when = minute(iso_time(again[0].line.time or 0))
