@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from fabwatch.cli.client import Client
-from fabwatch.cli.terminal import working
+from fabwatch.cli.terminal import warn, working
 from fabwatch.formats.logs.scanner import Scanner
 from fabwatch.model.api import JobDetailJson, SuspectLinkJson
 from fabwatch.model.log_line import Endpoint, Origin
@@ -26,7 +26,7 @@ def job_with_log(client: Client, route: str, name: str, paths: Sequence[Path]) -
     log = JobLog()
     with working("Reading the log"):
         for number, path in enumerate(dict.fromkeys(paths)):
-            lines = read_log(path, Scanner(context=True))
+            lines = read_log(path, Scanner(context=True), warn)
             log.add((x for x in lines if x.origin is Origin.JOB or x.job == job["job"]), number)
         names = _names(client, log)
     hosts = dict.fromkeys(x.at.host for x in log.events(names) if x.at.has_name)

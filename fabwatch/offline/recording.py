@@ -48,6 +48,12 @@ def load_recording(
         return with_inputs(config, replay, warnings, topology, jobs, pace, routes)
     namer = config.namer(lambda _: None)  # Its warnings come with the topology's.
     given = read_input_files(paths, namer, warnings.append, config.log_shape)
+    if given.hosts and given.hosts != config.hosts:
+        config = config.model_copy(update={"hosts": given.hosts})
+        # Snapshots are named as they are read. A pipe cannot be read again.
+        if given.snapshots and all(x.is_file() or x.is_dir() for x in paths):
+            warnings, namer = [], config.namer(lambda _: None)
+            given = read_input_files(paths, namer, warnings.append, config.log_shape)
     topology, jobs = topology or given.topology, jobs or given.jobs
     rest = warnings, topology, jobs, pace, routes or given.routes
     traced, cabling = None, []

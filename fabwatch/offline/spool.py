@@ -135,9 +135,8 @@ def is_trace(path: Path) -> bool:
 
 
 def _may_be_trace(file: io.BufferedReader) -> bool:
-    start = (gzip.GzipFile(fileobj=file) if files.is_gzipped(file) else file).read(
-        _SNIFF_CHARACTERS
-    )
+    stream = files.LogGzip(fileobj=file) if files.is_gzipped(file) else file
+    start = stream.read(_SNIFF_CHARACTERS)
     file.seek(0)
     lines = decode(start).lower().split("\n", _HEADER_LINES)[:_HEADER_LINES]
     words = (set(re.findall("[a-z]+", line)) for line in lines if "port" in line)

@@ -2,6 +2,7 @@
 
 import gzip
 import logging
+import re
 import time
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -34,6 +35,8 @@ _BINARY = (b"PAR1", b"PK\x03\x04")  # Parquet, and workbooks.
 _PACKED = (b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"BZh9", b"PK\x03\x04", b"LPKSHHRH")
 _CABLE_LISTS = ("ibnetdiscover", "db_csv", "ibnetdiscover --ports", "iblinkinfo", "net_dump")
 _JOB_LISTS = ("scontrol", "squeue", "kubectl", "slurm json")
+_BARE_UTF16 = re.compile(rb"(?:[^\0]\0){16}|(?:\0[^\0]){16}")
+CUT_SHORT = "the gzip file is cut short, so its end is missing"
 
 Warn = Callable[[str], None]
 Version = tuple[int, int, int]
@@ -42,13 +45,37 @@ _Parsed = TypeVar("_Parsed")
 log_warning: Warn = logging.getLogger(__name__).warning
 
 
+class CutShortError(InputError):
+    """A gzip file ends early."""
+
+
+class LogGzip(gzip.GzipFile):
+    """Reads whole lines. If the file is cut short, it ends at the last of them."""
+
+    is_cut = False
+    _rest = b""
+
+    def read(self, size: Any = 1 << 16) -> bytes:
+        data = self._rest
+        try:
+            while len(data) < size and (more := self.read1(size - len(data))):
+                data += more
+        except EOFError:
+            self.is_cut = True
+        end = data.rfind(b"\n") + 1 or (0 if self.is_cut else len(data))
+        self._rest = data[end:]
+        return data[:end]
+
+
 @contextmanager
 def naming(path: Path) -> Iterator[None]:
     try:
         yield
     except ParseError as error:
         raise InputError(f"{path}: {error}") from None
-    except (OSError, EOFError, zlib.error) as error:
+    except EOFError as error:
+        raise CutShortError(f"{path}: {error}") from None
+    except (OSError, zlib.error) as error:
         raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
     except MemoryError:
         raise InputError(f"{path}: too large for the available memory; split it") from None
@@ -111,15 +138,26 @@ def read_text(path: Path) -> str:
         return decode(read_content(content_of(path)))
 
 
-def read_log(path: Path, scanner: "Scanner") -> "Iterator[LogLine]":
+def refuse_bare_utf16(start: bytes) -> None:
+    if _BARE_UTF16.match(start):
+        order = "LE" if start[0] else "BE"
+        raise ParseError(
+            f"it is UTF-16 with no byte order mark; convert it with iconv -f UTF-16{order} -t UTF-8"
+        )
+
+
+def read_log(path: Path, scanner: "Scanner", warn: Warn = log_warning) -> "Iterator[LogLine]":
     """Stream the recognised lines of a log of any size, which may be gzipped or a pipe."""
     with naming(path), path.open("rb") as file:
-        stream: Any = gzip.GzipFile(fileobj=file) if is_gzipped(file) else file
+        stream: Any = LogGzip(fileobj=file) if is_gzipped(file) else file
         if starts_a_tar(start := stream.peek(512)) or start.startswith(_PACKED):
             raise ParseError("it is not text or gzip; unpack it, or save it as text")
+        refuse_bare_utf16(start)
         # No line is later than the file's last change, which so gives a year to those with none.
         now = path.stat().st_mtime if path.is_file() else time.time()
         yield from scanner.scan(stream, now)
+    if getattr(stream, "is_cut", False):
+        warn(f"{path}: {CUT_SHORT}")
 
 
 def _output(data: Content, tools: tuple[str, ...]) -> str:

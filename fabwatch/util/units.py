@@ -50,13 +50,19 @@ def rounded(value: float, digits: int = 3) -> float | None:
     return float(f"{value:.{digits}g}") if math.isfinite(value) else None
 
 
+# With Unicode's line separators, and its marks that reorder a line.
+_CONTROLS = re.compile(
+    r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+)
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
 
 
 def printable(text: str) -> str:
     """Replace control characters, so that a name from a fabric or file cannot steer a terminal."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", "?", text)
+    return text if text.isprintable() else _CONTROLS.sub("?", text)
 
 
 def list_some(names: Sequence[str], limit: int = 5, separator: str = ", ") -> str:

@@ -254,14 +254,16 @@ def test_a_files_year_comes_from_its_last_change(tmp_path):
     assert [line.time for line in read_log(path, Scanner(zone=UTC))] == [at("2020-03-02T10:00:00")]
 
 
-@pytest.mark.parametrize(
-    ("data", "problem"),
-    [(lzma.compress(DOWN.encode()), "unpack it"), (gzip.compress(DOWN.encode())[:-9], "ended")],
-    ids=["xz", "cut short"],
-)
-def test_a_log_that_cannot_be_read_is_not_taken_for_an_empty_one(tmp_path, data, problem):
-    (tmp_path / "job.out").write_bytes(data)
-    with pytest.raises(InputError, match=rf"job\.out: .*{problem}"):
+def test_a_log_that_is_cut_short_is_read_with_a_warning(tmp_path):
+    (path := tmp_path / "job.gz").write_bytes(gzip.compress(f"{DOWN}\n{DOWN}".encode(), 0)[:-9])
+    warnings = []
+    assert len(list(read_log(path, Scanner(), warnings.append))) == 1
+    assert "cut short" in warnings[0]
+
+
+def test_a_log_that_cannot_be_read_is_not_taken_for_an_empty_one(tmp_path):
+    (tmp_path / "job.out").write_bytes(lzma.compress(DOWN.encode()))
+    with pytest.raises(InputError, match=r"job\.out: .*unpack it"):
         list(read_log(tmp_path / "job.out", Scanner()))
 
 

@@ -10,9 +10,12 @@ from datetime import UTC, datetime
 import pytest
 
 from fabwatch.config.fabric import FabricConfig
+from fabwatch.formats.logs.scanner import Scanner
 from fabwatch.offline.inspection import UnknownFormatError, inspect
 from fabwatch.offline.logs import reading
 from fabwatch.offline.recording import load_recording
+from fabwatch.runtime.files import read_log
+from fabwatch.util.errors import InputError
 from tests.support import ib_output as written
 from tests.support.analysing import analyze, raised
 from tests.support.processes import fabwatch
@@ -334,3 +337,52 @@ def test_the_commands_name_lids_and_keep_a_jobs_text_as_text(save, tmp_path):
     alone = fabwatch("analyze", job, save(dmesg(900, HUNG), "dmesg"), "--html", page).stdout
     assert "900 s after boot" in alone
     assert not any(x in alone + page.read_text() for x in ("1970", "cannot show"))
+
+
+@pytest.mark.parametrize("name", ["dmesg-T.txt", "dmesg.txt", "gpu01-dmesg.txt"])
+def test_a_hosts_dmesg_with_dates_repeats_its_syslog(save, name):
+    def dated(seconds, message):
+        return f"[{datetime.fromtimestamp(T0 + seconds - 3):%a %b %d %T %Y}] {message}\n"
+
+    kern = save(bounces(100, 160, 220), "saved/kern.log")
+    save(bounces(100, 160, 220, 280, line=dated), f"saved/{name}")
+    save(dmesg(5, state("ACTIVE")), "saved/dmesg.1")
+    report = analyze(kern.parent)
+    assert {x["node"] for x in report["events"]} == {"gpu01"}
+    assert downs_of(report) == 4
+
+
+def test_another_hosts_dmesg_stays_apart(save):
+    logs = save(bounces(100)), save(bounces(100, line=dmesg), "gpu02-dmesg.txt")
+    assert {x["node"] for x in analyze(*logs)["events"]} == {"gpu01", "gpu02"}
+
+
+def test_a_gzip_that_is_cut_short_gives_its_whole_lines_if_it_is_a_log(save):
+    def cut(text, lost):
+        return save(gzip.compress(text.encode(), 0)[: -8 - lost], "cut.gz")
+
+    report = analyze(cut(retry() * 3, len(retry().partition("status=1")[2])))
+    assert report["job_log"]["counts"] == {"retry_exceeded": 2}
+    assert "cut short" in report["warnings"][0]
+    with pytest.raises(InputError, match="cut short"):
+        analyze(cut(IBSTAT, 5))
+
+
+@pytest.mark.parametrize("order", ["LE", "BE"])
+def test_utf16_with_no_mark_is_named(save, order):
+    path = save(retry().encode(f"UTF-16{order}"))
+    for read in (analyze, lambda x: list(read_log(x, Scanner()))):
+        with pytest.raises(InputError, match=f"iconv -f UTF-16{order}"):
+            read(path)
+
+
+def test_a_hosts_table_among_the_files_names_addresses(save):
+    log = save("".join(retry(f"gpu0{x}") for x in (1, 3, 4)))
+    report = analyze(log, save("host,address\ngpu02,192.0.2.2\n", "hosts.csv"))
+    assert (report["job_log"]["suspects"][0]["node"], report["warnings"]) == ("gpu02", [])
+
+
+def test_marks_that_reorder_a_line_are_replaced(save):
+    line = "NVRM: Xid (PCI:0000:3b:00): 79, pid=7, name=é\u202e\u2066\u2028, GPU has fallen off"
+    (event,) = analyze(save(syslog(0, line)))["events"]
+    assert "name=é???," in event["text"]

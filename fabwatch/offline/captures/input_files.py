@@ -37,6 +37,7 @@ class InputFiles:
     topology: Path | None = None
     jobs: Path | None = None
     routes: Path | None = None
+    hosts: Path | None = None
 
 
 def read_input_files(
@@ -128,6 +129,7 @@ def _add(inputs: InputFiles, path: Path, namer: Namer, warn: files.Warn) -> None
     if log := whole.log:
         inputs.logs.append(log)
         if log.is_job and not log.has_prompts:
+            files.warn_about(path, [files.CUT_SHORT] * log.is_cut, warn)
             if parts:
                 warn(f"{path}: skipped its {whole.format} data, as a job's output is not trusted")
             return
@@ -147,6 +149,8 @@ def _add_contents(inputs: InputFiles, path: Path, contents: Contents, warn: file
         inputs.topology = path
     elif (contents.format == "jobs" or contents.jobs) and not inputs.jobs:
         inputs.jobs = path
+    elif contents.format == "hosts" and not inputs.hosts:
+        inputs.hosts = path
     elif contents.format == "dump_fts" and not inputs.routes:
         inputs.routes = path
     elif (contents.ports or contents.zeros) and not contents.format.endswith("topology"):

@@ -9,14 +9,14 @@ from pathlib import Path
 from fabwatch.formats.infiniband.ib_names import Namer
 from fabwatch.formats.logs.recognise import is_job_output, recognise
 from fabwatch.formats.parallel_shell import unlabelled
-from fabwatch.formats.text import head, without_prompts
+from fabwatch.formats.text import head, read_content, without_prompts
 from fabwatch.formats.tool_marks import advice
 from fabwatch.offline.inspection.contents import PLACEHOLDERS, Contents, InputFile
 from fabwatch.offline.logs.reading import Log, LogReader
 from fabwatch.offline.spool import is_trace
 from fabwatch.offline.verdict import MAY_BE_MISSING
 from fabwatch.runtime.archives import is_archive, unpack
-from fabwatch.runtime.files import content_of, naming
+from fabwatch.runtime.files import CUT_SHORT, content_of, naming, refuse_bare_utf16
 from fabwatch.util.errors import InputError, ParseError
 from fabwatch.util.units import list_some
 
@@ -115,17 +115,21 @@ def _read_with_log(file: InputFile, log: Log, logs: LogReader) -> Contents:
         contents = _read(file)
     except ParseError as error:
         if not (log.is_evident or log.job or log.has_context):
-            raise
+            raise ParseError(CUT_SHORT) if log.is_cut else error from None
         warnings += [f"{error}. It is read as a log, so ports {MAY_BE_MISSING}"] * (not log.is_job)
+    if contents and log.is_cut:
+        raise ParseError(CUT_SHORT)
     if contents and not log.is_evident:
         return contents
     if not (contents or log.lines):
         log.is_job |= log.has_context or (is_job_output(file.head) and not advice(file.head))
         text = "" if "\0" in file.head.lstrip("\0") else unlabelled(file.head) or file.head
         if not (log.is_job or recognise(text, logs.shapes)):
-            raise UnknownFormatError(f"{file.path}: not a format that fabwatch knows: {_why(file)}")
-    if not (contents or log.is_job) and log.has_prompts and (why := advice(file.head)):
-        warnings.append(f"skipped some output beside the log: {why}")
+            why = CUT_SHORT if log.is_cut else _why(file)
+            raise UnknownFormatError(f"{file.path}: not a format that fabwatch knows: {why}")
+        refuse_bare_utf16(read_content(file.data, 64))
+    if not (contents or log.is_job) and log.has_prompts and (hint := advice(file.head)):
+        warnings.append(f"skipped some output beside the log: {hint}")
     named = logs.with_terminal_hosts(log, file.data)
     # Beside a tool's output, a lone host keeps the placeholder that its ports have.
     is_unnamed = contents and any(port.node in PLACEHOLDERS for port in contents.ports)
@@ -140,7 +144,7 @@ def _with_log(contents: Contents | None, log: Log) -> Contents:
     if contents:
         contents.log = log
         return contents
-    warnings = [] if log.lines else [NO_EVENTS]
+    warnings = [CUT_SHORT] * log.is_cut + [NO_EVENTS] * (not log.lines)
     return Contents(LOG, warnings=warnings, log=log)
 
 

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections import Counter
+from bisect import bisect_left, insort
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -17,13 +18,15 @@ from fabwatch.offline.inspection.contents import HOST, SWITCH, Contents
 from fabwatch.offline.logs.reading import Log, lacks_host, on_host
 from fabwatch.runtime import files
 from fabwatch.util.hostnames import short_host
-from fabwatch.util.units import list_some
+from fabwatch.util.units import MINUTE, list_some
 
 _ROTATED = re.compile(r"(?:(?<!\d)\.(?:\d{1,3}|old)|-20\d{6}\d*)?(?:\.gz)?$")
 _LOG_WORDS = re.compile(
-    r"(?i)(?<![a-z\d])(?:dmesg|kern(?:el)?|kmsg|messages|syslog|journal(?:ctl)?|var|logs?|txt|out)"
-    r"(?![a-z\d])"
+    r"(?i)(?<![a-z\d])(?:dmesg(?:[-_ ]+(?-i:x?Tx?|H))?|kern(?:el)?|kmsg|messages|syslog"
+    r"|journal(?:ctl)?|var|logs?|txt|out)(?![a-z\d])"
 )
+_DMESG_DATE = re.compile(r"\[\w{3} \w{3} [ \d]\d [\d:]{8} \d{4}\] ")
+_DRIFT = 2 * MINUTE  # Of dmesg -T's dates, which it works out from the uptime.
 _LIKE_A_HOST = re.compile(r"(?i)(?!.*(?:mlx|xid|cx\d))[a-z][a-z-]*\d[a-z\d-]*")
 
 
@@ -53,6 +56,10 @@ def name_hosts(
     logs: Sequence[Log], nodes: Iterable[str], captures: Sequence[Capture], warn: files.Warn
 ) -> None:
     """Use a known node in the file's path, or the host of output saved with it, or its name."""
+    logged: dict[Path, set[str]] = defaultdict(set)  # The hosts that each folder's logs name.
+    for log in logs:
+        kernels = (x.at.node for x in log.lines if x.origin is Origin.KERNEL and x.at.node)
+        logged[log.path.parent].update(map(short_host, set(kernels)))
     if not (logs := [log for log in logs if any(map(lacks_host, log.lines))]):
         return
     known = {short_host(node).lower(): node for node in nodes}
@@ -65,6 +72,8 @@ def name_hosts(
         name = next((known[x.lower()] for x in words if x.lower() in known), None)
         name = _host_beside(log, captures, same_folder=False) or name
         name = name or _host_beside(log, captures, same_folder=len(set(subjects)) == 1)
+        if not (name or own) and len(beside := logged[log.path.parent]) == 1:
+            name = min(beside)
         if not name:
             likely = {x for x in own.split("/") if _LIKE_A_HOST.fullmatch(x)}
             name = likely.pop() if len(likely) == 1 else own * (len(set(subjects)) > 1)
@@ -100,6 +109,7 @@ def _host_beside(log: Log, captures: Sequence[Capture], same_folder: bool) -> st
 
 def drop_repeats(logs: Sequence[Log]) -> None:
     """Keep a line as often as any one file has it: a copy, a rotated file or dmesg may overlap."""
+    _drop_drifted(logs)
     most = Counter[object]()
     # Of two copies of a line, the one with a date is kept.
     for log in sorted(logs, key=lambda x: not any(line.time for line in x.lines)):
@@ -112,7 +122,31 @@ def drop_repeats(logs: Sequence[Log]) -> None:
         log.lines = kept
 
 
+def _drop_drifted(logs: Sequence[Log]) -> None:
+    """Drop the lines of dmesg -T that another log has with a true time."""
+    exact: dict[object, list[float]] = defaultdict(list)
+    for line in (x for log in logs for x in log.lines if not _DMESG_DATE.search(x.text)):
+        insort(exact[_what(line)], line.time or 0)
+
+    def is_repeat(line: LogLine, used: dict[object, int]) -> bool:
+        times, time = exact[what := _what(line)], line.time or 0
+        at = bisect_left(times, time - _DRIFT, used.get(what, 0))
+        if is_near := at < len(times) and times[at] <= time + _DRIFT:
+            used[what] = at + 1
+        return is_near
+
+    for log in logs:
+        used: dict[object, int] = {}
+        log.lines = [
+            x for x in log.lines if not (_DMESG_DATE.search(x.text) and is_repeat(x, used))
+        ]
+
+
+def _what(line: LogLine) -> object:
+    return line.type, line.at._replace(node=short_host(line.at.node or "")), line.code
+
+
 def _keys(line: LogLine) -> list[object]:
-    what = line.type, line.at._replace(node=short_host(line.at.node or "")), line.code
+    what = _what(line)
     times = ("uptime", line.uptime), ("time", line.time and int(line.time))
     return [(what, x) for x in times if x[1] is not None] or [(what, line.text)]

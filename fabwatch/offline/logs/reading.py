@@ -1,13 +1,12 @@
 """Scans a file of any size for log lines, and tells a job's output from a system's log."""
 
-import gzip
 import re
 import tempfile
 import time
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE, iterdecode
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
@@ -55,6 +54,7 @@ class Log:
     is_evident: bool = False
     has_context: bool = False
     has_prompts: bool = False
+    is_cut: bool = False
     is_alone: bool = False  # It is not searched for tools' output.
 
 
@@ -71,11 +71,12 @@ class LogReader:
         log = Log(path, modified_at(path), name[1] if name else "", bool(name))
         with ExitStack() as stack:
             with files.naming(path):
-                stream: IO[bytes] | _Pipe
+                stream: IO[bytes] | _Pipe | None = None
                 if path.is_file():
-                    content = files.content_of(path)
-                    stream = stack.enter_context(open_content(content))
-                else:
+                    with suppress(files.CutShortError):  # It is then read as far as it goes.
+                        content = files.content_of(path)
+                        stream = stack.enter_context(open_content(content))
+                if stream is None:
                     copy = stack.enter_context(tempfile.SpooledTemporaryFile(_LARGE))
                     stream = _Pipe(stack.enter_context(path.open("rb")), copy)
                 chunks = iter(partial(stream.read, CHUNK_BYTES), b"")
@@ -83,6 +84,8 @@ class LogReader:
             log.lines = _untrusted(log.lines) if log.is_job else log.lines
             if isinstance(stream, _Pipe):
                 log.is_alone |= stream.is_over_limit and bool(log.lines)
+                log.is_cut = stream.is_cut
+                log.is_alone |= log.is_cut and (log.is_evident or bool(log.job))
             yield log, stream.content if isinstance(stream, _Pipe) else lambda: content
 
     def with_terminal_hosts(self, log: Log, content: Content) -> list[LogLine]:
@@ -183,12 +186,16 @@ class _Pipe:
     """Keeps a copy of what is read, up to the limit for the formats that are loaded whole."""
 
     def __init__(self, file: Any, copy: IO[bytes]) -> None:
-        self._stream = gzip.GzipFile(fileobj=file) if files.is_gzipped(file) else file
+        self._stream = files.LogGzip(fileobj=file) if files.is_gzipped(file) else file
         self._copy = copy
 
     @property
     def is_over_limit(self) -> bool:
         return self._copy.tell() > files.MAX_UNSEEKABLE
+
+    @property
+    def is_cut(self) -> bool:
+        return getattr(self._stream, "is_cut", False)
 
     def read(self, size: int) -> bytes:
         chunk: bytes = self._stream.read(size)
