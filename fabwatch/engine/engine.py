@@ -60,6 +60,7 @@ class Engine:
         self._track = TrackStage(rules, tracker, controls, failures)
         self._price = PriceStage(rules, failures)
         self._stages = self._ingest, self._detect, self._track, self._price
+        self.routing = self._detect.routing  # Reports on saved input say what it could not check.
 
     def step(
         self, now: float, batches: Sequence[Batch], inputs: Inputs

@@ -33,6 +33,7 @@ _TIERS = tuple(Tier)
 
 _Choice = TypeVar("_Choice")
 NO_ROUTE = 255
+HIGH_PORT = 128  # Without -a, some builds of dump_fts take a port from here on to be invalid.
 
 
 @dataclass(frozen=True, eq=False)
@@ -271,6 +272,7 @@ class ForwardingTable(NamedTuple):
     owners: Mapping[int, Port | None] | None = None
     has_planes: bool = False  # Each cable has four port numbers, as on an XDR Q3200.
     omits_last: bool = False  # The tool left out the last address's entry, whatever it is.
+    omits_high: bool = False  # The tool may have left out the entries for `HIGH_PORT` and above.
 
 
 @dataclass(frozen=True, eq=False)

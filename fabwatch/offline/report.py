@@ -12,6 +12,7 @@ from fabwatch.offline.analysis import Analysis, AnalysisJson, run_analysis
 from fabwatch.offline.logs.report import with_logs
 from fabwatch.offline.logs.steps import Steps
 from fabwatch.offline.recording import Recording
+from fabwatch.offline.verdict import UNJUDGED
 
 
 def analyze_recording(
@@ -23,6 +24,9 @@ def analyze_recording(
     """`steps` are the recording's own, which the caller may wrap to show progress."""
     _, inputs, warnings, engine, coverage, logs = recording
     analysis = run_analysis(config.rules, engine, steps, inputs, each_step)
+    if check := engine.routing.check:
+        gaps = (f"some routes were {UNJUDGED}: {gap}" for gap in check.gaps)
+        warnings = [*warnings, *gaps, *check.notes]
     more = () if logs and logs.are_alone else analysis.warnings()
     verdict = analysis.verdict(coverage, warnings)
     report = cast(AnalysisJson, {**analysis.to_json(), "warnings": [*warnings, *more], **verdict})

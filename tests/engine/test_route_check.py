@@ -40,7 +40,8 @@ def tree(**shape):
 def test_healthy_tables_pass(cables, lmc, known):
     fabric = Routed(cables, lmc)
     check, hosts = fabric.check(**known), len(fabric.hosts)
-    assert (check.faults, check.gaps, check.notes) == ([], [], [])
+    assert (check.faults, check.gaps, check.leftovers) == ([], [], [])
+    assert [x[:26] for x in check.notes] == ["delivery to the right host"] * bool(known)
     assert (check.destinations, check.routes) == (hosts, hosts * (hosts - 1) << lmc)
 
 
@@ -105,6 +106,7 @@ def test_an_empty_table_is_one_fault():
 def test_entries_for_a_host_that_has_gone_are_no_fault(known):
     check = tree().unplug(("l1", 2)).check(**known)
     assert (check.faults, check.gaps, check.destinations) == ([], [], 11)
+    assert check.notes[-1].startswith("routes lead into l1:2, where the cabling has nothing")
 
 
 def test_a_dead_trunk_is_one_fault():
@@ -184,7 +186,20 @@ def test_the_lid_that_dump_fts_omits_is_not_missing():
     for lids in (True, False):
         check = fabric.check(lids=lids, omits_last=True)
         assert not check.faults
-        assert "h11:mlx5_0 were not checked" in check.notes[0]
+        assert "h11:mlx5_0 were not checked" in check.notes[-1]
+
+
+@KNOWN
+@pytest.mark.parametrize("shape", [{"hosts": (130, 2)}, {"hosts": (125, 16), "spines": 8}])
+def test_the_high_ports_that_dump_fts_omits_are_not_missing(shape, known):
+    fabric = tree(**shape)
+    assert not fabric.check(**known).gaps
+    fabric.out["l0"][fabric.out["l0"] >= 128] = NO_ROUTE
+    check = fabric.check(omits_high=True, **known)
+    assert not check.faults
+    assert ["missing on l0 were not checked. Save `dump_fts -a`" in x for x in check.gaps] == [True]
+    fabric.route("l1", "h0", NO_ROUTE)  # It has no cable on such a port.
+    assert [x[:2] for x in fabric.faults(omits_high=True, **known)] == [("no_route", "l1:None")]
 
 
 def test_a_ring_has_one_credit_loop():

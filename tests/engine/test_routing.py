@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from fabwatch.engine.detectors.routing import detector
 from fabwatch.engine.impact.what_if import what_if
 from fabwatch.model.controls import Remark, Silence
 from fabwatch.model.dump import Dump
@@ -23,8 +24,9 @@ BLACKHOLE = [("routing", "critical")]
 class Fabric(Rig):
     """Host hN has LID N. h1 to h4 are on l0 and the rest on l1. Odd LIDs cross s1."""
 
-    def __init__(self, is_live=True, interval=10, **more):
-        super().__init__(hosts=8, rails=1, pods=2, interval=interval, **more)
+    def __init__(self, is_live=True, interval=10, pods=2, **more):
+        self._leaves = [f"l{x}" for x in range(pods)]
+        super().__init__(hosts=8, rails=1, pods=pods, interval=interval, **more)
         self.sources = tuple(
             SourceHealth(x, START, last_success=START + 1e6) for x in ("rig", "log") if is_live
         )
@@ -32,11 +34,11 @@ class Fabric(Rig):
         self.route()
 
     def route(self, spine=None):
-        self.tables = {x: [NO_ROUTE] * 9 for x in ("l0", "l1", "s1", "s2")}
+        self.tables = {x: [NO_ROUTE] * 9 for x in (*self._leaves, "s1", "s2")}
         for lid in range(1, 9):
-            leaf = (lid - 1) // 4
-            self.tables[f"l{leaf}"][lid] = lid
-            self.tables[f"l{1 - leaf}"][lid] = 50 + (spine or 2 - lid % 2)
+            leaf = (lid - 1) * len(self._leaves) // 8
+            for name in self._leaves:
+                self.tables[name][lid] = lid if name == f"l{leaf}" else 50 + (spine or 2 - lid % 2)
             self.tables["s1"][lid] = self.tables["s2"][lid] = leaf + 1
 
     def routes(self):
@@ -75,7 +77,10 @@ def test_a_disabled_port_is_an_incident_once_later_tables_still_route_into_it():
     assert not fabric.events  # The tables are older than the change.
     incident = fabric.read().incident
     assert fabric.open == BLACKHOLE
-    assert incident.summary.startswith("Routes still lead into l0:51, which is disabled, so h1,")
+    assert incident.summary == (
+        "Routes still lead into l0:51, which is disabled, so h1, h2 and 2 more cannot reach"
+        " h5:mlx5_0, h7:mlx5_0; and h5, h6 and 2 more cannot reach h1:mlx5_0, h3:mlx5_0"
+    )
     assert names(incident.ports) == {"l0:51", "s1:1"}
     assert incident.lead.evidence["destinations"] == ["h1", "h3", "h5", "h7"]
     assert "Adaptive routing" in incident.lead.cause
@@ -113,6 +118,7 @@ def test_the_moments_of_a_reroute_raise_nothing():
     [
         ("s1", NO_ROUTE, "s1 has no route to LID 5, so h1, h2, h3, h4 cannot reach h5:mlx5_0"),
         ("s1", 1, "The routes to LID 5 go round in a loop through "),
+        ("l0", 2, "l0:2 delivers what is meant for LID 5 to the wrong place, so h1, h2, h3, h4 "),
     ],
 )
 def test_a_wrong_entry_needs_a_second_dump(switch, port, text):
@@ -121,6 +127,38 @@ def test_a_wrong_entry_needs_a_second_dump(switch, port, text):
     assert not fabric.read().open
     assert fabric.read().open == BLACKHOLE
     assert fabric.incident.summary.startswith(text)
+
+
+def test_a_credit_loop_is_a_warning_that_cuts_no_host_off():
+    fabric = Fabric(pods=4).settled()
+    assert not fabric.events
+    fabric.tables["s1"][5], fabric.tables["l1"][5] = 2, 52  # Down to l1, and up again.
+    assert not fabric.read().read().open  # One such turn makes no cycle.
+    fabric.tables["s2"][8], fabric.tables["l0"][8] = 1, 51
+    assert fabric.read().read().open == [("routing", "warning")]
+    assert fabric.incident.lead.evidence["problem"] == "credit_loop"
+    assert set(fabric.incident.lead.evidence["switches"]) == {"l0", "l1", "s1", "s2"}
+    assert not fabric.incident.affected_ports
+    fabric.route()
+    assert not fabric.read().step().open
+
+
+def test_a_check_that_takes_several_steps_keeps_its_incident_meanwhile(monkeypatch):
+    monkeypatch.setattr(detector, "_BLOCKS_PER_STEP", 1)
+    fabric = Fabric().step().read().step(5)
+    fabric.tables["s1"][5] = NO_ROUTE
+    assert not fabric.read().read().open  # In one piece, these two dumps would have opened it.
+    assert fabric.step(5).open == BLACKHOLE
+    fabric.route()
+    assert fabric.read().open == BLACKHOLE
+    assert fabric.step(6).pages == [("opened", "routing"), ("resolved", "routing")]
+
+
+def test_a_summary_names_no_host_as_cut_off_from_itself():
+    fabric = Fabric().settled()
+    fabric.tables["l0"][1], fabric.tables["l0"][2] = NO_ROUTE, NO_ROUTE
+    lost = fabric.read().read().incident.summary.partition(", so ")[2]
+    assert lost == "h3, h4, h5, h6 and 2 more cannot reach h1:mlx5_0, h2:mlx5_0"
 
 
 def test_two_faults_of_one_switch_are_both_told():
@@ -189,6 +227,21 @@ def test_a_job_that_failed_before_the_tables_were_read_is_put_down_to_them():
     fabric.jobs = (replace(fabric.jobs[0], end=fabric.now, outcome=Outcome.FAILED),)
     verdict = fabric.step().read().verdict("wide")
     assert (verdict.blame, verdict.effect) == ("network", "killed")
+
+
+def test_a_dead_trunk_is_not_blamed_for_a_job_whose_routes_avoid_it():
+    fabric = Fabric(jobs=(job("odd", ("h1", "h5"), 16), job("even", ("h2", "h6"), 16)))
+    fabric.settled().disable("l0:51").read()
+    fabric.jobs = tuple(replace(x, end=fabric.now, outcome=Outcome.FAILED) for x in fabric.jobs)
+    fabric.step().set("l0:51", up=1, enabled=1)
+    assert fabric.step(6).verdict("odd").effect == "killed"
+    assert fabric.verdict("even").blame == "blind"
+    assert "only adaptive routing" in fabric.verdict("even").summary
+
+
+def test_a_disabled_host_port_is_critical_once_it_stops_a_job():
+    fabric = Fabric(jobs=(job("wide", ("h3", "h5"), 16),)).settled()
+    assert fabric.disable("l0:3").read().open == BLACKHOLE
 
 
 def test_what_a_blackhole_causes_is_its_evidence():

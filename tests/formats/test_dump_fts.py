@@ -117,6 +117,13 @@ def test_dump_fts_omits_a_highest_lid_that_starts_a_block(top, omits):
     assert parse_dump_fts(BRIEF.replace("-0xb]", f"-{top}]")).tables[0].omits_last is omits
 
 
+def test_only_dump_fts_without_a_may_have_omitted_high_ports():
+    low = BRIEF.replace("129", "127")
+    others = BRIEF, low.replace("valid ", ""), low.replace("lid 0;", "lid 65535;"), OPENSM
+    assert parse_dump_fts(low).tables[0].omits_high
+    assert not any(parse_dump_fts(x).tables[0].omits_high for x in others)
+
+
 def test_an_fdbs_file():
     head = "osm_ucast_mgr_dump_ucast_routes: Switch 0x{}\nLID    : Port : Hops : Optimal\n"
     body = "0x0001 : UNREACHABLE\n0x0002 : 017  : 01   : yes\n"

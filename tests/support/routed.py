@@ -6,9 +6,18 @@ from functools import cached_property
 import numpy as np
 
 from fabwatch.engine.ingest.addresses import book_from_files
-from fabwatch.engine.routes.check import check_routes
+from fabwatch.engine.routes.check import iter_check
 from fabwatch.model.topology import Link, Node, Port, Role, Topology
 from fabwatch.model.wiring import NO_ROUTE, ForwardingTable, Routes
+
+
+def check_routes(*arguments):
+    pieces = iter_check(*arguments)
+    try:
+        while True:
+            next(pieces)
+    except StopIteration as done:
+        return done.value
 
 
 def fat_tree(hosts=(4, 4, 4), spines=2, trunks=1, prefix=""):
@@ -72,7 +81,7 @@ class Routed:
         up = np.float32([str(x) not in down if states else np.nan for x in ports])
         known = np.array([self.lid[x.node] for x in ports]) if lids else None
         tables = tuple(ForwardingTable(x, None, out, **table) for x, out in self.out.items())
-        return check_routes(self.wiring, Routes(tables), up, known, imbalance=3)
+        return check_routes(self.wiring, Routes(tables), up, known, 3)
 
     def faults(self, **options):
         """Return each fault's problem, hops, source hosts and destination hosts, as words."""

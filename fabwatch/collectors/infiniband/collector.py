@@ -135,6 +135,13 @@ class InfinibandCollector(Collector):
             if self._is_only_sweep:
                 await self._routes.refresh.wait(self._timeout / 2)
             if not is_directed:  # Each XDR plane has tables of its own, and a dump shows only one.
+                # No scan shows a disabled port, so its state is read once routes lead into it.
+                if self._discoverer.inventory.add_routed(self._routes.uncabled):
+                    if self._is_only_sweep:
+                        await self._discoverer.relist()
+                        self._watch = None
+                        return await self.collect()
+                    self._discoverer.suspects_change = True
                 self._routes.watch(targets, self._watch.dead_ends, self._discoverer.routes)
                 batch = replace(batch, dump=self._routes.dump)
             batch = replace(batch, routes=latest if self._follows_routes else None)

@@ -111,6 +111,10 @@ class Discoverer:
             self.refresh.start(self._rescan())
         return self._targets
 
+    async def relist(self) -> None:
+        """List the inventory's ports again, with no scan."""
+        self._targets = await self._merge(Discovery())
+
     async def close(self) -> None:
         await self.refresh.close()
         self._folder.cleanup()
@@ -146,6 +150,9 @@ class Discoverer:
         self.unanswered = unanswered
         self.routes = await asyncio.to_thread(directed_routes, scan, origins)
         self.switches |= {guid: x for guid, x in scan.devices.items() if x.is_switch and x.ports}
+        return await self._merge(scan)
+
+    async def _merge(self, scan: Discovery) -> Targets:
         whole = await asyncio.to_thread(self.inventory.merge, scan, self._clock())
         if self._targets and whole is self._whole:
             return self._targets

@@ -14,6 +14,7 @@ from fabwatch.collectors.infiniband.diags import Tools
 from fabwatch.collectors.infiniband.inventory import Targets
 from fabwatch.collectors.infiniband.local_port import Routes as DirectedRoutes
 from fabwatch.formats.infiniband.dump_fts import TABLE_START, parse_dump_fts, unread_switches
+from fabwatch.formats.infiniband.ibnetdiscover import End
 from fabwatch.model.dump import Dump
 from fabwatch.model.wiring import NO_ROUTE, ForwardingTable, Routes
 from fabwatch.util.arrays import Indices, which
@@ -45,6 +46,7 @@ class RouteReader:
         self._targets: Targets | None = None
         self._next_allowed_at = self._settled_at = -math.inf
         self._has_suspects = self._has_unknown_cable = self._needs_scan = False
+        self.uncabled: set[End] = set()  # The ports with no known cable that routes lead into.
         self._lock = asyncio.Lock()
         self.dump = Dump(Routes(()), {}, -math.inf, is_steady=False)
         self.note = "forwarding tables not read yet"
@@ -96,7 +98,9 @@ class RouteReader:
         try:
             await self._store(await self._dump(), targets, began, is_whole=True)
             self.note = _note(self.dump, targets)
-            is_unknown = await asyncio.to_thread(_has_unknown_cable, self.dump.routes, targets)
+            routes, lids = self.dump.routes, np.unique(targets.lids[targets.lids > 0])
+            self.uncabled = await asyncio.to_thread(_uncabled, routes, targets)
+            is_unknown = bool(await asyncio.to_thread(_uncabled, routes, targets, lids))
             self._has_unknown_cable = self._needs_scan = is_unknown
         except SourceError as error:
             kept = "keeping the last" if self.dump.routes.tables else "no"
@@ -114,7 +118,7 @@ class RouteReader:
             # A switch that fails keeps its old time, which says that it was not read.
             with suppress(SourceError, ParseError):
                 address = ",".join(map(str, [0, *path]))
-                output = await self._tools.run("ibroute", "-n", "--Direct", address)
+                output = await self._tools.run("ibroute", "-n", "-a", "--Direct", address)
                 if not output.status and not output.stderr:
                     fresh |= {x.guid: x for x in parse_dump_fts(output.stdout).tables}
         await self._store(fresh, targets, began, is_whole=False)
@@ -124,7 +128,8 @@ class RouteReader:
             self.dump = await asyncio.to_thread(_merge, self.dump, fresh, targets, began, is_whole)
 
     async def _dump(self) -> _Tables:
-        process = await self._tools.start("dump_fts", "-n")
+        # Without -a, some builds leave out the entries for ports numbered 128 and above.
+        process = await self._tools.start("dump_fts", "-n", "-a")
         assert process.stdout
         assert process.stderr
         stderr_task = asyncio.create_task(process.stderr.read())
@@ -181,13 +186,15 @@ def _merge(before: Dump, fresh: _Tables, targets: Targets, began: float, is_whol
     )
 
 
-def _has_unknown_cable(routes: Routes, targets: Targets) -> bool:
-    """Whether a route to a known LID leaves by a port with no cable: a new one, or a dead one."""
-    lids, cabled = np.unique(targets.lids[targets.lids > 0]), dict[int | None, set[int]]()
-    for row in which(targets.far != np.arange(len(targets))).tolist():
-        cabled.setdefault(targets.ends[row][0], {0, NO_ROUTE}).add(targets.ends[row][1])
-    used = ((x.guid, np.bincount(x.out_port[lids[lids < len(x.out_port)]])) for x in routes.tables)
-    return any(not cabled.get(guid, set()).issuperset(which(x > 0).tolist()) for guid, x in used)
+def _uncabled(routes: Routes, targets: Targets, lids: Indices | None = None) -> set[End]:
+    """Find the ports with no known cable, a new one or a dead one, that these LIDs leave by."""
+    used = set[End]()
+    for table in routes.tables:
+        out = table.out_port[slice(1, None) if lids is None else lids[lids < len(table.out_port)]]
+        used |= {
+            (table.guid or 0, x) for x in which(np.bincount(out) > 0).tolist() if 0 < x < NO_ROUTE
+        }
+    return used - {targets.ends[x] for x in which(targets.far != np.arange(len(targets))).tolist()}
 
 
 def _switches(targets: Targets) -> dict[int | None, str]:
@@ -199,7 +206,9 @@ def _note(dump: Dump, targets: Targets) -> str:
     read = sum(time >= dump.began_at for time in dump.read_at.values())
     note = f"forwarding tables of {read} of {len(_switches(targets))} switches read"
     kept = len(dump.read_at) - read
-    return note + f", and the last kept for {kept}" * bool(kept)
+    last = next((len(x.out_port) - 1 for x in dump.routes.tables if x.omits_last), None)
+    omitted = f", without LID {last}, which dump_fts leaves out" * bool(last)
+    return note + f", and the last kept for {kept}" * bool(kept) + omitted
 
 
 def _same(new: ForwardingTable, old: ForwardingTable | None) -> bool:

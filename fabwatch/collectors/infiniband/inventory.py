@@ -70,6 +70,7 @@ class Inventory:
         self._known = Discovery()
         self._seen_at: dict[End, float] = {}
         self._targets: Targets | None = None
+        self._routed = self._addressed = frozenset[End]()
 
     def sync_state(self, codec: StateCodec) -> None:
         """Save or restore the cables, so that a link that fails during a restart is noticed."""
@@ -89,6 +90,14 @@ class Inventory:
         if codec.loading:
             self._known = known
             self._seen_at = {end: absent.get(end, scanned_at) for end in known.cables}
+
+    def add_routed(self, ends: set[End]) -> bool:
+        """Have the next merge list these uncabled ports, which routes use. True if any is new."""
+        sizes = {guid: device.ports for guid, device in self._known.devices.items()} if ends else {}
+        # An odd last port leads to the switch's own SHARP node.
+        new = {x for x in ends - self._routed if x[1] <= sizes.get(x[0], 0) // 2 * 2}
+        self._routed |= new
+        return bool(new)
 
     def merge(self, scan: Discovery, now: float) -> Targets:
         """Add a scan, and return the ports to query: the same object until something changes."""
@@ -132,7 +141,8 @@ class Inventory:
             | scan.lmcs,
         )
         self._seen_at = {end: self._seen_at[end] for end in cables}
-        if self._targets is None or known != old:
+        if self._targets is None or known != old or self._routed != self._addressed:
+            self._addressed = self._routed
             self._known, self._targets = known, self._address(known)
         return self._targets
 
@@ -152,7 +162,8 @@ class Inventory:
         topology, ports = self._namer.name(known)
         # A plane that no scan has seen is down, which its switch can confirm.
         planes = (end for end in find_planes(known) if known.devices[end[0]].is_switch)
-        if empty := [*self._empty_ports(known, ports), *(x for x in planes if x not in ports)]:
+        more = (*planes, *sorted(x for x in self._addressed if x[0] in known.devices))
+        if empty := [*self._empty_ports(known, ports), *(x for x in more if x not in ports)]:
             topology, ports = self._namer.name(known, empty)
         far = (known.cables[end].far if end in known.cables else end for end in ports)
         row = {end: index for index, end in enumerate(ports)}

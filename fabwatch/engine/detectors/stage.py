@@ -54,6 +54,7 @@ class DetectStage(Part):
         self._subnet_manager = SubnetManagerDetector(rules)
         self._ber_drift = BerDriftDetector(rules)
         self._congestion = CongestionDetector(rules)
+        self.routing = RoutingDetector(rules)
         # To add a detector, add a row. They run in this order, and each sees the findings of
         # those above it. Checkpoints store the names, so do not change them.
         self.detectors: dict[str, Detector] = {
@@ -61,7 +62,7 @@ class DetectStage(Part):
             "link_down": LinkDownDetector(rules),
             "vanished": VanishedDetector(rules),
             "subnet_manager": self._subnet_manager,
-            "routing": RoutingDetector(rules),
+            "routing": self.routing,
             "flap": FlapDetector(rules),
             "degraded": DegradedDetector(rules),
             "gpu_fabric": GpuFabricDetector(rules),

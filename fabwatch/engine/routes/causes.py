@@ -23,8 +23,8 @@ class _Cause:
 
 
 class Causes:
-    def __init__(self, net: Subnet, owner: Indices) -> None:
-        self._net, self._owner = net, owner
+    def __init__(self, net: Subnet, owner: Indices, rivals: dict[int, list[int]]) -> None:
+        self._net, self._owner, self._rivals = net, owner, rivals
         self._causes: dict[_Key, _Cause] = {}
 
     def add(self, lid: int, adapter: int, entries: Indices, leaves: Indices, ends: Indices) -> None:
@@ -81,8 +81,10 @@ class Causes:
                 for mask, x in cause.cut.items()
             )
             hops = (net.hop(*divmod(x, 256)) for cause in causes for x in cause.entries)
-            lids = sorted({lid for cause in causes for lid in cause.lids} - {0})
-            yield RouteFault(problem, tuple(hops), tuple(flows), tuple(lids))
+            lids = {lid for cause in causes for lid in cause.lids} - {0}
+            possible = {x for lid in lids for x in self._rivals.get(lid, ())}
+            sure = tuple(sorted(lids - possible))
+            yield RouteFault(problem, tuple(hops), tuple(flows), sure, tuple(sorted(possible)))
 
     def _dead_parts(self) -> dict[int, Hashable]:
         """Name the cable or the switch that each dead port leads to."""

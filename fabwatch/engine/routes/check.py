@@ -1,40 +1,30 @@
 """Follows the route from every adapter to every other, and finds what is wrong with them."""
 
 from collections.abc import Generator, Iterator
-from typing import cast
 
 import numpy as np
 
 from fabwatch.engine.impact.traffic.paths import SwitchGraph
 from fabwatch.engine.routes.causes import Causes
-from fabwatch.engine.routes.destinations import find_owners, list_destinations
+from fabwatch.engine.routes.destinations import find_leftovers, find_owners, list_destinations
 from fabwatch.engine.routes.faults import NO_PORT, Problem, RouteCheck
 from fabwatch.engine.routes.subnets import DEAD, HOST, MISSING, UNKNOWN, Subnet, tables_by_node
 from fabwatch.engine.routes.traffic import Traffic
 from fabwatch.model.topology import Tier
-from fabwatch.model.wiring import NO_PEER, NO_ROUTE, Routes, Wiring
+from fabwatch.model.wiring import HIGH_PORT, NO_PEER, NO_ROUTE, Routes, Wiring
 from fabwatch.util.arrays import Floats, Indices, which
 from fabwatch.util.units import list_some, plural
 
 _MIN_MISMATCHES = 4  # Fewer faults than this are believed, however much of the fabric they cut off.
 
 
-def check_routes(
-    wiring: Wiring, routes: Routes, up: Floats, lids: Indices | None, imbalance: float
-) -> RouteCheck:
-    """Check the tables. By port, `up` is 1 if Active, 0 if not, or NaN, and `lids` 0 if unknown."""
-    pieces = iter_check(wiring, routes, up, lids, imbalance)
-    try:
-        while True:
-            next(pieces)
-    except StopIteration as done:
-        return cast(RouteCheck, done.value)
-
-
 def iter_check(
     wiring: Wiring, routes: Routes, up: Floats, lids: Indices | None, imbalance: float
 ) -> Generator[None, None, RouteCheck]:
-    """Do `check_routes` in pieces, and yield after each."""
+    """Check the tables in pieces, and yield after each.
+
+    By port, `up` is 1 if Active, 0 if not, or NaN, and `lids` is 0 if unknown.
+    """
     check = RouteCheck()
     up, tables = np.fmin(up, up[wiring.far]), tables_by_node(wiring, routes)
     check.notes += routes.warnings
@@ -61,6 +51,12 @@ def iter_check(
         if unnumbered := [x for x in net.nodes[~net.is_read].tolist() if x in tables]:
             names = list_some([wiring.nodes[x].name for x in unnumbered])
             check.gaps.append(f"the cabling must give the ports of {names} by number, as tables do")
+        if partial := net.nodes[net.is_read & ~net.is_whole].tolist():
+            names = list_some([wiring.nodes[x].name for x in partial])
+            check.gaps.append(
+                f"dump_fts leaves out the routes by port {HIGH_PORT} and above, so the entries"
+                f" missing on {names} were not checked. Save `dump_fts -a`, or `ibroute`, instead"
+            )
         yield from _check_subnet(net, lids, imbalance, check)
     if tables and check.unread:
         names = list_some([wiring.nodes[x].name for x in check.unread])
@@ -71,7 +67,7 @@ def iter_check(
 def _check_subnet(
     net: Subnet, known: Indices | None, imbalance: float, check: RouteCheck
 ) -> Iterator[None]:
-    owner = find_owners(net, known, check)
+    owner, rivals = find_owners(net, known, check)
     yield
     lids, adapters = list_destinations(net, owner, known, check)
     numbers = net.out[leaves := net.leaf(adapters), lids.clip(max=len(owner) - 1)]
@@ -81,7 +77,7 @@ def _check_subnet(
     if astray >= _MIN_MISMATCHES and 2 * astray > judged:
         return _mismatch(check, f"{astray:,} adapters are not where the tables deliver to")
 
-    is_live, causes = net.is_live(adapters), Causes(net, owner)
+    is_live, causes = net.is_live(adapters), Causes(net, owner, rivals)
     traffic, leaves = Traffic(net, lids[is_live], adapters[is_live]), which(net.weight > 0)
     followed = failed = 0
     for block in net.blocks(len(lids)):
@@ -109,6 +105,7 @@ def _check_subnet(
     odd = [x for x in odd if x.hops[0].port == NO_PORT or net.up[x.hops[0].port] != 0]
     if len(odd) >= _MIN_MISMATCHES and 2 * failed > followed:
         return _mismatch(check, f"{failed / followed:.0%} of the routes go astray")
+    check.leftovers += find_leftovers(net, owner, faults, check)
     check.faults += [*faults, *traffic.credit_loops()]
     yield
     check.faults += traffic.imbalances(imbalance)

@@ -5,18 +5,23 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fabwatch.engine.routes.faults import NO_PORT, RouteCheck
-from fabwatch.engine.routes.subnets import UNKNOWN, Subnet
+from fabwatch.engine.routes.faults import NO_PORT, Flows, Problem, RouteCheck, RouteFault
+from fabwatch.engine.routes.subnets import DEAD, UNKNOWN, Subnet
 from fabwatch.model.wiring import NO_ROUTE
-from fabwatch.util.arrays import Indices, which
-from fabwatch.util.units import list_some, plural
+from fabwatch.util.arrays import Bools, Indices, which
+from fabwatch.util.units import list_some
 
 _MAX_LMC = 7
 _AGGREGATION_PORTS = 37, 41, 65, 81, 129  # A SHARP node has a LID, and is in no cabling.
 
 
-def find_owners(net: Subnet, lids: Indices | None, check: RouteCheck) -> Indices:
-    """Return each LID's adapter port, from the dump's words, the cabling or else the tables."""
+def find_owners(
+    net: Subnet, lids: Indices | None, check: RouteCheck
+) -> tuple[Indices, dict[int, list[int]]]:
+    """Return each LID's adapter port, from the dump's words, the cabling or else the tables.
+
+    With it come the LIDs whose owners are a guess, each with the set that it cannot be told from.
+    """
     owner = np.full(net.out.shape[1], NO_PORT, np.intp)
     claimed = _from_dump(net, owner)
     if lids is not None:
@@ -30,17 +35,46 @@ def find_owners(net: Subnet, lids: Indices | None, check: RouteCheck) -> Indices
         _from_cabling(net, owner, known[~is_named], lids)
         claimed += lids[net.port[net.port != NO_PORT]].tolist()
     is_free = (owner == NO_PORT) & ~np.isin(np.arange(len(owner)), claimed)
-    if not np.isin(net.sources, owner).all():
-        addressed = net.adapters[lids[net.adapters] > 0] if lids is not None else owner[:0]
-        _from_tables(net, owner, which(is_free), np.union1d(owner, addressed), check)
-    return owner
+    if np.isin(net.sources, owner).all():
+        return owner, {}
+    addressed = net.adapters[lids[net.adapters] > 0] if lids is not None else owner[:0]
+    rivals = _from_tables(net, owner, which(is_free), np.union1d(owner, addressed))
+    if inferred := np.unique(owner[is_free & (owner != NO_PORT)]).tolist():
+        check.notes.append(
+            "delivery to the right host was not checked for"
+            f" {list_some([str(net.wiring.ports[x]) for x in inferred], 3)}: only the tables show"
+            " whose each LID is. Save dump_fts without -n, or give ibnetdiscover's output"
+        )
+    return owner, rivals
+
+
+def find_leftovers(
+    net: Subnet, owner: Indices, faults: list[RouteFault], check: RouteCheck
+) -> Iterator[RouteFault]:
+    """Find the ports with no link that LIDs with no owner still lead into."""
+    lids, told = defaultdict[int, list[int]](list), {x for fault in faults for x in fault.hops}
+    is_left = (owner == NO_PORT) & (net.out != NO_ROUTE).any(axis=0) & net.out.all(axis=0)
+    for lid, entry in _where_most_routes_end(net, which(is_left), net.to_host):
+        if net.next.item(entry) == DEAD and net.hop(*divmod(entry, 256)) not in told:
+            lids[entry].append(lid)
+    unlisted = []
+    for entry, each in lids.items():
+        if (hop := net.hop(*divmod(entry, 256))).port != NO_PORT:
+            yield RouteFault(Problem.DEAD_PORT, (hop,), (Flows(owner[:0], owner[:0]),), tuple(each))
+        elif hop.number not in _AGGREGATION_PORTS:
+            unlisted.append(f"{net.wiring.nodes[hop.switch].name}:{hop.number}")
+    if unlisted:
+        check.notes.append(
+            f"routes lead into {list_some(unlisted)}, where the cabling has nothing. That is no"
+            " fault if the host is off, and iblinkinfo's output shows if the port is disabled"
+        )
 
 
 def list_destinations(
     net: Subnet, owner: Indices, known: Indices | None, check: RouteCheck
 ) -> tuple[Indices, Indices]:
     """Return the LIDs to check, and their adapters. One that is in no table may have LID 0."""
-    lost = np.setdiff1d(net.sources[net.is_read[net.leaf(net.sources)]], owner)
+    lost = np.setdiff1d(net.sources[net.is_whole[net.leaf(net.sources)]], owner)
     given = np.zeros_like(lost) if known is None else known[lost]
     is_up = (net.up[lost] == 1) | (given > 0)
     # A LID that the dump gives to another adapter is not this one's.
@@ -99,8 +133,8 @@ def _from_cabling(net: Subnet, owner: Indices, adapters: Indices, lids: Indices)
 
 
 def _from_tables(
-    net: Subnet, owner: Indices, free: Indices, placed: Indices, check: RouteCheck
-) -> None:
+    net: Subnet, owner: Indices, free: Indices, placed: Indices
+) -> dict[int, list[int]]:
     """Give each LID to the adapter that it is delivered to, or that its routes fall short of."""
     deliveries = np.zeros(len(free), np.intp)
     for row in np.unique(net.leaf(net.adapters)).tolist():
@@ -118,29 +152,37 @@ def _from_tables(
 
     counts = np.bincount(owner[owner != NO_PORT], minlength=len(net.wiring) + 1)
     counts[placed] = usual
-    strays = defaultdict[int, list[int]](list)
-    for lid, entry in _where_most_routes_end(net, doubtful):
+    strays, arrivals = defaultdict[int, list[int]](list), defaultdict[int, list[int]](list)
+    for lid, entry in _where_most_routes_end(net, doubtful, counts[net.far] < usual):
         row, number = divmod(entry, NO_ROUTE + 1)
         if net.to_host[row, number] and counts[net.far[row, number]] < usual:
             owner[lid] = net.far[row, number]
             counts[owner[lid]] += 1
+            arrivals[entry].append(lid)
         elif net.cabled[row, number] or number not in _AGGREGATION_PORTS:
             strays[row].append(lid)
+            if entry in arrivals:  # It has as good a claim to that adapter.
+                arrivals[entry].append(lid)
+    rivals = {lid: each for each in arrivals.values() if len(each) > usual for lid in each}
     for row, astray in strays.items():
         there = net.sources[net.leaf(net.sources) == row]
         wanting = np.repeat(there, (usual - counts[there]).clip(0))
         owner[astray[: len(wanting)]] = wanting[: len(astray)]
-        if len(hosts := np.unique(wanting)) > 1 and len(wanting) != len(astray):
-            names = list_some([str(net.wiring.ports[x]) for x in hosts.tolist()])
-            check.notes.append(f"nothing says which of {names} has {plural(len(astray), 'LID')}")
+        if len(np.unique(wanting)) > 1 or 0 < len(wanting) < len(astray):
+            either = [x for lid in astray for x in rivals.get(lid, [lid])]
+            rivals |= dict.fromkeys(either, either) if len(either) > 1 else {}
+    return rivals
 
 
 def _rank(count: tuple[int, int]) -> tuple[int, int]:
     return -count[1], count[0]
 
 
-def _where_most_routes_end(net: Subnet, lids: Indices) -> Iterator[tuple[int, int]]:
-    """Yield each LID whose routes mostly end at one entry, and that entry. Others are stale."""
+def _where_most_routes_end(net: Subnet, lids: Indices, wants: Bools) -> Iterator[tuple[int, int]]:
+    """Yield each LID whose routes mostly end at one entry, and that entry. Others are stale.
+
+    A tie goes to an entry that leads to a host, and first to one in `wants`.
+    """
     leaves = which(net.weight > 0)
     for block in net.blocks(len(lids)):
         entries = net.entries(lids[block])
@@ -154,4 +196,4 @@ def _where_most_routes_end(net: Subnet, lids: Indices) -> Iterator[tuple[int, in
             if 2 * votes.max(initial=0) >= max(len(ends), 1) + (len(ends) > 2):
                 best = found[votes == votes.max()]
                 if len(best) == 1 or net.to_host.take(best).any():
-                    yield lid, int(best[net.to_host.take(best).argmax()])
+                    yield lid, int(best[(net.to_host.take(best) * (1 + wants.take(best))).argmax()])

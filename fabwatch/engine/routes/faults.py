@@ -43,6 +43,7 @@ class RouteFault:
     hops: tuple[Hop, ...]
     flows: tuple[Flows, ...]  # Cut off. For a credit loop or an imbalance, those that take `hops`.
     lids: tuple[int, ...]  # The destinations' LIDs, where known.
+    possible_lids: tuple[int, ...] = ()  # Some of these too, but nothing shows which.
     parallel: tuple[int, ...] = ()  # For an imbalance, the ports that could share the routes,
     usual: float = 0  # and the mean number of LIDs that each has. The first hop has `lids`.
 
@@ -58,10 +59,12 @@ class RouteFault:
 @dataclass(eq=False)
 class RouteCheck:
     faults: list[RouteFault] = field(default_factory=list)
+    # Entries that lead into a port with no link, for LIDs of no known adapter. Its host may be off.
+    leftovers: list[RouteFault] = field(default_factory=list)
     switches: int = 0  # Those whose tables were checked.
     destinations: int = 0  # Adapter ports.
     routes: int = 0  # From each adapter port to each LID of another, followed to their ends.
     unread: list[int] = field(default_factory=list)  # Switches with no table that can be used.
     gaps: list[str] = field(default_factory=list)  # What was not checked. With any, it is no pass.
-    notes: list[str] = field(default_factory=list)  # Oddities that hide nothing.
+    notes: list[str] = field(default_factory=list)  # Lesser limits, which leave it a pass.
     mismatched: bool = False  # A subnet's tables do not fit its cabling, and were not judged.

@@ -7,7 +7,7 @@ import numpy as np
 
 from fabwatch.engine.impact.traffic.paths import Hops, SwitchGraph
 from fabwatch.engine.routes.faults import NO_PORT, Hop
-from fabwatch.model.wiring import NO_PEER, NO_ROUTE, ForwardingTable, Routes, Wiring
+from fabwatch.model.wiring import HIGH_PORT, NO_PEER, NO_ROUTE, ForwardingTable, Routes, Wiring
 from fabwatch.util.arrays import Bools, Floats, Indices, which
 
 # Where an entry leads, if not to another switch.
@@ -87,11 +87,16 @@ class Subnet:
         for row, table in enumerate(self.tables):
             if table and not self._has_unnumbered_cable(row):
                 self.out[row, 1 : len(table.out_port)] = table.out_port[1:]
+                high = np.arange(HIGH_PORT, NO_ROUTE)
                 if table.has_planes:
-                    self.out[row] = _first_planes(self.port[row])[self.out[row]]
+                    first = _first_planes(self.port[row])
+                    self.out[row], high = first[self.out[row]], first[high]
+                if table.omits_high and self.cabled[row, high].any():
+                    self.next[row, NO_ROUTE] = UNKNOWN
             else:
                 self.next[row] = UNKNOWN
         self.is_read: Bools = self.next[:, 0] != UNKNOWN
+        self.is_whole: Bools = self.next[:, NO_ROUTE] != UNKNOWN  # An absent entry is no route.
 
     def _has_unnumbered_cable(self, row: int) -> bool:
         wiring = self.wiring

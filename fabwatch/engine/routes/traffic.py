@@ -82,7 +82,7 @@ class Traffic:
         per_adapter = len(self._lids) / max(len(np.unique(self._adapters)), 1)
         suspect = (load >= max(_MIN_ROUTES * per_adapter, 1)) & (load >= ratio * least)
         sizes = np.bincount(leaves, minlength=len(net))
-        for row in which(suspect.any(axis=1)).tolist():
+        for row in which(suspect.any(axis=1) & net.is_whole).tolist():
             numbers, out = which(net.next[row] >= 0), net.out[row].take(self._lids, mode="clip")
             # By port and leaf: whether it has routes there, and whether it is on a shortest path.
             serves = np.zeros((256, len(net)), np.bool_)

@@ -10,7 +10,7 @@ from fabwatch.formats.infiniband.ib_names import Namer, switch_names
 from fabwatch.formats.infiniband.planes import ONE_CHIP
 from fabwatch.formats.text import HEAD_BYTES
 from fabwatch.model.topology import Port
-from fabwatch.model.wiring import NO_ROUTE, ForwardingTable, Routes
+from fabwatch.model.wiring import HIGH_PORT, NO_ROUTE, ForwardingTable, Routes
 from fabwatch.util.arrays import Bytes, Indices
 from fabwatch.util.errors import ParseError
 from fabwatch.util.units import list_some
@@ -22,6 +22,7 @@ HEADER = re.compile(
     r"(?: \((?:'(.*)'|(.*))\))?:.*"
     r"(?:\s*Lid\s+Out\s+Destination\s+Port\s+Info)?"
 )
+_BY_DUMP_FTS = "slid 0; dlid 0;"  # ibroute gives a LID, or 65535 for these.
 _TABLE_END = " lids dumped"
 _TOTAL = re.compile(r"\s*([0-9]{1,5})( valid)?")
 _UNREAD = re.compile(r"SubnGet\(LFT\) failed on switch .* Node GUID 0x([0-9a-f]{1,16})")
@@ -104,6 +105,9 @@ def parse_dump_fts(text: str) -> Routes:
                 owners.ports if is_named else None,
                 has_planes=bool(ONE_CHIP.fullmatch(descriptions[guid])),
                 omits_last=bool(is_short and len(table) > 1),
+                omits_high=bool(
+                    total[2] and _BY_DUMP_FTS in header[0] and (ports < HIGH_PORT).all()
+                ),
             )
     said = tuple(message.format(list_some(each)) for message, each in warnings.items())
     if not tables:

@@ -8,9 +8,8 @@ from itertools import chain
 import numpy as np
 
 from fabwatch.engine.detectors.link_errors import MEASURES
-from fabwatch.engine.detectors.routing.detector import RoutingDetector
 from fabwatch.engine.engine import Engine
-from fabwatch.engine.routes.faults import RouteCheck
+from fabwatch.engine.routes.faults import RouteCheck, RouteFault
 from fabwatch.model.batch import MISSING, Batch, Row, SourceInfo
 from fabwatch.model.finding import Finding, Severity, Subject
 from fabwatch.model.incident import Incident
@@ -88,7 +87,7 @@ class AuditData:
     discovered: bool = False  # Whether a cable that is not listed is known to be absent.
     partial: bool = False  # Only the ports with something to report are listed.
     routes: RouteCheck | None = None
-    route_faults: tuple[Finding, ...] = ()
+    route_faults: tuple[tuple[Finding, RouteFault], ...] = ()
 
     @property
     def watched(self) -> bool:
@@ -146,19 +145,12 @@ def data_from_reading(
     discovered = not partial and any(x.topology and x.topology.links for x in batches)
     batches = [*batches, _implied_states(batches, inputs.plan if discovered else None)]
     batches = as_final(replace(batch, time=1.0) for batch in batches)
-    routing = RoutingDetector(rules)
-    engine = Engine(rules, MINUTE, routing=routing)
+    engine = Engine(rules, MINUTE)
     analysis = run_analysis(rules, engine, [(1.0, batches)], inputs)
     recorder = _CounterRecorder(rules)
     recorder.add(batches)
-    data = recorder.audit_data(analysis, seconds, inputs)
-    return replace(
-        data,
-        discovered=discovered,
-        partial=partial,
-        routes=routing.check,
-        route_faults=routing.found,
-    )
+    data = recorder.audit_data(engine, analysis, seconds, inputs)
+    return replace(data, discovered=discovered, partial=partial)
 
 
 def _implied_states(batches: list[Batch], plan: Topology | None) -> Batch:
@@ -187,18 +179,16 @@ def data_from_trace(rules: Rules, replay: Steps, inputs: Inputs, since: float | 
     steps = ((now, batches) for now, batches in replay.steps() if now >= start)
     # The trace is over, so a link that is down or slow at its end gets no more time.
     end = Batch(SourceInfo("end", final=True), replay.ports, replay.end)
-    routing = RoutingDetector(rules)
+    engine = Engine(rules, replay.interval)
     analysis = run_analysis(
         rules,
-        Engine(rules, replay.interval, routing=routing),
+        engine,
         chain(recorder.record_steps(steps), [(replay.end + _INSTANT, [end])]),
         inputs,
         recorder.count_traffic,
     )
-    data = recorder.audit_data(analysis, replay.end - start, inputs)
-    return replace(
-        data, busy_seconds=recorder.under_traffic, routes=routing.check, route_faults=routing.found
-    )
+    data = recorder.audit_data(engine, analysis, replay.end - start, inputs)
+    return replace(data, busy_seconds=recorder.under_traffic)
 
 
 @dataclass(eq=False)
@@ -237,7 +227,9 @@ class _CounterRecorder:
                 busy |= moved > self.rules.impact.busy * line * seconds
             self.under_traffic += busy * seconds
 
-    def audit_data(self, analysis: Analysis, seconds: float | None, inputs: Inputs) -> AuditData:
+    def audit_data(
+        self, engine: Engine, analysis: Analysis, seconds: float | None, inputs: Inputs
+    ) -> AuditData:
         wiring, has_plan = analysis.last.wiring, inputs.plan is not None
         index = {key: at for at, port in enumerate(wiring.ports) for key in _keys(port)}
         lifetime = {name: np.full(len(wiring), np.nan) for name in _COUNTERS}
@@ -248,4 +240,5 @@ class _CounterRecorder:
             rows = np.array([index[port.identity] for port in batch.ports], np.intp)[known]
             lifetime[name][rows] = counter.raw[known] * float(counter.scale)
             saturated[name][rows] = (counter.raw == counter.ceiling)[known]
-        return AuditData(analysis.last, analysis.incidents, lifetime, saturated, seconds, has_plan)
+        data = AuditData(analysis.last, analysis.incidents, lifetime, saturated, seconds, has_plan)
+        return replace(data, routes=engine.routing.check, route_faults=engine.routing.found)

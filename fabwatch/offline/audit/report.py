@@ -52,6 +52,7 @@ class _Entry(NamedTuple):
     check: Check
     finding: Finding
     links: tuple[int, ...]
+    cut_off: tuple[str, ...] = ()  # Every host on a faulty route. The evidence lists only some.
 
     @property
     def rank(self) -> tuple[int, int, float, str]:
@@ -99,9 +100,7 @@ def audit(
         each
         for each in findings
         if each.check is Check.SUBNET_MANAGER
-        or any(
-            map(selector.matches, (*each.nodes(wiring), *each.finding.evidence.get("sources", ())))
-        )
+        or any(map(selector.matches, (*each.nodes(wiring), *each.cut_off)))
     ]
     if absent := sorted(selector.literals - wiring.node_index.keys()):
         summary = f"Not found in the fabric: {listed(absent)}"
@@ -208,8 +207,9 @@ def cabling(data: AuditData) -> Topology:
 
 def _entries(rules: Rules, data: AuditData) -> Iterator[_Entry]:
     yield from (detected := list(_detected(data)))
-    # The tables are at fault, so no cable fails by these.
-    yield from (_Entry(Check.ROUTING, finding, ()) for finding in data.route_faults)
+    for finding, fault in data.route_faults:  # The tables are at fault, so no cable fails by these.
+        ends = np.union1d(fault.sources, fault.destinations).tolist()
+        yield _Entry(Check.ROUTING, finding, (), tuple(data.wiring.ports[x].node for x in ends))
     # A count of errors adds nothing to a link whose errors or other faults were detected.
     faulty = {x.links for x in detected if x.check in (Check.FAULT, Check.RAW_BER)}
     for finding in (
@@ -284,7 +284,7 @@ def _check(data: AuditData, finding: Finding, is_down: bool) -> Check | None:
 
 def _for_acceptance(data: AuditData, entry: _Entry) -> Iterator[_Entry]:
     """Replace the daemon's advice to wait and see, since an audit does not go on watching."""
-    check, finding, links = entry
+    check, finding, links, _ = entry
     verb = {Kind.FLAP: Verb.CLEAN_AND_RETEST, Kind.NODE_DOWN: Verb.CHECK_CABLE}.get(finding.kind)
     if not verb or finding.severity is not Severity.INFO:
         yield entry

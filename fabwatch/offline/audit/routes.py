@@ -7,7 +7,7 @@ from fabwatch.engine.routes.faults import RouteCheck
 from fabwatch.offline.verdict import FAIL, PASS, verdict_json
 from fabwatch.util.units import plural
 
-NO_TABLES = "it needs forwarding tables; save `dump_fts`, and give it with --routes"
+NO_TABLES = "it needs forwarding tables; save `dump_fts -a`, and give it with --routes"
 HIDDEN = (
     "with adaptive routing a table holds only the default port, so packets may take other paths;"
     " virtual lanes, multicast and routes to switches are not checked"

@@ -6,12 +6,12 @@ from itertools import product
 import numpy as np
 
 from fabwatch.engine.ingest.addresses import book_from_files
-from fabwatch.engine.routes.check import check_routes
 from fabwatch.model.topology import Link, Node, Port, Role, Topology
 from fabwatch.model.wiring import ForwardingTable, Routes
 from fabwatch.runtime.files import load_routes, load_topology
 from tests import iblab
 from tests.benchmarks.speed.measuring import Result, faster, fresh, in_turn, resident
+from tests.support.routed import check_routes
 
 _PODS, _LEAVES, _HOSTS, _MIDDLES, _CORES = 40, 24, 40, 16, 25  # Each within the one before.
 

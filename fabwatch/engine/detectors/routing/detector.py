@@ -53,9 +53,10 @@ class RoutingDetector(PortArrays, Detector):
         self._first_at = math.inf  # When there was first cabling to hold saved tables against.
 
     @property
-    def found(self) -> tuple[Finding, ...]:
-        """A finding for each fault that the lack of a master does not explain, none joined."""
-        return tuple(x for key, x in self._found.items() if key not in self._unmanaged)
+    def found(self) -> tuple[tuple[Finding, RouteFault], ...]:
+        """Each fault that the lack of a master does not explain, with a finding of its own."""
+        own = (x for x in self._found if x in self._faults and x not in self._unmanaged)
+        return tuple((self._found[x], self._faults[x]) for x in own)
 
     def parts(self) -> dict[str, Part]:
         return {"fallbacks": self._fallbacks}
@@ -244,7 +245,7 @@ def _real(step: Step, check: RouteCheck, dead: Bools) -> Iterator[tuple[_Key, Ro
         )
 
     seen = Counter[tuple[Subject, Problem]]()
-    for fault in check.faults:
+    for fault in (*check.faults, *(x for x in check.leftovers if enabled[x.hops[0].port] == 0)):
         hops = tuple(x for x in fault.hops if fault.problem is not Problem.DEAD_PORT or is_dead(x))
         if hops:
             real = replace(fault, hops=hops)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fabwatch.engine.detectors.source_down import blind_spot
-from fabwatch.engine.routes.faults import NO_PORT, Hop, Problem, RouteCheck, RouteFault
+from fabwatch.engine.routes.faults import NO_PORT, Flows, Hop, Problem, RouteCheck, RouteFault
 from fabwatch.engine.step import Step
 from fabwatch.model.estimate import Range
 from fabwatch.model.finding import Finding, Severity, Subject, TrafficEffect
@@ -16,7 +16,7 @@ from fabwatch.model.kinds import Kind
 from fabwatch.model.remedy import Remedy, Target, Verb, port_target
 from fabwatch.model.rules import Rules
 from fabwatch.model.wiring import Wiring
-from fabwatch.util.arrays import Indices
+from fabwatch.util.arrays import Indices, which
 from fabwatch.util.units import list_some, plural
 
 TABLES, _ALL_ROUTES = Subject("source", "forwarding tables"), Subject("fabric", "routes")
@@ -24,7 +24,7 @@ _MAX_APART = 5  # Incidents of one problem.
 _MAX_LISTED = 100  # Hosts or LIDs in the evidence.
 # These engines break credit loops with virtual lanes, which the tables do not show.
 _USE_LANES = frozenset({"dfsssp", "lash", "nue", "torus-2QoS"})
-_LOST = ", so {sources} cannot reach {adapters}"
+_LOST = ", so {lost}"
 
 
 class _Row(NamedTuple):
@@ -64,7 +64,8 @@ _ROWS = {
         (Verb.CHANGE_ENGINE,), Severity.WARNING,
     ),
     Problem.IMBALANCE: _Row(
-        "{ports} carries the routes to {lids}, against {usual:.3g} on each link parallel to it",
+        "{ports} carries the routes to {lids}, against a mean of {usual:.3g} on the links parallel"
+        " to it",
         "The routes were not spread again after a change. With adaptive routing this costs"
         " nothing. Without it, this link fills before the others.",
         (Verb.REBALANCE_ROUTES,), Severity.INFO,
@@ -96,9 +97,10 @@ def describe(
         names, first = [str(wiring.ports[named])], first._replace(port=named)
     sources, destinations = _hosts(wiring, fault.sources), _hosts(wiring, fault.destinations)
     loses_packets = severity is Severity.CRITICAL
+    is_host_link = not destinations or any(wiring.on_host[list(ports)])
     if fault.problem is Problem.CREDIT_LOOP and engine in _USE_LANES:
         severity = Severity.INFO
-    elif state and (rules.impact.routing == "adaptive" or any(wiring.on_host[list(ports)])):
+    elif state and (rules.impact.routing == "adaptive" or is_host_link):
         severity = Severity.WARNING  # Its cost can still make it critical.
     summary = row.summary.format(
         ports=list_some(names, 4),
@@ -106,8 +108,7 @@ def describe(
         is_="is" if len(names) == 1 else "are",
         has="has" if len(switches) == 1 else "have",
         state=state,
-        adapters=list_some(sorted(str(wiring.ports[x]) for x in fault.destinations.tolist()), 4),
-        sources=list_some(sources, 4),
+        lost=_lost_text(step, fault) if loses_packets else "",
         lids=_lids_text(fault),
         usual=fault.usual,
     )
@@ -134,9 +135,14 @@ def describe(
             "sources": sources[:_MAX_LISTED],
             "destinations": destinations[:_MAX_LISTED],
             "hosts": len({*sources, *destinations}),
+            **(
+                {"possible_lids": list(fault.possible_lids[:_MAX_LISTED])}
+                if fault.possible_lids
+                else {}
+            ),
             **({"state": state} if state else {}),
         },
-        magnitude=len(fault.lids),
+        magnitude=len(fault.lids) or len(fault.destinations),
         clear_after=rules.routing.clear_after,
     )
     return replace(finding, harm=harm(rules, step, fault, finding))
@@ -231,12 +237,38 @@ def _is_disabled(step: Step, hop: Hop) -> bool:
     return bool((step.readings.latest("enabled")[ends] == 0).any())
 
 
+def _lost_text(step: Step, fault: RouteFault) -> str:
+    """Name the two largest sets of lost routes. Each sender named has lost each destination."""
+    if not fault.destinations.size:
+        return f"{_lids_text(fault)} cannot be reached"
+    wiring, is_adapter = step.wiring, step.placement.traffic.paths.is_adapter
+    joined: dict[bytes, Flows] = {}
+    for each in fault.flows:
+        known = joined.get(key := each.sources.tobytes(), each).destinations
+        joined[key] = Flows(each.sources, np.union1d(known, each.destinations))
+    flows = sorted(joined.values(), key=lambda x: -len(x.sources) * len(x.destinations))
+    limit, parts, has_more = 4 if len(flows) == 1 else 2, [], len(flows) > 2
+    for sources, goals in flows[:2]:
+        if np.isin(sources, goals).all():
+            goals, has_more = goals[:1], True
+        senders = np.setdiff1d(sources, goals)
+        # A host is named whole only if none of its adapters has a route.
+        spared = set(wiring.node_of[np.setdiff1d(which(is_adapter), senders)].tolist())
+        names = {
+            str(wiring.ports[x]) if wiring.node_of[x] in spared else wiring.ports[x].node
+            for x in senders.tolist()
+        }
+        lost = sorted(str(wiring.ports[x]) for x in goals.tolist())
+        parts.append(f"{list_some(sorted(names), limit)} cannot reach {list_some(lost, limit)}")
+    return "; and ".join(parts) + "; among other pairs" * has_more
+
+
 def _lids_text(fault: RouteFault) -> str:
-    if len(fault.lids) == 1:
-        return f"LID {fault.lids[0]}"
-    return (
-        plural(len(fault.lids), "LID") if fault.lids else plural(len(fault.destinations), "adapter")
-    )
+    if fault.possible_lids and not fault.lids and len(fault.destinations) == 1:
+        return f"LID {list_some([str(x) for x in fault.possible_lids], 4, ' or ')}"
+    if fault.possible_lids or not fault.lids:
+        return plural(len(fault.destinations), "adapter")
+    return f"LID {fault.lids[0]}" if len(fault.lids) == 1 else plural(len(fault.lids), "LID")
 
 
 def _hop_name(wiring: Wiring, hop: Hop) -> str:

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field, fields
 from functools import reduce
 from typing import NamedTuple
 
+import numpy as np
+
 from fabwatch.engine.impact.cost.losses import Timeline
 from fabwatch.engine.impact.jobs.downs import Down, FailureEvidence, fatal_down, touches
 from fabwatch.engine.impact.traffic.flows import PlacedJob
@@ -18,6 +20,7 @@ from fabwatch.model.finding import Outage, TrafficEffect
 from fabwatch.model.job import Measure
 from fabwatch.model.rules import Rules
 from fabwatch.model.run import Bounce
+from fabwatch.util.arrays import Indices
 
 _BASELINE_SAMPLES, _RECENT_SAMPLES, _MIN_SAMPLES = 240, 12, 3
 _TOLERANCE = 0.02  # Of throughput. A smaller difference counts as agreement.
@@ -139,11 +142,11 @@ class JobAccount(JobPast):
         old = self.downs.get(name)
         if old and old.until >= self.placed.ended:  # It stays as it was when the job ended.
             down = down._replace(until=old.until, inactive=old.inactive, disabled=old.disabled)
-        self.downs[name], self._bounces = down, None
+        self.downs[name], self._bounces = down._replace(avoided=bool(old and old.avoided)), None
         if len(self.downs) > _MAX_DOWNS:
             del self.downs[min(self.downs, key=lambda x: not self.downs[x].explained)]
 
-    def find_killer(self, rules: Rules, step: Step) -> None:
+    def find_killer(self, rules: Rules, step: Step, cut: Mapping[int, Indices]) -> None:
         """Update the evidence of when the job stopped, and find the down that ended it, if any."""
         sent_at, stale_since = self.signs
         if not self.runs(step.now):
@@ -156,6 +159,14 @@ class JobAccount(JobPast):
         else:
             sent_at = step.placement.sent_at(self.placed) if self.downs else sent_at
             self.signs = FailureEvidence(sent_at)
+        for name, down in self.downs.items() if cut else ():
+            if (
+                down.link in cut
+                and not down.on_host
+                and down.until >= min(step.now, self.placed.ended)
+            ):
+                is_cut = np.isin(cut[down.link], self.placed.hosts).any()
+                self.downs[name] = down._replace(avoided=not is_cut)
         self.killer = fatal_down(rules, step, self.placed, self.downs.values(), self.signs)
 
     def lost(self, link: int) -> bool:

@@ -20,7 +20,13 @@ from fabwatch.engine.impact.cost.accounts import (
 from fabwatch.engine.impact.cost.assumptions import Assumptions
 from fabwatch.engine.impact.cost.losses import Slowdowns, sprayed_outage, waiting_share, waste_of
 from fabwatch.engine.impact.cost.totals import Stranded
-from fabwatch.engine.impact.jobs.downs import changed_downs, down_together, has_vanished, touches
+from fabwatch.engine.impact.jobs.downs import (
+    changed_downs,
+    down_together,
+    has_vanished,
+    hosts_cut_by,
+    touches,
+)
 from fabwatch.engine.incidents.tracker import Assigned
 from fabwatch.engine.ingest.counters import GAP_INTERVALS
 from fabwatch.engine.step import Step
@@ -155,8 +161,9 @@ class Pricing(Part):
             for placed in step.placement.traffic.crossing(down.link):
                 if touches(down, placed):
                     self.jobs[placed.job.key].record_down(name, down)
+        cut = hosts_cut_by(step)
         for job in self.jobs.values():
-            job.find_killer(self._rules, step)
+            job.find_killer(self._rules, step, cut)
             held, job.held = job.held, []
             for incident, outage in held:
                 self._apply_outage(step, job, incident, outage)

@@ -20,7 +20,7 @@ from fabwatch.model.kinds import Kind
 from fabwatch.model.rules import Rules
 from fabwatch.model.run import Bounce
 from fabwatch.model.topology import Port, link_name
-from fabwatch.util.arrays import largest, which
+from fabwatch.util.arrays import Indices, largest, which
 from fabwatch.util.units import MINUTE, duration_text, iso_time
 
 
@@ -42,6 +42,7 @@ class Down(NamedTuple):
     has_detour: bool = False  # A parallel link between switches stayed up meanwhile.
     logged_at: float | None = None
     fault: str = ""  # What failed, if that was the link's device.
+    avoided: bool = False  # The tables still route into it, but none of this job's traffic.
 
     def as_bounce(self) -> Bounce:
         return Bounce(self.ports, self.by, self.times, self.explained, self.after, self.logged_at)
@@ -180,6 +181,16 @@ def touches(down: Down, placed: PlacedJob) -> bool:
     return placed.ran_in(down.after, max(down.by, down.until) if down.on_host else down.by)
 
 
+def hosts_cut_by(step: Step) -> dict[int, Indices]:
+    """For each dead port that routes still lead into, list the hosts whose jobs lose a route."""
+    return {
+        port: step.wiring.node_of[list(each.harm.links)]
+        for each in step.findings
+        if each.cut_off and each.harm and "state" in each.evidence
+        for port in each.ports
+    }
+
+
 def fatal_down(
     rules: Rules, step: Step, placed: PlacedJob, downs: Collection[Down], signs: FailureEvidence
 ) -> Down | None:
@@ -193,6 +204,8 @@ def fatal_down(
     found = []
     for down in downs:
         if is_undated(rules, step, down.after, down.by) or _is_sprayed_round(down, placed):
+            continue
+        if down.avoided:
             continue
         began, last = max(down.by, start), min(max(down.by, down.until), ended)
         # An aborted job can hang until its watchdog, its owner or its time limit ends it.
@@ -228,6 +241,8 @@ def why_uncertain(
             continue
         if down.disabled and down.by < start and not failed:
             continue  # The host was put to work without it.
+        if down.avoided and failed and last - down.by <= rules.flap.job_fails_within:
+            return f"{down.summary}, but only adaptive routing could send the job's traffic there"
         if vanished and down.on_host and down.by >= signs.stale_since - rules.impact.hang:
             return f"{down.summary}, and the job ended while the scheduler did not answer"
         if down.fault and down.until >= last >= down.by:
