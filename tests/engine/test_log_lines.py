@@ -274,6 +274,7 @@ def test_a_boot_explains_a_few_downs_and_no_more():
     bounce()
     log(rig.minutes(30), LineType.BOOTED, "h1", origin=Origin.KERNEL)
     assert not rig.step().step(3, bounce).step().events
+    log(rig, LineType.BOOTED, "h1", 0, Origin.JOB)  # A user cannot excuse more.
     assert rig.step(3, bounce).step(2).pages == [("opened", "flap")]
 
 

@@ -77,7 +77,7 @@ class Logs(Part):
         wiring, is_read = book.wiring, self._is_read(book, readings)
         is_read |= is_read[wiring.far]
         self._hand_over(book, readings, is_read)
-        changed = self._follow(book)
+        changed = self._follow()
         if not (ports := [x for x in changed if not is_read[x]]):
             return []
         readings.logged[ports] = True
@@ -126,7 +126,7 @@ class Logs(Part):
             for port in ports.tolist():
                 self._states.pop(port, None)
 
-    def _follow(self, book: AddressBook) -> list[int]:
+    def _follow(self) -> list[int]:
         """Apply this step's lines to their ports' states. Return the ports that have changed."""
         lines = [x for x in self.recent.new if x.ports and x.line.origin is not Origin.JOB]
         downs = defaultdict[int, set[str]](set)  # The nodes that logged one, by second.
@@ -166,10 +166,13 @@ class Logs(Part):
 
     def _is_of_a_boot(self, down: Located) -> bool:
         rule, uptime = self._rules.node_down, down.line.uptime
-        boots = (x.time for x in self.recent.at([down.node]) if x.line.type is LineType.BOOTED)
+        known = [
+            x for x in self.recent.at((down.node, *down.ports)) if x.line.origin is Origin.KERNEL
+        ]
+        boots = (x.time for x in known if x.line.type is LineType.BOOTED)
         booted = max((x for x in boots if x <= down.time), default=-math.inf)
         booted = booted if uptime is None else down.time - uptime
-        own = (x for x in self.recent.at(down.ports) if x.line.type is LineType.LINK_DOWN)
+        own = (x for x in known if x.ports and x.line.type is LineType.LINK_DOWN)
         return (
             down.time - booted < rule.boot_grace
             and sum(x.line.count for x in own if booted <= x.time <= down.time) <= rule.boot_downs
