@@ -122,6 +122,15 @@ def test_only_the_systems_files_speak_for_the_kernel(tmp_path, name, mode, setti
     assert [x.origin for x in Follower(path=tmp_path / "*", **settings).sweep()] == [origin]
 
 
+@pytest.mark.parametrize(("prefix", "origin"), [(str, "job"), (syslog, "kernel")])
+def test_nccls_own_lines_show_that_a_trusted_file_is_a_jobs(log, prefix, origin):
+    follower = Follower(path=log)
+    append(log, prefix("gpu07:41:41 [0] NCCL INFO Bootstrap : Using eth0:192.0.2.7<0>\n"))
+    follower.sweep()
+    append(log, syslog(GPU_LOST))
+    assert [x.origin for x in follower.sweep()] == [origin]
+
+
 def test_a_users_file_is_a_jobs_output_unless_that_user_is_trusted(log, as_another_user):
     log.write_text(syslog(GPU_LOST))
     user = as_another_user(log)

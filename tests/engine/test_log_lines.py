@@ -264,6 +264,16 @@ def test_a_kernels_harmless_lines_raise_nothing(lines):
     assert not rig.minutes(20).events
 
 
+@pytest.mark.parametrize("uptime", [None, 900_000])
+@pytest.mark.parametrize("minutes_down", [0, 2])
+def test_a_ports_first_logged_bounce_counts(uptime, minutes_down):
+    rig = LogsOnly(plan=False, interval=10).step()
+    at = log(rig, DOWN, "h1:eth0", 1, Origin.KERNEL, "0000:01:00.0", uptime=uptime)
+    log(rig.minutes(minutes_down), UP, "h1:eth0", 2, Origin.KERNEL, "0000:01:00.0")
+    incident = rig.step(3).incident
+    assert (incident.lead.evidence["downs"], incident.began_at) == (1, at)
+
+
 def test_a_boot_explains_a_few_downs_and_no_more():
     rig = LogsOnly(plan=False, interval=10).step()
 
@@ -271,7 +281,7 @@ def test_a_boot_explains_a_few_downs_and_no_more():
         for type in (DOWN, UP):
             log(rig, type, "h1:eth0", 1 + (type is UP), Origin.KERNEL, "0000:01:00.0")
 
-    bounce()
+    log(rig, UP, "h1:eth0", 1, Origin.KERNEL, "0000:01:00.0")
     log(rig.minutes(30), LineType.BOOTED, "h1", origin=Origin.KERNEL)
     assert not rig.step().step(3, bounce).step().events
     log(rig, LineType.BOOTED, "h1", 0, Origin.JOB)  # A user cannot excuse more.

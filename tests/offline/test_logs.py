@@ -386,3 +386,11 @@ def test_marks_that_reorder_a_line_are_replaced(save):
     line = "NVRM: Xid (PCI:0000:3b:00): 79, pid=7, name=é\u202e\u2066\u2028, GPU has fallen off"
     (event,) = analyze(save(syslog(0, line)))["events"]
     assert "name=é???," in event["text"]
+
+
+def test_text_with_no_known_line_is_a_log_only_by_its_name(tmp_path):
+    for name in ("train.out", "notes.txt"):
+        (tmp_path / name).write_text(TRAINING * 10)
+    assert analyze(tmp_path / "train.out")["verdict"] == "insufficient_evidence"
+    with pytest.raises(UnknownFormatError):
+        inspect(tmp_path / "notes.txt", T0)

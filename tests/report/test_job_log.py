@@ -65,6 +65,14 @@ RETRIES = {
         "network adapter high h3:2001:db8:3::3",
     ),
     "nothing in common": ([error(x, x + 1) for x in (1, 3, 5, 7)], "network fabric medium"),
+    "three accusers, and one answer": (
+        [*(error(x, 3) for x in (1, 2, 4)), error(3, 1)],
+        "network adapter medium h3:mlx5_2",
+    ),
+    "every host fails towards the next": (
+        [error(x, x % 8 + 1) for x in range(1, 9)],
+        "network adapter low h2:mlx5_2",
+    ),
     "a cascade first in the file": (
         [error(x, 2) for x in (5, 6)] + RING,
         "network adapter high h3:mlx5_2",

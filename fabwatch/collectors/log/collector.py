@@ -1,6 +1,7 @@
 """Collects the lines about links from log files or the journal."""
 
 import math
+import re
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -33,6 +34,11 @@ from fabwatch.util.units import DAY, MINUTE, iso_time, list_some, plural, printa
 _MAX_SECONDS = 2.0  # Of reading in one sweep, or a quarter of the interval if that is less.
 _MAX_SCANNERS = 100
 _GAP_SHOWN_FOR = DAY
+# NCCL's own prefix, after at most a rank's label or a time. In syslog, another always comes first.
+_NCCL_LINE = re.compile(
+    rb"^(?: *\d+: )?(?:\[[^]\n]{1,40}\]:? ?){0,2}[\w.-]+:\d+:\d+ \[\d+\] .{0,80}?NCCL ",
+    re.MULTILINE,
+)
 
 
 def _check_zone(name: str) -> str:
@@ -96,6 +102,7 @@ class LogCollector(Collector):
         self._failing_since: dict[str, float] = {}
         self._gap: tuple[float, str] | None = None
         self._is_one_sweep = False
+        self._jobs_logs: set[str] = set()  # Those that only their content shows to be so.
 
     def state_key(self, name: str) -> str:
         # Unnamed collectors are numbered, so a new one in the config would take another's name.
@@ -170,7 +177,8 @@ class LogCollector(Collector):
     def _scan(
         self, pieces: Iterable[tuple[Written, bytes]], started: float, now: float
     ) -> Iterator[LogLine]:
-        for written, group in groupby(pieces, key=lambda piece: piece[0]):
+        marked = ((self._marked(written, data), data) for written, data in pieces)
+        for written, group in groupby(marked, key=lambda piece: piece[0]):
             # A log keeps its scanner, so an event whose lines span two sweeps is still one event.
             key = written.log, written.is_job
             self._scanners[key] = scanner = self._scanners.pop(key, None) or Scanner(
@@ -181,6 +189,12 @@ class LogCollector(Collector):
             for _, data in group:
                 yield from self._dater.date(scanner.feed(data, now), written, started)
             yield from self._dater.date(scanner.finish(now), written, started)
+
+    def _marked(self, written: Written, data: bytes) -> Written:
+        """A job may run as root, and print its host's `dmesg` when it fails."""
+        if not written.is_job and b"NCCL " in data and _NCCL_LINE.search(data):
+            self._jobs_logs.add(written.log)
+        return written._replace(is_job=True) if written.log in self._jobs_logs else written
 
     def _error(self) -> str | None:
         """Say why nothing at all can be read."""
@@ -205,8 +219,8 @@ class LogCollector(Collector):
         yield f"following {self._where}{files}"
         if self._is_one_sweep:
             yield f"{plural(self._count, 'recent line')} about links"
-        if progress.job_files:
-            yield f"{plural(progress.job_files, 'file')} read as jobs' output, which raises nothing"
+        if count := progress.job_files + len(self._jobs_logs):
+            yield f"{plural(count, 'file')} read as jobs' output, which raises nothing"
         if progress.errors:
             yield self._unreadable()
         if progress.is_behind:

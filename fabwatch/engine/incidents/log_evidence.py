@@ -26,10 +26,10 @@ _REASONS = frozenset(
     {LineType.LINK_DOWN, LineType.LINK_ERROR, LineType.MODULE_ERROR, LineType.MODULE_HOT}
     | {LineType.MODULE_UNPLUGGED, LineType.FLAP_PROTECTION}
 )
-_OF_MANAGERS = frozenset(
-    {LineType.MANAGER_STATE, LineType.SWEEP_FAILED, LineType.DUPLICATE_GUID}
-    | {LineType.NO_ROUTE, LineType.ROUTING_FALLBACK}
-)
+_OF_MANAGERS = {
+    Kind.SUBNET_MANAGER: (LineType.MANAGER_STATE, LineType.SWEEP_FAILED, LineType.DUPLICATE_GUID),
+    Kind.ROUTING: (LineType.NO_ROUTE, LineType.ROUTING_FALLBACK, LineType.SWEEP_FAILED),
+}
 
 
 def under_device_faults(rule: LogsRule, step: Step, findings: list[Finding]) -> list[Finding]:
@@ -136,8 +136,8 @@ class LogEvidence:
         until = step.now if is_whole else finding.began_at + self._rule.lead_time
         near = step.lines.at(sorted(hosts))
         found += (x for x in near if not x.ports and x.last_time >= since and x.time <= until)
-        if finding.kind in (Kind.SUBNET_MANAGER, Kind.ROUTING):
-            managers = (x for x in step.lines.at([FABRIC]) if x.line.type in _OF_MANAGERS)
+        if types := _OF_MANAGERS.get(finding.kind):
+            managers = (x for x in step.lines.at([FABRIC]) if x.line.type in types)
             found += (x for x in managers if x.last_time >= since)
         return sorted(found, key=lambda each: each.time)
 

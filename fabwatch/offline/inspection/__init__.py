@@ -124,7 +124,9 @@ def _read_with_log(file: InputFile, log: Log, logs: LogReader) -> Contents:
     if not (contents or log.lines):
         log.is_job |= log.has_context or (is_job_output(file.head) and not advice(file.head))
         text = "" if "\0" in file.head.lstrip("\0") else unlabelled(file.head) or file.head
-        if not (log.is_job or recognise(text, logs.shapes)):
+        # A few lines are more likely to be a tool's error.
+        is_named = file.path.suffix in (".out", ".err", ".log") and text.strip().count("\n") >= 9
+        if not (log.is_job or (is_named and not advice(text)) or recognise(text, logs.shapes)):
             why = CUT_SHORT if log.is_cut else _why(file)
             raise UnknownFormatError(f"{file.path}: not a format that fabwatch knows: {why}")
         refuse_bare_utf16(read_content(file.data, 64))

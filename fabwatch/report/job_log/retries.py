@@ -136,12 +136,14 @@ def _undated(errors: Sequence[Event], causes: Sequence[Event]) -> Blamed:
     if root:
         return root.blamed(_confidence(root))
     if first and len(first.errors) < len(errors):
-        is_chance = first.others < _MANY and not set(first.errors) <= set(causes)
+        is_few = not set(first.errors) <= set(causes) or len(causes) > 2 * len(first.errors)
+        is_chance = first.others < _MANY and is_few
         return first.blamed(Confidence.LOW if is_chance else Confidence.MEDIUM, by_order)
     if first:
         other = next(iter(_hosts(causes[0]) - {first.host}), "") or "its peer"
         doubt = f"The lines have no time. If the rest followed its own error, suspect {other}."
-        return first.blamed(Confidence.LOW, doubt)
+        is_clear = first.others >= _MANY and first.is_one_adapter
+        return first.blamed(Confidence.MEDIUM if is_clear else Confidence.LOW, doubt)
     return _half_named(causes) or _unshared(causes)
 
 

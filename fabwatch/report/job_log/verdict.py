@@ -109,7 +109,7 @@ def judge(log: JobLog, names: Names | None = None) -> LogVerdictJson:
         how = "run with NCCL_DEBUG=INFO, or give a hosts table that has the address"
         if unnamed[0].startswith("LID"):
             how = "give `ibnetdiscover`'s output too"
-        action += f" To name {list_some(unnamed, 3)}, {how}, or ask a daemon with `job ID --log`."
+        action += f" To name {list_some(unnamed, 3)}, {how}."
     time = next((x.line.time for x in shown if x.line.time is not None), None)
     return {
         "verdict": cause,

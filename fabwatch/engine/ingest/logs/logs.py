@@ -29,6 +29,7 @@ _SAME_MOMENT = 1.0  # Syslog gives whole seconds.
 class _State(NamedTuple):
     is_up: bool
     at: float
+    unsure_since: float | None = None  # Its first line was a down, which counts if it comes up.
 
 
 class Logs(Part):
@@ -81,7 +82,7 @@ class Logs(Part):
         if not (ports := [x for x in changed if not is_read[x]]):
             return []
         readings.logged[ports] = True
-        is_up, times = np.array([self._states[x] for x in ports]).T
+        is_up, times = np.array([self._states[x][:2] for x in ports]).T
         named = tuple(wiring.ports[x] for x in ports)
         batch = Batch(_SOURCE, named, times, gauges={"up": is_up.astype(np.float32)})
         return [(batch, np.array(ports, np.intp))]
@@ -148,11 +149,15 @@ class Logs(Part):
             if is_up is None or (old and old.is_up == is_up and each.line.count == 1):
                 continue
             is_new = STATES.get(type) is False and each.last_time >= known - 10 * _INSTANT
-            if is_new and self._is_a_loss(each, old, downs):
+            is_loss = is_new and self._is_a_loss(each, old, downs)
+            if is_loss:
                 span = each.time - _INSTANT, each.last_time
                 self._count(DownObservation(port, "log", *span, each.line.count))
+            elif is_up and old and (since := old.unsure_since):
+                self._count(DownObservation(port, "log", since - _INSTANT, since, 1))
             # A gauge takes only a later sample, and syslog's seconds repeat.
-            self._states[port] = _State(is_up, max(each.last_time, known + _INSTANT))
+            at = max(each.last_time, known + _INSTANT)
+            self._states[port] = _State(is_up, at, each.time if is_loss is None else None)
             changed[port] = None
         return list(changed)
 
@@ -178,14 +183,19 @@ class Logs(Part):
             and sum(x.line.count for x in own if booted <= x.time <= down.time) <= rule.boot_downs
         )
 
-    def _is_a_loss(self, down: Located, old: _State | None, downs: dict[int, set[str]]) -> bool:
-        """A driver also logs a port as down when it loads, although that was never up."""
+    def _is_a_loss(
+        self, down: Located, old: _State | None, downs: dict[int, set[str]]
+    ) -> bool | None:
+        """A driver also logs a port as down when it loads, although that was never up.
+
+        None means that the line may be of either kind.
+        """
         line = down.line
         if line.origin is not Origin.KERNEL:
             return True
         if self._is_of_a_boot(down):
             return False
-        if old or line.count > 1:
+        if old or line.count > 1 or line.uptime is not None:
             return True
         seconds = range(int(down.time) - 1, int(down.time) + 2)
-        return max(len(downs[x]) for x in seconds) >= self._rules.shared.links
+        return max(len(downs[x]) for x in seconds) >= self._rules.shared.links or None
