@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from fabwatch.util.arrays import Bools, Bytes, Counts, Indices
 
+MAX_LMC = 7
 MULTICAST_LIDS = 0xC000
 _PCI = re.compile(r"(?:pci:)?(?:([\da-f]{1,8}):)?([\da-f]{2}):([01][\da-f])(?:\.([0-7]))?")
 

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fabwatch.model.address_table import (
+    MAX_LMC,
     MULTICAST_LIDS,
     AddressTable,
     AddressType,
@@ -25,7 +26,6 @@ from fabwatch.util.arrays import Bools, Bytes, Counts, Indices, which
 
 PLAN = ""  # The source name of a saved scan's addresses, which any live source overrules.
 
-_MAX_LMC = 7
 _MAX_CACHED = 10_000
 _LOCAL_BIT = 1 << 57  # IPoIB flips it in a port's GUID, to make the link-local address.
 _DEFAULT_PREFIX = 0xFE80 << 48
@@ -223,7 +223,7 @@ class AddressBook:
             return None
         found = {}
         for source, table in self.tables.items():
-            rows = table.find(AddressType.LID, max(lid - 2**_MAX_LMC, 0) + 1, lid)
+            rows = table.find(AddressType.LID, max(lid - 2**MAX_LMC, 0) + 1, lid)
             held = lid - rows.value.astype(np.intp) < 1 << rows.lmc.astype(np.intp)
             found[source] = rows[held & self._in_subnet(rows.port, near)]
         saved = found.pop(PLAN, None)

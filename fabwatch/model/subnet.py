@@ -1,5 +1,6 @@
 """An InfiniBand subnet's managers. Without a master, a link that trains never becomes Active."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Annotated, NamedTuple, cast
@@ -49,6 +50,10 @@ class Manager(NamedTuple):
 
     def to_json(self) -> ManagerJson:
         return cast(ManagerJson, self._asdict() | {"guid": f"{self.guid:#018x}"})
+
+
+def has_master(managers: Iterable[Manager]) -> bool:
+    return any(each.state is ManagerState.MASTER for each in managers)
 
 
 @dataclass(frozen=True, slots=True)

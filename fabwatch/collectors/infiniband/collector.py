@@ -15,13 +15,14 @@ from fabwatch.collectors.infiniband.direct import DirectReader
 from fabwatch.collectors.infiniband.discovery import FabricSettings
 from fabwatch.collectors.infiniband.forwarding import RouteReader
 from fabwatch.collectors.infiniband.inventory import STATE_SWEEPS, Targets
-from fabwatch.collectors.infiniband.managers import ManagerReader, has_master
+from fabwatch.collectors.infiniband.managers import ManagerReader
 from fabwatch.collectors.infiniband.worker import Limits
 from fabwatch.formats.infiniband.plane_values import PlaneCombiner
 from fabwatch.model.batch import MISSING, Batch, Counter, SourceInfo
 from fabwatch.model.settings import Period
 from fabwatch.model.source_health import Exclusion, SourceHealth
 from fabwatch.model.state_codec import StateCodec
+from fabwatch.model.subnet import has_master
 from fabwatch.util.arrays import Bools, Floats, Indices, which
 from fabwatch.util.errors import SetupError, SourceError
 from fabwatch.util.units import MINUTE, plural

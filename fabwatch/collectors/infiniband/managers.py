@@ -2,7 +2,6 @@
 
 import logging
 import time
-from collections.abc import Iterable
 
 from fabwatch.collectors.base import Periodic
 from fabwatch.collectors.infiniband.diags import Tools
@@ -10,7 +9,7 @@ from fabwatch.collectors.infiniband.inventory import STATE_SWEEPS, Targets
 from fabwatch.collectors.infiniband.local_port import Routes
 from fabwatch.formats.infiniband.smpquery import parse_manager_lid, parse_manager_lids, parse_sminfo
 from fabwatch.model.state_codec import StateCodec
-from fabwatch.model.subnet import Manager, ManagerState
+from fabwatch.model.subnet import Manager, has_master
 from fabwatch.util.arrays import which
 from fabwatch.util.errors import SourceError
 
@@ -20,10 +19,6 @@ _NO_ANSWER = "failed: query"
 _ONLY_SAQUERY = "a master answers saquery, but not sminfo"
 
 log = logging.getLogger(__name__)
-
-
-def has_master(managers: Iterable[Manager]) -> bool:
-    return any(each.state is ManagerState.MASTER for each in managers)
 
 
 class ManagerReader:

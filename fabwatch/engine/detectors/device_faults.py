@@ -97,6 +97,8 @@ class DeviceFaultDetector(Detector):
             if each.line.type in _FAULTS and each.ports:
                 self._add(step, each)
         self._drop(partial(self._is_over, step))
+        if not self._faults:
+            return
         by_subject: dict[tuple[Subject, Kind], list[_Fault]] = {}
         for fault in sorted(self._faults.values(), key=lambda x: (_ORDER.index(x.type), x.began)):
             if step.now >= fault.show_from:

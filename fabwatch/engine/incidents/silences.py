@@ -44,15 +44,14 @@ class Silences:
 
     def until(self, key: str, lead: Finding) -> float | None:
         """Return when an incident's silence ends. A silence must cover all of its links."""
-        ports = list(lead.scope)
-        too_narrow = {x for x, own in self.ports.items() if not own[list(lead.cut_off)].all()}
+        ports, cut_off = list(lead.scope), list(lead.cut_off)
         ends = [
             each.ends
             for each in self.active
             if each.key in (None, key)
             and (not each.kinds or lead.kind in each.kinds)
             and (not each.patterns or (ports and self.ports[each.id][ports].all()))
-            and not (each.maintenance and each.id in too_narrow)
+            and (not (each.maintenance and each.patterns) or self.ports[each.id][cut_off].all())
         ]
         return max(ends, default=None)
 

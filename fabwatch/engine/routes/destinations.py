@@ -7,11 +7,11 @@ import numpy as np
 
 from fabwatch.engine.routes.faults import NO_PORT, Flows, Problem, RouteCheck, RouteFault
 from fabwatch.engine.routes.subnets import DEAD, UNKNOWN, Subnet
+from fabwatch.model.address_table import MAX_LMC
 from fabwatch.model.wiring import NO_ROUTE
 from fabwatch.util.arrays import Bools, Indices, which
 from fabwatch.util.units import list_some
 
-_MAX_LMC = 7
 _AGGREGATION_PORTS = 37, 41, 65, 81, 129  # A SHARP node has a LID, and is in no cabling.
 
 
@@ -118,7 +118,7 @@ def _from_dump(net: Subnet, owner: Indices) -> list[int]:
 def _from_cabling(net: Subnet, owner: Indices, adapters: Indices, lids: Indices) -> None:
     """Fill in base LIDs, and the further ones of an LMC above 0, which only the tables show."""
     base, leaves, count = lids[adapters], net.leaf(adapters), 1
-    for _ in range(_MAX_LMC):
+    for _ in range(MAX_LMC):
         last = np.minimum(base + 2 * count - 1, len(owner) - 1)
         agrees = (net.far[leaves, net.out[leaves, last]] == adapters) & (base % (2 * count) == 0)
         if 2 * agrees.sum() <= net.is_read[leaves].sum():

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, cast
 
+from fabwatch.model.finding import Severity
 from fabwatch.model.incident import IncidentJson
 from fabwatch.model.kinds import Kind
 from fabwatch.model.log_line import LineType, Origin
@@ -21,7 +22,6 @@ from fabwatch.util.hostnames import short_host
 from fabwatch.util.units import MINUTE, iso_time, list_some, plural
 
 _MADE_UP = re.compile(r"197\d-\d\d-\d\dT[\d:.]+Z")
-_SEVERITIES = "info", "warning", "critical"
 # These raise no incident, but a fabric that logs them is not known to be well.
 _TROUBLE = {
     *(LineType.NO_ANSWER, LineType.SWEEP_FAILED, LineType.DUPLICATE_GUID, LineType.NO_ROUTE),
@@ -72,7 +72,7 @@ def with_logs(
 
 
 def _covers(known: IncidentJson, other: IncidentJson) -> bool:
-    is_as_bad = _SEVERITIES.index(known["severity"]) >= _SEVERITIES.index(other["severity"])
+    is_as_bad = Severity(known["severity"]).level >= Severity(other["severity"]).level
     kinds = {x["kind"] for x in known["findings"]}
     return known["key"] == other["key"] and other["kind"] in kinds and is_as_bad
 

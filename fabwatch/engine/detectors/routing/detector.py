@@ -19,7 +19,7 @@ from fabwatch.model.dump import Dump
 from fabwatch.model.finding import Finding, Subject
 from fabwatch.model.rules import Rules
 from fabwatch.model.state_codec import StateCodec
-from fabwatch.model.subnet import ManagerState
+from fabwatch.model.subnet import has_master
 from fabwatch.model.wiring import NO_PEER, Routes
 from fabwatch.util.arrays import Bools, which
 from fabwatch.util.identity import IdentityWatcher
@@ -107,8 +107,7 @@ class RoutingDetector(PortArrays, Detector):
         for batch, _ in step.batches:
             if batch.dump:
                 self._dumps[batch.source.name] = batch.dump
-            states = {each.state for each in batch.managers or ()}
-            if batch.managers is not None and ManagerState.MASTER not in states:
+            if batch.managers is not None and not has_master(batch.managers):
                 self._unmanaged_at = step.now
         if configured := {each.name for each in step.inputs.sources}:
             self._dumps = {x: dump for x, dump in self._dumps.items() if x in configured}
