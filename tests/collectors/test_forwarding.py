@@ -90,6 +90,7 @@ async def test_a_failure_keeps_the_last_tables(fabric, text, then, reason):
     assert await fabric.at(300) is first
     assert fabric.reader.note.startswith("keeping the last forwarding tables")
     assert reason in fabric.reader.note
+    assert (fabric.reader.dump.began_at, fabric.reader.dump.read_at) == (300, {"mapped": 0})
 
 
 async def test_a_dump_that_hangs_is_ended(fabric):

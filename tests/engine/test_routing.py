@@ -192,6 +192,19 @@ def test_a_switch_that_cannot_be_read_resolves_nothing():
     assert fabric.snapshot.incidents[1].summary.startswith("Cannot tell whether the routes")
 
 
+@pytest.mark.parametrize("faults", [[], BLACKHOLE], ids=["sound", "blackhole"])
+def test_dumps_that_fail_altogether_are_a_blind_spot_until_one_works(faults):
+    fabric = Fabric().settled()
+    if faults:
+        fabric.tables["s1"][5] = NO_ROUTE
+    assert fabric.read().read().read(without=fabric.tables).open == faults
+    assert fabric.read(without=fabric.tables).open == [*faults, ("source_down", "info")]
+    gap = fabric.snapshot.incidents[-1]
+    assert gap.summary == "Cannot tell whether the routes are right"
+    assert "there is no table for l0, l1" in gap.lead.cause
+    assert fabric.read().minutes(10).open == faults
+
+
 def test_a_host_that_is_off_is_no_routing_fault_but_a_disabled_port_is():
     fabric = Fabric().settled()
     fabric.power_off("h2")

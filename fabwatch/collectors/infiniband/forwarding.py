@@ -107,6 +107,8 @@ class RouteReader:
             if (note := f"{kept} forwarding tables: {error}") != self.note:
                 log.warning("%s", note)
             self.note = note
+            async with self._lock:  # No switch answered this dump, so its old table proves nothing.
+                self.dump = self.dump._replace(began_at=began)
         finally:
             took = (now := self._clock()) - began
             self._next_allowed_at = now + max(self._min_gap, _REST_AFTER_CHANGE * took)

@@ -58,7 +58,7 @@ def iter_check(
                 f" missing on {names} were not checked. Save `dump_fts -a`, or `ibroute`, instead"
             )
         yield from _check_subnet(net, lids, imbalance, check)
-    if tables and check.unread:
+    if check.unread and (tables or not routes.tables):
         names = list_some([wiring.nodes[x].name for x in check.unread])
         check.gaps.append(f"there is no table for {names}, so routes through there are unchecked")
     return check
