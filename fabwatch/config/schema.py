@@ -7,6 +7,12 @@ from typing import Annotated, TypeVar
 
 from pydantic import BeforeValidator, Field
 
+from fabwatch.actuators.emulator import EmulatorActuatorSettings
+from fabwatch.actuators.gnmi import GnmiActuatorSettings
+from fabwatch.actuators.infiniband import InfinibandActuatorSettings
+from fabwatch.actuators.kubernetes import KubernetesActuatorSettings
+from fabwatch.actuators.slurm import SlurmActuatorSettings
+from fabwatch.actuators.ufm import UfmActuatorSettings
 from fabwatch.collectors.agents.collector import AgentsSettings
 from fabwatch.collectors.base import CollectorContext
 from fabwatch.collectors.emulator import EmulatorSettings
@@ -27,6 +33,7 @@ from fabwatch.collectors.ufm import UfmSettings
 from fabwatch.config.fabric import FabricConfig
 from fabwatch.formats.hostlist import parse_patterns
 from fabwatch.formats.settings_file import parse_toml, validate
+from fabwatch.model.action_settings import ActionsSettings
 from fabwatch.model.address import DEFAULT_ADDRESS, Address, parse_address
 from fabwatch.model.settings import ConfigPath, Period
 from fabwatch.mqtt.settings import PublishSettings
@@ -73,7 +80,18 @@ AnyReceiver = (
     | MqttReceiverSettings
 )
 
-_Section = TypeVar("_Section", bound=AnyCollector | AnyScheduler | AnyPace | AnyReceiver)
+AnyActuator = (
+    InfinibandActuatorSettings
+    | UfmActuatorSettings
+    | GnmiActuatorSettings
+    | SlurmActuatorSettings
+    | KubernetesActuatorSettings
+    | EmulatorActuatorSettings
+)
+
+_Section = TypeVar(
+    "_Section", bound=AnyCollector | AnyScheduler | AnyPace | AnyReceiver | AnyActuator
+)
 
 
 class Config(FabricConfig):
@@ -92,6 +110,9 @@ class Config(FabricConfig):
     pace: tuple[Annotated[AnyPace, Field(discriminator="type")], ...] = ()
     # A receiver of alerts.
     notify: tuple[Annotated[AnyReceiver, Field(discriminator="type")], ...] = ()
+    # A way to take links or hosts out of service. With none, fabwatch changes nothing.
+    actuator: tuple[Annotated[AnyActuator, Field(discriminator="type")], ...] = ()
+    actions: ActionsSettings = ActionsSettings()  # What is automatic, and the limits on actions.
     agent: PublishSettings | None = None  # Where `fabwatch agent` publishes.
     metrics: MetricsSettings = MetricsSettings()  # What `/metrics` holds.
 

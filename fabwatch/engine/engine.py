@@ -117,6 +117,8 @@ def _snapshot(
         schedule=inputs.jobs,
         jobs_stale=inputs.jobs_stale,
         silences=inputs.silences,
+        actions=inputs.actions,
+        breaker=inputs.breaker,
         sources=tuple(_with_bad_readings(each, readings.bad) for each in inputs.sources),
         failed_parts=tuple(step.failures),
         log_entries=(*ingested.log_entries, *detected.log_entries, *tracked.log_entries),

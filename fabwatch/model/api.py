@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, NotRequired
 
 from typing_extensions import TypedDict
 
+from fabwatch.model.actions import ActionJson, BreakerJson
 from fabwatch.model.controls import SilenceJson
 from fabwatch.model.cost import LostMoneyJson
 from fabwatch.model.estimate import RangeJson
@@ -103,6 +104,13 @@ class SubnetPageJson(PageJson):
 
 class SilencePageJson(PageJson):
     silences: list[SilenceJson]
+
+
+class ActionPageJson(PageJson):
+    actions: list[ActionJson]
+    breaker: BreakerJson
+    actuators: Annotated[list[str], Doc("If it is empty, the daemon can change nothing.")]
+    automatic: Annotated[list[str], Doc("The verbs that it does without asking.")]
 
 
 class ClusterImpactJson(LossJson):

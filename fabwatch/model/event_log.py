@@ -33,6 +33,9 @@ class EntryType(StrEnum):
     MODULE_REPLACED = "module_replaced"
     ADAPTER_REPLACED = "adapter_replaced"
     MASTER_CHANGED = "master_changed"
+    ACTION = "action"  # `after` has its id, verb, target and state, or the state `ended`.
+    BREAKER_TRIPPED = "breaker_tripped"
+    BREAKER_RESET = "breaker_reset"
     LOG_LINE = "log_line"  # A line of a device's or a program's log, at its own time.
 
 

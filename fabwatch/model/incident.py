@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, NotRequired, cast
 
 from typing_extensions import TypedDict
 
+from fabwatch.model.actions import ShellCommand, ShellCommandJson
 from fabwatch.model.controls import Remark, RemarkJson, Repair, RepairJson
 from fabwatch.model.cost import Cost, CostJson, Observation, ObservationJson
 from fabwatch.model.estimate import NOTHING, Range, RangeJson
@@ -81,6 +82,10 @@ class IncidentJson(TypedDict):
     remedies: NotRequired[
         Annotated[list[RemedyJson], Doc("`action` as data, in the order to try.")]
     ]
+    commands: NotRequired[
+        Annotated[list[ShellCommandJson], Doc("How to take the fault out of service by hand.")]
+    ]
+    mitigated: NotRequired[Annotated[bool, Doc("Its links are isolated, and await a repair.")]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -155,6 +160,8 @@ class Incident:
     repair: Repair | None = None
     silenced_until: float | None = None
     unverified: str | None = None  # Why its fault, which no longer shows, may still be there.
+    commands: tuple[ShellCommand, ...] = ()
+    mitigated: bool = False  # fabwatch has isolated its links.
 
     @property
     def lead(self) -> Finding:
@@ -166,6 +173,8 @@ class Incident:
 
     @property
     def summary(self) -> str:
+        if self.mitigated:
+            return f"{self.lead.summary} (isolated)"
         if self.unverified:
             caveat = (
                 "not seen to recover" if self.resolved_at else "cannot tell if it has recovered"
@@ -228,6 +237,8 @@ class Incident:
             ],
             "impact": self.impact.to_json(),
             "remedies": [cast(RemedyJson, each.to_json()) for each in self.lead.current_remedies],
+            "commands": [command.to_json() for command in self.commands],
+            "mitigated": self.mitigated,
         }
 
 

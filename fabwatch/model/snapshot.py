@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
+from fabwatch.model.actions import NEVER_TRIPPED, Action, Breaker
 from fabwatch.model.addresses import AddressBook
 from fabwatch.model.controls import Command, Silence, WindowReport
 from fabwatch.model.event_log import LogEntry
@@ -42,6 +43,9 @@ class Inputs:
     silences: tuple[Silence, ...] = ()
     commands: tuple[Command, ...] = ()  # New since the last step.
     hosts: HostsTable | None = None
+    scheduler: str | None = None  # The type of the first one, for the command that drains a host.
+    actions: tuple[Action, ...] = ()  # Those that wait, are in effect or are recent, oldest first.
+    breaker: Breaker = NEVER_TRIPPED
 
 
 class Tally(NamedTuple):
@@ -93,6 +97,8 @@ class Snapshot:
     lapsed: Mapping[tuple[str, ...], Indices] = field(default_factory=dict)
     bad_readings: Mapping[str, Mapping[str, int]] = field(default_factory=dict)  # By source.
     log_entries: tuple[LogEntry, ...] = ()  # What happened in this step, in order.
+    actions: tuple[Action, ...] = ()  # As in the inputs.
+    breaker: Breaker = NEVER_TRIPPED
     money_offset: float = 0.0  # Keeps the total of money level when the price changes.
 
     def running_totals(self) -> dict[str, Any]:

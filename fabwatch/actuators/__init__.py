@@ -1,0 +1,1 @@
+"""Actuators: the only code that can change a fabric or a scheduler."""

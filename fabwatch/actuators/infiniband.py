@@ -1,0 +1,7 @@
+from typing import Literal
+
+from fabwatch.actuators.base import ActuatorSettings
+
+
+class InfinibandActuatorSettings(ActuatorSettings):
+    type: Literal["infiniband"] = "infiniband"  # To be written.
