@@ -24,6 +24,11 @@ class ErrorJson(TypedDict):
     error: str
 
 
+class UserJson(TypedDict):
+    name: Annotated[str | None, Doc("`token` for the shared token. Null for an anonymous reader.")]
+    role: Annotated[str | None, Doc("`viewer`, `operator` or `admin`.")]
+
+
 class LogEntryJson(TypedDict):
     time: Time
     type: Annotated[str, SchemaOf(EntryType)]

@@ -20,6 +20,7 @@ from fabwatch.model.settings import ConfigPath
 from fabwatch.store.folder import TOKEN
 from fabwatch.util.errors import InputError
 from fabwatch.util.secret import read_secret_file, safe_path
+from fabwatch.web.users import SHARED, Role, User
 
 _PROBES = ("/healthz", "/readyz")
 
@@ -50,13 +51,17 @@ class Access:
         self.tls = _tls(settings.tls_cert, settings.tls_key) if settings.tls_cert else None
 
     def allows(self, request: web.Request) -> bool:
-        if request.method in ("GET", "HEAD") and not self._guards(request):
+        """Whether a request has a user, or needs none. Its route checks the user's role."""
+        if self.identify(request):
             return True
+        return request.method in ("GET", "HEAD") and not self._guards(request)
+
+    def identify(self, request: web.Request) -> User | None:
         scheme, _, given = request.headers.get("Authorization", "").partition(" ")
         matches = secrets.compare_digest(
             given.strip().encode(errors="replace"), self.token.encode()
         )
-        return matches and scheme.lower() == "bearer"
+        return User(SHARED, Role.ADMIN, True) if matches and scheme.lower() == "bearer" else None
 
     def is_other_host(self, request: web.Request) -> bool:
         """Whether a request to a daemon on loopback names a host other than this one.

@@ -18,10 +18,15 @@ from fabwatch.util.errors import InputError, NotFoundError
 from fabwatch.util.hostnames import NodeSelector
 from fabwatch.util.units import DAY, parse_duration, parse_moment
 from fabwatch.web import answers
-from fabwatch.web.requests import SilenceBody
+from fabwatch.web.requests import AuthorBody, SilenceBody
 from fabwatch.web.routing import Context, Json
+from fabwatch.web.users import Role
 
 MAX_SILENCE = 90 * DAY
+
+
+def author(ctx: Context, body: AuthorBody) -> str | None:
+    return ctx.require(Role.OPERATOR).remark_author(body.by)
 
 
 async def run_command(ctx: Context, command: Command) -> Json[WrittenIncidentJson]:

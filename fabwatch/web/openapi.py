@@ -13,12 +13,13 @@ from fabwatch.web.routing import Route
 _Schema = dict[str, Any]
 
 _ABOUT = (
-    "Times are ISO 8601 in UTC. Unknown is null or absent, never zero. Writes always need the"
-    " token, and reads need it when the daemon listens beyond loopback. Answers may gain fields."
+    "Times are ISO 8601 in UTC. Unknown is null or absent, never zero. Writes always need a"
+    " user, and reads need one when the daemon listens beyond loopback. Answers may gain fields."
 )
 _ERRORS = {
     "400": "A parameter or the body is wrong.",
     "401": "The token is missing or wrong.",
+    "403": "The user's role is too low, or what the proxy sent is refused.",
     "404": "Nothing has that name or number.",
     "503": "No source has been read yet, or the store cannot be read.",
 }
@@ -76,14 +77,19 @@ def _operation(route: Route, path: str, schemas: Mapping[Any, _Schema]) -> _Sche
         errors = {code: {"$ref": f"#/components/responses/Error{code}"} for code in _ERRORS}
     elif path == "/readyz":
         errors = {"503": {"description": "The daemon is not ready."}}
+    statuses = {route.status: "Success.", **route.other_statuses}
+    answers = {str(code): {"description": text, **content} for code, text in statuses.items()}
     operation: _Schema = {
         "summary": route.summary,
         "tags": [route.tag],
         "parameters": _parameters(path, schemas[route.query]) if route.query else [],
-        "responses": {str(route.status): {"description": "Success.", **content}, **errors},
+        "responses": answers | errors,
     }
     if route.body:
-        operation["requestBody"] = _content(schemas[route.body]) | {"required": route.status == 201}
+        has_required = any(x.is_required() for x in route.body.model_fields.values())
+        required = has_required or route.status == 201
+        operation["requestBody"] = _content(schemas[route.body]) | {"required": required}
+        operation["description"] = f"Needs the role `{route.role.value}` or higher."
         operation["security"] = [{"token": []}]
     elif path.startswith("/static/"):
         operation["security"] = []

@@ -121,7 +121,9 @@ class SearchQuery(Query):
 
 
 class AuthorBody(Settings):
-    by: str | None = Field(default=None, max_length=200, description="Who is doing this.")
+    by: str | None = Field(
+        default=None, max_length=200, description="Who is doing this. A named user's is ignored."
+    )
 
 
 class EndSilenceBody(AuthorBody, extra="ignore"):

@@ -128,6 +128,12 @@ async def _health(ctx: Context) -> Json[api.HealthJson]:
     return await ctx.json(lambda: answers.health(health), "status")
 
 
+@ROUTES.add("Reads", "GET /api/v1/whoami", "The caller's name and role")
+async def _whoami(ctx: Context) -> Json[api.UserJson]:
+    name, role = (ctx.user.name, ctx.user.role.value) if ctx.user else (None, None)
+    return await ctx.json(lambda: {"name": name, "role": role}, "status")
+
+
 @ROUTES.add("Reads", "GET /api/v1/openapi.json", "This description")
 async def _openapi(ctx: Context) -> Json[dict[str, Any]]:
     version = ctx.published.health().version
@@ -138,7 +144,7 @@ async def _openapi(ctx: Context) -> Json[dict[str, Any]]:
 async def _ack(
     ctx: Context, query: IdQuery, body: requests.RemarkBody
 ) -> Json[api.WrittenIncidentJson]:
-    remark = Remark(ctx.backend.now(), body.by, body.comment)
+    remark = Remark(ctx.backend.now(), controls.author(ctx, body), body.comment)
     return await controls.run_command(ctx, Command("ack", query.id, remark))
 
 
@@ -149,13 +155,14 @@ async def _repaired(
     ports = await ctx.published.run(
         "write", lambda: controls.repaired_ports(ctx.published.snapshot, query.id, body.links)
     )
-    remark = Remark(ctx.backend.now(), body.by, body.comment)
+    remark = Remark(ctx.backend.now(), controls.author(ctx, body), body.comment)
     return await controls.run_command(ctx, Command("repaired", query.id, remark, ports))
 
 
 @ROUTES.add("Writes", "POST /api/v1/silences", "Add a silence or a maintenance window", 201)
 async def _add_silence(ctx: Context, body: requests.SilenceBody) -> Json[api.WrittenSilenceJson]:
     snapshot, now = ctx.published.snapshot, ctx.backend.now()
+    body = body.model_copy(update={"by": controls.author(ctx, body)})
     silence = await ctx.published.run("write", lambda: controls.new_silence(snapshot, body, now))
     return await controls.silence_response(ctx, await ctx.backend.add_silence(silence), now)
 
@@ -164,7 +171,7 @@ async def _add_silence(ctx: Context, body: requests.SilenceBody) -> Json[api.Wri
 async def _end_silence(
     ctx: Context, query: IdQuery, body: requests.EndSilenceBody
 ) -> Json[api.WrittenSilenceJson]:
-    silence = await ctx.backend.end_silence(query.id, body.by)
+    silence = await ctx.backend.end_silence(query.id, controls.author(ctx, body))
     return await controls.silence_response(ctx, silence, ctx.backend.now())
 
 

@@ -1,7 +1,7 @@
 """Routes as data. A handler's type hints define its parameters, its body and its response."""
 
-from collections.abc import Awaitable, Callable, Hashable
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Hashable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar, get_args
 
 from aiohttp import web
@@ -10,8 +10,10 @@ from fabwatch.model.controls import Command, Silence
 from fabwatch.model.snapshot import Snapshot
 from fabwatch.store.history.history import History
 from fabwatch.store.records import Records
+from fabwatch.web.access import Access
 from fabwatch.web.published import Lane, Published, encode_json
 from fabwatch.web.requests import parse_body, parse_query
+from fabwatch.web.users import ForbiddenError, Role, User
 
 _Body = TypeVar("_Body")
 _Handler = Callable[..., Awaitable[web.Response]]
@@ -48,6 +50,18 @@ class Context:
     backend: Backend
     request: web.Request
     cache_key: Hashable
+    user: User | None  # None for an anonymous reader, where reads are open.
+
+    def require(self, role: Role, what: str = "this") -> User:
+        """Return the user, or refuse the request with 403 if their role is lower than this."""
+        if (user := self.user) and user.role >= role:
+            return user
+        has = f"{user.name} has the role {user.role.value}" if user else "the request has no user"
+        raise ForbiddenError(f"{what} needs the role {role.value}, and {has}")
+
+    def author(self, by: str | None) -> str:
+        """Return the name to record a write under. `by` is the name that its body claims."""
+        return self.require(Role.VIEWER).author(by)
 
     async def cached(self, make: Callable[[Snapshot], _Body], lane: Lane = "quick") -> Json[_Body]:
         """Build the response once for each snapshot, path and query."""
@@ -70,16 +84,24 @@ class Route(NamedTuple):
     query: Any  # The model of its parameters, or None.
     body: Any  # The model of its body, or None. Only writes have one.
     response: Any  # The type of its JSON. None if it serves something else.
+    role: Role = Role.VIEWER  # The lowest that may use it.
+    other_statuses: Mapping[int, str] = {}  # What the handler may set, with the same type of JSON.
 
-    def bind(self, published: Published, backend: Backend) -> web.RouteDef:
+    def bind(self, published: Published, backend: Backend, access: Access) -> web.RouteDef:
         async def handle(request: web.Request) -> web.Response:
+            if self.body:  # Wait for it first, so that a slow sender cannot outlast a revocation.
+                await request.read()
+            context = Context(published, backend, request, None, access.identify(request))
+            if self.role > Role.VIEWER:  # The server has checked whether a read needs a user.
+                context.require(self.role)
             given = {"query": parse_query(self.query, request)} if self.query else {}
             key = self.pattern, *given.values()
             if self.body:
                 given["body"] = await parse_body(self.body, request)
                 published.require_ready()
-            response = await self.handler(Context(published, backend, request, key), **given)
-            response.set_status(self.status)
+            response = await self.handler(replace(context, cache_key=key), **given)
+            if response.status not in self.other_statuses:
+                response.set_status(self.status)
             return response
 
         return web.route(self.method, self.pattern, handle)  # A GET route also serves HEAD.
@@ -87,16 +109,28 @@ class Route(NamedTuple):
 
 class RouteTable(list[Route]):
     def add(
-        self, tag: str, route: str, summary: str, status: int = 200, media_type: str = "text/plain"
+        self,
+        tag: str,
+        route: str,
+        summary: str,
+        status: int = 200,
+        media_type: str = "text/plain",
+        role: Role | None = None,
+        other_statuses: Mapping[int, str] | None = None,
     ) -> Callable[[_Handler], None]:
-        """Register the decorated handler. `route` is a method and a path, as in "GET /healthz"."""
+        """Register the decorated handler. `route` is a method and a path, as in "GET /healthz".
+
+        By default a read needs a viewer, and a write an operator.
+        """
 
         def register(handler: _Handler) -> None:
             method, pattern = route.split()
             hints = handler.__annotations__
             response = next(iter(get_args(hints["return"])), None)
             types = hints.get("query"), hints.get("body"), response
-            self.append(Route(tag, method, pattern, summary, status, media_type, handler, *types))
+            needs = role or (Role.VIEWER if method == "GET" else Role.OPERATOR)
+            added = Route(tag, method, pattern, summary, status, media_type, handler, *types, needs)
+            self.append(added._replace(other_statuses=other_statuses or {}))
 
         return register
 

@@ -18,12 +18,13 @@ from fabwatch.web.connections import Connections
 from fabwatch.web.published import Published
 from fabwatch.web.routes import ROUTES
 from fabwatch.web.routing import Backend
+from fabwatch.web.users import ForbiddenError
 
 MAX_BODY_BYTES = 256 << 10
 
 _NEEDS_TOKEN = "send the daemon's token in the header `Authorization: Bearer TOKEN`"
 _OTHER_HOST = "; to read by this host name without it, set external_url"
-_STATUSES = ((NotFoundError, 404), (InputError, 400), (FabwatchError, 503))
+_STATUSES = ((ForbiddenError, 403), (NotFoundError, 404), (InputError, 400), (FabwatchError, 503))
 _BAD_REQUESTS = (HttpProcessingError, web.RequestPayloadError)
 
 log = logging.getLogger(__name__)
@@ -63,9 +64,9 @@ def _error(text: str, status: int = 400) -> web.Response:
 def application(
     published: Published, backend: Backend, access: Access, *inner: Middleware
 ) -> web.Application:
-    middlewares = [_guard(access), _errors_as_json, *inner]
+    middlewares = [_errors_as_json, _guard(access), *inner]
     app = web.Application(middlewares=middlewares, client_max_size=MAX_BODY_BYTES)
-    app.add_routes(route.bind(published, backend) for route in ROUTES)
+    app.add_routes(route.bind(published, backend, access) for route in ROUTES)
     return app
 
 
