@@ -30,6 +30,7 @@ class EmulatorSettings(CollectorSettings):
 
 class EmulatorCollector(Collector):
     note = "emulated, not a real fabric"
+    schedule: Schedule
 
     def __init__(
         self, emulator: Emulator, sources: EmulatedSources, context: CollectorContext

@@ -83,6 +83,8 @@ class Sources:
         for name, runner in runners.items():
             if not quietly:
                 runner.log_changes()
+            if (schedule := self._sources[name].schedule) is not None:
+                self._set_schedule(name, schedule)
             for reading in runner.drain():
                 match reading:
                     case Batch():

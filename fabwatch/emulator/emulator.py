@@ -48,15 +48,24 @@ class Emulator:
         self._details = module_details(fabric)
         self._was_down = np.zeros(len(self._ports), np.bool_)
         self.jobs = self._workload.jobs
+        # The ports that an actuator has disabled. It replaces the set, which `sample` only reads.
+        self.isolated: frozenset[Port] = frozenset()
+        self._isolated_since: dict[Port, float] = {}
+        self.shut_down: frozenset[Port] = frozenset()  # By a `shutdown` event, at the last sample.
 
     def sample(self, time: float) -> Batch:
         """Advance to `time`, and read every port that answers. The arrays must not be changed."""
         elapsed = max(time - self._start, self._elapsed + 1e-3)
         now = Conditions(len(self.fabric.wiring), self._elapsed, elapsed)
         self._elapsed = elapsed
+        ports = self._names(elapsed)
+        disabled = self._isolate(now, ports)
         for fault in self._faults:
             fault.apply(now)
         now.merge_outages()
+        self.shut_down = frozenset(ports[row] for row in np.flatnonzero(now.disabled))
+        now.disabled[disabled] = True
+        now.downs[now.isolated & ~self._was_down] = 1
         for swapped in self.circuits.swaps(now.after, now.by):
             self._counters.swap(swapped)
             self._seen = self._discovered()
@@ -84,6 +93,15 @@ class Emulator:
             (GroundTruth(self._workload, self._names(x.spec.start), self._start), x) for x in begun
         )
         return [truth.describe(fault, self._elapsed) for truth, fault in truths]
+
+    def _isolate(self, now: Conditions, ports: Sequence[Port]) -> list[int]:
+        """Take the isolated links down, from the last sample on. Return their disabled ends."""
+        since = {port: self._isolated_since.get(port, now.after) for port in self.isolated}
+        self._isolated_since, rows = since, list(map(ports.index, since))
+        for row, start in zip(rows, since.values(), strict=True):
+            now.isolated[[row, row ^ 1]] = True
+            now.outage(np.array([row]), start, math.inf)
+        return rows
 
     def _names(self, elapsed: float) -> Sequence[Port]:
         """Return the port that is at each end of each link, at a time."""

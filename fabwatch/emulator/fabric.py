@@ -123,6 +123,7 @@ class Conditions:
         self.seconds_down = np.zeros(ports)
         self.seconds_waited = np.zeros(ports)  # The part of that for which a job waits.
         self.disabled = np.zeros(ports, np.bool_)
+        self.isolated = np.zeros(ports, np.bool_)  # Both ends of a link that an action disabled.
         self.silent = np.zeros(ports, np.bool_)
         self.reset = np.zeros(ports, np.bool_)
         self.saturated = np.zeros(ports, np.bool_)

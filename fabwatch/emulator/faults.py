@@ -180,12 +180,13 @@ class Fault:
                 now.rails_carried[ports[1]] += now.rails_carried[ports[0]] * during
                 now.rails_carried[ports[0]] *= max(1 - during, 0)
             case scenario.SilentLoss():
+                ports = ports[~now.isolated[ports]]
                 now.loss[ports] = np.minimum(now.loss[ports] + spec.share * during, 1)
             case scenario.RisingCounter():
                 self._raise(now, spec.kind, during, spec.rate)
             case scenario.AllToAll():
                 now.crowding[ports] = spec.stall * during
-            case scenario.Congestion():
+            case scenario.Congestion() if not now.isolated[ports].all():
                 self._congest(spec, now, during)
 
     def _raise(self, now: Conditions, kind: str, during: float, rate: float | None = None) -> None:
