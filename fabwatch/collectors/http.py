@@ -1,4 +1,4 @@
-"""The HTTP client that sources share. No error quotes an address or a token."""
+"""The HTTP client that sources and actuators share. No error quotes an address or a token."""
 
 import ssl
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
@@ -75,6 +75,25 @@ class HttpClient:
         async with self.hold(pieces) as body:
             return body
 
+    async def send(
+        self,
+        method: str,
+        url: str,
+        document: object,
+        *,
+        params: Mapping[str, str] | None = None,
+        token: str | None = None,
+        headers: Mapping[str, str] | None = None,
+        route: Route = _DIRECT,
+    ) -> bytes:
+        """Send a document as JSON, and return the reply's body. `headers` may set another type."""
+        write = method, document
+        pieces = self.stream(
+            url, params=params, token=token, headers=headers, route=route, write=write
+        )
+        async with self.hold(pieces) as body:
+            return body
+
     @asynccontextmanager
     async def hold(self, pieces: AsyncGenerator[bytes, None]) -> AsyncIterator[bytes]:
         """Read a whole `stream`. The body counts against the memory budget inside the block."""
@@ -92,15 +111,19 @@ class HttpClient:
         token: str | None = None,
         headers: Mapping[str, str] | None = None,
         route: Route = _DIRECT,
+        write: tuple[str, object] | None = None,
     ) -> AsyncGenerator[bytes, None]:
         """Yield the body in pieces as it arrives. Close the generator if you stop early."""
         self._session = self._session or self._open()
         sent = {**(headers or {}), **({"Authorization": f"Bearer {token}"} if token else {})}
+        method, document = write or ("GET", None)
         error_body, size = [], 0
         try:
-            # A redirect could carry the token to another server.
-            async with self._session.get(
+            # A redirect could carry the token, or a write, to another server.
+            async with self._session.request(
+                method,
                 url,
+                json=document,
                 params=params,
                 headers=sent,
                 allow_redirects=False,
@@ -125,7 +148,8 @@ class HttpClient:
         except (aiohttp.ClientError, ValueError) as error:
             keys = "ca_file, or the kubeconfig's certificate-authority" if route.tls else "ca_file"
             reason = explain_error(error, f"check {keys}")
-            raise SourceError(f"cannot read from {self._server}: {reason}") from None
+            verb = "write to" if write else "read from"
+            raise SourceError(f"cannot {verb} {self._server}: {reason}") from None
         if reply.status >= 300:
             raise StatusError(self._server, reply.status, b"".join(error_body))
 

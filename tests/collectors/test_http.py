@@ -14,6 +14,10 @@ from tests.support.processes import free_port, need
 async def answer(request):
     if request.path == "/moved":
         raise web.HTTPFound("/")
+    if request.path == "/elsewhere":
+        raise web.HTTPTemporaryRedirect("/echo")
+    if request.path == "/echo":
+        return web.Response(text=f"{request.method} {request.content_type} {await request.text()}")
     if request.path == "/slow":
         await asyncio.Event().wait()
     return web.Response(body=b"x" * 100)
@@ -21,7 +25,7 @@ async def answer(request):
 
 def server():
     app = web.Application()
-    app.router.add_get("/{path:.*}", answer)
+    app.router.add_route("*", "/{path:.*}", answer)
     return Server(app)
 
 
@@ -45,6 +49,18 @@ async def test_a_bad_answer_is_an_error(path, options, message):
     async with server() as running:
         with pytest.raises(SourceError, match=message):
             await get(running.make_url(path), **options)
+
+
+async def test_a_write_is_json_and_follows_no_redirect():
+    client, patch = HttpClient("the server", 30), {"Content-Type": "application/merge-patch+json"}
+    async with server() as running:
+        url = str(running.make_url("/echo"))
+        assert await client.send("PUT", url, {"a": None}) == b'PUT application/json {"a": null}'
+        patched = await client.send("PATCH", url, [], headers=patch)
+        assert patched == b"PATCH application/merge-patch+json []"
+        with pytest.raises(SourceError, match="answered HTTP 307"):
+            await client.send("PUT", str(running.make_url("/elsewhere")), {})
+        await client.close()
 
 
 async def test_an_error_does_not_quote_the_address():
