@@ -63,7 +63,7 @@ class Emulator:
         for fault in self._faults:
             fault.apply(now)
         now.merge_outages()
-        self.shut_down = frozenset(ports[row] for row in np.flatnonzero(now.disabled))
+        self.shut_down = frozenset(ports[row] for row in np.flatnonzero(now.disabled).tolist())
         now.disabled[disabled] = True
         now.downs[now.isolated & ~self._was_down] = 1
         for swapped in self.circuits.swaps(now.after, now.by):
