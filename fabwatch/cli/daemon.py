@@ -41,7 +41,7 @@ def run(config: ConfigFile = None, listen: Listen = None) -> None:
         log.info("%s the token in %s", needs, daemon.access.origin)
 
     _start_logging()
-    daemon = Daemon(read(), SteadyClock(), read)
+    daemon = Daemon(read(), SteadyClock(), read, config)
     asyncio.run(daemon.run(started))
 
 

@@ -98,7 +98,7 @@ class Config(FabricConfig):
     # The address of the page and the API. `--listen` overrides it, and port 0 picks a free port.
     listen: Annotated[Address, BeforeValidator(parse_address)] = DEFAULT_ADDRESS
     external_url: HttpUrl | None = None  # The page's address, for the links in alerts.
-    access: AccessSettings = AccessSettings()  # The token, and TLS.
+    access: AccessSettings = AccessSettings()  # Users, tokens and TLS.
     history: HistorySettings = HistorySettings()  # Each port's past values, for charts.
     state_dir: ConfigPath | None = None  # The folder for state, history and the token.
     interval: Period = Field(default=10.0, ge=0.1)  # The time between two sweeps.

@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import cache, partial
 from importlib.metadata import version
+from pathlib import Path
 
 from fabwatch.config.schema import Config
 from fabwatch.daemon import systemd
@@ -28,7 +29,7 @@ from fabwatch.web.published import Published
 from fabwatch.web.server import serve
 
 _WAIT_FOR_SWEEPS = 0.8  # Of an interval. What comes later joins the next step.
-_NEED_A_RESTART = ("listen", "state_dir", "access", "history")
+_NEED_A_RESTART = ("listen", "state_dir", "history")
 # Seconds. After each system call, the event loop waits this long for a busy thread.
 _SWITCH_INTERVAL = 0.001
 _WATCHDOG_INTERVAL = 5.0  # Seconds between pings of systemd's watchdog.
@@ -39,8 +40,15 @@ log = logging.getLogger(__name__)
 class Daemon:
     """The running daemon. On SIGHUP it calls `reread` for the new config."""
 
-    def __init__(self, config: Config, clock: Clock, reread: Callable[[], Config] | None = None):
+    def __init__(
+        self,
+        config: Config,
+        clock: Clock,
+        reread: Callable[[], Config] | None = None,
+        config_file: Path | None = None,
+    ):
         self._config, self._clock, self._reread = config, clock, reread
+        self._config_file = config_file
         self._receivers = config.receivers()
         self.sources = Sources(config, clock.now, self._suspects)
         folder = config.state_dir or default_folder()
@@ -66,10 +74,15 @@ class Daemon:
         stop = cache(work.cancel)
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, stop)
-        loop.add_signal_handler(signal.SIGHUP, self._reload_requested.set if self._reread else stop)
+        loop.add_signal_handler(signal.SIGHUP, self._request_reload if self._reread else stop)
         await asyncio.wait([work])
         if not work.cancelled():
             work.result()
+
+    def _request_reload(self) -> None:
+        """Reload the users now. The rest waits for the step to end, and may fail on its own."""
+        self._reload_requested.set()
+        self.access.reload(self._config_file)
 
     async def tick(self, seconds: float | None = None) -> None:
         """Sweep every source, wait this many seconds for them, and step the engine."""

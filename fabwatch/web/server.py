@@ -22,7 +22,7 @@ from fabwatch.web.users import ForbiddenError
 
 MAX_BODY_BYTES = 256 << 10
 
-_NEEDS_TOKEN = "send the daemon's token in the header `Authorization: Bearer TOKEN`"
+_NEEDS_TOKEN = "send your token, or the daemon's, in the header `Authorization: Bearer TOKEN`"
 _OTHER_HOST = "; to read by this host name without it, set external_url"
 _STATUSES = ((ForbiddenError, 403), (NotFoundError, 404), (InputError, 400), (FabwatchError, 503))
 _BAD_REQUESTS = (HttpProcessingError, web.RequestPayloadError)
@@ -37,7 +37,9 @@ def _guard(access: Access) -> Middleware:
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         if access.allows(request):
             return await handler(request)
-        why = _NEEDS_TOKEN + _OTHER_HOST * access.is_other_host(request)
+        why = _NEEDS_TOKEN + _OTHER_HOST * (
+            access.is_other_host(request) and not access.guards_reads
+        )
         # The page holds no data, and asks for the token.
         refusal = page.response("index.html") if request.path == "/" else _error(why)
         refusal.set_status(401)

@@ -39,10 +39,14 @@ def _sections(model, within=""):
         if not types or types == [Rules]:  # The rules' own files explain them.
             continue
         is_list = get_origin(field.annotation) is tuple
-        title = f"`[[{within}{key}]]`" if is_list else f"`[{key}]`"
+        title = f"`[[{within}{key}]]`" if is_list else f"`[{within}{key}]`"
         yield f"{'###' if within else '##'} {title}"
         yield _meaning(model, key)
-        yield from _by_type(key, title, types) if len(types) > 1 else [_table(_rows(types[0]))]
+        if len(types) > 1:
+            yield from _by_type(key, title, types)
+        else:
+            yield _table(_rows(types[0]))
+            yield from _sections(types[0], f"{within}{key}.")
 
 
 def _by_type(key, title, types):
@@ -99,7 +103,7 @@ def _in_largest(units, value):
 def _choices(field):
     kind = field.annotation
     choices = get_args(kind) if get_origin(kind) is Literal else ()
-    choices = list(kind) if isinstance(kind, type(Enum)) else choices
+    choices = [each.value for each in kind] if isinstance(kind, type(Enum)) else choices
     return f" One of {', '.join(f'`{each}`' for each in choices)}." if choices else ""
 
 
