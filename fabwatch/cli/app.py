@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from fabwatch.cli import check
+from fabwatch.cli.actions import actions, drain, isolate, restore, undrain
 from fabwatch.cli.analyze import analyze
 from fabwatch.cli.audit import audit
 from fabwatch.cli.controls import ack, repaired, silence
@@ -40,6 +41,11 @@ _COMMANDS: dict[Callable[..., None], str] = {
     ack: "Acknowledge an incident.",
     silence: "Mute alerts, or open a maintenance window.",
     repaired: "Record a repair, and test whether it holds.",
+    isolate: "Take a link out of service, if the guards allow it.",
+    restore: "Bring an isolated link back.",
+    drain: "Keep new jobs off a host.",
+    undrain: "Let jobs back on a drained host.",
+    actions: "List what was isolated or drained, and what is proposed.",
     audit: "Find and rank the faults that a fabric has now.",
     inspect: "Recognise a file, and show what it holds.",
     analyze: "Find incidents in traces, saved output or Prometheus.",

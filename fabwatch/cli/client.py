@@ -24,6 +24,14 @@ TOKEN_FILE_HELP = (
 _ERRORS = {400: InputError, 404: NotFoundError}
 
 
+class NoAnswerError(FabwatchError):
+    """A request was sent, and the daemon's answer did not come. It may have been carried out."""
+
+    def __init__(self, message: str, reason: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
 class _Token(NamedTuple):
     text: str
     origin: str
@@ -47,8 +55,8 @@ class Client:
         """Fetch a route. A response that lacks `field` is not from a fabwatch daemon."""
         return self._call("GET", f"{route}?{urlencode(list(query), errors='replace')}", field)
 
-    def send(self, method: str, route: str, content: Mapping[str, Any] | None = None) -> Any:
-        return self._call(method, route, "id", json.dumps(content or {}))
+    def send(self, method: str, route: str, content: Mapping[str, Any], field: str = "id") -> Any:
+        return self._call(method, route, field, json.dumps(content))
 
     def _call(self, method: str, route: str, field: str, content: str | None = None) -> Any:
         status, body = self._request(method, route, content)
@@ -65,11 +73,14 @@ class Client:
             answer = json.loads(body)
         except (ValueError, RecursionError):
             answer = None
-        if isinstance(answer, dict) and status in (200, 201) and field in answer:
+        if isinstance(answer, dict) and status in (200, 201, 409) and field in answer:
             return answer
         if isinstance(answer, dict) and status >= 400 and "error" in answer:
             raise _ERRORS.get(status, FabwatchError)(str(answer["error"]))
-        raise FabwatchError(f"{self._url} is not a fabwatch daemon; give its address with --url")
+        message = f"{self._url} is not a fabwatch daemon; give its address with --url"
+        if not 0 < status < 500:  # The answer was cut short, or is a proxy's.
+            raise NoAnswerError(message, f"HTTP status {status}" if status else "it was cut short")
+        raise FabwatchError(message)
 
     def every(self, name: str) -> list[Any]:
         """Fetch every page of a list."""
@@ -92,13 +103,19 @@ class Client:
         headers = {"Authorization": f"Bearer {self._token.text}"} if self._token else {}
         secure = self._parts.scheme == "https"
         kind = http.client.HTTPSConnection if secure else http.client.HTTPConnection
+        has_connected = False
         try:
             with closing(kind(*self._address, timeout=self._timeout)) as connection:
+                connection.connect()
+                has_connected = True
                 connection.request(method, f"{self._parts.path}/api/v1/{route}", content, headers)
                 reply = connection.getresponse()
                 return reply.status, reply.read()
         except OSError as error:
-            raise FabwatchError(f"cannot ask {self._url}: {self._advice(error)}") from None
+            message = f"cannot ask {self._url}: {self._advice(error)}"
+            if has_connected:
+                raise NoAnswerError(message, error.strerror or str(error)) from None
+            raise FabwatchError(message) from None
         except (ValueError, http.client.HTTPException):
             return 0, b""
 

@@ -39,7 +39,7 @@ def ack(
     Example: fabwatch ack 12 -m "technician on the way"
     """
     client = Client(url, token_file=token_file)
-    answer = client.send("POST", f"incidents/{_number(incident)}/ack", _remark(by, comment))
+    answer = client.send("POST", f"incidents/{_number(incident)}/ack", remark(by, comment))
     _print_answer(answer, as_json, f"Acknowledged #{answer['id']}: {answer['summary']}")
 
 
@@ -63,7 +63,7 @@ def repaired(
 
     Example: fabwatch repaired 12 -m "replaced the cable"
     """
-    body = _remark(by, comment) | ({"links": link} if link else {})
+    body = remark(by, comment) | ({"links": link} if link else {})
     client = Client(url, token_file=token_file)
     answer = client.send("POST", f"incidents/{_number(incident)}/repaired", body)
     _print_answer(answer, as_json, *_repair_lines(answer))
@@ -110,7 +110,7 @@ def silence(
         covers = _covers(targets or [], kind or []) | {"maintenance": maintenance}
         with parsing("--for"):
             times = {"starts_at": start, "duration": parse_duration(duration or "1h")}
-        answer = client.send("POST", "silences", covers | times | _remark(by, comment))
+        answer = client.send("POST", "silences", covers | times | remark(by, comment))
     else:
         silences = client.every("silences")
         lines = [line for each in silences for line in _lines(each)] or ["There is no silence."]
@@ -151,11 +151,11 @@ def _covers(targets: list[str], kinds: list[str]) -> dict[str, Any]:
 def _lines(silence: SilenceJson) -> list[str]:
     what = [f"incident #{silence['incident']}"] if silence["incident"] else []
     what += [*silence["nodes"], *silence["kinds"]]
-    remark = ": ".join(filter(None, (silence["by"], silence["comment"])))
+    note = ": ".join(filter(None, (silence["by"], silence["comment"])))
     heading = (
         f"{'Maintenance' if silence['maintenance'] else 'Silence'} {silence['id']},"
         f" {silence['state']}: {', '.join(what)}, from {minute(silence['starts_at'])} to"
-        f" {minute(silence['ends_at'])}" + (f" ({remark})" if remark else "")
+        f" {minute(silence['ends_at'])}" + (f" ({note})" if note else "")
     )
     if (worse := silence["came_back_worse"]) is None:
         is_due = silence["maintenance"] and silence["state"] == "ended"
@@ -184,7 +184,7 @@ def _author(by: str | None) -> str | None:
     return by
 
 
-def _remark(by: str | None, comment: str | None) -> dict[str, Any]:
+def remark(by: str | None, comment: str | None) -> dict[str, Any]:
     return {"by": _author(by), "comment": comment}
 
 

@@ -42,7 +42,7 @@ def show(lines: Iterable[Line]) -> None:
 def wrapped(line: Line, width: int) -> list[Text]:
     lead, text = printable(line.lead), printable(line.text)
     room, parts = width - len(lead), [text]
-    if _MIN_WRAP_WIDTH <= room < len(text):
+    if _MIN_WRAP_WIDTH <= room < len(text) and not line.is_command:
         parts = textwrap.wrap(text, room, break_long_words=False, break_on_hyphens=False)
     return [
         Text.assemble(" " * len(lead) if place else (lead, line.lead_style), (part, line.style))

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
+from fabwatch.model.actions import BreakerJson
 from fabwatch.model.incident import IncidentJson
 from fabwatch.model.topology import PortJson
 from fabwatch.model.wording import cost_text, number_text
@@ -69,6 +70,7 @@ class Line(NamedTuple):
     style: str = ""
     lead: str = ""
     lead_style: str = "dim"
+    is_command: bool = False  # It is never wrapped, since a line break would spoil a paste.
 
 
 def table_lines(table: Table) -> list[Line]:
@@ -102,6 +104,15 @@ def incident_lines(incident: IncidentJson, ongoing: bool = True) -> list[Line]:
         Line(incident["summary"], lead="  "),
         *(Line(text, lead=f"  {label:8}") for label, text in rows.items()),
         *(Line(x["text"], "dim", "  Log:    ") for x in logged[:_MAX_LOG_LINES]),
+    ]
+
+
+def breaker_lines(breaker: BreakerJson) -> list[Line]:
+    if not breaker["tripped"]:
+        return []
+    return [
+        Line(f"Breaker: TRIPPED ({breaker['reason']}); nothing is automatic", "bold red"),
+        Line("fabwatch actions --reset-breaker", lead="  To reset: ", is_command=True),
     ]
 
 

@@ -59,26 +59,26 @@ def incidents(
         skipped = max(query.offset - len(live), 0)
         stored, total = records.resolved(skipped, max(query.rows.stop - len(live), 0) - skipped)
     listed = [*(each.to_json() for each in live[query.rows]), *stored]
-    return {"incidents": listed, **_page(snapshot, query, len(live) + total)}
+    return {"incidents": listed, **page(snapshot, query, len(live) + total)}
 
 
 def links(snapshot: Snapshot, query: ListQuery) -> LinkPageJson:
     every = snapshot.wiring.links
     return {
         "links": [link(snapshot, each) for each in every[query.rows].tolist()],
-        **_page(snapshot, query, len(every)),
+        **page(snapshot, query, len(every)),
         "unseen": len(snapshot.unseen_links),
     }
 
 
 def jobs(snapshot: Snapshot, query: ListQuery) -> JobPageJson:
     runs = [run for run in snapshot.jobs if run.running]
-    return {"jobs": [x.to_json() for x in runs[query.rows]], **_page(snapshot, query, len(runs))}
+    return {"jobs": [x.to_json() for x in runs[query.rows]], **page(snapshot, query, len(runs))}
 
 
 def sources(snapshot: Snapshot, query: ListQuery) -> SourcePageJson:
     listed = [each.to_json() for each in snapshot.sources[query.rows]]
-    return {"sources": listed, **_page(snapshot, query, len(snapshot.sources))}
+    return {"sources": listed, **page(snapshot, query, len(snapshot.sources))}
 
 
 def coverage(snapshot: Snapshot) -> CoverageJson:
@@ -88,15 +88,15 @@ def coverage(snapshot: Snapshot) -> CoverageJson:
 
 def subnets(snapshot: Snapshot, query: ListQuery) -> SubnetPageJson:
     listed = [each.to_json() for each in snapshot.subnets[query.rows]]
-    return {"subnets": listed, **_page(snapshot, query, len(snapshot.subnets))}
+    return {"subnets": listed, **page(snapshot, query, len(snapshot.subnets))}
 
 
 def silences(snapshot: Snapshot, query: ListQuery) -> SilencePageJson:
     listed = [each.to_json(snapshot.time) for each in snapshot.silences[::-1][query.rows]]
-    return {"silences": listed, **_page(snapshot, query, len(snapshot.silences))}
+    return {"silences": listed, **page(snapshot, query, len(snapshot.silences))}
 
 
-def _page(snapshot: Snapshot, query: ListQuery, total: int) -> PageJson:
+def page(snapshot: Snapshot, query: ListQuery, total: int) -> PageJson:
     next_offset = query.rows.stop if query.rows.stop < total else None
     return {"total": total, "next_offset": next_offset, "time": iso_time(snapshot.time)}
 

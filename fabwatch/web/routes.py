@@ -11,7 +11,7 @@ from fabwatch.model import api
 from fabwatch.model.controls import Command, Remark
 from fabwatch.model.snapshot import Snapshot
 from fabwatch.util.errors import InputError
-from fabwatch.web import answers, controls, fitness, openapi, page, requests
+from fabwatch.web import actions, answers, controls, fitness, openapi, page, requests
 from fabwatch.web.published import Lane
 from fabwatch.web.requests import IdQuery, ListQuery
 from fabwatch.web.routing import Context, Json, RouteTable
@@ -173,6 +173,9 @@ async def _end_silence(
 ) -> Json[api.WrittenSilenceJson]:
     silence = await ctx.backend.end_silence(query.id, controls.author(ctx, body))
     return await controls.silence_response(ctx, silence, ctx.backend.now())
+
+
+ROUTES.extend(actions.ROUTES)
 
 
 @ROUTES.add("Probes", "GET /healthz", "Whether the daemon answers")

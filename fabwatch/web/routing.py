@@ -1,11 +1,13 @@
 """Routes as data. A handler's type hints define its parameters, its body and its response."""
 
-from collections.abc import Awaitable, Callable, Hashable, Mapping
+from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar, get_args
 
 from aiohttp import web
 
+from fabwatch.model.action_settings import ActionsSettings
+from fabwatch.model.actions import Action, ActionRequest, Breaker, Outcome
 from fabwatch.model.controls import Command, Silence
 from fabwatch.model.snapshot import Snapshot
 from fabwatch.store.history.history import History
@@ -17,6 +19,25 @@ from fabwatch.web.users import ForbiddenError, Role, User
 
 _Body = TypeVar("_Body")
 _Handler = Callable[..., Awaitable[web.Response]]
+
+
+class ActionRunner(Protocol):
+    @property
+    def settings(self) -> ActionsSettings: ...
+
+    @property
+    def actuator_names(self) -> Sequence[str]: ...
+
+    def page(self, offset: int, limit: int) -> tuple[list[Action], int]:
+        """Return some actions, the latest first, and how many there are. This blocks."""
+
+    async def request(self, request: ActionRequest) -> Outcome: ...
+
+    async def reset_breaker(self, by: str) -> Breaker: ...
+
+
+class ActionBackend(Protocol):
+    actions: ActionRunner
 
 
 class Backend(Protocol):

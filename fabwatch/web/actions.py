@@ -1,0 +1,66 @@
+"""The routes that list actions, carry one out and reset the breaker."""
+
+from typing import cast
+
+from pydantic import Field
+
+from fabwatch.model.actions import ActionRequest, ActionVerb, BreakerJson, OutcomeJson
+from fabwatch.model.api import ActionPageJson
+from fabwatch.web import answers
+from fabwatch.web.requests import AuthorBody, ListQuery, RemarkBody
+from fabwatch.web.routing import ActionBackend, Context, Json, RouteTable
+from fabwatch.web.users import Role
+
+ROUTES = RouteTable()
+
+
+class ActionBody(RemarkBody):
+    """Send it as a dry run first, and then again with the `target` that the answer names."""
+
+    verb: ActionVerb
+    target: str = Field(min_length=1, max_length=500, description="A host, or any name of a link.")
+    dry_run: bool = Field(default=False, strict=True, description="Only ask the guards.")
+    force: bool = Field(
+        default=False, strict=True, description="Override those that `can_force`. Needs an admin."
+    )
+
+
+@ROUTES.add("Reads", "GET /api/v1/actions", "Actions and proposals, the latest first")
+async def _list(ctx: Context, query: ListQuery) -> Json[ActionPageJson]:
+    runner = cast(ActionBackend, ctx.backend).actions
+
+    def answer() -> ActionPageJson:
+        snapshot = ctx.published.snapshot
+        listed, total = runner.page(query.offset, query.limit)
+        return {
+            "actions": [each.to_json() for each in listed],
+            "breaker": snapshot.breaker.to_json(),
+            "actuators": list(runner.actuator_names),
+            "automatic": list(runner.settings.automatic),
+            **answers.page(snapshot, query, total),
+        }
+
+    return await ctx.json(answer, "incident")
+
+
+@ROUTES.add(
+    "Writes",
+    "POST /api/v1/actions",
+    "Isolate or restore a link, or drain or undrain a host",
+    other_statuses={409: "It was refused, or it failed. `error` says why."},
+)
+async def _request(ctx: Context, body: ActionBody) -> Json[OutcomeJson]:
+    if body.force:
+        ctx.require(Role.ADMIN, "force")
+    by = ctx.author(body.by)
+    request = ActionRequest(body.verb, body.target, by, body.comment, body.force, body.dry_run)
+    outcome = await cast(ActionBackend, ctx.backend).actions.request(request)
+    response = await ctx.json(outcome.to_json, "write")
+    response.set_status(200 if outcome.error is None else 409)
+    return response
+
+
+@ROUTES.add("Writes", "POST /api/v1/actions/breaker/reset", "Let automatic actions go on")
+async def _reset_breaker(ctx: Context, body: AuthorBody) -> Json[BreakerJson]:
+    breaker = await cast(ActionBackend, ctx.backend).actions.reset_breaker(ctx.author(body.by))
+    return await ctx.json(breaker.to_json, "write")
