@@ -17,6 +17,7 @@ from fabwatch.collectors.infiniband.forwarding import RouteReader
 from fabwatch.collectors.infiniband.inventory import STATE_SWEEPS, Targets
 from fabwatch.collectors.infiniband.managers import ManagerReader
 from fabwatch.collectors.infiniband.worker import Limits
+from fabwatch.formats.infiniband.ibnetdiscover import End
 from fabwatch.formats.infiniband.plane_values import PlaneCombiner
 from fabwatch.model.batch import MISSING, Batch, Counter, SourceInfo
 from fabwatch.model.settings import Period
@@ -62,8 +63,8 @@ class InfinibandCollector(Collector):
         self.source = SourceInfo(name, _RANK)
         self._method, self._clock = settings.method, context.clock
         m_key = settings.m_key()
-        self._tools = tools = Tools(settings.device, settings.port, settings.timeout, m_key)
-        self._discoverer = settings.discoverer(tools, context, context.plan)
+        self.tools = tools = Tools(settings.device, settings.port, settings.timeout, m_key)
+        self.discoverer = settings.discoverer(tools, context, context.plan)
         self._managers = ManagerReader(tools, context.interval)
         self.exclusion = Exclusion(names=settings.exclude)
         limits = Limits(
@@ -73,7 +74,7 @@ class InfinibandCollector(Collector):
             settings.retries,
         )
         self._direct = DirectReader(settings.library, settings.device, settings.port, limits, m_key)
-        self._diags = DiagsReader(tools, self._discoverer.cache)
+        self._diags = DiagsReader(tools, self.discoverer.cache)
         self._routes: RouteReader | None = None
         if settings.forwarding_tables:
             self._routes = RouteReader(
@@ -90,18 +91,24 @@ class InfinibandCollector(Collector):
         self._direct_failures, self._awaits_manager = 0, False
         self._fell_back: tuple[float, str] | None = None  # When, and why.
         self._is_only_sweep = False
+        self._suspects = context.suspects
+        self.written: set[End] = set()  # An actuator changed these, so the next sweep reads them.
 
     async def collect(self) -> Batch:
+        if self._watch:
+            disabled = self._watch.disabled
+            suspects = {(x.guid, x.number) for x in self._suspects()} if disabled else set()
+            self.discoverer.inventory.isolated = frozenset(x for x in disabled if x in suspects)
         if self._routes and self._routes.pop_needs_scan():
-            self._discoverer.suspects_change = True
-        targets = await self._discoverer.targets()
+            self.discoverer.suspects_change = True
+        targets = await self.discoverer.targets()
         # On XDR, subnet management datagrams may not arrive by LID.
-        is_directed = bool(self._tools.pair or targets.planes.index)
-        if self._direct.pair != self._tools.pair:
+        is_directed = bool(self.tools.pair or targets.planes.index)
+        if self._direct.pair != self.tools.pair:
             await self._direct.close()
-        self._direct.pair = self._tools.pair
-        self._direct.routes = self._discoverer.routes if is_directed else None
-        self._direct.detours = self._discoverer.routes
+        self._direct.pair = self.tools.pair
+        self._direct.routes = self.discoverer.routes if is_directed else None
+        self._direct.detours = self.discoverer.routes
         reader = await self._choose_reader()
         try:
             batch = await self._sweep(reader, targets)
@@ -113,9 +120,9 @@ class InfinibandCollector(Collector):
             raise
         self._direct_failures = 0
         flagged = self._direct.manager_lids
-        routes = self._discoverer.routes if is_directed or self._awaits_manager else None
+        routes = self.discoverer.routes if is_directed or self._awaits_manager else None
         assert self._watch
-        self._managers.detours = self._discoverer.routes if self._watch.has_misses else None
+        self._managers.detours = self.discoverer.routes if self._watch.has_misses else None
         if (managers := await self._managers.read(targets, flagged, routes)) is not None:
             self._record_master(has_master(managers))
         batch = replace(self._combiner.combine(targets.planes, batch), managers=managers)
@@ -132,18 +139,18 @@ class InfinibandCollector(Collector):
         if is_directed and self._managers.error:
             self.note += f"; cannot ask the subnet managers: {self._managers.error}"
         if self._routes and (self._follows_routes or not is_directed):
-            latest = self._routes.latest(targets, self._discoverer.refresh.is_running)
+            latest = self._routes.latest(targets, self.discoverer.refresh.is_running)
             if self._is_only_sweep:
                 await self._routes.refresh.wait(self._timeout / 2)
             if not is_directed:  # Each XDR plane has tables of its own, and a dump shows only one.
                 # No scan shows a disabled port, so its state is read once routes lead into it.
-                if self._discoverer.inventory.add_routed(self._routes.uncabled):
+                if self.discoverer.inventory.add_routed(self._routes.uncabled):
                     if self._is_only_sweep:
-                        await self._discoverer.relist()
+                        await self.discoverer.relist()
                         self._watch = None
                         return await self.collect()
-                    self._discoverer.suspects_change = True
-                self._routes.watch(targets, self._watch.dead_ends, self._discoverer.routes)
+                    self.discoverer.suspects_change = True
+                self._routes.watch(targets, self._watch.dead_ends, self.discoverer.routes)
                 batch = replace(batch, dump=self._routes.dump)
             batch = replace(batch, routes=latest if self._follows_routes else None)
             self.note += f"; {self._routes.note}"
@@ -152,7 +159,7 @@ class InfinibandCollector(Collector):
     def _record_master(self, answers: bool) -> None:
         if self._had_master and not answers and self._managers.detours:
             # The directed route to it may cross the same dead link, so scan for another at once.
-            self._discoverer.refresh.restart(-math.inf)
+            self.discoverer.refresh.restart(-math.inf)
         if self._routes and answers and not self._had_master and self._routes.dump.read_at:
             self._routes.expect_change()
         self._had_master = answers
@@ -164,7 +171,7 @@ class InfinibandCollector(Collector):
         nodes = len(np.unique(watch.targets.lids[watch.targets.lids > 0])) or 1
         failing = nodes if self._awaits_manager else watch.silent_lids
         # Only a single sweep adds these. The daemon has counted them from an earlier scan.
-        unknown = self._discoverer.unanswered if self._is_only_sweep else 0
+        unknown = self.discoverer.unanswered if self._is_only_sweep else 0
         return replace(health, targets=nodes + unknown, failing=failing + unknown)
 
     def expect_one_sweep(self) -> None:
@@ -172,18 +179,18 @@ class InfinibandCollector(Collector):
 
     def sync_state(self, codec: StateCodec) -> None:
         self._managers.sync_state(codec)
-        self._discoverer.inventory.sync_state(codec)
+        self.discoverer.inventory.sync_state(codec)
 
     async def close(self) -> None:
         await self._direct.close()
         await self._managers.refresh.close()
-        await self._discoverer.close()
+        await self.discoverer.close()
         if self._routes:
             await self._routes.close()
-        self._tools.close()
+        self.tools.close()
 
     async def _choose_reader(self) -> DirectReader | DiagsReader:
-        if self._tools.pair:
+        if self.tools.pair:
             if self._method == "commands":
                 raise SetupError(f'{_NO_COMMANDS}; use method = "direct"')
             self._fell_back = None
@@ -203,7 +210,7 @@ class InfinibandCollector(Collector):
         return self._diags
 
     def _fall_back(self, error: SourceError) -> None:
-        if self._method == "auto" and not self._tools.pair:
+        if self._method == "auto" and not self.tools.pair:
             log.warning(
                 "%s: %s; falling back to the infiniband-diags commands", self.source.name, error
             )
@@ -213,6 +220,8 @@ class InfinibandCollector(Collector):
         if self._watch is None or self._watch.targets is not targets:
             self._watch = StateWatch(targets, self._watch)
         watch, began = self._watch, self._clock()
+        watch.expect_change(self.written)
+        self.written = set()
         counters = await reader.counters(targets, watch.reachable)
         time = (began + self._clock()) / 2
         answered = np.logical_or.reduce([each.raw != MISSING for each in counters.values()])
@@ -220,7 +229,7 @@ class InfinibandCollector(Collector):
         is_silent = np.count_nonzero(answered) <= (len(targets) - len(targets.excluded) > 2)
         waited, self._awaits_manager = self._awaits_manager, False
         if is_silent:
-            self._discoverer.suspects_change = True
+            self.discoverer.suspects_change = True
             if not await self._diags.own_port_awaits_manager():
                 raise SourceError("the fabric does not answer; is this node's own link up?")
             # With no subnet manager there are no LIDs, but a scan does not need them.
@@ -232,7 +241,7 @@ class InfinibandCollector(Collector):
             gauges = await reader.states(targets, urgent, watch.turn)
         # A directed route may have led over the link that changed.
         if watch.record(gauges) or (watch.link_changed and self._direct.routes is not None):
-            self._discoverer.suspects_change = True
+            self.discoverer.suspects_change = True
         if self._routes and watch.link_changed:
             self._routes.expect_change()
         return Batch(self.source, targets.ports, time, counters, gauges, targets.topology)
@@ -281,6 +290,10 @@ class StateWatch:
         return bool(self._misses.any())
 
     @property
+    def disabled(self) -> list[End]:
+        return [self.targets.ends[row] for row in which(self._state[4] == 0).tolist()]
+
+    @property
     def dead_ends(self) -> Indices:
         """The switch ports that no route should use: of a dead trunk, or a disabled link."""
         far, on_switch, disabled = self.targets.far, self.targets.on_switch, self._state[4] == 0
@@ -291,6 +304,10 @@ class StateWatch:
     def _out_of_service(self) -> Bools:
         out: Bools = (self._state[0] == 0) | (self._state[1] == 0)
         return out
+
+    def expect_change(self, ends: set[End]) -> None:
+        if ends:
+            self._unsettled |= np.array([end in ends for end in self.targets.ends])
 
     def urgent(self, counters: Mapping[str, Counter]) -> Bools:
         """Select both ends of each link that bounced, began or ceased to answer, or is down."""

@@ -13,6 +13,7 @@ from fabwatch.collectors.base import Periodic
 from fabwatch.collectors.infiniband.diags import Tools
 from fabwatch.collectors.infiniband.inventory import Targets
 from fabwatch.collectors.infiniband.local_port import Routes as DirectedRoutes
+from fabwatch.collectors.infiniband.local_port import route_text
 from fabwatch.formats.infiniband.dump_fts import TABLE_START, parse_dump_fts, unread_switches
 from fabwatch.formats.infiniband.ibnetdiscover import End
 from fabwatch.model.dump import Dump
@@ -119,8 +120,7 @@ class RouteReader:
         for path in paths:
             # A switch that fails keeps its old time, which says that it was not read.
             with suppress(SourceError, ParseError):
-                address = ",".join(map(str, [0, *path]))
-                output = await self._tools.run("ibroute", "-n", "-a", "--Direct", address)
+                output = await self._tools.run("ibroute", "-n", "-a", "--Direct", route_text(path))
                 if not output.status and not output.stderr:
                     fresh |= {x.guid: x for x in parse_dump_fts(output.stdout).tables}
         await self._store(fresh, targets, began, is_whole=False)

@@ -67,15 +67,16 @@ class Inventory:
         planned = [port for link in (plan.links if plan else ()) for port in link[:2]]
         self._planned = {x[:2] for x in planned} | {(x.guid, x.number) for x in planned}
         self._namer, self._forget_after = namer, forget_after
-        self._known = Discovery()
+        self.known = Discovery()
         self._seen_at: dict[End, float] = {}
         self._targets: Targets | None = None
         self._routed = self._addressed = frozenset[End]()
+        self.isolated = frozenset[End]()  # These ports' cables wait for a repair, however long.
 
     def sync_state(self, codec: StateCodec) -> None:
         """Save or restore the cables, so that a link that fails during a restart is noticed."""
         self._namer.sync_state(codec)
-        known, seen_at = self._known, self._seen_at
+        known, seen_at = self.known, self._seen_at
         scanned_at = codec.value("scanned_at", float, max(seen_at.values(), default=0))
         absent = {end: time for end, time in seen_at.items() if time < scanned_at}
         absent = codec.pairs("absent", End, float, absent)
@@ -88,12 +89,12 @@ class Inventory:
             codec.pairs("lmcs", End, int, known.lmcs, frozen=True),
         )
         if codec.loading:
-            self._known = known
+            self.known = known
             self._seen_at = {end: absent.get(end, scanned_at) for end in known.cables}
 
     def add_routed(self, ends: set[End]) -> bool:
         """Have the next merge list these uncabled ports, which routes use. True if any is new."""
-        sizes = {guid: device.ports for guid, device in self._known.devices.items()} if ends else {}
+        sizes = {guid: device.ports for guid, device in self.known.devices.items()} if ends else {}
         # An odd last port leads to the switch's own SHARP node.
         new = {x for x in ends - self._routed if x[1] <= sizes.get(x[0], 0) // 2 * 2}
         self._routed |= new
@@ -101,12 +102,13 @@ class Inventory:
 
     def merge(self, scan: Discovery, now: float) -> Targets:
         """Add a scan, and return the ports to query: the same object until something changes."""
-        old = self._known
+        old = self.known
         if self._targets is None:  # Time while fabwatch was stopped does not count as absence.
             stopped = now - max(self._seen_at.values(), default=now)
             self._seen_at = {end: time + stopped for end, time in self._seen_at.items()}
         # The dict is replaced, not updated, because `sync_state` may be reading it.
-        self._seen_at = self._seen_at | dict.fromkeys(scan.cables, now)
+        held = (x for end in self.isolated if end in old.cables for x in (end, old.cables[end].far))
+        self._seen_at = self._seen_at | dict.fromkeys((*scan.cables, *held), now)
         kept = {
             end: cable
             for end, cable in old.cables.items()
@@ -143,7 +145,7 @@ class Inventory:
         self._seen_at = {end: self._seen_at[end] for end in cables}
         if self._targets is None or known != old or self._routed != self._addressed:
             self._addressed = self._routed
-            self._known, self._targets = known, self._address(known)
+            self.known, self._targets = known, self._address(known)
         return self._targets
 
     def _empty_ports(self, known: Discovery, cabled: Mapping[End, Port]) -> list[End]:

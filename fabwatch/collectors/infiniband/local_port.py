@@ -1,6 +1,6 @@
 """Finds the two devices of a multi-plane XDR adapter, and the directed routes from its ports."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +18,11 @@ class DevicePair(NamedTuple):
     gsi: str
     smi: str
     planes: tuple[int, ...]  # The ports of `smi`.
+
+
+def route_text(route: bytes) -> str:
+    """Write a route as the infiniband-diags commands take it."""
+    return ",".join(map(str, [0, *route]))
 
 
 def find_pair(device: str | None, root: Path = ROOT) -> DevicePair | None:
@@ -51,15 +56,19 @@ def _read(path: Path) -> str:
         return ""
 
 
-def directed_routes(scan: Discovery, origins: Iterable[End]) -> Routes:
-    """Find a shortest route over a scan's cables, from any of this node's ports to each other."""
+def directed_routes(scan: Discovery, origins: Iterable[End], avoid: Container[End] = ()) -> Routes:
+    """Find a shortest route over a scan's cables, from any of this node's ports to each other.
+
+    No route uses a cable that has an end in `avoid`.
+    """
     exits: dict[End, list[tuple[int, End]]] = {}
 
     def node(end: End) -> End:
         return (end[0], 0) if scan.devices[end[0]].is_switch else end
 
     for end, cable in scan.cables.items():
-        exits.setdefault(node(end), []).append((end[1], node(cable.far)))
+        if end not in avoid and cable.far not in avoid:
+            exits.setdefault(node(end), []).append((end[1], node(cable.far)))
     routes = dict.fromkeys(origins, b"")
     queue = list(routes)
     for near in queue:

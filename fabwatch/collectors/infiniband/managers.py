@@ -6,7 +6,7 @@ import time
 from fabwatch.collectors.base import Periodic
 from fabwatch.collectors.infiniband.diags import Tools
 from fabwatch.collectors.infiniband.inventory import STATE_SWEEPS, Targets
-from fabwatch.collectors.infiniband.local_port import Routes
+from fabwatch.collectors.infiniband.local_port import Routes, route_text
 from fabwatch.formats.infiniband.smpquery import parse_manager_lid, parse_manager_lids, parse_sminfo
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.subnet import Manager, has_master
@@ -95,7 +95,7 @@ class ManagerReader:
             known = (targets.route(row, routes) for row in which(targets.lids == lid).tolist())
             if (route := next((x for x in known if x is not None), None)) is None:
                 continue
-            path, plane = ",".join(map(str, [0, *route])), route[0] if route else None
+            path, plane = route_text(route), route[0] if route else None
             if manager := await self._query("--Direct", path, plane=plane):
                 managers.append(manager._replace(lid=lid))
         self._lids = self._lids | {each.lid for each in managers}

@@ -1,4 +1,4 @@
-"""The output of `smpquery portinfo`, `sminfo`, and `saquery -s`, which lists the managers."""
+"""The output of `smpquery`, `sminfo`, and `saquery -s`, which lists the managers."""
 
 import re
 
@@ -12,6 +12,7 @@ _SMINFO = re.compile(
     r"sm lid (\d{1,5}) sm guid 0x([0-9a-fA-F]{1,16}),.* priority (\d{1,2}) state ([0-3])\b"
 )
 _MANAGER_LID = re.compile(r"\bSMLid:\.+(\d{1,5})\b")
+_NODE_INFO = re.compile(r"^Guid:\.+(0x[0-9a-fA-F]{1,16})$.*^LocalPort:\.+(\d{1,3})$", re.M | re.S)
 _LID = re.compile(r"EndPortLid\.+(\d{1,5})\b")
 
 
@@ -26,6 +27,12 @@ def parse_portinfo(text: str) -> dict[str, float]:
     if gauges["up"] and width and speeds:
         gauges |= rate_gauges(int(width[1]), nominal(max(map(float, speeds))))
     return gauges
+
+
+def parse_nodeinfo(text: str) -> tuple[int, int] | None:
+    """Return the GUID of the node that answered, and the port by which the query came in."""
+    match = _NODE_INFO.search(text)
+    return (int(match[1], 16), int(match[2])) if match else None
 
 
 def parse_sminfo(text: str) -> Manager | None:
