@@ -17,6 +17,7 @@ from pygnmi.spec.v080 import gnmi_pb2, gnmi_pb2_grpc
 from tests.support.processes import PATIENCE
 
 EIGHT_DAYS = 8 * 86400
+_KEY = r"\[([^=]*)=((?:\\]|[^]])*)\]"  # A value writes `]` as `\]`.
 
 
 def interface(name, **leaves):
@@ -36,13 +37,27 @@ def neighbour(name, system, port, id=1):
     return {f"{start}/system-name": system, f"{start}/port-id": port}
 
 
+def managed_at(name, address):
+    """The leaf that gives an interface an address."""
+    start = f"/interfaces/interface[name={name}]/subinterfaces/subinterface[index=0]"
+    return {f"{start}/ipv4/addresses/address[ip={address}]/state/ip": address}
+
+
 def path_message(text):
-    elements = re.findall(r"/([^/\[]+)((?:\[.*?\])*)", text)
+    elements = re.findall(rf"/([^/\[]+)((?:{_KEY})*)", text)
     return gnmi_pb2.Path(
         elem=[
-            {"name": x, "key": dict(re.findall(r"\[(.*?)=(.*?)\]", keys))} for x, keys in elements
+            {"name": x, "key": {key: y.replace("\\]", "]") for key, y in re.findall(_KEY, keys)}}
+            for x, keys, *_ in elements
         ]
     )
+
+
+def path_string(message):
+    def keys(element):
+        return "".join(f"[{key}=" + x.replace("]", "\\]") + "]" for key, x in element.key.items())
+
+    return "".join(f"/{each.name}{keys(each)}" for each in message.elem)
 
 
 class Switch(gnmi_pb2_grpc.gNMIServicer):
@@ -56,6 +71,10 @@ class Switch(gnmi_pb2_grpc.gNMIServicer):
         self.syncs = True
         self.bad_login = grpc.StatusCode.UNAUTHENTICATED
         self.bad_path = grpc.StatusCode.INVALID_ARGUMENT
+        self.writer = None  # If set, the only login that may Set. It may also read.
+        self.sets, self.late = [], []  # What was asked for, and what has yet to happen.
+        self.on_set = "obey"  # Or "ignore", "configure" only, or "hang" and keep it in `late`.
+        self.wraps = False  # Like SONiC, answer a Get with {"module:leaf": value}.
 
     async def start(self):
         self._server = grpc.aio.server(options=[("grpc.so_reuseport", 0)])
@@ -87,11 +106,7 @@ class Switch(gnmi_pb2_grpc.gNMIServicer):
     async def Subscribe(self, requests, context):
         asked = (await context.read()).subscribe
         self.requests.append(asked)
-        sent = dict(context.invocation_metadata())
-        if self.login and (sent.get("username"), sent.get("password")) != self.login:
-            await context.abort(self.bad_login, f"wrong: {sent.get('password')}")
-        if gnmi_pb2.Encoding.Name(asked.encoding) != self.encoding:
-            await context.abort(grpc.StatusCode.UNIMPLEMENTED, "unsupported encoding")
+        await self._admit(context, asked.encoding)
         paths = tuple("".join(f"/{x.name}" for x in each.path.elem) for each in asked.subscription)
         if any(path.startswith(self.refuses) for path in paths):
             await context.abort(self.bad_path, "no such path")
@@ -104,20 +119,58 @@ class Switch(gnmi_pb2_grpc.gNMIServicer):
         finally:
             self._streams.remove(stream)
 
+    async def Get(self, request, context):
+        await self._admit(context, request.encoding)
+        (asked,) = map(path_string, request.path)
+        if re.sub(_KEY, "", asked).startswith(self.refuses):
+            await context.abort(self.bad_path, "no such path")
+        pattern, reply = re.escape(asked).replace(r"\*", ".+"), gnmi_pb2.Notification()
+        for path, value in self.leaves.items():
+            if re.fullmatch(pattern, path):
+                wrapped = {f"openconfig:{path.rpartition('/')[2]}": value} if self.wraps else value
+                reply.update.add(path=path_message(path), val=self._typed(wrapped))
+        if not reply.update:
+            await context.abort(grpc.StatusCode.NOT_FOUND, "no such data")
+        return gnmi_pb2.GetResponse(notification=[reply])
+
+    async def Set(self, request, context):
+        if await self._admit(context) != self.writer and self.writer:
+            await context.abort(grpc.StatusCode.PERMISSION_DENIED, "read-only")
+        self.sets.append(request)
+        (update,) = request.update
+        path, enabled = path_string(update.path), json.loads(update.val.json_ietf_val)
+        state, status = path.replace("/config/enabled", "/state"), "UP" if enabled else "DOWN"
+        change = {path: enabled, f"{state}/admin-status": status, f"{state}/oper-status": status}
+        if self.on_set == "hang":
+            self.late.append(change)
+            await asyncio.Event().wait()
+        self.send({"obey": change, "configure": {path: enabled}, "ignore": {}}[self.on_set])
+        return gnmi_pb2.SetResponse(response=[{"path": update.path, "op": "UPDATE"}])
+
+    async def _admit(self, context, encoding=None):
+        sent = dict(context.invocation_metadata())
+        login = sent.get("username"), sent.get("password")
+        if self.login and login not in (self.login, self.writer):
+            await context.abort(self.bad_login, f"wrong: {sent.get('password')}")
+        if encoding is not None and gnmi_pb2.Encoding.Name(encoding) != self.encoding:
+            await context.abort(grpc.StatusCode.UNIMPLEMENTED, "unsupported encoding")
+        return login
+
     async def _write(self, context, paths, leaves):
         for path, value in leaves.items():
             message = gnmi_pb2.Notification(timestamp=int((time.time() - EIGHT_DAYS) * 1e9))
             if value is None:
                 message.delete.append(path_message(path))
-            elif re.sub(r"\[.*?\]", "", path).startswith(paths):
+            elif re.sub(_KEY, "", path).startswith(paths):
                 message.update.add(path=path_message(path), val=self._typed(value))
             await context.write(gnmi_pb2.SubscribeResponse(update=message))
 
     def _typed(self, value):
         if self.encoding != "PROTO" or isinstance(value, dict):
-            text = json.dumps(str(value) if isinstance(value, int) else value)
+            text = json.dumps(str(value) if type(value) is int else value)
             return {"json_ietf_val": text.encode()}
-        return {{int: "uint_val", float: "double_val", str: "string_val"}[type(value)]: value}
+        kinds = {int: "uint_val", float: "double_val", str: "string_val", bool: "bool_val"}
+        return {kinds[type(value)]: value}
 
 
 async def eventually(attempt):

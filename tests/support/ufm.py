@@ -1,4 +1,10 @@
-"""Written UFM Telemetry rows, with the field names of NVIDIA's manual."""
+"""Written UFM Telemetry rows and a stand-in for UFM's REST API, after NVIDIA's manuals."""
+
+import asyncio
+import time
+
+from aiohttp import web
+from aiohttp.test_utils import TestServer
 
 HEADER = (
     "timestamp,source_id,tag,Node_GUID,Port_Number,node_description,port_label,phy_state,"
@@ -34,3 +40,86 @@ def cable(at=NOW, **cells):
 
 def table(*rows):
     return "\n".join([HEADER, *rows, ""]).encode()
+
+
+def port_name(node, number):
+    return f"{node['Node_GUID'].removeprefix('0x')}_{number}"
+
+
+class Ufm:
+    """UFM's unhealthy ports, and its telemetry at /csv. A cable is (node, number, node, number)."""
+
+    def __init__(self, *cables):
+        self.ends = [*cables, *((*x[2:], *x[:2]) for x in cables)]
+        self.peers = {port_name(*x[:2]): port_name(*x[2:]) for x in self.ends}
+        self.logins = {"ufmRestV3": "Basic hush", "ufmRest": "Basic ZmFid2F0Y2g6aHVzaA=="}
+        self.marks, self.cells = {}, {}  # By port: its conditions; its telemetry, if not healthy.
+        self.requests, self.puts, self.late = [], [], []
+        self.on_put = "obey"  # Or "ignore", "refuse", or keep it in `late`, and "accept" or "hang".
+        self.answers = {}  # By method, the arguments of a response that replaces every other.
+
+    async def __aenter__(self):
+        app = web.Application(middlewares=[self._front])
+        app.router.add_get("/csv", self._telemetry)
+        app.router.add_get("/{api}/resources/ports/{name}", self._port)
+        app.router.add_get("/{api}/app/unhealthy_ports", self._list)
+        app.router.add_put("/{api}/app/unhealthy_ports", self._put)
+        self._server = TestServer(app)
+        await self._server.start_server()
+        self.url = str(self._server.make_url(""))
+        return self
+
+    async def __aexit__(self, *failure):
+        await self._server.close()
+
+    def obey(self, document):
+        for name in document["ports"]:
+            if document["ports_policy"] == "HEALTHY":
+                self.marks.pop(name, None)
+            else:
+                self.marks[name] = ["MANUAL"]
+
+    @web.middleware
+    async def _front(self, request, handler):
+        self.requests.append((request.method, request.path))
+        if request.method in self.answers:
+            return web.Response(**self.answers[request.method])
+        api = request.match_info.get("api")
+        if api and request.headers.get("Authorization") != self.logins.get(api):
+            raise web.HTTPUnauthorized
+        return await handler(request)
+
+    async def _telemetry(self, request):
+        cells = [self.cells.get(port_name(*x[:2]), {}) for x in self.ends]
+        at = time.time()
+        rows = (
+            row(*x, timestamp=int(at * 1e6), **y) for x, y in zip(self.ends, cells, strict=True)
+        )
+        return web.Response(body=table(*rows))
+
+    async def _port(self, request):
+        if (name := request.match_info["name"]) not in self.peers:
+            raise web.HTTPNotFound
+        return web.json_response([{"name": name, "peer": self.peers[name]}])
+
+    async def _list(self, request):
+        def end(side, name):
+            guid, number = name.split("_")
+            return {f"{side}GUID": guid, f"{side}PortNumber": int(number)}
+
+        marks = self.marks.items()
+        return web.json_response(
+            [end("Unhealthy", x) | end("Peer", self.peers[x]) | {"Condition": y} for x, y in marks]
+        )
+
+    async def _put(self, request):
+        self.puts.append(document := await request.json())
+        if self.on_put == "refuse":
+            raise web.HTTPForbidden
+        if self.on_put == "obey":
+            self.obey(document)
+        elif self.on_put != "ignore":
+            self.late.append(document)
+        if self.on_put == "hang":
+            await asyncio.Event().wait()
+        return web.Response()

@@ -7,6 +7,8 @@ from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from importlib import import_module
+from types import ModuleType
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -35,11 +37,12 @@ if TYPE_CHECKING:
     from fabwatch.collectors.gnmi.connection import Switch
 
 _RANK = 1
-_PORT = 9339  # Assigned to gNMI, though few vendors use it.
+PORT = 9339  # Assigned to gNMI, though few vendors use it.
 _CONNECT_GRACE = 5
+MANAGEMENT = re.compile(r"management|mgmt|(re\d:)|eth0$|(em|fxp|me|meth)\d", re.IGNORECASE)
 # Management ports, and interfaces with no cable on a switch that does not give their type.
 _NOT_FABRIC = re.compile(
-    r"management|mgmt|(re\d:)|eth0$|(em|fxp|me)\d|lo(opback)?\d*$|vlan|vxlan|irb|null|tunnel"
+    rf"{MANAGEMENT.pattern}|lo(opback)?\d*$|vlan|vxlan|irb|null|tunnel"
     r"|port-?channel|bundle|bond|(ae|lag)\d|.*\.\d+$",
     re.IGNORECASE,
 )
@@ -56,11 +59,16 @@ class GnmiSettings(SwitchSettings):
 class GnmiCollector(Collector):
     def __init__(self, name: str, settings: GnmiSettings, context: CollectorContext) -> None:
         self.source = SourceInfo(name, _RANK)
-        self._settings, self._context = settings, context
+        self.settings, self._context = settings, context
         self._fabric = Fabric(self.source, settings, context.interval)
         self._switches: list[Switch] = []
         self._changed = asyncio.Event()
         self._reader = DaemonThreadExecutor()
+
+    @property
+    def names(self) -> Mapping[Target, str]:
+        """The name of each switch that has answered."""
+        return self._fabric.names
 
     async def collect(self) -> Batch:
         if not self._switches:
@@ -81,7 +89,7 @@ class GnmiCollector(Collector):
         return batch
 
     def describe(self, health: SourceHealth) -> SourceHealth:
-        names, exclude = self._fabric.names, self._settings.exclude
+        names, exclude = self.names, self.settings.exclude
         self.exclusion = Exclusion(exclude, exclude, frozenset(names.values()))
         dead = tuple(
             DeadTarget(
@@ -101,16 +109,16 @@ class GnmiCollector(Collector):
         await cancel(*tasks)
 
     async def _connect(self) -> None:
-        settings = self._settings
+        settings = self.settings
         targets = dict.fromkeys(
             target
             for text in settings.targets
-            for target in parse_targets(text, _PORT)
+            for target in parse_targets(text, PORT)
             if not matches_any(settings.exclude, target.host, host_of(str(target)))
         )
         if not targets:
             raise SetupError("every switch in targets is excluded")
-        switch, table = _switch_class(), PathTable(settings.path)
+        switch, table = import_connection().Switch, PathTable(settings.path)
         self._switches = [
             switch(target, settings, table, self._context, self._changed.set) for target in targets
         ]
@@ -143,17 +151,16 @@ class GnmiCollector(Collector):
         return list_some([f"{x.target} ({x.error or 'connecting'})" for x in dead])
 
 
-def _switch_class() -> type["Switch"]:
+def import_connection() -> ModuleType:
     # gRPC would print a line for each failed handshake, and for each command that is run.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     try:
-        from fabwatch.collectors.gnmi.connection import Switch
+        return import_module("fabwatch.collectors.gnmi.connection")
     except ImportError as error:
         raise SetupError(
             f"gNMI needs {error.name or 'gRPC'}: install it with pip install 'fabwatch[gnmi]'"
         ) from None
-    return Switch
 
 
 class SwitchUpdates(NamedTuple):

@@ -1,6 +1,7 @@
-"""Keeps one switch's gRPC subscription open. The only module that imports the `gnmi` extra."""
+"""A switch's subscription, Get and Set. The only module that imports the `gnmi` extra."""
 
 import asyncio
+import json
 import logging
 import re
 import ssl
@@ -14,8 +15,14 @@ import grpc
 from pygnmi.spec.v080 import gnmi_pb2, gnmi_pb2_grpc
 
 from fabwatch.collectors.base import CollectorContext
-from fabwatch.collectors.gnmi.settings import SwitchSettings
-from fabwatch.formats.gnmi.messages import Notification, parse_notification
+from fabwatch.collectors.gnmi.settings import ConnectionSettings, SwitchSettings
+from fabwatch.formats.gnmi.messages import (
+    Element,
+    Notification,
+    leaves,
+    parse_notification,
+    path_text,
+)
 from fabwatch.formats.gnmi.paths import Leaves, PathTable, Subscription
 from fabwatch.formats.targets import Target
 from fabwatch.util.errors import FabwatchError, SourceError
@@ -39,6 +46,7 @@ _UNAVAILABLE = {
     "resol": "its name does not resolve",
     "timed out": "no answer",
 }
+_UNSUPPORTED = grpc.StatusCode.UNIMPLEMENTED, grpc.StatusCode.INVALID_ARGUMENT
 _FIRST_BACKOFF, _MAX_BACKOFF = 1.0, MINUTE
 _SILENT_SAMPLES = 1.5
 
@@ -63,10 +71,7 @@ class Connection:
     ) -> None:
         self._interval, self._on_update = interval, on_update
         self._suppress = settings.suppress_redundant
-        password = settings.secret("password").read()
-        self._metadata = [("username", settings.username), ("password", password)]
-        self._metadata = self._metadata if password else []
-        self._channel = _channel(target, settings)
+        self._metadata, self._channel = _login(settings), _channel(target, settings)
         self._stub = gnmi_pb2_grpc.gNMIStub(self._channel)
         self._readers: list[asyncio.Task[None]] = []
         self._messages = 0
@@ -171,6 +176,59 @@ class Connection:
         return request
 
 
+class Session:
+    """Gets and sets single paths. A path is a list of elements, so a key may hold any text."""
+
+    def __init__(self, target: Target, settings: ConnectionSettings, timeout: float) -> None:
+        self.target, self._origin = target, settings.origin
+        self._options = {"metadata": _login(settings), "timeout": timeout}
+        self._channel = _channel(target, settings)
+        self._stub = gnmi_pb2_grpc.gNMIStub(self._channel)
+
+    async def get(self, path: list[Element], optional: bool = False) -> dict[str, Any]:
+        """Return the leaves at a path. The switch need not implement an `optional` one."""
+        for encoding in (*_ENCODINGS[1:], _ENCODINGS[0]):  # Many switches keep PROTO for streams.
+            request = gnmi_pb2.GetRequest(path=[self._path(path)], encoding=encoding)
+            try:
+                reply = await self._stub.Get(request, **self._options)
+            except grpc.aio.AioRpcError as error:
+                if error.code() is grpc.StatusCode.NOT_FOUND:
+                    return {}
+                if error.code() not in _UNSUPPORTED:
+                    raise _source_error(error) from None
+            else:
+                updates = (
+                    x for each in reply.notification for x in parse_notification(each).updates
+                )
+                return dict(leaf for x in updates for leaf in leaves(*x, ("name", "index", "ip")))
+        if not optional:
+            raise SourceError(f"it refuses a Get of /{path_text(path)}")
+        return {}
+
+    async def leaf(self, path: list[Element], optional: bool = False) -> str | None:
+        found, text = await self.get(path, optional), path_text(path)
+        value = found.get(text, found.get(f"{text}/{path[-1][0]}"))  # SONiC wraps it in its name.
+        return None if value is None else str(value).strip()
+
+    async def set(self, path: list[Element], value: bool) -> None:
+        update = {"path": self._path(path), "val": {"json_ietf_val": json.dumps(value).encode()}}
+        try:
+            await self._stub.Set(gnmi_pb2.SetRequest(update=[update]), **self._options)
+        except grpc.aio.AioRpcError as error:
+            raise SourceError(f"the Set failed: {_source_error(error)}") from None
+
+    async def close(self) -> None:
+        await self._channel.close()
+
+    def _path(self, path: list[Element]) -> dict[str, object]:
+        return {"origin": self._origin, "elem": [{"name": x, "key": keys} for x, keys in path]}
+
+
+def _login(settings: ConnectionSettings) -> list[tuple[str, str | None]]:
+    password = settings.secret("password").read()
+    return [("username", settings.username), ("password", password)] if password else []
+
+
 def _source_error(error: grpc.aio.AioRpcError) -> SourceError:
     if error.code() is grpc.StatusCode.UNAUTHENTICATED:
         return SourceError("it refused the login: check username and the password")
@@ -184,7 +242,7 @@ def _source_error(error: grpc.aio.AioRpcError) -> SourceError:
     )
 
 
-def _channel(target: Target, settings: SwitchSettings) -> grpc.aio.Channel:
+def _channel(target: Target, settings: ConnectionSettings) -> grpc.aio.Channel:
     address = f"dns:///{target}"  # Or a switch named "unix" would be a socket's path.
     if not settings.tls:
         return grpc.aio.insecure_channel(address, _OPTIONS)
