@@ -1,4 +1,4 @@
-"""The interface of every actuator. `daemon/actions.py` adds the guards, the record and timeouts.
+"""The interface of every actuator. `daemon/` adds the guards, the record and timeouts.
 
 Each method gets the `isolate` or `drain` action, also when that is being undone. It may have been
 stored by an earlier run, so an actuator keeps nothing about it in memory.
@@ -14,6 +14,7 @@ from fabwatch.model.actions import Action, ActionVerb
 from fabwatch.model.secret_settings import SecretSettings
 from fabwatch.model.settings import Period
 from fabwatch.model.snapshot import Snapshot
+from fabwatch.model.topology import Port
 
 
 class Service(Enum):
@@ -32,6 +33,7 @@ class Actuator(ABC):
 
     verbs: ClassVar[tuple[ActionVerb, ...]]  # ISOLATE, DRAIN or both.
     disables: ClassVar[bool] = True  # False: the link stays trained, which is preferred.
+    timeout = 30.0  # Seconds for each call. `Config.actuators` sets it.
 
     async def prepare(self, action: Action, snapshot: Snapshot) -> Action:
         """Put the end to change first in `ports`, or correct a host's name. Write nothing.
@@ -43,6 +45,10 @@ class Actuator(ABC):
     async def own_path(self, action: Action, snapshot: Snapshot) -> str | None:
         """Say how the action would cut this actuator off from what it must later undo."""
         return None
+
+    async def isolated(self, snapshot: Snapshot) -> list[Port]:
+        """List the ports that anyone has taken out of service in a way that leaves them up."""
+        return []
 
     @abstractmethod
     async def read(self, action: Action, snapshot: Snapshot) -> DeviceState:

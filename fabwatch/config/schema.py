@@ -7,6 +7,7 @@ from typing import Annotated, TypeVar
 
 from pydantic import BeforeValidator, Field
 
+from fabwatch.actuators.base import Actuator, ActuatorContext
 from fabwatch.actuators.emulator import EmulatorActuatorSettings
 from fabwatch.actuators.gnmi import GnmiActuatorSettings
 from fabwatch.actuators.infiniband import InfinibandActuatorSettings
@@ -14,7 +15,7 @@ from fabwatch.actuators.kubernetes import KubernetesActuatorSettings
 from fabwatch.actuators.slurm import SlurmActuatorSettings
 from fabwatch.actuators.ufm import UfmActuatorSettings
 from fabwatch.collectors.agents.collector import AgentsSettings
-from fabwatch.collectors.base import CollectorContext
+from fabwatch.collectors.base import CollectorContext, Source
 from fabwatch.collectors.emulator import EmulatorSettings
 from fabwatch.collectors.ethernet.ethtool import EthtoolSettings
 from fabwatch.collectors.gnmi.collector import GnmiSettings
@@ -130,6 +131,17 @@ class Config(FabricConfig):
                 built[name] = each, each.build()
             except InputError as error:
                 raise InputError(f"notify[{number}]: {error}") from None
+        return built
+
+    def actuators(self, sources: Sequence[Source[object]]) -> dict[str, Actuator]:
+        context = ActuatorContext((*self.collector, *self.scheduler), sources)
+        built: dict[str, Actuator] = {}
+        for number, (name, each) in enumerate(named(self.actuator), 1):
+            try:
+                built[name] = each.build(context)
+            except InputError as error:
+                raise InputError(f"actuator[{number}]: {error}") from None
+            built[name].timeout = each.timeout
         return built
 
     def context(self, clock: Callable[[], float], warn: Warn = log_warning) -> CollectorContext:

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from fabwatch.config.schema import Config
 from fabwatch.daemon import systemd
+from fabwatch.daemon.actions import Actions
 from fabwatch.daemon.clock import FOLLOW_JUMP_AFTER, Clock, SteadyClock
 from fabwatch.daemon.monitor import Monitor
 from fabwatch.daemon.sources import Sources
@@ -24,8 +25,9 @@ from fabwatch.model.topology import Port
 from fabwatch.store.folder import default_folder, lock
 from fabwatch.util import heap
 from fabwatch.util.errors import FabwatchError, SetupError
+from fabwatch.util.units import duration_text
 from fabwatch.web.access import Access, page_url
-from fabwatch.web.published import Published
+from fabwatch.web.published import Published, stale_after
 from fabwatch.web.server import serve
 
 _WAIT_FOR_SWEEPS = 0.8  # Of an interval. What comes later joins the next step.
@@ -63,6 +65,8 @@ class Daemon:
         self._ticked_at = time.monotonic()
         health = partial(self.monitor.health, version("fabwatch"))
         self.published = Published(config.metrics, config.rules, self.monitor.snapshot, health)
+        self.actions = Actions(config, self.monitor, self.sources.actuators, self._why_stale)
+        self.monitor.actions = self.actions
         self.on_event: Callable[[Event], None] = _log_event
 
     async def run(self, started: Callable[[str], Awaitable[None]]) -> None:
@@ -101,6 +105,15 @@ class Daemon:
         self.published.stalled = self.monitor.stalled
         heap.release_memory()
         self._ticked_at = time.monotonic()
+        self.actions.after_step()
+
+    def _why_stale(self) -> str | None:
+        age = time.monotonic() - self._ticked_at
+        if self.monitor.stalled or not self.sources.has_read:
+            return "the daemon has no current reading of the fabric"
+        if age > stale_after(self.published.health()):
+            return f"the daemon's last sweep was {duration_text(age)} ago"
+        return None
 
     async def _check_clock(self) -> None:
         """Follow a lasting jump of the clock. Sources hold times too, so they are restarted."""
@@ -124,6 +137,7 @@ class Daemon:
             await asyncio.shield(self.monitor.cross_jump(jump))  # A stop waits for it to finish.
         finally:
             if self.sources is not old:
+                await self.actions.reconfigure(self._config, self.sources.actuators)
                 await old.stop()
 
     def _publish(self, snapshot: Snapshot, events: list[Event]) -> None:
@@ -136,8 +150,10 @@ class Daemon:
             self.on_event(event)
 
     def _suspects(self) -> list[Port]:
-        incidents = self.published.snapshot.incidents
-        return [port for x in incidents if x.kind.traits.suspects_links for port in x.ports]
+        snapshot = self.published.snapshot
+        faulty = (x for x in snapshot.incidents if x.kind.traits.suspects_links)
+        isolated = (port for x in snapshot.actions if x.in_effect for port in x.ports)
+        return list(dict.fromkeys([*(port for x in faulty for port in x.ports), *isolated]))
 
     async def _serve(self, started: Callable[[str], Awaitable[None]]) -> None:
         config, scheme = self._config, "https" if self.access.tls else "http"
@@ -152,6 +168,8 @@ class Daemon:
         finally:
             watchdog.cancel()
             systemd.notify("STOPPING=1")
+            with self.monitor.failures.catch("stopping the actuators"):
+                await self.actions.close()
             # A source that fails to stop must not cut the last save short.
             closing = asyncio.create_task(self.monitor.close())
             with self.monitor.failures.catch("stopping the sources"):
@@ -198,6 +216,7 @@ class Daemon:
         if changed := [name for name, value in old.items() if getattr(config, name) != value]:
             log.warning("A change to %s takes effect only at a restart", " and ".join(changed))
         config, sources.has_read = config.model_copy(update=old), self.sources.has_read
+        await self.actions.reconfigure(config, sources.actuators)
         with self.monitor.failures.catch("stopping the old sources"):
             await self.sources.stop()
         self._config, self._receivers, self.sources = config, receivers, sources

@@ -17,6 +17,7 @@ from fabwatch.config.schema import Config
 from fabwatch.daemon.clock import redate_incident, redate_silence
 from fabwatch.daemon.stepper import Stepper
 from fabwatch.delivery.dispatcher import Dispatcher
+from fabwatch.model.actions import Action
 from fabwatch.model.batch import Batch
 from fabwatch.model.controls import Command, Silence, WindowReport
 from fabwatch.model.incident import Event
@@ -31,6 +32,7 @@ from fabwatch.store.records import Records
 from fabwatch.util.errors import FabwatchError, NotFoundError
 from fabwatch.util.tasks import in_thread
 from fabwatch.util.units import DAY
+from fabwatch.web.routing import ActionRunner
 
 _ENDED_SILENCES_LISTED_FOR = 7 * DAY
 _SAVE_AT_GROWTH = 1.1  # The checkpoint is saved at once when this many times more ports are read.
@@ -52,6 +54,8 @@ class Monitor:
     `sources` are saved in the same checkpoint as the engine. `on_step` is called after each commit.
     """
 
+    actions: ActionRunner  # For the routes. It is built on the monitor, and so is set afterwards.
+
     def __init__(
         self,
         config: Config,
@@ -72,6 +76,8 @@ class Monitor:
         self._last_silence, self._ports_saved = self.records.last_id("silences"), 0
         self._had_storage_error = False
         self._fast_forward: Iterator[int] | None = None
+        self._inputs_at = clock()
+        self.records.actions.load(clock())
         self._restore(None)
         self.history = History(folder / "history", config.history)
         self.snapshot = self._stepper.empty_snapshot(clock())
@@ -100,7 +106,7 @@ class Monitor:
         )
 
     async def step(self, batches: Sequence[Batch], inputs: Inputs) -> None:
-        self._inputs = replace(inputs, paces=())
+        self._inputs, self._inputs_at = replace(inputs, paces=()), self.now()
         await self._step(batches, inputs)
 
     @contextmanager
@@ -140,6 +146,27 @@ class Monitor:
                     self._stepped.clear()
                     await self._stepped.wait()
         return self._silences[number]
+
+    async def commit(self) -> str | None:
+        """Store the rows that are queued. Return why that failed, if it did."""
+        await self._database.commit()
+        return self._database.error
+
+    async def announce(self, text: Sequence[str], action: Action | None = None) -> None:
+        """Tell the receivers of an action or the breaker, in the same commit as its record."""
+        log.info("%s", ". ".join(text))
+        async with self._database.transaction():
+            with self.failures.catch("routing alerts"):
+                self.dispatcher.announce(self.now(), self.snapshot, tuple(text), action)
+        self.dispatcher.release()
+        await self.publish_actions()
+
+    async def publish_actions(self) -> None:
+        """Run a step if the record of actions has changed, so that the next guard sees that."""
+        record = self.records.actions
+        is_same = self.snapshot.actions == tuple(record.recent.values())
+        if not (is_same and self.snapshot.breaker == record.breaker):
+            await self._step((), self._inputs)
 
     async def reconfigure(self, config: Config, sources: Checkpointable) -> None:
         async with self._lock:
@@ -258,7 +285,7 @@ class Monitor:
         return _StepResult(snapshot, events, rows, _ports_read(snapshot))
 
     def _complete_inputs(self, now: float, inputs: Inputs) -> Inputs:
-        """Add the silences, and the failures of the daemon's own parts."""
+        """Add the silences, the actions, and the failures of the daemon's own parts."""
         oldest, error = now - _ENDED_SILENCES_LISTED_FOR, self.storage_error
         self._silences = {x: each for x, each in self._silences.items() if each.ends > oldest}
         if error and not self._had_storage_error:
@@ -268,7 +295,15 @@ class Monitor:
         self._had_storage_error = bool(error)
         silences = tuple(self._silences.values())
         failures = {**inputs.failures, **self.failures.pop_recent()}
-        return replace(inputs, silences=silences, storage_error=error, failures=failures)
+        return replace(
+            inputs,
+            jobs_age=inputs.jobs_age + max(now - self._inputs_at, 0),
+            silences=silences,
+            actions=tuple(self.records.actions.recent.values()),
+            breaker=self.records.actions.breaker,
+            storage_error=error,
+            failures=failures,
+        )
 
     def _attach_report(self, report: WindowReport) -> Silence | None:
         """Store a report on its window and return that, unless it got one before a crash."""

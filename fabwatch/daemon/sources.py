@@ -53,6 +53,9 @@ class Sources:
             self._inputs = replace(self._inputs, plan=self._inputs.plan or source.plan)
             if source.schedule is not None:
                 self._set_schedule(name, source.schedule)
+        self.actuators = config.actuators(list(self._sources.values()))
+        scheduler = next((x.type for x in config.scheduler if x.type != "file"), None)
+        self._inputs = replace(self._inputs, scheduler=scheduler)
         if config.topology and (plan := self.files.plan) and plan.circuit_ports:
             self._sources[_PLAN] = PlanFile(config.topology, plan)
             self._runners[_PLAN] = self._runner(_PLAN, self._sources[_PLAN], MINUTE)

@@ -12,6 +12,7 @@ import aiohttp
 
 from fabwatch.delivery.outbox import Outbox
 from fabwatch.formats.hostlist import parse_patterns
+from fabwatch.model.actions import Action
 from fabwatch.model.alert import Alert, AlertType
 from fabwatch.model.controls import Remark, Silence
 from fabwatch.model.finding import Severity
@@ -68,6 +69,24 @@ class Dispatcher:
         factory = AlertFactory(self._fabric, self._page, snapshot, events, notes)
         for router in self._routers.values():
             await router.route(factory, ended_windows)
+
+    def announce(
+        self, now: float, snapshot: Snapshot, text: tuple[str, ...], action: Action | None
+    ) -> None:
+        known = (*snapshot.incidents, *snapshot.resolved) if action else ()
+        incident = next((x for x in known if action and x.id == action.incident), None)
+        alert = Alert(
+            uuid.uuid4().hex,
+            AlertType.REPORT,
+            now,
+            self._fabric,
+            incident.to_json() if incident else None,
+            text,
+            f"{self._page}/#/{f'incident/{incident.id}' if incident else 'actions'}",
+            action=action.to_json() if action else None,
+        )
+        for router in self._routers.values():
+            router.announce(alert, action)
 
     def release(self) -> None:
         for router in self._routers.values():
@@ -212,6 +231,12 @@ class Router:
         for window in ended_windows:
             if not self._settings.nodes or any(map(self._nodes.matches, window.patterns)):
                 self._put(factory.window_report(window))
+
+    def announce(self, alert: Alert, action: Action | None) -> None:
+        """Only `nodes` filters these, since a change to the fabric matters whatever its cause."""
+        ends = [x[:2] for x in action.ports] or [(action.target, "")] if action else []
+        if not (self._settings.nodes and ends) or any(self._nodes.matches_port(*x) for x in ends):
+            self._put(alert)
 
     def _reconcile(self, factory: AlertFactory, incident: Incident) -> None:
         notified = self._notified.get(incident.id)

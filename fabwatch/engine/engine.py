@@ -140,6 +140,8 @@ def _snapshot(
         gauges=readings.current_gauges(step.now),
         load=readings.smooth_load,
         working_gbps=readings.working_gbps,
+        isolated=tuple(readings.isolated),
+        drained=step.placement.drained,
         silent_ports=readings.silent_ports(step.now),
         unseen_ports=step.unseen_ports,
         unseen_host_ports=step.unseen_host_ports,

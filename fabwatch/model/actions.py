@@ -10,6 +10,7 @@ from typing_extensions import TypedDict
 from fabwatch.model.estimate import NOTHING, Range, RangeJson
 from fabwatch.model.json_types import Doc, SchemaOf, Time
 from fabwatch.model.topology import Port, PortJson
+from fabwatch.util.hostnames import same_host, short_host
 from fabwatch.util.units import iso_time
 
 AUTOMATIC = "fabwatch"  # The author of what no person asked for.
@@ -156,6 +157,8 @@ class Action:
     watch_until: float | None = None  # A write that seems to have failed may land until then.
     proposed_at: float | None = None
     would_have_saved: Range = NOTHING
+    fault_cost: Range = NOTHING  # The GPUs that were being lost when it began.
+    is_rollback: bool = False  # It undoes an automatic action that has done harm.
 
     @property
     def in_effect(self) -> bool:
@@ -167,14 +170,27 @@ class Action:
         return self.state in (ActionState.PROPOSED, ActionState.BLOCKED)
 
     @property
+    def is_unsettled(self) -> bool:
+        """Whether its write may have landed, or may yet land, unknown to the record."""
+        return self.state is ActionState.PENDING or self.watch_until is not None
+
+    @property
     def is_automatic(self) -> bool:
         return self.by == AUTOMATIC
 
+    @property
+    def is_guarded(self) -> bool:
+        """A person's undo is the way back from a mistake, so next to nothing stands in its way."""
+        return self.verb.takes_out or (self.is_automatic and not self.is_rollback)
+
+    @property
+    def identities(self) -> set[str]:
+        """What identifies its target. Ports are renamed, and a scheduler may omit a domain."""
+        return {x.identity for x in self.ports} or {short_host(self.target).lower()}
+
     def same_target(self, other: "Action") -> bool:
-        """Compare links by their ports' identities, since names and cables change."""
-        if self.verb.on_link or other.verb.on_link:
-            return not {x.identity for x in self.ports}.isdisjoint(x.identity for x in other.ports)
-        return self.target == other.target
+        is_same = not self.identities.isdisjoint(other.identities)
+        return is_same and (self.verb.on_link or same_host(self.target, other.target))
 
     def to_json(self) -> ActionJson:
         return {

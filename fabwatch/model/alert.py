@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Annotated, Any
 
+from fabwatch.model.actions import ActionJson
 from fabwatch.model.controls import Remark
 from fabwatch.model.finding import Severity
 from fabwatch.model.incident import IncidentJson
@@ -16,7 +17,7 @@ class AlertType(StrEnum):
     ESCALATED = "escalated"
     ACKNOWLEDGED = "acknowledged"
     RESOLVED = "resolved"
-    REPORT = "report"  # A repair has held, an incident has widened, or a window has ended.
+    REPORT = "report"  # Of an action, a repair that held, a wider fault or a window's end.
     TEST = "test"
 
 
@@ -33,6 +34,7 @@ class Alert:
     url: str | None = None  # Where the page shows it.
     was: Severity | None = None  # The severity that this receiver was last sent.
     notes: tuple[Remark, ...] = ()  # People's latest comments on the incident, oldest first.
+    action: Annotated[ActionJson, SchemaOf(dict[str, Any])] | None = None  # In its report.
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -43,5 +45,6 @@ class Alert:
             "incident": self.incident,
             "text": "\n".join(self.text) or None,
             "url": self.url,
+            "action": self.action,
             "notes": [note.to_json() for note in self.notes],
         }

@@ -65,6 +65,7 @@ class CostInput(NamedTuple):
 
     harms: list[TrafficEffect]
     warns: bool
+    is_mitigated: bool = False  # Its links are isolated, so its past stalls will not recur.
 
 
 @dataclass(frozen=True, slots=True)

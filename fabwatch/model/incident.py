@@ -102,6 +102,7 @@ class Impact:
     assumptions: tuple[str, ...] = ()
     priced: bool = True  # If false, no job can be tied to the fault, and its cost is unknown.
     jobs_ended: tuple[str, ...] = ()  # The `jobs` that lost work and have ended.
+    job_losses: Mapping[str, Range] = field(default_factory=dict)  # `utilization_loss`, by job.
 
     @property
     def gpus_lost(self) -> Range:
@@ -116,6 +117,7 @@ class Impact:
         return replace(
             self,
             cost=latest.cost,
+            job_losses=latest.job_losses,
             gpus_stranded=latest.gpus_stranded,
             gpu_hours_stranded=latest.gpu_hours_stranded,
         )
@@ -184,6 +186,10 @@ class Incident:
             "" if self.cleared_at is None else f" (cleared at {iso_time(round(self.cleared_at))})"
         )
         return self.lead.summary + cleared
+
+    @property
+    def is_ongoing_warning(self) -> bool:
+        return self.severity is not Severity.INFO and not (self.cleared_at or self.resolved_at)
 
     @property
     def state(self) -> IncidentState:

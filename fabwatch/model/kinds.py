@@ -18,6 +18,7 @@ class Traits:
     drops_link: bool = False  # The link goes down, which hides its other physical faults.
     hurts_traffic: bool = False  # It can explain congestion on its link.
     better_disabled: bool = False  # The link does more harm up than down.
+    fails_host: bool = False  # A device of the host does not work.
     seen_at_one_end: bool = False  # Only the receiving port's readings show it.
     gradual: bool = False  # It builds up slowly, so its start time is inexact.
     may_be_loose: bool = False  # With normal light, it points to a loose module.
@@ -26,6 +27,11 @@ class Traits:
     symptom: bool = False  # Another fault can cause it. It is then evidence in that one's incident.
     fabric_wide: bool = False  # It concerns the whole fabric, whichever ports it lists.
     blind_spot: bool = False  # It is a gap in monitoring, not a fault, so it has no cost.
+
+    @property
+    def better_drained(self) -> bool:
+        """Whether it harms a job on its host already, and does not only warn that it may."""
+        return self.hurts_traffic or self.fails_host
 
 
 class Kind(StrEnum):
@@ -41,7 +47,9 @@ class Kind(StrEnum):
 
     # fmt: off
     SUBNET_MANAGER = "subnet_manager", Traits("subnet manager", fabric_wide=True)
-    DEVICE_FAULT = "device_fault", Traits("failed device", hardware=True, suspects_links=False)
+    DEVICE_FAULT = "device_fault", Traits(
+        "failed device", hardware=True, fails_host=True, suspects_links=False,
+    )
     NODE_DOWN = "node_down", Traits(
         "node down", group_symptom="went away", hardware=True, suspects_links=False,
     )
@@ -110,7 +118,9 @@ class Kind(StrEnum):
     PARTITION = "partition", Traits(
         "refused packets", charts=("rx_constraint_errors", "tx_constraint_errors"),
     )
-    GPU_FABRIC = "gpu_fabric", Traits("unhealthy GPU fabric", hardware=True, suspects_links=False)
+    GPU_FABRIC = "gpu_fabric", Traits(
+        "unhealthy GPU fabric", hardware=True, fails_host=True, suspects_links=False,
+    )
     MISWIRED = "miswired", Traits("wrong cabling", hardware=True)
     SOURCE_DOWN = "source_down", Traits("blind spot", suspects_links=False, blind_spot=True)
     BAD_READINGS = "bad_readings", Traits("bad readings", suspects_links=False, blind_spot=True)

@@ -99,6 +99,8 @@ class Snapshot:
     log_entries: tuple[LogEntry, ...] = ()  # What happened in this step, in order.
     actions: tuple[Action, ...] = ()  # As in the inputs.
     breaker: Breaker = NEVER_TRIPPED
+    isolated: tuple[int, ...] = ()  # Both ends of the links that fabwatch has isolated.
+    drained: frozenset[str] = frozenset()  # Hosts that can have no job but those listed.
     money_offset: float = 0.0  # Keeps the total of money level when the price changes.
 
     def running_totals(self) -> dict[str, Any]:

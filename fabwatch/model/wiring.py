@@ -96,6 +96,17 @@ class Wiring:
             found if "." not in name or "." not in other or other.lower() == name.lower() else None
         )
 
+    def index_of(self, port: Port) -> int | None:
+        """Find a stored port, even if its node has been renamed since."""
+        node = self.node_index.get(port.node)
+        own = () if node is None else self.ports_of(node).tolist()
+        found = next((x for x in own if self.ports[x].identity == port.identity), None)
+        return self._by_guid.get(port[2:4]) if found is None and port.guid else found
+
+    @cached_property
+    def _by_guid(self) -> Mapping[tuple[int | None, int | None], int]:
+        return {self.ports[x][2:4]: x for x in np.flatnonzero(self.current).tolist()}
+
     @cached_property
     def is_host(self) -> Bools:
         """Whether each node is a host."""

@@ -18,6 +18,7 @@ _INPUTS: Mapping[str, Mapping[str, Any]] = {
     "reading routes": {"routes": None},
     "reading the watch list": {"outliers": ()},
     "applying silences": {"silences": ()},
+    "applying actions": {"actions": ()},
     COMMANDS: {"commands": ()},
 }
 _BACKOFF = 20  # After trials, wait this many times as long as they took.

@@ -138,6 +138,9 @@ class EventLog:
             self._replay_until = None
         return [_row(entry) for entry in map(self._unless_logged, entries) if entry]
 
+    def append(self, entry: LogEntry) -> None:
+        self._database.write(*_row(entry))
+
     def silence_added(self, now: float, silence: Silence) -> None:
         names = "starts", "ends", "kinds", "nodes", "maintenance"
         entry = LogEntry(
@@ -150,7 +153,7 @@ class EventLog:
             after={name: getattr(silence, name) for name in names},
         )
         self.notes.add(entry)
-        self._database.write(*_row(entry))
+        self.append(entry)
 
     def silence_ended(self, now: float, silence: Silence, by: str | None) -> None:
         entry = LogEntry(
@@ -162,7 +165,7 @@ class EventLog:
             before={"ends": silence.ends},
             after={"ends": now},
         )
-        self._database.write(*_row(entry))
+        self.append(entry)
 
     def prune(self, oldest: float, now: float) -> None:
         self._database.remove_where("events", _EXPIRED, oldest, now)

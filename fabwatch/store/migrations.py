@@ -143,6 +143,13 @@ def _add_event_log(connection: Connection) -> None:
     )
 
 
+def _add_actions(connection: Connection) -> None:
+    connection.execute(
+        "CREATE TABLE actions (id INTEGER PRIMARY KEY, at REAL, live INTEGER, record TEXT)"
+    )
+    connection.execute("CREATE TABLE breaker (id INTEGER PRIMARY KEY, record TEXT)")
+
+
 def _incident_entries(incident: dict[str, Any]) -> Iterator[dict[str, Any]]:
     def entry(time: float, kind: str, by: str | None, text: str | None) -> dict[str, Any]:
         subject = {"incident": incident["id"], "ports": incident["ports"]}
@@ -217,7 +224,7 @@ def _time_repairs_by_port(arrays: Arrays) -> None:
 
 
 # Each runs in a transaction of its own. The first makes format 1 out of an empty file.
-DATABASE: list[Callable[[Connection], None]] = [_create_tables, _add_event_log]
+DATABASE: list[Callable[[Connection], None]] = [_create_tables, _add_event_log, _add_actions]
 
 # Each changes the named arrays in place, as they are loaded. The first makes format 2 out of 1.
 CHECKPOINT: list[Callable[[Arrays], None]] = [_checkpoint_format_2]

@@ -18,6 +18,7 @@ from fabwatch.model.snapshot import Snapshot
 from fabwatch.model.state_codec import StateCodec, encode
 from fabwatch.model.topology import Port, link_key
 from fabwatch.runtime.failures import Failures
+from fabwatch.store.actions import ActionLog
 from fabwatch.store.database import Database, Row
 from fabwatch.store.event_log import EventLog
 from fabwatch.util.units import DAY, HOUR, MINUTE, iso_time
@@ -48,6 +49,8 @@ class Records:
     def __init__(self, database: Database, failures: Failures | None = None) -> None:
         self._database, self._failures = database, failures or Failures()
         self.bounces, self.event_log = LinkEvents(database), EventLog(database)
+        self.actions = ActionLog(database, self.event_log)
+        self.actions_between = self.actions.between
         self._refreshed_at = self._pruned_at = -math.inf
         self._runs: dict[RunKey, object] = {}
 
@@ -89,6 +92,7 @@ class Records:
             self._database.remove_where("incidents", "resolved AND max(at, began_at) < ?", oldest)
             for table in ("link_events", "runs", "totals", "silences"):
                 self._database.remove_where(table, "at < ?", oldest)
+            self._database.remove_where("actions", "NOT live AND at < ?", oldest)
             self.event_log.prune(oldest, age_limit)
 
     def put_incident(self, now: float, incident: Incident) -> None:

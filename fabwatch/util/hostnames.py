@@ -14,6 +14,12 @@ def short_host(name: str) -> str:
     return name if _IP_ADDRESS.fullmatch(name) else name.partition(".")[0] or name
 
 
+def same_host(one: str, other: str) -> bool:
+    """Ignore case, and a domain that only one of the names has."""
+    one, other = one.lower(), other.lower()
+    return one == other or short_host(one) == other or one == short_host(other)
+
+
 class NodeSelector:
     """Shell patterns for nodes, or for ports as NODE:PORT. Expand any host lists first."""
 

@@ -1,14 +1,12 @@
 """The routes that list actions, carry one out and reset the breaker."""
 
-from typing import cast
-
 from pydantic import Field
 
 from fabwatch.model.actions import ActionRequest, ActionVerb, BreakerJson, OutcomeJson
 from fabwatch.model.api import ActionPageJson
 from fabwatch.web import answers
 from fabwatch.web.requests import AuthorBody, ListQuery, RemarkBody
-from fabwatch.web.routing import ActionBackend, Context, Json, RouteTable
+from fabwatch.web.routing import Context, Json, RouteTable
 from fabwatch.web.users import Role
 
 ROUTES = RouteTable()
@@ -27,7 +25,7 @@ class ActionBody(RemarkBody):
 
 @ROUTES.add("Reads", "GET /api/v1/actions", "Actions and proposals, the latest first")
 async def _list(ctx: Context, query: ListQuery) -> Json[ActionPageJson]:
-    runner = cast(ActionBackend, ctx.backend).actions
+    runner = ctx.backend.actions
 
     def answer() -> ActionPageJson:
         snapshot = ctx.published.snapshot
@@ -54,7 +52,7 @@ async def _request(ctx: Context, body: ActionBody) -> Json[OutcomeJson]:
         ctx.require(Role.ADMIN, "force")
     by = ctx.author(body.by)
     request = ActionRequest(body.verb, body.target, by, body.comment, body.force, body.dry_run)
-    outcome = await cast(ActionBackend, ctx.backend).actions.request(request)
+    outcome = await ctx.backend.actions.request(request)
     response = await ctx.json(outcome.to_json, "write")
     response.set_status(200 if outcome.error is None else 409)
     return response
@@ -62,5 +60,5 @@ async def _request(ctx: Context, body: ActionBody) -> Json[OutcomeJson]:
 
 @ROUTES.add("Writes", "POST /api/v1/actions/breaker/reset", "Let automatic actions go on")
 async def _reset_breaker(ctx: Context, body: AuthorBody) -> Json[BreakerJson]:
-    breaker = await cast(ActionBackend, ctx.backend).actions.reset_breaker(ctx.author(body.by))
+    breaker = await ctx.backend.actions.reset_breaker(ctx.author(body.by))
     return await ctx.json(breaker.to_json, "write")

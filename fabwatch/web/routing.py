@@ -36,15 +36,12 @@ class ActionRunner(Protocol):
     async def reset_breaker(self, by: str) -> Breaker: ...
 
 
-class ActionBackend(Protocol):
-    actions: ActionRunner
-
-
 class Backend(Protocol):
     """What the routes need from the daemon, besides the published snapshot."""
 
     records: Records
     history: History
+    actions: ActionRunner
 
     @property
     def write_error(self) -> str | None:

@@ -134,6 +134,7 @@ def _situation(step: Step, subnets: Sequence[Subnet], findings: list[Finding]) -
         up=readings.setting("up"),
         unseen=step.unseen_ports,
         enabled=readings.latest("enabled"),
+        isolated=set(readings.isolated),
         findings=findings,
         subnets=subnets,
         silences=step.inputs.silences,
@@ -169,6 +170,7 @@ def _fingerprint(step: Step, situation: Situation) -> object:
     return (
         situation.traffic,
         situation.flapping,
+        situation.isolated,
         situation.lossy,
         situation.wrong_routes and situation.wrong_routes.summary,
         [each.managers for each in situation.subnets],
@@ -286,13 +288,16 @@ def _between_switches(situation: Situation, removal: Removal, links: int) -> str
 
 def _idle(situation: Situation, work: _Work) -> str:
     if all(map(situation.disabled_ends, work.links)):
-        state = "link is disabled" if len(work.links) == 1 else "links are disabled"
+        how = "isolated" if situation.isolated.issuperset(work.links) else "disabled"
+        state = f"link is {how}" if len(work.links) == 1 else f"links are {how}"
     else:
         state = "link carries nothing" if len(work.links) == 1 else "links carry nothing"
     return f"{state}, so no running job would notice"
 
 
 def _enabling(situation: Situation, work: _Work) -> str:
+    if not situation.isolated.isdisjoint(work.links):
+        return "Then record the repair, so that the link is restored and tested."
     ends = (end for link in work.links for end in situation.disabled_ends(link)[:1])
     ports = list_some([str(situation.wiring.ports[end]) for end in ends], 3)
     return f"Then enable {ports} again." if ports else ""

@@ -11,7 +11,9 @@ from fabwatch.engine.impact.cost.bandwidth import Bandwidth
 from fabwatch.engine.impact.cost.losses import job_loss
 from fabwatch.engine.impact.traffic.flows import ASSUMED_JOB, PlacedJob, Traffic
 from fabwatch.engine.impact.traffic.paths import Paths
+from fabwatch.engine.impact.traffic.up_down import lost_route
 from fabwatch.engine.impact.traffic.workloads import workload_of
+from fabwatch.model.actions import Guard
 from fabwatch.model.controls import Silence
 from fabwatch.model.estimate import NOTHING, Range, worse
 from fabwatch.model.finding import Finding, Severity
@@ -46,6 +48,7 @@ class Situation:
     up: Floats | None  # NaN is unknown. None: this is a plan, and its links are taken to be up.
     unseen: Indices  # Ports that are no longer read.
     enabled: Floats | None
+    isolated: set[int]  # Both ends of each link.
     findings: Sequence[Finding]
     subnets: Sequence[Subnet]
     silences: Sequence[Silence]
@@ -92,8 +95,9 @@ class Situation:
         return replace(self, traffic=Traffic(paths, [placed]))
 
     def disabled_ends(self, link: int) -> list[int]:
-        enabled = self.enabled
-        return [] if enabled is None else [x for x in self.wiring.ends(link) if enabled[x] == 0]
+        enabled, ends = self.enabled, self.wiring.ends(link)
+        shut = [] if enabled is None else [x for x in ends if enabled[x] == 0]
+        return shut or [x for x in ends if x in self.isolated]
 
     def lacks_manager(self, links: Iterable[int]) -> bool:
         """Whether any of these links needs a subnet manager, and has no master."""
@@ -113,6 +117,7 @@ class Removal:
     hosts_cut_off: list[str]  # Hosts with no adapter left.
     safety: Safety
     reasons: list[str]  # Why it is not safe.
+    by_guard: dict[Guard, list[str]]  # The reasons on which an action is refused.
 
 
 def assess(rules: Rules, situation: Situation, links: Collection[int]) -> Removal:
@@ -131,20 +136,23 @@ def assess(rules: Rules, situation: Situation, links: Collection[int]) -> Remova
     aborted = [placed for placed, loss in losses.items() if loss.low == 1]
     survivors = {placed: loss for placed, loss in losses.items() if loss.low < 1}
 
-    objections = [f"it would abort {_job_names(aborted)}"] if aborted else []
-    if situation.lacks_manager(used):
-        objections.append(NO_MANAGER)
+    aborts = [f"it would abort {_job_names(aborted)}"] if aborted else []
     dead = removed.copy()
     dead[cut_off] = True
     unmanaged, handovers = managers_lost(situation, dead)
-    objections += unmanaged
+    unmanaged = [NO_MANAGER] * situation.lacks_manager(used) + unmanaged
+    parted = []
     if hosts:
-        objections.append(f"it would cut off {plural(len(hosts), 'host')}: {list_some(hosts)}")
+        parted.append(f"it would cut off {plural(len(hosts), 'host')}: {list_some(hosts)}")
     elif isolated := int(np.count_nonzero(~removed[cut_off])):
-        objections.append(f"{plural(isolated, 'adapter')} would have no path to the rest")
+        parted.append(f"{plural(isolated, 'adapter')} would have no path to the rest")
     elif faulty := _only_faulty_left(situation, gbps, used):
         fault = "flap" if situation.flapping.issuperset(faulty) else "flap or lose packets"
-        objections.append(f"it would leave only links that {fault}: {_link_names(wiring, faulty)}")
+        parted.append(f"it would leave only links that {fault}: {_link_names(wiring, faulty)}")
+    elif pair := lost_route(paths, gbps > 0, removed):
+        names = " and ".join(wiring.nodes[leaf].name for leaf in pair)
+        parted.append(f"{names} would have no route that goes up and then down, as a tree's do")
+    objections = [*aborts, *unmanaged, *parted]
     if slowed := [x for x, loss in survivors.items() if loss.expected > rules.impact.safe_loss]:
         worst = max((losses[placed] for placed in slowed), key=lambda loss: loss.expected)
         max_loss = range_text(worst.to_json(), 100, "%")
@@ -160,7 +168,13 @@ def assess(rules: Rules, situation: Situation, links: Collection[int]) -> Remova
         Safety.PROBABLY: [*handovers, *_risks(rules, survivors)],
     }
     safety = next((each for each, reasons in found.items() if reasons), Safety.SAFE)
-    return Removal(losses, aborted, cut_off, hosts, safety, found.get(safety, []))
+    by_guard = {
+        Guard.JOBS: aborts,
+        Guard.MANAGER: unmanaged + handovers,
+        Guard.HOSTS: parted,
+        Guard.DATA: unknowns,
+    }
+    return Removal(losses, aborted, cut_off, hosts, safety, found.get(safety, []), by_guard)
 
 
 def has_no_master(findings: Iterable[Finding]) -> bool:

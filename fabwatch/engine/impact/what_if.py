@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -31,29 +32,10 @@ def what_if(
     """Assess taking the targets down. With `is_plan`, the snapshot is only a cabling file."""
     wiring, now, gbps = snapshot.wiring, snapshot.time, snapshot.working_gbps
     links = sorted({link for target in targets for link in links_of(wiring, target)})
-    running = [
-        PlacedJob(run.job, workload_of(rules, run.job), run.hosts, now, run.unmatched)
-        for run in snapshot.jobs
-        if run.running
-    ]
     paths = Paths(wiring)
-    findings = [each for incident in snapshot.incidents for each in incident.findings]
-    # A subnet with no master counts as unmanaged even while a standby may still take over.
-    no_master = any(x.managers is not None and not x.masters for x in snapshot.subnets)
-    situation = Situation(
-        now=now,
-        traffic=Traffic(paths, running),
-        gbps=gbps,
-        up=None if is_plan else snapshot.gauges.get("up", np.full_like(gbps, np.nan)),
-        unseen=snapshot.unseen_ports,
-        enabled=snapshot.gauges.get("enabled"),
-        findings=findings,
-        subnets=snapshot.subnets,
-        silences=snapshot.silences,
-        has_job_source=snapshot.schedule is not None,
-        jobs_stale=snapshot.jobs_stale,
-        unmanaged=snapshot.gauges.get("active") if no_master or has_no_master(findings) else None,
-    ).with_assumed_job(rules)
+    situation = situation_of(rules, snapshot, paths)
+    running = list(situation.traffic.jobs)
+    situation = replace(situation, up=None if is_plan else situation.up).with_assumed_job(rules)
     removal, notes = assess(rules, situation, links), _notes(snapshot, links, running)
     safety, reasons = removal.safety, removal.reasons
     # While one of these parts fails, the list of jobs or of flapping links is out of date.
@@ -102,8 +84,39 @@ def what_if(
     }
 
 
+def situation_of(rules: Rules, snapshot: Snapshot, paths: Paths) -> Situation:
+    now, gbps = snapshot.time, snapshot.working_gbps
+    running = [
+        PlacedJob(run.job, workload_of(rules, run.job), run.hosts, now, run.unmatched)
+        for run in snapshot.jobs
+        if run.running
+    ]
+    findings = [each for incident in snapshot.incidents for each in incident.findings]
+    # A subnet with no master counts as unmanaged even while a standby may still take over.
+    no_master = any(x.managers is not None and not x.masters for x in snapshot.subnets)
+    return Situation(
+        now=now,
+        traffic=Traffic(paths, running),
+        gbps=gbps,
+        up=snapshot.gauges.get("up", np.full_like(gbps, np.nan)),
+        unseen=snapshot.unseen_ports,
+        enabled=snapshot.gauges.get("enabled"),
+        isolated=set(snapshot.isolated),
+        findings=findings,
+        subnets=snapshot.subnets,
+        silences=snapshot.silences,
+        has_job_source=snapshot.schedule is not None,
+        jobs_stale=snapshot.jobs_stale,
+        unmanaged=snapshot.gauges.get("active") if no_master or has_no_master(findings) else None,
+    )
+
+
 def links_of(wiring: Wiring, target: str) -> list[int]:
     """Return the links of a node, a `NODE:PORT` or a cable's label. A GUID can name a node."""
+    if len(ends := [x.strip() for x in target.split("↔")]) == 2 and all(ends):
+        if not (same := set.intersection(*(set(links_of(wiring, end)) for end in ends))):
+            raise NotFoundError(f"no cable joins {ends[0]} and {ends[1]}")
+        return sorted(same)
     if (ports := _ports_of(wiring, target)).size:
         cabled = ports[wiring.peer[ports] != NO_PEER]
         return list(wiring.link_of[cabled if cabled.size else ports].tolist())
@@ -119,7 +132,8 @@ def links_of(wiring: Wiring, target: str) -> list[int]:
                 has = list_some(list(named), 8)
                 raise NotFoundError(f"{name} has no known port {number!r}; it has {has}")
             return [int(wiring.link_of[port])]
-    if labelled := [link for link, cable in wiring.cables.items() if cable.cable == target]:
+    labels = target, target.removeprefix("cable ")
+    if labelled := [link for link, cable in wiring.cables.items() if cable.cable in labels]:
         return labelled
     if paths := [x for x, y in wiring.cables.items() if y.circuit and y.circuit.switch == target]:
         return paths

@@ -103,7 +103,9 @@ class Visibility:
 
     def why_not_up(self, port: int) -> str | None:
         readings, ends = self._readings, list(self.wiring.ends(port))
-        if (readings.latest("enabled")[ends] == 0).any():
+        if port in readings.isolated:
+            state = "isolated"
+        elif (readings.latest("enabled")[ends] == 0).any():
             state = "disabled"
         elif readings.working_gbps[port] > 0:
             return None

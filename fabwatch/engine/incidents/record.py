@@ -18,6 +18,7 @@ class Record:
     live: list[Finding] = field(default_factory=list)  # The findings of this step.
     has_warned: bool = False
     incident: Incident | None = None  # None until the end of its first step.
+    is_mitigated: bool = False  # Its faulty links are isolated.
     is_widened: bool = False  # It has taken a wider subject in this step.
 
     @property

@@ -59,7 +59,7 @@ class TrackStage(Part):
         """Diagnose and group the findings, and put each under an incident."""
         now, tracker = step.now, self._tracker
         tracker.end_links(now, step.recabled.tolist())
-        assigned = tracker.assign_findings(now, step.wiring, self._refine(step, detected.findings))
+        assigned = tracker.assign_findings(step, self._refine(step, detected.findings))
         advise = partial(self._advice.add_to, step, detected.subnets)
         self._failures.run(now, "advice", lambda: tracker.revise(advise))
         if "advice" in step.failures:
@@ -103,6 +103,7 @@ class TrackStage(Part):
         maintenance, optics = self._controls.maintenance, self._rules.optics
         revisions: dict[str, Callable[[list[Finding]], Iterable[Finding]]] = {
             "diagnosis": lambda _: diagnose(optics, step, self._shared_causes.is_apart_from_heat),
+            "isolation": lambda x: _unless_isolated(step, x),
             "maintenance": lambda x: maintenance.drop_in_maintenance(step.now, x, self._is_open),
             "reboots": lambda x: self._reboots.excuse(step, x),
             "symptoms": lambda x: self._symptoms.take_explained(step, x),
@@ -118,6 +119,13 @@ class TrackStage(Part):
 
     def _is_open(self, finding: Finding) -> bool:
         return self._tracker.is_open(self._shared_causes.group_of(finding.subject), finding.kind)
+
+
+def _unless_isolated(step: Step, findings: list[Finding]) -> list[Finding]:
+    """Drop the faults of isolated links, which harm no one. The tracker keeps their incidents."""
+    if not (isolated := step.readings.isolated.keys()):
+        return findings
+    return [x for x in findings if not (x.kind.traits.physical and isolated >= set(x.ports))]
 
 
 def _reindexed(index: PortIndex, incident: Incident) -> Incident:

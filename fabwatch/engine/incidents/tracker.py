@@ -5,13 +5,15 @@ from dataclasses import replace
 from itertools import chain
 from typing import Any, NamedTuple
 
+from fabwatch.engine.actions.commands import shell_commands
 from fabwatch.engine.common.port_arrays import Part
 from fabwatch.engine.incidents.condition import Visibility
 from fabwatch.engine.incidents.record import Record, absorbed
 from fabwatch.engine.incidents.silences import Silences
 from fabwatch.engine.step import Step
 from fabwatch.model.controls import Remark, Repair, RepairState
-from fabwatch.model.finding import CostInput, Finding, Severity, Subject
+from fabwatch.model.estimate import Range
+from fabwatch.model.finding import CostInput, Finding, Severity, Subject, TrafficEffect
 from fabwatch.model.incident import Event, EventType, Impact, Incident, incident_key
 from fabwatch.model.kinds import Kind
 from fabwatch.model.rules.incidents import IncidentRule
@@ -87,7 +89,7 @@ class IncidentTracker(Part):
             self._change(record, EventType.CHANGED, repair=repair)
         else:
             record.held, self._resolved[subject] = {}, self._open.pop(subject)
-            self._resolve(record, repair.remark.at, repair=repair, unverified=None)
+            self._resolve(record, repair.remark.at, repair=repair, unverified=None, mitigated=False)
 
     def judge_repair(self, incident: int, state: RepairState, reason: str | None = None) -> None:
         record = self._find(incident)
@@ -108,8 +110,9 @@ class IncidentTracker(Part):
                     self._resolve(record, now, cleared_at=now, unverified=unverified)
                 self._resolved[Subject("link", -record.id)] = record  # No finding has this subject.
 
-    def assign_findings(self, now: float, wiring: Wiring, findings: Iterable[Finding]) -> Assigned:
+    def assign_findings(self, step: Step, findings: Iterable[Finding]) -> Assigned:
         """Put each finding under its incident, and return what pricing needs to know."""
+        now, wiring = step.now, step.wiring
         for record in self._open.values():
             record.live = []
         self._keys = {record.key for record in self._open.values()}
@@ -125,7 +128,11 @@ class IncidentTracker(Part):
         cost_inputs = {}
         for record in self._open.values():
             harms = [each.harm for x in record.live for each in x.members or (x,) if each.harm]
-            cost_inputs[record.id] = CostInput(harms, record.warns)
+            missing = _isolation(step, record) if step.readings.isolated else None
+            record.is_mitigated = bool(missing)
+            cost_inputs[record.id] = (
+                CostInput([missing], True, True) if missing else CostInput(harms, record.warns)
+            )
         return Assigned(cost_inputs, merged)
 
     def revise(self, revised: Callable[[list[Finding]], list[Finding]]) -> None:
@@ -224,7 +231,7 @@ class IncidentTracker(Part):
     def _why_unverified(self, step: Step, record: Record) -> str | None:
         """Say why the end of an incident's warnings does not show that it has recovered."""
         incident = record.incident
-        if not incident or incident.resolved_at or incident.cleared_at:
+        if not incident or incident.resolved_at or incident.cleared_at or record.is_mitigated:
             return None
         # A symptom on a switch, a job or the fabric has only the ports that it affects.
         shown_by = incident.lead.scope if incident.kind.traits.symptom else incident.lead.ports
@@ -256,7 +263,7 @@ class IncidentTracker(Part):
         for key, (finding, seen) in list(record.held.items()):
             wait = self._rule.clear_after
             wait = wait if finding.clear_after is None else min(wait, finding.clear_after)
-            if (
+            if (record.is_mitigated and finding.kind.traits.physical) or (
                 unverified not in (None, LINK_GONE, _NO_NEWS)
                 and finding.severity is not Severity.INFO
             ):
@@ -302,9 +309,10 @@ class IncidentTracker(Part):
             if lead.is_dated and not before.lead.is_dated and began_at == before.lead.began_at:
                 began_at = lead.began_at if lead.kind is before.kind else began_at
         record.has_warned |= warns
-        if before and was and not record.live:  # Keep naming the jobs while it clears.
-            impact = before.impact.with_totals(impact)
+        if before and was and not (record.live or record.is_mitigated):
+            impact = before.impact.with_totals(impact)  # Keep naming the jobs while it clears.
         is_ongoing = unverified or any(x.kind is lead.kind for x in record.live)
+        is_ongoing = is_ongoing or record.is_mitigated
         record.incident = Incident(
             id=record.id,
             key=record.key,
@@ -324,10 +332,23 @@ class IncidentTracker(Part):
             cleared_at=None if is_ongoing else (before and before.cleared_at) or now,
             impact=impact,
             unverified=unverified,
+            commands=tuple(shell_commands(step, findings)) if warns else (),
+            mitigated=record.is_mitigated,
         )
         if was is None:
             return Event(EventType.OPENED, record.incident)
         return Event(EventType.ESCALATED, record.incident) if severity is not was else None
+
+
+def _isolation(step: Step, record: Record) -> TrafficEffect | None:
+    """If all of an incident's faulty links are isolated, return what their absence does."""
+    isolated = step.readings.isolated
+    ports = {port for x, _ in record.held.values() if x.kind.traits.physical for port in x.ports}
+    if not ports or record.warns or not ports <= isolated.keys():
+        return None
+    links = tuple(sorted({step.wiring.link_of.item(port) for port in ports}))
+    since = max(isolated[port] for port in ports)
+    return TrafficEffect(links, since, capacity_lost=Range.exactly(1), down=True)
 
 
 def _last_impact(record: Record) -> Impact:

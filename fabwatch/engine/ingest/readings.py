@@ -1,6 +1,6 @@
 """What detectors read: the samples, and the speeds, loads and error ratios that follow."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from fabwatch.engine.ingest.claims.bounds import PER_DOWN
 from fabwatch.engine.ingest.counters import GAP_INTERVALS
 from fabwatch.engine.ingest.port_index import Selection
 from fabwatch.engine.ingest.samples import ONLY_WHILE_UP, Samples
+from fabwatch.model.actions import Action, ActionState
 from fabwatch.model.batch import Batch
 from fabwatch.model.catalogue import split_lane
 from fabwatch.model.rules import Rules
@@ -34,6 +35,7 @@ from fabwatch.util.identity import IdentityWatcher
 LOAD_SMOOTHING = 30.0  # Seconds: longer than a training step, whose traffic comes in bursts.
 
 _STATE = ONLY_WHILE_UP | {"up", "active", "sm_lid", "enabled"}
+_REROUTED_WITHIN = 120.0  # Seconds. A large subnet takes a minute to route again.
 _STATE_MAX_AGE = 20  # Intervals. An InfiniBand fabric's states are read every sixth interval.
 
 
@@ -57,6 +59,7 @@ class Readings(Samples):
         super().__init__(rules, interval)
         self._speeds = IdentityWatcher()
         self._limits: dict[str, Floats] = {}
+        self.isolated: dict[int, float] = {}  # Both ends of each isolated link, and since when.
 
     def add(self, now: float, wiring: Wiring, batches: Sequence[tuple[Batch, Selection]]) -> None:
         super().add(now, wiring, batches)
@@ -82,6 +85,19 @@ class Readings(Samples):
                 unknown = which(np.isnan(ratio))
                 ratio[unknown] = self._raw_ber[unknown]
             self._raw_ber = ratio
+
+    def isolate(self, actions: Iterable[Action], busy_at: Doubles) -> None:
+        """Take the isolated links to carry nothing, though some stay up. Call it after `add`."""
+        self.isolated = {}
+        for action in actions:
+            is_done = action.state is ActionState.DONE and action.verb.on_link and action.in_effect
+            if is_done and (port := self.wiring.index_of(action.ports[0])) is not None:
+                ends = self.wiring.ends(port)
+                # A link that carries traffic is in service, whatever the record says.
+                quiet_by = action.at + _REROUTED_WITHIN + GAP_INTERVALS * self.spacing.item(port)
+                if not any(busy_at[x] > quiet_by for x in ends if x < len(busy_at)):
+                    self.isolated |= dict.fromkeys(ends, action.at)
+        self._invalidate("working_gbps")
 
     def latest(self, name: str) -> Floats:
         return self._raw_ber if name == "raw_ber" else super().latest(name)
@@ -159,9 +175,9 @@ class Readings(Samples):
                 gauges["up"] = gauges["up"].copy()
                 gauges["up"][unreachable] = 0
         if "active" in gauges and (self.down.size or self.inactive.size):
-            gauges["active"] = np.where(
-                self.working_gbps == 0, gauges["active"] * 0, gauges["active"]
-            )
+            is_dead = self.working_gbps == 0
+            is_dead[list(self.isolated)] = False  # UFM leaves them Active.
+            gauges["active"] = np.where(is_dead, gauges["active"] * 0, gauges["active"])
         return gauges
 
     def _max_ages(self) -> Floats:
@@ -210,10 +226,11 @@ class Readings(Samples):
 
     @cached_property
     def working_gbps(self) -> Floats:
-        """What each port's link can carry: its slower end's speed, or 0 if down or not Active."""
-        if not self.down.size and not self.inactive.size:
+        """What each port's link can carry: its slower end's speed, or 0 if it is out of service."""
+        if not self.down.size and not self.inactive.size and not self.isolated:
             return self._link_gbps
         gbps = self._link_gbps.copy()
+        gbps[list(self.isolated)] = 0
         gbps[self.inactive] = gbps[self.wiring.far[self.inactive]] = 0
         if self.down.size:
             far, up = self.wiring.far[self.down], self.gauges["up"]

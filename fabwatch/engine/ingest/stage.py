@@ -132,6 +132,7 @@ class IngestStage(Part):
         readings.should_have_traffic = self._job_outlasts_traffic(now)
         readings.add(now, wiring, selected)
         readings.exclude(inputs.sources)
+        readings.isolate(inputs.actions, self._placement.busy_at)
         old_modules = readings.inventory.update(selected)
         self._link_types.forget_modules(list(old_modules))
 
@@ -147,6 +148,7 @@ class IngestStage(Part):
         judged = down_log.update(now, readings, self._logs, recabled, renewed, planned)
         routes = self._routes or inputs.routes
         contained("placement", lambda: self._placement.update(now, readings, inputs.jobs, routes))
+        contained("drains", lambda: self._placement.update_drained(now, inputs))
         contained("light", lambda: self._light.update(readings, down_log, relearnt))
         step = Step(
             now=now,

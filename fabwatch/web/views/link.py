@@ -31,7 +31,7 @@ def link(
     rules: Rules, fabric: str, backend: Backend, snapshot: Snapshot, name: str, hours: float
 ) -> LinkDetailJson:
     wiring, now, records = snapshot.wiring, snapshot.time, backend.records
-    lead = _resolve(snapshot, name, records)
+    lead = find_link(snapshot, name, records)
     ends = wiring.ends(lead)
     ports, start = [wiring.ports[end] for end in ends], now - hours * HOUR
     histories = backend.history.series(ports, start, now)
@@ -54,7 +54,7 @@ def value_at(column: Floats | Doubles | None, port: int) -> float:
     return float(column[port]) if column is not None and port < len(column) else np.nan
 
 
-def _resolve(snapshot: Snapshot, name: str, records: Records) -> int:
+def find_link(snapshot: Snapshot, name: str, records: Records) -> int:
     """Find the link that `name` means. `12` may be a cable's label, but `#12` is an incident."""
     wiring = snapshot.wiring
     try:

@@ -116,6 +116,8 @@ class RoutingDetector(PortArrays, Detector):
         readings, far, known = step.readings, step.wiring.far, self.size
         self.fit(readings.size)
         dead = readings.working_gbps == 0
+        for port in readings.isolated:  # While it stays trained, a route over it still works.
+            dead[port] = not readings.not_down[[port, far[port]]].all()
         disabled = which(readings.latest("enabled") == 0)
         dead[disabled] = dead[far[disabled]] = True
         downs = readings.sampled("link_downs")

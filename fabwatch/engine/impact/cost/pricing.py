@@ -120,7 +120,7 @@ class Pricing(Part):
                 slowed_at |= dict.fromkeys(harm.links, step.now)
         self._slowed_at = slowed_at
         self._charge_unclaimed(step, harms)
-        uncleared = {incident for incident, _ in harms}
+        uncleared = {x for x, _ in harms if not cost_inputs[x].is_mitigated}
         for job in self.jobs.values():
             if job.slowdowns or job.interruptions or job.recent_loss is not NOTHING:
                 if job.doubts:
@@ -332,6 +332,9 @@ class Pricing(Part):
             jobs_ended=tuple(dict.fromkeys(ended)),
             job_titles={job.name: job.title for job in named if job.title},
             utilization_loss=share_of(affected, alone),
+            job_losses={
+                x.placed.job.name: y.alone for x, y in account.shares.items() if x.runs(step.now)
+            },
             cost=Cost(sum(parts, NOTHING), account.hours, self._price),
             gpus_stranded=stranded,
             gpu_hours_stranded=account.hours_stranded,

@@ -13,6 +13,7 @@ from fabwatch.engine.impact.traffic.workloads import workload_of
 from fabwatch.engine.ingest.readings import Readings
 from fabwatch.model.job import Job, Outcome, RunKey
 from fabwatch.model.rules import Rules
+from fabwatch.model.snapshot import Inputs
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.wiring import NO_PEER, Routes, Wiring
 from fabwatch.util.arrays import Indices, largest, which
@@ -34,6 +35,8 @@ class Placement(PortArrays):
         self._routes: Routes | None = None
         self._placed: dict[RunKey, PlacedJob] = {}
         self._now = self._next_change = self._began = -math.inf
+        self._unschedulable_since: dict[str, float] = {}
+        self.drained: frozenset[str] = frozenset()  # By the wiring's names.
         self.matches_no_job = False  # Then the scheduler probably has other names for the hosts.
         self.traffic = Traffic(Paths(wiring), ())  # Of running and recently ended jobs.
 
@@ -73,6 +76,16 @@ class Placement(PortArrays):
             placed = self._placed.values()
             self.matches_no_job = bool(placed) and not any(each.hosts.size for each in placed)
         self._given, self._routes = jobs, routes
+
+    def update_drained(self, now: float, inputs: Inputs) -> None:
+        """A host counts as drained from the next list of jobs, since one may just have begun."""
+        known, wiring = self._unschedulable_since, self._wiring
+        since = self._unschedulable_since = {x: known.get(x, now) for x in inputs.unschedulable}
+        for action in inputs.actions if since else ():
+            if action.ended_at and action.target in since:  # The scheduler's list may be older.
+                since[action.target] = max(since[action.target], action.ended_at)
+        nodes = (wiring.find_node(x) for x, at in since.items() if at < now - inputs.jobs_age)
+        self.drained = frozenset(wiring.nodes[x].name for x in nodes if x is not None)
 
     def why_unpriced(self, link: int) -> str | None:
         """Say why no job can be tied to a link, if none can."""

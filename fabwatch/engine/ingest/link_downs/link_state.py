@@ -50,16 +50,22 @@ class LinkState(PortArrays):
         super().__init__()
         self._forget_after = forget_after
         self._shutdowns = IdentityWatcher()
+        self._isolated: list[int] = []
         self.down: dict[int, Downtime] = {}  # Links that should carry data and cannot.
         self.inactive: dict[int, Downtime] = {}  # Down links that are trained but not Active.
 
     def sync_state(self, codec: StateCodec) -> None:
         super().sync_state(codec)
         self.down = codec.value("down", dict[int, Downtime], self.down)
+        self._isolated = codec.value("isolated", list[int], self._isolated)
 
     def update(self, now: float, readings: Readings, logs: "Logs") -> list[DownObservation]:
         self.fit(readings.size)
         self._record_shutdowns(readings)
+        for port in (x for x in self._isolated if readings.latest("enabled")[x] != 0):
+            self.disabled_until[port] = now
+        self._isolated = list(readings.isolated)
+        self.disabled_until[self._isolated] = np.inf
         observations = [*self._logged(now, readings, logs), *self._polled(readings)]
         # An XDR cable's planes count their own downs, as lanes.
         for name in (x for x in readings.counters if x.startswith("link_downs")):

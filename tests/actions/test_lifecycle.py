@@ -1,0 +1,219 @@
+"""From a fault to its action, its repair and its undo."""
+
+import pytest
+
+from fabwatch.model.actions import Guard
+from fabwatch.util.errors import InputError, NotFoundError
+from tests.support.rig import Rig, job
+
+TRUNK, ADAPTER = "s1:1", "l0:1"  # The switch's end of l0:51, and of h1:mlx5_0.
+BOTH = ["isolate", "drain"]
+ADAPTIVE = {"impact": {"routing": "adaptive"}}
+
+
+def busy_rig(comm_share=0.05):
+    """Two pods, so that the job crosses the spines. Half of a leaf's uplinks are enough for it."""
+    return Rig(pods=2, jobs=(job(nodes=("h1", "h3"), comm_share=comm_share),))
+
+
+@pytest.mark.parametrize("options", [{"actuator": False, "automatic": BOTH}, {}])
+async def test_by_default_a_fault_is_only_proposed(start, options):
+    site = await start(**options)
+    await site.flap(TRUNK, steps=10)
+    assert site.states == [("isolate", TRUNK, "proposed")]
+    assert site.log == [("fabwatch", "isolate", "proposed")]
+    assert not site.device.writes
+
+
+async def test_with_no_actuator_a_request_is_refused(start):
+    site = await start(actuator=False)
+    outcome = await site.ask("isolate", TRUNK)
+    assert outcome.error == "the config has no [[actuator]] that can isolate"
+
+
+async def test_a_proposal_is_withdrawn_when_its_fault_ends(start):
+    site = await start(Rig(jobs=(), interval=600))
+    await site.flap(TRUNK)
+    await site.step(36)
+    assert not site.snapshot.incidents
+    assert site.states == [("isolate", TRUNK, "withdrawn")]
+
+
+async def test_a_proposal_counts_what_it_would_have_saved(start):
+    site = await start(busy_rig(), rules=ADAPTIVE)
+    await site.flap(TRUNK, steps=10)
+    (before,), lost_before = site.record, site.incident.impact.gpu_hours_lost.expected
+    assert before.state == "proposed"
+    await site.flap(TRUNK, steps=20)
+    saved = site.record[0].would_have_saved.expected - before.would_have_saved.expected
+    # Each of the 20 downs stalls 512 GPUs for one retry timeout, and the link can be spared.
+    assert saved == pytest.approx(20 * 512 * 4.295 / 3600)
+    assert saved == pytest.approx(site.incident.impact.gpu_hours_lost.expected - lost_before)
+
+
+async def test_a_drain_would_have_saved_only_the_jobs_that_began_after_it(start):
+    site = await start(Rig(jobs=(job(start=0),)))
+    await site.flap(ADAPTER, steps=10)
+    assert site.states == [("drain", "h1", "proposed")]
+    assert site.record[0].would_have_saved.high == 0
+    site.rig.jobs = (job(start=0, end=site.rig.now + 1), job("next", start=site.rig.now + 2))
+    await site.flap(ADAPTER, steps=10)
+    assert site.record[0].would_have_saved.expected > 0
+
+
+@pytest.mark.parametrize("disables", [True, False], ids=["disabled", "still trained"])
+async def test_an_approved_proposal_stops_the_loss_and_keeps_the_incident(start, disables):
+    site = await start(busy_rig(), rules=ADAPTIVE, disables=disables)
+    await site.flap(TRUNK, steps=10)
+    assert site.incident.impact.gpus_lost.expected > 5
+    outcome = await site.ask("isolate", "l0:51 ↔ s1:1", comment="at last")
+    assert outcome.error is None
+    assert outcome.assessment.cost_without.expected > outcome.assessment.cost_with.expected == 0
+    assert site.states == [("isolate", TRUNK, "done")]
+    assert site.log[-2:] == [("ana", "isolate", "pending"), ("ana", "isolate", "done")]
+    assert site.incident.mitigated
+    assert site.incident.impact.gpus_lost.expected == 0
+    lost = site.incident.impact.gpu_hours_lost.expected
+    await site.flap(TRUNK, steps=5)
+    site.rig.interval = 3600
+    await site.step(30)
+    assert site.incident.summary.endswith("(isolated)")
+    assert site.incident.impact.gpu_hours_lost.expected == pytest.approx(lost, rel=0.11)
+    assert not site.snapshot.working_gbps[list(site.incident.lead.ports)].any()
+
+
+async def test_the_bandwidth_that_an_isolation_takes_is_charged_to_its_incident(start):
+    site = await start(Rig(hosts=8, pods=2, jobs=(job(nodes=[f"h{x}" for x in range(1, 9)]),)))
+    await site.flap(TRUNK)
+    outcome = await site.ask("isolate", TRUNK, force=True)
+    assert outcome.action.forced == (Guard.COST,)
+    await site.step(2)
+    expected = outcome.assessment.cost_with.expected
+    assert site.incident.impact.gpus_lost.expected == pytest.approx(expected) != 0
+
+
+async def test_a_link_that_carries_traffic_is_not_taken_for_isolated(start):
+    site = await start(disables=False)
+    await site.flap(TRUNK)
+    await site.ask("isolate", TRUNK)
+    site.rig.load(0.3)
+    await site.flap(TRUNK, steps=10)
+    assert not site.incident.mitigated
+
+
+@pytest.mark.parametrize("disables", [True, False], ids=["disabled", "still trained"])
+async def test_a_repaired_link_is_restored_and_tested(start, disables):
+    site = await start(automatic=BOTH, disables=disables)
+    await site.flap(TRUNK, steps=8)
+    assert site.device.out == {TRUNK}
+    await site.step(10)
+    await site.repaired()
+    await site.step(5)
+    assert site.states == [("isolate", TRUNK, "done"), ("restore", TRUNK, "done")]
+    assert not site.device.out
+    site.rig.load(0.3)
+    await site.step(65)
+    assert not site.snapshot.incidents
+    assert site.snapshot.resolved[0].repair.state == "held"
+
+
+async def test_a_link_that_keeps_failing_its_test_stays_out(start):
+    site = await start(automatic=BOTH, max_tries=2)
+    for _ in range(3):
+        await site.flap(TRUNK, steps=10)
+        assert site.device.out == {TRUNK}
+        await site.repaired()
+        await site.step(8)
+    assert [x[0] for x in site.states] == ["isolate", "restore"] * 3
+    assert (site.record[-1].state, site.device.out) == ("proposed", {TRUNK})
+    assert "max_tries" in site.record[-1].problem
+    assert (await site.ask("restore", TRUNK)).error is None
+
+
+@pytest.mark.parametrize("how", ["through fabwatch", "at the switch"])
+async def test_a_link_that_a_person_put_back_is_left_to_people(start, how):
+    site = await start(automatic=BOTH)
+    await site.flap(TRUNK, steps=8)
+    if how == "through fabwatch":
+        await site.ask("restore", TRUNK)
+    else:
+        site.device.set(TRUNK, False)
+    await site.flap(TRUNK, steps=20)
+    assert not site.device.out
+    assert not any(x.in_effect for x in site.record)
+    assert site.states[-1] == ("isolate", TRUNK, "proposed")
+    assert "has put it back" in site.record[-1].problem
+
+
+async def test_a_hosts_link_waits_for_its_job_and_the_host_for_its_link(start):
+    site = await start(Rig(jobs=(job(),)), automatic=BOTH)
+    await site.flap(ADAPTER, steps=20)
+    assert site.states == [("drain", "h1", "done"), ("isolate", ADAPTER, "blocked")]
+    assert [x.verb for x in site.incident.commands] == ["drain"]
+    site.rig.jobs = ()
+    await site.flap(ADAPTER, steps=2)
+    assert site.device.out == {"h1", ADAPTER}
+    assert "restore it first" in (await site.ask("undrain", "h1")).error
+    await site.repaired()
+    await site.step(10)
+    assert site.device.out == {"h1"}
+    await site.step(10)
+    assert site.device.writes == [("h1", True), (ADAPTER, True), (ADAPTER, False), ("h1", False)]
+
+
+async def test_a_link_is_not_isolated_under_someone_elses_drain(start):
+    site = await start(automatic=BOTH)
+    site.device.theirs.add("h1")
+    await site.flap(ADAPTER, steps=10)
+    assert not site.device.writes
+    assert site.states == [("isolate", ADAPTER, "proposed")]
+
+
+async def test_only_the_listed_verbs_are_automatic(start):
+    site = await start(automatic=["drain"])
+    await site.flap(TRUNK, ADAPTER, steps=10)
+    assert site.device.out == {"h1"}
+
+
+async def test_what_a_person_took_out_for_no_fault_stays_out(start):
+    site = await start(automatic=BOTH)
+    await site.ask("drain", "h2")
+    await site.ask("isolate", TRUNK)
+    await site.step(30)
+    assert site.device.out == {"h2", TRUNK}
+    assert len(site.record) == 2
+    assert not site.snapshot.incidents
+
+
+async def test_asking_twice_writes_once_and_a_dry_run_never(start):
+    site = await start()
+    assert (await site.ask("isolate", TRUNK, dry_run=True)).error is None
+    assert not site.record
+    first, second = await site.ask("isolate", TRUNK), await site.ask("isolate", "l0:51")
+    assert (second.error, second.action) == (None, first.action)
+    assert site.device.writes == [(TRUNK, True)]
+
+
+async def test_it_undoes_only_its_own_work(start):
+    site = await start()
+    site.device.set(TRUNK, True)
+    assert "undoes only its own work" in (await site.ask("restore", TRUNK, force=True)).error
+    await site.ask("drain", "h1")
+    site.device.theirs.add("h1")
+    assert "undoes only its own work" in (await site.ask("undrain", "h1")).error
+    assert site.device.writes == [("h1", True)]
+    assert (None, "drain", "ended") in site.log
+
+
+@pytest.mark.parametrize(
+    ("verb", "target", "error"),
+    [
+        ("isolate", "l9:1", NotFoundError),
+        ("isolate", "l0", InputError),
+        ("drain", "l0", InputError),
+    ],
+)
+async def test_a_bad_target_is_bad_input(start, verb, target, error):
+    site = await start()
+    with pytest.raises(error):
+        await site.ask(verb, target)
