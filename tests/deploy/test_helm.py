@@ -123,6 +123,20 @@ def test_pods_can_be_listed_only_in_the_namespaces_that_are_watched():
     assert {made[x]["metadata"]["namespace"] for x in ("Role", "RoleBinding")} == {"train"}
 
 
+def test_only_an_actuator_for_this_cluster_gets_the_right_to_cordon():
+    here, far = {"type": "kubernetes"}, {"type": "kubernetes", "kubeconfig": "other"}
+    made = render(config={"actuator": [here]})
+    rules = {x["resources"][0]: x["verbs"] for x in made["ClusterRole"]["rules"]}
+    assert rules == {"nodes": ["get", "list", "patch"], "nodes/status": ["patch"]}
+    assert pod_of(made["StatefulSet"])[0]["automountServiceAccountToken"] is True
+    for config in (
+        {"actuator": [{"type": "slurm"}]},
+        {"actuator": [far]},
+        {"actuator": [here], "scheduler": [far]},
+    ):
+        assert "ClusterRole" not in render(config=config)
+
+
 def test_settings_and_files_arrive_unchanged_and_restart_the_daemon():
     given = {
         "fabric": 'east "1"\n',

@@ -50,9 +50,11 @@ def script(path, body):
     return str(path)
 
 
-def told(folder, url, reason="none", **settings):
+def told(folder, url, reason="none", state=None, **settings):
     """What scontrol was told. It fails, as it might, and the script still must not."""
-    script(folder / "sinfo", f"echo '{reason}'" if reason else "exit 1")
+    state = state or ("idle" if reason == "none" else "drained")
+    answer = f"case $* in *%T) echo {state} ;; *) echo '{reason}' ;; esac"
+    script(folder / "sinfo", answer if reason else "exit 1")
     script(folder / "scontrol", f"printf '%s\\n' \"$@\" > {folder}/told; exit 1")
     (folder / "told").write_text("")
     environment = {"SLURMD_NODENAME": "gpu01", "SLURM_BIN": folder, "HOME": folder}
@@ -86,6 +88,10 @@ def told(folder, url, reason="none", **settings):
 )
 def test_what_slurm_is_told(daemon, tmp_path, verdict, reason, expected):
     assert told(tmp_path, f"{daemon}/{verdict}", reason) == expected
+
+
+def test_an_old_reason_on_a_node_in_service_is_ignored(daemon, tmp_path):
+    assert told(tmp_path, f"{daemon}/critical", "fabwatch: flap", "mixed") == DRAIN
 
 
 def test_it_can_drain_on_every_warning_or_on_none(daemon, tmp_path):

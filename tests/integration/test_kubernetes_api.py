@@ -16,7 +16,6 @@ from fabwatch.collectors.schedulers.kubernetes import KubernetesSettings
 from fabwatch.model.job import Outcome
 from fabwatch.offline.inspection import inspect
 from fabwatch.util.errors import SourceError
-from tests.support.deployment import DEPLOY, output, tool
 from tests.support.kube_apiserver import kube_apiserver
 from tests.support.kubernetes import claim, node, pod, request, template
 from tests.support.processes import PATIENCE
@@ -32,18 +31,6 @@ def add_pod(server, name, host, job, namespace="ml", **keys):
     for container in made["spec"]["containers"]:
         container["image"] = "none"
     return server.create(made, "Pod")
-
-
-def install_chart(server, release, scheduler):
-    """Send the whole chart to the server, and return its service account's token."""
-    values = json.dumps(
-        {"config": {"scheduler": [scheduler]}, "serviceMonitor": {"enabled": False}}
-    )
-    flags = "--namespace=ops", f"--values={DEPLOY}/helm/gpu-cluster.yaml", "--values=-"
-    text = output(tool("helm"), "template", release, DEPLOY / "helm/fabwatch", *flags, input=values)
-    for each in filter(None, yaml.safe_load_all(text)):
-        server.create(each, namespace="ops")
-    return server.token("ops", f"{release}-fabwatch")
 
 
 def bind(server, name, subject, role):
@@ -65,9 +52,11 @@ def server(tmp_path_factory):
         with kube_apiserver(folder) as server:
             for name in ("ops", "ml", "other"):
                 server.create({"metadata": {"name": name}}, "Namespace")
-            server.chart_token = install_chart(server, "all", {"type": "kubernetes"})
+            server.chart_token = server.install_chart(
+                "all", {"scheduler": [{"type": "kubernetes"}]}
+            )
             scoped = {"type": "kubernetes", "namespaces": ["ml"]}
-            server.scoped_token = install_chart(server, "one", scoped)
+            server.scoped_token = server.install_chart("one", {"scheduler": [scoped]})
             bind(server, "certified", {"kind": "User", "name": "client"}, "ops-all-fabwatch")
             rule = {"apiGroups": [""], "resources": ["pods", "nodes"], "verbs": ["list"]}
             role = {"apiVersion": f"{_RBAC}/v1", "metadata": {"name": "list"}, "rules": [rule]}

@@ -7,7 +7,9 @@ import urllib.error
 import urllib.request
 from contextlib import ExitStack, contextmanager
 
-from tests.support.deployment import tool
+import yaml
+
+from tests.support.deployment import DEPLOY, output, tool
 from tests.support.gnmi import certificates
 from tests.support.processes import PATIENCE, free_port, until
 
@@ -78,8 +80,8 @@ class ApiServer:
             "disable-admission-plugins": "ServiceAccount",
         }
 
-    def send(self, method, path, body=None):
-        kind = "merge-patch+json" if method == "PATCH" else "json"
+    def send(self, method, path, body=None, patch="merge-patch+json"):
+        kind = patch if method == "PATCH" else "json"
         headers = {"Authorization": f"Bearer {ADMIN_TOKEN}", "Content-Type": f"application/{kind}"}
         data = None if body is None else json.dumps(body).encode()
         request = urllib.request.Request(f"{self.url}/{path}", data, headers, method=method)
@@ -101,6 +103,16 @@ class ApiServer:
         if status := thing.get("status"):
             self.send("PATCH", f"{path}/status?fieldValidation=Strict", {"status": status})
         return path
+
+    def install_chart(self, release, config):
+        """Send the whole chart to the server, and return its service account's token."""
+        values = json.dumps({"config": config, "serviceMonitor": {"enabled": False}})
+        flags = "--namespace=ops", f"--values={DEPLOY}/helm/gpu-cluster.yaml", "--values=-"
+        chart = DEPLOY / "helm/fabwatch"
+        text = output(tool("helm"), "template", release, chart, *flags, input=values)
+        for each in filter(None, yaml.safe_load_all(text)):
+            self.create(each, namespace="ops")
+        return self.token("ops", f"{release}-fabwatch")
 
     def token(self, namespace, account):
         path = f"api/v1/namespaces/{namespace}/serviceaccounts/{account}/token"

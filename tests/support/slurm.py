@@ -48,6 +48,7 @@ SlurmdSpoolDir={folder}/spool/%n
 SlurmdPidFile={folder}/%n.pid
 NodeName=node[001-004] NodeHostname=localhost NodeAddr=127.0.0.1 Port=[17001-17004] CPUs=8 \
 Gres=gpu:h100:8
+NodeSet=rack1 Nodes=node[001-002]
 PartitionName=gpu Nodes=ALL Default=YES State=UP
 """
 
@@ -89,13 +90,15 @@ class Cluster:
         assert self._holder.stdout.readline() == b"ready\n", "could not set the namespaces up"
         self._write_config(rest)
         self._write_wrappers()
+        self.version = self.run("sinfo", "--version").split()[1]
         self.start_controller()
         for host in HOSTS:
             self._serve("slurmd", "-D", "-N", host)
         self._until(lambda: self.run("sinfo", "-h", "-o", "%D %T") == "4 idle", "four idle hosts")
         if rest:
             keys = ["SLURM_JWT=daemon", "SLURMRESTD_SECURITY=disable_user_check"]
-            plugins = ["-a", "rest_auth/jwt", "-s", "openapi/v0.0.37,openapi/v0.0.38"]
+            api = "slurmctld" if self.version >= "23.11" else "v0.0.37,openapi/v0.0.38"
+            plugins = ["-a", "rest_auth/jwt", "-s", f"openapi/{api}"]
             self._serve("env", *keys, "slurmrestd", *plugins, f"unix:{self.rest_socket}")
             self._until(self.rest_socket.exists, "slurmrestd")
 

@@ -4,8 +4,9 @@ import asyncio
 import os
 import ssl
 import time
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -28,7 +29,7 @@ _RENEW_BEFORE = 10  # Seconds before a plugin's credential expires.
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
-class ApiSettings(Settings):
+class KubernetesConnection(Settings):
     # A kubeconfig. Outside a pod, the default is `$KUBECONFIG`, or else `~/.kube/config`.
     kubeconfig: SecretFile | None = None
     context: str | None = None  # The kubeconfig's context. The default is its current one.
@@ -37,6 +38,8 @@ class ApiSettings(Settings):
     token_file: SecretFile | None = None  # A file that holds a bearer token.
     ca_file: ConfigPath | None = None  # The PEM certificates to trust.
 
+
+class ApiSettings(KubernetesConnection):
     @model_validator(mode="after")
     def _one_way(self) -> Self:
         if (self.kubeconfig or self.context) and (self.url or self.token_file or self.ca_file):
@@ -87,12 +90,20 @@ class KubernetesApi:
         self._issued: tuple[Context, Credential] | None = None  # By an exec plugin.
 
     async def get(self, path: str, query: Mapping[str, str]) -> bytes:
+        return await self._request(path, partial(self._client.get, params=query))
+
+    async def send(
+        self, method: str, path: str, query: Mapping[str, str], media_type: str, document: object
+    ) -> bytes:
+        headers = {"Content-Type": f"application/{media_type}"}
+        send = partial(self._client.send, method, document=document, params=query, headers=headers)
+        return await self._request(path, send)
+
+    async def _request(self, path: str, call: Callable[..., Awaitable[bytes]]) -> bytes:
         async with self._lock:
             server, token, route = await self._prepare()
         try:
-            return await self._client.get(
-                f"{server}/{path}", params=query, token=token, route=route
-            )
+            return await call(f"{server}/{path}", token=token, route=route)
         except StatusError as error:
             if error.status == _UNAUTHORIZED:
                 self._issued = None

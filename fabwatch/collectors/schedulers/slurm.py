@@ -15,17 +15,15 @@ from fabwatch.collectors.schedulers.base import ClusterScheduler, Scheduler, Sch
 from fabwatch.formats.schedulers import slurm_json, slurm_text
 from fabwatch.formats.schedulers.listing import Listing
 from fabwatch.model.secret_settings import SecretFile, SecretVariable
-from fabwatch.model.settings import ConfigPath, Duration
+from fabwatch.model.settings import ConfigPath, Duration, Settings
 from fabwatch.util.errors import SetupError, SourceError
 
 _API_VERSIONS = tuple(f"v0.0.{number}" for number in range(44, 36, -1))  # 25.11 back to 21.08.
 _NOT_FOUND = 404
 
 
-class SlurmSettings(SchedulerSettings):
-    type: Literal["slurm"] = "slurm"  # Slurm, by its commands or by slurmrestd.
-    every: Duration = 30.0  # The least time between two readings.
-    # The folder of `squeue` and `sinfo`. By default the PATH and the usual folders are searched.
+class SlurmConnection(Settings):
+    # The folder of Slurm's commands. By default the PATH and the usual folders are searched.
     bin_dir: ConfigPath | None = None
     # The address of slurmrestd. With no `url` or `socket`, Slurm's commands are run.
     url: HttpUrl | None = None
@@ -37,6 +35,11 @@ class SlurmSettings(SchedulerSettings):
     ca_file: ConfigPath | None = None  # PEM certificates to trust in place of the system's.
     # The default is the newest served, from `v0.0.44` back to `v0.0.37`.
     api_version: str | None = Field(default=None, pattern=r"^v0\.0\.[0-9]+$")
+
+
+class SlurmSettings(SlurmConnection, SchedulerSettings):
+    type: Literal["slurm"] = "slurm"  # Slurm, by its commands or by slurmrestd.
+    every: Duration = 30.0  # The least time between two readings.
 
     @model_validator(mode="after")
     def _one_way(self) -> Self:
@@ -61,16 +64,14 @@ class SlurmCommands(ClusterScheduler):
         self._folder = settings.bin_dir
 
     async def list_jobs(self) -> Listing:
-        text = await self._run("squeue", "--all", "--states=all", "--json")
+        text = await self.run("squeue", "--all", "--states=all", "--json")
         return await self._parser.call(lambda: slurm_json.parse_jobs(text))
 
     async def list_unschedulable(self) -> frozenset[str]:
-        text = await self._run(
-            "sinfo", "--all", "--noheader", f"--format={slurm_text.SINFO_FORMAT}"
-        )
+        text = await self.run("sinfo", "--all", "--noheader", f"--format={slurm_text.SINFO_FORMAT}")
         return slurm_text.parse_unschedulable(text)
 
-    async def _run(self, name: str, *arguments: str) -> str:
+    async def run(self, name: str, *arguments: str) -> str:
         output = await commands.run(self._find(name), *arguments, seconds=self._timeout)
         if output.status:
             message = await self._parser.call(lambda: slurm_json.parse_error_message(output.stdout))
@@ -92,35 +93,40 @@ class SlurmRest(ClusterScheduler):
         self._settings = settings
         self._url = (settings.url or "http://localhost").rstrip("/")
         self._versions = (settings.api_version,) if settings.api_version else _API_VERSIONS
-        self._version = self._versions[0]
+        self.version = self._versions[0]
         self._client = HttpClient(
             "slurmrestd", settings.timeout, ca_file=settings.ca_file, socket=settings.socket
         )
 
     async def list_jobs(self) -> Listing:
-        # Try the last working version first. An upgrade of Slurm can remove it.
-        for version in dict.fromkeys((self._version, *self._versions)):
-            if (body := await self._get(version, "jobs")) is not None:
-                self._version, self.method = version, f"through slurmrestd {version}"
-                break
-        else:
-            tried = " to ".join(dict.fromkeys((self._versions[-1], self._versions[0])))
-            raise SourceError(f"slurmrestd does not serve {tried}; check url and api_version")
+        body = await self.get("jobs")
+        self.method = f"through slurmrestd {self.version}"
         return await self._parser.call(lambda: slurm_json.parse_jobs(body))
 
     async def list_unschedulable(self) -> frozenset[str]:
-        if (body := await self._get(self._version, "nodes")) is None:
+        if (body := await self.request(self.version, "nodes")) is None:
             raise SourceError("slurmrestd does not serve the nodes")
         return await self._parser.call(lambda: slurm_json.parse_unschedulable(body))
 
     async def close(self) -> None:
         await self._client.close()
 
-    async def _get(self, version: str, what: str) -> bytes | None:
-        """Fetch a resource, or return None if this version has no such path."""
+    async def get(self, what: str) -> bytes:
+        # Try the last working version first. An upgrade of Slurm can remove it.
+        for version in dict.fromkeys((self.version, *self._versions)):
+            if (body := await self.request(version, what)) is not None:
+                self.version = version
+                return body
+        tried = " to ".join(dict.fromkeys((self._versions[-1], self._versions[0])))
+        raise SourceError(f"slurmrestd does not serve {tried}; check url and api_version")
+
+    async def request(self, version: str, what: str, post: object = None) -> bytes | None:
+        """Fetch a resource or post to it. Return None if this version has no such path."""
         try:
-            url = f"{self._url}/slurm/{version}/{what}"
-            return await self._client.get(url, headers=self._credentials())
+            url, headers = f"{self._url}/slurm/{version}/{what}", self._credentials()
+            if post:
+                return await self._client.send("POST", url, post, headers=headers)
+            return await self._client.get(url, headers=headers)
         except StatusError as error:
             if error.status == _NOT_FOUND:
                 return None

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from fabwatch.formats.json_document import Record, check, parse_json
 from fabwatch.formats.schedulers import resource_claims
-from fabwatch.formats.schedulers.kubernetes_lists import BULKY, Key, Kind, Page, select
+from fabwatch.formats.schedulers.kubernetes_lists import BULKY, ApiRecord, Key, Kind, Page, select
 from fabwatch.formats.schedulers.listing import Entry, Listing, Phase
 from fabwatch.formats.schedulers.pods import Pod
 from fabwatch.formats.schedulers.pods import kind as pod_kind
@@ -43,6 +43,7 @@ _INDEPENDENT = frozenset({"ReplicaSet", "ReplicationController", "DaemonSet", "N
 class _Condition(Record):
     type: str = ""
     status: str = ""
+    message: str = ""
 
 
 class _NodeStatus(Record):
@@ -53,18 +54,36 @@ class _NodeSpec(Record):
     unschedulable: bool = False
 
 
-class _Name(Record):
+class _ManagedFields(ApiRecord):
+    manager: str = ""
+    fields_v1: dict[str, dict[str, object]] = Field(default_factory=dict)
+
+
+class _NodeMetadata(ApiRecord):
     name: str
+    uid: str = ""
+    resource_version: str = ""
+    annotations: dict[str, str] = Field(default_factory=dict)
+    managed_fields: tuple[_ManagedFields, ...] = ()
 
 
-class _Node(Record):
-    metadata: _Name
+class Node(Record):
+    metadata: _NodeMetadata
     spec: _NodeSpec = Field(default_factory=_NodeSpec)
     status: _NodeStatus = Field(default_factory=_NodeStatus)
 
+    @property
+    def cordoned_by(self) -> set[str]:
+        """The field managers that own the cordon."""
+        entries = self.metadata.managed_fields
+        return {x.manager for x in entries if "f:unschedulable" in x.fields_v1.get("f:spec", ())}
+
+    def message_of(self, condition: str) -> str | None:
+        return next((x.message for x in self.status.conditions if x.type == condition), None)
+
 
 def _name_if_unschedulable(item: object) -> str | None:
-    node = check(_Node, item)
+    node = check(Node, item)
     is_lost = any(x.type == "Ready" and x.status != "True" for x in node.status.conditions)
     return node.metadata.name if node.spec.unschedulable or is_lost else None
 

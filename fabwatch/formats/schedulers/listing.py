@@ -34,3 +34,9 @@ class Listing(NamedTuple):
         """List the jobs that run or have run, leaving out those cancelled while queued."""
         ended = (job for job, phase, _ in self.entries if phase is Phase.ENDED and job.nodes)
         return (*self.running(), *ended)
+
+
+class SlurmNode(NamedTuple):
+    states: tuple[str, ...]  # The base state and its flags, such as IDLE and DRAIN.
+    reason: str
+    user: str  # Who gave the reason.

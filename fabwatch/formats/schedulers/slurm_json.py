@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field
 from fabwatch.formats import hostlist
 from fabwatch.formats.json_document import Record, check, parse_json
 from fabwatch.formats.schedulers import slurm_fields
-from fabwatch.formats.schedulers.listing import Entry, Listing
+from fabwatch.formats.schedulers.listing import Entry, Listing, SlurmNode
 from fabwatch.formats.text import json_opener
 from fabwatch.model.job import Job
 from fabwatch.util.errors import ParseError
@@ -55,6 +55,8 @@ class _Node(Record):
     name: str
     state: _Words
     state_flags: tuple[str, ...] = ()
+    reason: str = ""
+    reason_set_by_user: str = ""
 
 
 class _Error(Record):
@@ -97,15 +99,24 @@ def parse_jobs(text: str | bytes) -> Listing:
     return Listing(entries, list(filter(None, [answer.error_text])))
 
 
-def parse_unschedulable(text: str | bytes) -> frozenset[str]:
+def parse_nodes(text: str | bytes) -> dict[str, SlurmNode]:
     answer = check(_Answer, parse_json(text))
     if answer.nodes is None or (answer.error_text and not answer.nodes):
         raise ParseError(_without("nodes", answer))
-    return frozenset(node.name for node in answer.nodes if _is_out_of_service(node))
+    return {
+        x.name: SlurmNode(
+            tuple(map(str.upper, (*x.state, *x.state_flags))), x.reason, x.reason_set_by_user
+        )
+        for x in answer.nodes
+    }
 
 
-def _is_out_of_service(node: _Node) -> bool:
-    words = {word.upper() for word in (*node.state, *node.state_flags)}
+def parse_unschedulable(text: str | bytes) -> frozenset[str]:
+    return frozenset(name for name, node in parse_nodes(text).items() if _is_out_of_service(node))
+
+
+def _is_out_of_service(node: SlurmNode) -> bool:
+    words = set(node.states)
     # A node that is to reboot goes on taking jobs until it happens to be idle.
     return bool(words & _OUT_OF_SERVICE or ("REBOOT_REQUESTED" in words and not words & _BUSY))
 

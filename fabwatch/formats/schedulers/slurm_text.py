@@ -6,7 +6,7 @@ from itertools import accumulate, chain
 
 from fabwatch.formats import hostlist
 from fabwatch.formats.schedulers import slurm_columns, slurm_fields
-from fabwatch.formats.schedulers.listing import Entry, Listing, Phase
+from fabwatch.formats.schedulers.listing import Entry, Listing, Phase, SlurmNode
 from fabwatch.formats.schedulers.slurm_columns import Cell
 from fabwatch.formats.schedulers.slurm_fields import (
     gpus_in,
@@ -52,6 +52,11 @@ _GPU_COLUMNS = ("TRES_ALLOC", "TRES_PER_JOB", "TRES_PER_NODE")
 _HEADER_WITHIN = 10  # Lines. A prompt may come first, and `squeue --long` prints the date.
 # `reboot` hides a drain. On a busy node, `$` marks maintenance and `^` a reboot under way.
 _OUT_OF_SERVICE = re.compile(r"down|drain|fail|inval|maint|reboot|.*[$^]", re.IGNORECASE)
+_NODE_STATE = re.compile(r"^   State=(\S+)", re.MULTILINE)
+# The first line of a reason ends with [USER@TIME], and any others are indented further.
+_NODE_REASON = re.compile(
+    r"^   Reason=(.*?)(?: \[([^][]*)@[^][]*\])?$((?:\n {4}.*)*)", re.MULTILINE
+)
 _RECORD = re.compile(r"^(?=[ \t]*JobId=[0-9])", re.MULTILINE)
 _FIELD = re.compile(r"(?<!\S)([A-Za-z_]+)=(\S*)")
 _HOSTS = re.compile(r"(?<!\S)NodeList=(\S+)")
@@ -171,6 +176,18 @@ def parse_unschedulable(text: str) -> frozenset[str]:
         with at_line(number):
             hosts.update(parse_hosts(listed))
     return frozenset(hosts)
+
+
+def parse_nodes(text: str) -> dict[str, SlurmNode]:
+    """Parse the output of `scontrol show node`."""
+    nodes = {}
+    for record in re.split(r"^NodeName=", text, flags=re.MULTILINE)[1:]:
+        if not (state := _NODE_STATE.search(record)):
+            raise ParseError(f"expected a State for node {record[:40]!r}")
+        found = _NODE_REASON.search(record)
+        reason, user = (found[1] + found[3], found[2] or "") if found else ("", "")
+        nodes[record.split()[0]] = SlurmNode(tuple(re.findall(r"\w+", state[1])), reason, user)
+    return nodes
 
 
 def _header(lines: list[str]) -> tuple[int, str | None, list[str]] | None:

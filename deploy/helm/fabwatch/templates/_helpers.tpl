@@ -47,3 +47,14 @@ app.kubernetes.io/managed-by: {{ (first .).Release.Service }}
 {{- if and (eq .type "kubernetes") (not (or .url .kubeconfig .context)) }}{{ toYaml . }}{{ break }}{{ end }}
 {{- end }}
 {{- end }}
+
+{{/* Not empty if an actuator cordons this cluster's nodes with the pod's own account. */}}
+{{- define "fabwatch.cordons" -}}
+{{- $elsewhere := false }}
+{{- range concat (.Values.config.scheduler | default list) (.Values.config.actuator | default list) }}
+{{- if and (eq .type "kubernetes") (or .url .kubeconfig .context .token_file) }}{{ $elsewhere = true }}{{ end }}
+{{- end }}
+{{- range .Values.config.actuator }}
+{{- if and (eq .type "kubernetes") (not $elsewhere) }}true{{ end }}
+{{- end }}
+{{- end }}

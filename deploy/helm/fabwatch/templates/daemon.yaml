@@ -18,7 +18,7 @@ spec:
         checksum/config: {{ include (print .Template.BasePath "/config.yaml") . | sha256sum | quote }}
     spec:
       serviceAccountName: {{ include "fabwatch.name" . }}
-      automountServiceAccountToken: {{ not (empty (include "fabwatch.scheduler" .)) }}
+      automountServiceAccountToken: {{ not (empty (print (include "fabwatch.scheduler" .) (include "fabwatch.cordons" .))) }}
       enableServiceLinks: false
       imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
       nodeSelector: {{ toJson .Values.daemon.nodeSelector }}
