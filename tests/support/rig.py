@@ -89,6 +89,15 @@ class Rig:
     def new_engine(self):
         return Engine(self.rules, self.interval)
 
+    def cable(self, one, other):
+        """Add a healthy link."""
+        model = next(iter(self.peer))
+        for name, far in ((one, other), (other, one)):
+            self.peer[name] = far
+            self.gauges[name] = dict(self.gauges[model])
+            self.counters[name] = dict(self.counters[model])
+        self.plan = replace(self.plan, links=(*self.plan.links, Link(port(one), port(other))))
+
     def ports_of(self, node):
         return [name for name in self.peer if name.startswith(f"{node}:")]
 
