@@ -5,6 +5,7 @@ import hashlib
 import http.client
 import json
 import signal
+import sqlite3
 import subprocess
 from contextlib import closing, contextmanager
 from urllib.parse import urlsplit
@@ -18,6 +19,7 @@ from tests.support.processes import Daemon, fabwatch, free_port, get, until
 ANA = '[[access.user]]\nname = "ana"\nrole = "operator"\ntoken_file = "ana.token"\n'
 NODES = '[[access.user]]\nname = "nodes"\nrole = "viewer"\ntoken_file = "nodes.token"\n'
 PROXY = '[access.proxy]\naddresses = ["127.0.0.1"]\nsecret_file = "proxy.token"\n'
+EMULATOR = '[[collector]]\ntype = "emulator"\nfabric = "small"\n[[actuator]]\ntype = "emulator"\n'
 JSON = {"Content-Type": "application/json"}
 
 
@@ -67,10 +69,37 @@ def test_each_write_is_logged_under_the_authenticated_name(adapters, tmp_path):
         for command in (["ack", 1], ["silence", 1], ["silence", "--end", 1], ["repaired", 1]):
             assert run("ana.token", *command, "--by", "nodes").returncode == 0
         timeline = call(daemon.url, "incidents/1", {})[1]["timeline"]
-    assert [(x["type"], x["by"]) for x in timeline if x["by"]] == [
+    assert [(x["type"], x["by"]) for x in timeline if x["by"] not in (None, "fabwatch")] == [
         ("acknowledged", "token:ana"),
         *((x, "ana") for x in ("acknowledged", "silence_added", "silence_ended", "repaired")),
     ]
+
+
+@pytest.mark.usefixtures("adapters")
+def test_an_action_needs_an_operator_and_forcing_one_an_admin(tmp_path):
+    config = f'interval = "1s"\nstate_dir = "state"\n{EMULATOR}{ANA}{NODES}'
+    with Daemon(tmp_path, config=config) as daemon:
+        shared = (tmp_path / "state/token").read_text().strip()
+
+        def ask(token, verb, **more):
+            body = {"verb": verb, "target": "node001", "by": "nodes", **more}
+            return call(daemon.url, "actions", bearer(token), body)
+
+        assert ask("nodes-s3cret", "drain")[0] == 403
+        refusal = {"error": "force needs the role admin, and ana has the role operator"}
+        assert ask("ana-s3cret", "drain", force=True) == (403, refusal)
+        assert daemon.api("actions") == []
+        assert ask("ana-s3cret", "undrain", dry_run=True)[0] == 409
+        assert ask(shared, "drain", force=True, by="fabwatch")[0] == 200
+        assert ask("ana-s3cret", "undrain")[0] == 200
+        done = [(x["verb"], x["by"]) for x in daemon.api("actions")]
+    assert done == [("undrain", "ana"), ("drain", "token:fabwatch")]
+    with closing(sqlite3.connect(tmp_path / "state/fabwatch.db")) as database:
+        rows = database.execute("SELECT record FROM events WHERE type = 'action'").fetchall()
+    entries = [json.loads(record) for (record,) in rows]
+    assert {(x["after"]["verb"], x["by"]) for x in entries if x["after"]["state"] == "done"} == {
+        *done
+    }
 
 
 def test_sighup_revokes_at_once_even_if_the_rest_of_the_config_is_refused(adapters, tmp_path):
