@@ -19,7 +19,7 @@ from fabwatch.collectors.schedulers.base import SchedulerSettings
 from fabwatch.model.actions import Action, ActionVerb
 from fabwatch.model.snapshot import Snapshot
 from fabwatch.util.errors import InputError, NotFoundError, SourceError
-from fabwatch.util.hostnames import short_host
+from fabwatch.util.hostnames import same_host
 
 # Anything else could be a list or a range of nodes, all of them, an option or another URL.
 _ONE_NAME = re.compile(r"(?!all$)\w[\w.-]*", re.ASCII | re.IGNORECASE)
@@ -36,17 +36,16 @@ def inherit(
 ) -> _Settings:
     """Lay an actuator's keys over its scheduler's. One that differs drops those it `displaces`."""
     given = own.model_dump(exclude_none=True)
-    where = f"the {given['type']} actuator"
     found = [x.model_dump(exclude_none=True) for x in context.settings if isinstance(x, model)]
     if len(found) > 1 and given.keys().isdisjoint(("url", "socket", "bin_dir", "kubeconfig")):
-        raise InputError(f"{where}: there are {len(found)} such schedulers, so say how to connect")
+        raise InputError(f"there are {len(found)} such schedulers, so say how to connect to one")
     theirs = found[0] if len(found) == 1 else {}
     dropped = {x for key in given if given[key] != theirs.get(key) for x in displaces.get(key, ())}
     try:
         return model(**{x: theirs[x] for x in theirs.keys() - dropped} | given)
     except ValidationError as error:
         message = error.errors()[0]["msg"].removeprefix("Value error, ")
-        raise InputError(f"{where}, with its scheduler's keys: {message}") from None
+        raise InputError(f"with its scheduler's keys: {message}") from None
 
 
 class SchedulerActuator(Actuator, Generic[_Node]):
@@ -56,8 +55,8 @@ class SchedulerActuator(Actuator, Generic[_Node]):
     async def prepare(self, action: Action, snapshot: Snapshot) -> Action:
         if await self._find(action.target):
             return action
-        wanted = _ONE_NAME.fullmatch(action.target) and short_host(action.target).lower()
-        names = sorted(x for x in await self._names() if short_host(x).lower() == wanted)
+        known = await self._names() if _ONE_NAME.fullmatch(action.target) else ()
+        names = sorted(x for x in known if same_host(x, action.target))
         if len(names) > 1:
             raise InputError(f"{action.target} could be any of {', '.join(names)}")
         if not (names and await self._find(names[0])):

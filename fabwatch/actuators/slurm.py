@@ -78,12 +78,12 @@ class SlurmActuator(SchedulerActuator[SlurmNode]):
         detail = f"{action.target} is {'+'.join(node.states)}"
         if _OUT_OF_SERVICE.isdisjoint(node.states):
             return DeviceState(Service.IN, detail)
-        is_ours = "DRAIN" in node.states and re.fullmatch(
-            re.escape(action.label) + _APPENDED, node.reason
-        )
         if node.reason:
             detail += f", by {node.user or 'someone'}: {' '.join(node.reason.split())}"
-        return DeviceState(Service.OUT if is_ours else Service.OUT_BY_OTHERS, detail)
+        if not (action.label and re.fullmatch(re.escape(action.label) + _APPENDED, node.reason)):
+            return DeviceState(Service.OUT_BY_OTHERS, detail)
+        # A node that is DOWN keeps the reason after its drain has gone.
+        return DeviceState(Service.OUT if "DRAIN" in node.states else Service.IN, detail)
 
     async def _get(self, name: str) -> SlurmNode | None:
         # An unknown name fails as anything else does. Only the whole list tells them apart.

@@ -13,6 +13,7 @@ from fabwatch.collectors.http import HttpClient
 from fabwatch.collectors.schedulers.kubernetes import KubernetesSettings
 from fabwatch.model.actions import Action, ActionState, ActionVerb
 from fabwatch.util.errors import InputError, NotFoundError, SourceError
+from tests.support.draining import daemon_with
 from tests.support.kube_apiserver import kube_apiserver
 from tests.support.kubernetes import node
 
@@ -223,7 +224,14 @@ async def test_a_host_is_found_by_the_clusters_spelling(server, actuator, drain)
         assert (await actuator.prepare(replace(drain, target=given), None)).target == found
     with pytest.raises(InputError, match=r"any of twin\.east, twin\.west"):
         await actuator.prepare(replace(drain, target="twin"), None)
-    for name in ("absent", "", "..", f"{drain.target}/status", f"{drain.target}?a=b"):
+    for name in (
+        "absent",
+        "alone.elsewhere",
+        "",
+        "..",
+        f"{drain.target}/status",
+        f"{drain.target}?a=b",
+    ):
         with pytest.raises(NotFoundError, match="Kubernetes has no node"):
             await actuator.prepare(replace(drain, target=name), None)
 
@@ -248,3 +256,34 @@ async def test_it_may_have_a_kubeconfig_of_its_own(server, build, tmp_path):
     assert "may cordon" in await build({"kubeconfig": tmp_path / "config"}).check()
     with pytest.raises(InputError, match="give kubeconfig and context, or url"):
         build({"kubeconfig": tmp_path / "config"}, token_file=server.folder / "writer")
+
+
+def test_a_daemon_cordons_and_others_cordons_and_taints_survive(server, tmp_path):
+    for name in ("node001.example.org", "node002"):
+        add_node(server, name)
+    kubectl(server, "node002", True)
+    before = [shown(server, name) for name in ("node001.example.org", "node002")]
+    sections = f"""
+[[scheduler]]
+type = "kubernetes"
+url = "{server.url}"
+ca_file = "{server.files.ca}"
+token_file = "{server.folder}/reader"
+
+[[actuator]]
+type = "kubernetes"
+token_file = "{server.folder}/writer"
+"""
+    with daemon_with(tmp_path, sections) as daemon:
+        status, said = daemon.run("drain", "node001", "--yes")
+        assert status == 0, said
+        during = shown(server, "node001.example.org")
+        assert during["unschedulable"] is True
+        assert during["taints"] == before[0]["taints"]
+        assert during["FabwatchDrain"]["message"].startswith("fabwatch action")
+        status, said = daemon.run("drain", "node002", "--yes")
+        assert (status, "cordoned by kubectl" in said) == (1, True), said
+        assert daemon.run("undrain", "node002", "--yes")[0] == 1
+        status, said = daemon.run("undrain", "node001", "--yes")
+        assert status == 0, said
+    assert [shown(server, name) for name in ("node001.example.org", "node002")] == before

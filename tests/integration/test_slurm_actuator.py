@@ -18,6 +18,7 @@ from fabwatch.formats.schedulers import slurm_text
 from fabwatch.model.actions import Action, ActionState, ActionVerb
 from fabwatch.util.errors import InputError, NotFoundError, SourceError
 from tests.support.deployment import DEPLOY, output
+from tests.support.draining import daemon_with
 from tests.support.slurm import slurm_cluster
 
 LABEL = 'fabwatch action 7 on mgmt01, by ana: node001:mlx5_0 ↔ $(leaf) State=DOWN [a@b] "went down"'
@@ -27,7 +28,7 @@ _ERROR = {"errors": [{"description": "Failure", "error": "Invalid user id"}]}
 
 @pytest.fixture(scope="module")
 def started():
-    with slurm_cluster(rest=True) as cluster:
+    with slurm_cluster(rest=True, return_to_service=0) as cluster:
         yield cluster
 
 
@@ -46,6 +47,13 @@ def out_of_service(cluster):
 
 def update(cluster, state, reason, host="node001"):
     cluster.run("scontrol", "update", f"NodeName={host}", f"State={state}", f"Reason={reason}")
+
+
+def health_check(cluster, folder, verdict, host="node001"):
+    (folder / "fabwatch").write_text(f"#!/bin/sh\necho '{verdict}'\n")
+    (folder / "fabwatch").chmod(0o755)
+    settings = {"FABWATCH": folder / "fabwatch", "SLURM_BIN": cluster.folder / "bin"}
+    output(DEPLOY / "slurm/fabwatch-health-check", env=settings | {"SLURMD_NODENAME": host})
 
 
 def stand_in(cluster, token, states=None):
@@ -154,7 +162,8 @@ async def test_a_drained_node_that_stops_responding_is_undrained_and_stays_down(
     assert await service(actuator) is Service.OUT
     await actuator.undo(DRAIN, None)
     state = cluster.run("sinfo", "-h", "-n", "node001", "-O", "StateComplete:")
-    assert "drain" not in state
+    assert ("down" in state, "drain" in state) == (True, False)
+    assert await service(actuator) is Service.IN
 
 
 async def test_only_the_one_node_that_is_named_is_changed(cluster, actuator):
@@ -232,7 +241,7 @@ async def test_the_schedulers_token_goes_to_no_other_server(build, monkeypatch):
 
 
 async def test_keys_that_cannot_work_are_refused(build):
-    with pytest.raises(InputError, match=r"slurm actuator.*token_env is for slurmrestd"):
+    with pytest.raises(InputError, match=r"scheduler's keys: token_env is for slurmrestd"):
         build({}, token_env="ADMIN")
     with pytest.raises(InputError, match="2 such schedulers"):
         build({"name": "east"}, {"name": "west"})
@@ -242,18 +251,36 @@ async def test_keys_that_cannot_work_are_refused(build):
 async def test_the_health_check_and_the_actuator_leave_each_other_alone(
     cluster, build, tmp_path, verdict
 ):
-    def health_check(verdict):
-        (tmp_path / "fabwatch").write_text(f"#!/bin/sh\necho '{verdict}'\n")
-        (tmp_path / "fabwatch").chmod(0o755)
-        settings = {"FABWATCH": tmp_path / "fabwatch", "SLURM_BIN": cluster.folder / "bin"}
-        output(
-            DEPLOY / "slurm/fabwatch-health-check", env=settings | {"SLURMD_NODENAME": "node001"}
-        )
-
     actuator = build(bin_dir=cluster.folder / "bin")
     await actuator.apply(DRAIN, None)
-    health_check(verdict)
+    health_check(cluster, tmp_path, verdict)
     assert out_of_service(cluster) == {"node001": LABEL}
     await actuator.undo(DRAIN, None)
-    health_check("CRITICAL node001: a link is down")
+    health_check(cluster, tmp_path, "CRITICAL node001: a link is down")
     assert await service(actuator) is Service.OUT_BY_OTHERS
+
+
+def test_a_job_keeps_running_through_a_daemons_drain(cluster, tmp_path):
+    job = cluster.submit(hosts=["node003"], gpus=1)
+    update(cluster, "DRAIN", "bad DIMM", "node002")
+    sections = '[[scheduler]]\ntype = "slurm"\n[[actuator]]\ntype = "slurm"\n'
+    with daemon_with(tmp_path, sections, env=cluster.environment) as daemon:
+        status, said = daemon.run("drain", "node003", "--yes", "--comment", "loose cable")
+        assert status == 0, said
+        assert re.fullmatch(
+            r"fabwatch action \d+ .*: loose cable", out_of_service(cluster)["node003"]
+        )
+        health_check(cluster, tmp_path, "OK: node003 is fit", "node003")
+        waiting = cluster.submit(hosts=["node003"], gpus=1, wait=False)
+        status, said = daemon.run("drain", "node002", "--yes")
+        assert (status, "bad DIMM" in said) == (1, True), said
+        assert daemon.run("undrain", "node002", "--yes")[0] == 1
+        assert daemon.run("drain", "ALL", "--yes")[0] != 0
+        assert out_of_service(cluster).keys() == {"node003", "node002"}
+        assert (cluster.state(job), cluster.state(waiting)) == ("RUNNING", "PENDING")
+        status, said = daemon.run("undrain", "node003", "--yes")
+        assert status == 0, said
+    assert out_of_service(cluster) == {"node002": "bad DIMM"}
+    assert cluster.state(job) == "RUNNING"
+    cluster.wait_for(waiting, "RUNNING")
+    cluster.run("scancel", job, waiting)

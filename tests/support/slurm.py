@@ -39,7 +39,7 @@ GresTypes=gpu
 MailProg=/bin/true
 MessageTimeout=2
 RebootProgram=/bin/true
-ReturnToService=2
+ReturnToService={return_to_service}
 SlurmdTimeout=0
 SlurmdParameters=config_overrides
 StateSaveLocation={folder}/state
@@ -54,7 +54,7 @@ PartitionName=gpu Nodes=ALL Default=YES State=UP
 
 
 @contextmanager
-def slurm_cluster(rest=False):
+def slurm_cluster(rest=False, return_to_service=2):
     """With `rest`, slurmrestd listens on `rest_socket` too, and asks for a `token()`."""
     for program in ("slurmctld", "slurmd", *(["slurmrestd"] if rest else [])):
         need(program, program)
@@ -66,7 +66,7 @@ def slurm_cluster(rest=False):
         pytest.skip("Slurm needs root, and the right to create namespaces")
     # Not pytest's folder: a socket's path must be short.
     with tempfile.TemporaryDirectory(prefix="slurm-") as folder:
-        cluster = Cluster(Path(folder))
+        cluster = Cluster(Path(folder), return_to_service)
         try:
             cluster.start(rest)
             yield cluster
@@ -75,7 +75,8 @@ def slurm_cluster(rest=False):
 
 
 class Cluster:
-    def __init__(self, folder):
+    def __init__(self, folder, return_to_service):
+        self._config = _CONFIG.format(folder=folder, return_to_service=return_to_service)
         self.folder, self.rest_socket = folder, folder / "rest.socket"
         self.environment = os.environ | {"PATH": f"{folder}/bin:{os.environ['PATH']}:/usr/sbin"}
         self._servers = []
@@ -172,7 +173,7 @@ class Cluster:
         return self.run("scontrol", "token").removeprefix("SLURM_JWT=")
 
     def _write_config(self, rest):
-        folder, config = self.folder, _CONFIG.format(folder=self.folder)
+        folder, config = self.folder, self._config
         for name in ("state", "spool", "bin"):
             (folder / name).mkdir()
         for index in range(8):  # Slurm wants a file for each GPU, but not a device.
