@@ -86,7 +86,7 @@ def _carry_out(
     outcome = _send(client, {**body, "dry_run": dry_run or not yes})
     with redirect_stdout(sys.stderr if as_json else sys.stdout):
         show(_outcome_lines(outcome) if asks or not as_json else ())
-    if not (asks and outcome["ok"]):
+    if not (asks and outcome["ok"] and outcome["guards"]):
         return outcome
     if refusal := _ask():
         return {**outcome, "ok": False, "error": refusal}
@@ -130,14 +130,17 @@ def _outcome_lines(outcome: OutcomeJson) -> Iterator[Line]:
             verdict, style = "FORCED", "bold yellow"
         yield Line(guard["reason"], "", f"  {verdict:9}{guard['name']:13}", style)
     without, with_it = (range_text(outcome[x]) for x in ("gpus_lost_without", "gpus_lost_with"))
-    if outcome["guards"]:  # Otherwise it was not assessed, and a cost of zero would mislead.
+    if outcome["guards"]:  # There are none if it has been done already.
         yield Line(f"GPUs' worth of work lost: {without} without it, {with_it} with it", lead="  ")
 
 
 def _result_lines(outcome: OutcomeJson) -> list[Line]:
-    if outcome["dry_run"]:
+    past, target = ActionVerb(outcome["verb"]).past, outcome["target"]
+    done = f"{past.capitalize()} {target}, and read it back."
+    if not outcome["guards"]:
+        done = f"{target} is already {past}."
+    elif outcome["dry_run"]:
         return [Line("The guards allow it. Nothing was changed.")]
-    done = f"{ActionVerb(outcome['verb']).past.capitalize()} {outcome['target']}, and read it back."
     return [Line(done, "bold"), Line(outcome["undo"], lead="To undo: ", is_command=True)]
 
 
@@ -159,11 +162,11 @@ def actions(
         client.send("POST", "actions/breaker/reset", {"by": remark(by, None)["by"]}, "tripped")
     elif by:
         raise InputError("--by goes with --reset-breaker")
-    page: ActionPageJson = client.get("actions", "actions", [("limit", 1)])
+    page: ActionPageJson = client.whole("actions")
     # A new action shifts the pages, so one may be listed twice.
-    page["actions"] = list({each["id"]: each for each in client.every("actions")}.values())
+    page["actions"] = list({each["id"]: each for each in page["actions"]}.values())
     if as_json:
-        print_json({x: y for x, y in page.items() if x not in ("total", "next_offset")})
+        print_json(page)
     elif reset_breaker and not page["breaker"]["tripped"]:
         say("The breaker is reset.")
     else:

@@ -83,13 +83,16 @@ class Client:
         raise FabwatchError(message)
 
     def every(self, name: str) -> list[Any]:
-        """Fetch every page of a list."""
+        return list(self.whole(name)[name])
+
+    def whole(self, name: str, *query: tuple[str, object]) -> Any:
+        """Fetch every page of a list, and join them into one page."""
         items, offset = [], 0
         while offset is not None:
-            page = self.get(name, "next_offset", [("offset", offset)])
+            page = self.get(name, "next_offset", [*query, ("offset", offset)])
             items += page[name]
             offset = page["next_offset"]
-        return items
+        return page | {name: items}
 
     def _local_token(self) -> _Token | None:
         """Read the token in the default state folder, but only for a daemon on this host."""

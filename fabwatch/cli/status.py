@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import groupby
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from rich.console import Console
@@ -18,13 +18,14 @@ from typing_extensions import TypedDict
 from fabwatch.cli.client import Client
 from fabwatch.cli.options import Json, TokenFile, Url
 from fabwatch.cli.terminal import print_json, show, wrapped
+from fabwatch.model.actions import ActionJson, BreakerJson
 from fabwatch.model.api import ClusterImpactJson, HealthJson, IncidentPageJson, LinkPageJson
 from fabwatch.model.incident import IncidentJson
 from fabwatch.model.source_health import SourceJson
 from fabwatch.model.subnet import SubnetJson
 from fabwatch.model.wording import bad_readings_text, range_text, stranded_text, total_text
-from fabwatch.report.text import MAX_SHOWN, Line, incident_lines, left_out
-from fabwatch.util.errors import FabwatchError
+from fabwatch.report.text import MAX_SHOWN, Line, breaker_lines, incident_lines, left_out
+from fabwatch.util.errors import FabwatchError, NotFoundError
 from fabwatch.util.units import list_some, plural
 
 _POLL_INTERVAL, _POLL_TIMEOUT = 2, 10  # Seconds, for --watch.
@@ -50,6 +51,8 @@ class StatusJson(TypedDict):
     incidents: list[IncidentJson]
     impact: ClusterImpactJson
     health: HealthJson
+    actions: list[ActionJson]  # Those that wait or are in effect.
+    breaker: BreakerJson | None
 
 
 # The last answer, and why there is no newer one.
@@ -93,6 +96,9 @@ def _fetch(client: Client, every_incident: bool) -> StatusJson:
     if every_incident and total > len(incidents):
         total = len(incidents := client.every("incidents"))
     links: LinkPageJson = client.get("links", "unseen", [("limit", 1)])
+    actions: Any = {"actions": [], "breaker": None}
+    with suppress(NotFoundError):  # An older daemon has no such route.
+        actions = client.whole("actions", ("state", "current"))
     return {
         "links": links["total"],
         "links_unseen": links["unseen"],
@@ -102,6 +108,8 @@ def _fetch(client: Client, every_incident: bool) -> StatusJson:
         "incidents": incidents,
         "impact": client.get("impact", "gpus_lost"),
         "health": client.get("health", "receivers"),
+        "actions": actions["actions"],
+        "breaker": actions["breaker"],
     }
 
 
@@ -145,14 +153,22 @@ def _frame(poll: _Poll, width: int, height: int) -> list[Text]:
     answer, error = poll
 
     def rows(lines: list[Line]) -> list[Text]:
-        return [row for line in lines for row in wrapped(line, width)]
+        # The screen would break a long command in two, and half of one must not be pasted.
+        fitting = (
+            x._replace(text="too long; run without --watch")
+            if x.is_command and len(x.lead + x.text) > width
+            else x
+            for x in lines
+        )
+        return [row for line in fitting for row in wrapped(line, width)]
 
     frame = rows([_retrying(error), Line()] if error else [])
     footer = "Ctrl-C ends it."
     if answer:
         frame, hidden = frame + rows(list(_heading_lines(answer))), answer["unresolved"]
         for incident in answer["incidents"]:
-            if len(frame) + len(more := rows(incident_lines(incident))) > height - 2:
+            more = rows(incident_lines(incident, actions=answer["actions"]))
+            if len(frame) + len(more) > height - 2:
                 break
             frame, hidden = frame + more, hidden - 1
         at = answer["impact"]["time"][11:19]
@@ -167,7 +183,7 @@ def _retrying(error: str | None) -> Line:
 def status_lines(answer: StatusJson) -> Iterator[Line]:
     yield from _heading_lines(answer)
     for incident in answer["incidents"]:
-        yield from incident_lines(incident)
+        yield from incident_lines(incident, actions=answer["actions"])
     for text in left_out(answer["unresolved"], len(answer["incidents"])):
         yield from (Line(), Line(text))
 
@@ -186,6 +202,9 @@ def _heading_lines(answer: StatusJson) -> Iterator[Line]:
         which = f" ({subnet['source']})" if len(answer["subnets"]) > 1 else ""
         style = _ALARM if subnet["ok"] is False else ""
         yield Line(f"Subnet manager{which}: {subnet['summary']}", style)
+    if held := [each["target"] for each in answer["actions"] if each["in_effect"]]:
+        yield Line(f"Out of service: {list_some(held)}; see `fabwatch actions`", "yellow")
+    yield from breaker_lines(answer["breaker"])
     for each in health["receivers"]:
         dropped = f", {each['dropped']:,} dropped" if each["dropped"] else ""
         queue = f"{plural(each['queued'], 'alert')} waiting{dropped}"

@@ -116,7 +116,9 @@ class Actions:
             if each in config.pace or each.type == "log"
         }
         self._guards = Guards(Site(config.rules, config.actions, socket.gethostname(), needless))
-        able = {verb for actuator in actuators.values() for verb in actuator.verbs}
+        preferred_last = sorted(actuators, key=lambda name: actuators[name].disables)[::-1]
+        able = {verb: name for name in preferred_last for verb in actuators[name].verbs}
+        self._monitor.dispatcher.able = able
         self._proposals = Proposals(self._guards, config.interval, able)
         self._executor = Executor(self._monitor, actuators)
 

@@ -2,12 +2,15 @@
 
 import asyncio
 import os
+import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from itertools import starmap
 from typing import Literal, NamedTuple
 
 import numpy as np
 
+from fabwatch.actuators.base import Actuator
 from fabwatch.collectors.detect import detect
 from fabwatch.config.schema import Config
 from fabwatch.daemon.sources import Sources
@@ -16,6 +19,7 @@ from fabwatch.engine.coverage import live_gaps
 from fabwatch.engine.engine import Engine
 from fabwatch.engine.incidents.silences import covered
 from fabwatch.formats.hostlist import parse_patterns
+from fabwatch.model.action_settings import ActionsSettings
 from fabwatch.model.batch import MISSING, Batch
 from fabwatch.model.snapshot import Snapshot
 from fabwatch.model.source_health import SourceHealth, SourceState
@@ -23,6 +27,7 @@ from fabwatch.mqtt.connection import BrokerError, Connection
 from fabwatch.mqtt.settings import PublishSettings
 from fabwatch.store.folder import default_folder
 from fabwatch.util.errors import FabwatchError, SetupError
+from fabwatch.util.hostnames import same_host
 from fabwatch.util.units import list_some, plural
 from fabwatch.web.access import check_access, page_url
 from fabwatch_exporters.receivers.base import Receiver
@@ -99,6 +104,7 @@ async def _sources(config: Config) -> list[Check]:
         collector.expect_one_sweep()
     try:
         batches, inputs = await sources.sweep(None, quietly=True)
+        actuators = await asyncio.gather(*starmap(_actuator, sources.actuators.items()))
     finally:
         await sources.stop()
     checks = list(map(_source, inputs.sources))
@@ -113,7 +119,43 @@ async def _sources(config: Config) -> list[Check]:
     if all(each.type == "log" for each in config.collector):
         text = "only logs are read, and a quiet log does not show that a link is healthy"
         checks.append(Check("coverage", "note", text))
+    if not config.agent:
+        checks += [*actuators, *_actions(config.actions, sources.actuators)]
     return checks
+
+
+async def _actuator(name: str, actuator: Actuator) -> Check:
+    name = f"actuator {name}"  # A collector often has the same name.
+    try:
+        async with asyncio.timeout(actuator.timeout):
+            return Check(
+                name, "ok", f"can {' and '.join(actuator.verbs)}; {await actuator.check()}"
+            )
+    except TimeoutError:
+        return Check(name, "failed", f"no answer in {actuator.timeout:g} s")
+    except FabwatchError as error:
+        return Check(name, "failed", str(error))
+    finally:
+        await actuator.close()
+
+
+def _actions(settings: ActionsSettings, actuators: Mapping[str, Actuator]) -> Iterator[Check]:
+    able = {verb for actuator in actuators.values() for verb in actuator.verbs}
+    if automatic := " and ".join(verb for verb in settings.automatic if verb in able):
+        yield Check("actions", "ok", f"fabwatch will {automatic} without asking")
+    elif actuators:
+        yield Check("actions", "ok", "nothing is automatic, so each action waits for a person")
+    else:
+        yield Check("actions", "ok", "there is no [[actuator]], so fabwatch changes nothing")
+    for verb in (verb for verb in settings.automatic if verb not in able):
+        text = f"no [[actuator]] can {verb}, so that will only be proposed"
+        yield Check("actions.automatic", "note", text)
+    if primary := settings.primary:
+        host = socket.gethostname()
+        if same_host(primary, host):
+            yield Check("actions.primary", "ok", f"this host, {host}, is the one that may act")
+        else:
+            yield Check("actions.primary", "note", f"only {primary} may act, and this is {host}")
 
 
 def _source(health: SourceHealth) -> Check:

@@ -5,7 +5,7 @@ import contextlib
 import logging
 import time
 import uuid
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import aiohttp
@@ -18,6 +18,7 @@ from fabwatch.model.controls import Remark, Silence
 from fabwatch.model.finding import Severity
 from fabwatch.model.incident import Event, EventType, Incident, IncidentJson
 from fabwatch.model.snapshot import ReceiverHealth, Snapshot
+from fabwatch.model.wording import action_rows, breaker_rows
 from fabwatch.runtime.failures import Failures
 from fabwatch.store.database import Database
 from fabwatch.util.errors import FabwatchError
@@ -42,6 +43,7 @@ class Dispatcher:
         self._database, self._fabric, self._page = database, "", ""
         self._routers: dict[str, Router] = {}
         self._senders: list[asyncio.Task[None]] = []
+        self.able: Collection[str] = ()  # The verbs that some actuator has.
 
     @property
     def health(self) -> tuple[ReceiverHealth, ...]:
@@ -66,7 +68,7 @@ class Dispatcher:
         notes: Notes,
         ended_windows: Sequence[Silence],
     ) -> None:
-        factory = AlertFactory(self._fabric, self._page, snapshot, events, notes)
+        factory = AlertFactory(self._fabric, self._page, snapshot, events, notes, self.able)
         for router in self._routers.values():
             await router.route(factory, ended_windows)
 
@@ -157,10 +159,19 @@ class AlertFactory:
     """Builds one step's alerts for all receivers. `page` is the address of the daemon's page."""
 
     def __init__(
-        self, fabric: str, page: str, snapshot: Snapshot, events: Sequence[Event], notes: Notes
+        self,
+        fabric: str,
+        page: str,
+        snapshot: Snapshot,
+        events: Sequence[Event],
+        notes: Notes,
+        able: Collection[str] = (),
     ) -> None:
         self._fabric, self._page, self.snapshot, self.events = fabric, page, snapshot, events
-        self._notes = notes
+        self._notes, self._able = notes, able
+        self._actions: dict[int | None, list[Action]] = {}
+        for action in snapshot.current_actions:
+            self._actions.setdefault(action.incident, []).append(action)
         self.unresolved = {incident.id: incident for incident in snapshot.incidents}
         self._made: dict[tuple[int, AlertType], tuple[str, IncidentJson]] = {}
 
@@ -174,7 +185,11 @@ class AlertFactory:
         event, document = self._made[incident.id, kind]
         url = f"{self._page}/#/incident/{incident.id}"
         now, notes = self.snapshot.time, self._notes.get(incident.id, ())
-        return Alert(event, kind, now, self._fabric, document, text, url, was, notes)
+        actions = [action.to_json() for action in self._actions.get(incident.id, ())]
+        rows = action_rows(document, actions, self._able)
+        rows += breaker_rows(self.snapshot.breaker.reason) if rows else []
+        about = document, text, url, was, notes
+        return Alert(event, kind, now, self._fabric, *about, action_rows=tuple(rows))
 
     def window_report(self, window: Silence) -> Alert:
         assert window.report

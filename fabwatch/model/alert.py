@@ -9,6 +9,7 @@ from fabwatch.model.controls import Remark
 from fabwatch.model.finding import Severity
 from fabwatch.model.incident import IncidentJson
 from fabwatch.model.json_types import SchemaOf
+from fabwatch.model.wording import ActionRow
 from fabwatch.util.units import iso_time
 
 
@@ -35,6 +36,7 @@ class Alert:
     was: Severity | None = None  # The severity that this receiver was last sent.
     notes: tuple[Remark, ...] = ()  # People's latest comments on the incident, oldest first.
     action: Annotated[ActionJson, SchemaOf(dict[str, Any])] | None = None  # In its report.
+    action_rows: tuple[ActionRow, ...] = ()  # For people: what to run, and what is done or blocked.
 
     def to_json(self) -> dict[str, Any]:
         return {

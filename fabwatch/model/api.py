@@ -270,6 +270,8 @@ class LinkDetailJson(TypedDict):
     incidents: Annotated[list[IncidentJson], Doc("The latest 100, the latest first.")]
     bounces: Annotated[list[BounceJson], Doc("The latest 1,000 in the range, the oldest first.")]
     time: Time
+    actions: Annotated[list[ActionJson], Doc("Its own and its incidents', waiting or in effect.")]
+    breaker: BreakerJson
 
 
 class HoursJson(TypedDict):
@@ -346,6 +348,14 @@ class OffenderJson(TypedDict):
     gpu_hours_lost: float | None
 
 
+class PeriodActionsJson(TypedDict):
+    done: Annotated[dict[str, int], Doc("The number of each verb.")]
+    automatic: Annotated[int, Doc("How many of those no person asked for.")]
+    not_carried_out: Annotated[int, Doc("Proposals made in the period that were never done.")]
+    would_have_saved: Annotated[RangeJson | None, Doc("By those, in GPU-hours. Null if none.")]
+    money: Annotated[LostMoneyJson | None, Doc("The price of those hours.")]
+
+
 class ReportJson(TypedDict):
     fabric: str
     records_begin: Time | None
@@ -358,3 +368,4 @@ class ReportJson(TypedDict):
     offenders: list[OffenderJson]
     incidents: Annotated[list[IncidentJson], Doc("The costliest.")]
     warnings: list[str]
+    actions: PeriodActionsJson

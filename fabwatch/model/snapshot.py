@@ -103,6 +103,11 @@ class Snapshot:
     drained: frozenset[str] = frozenset()  # Hosts that can have no job but those listed.
     money_offset: float = 0.0  # Keeps the total of money level when the price changes.
 
+    @property
+    def current_actions(self) -> list[Action]:
+        """The actions that wait or are in effect, oldest first."""
+        return [x for x in self.actions if x.is_waiting or x.in_effect]
+
     def running_totals(self) -> dict[str, Any]:
         """Return the row of totals that is stored for reports."""
         cost = self.impact.cost

@@ -1,14 +1,16 @@
 """Describes costs and places in the same words for chat, the page and the terminal."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
 
+from fabwatch.model.actions import ActionJson, ActionState, ActionVerb, fabwatch_command
 from fabwatch.model.cost import LostMoneyJson, ObservationJson, TotalCostJson
 from fabwatch.model.estimate import RangeJson
 from fabwatch.model.incident import ImpactJson, IncidentJson, LossJson
 from fabwatch.util.units import list_some, plural
 
 UNKNOWN_COST = "Unknown: what these routes cost depends on the traffic."
-_JOBS_NAMED = 3
+_JOBS_NAMED, _TARGETS_NAMED = 3, 2
 # By the type of a subject or a target. Any other is its type and its name, as in "rack 4".
 _PARTS = {"node": "{}", "nodes": "{}", "room": "the room", "fabric": "the fabric"}
 
@@ -25,6 +27,58 @@ def shared_part(incident: IncidentJson) -> str | None:
     if is_wide and target and target["type"] not in ("port", "source"):
         return part_text(target["type"], target["name"])
     return shared
+
+
+class ActionRow(NamedTuple):
+    label: str
+    text: str
+    is_command: bool = False
+
+
+def action_rows(
+    incident: IncidentJson | None, actions: Sequence[ActionJson], able: Collection[str] = ()
+) -> list[ActionRow]:
+    """Say what to run, what a guard blocks and what is done.
+
+    `actions` wait or are in effect. `able` are verbs that an actuator has, whose proposals may be
+    yet to come. A device's own command bypasses the guards, so it gives way to an actuator.
+    """
+    targets: dict[str, list[ActionRow]] = {}
+    for action in sorted(actions, key=lambda x: not x["in_effect"]):
+        if rows := _action_rows(action):
+            # An undo that waits takes the place of the line that says how to undo.
+            targets[action["target"]] = targets.get(action["target"], [])[:1] + rows
+    handled = {x["target"] for x in actions if x["actuator"]}
+    is_open = incident and not (incident["resolved_at"] or incident.get("mitigated"))
+    for each in incident.get("commands", ()) if incident and is_open else ():
+        verb, target = ActionVerb(each["verb"]), each["target"]
+        run, undo = each["command"], each["undo"]
+        if verb in able:
+            run, undo = fabwatch_command(verb, target), fabwatch_command(verb.opposite, target)
+        if target not in handled:
+            rows = [ActionRow("Run", run, True), ActionRow("Undo", undo, True)]
+            targets.setdefault(target, []).extend(rows)
+    shown = [row for rows in list(targets.values())[:_TARGETS_NAMED] for row in rows]
+    more = len(targets) - _TARGETS_NAMED
+    return shown + [ActionRow("More", f"{more:,} more, on the page and in the JSON")] * (more > 0)
+
+
+def _action_rows(action: ActionJson) -> list[ActionRow]:
+    verb, target = ActionVerb(action["verb"]), action["target"]
+    if action["state"] == ActionState.BLOCKED:
+        return [ActionRow("Guard", f"{verb} {target} is blocked: {action['reason']}")]
+    if action["state"] == ActionState.PROPOSED:
+        return [ActionRow("Run", fabwatch_command(verb, target), True)] * bool(action["actuator"])
+    has = "has" if action["state"] == ActionState.DONE else "may have"
+    return [
+        ActionRow("Done", f"{action['by']} {has} {verb.past} {target}"),
+        ActionRow("Undo", fabwatch_command(verb.opposite, target), True),
+    ]
+
+
+def breaker_rows(reason: str | None) -> list[ActionRow]:
+    tripped = ActionRow("Breaker", f"TRIPPED ({reason}); nothing is automatic")
+    return [tripped, ActionRow("Reset", "fabwatch actions --reset-breaker", True)] if reason else []
 
 
 def cost_text(impact: ImpactJson, ongoing: bool = True) -> str:
@@ -150,4 +204,4 @@ def _sum(ranges: Sequence[RangeJson]) -> RangeJson:
 
 
 def number_text(value: float) -> str:
-    return f"{value:,.0f}" if value >= 10 else f"{round(value, 1):g}"
+    return f"{value:,.0f}" if abs(value) >= 10 else f"{round(value, 1):zg}"

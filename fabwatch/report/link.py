@@ -7,9 +7,12 @@ from typing import NamedTuple
 from fabwatch.model.api import LinkDetailJson, LinkEndJson
 from fabwatch.model.catalogue import CHARTED
 from fabwatch.model.run import BounceJson
+from fabwatch.model.wording import action_rows
 from fabwatch.report.text import (
     Line,
     Table,
+    action_lines,
+    breaker_lines,
     heading,
     incident_lines,
     indented,
@@ -200,6 +203,10 @@ def window(answer: LinkDetailJson, hours: float) -> tuple[float, float]:
 def link_lines(answer: LinkDetailJson, hours: float) -> Iterator[Line]:
     yield Line(link_name(answer["ends"]), "bold")
     yield Line(state_text(answer), "bold red" if answer["link"]["up"] == 0 else "")
+    actions, shown = answer.get("actions", ()), answer["incidents"][:_MAX_INCIDENTS]
+    numbers = {incident["id"] for incident in shown}
+    yield from action_lines(action_rows(None, [x for x in actions if x["incident"] not in numbers]))
+    yield from breaker_lines(answer.get("breaker"))
     for end in answer["ends"]:
         yield from heading(link_name([end]))
         known = [f"{name} {value}" for name, value in hardware(end).items() if value]
@@ -208,8 +215,8 @@ def link_lines(answer: LinkDetailJson, hours: float) -> Iterator[Line]:
         yield from table_lines(table) if table.rows else indented([NO_MEASURES])
         yield from indented(counter_notes(end))
     incidents, bounces = answer["incidents"], answer["bounces"]
-    for incident in incidents[:_MAX_INCIDENTS]:
-        yield from incident_lines(incident)
+    for incident in shown:
+        yield from incident_lines(incident, actions=actions)
     yield from map(Line, left_out(len(incidents), _MAX_INCIDENTS))
     if not incidents:
         yield from heading("It has had no incident.")

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from fabwatch.model.api import PeriodJson, ReportJson
+from fabwatch.model.actions import Action, ActionState, ActionVerb
+from fabwatch.model.api import PeriodActionsJson, PeriodJson, ReportJson
 from fabwatch.model.cost import LostMoneyJson, Price
-from fabwatch.model.estimate import RangeJson, range_json
+from fabwatch.model.estimate import NOTHING, RangeJson, range_json
 from fabwatch.model.event_log import LogEntry
 from fabwatch.model.incident import IncidentJson
 from fabwatch.model.run import BounceJson
@@ -37,6 +38,7 @@ class Past:
     warnings: Sequence[str] = ()
     is_trace: bool = False  # Then there is no period before, and totals are finer than hours.
     log: Sequence[LogEntry] = ()  # The incidents' entries of `repair_times.ENTRY_TYPES`.
+    actions: Sequence[Action] = ()
 
 
 def period_report(past: Past, start: float, end: float, max_incidents: int) -> ReportJson:
@@ -61,7 +63,33 @@ def period_report(past: Past, start: float, end: float, max_incidents: int) -> R
         "offenders": hardware.offenders(faults, earlier, past.bounces, histories(faults, past.log)),
         "incidents": sorted(own, key=_costliest_first)[:max_incidents],
         "warnings": list(past.warnings),
+        "actions": _actions(past, start, end),
     }
+
+
+def _actions(past: Past, start: float, end: float) -> PeriodActionsJson:
+    done = [x for x in past.actions if x.state is ActionState.DONE and start < x.at <= end]
+    missed = [
+        x.would_have_saved
+        for x in past.actions
+        if x.proposed_at is not None and start < x.proposed_at <= end and x.verb.takes_out
+        if x.state not in (ActionState.DONE, ActionState.PENDING)
+    ]
+    saved = sum(missed, NOTHING).to_json() if missed else None
+    return {
+        "done": {verb: sum(x.verb is verb for x in done) for verb in ActionVerb},
+        "automatic": sum(x.is_automatic for x in done),
+        "not_carried_out": len(missed),
+        "would_have_saved": saved,
+        "money": _money(past.price, saved),
+    }
+
+
+def _money(price: Price | None, hours: RangeJson | None) -> LostMoneyJson | None:
+    if not (price and hours):
+        return None
+    lost = range_json(*(hours[x] * price.per_gpu_hour for x in ("low", "expected", "high")))
+    return {"currency": price.currency, "lost": lost}
 
 
 def modelled(period: PeriodJson) -> RangeJson | None:
@@ -83,17 +111,12 @@ def _period(
     past: Past, incidents: Sequence[IncidentJson], start: float, end: float, width: float
 ) -> PeriodJson:
     figures = past.totals.between(start, end)
-    money: LostMoneyJson | None = None
-    if past.price and (hours := figures["modelled"]):
-        price = past.price.per_gpu_hour
-        lost = range_json(hours["low"] * price, hours["expected"] * price, hours["high"] * price)
-        money = {"currency": past.price.currency, "lost": lost}
     faults = filter(hardware.is_hardware_fault, incidents)
     severities = [each["severity"] for each in incidents]
     edges = _edges(max(start, past.totals.first or end), end, width)
     return {
         **figures,
-        "money": money,
+        "money": _money(past.price, figures["modelled"]),
         "incidents": {name: severities.count(name) for name in ("critical", "warning", "info")},
         "unpriced": sum(not each["impact"]["priced"] for each in incidents),
         "repairs": repair_times(histories(faults, past.log), start, end),

@@ -29,6 +29,7 @@ _MAX_IN_TIMELINE = 20
 def period_page(report: ReportJson, first: Content = None) -> str:
     period, incidents = report["period"], report["incidents"]
     offenders = period_text.offenders(report, _MAX_OFFENDERS)
+    actions = [tag("p", sentence) for sentence in period_text.actions(report)]
     return document(
         f"Fabric report: {report['fabric']}",
         span_text(period["start"], period["end"]),
@@ -43,6 +44,7 @@ def period_page(report: ReportJson, first: Content = None) -> str:
             section("Time to repair", table(*period_text.repair_times(report))),
         ),
         _causes(period),
+        section("Actions", actions) if actions else None,
         section(
             "Repeat offenders",
             table(*offenders) if offenders.rows else _none(report, period_text.NO_OFFENDER),

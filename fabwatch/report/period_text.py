@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Literal
 
+from fabwatch.model.actions import ActionVerb
 from fabwatch.model.api import DurationsJson, OffenderJson, PeriodJson, ReportJson, WorkItemJson
 from fabwatch.model.estimate import RangeJson
 from fabwatch.model.incident import IncidentJson
@@ -42,6 +43,8 @@ def report_lines(report: ReportJson) -> Iterator[Line]:
     yield Line()
     yield from indented(notes(report), "dim")
     yield from _costliest(report["incidents"])
+    if sentences := list(actions(report)):
+        yield from (*heading("Actions"), *indented(sentences))
     yield from heading("Work list, costliest first")
     yield from _work(report["work"]) if report["work"] else _none(report, NO_WORK)
     yield from heading("Repeat offenders")
@@ -144,6 +147,25 @@ def notes(report: ReportJson) -> Iterator[str]:
     if begin and report["previous"] and seconds(begin) > seconds(report["previous"]["start"]):
         yield f"fabwatch's records begin at {minute(begin)}."
     yield from (f"Warning: {each}" for each in report["warnings"])
+
+
+def actions(report: ReportJson) -> Iterator[str]:
+    if not (figures := report.get("actions")):  # An older daemon sends none.
+        return
+    done = [
+        f"{plural(count, 'link' if ActionVerb(verb).on_link else 'host')} {ActionVerb(verb).past}"
+        for verb, count in figures["done"].items()
+        if count
+    ]
+    if done:
+        yield f"Done: {', '.join(done)}; {figures['automatic'] or 'none'} of these automatically."
+    if hours := figures["would_have_saved"]:
+        money = figures["money"]
+        worth = f", or {range_text(money['lost'])} {money['currency']}" if money else ""
+        yield (
+            f"{plural(figures['not_carried_out'], 'proposal')} that no one carried out would have"
+            f" saved {range_text(hours)} GPU-hours{worth}, as modelled."
+        )
 
 
 def _comparison_table(report: ReportJson, title: str, *rows: tuple[str, _Cell]) -> Table:

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from fabwatch.model.actions import BreakerJson
+from fabwatch.model.actions import ActionJson, BreakerJson
 from fabwatch.model.incident import IncidentJson
 from fabwatch.model.topology import PortJson
-from fabwatch.model.wording import cost_text, number_text
+from fabwatch.model.wording import ActionRow, action_rows, breaker_rows, cost_text, number_text
 
 UNKNOWN = "unknown"
 MAX_SHOWN = 50
@@ -90,7 +90,9 @@ def heading(text: str) -> list[Line]:
     return [Line(), Line(text, "bold")]
 
 
-def incident_lines(incident: IncidentJson, ongoing: bool = True) -> list[Line]:
+def incident_lines(
+    incident: IncidentJson, ongoing: bool = True, actions: Sequence[ActionJson] = ()
+) -> list[Line]:
     title = f"{incident['severity'].upper()} {incident['kind']}  "
     when = f"#{incident['id']}, {incident_times(incident)}"
     cost = cost_text(incident["impact"], ongoing and not incident["resolved_at"])
@@ -103,17 +105,21 @@ def incident_lines(incident: IncidentJson, ongoing: bool = True) -> list[Line]:
         Line(when, "dim", title, _STYLES.get(incident["severity"], "")),
         Line(incident["summary"], lead="  "),
         *(Line(text, lead=f"  {label:8}") for label, text in rows.items()),
+        *action_lines(
+            action_rows(incident, [x for x in actions if x["incident"] == incident["id"]])
+        ),
         *(Line(x["text"], "dim", "  Log:    ") for x in logged[:_MAX_LOG_LINES]),
     ]
 
 
-def breaker_lines(breaker: BreakerJson) -> list[Line]:
-    if not breaker["tripped"]:
+def action_lines(rows: Iterable[ActionRow]) -> list[Line]:
+    return [Line(x.text, lead=f"  {x.label + ':':8}", is_command=x.is_command) for x in rows]
+
+
+def breaker_lines(breaker: BreakerJson | None) -> list[Line]:
+    if not (rows := breaker_rows(breaker["reason"] if breaker else None)):
         return []
-    return [
-        Line(f"Breaker: TRIPPED ({breaker['reason']}); nothing is automatic", "bold red"),
-        Line("fabwatch actions --reset-breaker", lead="  To reset: ", is_command=True),
-    ]
+    return [Line(f"{rows[0].label}: {rows[0].text}", "bold red"), *action_lines(rows[1:])]
 
 
 def indented(texts: Iterable[str], style: str = "") -> list[Line]:

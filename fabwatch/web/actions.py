@@ -1,5 +1,7 @@
 """The routes that list actions, carry one out and reset the breaker."""
 
+from typing import Literal
+
 from pydantic import Field
 
 from fabwatch.model.actions import ActionRequest, ActionVerb, BreakerJson, OutcomeJson
@@ -10,6 +12,12 @@ from fabwatch.web.routing import Context, Json, RouteTable
 from fabwatch.web.users import Role
 
 ROUTES = RouteTable()
+
+
+class ActionsQuery(ListQuery):
+    state: Literal["all", "current"] = Field(
+        default="all", description="all, or current for those that wait or are in effect"
+    )
 
 
 class ActionBody(RemarkBody):
@@ -24,12 +32,16 @@ class ActionBody(RemarkBody):
 
 
 @ROUTES.add("Reads", "GET /api/v1/actions", "Actions and proposals, the latest first")
-async def _list(ctx: Context, query: ListQuery) -> Json[ActionPageJson]:
+async def _list(ctx: Context, query: ActionsQuery) -> Json[ActionPageJson]:
     runner = ctx.backend.actions
 
     def answer() -> ActionPageJson:
         snapshot = ctx.published.snapshot
-        listed, total = runner.page(query.offset, query.limit)
+        if query.state == "all":
+            listed, total = runner.page(query.offset, query.limit)
+        else:
+            current = snapshot.current_actions[::-1]
+            listed, total = current[query.rows], len(current)
         return {
             "actions": [each.to_json() for each in listed],
             "breaker": snapshot.breaker.to_json(),

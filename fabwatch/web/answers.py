@@ -239,6 +239,7 @@ def report(
         if health.storage_error
         else [],
         log=records.log_between(first_opened - 1, math.inf, ENTRY_TYPES),
+        actions=records.actions_between(start, math.nextafter(end, math.inf)),
     )
     return period_report(past, start, end, _MAX_REPORT_INCIDENTS)
 

@@ -130,3 +130,25 @@ groups:
         annotations:
           summary: fabwatch at {{ $labels.instance }} cannot write its state
           runbook_url: docs/runbook.md#fabwatchstateunwritable
+
+      - alert: FabwatchBreakerTripped
+        expr: |
+          (fabwatch_breaker_tripped == 1)
+          * on (job, instance) group_left (fabric) instance:fabwatch_fabric:info
+        labels:
+          severity: warning
+        annotations:
+          summary: fabwatch at {{ $labels.instance }} has stopped its automatic actions
+          runbook_url: docs/runbook.md#fabwatchbreakertripped
+
+      - alert: FabwatchActionStuck
+        expr: |
+          (fabwatch_actions_pending > 0)
+          * on (job, instance) group_left (fabric) instance:fabwatch_fabric:info
+        # An action takes seconds, and the daemon asks its device again every minute.
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: fabwatch at {{ $labels.instance }} cannot tell whether an action took effect
+          runbook_url: docs/runbook.md#fabwatchactionstuck

@@ -4,9 +4,11 @@ import asyncio
 import json
 import threading
 from contextlib import AsyncExitStack
+from types import SimpleNamespace
 from urllib.parse import urlencode
 
 from fabwatch.engine.engine import Engine
+from fabwatch.model.action_settings import ActionsSettings
 from fabwatch.model.address import Address
 from fabwatch.model.batch import Batch, Row, SourceInfo
 from fabwatch.model.snapshot import DaemonHealth, Inputs
@@ -34,6 +36,9 @@ class Stage:
         self.access.guards_reads = locked
         self._database = Database(folder)
         self.records = Records(self._database)
+        self.actions = SimpleNamespace(
+            settings=ActionsSettings(), actuator_names=[], page=self.records.actions.page
+        )
         self.history = History(folder / "history", HistorySettings(budget=0))
         self._loop, self._stack = asyncio.new_event_loop(), AsyncExitStack()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)

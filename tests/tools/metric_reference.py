@@ -21,6 +21,7 @@ PAGE = Path(__file__).parents[2] / "docs/metrics.md"
 _SECTIONS = {
     "Cost": "gpu|money",
     "Incidents": "incident",
+    "Actions": "links_isolated|hosts_drained|actions_|breaker_",
     "Jobs": "workload|unmatched|nameless",
     "Switches": "switch_",
     "Tiers": "tier_",

@@ -11,6 +11,7 @@ from isal import isal_zlib
 from prometheus_client import ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
+from fabwatch.model.actions import ActionState, ActionVerb
 from fabwatch.model.cost import Waste
 from fabwatch.model.estimate import NOTHING, Range
 from fabwatch.model.finding import Severity
@@ -105,6 +106,7 @@ class _Families(NamedTuple):
         yield from ProcessCollector(registry=None).collect()
         yield from _fabric(self.snapshot)
         yield from _impact(self.snapshot)
+        yield from _actions(self.snapshot)
         yield from _workloads(self.snapshot)
         yield from _sources(self.snapshot)
         yield from _daemon(self.snapshot, self.daemon)
@@ -181,6 +183,20 @@ def _impact(snapshot: Snapshot) -> Iterator[Metric]:
         lost = whole.gpu_hours_lost.expected * price.per_gpu_hour + snapshot.money_offset
         text = "Estimated cost of the GPU time lost."
         yield _by("currency", "money_lost_total", text, {price.currency: lost})
+
+
+def _actions(snapshot: Snapshot) -> Iterator[Metric]:
+    held = Counter(x.verb for x in snapshot.actions if x.in_effect)
+    states = Counter(x.state for x in snapshot.actions)
+    yield _single("links_isolated", "Links that fabwatch has isolated.", held[ActionVerb.ISOLATE])
+    yield _single("hosts_drained", "Hosts that fabwatch has drained.", held[ActionVerb.DRAIN])
+    waiting = {state: states[state] for state in (ActionState.PROPOSED, ActionState.BLOCKED)}
+    text = "Proposals that wait for a person (`proposed`) or for a guard (`blocked`)."
+    yield _by("state", "actions_waiting", text, waiting)
+    text = "Actions that have begun, and have not been read back."
+    yield _single("actions_pending", text, states[ActionState.PENDING])
+    text = "Whether automatic actions have stopped until a person resets the breaker."
+    yield _single("breaker_tripped", text, snapshot.breaker.reason is not None)
 
 
 def _workloads(snapshot: Snapshot) -> Iterator[Metric]:

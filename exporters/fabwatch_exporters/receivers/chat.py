@@ -17,7 +17,7 @@ from fabwatch.util.units import MINUTE
 from fabwatch_exporters.receivers.base import DeliveryError, Receiver
 from fabwatch_exporters.receivers.endpoint import Endpoint, HttpSettings, Reply, encoded, seconds
 from fabwatch_exporters.receivers.escaping import escaped_within, length, markdown_text
-from fabwatch_exporters.receivers.message import LINK_TEXT, MAX_LINE, Message, digest
+from fabwatch_exporters.receivers.message import LINK_TEXT, MAX_LINE, CommandLine, Message, digest
 
 _MAX_ITEMS = 500  # No service has room for more.
 _SLACK_HEADER_LIMIT, _SLACK_SECTION_LIMIT = 150, 3000
@@ -140,12 +140,18 @@ class MattermostSettings(HttpSettings):
 
 class Mattermost(Chat):
     def body(self, message: Message) -> dict[str, Any]:
-        lines = [f"#### {markdown_text(message.title)}", *map(markdown_text, message.lines)]
+        lines = [f"#### {markdown_text(message.title)}", *map(_markdown_line, message.lines)]
         link = [f"[{LINK_TEXT}]({message.url})"] if message.url else []
         return {"text": "\n".join([*lines, *link])}
 
     def fits(self, message: Message) -> bool:
         return length(self.body(message)["text"]) <= _MATTERMOST_LIMIT
+
+
+def _markdown_line(line: str) -> str:
+    if isinstance(line, CommandLine):
+        return "{}: `{}`".format(*line.split(": ", 1))
+    return markdown_text(line)
 
 
 class DiscordSettings(HttpSettings):
@@ -182,7 +188,7 @@ class Discord(Chat):
 
 
 def _discord_text(message: Message) -> str:
-    lines = [markdown_text(line) for line in message.lines]
+    lines = list(map(_markdown_line, message.lines))
     if message.url and not _EMBEDDABLE.fullmatch(message.url):
         lines.append(f"{LINK_TEXT}: <{message.url}>")
     return "\n".join(lines)

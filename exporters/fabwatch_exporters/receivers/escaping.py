@@ -36,6 +36,15 @@ def escape_mentions(text: str) -> str:
     return _TRIGGERS.sub(rf"\g<0>{_ZERO_WIDTH_SPACE}", line)
 
 
+def pastable(command: str) -> str | None:
+    """Make a shell command inert, and keep its meaning. Return None if that cannot be done.
+
+    A zero-width space would spoil a paste, but a shell ignores `''`, in single quotes and out.
+    """
+    is_plain = command.isprintable() and "`" not in command and "  " not in command
+    return _TRIGGERS.sub(r"\g<0>''", command) if is_plain else None
+
+
 def markdown_text(line: str) -> str:
     return _LIST_NUMBER.sub(r"\1\\\2", _MARKDOWN.sub(r"\\\g<0>", line))
 

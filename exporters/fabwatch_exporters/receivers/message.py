@@ -1,5 +1,6 @@
 """Builds the text of an alert, or of a digest of several. It is the same for every receiver."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -13,15 +14,26 @@ from fabwatch.model.finding import Severity
 from fabwatch.model.incident import IncidentJson
 from fabwatch.model.kinds import Kind
 from fabwatch.model.topology import PortJson
-from fabwatch.model.wording import brief_cost_text, cost_text, shared_part, summed_cost_text
+from fabwatch.model.wording import (
+    ActionRow,
+    brief_cost_text,
+    cost_text,
+    shared_part,
+    summed_cost_text,
+)
 from fabwatch.util.units import duration_text, iso_time, list_some, plural
-from fabwatch_exporters.receivers.escaping import cut, escape_mentions
+from fabwatch_exporters.receivers.escaping import cut, escape_mentions, pastable
 
 LINK_TEXT = "Open in fabwatch"
 MAX_LINE = 600
 _MAX_TITLE, _MAX_SUMMARY, _MAX_URL, _MAX_AUTHOR = 150, 200, 500, 40
 _MAX_NOTE, _MAX_NOTE_IN_DIGEST = 300, 100  # Short enough that notes leave room for the advice.
 _STATES = (*reversed(Severity), "resolved", "closed", "merged")
+_COMMAND = re.compile(r"(Undo|Reset): (fabwatch .*)", re.DOTALL)  # A line of a report.
+
+
+class CommandLine(str):
+    """`LABEL: COMMAND`, which is never cut or escaped in a way that would spoil a paste."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,14 +82,26 @@ def message(alert: Alert) -> Message:
         title, *lines = alert.text or (alert.type.title(),)
         head = [title] if len(title) >= _MAX_TITLE else []
         title = title if alert.fabric in title.split() else f"{title} ({alert.fabric})"
-        return Message.create(title, head, lines, "info", alert.url)
+        return Message.create(title, head, list(map(_report_item, lines)), "info", alert.url)
     state = alert.type if alert.type is AlertType.ACKNOWLEDGED else _state(incident)
     tone = {"merged": "info", "closed": "info"}.get(_state(incident), _state(incident))
     rose = alert.type is AlertType.ESCALATED and state == incident["severity"]
     kind = Kind(incident["kind"]).traits.label
     title = f"{f'Now {state}' if rose else state.title()}: {kind} on {alert.fabric}"
     lines = [incident["summary"], _where(incident), *_status_lines(incident, alert.notes)]
-    return Message.create(f"{title} (incident {incident['id']})", lines, (), tone, alert.url)
+    items = list(map(_row_line, alert.action_rows))
+    return Message.create(f"{title} (incident {incident['id']})", lines, items, tone, alert.url)
+
+
+def _row_line(row: ActionRow) -> str:
+    if row.is_command and (command := pastable(row.text)) and len(command) <= MAX_LINE:
+        return CommandLine(f"{row.label}: {command}")
+    return f"{row.label}: {'see the page' if row.is_command else row.text}"
+
+
+def _report_item(line: str) -> str:
+    found = _COMMAND.fullmatch(line)
+    return _row_line(ActionRow(found[1], found[2], is_command=True)) if found else line
 
 
 def _state(incident: IncidentJson) -> str:
@@ -95,7 +119,7 @@ def _repair_failed(incident: IncidentJson) -> bool:
 
 
 def _lines(texts: Sequence[str]) -> tuple[str, ...]:
-    lines = (cut(escape_mentions(text), MAX_LINE) for text in texts)
+    lines = (x if isinstance(x, CommandLine) else cut(escape_mentions(x), MAX_LINE) for x in texts)
     return tuple(line for line in lines if line)
 
 
@@ -171,7 +195,8 @@ def digest(alerts: Sequence[Alert]) -> Message:
     ongoing = [each for each in incidents if each["state"] != "resolved"]
     # A report is sent only once and needs attention, so it goes before resolved incidents.
     items = [_digest_line(each, latest[each["id"]].notes) for each in ongoing]
-    items += [*map(_report_line, reports), *map(_digest_line, incidents[len(ongoing) :])]
+    items += (line for report in reports for line in _report_lines(report))
+    items += map(_digest_line, incidents[len(ongoing) :])
     worst = max((Severity(x["severity"]) for x in ongoing), key=lambda x: x.level, default=None)
     counts = (len(incidents), "incident"), (len(reports), "report")
     subject = " and ".join(plural(count, noun) for count, noun in counts if count)
@@ -219,6 +244,8 @@ def _digest_line(incident: IncidentJson, notes: Sequence[Remark] = ()) -> str:
     return f"• {state.title()}: {'; '.join(part for part in parts if part)}"
 
 
-def _report_line(alert: Alert) -> str:
+def _report_lines(alert: Alert) -> list[str]:
     title, *lines = alert.text or (alert.type.title(),)
-    return f"• {title}" + (f": {' '.join(lines)}" if lines else "")
+    words = " ".join(line for line in lines if not _COMMAND.fullmatch(line))
+    commands = map(_report_item, filter(_COMMAND.fullmatch, lines))
+    return [f"• {title}" + (f": {words}" if words else ""), *commands]

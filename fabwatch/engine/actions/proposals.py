@@ -1,7 +1,7 @@
 """Keeps each action that is called for as a proposal, and says when an automatic one is due."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from operator import sub
 
@@ -28,9 +28,9 @@ class _Progress:
 
 
 class Proposals:
-    """`able` are the verbs that some actuator has."""
+    """`able` has, for each verb that some actuator has, the name of the first to be tried."""
 
-    def __init__(self, guards: Guards, interval: float, able: Collection[ActionVerb]) -> None:
+    def __init__(self, guards: Guards, interval: float, able: Mapping[ActionVerb, str]) -> None:
         self._guards, self._interval, self._able = guards, interval, able
         self._progress: dict[_Key, _Progress] = {}
 
@@ -48,6 +48,8 @@ class Proposals:
             if before := known.get(key):
                 news = {x: getattr(action, x) for x in ("comment", "incident", "is_rollback")}
                 action = replace(before, **news)
+            if action.verb.takes_out:
+                action = replace(action, actuator=self._able.get(action.verb))
             if key in turn:
                 # Had the earlier proposals been carried out, there would be less to spare.
                 earlier = [

@@ -36,6 +36,13 @@ def link(
     ports, start = [wiring.ports[end] for end in ends], now - hours * HOUR
     histories = backend.history.series(ports, start, now)
     stored = records.incidents_of(incident_key(fabric, "link", [x.identity for x in ports]))
+    incidents, identities = _incidents(snapshot, ports, stored), {x.identity for x in ports}
+    numbers = {each["id"] for each in incidents}
+    actions = [
+        each.to_json()
+        for each in snapshot.current_actions
+        if each.incident in numbers or any(x.identity in identities for x in each.ports)
+    ]
     return {
         "link": answers.link(snapshot, lead),
         "state": link_state(snapshot, lead),
@@ -44,9 +51,11 @@ def link(
             _end(rules, snapshot, end, cast(HistoryJson, history))
             for end, history in zip(ends, histories, strict=True)
         ],
-        "incidents": _incidents(snapshot, ports, stored),
+        "incidents": incidents,
         "bounces": records.link_events(start, now + 1, ports)[-MAX_BOUNCES:],
         "time": iso_time(now),
+        "actions": actions,
+        "breaker": snapshot.breaker.to_json(),
     }
 
 

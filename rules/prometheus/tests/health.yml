@@ -267,3 +267,47 @@ tests:
       - eval_time: 20m
         alertname: FabwatchNoSubnetManager
         exp_alerts: []
+
+  - name: the breaker trips, and is reset after ten minutes
+    interval: 1m
+    input_series:
+      - series: 'fabwatch_build_info{job="net",instance="a",fabric="east"}'
+        values: 1x30
+      - series: 'fabwatch_breaker_tripped{job="net",instance="a"}'
+        values: 0x4 1x9 0x10
+    alert_rule_test:
+      - eval_time: 4m
+        alertname: FabwatchBreakerTripped
+        exp_alerts: []
+      - eval_time: 7m
+        alertname: FabwatchBreakerTripped
+        exp_alerts:
+          - exp_labels: {job: net, instance: a, fabric: east, severity: warning}
+            exp_annotations:
+              summary: fabwatch at a has stopped its automatic actions
+              runbook_url: docs/runbook.md#fabwatchbreakertripped
+      - eval_time: 17m
+        alertname: FabwatchBreakerTripped
+        exp_alerts: []
+
+  - name: one action is pending for three minutes, and a later one for a quarter of an hour
+    interval: 1m
+    input_series:
+      - series: 'fabwatch_build_info{job="net",instance="a",fabric="east"}'
+        values: 1x40
+      - series: 'fabwatch_actions_pending{job="net",instance="a"}'
+        values: 0 1x2 0x5 1x14 0x10
+    alert_rule_test:
+      - eval_time: 15m
+        alertname: FabwatchActionStuck
+        exp_alerts: []
+      - eval_time: 22m
+        alertname: FabwatchActionStuck
+        exp_alerts:
+          - exp_labels: {job: net, instance: a, fabric: east, severity: warning}
+            exp_annotations:
+              summary: fabwatch at a cannot tell whether an action took effect
+              runbook_url: docs/runbook.md#fabwatchactionstuck
+      - eval_time: 27m
+        alertname: FabwatchActionStuck
+        exp_alerts: []
