@@ -4,7 +4,6 @@ import asyncio
 import re
 from base64 import b64encode
 from contextlib import suppress
-from dataclasses import replace
 from typing import Annotated, Literal, Self, TypeVar
 
 from pydantic import Field, model_validator
@@ -98,9 +97,8 @@ class UfmActuator(Actuator):
         self._client = HttpClient("UFM", settings.timeout, ca_file=settings.ca_file)
 
     async def prepare(self, action: Action, snapshot: Snapshot) -> Action:
-        ports = sorted(action.ports, key=lambda port: port.guid is None or port.is_host_device)
-        await self._look_up(ports[0])
-        return replace(action, ports=tuple(ports))
+        await self._look_up(action.ports[0])
+        return action
 
     async def own_path(self, action: Action, snapshot: Snapshot) -> str | None:
         server = short_host(URL(self._url).host or "")

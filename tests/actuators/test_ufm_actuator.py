@@ -99,11 +99,6 @@ async def test_only_one_manual_mark_can_be_its_own(ufm, build, marks, expected):
     assert await service(build()) is expected
 
 
-async def test_it_marks_a_host_s_link_at_the_switch(build):
-    prepared = await build().prepare(HOST_LINK, None)
-    assert list(map(str, prepared.ports)) == ["leaf01:33", "gpu01:mlx5_0"]
-
-
 async def test_it_keeps_the_link_of_ufm_s_own_host(build):
     actuator = build(url="https://GPU01.example.org")  # This sends nothing.
     assert "where UFM runs" in await actuator.own_path(HOST_LINK, None)
