@@ -1,9 +1,18 @@
 """From a fault to its action, its repair and its undo."""
 
+from pathlib import Path
+
 import pytest
 
+from fabwatch.config.schema import Config
+from fabwatch.formats.settings_file import validate
 from fabwatch.model.actions import Guard
+from fabwatch.model.dump import Dump
+from fabwatch.model.log_line import LineType, Origin
 from fabwatch.util.errors import InputError, NotFoundError
+from tests.engine.test_log_lines import log
+from tests.engine.test_routing import Fabric
+from tests.support.receivers import Service
 from tests.support.rig import Rig, job
 
 TRUNK, ADAPTER = "s1:1", "l0:1"  # The switch's end of l0:51, and of h1:mlx5_0.
@@ -217,3 +226,43 @@ async def test_a_bad_target_is_bad_input(start, verb, target, error):
     site = await start()
     with pytest.raises(error):
         await site.ask(verb, target)
+
+
+async def test_a_fault_that_only_a_log_shows_is_left_to_a_person(start):
+    site = await start(automatic=BOTH)
+    log(site.rig, LineType.FIRMWARE_HUNG, "h1", 1.0, Origin.KERNEL, "0000:41:00.0")
+    await site.step(8)
+    assert site.states == [("drain", "h1", "proposed")]
+    assert "only a log shows" in site.record[0].problem
+
+
+@pytest.mark.parametrize("reroutes", [True, False])
+async def test_an_isolation_that_is_not_routed_round_is_rolled_back(start, reroutes):
+    site = await start(Fabric(jobs=()), automatic=BOTH, max_tries=0)
+    rig = site.rig
+    await site.flap(TRUNK, steps=8)
+    assert site.device.out == {TRUNK}
+    rig.route(spine=2 if reroutes else None)
+    routes = rig.routes()
+    for count in range(6):
+        rig.dump = Dump(routes, dict.fromkeys(rig.tables, rig.now), rig.now, count > 0)
+        await site.step(3)
+    assert site.device.out == ({TRUNK} if reroutes else set())
+    assert ("not routed round" in (site.snapshot.breaker.reason or "")) != reroutes
+
+
+async def test_receivers_are_told_what_was_done_and_how_to_undo_it(start):
+    site = await start(automatic=BOTH)
+    with Service() as everything, Service() as others:
+        notify = [{"type": "webhook", "url": x.url} for x in (everything, others)]
+        notify[1]["nodes"] = ["h*"]
+        receivers = validate(Config, {"notify": notify}, Path()).receivers()
+        await site.monitor.dispatcher.start(receivers, "lab", "http://page")
+        await site.flap(TRUNK, steps=8)
+        await site.monitor.dispatcher.emptied()
+    (told,) = [x for x in everything.bodies if x["action"]]
+    lines = told["text"].splitlines()
+    assert lines[0] == "fabwatch isolated s1:1 ↔ l0:51"
+    assert lines[-1] == "Undo: fabwatch restore s1:1"
+    assert (told["action"]["state"], told["incident"]["id"]) == ("done", site.incident.id)
+    assert not others.bodies
