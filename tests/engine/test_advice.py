@@ -141,7 +141,7 @@ def test_work_inside_a_host_aborts_even_a_job_on_one_gpu(link):
 @pytest.mark.parametrize(
     ("job_is", "before", "after"),
     [
-        ({"comm_share": 0.02}, "Taking the link down is safe", "it is safe to disable l0:51"),
+        ({"comm_share": 0.02}, "Taking the link down is safe", "it is safe to disable s1:1"),
         ({}, "Taking the link down is probably safe", "if a loss of up to 23% is acceptable"),
         ({"profile": "expert"}, "This takes the link down, which is not safe", "Do not disable"),
     ],
@@ -159,7 +159,7 @@ def actions(rig):
 
 def test_of_two_parallel_links_only_one_may_be_disabled():
     first, second = actions(errors(errors(two_pods(0.02), TRUNK), "l0:52"))
-    assert "safe to disable l0:51" in first
+    assert "safe to disable s1:1" in first
     assert "Do not disable it as well as other faulty links: it would abort" in second
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fabwatch.engine.actions.commands import switch_end
 from fabwatch.engine.impact.removal import (
     NO_MANAGER,
     Removal,
@@ -110,7 +111,7 @@ class Advice:
     def _disabling(self, situation: Situation, link: int, approved: list[int]) -> str:
         """Say whether to disable a link, given the links already `approved` for disabling."""
         wiring = situation.wiring
-        port = wiring.ports[wiring.ends(link)[0]]
+        port = wiring.ports[switch_end(wiring, link)]
         removal = assess(self._rules, situation, [*approved, link])
         if removal.safety in (Safety.SAFE, Safety.PROBABLY):
             approved.append(link)
