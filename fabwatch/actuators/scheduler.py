@@ -1,6 +1,5 @@
 """What the actuators of Slurm and Kubernetes share: their keys, and finding a host's node."""
 
-import re
 from abc import abstractmethod
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -19,10 +18,7 @@ from fabwatch.collectors.schedulers.base import SchedulerSettings
 from fabwatch.model.actions import Action, ActionVerb
 from fabwatch.model.snapshot import Snapshot
 from fabwatch.util.errors import InputError, NotFoundError, SourceError
-from fabwatch.util.hostnames import same_host
-
-# Anything else could be a list or a range of nodes, all of them, an option or another URL.
-_ONE_NAME = re.compile(r"(?!all$)\w[\w.-]*", re.ASCII | re.IGNORECASE)
+from fabwatch.util.hostnames import ONE_HOST, same_host
 
 _Node = TypeVar("_Node")
 _Settings = TypeVar("_Settings", bound=SchedulerSettings)
@@ -55,7 +51,7 @@ class SchedulerActuator(Actuator, Generic[_Node]):
     async def prepare(self, action: Action, snapshot: Snapshot) -> Action:
         if await self._find(action.target):
             return action
-        known = await self._names() if _ONE_NAME.fullmatch(action.target) else ()
+        known = await self._names() if ONE_HOST.fullmatch(action.target) else ()
         names = sorted(x for x in known if same_host(x, action.target))
         if len(names) > 1:
             raise InputError(f"{action.target} could be any of {', '.join(names)}")
@@ -69,7 +65,7 @@ class SchedulerActuator(Actuator, Generic[_Node]):
         return DeviceState(Service.OUT_BY_OTHERS, f"{self.scheduler} has no node {action.target}")
 
     async def _find(self, name: str) -> _Node | None:
-        return await self._get(name) if _ONE_NAME.fullmatch(name) else None
+        return await self._get(name) if ONE_HOST.fullmatch(name) else None
 
     async def _expect(self, action: Action, service: Service) -> _Node:
         """Read the node again just before a write, and refuse if someone has changed it."""

@@ -243,7 +243,7 @@ class Incident:
             ],
             "impact": self.impact.to_json(),
             "remedies": [cast(RemedyJson, each.to_json()) for each in self.lead.current_remedies],
-            "commands": [command.to_json() for command in self.commands],
+            "commands": [] if self.resolved_at else [x.to_json() for x in self.commands],
             "mitigated": self.mitigated,
         }
 

@@ -7,6 +7,8 @@ from functools import lru_cache
 
 _IP_ADDRESS = re.compile(r"[\d.]+(:\d+)?|[0-9a-fA-F:]*:[\d.]+")
 _WILDCARD = re.compile(r"[*?\[]")
+# A name that a scheduler's command cannot take for an option, a list or every host.
+ONE_HOST = re.compile(r"(?!all$)\w[\w.-]*", re.ASCII | re.IGNORECASE)
 
 
 def short_host(name: str) -> str:

@@ -262,6 +262,13 @@ async def test_the_total_cap(start):
     assert await refusing(site) == [Guard.CAPS]
 
 
+async def test_a_small_cluster_is_never_drained_whole(start):
+    site = await start(automatic=["drain"])
+    await site.flap(*(f"h{x + 1}:mlx5_{x}" for x in range(4)), steps=12)
+    assert len(site.device.out) == 2
+    assert not site.snapshot.breaker.reason
+
+
 async def test_primary(start):
     assert await refusing(await start(primary=socket.gethostname().upper())) == []
     site = await start(primary="the-other-one", automatic=["isolate"])

@@ -8,12 +8,11 @@ from fabwatch.engine.step import Step
 from fabwatch.model.actions import ActionVerb, ShellCommand, fabwatch_command
 from fabwatch.model.finding import Finding, Severity
 from fabwatch.model.wiring import NO_PEER, Wiring
+from fabwatch.util.hostnames import ONE_HOST
 
 _ONE_PART = ("link", "module", "cable")
 _MAX_LEGS = 8
 _PLANES_GBPS = 800  # An XDR cable is several ports, and ibportstate would disable only one.
-# A name can come from a node description, which anyone who is root on that host can set.
-_NAME = re.compile(r"(?!all$)\w[\w.-]*", re.ASCII | re.IGNORECASE)
 
 
 def called_for(wiring: Wiring, findings: Sequence[Finding]) -> tuple[list[int], list[int]]:
@@ -38,7 +37,7 @@ def switch_end(wiring: Wiring, link: int) -> int:
 def shell_commands(step: Step, findings: Sequence[Finding]) -> Iterator[ShellCommand]:
     hosts, links = called_for(step.wiring, findings)
     for name in (step.wiring.nodes[x].name for x in hosts if not step.wiring.nodes[x].nameless):
-        if _NAME.fullmatch(name):
+        if ONE_HOST.fullmatch(name):  # Root on that host can set the name.
             commands = _draining(step.inputs.scheduler, name, findings[0].kind.traits.label)
             yield ShellCommand(ActionVerb.DRAIN, name, *map(shlex.join, commands))
     for port in (switch_end(step.wiring, link) for link in links):
@@ -71,7 +70,7 @@ def _draining(scheduler: str | None, host: str, fault: str) -> list[list[str]]:
 
 def _disabling(step: Step, index: int) -> list[list[str]]:
     port, lid = step.wiring.ports[index], step.addresses.lids.item(index)
-    if step.wiring.is_ethernet[index] and _NAME.fullmatch(port.node):
+    if step.wiring.is_ethernet[index] and ONE_HOST.fullmatch(port.node):
         name = re.sub(r"([\\\]])", r"\\\1", port.port)
         path = f"/interfaces/interface[name={name}]/config/enabled"
         update = ["gnmic", "-a", port.node, "set", "--update-path", path, "--update-value"]

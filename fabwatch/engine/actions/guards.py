@@ -80,7 +80,7 @@ class Guards:
         if action.is_guarded:
             refusals = self._always(snapshot, action, incidents)
         if action.verb.takes_out:
-            refusals[Guard.CAPS] = self._caps(snapshot.time, action.verb, others, held)
+            refusals[Guard.CAPS] = self._caps(snapshot, action, others, held)
         if action.verb is ActionVerb.ISOLATE:
             out = [*also_out, *(x.ports[0] for x in held if x.verb.on_link)]
             more, with_it = self._isolating(snapshot, action, incidents, out)
@@ -129,8 +129,9 @@ class Guards:
             yield f"{snapshot.wiring.link_name(blind[0])} is not being read"
 
     def _caps(
-        self, now: float, verb: ActionVerb, actions: list[Action], held: list[Action]
+        self, snapshot: Snapshot, action: Action, actions: list[Action], held: list[Action]
     ) -> Iterator[str]:
+        now, verb = snapshot.time, action.verb
         settings, noun = self.site.settings, "link" if verb.on_link else "host"
         begun = (x for x in actions if x.state in (ActionState.PENDING, ActionState.DONE))
         lately = sum(x.verb is verb and x.at > now - HOUR for x in begun)
@@ -139,6 +140,9 @@ class Guards:
         limit = settings.max_isolated if verb.on_link else settings.max_drained
         if (total := sum(x.verb is verb for x in held)) >= limit:
             yield f"max_{verb.past} is reached, with {plural(total, noun)} {verb.past}"
+        hosts = np.count_nonzero(snapshot.wiring.is_host)
+        if action.is_automatic and not verb.on_link and total >= max(hosts // 2, 1):
+            yield "fabwatch drains at most half of the hosts by itself"
 
     def _isolating(
         self, snapshot: Snapshot, action: Action, incidents: list[Incident], out: list[Port]

@@ -20,6 +20,7 @@ from fabwatch.model.wiring import NO_PEER, Wiring
 from fabwatch.util.hostnames import same_host
 from fabwatch.util.units import HOUR, duration_text, plural
 
+_MAX_NEW = 100  # Only so many of the most urgent faults get a new proposal.
 _MAX_FAILURES = 3  # Of automatic actions in an hour.
 _DOWN_COUNTERS = ("link_downs", "link_transitions")
 
@@ -61,10 +62,11 @@ def wanted(settings: ActionsSettings, snapshot: Snapshot) -> Iterator[Wanted]:
         if undo := _restore(snapshot, action) if is_link else _undrain(settings, snapshot, action):
             yield _limited(settings, snapshot, undo)
     taken = {key for action in held for key in action.identities}
-    for incident in snapshot.incidents:
+    proposed, room = {x.incident for x in snapshot.actions if x.is_waiting}, _MAX_NEW
+    for incident in (x for x in snapshot.incidents if room > 0 or x.id in proposed):
         for action in _remedies(snapshot, incident):
             if taken.isdisjoint(action.identities):
-                taken |= action.identities
+                taken, room = taken | action.identities, room - 1
                 action = replace(action, incident=incident.id, comment=incident.lead.summary)
                 yield Wanted(action, _why_not_automatic(snapshot, incident, action))
 
@@ -93,7 +95,8 @@ def _why_not_automatic(snapshot: Snapshot, incident: Incident, action: Action) -
         return "only a log shows the fault"
     if incident.cleared_at:
         return "the fault does not show now"
-    earlier = [x for x in snapshot.actions if x.verb is action.verb and x.same_target(action)]
+    begun = (x for x in snapshot.actions if x.actuator and x.verb is action.verb)
+    earlier = [x for x in begun if x.same_target(action)]
     repaired_at = incident.repair.remark.at if incident.repair else -np.inf
     for each in earlier:
         if each.ended_at and each.ended_by != AUTOMATIC and repaired_at < each.at:
