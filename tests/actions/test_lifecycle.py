@@ -266,3 +266,16 @@ async def test_receivers_are_told_what_was_done_and_how_to_undo_it(start):
     assert lines[-1] == "Undo: fabwatch restore s1:1"
     assert (told["action"]["state"], told["incident"]["id"]) == ("done", site.incident.id)
     assert not others.bodies
+
+
+@pytest.mark.parametrize("how", ["disabled", "still trained", "by hand"])
+async def test_taking_a_link_out_does_not_excuse_its_flaps(start, how):
+    site = await start(Rig(jobs=(), interval=5), disables=how != "still trained")
+    await site.flap(TRUNK, steps=8)
+    if how == "by hand":
+        site.device.set(TRUNK, True)
+    else:
+        await site.ask("isolate", TRUNK)
+    await site.step(20)
+    bounces = site.monitor.records.link_events(0, site.rig.now)
+    assert [x["explained"] for x in bounces] == [False] * 8 + [True] * (how != "still trained")

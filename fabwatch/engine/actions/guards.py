@@ -140,7 +140,7 @@ class Guards:
         limit = settings.max_isolated if verb.on_link else settings.max_drained
         if (total := sum(x.verb is verb for x in held)) >= limit:
             yield f"max_{verb.past} is reached, with {plural(total, noun)} {verb.past}"
-        hosts = np.count_nonzero(snapshot.wiring.is_host)
+        hosts = int(snapshot.wiring.is_host.sum())
         if action.is_automatic and not verb.on_link and total >= max(hosts // 2, 1):
             yield "fabwatch drains at most half of the hosts by itself"
 

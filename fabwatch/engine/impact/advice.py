@@ -26,7 +26,7 @@ from fabwatch.model.subnet import Subnet
 from fabwatch.model.topology import NO_DETAILS
 from fabwatch.model.wording import job_text
 from fabwatch.util.identity import IdentityWatcher
-from fabwatch.util.units import list_some
+from fabwatch.util.units import list_some, plural
 
 _UNKNOWN_EFFECT = Caution("fabwatch cannot tell what this would do to running jobs.")
 _MAX_ASSESSED = 16  # Each needs a search of the fabric. The rest refer to `what-if`.
@@ -105,8 +105,11 @@ class Advice:
                     removals[used] = assess(self._rules, situation, used)
                 if link is not None and link in used and link not in meanwhile:
                     meanwhile[link] = self._disabling(situation, link, approved)
-                after = "" if link is None else meanwhile.get(link, "")
-                yield Caution(_between_switches(situation, removals[used], len(used)), after)
+                after = _enabling(situation, work)  # Work on a disabled link may take others down.
+                what = "the link" if len(used) == 1 else f"{len(used)} links"
+                what = plural(len(used), "other link") if after else what
+                after = after if link is None else meanwhile.get(link, after)
+                yield Caution(_between_switches(situation, removals[used], what), after)
 
     def _disabling(self, situation: Situation, link: int, approved: list[int]) -> str:
         """Say whether to disable a link, given the links already `approved` for disabling."""
@@ -272,8 +275,7 @@ def _running(step: Step, jobs: Iterable[PlacedJob]) -> str:
     return list_some([job_text(x.job.name) for x in dict.fromkeys(jobs) if x.ended > step.now], 3)
 
 
-def _between_switches(situation: Situation, removal: Removal, links: int) -> str:
-    what = "the link" if links == 1 else f"{links} links"
+def _between_switches(situation: Situation, removal: Removal, what: str) -> str:
     assumed = "" if situation.has_job_source else "With no job source, a job is assumed. "
     reasons = "; ".join(removal.reasons)
     if removal.safety is Safety.UNSAFE:

@@ -44,6 +44,7 @@ class LinkState(PortArrays):
     up_at = column(np.float64, -np.inf)  # The latest sample that showed the port up.
     changed_at = column(np.float64, -np.inf)
     disabled_until = column(np.float64, -np.inf)  # Infinite while it is shut down.
+    shut_at = column(np.float64, -np.inf)  # When its latest shutdown first showed.
     between_transitions = column(np.bool_, False)  # The next transition will be an up.
 
     def __init__(self, forget_after: float) -> None:
@@ -62,10 +63,12 @@ class LinkState(PortArrays):
     def update(self, now: float, readings: Readings, logs: "Logs") -> list[DownObservation]:
         self.fit(readings.size)
         self._record_shutdowns(readings)
-        for port in (x for x in self._isolated if readings.latest("enabled")[x] != 0):
-            self.disabled_until[port] = now
+        for port in self._isolated - readings.isolated.keys():
+            if readings.latest("enabled")[port] != 0:
+                self.disabled_until[port] = now
         self._isolated = list(readings.isolated)
-        self.disabled_until[self._isolated] = np.inf
+        for port, since in readings.isolated.items():
+            self._shut(port, since)
         observations = [*self._logged(now, readings, logs), *self._polled(readings)]
         # An XDR cable's planes count their own downs, as lanes.
         for name in (x for x in readings.counters if x.startswith("link_downs")):
@@ -83,9 +86,14 @@ class LinkState(PortArrays):
             and enabled.sampled
             and self._shutdowns.changed(readings.wiring, enabled.setting)
         ):
-            self.disabled_until[enabled.value == 0] = np.inf
+            shut = (enabled.value == 0) & (self.disabled_until < np.inf)
+            self.shut_at[shut], self.disabled_until[shut] = enabled.at[shut], np.inf
             back = (self.disabled_until == np.inf) & (enabled.value != 0)
             self.disabled_until[back] = enabled.at[back]
+
+    def _shut(self, port: int, at: float) -> None:
+        if self.disabled_until[port] < np.inf:
+            self.shut_at[port], self.disabled_until[port] = at, np.inf
 
     def _logged(self, now: float, readings: Readings, logs: "Logs") -> Iterator[DownObservation]:
         """Apply logged shutdowns, and yield the logged downs that no counter will show."""
@@ -98,7 +106,7 @@ class LinkState(PortArrays):
                 del logs.shut[port]
                 self.disabled_until[port] = self.up_at[ends].max()
             else:
-                self.disabled_until[port] = np.inf
+                self._shut(port, at)
         for port, at in logs.enabled.items():
             self.disabled_until[port] = at
         for each in logs.downs:

@@ -173,10 +173,19 @@ class LinkDownLog(PortArrays):
         ends = event.link, readings.wiring.far.item(event.link)
         # A port that is being enabled can bounce once more as it trains.
         shut = max(map(self.state.disabled_until.item, ends)) > event.after - self._together / 2
-        if shut and (
-            event.verdict is DownVerdict.PENDING or event.seconds_seen_down < self._together
-        ):
+        is_brief = event.verdict is DownVerdict.PENDING or event.seconds_seen_down < self._together
+        if shut and is_brief and not self._precedes_shutdown(event, readings):
             event.verdict = DownVerdict.EXPLAINED
+
+    def _precedes_shutdown(self, event: LinkDownEvent, readings: Readings) -> bool:
+        """Whether a down is one of the flaps for which its link was then shut down."""
+        ends = list(readings.wiring.ends(event.link))
+        shut_at = self.state.shut_at[ends].max()
+        if event.link in readings.isolated:  # Then the time is exact.
+            return bool(event.by <= shut_at)
+        # A shutdown can show later than its own down, which is then the last before it.
+        losses = self.histories.get(event.link, LinkDownHistory()).losses
+        return any(event.by <= each.after < shut_at for each in losses)
 
     def _judge(self, now: float, event: LinkDownEvent, readings: Readings) -> None:
         if self._follows_restart(event, readings):
