@@ -18,6 +18,7 @@ from fabwatch.model.actions import (
     Action,
     ActionRequest,
     ActionState,
+    ActionVerb,
     Assessment,
     Breaker,
     Guard,
@@ -115,10 +116,11 @@ class Actions:
             for (name, _), each in zip(named(sources), sources, strict=True)
             if each in config.pace or each.type == "log"
         }
-        self._guards = Guards(Site(config.rules, config.actions, socket.gethostname(), needless))
         preferred_last = sorted(actuators, key=lambda name: actuators[name].disables)[::-1]
         able = {verb: name for name in preferred_last for verb in actuators[name].verbs}
         self._monitor.dispatcher.able = able
+        site = Site(config.rules, config.actions, socket.gethostname(), needless)
+        self._guards = Guards(site._replace(can_drain=ActionVerb.DRAIN in able))
         self._proposals = Proposals(self._guards, config.interval, able)
         self._executor = Executor(self._monitor, actuators)
 

@@ -85,10 +85,15 @@ class GuardVerdict(NamedTuple):
     guard: Guard
     ok: bool
     reason: str
+    guards_jobs: bool = False  # In this case, though the guard can be forced in others.
+
+    @property
+    def can_force(self) -> bool:
+        return self.guard.can_force and not self.guards_jobs
 
     def to_json(self) -> GuardJson:
         guard = self.guard
-        return {"name": guard, "ok": self.ok, "reason": self.reason, "can_force": guard.can_force}
+        return {"name": guard, "ok": self.ok, "reason": self.reason, "can_force": self.can_force}
 
 
 class ShellCommandJson(TypedDict):
@@ -240,7 +245,7 @@ class Assessment(NamedTuple):
     cost_with: Range = NOTHING
 
     def refusals(self, force: bool = False) -> list[GuardVerdict]:
-        return [x for x in self.verdicts if not x.ok and not (force and x.guard.can_force)]
+        return [x for x in self.verdicts if not x.ok and not (force and x.can_force)]
 
 
 class ActionRequest(NamedTuple):

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from fabwatch.model.actions import Breaker, Guard
+from fabwatch.model.actions import ActionVerb, Breaker, Guard
 from fabwatch.model.controls import Remark, Silence
 from fabwatch.model.kinds import Kind
 from fabwatch.model.source_health import SourceHealth
@@ -24,7 +24,8 @@ async def refusing(site, verb="isolate", target=TRUNK):
     if guards:
         assert (outcome.action.state, outcome.action.by) == ("refused", "ana")
         forced = await site.ask(verb, target, force=True, dry_run=True)
-        assert (forced.error is None) == (set(guards) <= {"cost", "uplinks", "drained", "caps"})
+        can_force = {"cost", "uplinks", "caps"} | ({"drained"} if verb == "undrain" else set())
+        assert (forced.error is None) == (set(guards) <= can_force)
     return guards
 
 
@@ -110,6 +111,14 @@ async def test_a_host_that_was_just_undrained_is_not_drained(start, how):
     else:
         site.device.set("h1", False)
     assert await refusing(site, target=ADAPTER) == [Guard.DRAINED]
+
+
+async def test_where_nothing_can_drain_an_admin_can_isolate_an_idle_hosts_link(start):
+    site = await start()
+    site.device.verbs = (ActionVerb.ISOLATE,)
+    await site.actions.reconfigure(site.config, site.actuators)
+    assert (await site.ask("isolate", ADAPTER)).error
+    assert (await site.ask("isolate", ADAPTER, force=True)).action.forced == (Guard.DRAINED,)
 
 
 async def test_hosts_with_one_link(start):

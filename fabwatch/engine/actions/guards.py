@@ -53,6 +53,7 @@ class Site(NamedTuple):
     settings: ActionsSettings
     hostname: str
     needless_sources: Collection[str] = ()  # No guard rests on them, so they may be failing.
+    can_drain: bool = False  # It has an actuator that does.
 
 
 class Guards:
@@ -96,10 +97,12 @@ class Guards:
                 if any(same_host(port.node, action.target) for port in x.ports)
             ]
         reasons = {x: list(each) for x, each in _joined(refusals, found or {}).items()}
+        # A job may have begun since the last list. Where fabwatch can drain, it must.
+        firm = Guard.DRAINED if self.site.can_drain and action.verb is ActionVerb.ISOLATE else None
         verdicts = (
-            GuardVerdict(guard, not reasons[guard], "; ".join(reasons[guard][:3]) or allows)
-            for guard, allows in _ALLOWS.items()
-            if guard in reasons
+            GuardVerdict(x, not reasons[x], "; ".join(reasons[x][:3]) or allows, x is firm)
+            for x, allows in _ALLOWS.items()
+            if x in reasons
         )
         return Assessment(tuple(verdicts), without, with_it)
 
