@@ -1,6 +1,5 @@
 """The daemon is killed, or its disk fills, and it loses nothing that matters."""
 
-import json
 import os
 import random
 import shutil
@@ -15,14 +14,12 @@ from pathlib import Path
 import pytest
 
 from tests.support.adapters import Adapters, notify
+from tests.support.lives import Lives
 from tests.support.processes import (
     FABWATCH,
     PATIENCE,
     Daemon,
     fabwatch,
-    forked,
-    free_port,
-    get,
     need,
     samples_of,
     until,
@@ -30,29 +27,6 @@ from tests.support.processes import (
 from tests.support.receivers import Service
 
 KILLS, PORTS = 50, 60
-
-
-class Lives:
-    """One daemon after another, on one folder and address."""
-
-    def __init__(self, folder, config):
-        self.url = f"http://127.0.0.1:{free_port()}"
-        self._config = folder / "fabwatch.toml"
-        self._config.write_text(f'listen = "{self.url[7:]}"\nstate_dir = "state"\n{config}')
-
-    def start(self):
-        self.process = forked("run", "--config", self._config)
-
-    def ready(self):
-        assert self.process.is_alive()
-        return get(f"{self.url}/readyz")[0] == 200
-
-    def kill(self):
-        self.process.kill()
-        self.process.join()
-
-    def incidents(self):
-        return json.loads(get(f"{self.url}/api/v1/incidents?state=all")[1])["incidents"]
 
 
 def test_fifty_kills_lose_no_incident_no_alert_and_no_bounce(tmp_path):
