@@ -70,7 +70,9 @@ async def test_a_failed_write_does_not_adopt_what_someone_does_much_later(start)
     site = await start()
     site.device.obeys = False
     assert (await site.ask("isolate", TRUNK)).error == "the device refused"
+    assert "cut off" in (await site.ask("isolate", "l0:52", dry_run=True)).error  # It may land.
     await site.step(5)
+    assert (await site.ask("isolate", "l0:52", dry_run=True)).error is None
     site.device.set(TRUNK, True)
     await site.step(5)
     assert site.states == [("isolate", TRUNK, "failed")]

@@ -83,7 +83,8 @@ class Guards:
         if action.verb.takes_out:
             refusals[Guard.CAPS] = self._caps(snapshot, action, others, held)
         if action.verb is ActionVerb.ISOLATE:
-            out = [*also_out, *(x.ports[0] for x in held if x.verb.on_link)]
+            may_land = (x for x in others if x.verb.takes_out and x.is_unsettled)
+            out = [*also_out, *(x.ports[0] for x in (*held, *may_land) if x.verb.on_link)]
             more, with_it = self._isolating(snapshot, action, incidents, out)
             refusals = _joined(more, refusals)
         elif action.verb is ActionVerb.RESTORE:
