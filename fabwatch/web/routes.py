@@ -230,6 +230,7 @@ async def _incident_view(ctx: Context, query: IdQuery) -> _View:
 ROUTES.add_cached("Page", "GET /api/v1/views/map", "The fabric by tier", fabric_map.fabric_map)
 ROUTES.add_cached("Page", "GET /api/v1/views/node", "A node's links", lists.node)
 ROUTES.add_cached("Page", "GET /api/v1/views/jobs", "Jobs with their verdicts", lists.jobs)
+ROUTES.add_cached("Page", "GET /api/v1/views/actions", "Waiting and current actions", lists.actions)
 ROUTES.add_cached(
     "Page", "GET /api/v1/views/silences", "Silences with their incidents", lists.silences
 )

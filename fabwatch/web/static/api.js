@@ -4,9 +4,9 @@ const TIMEOUT = 30_000;
 
 class ApiError extends Error {
   /** `status` is 0 if nothing answered. */
-  constructor(message, status) {
+  constructor(message, status, answer) {
     super(message);
-    this.status = status;
+    Object.assign(this, { status, answer });
   }
 }
 
@@ -34,6 +34,9 @@ export function remembered(name) {
 
 export const token = remembered("token");
 
+// Whom the daemon takes this tab for, by its token or a proxy's word. Both are null for no one.
+export const user = { name: null, role: null };
+
 export function query(parameters) {
   const given = Object.entries(parameters).filter(([, value]) => (value ?? "") !== "");
   return given.length ? `?${new URLSearchParams(given)}` : "";
@@ -56,6 +59,6 @@ export async function send(method, path, body) {
       : "";
     throw new ApiError(why || "The daemon cannot be reached.", 0);
   }
-  if (!reply.ok) throw new ApiError(answer.error ?? `HTTP ${reply.status}`, reply.status);
+  if (!reply.ok) throw new ApiError(answer.error ?? `HTTP ${reply.status}`, reply.status, answer);
   return answer;
 }

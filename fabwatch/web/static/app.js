@@ -1,11 +1,12 @@
 // Follows the address, and keeps the view that it names up to date.
 
-import { get, token } from "./api.js";
+import { get, token, user } from "./api.js";
 import { signInForm } from "./dialogs.js";
 import { h, update } from "./dom.js";
 import { clock, counters, kinds, seconds, sentence } from "./format.js";
 import { address, empty, link, sourcesLink } from "./parts.js";
 import { showStatus } from "./shell.js";
+import * as actions from "./views/actions.js";
 import { node, oneLink } from "./views/hardware.js";
 import * as health from "./views/health.js";
 import * as incident from "./views/incident.js";
@@ -24,6 +25,7 @@ const VIEWS = {
   incident,
   jobs,
   job,
+  actions,
   silences,
   health,
   search,
@@ -129,8 +131,10 @@ async function refresh() {
   waitingSince ??= Date.now();
   let problem = null;
   try {
-    const latest = await get("views/status");
+    const [latest, caller] = await Promise.all([get("views/status"), get("whoami")]);
     if (!current()) return;
+    if (caller.role !== user.role) displayed.hash = null; // Its buttons depend on the role.
+    Object.assign(user, caller);
     status = latest;
     Object.assign(kinds, status.kinds);
     Object.assign(counters, status.counters);

@@ -1,6 +1,6 @@
 // The forms and dialogs. Dialogs are outside the view, so that an update cannot disturb them.
 
-import { get, remembered, send, token } from "./api.js";
+import { get, remembered, send, token, user } from "./api.js";
 import { h, update } from "./dom.js";
 import { estimate, few, kindName, kinds, percent, plural, sentence } from "./format.js";
 import { badge, bullets, button, field, muted, notice } from "./parts.js";
@@ -24,9 +24,10 @@ const TOAST_DURATION = 5000;
 const author = remembered("author");
 let toastTimer;
 
+const SHARED = "token"; // The name of whoever holds the daemon's own token.
 const WRONG_TOKEN = "The daemon did not accept the token.";
 const WHERE_IS_THE_TOKEN =
-  "It is in the file named token in the daemon's state folder, unless its config names another place. This tab keeps it until it is closed.";
+  "Use your own, or the one in the file named token in the daemon's state folder. This tab keeps it until it is closed.";
 
 function select(name, options, chosen) {
   const option = ([value, text]) => h("option", { value, selected: value === chosen }, text);
@@ -48,7 +49,7 @@ export function signInForm() {
   return h(
     "form.card.sign-in",
     { onsubmit },
-    h("h1", "This daemon needs its token"),
+    h("h1", "This daemon needs a token"),
     tokenField(WHERE_IS_THE_TOKEN),
     h("div", { key: "problem", role: "alert" }, token.get() && notice("critical", WRONG_TOKEN)),
     h("button.primary", "Continue"),
@@ -56,10 +57,11 @@ export function signInForm() {
 }
 
 const durationField = () => field("For", select("duration", LENGTHS, "2h"));
-const authorField = () =>
+export const authorField = () =>
+  (user.name ?? SHARED) === SHARED &&
   field("Your name", h("input", { name: "by", maxlength: 200, value: author.get() }));
 
-const remark = () => [
+export const remark = () => [
   field("Comment", h("input", { name: "comment", maxlength: 2000, autocomplete: "off" })),
   authorField(),
 ];
@@ -74,13 +76,19 @@ function open(title, ...content) {
 
 const closer = (text) => button(text, (event) => event.target.closest("dialog").close());
 
-/** Opens a form, and passes its filled fields to `submit`. After an error, the form stays open. */
-function ask({ title, text, fields = [], verb, done, submit }) {
+/** Returns a button that leads to a write, unless the daemon would refuse this user. */
+export const changeButton = (...parts) => user.role !== "viewer" && button(...parts);
+
+/**
+ * Opens a form, passes its filled fields to `submit`, and returns the button that confirms.
+ * The form stays open if `submit` throws or returns nothing.
+ */
+export function ask({ title, text, fields = [], verb, done, submit }) {
   const [credentials, problem] = [h("div"), h("div", { role: "alert" })];
   const confirm = h("button.primary", verb);
   const askForToken = () =>
-    update(credentials, tokenField(`A change needs the daemon's token. ${WHERE_IS_THE_TOKEN}`));
-  if (!token.get()) askForToken();
+    update(credentials, tokenField(`A change needs a token. ${WHERE_IS_THE_TOKEN}`));
+  if (!user.name) askForToken();
 
   async function onsubmit(event) {
     event.preventDefault();
@@ -91,8 +99,11 @@ function ask({ title, text, fields = [], verb, done, submit }) {
     confirm.disabled = true;
     try {
       const answer = await submit(values);
-      dialog.close();
-      toast(typeof done === "function" ? done(answer) : done, answer.warning);
+      update(problem);
+      if (answer) {
+        dialog.close();
+        toast(typeof done === "function" ? done(answer) : done, answer.warning);
+      }
       dispatchEvent(new Event("changed"));
     } catch (error) {
       const refused = error.status === 401;
@@ -105,9 +116,23 @@ function ask({ title, text, fields = [], verb, done, submit }) {
   const actions = h("div.actions", closer("Cancel"), confirm);
   const dialog = open(
     title,
-    h("form", { onsubmit }, h("p.muted", text), fields, credentials, problem, actions),
+    h("form", { onsubmit }, text && h("p.muted", text), fields, credentials, problem, actions),
   );
+  return confirm;
 }
+
+/** Asks for a token, and then calls `next`. */
+export const signIn = (next) =>
+  ask({
+    title: "Sign in",
+    verb: "Continue",
+    done: ({ name }) => `Signed in as ${name}.`,
+    async submit() {
+      if (!Object.assign(user, await get("whoami")).name) throw new Error(WRONG_TOKEN);
+      setTimeout(next); // Once this dialog has closed.
+      return user;
+    },
+  });
 
 function toast(text, warning) {
   const place = document.getElementById("toast");
@@ -118,9 +143,9 @@ function toast(text, warning) {
 
 /** Returns the buttons for an incident's state. A repair covers only `link`, if that is given. */
 export const incidentButtons = (incident, canRepair, link) => [
-  incident.state === "open" && button("Acknowledge", () => acknowledge(incident), "primary"),
-  !incident.resolved_at && button("Silence", () => silenceIncident(incident)),
-  canRepair && button("Mark repaired", () => markRepaired(incident, link)),
+  incident.state === "open" && changeButton("Acknowledge", () => acknowledge(incident), "primary"),
+  !incident.resolved_at && changeButton("Silence", () => silenceIncident(incident)),
+  canRepair && changeButton("Mark repaired", () => markRepaired(incident, link)),
 ];
 
 const acknowledge = (incident) =>

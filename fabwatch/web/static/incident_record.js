@@ -1,5 +1,6 @@
 // An incident's record: its evidence, its timeline, and the notes that people have left on it.
 
+import { actionTitle } from "./actions.js";
 import { h } from "./dom.js";
 import { duration, estimate, few, kindName, percent, plural, ratio, words } from "./format.js";
 import { card, facts, incidentLink, muted, notice, section, time } from "./parts.js";
@@ -31,6 +32,9 @@ const TITLES = {
     node && `, about ${node}`,
     lines && `, ${plural(lines, "time")}`,
   ],
+  action: ({ after }) => actionTitle(after),
+  breaker_tripped: () => "The breaker tripped",
+  breaker_reset: () => "The breaker was reset",
   repaired: () => "Marked repaired",
   silence_added: ({ after }) => ["Silenced until ", time(after.ends)],
 };

@@ -150,6 +150,9 @@ export function meter(share, text) {
   return h("span.meter", h("span", text), track);
 }
 
+export const awaitsRepair = ({ mitigated, resolved_at: ended, repair }) =>
+  mitigated && !ended && repair?.state !== "testing";
+
 export function tags(incident) {
   const repair = {
     testing: "Testing the repair",
@@ -160,13 +163,15 @@ export function tags(incident) {
   return [
     incident.state === "acknowledged" && "Acknowledged",
     !incident.resolved_at && incident.silenced_until && "Silenced",
+    awaitsRepair(incident) && "Waits for a repair",
     repair[incident.repair?.state],
   ].map((text) => text && h("span.tag", text));
 }
 
 /** Returns a badge's style and text. Only a fault that was seen to end is green. */
-export function incidentState({ resolved_at: ended, merged_into: whole, unverified, severity }) {
-  if (!ended) return [severity];
+export function incidentState(incident) {
+  const { resolved_at: ended, merged_into: whole, unverified, severity, mitigated } = incident;
+  if (!ended) return mitigated ? ["info", "Mitigated"] : [severity];
   if (whole) return ["unread", "Merged"];
   return unverified ? ["unread", "Closed"] : ["ok", "Resolved"];
 }

@@ -1,8 +1,9 @@
 // The frame around every view: the tabs, and the banners about stale data and failures.
 
+import { token, user } from "./api.js";
 import { h, update } from "./dom.js";
 import { duration, few, moment, number, plural, seconds, sentence } from "./format.js";
-import { address, icon, notice, sourcesLink } from "./parts.js";
+import { address, button, icon, notice, sourcesLink } from "./parts.js";
 
 const TAB_OF = { incident: "", link: "map", node: "map", job: "jobs" };
 
@@ -17,6 +18,8 @@ export function showStatus(status, failure, stale, view) {
       ? ["unread", "Locked"]
       : ["critical", failure.status === 0 ? "Offline" : "Error"];
   update(byId("pulse"), icon(state), text, status?.ready && !locked && h("span.muted", when));
+  update(byId("user"), !locked && user.name);
+  update(byId("account"), !locked && user.name && account());
   update(byId("fabric"), status?.fabric !== "default" && status?.fabric);
   update(byId("nav"), tabs(status, TAB_OF[view] ?? view));
   update(byId("banners"), !locked && banners(status, failure, stale, when));
@@ -24,6 +27,14 @@ export function showStatus(status, failure, stale, view) {
 }
 
 const byId = (id) => document.getElementById(id);
+
+function account() {
+  function signOut() {
+    token.set("");
+    dispatchEvent(new Event("changed"));
+  }
+  return [`Signed in as ${user.name} (${user.role}). `, token.get() && button("Sign out", signOut)];
+}
 
 function tabs(status, current) {
   const failing =
@@ -33,6 +44,7 @@ function tabs(status, current) {
     ["", "Overview", status && status.incidents.critical + status.incidents.warning],
     ["map", "Map"],
     ["jobs", "Jobs"],
+    ["actions", "Actions", status?.proposals],
     ["silences", "Silences", status?.silences],
     ["health", "Sources", failing],
   ].map(([view, text, count]) =>

@@ -6,6 +6,7 @@ from dataclasses import asdict, replace
 from typing import Any, Final, get_args
 
 from fabwatch.engine.impact.what_if import links_of
+from fabwatch.model.actions import Action, ActionState
 from fabwatch.model.catalogue import CHARTED
 from fabwatch.model.finding import Severity, Subject
 from fabwatch.model.incident import Incident
@@ -55,6 +56,7 @@ def status(snapshot: Snapshot, daemon: DaemonHealth, now: float, ready: bool) ->
         "receivers_failing": [receiver.name for receiver in daemon.receivers if receiver.error],
         "incidents": {severity: severities[severity] for severity in Severity},
         "silences": sum(silence.holds_at(now) for silence in snapshot.silences),
+        "proposals": len(proposals(snapshot)),
         "kinds": _KINDS,
         "counters": _COUNTERS,
     }
@@ -71,6 +73,7 @@ def overview(snapshot: Snapshot, query: OverviewQuery) -> dict[str, Any]:
     urgent = [each for each in incidents if each.severity is not Severity.INFO]
     cable = next((each for each in urgent if each.kind.traits.physical), None)
     impact: dict[str, Any] = dict(answers.impact(snapshot))
+    proposed = proposals(snapshot)
     return {
         "time": impact.pop("time"),
         "impact": impact | {x: len(impact[x]) for x in ("unmatched_hosts", "nameless_adapters")},
@@ -86,6 +89,9 @@ def overview(snapshot: Snapshot, query: OverviewQuery) -> dict[str, Any]:
         "kinds": Counter(incident.kind for incident in incidents),
         "first": brief(urgent[0]) if urgent else None,
         "first_cable": brief(cable) if cable else None,
+        "breaker": snapshot.breaker.to_json(),
+        "proposal": proposed[0].to_json() if proposed else None,
+        "proposals": len(proposed),
         "incidents": [brief(x) | {"rank": rank} for rank, x in chosen[query.rows]],
         "total": len(chosen),
         "resolved": [brief(each) for each in snapshot.resolved[:_MAX_RESOLVED]],
@@ -109,14 +115,25 @@ def one_incident(snapshot: Snapshot, number: int, records: Records) -> dict[str,
         "link": _link_name(snapshot.wiring, cut["ports"]),
         "can_repair": bool(live and live.ports and live.merged_into is None),
         "timeline": answers.timeline(number, records),
+        "actions": [
+            x.to_json()
+            for x in snapshot.actions
+            if x.incident == number and (x.is_waiting or x.in_effect)
+        ],
     }
+
+
+def proposals(snapshot: Snapshot) -> list[Action]:
+    """List the actions that a person can approve, first the one that would have saved most."""
+    proposed = (x for x in snapshot.actions if x.state is ActionState.PROPOSED and x.actuator)
+    return sorted(proposed, key=lambda x: -x.would_have_saved.expected)
 
 
 def brief(incident: Incident) -> dict[str, Any]:
     cut = _cut(replace(incident, affected_ports=(), findings=incident.findings[:1]), 2)
     cost = brief_cost_text(cut["impact"], incident.resolved_at is None)
     kept = ("gpus_lost", "gpu_hours_lost", "gpus_at_risk", "gpus_stranded", "priced")
-    dropped = ("findings", "affected_ports", "affected_ports_total")
+    dropped = ("findings", "affected_ports", "affected_ports_total", "commands")
     return {name: value for name, value in cut.items() if name not in dropped} | {
         "title": title(incident),
         "cost": cost,

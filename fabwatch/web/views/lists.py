@@ -1,4 +1,4 @@
-"""The page's lists: a node's links, the jobs, the silences and the results of a search."""
+"""The page's lists: a node's links, the jobs, actions, silences and the results of a search."""
 
 import re
 from collections.abc import Iterator
@@ -7,6 +7,7 @@ from itertools import islice
 from typing import Any
 
 from fabwatch.engine.impact.what_if import links_of
+from fabwatch.model.actions import ActionState
 from fabwatch.model.run import Run
 from fabwatch.model.snapshot import Snapshot
 from fabwatch.model.wiring import NO_PEER, Wiring
@@ -97,6 +98,17 @@ def silences(snapshot: Snapshot, query: PageQuery) -> dict[str, Any]:
         named = incident and {"id": incident.id, "title": title(incident)}
         rows.append(silence.to_json(snapshot.time) | {"incident": named})
     return {"silences": rows, "total": len(ordered)}
+
+
+def actions(snapshot: Snapshot) -> dict[str, Any]:
+    """List the actions that are in effect, and those that wait: the blocked ones last."""
+    waiting = [x for x in snapshot.actions if x.is_waiting]
+    waiting.sort(key=lambda x: (x.state is ActionState.BLOCKED, -x.would_have_saved.expected))
+    return {
+        "in_effect": [x.to_json() for x in snapshot.actions if x.in_effect],
+        "waiting": [x.to_json() for x in waiting[:_MAX_RELATED]],
+        "waiting_total": len(waiting),
+    }
 
 
 def _known_runs(snapshot: Snapshot) -> list[Run]:

@@ -2,7 +2,7 @@
 
 import { get } from "../api.js";
 import { bouncesSection, cableCard, linkState } from "../cable.js";
-import { incidentButtons, silenceNodes, whatIf } from "../dialogs.js";
+import { changeButton, incidentButtons, silenceNodes, whatIf } from "../dialogs.js";
 import { h } from "../dom.js";
 import { kindName, percent, plural, portName, ratio, speed, symptom, words } from "../format.js";
 import { historySection, hoursFor } from "../history.js";
@@ -75,7 +75,7 @@ function renderNode(node, { offset }) {
       below: jobs.length > 0 && ["Running ", joined(jobs.map((job) => link("job", job)))],
       actions: [
         linkButton("Show on the map", address("map", undefined, { node: name })),
-        button("Plan maintenance", () => silenceNodes(true, name)),
+        changeButton("Plan maintenance", () => silenceNodes(true, name)),
         button("Safe to take down?", () => whatIf(name)),
       ],
     }),
@@ -107,7 +107,7 @@ function renderLink(data, { hours }) {
       ],
       actions: [
         open.length > 0 && incidentButtons(open[0], true, name),
-        button("Plan maintenance", () => silenceNodes(true, name)),
+        changeButton("Plan maintenance", () => silenceNodes(true, name)),
         button("Safe to unplug?", () => whatIf(name)),
       ],
     }),

@@ -1,5 +1,6 @@
 // One incident: what to do, where, what it costs, and why fabwatch thinks so.
 
+import { actionsSection } from "../actions.js";
 import { get } from "../api.js";
 import { bouncesSection, cableCard } from "../cable.js";
 import { incidentButtons, whatIf } from "../dialogs.js";
@@ -19,6 +20,7 @@ import { historySection, hoursFor } from "../history.js";
 import { evidenceCard, notesSection, timelineSection } from "../incident_record.js";
 import {
   address,
+  awaitsRepair,
   bullets,
   button,
   card,
@@ -79,6 +81,7 @@ export function render({ incident, cable, map, hours }) {
     notices(incident),
     notesSection(incident),
     advice(incident),
+    actionsSection(incident),
     cable && cableCard(cable, actAt),
     cable && historySection(cable, hours, incident),
     map?.lines.length > 0 &&
@@ -107,10 +110,13 @@ function actions(incident) {
   ];
 }
 
-function notices({ merged_into: whole, silenced_until: until, resolved_at: resolved, repair }) {
+function notices(incident) {
+  const { merged_into: whole, silenced_until: until, resolved_at: resolved, repair } = incident;
   const silences = link("silences", undefined, "See the silences");
   return [
     whole && notice("info", "This turned out to be part of ", incidentLink(whole), "."),
+    awaitsRepair(incident) &&
+      notice("info", "The link is isolated, and waits for a repair. After it, choose Mark repaired."),
     until &&
       !resolved &&
       notice("info", "Silenced until ", time(until), ": no alerts are sent. ", silences),

@@ -18,12 +18,12 @@ import {
 } from "../format.js";
 import {
   address,
-  badge,
   choices,
   empty,
   facts,
   figure,
   incidentList,
+  incidentState,
   joined,
   link,
   linkButton,
@@ -33,6 +33,7 @@ import {
   pager,
   section,
   sourcesLink,
+  stateBadge,
   table,
   tags,
 } from "../parts.js";
@@ -53,6 +54,7 @@ export function render(data, { which = "", offset }) {
     h("h1.unseen", "Overview"),
     figures(data),
     caveats(data),
+    waiting(data),
     first ? h("div.leads", { key: "leads" }, leads) : allClear(data, any),
     any &&
       section(
@@ -121,6 +123,21 @@ function caveats({ impact, has_scheduler: known, unpriced, first, doubts: gaps }
   ].map((text) => text && notice("info", text));
 }
 
+function waiting({ breaker, proposal, proposals }) {
+  const all = (text) => link("actions", undefined, text);
+  return [
+    breaker.tripped &&
+      notice("warning", h("b", "The breaker has tripped. "), "Nothing is automatic. ", all("See why")),
+    proposal &&
+      notice(
+        "info",
+        h("b", `fabwatch proposes to ${proposal.verb} ${proposal.target}. `),
+        proposal.incident ? link("incident", proposal.incident, "Review it") : all("Review it"),
+        proposals > 1 && [" · ", all(plural(proposals - 1, "more proposal"))],
+      ),
+  ];
+}
+
 function allClear(data, any) {
   const [read, gaps] = [data.links_read, gapsIn(data)];
   const unsure = (title, text) => empty(title, [text, sourcesLink("Check the sources.")], "unread");
@@ -133,16 +150,16 @@ function allClear(data, any) {
 }
 
 function lead(label, incident) {
-  const { ports, cable, kind, severity } = incident;
+  const { ports, cable, kind } = incident;
   const where =
     incident.ports_total <= 2 &&
     ports.some(place) &&
     ports.map((port) => h("span", port.node, muted(` ${place(port)}`)));
   const places = [cable && h("b", `Cable ${cable}`), ...(where || [])].filter(Boolean);
   return h(
-    `article.card.lead.${severity}`,
+    `article.card.lead.${incidentState(incident)[0]}`,
     { key: label, "aria-label": label },
-    h("div.line", h("span.eyebrow", label), badge(severity), muted(kindName(kind)), tags(incident)),
+    h("div.line", h("span.eyebrow", label), stateBadge(incident), muted(kindName(kind)), tags(incident)),
     h("h2", link("incident", incident.id, incident.title)),
     h("p", symptom(incident)),
     facts([
@@ -187,11 +204,11 @@ function incidents(data) {
       tags(each),
     ),
     h("div.muted", symptom(each)),
-    h("div.narrow", badge(each.severity), each.cost && ` ${each.cost}`),
+    h("div.narrow", stateBadge(each), each.cost && ` ${each.cost}`),
   ];
   const columns = [
     ["Rank", (each) => muted(number(each.rank)), "wide.number.tight"],
-    ["Severity", (each) => badge(each.severity), "wide.tight"],
+    ["Severity", (each) => stateBadge(each), "wide.tight"],
     ["Incident", what, "main"],
     ["Cable", (each) => each.cable, "wide.tight"],
     ["GPUs lost now", priced(lostNow), "wide.number"],

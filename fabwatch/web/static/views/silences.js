@@ -1,13 +1,12 @@
 // Silences and maintenance windows.
 
 import { get } from "../api.js";
-import { endSilence, silenceNodes } from "../dialogs.js";
+import { changeButton, endSilence, silenceNodes } from "../dialogs.js";
 import { h } from "../dom.js";
 import { clock, duration, kindName, seconds, sentence } from "../format.js";
 import {
   badge,
   bullets,
-  button,
   empty,
   heading,
   joined,
@@ -43,7 +42,7 @@ export function render({ silences, total }, { offset }) {
     outcome(each),
     h("div.narrow", state(each), when(each)),
   ];
-  const end = (each) => each.state !== "ended" && button("End", () => endSilence(each));
+  const end = (each) => each.state !== "ended" && changeButton("End", () => endSilence(each));
   const columns = [
     ["State", state, "wide.tight"],
     ["Covers", what, "main"],
@@ -55,8 +54,8 @@ export function render({ silences, total }, { offset }) {
       below:
         "A silence holds back alerts. A maintenance window also keeps planned work from counting as loss.",
       actions: [
-        button("New silence", () => silenceNodes(false), "primary"),
-        button("Plan maintenance", () => silenceNodes(true)),
+        changeButton("New silence", () => silenceNodes(false), "primary"),
+        changeButton("Plan maintenance", () => silenceNodes(true)),
       ],
     }),
     total
