@@ -3,6 +3,7 @@
 import asyncio
 import time
 from datetime import UTC, datetime
+from importlib.resources import files
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated
@@ -17,10 +18,19 @@ from fabwatch.util.units import DAY, HOUR, duration_text, plural
 
 _HISTORY = 3 * HOUR
 _INTERVAL = 20.0
-_STEPS_PER_POINT = 9  # Storing every replayed step in the history would double the wait.
+_STEPS_PER_POINT = 15  # Storing history and planning in each replayed step would double the wait.
 _MAX_SPEED = 1000
 _START = datetime(2026, 1, 1, tzinfo=UTC).timestamp()  # Fixed, so that a seed fixes every byte.
 _MAX_DURATION = 366 * DAY
+# Added to the default scenario: a fault between switches, which is cheaper to isolate than to keep.
+_TRUNK_FAULT = """
+[[fault]]
+kind = "flap"
+on = "trunk"
+job = "llm-pretrain"
+start = "155m"
+every = "40s"
+"""
 
 
 class _DemoClock:
@@ -49,17 +59,25 @@ def demo(
     from fabwatch.config.schema import Config
     from fabwatch.daemon.app import Daemon
     from fabwatch.model.incident import Event, EventType
+    from fabwatch.web.views.incidents import proposals
 
     if not 0 < speed <= _MAX_SPEED:
         raise InputError(f"--speed must be above 0 and at most {_MAX_SPEED}")
     address = listen_address(listen, DEFAULT_ADDRESS)
-    source = EmulatorSettings(seed=seed)
     clock = _DemoClock(speed)
     folder = TemporaryDirectory(prefix="fabwatch-demo-")
-    settings = {"listen": address, "interval": _INTERVAL, "state_dir": Path(folder.name)}
-    daemon = Daemon(
-        Config.model_validate({"fabric": "demo", "collector": [source], **settings}), clock
-    )
+    scenario = Path(folder.name, "scenario.toml")
+    scenario.write_text((files("fabwatch.emulator") / "demo.toml").read_text() + _TRUNK_FAULT)
+    settings = {
+        "fabric": "demo",
+        "listen": address,
+        "interval": _INTERVAL,
+        "state_dir": Path(folder.name),
+        "collector": [EmulatorSettings(seed=seed, scenario=scenario)],
+        "actuator": [{"type": "emulator"}],
+        "rules": {"impact": {"routing": "adaptive"}},
+    }
+    daemon = Daemon(Config.model_validate(settings), clock)
     (collector,) = daemon.sources.collectors
     assert isinstance(collector, EmulatorCollector)
 
@@ -73,15 +91,20 @@ def demo(
             f" Running the detectors over the last {duration_text(_HISTORY)}..."
         )
         with daemon.monitor.fast_forward(history_every=_STEPS_PER_POINT):
-            for _ in range(round(_HISTORY / _INTERVAL)):
-                await daemon.tick()
+            for step in range(round(_HISTORY / _INTERVAL)):
+                await daemon.tick(hurry=step % _STEPS_PER_POINT > 0)
                 clock.at += _INTERVAL
         clock.released = time.monotonic()
         daemon.on_event = announce
         show_incidents([incident.to_json() for incident in daemon.published.snapshot.incidents])
         say()
         say(f"Open {url}/#token={daemon.access.token}", "bold")
-        say(f"For ack, silence and repaired: export FABWATCH_TOKEN={daemon.access.token}")
+        for action in proposals(daemon.published.snapshot)[:1]:
+            say(
+                f"fabwatch proposes to {action.verb} {action.target}, for #{action.incident}."
+                " Approve it on the page, and watch the loss fall."
+            )
+        say(f"For commands that change something: export FABWATCH_TOKEN={daemon.access.token}")
         say(f"Metrics: {url}/metrics    API: {url}/api/v1/incidents    Ctrl-C stops it.")
 
     def announce(event: Event) -> None:

@@ -88,8 +88,11 @@ class Daemon:
         self._reload_requested.set()
         self.access.reload(self._config_file)
 
-    async def tick(self, seconds: float | None = None) -> None:
-        """Sweep every source, wait this many seconds for them, and step the engine."""
+    async def tick(self, seconds: float | None = None, hurry: bool = False) -> None:
+        """Sweep every source, wait this many seconds for them, and step the engine.
+
+        With `hurry`, leave freeing memory and planning actions to a later tick.
+        """
         watch_list, failures = self._watch_list, self.monitor.failures
         with failures.catch("checking the clock"):
             await self._check_clock()
@@ -103,9 +106,10 @@ class Daemon:
         inputs = replace(self._inputs, outliers=watch_list.outliers, failures=watch_list.failed)
         await self.monitor.step(batches, inputs)
         self.published.stalled = self.monitor.stalled
-        heap.release_memory()
         self._ticked_at = time.monotonic()
-        self.actions.after_step()
+        if not hurry:
+            heap.release_memory()
+            self.actions.after_step()
 
     def _why_stale(self) -> str | None:
         age = time.monotonic() - self._ticked_at

@@ -11,7 +11,7 @@ import pytest
 
 from tests.support.processes import Daemon, fabwatch, free_port, get, need, samples_of, until
 
-KINDS = ["ber_drift", "congestion", "flap"]
+KINDS = ["ber_drift", "congestion", "flap", "flap"]
 
 
 @pytest.fixture(scope="module")
@@ -20,7 +20,7 @@ def demo(tmp_path_factory):
         yield daemon
 
 
-def test_the_terminal_shows_three_faults_with_their_gpus_and_cost(demo):
+def test_the_terminal_shows_four_faults_with_their_gpus_and_cost(demo):
     assert demo.log.startswith(f"fabwatch demo: {demo.url}")
     shown = re.findall(r"^(?:CRITICAL|WARNING) (\w+) .*\n.* ↔ .*\n +Cost: +(.*)", demo.log, re.M)
     assert sorted(kind for kind, _ in shown) == KINDS
@@ -31,7 +31,7 @@ def test_the_terminal_shows_three_faults_with_their_gpus_and_cost(demo):
 
 def test_status_shows_the_same(demo):
     text = fabwatch("status", "--url", demo.url).stdout
-    assert "3 unresolved incidents on 2,040 links" in text
+    assert "4 unresolved incidents on 2,040 links" in text
     assert "Source emulator: up" in text
     answer = json.loads(fabwatch("status", "--url", demo.url, "--json").stdout)
     assert sorted(each["kind"] for each in answer["incidents"]) == KINDS

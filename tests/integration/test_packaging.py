@@ -41,7 +41,7 @@ def test_the_demo_runs_once_installed(tmp_path, source):
     program = [sys.executable, "-S", target / "bin" / "fabwatch"]
     path = {"PYTHONPATH": f"{target}:{sysconfig.get_path('purelib')}"}
     with Daemon(tmp_path, "demo", program=program, env=os.environ | path) as demo:
-        assert len(demo.api("incidents")) == 3
+        assert len(demo.api("incidents")) == 4
 
 
 def test_the_lock_file_names_no_index():

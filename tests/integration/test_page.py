@@ -33,6 +33,7 @@ def page(browser, demo):
 
 
 def incident_of(demo, kind):
+    """The costliest of its kind."""
     return next(each for each in demo.api("incidents") if each["kind"] == kind)
 
 
@@ -146,6 +147,7 @@ def test_every_view_fits_a_phone_in_the_dark(page, demo):
         "/incident/1": "Ports involved",
         "/jobs": "Slowed by the network",
         "/job/moe-train": "The network cost it",
+        "/actions": "Isolate spine",
         "/silences": "New silence",
         "/health": "Alerts go nowhere",
         "/search?q=llm": "512 GPUs, running",
@@ -172,6 +174,7 @@ def test_the_demos_answers_fit_the_description(page, demo):
         path: {"end": "node084,mlx5_2,,,"} for path in ("/api/v1/names", "/api/v1/link-events")
     }
     bodies = {"/api/v1/silences": {"incident": drift, "duration": "1h"}}
+    bodies["/api/v1/actions"] = {"verb": "drain", "target": "node100", "dry_run": True}
     operations = [
         (method, path)
         for path, methods in description["paths"].items()
