@@ -148,6 +148,12 @@ def actions(
     reset_breaker: Annotated[
         bool, typer.Option("--reset-breaker", help="Let automatic actions go on after a trip.")
     ] = False,
+    forget: Annotated[
+        int | None,
+        typer.Option(
+            metavar="ID", min=1, help="End an action whose device is gone. Needs an admin."
+        ),
+    ] = None,
     by: By = None,
     url: Url = None,
     token_file: TokenFile = None,
@@ -158,10 +164,13 @@ def actions(
     Example: fabwatch actions
     """
     client = Client(url, token_file=token_file)
+    author = {"by": remark(by, None)["by"]}
+    if forget:
+        client.send("POST", f"actions/{forget}/forget", author)
     if reset_breaker:
-        client.send("POST", "actions/breaker/reset", {"by": remark(by, None)["by"]}, "tripped")
-    elif by:
-        raise InputError("--by goes with --reset-breaker")
+        client.send("POST", "actions/breaker/reset", author, "tripped")
+    elif by and not forget:
+        raise InputError("--by goes with --reset-breaker or --forget")
     page: ActionPageJson = client.whole("actions")
     # A new action shifts the pages, so one may be listed twice.
     page["actions"] = list({each["id"]: each for each in page["actions"]}.values())

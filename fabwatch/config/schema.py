@@ -138,6 +138,8 @@ class Config(FabricConfig):
         built: dict[str, Actuator] = {}
         for number, (name, each) in enumerate(named(self.actuator), 1):
             try:
+                if name != (each.name or each.type):  # Its number would change with their order.
+                    raise InputError("the record of actions needs a `name` that no other one has")
                 built[name] = each.build(context)
             except InputError as error:
                 raise InputError(f"actuator[{number}]: {error}") from None

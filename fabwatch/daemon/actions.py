@@ -67,7 +67,7 @@ class Actions:
         async with self._lock:
             action = await in_thread(self._resolve, self._monitor.snapshot, request)
             if action.in_effect:  # There is nothing to do, so that a script can safely try again.
-                error = action.problem or "it is being done" if action.is_unsettled else None
+                error = action.problem or ("it is being done" if action.is_unsettled else None)
                 return Outcome(action, Assessment(()), request.dry_run, error)
             outcome = await self._attempt(action, request.force, request.dry_run)
             if not request.dry_run and outcome.action.state is ActionState.REFUSED:
@@ -83,6 +83,32 @@ class Actions:
                 self._log.set_breaker(Breaker(None, self._monitor.now()), by)
                 await self._monitor.announce([f"{by} reset the breaker on automatic actions"])
             return self._log.breaker
+
+    async def forget(self, number: int, by: str) -> Action:
+        """End the record of an action whose device cannot be read. Change no device."""
+        if known := self._log.recent.get(number):
+            await self._reconcile(known)
+        async with self._lock:
+            if not ((action := self._log.recent.get(number)) and action.in_effect):
+                raise NotFoundError(f"no action {number} is in effect")
+            if not (action.problem or action.is_unsettled):
+                raise InputError(
+                    f"the device of action {number} answers, so {action.verb.opposite} it"
+                )
+            now, problem = (
+                self._monitor.now(),
+                f"{by} had it forgotten, and the device may be unchanged",
+            )
+            for each in [
+                x for x in self._log.recent.values() if x.undoes == number and x.is_unsettled
+            ]:
+                self._log.put(
+                    replace(each, state=ActionState.FAILED, problem=problem, watch_until=None)
+                )
+            action = replace(action, ended_at=now, ended_by=by, problem=problem, watch_until=None)
+            self._log.put(action)
+            await self._executor.announce(action)
+            return action
 
     def after_step(self) -> None:
         """Start a pass in the background, so that a slow device delays no step."""
@@ -130,8 +156,8 @@ class Actions:
         wiring, recent = snapshot.wiring, list(self._log.recent.values())
         held = [x for x in recent if x.in_effect and x.verb.on_link is verb.on_link]
         # A link that has long been disabled may have left the wiring.
-        if known := [x for x in held if _is_named(x, name)]:
-            action = known[0]
+        if known := [x for x in held if _is_named(x, name) and not verb.takes_out]:
+            action = known[-1]
         elif verb.on_link:
             action = draft(verb, wiring, find_link(snapshot, name, self._monitor.records), now)
         elif (node := wiring.find_node(name)) is None:
@@ -140,7 +166,7 @@ class Actions:
             action = draft(verb, wiring, node, now)
         else:
             raise InputError(f"{name} is a switch; {verb} takes a host")
-        if own := next((x for x in held if x.same_target(action)), None):
+        if own := next((x for x in held if x.covers(action)), None):
             if verb.takes_out:
                 return own
             action = undoing(own, now)
@@ -222,7 +248,13 @@ class Actions:
                 # An action that ran meanwhile may have made the reading out of date.
                 same = (x for x in self._log.recent.values() if action.id in (x.id, x.undoes))
                 is_current = all(x.is_waiting or before.get(x.id) is x for x in same)
-                if is_current and not isinstance(state, BaseException):
+                if not is_current:
+                    continue
+                is_read = not isinstance(state, BaseException)
+                problem = None if is_read else f"it cannot be checked: {state}"
+                if action.state is ActionState.DONE and action.problem != problem:
+                    self._log.put(action := replace(action, problem=problem))
+                if not isinstance(state, BaseException):
                     await self._executor.settle(action, state, now)
 
     async def _check_breaker(self) -> None:

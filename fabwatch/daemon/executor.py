@@ -86,7 +86,7 @@ class Executor:
         if isinstance(state, str):
             problem = f"cannot tell if it was done, and fabwatch keeps checking: {problem or state}"
             self._log.put(action := replace(action, problem=problem))
-            await self._announce(action)
+            await self.announce(action)
         else:
             await self.settle(held, state, now, problem)
         return self._log.recent[action.id]
@@ -121,7 +121,7 @@ class Executor:
             problem = None if by else f"it was changed without fabwatch: {state.detail}"
             self._log.put(held := replace(held, ended_at=now, ended_by=by, problem=problem))
         if new.state is not write.state or has_ended:
-            await self._announce(new if new.state is not write.state else held)
+            await self.announce(new if new.state is not write.state else held)
 
     async def close(self) -> None:
         await asyncio.gather(*(actuator.close() for actuator in self.actuators.values()))
@@ -187,7 +187,7 @@ class Executor:
         except FabwatchError as error:
             log.warning("cannot remove the marks of action %d: %s", held.id, error)
 
-    async def _announce(self, action: Action) -> None:
+    async def announce(self, action: Action) -> None:
         """Tell the receivers, and store the record in the same commit."""
         what, undo = link_name(action.ports) or action.target, action.verb.opposite
         if action.ended_at:

@@ -146,6 +146,7 @@ def _snapshot(
         unseen_ports=step.unseen_ports,
         unseen_host_ports=step.unseen_host_ports,
         rx_dbm_baseline=step.light.rx_baseline,
+        disturbed_at=step.down_log.disturbed_at,
         down_links=ingested.down_links,
         inactive_links=ingested.inactive_links,
         bounces=ingested.bounces,

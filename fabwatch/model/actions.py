@@ -149,7 +149,7 @@ class Action:
     at: float
     by: str = AUTOMATIC
     comment: str = ""
-    problem: str | None = None  # Why it was refused, is blocked or failed.
+    problem: str | None = None  # Why it was refused, is blocked, failed or cannot be checked.
     ports: tuple[Port, ...] = ()  # A link's ends. The actuator changes the first.
     incident: int | None = None
     actuator: str | None = None
@@ -162,6 +162,7 @@ class Action:
     watch_until: float | None = None  # A write that seems to have failed may land until then.
     proposed_at: float | None = None
     would_have_saved: Range = NOTHING
+    counted: tuple[float, Range] | None = None  # When that was last added to, and the loss by then.
     fault_cost: Range = NOTHING  # The GPUs that were being lost when it began.
     is_rollback: bool = False  # It undoes an automatic action that has done harm.
 
@@ -177,7 +178,7 @@ class Action:
     @property
     def is_unsettled(self) -> bool:
         """Whether its write may have landed, or may yet land, unknown to the record."""
-        return self.state is ActionState.PENDING or self.watch_until is not None
+        return self.watch_until is not None
 
     @property
     def is_automatic(self) -> bool:
@@ -194,8 +195,14 @@ class Action:
         return {x.identity for x in self.ports} or {short_host(self.target).lower()}
 
     def same_target(self, other: "Action") -> bool:
-        is_same = not self.identities.isdisjoint(other.identities)
+        is_same = self.identities == other.identities
         return is_same and (self.verb.on_link or same_host(self.target, other.target))
+
+    def covers(self, other: "Action") -> bool:
+        """Whether it keeps the other's target out. A cable that was moved off its port is free."""
+        if self.ports:
+            return self.ports[0].identity in other.identities
+        return self.same_target(other)
 
     def to_json(self) -> ActionJson:
         return {

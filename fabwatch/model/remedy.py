@@ -293,6 +293,7 @@ class Caution(NamedTuple):
 
     before: str = ""
     after: str = ""
+    can_spare: bool | None = None  # Whether a trunk can go without cutting anything off.
 
 
 def port_target(wiring: "Wiring", index: int) -> Target:

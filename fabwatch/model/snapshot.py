@@ -69,6 +69,7 @@ class Snapshot:
     # Each port's baselines. They change slowly, so these two are the engine's arrays, not copies.
     log_ber_baseline: Doubles | None
     rx_dbm_baseline: Floats | None
+    disturbed_at: Doubles  # When each port's link was last down. It is the engine's array too.
     profiles: Mapping[str, Floats]  # Slow averages for the watch list. Higher is worse in each.
     incidents: tuple[Incident, ...]  # Unresolved, the most urgent first.
     resolved: tuple[Incident, ...]  # Incidents that can still reopen, the latest first.

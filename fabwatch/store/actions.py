@@ -95,9 +95,9 @@ def _entry(before: Action | None, action: Action) -> LogEntry | None:
     time, by, text = action.at, action.by, action.problem or action.comment
     if action.ended_at and before and not before.ended_at:
         state, time, text = "ended", action.ended_at, action.problem or ""
-        if action.ended_by:  # Its undo has an entry.
+        if not action.problem:  # Its undo has an entry.
             return None
-        by = ""
+        by = action.ended_by or ""
     elif before and (
         before.state is action.state
         or (action.is_waiting and before.is_waiting and before.proposed_at == action.proposed_at)

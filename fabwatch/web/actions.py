@@ -4,10 +4,10 @@ from typing import Literal
 
 from pydantic import Field
 
-from fabwatch.model.actions import ActionRequest, ActionVerb, BreakerJson, OutcomeJson
+from fabwatch.model.actions import ActionJson, ActionRequest, ActionVerb, BreakerJson, OutcomeJson
 from fabwatch.model.api import ActionPageJson
 from fabwatch.web import answers
-from fabwatch.web.requests import AuthorBody, ListQuery, RemarkBody
+from fabwatch.web.requests import AuthorBody, IdQuery, ListQuery, RemarkBody
 from fabwatch.web.routing import Context, Json, RouteTable
 from fabwatch.web.users import Role
 
@@ -68,6 +68,15 @@ async def _request(ctx: Context, body: ActionBody) -> Json[OutcomeJson]:
     response = await ctx.json(outcome.to_json, "write")
     response.set_status(200 if outcome.error is None else 409)
     return response
+
+
+@ROUTES.add(
+    "Writes", "POST /api/v1/actions/{id:[0-9]{1,15}}/forget", "End an action that cannot be checked"
+)
+async def _forget(ctx: Context, query: IdQuery, body: AuthorBody) -> Json[ActionJson]:
+    ctx.require(Role.ADMIN, "forgetting an action")
+    action = await ctx.backend.actions.forget(query.id, ctx.author(body.by))
+    return await ctx.json(action.to_json, "write")
 
 
 @ROUTES.add("Writes", "POST /api/v1/actions/breaker/reset", "Let automatic actions go on")

@@ -144,6 +144,7 @@ def _unconfirmed_faults(snapshot: Snapshot) -> Iterator[_Fault]:
         ports = which(enabled == 0)
         ports = ports[(wiring.peer[ports] != NO_PEER) & wiring.current[ports]]
         states |= dict.fromkeys(wiring.link_of[ports].tolist(), "is disabled")
+    states |= dict.fromkeys(wiring.link_of[list(snapshot.isolated)].tolist(), "is isolated")
     for link, state in states.items():
         text = f"{wiring.link_name(link)} {state}"
         yield _Fault(wiring.ends(link), Severity.WARNING, text, Kind.LINK_DOWN)

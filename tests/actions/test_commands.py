@@ -123,3 +123,15 @@ def test_lost_routes_agree_with_a_search_of_common_ancestors(seed):
 
     lost, found = joined(up) - joined(up & ~removed), lost_route(Paths(wiring), up, removed)
     assert found in lost if lost else found is None
+
+
+@pytest.mark.parametrize("counter", ["link_downs", "symbol_errors"])
+def test_the_commands_of_two_incidents_never_take_both_uplinks(counter):
+    rig = Rig(jobs=()).step(3)
+    for names in (["l0:51"], ["l0:51", "l0:52"]):
+        for _ in range(20):
+            for name in names:
+                rig.add(name, **{counter: 1 if counter == "link_downs" else 3000})
+            rig.step()
+        assert sum(x.severity != "info" for x in rig.snapshot.incidents) == len(names)
+        assert sum(len(x.commands) for x in rig.snapshot.incidents) <= 1

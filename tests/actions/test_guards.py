@@ -331,3 +331,23 @@ async def test_failing_actions_trip_the_breaker_and_are_not_repeated(start):
         await site.flap(*(f"h{x + 1}:mlx5_{x}" for x in range(count)), steps=8)
     assert site.snapshot.breaker.reason == "3 automatic actions failed within an hour"
     assert len(site.device.writes) == 3
+
+
+@pytest.mark.parametrize(
+    ("speeds", "guards"),
+    [
+        pytest.param({"l0:52": 200, "l0:53": 200, "l0:54": 200}, [Guard.UPLINKS], id="slow"),
+        pytest.param({f"l0:5{x}": 200 for x in range(1, 5)}, [Guard.UPLINKS], id="all slow"),
+        pytest.param({f"l{x}:5{y}": 100 for x in range(4) for y in (3, 4)}, [], id="by design"),
+    ],
+)
+@pytest.mark.parametrize("is_down", [False, True], ids=["up", "down just now"])
+async def test_uplinks_are_measured_against_their_full_speed(start, speeds, guards, is_down):
+    rig = four_uplinks()
+    for name, gbps in speeds.items():
+        rig.set_link(name, speed_gbps=gbps)
+    site = await start(rig)
+    if is_down:
+        rig.down(TRUNK)
+        await site.step()
+    assert await refusing(site) == guards

@@ -1,5 +1,6 @@
 """From a fault to its action, its repair and its undo."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,9 @@ from fabwatch.formats.settings_file import validate
 from fabwatch.model.actions import Guard
 from fabwatch.model.dump import Dump
 from fabwatch.model.log_line import LineType, Origin
+from fabwatch.model.topology import Details, Module
 from fabwatch.util.errors import InputError, NotFoundError
+from fabwatch.web.fitness import check
 from tests.engine.test_log_lines import log
 from tests.engine.test_routing import Fabric
 from tests.support.receivers import Service
@@ -279,3 +282,115 @@ async def test_taking_a_link_out_does_not_excuse_its_flaps(start, how):
     await site.step(20)
     bounces = site.monitor.records.link_events(0, site.rig.now)
     assert [x["explained"] for x in bounces] == [False] * 8 + [True] * (how != "still trained")
+
+
+async def test_a_cable_that_was_moved_off_an_isolated_port_is_another_link(start):
+    site = await start(automatic=BOTH, min_uplinks=0)
+    await site.flap(TRUNK, steps=8)
+    rig = site.rig
+    del rig.peer[TRUNK]
+    rig.plan = replace(rig.plan, links=tuple(x for x in rig.plan.links if str(x.b) != TRUNK))
+    rig.cable("l0:51", "s1:9")
+    await site.step(5)
+    await site.flap("s1:9", steps=8)
+    assert site.device.out == {TRUNK, "s1:9"}
+    assert (await site.ask("restore", TRUNK)).error is None
+    assert site.device.out == {"s1:9"}
+
+
+async def test_a_host_whose_link_is_isolated_and_still_trained_is_not_fit(start):
+    site = await start(disables=False)
+    await site.ask("drain", "h1")
+    await site.step(2)
+    await site.ask("isolate", ADAPTER)
+    (host,) = check(site.snapshot, ["h1"])["hosts"]
+    assert (host["status"], host["aborts_jobs"]) == ("warning", True)
+
+
+async def test_an_isolated_link_is_no_imbalance(start):
+    site = await start(disables=False)
+    await site.ask("isolate", TRUNK)
+    site.rig.load(0.6, set(site.rig.peer) - set(site.rig.ends(TRUNK)))
+    await site.step(40)
+    assert not site.snapshot.incidents
+
+
+async def test_an_isolated_link_is_not_charged_for_its_switchs_outage(start):
+    site = await start(busy_rig(), rules=ADAPTIVE)
+    await site.flap(TRUNK, steps=10)
+    await site.ask("isolate", TRUNK)
+    before = site.incident
+    site.rig.power_off("l0")
+    await site.step(10)
+    (after,) = [x for x in site.snapshot.incidents if x.id == before.id]
+    assert after.impact.gpu_hours_lost == before.impact.gpu_hours_lost
+    assert after.severity == before.severity
+
+
+async def test_a_host_waits_for_all_its_links_before_it_is_undrained(start):
+    site = await start(automatic=["drain"])
+    await site.flap(ADAPTER, steps=8)
+    await site.repaired()
+    await site.step(6)
+    site.rig.bounce("h1:mlx5_1")
+    await site.step(9)
+    assert site.device.out == {"h1"}
+    await site.step(8)
+    assert not site.device.out
+
+
+async def test_a_persons_drain_is_undone_only_by_a_person(start):
+    site = await start(automatic=BOTH)
+    await site.flap(ADAPTER, steps=3)
+    await site.ask("drain", "h1", comment="GPU swap, keep out")
+    await site.repaired()
+    await site.step(20)
+    assert site.device.out == {"h1"}
+    assert site.states[-1] == ("undrain", "h1", "proposed")
+
+
+async def test_a_host_whose_fault_was_not_seen_to_end_stays_drained(start):
+    site = await start(Rig(jobs=(), interval=1800), automatic=["drain"])
+    site.rig.down(ADAPTER)
+    await site.step(6)
+    assert site.device.out == {"h1"}
+    site.rig.silent.update(site.rig.ends(ADAPTER))
+    await site.step(110)
+    assert not any(x.kind == "link_down" for x in site.snapshot.incidents)
+    assert site.device.out == {"h1"}
+
+
+def twin_module():
+    rig = Rig(pods=2, jobs=(job(nodes=("h1", "h3"), comm_share=0.05),))
+    for leaf in range(8):
+        for spine in (1, 2):
+            rig.cable(f"l{leaf}:{52 + spine}", f"s{spine}:{leaf + 11}")
+    twins = "l0:51", "l0:53"
+    rig.details = dict.fromkeys(twins, Details(Module(part="twin", serial="MT123")))
+    return rig, twins
+
+
+async def test_the_links_of_one_module_share_their_saving_and_their_repair(start):
+    rig, twins = twin_module()
+    site = await start(rig, rules=ADAPTIVE)
+    await site.flap(*twins, steps=20)
+    saved = [x.would_have_saved.expected for x in site.record if x.state == "proposed"]
+    assert len(saved) == 2
+    assert 0 < sum(saved) <= site.incident.impact.gpu_hours_lost.expected
+    for name in twins:
+        assert (await site.ask("isolate", name)).error is None
+    await site.repaired()
+    await site.step(3)
+    assert [x[::2] for x in site.states[-2:]] == [("restore", "proposed")] * 2
+
+
+async def test_a_restart_loses_none_of_a_proposals_saving(start):
+    sites = [await start(busy_rig(), rules=ADAPTIVE) for _ in range(2)]
+    for site in sites:
+        await site.flap(TRUNK, steps=12)
+    await sites[0].stop()
+    sites[0].start()
+    for site in sites:
+        await site.flap(TRUNK, steps=3)
+    restarted, steady = (x.record[0].would_have_saved.expected for x in sites)
+    assert restarted == pytest.approx(steady) != 0

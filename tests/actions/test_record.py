@@ -3,9 +3,13 @@
 import asyncio
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
+from fabwatch.config.schema import Config
+from fabwatch.formats.settings_file import validate
+from fabwatch.util.errors import InputError
 from tests.support.rig import Rig
 
 TRUNK = "s1:1"
@@ -70,7 +74,7 @@ async def test_a_failed_write_does_not_adopt_what_someone_does_much_later(start)
     site = await start()
     site.device.obeys = False
     assert (await site.ask("isolate", TRUNK)).error == "the device refused"
-    assert "cut off" in (await site.ask("isolate", "l0:52", dry_run=True)).error  # It may land.
+    assert "last path" in (await site.ask("isolate", "l0:52", dry_run=True)).error  # It may land.
     await site.step(5)
     assert (await site.ask("isolate", "l0:52", dry_run=True)).error is None
     site.device.set(TRUNK, True)
@@ -113,3 +117,26 @@ async def test_an_isolated_links_incident_survives_a_restart(start):
     assert site.incident.mitigated
     assert (await site.ask("restore", "l0:51")).error is None
     assert not site.incident.mitigated
+
+
+async def test_an_action_whose_actuator_is_gone_says_so_and_can_be_forgotten(start):
+    site = await start()
+    await site.flap(TRUNK)
+    number = (await site.ask("isolate", TRUNK)).action.id
+    with pytest.raises(InputError, match="answers, so restore it"):
+        await site.actions.forget(number, "ana")
+    await site.actions.reconfigure(site.config, {"renamed": site.device})
+    site.device.set(TRUNK, False)
+    await site.flap(TRUNK)
+    assert not site.incident.mitigated
+    assert "cannot be checked" in (await site.ask("isolate", TRUNK)).error
+    await site.actions.forget(number, "ana")
+    assert site.log[-1] == ("ana", "isolate", "ended")
+    assert site.device.writes == [(TRUNK, True)]
+    assert (await site.ask("isolate", TRUNK)).error is None
+
+
+def test_two_actuators_of_one_type_need_names():
+    one = {"type": "ufm", "url": "http://127.0.0.1:9"}
+    with pytest.raises(InputError, match=r"actuator\[2\]: .* `name`"):
+        validate(Config, {"actuator": [one, one]}, Path()).actuators([])

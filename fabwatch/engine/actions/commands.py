@@ -41,24 +41,29 @@ def shell_commands(step: Step, findings: Sequence[Finding]) -> Iterator[ShellCom
             commands = _draining(step.inputs.scheduler, name, findings[0].kind.traits.label)
             yield ShellCommand(ActionVerb.DRAIN, name, *map(shlex.join, commands))
     for port in (switch_end(step.wiring, link) for link in links):
-        target = str(step.wiring.ports[port])
-        if target.isprintable() and not step.wiring.on_host[port] and _can_spare(step, port):
+        target, can_spare = str(step.wiring.ports[port]), _can_spare(step, port, findings)
+        if target.isprintable() and not step.wiring.on_host[port] and can_spare is not False:
             verbs = ActionVerb.ISOLATE, ActionVerb.RESTORE
             own = [fabwatch_command(verb, target) for verb in verbs]
-            native = list(map(shlex.join, _disabling(step, port)))
+            # A device's own command passes no guard.
+            native = list(map(shlex.join, _disabling(step, port))) if can_spare else None
             yield ShellCommand(ActionVerb.ISOLATE, target, *(native or own))
 
 
-def _can_spare(step: Step, port: int) -> bool:
-    """A pasted command passes no guard, so give none for a last link, or one under a job."""
+def _can_spare(step: Step, port: int, findings: Sequence[Finding]) -> bool | None:
+    """Whether a link can go with no job aborted and nothing cut off. None if it is not assessed."""
     wiring, far = step.wiring, step.wiring.far.item(port)
-    if wiring.on_host[far]:
-        jobs = step.placement.traffic.on_host.get(wiring.node_of.item(far), ())
-        is_drained = wiring.nodes[wiring.node_of[far]].name in step.placement.drained
-        if not is_drained or any(each.ended > step.now for each in jobs):
-            return False
-    others = wiring.parallel(far)
-    return bool(step.readings.working_gbps[others[others != far]].any())
+    if port in step.readings.isolated:
+        return None
+    if not wiring.on_host[far]:
+        verdicts = (x.caution.can_spare for x in findings if x.caution)
+        return next((x for x in verdicts if x is not None), None)
+    host, others = wiring.node_of.item(far), wiring.parallel(far)
+    return bool(
+        wiring.nodes[host].name in step.placement.drained
+        and not any(x.ended > step.now for x in step.placement.traffic.on_host.get(host, ()))
+        and step.readings.working_gbps[others[others != far]].any()
+    )
 
 
 def _draining(scheduler: str | None, host: str, fault: str) -> list[list[str]]:

@@ -3,11 +3,19 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
 
-from fabwatch.engine.impact.removal import NO_MANAGER, Removal, Situation, assess, unread
+from fabwatch.engine.impact.removal import (
+    NO_MANAGER,
+    Removal,
+    Situation,
+    assess,
+    switches_parted,
+    unread,
+)
 from fabwatch.engine.impact.traffic.flows import PlacedJob
 from fabwatch.engine.impact.traffic.paths import Paths
 from fabwatch.engine.impact.what_if import situation_of
@@ -22,10 +30,11 @@ from fabwatch.model.source_health import SourceState
 from fabwatch.model.topology import Port
 from fabwatch.model.wiring import NO_PEER, Wiring, name_pattern
 from fabwatch.model.wording import job_text
-from fabwatch.util.arrays import Indices, which
+from fabwatch.util.arrays import Bools, Indices, which
 from fabwatch.util.hostnames import NodeSelector, same_host
 from fabwatch.util.units import HOUR, list_some, plural
 
+_MAX_COMPARED = 64  # Switches.
 _ALLOWS = {
     Guard.JOBS: "no job would abort",
     Guard.COST: "no job would lose more than the fault costs it",
@@ -74,7 +83,8 @@ class Guards:
         `also_out` are ports that others have isolated. `as_if` are proposals to count as done.
         """
         others = [x for x in snapshot.actions if x.id != action.id]
-        held = [x for x in others if x.in_effect] + [x for x in as_if if x.verb.takes_out]
+        held = [x for x in others if x.in_effect or x.is_unsettled]  # A failed write may yet land.
+        held = [x for x in (*held, *as_if) if x.verb.takes_out]
         incidents = incidents_of(snapshot, action)
         without = with_it = sum((x.impact.gpus_lost for x in incidents), NOTHING)
         refusals: Refusals = {}
@@ -83,8 +93,7 @@ class Guards:
         if action.verb.takes_out:
             refusals[Guard.CAPS] = self._caps(snapshot, action, others, held)
         if action.verb is ActionVerb.ISOLATE:
-            may_land = (x for x in others if x.verb.takes_out and x.is_unsettled)
-            out = [*also_out, *(x.ports[0] for x in (*held, *may_land) if x.verb.on_link)]
+            out = [*also_out, *(x.ports[0] for x in held if x.verb.on_link)]
             more, with_it = self._isolating(snapshot, action, incidents, out)
             refusals = _joined(more, refusals)
         elif action.verb is ActionVerb.RESTORE:
@@ -164,7 +173,7 @@ class Guards:
         refusals: Refusals = {
             Guard.JOBS: _host_in_use(situation, nodes, is_busy),
             Guard.COST: _costlier(removal, incidents),
-            Guard.HOSTS: _switch_cut_off(situation, link),
+            Guard.HOSTS: switches_parted(situation, [link]),
             Guard.UPLINKS: _uplinks(situation, ends, self.site.settings.min_uplinks),
             Guard.OWN_PATH: [
                 f"it is a link of {host}, where fabwatch runs"
@@ -216,6 +225,7 @@ def incidents_of(snapshot: Snapshot, action: Action) -> list[Incident]:
         incident
         for incident in snapshot.incidents
         if any(x.kind.traits.hardware and not ports.isdisjoint(x.ports) for x in incident.findings)
+        or (incident.id == action.incident and not action.verb.on_link)
     ]
 
 
@@ -275,40 +285,49 @@ def _costlier(removal: Removal, incidents: list[Incident]) -> Iterator[str]:
             yield f"{name} would lose up to {loss.high:.1%}, against {fault:.1%} to the fault"
 
 
-def _switch_cut_off(situation: Situation, link: int) -> Iterator[str]:
-    """A switch may have hosts that no source lists, and nothing could reach it to undo this."""
-    wiring, paths = situation.wiring, situation.traffic.paths
-    if paths.is_trunk[link]:
-        trunks = paths.edges[0]
-        parts = paths.graph.components(
-            (situation.gbps[trunks] > 0) & (wiring.link_of[trunks] != link)
-        )
-        near, far = wiring.node_of[list(wiring.ends(link))].tolist()
-        if parts[near] != parts[far]:
-            names = " and ".join(wiring.nodes[x].name for x in (near, far))
-            yield f"it is the last path between {names}"
-
-
 def _uplinks(situation: Situation, ends: list[int], min_share: float) -> Iterator[str]:
     wiring = situation.wiring
     is_uplink = (wiring.climb >= 0) & (wiring.peer != NO_PEER) & wiring.current
     is_uplink &= ~wiring.on_host & ~wiring.on_host[wiring.far]
-    counts = np.bincount(wiring.node_of[is_uplink], minlength=len(wiring.nodes))
     for end in (x for x in ends if is_uplink[x]):
         node, name = wiring.node_of.item(end), wiring.ports[end].node
         ports = wiring.ports_of(node)
         ports = ports[is_uplink[ports]]
-        # No scan shows a cable that was down before fabwatch started. Switches like it show that.
-        level = which(wiring.levels == wiring.levels[node]).tolist()
-        alike = (x for x in level if name_pattern(wiring.nodes[x].name) == name_pattern(name))
-        usual = max(Counter(counts[list(alike)].tolist()).items(), key=lambda x: x[::-1])[0]
-        total, left = max(len(ports), usual), situation.gbps[ports[ports != end]]
-        share = left.sum() / (total * max(situation.gbps[ports].max(), 1))
+        total, capacity = _full_uplinks(situation, is_uplink, node)
+        left = situation.gbps[ports[ports != end]]
+        share = left.sum() / capacity
         if share < min_share - 1e-6:
             yield (
                 f"{name} would keep {np.count_nonzero(left)} of its {plural(total, 'uplink')},"
                 f" which is {share:.0%} of their capacity, and min_uplinks is {min_share:.0%}"
             )
+
+
+def _full_uplinks(situation: Situation, is_uplink: Bools, node: int) -> tuple[int, float]:
+    """Return how many uplinks a switch should have, and their Gb/s with no fault.
+
+    No scan shows a cable that was down before fabwatch started, or the speed that a slow one should
+    have. The plan does, or else the switches like this one.
+    """
+    wiring, pattern = situation.wiring, name_pattern(situation.wiring.nodes[node].name)
+    level = which(wiring.levels == wiring.levels[node]).tolist()
+    alike = (x for x in level if x != node and name_pattern(wiring.nodes[x].name) == pattern)
+    own, *others = (
+        ports[is_uplink[ports]].tolist()
+        for ports in map(wiring.ports_of, (node, *islice(alike, _MAX_COMPARED)))
+    )
+    fastest = dict[str, float]()
+    for port in chain(own, *others):
+        name = wiring.ports[port].port
+        fastest[name] = max(fastest.get(name, 0), situation.gbps.item(port))
+    rates = np.array([fastest[wiring.ports[port].port] for port in own])
+    rates = np.where(np.isnan(wiring.planned_gbps[own]), rates, wiring.planned_gbps[own])
+    for finding in situation.findings:
+        if expected := finding.evidence.get("expected_gbps"):
+            rates = np.where(np.isin(own, finding.ports), np.maximum(rates, expected), rates)
+    usual = max(Counter(map(len, (own, *others))).items(), key=lambda x: x[::-1])[0]
+    unknown = max(usual, len(own)) - np.count_nonzero(rates)
+    return max(usual, len(own)), float(rates.sum() + unknown * max(rates.max(), 1))
 
 
 def _unknown_surroundings(situation: Situation, nodes: list[int]) -> Iterator[str]:

@@ -61,7 +61,7 @@ def wanted(settings: ActionsSettings, snapshot: Snapshot) -> Iterator[Wanted]:
         is_link = action.verb.on_link
         if undo := _restore(snapshot, action) if is_link else _undrain(settings, snapshot, action):
             yield _limited(settings, snapshot, undo)
-    taken = {key for action in held for key in action.identities}
+    taken = {x.ports[0].identity if x.ports else min(x.identities) for x in held}
     proposed, room = {x.incident for x in snapshot.actions if x.is_waiting}, _MAX_NEW
     for incident in (x for x in snapshot.incidents if room > 0 or x.id in proposed):
         for action in _remedies(snapshot, incident):
@@ -137,15 +137,21 @@ def _undrain(settings: ActionsSettings, snapshot: Snapshot, held: Action) -> Wan
     if is_faulty or not snapshot.working_gbps[ports[wiring.peer[ports] != NO_PEER]].all():
         return None
     own = set(ports.tolist())
-    ended = [x for x in snapshot.resolved if not own.isdisjoint(x.lead.ports)]
+    ended = [x for x in snapshot.resolved if x.id == held.incident or own & set(x.lead.ports)]
     links = (x for x in snapshot.actions if any(same_host(y.node, held.target) for y in x.ports))
     times = [*(x.resolved_at for x in ended), *(x.ended_at for x in links), held.at]
-    if now - max(filter(None, times)) < settings.undrain_after:
+    last_down = snapshot.disturbed_at[ports].max(initial=-np.inf)
+    if now - max(last_down, *filter(None, times)) < settings.undrain_after:
         return None
+    undo = undoing(held, now, "its incident is over")
+    if not held.is_automatic:
+        return Wanted(undo, f"{held.by} drained it, and may have had other reasons")
+    if not ports.size or not any(x.severity is not Severity.INFO for x in ended):
+        return Wanted(undo, "nothing shows any more how its fault ended")
+    if doubt := next((x.unverified for x in ended if x.unverified), None):
+        return Wanted(undo, doubt)
     worked = duration_text(settings.undrain_after)
-    undo = undoing(held, now, f"its links have worked for {worked} with no fault")
-    doubt = next((x.unverified for x in ended if x.unverified), None)
-    return Wanted(undo, doubt if ports.size else "none of its links is known any more")
+    return Wanted(replace(undo, comment=f"its links have worked for {worked} with no fault"))
 
 
 def _limited(settings: ActionsSettings, snapshot: Snapshot, undo: Wanted) -> Wanted:

@@ -5,17 +5,19 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from operator import sub
 
+from fabwatch.engine.actions.commands import called_for
 from fabwatch.engine.actions.guards import Guards
 from fabwatch.engine.actions.planner import wanted
 from fabwatch.model.actions import Action, ActionState, ActionVerb, Assessment, Guard
 from fabwatch.model.estimate import NOTHING, Range
 from fabwatch.model.snapshot import Snapshot
-from fabwatch.util.units import HOUR
+from fabwatch.util.units import HOUR, MINUTE
 
 _JUDGED_PER_PASS = 4  # Each needs a search of the fabric.
 _WAIT_SWEEPS = 2.5  # An automatic action waits so long, to see if its fault is part of a storm.
+_MAX_GAP = 15 * MINUTE  # While the daemon is stopped, the fault is not charged either.
 
-_Key = tuple[ActionVerb, str, int | None]
+_Key = tuple[ActionVerb, frozenset[str], int | None]
 
 
 @dataclass(slots=True)
@@ -24,7 +26,6 @@ class _Progress:
     judged_at: float = -math.inf
     refused_until: float = -math.inf
     cost_with: Range = NOTHING
-    counted: tuple[float, Range] | None = None  # A time, and its incident's GPU-hours by then.
 
 
 class Proposals:
@@ -47,7 +48,8 @@ class Proposals:
             progress, is_automatic = self._progress[key], self._is_automatic(action)
             if before := known.get(key):
                 news = {x: getattr(action, x) for x in ("comment", "incident", "is_rollback")}
-                action = replace(before, **news)
+                counted = before.counted if before.incident == action.incident else None
+                action = replace(before, counted=counted, **news)
             if action.verb.takes_out:
                 action = replace(action, actuator=self._able.get(action.verb))
             if key in turn:
@@ -64,8 +66,7 @@ class Proposals:
             elif not before:
                 action = replace(action, problem="the guards have yet to judge it")
             if action.proposed_at is not None and action.verb.takes_out:
-                saved = action.would_have_saved + _saved(snapshot, action, progress)
-                action = replace(action, would_have_saved=saved)
+                action = _with_saving(snapshot, action, progress.cost_with)
             waiting.append(action)
         return waiting, None if due is None else waiting[due]
 
@@ -80,7 +81,7 @@ class Proposals:
 
 
 def _key(action: Action) -> _Key:
-    return action.verb, min(action.identities), action.undoes
+    return action.verb, frozenset(action.identities), action.undoes
 
 
 def _judged(action: Action, assessment: Assessment, now: float, note: str | None) -> Action:
@@ -97,19 +98,20 @@ def _judged(action: Action, assessment: Assessment, now: float, note: str | None
     )
 
 
-def _saved(snapshot: Snapshot, action: Action, progress: _Progress) -> Range:
-    """Return the GPU-hours that a proposal would have saved since the last call."""
-    now, impact = (
-        snapshot.time,
-        next(x.impact for x in snapshot.incidents if x.id == action.incident),
-    )
-    counted, progress.counted = progress.counted, (now, impact.gpu_hours_lost)
-    if not counted:
-        return NOTHING
-    lost = Range.across(sub, impact.gpu_hours_lost, counted[1])
-    if action.verb.on_link:
-        spent = progress.cost_with * (max(now - counted[0], 0) / HOUR)
-        return Range(lost.low - spent.high, lost.expected - spent.expected, lost.high - spent.low)
-    # A drain spares only the jobs that start after it.
-    starts = (x.job.start or 0 for x in snapshot.jobs if x.running and x.job.name in impact.jobs)
-    return lost if min(starts, default=0) > (action.proposed_at or now) else NOTHING
+def _with_saving(snapshot: Snapshot, action: Action, cost_with: Range) -> Action:
+    """Add the GPU-hours that a proposal would have saved since it was last counted."""
+    now, incident = snapshot.time, next(x for x in snapshot.incidents if x.id == action.incident)
+    impact, saved = incident.impact, NOTHING
+    if action.counted:
+        hosts, links = called_for(snapshot.wiring, incident.findings)
+        share = 1 / len(links if action.verb.on_link else hosts)
+        lost = Range.across(sub, impact.gpu_hours_lost, action.counted[1]) * share
+        starts = (x.job.start for x in snapshot.jobs if x.running and x.job.name in impact.jobs)
+        if action.verb.on_link:
+            spent = cost_with * (min(max(now - action.counted[0], 0), _MAX_GAP) / HOUR)
+            ends = lost.low - spent.high, lost.expected - spent.expected, lost.high - spent.low
+            saved = Range(*ends)
+        elif min((x or 0 for x in starts), default=0) > (action.proposed_at or now):
+            saved = lost  # A drain spares only the jobs that start after it.
+    counted = now, impact.gpu_hours_lost
+    return replace(action, would_have_saved=action.would_have_saved + saved, counted=counted)

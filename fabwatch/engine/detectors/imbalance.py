@@ -53,6 +53,7 @@ class ImbalanceDetector(Detector):
         wiring, rule, readings = step.wiring, self._rule, step.readings
         bundle, judged = self._bundle, self._samples.fresh
         usable = (bundle > 0) & (readings.smooth_load >= 0) & readings.not_down & ~unused
+        usable[list(readings.isolated)] = False
         load = np.where(usable, readings.smooth_load, np.float32(0))
         others = (np.bincount(bundle, usable) - 1)[bundle]
         mean = (np.bincount(bundle, load)[bundle] - load) / np.maximum(others, 1)

@@ -15,9 +15,11 @@ from fabwatch.engine.impact.removal import (
     assess,
     has_no_master,
     managers_lost,
+    switches_parted,
 )
 from fabwatch.engine.impact.traffic.flows import PlacedJob
 from fabwatch.engine.step import Step
+from fabwatch.model.actions import Guard
 from fabwatch.model.finding import Finding, Severity
 from fabwatch.model.kinds import Kind
 from fabwatch.model.remedy import Caution, Stops, stopped_by
@@ -87,6 +89,7 @@ class Advice:
         removals: dict[tuple[int, ...], Removal] = {}
         meanwhile: dict[int, str] = {}
         approved: list[int] = []
+        spared: dict[int | None, bool] = {}
         for work, link in tasks:
             used = tuple(situation.in_use(work.links))
             if situation.lacks_manager(used):
@@ -105,11 +108,20 @@ class Advice:
                     removals[used] = assess(self._rules, situation, used)
                 if link is not None and link in used and link not in meanwhile:
                     meanwhile[link] = self._disabling(situation, link, approved)
+                    spared[link] = self._can_spare(
+                        situation, [*filter(spared.get, meanwhile), link]
+                    )
                 after = _enabling(situation, work)  # Work on a disabled link may take others down.
                 what = "the link" if len(used) == 1 else f"{len(used)} links"
                 what = plural(len(used), "other link") if after else what
                 after = after if link is None else meanwhile.get(link, after)
-                yield Caution(_between_switches(situation, removals[used], what), after)
+                before = _between_switches(situation, removals[used], what)
+                yield Caution(before, after, spared.get(link))
+
+    def _can_spare(self, situation: Situation, links: list[int]) -> bool:
+        refusals = assess(self._rules, situation, links).by_guard
+        is_harmful = any(refusals[x] for x in (Guard.JOBS, Guard.HOSTS, Guard.MANAGER))
+        return not (is_harmful or switches_parted(situation, links))
 
     def _disabling(self, situation: Situation, link: int, approved: list[int]) -> str:
         """Say whether to disable a link, given the links already `approved` for disabling."""

@@ -177,6 +177,19 @@ def assess(rules: Rules, situation: Situation, links: Collection[int]) -> Remova
     return Removal(losses, aborted, cut_off, hosts, safety, found.get(safety, []), by_guard)
 
 
+def switches_parted(situation: Situation, links: list[int]) -> list[str]:
+    """A switch may have hosts that no source lists, and nothing could reach it to undo this."""
+    wiring, paths = situation.wiring, situation.traffic.paths
+    usable = (situation.gbps > 0) & ~_both_ends(wiring, links)
+    parts = paths.graph.components(usable[paths.edges[0]])
+    pairs = (wiring.node_of[list(wiring.ends(x))].tolist() for x in links if paths.is_trunk[x])
+    return [
+        f"it is the last path between {wiring.nodes[near].name} and {wiring.nodes[far].name}"
+        for near, far in pairs
+        if parts[near] != parts[far]
+    ]
+
+
 def has_no_master(findings: Iterable[Finding]) -> bool:
     return any(x.kind is Kind.SUBNET_MANAGER and x.severity is Severity.CRITICAL for x in findings)
 

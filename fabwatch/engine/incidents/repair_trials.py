@@ -126,6 +126,8 @@ class _Faults:
 
     def _is_faulty(self, findings: list[Finding]) -> bool:
         """Whether the latest readings still show the fault, or cannot show that it has gone."""
+        if all(port in self._readings.isolated for x in findings for port in x.ports):
+            return False  # Only restoring it can tell.
         healthy, _ = self.levels(findings)
         expected = max(x.evidence.get("expected_gbps") or 0 for x in findings) or math.nan
         now = conditions(self._readings, np.fromiter(healthy, np.intp))

@@ -299,7 +299,8 @@ class IncidentTracker(Part):
 
         lead = findings[0]
         severity = lead.severity
-        if warns and impact.utilization_loss.expected >= self._rule.critical_loss:
+        is_costly = impact.utilization_loss.expected >= self._rule.critical_loss
+        if warns and is_costly and not record.is_mitigated:
             severity = Severity.CRITICAL
         if was and was.level > severity.level:
             severity = was
@@ -347,6 +348,9 @@ def _isolation(step: Step, record: Record) -> TrafficEffect | None:
     if not ports or record.warns or not ports <= isolated.keys():
         return None
     links = tuple(sorted({step.wiring.link_of.item(port) for port in ports}))
+    beside = (step.readings.working_gbps[step.wiring.parallel(port)] for port in ports)
+    if not all(each.any() for each in beside):  # A switch is off or cut off, which is not its cost.
+        return TrafficEffect(links)
     since = max(isolated[port] for port in ports)
     return TrafficEffect(links, since, capacity_lost=Range.exactly(1), down=True)
 

@@ -95,7 +95,9 @@ class Readings(Samples):
                 ends = self.wiring.ends(port)
                 # A link that carries traffic is in service, whatever the record says.
                 quiet_by = action.at + _REROUTED_WITHIN + GAP_INTERVALS * self.spacing.item(port)
-                if not any(busy_at[x] > quiet_by for x in ends if x < len(busy_at)):
+                is_busy = any(busy_at[x] > quiet_by for x in ends if x < len(busy_at))
+                is_in_doubt = action.problem and self.not_down[list(ends)].all()
+                if not (is_busy or is_in_doubt):
                     self.isolated |= dict.fromkeys(ends, action.at)
         self._invalidate("working_gbps")
 
