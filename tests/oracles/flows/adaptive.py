@@ -22,6 +22,7 @@ class AdaptiveRouting:
         self.capacity: Doubles = np.where(network.between_switches, pooled, capacity)
         self._cables = np.bincount(live[first][group], minlength=len(capacity))
         self._exits = network.exits(live[first])
+        self._stands_for = dict(zip(live.tolist(), live[first][group].tolist(), strict=True))
 
     def carry(self, flows: Flows) -> Traffic:
         network, channels = self._network, len(self.capacity)
@@ -39,6 +40,21 @@ class AdaptiveRouting:
         if not len(start):
             return Traffic(pinned)
         return SprayedTraffic(pinned, demand[start, goal], *self._paths(start, goal))
+
+    def shares(self, flows: Flows, channel: int) -> Doubles:
+        """Return the share of each flow that takes a live channel, while none is full."""
+        network = self._network
+        if not network.between_switches[channel]:
+            first, last = network.uplink[flows.source], network.uplink[flows.destination] ^ 1
+            return 1.0 * ((first == channel) | (last == channel))
+        shares, pooled = np.zeros_like(self._hops), self._stands_for[channel]
+        ends = network.switch_of[flows.source], network.switch_of[flows.destination]
+        shares[ends] = ends[0] != ends[1]
+        if (pairs := np.nonzero(shares))[0].size:
+            paths, flow, weight = self._paths(*pairs)
+            taken = weight * (paths @ (np.arange(len(self.capacity)) == pooled))
+            shares[pairs] = np.bincount(flow, taken) / np.bincount(flow, weight)
+        return shares[ends] / self._cables[pooled]
 
     def _paths(self, start: Indices, goal: Indices) -> tuple[csr_array, Indices, Doubles]:
         """Grow every flow's paths a hop at a time. Return them, with their flows and weights."""

@@ -75,6 +75,23 @@ class Network:
         )
         return shortest_path(graph, unweighted=True)
 
+    def reaches(self, capacity: Doubles, up_down: bool) -> Bools:
+        """Return whether each adapter has a route to each other one.
+
+        With `up_down` a route climbs, may cross one link between switches of a level, and descends.
+        """
+        linked = np.isfinite(self.hops(capacity))
+        if up_down:
+            level = self.hops(self.speed)[self.switch_of].min(axis=0)
+            live = self.trunks[capacity[self.trunks] > 0]
+            step = np.eye(len(level))
+            step[self.tail[live], self.head[live]] = 1
+            climb = step * (level[:, None] < level) + np.eye(len(level))
+            above = np.linalg.matrix_power(climb, int(level.max()))
+            linked = above @ (step * (level[:, None] == level)) @ above.T > 0
+        is_up = capacity[self.uplink] > 0
+        return linked[np.ix_(self.switch_of, self.switch_of)] & is_up & is_up[:, None]
+
     def exits(self, channels: Indices) -> Indices:
         """Arrange channels in one row for each switch that they leave, padded with NONE."""
         channels = channels[np.argsort(self.tail[channels], kind="stable")]
