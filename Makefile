@@ -8,7 +8,7 @@ TEST_PACKAGES := ibsim-utils libumad2sim0 opensm infiniband-diags prometheus eth
 	prometheus-alertmanager prometheus-node-exporter prometheus-snmp-exporter snmpsim mosquitto \
 	chromium gnumeric systemd logrotate rsyslog systemd-journal-remote xz-utils
 
-.PHONY: demo quick test test-programs lint scorecard impact-score bench generated lock
+.PHONY: demo quick test test-programs lint scorecard impact-score action-score bench generated lock
 
 demo: .venv/.product
 	$(BIN)/fabwatch demo
@@ -36,6 +36,9 @@ scorecard: .venv/.tools
 
 impact-score: .venv/.tools
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m tests.benchmarks.impact_score
+
+action-score: .venv/.tools
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m tests.benchmarks.actions
 
 bench: .venv/.tools
 	@$(BIN)/python -m compileall -q fabwatch exporters rules

@@ -43,7 +43,7 @@ class Account:
         return lost
 
     def _job_lost(self, job, before, now, timeout_share):
-        """Return the share of the interval that a job lost, split by what each cause alone costs."""
+        """Return the share of the interval that a job lost, split by each cause's cost alone."""
         out = self._trunks(now.isolated)
         for link in now.isolated - out:
             if self._crosses(job, out, link):

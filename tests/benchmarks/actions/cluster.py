@@ -1,5 +1,7 @@
 """The real daemon on a clock that is set by hand, with an emulated cluster that takes new jobs."""
 
+import gc
+import os
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -89,7 +91,12 @@ async def watching(cluster, routing, **actions):
             with daemon.monitor.fast_forward(history_every=10**9):
                 yield daemon
         finally:
-            await daemon.close()
+            await daemon.actions.close()
+            await daemon.sources.stop()
+            daemon.monitor._stepper.has_stepped = False  # Spares the last checkpoint.
+            await daemon.monitor.close()
+            os.close(daemon._lock)
+            gc.unfreeze()  # The daemon froze the heap, and this process will run many more.
 
 
 async def sweep(daemon):

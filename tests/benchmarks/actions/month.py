@@ -151,7 +151,7 @@ class Run:
             yield self.cluster.elapsed
 
     def _schedule(self):
-        """Start each waiting job that fits, in order, on the first free hosts that are not drained."""
+        """Start each waiting job that fits, in order, on the first free and undrained hosts."""
         cluster, now = self.cluster, self.cluster.elapsed
         self._running = {job: end for job, end in self._running.items() if end > now}
         busy = {host for job in self._running for host in job.hosts}

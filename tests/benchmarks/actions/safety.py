@@ -190,3 +190,13 @@ class Case:
                 past = " past " + ", ".join(overridden) if overridden else ""
                 at = f"case {self.seed}, at {self.cluster.elapsed:.0f} s"
                 self.violations.append(f"{at}: {who} {port}{past}: {', '.join(sorted(harms))}")
+
+
+async def run_cases(seeds):
+    """Return counts by who asked and what came of it, and each harm that was allowed."""
+    counts, violations = Counter(), []
+    for seed in seeds:
+        case = await Case(seed).run()
+        counts += case.counts
+        violations += case.violations
+    return counts, violations
