@@ -36,6 +36,7 @@ from fabwatch.web.views.link import find_link
 _READ_EVERY = MINUTE
 _ASK_AGAIN_AFTER = _STORE_EVERY = 5 * MINUTE
 _STOP_TIMEOUT = 5.0  # Seconds. An action that is cut short is settled after the next start.
+_SWEEP_TIMEOUT = 20.0  # Seconds. The page waits a little longer for an answer.
 _MAX_LABEL = 200
 
 
@@ -53,6 +54,7 @@ class Actions:
         self._lock, self._storms = asyncio.Lock(), Storms()
         self._pass: asyncio.Task[None] | None = None
         self._stored_at = -math.inf
+        self._sweeps, self._has_rates = 0, asyncio.Event()
         self._read_at: dict[int, float] = {}
         self.page = self._log.page
         self._configure(config, actuators)
@@ -63,6 +65,11 @@ class Actions:
 
     async def request(self, request: ActionRequest) -> Outcome:
         """Do what a person asks, if the guards allow it."""
+        needs_rates = request.verb is ActionVerb.ISOLATE and self._monitor.snapshot.schedule is None
+        if needs_rates and self._sweeps == 1:  # Only a second sweep shows which hosts are busy.
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_SWEEP_TIMEOUT):
+                    await self._has_rates.wait()
         await self._reconcile(await in_thread(self._resolve, self._monitor.snapshot, request))
         async with self._lock:
             action = await in_thread(self._resolve, self._monitor.snapshot, request)
@@ -112,7 +119,12 @@ class Actions:
 
     def after_step(self) -> None:
         """Start a pass in the background, so that a slow device delays no step."""
-        if (not self._pass or self._pass.done()) and not self._why_stale():
+        if self._why_stale():
+            return
+        self._sweeps += 1
+        if self._sweeps > 1:
+            self._has_rates.set()
+        if not self._pass or self._pass.done():
             self._pass = asyncio.create_task(self._run_pass())
 
     async def idle(self) -> None:

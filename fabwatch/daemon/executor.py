@@ -192,6 +192,12 @@ class Executor:
         what, undo = link_name(action.ports) or action.target, action.verb.opposite
         if action.ended_at:
             text = [f"{what} is no longer {action.verb.past} by fabwatch", f"Why: {action.problem}"]
+            links = (x for x in self._log.recent.values() if x.in_effect and x.verb.on_link)
+            text += [
+                f"Warning: {link_name(x.ports)} is still isolated, so a job there may fail"
+                for x in links
+                if any(same_host(port.node, action.target) for port in x.ports)
+            ]
         elif action.state is ActionState.DONE:
             text = [f"{action.by} {action.verb.past} {what}"]
             text += [f"Why: {action.comment}"] * bool(action.comment)

@@ -135,3 +135,19 @@ def test_the_commands_of_two_incidents_never_take_both_uplinks(counter):
             rig.step()
         assert sum(x.severity != "info" for x in rig.snapshot.incidents) == len(names)
         assert sum(len(x.commands) for x in rig.snapshot.incidents) <= 1
+
+
+def test_advice_and_command_agree_on_a_trunk_whose_loss_would_only_slow_jobs():
+    rig = Rig(pods=2).step(3)
+    rig.step(3, lambda: rig.bounce("l0:51"))
+    assert "Disable s1:1 meanwhile only if the fault costs more" in rig.incident.lead.action
+    assert [x.target for x in rig.incident.commands] == ["s1:1"]
+
+
+@pytest.mark.parametrize(("end", "targets"), [("s1:1", ["s1:1"]), ("l0:51", [])])
+def test_a_link_that_was_disabled_by_hand_keeps_its_undo(end, targets):
+    rig = Rig(jobs=()).step(3)
+    rig.step(3, lambda: rig.bounce("l0:51"))
+    rig.down(end)
+    rig.set(end, enabled=0)
+    assert [x.target for x in rig.step(2).incident.commands] == targets

@@ -1,5 +1,6 @@
 """From a fault to its action, its repair and its undo."""
 
+import asyncio
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,12 +10,14 @@ from fabwatch.config.schema import Config
 from fabwatch.formats.settings_file import validate
 from fabwatch.model.actions import Guard
 from fabwatch.model.dump import Dump
+from fabwatch.model.job import Outcome
 from fabwatch.model.log_line import LineType, Origin
 from fabwatch.model.topology import Details, Module
 from fabwatch.util.errors import InputError, NotFoundError
 from fabwatch.web.fitness import check
 from tests.engine.test_log_lines import log
 from tests.engine.test_routing import Fabric
+from tests.support.acting import Site
 from tests.support.receivers import Service
 from tests.support.rig import Rig, job
 
@@ -394,3 +397,63 @@ async def test_a_restart_loses_none_of_a_proposals_saving(start):
         await site.flap(TRUNK, steps=3)
     restarted, steady = (x.record[0].would_have_saved.expected for x in sites)
     assert restarted == pytest.approx(steady) != 0
+
+
+@pytest.mark.parametrize("disables", [True, False], ids=["disabled", "still trained"])
+async def test_an_isolation_changes_nothing_about_a_job_that_has_ended(start, disables):
+    site = await start(disables=disables)
+    await site.flap(ADAPTER, steps=1)
+    await site.step(5)
+    began = site.rig.now
+    site.rig.jobs = (job(start=began),)
+    await site.ask("drain", "h1")
+    await site.step(5)
+    site.rig.jobs = (job(start=began, end=site.rig.now + 1, outcome=Outcome.FAILED),)
+    await site.step(2)
+    for verb in ("isolate", "restore"):
+        assert (await site.ask(verb, ADAPTER)).error is None
+        await site.step(3)
+        (run,) = site.snapshot.jobs
+        assert (run.verdict.blame, run.cost.gpu_hours_lost.high) == ("no_evidence", 0)
+
+
+async def test_a_host_that_is_put_back_with_its_link_isolated_is_pointed_out(start, caplog):
+    site = await start(automatic=BOTH)
+    await site.ask("drain", "h1")
+    await site.step(2)
+    await site.ask("isolate", ADAPTER)
+    site.device.set("h1", False)
+    with caplog.at_level("INFO"):
+        await site.step(8)
+    assert "l0:1 ↔ h1:mlx5_0 is still isolated, so a job there may fail" in caplog.text
+    assert site.states[-1] == ("drain", "h1", "proposed")
+
+
+async def test_advice_does_not_ask_for_a_drain_that_is_done(start):
+    site = await start(Rig(jobs=(job(),)), automatic=BOTH)
+    await site.flap(ADAPTER, steps=8)
+    assert site.incident.lead.action.startswith("No new job can start on h1; train would abort.")
+
+
+async def test_the_first_request_waits_for_the_traffic_to_be_measured(tmp_path):
+    site = Site(tmp_path, Rig(pods=2))
+    await site.step()
+    request = asyncio.create_task(site.ask("isolate", TRUNK))
+    await site.step()
+    assert (await request).error is None
+    await site.stop()
+
+
+@pytest.mark.parametrize("disables", [True, False], ids=["disabled", "still trained"])
+async def test_a_job_that_fails_on_an_isolated_link_is_not_cleared(start, disables):
+    site = await start(disables=disables)
+    await site.ask("drain", "h1")
+    await site.step(2)
+    await site.ask("isolate", ADAPTER)
+    await site.step(2)
+    began = site.rig.now
+    site.rig.jobs = (job(start=began),)
+    await site.step(2)
+    site.rig.jobs = (job(start=began, end=site.rig.now + 1, outcome=Outcome.FAILED),)
+    await site.step(2)
+    assert site.snapshot.jobs[0].verdict.blame != "no_evidence"

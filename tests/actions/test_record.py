@@ -140,3 +140,19 @@ def test_two_actuators_of_one_type_need_names():
     one = {"type": "ufm", "url": "http://127.0.0.1:9"}
     with pytest.raises(InputError, match=r"actuator\[2\]: .* `name`"):
         validate(Config, {"actuator": [one, one]}, Path()).actuators([])
+
+
+async def test_its_own_isolations_are_no_flaps_after_a_crash(start):
+    site = await start()
+    await site.stop()
+    checkpoint = (site.folder / "engine.npz").read_bytes()
+    site.start()
+    await site.step()
+    for verb in ("isolate", "restore") * 2:
+        site.rig.now += 1
+        assert (await site.ask(verb, TRUNK)).error is None
+    await site.stop()
+    (site.folder / "engine.npz").write_bytes(checkpoint)
+    site.start()
+    await site.step(3)
+    assert not site.snapshot.incidents

@@ -143,7 +143,11 @@ def test_work_inside_a_host_aborts_even_a_job_on_one_gpu(link):
     [
         ({"comm_share": 0.02}, "Taking the link down is safe", "it is safe to disable s1:1"),
         ({}, "Taking the link down is probably safe", "if a loss of up to 23% is acceptable"),
-        ({"profile": "expert"}, "This takes the link down, which is not safe", "Do not disable"),
+        (
+            {"profile": "expert"},
+            "This takes the link down, which is not safe",
+            "only if the fault costs more",
+        ),
     ],
 )
 def test_work_between_switches_is_safe_only_by_the_high_estimate(job_is, before, after):

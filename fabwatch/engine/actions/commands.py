@@ -55,6 +55,8 @@ def _can_spare(step: Step, port: int, findings: Sequence[Finding]) -> bool | Non
     wiring, far = step.wiring, step.wiring.far.item(port)
     if port in step.readings.isolated:
         return None
+    if 0 in (enabled := step.readings.latest("enabled")[[port, far]].tolist()):
+        return bool(enabled[0] == 0)  # Someone has pasted it, and will need its undo.
     if not wiring.on_host[far]:
         verdicts = (x.caution.can_spare for x in findings if x.caution)
         return next((x for x in verdicts if x is not None), None)

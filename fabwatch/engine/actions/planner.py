@@ -69,6 +69,14 @@ def wanted(settings: ActionsSettings, snapshot: Snapshot) -> Iterator[Wanted]:
                 taken, room = taken | action.identities, room - 1
                 action = replace(action, incident=incident.id, comment=incident.lead.summary)
                 yield Wanted(action, _why_not_automatic(snapshot, incident, action))
+    hosts = (
+        snapshot.wiring.node_of.item(x) for x in snapshot.isolated if snapshot.wiring.on_host[x]
+    )
+    for action in (draft(ActionVerb.DRAIN, snapshot.wiring, x, snapshot.time) for x in hosts):
+        if action.target not in snapshot.drained and taken.isdisjoint(action.identities):
+            taken |= action.identities
+            comment = "one of its links is isolated, so a job there may fail"
+            yield Wanted(replace(action, comment=comment), "it was left in service on purpose")
 
 
 def _remedies(snapshot: Snapshot, incident: Incident) -> Iterator[Action]:

@@ -65,7 +65,7 @@ class Proposals:
                     due = len(waiting) if due is None else due
             elif not before:
                 action = replace(action, problem="the guards have yet to judge it")
-            if action.proposed_at is not None and action.verb.takes_out:
+            if action.proposed_at is not None and action.verb.takes_out and action.incident:
                 action = _with_saving(snapshot, action, progress.cost_with)
             waiting.append(action)
         return waiting, None if due is None else waiting[due]

@@ -19,7 +19,6 @@ from fabwatch.engine.impact.removal import (
 )
 from fabwatch.engine.impact.traffic.flows import PlacedJob
 from fabwatch.engine.step import Step
-from fabwatch.model.actions import Guard
 from fabwatch.model.finding import Finding, Severity
 from fabwatch.model.kinds import Kind
 from fabwatch.model.remedy import Caution, Stops, stopped_by
@@ -107,10 +106,9 @@ class Advice:
                 if used not in removals:
                     removals[used] = assess(self._rules, situation, used)
                 if link is not None and link in used and link not in meanwhile:
-                    meanwhile[link] = self._disabling(situation, link, approved)
-                    spared[link] = self._can_spare(
-                        situation, [*filter(spared.get, meanwhile), link]
-                    )
+                    out = [*filter(spared.get, meanwhile), link]
+                    spared[link] = self._can_spare(situation, out)
+                    meanwhile[link] = self._disabling(situation, link, approved, spared[link])
                 after = _enabling(situation, work)  # Work on a disabled link may take others down.
                 what = "the link" if len(used) == 1 else f"{len(used)} links"
                 what = plural(len(used), "other link") if after else what
@@ -120,15 +118,18 @@ class Advice:
 
     def _can_spare(self, situation: Situation, links: list[int]) -> bool:
         refusals = assess(self._rules, situation, links).by_guard
-        is_harmful = any(refusals[x] for x in (Guard.JOBS, Guard.HOSTS, Guard.MANAGER))
-        return not (is_harmful or switches_parted(situation, links))
+        return not (any(refusals.values()) or switches_parted(situation, links))
 
-    def _disabling(self, situation: Situation, link: int, approved: list[int]) -> str:
+    def _disabling(
+        self, situation: Situation, link: int, approved: list[int], can_spare: bool
+    ) -> str:
         """Say whether to disable a link, given the links already `approved` for disabling."""
         wiring = situation.wiring
         port = wiring.ports[switch_end(wiring, link)]
         removal = assess(self._rules, situation, [*approved, link])
-        if removal.safety in (Safety.SAFE, Safety.PROBABLY):
+        if can_spare and removal.safety is Safety.UNSAFE:
+            return f"Disable {port} meanwhile only if the fault costs more: {removal.reasons[0]}."
+        if can_spare and removal.safety in (Safety.SAFE, Safety.PROBABLY):
             approved.append(link)
             if removal.safety is Safety.SAFE:
                 return f"Until then it is safe to disable {port}: other paths can take its load."
@@ -136,7 +137,7 @@ class Advice:
             return (
                 f"Until then you can disable {port}, if a loss of up to {loss:.0%} is acceptable."
             )
-        if approved:
+        if approved and removal.reasons:
             return f"Do not disable it as well as other faulty links: {removal.reasons[0]}."
         return "Do not disable it meanwhile."
 
@@ -269,6 +270,8 @@ def _on_hosts(step: Step, situation: Situation, work: _Work, drained: set[int | 
         return f"No job runs on {names}, and none can start there."
     else:
         effect = "no job runs there now, but one could start"
+    if drained.issuperset(hosts):
+        return f"No new job can start on {names}; {effect}."
     return f"Drain {names} first; {effect}."
 
 

@@ -13,7 +13,7 @@ from fabwatch.engine.ingest.claims.bounds import PER_DOWN
 from fabwatch.engine.ingest.counters import GAP_INTERVALS
 from fabwatch.engine.ingest.port_index import Selection
 from fabwatch.engine.ingest.samples import ONLY_WHILE_UP, Samples
-from fabwatch.model.actions import Action, ActionState
+from fabwatch.model.actions import Action, ActionState, ActionVerb
 from fabwatch.model.batch import Batch
 from fabwatch.model.catalogue import split_lane
 from fabwatch.model.rules import Rules
@@ -60,6 +60,10 @@ class Readings(Samples):
         self._speeds = IdentityWatcher()
         self._limits: dict[str, Floats] = {}
         self.isolated: dict[int, float] = {}  # Both ends of each isolated link, and since when.
+        self.restored: list[
+            tuple[int, float]
+        ] = []  # The same, for isolations that have just ended.
+        self._restored_by = -np.inf
 
     def add(self, now: float, wiring: Wiring, batches: Sequence[tuple[Batch, Selection]]) -> None:
         super().add(now, wiring, batches)
@@ -88,11 +92,17 @@ class Readings(Samples):
 
     def isolate(self, actions: Iterable[Action], busy_at: Doubles) -> None:
         """Take the isolated links to carry nothing, though some stay up. Call it after `add`."""
-        self.isolated = {}
+        self.isolated, self.restored, known_by = {}, [], self._restored_by
         for action in actions:
-            is_done = action.state is ActionState.DONE and action.verb.on_link and action.in_effect
-            if is_done and (port := self.wiring.index_of(action.ports[0])) is not None:
-                ends = self.wiring.ends(port)
+            is_done = action.state is ActionState.DONE and action.verb is ActionVerb.ISOLATE
+            is_news = is_done and (action.ended_at or np.inf) > known_by
+            if not is_news or (port := self.wiring.index_of(action.ports[0])) is None:
+                continue
+            ends = self.wiring.ends(port)
+            if action.ended_at:
+                self.restored += [(end, action.ended_at) for end in ends]
+                self._restored_by = max(self._restored_by, action.ended_at)
+            else:
                 # A link that carries traffic is in service, whatever the record says.
                 quiet_by = action.at + _REROUTED_WITHIN + GAP_INTERVALS * self.spacing.item(port)
                 is_busy = any(busy_at[x] > quiet_by for x in ends if x < len(busy_at))

@@ -88,6 +88,13 @@ def changed_downs(step: Step, since: float) -> Iterator[tuple[str, Down]]:
     disabled = _disabled_until(step)
     shut = {link for link, at in disabled.items() if at >= step.now - step.interval}
     latest |= shut & histories.keys()
+    # An isolation need not take its link down, and an earlier down is no part of it.
+    apart = {
+        link
+        for link in disabled
+        if link not in histories
+        or histories[link].losses[-1].by <= state.isolated_at(wiring.ends(link))
+    }
     for link in sorted(whole | latest):
         losses = histories[link].losses
         for loss in losses if link in whole else losses[-1:]:
@@ -95,7 +102,8 @@ def changed_downs(step: Step, since: float) -> Iterator[tuple[str, Down]]:
             until = step.now if is_down else loss.downtime.seen if loss.downtime else -math.inf
             explained = loss.verdict is DownVerdict.EXPLAINED
             down = _down(step, link, (loss.after, loss.by), loss.times, explained, until)
-            if loss is losses[-1] and disabled.get(link, -math.inf) > max(loss.after, until):
+            is_shut = link not in apart and disabled.get(link, -math.inf) > max(loss.after, until)
+            if loss is losses[-1] and is_shut:
                 down = down._replace(until=disabled[link], disabled=True)
             yield (
                 loss.name,
@@ -104,8 +112,9 @@ def changed_downs(step: Step, since: float) -> Iterator[tuple[str, Down]]:
     for link in state.down.keys() - histories.keys():  # A repair wipes a link's history.
         began = state.down[link].since
         yield f"{link} {began}", _down(step, link, (began, began), 0, False, step.now)
-    for link in shut - histories.keys():
-        began = float(state.changed_at[list(wiring.ends(link))].max())
+    for link in shut & apart:
+        ends = wiring.ends(link)
+        began = max(float(state.changed_at[list(ends)].max()), state.isolated_at(ends))
         down = _down(step, link, (began, began), 0, True, disabled[link])
         yield f"{link} disabled", down._replace(disabled=True)
     yield from _cut_offs(step)
@@ -147,7 +156,8 @@ def _disabled_until(step: Step) -> dict[int, float]:
     if largest(until) == -np.inf:
         return {}
     shut = which(until == np.inf)
-    shut = shut[(state.up_at[shut] > -np.inf) & (state.changed_at[shut] > -np.inf)]
+    has_changed = (state.changed_at[shut] > -np.inf) | state.was_isolation[shut]
+    shut = shut[(state.up_at[shut] > -np.inf) & has_changed]
     links = np.union1d(np.fromiter(step.down_log.histories, np.intp), step.wiring.link_of[shut])
     times = np.maximum(until[links], until[step.wiring.far[links]]).clip(max=step.now)
     ever = times > -np.inf

@@ -1,7 +1,7 @@
 """Each link's state, and its history of downs. Several observations of a down become one event."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
 from functools import cached_property
@@ -45,6 +45,7 @@ class LinkState(PortArrays):
     changed_at = column(np.float64, -np.inf)
     disabled_until = column(np.float64, -np.inf)  # Infinite while it is shut down.
     shut_at = column(np.float64, -np.inf)  # When its latest shutdown first showed.
+    was_isolation = column(np.bool_, False)  # That was fabwatch's, so the time is exact.
     between_transitions = column(np.bool_, False)  # The next transition will be an up.
 
     def __init__(self, forget_after: float) -> None:
@@ -68,7 +69,9 @@ class LinkState(PortArrays):
                 self.disabled_until[port] = now
         self._isolated = list(readings.isolated)
         for port, since in readings.isolated.items():
-            self._shut(port, since)
+            self._shut(port, since, is_isolation=True)
+        for port, at in readings.restored:  # A crash may have lost the steps that saw it isolated.
+            self.disabled_until[port] = max(self.disabled_until[port], at)
         observations = [*self._logged(now, readings, logs), *self._polled(readings)]
         # An XDR cable's planes count their own downs, as lanes.
         for name in (x for x in readings.counters if x.startswith("link_downs")):
@@ -88,12 +91,19 @@ class LinkState(PortArrays):
         ):
             shut = (enabled.value == 0) & (self.disabled_until < np.inf)
             self.shut_at[shut], self.disabled_until[shut] = enabled.at[shut], np.inf
+            self.was_isolation[shut] = False
             back = (self.disabled_until == np.inf) & (enabled.value != 0)
             self.disabled_until[back] = enabled.at[back]
 
-    def _shut(self, port: int, at: float) -> None:
+    def _shut(self, port: int, at: float, is_isolation: bool = False) -> None:
         if self.disabled_until[port] < np.inf:
             self.shut_at[port], self.disabled_until[port] = at, np.inf
+            self.was_isolation[port] = is_isolation
+
+    def isolated_at(self, ends: Sequence[int]) -> float:
+        """When a link was isolated, if that was its latest shutdown. Otherwise -inf."""
+        last = max(ends, key=self.shut_at.item)
+        return self.shut_at.item(last) if self.was_isolation[last] else -math.inf
 
     def _logged(self, now: float, readings: Readings, logs: "Logs") -> Iterator[DownObservation]:
         """Apply logged shutdowns, and yield the logged downs that no counter will show."""

@@ -180,9 +180,9 @@ class LinkDownLog(PortArrays):
     def _precedes_shutdown(self, event: LinkDownEvent, readings: Readings) -> bool:
         """Whether a down is one of the flaps for which its link was then shut down."""
         ends = list(readings.wiring.ends(event.link))
+        if event.by <= self.state.isolated_at(ends):
+            return True
         shut_at = self.state.shut_at[ends].max()
-        if event.link in readings.isolated:  # Then the time is exact.
-            return bool(event.by <= shut_at)
         # A shutdown can show later than its own down, which is then the last before it.
         losses = self.histories.get(event.link, LinkDownHistory()).losses
         return any(event.by <= each.after < shut_at for each in losses)
