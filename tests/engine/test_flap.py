@@ -165,3 +165,9 @@ def test_a_few_brief_losses_to_an_unknown_peer_say_that_they_may_be_a_reboot():
     assert rig.step(3).pages == [("opened", "flap")]
     assert "may be a reboot of its unknown peer" in rig.incident.summary
     assert "See whether its peer rebooted" in rig.incident.lead.action
+
+
+def test_a_long_flap_is_summarised_over_all_its_downs():
+    rig = Rig(interval=600).step()
+    rig.step(121, lambda: rig.bounce("l0:51"))
+    assert rig.incident.summary.endswith("went down 121 times in 20 h")

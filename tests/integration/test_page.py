@@ -190,7 +190,8 @@ def test_the_demos_answers_fit_the_description(page, demo):
             data=bodies.get(path) if method == "post" else None,
             headers={"Authorization": f"Bearer {demo.token}"},
         )
-        assert reply.ok, (path, reply.text())
+        is_refused = path.endswith("/forget") and reply.status == 404  # No action is in effect.
+        assert reply.ok or is_refused, (path, reply.text())
         check_answer(description, method, path, reply.status, reply.json())
     refusal = page.request.post(f"{demo.url}/api/v1/silences")
     check_answer(description, "post", "/api/v1/silences", 401, refusal.json())

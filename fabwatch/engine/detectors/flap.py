@@ -35,6 +35,7 @@ class _Episode:
     boot_bounces: int = 0
     is_dated: bool = False  # A log gave `began`.
     last_logged: float | None = None
+    counted_since: float | None = None  # If `downs` includes some that the history has dropped.
 
 
 class FlapDetector(Detector):
@@ -88,7 +89,8 @@ class FlapDetector(Detector):
         if episode.downs == 1:
             summary += "once"
         else:
-            period = duration_text(max(episode.last - episode.began, step.interval, 1))
+            first = episode.counted_since or episode.began
+            period = duration_text(max(episode.last - first, step.interval, 1))
             summary += f"{episode.downs:,} times in {period}"
         if downtime:
             summary += ", and is down now"
@@ -170,6 +172,7 @@ def _latest_episode(
             episode.penalty *= 0.5 ** ((event.by - episode.last) / rule.half_life)
         if not episode or episode.penalty < rule.clear_below:
             episode = _Episode(down_times[0], event.by, downs=0 if episode else history.dropped)
+            episode.counted_since = history.dropped_since if episode.downs else None
             if event.logged_at:
                 episode.began, episode.is_dated = event.logged_at, True
         if event in booting:

@@ -237,6 +237,7 @@ class LinkDownEvent:
 class LinkDownHistory:
     losses: list[LinkDownEvent] = field(default_factory=list)
     dropped: int = 0  # Unexplained downs among the events that no longer fit.
+    dropped_since: float | None = None  # When the first of those was.
 
     def merge(
         self, link: int, observation: DownObservation, now: float, slack: float, skew: float
@@ -270,3 +271,5 @@ class LinkDownHistory:
         if len(self.losses) > _MAX_EVENTS_PER_LINK:
             oldest = self.losses.pop(0)
             self.dropped += oldest.times * (oldest.verdict is DownVerdict.UNEXPLAINED)
+            if self.dropped and self.dropped_since is None:
+                self.dropped_since = oldest.by
