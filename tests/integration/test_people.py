@@ -91,6 +91,9 @@ def test_an_action_needs_an_operator_and_forcing_one_an_admin(tmp_path):
         assert daemon.api("actions") == []
         assert ask("ana-s3cret", "undrain", dry_run=True)[0] == 409
         assert ask(shared, "drain", force=True, by="fabwatch")[0] == 200
+        assert call(daemon.url, "actions/1/forget", bearer("ana-s3cret"), {"by": "x"})[0] == 403
+        admin = "--url", daemon.url, "--token-file", tmp_path / "state/token"
+        assert "answers, so undrain it" in fabwatch("actions", "--forget", 1, *admin).stderr
         assert ask("ana-s3cret", "undrain")[0] == 200
         done = [(x["verb"], x["by"]) for x in daemon.api("actions")]
     assert done == [("undrain", "ana"), ("drain", "token:fabwatch")]
