@@ -17,7 +17,6 @@ from fabwatch.engine.actions.guards import Refusals
 from fabwatch.model.actions import Action, ActionState, Guard, fabwatch_command
 from fabwatch.model.topology import Port, link_name
 from fabwatch.util.errors import FabwatchError, NotFoundError, SourceError
-from fabwatch.util.hostnames import same_host
 from fabwatch.util.units import MINUTE
 
 _READ_BACK_FOR, _READ_BACK_EVERY = 5.0, 0.25  # Seconds. A switch takes a moment to obey.
@@ -148,7 +147,7 @@ class Executor:
 
     def _drains_under(self, action: Action) -> list[Action]:
         drains = (x for x in self._log.recent.values() if x.in_effect and not x.verb.on_link)
-        return [x for x in drains if any(same_host(y.node, x.target) for y in action.ports)]
+        return [x for x in drains if action.has_end_on(x.target)]
 
     def _actuator(self, action: Action) -> Actuator:
         if not action.actuator or action.actuator not in self.actuators:
@@ -196,7 +195,7 @@ class Executor:
             text += [
                 f"Warning: {link_name(x.ports)} is still isolated, so a job there may fail"
                 for x in links
-                if any(same_host(port.node, action.target) for port in x.ports)
+                if x.has_end_on(action.target)
             ]
         elif action.state is ActionState.DONE:
             text = [f"{action.by} {action.verb.past} {what}"]

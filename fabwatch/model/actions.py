@@ -198,6 +198,9 @@ class Action:
         is_same = self.identities == other.identities
         return is_same and (self.verb.on_link or same_host(self.target, other.target))
 
+    def has_end_on(self, host: str) -> bool:
+        return any(same_host(port.node, host) for port in self.ports)
+
     def covers(self, other: "Action") -> bool:
         """Whether it keeps the other's target out. A cable that was moved off its port is free."""
         if self.ports:

@@ -104,7 +104,7 @@ class Guards:
             refusals[Guard.DRAINED] = [
                 f"{x.target} is isolated, so a job on {action.target} would fail; restore it first"
                 for x in held
-                if any(same_host(port.node, action.target) for port in x.ports)
+                if x.has_end_on(action.target)
             ]
         reasons = {x: list(each) for x, each in _joined(refusals, found or {}).items()}
         # A job may have begun since the last list. Where fabwatch can drain, it must.

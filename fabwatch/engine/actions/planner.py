@@ -146,7 +146,7 @@ def _undrain(settings: ActionsSettings, snapshot: Snapshot, held: Action) -> Wan
         return None
     own = set(ports.tolist())
     ended = [x for x in snapshot.resolved if x.id == held.incident or own & set(x.lead.ports)]
-    links = (x for x in snapshot.actions if any(same_host(y.node, held.target) for y in x.ports))
+    links = (x for x in snapshot.actions if x.has_end_on(held.target))
     times = [*(x.resolved_at for x in ended), *(x.ended_at for x in links), held.at]
     last_down = snapshot.disturbed_at[ports].max(initial=-np.inf)
     if now - max(last_down, *filter(None, times)) < settings.undrain_after:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +26,7 @@ from fabwatch.model.remedy import Caution, Stops, stopped_by
 from fabwatch.model.rules import Rules
 from fabwatch.model.subnet import Subnet
 from fabwatch.model.topology import NO_DETAILS
+from fabwatch.model.wiring import Wiring
 from fabwatch.model.wording import job_text
 from fabwatch.util.identity import IdentityWatcher
 from fabwatch.util.units import list_some, plural
@@ -85,6 +87,7 @@ class Advice:
     ) -> Iterator[Caution]:
         wiring, situation = step.wiring, situation.with_assumed_job(self._rules)
         drained = set(map(wiring.find_node, step.inputs.unschedulable))
+        assessed = cache(partial(assess, self._rules, situation))  # Often of the same one link.
         removals: dict[tuple[int, ...], Removal] = {}
         meanwhile: dict[int, str] = {}
         approved: list[int] = []
@@ -104,11 +107,13 @@ class Advice:
                 yield Caution(f"The effect on jobs is unknown: run `{command}` first.")
             else:
                 if used not in removals:
-                    removals[used] = assess(self._rules, situation, used)
+                    removals[used] = assessed(used)
                 if link is not None and link in used and link not in meanwhile:
                     out = [*filter(spared.get, meanwhile), link]
-                    spared[link] = self._can_spare(situation, out)
-                    meanwhile[link] = self._disabling(situation, link, approved, spared[link])
+                    is_refused = any(assessed(tuple(out)).by_guard.values())
+                    spared[link] = not (is_refused or switches_parted(situation, out))
+                    removal = assessed((*approved, link))
+                    meanwhile[link] = self._disabling(wiring, removal, link, approved, spared[link])
                 after = _enabling(situation, work)  # Work on a disabled link may take others down.
                 what = "the link" if len(used) == 1 else f"{len(used)} links"
                 what = plural(len(used), "other link") if after else what
@@ -116,17 +121,11 @@ class Advice:
                 before = _between_switches(situation, removals[used], what)
                 yield Caution(before, after, spared.get(link))
 
-    def _can_spare(self, situation: Situation, links: list[int]) -> bool:
-        refusals = assess(self._rules, situation, links).by_guard
-        return not (any(refusals.values()) or switches_parted(situation, links))
-
     def _disabling(
-        self, situation: Situation, link: int, approved: list[int], can_spare: bool
+        self, wiring: Wiring, removal: Removal, link: int, approved: list[int], can_spare: bool
     ) -> str:
         """Say whether to disable a link, given the links already `approved` for disabling."""
-        wiring = situation.wiring
         port = wiring.ports[switch_end(wiring, link)]
-        removal = assess(self._rules, situation, [*approved, link])
         if can_spare and removal.safety is Safety.UNSAFE:
             return f"Disable {port} meanwhile only if the fault costs more: {removal.reasons[0]}."
         if can_spare and removal.safety in (Safety.SAFE, Safety.PROBABLY):
