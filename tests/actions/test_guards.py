@@ -351,3 +351,16 @@ async def test_uplinks_are_measured_against_their_full_speed(start, speeds, guar
         rig.down(TRUNK)
         await site.step()
     assert await refusing(site) == guards
+
+
+async def test_a_guard_whose_source_is_missing_does_not_say_ok(start):
+    async def passing(verb, target):
+        outcome = await site.ask(verb, target, dry_run=True)
+        return {x.guard for x in outcome.assessment.verdicts if x.ok}
+
+    site = await start()
+    assert await passing("isolate", TRUNK) >= {Guard.JOBS, Guard.COST, Guard.OWN_PATH, Guard.DATA}
+    assert Guard.DATA not in await passing("drain", "unknown-host")
+    site.rig.inputs["jobs_stale"], site.device.answers = True, False
+    await site.step()
+    assert not await passing("isolate", TRUNK) & {Guard.JOBS, Guard.COST, Guard.OWN_PATH}

@@ -109,10 +109,11 @@ class Guards:
         reasons = {x: list(each) for x, each in _joined(refusals, found or {}).items()}
         # A job may have begun since the last list. Where fabwatch can drain, it must.
         firm = Guard.DRAINED if self.site.can_drain and action.verb is ActionVerb.ISOLATE else None
+        unknown = _cannot_tell(snapshot, action, reasons)
         verdicts = (
             GuardVerdict(x, not reasons[x], "; ".join(reasons[x][:3]) or allows, x is firm)
             for x, allows in _ALLOWS.items()
-            if x in reasons
+            if x in reasons and (reasons[x] or x not in unknown)
         )
         return Assessment(tuple(verdicts), without, with_it)
 
@@ -227,6 +228,27 @@ def incidents_of(snapshot: Snapshot, action: Action) -> list[Incident]:
         if any(x.kind.traits.hardware and not ports.isdisjoint(x.ports) for x in incident.findings)
         or (incident.id == action.incident and not action.verb.on_link)
     ]
+
+
+def _cannot_tell(snapshot: Snapshot, action: Action, reasons: dict[Guard, list[str]]) -> set[Guard]:
+    """Return the guards whose source is missing. Finding no objection, they must not say "ok"."""
+    unknown = set[Guard]()
+    if reasons.get(Guard.DATA):
+        unknown |= {
+            Guard.JOBS,
+            Guard.COST,
+            Guard.HOSTS,
+            Guard.DRAINED,
+            Guard.UPLINKS,
+            Guard.MANAGER,
+        }
+    if reasons.get(Guard.DEVICE):
+        unknown.add(Guard.OWN_PATH)
+    if any(subnet.is_sound is None for subnet in snapshot.subnets):
+        unknown.add(Guard.MANAGER)
+    if not target_ports(snapshot.wiring, action).size:
+        unknown.add(Guard.DATA)
+    return unknown
 
 
 def _joined(one: Refusals, other: Refusals) -> Refusals:
