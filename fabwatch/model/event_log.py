@@ -32,6 +32,7 @@ class EntryType(StrEnum):
     SPEED_CHANGED = "speed_changed"
     MODULE_REPLACED = "module_replaced"
     ADAPTER_REPLACED = "adapter_replaced"
+    FIRMWARE_CHANGED = "firmware_changed"
     MASTER_CHANGED = "master_changed"
     ACTION = "action"  # `after` has its id, verb, target and state, or the state `ended`.
     BREAKER_TRIPPED = "breaker_tripped"

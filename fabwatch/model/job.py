@@ -34,6 +34,7 @@ class Job:
     comment: str | None = None
     labels: tuple[tuple[str, str], ...] = ()
     gpus_known: bool = True  # If not, as when squeue cut the count off, `gpus` is too low.
+    user: str | None = None  # Its owner.
 
     @property
     def key(self) -> RunKey:

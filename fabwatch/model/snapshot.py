@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from fabwatch.model.actions import NEVER_TRIPPED, Action, Breaker
 from fabwatch.model.addresses import AddressBook
 from fabwatch.model.controls import Command, Silence, WindowReport
@@ -101,6 +103,7 @@ class Snapshot:
     actions: tuple[Action, ...] = ()  # As in the inputs.
     breaker: Breaker = NEVER_TRIPPED
     isolated: tuple[int, ...] = ()  # Both ends of the links that fabwatch has isolated.
+    ignored: Indices = field(default_factory=lambda: np.zeros(0, np.intp))  # Ports, by an override.
     drained: frozenset[str] = frozenset()  # Hosts that can have no job but those listed.
     money_offset: float = 0.0  # Keeps the total of money level when the price changes.
 

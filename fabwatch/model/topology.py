@@ -132,6 +132,9 @@ class Module(NamedTuple):
     part: str | None = None
     serial: str | None = None
     medium: Medium | None = None
+    firmware: str | None = None
+    length_m: float | None = None  # Of the cable. It is not a transceiver's reach.
+    made: str | None = None  # The month of manufacture, as in 2025-03.
 
     @property
     def has_serial(self) -> bool:
@@ -146,6 +149,7 @@ class Details(NamedTuple):
     down_reason: str | None = None  # Why its link last went down, in the device's words.
     gpu: str | None = None  # The GPU that an adapter serves.
     rack: str | None = None
+    firmware: str | None = None  # Of its adapter or switch.
 
     def over(self, older: "Details") -> "Details":
         return Details(
@@ -153,6 +157,7 @@ class Details(NamedTuple):
             self.down_reason or older.down_reason,
             self.gpu or older.gpu,
             self.rack or older.rack,
+            self.firmware or older.firmware,
         )
 
     def to_json(self) -> DetailsJson:
@@ -199,6 +204,8 @@ class Link(NamedTuple):
     medium: Medium | None = None
     cable: str | None = None
     circuit: Circuit | None = None
+    module: Module | None = None  # As the cable list has it.
+    installed: float | None = None
 
     def to_json(self) -> CableJson:
         known = {"tier": self.tier, "medium": self.medium, "cable": self.cable}

@@ -258,7 +258,7 @@ class Wiring:
     def details(self, port: int, known: Mapping[int, Details]) -> Details:
         """What the sources know of a port, and its rack."""
         details, rack = known.get(port, NO_DETAILS), self.nodes[self.node_of.item(port)].rack
-        return Details(details.module, details.down_reason, details.gpu, rack) if rack else details
+        return details._replace(rack=rack) if rack else details
 
     def place(self, port: int) -> str:
         """A port as a technician would look for it."""

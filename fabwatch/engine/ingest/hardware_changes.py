@@ -132,7 +132,7 @@ def _modules_json(wiring: Wiring, modules: Mapping[int, Module]) -> _Json:
     return {
         "modules": [
             {"port": wiring.ports[port].to_json(), "vendor": vendor, "part": part, "serial": serial}
-            for port, (vendor, part, serial, _) in modules.items()
+            for port, (vendor, part, serial, *_) in modules.items()
         ]
     }
 
