@@ -10,7 +10,6 @@ from glob import has_magic
 from itertools import groupby
 from typing import Annotated, Literal, NamedTuple, Self
 from urllib.parse import quote
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic import AfterValidator, model_validator
 
@@ -28,6 +27,7 @@ from fabwatch.model.settings import ConfigPath, Duration
 from fabwatch.model.source_health import DeadTarget, SourceHealth
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.util.errors import SourceError
+from fabwatch.util.schedule import parse_zone
 from fabwatch.util.tasks import DaemonThreadExecutor
 from fabwatch.util.units import DAY, MINUTE, iso_time, list_some, plural, printable
 
@@ -42,10 +42,7 @@ _NCCL_LINE = re.compile(
 
 
 def _check_zone(name: str) -> str:
-    try:
-        ZoneInfo(name)
-    except (ZoneInfoNotFoundError, ValueError, OSError):
-        raise ValueError("expected a time zone such as UTC or Europe/Oslo") from None
+    parse_zone(name)
     return name
 
 
@@ -92,7 +89,7 @@ class LogCollector(Collector):
         trusted = settings.trusted_users
         self._files = settings.path and FileReader(settings.path, trusted, settings.job_output)
         self._journal = JournalReader(settings.journal_dir, trusted)
-        self._zone = ZoneInfo(settings.timezone) if settings.timezone else None
+        self._zone = parse_zone(settings.timezone) if settings.timezone else None
         self._dater = Dater(settings.node, settings.lookback)
         self._thread, self._scanners = DaemonThreadExecutor(), dict[tuple[str, bool], Scanner]()
         self._given = self._consumed = _Positions()
