@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fabwatch.cli.options import ConfigFile, HtmlFile, JobsFile, Json, parsing
+from fabwatch.cli.options import PAST_HELP, ConfigFile, HtmlFile, JobsFile, Json, parsing, past_time
 from fabwatch.cli.terminal import (
     STDOUT,
     check_page_path,
@@ -25,7 +25,7 @@ from fabwatch.model.wording import bad_readings_text, job_text, range_text, tota
 from fabwatch.offline.verdict import ONLY_LOGS, UNPROVEN, cannot_show_lines, verdict_text
 from fabwatch.report.text import MAX_SHOWN, Line, left_out, span_text
 from fabwatch.util.errors import InputError
-from fabwatch.util.units import list_some, parse_duration, parse_moment, plural
+from fabwatch.util.units import list_some, parse_duration, plural
 
 if TYPE_CHECKING:
     from fabwatch.config.fabric import FabricConfig
@@ -61,7 +61,7 @@ def analyze(
     ] = None,
     start: Annotated[
         str | None,
-        typer.Option(metavar="TIME", help="Such as 2026-01-31T14:00Z, or 7d for that long ago."),
+        typer.Option(metavar="TIME", help=PAST_HELP),
     ] = None,
     end: Annotated[str | None, typer.Option(metavar="TIME", help="Default: now.")] = None,
     step: Annotated[
@@ -147,10 +147,8 @@ def _times(
     if not start:
         raise InputError("--prometheus needs --start, such as --start 7d")
     now = time.time()
-    with parsing("--start"):
-        first = parse_moment(start, now)
-    with parsing("--end"):
-        last = min(parse_moment(end, now), now) if end else now
+    first = past_time("--start", start, now)
+    last = min(past_time("--end", end, now), now) if end else now
     with parsing("--step"):
         seconds = parse_duration(step) if step else None
     if not 0 <= first < last:

@@ -7,11 +7,11 @@ from typing import Annotated, Any
 
 import typer
 
-from fabwatch.cli.options import ConfigFile, Json, parsing
+from fabwatch.cli.options import PAST_HELP, ConfigFile, Json, past_time
 from fabwatch.cli.terminal import print_json, say, warn, working
 from fabwatch.offline.verdict import PASS, cannot_show_lines, verdict_text
 from fabwatch.util.errors import FabwatchError, InputError
-from fabwatch.util.units import parse_moment, plural
+from fabwatch.util.units import plural
 
 _MAX_SHOWN = 100
 
@@ -36,7 +36,7 @@ def audit(
         str | None,
         typer.Option(
             metavar="TIME",
-            help="When the test began, such as 2026-01-31T14:00Z or 6h. Outside a trace, the"
+            help=f"When the test began. {PAST_HELP} Outside a trace, the"
             " counters must have been cleared then.",
         ),
     ] = None,
@@ -59,8 +59,7 @@ def audit(
     from fabwatch.offline.audit.gather import gather
 
     settings, chosen = load_config(config), report.select_nodes(nodes)
-    with parsing("--since"):
-        began = None if since is None else parse_moment(since, time.time())
+    began = None if since is None else past_time("--since", since, time.time())
     if save_topology and save_topology.exists():
         raise InputError(f"{save_topology} already exists; remove it, or choose another name")
     warnings: list[str] = []

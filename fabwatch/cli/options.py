@@ -1,7 +1,9 @@
 """Options that several commands share."""
 
+import sys
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -10,6 +12,7 @@ import typer
 from fabwatch.cli.client import TOKEN_FILE_HELP, URL_HELP
 from fabwatch.model.address import Address, parse_address
 from fabwatch.util.errors import InputError
+from fabwatch.util.units import iso_time, parse_duration, parse_moment
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on stdout.")]
 Seed = Annotated[int, typer.Option(min=0, metavar="N", help="The same seed gives the same run.")]
@@ -24,6 +27,7 @@ HtmlFile = Annotated[
     Path | None,
     typer.Option("--html", metavar="FILE", help="Write it as one HTML file, with charts."),
 ]
+PAST_HELP = "Such as 2026-01-31, tuesday, 22:00, or 6h for that long ago. In UTC, or add a zone."
 Listen = Annotated[
     str | None, typer.Option(metavar="HOST:PORT", help="Where to serve. Default: 127.0.0.1:10490.")
 ]
@@ -36,6 +40,33 @@ def parsing(flag: str) -> Iterator[None]:
         yield
     except ValueError as error:
         raise InputError(f"{flag}: {error}") from None
+
+
+def past_time(flag: str, text: str, now: float) -> float:
+    """Parse a time such as `--since`. Say on stderr what a day's name or a bare time stood for."""
+    with parsing(flag):
+        moment = parse_moment(text, now)
+    if text.strip()[0].isalpha() or ":" in text[:3]:
+        print(f"{flag} {' '.join(text.split())} is {time_text(moment)}", file=sys.stderr)
+    return moment
+
+
+def time_query(name: str, flag: str, text: str | None) -> list[tuple[str, str]]:
+    """Turn a time such as `--since` into the query parameter `name`, if it was given."""
+    if not text:
+        return []
+    with suppress(ValueError):
+        parse_duration(text)
+        return [(name, text)]  # As typed, since it is the daemon's clock that counts.
+    with parsing(flag):
+        return [(name, iso_time(past_time(flag, text, time.time())))]
+
+
+def time_text(moment: float) -> str:
+    """Give a time in UTC, and by this host's clock too if that differs."""
+    utc, local = time.gmtime(moment), time.localtime(moment)
+    here = time.strftime(" (%a %H:%M %Z here)", local) if local.tm_gmtoff else ""
+    return time.strftime("%a %Y-%m-%d %H:%M UTC", utc) + here
 
 
 def listen_address(text: str | None, default: Address) -> Address:

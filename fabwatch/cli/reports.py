@@ -9,7 +9,16 @@ from urllib.parse import quote
 import typer
 
 from fabwatch.cli.client import Client
-from fabwatch.cli.options import ConfigFile, HtmlFile, JobsFile, Json, TokenFile, Url, parsing
+from fabwatch.cli.options import (
+    PAST_HELP,
+    ConfigFile,
+    HtmlFile,
+    JobsFile,
+    Json,
+    TokenFile,
+    Url,
+    time_query,
+)
 from fabwatch.cli.terminal import (
     STDOUT,
     check_page_path,
@@ -30,7 +39,7 @@ from fabwatch.report.period_page import period_page
 from fabwatch.report.period_text import report_lines
 from fabwatch.report.text import heading, minute
 from fabwatch.util.errors import InputError
-from fabwatch.util.units import list_some, parse_moment, plural
+from fabwatch.util.units import list_some, plural
 
 _MAX_BOUNCES = 30
 _MAX_JOBS = 20
@@ -78,10 +87,7 @@ def link(
 def report(
     since: Annotated[
         str | None,
-        typer.Option(
-            metavar="TIME",
-            help="Such as 2026-01-01, or 30d for that long ago. Default: 7 days before the end.",
-        ),
+        typer.Option(metavar="TIME", help=f"{PAST_HELP} Default: 7 days before the end."),
     ] = None,
     until: Annotated[str | None, typer.Option(metavar="TIME", help="Default: now.")] = None,
     url: Url = None,
@@ -101,11 +107,7 @@ def report(
         raise InputError("two outputs would go to one place; give --csv a file of its own")
     if html:
         check_page_path(html, as_json)
-    for flag, text in (("--since", since), ("--until", until)):
-        with parsing(flag):
-            parse_moment(text or "0s", time.time())
-    # "7d" is sent as typed, since it is the daemon's clock that counts.
-    query = [(name, text) for name, text in (("start", since), ("end", until)) if text]
+    query = time_query("start", "--since", since) + time_query("end", "--until", until)
     with working("Asking the daemon"):
         answer: ReportJson = Client(url, token_file=token_file).get("report", "period", query)
     if html:
@@ -248,8 +250,7 @@ def _what_if_from_files(
 
 def _show_what_if(answer: WhatIfJson) -> None:
     what = f"{list_some(answer['targets'])} ({plural(answer['links'], 'link')})"
-    # A daemon of an earlier release gives only `safe`.
-    words, style = _VERDICTS[answer.get("verdict", "safe" if answer["safe"] else "unsafe")]
+    words, style = _VERDICTS[answer["verdict"]]
     why = f": {'; '.join(answer['reasons'])}" if answer["reasons"] else ""
     say(f"{words} to take down {what}{why}.", style)
     jobs = answer["jobs"]

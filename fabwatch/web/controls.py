@@ -3,7 +3,6 @@
 import re
 from bisect import bisect_left
 from collections.abc import Sequence
-from contextlib import suppress
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from fabwatch.model.topology import Port
 from fabwatch.model.wiring import Wiring
 from fabwatch.util.errors import InputError, NotFoundError
 from fabwatch.util.hostnames import NodeSelector
-from fabwatch.util.units import DAY, parse_duration, parse_moment
+from fabwatch.util.units import DAY, parse_moment
 from fabwatch.web import answers
 from fabwatch.web.requests import AuthorBody, SilenceBody
 from fabwatch.web.routing import Context, Json
@@ -103,21 +102,16 @@ def _times(body: SilenceBody, now: float) -> tuple[float, float]:
     """Return a silence's start and end. A start in the past becomes now, and the end stays."""
     if bool(body.ends_at) == bool(body.duration):
         raise InputError('give one of ends_at and duration, such as "2h": every silence expires')
-    requested = _moment(body.starts_at, now) if body.starts_at else now
-    ends = _moment(body.ends_at, now) if body.ends_at else requested + (body.duration or 0)
+    requested = _moment(body.starts_at, now, now) if body.starts_at else now
     starts = max(requested, now)
+    ends = _moment(body.ends_at, now, starts) if body.ends_at else requested + (body.duration or 0)
     if not starts < ends <= now + MAX_SILENCE:
         raise InputError("a silence must end after it starts, in the future, and within 90 days")
     return starts, ends
 
 
-def _moment(text: str, now: float) -> float:
-    """Parse a silence's time. A duration counts forwards from now, unlike in a report."""
-    with suppress(ValueError):
-        return now + parse_duration(text)
+def _moment(text: str, now: float, after: float) -> float:
     try:
-        return parse_moment(text, now)
-    except ValueError:
-        raise InputError(
-            f"expected a time such as 2026-01-31T14:00Z, or 2h from now, got {text!r}"
-        ) from None
+        return parse_moment(text, now, after)
+    except ValueError as error:
+        raise InputError(str(error)) from None

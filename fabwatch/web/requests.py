@@ -18,8 +18,8 @@ from fabwatch.util.units import DAY, HOUR
 
 _MAX_HOURS = KEPT_FOR / HOUR
 _MAX_TEXT = 500
-_PAST = "an ISO 8601 time, Unix seconds, or a duration ago such as `30d`"
-_FUTURE = "An ISO 8601 time, Unix seconds, or a duration from now such as `2h`."
+_PAST = "an ISO 8601 time, Unix seconds, `tue 14:00` in UTC, or a duration ago such as `30d`"
+_FUTURE = "An ISO 8601 time, Unix seconds, `tue 14:00` in UTC, or a duration from now such as `2h`."
 _END = "NODE,PORT,IP,GID,LID, any of which may be empty"
 
 _Model = TypeVar("_Model", bound=BaseModel)

@@ -158,7 +158,7 @@ def test_fabwatchs_own_series_come_back_in_their_units_and_a_pair_is_counted_onc
     ("arguments", "message"),
     [
         ([], "needs --start"),
-        (["--start", "yesterday"], "--start: expected a time"),
+        (["--start", "lately"], "--start: expected a time"),
         (["--start", "1d", "--end", "2d"], "before --end"),
         (["--start", "1d", "--step", "often"], "--step: expected a duration"),
         (["--start", "1h"], "has no series of node_exporter"),

@@ -102,7 +102,7 @@ def test_writes_need_the_token_and_bad_ones_are_explained(adapters, tmp_path):
             (good | {"maintenance": True, "kinds": ["flap"]}, 400, "takes nodes"),
             ({"kinds": ["flap"], "ends_at": "2001-01-01T00:00Z"}, 400, "future"),
             (good | {"starts_at": "2001-01-01T00:00Z"}, 400, "future"),
-            (good | {"starts_at": "23:00"}, 400, "or 2h from now, got '23:00'"),
+            (good | {"starts_at": "25:00"}, 400, "or 2h from now, got '25:00'"),
         ]:
             answer = call(url, "POST", body, token)
             assert answer[0] == status, answer
