@@ -168,7 +168,8 @@ def _show_run(run: RunJson, label: str) -> None:
     if run["end"]:
         until = f"{run['outcome'] or 'ended'} at {minute(run['end'])}"
     hosts = f" on {list_some(run['nodes'], 4)}" if run["nodes"] else ""
-    say(f"{label}{since}, {until}: {plural(run['gpus'], 'GPU')}{hosts}")
+    owner = f" by {user}" if (user := run.get("user")) else ""
+    say(f"{label}{owner}{since}, {until}: {plural(run['gpus'], 'GPU')}{hosts}")
     blind = run["verdict"] == "blind"
     if run["gpu_hours_lost"]["high"]:
         causes = ", ".join(run["gpu_hours_lost_to"])

@@ -67,6 +67,7 @@ class VerdictJson(TypedDict):
 class JobJson(CostJson):
     job: str
     title: str | None
+    user: NotRequired[Annotated[str | None, Doc("Its owner.")]]
     gpus: int
     running: bool
     stale: bool
@@ -208,6 +209,7 @@ class Run:
         return {
             "job": job.name,
             "title": job.title,
+            "user": job.user,
             "gpus": job.gpus,
             "running": self.running,
             "stale": self.stale,

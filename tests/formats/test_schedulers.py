@@ -23,6 +23,7 @@ def wrapped(number):
 def slurm(state="RUNNING", wrap=lambda number: number, **more):
     numbers = {"start_time": 100, "end_time": 900, "array_job_id": 5, "array_task_id": 0}
     job = {"job_id": 7, "job_state": state, "nodes": "n[08-09]", "name": "train"}
+    job |= {"user_name": "vision"}
     job |= {"gres_detail": ["gpu:h100:4(IDX:0-3)"] * 2, "tres_per_node": "gres/gpu:3"}
     job |= {key: wrap(number) for key, number in numbers.items()} | more
     return json.dumps({"meta": {"slurm": {}}, "errors": [], "jobs": [job]})
@@ -33,6 +34,7 @@ def pods(*items):
 
 
 SCONTROL = """JobId=7 JobName=my JobState=PENDING run
+   UserId=vision(1000) GroupId=staff(50)
    JobState=RUNNING Reason=None
    StartTime=2026-01-01T00:00:00 EndTime=2026-01-02T00:00:00
    Partition=gpu AllocNode:Sid=login:1
@@ -43,7 +45,7 @@ SCONTROL = """JobId=7 JobName=my JobState=PENDING run
    MinCPUsNode=1
    Comment=profile=moe please
 """
-_CELLS = {2: "7", 3: "7", 9: "RUNNING", 15: "n[08-09]", 28: "cpu=2,gres/gpu=8"}
+_CELLS = {2: "7", 3: "7", 9: "RUNNING", 10: "vision", 15: "n[08-09]", 28: "cpu=2,gres/gpu=8"}
 JOBS = {
     "slurm-json": slurm(["RUNNING"], wrapped),
     "scontrol-jobs": SCONTROL,
@@ -241,6 +243,25 @@ def test_topology_conf(saved):
     assert "no port numbers" in contents.warnings[0]
 
 
+@pytest.mark.parametrize(
+    ("text", "user"),
+    [
+        *((JOBS[name], "vision") for name in ("slurm-json", "scontrol-jobs", "squeue")),
+        (SCONTROL.replace("vision", "nobody"), None),
+        ("JobID|User|State|NodeList|AllocTRES\n7|vision|RUNNING|n1|gres/gpu=8\n", "vision"),
+        ("  JOBID     USER ST NODELIST\n      7   vision  R n1\n", "vision"),
+        ("  JOBID     USER ST NODELIST\n      7 vision-t  R n1\n", None),
+        ("job,nodes,gpus,user\n7,n1,8,vision\n", "vision"),
+        ("job,nodes,gpus,Owner\n7,n1,8,vision\n", "vision"),
+        ("job,nodes,gpus,user\n7,n1,8,#REF!\n", None),
+        (pods(pod("a", "n1", labels={"skypilot-user": "vision"})), "vision"),
+        (pods(*(pod(x, x, labels={"job-name": "j", "user": x}) for x in "ab")), None),
+    ],
+)
+def test_a_job_has_its_owner_where_that_is_certain(saved, text, user):
+    assert [job.user for job in files.load_jobs(saved(text), [].append)] == [user]
+
+
 def test_a_table_with_states(saved):
     path = saved(
         "job,nodes,gpus,end,state,name,profile,partition,comment\n"
@@ -266,8 +287,8 @@ def test_a_table_with_states(saved):
         (slurm()[:-9], "line 1: broken or cut-off JSON"),
         (slurm("ASLEEP"), "job 7: expected a job state"),
         (slurm(start_time="noon"), "jobs.0.start_time: "),
-        (SCONTROL + SCONTROL[:250], "line 11: job 7 has no MinCPUsNode"),
-        (JOBS["squeue"] + JOBS["squeue"][:70], "line 2: expected 35 fields, got 15"),
+        (SCONTROL + SCONTROL[:291], "line 12: job 7 has no MinCPUsNode"),
+        (JOBS["squeue"] + JOBS["squeue"][:70], "line 2: expected 35 fields, got 14"),
         (pods(pod("a", limits={"nvidia.com/gpu": "many"})), "pod a: nvidia.com/gpu is not"),
         ("SwitchName=top Switches=s1", "line 1: the switch s1 has no line"),
         ("job,nodes,gpus,state\n1,n1,8,asleep", "line 2: expected a job state"),

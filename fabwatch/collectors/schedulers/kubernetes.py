@@ -29,6 +29,8 @@ class KubernetesSettings(ApiSettings, SchedulerSettings):
     # The namespaces to read. The default is all.
     namespaces: tuple[Annotated[str, Field(pattern=r"^[a-z0-9-]+$")], ...] = ()
     job_label: str | None = None  # A label whose value names a pod's job.
+    # Labels whose value names a job's owner. The first that its pods share counts.
+    user_labels: tuple[str, ...] = kubernetes.USER_LABELS
     gpu_resources: tuple[str, ...] = pods.GPU_RESOURCES  # The limits that count as GPUs.
     # The drivers whose devices count as GPUs in a resource claim.
     gpu_drivers: tuple[str, ...] = resource_claims.GPU_DRIVERS
@@ -61,8 +63,9 @@ class Kubernetes(ClusterScheduler):
         listed = list(merged(self._pods).values())
         reason = await self._refresh_claims() if any(pod.claims for pod in listed) else None
         claims = Claims(self._claims_of(listed), merged(self._templates))
-        label, self.method = self._settings.job_label, self._describe_method()
-        listing = await self._parser.call(lambda: kubernetes.group_pods(listed, claims, label))
+        labels = self._settings.job_label, self._settings.user_labels
+        self.method = self._describe_method()
+        listing = await self._parser.call(lambda: kubernetes.group_pods(listed, claims, *labels))
         reason = reason or "the claims hold no devices, and do not say how many they need"
         return kubernetes.with_uncounted_warning(listing, {Phase.RUNNING}, reason)
 

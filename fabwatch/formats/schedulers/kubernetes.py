@@ -36,6 +36,8 @@ _JOB_LABELS = (
     ("batch.kubernetes.io/job-name",),
     ("job-name",),
 )
+# Labels that name a job's owner. Kubernetes itself does not record who made a pod.
+USER_LABELS = ("yunikorn.apache.org/username", "skypilot-user", "user")
 # Their pods do not wait for each other, so a slow link costs only the one behind it.
 _INDEPENDENT = frozenset({"ReplicaSet", "ReplicationController", "DaemonSet", "Node"})
 
@@ -123,7 +125,12 @@ def _items(pages: Iterable[Page[_Item]]) -> dict[Key, _Item]:
     return {key: item for page in pages for key, item in page.items.items() if item is not None}
 
 
-def group_pods(pods: Iterable[Pod], claims: Claims, label: str | None = None) -> Listing:
+def group_pods(
+    pods: Iterable[Pod],
+    claims: Claims,
+    label: str | None = None,
+    user_labels: Sequence[str] = USER_LABELS,
+) -> Listing:
     groups: defaultdict[Key, list[Pod]] = defaultdict(list)
     claimed: dict[Key, dict[str, float]] = {}
     unknown: set[Key] = set()
@@ -149,7 +156,7 @@ def group_pods(pods: Iterable[Pod], claims: Claims, label: str | None = None) ->
         shares = (size / max(sharers[name], 1) for name, size in devices(members).items())
         return sum(pod.gpus for pod in members) + sum(shares)
 
-    entries = [_entry(*key, members, count) for key, members in sorted(groups.items())]
+    entries = [_entry(*key, members, count, user_labels) for key, members in sorted(groups.items())]
     warnings = [
         f"no pod of {job.name} has a nodeName, so its hosts are unknown"
         for job, phase, _ in entries
@@ -182,10 +189,15 @@ def _job_name(pod: Pod, label: str | None) -> str:
 
 
 def _entry(
-    namespace: str, title: str, pods: Sequence[Pod], count: Callable[[Sequence[Pod]], float]
+    namespace: str,
+    title: str,
+    pods: Sequence[Pod],
+    count: Callable[[Sequence[Pod]], float],
+    user_labels: Sequence[str],
 ) -> Entry:
     phase, current = _current(pods)
     outcomes = {pod.outcome for pod in current}
+    labels = dict(set.intersection(*(set(pod.labels.items()) for pod in current)))
     job = Job(
         f"{namespace}/{title}",
         tuple(sorted({pod.host for pod in current if pod.host})),
@@ -196,7 +208,8 @@ def _entry(
         or (Outcome.COMPLETED if phase is Phase.ENDED else None),
         title=title,
         partition=namespace,
-        labels=tuple(sorted(set.intersection(*(set(pod.labels.items()) for pod in current)))),
+        labels=tuple(sorted(labels.items())),
+        user=next(filter(None, map(labels.get, user_labels)), None),
     )
     # A Job may run its pods one after another, so those that succeeded belong to the same run.
     members = [*current, *(pod for pod in pods if pod.outcome is Outcome.COMPLETED)]

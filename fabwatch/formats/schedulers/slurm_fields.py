@@ -64,6 +64,11 @@ def optional(text: str | None) -> str | None:
     return None if text is None or text in _UNSET else text
 
 
+def user_name(text: str | None) -> str | None:
+    """Slurm says "nobody" for a user id that it cannot look up."""
+    return None if text == "nobody" else optional(text)
+
+
 def parse_hosts(text: str) -> tuple[str, ...]:
     return hostlist.expand(optional(text) or "")
 

@@ -39,6 +39,7 @@ class _Job(Record):
     name: str = ""
     partition: str = ""
     comment: str = ""
+    user_name: str = ""
     start_time: _Number = None
     end_time: _Number = None
     array_job_id: _Number = None
@@ -150,6 +151,7 @@ def _entry(job: _Job) -> Entry:
             alias=_alias(job),
             partition=job.partition or None,
             comment=job.comment or None,
+            user=slurm_fields.user_name(job.user_name),
         )
         return slurm_fields.entry(listed, job.job_state)
     except ParseError as error:

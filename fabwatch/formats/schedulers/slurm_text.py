@@ -29,6 +29,7 @@ _GCM_COLUMNS = {
     "RAW_JOBID": 3,
     "NAME": 4,
     "STATE": 9,
+    "USER": 10,
     "NODELIST": 15,
     "START_TIME": 18,
     "COMMENT": 23,
@@ -47,6 +48,7 @@ _SACCT_COLUMNS = {
     "AllocTRES": "TRES_ALLOC",
     "Partition": "PARTITION",
     "Comment": "COMMENT",
+    "User": "USER",
 }
 _GPU_COLUMNS = ("TRES_ALLOC", "TRES_PER_JOB", "TRES_PER_NODE")
 _HEADER_WITHIN = 10  # Lines. A prompt may come first, and `squeue --long` prints the date.
@@ -139,6 +141,8 @@ def _known(name: str, cell: Cell) -> str:
     """Keep what is certain of a cut cell: a list's whole items, or the start of a word."""
     if cell.is_cut and name in _GPU_COLUMNS:
         return cell.text.rpartition(",")[0]
+    if cell.is_cut and name == "USER":  # What is left may be another user's name.
+        return ""
     if cell.is_cut and name.endswith("_TIME") and len(cell.text) < len("2026-01-31T14:00:00"):
         return ""
     return cell.text.removesuffix("+") if name == "STATE" else cell.text
@@ -223,6 +227,7 @@ def _entry(row: dict[str, str]) -> Entry:
         alias=None if row.get("RAW_JOBID") == name else row.get("RAW_JOBID"),
         partition=optional(row.get("PARTITION")),
         comment=optional(row.get("COMMENT")),
+        user=slurm_fields.user_name(row.get("USER")),
     )
     if row["STATE"] == "REQUEUED" and hosts and job.start and job.end:  # From sacct --duplicates.
         return Entry(replace(job, outcome=Outcome.REQUEUED), Phase.ENDED)
@@ -277,6 +282,7 @@ def _scontrol_entry(record: str, warnings: list[str]) -> Entry:
         alias=_alias(fields),
         partition=optional(fields.get("Partition")),
         comment=optional((comment[1] or comment[2] or "").strip()) if comment else None,
+        user=slurm_fields.user_name(fields.get("UserId", "").partition("(")[0]),
     )
     return slurm_fields.entry(job, [fields["JobState"]])
 

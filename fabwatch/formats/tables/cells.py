@@ -15,6 +15,8 @@ from fabwatch.formats.tables.columns import Column
 from fabwatch.model.batch import MISSING
 from fabwatch.model.catalogue import normalize_name
 from fabwatch.util.arrays import Counts, Doubles, Indices
+from fabwatch.util.errors import ParseError
+from fabwatch.util.units import plural
 
 _UNSUPPORTED = MISSING - np.uint64(1)  # How ibdiagnet marks a counter that a device lacks.
 _EXACT = 2.0**53  # Floats hold every whole number below this.
@@ -37,6 +39,30 @@ def names(
 ) -> tuple[Indices, list[str | None]]:
     """Return each row's index into a short list of names, and that list, which may repeat one."""
     return _each(column, _as_text(column), lambda text: read(cleaned(text)), None)
+
+
+def lenient(
+    column: Column, read: Callable[[str], _Value], warnings: list[str]
+) -> list[_Value | None]:
+    """Read a column that the table can do without. A bad cell is unknown, with a warning."""
+    try:
+        place, distinct = _distinct(_known(_as_text(column)))
+    except ParseError as error:
+        warnings.append(f"{error}; the column is left unknown")
+        return [None] * len(column.lines)
+    values: list[_Value | None] = []
+    bad: dict[str, list[int]] = {}  # By what was expected.
+    for at, text in enumerate(distinct.to_pylist()):
+        try:
+            values.append(None if text is None else read(cleaned(text)))
+        except ValueError as error:
+            values.append(None)
+            bad.setdefault(str(error), []).append(at)
+    for expected, places in bad.items():
+        first, *others = np.flatnonzero(np.isin(place, places)).tolist()
+        more = f", and on {plural(len(others), 'more line')}" * bool(others)
+        warnings.append(f"{column.error(first, expected)}; left unknown here{more}")
+    return [values[at] for at in place.tolist()]
 
 
 def numbers(column: Column, quantity: Quantity = _ANY) -> Doubles:

@@ -49,6 +49,7 @@ _Parsed = TypeVar("_Parsed")
 _SPAN = ("start", "end")  # Of a cross-connect.
 _TEXTS = ("name", "comment")
 _NAMES = ("state", "profile", "partition")
+_OWNERS = ("user", "username", "owner")
 _NUMBERS = ("comm_share", "checkpoint_minutes", "restart_minutes")
 _ADDRESSES = ("address", "ip", "gid", "ip_address", "ipv4", "ipv6")
 _OUTCOMES = {outcome.value: outcome for outcome in Outcome}
@@ -213,11 +214,12 @@ def parse_jobs(table: ParsedTable) -> tuple[Job, ...]:
         _numbers(table, "comm_share", 0, 1),
         zip(*(_names(table, name) for name in _NAMES), strict=True),
         zip(*(_texts(table, name) for name in _TEXTS), strict=True),
+        _owners(table),
         _numbers(table, "checkpoint_minutes", 0),
         _numbers(table, "restart_minutes", 0),
         strict=True,
     )
-    for line, name, nodes, gpus, start, end, comm_share, names, texts, *minutes in columns:
+    for line, name, nodes, gpus, start, end, comm_share, names, texts, user, *minutes in columns:
         (state, profile, partition), (title, comment) = names, texts
         try:
             phase, outcome = _state(state) if state else (None, None)
@@ -240,9 +242,18 @@ def parse_jobs(table: ParsedTable) -> tuple[Job, ...]:
         end = None if phase is Phase.RUNNING else end  # A running job's end is only its time limit.
         job = Job(name, hosts, int(gpus), start, end, comm_share, checkpoint, restart, profile)
         jobs.append(
-            replace(job, outcome=outcome, title=title, partition=partition, comment=comment)
+            replace(
+                job, outcome=outcome, title=title, partition=partition, comment=comment, user=user
+            )
         )
     return tuple(jobs)
+
+
+def _owners(table: ParsedTable) -> list[str | None]:
+    column = next((table.columns[x] for x in _OWNERS if x in table.columns), None)
+    if column is None:
+        return [None] * len(table.lines)
+    return cells.lenient(column, cell_text.name, table.warnings)
 
 
 def _state(text: str) -> slurm_fields.State:
@@ -341,7 +352,7 @@ TOPOLOGY = TableFormat(
     ("role_a", "role_b", "speed_gbps", "tier", "medium", "cable", "rack_a", "rack_b", *_SPAN),
 )
 JOBS = TableFormat(
-    parse_jobs, ("job", "nodes", "gpus"), ("start", "end", *_NUMBERS, *_NAMES, *_TEXTS)
+    parse_jobs, ("job", "nodes", "gpus"), ("start", "end", *_NUMBERS, *_NAMES, *_TEXTS, *_OWNERS)
 )
 HOSTS = TableFormat(parse_hosts, ("guid", "host"), ("device", "rail", "rack", *_ADDRESSES))
 HOSTS_BY_ADDRESS = tuple(HOSTS._replace(required=(name, "host")) for name in _ADDRESSES)

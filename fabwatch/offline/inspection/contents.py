@@ -145,7 +145,8 @@ def _node(node: Node) -> dict[str, Any]:
 
 
 def _job(job: Job) -> dict[str, Any]:
-    known = {name: text for name, text in (("title", job.title), ("profile", job.profile)) if text}
+    texts = {"title": job.title, "profile": job.profile, "user": job.user}
+    known = {name: text for name, text in texts.items() if text}
     return {
         "job": job.name,
         "nodes": list(job.nodes),
