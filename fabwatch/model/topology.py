@@ -46,6 +46,9 @@ class ModuleJson(TypedDict, total=False):
     part: str
     serial: str
     medium: Annotated[str, SchemaOf(Medium)]
+    firmware: str
+    length_m: Annotated[float, Doc("Of the cable. It is not a transceiver's reach.")]
+    made: Annotated[str, Doc("The month of manufacture, as in 2025-03.")]
 
 
 class DetailsJson(TypedDict, total=False):
@@ -53,6 +56,7 @@ class DetailsJson(TypedDict, total=False):
     down_reason: str
     gpu: str
     rack: str
+    firmware: Annotated[str, Doc("Of its adapter or switch.")]
 
 
 class PortJson(DetailsJson):
@@ -141,6 +145,26 @@ class Module(NamedTuple):
         """Whether its serial is more than "N/A" or zeros."""
         return bool(self.serial and re.search("[1-9]", self.serial))
 
+    def over(self, other: "Module") -> "Module":
+        """Take from `other` the facts that this one lacks."""
+        own = self if self.has_serial or not other.serial else self._replace(serial=None)
+        return Module._make(x or y for x, y in zip(own, other, strict=True))
+
+    def is_same(self, other: "Module") -> bool | None:
+        """Compare by serial, or else by part. None if neither settles it."""
+        if self.has_serial and other.has_serial:
+            return _plain(self.serial) == _plain(other.serial)
+        short, long = sorted((_plain(self.part), _plain(other.part)), key=len)
+        return None if long.startswith(short) else False  # A part may have a revision after it.
+
+    def to_json(self) -> ModuleJson:
+        return cast(ModuleJson, {name: x for name, x in self._asdict().items() if x})
+
+
+def _plain(text: str | None) -> str:
+    """Drop what people and spreadsheets do not keep: case, punctuation and leading zeros."""
+    return re.sub(r"[\W_]", "", (text or "").lower()).lstrip("0")
+
 
 class Details(NamedTuple):
     """What a source knows of a port besides its readings. None keeps the earlier value."""
@@ -163,8 +187,7 @@ class Details(NamedTuple):
     def to_json(self) -> DetailsJson:
         if not any(self):
             return {}
-        module = self.module and {name: x for name, x in self.module._asdict().items() if x}
-        known = self._asdict() | {"module": module}
+        known = self._asdict() | {"module": self.module and self.module.to_json()}
         return cast(DetailsJson, {name: value for name, value in known.items() if value})
 
 

@@ -18,6 +18,7 @@ from fabwatch.model.topology import (
     Details,
     Link,
     Medium,
+    Module,
     Node,
     Port,
     PortType,
@@ -256,9 +257,28 @@ class Wiring:
         return f"cable {cable.cable}" if cable and cable.cable else "the cable"
 
     def details(self, port: int, known: Mapping[int, Details]) -> Details:
-        """What the sources know of a port, and its rack."""
+        """What the sources know of a port, with its rack and what the cable list adds."""
         details, rack = known.get(port, NO_DETAILS), self.nodes[self.node_of.item(port)].rack
+        if (cable := self._as_listed(port, known)) and cable.module:
+            own = details.module or Module()
+            if own.is_same(cable.module) is not False:
+                details = details._replace(module=own.over(cable.module))
         return details._replace(rack=rack) if rack else details
+
+    def installed(self, port: int, known: Mapping[int, Details]) -> float | None:
+        """When the cable list says that a port's link was installed."""
+        cable = self._as_listed(port, known)
+        return cable.installed if cable else None
+
+    def _as_listed(self, port: int, known: Mapping[int, Details]) -> Link | None:
+        """A link's row of the cable list, unless its modules show that the row is out of date."""
+        cable = self.cables.get(self.link_of.item(port))
+        if not (cable and cable.module):
+            return cable
+        modules = (known.get(end, NO_DETAILS).module for end in (port, self.far.item(port)))
+        same = {each.is_same(cable.module) for each in modules if each}
+        # A fibre has a transceiver at each end, and the list has room for one serial.
+        return cable if True in same or False not in same else None
 
     def place(self, port: int) -> str:
         """A port as a technician would look for it."""
