@@ -1,5 +1,7 @@
 """The modules in an emulated fabric's ports, and the other components that links share."""
 
+import sys
+
 import numpy as np
 
 from fabwatch.emulator.fabric import EmulatedFabric
@@ -8,8 +10,17 @@ from fabwatch.model.wiring import Wiring
 from fabwatch.util.arrays import Indices
 from fabwatch.util.errors import InputError
 
-_VENDOR = "Emulated"
 _PORTS_PER_BOARD = 8
+# The vendors are invented. The first letter of each begins its parts and serials.
+_BATCHES = (
+    Module("Aldervane", firmware="46.120.14", made="2024-03"),
+    Module("Brightfen", firmware="3.8.2", made="2024-06"),
+    Module("Aldervane", firmware="46.140.2", made="2024-11"),
+    Module("Corvellis", firmware="1.12.0", made="2025-02"),
+    Module("Brightfen", firmware="3.9.0", made="2025-05"),
+)
+_COPPER_METRES, _HOST_METRES, _TRUNK_METRES = (1.0, 1.5, 2.0), (5.0, 10.0, 20.0), (20.0, 30.0, 50.0)
+_ADAPTER_FIRMWARE, _SWITCH_FIRMWARE = "28.41.1000", "31.2012.4036"
 
 
 def module_of(wiring: Wiring) -> Indices:
@@ -26,18 +37,38 @@ def module_of(wiring: Wiring) -> Indices:
 
 
 def module_details(fabric: EmulatedFabric) -> dict[int, Details]:
-    """Return each port's part and serial number. A backplane has none."""
+    """Return each port's module and firmware, by its link's position. A backplane has none."""
     if fabric.technology.is_scale_up:
         return {}
     wiring, details = fabric.wiring, dict[int, Details]()
-    for port, first in enumerate(module_of(wiring).tolist()):
+    on_host = wiring.on_host.tolist()
+    run = 4 * fabric.rails  # The ports of two hosts' links, which share twin modules.
+    modules = module_of(wiring)
+    batches = (_first_joined(wiring, modules) // run % len(_BATCHES)).tolist()
+    for port, first in enumerate(modules.tolist()):
         medium = wiring.cables[port & ~1].medium
-        twin = medium is Medium.OPTICAL and not wiring.on_host[port]
-        part = f"EMU-{'2X' * twin}400G-{str(medium).upper()}"
-        details[port] = details.get(first) or Details(
-            Module(_VENDOR, part, f"EM{first:08}", medium)
-        )
+        twin = medium is Medium.OPTICAL and not on_host[port]
+        vendor, _, _, _, firmware, _, made = _BATCHES[batches[port]]
+        code = str(vendor)[0]
+        part = sys.intern(f"{code}X-{'2X' * twin}400G-{str(medium).upper()}")
+        optical = _HOST_METRES if on_host[port & ~1] else _TRUNK_METRES
+        metres = (_COPPER_METRES if medium is Medium.COPPER else optical)[port // run % 3]
+        length = None if medium is Medium.COHERENT else metres
+        module = Module(vendor, part, f"{code}S{first:08}", medium, firmware, length, made)
+        own = _ADAPTER_FIRMWARE if on_host[port] else _SWITCH_FIRMWARE
+        details[port] = Details(module, firmware=own)
     return details
+
+
+def _first_joined(wiring: Wiring, modules: Indices) -> Indices:
+    """Return the first port that links and twin modules join each port to. They share a batch."""
+    first = wiring.link_of
+    while True:
+        lowest = first.copy()
+        np.minimum.at(lowest, modules, np.minimum(first, first[wiring.far]))
+        if (lowest[modules] == first).all():
+            return first
+        first = lowest[modules]
 
 
 def sharing(wiring: Wiring, port: int, component: str) -> Indices:
