@@ -131,7 +131,7 @@ def _outcome_lines(outcome: OutcomeJson) -> Iterator[Line]:
         yield Line(guard["reason"], "", f"  {verdict:9}{guard['name']:13}", style)
     without, with_it = (range_text(outcome[x]) for x in ("gpus_lost_without", "gpus_lost_with"))
     if outcome["guards"]:  # There are none if it has been done already.
-        yield Line(f"GPUs' worth of work lost: {without} without it, {with_it} with it", lead="  ")
+        yield Line(f"GPUs whose work is lost: {without} without it, {with_it} with it", lead="  ")
 
 
 def _result_lines(outcome: OutcomeJson) -> list[Line]:

@@ -257,7 +257,7 @@ def _show_what_if(answer: WhatIfJson) -> None:
     jobs = answer["jobs"]
     money = answer["money"]
     price = f", {range_text(money['per_hour'])} {money['currency']} an hour" if money else ""
-    lost = f", losing {range_text(answer['gpus_lost'])} GPUs' worth{price}" if jobs else ""
+    lost = f", losing the work of {range_text(answer['gpus_lost'])} GPUs{price}" if jobs else ""
     say(f"  Jobs touched:      {len(jobs):,}{lost}")
     for each in jobs[:_MAX_JOBS]:
         loss = range_text(each["utilization_loss"], 100, "%")

@@ -234,7 +234,7 @@ def _sources(sources: Sequence[SourceJson]) -> Iterator[Line]:
 def _impact(impact: ClusterImpactJson) -> Iterator[str]:
     if impact["gpu_hours_lost"]["high"] or impact["gpus_at_risk"] or impact["gpus_stranded"]:
         yield (
-            f"Losing {range_text(impact['gpus_lost'])} GPUs' worth now, with"
+            f"Losing the work of {range_text(impact['gpus_lost'])} GPUs now, with"
             f" {impact['gpus_at_risk']:,} at risk; {total_text(impact)} so far."
             f" {stranded_text(impact)}".strip()
         )

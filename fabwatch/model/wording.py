@@ -93,8 +93,10 @@ def cost_text(impact: ImpactJson, ongoing: bool = True) -> str:
     loss = impact["utilization_loss"]
     if impact["gpus_affected"] and loss["high"]:
         is_past = not ongoing or _has_stopped(impact) or impact.get("jobs_ended")
-        verb = "lost up to" if is_past else "losing"
-        who = f"{plural(impact['gpus_affected'], 'GPU')}{whose} {verb} {range_text(loss, 100, '%')}"
+        share = ("lost {} while it lasted" if is_past else "losing {}").format(
+            range_text(loss, 100, "%")
+        )
+        who = f"{plural(impact['gpus_affected'], 'GPU')}{whose} {share}"
         if is_past and ongoing and impact["gpus_lost"]["expected"]:
             who += f", and {_rate_text(impact)}"
     elif impact["gpus_at_risk"]:
@@ -118,6 +120,7 @@ def brief_cost_text(impact: ImpactJson, ongoing: bool = True) -> str:
     whose = f" of {list_some(jobs, 1)}" if jobs else ""
     if impact["gpus_affected"] and loss["high"]:
         share = number_text(loss["expected"] * 100)
+        share = f"at most {number_text(loss['high'] * 100)}" if share == "0" else share
         return f"{plural(impact['gpus_affected'], 'GPU')}{whose} losing {share}%"
     if impact["gpus_at_risk"]:
         return f"{plural(impact['gpus_at_risk'], 'GPU')}{whose} at risk"
@@ -186,7 +189,10 @@ def range_text(estimate: RangeJson, scale: float = 1, unit: str = "") -> str:
     low, expected, high = (
         number_text(estimate[x] * scale) + unit for x in ("low", "expected", "high")
     )
-    return expected if low == high else f"{expected} ({low} to {high})"
+    others = [end for end in (low, high) if end != expected]
+    if len(others) == 1:
+        return f"{expected} (perhaps {others[0]})"
+    return f"{expected} ({low} to {high})" if others else expected
 
 
 def _rate_text(impact: ImpactJson) -> str:

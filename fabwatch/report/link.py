@@ -117,7 +117,7 @@ class Counted(NamedTuple):
 
 
 def _amount(value: float) -> str:
-    return f"{value:.2g}" if value < 10 else f"{value:,.0f}" if value < 1e6 else f"{value:.1e}"
+    return f"{value:.2g}" if value < 10 else f"{value:,.0f}"
 
 
 def counters(end: LinkEndJson) -> Iterator[Counted]:

@@ -24,5 +24,5 @@ groups:
             {{- first . | label "action" }}{{ end }}
           cost: >-
             {{ with printf "max(fabwatch_incident_gpus_lost{key=%q})" $labels.key | query }}
-            {{- first . | value | printf "%.1f" }} GPUs' worth of throughput is being lost{{ end }}
+            {{- first . | value | printf "The work of %.1f GPUs" }} is being lost{{ end }}
           runbook_url: docs/runbook.md#{{ $labels.kind }}

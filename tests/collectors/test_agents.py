@@ -80,7 +80,7 @@ def test_counters_stay_exact_and_keep_each_agents_unit_and_ceiling():
     site.run(2)
     assert site.total("tx_bytes") == 12_000
     assert site.total("tx_bytes", 16) == 1000
-    assert site.incidents("source_down")[0].lead.summary.endswith("losses of link on h2:mlx5_0")
+    assert site.incidents("source_down")[0].lead.summary.endswith("link downs on h2:mlx5_0")
 
 
 def test_new_cabling_and_modules_reach_the_engine_and_unknown_values_do_not():

@@ -293,7 +293,7 @@ def test_a_fault_that_has_stopped_is_told_in_the_past_while_it_waits_to_resolve(
     assert "losing 23%" in cost_text(rig.step(3).incident.impact.to_json())
     rig.set_link(LINK, lanes=4, speed_gbps=400)
     impact = rig.step(2).incident.impact.to_json()
-    assert "lost up to 23%" in cost_text(impact)
+    assert "lost 23% while it lasted" in cost_text(impact)
     assert brief_cost_text(impact).endswith("GPU-hours lost")
 
 

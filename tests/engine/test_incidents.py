@@ -135,7 +135,7 @@ def test_a_flap_has_not_recovered_because_its_counters_are_full():
     rig = Rig(hosts=2, rails=1, interval=600).step()
     rig.bounce(LINK, 300)
     (flap,) = (x for x in rig.minutes(600).snapshot.incidents if x.kind == "flap")
-    assert "saturated" in flap.unverified
+    assert "a full counter of link downs" in flap.unverified
 
 
 def test_the_incident_of_a_link_that_is_gone_ends_without_claiming_a_recovery():

@@ -79,3 +79,21 @@ def test_raw_ber_that_stays_over_the_limit_of_its_medium(medium, ber, warns):
     rig.set(PORT, raw_ber=ber)
     assert rig.minutes(8).open == []
     assert rig.minutes(4).open == [("link_errors", "warning")] * warns
+
+
+def test_the_summary_counts_the_errors_before_it_gives_their_rate():
+    rig = Rig().step()
+    rig.step(30, lambda: rig.add(PORT, symbol_errors=600))
+    assert rig.incident.lead.summary.endswith(
+        "has had 18,000 symbol errors in 30 min: a BER of 2.5e-11, against a limit of 1e-13"
+    )
+
+
+@pytest.mark.parametrize(
+    ("gauge", "words"),
+    [("effective_ber", "had uncorrectable codewords: a BER"), ("raw_ber", "a raw BER")],
+)
+def test_a_printed_ratio_gives_no_count(gauge, words):
+    rig = Rig(hosts=2, rails=1).step()
+    rig.minutes(20, lambda: rig.set(PORT, **{gauge: 1e-3 + rig.now % 997 * 1e-9}))
+    assert f"has {words} of 1.0e-03, against a limit" in rig.incident.lead.summary

@@ -50,7 +50,7 @@ def test_saturated_counters_make_one_incident_that_prints_the_command():
     assert rig.step(2, lambda: working(rig)).open == [("source_down", "warning")]
     assert names(rig.incident.affected_ports) == {"l0:1", "s2:3"}
     lead = rig.incident.lead
-    assert "hides new losses of link or symbol errors on 2 ports: l0:1, s2:3" in lead.summary
+    assert "hides new link downs or symbol errors on 2 ports: l0:1, s2:3" in lead.summary
     assert "`perfquery -R LID 1`, with the LID of l0:1; `perfquery -R LID 3`" in lead.action
 
 

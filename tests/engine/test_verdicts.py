@@ -478,7 +478,7 @@ def test_a_dead_job_is_told_of_in_the_past_tense():
     for link in (LINK, "h3:mlx5_1", "h5:mlx5_2"):
         rig.down(link)
     impact = end(rig.step(5), "0").step(2).incident.impact.to_json()
-    assert "job 0, job 1 lost up to" in cost_text(impact)
+    assert "job 0, job 1 lost " in cost_text(impact)
     assert "losing" not in cost_text(impact) + brief_cost_text(impact)
     assert impact["gpus_lost"] == run_of(rig, "1").to_json()["gpus_lost"]
     assert run_of(rig).utilization_loss.high == 0
@@ -496,7 +496,7 @@ def test_a_spine_that_fails_is_one_event_beside_the_real_bounces():
     events = run_of(rig.step(3)).timeline_json()["events"]
     assert sorted(each["kind"] for each in events) == ["bounce", "flap", "node_down"]
     spine = next(each for each in rig.snapshot.incidents if each.kind == "node_down")
-    assert " lost up to " in cost_text(spine.impact.to_json())
+    assert " while it lasted" in cost_text(spine.impact.to_json())
 
 
 def test_links_that_are_shut_down_together_are_one_event():

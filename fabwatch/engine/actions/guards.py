@@ -304,7 +304,7 @@ def _costlier(removal: Removal, incidents: list[Incident]) -> Iterator[str]:
     for placed, loss in sorted(removal.losses.items(), key=lambda x: -x[1].high):
         if loss.low < 1 and loss.high > (fault := fault_cost(placed)):
             name = "a job that runs there" if placed.assumed else job_text(placed.job.name)
-            yield f"{name} would lose up to {loss.high:.1%}, against {fault:.1%} to the fault"
+            yield f"{name} would lose up to {loss.high:.1%}, and the fault costs it {fault:.1%}"
 
 
 def _uplinks(situation: Situation, ends: list[int], min_share: float) -> Iterator[str]:

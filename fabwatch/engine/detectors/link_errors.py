@@ -18,7 +18,7 @@ from fabwatch.model.kinds import Kind
 from fabwatch.model.remedy import Remedy, Verb, at_port
 from fabwatch.model.rules import Rules
 from fabwatch.util.arrays import Floats, Indices, anywhere, largest, which
-from fabwatch.util.units import MINUTE, duration_text, rounded
+from fabwatch.util.units import MINUTE, duration_text, plural, rounded
 
 _MEMORY_SAMPLES = 12
 _CLEAR_SHARE = 0.5  # Of the limit.
@@ -49,10 +49,11 @@ class _Excess(NamedTuple):
     ratio: float
     limit: float
     since: float
-    label: str
+    label: str  # Empty for raw BER.
     evidence: _Evidence
     ongoing: bool = False  # Errors are reaching packets now.
     is_final: bool = False
+    counted: str = ""  # How many errors in how long, if a counter gave them.
     pattern: str = ""  # What is wrong, if that is not a ratio over the limit.
 
 
@@ -62,6 +63,7 @@ class _Runs(PortArrays):
     errors = column(np.float32, 0)
     worst = column(np.float32, 0)  # The largest sample among them.
     bits = column(np.float32, 0)
+    total = column(np.float32, 0)  # What a counter has counted, with no decay.
     samples = column(np.int32, 0)
     since = column(np.float64, np.nan)
     last = column(np.float64, np.nan)
@@ -114,6 +116,7 @@ class _Runs(PortArrays):
         self.samples[ports] = samples + hit
         fade = np.exp(-span / np.maximum(rule.memory, _MEMORY_SAMPLES * span))
         self.errors[ports] = self.errors[ports] * fade + errors
+        self.total[ports] += self._counted(step, sample, ports)
         self.worst[ports] = np.maximum(self.worst[ports] * fade, errors)
         self.bits[ports] = self.bits[ports] * fade + sample.bits[ports]
         counter = step.readings.sampled(self._measure.counter)
@@ -124,6 +127,19 @@ class _Runs(PortArrays):
                 self.errors[filled] / self.bits[filled] > _SATURATION_FACTOR * limit
             )
         self.forget(ports[at - last > np.maximum(rule.quiet, rule.samples * span)])
+
+    def _counted(self, step: Step, sample: ErrorSample, ports: Indices) -> Floats:
+        """Return these ports' errors, but for those that only a printed ratio stands for."""
+        errors, counter = sample.errors[ports], step.readings.counters.get(self._measure.counter)
+        if self._measure.gauge not in step.readings.gauges:
+            return errors
+        return np.where(counter.delta[ports] == errors if counter else False, errors, np.float32(0))
+
+    def _count_text(self, port: int) -> str:
+        total, seconds = round(self.total.item(port)), self.last[port] - self.since[port]
+        if total + 1 < self.errors[port] or not total:  # Some of the run was not counted.
+            return ""
+        return f"{plural(total, self._measure.label[:-1])} in {duration_text(seconds)}"
 
     def _as_events(self, step: Step, sample: ErrorSample) -> ErrorSample:
         """Turn a printed ratio's wrong bits into codewords, so that one codeword is no burst."""
@@ -147,6 +163,7 @@ class _Runs(PortArrays):
         self.errors[ports], self.bits[ports] = sample.errors[ports], sample.bits[ports]
         self.since[ports], self.last[ports] = (sample.at - sample.span)[ports], sample.at[ports]
         self.samples[ports], self.is_final[ports] = enough, True
+        self.total[ports] = self._counted(step, sample, ports)
 
     def _judge(self, step: Step, ports: Indices) -> Iterator[_Excess]:
         rule, measure = self._rules.link_errors, self._measure
@@ -182,6 +199,7 @@ class _Runs(PortArrays):
                 # The sums fade slowly, but traffic suffers only while errors are still coming.
                 ongoing=bool(blind[port] or step.now - self.last[port] <= timeout[row]),
                 is_final=bool(self.is_final[port]),
+                counted=self._count_text(port),
                 evidence={
                     "measure": measure.counter,
                     "lower_bound": rounded(float(sure[row])),
@@ -205,8 +223,8 @@ class _Runs(PortArrays):
                 self._growth.forget(np.array([port]))
                 continue
             pattern = (
-                f"{self._measure.label} that climb tenfold in about {duration_text(climb.tenfold)},"
-                f" and are now {ratio:.1e} per bit"
+                f"had {self._count_text(port) or self._measure.label}, at a rate that climbs"
+                f" tenfold in about {duration_text(climb.tenfold)}"
             )
             evidence = {"tenfold_minutes": round(climb.tenfold / MINUTE)}
             yield self._pattern(step, port, ratio, climb.since, pattern, evidence)
@@ -259,9 +277,7 @@ class LinkErrorsDetector(Detector):
                 ratio, since = float(latest[port]), float(self._raw.since[port])
                 if ratio > limit * _CLEAR_SHARE:
                     evidence: dict[str, object] = {"measure": "raw_ber"}
-                    yield _Excess(
-                        True, ratio / limit, port, ratio, limit, since, "raw bit errors", evidence
-                    )
+                    yield _Excess(True, ratio / limit, port, ratio, limit, since, "", evidence)
 
     def _update_raw(self, step: Step, sample: ErrorSample, latest: Floats) -> None:
         high = latest > self._may_be_over
@@ -287,7 +303,8 @@ def _finding(step: Step, link: int, excess: _Excess, raw: _Excess) -> Finding:
     watch = Remedy(Verb.WATCH, remedies[0].target, "the errors pass the limit")
     if excess.is_final:
         watch = Remedy(Verb.CAPTURE_AGAIN, watch.target)
-    what = f"{excess.label} at {excess.ratio:.1e} per bit, against a limit of {excess.limit:.0e}"
+    errors = f"had {excess.counted or excess.label}: a" if excess.label else "a raw"
+    what = f"{errors} BER of {excess.ratio:.1e}, against a limit of {excess.limit:.0e}"
     also = "" if raw is excess else f", and a raw BER of {raw.ratio:.1e} at {receiver}"
     return Finding(
         kind=Kind.LINK_ERRORS,

@@ -26,7 +26,7 @@ blind_spot = partial(Finding, kind=Kind.SOURCE_DOWN, severity=Severity.WARNING, 
 
 _ERROR_COUNTERS = ("link_downs", "symbol_errors", "rx_errors")
 _COUNTED = {
-    "link_downs": "losses of link",
+    "link_downs": "link downs",
     "symbol_errors": "symbol errors",
     "rx_errors": "bad packets",
     "tx_stall_seconds": "congestion",

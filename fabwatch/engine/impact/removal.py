@@ -155,8 +155,9 @@ def assess(rules: Rules, situation: Situation, links: Collection[int]) -> Remova
     objections = [*aborts, *unmanaged, *parted]
     if slowed := [x for x, loss in survivors.items() if loss.expected > rules.impact.safe_loss]:
         worst = max((losses[placed] for placed in slowed), key=lambda loss: loss.expected)
-        max_loss = range_text(worst.to_json(), 100, "%")
-        objections.append(f"it would slow {_job_names(slowed)} by up to {max_loss}")
+        whose = " for the worst hit" * (len(slowed) > 1)
+        share = range_text(worst.to_json(), 100, "%")
+        objections.append(f"it would slow {_job_names(slowed)} by {share}{whose}")
     unknowns = [*_unknown_links(situation, links), *_unknown_jobs(situation, used, cut_off)]
     if wrong := situation.wrong_routes:
         unknowns.append(

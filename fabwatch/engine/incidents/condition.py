@@ -120,5 +120,5 @@ class Visibility:
             return reason
         downs = readings.counters.get("link_downs")
         if counts_downs and downs and all(downs.saturated[x] for x in ends if self.is_seen(x)):
-            return f"{self.wiring.link_name(port)} has a saturated count of link losses"
+            return f"{self.wiring.link_name(port)} has a full counter of link downs"
         return None

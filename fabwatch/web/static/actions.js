@@ -3,7 +3,7 @@
 import { send, user } from "./api.js";
 import { ask, changeButton, remark, signIn } from "./dialogs.js";
 import { h, update } from "./dom.js";
-import { age, estimate, few, number, plural, portName, sentence, span, words } from "./format.js";
+import { age, estimate, few, number, plural, portName, rangeNote, sentence, words } from "./format.js";
 import { badge, button, figure, link, muted, notice, section } from "./parts.js";
 
 const VERBS = {
@@ -143,7 +143,7 @@ function assessment(outcome, refusals) {
   const passes = outcome.guards.filter((each) => each.ok);
   const verdict = ({ name, reason }) => [h("b", `${GUARDS[name] ?? words(name)}: `), reason];
   const cost = (label, range) =>
-    figure(label, number(range.expected), "GPUs", `Range ${span(range)}`);
+    figure(label, number(range.expected), "GPUs", rangeNote(range));
   const ends = ports.map(portName).join(" ↔ ");
   const count = `${refusals.length ? "" : "All "}${plural(passes.length, "guard")} passed`;
   return [

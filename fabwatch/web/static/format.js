@@ -44,9 +44,23 @@ export function span(range, format = number) {
   return low === high ? low : `${low} to ${high}`;
 }
 
+/** Returns the ends of a range, but for one that only repeats its expected value. */
+function otherEnds(range, format) {
+  const ends = [range.low, range.high].map((end) => format(end));
+  return ends.filter((end) => end !== format(range.expected));
+}
+
 export function estimate(range, format = number) {
-  const [expected, ends] = [format(range.expected), span(range, format)];
-  return expected === ends ? expected : `${expected} (${ends})`;
+  const [expected, ends] = [format(range.expected), otherEnds(range, format)];
+  if (ends.length === 1) return `${expected} (perhaps ${ends[0]})`;
+  return ends.length ? `${expected} (${ends.join(" to ")})` : expected;
+}
+
+/** Joins the notes under a figure, with its range first. */
+export function rangeNote(range, format = number, ...notes) {
+  const ends = otherEnds(range, format);
+  const first = ends.length && (ends.length > 1 ? "Range " : "Perhaps ") + ends.join(" to ");
+  return [first, ...notes].filter(Boolean).join(" · ");
 }
 
 export const duration = known((length) => {

@@ -46,7 +46,11 @@ const LABELS = {
   hours_to_limit: "Reaches the limit in",
   light: "Change in light",
   penalty: "Flap score",
-  rise_decades: "Rise, in decades",
+  rise_decades: "Rise over the baseline",
+  latest_rise_decades: "Rise in the last sample",
+  fleet_rise_decades: "Rise on most links",
+  ratio: "BER",
+  lower_bound: "BER is at least",
   root: "Type of root",
   root_load: "Load at the root",
   rx_change_db: "received",
@@ -57,6 +61,7 @@ const LABELS = {
   victims: "Ports stalled",
 };
 const UNITS = { gbps: " Gb/s", dbm: " dBm", db: " dB", celsius: " °C" };
+const FACTOR = { maximumSignificantDigits: 2 };
 const UNIT = /_(gbps|dbm|db|celsius)$/;
 const IN_WORDS = new Set(["diagnosis", "root", "measure", "counter", "fault", "problem"]);
 
@@ -123,6 +128,7 @@ function label(name) {
 
 function quantity(name, value) {
   if (name.startsWith("seconds_")) return duration(value);
+  if (name.endsWith("_decades")) return `${(10 ** value).toLocaleString("en-US", FACTOR)} times`;
   if (name.startsWith("hours_")) return duration(value * 3600);
   if (/(^|_)(load|stall|share)$/.test(name)) return percent(value);
   if (name.endsWith("_db")) return `${value > 0 ? "+" : ""}${value.toFixed(2)} dB`;

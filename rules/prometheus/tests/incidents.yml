@@ -29,7 +29,7 @@ tests:
             exp_annotations:
               summary: "flap on east: h1:mlx5_0 ↔ l0:1"
               action: Reseat it.
-              cost: 12.5 GPUs' worth of throughput is being lost
+              cost: The work of 12.5 GPUs is being lost
               runbook_url: docs/runbook.md#flap
       - eval_time: 15m
         alertname: FabwatchIncident
@@ -41,7 +41,7 @@ tests:
             exp_annotations:
               summary: "flap on east: h1:mlx5_0 ↔ l0:1"
               action: Reseat it.
-              cost: 12.5 GPUs' worth of throughput is being lost
+              cost: The work of 12.5 GPUs is being lost
               runbook_url: docs/runbook.md#flap
 
   - name: a node and a source are named, and the watch list pages no one

@@ -2,7 +2,7 @@
 
 import { get } from "../api.js";
 import { h } from "../dom.js";
-import { age, duration, kindName, number, percent, plural, span, words } from "../format.js";
+import { age, duration, kindName, number, percent, plural, rangeNote, words } from "../format.js";
 import {
   address,
   badge,
@@ -122,7 +122,7 @@ function figures(run) {
   const { utilization_loss: loss, gpu_hours_lost: hours, observed } = run;
   const total = lost(run, "gpu_hours_lost");
   const unseen = run.unmatched_hosts.length === run.nodes.length;
-  const measured = observed ? ` · measured ${percent(observed.utilization_loss)}` : "";
+  const measured = observed && `measured ${percent(observed.utilization_loss)}`;
   return h(
     "div.card.figures",
     { key: "figures" },
@@ -130,13 +130,13 @@ function figures(run) {
       "Throughput lost now",
       percent(run.running ? lost(run, "utilization_loss") : null),
       "",
-      run.running && loss.high > 0 && `Range ${span(loss, percent)}${measured}`,
+      run.running && loss.high > 0 && rangeNote(loss, percent, measured),
     ),
     figure(
       run.running ? "Lost so far" : "Lost",
       number(total),
       total === null ? "" : "GPU-hours",
-      hours.high > 0 && `Range ${span(hours)}`,
+      rangeNote(hours),
     ),
     figure("Size", number(run.gpus), "GPUs", run.start && ["Started at ", time(run.start)]),
     figure(

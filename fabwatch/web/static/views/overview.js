@@ -13,7 +13,7 @@ import {
   number,
   percent,
   plural,
-  span,
+  rangeNote,
   symptom,
 } from "../format.js";
 import {
@@ -72,8 +72,8 @@ function figures(data) {
   const { impact, unpriced, gpus_in_jobs: busy, links, links_read: read, hosts, switches } = data;
   const { gpus_lost: lost, gpu_hours_lost: hours, money } = impact;
   const worth = (range, per = "") =>
-    money ? ` · ${number(range.expected)} ${money.currency}${per}` : "";
-  const share = busy ? ` · ${percent(lost.expected / busy)} of ${number(busy)} in jobs` : "";
+    money && `${number(range.expected)} ${money.currency}${per}`;
+  const share = busy && `${percent(lost.expected / busy)} of ${number(busy)} in jobs`;
   // A loss that was seen is a lower bound, but zero is true only if everything was seen.
   const blind = !read || unpriced > 0 || gapsIn(data).length > 0;
   const costFigure = (label, value, unit, note) =>
@@ -91,7 +91,7 @@ function figures(data) {
       lost.expected,
       "GPUs",
       lost.high
-        ? `Range ${span(lost)}` + share + worth(money?.per_hour, " an hour")
+        ? rangeNote(lost, number, share, worth(money?.per_hour, " an hour"))
         : "No job is known to be slowed",
     ),
     costFigure("At risk", impact.gpus_at_risk, "GPUs", atRiskNote),
@@ -99,7 +99,7 @@ function figures(data) {
       "Lost so far",
       hours.expected,
       "GPU-hours",
-      hours.high ? `Range ${span(hours)}` + worth(money?.lost) : "Since fabwatch began to watch",
+      hours.high ? rangeNote(hours, number, worth(money?.lost)) : "Since fabwatch began to watch",
     ),
     figure(
       "Watching",
