@@ -202,7 +202,7 @@ def _show_bounces(bounces: Sequence[BounceJson], name: str) -> None:
 
 def what_if(
     targets: Annotated[
-        list[str], typer.Argument(help="Switches, hosts, ports as NODE:PORT, or cables' labels.")
+        list[str], typer.Argument(help="Switches, hosts, racks, NODE:PORT, or cables' labels.")
     ],
     url: Url = None,
     token_file: TokenFile = None,
@@ -239,6 +239,7 @@ def _what_if_from_files(
     from fabwatch.engine.engine import Engine
     from fabwatch.engine.impact import what_if as analysis
     from fabwatch.formats.hostlist import expand_bracketed
+    from fabwatch.model.names import find
     from fabwatch.model.snapshot import Inputs
     from fabwatch.runtime import files
 
@@ -246,7 +247,8 @@ def _what_if_from_files(
     plan = files.load_topology(topology, warn, settings.namer(warn))
     inputs = Inputs(plan, files.load_jobs(jobs, warn) if jobs else None)
     snapshot, _ = Engine(settings.rules, settings.interval).step(time.time(), (), inputs)
-    return analysis.what_if(settings.rules, snapshot, expand_bracketed(targets), is_plan=True)
+    names = expand_bracketed(targets, lambda x: find(snapshot, x))
+    return analysis.what_if(settings.rules, snapshot, names, is_plan=True)
 
 
 def _show_what_if(answer: WhatIfJson) -> None:

@@ -25,6 +25,7 @@ from fabwatch.model.actions import (
     Outcome,
 )
 from fabwatch.model.estimate import NOTHING
+from fabwatch.model.names import find
 from fabwatch.model.snapshot import Snapshot
 from fabwatch.model.topology import link_name
 from fabwatch.util.errors import InputError, NotFoundError
@@ -172,7 +173,7 @@ class Actions:
             action = known[-1]
         elif verb.on_link:
             action = draft(verb, wiring, find_link(snapshot, name, self._monitor.records), now)
-        elif (node := wiring.find_node(name)) is None:
+        elif (node := _find_node(snapshot, verb, name)) is None:
             action = Action(0, verb, name, ActionState.BLOCKED, now)
         elif wiring.is_host[node]:
             action = draft(verb, wiring, node, now)
@@ -316,6 +317,14 @@ class Actions:
         self._proposals.postpone(action, self._monitor.now() + _ASK_AGAIN_AFTER * is_device)
         self._log.put(replace(action, state=ActionState.BLOCKED, problem=problem))
         await self._monitor.publish_actions()
+
+
+def _find_node(snapshot: Snapshot, verb: ActionVerb, name: str) -> int | None:
+    if name in snapshot.wiring.node_index or not (found := find(snapshot, name)):
+        return snapshot.wiring.find_node(name)
+    if found.type != "node":
+        raise InputError(f"{name} is a {found.type}; {verb} takes a host")
+    return snapshot.wiring.node_of.item(found.ports[0])
 
 
 def _is_named(action: Action, name: str) -> bool:

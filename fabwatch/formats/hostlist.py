@@ -3,7 +3,7 @@
 import itertools
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 
@@ -71,11 +71,15 @@ def _items(text: str, limit: int) -> Iterator[tuple[list[str], list[_Group], int
         yield pieces, groups, size
 
 
-def expand_bracketed(names: Iterable[str], limit: int = 1000) -> tuple[str, ...]:
+def expand_bracketed(
+    names: Iterable[str], is_known: Callable[[str], object] = lambda _: False, limit: int = 1000
+) -> tuple[str, ...]:
     """Expand the names that are host lists. The others may hold spaces, commas or brackets."""
     expanded: list[str] = []
     for name in names:
-        expanded += expand(name, limit) if _BRACKETED.search(name) else [name]
+        expanded += (
+            expand(name, limit) if _BRACKETED.search(name) and not is_known(name) else [name]
+        )
         if len(expanded) > limit:
             raise ParseError(f"that names more than {limit:,} things")
     return tuple(expanded)

@@ -133,7 +133,7 @@ class AddressBook:
         return [table for source, table in self.tables.items() if source != PLAN]
 
     @cached_property
-    def _node_guids(self) -> Counts:
+    def node_guids(self) -> Counts:
         return np.fromiter((x.guid or 0 for x in self.wiring.ports), np.uint64, len(self.wiring))
 
     def _column(self, type: AddressType, name: str) -> Counts:
@@ -211,7 +211,7 @@ class AddressBook:
         rows = AddressTable.join([x.find(AddressType.GUID, guid) for x in self.tables.values()])
         if (found := self._among(rows, port)) and (found.port is not None or rows.number.any()):
             return found
-        ports = which((self._node_guids == np.uint64(guid)) & self.wiring.current).tolist()
+        ports = which((self.node_guids == np.uint64(guid)) & self.wiring.current).tolist()
         if not (found := self._one(ports)) or not self.wiring.is_host[found.node]:
             return found and Location(found.node)
         if port.isdecimal():

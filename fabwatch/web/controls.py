@@ -1,15 +1,16 @@
 """Validates writes, and builds their responses. A response says if the write was stored."""
 
+import glob
 import re
 from bisect import bisect_left
 from collections.abc import Sequence
 
 import numpy as np
 
-from fabwatch.engine.impact.what_if import links_of
 from fabwatch.formats.hostlist import parse_patterns
 from fabwatch.model.api import WriteStatusJson, WrittenIncidentJson, WrittenSilenceJson
 from fabwatch.model.controls import Command, Remark, Silence
+from fabwatch.model.names import find, links_of, split_names
 from fabwatch.model.snapshot import Snapshot
 from fabwatch.model.topology import Port
 from fabwatch.model.wiring import Wiring
@@ -22,6 +23,7 @@ from fabwatch.web.routing import Context, Json
 from fabwatch.web.users import Role
 
 MAX_SILENCE = 90 * DAY
+_MAX_NAMES = 1000
 
 
 def author(ctx: Context, body: AuthorBody) -> str | None:
@@ -56,7 +58,7 @@ def repaired_ports(snapshot: Snapshot, number: int, names: Sequence[str]) -> tup
     wiring, ports = snapshot.wiring, list[Port]()
     own = {port for x in (*incident.findings, *incident.lead.recovered) for port in x.ports}
     for name in names:
-        ends = [x for link in links_of(wiring, name) for x in wiring.ends(link) if x in own]
+        ends = [x for link in links_of(snapshot, name) for x in wiring.ends(link) if x in own]
         if not ends:
             raise InputError(f"{name!r} is not a link of incident {number}")
         ports += (wiring.ports[end] for end in ends)
@@ -72,13 +74,27 @@ def new_silence(snapshot: Snapshot, body: SilenceBody, now: float) -> Silence:
         key = answers.incident(snapshot, body.incident)["key"]
     elif not (body.nodes or body.kinds):
         raise InputError("say what to silence: an incident, nodes or kinds")
-    patterns = parse_patterns(body.nodes)
-    if body.nodes:
-        _require_matches(snapshot.wiring, body.nodes)
-    covers = key, body.kinds, body.nodes, patterns, body.maintenance
+    nodes, patterns = _targets(snapshot, body.nodes)
+    covers = key, body.kinds, nodes, patterns, body.maintenance
     return Silence(
         0, starts, ends, Remark(now, body.by, body.comment), *covers, incident=body.incident
     )
+
+
+def _targets(snapshot: Snapshot, texts: Sequence[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Return the names in what was typed, and the shell patterns that they stand for."""
+    names = [x for text in texts for x in ([text] if find(snapshot, text) else split_names(text))]
+    if texts and not 0 < len(names) <= _MAX_NAMES:
+        raise InputError(f"give from 1 to {_MAX_NAMES:,} names")
+    found = {name: find(snapshot, name) for name in names}
+    unknown = [name for name, named in found.items() if not named]
+    patterns = list(parse_patterns(unknown))
+    if unknown:
+        _require_matches(snapshot.wiring, unknown)
+    for named in filter(None, found.values()):
+        nodes = [snapshot.wiring.nodes[x].name for x in named.nodes]
+        patterns += map(glob.escape, nodes or [str(snapshot.wiring.ports[x]) for x in named.ports])
+    return tuple(found), tuple(dict.fromkeys(patterns))
 
 
 def _require_matches(wiring: Wiring, names: Sequence[str]) -> None:
@@ -88,7 +104,7 @@ def _require_matches(wiring: Wiring, names: Sequence[str]) -> None:
     both = sorted([*nodes, *(str(x).lower() for x in ports)]) if ":" in "".join(names) else nodes
     for name in names:
         if not any(_matches(x, both if ":" in name else nodes) for x in parse_patterns([name])):
-            raise NotFoundError(f"no known node or port matches {name!r}")
+            raise NotFoundError(f"no known node or port matches {name!r}, and no rack or cable")
 
 
 def _matches(pattern: str, ordered: list[str]) -> bool:

@@ -78,7 +78,9 @@ class CheckQuery(Query):
 
 
 class WhatIfQuery(Query):
-    target: tuple[str, ...] = Field(description="nodes, ports as NODE:PORT, or cables' labels")
+    target: tuple[str, ...] = Field(
+        description="nodes, racks, ports as NODE:PORT, or cables' labels"
+    )
 
 
 class NamesQuery(Query):
@@ -148,7 +150,9 @@ class SilenceBody(RemarkBody):
 
     incident: int | None = None
     nodes: tuple[_Name, ...] = Field(
-        default=(), max_length=1000, description="Names, NODE:PORT, shell patterns or host lists."
+        default=(),
+        max_length=1000,
+        description="Nodes, NODE:PORT, cables, racks, shell patterns or host lists.",
     )
     kinds: tuple[Kind, ...] = ()
     maintenance: bool = Field(default=False, description="A maintenance window takes only `nodes`.")

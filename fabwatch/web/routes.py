@@ -9,6 +9,7 @@ from fabwatch.engine.impact.what_if import what_if
 from fabwatch.formats import hostlist
 from fabwatch.model import api
 from fabwatch.model.controls import Command, Remark
+from fabwatch.model.names import find
 from fabwatch.model.snapshot import Snapshot
 from fabwatch.util.errors import InputError
 from fabwatch.web import actions, answers, controls, fitness, openapi, page, requests
@@ -108,7 +109,7 @@ async def _check(ctx: Context, query: requests.CheckQuery) -> Json[api.CheckJson
 @ROUTES.add("Reads", "GET /api/v1/what-if", "Whether it is safe to take switches or links down now")
 async def _what_if(ctx: Context, query: requests.WhatIfQuery) -> Json[api.WhatIfJson]:
     def answer(snapshot: Snapshot) -> api.WhatIfJson:
-        if not (targets := hostlist.expand_bracketed(query.target)):
+        if not (targets := hostlist.expand_bracketed(query.target, lambda x: find(snapshot, x))):
             raise InputError("give a switch, NODE:PORT or a cable as ?target=")
         return what_if(ctx.published.rules, snapshot, targets)
 

@@ -8,9 +8,9 @@ from fabwatch.config.schema import Config
 from fabwatch.daemon.sources import Sources
 from fabwatch.emulator.recording import record
 from fabwatch.engine.engine import Engine
-from fabwatch.engine.impact.what_if import links_of
 from fabwatch.formats.settings_file import validate
 from fabwatch.formats.tables import small_tables
+from fabwatch.model.names import links_of
 from fabwatch.model.snapshot import Inputs
 from fabwatch.model.topology import Link, Topology
 from fabwatch.util.units import iso_time
@@ -139,9 +139,9 @@ def test_a_circuit_switch_is_not_blamed_for_modules(reading):
 
 
 def test_what_if_takes_a_circuit_switch_and_a_ports_other_spellings():
-    wiring = fabric().snapshot.wiring
-    assert len(links_of(wiring, "ocs1")) == 8
-    assert links_of(wiring, "l0:Port 51") == links_of(wiring, "l0:51")
+    snapshot = fabric().snapshot
+    assert len(links_of(snapshot, "ocs1")) == 8
+    assert links_of(snapshot, "l0:Port 51") == links_of(snapshot, "l0:51")
 
 
 def test_analyze_says_that_a_link_is_switched_too_often_to_judge(tmp_path):

@@ -1,7 +1,5 @@
 """Answers `what-if` from a snapshot: is it safe to take these links or switches down now?"""
 
-import difflib
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -14,15 +12,12 @@ from fabwatch.engine.impact.traffic.workloads import workload_of
 from fabwatch.model.api import OversubscriptionJson, WhatIfJson
 from fabwatch.model.cost import Cost
 from fabwatch.model.estimate import NOTHING
-from fabwatch.model.plan_names import find_port
+from fabwatch.model.names import links_of
 from fabwatch.model.rules import Rules
 from fabwatch.model.snapshot import Snapshot
-from fabwatch.model.wiring import NO_PEER, Wiring
-from fabwatch.util.arrays import Doubles, Floats, Indices, which
-from fabwatch.util.errors import NotFoundError
+from fabwatch.util.arrays import Doubles, Floats
 from fabwatch.util.units import iso_time, list_some, plural, rounded
 
-_GUID = re.compile(r"0x[0-9a-f]{1,16}|[0-9a-f]{16}", re.IGNORECASE)
 _RELIED_ON = frozenset({"pricing", "jobs", "flap"})
 
 
@@ -31,7 +26,7 @@ def what_if(
 ) -> WhatIfJson:
     """Assess taking the targets down. With `is_plan`, the snapshot is only a cabling file."""
     wiring, now, gbps = snapshot.wiring, snapshot.time, snapshot.working_gbps
-    links = sorted({link for target in targets for link in links_of(wiring, target)})
+    links = sorted({link for target in targets for link in links_of(snapshot, target)})
     paths = Paths(wiring)
     situation = situation_of(rules, snapshot, paths)
     running = list(situation.traffic.jobs)
@@ -109,46 +104,6 @@ def situation_of(rules: Rules, snapshot: Snapshot, paths: Paths) -> Situation:
         jobs_stale=snapshot.jobs_stale,
         unmanaged=snapshot.gauges.get("active") if no_master or has_no_master(findings) else None,
     )
-
-
-def links_of(wiring: Wiring, target: str) -> list[int]:
-    """Return the links of a node, a `NODE:PORT` or a cable's label. A GUID can name a node."""
-    if len(ends := [x.strip() for x in target.split("↔")]) == 2 and all(ends):
-        if not (same := set.intersection(*(set(links_of(wiring, end)) for end in ends))):
-            raise NotFoundError(f"no cable joins {ends[0]} and {ends[1]}")
-        return sorted(same)
-    if (ports := _ports_of(wiring, target)).size:
-        cabled = ports[wiring.peer[ports] != NO_PEER]
-        return list(wiring.link_of[cabled if cabled.size else ports].tolist())
-    name = target
-    while ":" in name:  # A port's own name can hold one, as in et-0/0/1:2.
-        name = name.rpartition(":")[0]
-        if (ports := _ports_of(wiring, name)).size:
-            named = {wiring.ports[port].port: port for port in ports.tolist()}
-            numbered = {str(x): port for port in named.values() if (x := wiring.ports[port].number)}
-            known, number = (numbered if _GUID.fullmatch(name) else {}), target[len(name) + 1 :]
-            meant = find_port(number, [wiring.ports[port] for port in named.values()])
-            if (port := (known | named).get(number, meant and named[meant.port])) is None:
-                has = list_some(list(named), 8)
-                raise NotFoundError(f"{name} has no known port {number!r}; it has {has}")
-            return [int(wiring.link_of[port])]
-    labels = target, target.removeprefix("cable ")
-    if labelled := [link for link, cable in wiring.cables.items() if cable.cable in labels]:
-        return labelled
-    if paths := [x for x, y in wiring.cables.items() if y.circuit and y.circuit.switch == target]:
-        return paths
-    close = difflib.get_close_matches(name, wiring.node_index, n=1)
-    hint = f"did you mean {close[0]}?" if close else "give a switch, NODE:PORT or a cable's label"
-    raise NotFoundError(f"no switch, host, port or cable is named {target!r}; {hint}")
-
-
-def _ports_of(wiring: Wiring, name: str) -> Indices:
-    if (node := wiring.find_node(name)) is not None:
-        return wiring.ports_of(node)
-    if not _GUID.fullmatch(name):
-        return np.zeros(0, np.intp)
-    guid = int(name, 16)
-    return which(np.array([x.guid == guid for x in wiring.ports], bool) & wiring.current)
 
 
 def _notes(snapshot: Snapshot, links: list[int], running: list[PlacedJob]) -> list[str]:

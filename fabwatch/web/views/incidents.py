@@ -5,18 +5,17 @@ from collections.abc import Iterable, Iterator
 from dataclasses import asdict, replace
 from typing import Any, Final, get_args
 
-from fabwatch.engine.impact.what_if import links_of
 from fabwatch.model.actions import Action, ActionState
 from fabwatch.model.catalogue import CHARTED
 from fabwatch.model.finding import Severity, Subject
 from fabwatch.model.incident import Incident
 from fabwatch.model.kinds import Kind
+from fabwatch.model.names import links_of
 from fabwatch.model.snapshot import DaemonHealth, Snapshot
 from fabwatch.model.source_health import SourceState
-from fabwatch.model.wiring import Wiring
 from fabwatch.model.wording import brief_cost_text, cost_text, part_text, shared_part
 from fabwatch.store.records import Records
-from fabwatch.util.errors import NotFoundError
+from fabwatch.util.errors import InputError
 from fabwatch.util.units import iso_time, rounded
 from fabwatch.web import answers
 from fabwatch.web.published import stale_after
@@ -112,7 +111,7 @@ def one_incident(snapshot: Snapshot, number: int, records: Records) -> dict[str,
         cut["title"] = _heading(part) if part else _title_of(ends)
     return cut | {
         "cost": cost_text(cut["impact"], cut["resolved_at"] is None),
-        "link": _link_name(snapshot.wiring, cut["ports"]),
+        "link": _link_name(snapshot, cut["ports"]),
         "can_repair": bool(live and live.ports and live.merged_into is None),
         "timeline": answers.timeline(number, records),
         "actions": [
@@ -174,12 +173,12 @@ def _title_of(ports: list[str]) -> str:
     return " ↔ ".join(ports) if 0 < len(ports) <= 2 else "Several links" if ports else "Monitoring"
 
 
-def _link_name(wiring: Wiring, ports: list[dict[str, Any]]) -> str | None:
+def _link_name(snapshot: Snapshot, ports: list[dict[str, Any]]) -> str | None:
     if not 0 < len(ports) <= 2:
         return None
     names = [f"{port['node']}:{port['port']}" for port in ports]
     try:
-        links = {link for name in names for link in links_of(wiring, name)}
-    except NotFoundError:
+        links = {link for name in names for link in links_of(snapshot, f"port {name}")}
+    except InputError:
         return None
     return names[0] if len(links) == 1 else None

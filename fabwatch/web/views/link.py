@@ -7,10 +7,10 @@ from typing import cast
 import numpy as np
 
 from fabwatch.engine.common.limits import error_limits
-from fabwatch.engine.impact.what_if import links_of
 from fabwatch.model.api import HistoryJson, LinkDetailJson, LinkEndJson
 from fabwatch.model.catalogue import COUNTERS
 from fabwatch.model.incident import IncidentJson, incident_key
+from fabwatch.model.names import links_of
 from fabwatch.model.rules import Rules
 from fabwatch.model.snapshot import Snapshot
 from fabwatch.model.topology import Port
@@ -67,12 +67,14 @@ def find_link(snapshot: Snapshot, name: str, records: Records) -> int:
     """Find the link that `name` means. `12` may be a cable's label, but `#12` is an incident."""
     wiring = snapshot.wiring
     try:
-        links = set(links_of(wiring, name))
+        links = set(links_of(snapshot, name))
     except NotFoundError:
         if not (number := _NUMBER.fullmatch(name)):
             raise
         ports = answers.incident(snapshot, int(number[1]), records)["ports"]
-        links = {x for port in ports for x in links_of(wiring, f"{port['node']}:{port['port']}")}
+        links = {
+            x for port in ports for x in links_of(snapshot, f"port {port['node']}:{port['port']}")
+        }
         name = f"incident {number[1]}"
     if not links:
         raise InputError(f"{name} is not about a link")

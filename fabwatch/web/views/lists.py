@@ -6,13 +6,13 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-from fabwatch.engine.impact.what_if import links_of
 from fabwatch.model.actions import ActionState
+from fabwatch.model.names import links_of
 from fabwatch.model.run import Run
 from fabwatch.model.snapshot import Snapshot
 from fabwatch.model.wiring import NO_PEER, Wiring
 from fabwatch.model.wording import job_text
-from fabwatch.util.errors import NotFoundError
+from fabwatch.util.errors import InputError, NotFoundError
 from fabwatch.util.units import plural, rounded
 from fabwatch.web.requests import NodeQuery, PageQuery, SearchQuery
 from fabwatch.web.views.incidents import brief, ports_at_fault, title
@@ -161,8 +161,8 @@ def _nodes(snapshot: Snapshot, text: str) -> _Matches:
 def _links(snapshot: Snapshot, text: str) -> _Matches:
     wiring, found = snapshot.wiring, dict[int, str]()
     if ":" in text:
-        with suppress(NotFoundError):
-            found |= dict.fromkeys(links_of(wiring, text), "")
+        with suppress(InputError):
+            found |= dict.fromkeys(links_of(snapshot, text), "")
         if (node := wiring.find_node(text.partition(":")[0])) is not None:
             for port in wiring.ports_of(node).tolist():
                 if wiring.ports[port].port.lower().startswith(text.partition(":")[2]):
