@@ -14,6 +14,7 @@ from fabwatch.cli.audit import audit
 from fabwatch.cli.controls import ack, repaired, silence
 from fabwatch.cli.daemon import agent, doctor, run
 from fabwatch.cli.emulation import demo, emulate
+from fabwatch.cli.fleet import fleet
 from fabwatch.cli.inspect import inspect
 from fabwatch.cli.reports import job, link, report, what_if
 from fabwatch.cli.status import status
@@ -37,6 +38,7 @@ _COMMANDS: dict[Callable[..., None], str] = {
     link: "Show one link, or write its evidence for a warranty claim.",
     job: "Say whether the network killed or slowed a job.",
     report: "Show what a period cost, and a technician's work list.",
+    fleet: "Show what fails most, and how many spares to keep.",
     what_if: "Say whether links or switches can go down safely now.",
     ack: "Acknowledge an incident.",
     silence: "Mute alerts, or open a maintenance window.",

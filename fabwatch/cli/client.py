@@ -85,11 +85,11 @@ class Client:
     def every(self, name: str) -> list[Any]:
         return list(self.whole(name)[name])
 
-    def whole(self, name: str, *query: tuple[str, object]) -> Any:
+    def whole(self, name: str, *query: tuple[str, object], route: str = "") -> Any:
         """Fetch every page of a list, and join them into one page."""
         items, offset = [], 0
         while offset is not None:
-            page = self.get(name, "next_offset", [*query, ("offset", offset)])
+            page = self.get(route or name, "next_offset", [*query, ("offset", offset)])
             items += page[name]
             offset = page["next_offset"]
         return page | {name: items}

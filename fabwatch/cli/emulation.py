@@ -17,6 +17,8 @@ from fabwatch.util.errors import FabwatchError, InputError
 from fabwatch.util.units import DAY, HOUR, duration_text, plural
 
 _HISTORY = 3 * HOUR
+_PAST = 182 * DAY  # Before that history. It has events, and no readings.
+_BAD_BATCH = 8  # How many times as often its links fail.
 _INTERVAL = 20.0
 _STEPS_PER_POINT = 15  # Storing history and planning in each replayed step would double the wait.
 _MAX_SPEED = 1000
@@ -77,6 +79,7 @@ def demo(
         "actuator": [{"type": "emulator"}],
         "rules": {"impact": {"routing": "adaptive"}},
     }
+    _write_past(Path(folder.name), scenario, clock.at, seed)
     daemon = Daemon(Config.model_validate(settings), clock)
     (collector,) = daemon.sources.collectors
     assert isinstance(collector, EmulatorCollector)
@@ -114,6 +117,23 @@ def demo(
     daemon.on_event = lambda event: None
     with folder:
         asyncio.run(daemon.run(started))
+
+
+def _write_past(folder: Path, scenario: Path, end: float, seed: int) -> None:
+    """Give the demo months of failures and repairs, with one bad batch of modules."""
+    from fabwatch.emulator.modules import module_details
+    from fabwatch.emulator.past import EmulatedPast
+    from fabwatch.emulator.scenario import load_scenario
+    from fabwatch.emulator.shapes import build_fabric
+    from fabwatch.store.emulated import write_past
+
+    fabric = build_fabric(load_scenario(scenario).fabric)
+    details = module_details(fabric)
+    module = details[0].module
+    assert module
+    bad = {(module.part, module.made): _BAD_BATCH}
+    past = EmulatedPast(fabric.wiring, details, end - _PAST, end, seed, bad_batches=bad)
+    write_past(folder, past, "demo")
 
 
 def emulate(

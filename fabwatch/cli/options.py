@@ -19,6 +19,7 @@ Seed = Annotated[int, typer.Option(min=0, metavar="N", help="The same seed gives
 ConfigFile = Annotated[Path | None, typer.Option("--config", metavar="FILE", help="A TOML config.")]
 Url = Annotated[str | None, typer.Option("--url", metavar="URL", help=URL_HELP)]
 TokenFile = Annotated[Path | None, typer.Option(metavar="FILE", help=TOKEN_FILE_HELP)]
+Until = Annotated[str | None, typer.Option(metavar="TIME", help="Default: now.")]
 JobsFile = Annotated[
     Path | None,
     typer.Option("--jobs", metavar="FILE", help="A jobs table, or a scheduler's saved output."),

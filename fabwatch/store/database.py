@@ -42,17 +42,55 @@ class Row(NamedTuple):
     values: _Columns
 
 
-class Database:
+class Reader:
+    def __init__(self, path: Path, uri: str) -> None:
+        self._path, self._read_uri = path, uri
+        self._skipped: set[int] = set()  # Hashes of the undecodable rows that have been logged.
+
+    def rows(self, query: str, *values: object) -> list[Any]:
+        """Query what has been committed. It blocks only the calling thread, which may be any."""
+        uri = self._read_uri
+        try:
+            with closing(_connect(uri)) as connection:
+                return connection.execute(query, [_storable(x) for x in values]).fetchall()
+        except sqlite3.Error as error:
+            if uri != self._read_uri:  # The writer has just opened, and closed the copy in memory.
+                return self.rows(query, *values)
+            raise FabwatchError(f"cannot read {self._path}: {error}") from None
+
+    def last(self, column: str, table: str) -> Any:
+        return self.rows(f"SELECT max({column}) FROM {table}")[0][0]
+
+    def records(self, kind: Any, query: str, *values: object) -> list[Any]:
+        """Decode the query's one column, skipping the rows that cannot be decoded."""
+        return [record for (record,) in self.decoded_rows(kind, query, *values)]
+
+    def decoded_rows(self, kind: Any, query: str, *values: object) -> list[Any]:
+        """Return the query's rows with the last column decoded, skipping those that cannot be."""
+        found = []
+        for *others, text in self.rows(query, *values):
+            try:
+                found.append((*others, decode(kind, text)))
+            except (ValueError, TypeError):
+                if hash(text) not in self._skipped:
+                    self._skipped.add(hash(text))
+                    log.warning(
+                        "%s has a row that is damaged or comes from a newer fabwatch."
+                        " It is skipped and left in place. It begins %.80r",
+                        *(self._path, text),
+                    )
+        return found
+
+
+class Database(Reader):
     def __init__(self, folder: Path) -> None:
-        self._path = folder.absolute() / "fabwatch.db"
+        super().__init__(folder.absolute() / "fabwatch.db", "")
         self._thread = ThreadPoolExecutor(1, "database")
         self._writer: sqlite3.Connection | None = None
         self._memory_copy: sqlite3.Connection | None = None
-        self._read_uri = ""
         self._pending: dict[tuple[object, ...], _Statement] = {}
         self._appends: list[_Statement] = []
         self._appends_dequeued = self._appends_written = 0  # Counts since the start.
-        self._skipped: set[int] = set()  # Hashes of the undecodable rows that have been logged.
         self._lock = asyncio.Lock()
         self.error: str | None = None  # Why the last commit failed.
         if self._path.exists() and not self._path.stat().st_size:  # SQLite would treat it as new.
@@ -105,39 +143,9 @@ class Database:
             del self._appends[: len(appends)]
             self._appends_dequeued += len(appends)
 
-    def rows(self, query: str, *values: object) -> list[Any]:
-        """Query what has been committed. It blocks only the calling thread, which may be any."""
-        uri = self._read_uri
-        try:
-            with closing(_connect(uri)) as connection:
-                return connection.execute(query, [_storable(x) for x in values]).fetchall()
-        except sqlite3.Error as error:
-            if uri != self._read_uri:  # The writer has just opened, and closed the copy in memory.
-                return self.rows(query, *values)
-            raise FabwatchError(f"cannot read {self._path}: {error}") from None
-
-    def last(self, column: str, table: str) -> Any:
-        return self.rows(f"SELECT max({column}) FROM {table}")[0][0]
-
-    def records(self, kind: Any, query: str, *values: object) -> list[Any]:
-        """Decode the query's one column, skipping the rows that cannot be decoded."""
-        return [record for (record,) in self.decoded_rows(kind, query, *values)]
-
-    def decoded_rows(self, kind: Any, query: str, *values: object) -> list[Any]:
-        """Return the query's rows with the last column decoded, skipping those that cannot be."""
-        found = []
-        for *others, text in self.rows(query, *values):
-            try:
-                found.append((*others, decode(kind, text)))
-            except (ValueError, TypeError):
-                if hash(text) not in self._skipped:
-                    self._skipped.add(hash(text))
-                    log.warning(
-                        "%s has a row that is damaged or comes from a newer fabwatch."
-                        " It is skipped and left in place. It begins %.80r",
-                        *(self._path, text),
-                    )
-        return found
+    def reader(self) -> Reader:
+        """Return a reader that can be sent to another process."""
+        return Reader(self._path, self._read_uri)
 
     def close(self) -> None:
         for connection in filter(None, (self._writer, self._memory_copy)):

@@ -136,10 +136,10 @@ class EventLog:
         """Build the rows for a step's entries, without the fabric changes that are logged."""
         if self._replay_until and now >= self._replay_until:
             self._replay_until = None
-        return [_row(entry) for entry in map(self._unless_logged, entries) if entry]
+        return [entry_row(entry) for entry in map(self._unless_logged, entries) if entry]
 
     def append(self, entry: LogEntry) -> None:
-        self._database.write(*_row(entry))
+        self._database.write(*entry_row(entry))
 
     def silence_added(self, now: float, silence: Silence) -> None:
         names = "starts", "ends", "kinds", "nodes", "maintenance"
@@ -203,7 +203,7 @@ class EventLog:
         return replace(entry, before=logged.get(_subject(entry), entry.before))
 
 
-def _row(entry: LogEntry) -> Row:
+def entry_row(entry: LogEntry) -> Row:
     values = {"at": entry.time, "type": entry.type, "incident": entry.incident}
     texts = {"ports": _identities(entry.ports), "record": encode(LogEntry, entry)}
     return Row("events", {}, values | texts)

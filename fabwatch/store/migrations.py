@@ -123,6 +123,27 @@ WHEN OLD.incident IN (SELECT id FROM incidents) BEGIN
 END"""
 
 
+# `at` is null while a link still has that hardware. `a` and `b` are its ends.
+_LINK_INVENTORY = """
+CREATE TABLE links (
+    id INTEGER PRIMARY KEY, since REAL, at REAL,
+    a_identity TEXT, a_node TEXT, a_port TEXT, a_rack TEXT, a_role TEXT, a_device_firmware TEXT,
+    a_vendor TEXT, a_part TEXT, a_serial TEXT, a_firmware TEXT, a_made TEXT,
+    b_identity TEXT, b_node TEXT, b_port TEXT, b_rack TEXT, b_role TEXT, b_device_firmware TEXT,
+    b_vendor TEXT, b_part TEXT, b_serial TEXT, b_firmware TEXT, b_made TEXT,
+    tier TEXT, medium TEXT, speed_gbps REAL, length_m REAL, cable TEXT, installed REAL,
+    replaced REAL
+)
+
+CREATE INDEX links_by_a ON links (a_identity)
+
+CREATE INDEX links_by_b ON links (b_identity)
+
+CREATE TABLE link_days (day INTEGER PRIMARY KEY, since REAL, at REAL, seconds BLOB)
+
+CREATE INDEX events_by_type ON events (type, at)"""
+
+
 def _create_tables(connection: Connection) -> None:
     _execute(connection, _FIRST_TABLES)
 
@@ -148,6 +169,10 @@ def _add_actions(connection: Connection) -> None:
         "CREATE TABLE actions (id INTEGER PRIMARY KEY, at REAL, live INTEGER, record TEXT)"
     )
     connection.execute("CREATE TABLE breaker (id INTEGER PRIMARY KEY, record TEXT)")
+
+
+def _add_link_inventory(connection: Connection) -> None:
+    _execute(connection, _LINK_INVENTORY)
 
 
 def _incident_entries(incident: dict[str, Any]) -> Iterator[dict[str, Any]]:
@@ -224,7 +249,12 @@ def _time_repairs_by_port(arrays: Arrays) -> None:
 
 
 # Each runs in a transaction of its own. The first makes format 1 out of an empty file.
-DATABASE: list[Callable[[Connection], None]] = [_create_tables, _add_event_log, _add_actions]
+DATABASE: list[Callable[[Connection], None]] = [
+    _create_tables,
+    _add_event_log,
+    _add_actions,
+    _add_link_inventory,
+]
 
 # Each changes the named arrays in place, as they are loaded. The first makes format 2 out of 1.
 CHECKPOINT: list[Callable[[Arrays], None]] = [_checkpoint_format_2]

@@ -21,6 +21,7 @@ from fabwatch.runtime.failures import Failures
 from fabwatch.store.actions import ActionLog
 from fabwatch.store.database import Database, Row
 from fabwatch.store.event_log import EventLog
+from fabwatch.store.link_inventory import LinkInventory
 from fabwatch.util.units import DAY, HOUR, MINUTE, iso_time
 
 KEPT_FOR = 397 * DAY  # 13 months, so that a month can be compared with the same one a year ago.
@@ -50,7 +51,8 @@ class Records:
         self._database, self._failures = database, failures or Failures()
         self.bounces, self.event_log = LinkEvents(database), EventLog(database)
         self.actions = ActionLog(database, self.event_log)
-        self.actions_between = self.actions.between
+        self.actions_between, self.reader = self.actions.between, database.reader
+        self.links = LinkInventory(database)
         self._refreshed_at = self._pruned_at = -math.inf
         self._runs: dict[RunKey, object] = {}
 
@@ -69,6 +71,8 @@ class Records:
             rows += self.event_log.rows_for(now, entries)
         with self._failures.catch("storing link events"):
             rows += self.bounces.rows(now, snapshot.bounces)
+        with self._failures.catch("storing the links"):
+            rows += self.links.rows_for(snapshot)
         rows += self._run_rows(run for run in snapshot.jobs if not run.running and run.job.nodes)
         return rows
 
@@ -80,7 +84,7 @@ class Records:
         with self._failures.catch("storing totals"):
             totals = {"json": json.dumps(snapshot.running_totals())}
             rows.append(Row("totals", {"at": math.ceil(now / HOUR) * HOUR}, totals))
-        return rows
+        return rows + self.links.unwritten_rows()
 
     def put(self, age_limit: float, rows: Iterable[Row]) -> None:
         """Queue the rows. Once a day, also prune those that are too old at time `age_limit`."""
@@ -90,13 +94,13 @@ class Records:
             self._pruned_at, oldest = age_limit, age_limit - KEPT_FOR
             # If the clock went back during an incident, it seems to end before it began.
             self._database.remove_where("incidents", "resolved AND max(at, began_at) < ?", oldest)
-            for table in ("link_events", "runs", "totals", "silences"):
+            for table in ("link_events", "runs", "totals", "silences", "links", "link_days"):
                 self._database.remove_where(table, "at < ?", oldest)
             self._database.remove_where("actions", "NOT live AND at < ?", oldest)
             self.event_log.prune(oldest, age_limit)
 
     def put_incident(self, now: float, incident: Incident) -> None:
-        self._database.write(*_incident_row(now, incident))
+        self._database.write(*incident_row(now, incident))
 
     def put_silence(self, silence: Silence) -> None:
         values = {"at": silence.ends, "record": encode(Silence, silence)}
@@ -169,7 +173,7 @@ class Records:
         rows = []
         for incident in incidents:
             with self._failures.catch("storing an incident"):
-                rows.append(_incident_row(now, incident))
+                rows.append(incident_row(now, incident))
         return rows
 
     def _run_rows(self, runs: Iterable[Run]) -> Iterator[Row]:
@@ -190,7 +194,7 @@ def _is_testing_repair(incident: Incident) -> bool:
     return bool(incident.repair and incident.repair.state is RepairState.TESTING)
 
 
-def _incident_row(now: float, incident: Incident) -> Row:
+def incident_row(now: float, incident: Incident) -> Row:
     findings = tuple(replace(each, harm=None, members=()) for each in incident.findings)
     values = {
         "key": incident.key,

@@ -37,8 +37,9 @@ from fabwatch.report.repair_times import ENTRY_TYPES
 from fabwatch.report.text import seconds
 from fabwatch.report.totals import Totals
 from fabwatch.store.records import Records
-from fabwatch.util.errors import FabwatchError, InputError, NotFoundError
-from fabwatch.util.units import DAY, iso_time, parse_moment, rounded
+from fabwatch.util.errors import FabwatchError, NotFoundError
+from fabwatch.util.units import DAY, iso_time, rounded
+from fabwatch.web import requests
 from fabwatch.web.requests import IncidentsQuery, ListQuery
 
 _DEFAULT_PERIOD = 7 * DAY
@@ -220,7 +221,7 @@ def job(snapshot: Snapshot, name: str, records: Records | None = None) -> JobDet
 def report(
     snapshot: Snapshot, health: DaemonHealth, records: Records, period: Mapping[str, str]
 ) -> ReportJson:
-    start, end = _period(period, snapshot.time)
+    start, end = requests.period(period, snapshot.time, _DEFAULT_PERIOD)
     # The store is some minutes behind the snapshot.
     incidents = {each["id"]: each for each in records.incidents_between(2 * start - end, end)}
     incidents |= {each.id: each.to_json() for each in (*snapshot.resolved, *snapshot.incidents)}
@@ -242,17 +243,3 @@ def report(
         actions=records.actions_between(start, math.nextafter(end, math.inf)),
     )
     return period_report(past, start, end, _MAX_REPORT_INCIDENTS)
-
-
-def _period(period: Mapping[str, str], now: float) -> tuple[float, float]:
-    times: dict[str, float] = {}
-    for name, text in period.items():
-        try:
-            times |= {name: parse_moment(text, now)} if text else {}
-        except ValueError as error:
-            raise InputError(f"{name}: {error}") from None
-    end = min(times.get("end", now), now)
-    start = times.get("start", end - _DEFAULT_PERIOD)
-    if not 0 <= start < end:
-        raise InputError("the period must start in the past, after 1970 and before its end")
-    return start, end

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Literal, TypeVar, get_args
 
+from fabwatch.analytics.worker import Worker
 from fabwatch.model.rules import Rules
 from fabwatch.model.snapshot import DaemonHealth, Snapshot
 from fabwatch.util.errors import FabwatchError
@@ -16,7 +17,7 @@ from fabwatch_exporters.metrics.exposition import Exposition, MetricsSettings
 
 # Each lane has one thread of its own, so a scrape, a check or a write never waits for a slow query.
 # More threads would only compete with the event loop and the step for the interpreter.
-Lane = Literal["metrics", "check", "write", "status", "incident", "quick", "slow"]
+Lane = Literal["metrics", "check", "write", "status", "incident", "quick", "slow", "worker"]
 _Result = TypeVar("_Result")
 
 _MAX_CACHED, _MAX_CACHED_BYTES = 256, 128 << 20
@@ -39,6 +40,7 @@ class Published:
         self._rendered: dict[Hashable, bytes] = {}
         self._locks = {lane: asyncio.Lock() for lane in get_args(Lane)}
         self._threads = {lane: ThreadPoolExecutor(1, f"web-{lane}") for lane in get_args(Lane)}
+        self.worker = Worker()  # For the lane of that name.
         self.ready = self.stalled = False
         self._stepped = asyncio.Event()
         self.updated_at = time.monotonic()

@@ -1,6 +1,7 @@
 """The parameters and bodies that routes accept, and how they are validated."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_origin
 
@@ -14,7 +15,7 @@ from fabwatch.model.kinds import Kind
 from fabwatch.model.settings import Period, Settings
 from fabwatch.store.records import KEPT_FOR
 from fabwatch.util.errors import InputError
-from fabwatch.util.units import DAY, HOUR
+from fabwatch.util.units import DAY, HOUR, parse_moment
 
 _MAX_HOURS = KEPT_FOR / HOUR
 _MAX_TEXT = 500
@@ -93,6 +94,30 @@ class SuspectsQuery(Query):
     until: float | None = Field(
         default=None, gt=-1e12, lt=1e12, description="its end in Unix seconds. The default is now"
     )
+
+
+def period(times: Mapping[str, str], now: float, default: float) -> tuple[float, float]:
+    """Parse a period's start and end, which are given by their parameters' names."""
+    moments = []
+    for name, text in times.items():
+        try:
+            moments.append(parse_moment(text, now) if text else None)
+        except ValueError as error:
+            raise InputError(f"{name}: {error}") from None
+    start, end = moments
+    end = now if end is None else min(end, now)
+    start = end - default if start is None else start
+    if not 0 <= start < end:
+        raise InputError("the period must start in the past, after 1970 and before its end")
+    return start, end
+
+
+class PeriodQuery(Query):
+    since: str = Field(default="", description=_PAST)
+    until: str = Field(default="", description=f"{_PAST}. The default is now")
+
+    def period(self, now: float, default: float) -> tuple[float, float]:
+        return period({"since": self.since, "until": self.until}, now, default)
 
 
 class ReportQuery(Query):

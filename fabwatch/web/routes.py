@@ -12,7 +12,7 @@ from fabwatch.model.controls import Command, Remark
 from fabwatch.model.names import find
 from fabwatch.model.snapshot import Snapshot
 from fabwatch.util.errors import InputError
-from fabwatch.web import actions, answers, controls, fitness, openapi, page, requests
+from fabwatch.web import actions, answers, controls, fitness, fleet, openapi, page, requests
 from fabwatch.web.published import Lane
 from fabwatch.web.requests import IdQuery, ListQuery
 from fabwatch.web.routing import Context, Json, RouteTable
@@ -177,6 +177,7 @@ async def _end_silence(
 
 
 ROUTES.extend(actions.ROUTES)
+ROUTES.extend(fleet.ROUTES)
 
 
 @ROUTES.add("Probes", "GET /healthz", "Whether the daemon answers")

@@ -88,6 +88,10 @@ class Context:
         body = await self.published.render(self.cache_key, lambda x, _: encode_json(make(x)), lane)
         return Json(body=body, content_type="application/json")
 
+    def analyse(self, function: str, *arguments: object) -> Any:
+        """Call a function of `fabwatch.analytics` on the database. Use it in the "worker" lane."""
+        return self.published.worker.call(function, self.backend.records.reader(), *arguments)
+
     async def json(self, make: Callable[[], _Body], lane: Lane) -> Json[_Body]:
         body = await self.published.run(lane, lambda: encode_json(make()))
         return Json(body=body, content_type="application/json")

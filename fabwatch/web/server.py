@@ -87,6 +87,7 @@ async def serve(
     await runner.setup()
     assert runner.server
     async with AsyncExitStack() as stack:
+        stack.callback(published.worker.close)
         stack.push_async_callback(runner.cleanup)
         try:
             listening = connections.listen(runner.server, address, access.tls)

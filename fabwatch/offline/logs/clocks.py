@@ -16,12 +16,11 @@ from fabwatch.offline.inspection.contents import PLACEHOLDERS
 from fabwatch.offline.logs.reading import Log
 from fabwatch.report.text import span_text
 from fabwatch.util.hostnames import short_host
-from fabwatch.util.units import DAY, HOUR, MINUTE, duration_text, iso_time
+from fabwatch.util.units import DAY, HOUR, MINUTE, YEAR, duration_text, iso_time
 
 # The engine needs dates, so lines that have none count from these. No report shows them.
 BOOT, NO_CLOCK = DAY, 5 * 365 * DAY
 
-_YEAR = 365.25 * DAY
 _ZONE_STEP, _MAX_ZONE = 15 * MINUTE, 14 * HOUR
 _SKEW = 30.0  # Seconds by which clocks that agree may differ.
 _MAX_COMPARED = 200
@@ -40,13 +39,13 @@ class Timeline(NamedTuple):
 
 def with_year_of(log: Log, end: float) -> None:
     """Move the times that have no year to the year that is nearest a trace's end."""
-    latest = min(end + _YEAR / 2, max(log.modified, end) + DAY)
+    latest = min(end + YEAR / 2, max(log.modified, end) + DAY)
 
     def moved(time: float | None) -> float | None:
         if time is None:
             return None
         moment = datetime.fromtimestamp(time, UTC).astimezone().replace(tzinfo=None)
-        year = moment.year + int((latest - time) // _YEAR)
+        year = moment.year + int((latest - time) // YEAR)
         is_leap_day = (moment.month, moment.day) == (2, 29)
         return moment.replace(year=year - year % 4 * is_leap_day).timestamp()
 

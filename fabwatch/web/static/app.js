@@ -7,6 +7,7 @@ import { clock, counters, kinds, seconds, sentence } from "./format.js";
 import { address, empty, link, sourcesLink } from "./parts.js";
 import { showStatus } from "./shell.js";
 import * as actions from "./views/actions.js";
+import * as fleet from "./views/fleet.js";
 import { node, oneLink } from "./views/hardware.js";
 import * as health from "./views/health.js";
 import * as incident from "./views/incident.js";
@@ -25,6 +26,7 @@ const VIEWS = {
   incident,
   jobs,
   job,
+  fleet,
   actions,
   silences,
   health,

@@ -1,0 +1,120 @@
+"""The stored links, their watched hours and their failures, as data frames."""
+
+import json
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from fabwatch.model.event_log import EntryType
+from fabwatch.model.kinds import Kind
+from fabwatch.model.link_record import COLUMNS
+from fabwatch.store.database import Reader
+from fabwatch.store.link_inventory import read_days
+from fabwatch.util.units import HOUR
+
+_NUMBERS = "since", "until", "speed_gbps", "length_m", "installed", "replaced"
+_MAX_PORTS_OF_A_PART = 4  # A twin-port module or a splitter cable serves two links.
+_PHYSICAL = [kind.value for kind in Kind if kind.traits.physical]
+_STATE_CHANGES = (
+    *(EntryType.OPENED, EntryType.REOPENED, EntryType.ESCALATED),
+    *(EntryType.KIND_CHANGED, EntryType.MERGED),
+)
+
+
+def entries(database: Reader, types: Sequence[EntryType], *after: str) -> pd.DataFrame:
+    """Return the event log's entries of some types, in order, with some values of their `after`.
+
+    `port` is the identity of one of an entry's ports, and `ports` is their number.
+    """
+    values = "".join(
+        f", CASE WHEN json_valid(record) THEN json_extract(record, '$.after.{name}') END"
+        for name in after
+    )
+    query = (
+        "SELECT at, type, incident, json_extract(ports, '$[0]'), json_array_length(ports)"
+        f"{values} FROM events WHERE type IN (SELECT value FROM json_each(?)) ORDER BY id"
+    )
+    columns = ["time", "type", "incident", "port", "ports", *after]
+    frame = pd.DataFrame(database.rows(query, json.dumps(types)), columns=columns, dtype=object)
+    return frame.astype({"time": float, "incident": "Int64", "ports": int})
+
+
+def links(database: Reader) -> pd.DataFrame:
+    """Return the inventory by id, with the `COLUMNS` of a link's record.
+
+    A row holds from `since` to `until`, which is infinite for a link's present hardware. The rows
+    of one link have the same `place`.
+    """
+    rows = database.rows(f"SELECT id, since, at, {', '.join(COLUMNS)} FROM links ORDER BY id")
+    frame = pd.DataFrame(rows, columns=["id", "since", "until", *COLUMNS], dtype=object)
+    frame = frame.astype({"id": int} | dict.fromkeys(_NUMBERS, float)).set_index("id")
+    frame["until"] = frame["until"].fillna(np.inf)
+    a, b = frame["a_identity"].to_numpy(), frame["b_identity"].fillna("").to_numpy()
+    frame["place"] = pd.factorize(np.where(a < b, a + " " + b, b + " " + a))[0]
+    return frame
+
+
+def link_names(links: pd.DataFrame) -> "pd.Series[str]":
+    near, far = (links[f"{x}_node"].str.cat(links[f"{x}_port"], sep=":") for x in "ab")
+    return near.where(far.isna(), near.str.cat(far, sep=" ↔ "))
+
+
+def hours(database: Reader, links: pd.DataFrame, start: float, end: float) -> "pd.Series[float]":
+    """Return the hours for which each link was up and watched. Part of a day counts in part."""
+    total = np.zeros(links.index.max() + 1 if len(links) else 0)
+    for since, until, seconds in read_days(database, start, end):
+        size = min(len(seconds), len(total))
+        share = np.ones(size)
+        if since < start or until > end:
+            ids = links.index[links.index < size]
+            first = links["since"][ids].clip(lower=since)
+            last = links["until"][ids].clip(upper=until)
+            inside = (last.clip(upper=end) - first.clip(lower=start)).clip(lower=0)
+            share[ids] = (inside / (last - first)).fillna(0).clip(0, 1)
+        total[:size] += seconds[:size] * share
+    return pd.Series(total[links.index] / HOUR, links.index)
+
+
+def with_links(events: pd.DataFrame, links: pd.DataFrame) -> pd.DataFrame:
+    """Add the id of the `link` that each event's `port` had at its `time`, and that link's `place`.
+
+    Events on no stored link are left out. The rest are sorted by time.
+    """
+    ends = links.reset_index(names="link").melt(
+        ["link", "place", "since"], ["a_identity", "b_identity"], value_name="port"
+    )
+    ends = ends.dropna().drop(columns="variable").sort_values(["since", "link"])
+    joined = pd.merge_asof(
+        events.sort_values("time", kind="stable").astype({"port": object}),
+        ends.astype({"port": object}),
+        left_on="time",
+        right_on="since",
+        by="port",
+    )
+    return joined.dropna(subset="link").drop(columns="since").astype({"link": int, "place": int})
+
+
+def failures(database: Reader, links: pd.DataFrame) -> pd.DataFrame:
+    """Return each incident that warned of a physical fault, at the `time` of its first warning.
+
+    It has an `incident`, a `kind`, a `link` and its `place`. It is `shared` if it took in more
+    links than one module or cable serves, as a failed switch does. A fault that was there when its
+    link was first watched is left out.
+    """
+    log = entries(database, _STATE_CHANGES, "kind", "severity", "merged_into")
+    by_incident = log.groupby("incident")
+    log[["kind", "severity"]] = by_incident[["kind", "severity"]].ffill()
+    log["absorbed"] = log["ports"].where(log["type"] == EntryType.MERGED.value, 0)
+    ports = log.groupby("incident").agg(
+        own=("ports", "first"), most=("ports", "max"), absorbed=("absorbed", "sum")
+    )
+    size = ports["most"].clip(lower=ports["own"] + ports["absorbed"])
+    warns = log["kind"].isin(_PHYSICAL) & log["severity"].isin(["warning", "critical"])
+    is_part = log["incident"].isin(log["incident"][log["merged_into"].notna()])
+    found = log[warns & ~is_part].drop_duplicates("incident")
+    found = with_links(found[["time", "incident", "kind", "port"]], links)
+    found["shared"] = found["incident"].map(size) > _MAX_PORTS_OF_A_PART
+    began = dict(database.rows("SELECT id, began_at FROM incidents"))
+    watched_since = found["place"].map(links.groupby("place")["since"].min())
+    return found[found["incident"].map(began).astype(float) > watched_since].drop(columns="port")

@@ -1,0 +1,17 @@
+// The heading that the views of the Fleet tab share.
+
+import { h } from "./dom.js";
+import { address, heading } from "./parts.js";
+
+export const QUESTIONS = {
+  fleet: "What fails most",
+};
+
+export function questionHeading(current, below, actions) {
+  const choice = ([view, text]) =>
+    h("a", { href: address(view), key: view, "aria-current": view === current && "true" }, text);
+  return [
+    h("nav.choices.questions", { "aria-label": "Questions" }, Object.entries(QUESTIONS).map(choice)),
+    heading(QUESTIONS[current], { below, actions }),
+  ];
+}
