@@ -41,8 +41,23 @@ def test_saved_cabling_becomes_the_plan_and_is_never_overwritten(tmp_path):
     assert "already exists" in fabwatch("audit", whole, "--save-topology", plan).stderr
 
     found = audit(discovery(whole, without=[("gpu4 mlx5_1", 1)]), discovery(tmp_path / "as built"))
-    assert kinds(found) == {"short_of_rails": 1, "link_down": 1}
+    assert kinds(found) == {"link_down": 1}
     assert verdicts(found)["gpu4:mlx5_1"] == "fail"
+
+
+def test_a_dead_cable_is_listed_once_and_hides_no_other_that_is_missing(tmp_path):
+    dead, unplanned = [("leaf1", 12), ("gpu4 mlx5_1", 1)], [("leaf1", 13)]
+    found = audit(discovery(tmp_path / "now", without=dead), discovery(tmp_path / "plan"))
+    assert kinds(found) == {"link_down": 2}
+    now = discovery(tmp_path / "now", without=dead + unplanned)
+    found = audit(now, discovery(tmp_path / "plan", without=unplanned))
+    assert kinds(found) == {"link_down": 2, "short_of_uplinks": 1}
+    assert found["findings"][-1]["summary"] == "leaf1 has 2 uplinks, where its peers have 4"
+
+
+def test_a_full_counter_with_no_other_finding_is_still_listed(tmp_path):
+    (tmp_path / "t.csv").write_text("time,node,port,link_downs\n1,n,1,255\n1,n,2,255\n")
+    assert kinds(audit(tmp_path / "t.csv")) == {"saturated": 1}
 
 
 def test_each_cable_passes_fails_or_has_too_little_evidence(tmp_path):
@@ -133,8 +148,10 @@ def test_one_look_at_counters_finds_lifetime_errors_downs_and_saturation(tmp_pat
         ("lifetime_errors", "4"),
         ("lifetime_errors", "2"),
         ("lifetime_downs", "3"),
-        ("saturated", "4"),
     ]
+    full = found["findings"][0]
+    assert full["summary"].endswith("; a counter of n:4 is stuck at its maximum")
+    assert "perfquery -R" in full["action"]
     assert [verdicts(found)[port] for port in ("n:1", "n:5")] == ["pass", "pass"]
 
 

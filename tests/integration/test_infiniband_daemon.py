@@ -191,7 +191,7 @@ def test_a_live_audit_saves_the_plan_by_which_the_daemon_finds_a_swap(lab, tmp_p
     inside = {"env": lab.env(), "cwd": lab.directory}
     done = fabwatch("audit", "--json", "--save-topology", tmp_path / "plan.csv", **inside)
     found = [finding["kind"] for finding in json.loads(done.stdout)["findings"]]
-    assert found == ["slow_link", "lifetime_errors", "saturated"]
+    assert found == ["slow_link", "lifetime_errors"]
 
     lab.console('Unlink "leaf01"[3]', 'Unlink "leaf01"[4]')
     lab.console('Link "leaf01"[3] "node004-mlx5_0"[1]', 'Link "leaf01"[4] "node003-mlx5_0"[1]')

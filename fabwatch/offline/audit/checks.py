@@ -6,6 +6,7 @@ since with no plan a dead cable looks like an unused port.
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from fabwatch.model.finding import Finding
 from fabwatch.model.remedy import Remedy, Target, Verb, at_port
 from fabwatch.model.rules import Rules
 from fabwatch.model.wiring import NO_PEER, Wiring, name_pattern
-from fabwatch.offline.audit.data import ERRORS, AuditData, Check, listed
+from fabwatch.offline.audit.data import AuditData, Check, listed
 from fabwatch.util.arrays import Bools, Floats, Indices
 from fabwatch.util.units import plural
 
@@ -125,9 +126,18 @@ def lifetime_downs(rules: Rules, data: AuditData) -> Iterator[Finding]:
             )
 
 
-def saturated(data: AuditData) -> Iterator[Finding]:
-    wiring = data.wiring
-    stuck = np.logical_or.reduce([data.saturated[name] for name in (*ERRORS, "link_downs")])
+def with_saturated(data: AuditData, counts: list[Finding]) -> Iterator[Finding]:
+    """Add full counters to their link's finding among `counts`, and list the others in one."""
+    wiring, stuck = data.wiring, data.stuck.copy()
+    for finding in counts:
+        if own := [port for port in finding.ports if stuck[port]]:
+            stuck[own] = False
+            where = " and ".join(str(wiring.ports[port]) for port in own)
+            summary = f"{finding.summary}; a counter of {where} is stuck at its maximum"
+            remedies = clear_counters(wiring, own), *finding.remedies[1:]
+            yield replace(finding, summary=summary, remedies=remedies)
+        else:
+            yield finding
     if ports := np.flatnonzero(stuck).tolist():
         yield data.finding(
             Check.SATURATED,
@@ -139,8 +149,10 @@ def saturated(data: AuditData) -> Iterator[Finding]:
         )
 
 
-def short_of_rails(data: AuditData) -> Iterator[Finding]:
+def short_of_rails(data: AuditData, reported: Bools) -> Iterator[Finding]:
+    """Find hosts that lack more than the `reported` ports, which have findings of their own."""
     wiring, live = data.wiring, _live(data)
+    named = np.bincount(wiring.node_of[reported & ~live], minlength=len(wiring.nodes))
     cabled = (wiring.peer != NO_PEER).any()
     for hosts in _peers(wiring, np.flatnonzero(wiring.is_host), pool_the_rest=False):
         ports = {host: wiring.ports_of(host)[live[wiring.ports_of(host)]] for host in hosts}
@@ -148,7 +160,7 @@ def short_of_rails(data: AuditData) -> Iterator[Finding]:
         usual = _usual([len(each) for each in devices.values()])
         whole = Counter(each for each in devices.values() if len(each) == usual)
         alike: dict[tuple[int, str, frozenset[str]], list[str]] = {}
-        for host in (host for host in hosts if len(devices[host]) < usual):
+        for host in (host for host in hosts if len(devices[host]) + named[host] < usual):
             model = next((x for x, _ in whole.most_common() if devices[host] < x), devices[host])
             leaves = frozenset(wiring.ports[wiring.far[x]].node for x in ports[host] if cabled)
             key = len(devices[host]), ", ".join(sorted(model - devices[host])), leaves
@@ -167,16 +179,21 @@ def short_of_rails(data: AuditData) -> Iterator[Finding]:
             )
 
 
-def short_of_uplinks(data: AuditData) -> Iterator[Finding]:
-    wiring = data.wiring
-    trunks = _live(data) & (wiring.peer != NO_PEER) & ~wiring.on_host[wiring.far]
-    uplinks = np.bincount(wiring.node_of[trunks], minlength=len(wiring.nodes)).tolist()
+def short_of_uplinks(data: AuditData, reported: Bools) -> Iterator[Finding]:
+    """Find leaves that lack more than the `reported` ports, which have findings of their own."""
+    wiring, live = data.wiring, _live(data)
+    trunks = (wiring.peer != NO_PEER) & ~wiring.on_host[wiring.far]
+    uplinks, named = (
+        np.bincount(wiring.node_of[trunks & each], minlength=len(wiring.nodes)).tolist()
+        for each in (live, reported & ~live)
+    )
     for leaves in _peers(wiring, np.flatnonzero(wiring.levels == 1), pool_the_rest=True):
         counts = Counter(uplinks[leaf] for leaf in leaves)
         usual = _usual(list(counts.elements()))
         for leaf in leaves:
             count, name = uplinks[leaf], wiring.nodes[leaf].name
-            if count < usual and not (count <= _BY_DESIGN * usual and counts[count] >= MIN_PEERS):
+            by_design = count <= _BY_DESIGN * usual and counts[count] >= MIN_PEERS
+            if count + named[leaf] < usual and not by_design:
                 yield data.finding(
                     Check.SHORT_OF_UPLINKS,
                     1 - count / usual,

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from functools import cached_property
 from itertools import chain
 
 import numpy as np
@@ -96,6 +97,12 @@ class AuditData:
     @property
     def wiring(self) -> Wiring:
         return self.snapshot.wiring
+
+    @cached_property
+    def stuck(self) -> Bools:
+        """The ports with a full counter of errors or link downs."""
+        stuck: Bools = np.logical_or.reduce([self.saturated[x] for x in (*ERRORS, "link_downs")])
+        return stuck
 
     def gauge(self, name: str) -> Doubles:
         return self.snapshot.gauges.get(name, np.full(len(self.wiring), np.nan)).astype(np.float64)

@@ -212,18 +212,20 @@ def _entries(rules: Rules, data: AuditData) -> Iterator[_Entry]:
         yield _Entry(Check.ROUTING, finding, (), tuple(data.wiring.ports[x].node for x in ends))
     # A count of errors adds nothing to a link whose errors or other faults were detected.
     faulty = {x.links for x in detected if x.check in (Check.FAULT, Check.RAW_BER)}
+    raw_ber, errors = (
+        [x for x in check(rules, data) if _links(data, x) not in faulty]
+        for check in (checks.raw_ber, checks.lifetime_errors)
+    )
+    down = [link for x in detected if x.check is Check.LINK_DOWN for link in x.links]
+    reported = np.isin(data.wiring.link_of, [*down, *checks.shut_links(data)])
     for finding in (
-        *(() if data.partial else checks.short_of_rails(data)),
-        *(() if data.partial else checks.short_of_uplinks(data)),
+        *(() if data.partial else checks.short_of_rails(data, reported)),
+        *(() if data.partial else checks.short_of_uplinks(data, reported)),
         *checks.shut_down(data),
-        *checks.raw_ber(rules, data),
-        *checks.lifetime_errors(rules, data),
-        *checks.lifetime_downs(rules, data),
-        *checks.saturated(data),
+        *raw_ber,
+        *checks.with_saturated(data, [*errors, *checks.lifetime_downs(rules, data)]),
     ):
-        links = _links(data, finding)
-        if finding.kind is not Kind.LINK_ERRORS or links not in faulty:
-            yield _Entry(finding.evidence["check"], finding, links)
+        yield _Entry(finding.evidence["check"], finding, _links(data, finding))
 
 
 def _detected(data: AuditData) -> Iterator[_Entry]:
@@ -314,7 +316,7 @@ def _cable(
     faults = [x.finding.summary for x in against if x.check not in (*past, Check.SATURATED)]
     seconds = float(busy[ends].max())
     unknowns = ["one end stopped reporting"] if silent.intersection(ends) else []
-    if any(each.check is Check.SATURATED for each in against):
+    if any(data.stuck[end] for end in ends):
         unknowns.append("a counter is stuck at its maximum")
     # Each end counts the errors of one direction only.
     counted = data.snapshot.totals if data.watched else data.lifetime
