@@ -120,7 +120,10 @@ async def _sources(config: Config) -> list[Check]:
         text = "only logs are read, and a quiet log does not show that a link is healthy"
         checks.append(Check("coverage", "note", text))
     if not config.agent:
-        checks += [*actuators, *_actions(config.actions, sources.actuators)]
+        failed = [
+            x for x, check in zip(sources.actuators, actuators, strict=True) if check.status != "ok"
+        ]
+        checks += [*actuators, *_actions(config.actions, sources.actuators, failed)]
     return checks
 
 
@@ -139,10 +142,22 @@ async def _actuator(name: str, actuator: Actuator) -> Check:
         await actuator.close()
 
 
-def _actions(settings: ActionsSettings, actuators: Mapping[str, Actuator]) -> Iterator[Check]:
+def _actions(
+    settings: ActionsSettings, actuators: Mapping[str, Actuator], failed: list[str]
+) -> Iterator[Check]:
     able = {verb for actuator in actuators.values() for verb in actuator.verbs}
-    if automatic := " and ".join(verb for verb in settings.automatic if verb in able):
-        yield Check("actions", "ok", f"fabwatch will {automatic} without asking")
+    primary, host = settings.primary, socket.gethostname()
+    is_primary = not primary or same_host(primary, host)
+    automatic = [verb for verb in settings.automatic if verb in able]
+    if actuators and not is_primary:
+        yield Check("actions", "note", "this daemon is not the primary, so it changes nothing")
+    elif automatic:
+        broken = {verb: [x for x in failed if verb in actuators[x].verbs] for verb in automatic}
+        if working := " and ".join(verb for verb in automatic if not broken[verb]):
+            yield Check("actions", "ok", f"fabwatch will {working} without asking")
+        for verb in filter(broken.get, automatic):
+            text = f"fabwatch is set to {verb} without asking, but cannot through"
+            yield Check("actions", "note", f"{text} {list_some(broken[verb])} until that works")
     elif actuators:
         yield Check("actions", "ok", "nothing is automatic, so each action waits for a person")
     else:
@@ -150,12 +165,10 @@ def _actions(settings: ActionsSettings, actuators: Mapping[str, Actuator]) -> It
     for verb in (verb for verb in settings.automatic if verb not in able):
         text = f"no [[actuator]] can {verb}, so that will only be proposed"
         yield Check("actions.automatic", "note", text)
-    if primary := settings.primary:
-        host = socket.gethostname()
-        if same_host(primary, host):
-            yield Check("actions.primary", "ok", f"this host, {host}, is the one that may act")
-        else:
-            yield Check("actions.primary", "note", f"only {primary} may act, and this is {host}")
+    if not is_primary:
+        yield Check("actions.primary", "note", f"only {primary} may act, and this is {host}")
+    elif primary:
+        yield Check("actions.primary", "ok", f"this host, {host}, is the one that may act")
 
 
 def _source(health: SourceHealth) -> Check:

@@ -345,13 +345,17 @@ def test_doctor_says_what_can_change_the_fabric(tmp_path):
 def test_doctor_finds_an_actuator_that_fails_and_a_verb_that_has_none(tmp_path):
     ufm = f'type = "ufm"\nurl = "http://127.0.0.1:{free_port()}"\ntoken_file = "ufm.token"\n'
     (tmp_path / "ufm.token").write_text("secret")
-    actions = '[actions]\nautomatic = ["drain"]\nprimary = "the-other"\n'
+    actions = '[actions]\nautomatic = ["drain", "isolate"]\nprimary = "the-other"\n'
     status, checks = doctor(tmp_path, f"[[actuator]]\n{ufm}{actions}")
     assert status == 1
     assert [each[:2] for each in checks] == [
         ("actuator ufm", "failed"),
-        ("actions", "ok"),
+        ("actions", "note"),
         ("actions.automatic", "note"),
         ("actions.primary", "note"),
     ]
+    assert checks[1][2] == "this daemon is not the primary, so it changes nothing"
     assert "no [[actuator]] can drain" in checks[2][2]
+    _, checks = doctor(tmp_path, f'[[actuator]]\n{ufm}[actions]\nautomatic = ["isolate"]\n')
+    text = "fabwatch is set to isolate without asking, but cannot through ufm until that works"
+    assert checks[1:] == [("actions", "note", text)]
