@@ -10,13 +10,14 @@ def working(rig):
     rig.sources = (SourceHealth("fabric", START, last_success=rig.now),)
 
 
-def test_a_failing_source_is_one_warning_and_not_a_healthy_fabric():
+def test_a_failing_source_is_one_incident_and_not_a_healthy_fabric():
     rig = Rig()
     rig.step(3, lambda: working(rig))
     rig.silent = set(rig.peer)
     rig.sources = (SourceHealth("fabric", START, rig.now, error="no port answered"),)
     assert rig.step(2).open == []
-    assert rig.minutes(20).open == [("source_down", "warning")]
+    assert rig.minutes(20).open == [("source_down", "critical")]
+    assert rig.incident.lead.summary.endswith("for 22 min, so no link is being read")
     assert rig.incident.lead.cause == "no port answered"
     rig.silent = set()
     assert rig.minutes(6, lambda: working(rig)).open == []
@@ -96,7 +97,31 @@ def test_silent_nodes_do_not_recover_because_their_source_fails():
     running(rig, 17).silent = set(rig.peer)
     rig.sources = (replace(rig.sources[0], error="no answer"),)
     summaries = {x.lead.summary for x in rig.minutes(30).snapshot.incidents}
-    assert summaries == {"No counters from 1 node: h2", "Source rig has given nothing for 30 min"}
+    failed = "Source rig has given nothing for 30 min, so no link is being read"
+    assert summaries == {"No counters from 1 node: h2", failed}
+    assert sorted(rig.open) == [("source_down", "critical"), ("source_down", "warning")]
+
+
+@pytest.mark.parametrize(("failing", "severity"), [("rig", "critical"), ("slurm", "warning")])
+def test_a_failing_source_is_critical_only_if_no_other_reads_a_link(failing, severity):
+    rig = Rig().step(3)
+    rig.silent, failed = set(rig.peer) if failing == "rig" else set(), rig.now
+
+    def report():
+        rig.sources = tuple(
+            SourceHealth(x, START, failed, "no answer")
+            if x == failing
+            else SourceHealth(x, START, rig.now)
+            for x in ("rig", "slurm")
+        )
+
+    assert rig.minutes(20, report).open == [("source_down", severity)]
+
+
+def test_silence_from_every_node_is_critical_though_the_source_works():
+    rig = running(Rig(), 3)
+    rig.silent = set(rig.peer)
+    assert running(rig, 17).open == [("source_down", "critical")]
 
 
 @pytest.mark.parametrize("node", ["h2", "never-seen"])

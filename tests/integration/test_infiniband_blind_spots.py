@@ -47,3 +47,18 @@ def test_a_host_that_is_excluded_by_a_reload_raises_nothing(lab, tmp_path):
         daemon.until(lambda: "link_down" in str(daemon.api("incidents")), "the other host's link")
         (incident,) = daemon.api("incidents")
         assert incident["summary"].startswith("node002:mlx5_0")
+
+
+def test_losing_its_own_link_is_critical_and_leaves_no_stale_reason(lab, tmp_path):
+    def source():
+        return daemon.api("sources")[0]
+
+    with start(lab, tmp_path) as daemon:
+        daemon.sweeps(3)
+        lab.link_down("leaf01", 1)
+        daemon.until(lambda: "falling back" in daemon.log, "the fallback")
+        (incident,) = daemon.until(lambda: daemon.api("incidents"), "an incident")
+        assert (incident["kind"], incident["severity"]) == ("source_down", "critical")
+        lab.link_up("leaf01", 1)
+        up = daemon.until(lambda: (found := source())["up"] and found, "the source's return")
+        assert "does not answer" not in up["note"]

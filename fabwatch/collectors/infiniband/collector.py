@@ -37,6 +37,7 @@ _LINK_COUNTERS = ("link_downs", "link_recoveries")
 _STATE = ("up", "active", "speed_gbps", "lanes", "enabled")
 _MISSES = 3  # Datagrams get lost.
 _STEADY = 30  # Sweeps in a row that a port must answer, before its silence is worth another scan.
+_SILENT = "the fabric does not answer; is this node's own link up?"
 _NO_COMMANDS = "the infiniband-diags commands cannot read every plane of a multi-plane XDR adapter"
 
 
@@ -88,7 +89,7 @@ class InfinibandCollector(Collector):
         self._had_master = False
         self._watch: StateWatch | None = None
         self._combiner = PlaneCombiner()
-        self._direct_failures, self._awaits_manager = 0, False
+        self._failures, self._awaits_manager = 0, False
         self._fell_back: tuple[float, str] | None = None  # When, and why.
         self._is_only_sweep = False
         self._suspects = context.suspects
@@ -113,12 +114,15 @@ class InfinibandCollector(Collector):
         try:
             batch = await self._sweep(reader, targets)
         except SourceError as error:
-            if reader is self._direct:
-                self._direct_failures += 1
-                if self._direct_failures >= _FAILURES_BEFORE_FALLBACK:
-                    self._fall_back(error)
+            self._failures += 1
+            if reader is self._direct and self._failures >= _FAILURES_BEFORE_FALLBACK:
+                self._fall_back(
+                    "direct datagrams got no answer" if str(error) == _SILENT else error
+                )
             raise
-        self._direct_failures = 0
+        if self._failures > _FAILURES_BEFORE_FALLBACK:
+            self._fell_back = None  # The commands failed too, so datagrams were not at fault.
+        self._failures = 0
         flagged = self._direct.manager_lids
         routes = self.discoverer.routes if is_directed or self._awaits_manager else None
         assert self._watch
@@ -209,7 +213,7 @@ class InfinibandCollector(Collector):
         await self._direct.close()
         return self._diags
 
-    def _fall_back(self, error: SourceError) -> None:
+    def _fall_back(self, error: SourceError | str) -> None:
         if self._method == "auto" and not self.tools.pair:
             log.warning(
                 "%s: %s; falling back to the infiniband-diags commands", self.source.name, error
@@ -231,7 +235,7 @@ class InfinibandCollector(Collector):
         if is_silent:
             self.discoverer.suspects_change = True
             if not await self._diags.own_port_awaits_manager():
-                raise SourceError("the fabric does not answer; is this node's own link up?")
+                raise SourceError(_SILENT)
             # With no subnet manager there are no LIDs, but a scan does not need them.
             self._awaits_manager, nobody = True, np.zeros(len(targets), np.bool_)
             gauges = await self._diags.states(targets, nobody, watch.turn if waited else 0)

@@ -66,7 +66,8 @@ class SourceDownDetector(Detector):
         ports = self._silent_ports(step, {node for x in absences for node in x.nodes})
         agents = [failure for failure in overdue if not failure.collector]
         if ports.size or agents:
-            silent = _silent(step, severity, ports, agents)
+            level = Severity.CRITICAL if self._hears_nothing(step) else severity
+            silent = _silent(step, level, ports, agents)
             self._known_silent = np.array(silent.affected_ports, np.intp)
             yield silent
         else:
@@ -74,6 +75,14 @@ class SourceDownDetector(Detector):
         if failing := [failure for failure in overdue if failure.collector]:
             yield _failing(step, failing)
         yield from self._saturated(step, severity)
+
+    def _hears_nothing(self, step: Step) -> bool:
+        """Whether every node is silent, though every source works."""
+        sources = step.inputs.sources
+        if not sources or not all(source.up for source in sources):
+            return False
+        heard = step.readings.heard.max(initial=max(source.started_at for source in sources))
+        return bool(step.now - heard > self._rules.source_down.node_silence)
 
     def _is_overdue(self, step: Step, failure: AgentFailure) -> bool:
         timeout = self._rules.source_down.intervals * max(step.interval, failure.interval)
@@ -230,11 +239,23 @@ def _dead_targets(step: Step, source: SourceHealth, dead: Sequence[DeadTarget]) 
     )
 
 
+def _blinds(step: Step, source: SourceHealth, last: float) -> bool:
+    """Whether no link is being read, with this source's failure among the reasons."""
+    working, ports = [x.name for x in step.inputs.sources if x.up], which(step.wiring.current)
+    is_heard = step.readings.heard.max(initial=-np.inf) > (last + step.now) / 2
+    if is_heard or step.readings.read_by(ports, working).any():
+        return False
+    return not working or bool(step.readings.read_by(ports, [source.name]).any())
+
+
 def _failed(step: Step, source: SourceHealth, last: float) -> Finding:
+    is_total, silent_for = _blinds(step, source, last), duration_text(step.now - last)
     return blind_spot(
+        severity=Severity.CRITICAL if is_total else Severity.WARNING,
         subject=Subject("source", source.name),
         began_at=last,
-        summary=f"Source {source.name} has given nothing for {duration_text(step.now - last)}",
+        summary=f"Source {source.name} has given nothing for {silent_for}"
+        + ", so no link is being read" * is_total,
         cause=source.error or "The source has not answered.",
         remedies=(Remedy(Verb.RESTORE_SOURCE, Target("source", source.name)),),
         evidence={"source": source.name, "seconds_silent": round(step.now - last)},

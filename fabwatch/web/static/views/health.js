@@ -19,8 +19,7 @@ const brief = (length) =>
 const named = ({ name, error, note, failing, targets }) => [
   h("b", name),
   failing > 0 && h("div", `${number(failing)} of ${plural(targets, "target")} failing`),
-  error && h("div", error),
-  note && h("div.muted", note),
+  error ? h("div", error) : note && h("div.muted", note), // A note is of the last sweep that worked.
 ];
 
 function badReadings({ bad_readings: counts }) {
