@@ -6,6 +6,7 @@ import pytest
 import scipy.stats
 
 from fabwatch.engine.common.statistics import theil_sen
+from fabwatch.engine.detectors.ber_model import Trend
 from tests.support.rig import START, Rig, names, triple
 
 PORT = "h1:mlx5_0"
@@ -172,3 +173,13 @@ def test_the_slope_is_scipys(points):
     assert triple(theil_sen(times, values)) == pytest.approx(
         [fit.low_slope, fit.slope, fit.high_slope]
     )
+
+
+def test_a_forecast_lasts_while_the_ber_rises_and_is_withdrawn_soon_after_it_stops():
+    trend, draw, said = Trend(), random.Random(1), {}
+    for minute in range(30, 240):
+        level = -7 + 1.6 * min(minute, 110) / 110 + draw.gauss(0, 0.04)
+        trend.add(minute * 60, level)
+        said[minute] = trend.seconds_until(level, -5) is not None
+    assert all(said[minute] for minute in range(70, 110))
+    assert not any(said[minute] for minute in range(125, 240))

@@ -72,9 +72,8 @@ class BerDriftDetector(Detector):
         if is_full:
             summary += "; its FEC counter has filled, so it may be worse"
         if left:
-            summary += (
-                f"; it reaches the limit in {duration_text(left.low)} to {duration_text(left.high)}"
-            )
+            when = " to ".join(dict.fromkeys(map(duration_text, (left.low, left.high))))
+            summary += f"; if it keeps rising, it reaches the limit in {when}"
         remedies = at_port(wiring, port, Verb.CLEAN_AND_RESEAT, Verb.REPLACE_CABLE)
         if not drift.warns:
             target = remedies[0].target

@@ -24,6 +24,8 @@ _MIN_POINTS = 6
 # BER wanders, and the wander is correlated, so a fit's own interval is too narrow. A trend must
 # exceed this many decades over the time that it was watched.
 _WANDER = 0.2
+# A rising BER has gained the first, in decades, by when its trend says the second.
+_GAIN, _OVERDUE = _WANDER / 4, _WANDER * 3 / 4
 
 
 class Baseline(PortArrays):
@@ -158,8 +160,11 @@ class Trend:
     spacing: float = 5 * MINUTE
     _slope: Range | None = None
     _fitted_to: float | None = None
+    _sampled_at: float = 0.0
+    _high: tuple[float, float] | None = None  # Its last high, and when it reached that.
 
     def add(self, time: float, level: float) -> None:
+        self._sampled_at = time
         if self.times and time - self.times[-1] < 0.99 * self.spacing:
             return
         self.times.append(time)
@@ -175,7 +180,17 @@ class Trend:
         if self._fitted_to != self.times[-1]:
             self._fitted_to, self._slope = self.times[-1], self._fit()
         slope = self._slope
-        return Range.across(lambda rate: (limit - level) / rate, slope) if slope else None
+        if not slope or self._has_stalled(level, slope.expected):
+            return None
+        return Range.across(lambda rate: (limit - level) / rate, slope)
+
+    def _has_stalled(self, level: float, slope: float) -> bool:
+        """Whether a new high is overdue. The fit needs many more points to show the same."""
+        high, at = self._high or (-np.inf, self._sampled_at)
+        is_overdue = slope * (self._sampled_at - at) > _OVERDUE
+        if is_new := level > high + (_WANDER if is_overdue else _GAIN):
+            self._high = level, self._sampled_at
+        return is_overdue and not is_new
 
     def _fit(self) -> Range | None:
         times, levels = np.array(self.times) - self.times[0], np.array(self.levels)
