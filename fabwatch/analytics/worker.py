@@ -22,7 +22,6 @@ class Worker:
     def __init__(self) -> None:
         self._process: subprocess.Popen[bytes] | None = None
         self._timer: threading.Timer | None = None
-        self._is_closed = False
 
     def call(self, function: str, *arguments: object) -> Any:
         """Return the result of a function of this package, such as "fleet:fleet". This blocks.
@@ -32,10 +31,8 @@ class Worker:
         if self._timer:
             self._timer.cancel()
             self._timer.join()
-        if self._is_closed:
-            raise FabwatchError("the daemon is stopping")
         if not self._process or self._process.poll() is not None:
-            self._stop()
+            self.close()
             # -P: a folder named fabwatch in the working directory must not be imported.
             argv, pipe = [sys.executable, "-P", "-m", __name__], subprocess.PIPE
             self._process = subprocess.Popen(argv, stdin=pipe, stdout=pipe, process_group=0)
@@ -47,9 +44,9 @@ class Worker:
             requests.flush()
             answer = pickle.load(answers)
         except (OSError, ValueError, EOFError, pickle.UnpicklingError):
-            self._stop()
+            self.close()
             raise FabwatchError("the process that answers this ended; is memory short?") from None
-        self._timer = threading.Timer(_IDLE_TIMEOUT, self._stop)
+        self._timer = threading.Timer(_IDLE_TIMEOUT, self.close)
         self._timer.daemon = True
         self._timer.start()
         if isinstance(answer, Exception):
@@ -58,10 +55,6 @@ class Worker:
 
     def close(self) -> None:
         """End the process. Any thread may call this, and a call that is waiting then fails."""
-        self._is_closed = True
-        self._stop()
-
-    def _stop(self) -> None:
         process, self._process = self._process, None
         if process:
             with suppress(BrokenPipeError), process:

@@ -17,7 +17,7 @@ from fabwatch.store.database import Database, Row
 from fabwatch.store.event_log import entry_row
 from fabwatch.store.link_inventory import Day, StoredLink, day_row, link_row
 from fabwatch.store.records import incident_row
-from fabwatch.util.units import DAY, HOUR
+from fabwatch.util.units import DAY
 
 _ROWS_PER_COMMIT = 20_000
 
@@ -51,7 +51,7 @@ def _rows(past: EmulatedPast, fabric: str) -> Iterator[Row]:
         entries += own
         yield incident_row(past.end, incident)
     yield from map(entry_row, sorted(entries, key=lambda entry: entry.time))
-    times = [past.start, *midnights, past.end // HOUR * HOUR]
+    times = [past.start, *midnights, past.end]
     yield from _totals(sorted(incidents, key=lambda x: -(x.resolved_at or 0)), times)
 
 

@@ -18,10 +18,10 @@ from fabwatch.model.snapshot import Snapshot
 from fabwatch.model.topology import PortType
 from fabwatch.store.database import Database, Reader, Row
 from fabwatch.util.arrays import Bools, Doubles, Floats, Indices, grown, which
-from fabwatch.util.units import DAY, HOUR
+from fabwatch.util.units import DAY, HOUR, MINUTE
 
 _MAX_LINKS_PER_STEP = 2000  # A larger fabric is gone through over several steps.
-_LINKS_WRITTEN_PER_SECOND = 500  # A larger fabric's day is written less often.
+_WRITE_INTERVAL = MINUTE
 _MAX_STEP_GAP = HOUR  # A longer one is a suspended host or a jump of the clock.
 _CURRENT = f"""
 SELECT id, since, {", ".join(COLUMNS)} FROM links WHERE id IN (
@@ -176,7 +176,7 @@ class LinkInventory:
         seconds[ids] += elapsed
         seconds[0] = 0
         self._day, self._stepped_at = Day(min(since, now), max(until, now), seconds), now
-        is_due = abs(now - self._written_at) >= len(ids) / _LINKS_WRITTEN_PER_SECOND
+        is_due = abs(now - self._written_at) >= _WRITE_INTERVAL or now - since < _WRITE_INTERVAL
         return rows + (self.unwritten_rows() if is_due else [])
 
 

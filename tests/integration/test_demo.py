@@ -44,12 +44,23 @@ def test_the_lists_are_paged_and_filtered(demo):
     assert len(page["links"]) == 100
     assert page["total"] == 2040
     assert page["next_offset"] == 2000
-    assert [(x["kind"], x["severity"]) for x in demo.api("incidents", "state=resolved")] == [
-        ("node_down", "info")
-    ]
+    latest, *past = demo.api("incidents", "state=resolved")
+    assert (latest["kind"], latest["severity"]) == ("node_down", "info")
+    assert all("emulated past" in each["cause"] for each in past)
     assert sum(job["gpus"] for job in demo.api("jobs")) == 960
     assert get(f"{demo.url}/healthz") == (200, "ok\n")
     assert "static/app.js" in get(demo.url)[1]
+
+
+def test_its_past_has_a_bad_batch_and_its_live_faults_count_too(demo):
+    text = fabwatch("fleet", "--url", demo.url, "--by", "vendor").stdout
+    assert re.findall("WORSE +(.*)", text) == ["batch AX-400G-OPTICAL made 2024-03"]
+    lately = json.loads(fabwatch("fleet", "--url", demo.url, "--since", "2h", "--json").stdout)
+    assert (lately["all"]["links"], lately["all"]["failures"]) == (2040, 3)
+    assert lately["all"]["link_hours"] == pytest.approx(2 * 2040, rel=0.01)
+    wrong = fabwatch("fleet", "--url", demo.url, "--by", "colour")
+    assert wrong.returncode == 2
+    assert "by must be one of batch, part" in wrong.stderr
 
 
 @pytest.mark.parametrize("query", ["state=shut", "limit=0", "limit=x", "offset=-1", "limit=99999"])

@@ -5,7 +5,17 @@ import sys
 import tempfile
 from pathlib import Path
 
-NAMES = ("lab_cycle", "routes", "log_scan", "rendering", "steps", "analysis", "memory", "serving")
+NAMES = (
+    "lab_cycle",
+    "routes",
+    "log_scan",
+    "rendering",
+    "steps",
+    "analysis",
+    "memory",
+    "serving",
+    "questions",
+)
 
 
 def main(names):
